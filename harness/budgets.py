@@ -1,0 +1,45 @@
+"""Perturbation budgets: one spelling per value, and the test for staying within one."""
+
+import math
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BeforeValidator, PlainSerializer
+
+Norm = Literal["linf", "l2", "l1", "l0"]
+NORM_NAMES: dict[str, str] = {"linf": "Linf", "l2": "L2", "l1": "L1", "l0": "L0"}
+UNBUDGETED = math.inf
+
+
+def parse_budget(typed: object) -> float:
+    """Read `0.1`, `8/255` or `inf`.
+
+    Rounding to 12 digits makes 0.30000000000000004 and 0.3 one budget, and keeps 0.031 and 8/255 apart.
+    """
+    numerator, slash, denominator = str(typed).partition("/")
+    try:
+        value = float(numerator) / (float(denominator) if slash else 1.0)
+    except (ValueError, ZeroDivisionError):
+        value = math.nan
+    if not value >= 0:
+        raise ValueError("a budget is a number from 0 up, a fraction such as 8/255, or inf for none")
+    return abs(float(f"{value:.12g}"))
+
+
+def format_budget(budget: float) -> str:
+    """The shortest text that `parse_budget` reads back as the same budget."""
+    decimal = f"{budget:.12g}"
+    if len(decimal) > 8:
+        fraction = f"{budget * 255:.6g}/255"
+        if parse_budget(fraction) == budget:
+            return fraction
+    return decimal
+
+
+def within(distances: NDArray[Any], budget: float) -> NDArray[np.bool_]:
+    """The slack absorbs float32 rounding, without which nearly every FGSM output would be rejected."""
+    return np.isfinite(distances) & (distances.astype(np.float64) <= budget * (1 + 1e-5) + 1e-6)
+
+
+Budget = Annotated[float, BeforeValidator(parse_budget), PlainSerializer(format_budget)]

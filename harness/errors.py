@@ -1,0 +1,37 @@
+"""The error a user can mend, and helpers that word it."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from pydantic import ValidationError
+
+MAX_CHOICES_SHOWN = 12
+
+
+class HarnessError(Exception):
+    """Bad input or missing evidence. The message names the cause and the fix."""
+
+
+def suggest(typed: str, choices: Iterable[str]) -> str:
+    """A sentence that points from a mistyped word to the valid ones."""
+    options = sorted(set(choices))
+    if not options:
+        return "There are none."
+    if close := get_close_matches(typed, options, n=1, cutoff=0.7):
+        return f"Did you mean {close[0]}?"
+    more = ", ..." if len(options) > MAX_CHOICES_SHOWN else "."
+    return "Choose from: " + ", ".join(options[:MAX_CHOICES_SHOWN]) + more
+
+
+def first_line(error: BaseException) -> str:
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+def invalid_setting(error: ValidationError, prefix: str = "") -> HarnessError:
+    """Pydantic's first complaint, in terms of the key that the user typed."""
+    problem = error.errors()[0]
+    key = prefix + ".".join(part for part in problem["loc"] if isinstance(part, str))
+    if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+        return HarnessError(f"There is no setting {key}. Add --help to see the settings.")
+    reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    return HarnessError(f"{key}={problem['input']} is not valid: {reason}.")

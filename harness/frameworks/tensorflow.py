@@ -1,0 +1,189 @@
+"""TensorFlow, with Keras layers."""
+
+import os
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from harness.console import native_stderr_silenced
+from harness.frameworks.bridge import Pullback, as_torch_function
+from harness.models import layers
+from harness.models.architectures import Architecture
+from harness.models.classifier import Classifier
+from harness.models.recipe import ADAM_EPSILON, Recipe
+from harness.models.weights import Weights, fold_batch_norm, weight_shapes
+
+os.environ["KERAS_BACKEND"] = "tensorflow"
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# Growth leaves GPU memory for torch, which runs the attacks in the same process.
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+# Off by default on AMD processors, where it makes convolutions about three times as fast.
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+
+with native_stderr_silenced():
+    import keras
+    import tensorflow as tf
+
+    _GPUS = tf.config.list_physical_devices("GPU")
+
+# Each model traces its own functions, which TensorFlow mistakes for wasteful retracing.
+tf.get_logger().setLevel("ERROR")
+tf.config.experimental.enable_tensor_float_32_execution(False)
+
+# By number of axes: the transposition from the shared weight layout to Keras's.
+_TO_KERAS = {1: (0,), 2: (1, 0), 4: (2, 3, 1, 0)}
+
+
+def gpu_count() -> int:
+    return len(_GPUS)
+
+
+def build(architecture: Architecture, weights: Weights) -> Any:
+    """A Keras model on NHWC inputs."""
+    channels, height, width = architecture.input_shape
+    inputs = keras.Input((height, width, channels))
+    model = keras.Model(inputs, _apply(architecture.layers, inputs))
+    for name, variable in _variables(architecture, model).items():
+        variable.assign(weights[name].transpose(_TO_KERAS[weights[name].ndim]))
+    return model
+
+
+def classifier(architecture: Architecture, weights: Weights, device: str) -> Classifier:
+    with _placed_on(device):
+        model = build(*fold_batch_norm(architecture, weights))
+    groups = (model.trainable_variables, model.non_trainable_variables)
+    values = [[variable.numpy() for variable in group] for group in groups]
+    torch_device = torch.device(device if torch.cuda.is_available() else "cpu")
+
+    def logits_of(inputs: Any) -> Any:
+        # As constants the weights get no gradient, which would be computed and thrown away.
+        trainable, others = ([tf.constant(value) for value in group] for group in values)
+        return model.stateless_call(trainable, others, tf.transpose(inputs, (0, 2, 3, 1)))[0]
+
+    signature = tf.TensorSpec((None, *architecture.input_shape))
+    graph = tf.function(logits_of, autograph=False).get_concrete_function(signature)
+
+    def forward(inputs: Tensor) -> Tensor:
+        with _placed_on(device):
+            return _to_torch(graph(_from_torch(inputs)), torch_device)
+
+    def differentiable(inputs: Tensor) -> tuple[Tensor, Pullback]:
+        # Persistent, because attacks such as DeepFool differentiate one pass once per class.
+        with _placed_on(device), tf.GradientTape(persistent=True) as tape:
+            source = _from_torch(inputs)
+            tape.watch(source)
+            logits = graph(source)
+
+        def pullback(logit_gradient: Tensor) -> Tensor:
+            with _placed_on(device):
+                return _to_torch(tape.gradient(logits, source, _from_torch(logit_gradient)), torch_device)
+
+        return _to_torch(logits, torch_device), pullback
+
+    return Classifier(as_torch_function(forward, differentiable), torch_device, has_own_threads=True)
+
+
+class TensorFlowTrainer:
+    def __init__(self, architecture: Architecture, weights: Weights, recipe: Recipe, device: str) -> None:
+        self._architecture = architecture
+        self._device = device
+        with _placed_on(device):
+            self._model = build(architecture, weights)
+            self._optimizer = keras.optimizers.AdamW(epsilon=ADAM_EPSILON, weight_decay=recipe.weight_decay)
+            self._optimizer.build(self._model.trainable_variables)
+        signature = [
+            tf.TensorSpec((None, *architecture.input_shape)),
+            tf.TensorSpec((None,), tf.int64),
+            tf.TensorSpec(()),
+        ]
+        self._compiled_step = tf.function(self._step, input_signature=signature, autograph=False)
+
+    def step(self, inputs: NDArray[np.float32], labels: NDArray[np.int64], lr: float) -> tuple[float, int]:
+        with _placed_on(self._device):
+            loss, correct = self._compiled_step(inputs, labels, np.float32(lr))
+        return float(loss), int(correct)
+
+    def weights(self) -> Weights:
+        return {
+            name: variable.numpy().transpose(np.argsort(_TO_KERAS[variable.ndim])).copy()
+            for name, variable in _variables(self._architecture, self._model).items()
+        }
+
+    def _step(self, inputs: Any, labels: Any, lr: Any) -> tuple[Any, Any]:
+        with tf.GradientTape() as tape:
+            logits = self._model(tf.transpose(inputs, (0, 2, 3, 1)), training=True)
+            loss = tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits))
+        variables = self._model.trainable_variables
+        self._optimizer.learning_rate = lr
+        self._optimizer.apply(tape.gradient(loss, variables), variables)
+        return loss, tf.math.count_nonzero(tf.argmax(logits, 1) == labels)
+
+
+trainer = TensorFlowTrainer
+
+
+def _placed_on(device: str) -> Any:
+    return tf.device("CPU:0" if device == "cpu" else device.replace("cuda", "GPU"))
+
+
+def _from_torch(tensor: Tensor) -> Any:
+    if not tensor.is_cuda:
+        return tf.constant(tensor.numpy())
+    # DLPack rejects a permuted tensor and aborts the process on an unaligned slice, so it gets a copy.
+    copy = tensor.clone(memory_format=torch.contiguous_format)
+    torch.cuda.synchronize(tensor.device)
+    return tf.experimental.dlpack.from_dlpack(torch.utils.dlpack.to_dlpack(copy))
+
+
+def _to_torch(tensor: Any, device: torch.device) -> Tensor:
+    if device.type == "cpu":
+        return torch.from_numpy(tensor.numpy())
+    # The frameworks use separate streams, and neither waits for the other.
+    tf.test.experimental.sync_devices()
+    copy = torch.from_dlpack(tf.experimental.dlpack.to_dlpack(tensor)).to(device, copy=True)
+    torch.cuda.synchronize(device)
+    return copy
+
+
+def _apply(sequence: layers.Layers, features: Any) -> Any:
+    for layer in sequence:
+        features = _apply_layer(layer, features)
+    return features
+
+
+def _apply_layer(layer: layers.Layer, features: Any) -> Any:
+    match layer:
+        case layers.Conv(name, _, outputs, kernel, stride, padding, bias):
+            # With a stride, "same" pads one side only, and the description pads both.
+            same = stride == 1 and 2 * padding + 1 == kernel
+            if padding and not same:
+                features = keras.layers.ZeroPadding2D(padding)(features)
+            mode = "same" if same else "valid"
+            return keras.layers.Conv2D(outputs, kernel, stride, mode, use_bias=bias, name=name)(features)
+        case layers.Dense(name, _, outputs):
+            return keras.layers.Dense(outputs, name=name)(features)
+        case layers.BatchNorm(name, _):
+            return keras.layers.BatchNormalization(
+                momentum=layers.BATCH_NORM_DECAY, epsilon=layers.BATCH_NORM_EPSILON, name=name
+            )(features)
+        case layers.Relu():
+            return keras.layers.ReLU()(features)
+        case layers.MaxPool():
+            return keras.layers.MaxPool2D(2)(features)
+        case layers.GlobalAveragePool():
+            return keras.layers.GlobalAveragePooling2D()(features)
+        case layers.Flatten():
+            return keras.layers.Flatten()(keras.layers.Permute((3, 1, 2))(features))
+        case layers.Residual(body, shortcut):
+            return _apply(body, features) + _apply(shortcut, features)
+
+
+def _variables(architecture: Architecture, model: Any) -> dict[str, Any]:
+    return {
+        f"{layer.name}.{part}": variable
+        for layer in layers.weighted_layers(architecture.layers)
+        for part, variable in zip(weight_shapes(layer), model.get_layer(layer.name).weights, strict=True)
+    }

@@ -1,0 +1,120 @@
+"""PyTorch."""
+
+from collections import OrderedDict
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from harness.models import layers
+from harness.models.architectures import Architecture
+from harness.models.classifier import Classifier
+from harness.models.recipe import ADAM_EPSILON, Recipe
+from harness.models.weights import Weights, fold_batch_norm, weight_shapes
+
+
+def gpu_count() -> int:
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def build(architecture: Architecture, weights: Weights, device: str = "cpu") -> nn.Module:
+    if device != "cpu":
+        # TF32 keeps three digits, and tuned kernels vary between runs: either would blur a comparison.
+        torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cudnn.deterministic = True
+    network = _sequence(architecture.layers)
+    with torch.no_grad():
+        for name, tensor in _tensors(architecture, network).items():
+            tensor.copy_(torch.tensor(weights[name]))
+    return network.to(device)
+
+
+def classifier(architecture: Architecture, weights: Weights, device: str) -> Classifier:
+    network = build(*fold_batch_norm(architecture, weights), device).eval().requires_grad_(False)
+    if device == "cpu" and torch.backends.mkldnn.is_available():
+        # oneDNN's blocked layout is twice as fast as NCHW on narrow convolutions and pooling.
+        return Classifier(lambda inputs: network(inputs.contiguous().to_mkldnn()))
+    return Classifier(network, torch.device(device))
+
+
+class TorchTrainer:
+    def __init__(self, architecture: Architecture, weights: Weights, recipe: Recipe, device: str) -> None:
+        self._architecture = architecture
+        self._device = device
+        self._network = build(architecture, weights, device).train()
+        self._network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._optimizer = torch.optim.AdamW(
+            self._network.parameters(), eps=ADAM_EPSILON, weight_decay=recipe.weight_decay, foreach=True
+        )
+
+    def step(self, inputs: NDArray[np.float32], labels: NDArray[np.int64], lr: float) -> tuple[float, int]:
+        targets = torch.from_numpy(labels).to(self._device)
+        logits = self._network(torch.from_numpy(inputs).to(self._device, memory_format=torch.channels_last))
+        loss = nn.functional.cross_entropy(logits, targets)
+        self._optimizer.param_groups[0]["lr"] = lr
+        self._optimizer.zero_grad()
+        loss.backward()
+        self._optimizer.step()
+        return loss.item(), int((logits.argmax(1) == targets).sum())
+
+    def weights(self) -> Weights:
+        tensors = _tensors(self._architecture, self._network)
+        return {name: tensor.detach().cpu().numpy().copy() for name, tensor in tensors.items()}
+
+
+trainer = TorchTrainer
+
+
+class _Residual(nn.Module):
+    def __init__(self, layer: layers.Residual) -> None:
+        super().__init__()
+        self.body = _sequence(layer.body)
+        self.shortcut = _sequence(layer.shortcut)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.body(inputs) + self.shortcut(inputs)
+
+
+class _Flatten(nn.Module):
+    def forward(self, inputs: Tensor) -> Tensor:
+        return inputs.to_dense().flatten(1)
+
+
+class _GlobalAveragePool(nn.Module):
+    def forward(self, inputs: Tensor) -> Tensor:
+        return inputs.to_dense().mean((2, 3))
+
+
+def _sequence(sequence: layers.Layers) -> nn.Sequential:
+    named = ((getattr(layer, "name", str(index)), _module(layer)) for index, layer in enumerate(sequence))
+    return nn.Sequential(OrderedDict(named))
+
+
+def _module(layer: layers.Layer) -> nn.Module:
+    match layer:
+        case layers.Conv(_, inputs, outputs, kernel, stride, padding, bias):
+            return nn.Conv2d(inputs, outputs, kernel, stride, padding, bias=bias)
+        case layers.Dense(_, inputs, outputs):
+            return nn.Linear(inputs, outputs)
+        case layers.BatchNorm(_, channels):
+            return nn.BatchNorm2d(channels, layers.BATCH_NORM_EPSILON, 1 - layers.BATCH_NORM_DECAY)
+        case layers.Relu():
+            return nn.ReLU()
+        case layers.MaxPool():
+            return nn.MaxPool2d(2)
+        case layers.GlobalAveragePool():
+            return _GlobalAveragePool()
+        case layers.Flatten():
+            return _Flatten()
+        case layers.Residual():
+            return _Residual(layer)
+
+
+def _tensors(architecture: Architecture, network: nn.Module) -> dict[str, Tensor]:
+    modules = {path.rpartition(".")[2]: module for path, module in network.named_modules()}
+    return {
+        f"{layer.name}.{part}": getattr(modules[layer.name], part)
+        for layer in layers.weighted_layers(architecture.layers)
+        for part in weight_shapes(layer)
+    }

@@ -1,0 +1,70 @@
+"""The training loop. Batches and learning rates come from here, so every framework sees the same ones."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from harness.console import progress
+from harness.data.dataset import Split
+from harness.errors import HarnessError
+from harness.frameworks import Trainer
+from harness.models.recipe import Recipe
+
+WARM_UP_SHARE = 0.05
+
+
+def fit(trainer: Trainer, split: Split, recipe: Recipe, seed: int, title: str) -> dict[str, list[float]]:
+    """Train in place. Returns curves with one value an epoch."""
+    generator = np.random.default_rng([seed, 1])
+    total_steps = recipe.epochs * math.ceil(len(split) / recipe.batch_size)
+    curves: dict[str, list[float]] = {"train_loss": [], "train_accuracy": []}
+    step = 0
+    with progress(title, total_steps) as bar:
+        for epoch in range(1, recipe.epochs + 1):
+            loss_sum, correct_sum = 0.0, 0
+            for inputs, labels in _epoch(split, recipe, generator):
+                loss, correct = trainer.step(inputs, labels, _learning_rate(recipe.lr, step, total_steps))
+                if not math.isfinite(loss):
+                    raise HarnessError(
+                        f"{title} diverged in epoch {epoch}: the loss is {loss}. "
+                        f"Use a smaller train.lr than {recipe.lr}."
+                    )
+                loss_sum += loss * len(labels)
+                correct_sum += correct
+                step += 1
+                bar.update()
+            curves["train_loss"].append(loss_sum / len(split))
+            curves["train_accuracy"].append(correct_sum / len(split))
+    return curves
+
+
+def _learning_rate(peak: float, step: int, total_steps: int) -> float:
+    warm_up = min(1.0, (step + 1) / (WARM_UP_SHARE * total_steps))
+    return peak * warm_up * (1 + math.cos(math.pi * step / total_steps)) / 2
+
+
+def _epoch(
+    split: Split, recipe: Recipe, generator: np.random.Generator
+) -> Iterator[tuple[NDArray[np.float32], NDArray[np.int64]]]:
+    order = generator.permutation(len(split))
+    for start in range(0, len(order), recipe.batch_size):
+        rows = order[start : start + recipe.batch_size]
+        yield _augment(split.inputs(rows), recipe, generator), split.labels[rows]
+
+
+def _augment(
+    inputs: NDArray[np.float32], recipe: Recipe, generator: np.random.Generator
+) -> NDArray[np.float32]:
+    if recipe.shift:
+        margin = (recipe.shift, recipe.shift)
+        padded = np.pad(inputs, ((0, 0), (0, 0), margin, margin), mode="reflect")
+        tops, lefts = generator.integers(2 * recipe.shift + 1, size=(2, len(inputs)))
+        crops = sliding_window_view(padded, inputs.shape[2:], axis=(2, 3))  # type: ignore[call-overload]
+        inputs = crops[np.arange(len(inputs)), :, tops, lefts]
+    if recipe.flip:
+        flipped = generator.random(len(inputs)) < 0.5
+        inputs[flipped] = inputs[flipped, :, :, ::-1]
+    return inputs

@@ -1,0 +1,79 @@
+"""Weights as NumPy arrays, in one layout for every framework.
+
+Keys are `LAYER.PART`. Kernels are (outputs, inputs, ...), as in torch.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from harness.hashing import digest
+from harness.models.architectures import Architecture
+from harness.models.layers import (
+    BATCH_NORM_EPSILON,
+    BatchNorm,
+    Conv,
+    Dense,
+    Layer,
+    Layers,
+    Residual,
+    weighted_layers,
+)
+
+Weights = dict[str, NDArray[np.float32]]
+
+
+def weight_shapes(layer: Conv | Dense | BatchNorm) -> dict[str, tuple[int, ...]]:
+    if isinstance(layer, BatchNorm):
+        return dict.fromkeys(("weight", "bias", "running_mean", "running_var"), (layer.channels,))
+    if isinstance(layer, Dense):
+        return {"weight": (layer.outputs, layer.inputs), "bias": (layer.outputs,)}
+    kernel = {"weight": (layer.outputs, layer.inputs, layer.kernel, layer.kernel)}
+    return {**kernel, "bias": (layer.outputs,)} if layer.bias else {**kernel}
+
+
+def initial_weights(architecture: Architecture, seed: int) -> Weights:
+    """Glorot-uniform kernels and zero biases. One seed starts every framework from the same point."""
+    generator = np.random.default_rng([seed, 0])
+    weights = {}
+    for layer in weighted_layers(architecture.layers):
+        for part, shape in weight_shapes(layer).items():
+            if len(shape) > 1:
+                limit = np.sqrt(6 / ((shape[0] + shape[1]) * np.prod(shape[2:])))
+                values = generator.uniform(-limit, limit, shape)
+            else:
+                values = np.full(shape, float(part in ("weight", "running_var")))
+            weights[f"{layer.name}.{part}"] = values.astype(np.float32)
+    return weights
+
+
+def weights_hash(weights: Weights) -> str:
+    names = sorted(weights)
+    return digest(names, *(weights[name] for name in names))
+
+
+def fold_batch_norm(architecture: Architecture, weights: Weights) -> tuple[Architecture, Weights]:
+    """The same function at inference, with each batch norm merged into the convolution before it."""
+    folded = dict(weights)
+
+    def fold(layers: Layers) -> Layers:
+        kept: list[Layer] = []
+        for layer in layers:
+            if isinstance(layer, Residual):
+                kept.append(Residual(fold(layer.body), fold(layer.shortcut)))
+            elif isinstance(layer, BatchNorm) and kept and isinstance(conv := kept[-1], Conv):
+                scale, shift, mean, variance = (
+                    folded.pop(f"{layer.name}.{part}").astype(np.float64) for part in weight_shapes(layer)
+                )
+                scale /= np.sqrt(variance + BATCH_NORM_EPSILON)
+                kernel = folded[f"{conv.name}.weight"] * scale[:, None, None, None]
+                bias = (folded.get(f"{conv.name}.bias", 0) - mean) * scale + shift
+                folded[f"{conv.name}.weight"] = kernel.astype(np.float32)
+                folded[f"{conv.name}.bias"] = bias.astype(np.float32)
+                kept[-1] = replace(conv, bias=True)
+            else:
+                kept.append(layer)
+        return tuple(kept)
+
+    return replace(architecture, layers=fold(architecture.layers)), folded

@@ -1,0 +1,107 @@
+"""What an attack is given, and what it returns."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from harness.budgets import UNBUDGETED, Norm, format_budget
+from harness.data.dataset import Shape
+from harness.errors import HarnessError
+from harness.fields import Settings
+from harness.models.classifier import Classifier
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    norm: Norm
+    access: Literal["gradients", "scores", "labels"]
+    deterministic: bool = False
+    # Searches for the smallest perturbation, so that one run answers many budgets.
+    minimises: bool = False
+    # A minimising attack that can leave a sample once it is within the budget.
+    stops_early: bool = False
+    # Draws from a global generator, so it gets one seeded block of one repeat per call.
+    wrapped: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Targets:
+    """Correctly classified samples, one row per sample and repeat."""
+
+    inputs: Tensor
+    labels: Tensor
+    sample_ids: NDArray[np.int64]
+    # Keyed by protocol seed, attack, repeat and sample id; `sample_seeds` leave out the repeat.
+    seeds: NDArray[np.uint64]
+    sample_seeds: NDArray[np.uint64]
+    # The same images for every model, for attacks that start from a misclassified one.
+    pool: Tensor
+    # Takes the share of this call's work that is done.
+    report: Callable[[float], None]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """An attack's best try for each row, at one budget."""
+
+    inputs: Tensor
+    queries: Tensor | int
+    # Rows on which the attack could not work, so that a miss says nothing about the model.
+    inconclusive: Tensor | bool = False
+
+
+class Attack(Settings):
+    """The fields of a subclass are its settings, and part of the identity of its results."""
+
+    kind: ClassVar[str]
+    # Raised whenever a change alters outcomes, so that old and new results are never pooled.
+    version: ClassVar[str] = "1"
+
+    @property
+    @abstractmethod
+    def traits(self) -> Traits: ...
+
+    @property
+    def label(self) -> str:
+        return self.kind
+
+    @abstractmethod
+    def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
+        """One proposal per budget; budgets ascend. A minimising attack gets one, at which it may stop."""
+
+    def checked_budget(self, budget: float, shape: Shape) -> float:
+        """The budget as this attack will use it, or an error when it makes no sense."""
+        norm, values = self.traits.norm, int(np.prod(shape))
+        diameter = {"linf": 1, "l2": values**0.5, "l1": values, "l0": shape[1] * shape[2]}[norm]
+        if diameter < budget < UNBUDGETED:
+            typed = format_budget(budget)
+            raise HarnessError(
+                f"The budget {typed} of {self.label} is beyond {diameter:.3g}, the largest {norm} distance "
+                f"between images in [0, 1]. If it counts grey levels, write {typed}/255."
+            )
+        if norm == "l0" and budget < UNBUDGETED and budget % 1:
+            raise HarnessError(f"The budget of {self.label} counts pixels. Use a whole number, not {budget}.")
+        return budget
+
+
+def distances(first: Tensor, second: Tensor, norm: Norm) -> Tensor:
+    """Per row. L0 counts pixels, however many of their channels differ."""
+    difference = first - second
+    if norm == "l0":
+        return (difference != 0).any(1).flatten(1).sum(1).float()
+    order = {"linf": torch.inf, "l2": 2, "l1": 1}[norm]
+    return torch.linalg.vector_norm(difference.flatten(1), order, dim=1)
+
+
+def per_row(values: Tensor, like: Tensor) -> Tensor:
+    """Shape one value per row so that it broadcasts over `like`."""
+    return values.reshape(-1, *[1] * (like.ndim - 1))

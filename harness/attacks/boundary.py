@@ -1,0 +1,145 @@
+"""The Boundary attack (Brendel et al. 2018)."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields
+from typing import Annotated, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import Field
+from torch import Tensor
+
+from harness.attacks.base import Attack, Proposal, Targets, Traits
+from harness.attacks.noise import gaussian_rows
+from harness.attacks.starts import blend_towards_originals, find_starts
+from harness.budgets import UNBUDGETED
+from harness.fields import NonNegativeCount, Positive
+from harness.models.classifier import Classifier
+
+# Every tenth step also tests its sideways half alone, and lets finished rows leave.
+CHECK_EVERY = 10
+ADAPT_EVERY = 50
+ADAPTATION = 1.5
+MAX_SOURCE_STEP = 0.5
+CONVERGED_SOURCE_STEP = 1e-7
+
+
+class Boundary(Attack):
+    """A random walk along the decision boundary, from a misclassified start towards the original.
+
+    Each step moves sideways on the sphere around the original, then inwards. Both step sizes are
+    shares of the current distance, and adapt per row.
+    """
+
+    kind = "boundary"
+    steps: NonNegativeCount = 5000
+    spherical_step: Positive = 0.01
+    source_step: Annotated[float, Field(gt=0, le=MAX_SOURCE_STEP)] = 0.01
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(norm="l2", access="labels", minimises=True, stops_early=True)
+
+    def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
+        (stop,) = budgets
+        starts = find_starts(model, targets)
+        if stop != UNBUDGETED:
+            starts = blend_towards_originals(model, targets, starts)
+        best, queries = starts.inputs.flatten(1).clone(), starts.queries.clone()
+        walk = _Walk.begin(self, targets, best).keeping(starts.found)
+        for step in range(self.steps + 1):
+            if step % CHECK_EVERY == 0 or step == self.steps:
+                done = (
+                    (walk.distance <= stop)
+                    | (walk.source_step < CONVERGED_SOURCE_STEP)
+                    | (step == self.steps)
+                )
+                if done.any():
+                    best[walk.rows[done]] = walk.points[done]
+                    queries[walk.rows[done]] += step + step // CHECK_EVERY
+                    walk = walk.keeping(~done)
+                if not len(walk.rows):
+                    break
+                targets.report(1 - len(walk.rows) / len(targets) * (1 - step / self.steps))
+            walk.advance(model, step + 1, targets.inputs.shape[1:])
+        # The walk never leaves the misclassified region, so a miss means that it had no start.
+        yield Proposal(best.view_as(targets.inputs), queries, inconclusive=True)
+
+
+@dataclass
+class _Walk:
+    """The rows that are still walking, flattened."""
+
+    seeds: NDArray[np.uint64]
+    rows: Tensor
+    originals: Tensor
+    labels: Tensor
+    points: Tensor
+    distance: Tensor
+    spherical_step: Tensor
+    source_step: Tensor
+    spherical_hits: Tensor
+    full_hits: Tensor
+
+    @classmethod
+    def begin(cls, attack: Boundary, targets: Targets, points: Tensor) -> Self:
+        originals = targets.inputs.flatten(1)
+        zeros = points.new_zeros(len(points))
+        return cls(
+            seeds=targets.seeds,
+            rows=torch.arange(len(points), device=points.device),
+            originals=originals,
+            labels=targets.labels,
+            points=points,
+            distance=(points - originals).norm(dim=1),
+            spherical_step=zeros + attack.spherical_step,
+            source_step=zeros + attack.source_step,
+            spherical_hits=zeros.clone(),
+            full_hits=zeros.clone(),
+        )
+
+    def keeping(self, kept: Tensor) -> Self:
+        tensors = (getattr(self, field.name)[kept] for field in fields(self)[1:])
+        return type(self)(self.seeds[kept.cpu().numpy()], *tensors)
+
+    def advance(self, model: Classifier, step: int, shape: torch.Size) -> None:
+        sideways = self._sideways(gaussian_rows(self.seeds, step, self.points))
+        if step % CHECK_EVERY == 0:
+            self.spherical_hits += model.fooled(sideways.view(-1, *shape), self.labels)
+        # Clipping to [0, 1] has already covered part of the way inwards.
+        offset = sideways.sub_(self.originals)
+        clipped_distance = offset.norm(dim=1)
+        distance = torch.minimum(clipped_distance, self.distance * (1 - self.source_step))
+        candidates = offset.mul_((distance / clipped_distance)[:, None]).add_(self.originals).clamp_(0, 1)
+
+        fooled = model.fooled(candidates.view(-1, *shape), self.labels)
+        accepted = fooled.nonzero()[:, 0]
+        self.points.index_copy_(0, accepted, candidates.index_select(0, accepted))
+        self.distance = distance.where(fooled, self.distance)
+        self.full_hits += fooled
+        if step % ADAPT_EVERY == 0:
+            self._adapt()
+
+    def _sideways(self, noise: Tensor) -> Tensor:
+        """Step orthogonally to the offset, and back onto the sphere. Overwrites `noise`."""
+        offset = self.points - self.originals
+        parallel = torch.linalg.vecdot(noise, offset) / self.distance.square()
+        noise.addcmul_(offset, parallel[:, None], value=-1)
+        length = self.spherical_step * self.distance / noise.norm(dim=1).clamp_min(1e-12)
+        back_onto_sphere = (1 + self.spherical_step.square()).sqrt()
+        offset.addcmul_(noise, length[:, None]).div_(back_onto_sphere[:, None])
+        return offset.add_(self.originals).clamp_(0, 1)
+
+    def _adapt(self) -> None:
+        sideways = _factor(self.spherical_hits / (ADAPT_EVERY // CHECK_EVERY), low=0.2, high=0.5)
+        inwards = _factor(self.full_hits / ADAPT_EVERY, low=0.1, high=0.25)
+        self.spherical_step = (self.spherical_step * sideways).clamp_max(1)
+        self.source_step = (self.source_step * sideways * inwards).clamp_max(MAX_SOURCE_STEP)
+        self.spherical_hits.zero_()
+        self.full_hits.zero_()
+
+
+def _factor(success_rate: Tensor, *, low: float, high: float) -> Tensor:
+    """Lengthen a step that often succeeds, and shorten one that rarely does."""
+    return torch.where(success_rate > high, ADAPTATION, torch.where(success_rate < low, 1 / ADAPTATION, 1.0))

@@ -1,0 +1,85 @@
+"""The single-pixel attack (Narodytska and Kasiviswanathan 2016)."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from harness.attacks.base import Attack, Proposal, Targets, Traits
+from harness.budgets import UNBUDGETED
+from harness.data.dataset import Shape
+from harness.errors import HarnessError
+from harness.fields import Count
+from harness.models.classifier import Classifier
+from harness.randomness import keyed_seeds
+
+CANDIDATES_PER_CALL = 256
+
+
+class SinglePixel(Attack):
+    """Set one pixel to black, then to white, at up to `positions` random positions.
+
+    Each repeat draws its own positions. A sample's repeats try theirs in one shared random order,
+    so a candidate that several of them hold is classified once.
+    """
+
+    kind = "single_pixel"
+    positions: Count = 1000
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(norm="l0", access="labels")
+
+    def checked_budget(self, budget: float, shape: Shape) -> float:
+        if budget not in (0, 1, UNBUDGETED):
+            raise HarnessError(
+                f"single_pixel changes one pixel, so its budget is 1, not {budget:g}. "
+                "Leave the budget out; attack.positions sets how many pixels it tries."
+            )
+        return min(budget, 1.0)
+
+    def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
+        best = targets.inputs.clone()
+        queries = torch.zeros_like(targets.labels)
+        sample_ids = np.unique(targets.sample_ids)
+        for done, sample_id in enumerate(sample_ids, start=1):
+            rows = np.flatnonzero(targets.sample_ids == sample_id).tolist()
+            best[rows], queries[rows] = self._search(model, targets, rows)
+            targets.report(done / len(sample_ids))
+        yield Proposal(best, queries)
+
+    def _search(self, model: Classifier, targets: Targets, rows: list[int]) -> tuple[Tensor, Tensor]:
+        """Attack one sample in all of its repeats."""
+        image, label = targets.inputs[rows[0]], targets.labels[rows[0]]
+        positions, values, allowed = self._candidates(targets, rows)
+        best = targets.inputs[rows]
+        queries = allowed.sum(1)
+        searching = torch.ones(len(rows), dtype=torch.bool, device=image.device)
+        for chunk in torch.arange(len(positions), device=image.device).split(CANDIDATES_PER_CALL):
+            chunk = chunk[allowed[searching][:, chunk].any(0)]
+            if not len(chunk):
+                continue
+            candidates = image.repeat(len(chunk), 1, 1, 1)
+            candidates.flatten(2)[torch.arange(len(chunk)), :, positions[chunk]] = values[chunk, None]
+            hits = allowed[:, chunk] & model.fooled(candidates, label) & searching[:, None]
+            for row in hits.any(1).nonzero()[:, 0].tolist():
+                first = hits[row].nonzero()[0, 0]
+                best[row] = candidates[first]
+                queries[row] = allowed[row, : chunk[first] + 1].sum()
+                searching[row] = False
+        return best, queries
+
+    def _candidates(self, targets: Targets, rows: list[int]) -> tuple[Tensor, Tensor, Tensor]:
+        """Positions and values in the order of trying, and which of them each repeat may try."""
+        pixels = targets.inputs[rows[0]].flatten(1)
+        order = keyed_seeds(targets.sample_seeds[rows[0]], np.arange(pixels.shape[1])).argsort()
+        lots = keyed_seeds(targets.seeds[rows, None], order)
+        last = min(self.positions, len(order)) - 1
+        drawn = lots <= np.partition(lots, last, axis=1)[:, last, None]
+
+        positions = torch.from_numpy(order.repeat(2)).to(pixels.device)
+        values = pixels.new_tensor([0.0, 1.0]).repeat(len(order))
+        changes = (pixels[:, positions] != values).any(0)
+        allowed = torch.from_numpy(drawn.repeat(2, axis=1)).to(pixels.device)
+        return positions[changes], values[changes], allowed[:, changes]

@@ -1,0 +1,1 @@
+"""Which samples are attacked, how often, and what counts as a success."""

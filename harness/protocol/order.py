@@ -1,0 +1,46 @@
+"""The one random order of the test split, and its fixed blocks."""
+
+from itertools import pairwise
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BeforeValidator
+
+from harness.fields import Count, Seed, Settings
+from harness.randomness import keyed_seeds
+
+BLOCK_SIZE = 100
+# The first blocks are smaller, so that asking for a few samples is quick.
+FIRST_BLOCK_STARTS = (0, 25, 50, 75, 125, 175, 225)
+# Covers the samples that other models of a later comparison get wrong.
+RESERVE_SHARE = 0.05
+
+
+def _sample_count(value: Any) -> Any:
+    if value != "all" and (type(value) is not int or value < 1):
+        raise ValueError("it should be a whole number from 1 up, or all")
+    return value
+
+
+SampleCount = Annotated[int | Literal["all"], BeforeValidator(_sample_count)]
+
+
+class Protocol(Settings):
+    samples: SampleCount = 1000
+    repeats: Count = 10
+    seed: Seed = 0
+
+
+def sample_limit(samples: SampleCount, test_size: int) -> int:
+    return test_size if samples == "all" else min(samples, test_size)
+
+
+def sample_order(test_size: int, seed: int) -> NDArray[np.int64]:
+    return keyed_seeds("order", seed, np.arange(test_size)).argsort()
+
+
+def blocks(size: int) -> list[slice]:
+    """The blocks that cover the first `size` positions of the order."""
+    edges = (*FIRST_BLOCK_STARTS, *range(3 * BLOCK_SIZE, size, BLOCK_SIZE))
+    return [slice(*pair) for pair in pairwise([*(edge for edge in edges if edge < size), size])]

@@ -1,0 +1,124 @@
+"""What happened to each sample: the record that every comparison is computed from."""
+
+import io
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from harness.budgets import format_budget, parse_budget, within
+
+
+class Status(IntEnum):
+    NOT_RUN = 0
+    CLEAN_ERROR = 1
+    HELD = 2
+    BROKEN = 3
+    FAILED = 4
+
+
+SAMPLE = np.dtype([("id", "<i8"), ("label", "<i4"), ("prediction", "<i4"), ("confidence", "<f4")])
+# `distance` is that of the verified adversarial input, and infinite where there is none.
+TRIAL = np.dtype(
+    [("status", "i1"), ("distance", "<f4"), ("prediction", "<i4"), ("confidence", "<f4"), ("queries", "<i4")]
+)
+NO_PREDICTION = -1
+# The budget under which a minimising attack that was never stopped is stored.
+RUN_TO_THE_END = 0.0
+
+Records = NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Outcomes:
+    """One model under one attack, on a prefix of the sample order.
+
+    `trials` holds a (repeat, sample) array per budget; a deterministic attack has a single repeat.
+    For a minimising attack, the budget is the one at which it was allowed to stop.
+    """
+
+    samples: Records
+    minimises: bool
+    deterministic: bool
+    trials: dict[float, Records] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    @property
+    def correct(self) -> NDArray[np.bool_]:
+        return self.samples["prediction"] == self.samples["label"]
+
+    def untouched(self, repeats: int) -> Records:
+        """The trials of an attack that changes nothing."""
+        trials = np.zeros((repeats, len(self)), TRIAL)
+        trials["status"] = np.where(self.correct, Status.HELD, Status.CLEAN_ERROR)
+        trials["distance"] = np.inf
+        trials["prediction"], trials["confidence"] = self.samples["prediction"], self.samples["confidence"]
+        return trials
+
+    def sources(self, budget: float) -> list[float]:
+        """The stored budgets that answer `budget`, ascending."""
+        return sorted(each for each in self.trials if each == budget or (self.minimises and each < budget))
+
+    def stored(self, budget: float, repeats: int) -> Records:
+        """The trials that answer `budget`, as they were stored. Gaps are NOT_RUN."""
+        trials = np.zeros((1 if self.deterministic else repeats, len(self)), TRIAL)
+        for source in self.sources(budget):
+            _overlay(trials, self.trials[source])
+        return np.broadcast_to(trials, (repeats, len(self)))
+
+    def status(self, budget: float, repeats: int) -> NDArray[np.int8]:
+        """What happened at `budget`, as a (repeat, sample) array."""
+        if budget == 0:
+            return self.untouched(repeats)["status"]
+        trials = self.stored(budget, repeats)
+        ran = (trials["status"] == Status.HELD) | (trials["status"] == Status.BROKEN)
+        verdict = np.where(within(trials["distance"], budget), Status.BROKEN, Status.HELD)
+        return np.where(ran, verdict, trials["status"]).astype(np.int8)
+
+    def updated(self, newer: Self) -> Self:
+        """Both records in one. Where both hold a unit, the newer one counts."""
+        samples = np.concatenate([newer.samples, self.samples[len(newer) :]])
+        trials = {}
+        for budget in self.trials.keys() | newer.trials.keys():
+            parts = [each.trials[budget] for each in (self, newer) if budget in each.trials]
+            trials[budget] = np.zeros((max(map(len, parts)), len(samples)), TRIAL)
+            for part in parts:
+                _overlay(trials[budget], part)
+        return replace(self, samples=samples, trials=trials)
+
+    def cropped(self, size: int, repeats: int, budgets: Iterable[float]) -> Self:
+        kept = {source for budget in budgets for source in self.sources(budget)}
+        trials = {budget: self.trials[budget][:repeats, :size] for budget in kept}
+        return replace(self, samples=self.samples[:size], trials=trials)
+
+    def to_bytes(self) -> bytes:
+        arrays: dict[str, Any] = {
+            f"budget {format_budget(budget).replace('/', ' of ')}": trials
+            for budget, trials in sorted(self.trials.items())
+        }
+        file = io.BytesIO()
+        np.savez_compressed(file, samples=self.samples, **arrays)
+        return file.getvalue()
+
+    @classmethod
+    def from_bytes(cls, content: bytes, *, minimises: bool, deterministic: bool) -> Self:
+        with np.load(io.BytesIO(content)) as arrays:
+            trials = {
+                parse_budget(name.removeprefix("budget ").replace(" of ", "/")): arrays[name]
+                for name in arrays
+                if name != "samples"
+            }
+            return cls(arrays["samples"], minimises, deterministic, trials)
+
+
+def _overlay(target: Records, source: Records) -> None:
+    source = source[: target.shape[0], : target.shape[1]]
+    ran = source["status"] != Status.NOT_RUN
+    # As opaque bytes, records are copied many times faster than field by field.
+    raw = np.dtype((np.void, TRIAL.itemsize))
+    np.copyto(target[: source.shape[0], : source.shape[1]].view(raw), source.view(raw), where=ran)

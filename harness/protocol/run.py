@@ -1,0 +1,183 @@
+"""Attack a model under the protocol, computing only the units that are not known yet."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from harness.attacks.base import Attack, Proposal, Targets
+from harness.console import progress
+from harness.data.dataset import Split
+from harness.models.classifier import Classifier
+from harness.protocol.examples import EXAMPLES_KEPT, Example, first_examples
+from harness.protocol.order import RESERVE_SHARE, Protocol, blocks, sample_limit, sample_order
+from harness.protocol.outcomes import RUN_TO_THE_END, SAMPLE, TRIAL, Outcomes, Records, Status
+from harness.protocol.verify import predict, verify
+from harness.randomness import keyed_seeds
+
+POOL_SIZE = 200
+# Enough rows to keep batches full while samples leave early, and few enough to stay in cache.
+ROWS_PER_CALL = 1000
+
+
+@dataclass(frozen=True)
+class Result:
+    outcomes: Outcomes
+    examples: list[Example]
+    units_computed: int
+
+
+@dataclass(frozen=True)
+class _Call:
+    """The (block, repeat) pairs that one call of the attack covers."""
+
+    budgets: tuple[float, ...]
+    pairs: list[tuple[slice, int]]
+
+    @property
+    def size(self) -> int:
+        return sum(block.stop - block.start for block, _ in self.pairs)
+
+
+def budgets_to_run(attack: Attack, budgets: Sequence[float], *, stop_early: bool = True) -> list[float]:
+    """The budgets under which results are stored. A budget of zero needs no attack."""
+    positive = sorted({budget for budget in budgets if budget > 0})
+    if not (attack.traits.minimises and positive):
+        return positive
+    return [positive[0] if stop_early and attack.traits.stops_early else RUN_TO_THE_END]
+
+
+def run_protocol(
+    model: Callable[[], Classifier],
+    attack: Attack,
+    split: Split,
+    protocol: Protocol,
+    budgets: Sequence[float],
+    *,
+    known: Outcomes | None = None,
+    positions: int = 0,
+    title: str = "Attacking",
+) -> Result:
+    """Cover the protocol's samples, and at least `positions` of the order, at the budgets to run.
+
+    `model` is called only if something is left to compute.
+    """
+    traits = attack.traits
+    order = sample_order(len(split), protocol.seed)
+    known = known or Outcomes(np.zeros(0, SAMPLE), traits.minimises, traits.deterministic)
+    wanted = math.ceil(sample_limit(protocol.samples, len(split)) * (1 + RESERVE_SHARE))
+    samples = np.zeros(0, SAMPLE)
+    for block in blocks(len(split)):
+        stored = block.stop <= len(known)
+        new = known.samples[block] if stored else clean_predictions(model(), split, order[block])
+        samples = np.concatenate([samples, new])
+        if (samples["prediction"] == samples["label"]).sum() >= wanted and len(samples) >= positions:
+            break
+
+    repeats = 1 if traits.deterministic else protocol.repeats
+    known = replace(known.cropped(len(samples), repeats, budgets), samples=samples)
+    calls = list(_missing_calls(known, budgets, repeats, one_pair_each=traits.wrapped))
+    fresh = replace(known, trials={})
+    examples: list[Example] = []
+    with progress(title, sum(call.size for call in calls)) as bar:
+        for call in calls:
+
+            def report(share: float, start: float = bar.n, size: int = call.size) -> None:
+                bar.update(start + share * size - bar.n)
+
+            with model().cores_reserved():
+                found = _attack(model(), attack, split, protocol.seed, call, fresh, repeats, report)
+            examples = first_examples(examples + found)
+            report(1)
+    units = sum(len(call.budgets) * len(call.pairs) for call in calls)
+    return Result(known.updated(fresh), examples, units)
+
+
+def clean_predictions(model: Classifier, split: Split, sample_ids: NDArray[np.int64]) -> Records:
+    samples = np.zeros(len(sample_ids), SAMPLE)
+    samples["id"], samples["label"] = sample_ids, split.labels[sample_ids]
+    inputs = torch.from_numpy(split.inputs(sample_ids)).to(model.device)
+    with model.cores_reserved():
+        samples["prediction"], samples["confidence"] = predict(model, inputs)
+    return samples
+
+
+def _missing_calls(
+    known: Outcomes, budgets: Sequence[float], repeats: int, *, one_pair_each: bool
+) -> Iterator[_Call]:
+    gaps = {budget: known.stored(budget, repeats)["status"] == Status.NOT_RUN for budget in budgets}
+    call = _Call((), [])
+    for block in blocks(len(known)):
+        for repeat in range(repeats):
+            missing = tuple(budget for budget in budgets if gaps[budget][repeat, block].any())
+            if not missing:
+                continue
+            # A block's repeats stay together where they fit, because an attack may share work between them.
+            needed = (block.stop - block.start) * (repeats if repeat == 0 else 1)
+            if call.pairs and (
+                one_pair_each or missing != call.budgets or call.size + needed > ROWS_PER_CALL
+            ):
+                yield call
+                call = _Call((), [])
+            call = _Call(missing, [*call.pairs, (block, repeat)])
+    if call.pairs:
+        yield call
+
+
+def _attack(
+    model: Classifier,
+    attack: Attack,
+    split: Split,
+    seed: int,
+    call: _Call,
+    outcomes: Outcomes,
+    repeats: int,
+    report: Callable[[float], None],
+) -> list[Example]:
+    """Run one call, and write its verified trials into `outcomes`."""
+    positions = np.concatenate([np.arange(block.start, block.stop) for block, _ in call.pairs])
+    rounds = np.concatenate([np.full(block.stop - block.start, repeat) for block, repeat in call.pairs])
+    for budget in call.budgets:
+        layer = outcomes.trials.setdefault(budget, np.zeros((repeats, len(outcomes)), TRIAL))
+        layer[rounds, positions] = outcomes.untouched(1)[0, positions]
+    attacked = outcomes.correct[positions]
+    if not attacked.any():
+        return []
+    positions, rounds = positions[attacked], rounds[attacked]
+    sample_ids = outcomes.samples["id"][positions]
+    targets = Targets(
+        inputs=torch.from_numpy(split.inputs(sample_ids)).to(model.device),
+        labels=torch.from_numpy(split.labels[sample_ids]).to(model.device),
+        sample_ids=sample_ids,
+        seeds=keyed_seeds(seed, attack.label, rounds, sample_ids),
+        sample_seeds=keyed_seeds(seed, attack.label, "sample", sample_ids),
+        pool=torch.from_numpy(split.inputs(sample_order(len(split), seed)[:POOL_SIZE])).to(model.device),
+        report=report,
+    )
+    examples = []
+    for budget, proposal in zip(call.budgets, attack.propose(model, targets, call.budgets), strict=True):
+        trials = verify(model, targets, proposal, attack.traits, budget)
+        outcomes.trials[budget][rounds, positions] = trials
+        examples += _examples(targets, proposal, trials, budget)
+    return examples
+
+
+def _examples(targets: Targets, proposal: Proposal, trials: Records, budget: float) -> list[Example]:
+    shown = np.isfinite(trials["distance"]) if budget == RUN_TO_THE_END else trials["status"] == Status.BROKEN
+    rows = np.flatnonzero(shown)
+    first_of_each_sample = np.sort(np.unique(targets.sample_ids[rows], return_index=True)[1])
+    return [
+        Example(
+            sample_id=int(targets.sample_ids[row]),
+            label=int(targets.labels[row]),
+            prediction=int(trials["prediction"][row]),
+            budget=budget,
+            distance=float(trials["distance"][row]),
+            clean=targets.inputs[row].cpu().numpy().copy(),
+            adversarial=proposal.inputs[row].cpu().numpy().copy(),
+        )
+        for row in rows[first_of_each_sample[:EXAMPLES_KEPT]]
+    ]

@@ -1,0 +1,8 @@
+"""The same command as `harness aggregate`."""
+
+import sys
+
+from harness.commands.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main(["aggregate", *sys.argv[1:]]))

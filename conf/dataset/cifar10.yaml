@@ -1,0 +1,4 @@
+name: cifar10
+samples: 1000
+budgets: {linf: 1/255, l2: 0.15, l1: 2, l0: 3, single_pixel: 1, boundary: 0.3}
+training: {epochs: 15, batch_size: 128, lr: 0.003, weight_decay: 0.05, shift: 4, flip: true}

@@ -1,0 +1,8 @@
+# The defaults of train.*, which each dataset sizes for itself.
+name: standard
+epochs: ${dataset.training.epochs}
+batch_size: ${dataset.training.batch_size}
+lr: ${dataset.training.lr}
+weight_decay: ${dataset.training.weight_decay}
+shift: ${dataset.training.shift}
+flip: ${dataset.training.flip}

@@ -1,0 +1,115 @@
+"""From the command line to Hydra overrides, with users' text arriving as it was typed."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
+
+from harness.errors import HarnessError
+
+# Hydra would reject `Müller` or `runs (1)` here, and read `2026.10` as a number.
+TEXT_KEYS = frozenset(
+    {"store", "data_dir", "name", "by", "table", "baseline", "candidate", "reproduce", "extend", "attack"}
+)
+TEXT_LIST_KEYS = frozenset({"models", "exclude", "attacks", "out"})
+# One quoted string, or anything up to the next comma that is outside brackets.
+ITEM = re.compile(r"""\s*('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|(?:\[[^\]]*\]|[^,])*?)\s*(?:,|$)""")
+
+
+@dataclass(frozen=True)
+class Override:
+    """`values` are in Hydra's grammar. More than one makes a sweep."""
+
+    key: str
+    values: tuple[str, ...]
+
+
+@dataclass
+class Arguments:
+    overrides: list[Override] = field(default_factory=list)
+    help: bool = False
+    show_config: bool = False
+
+
+def parse_arguments(words: Sequence[str]) -> Arguments:
+    parsed = Arguments()
+    multirun = any(word in ("-m", "--multirun", "hydra.mode=MULTIRUN") for word in words)
+    remaining = iter(words)
+    for word in remaining:
+        if word in ("-h", "--help"):
+            parsed.help = True
+        elif word in ("-c", "--cfg"):
+            parsed.show_config = True
+            if next(remaining, None) != "job":
+                raise HarnessError("--cfg shows a job's settings. Write: --cfg job")
+        elif word not in ("-m", "--multirun", "--resolve", "--cfg=job"):
+            parsed.overrides.append(parse_override(word, multirun=multirun))
+    parsed.show_config |= "--cfg=job" in words
+    return parsed
+
+
+def parse_override(word: str, *, multirun: bool) -> Override:
+    typed_key, equals, value = word.partition("=")
+    key = typed_key.lstrip("+")
+    if not equals or not re.fullmatch(r"\w[\w./-]*", key, re.ASCII):
+        raise HarnessError(
+            f"Cannot read '{word}'. Write key=value, with the key in ASCII letters, digits, _ and -, "
+            "and put quotes around a value with spaces or brackets."
+        )
+    if key in TEXT_LIST_KEYS or key.startswith("where."):
+        listed = value.startswith("[") and value.endswith("]")
+        items = _split(value[1:-1]) if listed else _split(value) if key == "attacks" else [value]
+        values = ["null" if value == "null" else "[" + ",".join(_as_text(key, item) for item in items) + "]"]
+    elif key in TEXT_KEYS or key.startswith("tags."):
+        items = _split(value) if multirun or key == "attack" else [value]
+        if not any(items) and key != "attack" and not key.startswith("tags."):
+            raise HarnessError(f"{key}= has no value. Give it one, or leave it out.")
+        values = [_as_text(key, item) for item in items or [""]]
+    else:
+        values = _sweep_values(word, f"{key}={value}")
+    if len(values) > 1 and not multirun:
+        raise HarnessError(f"{word} has several values. Add -m to sweep over them, or put a list in [ ].")
+    return Override(key, tuple(values))
+
+
+def quote(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def unquote(value: str) -> str:
+    if len(value) < 2 or value[0] != value[-1] or value[0] not in "'\"":
+        return value
+    try:
+        return str(OverridesParser.create().parse_override(f"key={value}").value())
+    except HydraException:
+        return value
+
+
+def _as_text(key: str, item: str) -> str:
+    return item if item == "null" and key in TEXT_KEYS else quote(unquote(item))
+
+
+def _split(text: str) -> list[str]:
+    return [item for item in ITEM.findall(text) if item]
+
+
+def _sweep_values(word: str, override: str) -> list[str]:
+    try:
+        parsed = OverridesParser.create().parse_override(override)
+        if not parsed.is_sweep_override():
+            return [parsed.get_value_element_as_str()]
+        if parsed.is_discrete_sweep() and (values := list(parsed.sweep_string_iterator())):
+            return [_without_float_noise(value) for value in values]
+    except HydraException:
+        pass
+    raise HarnessError(
+        f"Cannot read {word}. Write one value, a list [a,b], or with -m a sweep a,b or range(0,5)."
+    )
+
+
+def _without_float_noise(value: str) -> str:
+    """range(0.1,0.4,0.1) ends in 0.30000000000000004, which would name and identify another model."""
+    return repr(float(f"{float(value):.12g}")) if re.fullmatch(r"\d+\.\d{13,}(e-\d+)?", value) else value

@@ -1,0 +1,64 @@
+"""The `harness` command: dispatch, and exit codes."""
+
+import importlib
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+
+from harness import __version__
+from harness.errors import HarnessError, suggest
+
+ERROR = 2
+INTERRUPTED = 130
+COMMANDS = {
+    "train": "Train a model and log it to the store.",
+    "evaluate": "Attack a model, training it first if it is missing.",
+    "aggregate": "Compare stored models: success rates, R and whether the ranking is real.",
+    "ui": "Open the store in the MLflow UI.",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    name, *arguments = list(sys.argv[1:] if argv is None else argv) or ["--help"]
+    try:
+        return _run(name, arguments)
+    except HarnessError as error:
+        print(f"Error: {error}", file=sys.stderr)
+    except KeyboardInterrupt:
+        print("Interrupted. Finished runs are stored; the same command does the rest.", file=sys.stderr)
+        return INTERRUPTED
+    except BrokenPipeError:
+        # The reader left, as `| head` does. Python would complain again when it flushes on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except Exception:
+        # Python's own code for a crash is 1, which here means that a gate failed.
+        traceback.print_exc()
+    return ERROR
+
+
+def _run(name: str, arguments: list[str]) -> int:
+    if name in ("-h", "--help", "help"):
+        listing = "".join(f"  {command:<10} {purpose}\n" for command, purpose in COMMANDS.items())
+        print(
+            f"Usage: harness COMMAND [-m] [key=value ...]\n\n{listing}\nharness COMMAND --help lists its keys."
+        )
+        return 0
+    if name == "--version":
+        print(f"harness {__version__}")
+        return 0
+    if name not in COMMANDS:
+        raise HarnessError(f"There is no command {name}. {suggest(name, COMMANDS)}")
+
+    from harness.commands import composing
+    from harness.commands.arguments import parse_arguments
+
+    parsed = parse_arguments(arguments)
+    if parsed.help:
+        print(f"{COMMANDS[name]}\n\n{composing.help_text(name, parsed)}")
+        return 0
+    sweep = composing.compose_sweep(name, parsed)
+    if parsed.show_config:
+        print("---\n".join(job.as_yaml() for job in sweep), end="")
+        return 0
+    return importlib.import_module(f"harness.commands.{name}").run(sweep) or 0

@@ -1,0 +1,1 @@
+"""Training and evaluating against a store, without Hydra."""

@@ -1,0 +1,1 @@
+"""Rates, R and their uncertainty, in NumPy and SciPy only."""

@@ -1,0 +1,45 @@
+"""A picture of adversarial examples: the original, the change, and the result."""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont
+
+from harness.budgets import NORM_NAMES
+from harness.protocol.examples import Example
+
+TILE, GAP, CAPTION, LEFT = 112, 8, 20, 84
+ROW_TITLES = ("original", "change\n(stretched)", "adversarial")
+
+
+def examples_picture(examples: Sequence[Example], norm: str) -> bytes:
+    """A PNG with one column per example."""
+    row_height = TILE + CAPTION + GAP
+    picture = Image.new("RGB", (LEFT + len(examples) * (TILE + GAP), GAP + 3 * row_height), "white")
+    draw, font = ImageDraw.Draw(picture), ImageFont.load_default(13)
+    for row, title in enumerate(ROW_TITLES):
+        draw.text((GAP, GAP + row * row_height + TILE // 2), title, "black", font, anchor="lm")
+    for column, example in enumerate(examples):
+        change = example.adversarial - example.clean
+        cells = (
+            (example.clean, f"#{example.sample_id}: class {example.label}"),
+            (
+                0.5 + change / (2 * np.abs(change).max(initial=1e-12)),
+                f"{NORM_NAMES[norm]} {example.distance:.3g}",
+            ),
+            (example.adversarial, f"seen as {example.prediction}"),
+        )
+        for row, (pixels, caption) in enumerate(cells):
+            left, top = LEFT + column * (TILE + GAP), GAP + row * row_height
+            picture.paste(_tile(pixels), (left, top))
+            draw.text((left + TILE // 2, top + TILE + 3), caption, "black", font, anchor="ma")
+    picture.save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
+
+
+def _tile(pixels: NDArray[np.float32]) -> Image.Image:
+    rows = np.rint(pixels.transpose(1, 2, 0) * 255).astype(np.uint8)
+    image = Image.fromarray(rows[..., 0] if rows.shape[2] == 1 else rows)
+    return image.resize((TILE, TILE), Image.Resampling.NEAREST)

@@ -1,0 +1,8 @@
+"""The same command as `harness train`."""
+
+import sys
+
+from harness.commands.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main(["train", *sys.argv[1:]]))

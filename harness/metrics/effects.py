@@ -1,0 +1,33 @@
+"""The difference between two groups of trained models, with the trained model as the unit."""
+
+import numpy as np
+from scipy.special import stdtrit
+
+from harness.metrics.intervals import Floats, Scores, difference_bounds
+
+
+def effect_interval(first: Scores, second: Scores, *, paired: bool, alpha: float) -> tuple[float, float]:
+    """The interval for the first group's mean rate minus the second's. Each needs two models or more.
+
+    Two sources of noise add in quadrature: training seeds (a paired or Welch t interval), and the test
+    samples, which all models share and which therefore do not show in the spread over seeds.
+    """
+    return -_upper_end(second, first, paired, alpha), _upper_end(first, second, paired, alpha)
+
+
+def _upper_end(first: Scores, second: Scores, paired: bool, alpha: float) -> float:
+    rates, other_rates = first.high.mean(1), second.low.mean(1)
+    effect = rates.mean() - other_rates.mean()
+    seeds = _t_margin([rates - other_rates] if paired else [rates, other_rates], alpha)
+    group_means = Scores.exact([first.high.mean(0), second.low.mean(0)])
+    samples = difference_bounds(group_means, alpha)[0, 1] - effect
+    return float(min(1.0, effect + np.hypot(seeds, samples)))
+
+
+def _t_margin(groups: list[Floats], alpha: float) -> float:
+    sizes = np.array([len(group) for group in groups])
+    variances = np.array([group.var(ddof=1) for group in groups]) / sizes
+    if variances.sum() < 1e-24:
+        return 0.0
+    degrees_of_freedom = variances.sum() ** 2 / (variances**2 / (sizes - 1)).sum()
+    return float(stdtrit(degrees_of_freedom, 1 - alpha / 2) * np.sqrt(variances.sum()))

@@ -1,0 +1,80 @@
+"""Intervals for rates and for paired differences.
+
+The unit of evidence is the sample. Its score is its mean over repeats, so it lies in [0, 1]. Where an
+attack failed, a score is known only within bounds; each end of an interval uses the bound that widens it.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import betaincinv, ndtri
+
+ALPHA = 0.05
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Lower and upper bounds, each shaped (model, sample). They are equal where no attack failed."""
+
+    low: Floats
+    high: Floats
+
+    @classmethod
+    def exact(cls, values: ArrayLike) -> Self:
+        scores = np.asarray(values, dtype=np.float64)
+        return cls(scores, scores)
+
+    def __getitem__(self, index: Any) -> Self:
+        return type(self)(self.low[index], self.high[index])
+
+    def interval(self) -> tuple[Floats, Floats]:
+        return rate_interval(self.low.sum(-1), self.high.sum(-1), self.low.shape[-1])
+
+
+def rate_interval(
+    fewest: ArrayLike, most: ArrayLike, samples: ArrayLike, alpha: float = ALPHA
+) -> tuple[Floats, Floats]:
+    """Clopper–Pearson from bounds on the number of successes, which need not be whole.
+
+    A mean over repeats varies less than one trial with the same mean, so this errs on the wide side.
+    """
+    low, high, count = np.broadcast_arrays(*(np.asarray(each, float) for each in (fewest, most, samples)))
+    return (
+        np.where(low > 0, betaincinv(low, count - low + 1, alpha / 2), 0.0),
+        np.where(high < count, betaincinv(high + 1, count - high, 1 - alpha / 2), 1.0),
+    )
+
+
+def difference_bounds(scores: Scores, alpha: float = ALPHA) -> Floats:
+    """`bounds[i, j]` is the upper end of the interval for rate i − rate j, and `-bounds[j, i]` its lower end.
+
+    A Wald interval on per-sample differences, after adding z²/4 samples that favour each side. Those keep
+    it from collapsing when the models agree on every sample; at 95% this is about one each.
+    """
+    z = -ndtri(alpha / 2)
+    first, second = scores.high, scores.low
+    samples, added = first.shape[1], z * z / 2
+    total = first.sum(1)[:, None] - second.sum(1)
+    squares = np.square(first).sum(1)[:, None] + np.square(second).sum(1) - 2 * first @ second.T
+    count = samples + added
+    mean = total / count
+    bounds = mean + z * np.sqrt(np.maximum((squares + added) / count - mean**2, 0) / count)
+    bounds = np.minimum(np.maximum(bounds, total / samples), 1)
+    np.fill_diagonal(bounds, 0)
+    return bounds
+
+
+def unpaired_difference_bounds(rates: Floats, samples: int, alpha: float) -> Floats:
+    """The same from rates alone, valid however the samples overlap. `alpha` covers all pairs at once."""
+    low, high = rate_interval(rates * samples, rates * samples, samples, alpha / len(rates))
+    bounds = high[:, None] - low
+    np.fill_diagonal(bounds, 0)
+    return bounds
+
+
+def shared_alpha(units: int, attacks: int) -> float:
+    """The level at which the intervals of all pairs under all attacks hold at once (Bonferroni)."""
+    return ALPHA / max(1, attacks * units * (units - 1) // 2)

@@ -19,6 +19,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from harness.errors import HarnessError, first_line
 from harness.store.location import EXPERIMENT, locate, point_artifacts_at, without_credentials
+from harness.store.view import EXPERIMENT_TAGS
 
 FORMAT = 1
 PAGE_SIZE = 1000
@@ -53,11 +54,16 @@ class Store:
                 f"There is no store at {self.location}. Point store=FOLDER at one, or run: harness evaluate"
             )
 
+    @property
+    def writable(self) -> bool:
+        if not (database := self.location.database):
+            return True
+        folder = next(folder for folder in database.parents if folder.exists())
+        return all(os.access(path, os.W_OK) for path in (folder, database) if path.exists())
+
     def require_writable(self, advice: str = "Choose another with store=FOLDER.") -> None:
-        if database := self.location.database:
-            folder = next(folder for folder in database.parents if folder.exists())
-            if not all(os.access(path, os.W_OK) for path in (folder, database) if path.exists()):
-                raise HarnessError(f"The store {self.location} is read-only. {advice}")
+        if not self.writable:
+            raise HarnessError(f"The store {self.location} is read-only. {advice}")
 
     def experiment_id(self) -> str | None:
         if not self.exists:
@@ -173,7 +179,7 @@ class Store:
             experiment = self.experiment_id() or client.create_experiment(
                 EXPERIMENT,
                 artifacts.as_uri() if artifacts else None,
-                {"mlflow.experimentKind": "custom_model_development"},
+                EXPERIMENT_TAGS,
             )
             if database and artifacts:
                 point_artifacts_at(database, artifacts)

@@ -125,9 +125,7 @@ def load_outcomes(store: Store, evaluations: Sequence[Evaluation]) -> Outcomes:
         attack = evaluation.attack
         try:
             content = store.read(evaluation.run_id, OUTCOMES_FILE)
-            return Outcomes.from_bytes(
-                content, minimises=attack.minimises, deterministic=attack.deterministic
-            )
+            return Outcomes.from_bytes(content, minimises=attack.minimises, deterministic=attack.deterministic)
         except NPZ_DAMAGE as error:
             raise store.damaged(evaluation.run_id, OUTCOMES_FILE, error) from error
 

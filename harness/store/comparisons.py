@@ -1,0 +1,66 @@
+"""Saved comparisons in the store."""
+
+import json
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from harness.errors import HarnessError, suggest
+from harness.hashing import digest
+from harness.store.client import Store
+
+DOCUMENT_FILE = "comparison.json"
+# MLflow cuts a tag, and so a run's description, at 8,000 characters.
+MAX_DESCRIPTION_LENGTH = 7500
+
+
+def save_comparison(store: Store, document: Mapping[str, Any], content: bytes, markdown: bytes) -> str:
+    """Returns the run id; that of the earlier run if the very same comparison is saved already."""
+    identity = digest(content.decode())
+    if same := store.runs("comparison", document_hash=identity):
+        return same[0].id
+    models, attacks = document["models"], [attack["selector"] for attack in document["attacks"]]
+    return store.write(
+        kind="comparison",
+        name=f"comparison of {len(models)} models · {', '.join(attacks)}"[:200],
+        record={},
+        files={DOCUMENT_FILE: content, "comparison.md": markdown},
+        started=time.time(),
+        hashes={"document_hash": identity},
+        tags={"sweep": "comparisons", "mlflow.note.content": _description(store, document)},
+        params={
+            "dataset": document["dataset"],
+            "models": ", ".join(model["name"] for model in models),
+            "attacks": ", ".join(attacks),
+            "protocol.seed": str(document["protocol"]["seed"]),
+            "protocol.samples": str(document["protocol"]["samples"]),
+        },
+        metrics={"R_by_rank": [model["R"] for model in models]},
+    )
+
+
+def load_comparison(store: Store, typed_id: str) -> tuple[str, dict[str, Any]]:
+    """By run id, the start of one, or `last`."""
+    ids = [run.id for run in store.runs("comparison")]
+    found = ids[-1:] if typed_id == "last" else [each for each in ids if each.startswith(typed_id)]
+    if len(found) != 1:
+        problem = "Several saved comparisons start with" if found else "There is no saved comparison"
+        raise HarnessError(f"{problem} {typed_id}. {suggest(typed_id, (each[:8] for each in found or ids))}")
+    try:
+        return found[0], json.loads(store.read(found[0], DOCUMENT_FILE))
+    except ValueError as error:
+        raise store.damaged(found[0], DOCUMENT_FILE, error) from error
+
+
+def _description(store: Store, document: Mapping[str, Any]) -> str:
+    """Links to the sources by rank. Names are left to comparison.md, where they are escaped."""
+    runs = f"#/experiments/{store.experiment_id()}/runs"
+    text = f"Source runs by rank; {DOCUMENT_FILE} lists them all.\n"
+    for model in document["models"]:
+        sources = [model["run_id"], *(run_id for own in model["runs"].values() for run_id in own)]
+        links = ", ".join(f"[{run_id[:8]}]({runs}/{run_id})" for run_id in dict.fromkeys(sources))
+        line = f"\n- Rank {model['rank']}, R = {model['R']:.2f}: {links}"
+        if len(text) + len(line) > MAX_DESCRIPTION_LENGTH:
+            break
+        text += line
+    return text

@@ -1,0 +1,63 @@
+"""MLflow's own server for one store, on loopback, with the runs as its front page."""
+
+import json
+import os
+import shutil
+import socket
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+
+from harness.errors import HarnessError
+from harness.store.client import Store
+from harness.store.location import point_artifacts_at, sqlite_uri
+
+HOST = "127.0.0.1"
+DEFAULT_PORT = 5000
+
+
+def listen(port: int | None) -> socket.socket:
+    try:
+        return socket.create_server((HOST, DEFAULT_PORT if port is None else port))
+    except OSError as error:
+        if port is None:
+            return listen(0)
+        raise HarnessError(
+            f"Cannot listen on port {port} ({os.strerror(error.errno or 0)}). Set another port=."
+        ) from error
+
+
+@contextmanager
+def server_for(store: Store, front_page: str) -> Iterator[uvicorn.Server]:
+    """Runs in this process, so no worker outlives the command."""
+    with tempfile.TemporaryDirectory() as scratch:
+        uri, database, artifacts = store.location.uri, store.location.database, store.location.artifacts
+        if database and artifacts:
+            if not store.writable:
+                database = Path(shutil.copyfile(database, Path(scratch, database.name)))
+                uri = sqlite_uri(database)
+            point_artifacts_at(database, artifacts)
+        yield uvicorn.Server(
+            uvicorn.Config(_application(uri, artifacts or Path(scratch), front_page), log_level="error")
+        )
+
+
+def _application(uri: str, artifacts: Path, front_page: str) -> Any:
+    from mlflow.server import constants
+
+    os.environ[constants.BACKEND_STORE_URI_ENV_VAR] = uri
+    os.environ[constants.ARTIFACT_ROOT_ENV_VAR] = artifacts.as_uri()
+    os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
+
+    from mlflow.server import app as flask_app
+    from mlflow.server.fastapi_app import app
+
+    # The UI routes by the address's fragment, which a server never sees and so cannot redirect.
+    script = f"<script>if(!location.hash)location.replace({json.dumps(front_page)})</script>"
+    index = Path(flask_app.static_folder or "", "index.html").read_text(encoding="utf-8")
+    flask_app.view_functions["serve"] = lambda: index.replace("<head>", f"<head>{script}", 1)
+    return app

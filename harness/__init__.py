@@ -3,7 +3,21 @@
 The names in `__all__` are the public Python surface. Every submodule is internal.
 """
 
+from typing import TYPE_CHECKING, Any
+
 from harness.errors import HarnessError
 
+if TYPE_CHECKING:
+    from harness.comparison.api import Comparison, compare
+
 __version__ = "0.1.0"
-__all__ = ["HarnessError", "__version__"]
+__all__ = ["Comparison", "HarnessError", "__version__", "compare"]
+
+
+def __getattr__(name: str) -> Any:
+    # On first use, so that importing an attack or a model does not import MLflow.
+    if name in ("Comparison", "compare"):
+        from harness.comparison import api
+
+        return getattr(api, name)
+    raise AttributeError(f"module 'harness' has no attribute {name!r}")

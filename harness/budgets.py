@@ -37,6 +37,11 @@ def format_budget(budget: float) -> str:
     return decimal
 
 
+def threat_name(norm: str, budget: float | None) -> str:
+    """Such as `Linf 8/255`. In JSON, no budget is None."""
+    return f"{NORM_NAMES[norm]} {'unbudgeted' if budget in (None, UNBUDGETED) else format_budget(budget or 0)}"
+
+
 def within(distances: NDArray[Any], budget: float) -> NDArray[np.bool_]:
     """The slack absorbs float32 rounding, without which nearly every FGSM output would be rejected."""
     return np.isfinite(distances) & (distances.astype(np.float64) <= budget * (1 + 1e-5) + 1e-6)

@@ -26,8 +26,16 @@ def spell(value: object) -> str:
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
-    flat = {}
+    flat: dict[str, str] = {}
     for key, value in settings.items():
         nested = isinstance(value, Mapping)
         flat |= flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": spell(value)}
     return flat
+
+
+def same_value(first: str, second: str) -> bool:
+    """Whether two spellings mean one value, as 1e-3 and 0.001 do."""
+    try:
+        return first == second or float(first) == float(second)
+    except ValueError:
+        return False

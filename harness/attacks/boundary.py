@@ -50,11 +50,7 @@ class Boundary(Attack):
         walk = _Walk.begin(self, targets, best).keeping(starts.found)
         for step in range(self.steps + 1):
             if step % CHECK_EVERY == 0 or step == self.steps:
-                done = (
-                    (walk.distance <= stop)
-                    | (walk.source_step < CONVERGED_SOURCE_STEP)
-                    | (step == self.steps)
-                )
+                done = (walk.distance <= stop) | (walk.source_step < CONVERGED_SOURCE_STEP) | (step == self.steps)
                 if done.any():
                     best[walk.rows[done]] = walk.points[done]
                     queries[walk.rows[done]] += step + step // CHECK_EVERY

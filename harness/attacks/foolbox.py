@@ -142,9 +142,7 @@ class Foolbox(Attack):
         if self.name not in catalogue:
             raise HarnessError(f"Foolbox has no attack {self.name}. {suggest(self.name, catalogue)}")
         if self.name == "BinarizationRefinementAttack":
-            raise HarnessError(
-                f"{self.name} only refines another attack's result. Choose that attack instead."
-            )
+            raise HarnessError(f"{self.name} only refines another attack's result. Choose that attack instead.")
         accepted = inspect.signature(catalogue[self.name]).parameters
         if unknown := sorted(self.options.keys() - accepted.keys()):
             raise HarnessError(f"{self.name} has no option {unknown[0]}. {suggest(unknown[0], accepted)}")
@@ -178,7 +176,7 @@ def _check_option(option: str, value: object, expected: object) -> None:
         raise HarnessError(f"attack.options.{option}={value} is not valid: it should be {kind}.")
 
 
-class _WatchedModel(foolbox.models.Model):
+class _WatchedModel(foolbox.Model):
     """A classifier as Foolbox sees it. Notes which rows ever got a usable gradient."""
 
     data_format = "channels_first"

@@ -105,9 +105,7 @@ def _sweep_values(word: str, override: str) -> list[str]:
             return [_without_float_noise(value) for value in values]
     except HydraException:
         pass
-    raise HarnessError(
-        f"Cannot read {word}. Write one value, a list [a,b], or with -m a sweep a,b or range(0,5)."
-    )
+    raise HarnessError(f"Cannot read {word}. Write one value, a list [a,b], or with -m a sweep a,b or range(0,5).")
 
 
 def _without_float_noise(value: str) -> str:

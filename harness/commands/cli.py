@@ -15,6 +15,8 @@ COMMANDS = {
     "train": "Train a model and log it to the store.",
     "evaluate": "Attack a model, training it first if it is missing.",
     "aggregate": "Compare stored models: success rates, R and whether the ranking is real.",
+    "gate": "Pass or fail a candidate model against a baseline.",
+    "list": "Show the stored models, what each can answer, and what is missing.",
     "ui": "Open the store in the MLflow UI.",
 }
 
@@ -40,9 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(name: str, arguments: list[str]) -> int:
     if name in ("-h", "--help", "help"):
         listing = "".join(f"  {command:<10} {purpose}\n" for command, purpose in COMMANDS.items())
-        print(
-            f"Usage: harness COMMAND [-m] [key=value ...]\n\n{listing}\nharness COMMAND --help lists its keys."
-        )
+        print(f"Usage: harness COMMAND [-m] [key=value ...]\n\n{listing}\nharness COMMAND --help lists its keys.")
         return 0
     if name == "--version":
         print(f"harness {__version__}")

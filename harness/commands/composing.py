@@ -72,9 +72,7 @@ def compose_sweep(command: str, arguments: Arguments) -> list[Job]:
         keys = sorted(axes, key=lambda key: key.startswith("attack"))
         for values in itertools.product(*(axes[key].values for key in keys)):
             overrides = dict(zip(keys, values, strict=True))
-            has_own_budget = _split_budget(
-                overrides, typed_budget="attack.eps" in typed, typed="attack" in typed
-            )
+            has_own_budget = _split_budget(overrides, typed_budget="attack.eps" in typed, typed="attack" in typed)
             available = _keys(command, _group_choices(command, overrides))
             applicable = {key: value for key, value in overrides.items() if _is_known(key, available)}
             known |= available
@@ -99,26 +97,22 @@ def single(sweep: list[Job]) -> Job:
 def help_text(command: str, arguments: Arguments) -> str:
     groups = GROUPS.get(command, ())
     choices = "".join(f"  {group}={'|'.join(_options(group))}\n" for group in groups)
-    own = (CONF / f"{command}.yaml").read_text(encoding="utf-8")
-    files = (
-        ["train"] * (command == "evaluate")
-        + [command]
-        + ["workspace"] * bool(re.search("- (workspace|train)", own))
-    )
-    keys = [
-        re.sub(r"defaults:\n(  - .*\n)+\n", "", (CONF / f"{name}.yaml").read_text("utf-8")) for name in files
-    ]
+    keys = _documented_keys(command)
     if "attack" in groups:
-        chosen = next(
-            (unquote(each.values[0]) for each in arguments.overrides if each.key == "attack"), "fgsm"
-        )
+        chosen = next((unquote(each.values[0]) for each in arguments.overrides if each.key == "attack"), "fgsm")
         _require_option("attack", chosen)
         lines = (CONF / "attack" / f"{chosen}.yaml").read_text("utf-8").splitlines(keepends=True)
         keys.append(f"attack:  # of attack={chosen}\n" + "".join(f"  {line}" for line in lines[1:]))
     usage = f"Usage: harness {command} {'[-m] ' * bool(groups)}[key=value ...] [--cfg job]\n\n"
-    return (
-        usage + (f"Choices:\n{choices}\n" if groups else "") + "Keys and their defaults:\n\n" + "".join(keys)
-    )
+    return usage + (f"Choices:\n{choices}\n" if groups else "") + "Keys and their defaults:\n\n" + "".join(keys)
+
+
+def _documented_keys(name: str) -> list[str]:
+    """The text of a config file and of those it includes, since their comments are the reference."""
+    text = (CONF / f"{name}.yaml").read_text(encoding="utf-8")
+    included = (each for each in yaml.safe_load(text).get("defaults", []) if isinstance(each, str))
+    own = re.sub(r"defaults:\n(  - .*\n)+\n", "", text)
+    return [own, *(keys for each in included if each != "_self_" for keys in _documented_keys(each))]
 
 
 def _is_for_hydra(override: Override) -> bool:
@@ -174,9 +168,7 @@ def _options(group: str) -> list[str]:
 def _keys(command: str, choices: tuple[str, ...]) -> frozenset[str]:
     config = cast(dict[str, Any], OmegaConf.to_container(_compose(command, choices)))
     open_keys = {
-        prefix
-        for prefix in OPEN_PREFIXES
-        if OmegaConf.select(OmegaConf.create(config), prefix[:-1]) is not None
+        prefix for prefix in OPEN_PREFIXES if OmegaConf.select(OmegaConf.create(config), prefix[:-1]) is not None
     }
     return frozenset({*flatten(config), *open_keys, *GROUPS.get(command, ())})
 
@@ -195,14 +187,10 @@ def _resolve(command: str, overrides: Mapping[str, str]) -> dict[str, Any]:
         config = _compose(command, _group_choices(command, overrides) + values)
         return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
     except MissingMandatoryValue as error:
-        raise HarnessError(
-            f"{error.full_key} needs a value. Add {error.full_key}=...; see --help."
-        ) from error
+        raise HarnessError(f"{error.full_key} needs a value. Add {error.full_key}=...; see --help.") from error
     except (HydraException, OmegaConfBaseException) as error:
         cause = without_credentials(first_line(error))
-        raise HarnessError(
-            f"The settings cannot be composed ({cause}). Write \\${{ for a literal ${{."
-        ) from error
+        raise HarnessError(f"The settings cannot be composed ({cause}). Write \\${{ for a literal ${{.") from error
 
 
 def _compose(command: str, overrides: tuple[str, ...], *, with_hydra: bool = False) -> DictConfig:

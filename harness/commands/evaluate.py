@@ -21,13 +21,13 @@ from harness.store.models import all_models, model_named
 def run(sweep: list[Job]) -> None:
     sweep = [_with_stored_model(job) for job in sweep]
     configs = [job.settings(EvaluateConfig) for job in sweep]
-    requests = [_request(config) for config in configs]
+    requests = [request_of(config) for config in configs]
     _refuse_one_budget_for_two_norms(sweep, requests)
     jobs = zip(configs, requests, checked_workspaces(configs), strict=True)
     for number, (config, request, workspace) in enumerate(jobs, start=1):
         model = ensure_model(workspace, config.model_name, config.spec, config.tags)
         counter = f"[{number}/{len(sweep)}] " if len(sweep) > 1 else ""
-        print(counter + _result_text(evaluate(workspace, model, request)), flush=True)
+        print(counter + result_text(evaluate(workspace, model, request)), flush=True)
 
 
 def _with_stored_model(job: Job) -> Job:
@@ -48,7 +48,7 @@ def _with_stored_model(job: Job) -> Job:
     return job
 
 
-def _request(config: EvaluateConfig) -> Request:
+def request_of(config: EvaluateConfig) -> Request:
     settings = dict(config.attack.model_extra or {})
     try:
         attack: Attack = pkgutil.resolve_name(settings.pop("_target_"))(**settings)
@@ -84,14 +84,12 @@ def _refuse_one_budget_for_two_norms(sweep: list[Job], requests: list[Request]) 
             )
 
 
-def _result_text(finished: Finished) -> str:
+def result_text(finished: Finished) -> str:
     evaluation, summary = finished.evaluation, finished.summary
     title = f"{evaluation.model_name} {evaluation.attack.full_label}@{format_budget(evaluation.eps)}"
     if summary.success_rate is None:
         return f"{title}: the model classifies no sample correctly, so there was nothing to attack"
-    repeats = (
-        "deterministic" if evaluation.attack.deterministic else f"× {evaluation.protocol.repeats} repeats"
-    )
+    repeats = "deterministic" if evaluation.attack.deterministic else f"× {evaluation.protocol.repeats} repeats"
     upper = f" to {summary.success_rate + summary.failed_rate:.1%}" if summary.failed_rate else ""
     lines = [
         f"{title}: success {summary.success_rate:.1%}{upper} ({summary.attacked} samples, {repeats}), "
@@ -105,11 +103,7 @@ def _result_text(finished: Finished) -> str:
         )
     wanted = evaluation.protocol.samples
     if wanted != "all" and summary.attacked < wanted:
-        lines.append(
-            f"Only {summary.attacked} of the {evaluation.test_size} test samples are classified correctly."
-        )
+        lines.append(f"Only {summary.attacked} of the {evaluation.test_size} test samples are classified correctly.")
     if evaluation.eps == UNBUDGETED and evaluation.attack.kind == "boundary":
-        lines.append(
-            "Without a budget Boundary succeeds at its verified start, so it cannot separate models."
-        )
+        lines.append("Without a budget Boundary succeeds at its verified start, so it cannot separate models.")
     return "\n  ".join(lines)

@@ -16,9 +16,7 @@ def run(sweep: list[Job]) -> None:
     configs = [job.settings(TrainConfig) for job in sweep]
     for config, workspace in zip(configs, checked_workspaces(configs), strict=True):
         model = ensure_model(workspace, config.model_name, config.spec, config.tags)
-        print(
-            f"{model.name}: test accuracy {model.facts['test_accuracy']:.2%}, run {model.run_id}", flush=True
-        )
+        print(f"{model.name}: test accuracy {model.facts['test_accuracy']:.2%}, run {model.run_id}", flush=True)
 
 
 def checked_workspaces(configs: Sequence[TrainConfig]) -> list[Workspace]:

@@ -29,9 +29,7 @@ class Framework(Protocol):
 
     def gpu_count(self) -> int: ...
 
-    def trainer(
-        self, architecture: Architecture, weights: Weights, recipe: Recipe, device: str
-    ) -> Trainer: ...
+    def trainer(self, architecture: Architecture, weights: Weights, recipe: Recipe, device: str) -> Trainer: ...
 
     def classifier(self, architecture: Architecture, weights: Weights, device: str) -> "Classifier": ...
 
@@ -42,9 +40,7 @@ def load_framework(name: str) -> Framework:
     try:
         return cast(Framework, importlib.import_module(f"{__name__}.{name}"))
     except ImportError as error:
-        raise HarnessError(
-            f"{name} does not import ({first_line(error)}). Run: pip install {name}"
-        ) from error
+        raise HarnessError(f"{name} does not import ({first_line(error)}). Run: pip install {name}") from error
 
 
 def resolve_device(framework: str, device: str) -> str:

@@ -55,14 +55,12 @@ def _epoch(
         yield _augment(split.inputs(rows), recipe, generator), split.labels[rows]
 
 
-def _augment(
-    inputs: NDArray[np.float32], recipe: Recipe, generator: np.random.Generator
-) -> NDArray[np.float32]:
+def _augment(inputs: NDArray[np.float32], recipe: Recipe, generator: np.random.Generator) -> NDArray[np.float32]:
     if recipe.shift:
         margin = (recipe.shift, recipe.shift)
         padded = np.pad(inputs, ((0, 0), (0, 0), margin, margin), mode="reflect")
         tops, lefts = generator.integers(2 * recipe.shift + 1, size=(2, len(inputs)))
-        crops = sliding_window_view(padded, inputs.shape[2:], axis=(2, 3))  # type: ignore[call-overload]
+        crops = sliding_window_view(padded, inputs.shape[2:], axis=(2, 3))
         inputs = crops[np.arange(len(inputs)), :, tops, lefts]
     if recipe.flip:
         flipped = generator.random(len(inputs)) < 0.5

@@ -1,8 +1,11 @@
 """Evaluate one stored model under one attack, reusing every unit that the store already holds."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+
+import numpy as np
 
 from harness.attacks.base import Attack
 from harness.budgets import format_budget
@@ -11,8 +14,8 @@ from harness.jobs.train import build_classifier
 from harness.jobs.workspace import Workspace, config_file, versions
 from harness.metrics.summary import Summary, summarise
 from harness.protocol.examples import Example, examples_at, first_examples
-from harness.protocol.order import Protocol, sample_limit
-from harness.protocol.run import budgets_to_run, run_protocol
+from harness.protocol.order import Protocol, blocks, sample_limit, sample_order
+from harness.protocol.run import budgets_to_run, clean_predictions, run_protocol
 from harness.report.examples import examples_picture
 from harness.store.client import Store
 from harness.store.evaluations import (
@@ -133,6 +136,20 @@ def evaluate(workspace: Workspace, model: StoredModel, request: Request) -> Fini
     return Finished(evaluation.model_copy(update={"run_id": run_id}), summary, not result.units_computed)
 
 
+def positions_needed(workspace: Workspace, models: Sequence[StoredModel], samples: int, seed: int) -> int:
+    """How much of the order holds `samples` that every model classifies correctly; all of it if none does."""
+    split = workspace.dataset(models[0].spec).test
+    order = sample_order(len(split), seed)
+    classifiers = [build_classifier(workspace, each.spec, load_weights(workspace.store, each)) for each in models]
+    common = 0
+    for block in blocks(len(split)):
+        predictions = [clean_predictions(model, split, order[block])["prediction"] for model in classifiers]
+        common += (np.array(predictions) == split.labels[order[block]]).all(0).sum()
+        if common >= samples:
+            return block.stop
+    return len(split)
+
+
 def _same_request(earlier: Evaluation, wanted: Evaluation) -> bool:
     asked = {"model_name", "protocol", "eps", "curve"}
     same = earlier.model_dump(include=asked) == wanted.model_dump(include=asked)
@@ -150,9 +167,7 @@ def _earlier_examples(store: Store, earlier: list[Evaluation], wanted: Evaluatio
     ]
 
 
-def _resolved_config(
-    workspace: Workspace, model: StoredModel, request: Request, attack: AttackRecord
-) -> bytes:
+def _resolved_config(workspace: Workspace, model: StoredModel, request: Request, attack: AttackRecord) -> bytes:
     """Without `store` and `data_dir`: one may hold a password, and neither affects the result."""
     budgets: dict[str, object] = {
         "eps": format_budget(request.eps),

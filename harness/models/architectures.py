@@ -27,9 +27,7 @@ class Architecture:
     layers: Layers
 
 
-def _lenet(
-    shape: Shape, classes: int, *, filters: tuple[int, int], padding: int, hidden: tuple[int, ...]
-) -> Layers:
+def _lenet(shape: Shape, classes: int, *, filters: tuple[int, int], padding: int, hidden: tuple[int, ...]) -> Layers:
     height, width = (((side + 2 * padding - 4) // 2 - 4) // 2 for side in shape[1:])
     return (
         *(Conv("conv1", shape[0], filters[0], 5, padding=padding), MaxPool(), Relu()),

@@ -45,8 +45,7 @@ def examples_at(examples: Iterable[Example], budget: float, *, minimises: bool) 
 
 def examples_to_bytes(examples: list[Example]) -> bytes:
     columns: dict[str, Any] = {
-        column.name: np.array([getattr(example, column.name) for example in examples])
-        for column in fields(Example)
+        column.name: np.array([getattr(example, column.name) for example in examples]) for column in fields(Example)
     }
     file = io.BytesIO()
     np.savez_compressed(file, **columns)

@@ -105,9 +105,7 @@ def clean_predictions(model: Classifier, split: Split, sample_ids: NDArray[np.in
     return samples
 
 
-def _missing_calls(
-    known: Outcomes, budgets: Sequence[float], repeats: int, *, one_pair_each: bool
-) -> Iterator[_Call]:
+def _missing_calls(known: Outcomes, budgets: Sequence[float], repeats: int, *, one_pair_each: bool) -> Iterator[_Call]:
     gaps = {budget: known.stored(budget, repeats)["status"] == Status.NOT_RUN for budget in budgets}
     call = _Call((), [])
     for block in blocks(len(known)):
@@ -117,9 +115,7 @@ def _missing_calls(
                 continue
             # A block's repeats stay together where they fit, because an attack may share work between them.
             needed = (block.stop - block.start) * (repeats if repeat == 0 else 1)
-            if call.pairs and (
-                one_pair_each or missing != call.budgets or call.size + needed > ROWS_PER_CALL
-            ):
+            if call.pairs and (one_pair_each or missing != call.budgets or call.size + needed > ROWS_PER_CALL):
                 yield call
                 call = _Call((), [])
             call = _Call(missing, [*call.pairs, (block, repeat)])

@@ -1,0 +1,12 @@
+defaults:
+  - _self_
+  - selection
+  - scope
+  - workspace
+
+by: null  # a setting or tag to group by, such as framework
+out: []  # files to write: .json, .csv, .md, .tex, .html
+save: true  # log the comparison to the store
+reproduce: null  # a saved comparison's id, or last
+extend: null  # the same, adding the chosen models to it
+table: null  # a CSV file of success rates, instead of the store

@@ -1,0 +1,5 @@
+defaults:
+  - _self_
+  - selection
+
+store: null  # a folder or an MLflow tracking URI; default: MLFLOW_TRACKING_URI, else mlruns

@@ -1,0 +1,6 @@
+attacks: []  # such as fgsm, fgsm@0.2 or boundary:steps=500; default: all that the models have met
+protocol:  # default: the most that the compared runs were asked for
+  samples: null
+  repeats: null
+  seed: null
+fill: false  # attack whatever is missing

@@ -1,0 +1,81 @@
+"""harness aggregate"""
+
+from pathlib import Path
+
+from harness.commands.comparing import ComparingConfig
+from harness.commands.composing import Job, single
+from harness.comparison.api import Comparison, checked_report_path
+from harness.comparison.document import Document, compare_typed
+from harness.comparison.query import Query, reproduce, what_moved
+from harness.comparison.selection import Catalogue
+from harness.comparison.typed_rates import read_rates
+from harness.console import say
+from harness.errors import HarnessError
+from harness.report import text
+from harness.store.client import Store
+from harness.store.comparisons import load_comparison, save_comparison
+
+# With one of these keys, only the listed ones apply. Any other would be silently ignored.
+MODES = {
+    "table": ("out", "save", "store", "data_dir", "protocol.samples", "models", "exclude", "attacks"),
+    "reproduce": ("out", "save", "store", "data_dir"),
+}
+
+
+class AggregateConfig(ComparingConfig, Query):
+    save: bool
+    reproduce: str | None
+    extend: str | None
+    table: str | None
+
+
+def run(sweep: list[Job]) -> None:
+    job = single(sweep)
+    config = job.settings(AggregateConfig)
+    for mode, allowed in MODES.items():
+        if getattr(config, mode) and (other := sorted(job.overrides.keys() - {mode, *allowed})):
+            raise HarnessError(f"{other[0]} does not apply with {mode}=. Leave one of them out.")
+    paths = [checked_report_path(path) for path in config.out]
+    if config.table:
+        comparison = Comparison(_from_table(config, Path(config.table).expanduser(), paths))
+    else:
+        store = Store(config.store)
+        comparison = Comparison(_from_store(config, store), store)
+    for path in paths:
+        comparison.write(path)
+    print(comparison, flush=True)
+    if paths:
+        say(f"\nWrote {', '.join(map(str, paths))}")
+
+
+def _from_table(config: AggregateConfig, table: Path, outputs: list[Path]) -> Document:
+    if any(path.resolve() == table.resolve() for path in outputs):
+        raise HarnessError(f"out={table} would overwrite the table. Choose another name.")
+    if config.protocol.samples == "all":
+        raise HarnessError("A table does not say how many samples are all. Give protocol.samples a number.")
+    rates = read_rates(table).narrowed(config.models, config.exclude, config.attacks)
+    return compare_typed(rates, config.protocol.samples)
+
+
+def _from_store(config: AggregateConfig, store: Store) -> Document:
+    store.require()
+    if config.reproduce:
+        run_id, saved = load_comparison(store, config.reproduce)
+        return reproduce(Catalogue.of(store), run_id, saved) | {"run_id": run_id}
+    if config.save:
+        store.require_writable("Add save=false to compare without saving.")
+    earlier_id, earlier = load_comparison(store, config.extend) if config.extend else (None, None)
+    query = Query(**{key: getattr(config, key) for key in Query.model_fields})
+    evidence = config.gathered(store, lambda catalogue: query.evidence(catalogue, earlier), common=True)
+    document = query.document(evidence, earlier["by"] if earlier else None)
+    if earlier and earlier_id:
+        document["extends"] = earlier_id
+        document["notes"] += [
+            f"Extends {earlier_id[:8]}.",
+            *(what_moved(earlier, document) or ["Nothing moved."]),
+        ]
+    if config.save:
+        files = (render(document).encode() for render in (text.as_json, text.markdown))
+        document["run_id"] = save_comparison(store, document, *files)
+        document["notes"].append(f"Saved as {document['run_id'][:8]}, for reproduce= and extend=.")
+    return document

@@ -1,0 +1,27 @@
+"""What the commands that compare models have in common."""
+
+from collections.abc import Callable
+
+from harness.commands.schema import WorkspaceConfig
+from harness.comparison.evidence import Evidence, Scope
+from harness.comparison.gaps import MissingEvidence
+from harness.comparison.selection import Catalogue
+from harness.errors import HarnessError
+from harness.store.client import Store
+
+
+class ComparingConfig(WorkspaceConfig):
+    attacks: tuple[str, ...]
+    protocol: Scope
+    fill: bool
+    out: tuple[str, ...]
+
+    def gathered(self, store: Store, gather: Callable[[Catalogue], Evidence], *, common: bool) -> Evidence:
+        if self.fill:
+            from harness.commands.filling import filled_evidence
+
+            return filled_evidence(self.workspace({self.store: store}, sweep="filled"), gather, common=common)
+        try:
+            return gather(Catalogue.of(store))
+        except MissingEvidence as missing:
+            raise HarnessError(f"{missing.explained(self.data_dir)}\nOr add fill=true.") from missing

@@ -1,0 +1,84 @@
+"""harness list"""
+
+from collections.abc import Sequence
+
+from harness.budgets import UNBUDGETED, format_budget
+from harness.commands.composing import Job, single
+from harness.comparison.choices import stored_choices
+from harness.comparison.evidence import Scope
+from harness.comparison.gaps import Gap, mending_commands
+from harness.comparison.query import Selection
+from harness.comparison.selection import Catalogue
+from harness.report.tables import Table, percent
+from harness.report.text import plain_table
+from harness.store.client import Store
+from harness.store.evaluations import Evaluation
+from harness.store.models import StoredModel
+
+HEADER = ["model", "run id", "accuracy", "attack", "budgets it answers", "samples × repeats"]
+
+
+class ListConfig(Selection):
+    store: str | None
+
+
+def run(sweep: list[Job]) -> None:
+    config = single(sweep).settings(ListConfig)
+    catalogue = Catalogue.of(Store(config.store))
+    models = config.chosen_from(catalogue)
+    gaps = _gaps(catalogue, models)
+    rows = []
+    for model in models:
+        attacks = _attack_rows(catalogue.evaluations_of(model))
+        attacks += [[selector, "missing", ""] for selector, gap in gaps if gap.model is model]
+        head = [model.name, model.run_id[:8], f"{percent(model.facts['test_accuracy'])}%"]
+        for index, attack in enumerate(attacks or [["none yet", "", ""]]):
+            rows.append((["", "", ""] if index else head) + attack)
+    print(plain_table(Table("Models", HEADER, rows, text_columns=len(HEADER))))
+    if gaps:
+        commands = mending_commands([gap for _, gap in gaps], catalogue.store.location)
+        print("\nTo compute what is missing, run:", *commands, sep="\n  ")
+    if saved := catalogue.store.runs("comparison"):
+        print(f"\nSaved comparisons, newest first: {', '.join(run.id[:8] for run in saved[::-1][:10])}")
+
+
+def _attack_rows(runs: Sequence[Evaluation]) -> list[list[str]]:
+    alike: dict[str, list[Evaluation]] = {}
+    for each in runs:
+        alike.setdefault(each.units_key, []).append(each)
+    rows = []
+    for own in alike.values():
+        attack, budgets = own[0].attack, sorted({budget for each in own for budget in each.stored_budgets})
+        answers = ", ".join(map(format_budget, budgets)) or "0"
+        if attack.minimises and budgets and budgets[0] < UNBUDGETED:
+            answers = f"{format_budget(budgets[0])} and up" if budgets[0] else "any"
+        sizes = (
+            f"{each.protocol.samples} × {'any' if attack.deterministic else each.protocol.repeats}" for each in own
+        )
+        rows.append([attack.full_label + _seed_note(own[0].protocol.seed), answers, ", ".join(dict.fromkeys(sizes))])
+    return sorted(rows)
+
+
+def _gaps(catalogue: Catalogue, models: list[StoredModel]) -> list[tuple[str, Gap]]:
+    """What another listed model has on the same dataset."""
+    peers: dict[tuple[str, int], list[Evaluation]] = {}
+    for model in models:
+        for each in catalogue.evaluations_of(model):
+            peers.setdefault((each.dataset, each.protocol.seed), []).append(each)
+    gaps = []
+    for (dataset, seed), runs in peers.items():
+        for choice in stored_choices(runs):
+            protocol = Scope().protocol(choice.runs_in(runs), seed)
+            gaps += [
+                (choice.selector + _seed_note(seed), Gap(model, choice.arguments, protocol))
+                for model in models
+                if model.spec.dataset == dataset
+                and not choice.answered_by(
+                    [each for each in catalogue.evaluations_of(model) if each.protocol.seed == seed]
+                )
+            ]
+    return gaps
+
+
+def _seed_note(seed: int) -> str:
+    return f" (protocol.seed={seed})" if seed else ""

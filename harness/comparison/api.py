@@ -1,0 +1,195 @@
+"""Comparisons from Python. The aggregate command prints and writes through the same object."""
+
+import os
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import ValidationError
+
+from harness.budgets import UNBUDGETED
+from harness.comparison.document import Document
+from harness.comparison.query import Query
+from harness.comparison.selection import Catalogue
+from harness.errors import HarnessError, invalid_setting
+from harness.fields import spell
+from harness.protocol.examples import examples_at
+from harness.report import text
+from harness.report.examples import examples_picture
+from harness.report.tables import attack_title
+from harness.store.client import Store
+from harness.store.evaluations import load_examples
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+TEXT_FORMATS = {".json": text.as_json, ".csv": text.spreadsheet, ".md": text.markdown, ".tex": text.latex}
+Names = str | Sequence[str]
+
+
+class Comparison:
+    """The result of `compare`. In its DataFrames, an interval is a pair of `_low` and `_high` columns."""
+
+    def __init__(self, document: Document, store: Store | None = None) -> None:
+        self._document = document
+        self._store = store
+
+    def __repr__(self) -> str:
+        return text.terminal(self._document)
+
+    @property
+    def verdict(self) -> str:
+        return self._document["verdict"]
+
+    @property
+    def notes(self) -> list[str]:
+        return list(self._document["notes"])
+
+    @property
+    def ranking(self) -> "DataFrame":
+        """One row per model, the most robust first."""
+        keys = ("R", "R_interval", "rank", "rank_interval", "clean_accuracy", "clean_accuracy_interval")
+        rows = [{"model": each["name"]} | {key: each.get(key) for key in keys} for each in self._document["models"]]
+        return _frame(rows).set_index("model")
+
+    @property
+    def rates(self) -> "DataFrame":
+        """The success rates behind R, one row per model and attack."""
+        keys = ("success_rate", "success_rate_interval", "attack_failed_rate", "P")
+        return _frame(
+            [
+                {"model": model["name"], "attack": attack["label"]}
+                | {key: model[key][attack["label"]] for key in keys}
+                | {"flags": attack["flags"]}
+                for model in self._document["models"]
+                for attack in self._document["attacks"]
+            ]
+        )
+
+    @property
+    def differences(self) -> "DataFrame":
+        return _frame(self._document["differences"])
+
+    @property
+    def groups(self) -> "DataFrame":
+        return _frame(self._document["groups"])
+
+    @property
+    def effects(self) -> "DataFrame":
+        return _frame(self._document["effects"])
+
+    @property
+    def metrics(self) -> "DataFrame":
+        return _frame(self._document["metrics"])
+
+    @property
+    def worst_case(self) -> "DataFrame":
+        return _frame(self._document["worst_case"])
+
+    @property
+    def curves(self) -> "DataFrame":
+        return _frame(self._document["curves"])
+
+    @property
+    def classes(self) -> "DataFrame":
+        return _frame(self._document["classes"])
+
+    def to_dict(self) -> dict[str, Any]:
+        """What a `.json` report holds."""
+        return deepcopy(self._document)
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        """The suffix chooses the format: `.json`, `.csv`, `.md`, `.tex` or `.html`."""
+        target = checked_report_path(path)
+        suffix = target.suffix.lower()
+        content = self._page() if suffix == ".html" else TEXT_FORMATS[suffix](self._document)
+        # Without a byte order mark, Excel misreads names beyond ASCII.
+        encoding = "utf-8-sig" if suffix == ".csv" and not content.isascii() else "utf-8"
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.write_bytes(content.encode(encoding))
+        except OSError as error:
+            raise HarnessError(f"Cannot write {target} ({error.strerror}). Choose another path.") from error
+
+    def _page(self) -> str:
+        from harness.report.page import html
+
+        return html(self._document, self._pictures(self._store) if self._store else {})
+
+    def _pictures(self, store: Store) -> dict[str, bytes]:
+        """Per attack, the examples of the most robust model that has any."""
+        pictures = {}
+        for attack in self._document["attacks"]:
+            budget = UNBUDGETED if attack["budget"] is None else attack["budget"]
+            runs = ((each["name"], run) for each in self._document["models"] for run in each["runs"][attack["label"]])
+            for name, run_id in runs:
+                if shown := examples_at(load_examples(store, run_id), budget, minimises=attack["attack"]["minimises"]):
+                    pictures[f"{attack_title(attack)} on {name}"] = examples_picture(shown, attack["norm"])
+                    break
+        return pictures
+
+
+def compare(
+    models: Names = (),
+    *,
+    exclude: Names = (),
+    where: Mapping[str, object] | None = None,
+    attacks: Names = (),
+    by: str | None = None,
+    samples: int | Literal["all"] | None = None,
+    repeats: int | None = None,
+    protocol_seed: int | None = None,
+    store: str | os.PathLike[str] | None = None,
+) -> Comparison:
+    """Compare stored models as `harness aggregate` does, without writing to the store.
+
+    >>> compare("torch-*", attacks=["fgsm@0.1"], by="model").ranking  # doctest: +SKIP
+    """
+    try:
+        query = Query.model_validate(
+            {
+                "models": _texts(models),
+                "exclude": _texts(exclude),
+                "where": {key: _texts(value) for key, value in (where or {}).items()},
+                "attacks": _texts(attacks),
+                "by": by,
+                "protocol": {"samples": samples, "repeats": repeats, "seed": protocol_seed},
+            }
+        )
+    except ValidationError as error:
+        raise invalid_setting(error) from error
+    catalogue = Catalogue.of(Store(store))
+    return Comparison(query.document(query.evidence(catalogue)), catalogue.store)
+
+
+def checked_report_path(path: str | os.PathLike[str], suffixes: Sequence[str] = (*TEXT_FORMATS, ".html")) -> Path:
+    target = Path(path).expanduser()
+    if target.suffix.lower() not in suffixes or target.is_dir():
+        raise HarnessError(f"Cannot write a report as {target}. Name a file that ends in {', '.join(suffixes)}.")
+    folder = next(folder for folder in target.absolute().parents if folder.exists())
+    if not folder.is_dir() or not os.access(target if target.exists() else folder, os.W_OK):
+        raise HarnessError(f"Cannot write {target}: {folder} is not a writable folder. Choose another path.")
+    return target
+
+
+def _texts(value: Any) -> list[str]:
+    return [spell(each) for each in ([value] if isinstance(value, str | int | float) else value)]
+
+
+def _frame(rows: list[dict[str, Any]]) -> "DataFrame":
+    import pandas
+
+    def flat(row: dict[str, Any]) -> dict[str, Any]:
+        cells = {}
+        for key, value in row.items():
+            if key.endswith("interval"):
+                stem = key.removesuffix("interval")
+                cells[f"{stem}low"], cells[f"{stem}high"] = value or (None, None)
+            elif isinstance(value, dict):
+                cells |= {f"{key}.{inner}": each for inner, each in value.items()}
+            else:
+                cells[key] = deepcopy(value)
+        return cells
+
+    return pandas.DataFrame([flat(row) for row in rows])

@@ -1,0 +1,124 @@
+"""Which attacks a comparison uses: one set of settings and one budget each, the same for every model."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+from harness.budgets import UNBUDGETED, format_budget, parse_budget
+from harness.errors import HarnessError
+from harness.fields import flatten, same_value
+from harness.store.evaluations import AttackRecord, Evaluation
+from harness.store.models import StoredModel
+
+Runs = Mapping[StoredModel, Sequence[Evaluation]]
+
+
+@dataclass(frozen=True)
+class Selector:
+    """`NAME[:KEY=VALUE...][@BUDGET]`, such as `fgsm@8/255` or `boundary:steps=500`."""
+
+    text: str
+    name: str
+    settings: dict[str, str]
+    budget: float | None
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        head, at, budget = text.partition("@")
+        name, *pairs = head.split(":")
+        if not name or not all("=" in pair for pair in pairs):
+            raise HarnessError(f"Cannot read the attack {text}. Write it like fgsm@0.2 or boundary:steps=500.")
+        try:
+            return cls(text, name, dict(pair.split("=", 1) for pair in pairs), parse_budget(budget) if at else None)
+        except ValueError as error:
+            raise HarnessError(f"Cannot read the budget of {text}: {error}.") from error
+
+    def matches(self, attack: AttackRecord) -> bool:
+        settings = flatten(attack.settings)
+        return self.name in (attack.label, attack.kind) and all(
+            key in settings and same_value(settings[key], value) for key, value in self.settings.items()
+        )
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        kind, dot, name = self.name.partition(".")
+        return attack_arguments(kind, self.budget, ({"name": name} if dot else {}) | self.settings)
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    # Its name in tables and files.
+    label: str
+    attack: AttackRecord
+    budget: float
+
+    @property
+    def selector(self) -> str:
+        return f"{self.attack.full_label}@{format_budget(self.budget)}"
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        return attack_arguments(self.attack.kind, self.budget, self.attack.changed)
+
+    def runs_in(self, runs: Sequence[Evaluation]) -> list[Evaluation]:
+        return [run for run in runs if run.attack.key == self.attack.key]
+
+    def answered_by(self, runs: Sequence[Evaluation]) -> bool:
+        return any(run.answers(self.budget) for run in self.runs_in(runs))
+
+
+def attack_arguments(kind: str, budget: float | None, settings: Mapping[str, str]) -> tuple[str, ...]:
+    at = "" if budget is None else f"@{format_budget(budget)}"
+    return (f"attack={kind}{at}", *(f"attack.{key}={value}" for key, value in settings.items()))
+
+
+def stored_choices(runs: Sequence[Evaluation]) -> list[Choice]:
+    """Every attack and budget that some run was made for."""
+    unique = {(run.attack.key, run.eps): Choice(run.attack.label, run.attack, run.eps) for run in runs}
+    return list(unique.values())
+
+
+def choose(selector: Selector, runs: Runs) -> tuple[Choice | None, list[str]]:
+    """The choice and notes on it. None if no model has met the attack.
+
+    Where no choice suits every model, this is the one that suits most, and the caller reports the gap.
+    """
+    matching = [run for own in runs.values() for run in own if selector.matches(run.attack)]
+    options = [replace(option, label=selector.text) for option in stored_choices(matching)]
+    if selector.budget is not None:
+        by_settings = {option.attack.key: option for option in options}
+        options = [replace(each, budget=_usable(selector, each.attack)) for each in by_settings.values()]
+    # A newer implementation of the same settings supersedes an older one.
+    options = list({option.selector: option for option in options}.values())
+    if not options:
+        return None, []
+
+    default_budgets = {run.eps for run in matching if run.eps_is_default} | {selector.budget}
+
+    def defaultness(option: Choice) -> tuple[bool, bool]:
+        return option.attack.changed.keys() <= {"name", *selector.settings}, option.budget in default_budgets
+
+    coverage = Counter({option: sum(map(option.answered_by, runs.values())) for option in options})
+    best = max(options, key=lambda option: (coverage[option], defaultness(option)))
+    rivals = [option for option in options if option is not best and coverage[option] == len(runs)]
+    if not rivals:
+        return best, []
+    if any(defaultness(rival) == defaultness(best) or rival.attack.label != best.attack.label for rival in rivals):
+        raise HarnessError(
+            f"{selector.text} is stored in several forms: {', '.join(each.selector for each in [best, *rivals])}. "
+            f"Name the ones to compare, as in 'attacks=[{best.selector}]'."
+        )
+    others = ", ".join(rival.selector for rival in rivals)
+    return best, [f"{selector.text} is {best.selector} here. Also stored, and chosen by attacks=[...]: {others}."]
+
+
+def _usable(selector: Selector, attack: AttackRecord) -> float:
+    """A minimising attack answers any budget, so a mistyped one would pass as 100% success."""
+    assert selector.budget is not None
+    if attack.norm == "linf" and 1 < selector.budget < UNBUDGETED:
+        raise HarnessError(
+            f"The budget of {selector.text} is beyond 1, the largest linf distance between images in [0, 1]. "
+            f"If it counts grey levels, write {selector.text}/255."
+        )
+    return min(selector.budget, 1.0) if attack.kind == "single_pixel" else selector.budget

@@ -1,0 +1,149 @@
+"""A comparison as plain data: the JSON that is written, and that every other format is drawn from."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from harness.budgets import UNBUDGETED
+from harness.comparison.accuracy import Accuracy, json_budget
+from harness.comparison.evidence import Column, Evidence
+from harness.comparison.gaps import name_list
+from harness.comparison.groups import effect_rows, group_members, group_rows, group_warnings
+from harness.comparison.ranking import Rates, Row, differences, in_rank_order, ranked_models, verdict
+from harness.comparison.typed_rates import TypedRates
+from harness.errors import HarnessError
+from harness.metrics.intervals import Scores
+from harness.protocol.outcomes import Status
+
+Document = dict[str, Any]
+FORMAT = 1
+SECTIONS = ("groups", "effects", "metrics", "worst_case", "curves", "classes")
+
+
+def compare_evidence(evidence: Evidence, by: str | None) -> Document:
+    _require_common_samples(evidence)
+    names = [model.name for model in evidence.models]
+    rates, scores = [], {}
+    for column in evidence.columns:
+        label = column.choice.label
+        status = column.status(column.choice.budget, evidence.repeats[column], evidence.reach)
+        broken, failed = (status[:, :, evidence.common] == each for each in (Status.BROKEN, Status.FAILED))
+        scores[label] = Scores(broken.mean(1), (broken | failed).mean(1))
+        # Whole counts over one denominator, so that equal rates tie exactly.
+        shares = (each.sum((1, 2)) / each[0].size for each in (broken, failed))
+        rates.append(Rates.measured(label, next(shares), next(shares), scores[label], len(evidence.columns)))
+
+    accuracy = Accuracy(evidence)
+    rows = ranked_models(names, rates)
+    for index, (row, model, clean) in enumerate(zip(rows, evidence.models, accuracy.clean_rows(), strict=True)):
+        runs = {column.choice.label: [run.run_id for run in column.runs[index]] for column in evidence.columns}
+        row |= clean | {"hash": model.hash, "run_id": model.run_id, "runs": runs, "settings": model.settings}
+    document: Document = _document(names, rates, rows) | {
+        "dataset": evidence.first_run.dataset,
+        "data_hash": evidence.first_run.data_hash,
+        "protocol": {
+            "seed": evidence.seed,
+            "samples_wanted": evidence.samples_wanted,
+            "repeats_wanted": evidence.repeats_asked,
+            "samples": len(evidence.common),
+            "accuracy_samples": evidence.prefix,
+        },
+        "sample_ids": evidence.samples["id"][evidence.common].tolist(),
+        "attacks": [_attack_row(evidence, *each) for each in zip(evidence.columns, rates, strict=True)],
+        "metrics": accuracy.budget_rows(),
+        "worst_case": accuracy.worst_case_rows(),
+        "curves": accuracy.curve_rows(),
+        "classes": accuracy.class_rows(),
+    }
+    document["notes"] = _evidence_notes(evidence) + document["notes"]
+    if by:
+        groups = group_members(evidence.models, by)
+        starts = [model.initial_hash for model in evidence.models]
+        document |= {
+            "by": by,
+            "groups": group_rows(groups, rows),
+            "effects": effect_rows(groups, starts, scores),
+        }
+        document["notes"] += group_warnings(groups, evidence.models, by)
+    return document
+
+
+def compare_typed(table: TypedRates, samples: int | None) -> Document:
+    rates = [Rates.typed(label, values, samples, len(table.rates)) for label, values in table.rates.items()]
+    document = _document(table.models, rates, ranked_models(table.models, rates))
+    document["notes"] = table.notes + document["notes"]
+    return document | {"dataset": table.source, "protocol": {"samples": samples}}
+
+
+def _document(names: list[str], rates: list[Rates], rows: list[Row]) -> Document:
+    return {
+        "format": FORMAT,
+        "dataset": None,
+        "protocol": {},
+        "verdict": verdict(rows),
+        "notes": [note for attack in rates for note in _attack_notes(attack)],
+        "attacks": [{"label": attack.label, "flags": attack.flags} for attack in rates],
+        "models": in_rank_order(rows),
+        "by": None,
+        **{section: [] for section in SECTIONS},
+        "differences": differences(names, rates),
+        "sample_ids": [],
+    }
+
+
+def _require_common_samples(evidence: Evidence) -> None:
+    if not len(evidence.common):
+        weakest = int(np.argmin(evidence.correct.sum(1)))
+        raise HarnessError(
+            f"None of the {len(evidence.samples)} stored samples is classified correctly by every model; "
+            f"{evidence.models[weakest].name} gets {evidence.correct[weakest].sum()} right. "
+            "Leave it out with exclude=NAME, or add fill=true to attack more samples."
+        )
+
+
+def _attack_row(evidence: Evidence, column: Column, rates: Rates) -> Row:
+    return {
+        "label": column.choice.label,
+        "selector": column.choice.selector,
+        "norm": column.choice.attack.norm,
+        "budget": json_budget(column.choice.budget),
+        "repeats": evidence.repeats[column],
+        "flags": rates.flags,
+        "attack": column.choice.attack.model_dump(),
+    }
+
+
+def _attack_notes(attack: Rates) -> list[str]:
+    wording = {
+        "within noise": "its spread is within noise, so its share of each R could be anything from 0 to 1",
+        "saturated": f"it is saturated ({'nearly always' if attack.success.min() > 0.5 else 'hardly ever'} "
+        "succeeds), so it says little about these models",
+        "attack failed": "it could not run on some samples. Its rates are shown as bounds, R counts verified "
+        "successes, and ranks assume that the failed tries would have succeeded",
+    }
+    return [f"{attack.label}: {'; '.join(wording[flag] for flag in attack.flags)}."] if attack.flags else []
+
+
+def _evidence_notes(evidence: Evidence) -> list[str]:
+    notes = []
+    found, wanted = len(evidence.common), evidence.samples_wanted
+    if evidence.short_of_samples:
+        notes.append(f"The stored runs hold only {found} of {wanted} common samples. fill=true attacks the rest.")
+    elif found < wanted < evidence.first_run.test_size:
+        notes.append(f"The whole test split holds only {found} of {wanted} common samples.")
+    for column in evidence.columns:
+        choice = column.choice
+        if evidence.short_of_repeats(column):
+            notes.append(
+                f"{choice.label}: the models share only {evidence.repeats[column]} of {column.repeats_wanted} "
+                "repeats. fill=true runs the rest."
+            )
+        if choice.attack.kind == "boundary" and choice.budget == UNBUDGETED:
+            notes.append(
+                f"{choice.label}: without a budget it succeeds at its verified start, so it cannot separate models."
+            )
+    for twin, count in Counter(model.hash for model in evidence.models).items():
+        if count > 1:
+            notes.append(f"These are one model: {name_list([each for each in evidence.models if each.hash == twin])}.")
+    return notes + evidence.notes

@@ -1,0 +1,128 @@
+"""The stored outcomes of a group of models, lined up sample by sample."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from harness.comparison.choices import Choice
+from harness.comparison.gaps import Gap
+from harness.fields import Count, Seed, Settings
+from harness.protocol.order import Protocol, SampleCount, sample_limit
+from harness.protocol.outcomes import Outcomes, Records, Status
+from harness.store.evaluations import Evaluation
+from harness.store.models import StoredModel
+
+
+class Scope(Settings):
+    """The protocol of a comparison. What is left out is taken from the compared runs."""
+
+    samples: SampleCount | None = None
+    repeats: Count | None = None
+    seed: Seed | None = None
+
+    def protocol(self, runs: Sequence[Evaluation], seed: int) -> Protocol:
+        """Samples and repeats default to the most that any of the runs was asked for."""
+        default = Protocol()
+        asked = (sample_limit(run.protocol.samples, run.test_size) for run in runs)
+        return Protocol(
+            samples=self.samples or max(asked, default=default.samples),
+            repeats=self.repeats or max((run.protocol.repeats for run in runs), default=default.repeats),
+            seed=seed,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """One attack at one budget, with each model's runs and outcomes."""
+
+    choice: Choice
+    runs: list[list[Evaluation]]
+    outcomes: list[Outcomes]
+    repeats_wanted: int
+
+    def covered(self, budget: float, repeats: int = 1) -> list[int]:
+        """Per model, how much of the order has been attacked at `budget` in all of these repeats."""
+        gaps = ((each.status(budget, repeats) == Status.NOT_RUN).any(0) for each in self.outcomes)
+        return [int(gap.argmax()) if gap.any() else len(gap) for gap in gaps]
+
+    def shared_repeats(self, budget: float, positions: int) -> int:
+        wanted = 1 if self.choice.attack.deterministic else self.repeats_wanted
+        complete = (self.status(budget, wanted, positions) != Status.NOT_RUN).all((0, 2))
+        return wanted if complete.all() else int(complete.argmin())
+
+    def status(self, budget: float, repeats: int, positions: int) -> NDArray[np.int8]:
+        """Shaped (model, repeat, position)."""
+        return np.stack([each.status(budget, repeats)[:, :positions] for each in self.outcomes])
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    models: list[StoredModel]
+    columns: list[Column]
+    seed: int
+    samples_wanted: int
+    # None when each attack takes the most that its runs were asked for.
+    repeats_asked: int | None
+    notes: list[str]
+
+    @property
+    def first_run(self) -> Evaluation:
+        """For what all the runs have in common: the dataset, its hash and its size."""
+        return self.columns[0].runs[0][0]
+
+    @cached_property
+    def samples(self) -> Records:
+        """The part of the order on which every model has met every attack."""
+        extent = min(min(column.covered(column.choice.budget)) for column in self.columns)
+        return self.columns[0].outcomes[0].samples[:extent]
+
+    @cached_property
+    def correct(self) -> NDArray[np.bool_]:
+        """Shaped (model, position). Runs on different hardware can disagree on a near tie; all must agree."""
+        extent = len(self.samples)
+        errors = [column.status(column.choice.budget, 1, extent) == Status.CLEAN_ERROR for column in self.columns]
+        return ~np.any(errors, axis=(0, 2))
+
+    @cached_property
+    def common(self) -> NDArray[np.intp]:
+        """The positions behind R: the first that every model classifies correctly."""
+        return np.flatnonzero(self.correct.all(0))[: self.samples_wanted]
+
+    @property
+    def prefix(self) -> int:
+        """How much of the order accuracies are measured on, clean errors included."""
+        return min(self.samples_wanted, len(self.samples))
+
+    @property
+    def reach(self) -> int:
+        return max(self.prefix, int(self.common.max(initial=-1)) + 1)
+
+    @cached_property
+    def repeats(self) -> dict[Column, int]:
+        return {column: column.shared_repeats(column.choice.budget, self.reach) for column in self.columns}
+
+    @property
+    def short_of_samples(self) -> bool:
+        """Whether attacking more blocks would give more common samples."""
+        return len(self.common) < self.samples_wanted and len(self.samples) < self.first_run.test_size
+
+    def short_of_repeats(self, column: Column) -> bool:
+        return not column.choice.attack.deterministic and self.repeats[column] < column.repeats_wanted
+
+    def gaps(self, positions: int) -> list[Gap]:
+        """What is left to compute if the first `positions` of the order are to be complete."""
+        return [
+            Gap(
+                model,
+                column.choice.arguments,
+                Protocol(samples=self.samples_wanted, repeats=column.repeats_wanted, seed=self.seed),
+            )
+            for column in self.columns
+            for model, covered in zip(
+                self.models, column.covered(column.choice.budget, column.repeats_wanted), strict=True
+            )
+            if covered < positions
+        ]

@@ -1,0 +1,60 @@
+"""Evidence that a comparison lacks, and the commands that would produce it."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from harness.errors import HarnessError
+from harness.protocol.order import Protocol
+from harness.store.location import Location, without_credentials
+from harness.store.models import StoredModel
+
+
+@dataclass(frozen=True)
+class Gap:
+    model: StoredModel
+    # The arguments of `harness evaluate` that describe the attack.
+    attack: tuple[str, ...]
+    protocol: Protocol
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        protocol = (f"protocol.{key}={value}" for key, value in self.protocol if (key, value) != ("seed", 0))
+        return (*self.attack, *protocol)
+
+
+class MissingEvidence(HarnessError):
+    def __init__(self, causes: Sequence[str], gaps: Sequence[Gap], location: Location) -> None:
+        self.gaps, self._causes, self._location = gaps, causes, location
+        super().__init__(self.explained())
+
+    def explained(self, data_dir: str | None = None) -> str:
+        commands = "".join(f"\n  {each}" for each in mending_commands(self.gaps, self._location, data_dir))
+        return "\n".join(self._causes) + f"\nTo compute what is missing, run:{commands}"
+
+
+def mending_commands(gaps: Sequence[Gap], location: Location, data_dir: str | None = None) -> list[str]:
+    """One command per attack, sweeping over the models that lack it."""
+    names: dict[tuple[str, ...], list[str]] = {}
+    for gap in gaps:
+        names.setdefault(gap.arguments, []).append(_text_argument(gap.model.name))
+    places = {"store": location.typed and without_credentials(location.typed), "data_dir": data_dir}
+    tail = [f"{key}={_text_argument(value)}" for key, value in places.items() if value]
+    return [
+        shlex.join(["harness", "evaluate", *["-m"] * (len(own) > 1), f"name={','.join(own)}", *arguments, *tail])
+        for arguments, own in names.items()
+    ]
+
+
+def _text_argument(text: str) -> str:
+    """Text as the value of a key, quoted if a sweep would split or change it."""
+    if re.fullmatch(r"[\w./:~+=*@-]+", text) and text != "null":
+        return text
+    escaped = re.sub(r"(\\*)(\$\{)", r"\1\1\\\2", text)
+    return '"' + re.sub(r'(\\*)("|$)', lambda found: found[1] * 2 + (found[2] and '\\"'), escaped) + '"'
+
+
+def name_list(models: Sequence[StoredModel], most: int = 4) -> str:
+    names = ", ".join(model.name for model in models[:most])
+    return f"{names} and {len(models) - most} more" if len(models) > most else names

@@ -1,0 +1,59 @@
+"""The release gate: is a candidate no worse than its baseline, within a stated margin?"""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from harness.budgets import threat_name
+from harness.comparison.accuracy import Accuracy
+from harness.comparison.evidence import Evidence
+from harness.metrics.intervals import ALPHA, Scores, difference_bounds
+
+Verdict = Literal["pass", "fail", "inconclusive"]
+
+
+@dataclass(frozen=True)
+class Check:
+    metric: str
+    baseline: float
+    candidate: float
+    drop: float
+    # 95% for this check alone; a failure must hold with all checks allowed for.
+    interval: tuple[float, float]
+    verdict: Verdict
+    attacks_failed: bool
+    # An estimate of the sample size that would settle an inconclusive check, where more samples can.
+    samples_needed: int | None
+
+
+def gate_checks(evidence: Evidence, max_drop: float) -> list[Check]:
+    """`evidence` holds the baseline, then the candidate."""
+    accuracy = Accuracy(evidence)
+    metrics = {"clean accuracy": accuracy.clean}
+    for threat in accuracy.threat_models():
+        title = f"worst case, {threat_name(threat.norm, threat.budget)} ({', '.join(threat.attacks)})"
+        metrics[title] = threat.survived
+    return [check(metric, scores, max_drop, len(metrics)) for metric, scores in metrics.items()]
+
+
+def overall(checks: list[Check]) -> Verdict:
+    verdicts = {each.verdict for each in checks}
+    return "fail" if "fail" in verdicts else "inconclusive" if "inconclusive" in verdicts else "pass"
+
+
+def check(metric: str, scores: Scores, max_drop: float, checks: int) -> Check:
+    """Passing needs every check, so it needs no correction; failing needs any one, so it gets Bonferroni's."""
+    baseline, candidate = scores.low.mean(1).tolist()
+    drop = baseline - candidate
+    bounds, strict = difference_bounds(scores), difference_bounds(scores, ALPHA / checks)
+    low, high, sure_low = -float(bounds[1, 0]), float(bounds[0, 1]), -float(strict[1, 0])
+    attacks_failed = bool((scores.low != scores.high).any())
+    verdict: Verdict = "inconclusive"
+    if not attacks_failed:
+        verdict = "pass" if high <= max_drop else "fail" if sure_low > max_drop else verdict
+    needed = None
+    if verdict == "inconclusive" and not attacks_failed and abs(max_drop - drop) > 1e-9:
+        margin = high - drop if drop < max_drop else drop - sure_low
+        # Twice the size at which the interval's end would just reach max_drop, since the drop will move too.
+        needed = math.ceil(2 * scores.low.shape[1] * (margin / (max_drop - drop)) ** 2 / 100) * 100
+    return Check(metric, baseline, candidate, drop, (low, high), verdict, attacks_failed, needed)

@@ -1,0 +1,102 @@
+"""Finding the runs that answer a comparison, or saying which are missing."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from harness.comparison.choices import Choice, Runs, Selector, choose, stored_choices
+from harness.comparison.evidence import Column, Evidence, Scope
+from harness.comparison.gaps import Gap, MissingEvidence, name_list
+from harness.comparison.selection import Catalogue
+from harness.errors import HarnessError, suggest
+from harness.protocol.order import sample_limit
+from harness.store.evaluations import load_outcomes
+from harness.store.models import StoredModel
+
+
+def gather(catalogue: Catalogue, models: list[StoredModel], attacks: Sequence[str | Choice], scope: Scope) -> Evidence:
+    """Without `attacks`, every attack that any of the models has met. Unlike runs are never pooled."""
+    stored = {model: catalogue.evaluations_of(model) for model in models}
+    _require_one_dataset(models)
+    seed, notes = _protocol_seed(stored, scope.seed)
+    runs = _on_the_same_samples(stored, seed)
+    every_run = [run for own in stored.values() for run in own]
+    attacks = attacks or sorted({run.attack.label for run in every_run}) or ["fgsm"]
+
+    choices: list[Choice] = []
+    causes: list[str] = []
+    gaps: list[Gap] = []
+    for attack in attacks:
+        choice: Choice | None
+        if isinstance(attack, Choice):
+            choice = attack
+        else:
+            selector = Selector.parse(attack)
+            choice, remarks = choose(selector, runs)
+            notes += remarks
+            # An attack that ran only on other samples still shows which settings were meant.
+            choice = choice or choose(selector, stored)[0]
+        if choice is None:
+            labels = {run.attack.label for run in every_run}
+            causes.append(f"None of these models has met {attack}. {suggest(selector.name, labels) * bool(labels)}")
+            gaps += [Gap(model, selector.arguments, scope.protocol(every_run, seed)) for model in models]
+        elif lacking := [model for model in models if not choice.answered_by(runs[model])]:
+            protocol = scope.protocol(choice.runs_in(every_run), seed)
+            gaps += [Gap(model, choice.arguments, protocol) for model in lacking]
+            causes.append(_cause(choice, lacking, stored, runs))
+        elif not any((each.attack.key, each.budget) == (choice.attack.key, choice.budget) for each in choices):
+            choices.append(choice)
+    if gaps:
+        raise MissingEvidence(causes, gaps, catalogue.store.location)
+
+    columns, answering = [], []
+    for choice in choices:
+        own_runs = [choice.runs_in(runs[model]) for model in models]
+        answers = [run for own in own_runs for run in own if run.answers(choice.budget)]
+        outcomes = [load_outcomes(catalogue.store, own) for own in own_runs]
+        columns.append(Column(choice, own_runs, outcomes, scope.protocol(answers, seed).repeats))
+        answering += answers
+    samples = sample_limit(scope.protocol(answering, seed).samples, answering[0].test_size)
+    return Evidence(models, columns, seed, samples, scope.repeats, notes)
+
+
+def _require_one_dataset(models: Sequence[StoredModel]) -> None:
+    datasets = sorted({model.spec.dataset for model in models})
+    if len(datasets) > 1:
+        raise HarnessError(
+            f"The models come from different datasets ({', '.join(datasets)}), so they share no samples. "
+            f"Add where.dataset={datasets[0]}, or name the models with models=[...]."
+        )
+
+
+def _protocol_seed(stored: Runs, asked: int | None) -> tuple[int, list[str]]:
+    if asked is not None:
+        return asked, []
+    seeds = Counter(seed for own in stored.values() for seed in {(run.protocol.seed, run.attack.key) for run in own})
+    coverage = Counter[int]()
+    for (seed, _), models in seeds.items():
+        coverage[seed] += models
+    seed = min(coverage, key=lambda seed: (-coverage[seed], seed), default=0)
+    others = ", ".join(str(other) for other in sorted(coverage) if other != seed)
+    return seed, [f"This uses protocol.seed={seed}. Runs with protocol.seed={others} are left out."] * bool(others)
+
+
+def _on_the_same_samples(stored: Runs, seed: int) -> Runs:
+    """Where the data differs between runs, that of most runs counts."""
+    every_run = [run for own in stored.values() for run in own]
+    hashes = Counter(run.data_hash for run in every_run).most_common(1)
+    return {
+        model: [run for run in own if run.protocol.seed == seed and run.data_hash == hashes[0][0]]
+        for model, own in stored.items()
+    }
+
+
+def _cause(choice: Choice, lacking: list[StoredModel], stored: Runs, usable: Runs) -> str:
+    cause = f"There are no outcomes of {choice.selector} for {name_list(lacking)}."
+    for model in lacking:
+        related = [run for run in stored[model] if run.attack.label == choice.attack.label]
+        if alike := [run for run in related if run in usable[model]]:
+            forms = ", ".join(each.selector for each in stored_choices(alike))
+            return f"{cause} What {model.name} has ({forms}) differs in budget, settings or version."
+        if related:
+            return f"{cause} The runs of {model.name} used other data or another protocol.seed."
+    return cause

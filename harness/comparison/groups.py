@@ -1,0 +1,119 @@
+"""Groups of models, such as frameworks, judged against the spread of their training seeds."""
+
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+
+import numpy as np
+
+from harness.comparison.ranking import Row
+from harness.metrics.effects import effect_interval
+from harness.metrics.intervals import Scores, shared_alpha
+from harness.store.models import StoredModel
+
+UNSET = "(not set)"
+Groups = dict[str, list[int]]
+
+
+def group_members(models: Sequence[StoredModel], key: str) -> Groups:
+    groups: Groups = {}
+    for index, model in enumerate(models):
+        groups.setdefault(model.settings.get(key, UNSET), []).append(index)
+    return dict(sorted(groups.items()))
+
+
+def group_rows(groups: Groups, rows: Sequence[Row]) -> list[Row]:
+    """A group's R is the mean of its members', and so is the interval, which holds for all at once."""
+    summaries = []
+    for name, indices in groups.items():
+        members = [rows[index] for index in indices]
+        rates = {label: [each["success_rate"][label] for each in members] for label in rows[0]["success_rate"]}
+        indicators = [member["R"] for member in members]
+        summaries.append(
+            {
+                "name": name,
+                "members": [member["name"] for member in members],
+                "R": float(np.mean(indicators)),
+                "R_std": _spread(indicators),
+                "R_interval": np.mean([member["R_interval"] for member in members], axis=0).tolist(),
+                "success_rate": {label: float(np.mean(values)) for label, values in rates.items()},
+                "success_rate_std": {label: _spread(values) for label, values in rates.items()},
+            }
+        )
+    return sorted(summaries, key=lambda group: group["R"])
+
+
+def effect_rows(groups: Groups, starts: Sequence[str], scores: Mapping[str, Scores]) -> list[Row]:
+    """Every pair of groups under every attack. `starts` identifies each model's initial weights."""
+    alpha = shared_alpha(len(groups), len(scores))
+    units = {name: _units(indices, starts) for name, indices in groups.items()}
+    rows = []
+    for label, attack_scores in scores.items():
+        averaged = {name: _averaged(attack_scores, own) for name, own in units.items()}
+        for first, second in combinations(groups, 2):
+            paired = units[first].keys() == units[second].keys()
+            sizes = [len(units[first]), len(units[second])]
+            interval = None
+            if min(sizes) > 1:
+                interval = list(effect_interval(averaged[first], averaged[second], paired=paired, alpha=alpha))
+            row = {
+                "attack": label,
+                "first": first,
+                "second": second,
+                "effect": float(averaged[first].low.mean() - averaged[second].low.mean()),
+                "interval": interval,
+                "paired": paired,
+                "seeds": sizes,
+                "differs": interval is not None and (interval[0] > 0 or interval[1] < 0),
+            }
+            rows.append(row | {"sentence": _sentence(row)})
+    return rows
+
+
+def group_warnings(groups: Groups, models: Sequence[StoredModel], key: str) -> list[str]:
+    """Anything but the seed that varies inside a group, or that changes along with the grouping."""
+    recipes = [model.spec.flat() for model in models]
+    others = [setting for setting in recipes[0] if setting not in (key, "seed")]
+    values = {
+        name: {setting: {recipes[index][setting] for index in indices} for setting in others}
+        for name, indices in groups.items()
+    }
+    warnings = []
+    for name, own in values.items():
+        if mixed := [f"{setting} ({', '.join(sorted(seen))})" for setting, seen in own.items() if len(seen) > 1]:
+            warnings.append(
+                f"The group {name} mixes recipes: {'; '.join(mixed)}. Its spread is not that of seeds alone; "
+                "narrow it with where.KEY=VALUE."
+            )
+    confounded = [each for each in others if len({frozenset(own[each]) for own in values.values()}) > 1]
+    if confounded:
+        warnings.append(f"The groups also differ in {', '.join(confounded)}, so an effect may not be due to {key}.")
+    return warnings
+
+
+def _units(indices: Sequence[int], starts: Sequence[str]) -> Groups:
+    """Models that start from the same weights are near twins, and count once."""
+    units: Groups = {}
+    for index in indices:
+        units.setdefault(starts[index], []).append(index)
+    return dict(sorted(units.items()))
+
+
+def _averaged(scores: Scores, units: Groups) -> Scores:
+    return Scores(*(np.stack([end[unit].mean(0) for unit in units.values()]) for end in (scores.low, scores.high)))
+
+
+def _spread(values: Sequence[float]) -> float | None:
+    return float(np.std(values, ddof=1)) if len(values) > 1 else None
+
+
+def _sentence(row: Row) -> str:
+    effect = f"{row['attack']}: {row['first']} minus {row['second']} is {100 * row['effect']:+.1f} points"
+    if row["interval"] is None:
+        return f"{effect}. One seed has no spread, so these seeds cannot tell; train two or more per group."
+    low, high = (100 * end for end in row["interval"])
+    design = f"{row['seeds'][0]} paired seeds" if row["paired"] else "{} and {} seeds".format(*row["seeds"])
+    measured = f"{effect} ({low:+.1f} to {high:+.1f}, {design})."
+    if row["differs"]:
+        sturdier = row["first"] if high < 0 else row["second"]
+        return f"{measured} The groups differ by more than their seeds do: {sturdier} is more robust."
+    return f"{measured} These seeds cannot tell: the true difference may be anywhere in that range."

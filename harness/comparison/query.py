@@ -1,0 +1,114 @@
+"""What a user asked to compare, and the steps from there to a document."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from harness.budgets import UNBUDGETED
+from harness.comparison.choices import Choice
+from harness.comparison.document import Document, compare_evidence
+from harness.comparison.evidence import Evidence, Scope
+from harness.comparison.gathering import gather
+from harness.comparison.selection import Catalogue, setting_key
+from harness.errors import HarnessError
+from harness.fields import Settings
+from harness.store.evaluations import AttackRecord
+from harness.store.models import StoredModel
+
+
+class Selection(Settings):
+    models: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    where: dict[str, tuple[str, ...]] = {}  # noqa: RUF012 (pydantic copies defaults)
+
+    def chosen_from(self, catalogue: Catalogue) -> list[StoredModel]:
+        return catalogue.select(self.models, self.exclude, self.where)
+
+
+class Query(Selection):
+    attacks: tuple[str, ...] = ()
+    by: str | None = None
+    protocol: Scope = Scope()
+
+    def evidence(self, catalogue: Catalogue, extended: Document | None = None) -> Evidence:
+        """With `extended`, its models join the chosen ones, and its attacks and protocol are the default."""
+        if extended is None:
+            return gather(catalogue, self.chosen_from(catalogue), self.attacks, self.protocol)
+        new = catalogue.select(self.models, (), {"dataset": [extended["dataset"]], **self.where})
+        names = [model["name"] for model in extended["models"]] + [model.name for model in new]
+        scope = Scope(
+            samples=self.protocol.samples or extended["protocol"]["samples_wanted"],
+            repeats=self.protocol.repeats or extended["protocol"]["repeats_wanted"],
+            seed=extended["protocol"]["seed"] if self.protocol.seed is None else self.protocol.seed,
+        )
+        attacks: Sequence[str | Choice] = self.attacks or _choices_of(extended)
+        return gather(catalogue, catalogue.select(names, self.exclude, {}), attacks, scope)
+
+    def document(self, evidence: Evidence, by: str | None = None) -> Document:
+        by = self.by or by
+        document = compare_evidence(evidence, by and setting_key(by, evidence.models))
+        return document | {"query": self.model_dump(mode="json")}
+
+
+def reproduce(catalogue: Catalogue, run_id: str, saved: Document) -> Document:
+    """Compute a saved comparison again from its own source runs, whatever the store has gained since."""
+    sources = {each for model in saved["models"] for runs in model["runs"].values() for each in runs}
+    runs = [run for run in catalogue.evaluations if run.run_id in sources]
+    # Tags can change after the fact, and groups must not move with them.
+    labels = {
+        model["run_id"]: {
+            key.removeprefix("tags."): tag for key, tag in model["settings"].items() if key.startswith("tags.")
+        }
+        for model in saved["models"]
+    }
+    models = [replace(each, tags=labels[each.run_id]) for each in catalogue.models if each.run_id in labels]
+    if gone := (sources | labels.keys()) - {run.run_id for run in runs} - {model.run_id for model in models}:
+        raise HarnessError(
+            f"The comparison {run_id[:8]} rests on run {min(gone)}, which is no longer in the store. "
+            "Restore that run in `harness ui`, or make a new comparison."
+        )
+    query = Query(**saved["query"])
+    scope = Scope(
+        samples=saved["protocol"]["samples_wanted"],
+        repeats=saved["protocol"]["repeats_wanted"],
+        seed=saved["protocol"]["seed"],
+    )
+    models.sort(key=lambda model: model.name)
+    evidence = gather(Catalogue(catalogue.store, models, runs), models, _choices_of(saved), scope)
+    document = query.document(evidence, saved["by"])
+    same = all(document[key] == saved[key] for key in ("sample_ids", "attacks")) and not what_moved(saved, document)
+    outcome = "the same samples, rates and R" if same else "OTHER RESULTS than were saved"
+    document["notes"] += [
+        f"Reproduced {run_id[:8]} from its source runs, with {outcome}.",
+        *what_moved(saved, document),
+    ]
+    return document
+
+
+def what_moved(before: Document, after: Document) -> list[str]:
+    """R is relative, so adding a model can move every other one."""
+    old, new = ({model["name"]: model for model in document["models"]} for document in (before, after))
+    changes = []
+    for verb, names in (("Added", new.keys() - old.keys()), ("Removed", old.keys() - new.keys())):
+        changes += [f"{verb}: {', '.join(sorted(names))}."] if names else []
+    if before["sample_ids"] != after["sample_ids"]:
+        kept = len(set(before["sample_ids"]) & set(after["sample_ids"]))
+        changes.append(
+            f"The common samples changed: {len(after['sample_ids'])} now, of which {kept} are among the "
+            f"{len(before['sample_ids'])} before."
+        )
+    for name in (name for name in new if name in old):
+        was, now = old[name], new[name]
+        if (was["rank"], was["R"], was["success_rate"]) != (now["rank"], now["R"], now["success_rate"]):
+            changes.append(f"Moved: {name}, R {was['R']:.2f} to {now['R']:.2f}, rank {was['rank']} to {now['rank']}.")
+    return changes
+
+
+def _choices_of(document: Document) -> list[Choice]:
+    return [
+        Choice(
+            each["label"],
+            AttackRecord(**each["attack"]),
+            UNBUDGETED if each["budget"] is None else each["budget"],
+        )
+        for each in document["attacks"]
+    ]

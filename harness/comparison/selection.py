@@ -1,0 +1,89 @@
+"""Which stored models a command is about."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Self
+
+from harness.errors import HarnessError, suggest
+from harness.fields import same_value
+from harness.store.client import Store
+from harness.store.evaluations import Evaluation, find_evaluations
+from harness.store.models import StoredModel, all_models
+
+SHORTEST_ID_PREFIX = 8
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """Every finished model and evaluation of a store, without their artifacts."""
+
+    store: Store
+    models: list[StoredModel]
+    evaluations: list[Evaluation]
+
+    @classmethod
+    def of(cls, store: Store) -> Self:
+        store.require()
+        if not (models := all_models(store)):
+            raise HarnessError(f"The store {store.location} holds no model yet. Run: harness evaluate")
+        return cls(store, models, find_evaluations(store))
+
+    def evaluations_of(self, model: StoredModel) -> list[Evaluation]:
+        return self._by_model.get(model.hash, [])
+
+    def matching(self, pattern: str) -> list[StoredModel]:
+        """By name, run id or glob. An exact name wins, so a name with `*` or `[` stays itself."""
+        found = [model for model in self.models if model.name == pattern]
+        if not found and len(pattern) >= SHORTEST_ID_PREFIX:
+            evaluated = {each.model_name for each in self.evaluations if each.run_id.startswith(pattern)}
+            found = [each for each in self.models if each.run_id.startswith(pattern) or each.name in evaluated]
+        found = found or [model for model in self.models if fnmatchcase(model.name, pattern)]
+        if not found:
+            hint = suggest(pattern, (model.name for model in self.models))
+            raise HarnessError(f"No stored model matches {pattern}. {hint} `harness list` shows them all.")
+        return found
+
+    def select(
+        self, patterns: Sequence[str], exclude: Sequence[str], where: Mapping[str, Sequence[str]]
+    ) -> list[StoredModel]:
+        chosen = {model for pattern in patterns for model in self.matching(pattern)} or set(self.models)
+        chosen -= {model for pattern in exclude for model in self.matching(pattern)}
+        if not chosen:
+            raise HarnessError("exclude removes every chosen model. Exclude fewer.")
+        for typed_key, wanted in where.items():
+            key = setting_key(typed_key, self.models)
+            values = {model: model.settings[key] for model in chosen if key in model.settings}
+            chosen = {model for model, value in values.items() if any(_matches(key, value, each) for each in wanted)}
+            if not chosen:
+                typed = ",".join(wanted)
+                raise HarnessError(f"No chosen model has {key}={typed}. {suggest(typed, values.values())}")
+        return sorted(chosen, key=lambda model: model.name)
+
+    @cached_property
+    def _by_model(self) -> dict[str, list[Evaluation]]:
+        grouped: dict[str, list[Evaluation]] = {}
+        for evaluation in self.evaluations:
+            grouped.setdefault(evaluation.model_hash, []).append(evaluation)
+        return grouped
+
+
+def setting_key(typed: str, models: Sequence[StoredModel]) -> str:
+    """The full key of a setting or tag; `epochs` and `team` stand for `train.epochs` and `tags.team`."""
+    keys = {key for model in models for key in model.settings}
+    for key in (typed, f"train.{typed}", f"tags.{typed}"):
+        if key in keys:
+            return key
+    if typed.startswith(("attack", "protocol")):
+        raise HarnessError(
+            f"{typed} describes a run, not a model. Choose runs with protocol.seed=N, or with the "
+            "attack's settings and budget, as in attacks=[boundary:steps=500@2]."
+        )
+    raise HarnessError(f"No model has a setting or tag {typed}. {suggest(typed, keys)}")
+
+
+def _matches(key: str, value: str, wanted: str) -> bool:
+    # Tags and versions are text: release 2026.10 is not release 2026.1.
+    numeric = key == "seed" or key.startswith("train.")
+    return value == wanted or fnmatchcase(value, wanted) or (numeric and same_value(value, wanted))

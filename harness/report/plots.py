@@ -1,0 +1,128 @@
+"""The figures of the HTML report, as SVG whose text stays text."""
+
+import io
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import PercentFormatter
+
+from harness.budgets import NORM_NAMES
+from harness.report.tables import Document, attack_title
+
+# Okabe and Ito's palette, which survives colour blindness.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
+STYLE: Any = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "harness",
+    "text.parse_math": False,
+    "font.size": 9.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlesize": 10,
+    "figure.constrained_layout.use": True,
+}
+WIDTH = 9.0
+PANELS_PER_ROW = 3
+MAX_LABEL_LENGTH = 44
+
+
+def svg(draw: Callable[[Document], Figure | None], document: Document) -> str:
+    """Empty when the comparison has nothing for this figure."""
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+        # The browser draws the text, and has the glyphs that the bundled font lacks.
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        if (figure := draw(document)) is None:
+            return ""
+        metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        figure.savefig(file := io.StringIO(), format="svg", metadata=metadata)
+    return file.getvalue()[file.getvalue().index("<svg") :]
+
+
+def ranking(document: Document) -> Figure:
+    models, colours = document["models"], _colours(document)
+    figure = Figure((WIDTH, 0.8 + 0.27 * len(models)))
+    axes = figure.subplots()
+    for position, model in enumerate(models):
+        colour = colours[model["name"]] if document["groups"] else COLOURS[0]
+        if model["R_interval"]:
+            axes.plot(model["R_interval"], [position] * 2, color=colour, alpha=0.3, lw=7, solid_capstyle="butt")
+        axes.plot(model["R"], position, "o", color=colour, clip_on=False, zorder=3)
+    axes.set_yticks(range(len(models)), [_short(model["name"]) for model in models])
+    axes.set(xlim=(-0.03, len(document["attacks"]) + 0.03), ylim=(len(models) - 0.4, -0.6))
+    axes.set_xlabel("R (lower is more robust)")
+    axes.grid(axis="x", alpha=0.25)
+    return figure
+
+
+def curves(document: Document) -> Figure | None:
+    spanned = {row["attack"] for row in document["curves"] if row["area"] is not None}
+    # One pixel or none is no curve.
+    attacks = [each for each in document["attacks"] if each["label"] in spanned]
+    attacks = [each for each in attacks if each["attack"]["kind"] != "single_pixel"]
+    if not attacks:
+        return None
+    colours = _colours(document)
+    figure, panels = _panels(len(attacks), height=3.1)
+    for axes, attack in zip(panels, attacks, strict=True):
+        points: dict[str, list[tuple[float, float]]] = {}
+        for row in document["metrics"]:
+            if row["attack"] == attack["label"] and row["budget"] is not None:
+                points.setdefault(row["model"], []).append((row["budget"], row["curve"]))
+        for name, line in points.items():
+            axes.plot(*zip(*line, strict=True), "o-", color=colours[name], ms=3, lw=1.2, alpha=0.85)
+        if attack["budget"] is not None:
+            axes.axvline(attack["budget"], color="grey", ls=":", lw=1)
+        axes.set(title=attack["label"], xlabel=f"budget ({NORM_NAMES[attack['norm']]})", ylim=(0, 1.02))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.grid(alpha=0.25)
+    panels[0].set_ylabel("robust accuracy")
+    named = {each["name"]: colours[each["members"][0]] for each in document["groups"]} or colours
+    if len(named) <= len(COLOURS):
+        handles = [Line2D([], [], color=colour, marker="o", ms=3) for colour in named.values()]
+        figure.legend(handles, list(map(_short, named)), loc="outside lower center", ncols=3, frameon=False)
+        figure.set_figheight(figure.get_figheight() + 0.2 * -(-len(named) // 3))
+    return figure
+
+
+def seed_spread(document: Document) -> Figure | None:
+    groups, colours = document["groups"], _colours(document)
+    if not groups:
+        return None
+    rates = {model["name"]: model["success_rate"] for model in document["models"]}
+    figure, panels = _panels(len(document["attacks"]), height=1.0 + 0.5 * len(groups))
+    for index, (axes, attack) in enumerate(zip(panels, document["attacks"], strict=True)):
+        for position, group in enumerate(groups):
+            values = [rates[member][attack["label"]] for member in group["members"]]
+            offsets = np.linspace(-0.25, 0.25, len(values) + 2)[1:-1]
+            axes.plot(values, position + offsets, "o", color=colours[group["members"][0]], alpha=0.8)
+            axes.vlines(np.mean(values), position - 0.3, position + 0.3, color="black", lw=1.5)
+        names = [_short(group["name"]) if index % PANELS_PER_ROW == 0 else "" for group in groups]
+        axes.set_yticks(range(len(groups)), names)
+        axes.set(title=attack_title(attack), xlabel="success rate", ylim=(len(groups) - 0.4, -0.6))
+        axes.locator_params(axis="x", nbins=4)
+        axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=1))
+        axes.grid(axis="x", alpha=0.25)
+    return figure
+
+
+def _panels(count: int, *, height: float) -> tuple[Figure, list[Any]]:
+    rows, columns = -(-count // PANELS_PER_ROW), min(count, PANELS_PER_ROW)
+    figure = Figure((WIDTH, height * rows))
+    return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+
+
+def _colours(document: Document) -> dict[str, str]:
+    """By group; else by model while the palette lasts, and then one colour for all."""
+    families = [group["members"] for group in document["groups"]] or [[each["name"]] for each in document["models"]]
+    palette = COLOURS if len(families) <= len(COLOURS) else COLOURS[:1]
+    return {name: palette[index % len(palette)] for index, family in enumerate(families) for name in family}
+
+
+def _short(name: str) -> str:
+    half = MAX_LABEL_LENGTH // 2
+    return name if len(name) <= MAX_LABEL_LENGTH else f"{name[:half]}…{name[-half:]}"

@@ -1,0 +1,183 @@
+"""A comparison as tables of plain text. Each format escapes and lays them out in its own way."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from harness.budgets import threat_name
+
+Document = dict[str, Any]
+MISSING = "-"
+MARKS = {"within noise": "~", "saturated": "=", "attack failed": "!"}
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    caption: str = ""
+    # How many columns at the left hold names; the rest are figures.
+    text_columns: int = 1
+
+
+def headline(document: Document) -> str:
+    models, samples = len(document["models"]), document["protocol"]["samples"]
+    count = f"{models} model{'s' * (models != 1)}"
+    if not document["sample_ids"]:
+        return f"{count}, rates from {document['dataset']}" + (f", {samples} samples" if samples else "")
+    return f"{count} on {document['dataset']}, {samples} samples that all classify correctly"
+
+
+def attack_title(attack: dict[str, Any]) -> str:
+    name = attack["label"].partition("@")[0] if "norm" in attack else attack["label"]
+    return f"{name} {threat_name(attack['norm'], attack['budget'])}" if "norm" in attack else name
+
+
+def percent(rate: float | None, interval: Sequence[float] | None = None, failed: float = 0) -> str:
+    if rate is None:
+        return MISSING
+    value = f"{100 * rate:.1f}" + (f" to {100 * (rate + failed):.1f}" if failed else "")
+    return value + (f" [{100 * interval[0]:.1f}, {100 * interval[1]:.1f}]" if interval else "")
+
+
+def success_text(model: dict[str, Any], label: str) -> str:
+    rate, interval = model["success_rate"][label], model["success_rate_interval"][label]
+    return percent(rate, interval, model["attack_failed_rate"][label])
+
+
+def ranking_table(document: Document) -> Table:
+    attacks = document["attacks"]
+    flags = [flag for flag in MARKS if any(flag in attack["flags"] for attack in attacks)]
+    rows = [
+        [
+            str(model["rank"]),
+            model["name"],
+            _indicator(model),
+            *(success_text(model, attack["label"]) for attack in attacks),
+        ]
+        for model in document["models"]
+    ]
+    header = ["rank", "model", f"R {_marks(flags)}".strip()]
+    header += [f"{attack_title(attack)} {_marks(attack['flags'])}".strip() for attack in attacks]
+    caption = "Lower is more robust. Attack columns are success rates in %"
+    caption += ", with 95% intervals in brackets." if document["models"][0]["R_interval"] else "."
+    caption += "".join(f"  {MARKS[flag]} {flag}" for flag in flags)
+    return Table("Ranking", header, rows, caption, text_columns=2)
+
+
+def group_table(document: Document) -> Table:
+    labels = [attack["label"] for attack in document["attacks"]]
+    rows = [
+        [
+            group["name"],
+            str(len(group["members"])),
+            _with_spread(group["R"], group["R_std"], ".2f"),
+            "[{:.2f}, {:.2f}]".format(*group["R_interval"]),
+            *(_with_spread(group["success_rate"][each], group["success_rate_std"][each], ".1%") for each in labels),
+        ]
+        for group in document["groups"]
+    ]
+    header = [document["by"] or "", "models", "R", "interval of R", *map(attack_title, document["attacks"])]
+    caption = "Mean ± standard deviation over each group's models."
+    return Table(f"By {document['by']}", header, rows, caption)
+
+
+def accuracy_table(document: Document) -> Table:
+    by_threat: dict[str, dict[str, str]] = {}
+    for row in document["worst_case"]:
+        by_threat.setdefault(threat_name(row["norm"], row["budget"]), {})[row["model"]] = _rate(row, "robust_accuracy")
+    rows = [
+        [
+            model["name"],
+            _rate(model, "clean_accuracy"),
+            *(cells[model["name"]] for cells in by_threat.values()),
+        ]
+        for model in document["models"]
+        if by_threat
+    ]
+    caption = (
+        f"In %, on the first {document['protocol'].get('accuracy_samples')} samples, clean errors included. "
+        "A sample counts if no attack of that norm and budget ever broke it."
+    )
+    return Table("Clean and worst-case accuracy", ["model", "clean", *by_threat], rows, caption)
+
+
+def budget_table(document: Document) -> Table:
+    """At each attack's chosen budget. The other budgets are in the curves and the JSON."""
+    budgets = {attack["label"]: attack["budget"] for attack in document["attacks"]}
+    titles = {attack["label"]: attack_title(attack) for attack in document["attacks"]}
+    curves = {(row["model"], row["attack"]): row for row in document["curves"]}
+    ranks = {model["name"]: position for position, model in enumerate(document["models"])}
+    chosen = (row for row in document["metrics"] if row["budget"] == budgets[row["attack"]])
+    rows = []
+    for row in sorted(chosen, key=lambda row: (list(budgets).index(row["attack"]), ranks[row["model"]])):
+        curve = curves[row["model"], row["attack"]]
+        median = curve["median_perturbation"]
+        rows.append(
+            [
+                titles[row["attack"]],
+                row["model"],
+                _rate(row, "robust_accuracy"),
+                *(percent(row[key]) for key in ("robustness_gap", "success_rate_plain", "success_rate_conditional")),
+                percent(curve["area"]),
+                MISSING if median is None else f"{median:.3g}",
+                f"{row['worst_class']}: {percent(row['worst_class_robust_accuracy'])}",
+            ]
+        )
+    header = ["attack", "model", "robust accuracy", "gap", "plain success", "conditional success"]
+    header += ["curve area", "median distance", "worst class"]
+    caption = "In %, except the distance. Plain success counts clean errors; conditional success leaves them out."
+    return Table("Per attack", header, rows, caption, text_columns=2)
+
+
+def class_table(document: Document) -> Table:
+    titles = {attack["label"]: attack_title(attack) for attack in document["attacks"]}
+    cells: dict[tuple[str, str], list[str]] = {}
+    for row in document["classes"]:
+        cells.setdefault((titles[row["attack"]], row["model"]), []).append(percent(row["robust_accuracy"]))
+    sizes = {row["class"]: row["samples"] for row in document["classes"]}
+    header = ["attack", "model", *(f"{label} (n={size})" for label, size in sizes.items())]
+    rows = [[*names, *values] for names, values in cells.items()]
+    return Table("Per class", header, rows, "Robust accuracy in %.", text_columns=2)
+
+
+def difference_table(document: Document) -> Table:
+    """Neighbours in the ranking. The JSON holds every pair."""
+    pairs = {(row["attack"], row["first"], row["second"]): row for row in document["differences"]}
+    names = [model["name"] for model in document["models"]]
+    rows = []
+    for better, worse in zip(names, names[1:] if pairs else [], strict=False):
+        cells = []
+        for label in (attack["label"] for attack in document["attacks"]):
+            sign = 1 if (label, worse, better) in pairs else -1
+            row = pairs[(label, worse, better) if sign == 1 else (label, better, worse)]
+            low, high = sorted(100 * sign * end for end in row["interval"])
+            cells.append(
+                f"{100 * sign * row['difference'] + 0:+.1f} [{low:+.1f}, {high:+.1f}]" + " *" * row["separated"]
+            )
+        rows.append([worse, better, *cells])
+    caption = "Success rate in points, with paired 95% intervals. * holds with all pairs and attacks allowed for."
+    header = ["model", "minus", *map(attack_title, document["attacks"])]
+    return Table("Differences between neighbours", header, rows, caption, text_columns=2)
+
+
+def detail_tables(document: Document) -> list[Table]:
+    made = (make(document) for make in (difference_table, accuracy_table, budget_table, class_table))
+    return [table for table in made if table.rows]
+
+
+def _indicator(model: dict[str, Any]) -> str:
+    return f"{model['R']:.2f}" + (" [{:.2f}, {:.2f}]".format(*model["R_interval"]) if model["R_interval"] else "")
+
+
+def _rate(row: dict[str, Any], key: str) -> str:
+    return percent(row[key], row[f"{key}_interval"])
+
+
+def _with_spread(mean: float, spread: float | None, style: str) -> str:
+    return f"{mean:{style}}" + ("" if spread is None else f" ± {spread:{style}}")
+
+
+def _marks(flags: Sequence[str]) -> str:
+    return "".join(MARKS[flag] for flag in flags)

@@ -1,0 +1,159 @@
+"""A comparison for the terminal, Markdown, LaTeX, CSV and JSON. Users' names stay text in each."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Callable
+
+from tabulate import tabulate
+
+from harness.report import tables
+from harness.report.tables import Document, Table
+
+LATEX_ESCAPES = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "±": r"\(\pm\)",
+    # After a row's end, these would be read as arguments of the line break.
+    "[": "{[}",
+    "]": "{]}",
+    "*": "{*}",
+}
+MAX_SENTENCES_IN_TERMINAL = 18
+
+
+def terminal(document: Document) -> str:
+    parts = [tables.headline(document), plain_table(tables.ranking_table(document)), document["verdict"]]
+    if document["groups"]:
+        sentences = [effect["sentence"] for effect in document["effects"]]
+        if (hidden := len(sentences) - MAX_SENTENCES_IN_TERMINAL) > 0:
+            sentences[-hidden:] = [f"... and {hidden} more, which out=report.md holds."]
+        parts += [plain_table(tables.group_table(document)), "\n".join(sentences)]
+    if document["worst_case"]:
+        parts.append(plain_table(tables.accuracy_table(document)))
+    parts.append("\n".join(f"Note: {note}" for note in document["notes"]))
+    return "\n\n".join(filter(None, parts))
+
+
+def plain_table(table: Table) -> str:
+    return "\n".join(filter(None, [_laid_out(table, "simple", str), table.caption]))
+
+
+def markdown(document: Document) -> str:
+    def section(table: Table) -> list[str]:
+        body = [_laid_out(table, "pipe", _markdown_text), _markdown_text(table.caption)]
+        return [f"## {_markdown_text(table.title)}", *body] if table.rows else []
+
+    def bullets(lines: list[str]) -> str:
+        return "\n".join(f"- {_markdown_text(line)}" for line in lines)
+
+    parts = [
+        f"# {_markdown_text(tables.headline(document))}",
+        _markdown_text(document["verdict"]),
+        bullets(document["notes"]),
+        *section(tables.ranking_table(document)),
+        *section(tables.group_table(document)),
+        bullets([effect["sentence"] for effect in document["effects"]]),
+        *(line for table in tables.detail_tables(document) for line in section(table)),
+    ]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def latex(document: Document) -> str:
+    """Floats for `\\input`. They need booktabs, and graphicx to shrink a table that is too wide."""
+    effects = [effect["sentence"] for effect in document["effects"]]
+    floats = [
+        (
+            tables.ranking_table(document),
+            [f"{tables.headline(document)}.", document["verdict"], *document["notes"]],
+        ),
+        (tables.group_table(document), effects),
+        (tables.accuracy_table(document), []),
+    ]
+    return "% Needs \\usepackage{booktabs,graphicx}\n" + "\n".join(
+        "\\begin{table}[htbp]\n\\centering\n"
+        f"\\caption{{{_latex_text(' '.join([f'{table.title}.', table.caption, *remarks]))}}}\n"
+        "\\resizebox{\\ifdim\\width>\\linewidth\\linewidth\\else\\width\\fi}{!}{%\n"
+        f"\\begin{{tabular}}{{{''.join(side[0] for side in _alignment(table))}}}\n\\toprule\n"
+        f"{_latex_row(table.header)}\\midrule\n{''.join(map(_latex_row, table.rows))}"
+        "\\bottomrule\n\\end{tabular}}\n\\end{table}\n"
+        for table, remarks in floats
+        if table.rows
+    )
+
+
+def spreadsheet(document: Document) -> str:
+    """One row per model and attack, which `table=` reads back."""
+    file = io.StringIO()
+    writer = csv.writer(file)
+    header = [
+        "model",
+        "attack",
+        "success_rate",
+        "success_rate_low",
+        "success_rate_high",
+        "attack_failed_rate",
+    ]
+    writer.writerow([*header, "P", "flags", "R", "R_low", "R_high", "rank"])
+    for model in document["models"]:
+        for attack in document["attacks"]:
+            label = attack["label"]
+            writer.writerow(
+                [
+                    *map(_not_a_formula, (model["name"], label)),
+                    model["success_rate"][label],
+                    *(model["success_rate_interval"][label] or ("", "")),
+                    model["attack_failed_rate"][label],
+                    model["P"][label],
+                    " and ".join(attack["flags"]),
+                    model["R"],
+                    *(model["R_interval"] or ("", "")),
+                    model["rank"],
+                ]
+            )
+    return file.getvalue()
+
+
+def as_json(document: Document) -> str:
+    """One line per row: readable, and several times faster than indenting every number."""
+    encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
+
+    def section(value: object) -> str:
+        if isinstance(value, list) and value and not isinstance(value[0], int):
+            return "[\n    " + ",\n    ".join(map(encode, value)) + "\n  ]"
+        return encode(value)
+
+    return "{\n" + ",\n".join(f"  {encode(key)}: {section(value)}" for key, value in document.items()) + "\n}\n"
+
+
+def _alignment(table: Table) -> list[str]:
+    return ["left" if index < table.text_columns else "right" for index in range(len(table.header))]
+
+
+def _laid_out(table: Table, style: str, escape: Callable[[str], str]) -> str:
+    header, *rows = ([escape(cell) for cell in row] for row in (table.header, *table.rows))
+    return tabulate(rows, header, style, disable_numparse=True, colalign=_alignment(table))
+
+
+def _markdown_text(text: str) -> str:
+    """Brackets around figures and underscores inside words mean nothing to Markdown, and stay bare."""
+    text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return re.sub(r"[\\`*|~$#!]|\](?=[(\[:])|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", r"\\\g<0>", text)
+
+
+def _latex_text(text: str) -> str:
+    return "".join(LATEX_ESCAPES.get(character, character) for character in text).replace("--", "-{}-")
+
+
+def _latex_row(cells: list[str]) -> str:
+    return " & ".join(map(_latex_text, cells)) + " \\\\\n"
+
+
+def _not_a_formula(text: str) -> str:
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -1,6 +1,7 @@
 """The `harness` command: dispatch, and exit codes."""
 
 import importlib
+import io
 import os
 import sys
 import traceback
@@ -23,6 +24,9 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     name, *arguments = list(sys.argv[1:] if argv is None else argv) or ["--help"]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A terminal that cannot show a character of a name still gets the table.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return _run(name, arguments)
     except HarnessError as error:

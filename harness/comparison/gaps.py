@@ -38,16 +38,16 @@ def mending_commands(gaps: Sequence[Gap], location: Location, data_dir: str | No
     """One command per attack, sweeping over the models that lack it."""
     names: dict[tuple[str, ...], list[str]] = {}
     for gap in gaps:
-        names.setdefault(gap.arguments, []).append(_text_argument(gap.model.name))
+        names.setdefault(gap.arguments, []).append(text_argument(gap.model.name))
     places = {"store": location.typed and without_credentials(location.typed), "data_dir": data_dir}
-    tail = [f"{key}={_text_argument(value)}" for key, value in places.items() if value]
+    tail = [f"{key}={text_argument(value)}" for key, value in places.items() if value]
     return [
         shlex.join(["harness", "evaluate", *["-m"] * (len(own) > 1), f"name={','.join(own)}", *arguments, *tail])
         for arguments, own in names.items()
     ]
 
 
-def _text_argument(text: str) -> str:
+def text_argument(text: str) -> str:
     """Text as the value of a key, quoted if a sweep would split or change it."""
     if re.fullmatch(r"[\w./:~+=*@-]+", text) and text != "null":
         return text

@@ -1,10 +1,7 @@
-"""Success rates typed in from a paper, read from a CSV file as people and spreadsheets save it."""
+"""Success rates typed in from a paper: which cells are models, attacks and rates, and in what unit."""
 
-import codecs
 import csv
-import io
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,11 +11,10 @@ from typing import Self
 
 import numpy as np
 
+from harness.data.sheet import Line, number_in, plain_word, read_sheet
 from harness.errors import HarnessError, first_line, suggest
 from harness.metrics.intervals import Floats
 
-MAX_BYTES = 5_000_000
-NUMBER = re.compile(r"\+?(-?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?) ?(%?)", re.IGNORECASE)
 ATTACK_HEADER = re.compile(r"attacks?( name)?")
 MODEL_HEADER = re.compile(r"(models?|names?|model name|frameworks?|networks?|architectures?|defen[cs]es?)")
 RATE_HEADER = re.compile(r"(attack )?(success( rates?)?|rates?|asr|sr|s|values?|percent)( mean)?")
@@ -49,12 +45,6 @@ class TypedRates:
 
 
 @dataclass(frozen=True)
-class _Line:
-    number: int
-    cells: list[str]
-
-
-@dataclass(frozen=True)
 class _Entry:
     line: int
     model: str
@@ -66,11 +56,14 @@ class _Entry:
 def read_rates(path: Path) -> TypedRates:
     """Wide (a row a model, a column an attack, or the other way round) or long (model, attack, rate)."""
     try:
-        header, rows, notes = _table(_text(path))
-        is_long = all(any(map(kind.fullmatch, map(_word, header))) for kind in (ATTACK_HEADER, RATE_HEADER))
+        if not (sheet := read_sheet(path, re.compile(f"{MODEL_HEADER.pattern}|{ATTACK_HEADER.pattern}"))):
+            raise ValueError("no table found. Write a header such as model,fgsm,boundary and then a row per model.")
+        notes = [f"Read as a footnote, not as a model: {each}" for each in sheet.footnotes]
+        header, rows = sheet.header, sheet.rows
+        is_long = all(any(map(kind.fullmatch, map(plain_word, header))) for kind in (ATTACK_HEADER, RATE_HEADER))
         entries = _long(header, rows) if is_long else _wide(header, rows)
-        ignored = {entry.attack for entry in entries if NOT_AN_ATTACK.fullmatch(_word(entry.attack))}
-        ignored |= {entry.model for entry in entries if SUMMARY_ROW.fullmatch(_word(entry.model))}
+        ignored = {entry.attack for entry in entries if NOT_AN_ATTACK.fullmatch(plain_word(entry.attack))}
+        ignored |= {entry.model for entry in entries if SUMMARY_ROW.fullmatch(plain_word(entry.model))}
         entries = [entry for entry in entries if not ignored & {entry.attack, entry.model}]
         if named := sorted(filter(None, ignored)):
             notes.append(f"Left out of R, since they are not success rates of a model: {', '.join(named)}.")
@@ -91,98 +84,28 @@ def _matching(patterns: Sequence[str], names: list[str]) -> set[str]:
     return found
 
 
-def _text(path: Path) -> str:
-    with path.open("rb") as file:
-        content = file.read(MAX_BYTES + 1)
-    if len(content) > MAX_BYTES:
-        raise ValueError(f"it is over {MAX_BYTES // 10**6} MB. Keep only the table of rates.")
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16")
-    if b"\0" in content:
-        raise ValueError("it is a workbook or another binary file. Save it as CSV.")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")
+def _is_figure(cell: str) -> bool:
+    """Also one that cannot be read, such as `44 ± 2`, which must be refused and not taken for a remark."""
+    return bool(re.match(r"[-+<>~.,≈ ]*\d", cell))
 
 
-def _table(text: str) -> tuple[list[str], list[_Line], list[str]]:
-    """The header, the rows below it, and notes on what was passed over."""
-    # Commas come last: in a file with another separator they may be decimal commas.
-    readings = [_lines(text, delimiter) for delimiter in "\t;|,"]
-    lines = max(readings, key=lambda lines: sum(len(line.cells) > 1 and _has_number(line) for line in lines))
-    wide_enough = [line for line in lines if sum(map(bool, line.cells)) > 1]
-    first_row = next((line for line in wide_enough if _has_number(line) and _is_row(line, wide_enough)), None)
-    above = [line for line in lines if first_row and line.number < first_row.number]
-    if not first_row or not above:
-        raise ValueError("no table found. Write a header such as model,fgsm,boundary and then a row per model.")
-    header = above[-1].cells
-    below = [line for line in lines if line.number >= first_row.number and line.cells != header]
-    last = max(line.number for line in below if _has_number(line))
-    rows = [line for line in below if line.number <= last or len(line.cells) == len(header)]
-    for row in rows:
-        if len(row.cells) > len(header):
-            raise ValueError(
-                f"line {row.number} has {len(row.cells)} cells and the header has {len(header)}. "
-                "Put quotes around decimal commas, or separate cells with semicolons."
-            )
-    padded = [_Line(row.number, row.cells + [""] * (len(header) - len(row.cells))) for row in rows]
-    footer = [" ".join(line.cells) for line in below if line not in rows]
-    return header, padded, [f"Read as a footnote, not as a model: {each}" for each in footer]
-
-
-def _is_row(line: _Line, lines: list[_Line]) -> bool:
-    """A title such as `Table 1, 2019` holds a number too, but the header is still to come."""
-    later = [each for each in lines if each.number > line.number]
-    header = next((each for each in later if not _has_number(each)), None)
-    earlier_header = any(not _has_number(each) for each in lines if each.number < line.number)
-    return earlier_header or header is None or not any(_has_number(each) for each in later[later.index(header) :])
-
-
-def _lines(text: str, delimiter: str) -> list[_Line]:
-    reader = csv.reader(io.StringIO(text.rstrip("\x1a"), newline=""), delimiter=delimiter, skipinitialspace=True)
-    lines = []
-    for cells in reader:
-        cells = [_clean(cell) for cell in cells]
-        while cells and not cells[-1]:
-            cells.pop()
-        if any(cell.strip("-:= ") for cell in cells) and not re.match(r"#\s|sep=", cells[0]):
-            lines.append(_Line(reader.line_num, cells))
-    return lines
-
-
-def _clean(cell: str) -> str:
-    visible = re.sub("[\u200b\ufeff]", "", unicodedata.normalize("NFC", cell))
-    return " ".join(visible.replace("−", "-").split())
-
-
-def _word(heading: str) -> str:
-    """A heading without case, punctuation or a unit in brackets."""
-    return " ".join(re.findall(r"[^\W_]+", re.sub(r"\(.*?\)|\[.*?\]|\bin %", "", heading.lower())))
-
-
-def _has_number(line: _Line) -> bool:
-    return any(NUMBER.fullmatch(cell) for cell in line.cells)
-
-
-def _text_columns(header: list[str], rows: list[_Line]) -> list[int]:
+def _text_columns(header: list[str], rows: list[Line]) -> list[int]:
     """Those that name a row. Beside a column headed `model` or the like, remarks are not part of the name."""
     columns = [
         index
         for index, heading in enumerate(header)
         if any(row.cells[index] for row in rows)
-        and (
-            MODEL_HEADER.fullmatch(_word(heading))
-            or not any(re.match(r"[-+<>~.]*\d", row.cells[index]) for row in rows)
-        )
+        and (MODEL_HEADER.fullmatch(plain_word(heading)) or not any(_is_figure(row.cells[index]) for row in rows))
         and not all(re.fullmatch(r"|[-–—?]|n/?a|nan", row.cells[index].lower()) for row in rows)
     ]
+    if not columns and plain_word(header[0]) not in ("", "seed", "id"):
+        raise ValueError("no column names the models. Add one headed model.")
     return columns or [0]
 
 
-def _row_names(header: list[str], rows: list[_Line], columns: list[int], apart: list[str]) -> list[str]:
+def _row_names(header: list[str], rows: list[Line], columns: list[int], apart: list[str]) -> list[str]:
     """As few columns as tell the rows apart, those headed like a model first."""
-    preferred = [index for index in columns if MODEL_HEADER.fullmatch(_word(header[index]))] or columns[:1]
+    preferred = [index for index in columns if MODEL_HEADER.fullmatch(plain_word(header[index]))] or columns[:1]
     for used in (preferred, columns):
         names = [" ".join(filter(None, (row.cells[index] for index in used))) for row in rows]
         if len(set(zip(names, apart, strict=True))) == len(rows):
@@ -190,27 +113,29 @@ def _row_names(header: list[str], rows: list[_Line], columns: list[int], apart: 
     return names
 
 
-def _long(header: list[str], rows: list[_Line]) -> list[_Entry]:
+def _long(header: list[str], rows: list[Line]) -> list[_Entry]:
     attack, rate = (
-        next(index for index, heading in enumerate(header) if kind.fullmatch(_word(heading)))
+        next(index for index, heading in enumerate(header) if kind.fullmatch(plain_word(heading)))
         for kind in (ATTACK_HEADER, RATE_HEADER)
     )
     columns = [index for index in _text_columns(header, rows) if index not in (attack, rate)]
     if not columns:
         raise ValueError("it has attack and rate columns, but none for the model. Add one headed model.")
-    attacks = [row.cells[attack] for row in rows]
+    rows = [row for row in rows if not any(SUMMARY_ROW.fullmatch(plain_word(cell)) for cell in row.cells)]
+    spellings: dict[str, str] = {}
+    attacks = [spellings.setdefault(row.cells[attack].casefold(), row.cells[attack]) for row in rows]
     if "" in attacks:
         raise ValueError(f"line {rows[attacks.index('')].number} names no attack. Fill it in.")
     return [
-        _Entry(row.number, name, row.cells[attack], row.cells[rate], header[rate])
-        for row, name in zip(rows, _row_names(header, rows, columns, attacks), strict=True)
+        _Entry(row.number, name, label, row.cells[rate], header[rate])
+        for row, label, name in zip(rows, attacks, _row_names(header, rows, columns, attacks), strict=True)
     ]
 
 
-def _wide(header: list[str], rows: list[_Line]) -> list[_Entry]:
+def _wide(header: list[str], rows: list[Line]) -> list[_Entry]:
     columns = _text_columns(header, rows)
     names = _row_names(header, rows, columns, [""] * len(rows))
-    transposed = any(ATTACK_HEADER.fullmatch(_word(header[index])) for index in columns)
+    transposed = any(ATTACK_HEADER.fullmatch(plain_word(header[index])) for index in columns)
     entries = []
     for index, heading in enumerate(header):
         if index in columns or not (heading or any(row.cells[index] for row in rows)):
@@ -247,12 +172,12 @@ def _fractions(entries: list[_Entry]) -> list[float]:
     """Plain numbers are percentages if a heading says so or any is above 1, and fractions otherwise."""
     numbers = []
     for entry in entries:
-        if not (found := NUMBER.fullmatch(entry.text)):
+        if not (number := number_in(entry.text)):
             cell = f"'{entry.text}'" if entry.text else "an empty cell"
             raise ValueError(
                 f"line {entry.line} has {cell} for {entry.model} under {entry.attack}. Write a rate such as 12.5%."
             )
-        numbers.append((float(found[1].replace(",", ".")), bool(found[2])))
+        numbers.append(number)
     pairs = list(zip(entries, numbers, strict=True))
     plain = [(entry, value) for entry, (value, signed) in pairs if not signed and "%" not in entry.heading]
     in_percent = any(value > 1 for _, value in plain)

@@ -25,7 +25,7 @@ def build(architecture: Architecture, weights: Weights, device: str = "cpu") -> 
         torch.backends.cudnn.deterministic = True
     network = _sequence(architecture.layers)
     with torch.no_grad():
-        for name, tensor in _tensors(architecture, network).items():
+        for name, tensor in named_tensors(architecture, network).items():
             tensor.copy_(torch.tensor(weights[name]))
     return network.to(device)
 
@@ -59,7 +59,7 @@ class TorchTrainer:
         return loss.item(), int((logits.argmax(1) == targets).sum())
 
     def weights(self) -> Weights:
-        tensors = _tensors(self._architecture, self._network)
+        tensors = named_tensors(self._architecture, self._network)
         return {name: tensor.detach().cpu().numpy().copy() for name, tensor in tensors.items()}
 
 
@@ -111,7 +111,7 @@ def _module(layer: layers.Layer) -> nn.Module:
             return _Residual(layer)
 
 
-def _tensors(architecture: Architecture, network: nn.Module) -> dict[str, Tensor]:
+def named_tensors(architecture: Architecture, network: nn.Module) -> dict[str, Tensor]:
     modules = {path.rpartition(".")[2]: module for path, module in network.named_modules()}
     return {
         f"{layer.name}.{part}": getattr(modules[layer.name], part)

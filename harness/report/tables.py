@@ -105,7 +105,7 @@ def accuracy_table(document: Document) -> Table:
 
 def budget_table(document: Document) -> Table:
     """At each attack's chosen budget. The other budgets are in the curves and the JSON."""
-    budgets = {attack["label"]: attack["budget"] for attack in document["attacks"]}
+    budgets = {attack["label"]: attack.get("budget") for attack in document["attacks"]}
     titles = {attack["label"]: attack_title(attack) for attack in document["attacks"]}
     curves = {(row["model"], row["attack"]): row for row in document["curves"]}
     ranks = {model["name"]: position for position, model in enumerate(document["models"])}

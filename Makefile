@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: install study test lint benchmark
+
+install: $(INSTALLED)
+
+$(INSTALLED): requirements.lock pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --requirement requirements.lock
+	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	touch $@
+
+study: $(INSTALLED)
+	@echo "LeNet-5 on mnist_5k, in torch and TensorFlow, with three seeds each."
+	@echo "Reduced protocol: 200 samples, 2 repeats, 500 Boundary steps (in full: 1,000, 10 and 5,000)."
+	$(BIN)/harness evaluate experiment=demo
+	$(BIN)/harness aggregate 'models=[*-lenet5-mnist_5k-s[012]]' 'attacks=[fgsm@0.1,single_pixel,boundary:steps=500@2.5]' \
+		protocol.samples=200 protocol.repeats=2 protocol.seed=0 by=framework
+
+test: $(INSTALLED)
+	$(BIN)/pytest
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: $(INSTALLED)
+	$(BIN)/python -m benchmarks.attacks
+	$(BIN)/python -m benchmarks.comparison

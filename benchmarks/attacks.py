@@ -1,0 +1,92 @@
+"""FGSM, Boundary and single pixel beside plain Foolbox, on LeNet-5 and MNIST.
+
+Our times hold the whole protocol: clean predictions, the attack and verification.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from functools import partial
+
+import numpy as np
+
+from benchmarks.plain_foolbox import plain_foolbox
+from benchmarks.timing import STORE, Scoreboard, Trained, in_turns, rates_text, trained
+from harness.attacks.base import Attack
+from harness.attacks.boundary import Boundary
+from harness.attacks.fgsm import FGSM
+from harness.attacks.foolbox import foolbox
+from harness.attacks.single_pixel import SinglePixel
+from harness.frameworks import FRAMEWORKS, load_framework
+from harness.models.classifier import Classifier
+from harness.protocol.order import Protocol
+from harness.protocol.outcomes import Status
+from harness.protocol.run import run_protocol
+
+FGSM_BUDGETS = [0.05, 0.1, 0.2, 0.3]
+BOUNDARY_BUDGET = 2.0
+
+
+def ours(classifier: Classifier, model: Trained, attack: Attack, budgets: list[float], samples: int, repeats: int = 1):
+    """The success rate per budget, and the samples that were attacked."""
+    protocol = Protocol(samples=samples, repeats=repeats)
+    outcomes = run_protocol(lambda: classifier, attack, model.test, protocol, budgets).outcomes
+    rates = [(outcomes.status(budget, repeats) == Status.BROKEN)[:, outcomes.correct].mean() for budget in budgets]
+    return np.array(rates), outcomes.samples["id"][outcomes.correct]
+
+
+def beside_foolbox(board: Scoreboard, framework: str, model: Trained) -> None:
+    classifier = load_framework(framework).classifier(model.architecture, model.weights, "cpu")
+    # Foolbox's default start, from uniform noise, raises for the whole batch when it fails on one sample.
+    start = foolbox.attacks.LinearSearchBlendedUniformNoiseAttack(steps=50, directions=20_000)
+    cases = [
+        (FGSM(), foolbox.attacks.FGSM(), FGSM_BUDGETS, 1000, 7),
+        (Boundary(steps=5000), foolbox.attacks.BoundaryAttack(start, steps=5000), [BOUNDARY_BUDGET], 100, 1),
+    ]
+    for attack, theirs, budgets, samples, rounds in cases:
+        sample_ids = ours(classifier, model, FGSM(), budgets[:1], samples)[1]
+        peer = plain_foolbox(framework, model, sample_ids)
+        contenders = {
+            "ours": partial(ours, classifier, model, attack, budgets, samples),
+            "foolbox": partial(peer.rates, theirs, budgets),
+        }
+        (seconds, (rates, _)), (peer_seconds, peer_rates) = in_turns(contenders, rounds).values()
+        board.add(
+            f"{attack.label}, {framework}, {len(sample_ids)} samples",
+            f"{peer_seconds / seconds:.1f}× ({seconds:.2f} s against {peer_seconds:.2f} s); "
+            f"success {rates_text(rates)} against {rates_text(peer_rates)}",
+            "2×, no weaker",
+            peer_seconds >= 2 * seconds and bool((rates >= peer_rates - 1e-9).all()),
+        )
+    contenders = {str(each): partial(ours, classifier, model, SinglePixel(), [1.0], 200, each) for each in (1, 10)}
+    (once, _), (ten_times, _) = in_turns(contenders, 2).values()
+    measured = f"{ten_times / once:.2f}× ({ten_times:.1f} s against {once:.1f} s)"
+    board.add(f"single_pixel, {framework}, ten repeats against one", measured, "1.5× at most", ten_times <= 1.5 * once)
+
+
+def peak_memory(board: Scoreboard) -> None:
+    """One process that trains in TensorFlow and attacks in both. Boundary's memory does not depend on its steps."""
+    with tempfile.TemporaryDirectory() as folder:
+        store = shutil.copytree(STORE, f"{folder}/store")
+        sweep = ["framework=torch,tensorflow", "dataset=mnist", "attack=fgsm,single_pixel,boundary", "attack.steps=50"]
+        process = subprocess.Popen(
+            [sys.executable, "-m", "harness", "evaluate", "-m", *sweep, "force=true", f"store={store}"]
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+    gigabytes = usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
+    board.add("peak memory, 1,000 samples × 10 repeats", f"{gigabytes:.2f} GB", "3 GB", status == 0 and gigabytes < 3)
+
+
+def main() -> int:
+    board, model = Scoreboard(), trained("dataset=mnist")
+    # First, because a child's peak starts from its parent's size.
+    peak_memory(board)
+    for framework in FRAMEWORKS:
+        beside_foolbox(board, framework, model)
+    return board.finish()
+
+
+if __name__ == "__main__":
+    sys.exit(main())

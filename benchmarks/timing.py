@@ -1,0 +1,72 @@
+"""What the benchmarks share: trained models, timing in turns, and a table of ratios."""
+
+import os
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from platformdirs import user_cache_path
+from tabulate import tabulate
+
+from harness.commands.arguments import parse_arguments
+from harness.commands.composing import compose_sweep, single
+from harness.commands.schema import TrainConfig
+from harness.data.dataset import Split
+from harness.jobs.train import architecture_of, ensure_model
+from harness.models.architectures import Architecture
+from harness.models.weights import Weights
+from harness.store.models import load_weights
+
+# Trained models are kept here between runs.
+STORE = Path(os.environ.get("HARNESS_BENCHMARK_STORE") or user_cache_path("harness") / "benchmarks")
+
+
+@dataclass(frozen=True)
+class Trained:
+    name: str
+    architecture: Architecture
+    weights: Weights
+    test: Split
+
+
+def trained(*settings: str) -> Trained:
+    """The model that `harness train` makes of these settings."""
+    job = single(compose_sweep("train", parse_arguments([*settings, f"store={STORE}"])))
+    config = job.settings(TrainConfig)
+    workspace = config.workspace({})
+    model = ensure_model(workspace, config.model_name, config.spec, {})
+    weights = load_weights(workspace.store, model)
+    return Trained(model.name, architecture_of(workspace, model.spec), weights, workspace.dataset(model.spec).test)
+
+
+def in_turns(contenders: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, tuple[float, Any]]:
+    """Median seconds and last result of each. Taking turns spreads the machine's drift over all."""
+    seconds: dict[str, list[float]] = {name: [] for name in contenders}
+    results = {}
+    for _ in range(rounds):
+        for name, contender in contenders.items():
+            start = time.perf_counter()
+            results[name] = contender()
+            seconds[name].append(time.perf_counter() - start)
+    return {name: (statistics.median(seconds[name]), results[name]) for name in contenders}
+
+
+class Scoreboard:
+    def __init__(self) -> None:
+        self._rows: list[list[str]] = []
+
+    def add(self, case: str, measured: str, target: str, met: bool) -> None:
+        self._rows.append([case, measured, target, "met" if met else "MISSED"])
+        print(*self._rows[-1], sep=" | ", flush=True)
+
+    def finish(self) -> int:
+        """Print the table. Returns the exit code."""
+        print("\n" + tabulate(self._rows, ["case", "measured", "target", ""], "github"))
+        return int(any(row[-1] != "met" for row in self._rows))
+
+
+def rates_text(rates: Any) -> str:
+    return "/".join(f"{rate:.3f}" for rate in rates)

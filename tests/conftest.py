@@ -1,0 +1,113 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+from harness.data.named import open_dataset
+from harness.frameworks import FRAMEWORKS, load_framework
+from harness.frameworks.training import fit
+from harness.models.architectures import describe
+from harness.models.classifier import Classifier
+from harness.models.recipe import Recipe
+from harness.models.weights import initial_weights
+from harness.store.client import Store
+from tests.support import SMALL, client_of, run, targets_of
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+REAL_DATA = os.environ.pop("HARNESS_DATA_DIR", None)
+os.environ.pop("MLFLOW_TRACKING_URI", None)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("no GPU")
+
+
+@pytest.fixture(autouse=True)
+def empty_working_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not REAL_DATA:
+        pytest.skip("HARNESS_DATA_DIR does not point at MNIST and CIFAR-10")
+    return Path(REAL_DATA)
+
+
+@pytest.fixture(scope="session")
+def digits():
+    return open_dataset("mnist_5k")
+
+
+@pytest.fixture(scope="session")
+def lenet(digits):
+    """The architecture and weights of a briefly trained LeNet-5."""
+    architecture = describe("lenet5", digits.shape, digits.classes)
+    recipe = Recipe(epochs=4, batch_size=64, lr=0.003, weight_decay=0, shift=0, flip=False)
+    trainer = load_framework("torch").trainer(architecture, initial_weights(architecture, 0), recipe, "cpu")
+    fit(trainer, digits.train, recipe, 0, "LeNet-5")
+    return architecture, trainer.weights()
+
+
+@pytest.fixture(scope="session")
+def model(lenet):
+    return load_framework("torch").classifier(*lenet, "cpu")
+
+
+@pytest.fixture(scope="session", params=FRAMEWORKS)
+def any_framework_model(request, lenet):
+    return load_framework(request.param).classifier(*lenet, "cpu")
+
+
+@pytest.fixture(scope="session")
+def study(tmp_path_factory):
+    """A store of both frameworks, two seeds and three attacks. Tests that write take `store`, a copy."""
+    folder = tmp_path_factory.mktemp("study") / "mlruns"
+    sweep = ("framework=torch,tensorflow", "seed=0,1", "attack=fgsm,single_pixel,boundary@3")
+    run("evaluate", "-m", *sweep, "attack.steps=60", "attack.positions=200", *SMALL, f"store={folder}").ok()
+    return folder
+
+
+@pytest.fixture
+def store(study, tmp_path):
+    """A copy of the study in the default place."""
+    return Path(shutil.copytree(study, tmp_path / "mlruns"))
+
+
+@pytest.fixture(scope="session")
+def blank_database(tmp_path_factory):
+    """MLflow takes seconds to create its schema, so tests copy one."""
+    folder = tmp_path_factory.mktemp("blank")
+    client_of(folder).search_experiments()
+    return folder
+
+
+@pytest.fixture
+def blank(blank_database, tmp_path):
+    """A store without runs, in the default place."""
+    return Store(shutil.copytree(blank_database, tmp_path / "mlruns"))
+
+
+@pytest.fixture(scope="session")
+def linear():
+    """Given the order of a dual norm: a two-class linear model, samples, and their exact distances to its boundary.
+
+    The samples lie so far inside [0, 1] that clipping plays no part.
+    """
+    generator = torch.Generator().manual_seed(0)
+    normal = torch.randn(64, generator=generator)
+
+    def score(inputs):
+        return (inputs.flatten(1) - 0.5) @ normal
+
+    classifier = Classifier(lambda inputs: torch.stack([-score(inputs), score(inputs)], 1))
+    inputs = 0.4 + 0.2 * torch.rand(60, 1, 8, 8, generator=generator)
+    inputs = inputs[score(inputs).abs() > 0.1]
+    targets = targets_of(inputs, (score(inputs) > 0).long(), inputs)
+    return lambda dual: (classifier, targets, score(inputs).abs() / normal.norm(dual))

@@ -1,0 +1,91 @@
+"""Models with chosen outcomes in a real store, so that a comparison's right answer is known."""
+
+import time
+
+import numpy as np
+
+from harness.hashing import digest
+from harness.models.recipe import ModelSpec, Recipe
+from harness.protocol.order import Protocol
+from harness.protocol.outcomes import SAMPLE, TRIAL, Outcomes, Status
+from harness.store.evaluations import AttackRecord, Evaluation, save_evaluation
+from harness.store.models import save_model
+
+RECIPE = Recipe(epochs=1, batch_size=64, lr=0.001, weight_decay=0, shift=0, flip=False)
+CLASSES = 4
+
+
+def plant_model(store, name, *, framework="torch", seed=0, tags=None, dataset="mnist_5k", recipe=RECIPE):
+    return save_model(
+        store,
+        name=name,
+        spec=ModelSpec(
+            framework=framework, model="lenet1", dataset=dataset, seed=seed, recipe="standard", train=recipe
+        ),
+        weights={"name": np.frombuffer(name.encode(), np.uint8).astype(np.float32)},
+        initial_hash=digest(seed),
+        facts={"test_accuracy": 0.9},
+        tags=tags or {},
+        params={},
+        curves={},
+        config=b"",
+        started=time.time(),
+    )
+
+
+def plant_attack(
+    store, model, broken=None, *, distances=None, correct=True, failed=False, label="fgsm", eps=0.1, norm="linf", **run
+):
+    """`broken` is shaped (sample,) or (repeat, sample). `distances` instead plants a minimising attack."""
+    minimises = distances is not None
+    distances = np.atleast_2d(distances if minimises else np.where(broken, eps, np.inf))
+    repeats, size = distances.shape
+    samples = np.zeros(size, SAMPLE)
+    samples["id"], samples["label"] = np.arange(size)[::-1], np.arange(size) % CLASSES
+    samples["prediction"] = np.where(correct, samples["label"], CLASSES)
+    stored_budget = run.pop("stop", 0.0) if minimises else eps
+    trials = np.zeros(distances.shape, TRIAL)
+    trials["distance"] = np.where(failed, np.inf, distances)
+    trials["status"] = np.where(distances <= stored_budget, Status.BROKEN, Status.HELD)
+    trials["status"] = np.where(correct, np.where(failed, Status.FAILED, trials["status"]), Status.CLEAN_ERROR)
+    attack = AttackRecord(
+        label=label,
+        kind=label,
+        target="planted",
+        version=run.pop("version", "1"),
+        settings={},
+        changed={},
+        norm=norm,
+        access=run.pop("access", "gradients"),
+        minimises=minimises,
+        deterministic=False,
+    )
+    described = {
+        "model_name": model.name,
+        "model_hash": model.hash,
+        "dataset": model.spec.dataset,
+        "data_hash": "planted",
+        "test_size": size,
+        "attack": attack,
+        "protocol": Protocol(samples=size, repeats=repeats),
+        "eps": eps,
+        "eps_is_default": eps == 0.1,
+        "curve": (),
+        "stored_budgets": (stored_budget,),
+        "positions": size,
+    }
+    return save_evaluation(
+        store,
+        Evaluation(**described | run),
+        outcomes=Outcomes(samples, minimises, False, {stored_budget: trials}),
+        examples=[],
+        files={},
+        tags={},
+        params=model.spec.flat(),
+        metrics={"success_rate": (trials["status"] == Status.BROKEN).mean(1)},
+        started=time.time(),
+    )
+
+
+def first(count, size=1000):
+    return np.arange(size) < count

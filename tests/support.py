@@ -1,0 +1,120 @@
+"""Running commands and attacks, and reading a store back through MLflow's own client."""
+
+import contextlib
+import hashlib
+import io
+import json
+import re
+import shlex
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from harness.attacks.base import Targets
+from harness.commands.cli import main
+from harness.protocol.order import Protocol
+from harness.protocol.run import run_protocol
+from harness.randomness import keyed_seeds
+from harness.store.client import MlflowClient
+
+ROOT = Path(__file__).parent.parent
+TINY_MODEL = ("model=lenet1", "train.epochs=2")
+SMALL = (*TINY_MODEL, "protocol.samples=40", "protocol.repeats=2")
+TORCH_0, TORCH_1, TENSORFLOW_0, TENSORFLOW_1 = (
+    f"{framework}-lenet1-mnist_5k-s{seed}-epochs2" for framework in ("torch", "tensorflow") for seed in (0, 1)
+)
+
+
+@dataclass
+class Ran:
+    code: int
+    out: str
+    err: str
+
+    def ok(self):
+        assert self.code == 0, self.out + self.err
+        return self
+
+    def refused(self, *phrases):
+        assert self.code == 2, self.out + self.err
+        assert self.err.startswith("Error: ") and "Traceback" not in self.err, self.err
+        assert len(self.err.splitlines()) <= 12, self.err
+        for phrase in phrases:
+            assert phrase in self.err
+        return self
+
+    def follow_advice(self):
+        """Run each command that the output suggests."""
+        commands = re.findall(r"^ +harness (.*)$", self.out + self.err, re.MULTILINE)
+        assert commands, self.out + self.err
+        return [run(*shlex.split(command)).ok() for command in commands]
+
+
+def run(*arguments):
+    out, err = io.StringIO(), io.StringIO()
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        code = main([str(argument) for argument in arguments])
+    return Ran(code, out.getvalue(), err.getvalue())
+
+
+def run_process(*arguments, python=sys.executable, **options):
+    done = subprocess.run([python, *map(str, arguments)], capture_output=True, text=True, timeout=400, **options)
+    return Ran(done.returncode, done.stdout, done.stderr)
+
+
+def aggregate(*arguments):
+    run("aggregate", *arguments, "out=result.json").ok()
+    return json.loads(Path("result.json").read_text(encoding="utf-8"))
+
+
+def by_name(document, key):
+    return {model["name"]: model[key] for model in document["models"]}
+
+
+def client_of(store):
+    return MlflowClient(f"sqlite:///{Path(store).absolute()}/mlflow.db")
+
+
+def runs_of(store, kind="evaluation"):
+    client = client_of(store)
+    experiment = client.get_experiment_by_name("harness").experiment_id
+    found = client.search_runs([experiment], f"tags.`harness.kind` = '{kind}'")
+    return sorted(found, key=lambda each: each.info.end_time or 0)
+
+
+def fingerprint(folder):
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {str(path): hashlib.sha256(path.read_bytes()).hexdigest() for path in files}
+
+
+def attacked(model, attack, split, budgets, *, samples=20, repeats=1, seed=0, **options):
+    protocol = Protocol(samples=samples, repeats=repeats, seed=seed)
+    return run_protocol(lambda: model, attack, split, protocol, budgets, **options).outcomes
+
+
+def tensors(split, sample_ids):
+    return torch.from_numpy(split.inputs(sample_ids)), torch.from_numpy(split.labels[sample_ids])
+
+
+def targets_of(inputs, labels, pool, *, label="test", repeat=0, sample_ids=None):
+    ids = np.arange(len(labels)) if sample_ids is None else np.array(sample_ids)
+    return Targets(
+        inputs=inputs,
+        labels=labels,
+        sample_ids=ids,
+        seeds=keyed_seeds(0, label, repeat, ids),
+        sample_seeds=keyed_seeds(0, label, "sample", ids),
+        pool=pool,
+        report=lambda share: None,
+    )
+
+
+def assert_same_trials(first, second):
+    assert first.trials.keys() == second.trials.keys()
+    for budget, trials in first.trials.items():
+        for field in ("status", "distance", "prediction", "queries"):
+            np.testing.assert_array_equal(trials[field], second.trials[budget][field])

@@ -1,0 +1,175 @@
+"""Composing configs: what is refused, and what must arrive as it was typed."""
+
+import json
+import shlex
+from pathlib import Path
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from harness.commands.arguments import parse_arguments
+from harness.commands.cli import COMMANDS
+from harness.commands.composing import CONF, compose_sweep
+from harness.commands.evaluate import request_of
+from harness.commands.schema import EvaluateConfig
+from harness.comparison.gaps import text_argument
+from tests.support import SMALL, fingerprint, run, runs_of
+
+
+def configs(line, command="evaluate"):
+    words = shlex.split(line) if isinstance(line, str) else line
+    return [job.config for job in compose_sweep(command, parse_arguments(words))]
+
+
+def requests(line):
+    return [request_of(EvaluateConfig(**config)) for config in configs(line)]
+
+
+@pytest.mark.parametrize("option", sorted(f"{path.parent.name}={path.stem}" for path in CONF.glob("*/*.yaml")))
+def test_every_config_composes_and_repeats_its_attacks_defaults(option):
+    made = requests(f"{option} attack.name=PGD" if option == "attack=foolbox" else option)
+    assert made and all(request.eps > 0 for request in made)
+    if option.startswith("attack="):
+        assert made[0].attack.model_dump(exclude_defaults=True).keys() <= {"name"}
+
+
+@pytest.mark.parametrize(
+    ("line", "phrases"),
+    [
+        ("evaluat", ["Did you mean evaluate?"]),
+        ("evaluate framework=pytorch", ["Did you mean torch?"]),
+        ("evaluate -m attack=fgsm,bondary", ["Did you mean boundary?"]),
+        ("evaluate experiment=guo", ["guo2018"]),
+        ("evaluate protocol.sample=5", ["Did you mean protocol.samples?"]),
+        ("evaluate +sead=1", ["Did you mean seed?"]),
+        ("evaluate attack.steps=5", ["no setting attack.steps"]),
+        ("evaluate recipe.epochs=5", ["train.*"]),
+        ("train attack=fgsm", ["no setting attack"]),
+        ("evaluate seed=0,1", ["Add -m"]),
+        ("evaluate seed=-1", ["seed=-1"]),
+        ("evaluate seed", ["key=value"]),
+        ("evaluate seed=", ["seed="]),
+        ("evaluate store=", ["no value"]),
+        ("evaluate -m 'seed=range(0,0)'", ["Cannot read"]),
+        ("evaluate -m train.epochs=1,0", ["train.epochs=0"]),
+        ("evaluate train.lr=fast", ["train.lr=fast"]),
+        ("evaluate train.lr=nan", ["train.lr"]),
+        ("evaluate protocol.samples=0", ["protocol.samples=0", "all"]),
+        ("evaluate protocol.repeats=1.5", ["protocol.repeats=1.5"]),
+        ("evaluate device=tpu", ["cuda:N"]),
+        ("evaluate device=cuda:99", ["device=auto"]),
+        ("evaluate attack.eps=-0.1", ["attack.eps=-0.1"]),
+        ("evaluate attack.eps=1/0", ["attack.eps=1/0"]),
+        ("evaluate attack.eps=8", ["8/255"]),
+        ("evaluate attack.curve=[0.1,16]", ["16/255"]),
+        ("evaluate attack=single_pixel@3", ["attack.positions"]),
+        ("evaluate attack=boundary attack.steps=-1", ["attack.steps=-1"]),
+        ("evaluate -m attack=fgsm,boundary attack.eps=0.1", ["different norms", "fgsm@0.1,boundary@2"]),
+        ("evaluate attack=foolbox", ["attack.name"]),
+        ("evaluate attack=foolbox attack.name=LinfPDG", ["Did you mean LinfPGD?"]),
+        ("evaluate attack=foolbox attack.name=PGD attack.options.step=3", ["Did you mean steps?"]),
+        ("evaluate attack=foolbox attack.name=PGD attack.options.steps=-3", ["attack.options.steps=-3"]),
+        ("evaluate -m model=lenet5,vgg16", ["32×32", "dataset=cifar10"]),
+        ("evaluate tags.attack=mine", ["model_name"]),
+        ("evaluate tags.a@b=1", ["Cannot read"]),
+        ("evaluate 'name=${nowhere}'", ["nowhere"]),
+        ("evaluate -m hydra/launcher=ray", ["hydra/launcher"]),
+        ("aggregate", ["no store"]),
+        ("list", ["no store"]),
+        ("ui", ["no store"]),
+        ("gate baseline=a candidate=b max_drop=0.02", ["no store"]),
+        ("gate baseline=a candidate=b", ["max_drop"]),
+        ("gate baseline=a candidate=b max_drop=2", ["0.02"]),
+        ("aggregate out=r.xlsx", [".html"]),
+        ("aggregate table=absent.csv", ["absent.csv"]),
+        ("aggregate table=a.csv by=framework", ["by does not apply"]),
+    ],
+)
+def test_a_mistake_gets_a_short_error_and_creates_nothing(line, phrases):
+    run(*shlex.split(line)).refused(*phrases)
+    assert not list(Path().iterdir())
+
+
+def test_a_mistake_in_the_last_job_leaves_the_store_as_it_was(store):
+    before = fingerprint(store)
+    run("evaluate", "-m", *SMALL, "attack=fgsm@0.2,fgsm@8").refused()
+    run("aggregate", "models=nobody").refused("nobody")
+    assert fingerprint(store) == before
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Müller",
+        "mlruns (1)",
+        "epoch=3-step=100.ckpt",
+        "~/runs",
+        "http://h/x?a=b",
+        "2026.10",
+        "007",
+        "true",
+        "a,b",
+        "it's",
+        "C:\\new\\",
+    ],
+)
+def test_text_arrives_as_typed(text):
+    (config,) = configs([f"{key}={text}" for key in ("name", "store", "data_dir", "tags.note")])
+    assert [config["name"], config["store"], config["data_dir"], config["tags"]["note"]] == [text] * 4
+    assert configs([f"models={text}", f"where.team={text}"], "aggregate")[0]["where"] == {"team": [text]}
+
+
+@given(st.lists(st.text("ab ,'\"\\[]${}=ü", min_size=1, max_size=6), min_size=1, max_size=2, unique=True))
+def test_a_suggested_command_names_the_models_it_means(names):
+    swept = configs(["-m", "name=" + ",".join(map(text_argument, names))], "train")
+    assert [config["name"] for config in swept] == names
+
+
+def test_lists_keep_globs_quotes_and_budgets():
+    (config,) = configs(["models=[torch-*, 'a,b',s[01],Müller]", "attacks=fgsm@8/255,boundary"], "aggregate")
+    assert (config["models"], config["attacks"]) == (["torch-*", "a,b", "s[01]", "Müller"], ["fgsm@8/255", "boundary"])
+
+
+def test_a_range_has_no_float_noise():
+    assert [config["train"]["lr"] for config in configs("-m 'train.lr=range(0.1,0.4,0.1)'")][:3] == [0.1, 0.2, 0.3]
+
+
+def test_each_attack_gets_its_own_budget_and_only_its_own_keys():
+    made = requests("-m attack=fgsm@8/255,boundary@0.5 attack.steps=40,50")
+    assert [(each.attack.label, getattr(each.attack, "steps", None)) for each in made] == [
+        ("fgsm", None),
+        ("boundary", 40),
+        ("boundary", 50),
+    ]
+    assert [each.eps for each in made] == pytest.approx([8 / 255, 0.5, 0.5])
+
+
+def test_swept_experiments_keep_their_own_sweeps_unless_overridden():
+    assert len(configs("-m experiment=guo2018,demo")) == 3 + 18
+    assert len(configs("experiment=demo framework=torch attack=fgsm")) == 3
+    (paper,) = requests("experiment=guo2018 attack=boundary")
+    assert (paper.protocol.samples, paper.protocol.repeats, paper.eps) == (1000, 10, float("inf"))
+
+
+def test_defaults_follow_the_dataset():
+    assert [each.protocol.samples for each in requests("-m dataset=mnist_5k,mnist,cifar10")] == [500, 1000, 1000]
+    names = [EvaluateConfig(**each).model_name for each in configs("-m dataset=mnist train.epochs=5,6")]
+    assert names == ["torch-lenet5-mnist-s0", "torch-lenet5-mnist-s0-epochs6"]
+
+
+def test_a_sweep_leaves_only_the_store(store):
+    run("evaluate", "-m", *SMALL, "attack.eps=0.2,0.3").ok()
+    assert [path.name for path in Path().iterdir()] == ["mlruns"]
+    assert "mlruns" not in json.dumps([each.data.params for each in runs_of(store)])
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_lists_the_keys(command):
+    assert "store: null" in run(command, "--help").ok().out
+
+
+def test_the_config_can_be_shown_without_its_password():
+    shown = run("evaluate", "store=postgresql://me:secret@127.0.0.1/db", "seed=4", "--cfg", "job").ok().out
+    assert yaml.safe_load(shown)["seed"] == 4 and "secret" not in shown

@@ -1,0 +1,109 @@
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from harness.store import client as store_client
+from harness.store.client import Store
+from tests.planted import first, plant_attack, plant_model
+from tests.support import SMALL, TORCH_0, aggregate, by_name, client_of, fingerprint, run, run_process, runs_of
+
+
+def test_processes_can_create_a_store_together():
+    code = (
+        "import sys; from harness.store.client import Store; Store('fresh').write(kind='probe', name=sys.argv[1], "
+        "record={}, files={}, started=0, hashes={}, tags={}, params={}, metrics={})"
+    )
+    processes = [subprocess.Popen([sys.executable, "-c", code, str(number)]) for number in range(8)]
+    assert [process.wait(300) for process in processes] == [0] * 8
+    assert len(Store("fresh").runs("probe")) == 8
+
+
+def test_searches_read_every_page(study, monkeypatch):
+    monkeypatch.setattr(store_client, "PAGE_SIZE", 5)
+    assert len({each.id for each in Store(study).runs("evaluation")}) == 12
+
+
+def test_unfinished_and_deleted_runs_never_enter_a_comparison(blank):
+    model, client = plant_model(blank, "m"), client_of("mlruns")
+    plant_attack(blank, model, first(100))
+    killed, failed, deleted = (plant_attack(blank, model, first(900)) for _ in range(3))
+    client.update_run(killed, "RUNNING")
+    client.set_tag(killed, "harness.opened", int((time.time() - 3600) * 1000))
+    client.update_run(failed, "FAILED")
+    client.delete_run(deleted)
+    assert by_name(aggregate(), "success_rate") == {"m": {"fgsm": 0.1}}
+    assert client.get_run(killed).info.status == "KILLED"
+
+
+@pytest.mark.parametrize("damage", ["truncate", "delete"])
+@pytest.mark.parametrize(("kind", "file"), [("evaluation", "outcomes.npz"), ("model", "model/weights.npz")])
+def test_a_damaged_artifact_is_named(store, kind, file, damage):
+    run_id = runs_of(store, kind)[0].info.run_id
+    path = store / "artifacts" / run_id / "artifacts" / file
+    path.write_bytes(path.read_bytes()[:200]) if damage == "truncate" else path.unlink()
+    run("evaluate", *SMALL, "attack.eps=0.2").refused(file, run_id)
+
+
+def test_a_newer_format_is_refused(store):
+    client_of(store).set_tag(runs_of(store)[0].info.run_id, "harness.format", store_client.FORMAT + 1)
+    run("aggregate").refused("newer harness")
+
+
+def test_something_else_in_the_stores_place_is_refused():
+    Path("notes.txt").write_text("keep")
+    run("train", "store=notes.txt").refused("is a file")
+    Path("broken").mkdir()
+    Path("broken/mlflow.db").write_text("not a database" * 100)
+    run("list", "store=broken").refused("cannot be used")
+
+
+def test_an_unreachable_server_is_reported_without_its_password(monkeypatch):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        ran = run("list", f"store=http://me:s3cret@127.0.0.1:{closed.getsockname()[1]}").refused("cannot be used")
+    assert "s3cret" not in ran.err
+
+
+def test_reading_changes_nothing(store):
+    before = fingerprint(store)
+    run("aggregate", "save=false", "out=report.html").ok()
+    run("list").ok()
+    assert fingerprint(store) == before
+
+
+def test_a_read_only_store_can_be_compared(store):
+    # Root may write anywhere, unless it gives up that right.
+    drop = (
+        [shutil.which("setpriv"), "--bounding-set=-dac_override", sys.executable]
+        if os.geteuid() == 0
+        else [sys.executable]
+    )
+    if drop[0] is None:
+        pytest.skip("root cannot be refused a write without setpriv")
+    for path in (store, *store.rglob("*")):
+        path.chmod(0o555)
+    try:
+        command = (*drop[1:], "-m", "harness", "aggregate")
+        assert TORCH_0 in run_process(*command, "save=false", python=drop[0]).ok().out
+        run_process(*command, python=drop[0]).refused("read-only", "save=false")
+    finally:
+        for path in (store, *store.rglob("*")):
+            path.chmod(0o755)
+
+
+def test_mlflow_does_not_call_out_and_aggregate_imports_no_framework(store):
+    code = (
+        "import os, sys; from harness.commands.cli import main; assert main(['aggregate', 'out=r.html']) == 0; "
+        "from mlflow.telemetry import get_telemetry_client; assert get_telemetry_client() is None; "
+        "assert os.environ['MLFLOW_MODEL_CATALOG_URI'] == ''; print(*sys.modules)"
+    )
+    environment = {key: value for key, value in os.environ.items() if not key.startswith(("MLFLOW_", "PYTEST_", "CI"))}
+    modules = set(run_process("-c", code, env=environment).ok().out.split())
+    assert not modules & {"torch", "tensorflow", "keras", "foolbox"}

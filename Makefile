@@ -20,7 +20,7 @@ study: $(INSTALLED)
 		protocol.samples=200 protocol.repeats=2 protocol.seed=0 by=framework
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

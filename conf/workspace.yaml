@@ -1,4 +1,4 @@
 store: null  # a folder or an MLflow tracking URI; default: MLFLOW_TRACKING_URI, else mlruns
 data_dir: null  # default: HARNESS_DATA_DIR, else your cache folder
 device: auto  # auto, cpu, cuda or cuda:N
-batch_size: null  # images per forward pass while attacking; default: 256
+batch_size: null  # images per forward pass while attacking; default: what suits the model

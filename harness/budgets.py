@@ -38,8 +38,9 @@ def format_budget(budget: float) -> str:
 
 
 def threat_name(norm: str, budget: float | None) -> str:
-    """Such as `Linf 8/255`. In JSON, no budget is None."""
-    return f"{NORM_NAMES[norm]} {'unbudgeted' if budget in (None, UNBUDGETED) else format_budget(budget or 0)}"
+    """Such as `Linf ≤ 8/255`. In JSON, no budget is None."""
+    limit = "unbudgeted" if budget is None or budget == UNBUDGETED else f"≤ {format_budget(budget)}"
+    return f"{NORM_NAMES[norm]} {limit}"
 
 
 def within(distances: NDArray[Any], budget: float) -> NDArray[np.bool_]:

@@ -22,15 +22,21 @@ def spell(value: object) -> str:
     """A setting's value as it is typed on a command line."""
     if value is None:
         return "null"
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(spell, value))}]"
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
-    flat: dict[str, str] = {}
+def leaves(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings under their dotted keys."""
+    flat: dict[str, Any] = {}
     for key, value in settings.items():
-        nested = isinstance(value, Mapping)
-        flat |= flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": spell(value)}
+        flat |= leaves(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
     return flat
+
+
+def flatten(settings: Mapping[str, Any]) -> dict[str, str]:
+    return {key: spell(value) for key, value in leaves(settings).items()}
 
 
 def same_value(first: str, second: str) -> bool:

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 from harness.data.named import open_dataset
 from harness.frameworks import FRAMEWORKS, load_framework
@@ -15,6 +16,12 @@ from harness.models.recipe import Recipe
 from harness.models.weights import initial_weights
 from harness.store.client import Store
 from tests.support import SMALL, client_of, run, targets_of
+
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # Each worker has one core; threads that wait for each other across workers are many times slower.
+    os.environ |= dict.fromkeys(("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS"), "1")
+    torch.set_num_threads(1)
+    threadpool_limits(1)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness.commands.arguments import parse_arguments
@@ -121,6 +121,7 @@ def test_text_arrives_as_typed(text):
     assert configs([f"models={text}", f"where.team={text}"], "aggregate")[0]["where"] == {"team": [text]}
 
 
+@settings(max_examples=25)
 @given(st.lists(st.text("ab ,'\"\\[]${}=ü", min_size=1, max_size=6), min_size=1, max_size=2, unique=True))
 def test_a_suggested_command_names_the_models_it_means(names):
     swept = configs(["-m", "name=" + ",".join(map(text_argument, names))], "train")

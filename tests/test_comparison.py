@@ -142,7 +142,7 @@ GATE = ("gate", "baseline=old", "candidate=new", "max_drop=0.02")
         # More robust, at the cost of clean errors that a success rate would hide.
         ({"broken": first(0), "correct": ~first(100)}, 1, "FAIL"),
         ({"broken": first(318)}, 2, "max_drop=0.027"),
-        ({"broken": np.roll(first(300), 40), "test_size": 10_000}, 2, "protocol.samples="),
+        ({"broken": np.roll(first(300), 100), "test_size": 10_000}, 2, "protocol.samples="),
         ({"broken": first(0), "failed": first(1)}, 2, "an attack failed"),
     ],
 )

@@ -46,7 +46,7 @@ def test_a_deterministic_attack_is_computed_once_and_logged_for_every_repeat(stu
     fgsm = next(each for each in runs_of(study) if each.data.tags["attack"] == "fgsm")
     history = client_of(study).get_metric_history(fgsm.info.run_id, "success_rate")
     assert len(history) == 2 and history[0].value == history[1].value
-    assert (fgsm.data.tags["deterministic"], fgsm.data.params["units_computed"]) == ("true", "2")
+    assert (fgsm.data.tags["deterministic"], fgsm.data.params["units_computed"]) == ("true", "3")  # blocks
 
 
 def test_training_logs_curves_and_the_model(study):
@@ -64,12 +64,12 @@ def test_no_work_is_done_twice(store):
 
     run("evaluate", *SMALL, "protocol.samples=80", "attack.curve=[0.2]").ok()
     top_up = runs_of(store)[-1]
-    assert top_up.data.params["units_computed"] == "6"  # four blocks at two budgets, less the two stored
+    assert top_up.data.params["units_computed"] == "5"  # four blocks at two budgets, less the three stored
     assert top_up.data.tags["harness.earlier_runs"] == runs_of(store)[0].info.run_id
     assert fingerprint(store / "artifacts").items() >= before.items()
 
     run("evaluate", *SMALL, "force=true").ok()
-    assert runs_of(store)[-1].data.params["units_computed"] == "2"
+    assert runs_of(store)[-1].data.params["units_computed"] == "3"
     assert runs_of(store)[-1].data.metrics == runs_of(store)[0].data.metrics
     assert len(runs_of(store, "model")) == 4
 

@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
+
+from pydantic import field_validator
 
 from harness.budgets import UNBUDGETED
 from harness.comparison.choices import Choice
@@ -10,7 +13,7 @@ from harness.comparison.evidence import Evidence, Scope
 from harness.comparison.gathering import gather
 from harness.comparison.selection import Catalogue, setting_key
 from harness.errors import HarnessError
-from harness.fields import Settings
+from harness.fields import Settings, leaves
 from harness.store.evaluations import AttackRecord
 from harness.store.models import StoredModel
 
@@ -19,6 +22,11 @@ class Selection(Settings):
     models: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     where: dict[str, tuple[str, ...]] = {}  # noqa: RUF012 (pydantic copies defaults)
+
+    @field_validator("where", mode="before")
+    @classmethod
+    def _dotted_keys(cls, where: Any) -> Any:
+        return leaves(where) if isinstance(where, dict) else where
 
     def chosen_from(self, catalogue: Catalogue) -> list[StoredModel]:
         return catalogue.select(self.models, self.exclude, self.where)

@@ -14,7 +14,7 @@ from harness.models import layers
 from harness.models.architectures import Architecture
 from harness.models.classifier import Classifier
 from harness.models.recipe import ADAM_EPSILON, Recipe
-from harness.models.weights import Weights, fold_batch_norm, weight_shapes
+from harness.models.weights import Weights, for_inference, weight_shapes
 
 os.environ["KERAS_BACKEND"] = "tensorflow"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -53,7 +53,7 @@ def build(architecture: Architecture, weights: Weights) -> Any:
 
 def classifier(architecture: Architecture, weights: Weights, device: str) -> Classifier:
     with _placed_on(device):
-        model = build(*fold_batch_norm(architecture, weights))
+        model = build(*for_inference(architecture, weights))
     groups = (model.trainable_variables, model.non_trainable_variables)
     values = [[variable.numpy() for variable in group] for group in groups]
     torch_device = torch.device(device if torch.cuda.is_available() else "cpu")

@@ -7,18 +7,19 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from harness.frameworks.torch_inference import tuned_classifier
 from harness.models import layers
 from harness.models.architectures import Architecture
 from harness.models.classifier import Classifier
 from harness.models.recipe import ADAM_EPSILON, Recipe
-from harness.models.weights import Weights, fold_batch_norm, weight_shapes
+from harness.models.weights import Weights, for_inference, weight_shapes
 
 
 def gpu_count() -> int:
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
-def build(architecture: Architecture, weights: Weights, device: str = "cpu") -> nn.Module:
+def build(architecture: Architecture, weights: Weights, device: str = "cpu") -> nn.Sequential:
     if device != "cpu":
         # TF32 keeps three digits, and tuned kernels vary between runs: either would blur a comparison.
         torch.backends.cudnn.allow_tf32 = False
@@ -31,11 +32,7 @@ def build(architecture: Architecture, weights: Weights, device: str = "cpu") -> 
 
 
 def classifier(architecture: Architecture, weights: Weights, device: str) -> Classifier:
-    network = build(*fold_batch_norm(architecture, weights), device).eval().requires_grad_(False)
-    if device == "cpu" and torch.backends.mkldnn.is_available():
-        # oneDNN's blocked layout is twice as fast as NCHW on narrow convolutions and pooling.
-        return Classifier(lambda inputs: network(inputs.contiguous().to_mkldnn()))
-    return Classifier(network, torch.device(device))
+    return tuned_classifier(build(*for_inference(architecture, weights), device), device)
 
 
 class TorchTrainer:
@@ -76,14 +73,9 @@ class _Residual(nn.Module):
         return self.body(inputs) + self.shortcut(inputs)
 
 
-class _Flatten(nn.Module):
-    def forward(self, inputs: Tensor) -> Tensor:
-        return inputs.to_dense().flatten(1)
-
-
 class _GlobalAveragePool(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
-        return inputs.to_dense().mean((2, 3))
+        return inputs.mean((2, 3))
 
 
 def _sequence(sequence: layers.Layers) -> nn.Sequential:
@@ -106,7 +98,7 @@ def _module(layer: layers.Layer) -> nn.Module:
         case layers.GlobalAveragePool():
             return _GlobalAveragePool()
         case layers.Flatten():
-            return _Flatten()
+            return nn.Flatten()
         case layers.Residual():
             return _Residual(layer)
 

@@ -4,6 +4,7 @@ Keys are `LAYER.PART`. Kernels are (outputs, inputs, ...), as in torch.
 """
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,13 +16,17 @@ from harness.models.layers import (
     BatchNorm,
     Conv,
     Dense,
+    Flatten,
     Layer,
     Layers,
+    MaxPool,
+    Relu,
     Residual,
     weighted_layers,
 )
 
 Weights = dict[str, NDArray[np.float32]]
+VECTOR_WIDTH = 8
 
 
 def weight_shapes(layer: Conv | Dense | BatchNorm) -> dict[str, tuple[int, ...]]:
@@ -53,7 +58,12 @@ def weights_hash(weights: Weights) -> str:
     return digest(names, *(weights[name] for name in names))
 
 
-def fold_batch_norm(architecture: Architecture, weights: Weights) -> tuple[Architecture, Weights]:
+def for_inference(architecture: Architecture, weights: Weights) -> tuple[Architecture, Weights]:
+    """The same function, rewritten to run faster in any framework."""
+    return _pad_channels(*_fold_batch_norm(architecture, weights))
+
+
+def _fold_batch_norm(architecture: Architecture, weights: Weights) -> tuple[Architecture, Weights]:
     """The same function at inference, with each batch norm merged into the convolution before it."""
     folded = dict(weights)
 
@@ -77,3 +87,19 @@ def fold_batch_norm(architecture: Architecture, weights: Weights) -> tuple[Archi
         return tuple(kept)
 
     return replace(architecture, layers=fold(architecture.layers)), folded
+
+
+def _pad_channels(architecture: Architecture, weights: Weights) -> tuple[Architecture, Weights]:
+    """The same function with zero filters added, so that each convolution fills whole SIMD vectors."""
+    layers, padded = list(architecture.layers), dict(weights)
+    positions = [index for index, layer in enumerate(layers) if not isinstance(layer, MaxPool | Relu | Flatten)]
+    for here, there in pairwise(positions):
+        conv, reader = layers[here], layers[there]
+        if isinstance(conv, Conv) and isinstance(reader, Conv | Dense) and (extra := -conv.outputs % VECTOR_WIDTH):
+            extra_inputs = extra * reader.inputs // conv.outputs
+            layers[here] = replace(conv, outputs=conv.outputs + extra)
+            layers[there] = replace(reader, inputs=reader.inputs + extra_inputs)
+            grown = [(f"{conv.name}.{part}", 0, extra) for part in weight_shapes(conv)]
+            for key, axis, count in (*grown, (f"{reader.name}.weight", 1, extra_inputs)):
+                padded[key] = np.pad(padded[key], [(0, count * (each == axis)) for each in range(padded[key].ndim)])
+    return replace(architecture, layers=tuple(layers)), padded

@@ -19,6 +19,7 @@ LATEX_ESCAPES = {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
+    "≤": r"\(\leq\)",
     "±": r"\(\pm\)",
     # After a row's end, these would be read as arguments of the line break.
     "[": "{[}",

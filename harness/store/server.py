@@ -5,6 +5,7 @@ import os
 import shutil
 import socket
 import tempfile
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,6 +19,8 @@ from harness.store.location import point_artifacts_at, sqlite_uri
 
 HOST = "127.0.0.1"
 DEFAULT_PORT = 5000
+# On a first visit MLflow opens a chat panel over a third of the table.
+KEEP_ASSISTANT_CLOSED = "localStorage.setItem('mlflow.assistant.fab.autoOpenedOnFirstLoad_v1','true')"
 
 
 def listen(port: int | None) -> socket.socket:
@@ -53,11 +56,12 @@ def _application(uri: str, artifacts: Path, front_page: str) -> Any:
     os.environ[constants.ARTIFACT_ROOT_ENV_VAR] = artifacts.as_uri()
     os.environ["MLFLOW_SERVER_ENABLE_JOB_EXECUTION"] = "false"
 
-    from mlflow.server import app as flask_app
-    from mlflow.server.fastapi_app import app
+    with warnings.catch_warnings(action="ignore"):
+        from mlflow.server import app as flask_app
+        from mlflow.server.fastapi_app import app
 
     # The UI routes by the address's fragment, which a server never sees and so cannot redirect.
-    script = f"<script>if(!location.hash)location.replace({json.dumps(front_page)})</script>"
+    script = f"<script>if(!location.hash)location.replace({json.dumps(front_page)});{KEEP_ASSISTANT_CLOSED}</script>"
     index = Path(flask_app.static_folder or "", "index.html").read_text(encoding="utf-8")
     flask_app.view_functions["serve"] = lambda: index.replace("<head>", f"<head>{script}", 1)
     return app

@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+PEERS := .venv/peers
 
 .PHONY: install study test lint benchmark
 
@@ -27,6 +28,11 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-benchmark: $(INSTALLED)
+# Without their dependencies: adv-lib's torchvision would replace the pinned torch.
+$(PEERS): $(INSTALLED)
+	$(BIN)/pip install --no-deps --upgrade --target $@ adv-lib==0.2.8 adversarial-robustness-toolbox==1.20.1
+
+benchmark: $(PEERS)
+	PYTHONPATH=$(PEERS) $(BIN)/python -m benchmarks.pgd
 	$(BIN)/python -m benchmarks.attacks
 	$(BIN)/python -m benchmarks.comparison

@@ -1,4 +1,4 @@
-"""FGSM, Boundary and single pixel beside plain Foolbox, on LeNet-5 and MNIST.
+"""FGSM, Boundary, HopSkipJump and single pixel beside plain Foolbox, on LeNet-5 and MNIST.
 
 Our times hold the whole protocol: clean predictions, the attack and verification.
 """
@@ -10,31 +10,17 @@ import sys
 import tempfile
 from functools import partial
 
-import numpy as np
-
 from benchmarks.plain_foolbox import plain_foolbox
-from benchmarks.timing import STORE, Scoreboard, Trained, in_turns, rates_text, trained
-from harness.attacks.base import Attack
+from benchmarks.timing import STORE, Scoreboard, Trained, in_turns, ours, rates_text, trained
 from harness.attacks.boundary import Boundary
 from harness.attacks.fgsm import FGSM
 from harness.attacks.foolbox import foolbox
+from harness.attacks.hop_skip_jump import HopSkipJump
 from harness.attacks.single_pixel import SinglePixel
 from harness.frameworks import FRAMEWORKS, load_framework
-from harness.models.classifier import Classifier
-from harness.protocol.order import Protocol
-from harness.protocol.outcomes import Status
-from harness.protocol.run import run_protocol
 
 FGSM_BUDGETS = [0.05, 0.1, 0.2, 0.3]
 BOUNDARY_BUDGET = 2.0
-
-
-def ours(classifier: Classifier, model: Trained, attack: Attack, budgets: list[float], samples: int, repeats: int = 1):
-    """The success rate per budget, and the samples that were attacked."""
-    protocol = Protocol(samples=samples, repeats=repeats)
-    outcomes = run_protocol(lambda: classifier, attack, model.test, protocol, budgets).outcomes
-    rates = [(outcomes.status(budget, repeats) == Status.BROKEN)[:, outcomes.correct].mean() for budget in budgets]
-    return np.array(rates), outcomes.samples["id"][outcomes.correct]
 
 
 def beside_foolbox(board: Scoreboard, framework: str, model: Trained) -> None:
@@ -45,6 +31,9 @@ def beside_foolbox(board: Scoreboard, framework: str, model: Trained) -> None:
         (FGSM(), foolbox.attacks.FGSM(), FGSM_BUDGETS, 1000, 7),
         (Boundary(steps=5000), foolbox.attacks.BoundaryAttack(start, steps=5000), [BOUNDARY_BUDGET], 100, 1),
     ]
+    if framework == "torch":
+        # Sixteen of Foolbox's steps take about our default of 5,000 queries.
+        cases.append((HopSkipJump(), foolbox.attacks.HopSkipJumpAttack(start, steps=16), [BOUNDARY_BUDGET], 100, 1))
     for attack, theirs, budgets, samples, rounds in cases:
         sample_ids = ours(classifier, model, FGSM(), budgets[:1], samples)[1]
         peer = plain_foolbox(framework, model, sample_ids)

@@ -8,16 +8,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from platformdirs import user_cache_path
 from tabulate import tabulate
 
+from harness.attacks.base import Attack
 from harness.commands.arguments import parse_arguments
 from harness.commands.composing import compose_sweep, single
 from harness.commands.schema import TrainConfig
 from harness.data.dataset import Split
 from harness.jobs.train import architecture_of, ensure_model
 from harness.models.architectures import Architecture
+from harness.models.classifier import Classifier
 from harness.models.weights import Weights
+from harness.protocol.order import Protocol
+from harness.protocol.outcomes import Status
+from harness.protocol.run import run_protocol
 from harness.store.models import load_weights
 
 # Trained models are kept here between runs.
@@ -40,6 +47,16 @@ def trained(*settings: str) -> Trained:
     model = ensure_model(workspace, config.model_name, config.spec, {})
     weights = load_weights(workspace.store, model)
     return Trained(model.name, architecture_of(workspace, model.spec), weights, workspace.dataset(model.spec).test)
+
+
+def ours(
+    classifier: Classifier, model: Trained, attack: Attack, budgets: list[float], samples: int, repeats: int = 1
+) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+    """The whole protocol. Returns the success rate per budget, and the samples that were attacked."""
+    protocol = Protocol(samples=samples, repeats=repeats)
+    outcomes = run_protocol(lambda: classifier, attack.for_budgets(budgets), model.test, protocol, budgets).outcomes
+    rates = [(outcomes.status(budget, repeats) == Status.BROKEN)[:, outcomes.correct].mean() for budget in budgets]
+    return np.array(rates), outcomes.samples["id"][outcomes.correct]
 
 
 def in_turns(contenders: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, tuple[float, Any]]:

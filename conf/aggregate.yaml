@@ -5,6 +5,7 @@ defaults:
   - workspace
 
 by: null  # a setting or tag to group by, such as framework
+rate_limit: null  # queries per second that an API allows, such as 10 or 1/60, for the attacker's time
 out: []  # files to write: .json, .csv, .md, .tex, .html
 save: true  # log the comparison to the store
 reproduce: null  # a saved comparison's id, or last

@@ -5,6 +5,7 @@ defaults:
   - dataset: mnist_5k
   - model: lenet5
   - recipe: standard
+  - defence: none
 
 seed: 0  # of training: initial weights and data order
 name: null  # default: FRAMEWORK-MODEL-DATASET-sSEED, plus any changed training setting
@@ -16,3 +17,12 @@ train:
   weight_decay: ${recipe.weight_decay}
   shift: ${recipe.shift}
   flip: ${recipe.flip}
+  noise: ${recipe.noise}  # standard deviation of Gaussian augmentation
+  pgd_eps: ${recipe.pgd_eps}  # L-infinity budget of adversarial training
+  pgd_steps: ${recipe.pgd_steps}
+defence:  # preprocessing inside the model, in this order
+  resize: null  # shrink by a random factor from this up to 1
+  noise: null  # add Gaussian noise of this standard deviation
+  bits: null  # round to this many bits
+  jpeg: null  # compress at this quality
+  logit_scale: null  # multiply the logits, as distillation does

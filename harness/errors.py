@@ -12,6 +12,10 @@ class HarnessError(Exception):
     """Bad input or missing evidence. The message names the cause and the fix."""
 
 
+class Incompatible(HarnessError):
+    """Settings that are each valid but make no sense together. A sweep skips such a job."""
+
+
 def suggest(typed: str, choices: Iterable[str]) -> str:
     """A sentence that points from a mistyped word to the valid ones."""
     options = sorted(set(choices))
@@ -30,7 +34,7 @@ def first_line(error: BaseException) -> str:
 def invalid_setting(error: ValidationError, prefix: str = "") -> HarnessError:
     """Pydantic's first complaint, in terms of the key that the user typed."""
     problem = error.errors()[0]
-    key = prefix + ".".join(part for part in problem["loc"] if isinstance(part, str))
+    key = prefix + ".".join(part for part in problem["loc"] if isinstance(part, str) and part.isidentifier())
     if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
         return HarnessError(f"There is no setting {key}. Add --help to see the settings.")
     reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")

@@ -26,7 +26,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
-REAL_DATA = os.environ.pop("HARNESS_DATA_DIR", None)
+REAL_DATA = os.environ.get("HARNESS_DATA_DIR")
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 
 
@@ -67,9 +67,14 @@ def model(lenet):
     return load_framework("torch").classifier(*lenet, "cpu")
 
 
+@pytest.fixture(scope="session")
+def models(lenet):
+    return {framework: load_framework(framework).classifier(*lenet, "cpu") for framework in FRAMEWORKS}
+
+
 @pytest.fixture(scope="session", params=FRAMEWORKS)
-def any_framework_model(request, lenet):
-    return load_framework(request.param).classifier(*lenet, "cpu")
+def any_framework_model(request, models):
+    return models[request.param]
 
 
 @pytest.fixture(scope="session")

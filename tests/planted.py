@@ -15,7 +15,7 @@ RECIPE = Recipe(epochs=1, batch_size=64, lr=0.001, weight_decay=0, shift=0, flip
 CLASSES = 4
 
 
-def plant_model(store, name, *, framework="torch", seed=0, tags=None, dataset="mnist_5k", recipe=RECIPE):
+def plant_model(store, name, *, framework="torch", seed=0, tags=None, dataset="mnist_5k", recipe=RECIPE, facts=None):
     return save_model(
         store,
         name=name,
@@ -24,7 +24,8 @@ def plant_model(store, name, *, framework="torch", seed=0, tags=None, dataset="m
         ),
         weights={"name": np.frombuffer(name.encode(), np.uint8).astype(np.float32)},
         initial_hash=digest(seed),
-        facts={"test_accuracy": 0.9},
+        facts={"test_accuracy": 0.9, "train_seconds": 1, "latency_ms": 1, "saturated_share": 0, "unbounded_survival": 0}
+        | (facts or {}),
         tags=tags or {},
         params={},
         curves={},
@@ -46,6 +47,7 @@ def plant_attack(
     stored_budget = run.pop("stop", 0.0) if minimises else eps
     trials = np.zeros(distances.shape, TRIAL)
     trials["distance"] = np.where(failed, np.inf, distances)
+    trials["queries"] = run.pop("queries", 1)
     trials["status"] = np.where(distances <= stored_budget, Status.BROKEN, Status.HELD)
     trials["status"] = np.where(correct, np.where(failed, Status.FAILED, trials["status"]), Status.CLEAN_ERROR)
     attack = AttackRecord(
@@ -53,10 +55,11 @@ def plant_attack(
         kind=label,
         target="planted",
         version=run.pop("version", "1"),
-        settings={},
+        settings=run.pop("settings", {}),
         changed={},
         norm=norm,
         access=run.pop("access", "gradients"),
+        targeted=False,
         minimises=minimises,
         deterministic=False,
     )

@@ -17,6 +17,7 @@ import torch
 from harness.attacks.base import Targets
 from harness.commands.cli import main
 from harness.protocol.order import Protocol
+from harness.protocol.outcomes import Status
 from harness.protocol.run import run_protocol
 from harness.randomness import keyed_seeds
 from harness.store.client import MlflowClient
@@ -96,6 +97,10 @@ def attacked(model, attack, split, budgets, *, samples=20, repeats=1, seed=0, **
     return run_protocol(lambda: model, attack, split, protocol, budgets, **options).outcomes
 
 
+def broken(outcomes, budget, repeats=1):
+    return (outcomes.status(budget, repeats) == Status.BROKEN)[:, outcomes.correct]
+
+
 def tensors(split, sample_ids):
     return torch.from_numpy(split.inputs(sample_ids)), torch.from_numpy(split.labels[sample_ids])
 
@@ -105,6 +110,7 @@ def targets_of(inputs, labels, pool, *, label="test", repeat=0, sample_ids=None)
     return Targets(
         inputs=inputs,
         labels=labels,
+        goals=labels,
         sample_ids=ids,
         seeds=keyed_seeds(0, label, repeat, ids),
         sample_seeds=keyed_seeds(0, label, "sample", ids),

@@ -173,3 +173,42 @@ def test_python_gives_the_commands_numbers_as_data_frames(store):
     assert not runs_of(store, "comparison")
     with pytest.raises(harness.HarnessError, match="samples=0"):
         harness.compare(samples=0)
+
+
+def test_transfer_gives_a_matrix_and_stays_out_of_r(store):
+    alone = aggregate("attacks=fgsm", "models=torch-*")
+    run("evaluate", "-m", *SMALL, "seed=0,1", "attack=transfer", "attack.source=torch-*", "attack.steps=10").ok()
+    result = aggregate("attacks=[fgsm,transfer]", "models=torch-*")
+    matrix = {(each["source"], each["target"]): each["success_rate"] for each in result["transfer"]}
+    assert len(matrix) == 4 and matrix[TORCH_0, TORCH_0] > matrix[TORCH_1, TORCH_0] > 0
+    assert by_name(result, "R") == by_name(alone, "R")
+    assert (
+        len(
+            aggregate("attacks=transfer", f"models={TENSORFLOW_0}", "fill=true", f"attacks=transfer:source={TORCH_1}")[
+                "transfer"
+            ]
+        )
+        == 1
+    )
+    run("evaluate", *SMALL, "attack=transfer", "attack.source=nobody").refused("nobody")
+
+
+def test_a_sweep_skips_what_makes_no_sense_and_says_which(store):
+    sweep = ("evaluate", "-m", *SMALL, "attack=fgsm,pgd,deepfool", "attack.norm=l2,linf", "attack.targeted=true,false")
+    ran = run(*sweep, "attack.steps=3").ok()
+    skipped = [line for line in ran.out.splitlines() if line.startswith("Skipped")]
+    assert skipped == ["Skipped: fgsm does not work in l2, only in linf.", "Skipped: deepfool has no targeted form."]
+    assert "[8/8]" in ran.out
+    labels = [each["label"] for each in aggregate(f"models={TORCH_0}")["attacks"]]
+    assert {"pgd", "pgd:norm=l2", "pgd:targeted=true", "pgd:norm=l2:targeted=true"} <= set(labels)
+    ran = run("evaluate", "-m", *SMALL, "attack=pgd,square,hop_skip_jump", "attack.access=labels", "attack.queries=99")
+    assert ran.ok().out.count("Skipped") == 2 and "hop_skip_jump:queries=99" in ran.out
+
+
+def test_the_opt_in_shortcut_is_part_of_the_identity_and_is_shown(store):
+    run("evaluate", *SMALL, "attack=pgd", "attack.curve=grid", "attack.skip_survived=true").ok()
+    run("evaluate", *SMALL, "attack=pgd", "attack.curve=grid", "seed=1").ok()
+    run("aggregate", "models=torch-*", "attacks=pgd:skip_survived=true").refused(
+        "grid=[0.05,0.1,0.2,0.3]"
+    ).follow_advice()
+    assert "assumed to survive" in run("aggregate", "models=torch-*", "attacks=pgd").ok().out

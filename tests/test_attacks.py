@@ -15,17 +15,14 @@ from harness.data.dataset import Split
 from harness.frameworks.torch import build
 from harness.models.classifier import Classifier
 from harness.protocol.outcomes import Status
+from harness.protocol.verify import seeded
 from harness.randomness import keyed_seeds
-from tests.support import attacked, targets_of, tensors
+from tests.support import attacked, broken, targets_of, tensors
 
 
 @pytest.fixture(scope="module")
 def peer(lenet):
     return foolbox.PyTorchModel(build(*lenet).eval(), (0, 1), device="cpu")
-
-
-def broken(outcomes, budget, repeats=1):
-    return (outcomes.status(budget, repeats) == Status.BROKEN)[:, outcomes.correct]
 
 
 def test_fgsm_agrees_with_foolbox_sample_by_sample(any_framework_model, peer, digits):
@@ -92,10 +89,11 @@ def test_single_pixel_on_colour_images_succeeds_as_often_as_a_random_draw_should
 def test_single_pixel_classifies_a_candidate_once_for_all_repeats(model, digits):
     cost = {}
     for repeats in (1, 10):
-        counted = Classifier(model.function)
+        sizes = []
+        counted = Classifier(lambda inputs, sizes=sizes: sizes.append(len(inputs)) or model.function(inputs))
         attacked(counted, SinglePixel(), digits.test, [1.0], repeats=repeats)
-        cost[repeats] = counted.queries
-    assert cost[10] < 1.05 * cost[1] < 25 * 784 * 2 * 0.7
+        cost[repeats] = sum(sizes)
+    assert 784 * 20 < cost[10] < 1.05 * cost[1] < 25 * 784 * 2 * 0.7
 
 
 def test_boundary_approaches_the_closed_form_distance(linear):
@@ -194,10 +192,12 @@ def test_every_foolbox_attack_runs_and_is_as_deterministic_as_declared(name):
     accepted = inspect.signature(getattr(foolbox.attacks, name)).parameters
     attack = Foolbox(name=name, options={key: value for key, value in QUICK.items() if key in accepted})
     labels = model.logits(inputs).argmax(1)
-    first, again, other = (
-        next(attack.propose(model, targets_of(inputs, labels, inputs, repeat=repeat), [0.5])).inputs
-        for repeat in (0, 0, 1)
-    )
+
+    def proposed(seed):
+        with seeded(seed, model.device):
+            return next(attack.propose(model, targets_of(inputs, labels, inputs), [0.5])).inputs
+
+    first, again, other = map(proposed, (0, 0, 1))
     assert first.isfinite().all() and not torch.equal(first, inputs)
     assert torch.equal(first, again)
     assert torch.equal(first, other) or not attack.traits.deterministic

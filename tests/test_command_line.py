@@ -9,10 +9,11 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from harness.budgets import format_budget, parse_budget
 from harness.commands.arguments import parse_arguments
 from harness.commands.cli import COMMANDS
 from harness.commands.composing import CONF, compose_sweep
-from harness.commands.evaluate import request_of
+from harness.commands.requests import request_of
 from harness.commands.schema import EvaluateConfig
 from harness.comparison.gaps import text_argument
 from tests.support import SMALL, fingerprint, run, runs_of
@@ -29,10 +30,12 @@ def requests(line):
 
 @pytest.mark.parametrize("option", sorted(f"{path.parent.name}={path.stem}" for path in CONF.glob("*/*.yaml")))
 def test_every_config_composes_and_repeats_its_attacks_defaults(option):
-    made = requests(f"{option} attack.name=PGD" if option == "attack=foolbox" else option)
+    made = requests(
+        option + {"attack=foolbox": " attack.name=PGD", "attack=transfer": " attack.source=m"}.get(option, "")
+    )
     assert made and all(request.eps > 0 for request in made)
     if option.startswith("attack="):
-        assert made[0].attack.model_dump(exclude_defaults=True).keys() <= {"name"}
+        assert made[0].attack.model_dump(exclude_defaults=True).keys() <= {"name", "source"}
 
 
 @pytest.mark.parametrize(
@@ -72,6 +75,16 @@ def test_every_config_composes_and_repeats_its_attacks_defaults(option):
         ("evaluate attack=foolbox attack.name=PGD attack.options.step=3", ["Did you mean steps?"]),
         ("evaluate attack=foolbox attack.name=PGD attack.options.steps=-3", ["attack.options.steps=-3"]),
         ("evaluate -m model=lenet5,vgg16", ["32×32", "dataset=cifar10"]),
+        ("evaluate attack=pgd attack.norm=l0", ["linf or l2"]),
+        ("evaluate attack=pgd@inf", ["needs a budget"]),
+        ("evaluate attack=autoattack attack.targeted=true", ["no targeted form"]),
+        ("evaluate attack=square attack.access=labels", ["hop_skip_jump"]),
+        ("evaluate attack=spsa attack.queries=10", ["attack.directions"]),
+        ("evaluate attack=transfer", ["attack.source"]),
+        ("evaluate attack.curve=fine", ["attack.curve=fine"]),
+        ("evaluate defence.bits=9", ["defence.bits=9"]),
+        ("train recipe=pgd train.pgd_eps=8", ["train.pgd_eps=8"]),
+        ("aggregate rate_limit=0", ["rate_limit=0"]),
         ("evaluate tags.attack=mine", ["model_name"]),
         ("evaluate tags.a@b=1", ["Cannot read"]),
         ("evaluate 'name=${nowhere}'", ["nowhere"]),
@@ -152,6 +165,16 @@ def test_swept_experiments_keep_their_own_sweeps_unless_overridden():
     assert len(configs("experiment=demo framework=torch attack=fgsm")) == 3
     (paper,) = requests("experiment=guo2018 attack=boundary")
     assert (paper.protocol.samples, paper.protocol.repeats, paper.eps) == (1000, 10, float("inf"))
+
+
+def test_presets_use_the_datasets_budgets():
+    published = requests("-m experiment=robustbench dataset=cifar10 attack.norm=linf,l2")
+    assert [(format_budget(each.eps), each.protocol.samples) for each in published] == [
+        ("8/255", "all"),
+        ("0.5", "all"),
+    ]
+    grids = {each.curve for each in requests("experiment=standard dataset=cifar10")}
+    assert grids == {tuple(parse_budget(f"{level}/255") for level in (1, 2, 4, 8))}
 
 
 def test_defaults_follow_the_dataset():

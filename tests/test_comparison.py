@@ -173,3 +173,13 @@ def test_more_samples_settle_a_gate_of_real_models(store):
     gate = ("gate", "baseline=torch*s0*", "candidate=tensorflow*s0*", "max_drop=0.03", "attacks=fgsm")
     assert run(*gate).code == 2
     assert "same 1000 samples" in run(*gate, "protocol.samples=all", "fill=true").ok().out
+
+
+def test_success_against_queries_and_the_attackers_time(blank):
+    queries = np.where(first(100), 10, np.where(first(400), 150, 1000))
+    plant_attack(blank, plant_model(blank, "m"), first(400), queries=queries, label="square", access="scores")
+    (row,) = aggregate("rate_limit=1/60")["queries"]
+    curve = dict(zip(row["queries"], row["success_rates"], strict=True))
+    assert (curve[5], curve[10], curve[100], curve[200], curve[1000]) == (0, 0.1, 0.1, 0.4, 0.4)
+    assert (row["median_queries"], row["seconds_per_success"]) == pytest.approx((150, 60 * queries.sum() / 400))
+    assert "1.1 days" in run("aggregate", "rate_limit=1/60").ok().out

@@ -82,7 +82,9 @@ def test_offline_the_error_says_which_file_goes_where(name, file, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("content", [b"", b"\x1f\x8b\x08\x00", gzip.compress(b"\0\0\x08\x03\0\0\xea\x60" + bytes(99))])
+@pytest.mark.parametrize(
+    "content", [b"", b"\x1f\x8b\x08\x00", gzip.compress(b"\0\0\x08\x03\0\0\xea\x60" + bytes(99), mtime=0)]
+)
 def test_a_truncated_file_is_named(content, tmp_path):
     for download in mnist.DOWNLOADS:
         (tmp_path / download.name).write_bytes(content)

@@ -10,7 +10,10 @@ from harness.attacks.base import Proposal
 from harness.attacks.boundary import Boundary
 from harness.attacks.fgsm import FGSM
 from harness.attacks.foolbox import Foolbox
+from harness.attacks.hop_skip_jump import HopSkipJump
+from harness.attacks.pgd import PGD
 from harness.attacks.single_pixel import SinglePixel
+from harness.attacks.spsa import SPSA
 from harness.budgets import format_budget, parse_budget
 from harness.metrics.summary import summarise
 from harness.models.classifier import Classifier
@@ -25,6 +28,9 @@ ATTACKS = [
     (FGSM(), [0.1, 0.2]),
     (SinglePixel(positions=60), [1.0]),
     (Boundary(steps=60), [4.0]),
+    (PGD(steps=4, restarts=2), [0.1, 0.2]),
+    (SPSA(queries=30, directions=4), [0.2, 0.3]),
+    (HopSkipJump(queries=100), [4.0]),
     (Foolbox(name="LinfPGD", options={"steps": 3, "rel_stepsize": 0.4}), [0.1, 0.2]),
 ]
 every_attack = pytest.mark.parametrize(("attack", "budgets"), ATTACKS, ids=[each.label for each, _ in ATTACKS])
@@ -98,7 +104,7 @@ def test_verification_does_not_trust_the_attack():
     originals = torch.full_like(proposed, 0.5)
     originals[-1, 0, 0, 1] = 1
     targets = targets_of(originals, torch.zeros(len(cases), dtype=torch.long), originals)
-    trials = verify(Classifier(logits), targets, Proposal(proposed, 1), FGSM().traits, 0.1)
+    trials = verify(Classifier(logits), targets, Proposal(proposed, 1), FGSM(), 0.1)
     assert trials["status"].tolist() == list(cases.values())
 
 

@@ -6,3 +6,6 @@ lr: ${dataset.training.lr}
 weight_decay: ${dataset.training.weight_decay}
 shift: ${dataset.training.shift}
 flip: ${dataset.training.flip}
+noise: 0.0
+pgd_eps: 0.0
+pgd_steps: 7

@@ -2,17 +2,18 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import ClassVar, Literal
+from dataclasses import dataclass, replace
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from pydantic import model_validator
 from torch import Tensor
 
 from harness.budgets import UNBUDGETED, Norm, format_budget
 from harness.data.dataset import Shape
-from harness.errors import HarnessError
+from harness.errors import HarnessError, Incompatible
 from harness.fields import Settings
 from harness.models.classifier import Classifier
 
@@ -20,7 +21,8 @@ from harness.models.classifier import Classifier
 @dataclass(frozen=True, kw_only=True)
 class Traits:
     norm: Norm
-    access: Literal["gradients", "scores", "labels"]
+    access: Literal["gradients", "scores", "labels", "another model"]
+    targeted: bool = False
     deterministic: bool = False
     # Searches for the smallest perturbation, so that one run answers many budgets.
     minimises: bool = False
@@ -36,6 +38,8 @@ class Targets:
 
     inputs: Tensor
     labels: Tensor
+    # See `models.goals`.
+    goals: Tensor
     sample_ids: NDArray[np.int64]
     # Keyed by protocol seed, attack, repeat and sample id; `sample_seeds` leave out the repeat.
     seeds: NDArray[np.uint64]
@@ -44,9 +48,14 @@ class Targets:
     pool: Tensor
     # Takes the share of this call's work that is done.
     report: Callable[[float], None]
+    # The model that a transfer attack works on.
+    source: Classifier | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def to(self, device: torch.device) -> Self:
+        return replace(self, inputs=self.inputs.to(device), labels=self.labels.to(device), goals=self.goals.to(device))
 
 
 @dataclass(frozen=True)
@@ -65,6 +74,16 @@ class Attack(Settings):
     kind: ClassVar[str]
     # Raised whenever a change alters outcomes, so that old and new results are never pooled.
     version: ClassVar[str] = "1"
+    # Whether a fixed-budget attack has a meaning for no budget.
+    searches_budgets: ClassVar[bool] = False
+    # For an attack with a `norm` setting, the values that it works in.
+    norms: ClassVar[tuple[Norm, ...]] = ("linf", "l2", "l1", "l0")
+
+    @model_validator(mode="after")
+    def _works_in_its_norm(self) -> Self:
+        if (norm := getattr(self, "norm", None)) not in (None, *self.norms):
+            raise Incompatible(f"{self.kind} does not work in {norm}. Set attack.norm to {' or '.join(self.norms)}.")
+        return self
 
     @property
     @abstractmethod
@@ -73,6 +92,18 @@ class Attack(Settings):
     @property
     def label(self) -> str:
         return self.kind
+
+    @property
+    def query_limit(self) -> int | None:
+        return None
+
+    def view(self, model: Classifier) -> Classifier:
+        """The model as this attack may see it. The protocol hands it nothing else."""
+        return model
+
+    def for_budgets(self, budgets: Sequence[float]) -> Self:
+        """For an attack whose result at one budget depends on the others, which its settings must then hold."""
+        return self
 
     @abstractmethod
     def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
@@ -88,6 +119,8 @@ class Attack(Settings):
                 f"The budget {typed} of {self.label} is beyond {diameter:.3g}, the largest {norm} distance "
                 f"between images in [0, 1]. If it counts grey levels, write {typed}/255."
             )
+        if budget == UNBUDGETED and not (self.traits.minimises or self.searches_budgets):
+            raise Incompatible(f"{self.label} needs a budget. Set attack.eps to a number.")
         if norm == "l0" and budget < UNBUDGETED and budget % 1:
             raise HarnessError(f"The budget of {self.label} counts pixels. Use a whole number, not {budget}.")
         return budget
@@ -105,3 +138,13 @@ def distances(first: Tensor, second: Tensor, norm: Norm) -> Tensor:
 def per_row(values: Tensor, like: Tensor) -> Tensor:
     """Shape one value per row so that it broadcasts over `like`."""
     return values.reshape(-1, *[1] * (like.ndim - 1))
+
+
+def unit_length(vectors: Tensor) -> Tensor:
+    """Each row scaled to an L2 length of 1. Zero stays zero."""
+    return vectors / per_row(vectors.flatten(1).norm(dim=1).clamp_min(1e-30), vectors)
+
+
+def without_blocked(gradient: Tensor, points: Tensor) -> Tensor:
+    """A push against the edge of [0, 1] would use up a step's length and move nothing."""
+    return gradient.masked_fill(((points <= 0) & (gradient < 0)) | ((points >= 1) & (gradient > 0)), 0)

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor
 
-from harness.attacks.base import Attack, Proposal, Targets, Traits
+from harness.attacks.api import LabelAttack
+from harness.attacks.base import Proposal, Targets, Traits
 from harness.attacks.noise import gaussian_rows
 from harness.attacks.starts import blend_towards_originals, find_starts
 from harness.budgets import UNBUDGETED
@@ -25,7 +26,7 @@ MAX_SOURCE_STEP = 0.5
 CONVERGED_SOURCE_STEP = 1e-7
 
 
-class Boundary(Attack):
+class Boundary(LabelAttack):
     """A random walk along the decision boundary, from a misclassified start towards the original.
 
     Each step moves sideways on the sphere around the original, then inwards. Both step sizes are
@@ -39,11 +40,11 @@ class Boundary(Attack):
 
     @property
     def traits(self) -> Traits:
-        return Traits(norm="l2", access="labels", minimises=True, stops_early=True)
+        return Traits(norm="l2", access="labels", targeted=self.targeted, minimises=True, stops_early=True)
 
     def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
         (stop,) = budgets
-        starts = find_starts(model, targets)
+        starts = find_starts(model, targets, self.queries)
         if stop != UNBUDGETED:
             starts = blend_towards_originals(model, targets, starts)
         best, queries = starts.inputs.flatten(1).clone(), starts.queries.clone()
@@ -51,9 +52,11 @@ class Boundary(Attack):
         for step in range(self.steps + 1):
             if step % CHECK_EVERY == 0 or step == self.steps:
                 done = (walk.distance <= stop) | (walk.source_step < CONVERGED_SOURCE_STEP) | (step == self.steps)
+                if self.queries:
+                    done |= queries[walk.rows] + _cost(step + CHECK_EVERY) > self.queries
                 if done.any():
                     best[walk.rows[done]] = walk.points[done]
-                    queries[walk.rows[done]] += step + step // CHECK_EVERY
+                    queries[walk.rows[done]] += _cost(step)
                     walk = walk.keeping(~done)
                 if not len(walk.rows):
                     break
@@ -70,7 +73,7 @@ class _Walk:
     seeds: NDArray[np.uint64]
     rows: Tensor
     originals: Tensor
-    labels: Tensor
+    goals: Tensor
     points: Tensor
     distance: Tensor
     spherical_step: Tensor
@@ -86,7 +89,7 @@ class _Walk:
             seeds=targets.seeds,
             rows=torch.arange(len(points), device=points.device),
             originals=originals,
-            labels=targets.labels,
+            goals=targets.goals,
             points=points,
             distance=(points - originals).norm(dim=1),
             spherical_step=zeros + attack.spherical_step,
@@ -102,14 +105,14 @@ class _Walk:
     def advance(self, model: Classifier, step: int, shape: torch.Size) -> None:
         sideways = self._sideways(gaussian_rows(self.seeds, step, self.points))
         if step % CHECK_EVERY == 0:
-            self.spherical_hits += model.fooled(sideways.view(-1, *shape), self.labels)
+            self.spherical_hits += model.fooled(sideways.view(-1, *shape), self.goals)
         # Clipping to [0, 1] has already covered part of the way inwards.
         offset = sideways.sub_(self.originals)
         clipped_distance = offset.norm(dim=1)
         distance = torch.minimum(clipped_distance, self.distance * (1 - self.source_step))
         candidates = offset.mul_((distance / clipped_distance)[:, None]).add_(self.originals).clamp_(0, 1)
 
-        fooled = model.fooled(candidates.view(-1, *shape), self.labels)
+        fooled = model.fooled(candidates.view(-1, *shape), self.goals)
         accepted = fooled.nonzero()[:, 0]
         self.points.index_copy_(0, accepted, candidates.index_select(0, accepted))
         self.distance = distance.where(fooled, self.distance)
@@ -134,6 +137,10 @@ class _Walk:
         self.source_step = (self.source_step * sideways * inwards).clamp_max(MAX_SOURCE_STEP)
         self.spherical_hits.zero_()
         self.full_hits.zero_()
+
+
+def _cost(steps: int) -> int:
+    return steps + steps // CHECK_EVERY
 
 
 def _factor(success_rate: Tensor, *, low: float, high: float) -> Tensor:

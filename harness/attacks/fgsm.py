@@ -5,28 +5,30 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from harness.attacks.base import Attack, Proposal, Targets, Traits
-from harness.attacks.gradients import log_odds_loss, unusable
+from harness.attacks.base import Proposal, Targets, Traits
+from harness.attacks.gradients import GradientAttack, log_odds_loss, unusable
 from harness.budgets import UNBUDGETED
 from harness.models.classifier import Classifier
 
 STEP_SIZES = 1000
 
 
-class FGSM(Attack):
+class FGSM(GradientAttack):
     """One step of the budget's size along the gradient's sign. All budgets share the gradient.
 
     Without a budget it tries 1,000 step sizes from 0.001 to 1, and succeeds if any does.
     """
 
     kind = "fgsm"
+    searches_budgets = True
+    targeted: bool = False
 
     @property
     def traits(self) -> Traits:
-        return Traits(norm="linf", access="gradients", deterministic=True)
+        return Traits(norm="linf", access="gradients", targeted=self.targeted, deterministic=True)
 
     def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
-        gradient = model.gradient(targets.inputs, targets.labels, log_odds_loss)
+        gradient = model.gradient(targets.inputs, targets.goals, log_odds_loss)
         inconclusive = unusable(gradient)
         direction = gradient.nan_to_num(0, 0, 0).sign()
         for budget in budgets:
@@ -39,13 +41,13 @@ class FGSM(Attack):
 def _smallest_step(model: Classifier, targets: Targets, direction: Tensor) -> tuple[Tensor, Tensor]:
     # No bisection: a sample may be fooled by a middling step and not by a larger one.
     best = targets.inputs.clone()
-    queries = torch.ones_like(targets.labels)
+    queries = torch.ones_like(targets.goals)
     active = direction.flatten(1).any(1).nonzero()[:, 0]
     for step in range(1, STEP_SIZES + 1):
         if not len(active):
             break
         candidates = targets.inputs[active].add_(direction[active], alpha=step / STEP_SIZES).clamp_(0, 1)
-        fooled = model.fooled(candidates, targets.labels[active])
+        fooled = model.fooled(candidates, targets.goals[active])
         queries[active] += 1
         best[active[fooled]] = candidates[fooled]
         active = active[~fooled]

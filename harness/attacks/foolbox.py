@@ -2,31 +2,28 @@
 
 import inspect
 import os
-import random
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any, Self
 
 import eagerpy
-import numpy as np
 import torch
 from pydantic import JsonValue, model_validator
-from torch import Tensor
 
-from harness.attacks.base import Attack, Proposal, Targets, Traits
-from harness.attacks.gradients import unusable
+from harness.attacks.base import Proposal, Targets, Traits
+from harness.attacks.gradients import GradientAttack, WatchedModel
 from harness.attacks.starts import blend_towards_originals, find_starts
-from harness.budgets import UNBUDGETED, Norm
-from harness.data.dataset import Shape
-from harness.errors import HarnessError, first_line, suggest
+from harness.budgets import Norm
+from harness.errors import HarnessError, Incompatible, first_line, suggest
 from harness.models.classifier import Classifier
+from harness.models.goals import goal_classes
 
 # Foolbox imports GitPython for its model zoo, which otherwise raises when there is no git program.
 os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")
 
 import foolbox
 from foolbox import attacks
-from foolbox.attacks.base import FixedEpsilonAttack, MinimizationAttack
+from foolbox.attacks.base import FixedEpsilonAttack
 from foolbox.attacks.brendel_bethge import BrendelBethgeAttack
 from foolbox.attacks.deepfool import DeepFoolAttack
 from foolbox.attacks.fast_minimum_norm import FMNAttackLp
@@ -51,59 +48,46 @@ DETERMINISTIC_GRADIENT_ATTACKS = (
 GRADIENT_ATTACKS = (*DETERMINISTIC_GRADIENT_ATTACKS, BrendelBethgeAttack, attacks.VirtualAdversarialAttack)
 
 
-class Foolbox(Attack):
-    """`options` go to the attack's constructor. `norm` is for attacks that have none of their own."""
+class FoolboxAttack(GradientAttack):
+    """Runs whatever `_build` returns."""
 
-    kind = "foolbox"
     version = f"1+foolbox{foolbox.__version__}"
-    name: str
-    norm: Norm | None = None
-    options: dict[str, JsonValue] = {}  # noqa: RUF012 (pydantic copies defaults)
 
-    @model_validator(mode="after")
-    def _builds(self) -> Self:
-        if self.norm not in (None, self.traits.norm):
-            raise HarnessError(f"{self.name} works in the {self.traits.norm} norm. Leave attack.norm out.")
-        return self
-
-    @property
-    def label(self) -> str:
-        return f"foolbox.{self.name}"
+    @abstractmethod
+    def _build(self) -> Any: ...
 
     @property
     def traits(self) -> Traits:
         attack = self._build()
         needs_gradients = isinstance(attack, GRADIENT_ATTACKS)
+        try:
+            norm = NORMS[attack.distance.p]
+        except (AttributeError, ValueError):
+            norm = getattr(self, "norm", None) or "l2"
         return Traits(
-            norm=self._norm_of(attack),
-            access="gradients" if needs_gradients else "scores" if self.name == "GenAttack" else "labels",
+            norm=norm,
+            access="gradients" if needs_gradients else "scores" if isinstance(attack, attacks.GenAttack) else "labels",
+            targeted=getattr(self, "targeted", False),
             deterministic=isinstance(attack, DETERMINISTIC_GRADIENT_ATTACKS)
             and not getattr(attack, "random_start", False),
             minimises=not isinstance(attack, FixedEpsilonAttack),
             wrapped=True,
         )
 
-    def checked_budget(self, budget: float, shape: Shape) -> float:
-        if budget == UNBUDGETED and not self.traits.minimises:
-            raise HarnessError(f"{self.name} needs a budget. Set attack.eps to a number.")
-        return super().checked_budget(budget, shape)
-
     def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
         for budget in budgets:
-            # Seeded anew, so that a budget's result does not depend on which others run with it.
-            with _seeded(int(targets.seeds[0]) % 2**32, model.device):
-                try:
-                    proposal = self._run(model, targets, budget)
-                except (ValueError, TypeError, AssertionError, NotImplementedError) as error:
-                    raise HarnessError(
-                        f"Foolbox's {self.name} failed ({first_line(error)}). Check attack.options."
-                    ) from error
+            try:
+                proposal = self._run(model, targets, budget)
+            except (ValueError, TypeError, AssertionError, NotImplementedError) as error:
+                raise HarnessError(
+                    f"{self.label} failed in Foolbox ({first_line(error)}). Check its settings."
+                ) from error
             yield proposal
 
     def _run(self, model: Classifier, targets: Targets, budget: float) -> Proposal:
         attack = self._build()
         best = targets.inputs.clone()
-        runnable = torch.ones_like(targets.labels, dtype=torch.bool)
+        runnable = torch.ones_like(targets.goals, dtype=torch.bool)
         arguments: dict[str, Any] = {}
         if isinstance(attack, NEED_STARTS):
             # Foolbox's own search gives up on the whole batch when one sample has no start.
@@ -113,25 +97,46 @@ class Foolbox(Attack):
         if not runnable.any():
             return Proposal(best, 0, inconclusive=True)
 
-        inputs, labels = targets.inputs[runnable], targets.labels[runnable]
-        watched = _WatchedModel(model, len(inputs))
-        criterion: Any = foolbox.criteria.Misclassification(labels)
-        if isinstance(attack, attacks.GenAttack):
+        inputs, classes = targets.inputs[runnable], goal_classes(targets.goals[runnable])
+        watched = WatchedModel(model, len(inputs))
+        victim = _FoolboxModel(watched)
+        criterion: Any = foolbox.criteria.Misclassification(classes)
+        if self.traits.targeted:
+            criterion = foolbox.criteria.TargetedMisclassification(classes)
+        elif isinstance(attack, attacks.GenAttack):
             criterion = foolbox.criteria.TargetedMisclassification(model.logits(inputs).topk(2).indices[:, 1])
         if isinstance(attack, attacks.DatasetAttack):
-            attack.feed(watched, targets.pool)
+            attack.feed(victim, targets.pool)
         queries_before = model.queries
         if isinstance(attack, FixedEpsilonAttack):
-            found = attack.run(watched, inputs, criterion, epsilon=budget)
+            found = attack.run(victim, inputs, criterion, epsilon=budget)
             found = attack.distance.clip_perturbation(inputs, found, budget)
-        elif isinstance(attack, MinimizationAttack):
-            found = attack.run(watched, inputs, criterion, **arguments)
         else:
-            found = attack.run(watched, inputs, criterion)
+            found = attack.run(victim, inputs, criterion, **arguments)
         best[runnable] = found.detach().clamp(0, 1)
         inconclusive = ~runnable
         inconclusive[runnable] = watched.never_had_a_gradient() | isinstance(attack, NEED_STARTS)
         return Proposal(best, (model.queries - queries_before) // len(inputs), inconclusive)
+
+
+class Foolbox(FoolboxAttack):
+    """`options` go to the attack's constructor. `norm` is for attacks that have none of their own."""
+
+    kind = "foolbox"
+    name: str
+    norm: Norm | None = None
+    targeted: bool = False
+    options: dict[str, JsonValue] = {}  # noqa: RUF012 (pydantic copies defaults)
+
+    @model_validator(mode="after")
+    def _builds(self) -> Self:
+        if self.norm not in (None, self.traits.norm):
+            raise Incompatible(f"{self.name} works in the {self.traits.norm} norm. Leave attack.norm out.")
+        return self
+
+    @property
+    def label(self) -> str:
+        return f"foolbox.{self.name}"
 
     def _build(self) -> Any:
         catalogue = {
@@ -160,12 +165,6 @@ class Foolbox(Attack):
                 f"{self.name} cannot be set up ({first_line(error)}). Set options as attack.options.KEY=VALUE."
             ) from error
 
-    def _norm_of(self, attack: Any) -> Norm:
-        try:
-            return NORMS[attack.distance.p]
-        except (AttributeError, ValueError):
-            return self.norm or "l2"
-
 
 def _check_option(option: str, value: object, expected: object) -> None:
     """Foolbox takes any value, and with `steps=-1` would report a model as perfectly robust."""
@@ -176,15 +175,11 @@ def _check_option(option: str, value: object, expected: object) -> None:
         raise HarnessError(f"attack.options.{option}={value} is not valid: it should be {kind}.")
 
 
-class _WatchedModel(foolbox.Model):
-    """A classifier as Foolbox sees it. Notes which rows ever got a usable gradient."""
-
+class _FoolboxModel(foolbox.Model):
     data_format = "channels_first"
 
-    def __init__(self, model: Classifier, rows: int) -> None:
+    def __init__(self, model: WatchedModel) -> None:
         self._model = model
-        self._rows = rows
-        self._blind: Tensor | None = None
 
     @property
     def bounds(self) -> foolbox.types.Bounds:
@@ -192,27 +187,4 @@ class _WatchedModel(foolbox.Model):
 
     def __call__(self, inputs: Any) -> Any:
         wrapped, restore_type = eagerpy.astensor_(inputs)
-        if wrapped.raw.requires_grad and len(wrapped) == self._rows:
-            wrapped.raw.register_hook(self._note)
         return restore_type(eagerpy.astensor(self._model(wrapped.raw)))
-
-    def never_had_a_gradient(self) -> Tensor:
-        return torch.tensor(False, device=self._model.device) if self._blind is None else self._blind
-
-    def _note(self, gradient: Tensor) -> None:
-        blind = unusable(gradient)
-        self._blind = blind if self._blind is None else self._blind & blind
-
-
-@contextmanager
-def _seeded(seed: int, device: torch.device) -> Iterator[None]:
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        torch.manual_seed(seed)
-        random.seed(seed)
-        np.random.seed(seed)
-        try:
-            yield
-        finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)

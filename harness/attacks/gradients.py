@@ -1,16 +1,71 @@
-"""Losses for gradient attacks, and the test for a gradient that is of no use."""
+"""What gradient attacks share: their settings, their losses, and the test for a gradient that is of no use."""
+
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
+from harness.attacks.base import Attack
+from harness.fields import Count
+from harness.models.classifier import Classifier
+from harness.models.goals import goal_classes
 
-def log_odds_loss(logits: Tensor, labels: Tensor) -> Tensor:
+
+class GradientAttack(Attack):
+    """`bpda` and `eot` adapt the gradient to a defence, and change nothing on a model without one."""
+
+    bpda: bool = True
+    eot: Count = 10
+
+    def view(self, model: Classifier) -> Classifier:
+        return replace(model, bpda=self.bpda, draws=self.eot if model.random else 1)
+
+
+def log_odds_loss(logits: Tensor, goals: Tensor) -> Tensor:
     """Has the gradient direction of cross-entropy, but does not vanish on confident predictions."""
-    true = labels[:, None]
-    return logits.scatter(1, true, -torch.inf).logsumexp(1) - logits.gather(1, true)[:, 0]
+    own, others = _own_and_others(logits, goals)
+    return _signed(others.logsumexp(1) - own, goals)
+
+
+def margin_loss(logits: Tensor, goals: Tensor) -> Tensor:
+    own, others = _own_and_others(logits, goals)
+    return _signed(others.amax(1) - own, goals)
 
 
 def unusable(gradient: Tensor) -> Tensor:
     """Rows whose gradient is zero throughout, or not finite."""
     largest = gradient.flatten(1).abs().amax(1)
     return (largest == 0) | ~largest.isfinite()
+
+
+class WatchedModel:
+    """A classifier for another library's attack. Averages a random model, and notes rows without a gradient."""
+
+    def __init__(self, model: Classifier, rows: int) -> None:
+        self._model = model
+        self._rows = rows
+        self._blind: Tensor | None = None
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        if inputs.requires_grad and len(inputs) == self._rows:
+            inputs = inputs.view_as(inputs)
+            inputs.register_hook(self._note)
+        if self._model.draws == 1:
+            return self._model(inputs)
+        return torch.stack([self._model(inputs) for _ in range(self._model.draws)]).mean(0)
+
+    def never_had_a_gradient(self) -> Tensor:
+        return torch.tensor(False, device=self._model.device) if self._blind is None else self._blind
+
+    def _note(self, gradient: Tensor) -> None:
+        blind = unusable(gradient)
+        self._blind = blind if self._blind is None else self._blind & blind
+
+
+def _own_and_others(logits: Tensor, goals: Tensor) -> tuple[Tensor, Tensor]:
+    classes = goal_classes(goals)[:, None]
+    return logits.gather(1, classes)[:, 0], logits.scatter(1, classes, -torch.inf)
+
+
+def _signed(loss: Tensor, goals: Tensor) -> Tensor:
+    return torch.where(goals < 0, -loss, loss)

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.attacks.base import Attack, Proposal, Targets, Traits
+from harness.attacks.api import LabelAttack
+from harness.attacks.base import Proposal, Targets, Traits
 from harness.budgets import UNBUDGETED
 from harness.data.dataset import Shape
 from harness.errors import HarnessError
@@ -17,7 +18,7 @@ from harness.randomness import keyed_seeds
 CANDIDATES_PER_CALL = 256
 
 
-class SinglePixel(Attack):
+class SinglePixel(LabelAttack):
     """Set one pixel to black, then to white, at up to `positions` random positions.
 
     Each repeat draws its own positions. A sample's repeats try theirs in one shared random order,
@@ -29,7 +30,7 @@ class SinglePixel(Attack):
 
     @property
     def traits(self) -> Traits:
-        return Traits(norm="l0", access="labels")
+        return Traits(norm="l0", access="labels", targeted=self.targeted)
 
     def checked_budget(self, budget: float, shape: Shape) -> float:
         if budget not in (0, 1, UNBUDGETED):
@@ -41,7 +42,7 @@ class SinglePixel(Attack):
 
     def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
         best = targets.inputs.clone()
-        queries = torch.zeros_like(targets.labels)
+        queries = torch.zeros_like(targets.goals)
         sample_ids = np.unique(targets.sample_ids)
         for done, sample_id in enumerate(sample_ids, start=1):
             rows = np.flatnonzero(targets.sample_ids == sample_id).tolist()
@@ -51,7 +52,7 @@ class SinglePixel(Attack):
 
     def _search(self, model: Classifier, targets: Targets, rows: list[int]) -> tuple[Tensor, Tensor]:
         """Attack one sample in all of its repeats."""
-        image, label = targets.inputs[rows[0]], targets.labels[rows[0]]
+        image, goal = targets.inputs[rows[0]], targets.goals[rows[0]]
         positions, values, allowed = self._candidates(targets, rows)
         best = targets.inputs[rows]
         queries = allowed.sum(1)
@@ -62,7 +63,7 @@ class SinglePixel(Attack):
                 continue
             candidates = image.repeat(len(chunk), 1, 1, 1)
             candidates.flatten(2)[torch.arange(len(chunk)), :, positions[chunk]] = values[chunk, None]
-            hits = allowed[:, chunk] & model.fooled(candidates, label) & searching[:, None]
+            hits = allowed[:, chunk] & model.fooled(candidates, goal) & searching[:, None]
             for row in hits.any(1).nonzero()[:, 0].tolist():
                 first = hits[row].nonzero()[0, 0]
                 best[row] = candidates[first]
@@ -82,4 +83,7 @@ class SinglePixel(Attack):
         values = pixels.new_tensor([0.0, 1.0]).repeat(len(order))
         changes = (pixels[:, positions] != values).any(0)
         allowed = torch.from_numpy(drawn.repeat(2, axis=1)).to(pixels.device)
-        return positions[changes], values[changes], allowed[:, changes]
+        allowed = allowed[:, changes]
+        if self.queries:
+            allowed &= allowed.cumsum(1) <= self.queries
+        return positions[changes], values[changes], allowed

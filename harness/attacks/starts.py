@@ -1,4 +1,4 @@
-"""Misclassified starting points for attacks that walk towards the original."""
+"""Starting points that already meet their goal, for attacks that walk towards the original."""
 
 from dataclasses import dataclass
 
@@ -6,8 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.attacks.base import Targets, per_row
-from harness.models.classifier import Classifier, misclassified
+from harness.attacks.base import Targets, distances, per_row
+from harness.budgets import Norm
+from harness.models.classifier import Classifier
+from harness.models.goals import reached
 from harness.randomness import keyed_seeds
 
 NOISE_IMAGES = 100
@@ -23,35 +25,47 @@ class Starts:
     queries: Tensor
 
 
-def find_starts(model: Classifier, targets: Targets) -> Starts:
-    """Give each row a random pool image that the model puts in another class, or else a noise image."""
+def find_starts(model: Classifier, targets: Targets, query_limit: int | None = None) -> Starts:
+    """Give each row a random pool image that meets its goal, or else a noise image.
+
+    A row pays for the images that it would have tried, in its own order, and keeps enough to bisect once.
+    """
     starts = targets.inputs.clone()
-    found = torch.zeros_like(targets.labels, dtype=torch.bool)
-    queries = torch.zeros_like(targets.labels)
+    found = torch.zeros_like(targets.goals, dtype=torch.bool)
+    queries = torch.zeros_like(targets.goals)
     for pool in (targets.pool, _noise_images(targets.inputs)):
         if found.all():
             break
         logits = model.logits(pool)
-        classes, rows = targets.labels.unique(return_inverse=True)
-        usable = torch.stack([misclassified(logits, label) for label in classes])[rows]
+        goals, rows = targets.goals.unique(return_inverse=True)
+        usable = torch.stack([reached(logits, goal) for goal in goals])[rows]
         orders = keyed_seeds(targets.seeds[:, None], np.arange(len(pool))).argsort(1)
         order = torch.from_numpy(orders).to(pool.device)
         exists, tries = usable.gather(1, order).max(1)
         queries += torch.where(exists, tries + 1, len(pool)) * ~found
-        new = exists & ~found
+        new = exists & ~found & (query_limit is None or queries + BISECTIONS <= query_limit)
         starts[new] = pool[order.gather(1, tries[:, None])[new, 0]]
         found |= new
-    return Starts(starts, found, queries)
+    return Starts(starts, found, queries if query_limit is None else queries.clamp_max(query_limit))
 
 
-def blend_towards_originals(model: Classifier, targets: Targets, starts: Starts) -> Starts:
-    """Bisect the line from each start to its original, keeping the misclassified end."""
-    misled, correct = starts.inputs, targets.inputs
+def blend_towards_originals(model: Classifier, targets: Targets, starts: Starts, norm: Norm = "l2") -> Starts:
+    blended = bisect(model, starts.inputs, targets.inputs, targets.goals, norm)
+    return Starts(blended, starts.found, starts.queries + BISECTIONS * starts.found)
+
+
+def bisect(model: Classifier, points: Tensor, originals: Tensor, goals: Tensor, norm: Norm) -> Tensor:
+    """Pull each point towards its original while it still meets its goal: along the line, or by clipping for L∞."""
+    offset = points - originals
+    radius = per_row(distances(points, originals, "linf"), points)
+    low, high = torch.zeros_like(radius), torch.ones_like(radius)
     for _ in range(BISECTIONS):
-        middle = (misled + correct) / 2
-        fooled = per_row(model.fooled(middle, targets.labels), middle)
-        misled, correct = middle.where(fooled, misled), correct.where(fooled, middle)
-    return Starts(misled, starts.found, starts.queries + BISECTIONS * starts.found)
+        share = (low + high) / 2
+        pulled = offset.clamp(-share * radius, share * radius) if norm == "linf" else offset * share
+        middle = pulled.add_(originals).clamp_(0, 1)
+        fooled = per_row(model.fooled(middle, goals), middle)
+        points, low, high = middle.where(fooled, points), low.where(fooled, share), share.where(fooled, high)
+    return points
 
 
 def _noise_images(like: Tensor) -> Tensor:

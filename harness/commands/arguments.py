@@ -12,7 +12,19 @@ from harness.errors import HarnessError
 
 # Hydra would reject `Müller` or `runs (1)` here, and read `2026.10` as a number.
 TEXT_KEYS = frozenset(
-    {"store", "data_dir", "name", "by", "table", "baseline", "candidate", "reproduce", "extend", "attack"}
+    {
+        "store",
+        "data_dir",
+        "name",
+        "by",
+        "table",
+        "baseline",
+        "candidate",
+        "reproduce",
+        "extend",
+        "attack",
+        "attack.source",
+    }
 )
 TEXT_LIST_KEYS = frozenset({"models", "exclude", "attacks", "out"})
 # One quoted string, or anything up to the next comma that is outside brackets.

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -25,13 +25,14 @@ _PACKAGE = Path(harness.__file__).parent
 # Inside the package in a wheel, and beside it in a checkout.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 GROUPS = {
-    "train": ("framework", "dataset", "model", "recipe"),
-    "evaluate": ("framework", "dataset", "model", "recipe", "attack", "experiment"),
+    "train": ("framework", "dataset", "model", "recipe", "defence"),
+    "evaluate": ("framework", "dataset", "model", "recipe", "defence", "attack", "experiment"),
 }
 # These describe a group's option. Changing one would leave a model under a name that belies it.
 FIXED_PREFIXES = ("framework.", "dataset.", "model.", "recipe.", "attack._target_")
 # Under these, users make up their own keys.
 OPEN_PREFIXES = ("tags.", "where.", "attack.options.")
+THREAT_KEYS = tuple(f"attack.{key}" for key in ("norm", "targeted", "access", "noise", "decimals", "top_k"))
 
 Schema = TypeVar("Schema", bound=BaseModel)
 
@@ -43,7 +44,9 @@ class Job:
     overrides: Mapping[str, str]
     config: dict[str, Any]
     # Whether attack.eps came with the attack, as in pgd@8/255.
-    has_own_budget: bool = False
+    has_own_budget: bool
+    # What was asked of the threat model, in keys that this job's attack does not have.
+    unmet: Mapping[str, str]
 
     def settings(self, schema: type[Schema]) -> Schema:
         try:
@@ -53,7 +56,7 @@ class Job:
 
     def with_defaults(self, defaults: Mapping[str, str]) -> "Job":
         overrides = {**defaults, **self.overrides}
-        return Job(self.command, overrides, _resolve(self.command, overrides), self.has_own_budget)
+        return replace(self, overrides=overrides, config=_resolve(self.command, overrides))
 
     def as_yaml(self) -> str:
         store = self.config["store"] and without_credentials(self.config["store"])
@@ -77,10 +80,13 @@ def compose_sweep(command: str, arguments: Arguments) -> list[Job]:
             applicable = {key: value for key, value in overrides.items() if _is_known(key, available)}
             known |= available
             used |= applicable.keys() | ({"attack.eps"} if has_own_budget else set())
-            job = Job(command, applicable, _resolve(command, applicable), has_own_budget)
-            if not any(job.config == other.config for other in jobs):
+            unmet = {key: overrides[key] for key in THREAT_KEYS if key in overrides.keys() - applicable.keys()}
+            job = Job(command, applicable, _resolve(command, applicable), has_own_budget, unmet)
+            if not any((job.config, job.unmet) == (other.config, other.unmet) for other in jobs):
                 jobs.append(job)
-    for key in typed.keys() - used:
+    # Every attack has a norm and is targeted or not, so these two are checked by their values.
+    checked_later = set(THREAT_KEYS[:2]) if "attack" in known else set()
+    for key in typed.keys() - used - checked_later:
         settable = (each for each in known if not each.startswith(FIXED_PREFIXES))
         if key in known:
             raise HarnessError(f"{key} cannot be changed. Set train.*, protocol.* or attack.eps instead.")

@@ -1,87 +1,43 @@
 """harness evaluate"""
 
-import pkgutil
-from difflib import get_close_matches
-
-from pydantic import ValidationError
-
-from harness.attacks.base import Attack
-from harness.budgets import NORM_NAMES, UNBUDGETED, format_budget
+from harness.budgets import UNBUDGETED, format_budget
 from harness.commands.composing import Job
-from harness.commands.schema import EvaluateConfig
+from harness.commands.requests import plan
 from harness.commands.train import checked_workspaces
-from harness.data.named import open_dataset
-from harness.errors import HarnessError, invalid_setting, suggest
-from harness.jobs.evaluate import Finished, Request, evaluate
+from harness.comparison.gaps import mending_commands
+from harness.comparison.selection import Catalogue
+from harness.jobs.evaluate import Finished, evaluate
 from harness.jobs.train import ensure_model
-from harness.store.client import Store
-from harness.store.models import all_models, model_named
+from harness.jobs.workspace import Workspace
+from harness.report.text import warning_text
+from harness.store.evaluations import Evaluation, find_evaluations
+from harness.store.models import StoredModel
 
 
 def run(sweep: list[Job]) -> None:
-    sweep = [_with_stored_model(job) for job in sweep]
-    configs = [job.settings(EvaluateConfig) for job in sweep]
-    requests = [request_of(config) for config in configs]
-    _refuse_one_budget_for_two_norms(sweep, requests)
-    jobs = zip(configs, requests, checked_workspaces(configs), strict=True)
-    for number, (config, request, workspace) in enumerate(jobs, start=1):
-        model = ensure_model(workspace, config.model_name, config.spec, config.tags)
-        counter = f"[{number}/{len(sweep)}] " if len(sweep) > 1 else ""
-        print(counter + result_text(evaluate(workspace, model, request)), flush=True)
+    planned, skipped = plan(sweep)
+    workspaces = checked_workspaces([each.config for each in planned])
+    for reason in skipped:
+        print(f"Skipped: {reason}", flush=True)
+    evaluated: dict[tuple[str | None, str], tuple[Workspace, StoredModel, list[Evaluation]]] = {}
+    for number, (each, workspace) in enumerate(zip(planned, workspaces, strict=True), start=1):
+        model = ensure_model(workspace, each.config.model_name, each.config.spec, each.config.tags)
+        finished = evaluate(workspace, model, each.request)
+        counter = f"[{number}/{len(planned)}] " if len(planned) > 1 else ""
+        print(counter + result_text(finished), flush=True)
+        evaluated.setdefault((each.config.store, model.name), (workspace, model, []))[2].append(finished.evaluation)
+    for workspace, model, evaluations in evaluated.values():
+        _print_doubts(workspace, model, evaluations)
 
 
-def _with_stored_model(job: Job) -> Job:
-    """A stored model's name is enough: its recipe fills in whatever the command leaves out."""
-    config = job.settings(EvaluateConfig)
-    if config.name is None:
-        return job
-    store = Store(config.store)
-    if model := model_named(store, config.name):
-        return job.with_defaults(model.spec.flat())
-    if not job.overrides.keys() & config.spec.flat().keys():
-        names = [model.name for model in all_models(store)]
-        if get_close_matches(config.name, names, cutoff=0.85):
-            raise HarnessError(
-                f"There is no model {config.name}. {suggest(config.name, names)} "
-                "To train a new one under this name, add what it is, such as seed=0."
-            )
-    return job
-
-
-def request_of(config: EvaluateConfig) -> Request:
-    settings = dict(config.attack.model_extra or {})
-    try:
-        attack: Attack = pkgutil.resolve_name(settings.pop("_target_"))(**settings)
-    except ValidationError as error:
-        raise invalid_setting(error, "attack.") from error
-    shape, budgets = open_dataset(config.dataset.name, config.data_dir).shape, config.dataset.budgets
-    default = budgets.get(attack.label, budgets[attack.traits.norm])
-    eps = attack.checked_budget(default if config.attack.eps is None else config.attack.eps, shape)
-    return Request(
-        attack=attack,
-        eps=eps,
-        eps_is_default=eps == default,
-        curve=tuple(sorted({attack.checked_budget(budget, shape) for budget in config.attack.curve})),
-        stop_early=config.attack.stop_early,
-        protocol=config.protocol,
-        force=config.force,
-    )
-
-
-def _refuse_one_budget_for_two_norms(sweep: list[Job], requests: list[Request]) -> None:
-    for key in ("attack.eps", "attack.curve"):
-        norms = {
-            NORM_NAMES[request.attack.traits.norm]
-            for job, request in zip(sweep, requests, strict=True)
-            if key in job.overrides and not (key == "attack.eps" and job.has_own_budget)
-            if any(0 < budget < UNBUDGETED for budget in (request.curve if "curve" in key else [request.eps]))
-            and not (key == "attack.eps" and job.config["attack"]["eps"] in (None, UNBUDGETED, "inf"))
-        }
-        if len(norms) > 1:
-            raise HarnessError(
-                f"One {key} cannot serve attacks in different norms ({', '.join(sorted(norms))}). Give each "
-                "its own budget, as in attack=fgsm@0.1,boundary@2, or run one command per norm."
-            )
+def _print_doubts(workspace: Workspace, model: StoredModel, evaluations: list[Evaluation]) -> None:
+    """On the attacks of this command, judged against all that the store holds on the model."""
+    catalogue = Catalogue(workspace.store, [model], find_evaluations(workspace.store, model_hash=model.hash))
+    for seed, data_hash in dict.fromkeys((each.protocol.seed, each.data_hash) for each in evaluations):
+        for doubt in catalogue.doubts(model, seed, data_hash):
+            if any(each.attack.key == doubt.attack.key for each in evaluations):
+                (command,) = mending_commands([doubt.next_step], workspace.store.location, workspace.data_dir)
+                print(warning_text(doubt.check, doubt.message, command))
 
 
 def result_text(finished: Finished) -> str:
@@ -89,7 +45,7 @@ def result_text(finished: Finished) -> str:
     title = f"{evaluation.model_name} {evaluation.attack.full_label}@{format_budget(evaluation.eps)}"
     if summary.success_rate is None:
         return f"{title}: the model classifies no sample correctly, so there was nothing to attack"
-    repeats = "deterministic" if evaluation.attack.deterministic else f"× {evaluation.protocol.repeats} repeats"
+    repeats = "deterministic" if evaluation.attack.deterministic else f"repeats: {evaluation.protocol.repeats}"
     upper = f" to {summary.success_rate + summary.failed_rate:.1%}" if summary.failed_rate else ""
     lines = [
         f"{title}: success {summary.success_rate:.1%}{upper} ({summary.attacked} samples, {repeats}), "

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from harness.commands.arguments import parse_arguments
 from harness.commands.composing import compose_sweep, single
-from harness.commands.evaluate import request_of, result_text
+from harness.commands.evaluate import result_text
+from harness.commands.requests import request_of, with_sources
 from harness.commands.schema import EvaluateConfig
 from harness.comparison.evidence import Evidence
 from harness.comparison.gaps import Gap, MissingEvidence
@@ -46,6 +47,8 @@ def _run(workspace: Workspace, gaps: Sequence[Gap], positions: int) -> None:
     for gap in gaps:
         words = [*gap.arguments, f"dataset={gap.model.spec.dataset}"]
         job = single(compose_sweep("evaluate", parse_arguments(words)))
-        requests.append(replace(request_of(job.settings(EvaluateConfig)), positions=positions))
-    for number, (gap, request) in enumerate(zip(gaps, requests, strict=True), start=1):
-        say(f"[fill {number}/{len(gaps)}] {result_text(evaluate(workspace, gap.model, request))}")
+        config = job.settings(EvaluateConfig)
+        requests += [(gap, each) for each in with_sources(request_of(config), config, workspace.store)]
+    for number, (gap, request) in enumerate(requests, start=1):
+        finished = evaluate(workspace, gap.model, replace(request, positions=positions))
+        say(f"[fill {number}/{len(requests)}] {result_text(finished)}")

@@ -16,7 +16,7 @@ from harness.comparison.gathering import gather
 from harness.comparison.selection import Catalogue
 from harness.errors import HarnessError
 from harness.report.tables import Table, percent
-from harness.report.text import plain_table
+from harness.report.text import plain_table, warning_text
 from harness.store.client import Store
 from harness.store.models import StoredModel
 
@@ -62,11 +62,11 @@ def run(sweep: list[Job]) -> int:
         }
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
-    print(_table(evidence, checks), *(f"Note: {note}" for note in _notes(evidence, checks)), sep="\n")
+    print(_table(evidence, checks), *_notes(evidence, checks), sep="\n")
     limit = f"{100 * config.max_drop:g} points"
     if verdict == "inconclusive":
         remedies = (_remedy(check, evidence) for check in checks if check.verdict == verdict)
-        print(f"\nINCONCLUSIVE: a drop may be on either side of {limit}.", *remedies, sep="\n  ")
+        print(f"\nINCONCLUSIVE: a drop beyond {limit} can be neither ruled out nor shown.", *remedies, sep="\n  ")
     else:
         print(f"\nPASS: every drop is within {limit}." if verdict == "pass" else f"\nFAIL: a drop is beyond {limit}.")
     return EXIT_CODES[verdict]
@@ -100,11 +100,14 @@ def _notes(evidence: Evidence, checks: list[Check]) -> list[str]:
     notes = [f"{each.metric}: the baseline is at 0%, so nothing can drop." for each in checks if not each.baseline]
     if evidence.prefix < evidence.samples_wanted:
         notes.append(f"The runs share only {evidence.prefix} of {evidence.samples_wanted} samples; see fill=true.")
-    return notes + evidence.notes
+    warnings = [warning_text(doubt.check, doubt.message, command) for doubt, command in evidence.doubts]
+    return [f"Note: {note}" for note in notes + evidence.notes] + warnings
 
 
 def _remedy(check: Check, evidence: Evidence) -> str:
     test_size = evidence.first_run.test_size
+    if check.masked:
+        return f"{check.metric}: every attack on the candidate is in doubt. Run the warnings' attacks on both models."
     if check.attacks_failed:
         return (
             f"{check.metric}: an attack failed on some samples (no start, or no usable gradient). "

@@ -1,14 +1,14 @@
 """The types of the composed configs. An impossible value fails here, before any work."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, ConfigDict, field_validator
 
 from harness.budgets import Budget
 from harness.fields import Count, Seed, Settings, flatten
 from harness.jobs.workspace import Workspace
-from harness.models.recipe import ModelSpec, Recipe
+from harness.models.recipe import Defence, ModelSpec, Recipe
 from harness.protocol.order import Protocol
 from harness.store.client import Store
 from harness.store.models import RESERVED_TAGS, is_users_tag
@@ -51,6 +51,9 @@ class DatasetConfig(Named):
     samples: Count
     budgets: dict[str, Budget]
     training: Recipe
+    hardening: dict[str, Budget]
+    grid: tuple[float, ...]
+    customary_budgets: dict[str, Budget]
 
 
 class RecipeConfig(Named, Recipe):
@@ -63,6 +66,7 @@ class TrainConfig(WorkspaceConfig):
     model: Named
     recipe: RecipeConfig
     train: Recipe
+    defence: Defence
     seed: Seed
     name: Text | None
     tags: dict[Text, Text]
@@ -81,7 +85,7 @@ class TrainConfig(WorkspaceConfig):
     @property
     def spec(self) -> ModelSpec:
         groups = {group: getattr(self, group).name for group in ("framework", "model", "dataset", "recipe")}
-        return ModelSpec(**groups, seed=self.seed, train=self.train)
+        return ModelSpec(**groups, seed=self.seed, train=self.train, defence=self.defence)
 
     @property
     def model_name(self) -> str:
@@ -93,13 +97,13 @@ class AttackConfig(Settings):
 
     model_config = ConfigDict(extra="allow")
     eps: Budget | None
-    curve: tuple[Budget, ...]
+    curve: tuple[Budget, ...] | Literal["grid"]
     stop_early: bool = True
 
     @field_validator("curve", mode="before")
     @classmethod
     def _listed(cls, curve: Any) -> Any:
-        return curve if isinstance(curve, list) else [curve]
+        return curve if isinstance(curve, list) or curve == "grid" else [curve]
 
 
 class EvaluateConfig(TrainConfig):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.budgets import UNBUDGETED, parse_budget
+from harness.budgets import UNBUDGETED, parse_budget, threat_name
 from harness.comparison.evidence import Column, Evidence
 from harness.comparison.ranking import Row
 from harness.metrics.intervals import Floats, Scores, rate_interval
@@ -22,8 +22,13 @@ class ThreatModel:
 
     norm: str
     budget: float
+    targeted: bool
     attacks: list[str]
     survived: Scores
+
+    @property
+    def name(self) -> str:
+        return threat_name(self.norm, self.budget) + " targeted" * self.targeted
 
 
 class Accuracy:
@@ -36,8 +41,14 @@ class Accuracy:
 
     def threat_models(self) -> list[ThreatModel]:
         threats = []
-        for norm, budget in dict.fromkeys((each.choice.attack.norm, each.choice.budget) for each in self._status):
-            same_norm = (column for column in self._status if column.choice.attack.norm == norm)
+        choices = (column.choice for column in self._status)
+        for norm, budget, targeted in dict.fromkeys((c.attack.norm, c.budget, c.attack.targeted) for c in choices):
+            # Reaching a target is a misclassification too, but not the other way round.
+            same_norm = (
+                column
+                for column in self._status
+                if column.choice.attack.norm == norm and column.choice.attack.targeted >= targeted
+            )
             tried = {column.choice.label: self._tries_within(column, budget) for column in same_norm}
             stack = [status for statuses in tried.values() for status in statuses]
             status = np.concatenate(stack, axis=1) if stack else np.full((len(self._names), 1, 1), Status.HELD)
@@ -45,13 +56,16 @@ class Accuracy:
                 self.clean.low * (status == Status.HELD).all(1),
                 self.clean.low * (status != Status.BROKEN).all(1),
             )
-            threats.append(ThreatModel(norm, budget, [label for label, used in tried.items() if used], survived))
+            threats.append(
+                ThreatModel(norm, budget, targeted, [label for label, used in tried.items() if used], survived)
+            )
         return threats
 
     def worst_case_rows(self) -> list[Row]:
         return [
             {
                 "model": name,
+                "threat": threat.name,
                 "norm": threat.norm,
                 "budget": json_budget(threat.budget),
                 "attacks": threat.attacks,

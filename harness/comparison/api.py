@@ -61,7 +61,7 @@ class Comparison:
             [
                 {"model": model["name"], "attack": attack["label"]}
                 | {key: model[key][attack["label"]] for key in keys}
-                | {"flags": attack["flags"]}
+                | {"flags": attack["flags"], "doubts": model.get("doubts", {}).get(attack["label"], [])}
                 for model in self._document["models"]
                 for attack in self._document["attacks"]
             ]
@@ -94,6 +94,22 @@ class Comparison:
     @property
     def classes(self) -> "DataFrame":
         return _frame(self._document["classes"])
+
+    @property
+    def queries(self) -> "DataFrame":
+        return _frame(self._document["queries"])
+
+    @property
+    def transfer(self) -> "DataFrame":
+        return _frame(self._document["transfer"])
+
+    @property
+    def costs(self) -> "DataFrame":
+        return _frame(self._document["costs"])
+
+    @property
+    def warnings(self) -> "DataFrame":
+        return _frame(self._document["warnings"])
 
     def to_dict(self) -> dict[str, Any]:
         """What a `.json` report holds."""
@@ -140,6 +156,7 @@ def compare(
     samples: int | Literal["all"] | None = None,
     repeats: int | None = None,
     protocol_seed: int | None = None,
+    rate_limit: float | None = None,
     store: str | os.PathLike[str] | None = None,
 ) -> Comparison:
     """Compare stored models as `harness aggregate` does, without writing to the store.
@@ -154,6 +171,7 @@ def compare(
                 "where": {key: _texts(value) for key, value in (where or {}).items()},
                 "attacks": _texts(attacks),
                 "by": by,
+                "rate_limit": rate_limit,
                 "protocol": {"samples": samples, "repeats": repeats, "seed": protocol_seed},
             }
         )

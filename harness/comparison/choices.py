@@ -6,12 +6,15 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from harness.budgets import UNBUDGETED, format_budget, parse_budget
+from harness.comparison.gaps import text_argument
 from harness.errors import HarnessError
 from harness.fields import flatten, same_value
 from harness.store.evaluations import AttackRecord, Evaluation
 from harness.store.models import StoredModel
 
 Runs = Mapping[StoredModel, Sequence[Evaluation]]
+# Runs that differ in one of these answer different questions, so neither stands in for the other.
+THREAT_SETTINGS = ("norm", "targeted", "source", "noise", "decimals", "top_k")
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,21 @@ class Selector:
         return self.name in (attack.label, attack.kind) and all(
             key in settings and same_value(settings[key], value) for key, value in self.settings.items()
         )
+
+    def per_variant(self, runs: Sequence[Evaluation], keys: Sequence[str]) -> list[Self]:
+        """One selector for each combination of `keys` that the runs hold."""
+        variants = {}
+        for attack in (run.attack for run in runs if self.matches(run.attack)):
+            settings = {key: value for key, value in flatten(attack.settings).items() if key in keys}
+            added = (
+                f":{key}={value}"
+                for key, value in settings.items()
+                if key in attack.changed.keys() - self.settings.keys()
+            )
+            head, at, budget = self.text.partition("@")
+            text = head + "".join(added) + at + budget
+            variants[text] = replace(self, text=text, settings=self.settings | settings)
+        return [variants[text] for text in sorted(variants)] or [self]
 
     @property
     def arguments(self) -> tuple[str, ...]:
@@ -70,7 +88,8 @@ class Choice:
 
 def attack_arguments(kind: str, budget: float | None, settings: Mapping[str, str]) -> tuple[str, ...]:
     at = "" if budget is None else f"@{format_budget(budget)}"
-    return (f"attack={kind}{at}", *(f"attack.{key}={value}" for key, value in settings.items()))
+    values = {key: text_argument(value) if key == "source" else value for key, value in settings.items()}
+    return (f"attack={kind}{at}", *(f"attack.{key}={value}" for key, value in values.items()))
 
 
 def stored_choices(runs: Sequence[Evaluation]) -> list[Choice]:

@@ -1,6 +1,7 @@
 """A comparison as plain data: the JSON that is written, and that every other format is drawn from."""
 
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from harness.budgets import UNBUDGETED
 from harness.comparison.accuracy import Accuracy, json_budget
 from harness.comparison.evidence import Column, Evidence
+from harness.comparison.extras import cost_rows, query_rows, transfer_rows
 from harness.comparison.gaps import name_list
 from harness.comparison.groups import effect_rows, group_members, group_rows, group_warnings
 from harness.comparison.ranking import Rates, Row, differences, in_rank_order, ranked_models, verdict
@@ -18,10 +20,21 @@ from harness.protocol.outcomes import Status
 
 Document = dict[str, Any]
 FORMAT = 1
-SECTIONS = ("groups", "effects", "metrics", "worst_case", "curves", "classes")
+SECTIONS = (
+    "groups",
+    "effects",
+    "metrics",
+    "worst_case",
+    "curves",
+    "classes",
+    "queries",
+    "transfer",
+    "costs",
+    "warnings",
+)
 
 
-def compare_evidence(evidence: Evidence, by: str | None) -> Document:
+def compare_evidence(evidence: Evidence, by: str | None, rate_limit: float | None) -> Document:
     _require_common_samples(evidence)
     names = [model.name for model in evidence.models]
     rates, scores = [], {}
@@ -32,13 +45,16 @@ def compare_evidence(evidence: Evidence, by: str | None) -> Document:
         scores[label] = Scores(broken.mean(1), (broken | failed).mean(1))
         # Whole counts over one denominator, so that equal rates tie exactly.
         shares = (each.sum((1, 2)) / each[0].size for each in (broken, failed))
-        rates.append(Rates.measured(label, next(shares), next(shares), scores[label], len(evidence.columns)))
+        measured = Rates.measured(label, next(shares), next(shares), scores[label], len(evidence.columns))
+        rates.append(replace(measured, enters_r=evidence.enters_r(column)))
 
     accuracy = Accuracy(evidence)
     rows = ranked_models(names, rates)
     for index, (row, model, clean) in enumerate(zip(rows, evidence.models, accuracy.clean_rows(), strict=True)):
         runs = {column.choice.label: [run.run_id for run in column.runs[index]] for column in evidence.columns}
         row |= clean | {"hash": model.hash, "run_id": model.run_id, "runs": runs, "settings": model.settings}
+        row["doubts"] = {column.choice.label: evidence.doubted(model, column) for column in evidence.columns}
+    worst_case = accuracy.worst_case_rows()
     document: Document = _document(names, rates, rows) | {
         "dataset": evidence.first_run.dataset,
         "data_hash": evidence.first_run.data_hash,
@@ -52,9 +68,17 @@ def compare_evidence(evidence: Evidence, by: str | None) -> Document:
         "sample_ids": evidence.samples["id"][evidence.common].tolist(),
         "attacks": [_attack_row(evidence, *each) for each in zip(evidence.columns, rates, strict=True)],
         "metrics": accuracy.budget_rows(),
-        "worst_case": accuracy.worst_case_rows(),
+        "worst_case": worst_case,
         "curves": accuracy.curve_rows(),
         "classes": accuracy.class_rows(),
+        "queries": query_rows(evidence, rate_limit),
+        "transfer": transfer_rows(evidence, in_rank_order(rows)),
+        "costs": cost_rows(evidence.models, rows, worst_case),
+        "warnings": [
+            {"model": doubt.next_step.model.name, "check": doubt.check, "message": doubt.message, "command": command}
+            for doubt, command in evidence.doubts
+        ],
+        "rate_limit": rate_limit,
     }
     document["notes"] = _evidence_notes(evidence) + document["notes"]
     if by:
@@ -105,10 +129,12 @@ def _require_common_samples(evidence: Evidence) -> None:
 def _attack_row(evidence: Evidence, column: Column, rates: Rates) -> Row:
     return {
         "label": column.choice.label,
+        "title": column.choice.attack.full_label,
         "selector": column.choice.selector,
         "norm": column.choice.attack.norm,
         "budget": json_budget(column.choice.budget),
         "repeats": evidence.repeats[column],
+        "deterministic": column.deterministic,
         "flags": rates.flags,
         "attack": column.choice.attack.model_dump(),
     }
@@ -116,6 +142,7 @@ def _attack_row(evidence: Evidence, column: Column, rates: Rates) -> Row:
 
 def _attack_notes(attack: Rates) -> list[str]:
     wording = {
+        "not in R": "its source is one of the compared models, so it is shown but left out of R",
         "within noise": "its spread is within noise, so its share of each R could be anything from 0 to 1",
         "saturated": f"it is saturated ({'nearly always' if attack.success.min() > 0.5 else 'hardly ever'} "
         "succeeds), so it says little about these models",
@@ -139,6 +166,8 @@ def _evidence_notes(evidence: Evidence) -> list[str]:
                 f"{choice.label}: the models share only {evidence.repeats[column]} of {column.repeats_wanted} "
                 "repeats. fill=true runs the rest."
             )
+        if choice.attack.settings.get("skip_survived"):
+            notes.append(f"{choice.label}: samples that survived a larger budget were assumed to survive smaller ones.")
         if choice.attack.kind == "boundary" and choice.budget == UNBUDGETED:
             notes.append(
                 f"{choice.label}: without a budget it succeeds at its verified start, so it cannot separate models."

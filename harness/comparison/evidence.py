@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from harness.comparison.choices import Choice
 from harness.comparison.gaps import Gap
+from harness.comparison.masking import Doubt
 from harness.fields import Count, Seed, Settings
 from harness.protocol.order import Protocol, SampleCount, sample_limit
 from harness.protocol.outcomes import Outcomes, Records, Status
@@ -43,13 +44,18 @@ class Column:
     outcomes: list[Outcomes]
     repeats_wanted: int
 
+    @property
+    def deterministic(self) -> bool:
+        """No attack is deterministic on a random model."""
+        return all(each.deterministic for each in self.outcomes)
+
     def covered(self, budget: float, repeats: int = 1) -> list[int]:
         """Per model, how much of the order has been attacked at `budget` in all of these repeats."""
         gaps = ((each.status(budget, repeats) == Status.NOT_RUN).any(0) for each in self.outcomes)
         return [int(gap.argmax()) if gap.any() else len(gap) for gap in gaps]
 
     def shared_repeats(self, budget: float, positions: int) -> int:
-        wanted = 1 if self.choice.attack.deterministic else self.repeats_wanted
+        wanted = 1 if self.deterministic else self.repeats_wanted
         complete = (self.status(budget, wanted, positions) != Status.NOT_RUN).all((0, 2))
         return wanted if complete.all() else int(complete.argmin())
 
@@ -67,6 +73,8 @@ class Evidence:
     # None when each attack takes the most that its runs were asked for.
     repeats_asked: int | None
     notes: list[str]
+    # What the masking checks found on these attacks, each with the command to run next.
+    doubts: list[tuple[Doubt, str]]
 
     @property
     def first_run(self) -> Evaluation:
@@ -109,8 +117,23 @@ class Evidence:
         """Whether attacking more blocks would give more common samples."""
         return len(self.common) < self.samples_wanted and len(self.samples) < self.first_run.test_size
 
+    def doubted(self, model: StoredModel, column: Column) -> list[str]:
+        """The checks that put this model's rate in this column in doubt."""
+        return [
+            doubt.check
+            for doubt, _ in self.doubts
+            if doubt.next_step.model is model and doubt.attack.key == column.choice.attack.key
+            if column.choice.budget in doubt.budgets or doubt.attack.minimises
+        ]
+
+    def enters_r(self, column: Column) -> bool:
+        """Transfer from a compared model is a white-box attack on that one alone, which would skew R against it."""
+        names = {model.name for model in self.models}
+        fair = [each for each in self.columns if each.choice.attack.settings.get("source") not in names]
+        return column in fair or not fair
+
     def short_of_repeats(self, column: Column) -> bool:
-        return not column.choice.attack.deterministic and self.repeats[column] < column.repeats_wanted
+        return not column.deterministic and self.repeats[column] < column.repeats_wanted
 
     def gaps(self, positions: int) -> list[Gap]:
         """What is left to compute if the first `positions` of the order are to be complete."""

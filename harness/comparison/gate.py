@@ -1,10 +1,9 @@
 """The release gate: is a candidate no worse than its baseline, within a stated margin?"""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from harness.budgets import threat_name
 from harness.comparison.accuracy import Accuracy
 from harness.comparison.evidence import Evidence
 from harness.metrics.intervals import ALPHA, Scores, difference_bounds
@@ -24,16 +23,23 @@ class Check:
     attacks_failed: bool
     # An estimate of the sample size that would settle an inconclusive check, where more samples can.
     samples_needed: int | None
+    masked: bool = False
 
 
 def gate_checks(evidence: Evidence, max_drop: float) -> list[Check]:
     """`evidence` holds the baseline, then the candidate."""
     accuracy = Accuracy(evidence)
-    metrics = {"clean accuracy": accuracy.clean}
-    for threat in accuracy.threat_models():
-        title = f"worst case, {threat_name(threat.norm, threat.budget)} ({', '.join(threat.attacks)})"
-        metrics[title] = threat.survived
-    return [check(metric, scores, max_drop, len(metrics)) for metric, scores in metrics.items()]
+    threats = accuracy.threat_models()
+    checks = [check("clean accuracy", accuracy.clean, max_drop, 1 + len(threats))]
+    for threat in threats:
+        title = f"worst case, {threat.name} ({', '.join(threat.attacks)})"
+        result = check(title, threat.survived, max_drop, 1 + len(threats))
+        columns = [column for column in evidence.columns if column.choice.label in threat.attacks]
+        # One attack that no check doubts is evidence enough; the worst case includes it.
+        if result.verdict == "pass" and columns and all(evidence.doubted(evidence.models[1], each) for each in columns):
+            result = replace(result, verdict="inconclusive", masked=True)
+        checks.append(result)
+    return checks
 
 
 def overall(checks: list[Check]) -> Verdict:

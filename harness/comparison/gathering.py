@@ -3,13 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from harness.comparison.choices import Choice, Runs, Selector, choose, stored_choices
+from harness.comparison.choices import THREAT_SETTINGS, Choice, Runs, Selector, choose, stored_choices
 from harness.comparison.evidence import Column, Evidence, Scope
-from harness.comparison.gaps import Gap, MissingEvidence, name_list
+from harness.comparison.gaps import Gap, MissingEvidence, mending_commands, name_list
 from harness.comparison.selection import Catalogue
 from harness.errors import HarnessError, suggest
 from harness.protocol.order import sample_limit
-from harness.store.evaluations import load_outcomes
 from harness.store.models import StoredModel
 
 
@@ -20,24 +19,31 @@ def gather(catalogue: Catalogue, models: list[StoredModel], attacks: Sequence[st
     seed, notes = _protocol_seed(stored, scope.seed)
     runs = _on_the_same_samples(stored, seed)
     every_run = [run for own in stored.values() for run in own]
-    attacks = attacks or sorted({run.attack.label for run in every_run}) or ["fgsm"]
+    labels = sorted({run.attack.label for run in every_run})
+    split_by = ("source",) if attacks else THREAT_SETTINGS
+    wanted = [
+        variant
+        for each in attacks or labels or ["fgsm"]
+        for variant in ([each] if isinstance(each, Choice) else Selector.parse(each).per_variant(every_run, split_by))
+    ]
 
     choices: list[Choice] = []
     causes: list[str] = []
     gaps: list[Gap] = []
-    for attack in attacks:
+    for attack in wanted:
         choice: Choice | None
         if isinstance(attack, Choice):
             choice = attack
         else:
-            selector = Selector.parse(attack)
+            selector = attack
             choice, remarks = choose(selector, runs)
             notes += remarks
             # An attack that ran only on other samples still shows which settings were meant.
             choice = choice or choose(selector, stored)[0]
         if choice is None:
-            labels = {run.attack.label for run in every_run}
-            causes.append(f"None of these models has met {attack}. {suggest(selector.name, labels) * bool(labels)}")
+            causes.append(
+                f"None of these models has met {selector.text}. {suggest(selector.name, labels) * bool(labels)}"
+            )
             gaps += [Gap(model, selector.arguments, scope.protocol(every_run, seed)) for model in models]
         elif lacking := [model for model in models if not choice.answered_by(runs[model])]:
             protocol = scope.protocol(choice.runs_in(every_run), seed)
@@ -52,11 +58,14 @@ def gather(catalogue: Catalogue, models: list[StoredModel], attacks: Sequence[st
     for choice in choices:
         own_runs = [choice.runs_in(runs[model]) for model in models]
         answers = [run for own in own_runs for run in own if run.answers(choice.budget)]
-        outcomes = [load_outcomes(catalogue.store, own) for own in own_runs]
+        outcomes = [catalogue.outcomes(own) for own in own_runs]
         columns.append(Column(choice, own_runs, outcomes, scope.protocol(answers, seed).repeats))
         answering += answers
     samples = sample_limit(scope.protocol(answering, seed).samples, answering[0].test_size)
-    return Evidence(models, columns, seed, samples, scope.repeats, notes)
+    doubts = [each for model in models for each in catalogue.doubts(model, seed, answering[0].data_hash)]
+    doubts = [each for each in doubts if any(each.attack.key == choice.attack.key for choice in choices)]
+    commands = [mending_commands([each.next_step], catalogue.store.location)[0] for each in doubts]
+    return Evidence(models, columns, seed, samples, scope.repeats, notes, list(zip(doubts, commands, strict=True)))
 
 
 def _require_one_dataset(models: Sequence[StoredModel]) -> None:

@@ -72,7 +72,9 @@ def effect_rows(groups: Groups, starts: Sequence[str], scores: Mapping[str, Scor
 def group_warnings(groups: Groups, models: Sequence[StoredModel], key: str) -> list[str]:
     """Anything but the seed that varies inside a group, or that changes along with the grouping."""
     recipes = [model.spec.flat() for model in models]
-    others = [setting for setting in recipes[0] if setting not in (key, "seed")]
+    # A recipe is its training settings, and a defence its steps, so those change with it by definition.
+    implied = {"recipe": "train.", "train": "recipe", "defence": "defence"}.get(key.partition(".")[0], "seed")
+    others = [each for each in recipes[0] if each not in (key, "seed") and not each.startswith((implied, "defence."))]
     values = {
         name: {setting: {recipes[index][setting] for index in indices} for setting in others}
         for name, indices in groups.items()

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
-from harness.budgets import UNBUDGETED
+from harness.budgets import UNBUDGETED, Budget
 from harness.comparison.choices import Choice
 from harness.comparison.document import Document, compare_evidence
 from harness.comparison.evidence import Evidence, Scope
@@ -36,6 +36,7 @@ class Query(Selection):
     attacks: tuple[str, ...] = ()
     by: str | None = None
     protocol: Scope = Scope()
+    rate_limit: Annotated[Budget, Field(gt=0, lt=UNBUDGETED)] | None = None
 
     def evidence(self, catalogue: Catalogue, extended: Document | None = None) -> Evidence:
         """With `extended`, its models join the chosen ones, and its attacks and protocol are the default."""
@@ -53,7 +54,7 @@ class Query(Selection):
 
     def document(self, evidence: Evidence, by: str | None = None) -> Document:
         by = self.by or by
-        document = compare_evidence(evidence, by and setting_key(by, evidence.models))
+        document = compare_evidence(evidence, by and setting_key(by, evidence.models), self.rate_limit)
         return document | {"query": self.model_dump(mode="json")}
 
 

@@ -37,6 +37,7 @@ class Rates:
     success: Floats
     failed: Floats
     uncertainty: Uncertainty | None
+    enters_r: bool = True
 
     @classmethod
     def measured(cls, label: str, success: Floats, failed: Floats, scores: Scores, attacks: int) -> Self:
@@ -58,6 +59,8 @@ class Rates:
     @property
     def flags(self) -> list[str]:
         """Reasons to distrust this attack's share of R."""
+        if not self.enters_r:
+            return ["not in R"]
         separates = self.uncertainty is None or len(self.success) == 1 or self.uncertainty.simultaneous.min() < 0
         saturated = self.success.min() >= 1 - SATURATED_WITHIN or self.success.max() <= SATURATED_WITHIN
         raised = {"within noise": not separates, "saturated": saturated, "attack failed": self.failed.any()}
@@ -67,9 +70,10 @@ class Rates:
 def ranked_models(names: Sequence[str], attacks: Sequence[Rates]) -> list[Row]:
     """One row per model, in the order of `names`."""
     shares = normalised([attack.success for attack in attacks])
-    total = indicator([attack.success for attack in attacks])
+    counted = [attack for attack in attacks if attack.enters_r]
+    total = indicator([attack.success for attack in counted])
     # A failed attack is no evidence of robustness, so the rank assumes that it would have succeeded.
-    pessimistic = indicator([attack.success + attack.failed for attack in attacks])
+    pessimistic = indicator([attack.success + attack.failed for attack in counted])
     ranks = 1 + (pessimistic[:, None] > pessimistic + 1e-12).sum(1)
     rows: list[Row] = [
         {
@@ -89,7 +93,7 @@ def ranked_models(names: Sequence[str], attacks: Sequence[Rates]) -> list[Row]:
         }
         for index, name in enumerate(names)
     ]
-    if ranges := [normalised_range(each.uncertainty.simultaneous) for each in attacks if each.uncertainty]:
+    if ranges := [normalised_range(each.uncertainty.simultaneous) for each in counted if each.uncertainty]:
         low, high = np.sum(ranges, axis=0)
         for row, *ends, best, worst in zip(rows, low.tolist(), high.tolist(), *rank_range(low, high), strict=True):
             row |= {"R_interval": ends, "rank_interval": [best, worst]}
@@ -133,6 +137,13 @@ def verdict(rows: Sequence[Row]) -> str:
     """Whether the ranking is real, in a sentence."""
     if len(rows) == 1:
         return "R compares models, and one model alone has R = 0. Add another."
+    if doubted := sum(any(row.get("doubts", {}).values()) for row in rows):
+        caveat = f"Masking checks put rates of {doubted} of the {len(rows)} models in doubt; see the warnings."
+        return f"{caveat} Taken as measured: {_as_measured(rows)}"
+    return _as_measured(rows)
+
+
+def _as_measured(rows: Sequence[Row]) -> str:
     if rows[0]["R_interval"] is None:
         return "Whether this ranking is real cannot be told without the sample size. Add protocol.samples=N."
     pairs = len(rows) * (len(rows) - 1) // 2

@@ -1,15 +1,17 @@
 """Which stored models a command is about."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Self
 
+from harness.comparison.masking import Doubt, Tried, doubts_about
 from harness.errors import HarnessError, suggest
 from harness.fields import same_value
+from harness.protocol.outcomes import Outcomes
 from harness.store.client import Store
-from harness.store.evaluations import Evaluation, find_evaluations
+from harness.store.evaluations import Evaluation, find_evaluations, load_outcomes
 from harness.store.models import StoredModel, all_models
 
 SHORTEST_ID_PREFIX = 8
@@ -22,6 +24,7 @@ class Catalogue:
     store: Store
     models: list[StoredModel]
     evaluations: list[Evaluation]
+    _loaded: dict[tuple[str, ...], Outcomes] = field(default_factory=dict)
 
     @classmethod
     def of(cls, store: Store) -> Self:
@@ -32,6 +35,28 @@ class Catalogue:
 
     def evaluations_of(self, model: StoredModel) -> list[Evaluation]:
         return self._by_model.get(model.hash, [])
+
+    def outcomes(self, runs: Sequence[Evaluation]) -> Outcomes:
+        """Of runs that share a key. Each set is read once."""
+        ids = tuple(run.run_id for run in runs)
+        if ids not in self._loaded:
+            self._loaded[ids] = load_outcomes(self.store, runs)
+        return self._loaded[ids]
+
+    def doubts(self, model: StoredModel, seed: int, data_hash: str) -> list[Doubt]:
+        """The masking checks, over every attack that the model has met on these samples."""
+        alike: dict[str, list[Evaluation]] = {}
+        for run in self.evaluations_of(model):
+            if (run.protocol.seed, run.data_hash) == (seed, data_hash):
+                alike.setdefault(run.units_key, []).append(run)
+        tried = [
+            Tried(
+                runs[-1].attack, budget, self.outcomes(runs), runs[-1].protocol, any(run.eps == budget for run in runs)
+            )
+            for runs in alike.values()
+            for budget in {each for run in runs for each in (run.eps, *run.curve)}
+        ]
+        return doubts_about(model, tried)
 
     def matching(self, pattern: str) -> list[StoredModel]:
         """By name, run id or glob. An exact name wins, so a name with `*` or `[` stays itself."""

@@ -21,6 +21,9 @@ class Trainer(Protocol):
     def step(self, inputs: NDArray[np.float32], labels: NDArray[np.int64], lr: float) -> tuple[float, int]:
         """Update on one NCHW batch. Returns its mean loss and how many it got right."""
 
+    def input_gradient(self, inputs: NDArray[np.float32], labels: NDArray[np.int64]) -> NDArray[np.float32]:
+        """Of the summed loss, in inference mode."""
+
     def weights(self) -> Weights: ...
 
 

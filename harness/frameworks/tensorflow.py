@@ -100,17 +100,26 @@ class TensorFlowTrainer:
             tf.TensorSpec(()),
         ]
         self._compiled_step = tf.function(self._step, input_signature=signature, autograph=False)
+        self._compiled_gradient = tf.function(self._gradient, input_signature=signature[:2], autograph=False)
 
     def step(self, inputs: NDArray[np.float32], labels: NDArray[np.int64], lr: float) -> tuple[float, int]:
         with _placed_on(self._device):
             loss, correct = self._compiled_step(inputs, labels, np.float32(lr))
         return float(loss), int(correct)
 
+    def input_gradient(self, inputs: NDArray[np.float32], labels: NDArray[np.int64]) -> NDArray[np.float32]:
+        with _placed_on(self._device):
+            return self._compiled_gradient(inputs, labels).numpy()
+
     def weights(self) -> Weights:
         return {
             name: variable.numpy().transpose(np.argsort(_TO_KERAS[variable.ndim])).copy()
             for name, variable in _variables(self._architecture, self._model).items()
         }
+
+    def _gradient(self, inputs: Any, labels: Any) -> Any:
+        logits = self._model(tf.transpose(inputs, (0, 2, 3, 1)), training=False)
+        return tf.gradients(tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits), inputs)[0]
 
     def _step(self, inputs: Any, labels: Any, lr: Any) -> tuple[Any, Any]:
         with tf.GradientTape() as tape:

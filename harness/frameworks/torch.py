@@ -55,6 +55,13 @@ class TorchTrainer:
         self._optimizer.step()
         return loss.item(), int((logits.argmax(1) == targets).sum())
 
+    def input_gradient(self, inputs: NDArray[np.float32], labels: NDArray[np.int64]) -> NDArray[np.float32]:
+        batch = torch.from_numpy(inputs).to(self._device, memory_format=torch.channels_last).requires_grad_()
+        logits = self._network.eval()(batch)
+        self._network.train()
+        loss = nn.functional.cross_entropy(logits, torch.from_numpy(labels).to(self._device), reduction="sum")
+        return torch.autograd.grad(loss, batch)[0].cpu().numpy()
+
     def weights(self) -> Weights:
         tensors = named_tensors(self._architecture, self._network)
         return {name: tensor.detach().cpu().numpy().copy() for name, tensor in tensors.items()}

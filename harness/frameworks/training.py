@@ -14,6 +14,8 @@ from harness.frameworks import Trainer
 from harness.models.recipe import Recipe
 
 WARM_UP_SHARE = 0.05
+# Faced with the full budget from the start, a small network often collapses to one class.
+PGD_RAMP_SHARE = 0.3
 
 
 def fit(trainer: Trainer, split: Split, recipe: Recipe, seed: int, title: str) -> dict[str, list[float]]:
@@ -26,6 +28,9 @@ def fit(trainer: Trainer, split: Split, recipe: Recipe, seed: int, title: str) -
         for epoch in range(1, recipe.epochs + 1):
             loss_sum, correct_sum = 0.0, 0
             for inputs, labels in _epoch(split, recipe, generator):
+                if recipe.pgd_eps:
+                    budget = recipe.pgd_eps * min(1.0, (step + 1) / (PGD_RAMP_SHARE * total_steps))
+                    inputs = _adversarial(trainer, inputs, labels, budget, recipe.pgd_steps, generator)
                 loss, correct = trainer.step(inputs, labels, _learning_rate(recipe.lr, step, total_steps))
                 if not math.isfinite(loss):
                     raise HarnessError(
@@ -39,6 +44,22 @@ def fit(trainer: Trainer, split: Split, recipe: Recipe, seed: int, title: str) -
             curves["train_loss"].append(loss_sum / len(split))
             curves["train_accuracy"].append(correct_sum / len(split))
     return curves
+
+
+def _adversarial(
+    trainer: Trainer,
+    inputs: NDArray[np.float32],
+    labels: NDArray[np.int64],
+    budget: float,
+    steps: int,
+    generator: np.random.Generator,
+) -> NDArray[np.float32]:
+    """L∞ PGD from a random start, against the weights as they are now."""
+    lowest, highest = np.maximum(inputs - budget, 0), np.minimum(inputs + budget, 1)
+    points = (inputs + budget * (2 * generator.random(inputs.shape, np.float32) - 1)).clip(lowest, highest)
+    for _ in range(steps):
+        points = (points + 2.5 * budget / steps * np.sign(trainer.input_gradient(points, labels))).clip(lowest, highest)
+    return points
 
 
 def _learning_rate(peak: float, step: int, total_steps: int) -> float:
@@ -65,4 +86,6 @@ def _augment(inputs: NDArray[np.float32], recipe: Recipe, generator: np.random.G
     if recipe.flip:
         flipped = generator.random(len(inputs)) < 0.5
         inputs[flipped] = inputs[flipped, :, :, ::-1]
+    if recipe.noise:
+        inputs = (inputs + recipe.noise * generator.standard_normal(inputs.shape, np.float32)).clip(0, 1)
     return inputs

@@ -1,7 +1,7 @@
 """Evaluate one stored model under one attack, reusing every unit that the store already holds."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -13,6 +13,7 @@ from harness.fields import flatten
 from harness.jobs.train import build_classifier
 from harness.jobs.workspace import Workspace, config_file, versions
 from harness.metrics.summary import Summary, summarise
+from harness.models.classifier import Classifier
 from harness.protocol.examples import Example, examples_at, first_examples
 from harness.protocol.order import Protocol, blocks, sample_limit, sample_order
 from harness.protocol.run import budgets_to_run, clean_predictions, run_protocol
@@ -39,6 +40,8 @@ class Request:
     stop_early: bool = True
     protocol: Protocol
     force: bool = False
+    # For a transfer attack.
+    source: StoredModel | None = None
     # Cover at least this much of the order, for a group whose other models get samples wrong.
     positions: int = 0
 
@@ -50,19 +53,21 @@ class Finished:
     reused: bool
 
 
-def describe_attack(attack: Attack) -> AttackRecord:
-    traits = attack.traits
+def describe_attack(request: Request, model: StoredModel) -> AttackRecord:
+    attack, traits = request.attack, request.attack.traits
     return AttackRecord(
         label=attack.label,
         kind=attack.kind,
         target=f"{type(attack).__module__}.{type(attack).__qualname__}",
-        version=attack.version,
+        # A name can pass to other weights once its run is deleted.
+        version=attack.version + (f"+{request.source.hash[:16]}" if request.source else ""),
         settings=attack.model_dump(mode="json"),
         changed=flatten(attack.model_dump(mode="json", exclude_defaults=True)),
         norm=traits.norm,
         access=traits.access,
         minimises=traits.minimises,
-        deterministic=traits.deterministic,
+        targeted=traits.targeted,
+        deterministic=traits.deterministic and not model.spec.defence.random,
     )
 
 
@@ -70,18 +75,19 @@ def evaluate(workspace: Workspace, model: StoredModel, request: Request) -> Fini
     started = time.time()
     store, protocol = workspace.store, request.protocol
     split = workspace.dataset(model.spec).test
-    attack = describe_attack(request.attack)
+    attack = describe_attack(request, model)
     key = units_key(model.hash, split.hash, attack, protocol.seed)
     earlier = [] if request.force else find_evaluations(store, units_key=key)
-    classifier = cache(lambda: build_classifier(workspace, model.spec, load_weights(store, model)))
     result = run_protocol(
-        classifier,
+        _loader(workspace, model),
         request.attack,
         split,
         protocol,
         budgets_to_run(request.attack, [request.eps, *request.curve], stop_early=request.stop_early),
         known=load_outcomes(store, earlier) if earlier else None,
         positions=request.positions,
+        random=model.spec.defence.random,
+        source=_loader(workspace, request.source) if request.source else None,
         title=f"{model.name} {attack.label}",
     )
     evaluation = Evaluation(
@@ -140,7 +146,7 @@ def positions_needed(workspace: Workspace, models: Sequence[StoredModel], sample
     """How much of the order holds `samples` that every model classifies correctly; all of it if none does."""
     split = workspace.dataset(models[0].spec).test
     order = sample_order(len(split), seed)
-    classifiers = [build_classifier(workspace, each.spec, load_weights(workspace.store, each)) for each in models]
+    classifiers = [_loader(workspace, each)() for each in models]
     common = 0
     for block in blocks(len(split)):
         predictions = [clean_predictions(model, split, order[block])["prediction"] for model in classifiers]
@@ -148,6 +154,10 @@ def positions_needed(workspace: Workspace, models: Sequence[StoredModel], sample
         if common >= samples:
             return block.stop
     return len(split)
+
+
+def _loader(workspace: Workspace, model: StoredModel) -> Callable[[], Classifier]:
+    return cache(lambda: build_classifier(workspace, model.spec, load_weights(workspace.store, model)))
 
 
 def _same_request(earlier: Evaluation, wanted: Evaluation) -> bool:

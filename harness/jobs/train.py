@@ -4,8 +4,6 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 
-import numpy as np
-
 from harness.console import say
 from harness.errors import HarnessError
 from harness.frameworks import load_framework
@@ -13,10 +11,10 @@ from harness.frameworks.training import fit
 from harness.jobs.workspace import Workspace, config_file, versions
 from harness.models.architectures import Architecture, describe
 from harness.models.classifier import Classifier
+from harness.models.defences import defended
 from harness.models.recipe import ModelSpec
 from harness.models.weights import Weights, initial_weights, weights_hash
-from harness.protocol.order import blocks
-from harness.protocol.run import clean_predictions
+from harness.protocol.probe import probe
 from harness.store.models import StoredModel, load_weights, model_named, model_trained_as, save_model
 
 
@@ -29,13 +27,13 @@ def build_classifier(workspace: Workspace, spec: ModelSpec, weights: Weights) ->
     architecture = architecture_of(workspace, spec)
     model = load_framework(spec.framework).classifier(architecture, weights, workspace.device_for(spec))
     model.batch_size = workspace.batch_size or model.batch_size
-    return model
+    return defended(model, spec.defence)
 
 
 def require_same_model(name: str, first: ModelSpec, second: ModelSpec) -> None:
     if first != second:
         ours, theirs = first.flat(), second.flat()
-        key = next(key for key in ours if ours[key] != theirs[key])
+        key = next(key for key in ours if ours[key] != theirs.get(key))
         raise HarnessError(
             f"The name {name} stands for a model with {key}={ours[key]}, and this one has "
             f"{key}={theirs[key]}. Give it another name=, or leave name out."
@@ -54,7 +52,8 @@ def ensure_model(workspace: Workspace, name: str, spec: ModelSpec, tags: Mapping
     params = {"data_hash": dataset.test.hash, **versions(spec.framework)}
     if twin := model_trained_as(store, spec):
         say(f"{name}: same recipe as {twin.name}, so it gets those weights")
-        weights, initial_hash, facts, curves = load_weights(store, twin), twin.initial_hash, twin.facts, {}
+        weights, initial_hash, curves = load_weights(store, twin), twin.initial_hash, {}
+        seconds = twin.facts["train_seconds"]
         params["copied_from"] = twin.run_id
     else:
         architecture, device = architecture_of(workspace, spec), workspace.device_for(spec)
@@ -65,8 +64,9 @@ def ensure_model(workspace: Workspace, name: str, spec: ModelSpec, tags: Mapping
         curves = fit(trainer, dataset.train, spec.train, spec.seed, f"Training {name}")
         seconds = time.perf_counter() - clock
         weights, initial_hash = trainer.weights(), weights_hash(start)
-        facts = {"test_accuracy": _test_accuracy(workspace, spec, weights), "train_seconds": seconds}
-        say(f"{name}: trained in {seconds:.0f} s on {device}, test accuracy {facts['test_accuracy']:.2%}")
+        say(f"{name}: trained in {seconds:.0f} s on {device}")
+    facts = {**probe(build_classifier(workspace, spec, weights), dataset.test), "train_seconds": seconds}
+    say(f"{name}: test accuracy {facts['test_accuracy']:.2%}")
     return save_model(
         store,
         name=name,
@@ -80,10 +80,3 @@ def ensure_model(workspace: Workspace, name: str, spec: ModelSpec, tags: Mapping
         config=config_file({"name": name, **spec.model_dump(), "tags": dict(tags)}),
         started=started,
     )
-
-
-def _test_accuracy(workspace: Workspace, spec: ModelSpec, weights: Weights) -> float:
-    model, split = build_classifier(workspace, spec, weights), workspace.dataset(spec).test
-    ids = np.arange(len(split))
-    samples = np.concatenate([clean_predictions(model, split, ids[block]) for block in blocks(len(split))])
-    return float(np.mean(samples["prediction"] == samples["label"]))

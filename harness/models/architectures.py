@@ -6,7 +6,7 @@ from functools import partial
 from itertools import pairwise
 
 from harness.data.dataset import Shape
-from harness.errors import HarnessError, suggest
+from harness.errors import HarnessError, Incompatible, suggest
 from harness.models.layers import (
     BatchNorm,
     Conv,
@@ -53,7 +53,7 @@ def _resnet20(shape: Shape, classes: int) -> Layers:
 def _vgg16(shape: Shape, classes: int) -> Layers:
     channels, height, width = shape
     if min(height, width) < 32:
-        raise HarnessError(
+        raise Incompatible(
             f"vgg16 halves its input five times and needs 32×32 pixels; this dataset has {height}×{width}. "
             "Use dataset=cifar10, or a smaller model such as model=lenet5."
         )

@@ -7,10 +7,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from harness.models.goals import reached
+
 DEFAULT_BATCH_SIZE = 256
 # Matrix kernels round a ragged last tile differently. Whole tiles make a sample's logits
 # independent of its batch, and so keep a walk along the decision boundary repeatable.
 TILE = 8
+
+Loss = Callable[[Tensor, Tensor], Tensor]
 
 
 @dataclass(eq=False)
@@ -19,30 +23,38 @@ class Classifier:
     device: torch.device = torch.device("cpu")  # noqa: RUF009 (immutable)
     batch_size: int = DEFAULT_BATCH_SIZE
     has_own_threads: bool = False
+    # These two see whole calls, so that their random draws do not depend on the batch size.
+    # `preprocess` also takes `bpda`.
+    preprocess: Callable[[Tensor, bool], Tensor] = lambda inputs, bpda: inputs
+    postprocess: Callable[[Tensor], Tensor] = lambda logits: logits
+    random: bool = False
+    # How gradients are taken: past steps that have none, and averaged over how many draws of a random model.
+    bpda: bool = True
+    draws: int = 1
     queries: int = 0
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        """Differentiable logits."""
-        self.queries += len(inputs)
-        logits = [self._in_whole_tiles(batch) for batch in inputs.split(self.batch_size)]
-        return logits[0] if len(logits) == 1 else torch.cat(logits)
+        """Differentiable logits of one draw."""
+        logits = [self._run(batch) for batch in self.preprocess(inputs, self.bpda).split(self.batch_size)]
+        return self.postprocess(logits[0] if len(logits) == 1 else torch.cat(logits))
 
     @torch.no_grad()
     def logits(self, inputs: Tensor) -> Tensor:
         return self(inputs)
 
-    def fooled(self, inputs: Tensor, labels: Tensor) -> Tensor:
-        return misclassified(self.logits(inputs), labels)
+    def fooled(self, inputs: Tensor, goals: Tensor) -> Tensor:
+        return reached(self.logits(inputs), goals)
 
-    @torch.enable_grad()
-    def gradient(self, inputs: Tensor, labels: Tensor, loss: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-        """Each sample's gradient of its own loss, with one batch's activations in memory at a time."""
-        gradients = []
-        batches = zip(inputs.split(self.batch_size), labels.split(self.batch_size), strict=True)
-        for batch, batch_labels in batches:
-            batch = batch.detach().requires_grad_()
-            gradients += torch.autograd.grad(loss(self(batch), batch_labels).sum(), batch)
-        return torch.cat(gradients)
+    def gradient(self, inputs: Tensor, goals: Tensor, loss: Loss) -> Tensor:
+        return self.logits_and_gradient(inputs, goals, loss)[1]
+
+    def logits_and_gradient(self, inputs: Tensor, goals: Tensor, loss: Loss) -> tuple[Tensor, Tensor]:
+        """The logits and each sample's gradient of its own loss, both as means over the draws."""
+        logits, gradient = self._one_draw(inputs, goals, loss)
+        for _ in range(self.draws - 1):
+            more_logits, more_gradient = self._one_draw(inputs, goals, loss)
+            logits, gradient = logits + more_logits, gradient + more_gradient
+        return (logits, gradient) if self.draws == 1 else (logits / self.draws, gradient / self.draws)
 
     @contextmanager
     def cores_reserved(self) -> Iterator[None]:
@@ -55,13 +67,24 @@ class Classifier:
         finally:
             torch.set_num_threads(threads)
 
-    def _in_whole_tiles(self, batch: Tensor) -> Tensor:
+    @torch.enable_grad()
+    def _one_draw(self, inputs: Tensor, goals: Tensor, loss: Loss) -> tuple[Tensor, Tensor]:
+        """Holds one batch's activations at a time."""
+        inputs = inputs.detach().requires_grad_()
+        prepared = self.preprocess(inputs, self.bpda)
+        logits, gradients = [], []
+        for batch, batch_goals in zip(prepared.split(self.batch_size), goals.split(self.batch_size), strict=True):
+            batch = batch.detach().requires_grad_()
+            logits.append(self.postprocess(self._run(batch)))
+            gradients += torch.autograd.grad(loss(logits[-1], batch_goals).sum(), batch)
+        gradient = torch.cat(gradients)
+        if prepared is not inputs:
+            (gradient,) = torch.autograd.grad(prepared, inputs, gradient)
+        return torch.cat(logits).detach(), gradient
+
+    def _run(self, batch: Tensor) -> Tensor:
+        self.queries += len(batch)
         padding = -len(batch) % TILE
         if not padding:
             return self.function(batch)
         return self.function(torch.cat([batch, batch.new_zeros(padding, *batch.shape[1:])]))[:-padding]
-
-
-def misclassified(logits: Tensor, labels: Tensor) -> Tensor:
-    """Logits that are not finite make no prediction, so they are never a success."""
-    return (logits.argmax(1) != labels) & logits.isfinite().all(1)

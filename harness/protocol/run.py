@@ -12,10 +12,11 @@ from harness.attacks.base import Attack, Proposal, Targets
 from harness.console import progress
 from harness.data.dataset import Split
 from harness.models.classifier import Classifier
+from harness.models.goals import towards
 from harness.protocol.examples import EXAMPLES_KEPT, Example, first_examples
 from harness.protocol.order import RESERVE_SHARE, Protocol, blocks, sample_limit, sample_order
 from harness.protocol.outcomes import RUN_TO_THE_END, SAMPLE, TRIAL, Outcomes, Records, Status
-from harness.protocol.verify import predict, verify
+from harness.protocol.verify import predict, seeded, verify
 from harness.randomness import keyed_seeds
 
 POOL_SIZE = 200
@@ -59,15 +60,17 @@ def run_protocol(
     *,
     known: Outcomes | None = None,
     positions: int = 0,
+    random: bool = False,
+    source: Callable[[], Classifier] | None = None,
     title: str = "Attacking",
 ) -> Result:
     """Cover the protocol's samples, and at least `positions` of the order, at the budgets to run.
 
-    `model` is called only if something is left to compute.
+    `model` and `source` are called only if something is left to compute, so `random` says whether the model is.
     """
     traits = attack.traits
     order = sample_order(len(split), protocol.seed)
-    known = known or Outcomes(np.zeros(0, SAMPLE), traits.minimises, traits.deterministic)
+    known = known or Outcomes(np.zeros(0, SAMPLE), traits.minimises, traits.deterministic and not random)
     wanted = math.ceil(sample_limit(protocol.samples, len(split)) * (1 + RESERVE_SHARE))
     samples = np.zeros(0, SAMPLE)
     for block in blocks(len(split)):
@@ -77,19 +80,21 @@ def run_protocol(
         if (samples["prediction"] == samples["label"]).sum() >= wanted and len(samples) >= positions:
             break
 
-    repeats = 1 if traits.deterministic else protocol.repeats
+    repeats = 1 if known.deterministic else protocol.repeats
     known = replace(known.cropped(len(samples), repeats, budgets), samples=samples)
-    calls = list(_missing_calls(known, budgets, repeats, one_pair_each=traits.wrapped))
+    calls = list(_missing_calls(known, budgets, repeats, one_pair_each=traits.wrapped or random))
     fresh = replace(known, trials={})
     examples: list[Example] = []
     with progress(title, sum(call.size for call in calls)) as bar:
         for call in calls:
 
             def report(share: float, start: float = bar.n, size: int = call.size) -> None:
-                bar.update(start + share * size - bar.n)
+                bar.update(max(0, start + share * size - bar.n))
 
             with model().cores_reserved():
-                found = _attack(model(), attack, split, protocol.seed, call, fresh, repeats, report)
+                found = _attack(
+                    model(), attack, split, protocol.seed, call, fresh, repeats, report, source and source()
+                )
             examples = first_examples(examples + found)
             report(1)
     units = sum(len(call.budgets) * len(call.pairs) for call in calls)
@@ -100,8 +105,9 @@ def clean_predictions(model: Classifier, split: Split, sample_ids: NDArray[np.in
     samples = np.zeros(len(sample_ids), SAMPLE)
     samples["id"], samples["label"] = sample_ids, split.labels[sample_ids]
     inputs = torch.from_numpy(split.inputs(sample_ids)).to(model.device)
-    with model.cores_reserved():
-        samples["prediction"], samples["confidence"] = predict(model, inputs)
+    labels = torch.from_numpy(split.labels[sample_ids]).to(model.device)
+    with model.cores_reserved(), seeded(int(keyed_seeds("clean", sample_ids[0])[0]), model.device):
+        samples["prediction"], samples["confidence"] = (each.cpu().numpy() for each in predict(model, inputs, labels))
     return samples
 
 
@@ -132,6 +138,7 @@ def _attack(
     outcomes: Outcomes,
     repeats: int,
     report: Callable[[float], None],
+    source: Classifier | None,
 ) -> list[Example]:
     """Run one call, and write its verified trials into `outcomes`."""
     positions = np.concatenate([np.arange(block.start, block.stop) for block, _ in call.pairs])
@@ -144,21 +151,36 @@ def _attack(
         return []
     positions, rounds = positions[attacked], rounds[attacked]
     sample_ids = outcomes.samples["id"][positions]
+    inputs = torch.from_numpy(split.inputs(sample_ids)).to(model.device)
+    labels = torch.from_numpy(split.labels[sample_ids]).to(model.device)
     targets = Targets(
-        inputs=torch.from_numpy(split.inputs(sample_ids)).to(model.device),
-        labels=torch.from_numpy(split.labels[sample_ids]).to(model.device),
+        inputs=inputs,
+        labels=labels,
+        goals=towards(_other_classes(split, seed, sample_ids).to(model.device)) if attack.traits.targeted else labels,
         sample_ids=sample_ids,
         seeds=keyed_seeds(seed, attack.label, rounds, sample_ids),
         sample_seeds=keyed_seeds(seed, attack.label, "sample", sample_ids),
         pool=torch.from_numpy(split.inputs(sample_order(len(split), seed)[:POOL_SIZE])).to(model.device),
         report=report,
+        source=source,
     )
+    # What draws from a global generator is seeded per budget, so that no budget depends on the others.
+    alone = attack.traits.wrapped or model.random
     examples = []
-    for budget, proposal in zip(call.budgets, attack.propose(model, targets, call.budgets), strict=True):
-        trials = verify(model, targets, proposal, attack.traits, budget)
-        outcomes.trials[budget][rounds, positions] = trials
-        examples += _examples(targets, proposal, trials, budget)
+    for budgets in [(each,) for each in call.budgets] if alone else [call.budgets]:
+        with seeded(int(targets.seeds[0]), model.device):
+            for budget, proposal in zip(budgets, attack.propose(attack.view(model), targets, budgets), strict=True):
+                trials = verify(model, targets, proposal, attack, budget)
+                outcomes.trials[budget][rounds, positions] = trials
+                examples += _examples(targets, proposal, trials, budget)
     return examples
+
+
+def _other_classes(split: Split, seed: int, sample_ids: NDArray[np.int64]) -> torch.Tensor:
+    """A random class other than the label, the same for every model, attack and repeat."""
+    classes = int(split.labels.max()) + 1
+    shifts = 1 + (keyed_seeds(seed, "target", sample_ids) % np.uint64(classes - 1)).astype(np.int64)
+    return torch.from_numpy((split.labels[sample_ids] + shifts) % classes)
 
 
 def _examples(targets: Targets, proposal: Proposal, trials: Records, budget: float) -> list[Example]:

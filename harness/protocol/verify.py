@@ -1,27 +1,42 @@
 """The protocol's own verdict on an input, whatever the attack believes."""
 
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from harness.attacks.base import Proposal, Targets, Traits, distances
+from harness.attacks.base import Attack, Proposal, Targets, distances
 from harness.budgets import UNBUDGETED, within
 from harness.models.classifier import Classifier
+from harness.models.goals import met
 from harness.protocol.outcomes import NO_PREDICTION, TRIAL, Records, Status
 
-
-def predict(model: Classifier, inputs: Tensor) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
-    """Labels and their confidence. Logits that are not finite make no prediction."""
-    logits = model.logits(inputs)
-    predictions = logits.argmax(1).where(logits.isfinite().all(1), NO_PREDICTION)
-    return predictions.cpu().numpy(), logits.softmax(1).amax(1).cpu().numpy()
+# A random model is judged by the majority of this many draws, so that neither side wins by luck.
+DRAWS = 11
 
 
-def verify(model: Classifier, targets: Targets, proposal: Proposal, traits: Traits, budget: float) -> Records:
+def predict(model: Classifier, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """Predictions and their confidence. Logits that are not finite make no prediction.
+
+    A random model predicts the label if most draws do, and otherwise its most frequent mistake.
+    """
+    logits = torch.stack([model.logits(inputs) for _ in range(DRAWS if model.random else 1)])
+    votes = torch.nn.functional.one_hot(logits.argmax(2), logits.shape[2]).sum(0)
+    right = 2 * votes.gather(1, labels[:, None])[:, 0] > len(logits)
+    predictions = labels.where(right, votes.scatter(1, labels[:, None], -1).argmax(1))
+    confidence = logits.softmax(2).mean(0).gather(1, predictions[:, None])[:, 0]
+    return predictions.where(logits.isfinite().all(2).all(0), NO_PREDICTION), confidence
+
+
+def verify(model: Classifier, targets: Targets, proposal: Proposal, attack: Attack, budget: float) -> Records:
     """One trial per row, from a fresh forward pass."""
+    traits = attack.traits
+    predictions, confidence = predict(model, proposal.inputs, targets.labels)
     trials = np.zeros(len(targets), TRIAL)
-    trials["prediction"], trials["confidence"] = predict(model, proposal.inputs)
+    trials["prediction"], trials["confidence"] = predictions.cpu().numpy(), confidence.cpu().numpy()
     trials["queries"] = torch.as_tensor(proposal.queries).cpu().numpy()
     distance = distances(proposal.inputs, targets.inputs, traits.norm).cpu().numpy()
 
@@ -29,7 +44,8 @@ def verify(model: Classifier, targets: Targets, proposal: Proposal, traits: Trai
     valid = ((pixels.amin(1) >= 0) & (pixels.amax(1) <= 1)).cpu().numpy()
     valid &= trials["prediction"] != NO_PREDICTION
     valid &= within(distance, UNBUDGETED if traits.minimises else budget)
-    adversarial = valid & (trials["prediction"] != targets.labels.cpu().numpy())
+    valid &= attack.query_limit is None or trials["queries"] <= attack.query_limit
+    adversarial = valid & met(predictions, targets.goals).cpu().numpy()
     # An attack that breaks the rules has not tested the model either.
     failed = ~adversarial & (~valid | torch.as_tensor(proposal.inconclusive).cpu().numpy())
 
@@ -38,3 +54,17 @@ def verify(model: Classifier, targets: Targets, proposal: Proposal, traits: Trai
         [within(trials["distance"], budget), failed], [Status.BROKEN, Status.FAILED], Status.HELD
     )
     return trials
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed the global generators, which random models and other libraries draw from, and restore them after."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    with torch.random.fork_rng([device] if device.type == "cuda" else []):
+        for seed_with in (torch.manual_seed, random.seed, np.random.seed):
+            seed_with(seed % 2**32)
+        try:
+            yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)

@@ -17,6 +17,9 @@ def html(document: Document, pictures: Mapping[str, bytes]) -> str:
         document=document,
         tables=tables,
         version=__version__,
-        figures={draw.__name__: plots.svg(draw, document) for draw in (plots.ranking, plots.curves, plots.seed_spread)},
+        figures={
+            draw.__name__: plots.svg(draw, document)
+            for draw in (plots.ranking, plots.curves, plots.seed_spread, plots.queries)
+        },
         pictures={caption: base64.b64encode(content).decode() for caption, content in pictures.items()},
     )

@@ -9,7 +9,7 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import NullFormatter, PercentFormatter, StrMethodFormatter
 
 from harness.budgets import NORM_NAMES
 from harness.report.tables import Document, attack_title
@@ -53,7 +53,10 @@ def ranking(document: Document) -> Figure:
             axes.plot(model["R_interval"], [position] * 2, color=colour, alpha=0.3, lw=7, solid_capstyle="butt")
         axes.plot(model["R"], position, "o", color=colour, clip_on=False, zorder=3)
     axes.set_yticks(range(len(models)), [_short(model["name"]) for model in models])
-    axes.set(xlim=(-0.03, len(document["attacks"]) + 0.03), ylim=(len(models) - 0.4, -0.6))
+    axes.set(
+        xlim=(-0.03, sum("not in R" not in each["flags"] for each in document["attacks"]) + 0.03),
+        ylim=(len(models) - 0.4, -0.6),
+    )
     axes.set_xlabel("R (lower is more robust)")
     axes.grid(axis="x", alpha=0.25)
     return figure
@@ -81,12 +84,27 @@ def curves(document: Document) -> Figure | None:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.grid(alpha=0.25)
     panels[0].set_ylabel("robust accuracy")
-    named = {each["name"]: colours[each["members"][0]] for each in document["groups"]} or colours
-    if len(named) <= len(COLOURS):
-        handles = [Line2D([], [], color=colour, marker="o", ms=3) for colour in named.values()]
-        figure.legend(handles, list(map(_short, named)), loc="outside lower center", ncols=3, frameon=False)
-        figure.set_figheight(figure.get_figheight() + 0.2 * -(-len(named) // 3))
-    return figure
+    return _with_legend(figure, document)
+
+
+def queries(document: Document) -> Figure | None:
+    attacks = [
+        each for each in document["attacks"] if any(row["attack"] == each["label"] for row in document["queries"])
+    ]
+    if not attacks:
+        return None
+    colours = _colours(document)
+    figure, panels = _panels(len(attacks), height=2.8)
+    for axes, attack in zip(panels, attacks, strict=True):
+        for row in document["queries"]:
+            if row["attack"] == attack["label"]:
+                axes.plot(row["queries"], row["success_rates"], "o-", color=colours[row["model"]], ms=3, lw=1.2)
+        axes.set(title=_short(attack_title(attack)), xlabel="queries per sample", xscale="log", ylim=(0, None))
+        axes.xaxis.set(major_formatter=StrMethodFormatter("{x:,.0f}"), minor_formatter=NullFormatter())
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.grid(alpha=0.25)
+    panels[0].set_ylabel("success rate")
+    return _with_legend(figure, document)
 
 
 def seed_spread(document: Document) -> Figure | None:
@@ -103,10 +121,20 @@ def seed_spread(document: Document) -> Figure | None:
             axes.vlines(np.mean(values), position - 0.3, position + 0.3, color="black", lw=1.5)
         names = [_short(group["name"]) if index % PANELS_PER_ROW == 0 else "" for group in groups]
         axes.set_yticks(range(len(groups)), names)
-        axes.set(title=attack_title(attack), xlabel="success rate", ylim=(len(groups) - 0.4, -0.6))
+        axes.set(title=_short(attack_title(attack)), xlabel="success rate", ylim=(len(groups) - 0.4, -0.6))
         axes.locator_params(axis="x", nbins=4)
         axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=1))
         axes.grid(axis="x", alpha=0.25)
+    return figure
+
+
+def _with_legend(figure: Figure, document: Document) -> Figure:
+    colours = _colours(document)
+    named = {each["name"]: colours[each["members"][0]] for each in document["groups"]} or colours
+    if len(named) <= len(COLOURS):
+        handles = [Line2D([], [], color=colour, marker="o", ms=3) for colour in named.values()]
+        figure.legend(handles, list(map(_short, named)), loc="outside lower center", ncols=2, frameon=False)
+        figure.set_figheight(figure.get_figheight() + 0.2 * -(-len(named) // 2))
     return figure
 
 

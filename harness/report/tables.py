@@ -8,7 +8,8 @@ from harness.budgets import threat_name
 
 Document = dict[str, Any]
 MISSING = "-"
-MARKS = {"within noise": "~", "saturated": "=", "attack failed": "!"}
+MARKS = {"within noise": "~", "saturated": "=", "attack failed": "!", "not in R": "(not in R)"}
+DOUBT_MARK = "?"
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,8 @@ def headline(document: Document) -> str:
 
 
 def attack_title(attack: dict[str, Any]) -> str:
-    name = attack["label"].partition("@")[0] if "norm" in attack else attack["label"]
-    return f"{name} {threat_name(attack['norm'], attack['budget'])}" if "norm" in attack else name
+    """With any changed settings, so that a weakened attack cannot pass for the usual one."""
+    return f"{attack['title']} {threat_name(attack['norm'], attack['budget'])}" if "norm" in attack else attack["label"]
 
 
 def percent(rate: float | None, interval: Sequence[float] | None = None, failed: float = 0) -> str:
@@ -43,12 +44,18 @@ def percent(rate: float | None, interval: Sequence[float] | None = None, failed:
 
 def success_text(model: dict[str, Any], label: str) -> str:
     rate, interval = model["success_rate"][label], model["success_rate_interval"][label]
-    return percent(rate, interval, model["attack_failed_rate"][label])
+    return doubt_mark(model, [label]) + percent(rate, interval, model["attack_failed_rate"][label])
+
+
+def doubt_mark(model: dict[str, Any], labels: Sequence[str]) -> str:
+    """Set when masking checks doubt every one of these attacks on the model."""
+    doubted = labels and all(model.get("doubts", {}).get(label) for label in labels)
+    return f"{DOUBT_MARK} " if doubted else ""
 
 
 def ranking_table(document: Document) -> Table:
     attacks = document["attacks"]
-    flags = [flag for flag in MARKS if any(flag in attack["flags"] for attack in attacks)]
+    flags = [flag for flag in MARKS if flag != "not in R" and any(flag in attack["flags"] for attack in attacks)]
     rows = [
         [
             str(model["rank"]),
@@ -63,6 +70,8 @@ def ranking_table(document: Document) -> Table:
     caption = "Lower is more robust. Attack columns are success rates in %"
     caption += ", with 95% intervals in brackets." if document["models"][0]["R_interval"] else "."
     caption += "".join(f"  {MARKS[flag]} {flag}" for flag in flags)
+    if any(any(model.get("doubts", {}).values()) for model in document["models"]):
+        caption += f"  {DOUBT_MARK} in doubt: see the warnings"
     return Table("Ranking", header, rows, caption, text_columns=2)
 
 
@@ -85,8 +94,10 @@ def group_table(document: Document) -> Table:
 
 def accuracy_table(document: Document) -> Table:
     by_threat: dict[str, dict[str, str]] = {}
+    models = {model["name"]: model for model in document["models"]}
     for row in document["worst_case"]:
-        by_threat.setdefault(threat_name(row["norm"], row["budget"]), {})[row["model"]] = _rate(row, "robust_accuracy")
+        cell = doubt_mark(models[row["model"]], row["attacks"]) + _rate(row, "robust_accuracy")
+        by_threat.setdefault(row["threat"], {})[row["model"]] = cell
     rows = [
         [
             model["name"],
@@ -118,7 +129,7 @@ def budget_table(document: Document) -> Table:
             [
                 titles[row["attack"]],
                 row["model"],
-                _rate(row, "robust_accuracy"),
+                doubt_mark(document["models"][ranks[row["model"]]], [row["attack"]]) + _rate(row, "robust_accuracy"),
                 *(percent(row[key]) for key in ("robustness_gap", "success_rate_plain", "success_rate_conditional")),
                 percent(curve["area"]),
                 MISSING if median is None else f"{median:.3g}",
@@ -162,8 +173,75 @@ def difference_table(document: Document) -> Table:
     return Table("Differences between neighbours", header, rows, caption, text_columns=2)
 
 
+def cost_table(document: Document) -> Table:
+    def change(value: float | None) -> str:
+        return MISSING if value is None else f"{100 * value:+.1f}"
+
+    def with_ratio(row: dict[str, Any], key: str, unit: str) -> str:
+        return f"{row[key]:.3g} {unit}" + (f" ({row[f'{key}_ratio']:.1f}×)" if row["baseline"] else "")
+
+    rows = [
+        [
+            row["model"],
+            row["baseline"] or MISSING,
+            *map(change, [*row["robust_accuracy_change"].values(), row["clean_accuracy_change"]]),
+            with_ratio(row, "train_seconds", "s"),
+            with_ratio(row, "latency_ms", "ms"),
+        ]
+        for row in document["costs"]
+    ]
+    threats = document["costs"][0]["robust_accuracy_change"] if rows else []
+    caption = (
+        "Accuracy changes in points. Times were taken when each model was stored; latency is per image in a batch."
+    )
+    header = ["model", "against", *threats, "clean", "training", "latency"]
+    return Table("What defences gain and cost", header, rows, caption, text_columns=2)
+
+
+def transfer_table(document: Document) -> Table:
+    titles = {attack["label"]: attack_title(attack) for attack in document["attacks"]}
+    cells: dict[str, list[str]] = {}
+    for row in document["transfer"]:
+        cells.setdefault(titles[row["attack"]].replace("transfer:source=", "", 1), []).append(
+            _rate(row, "success_rate")
+        )
+    header = ["source \\ target", *(model["name"] for model in document["models"])]
+    rows = [[source, *rates] for source, rates in cells.items()]
+    return Table("Transfer", header, rows, "Success rate in % of inputs crafted on the row's model.")
+
+
+def query_table(document: Document) -> Table:
+    titles = {attack["label"]: attack_title(attack) for attack in document["attacks"]}
+    models = {model["name"]: model for model in document["models"]}
+    limit = document.get("rate_limit")
+    rows = [
+        [
+            titles[row["attack"]],
+            row["model"],
+            doubt_mark(models[row["model"]], [row["attack"]]) + percent(row["success_rates"][-1]),
+            *(MISSING if row[key] is None else f"{row[key]:,.0f}" for key in ("median_queries", "queries_per_success")),
+            *([_duration(row["seconds_per_success"])] if limit else []),
+        ]
+        for row in document["queries"]
+    ]
+    header = ["attack", "model", "success %", "median queries", "queries per success"]
+    header += [f"time per success at {limit:.3g}/s"] if limit else []
+    caption = "The median is over successes. Per success counts the queries spent on samples that held, too."
+    return Table("Queries", header, rows, caption, text_columns=2)
+
+
+EXTRA_TABLES = (cost_table, transfer_table, query_table)
+
+
+def _duration(seconds: float | None) -> str:
+    if seconds is None:
+        return MISSING
+    unit, length = next((each for each in (("days", 86400), ("h", 3600), ("min", 60)) if seconds >= each[1]), ("s", 1))
+    return f"{seconds / length:.1f} {unit}"
+
+
 def detail_tables(document: Document) -> list[Table]:
-    made = (make(document) for make in (difference_table, accuracy_table, budget_table, class_table))
+    made = (make(document) for make in (difference_table, accuracy_table, *EXTRA_TABLES, budget_table, class_table))
     return [table for table in made if table.rows]
 
 

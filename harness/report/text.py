@@ -19,6 +19,7 @@ LATEX_ESCAPES = {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
+    "×": r"\(\times\)",
     "≤": r"\(\leq\)",
     "±": r"\(\pm\)",
     # After a row's end, these would be read as arguments of the line break.
@@ -38,8 +39,17 @@ def terminal(document: Document) -> str:
         parts += [plain_table(tables.group_table(document)), "\n".join(sentences)]
     if document["worst_case"]:
         parts.append(plain_table(tables.accuracy_table(document)))
+    wanted = [tables.cost_table, tables.transfer_table] + [tables.query_table] * bool(document.get("rate_limit"))
+    parts += [plain_table(table) for table in (make(document) for make in wanted) if table.rows]
+    parts.append(
+        "\n".join(warning_text(each["check"], each["message"], each["command"]) for each in document["warnings"])
+    )
     parts.append("\n".join(f"Note: {note}" for note in document["notes"]))
     return "\n\n".join(filter(None, parts))
+
+
+def warning_text(check: str, message: str, command: str) -> str:
+    return f"Warning ({check}): {message} Next, run:\n  {command}"
 
 
 def plain_table(table: Table) -> str:
@@ -57,7 +67,9 @@ def markdown(document: Document) -> str:
     parts = [
         f"# {_markdown_text(tables.headline(document))}",
         _markdown_text(document["verdict"]),
-        bullets(document["notes"]),
+        bullets(
+            [*(f"{each['message']} Next, run: {each['command']}" for each in document["warnings"]), *document["notes"]]
+        ),
         *section(tables.ranking_table(document)),
         *section(tables.group_table(document)),
         bullets([effect["sentence"] for effect in document["effects"]]),
@@ -69,13 +81,14 @@ def markdown(document: Document) -> str:
 def latex(document: Document) -> str:
     """Floats for `\\input`. They need booktabs, and graphicx to shrink a table that is too wide."""
     effects = [effect["sentence"] for effect in document["effects"]]
+    doubts = [each["message"] for each in document["warnings"]]
     floats = [
         (
             tables.ranking_table(document),
-            [f"{tables.headline(document)}.", document["verdict"], *document["notes"]],
+            [f"{tables.headline(document)}.", document["verdict"], *doubts, *document["notes"]],
         ),
         (tables.group_table(document), effects),
-        (tables.accuracy_table(document), []),
+        *((make(document), []) for make in (tables.accuracy_table, *tables.EXTRA_TABLES)),
     ]
     return "% Needs \\usepackage{booktabs,graphicx}\n" + "\n".join(
         "\\begin{table}[htbp]\n\\centering\n"
@@ -112,7 +125,7 @@ def spreadsheet(document: Document) -> str:
                     *(model["success_rate_interval"][label] or ("", "")),
                     model["attack_failed_rate"][label],
                     model["P"][label],
-                    " and ".join(attack["flags"]),
+                    " and ".join([*attack["flags"], *model.get("doubts", {}).get(label, [])]),
                     model["R"],
                     *(model["R_interval"] or ("", "")),
                     model["rank"],

@@ -29,6 +29,7 @@ class AttackRecord(Settings):
     changed: dict[str, str]
     norm: Norm
     access: str
+    targeted: bool
     minimises: bool
     deterministic: bool
 
@@ -39,7 +40,7 @@ class AttackRecord(Settings):
     @property
     def full_label(self) -> str:
         """The label with the changed settings, such as `boundary:steps=500`."""
-        shown = (f":{key}={value}" for key, value in self.changed.items() if key != "name")
+        shown = (f":{key}={value}" for key, value in self.changed.items() if key not in ("name", "grid"))
         return self.label + "".join(shown)
 
 
@@ -97,7 +98,7 @@ def save_evaluation(
         record=evaluation.model_dump(mode="json", exclude={"run_id"}),
         files={OUTCOMES_FILE: outcomes.to_bytes(), EXAMPLES_FILE: examples_to_bytes(examples), **files},
         started=started,
-        hashes={"units_key": evaluation.units_key},
+        hashes={"units_key": evaluation.units_key, "model_hash": evaluation.model_hash},
         tags={
             **tags,
             "model_name": evaluation.model_name,

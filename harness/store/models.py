@@ -25,7 +25,7 @@ class StoredModel:
     run_id: str
     name: str
     spec: ModelSpec
-    # Of framework, architecture and weights. Two names with one hash are one model.
+    # Of framework, architecture, weights and defence. Two names with one hash are one model.
     hash: str
     initial_hash: str
     facts: dict[str, Any]
@@ -39,7 +39,7 @@ class StoredModel:
 
 
 def model_hash(spec: ModelSpec, weights: Weights) -> str:
-    return digest(spec.framework, spec.model, weights_hash(weights))
+    return digest(spec.framework, spec.model, weights_hash(weights), spec.defence.model_dump(exclude_none=True))
 
 
 def all_models(store: Store) -> list[StoredModel]:
@@ -54,7 +54,7 @@ def model_named(store: Store, name: str) -> StoredModel | None:
 
 
 def model_trained_as(store: Store, spec: ModelSpec) -> StoredModel | None:
-    return next(map(_model, store.runs("model", spec_hash=spec.key)), None)
+    return next(map(_model, store.runs("model", spec_hash=spec.training_key)), None)
 
 
 def save_model(
@@ -88,7 +88,7 @@ def save_model(
         record=record,
         files={WEIGHTS_FILE: file.getvalue(), "config.yaml": config},
         started=started,
-        hashes={"name_hash": digest(name), "spec_hash": spec.key},
+        hashes={"name_hash": digest(name), "spec_hash": spec.training_key},
         tags={**tags, "model_name": name},
         params=params,
         metrics={**curves, **{key: [value] for key, value in facts.items()}},

@@ -1,0 +1,7 @@
+_target_: harness.attacks.minimum_norm.DeepFool
+eps: null  # default: the dataset's for the norm
+curve: []  # more budgets, or grid for the dataset's
+norm: l2  # or linf
+steps: 50
+bpda: true  # pass gradients through a defence's rounding or compression
+eot: 10  # draws per gradient on a random model

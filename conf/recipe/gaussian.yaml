@@ -1,0 +1,6 @@
+defaults:
+  - standard
+  - _self_
+
+name: gaussian
+noise: ${dataset.hardening.noise}

@@ -1,0 +1,69 @@
+"""The API threat model: what a black-box attack may see of a model, and how often."""
+
+from dataclasses import replace
+from typing import Literal, Self
+
+import torch
+from pydantic import model_validator
+from torch import Tensor
+
+from harness.attacks.base import Attack
+from harness.errors import Incompatible
+from harness.fields import Count, NonNegativeCount, Positive
+from harness.models.classifier import Classifier
+
+# What a hidden or rounded-away probability is taken to be.
+FLOOR = 1e-12
+# By this much, in log-probability, the returned label leads when the visible scores do not single it out.
+LEAD = 1e-3
+
+
+class LabelAttack(Attack):
+    """Sees the predicted label alone. `queries` is a hard limit per sample."""
+
+    targeted: bool = False
+    queries: Count | None = None
+
+    @property
+    def query_limit(self) -> int | None:
+        return self.queries
+
+    def view(self, model: Classifier) -> Classifier:
+        return replace(model, postprocess=lambda logits: self._visible(model.postprocess(logits).detach()))
+
+    def _visible(self, logits: Tensor) -> Tensor:
+        # Times zero keeps logits that are not finite from passing as a prediction.
+        return (logits * 0).scatter_add_(1, logits.argmax(1, keepdim=True), torch.ones_like(logits))
+
+
+class ScoreAttack(LabelAttack):
+    """Also sees the probabilities: with noise added, then rounded, then cut to the top k, as far as those are set."""
+
+    queries: Count = 5000
+    access: Literal["scores", "labels"] = "scores"
+    noise: Positive | None = None
+    decimals: NonNegativeCount | None = None
+    top_k: Count | None = None
+
+    @model_validator(mode="after")
+    def _has_scores(self) -> Self:
+        if self.access == "labels":
+            raise Incompatible(f"{self.kind} needs scores. With labels alone, use attack=hop_skip_jump or boundary.")
+        return self
+
+    def _visible(self, logits: Tensor) -> Tensor:
+        if (self.noise, self.decimals, self.top_k) == (None, None, None):
+            # In float64, since a confident model's top log-probability is zero in float32.
+            return logits.double().log_softmax(1).to(logits.dtype)
+        scores = logits.softmax(1)
+        if self.noise:
+            scores = scores + self.noise * torch.randn_like(scores)
+        if self.decimals is not None:
+            scores = scores.round(decimals=min(self.decimals, 20))
+        if self.top_k:
+            shown = scores.topk(min(self.top_k, scores.shape[1]))
+            scores = (scores * 0).scatter_(1, shown.indices, shown.values)
+        scores = scores.clamp_min(FLOOR).log()
+        label = logits.argmax(1, keepdim=True)
+        runner_up = scores.scatter(1, label, -torch.inf).amax(1, keepdim=True)
+        return scores.scatter_(1, label, torch.maximum(scores.gather(1, label), runner_up + LEAD))

@@ -1,0 +1,29 @@
+"""PGD on another model, with no access to the one under attack."""
+
+from collections.abc import Iterator, Sequence
+
+from harness.attacks.base import Proposal, Targets, Traits
+from harness.attacks.pgd import Descent
+from harness.models.classifier import Classifier
+
+
+class Transfer(Descent):
+    """Runs every step: an input that only just fools the source rarely fools anything else."""
+
+    kind = "transfer"
+    source: str
+
+    @property
+    def traits(self) -> Traits:
+        # A seeded block per call, since the source may be random.
+        return Traits(norm=self.norm, access="another model", targeted=self.targeted, wrapped=True)
+
+    def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
+        assert targets.source is not None
+        source = self.view(targets.source)
+        for budget in budgets:
+            with source.cores_reserved():
+                crafted, _ = self.descend(
+                    source, targets.to(source.device), budget, leave_early=False, report=targets.report
+                )
+            yield Proposal(crafted.inputs.to(model.device), 1, crafted.inconclusive)

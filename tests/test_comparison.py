@@ -39,6 +39,7 @@ def test_metrics_equal_counting_by_hand(blank):
         "success_rate_plain": 1 - held.mean(),
         "success_rate_conditional": large[correct].mean(),
         "curve": (held & ~small).mean(),
+        "worst_case_accuracy": (held & ~small & ~other).mean(),
         "worst_class": np.argmin(by_class),
         "worst_class_robust_accuracy": min(by_class),
     }
@@ -48,6 +49,9 @@ def test_metrics_equal_counting_by_hand(blank):
         by_class
     )
     assert only(result["worst_case"], norm="linf")["robust_accuracy"] == pytest.approx((held & ~small & ~other).mean())
+    smaller = only(result["metrics"], attack="fgsm", budget=0.05)
+    assert smaller["worst_case_accuracy"] == pytest.approx((correct & ~small).mean())
+    assert smaller["robust_accuracy_by_class"]["1"] == pytest.approx((correct & ~small)[1::CLASSES].mean())
     heights = [correct.mean(), (correct & ~small).mean(), expected["curve"]]
     assert only(result["curves"], attack="fgsm")["area"] == pytest.approx(np.dot(heights, [0.25, 0.5, 0.25]))
     assert only(result["curves"], attack="ddn")["median_perturbation"] == pytest.approx(np.median(reach[correct]))

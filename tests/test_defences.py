@@ -180,6 +180,7 @@ def test_checks_on_stored_outcomes(blank, planted, checks):
     for each in planted:
         plant_attack(blank, model, **each)
     assert [each["check"] for each in aggregate()["warnings"]] == checks
+    assert aggregate("attacks=pgd")["warnings"] == aggregate("reproduce=last")["warnings"]
 
 
 def test_the_gate_does_not_pass_a_candidate_whose_every_attack_is_in_doubt(blank):

@@ -30,12 +30,7 @@ from foolbox.attacks.fast_minimum_norm import FMNAttackLp
 from foolbox.attacks.gradient_descent_base import BaseGradientDescent
 
 NORMS: dict[float, Norm] = {0: "l0", 1: "l1", 2: "l2", float("inf"): "linf"}
-NEED_STARTS = (
-    attacks.BoundaryAttack,
-    attacks.HopSkipJumpAttack,
-    attacks.PointwiseAttack,
-    BrendelBethgeAttack,
-)
+NEED_STARTS = (attacks.BoundaryAttack, attacks.HopSkipJumpAttack, attacks.PointwiseAttack, BrendelBethgeAttack)
 DETERMINISTIC_GRADIENT_ATTACKS = (
     BaseGradientDescent,
     DeepFoolAttack,

@@ -70,10 +70,7 @@ def _from_store(config: AggregateConfig, store: Store) -> Document:
     document = query.document(evidence, earlier["by"] if earlier else None)
     if earlier and earlier_id:
         document["extends"] = earlier_id
-        document["notes"] += [
-            f"Extends {earlier_id[:8]}.",
-            *(what_moved(earlier, document) or ["Nothing moved."]),
-        ]
+        document["notes"] += [f"Extends {earlier_id[:8]}.", *(what_moved(earlier, document) or ["Nothing moved."])]
     if config.save:
         files = (render(document).encode() for render in (text.as_json, text.markdown))
         document["run_id"] = save_comparison(store, document, *files)

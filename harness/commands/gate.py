@@ -82,13 +82,7 @@ def _one_model(catalogue: Catalogue, pattern: str) -> StoredModel:
 def _table(evidence: Evidence, checks: list[Check]) -> str:
     baseline, candidate = evidence.models
     rows = [
-        [
-            each.metric,
-            percent(each.baseline),
-            percent(each.candidate),
-            percent(each.drop, each.interval),
-            each.verdict,
-        ]
+        [each.metric, percent(each.baseline), percent(each.candidate), percent(each.drop, each.interval), each.verdict]
         for each in checks
     ]
     caption = f"Accuracy in % on the same {evidence.prefix} samples, clean errors included, with 95% intervals."

@@ -40,26 +40,10 @@ class Accuracy:
         self._status = {column: self._answerable(column) for column in evidence.columns}
 
     def threat_models(self) -> list[ThreatModel]:
-        threats = []
+        """Those of the chosen attacks at their chosen budgets."""
         choices = (column.choice for column in self._status)
-        for norm, budget, targeted in dict.fromkeys((c.attack.norm, c.budget, c.attack.targeted) for c in choices):
-            # Reaching a target is a misclassification too, but not the other way round.
-            same_norm = (
-                column
-                for column in self._status
-                if column.choice.attack.norm == norm and column.choice.attack.targeted >= targeted
-            )
-            tried = {column.choice.label: self._tries_within(column, budget) for column in same_norm}
-            stack = [status for statuses in tried.values() for status in statuses]
-            status = np.concatenate(stack, axis=1) if stack else np.full((len(self._names), 1, 1), Status.HELD)
-            survived = Scores(
-                self.clean.low * (status == Status.HELD).all(1),
-                self.clean.low * (status != Status.BROKEN).all(1),
-            )
-            threats.append(
-                ThreatModel(norm, budget, targeted, [label for label, used in tried.items() if used], survived)
-            )
-        return threats
+        keys = dict.fromkeys((each.attack.norm, each.budget, each.attack.targeted) for each in choices)
+        return [self._threat_model(*key) for key in keys]
 
     def worst_case_rows(self) -> list[Row]:
         return [
@@ -82,6 +66,7 @@ class Accuracy:
         """`curve` is robust accuracy with smaller budgets' successes counted too."""
         rows = []
         for column, by_budget in self._status.items():
+            attack = column.choice.attack
             for budget, status in by_budget.items():
                 held = self._held(status)
                 lost = Scores(self.clean.low - held.high, self.clean.low - held.low)
@@ -91,6 +76,7 @@ class Accuracy:
                     robustness_gap=lost,
                     success_rate_plain=Scores(1 - held.high, 1 - held.low),
                     curve=self._curve_point(column, budget),
+                    worst_case_accuracy=self._threat_model(attack.norm, budget, attack.targeted).survived,
                 )
                 correct = self.clean.low.sum(1)
                 conditional = _rates("success_rate_conditional", lost.low.sum(1), lost.high.sum(1), correct)
@@ -99,6 +85,7 @@ class Accuracy:
                 for index, name in enumerate(self._names):
                     head = {"model": name, "attack": column.choice.label, "budget": json_budget(budget)}
                     tail = {
+                        "robust_accuracy_by_class": dict(zip(map(str, classes), by_class[index].tolist(), strict=True)),
                         "worst_class": int(classes[by_class[index].argmin()]),
                         "worst_class_robust_accuracy": float(by_class[index].min()),
                     }
@@ -156,12 +143,25 @@ class Accuracy:
         statuses = {each: column.status(each, repeats, self._evidence.prefix) for each in sorted(budgets)}
         return {budget: status for budget, status in statuses.items() if (status != Status.NOT_RUN).all()}
 
+    def _threat_model(self, norm: str, budget: float, targeted: bool) -> ThreatModel:
+        # Reaching a target is a misclassification too, but not the other way round.
+        tried = {
+            column.choice.label: self._tries_within(column, budget)
+            for column in self._status
+            if column.choice.attack.norm == norm and column.choice.attack.targeted >= targeted
+        }
+        stack = [status for statuses in tried.values() for status in statuses]
+        status = np.concatenate(stack, axis=1) if stack else np.full((len(self._names), 1, 1), Status.HELD)
+        ends = (status == Status.HELD, status != Status.BROKEN)
+        survived = Scores(*(self.clean.low * end.all(1) for end in ends))
+        return ThreatModel(norm, budget, targeted, [label for label, used in tried.items() if used], survived)
+
     def _tries_within(self, column: Column, budget: float) -> list[NDArray[np.int8]]:
-        tries = [status for each, status in self._status[column].items() if 0 < each <= budget]
-        if column.choice.attack.minimises and budget > 0:
-            recut = column.status(budget, self._evidence.repeats[column], self._evidence.prefix)
-            tries += [recut] if (recut != Status.NOT_RUN).all() else []
-        return tries
+        if not column.choice.attack.minimises:
+            return [status for each, status in self._status[column].items() if 0 < each <= budget]
+        if (status := self._status[column].get(budget)) is None:
+            status = column.status(budget, self._evidence.repeats[column], self._evidence.prefix)
+        return [status] if budget > 0 and (status != Status.NOT_RUN).all() else []
 
     def _held(self, status: NDArray[np.int8]) -> Scores:
         return Scores(*(end.mean(1) * self.clean.low for end in (status == Status.HELD, status != Status.BROKEN)))

@@ -79,16 +79,13 @@ def compare_evidence(evidence: Evidence, by: str | None, rate_limit: float | Non
             for doubt, command in evidence.doubts
         ],
         "rate_limit": rate_limit,
+        "checked_runs": evidence.checked_runs,
     }
     document["notes"] = _evidence_notes(evidence) + document["notes"]
     if by:
         groups = group_members(evidence.models, by)
         starts = [model.initial_hash for model in evidence.models]
-        document |= {
-            "by": by,
-            "groups": group_rows(groups, rows),
-            "effects": effect_rows(groups, starts, scores),
-        }
+        document |= {"by": by, "groups": group_rows(groups, rows), "effects": effect_rows(groups, starts, scores)}
         document["notes"] += group_warnings(groups, evidence.models, by)
     return document
 

@@ -75,6 +75,8 @@ class Evidence:
     notes: list[str]
     # What the masking checks found on these attacks, each with the command to run next.
     doubts: list[tuple[Doubt, str]]
+    # Every run that those checks saw, which includes attacks that are not compared.
+    checked_runs: list[str]
 
     @property
     def first_run(self) -> Evaluation:

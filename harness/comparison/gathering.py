@@ -1,14 +1,16 @@
 """Finding the runs that answer a comparison, or saying which are missing."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from harness.comparison.choices import THREAT_SETTINGS, Choice, Runs, Selector, choose, stored_choices
 from harness.comparison.evidence import Column, Evidence, Scope
 from harness.comparison.gaps import Gap, MissingEvidence, mending_commands, name_list
 from harness.comparison.selection import Catalogue
 from harness.errors import HarnessError, suggest
-from harness.protocol.order import sample_limit
+from harness.protocol.order import Protocol, sample_limit
+from harness.store.evaluations import Evaluation
+from harness.store.location import Location
 from harness.store.models import StoredModel
 
 
@@ -18,6 +20,36 @@ def gather(catalogue: Catalogue, models: list[StoredModel], attacks: Sequence[st
     _require_one_dataset(models)
     seed, notes = _protocol_seed(stored, scope.seed)
     runs = _on_the_same_samples(stored, seed)
+    choices, remarks = _choices(
+        attacks, stored, runs, lambda peers: scope.protocol(peers, seed), catalogue.store.location
+    )
+
+    columns, answering = [], []
+    for choice in choices:
+        own_runs = [choice.runs_in(runs[model]) for model in models]
+        answers = [run for own in own_runs for run in own if run.answers(choice.budget)]
+        outcomes = [catalogue.outcomes(own) for own in own_runs]
+        columns.append(Column(choice, own_runs, outcomes, scope.protocol(answers, seed).repeats))
+        answering += answers
+    samples = sample_limit(scope.protocol(answering, seed).samples, answering[0].test_size)
+    doubts = [
+        (doubt, mending_commands([doubt.next_step], catalogue.store.location)[0])
+        for model in models
+        for doubt in catalogue.doubts(model, seed, answering[0].data_hash)
+        if any(doubt.attack.key == choice.attack.key for choice in choices)
+    ]
+    checked_runs = [run.run_id for own in runs.values() for run in own]
+    return Evidence(models, columns, seed, samples, scope.repeats, notes + remarks, doubts, checked_runs)
+
+
+def _choices(
+    attacks: Sequence[str | Choice],
+    stored: Runs,
+    runs: Runs,
+    protocol_like: Callable[[Sequence[Evaluation]], Protocol],
+    location: Location,
+) -> tuple[list[Choice], list[str]]:
+    """The choices and notes on them. `runs` are those of `stored` that used the right samples."""
     every_run = [run for own in stored.values() for run in own]
     labels = sorted({run.attack.label for run in every_run})
     split_by = ("source",) if attacks else THREAT_SETTINGS
@@ -26,8 +58,8 @@ def gather(catalogue: Catalogue, models: list[StoredModel], attacks: Sequence[st
         for each in attacks or labels or ["fgsm"]
         for variant in ([each] if isinstance(each, Choice) else Selector.parse(each).per_variant(every_run, split_by))
     ]
-
     choices: list[Choice] = []
+    notes: list[str] = []
     causes: list[str] = []
     gaps: list[Gap] = []
     for attack in wanted:
@@ -44,28 +76,16 @@ def gather(catalogue: Catalogue, models: list[StoredModel], attacks: Sequence[st
             causes.append(
                 f"None of these models has met {selector.text}. {suggest(selector.name, labels) * bool(labels)}"
             )
-            gaps += [Gap(model, selector.arguments, scope.protocol(every_run, seed)) for model in models]
-        elif lacking := [model for model in models if not choice.answered_by(runs[model])]:
-            protocol = scope.protocol(choice.runs_in(every_run), seed)
+            gaps += [Gap(model, selector.arguments, protocol_like(every_run)) for model in stored]
+        elif lacking := [model for model in stored if not choice.answered_by(runs[model])]:
+            protocol = protocol_like(choice.runs_in(every_run))
             gaps += [Gap(model, choice.arguments, protocol) for model in lacking]
             causes.append(_cause(choice, lacking, stored, runs))
         elif not any((each.attack.key, each.budget) == (choice.attack.key, choice.budget) for each in choices):
             choices.append(choice)
     if gaps:
-        raise MissingEvidence(causes, gaps, catalogue.store.location)
-
-    columns, answering = [], []
-    for choice in choices:
-        own_runs = [choice.runs_in(runs[model]) for model in models]
-        answers = [run for own in own_runs for run in own if run.answers(choice.budget)]
-        outcomes = [catalogue.outcomes(own) for own in own_runs]
-        columns.append(Column(choice, own_runs, outcomes, scope.protocol(answers, seed).repeats))
-        answering += answers
-    samples = sample_limit(scope.protocol(answering, seed).samples, answering[0].test_size)
-    doubts = [each for model in models for each in catalogue.doubts(model, seed, answering[0].data_hash)]
-    doubts = [each for each in doubts if any(each.attack.key == choice.attack.key for choice in choices)]
-    commands = [mending_commands([each.next_step], catalogue.store.location)[0] for each in doubts]
-    return Evidence(models, columns, seed, samples, scope.repeats, notes, list(zip(doubts, commands, strict=True)))
+        raise MissingEvidence(causes, gaps, location)
+    return choices, notes
 
 
 def _require_one_dataset(models: Sequence[StoredModel]) -> None:
@@ -80,10 +100,9 @@ def _require_one_dataset(models: Sequence[StoredModel]) -> None:
 def _protocol_seed(stored: Runs, asked: int | None) -> tuple[int, list[str]]:
     if asked is not None:
         return asked, []
-    seeds = Counter(seed for own in stored.values() for seed in {(run.protocol.seed, run.attack.key) for run in own})
-    coverage = Counter[int]()
-    for (seed, _), models in seeds.items():
-        coverage[seed] += models
+    # The seed under which most pairs of model and attack have run.
+    pairs = {(run.protocol.seed, model, run.attack.key) for model, own in stored.items() for run in own}
+    coverage = Counter(seed for seed, _, _ in pairs)
     seed = min(coverage, key=lambda seed: (-coverage[seed], seed), default=0)
     others = ", ".join(str(other) for other in sorted(coverage) if other != seed)
     return seed, [f"This uses protocol.seed={seed}. Runs with protocol.seed={others} are left out."] * bool(others)

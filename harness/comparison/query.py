@@ -61,7 +61,8 @@ class Query(Selection):
 def reproduce(catalogue: Catalogue, run_id: str, saved: Document) -> Document:
     """Compute a saved comparison again from its own source runs, whatever the store has gained since."""
     sources = {each for model in saved["models"] for runs in model["runs"].values() for each in runs}
-    runs = [run for run in catalogue.evaluations if run.run_id in sources]
+    consulted = {*sources, *saved["checked_runs"]}
+    runs = [run for run in catalogue.evaluations if run.run_id in consulted]
     # Tags can change after the fact, and groups must not move with them.
     labels = {
         model["run_id"]: {
@@ -114,10 +115,6 @@ def what_moved(before: Document, after: Document) -> list[str]:
 
 def _choices_of(document: Document) -> list[Choice]:
     return [
-        Choice(
-            each["label"],
-            AttackRecord(**each["attack"]),
-            UNBUDGETED if each["budget"] is None else each["budget"],
-        )
+        Choice(each["label"], AttackRecord(**each["attack"]), UNBUDGETED if each["budget"] is None else each["budget"])
         for each in document["attacks"]
     ]

@@ -12,10 +12,7 @@ from harness.data.dataset import Split, SplitName
 from harness.data.files import Download, fetch, find, reading, verified
 from harness.hashing import digest
 
-MIRRORS = (
-    "https://ossci-datasets.s3.amazonaws.com/mnist/",
-    "https://storage.googleapis.com/cvdf-datasets/mnist/",
-)
+MIRRORS = ("https://ossci-datasets.s3.amazonaws.com/mnist/", "https://storage.googleapis.com/cvdf-datasets/mnist/")
 DOWNLOADS = (
     Download("train-images-idx3-ubyte.gz", "f68b3c2dcbeaaa9fbdd348bbdeb94873", MIRRORS),
     Download("train-labels-idx1-ubyte.gz", "d53e105ee54ea40749a09fcbcd1e9432", MIRRORS),

@@ -26,10 +26,7 @@ def normalised_range(bounds: Floats) -> tuple[Floats, Floats]:
     """
     most_above, most_below = bounds.max(1), bounds.max(0)
     least_above, least_below = (-bounds).max(0), (-bounds).max(1)
-    return (
-        _share(least_above, least_above + most_below),
-        _share(most_above, most_above + least_below),
-    )
+    return (_share(least_above, least_above + most_below), _share(most_above, most_above + least_below))
 
 
 def rank_range(low: Floats, high: Floats) -> tuple[list[int], list[int]]:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from harness.attacks.pgd import PGD
+from harness.console import progress
 from harness.data.dataset import Split
 from harness.metrics.summary import summarise
 from harness.models.classifier import Classifier
@@ -21,7 +22,12 @@ TIMINGS = 5
 
 def probe(model: Classifier, split: Split) -> dict[str, float]:
     ids = np.arange(len(split))
-    samples = np.concatenate([clean_predictions(model, split, ids[block]) for block in blocks(len(split))])
+    predicted = []
+    with progress("Testing", len(split)) as bar:
+        for block in blocks(len(split)):
+            predicted.append(clean_predictions(model, split, ids[block]))
+            bar.update(len(predicted[-1]))
+    samples = np.concatenate(predicted)
     inputs = torch.from_numpy(split.inputs(sample_order(len(split), 0)[:BLOCK_SIZE])).to(model.device)
     seconds = []
     with seeded(0, model.device), model.cores_reserved():

@@ -166,14 +166,25 @@ def _attack(
     )
     # What draws from a global generator is seeded per budget, so that no budget depends on the others.
     alone = attack.traits.wrapped or model.random
+    view = _ticking(attack.view(model), report) if attack.traits.wrapped else attack.view(model)
     examples = []
     for budgets in [(each,) for each in call.budgets] if alone else [call.budgets]:
         with seeded(int(targets.seeds[0]), model.device):
-            for budget, proposal in zip(budgets, attack.propose(attack.view(model), targets, budgets), strict=True):
+            for budget, proposal in zip(budgets, attack.propose(view, targets, budgets), strict=True):
                 trials = verify(model, targets, proposal, attack, budget)
                 outcomes.trials[budget][rounds, positions] = trials
                 examples += _examples(targets, proposal, trials, budget)
     return examples
+
+
+def _ticking(model: Classifier, report: Callable[[float], None]) -> Classifier:
+    """Other libraries report no progress, and one block can take minutes. This keeps the bar's clock running."""
+
+    def function(inputs: torch.Tensor) -> torch.Tensor:
+        report(0)
+        return model.function(inputs)
+
+    return replace(model, function=function)
 
 
 def _other_classes(split: Split, seed: int, sample_ids: NDArray[np.int64]) -> torch.Tensor:

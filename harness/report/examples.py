@@ -25,10 +25,7 @@ def examples_picture(examples: Sequence[Example], norm: str) -> bytes:
         change = example.adversarial - example.clean
         cells = (
             (example.clean, f"#{example.sample_id}: class {example.label}"),
-            (
-                0.5 + change / (2 * np.abs(change).max(initial=1e-12)),
-                f"{NORM_NAMES[norm]} {example.distance:.3g}",
-            ),
+            (0.5 + change / (2 * np.abs(change).max(initial=1e-12)), f"{NORM_NAMES[norm]} {example.distance:.3g}"),
             (example.adversarial, f"seen as {example.prediction}"),
         )
         for row, (pixels, caption) in enumerate(cells):

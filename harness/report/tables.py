@@ -99,11 +99,7 @@ def accuracy_table(document: Document) -> Table:
         cell = doubt_mark(models[row["model"]], row["attacks"]) + _rate(row, "robust_accuracy")
         by_threat.setdefault(row["threat"], {})[row["model"]] = cell
     rows = [
-        [
-            model["name"],
-            _rate(model, "clean_accuracy"),
-            *(cells[model["name"]] for cells in by_threat.values()),
-        ]
+        [model["name"], _rate(model, "clean_accuracy"), *(cells[model["name"]] for cells in by_threat.values())]
         for model in document["models"]
         if by_threat
     ]

@@ -106,14 +106,7 @@ def spreadsheet(document: Document) -> str:
     """One row per model and attack, which `table=` reads back."""
     file = io.StringIO()
     writer = csv.writer(file)
-    header = [
-        "model",
-        "attack",
-        "success_rate",
-        "success_rate_low",
-        "success_rate_high",
-        "attack_failed_rate",
-    ]
+    header = ["model", "attack", "success_rate", "success_rate_low", "success_rate_high", "attack_failed_rate"]
     writer.writerow([*header, "P", "flags", "R", "R_low", "R_high", "rank"])
     for model in document["models"]:
         for attack in document["attacks"]:

@@ -177,9 +177,7 @@ class Store:
         with self._lock if database else nullcontext():
             client = self._client
             experiment = self.experiment_id() or client.create_experiment(
-                EXPERIMENT,
-                artifacts.as_uri() if artifacts else None,
-                EXPERIMENT_TAGS,
+                EXPERIMENT, artifacts.as_uri() if artifacts else None, EXPERIMENT_TAGS
             )
             if database and artifacts:
                 point_artifacts_at(database, artifacts)

@@ -1,6 +1,6 @@
 """FGSM, Boundary, HopSkipJump and single pixel beside plain Foolbox, on LeNet-5 and MNIST.
 
-Our times hold the whole protocol: clean predictions, the attack and verification.
+Our times hold the whole protocol: clean predictions, the attack and verification. Arguments choose frameworks.
 """
 
 import os
@@ -68,14 +68,14 @@ def peak_memory(board: Scoreboard) -> None:
     board.add("peak memory, 1,000 samples × 10 repeats", f"{gigabytes:.2f} GB", "3 GB", status == 0 and gigabytes < 3)
 
 
-def main() -> int:
+def main(frameworks: list[str]) -> int:
     board, model = Scoreboard(), trained("dataset=mnist")
     # First, because a child's peak starts from its parent's size.
     peak_memory(board)
-    for framework in FRAMEWORKS:
+    for framework in frameworks or FRAMEWORKS:
         beside_foolbox(board, framework, model)
     return board.finish()
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(sys.argv[1:]))

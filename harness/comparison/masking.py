@@ -170,4 +170,4 @@ def _stronger(tried: Tried) -> tuple[str, ...]:
     settings = tried.attack.settings
     if not settings.get("bpda", True) or settings.get("eot", ENOUGH_DRAWS) < ENOUGH_DRAWS:
         return _pgd(tried)
-    return _in_the_same_threat_model(tried, "autoattack")
+    return _in_the_same_threat_model(tried, "square" if tried.attack.kind == "autoattack" else "autoattack")

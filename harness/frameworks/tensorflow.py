@@ -12,8 +12,9 @@ from harness.console import native_stderr_silenced
 from harness.frameworks.bridge import Pullback, as_torch_function
 from harness.models import layers
 from harness.models.architectures import Architecture
-from harness.models.classifier import Classifier
+from harness.models.classifier import DEFAULT_BATCH_SIZE, Classifier
 from harness.models.recipe import ADAM_EPSILON, Recipe
+from harness.models.tiled_gradient import TILE, tiled_gradient_kernel
 from harness.models.weights import Weights, for_inference, weight_shapes
 
 os.environ["KERAS_BACKEND"] = "tensorflow"
@@ -35,6 +36,8 @@ tf.config.experimental.enable_tensor_float_32_execution(False)
 
 # By number of axes: the transposition from the shared weight layout to Keras's.
 _TO_KERAS = {1: (0,), 2: (1, 0), 4: (2, 3, 1, 0)}
+# Each call into TensorFlow has a fixed cost that small grey images do not repay in a default batch.
+GREY_BATCH_SIZE = 512
 
 
 def gpu_count() -> int:
@@ -52,8 +55,10 @@ def build(architecture: Architecture, weights: Weights) -> Any:
 
 
 def classifier(architecture: Architecture, weights: Weights, device: str) -> Classifier:
+    rest, weights = for_inference(architecture, weights)
+    first_layer, rest = _grey_convolution(rest, weights) if device == "cpu" else (tf.identity, rest)
     with _placed_on(device):
-        model = build(*for_inference(architecture, weights))
+        model = build(rest, weights)
     groups = (model.trainable_variables, model.non_trainable_variables)
     values = [[variable.numpy() for variable in group] for group in groups]
     torch_device = torch.device(device if torch.cuda.is_available() else "cpu")
@@ -61,7 +66,7 @@ def classifier(architecture: Architecture, weights: Weights, device: str) -> Cla
     def logits_of(inputs: Any) -> Any:
         # As constants the weights get no gradient, which would be computed and thrown away.
         trainable, others = ([tf.constant(value) for value in group] for group in values)
-        return model.stateless_call(trainable, others, tf.transpose(inputs, (0, 2, 3, 1)))[0]
+        return model.stateless_call(trainable, others, first_layer(tf.transpose(inputs, (0, 2, 3, 1))))[0]
 
     signature = tf.TensorSpec((None, *architecture.input_shape))
     graph = tf.function(logits_of, autograph=False).get_concrete_function(signature)
@@ -71,19 +76,24 @@ def classifier(architecture: Architecture, weights: Weights, device: str) -> Cla
             return _to_torch(graph(_from_torch(inputs)), torch_device)
 
     def differentiable(inputs: Tensor) -> tuple[Tensor, Pullback]:
-        # Persistent, because attacks such as DeepFool differentiate one pass once per class.
-        with _placed_on(device), tf.GradientTape(persistent=True) as tape:
+        # Not persistent: that makes TensorFlow prepare second derivatives, at several milliseconds a call.
+        with _placed_on(device), tf.GradientTape() as tape:
             source = _from_torch(inputs)
             tape.watch(source)
             logits = graph(source)
+        unused = [tape]
 
         def pullback(logit_gradient: Tensor) -> Tensor:
+            # Attacks such as DeepFool differentiate one pass once per class.
+            if not unused:
+                return differentiable(inputs)[1](logit_gradient)
             with _placed_on(device):
-                return _to_torch(tape.gradient(logits, source, _from_torch(logit_gradient)), torch_device)
+                return _to_torch(unused.pop().gradient(logits, source, _from_torch(logit_gradient)), torch_device)
 
         return _to_torch(logits, torch_device), pullback
 
-    return Classifier(as_torch_function(forward, differentiable), torch_device, has_own_threads=True)
+    batch_size = DEFAULT_BATCH_SIZE if first_layer is tf.identity else GREY_BATCH_SIZE
+    return Classifier(as_torch_function(forward, differentiable), torch_device, batch_size, has_own_threads=True)
 
 
 class TensorFlowTrainer:
@@ -132,6 +142,34 @@ class TensorFlowTrainer:
 
 
 trainer = TensorFlowTrainer
+
+
+def _grey_convolution(architecture: Architecture, weights: Weights) -> tuple[Any, Architecture]:
+    """The first layer with the gradient of `models.tiled_gradient` where that applies, and the layers left."""
+    layer, (channels, height, width) = architecture.layers[0], architecture.input_shape
+    if (
+        not (isinstance(layer, layers.Conv) and layer.bias and channels == layer.stride == 1)
+        or height % TILE
+        or width % TILE
+    ):
+        return tf.identity, architecture
+    weight = weights[f"{layer.name}.weight"]
+    kernel, tiled = (each.transpose(_TO_KERAS[4]) for each in (weight, tiled_gradient_kernel(weight)))
+
+    def padded(margin: int) -> list[list[int]]:
+        return [[0, 0], [margin, margin], [margin, margin], [0, 0]]
+
+    def convolution(inputs: Any) -> tuple[Any, Any]:
+        def backward(gradient: Any) -> Any:
+            tiles = tf.nn.conv2d(gradient, tiled, TILE, padded(layer.kernel - 1 - layer.padding))
+            return tf.nn.depth_to_space(tiles, TILE)
+
+        outputs = tf.nn.conv2d(inputs, kernel, 1, padded(layer.padding))
+        return tf.nn.bias_add(outputs, weights[f"{layer.name}.bias"]), backward
+
+    shrink = layer.kernel - 1 - 2 * layer.padding
+    rest = Architecture((layer.outputs, height - shrink, width - shrink), architecture.layers[1:])
+    return tf.custom_gradient(convolution), rest
 
 
 def _placed_on(device: str) -> Any:

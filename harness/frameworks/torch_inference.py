@@ -10,11 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from harness.models.classifier import DEFAULT_BATCH_SIZE, Classifier
+from harness.models.tiled_gradient import TILE, tiled_gradient_kernel
 
 # Wider networks leave the processor's cache at the default batch size.
 WIDE_PARAMETERS, WIDE_BATCH_SIZE = 100_000, 64
-# A grey image's gradient is computed in tiles of this many pixels a side.
-TILE = 4
 
 
 def tuned_classifier(network: nn.Sequential, device: str) -> Classifier:
@@ -41,22 +40,14 @@ def _channels_last(inputs: Tensor) -> Tensor:
 
 
 class _GreyConvolution(nn.Module):
-    """The usual backward pass writes one image channel into a vector of eight, which takes half of LeNet's time.
-
-    Here each pixel of a tile is an output channel of a strided convolution, which fills the vectors.
-    """
+    """See `models.tiled_gradient`."""
 
     def __init__(self, layer: nn.Conv2d) -> None:
         super().__init__()
         self.layer = layer
         self.padding = layer.kernel_size[0] - 1 - cast(int, layer.padding[0])
-        flipped = layer.weight.flip(2, 3).transpose(0, 1)
-        shifted = [
-            nn.functional.pad(flipped, (column, TILE - 1 - column, row, TILE - 1 - row))
-            for row in range(TILE)
-            for column in range(TILE)
-        ]
-        self.kernel = torch.cat(shifted).contiguous(memory_format=torch.channels_last)
+        kernel = torch.from_numpy(tiled_gradient_kernel(layer.weight.numpy()))
+        self.kernel = kernel.contiguous(memory_format=torch.channels_last)
 
     def forward(self, inputs: Tensor) -> Tensor:
         if inputs.requires_grad and not any(side % TILE for side in inputs.shape[2:]):

@@ -10,14 +10,14 @@ import sys
 import tempfile
 from functools import partial
 
-from benchmarks.plain_foolbox import plain_foolbox
+from benchmarks.plain_foolbox import COMPARED, plain_foolbox
 from benchmarks.timing import STORE, Scoreboard, Trained, in_turns, ours, rates_text, trained
 from harness.attacks.boundary import Boundary
 from harness.attacks.fgsm import FGSM
 from harness.attacks.foolbox import foolbox
 from harness.attacks.hop_skip_jump import HopSkipJump
 from harness.attacks.single_pixel import SinglePixel
-from harness.frameworks import FRAMEWORKS, load_framework
+from harness.frameworks import load_framework
 
 FGSM_BUDGETS = [0.05, 0.1, 0.2, 0.3]
 BOUNDARY_BUDGET = 2.0
@@ -72,7 +72,7 @@ def main(frameworks: list[str]) -> int:
     board, model = Scoreboard(), trained("dataset=mnist")
     # First, because a child's peak starts from its parent's size.
     peak_memory(board)
-    for framework in frameworks or FRAMEWORKS:
+    for framework in frameworks or COMPARED:
         beside_foolbox(board, framework, model)
     return board.finish()
 

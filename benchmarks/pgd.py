@@ -14,12 +14,12 @@ from functools import partial
 import numpy as np
 import torch
 
-from benchmarks.plain_foolbox import plain_foolbox
+from benchmarks.plain_foolbox import COMPARED, plain_foolbox
 from benchmarks.timing import Scoreboard, Trained, in_turns, ours, rates_text, trained
 from harness.attacks.fgsm import FGSM
 from harness.attacks.foolbox import foolbox
 from harness.attacks.pgd import PGD
-from harness.frameworks import FRAMEWORKS, load_framework
+from harness.frameworks import load_framework
 from harness.frameworks.torch import build
 from harness.models.classifier import Classifier
 
@@ -40,7 +40,7 @@ class Case:
 CASES = {
     "lenet5": Case(("dataset=mnist",), MNIST_BUDGETS, 470),
     "resnet20": Case(
-        ("dataset=cifar10", "model=resnet20", "train.epochs=2"), [each / 255 for each in (1, 2, 4, 8)], 40
+        ("dataset=cifar10", "model=resnet20", "train.epochs=2"), [each / 255 for each in (1, 2, 4, 8)], 70
     ),
     # Few samples leave early here, so what is left is the speed of the model itself.
     "robust-lenet5": Case(("dataset=mnist", "recipe=pgd", "train.epochs=1"), MNIST_BUDGETS, 200, has_targets=False),
@@ -135,7 +135,7 @@ def main(names: list[str]) -> int:
     board = Scoreboard()
     torch.manual_seed(0)
     for name in names or CASES:
-        for framework in FRAMEWORKS if CASES[name].has_targets else FRAMEWORKS[:1]:
+        for framework in COMPARED if CASES[name].has_targets else COMPARED[:1]:
             measure(board, name, CASES[name], framework)
     return board.finish()
 

@@ -11,6 +11,8 @@ from benchmarks.timing import Trained
 from harness.attacks.foolbox import foolbox
 from harness.frameworks import load_framework
 
+COMPARED = ("torch", "tensorflow")
+
 
 @dataclass(frozen=True)
 class PlainFoolbox:

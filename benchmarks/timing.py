@@ -15,10 +15,12 @@ from tabulate import tabulate
 
 from harness.attacks.base import Attack
 from harness.commands.arguments import parse_arguments
-from harness.commands.composing import compose_sweep, single
-from harness.commands.schema import TrainConfig
+from harness.commands.composing import compose_sweep
+from harness.commands.planning import prepared
 from harness.data.dataset import Split
-from harness.jobs.train import architecture_of, ensure_model
+from harness.jobs.models import ensure_model
+from harness.jobs.train import architecture_of
+from harness.jobs.workspace import Opened
 from harness.models.architectures import Architecture
 from harness.models.classifier import Classifier
 from harness.models.weights import Weights
@@ -41,12 +43,11 @@ class Trained:
 
 def trained(*settings: str) -> Trained:
     """The model that `harness train` makes of these settings."""
-    job = single(compose_sweep("train", parse_arguments([*settings, f"store={STORE}"])))
-    config = job.settings(TrainConfig)
-    workspace = config.workspace({})
-    model = ensure_model(workspace, config.model_name, config.spec, {})
-    weights = load_weights(workspace.store, model)
-    return Trained(model.name, architecture_of(workspace, model.spec), weights, workspace.dataset(model.spec).test)
+    (job,) = compose_sweep("train", parse_arguments([*settings, f"store={STORE}"]))
+    planned = prepared(job, lambda config: config.workspace(Opened()))
+    model, dataset = ensure_model(planned.workspace, planned.wanted)[0], planned.wanted.dataset
+    architecture = architecture_of(model.spec, dataset.shape, dataset.classes)
+    return Trained(model.name, architecture, load_weights(planned.workspace.store, model), dataset.test)
 
 
 def ours(

@@ -4,6 +4,9 @@ defaults:
   - scope
   - workspace
 
+dataset: null  # the data to compare on, by the name that `harness list` shows; default: what the models share
+slices: []  # class, or columns of your data, to break every metric down by
+baseline: null  # for mCE: a stored model, or alexnet on ImageNet-C
 by: null  # a setting or tag to group by, such as framework
 rate_limit: null  # queries per second that an API allows, such as 10 or 1/60, for the attacker's time
 out: []  # files to write: .json, .csv, .md, .tex, .html

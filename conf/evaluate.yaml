@@ -4,6 +4,12 @@ defaults:
   - attack: fgsm
   - experiment: null
 
+attack:
+  eps: null
+  curve: []
+dataset:
+  corruption: null  # KIND@SEVERITY, such as fog@3, to attack on top of it
+  published: null  # the folder of CIFAR-10-C or ImageNet-C, for that corruption
 protocol:
   samples: ${dataset.samples}  # or all
   repeats: 10

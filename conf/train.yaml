@@ -8,8 +8,10 @@ defaults:
   - defence: none
 
 seed: 0  # of training: initial weights and data order
+init: shared  # the same start and constants in every framework, or native: each one's own
 name: null  # default: FRAMEWORK-MODEL-DATASET-sSEED, plus any changed training setting
 tags: {}  # your own labels, as tags.KEY=VALUE
+dry_run: false  # list what would be computed, and change nothing
 train:
   epochs: ${recipe.epochs}
   batch_size: ${recipe.batch_size}

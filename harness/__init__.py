@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 from harness.errors import HarnessError
 
 if TYPE_CHECKING:
+    from harness.commands.notebook import Result, evaluate
     from harness.comparison.api import Comparison, compare
 
 __version__ = "0.1.0"
-__all__ = ["Comparison", "HarnessError", "__version__", "compare"]
+__all__ = ["Comparison", "HarnessError", "Result", "__version__", "compare", "evaluate"]
 
 
 def __getattr__(name: str) -> Any:
@@ -20,4 +21,8 @@ def __getattr__(name: str) -> Any:
         from harness.comparison import api
 
         return getattr(api, name)
+    if name in ("Result", "evaluate"):
+        from harness.commands import notebook
+
+        return getattr(notebook, name)
     raise AttributeError(f"module 'harness' has no attribute {name!r}")

@@ -1,7 +1,10 @@
 """The error a user can mend, and helpers that word it."""
 
+import importlib
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -31,6 +34,16 @@ def first_line(error: BaseException) -> str:
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
 
 
+def described(error: BaseException) -> str:
+    """Someone else's error in one short line. TorchScript and Keras put the cause below a traceback."""
+    lines = [line.strip() for line in re.sub(r"\x1b\[\d+m", "", str(error)).splitlines() if line.strip()]
+    wrapped = lines and lines[0].startswith(("The following operation failed", "Exception encountered"))
+    cause = (
+        (lines[-1] if lines[0].startswith("The") else lines[min(1, len(lines) - 1)]) if wrapped else first_line(error)
+    )
+    return f"{type(error).__name__}: {cause}"[:300]
+
+
 def invalid_setting(error: ValidationError, prefix: str = "") -> HarnessError:
     """Pydantic's first complaint, in terms of the key that the user typed."""
     problem = error.errors()[0]
@@ -39,3 +52,14 @@ def invalid_setting(error: ValidationError, prefix: str = "") -> HarnessError:
         return HarnessError(f"There is no setting {key}. Add --help to see the settings.")
     reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
     return HarnessError(f"{key}={problem['input']} is not valid: {reason}.")
+
+
+def imported(module: str, extra: str) -> Any:
+    """A module that comes with one of the package's extras."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise HarnessError(
+            f"This needs {error.name or module}, which does not import ({first_line(error)}). "
+            f"Install the harness with its extra: pip install '.[{extra}]'"
+        ) from error

@@ -1,15 +1,26 @@
 """Validated types shared by every group of settings, and their spelling on a command line."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 Count = Annotated[int, Field(strict=True, ge=1)]
 NonNegativeCount = Annotated[int, Field(strict=True, ge=0)]
 Seed = Annotated[int, Field(strict=True, ge=0, lt=2**32)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+def as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+# One number stands for a square.
+Size = Annotated[
+    tuple[Count, Count], BeforeValidator(lambda size: size if isinstance(size, list | tuple) else (size, size))
+]
 
 
 class Settings(BaseModel):
@@ -25,6 +36,14 @@ def spell(value: object) -> str:
     if isinstance(value, list | tuple):
         return f"[{','.join(map(spell, value))}]"
     return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def text_argument(text: str) -> str:
+    """Text as the value of a key, quoted if a sweep would split or change it."""
+    if re.fullmatch(r"[\w./:~+=*@-]+", text) and text != "null":
+        return text
+    escaped = re.sub(r"(\\*)(\$\{)", r"\1\1\\\2", text)
+    return '"' + re.sub(r'(\\*)("|$)', lambda found: found[1] * 2 + (found[2] and '\\"'), escaped) + '"'
 
 
 def leaves(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -4,33 +4,35 @@ import time
 
 import numpy as np
 
+from harness.data.source import DataSource
 from harness.hashing import digest
 from harness.models.recipe import ModelSpec, Recipe
 from harness.protocol.order import Protocol
 from harness.protocol.outcomes import SAMPLE, TRIAL, Outcomes, Status
 from harness.store.evaluations import AttackRecord, Evaluation, save_evaluation
-from harness.store.models import save_model
+from harness.store.models import Behaviour, ModelRecord, model_hash, save_model, weights_file
 
 RECIPE = Recipe(epochs=1, batch_size=64, lr=0.001, weight_decay=0, shift=0, flip=False)
 CLASSES = 4
 
 
 def plant_model(store, name, *, framework="torch", seed=0, tags=None, dataset="mnist_5k", recipe=RECIPE, facts=None):
-    return save_model(
-        store,
+    spec = ModelSpec(
+        framework=framework, model="lenet1", dataset=dataset, seed=seed, recipe="standard", train=recipe, init="shared"
+    )
+    weights = {"name": np.frombuffer(name.encode(), np.uint8).astype(np.float32)}
+    usual = {"test_accuracy": 0.9, "train_seconds": 1, "latency_ms": 1, "saturated_share": 0, "unbounded_survival": 0}
+    record = ModelRecord(
         name=name,
-        spec=ModelSpec(
-            framework=framework, model="lenet1", dataset=dataset, seed=seed, recipe="standard", train=recipe
-        ),
-        weights={"name": np.frombuffer(name.encode(), np.uint8).astype(np.float32)},
+        spec=spec,
+        data=DataSource(name=dataset),
+        behaviour=Behaviour(shape=(1, 28, 28), outputs=CLASSES + 1),
+        hash=model_hash(spec, weights),
         initial_hash=digest(seed),
-        facts={"test_accuracy": 0.9, "train_seconds": 1, "latency_ms": 1, "saturated_share": 0, "unbounded_survival": 0}
-        | (facts or {}),
-        tags=tags or {},
-        params={},
-        curves={},
-        config=b"",
-        started=time.time(),
+        facts=usual | (facts or {}),
+    )
+    return save_model(
+        store, record, files=weights_file(weights), tags=tags or {}, params={}, curves={}, started=time.time()
     )
 
 
@@ -67,7 +69,8 @@ def plant_attack(
         "model_name": model.name,
         "model_hash": model.hash,
         "dataset": model.spec.dataset,
-        "data_hash": "planted",
+        "data": model.data,
+        "data_hash": f"planted {model.spec.dataset}",
         "test_size": size,
         "attack": attack,
         "protocol": Protocol(samples=size, repeats=repeats),

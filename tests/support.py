@@ -42,7 +42,8 @@ class Ran:
 
     def refused(self, *phrases):
         assert self.code == 2, self.out + self.err
-        assert self.err.startswith("Error: ") and "Traceback" not in self.err, self.err
+        # Only lines about a model that was checked on the way may come first.
+        assert re.match(r"(\S+-[0-9a-f]{8}: .*\n)*Error: ", self.err) and "Traceback" not in self.err, self.err
         assert len(self.err.splitlines()) <= 12, self.err
         for phrase in phrases:
             assert phrase in self.err

@@ -15,7 +15,8 @@ from harness.commands.cli import COMMANDS
 from harness.commands.composing import CONF, compose_sweep
 from harness.commands.requests import request_of
 from harness.commands.schema import EvaluateConfig
-from harness.comparison.gaps import text_argument
+from harness.data.named import open_dataset
+from harness.fields import text_argument
 from tests.support import SMALL, fingerprint, run, runs_of
 
 
@@ -25,15 +26,21 @@ def configs(line, command="evaluate"):
 
 
 def requests(line):
-    return [request_of(EvaluateConfig(**config)) for config in configs(line)]
+    jobs = compose_sweep("evaluate", parse_arguments(shlex.split(line)))
+    return [request_of(job, job.settings(EvaluateConfig), open_dataset("mnist_5k")) for job in jobs]
 
 
 @pytest.mark.parametrize("option", sorted(f"{path.parent.name}={path.stem}" for path in CONF.glob("*/*.yaml")))
 def test_every_config_composes_and_repeats_its_attacks_defaults(option):
-    made = requests(
-        option + {"attack=foolbox": " attack.name=PGD", "attack=transfer": " attack.source=m"}.get(option, "")
-    )
-    assert made and all(request.eps > 0 for request in made)
+    needed = {
+        "attack=foolbox": "attack.name=PGD",
+        "attack=transfer": "attack.source=m",
+        "attack=corruption": "attack.name=fog",
+        "experiment=audit": "attack.name=fog",
+        "dataset=file": "attack.eps=0.1",
+    }
+    made = requests(f"{option} {needed.get(option, '')}")
+    assert made and all(request.eps > 0 or request.attack.kind in ("clean", "ood") for request in made)
     if option.startswith("attack="):
         assert made[0].attack.model_dump(exclude_defaults=True).keys() <= {"name", "source"}
 
@@ -179,8 +186,9 @@ def test_presets_use_the_datasets_budgets():
 
 def test_defaults_follow_the_dataset():
     assert [each.protocol.samples for each in requests("-m dataset=mnist_5k,mnist,cifar10")] == [500, 1000, 1000]
-    names = [EvaluateConfig(**each).model_name for each in configs("-m dataset=mnist train.epochs=5,6")]
-    assert names == ["torch-lenet5-mnist-s0", "torch-lenet5-mnist-s0-epochs6"]
+    listed = run("train", "-m", "train.epochs=10,6", "init=shared,native", "framework=theano", "dry_run=true").ok().out
+    names = [line.split()[1].removeprefix("pytensor-lenet5-mnist_5k-") for line in listed.splitlines()[:-1]]
+    assert names == ["s0:", "s0-native:", "s0-epochs6:", "s0-native-epochs6:"]
 
 
 def test_a_sweep_leaves_only_the_store(store):
@@ -191,7 +199,7 @@ def test_a_sweep_leaves_only_the_store(store):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_lists_the_keys(command):
-    assert "store: null" in run(command, "--help").ok().out
+    assert ("source: ???" if command == "copy" else "store: null") in run(command, "--help").ok().out
 
 
 def test_the_config_can_be_shown_without_its_password():

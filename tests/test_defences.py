@@ -17,7 +17,7 @@ from harness.frameworks.training import fit
 from harness.models.classifier import Classifier
 from harness.models.defences import defended
 from harness.models.recipe import Defence
-from harness.protocol.probe import probe
+from harness.protocol.probe import first_predictions, probe
 from harness.protocol.verify import DRAWS, predict
 from tests.planted import RECIPE, first, plant_attack, plant_model
 from tests.support import (
@@ -108,9 +108,10 @@ def test_hardened_training_buys_robustness(framework, lenet, model, digits):
 
 
 def test_the_probe_notices_a_model_that_hides_its_gradient_inside(model, digits):
-    honest = probe(model, digits.test)
+    samples = first_predictions(model, digits)
+    honest = probe(model, digits, samples)
     assert (honest["saturated_share"], honest["unbounded_survival"]) == (0, 0)
-    assert probe(Classifier(lambda inputs: model(inputs) * 1e4), digits.test)["saturated_share"] > 0.9
+    assert probe(Classifier(lambda inputs: model(inputs) * 1e4), digits, samples)["saturated_share"] > 0.9
 
 
 def success_of_last_run(store):

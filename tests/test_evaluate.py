@@ -9,6 +9,7 @@ import pytest
 import yaml
 from PIL import Image
 
+from harness.store.client import Store
 from tests.support import (
     ROOT,
     SMALL,
@@ -111,6 +112,7 @@ def test_any_foolbox_attack_runs_by_name(store):
     assert 0.2 < data.metrics["success_rate_mean"] <= 1
 
 
+@pytest.mark.integration
 def test_cifar10_trains_and_is_attacked(real_data, blank):
     sweep = ("dataset=cifar10", f"data_dir={real_data}", "train.epochs=1", "attack=fgsm,single_pixel,boundary")
     run("evaluate", "-m", *sweep, "attack.steps=50", "protocol.samples=10", "protocol.repeats=1").ok()
@@ -120,7 +122,7 @@ def test_cifar10_trains_and_is_attacked(real_data, blank):
 
 def test_diverged_training_stores_nothing():
     run("train", *TINY_MODEL, "train.lr=1e30").refused("diverged", "train.lr")
-    assert not Path("mlruns").exists()
+    assert not Store().exists and not list(Path("mlruns").rglob("*.npz"))
 
 
 def test_the_script_is_quiet_and_ignores_its_parents_run_and_a_missing_git(store, tmp_path):

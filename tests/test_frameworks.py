@@ -9,9 +9,11 @@ from harness.data.dataset import Split
 from harness.frameworks import FRAMEWORKS, load_framework
 from harness.frameworks import torch as torch_framework
 from harness.frameworks.training import fit
-from harness.models.architectures import ARCHITECTURES, describe
+from harness.models.architectures import ARCHITECTURES, Architecture, describe
+from harness.models.layers import BatchNorm, Conv, Dense, GlobalAveragePool, Numerics
 from harness.models.recipe import Recipe
-from harness.models.weights import initial_weights
+from harness.models.weights import initial_weights, weights_hash
+from harness.store.models import all_models
 from tests.support import run, runs_of
 
 RECIPE = Recipe(epochs=1, batch_size=16, lr=1e-3, weight_decay=0.1, shift=2, flip=True)
@@ -27,7 +29,12 @@ def images_for(name, digits, count):
     return Split(pixels, digits.test.labels[rows])
 
 
-@pytest.mark.parametrize("name", ARCHITECTURES)
+every_architecture = pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[] if "lenet" in name else [pytest.mark.integration]) for name in ARCHITECTURES]
+)
+
+
+@every_architecture
 def test_frameworks_agree_on_logits_and_gradients(name, digits):
     split = images_for(name, digits, 40)
     architecture = describe(name, split.pixels.shape[1:], 10)
@@ -48,14 +55,17 @@ def test_frameworks_agree_on_logits_and_gradients(name, digits):
     expected = plain.double().eval()(inputs.double()).detach()
     assert expected.std(0).min() > 1e-3
 
-    gradients = []
+    doubles = inputs.double().requires_grad_()
+    gradients = {"exact": torch.autograd.grad(log_odds_loss(plain(doubles), labels).sum(), doubles)[0].flatten(1)}
     for framework in FRAMEWORKS:
         model = load_framework(framework).classifier(architecture, weights, "cpu")
         assert (model.logits(inputs) - expected).abs().max() < 5e-5
-        gradients.append(model.gradient(inputs, labels, log_odds_loss).flatten(1))
-    for gradient in gradients[1:]:
-        relative = (gradient - gradients[0]).norm(dim=1) / gradients[0].norm(dim=1)
-        assert (relative < 1e-4).float().mean() >= 0.95
+        gradients[framework] = model.gradient(inputs, labels, log_odds_loss).flatten(1)
+    for framework in FRAMEWORKS[1:]:
+        # In VGG-16, torch's float32 sums flip some ReLU on one sample in twelve. PyTensor sums in float64.
+        reference = gradients["exact" if (framework, name) == ("pytensor", "vgg16") else "torch"]
+        relative = (gradients[framework] - reference).norm(dim=1) / reference.norm(dim=1)
+        assert (relative < 1e-4).float().mean() >= 0.95, framework
 
 
 @pytest.mark.parametrize(("name", "parameters"), [("lenet1", 3246), ("lenet5", 61706), ("resnet20", 272474)])
@@ -65,7 +75,7 @@ def test_parameter_counts_are_the_known_ones(name, parameters):
     assert sum(value.size for key, value in weights.items() if "running" not in key) == parameters
 
 
-@pytest.mark.parametrize("name", ARCHITECTURES)
+@every_architecture
 def test_frameworks_train_alike_from_one_seed(name, digits):
     split = images_for(name, digits, 16)
     architecture = describe(name, split.pixels.shape[1:], 10)
@@ -75,11 +85,64 @@ def test_frameworks_train_alike_from_one_seed(name, digits):
     for framework in FRAMEWORKS:
         trainer = load_framework(framework).trainer(architecture, start, recipe, "cpu")
         assert all((trainer.weights()[key] == value).all() for key, value in start.items())
-        losses.append(fit(trainer, split, recipe, 3, framework)["train_loss"])
+        losses.append(fit(trainer, split, recipe, 3, framework).curves["train_loss"])
         trained = trainer.weights()
         updates.append(np.concatenate([(trained[key] - start[key]).ravel() for key in start if "running" not in key]))
-    np.testing.assert_allclose(losses[1:], [losses[0]], rtol=5e-3)
+    np.testing.assert_allclose(losses[1:], [losses[0]] * len(losses[1:]), rtol=5e-3)
     assert np.corrcoef(updates)[0].min() > 0.95
+
+
+def test_native_starts_are_each_frameworks_own():
+    """Kernels of 150 inputs and 400 outputs: Kaiming's bound of torch, Glorot's, and LeCun's normal."""
+    architecture = describe("lenet5", (1, 28, 28), 10)
+    spreads = {
+        "torch": (1 / 450) ** 0.5,
+        "tensorflow": (2 / 550) ** 0.5,
+        "pytensor": (2 / 550) ** 0.5,
+        "jax": 150**-0.5,
+    }
+    starts = {}
+    for name in FRAMEWORKS:
+        first, again, other = (load_framework(name).native_weights(architecture, seed) for seed in (1, 1, 2))
+        assert weights_hash(first) == weights_hash(again) != weights_hash(other)
+        assert first["conv2.weight"].std() == pytest.approx(spreads[name], rel=0.05)
+        assert first["conv2.bias"].any() == (name == "torch")
+        starts[name] = weights_hash(first)
+    assert len({*starts.values(), weights_hash(initial_weights(architecture, 1))}) == len(FRAMEWORKS) + 1
+
+
+def test_native_constants_are_the_libraries_defaults():
+    keras, torch_norm = load_framework("tensorflow").keras, torch.nn.BatchNorm2d(1)
+    keras_norm, adam = keras.layers.BatchNormalization(), torch.optim.AdamW(torch_norm.parameters())
+    assert (
+        Numerics(keras_norm.epsilon, keras_norm.momentum, keras.optimizers.AdamW().epsilon)
+        == load_framework("tensorflow").NATIVE_NUMERICS
+    )
+    assert (
+        Numerics(torch_norm.eps, 1 - torch_norm.momentum, adam.defaults["eps"])
+        == load_framework("torch").NATIVE_NUMERICS
+    )
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_batch_norm_follows_the_constants_in_training_and_inference(framework):
+    layers = (Conv("conv", 1, 2, 1, bias=False), BatchNorm("norm", 2), GlobalAveragePool(), Dense("dense", 2, 2))
+    architecture = Architecture((1, 16, 16), layers, Numerics(batch_norm_epsilon=0.5, batch_norm_decay=0.75))
+    start, inputs = initial_weights(architecture, 0), np.random.default_rng(0).random((8, 1, 16, 16), np.float32)
+    trainer = load_framework(framework).trainer(architecture, start, RECIPE, "cpu")
+    trainer.step(inputs, np.zeros(8, np.int64), 0.0)
+    kernel, weights = start["conv.weight"].ravel(), trainer.weights()
+    mean, variance = 0.25 * kernel * inputs.mean(), 0.75 + 0.25 * kernel**2 * inputs.var()
+    np.testing.assert_allclose([weights["norm.running_mean"], weights["norm.running_var"]], [mean, variance], rtol=1e-4)
+    expected = (inputs.mean((2, 3)) * kernel - mean) / np.sqrt(variance + 0.5) @ start["dense.weight"].T
+    logits = load_framework(framework).classifier(architecture, weights, "cpu").logits(torch.from_numpy(inputs))
+    np.testing.assert_allclose(logits, expected, atol=1e-5)
+
+
+def test_shared_starts_pair_frameworks_and_native_ones_do_not(blank):
+    run("train", "-m", "model=lenet1", "train.epochs=1", "framework=torch,jax", "init=shared,native").ok()
+    torch_shared, torch_native, jax_shared, jax_native = (each.initial_hash for each in all_models(blank))
+    assert torch_shared == jax_shared and len({torch_shared, torch_native, jax_native}) == 3
 
 
 def test_the_bridge_takes_permuted_and_unaligned_tensors(any_framework_model, digits):
@@ -98,6 +161,7 @@ def test_logits_do_not_depend_on_the_batch(any_framework_model, digits):
         assert torch.equal(torch.cat([any_framework_model.logits(batch) for batch in inputs.split(size)]), whole)
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_the_default_recipe_reaches_the_target_on_mnist(framework, real_data, blank):
     run("train", f"framework={framework}", "dataset=mnist", f"data_dir={real_data}").ok()

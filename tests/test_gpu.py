@@ -43,4 +43,4 @@ def test_unaligned_slices_cross_the_bridge(framework, lenet):
 def test_training_on_the_gpu_learns(framework, lenet, digits):
     recipe = Recipe(epochs=3, batch_size=64, lr=0.003, weight_decay=0, shift=0, flip=False)
     trainer = framework.trainer(lenet[0], initial_weights(lenet[0], 0), recipe, "cuda:0")
-    assert fit(trainer, digits.train, recipe, 0, "GPU")["train_accuracy"][-1] > 0.9
+    assert fit(trainer, digits.train, recipe, 0, "GPU").curves["train_accuracy"][-1] > 0.9

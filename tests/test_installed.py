@@ -5,6 +5,7 @@ import pytest
 from tests.support import ROOT, SMALL, run_process
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_harness_works_outside_the_checkout(source, tmp_path, blank):
     if source == "wheel":

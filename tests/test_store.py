@@ -16,8 +16,8 @@ from tests.support import SMALL, TORCH_0, aggregate, by_name, client_of, fingerp
 
 def test_processes_can_create_a_store_together():
     code = (
-        "import sys; from harness.store.client import Store; Store('fresh').write(kind='probe', name=sys.argv[1], "
-        "record={}, files={}, started=0, hashes={}, tags={}, params={}, metrics={})"
+        "import sys; from harness.store.client import NewRun, Store; "
+        "Store('fresh').write(NewRun(kind='probe', name=sys.argv[1], record={}, files={}, started=0))"
     )
     processes = [subprocess.Popen([sys.executable, "-c", code, str(number)]) for number in range(8)]
     assert [process.wait(300) for process in processes] == [0] * 8

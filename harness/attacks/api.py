@@ -1,5 +1,6 @@
 """The API threat model: what a black-box attack may see of a model, and how often."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Literal, Self
 
@@ -18,6 +19,20 @@ FLOOR = 1e-12
 LEAD = 1e-3
 
 
+def seen_through(model: Classifier, visible: Callable[[Tensor], Tensor]) -> Classifier:
+    return replace(model, postprocess=lambda logits: visible(model.postprocess(logits).detach()))
+
+
+def label_alone(logits: Tensor) -> Tensor:
+    # Times zero keeps logits that are not finite from passing as a prediction.
+    return (logits * 0).scatter_add_(1, logits.argmax(1, keepdim=True), torch.ones_like(logits))
+
+
+def exact_scores(logits: Tensor) -> Tensor:
+    # In float64, since a confident model's top log-probability is zero in float32.
+    return logits.double().log_softmax(1).to(logits.dtype)
+
+
 class LabelAttack(Attack):
     """Sees the predicted label alone. `queries` is a hard limit per sample."""
 
@@ -29,11 +44,10 @@ class LabelAttack(Attack):
         return self.queries
 
     def view(self, model: Classifier) -> Classifier:
-        return replace(model, postprocess=lambda logits: self._visible(model.postprocess(logits).detach()))
+        return seen_through(model, self._visible)
 
     def _visible(self, logits: Tensor) -> Tensor:
-        # Times zero keeps logits that are not finite from passing as a prediction.
-        return (logits * 0).scatter_add_(1, logits.argmax(1, keepdim=True), torch.ones_like(logits))
+        return label_alone(logits)
 
 
 class ScoreAttack(LabelAttack):
@@ -53,8 +67,7 @@ class ScoreAttack(LabelAttack):
 
     def _visible(self, logits: Tensor) -> Tensor:
         if (self.noise, self.decimals, self.top_k) == (None, None, None):
-            # In float64, since a confident model's top log-probability is zero in float32.
-            return logits.double().log_softmax(1).to(logits.dtype)
+            return exact_scores(logits)
         scores = logits.softmax(1)
         if self.noise:
             scores = scores + self.noise * torch.randn_like(scores)

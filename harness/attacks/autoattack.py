@@ -4,6 +4,7 @@ import importlib.metadata
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Literal
 
 import pyautoattack
@@ -12,7 +13,7 @@ from pyautoattack.square import SquareAttack
 
 from harness.attacks.api import ScoreAttack
 from harness.attacks.base import Proposal, Targets, Traits
-from harness.attacks.gradients import GradientAttack, WatchedModel
+from harness.attacks.gradients import GradientAttack, WatchedModel, margin_loss
 from harness.budgets import NORM_NAMES, Norm
 from harness.fields import Count
 from harness.models.classifier import Classifier
@@ -20,6 +21,8 @@ from harness.models.goals import goal_classes
 
 VERSION = f"1+pyautoattack{importlib.metadata.version('pyautoattack')}"
 NORMS: tuple[Norm, ...] = ("linf", "l2", "l1")
+# The DLR loss is scaled by the third logit, and its targeted form by the fourth too.
+DLR_CLASSES, TARGETED_DLR_CLASSES = 3, 4
 
 # Its warnings repeat per block. The masking checks cover the same ground once, beside the results.
 logging.getLogger("auto-attack").setLevel(logging.ERROR)
@@ -46,14 +49,30 @@ class _Reference(GradientAttack):
             suite.apgd.eot_iter = suite.apgd_targeted.eot_iter = model.draws
             for part in (suite.apgd_targeted, suite.fab):
                 part.n_target_classes = min(part.n_target_classes, classes - 1)
+            if classes < DLR_CLASSES:
+                suite.apgd.dlr_loss = margin_loss
+            if classes < TARGETED_DLR_CLASSES:
+                suite.apgd_targeted.dlr_loss_targeted = partial(_lead_of_target, suite.apgd_targeted)
             self._configure(suite)
             found, _ = suite.run_standard_evaluation(targets.inputs, targets.goals, batch_size=len(targets))
             # Square needs no gradient, so where it ran a row was tested all the same.
             blind = watched.never_had_a_gradient() & ("square" not in suite.attacks_to_run)
             yield Proposal(found.detach().clamp(0, 1), counted.queries // len(targets), blind)
 
+    def notes(self, outputs: int) -> tuple[str, ...]:
+        note = f"The DLR loss needs more than {outputs} classes, so the margin between logits replaces it."
+        return (note,) * (outputs < self._classes_needed)
+
+    @property
+    def _classes_needed(self) -> int:
+        return {"apgd_dlr": DLR_CLASSES, "apgd_t": TARGETED_DLR_CLASSES}.get(self.kind, 0)
+
     def _configure(self, suite: Any) -> None:
         """Turn the standard suite into this attack."""
+
+
+def _lead_of_target(apgd: Any, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    return (logits.gather(1, apgd.y_target[:, None]) - logits.gather(1, labels[:, None]))[:, 0]
 
 
 class AutoAttack(_Reference):
@@ -62,6 +81,10 @@ class AutoAttack(_Reference):
     kind = "autoattack"
     variant: Literal["standard", "rand"] = "standard"
     eot: Count = 20
+
+    @property
+    def _classes_needed(self) -> int:
+        return DLR_CLASSES if self.variant == "rand" else TARGETED_DLR_CLASSES
 
     def _configure(self, suite: Any) -> None:
         if self.variant == "rand":

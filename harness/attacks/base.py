@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from pydantic import model_validator
 from torch import Tensor
 
-from harness.budgets import UNBUDGETED, Norm, format_budget
-from harness.data.dataset import Shape
+from harness.budgets import UNBUDGETED, Measure, Norm, Role, format_budget
+from harness.data.dataset import Dataset, Shape, Split
 from harness.errors import HarnessError, Incompatible
 from harness.fields import Settings
 from harness.models.classifier import Classifier
@@ -20,7 +20,7 @@ from harness.models.classifier import Classifier
 
 @dataclass(frozen=True, kw_only=True)
 class Traits:
-    norm: Norm
+    norm: Measure
     access: Literal["gradients", "scores", "labels", "another model"]
     targeted: bool = False
     deterministic: bool = False
@@ -30,11 +30,23 @@ class Traits:
     stops_early: bool = False
     # Draws from a global generator, so it gets one seeded block of one repeat per call.
     wrapped: bool = False
+    # Goes on after a success, instead of leaving the sample just beyond the decision boundary.
+    runs_to_the_end: bool = False
+    role: Role = "attack"
+
+    @property
+    def covers_clean_errors(self) -> bool:
+        return self.role in ("corruption", "certificate")
+
+    @property
+    def needs_correct_samples(self) -> bool:
+        """Whether it can enter R. The others run on a plain prefix of the order."""
+        return self.role in ("attack", "corruption")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Targets:
-    """Correctly classified samples, one row per sample and repeat."""
+    """One row per sample and repeat. For an attack, only correctly classified ones."""
 
     inputs: Tensor
     labels: Tensor
@@ -50,6 +62,7 @@ class Targets:
     report: Callable[[float], None]
     # The model that a transfer attack works on.
     source: Classifier | None = None
+    split: Split | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -66,6 +79,16 @@ class Proposal:
     queries: Tensor | int
     # Rows on which the attack could not work, so that a miss says nothing about the model.
     inconclusive: Tensor | bool = False
+
+
+@dataclass(frozen=True)
+class Certificates:
+    """Per row: the smoothed prediction or NO_PREDICTION, the bound on its probability, and its L2 radius."""
+
+    predictions: NDArray[np.int64]
+    bounds: NDArray[np.float64]
+    radii: NDArray[np.float64]
+    queries: int
 
 
 class Attack(Settings):
@@ -97,6 +120,19 @@ class Attack(Settings):
     def query_limit(self) -> int | None:
         return None
 
+    def identity(self, dataset: Dataset) -> str:
+        """The version, with a hash of whatever else outside the settings decides the outcomes."""
+        return self.version
+
+    def notes(self, outputs: int) -> tuple[str, ...]:
+        """How it departs from its definition on a model with this many outputs."""
+        return ()
+
+    @property
+    def default_budgets(self) -> tuple[float, tuple[float, ...]] | None:
+        """`eps` and `curve`, for an evaluation whose budgets do not depend on the dataset."""
+        return None
+
     def view(self, model: Classifier) -> Classifier:
         """The model as this attack may see it. The protocol hands it nothing else."""
         return model
@@ -106,7 +142,9 @@ class Attack(Settings):
         return self
 
     @abstractmethod
-    def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
+    def propose(
+        self, model: Classifier, targets: Targets, budgets: Sequence[float]
+    ) -> Iterator[Proposal | Certificates]:
         """One proposal per budget; budgets ascend. A minimising attack gets one, at which it may stop."""
 
     def checked_budget(self, budget: float, shape: Shape) -> float:
@@ -126,7 +164,7 @@ class Attack(Settings):
         return budget
 
 
-def distances(first: Tensor, second: Tensor, norm: Norm) -> Tensor:
+def distances(first: Tensor, second: Tensor, norm: Measure) -> Tensor:
     """Per row. L0 counts pixels, however many of their channels differ."""
     difference = first - second
     if norm == "l0":

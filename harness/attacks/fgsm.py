@@ -25,7 +25,7 @@ class FGSM(GradientAttack):
 
     @property
     def traits(self) -> Traits:
-        return Traits(norm="linf", access="gradients", targeted=self.targeted, deterministic=True)
+        return Traits(norm="linf", access="gradients", targeted=self.targeted, deterministic=True, runs_to_the_end=True)
 
     def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
         gradient = model.gradient(targets.inputs, targets.goals, log_odds_loss)

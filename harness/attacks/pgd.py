@@ -15,6 +15,7 @@ from harness.models.classifier import Classifier
 from harness.models.goals import reached
 
 LOSSES = {"ce": log_odds_loss, "margin": margin_loss}
+Report = Callable[[float], None]
 
 
 class Descent(GradientAttack):
@@ -28,70 +29,93 @@ class Descent(GradientAttack):
     loss: Literal["ce", "margin"] = "ce"
     targeted: bool = False
 
-    def descend(
-        self,
-        model: Classifier,
-        targets: Targets,
-        budget: float,
-        *,
-        leave_early: bool,
-        report: Callable[[float], None],
-        skipped: Tensor | None = None,
-    ) -> tuple[Proposal, Tensor]:
-        """Also returns which rows were fooled. Without `leave_early`, each row gets its highest-loss iterate."""
-        loss, step = LOSSES[self.loss], budget * (self.step_size or 2.5 / self.steps)
-        best, queries = targets.inputs.clone(), torch.zeros_like(targets.goals)
-        best_loss = torch.full_like(queries, -torch.inf, dtype=best.dtype)
-        fooled = torch.zeros_like(queries, dtype=torch.bool)
-        blind = ~fooled if skipped is None else ~skipped
+    def strongest(self, model: Classifier, targets: Targets, budget: float, report: Report) -> Proposal:
+        """Run every step, and give each row its highest-loss iterate, among those that meet its goal if any do."""
+        best, ball = targets.inputs.clone(), _Ball(targets.inputs, budget, self.norm)
+        best_loss = torch.full_like(targets.goals, -torch.inf, dtype=best.dtype)
+        fooled = torch.zeros_like(targets.goals, dtype=torch.bool)
+        blind, queries = ~fooled, torch.zeros_like(targets.goals)
         for restart in range(self.restarts):
-            rows = (~fooled if skipped is None else ~fooled & ~skipped).nonzero()[:, 0]
-            if not len(rows):
-                break
-            ball, goals = _Ball(targets.inputs[rows], budget, self.norm), targets.goals[rows]
-            points = ball.random_point(gaussian_rows(targets.seeds[rows.cpu().numpy()], restart, ball.centre))
+            points = ball.random_point(gaussian_rows(targets.seeds, restart, ball.centre))
             for index in range(self.steps + 1):
-                if index == self.steps and not model.random:
+                logits, gradient = model.logits_and_gradient(points, targets.goals, LOSSES[self.loss])
+                blind &= unusable(gradient)
+                queries += ~fooled
+                # On a random model, one lucky draw proves nothing.
+                losses, hits = (
+                    LOSSES[self.loss](logits, targets.goals),
+                    reached(logits, targets.goals) & (not model.random),
+                )
+                better = torch.where(hits == fooled, losses > best_loss, hits)
+                best[better], best_loss[better], fooled = points[better], losses[better], fooled | hits
+                points = ball.step(points, gradient, self._step_share)
+                report((restart + index / (self.steps + 1)) / self.restarts)
+        return Proposal(best, queries * model.draws, blind)
+
+    def first_success(
+        self, model: Classifier, targets: Targets, budget: float, report: Report, wanted: Tensor
+    ) -> tuple[Proposal, Tensor]:
+        """Each wanted row's first iterate that meets its goal, and which rows have one.
+
+        Once few rows are left, several restarts share a batch. The result is that of running them in turn.
+        """
+        best, blind, never = targets.inputs.clone(), wanted.clone(), self.restarts * (self.steps + 1)
+        # Counted over all restarts, from zero.
+        first_iterate = torch.full_like(targets.goals, never)
+        started = 0
+        while started < self.restarts and len(rows := (wanted & (first_iterate == never)).nonzero()[:, 0]):
+            together = max(1, model.batch_size // len(rows)) if started else 1
+            restarts = range(started, min(started + together, self.restarts))
+            seeds, originals = targets.seeds[rows.cpu().numpy()], targets.inputs[rows]
+            noise = torch.cat([gaussian_rows(seeds, restart, originals) for restart in restarts])
+            iterate = rows.new_tensor(restarts).repeat_interleave(len(rows)) * (self.steps + 1)
+            rows = rows.repeat(len(restarts))
+            ball, goals = _Ball(targets.inputs[rows], budget, self.norm), targets.goals[rows]
+            points = ball.random_point(noise)
+            for index in range(self.steps + 1):
+                if index == self.steps:
                     logits, gradient = model.logits(points), None
                 else:
-                    logits, gradient = model.logits_and_gradient(points, goals, loss)
-                queries[rows] += 1
-                if gradient is not None and blind[rows].any():
-                    blind[rows] &= unusable(gradient)
-                if leave_early:
-                    kept = reached(logits, goals)
-                    fooled[rows] = kept
-                else:
-                    losses = loss(logits, goals)
-                    kept = losses > best_loss[rows]
-                    best_loss[rows[kept]] = losses[kept]
-                best[rows[kept]] = points[kept]
+                    logits, gradient = model.logits_and_gradient(points, goals, LOSSES[self.loss])
+                    if blind[rows].any():
+                        blind[rows[~unusable(gradient)]] = False
+                if any_hit := (hits := reached(logits, goals)).any():
+                    first_iterate.scatter_reduce_(0, rows[hits], iterate[hits] + index, "amin")
+                    earliest = first_iterate[rows] == iterate + index
+                    best[rows[earliest]] = points[earliest]
                 if gradient is None:
                     break
-                points = ball.step(points, gradient.nan_to_num_(0, 0, 0), step)
-                if leave_early and kept.any():
-                    stay = (~kept).nonzero()[:, 0]
-                    rows, goals, points, ball = rows[stay], goals[stay], points[stay], ball.rows(stay)
+                points = ball.step(points, gradient, self._step_share)
+                if any_hit:
+                    stay = (iterate + index < first_iterate[rows]).nonzero()[:, 0]
+                    rows, goals, iterate, points = (each[stay] for each in (rows, goals, iterate, points))
+                    ball = ball.rows(stay)
                     if not len(rows):
                         break
-                report((restart + index / (self.steps + 1)) / self.restarts)
-        return Proposal(best, queries * model.draws, blind), fooled
+                report((started + len(restarts) * index / (self.steps + 1)) / self.restarts)
+            started = restarts.stop
+        return Proposal(best, (first_iterate + 1).clamp_max(never) * wanted, blind), first_iterate < never
+
+    @property
+    def _step_share(self) -> float:
+        return self.step_size or 2.5 / self.steps
 
 
 class PGD(Descent):
-    """A row leaves at its first success, except on a random model, where one lucky draw proves nothing.
+    """A row leaves at its first success, unless `stop_early` is off or the model is random.
 
     With `skip_survived`, budgets run from the largest down, and a row that survives one is assumed to
     survive the smaller ones. The result then depends on the other budgets, which `grid` records.
     """
 
     kind = "pgd"
+    stop_early: bool = True
     skip_survived: bool = False
     grid: tuple[Budget, ...] = ()
 
     @property
     def traits(self) -> Traits:
-        return Traits(norm=self.norm, access="gradients", targeted=self.targeted)
+        return Traits(norm=self.norm, access="gradients", targeted=self.targeted, runs_to_the_end=not self.stop_early)
 
     def for_budgets(self, budgets: Sequence[float]) -> Self:
         grid = tuple(sorted({*self.grid, *budgets} - {0})) if self.skip_survived else ()
@@ -99,17 +123,18 @@ class PGD(Descent):
 
     def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
         descending = sorted({*budgets, *(each for each in self.grid if each > budgets[0])}, reverse=True)
-        proposals, survived = {}, None
+        proposals, wanted = {}, torch.ones_like(targets.goals, dtype=torch.bool)
         for done, budget in enumerate(descending):
 
             def report(share: float, done: int = done) -> None:
                 targets.report((done + share) / len(descending))
 
-            proposals[budget], fooled = self.descend(
-                model, targets, budget, leave_early=not model.random, report=report, skipped=survived
-            )
-            if self.skip_survived and not model.random:
-                survived = ~fooled & ~torch.as_tensor(proposals[budget].inconclusive)
+            if model.random or not self.stop_early:
+                proposals[budget] = self.strongest(model, targets, budget, report)
+                continue
+            proposals[budget], fooled = self.first_success(model, targets, budget, report, wanted)
+            if self.skip_survived:
+                wanted = fooled | proposals[budget].inconclusive
         yield from (proposals[budget] for budget in budgets)
 
 
@@ -127,7 +152,9 @@ class _Ball:
             return self._projected(gaussian.mul_(0.5**0.5).erf_().mul_(self._radius))
         return self._projected(unit_length(gaussian) * self._radius)
 
-    def step(self, points: Tensor, gradient: Tensor, size: float) -> Tensor:
+    def step(self, points: Tensor, gradient: Tensor, share: float) -> Tensor:
+        """By a share of the radius. Uses up `gradient`."""
+        gradient, size = gradient.nan_to_num_(0, 0, 0), share * self._radius
         if self._norm == "linf":
             return self._projected(gradient.sign_().mul_(size).add_(points).sub_(self.centre))
         gradient = without_blocked(gradient, points)

@@ -16,14 +16,14 @@ class Transfer(Descent):
     @property
     def traits(self) -> Traits:
         # A seeded block per call, since the source may be random.
-        return Traits(norm=self.norm, access="another model", targeted=self.targeted, wrapped=True)
+        return Traits(
+            norm=self.norm, access="another model", targeted=self.targeted, wrapped=True, runs_to_the_end=True
+        )
 
     def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
         assert targets.source is not None
         source = self.view(targets.source)
         for budget in budgets:
             with source.cores_reserved():
-                crafted, _ = self.descend(
-                    source, targets.to(source.device), budget, leave_early=False, report=targets.report
-                )
+                crafted = self.strongest(source, targets.to(source.device), budget, targets.report)
             yield Proposal(crafted.inputs.to(model.device), 1, crafted.inconclusive)

@@ -11,8 +11,8 @@ from harness.comparison.selection import Catalogue
 from harness.comparison.typed_rates import read_rates
 from harness.console import say
 from harness.errors import HarnessError
+from harness.jobs.workspace import Opened, Workspace
 from harness.report import text
-from harness.store.client import Store
 from harness.store.comparisons import load_comparison, save_comparison
 
 # With one of these keys, only the listed ones apply. Any other would be silently ignored.
@@ -39,8 +39,8 @@ def run(sweep: list[Job]) -> None:
     if config.table:
         comparison = Comparison(_from_table(config, Path(config.table).expanduser(), paths))
     else:
-        store = Store(config.store)
-        comparison = Comparison(_from_store(config, store), store)
+        workspace = config.workspace(Opened())
+        comparison = Comparison(_from_store(job, config, workspace), workspace.store)
     for path in paths:
         comparison.write(path)
     print(comparison, flush=True)
@@ -57,7 +57,8 @@ def _from_table(config: AggregateConfig, table: Path, outputs: list[Path]) -> Do
     return compare_typed(rates, config.protocol.samples)
 
 
-def _from_store(config: AggregateConfig, store: Store) -> Document:
+def _from_store(job: Job, config: AggregateConfig, workspace: Workspace) -> Document:
+    store = workspace.store
     store.require()
     if config.reproduce:
         run_id, saved = load_comparison(store, config.reproduce)
@@ -66,7 +67,7 @@ def _from_store(config: AggregateConfig, store: Store) -> Document:
         store.require_writable("Add save=false to compare without saving.")
     earlier_id, earlier = load_comparison(store, config.extend) if config.extend else (None, None)
     query = Query(**{key: getattr(config, key) for key in Query.model_fields})
-    evidence = config.gathered(store, lambda catalogue: query.evidence(catalogue, earlier), common=True)
+    evidence = config.gathered(job, workspace, lambda catalogue: query.evidence(catalogue, earlier), common=True)
     document = query.document(evidence, earlier["by"] if earlier else None)
     if earlier and earlier_id:
         document["extends"] = earlier_id

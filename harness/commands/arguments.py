@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -24,9 +25,15 @@ TEXT_KEYS = frozenset(
         "extend",
         "attack",
         "attack.source",
+        "attack.published",
+        "source",
+        "target",
+        "dataset",
+        *(f"dataset.{key}" for key in ("path", "images", "labels", "corruption", "published")),
+        *(f"model.{key}" for key in ("path", "factory", "weights")),
     }
 )
-TEXT_LIST_KEYS = frozenset({"models", "exclude", "attacks", "out"})
+TEXT_LIST_KEYS = frozenset({"models", "exclude", "attacks", "out", "slices", "dataset.classes"})
 # One quoted string, or anything up to the next comma that is outside brackets.
 ITEM = re.compile(r"""\s*('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|(?:\[[^\]]*\]|[^,])*?)\s*(?:,|$)""")
 
@@ -44,6 +51,7 @@ class Arguments:
     overrides: list[Override] = field(default_factory=list)
     help: bool = False
     show_config: bool = False
+    config_dir: Path | None = None
 
 
 def parse_arguments(words: Sequence[str]) -> Arguments:
@@ -57,6 +65,15 @@ def parse_arguments(words: Sequence[str]) -> Arguments:
             parsed.show_config = True
             if next(remaining, None) != "job":
                 raise HarnessError("--cfg shows a job's settings. Write: --cfg job")
+        elif word.partition("=")[0] in ("-cd", "--config-dir"):
+            folder = word.partition("=")[2] or next(remaining, "")
+            parsed.config_dir = Path(folder).expanduser().absolute()
+            if not folder or not parsed.config_dir.is_dir():
+                raise HarnessError(
+                    f"There is no folder '{folder}'. Give --config-dir the one that holds attack/ and the like."
+                )
+        elif word == "--dry-run":
+            parsed.overrides.append(Override("dry_run", ("true",)))
         elif word not in ("-m", "--multirun", "--resolve", "--cfg=job"):
             parsed.overrides.append(parse_override(word, multirun=multirun))
     parsed.show_config |= "--cfg=job" in words
@@ -73,7 +90,7 @@ def parse_override(word: str, *, multirun: bool) -> Override:
         )
     if key in TEXT_LIST_KEYS or key.startswith("where."):
         listed = value.startswith("[") and value.endswith("]")
-        items = _split(value[1:-1]) if listed else _split(value) if key == "attacks" else [value]
+        items = _split(value[1:-1]) if listed else _split(value) if key in ("attacks", "dataset.classes") else [value]
         values = ["null" if value == "null" else "[" + ",".join(_as_text(key, item) for item in items) + "]"]
     elif key in TEXT_KEYS or key.startswith("tags."):
         items = _split(value) if multirun or key == "attack" else [value]

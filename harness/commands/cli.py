@@ -3,20 +3,25 @@
 import importlib
 import io
 import os
+import signal
 import sys
+import threading
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from harness import __version__
 from harness.errors import HarnessError, suggest
 
 ERROR = 2
-INTERRUPTED = 130
+SIGNALLED = 128
 COMMANDS = {
     "train": "Train a model and log it to the store.",
     "evaluate": "Attack a model, training it first if it is missing.",
     "aggregate": "Compare stored models: success rates, R and whether the ranking is real.",
     "gate": "Pass or fail a candidate model against a baseline.",
+    "card": "Write one model's robustness card, from its stored runs.",
+    "copy": "Merge runs from one store into another, without duplicates.",
     "list": "Show the stored models, what each can answer, and what is missing.",
     "ui": "Open the store in the MLflow UI.",
 }
@@ -28,12 +33,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         # A terminal that cannot show a character of a name still gets the table.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        return _run(name, arguments)
+        with _termination_as_interrupt():
+            return _run(name, arguments)
     except HarnessError as error:
         print(f"Error: {error}", file=sys.stderr)
-    except KeyboardInterrupt:
-        print("Interrupted. Finished runs are stored; the same command does the rest.", file=sys.stderr)
-        return INTERRUPTED
+    except KeyboardInterrupt as interrupt:
+        print("Interrupted. The same command goes on from here.", file=sys.stderr)
+        return SIGNALLED + (signal.SIGTERM if signal.SIGTERM in interrupt.args else signal.SIGINT)
     except BrokenPipeError:
         # The reader left, as `| head` does. Python would complain again when it flushes on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -41,6 +47,23 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Python's own code for a crash is 1, which here means that a gate failed.
         traceback.print_exc()
     return ERROR
+
+
+@contextmanager
+def _termination_as_interrupt() -> Iterator[None]:
+    """So that SIGTERM too closes the run that is being written, and ends the workers."""
+
+    def interrupt(number: int, frame: object) -> None:
+        raise KeyboardInterrupt(number)
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 def _run(name: str, arguments: list[str]) -> int:
@@ -65,4 +88,5 @@ def _run(name: str, arguments: list[str]) -> int:
     if parsed.show_config:
         print("---\n".join(job.as_yaml() for job in sweep), end="")
         return 0
-    return importlib.import_module(f"harness.commands.{name}").run(sweep) or 0
+    module = "sweeping" if name in ("train", "evaluate") else name
+    return importlib.import_module(f"harness.commands.{module}").run(sweep) or 0

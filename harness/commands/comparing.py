@@ -1,13 +1,15 @@
 """What the commands that compare models have in common."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
+from harness.commands.composing import Job
 from harness.commands.schema import WorkspaceConfig
 from harness.comparison.evidence import Evidence, Scope
 from harness.comparison.gaps import MissingEvidence
 from harness.comparison.selection import Catalogue
 from harness.errors import HarnessError
-from harness.store.client import Store
+from harness.jobs.workspace import Workspace
 
 
 class ComparingConfig(WorkspaceConfig):
@@ -16,12 +18,14 @@ class ComparingConfig(WorkspaceConfig):
     fill: bool
     out: tuple[str, ...]
 
-    def gathered(self, store: Store, gather: Callable[[Catalogue], Evidence], *, common: bool) -> Evidence:
+    def gathered(
+        self, job: Job, workspace: Workspace, gather: Callable[[Catalogue], Evidence], *, common: bool
+    ) -> Evidence:
         if self.fill:
             from harness.commands.filling import filled_evidence
 
-            return filled_evidence(self.workspace({self.store: store}, sweep="filled"), gather, common=common)
+            return filled_evidence(replace(workspace, sweep="filled"), job.configs.folder, gather, common=common)
         try:
-            return gather(Catalogue.of(store))
+            return gather(Catalogue.of(workspace.store))
         except MissingEvidence as missing:
             raise HarnessError(f"{missing.explained(self.data_dir)}\nOr add fill=true.") from missing

@@ -1,10 +1,14 @@
 """Expand a command line into jobs, and have Hydra compose every one before any of them runs."""
 
+import copy
 import itertools
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import cache
+import textwrap
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cache, reduce
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -15,38 +19,102 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from pydantic import BaseModel, ValidationError
 
-import harness
 from harness.commands.arguments import Arguments, Override, parse_override, quote, unquote
+from harness.data.source import DataSource
 from harness.errors import HarnessError, first_line, invalid_setting, suggest
 from harness.fields import flatten
+from harness.paths import CONF
 from harness.store.location import without_credentials
 
-_PACKAGE = Path(harness.__file__).parent
-# Inside the package in a wheel, and beside it in a checkout.
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-GROUPS = {
-    "train": ("framework", "dataset", "model", "recipe", "defence"),
-    "evaluate": ("framework", "dataset", "model", "recipe", "defence", "attack", "experiment"),
-}
+MODEL_GROUPS = ("framework", "dataset", "model", "recipe", "defence")
+GROUPS = {"train": MODEL_GROUPS, "evaluate": (*MODEL_GROUPS, "attack", "experiment"), "gate": ("dataset",)}
 # These describe a group's option. Changing one would leave a model under a name that belies it.
-FIXED_PREFIXES = ("framework.", "dataset.", "model.", "recipe.", "attack._target_")
+FIXED_PREFIXES = ("framework.", "dataset.", "model.name", "recipe.", "attack._target_")
+DATA_KEYS = tuple(f"dataset.{key}" for key in DataSource.model_fields if key != "name")
 # Under these, users make up their own keys.
-OPEN_PREFIXES = ("tags.", "where.", "attack.options.")
+OPEN_PREFIXES = ("tags.", "where.", "attack.options.", "model.options.")
 THREAT_KEYS = tuple(f"attack.{key}" for key in ("norm", "targeted", "access", "noise", "decimals", "top_k"))
+# A key that makes sense with one option only chooses it.
+IMPLIED = {
+    "dataset.path": ("dataset", "file"),
+    "model.factory": ("model", "python"),
+    "model.weights": ("model", "python"),
+    "model.path": ("model", "file"),
+}
 
 Schema = TypeVar("Schema", bound=BaseModel)
 
 
 @dataclass(frozen=True)
-class Job:
+class Configs:
+    """A command's config files, and those in the user's --config-dir."""
+
     command: str
+    folder: Path | None = None
+
+    def __post_init__(self) -> None:
+        # Hydra would silently use the built-in one.
+        for path in self.folder.glob("*/*.yaml") if self.folder and self.folder != CONF else ():
+            if (CONF / path.parent.name / path.name).exists():
+                raise HarnessError(
+                    f"{path} is named like a built-in {path.parent.name}. Rename it; to build on the built-in one, "
+                    f"begin it with: defaults: [{path.stem}, _self_]"
+                )
+
+    @property
+    def groups(self) -> tuple[str, ...]:
+        return GROUPS.get(self.command, ())
+
+    def options(self, group: str) -> dict[str, Path]:
+        folders = filter(None, (self.folder, CONF))
+        return dict(sorted((path.stem, path) for folder in folders for path in (folder / group).glob("*.yaml")))
+
+    def option(self, group: str, name: str) -> Path:
+        if name not in (options := self.options(group)):
+            raise HarnessError(f"There is no {group} {name}. {suggest(name, options)}")
+        return options[name]
+
+    def choices(self, overrides: Mapping[str, str]) -> tuple[str, ...]:
+        chosen = {group: unquote(overrides[group]) for group in self.groups if group in overrides}
+        for group, name in chosen.items():
+            if (group, name) != ("experiment", "null"):
+                self.option(group, name)
+        return tuple(f"{group}={name}" for group, name in chosen.items())
+
+    def resolve(self, overrides: Mapping[str, str]) -> dict[str, Any]:
+        # `++` sets a key whether or not it exists; which keys may be set is decided in `compose_sweep`.
+        values = tuple(f"++{key}={value}" for key, value in overrides.items() if key not in (*self.groups, "dataset"))
+        with _explained():
+            config = self.compose(self.choices(overrides) + values)
+            if "dataset" in overrides.keys() - self.groups:
+                # In a comparison it is a plain name, which Hydra would take for a choice from the group.
+                config.dataset = None if overrides["dataset"] == "null" else unquote(overrides["dataset"])
+            return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+
+    def compose(self, overrides: tuple[str, ...], *, with_hydra: bool = False) -> DictConfig:
+        with _explained(), warnings.catch_warnings(action="ignore"), self.hydra():
+            return compose(self.command, [*overrides, *self.search_path], return_hydra_config=with_hydra)
+
+    def hydra(self) -> initialize_config_dir:
+        return initialize_config_dir(str(CONF), job_name=self.command, version_base="1.3")
+
+    @property
+    def search_path(self) -> list[str]:
+        return [f"hydra.searchpath=[{quote(f'file://{self.folder}')}]"] if self.folder else []
+
+
+@dataclass(frozen=True)
+class Job:
+    configs: Configs
     # One value per key, in Hydra's grammar.
     overrides: Mapping[str, str]
     config: dict[str, Any]
     # Whether attack.eps came with the attack, as in pgd@8/255.
-    has_own_budget: bool
+    has_own_budget: bool = False
     # What was asked of the threat model, in keys that this job's attack does not have.
-    unmet: Mapping[str, str]
+    unmet: Mapping[str, str] = field(default_factory=dict)
+    # The sweep's hydra/launcher and hydra.launcher.* overrides.
+    launcher: tuple[str, ...] = ()
 
     def settings(self, schema: type[Schema]) -> Schema:
         try:
@@ -56,86 +124,113 @@ class Job:
 
     def with_defaults(self, defaults: Mapping[str, str]) -> "Job":
         overrides = {**defaults, **self.overrides}
-        return replace(self, overrides=overrides, config=_resolve(self.command, overrides))
+        return replace(self, overrides=overrides, config=self.configs.resolve(overrides))
+
+    def with_text(self, key: str, text: str) -> "Job":
+        """For a key that no other depends on, which saves composing again."""
+        config, (*parents, leaf) = copy.deepcopy(self.config), key.split(".")
+        reduce(dict.__getitem__, parents, config)[leaf] = text
+        return replace(self, overrides={**self.overrides, key: quote(text.replace("${", "\\${"))}, config=config)
 
     def as_yaml(self) -> str:
-        store = self.config["store"] and without_credentials(self.config["store"])
-        return yaml.safe_dump({**self.config, "store": store}, sort_keys=False, allow_unicode=True)
+        hidden = {
+            key: without_credentials(self.config[key]) for key in ("store", "source", "target") if self.config.get(key)
+        }
+        return yaml.safe_dump(self.config | hidden, sort_keys=False, allow_unicode=True)
 
 
 def compose_sweep(command: str, arguments: Arguments) -> list[Job]:
-    """A key that only some of the swept attacks have, such as attack.steps, goes to those."""
-    typed = {override.key: override for override in arguments.overrides if not _is_for_hydra(override)}
-    jobs: list[Job] = []
+    """A key that only some of the swept options have, such as attack.steps, goes to those."""
+    configs = Configs(command, arguments.config_dir)
+    typed = {each.key: each for each in arguments.overrides if not each.key.startswith(("hydra.", "hydra/"))}
+    for key, (group, option) in IMPLIED.items():
+        if key in typed and group in configs.groups:
+            typed.setdefault(group, Override(group, (option,)))
+    launcher = _launcher_overrides(command, arguments)
+    jobs: dict[str, Job] = {}
     used: set[str] = set()
-    known: set[str] = set(GROUPS.get(command, ()))
-    for preset in _presets(command, typed):
+    known: set[str] = set(configs.groups)
+    for preset in _presets(configs, typed):
         axes = preset | {key: override for key, override in typed.items() if key != "experiment"}
         # Attacks vary fastest, so that an interrupted sweep leaves whole models behind.
         keys = sorted(axes, key=lambda key: key.startswith("attack"))
         for values in itertools.product(*(axes[key].values for key in keys)):
             overrides = dict(zip(keys, values, strict=True))
             has_own_budget = _split_budget(overrides, typed_budget="attack.eps" in typed, typed="attack" in typed)
-            available = _keys(command, _group_choices(command, overrides))
+            available = _keys(configs, configs.choices(overrides))
             applicable = {key: value for key, value in overrides.items() if _is_known(key, available)}
             known |= available
             used |= applicable.keys() | ({"attack.eps"} if has_own_budget else set())
             unmet = {key: overrides[key] for key in THREAT_KEYS if key in overrides.keys() - applicable.keys()}
-            job = Job(command, applicable, _resolve(command, applicable), has_own_budget, unmet)
-            if not any((job.config, job.unmet) == (other.config, other.unmet) for other in jobs):
-                jobs.append(job)
+            job = Job(configs, applicable, configs.resolve(applicable), has_own_budget, unmet, launcher)
+            jobs.setdefault(repr((job.config, job.unmet)), job)
     # Every attack has a norm and is targeted or not, so these two are checked by their values.
     checked_later = set(THREAT_KEYS[:2]) if "attack" in known else set()
     for key in typed.keys() - used - checked_later:
-        settable = (each for each in known if not each.startswith(FIXED_PREFIXES))
         if key in known:
             raise HarnessError(f"{key} cannot be changed. Set train.*, protocol.* or attack.eps instead.")
-        raise HarnessError(f"There is no setting {key} here. {suggest(key, settable)}")
-    return jobs
+        raise HarnessError(f"There is no setting {key} here. {suggest(key, filter(_is_settable, known))}")
+    return list(jobs.values())
 
 
 def single(sweep: list[Job]) -> Job:
     if len(sweep) > 1:
-        raise HarnessError(f"harness {sweep[0].command} does not sweep. Run it once for each value.")
+        raise HarnessError(f"harness {sweep[0].configs.command} does not sweep. Run it once for each value.")
     return sweep[0]
 
 
 def help_text(command: str, arguments: Arguments) -> str:
-    groups = GROUPS.get(command, ())
-    choices = "".join(f"  {group}={'|'.join(_options(group))}\n" for group in groups)
-    keys = _documented_keys(command)
-    if "attack" in groups:
-        chosen = next((unquote(each.values[0]) for each in arguments.overrides if each.key == "attack"), "fgsm")
-        _require_option("attack", chosen)
-        lines = (CONF / "attack" / f"{chosen}.yaml").read_text("utf-8").splitlines(keepends=True)
-        keys.append(f"attack:  # of attack={chosen}\n" + "".join(f"  {line}" for line in lines[1:]))
-    usage = f"Usage: harness {command} {'[-m] ' * bool(groups)}[key=value ...] [--cfg job]\n\n"
-    return usage + (f"Choices:\n{choices}\n" if groups else "") + "Keys and their defaults:\n\n" + "".join(keys)
+    configs = Configs(command, arguments.config_dir)
+    choices = "".join(f"  {group}={'|'.join(configs.options(group))}\n" for group in configs.groups)
+    keys = _documented_keys(CONF / f"{command}.yaml")
+    chosen = {"attack": "fgsm"} | {each.key: unquote(each.values[0]) for each in arguments.overrides}
+    for group in ("dataset", "model", "attack"):
+        if group in configs.groups and group in chosen:
+            lines = "".join(_documented_keys(configs.option(group, chosen[group]))).splitlines(keepends=True)
+            shown = (line for line in lines if line.strip() and _is_settable(f"{group}.{line.partition(':')[0]}"))
+            keys.append(f"{group}:  # of {group}={chosen[group]}\n" + "".join(f"  {line}" for line in shown))
+    sweeps = "[-m] " * ("model" in configs.groups)
+    usage = f"Usage: harness {command} {sweeps}[key=value ...] [--config-dir DIR] [--cfg job]\n\n"
+    more = "Add one to --help, as in model=file, to see its keys.\n"
+    return usage + (f"Choices:\n{choices}{more}\n" if choices else "") + "Keys and their defaults:\n\n" + "".join(keys)
 
 
-def _documented_keys(name: str) -> list[str]:
-    """The text of a config file and of those it includes, since their comments are the reference."""
-    text = (CONF / f"{name}.yaml").read_text(encoding="utf-8")
-    included = (each for each in yaml.safe_load(text).get("defaults", []) if isinstance(each, str))
-    own = re.sub(r"defaults:\n(  - .*\n)+\n", "", text)
-    return [own, *(keys for each in included if each != "_self_" for keys in _documented_keys(each))]
+def _documented_keys(path: Path) -> list[str]:
+    """The text of a config file and of the top-level ones that it includes, since their comments are the reference."""
+    text = path.read_text(encoding="utf-8")
+    included = [
+        each.strip("/").partition("@") for each in yaml.safe_load(text).get("defaults", []) if isinstance(each, str)
+    ]
+    keys = [re.sub(r"defaults:\n(  - .*\n)+\n", "", text)]
+    for name, _, package in included:
+        if (CONF / f"{name}.yaml").exists():
+            inner = "".join(_documented_keys(CONF / f"{name}.yaml"))
+            keys.append(inner if package in ("", "_here_") else f"{package}:\n{textwrap.indent(inner, '  ')}")
+    return keys
 
 
-def _is_for_hydra(override: Override) -> bool:
-    """Jobs run in this process and this folder and write no Hydra output, so hydra.* changes nothing."""
-    if override.key.startswith("hydra/") and override.values not in (("basic",), ("disabled",), ("none",)):
-        raise HarnessError(f"{override.key} is not supported: jobs run one after another. Leave it out.")
-    return override.key.startswith(("hydra.", "hydra/"))
+def _launcher_overrides(command: str, arguments: Arguments) -> tuple[str, ...]:
+    """Jobs run in the current folder and write no Hydra output, so the rest of hydra.* changes nothing."""
+    words = []
+    for override in arguments.overrides:
+        key, value = override.key, ",".join(override.values)
+        if key.startswith(("hydra/launcher", "hydra.launcher.")) and value != "basic":
+            if "model" not in GROUPS.get(command, ()):
+                raise HarnessError(f"harness {command} runs no sweep. Leave {key} out.")
+            words.append(f"{'++' * ('additional_parameters.' in key)}{key}={value}")
+        elif key.startswith("hydra/") and value not in ("basic", "disabled", "none"):
+            raise HarnessError(f"{key} is not supported. Leave it out.")
+    return tuple(words)
 
 
-def _presets(command: str, typed: Mapping[str, Override]) -> list[dict[str, Override]]:
+def _presets(configs: Configs, typed: Mapping[str, Override]) -> list[dict[str, Override]]:
     """Each chosen experiment with its own sweep, which Hydra drops when experiments are swept."""
-    if "experiment" not in typed or "experiment" not in GROUPS.get(command, ()):
+    if "experiment" not in typed or "experiment" not in configs.groups:
         return [{}]
     presets = []
     for name in typed["experiment"].values:
         preset = {"experiment": Override("experiment", (name,))}
-        config = _compose(command, _group_choices(command, {"experiment": name}), with_hydra=True)
+        config = configs.compose(configs.choices({"experiment": name}), with_hydra=True)
         for key, values in (config.hydra.sweeper.params or {}).items():
             preset[key] = parse_override(f"{key}={values}", multirun=True)
         presets.append(preset)
@@ -153,52 +248,35 @@ def _split_budget(overrides: dict[str, str], *, typed_budget: bool, typed: bool)
     return True
 
 
-def _group_choices(command: str, overrides: Mapping[str, str]) -> tuple[str, ...]:
-    chosen = {group: unquote(overrides[group]) for group in GROUPS.get(command, ()) if group in overrides}
-    for group, option in chosen.items():
-        if (group, option) != ("experiment", "null"):
-            _require_option(group, option)
-    return tuple(f"{group}={option}" for group, option in chosen.items())
-
-
-def _require_option(group: str, option: str) -> None:
-    if option not in _options(group):
-        raise HarnessError(f"There is no {group} {option}. {suggest(option, _options(group))}")
-
-
-def _options(group: str) -> list[str]:
-    return sorted(path.stem for path in (CONF / group).glob("*.yaml"))
-
-
 @cache
-def _keys(command: str, choices: tuple[str, ...]) -> frozenset[str]:
-    config = cast(dict[str, Any], OmegaConf.to_container(_compose(command, choices)))
+def _keys(configs: Configs, choices: tuple[str, ...]) -> frozenset[str]:
+    config = cast(dict[str, Any], OmegaConf.to_container(configs.compose(choices)))
     open_keys = {
         prefix for prefix in OPEN_PREFIXES if OmegaConf.select(OmegaConf.create(config), prefix[:-1]) is not None
     }
-    return frozenset({*flatten(config), *open_keys, *GROUPS.get(command, ())})
+    return frozenset({*flatten(config), *open_keys, *configs.groups})
+
+
+def _is_settable(key: str) -> bool:
+    return key in DATA_KEYS or not key.startswith(FIXED_PREFIXES)
 
 
 def _is_known(key: str, available: frozenset[str]) -> bool:
     if any(key.startswith(prefix) or key == prefix[:-1] for prefix in OPEN_PREFIXES if prefix in available):
         return True
-    return key in available and not key.startswith(FIXED_PREFIXES)
+    return key in available and _is_settable(key)
 
 
-def _resolve(command: str, overrides: Mapping[str, str]) -> dict[str, Any]:
-    groups = GROUPS.get(command, ())
-    # `++` sets a key whether or not it exists; which keys may be set is decided above.
-    values = tuple(f"++{key}={value}" for key, value in overrides.items() if key not in groups)
+@contextmanager
+def _explained() -> Iterator[None]:
     try:
-        config = _compose(command, _group_choices(command, overrides) + values)
-        return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+        yield
     except MissingMandatoryValue as error:
         raise HarnessError(f"{error.full_key} needs a value. Add {error.full_key}=...; see --help.") from error
+    except (yaml.YAMLError, UnicodeDecodeError) as error:
+        raise HarnessError(
+            f"A config file is not valid YAML in UTF-8 ({' '.join(str(error).split())[:300]}). Mend it."
+        ) from error
     except (HydraException, OmegaConfBaseException) as error:
         cause = without_credentials(first_line(error))
         raise HarnessError(f"The settings cannot be composed ({cause}). Write \\${{ for a literal ${{.") from error
-
-
-def _compose(command: str, overrides: tuple[str, ...], *, with_hydra: bool = False) -> DictConfig:
-    with initialize_config_dir(str(CONF), job_name=command, version_base="1.3"):
-        return compose(command, list(overrides), return_hydra_config=with_hydra)

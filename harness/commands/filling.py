@@ -2,17 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from harness.commands.arguments import parse_arguments
-from harness.commands.composing import compose_sweep, single
-from harness.commands.evaluate import result_text
-from harness.commands.requests import request_of, with_sources
-from harness.commands.schema import EvaluateConfig
+from harness.commands.composing import compose_sweep
+from harness.commands.planning import plan
+from harness.commands.running import result_text
 from harness.comparison.evidence import Evidence
 from harness.comparison.gaps import Gap, MissingEvidence
 from harness.comparison.selection import Catalogue
 from harness.console import say
 from harness.errors import HarnessError
+from harness.fields import text_argument
 from harness.jobs.evaluate import evaluate, positions_needed
 from harness.jobs.workspace import Workspace
 
@@ -20,35 +21,53 @@ from harness.jobs.workspace import Workspace
 MAX_ROUNDS = 4
 
 
-def filled_evidence(workspace: Workspace, gather: Callable[[Catalogue], Evidence], *, common: bool) -> Evidence:
+def filled_evidence(
+    workspace: Workspace, config_dir: Path | None, gather: Callable[[Catalogue], Evidence], *, common: bool
+) -> Evidence:
     """With `common`, until there are enough samples that all models get right; else a plain prefix."""
     for _ in range(MAX_ROUNDS):
         try:
             evidence = gather(Catalogue.of(workspace.store))
         except MissingEvidence as missing:
-            _run(workspace, missing.gaps, positions=0)
+            _run(workspace, config_dir, missing.gaps, positions=0)
             continue
         positions = evidence.reach if common else evidence.samples_wanted
         if common and evidence.short_of_samples:
-            positions = positions_needed(workspace, evidence.models, evidence.samples_wanted, evidence.seed)
+            positions = positions_needed(
+                workspace,
+                evidence.models,
+                workspace.dataset(evidence.data.source),
+                evidence.samples_wanted,
+                evidence.seed,
+            )
         if not (gaps := evidence.gaps(positions)):
             return evidence
-        _run(workspace, gaps, positions)
+        _run(workspace, config_dir, gaps, positions)
     raise HarnessError(
         "Filling did not close the gaps: this installation's data or attacks differ from those of the stored "
         "runs. Evaluate every model again with `harness evaluate`."
     )
 
 
-def _run(workspace: Workspace, gaps: Sequence[Gap], positions: int) -> None:
+def _run(workspace: Workspace, config_dir: Path | None, gaps: Sequence[Gap], positions: int) -> None:
     """Each gap runs as the command that a user would have been told to type."""
     workspace.store.require_writable("Copy it to fill it, or leave fill out.")
     requests = []
     for gap in gaps:
-        words = [*gap.arguments, f"dataset={gap.model.spec.dataset}"]
-        job = single(compose_sweep("evaluate", parse_arguments(words)))
-        config = job.settings(EvaluateConfig)
-        requests += [(gap, each) for each in with_sources(request_of(config), config, workspace.store)]
+        # A store's record of a folder is no leave to run the code in it.
+        words = [word for word in gap.arguments if not word.startswith("--config-dir")]
+        if len(words) < len(gap.arguments) and not config_dir:
+            raise HarnessError(f"An attack of your own is missing. Add {gap.attack[-1]} to fill it.")
+        arguments = replace(parse_arguments([f"name={text_argument(gap.model.name)}", *words]), config_dir=config_dir)
+        planned, _ = plan(compose_sweep("evaluate", arguments), lambda config: workspace)
+        for each in planned:
+            assert each.request is not None
+            if gap.dataset not in (None, each.request.dataset.name):
+                raise HarnessError(
+                    f"{each.request.dataset.source.path} is no longer {gap.dataset}, which the stored runs used. "
+                    "Restore it, or evaluate every model on the new data."
+                )
+            requests.append((gap, each.request))
     for number, (gap, request) in enumerate(requests, start=1):
         finished = evaluate(workspace, gap.model, replace(request, positions=positions))
         say(f"[fill {number}/{len(requests)}] {result_text(finished)}")

@@ -1,26 +1,34 @@
 """harness gate"""
 
 import json
+import os
 from dataclasses import asdict
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
+from harness.commands.arguments import quote
 from harness.commands.comparing import ComparingConfig
-from harness.commands.composing import Job, single
-from harness.comparison.api import checked_report_path
+from harness.commands.composing import Configs, Job, single
+from harness.commands.schema import DatasetConfig
+from harness.comparison.api import checked_report_path, write_report
+from harness.comparison.datasets import Data
 from harness.comparison.evidence import Evidence
-from harness.comparison.gaps import name_list
 from harness.comparison.gate import Check, gate_checks, overall
 from harness.comparison.gathering import gather
 from harness.comparison.selection import Catalogue
 from harness.errors import HarnessError
+from harness.jobs.workspace import Opened, Workspace
 from harness.report.tables import Table, percent
 from harness.report.text import plain_table, warning_text
 from harness.store.client import Store
-from harness.store.models import StoredModel
+from harness.store.logged_models import is_logged_model
+from harness.store.models import model_named
 
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 2}
+ATTACK_FOR_FILES = "pgd"
+MODEL_SUFFIXES = (".pt2", ".pt", ".pth", ".ckpt", ".safetensors", ".keras", ".h5", ".onnx")
 
 
 def _fraction(value: float) -> float:
@@ -33,22 +41,38 @@ class GateConfig(ComparingConfig):
     baseline: str
     candidate: str
     max_drop: Annotated[float, AfterValidator(_fraction)]
+    model: dict[str, Any]
+    dataset: DatasetConfig | None = None
 
 
 def run(sweep: list[Job]) -> int:
-    config = single(sweep).settings(GateConfig)
+    job = single(sweep)
+    config = job.settings(GateConfig)
     paths = [checked_report_path(path, [".json"]) for path in config.out]
+    workspace, names = config.workspace(Opened()), [config.baseline, config.candidate]
+    files = [each for each in names if _is_saved_model(each, workspace.store)]
+    if files:
+        if not config.dataset:
+            raise HarnessError(f"To evaluate {files[0]}, name the test data: dataset=mnist, or dataset.path=FILE.")
+        # The user has asked for a verdict on these files, and no other command would compute it.
+        config = config.model_copy(update={"fill": True, "attacks": config.attacks or (ATTACK_FOR_FILES,)})
+        names = [_stored_name(job, workspace, each) if each in files else each for each in names]
+    elif typed := [key for key in job.overrides if key.startswith("model.")]:
+        raise HarnessError(f"{typed[0]} describes a model's file, and both models are stored ones. Leave it out.")
+    data = Data(workspace.dataset(config.dataset.source).name, config.dataset.source) if config.dataset else None
 
     def both_models(catalogue: Catalogue) -> Evidence:
-        baseline, candidate = (_one_model(catalogue, name) for name in (config.baseline, config.candidate))
+        baseline, candidate = map(catalogue.one_model, names)
         if baseline.hash == candidate.hash:
             raise HarnessError(
                 f"{baseline.name} and {candidate.name} are the same model, so the gate would prove nothing. "
                 "Set candidate to the new model; `harness list` shows them all."
             )
-        return gather(catalogue, [baseline, candidate], config.attacks, config.protocol)
+        return gather(catalogue, [baseline, candidate], config.attacks, config.protocol, data)
 
-    evidence = config.gathered(Store(config.store), both_models, common=False)
+    evidence = config.gathered(job, workspace, both_models, common=False)
+    if not evidence.columns:
+        raise HarnessError("Neither model has met an attack. Add one, as in 'attacks=[pgd]' fill=true.")
     checks = gate_checks(evidence, config.max_drop)
     verdict = overall(checks)
     for path in paths:
@@ -60,8 +84,7 @@ def run(sweep: list[Job]) -> int:
             "samples": evidence.prefix,
             "checks": [asdict(check) for check in checks],
         }
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(report, indent=2) + "\n", encoding="utf-8")
+        write_report(path, json.dumps(report, indent=2) + "\n")
     print(_table(evidence, checks), *_notes(evidence, checks), sep="\n")
     limit = f"{100 * config.max_drop:g} points"
     if verdict == "inconclusive":
@@ -72,11 +95,23 @@ def run(sweep: list[Job]) -> int:
     return EXIT_CODES[verdict]
 
 
-def _one_model(catalogue: Catalogue, pattern: str) -> StoredModel:
-    found = catalogue.matching(pattern)
-    if len(found) > 1:
-        raise HarnessError(f"{pattern} matches several models ({name_list(found)}). Name one.")
-    return found[0]
+def _is_saved_model(text: str, store: Store) -> bool:
+    """A stored name wins. What looks like a file is one even if it is missing, so that the error says so."""
+    path = Path(text).expanduser()
+    looks_so = is_logged_model(text) or path.suffix.lower() in MODEL_SUFFIXES or os.path.exists(path)  # noqa: PTH110 (never raises)
+    return looks_so and not model_named(store, text)
+
+
+def _stored_name(job: Job, workspace: Workspace, file: str) -> str:
+    from harness.commands.planning import prepared
+    from harness.jobs.models import ensure_model
+
+    overrides = {key: value for key, value in job.overrides.items() if key.startswith(("dataset", "model."))}
+    option, key = ("python", "model.weights") if "model.factory" in overrides else ("file", "model.path")
+    overrides |= {"model": option, key: quote(file)}
+    configs = Configs("train", job.configs.folder)
+    planned = prepared(Job(configs, overrides, configs.resolve(overrides)), lambda config: workspace)
+    return ensure_model(workspace, planned.wanted)[0].name
 
 
 def _table(evidence: Evidence, checks: list[Check]) -> str:

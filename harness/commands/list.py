@@ -15,7 +15,7 @@ from harness.store.client import Store
 from harness.store.evaluations import Evaluation
 from harness.store.models import StoredModel
 
-HEADER = ["model", "run id", "accuracy", "attack", "budgets it answers", "samples × repeats"]
+HEADER = ["model", "run id", "dataset", "accuracy", "attack", "budgets it answers", "samples × repeats"]
 
 
 class ListConfig(Selection):
@@ -29,11 +29,11 @@ def run(sweep: list[Job]) -> None:
     gaps = _gaps(catalogue, models)
     rows = []
     for model in models:
-        attacks = _attack_rows(catalogue.evaluations_of(model))
+        attacks = _attack_rows(model, catalogue.evaluations_of(model))
         attacks += [[selector, "missing", ""] for selector, gap in gaps if gap.model is model]
-        head = [model.name, model.run_id[:8], f"{percent(model.facts['test_accuracy'])}%"]
+        head = [model.name, model.run_id[:8], model.spec.dataset, f"{percent(model.facts['test_accuracy'])}%"]
         for index, attack in enumerate(attacks or [["none yet", "", ""]]):
-            rows.append((["", "", ""] if index else head) + attack)
+            rows.append(([""] * len(head) if index else head) + attack)
     print(plain_table(Table("Models", HEADER, rows, text_columns=len(HEADER))))
     if gaps:
         commands = mending_commands([gap for _, gap in gaps], catalogue.store.location)
@@ -42,7 +42,7 @@ def run(sweep: list[Job]) -> None:
         print(f"\nSaved comparisons, newest first: {', '.join(run.id[:8] for run in saved[::-1][:10])}")
 
 
-def _attack_rows(runs: Sequence[Evaluation]) -> list[list[str]]:
+def _attack_rows(model: StoredModel, runs: Sequence[Evaluation]) -> list[list[str]]:
     alike: dict[str, list[Evaluation]] = {}
     for each in runs:
         alike.setdefault(each.units_key, []).append(each)
@@ -55,7 +55,10 @@ def _attack_rows(runs: Sequence[Evaluation]) -> list[list[str]]:
         sizes = (
             f"{each.protocol.samples} × {'any' if attack.deterministic else each.protocol.repeats}" for each in own
         )
-        rows.append([attack.full_label + _seed_note(own[0].protocol.seed), answers, ", ".join(dict.fromkeys(sizes))])
+        elsewhere = f" on {own[-1].dataset}" * (own[-1].dataset != model.spec.dataset)
+        rows.append(
+            [attack.full_label + elsewhere + _seed_note(own[0].protocol.seed), answers, ", ".join(dict.fromkeys(sizes))]
+        )
     return sorted(rows)
 
 
@@ -64,7 +67,8 @@ def _gaps(catalogue: Catalogue, models: list[StoredModel]) -> list[tuple[str, Ga
     peers: dict[tuple[str, int], list[Evaluation]] = {}
     for model in models:
         for each in catalogue.evaluations_of(model):
-            peers.setdefault((each.dataset, each.protocol.seed), []).append(each)
+            if each.attack.role == "attack":
+                peers.setdefault((each.dataset, each.protocol.seed), []).append(each)
     gaps = []
     for (dataset, seed), runs in peers.items():
         for choice in stored_choices(runs):
@@ -74,7 +78,11 @@ def _gaps(catalogue: Catalogue, models: list[StoredModel]) -> list[tuple[str, Ga
                 for model in models
                 if model.spec.dataset == dataset
                 and not choice.answered_by(
-                    [each for each in catalogue.evaluations_of(model) if each.protocol.seed == seed]
+                    [
+                        each
+                        for each in catalogue.evaluations_of(model)
+                        if (each.dataset, each.protocol.seed) == (dataset, seed)
+                    ]
                 )
             ]
     return gaps

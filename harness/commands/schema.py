@@ -3,11 +3,13 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, ConfigDict, field_validator
+from pydantic import AfterValidator, ConfigDict, Field, field_validator
 
 from harness.budgets import Budget
+from harness.data.source import DataSource
 from harness.fields import Count, Seed, Settings, flatten
-from harness.jobs.workspace import Workspace
+from harness.jobs.workspace import Opened, Workspace
+from harness.models.origin import SavedModel
 from harness.models.recipe import Defence, ModelSpec, Recipe
 from harness.protocol.order import Protocol
 from harness.store.client import Store
@@ -36,24 +38,31 @@ class WorkspaceConfig(Settings):
     data_dir: str | None
     device: Annotated[str, AfterValidator(_device)]
     batch_size: Count | None
+    trust: bool
+    min_accuracy: Annotated[float, Field(ge=0, le=1)] | None
 
-    def workspace(self, stores: dict[str | None, Store], **options: str) -> Workspace:
-        """`stores` lets the jobs of a sweep share their connections."""
-        store = stores.setdefault(self.store, Store(self.store))
-        return Workspace(store, self.data_dir, self.device, self.batch_size, **options)
+    def workspace(self, opened: Opened, **options: Any) -> Workspace:
+        settings = self.model_dump(include=WorkspaceConfig.model_fields.keys() - {"store"})
+        return Workspace(
+            opened.once(("store", self.store), lambda: Store(self.store)), **settings, **options, opened=opened
+        )
 
 
 class Named(Settings):
     name: str
 
 
-class DatasetConfig(Named):
+class DatasetConfig(DataSource):
     samples: Count
     budgets: dict[str, Budget]
     training: Recipe
     hardening: dict[str, Budget]
     grid: tuple[float, ...]
-    customary_budgets: dict[str, Budget]
+    customary_budgets: dict[str, Budget | None]
+
+    @property
+    def source(self) -> DataSource:
+        return DataSource(**self.model_dump(include=set(DataSource.model_fields))).anchored()
 
 
 class RecipeConfig(Named, Recipe):
@@ -63,11 +72,13 @@ class RecipeConfig(Named, Recipe):
 class TrainConfig(WorkspaceConfig):
     framework: Named
     dataset: DatasetConfig
-    model: Named
+    model: SavedModel
     recipe: RecipeConfig
     train: Recipe
     defence: Defence
     seed: Seed
+    init: Literal["shared", "native"]
+    dry_run: bool
     name: Text | None
     tags: dict[Text, Text]
 
@@ -82,14 +93,10 @@ class TrainConfig(WorkspaceConfig):
                 raise ValueError(f"a tag's key is a plain word other than {', '.join(RESERVED_TAGS)}")
         return flat
 
-    @property
-    def spec(self) -> ModelSpec:
-        groups = {group: getattr(self, group).name for group in ("framework", "model", "dataset", "recipe")}
-        return ModelSpec(**groups, seed=self.seed, train=self.train, defence=self.defence)
-
-    @property
-    def model_name(self) -> str:
-        return self.name or self.spec.default_name(self.recipe)
+    def trained_spec(self, dataset: str, train_data: str | None) -> ModelSpec:
+        groups = {group: getattr(self, group).name for group in ("framework", "model", "recipe")}
+        settings = {key: getattr(self, key) for key in ("seed", "init", "train", "defence")}
+        return ModelSpec(**groups, **settings, dataset=dataset, train_data=train_data)
 
 
 class AttackConfig(Settings):

@@ -59,6 +59,10 @@ class Accuracy:
             for name, row in zip(self._names, _estimates(robust_accuracy=threat.survived), strict=True)
         ]
 
+    def held(self, column: Column) -> Scores:
+        """Per model and sample, at the column's chosen budget."""
+        return self._held(self._status[column][column.choice.budget])
+
     def clean_rows(self) -> list[Row]:
         return _estimates(clean_accuracy=self.clean)
 

@@ -111,6 +111,34 @@ class Comparison:
     def warnings(self) -> "DataFrame":
         return _frame(self._document["warnings"])
 
+    @property
+    def corruptions(self) -> "DataFrame":
+        return _frame(self._document["corruptions"])
+
+    @property
+    def corruption_summary(self) -> "DataFrame":
+        return _frame(self._document["corruption_summary"])
+
+    @property
+    def shift(self) -> "DataFrame":
+        return _frame(self._document["shift"])
+
+    @property
+    def detection(self) -> "DataFrame":
+        return _frame(self._document["detection"])
+
+    @property
+    def slices(self) -> "DataFrame":
+        return _frame(self._document["slices"])
+
+    @property
+    def calibration(self) -> "DataFrame":
+        return _frame(self._document["calibration"])
+
+    @property
+    def certificates(self) -> "DataFrame":
+        return _frame(self._document["certificates"])
+
     def to_dict(self) -> dict[str, Any]:
         """What a `.json` report holds."""
         return deepcopy(self._document)
@@ -119,14 +147,7 @@ class Comparison:
         """The suffix chooses the format: `.json`, `.csv`, `.md`, `.tex` or `.html`."""
         target = checked_report_path(path)
         suffix = target.suffix.lower()
-        content = self._page() if suffix == ".html" else TEXT_FORMATS[suffix](self._document)
-        # Without a byte order mark, Excel misreads names beyond ASCII.
-        encoding = "utf-8-sig" if suffix == ".csv" and not content.isascii() else "utf-8"
-        try:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            target.write_bytes(content.encode(encoding))
-        except OSError as error:
-            raise HarnessError(f"Cannot write {target} ({error.strerror}). Choose another path.") from error
+        write_report(target, self._page() if suffix == ".html" else TEXT_FORMATS[suffix](self._document))
 
     def _page(self) -> str:
         from harness.report.page import html
@@ -152,6 +173,9 @@ def compare(
     exclude: Names = (),
     where: Mapping[str, object] | None = None,
     attacks: Names = (),
+    dataset: str | None = None,
+    slices: Names = (),
+    baseline: str | None = None,
     by: str | None = None,
     samples: int | Literal["all"] | None = None,
     repeats: int | None = None,
@@ -170,6 +194,9 @@ def compare(
                 "exclude": _texts(exclude),
                 "where": {key: _texts(value) for key, value in (where or {}).items()},
                 "attacks": _texts(attacks),
+                "dataset": dataset,
+                "slices": _texts(slices),
+                "baseline": baseline,
                 "by": by,
                 "rate_limit": rate_limit,
                 "protocol": {"samples": samples, "repeats": repeats, "seed": protocol_seed},
@@ -179,6 +206,16 @@ def compare(
         raise invalid_setting(error) from error
     catalogue = Catalogue.of(Store(store))
     return Comparison(query.document(query.evidence(catalogue)), catalogue.store)
+
+
+def write_report(target: Path, content: str) -> None:
+    # Without a byte order mark, Excel misreads names beyond ASCII.
+    encoding = "utf-8-sig" if target.suffix.lower() == ".csv" and not content.isascii() else "utf-8"
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_bytes(content.encode(encoding))
+    except OSError as error:
+        raise HarnessError(f"Cannot write {target} ({error.strerror}). Choose another path.") from error
 
 
 def checked_report_path(path: str | os.PathLike[str], suffixes: Sequence[str] = (*TEXT_FORMATS, ".html")) -> Path:

@@ -6,13 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from harness.budgets import UNBUDGETED, format_budget, parse_budget
-from harness.comparison.gaps import text_argument
+from harness.comparison.datasets import Runs
+from harness.corruptions import SEVERITIES
 from harness.errors import HarnessError
-from harness.fields import flatten, same_value
+from harness.fields import flatten, same_value, text_argument
 from harness.store.evaluations import AttackRecord, Evaluation
-from harness.store.models import StoredModel
 
-Runs = Mapping[StoredModel, Sequence[Evaluation]]
 # Runs that differ in one of these answer different questions, so neither stands in for the other.
 THREAT_SETTINGS = ("norm", "targeted", "source", "noise", "decimals", "top_k")
 
@@ -51,10 +50,12 @@ class Selector:
             added = (
                 f":{key}={value}"
                 for key, value in settings.items()
-                if key in attack.changed.keys() - self.settings.keys()
+                if key in attack.changed.keys() - self.settings.keys() - {"name"}
             )
             head, at, budget = self.text.partition("@")
-            text = head + "".join(added) + at + budget
+            text = (
+                (attack.label + head.removeprefix(self.name) if "name" in keys else head) + "".join(added) + at + budget
+            )
             variants[text] = replace(self, text=text, settings=self.settings | settings)
         return [variants[text] for text in sorted(variants)] or [self]
 
@@ -77,7 +78,8 @@ class Choice:
 
     @property
     def arguments(self) -> tuple[str, ...]:
-        return attack_arguments(self.attack.kind, self.budget, self.attack.changed)
+        own = [f"--config-dir={self.attack.config_dir}"] * bool(self.attack.config_dir)
+        return (*attack_arguments(self.attack.kind, self.budget, self.attack.changed), *own)
 
     def runs_in(self, runs: Sequence[Evaluation]) -> list[Evaluation]:
         return [run for run in runs if run.attack.key == self.attack.key]
@@ -88,7 +90,7 @@ class Choice:
 
 def attack_arguments(kind: str, budget: float | None, settings: Mapping[str, str]) -> tuple[str, ...]:
     at = "" if budget is None else f"@{format_budget(budget)}"
-    values = {key: text_argument(value) if key == "source" else value for key, value in settings.items()}
+    values = {key: text_argument(value) if key in ("source", "published") else value for key, value in settings.items()}
     return (f"attack={kind}{at}", *(f"attack.{key}={value}" for key, value in values.items()))
 
 
@@ -140,4 +142,6 @@ def _usable(selector: Selector, attack: AttackRecord) -> float:
             f"The budget of {selector.text} is beyond 1, the largest linf distance between images in [0, 1]. "
             f"If it counts grey levels, write {selector.text}/255."
         )
+    if attack.norm == "severity" and selector.budget not in SEVERITIES:
+        raise HarnessError(f"The budget of {selector.text} is its severity. Choose one from 1 to 5.")
     return min(selector.budget, 1.0) if attack.kind == "single_pixel" else selector.budget

@@ -1,6 +1,7 @@
 """A comparison as plain data: the JSON that is written, and that every other format is drawn from."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,11 +9,16 @@ import numpy as np
 
 from harness.budgets import UNBUDGETED
 from harness.comparison.accuracy import Accuracy, json_budget
+from harness.comparison.calibration import calibration_rows
+from harness.comparison.certificates import Certificates
+from harness.comparison.corruptions import GENERATED_NOTE, Corruptions
 from harness.comparison.evidence import Column, Evidence
 from harness.comparison.extras import cost_rows, query_rows, transfer_rows
 from harness.comparison.gaps import name_list
 from harness.comparison.groups import effect_rows, group_members, group_rows, group_warnings
 from harness.comparison.ranking import Rates, Row, differences, in_rank_order, ranked_models, verdict
+from harness.comparison.shift import detection_rows, shift_rows
+from harness.comparison.slices import slice_rows
 from harness.comparison.typed_rates import TypedRates
 from harness.errors import HarnessError
 from harness.metrics.intervals import Scores
@@ -31,10 +37,19 @@ SECTIONS = (
     "transfer",
     "costs",
     "warnings",
+    "corruptions",
+    "corruption_summary",
+    "shift",
+    "detection",
+    "slices",
+    "calibration",
+    "certificates",
 )
 
 
-def compare_evidence(evidence: Evidence, by: str | None, rate_limit: float | None) -> Document:
+def compare_evidence(
+    evidence: Evidence, by: str | None, rate_limit: float | None, slices: Sequence[str], baseline: str | None
+) -> Document:
     _require_common_samples(evidence)
     names = [model.name for model in evidence.models]
     rates, scores = [], {}
@@ -54,9 +69,11 @@ def compare_evidence(evidence: Evidence, by: str | None, rate_limit: float | Non
         runs = {column.choice.label: [run.run_id for run in column.runs[index]] for column in evidence.columns}
         row |= clean | {"hash": model.hash, "run_id": model.run_id, "runs": runs, "settings": model.settings}
         row["doubts"] = {column.choice.label: evidence.doubted(model, column) for column in evidence.columns}
-    worst_case = accuracy.worst_case_rows()
+    worst_case, corruptions = accuracy.worst_case_rows(), Corruptions(evidence, baseline)
+    certificates, paths = Certificates(evidence), evidence.sample_table["paths"]
+    consulted = [*evidence.models, *filter(None, [corruptions.baseline])]
     document: Document = _document(names, rates, rows) | {
-        "dataset": evidence.first_run.dataset,
+        "dataset": evidence.data.name,
         "data_hash": evidence.first_run.data_hash,
         "protocol": {
             "seed": evidence.seed,
@@ -65,7 +82,9 @@ def compare_evidence(evidence: Evidence, by: str | None, rate_limit: float | Non
             "samples": len(evidence.common),
             "accuracy_samples": evidence.prefix,
         },
-        "sample_ids": evidence.samples["id"][evidence.common].tolist(),
+        "sample_ids": [paths[each] for each in evidence.common]
+        if paths
+        else evidence.samples["id"][evidence.common].tolist(),
         "attacks": [_attack_row(evidence, *each) for each in zip(evidence.columns, rates, strict=True)],
         "metrics": accuracy.budget_rows(),
         "worst_case": worst_case,
@@ -79,10 +98,19 @@ def compare_evidence(evidence: Evidence, by: str | None, rate_limit: float | Non
             for doubt, command in evidence.doubts
         ],
         "rate_limit": rate_limit,
-        "checked_runs": evidence.checked_runs,
+        "corruptions": corruptions.kind_rows(),
+        "corruption_summary": corruptions.summary_rows(),
+        "baseline": corruptions.baseline and corruptions.baseline.run_id,
+        "shift": shift_rows(evidence),
+        "detection": detection_rows(evidence),
+        "slices": slice_rows(evidence, slices, accuracy, corruptions, certificates),
+        "calibration": calibration_rows(evidence, corruptions),
+        "certificates": certificates.rows(),
+        # The checks and the sections beyond attacks draw on all of these.
+        "checked_runs": [run.run_id for model in consulted for run in evidence.catalogue.evaluations_of(model)],
     }
-    document["notes"] = _evidence_notes(evidence) + document["notes"]
-    if by:
+    document["notes"] = _evidence_notes(evidence) + document["notes"] + corruptions.notes
+    if by and evidence.columns:
         groups = group_members(evidence.models, by)
         starts = [model.initial_hash for model in evidence.models]
         document |= {"by": by, "groups": group_rows(groups, rows), "effects": effect_rows(groups, starts, scores)}
@@ -114,7 +142,7 @@ def _document(names: list[str], rates: list[Rates], rows: list[Row]) -> Document
 
 
 def _require_common_samples(evidence: Evidence) -> None:
-    if not len(evidence.common):
+    if evidence.columns and not len(evidence.common):
         weakest = int(np.argmin(evidence.correct.sum(1)))
         raise HarnessError(
             f"None of the {len(evidence.samples)} stored samples is classified correctly by every model; "
@@ -154,7 +182,7 @@ def _evidence_notes(evidence: Evidence) -> list[str]:
     found, wanted = len(evidence.common), evidence.samples_wanted
     if evidence.short_of_samples:
         notes.append(f"The stored runs hold only {found} of {wanted} common samples. fill=true attacks the rest.")
-    elif found < wanted < evidence.first_run.test_size:
+    elif evidence.columns and found < wanted < evidence.first_run.test_size:
         notes.append(f"The whole test split holds only {found} of {wanted} common samples.")
     for column in evidence.columns:
         choice = column.choice
@@ -163,12 +191,18 @@ def _evidence_notes(evidence: Evidence) -> list[str]:
                 f"{choice.label}: the models share only {evidence.repeats[column]} of {column.repeats_wanted} "
                 "repeats. fill=true runs the rest."
             )
+        notes += [
+            f"{choice.label}: {note}" for note in dict.fromkeys(note for runs in column.runs for note in runs[-1].notes)
+        ]
         if choice.attack.settings.get("skip_survived"):
             notes.append(f"{choice.label}: samples that survived a larger budget were assumed to survive smaller ones.")
         if choice.attack.kind == "boundary" and choice.budget == UNBUDGETED:
             notes.append(
                 f"{choice.label}: without a budget it succeeds at its verified start, so it cannot separate models."
             )
+    notes += [f"{model.name}: {note}." for model in evidence.models for note in model.behaviour.notes]
+    if evidence.data.source.corruption and not evidence.data.source.published:
+        notes.append(GENERATED_NOTE)
     for twin, count in Counter(model.hash for model in evidence.models).items():
         if count > 1:
             notes.append(f"These are one model: {name_list([each for each in evidence.models if each.hash == twin])}.")

@@ -3,17 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.budgets import Role
 from harness.comparison.choices import Choice
+from harness.comparison.datasets import Data, Runs
 from harness.comparison.gaps import Gap
 from harness.comparison.masking import Doubt
+from harness.comparison.selection import Catalogue
 from harness.fields import Count, Seed, Settings
 from harness.protocol.order import Protocol, SampleCount, sample_limit
 from harness.protocol.outcomes import Outcomes, Records, Status
-from harness.store.evaluations import Evaluation
+from harness.store.evaluations import Evaluation, load_sample_table
 from harness.store.models import StoredModel
 
 
@@ -66,7 +70,12 @@ class Column:
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
+    catalogue: Catalogue
     models: list[StoredModel]
+    data: Data
+    # Each model's runs on that data and seed, compared or not.
+    runs: Runs
+    # Empty if the models have met no attack, only other evaluations.
     columns: list[Column]
     seed: int
     samples_wanted: int
@@ -75,17 +84,37 @@ class Evidence:
     notes: list[str]
     # What the masking checks found on these attacks, each with the command to run next.
     doubts: list[tuple[Doubt, str]]
-    # Every run that those checks saw, which includes attacks that are not compared.
-    checked_runs: list[str]
 
     @property
     def first_run(self) -> Evaluation:
         """For what all the runs have in common: the dataset, its hash and its size."""
-        return self.columns[0].runs[0][0]
+        return self.runs[self.models[0]][0]
+
+    @cached_property
+    def clean(self) -> list[Records]:
+        """Each model's clean predictions, from its longest run."""
+        return [self.catalogue.outcomes([self._longest(model)]).samples for model in self.models]
+
+    @cached_property
+    def sample_table(self) -> dict[str, Any]:
+        return load_sample_table(self.catalogue.store, self._longest(self.models[0]))
+
+    def alike(self, model: StoredModel, role: Role) -> dict[str, list[Evaluation]]:
+        """The model's runs of this role, by the key of their settings."""
+        grouped: dict[str, list[Evaluation]] = {}
+        for run in self.runs[model]:
+            if run.attack.role == role:
+                grouped.setdefault(run.attack.key, []).append(run)
+        return grouped
+
+    def _longest(self, model: StoredModel) -> Evaluation:
+        return max(self.runs[model], key=lambda run: run.positions)
 
     @cached_property
     def samples(self) -> Records:
         """The part of the order on which every model has met every attack."""
+        if not self.columns:
+            return min(self.clean, key=len)
         extent = min(min(column.covered(column.choice.budget)) for column in self.columns)
         return self.columns[0].outcomes[0].samples[:extent]
 
@@ -93,6 +122,8 @@ class Evidence:
     def correct(self) -> NDArray[np.bool_]:
         """Shaped (model, position). Runs on different hardware can disagree on a near tie; all must agree."""
         extent = len(self.samples)
+        if not self.columns:
+            return np.array([each["prediction"][:extent] == each["label"][:extent] for each in self.clean])
         errors = [column.status(column.choice.budget, 1, extent) == Status.CLEAN_ERROR for column in self.columns]
         return ~np.any(errors, axis=(0, 2))
 
@@ -117,7 +148,11 @@ class Evidence:
     @property
     def short_of_samples(self) -> bool:
         """Whether attacking more blocks would give more common samples."""
-        return len(self.common) < self.samples_wanted and len(self.samples) < self.first_run.test_size
+        return (
+            bool(self.columns)
+            and len(self.common) < self.samples_wanted
+            and len(self.samples) < self.first_run.test_size
+        )
 
     def doubted(self, model: StoredModel, column: Column) -> list[str]:
         """The checks that put this model's rate in this column in doubt."""
@@ -140,7 +175,7 @@ class Evidence:
     def gaps(self, positions: int) -> list[Gap]:
         """What is left to compute if the first `positions` of the order are to be complete."""
         return [
-            Gap(
+            self.data.gap(
                 model,
                 column.choice.arguments,
                 Protocol(samples=self.samples_wanted, repeats=column.repeats_wanted, seed=self.seed),

@@ -81,19 +81,21 @@ def cost_rows(models: Sequence[StoredModel], ranked: Sequence[Row], worst_case: 
         )
         row: Row = {"model": model.name, "baseline": baseline and baseline.name}
         for fact in ("train_seconds", "latency_ms"):
-            row |= {fact: model.facts[fact], f"{fact}_ratio": baseline and model.facts[fact] / baseline.facts[fact]}
+            own, plain_cost = model.facts.get(fact), baseline and baseline.facts.get(fact)
+            row |= {fact: own, f"{fact}_ratio": own / plain_cost if own and plain_cost else None}
         row["clean_accuracy_change"] = baseline and clean[model.name] - clean[baseline.name]
         row["robust_accuracy_change"] = {
             threat: baseline and accuracy - robust[baseline.name][threat]
-            for threat, accuracy in robust[model.name].items()
+            for threat, accuracy in robust.get(model.name, {}).items()
         }
         rows.append(row)
     return rows
 
 
 def _hardened(model: StoredModel) -> bool:
-    return bool(model.spec.train.pgd_eps or model.spec.train.noise or model.spec.defence != Defence())
+    recipe = model.spec.train
+    return bool(recipe and (recipe.pgd_eps or recipe.noise)) or model.spec.defence != Defence()
 
 
 def _family(model: StoredModel) -> tuple[str, str]:
-    return model.spec.framework, model.spec.model
+    return model.spec.framework, model.initial_hash if model.spec.origin else model.spec.model

@@ -1,11 +1,11 @@
 """Evidence that a comparison lacks, and the commands that would produce it."""
 
-import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from harness.errors import HarnessError
+from harness.fields import text_argument
 from harness.protocol.order import Protocol
 from harness.store.location import Location, without_credentials
 from harness.store.models import StoredModel
@@ -17,11 +17,14 @@ class Gap:
     # The arguments of `harness evaluate` that describe the attack.
     attack: tuple[str, ...]
     protocol: Protocol
+    # Those that name the data, where that is not the model's own; and the name that the data must have.
+    data: tuple[str, ...] = ()
+    dataset: str | None = None
 
     @property
     def arguments(self) -> tuple[str, ...]:
         protocol = (f"protocol.{key}={value}" for key, value in self.protocol if (key, value) != ("seed", 0))
-        return (*self.attack, *protocol)
+        return (*self.attack, *protocol, *self.data)
 
 
 class MissingEvidence(HarnessError):
@@ -37,7 +40,8 @@ class MissingEvidence(HarnessError):
 def mending_commands(gaps: Sequence[Gap], location: Location, data_dir: str | None = None) -> list[str]:
     """One command per attack, sweeping over the models that lack it."""
     names: dict[tuple[str, ...], list[str]] = {}
-    for gap in gaps:
+    # Some doubts have no attack that would settle them.
+    for gap in (gap for gap in gaps if gap.attack):
         names.setdefault(gap.arguments, []).append(text_argument(gap.model.name))
     places = {"store": location.typed and without_credentials(location.typed), "data_dir": data_dir}
     tail = [f"{key}={text_argument(value)}" for key, value in places.items() if value]
@@ -45,14 +49,6 @@ def mending_commands(gaps: Sequence[Gap], location: Location, data_dir: str | No
         shlex.join(["harness", "evaluate", *["-m"] * (len(own) > 1), f"name={','.join(own)}", *arguments, *tail])
         for arguments, own in names.items()
     ]
-
-
-def text_argument(text: str) -> str:
-    """Text as the value of a key, quoted if a sweep would split or change it."""
-    if re.fullmatch(r"[\w./:~+=*@-]+", text) and text != "null":
-        return text
-    escaped = re.sub(r"(\\*)(\$\{)", r"\1\1\\\2", text)
-    return '"' + re.sub(r'(\\*)("|$)', lambda found: found[1] * 2 + (found[2] and '\\"'), escaped) + '"'
 
 
 def name_list(models: Sequence[StoredModel], most: int = 4) -> str:

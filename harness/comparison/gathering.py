@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from harness.comparison.choices import THREAT_SETTINGS, Choice, Runs, Selector, choose, stored_choices
+from harness.comparison.choices import THREAT_SETTINGS, Choice, Selector, choose, stored_choices
+from harness.comparison.datasets import Data, Runs, choose_data
 from harness.comparison.evidence import Column, Evidence, Scope
 from harness.comparison.gaps import Gap, MissingEvidence, mending_commands, name_list
 from harness.comparison.selection import Catalogue
@@ -14,14 +15,21 @@ from harness.store.location import Location
 from harness.store.models import StoredModel
 
 
-def gather(catalogue: Catalogue, models: list[StoredModel], attacks: Sequence[str | Choice], scope: Scope) -> Evidence:
+def gather(
+    catalogue: Catalogue,
+    models: list[StoredModel],
+    attacks: Sequence[str | Choice],
+    scope: Scope,
+    data: Data | str | None = None,
+) -> Evidence:
     """Without `attacks`, every attack that any of the models has met. Unlike runs are never pooled."""
-    stored = {model: catalogue.evaluations_of(model) for model in models}
-    _require_one_dataset(models)
-    seed, notes = _protocol_seed(stored, scope.seed)
+    stored: Runs = {model: catalogue.evaluations_of(model) for model in models}
+    data, notes = (data, []) if isinstance(data, Data) else choose_data(stored, data)
+    stored = data.runs_in(stored)
+    seed, about_seed = _protocol_seed(stored, scope.seed)
     runs = _on_the_same_samples(stored, seed)
     choices, remarks = _choices(
-        attacks, stored, runs, lambda peers: scope.protocol(peers, seed), catalogue.store.location
+        attacks, stored, runs, lambda peers: scope.protocol(peers, seed), data, catalogue.store.location
     )
 
     columns, answering = [], []
@@ -31,15 +39,16 @@ def gather(catalogue: Catalogue, models: list[StoredModel], attacks: Sequence[st
         outcomes = [catalogue.outcomes(own) for own in own_runs]
         columns.append(Column(choice, own_runs, outcomes, scope.protocol(answers, seed).repeats))
         answering += answers
+    answering = answering or [run for own in runs.values() for run in own]
     samples = sample_limit(scope.protocol(answering, seed).samples, answering[0].test_size)
     doubts = [
-        (doubt, mending_commands([doubt.next_step], catalogue.store.location)[0])
+        (doubt, "".join(mending_commands([doubt.next_step], catalogue.store.location)))
         for model in models
         for doubt in catalogue.doubts(model, seed, answering[0].data_hash)
         if any(doubt.attack.key == choice.attack.key for choice in choices)
     ]
-    checked_runs = [run.run_id for own in runs.values() for run in own]
-    return Evidence(models, columns, seed, samples, scope.repeats, notes + remarks, doubts, checked_runs)
+    notes += about_seed + remarks
+    return Evidence(catalogue, models, data, runs, columns, seed, samples, scope.repeats, notes, doubts)
 
 
 def _choices(
@@ -47,17 +56,27 @@ def _choices(
     stored: Runs,
     runs: Runs,
     protocol_like: Callable[[Sequence[Evaluation]], Protocol],
+    data: Data,
     location: Location,
 ) -> tuple[list[Choice], list[str]]:
     """The choices and notes on them. `runs` are those of `stored` that used the right samples."""
     every_run = [run for own in stored.values() for run in own]
     labels = sorted({run.attack.label for run in every_run})
-    split_by = ("source",) if attacks else THREAT_SETTINGS
-    wanted = [
-        variant
-        for each in attacks or labels or ["fgsm"]
-        for variant in ([each] if isinstance(each, Choice) else Selector.parse(each).per_variant(every_run, split_by))
-    ]
+    met = sorted({run.attack.label for run in every_run if run.attack.role == "attack"})
+    if not (attacks or met) and all(runs.values()):
+        return [], []
+    wanted: list[Choice | Selector] = []
+    for each in attacks or met or ["fgsm"]:
+        if isinstance(each, Choice):
+            wanted.append(each)
+            continue
+        named = Selector.parse(each)
+        if named.name in ("certify", "clean", "ood"):
+            raise HarnessError(
+                f"{named.name} breaks no sample, so it cannot enter R. Leave it out; it has its own table."
+            )
+        split_by = ("name",) if named.name == "corruption" else ("source",) if attacks else THREAT_SETTINGS
+        wanted += named.per_variant(every_run, split_by)
     choices: list[Choice] = []
     notes: list[str] = []
     causes: list[str] = []
@@ -76,25 +95,16 @@ def _choices(
             causes.append(
                 f"None of these models has met {selector.text}. {suggest(selector.name, labels) * bool(labels)}"
             )
-            gaps += [Gap(model, selector.arguments, protocol_like(every_run)) for model in stored]
+            gaps += [data.gap(model, selector.arguments, protocol_like(every_run)) for model in stored]
         elif lacking := [model for model in stored if not choice.answered_by(runs[model])]:
             protocol = protocol_like(choice.runs_in(every_run))
-            gaps += [Gap(model, choice.arguments, protocol) for model in lacking]
+            gaps += [data.gap(model, choice.arguments, protocol) for model in lacking]
             causes.append(_cause(choice, lacking, stored, runs))
         elif not any((each.attack.key, each.budget) == (choice.attack.key, choice.budget) for each in choices):
             choices.append(choice)
     if gaps:
         raise MissingEvidence(causes, gaps, location)
     return choices, notes
-
-
-def _require_one_dataset(models: Sequence[StoredModel]) -> None:
-    datasets = sorted({model.spec.dataset for model in models})
-    if len(datasets) > 1:
-        raise HarnessError(
-            f"The models come from different datasets ({', '.join(datasets)}), so they share no samples. "
-            f"Add where.dataset={datasets[0]}, or name the models with models=[...]."
-        )
 
 
 def _protocol_seed(stored: Runs, asked: int | None) -> tuple[int, list[str]]:

@@ -74,9 +74,13 @@ def group_warnings(groups: Groups, models: Sequence[StoredModel], key: str) -> l
     recipes = [model.spec.flat() for model in models]
     # A recipe is its training settings, and a defence its steps, so those change with it by definition.
     implied = {"recipe": "train.", "train": "recipe", "defence": "defence"}.get(key.partition(".")[0], "seed")
-    others = [each for each in recipes[0] if each not in (key, "seed") and not each.startswith((implied, "defence."))]
+    others = [
+        each
+        for each in dict.fromkeys(key for recipe in recipes for key in recipe)
+        if each not in (key, "seed") and not each.startswith((implied, "defence.", "model."))
+    ]
     values = {
-        name: {setting: {recipes[index][setting] for index in indices} for setting in others}
+        name: {setting: {recipes[index].get(setting, UNSET) for index in indices} for setting in others}
         for name, indices in groups.items()
     }
     warnings = []

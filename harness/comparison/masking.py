@@ -7,6 +7,7 @@ import numpy as np
 
 from harness.budgets import UNBUDGETED, format_budget
 from harness.comparison.choices import attack_arguments
+from harness.comparison.datasets import Data
 from harness.comparison.gaps import Gap
 from harness.metrics.intervals import Scores, difference_bounds, rate_interval
 from harness.protocol.order import Protocol
@@ -63,7 +64,7 @@ class Doubt:
         return f"{self.attack.full_label} at {budgets} may overstate the robustness of {name}: {self.finding}."
 
 
-def doubts_about(model: StoredModel, tried: Sequence[Tried]) -> list[Doubt]:
+def doubts_about(model: StoredModel, tried: Sequence[Tried], data: Data) -> list[Doubt]:
     """One per check and attack, worded for a primary budget if it applies at one."""
     doubts: dict[tuple[str, str], Doubt] = {}
     for each in sorted(tried, key=lambda each: (not each.primary, each.budget)):
@@ -71,7 +72,7 @@ def doubts_about(model: StoredModel, tried: Sequence[Tried]) -> list[Doubt]:
             continue
         findings = [*_of_the_model(model, each, trials), *_of_the_attack(each, trials), *_of_rivals(each, tried)]
         for check, finding, arguments in findings:
-            step = Gap(model, arguments, each.protocol.model_copy(update={"repeats": 1}))
+            step = data.gap(model, arguments, each.protocol.model_copy(update={"repeats": 1}))
             doubt = doubts.setdefault((check, each.attack.key), Doubt(check, each.attack, (), finding, step))
             doubts[check, each.attack.key] = replace(doubt, budgets=tuple(sorted({*doubt.budgets, each.budget})))
     return list(doubts.values())
@@ -82,11 +83,25 @@ Finding = tuple[str, str, tuple[str, ...]]
 
 def _of_the_model(model: StoredModel, tried: Tried, trials: Records) -> Iterator[Finding]:
     attack, facts = tried.attack, model.facts
+    if model.behaviour.batch_dependent:
+        finding = "its answer for an image depends on the others in the batch. Save it again in inference mode"
+        yield "batch-dependent outputs", finding, ()
     if (trials["status"] == Status.BROKEN).all():
         return
     draws = 1 if attack.settings.get("variant") == "standard" else attack.settings.get("eot", 1)
-    if model.spec.defence.random and draws < ENOUGH_DRAWS and attack.access != "another model":
-        yield "random outputs", "its outputs are random, and this attack does not average over them", _pgd(tried)
+    if model.behaviour.random and draws < ENOUGH_DRAWS and attack.access != "another model":
+        yield (
+            "random outputs",
+            "its outputs are random, and this attack does not average over them",
+            _pgd(tried) if model.behaviour.access == "gradients" else (),
+        )
+    if model.behaviour.from_probabilities and attack.access in ("gradients", "scores") and facts["saturated_share"]:
+        finding = f"its probabilities underflow to zero on {facts['saturated_share']:.0%} of samples. Give it as logits"
+        yield (
+            "underflow",
+            finding,
+            _in_the_same_threat_model(tried, "hop_skip_jump" if attack.norm in ("linf", "l2") else "square"),
+        )
     if tried.white_box and attack.kind not in SCALE_FREE and facts["saturated_share"] > 0.5:
         finding = (
             f"its logits saturate the softmax on {facts['saturated_share']:.0%} of samples, where gradients vanish"
@@ -154,7 +169,9 @@ def _in_the_same_threat_model(tried: Tried, kind: str, **settings: str) -> tuple
     norm = tried.attack.norm
     if norm == "l0" or (norm == "l1" and kind == "pgd") or tried.budget == UNBUDGETED:
         kind, settings = "fmn", {"steps": "1000"}
-    return attack_arguments(kind, tried.budget, settings | ({} if norm == "linf" else {"norm": norm}))
+    return attack_arguments(
+        kind, tried.budget, settings | ({} if norm == "linf" and kind != "hop_skip_jump" else {"norm": norm})
+    )
 
 
 def _pgd(tried: Tried) -> tuple[str, ...]:

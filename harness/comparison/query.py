@@ -34,6 +34,9 @@ class Selection(Settings):
 
 class Query(Selection):
     attacks: tuple[str, ...] = ()
+    dataset: str | None = None
+    slices: tuple[str, ...] = ()
+    baseline: str | None = None
     by: str | None = None
     protocol: Scope = Scope()
     rate_limit: Annotated[Budget, Field(gt=0, lt=UNBUDGETED)] | None = None
@@ -41,8 +44,12 @@ class Query(Selection):
     def evidence(self, catalogue: Catalogue, extended: Document | None = None) -> Evidence:
         """With `extended`, its models join the chosen ones, and its attacks and protocol are the default."""
         if extended is None:
-            return gather(catalogue, self.chosen_from(catalogue), self.attacks, self.protocol)
-        new = catalogue.select(self.models, (), {"dataset": [extended["dataset"]], **self.where})
+            return gather(catalogue, self.chosen_from(catalogue), self.attacks, self.protocol, self.dataset)
+        dataset = self.dataset or extended["dataset"]
+        new = catalogue.select(self.models, (), self.where)
+        if not self.models:
+            met = {run.model_hash for run in catalogue.evaluations if run.dataset == dataset}
+            new = [model for model in new if model.spec.dataset == dataset or model.hash in met]
         names = [model["name"] for model in extended["models"]] + [model.name for model in new]
         scope = Scope(
             samples=self.protocol.samples or extended["protocol"]["samples_wanted"],
@@ -50,11 +57,13 @@ class Query(Selection):
             seed=extended["protocol"]["seed"] if self.protocol.seed is None else self.protocol.seed,
         )
         attacks: Sequence[str | Choice] = self.attacks or _choices_of(extended)
-        return gather(catalogue, catalogue.select(names, self.exclude, {}), attacks, scope)
+        return gather(catalogue, catalogue.select(names, self.exclude, {}), attacks, scope, dataset)
 
     def document(self, evidence: Evidence, by: str | None = None) -> Document:
         by = self.by or by
-        document = compare_evidence(evidence, by and setting_key(by, evidence.models), self.rate_limit)
+        document = compare_evidence(
+            evidence, by and setting_key(by, evidence.models), self.rate_limit, self.slices, self.baseline
+        )
         return document | {"query": self.model_dump(mode="json")}
 
 
@@ -83,7 +92,9 @@ def reproduce(catalogue: Catalogue, run_id: str, saved: Document) -> Document:
         seed=saved["protocol"]["seed"],
     )
     models.sort(key=lambda model: model.name)
-    evidence = gather(Catalogue(catalogue.store, models, runs), models, _choices_of(saved), scope)
+    baseline = [each for each in catalogue.models if each.run_id == saved["baseline"] and each.run_id not in labels]
+    then = Catalogue(catalogue.store, models + baseline, runs)
+    evidence = gather(then, models, _choices_of(saved), scope, saved["dataset"])
     document = query.document(evidence, saved["by"])
     same = all(document[key] == saved[key] for key in ("sample_ids", "attacks")) and not what_moved(saved, document)
     outcome = "the same samples, rates and R" if same else "OTHER RESULTS than were saved"

@@ -69,6 +69,10 @@ class Rates:
 
 def ranked_models(names: Sequence[str], attacks: Sequence[Rates]) -> list[Row]:
     """One row per model, in the order of `names`."""
+    if not attacks:
+        per_attack = ("P", "success_rate", "success_rate_interval", "attack_failed_rate")
+        unranked: Row = {"R": 0.0, "R_interval": None, "rank": 1, "rank_interval": None}
+        return [{"name": name, **unranked, **{key: {} for key in per_attack}} for name in names]
     shares = normalised([attack.success for attack in attacks])
     counted = [attack for attack in attacks if attack.enters_r]
     total = indicator([attack.success for attack in counted])
@@ -135,6 +139,8 @@ def in_rank_order(rows: Sequence[Row]) -> list[Row]:
 
 def verdict(rows: Sequence[Row]) -> str:
     """Whether the ranking is real, in a sentence."""
+    if not rows[0]["success_rate"]:
+        return "No attack has run, so there is no R. Corruptions enter it when named, as in attacks=[corruption.fog@3]."
     if len(rows) == 1:
         return "R compares models, and one model alone has R = 0. Add another."
     if doubted := sum(any(row.get("doubts", {}).values()) for row in rows):

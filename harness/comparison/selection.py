@@ -6,6 +6,8 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Self
 
+from harness.comparison.datasets import Data
+from harness.comparison.gaps import name_list
 from harness.comparison.masking import Doubt, Tried, doubts_about
 from harness.errors import HarnessError, suggest
 from harness.fields import same_value
@@ -47,7 +49,7 @@ class Catalogue:
         """The masking checks, over every attack that the model has met on these samples."""
         alike: dict[str, list[Evaluation]] = {}
         for run in self.evaluations_of(model):
-            if (run.protocol.seed, run.data_hash) == (seed, data_hash):
+            if (run.protocol.seed, run.data_hash, run.attack.role) == (seed, data_hash, "attack"):
                 alike.setdefault(run.units_key, []).append(run)
         tried = [
             Tried(
@@ -56,7 +58,8 @@ class Catalogue:
             for runs in alike.values()
             for budget in {each for run in runs for each in (run.eps, *run.curve)}
         ]
-        return doubts_about(model, tried)
+        latest = next((runs[-1] for runs in alike.values()), None)
+        return doubts_about(model, tried, Data(latest.dataset, latest.data)) if latest else []
 
     def matching(self, pattern: str) -> list[StoredModel]:
         """By name, run id or glob. An exact name wins, so a name with `*` or `[` stays itself."""
@@ -69,6 +72,11 @@ class Catalogue:
             hint = suggest(pattern, (model.name for model in self.models))
             raise HarnessError(f"No stored model matches {pattern}. {hint} `harness list` shows them all.")
         return found
+
+    def one_model(self, pattern: str) -> StoredModel:
+        if len(found := self.matching(pattern)) > 1:
+            raise HarnessError(f"{pattern} matches several models ({name_list(found)}). Name one.")
+        return found[0]
 
     def select(
         self, patterns: Sequence[str], exclude: Sequence[str], where: Mapping[str, Sequence[str]]

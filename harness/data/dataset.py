@@ -1,35 +1,51 @@
 """What every dataset looks like to the rest of the harness."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.data.source import DataSource
 from harness.hashing import digest
 
 SplitName = Literal["train", "test"]
 Shape = tuple[int, int, int]
+MAX_SAMPLES = 2_000_000
+MAX_SIDE = 1024
+
+
+class Pixels(Protocol):
+    """NCHW bytes, or floats in [0, 1]. An array, or something that reads the asked rows from disk."""
+
+    def __getitem__(self, rows: NDArray[Any] | slice, /) -> NDArray[Any]: ...
 
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """Images as NCHW bytes. A sample's id is its row."""
+    """A sample's id is its row. Reports show its path instead, where it has one."""
 
-    pixels: NDArray[np.uint8]
+    pixels: Pixels
     labels: NDArray[np.int64]
+    # For pixels that are not an array in memory.
+    content_hash: str | None = None
+    paths: Sequence[str] = ()
+    # The user's own columns, with a text per sample.
+    slices: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def inputs(self, sample_ids: NDArray[Any] | slice) -> NDArray[np.float32]:
-        return self.pixels[sample_ids].astype(np.float32) / np.float32(255)
+        pixels = self.pixels[sample_ids]
+        return pixels.astype(np.float32) / np.float32(255) if pixels.dtype == np.uint8 else pixels
 
     @cached_property
     def hash(self) -> str:
-        return digest(self.pixels, self.labels)
+        content = self.content_hash or digest(self.pixels, self.labels)
+        return digest(content, {key: list(texts) for key, texts in self.slices.items()}) if self.slices else content
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,9 +53,11 @@ class Dataset:
     """Each split is read on first use, so attacking a stored model never loads the training images."""
 
     name: str
+    source: DataSource
     shape: Shape
     classes: int
     read: Callable[[SplitName], Split]
+    class_names: tuple[str, ...] = ()
 
     @cached_property
     def train(self) -> Split:
@@ -48,3 +66,7 @@ class Dataset:
     @cached_property
     def test(self) -> Split:
         return self.read("test")
+
+
+def shape_text(shape: Sequence[int | None]) -> str:
+    return "×".join("N" if side is None else str(side) for side in shape)

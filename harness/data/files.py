@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from http.client import HTTPException
 from pathlib import Path
 
+import numpy as np
+
 from harness.console import progress
 from harness.data.dataset import Split
 from harness.errors import HarnessError, first_line
@@ -82,14 +84,13 @@ def _fetch_one(url: str, md5: str, target: Path) -> None:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: Path, fix: str = "or delete it to have it downloaded again") -> Iterator[None]:
     """Name the file when it cannot be parsed."""
     try:
         yield
     except DAMAGE as error:
         raise HarnessError(
-            f"{path} is damaged or cut short ({first_line(error)}). "
-            "Replace it with a whole copy, or delete it to have it downloaded again."
+            f"{path} is damaged or cut short ({first_line(error)}). Replace it with a whole copy, {fix}."
         ) from error
 
 
@@ -99,5 +100,15 @@ def verified(split: Split, expected_hash: str, title: str, *sources: Path) -> Sp
         raise HarnessError(
             f"The content of {' and '.join(map(os.fspath, sources))} is not the published {title}. "
             "Replace it with the original, or set data_dir to another folder."
+        )
+    return split
+
+
+def balanced(split: Split, samples: int, classes: int, title: str, source: Path) -> Split:
+    """For sets whose decoded hash is not on record: the published size, with equally many of each class."""
+    if np.bincount(split.labels).tolist() != [samples // classes] * classes:
+        raise HarnessError(
+            f"The content of {source} is not the published {title}, which has {samples // classes:,} images of each "
+            f"of {classes} classes. Replace it with the original, or set data_dir to another folder."
         )
     return split

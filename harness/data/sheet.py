@@ -1,4 +1,4 @@
-"""A table of numbers in a CSV file, as people and spreadsheets save it. Problems raise ValueError."""
+"""A table in a CSV file, as people and spreadsheets save it. Problems raise ValueError."""
 
 import codecs
 import csv
@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 MAX_BYTES = 5_000_000
+# Commas come last: in a file with another separator they may be decimal commas.
+DELIMITERS = "\t;|,"
 NUMBER = re.compile(r"\+?(-?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?) ?(%?)", re.IGNORECASE)
 
 
@@ -32,9 +34,8 @@ class Sheet:
 
 def read_sheet(path: Path, known_heading: re.Pattern[str]) -> Sheet | None:
     """None if there is no header with numbers below it. `known_heading` helps to tell it from a title."""
-    text = _text(path)
-    # Commas come last: in a file with another separator they may be decimal commas.
-    readings = (_lines(text, delimiter) for delimiter in "\t;|,")
+    text = file_text(path)
+    readings = (split_lines(text, delimiter) for delimiter in DELIMITERS)
     lines = max(readings, key=lambda lines: sum(len(line.cells) > 1 and line.has_number for line in lines))
     numeric = [line for line in lines if len(line.cells) > 1 and line.has_number]
     last = numeric[-1].number if numeric else 0
@@ -77,11 +78,11 @@ def plain_word(heading: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", re.sub(r"\(.*?\)|\[.*?\]|\bin %", "", heading.lower())))
 
 
-def _text(path: Path) -> str:
+def file_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
     with path.open("rb") as file:
-        content = file.read(MAX_BYTES + 1)
-    if len(content) > MAX_BYTES:
-        raise ValueError(f"it is over {MAX_BYTES // 10**6} MB. Keep only the table.")
+        content = b"" if (too_large := path.stat().st_size > max_bytes) else file.read(max_bytes + 1)
+    if too_large or len(content) > max_bytes:
+        raise ValueError(f"it is over {max_bytes // 10**6} MB. Keep only the table.")
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return content.decode("utf-16")
     if b"\0" in content:
@@ -92,11 +93,12 @@ def _text(path: Path) -> str:
         return content.decode("cp1252", errors="replace")
 
 
-def _lines(text: str, delimiter: str) -> list[Line]:
+def split_lines(text: str, delimiter: str) -> list[Line]:
+    """Without empty lines, rules and comments."""
     reader = csv.reader(io.StringIO(text.rstrip("\x1a"), newline=""), delimiter=delimiter, skipinitialspace=True)
     lines = []
     for cells in reader:
-        cells = [_clean(cell) for cell in cells]
+        cells = [tidy_cell(cell) for cell in cells]
         while cells and not cells[-1]:
             cells.pop()
         if any(cell.strip("-:= ") for cell in cells) and not re.match(r"#\s|sep=", cells[0]):
@@ -104,6 +106,6 @@ def _lines(text: str, delimiter: str) -> list[Line]:
     return lines
 
 
-def _clean(cell: str) -> str:
+def tidy_cell(cell: str) -> str:
     visible = re.sub(r"[\u200b\ufeff]|\x1b\[[\d;]*m", "", unicodedata.normalize("NFC", cell))
     return " ".join(visible.replace("−", "-").split())

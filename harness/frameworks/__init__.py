@@ -1,20 +1,25 @@
 """One module a framework, imported only when it is used."""
 
-import importlib
-from typing import TYPE_CHECKING, Protocol, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import numpy as np
+import yaml
 from numpy.typing import NDArray
 
-from harness.errors import HarnessError, first_line, suggest
+from harness.errors import HarnessError, imported, suggest
 from harness.models.architectures import Architecture
+from harness.models.layers import Numerics
 from harness.models.recipe import Recipe
 from harness.models.weights import Weights
+from harness.paths import CONF
 
 if TYPE_CHECKING:
     from harness.models.classifier import Classifier
 
-FRAMEWORKS = ("torch", "tensorflow")
+# Each config file names its module; an alias names another's. torch comes first, as the tests' reference.
+FRAMEWORKS = tuple(
+    sorted({yaml.safe_load(path.read_text())["name"] for path in (CONF / "framework").glob("*.yaml")}, reverse=True)
+)
 
 
 class Trainer(Protocol):
@@ -26,11 +31,21 @@ class Trainer(Protocol):
 
     def weights(self) -> Weights: ...
 
+    def state(self) -> list[NDArray[Any]]:
+        """All that training changes, the optimiser's moments included."""
+
+    def restore(self, state: list[NDArray[Any]]) -> None: ...
+
 
 class Framework(Protocol):
     """What a framework's module defines. `device` is `cpu` or `cuda:N`."""
 
+    NATIVE_NUMERICS: Numerics
+
     def gpu_count(self) -> int: ...
+
+    def native_weights(self, architecture: Architecture, seed: int) -> Weights:
+        """As the framework's own layers start."""
 
     def trainer(self, architecture: Architecture, weights: Weights, recipe: Recipe, device: str) -> Trainer: ...
 
@@ -40,15 +55,13 @@ class Framework(Protocol):
 def load_framework(name: str) -> Framework:
     if name not in FRAMEWORKS:
         raise HarnessError(f"There is no framework {name}. {suggest(name, FRAMEWORKS)}")
-    try:
-        return cast(Framework, importlib.import_module(f"{__name__}.{name}"))
-    except ImportError as error:
-        raise HarnessError(f"{name} does not import ({first_line(error)}). Run: pip install {name}") from error
+    return cast(Framework, imported(f"{__name__}.{name}", name))
 
 
 def resolve_device(framework: str, device: str) -> str:
-    if device == "cpu":
-        return device
+    """A black box, which belongs to no framework, takes its inputs on the CPU."""
+    if device == "cpu" or framework not in FRAMEWORKS:
+        return "cpu"
     gpus = load_framework(framework).gpu_count()
     if device == "auto":
         return "cuda:0" if gpus else "cpu"

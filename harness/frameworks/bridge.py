@@ -1,6 +1,7 @@
 """Makes another framework's model a differentiable torch function, so one attack serves them all."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,6 +22,11 @@ class _Foreign(torch.autograd.Function):
         return context.pullback(logit_gradient.detach()), None
 
 
+def attack_device(device: str) -> torch.device:
+    """Where torch keeps the inputs of a model on `device`. A CPU build of torch can attack a model on a GPU."""
+    return torch.device(device if torch.cuda.is_available() else "cpu")
+
+
 def as_torch_function(
     forward: Callable[[Tensor], Tensor], differentiable: Differentiable
 ) -> Callable[[Tensor], Tensor]:
@@ -32,3 +38,24 @@ def as_torch_function(
         return forward(inputs.detach())
 
     return function
+
+
+def in_fixed_batches(function: Callable[..., Tensor], size: int) -> Callable[..., Tensor]:
+    """For a function that takes only one batch size, or that compiles or rounds anew for each."""
+
+    def padded(batch: Tensor) -> Tensor:
+        return batch if len(batch) == size else torch.cat([batch, batch.new_zeros(size - len(batch), *batch.shape[1:])])
+
+    def batched(*tensors: Tensor) -> Tensor:
+        batches = zip(*(tensor.split(size) for tensor in tensors), strict=True)
+        return torch.cat([function(*map(padded, batch)) for batch in batches])[: len(tensors[0])]
+
+    return batched
+
+
+def from_compiled(
+    forward: Callable[[Tensor], Tensor], backward: Callable[[Tensor, Tensor], Tensor], batch_size: int
+) -> Callable[[Tensor], Tensor]:
+    """`backward` takes the inputs and the logits' gradient, and repeats the forward pass."""
+    logits, gradient = (in_fixed_batches(each, batch_size) for each in (forward, backward))
+    return as_torch_function(logits, lambda inputs: (logits(inputs), partial(gradient, inputs)))

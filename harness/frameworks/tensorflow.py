@@ -1,6 +1,8 @@
 """TensorFlow, with Keras layers."""
 
 import os
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,13 +11,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from harness.console import native_stderr_silenced
-from harness.frameworks.bridge import Pullback, as_torch_function
+from harness.frameworks.bridge import Pullback, as_torch_function, attack_device
 from harness.models import layers
 from harness.models.architectures import Architecture
 from harness.models.classifier import DEFAULT_BATCH_SIZE, Classifier
-from harness.models.recipe import ADAM_EPSILON, Recipe
+from harness.models.recipe import Recipe
 from harness.models.tiled_gradient import TILE, tiled_gradient_kernel
 from harness.models.weights import Weights, for_inference, weight_shapes
+from harness.protocol.verify import seeded
 
 os.environ["KERAS_BACKEND"] = "tensorflow"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -38,17 +41,22 @@ tf.config.experimental.enable_tensor_float_32_execution(False)
 _TO_KERAS = {1: (0,), 2: (1, 0), 4: (2, 3, 1, 0)}
 # Each call into TensorFlow has a fixed cost that small grey images do not repay in a default batch.
 GREY_BATCH_SIZE = 512
+NATIVE_NUMERICS = layers.Numerics(batch_norm_epsilon=1e-3, batch_norm_decay=0.99, adam_epsilon=1e-7)
 
 
 def gpu_count() -> int:
     return len(_GPUS)
 
 
+def native_weights(architecture: Architecture, seed: int) -> Weights:
+    with seeded(seed, torch.device("cpu")):
+        keras.utils.set_random_seed(seed)
+        return _weights_of(architecture, _untrained(architecture))
+
+
 def build(architecture: Architecture, weights: Weights) -> Any:
     """A Keras model on NHWC inputs."""
-    channels, height, width = architecture.input_shape
-    inputs = keras.Input((height, width, channels))
-    model = keras.Model(inputs, _apply(architecture.layers, inputs))
+    model = _untrained(architecture)
     for name, variable in _variables(architecture, model).items():
         variable.assign(weights[name].transpose(_TO_KERAS[weights[name].ndim]))
     return model
@@ -57,11 +65,10 @@ def build(architecture: Architecture, weights: Weights) -> Any:
 def classifier(architecture: Architecture, weights: Weights, device: str) -> Classifier:
     rest, weights = for_inference(architecture, weights)
     first_layer, rest = _grey_convolution(rest, weights) if device == "cpu" else (tf.identity, rest)
-    with _placed_on(device):
+    with placed_on(device):
         model = build(rest, weights)
     groups = (model.trainable_variables, model.non_trainable_variables)
     values = [[variable.numpy() for variable in group] for group in groups]
-    torch_device = torch.device(device if torch.cuda.is_available() else "cpu")
 
     def logits_of(inputs: Any) -> Any:
         # As constants the weights get no gradient, which would be computed and thrown away.
@@ -70,14 +77,21 @@ def classifier(architecture: Architecture, weights: Weights, device: str) -> Cla
 
     signature = tf.TensorSpec((None, *architecture.input_shape))
     graph = tf.function(logits_of, autograph=False).get_concrete_function(signature)
+    batch_size = DEFAULT_BATCH_SIZE if first_layer is tf.identity else GREY_BATCH_SIZE
+    return Classifier(bridged(graph, device), attack_device(device), batch_size, has_own_threads=True)
+
+
+def bridged(graph: Callable[[Any], Any], device: str) -> Callable[[Tensor], Tensor]:
+    """A TensorFlow function of one tensor as a differentiable torch function."""
+    torch_device = attack_device(device)
 
     def forward(inputs: Tensor) -> Tensor:
-        with _placed_on(device):
+        with placed_on(device):
             return _to_torch(graph(_from_torch(inputs)), torch_device)
 
     def differentiable(inputs: Tensor) -> tuple[Tensor, Pullback]:
         # Not persistent: that makes TensorFlow prepare second derivatives, at several milliseconds a call.
-        with _placed_on(device), tf.GradientTape() as tape:
+        with placed_on(device), tf.GradientTape() as tape:
             source = _from_torch(inputs)
             tape.watch(source)
             logits = graph(source)
@@ -87,22 +101,23 @@ def classifier(architecture: Architecture, weights: Weights, device: str) -> Cla
             # Attacks such as DeepFool differentiate one pass once per class.
             if not unused:
                 return differentiable(inputs)[1](logit_gradient)
-            with _placed_on(device):
-                return _to_torch(unused.pop().gradient(logits, source, _from_torch(logit_gradient)), torch_device)
+            with placed_on(device):
+                gradient = unused.pop().gradient(logits, source, _from_torch(logit_gradient), "zero")
+                return _to_torch(gradient, torch_device)
 
         return _to_torch(logits, torch_device), pullback
 
-    batch_size = DEFAULT_BATCH_SIZE if first_layer is tf.identity else GREY_BATCH_SIZE
-    return Classifier(as_torch_function(forward, differentiable), torch_device, batch_size, has_own_threads=True)
+    return as_torch_function(forward, differentiable)
 
 
 class TensorFlowTrainer:
     def __init__(self, architecture: Architecture, weights: Weights, recipe: Recipe, device: str) -> None:
         self._architecture = architecture
         self._device = device
-        with _placed_on(device):
+        with placed_on(device):
             self._model = build(architecture, weights)
-            self._optimizer = keras.optimizers.AdamW(epsilon=ADAM_EPSILON, weight_decay=recipe.weight_decay)
+            epsilon = architecture.numerics.adam_epsilon
+            self._optimizer = keras.optimizers.AdamW(epsilon=epsilon, weight_decay=recipe.weight_decay)
             self._optimizer.build(self._model.trainable_variables)
         signature = [
             tf.TensorSpec((None, *architecture.input_shape)),
@@ -113,19 +128,23 @@ class TensorFlowTrainer:
         self._compiled_gradient = tf.function(self._gradient, input_signature=signature[:2], autograph=False)
 
     def step(self, inputs: NDArray[np.float32], labels: NDArray[np.int64], lr: float) -> tuple[float, int]:
-        with _placed_on(self._device):
+        with placed_on(self._device):
             loss, correct = self._compiled_step(inputs, labels, np.float32(lr))
         return float(loss), int(correct)
 
     def input_gradient(self, inputs: NDArray[np.float32], labels: NDArray[np.int64]) -> NDArray[np.float32]:
-        with _placed_on(self._device):
+        with placed_on(self._device):
             return self._compiled_gradient(inputs, labels).numpy()
 
     def weights(self) -> Weights:
-        return {
-            name: variable.numpy().transpose(np.argsort(_TO_KERAS[variable.ndim])).copy()
-            for name, variable in _variables(self._architecture, self._model).items()
-        }
+        return _weights_of(self._architecture, self._model)
+
+    def state(self) -> list[NDArray[Any]]:
+        return [variable.numpy() for variable in (*self._model.weights, *self._optimizer.variables)]
+
+    def restore(self, state: list[NDArray[Any]]) -> None:
+        for variable, values in zip((*self._model.weights, *self._optimizer.variables), state, strict=True):
+            variable.assign(values)
 
     def _gradient(self, inputs: Any, labels: Any) -> Any:
         logits = self._model(tf.transpose(inputs, (0, 2, 3, 1)), training=False)
@@ -168,11 +187,13 @@ def _grey_convolution(architecture: Architecture, weights: Weights) -> tuple[Any
         return tf.nn.bias_add(outputs, weights[f"{layer.name}.bias"]), backward
 
     shrink = layer.kernel - 1 - 2 * layer.padding
-    rest = Architecture((layer.outputs, height - shrink, width - shrink), architecture.layers[1:])
+    rest = replace(
+        architecture, input_shape=(layer.outputs, height - shrink, width - shrink), layers=architecture.layers[1:]
+    )
     return tf.custom_gradient(convolution), rest
 
 
-def _placed_on(device: str) -> Any:
+def placed_on(device: str) -> Any:
     return tf.device("CPU:0" if device == "cpu" else device.replace("cuda", "GPU"))
 
 
@@ -195,13 +216,19 @@ def _to_torch(tensor: Any, device: torch.device) -> Tensor:
     return copy
 
 
-def _apply(sequence: layers.Layers, features: Any) -> Any:
+def _untrained(architecture: Architecture) -> Any:
+    channels, height, width = architecture.input_shape
+    inputs = keras.Input((height, width, channels))
+    return keras.Model(inputs, _apply(architecture.layers, inputs, architecture.numerics))
+
+
+def _apply(sequence: layers.Layers, features: Any, numerics: layers.Numerics) -> Any:
     for layer in sequence:
-        features = _apply_layer(layer, features)
+        features = _apply_layer(layer, features, numerics)
     return features
 
 
-def _apply_layer(layer: layers.Layer, features: Any) -> Any:
+def _apply_layer(layer: layers.Layer, features: Any, numerics: layers.Numerics) -> Any:
     match layer:
         case layers.Conv(name, _, outputs, kernel, stride, padding, bias):
             # With a stride, "same" pads one side only, and the description pads both.
@@ -214,7 +241,7 @@ def _apply_layer(layer: layers.Layer, features: Any) -> Any:
             return keras.layers.Dense(outputs, name=name)(features)
         case layers.BatchNorm(name, _):
             return keras.layers.BatchNormalization(
-                momentum=layers.BATCH_NORM_DECAY, epsilon=layers.BATCH_NORM_EPSILON, name=name
+                momentum=numerics.batch_norm_decay, epsilon=numerics.batch_norm_epsilon, name=name
             )(features)
         case layers.Relu():
             return keras.layers.ReLU()(features)
@@ -225,7 +252,14 @@ def _apply_layer(layer: layers.Layer, features: Any) -> Any:
         case layers.Flatten():
             return keras.layers.Flatten()(keras.layers.Permute((3, 1, 2))(features))
         case layers.Residual(body, shortcut):
-            return _apply(body, features) + _apply(shortcut, features)
+            return _apply(body, features, numerics) + _apply(shortcut, features, numerics)
+
+
+def _weights_of(architecture: Architecture, model: Any) -> Weights:
+    return {
+        name: variable.numpy().transpose(np.argsort(_TO_KERAS[variable.ndim])).copy()
+        for name, variable in _variables(architecture, model).items()
+    }
 
 
 def _variables(architecture: Architecture, model: Any) -> dict[str, Any]:

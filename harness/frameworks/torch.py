@@ -1,6 +1,7 @@
 """PyTorch."""
 
 from collections import OrderedDict
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,20 +12,32 @@ from harness.frameworks.torch_inference import tuned_classifier
 from harness.models import layers
 from harness.models.architectures import Architecture
 from harness.models.classifier import Classifier
-from harness.models.recipe import ADAM_EPSILON, Recipe
+from harness.models.recipe import Recipe
 from harness.models.weights import Weights, for_inference, weight_shapes
+
+NATIVE_NUMERICS = layers.Numerics(batch_norm_epsilon=1e-5, batch_norm_decay=0.9, adam_epsilon=1e-8)
 
 
 def gpu_count() -> int:
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
+def use_exact_kernels() -> None:
+    """On a GPU, TF32 keeps three digits and tuned kernels vary between runs: either would blur a comparison."""
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.deterministic = True
+
+
+def native_weights(architecture: Architecture, seed: int) -> Weights:
+    with torch.random.fork_rng([]):
+        torch.manual_seed(seed)
+        return _weights_of(architecture, _sequence(architecture.layers, architecture.numerics))
+
+
 def build(architecture: Architecture, weights: Weights, device: str = "cpu") -> nn.Sequential:
     if device != "cpu":
-        # TF32 keeps three digits, and tuned kernels vary between runs: either would blur a comparison.
-        torch.backends.cudnn.allow_tf32 = False
-        torch.backends.cudnn.deterministic = True
-    network = _sequence(architecture.layers)
+        use_exact_kernels()
+    network = _sequence(architecture.layers, architecture.numerics)
     with torch.no_grad():
         for name, tensor in named_tensors(architecture, network).items():
             tensor.copy_(torch.tensor(weights[name]))
@@ -42,7 +55,10 @@ class TorchTrainer:
         self._network = build(architecture, weights, device).train()
         self._network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._optimizer = torch.optim.AdamW(
-            self._network.parameters(), eps=ADAM_EPSILON, weight_decay=recipe.weight_decay, foreach=True
+            self._network.parameters(),
+            eps=architecture.numerics.adam_epsilon,
+            weight_decay=recipe.weight_decay,
+            foreach=True,
         )
 
     def step(self, inputs: NDArray[np.float32], labels: NDArray[np.int64], lr: float) -> tuple[float, int]:
@@ -63,18 +79,33 @@ class TorchTrainer:
         return torch.autograd.grad(loss, batch)[0].cpu().numpy()
 
     def weights(self) -> Weights:
-        tensors = named_tensors(self._architecture, self._network)
-        return {name: tensor.detach().cpu().numpy().copy() for name, tensor in tensors.items()}
+        return _weights_of(self._architecture, self._network)
+
+    def state(self) -> list[NDArray[Any]]:
+        return [tensor.detach().cpu().numpy().copy() for tensor in self._changing()]
+
+    @torch.no_grad()
+    def restore(self, state: list[NDArray[Any]]) -> None:
+        # The optimiser makes its moments in its first step.
+        for parameter in self._network.parameters():
+            parameter.grad = torch.zeros_like(parameter)
+        self._optimizer.step()
+        for tensor, values in zip(self._changing(), state, strict=True):
+            tensor.copy_(torch.tensor(values))
+
+    def _changing(self) -> list[Tensor]:
+        moments = (each for state in self._optimizer.state.values() for each in state.values())
+        return [*self._network.state_dict().values(), *moments]
 
 
 trainer = TorchTrainer
 
 
 class _Residual(nn.Module):
-    def __init__(self, layer: layers.Residual) -> None:
+    def __init__(self, layer: layers.Residual, numerics: layers.Numerics) -> None:
         super().__init__()
-        self.body = _sequence(layer.body)
-        self.shortcut = _sequence(layer.shortcut)
+        self.body = _sequence(layer.body, numerics)
+        self.shortcut = _sequence(layer.shortcut, numerics)
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.body(inputs) + self.shortcut(inputs)
@@ -85,19 +116,19 @@ class _GlobalAveragePool(nn.Module):
         return inputs.mean((2, 3))
 
 
-def _sequence(sequence: layers.Layers) -> nn.Sequential:
-    named = ((getattr(layer, "name", str(index)), _module(layer)) for index, layer in enumerate(sequence))
+def _sequence(sequence: layers.Layers, numerics: layers.Numerics) -> nn.Sequential:
+    named = ((getattr(layer, "name", str(index)), _module(layer, numerics)) for index, layer in enumerate(sequence))
     return nn.Sequential(OrderedDict(named))
 
 
-def _module(layer: layers.Layer) -> nn.Module:
+def _module(layer: layers.Layer, numerics: layers.Numerics) -> nn.Module:
     match layer:
         case layers.Conv(_, inputs, outputs, kernel, stride, padding, bias):
             return nn.Conv2d(inputs, outputs, kernel, stride, padding, bias=bias)
         case layers.Dense(_, inputs, outputs):
             return nn.Linear(inputs, outputs)
         case layers.BatchNorm(_, channels):
-            return nn.BatchNorm2d(channels, layers.BATCH_NORM_EPSILON, 1 - layers.BATCH_NORM_DECAY)
+            return nn.BatchNorm2d(channels, numerics.batch_norm_epsilon, 1 - numerics.batch_norm_decay)
         case layers.Relu():
             return nn.ReLU()
         case layers.MaxPool():
@@ -107,7 +138,11 @@ def _module(layer: layers.Layer) -> nn.Module:
         case layers.Flatten():
             return nn.Flatten()
         case layers.Residual():
-            return _Residual(layer)
+            return _Residual(layer, numerics)
+
+
+def _weights_of(architecture: Architecture, network: nn.Module) -> Weights:
+    return {name: each.detach().cpu().numpy().copy() for name, each in named_tensors(architecture, network).items()}
 
 
 def named_tensors(architecture: Architecture, network: nn.Module) -> dict[str, Tensor]:

@@ -1,7 +1,10 @@
 """The training loop. Batches and learning rates come from here, so every framework sees the same ones."""
 
 import math
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -18,15 +21,36 @@ WARM_UP_SHARE = 0.05
 PGD_RAMP_SHARE = 0.3
 
 
-def fit(trainer: Trainer, split: Split, recipe: Recipe, seed: int, title: str) -> dict[str, list[float]]:
-    """Train in place. Returns curves with one value an epoch."""
+@dataclass(frozen=True)
+class Progress:
+    """All that a run needs to go on after an epoch as if it had never stopped."""
+
+    curves: dict[str, list[float]]
+    generator_state: Mapping[str, Any]
+    trainer_state: list[NDArray[Any]]
+    seconds: float
+
+
+def fit(
+    trainer: Trainer,
+    split: Split,
+    recipe: Recipe,
+    seed: int,
+    title: str,
+    earlier: Progress | None = None,
+    checkpoint: Callable[[Progress], None] = lambda reached: None,
+) -> Progress:
+    """Train in place. The curves have one value an epoch."""
     generator = np.random.default_rng([seed, 1])
-    total_steps = recipe.epochs * math.ceil(len(split) / recipe.batch_size)
-    curves: dict[str, list[float]] = {"train_loss": [], "train_accuracy": []}
-    step = 0
-    with progress(title, total_steps) as bar:
-        for epoch in range(1, recipe.epochs + 1):
-            loss_sum, correct_sum = 0.0, 0
+    reached = earlier or Progress({"train_loss": [], "train_accuracy": []}, {}, [], 0)
+    if earlier:
+        generator.bit_generator.state = dict(earlier.generator_state)
+        trainer.restore(earlier.trainer_state)
+    epochs_done, steps_per_epoch = len(reached.curves["train_loss"]), math.ceil(len(split) / recipe.batch_size)
+    step, total_steps = epochs_done * steps_per_epoch, recipe.epochs * steps_per_epoch
+    with progress(title, total_steps - step) as bar:
+        for epoch in range(epochs_done + 1, recipe.epochs + 1):
+            loss_sum, correct_sum, started = 0.0, 0, time.perf_counter()
             for inputs, labels in _epoch(split, recipe, generator):
                 if recipe.pgd_eps:
                     budget = recipe.pgd_eps * min(1.0, (step + 1) / (PGD_RAMP_SHARE * total_steps))
@@ -41,9 +65,11 @@ def fit(trainer: Trainer, split: Split, recipe: Recipe, seed: int, title: str) -
                 correct_sum += correct
                 step += 1
                 bar.update()
-            curves["train_loss"].append(loss_sum / len(split))
-            curves["train_accuracy"].append(correct_sum / len(split))
-    return curves
+            sums = {"train_loss": loss_sum, "train_accuracy": correct_sum}
+            curves = {key: [*curve, sums[key] / len(split)] for key, curve in reached.curves.items()}
+            seconds = reached.seconds + time.perf_counter() - started
+            checkpoint(reached := Progress(curves, generator.bit_generator.state, trainer.state(), seconds))
+    return reached
 
 
 def _adversarial(

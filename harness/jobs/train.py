@@ -1,82 +1,124 @@
-"""Find a model in the store, or train it once."""
+"""Train a model, once however many jobs need it."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 
+import torch
+
 from harness.console import say
-from harness.errors import HarnessError
+from harness.data.dataset import Dataset, Shape
 from harness.frameworks import load_framework
-from harness.frameworks.training import fit
+from harness.frameworks.training import Progress, fit
+from harness.jobs.checkpoints import Checkpoint
 from harness.jobs.workspace import Workspace, config_file, versions
 from harness.models.architectures import Architecture, describe
 from harness.models.classifier import Classifier
 from harness.models.defences import defended
 from harness.models.recipe import ModelSpec
 from harness.models.weights import Weights, initial_weights, weights_hash
-from harness.protocol.probe import probe
-from harness.store.models import StoredModel, load_weights, model_named, model_trained_as, save_model
+from harness.protocol.probe import first_predictions, probe
+from harness.store.models import (
+    Behaviour,
+    ModelRecord,
+    StoredModel,
+    load_weights,
+    model_hash,
+    model_trained_as,
+    save_model,
+    weights_file,
+)
+
+# Below this many weights, more threads hardly help.
+SMALL_MODEL = 100_000
 
 
-def architecture_of(workspace: Workspace, spec: ModelSpec) -> Architecture:
-    dataset = workspace.dataset(spec)
-    return describe(spec.model, dataset.shape, dataset.classes)
+def architecture_of(spec: ModelSpec, shape: Shape, classes: int) -> Architecture:
+    architecture = describe(spec.model, shape, classes)
+    if spec.init == "native":
+        return replace(architecture, numerics=load_framework(spec.framework).NATIVE_NUMERICS)
+    return architecture
 
 
-def build_classifier(workspace: Workspace, spec: ModelSpec, weights: Weights) -> Classifier:
-    architecture = architecture_of(workspace, spec)
-    model = load_framework(spec.framework).classifier(architecture, weights, workspace.device_for(spec))
-    model.batch_size = workspace.batch_size or model.batch_size
-    return defended(model, spec.defence)
+def trained_classifier(workspace: Workspace, spec: ModelSpec, behaviour: Behaviour, weights: Weights) -> Classifier:
+    architecture = architecture_of(spec, behaviour.shape, behaviour.outputs)
+    return load_framework(spec.framework).classifier(architecture, weights, workspace.device_for(spec))
 
 
-def require_same_model(name: str, first: ModelSpec, second: ModelSpec) -> None:
-    if first != second:
-        ours, theirs = first.flat(), second.flat()
-        key = next(key for key in ours if ours[key] != theirs.get(key))
-        raise HarnessError(
-            f"The name {name} stands for a model with {key}={ours[key]}, and this one has "
-            f"{key}={theirs[key]}. Give it another name=, or leave name out."
-        )
-
-
-def ensure_model(workspace: Workspace, name: str, spec: ModelSpec, tags: Mapping[str, str]) -> StoredModel:
-    store = workspace.store
-    if model := model_named(store, name):
-        require_same_model(name, model.spec, spec)
-        store.set_tags(model.run_id, {key: tag for key, tag in tags.items() if model.tags.get(key) != tag})
-        return replace(model, tags={**model.tags, **tags})
-
-    started = time.time()
-    dataset = workspace.dataset(spec)
-    params = {"data_hash": dataset.test.hash, **versions(spec.framework)}
+def train(
+    workspace: Workspace, name: str, spec: ModelSpec, dataset: Dataset, tags: Mapping[str, str], checkpoint: Checkpoint
+) -> StoredModel:
+    store, started = workspace.store, time.time()
+    params = {"data_hash": dataset.test.hash, "device": workspace.device_for(spec), **versions(spec.framework)}
+    curves: dict[str, list[float]] = {}
     if twin := model_trained_as(store, spec):
         say(f"{name}: same recipe as {twin.name}, so it gets those weights")
-        weights, initial_hash, curves = load_weights(store, twin), twin.initial_hash, {}
-        seconds = twin.facts["train_seconds"]
+        weights, initial_hash, seconds = load_weights(store, twin), twin.initial_hash, twin.facts["train_seconds"]
         params["copied_from"] = twin.run_id
     else:
-        architecture, device = architecture_of(workspace, spec), workspace.device_for(spec)
-        start = initial_weights(architecture, spec.seed)
-        trainer = load_framework(spec.framework).trainer(architecture, start, spec.train, device)
-        params |= {"train_data_hash": dataset.train.hash, "device": device}
-        clock = time.perf_counter()
-        curves = fit(trainer, dataset.train, spec.train, spec.seed, f"Training {name}")
-        seconds = time.perf_counter() - clock
-        weights, initial_hash = trainer.weights(), weights_hash(start)
-        say(f"{name}: trained in {seconds:.0f} s on {device}")
-    facts = {**probe(build_classifier(workspace, spec, weights), dataset.test), "train_seconds": seconds}
+        weights, initial_hash, reached = _fitted(workspace, name, spec, dataset, checkpoint)
+        curves, seconds = reached.curves, reached.seconds
+        params["train_data_hash"] = dataset.train.hash
+        say(f"{name}: trained in {seconds:.0f} s on {params['device']}")
+    behaviour = Behaviour(shape=dataset.shape, outputs=dataset.classes, random=spec.defence.random)
+    identity = model_hash(spec, weights)
+    classifier = defended(
+        workspace.opened.latest("model", identity, lambda: trained_classifier(workspace, spec, behaviour, weights)),
+        spec.defence,
+    )
+    facts = {**probe(classifier, dataset, first_predictions(classifier, dataset)), "train_seconds": seconds}
     say(f"{name}: test accuracy {facts['test_accuracy']:.2%}")
-    return save_model(
-        store,
+    record = ModelRecord(
         name=name,
         spec=spec,
-        weights=weights,
+        data=dataset.source,
+        behaviour=behaviour,
+        hash=identity,
         initial_hash=initial_hash,
         facts=facts,
+    )
+    config = config_file({"name": name, **spec.model_dump(mode="json", exclude_none=True), "tags": dict(tags)})
+    return save_model(
+        store,
+        record,
+        files={**weights_file(weights), "config.yaml": config},
         tags={**tags, "sweep": workspace.sweep},
         params=params,
         curves=curves,
-        config=config_file({"name": name, **spec.model_dump(), "tags": dict(tags)}),
         started=started,
     )
+
+
+def _fitted(
+    workspace: Workspace, name: str, spec: ModelSpec, dataset: Dataset, checkpoint: Checkpoint
+) -> tuple[Weights, str, Progress]:
+    assert spec.train is not None and spec.seed is not None
+    framework, architecture = load_framework(spec.framework), architecture_of(spec, dataset.shape, dataset.classes)
+    start = (framework.native_weights if spec.init == "native" else initial_weights)(architecture, spec.seed)
+    trainer = framework.trainer(architecture, start, spec.train, workspace.device_for(spec))
+    earlier = None
+    if saved := checkpoint.load():
+        notes, arrays = saved
+        earlier = Progress(**notes, trainer_state=list(arrays.values()))
+        say(f"{name}: resuming after epoch {len(earlier.curves['train_loss'])}")
+
+    def save(reached: Progress) -> None:
+        notes = {"curves": reached.curves, "generator_state": reached.generator_state, "seconds": reached.seconds}
+        checkpoint.save(notes, {str(index): values for index, values in enumerate(reached.trainer_state)})
+
+    small = sum(values.size for values in start.values()) < SMALL_MODEL
+    with _threads(1 if small else workspace.training_threads):
+        reached = fit(trainer, dataset.train, spec.train, spec.seed, f"Training {name}", earlier, save)
+    return trainer.weights(), weights_hash(start), reached
+
+
+@contextmanager
+def _threads(count: int | None) -> Iterator[None]:
+    """torch sums gradients in another order with other threads, so a parallel sweep must train as a serial one."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count or before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

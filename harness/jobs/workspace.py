@@ -1,20 +1,60 @@
 """Where and on what a job runs. None of it is part of a result's identity."""
 
+import gc
 import importlib.metadata
 import platform
-from dataclasses import dataclass
-from functools import cache
+import tempfile
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any, TypeVar
 
 import yaml
 
 from harness import __version__
+from harness.corruptions.splits import corrupted_dataset
 from harness.data.dataset import Dataset
 from harness.data.named import open_dataset
+from harness.data.own import open_own
+from harness.data.source import FILE, MEMORY, DataSource
+from harness.errors import HarnessError
 from harness.frameworks import resolve_device
 from harness.models.recipe import ModelSpec
 from harness.store.client import Store
 
 PACKAGES = ("torch", "numpy", "foolbox", "mlflow", "hydra-core")
+Kept = TypeVar("Kept")
+
+
+class Opened:
+    """What the jobs of one command share: connections, datasets, and the model last in use."""
+
+    def __init__(self) -> None:
+        self._all: dict[Hashable, Any] = {}
+        self._latest: dict[str, tuple[Hashable, Any]] = {}
+
+    def once(self, key: Hashable, make: Callable[[], Kept]) -> Kept:
+        if key not in self._all:
+            self._all[key] = make()
+        return self._all[key]
+
+    def latest(self, slot: str, key: Hashable, make: Callable[[], Kept]) -> Kept:
+        """Keeps one per slot, so that memory does not grow over a sweep."""
+        if slot not in self._latest or self._latest[slot][0] != key:
+            if self._latest.pop(slot, None):
+                # Graphs hold their weights in reference cycles.
+                gc.collect()
+            self._latest[slot] = key, make()
+        return self._latest[slot][1]
+
+    def scratch(self) -> Path:
+        """An empty folder that lasts as long as this object."""
+        return Path(tempfile.mkdtemp(dir=self._temporary.name))
+
+    @cached_property
+    def _temporary(self) -> tempfile.TemporaryDirectory[str]:
+        return tempfile.TemporaryDirectory(prefix="harness-", ignore_cleanup_errors=True)
 
 
 @dataclass(frozen=True)
@@ -23,11 +63,25 @@ class Workspace:
     data_dir: str | None = None
     device: str = "auto"
     batch_size: int | None = None
+    trust: bool = False
+    min_accuracy: float | None = None
     # Groups the runs of one command in the MLflow UI.
     sweep: str = "single runs"
+    # In a parallel sweep, the threads that a serial one would train with.
+    training_threads: int | None = None
+    opened: Opened = field(default_factory=Opened)
 
-    def dataset(self, spec: ModelSpec) -> Dataset:
-        return open_dataset(spec.dataset, self.data_dir)
+    def dataset(self, source: DataSource) -> Dataset:
+        if source.corruption:
+            return self.opened.once(source, lambda: corrupted_dataset(self.dataset(source.clean), source))
+        if source.name == MEMORY:
+            raise HarnessError(
+                "That data was handed over as arrays in Python, so a command cannot open it. Call harness.evaluate "
+                "again, or save the arrays and add dataset=file dataset.path=FILE."
+            )
+        if source.name == FILE:
+            return self.opened.once(source, lambda: open_own(source))
+        return open_dataset(source.name, self.data_dir)
 
     def device_for(self, spec: ModelSpec) -> str:
         return resolve_device(spec.framework, self.device)
@@ -35,7 +89,8 @@ class Workspace:
 
 def versions(framework: str) -> dict[str, str]:
     found = {"harness": __version__, "python": platform.python_version()}
-    found |= {package: _version(package) for package in (*PACKAGES, framework)}
+    runtime = {"onnx": ("onnxruntime",), "python": ()}.get(framework, (framework,))
+    found |= {package: _version(package) for package in (*PACKAGES, *runtime)}
     return {f"version.{package}": version for package, version in found.items()}
 
 

@@ -78,3 +78,23 @@ def unpaired_difference_bounds(rates: Floats, samples: int, alpha: float) -> Flo
 def shared_alpha(units: int, attacks: int) -> float:
     """The level at which the intervals of all pairs under all attacks hold at once (Bonferroni)."""
     return ALPHA / max(1, attacks * units * (units - 1) // 2)
+
+
+def mean_ratio(numerators: Floats, denominators: Floats) -> tuple[float, list[float]] | None:
+    """The mean over rows of one mean over samples divided by another, with a paired delta-method interval.
+
+    None unless every denominator is positive beyond noise.
+    """
+    z, samples = -ndtri(ALPHA / 2), numerators.shape[1]
+    below = denominators.mean(1, keepdims=True)
+    if (below[:, 0] <= z * denominators.std(1) / np.sqrt(samples)).any():
+        return None
+    ratios = numerators.mean(1, keepdims=True) / below
+    margin = z * ((numerators - ratios * denominators) / below).mean(0).std() / np.sqrt(samples)
+    return float(ratios.mean()), [float(ratios.mean() - margin), float(ratios.mean() + margin)]
+
+
+def estimate(scores: NDArray[Any]) -> tuple[float, list[float]]:
+    """The mean of per-sample scores in [0, 1], with its interval."""
+    total = float(scores.sum())
+    return total / len(scores), [float(end) for end in rate_interval(total, total, len(scores))]

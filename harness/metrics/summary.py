@@ -1,10 +1,12 @@
 """The figures of one run, on the model's own samples."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from harness.protocol.outcomes import Outcomes, Status
+from harness.budgets import Role
+from harness.protocol.outcomes import NO_PREDICTION, RUN_TO_THE_END, Outcomes, Status
 
 
 @dataclass(frozen=True)
@@ -46,3 +48,31 @@ def summarise(outcomes: Outcomes, budget: float, samples: int, repeats: int) -> 
         clean_accuracy=float(outcomes.correct[:samples].mean()),
         robust_accuracy=float((status[:, :samples] == Status.HELD).mean()),
     )
+
+
+def run_metrics(
+    outcomes: Outcomes, role: Role, eps: float, curve: Sequence[float], samples: int, repeats: int
+) -> dict[str, list[float]]:
+    """What a run logs for people."""
+    clean, summary = outcomes.samples[:samples], summarise(outcomes, eps, samples, repeats)
+    if role == "foreign":
+        return {"mean_confidence": [float(np.nan_to_num(clean["confidence"]).mean())]}
+    if role == "clean":
+        return {"clean_accuracy": [summary.clean_accuracy]}
+    if role == "certificate":
+        trials = outcomes.predictions(RUN_TO_THE_END, samples)
+        return {
+            "clean_accuracy": [summary.clean_accuracy],
+            "smoothed_accuracy": [float((trials["status"] == Status.HELD).mean())],
+            "certified_accuracy": [float(((trials["status"] == Status.HELD) & (trials["distance"] >= eps)).mean())],
+            "abstention_rate": [float((trials["prediction"] == NO_PREDICTION).mean())],
+        }
+    metrics = summary.metrics()
+    for budget in curve:
+        point = summarise(outcomes, budget, samples, repeats).success_rate
+        metrics |= {f"curve/success_rate at {budget:.6g}": [point]} if point is not None else {}
+    if role == "corruption":
+        by_severity = (outcomes.predictions(severity, samples) for severity in sorted({eps, *curve}))
+        errors = [float((trials["prediction"] != clean["label"]).mean()) for trials in by_severity]
+        metrics |= {"corruption_error": errors, "corruption_error_mean": [float(np.mean(errors))]}
+    return metrics

@@ -16,6 +16,7 @@ from harness.models.layers import (
     Layer,
     Layers,
     MaxPool,
+    Numerics,
     Relu,
     Residual,
 )
@@ -25,6 +26,7 @@ from harness.models.layers import (
 class Architecture:
     input_shape: Shape
     layers: Layers
+    numerics: Numerics = Numerics()  # noqa: RUF009 (immutable)
 
 
 def _lenet(shape: Shape, classes: int, *, filters: tuple[int, int], padding: int, hidden: tuple[int, ...]) -> Layers:

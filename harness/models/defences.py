@@ -28,7 +28,7 @@ def defended(model: Classifier, defence: Defence) -> Classifier:
 
     scale = defence.logit_scale
     postprocess = (lambda logits: logits * scale) if scale else model.postprocess
-    return replace(model, preprocess=preprocess, postprocess=postprocess, random=defence.random)
+    return replace(model, preprocess=preprocess, postprocess=postprocess, random=model.random or defence.random)
 
 
 def _stepwise(step: Callable[[Tensor], Tensor], inputs: Tensor, bpda: bool) -> Tensor:

@@ -3,8 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-BATCH_NORM_EPSILON = 1e-5
-BATCH_NORM_DECAY = 0.9
+
+@dataclass(frozen=True)
+class Numerics:
+    """The constants on which frameworks' defaults differ. These values are the shared ones."""
+
+    batch_norm_epsilon: float = 1e-5
+    batch_norm_decay: float = 0.9
+    adam_epsilon: float = 1e-8
 
 
 @dataclass(frozen=True)

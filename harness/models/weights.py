@@ -3,6 +3,7 @@
 Keys are `LAYER.PART`. Kernels are (outputs, inputs, ...), as in torch.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import pairwise
 
@@ -12,7 +13,6 @@ from numpy.typing import NDArray
 from harness.hashing import digest
 from harness.models.architectures import Architecture
 from harness.models.layers import (
-    BATCH_NORM_EPSILON,
     BatchNorm,
     Conv,
     Dense,
@@ -53,6 +53,20 @@ def initial_weights(architecture: Architecture, seed: int) -> Weights:
     return weights
 
 
+def with_kernels(architecture: Architecture, draw: Callable[[int, tuple[int, ...]], object]) -> Weights:
+    """Zero biases, and kernels from `draw`, which takes a kernel's number and shape."""
+    plain = initial_weights(architecture, 0).items()
+    return {
+        name: np.asarray(draw(number, values.shape), np.float32) if values.ndim > 1 else values
+        for number, (name, values) in enumerate(plain)
+    }
+
+
+def is_statistic(name: str) -> bool:
+    """Batch norm's running values, which no optimiser touches."""
+    return ".running_" in name
+
+
 def weights_hash(weights: Weights) -> str:
     names = sorted(weights)
     return digest(names, *(weights[name] for name in names))
@@ -76,7 +90,7 @@ def _fold_batch_norm(architecture: Architecture, weights: Weights) -> tuple[Arch
                 scale, shift, mean, variance = (
                     folded.pop(f"{layer.name}.{part}").astype(np.float64) for part in weight_shapes(layer)
                 )
-                scale /= np.sqrt(variance + BATCH_NORM_EPSILON)
+                scale /= np.sqrt(variance + architecture.numerics.batch_norm_epsilon)
                 kernel = folded[f"{conv.name}.weight"] * scale[:, None, None, None]
                 bias = (folded.get(f"{conv.name}.bias", 0) - mean) * scale + shift
                 folded[f"{conv.name}.weight"] = kernel.astype(np.float32)

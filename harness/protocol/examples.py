@@ -43,12 +43,12 @@ def examples_at(examples: Iterable[Example], budget: float, *, minimises: bool) 
     ][:EXAMPLES_KEPT]
 
 
-def examples_to_bytes(examples: list[Example]) -> bytes:
+def examples_to_bytes(examples: list[Example], *, packed: bool = True) -> bytes:
     columns: dict[str, Any] = {
         column.name: np.array([getattr(example, column.name) for example in examples]) for column in fields(Example)
     }
     file = io.BytesIO()
-    np.savez_compressed(file, **columns)
+    (np.savez_compressed if packed else np.savez)(file, **columns)
     return file.getvalue()
 
 

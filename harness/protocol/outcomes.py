@@ -80,6 +80,11 @@ class Outcomes:
         verdict = np.where(within(trials["distance"], budget), Status.BROKEN, Status.HELD)
         return np.where(ran, verdict, trials["status"]).astype(np.int8)
 
+    def predictions(self, budget: float, samples: int) -> Records:
+        """The first repeat's trials on a prefix of the order, as far as that is complete."""
+        trials = self.stored(budget, 1)[0, :samples] if budget or self.minimises else self.untouched(1)[0, :samples]
+        return trials[: np.append(trials["status"], Status.NOT_RUN).argmin()]
+
     def updated(self, newer: Self) -> Self:
         """Both records in one. Where both hold a unit, the newer one counts."""
         samples = np.concatenate([newer.samples, self.samples[len(newer) :]])
@@ -96,13 +101,13 @@ class Outcomes:
         trials = {budget: self.trials[budget][:repeats, :size] for budget in kept}
         return replace(self, samples=self.samples[:size], trials=trials)
 
-    def to_bytes(self) -> bytes:
+    def to_bytes(self, *, packed: bool = True) -> bytes:
         arrays: dict[str, Any] = {
             f"budget {format_budget(budget).replace('/', ' of ')}": trials
             for budget, trials in sorted(self.trials.items())
         }
         file = io.BytesIO()
-        np.savez_compressed(file, samples=self.samples, **arrays)
+        (np.savez_compressed if packed else np.savez)(file, samples=self.samples, **arrays)
         return file.getvalue()
 
     @classmethod

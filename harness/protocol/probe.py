@@ -1,5 +1,6 @@
-"""What is measured once per model, for its costs and for the masking checks."""
+"""What is measured once per model: whether it fits its data, its cost, and facts for the masking checks."""
 
+import math
 import time
 
 import numpy as np
@@ -7,10 +8,11 @@ import torch
 
 from harness.attacks.pgd import PGD
 from harness.console import progress
-from harness.data.dataset import Split
+from harness.data.dataset import Dataset
 from harness.metrics.summary import summarise
-from harness.models.classifier import Classifier
+from harness.models.classifier import TILE, Classifier
 from harness.protocol.order import BLOCK_SIZE, Protocol, blocks, sample_order
+from harness.protocol.outcomes import Records
 from harness.protocol.run import clean_predictions, run_protocol
 from harness.protocol.verify import seeded
 
@@ -18,29 +20,56 @@ from harness.protocol.verify import seeded
 SATURATING_MARGIN = 87
 UNBOUNDED_SAMPLES = 20
 TIMINGS = 5
+# As many as CIFAR-10's test split has. Larger data is tested on as much of the order as holds that many.
+VALUES_TESTED = 10_000 * 3 * 32 * 32
+# Cohen's kappa: the share of the way from guessing to perfect.
+NEAR_CHANCE = 0.15
 
 
-def probe(model: Classifier, split: Split) -> dict[str, float]:
-    ids = np.arange(len(split))
-    predicted = []
-    with progress("Testing", len(split)) as bar:
-        for block in blocks(len(split)):
-            predicted.append(clean_predictions(model, split, ids[block]))
+def first_predictions(model: Classifier, dataset: Dataset, most: int | None = None) -> Records:
+    count = min(most or max(2 * BLOCK_SIZE, VALUES_TESTED // math.prod(dataset.shape)), len(dataset.test))
+    ids, predicted = sample_order(len(dataset.test), 0), []
+    with progress("Testing", count) as bar:
+        for block in blocks(count):
+            predicted.append(clean_predictions(model, dataset.test, ids[block]))
             bar.update(len(predicted[-1]))
-    samples = np.concatenate(predicted)
-    inputs = torch.from_numpy(split.inputs(sample_order(len(split), 0)[:BLOCK_SIZE])).to(model.device)
+    return np.concatenate(predicted)
+
+
+def accuracy_of(samples: Records) -> float:
+    return float(np.mean(samples["prediction"] == samples["label"]))
+
+
+def near_chance(samples: Records, outputs: int) -> bool:
+    """Against guessing with the model's own frequencies, so that always naming the commonest class is chance too."""
+    labels, counts = np.unique(samples["label"], return_counts=True)
+    chance = float(counts @ (samples["prediction"] == labels[:, None]).mean(1)) / len(samples)
+    chance = chance if len(labels) > 1 else 1 / outputs
+    return accuracy_of(samples) - chance < NEAR_CHANCE * (1 - chance)
+
+
+def probe(model: Classifier, dataset: Dataset, samples: Records, *, gradients: bool = True) -> dict[str, float]:
+    count = min(BLOCK_SIZE, max(TILE, model.batch_size * 2))
+    inputs = torch.from_numpy(dataset.test.inputs(samples["id"][:count])).to(model.device)
     seconds = []
     with seeded(0, model.device), model.cores_reserved():
         for _ in range(TIMINGS):
             start = time.perf_counter()
             top = model.logits(inputs).topk(2).values.cpu()
             seconds.append(time.perf_counter() - start)
-    # With the whole range to move in, any sample can become an image of another class.
-    protocol = Protocol(samples=UNBOUNDED_SAMPLES, repeats=1)
-    unbounded = run_protocol(lambda: model, PGD(eot=2), split, protocol, [1.0], random=model.random, title="Probing")
     return {
-        "test_accuracy": float(np.mean(samples["prediction"] == samples["label"])),
+        "test_accuracy": accuracy_of(samples),
+        "test_samples": len(samples),
         "latency_ms": 1000 * min(seconds) / len(inputs),
         "saturated_share": float((top[:, 0] - top[:, 1] > SATURATING_MARGIN).float().mean()),
-        "unbounded_survival": summarise(unbounded.outcomes, 1.0, UNBOUNDED_SAMPLES, 1).robust_accuracy,
+        "unbounded_survival": _unbounded_survival(model, dataset) if gradients else 0.0,
     }
+
+
+def _unbounded_survival(model: Classifier, dataset: Dataset) -> float:
+    """With the whole range to move in, any sample can become an image of another class."""
+    protocol = Protocol(samples=UNBOUNDED_SAMPLES, repeats=1)
+    result = run_protocol(
+        lambda: model, PGD(eot=2), dataset.test, protocol, [1.0], random=model.random, title="Probing"
+    )
+    return summarise(result.outcomes, 1.0, UNBOUNDED_SAMPLES, 1).robust_accuracy

@@ -1,14 +1,17 @@
 """Attack a model under the protocol, computing only the units that are not known yet."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from harness.attacks.base import Attack, Proposal, Targets
+from harness.attacks.base import Attack, Certificates, Proposal, Targets
 from harness.console import progress
 from harness.data.dataset import Split
 from harness.models.classifier import Classifier
@@ -16,12 +19,17 @@ from harness.models.goals import towards
 from harness.protocol.examples import EXAMPLES_KEPT, Example, first_examples
 from harness.protocol.order import RESERVE_SHARE, Protocol, blocks, sample_limit, sample_order
 from harness.protocol.outcomes import RUN_TO_THE_END, SAMPLE, TRIAL, Outcomes, Records, Status
-from harness.protocol.verify import predict, seeded, verify
+from harness.protocol.verify import certified, predict, seeded, verify
 from harness.randomness import keyed_seeds
 
 POOL_SIZE = 200
 # Enough rows to keep batches full while samples leave early, and few enough to stay in cache.
 ROWS_PER_CALL = 1000
+VALUES_PER_CALL = ROWS_PER_CALL * 3 * 32 * 32
+# An interruption loses the call in flight. So a call holds one block, or the small first ones together,
+# and takes in more only while it stays this short.
+SAMPLES_PER_SLOW_CALL = 125
+QUICK_CALL_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -51,6 +59,11 @@ def budgets_to_run(attack: Attack, budgets: Sequence[float], *, stop_early: bool
     return [positive[0] if stop_early and attack.traits.stops_early else RUN_TO_THE_END]
 
 
+def runs_once(attack: Attack, random: bool) -> bool:
+    """Only an attack gains from more tries on a random model."""
+    return attack.traits.deterministic and not (random and attack.traits.role == "attack")
+
+
 def run_protocol(
     model: Callable[[], Classifier],
     attack: Attack,
@@ -63,41 +76,55 @@ def run_protocol(
     random: bool = False,
     source: Callable[[], Classifier] | None = None,
     title: str = "Attacking",
+    checkpoint: Callable[[Result], None] = lambda so_far: None,
 ) -> Result:
     """Cover the protocol's samples, and at least `positions` of the order, at the budgets to run.
 
     `model` and `source` are called only if something is left to compute, so `random` says whether the model is.
+    `checkpoint` gets what has been computed, after each call of the attack.
     """
     traits = attack.traits
     order = sample_order(len(split), protocol.seed)
-    known = known or Outcomes(np.zeros(0, SAMPLE), traits.minimises, traits.deterministic and not random)
-    wanted = math.ceil(sample_limit(protocol.samples, len(split)) * (1 + RESERVE_SHARE))
+    known = known or Outcomes(np.zeros(0, SAMPLE), traits.minimises, runs_once(attack, random))
+    wanted = sample_limit(protocol.samples, len(split))
+    correct_wanted = math.ceil(wanted * (1 + RESERVE_SHARE)) * traits.needs_correct_samples
     samples = np.zeros(0, SAMPLE)
     for block in blocks(len(split)):
         stored = block.stop <= len(known)
         new = known.samples[block] if stored else clean_predictions(model(), split, order[block])
         samples = np.concatenate([samples, new])
-        if (samples["prediction"] == samples["label"]).sum() >= wanted and len(samples) >= positions:
+        if (samples["prediction"] == samples["label"]).sum() >= correct_wanted and len(samples) >= max(
+            wanted, positions
+        ):
             break
 
     repeats = 1 if known.deterministic else protocol.repeats
     known = replace(known.cropped(len(samples), repeats, budgets), samples=samples)
-    calls = list(_missing_calls(known, budgets, repeats, one_pair_each=traits.wrapped or random))
+    missing = _missing_pairs(known, budgets, repeats)
     fresh = replace(known, trials={})
     examples: list[Example] = []
-    with progress(title, sum(call.size for call in calls)) as bar:
-        for call in calls:
+    units, seconds_per_row = 0, math.inf
+    if not missing:
+        return Result(known, examples, units)
+    pool = torch.from_numpy(split.inputs(order[:POOL_SIZE])).to(model().device)
+    most_rows = 1 if traits.wrapped or random else min(ROWS_PER_CALL, VALUES_PER_CALL // pool[0].numel())
+    with progress(title, sum(call.size for call in missing)) as bar:
+        while missing:
+            call = _next_call(missing, most_rows, QUICK_CALL_SECONDS / seconds_per_row)
+            started = time.perf_counter()
 
             def report(share: float, start: float = bar.n, size: int = call.size) -> None:
                 bar.update(max(0, start + share * size - bar.n))
 
             with model().cores_reserved():
                 found = _attack(
-                    model(), attack, split, protocol.seed, call, fresh, repeats, report, source and source()
+                    model(), attack, split, protocol.seed, call, fresh, repeats, report, pool, source and source()
                 )
+            seconds_per_row = max(time.perf_counter() - started, 1e-6) / call.size
             examples = first_examples(examples + found)
+            units += len(call.budgets) * len(call.pairs)
+            checkpoint(Result(fresh, examples, units))
             report(1)
-    units = sum(len(call.budgets) * len(call.pairs) for call in calls)
     return Result(known.updated(fresh), examples, units)
 
 
@@ -111,22 +138,30 @@ def clean_predictions(model: Classifier, split: Split, sample_ids: NDArray[np.in
     return samples
 
 
-def _missing_calls(known: Outcomes, budgets: Sequence[float], repeats: int, *, one_pair_each: bool) -> Iterator[_Call]:
+def _missing_pairs(known: Outcomes, budgets: Sequence[float], repeats: int) -> deque[_Call]:
     gaps = {budget: known.stored(budget, repeats)["status"] == Status.NOT_RUN for budget in budgets}
-    call = _Call((), [])
-    for block in blocks(len(known)):
-        for repeat in range(repeats):
-            missing = tuple(budget for budget in budgets if gaps[budget][repeat, block].any())
-            if not missing:
-                continue
+    return deque(
+        _Call(missing, [(block, repeat)])
+        for block in blocks(len(known))
+        for repeat in range(repeats)
+        if (missing := tuple(budget for budget in budgets if gaps[budget][repeat, block].any()))
+    )
+
+
+def _next_call(missing: deque[_Call], most_rows: int, quick_rows: float) -> _Call:
+    """Take as many pairs off the front as one call may hold."""
+    call = missing.popleft()
+    while missing and missing[0].budgets == call.budgets:
+        block, needed = missing[0].pairs[0][0], missing[0].size
+        if block != call.pairs[-1][0]:
             # A block's repeats stay together where they fit, because an attack may share work between them.
-            needed = (block.stop - block.start) * (repeats if repeat == 0 else 1)
-            if call.pairs and (one_pair_each or missing != call.budgets or call.size + needed > ROWS_PER_CALL):
-                yield call
-                call = _Call((), [])
-            call = _Call(missing, [*call.pairs, (block, repeat)])
-    if call.pairs:
-        yield call
+            needed *= sum(each.pairs[0][0] == block for each in islice(missing, ROWS_PER_CALL // needed + 1))
+            if block.stop - call.pairs[0][0].start > SAMPLES_PER_SLOW_CALL and call.size + needed > quick_rows:
+                break
+        if call.size + needed > most_rows:
+            break
+        call = _Call(call.budgets, call.pairs + missing.popleft().pairs)
+    return call
 
 
 def _attack(
@@ -138,6 +173,7 @@ def _attack(
     outcomes: Outcomes,
     repeats: int,
     report: Callable[[float], None],
+    pool: torch.Tensor,
     source: Classifier | None,
 ) -> list[Example]:
     """Run one call, and write its verified trials into `outcomes`."""
@@ -146,7 +182,7 @@ def _attack(
     for budget in call.budgets:
         layer = outcomes.trials.setdefault(budget, np.zeros((repeats, len(outcomes)), TRIAL))
         layer[rounds, positions] = outcomes.untouched(1)[0, positions]
-    attacked = outcomes.correct[positions]
+    attacked = outcomes.correct[positions] | attack.traits.covers_clean_errors
     if not attacked.any():
         return []
     positions, rounds = positions[attacked], rounds[attacked]
@@ -160,9 +196,10 @@ def _attack(
         sample_ids=sample_ids,
         seeds=keyed_seeds(seed, attack.label, rounds, sample_ids),
         sample_seeds=keyed_seeds(seed, attack.label, "sample", sample_ids),
-        pool=torch.from_numpy(split.inputs(sample_order(len(split), seed)[:POOL_SIZE])).to(model.device),
+        pool=pool,
         report=report,
         source=source,
+        split=split,
     )
     # What draws from a global generator is seeded per budget, so that no budget depends on the others.
     alone = attack.traits.wrapped or model.random
@@ -171,7 +208,11 @@ def _attack(
     for budgets in [(each,) for each in call.budgets] if alone else [call.budgets]:
         with seeded(int(targets.seeds[0]), model.device):
             for budget, proposal in zip(budgets, attack.propose(view, targets, budgets), strict=True):
+                if isinstance(proposal, Certificates):
+                    outcomes.trials[budget][rounds, positions] = certified(targets, proposal)
+                    continue
                 trials = verify(model, targets, proposal, attack, budget)
+                trials["status"][~outcomes.correct[positions]] = Status.CLEAN_ERROR
                 outcomes.trials[budget][rounds, positions] = trials
                 examples += _examples(targets, proposal, trials, budget)
     return examples

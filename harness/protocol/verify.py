@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.attacks.base import Attack, Proposal, Targets, distances
+from harness.attacks.base import Attack, Certificates, Proposal, Targets, distances
 from harness.budgets import UNBUDGETED, within
 from harness.models.classifier import Classifier
 from harness.models.goals import met
@@ -24,6 +24,8 @@ def predict(model: Classifier, inputs: Tensor, labels: Tensor) -> tuple[Tensor, 
     A random model predicts the label if most draws do, and otherwise its most frequent mistake.
     """
     logits = torch.stack([model.logits(inputs) for _ in range(DRAWS if model.random else 1)])
+    # Foreign data may have labels that the model has no output for.
+    labels = labels.clamp_max(logits.shape[2] - 1)
     votes = torch.nn.functional.one_hot(logits.argmax(2), logits.shape[2]).sum(0)
     right = 2 * votes.gather(1, labels[:, None])[:, 0] > len(logits)
     predictions = labels.where(right, votes.scatter(1, labels[:, None], -1).argmax(1))
@@ -38,7 +40,10 @@ def verify(model: Classifier, targets: Targets, proposal: Proposal, attack: Atta
     trials = np.zeros(len(targets), TRIAL)
     trials["prediction"], trials["confidence"] = predictions.cpu().numpy(), confidence.cpu().numpy()
     trials["queries"] = torch.as_tensor(proposal.queries).cpu().numpy()
-    distance = distances(proposal.inputs, targets.inputs, traits.norm).cpu().numpy()
+    if traits.norm == "severity":
+        distance = np.full(len(targets), budget)
+    else:
+        distance = distances(proposal.inputs, targets.inputs, traits.norm).cpu().numpy()
 
     pixels = proposal.inputs.flatten(1)
     valid = ((pixels.amin(1) >= 0) & (pixels.amax(1) <= 1)).cpu().numpy()
@@ -53,6 +58,16 @@ def verify(model: Classifier, targets: Targets, proposal: Proposal, attack: Atta
     trials["status"] = np.select(
         [within(trials["distance"], budget), failed], [Status.BROKEN, Status.FAILED], Status.HELD
     )
+    return trials
+
+
+def certified(targets: Targets, certificates: Certificates) -> Records:
+    """`distance` is the radius within which the label is certified, so a sample holds at any smaller budget."""
+    trials = np.zeros(len(targets), TRIAL)
+    trials["prediction"], trials["confidence"] = certificates.predictions, certificates.bounds
+    right = certificates.predictions == targets.labels.cpu().numpy()
+    trials["distance"], trials["queries"] = certificates.radii * right, certificates.queries
+    trials["status"] = np.where(right, Status.HELD, Status.BROKEN)
     return trials
 
 

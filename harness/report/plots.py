@@ -43,7 +43,9 @@ def svg(draw: Callable[[Document], Figure | None], document: Document) -> str:
     return file.getvalue()[file.getvalue().index("<svg") :]
 
 
-def ranking(document: Document) -> Figure:
+def ranking(document: Document) -> Figure | None:
+    if not document["attacks"]:
+        return None
     models, colours = document["models"], _colours(document)
     figure = Figure((WIDTH, 0.8 + 0.27 * len(models)))
     axes = figure.subplots()
@@ -80,7 +82,7 @@ def curves(document: Document) -> Figure | None:
             axes.plot(*zip(*line, strict=True), "o-", color=colours[name], ms=3, lw=1.2, alpha=0.85)
         if attack["budget"] is not None:
             axes.axvline(attack["budget"], color="grey", ls=":", lw=1)
-        axes.set(title=attack["label"], xlabel=f"budget ({NORM_NAMES[attack['norm']]})", ylim=(0, 1.02))
+        axes.set(title=_short(attack["label"]), xlabel=f"budget ({NORM_NAMES[attack['norm']]})", ylim=(0, 1.02))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.grid(alpha=0.25)
     panels[0].set_ylabel("robust accuracy")
@@ -104,6 +106,46 @@ def queries(document: Document) -> Figure | None:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.grid(alpha=0.25)
     panels[0].set_ylabel("success rate")
+    return _with_legend(figure, document)
+
+
+def reliability(document: Document) -> Figure | None:
+    conditions = list(dict.fromkeys(row["condition"] for row in document["calibration"]))
+    if not conditions:
+        return None
+    colours = _colours(document)
+    figure, panels = _panels(len(conditions), height=2.9)
+    for axes, condition in zip(panels, conditions, strict=True):
+        axes.plot([0, 1], [0, 1], color="grey", ls=":", lw=1)
+        for row in (row for row in document["calibration"] if row["condition"] == condition):
+            sizes = 6 + 200 * np.array(row["bin_share"])
+            axes.scatter(
+                row["bin_confidence"], row["bin_accuracy"], sizes, colours[row["model"]], alpha=0.7, lw=0, clip_on=False
+            )
+        axes.set(title=_short(condition), xlabel="confidence", xlim=(0, 1), ylim=(0, 1))
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_formatter(PercentFormatter(1))
+        axes.grid(alpha=0.25)
+    panels[0].set_ylabel("accuracy")
+    return _with_legend(figure, document)
+
+
+def certified(document: Document) -> Figure | None:
+    sigmas = sorted({row["sigma"] for row in document["certificates"]})
+    if not sigmas:
+        return None
+    colours = _colours(document)
+    figure, panels = _panels(len(sigmas), height=2.8)
+    for row in document["certificates"]:
+        axes, colour = panels[sigmas.index(row["sigma"])], colours[row["model"]]
+        axes.plot(row["radii"], row["certified_accuracy"], "o-", color=colour, ms=3, lw=1.2)
+        axes.fill_between(
+            row["radii"], *np.transpose(row["certified_accuracy_intervals"]), color=colour, alpha=0.15, lw=0
+        )
+        axes.set(title=f"sigma {row['sigma']:g}", xlabel="radius (L2)", ylim=(0, 1.02))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.grid(alpha=0.25)
+    panels[0].set_ylabel("certified accuracy")
     return _with_legend(figure, document)
 
 
@@ -131,7 +173,7 @@ def seed_spread(document: Document) -> Figure | None:
 def _with_legend(figure: Figure, document: Document) -> Figure:
     colours = _colours(document)
     named = {each["name"]: colours[each["members"][0]] for each in document["groups"]} or colours
-    if len(named) <= len(COLOURS):
+    if 1 < len(named) <= len(COLOURS):
         handles = [Line2D([], [], color=colour, marker="o", ms=3) for colour in named.values()]
         figure.legend(handles, list(map(_short, named)), loc="outside lower center", ncols=2, frameon=False)
         figure.set_figheight(figure.get_figheight() + 0.2 * -(-len(named) // 2))

@@ -27,7 +27,9 @@ def headline(document: Document) -> str:
     count = f"{models} model{'s' * (models != 1)}"
     if not document["sample_ids"]:
         return f"{count}, rates from {document['dataset']}" + (f", {samples} samples" if samples else "")
-    return f"{count} on {document['dataset']}, {samples} samples that all classify correctly"
+    return f"{count} on {document['dataset']}" + f", {samples} samples that all classify correctly" * bool(
+        document["attacks"]
+    )
 
 
 def attack_title(attack: dict[str, Any]) -> str:
@@ -64,6 +66,7 @@ def ranking_table(document: Document) -> Table:
             *(success_text(model, attack["label"]) for attack in attacks),
         ]
         for model in document["models"]
+        if attacks
     ]
     header = ["rank", "model", f"R {_marks(flags)}".strip()]
     header += [f"{attack_title(attack)} {_marks(attack['flags'])}".strip() for attack in attacks]
@@ -96,16 +99,16 @@ def accuracy_table(document: Document) -> Table:
     by_threat: dict[str, dict[str, str]] = {}
     models = {model["name"]: model for model in document["models"]}
     for row in document["worst_case"]:
-        cell = doubt_mark(models[row["model"]], row["attacks"]) + _rate(row, "robust_accuracy")
+        cell = doubt_mark(models[row["model"]], row["attacks"]) + rate_text(row, "robust_accuracy")
         by_threat.setdefault(row["threat"], {})[row["model"]] = cell
     rows = [
-        [model["name"], _rate(model, "clean_accuracy"), *(cells[model["name"]] for cells in by_threat.values())]
+        [model["name"], rate_text(model, "clean_accuracy"), *(cells[model["name"]] for cells in by_threat.values())]
         for model in document["models"]
-        if by_threat
+        if "clean_accuracy" in model
     ]
     caption = (
         f"In %, on the first {document['protocol'].get('accuracy_samples')} samples, clean errors included. "
-        "A sample counts if no attack of that norm and budget ever broke it."
+        + "A sample counts if no attack of that norm and budget ever broke it." * bool(by_threat)
     )
     return Table("Clean and worst-case accuracy", ["model", "clean", *by_threat], rows, caption)
 
@@ -125,7 +128,8 @@ def budget_table(document: Document) -> Table:
             [
                 titles[row["attack"]],
                 row["model"],
-                doubt_mark(document["models"][ranks[row["model"]]], [row["attack"]]) + _rate(row, "robust_accuracy"),
+                doubt_mark(document["models"][ranks[row["model"]]], [row["attack"]])
+                + rate_text(row, "robust_accuracy"),
                 *(percent(row[key]) for key in ("robustness_gap", "success_rate_plain", "success_rate_conditional")),
                 percent(curve["area"]),
                 MISSING if median is None else f"{median:.3g}",
@@ -174,7 +178,8 @@ def cost_table(document: Document) -> Table:
         return MISSING if value is None else f"{100 * value:+.1f}"
 
     def with_ratio(row: dict[str, Any], key: str, unit: str) -> str:
-        return f"{row[key]:.3g} {unit}" + (f" ({row[f'{key}_ratio']:.1f}×)" if row["baseline"] else "")
+        ratio = row[f"{key}_ratio"]
+        return MISSING if row[key] is None else f"{row[key]:.3g} {unit}" + (f" ({ratio:.1f}×)" if ratio else "")
 
     rows = [
         [
@@ -199,7 +204,7 @@ def transfer_table(document: Document) -> Table:
     cells: dict[str, list[str]] = {}
     for row in document["transfer"]:
         cells.setdefault(titles[row["attack"]].replace("transfer:source=", "", 1), []).append(
-            _rate(row, "success_rate")
+            rate_text(row, "success_rate")
         )
     header = ["source \\ target", *(model["name"] for model in document["models"])]
     rows = [[source, *rates] for source, rates in cells.items()]
@@ -245,7 +250,7 @@ def _indicator(model: dict[str, Any]) -> str:
     return f"{model['R']:.2f}" + (" [{:.2f}, {:.2f}]".format(*model["R_interval"]) if model["R_interval"] else "")
 
 
-def _rate(row: dict[str, Any], key: str) -> str:
+def rate_text(row: dict[str, Any], key: str) -> str:
     return percent(row[key], row[f"{key}_interval"])
 
 

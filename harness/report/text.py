@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from tabulate import tabulate
 
-from harness.report import tables
+from harness.report import beyond, tables
 from harness.report.tables import Document, Table
 
 LATEX_ESCAPES = {
@@ -31,15 +31,20 @@ MAX_SENTENCES_IN_TERMINAL = 18
 
 
 def terminal(document: Document) -> str:
-    parts = [tables.headline(document), plain_table(tables.ranking_table(document)), document["verdict"]]
+    parts = [
+        tables.headline(document),
+        plain_table(tables.ranking_table(document)) * bool(document["attacks"]),
+        document["verdict"],
+    ]
     if document["groups"]:
         sentences = [effect["sentence"] for effect in document["effects"]]
         if (hidden := len(sentences) - MAX_SENTENCES_IN_TERMINAL) > 0:
             sentences[-hidden:] = [f"... and {hidden} more, which out=report.md holds."]
         parts += [plain_table(tables.group_table(document)), "\n".join(sentences)]
-    if document["worst_case"]:
+    if document["sample_ids"]:
         parts.append(plain_table(tables.accuracy_table(document)))
     wanted = [tables.cost_table, tables.transfer_table] + [tables.query_table] * bool(document.get("rate_limit"))
+    wanted += beyond.SUMMARY_TABLES
     parts += [plain_table(table) for table in (make(document) for make in wanted) if table.rows]
     parts.append(
         "\n".join(warning_text(each["check"], each["message"], each["command"]) for each in document["warnings"])
@@ -49,31 +54,45 @@ def terminal(document: Document) -> str:
 
 
 def warning_text(check: str, message: str, command: str) -> str:
-    return f"Warning ({check}): {message} Next, run:\n  {command}"
+    return f"Warning ({check}): {message}" + f" Next, run:\n  {command}" * bool(command)
 
 
 def plain_table(table: Table) -> str:
     return "\n".join(filter(None, [_laid_out(table, "simple", str), table.caption]))
 
 
+def markdown_table(table: Table) -> str:
+    return "\n\n".join(filter(None, [_laid_out(table, "pipe", markdown_text), markdown_text(table.caption)]))
+
+
+def bullets(lines: list[str]) -> str:
+    return "\n".join(f"- {markdown_text(line)}" for line in lines)
+
+
 def markdown(document: Document) -> str:
     def section(table: Table) -> list[str]:
-        body = [_laid_out(table, "pipe", _markdown_text), _markdown_text(table.caption)]
-        return [f"## {_markdown_text(table.title)}", *body] if table.rows else []
-
-    def bullets(lines: list[str]) -> str:
-        return "\n".join(f"- {_markdown_text(line)}" for line in lines)
+        return [f"## {markdown_text(table.title)}", markdown_table(table)] if table.rows else []
 
     parts = [
-        f"# {_markdown_text(tables.headline(document))}",
-        _markdown_text(document["verdict"]),
+        f"# {markdown_text(tables.headline(document))}",
+        markdown_text(document["verdict"]),
         bullets(
-            [*(f"{each['message']} Next, run: {each['command']}" for each in document["warnings"]), *document["notes"]]
+            [
+                *(
+                    each["message"] + f" Next, run: {each['command']}" * bool(each["command"])
+                    for each in document["warnings"]
+                ),
+                *document["notes"],
+            ]
         ),
         *section(tables.ranking_table(document)),
         *section(tables.group_table(document)),
         bullets([effect["sentence"] for effect in document["effects"]]),
-        *(line for table in tables.detail_tables(document) for line in section(table)),
+        *(
+            line
+            for table in (*tables.detail_tables(document), *beyond.detail_tables(document))
+            for line in section(table)
+        ),
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
 
@@ -88,7 +107,7 @@ def latex(document: Document) -> str:
             [f"{tables.headline(document)}.", document["verdict"], *doubts, *document["notes"]],
         ),
         (tables.group_table(document), effects),
-        *((make(document), []) for make in (tables.accuracy_table, *tables.EXTRA_TABLES)),
+        *((make(document), []) for make in (tables.accuracy_table, *tables.EXTRA_TABLES, *beyond.SUMMARY_TABLES)),
     ]
     return "% Needs \\usepackage{booktabs,graphicx}\n" + "\n".join(
         "\\begin{table}[htbp]\n\\centering\n"
@@ -148,7 +167,7 @@ def _laid_out(table: Table, style: str, escape: Callable[[str], str]) -> str:
     return tabulate(rows, header, style, disable_numparse=True, colalign=_alignment(table))
 
 
-def _markdown_text(text: str) -> str:
+def markdown_text(text: str) -> str:
     """Brackets around figures and underscores inside words mean nothing to Markdown, and stay bare."""
     text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return re.sub(r"[\\`*|~$#!]|\](?=[(\[:])|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", r"\\\g<0>", text)

@@ -1,12 +1,15 @@
 """Reading and writing runs. A run is written whole once its work is done, and then never changes."""
 
+import hashlib
 import json
 import os
+import shutil
+import socket
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,13 +21,13 @@ from mlflow.exceptions import MlflowException
 from sqlalchemy.exc import SQLAlchemyError
 
 from harness.errors import HarnessError, first_line
-from harness.store.location import EXPERIMENT, locate, point_artifacts_at, without_credentials
+from harness.store.location import EXPERIMENT, locate, point_artifacts_at, sqlite_uri, without_credentials
 from harness.store.view import EXPERIMENT_TAGS
 
 FORMAT = 1
 PAGE_SIZE = 1000
 MAX_PARAM_LENGTH = 6000
-# Writing a run takes under a second, so one that is still open after this long was killed.
+# For a run that another machine left open. Should it still be uploading, it ends as finished all the same.
 ABANDONED_AFTER_SECONDS = 600
 OWN_TAG_PREFIXES = ("harness.", "mlflow.")
 
@@ -35,6 +38,30 @@ class Run:
     record: dict[str, Any]
     tags: dict[str, str]
     params: dict[str, str]
+    name: str = ""
+    started: float = 0
+    ended: float = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class NewRun:
+    """`record` is what the harness reads back, `hashes` what it searches by; the rest is for people."""
+
+    kind: str
+    name: str
+    record: Mapping[str, Any]
+    # Content gets a checksum here. A path is copied, and is for its owner to check.
+    files: Mapping[str, bytes | Path]
+    started: float
+    ended: float | None = None
+    hashes: Mapping[str, str] = field(default_factory=dict)
+    tags: Mapping[str, str] = field(default_factory=dict)
+    params: Mapping[str, str] = field(default_factory=dict)
+    metrics: Mapping[str, Sequence[float]] = field(default_factory=dict)
+
+    @property
+    def checksums(self) -> dict[str, str]:
+        return {name: _checksum(content) for name, content in self.files.items() if isinstance(content, bytes)}
 
 
 class Store:
@@ -42,6 +69,11 @@ class Store:
 
     def __init__(self, store: str | os.PathLike[str] | None = None) -> None:
         self.location = locate(store)
+        self._checksums: dict[str, str] = {}
+
+    @property
+    def unfinished(self) -> Path | None:
+        return self.location.unfinished
 
     @property
     def exists(self) -> bool:
@@ -81,71 +113,87 @@ class Store:
         """Finished runs, oldest first. Filters cannot escape quotes, so they hold hashes and never names."""
         tags = {"kind": kind, **hashes}
         conditions = [f"tags.`harness.{key}` = '{value}'" for key, value in tags.items()]
-        found = sorted(self._search("FINISHED", conditions), key=lambda run: run.info.end_time or 0)
-        if any(int(run.data.tags["harness.format"]) > FORMAT for run in found):
-            raise HarnessError(f"{self.location} holds runs from a newer harness. Upgrade to read them.")
-        return [
-            Run(run.info.run_id, json.loads(run.data.tags["harness.record"]), run.data.tags, run.data.params)
-            for run in found
-        ]
+        runs = []
+        for run in sorted(self._search("FINISHED", conditions), key=lambda run: run.info.end_time or 0):
+            info, tags = run.info, run.data.tags
+            if int(tags["harness.format"]) > FORMAT:
+                raise HarnessError(
+                    f"{self.location} holds runs from a newer harness (format {tags['harness.format']}; this one "
+                    f"reads {FORMAT}). Upgrade to read them."
+                )
+            self._checksums[info.run_id] = tags["harness.checksums"]
+            times = (info.start_time / 1000, (info.end_time or 0) / 1000)
+            runs.append(
+                Run(info.run_id, json.loads(tags["harness.record"]), tags, run.data.params, info.run_name, *times)
+            )
+        return runs
+
+    def metrics(self, run_id: str) -> dict[str, list[float]]:
+        with self._explained():
+            histories = (
+                self._client.get_metric_history(run_id, key) for key in self._client.get_run(run_id).data.metrics
+            )
+            return {
+                each[0].key: [point.value for point in sorted(each, key=lambda point: point.step)] for each in histories
+            }
 
     def read(self, run_id: str, name: str) -> bytes:
+        with nullcontext("") if self.location.artifacts else tempfile.TemporaryDirectory() as scratch:
+            return self.checked(run_id, name, self.fetch(run_id, name, Path(scratch)))
+
+    def checked(self, run_id: str, name: str, path: Path) -> bytes:
         try:
-            if artifacts := self.location.artifacts:
-                # Found from the folder, not from the recorded path, which is stale after a move.
-                return (artifacts / run_id / "artifacts" / name).read_bytes()
-            with tempfile.TemporaryDirectory() as folder:
-                return Path(self._client.download_artifacts(run_id, name, folder)).read_bytes()
+            content = path.read_bytes()
+            if json.loads(self._checksums.get(run_id, "{}")).get(name) not in (None, _checksum(content)):
+                raise ValueError("its checksum has changed")
+        except (OSError, ValueError) as error:
+            raise self.damaged(run_id, name, error) from error
+        return content
+
+    def fetch(self, run_id: str, name: str, scratch: Path) -> Path:
+        """An artifact or a folder of them: in place if the store is a folder, else downloaded into `scratch`."""
+        if artifacts := self.location.artifacts:
+            # Found from the folder, not from the recorded path, which is stale after a move.
+            return artifacts / run_id / "artifacts" / name
+        try:
+            return Path(self._client.download_artifacts(run_id, name, str(scratch)))
         except (OSError, MlflowException) as error:
+            # A server that went away is no damage, and says so here.
+            self.experiment_id()
             raise self.damaged(run_id, name, error) from error
 
     def damaged(self, run_id: str, name: str, error: Exception) -> HarnessError:
         return HarnessError(
             f"{name} of run {run_id} in {self.location} is missing or damaged "
-            f"({without_credentials(first_line(error))}). Restore it from a copy of the store, "
+            f"({without_credentials(first_line(error))[:200]}). Restore it from a copy of the store, "
             "or delete that run in `harness ui` and run its command again."
         )
 
-    def write(
-        self,
-        *,
-        kind: str,
-        name: str,
-        record: Mapping[str, Any],
-        files: Mapping[str, bytes],
-        started: float,
-        hashes: Mapping[str, str],
-        tags: Mapping[str, str],
-        params: Mapping[str, str],
-        metrics: Mapping[str, Sequence[float]],
-    ) -> str:
-        """`record` is what the harness reads back, `hashes` what it searches by; the rest is for people."""
+    def write(self, run: NewRun) -> str:
         now = int(time.time() * 1000)
-        own = {"kind": kind, "format": FORMAT, "record": json.dumps(record), "opened": now, **hashes}
-        all_tags = {**tags, **{f"harness.{key}": str(value) for key, value in own.items()}}
+        own = {"kind": run.kind, "format": FORMAT, "record": json.dumps(run.record), "opened": now, **run.hashes}
+        own |= {"checksums": json.dumps(run.checksums), "writer": f"{_this_machine()}:{os.getpid()}"}
+        tags = {**run.tags, **{f"harness.{key}": str(value) for key, value in own.items()}}
+        points = ((key, *point) for key, values in run.metrics.items() for point in enumerate(values))
         with self._explained(), tempfile.TemporaryDirectory() as folder:
-            for file_name, content in files.items():
-                Path(folder, file_name).parent.mkdir(exist_ok=True)
-                Path(folder, file_name).write_bytes(content)
+            for name, content in run.files.items():
+                (path := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(content) if isinstance(content, bytes) else shutil.copyfile(content, path)
             experiment = self._experiment_for_writing
-            run_id = self._client.create_run(experiment, int(started * 1000), all_tags, name).info.run_id
+            run_id = self._client.create_run(experiment, int(run.started * 1000), tags, run.name).info.run_id
             try:
                 self._client.log_batch(
                     run_id,
-                    [
-                        Metric(key, float(value), now, step)
-                        for key, values in metrics.items()
-                        for step, value in enumerate(values)
-                    ],
-                    [Param(key, value[:MAX_PARAM_LENGTH]) for key, value in params.items()],
+                    [Metric(key, float(value), now, step) for key, step, value in points],
+                    [Param(key, value[:MAX_PARAM_LENGTH]) for key, value in run.params.items()],
                     synchronous=True,
                 )
                 self._client.log_artifacts(run_id, folder)
+                self._client.set_terminated(run_id, end_time=round(run.ended * 1000) if run.ended else None)
             except BaseException:
                 with suppress(MlflowException, SQLAlchemyError):
                     self._client.set_terminated(run_id, "FAILED")
                 raise
-            self._client.set_terminated(run_id)
         return run_id
 
     def set_tags(self, run_id: str, tags: Mapping[str, str]) -> None:
@@ -155,37 +203,33 @@ class Store:
 
     @cached_property
     def _client(self) -> MlflowClient:
-        database = self.location.database
-        # Another process may be creating the schema. Without a lock file there is none, or no way to write.
-        wait = database and self._lock_file.exists() and os.access(self._lock_file, os.W_OK)
-        with self._lock if wait else nullcontext():
-            return MlflowClient(self.location.uri)
-
-    @property
-    def _lock_file(self) -> Path:
-        return Path(f"{self.location.database}.lock")
-
-    @cached_property
-    def _lock(self) -> FileLock:
-        return FileLock(self._lock_file)
+        return MlflowClient(self.location.uri)
 
     @cached_property
     def _experiment_for_writing(self) -> str:
         database, artifacts = self.location.database, self.location.artifacts
-        if database:
+        if database and artifacts:
             database.parent.mkdir(parents=True, exist_ok=True)
-        with self._lock if database else nullcontext():
-            client = self._client
-            experiment = self.experiment_id() or client.create_experiment(
-                EXPERIMENT, artifacts.as_uri() if artifacts else None, EXPERIMENT_TAGS
-            )
-            if database and artifacts:
+            with FileLock(f"{database}.lock"):
+                if not self.exists:
+                    _create_database(database)
+                experiment = self._created_experiment(artifacts.as_uri())
                 point_artifacts_at(database, artifacts)
+        else:
+            experiment = self._created_experiment(None)
         for run in self._search("RUNNING", []):
-            opened = run.data.tags.get("harness.opened")
-            if opened and time.time() - int(opened) / 1000 > ABANDONED_AFTER_SECONDS:
-                client.set_terminated(run.info.run_id, "KILLED")
+            if _abandoned(run.data.tags):
+                self._client.set_terminated(run.info.run_id, "KILLED")
         return experiment
+
+    def _created_experiment(self, artifacts: str | None) -> str:
+        try:
+            return self.experiment_id() or self._client.create_experiment(EXPERIMENT, artifacts, EXPERIMENT_TAGS)
+        except MlflowException:
+            # Another job may have been first.
+            if experiment := self.experiment_id():
+                return experiment
+            raise
 
     def _search(self, status: str, conditions: list[str]) -> list[Any]:
         if (experiment := self.experiment_id()) is None:
@@ -207,5 +251,36 @@ class Store:
         except (MlflowException, SQLAlchemyError, OSError, ImportError) as error:
             cause = without_credentials(first_line(error))[:200]
             raise HarnessError(
-                f"The store {self.location} cannot be used ({cause}). Check it, or set store to another."
+                f"The store {self.location} cannot be used ({cause}). Check it and its free space, then run the "
+                "same command again; or set store to another."
             ) from error
+
+
+def _create_database(database: Path) -> None:
+    """MLflow takes seconds to make its tables, and cannot open a half-made file. So that gets its name last."""
+    for leftover in database.parent.glob(".new-*"):
+        shutil.rmtree(leftover)
+    with tempfile.TemporaryDirectory(prefix=".new-", dir=database.parent, ignore_cleanup_errors=True) as folder:
+        MlflowClient(sqlite_uri(Path(folder, "made.db"))).get_experiment_by_name(EXPERIMENT)
+        # A copy, because MLflow keeps its file open.
+        Path(shutil.copyfile(Path(folder, "made.db"), Path(folder, "whole.db"))).replace(database)
+
+
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
+def _this_machine() -> str:
+    return _checksum(socket.gethostname().encode())[:12]
+
+
+def _abandoned(tags: Mapping[str, str]) -> bool:
+    if "harness.opened" not in tags:
+        return False
+    machine, _, process = tags["harness.writer"].partition(":")
+    if machine == _this_machine() and os.name == "posix":
+        try:
+            os.kill(int(process), 0)
+        except OSError:
+            return True
+    return time.time() - int(tags["harness.opened"]) / 1000 > ABANDONED_AFTER_SECONDS

@@ -1,4 +1,4 @@
-"""Saved comparisons in the store."""
+"""Saved comparisons and cards in the store."""
 
 import json
 import time
@@ -7,7 +7,7 @@ from typing import Any
 
 from harness.errors import HarnessError, suggest
 from harness.hashing import digest
-from harness.store.client import Store
+from harness.store.client import NewRun, Store
 
 DOCUMENT_FILE = "comparison.json"
 # MLflow cuts a tag, and so a run's description, at 8,000 characters.
@@ -20,7 +20,7 @@ def save_comparison(store: Store, document: Mapping[str, Any], content: bytes, m
     if same := store.runs("comparison", document_hash=identity):
         return same[0].id
     models, attacks = document["models"], [attack["selector"] for attack in document["attacks"]]
-    return store.write(
+    run = NewRun(
         kind="comparison",
         name=f"comparison of {len(models)} models · {', '.join(attacks)}"[:200],
         record={},
@@ -37,6 +37,24 @@ def save_comparison(store: Store, document: Mapping[str, Any], content: bytes, m
         },
         metrics={"R_by_rank": [model["R"] for model in models]},
     )
+    return store.write(run)
+
+
+def save_card(store: Store, model_name: str, files: Mapping[str, bytes]) -> str:
+    """Returns the run id; that of the earlier run if the very same card is saved already."""
+    identity = digest([content.decode() for content in files.values()])
+    if same := store.runs("card", document_hash=identity):
+        return same[0].id
+    run = NewRun(
+        kind="card",
+        name=f"{model_name} · card",
+        record={"model_name": model_name},
+        files=files,
+        started=time.time(),
+        hashes={"document_hash": identity},
+        tags={"sweep": "cards", "model_name": model_name},
+    )
+    return store.write(run)
 
 
 def load_comparison(store: Store, typed_id: str) -> tuple[str, dict[str, Any]]:

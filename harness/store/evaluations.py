@@ -1,20 +1,23 @@
 """Evaluations in the store: what each run holds, and its per-sample outcomes."""
 
+import json
 from collections.abc import Mapping, Sequence
 from functools import cached_property, reduce
 from typing import Any
 
-from harness.budgets import Budget, Norm, format_budget
+from harness.budgets import Budget, Measure, Role, format_budget
+from harness.data.source import DataSource
 from harness.fields import Settings, flatten, spell
 from harness.hashing import digest
 from harness.protocol.examples import Example, examples_from_bytes, examples_to_bytes
 from harness.protocol.order import Protocol
 from harness.protocol.outcomes import Outcomes
-from harness.store.client import Store
+from harness.store.client import NewRun, Store
 from harness.store.models import NPZ_DAMAGE
 
 OUTCOMES_FILE = "outcomes.npz"
 EXAMPLES_FILE = "examples.npz"
+SAMPLES_FILE = "samples.json"
 
 
 class AttackRecord(Settings):
@@ -27,11 +30,16 @@ class AttackRecord(Settings):
     settings: dict[str, Any]
     # The settings that differ from their defaults, flat and as they are typed.
     changed: dict[str, str]
-    norm: Norm
+    norm: Measure
     access: str
     targeted: bool
     minimises: bool
     deterministic: bool
+    role: Role = "attack"
+    # Whether it goes on after a success, so that the confidence it leaves says something of calibration.
+    runs_to_the_end: bool = False
+    # For a user's own attack.
+    config_dir: str | None = None
 
     @cached_property
     def key(self) -> str:
@@ -40,15 +48,17 @@ class AttackRecord(Settings):
     @property
     def full_label(self) -> str:
         """The label with the changed settings, such as `boundary:steps=500`."""
-        shown = (f":{key}={value}" for key, value in self.changed.items() if key not in ("name", "grid"))
-        return self.label + "".join(shown)
+        shown = (f":{key}={value}" for key, value in self.changed.items() if key not in ("name", "grid", "published"))
+        return self.label + "".join(shown) + ":published" * ("published" in self.changed)
 
 
 class Evaluation(Settings):
     run_id: str = ""
+    ended: float = 0
     model_name: str
     model_hash: str
     dataset: str
+    data: DataSource
     data_hash: str
     test_size: int
     attack: AttackRecord
@@ -59,6 +69,14 @@ class Evaluation(Settings):
     # The budgets under which trials are stored, and how many positions of the order they cover.
     stored_budgets: tuple[Budget, ...]
     positions: int
+    # Whether it has SAMPLES_FILE, with the paths and slice columns of those positions.
+    describes_samples: bool = False
+    notes: tuple[str, ...] = ()
+
+    @property
+    def title(self) -> str:
+        has_budget = self.attack.role in ("attack", "corruption", "certificate")
+        return self.attack.full_label + f"@{format_budget(self.eps)}" * has_budget
 
     @property
     def units_key(self) -> str:
@@ -76,7 +94,9 @@ def units_key(model_hash: str, data_hash: str, attack: AttackRecord, protocol_se
 
 
 def find_evaluations(store: Store, **hashes: str) -> list[Evaluation]:
-    return [Evaluation(**{**run.record, "run_id": run.id}) for run in store.runs("evaluation", **hashes)]
+    return [
+        Evaluation(**{**run.record, "run_id": run.id, "ended": run.ended}) for run in store.runs("evaluation", **hashes)
+    ]
 
 
 def save_evaluation(
@@ -92,10 +112,11 @@ def save_evaluation(
     started: float,
 ) -> str:
     attack = evaluation.attack
-    return store.write(
+    elsewhere = f" on {evaluation.dataset}" * (params.get("dataset") != evaluation.dataset)
+    run = NewRun(
         kind="evaluation",
-        name=f"{evaluation.model_name} · {attack.full_label}@{format_budget(evaluation.eps)}",
-        record=evaluation.model_dump(mode="json", exclude={"run_id"}),
+        name=f"{evaluation.model_name} · {evaluation.title}{elsewhere}",
+        record=evaluation.model_dump(mode="json", exclude={"run_id", "ended"}),
         files={OUTCOMES_FILE: outcomes.to_bytes(), EXAMPLES_FILE: examples_to_bytes(examples), **files},
         started=started,
         hashes={"units_key": evaluation.units_key, "model_hash": evaluation.model_hash},
@@ -108,6 +129,7 @@ def save_evaluation(
         params={
             **params,
             **flatten({"attack": attack.settings, "protocol": evaluation.protocol.model_dump()}),
+            "dataset": evaluation.dataset,
             "attack": attack.label,
             "attack.eps": format_budget(evaluation.eps),
             "attack.curve": ", ".join(map(format_budget, evaluation.curve)),
@@ -117,6 +139,7 @@ def save_evaluation(
         },
         metrics=metrics,
     )
+    return store.write(run)
 
 
 def load_outcomes(store: Store, evaluations: Sequence[Evaluation]) -> Outcomes:
@@ -131,6 +154,13 @@ def load_outcomes(store: Store, evaluations: Sequence[Evaluation]) -> Outcomes:
             raise store.damaged(evaluation.run_id, OUTCOMES_FILE, error) from error
 
     return reduce(Outcomes.updated, map(load, evaluations))
+
+
+def load_sample_table(store: Store, evaluation: Evaluation) -> dict[str, Any]:
+    """`paths`, and `slices` by column, in protocol order; and `classes`, the labels' names."""
+    if not evaluation.describes_samples:
+        return {"paths": [], "slices": {}, "classes": []}
+    return json.loads(store.read(evaluation.run_id, SAMPLES_FILE))
 
 
 def load_examples(store: Store, run_id: str) -> list[Example]:

@@ -12,6 +12,8 @@ from urllib.request import url2pathname
 from sqlalchemy import URL, make_url
 
 from harness.errors import HarnessError
+from harness.hashing import digest
+from harness.paths import cache_folder
 
 DEFAULT_FOLDER = "mlruns"
 DATABASE = "mlflow.db"
@@ -28,6 +30,15 @@ class Location:
     @property
     def artifacts(self) -> Path | None:
         return self.database.parent / "artifacts" if self.database else None
+
+    @property
+    def unfinished(self) -> Path:
+        """For checkpoints and locks. A server's are kept on this side, so that they outlast its absence."""
+        return (
+            self.database.parent / "unfinished"
+            if self.database
+            else cache_folder() / "unfinished" / digest(str(self))[:16]
+        )
 
     def __str__(self) -> str:
         return str(self.database.parent) if self.database else without_credentials(self.uri)

@@ -1,23 +1,52 @@
-"""Trained models in the store."""
+"""Models in the store: trained ones as their weights, and users' own as copies of their files."""
 
 import io
 import zipfile
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 
+from harness.data.dataset import Shape
+from harness.data.source import DataSource
+from harness.fields import Settings
 from harness.hashing import digest
 from harness.models.recipe import ModelSpec
 from harness.models.weights import Weights, weights_hash
-from harness.store.client import OWN_TAG_PREFIXES, Run, Store
+from harness.store.client import OWN_TAG_PREFIXES, NewRun, Run, Store
 
-WEIGHTS_FILE = "model/weights.npz"
+MODEL_FOLDER = "model"
+WEIGHTS_FILE = f"{MODEL_FOLDER}/weights.npz"
 # Tags that the harness sets for people to filter by. Users' own tags may not take these keys.
 RESERVED_TAGS = ("model_name", "attack", "sweep", "deterministic")
 NPZ_DAMAGE = (ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error)
+
+
+class Behaviour(Settings):
+    """What kind of model it is, as found when it was stored."""
+
+    shape: Shape
+    outputs: int
+    access: Literal["gradients", "scores", "labels"] = "gradients"
+    random: bool = False
+    from_probabilities: bool = False
+    batch_dependent: bool = False
+    notes: tuple[str, ...] = ()
+
+
+class ModelRecord(Settings):
+    name: str
+    spec: ModelSpec
+    data: DataSource
+    behaviour: Behaviour
+    # Of framework, architecture, weights, preprocessing and defence. Two names with one hash are one model.
+    hash: str
+    # Models that share it are near twins: they began from the same weights, or come from the same files.
+    initial_hash: str
+    facts: dict[str, float]
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,10 +54,11 @@ class StoredModel:
     run_id: str
     name: str
     spec: ModelSpec
-    # Of framework, architecture, weights and defence. Two names with one hash are one model.
+    data: DataSource
+    behaviour: Behaviour
     hash: str
     initial_hash: str
-    facts: dict[str, Any]
+    facts: dict[str, float]
     tags: dict[str, str]
     params: dict[str, str]
 
@@ -38,8 +68,12 @@ class StoredModel:
         return {"name": self.name, **self.params, **{f"tags.{key}": tag for key, tag in self.tags.items()}}
 
 
-def model_hash(spec: ModelSpec, weights: Weights) -> str:
-    return digest(spec.framework, spec.model, weights_hash(weights), spec.defence.model_dump(exclude_none=True))
+def model_hash(spec: ModelSpec, weights: Weights | None = None) -> str:
+    """A user's own model needs no weights here, since its origin holds their hash."""
+    defence = spec.defence.model_dump(exclude_none=True)
+    if spec.origin:
+        return digest(spec.origin.content_hash, spec.origin.interface.given, defence)
+    return digest(spec.framework, spec.model, spec.init, weights_hash(weights or {}), defence)
 
 
 def all_models(store: Store) -> list[StoredModel]:
@@ -57,43 +91,34 @@ def model_trained_as(store: Store, spec: ModelSpec) -> StoredModel | None:
     return next(map(_model, store.runs("model", spec_hash=spec.training_key)), None)
 
 
+def weights_file(weights: Weights) -> dict[str, bytes]:
+    arrays: dict[str, Any] = dict(weights)
+    np.savez(file := io.BytesIO(), **arrays)
+    return {WEIGHTS_FILE: file.getvalue()}
+
+
 def save_model(
     store: Store,
+    model: ModelRecord,
     *,
-    name: str,
-    spec: ModelSpec,
-    weights: Weights,
-    initial_hash: str,
-    facts: Mapping[str, Any],
+    files: Mapping[str, bytes | Path],
     tags: Mapping[str, str],
     params: Mapping[str, str],
     curves: Mapping[str, list[float]],
-    config: bytes,
     started: float,
 ) -> StoredModel:
-    arrays: dict[str, Any] = dict(weights)
-    np.savez(file := io.BytesIO(), **arrays)
-    identity = model_hash(spec, weights)
-    record = {
-        "name": name,
-        "spec": spec.model_dump(),
-        "hash": identity,
-        "initial_hash": initial_hash,
-        "facts": dict(facts),
-    }
-    params = {**spec.flat(), **params, "model_hash": identity}
-    run_id = store.write(
+    run = NewRun(
         kind="model",
-        name=f"{name} · train",
-        record=record,
-        files={WEIGHTS_FILE: file.getvalue(), "config.yaml": config},
+        name=f"{model.name} · {'model' if model.spec.origin else 'train'}",
+        record=model.model_dump(mode="json"),
+        files=files,
         started=started,
-        hashes={"name_hash": digest(name), "spec_hash": spec.training_key},
-        tags={**tags, "model_name": name},
-        params=params,
-        metrics={**curves, **{key: [value] for key, value in facts.items()}},
+        hashes={"name_hash": digest(model.name), "spec_hash": model.spec.training_key},
+        tags={**tags, "model_name": model.name},
+        params={**model.spec.flat(), **params, "model_hash": model.hash},
+        metrics={**curves, **{key: [value] for key, value in model.facts.items()}},
     )
-    return _model(Run(run_id, record, dict(tags), params))
+    return _model(Run(store.write(run), dict(run.record), dict(tags), dict(run.params)))
 
 
 def load_weights(store: Store, model: StoredModel) -> Weights:
@@ -112,9 +137,5 @@ def is_users_tag(key: str) -> bool:
 
 
 def _model(run: Run) -> StoredModel:
-    return StoredModel(
-        run_id=run.id,
-        **{**run.record, "spec": ModelSpec(**run.record["spec"])},
-        tags={key: value for key, value in run.tags.items() if is_users_tag(key)},
-        params=run.params,
-    )
+    tags = {key: value for key, value in run.tags.items() if is_users_tag(key)}
+    return StoredModel(run_id=run.id, **dict(ModelRecord(**run.record)), tags=tags, params=run.params)

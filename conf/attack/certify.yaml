@@ -1,0 +1,7 @@
+_target_: harness.attacks.certify.Certify
+eps: null  # the L2 radius that a run's summary uses; default: sigma
+sigma: 0.25  # of the Gaussian noise
+draws: 100000  # per sample
+selection_draws: 100  # more draws, which pick the class
+alpha: 0.001  # the chance that a sample's certificate is wrong
+clip: true  # clip noisy images to [0, 1], as recipe=gaussian does

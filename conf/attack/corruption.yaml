@@ -1,0 +1,5 @@
+_target_: harness.attacks.corruption.Corruption
+eps: null  # the severity that a run's summary uses; default: 3
+curve: []  # default: all five severities
+name: all  # or one of the 15 kinds, such as fog
+published: null  # a folder with CIFAR-10-C or ImageNet-C; default: generate the images

@@ -1,0 +1,15 @@
+name: file
+path: null  # an .npz, .npy or IDX file, a folder per class, or a CSV file of paths and labels
+images: null  # the name of their array or column, if it is not found
+labels: null  # the same; for .npy and IDX, their file
+classes: []  # names in the order of the model's outputs, a file that lists them, or sorted
+layout: null  # of arrays, where their shape leaves it open: nchw or nhwc
+bgr: false  # whether arrays hold blue first
+size: null  # of image files after resizing and cropping: one side, or [height,width]
+channels: null  # of image files: 1 or 3; default: 3 if any has colour
+samples: 1000
+budgets: {single_pixel: 1}
+training: {epochs: 10, batch_size: 64, lr: 0.002, weight_decay: 0.0, shift: 0, flip: false}
+hardening: {pgd_eps: 8/255, noise: 0.12}
+grid: [0.25, 0.5, 1, 2]
+customary_budgets: {linf: null, l2: null, l1: null, l0: null}

@@ -1,0 +1,1 @@
+name: pytensor  # the maintained continuation of Theano

@@ -1,0 +1,58 @@
+"""A common corruption as an evaluation. Its budget is the severity."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import torch
+from pydantic import field_validator
+
+from harness.attacks.base import Attack, Proposal, Targets, Traits
+from harness.corruptions import SEVERITIES, require_kind
+from harness.corruptions.splits import corrupted, edition
+from harness.data.dataset import Dataset, Shape
+from harness.errors import HarnessError
+from harness.models.classifier import Classifier
+
+
+class Corruption(Attack):
+    """`published` is a folder with CIFAR-10-C or ImageNet-C. Without it, the images are generated."""
+
+    kind = "corruption"
+    name: str
+    published: str | None = None
+
+    @field_validator("name")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        return require_kind(name)
+
+    @field_validator("published")
+    @classmethod
+    def _absolute(cls, folder: str | None) -> str | None:
+        return folder and str(Path(folder).expanduser().absolute())
+
+    @property
+    def label(self) -> str:
+        return f"{self.kind}.{self.name}"
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(norm="severity", access="labels", deterministic=True, runs_to_the_end=True, role="corruption")
+
+    @property
+    def default_budgets(self) -> tuple[float, tuple[float, ...]]:
+        return 3.0, tuple(map(float, SEVERITIES))
+
+    def identity(self, dataset: Dataset) -> str:
+        return f"{self.version}+{edition(dataset.test, self.name, self.published)}"
+
+    def checked_budget(self, budget: float, shape: Shape) -> float:
+        if budget not in (0, *SEVERITIES):
+            raise HarnessError(f"The budget of a corruption is its severity, from 1 to 5, not {budget:g}.")
+        return budget
+
+    def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
+        assert targets.split is not None
+        for severity in budgets:
+            images = corrupted(targets.split, self.name, int(severity), self.published).inputs(targets.sample_ids)
+            yield Proposal(torch.from_numpy(images).to(model.device), 1)

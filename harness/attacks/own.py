@@ -1,0 +1,92 @@
+"""A user's attack: a function, or a class whose instances are such functions."""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from pydantic import ConfigDict, PrivateAttr
+
+from harness.attacks.api import exact_scores, label_alone, seen_through
+from harness.attacks.base import Proposal, Targets, Traits
+from harness.attacks.gradients import GradientAttack, WatchedModel
+from harness.budgets import Norm
+from harness.data.dataset import Dataset
+from harness.errors import HarnessError, described
+from harness.hashing import digest, file_digest
+from harness.loading.bundle import source_files
+from harness.loading.imports import importing_from, named_object
+from harness.models.classifier import Classifier
+
+
+class OwnAttack(GradientAttack):
+    """Calls `function(model, inputs, labels, eps, **settings)`, which returns the inputs to verify."""
+
+    model_config = ConfigDict(extra="allow")
+    kind = "own"
+    norm: Norm
+    access: Literal["gradients", "scores", "labels"] = "gradients"
+    deterministic: bool = False
+    _name: str = PrivateAttr()
+    _function: Callable[..., Any] = PrivateAttr()
+    _code_hash: str = PrivateAttr()
+
+    @classmethod
+    def load(cls, name: str, target: str, folders: Sequence[Path], settings: dict[str, Any]) -> "OwnAttack":
+        if "norm" not in settings:
+            raise HarnessError(f"The attack {name} does not say what its budget measures. Add norm: linf to its file.")
+        attack, (module, _, member) = cls(**settings), target.rpartition(".")
+        extra = attack.model_extra or {}
+        try:
+            with importing_from(folders):
+                found = named_object(module, member)
+            function: Any = found(**extra) if inspect.isclass(found) else found
+            arguments = {} if inspect.isclass(found) else extra
+            inspect.signature(function).bind("model", "inputs", "labels", "eps", **arguments)
+            file = Path(inspect.getfile(found if inspect.isclass(found) else inspect.unwrap(function)))
+        except HarnessError:
+            raise
+        except Exception as error:
+            raise HarnessError(
+                f"Cannot load the attack {target} ({described(error)}). _target_ names a function "
+                "(model, inputs, labels, eps, ...) in a module in the config folder or the current one."
+            ) from error
+        root = next((folder for folder in folders if file.is_relative_to(folder)), None)
+        files = (source_files(root, module) if root else None) or [file]
+        attack._name, attack._code_hash = name, digest(member, [file_digest(each) for each in files])[:16]
+        attack._function = lambda *given: function(*given, **arguments)
+        return attack
+
+    @property
+    def label(self) -> str:
+        return self._name
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(norm=self.norm, access=self.access, deterministic=self.deterministic, wrapped=True)
+
+    def identity(self, dataset: Dataset) -> str:
+        """An edit to the code makes another attack."""
+        return f"{self.version}+{self._code_hash}"
+
+    def view(self, model: Classifier) -> Classifier:
+        visible = {"labels": label_alone, "scores": exact_scores}.get(self.access)
+        return seen_through(model, visible) if visible else super().view(model)
+
+    def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
+        for budget in budgets:
+            counted = replace(model, queries=0)
+            watched = WatchedModel(counted, len(targets))
+            try:
+                found = self._function(watched, targets.inputs.clone(), targets.labels.clone(), budget)
+                found = torch.as_tensor(found).detach().to(targets.inputs)
+            except Exception as error:
+                raise HarnessError(f"The attack {self.label} failed ({described(error)}). Mend its code.") from error
+            if found.shape != targets.inputs.shape:
+                raise HarnessError(
+                    f"The attack {self.label} returned the shape {tuple(found.shape)} for inputs of "
+                    f"{tuple(targets.inputs.shape)}. Return one image per input."
+                )
+            yield Proposal(found, counted.queries // len(targets), watched.never_had_a_gradient())

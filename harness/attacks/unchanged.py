@@ -1,0 +1,44 @@
+"""Evaluations that record a model's predictions on a dataset as it is."""
+
+from collections.abc import Iterator, Sequence
+from typing import ClassVar
+
+from harness.attacks.base import Attack, Proposal, Targets, Traits
+from harness.budgets import Role
+from harness.data.dataset import Shape
+from harness.errors import HarnessError
+from harness.models.classifier import Classifier
+
+
+class Clean(Attack):
+    """On another dataset with the same classes, this measures the shift."""
+
+    kind = "clean"
+    role: ClassVar[Role] = "clean"
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(norm="linf", access="labels", deterministic=True, role=self.role)
+
+    @property
+    def default_budgets(self) -> tuple[float, tuple[float, ...]]:
+        return 0.0, ()
+
+    def checked_budget(self, budget: float, shape: Shape) -> float:
+        if budget:
+            raise HarnessError(f"attack={self.kind} changes no image, so it has no budget. Leave that out.")
+        return budget
+
+    def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
+        return (Proposal(targets.inputs, 0) for _ in budgets)
+
+
+class OutOfDistribution(Clean):
+    """The dataset has none of the model's classes, so only the confidence counts."""
+
+    kind = "ood"
+    role = "foreign"
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(norm="linf", access="scores", deterministic=True, role=self.role)

@@ -1,0 +1,143 @@
+"""Evaluating a model in memory, from Python. It takes the same path as `harness evaluate`."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from pydantic import ValidationError
+
+from harness.commands.arguments import parse_arguments
+from harness.commands.composing import compose_sweep, single
+from harness.commands.requests import request_of
+from harness.commands.schema import EvaluateConfig
+from harness.comparison.selection import Catalogue
+from harness.data.own import from_arrays
+from harness.data.source import MEMORY, DataSource
+from harness.errors import HarnessError, invalid_setting
+from harness.fields import flatten, text_argument
+from harness.jobs import evaluate as job
+from harness.jobs.models import Wanted, ensure_model
+from harness.jobs.own import in_memory
+from harness.jobs.workspace import Workspace
+from harness.metrics.intervals import rate_interval
+from harness.models.origin import Interface
+from harness.protocol.outcomes import Status
+from harness.store.client import Store
+from harness.store.evaluations import find_evaluations
+from harness.store.memory import MemoryStore
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """Of `evaluate`. Rates are fractions; the success rate is over correctly classified samples."""
+
+    name: str
+    attack: str
+    clean_accuracy: float
+    robust_accuracy: float
+    success_rate: float | None
+    success_rate_interval: tuple[float, float]
+    attack_failed_rate: float
+    warnings: list[str]
+    notes: list[str]
+    # One row per sample and repeat.
+    outcomes: "DataFrame" = field(repr=False)
+
+
+def evaluate(
+    model: Any,
+    images: Any,
+    labels: Any,
+    *,
+    attack: str = "pgd",
+    eps: float | str | None = None,
+    attack_settings: Mapping[str, Any] | None = None,
+    model_settings: Mapping[str, Any] | None = None,
+    data_settings: Mapping[str, Any] | None = None,
+    samples: int | Literal["all"] = 1000,
+    repeats: int = 10,
+    protocol_seed: int = 0,
+    min_accuracy: float | None = None,
+    name: str | None = None,
+    store: str | os.PathLike[str] | None = None,
+) -> Result:
+    """Attack a torch module, a Keras model or a function of NumPy batches. Without `store`, nothing is written.
+
+    The three mappings take the keys of `attack.*`, `model.*` and `dataset.*`.
+
+    >>> evaluate(net, images, labels, eps=8 / 255, model_settings={"mean": 0.5}).robust_accuracy  # doctest: +SKIP
+    """
+    protocol = {"samples": samples, "repeats": repeats, "seed": protocol_seed}
+    settings = flatten({"attack": attack_settings or {}, "protocol": protocol, "min_accuracy": min_accuracy})
+    words = ["dataset=file", f"attack={attack}" + (f"@{eps}" if eps is not None else "")]
+    words += [f"{key}={value}" for key, value in settings.items()] + ([f"name={text_argument(name)}"] if name else [])
+    composed = single(compose_sweep("evaluate", parse_arguments(words)))
+    config = composed.settings(EvaluateConfig)
+    interface = _checked(Interface, "model.", model_settings or {})
+    source = _checked(DataSource, "dataset.", {**(data_settings or {}), "name": MEMORY})
+    dataset = from_arrays(_as_array(images), _as_array(labels), source)
+    request = request_of(composed, config, dataset)
+    if request.attack.traits.role not in ("attack", "corruption") or request.attack.kind == "transfer":
+        raise HarnessError(f"{attack} runs through `harness evaluate` only. Save the model, and use that.")
+    workspace = Workspace(MemoryStore() if store is None else Store(store), min_accuracy=config.min_accuracy)
+    workspace.store.require_writable()
+    own = in_memory(workspace, model, interface, dataset)
+    stored, _ = ensure_model(workspace, Wanted.of_own(own, config.name, config.defence, dataset, {}))
+    finished = job.evaluate(workspace, stored, request, own)
+
+    catalogue = Catalogue(workspace.store, [stored], find_evaluations(workspace.store, model_hash=stored.hash))
+    run, summary = finished.evaluation, finished.summary
+    successes, failures = (rate * summary.attacked for rate in (summary.success_rate or 0, summary.failed_rate))
+    low, high = rate_interval(successes, successes + failures, summary.attacked)
+    doubts = catalogue.doubts(stored, protocol_seed, run.data_hash)
+    return Result(
+        name=stored.name,
+        attack=run.title,
+        clean_accuracy=summary.clean_accuracy,
+        robust_accuracy=summary.robust_accuracy,
+        success_rate=summary.success_rate,
+        success_rate_interval=(float(low), float(high)),
+        attack_failed_rate=summary.failed_rate,
+        warnings=[doubt.message for doubt in doubts if doubt.attack.key == run.attack.key],
+        notes=[*stored.behaviour.notes, *run.notes],
+        outcomes=_outcome_rows(finished),
+    )
+
+
+def _checked(schema: Any, prefix: str, settings: Mapping[str, Any]) -> Any:
+    plain = {key: value.tolist() if hasattr(value, "tolist") else value for key, value in settings.items()}
+    try:
+        return schema(**plain)
+    except ValidationError as error:
+        raise invalid_setting(error, prefix) from error
+
+
+def _as_array(values: Any) -> Any:
+    try:
+        return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+    except (ValueError, TypeError) as error:
+        raise HarnessError("The images and labels must each make one array. Give all images one size.") from error
+
+
+def _outcome_rows(finished: job.Finished) -> "DataFrame":
+    import pandas
+
+    outcomes, run = finished.outcomes, finished.evaluation
+    repeats = 1 if outcomes.deterministic else run.protocol.repeats
+    trials = (outcomes.stored(run.eps, repeats) if run.eps else outcomes.untouched(repeats)).ravel()
+    samples, names = np.tile(outcomes.samples, repeats), np.array([each.name.lower() for each in Status])
+    return pandas.DataFrame(
+        {
+            "sample": samples["id"],
+            "repeat": np.arange(repeats).repeat(len(outcomes)),
+            "label": samples["label"],
+            "clean_prediction": samples["prediction"],
+            "status": names[outcomes.status(run.eps, repeats).ravel()],
+            **{key: trials[key] for key in ("prediction", "distance", "queries")},
+        }
+    )

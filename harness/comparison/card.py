@@ -1,0 +1,192 @@
+"""One model's robustness card, from its stored runs alone."""
+
+import shlex
+from collections.abc import Callable
+from dataclasses import replace
+
+from harness.budgets import format_budget, threat_name
+from harness.comparison.advice import not_tested, safeguards
+from harness.comparison.choices import Choice, stored_choices
+from harness.comparison.datasets import Data, choose_data
+from harness.comparison.document import Document
+from harness.comparison.evidence import Evidence
+from harness.comparison.gaps import mending_commands
+from harness.comparison.selection import Catalogue
+from harness.corruptions import KINDS
+from harness.data.source import MEMORY
+from harness.fields import flatten, text_argument
+from harness.report import beyond, tables
+from harness.report.card import Card, Section
+from harness.report.tables import Table, percent, rate_text
+from harness.store.evaluations import Evaluation
+from harness.store.models import StoredModel
+
+
+def every_attack(catalogue: Catalogue, model: StoredModel, dataset: str | None, seed: int | None) -> list[Choice]:
+    """Each stored attack and budget, in its newest version. Unasked, those of the commonest protocol seed."""
+    stored = {model: catalogue.evaluations_of(model)}
+    runs = [run for run in choose_data(stored, dataset)[0].runs_in(stored)[model] if run.attack.role == "attack"]
+    seeds = [run.protocol.seed for run in runs]
+    seed = min(seeds, key=lambda each: (-seeds.count(each), each), default=0) if seed is None else seed
+    choices = stored_choices([run for run in runs if run.protocol.seed == seed])
+    return list({each.selector: replace(each, label=each.selector) for each in choices}.values())
+
+
+def card_of(evidence: Evidence, document: Document) -> Card:
+    (model,) = evidence.models
+    warnings = [
+        each["message"] + f" Next, run: {each['command']}" * bool(each["command"]) for each in document["warnings"]
+    ]
+    checked = ["No masking check fired on the stored attacks. That is no proof of robustness."] * bool(evidence.columns)
+
+    def own(*makers: Callable[[Document], Table]) -> list[Table]:
+        made = (make(document) for make in makers)
+        return [_without_model(table) for table in made if table.rows]
+
+    sections = [
+        Section("Summary", _summary(model, document)),
+        Section("Masking warnings", warnings or checked, alarming=bool(warnings)),
+        Section("Recommended safeguards", safeguards(model, document)),
+        Section("What was not tested", not_tested(evidence, document)),
+        Section("Threat models", tables=own(_threat_table)),
+        Section(
+            "Results under attack",
+            tables=own(_result_table, tables.accuracy_table, tables.query_table) * bool(evidence.columns),
+        ),
+        Section("Robustness curves", tables=own(_curve_table), figure="curves"),
+        Section("Corruptions", tables=own(beyond.corruption_summary_table, beyond.corruption_table)),
+        Section("Other data", tables=own(beyond.shift_table, beyond.detection_table)),
+        Section("Worst slices", tables=own(beyond.worst_slice_table)),
+        Section("Calibration", tables=own(beyond.calibration_table), figure="reliability"),
+        Section("Certificate", tables=own(beyond.certificate_table), figure="certified"),
+        Section(
+            "Notes", [note for note in document["notes"] if "it is saturated" not in note or "could not run" in note]
+        ),
+        Section("Model and data", tables=[_identity_table(evidence)]),
+        Section("Reproduce", _about_reproducing(model), commands=_commands(evidence, document)),
+    ]
+    subtitle = f"On {document['dataset']}. Every figure comes from stored runs; brackets are 95% intervals."
+    filled = [each for each in sections if each.lines or each.tables or each.commands]
+    return Card(f"Robustness card: {model.name}", subtitle, filled)
+
+
+def _without_model(table: Table) -> Table:
+    if "model" not in table.header:
+        return table
+    column = table.header.index("model")
+    header, *rows = (row[:column] + row[column + 1 :] for row in (table.header, *table.rows))
+    return replace(table, header=header, rows=rows, text_columns=table.text_columns - 1)
+
+
+def _summary(model: StoredModel, document: Document) -> list[str]:
+    row = document["models"][0]
+    lines = [
+        f"Clean accuracy: {rate_text(row, 'clean_accuracy')}%, on {document['protocol']['accuracy_samples']} samples."
+    ]
+    for each in document["worst_case"]:
+        doubt = " This is in doubt; see the warnings." * bool(tables.doubt_mark(row, each["attacks"]))
+        count = f"{len(each['attacks'])} attack{'s' * (len(each['attacks']) != 1)}"
+        lines.append(
+            f"Accuracy at {each['threat']}, worst case of {count}: {rate_text(each, 'robust_accuracy')}%.{doubt}"
+        )
+    for each in document["corruption_summary"]:
+        lines.append(
+            f"Error under {each['kinds']} {each['images']} corruptions: {rate_text(each, 'error')}%; "
+            f"the worst is {each['worst_corruption']}."
+        )
+    return [*lines, f"Latency: {model.facts['latency_ms']:.3g} ms per image in a batch, on {model.params['device']}."]
+
+
+def _threat_table(document: Document) -> Table:
+    rows = [
+        [
+            each["attack"]["label"],
+            threat_name(each["norm"], each["budget"]) + ", targeted" * each["attack"]["targeted"],
+            each["attack"]["access"],
+            " ".join(f"{key}={value}" for key, value in flatten(each["attack"]["settings"]).items()),
+            each["attack"]["version"],
+            "deterministic" if each["deterministic"] else str(each["repeats"]),
+        ]
+        for each in document["attacks"]
+    ]
+    caption = "Budgets are for pixels in [0, 1]. Every success was verified by a fresh forward pass."
+    return Table("Threat models", ["attack", "budget", "sees", "settings", "version", "repeats"], rows, caption, 5)
+
+
+def _result_table(document: Document) -> Table:
+    model, chosen = document["models"][0], {each["label"]: each["budget"] for each in document["attacks"]}
+    rows = [
+        [row["attack"], tables.success_text(model, row["attack"]), rate_text(row, "robust_accuracy")]
+        for row in document["metrics"]
+        if row["budget"] == chosen[row["attack"]]
+    ]
+    caption = f"In %. The success rate is over {document['protocol']['samples']} correctly classified samples."
+    return Table("Results", ["attack", "success rate", "robust accuracy"], rows, caption)
+
+
+def _curve_table(document: Document) -> Table:
+    points: dict[str, dict[float, str]] = {}
+    norms = {each["label"]: each["norm"] for each in document["attacks"]}
+    spanned = {row["attack"] for row in document["curves"] if row["area"] is not None}
+    for row in document["metrics"]:
+        if row["attack"] in spanned and row["budget"]:
+            text = percent(row["worst_case_accuracy"], row["worst_case_accuracy_interval"])
+            points.setdefault(norms[row["attack"]], {})[row["budget"]] = text
+    rows = [[threat_name(norm, budget), text] for norm, own in points.items() for budget, text in sorted(own.items())]
+    caption = "In %. A sample counts if no attack broke it at that budget or below."
+    return Table("Curves", ["budget", "worst-case accuracy"], rows, caption)
+
+
+def _identity_table(evidence: Evidence) -> Table:
+    (model,) = evidence.models
+    # Of the evaluations, which may be newer than the model.
+    logged = [run.params for run in evidence.catalogue.store.runs("evaluation", model_hash=model.hash)]
+    versions = {
+        f"{key.removeprefix('version.')} {value}"
+        for each in (model.params, *logged)
+        for key, value in each.items()
+        if key.startswith("version.")
+    }
+    rows = [
+        ["model", " ".join(f"{key}={value}" for key, value in model.spec.flat().items())],
+        ["model SHA-256", model.hash],
+        ["model run", model.run_id],
+        ["data", f"{evidence.data.name}, {evidence.first_run.test_size:,} test samples, protocol seed {evidence.seed}"],
+        ["data SHA-256", evidence.first_run.data_hash],
+        ["versions", ", ".join(sorted(versions))],
+    ]
+    return Table("Model and data", ["", ""], rows, text_columns=2)
+
+
+def _about_reproducing(model: StoredModel) -> list[str]:
+    if not model.spec.origin:
+        return ["In an empty store these commands train the model again. On other hardware its weights will differ."]
+    if model.spec.origin.format == "memory" or model.data.name == MEMORY:
+        return ["The model was evaluated from memory, so harness.evaluate must be called again with these settings."]
+    return ["These commands use the store's copy of the model. Add force=true to compute everything again."]
+
+
+def _commands(evidence: Evidence, document: Document) -> list[str]:
+    (model,) = evidence.models
+    name = f"name={text_argument(model.name)}"
+    settings = [f"{key}={value}" for key, value in model.spec.overrides().items()]
+    commands = [] if model.spec.origin else [shlex.join(["harness", "train", name, *model.data.arguments(), *settings])]
+    runs = evidence.catalogue.evaluations_of(model)
+    kinds = {run.attack.label for run in runs if run.attack.role == "corruption"}
+    for run in runs:
+        gap = Data(run.dataset, run.data).gap(model, _arguments(run, all_kinds=len(kinds) == len(KINDS)), run.protocol)
+        # Without the store, which is the reader's own.
+        commands += mending_commands([gap], replace(evidence.catalogue.store.location, typed=None))
+    asked = {"dataset": document["query"]["dataset"], "baseline": document["query"]["baseline"]}
+    last = ["harness", "card", name, *(f"{key}={text_argument(value)}" for key, value in asked.items() if value)]
+    return [*dict.fromkeys(commands), shlex.join(last)]
+
+
+def _arguments(run: Evaluation, *, all_kinds: bool) -> tuple[str, ...]:
+    attack, curve = run.attack, [f"attack.curve=[{','.join(map(format_budget, run.curve))}]"] * bool(run.curve)
+    if attack.role in ("clean", "foreign"):
+        return (f"attack={attack.kind}",)
+    if attack.role == "corruption" and all_kinds:
+        attack = attack.model_copy(update={"changed": attack.changed | {"name": "all"}})
+    to_the_end = attack.kind in ("boundary", "hop_skip_jump") and run.stored_budgets == (0,)
+    return (*Choice(attack.label, attack, run.eps).arguments, *curve, *["attack.stop_early=false"] * to_the_end)

@@ -1,0 +1,173 @@
+"""Error under common corruptions: per kind, and as mCE against a baseline."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from harness.comparison.choices import Choice
+from harness.comparison.evidence import Evidence
+from harness.comparison.gaps import mending_commands, name_list
+from harness.comparison.ranking import Row
+from harness.corruptions import ALEXNET_CLEAN_ERROR, ALEXNET_ERRORS, GENERATED, IMAGENET_C, KINDS, SEVERITIES
+from harness.errors import HarnessError
+from harness.metrics.intervals import Floats, estimate, mean_ratio
+from harness.protocol.order import Protocol
+from harness.protocol.outcomes import Records
+from harness.store.evaluations import AttackRecord, Evaluation
+from harness.store.models import StoredModel
+
+ALEXNET = "alexnet"
+GENERATED_NOTE = (
+    "The corruptions were generated here. Their errors compare these models with each other, and not with figures "
+    "published for CIFAR-10-C or ImageNet-C."
+)
+
+
+@dataclass(frozen=True)
+class Edition:
+    """The kinds that every model has met at all five severities, from one source of images."""
+
+    name: str
+    attacks: list[AttackRecord]
+    # Shaped (model, kind, severity, sample). A baseline model comes last.
+    trials: Records
+    wrong: Floats
+    clean_wrong: Floats
+
+
+class Corruptions:
+    def __init__(self, evidence: Evidence, baseline: str | None) -> None:
+        self._evidence, self._alexnet = evidence, baseline == ALEXNET
+        self.baseline = None if baseline in (None, ALEXNET) else evidence.catalogue.one_model(str(baseline))
+        self.notes: list[str] = []
+        self._runs = {model: self._runs_of(model) for model in (*evidence.models, *filter(None, [self.baseline]))}
+        met = {key: runs[-1].attack for model in evidence.models for key, runs in self._runs[model].items()}
+        # A newer version of the same images supersedes an older one.
+        latest = {(attack.label, attack.settings["published"]): attack for attack in met.values()}
+        by_source: dict[str, list[AttackRecord]] = {}
+        for attack in sorted(latest.values(), key=lambda each: KINDS.index(each.settings["name"])):
+            by_source.setdefault(attack.version.partition("+")[2].rpartition("-")[0], []).append(attack)
+        self.editions = [edition for pair in by_source.items() if (edition := self._edition(*pair))]
+        if baseline and not self.editions:
+            raise HarnessError(
+                "baseline is for mCE, and these models share no corruption. Evaluate them with attack=corruption."
+            )
+        if self._alexnet and not any(each.name == IMAGENET_C for each in self.editions):
+            raise HarnessError(
+                "AlexNet's errors hold for the published ImageNet-C only. Set baseline to a stored model."
+            )
+        self.notes += [GENERATED_NOTE] * any(each.name == GENERATED for each in self.editions)
+
+    def kind_rows(self) -> list[Row]:
+        return [
+            {
+                "model": model.name,
+                "images": edition.name,
+                "corruption": attack.settings["name"],
+                "samples": edition.wrong.shape[-1],
+                "error_by_severity": edition.wrong[index, kind].mean(1).tolist(),
+                **self._errors(edition, index, [kind], ("error", "CE", "relative_CE")),
+            }
+            for edition in self.editions
+            for index, model in enumerate(self._evidence.models)
+            for kind, attack in enumerate(edition.attacks)
+        ]
+
+    def summary_rows(self) -> list[Row]:
+        rows = [
+            {
+                "model": model.name,
+                "images": edition.name,
+                "kinds": len(edition.attacks),
+                "samples": edition.wrong.shape[-1],
+                "clean_error": float(edition.clean_wrong[index].mean()),
+                "baseline": self.baseline.name
+                if self.baseline
+                else ALEXNET
+                if self._against_alexnet(edition)
+                else None,
+                "worst_corruption": edition.attacks[int(edition.wrong[index].mean((1, 2)).argmax())].settings["name"],
+                **self._errors(edition, index, list(range(len(edition.attacks))), ("error", "mCE", "relative_mCE")),
+            }
+            for edition in self.editions
+            for index, model in enumerate(self._evidence.models)
+        ]
+        return sorted(rows, key=lambda row: (row["images"], row["error"]))
+
+    def _against_alexnet(self, edition: Edition) -> bool:
+        return edition.name == IMAGENET_C and not self.baseline
+
+    def _errors(self, edition: Edition, index: int, kinds: list[int], keys: tuple[str, ...]) -> Row:
+        """The mean error, that against the baseline's, and the same for their rises over the clean error."""
+        errors, clean = edition.wrong[:, kinds].mean(2), edition.clean_wrong[:, None]
+        results = [estimate(errors[index].mean(0)), None, None]
+        if self.baseline or self._against_alexnet(edition):
+            theirs, their_clean = errors[-1], clean[-1]
+            if not self.baseline:
+                constants = [ALEXNET_ERRORS[edition.attacks[kind].settings["name"]] for kind in kinds]
+                theirs, their_clean = np.outer(constants, np.ones(errors.shape[-1])), np.array(ALEXNET_CLEAN_ERROR)
+            results[1:] = (
+                mean_ratio(errors[index], theirs),
+                mean_ratio(errors[index] - clean[index], theirs - their_clean),
+            )
+        row: Row = {}
+        for key, result in zip(keys, results, strict=True):
+            row[key], row[f"{key}_interval"] = result or (None, None)
+        return row
+
+    def _runs_of(self, model: StoredModel) -> dict[str, list[Evaluation]]:
+        evidence = self._evidence
+        grouped: dict[str, list[Evaluation]] = {}
+        for run in evidence.catalogue.evaluations_of(model):
+            if (run.attack.role, run.data_hash, run.protocol.seed) == (
+                "corruption",
+                evidence.first_run.data_hash,
+                evidence.seed,
+            ):
+                grouped.setdefault(run.attack.key, []).append(run)
+        return grouped
+
+    def _edition(self, name: str, attacks: list[AttackRecord]) -> Edition | None:
+        evidence = self._evidence
+
+        def lacking(attack: AttackRecord, models: list[StoredModel]) -> list[StoredModel]:
+            stored = {
+                model: {each for run in self._runs[model].get(attack.key, ()) for each in run.stored_budgets}
+                for model in models
+            }
+            return [model for model in models if not stored[model] >= set(SEVERITIES)]
+
+        shared = [attack for attack in attacks if not lacking(attack, evidence.models)]
+        if left_out := [attack for attack in attacks if attack not in shared]:
+            models = list(dict.fromkeys(model for attack in left_out for model in lacking(attack, evidence.models)))
+            self.notes.append(
+                f"{len(left_out)} of {len(attacks)} corruptions are left out of their table, since {name_list(models)} "
+                f"lacks them at some severity. Run: {self._command(models, left_out)}"
+            )
+        if self.baseline and (absent := [attack for attack in shared if lacking(attack, [self.baseline])]):
+            raise HarnessError(
+                f"The baseline has not met these corruptions. Run:\n  {self._command([self.baseline], absent)}"
+            )
+        if not shared:
+            return None
+        models = [*evidence.models, *filter(None, [self.baseline])]
+        outcomes = [[evidence.catalogue.outcomes(self._runs[model][each.key]) for each in shared] for model in models]
+        layers = [
+            each.predictions(severity, evidence.samples_wanted)
+            for own in outcomes
+            for each in own
+            for severity in SEVERITIES
+        ]
+        size = min(map(len, layers))
+        trials = np.array([layer[:size] for layer in layers]).reshape(len(models), len(shared), len(SEVERITIES), size)
+        clean = np.array([own[0].samples[:size] for own in outcomes])
+        wrong = trials["prediction"] != clean["label"][0]
+        return Edition(name, shared, trials, wrong.astype(float), (clean["prediction"] != clean["label"]).astype(float))
+
+    def _command(self, models: list[StoredModel], attacks: list[AttackRecord]) -> str:
+        evidence, attack = self._evidence, attacks[0]
+        settings = attack.changed | {"name": attack.settings["name"] if len(attacks) == 1 else "all"}
+        arguments = Choice(attack.label, attack.model_copy(update={"changed": settings}), 3).arguments
+        protocol = Protocol(samples=evidence.samples_wanted, repeats=1, seed=evidence.seed)
+        gaps = [evidence.data.gap(model, arguments, protocol) for model in models]
+        return "; ".join(mending_commands(gaps, evidence.catalogue.store.location))

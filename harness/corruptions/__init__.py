@@ -1,0 +1,33 @@
+"""The 15 common corruptions of Hendrycks and Dietterich 2019, generated or read from their published files."""
+
+from harness.errors import HarnessError, suggest
+
+SEVERITIES = (1, 2, 3, 4, 5)
+# AlexNet's mean error on each kind of ImageNet-C, which its mCE is scaled by.
+ALEXNET_ERRORS = {
+    "gaussian_noise": 0.886,
+    "shot_noise": 0.894,
+    "impulse_noise": 0.923,
+    "defocus_blur": 0.820,
+    "glass_blur": 0.826,
+    "motion_blur": 0.786,
+    "zoom_blur": 0.798,
+    "snow": 0.867,
+    "frost": 0.827,
+    "fog": 0.819,
+    "brightness": 0.565,
+    "contrast": 0.853,
+    "elastic_transform": 0.646,
+    "pixelate": 0.718,
+    "jpeg_compression": 0.607,
+}
+ALEXNET_CLEAN_ERROR = 0.435
+KINDS = tuple(ALEXNET_ERRORS)
+# How an edition's name begins.
+GENERATED, CIFAR_LAYOUT, IMAGENET_C, FOLDER_LAYOUT = "generated", "cifar-c", "imagenet-c", "folders"
+
+
+def require_kind(name: str) -> str:
+    if name not in KINDS:
+        raise HarnessError(f"There is no corruption {name}. {suggest(name, KINDS)}")
+    return name

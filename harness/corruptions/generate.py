@@ -1,0 +1,38 @@
+"""One corrupted image, from the implementation that suits its size."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from harness.corruptions.small import corrupt_small
+from harness.errors import imported
+
+# Raised whenever generated images change, so that old and new results are never pooled.
+VERSION = 1
+# From here on, ImageNet-C's severities fit, and with them the library that implements those.
+LARGE_SIDE = 128
+# The library draws these two from generators of their own.
+TAKE_A_SEED = ("impulse_noise", "glass_blur")
+
+
+def corrupt(image: NDArray[np.float32], kind: str, severity: int, seed: int) -> NDArray[np.uint8]:
+    """From CHW floats to CHW bytes, which is what the published sets hold too."""
+    picture = image.transpose(1, 2, 0).astype(np.float64)
+    changed = (_corrupt_large if min(picture.shape[:2]) >= LARGE_SIDE else corrupt_small)(picture, kind, severity, seed)
+    return np.rint(changed.clip(0, 1) * 255).astype(np.uint8).transpose(2, 0, 1)
+
+
+def _corrupt_large(picture: NDArray[Any], kind: str, severity: int, seed: int) -> NDArray[Any]:
+    levels = np.rint(np.broadcast_to(picture, (*picture.shape[:2], 3)) * 255).astype(np.uint8)
+    state = np.random.get_state()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            function = getattr(imported("imagecorruptions.corruptions", "corruptions"), kind)
+            np.random.seed(seed % 2**32)
+            changed = np.asarray(function(Image.fromarray(levels), severity, *[seed % 2**32] * (kind in TAKE_A_SEED)))
+    finally:
+        np.random.set_state(state)
+    return (changed if picture.shape[2] == 3 else changed.mean(2, keepdims=True)) / 255

@@ -1,0 +1,97 @@
+"""The published layouts: an array per kind as in CIFAR-10-C, or a folder per kind and severity as in ImageNet-C."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from harness.corruptions import CIFAR_LAYOUT, FOLDER_LAYOUT, IMAGENET_C, SEVERITIES
+from harness.data.array_files import DiskArray, open_array
+from harness.data.dataset import Shape, Split, shape_text
+from harness.data.files import reading
+from harness.data.images import decoded
+from harness.errors import HarnessError
+from harness.hashing import digest, file_digest
+
+# ImageNet-C has 250,000 files per kind, so a sample of them stands for its content.
+FILES_HASHED = 20
+FIX = "or download it again"
+
+
+@dataclass(frozen=True)
+class _Arrays:
+    """The test split five times over, by rising severity, channels last."""
+
+    path: Path
+    array: DiskArray
+
+    @cached_property
+    def edition(self) -> str:
+        return f"{CIFAR_LAYOUT}-{file_digest(self.path)[:16]}"
+
+    def images(self, rows: NDArray[Any], severity: int) -> NDArray[Any]:
+        return self.array[rows + (severity - 1) * self.array.shape[0] // len(SEVERITIES)].transpose(0, 3, 1, 2)
+
+
+@dataclass(frozen=True)
+class _Folders:
+    folder: Path
+    split: Split
+    shape: Shape
+
+    @cached_property
+    def edition(self) -> str:
+        rows = range(0, len(self.split), max(1, len(self.split) // FILES_HASHED))
+        hashes = [file_digest(self._file(row, severity)) for severity in SEVERITIES for row in rows]
+        of_imagenet = self.shape == (3, 224, 224) and all("ILSVRC2012_val_" in each for each in self.split.paths)
+        return f"{IMAGENET_C if of_imagenet else FOLDER_LAYOUT}-{digest(hashes)[:16]}"
+
+    def images(self, rows: NDArray[Any], severity: int) -> NDArray[Any]:
+        return np.stack([decoded(str(self._file(row, severity)), self.shape) for row in rows])
+
+    def _file(self, row: int, severity: int) -> Path:
+        """By the sample's last folder and its name, whatever the suffix."""
+        sample = Path(self.split.paths[row])
+        stem = self.folder / str(severity) / sample.parent.name / sample.stem
+        files = (Path(f"{stem}{suffix}") for suffix in (sample.suffix, ".JPEG", ".jpg", ".png"))
+        if not (file := next(filter(Path.is_file, files), None)):
+            raise HarnessError(
+                f"There is no {stem}{sample.suffix}, the corrupted {sample}. Use the data that it was made from."
+            )
+        return file
+
+
+def open_published(folder: str, kind: str, split: Split, shape: Shape) -> _Arrays | _Folders:
+    root = Path(folder)
+    if not root.is_dir():
+        raise HarnessError(f"There is no folder {root}. Name the one that holds CIFAR-10-C or ImageNet-C.")
+    # Archives unpack into a folder of their own, and ImageNet-C comes in four.
+    places = [root, *sorted(Path(each.path) for each in os.scandir(root) if each.is_dir())]
+    if path := next((place / f"{kind}.npy" for place in places if (place / f"{kind}.npy").is_file()), None):
+        return _Arrays(path, _matching_array(path, split, shape))
+    if not (tree := next((place / kind for place in places if (place / kind / "1").is_dir()), None)):
+        raise HarnessError(f"{root} has neither {kind}.npy nor {kind}/1/. Add it, or choose kinds with attack.name.")
+    if not split.paths:
+        raise HarnessError(
+            f"{tree} is matched by file name, so it needs the clean images as files: dataset.path=FOLDER."
+        )
+    return _Folders(tree, split, shape)
+
+
+def _matching_array(path: Path, split: Split, shape: Shape) -> DiskArray:
+    with reading(path, FIX):
+        array = open_array(path)
+    expected = (len(SEVERITIES) * len(split), *shape[1:], shape[0])
+    if (array.shape, array.dtype) != (expected, np.uint8):
+        raise HarnessError(
+            f"{path} holds {shape_text(array.shape)} of {array.dtype}, and this dataset needs {shape_text(expected)} "
+            "bytes. Use the dataset that it was made from."
+        )
+    with reading(labels := path.with_name("labels.npy"), FIX):
+        if not np.array_equal(open_array(labels)[: len(split)].ravel(), split.labels):
+            raise HarnessError(f"{labels} differs from this dataset's labels. Use the dataset that it was made from.")
+    return array

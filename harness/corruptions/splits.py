@@ -1,0 +1,73 @@
+"""A test split under a corruption. Its images are fixed, like a published set's, so every model meets the same."""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from harness.corruptions import GENERATED, SEVERITIES, require_kind
+from harness.corruptions.cache import cached_rows
+from harness.corruptions.generate import VERSION, corrupt
+from harness.corruptions.published import open_published
+from harness.data.dataset import Dataset, Shape, Split
+from harness.data.source import DataSource
+from harness.errors import HarnessError
+from harness.hashing import digest
+from harness.randomness import keyed_seeds
+
+
+@dataclass(frozen=True)
+class _Generated:
+    split: Split
+    shape: Shape
+    kind: str
+    edition = f"{GENERATED}-{VERSION}"
+
+    def images(self, rows: NDArray[Any], severity: int) -> NDArray[Any]:
+        def make(rows: list[int]) -> NDArray[np.uint8]:
+            pairs = zip(self.split.inputs(np.array(rows)), keyed_seeds(self.kind, severity, rows).tolist(), strict=True)
+            return np.stack([corrupt(image, self.kind, severity, seed) for image, seed in pairs])
+
+        key = digest(self.split.hash, self.kind, severity, self.edition)[:32]
+        return cached_rows(key, self.shape, rows.tolist(), make)
+
+
+@dataclass(frozen=True)
+class _Pixels:
+    source: Any
+    severity: int
+    size: int
+
+    def __getitem__(self, rows: NDArray[Any] | slice) -> NDArray[Any]:
+        return np.ascontiguousarray(self.source.images(np.arange(self.size)[rows], self.severity))
+
+
+def edition(split: Split, kind: str, published: str | None) -> str:
+    """Where the images come from, and a version or hash of them."""
+    return _source(split, kind, published).edition
+
+
+def corrupted(split: Split, kind: str, severity: int, published: str | None) -> Split:
+    source = _source(split, kind, published)
+    content = digest(split.hash, kind, severity, source.edition)
+    return replace(split, pixels=_Pixels(source, severity, len(split)), content_hash=content)
+
+
+def corrupted_dataset(clean: Dataset, source: DataSource) -> Dataset:
+    kind, _, severity = str(source.corruption).partition("@")
+    if severity not in map(str, SEVERITIES):
+        raise HarnessError(
+            f"Cannot read dataset.corruption={source.corruption}. Write KIND@SEVERITY, from fog@1 to fog@5."
+        )
+    test = corrupted(clean.test, require_kind(kind), int(severity), source.published)
+    name = f"{clean.name}+{source.corruption}" + "-published" * bool(source.published)
+    return replace(clean, name=name, source=source, read=lambda split: test if split == "test" else clean.train)
+
+
+@lru_cache(maxsize=32)
+def _source(split: Split, kind: str, published: str | None) -> Any:
+    channels, height, width = split.pixels[:1].shape[1:]
+    shape = (channels, height, width)
+    return open_published(published, kind, split, shape) if published else _Generated(split, shape, kind)

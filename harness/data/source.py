@@ -1,0 +1,60 @@
+"""Where a dataset comes from, in the settings that open it again."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator
+
+from harness.fields import Settings, Size, as_list, spell, text_argument
+
+FILE = "file"
+# Arrays that were handed over in Python. Nothing can open them again.
+MEMORY = "memory"
+
+
+class DataSource(Settings):
+    """`name` is a named dataset, FILE or MEMORY. conf/dataset/file.yaml explains the rest."""
+
+    name: str
+    path: str | None = None
+    labels: str | None = None
+    images: str | None = None
+    classes: Annotated[tuple[str, ...], BeforeValidator(as_list)] = ()
+    layout: Literal["nchw", "nhwc"] | None = None
+    bgr: bool = False
+    size: Size | None = None
+    channels: Literal[1, 3] | None = None
+    # KIND@SEVERITY, and the folder of its published images.
+    corruption: str | None = None
+    published: str | None = None
+
+    @property
+    def clean(self) -> Self:
+        return self.model_copy(update={"corruption": None, "published": None})
+
+    def anchored(self) -> Self:
+        """With absolute paths, so that it opens from any folder."""
+
+        def absolute(text: str) -> str:
+            path = Path(text).expanduser()
+            return str(path.absolute()) if path.is_file() else text
+
+        return self.model_copy(
+            update={
+                "path": self.path and str(Path(self.path).expanduser().absolute()),
+                "published": self.published and str(Path(self.published).expanduser().absolute()),
+                "labels": self.labels and absolute(self.labels),
+                "classes": (absolute(self.classes[0]),) if len(self.classes) == 1 else self.classes,
+            }
+        )
+
+    def arguments(self) -> tuple[str, ...]:
+        """As they are typed on a command line."""
+        settings = {key: getattr(self, key) for key in DataSource.model_fields}
+        words = [f"dataset={settings.pop('name')}"]
+        for key, value in settings.items():
+            if key == "classes" and value:
+                words.append(f"dataset.classes=[{','.join(map(text_argument, value))}]")
+            elif value:
+                words.append(f"dataset.{key}={text_argument(value) if isinstance(value, str) else spell(value)}")
+        return tuple(words)

@@ -1,0 +1,176 @@
+"""JAX, with Optax. JAX has no layers of its own, so its native defaults are those of Flax."""
+
+import logging
+import os
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from harness.frameworks.bridge import attack_device, from_compiled
+from harness.models import layers
+from harness.models.architectures import Architecture
+from harness.models.classifier import DEFAULT_BATCH_SIZE, Classifier
+from harness.models.recipe import Recipe
+from harness.models.weights import Weights, for_inference, is_statistic, with_kernels
+
+# JAX would take most of the GPU's memory, which torch needs for the attacks.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+import jax
+import jax.numpy as jnp
+import optax
+
+# It warns of a GPU that a CPU build cannot use.
+logging.getLogger("jax._src.xla_bridge").setLevel(logging.ERROR)
+
+NATIVE_NUMERICS = layers.Numerics(batch_norm_epsilon=1e-5, batch_norm_decay=0.99, adam_epsilon=1e-8)
+# XLA compiles once per batch size, so there is one. This one fills Eigen's tiles, which rounds every sample alike.
+CPU_BATCH_SIZE = 48
+EXACT = jax.lax.Precision.HIGHEST
+
+
+def gpu_count() -> int:
+    return sum(device.platform == "gpu" for device in jax.devices())
+
+
+def native_weights(architecture: Architecture, seed: int) -> Weights:
+    key, lecun = jax.random.key(seed), jax.nn.initializers.lecun_normal(in_axis=1, out_axis=0)
+    return with_kernels(architecture, lambda number, shape: lecun(jax.random.fold_in(key, number), shape))
+
+
+def classifier(architecture: Architecture, weights: Weights, device: str) -> Classifier:
+    architecture, weights = for_inference(architecture, weights)
+    place, torch_device = _place(device), attack_device(device)
+    placed = jax.device_put(weights, place)
+
+    def logits_of(weights: Any, inputs: Any) -> Any:
+        return _Pass(architecture, weights, training=False).logits(inputs)
+
+    def gradient_of(weights: Any, inputs: Any, logit_gradient: Any) -> Any:
+        return jax.vjp(partial(logits_of, weights), inputs)[1](logit_gradient)[0]
+
+    def call(compiled: Any, *tensors: Tensor) -> Tensor:
+        if torch_device.type == "cpu":
+            return torch.from_numpy(np.array(compiled(placed, *(each.numpy() for each in tensors))))
+        # A copy, because DLPack needs aligned memory and a slice may not have it.
+        arrays = (jnp.from_dlpack(each.clone(memory_format=torch.contiguous_format)) for each in tensors)
+        return torch.from_dlpack(compiled(placed, *arrays).block_until_ready()).clone()
+
+    size = CPU_BATCH_SIZE if device == "cpu" else DEFAULT_BATCH_SIZE
+    function = from_compiled(partial(call, jax.jit(logits_of)), partial(call, jax.jit(gradient_of)), size)
+    return Classifier(function, torch_device, 5 * size, has_own_threads=True)
+
+
+class JaxTrainer:
+    def __init__(self, architecture: Architecture, weights: Weights, recipe: Recipe, device: str) -> None:
+        self._architecture, self._place = architecture, _place(device)
+        # At a rate of one, because each step brings its own.
+        self._optimizer = optax.adamw(1.0, eps=architecture.numerics.adam_epsilon, weight_decay=recipe.weight_decay)
+        learnt = {name: values for name, values in weights.items() if not is_statistic(name)}
+        statistics = {name: values for name, values in weights.items() if is_statistic(name)}
+        self._state = jax.device_put((learnt, statistics, jax.jit(self._optimizer.init)(learnt)), self._place)
+        self._compiled_step, self._compiled_gradient = jax.jit(self._step), jax.jit(jax.grad(self._summed_loss))
+
+    def step(self, inputs: NDArray[np.float32], labels: NDArray[np.int64], lr: float) -> tuple[float, int]:
+        self._state, loss, correct = self._compiled_step(self._state, inputs, labels, np.float32(lr))
+        return float(loss), int(correct)
+
+    def input_gradient(self, inputs: NDArray[np.float32], labels: NDArray[np.int64]) -> NDArray[np.float32]:
+        return np.array(self._compiled_gradient(inputs, labels, self._state[0] | self._state[1]))
+
+    def weights(self) -> Weights:
+        return {name: np.array(values) for name, values in (self._state[0] | self._state[1]).items()}
+
+    def state(self) -> list[NDArray[Any]]:
+        return [np.array(leaf) for leaf in jax.tree.leaves(self._state)]
+
+    def restore(self, state: list[NDArray[Any]]) -> None:
+        self._state = jax.device_put(jax.tree.unflatten(jax.tree.structure(self._state), state), self._place)
+
+    def _summed_loss(self, inputs: Any, labels: Any, weights: Any) -> Any:
+        logits = _Pass(self._architecture, weights, training=False).logits(inputs)
+        return optax.softmax_cross_entropy_with_integer_labels(logits, labels).sum()
+
+    def _step(self, state: Any, inputs: Any, labels: Any, lr: Any) -> tuple[Any, Any, Any]:
+        learnt, statistics, moments = state
+
+        def mean_loss(learnt: Any) -> tuple[Any, Any]:
+            forward = _Pass(self._architecture, learnt | statistics, training=True)
+            logits = forward.logits(inputs)
+            return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean(), (logits, forward.statistics)
+
+        (loss, (logits, statistics)), gradients = jax.value_and_grad(mean_loss, has_aux=True)(learnt)
+        updates, moments = self._optimizer.update(gradients, moments, learnt)
+        learnt = jax.tree.map(lambda values, update: values + lr * update, learnt, updates)
+        return (learnt, statistics, moments), loss, (logits.argmax(1) == labels).sum()
+
+
+trainer = JaxTrainer
+
+
+class _Pass:
+    """One forward pass, channels last. In training it collects batch norm's new running values."""
+
+    def __init__(self, architecture: Architecture, weights: Any, *, training: bool) -> None:
+        self._architecture, self._weights, self._training = architecture, weights, training
+        self.statistics: dict[str, Any] = {}
+
+    def logits(self, inputs: Any) -> Any:
+        return self._sequence(self._architecture.layers, inputs.transpose(0, 2, 3, 1))
+
+    def _sequence(self, sequence: layers.Layers, features: Any) -> Any:
+        for layer in sequence:
+            features = self._layer(layer, features)
+        return features
+
+    def _layer(self, layer: layers.Layer, features: Any) -> Any:
+        weights = self._weights
+        match layer:
+            case layers.Conv(name, _, _, _, stride, padding, _):
+                kernel, margins = weights[f"{name}.weight"].transpose(2, 3, 1, 0), [(padding, padding)] * 2
+                features = jax.lax.conv_general_dilated(
+                    features, kernel, (stride, stride), margins, None, None, ("NHWC", "HWIO", "NHWC"), precision=EXACT
+                )
+                return features + weights.get(f"{name}.bias", 0)
+            case layers.Dense(name):
+                return jnp.dot(features, weights[f"{name}.weight"].T, precision=EXACT) + weights[f"{name}.bias"]
+            case layers.BatchNorm(name):
+                return self._normalised(name, features)
+            case layers.Relu():
+                return jax.nn.relu(features)
+            case layers.MaxPool():
+                return _max_pooled(features)
+            case layers.GlobalAveragePool():
+                return features.mean((1, 2))
+            case layers.Flatten():
+                return features.transpose(0, 3, 1, 2).reshape(len(features), -1)
+            case layers.Residual(body, shortcut):
+                return self._sequence(body, features) + self._sequence(shortcut, features)
+
+    def _normalised(self, name: str, features: Any) -> Any:
+        numerics, keys = self._architecture.numerics, (f"{name}.running_mean", f"{name}.running_var")
+        mean, variance = (self._weights[key] for key in keys)
+        if self._training:
+            mean, variance = features.mean((0, 1, 2)), features.var((0, 1, 2))
+            for key, seen in zip(keys, (mean, variance), strict=True):
+                self.statistics[key] = seen + numerics.batch_norm_decay * (self._weights[key] - seen)
+        scale = self._weights[f"{name}.weight"] * jax.lax.rsqrt(variance + numerics.batch_norm_epsilon)
+        return (features - mean) * scale + self._weights[f"{name}.bias"]
+
+
+def _max_pooled(features: Any) -> Any:
+    """A tie goes to the first pixel, as in torch. On the CPU, reduce_window's gradient is far slower."""
+    count, height, width, channels = features.shape
+    windows = features[:, : height // 2 * 2, : width // 2 * 2].reshape(count, height // 2, 2, width // 2, 2, channels)
+    for axis in (4, 2):
+        first, second = jnp.unstack(windows, axis=axis)
+        windows = jnp.where(first >= second, first, second)
+    return windows
+
+
+def _place(device: str) -> Any:
+    return jax.devices("cpu")[0] if device == "cpu" else jax.devices("gpu")[int(device.partition(":")[2])]

@@ -1,0 +1,199 @@
+"""PyTensor, the continuation of Theano. It has no layers of its own, so its native defaults are Lasagne's.
+
+It lacks a neural-network convolution too, so that is a matrix product over patches. Features are laid out as
+(channel, row, column, sample), which makes each patch a copy of long runs. Graphs run on NumPy: compiling them
+takes minutes and a compiler, and leaves the same matrix products.
+"""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+import torch
+from numpy.typing import NDArray
+from pytensor.compile.mode import Mode
+from pytensor.gradient import disconnected_grad
+from pytensor.graph.rewriting.db import RewriteDatabaseQuery
+from threadpoolctl import ThreadpoolController
+
+from harness.frameworks.bridge import from_compiled
+from harness.frameworks.pytensor_ops import FirstMaximum, Patches, PreciseProduct
+from harness.models import layers
+from harness.models.architectures import Architecture
+from harness.models.classifier import Classifier
+from harness.models.recipe import Recipe
+from harness.models.weights import Weights, for_inference, is_statistic, with_kernels
+
+NATIVE_NUMERICS = layers.Numerics(batch_norm_epsilon=1e-4, batch_norm_decay=0.9, adam_epsilon=1e-8)
+# Patches of this many samples stay in the cache.
+BATCH_SIZE = 32
+ADAM_DECAYS = (0.9, 0.999)
+MODE = Mode(linker="py", optimizer=RewriteDatabaseQuery(include=["merge", "useless"]))
+_threads = ThreadpoolController()
+
+
+def gpu_count() -> int:
+    return 0
+
+
+def native_weights(architecture: Architecture, seed: int) -> Weights:
+    # Lasagne draws Glorot-uniform kernels from NumPy's legacy generator.
+    generator = np.random.RandomState(seed)
+
+    def glorot(number: int, shape: tuple[int, ...]) -> NDArray[Any]:
+        limit = math.sqrt(6 / ((shape[0] + shape[1]) * math.prod(shape[2:])))
+        return generator.uniform(-limit, limit, shape)
+
+    return with_kernels(architecture, glorot)
+
+
+def classifier(architecture: Architecture, weights: Weights, device: str) -> Classifier:
+    architecture, weights = for_inference(architecture, weights)
+    inputs, logit_gradient = pt.ftensor4(), pt.fmatrix()
+    logits = _Graph(architecture, _shared(weights), training=False).logits(inputs)
+    gradient = pytensor.grad(None, inputs, known_grads={logits: logit_gradient})
+    forward, backward = _compiled([inputs], logits), _compiled([inputs, logit_gradient], gradient)
+    return Classifier(
+        from_compiled(
+            lambda batch: torch.tensor(forward(batch.numpy())),
+            lambda batch, pulled: torch.tensor(backward(batch.numpy(), pulled.numpy())),
+            BATCH_SIZE,
+        )
+    )
+
+
+class PyTensorTrainer:
+    def __init__(self, architecture: Architecture, weights: Weights, recipe: Recipe, device: str) -> None:
+        self._architecture, self._weights = architecture, _shared(weights)
+        inputs, labels, lr = pt.ftensor4(), pt.lvector(), pt.fscalar()
+        graph = _Graph(architecture, self._weights, training=True)
+        logits = graph.logits(inputs)
+        loss = _losses(logits, labels).mean()
+        learnt = [variable for name, variable in self._weights.items() if not is_statistic(name)]
+        updates = graph.updates | _adamw(loss, learnt, lr, recipe.weight_decay, architecture.numerics.adam_epsilon)
+        self._changing = list(updates)
+        self._step = _compiled([inputs, labels, lr], [loss, logits], updates)
+
+    def step(self, inputs: NDArray[np.float32], labels: NDArray[np.int64], lr: float) -> tuple[float, int]:
+        loss, logits = self._step(inputs, labels, np.float32(lr))
+        return float(loss), int((logits.argmax(1) == labels).sum())
+
+    def input_gradient(self, inputs: NDArray[np.float32], labels: NDArray[np.int64]) -> NDArray[np.float32]:
+        return self._gradient(inputs, labels)
+
+    def weights(self) -> Weights:
+        return {name: variable.get_value() for name, variable in self._weights.items()}
+
+    def state(self) -> list[NDArray[Any]]:
+        return [variable.get_value() for variable in self._changing]
+
+    def restore(self, state: list[NDArray[Any]]) -> None:
+        for variable, values in zip(self._changing, state, strict=True):
+            variable.set_value(values)
+
+    @cached_property
+    def _gradient(self) -> Any:
+        inputs, labels = pt.ftensor4(), pt.lvector()
+        logits = _Graph(self._architecture, self._weights, training=False).logits(inputs)
+        return _compiled([inputs, labels], pytensor.grad(_losses(logits, labels).sum(), inputs))
+
+
+trainer = PyTensorTrainer
+
+
+class _Graph:
+    """In training, `updates` collects batch norm's new running values."""
+
+    def __init__(self, architecture: Architecture, weights: dict[str, Any], *, training: bool) -> None:
+        self._architecture, self._weights, self._training = architecture, weights, training
+        self._dot: Any = pt.dot if training else PreciseProduct()
+        self.updates: dict[Any, Any] = {}
+
+    def logits(self, inputs: Any) -> Any:
+        return self._sequence(self._architecture.layers, inputs.transpose(1, 2, 3, 0)).T
+
+    def _sequence(self, sequence: layers.Layers, features: Any) -> Any:
+        for layer in sequence:
+            features = self._layer(layer, features)
+        return features
+
+    def _layer(self, layer: layers.Layer, features: Any) -> Any:
+        weights = self._weights
+        match layer:
+            case layers.Conv(name, inputs, outputs, kernel, stride, padding, bias):
+                patches: Any = Patches(kernel, stride, padding)(features)
+                kernels = weights[f"{name}.weight"].transpose(0, 2, 3, 1).reshape((outputs, -1))
+                mixed = self._dot(kernels, patches.reshape((kernel * kernel * inputs, -1)))
+                mixed = mixed + weights[f"{name}.bias"][:, None] if bias else mixed
+                return mixed.reshape((outputs, patches.shape[2], patches.shape[3], patches.shape[4]))
+            case layers.Dense(name):
+                return self._dot(weights[f"{name}.weight"], features) + weights[f"{name}.bias"][:, None]
+            case layers.BatchNorm(name):
+                return self._normalised(name, features)
+            case layers.Relu():
+                return features * (disconnected_grad(features) > 0)
+            case layers.MaxPool():
+                windows: Any = Patches(2, 2, 0)(features)
+                kept = (windows * FirstMaximum()(windows)).reshape((4, -1))
+                return pt.dot(np.ones((1, 4), np.float32), kept).reshape(windows.shape[1:], ndim=4)
+            case layers.GlobalAveragePool():
+                planes = features.transpose(0, 3, 1, 2).reshape((-1, features.shape[1] * features.shape[2]))
+                return self._channel_means(planes).reshape((features.shape[0], -1))
+            case layers.Flatten():
+                return features.reshape((-1, features.shape[3]))
+            case layers.Residual(body, shortcut):
+                return self._sequence(body, features) + self._sequence(shortcut, features)
+
+    def _channel_means(self, features: Any) -> Any:
+        """As a matrix product. On NumPy, the gradient of PyTensor's own sum loops over the elements in Python."""
+        rows = features.reshape((features.shape[0], -1))
+        return self._dot(rows, pt.alloc(1 / rows.shape[1].astype("float32"), rows.shape[1], 1))[:, 0]
+
+    def _normalised(self, name: str, features: Any) -> Any:
+        numerics = self._architecture.numerics
+        mean, variance = running = [self._weights[f"{name}.running_{part}"] for part in ("mean", "var")]
+        if self._training:
+            mean = self._channel_means(features)
+            variance = self._channel_means(pt.square(features - mean[:, None, None, None]))
+            for kept, seen in zip(running, (mean, variance), strict=True):
+                self.updates[kept] = seen + np.float32(numerics.batch_norm_decay) * (kept - seen)
+        scale = self._weights[f"{name}.weight"] / pt.sqrt(variance + np.float32(numerics.batch_norm_epsilon))
+        shift = self._weights[f"{name}.bias"] - mean * scale
+        return features * scale[:, None, None, None] + shift[:, None, None, None]
+
+
+def _losses(logits: Any, labels: Any) -> Any:
+    return -pt.special.log_softmax(logits, axis=1)[pt.arange(labels.shape[0]), labels]
+
+
+def _adamw(loss: Any, learnt: list[Any], lr: Any, weight_decay: float, epsilon: float) -> dict[Any, Any]:
+    steps = pytensor.shared(np.float64(0))
+    updates = {steps: steps + 1}
+    gradients: Any = pytensor.grad(loss, learnt)
+    for variable, gradient in zip(learnt, gradients, strict=True):
+        moments = []
+        for decay, observed in zip(ADAM_DECAYS, (gradient, gradient * gradient), strict=True):
+            moment = pytensor.shared(np.zeros_like(variable.get_value()))
+            updates[moment] = moment + np.float32(1 - decay) * (observed - moment)
+            moments.append(updates[moment] / (1 - decay ** updates[steps]).astype("float32"))
+        direction = moments[0] / (pt.sqrt(moments[1]) + np.float32(epsilon))
+        updates[variable] = variable - lr * (direction + np.float32(weight_decay) * variable)
+    return updates
+
+
+def _shared(weights: Weights) -> dict[str, Any]:
+    return {name: pytensor.shared(values, name) for name, values in weights.items()}
+
+
+def _compiled(inputs: list[Any], outputs: Any, updates: dict[Any, Any] | None = None) -> Any:
+    function = pytensor.function(inputs, outputs, mode=MODE, updates=updates)
+
+    def call(*arrays: Any) -> Any:
+        # These products are too small for threads to pay, and one thread rounds alike however many cores there are.
+        with _threads.limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
+            return function(*arrays)
+
+    return call

@@ -1,0 +1,194 @@
+"""From what the user typed to a model's files and format, without loading or running any of it."""
+
+import importlib.util
+import logging
+import modulefinder
+import pickletools
+import re
+import zipfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from harness.errors import HarnessError, first_line, imported
+from harness.hashing import digest, file_digest
+
+MAX_BYTES = 8 * 10**9
+HUB_FILES = ("config.json", "preprocessor_config.json", "*.safetensors", "model.safetensors.index.json")
+CODE_FOLDER = "code"
+SUFFIXES = {"pt2": ".pt2", "torchscript": ".pt", "pickle": ".pt", "onnx": ".onnx"}
+HDF5 = b"\x89HDF"
+
+
+@dataclass(frozen=True)
+class Bundle:
+    format: str
+    # For the model's default name.
+    stem: str
+    # Each file by its place in the store's copy. Places do not depend on the user's file name.
+    files: dict[str, Path]
+    entry: str | None = None
+    factory: str | None = None
+
+    def __post_init__(self) -> None:
+        if sum(path.stat().st_size for path in self.files.values()) > MAX_BYTES:
+            raise HarnessError(f"The files of {self.stem} are over {MAX_BYTES // 10**9} GB. Use a smaller model.")
+
+    @property
+    def hash(self) -> str:
+        return digest({place: file_digest(path) for place, path in self.files.items()})
+
+    def path(self, place: str) -> Path:
+        """Of a file, or of the folder that holds the files under `place`."""
+        inner = next(each for each in self.files if each == place or each.startswith(f"{place}/"))
+        return (
+            self.files[inner] if inner == place else self.files[inner].parents[inner.count("/") - place.count("/") - 1]
+        )
+
+
+def saved_model(path: Path) -> Bundle:
+    if not path.exists():
+        raise HarnessError(
+            f"There is no file or folder {path}. Set model.path to a saved model; for a name on the Hugging Face "
+            "hub, use model=huggingface."
+        )
+    path = path.absolute()
+    if path.name in ("saved_model.pb", "config.json") or (
+        (path.parent / "config.json").exists() and path.name == "model.safetensors"
+    ):
+        path = path.parent
+    if not path.is_dir():
+        form, suffix = _format_of(path)
+        beside = _external_data(path) if form == "onnx" else {}
+        return Bundle(form, path.stem, {f"model{suffix}": path, **beside}, f"model{suffix}")
+    if (path / "saved_model.pb").is_file():
+        return folder_bundle("savedmodel", path, ("saved_model.pb", "variables/*", "assets/*"))
+    if (path / "config.json").is_file() and any(path.glob("*.safetensors")):
+        return folder_bundle("huggingface", path, HUB_FILES)
+    raise HarnessError(
+        f"{path} is no TensorFlow SavedModel, MLflow model or Hugging Face model with safetensors. "
+        "Set model.path to one of those, or to a model's file."
+    )
+
+
+def folder_bundle(form: str, folder: Path, patterns: tuple[str, ...]) -> Bundle:
+    found = sorted(each for pattern in patterns for each in folder.glob(pattern) if each.is_file())
+    return Bundle(form, folder.name, {f"model/{each.relative_to(folder).as_posix()}": each for each in found}, "model")
+
+
+def hub_model(name: str) -> Bundle:
+    if Path(name).expanduser().is_dir():
+        return saved_model(Path(name).expanduser())
+    hub = imported("huggingface_hub", "huggingface")
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    hub.utils.disable_progress_bars()
+    repository, _, revision = name.partition("@")
+    try:
+        folder = Path(hub.snapshot_download(repository, revision=revision or None, allow_patterns=list(HUB_FILES)))
+    except Exception as error:
+        raise HarnessError(
+            f"Cannot fetch {name} from the Hugging Face hub ({first_line(error)[:200]}). Check the name and the "
+            "connection, or set model.path to a folder that holds the model."
+        ) from error
+    if not any(folder.glob("*.safetensors")):
+        raise HarnessError(f"{name} has only pickled weights. Load it yourself, and pass save_pretrained's folder.")
+    return replace(saved_model(folder), stem=repository.rpartition("/")[2])
+
+
+def factory_model(factory: str, weights: str | None) -> Bundle:
+    """A factory's own file comes along, with the modules that it imports from its folder."""
+    module, _, name = factory.rpartition(":")
+    if not module or not re.fullmatch(r"\w+(\.\w+)*", name):
+        raise HarnessError(f"Cannot read model.factory={factory}. Write FILE.py:NAME or package.module:NAME.")
+    files, entry, stem = {}, None, name
+    if weights:
+        if not (path := Path(weights).expanduser().absolute()).is_file():
+            raise HarnessError(f"There is no file {path}. Set model.weights to the model's checkpoint.")
+        # Keras tells its formats apart by suffix.
+        entry = "model.weights.h5" if path.name.endswith(".weights.h5") else f"weights{path.suffix.lower()}"
+        files[entry], stem = path, path.stem
+    root, dotted = _module_place(module)
+    if root:
+        files |= {f"{CODE_FOLDER}/{each.relative_to(root).as_posix()}": each for each in source_files(root, dotted)}
+    return Bundle("python", stem, files, entry, f"{dotted}:{name}")
+
+
+def source_files(root: Path, module: str) -> list[Path]:
+    """The module's file and those that it imports from under `root`, found without running any."""
+    finder = modulefinder.ModuleFinder([str(root)])
+    try:
+        finder.import_hook(module)
+    except (SyntaxError, ImportError) as error:
+        raise HarnessError(f"Cannot read the module {module} in {root} ({first_line(error)}). Mend it.") from error
+    return sorted(Path(file) for each in finder.modules.values() if (file := getattr(each, "__file__", None)))
+
+
+def _module_place(module: str) -> tuple[Path | None, str]:
+    """The folder to import from and the dotted name. An installed module has no folder."""
+    if module.endswith(".py"):
+        if not (file := Path(module).expanduser().absolute()).is_file():
+            raise HarnessError(f"There is no file {file}. Set model.factory to FILE.py:NAME.")
+        if "." in file.stem:
+            raise HarnessError(f"Python cannot import {file.name}. Rename it without the extra dot.")
+        root = file.parent
+        while (root / "__init__.py").is_file():
+            root = root.parent
+        return root, ".".join(file.with_suffix("").relative_to(root).parts)
+    top = module.partition(".")[0]
+    if Path(f"{top}.py").is_file() or Path(top, "__init__.py").is_file():
+        return Path.cwd(), module
+    if not top.isidentifier() or importlib.util.find_spec(top) is None:
+        raise HarnessError(f"There is no module {module}. Install it, or set model.factory to FILE.py:NAME.")
+    return None, module
+
+
+def _format_of(path: Path) -> tuple[str, str]:
+    """By content, since suffixes such as .pt stand for several."""
+    with path.open("rb") as file:
+        head = file.read(16)
+    if head.startswith(HDF5):
+        return "keras", ".h5"
+    form = None
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            members = {name.partition("/")[2] or name: name for name in archive.namelist()}
+            if "model.weights.h5" in members:
+                return "keras", ".keras"
+            form = "pt2" if "archive_format" in members else "torchscript" if "constants.pkl" in members else None
+            if not form and "data.pkl" in members:
+                form = "pickle" if _holds_a_module(archive.read(members["data.pkl"])) else "weights"
+    elif head.startswith(b"\x80") or head[8:9] == b"{":
+        form = "weights" if head[8:9] == b"{" or path.suffix.lower() in (".pt", ".pth", ".ckpt") else None
+    elif head.startswith(b"\x08"):
+        form = "onnx"
+    if form == "weights":
+        raise HarnessError(
+            f"{path} holds weights without their architecture. Name the class that they belong to: "
+            f"model=python model.factory=net.py:Net model.weights={path.name}"
+        )
+    if not form:
+        cause = (
+            "is a Git LFS pointer; run git lfs pull" if head.startswith(b"version http") else "is damaged, or no model"
+        )
+        raise HarnessError(
+            f"{path} {cause}. The formats are .pt2, TorchScript, .keras, .h5, SavedModel and ONNX; "
+            "anything else loads through model=python model.factory=FILE.py:NAME."
+        )
+    return form, SUFFIXES[form]
+
+
+def _holds_a_module(pickled: bytes) -> bool:
+    return any(argument == "_modules" for _, argument, _ in pickletools.genops(pickled))
+
+
+def _external_data(path: Path) -> dict[str, Path]:
+    """The files beside an ONNX model in which it keeps its weights."""
+    try:
+        graph = imported("onnx", "onnx").load(path, "protobuf", load_external_data=False).graph
+    except HarnessError:
+        raise
+    except Exception as error:
+        raise HarnessError(f"{path} is damaged ({first_line(error)}). Export it again.") from error
+    places = {each.value for tensor in graph.initializer for each in tensor.external_data if each.key == "location"}
+    if absent := [each for each in places if Path(each).name != each or not (path.parent / each).is_file()]:
+        raise HarnessError(f"{path} keeps its weights in {absent[0]}, which is not beside it. Copy that file there.")
+    return {place: path.parent / place for place in sorted(places)}

@@ -1,0 +1,87 @@
+"""Stop before attacking a model that does not fit its data, and say what is probably wrong."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from harness.data.dataset import Dataset
+from harness.errors import HarnessError
+from harness.fields import spell
+from harness.loading.adapt import adapt, probe_images
+from harness.loading.network import Network
+from harness.models.classifier import Classifier
+from harness.models.origin import Interface
+from harness.protocol.outcomes import Records
+from harness.protocol.probe import accuracy_of, first_predictions, near_chance
+
+SAMPLES_JUDGED, SAMPLES_PER_TRY = 300, 75
+# A setting is named only if it gets this much right.
+CONVINCING = 0.5
+PLAIN: dict[str, Any] = {"range": None, "mean": None, "std": None}
+USUAL_SCALES: tuple[dict[str, Any], ...] = (
+    {},
+    {"range": (0, 255)},
+    {"range": (-1, 1)},
+    {"range": (1, 0)},
+    {"mean": (0.1307,), "std": (0.3081,)},
+    {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)},
+    {"range": (0, 255), "bgr": True, "mean": (103.939, 116.779, 123.68)},
+)
+
+
+def require_fit(
+    name: str,
+    model: Classifier,
+    outputs: int,
+    dataset: Dataset,
+    min_accuracy: float | None,
+    own: tuple[Network, Interface] | None = None,
+) -> None:
+    if (highest := int(dataset.test.labels.max())) >= outputs:
+        raise HarnessError(
+            f"{dataset.name} has the label {highest}, which is out of range: {name} has {outputs} outputs, counted "
+            "from 0. If the labels count from 1, list them in the order of the outputs: dataset.classes=[1,2,...]."
+        )
+    if min_accuracy == 0:
+        return
+    samples = first_predictions(model, dataset, SAMPLES_JUDGED)
+    if not (near_chance(samples, outputs) if min_accuracy is None else accuracy_of(samples) < min_accuracy):
+        return
+    verdict = "near chance" if min_accuracy is None else "below min_accuracy"
+    causes = [
+        *_found_causes(samples, dataset, own),
+        "It wants other inputs: see model.mean, model.std, model.range, model.bgr, model.layout and model.resize.",
+        "Its outputs are in another order than the labels: see dataset.classes.",
+        "The weights or the data are not the ones you meant. Data without its classes takes attack=ood.",
+    ]
+    raise HarnessError(
+        f"{name} gets {accuracy_of(samples):.0%} of {len(samples)} samples of {dataset.name} right, which is "
+        f"{verdict}, so attacks would say nothing. Likely causes:\n"
+        + "".join(f"  - {cause}\n" for cause in causes)
+        + "To go on regardless, add min_accuracy=0."
+    )
+
+
+def _found_causes(samples: Records, dataset: Dataset, own: tuple[Network, Interface] | None) -> list[str]:
+    labels, label_rows = np.unique(samples["label"], return_inverse=True)
+    predictions, prediction_rows = np.unique(samples["prediction"], return_inverse=True)
+    confusion = np.zeros((len(labels), len(predictions)))
+    np.add.at(confusion, (label_rows, prediction_rows), 1)
+    matched = confusion[linear_sum_assignment(confusion, maximize=True)].sum() / len(samples)
+    # With a few samples per class, some renaming always fits.
+    if matched > 0.8 and len(samples) >= 5 * len(labels) and len(predictions) > 1:
+        return [f"Found: with the classes in another order it would get {matched:.0%}."]
+    if not own:
+        return []
+    network, interface = own
+    tried = []
+    for change in (*(PLAIN | scale for scale in USUAL_SCALES), {"layout": "nhwc"}, {"layout": "nchw"}, {"bgr": True}):
+        with suppress(HarnessError):
+            model = adapt(network, interface.model_copy(update=change), probe_images(dataset), dataset.classes)
+            predicted = first_predictions(model.classifier, dataset, SAMPLES_PER_TRY)
+            tried += [(accuracy_of(predicted), change)] * (not near_chance(predicted, model.outputs))
+    accuracy, change = max(tried, key=lambda each: each[0], default=(0, {}))
+    words = " ".join(f"model.{key}={spell(value)}" for key, value in change.items() if value)
+    return [f"Found: with {words or 'no model.range, mean or std'} it gets {accuracy:.0%}."] * (accuracy > CONVINCING)

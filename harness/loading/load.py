@@ -1,0 +1,131 @@
+"""From a model's files, or from an object, to a network."""
+
+import inspect
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from harness.errors import HarnessError, described
+from harness.frameworks import resolve_device
+from harness.loading import black_boxes, torch_modules
+from harness.loading.bundle import CODE_FOLDER, Bundle
+from harness.loading.imports import importing_from, named_object
+from harness.loading.network import Network, untrusted
+from harness.models.origin import FORMATS, Origin
+from harness.protocol.verify import seeded
+
+
+def load_network(bundle: Bundle, origin: Origin, device: str) -> Network:
+    """`origin.runs_code` says whether the user lets the files run code. Frameworks are imported as needed."""
+    output, trusted = origin.interface.output, origin.runs_code
+    with _explained(bundle.stem):
+        if bundle.factory:
+            return _from_factory(bundle, origin, device)
+        assert bundle.entry is not None
+        path, device = bundle.path(bundle.entry), resolve_device(FORMATS[bundle.format], device)
+        match bundle.format:
+            case "pt2":
+                from harness.loading.exported import load_exported
+
+                return load_exported(path, device, output, trusted)
+            case "torchscript":
+                return torch_modules.from_module(torch_modules.load_torchscript(path, device), output)
+            case "pickle":
+                with importing_from([Path.cwd()]):
+                    return torch_modules.from_module(torch_modules.load_pickled(path, device, trusted), output)
+            case "huggingface":
+                from harness.loading.hugging_face import load_hugging_face
+
+                return load_hugging_face(path, device)
+            case "keras":
+                from harness.loading.tensorflow_graphs import load_keras
+
+                return load_keras(path, device, output, trusted)
+            case "savedmodel":
+                from harness.loading.tensorflow_graphs import load_saved_model
+
+                return load_saved_model(path, device, output)
+            case "onnx":
+                return black_boxes.load_onnx(path, output)
+            case _:
+                from harness.store.logged_models import python_function
+
+                if not trusted:
+                    raise untrusted(f"{bundle.stem} is an MLflow Python function")
+                predict, shape = python_function(path)
+                return black_boxes.from_callable(predict, output, input_shape=shape)
+
+
+def from_object(model: Any, output: int | str | None, device: str) -> Network:
+    if isinstance(model, nn.Module):
+        return torch_modules.from_module(model, output)
+    if _is_keras(model):
+        from harness.loading.tensorflow_graphs import from_keras
+
+        return from_keras(model, resolve_device("tensorflow", device), output)
+    if not callable(model):
+        raise HarnessError(
+            f"The model is a {type(model).__name__}. Give a torch module, a Keras model, or a function from a "
+            "NumPy batch to scores."
+        )
+    return black_boxes.from_callable(model, output)
+
+
+def _from_factory(bundle: Bundle, origin: Origin, device: str) -> Network:
+    module, _, name = str(bundle.factory).partition(":")
+    code = [bundle.path(CODE_FOLDER)] if any(place.startswith(f"{CODE_FOLDER}/") for place in bundle.files) else []
+    if any(
+        "keras" in (text := file.read_text(errors="replace")) or "tensorflow" in text
+        for file in bundle.files.values()
+        if file.suffix == ".py"
+    ):
+        # Sets TensorFlow's environment before the user's own import would start it.
+        resolve_device("tensorflow", "auto")
+    with importing_from(code), seeded(0, torch.device("cpu")):
+        found = named_object(module, name)
+        is_model = (
+            not origin.options
+            and not inspect.isclass(found)
+            and (not inspect.isfunction(found) or _takes_a_batch(found))
+        )
+        model = found if is_model else found(**origin.options)
+        if bundle.entry and isinstance(model, nn.Module):
+            torch_modules.load_weights(model, bundle.path(bundle.entry), origin.runs_code)
+        elif bundle.entry and _is_keras(model):
+            model.load_weights(bundle.path(bundle.entry))
+        elif bundle.entry:
+            raise HarnessError(
+                f"{bundle.factory} gives no torch or Keras model, so model.weights cannot be loaded into it. Leave "
+                "that out, or if it is a factory with arguments, give them as model.options.KEY=VALUE."
+            )
+    if isinstance(model, nn.Module):
+        model = torch_modules.frozen(model, resolve_device("torch", device))
+    return from_object(model, origin.interface.output, device)
+
+
+def _takes_a_batch(function: Any) -> bool:
+    parameters = inspect.signature(function).parameters.values()
+    return any(each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters)
+
+
+def _is_keras(model: Any) -> bool:
+    return "keras" in sys.modules and isinstance(model, sys.modules["keras"].Model)
+
+
+@contextmanager
+def _explained(stem: str) -> Iterator[None]:
+    """Each library has errors of its own for a damaged file, and a user's code can raise anything."""
+    try:
+        yield
+    except HarnessError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise HarnessError(
+            f"Cannot load the model {stem} ({described(error)}). Check that its files are whole and load on their "
+            "own; a factory's arguments go in model.options.KEY=VALUE."
+        ) from error

@@ -1,0 +1,118 @@
+"""Keras models and TensorFlow SavedModels, each as one frozen graph."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from harness.console import native_stderr_silenced
+from harness.errors import HarnessError
+from harness.frameworks.bridge import attack_device
+from harness.frameworks.tensorflow import bridged, keras, placed_on, tf
+from harness.loading.network import Function, Network, chosen_output, untrusted
+
+# isort: split
+# After the framework's module, which sets TensorFlow's environment.
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+ACTIVATIONS = ("Softmax", "LogSoftmax", "Sigmoid")
+PASSING = ("Identity", "Cast", "Reshape", "Squeeze", "Log", "Exp")
+
+
+def load_keras(path: Path, device: str, output: int | str | None, trusted: bool) -> Network:
+    try:
+        with placed_on(device):
+            model = keras.saving.load_model(path, compile=False, safe_mode=not trusted)
+    except (ValueError, TypeError) as error:
+        if not trusted and "safe_mode" in str(error):
+            raise untrusted(f"{path.name} holds Python code in a Lambda layer") from error
+        if "No model config" in str(error) or "Could not locate" in str(error) or "Unknown layer" in str(error):
+            raise HarnessError(
+                f"{path.name} holds weights alone, or layers of your own. Name a function that builds the model: "
+                f"model=python model.factory=net.py:build model.weights={path.name}"
+            ) from error
+        raise
+    return from_keras(model, device, output)
+
+
+def from_keras(model: Any, device: str, output: int | str | None) -> Network:
+    inputs = getattr(model, "inputs", None) or [None]
+    if len(inputs) != 1:
+        raise HarnessError(f"The model takes {len(inputs)} inputs. Save one that takes the images alone.")
+    shape, dtype = (tuple(inputs[0].shape), inputs[0].dtype) if inputs[0] is not None else (None, "float32")
+    return _from_function(lambda batch: model(batch, training=False), shape, dtype, device, output, model.get_weights)
+
+
+def load_saved_model(folder: Path, device: str, output: int | str | None) -> Network:
+    with placed_on(device), native_stderr_silenced():
+        saved = tf.saved_model.load(str(folder))
+    signatures = dict(saved.signatures)
+    signature = signatures.get("serving_default") or next(iter(signatures.values()), None)
+    if signature is None or len(specs := signature.structured_input_signature[1]) != 1:
+        raise HarnessError(
+            f"{folder} has no signature that takes the images alone. Save it with model.export(), or with "
+            "tf.saved_model.save(..., signatures=...)."
+        )
+    ((name, spec),) = specs.items()
+    shape = tuple(spec.shape) if spec.shape.rank else None
+    # The signature alone would let its variables be collected.
+    return _from_function(lambda batch: (saved, signature(**{name: batch}))[1], shape, spec.dtype, device, output, list)
+
+
+def _from_function(
+    call: Callable[[Any], Any],
+    shape: tuple[int | None, ...] | None,
+    dtype: Any,
+    device: str,
+    output: int | str | None,
+    state: Callable[[], list[Any]],
+) -> Network:
+    def scores(batch: Any) -> Any:
+        batch = tf.round(batch) if tf.as_dtype(dtype).is_integer else batch
+        return chosen_output(call(tf.cast(batch, dtype)), output)
+
+    def frozen(sides: tuple[int, ...]) -> Any:
+        traced = tf.function(scores, autograph=False).get_concrete_function(tf.TensorSpec((shape and shape[0], *sides)))
+        try:
+            # As constants the weights get no gradient, and nested functions are inlined.
+            with native_stderr_silenced():
+                constant = convert_variables_to_constants_v2(traced)
+                constant(tf.zeros(((shape and shape[0]) or 1, *sides)))
+            return constant
+        except (ValueError, tf.errors.OpError):
+            # A layer changes a variable as it runs, as a random one does.
+            return traced
+
+    graphs: dict[tuple[int, ...], Any] = {}
+
+    def torch_function(cut: Callable[[Any], Any]) -> Function:
+        """Traced for each shape of image, since a model may declare none."""
+        functions: dict[tuple[int, ...], Function] = {}
+
+        def function(inputs: Any) -> Any:
+            if (sides := tuple(inputs.shape[1:])) not in functions:
+                graphs[sides] = graphs.get(sides) or frozen(sides)
+                graph = cut(graphs[sides])
+                functions[sides] = bridged(lambda batch: tf.nest.flatten(graph(batch))[0], device)
+            return functions[sides](inputs)
+
+        return function
+
+    return Network(
+        framework="tensorflow",
+        function=torch_function(lambda graph: graph),
+        before_activation=lambda: torch_function(_without_activation),
+        input_shape=shape,
+        usual_layout="nhwc",
+        device=attack_device(device),
+        has_own_threads=True,
+        state=state,
+    )
+
+
+def _without_activation(graph: Any) -> Any:
+    operation = graph.outputs[0].op
+    while operation.type in PASSING:
+        operation = operation.inputs[0].op
+    if operation.type not in ACTIVATIONS or not hasattr(graph, "prune"):
+        return graph
+    return graph.prune(graph.inputs[0], operation.inputs[0])

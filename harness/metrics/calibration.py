@@ -1,0 +1,45 @@
+"""Expected calibration error, and the bins of a reliability diagram."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtri
+
+from harness.metrics.intervals import ALPHA, Floats
+
+BINS = 15
+
+
+@dataclass(frozen=True)
+class Calibration:
+    ece: float
+    interval: tuple[float, float]
+    # Of the bins that are not empty.
+    confidence: Floats
+    accuracy: Floats
+    shares: Floats
+
+
+def calibration(confidence: NDArray[Any], correct: NDArray[np.bool_]) -> Calibration:
+    """Both are shaped (view, sample). Views of one sample, such as its corruptions, count as one piece of evidence.
+
+    Noise can only add to a bin's absolute gap, so the interval's lower end also allows for that bias.
+    """
+    confidence, correct = np.atleast_2d(np.nan_to_num(confidence).astype(float)), np.atleast_2d(correct)
+    bins = np.clip(np.ceil(confidence * BINS).astype(int) - 1, 0, BINS - 1)
+    samples = confidence.shape[1]
+    # Each sample's share of each bin's gap.
+    cells = (bins * samples + np.arange(samples)).ravel()
+    gaps = np.bincount(cells, (correct - confidence).ravel(), BINS * samples).reshape(BINS, samples) / len(confidence)
+    signed = np.sign(gaps.mean(1)) @ gaps
+    ece, z = float(signed.mean()), -ndtri(ALPHA / 2)
+    # The added term keeps the interval from collapsing when no sample is wrong.
+    margin = z * np.sqrt(signed.var() / samples) + z * z / (2 * samples)
+    bias = np.sqrt(2 / np.pi) * np.sqrt(gaps.var(1) / samples).sum()
+    counts = np.bincount(bins.ravel(), minlength=BINS)
+    used = counts > 0
+    means = (np.bincount(bins.ravel(), each.ravel(), BINS)[used] / counts[used] for each in (confidence, correct))
+    interval = (max(0.0, float(ece - margin - bias)), min(1.0, float(ece + margin)))
+    return Calibration(ece, interval, next(means), next(means), counts[used] / counts.sum())

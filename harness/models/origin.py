@@ -1,0 +1,93 @@
+"""What a user's own model is: its files, and how it wants its inputs."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, FiniteFloat, JsonValue, model_validator
+
+from harness.fields import Positive, Settings, Size, as_list
+from harness.hashing import digest
+
+# The framework of each format. A factory's depends on what it returns.
+FORMATS = {
+    "pt2": "torch",
+    "torchscript": "torch",
+    "pickle": "torch",
+    "huggingface": "torch",
+    "keras": "tensorflow",
+    "savedmodel": "tensorflow",
+    "onnx": "onnx",
+    "pyfunc": "python",
+}
+Layout = Literal["nchw", "nhwc", "nhw", "flat"]
+
+
+def _pair(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else (0, value)
+
+
+class Interface(Settings):
+    """From [0, 1] NCHW images to the model's inputs, in this order, and from its outputs to logits."""
+
+    resize: Size | None = None
+    channels: Literal[1, 3] | None = None
+    bgr: bool = False
+    range: Annotated[tuple[FiniteFloat, FiniteFloat], BeforeValidator(_pair)] | None = None
+    mean: Annotated[tuple[FiniteFloat, ...], BeforeValidator(as_list)] | None = None
+    std: Annotated[tuple[Positive, ...], BeforeValidator(as_list)] | None = None
+    layout: Layout | None = None
+    output: int | str | None = None
+    returns: Literal["logits", "probabilities"] | None = None
+
+    @model_validator(mode="after")
+    def _has_a_range(self) -> Self:
+        if self.range and self.range[0] == self.range[1]:
+            raise ValueError("model.range needs two different values, for black and for white")
+        return self
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return {
+            key: value
+            for key, value in self
+            if key in Interface.model_fields and value not in (None, ()) and value is not False
+        }
+
+    def over(self, defaults: "Interface") -> "Interface":
+        return Interface(**defaults.given | self.given)
+
+
+class Origin(Settings):
+    # A key of FORMATS, `python` for a factory, or `memory`, which leaves no files.
+    format: str
+    # The file or folder to load, or a factory's weights, relative to the stored copy.
+    entry: str | None = None
+    files_hash: str
+    factory: str | None = None
+    options: dict[str, JsonValue] = {}  # noqa: RUF012 (pydantic copies defaults)
+    # Of what a factory built, since its code may read files of its own.
+    state_hash: str | None = None
+    # Whether loading runs Python code from the files.
+    runs_code: bool = False
+    interface: Interface = Interface()
+
+    @property
+    def content_hash(self) -> str:
+        return digest(self.format, self.files_hash, self.factory, self.options, self.state_hash)
+
+
+class SavedModel(Interface):
+    """A `model` config: an architecture's name, or file, huggingface or python with their keys."""
+
+    name: str
+    path: str | None = None
+    factory: str | None = None
+    weights: str | None = None
+    options: dict[str, JsonValue] = {}  # noqa: RUF012 (pydantic copies defaults)
+
+    @property
+    def is_own(self) -> bool:
+        return self.name in ("file", "huggingface", "python")
+
+    @property
+    def interface(self) -> Interface:
+        return Interface(**self.given)

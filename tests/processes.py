@@ -1,0 +1,86 @@
+"""Commands and servers as real processes, which tests watch and signal."""
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from pathlib import Path
+
+from harness.store.client import Store
+from harness.store.evaluations import find_evaluations, load_outcomes
+from harness.store.models import all_models
+
+PATIENCE_SECONDS = 240
+
+
+@contextlib.contextmanager
+def started(*command, log="process.log", **options):
+    """In a process group of its own, all of which ends with the block."""
+    with Path(log).open("w") as output:
+        process = subprocess.Popen(
+            list(map(str, command)), stdout=output, stderr=output, start_new_session=True, **options
+        )
+    try:
+        yield process
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def harness(*words, **options):
+    return started(sys.executable, "-m", "harness", *words, **options)
+
+
+def until(condition, process=None):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not condition():
+        assert time.monotonic() < deadline and (process is None or process.poll() is None), "it never came to that"
+        time.sleep(0.005)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@contextlib.contextmanager
+def tracking_server(database, artifacts, port):
+    """Clients reach its artifacts only through HTTP."""
+    command = ["-m", "mlflow", "server", "--host=127.0.0.1", f"--port={port}", "--workers=1"]
+    command += [f"--backend-store-uri={database}", f"--artifacts-destination={artifacts}"]
+    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+
+    def answers():
+        with contextlib.suppress(OSError), urllib.request.urlopen(f"http://127.0.0.1:{port}/health", timeout=5):
+            return True
+        time.sleep(0.3)
+        return False
+
+    with started(sys.executable, *command, log="server.log", env=environment) as process:
+        until(answers, process)
+        yield process
+
+
+def contents(location):
+    """Every model's hash, and every evaluation's outcomes byte for byte. A duplicate would show as a longer list."""
+    store = Store(location)
+    outcomes = ((each, load_outcomes(store, [each])) for each in find_evaluations(store))
+    return (
+        sorted((model.name, model.hash) for model in all_models(store)),
+        len(store.runs("model")),
+        sorted(
+            (
+                run.model_name,
+                run.title,
+                own.samples.tobytes(),
+                [own.trials[each].tobytes() for each in sorted(own.trials)],
+            )
+            for run, own in outcomes
+        ),
+    )

@@ -1,0 +1,197 @@
+"""Real processes, signals, launchers and servers. Each sweep must end as the undisturbed serial one does."""
+
+import contextlib
+import os
+import re
+import resource
+import shutil
+import signal
+import sqlite3
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from harness.store.client import Store
+from tests.processes import contents, free_port, harness, started, tracking_server, until
+from tests.support import TINY_MODEL, aggregate, by_name, run, run_process, runs_of
+
+pytestmark = pytest.mark.integration
+
+# Each block of the wrapped attack has a checkpoint, however quick it is.
+SWEEP = ("evaluate", "-m", "model=lenet1", "train.epochs=6", "seed=0,1", "attack=square,pgd", "attack.queries=60")
+SWEEP += ("protocol.samples=200", "protocol.repeats=2")
+
+
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory, blank_database):
+    store = shutil.copytree(blank_database, tmp_path_factory.mktemp("serial") / "mlruns")
+    run(*SWEEP, f"store={store}").ok()
+    return contents(store)
+
+
+def count(status):
+    with (
+        contextlib.suppress(sqlite3.Error),
+        contextlib.closing(sqlite3.connect("file:mlruns/mlflow.db?mode=ro", uri=True)) as database,
+    ):
+        return database.execute("SELECT count(*) FROM runs WHERE status = ?", (status,)).fetchone()[0]
+    return 0
+
+
+def checkpoints(folder="mlruns/unfinished"):
+    stamps = set()
+    for path in Path(folder).glob("*.npz"):
+        with contextlib.suppress(FileNotFoundError):
+            stamps.add((path.name, path.stat().st_mtime_ns))
+    return stamps
+
+
+def after_checkpoints(number, finished=0, folder="mlruns/unfinished"):
+    """True once that many more have been written, while at least `finished` runs are."""
+    seen, old = set(), checkpoints(folder)
+
+    def condition():
+        (seen if count("FINISHED") >= finished else old).update(checkpoints(folder) - old)
+        return len(seen) >= number
+
+    return condition
+
+
+def test_a_sweep_that_is_stopped_again_and_again_ends_as_an_undisturbed_one(undisturbed):
+    points = [
+        (signal.SIGKILL, lambda: after_checkpoints(2)),
+        (signal.SIGINT, lambda: after_checkpoints(1)),
+        # While the database is being made, and while a model's run and an evaluation's are being written.
+        (signal.SIGKILL, lambda: lambda: any(Path("mlruns").glob(".new-*/made.db"))),
+        (signal.SIGKILL, lambda: lambda: count("RUNNING")),
+        (signal.SIGTERM, lambda: after_checkpoints(3, finished=1)),
+        (signal.SIGKILL, lambda: after_checkpoints(3, finished=1)),
+        (signal.SIGKILL, lambda: lambda: count("FINISHED") == 2 and count("RUNNING")),
+        (signal.SIGTERM, lambda: lambda: count("FINISHED") >= 3),
+    ]
+    logs = []
+    for number, point in points:
+        with harness(*SWEEP) as process:
+            until(point(), process)
+            process.send_signal(number)
+            assert process.wait(60) == (-number if number == signal.SIGKILL else 128 + number)
+        logs.append(Path("process.log").read_text())
+        assert "Traceback" not in logs[-1] and (number == signal.SIGKILL or "same command" in logs[-1])
+    run(*SWEEP).ok()
+    assert contents("mlruns") == undisturbed and not count("RUNNING") and not checkpoints()
+
+    epochs, units = (
+        [int(each) for each in re.findall(pattern, "".join(logs))]
+        for pattern in (r"after epoch (\d)", r"square: resuming after (\d+)")
+    )
+    assert epochs[0] >= 2 and epochs[1] > epochs[0] and epochs[2] == 6 and units[0] >= 3 and units[1] >= units[0] + 3
+    # Six blocks in two repeats, none of them computed twice.
+    assert {each.data.params["units_computed"] for each in runs_of("mlruns")} == {"12"}
+
+
+def test_a_full_disk_fails_the_jobs_and_loses_nothing(undisturbed, blank):
+    def limited(size):
+        return {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))}
+
+    # Too small for a checkpoint, then for the database.
+    for size, phrase in ((20_000, "Free some space"), (200_000, "free space")):
+        ran = run_process("-B", "-m", "harness", *SWEEP, **limited(size))
+        assert ran.code == 2 and "4 failed" in ran.out and phrase in ran.err and "Traceback" not in ran.err
+    assert run(*SWEEP).ok().err.count("resuming after epoch 6") == 2
+    assert contents("mlruns") == undisturbed and not count("RUNNING")
+
+
+def test_eight_jobs_start_together_on_a_fresh_store_and_train_each_model_once(undisturbed):
+    launcher = ("hydra/launcher=joblib", "hydra.launcher.n_jobs=8")
+    ran = run_process("-m", "harness", *SWEEP, "attack=square,pgd,fgsm,fgsm@0.2", *launcher).ok()
+    assert "8 done" in ran.out and ran.err.count("trained in") == 2
+    models, stored, evaluations = contents("mlruns")
+    assert (models, stored, [each for each in evaluations if "fgsm" not in each[1]]) == undisturbed
+    assert [path.name for path in Path().iterdir()] == ["mlruns"] and not list(Path("mlruns/unfinished").glob("sweep*"))
+
+
+def test_a_worker_that_dies_costs_only_its_own_job(store):
+    Path("mine/attack").mkdir(parents=True)
+    Path("mine/attack/fatal.yaml").write_text("_target_: fatal.attack\nnorm: linf\n")
+    Path("mine/fatal.py").write_text("import os\ndef attack(*arguments): os.kill(os.getpid(), 9)")
+    words = ("evaluate", "-m", *TINY_MODEL, "attack=fatal,pgd", "protocol.samples=20", "--config-dir=mine")
+    ran = run_process("-m", "harness", *words, "hydra/launcher=submitit_local")
+    assert ran.code == 2 and "1 done, 0 reused, 0 skipped, 1 failed" in ran.out and "did not finish" in ran.err
+
+
+def test_submitit_requeues_a_pre_empted_job(undisturbed, blank):
+    with harness(
+        *SWEEP, "seed=0", "attack=square", "hydra/launcher=submitit_local", env=os.environ | {"PYTHONUNBUFFERED": "1"}
+    ) as process:
+        until(after_checkpoints(2), process)
+        # Its job id is that of the process which stands in for Slurm, and passes this signal on.
+        (folder,) = Path("mlruns/unfinished").glob("sweep*/.submitit/*")
+        (task,) = Path(f"/proc/{folder.name}/task/{folder.name}/children").read_text().split()
+        os.kill(int(task), signal.SIGUSR2)
+        until(lambda: any("resuming after epoch" in path.read_text() for path in folder.glob("*.err")), process)
+        assert process.wait(200) == 0, Path("process.log").read_text()
+    assert contents("mlruns")[2] == [each for each in undisturbed[2] if "s0" in each[0] and "square" in each[1]]
+
+
+@contextlib.contextmanager
+def postgresql():
+    found = [
+        Path(each).parent
+        for each in (*Path("/usr/lib/postgresql").glob("*/bin/initdb"), shutil.which("initdb"))
+        if each
+    ]
+    if not found:
+        pytest.skip("PostgreSQL is not installed")
+    # It refuses to run as root.
+    user, port = ("nobody" if os.geteuid() == 0 else None), free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+        options = {"user": user, "cwd": folder}
+        subprocess.run(
+            [found[0] / "initdb", "-A", "trust", "-U", "harness", "--no-sync", "data"],
+            check=True,
+            capture_output=True,
+            **options,
+        )
+        command = (found[0] / "postgres", "-D", "data", "-h", "127.0.0.1", "-p", port, "-k", "", "-F")
+        with started(*command, log="postgres.log", **options) as process:
+            until(lambda: "ready to accept" in Path("postgres.log").read_text(), process)
+            yield f"postgresql+psycopg2://harness@127.0.0.1:{port}/postgres"
+            process.send_signal(signal.SIGINT)
+            process.wait(30)
+
+
+def test_a_shared_store_on_postgresql_that_goes_away_and_comes_back(undisturbed, blank, monkeypatch):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    port = free_port()
+    uri = f"http://me:s3cret@127.0.0.1:{port}"
+    with postgresql() as database, contextlib.ExitStack() as sweeps:
+        with tracking_server(database, "served", port):
+            process = sweeps.enter_context(harness(*SWEEP, f"store={uri}"))
+            until(lambda: "test accuracy" in Path("process.log").read_text(), process)
+            until(lambda: Store(uri).runs("model"), process)
+            until(after_checkpoints(2, folder=Store(uri).unfinished), process)
+        assert process.wait(200) == 2
+        log = Path("process.log").read_text()
+        assert "cannot be used" in log and "s3cret" not in log and "Traceback" not in log
+
+        with tracking_server(database, "served", port):
+            ran = run_process(
+                "-m", "harness", *SWEEP, f"store={uri}", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"
+            ).ok()
+            assert "square: resuming after 12 units" in ran.err and contents(uri) == undisturbed
+            remote = aggregate(f"store={uri}")
+            run("aggregate", f"store={uri}", "out=report.html").ok()
+            run("card", f"store={uri}", "name=*s0*").ok()
+            Path("mean.py").write_text("def predict(batch): return batch.mean((1, 2))[:, :10]")
+            run("train", f"store={uri}", "model.factory=mean.py:predict", "name=own", "min_accuracy=0").ok()
+            run("evaluate", f"store={uri}", "name=own", "attack=clean").ok()
+            for expected in ("3 models, 5 evaluations, 1 comparison, 1 card", "0 models, 0 evaluations, 0 comparisons"):
+                assert expected in run("copy", f"source={uri}", "target=mlruns").ok().out
+    assert by_name(aggregate("exclude=own"), "R") == by_name(remote, "R")
+    run("evaluate", "name=own", "attack=single_pixel", "protocol.samples=5").ok()
+    stored = (path for folder in ("served", "mlruns") for path in Path(folder).rglob("*") if path.is_file())
+    assert not any(b"s3cret" in path.read_bytes() for path in stored)

@@ -1,0 +1,160 @@
+"""Sweeps that fail in part, dry runs, checkpoints, copies between stores, and stores of earlier releases."""
+
+import json
+import shutil
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from harness.attacks.fgsm import FGSM
+from harness.attacks.pgd import PGD
+from harness.data.dataset import Split
+from harness.frameworks import FRAMEWORKS, load_framework
+from harness.frameworks.training import fit
+from harness.models.architectures import describe
+from harness.models.recipe import Recipe
+from harness.models.weights import initial_weights, weights_hash
+from harness.protocol import run as protocol
+from harness.store.client import Store
+from tests.planted import first, plant_attack, plant_model
+from tests.processes import contents
+from tests.support import (
+    ROOT,
+    SMALL,
+    TORCH_0,
+    TORCH_1,
+    aggregate,
+    attacked,
+    by_name,
+    client_of,
+    fingerprint,
+    run,
+    runs_of,
+)
+
+
+def test_one_failing_job_does_not_stop_the_sweep(store):
+    ran = run("evaluate", "-m", *SMALL, "train.lr=1e30,0.003", "attack=fgsm,fgsm@0.2,pgd@inf")
+    assert ran.code == 2 and "Jobs: 1 done, 1 reused, 2 skipped, 2 failed." in ran.out
+    assert "2 of 4 jobs failed" in ran.err and "diverged" in ran.err and "Traceback" not in ran.err
+    assert len(runs_of(store)) == 13
+
+
+def test_a_dry_run_lists_the_work_and_changes_nothing(store):
+    before = fingerprint(store)
+    lines = run("evaluate", "-m", *SMALL, "seed=0,7", "attack=fgsm,fgsm@0.2,pgd", "--dry-run").ok().out.splitlines()
+    assert [line.partition(": ")[2] for line in lines] == [
+        "stored",
+        "would compute the samples, repeats or budgets that the store lacks",
+        "would compute all of it",
+        *["would train the model, then compute all of it"] * 3,
+        "5 to do, 1 reused, 0 skipped, 0 failed.",
+    ]
+    assert fingerprint(store) == before
+    run("train", "dry_run=true", "store=new", "hydra/launcher=slurm", "hydra.launcher.partition=gpu").ok()
+    run("train", "dry_run=true", "hydra/launcher=joblib", "hydra.launcher.n_job=2").refused("n_job")
+    assert not Path("new").exists()
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_training_resumed_after_an_epoch_ends_with_the_same_weights(framework, digits):
+    architecture, split = (
+        describe("lenet1", digits.shape, 10),
+        Split(digits.test.pixels[::10], digits.test.labels[::10]),
+    )
+    recipe = Recipe(epochs=3, batch_size=50, lr=0.01, weight_decay=0.1, shift=1, flip=False, noise=0.1)
+    whole, resumed = (
+        load_framework(framework).trainer(architecture, initial_weights(architecture, 0), recipe, "cpu")
+        for _ in range(2)
+    )
+    epochs = []
+    curves = fit(whole, split, recipe, 0, "whole", checkpoint=epochs.append).curves
+    assert fit(resumed, split, recipe, 0, "resumed", epochs[0]).curves == curves
+    assert weights_hash(resumed.weights()) == weights_hash(whole.weights())
+
+
+@pytest.mark.parametrize(("attack", "repeats"), [(FGSM(), 1), (PGD(steps=1), 10)])
+def test_slow_work_is_checkpointed_block_by_block(model, digits, monkeypatch, attack, repeats):
+    monkeypatch.setattr(protocol, "QUICK_CALL_SECONDS", 0)
+    covered = [0]
+    attacked(
+        model,
+        attack,
+        digits.test,
+        [0.1],
+        samples=400,
+        repeats=repeats,
+        checkpoint=lambda so_far: covered.append(np.count_nonzero(so_far.outcomes.trials[0.1]["status"].any(0))),
+    )
+    assert covered[-1] == 500 and max(np.diff(covered)) <= protocol.SAMPLES_PER_SLOW_CALL
+
+
+def test_one_changed_byte_is_detected_and_named(store):
+    run_id = aggregate()["run_id"]
+    path = store / "artifacts" / run_id / "artifacts" / "comparison.json"
+    path.write_bytes(path.read_bytes().replace(b'"R": ', b'"R":-', 1))
+    run("aggregate", "reproduce=last").refused("comparison.json", run_id, "checksum")
+
+
+def test_copy_merges_without_duplicates(store, blank_database):
+    shutil.copytree(blank_database, "laptop")
+    saved = aggregate("models=torch-*", "attacks=fgsm")
+    aggregate()
+    assert (
+        "2 models, 2 evaluations, 0 comparisons"
+        in run("copy", "source=mlruns", "target=laptop", "models=torch-*", "attacks=fgsm").ok().out
+    )
+    assert (
+        "0 models, 4 evaluations, 1 comparison, 0 cards"
+        in run("copy", "source=mlruns", "target=laptop", "where.framework=torch").ok().out
+    )
+    assert "the same samples, rates and R" in run("aggregate", "store=laptop", "reproduce=last").ok().out
+    run("copy", "source=mlruns", "target=laptop").ok()
+    assert "0 models, 0 evaluations, 0 comparisons" in run("copy", "source=laptop", "target=mlruns").ok().out
+    assert contents("laptop") == contents("mlruns")
+    ours, theirs = (runs_of(each)[1] for each in ("laptop", "mlruns"))
+    assert (ours.data.metrics, ours.data.params, ours.info.run_name) == (
+        theirs.data.metrics,
+        theirs.data.params,
+        theirs.info.run_name,
+    )
+    assert len(client_of("laptop").get_metric_history(ours.info.run_id, "success_rate")) == 2
+    shutil.rmtree(store)
+    assert by_name(aggregate("store=laptop", "models=torch-*", "attacks=fgsm"), "R") == by_name(saved, "R")
+    run("evaluate", f"name={TORCH_1}", "store=laptop", "attack.eps=0.2", "protocol.samples=20").ok()
+
+
+def test_copy_refuses_to_give_a_name_two_meanings(study, blank):
+    plant_attack(blank, plant_model(blank, TORCH_0), first(5))
+    before = fingerprint("mlruns")
+    run("copy", f"source={study}", "target=mlruns").refused(TORCH_0, "Nothing was copied")
+    run("copy", "source=mlruns", "target=./mlruns").refused("both")
+    run("copy", "source=absent", "target=mlruns").refused("no store")
+    assert fingerprint("mlruns") == before
+
+
+@pytest.mark.parametrize("archive", sorted((ROOT / "tests" / "stores").glob("*.tar.xz")), ids=lambda path: path.name)
+def test_a_store_of_every_format_opens_whole(archive):
+    """Never remake these archives. A new format adds its own, and a migration for the others."""
+    with tarfile.open(archive) as packed:
+        packed.extractall(filter="data")
+    saved = json.loads(Path("expected.json").read_text(encoding="utf-8"))
+    again = aggregate("reproduce=last")
+    for key in ("sample_ids", "worst_case", "corruptions", "certificates", "shift", "slices"):
+        assert saved[key] and [pytest.approx(each) for each in _leaves(saved[key])] == list(_leaves(again[key]))
+    assert by_name(again, "R") == by_name(saved, "R")
+    assert "trained" in run("list").ok().out
+    run("card", "name=trained").ok()
+    assert "2 models" in run("copy", "source=mlruns", "target=copy").ok().out and len(Store("copy").runs("card")) == 2
+    for name in ("trained", "mine"):
+        run("evaluate", f"name={name}", "attack.eps=0.2", "protocol.samples=20").ok()
+
+
+def _leaves(value):
+    if isinstance(value, dict | list):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _leaves(each)
+    else:
+        yield value

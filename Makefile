@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 PEERS := .venv/peers
 
-.PHONY: install study test lint benchmark
+.PHONY: install study test integration lint benchmark
 
 install: $(INSTALLED)
 
@@ -21,7 +21,10 @@ study: $(INSTALLED)
 		protocol.samples=200 protocol.repeats=2 protocol.seed=0 by=framework
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not integration"
+
+integration: $(INSTALLED)
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m integration
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -36,3 +39,5 @@ benchmark: $(PEERS)
 	PYTHONPATH=$(PEERS) $(BIN)/python -m benchmarks.pgd
 	$(BIN)/python -m benchmarks.attacks
 	$(BIN)/python -m benchmarks.comparison
+	$(BIN)/python -m benchmarks.beyond_attacks
+	$(BIN)/python -m benchmarks.sweeps

@@ -3,15 +3,11 @@
 Our times hold the whole protocol: clean predictions, the attack and verification. Arguments choose frameworks.
 """
 
-import os
-import shutil
-import subprocess
 import sys
-import tempfile
 from functools import partial
 
 from benchmarks.plain_foolbox import COMPARED, plain_foolbox
-from benchmarks.timing import STORE, Scoreboard, Trained, in_turns, ours, rates_text, trained
+from benchmarks.timing import Scoreboard, Trained, in_turns, ours, peak_megabytes, rates_text, trained
 from harness.attacks.boundary import Boundary
 from harness.attacks.fgsm import FGSM
 from harness.attacks.foolbox import foolbox
@@ -57,20 +53,13 @@ def beside_foolbox(board: Scoreboard, framework: str, model: Trained) -> None:
 
 def peak_memory(board: Scoreboard) -> None:
     """One process that trains in TensorFlow and attacks in both. Boundary's memory does not depend on its steps."""
-    with tempfile.TemporaryDirectory() as folder:
-        store = shutil.copytree(STORE, f"{folder}/store")
-        sweep = ["framework=torch,tensorflow", "dataset=mnist", "attack=fgsm,single_pixel,boundary", "attack.steps=50"]
-        process = subprocess.Popen(
-            [sys.executable, "-m", "harness", "evaluate", "-m", *sweep, "force=true", f"store={store}"]
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-    gigabytes = usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
-    board.add("peak memory, 1,000 samples × 10 repeats", f"{gigabytes:.2f} GB", "3 GB", status == 0 and gigabytes < 3)
+    sweep = ["framework=torch,tensorflow", "dataset=mnist", "attack=fgsm,single_pixel,boundary", "attack.steps=50"]
+    gigabytes = peak_megabytes("evaluate", "-m", *sweep, "force=true") / 1000
+    board.add("peak memory, 1,000 samples × 10 repeats", f"{gigabytes:.2f} GB", "3 GB", gigabytes < 3)
 
 
 def main(frameworks: list[str]) -> int:
     board, model = Scoreboard(), trained("dataset=mnist")
-    # First, because a child's peak starts from its parent's size.
     peak_memory(board)
     for framework in frameworks or COMPARED:
         beside_foolbox(board, framework, model)

@@ -5,17 +5,16 @@ Arguments choose cases by name, as in `python -m benchmarks.pgd lenet5`.
 """
 
 import sys
-import time
 import types
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import torch
 
 from benchmarks.plain_foolbox import COMPARED, plain_foolbox
-from benchmarks.timing import Scoreboard, Trained, in_turns, ours, rates_text, trained
+from benchmarks.timing import Scoreboard, Trained, in_turns, ours, rates_text, share_in_model, trained
 from harness.attacks.fgsm import FGSM
 from harness.attacks.foolbox import foolbox
 from harness.attacks.pgd import PGD
@@ -76,29 +75,6 @@ def with_torch_peers(model: Trained, ids: np.ndarray, budgets: list[float]) -> d
         return np.array([(network(attack(budget)).argmax(1) != labels).float().mean().item() for budget in budgets])
 
     return {"adv-lib": partial(rates, adv_lib), "ART": partial(rates, art)}
-
-
-def share_in_model(classifier: Classifier, run: Callable[[Classifier], object]) -> float:
-    """Forward and backward passes, as a share of the whole run."""
-    spent = 0.0
-
-    class Stopwatch(torch.autograd.Function):
-        @staticmethod
-        def forward(context, tensor, sign):
-            nonlocal spent
-            context.sign, spent = sign, spent + sign * time.perf_counter()
-            return tensor.view_as(tensor)
-
-        @staticmethod
-        def backward(context, gradient):
-            nonlocal spent
-            spent -= context.sign * time.perf_counter()
-            return gradient, None
-
-    timed = replace(classifier, function=lambda x: Stopwatch.apply(classifier.function(Stopwatch.apply(x, -1)), 1))
-    start = time.perf_counter()
-    run(timed)
-    return spent / (time.perf_counter() - start)
 
 
 def measure(board: Scoreboard, name: str, case: Case, framework: str) -> None:

@@ -1,14 +1,19 @@
 """What the benchmarks share: trained models, timing in turns, and a table of ratios."""
 
 import os
+import shutil
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from platformdirs import user_cache_path
 from tabulate import tabulate
@@ -31,6 +36,12 @@ from harness.store.models import load_weights
 
 # Trained models are kept here between runs.
 STORE = Path(os.environ.get("HARNESS_BENCHMARK_STORE") or user_cache_path("harness") / "benchmarks")
+# A small parent in between, because a child's peak starts from its parent's size.
+MEASURED = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=sys.stderr)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 @dataclass(frozen=True)
@@ -70,6 +81,38 @@ def in_turns(contenders: Mapping[str, Callable[[], Any]], rounds: int) -> dict[s
             results[name] = contender()
             seconds[name].append(time.perf_counter() - start)
     return {name: (statistics.median(seconds[name]), results[name]) for name in contenders}
+
+
+def share_in_model(classifier: Classifier, run: Callable[[Classifier], object]) -> float:
+    """Forward and backward passes, as a share of the whole run."""
+    spent = 0.0
+
+    class Stopwatch(torch.autograd.Function):
+        @staticmethod
+        def forward(context, tensor, sign):
+            nonlocal spent
+            context.sign, spent = sign, spent + sign * time.perf_counter()
+            return tensor.view_as(tensor)
+
+        @staticmethod
+        def backward(context, gradient):
+            nonlocal spent
+            spent -= context.sign * time.perf_counter()
+            return gradient, None
+
+    timed = replace(classifier, function=lambda x: Stopwatch.apply(classifier.function(Stopwatch.apply(x, -1)), 1))
+    start = time.perf_counter()
+    run(timed)
+    return spent / (time.perf_counter() - start)
+
+
+def peak_megabytes(*words: str) -> float:
+    """Of one command, on a copy of the benchmarks' store."""
+    with tempfile.TemporaryDirectory() as folder:
+        store = shutil.copytree(STORE, f"{folder}/store")
+        command = [sys.executable, "-c", MEASURED, sys.executable, "-m", "harness", *words, f"store={store}"]
+        peak = int(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    return peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
 
 
 class Scoreboard:

@@ -9,12 +9,13 @@ import harness
 from harness.attacks.boundary import Boundary
 from harness.attacks.fgsm import FGSM
 from harness.attacks.single_pixel import SinglePixel
-from harness.jobs.train import build_classifier
+from harness.data.named import open_dataset
+from harness.jobs.models import classifier_of
 from harness.jobs.workspace import Workspace
 from harness.protocol.order import sample_order
 from harness.protocol.run import POOL_SIZE
 from harness.store.client import Store
-from harness.store.models import load_weights, model_named
+from harness.store.models import model_named
 from tests.support import (
     SMALL,
     TENSORFLOW_0,
@@ -34,7 +35,7 @@ from tests.support import (
 
 def classifier(name):
     model = model_named(Store(), name)
-    return build_classifier(Workspace(Store(), device="cpu"), model.spec, load_weights(Store(), model))
+    return classifier_of(Workspace(Store(), device="cpu"), model, open_dataset("mnist_5k"))
 
 
 def test_a_group_chosen_afterwards_has_the_rates_of_attacking_its_common_samples(store, digits):

@@ -88,7 +88,9 @@ def test_a_sweep_that_is_stopped_again_and_again_ends_as_an_undisturbed_one(undi
     )
     assert epochs[0] >= 2 and epochs[1] > epochs[0] and epochs[2] == 6 and units[0] >= 3 and units[1] >= units[0] + 3
     # Six blocks in two repeats, none of them computed twice.
-    assert {each.data.params["units_computed"] for each in runs_of("mlruns")} == {"12"}
+    assert {each.data.params["units_computed"] for each in runs_of("mlruns") if each.info.status == "FINISHED"} == {
+        "12"
+    }
 
 
 def test_a_full_disk_fails_the_jobs_and_loses_nothing(undisturbed, blank):
@@ -112,22 +114,23 @@ def test_eight_jobs_start_together_on_a_fresh_store_and_train_each_model_once(un
     assert [path.name for path in Path().iterdir()] == ["mlruns"] and not list(Path("mlruns/unfinished").glob("sweep*"))
 
 
-def test_a_worker_that_dies_costs_only_its_own_job(store):
+@pytest.mark.parametrize(
+    "launcher", [["hydra/launcher=submitit_local"], ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]]
+)
+def test_a_worker_that_dies_costs_only_its_own_job(store, launcher):
     Path("mine/attack").mkdir(parents=True)
     Path("mine/attack/fatal.yaml").write_text("_target_: fatal.attack\nnorm: linf\n")
     Path("mine/fatal.py").write_text("import os\ndef attack(*arguments): os.kill(os.getpid(), 9)")
     words = ("evaluate", "-m", *TINY_MODEL, "attack=fatal,pgd", "protocol.samples=20", "--config-dir=mine")
-    ran = run_process("-m", "harness", *words, "hydra/launcher=submitit_local")
+    ran = run_process("-m", "harness", *words, *launcher)
     assert ran.code == 2 and "1 done, 0 reused, 0 skipped, 1 failed" in ran.out and "did not finish" in ran.err
 
 
 def test_submitit_requeues_a_pre_empted_job(undisturbed, blank):
-    with harness(
-        *SWEEP, "seed=0", "attack=square", "hydra/launcher=submitit_local", env=os.environ | {"PYTHONUNBUFFERED": "1"}
-    ) as process:
+    with harness(*SWEEP, "seed=0", "attack=square", "hydra/launcher=submitit_local") as process:
         until(after_checkpoints(2), process)
-        # Its job id is that of the process which stands in for Slurm, and passes this signal on.
-        (folder,) = Path("mlruns/unfinished").glob("sweep*/.submitit/*")
+        # Its job id is that of the process which stands in for Slurm. This is the signal of a pre-emption.
+        (folder,) = Path("mlruns/unfinished").glob("sweep*/.submitit/[0-9]*")
         (task,) = Path(f"/proc/{folder.name}/task/{folder.name}/children").read_text().split()
         os.kill(int(task), signal.SIGUSR2)
         until(lambda: any("resuming after epoch" in path.read_text() for path in folder.glob("*.err")), process)

@@ -1,7 +1,6 @@
 """A sweep's jobs in other processes, through Hydra's joblib and submitit launchers."""
 
 import json
-import multiprocessing
 import os
 import shutil
 import tempfile
@@ -36,7 +35,7 @@ LAUNCHERS = {"joblib": "joblib", "submitit_local": "submitit", "submitit_slurm":
 STORES_VARIABLE = "HARNESS_SWEEP_STORES"
 QUIET = ("hydra/hydra_logging=none", "hydra/job_logging=none")
 POLL_SECONDS = 0.2
-# A worker that dies takes its neighbours' jobs with it, so each job gets a second try.
+# A joblib worker that dies takes its neighbours' jobs with it, so each of those gets a second try, alone.
 TRIES = 2
 
 
@@ -125,7 +124,8 @@ def _run(planned: list[Planned], configs: Configs, name: str) -> Iterator[tuple[
     with _environment(environment), _workers_ended(name, folder):
         while left:
             progress = _progress(folder)
-            launch = _in_background(partial(_launch, configs, planned[0].job.launcher, task, list(left), name))
+            batch = [each for each in left if _tries(folder, each)][:1] or list(left)
+            launch = _in_background(partial(_launch, configs, planned[0].job.launcher, task, batch, name))
             while True:
                 over = launch.done()
                 for index in [each for each in left if (folder / f"{each}.json").exists()]:
@@ -137,15 +137,14 @@ def _run(planned: list[Planned], configs: Configs, name: str) -> Iterator[tuple[
                     break
                 time.sleep(POLL_SECONDS)
             cause = without_credentials(described(error)) if (error := launch.exception()) else "no result"
-            hopeless = not is_local or _progress(folder) == progress
+            logs = f" Its log is under {folder}" * (name != "joblib")
+            hopeless = name != "joblib" or _progress(folder) == progress
             for index in [each for each in left if hopeless or _tries(folder, each) >= TRIES]:
                 left.remove(index)
                 all_well = False
                 yield (
                     index,
-                    Ending(
-                        status="failed", text=f"{titles[index]}: its process did not finish ({cause}). See {folder}"
-                    ),
+                    Ending(status="failed", text=f"{titles[index]}: its process did not finish ({cause}).{logs}"),
                 )
     if all_well or name == "joblib":
         shutil.rmtree(folder, ignore_errors=True)
@@ -201,12 +200,11 @@ def _in_background(work: Callable[[], None]) -> Future[None]:
 @contextmanager
 def _workers_ended(name: str, folder: Path) -> Iterator[None]:
     """Workers on this machine end with the command. Their checkpoints stay."""
-    before = set(multiprocessing.active_children())
     try:
         yield
     finally:
-        for worker in set(multiprocessing.active_children()) - before:
-            worker.kill()
+        if name == "joblib":
+            imported("joblib.externals.loky", "sweeps").get_reusable_executor(reuse=True).shutdown(kill_workers=True)
         for job in _submitted(folder, name) if name == "submitit_local" else ():
             with suppress(OSError, AssertionError):
                 if not job.done():

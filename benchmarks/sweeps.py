@@ -1,0 +1,92 @@
+"""What sweeps cost beyond their work: a rerun, tracking, and memory over 100 jobs.
+
+Arguments choose among `rerun`, `tracking` and `memory`.
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+
+from benchmarks.timing import Scoreboard, peak_megabytes, trained
+from harness.commands.cli import main as command
+from harness.jobs import evaluate
+
+SIXTY_JOBS = ("framework=torch,tensorflow", "seed=range(0,10)", "attack=fgsm,single_pixel,boundary")
+SIXTY_JOBS += ("protocol.samples=200", "protocol.repeats=2", "attack.steps=500")
+
+
+def rerun(board: Scoreboard) -> None:
+    """Whole processes, so the second is mostly imports."""
+    seconds = []
+    with tempfile.TemporaryDirectory() as store:
+        for _ in range(2):
+            start = time.perf_counter()
+            subprocess.run(
+                [sys.executable, "-m", "harness", "evaluate", "-m", *SIXTY_JOBS, f"store={store}"], check=True
+            )
+            seconds.append(time.perf_counter() - start)
+    first, again = seconds
+    board.add(
+        "a finished sweep of 60 jobs, again",
+        f"{again / first:.1%} ({again:.1f} s against {first:.0f} s)",
+        "under 5%",
+        again < 0.05 * first,
+    )
+
+
+def tracking(board: Scoreboard) -> None:
+    """Everything in the command but the protocol counts as tracking, and so do the protocol's checkpoints."""
+    run_protocol, working = evaluate.run_protocol, 0.0
+
+    def timed(sign: int, function, *arguments, **options):
+        nonlocal working
+        start = time.perf_counter()
+        result = function(*arguments, **options)
+        working += sign * (time.perf_counter() - start)
+        return result
+
+    def timed_protocol(*arguments, checkpoint, **options):
+        return timed(1, run_protocol, *arguments, checkpoint=partial(timed, -1, checkpoint), **options)
+
+    with tempfile.TemporaryDirectory() as store:
+        words = ["dataset=mnist", f"store={store}"]
+        assert command(["train", *words]) == 0
+        evaluate.run_protocol, start = timed_protocol, time.perf_counter()
+        try:
+            assert command(["evaluate", "-m", "attack=fgsm,single_pixel,boundary", *words]) == 0
+        finally:
+            evaluate.run_protocol = run_protocol
+    total = time.perf_counter() - start
+    share = 1 - working / total
+    board.add(
+        "tracking in the full protocol on one model",
+        f"{share:.2%} ({total - working:.1f} s of {total:.0f} s)",
+        "under 5%",
+        share < 0.05,
+    )
+
+
+def memory(board: Scoreboard) -> None:
+    trained("dataset=mnist")
+    words = ("evaluate", "-m", "model=lenet1", "train.epochs=1", "protocol.samples=40", "protocol.repeats=1")
+    words += ("framework=torch,tensorflow", "attack=fgsm,pgd")
+    few, many = (peak_megabytes(*words, f"seed=range(0,{seeds})") for seeds in (5, 25))
+    board.add(
+        "memory of 100 jobs on 50 models, against 20 on 10",
+        f"{many / few:.2f}× ({many:.0f} MB against {few:.0f} MB)",
+        "1.1× at most",
+        many <= 1.1 * few,
+    )
+
+
+def main(names: list[str]) -> int:
+    board, cases = Scoreboard(), {each.__name__: each for each in (rerun, tracking, memory)}
+    for name in names or cases:
+        cases[name](board)
+    return board.finish()
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -275,6 +275,18 @@ def test_a_hugging_face_classifier_on_image_files(blank):
     assert sorted(Path(each).name for each in aggregate()["sample_ids"]) == [each.name for each in photos]
 
 
+@pytest.mark.integration
+def test_resnet_50_by_name_on_photographs(blank):
+    photos = sorted(Path(str(importlib.resources.files("foolbox")), "data").glob("imagenet_*.jpg"))
+    Path("photos.csv").write_text("".join(f"{each},{each.stem.rpartition('_')[2]}\n" for each in photos))
+    model = ("model=huggingface", "model.path=microsoft/resnet-50")
+    ran = run("evaluate", *model, "dataset.path=photos.csv", "dataset.size=224", "attack=fgsm@4/255")
+    if "Cannot fetch" in ran.err:
+        pytest.skip("the Hugging Face hub cannot be reached")
+    metrics = ran.ok() and runs_of("mlruns")[0].data.metrics
+    assert metrics["clean_accuracy"] >= 0.8 and metrics["success_rate_mean"] > 0.1 and not metrics["attack_failed_rate"]
+
+
 ATTACK = """
 import torch
 

@@ -157,6 +157,7 @@ def test_names_map_to_the_outputs_as_listed(order):
         "\ufeffdog\r\ncat\r\n",
         '["dog", "cat"]',
         '{"cat": 1, "dog": 0}',
+        '{"cat": "1", "dog": "0"}',
         json.dumps({"id2label": {"1": "cat", "0": "dog"}}),
     ],
 )

@@ -150,6 +150,8 @@ def test_a_model_that_stays_random_or_batch_dependent_is_flagged(net, data):
 def test_wrong_preprocessing_stops_before_any_attack_and_names_the_fix(net, data):
     wants_bytes = Wrapped(net, before=lambda x: x / 255)
     refused(wants_bytes, data, "near chance", "with model.range=[0,255] it gets 9", "model.mean", "dataset.classes")
+    refused(Wrapped(net, before=lambda x: x / 60), data, "Found: with model.range=[0,255]")
+    refused(Wrapped(net, after=lambda z: z[:, [1, 2, 3, 4, 5, 0, 6, 7, 8, 9]]), data, "far less than it could")
     refused(Wrapped(net, after=lambda z: z.roll(1, 1)), data, "classes in another order")
     refused(net, (data[0], data[1] + 1), "out of range", "dataset.classes")
     assert evaluated(wants_bytes, data, min_accuracy=0).clean_accuracy < 0.3

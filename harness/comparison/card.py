@@ -81,20 +81,24 @@ def _without_model(table: Table) -> Table:
 def _summary(model: StoredModel, document: Document) -> list[str]:
     row = document["models"][0]
     lines = [
-        f"Clean accuracy: {rate_text(row, 'clean_accuracy')}%, on {document['protocol']['accuracy_samples']} samples."
+        f"Clean accuracy: {_in_words(row, 'clean_accuracy')}, on {document['protocol']['accuracy_samples']} samples."
     ]
     for each in document["worst_case"]:
         doubt = " This is in doubt; see the warnings." * bool(tables.doubt_mark(row, each["attacks"]))
         count = f"{len(each['attacks'])} attack{'s' * (len(each['attacks']) != 1)}"
         lines.append(
-            f"Accuracy at {each['threat']}, worst case of {count}: {rate_text(each, 'robust_accuracy')}%.{doubt}"
+            f"Accuracy at {each['threat']}, worst case of {count}: {_in_words(each, 'robust_accuracy')}.{doubt}"
         )
     for each in document["corruption_summary"]:
         lines.append(
-            f"Error under {each['kinds']} {each['images']} corruptions: {rate_text(each, 'error')}%; "
+            f"Error under {each['kinds']} {each['images']} corruptions: {_in_words(each, 'error')}; "
             f"the worst is {each['worst_corruption']}."
         )
     return [*lines, f"Latency: {model.facts['latency_ms']:.3g} ms per image in a batch, on {model.params['device']}."]
+
+
+def _in_words(row: Document, key: str) -> str:
+    return rate_text(row, key).replace(" [", "% [")
 
 
 def _threat_table(document: Document) -> Table:

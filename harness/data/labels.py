@@ -90,26 +90,30 @@ def _names(classes: tuple[str, ...], present: list[str]) -> tuple[str, ...]:
 def _read_names(path: Path) -> list[str]:
     """One per line; or JSON: a list, name to index, index to name, or a Hugging Face config."""
     try:
-        text = file_text(path)
-        if not text.lstrip().startswith(("[", "{")):
-            lines = text.strip().rstrip("\x1a").splitlines()
-            if not all(map(str.strip, lines)):
-                raise ValueError("it has an empty line, which would shift the classes after it")
-            return lines
-        listed = json.loads(text)
-        if isinstance(listed, list):
-            return [str(name) for name in listed]
-        pairs = listed.get("id2label", listed).items()
-        by_index = {
-            value if type(value) is int else int(key): key if type(value) is int else value for key, value in pairs
-        }
-        return [str(by_index[index]) for index in range(len(by_index))]
-    except (OSError, ValueError, KeyError) as error:
-        cause = f"it has no class {error}" if isinstance(error, KeyError) else getattr(error, "strerror", error)
+        text = file_text(path).strip().rstrip("\x1a")
+        if path.suffix.lower() == ".json" or text.startswith(("[", "{")):
+            listed = json.loads(text)
+            return [str(name) for name in listed] if isinstance(listed, list) else _in_order(listed)
+        if not (lines := text.splitlines()) or not all(map(str.strip, lines)):
+            raise ValueError("it has an empty line, which would shift the classes after it")
+        return lines
+    except (OSError, ValueError, AttributeError) as error:
         raise HarnessError(
-            f"Cannot read the classes in {path} ({cause}). Set dataset.classes to a list, to {SORTED}, "
-            "or to a file with one name per line."
+            f"Cannot read the classes in {path} ({getattr(error, 'strerror', error)}). Set dataset.classes to a "
+            f"list, to {SORTED}, or to a file with one name per line."
         ) from error
+
+
+def _in_order(mapping: dict[str, Any]) -> list[str]:
+    mapping = mapping.get("id2label", mapping)
+    pairs = [(str(key), str(value)) for key, value in mapping.items()]
+    swapped = [(value, key) for key, value in pairs]
+    # JSON's keys are always text, so a number among the values marks those as the indices.
+    for reading in [swapped] if any(isinstance(each, int | float) for each in mapping.values()) else [pairs, swapped]:
+        by_index = {int(re.split("[.,]", index)[0]): name for index, name in reading if WHOLE_NUMBER.fullmatch(index)}
+        if sorted(by_index) == list(range(len(pairs))):
+            return [by_index[index] for index in range(len(pairs))]
+    raise ValueError(f"its indices are not 0 to {len(pairs) - 1}, each once")
 
 
 def _tidy(text: str) -> str:

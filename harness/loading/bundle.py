@@ -80,7 +80,7 @@ def hub_model(name: str) -> Bundle:
         return saved_model(Path(name).expanduser())
     hub = imported("huggingface_hub", "huggingface")
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-    hub.utils.disable_progress_bars()
+    imported("huggingface_hub.utils", "huggingface").disable_progress_bars()
     repository, _, revision = name.partition("@")
     try:
         folder = Path(hub.snapshot_download(repository, revision=revision or None, allow_patterns=list(HUB_FILES)))

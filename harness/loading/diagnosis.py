@@ -17,8 +17,8 @@ from harness.protocol.outcomes import Records
 from harness.protocol.probe import accuracy_of, first_predictions, near_chance
 
 SAMPLES_JUDGED, SAMPLES_PER_TRY = 300, 75
-# A setting is named only if it gets this much right.
-CONVINCING = 0.5
+# Another setting is named only if it gains this much accuracy.
+CLEAR_GAIN = 0.3
 PLAIN: dict[str, Any] = {"range": None, "mean": None, "std": None}
 USUAL_SCALES: tuple[dict[str, Any], ...] = (
     {},
@@ -47,17 +47,22 @@ def require_fit(
     if min_accuracy == 0:
         return
     samples = first_predictions(model, dataset, SAMPLES_JUDGED)
-    if not (near_chance(samples, outputs) if min_accuracy is None else accuracy_of(samples) < min_accuracy):
+    accuracy = accuracy_of(samples)
+    too_low = near_chance(samples, outputs) if min_accuracy is None else accuracy < min_accuracy
+    # Wrong preprocessing does not always take a model all the way down to chance.
+    worth_a_look = too_low or (min_accuracy is None and own and accuracy < 1 - CLEAR_GAIN)
+    found = _found_causes(samples, dataset, own) if worth_a_look else []
+    if not (too_low or found):
         return
-    verdict = "near chance" if min_accuracy is None else "below min_accuracy"
+    verdict = "below min_accuracy" if min_accuracy else "near chance" if too_low else "far less than it could"
     causes = [
-        *_found_causes(samples, dataset, own),
+        *found,
         "It wants other inputs: see model.mean, model.std, model.range, model.bgr, model.layout and model.resize.",
         "Its outputs are in another order than the labels: see dataset.classes.",
         "The weights or the data are not the ones you meant. Data without its classes takes attack=ood.",
     ]
     raise HarnessError(
-        f"{name} gets {accuracy_of(samples):.0%} of {len(samples)} samples of {dataset.name} right, which is "
+        f"{name} gets {accuracy:.0%} of {len(samples)} samples of {dataset.name} right, which is "
         f"{verdict}, so attacks would say nothing. Likely causes:\n"
         + "".join(f"  - {cause}\n" for cause in causes)
         + "To go on regardless, add min_accuracy=0."
@@ -71,7 +76,11 @@ def _found_causes(samples: Records, dataset: Dataset, own: tuple[Network, Interf
     np.add.at(confusion, (label_rows, prediction_rows), 1)
     matched = confusion[linear_sum_assignment(confusion, maximize=True)].sum() / len(samples)
     # With a few samples per class, some renaming always fits.
-    if matched > 0.8 and len(samples) >= 5 * len(labels) and len(predictions) > 1:
+    if (
+        matched > max(0.8, accuracy_of(samples) + CLEAR_GAIN)
+        and len(samples) >= 5 * len(labels)
+        and len(predictions) > 1
+    ):
         return [f"Found: with the classes in another order it would get {matched:.0%}."]
     if not own:
         return []
@@ -84,4 +93,6 @@ def _found_causes(samples: Records, dataset: Dataset, own: tuple[Network, Interf
             tried += [(accuracy_of(predicted), change)] * (not near_chance(predicted, model.outputs))
     accuracy, change = max(tried, key=lambda each: each[0], default=(0, {}))
     words = " ".join(f"model.{key}={spell(value)}" for key, value in change.items() if value)
-    return [f"Found: with {words or 'no model.range, mean or std'} it gets {accuracy:.0%}."] * (accuracy > CONVINCING)
+    return [f"Found: with {words or 'no model.range, mean or std'} it gets {accuracy:.0%}."] * (
+        accuracy > accuracy_of(samples) + CLEAR_GAIN
+    )

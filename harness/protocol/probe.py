@@ -19,7 +19,7 @@ from harness.protocol.verify import seeded
 # From about here on, the other classes' probabilities are zero in float32, and so is cross-entropy's gradient.
 SATURATING_MARGIN = 87
 UNBOUNDED_SAMPLES = 20
-TIMINGS = 5
+TIMINGS, TIMING_SECONDS = 5, 2
 # As many as CIFAR-10's test split has. Larger data is tested on as much of the order as holds that many.
 VALUES_TESTED = 10_000 * 3 * 32 * 32
 # Cohen's kappa: the share of the way from guessing to perfect.
@@ -51,9 +51,9 @@ def near_chance(samples: Records, outputs: int) -> bool:
 def probe(model: Classifier, dataset: Dataset, samples: Records, *, gradients: bool = True) -> dict[str, float]:
     count = min(BLOCK_SIZE, max(TILE, model.batch_size * 2))
     inputs = torch.from_numpy(dataset.test.inputs(samples["id"][:count])).to(model.device)
-    seconds = []
+    seconds: list[float] = []
     with seeded(0, model.device), model.cores_reserved():
-        for _ in range(TIMINGS):
+        while len(seconds) < TIMINGS and sum(seconds) < TIMING_SECONDS:
             start = time.perf_counter()
             top = model.logits(inputs).topk(2).values.cpu()
             seconds.append(time.perf_counter() - start)

@@ -87,8 +87,9 @@ def worst_slice_table(document: Document) -> Table:
                     small,
                 ]
             )
-        else:
-            rows.append([*names, TOO_SMALL if len(own) > 1 else "only one", MISSING, MISSING, small])
+        elif names[2] == "clean accuracy":
+            # No other metric has more samples.
+            rows.append([*names[:2], "all", TOO_SMALL if len(own) > 1 else "only one", MISSING, MISSING, small])
     header = ["model", "by", "metric", "worst slice", "samples", "value", TOO_SMALL]
     caption = "In %. Some slice is always last; * marks one that is worse than the rest beyond noise."
     return Table("Worst slices", header, rows, caption, text_columns=4)

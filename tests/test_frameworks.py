@@ -1,5 +1,7 @@
 """One suite for every framework. The oracle is torch's plain layers in float64, with batch norm unfolded."""
 
+import os
+
 import numpy as np
 import pytest
 import torch
@@ -143,6 +145,10 @@ def test_shared_starts_pair_frameworks_and_native_ones_do_not(blank):
     run("train", "-m", "model=lenet1", "train.epochs=1", "framework=torch,jax", "init=shared,native").ok()
     torch_shared, torch_native, jax_shared, jax_native = (each.initial_hash for each in all_models(blank))
     assert torch_shared == jax_shared and len({torch_shared, torch_native, jax_native}) == 3
+
+
+def test_no_framework_takes_the_gpus_memory_in_advance(models):
+    assert (os.environ["TF_FORCE_GPU_ALLOW_GROWTH"], os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"]) == ("true", "false")
 
 
 def test_the_bridge_takes_permuted_and_unaligned_tensors(any_framework_model, digits):

@@ -20,6 +20,7 @@ from torch import nn
 from harness import HarnessError
 from harness.frameworks import load_framework
 from harness.frameworks.torch import build
+from harness.loading.bundle import factory_model
 from harness.loading.torch_modules import load_weights
 from harness.protocol.outcomes import Status
 from harness.store.client import Store
@@ -138,6 +139,32 @@ def test_the_store_keeps_its_own_copy(here):
 
     np.savez("test.npz", **{key: values[1:] for key, values in np.load("test.npz").items()})
     run("aggregate", "attacks=fgsm@0.05", "fill=true").refused("is no longer test-")
+
+
+def test_a_factory_brings_the_modules_it_imports_and_no_others():
+    sources = {
+        "models/net.py": "import torch, helper\nfrom . import layers\nfrom ..nothing import *\n",
+        "models/layers.py": "from tools.deep.act import relu",
+        "tools/__init__.py": "",
+        "tools/deep/act.py": "import models.net",
+        "helper.py": "",
+    }
+    for name, content in (sources | {"train.py": "import helper"}).items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(content)
+    assert set(factory_model("models.net:Net", None).files) == {f"code/{name}" for name in sources}
+
+
+def test_a_factory_that_builds_something_else_now_is_another_model(here):
+    np.save("scale.npy", 1.0)
+    Path("box.py").write_text(
+        "import numpy\ndef predict(batch): return batch.mean((1, 2))[:, 9:19] * numpy.load('scale.npy')"
+    )
+    words = ("model.factory=box.py:predict", "attack=clean", "min_accuracy=0")
+    name = evaluate(*words).ok().out.split()[0]
+    np.save("scale.npy", -1.0)
+    assert evaluate(*words).ok().out.split()[0] != name
+    run("evaluate", f"name={name}", "attack=single_pixel").refused("no longer builds")
 
 
 def test_another_users_stored_code_runs_only_when_trusted(here, monkeypatch):
@@ -294,6 +321,13 @@ def one_step(model, inputs, labels, eps, share):
     inputs.requires_grad_()
     loss = torch.nn.functional.cross_entropy(model(inputs).double(), labels, reduction="sum")
     return (inputs + share * eps * torch.autograd.grad(loss, inputs)[0].sign()).clamp(0, 1)
+
+class OneStep:
+    def __init__(self, share):
+        self.share = share
+
+    def __call__(self, model, inputs, labels, eps):
+        return one_step(model, inputs, labels, eps, self.share)
 """
 
 
@@ -301,6 +335,7 @@ def test_a_users_own_attack_and_configs(here):
     files = {
         "mine/steps.py": ATTACK,
         "mine/attack/one_step.yaml": "_target_: steps.one_step\nnorm: linf\nshare: 1\n",
+        "mine/attack/as_class.yaml": "_target_: steps.OneStep\nnorm: linf\nshare: 1\n",
         "mine/attack/long_pgd.yaml": "defaults: [pgd, _self_]\nsteps: 3\n",
         "mine/model/released.yaml": "defaults: [file, _self_]\npath: free.pt2\n",
     }
@@ -308,8 +343,8 @@ def test_a_users_own_attack_and_configs(here):
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(content)
     own = ("--config-dir", "mine", "model=released", "attack.eps=0.1")
-    assert "pgd:steps=3@0.1" in evaluate("-m", *own, "attack=fgsm,one_step,long_pgd").ok().out
-    assert statuses("one_step", 0.1) == statuses("fgsm", 0.1)
+    assert "pgd:steps=3@0.1" in evaluate("-m", *own, "attack=fgsm,one_step,as_class,long_pgd").ok().out
+    assert statuses("one_step", 0.1) == statuses("as_class", 0.1) == statuses("fgsm", 0.1)
     assert "(reused)" in evaluate(*own, "attack=one_step").ok().out
     assert "could not run on 100.0%" in evaluate(*own, "attack=one_step", "attack.share=2").ok().out
     run("aggregate", "attacks=one_step:share=1@0.2").refused("--config-dir").follow_advice()

@@ -15,7 +15,7 @@ import pytest
 
 from harness.store.client import Store
 from tests.processes import contents, free_port, harness, started, tracking_server, until
-from tests.support import TINY_MODEL, aggregate, by_name, run, run_process, runs_of
+from tests.support import TORCH_0, aggregate, by_name, run, run_process, runs_of
 
 pytestmark = pytest.mark.integration
 
@@ -114,6 +114,15 @@ def test_eight_jobs_start_together_on_a_fresh_store_and_train_each_model_once(un
     assert [path.name for path in Path().iterdir()] == ["mlruns"] and not list(Path("mlruns/unfinished").glob("sweep*"))
 
 
+def test_ctrl_c_ends_the_workers_and_the_sweep_resumes(undisturbed, blank):
+    with harness(*SWEEP, "hydra/launcher=joblib", "hydra.launcher.n_jobs=2") as process:
+        until(after_checkpoints(3), process)
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.wait(60) == 130
+    assert "Traceback" not in Path("process.log").read_text()
+    assert "resuming" in run(*SWEEP).ok().err and contents("mlruns") == undisturbed
+
+
 @pytest.mark.parametrize(
     "launcher", [["hydra/launcher=submitit_local"], ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]]
 )
@@ -121,7 +130,7 @@ def test_a_worker_that_dies_costs_only_its_own_job(store, launcher):
     Path("mine/attack").mkdir(parents=True)
     Path("mine/attack/fatal.yaml").write_text("_target_: fatal.attack\nnorm: linf\n")
     Path("mine/fatal.py").write_text("import os\ndef attack(*arguments): os.kill(os.getpid(), 9)")
-    words = ("evaluate", "-m", *TINY_MODEL, "attack=fatal,pgd", "protocol.samples=20", "--config-dir=mine")
+    words = ("evaluate", "-m", f"name={TORCH_0}", "attack=fatal,pgd", "protocol.samples=20", "--config-dir=mine")
     ran = run_process("-m", "harness", *words, *launcher)
     assert ran.code == 2 and "1 done, 0 reused, 0 skipped, 1 failed" in ran.out and "did not finish" in ran.err
 

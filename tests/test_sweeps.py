@@ -1,6 +1,7 @@
 """Sweeps that fail in part, dry runs, checkpoints, copies between stores, and stores of earlier releases."""
 
 import json
+import os
 import shutil
 import tarfile
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 
 from harness.attacks.fgsm import FGSM
 from harness.attacks.pgd import PGD
+from harness.commands import worker
 from harness.data.dataset import Split
 from harness.frameworks import FRAMEWORKS, load_framework
 from harness.frameworks.training import fit
@@ -158,3 +160,13 @@ def _leaves(value):
             yield from _leaves(each)
     else:
         yield value
+
+
+def test_workers_take_the_gpus_in_turn(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    held, given = [], []
+    for _ in range(3):
+        # Past the cache, as in a process of its own.
+        held.append(worker._worker.__wrapped__(tmp_path, ("4", "7")))
+        given.append(os.environ["CUDA_VISIBLE_DEVICES"])
+    assert given == ["4", "7", "4"]

@@ -16,8 +16,7 @@ from harness.budgets import Norm
 from harness.data.dataset import Dataset
 from harness.errors import HarnessError, described
 from harness.hashing import digest, file_digest
-from harness.loading.bundle import source_files
-from harness.loading.imports import importing_from, named_object
+from harness.loading.imports import importing_from, named_object, source_files
 from harness.models.classifier import Classifier
 
 
@@ -42,10 +41,10 @@ class OwnAttack(GradientAttack):
         try:
             with importing_from(folders):
                 found = named_object(module, member)
+                file = Path(inspect.getfile(inspect.unwrap(found)))
             function: Any = found(**extra) if inspect.isclass(found) else found
             arguments = {} if inspect.isclass(found) else extra
             inspect.signature(function).bind("model", "inputs", "labels", "eps", **arguments)
-            file = Path(inspect.getfile(found if inspect.isclass(found) else inspect.unwrap(function)))
         except HarnessError:
             raise
         except Exception as error:

@@ -14,6 +14,7 @@ from harness.commands.requests import request_of
 from harness.commands.schema import EvaluateConfig, TrainConfig
 from harness.comparison.selection import Catalogue
 from harness.corruptions import KINDS
+from harness.data.dataset import Dataset
 from harness.data.source import FILE, MEMORY
 from harness.errors import HarnessError, Incompatible, suggest
 from harness.frameworks import load_framework
@@ -52,7 +53,7 @@ class Planned:
             if "framework" in self.job.overrides and config.framework.name != own.framework:
                 raise Incompatible(f"{own.bundle.stem} is a {own.framework} model. Leave framework out.")
             return Wanted.of_own(own, config.name, config.defence, dataset, config.tags)
-        spec = config.trained_spec(dataset.name, dataset.train.hash[:16] if dataset.source.name == FILE else None)
+        spec = _spec_on(config, dataset)
         return Wanted(config.name or spec.default_name(config.recipe), spec, dataset, config.tags)
 
     def in_sweep(self, label: str) -> "Planned":
@@ -123,8 +124,9 @@ def prepared(job: Job, workspaces: Workspaces) -> Planned:
         job = job.with_defaults(named.spec.overrides() | {each.key: each.values[0] for each in data})
         config = job.settings(schema)
         # Its name and a dataset, with nothing else, evaluate it on that dataset.
-        home = workspace.dataset(config.dataset.source.clean).name if describes_it else named.spec.dataset
-        spec = config.trained_spec(home, named.spec.train_data)
+        spec = config.trained_spec(named.spec.dataset, named.spec.train_data)
+        if describes_it and not named.spec.origin:
+            spec = _spec_on(config, workspace.dataset(config.dataset.source.clean))
         require_same_model(
             named.name,
             named.spec,
@@ -141,6 +143,10 @@ def prepared(job: Job, workspaces: Workspaces) -> Planned:
             )
         request = replace(request, source=source)
     return Planned(job, config, workspace, named, request)
+
+
+def _spec_on(config: TrainConfig, dataset: Dataset) -> ModelSpec:
+    return config.trained_spec(dataset.name, dataset.train.hash[:16] if dataset.source.name == FILE else None)
 
 
 def _named_model(job: Job, config: TrainConfig, workspace: Workspace) -> StoredModel | None:

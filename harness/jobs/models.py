@@ -82,7 +82,7 @@ def classifier_of(
     """The stored model with its defence, for the images of `dataset`."""
     spec, behaviour = model.spec, model.behaviour
     if spec.origin:
-        key = (model.hash, dataset.shape)
+        key = (model.hash, workspace.device, dataset.shape)
         plain = workspace.opened.latest(slot, key, lambda: own_classifier(workspace, model, dataset, own))
     elif dataset.shape != behaviour.shape:
         raise HarnessError(
@@ -92,7 +92,7 @@ def classifier_of(
     else:
         plain = workspace.opened.latest(
             slot,
-            model.hash,
+            (model.hash, workspace.device),
             lambda: trained_classifier(workspace, spec, behaviour, load_weights(workspace.store, model)),
         )
     return defended(replace(plain, batch_size=workspace.batch_size or plain.batch_size), spec.defence)

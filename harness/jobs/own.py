@@ -76,7 +76,7 @@ def store_own(
     started, network, interface = time.time(), own.network(), own.origin.interface
     adapted = adapt(network, interface, probe_images(dataset), dataset.classes)
     require_fit(name, adapted.classifier, adapted.outputs, dataset, workspace.min_accuracy, (network, interface))
-    workspace.opened.latest("model", (model_hash(spec), dataset.shape), lambda: adapted.classifier)
+    workspace.opened.latest("model", (model_hash(spec), workspace.device, dataset.shape), lambda: adapted.classifier)
     classifier = defended(adapted.classifier, spec.defence)
     facts = probe(classifier, dataset, first_predictions(classifier, dataset), gradients=adapted.access == "gradients")
     for line in (f"test accuracy {facts['test_accuracy']:.2%} on {facts['test_samples']:,} samples", *adapted.notes):

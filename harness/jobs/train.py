@@ -64,7 +64,9 @@ def train(
     behaviour = Behaviour(shape=dataset.shape, outputs=dataset.classes, random=spec.defence.random)
     identity = model_hash(spec, weights)
     classifier = defended(
-        workspace.opened.latest("model", identity, lambda: trained_classifier(workspace, spec, behaviour, weights)),
+        workspace.opened.latest(
+            "model", (identity, workspace.device), lambda: trained_classifier(workspace, spec, behaviour, weights)
+        ),
         spec.defence,
     )
     facts = {**probe(classifier, dataset, first_predictions(classifier, dataset)), "train_seconds": seconds}

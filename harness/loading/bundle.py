@@ -2,7 +2,6 @@
 
 import importlib.util
 import logging
-import modulefinder
 import pickletools
 import re
 import zipfile
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from harness.errors import HarnessError, first_line, imported
 from harness.hashing import digest, file_digest
+from harness.loading.imports import module_file, source_files
 
 MAX_BYTES = 8 * 10**9
 HUB_FILES = ("config.json", "preprocessor_config.json", "*.safetensors", "model.safetensors.index.json")
@@ -112,16 +112,6 @@ def factory_model(factory: str, weights: str | None) -> Bundle:
     return Bundle("python", stem, files, entry, f"{dotted}:{name}")
 
 
-def source_files(root: Path, module: str) -> list[Path]:
-    """The module's file and those that it imports from under `root`, found without running any."""
-    finder = modulefinder.ModuleFinder([str(root)])
-    try:
-        finder.import_hook(module)
-    except (SyntaxError, ImportError) as error:
-        raise HarnessError(f"Cannot read the module {module} in {root} ({first_line(error)}). Mend it.") from error
-    return sorted(Path(file) for each in finder.modules.values() if (file := getattr(each, "__file__", None)))
-
-
 def _module_place(module: str) -> tuple[Path | None, str]:
     """The folder to import from and the dotted name. An installed module has no folder."""
     if module.endswith(".py"):
@@ -134,7 +124,7 @@ def _module_place(module: str) -> tuple[Path | None, str]:
             root = root.parent
         return root, ".".join(file.with_suffix("").relative_to(root).parts)
     top = module.partition(".")[0]
-    if Path(f"{top}.py").is_file() or Path(top, "__init__.py").is_file():
+    if module_file(Path.cwd(), module):
         return Path.cwd(), module
     if not top.isidentifier() or importlib.util.find_spec(top) is None:
         raise HarnessError(f"There is no module {module}. Install it, or set model.factory to FILE.py:NAME.")

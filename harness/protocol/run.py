@@ -53,6 +53,8 @@ class _Call:
 
 def budgets_to_run(attack: Attack, budgets: Sequence[float], *, stop_early: bool = True) -> list[float]:
     """The budgets under which results are stored. A budget of zero needs no attack."""
+    if attack.traits.role == "certificate":
+        return [RUN_TO_THE_END]
     positive = sorted({budget for budget in budgets if budget > 0})
     if not (attack.traits.minimises and positive):
         return positive
@@ -230,7 +232,7 @@ def _ticking(model: Classifier, report: Callable[[float], None]) -> Classifier:
 
 def _other_classes(split: Split, seed: int, sample_ids: NDArray[np.int64]) -> torch.Tensor:
     """A random class other than the label, the same for every model, attack and repeat."""
-    classes = int(split.labels.max()) + 1
+    classes = max(2, int(split.labels.max()) + 1)
     shifts = 1 + (keyed_seeds(seed, "target", sample_ids) % np.uint64(classes - 1)).astype(np.int64)
     return torch.from_numpy((split.labels[sample_ids] + shifts) % classes)
 

@@ -83,12 +83,15 @@ def _copy(source: Store, target: Store, kind: str, run: Run, new_ids: dict[str, 
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = source.fetch(run.id, "", Path(scratch))
-        files: dict[str, bytes | Path] = {}
+        paths = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
+        files: dict[str, bytes | Path] = {
+            name: path for name, path in paths.items() if name.startswith(f"{MODEL_FOLDER}/")
+        }
         for name in json.loads(run.tags["harness.checksums"]):
-            content = source.checked(run.id, name, folder / name)
+            if name not in paths:
+                raise source.damaged(run.id, name, FileNotFoundError("it is not there"))
+            content = source.checked(run.id, name, paths[name])
             files[name] = relinked(content.decode()).encode() if name == DOCUMENT_FILE else content
-        own_files = (path for path in (folder / MODEL_FOLDER).rglob("*") if path.is_file())
-        files = {path.relative_to(folder).as_posix(): path for path in own_files} | files
         return target.write(
             NewRun(
                 kind=kind,

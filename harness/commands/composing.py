@@ -14,6 +14,7 @@ from typing import Any, TypeVar, cast
 
 import yaml
 from hydra import compose, initialize_config_dir
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
@@ -82,13 +83,12 @@ class Configs:
         return tuple(f"{group}={name}" for group, name in chosen.items())
 
     def resolve(self, overrides: Mapping[str, str]) -> dict[str, Any]:
-        # `++` sets a key whether or not it exists; which keys may be set is decided in `compose_sweep`.
-        values = tuple(f"++{key}={value}" for key, value in overrides.items() if key not in (*self.groups, "dataset"))
+        """Composing is slow, so jobs with the same options share it. Their values are then set as `++` would."""
+        config = copy.deepcopy(_composed(self, self.choices(overrides)))
+        words = [f"{key}={value}" for key, value in overrides.items() if key not in self.groups]
         with _explained():
-            config = self.compose(self.choices(overrides) + values)
-            if "dataset" in overrides.keys() - self.groups:
-                # In a comparison it is a plain name, which Hydra would take for a choice from the group.
-                config.dataset = None if overrides["dataset"] == "null" else unquote(overrides["dataset"])
+            for each in OverridesParser.create().parse_overrides(words):
+                OmegaConf.update(config, each.key_or_group, each.value(), merge=True, force_add=True)
             return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
 
     def compose(self, overrides: tuple[str, ...], *, with_hydra: bool = False) -> DictConfig:
@@ -249,8 +249,13 @@ def _split_budget(overrides: dict[str, str], *, typed_budget: bool, typed: bool)
 
 
 @cache
+def _composed(configs: Configs, choices: tuple[str, ...]) -> DictConfig:
+    return configs.compose(choices)
+
+
+@cache
 def _keys(configs: Configs, choices: tuple[str, ...]) -> frozenset[str]:
-    config = cast(dict[str, Any], OmegaConf.to_container(configs.compose(choices)))
+    config = cast(dict[str, Any], OmegaConf.to_container(_composed(configs, choices)))
     open_keys = {
         prefix for prefix in OPEN_PREFIXES if OmegaConf.select(OmegaConf.create(config), prefix[:-1]) is not None
     }

@@ -199,9 +199,6 @@ def _check(planned: list[Planned]) -> None:
         workspace = each.workspace
         if not each.config.dry_run:
             workspace.store.require_writable()
-        if each.request:
-            len(each.request.dataset.test)
-            each.request.attack.identity(each.request.dataset)
         if each.is_own:
             continue
         wanted = each.wanted
@@ -214,6 +211,9 @@ def _check(planned: list[Planned]) -> None:
         require_same_model(wanted.name, specs[key], wanted.spec)
         if workspace.device != "auto":
             workspace.device_for(wanted.spec)
+    for request in filter(None, (each.request for each in planned)):
+        len(request.dataset.test)
+        request.attack.identity(request.dataset)
 
 
 def _refuse_one_budget_for_two_norms(planned: list[Planned]) -> None:

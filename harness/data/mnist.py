@@ -102,10 +102,10 @@ def _find_idx(data_dir: Path, folders: tuple[str, ...], stem: str) -> Path | Non
 
 
 def _read_pair(images: Path, labels: Path) -> Split:
-    with reading(labels):
-        classes = open_array(labels)[:]
     with reading(images):
-        return _split(open_array(images)[:].reshape(len(classes), 28, 28), classes)
+        pixels = open_array(images)[:].reshape(-1, 28, 28)
+    with reading(labels):
+        return _split(pixels, open_array(labels)[:].reshape(len(pixels)))
 
 
 def _split(pixels: NDArray[np.uint8], labels: NDArray[np.uint8]) -> Split:

@@ -103,7 +103,8 @@ def _find_idx(data_dir: Path, folders: tuple[str, ...], stem: str) -> Path | Non
 
 def _read_pair(images: Path, labels: Path) -> Split:
     with reading(images):
-        pixels = open_array(images)[:].reshape(-1, 28, 28)
+        pixels = open_array(images)[:]
+        pixels = pixels.reshape(len(pixels), 28, 28)
     with reading(labels):
         return _split(pixels, open_array(labels)[:].reshape(len(pixels)))
 

@@ -3,11 +3,15 @@
 import os
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from tqdm import tqdm
+
+# Its default is a semaphore between processes, which a worker that is stopped would leak with a warning.
+tqdm.set_lock(threading.RLock())
 
 
 def say(message: str) -> None:

@@ -20,6 +20,8 @@ PATIENCE_SECONDS = 240
 @contextlib.contextmanager
 def started(*command, log="process.log", **options):
     """In a process group of its own, all of which ends with the block."""
+    # A shell's background job ignores Ctrl-C, and so would its children.
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     with Path(log).open("w") as output:
         process = subprocess.Popen(
             list(map(str, command)), stdout=output, stderr=output, start_new_session=True, **options

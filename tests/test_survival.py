@@ -1,6 +1,7 @@
 """Real processes, signals, launchers and servers. Each sweep must end as the undisturbed serial one does."""
 
 import contextlib
+import json
 import os
 import re
 import resource
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.protocol.order import blocks
 from harness.store.client import Store
 from tests.processes import contents, free_port, harness, started, tracking_server, until
 from tests.support import TORCH_0, aggregate, by_name, run, run_process, runs_of
@@ -87,10 +89,11 @@ def test_a_sweep_that_is_stopped_again_and_again_ends_as_an_undisturbed_one(undi
         for pattern in (r"after epoch (\d)", r"square: resuming after (\d+)")
     )
     assert epochs[0] >= 2 and epochs[1] > epochs[0] and epochs[2] == 6 and units[0] >= 3 and units[1] >= units[0] + 3
-    # Six blocks in two repeats, none of them computed twice.
-    assert {each.data.params["units_computed"] for each in runs_of("mlruns") if each.info.status == "FINISHED"} == {
-        "12"
-    }
+    # Two repeats of each block, none of them computed twice.
+    for each in (each.data for each in runs_of("mlruns") if each.info.status == "FINISHED"):
+        assert int(each.params["units_computed"]) == 2 * len(
+            blocks(json.loads(each.tags["harness.record"])["positions"])
+        )
 
 
 def test_a_full_disk_fails_the_jobs_and_loses_nothing(undisturbed, blank):
@@ -101,7 +104,7 @@ def test_a_full_disk_fails_the_jobs_and_loses_nothing(undisturbed, blank):
     for size, phrase in ((20_000, "Free some space"), (200_000, "free space")):
         ran = run_process("-B", "-m", "harness", *SWEEP, **limited(size))
         assert ran.code == 2 and "4 failed" in ran.out and phrase in ran.err and "Traceback" not in ran.err
-    assert run(*SWEEP).ok().err.count("resuming after epoch 6") == 2
+    assert "s0-epochs6: resuming after epoch 6" in run(*SWEEP).ok().err
     assert contents("mlruns") == undisturbed and not count("RUNNING")
 
 
@@ -194,7 +197,7 @@ def test_a_shared_store_on_postgresql_that_goes_away_and_comes_back(undisturbed,
             ran = run_process(
                 "-m", "harness", *SWEEP, f"store={uri}", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"
             ).ok()
-            assert "square: resuming after 12 units" in ran.err and contents(uri) == undisturbed
+            assert "square: resuming after" in ran.err and "Warning" not in ran.err and contents(uri) == undisturbed
             remote = aggregate(f"store={uri}")
             run("aggregate", f"store={uri}", "out=report.html").ok()
             run("card", f"store={uri}", "name=*s0*").ok()

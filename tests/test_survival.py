@@ -67,11 +67,11 @@ def test_a_sweep_that_is_stopped_again_and_again_ends_as_an_undisturbed_one(undi
         (signal.SIGINT, lambda: after_checkpoints(1)),
         # While the database is being made, and while a model's run and an evaluation's are being written.
         (signal.SIGKILL, lambda: lambda: any(Path("mlruns").glob(".new-*/made.db"))),
-        (signal.SIGKILL, lambda: lambda: count("RUNNING")),
+        (signal.SIGKILL, lambda: lambda: count("RUNNING") or count("FINISHED")),
         (signal.SIGTERM, lambda: after_checkpoints(3, finished=1)),
         (signal.SIGKILL, lambda: after_checkpoints(3, finished=1)),
-        (signal.SIGKILL, lambda: lambda: count("FINISHED") == 2 and count("RUNNING")),
-        (signal.SIGTERM, lambda: lambda: count("FINISHED") >= 3),
+        (signal.SIGKILL, lambda: lambda: count("FINISHED") + count("RUNNING") >= 3),
+        (signal.SIGTERM, lambda: after_checkpoints(2, finished=3)),
     ]
     logs = []
     for number, point in points:
@@ -145,7 +145,7 @@ def test_submitit_requeues_a_pre_empted_job(undisturbed, blank):
         (folder,) = Path("mlruns/unfinished").glob("sweep*/.submitit/[0-9]*")
         (task,) = Path(f"/proc/{folder.name}/task/{folder.name}/children").read_text().split()
         os.kill(int(task), signal.SIGUSR2)
-        until(lambda: any("resuming after epoch" in path.read_text() for path in folder.glob("*.err")), process)
+        until(lambda: any("resuming after" in path.read_text() for path in folder.glob("*.err")), process)
         assert process.wait(200) == 0, Path("process.log").read_text()
     assert contents("mlruns")[2] == [each for each in undisturbed[2] if "s0" in each[0] and "square" in each[1]]
 
@@ -197,7 +197,7 @@ def test_a_shared_store_on_postgresql_that_goes_away_and_comes_back(undisturbed,
             ran = run_process(
                 "-m", "harness", *SWEEP, f"store={uri}", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"
             ).ok()
-            assert "square: resuming after" in ran.err and "Warning" not in ran.err and contents(uri) == undisturbed
+            assert "resuming after" in ran.err and "Warning" not in ran.err and contents(uri) == undisturbed
             remote = aggregate(f"store={uri}")
             run("aggregate", f"store={uri}", "out=report.html").ok()
             run("card", f"store={uri}", "name=*s0*").ok()

@@ -3,7 +3,7 @@
 import io
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +46,12 @@ class Checkpoint:
 
     def discard(self) -> None:
         if self._path:
-            self._path.unlink(missing_ok=True)
+            with suppress(OSError):
+                self._path.unlink()
+
+
+def checkpoint_of(store: Store, key: str) -> Checkpoint:
+    return Checkpoint(store.unfinished / f"{key[:24]}.npz" if store.unfinished else None)
 
 
 @contextmanager
@@ -64,7 +69,7 @@ def exclusively(store: Store, key: str, title: str) -> Iterator[Checkpoint]:
             say(f"{title}: waiting for another job that is doing the same work")
             lock.acquire(poll_interval=0.2)
     try:
-        yield Checkpoint(folder / f"{key[:24]}.npz")
+        yield checkpoint_of(store, key)
     finally:
         lock.release()
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from harness.data.dataset import Dataset, shape_text
 from harness.errors import HarnessError
-from harness.jobs.checkpoints import exclusively
+from harness.jobs.checkpoints import checkpoint_of, exclusively
 from harness.jobs.own import Own, own_classifier, store_own
 from harness.jobs.train import train, trained_classifier
 from harness.jobs.workspace import Workspace
@@ -72,6 +72,8 @@ def ensure_model(workspace: Workspace, wanted: Wanted) -> tuple[StoredModel, boo
                 model = train(workspace, name, spec, wanted.dataset, tags, checkpoint)
                 checkpoint.discard()
                 return model, False
+    # Left behind by a process that was killed just after it stored the model.
+    checkpoint_of(workspace.store, spec.training_key).discard()
     workspace.store.set_tags(model.run_id, {key: tag for key, tag in tags.items() if model.tags.get(key) != tag})
     return replace(model, tags={**model.tags, **tags}), True
 

@@ -37,7 +37,10 @@ def rerun(board: Scoreboard) -> None:
 
 
 def tracking(board: Scoreboard) -> None:
-    """Everything in the command but the protocol counts as tracking, and so do the protocol's checkpoints."""
+    """Everything in the command but the protocol counts as tracking, and so do the protocol's checkpoints.
+
+    Boundary takes a tenth of its steps. That leaves as much to track, so the full protocol's share is smaller still.
+    """
     run_protocol, working = evaluate.run_protocol, 0.0
 
     def timed(sign: int, function, *arguments, **options):
@@ -55,13 +58,13 @@ def tracking(board: Scoreboard) -> None:
         assert command(["train", *words]) == 0
         evaluate.run_protocol, start = timed_protocol, time.perf_counter()
         try:
-            assert command(["evaluate", "-m", "attack=fgsm,single_pixel,boundary", *words]) == 0
+            assert command(["evaluate", "-m", "attack=fgsm,single_pixel,boundary", "attack.steps=500", *words]) == 0
         finally:
             evaluate.run_protocol = run_protocol
     total = time.perf_counter() - start
     share = 1 - working / total
     board.add(
-        "tracking in the full protocol on one model",
+        "tracking of 1,000 samples × 10 repeats on one model",
         f"{share:.2%} ({total - working:.1f} s of {total:.0f} s)",
         "under 5%",
         share < 0.05,

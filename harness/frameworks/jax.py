@@ -2,7 +2,8 @@
 
 import logging
 import os
-from functools import partial
+from collections.abc import Sequence
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from harness.models import layers
 from harness.models.architectures import Architecture
 from harness.models.classifier import DEFAULT_BATCH_SIZE, Classifier
 from harness.models.recipe import Recipe
-from harness.models.weights import Weights, for_inference, is_statistic, with_kernels
+from harness.models.weights import Weights, fold_batch_norm, is_statistic, with_kernels
 
 # JAX would take most of the GPU's memory, which torch needs for the attacks.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -30,6 +31,8 @@ logging.getLogger("jax._src.xla_bridge").setLevel(logging.ERROR)
 NATIVE_NUMERICS = layers.Numerics(batch_norm_epsilon=1e-5, batch_norm_decay=0.99, adam_epsilon=1e-8)
 # XLA compiles once per batch size, so there is one. This one fills Eigen's tiles, which rounds every sample alike.
 CPU_BATCH_SIZE = 48
+# With more channels, the gradient of a strided convolution costs more than a `PooledConv` saves.
+MOST_POOLED_INPUTS = 4
 EXACT = jax.lax.Precision.HIGHEST
 
 
@@ -43,7 +46,7 @@ def native_weights(architecture: Architecture, seed: int) -> Weights:
 
 
 def classifier(architecture: Architecture, weights: Weights, device: str) -> Classifier:
-    architecture, weights = for_inference(architecture, weights)
+    architecture, weights = fold_batch_norm(architecture, weights)
     place, torch_device = _place(device), attack_device(device)
     placed = jax.device_put(weights, place)
 
@@ -120,22 +123,19 @@ class _Pass:
         self.statistics: dict[str, Any] = {}
 
     def logits(self, inputs: Any) -> Any:
-        return self._sequence(self._architecture.layers, inputs.transpose(0, 2, 3, 1))
+        sequence = layers.with_pooled_convs(self._architecture.layers, MOST_POOLED_INPUTS)
+        return layers.applied(sequence, inputs.transpose(0, 2, 3, 1), self._layer)
 
-    def _sequence(self, sequence: layers.Layers, features: Any) -> Any:
-        for layer in sequence:
-            features = self._layer(layer, features)
-        return features
-
-    def _layer(self, layer: layers.Layer, features: Any) -> Any:
+    def _layer(self, layer: layers.Step, features: Any) -> Any:
         weights = self._weights
         match layer:
-            case layers.Conv(name, _, _, _, stride, padding, _):
-                kernel, margins = weights[f"{name}.weight"].transpose(2, 3, 1, 0), [(padding, padding)] * 2
-                features = jax.lax.conv_general_dilated(
-                    features, kernel, (stride, stride), margins, None, None, ("NHWC", "HWIO", "NHWC"), precision=EXACT
-                )
-                return features + weights.get(f"{name}.bias", 0)
+            case layers.PooledConv(name, padding=padding):
+                kernel = weights[f"{name}.weight"]
+                copies = jnp.concatenate([jnp.pad(kernel, [(0, 0), (0, 0), *each]) for each in layers.CORNER_MARGINS])
+                corners = jnp.split(_convolved(features, copies, 2, padding), 4, axis=-1)
+                return _first_maximum(corners) + weights.get(f"{name}.bias", 0)
+            case layers.Conv(name, stride=stride, padding=padding):
+                return _convolved(features, weights[f"{name}.weight"], stride, padding) + weights.get(f"{name}.bias", 0)
             case layers.Dense(name):
                 return jnp.dot(features, weights[f"{name}.weight"].T, precision=EXACT) + weights[f"{name}.bias"]
             case layers.BatchNorm(name):
@@ -148,8 +148,6 @@ class _Pass:
                 return features.mean((1, 2))
             case layers.Flatten():
                 return features.transpose(0, 3, 1, 2).reshape(len(features), -1)
-            case layers.Residual(body, shortcut):
-                return self._sequence(body, features) + self._sequence(shortcut, features)
 
     def _normalised(self, name: str, features: Any) -> Any:
         numerics, keys = self._architecture.numerics, (f"{name}.running_mean", f"{name}.running_var")
@@ -162,14 +160,25 @@ class _Pass:
         return (features - mean) * scale + self._weights[f"{name}.bias"]
 
 
+def _convolved(features: Any, kernel: Any, stride: int, padding: int) -> Any:
+    layouts, margins = ("NHWC", "HWIO", "NHWC"), [(padding, padding)] * 2
+    return jax.lax.conv_general_dilated(
+        features, kernel.transpose(2, 3, 1, 0), (stride, stride), margins, None, None, layouts, precision=EXACT
+    )
+
+
 def _max_pooled(features: Any) -> Any:
-    """A tie goes to the first pixel, as in torch. On the CPU, reduce_window's gradient is far slower."""
+    """On the CPU, reduce_window's gradient is far slower."""
     count, height, width, channels = features.shape
     windows = features[:, : height // 2 * 2, : width // 2 * 2].reshape(count, height // 2, 2, width // 2, 2, channels)
     for axis in (4, 2):
-        first, second = jnp.unstack(windows, axis=axis)
-        windows = jnp.where(first >= second, first, second)
+        windows = _first_maximum(jnp.unstack(windows, axis=axis))
     return windows
+
+
+def _first_maximum(rivals: Sequence[Any]) -> Any:
+    """A tie's gradient goes to the first, as in torch."""
+    return reduce(lambda best, rival: jnp.where(best >= rival, best, rival), rivals)
 
 
 def _place(device: str) -> Any:

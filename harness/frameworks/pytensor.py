@@ -20,16 +20,17 @@ from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from threadpoolctl import ThreadpoolController
 
 from harness.frameworks.bridge import from_compiled
-from harness.frameworks.pytensor_ops import FirstMaximum, Patches, PreciseProduct
+from harness.frameworks.pytensor_ops import CornerCopies, Maximum, Patches, PreciseProduct
 from harness.models import layers
 from harness.models.architectures import Architecture
 from harness.models.classifier import Classifier
 from harness.models.recipe import Recipe
-from harness.models.weights import Weights, for_inference, is_statistic, with_kernels
+from harness.models.weights import Weights, fold_batch_norm, is_statistic, with_kernels
 
 NATIVE_NUMERICS = layers.Numerics(batch_norm_epsilon=1e-4, batch_norm_decay=0.9, adam_epsilon=1e-8)
 # Patches of this many samples stay in the cache.
-BATCH_SIZE = 32
+BATCH_SIZE = 64
+MOST_POOLED_INPUTS = 8
 ADAM_DECAYS = (0.9, 0.999)
 MODE = Mode(linker="py", optimizer=RewriteDatabaseQuery(include=["merge", "useless"]))
 _threads = ThreadpoolController()
@@ -51,7 +52,7 @@ def native_weights(architecture: Architecture, seed: int) -> Weights:
 
 
 def classifier(architecture: Architecture, weights: Weights, device: str) -> Classifier:
-    architecture, weights = for_inference(architecture, weights)
+    architecture, weights = fold_batch_norm(architecture, weights)
     inputs, logit_gradient = pt.ftensor4(), pt.fmatrix()
     logits = _Graph(architecture, _shared(weights), training=False).logits(inputs)
     gradient = pytensor.grad(None, inputs, known_grads={logits: logit_gradient})
@@ -113,22 +114,20 @@ class _Graph:
         self.updates: dict[Any, Any] = {}
 
     def logits(self, inputs: Any) -> Any:
-        return self._sequence(self._architecture.layers, inputs.transpose(1, 2, 3, 0)).T
+        sequence = layers.with_pooled_convs(self._architecture.layers, MOST_POOLED_INPUTS)
+        return layers.applied(sequence, inputs.transpose(1, 2, 3, 0), self._layer).T
 
-    def _sequence(self, sequence: layers.Layers, features: Any) -> Any:
-        for layer in sequence:
-            features = self._layer(layer, features)
-        return features
-
-    def _layer(self, layer: layers.Layer, features: Any) -> Any:
+    def _layer(self, layer: layers.Step, features: Any) -> Any:
         weights = self._weights
         match layer:
-            case layers.Conv(name, inputs, outputs, kernel, stride, padding, bias):
-                patches: Any = Patches(kernel, stride, padding)(features)
-                kernels = weights[f"{name}.weight"].transpose(0, 2, 3, 1).reshape((outputs, -1))
-                mixed = self._dot(kernels, patches.reshape((kernel * kernel * inputs, -1)))
-                mixed = mixed + weights[f"{name}.bias"][:, None] if bias else mixed
-                return mixed.reshape((outputs, patches.shape[2], patches.shape[3], patches.shape[4]))
+            case layers.PooledConv(name, _, outputs, kernel, _, padding):
+                copies = CornerCopies()(weights[f"{name}.weight"].transpose(0, 2, 3, 1))
+                mixed = self._convolved(features, copies, Patches(kernel + 1, 2, padding))
+                corners = mixed.reshape((4, outputs, mixed.shape[1], mixed.shape[2], mixed.shape[3]))
+                return self._with_bias(layer, Maximum()(corners))
+            case layers.Conv(name, _, _, kernel, stride, padding):
+                kernels = weights[f"{name}.weight"].transpose(0, 2, 3, 1)
+                return self._with_bias(layer, self._convolved(features, kernels, Patches(kernel, stride, padding)))
             case layers.Dense(name):
                 return self._dot(weights[f"{name}.weight"], features) + weights[f"{name}.bias"][:, None]
             case layers.BatchNorm(name):
@@ -136,16 +135,25 @@ class _Graph:
             case layers.Relu():
                 return features * (disconnected_grad(features) > 0)
             case layers.MaxPool():
-                windows: Any = Patches(2, 2, 0)(features)
-                kept = (windows * FirstMaximum()(windows)).reshape((4, -1))
-                return pt.dot(np.ones((1, 4), np.float32), kept).reshape(windows.shape[1:], ndim=4)
+                return Maximum()(Patches(2, 2, 0)(features))
             case layers.GlobalAveragePool():
                 planes = features.transpose(0, 3, 1, 2).reshape((-1, features.shape[1] * features.shape[2]))
                 return self._channel_means(planes).reshape((features.shape[0], -1))
             case layers.Flatten():
                 return features.reshape((-1, features.shape[3]))
-            case layers.Residual(body, shortcut):
-                return self._sequence(body, features) + self._sequence(shortcut, features)
+
+    def _convolved(self, features: Any, kernels: Any, windows: Patches) -> Any:
+        """`kernels` are laid out as (filter, row, column, channel)."""
+        patches: Any = windows(features)
+        rows = kernels.reshape((kernels.shape[0], -1))
+        mixed = self._dot(rows, patches.reshape((rows.shape[1], -1)))
+        return mixed.reshape((rows.shape[0], patches.shape[2], patches.shape[3], patches.shape[4]))
+
+    def _with_bias(self, layer: layers.Conv, features: Any) -> Any:
+        if not layer.bias:
+            return features
+        rows = features.reshape((layer.outputs, -1)) + self._weights[f"{layer.name}.bias"][:, None]
+        return rows.reshape(features.shape, ndim=4)
 
     def _channel_means(self, features: Any) -> Any:
         """As a matrix product. On NumPy, the gradient of PyTensor's own sum loops over the elements in Python."""

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 
+from harness.models.layers import CORNER_MARGINS
+
 
 class _Windowed(Op):
     __props__ = ("kernel", "stride", "padding")
@@ -24,7 +26,7 @@ class _Windowed(Op):
             yield padded[:, top : top + height : self.stride, left : left + width : self.stride]
 
     def padded(self, features: NDArray[Any]) -> NDArray[Any]:
-        return np.pad(features, [(0, 0), *[(self.padding, self.padding)] * 2, (0, 0)])
+        return np.pad(features, [(0, 0), *[(self.padding, self.padding)] * 2, (0, 0)]) if self.padding else features
 
 
 class Patches(_Windowed):
@@ -69,19 +71,54 @@ class PreciseProduct(Op):
         return [self(cotangents[0], inputs[1].T), self(inputs[0].T, cotangents[0])]
 
 
-class FirstMaximum(Op):
-    """Marks the maximum along the first axis. A tie goes to the first, as in torch; PyTensor's max marks all."""
+class Maximum(Op):
+    """Along the first axis. A tie's gradient goes to the first, as in torch; PyTensor's own max gives it to all."""
 
     __props__ = ()
 
     def make_node(self, *inputs: Any) -> Any:
-        return Apply(self, inputs, [pt.tensor5(dtype="bool")])
+        return Apply(self, inputs, [pt.ftensor4()])
 
     def perform(self, node: Any, inputs: Any, output_storage: Any) -> None:
-        marks = inputs[0] == inputs[0].max(0)
+        output_storage[0][0] = inputs[0].max(0)
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> Any:
+        return [_ToFirstMaximum()(inputs[0], outputs[0], cotangents[0])]
+
+
+class _ToFirstMaximum(Op):
+    __props__ = ()
+
+    def make_node(self, *inputs: Any) -> Any:
+        return Apply(self, inputs, [inputs[0].type()])
+
+    def perform(self, node: Any, inputs: Any, output_storage: Any) -> None:
+        rivals, maximum, gradient = inputs
+        marks = rivals == maximum
         for index in range(1, len(marks)):
             marks[index] &= ~marks[:index].any(0)
-        output_storage[0][0] = marks
+        output_storage[0][0] = marks * gradient
 
-    def connection_pattern(self, node: Any) -> list[list[bool]]:
-        return [[False]]
+
+class CornerCopies(Op):
+    """The kernels of a `PooledConv`, from (filter, row, column, channel) kernels."""
+
+    __props__ = ()
+
+    def make_node(self, *inputs: Any) -> Any:
+        return Apply(self, inputs, [pt.ftensor4()])
+
+    def perform(self, node: Any, inputs: Any, output_storage: Any) -> None:
+        filters, side, _, channels = inputs[0].shape
+        copies = np.zeros((4, filters, side + 1, side + 1, channels), np.float32)
+        for copy, ((top, _), (left, _)) in zip(copies, CORNER_MARGINS, strict=True):
+            copy[:, top : top + side, left : left + side] = inputs[0]
+        output_storage[0][0] = copies.reshape(-1, *copies.shape[2:])
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> Any:
+        filters, side = inputs[0].shape[0], inputs[0].shape[1]
+        first, *others = (
+            cotangents[0][index * filters : (index + 1) * filters, top : top + side, left : left + side]
+            for index, ((top, _), (left, _)) in enumerate(CORNER_MARGINS)
+        )
+        return [sum(others, first)]

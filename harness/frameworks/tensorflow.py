@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -219,16 +220,10 @@ def _to_torch(tensor: Any, device: torch.device) -> Tensor:
 def _untrained(architecture: Architecture) -> Any:
     channels, height, width = architecture.input_shape
     inputs = keras.Input((height, width, channels))
-    return keras.Model(inputs, _apply(architecture.layers, inputs, architecture.numerics))
+    return keras.Model(inputs, layers.applied(architecture.layers, inputs, partial(_layer, architecture.numerics)))
 
 
-def _apply(sequence: layers.Layers, features: Any, numerics: layers.Numerics) -> Any:
-    for layer in sequence:
-        features = _apply_layer(layer, features, numerics)
-    return features
-
-
-def _apply_layer(layer: layers.Layer, features: Any, numerics: layers.Numerics) -> Any:
+def _layer(numerics: layers.Numerics, layer: layers.Step, features: Any) -> Any:
     match layer:
         case layers.Conv(name, _, outputs, kernel, stride, padding, bias):
             # With a stride, "same" pads one side only, and the description pads both.
@@ -251,8 +246,6 @@ def _apply_layer(layer: layers.Layer, features: Any, numerics: layers.Numerics) 
             return keras.layers.GlobalAveragePooling2D()(features)
         case layers.Flatten():
             return keras.layers.Flatten()(keras.layers.Permute((3, 1, 2))(features))
-        case layers.Residual(body, shortcut):
-            return _apply(body, features, numerics) + _apply(shortcut, features, numerics)
 
 
 def _weights_of(architecture: Architecture, model: Any) -> Weights:

@@ -73,11 +73,11 @@ def weights_hash(weights: Weights) -> str:
 
 
 def for_inference(architecture: Architecture, weights: Weights) -> tuple[Architecture, Weights]:
-    """The same function, rewritten to run faster in any framework."""
-    return _pad_channels(*_fold_batch_norm(architecture, weights))
+    """The same function, rewritten to run faster on oneDNN, which torch and TensorFlow use."""
+    return _pad_channels(*fold_batch_norm(architecture, weights))
 
 
-def _fold_batch_norm(architecture: Architecture, weights: Weights) -> tuple[Architecture, Weights]:
+def fold_batch_norm(architecture: Architecture, weights: Weights) -> tuple[Architecture, Weights]:
     """The same function at inference, with each batch norm merged into the convolution before it."""
     folded = dict(weights)
 

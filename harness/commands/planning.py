@@ -6,11 +6,14 @@ from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cached_property
 
+from harness.attacks.certify import Certify
+from harness.attacks.corruption import Corruption
 from harness.attacks.transfer import Transfer
+from harness.attacks.unchanged import Clean, OutOfDistribution
 from harness.budgets import NORM_NAMES, UNBUDGETED, format_budget
 from harness.commands.arguments import parse_arguments
 from harness.commands.composing import Job
-from harness.commands.requests import request_of
+from harness.commands.requests import attack_class, request_of
 from harness.commands.schema import EvaluateConfig, TrainConfig
 from harness.comparison.selection import Catalogue
 from harness.corruptions import KINDS
@@ -18,9 +21,9 @@ from harness.data.dataset import Dataset
 from harness.data.source import FILE, MEMORY
 from harness.errors import HarnessError, Incompatible, suggest
 from harness.frameworks import load_framework
-from harness.jobs.evaluate import Request
 from harness.jobs.models import Wanted, require_same_model, stored_model
 from harness.jobs.own import locate
+from harness.jobs.request import Request
 from harness.jobs.workspace import Workspace
 from harness.models.architectures import describe
 from harness.models.recipe import ModelSpec
@@ -170,18 +173,14 @@ def _named_model(job: Job, config: TrainConfig, workspace: Workspace) -> StoredM
 
 
 def _has_budgets_of_its_own(job: Job) -> bool:
-    return _target(job).startswith(tuple(f"harness.attacks.{each}." for each in ("corruption", "certify", "unchanged")))
-
-
-def _target(job: Job) -> str:
-    return str(job.config.get("attack", {}).get("_target_"))
+    return issubclass(attack_class(job), Corruption | Certify | Clean | OutOfDistribution)
 
 
 def _expanded(job: Job, workspaces: Workspaces) -> list[Job]:
     """One job per kind of corruption, or per stored model that a transfer attack's source matches."""
-    if _target(job).endswith(".corruption.Corruption") and job.config["attack"]["name"] == "all":
+    if attack_class(job) is Corruption and job.config["attack"]["name"] == "all":
         return [job.with_text("attack.name", kind) for kind in KINDS]
-    if _target(job).endswith(".transfer.Transfer"):
+    if attack_class(job) is Transfer:
         workspace = workspaces(job.settings(EvaluateConfig))
         workspace.store.require()
         sources = Catalogue(workspace.store, all_models(workspace.store), []).matching(job.config["attack"]["source"])

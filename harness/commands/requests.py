@@ -14,7 +14,18 @@ from harness.commands.composing import Job
 from harness.commands.schema import EvaluateConfig
 from harness.data.dataset import Dataset, Shape
 from harness.errors import HarnessError, Incompatible, invalid_setting
-from harness.jobs.evaluate import Request
+from harness.jobs.request import Request
+
+
+def attack_class(job: Job) -> type[Attack]:
+    """`OwnAttack` for anything that is not built in."""
+    target = str(job.config.get("attack", {}).get("_target_"))
+    if not target.startswith("harness.attacks."):
+        return OwnAttack
+    try:
+        return pkgutil.resolve_name(target)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise HarnessError(f"There is no attack {target}. Mend the _target_ in your attack's file.") from error
 
 
 def attack_of(job: Job, config: EvaluateConfig) -> Attack:
@@ -23,10 +34,10 @@ def attack_of(job: Job, config: EvaluateConfig) -> Attack:
     if not isinstance(target, str):
         raise HarnessError(f"The attack {name} names no code. Add _target_: module.function to its file.")
     try:
-        if not target.startswith("harness.attacks."):
+        if (built_in := attack_class(job)) is OwnAttack:
             folders = [*filter(None, [job.configs.folder]), Path.cwd()]
             attack: Attack = OwnAttack.load(name, target, folders, settings)
-        elif "stop_early" in (built_in := pkgutil.resolve_name(target)).model_fields:
+        elif "stop_early" in built_in.model_fields:
             attack = built_in(**settings, stop_early=config.attack.stop_early)
         else:
             attack = built_in(**settings)

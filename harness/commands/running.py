@@ -8,8 +8,9 @@ from harness.commands.planning import Planned
 from harness.console import say
 from harness.errors import HarnessError, Incompatible, described
 from harness.fields import Settings
-from harness.jobs.evaluate import Finished, evaluate, work_left
+from harness.jobs.evaluate import evaluate, work_left
 from harness.jobs.models import ensure_model, stored_model
+from harness.jobs.recording import Finished
 from harness.metrics.summary import run_metrics
 from harness.protocol.order import sample_limit
 from harness.store.evaluations import Evaluation

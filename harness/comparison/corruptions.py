@@ -13,7 +13,7 @@ from harness.errors import HarnessError
 from harness.metrics.intervals import Floats, estimate, mean_ratio
 from harness.protocol.order import Protocol
 from harness.protocol.outcomes import Records
-from harness.store.evaluations import AttackRecord, Evaluation
+from harness.store.evaluations import AttackRecord
 from harness.store.models import StoredModel
 
 ALEXNET = "alexnet"
@@ -40,7 +40,8 @@ class Corruptions:
         self._evidence, self._alexnet = evidence, baseline == ALEXNET
         self.baseline = None if baseline in (None, ALEXNET) else evidence.catalogue.one_model(str(baseline))
         self.notes: list[str] = []
-        self._runs = {model: self._runs_of(model) for model in (*evidence.models, *filter(None, [self.baseline]))}
+        models = (*evidence.models, *filter(None, [self.baseline]))
+        self._runs = {model: evidence.alike(model, "corruption") for model in models}
         met = {key: runs[-1].attack for model in evidence.models for key, runs in self._runs[model].items()}
         # A newer version of the same images supersedes an older one.
         latest = {(attack.label, attack.settings["published"]): attack for attack in met.values()}
@@ -114,18 +115,6 @@ class Corruptions:
         for key, result in zip(keys, results, strict=True):
             row[key], row[f"{key}_interval"] = result or (None, None)
         return row
-
-    def _runs_of(self, model: StoredModel) -> dict[str, list[Evaluation]]:
-        evidence = self._evidence
-        grouped: dict[str, list[Evaluation]] = {}
-        for run in evidence.catalogue.evaluations_of(model):
-            if (run.attack.role, run.data_hash, run.protocol.seed) == (
-                "corruption",
-                evidence.first_run.data_hash,
-                evidence.seed,
-            ):
-                grouped.setdefault(run.attack.key, []).append(run)
-        return grouped
 
     def _edition(self, name: str, attacks: list[AttackRecord]) -> Edition | None:
         evidence = self._evidence

@@ -100,12 +100,7 @@ class Evidence:
         return load_sample_table(self.catalogue.store, self._longest(self.models[0]))
 
     def alike(self, model: StoredModel, role: Role) -> dict[str, list[Evaluation]]:
-        """The model's runs of this role, by the key of their settings."""
-        grouped: dict[str, list[Evaluation]] = {}
-        for run in self.runs[model]:
-            if run.attack.role == role:
-                grouped.setdefault(run.attack.key, []).append(run)
-        return grouped
+        return self.catalogue.alike(model, role, self.seed, self.first_run.data_hash)
 
     def _longest(self, model: StoredModel) -> Evaluation:
         return max(self.runs[model], key=lambda run: run.positions)

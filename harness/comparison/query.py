@@ -1,7 +1,6 @@
 """What a user asked to compare, and the steps from there to a document."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import Field, field_validator
@@ -79,7 +78,9 @@ def reproduce(catalogue: Catalogue, run_id: str, saved: Document) -> Document:
         }
         for model in saved["models"]
     }
-    models = [replace(each, tags=labels[each.run_id]) for each in catalogue.models if each.run_id in labels]
+    models = [
+        each.model_copy(update={"tags": labels[each.run_id]}) for each in catalogue.models if each.run_id in labels
+    ]
     if gone := (sources | labels.keys()) - {run.run_id for run in runs} - {model.run_id for model in models}:
         raise HarnessError(
             f"The comparison {run_id[:8]} rests on run {min(gone)}, which is no longer in the store. "

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Self
 
+from harness.budgets import Role
 from harness.comparison.datasets import Data
 from harness.comparison.gaps import name_list
 from harness.comparison.masking import Doubt, Tried, doubts_about
@@ -45,12 +46,17 @@ class Catalogue:
             self._loaded[ids] = load_outcomes(self.store, runs)
         return self._loaded[ids]
 
+    def alike(self, model: StoredModel, role: Role, seed: int, data_hash: str) -> dict[str, list[Evaluation]]:
+        """The model's runs of this role on these samples, by the key of their settings."""
+        grouped: dict[str, list[Evaluation]] = {}
+        for run in self.evaluations_of(model):
+            if (run.attack.role, run.protocol.seed, run.data_hash) == (role, seed, data_hash):
+                grouped.setdefault(run.attack.key, []).append(run)
+        return grouped
+
     def doubts(self, model: StoredModel, seed: int, data_hash: str) -> list[Doubt]:
         """The masking checks, over every attack that the model has met on these samples."""
-        alike: dict[str, list[Evaluation]] = {}
-        for run in self.evaluations_of(model):
-            if (run.protocol.seed, run.data_hash, run.attack.role) == (seed, data_hash, "attack"):
-                alike.setdefault(run.units_key, []).append(run)
+        alike = self.alike(model, "attack", seed, data_hash)
         tried = [
             Tried(
                 runs[-1].attack, budget, self.outcomes(runs), runs[-1].protocol, any(run.eps == budget for run in runs)

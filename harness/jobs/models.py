@@ -75,7 +75,7 @@ def ensure_model(workspace: Workspace, wanted: Wanted) -> tuple[StoredModel, boo
     # Left behind by a process that was killed just after it stored the model.
     checkpoint_of(workspace.store, spec.training_key).discard()
     workspace.store.set_tags(model.run_id, {key: tag for key, tag in tags.items() if model.tags.get(key) != tag})
-    return replace(model, tags={**model.tags, **tags}), True
+    return model.model_copy(update={"tags": {**model.tags, **tags}}), True
 
 
 def classifier_of(

@@ -4,7 +4,6 @@ import io
 import zipfile
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -49,18 +48,13 @@ class ModelRecord(Settings):
     facts: dict[str, float]
 
 
-@dataclass(frozen=True, eq=False)
-class StoredModel:
+class StoredModel(ModelRecord):
     run_id: str
-    name: str
-    spec: ModelSpec
-    data: DataSource
-    behaviour: Behaviour
-    hash: str
-    initial_hash: str
-    facts: dict[str, float]
     tags: dict[str, str]
     params: dict[str, str]
+
+    def __hash__(self) -> int:
+        return hash(self.run_id)
 
     @property
     def settings(self) -> dict[str, str]:
@@ -138,4 +132,4 @@ def is_users_tag(key: str) -> bool:
 
 def _model(run: Run) -> StoredModel:
     tags = {key: value for key, value in run.tags.items() if is_users_tag(key)}
-    return StoredModel(run_id=run.id, **dict(ModelRecord(**run.record)), tags=tags, params=run.params)
+    return StoredModel(run_id=run.id, **run.record, tags=tags, params=run.params)

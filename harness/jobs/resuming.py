@@ -1,0 +1,41 @@
+"""An evaluation's units between their computation and their run in the store."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from harness.jobs.checkpoints import Checkpoint
+from harness.protocol.examples import examples_from_bytes, examples_to_bytes, first_examples
+from harness.protocol.outcomes import Outcomes
+from harness.protocol.run import Result
+from harness.store.evaluations import AttackRecord
+
+
+class Unfinished:
+    def __init__(self, checkpoint: Checkpoint, attack: AttackRecord) -> None:
+        self._checkpoint = checkpoint
+        # What an interrupted process left behind.
+        self.resumed: Result | None = None
+        if saved := checkpoint.load():
+            notes, arrays = saved
+            outcomes = Outcomes.from_bytes(
+                arrays["outcomes"].tobytes(), minimises=attack.minimises, deterministic=attack.deterministic
+            )
+            self.resumed = Result(outcomes, examples_from_bytes(arrays["examples"].tobytes()), notes["units"])
+
+    def credited(self, new: Result) -> Result:
+        """With the examples and the count of units from before the interruption."""
+        if not self.resumed:
+            return replace(new, examples=first_examples(new.examples))
+        examples = first_examples(self.resumed.examples + new.examples)
+        return Result(new.outcomes, examples, self.resumed.units_computed + new.units_computed)
+
+    def save(self, new: Result) -> None:
+        so_far = self.credited(new)
+        outcomes = self.resumed.outcomes.updated(new.outcomes) if self.resumed else new.outcomes
+        contents = {
+            "outcomes": outcomes.to_bytes(packed=False),
+            "examples": examples_to_bytes(so_far.examples, packed=False),
+        }
+        arrays = {key: np.frombuffer(each, np.uint8) for key, each in contents.items()}
+        self._checkpoint.save({"units": so_far.units_computed}, arrays)

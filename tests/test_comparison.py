@@ -121,9 +121,31 @@ def test_groups_get_a_sentence_and_a_warning_on_mixed_recipes(blank):
     assert result["effects"][0]["effect"] == pytest.approx(0.2)
     assert only(result["groups"], name="torch")["success_rate_std"]["fgsm"] == pytest.approx(0.1)
     assert not any("mixes" in note for note in result["notes"])
-    assert "One seed" in aggregate("by=framework", "where.seed=0")["effects"][0]["sentence"]
+    assert "framework matters" in result["group_verdict"] and "1 of 1" in result["group_verdict"]
+    alone = aggregate("by=framework", "where.seed=0")
+    assert "One seed" in alone["effects"][0]["sentence"] and "no claim" in alone["group_verdict"]
+    unsure = aggregate("by=framework", "exclude=[torch0,tensorflow2]")
+    assert f"up to {100 * max(map(abs, unsure['effects'][0]['interval'])):.1f} points" in unsure["group_verdict"]
     plant_attack(blank, plant_model(blank, "long", seed=9, recipe=RECIPE.model_copy(update={"epochs": 9})), first(50))
     assert "torch mixes recipes: train.epochs (1, 9)" in run("aggregate", "by=framework").ok().out
+
+
+def test_groups_show_the_mean_of_their_median_distances(blank):
+    for seed, (framework, scale) in enumerate([("torch", 1), ("torch", 3), ("jax", 5)]):
+        model = plant_model(blank, f"m{seed}", framework=framework, seed=seed)
+        plant_attack(blank, model, distances=scale * np.linspace(0.5, 1.5, 101), label="boundary", norm="l2", eps=2)
+    torch = only(aggregate("by=framework")["groups"], name="torch")
+    assert torch["median_perturbation"]["boundary"] == pytest.approx(2)
+    assert "2 ± 1.41" in run("aggregate", "by=framework").ok().out
+
+
+def test_the_terminal_never_cuts_off_an_established_difference(blank):
+    for number, team in enumerate("abcdefgh"):
+        for seed in range(3):
+            model = plant_model(blank, f"{team}{seed}", seed=seed, tags={"team": team})
+            plant_attack(blank, model, first(500 + 20 * seed + {6: -60, 7: 60}.get(number, 0)))
+    shown = run("aggregate", "by=team").ok().out
+    assert "more, which out=report.md holds" in shown and "g minus h is -12.0 points" in shown
 
 
 def test_extending_notes_what_moved(blank):

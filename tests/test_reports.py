@@ -4,9 +4,12 @@ import shutil
 import subprocess
 from html.parser import HTMLParser
 from pathlib import Path
+from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from markdown_it import MarkdownIt
+from PIL import Image
 
 from tests.planted import first, plant_attack, plant_model
 from tests.support import by_name, run
@@ -40,7 +43,7 @@ def reports(blank):
     for seed, name in enumerate(NAMES):
         model = plant_model(blank, name, seed=seed, tags={"team": NAMES[seed % 2]})
         plant_attack(blank, model, first(100 + 100 * seed))
-    run("aggregate", "by=team", "out=[r.json,r.csv,r.md,r.tex,r.html]").ok()
+    run("aggregate", "by=team", "out=[r.json,r.csv,r.md,r.tex,r.html,r.svg,r.png,r.pdf]").ok()
 
 
 def test_names_stay_text_in_every_format(reports):
@@ -64,6 +67,16 @@ def test_names_stay_text_in_every_format(reports):
     )
     for name in NAMES:
         assert name in run("aggregate", f'models="{name}"', "save=false").ok().out
+
+
+def test_the_main_figure_is_a_file_of_its_own(reports):
+    def texts(file):
+        return {each.text for each in ElementTree.parse(file).iter("{http://www.w3.org/2000/svg}text")}
+
+    assert {*NAMES[:2], "difference in points (95%)"} <= texts("r.svg")
+    assert np.asarray(Image.open("r.png")).std() > 10 and Path("r.pdf").read_bytes().startswith(b"%PDF")
+    run("aggregate", "out=[ranking.svg,again.svg]").ok()
+    assert set(NAMES) <= texts("ranking.svg") and Path("ranking.svg").read_bytes() == Path("again.svg").read_bytes()
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="no pdflatex")

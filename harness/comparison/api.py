@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 TEXT_FORMATS = {".json": text.as_json, ".csv": text.spreadsheet, ".md": text.markdown, ".tex": text.latex}
+SUFFIXES = (*TEXT_FORMATS, ".html", ".svg", ".png", ".pdf")
 Names = str | Sequence[str]
 
 
@@ -41,6 +42,11 @@ class Comparison:
     @property
     def verdict(self) -> str:
         return self._document["verdict"]
+
+    @property
+    def group_verdict(self) -> str | None:
+        """With `by`: whether the groups differ by more than their seeds do."""
+        return self._document["group_verdict"]
 
     @property
     def notes(self) -> list[str]:
@@ -144,15 +150,18 @@ class Comparison:
         return deepcopy(self._document)
 
     def write(self, path: str | os.PathLike[str]) -> None:
-        """The suffix chooses the format: `.json`, `.csv`, `.md`, `.tex` or `.html`."""
+        """The suffix chooses the format: `.json`, `.csv`, `.md`, `.tex`, `.html`, or `.svg`, `.png`, `.pdf`."""
         target = checked_report_path(path)
-        suffix = target.suffix.lower()
-        write_report(target, self._page() if suffix == ".html" else TEXT_FORMATS[suffix](self._document))
+        write_report(target, self._rendered(target.suffix.lower()))
 
-    def _page(self) -> str:
-        from harness.report.page import html
+    def _rendered(self, suffix: str) -> str | bytes:
+        if suffix in TEXT_FORMATS:
+            return TEXT_FORMATS[suffix](self._document)
+        from harness.report import page, plots
 
-        return html(self._document, self._pictures(self._store) if self._store else {})
+        if suffix == ".html":
+            return page.html(self._document, self._pictures(self._store) if self._store else {})
+        return plots.picture(self._document, suffix)
 
     def _pictures(self, store: Store) -> dict[str, bytes]:
         """Per attack, the examples of the most robust model that has any."""
@@ -208,17 +217,17 @@ def compare(
     return Comparison(query.document(query.evidence(catalogue)), catalogue.store)
 
 
-def write_report(target: Path, content: str) -> None:
+def write_report(target: Path, content: str | bytes) -> None:
     # Without a byte order mark, Excel misreads names beyond ASCII.
     encoding = "utf-8-sig" if target.suffix.lower() == ".csv" and not content.isascii() else "utf-8"
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_bytes(content.encode(encoding))
+        target.write_bytes(content.encode(encoding) if isinstance(content, str) else content)
     except OSError as error:
         raise HarnessError(f"Cannot write {target} ({error.strerror}). Choose another path.") from error
 
 
-def checked_report_path(path: str | os.PathLike[str], suffixes: Sequence[str] = (*TEXT_FORMATS, ".html")) -> Path:
+def checked_report_path(path: str | os.PathLike[str], suffixes: Sequence[str] = SUFFIXES) -> Path:
     target = Path(path).expanduser()
     if target.suffix.lower() not in suffixes or target.is_dir():
         raise HarnessError(f"Cannot write a report as {target}. Name a file that ends in {', '.join(suffixes)}.")

@@ -15,7 +15,7 @@ from harness.comparison.corruptions import GENERATED_NOTE, Corruptions
 from harness.comparison.evidence import Column, Evidence
 from harness.comparison.extras import cost_rows, query_rows, transfer_rows
 from harness.comparison.gaps import name_list
-from harness.comparison.groups import effect_rows, group_members, group_rows, group_warnings
+from harness.comparison.groups import effect_rows, group_members, group_rows, group_verdict, group_warnings
 from harness.comparison.ranking import Rates, Row, differences, in_rank_order, ranked_models, verdict
 from harness.comparison.shift import detection_rows, shift_rows
 from harness.comparison.slices import slice_rows
@@ -113,7 +113,13 @@ def compare_evidence(
     if by and evidence.columns:
         groups = group_members(evidence.models, by)
         starts = [model.initial_hash for model in evidence.models]
-        document |= {"by": by, "groups": group_rows(groups, rows), "effects": effect_rows(groups, starts, scores)}
+        effects = effect_rows(groups, starts, scores)
+        document |= {
+            "by": by,
+            "groups": group_rows(groups, rows, document["curves"]),
+            "effects": effects,
+            "group_verdict": group_verdict(effects, by),
+        }
         document["notes"] += group_warnings(groups, evidence.models, by)
     return document
 
@@ -135,6 +141,7 @@ def _document(names: list[str], rates: list[Rates], rows: list[Row]) -> Document
         "attacks": [{"label": attack.label, "flags": attack.flags} for attack in rates],
         "models": in_rank_order(rows),
         "by": None,
+        "group_verdict": None,
         **{section: [] for section in SECTIONS},
         "differences": differences(names, rates),
         "sample_ids": [],

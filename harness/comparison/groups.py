@@ -21,12 +21,15 @@ def group_members(models: Sequence[StoredModel], key: str) -> Groups:
     return dict(sorted(groups.items()))
 
 
-def group_rows(groups: Groups, rows: Sequence[Row]) -> list[Row]:
+def group_rows(groups: Groups, rows: Sequence[Row], curves: Sequence[Row]) -> list[Row]:
     """A group's R is the mean of its members', and so is the interval, which holds for all at once."""
+    medians = {(row["model"], row["attack"]): row["median_perturbation"] for row in curves}
     summaries = []
     for name, indices in groups.items():
         members = [rows[index] for index in indices]
         rates = {label: [each["success_rate"][label] for each in members] for label in rows[0]["success_rate"]}
+        distances = {label: [medians[each["name"], label] for each in members] for label in rates}
+        distances = {label: values for label, values in distances.items() if None not in values}
         indicators = [member["R"] for member in members]
         summaries.append(
             {
@@ -37,6 +40,8 @@ def group_rows(groups: Groups, rows: Sequence[Row]) -> list[Row]:
                 "R_interval": np.mean([member["R_interval"] for member in members], axis=0).tolist(),
                 "success_rate": {label: float(np.mean(values)) for label, values in rates.items()},
                 "success_rate_std": {label: _spread(values) for label, values in rates.items()},
+                "median_perturbation": {label: float(np.mean(values)) for label, values in distances.items()},
+                "median_perturbation_std": {label: _spread(values) for label, values in distances.items()},
             }
         )
     return sorted(summaries, key=lambda group: group["R"])
@@ -67,6 +72,21 @@ def effect_rows(groups: Groups, starts: Sequence[str], scores: Mapping[str, Scor
             }
             rows.append(row | {"sentence": _sentence(row)})
     return rows
+
+
+def group_verdict(effects: Sequence[Row], key: str) -> str:
+    """Whether `key` matters more than the seed, in a sentence."""
+    if not effects:
+        return f"All these models have the same {key}, so there are no groups to compare."
+    if not (tested := [each for each in effects if each["interval"]]):
+        return f"One seed per {key} supports no claim about it. Train two or more."
+    if found := sum(each["differs"] for each in tested):
+        return f"The {key} matters: groups differ by more than their seeds do in {found} of {len(tested)} comparisons."
+    widest = 100 * max(abs(end) for each in tested for end in each["interval"])
+    return (
+        f"These seeds cannot tell whether the {key} matters: every interval holds zero, "
+        f"and differences of up to {widest:.1f} points remain possible."
+    )
 
 
 def group_warnings(groups: Groups, models: Sequence[StoredModel], key: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""The figures of the HTML report, as SVG whose text stays text."""
+"""The figures of the HTML report, as SVG whose text stays text, and the main one as a file."""
 
 import io
 import warnings
@@ -12,6 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import NullFormatter, PercentFormatter, StrMethodFormatter
 
 from harness.budgets import NORM_NAMES
+from harness.errors import HarnessError
 from harness.report.tables import Document, attack_title
 
 # Okabe and Ito's palette, which survives colour blindness.
@@ -20,6 +21,7 @@ STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "harness",
     "text.parse_math": False,
+    "pdf.fonttype": 42,
     "font.size": 9.5,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -29,18 +31,35 @@ STYLE: Any = {
 WIDTH = 9.0
 PANELS_PER_ROW = 3
 MAX_LABEL_LENGTH = 44
+MOST_PAIRS_DRAWN = 15
+PNG_DPI = 150
+# Without these, the same comparison gives the same file.
+VARYING_METADATA = {"svg": ("Creator", "Date", "Format", "Type"), "png": ("Software",), "pdf": ("CreationDate",)}
+Drawing = Callable[[Document], Figure | None]
 
 
-def svg(draw: Callable[[Document], Figure | None], document: Document) -> str:
-    """Empty when the comparison has nothing for this figure."""
+def svg(draw: Drawing, document: Document) -> str:
+    """For inlining. Empty when the comparison has nothing for this figure."""
+    text = _saved(draw, document, "svg").decode()
+    return text and text[text.index("<svg") :]
+
+
+def picture(document: Document, suffix: str) -> bytes:
+    """The comparison's main figure as a file."""
+    if not document["attacks"]:
+        raise HarnessError("These models have met no attack, so there is no ranking to draw. Write a .html report.")
+    return _saved(seed_spread if document["groups"] else ranking, document, suffix.lstrip("."))
+
+
+def _saved(draw: Drawing, document: Document, kind: str) -> bytes:
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
-        # The browser draws the text, and has the glyphs that the bundled font lacks.
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+        if kind == "svg":
+            # The browser draws the text, and has the glyphs that the bundled font lacks.
+            warnings.filterwarnings("ignore", "Glyph .* missing")
         if (figure := draw(document)) is None:
-            return ""
-        metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-        figure.savefig(file := io.StringIO(), format="svg", metadata=metadata)
-    return file.getvalue()[file.getvalue().index("<svg") :]
+            return b""
+        figure.savefig(file := io.BytesIO(), format=kind, dpi=PNG_DPI, metadata=dict.fromkeys(VARYING_METADATA[kind]))
+    return file.getvalue()
 
 
 def ranking(document: Document) -> Figure | None:
@@ -150,24 +169,50 @@ def certified(document: Document) -> Figure | None:
 
 
 def seed_spread(document: Document) -> Figure | None:
-    groups, colours = document["groups"], _colours(document)
+    """Per attack, each group's models, and below them the differences between groups."""
+    groups, attacks = _by_name(document["groups"]), document["attacks"]
     if not groups:
         return None
-    rates = {model["name"]: model["success_rate"] for model in document["models"]}
-    figure, panels = _panels(len(document["attacks"]), height=1.0 + 0.5 * len(groups))
-    for index, (axes, attack) in enumerate(zip(panels, document["attacks"], strict=True)):
-        for position, group in enumerate(groups):
-            values = [rates[member][attack["label"]] for member in group["members"]]
-            offsets = np.linspace(-0.25, 0.25, len(values) + 2)[1:-1]
-            axes.plot(values, position + offsets, "o", color=colours[group["members"][0]], alpha=0.8)
-            axes.vlines(np.mean(values), position - 0.3, position + 0.3, color="black", lw=1.5)
-        names = [_short(group["name"]) if index % PANELS_PER_ROW == 0 else "" for group in groups]
-        axes.set_yticks(range(len(groups)), names)
-        axes.set(title=_short(attack_title(attack)), xlabel="success rate", ylim=(len(groups) - 0.4, -0.6))
-        axes.locator_params(axis="x", nbins=4)
-        axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=1))
-        axes.grid(axis="x", alpha=0.25)
+    effects = [each for each in document["effects"] if each["interval"]]
+    pairs = len(effects) // len(attacks)
+    heights = [0.9 + 0.33 * len(groups)] + [0.6 + 0.24 * pairs] * (0 < pairs <= MOST_PAIRS_DRAWN)
+    bands, columns = -(-len(attacks) // PANELS_PER_ROW), min(len(attacks), PANELS_PER_ROW)
+    figure = Figure((WIDTH, sum(heights) * bands))
+    grid = figure.add_gridspec(len(heights) * bands, columns, height_ratios=heights * bands)
+    for index, attack in enumerate(attacks):
+        band, column = divmod(index, columns)
+        panels = [figure.add_subplot(grid[band * len(heights) + row, column]) for row in range(len(heights))]
+        _draw_members(panels[0], document, groups, attack["label"])
+        panels[0].set_title(_short(attack_title(attack)))
+        for axes in panels[1:]:
+            _draw_effects(axes, [each for each in effects if each["attack"] == attack["label"]])
+        for axes in panels:
+            axes.tick_params(labelleft=column == 0)
+            axes.locator_params(axis="x", nbins=5)
+            axes.grid(axis="x", alpha=0.25)
     return figure
+
+
+def _draw_members(axes: Any, document: Document, groups: list[Document], attack: str) -> None:
+    rates = {model["name"]: 100 * model["success_rate"][attack] for model in document["models"]}
+    colours = _colours(document)
+    for position, group in enumerate(groups):
+        values = [rates[member] for member in group["members"]]
+        offsets = np.linspace(-0.3, 0.3, len(values) + 2)[1:-1]
+        axes.plot(values, position + offsets, "o", color=colours[group["members"][0]], alpha=0.8)
+        axes.vlines(np.mean(values), position - 0.35, position + 0.35, color="black", lw=1.5)
+    axes.set_yticks(range(len(groups)), [_short(group["name"]) for group in groups])
+    axes.set(xlabel="success rate in %", ylim=(len(groups) - 0.4, -0.6))
+
+
+def _draw_effects(axes: Any, effects: list[Document]) -> None:
+    axes.axvline(0, color="grey", lw=1)
+    for position, effect in enumerate(effects):
+        axes.plot([100 * end for end in effect["interval"]], [position] * 2, color="black", lw=1.2)
+        fill = "black" if effect["differs"] else "white"
+        axes.plot(100 * effect["effect"], position, "o", color="black", markerfacecolor=fill, ms=5)
+    axes.set_yticks(range(len(effects)), [_short(f"{each['first']} − {each['second']}") for each in effects])
+    axes.set(xlabel="difference in points (95%)", ylim=(len(effects) - 0.4, -0.6))
 
 
 def _with_legend(figure: Figure, document: Document) -> Figure:
@@ -188,9 +233,16 @@ def _panels(count: int, *, height: float) -> tuple[Figure, list[Any]]:
 
 def _colours(document: Document) -> dict[str, str]:
     """By group; else by model while the palette lasts, and then one colour for all."""
-    families = [group["members"] for group in document["groups"]] or [[each["name"]] for each in document["models"]]
+    families = [group["members"] for group in _by_name(document["groups"])] or [
+        [each["name"]] for each in document["models"]
+    ]
     palette = COLOURS if len(families) <= len(COLOURS) else COLOURS[:1]
     return {name: palette[index % len(palette)] for index, family in enumerate(families) for name in family}
+
+
+def _by_name(groups: list[Document]) -> list[Document]:
+    """So that a group keeps its place and colour from one comparison to the next."""
+    return sorted(groups, key=lambda group: group["name"])
 
 
 def _short(name: str) -> str:

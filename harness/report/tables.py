@@ -80,6 +80,12 @@ def ranking_table(document: Document) -> Table:
 
 def group_table(document: Document) -> Table:
     labels = [attack["label"] for attack in document["attacks"]]
+    # One attack can be in the comparison at several budgets, with the same distances.
+    minimised = {
+        attack["title"]: attack["label"]
+        for attack in document["attacks"]
+        if document["groups"] and all(attack["label"] in each["median_perturbation"] for each in document["groups"])
+    }
     rows = [
         [
             group["name"],
@@ -87,10 +93,15 @@ def group_table(document: Document) -> Table:
             _with_spread(group["R"], group["R_std"], ".2f"),
             "[{:.2f}, {:.2f}]".format(*group["R_interval"]),
             *(_with_spread(group["success_rate"][each], group["success_rate_std"][each], ".1%") for each in labels),
+            *(
+                _with_spread(group["median_perturbation"][each], group["median_perturbation_std"][each], ".3g")
+                for each in minimised.values()
+            ),
         ]
         for group in document["groups"]
     ]
     header = [document["by"] or "", "models", "R", "interval of R", *map(attack_title, document["attacks"])]
+    header += [f"{title}, median distance" for title in minimised]
     caption = "Mean ± standard deviation over each group's models."
     return Table(f"By {document['by']}", header, rows, caption)
 

@@ -27,7 +27,7 @@ LATEX_ESCAPES = {
     "]": "{]}",
     "*": "{*}",
 }
-MAX_SENTENCES_IN_TERMINAL = 18
+MAX_SENTENCES_IN_TERMINAL = 19
 
 
 def terminal(document: Document) -> str:
@@ -37,7 +37,7 @@ def terminal(document: Document) -> str:
         document["verdict"],
     ]
     if document["groups"]:
-        sentences = [effect["sentence"] for effect in document["effects"]]
+        sentences = group_sentences(document)
         if (hidden := len(sentences) - MAX_SENTENCES_IN_TERMINAL) > 0:
             sentences[-hidden:] = [f"... and {hidden} more, which out=report.md holds."]
         parts += [plain_table(tables.group_table(document)), "\n".join(sentences)]
@@ -51,6 +51,12 @@ def terminal(document: Document) -> str:
     )
     parts.append("\n".join(f"Note: {note}" for note in document["notes"]))
     return "\n\n".join(filter(None, parts))
+
+
+def group_sentences(document: Document) -> list[str]:
+    """The verdict, then the established differences, so that a shortened list loses none of them first."""
+    effects = sorted(document["effects"], key=lambda effect: not effect["differs"])
+    return [*filter(None, [document["group_verdict"]]), *(effect["sentence"] for effect in effects)]
 
 
 def warning_text(check: str, message: str, command: str) -> str:
@@ -87,7 +93,7 @@ def markdown(document: Document) -> str:
         ),
         *section(tables.ranking_table(document)),
         *section(tables.group_table(document)),
-        bullets([effect["sentence"] for effect in document["effects"]]),
+        bullets(group_sentences(document)),
         *(
             line
             for table in (*tables.detail_tables(document), *beyond.detail_tables(document))
@@ -99,14 +105,13 @@ def markdown(document: Document) -> str:
 
 def latex(document: Document) -> str:
     """Floats for `\\input`. They need booktabs, and graphicx to shrink a table that is too wide."""
-    effects = [effect["sentence"] for effect in document["effects"]]
     doubts = [each["message"] for each in document["warnings"]]
     floats = [
         (
             tables.ranking_table(document),
             [f"{tables.headline(document)}.", document["verdict"], *doubts, *document["notes"]],
         ),
-        (tables.group_table(document), effects),
+        (tables.group_table(document), group_sentences(document)),
         *((make(document), []) for make in (tables.accuracy_table, *tables.EXTRA_TABLES, *beyond.SUMMARY_TABLES)),
     ]
     return "% Needs \\usepackage{booktabs,graphicx}\n" + "\n".join(

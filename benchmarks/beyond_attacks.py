@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 
-from benchmarks.timing import Scoreboard, peak_megabytes, share_in_model, trained
+from benchmarks.timing import BRIEF_RESNET, Scoreboard, peak_megabytes, share_in_model, trained
 from harness.attacks.certify import Certify
 from harness.attacks.corruption import Corruption
 from harness.corruptions import KINDS, SEVERITIES
@@ -12,14 +12,13 @@ from harness.models.classifier import Classifier
 from harness.protocol.order import Protocol
 from harness.protocol.run import run_protocol
 
-MODEL = ("dataset=cifar10", "model=resnet20", "train.epochs=2")
-COMMAND = ("evaluate", *MODEL, "force=true")
+COMMAND = ("evaluate", *BRIEF_RESNET, "force=true")
 # Allocators and page caches alone move the peak by a few per cent.
 FLAT = 1.1
 
 
 def main() -> int:
-    board, model = Scoreboard(), trained(*MODEL)
+    board, model = Scoreboard(), trained(*BRIEF_RESNET)
     cases = {
         "corruption, 5,000 samples against 500": [
             ("attack=corruption", "attack.name=fog", f"protocol.samples={each}") for each in (500, 5000)

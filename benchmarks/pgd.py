@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from benchmarks.plain_foolbox import COMPARED, plain_foolbox
-from benchmarks.timing import Scoreboard, Trained, in_turns, ours, rates_text, share_in_model, trained
+from benchmarks.timing import BRIEF_RESNET, Scoreboard, Trained, in_turns, ours, rates_text, share_in_model, trained
 from harness.attacks.fgsm import FGSM
 from harness.attacks.foolbox import foolbox
 from harness.attacks.pgd import PGD
@@ -38,9 +38,7 @@ class Case:
 
 CASES = {
     "lenet5": Case(("dataset=mnist",), MNIST_BUDGETS, 470),
-    "resnet20": Case(
-        ("dataset=cifar10", "model=resnet20", "train.epochs=2"), [each / 255 for each in (1, 2, 4, 8)], 70
-    ),
+    "resnet20": Case(BRIEF_RESNET, [each / 255 for each in (1, 2, 4, 8)], 70),
     # Few samples leave early here, so what is left is the speed of the model itself.
     "robust-lenet5": Case(("dataset=mnist", "recipe=pgd", "train.epochs=1"), MNIST_BUDGETS, 200, has_targets=False),
 }

@@ -2,7 +2,7 @@ defaults:
   - train
   - _self_
   - attack: fgsm
-  - experiment: null
+  - experiment@_global_: null
 
 attack:
   eps: null

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -38,7 +39,7 @@ def test_every_config_composes_and_repeats_its_attacks_defaults(option):
         "attack=corruption": "attack.name=fog",
         "experiment=audit": "attack.name=fog",
         "dataset=file": "attack.eps=0.1",
-    }
+    } | dict.fromkeys(("experiment=study", "experiment=study_mnist"), "seed=0 framework=torch")
     made = requests(f"{option} {needed.get(option, '')}")
     assert made and all(request.eps > 0 or request.attack.kind in ("clean", "ood") for request in made)
     if option.startswith("attack="):
@@ -172,6 +173,48 @@ def test_swept_experiments_keep_their_own_sweeps_unless_overridden():
     assert len(configs("experiment=demo framework=torch attack=fgsm")) == 3
     (paper,) = requests("experiment=guo2018 attack=boundary")
     assert (paper.protocol.samples, paper.protocol.repeats, paper.eps) == (1000, 10, float("inf"))
+
+
+def test_the_study_is_the_grid_that_its_page_describes():
+    def cell(config):
+        attack, protocol = config["attack"], config["protocol"]
+        what = attack["_target_"].rpartition(".")[2], attack["eps"], protocol["samples"], protocol["repeats"]
+        return config["dataset"]["name"], config["model"]["name"], config["init"], *what
+
+    paper = [(name, float("inf")) for name in ("FGSM", "SinglePixel", "Boundary")]
+    fixed = [("FGSM", None), ("PGD", None)]
+    lenets = [*((*each, 1000, 10) for each in paper + fixed), ("Boundary", None, 100, 1)]
+    assert Counter(map(cell, configs("experiment=study"))) == {
+        **{("mnist", model, "native", *each): 4 * 5 for model in ("lenet1", "lenet5") for each in lenets},
+        **{("mnist", "lenet5", "shared", *each, 1000, 10): 4 * 5 for each in fixed},
+        **{("cifar10", "resnet20", "native", *each, 100, 1): 2 for each in paper + fixed},
+    }
+    assert len(configs("experiment=study_mnist framework=jax seed=7")) == 2 * 6 + 2
+
+
+@pytest.mark.parametrize(
+    ("content", "phrase"),
+    [
+        ("hydra: {sweeper: {params: {experiment: 'quick,mine'}}}", "part of itself"),
+        ("hydra: {sweeper: {params: {experiment: quick}}}\nseed: 3", "other settings"),
+        ("hydra: {sweeper: {params: {experiment: quik}}}", "Did you mean quick"),
+        ("hydra: {sweeper: {params: {experiment: quick, sed: '0,1'}}}", "Did you mean seed"),
+        ("hydra: {sweeper: {params: {attack: pgd, attack.step: 5}}}", "attack.steps"),
+        ("hydra: {sweeper: {params: {seed: null}}}", "Mend that"),
+    ],
+)
+def test_a_preset_that_cannot_work_is_refused(content, phrase):
+    Path("conf/experiment").mkdir(parents=True)
+    Path("conf/experiment/mine.yaml").write_text(content)
+    run("evaluate", "--config-dir=conf", "experiment=mine").refused(phrase)
+
+
+@pytest.mark.parametrize("start", ["", "# @package _global_\n", "\ufeff# @package _global_\r\n", "# Mine\n"])
+def test_a_users_preset_applies_however_it_begins(start):
+    Path("conf/experiment").mkdir(parents=True)
+    Path("conf/experiment/mine.yaml").write_bytes(f"{start}defaults: [quick, _self_]\nseed: 3".encode())
+    found = configs("--config-dir=conf experiment=mine")
+    assert [(each["seed"], each["protocol"]["samples"]) for each in found] == [(3, 200)] * 2
 
 
 def test_presets_use_the_datasets_budgets():

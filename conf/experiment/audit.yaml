@@ -1,4 +1,3 @@
-# @package _global_
 # All that a robustness card needs, apart from a second dataset.
 protocol:
   repeats: 1

@@ -1,4 +1,3 @@
-# @package _global_
 # What `make study` runs: a reduced protocol that takes minutes on two cores.
 protocol:
   samples: 200

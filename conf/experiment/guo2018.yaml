@@ -1,4 +1,3 @@
-# @package _global_
 # The protocol of Guo et al. 2018 (arXiv:1811.05187), with its unbudgeted attacks.
 protocol:
   samples: 1000

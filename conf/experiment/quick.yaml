@@ -1,4 +1,3 @@
-# @package _global_
 # A first look, in seconds.
 protocol:
   samples: 200

@@ -1,4 +1,3 @@
-# @package _global_
 # RobustBench's protocol: standard AutoAttack on the whole test split, at the customary budget.
 protocol:
   samples: all

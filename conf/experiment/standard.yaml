@@ -1,4 +1,3 @@
-# @package _global_
 # One step, many steps and a black box over one grid of budgets: what the masking checks compare.
 protocol:
   repeats: 1

@@ -17,7 +17,12 @@ from hydra import compose, initialize_config_dir
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+from omegaconf.errors import (
+    GrammarParseError,
+    InterpolationResolutionError,
+    MissingMandatoryValue,
+    OmegaConfBaseException,
+)
 from pydantic import BaseModel, ValidationError
 
 from harness.commands.arguments import Arguments, Override, parse_override, quote, unquote
@@ -80,7 +85,8 @@ class Configs:
         for group, name in chosen.items():
             if (group, name) != ("experiment", "null"):
                 self.option(group, name)
-        return tuple(f"{group}={name}" for group, name in chosen.items())
+        # Hydra misses a preset's own `# @package _global_` after a comment or a byte order mark.
+        return tuple(f"{group}{'@_global_' * (group == 'experiment')}={name}" for group, name in chosen.items())
 
     def resolve(self, overrides: Mapping[str, str]) -> dict[str, Any]:
         """Composing is slow, so jobs with the same options share it. Their values are then set as `++` would."""
@@ -150,7 +156,10 @@ def compose_sweep(command: str, arguments: Arguments) -> list[Job]:
     jobs: dict[str, Job] = {}
     used: set[str] = set()
     known: set[str] = set(configs.groups)
+    asked = set(typed)
     for preset in _presets(configs, typed):
+        # A preset's attack.steps rightly goes unused once another attack is typed.
+        asked |= {key for key in preset if key.partition(".")[0] not in typed}
         axes = preset | {key: override for key, override in typed.items() if key != "experiment"}
         # Attacks vary fastest, so that an interrupted sweep leaves whole models behind.
         keys = sorted(axes, key=lambda key: key.startswith("attack"))
@@ -166,7 +175,7 @@ def compose_sweep(command: str, arguments: Arguments) -> list[Job]:
             jobs.setdefault(repr((job.config, job.unmet)), job)
     # Every attack has a norm and is targeted or not, so these two are checked by their values.
     checked_later = set(THREAT_KEYS[:2]) if "attack" in known else set()
-    for key in typed.keys() - used - checked_later:
+    for key in asked - used - checked_later:
         if key in known:
             raise HarnessError(f"{key} cannot be changed. Set train.*, protocol.* or attack.eps instead.")
         raise HarnessError(f"There is no setting {key} here. {suggest(key, filter(_is_settable, known))}")
@@ -223,17 +232,29 @@ def _launcher_overrides(command: str, arguments: Arguments) -> tuple[str, ...]:
     return tuple(words)
 
 
-def _presets(configs: Configs, typed: Mapping[str, Override]) -> list[dict[str, Override]]:
-    """Each chosen experiment with its own sweep, which Hydra drops when experiments are swept."""
-    if "experiment" not in typed or "experiment" not in configs.groups:
+def _presets(configs: Configs, axes: Mapping[str, Override], within: tuple[str, ...] = ()) -> list[dict[str, Override]]:
+    """Each chosen experiment with its own sweep, which Hydra drops when experiments are swept.
+
+    One that sweeps `experiment` stands for those parts. A part's own sweep replaces the same keys of the whole.
+    """
+    if "experiment" not in axes or "experiment" not in configs.groups:
         return [{}]
     presets = []
-    for name in typed["experiment"].values:
-        preset = {"experiment": Override("experiment", (name,))}
-        config = configs.compose(configs.choices({"experiment": name}), with_hydra=True)
-        for key, values in (config.hydra.sweeper.params or {}).items():
-            preset[key] = parse_override(f"{key}={values}", multirun=True)
-        presets.append(preset)
+    for name in axes["experiment"].values:
+        if name in within:
+            raise HarnessError(f"The experiment {name} is a part of itself. Take it out of {within[-1]}.")
+        choices = configs.choices({"experiment": name})
+        params = configs.compose(choices, with_hydra=True).hydra.sweeper.params or {}
+        own = {key: parse_override(f"{key}={values}", multirun=True) for key, values in params.items()}
+        if "experiment" not in own:
+            presets.append({"experiment": Override("experiment", (name,)), **own})
+        elif _composed(configs, choices) != _composed(configs, ()):
+            raise HarnessError(
+                f"The experiment {name} has parts, which would not see its other settings. "
+                "Move those into its hydra.sweeper.params."
+            )
+        else:
+            presets += [own | part for part in _presets(configs, own, (*within, name))]
     return presets
 
 
@@ -283,5 +304,7 @@ def _explained() -> Iterator[None]:
             f"A config file is not valid YAML in UTF-8 ({' '.join(str(error).split())[:300]}). Mend it."
         ) from error
     except (HydraException, OmegaConfBaseException) as error:
-        cause = without_credentials(first_line(error))
-        raise HarnessError(f"The settings cannot be composed ({cause}). Write \\${{ for a literal ${{.") from error
+        interpolates = isinstance(error, InterpolationResolutionError | GrammarParseError)
+        cause = without_credentials(first_line(error) if interpolates else " ".join(str(error).split())[:300])
+        fix = "Write \\${ for a literal ${." if interpolates else "Mend that setting or file."
+        raise HarnessError(f"The settings cannot be composed ({cause}). {fix}") from error

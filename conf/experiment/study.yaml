@@ -1,0 +1,5 @@
+# Does the framework change robustness by more than the seed does? See docs/study.md.
+hydra:
+  sweeper:
+    params:
+      experiment: study_mnist,study_cifar10

@@ -177,6 +177,9 @@ def test_the_cifar_10_c_layout(store, digits):
         and row["error_by_severity"][3] == summary["clean_error"] < row["error_by_severity"][2]
     )
     assert not any("generated" in note for note in document["notes"])
+    on_top = ("evaluate", f"name={TORCH_0}", "attack=fgsm", *FEW)
+    clean_again = run(*on_top, "dataset.corruption=fog@4", "dataset.published=C").ok().out
+    assert run(*on_top).ok().out.partition("success")[2].split(",")[0] in clean_again
     np.save("C/CIFAR-10-C/labels.npy", np.tile(test.labels[::-1], 5))
     splits._source.cache_clear()
     run(*words, "attack.name=fog").refused("labels.npy differs")

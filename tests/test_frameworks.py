@@ -12,6 +12,7 @@ from harness.frameworks import FRAMEWORKS, load_framework
 from harness.frameworks import torch as torch_framework
 from harness.frameworks.training import fit
 from harness.models.architectures import ARCHITECTURES, Architecture, describe
+from harness.models.classifier import Classifier
 from harness.models.layers import BatchNorm, Conv, Dense, GlobalAveragePool, Numerics
 from harness.models.recipe import Recipe
 from harness.models.weights import initial_weights, weights_hash
@@ -68,6 +69,17 @@ def test_frameworks_agree_on_logits_and_gradients(name, digits):
         reference = gradients["exact" if (framework, name) == ("pytensor", "vgg16") else "torch"]
         relative = (gradients[framework] - reference).norm(dim=1) / reference.norm(dim=1)
         assert (relative < 1e-4).float().mean() >= 0.95, framework
+
+
+@pytest.mark.parametrize("framework", ["jax", "pytensor"])
+@pytest.mark.parametrize("shape", [(1, 21, 18), (3, 19, 23)])
+def test_pooling_merged_into_a_convolution_drops_odd_edges_as_torch_does(framework, shape):
+    architecture = describe("lenet4", shape, 3)
+    weights, inputs = initial_weights(architecture, 0), torch.rand(8, *shape, generator=torch.manual_seed(0))
+    plain, labels = Classifier(torch_framework.build(architecture, weights)), torch.zeros(8, dtype=torch.long)
+    merged = load_framework(framework).classifier(architecture, weights, "cpu")
+    found, expected = (model.logits_and_gradient(inputs, labels, log_odds_loss) for model in (merged, plain))
+    torch.testing.assert_close(found, expected)
 
 
 @pytest.mark.parametrize(("name", "parameters"), [("lenet1", 3246), ("lenet5", 61706), ("resnet20", 272474)])

@@ -43,6 +43,19 @@ from torch import nn
 def block(inputs, outputs, padding):
     return nn.Conv2d(inputs, outputs, 5, padding=padding), nn.MaxPool2d(2), nn.ReLU()
 """
+PYFUNC = """
+import mlflow
+import torch
+
+class Served(mlflow.pyfunc.PythonModel):
+    def load_context(self, context):
+        self.network = torch.jit.load({file!r}).eval()
+
+    def predict(self, context, model_input, params=None):
+        return self.network(torch.tensor(model_input)).detach().numpy()
+
+mlflow.models.set_model(Served())
+"""
 SMALL = ("protocol.samples=60", "protocol.repeats=1")
 
 
@@ -124,6 +137,37 @@ def test_one_model_gives_the_same_outcomes_in_every_format(here):
     assert [each.spec.framework for each in models[:7]] == ["torch"] * 3 + ["tensorflow"] * 3 + ["onnx"]
     assert all("stripped" in each.behaviour.notes[0] and not each.behaviour.random for each in models[:8])
     assert set(by_name(aggregate("attacks=boundary"), "R").values()) == {0}
+
+
+@pytest.mark.integration
+def test_mlflows_other_flavours_and_keras_weights_give_the_same_outcomes(here):
+    import mlflow
+    import onnx
+
+    keras = load_framework("tensorflow").keras
+    model, example = keras.models.load_model("net.keras"), np.zeros((2, 28, 28, 1), np.float32)
+    model.save_weights("net.weights.h5")
+    Path("blank.py").write_text(f"import keras\ndef build(): return keras.models.model_from_json({model.to_json()!r})")
+    Path("served.py").write_text(PYFUNC.format(file=str(Path("script.pt").absolute())))
+    mlflow.set_tracking_uri(Store().location.uri)
+    with warnings.catch_warnings(action="ignore"), mlflow.start_run() as logging:
+        mlflow.keras.log_model(model, name="keras", pip_requirements=[])
+        mlflow.tensorflow.log_model(model, name="tensorflow", input_example=example, pip_requirements=[])
+        mlflow.onnx.log_model(onnx.load("net.onnx"), name="onnx", pip_requirements=[])
+        mlflow.pyfunc.log_model(
+            name="pyfunc", python_model="served.py", input_example=example.reshape(2, 1, 28, 28), pip_requirements=[]
+        )
+    mlflow.set_tracking_uri(None)
+    attack, uri = ("attack=boundary@5", "attack.steps=20"), f"model.path=runs:/{logging.info.run_id}"
+    evaluate(*attack, "model.path=fixed.pt2").ok()
+    evaluate(*attack, "model.factory=blank.py:build", "model.weights=net.weights.h5").ok()
+    for flavour in ("keras", "tensorflow", "onnx"):
+        evaluate(*attack, f"{uri}/{flavour}", f"name={flavour}").ok()
+    evaluate(*attack, f"{uri}/pyfunc").refused("trust=true")
+    evaluate(*attack, f"{uri}/pyfunc", "trust=true").ok()
+    first, *others = statuses("boundary", 5).values()
+    assert others == [first] * 5
+    assert [each.behaviour.access for each in all_models(Store())] == ["gradients"] * 4 + ["scores"] * 2
 
 
 def test_the_store_keeps_its_own_copy(here):
@@ -357,10 +401,15 @@ def test_a_users_own_attack_and_configs(here):
     evaluate(*own).refused("named like a built-in")
 
 
-def test_a_built_in_model_trains_on_a_users_data(blank, digits):
+@pytest.mark.parametrize("path", ["all.npz", "all"])
+def test_a_built_in_model_trains_on_a_users_data(blank, digits, path):
     train, test = digits.train, digits.test
     np.savez("all.npz", x_train=train.pixels[::2], y_train=train.labels[::2], x_test=test.pixels, y_test=test.labels)
-    run("evaluate", "dataset.path=all.npz", "model=lenet1", "train.epochs=3", "attack.eps=0.1", *SMALL).ok()
+    for name, split in (("train", train), ("val", test)) * (path == "all"):
+        for row in range(0, len(split), 2):
+            (folder := Path("all", name, str(split.labels[row]))).mkdir(parents=True, exist_ok=True)
+            Image.fromarray(split.pixels[row, 0]).save(folder / f"{row}.png")
+    run("evaluate", f"dataset.path={path}", "model=lenet1", "train.epochs=3", "attack.eps=0.1", *SMALL).ok()
     assert runs_of("mlruns", "model")[0].data.metrics["test_accuracy"] > 0.7
 
 

@@ -10,6 +10,7 @@ from torch import nn
 
 import harness
 from harness import HarnessError
+from harness.frameworks import load_framework
 from harness.frameworks.torch import build
 
 
@@ -125,6 +126,10 @@ def test_preprocessing_is_inside_the_model_so_the_budget_stays_in_pixels(plain, 
     result = evaluated(Wrapped(net, before=undo), data, model_settings=settings)
     assert (statuses(result) == statuses(plain)).mean() > 0.98
     assert result.outcomes.query("status == 'broken'")["distance"].max() == pytest.approx(0.1)
+
+
+def test_a_keras_model_gets_the_same_outcomes(plain, lenet, data):
+    assert (statuses(evaluated(load_framework("tensorflow").build(*lenet), data)) == statuses(plain)).all()
 
 
 def test_a_model_can_resize(net, data, plain):

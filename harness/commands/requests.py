@@ -37,10 +37,9 @@ def attack_of(job: Job, config: EvaluateConfig) -> Attack:
         if (built_in := attack_class(job)) is OwnAttack:
             folders = [*filter(None, [job.configs.folder]), Path.cwd()]
             attack: Attack = OwnAttack.load(name, target, folders, settings)
-        elif "stop_early" in built_in.model_fields:
-            attack = built_in(**settings, stop_early=config.attack.stop_early)
         else:
-            attack = built_in(**settings)
+            stopping = {"stop_early": config.attack.stop_early} if "stop_early" in built_in.model_fields else {}
+            attack = built_in(**settings | stopping)
     except ValidationError as error:
         raise invalid_setting(error, "attack.") from error
     _require_the_asked_threat_model(job, attack)

@@ -187,6 +187,7 @@ def test_the_study_is_the_grid_that_its_page_describes():
     assert Counter(map(cell, configs("experiment=study"))) == {
         **{("mnist", model, "native", *each): 4 * 5 for model in ("lenet1", "lenet5") for each in lenets},
         **{("mnist", "lenet5", "shared", *each, 1000, 10): 4 * 5 for each in fixed},
+        ("mnist", "lenet5", "native", "PGD", None, 1000, 10): 4 * 5 + 2 * 5,
         **{("cifar10", "resnet20", "native", *each, 100, 1): 2 for each in paper + fixed},
     }
     assert len(configs("experiment=study_mnist framework=jax seed=7")) == 2 * 6 + 2

@@ -60,5 +60,16 @@ def test_the_gate_of_the_ci_job_passes_on_an_empty_runner(files_of_the_docs, len
     assert json.loads(Path("gate.json").read_text())["verdict"] == "pass"
 
 
+@pytest.mark.parametrize("page", ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))])
+def test_every_link_leads_to_a_file_and_a_heading(page):
+    links = re.findall(r"\]\(([^)#]*)#?([^)]*)\)", (ROOT / page).read_text(encoding="utf-8"))
+    for file, anchor in links:
+        target = (ROOT / page).parent / (file or Path(page).name)
+        assert target.is_file(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
 def test_every_option_is_documented():
     assert [path.stem for path in CONF.glob("*/*.yaml") if f"`{path.stem}`" not in PAGES and path.stem != "none"] == []

@@ -2,4 +2,4 @@
 hydra:
   sweeper:
     params:
-      experiment: study_mnist,study_cifar10
+      experiment: study_mnist,study_repeat,study_cifar10

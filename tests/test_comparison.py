@@ -121,7 +121,7 @@ def test_groups_get_a_sentence_and_a_warning_on_mixed_recipes(blank):
     assert result["effects"][0]["effect"] == pytest.approx(0.2)
     assert only(result["groups"], name="torch")["success_rate_std"]["fgsm"] == pytest.approx(0.1)
     assert not any("mixes" in note for note in result["notes"])
-    assert "framework matters" in result["group_verdict"] and "1 of 1" in result["group_verdict"]
+    assert "differ by more than their seeds do in 1 of 1" in result["group_verdict"]
     alone = aggregate("by=framework", "where.seed=0")
     assert "One seed" in alone["effects"][0]["sentence"] and "no claim" in alone["group_verdict"]
     unsure = aggregate("by=framework", "exclude=[torch0,tensorflow2]")

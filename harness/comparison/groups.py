@@ -81,7 +81,7 @@ def group_verdict(effects: Sequence[Row], key: str) -> str:
     if not (tested := [each for each in effects if each["interval"]]):
         return f"One seed per {key} supports no claim about it. Train two or more."
     if found := sum(each["differs"] for each in tested):
-        return f"The {key} matters: groups differ by more than their seeds do in {found} of {len(tested)} comparisons."
+        return f"By {key}, the groups differ by more than their seeds do in {found} of {len(tested)} comparisons."
     widest = 100 * max(abs(end) for each in tested for end in each["interval"])
     return (
         f"These seeds cannot tell whether the {key} matters: every interval holds zero, "

@@ -22,10 +22,7 @@ from harness.models.classifier import Classifier
 from harness.protocol.order import blocks, sample_order
 from harness.protocol.outcomes import Outcomes
 from harness.protocol.run import Result, budgets_to_run, clean_predictions, run_protocol
-from harness.store.evaluations import (
-    find_evaluations,
-    load_outcomes,
-)
+from harness.store.evaluations import find_evaluations, load_outcomes
 from harness.store.models import StoredModel
 
 WITHOUT_GRADIENTS = {
@@ -40,18 +37,21 @@ class _WouldCompute(Exception):
 
 def evaluate(workspace: Workspace, model: StoredModel, request: Request, own: Own | None = None) -> Finished:
     _require_access(model, request)
-    started, key, title = time.time(), key_of(request, model), f"{model.name} {request.attack.label}"
+    started, attack = time.time(), describe_attack(request, model)
+    key, title = key_of(request, model, attack), f"{model.name} {attack.label}"
     with exclusively(workspace.store, digest(key, request.force), title) as checkpoint:
         earlier = [] if request.force else find_evaluations(workspace.store, units_key=key)
         known = load_outcomes(workspace.store, earlier) if earlier else None
-        unfinished = Unfinished(checkpoint, describe_attack(request, model))
+        unfinished = Unfinished(checkpoint, attack)
         if resumed := unfinished.resumed:
             say(f"{title}: resuming after {resumed.units_computed} units")
             known = known.updated(resumed.outcomes) if known else resumed.outcomes
         loaders = _loader(workspace, model, request, own), _source_loader(workspace, request)
         new = _run(request, model, known, *loaders, title=title, checkpoint=unfinished.save)
         result = unfinished.credited(new)
-        finished = recorded(workspace, model, request, result, earlier, started, computed_now=new.units_computed > 0)
+        finished = recorded(
+            workspace, model, request, attack, result, earlier, started, computed_now=new.units_computed > 0
+        )
         checkpoint.discard()
     return finished
 
@@ -59,7 +59,8 @@ def evaluate(workspace: Workspace, model: StoredModel, request: Request, own: Ow
 def work_left(workspace: Workspace, model: StoredModel, request: Request) -> str | None:
     """In a few words, without loading the model or writing anything. None if the store holds it all."""
     _require_access(model, request)
-    if request.force or not (earlier := find_evaluations(workspace.store, units_key=key_of(request, model))):
+    key = key_of(request, model, describe_attack(request, model))
+    if request.force or not (earlier := find_evaluations(workspace.store, units_key=key)):
         return "all of it"
 
     def refuse() -> Classifier:

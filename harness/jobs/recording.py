@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from harness.budgets import format_budget
 from harness.data.dataset import Dataset
-from harness.jobs.request import Request, describe_attack
+from harness.jobs.request import Request
 from harness.jobs.workspace import Workspace, config_file, versions
 from harness.metrics.summary import Summary, run_metrics, summarise
 from harness.protocol.examples import Example, examples_at, first_examples
@@ -36,6 +36,7 @@ def recorded(
     workspace: Workspace,
     model: StoredModel,
     request: Request,
+    attack: AttackRecord,
     result: Result,
     earlier: list[Evaluation],
     started: float,
@@ -44,7 +45,6 @@ def recorded(
 ) -> Finished:
     """The earlier run if it answered the same request, and otherwise a new one."""
     store, split, protocol, outcomes = workspace.store, request.dataset.test, request.protocol, result.outcomes
-    attack = describe_attack(request, model)
     evaluation = Evaluation(
         model_name=model.name,
         model_hash=model.hash,

@@ -8,10 +8,7 @@ from harness.data.dataset import Dataset
 from harness.fields import flatten
 from harness.protocol.order import Protocol
 from harness.protocol.run import runs_once
-from harness.store.evaluations import (
-    AttackRecord,
-    units_key,
-)
+from harness.store.evaluations import AttackRecord, units_key
 from harness.store.models import StoredModel
 
 
@@ -56,5 +53,5 @@ def describe_attack(request: Request, model: StoredModel) -> AttackRecord:
     )
 
 
-def key_of(request: Request, model: StoredModel) -> str:
-    return units_key(model.hash, request.dataset.test.hash, describe_attack(request, model), request.protocol.seed)
+def key_of(request: Request, model: StoredModel, attack: AttackRecord) -> str:
+    return units_key(model.hash, request.dataset.test.hash, attack, request.protocol.seed)

@@ -305,6 +305,6 @@ def _explained() -> Iterator[None]:
         ) from error
     except (HydraException, OmegaConfBaseException) as error:
         interpolates = isinstance(error, InterpolationResolutionError | GrammarParseError)
-        cause = without_credentials(first_line(error) if interpolates else " ".join(str(error).split())[:300])
+        cause = without_credentials(first_line(error) if interpolates else " ".join(str(error).split()))[:300]
         fix = "Write \\${ for a literal ${." if interpolates else "Mend that setting or file."
         raise HarnessError(f"The settings cannot be composed ({cause}). {fix}") from error

@@ -34,7 +34,6 @@ from harness.protocol.outcomes import Status
 from harness.protocol.run import run_protocol
 from harness.store.models import load_weights
 
-# Trained models are kept here between runs.
 BRIEF_RESNET = (
     "dataset=cifar10",
     "model=resnet20",
@@ -43,6 +42,7 @@ BRIEF_RESNET = (
     "train.lr=0.003",
     "train.shift=4",
 )
+# Trained models are kept here between runs.
 STORE = Path(os.environ.get("HARNESS_BENCHMARK_STORE") or user_cache_path("harness") / "benchmarks")
 # A small parent in between, because a child's peak starts from its parent's size.
 MEASURED = """

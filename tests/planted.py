@@ -6,11 +6,13 @@ import numpy as np
 
 from harness.data.source import DataSource
 from harness.hashing import digest
+from harness.models.behaviour import Behaviour
 from harness.models.recipe import ModelSpec, Recipe
 from harness.protocol.order import Protocol
 from harness.protocol.outcomes import SAMPLE, TRIAL, Outcomes, Status
-from harness.store.evaluations import AttackRecord, Evaluation, save_evaluation
-from harness.store.models import Behaviour, ModelRecord, model_hash, save_model, weights_file
+from harness.store.attacks import AttackRecord
+from harness.store.evaluations import Evaluation, save_evaluation
+from harness.store.models import ModelRecord, model_hash, save_model, weights_file
 
 RECIPE = Recipe(epochs=1, batch_size=64, lr=0.001, weight_decay=0, shift=0, flip=False)
 CLASSES = 4

@@ -10,7 +10,8 @@ from harness.comparison.datasets import Runs
 from harness.corruptions import SEVERITIES
 from harness.errors import HarnessError
 from harness.fields import flatten, same_value, text_argument
-from harness.store.evaluations import AttackRecord, Evaluation
+from harness.store.attacks import AttackRecord
+from harness.store.evaluations import Evaluation
 
 # Runs that differ in one of these answer different questions, so neither stands in for the other.
 THREAT_SETTINGS = ("norm", "targeted", "source", "noise", "decimals", "top_k")

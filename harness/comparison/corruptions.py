@@ -13,7 +13,7 @@ from harness.errors import HarnessError
 from harness.metrics.intervals import Floats, estimate, mean_ratio
 from harness.protocol.order import Protocol
 from harness.protocol.outcomes import Records
-from harness.store.evaluations import AttackRecord
+from harness.store.attacks import AttackRecord
 from harness.store.models import StoredModel
 
 ALEXNET = "alexnet"

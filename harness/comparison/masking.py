@@ -12,7 +12,7 @@ from harness.comparison.gaps import Gap
 from harness.metrics.intervals import Scores, difference_bounds, rate_interval
 from harness.protocol.order import Protocol
 from harness.protocol.outcomes import Outcomes, Records, Status
-from harness.store.evaluations import AttackRecord
+from harness.store.attacks import AttackRecord
 from harness.store.models import StoredModel
 
 # An effect must exceed this share of the samples with confidence, so that noise accuses no honest model.

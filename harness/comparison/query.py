@@ -13,7 +13,7 @@ from harness.comparison.gathering import gather
 from harness.comparison.selection import Catalogue, setting_key
 from harness.errors import HarnessError
 from harness.fields import Settings, leaves
-from harness.store.evaluations import AttackRecord
+from harness.store.attacks import AttackRecord
 from harness.store.models import StoredModel
 
 

@@ -21,6 +21,7 @@ from harness.loading.bundle import Bundle, factory_model, folder_bundle, hub_mod
 from harness.loading.diagnosis import require_fit
 from harness.loading.load import from_object, load_network
 from harness.loading.network import Network, untrusted
+from harness.models.behaviour import Behaviour
 from harness.models.classifier import TILE, Classifier
 from harness.models.defences import defended
 from harness.models.origin import FORMATS, Interface, Origin, SavedModel
@@ -29,7 +30,7 @@ from harness.paths import cache_folder
 from harness.protocol.probe import first_predictions, probe
 from harness.protocol.verify import seeded
 from harness.store.logged_models import fetched, is_logged_model, native_file
-from harness.store.models import MODEL_FOLDER, Behaviour, ModelRecord, StoredModel, model_hash, save_model
+from harness.store.models import MODEL_FOLDER, ModelRecord, StoredModel, model_hash, save_model
 
 
 @dataclass(frozen=True)

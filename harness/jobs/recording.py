@@ -13,14 +13,9 @@ from harness.protocol.order import sample_limit
 from harness.protocol.outcomes import Outcomes
 from harness.protocol.run import Result
 from harness.report.examples import examples_picture
+from harness.store.attacks import AttackRecord
 from harness.store.client import Store
-from harness.store.evaluations import (
-    SAMPLES_FILE,
-    AttackRecord,
-    Evaluation,
-    load_examples,
-    save_evaluation,
-)
+from harness.store.evaluations import SAMPLES_FILE, Evaluation, load_examples, save_evaluation
 from harness.store.models import StoredModel
 
 

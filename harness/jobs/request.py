@@ -8,7 +8,8 @@ from harness.data.dataset import Dataset
 from harness.fields import flatten
 from harness.protocol.order import Protocol
 from harness.protocol.run import runs_once
-from harness.store.evaluations import AttackRecord, units_key
+from harness.store.attacks import AttackRecord
+from harness.store.evaluations import units_key
 from harness.store.models import StoredModel
 
 

@@ -8,7 +8,7 @@ from harness.jobs.checkpoints import Checkpoint
 from harness.protocol.examples import examples_from_bytes, examples_to_bytes, first_examples
 from harness.protocol.outcomes import Outcomes
 from harness.protocol.run import Result
-from harness.store.evaluations import AttackRecord
+from harness.store.attacks import AttackRecord
 
 
 class Unfinished:

@@ -14,13 +14,13 @@ from harness.frameworks.training import Progress, fit
 from harness.jobs.checkpoints import Checkpoint
 from harness.jobs.workspace import Workspace, config_file, versions
 from harness.models.architectures import Architecture, describe
+from harness.models.behaviour import Behaviour
 from harness.models.classifier import Classifier
 from harness.models.defences import defended
 from harness.models.recipe import ModelSpec
 from harness.models.weights import Weights, initial_weights, weights_hash
 from harness.protocol.probe import first_predictions, probe
 from harness.store.models import (
-    Behaviour,
     ModelRecord,
     StoredModel,
     load_weights,

@@ -5,14 +5,14 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from harness.data.dataset import Shape
 from harness.data.source import DataSource
 from harness.fields import Settings
 from harness.hashing import digest
+from harness.models.behaviour import Behaviour
 from harness.models.recipe import ModelSpec
 from harness.models.weights import Weights, weights_hash
 from harness.store.client import OWN_TAG_PREFIXES, NewRun, Run, Store
@@ -22,18 +22,6 @@ WEIGHTS_FILE = f"{MODEL_FOLDER}/weights.npz"
 # Tags that the harness sets for people to filter by. Users' own tags may not take these keys.
 RESERVED_TAGS = ("model_name", "attack", "sweep", "deterministic")
 NPZ_DAMAGE = (ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error)
-
-
-class Behaviour(Settings):
-    """What kind of model it is, as found when it was stored."""
-
-    shape: Shape
-    outputs: int
-    access: Literal["gradients", "scores", "labels"] = "gradients"
-    random: bool = False
-    from_probabilities: bool = False
-    batch_dependent: bool = False
-    notes: tuple[str, ...] = ()
 
 
 class ModelRecord(Settings):

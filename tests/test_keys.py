@@ -1,0 +1,132 @@
+"""The keys under which models, data and runs are stored. If one moves, users' stored runs are no longer found.
+
+An attack's key may change only with its version, which is raised when its outcomes change.
+"""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import save_file
+
+import harness
+from harness.commands.arguments import parse_arguments
+from harness.commands.composing import compose_sweep
+from harness.commands.planning import plan
+from harness.data.own import open_own
+from harness.data.source import DataSource
+from harness.jobs.request import describe_attack, key_of
+from harness.jobs.workspace import Opened
+from harness.models.architectures import describe
+from harness.models.weights import initial_weights
+from harness.paths import CONF
+from harness.protocol.order import sample_order
+from harness.randomness import keyed_seeds
+from harness.store.models import model_hash
+from tests.planted import plant_model
+
+KEYS = json.loads(Path(__file__).with_name("stores").joinpath("keys.json").read_text())
+PIXELS = (np.arange(12 * 3 * 8 * 8) * 37 % 256).astype(np.uint8).reshape(12, 3, 8, 8)
+LABELS = np.arange(12) % 3
+WEIGHTS = {"1.weight": (torch.arange(3 * 192).view(3, 192) % 7 - 3) / 16, "1.bias": torch.tensor([0.5, 0.25, 0.0])}
+FACTORY = "from torch import nn\ndef build(bias=True): return nn.Sequential(nn.Flatten(), nn.Linear(192, 3, bias))\n"
+
+
+def planned(command, words):
+    opened = Opened()
+    sweep = compose_sweep(command, parse_arguments(words.split()))
+    (job,), _ = plan(sweep, lambda config: config.workspace(opened))
+    return job
+
+
+@pytest.fixture
+def files():
+    np.savez("bytes.npz", x=PIXELS, y=LABELS)
+    np.savez("floats.npz", x=PIXELS.transpose(0, 2, 3, 1) / 256, y=np.eye(3)[LABELS])
+    np.savez("alpha.npz", x=np.concatenate([PIXELS, np.full_like(PIXELS[:, :1], 255)], 1), y=LABELS)
+    rows = ["path,label,site"]
+    for row, (image, label) in enumerate(zip(PIXELS, LABELS, strict=True)):
+        Path(f"images/{label}").mkdir(parents=True, exist_ok=True)
+        # Unlike PNG, this format has the same bytes in every version of Pillow.
+        Image.fromarray(image.transpose(1, 2, 0)).save(f"images/{label}/{row}.ppm")
+        rows.append(f"images/{label}/{row}.ppm,{label},site {row % 2}")
+    Path("list.csv").write_text("\n".join(rows))
+    Path("net.py").write_bytes(FACTORY.encode())
+    save_file(WEIGHTS, "net.safetensors")
+    Path("mine/attack").mkdir(parents=True)
+    Path("mine/attack/nothing.yaml").write_text("_target_: nothing.attack\nnorm: linf\n")
+    Path("mine/nothing.py").write_bytes(b"def attack(model, inputs, labels, eps): return inputs\n")
+    # A file's key needs only its first bytes and its hash, so these need not load.
+    Path("net.h5").write_bytes(b"\x89HDF and weights")
+    for name in ("exported/saved_model.pb", "exported/variables/variables.index", "hub/model.safetensors"):
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(name)
+    for name in ("config.json", "preprocessor_config.json"):
+        Path("hub", name).write_text("{}")
+
+
+def test_every_attack_is_pinned():
+    pinned = {words.split()[0].partition("@")[0] for words in KEYS["attacks"]}
+    assert {f"attack={path.stem}" for path in CONF.glob("attack/*.yaml")} <= pinned
+
+
+def attack_keys(words, model):
+    request = planned("evaluate", words).request
+    attack = describe_attack(request, model)
+    return [attack.label, attack.version, key_of(request, model, attack)[:16]]
+
+
+def test_attacks(blank, files):
+    """The label is pinned too, because it seeds the attack's noise."""
+    model = plant_model(blank, "source")
+    assert {words: attack_keys(words, model) for words in KEYS["attacks"]} == KEYS["attacks"]
+
+
+def trained_model_keys(words):
+    wanted = planned("train", words).wanted
+    weights = initial_weights(describe(wanted.spec.model, (1, 28, 28), 10), wanted.spec.seed)
+    return [wanted.name, wanted.spec.training_key[:16], model_hash(wanted.spec, weights)[:16]]
+
+
+@pytest.mark.parametrize("words", KEYS["trained models"])
+def test_trained_models(words):
+    assert trained_model_keys(words) == KEYS["trained models"][words]
+
+
+def own_model_keys(words):
+    wanted = planned("train", f"{words} dataset.path=bytes.npz").wanted
+    return [wanted.name, model_hash(wanted.spec)[:16]]
+
+
+@pytest.mark.parametrize("words", KEYS["own models"])
+def test_own_models(files, words):
+    assert own_model_keys(words) == KEYS["own models"][words]
+
+
+def name_in_memory():
+    module = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(192, 3))
+    module.load_state_dict(WEIGHTS)
+    return harness.evaluate(module, PIXELS, LABELS, attack="fgsm", eps=0.1, min_accuracy=0).name
+
+
+def test_a_model_in_memory():
+    assert name_in_memory() == KEYS["model in memory"]
+
+
+def dataset_keys(settings):
+    dataset = open_own(DataSource(name="file", **json.loads(settings)))
+    return [dataset.name, dataset.test.hash[:16]]
+
+
+@pytest.mark.parametrize("settings", KEYS["datasets"])
+def test_datasets(files, settings):
+    """The named datasets are checked against their hashes whenever they are read."""
+    assert dataset_keys(settings) == KEYS["datasets"][settings]
+
+
+def test_the_order_of_samples_and_the_seeds():
+    assert sample_order(1000, 0)[:8].tolist() == KEYS["order"]
+    assert keyed_seeds(0, "pgd", 1, np.arange(2)).tolist() == KEYS["seeds"]

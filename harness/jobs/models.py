@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from harness.data.dataset import Dataset, shape_text
 from harness.errors import HarnessError
@@ -97,4 +97,4 @@ def classifier_of(
             (model.hash, workspace.device),
             lambda: trained_classifier(workspace, spec, behaviour, load_weights(workspace.store, model)),
         )
-    return defended(replace(plain, batch_size=workspace.batch_size or plain.batch_size), spec.defence)
+    return defended(plain.limited_to(workspace.batch_size), spec.defence)

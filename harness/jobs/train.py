@@ -63,12 +63,10 @@ def train(
         say(f"{name}: trained in {seconds:.0f} s on {params['device']}")
     behaviour = Behaviour(shape=dataset.shape, outputs=dataset.classes, random=spec.defence.random)
     identity = model_hash(spec, weights)
-    classifier = defended(
-        workspace.opened.latest(
-            "model", (identity, workspace.device), lambda: trained_classifier(workspace, spec, behaviour, weights)
-        ),
-        spec.defence,
+    plain = workspace.opened.latest(
+        "model", (identity, workspace.device), lambda: trained_classifier(workspace, spec, behaviour, weights)
     )
+    classifier = defended(plain.limited_to(workspace.batch_size), spec.defence)
     facts = {**probe(classifier, dataset, first_predictions(classifier, dataset)), "train_seconds": seconds}
     say(f"{name}: test accuracy {facts['test_accuracy']:.2%}")
     record = ModelRecord(

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor
 
 from harness.models.goals import reached
+from harness.models.recompute import recomputed
 
 DEFAULT_BATCH_SIZE = 256
 # Matrix kernels round a ragged last tile differently. Whole tiles make a sample's logits
@@ -23,6 +25,8 @@ class Classifier:
     device: torch.device = torch.device("cpu")  # noqa: RUF009 (immutable)
     batch_size: int = DEFAULT_BATCH_SIZE
     has_own_threads: bool = False
+    # Whether `batch_size` also bounds the graph that another library's attack holds, at the cost of a second pass.
+    bounds_graph: bool = False
     # These two see whole calls, so that their random draws do not depend on the batch size.
     # `preprocess` also takes `bpda`.
     preprocess: Callable[[Tensor, bool], Tensor] = lambda inputs, bpda: inputs
@@ -35,8 +39,17 @@ class Classifier:
 
     def __call__(self, inputs: Tensor) -> Tensor:
         """Differentiable logits of one draw."""
-        logits = [self._run(batch) for batch in self.preprocess(inputs, self.bpda).split(self.batch_size)]
+        prepared = self.preprocess(inputs, self.bpda)
+        self.queries += len(prepared)
+        needs_graph = prepared.requires_grad and torch.is_grad_enabled()
+        recomputes = self.bounds_graph and needs_graph and len(prepared) * self.draws > self.batch_size
+        run = recomputed(self._run) if recomputes else self._run
+        logits = [run(batch) for batch in prepared.split(self._rows_per_call)]
         return self.postprocess(logits[0] if len(logits) == 1 else torch.cat(logits))
+
+    def limited_to(self, batch_size: int | None) -> Self:
+        """With the user's `batch_size`, if there is one."""
+        return replace(self, batch_size=batch_size, bounds_graph=True) if batch_size else self
 
     @torch.no_grad()
     def logits(self, inputs: Tensor) -> Tensor:
@@ -72,8 +85,9 @@ class Classifier:
         """Holds one batch's activations at a time."""
         inputs = inputs.detach().requires_grad_()
         prepared = self.preprocess(inputs, self.bpda)
-        logits, gradients = [], []
-        for batch, batch_goals in zip(prepared.split(self.batch_size), goals.split(self.batch_size), strict=True):
+        self.queries += len(prepared)
+        logits, gradients, size = [], [], self._rows_per_call
+        for batch, batch_goals in zip(prepared.split(size), goals.split(size), strict=True):
             batch = batch.detach().requires_grad_()
             logits.append(self.postprocess(self._run(batch)))
             gradients += torch.autograd.grad(loss(logits[-1], batch_goals).sum(), batch)
@@ -82,9 +96,17 @@ class Classifier:
             (gradient,) = torch.autograd.grad(prepared, inputs, gradient)
         return torch.cat(logits).detach(), gradient
 
+    @property
+    def _tile(self) -> int:
+        return min(TILE, self.batch_size)
+
+    @property
+    def _rows_per_call(self) -> int:
+        """Whole tiles, so that padding never takes a call beyond `batch_size`."""
+        return self.batch_size // self._tile * self._tile
+
     def _run(self, batch: Tensor) -> Tensor:
-        self.queries += len(batch)
-        padding = -len(batch) % TILE
+        padding = -len(batch) % self._tile
         if not padding:
             return self.function(batch)
         return self.function(torch.cat([batch, batch.new_zeros(padding, *batch.shape[1:])]))[:-padding]

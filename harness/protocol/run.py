@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from harness.attacks.base import Attack, Certificates, Proposal, Targets
 from harness.console import progress
 from harness.data.dataset import Split
-from harness.models.classifier import Classifier
+from harness.memory import memory_errors_explained
+from harness.models.classifier import TILE, Classifier
 from harness.models.goals import towards
 from harness.protocol.examples import EXAMPLES_KEPT, Example, first_examples
 from harness.protocol.order import RESERVE_SHARE, Protocol, blocks, sample_limit, sample_order
@@ -26,6 +27,7 @@ POOL_SIZE = 200
 # Enough rows to keep batches full while samples leave early, and few enough to stay in cache.
 ROWS_PER_CALL = 1000
 VALUES_PER_CALL = ROWS_PER_CALL * 3 * 32 * 32
+VALUES_READ_AT_ONCE = 100 * 3 * 256 * 256
 # An interruption loses the call in flight. So a call holds one block, or the small first ones together,
 # and takes in more only while it stays this short.
 SAMPLES_PER_SLOW_CALL = 125
@@ -118,7 +120,7 @@ def run_protocol(
             def report(share: float, start: float = bar.n, size: int = call.size) -> None:
                 bar.update(max(0, start + share * size - bar.n))
 
-            with model().cores_reserved():
+            with model().cores_reserved(), memory_errors_explained():
                 found = _attack(
                     model(), attack, split, protocol.seed, call, fresh, repeats, report, pool, source and source()
                 )
@@ -133,10 +135,16 @@ def run_protocol(
 def clean_predictions(model: Classifier, split: Split, sample_ids: NDArray[np.int64]) -> Records:
     samples = np.zeros(len(sample_ids), SAMPLE)
     samples["id"], samples["label"] = sample_ids, split.labels[sample_ids]
-    inputs = torch.from_numpy(split.inputs(sample_ids)).to(model.device)
-    labels = torch.from_numpy(split.labels[sample_ids]).to(model.device)
+    # A block of large images is read in parts, unless the model's random draws would change with that.
+    rows = len(samples) if model.random else max(TILE, VALUES_READ_AT_ONCE // split.inputs(sample_ids[:1]).size)
     with model.cores_reserved(), seeded(int(keyed_seeds("clean", sample_ids[0])[0]), model.device):
-        samples["prediction"], samples["confidence"] = (each.cpu().numpy() for each in predict(model, inputs, labels))
+        for start in range(0, len(samples), rows):
+            part = samples[start : start + rows]
+            inputs = torch.from_numpy(split.inputs(part["id"])).to(model.device)
+            predictions, confidence = predict(
+                model, inputs, torch.from_numpy(split.labels[part["id"]]).to(model.device)
+            )
+            part["prediction"], part["confidence"] = predictions.cpu().numpy(), confidence.cpu().numpy()
     return samples
 
 

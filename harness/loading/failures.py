@@ -1,0 +1,54 @@
+"""Errors that a user's model raises, reported with their own cause."""
+
+import sysconfig
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from torch import Tensor
+
+from harness.data.dataset import shape_text
+from harness.errors import HarnessError, described
+from harness.memory import memory_errors_explained
+
+# The standard library, installed packages and the harness. Code anywhere else is the user's.
+LIBRARY_FOLDERS = (
+    *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")),
+    Path(__file__).parent.parent,
+)
+Outputs = TypeVar("Outputs")
+
+
+class ModelFailure(HarnessError):
+    """The model raised an error of its own."""
+
+
+def is_library_file(file: str) -> bool:
+    path = Path(file)
+    in_a_library = any(path.is_relative_to(folder) for folder in LIBRARY_FOLDERS)
+    return in_a_library or "site-packages" in path.parts or "dist-packages" in path.parts
+
+
+def cause_of(error: BaseException) -> str:
+    """The error in one line, with the last line of the user's own code that it passed through."""
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if Path(frame.filename).is_file() and not is_library_file(frame.filename):
+            return f"{described(error)} ({Path(frame.filename).name}, line {frame.lineno})"
+    return described(error)
+
+
+def with_short_errors(function: Callable[[Tensor], Outputs]) -> Callable[[Tensor], Outputs]:
+    def call(inputs: Tensor) -> Outputs:
+        try:
+            with memory_errors_explained():
+                return function(inputs)
+        except HarnessError:
+            raise
+        except Exception as error:
+            raise ModelFailure(
+                f"The model fails on a batch of {shape_text(inputs.shape)}: {cause_of(error)}. "
+                "Check that it runs on such a batch by itself."
+            ) from error
+
+    return call

@@ -1,0 +1,273 @@
+"""A hash of all that a model in Python holds: its data, its code, and the files that it reads as it runs.
+
+Pickle would not do. It stores a function by its name, and its bytes differ between equal objects.
+"""
+
+import hashlib
+import io
+import logging
+import os
+import random
+import re
+import sys
+import threading
+import weakref
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from importlib.metadata import distributions
+from pathlib import Path
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+
+from harness.hashing import digest, file_digest
+from harness.loading.failures import is_library_file
+
+PLAIN = (
+    type(None),
+    bool,
+    int,
+    float,
+    complex,
+    str,
+    bytes,
+    type(Ellipsis),
+    torch.dtype,
+    np.dtype,
+    np.ufunc,
+    range,
+    slice,
+)
+# These decide no prediction, or only which random draw comes next.
+IRRELEVANT = (
+    *(type(threading.Lock()), type(threading.RLock()), logging.Logger, io.TextIOBase, weakref.ref, torch.device),
+    *(random.Random, np.random.Generator, np.random.RandomState, torch.Generator),
+)
+# Python's audit events for asking another process.
+REMOTE_EVENTS = ("socket.connect", "socket.sendto", "http.client.send", "subprocess.Popen", "os.system")
+LIBRARIES = ("torch", "keras", "transformers", "timm")
+_EVENTS: ContextVar[list[tuple[str, Any]] | None] = ContextVar("events", default=None)
+
+
+class Unhashable(Exception):
+    """Some of the model's state is out of Python's sight."""
+
+
+def object_hash(model: Any, run: Callable[[], object]) -> str:
+    """`run` calls the model. It must have run once before, so that whatever it loads lazily is there."""
+    with _audited() as events:
+        run()
+    if any(event in REMOTE_EVENTS for event, _ in events):
+        raise Unhashable("it asks another process")
+    files = {file for event, file in events if event == "open" and _is_users_file(file)}
+    hasher = _Hasher()
+    try:
+        hasher.add([model, sorted(file_digest(Path(os.fsdecode(file))) for file in files)])
+    except RecursionError as error:
+        raise Unhashable("it is nested too deeply") from error
+    return f"{_libraries()}-{hasher.state.hexdigest()}"
+
+
+def are_comparable(first: str, second: str) -> bool:
+    """Another version of Python compiles other bytes, and one of a framework gives its layers other attributes."""
+    return first.partition("-")[0] == second.partition("-")[0]
+
+
+@cache
+def _libraries() -> str:
+    versions = [
+        list(sys.version_info[:2]),
+        *([found.version for found in distributions(name=name)] for name in LIBRARIES),
+    ]
+    return digest(versions)[:8]
+
+
+@contextmanager
+def _audited() -> Iterator[list[tuple[str, Any]]]:
+    _install_audit_hook()
+    events: list[tuple[str, Any]] = []
+    token = _EVENTS.set(events)
+    try:
+        yield events
+    finally:
+        _EVENTS.reset(token)
+
+
+@cache
+def _install_audit_hook() -> None:
+    """Once only, since a hook cannot be removed."""
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if (events := _EVENTS.get()) is None:
+            return
+        if event in REMOTE_EVENTS or (event == "open" and not arguments[2] & (os.O_WRONLY | os.O_RDWR)):
+            events.append((event, arguments[0]))
+
+    sys.addaudithook(hook)
+
+
+def _is_users_file(file: Any) -> bool:
+    if isinstance(file, int):
+        return False
+    path = Path(os.fsdecode(file))
+    # The system's pseudo-files have no size.
+    return path.is_file() and path.stat().st_size > 0 and not is_library_file(str(path.absolute()))
+
+
+def _is_from_library(definition: Any) -> bool:
+    """The code of an installed package is known by its name."""
+    name = definition.__name__ if isinstance(definition, ModuleType) else getattr(definition, "__module__", None)
+    package = str(name).partition(".")[0]
+    if package in sys.stdlib_module_names:
+        return True
+    file = getattr(sys.modules.get(package), "__file__", None)
+    return package != "__main__" and file is not None and is_library_file(file)
+
+
+def _names_in(code: CodeType) -> list[str]:
+    inner = (name for constant in code.co_consts if isinstance(constant, CodeType) for name in _names_in(constant))
+    return [*code.co_names, *inner]
+
+
+class _Hasher:
+    def __init__(self) -> None:
+        self.state = hashlib.sha256()
+        # By id: the object's number, and the object, which keeps its id in use.
+        self._seen: dict[int, tuple[int, Any]] = {}
+
+    def add(self, value: Any) -> None:
+        if isinstance(value, PLAIN):
+            self.state.update(repr(value).encode(errors="backslashreplace") + b"\0")
+        elif type(value) in (list, tuple):
+            self.add(len(value))
+            for item in value:
+                self.add(item)
+        elif id(value) in self._seen:
+            self.add(f"object {self._seen[id(value)][0]}")
+        else:
+            self._seen[id(value)] = len(self._seen), value
+            self.add(self._parts(value))
+
+    def _parts(self, value: Any) -> Any:
+        if isinstance(value, IRRELEVANT):
+            return None
+        if isinstance(value, torch.Tensor):
+            return _tensor_parts(value)
+        if isinstance(value, np.ndarray | np.generic):
+            return _array_parts(np.asarray(value))
+        if isinstance(value, torch.jit.ScriptModule):
+            return _script_parts(value)
+        if isinstance(value, torch.nn.Module):
+            return _module_parts(value)
+        if hasattr(type(value), "_flatten_layers"):
+            return _keras_parts(value)
+        if type(value) is dict:
+            return list(value.items())
+        if isinstance(value, set | frozenset):
+            return sorted(value, key=repr)
+        if isinstance(value, ModuleType | type | FunctionType | MethodType | BuiltinFunctionType | CodeType):
+            return _code_parts(value)
+        if isinstance(value, staticmethod | classmethod):
+            return value.__func__
+        if isinstance(value, property):
+            return value.fget
+        return _pickled_parts(value)
+
+
+def _tensor_parts(tensor: torch.Tensor) -> Any:
+    values = (tensor.dequantize() if tensor.is_quantized else tensor.detach().to_dense()).cpu()
+    return [values.dtype, tuple(values.shape), values.contiguous().flatten().view(torch.uint8).numpy()]
+
+
+def _array_parts(array: np.ndarray[Any, Any]) -> Any:
+    if array.dtype.names:
+        # The padding between fields is not initialised.
+        return [array[name] for name in array.dtype.names]
+    if array.dtype.hasobject:
+        return array.tolist()
+    return [array.dtype, array.shape, hashlib.sha256(array.tobytes()).digest()]
+
+
+def _module_parts(module: torch.nn.Module) -> Any:
+    """Without the mode, which is switched for every call, and the running numbers of its hooks."""
+    if isinstance(module, torch.fx.GraphModule):
+        children = [child for name, child in module.named_children() if name != "_guards_fn"]
+        constants = [value for value in vars(module).values() if isinstance(value, torch.Tensor)]
+        return [module.code, children, constants, module._parameters, module._buffers]
+    # A compiled module holds the compiler's state too.
+    if (original := getattr(module, "_orig_mod", None)) is not None:
+        return original
+    attributes = []
+    for name, value in sorted(vars(module).items()):
+        if name != "training":
+            attributes.append((name, list(value.values()) if "hooks" in name and isinstance(value, dict) else value))
+    return [type(module), attributes]
+
+
+def _script_parts(module: torch.jit.ScriptModule) -> Any:
+    """Its graph, and its attributes and constants as they are saved."""
+    torch.jit.save(module, file := io.BytesIO())
+    with zipfile.ZipFile(file) as archive:
+        data = [archive.read(name) for name in archive.namelist() if re.match(r"[^/]+/(data|constants)", name)]
+    graph = re.sub(r" #.*", "", str(module.inlined_graph)).encode()
+    # Classes are numbered anew each time that they are compiled.
+    return [re.sub(rb"\.___torch_mangle_\d+", b"", content) for content in (graph, *data)]
+
+
+def _keras_parts(model: Any) -> Any:
+    """Layers are named by a running number, so names are left out."""
+    layers = []
+    for layer in model._flatten_layers():
+        if not _is_from_library(type(layer)):
+            settings = {key: value for key, value in vars(layer).items() if isinstance(value, (*PLAIN, np.ndarray))}
+        elif len(list(layer._flatten_layers())) == 1:
+            settings = {key: repr(value) for key, value in layer.get_config().items()}
+        else:
+            settings = {}
+        public = {key: value for key, value in settings.items() if key != "name" and not key.startswith("_")}
+        layers.append([type(layer), public, vars(layer).get("_function")])
+    return [layers, model.get_weights()]
+
+
+def _code_parts(code: Any) -> Any:
+    if isinstance(code, CodeType):
+        return [code.co_code, code.co_consts, code.co_names]
+    if isinstance(code, MethodType | BuiltinFunctionType):
+        return [getattr(code, "__func__", code.__name__), code.__self__]
+    if isinstance(code, FunctionType):
+        enclosed = [cell.cell_contents for cell in code.__closure__ or ()]
+        if _is_from_library(code) and is_library_file(code.__code__.co_filename):
+            return [code.__module__, code.__qualname__, enclosed if "<locals>" in code.__code__.co_qualname else None]
+        used = [code.__globals__[name] for name in _names_in(code.__code__) if name in code.__globals__]
+        return [code.__code__, code.__defaults__, code.__kwdefaults__, enclosed, used]
+    if _is_from_library(code):
+        return [getattr(code, "__module__", None), code.__name__]
+    members = {name: value for name, value in vars(code).items() if not _is_bookkeeping(name, value)}
+    if isinstance(code, type) and issubclass(code, torch.nn.Module):
+        # Its attributes show all that came of this, whatever globals it used.
+        members.pop("__init__", None)
+    return [getattr(code, "__bases__", None), members]
+
+
+def _is_bookkeeping(name: str, value: Any) -> bool:
+    """What Python itself keeps in a class or module."""
+    return not isinstance(value, FunctionType) and (name.startswith("__") or name == "_abc_impl")
+
+
+def _pickled_parts(value: Any) -> Any:
+    """What the object would be pickled as."""
+    try:
+        reduced = value.__reduce_ex__(4)
+    except Exception as error:
+        raise Unhashable(f"it holds a {type(value).__name__}") from error
+    if isinstance(reduced, str):
+        # Pickle would store the name alone, and miss such state as the results that a cache keeps.
+        if not _is_from_library(value):
+            raise Unhashable(f"it uses {reduced}, whose state is hidden")
+        return reduced
+    return [list(part) if isinstance(part, Iterator) else part for part in reduced]

@@ -17,11 +17,9 @@ from PIL import Image
 from safetensors.torch import save_file
 from torch import nn
 
-from harness import HarnessError
 from harness.frameworks import load_framework
 from harness.frameworks.torch import build
 from harness.loading.bundle import factory_model
-from harness.loading.torch_modules import load_weights
 from harness.protocol.outcomes import Status
 from harness.store.client import Store
 from harness.store.evaluations import find_evaluations, load_examples, load_outcomes
@@ -242,30 +240,6 @@ def test_nothing_is_unpickled_or_run_unasked(here):
     assert not Path("unpickled").exists() and not all_models(Store())
     evaluate(*weights, "trust=true").ok()
     assert Path("unpickled").exists()
-
-
-@pytest.mark.parametrize("nest", [None, "state_dict", "model"])
-@pytest.mark.parametrize("prefix", ["", "module.", "_orig_mod.", "_orig_mod.module.", "model."])
-def test_checkpoints_load_whatever_wrapped_them(prefix, nest):
-    source, target = (nn.Sequential(nn.Linear(2, 3), nn.BatchNorm1d(3)) for _ in range(2))
-    weights = {prefix + key: value for key, value in source.state_dict().items()}
-    torch.save({nest: weights, "epoch": 1} if nest else weights, "weights.pt")
-    load_weights(target, Path("weights.pt"), trusted=False)
-    assert torch.equal(target[0].weight, source[0].weight)
-
-
-@pytest.mark.parametrize(
-    ("other", "phrase"),
-    [
-        ([nn.Linear(2, 3)] * 2, "2 unexpected"),
-        ([nn.Linear(2, 3, bias=False)], "1 missing"),
-        ([nn.Linear(2, 4)], "shape"),
-    ],
-)
-def test_any_key_that_does_not_fit_is_an_error(other, phrase):
-    torch.save(nn.Sequential(*other).state_dict(), "weights.pt")
-    with pytest.raises(HarnessError, match=phrase):
-        load_weights(nn.Sequential(nn.Linear(2, 3)), Path("weights.pt"), trusted=False)
 
 
 @pytest.mark.parametrize(

@@ -134,7 +134,7 @@ def _loader(workspace: Workspace, model: StoredModel, request: Request, own: Own
         if dataset.name != model.spec.dataset and request.attack.traits.role != "foreign":
             # A corruption may rightly take the model down to chance.
             least = 0 if dataset.source.corruption else workspace.min_accuracy
-            require_fit(model.name, classifier, model.behaviour.outputs, dataset, least)
+            require_fit(model.name, classifier, model.behaviour, dataset, least)
         return classifier
 
     return load

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from harness.data.dataset import Dataset, shape_text
 from harness.errors import HarnessError
 from harness.jobs.checkpoints import checkpoint_of, exclusively
-from harness.jobs.own import Own, own_classifier, store_own
+from harness.jobs.own import Own, loaded_key, own_classifier, store_own
 from harness.jobs.train import train, trained_classifier
 from harness.jobs.workspace import Workspace
 from harness.models.classifier import Classifier
 from harness.models.defences import defended
+from harness.models.origin import UNHASHABLE
 from harness.models.recipe import Defence, ModelSpec
 from harness.store.models import StoredModel, load_weights, model_hash, model_named
 
@@ -40,6 +41,11 @@ def require_same_model(name: str, first: ModelSpec, second: ModelSpec) -> None:
     """A user's own model is the same on any dataset."""
     if model_hash(first) == model_hash(second) if first.origin and second.origin else first == second:
         return
+    if second.origin and second.origin.object_hash == UNHASHABLE:
+        raise HarnessError(
+            f"The name {name} is taken, and this model's state cannot be hashed to show that it is the same. "
+            "Give it another name=, and a model.version=LABEL under which to reuse its results."
+        )
     ours, theirs = first.flat(), second.flat()
     keys = (
         key for key in ours | theirs if ours.get(key) != theirs.get(key) and not (key == "dataset" and first.origin)
@@ -48,7 +54,7 @@ def require_same_model(name: str, first: ModelSpec, second: ModelSpec) -> None:
     difference = (
         f"{key}={ours.get(key, 'null')}, and this one has {key}={theirs.get(key, 'null')}"
         if key
-        else "other files or weights"
+        else "other files or weights, or one that an earlier version loaded differently"
     )
     raise HarnessError(
         f"The name {name} stands for a model with {difference}. Give it another name=, or leave name out."
@@ -84,7 +90,7 @@ def classifier_of(
     """The stored model with its defence, for the images of `dataset`."""
     spec, behaviour = model.spec, model.behaviour
     if spec.origin:
-        key = (model.hash, workspace.device, dataset.shape)
+        key = loaded_key(workspace, model.hash, dataset)
         plain = workspace.opened.latest(slot, key, lambda: own_classifier(workspace, model, dataset, own))
     elif dataset.shape != behaviour.shape:
         raise HarnessError(
@@ -97,4 +103,5 @@ def classifier_of(
             (model.hash, workspace.device),
             lambda: trained_classifier(workspace, spec, behaviour, load_weights(workspace.store, model)),
         )
-    return defended(plain.limited_to(workspace.batch_size), spec.defence)
+        plain = plain.limited_to(workspace.batch_size)
+    return defended(plain, spec.defence)

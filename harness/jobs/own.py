@@ -1,34 +1,30 @@
 """A user's own model: identify it, check it, copy it into the store, and load it from there."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-
 from harness.console import say
-from harness.data.dataset import Dataset, Shape
+from harness.data.dataset import Dataset
 from harness.errors import HarnessError
 from harness.hashing import digest
+from harness.jobs.identity import identified, identity_notes, require_unchanged, was_misread
 from harness.jobs.workspace import Workspace, config_file, versions
-from harness.loading.adapt import adapt, probe_images
+from harness.loading.adapt import Samples, adapt
 from harness.loading.bundle import Bundle, factory_model, folder_bundle, hub_model, saved_model
 from harness.loading.diagnosis import require_fit
 from harness.loading.load import from_object, load_network
 from harness.loading.network import Network, untrusted
-from harness.models.behaviour import Behaviour
-from harness.models.classifier import TILE, Classifier
+from harness.models.classifier import Classifier
 from harness.models.defences import defended
 from harness.models.origin import FORMATS, Interface, Origin, SavedModel
 from harness.models.recipe import ModelSpec
 from harness.paths import cache_folder
 from harness.protocol.probe import first_predictions, probe
-from harness.protocol.verify import seeded
 from harness.store.logged_models import fetched, is_logged_model, native_file
 from harness.store.models import MODEL_FOLDER, ModelRecord, StoredModel, model_hash, save_model
 
@@ -42,7 +38,7 @@ class Own:
 
 
 def locate(workspace: Workspace, saved: SavedModel, dataset: Dataset) -> Own:
-    """Only a factory is loaded for this, since no file tells what it builds."""
+    """A model that is made by Python code is loaded for this, since no file tells what that code builds."""
     bundle = _bundle(workspace, saved)
     origin = Origin(
         format=bundle.format,
@@ -56,18 +52,19 @@ def locate(workspace: Workspace, saved: SavedModel, dataset: Dataset) -> Own:
     network = partial(_network, workspace, bundle, origin)
     if origin.factory or origin.runs_code:
         _remember_consent(origin)
-    if not origin.factory:
-        return Own(bundle, origin, FORMATS[bundle.format], network)
-    state = _state_hash(network(), origin.interface, dataset.shape, dataset.classes)
-    return Own(bundle, origin.model_copy(update={"state_hash": state}), network().framework, network)
+    framework = network().framework if origin.factory else FORMATS[bundle.format]
+    key = (origin.model_dump_json(), dataset.name, workspace.store)
+    identity = workspace.opened.latest("identity", key, lambda: identified(workspace, origin, network, dataset))
+    return Own(bundle, identity, framework, network)
 
 
 def in_memory(workspace: Workspace, model: Any, interface: Interface, dataset: Dataset) -> Own:
+    if interface.state:
+        raise HarnessError("model.state chooses among the weights of a checkpoint, and there is none. Leave it out.")
     network = from_object(model, interface.output, workspace.device)
     bundle = Bundle("memory", getattr(model, "__name__", type(model).__name__).strip("<>"), {})
-    state = _state_hash(network, interface, dataset.shape, dataset.classes)
-    origin = Origin(format=bundle.format, files_hash=bundle.hash, state_hash=state, interface=interface)
-    return Own(bundle, origin, network.framework, lambda: network)
+    origin = Origin(format=bundle.format, files_hash=bundle.hash, interface=interface)
+    return Own(bundle, identified(workspace, origin, lambda: network, dataset), network.framework, lambda: network)
 
 
 def store_own(
@@ -75,22 +72,17 @@ def store_own(
 ) -> StoredModel:
     """Nothing is stored unless the model passes its checks."""
     started, network, interface = time.time(), own.network(), own.origin.interface
-    adapted = adapt(network, interface, probe_images(dataset), dataset.classes)
-    require_fit(name, adapted.classifier, adapted.outputs, dataset, workspace.min_accuracy, (network, interface))
-    workspace.opened.latest("model", (model_hash(spec), workspace.device, dataset.shape), lambda: adapted.classifier)
+    adapted = adapt(network, interface, Samples.of(dataset), workspace.batch_size)
+    require_fit(name, adapted.classifier, adapted.behaviour, dataset, workspace.min_accuracy, (network, interface))
+    workspace.opened.latest("model", loaded_key(workspace, model_hash(spec), dataset), lambda: adapted.classifier)
     classifier = defended(adapted.classifier, spec.defence)
-    facts = probe(classifier, dataset, first_predictions(classifier, dataset), gradients=adapted.access == "gradients")
-    for line in (f"test accuracy {facts['test_accuracy']:.2%} on {facts['test_samples']:,} samples", *adapted.notes):
-        say(f"{name}: {line}")
-    behaviour = Behaviour(
-        shape=dataset.shape,
-        outputs=adapted.outputs,
-        access=adapted.access,
-        random=classifier.random,
-        from_probabilities=adapted.from_probabilities,
-        batch_dependent=adapted.batch_dependent,
-        notes=tuple(adapted.notes),
+    notes = adapted.behaviour.notes + identity_notes(own.origin)
+    behaviour = adapted.behaviour.model_copy(update={"random": classifier.random, "notes": notes})
+    facts = probe(
+        classifier, dataset, first_predictions(classifier, dataset), gradients=behaviour.access == "gradients"
     )
+    for line in (f"test accuracy {facts['test_accuracy']:.2%} on {facts['test_samples']:,} samples", *notes):
+        say(f"{name}: {line}")
     record = ModelRecord(
         name=name,
         spec=spec,
@@ -123,12 +115,18 @@ def own_classifier(workspace: Workspace, model: StoredModel, dataset: Dataset, o
     """From the files that the user has just named, or else from the store's copy."""
     assert model.spec.origin is not None
     network = own.network() if own else _stored_network(workspace, model, model.spec.origin)
-    return adapt(network, model.spec.origin.interface, probe_images(dataset), _label_count(model)).classifier
+    adapted = adapt(network, model.spec.origin.interface, Samples.of(dataset, model.behaviour), workspace.batch_size)
+    if not own and was_misread(workspace, model, adapted, dataset):
+        raise HarnessError(
+            f"An earlier version of the harness loaded {model.name} differently, so its stored results do not hold. "
+            "Evaluate it again from its files, under another name."
+        )
+    return adapted.classifier
 
 
-def _label_count(model: StoredModel) -> int:
-    """A model that returns labels was given one output more than its data has classes."""
-    return model.behaviour.outputs - 1
+def loaded_key(workspace: Workspace, model_hash: str, dataset: Dataset) -> Hashable:
+    """Jobs with the same key can share one loaded model."""
+    return model_hash, workspace.device, workspace.batch_size, dataset.shape
 
 
 def _bundle(workspace: Workspace, saved: SavedModel) -> Bundle:
@@ -151,7 +149,7 @@ def _bundle(workspace: Workspace, saved: SavedModel) -> Bundle:
 
 
 def _network(workspace: Workspace, bundle: Bundle, origin: Origin) -> Network:
-    key = digest(origin.model_dump(mode="json", exclude={"state_hash"}), workspace.device)
+    key = digest(origin.model_dump(mode="json", exclude={"state_hash", "object_hash", "distinction"}), workspace.device)
     return workspace.opened.latest("network", key, lambda: load_network(bundle, origin, workspace.device))
 
 
@@ -175,23 +173,8 @@ def _stored_network(workspace: Workspace, model: StoredModel, origin: Origin) ->
     if bundle.hash != origin.files_hash:
         raise workspace.store.damaged(model.run_id, f"{MODEL_FOLDER}/", ValueError("its hash has changed"))
     network = _network(workspace, bundle, origin)
-    shape, classes = model.behaviour.shape, _label_count(model)
-    if origin.state_hash and _state_hash(network, origin.interface, shape, classes) != origin.state_hash:
-        raise HarnessError(
-            f"{origin.factory} no longer builds the model that was stored as {model.name}: something that it "
-            "reads or imports has changed. Restore that, or evaluate the new model under another name."
-        )
+    require_unchanged(workspace, model, origin, network)
     return network
-
-
-def _state_hash(network: Network, interface: Interface, shape: Shape, classes: int) -> str:
-    """The weights, and a few outputs to three digits, which is all that a black box shows of itself."""
-    noise = torch.from_numpy(np.random.default_rng(0).random((TILE, *shape), dtype=np.float32))
-    classifier = adapt(network, interface, noise, classes).classifier
-    with seeded(0, classifier.device):
-        top = classifier.logits(noise.to(classifier.device))[:4].topk(2)
-    shown = [] if classifier.random else [top.indices[:, 0].tolist(), [f"{each:.3g}" for each in top.values.flatten()]]
-    return digest(shown, *network.state())
 
 
 def _consent_file(origin: Origin) -> Path:

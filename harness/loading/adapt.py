@@ -1,228 +1,177 @@
 """Fit a network to [0, 1] NCHW inputs and to logits, and find out what kind of model it is."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor
 
-from harness.data.dataset import Dataset, Shape, shape_text
-from harness.errors import HarnessError, described
-from harness.frameworks.bridge import in_fixed_batches
-from harness.loading.network import Access, Function, Network
+from harness.data.dataset import Dataset
+from harness.loading.answers import are_labels, as_texts, one_hot_answers, returns_names
+from harness.loading.failures import ModelFailure, cause_of
+from harness.loading.inputs import Inputs, find_inputs
+from harness.loading.network import Function, Network
+from harness.loading.scores import MASKED, Logits, class_column, find_logits
+from harness.memory import OutOfMemory, memory_errors_explained
+from harness.models.behaviour import CHECKS_VERSION, Access, Behaviour
 from harness.models.classifier import DEFAULT_BATCH_SIZE, TILE, Classifier
-from harness.models.origin import Interface, Layout
+from harness.models.origin import Interface
 from harness.protocol.order import sample_order
 from harness.protocol.verify import seeded
 
-LUMA = (0.299, 0.587, 0.114)
 VALUES_PER_BATCH = 200_000
-TINY = torch.finfo(torch.float32).tiny
+# Half of them are real samples, and the rest noise.
+PROBES = 2 * TILE
+
+
+@dataclass(frozen=True)
+class Samples:
+    """A few images to try a model on, and what a model that returns labels may call their classes."""
+
+    images: Tensor
+    labels: list[int]
+    classes: int
+    class_names: tuple[str, ...] = ()
+    # What the store has recorded of such a model, which other data must not change.
+    known: Behaviour | None = None
+
+    @classmethod
+    def of(cls, dataset: Dataset, known: Behaviour | None = None) -> Self:
+        ids = sample_order(len(dataset.test), 0)[:TILE]
+        images = torch.from_numpy(dataset.test.inputs(ids))
+        return cls(images, dataset.test.labels[ids].tolist(), dataset.classes, dataset.class_names, known)
 
 
 @dataclass(frozen=True)
 class Adapted:
     classifier: Classifier
-    access: Access
-    outputs: int
-    # Whether the logits had to be taken from probabilities, which can underflow.
-    from_probabilities: bool
-    batch_dependent: bool
-    notes: list[str]
+    behaviour: Behaviour
 
 
-def probe_images(dataset: Dataset) -> Tensor:
-    return torch.from_numpy(dataset.test.inputs(sample_order(len(dataset.test), 0)[:TILE]))
-
-
-def adapt(network: Network, asked: Interface, images: Tensor, classes: int) -> Adapted:
-    """`images` are a few samples of the data. `classes` sizes the scores of a model that returns labels."""
-    channels, height, width = images.shape[1:]
-    shape, notes = (channels, height, width), []
-    with seeded(0, network.device):
-        probes = torch.cat([images, torch.rand(2 * TILE - len(images), *shape)]).to(network.device)
-        interface = _working_interface(network, asked.over(network.interface), shape, probes)
-        if interface.channels not in (None, channels):
-            notes.append(
-                f"it takes {'colour' if channels == 1 else 'grey'} images, so the data's are converted inside it"
-            )
-
-        def fitted(function: Function) -> Function:
-            size = network.input_shape and network.input_shape[0]
-            sized = in_fixed_batches(function, size) if size else function
-            return lambda inputs: _as_scores(sized(_prepared(inputs, interface)), len(inputs), classes)
-
-        scores = fitted(network.function)
-        with torch.no_grad():
-            labels_only = not in_fixed_batches(network.function, (network.input_shape or [0])[0] or len(probes))(
-                _prepared(probes, interface)
-            ).is_floating_point()
-            function, from_probabilities = scores, False
-            if not labels_only and interface.returns != "logits":
-                inner = _looks_activated(scores(probes), interface) and network.before_activation()
-                if inner and _is_activation_of(scores, fitted(inner), probes):
-                    function = fitted(inner)
-                    notes.append("its final softmax or sigmoid is stripped, so attacks see its logits")
-                elif from_probabilities := _are_probabilities(scores(probes)) or interface.returns == "probabilities":
-                    function = _logarithm(scores)
-                    notes.append("it returns probabilities, so attacks see their clamped logarithms")
-            logits = _at_least_two(function)
-            first = logits(probes)
-            random = any(_differ(first, logits(probes)) for _ in range(2))
-            other_company = torch.cat([probes[:TILE], 1 - probes[TILE:] / 4])
-            batch_dependent = not random and _differ(first[:TILE], logits(other_company)[:TILE])
-        access: Access = "labels" if labels_only else "gradients" if _has_gradients(logits, probes) else "scores"
-    notes += ["its outputs are random even in inference mode, so it is judged over several draws"] * random
-    size = min(
-        DEFAULT_BATCH_SIZE,
-        max(1, VALUES_PER_BATCH // (TILE * channels * math.prod(interface.resize or shape[1:]))) * TILE,
-    )
-    classifier = Classifier(
-        logits, network.device, size * (1 if network.device.type == "cpu" else 4), network.has_own_threads
-    )
-    return Adapted(
-        replace(classifier, random=random), access, first.shape[1], from_probabilities, batch_dependent, notes
-    )
-
-
-def _working_interface(network: Network, interface: Interface, shape: Shape, probes: Tensor) -> Interface:
-    """With the layout and channels that the file declares, or else the first under which the model runs."""
-    layouts: tuple[Layout, ...] = (network.usual_layout, "nchw", "nhwc", "nhw", "flat")
-    candidates = [
-        interface.model_copy(update={"layout": layout, "channels": channels})
-        for channels in ([interface.channels] if interface.channels else [None, 4 - shape[0]])
-        for layout in ([interface.layout] if interface.layout else dict.fromkeys(layouts))
-        if layout != "nhw" or (channels or shape[0]) == 1
-    ]
-    declared, causes = network.input_shape, []
-    for candidate in candidates:
+def adapt(network: Network, asked: Interface, samples: Samples, batch_size: int | None = None) -> Adapted:
+    """No call exceeds `batch_size`. Where the memory runs out, smaller batches are tried."""
+    while True:
         try:
-            inputs = _prepared(probes, candidate)
-            if declared and not _fits(inputs, declared):
-                continue
-            with torch.no_grad():
-                outputs = in_fixed_batches(network.function, (declared and declared[0]) or len(inputs))(inputs)
-            if outputs.is_floating_point() and not outputs.isfinite().any():
-                raise HarnessError("The model returns only NaN or infinite values. Check its weights and model.std.")
-            return candidate
-        except _Unfit as error:
-            causes.append(str(error))
-        except HarnessError:
-            raise
-        except Exception as error:
-            causes.append(described(error))
-    cause = f"fails on them ({causes[0]})" if causes else f"takes {shape_text(declared or ())}"
-    raise HarnessError(
-        f"The images are {shape_text(shape)} (channels first), and the model {cause}. "
-        "Set model.resize, model.channels or model.layout to what it takes."
+            with seeded(0, network.device):
+                return _adapt(network, asked, samples, batch_size)
+        except OutOfMemory:
+            batch_size = min(batch_size or PROBES, PROBES) // 2
+            if not batch_size:
+                raise
+
+
+def _adapt(network: Network, asked: Interface, samples: Samples, batch_size: int | None) -> Adapted:
+    channels, height, width = samples.images.shape[1:]
+    noise = torch.rand(PROBES - len(samples.images), channels, height, width)
+    probes = torch.cat([samples.images, noise]).to(network.device)
+    inputs = find_inputs(network, asked, probes[: min(batch_size or TILE, TILE)])
+    batch_size = batch_size or _usual_batch_size(inputs, probes)
+    batches = probes.split(batch_size)
+
+    @torch.no_grad()
+    def probe(function: Function) -> Tensor:
+        return torch.cat([function(batch) for batch in batches])
+
+    access: Access
+    if spellings := _label_spellings(inputs, batches, samples):
+        logits, access = Logits(one_hot_answers(inputs, spellings)), "labels"
+        class_names = () if spellings == _numbers(len(spellings)) else spellings
+        gradient_notes: list[str] = []
+    else:
+        logits = find_logits(inputs, probe)
+        has_gradients, gradient_notes = _try_gradient(logits.function, batches[0])
+        access = "gradients" if has_gradients else "scores"
+        class_names = _own_class_names(network, inputs.interface)
+    first = probe(logits.function)
+    random = any(_differ(first, probe(logits.function)) for _ in range(2))
+
+    notes = []
+    if inputs.interface.channels not in (None, channels):
+        notes.append(f"it takes {'colour' if channels == 1 else 'grey'} images, so the data's are converted inside it")
+    notes += [*logits.notes, *gradient_notes, *network.notes]
+    if random:
+        notes.append("its outputs are random even in inference mode, so it is judged over several draws")
+    classifier = Classifier(
+        logits.function, network.device, batch_size, network.has_own_threads, bounds_graph=True, random=random
     )
-
-
-class _Unfit(Exception):
-    pass
-
-
-def _fits(inputs: Tensor, declared: tuple[int | None, ...]) -> bool:
-    return inputs.ndim == len(declared) and all(
-        wanted in (None, side) for wanted, side in zip(declared[1:], inputs.shape[1:], strict=True)
+    behaviour = Behaviour(
+        shape=(channels, height, width),
+        outputs=first.shape[1],
+        access=access,
+        random=random,
+        from_probabilities=logits.from_probabilities,
+        batch_dependent=not random and _depends_on_batch(logits.function, batches[0]),
+        notes=tuple(notes),
+        class_names=class_names,
+        checks_version=CHECKS_VERSION,
     )
+    return Adapted(classifier, behaviour)
 
 
-def _prepared(inputs: Tensor, interface: Interface) -> Tensor:
-    def per_channel(values: tuple[float, ...]) -> Tensor:
-        if len(values) not in (1, inputs.shape[1]):
-            raise _Unfit(f"model.mean and model.std have {len(values)} values for {inputs.shape[1]} channels")
-        return inputs.new_tensor(values)[:, None, None]
-
-    if interface.resize not in (None, inputs.shape[2:]):
-        inputs = torch.nn.functional.interpolate(inputs, interface.resize, mode="bilinear", antialias=True)
-    if interface.channels not in (None, inputs.shape[1]):
-        grey = interface.channels == 1
-        inputs = (inputs * per_channel(LUMA)).sum(1, keepdim=True) if grey else inputs.expand(-1, 3, -1, -1)
-    if interface.bgr:
-        inputs = inputs.flip(1)
-    black, white = interface.range or (0, 1)
-    # Always a new tensor, since a model may change its input in place.
-    inputs = inputs * (white - black) + black
-    if interface.mean:
-        inputs = inputs - per_channel(interface.mean)
-    if interface.std:
-        inputs = inputs / per_channel(interface.std)
-    inputs = (inputs.permute(0, 2, 3, 1) if interface.layout == "nhwc" else inputs).contiguous()
-    return inputs.flatten(1) if interface.layout == "flat" else inputs[:, 0] if interface.layout == "nhw" else inputs
+def _usual_batch_size(inputs: Inputs, probes: Tensor) -> int:
+    values = inputs.prepare(probes[:1]).numel()
+    size = min(DEFAULT_BATCH_SIZE, max(1, VALUES_PER_BATCH // (TILE * values)) * TILE)
+    return size if probes.device.type == "cpu" else 4 * size
 
 
-def _as_scores(outputs: Tensor, rows: int, classes: int) -> Tensor:
-    if len(outputs) != rows or sum(side > 1 for side in outputs.shape[1:]) > 1:
-        raise HarnessError(
-            f"For {rows} images the model returns {shape_text(outputs.shape)} values, not a row of class scores each. "
-            "Give a classifier, or choose among its outputs with model.output."
-        )
-    outputs = outputs.reshape(rows, -1)
-    if outputs.is_floating_point() or outputs.shape[1] > 1:
-        return outputs.float()
-    # A label that the data lacks is still a wrong answer, so it gets one more column.
-    labels = outputs[:, 0].long()
-    return torch.nn.functional.one_hot(labels.where((labels >= 0) & (labels < classes), classes), classes + 1).float()
+def _label_spellings(inputs: Inputs, batches: tuple[Tensor, ...], samples: Samples) -> tuple[str, ...]:
+    """What a model that returns labels returns for each class. Empty for a model that returns scores."""
+    if samples.known and samples.known.access == "labels":
+        return samples.known.class_names or _numbers(samples.known.outputs - 1)
+    returns = inputs.interface.returns
+    if returns not in (None, "labels"):
+        return ()
+    replies = []
+    for batch in torch.cat(batches).split(inputs.network.fixed_batch_size or len(batches[0])):
+        outputs, rows = inputs.raw_outputs(batch)
+        if returns is None and math.prod(outputs.shape) != rows:
+            return ()
+        replies += outputs.reshape(-1)[: len(batch)].tolist()
+    if returns is None and not are_labels(replies, samples.classes):
+        return ()
+    if returns_names(as_texts(replies), samples.labels, samples.class_names):
+        return samples.class_names
+    return _numbers(samples.classes)
 
 
-def _are_probabilities(scores: Tensor) -> bool:
-    scores = scores[scores.isfinite().all(1)]
-    adds_up = scores.shape[1] == 1 or bool(((scores.sum(1) - 1).abs() < 0.02).all())
-    return adds_up and bool(((scores >= 0) & (scores <= 1)).all())
+def _numbers(classes: int) -> tuple[str, ...]:
+    return tuple(map(str, range(classes)))
 
 
-def _looks_activated(scores: Tensor, interface: Interface) -> bool:
-    in_unit_range = bool(((scores >= 0) & (scores <= 1)).all())
-    return in_unit_range or _are_probabilities(scores.exp()) or interface.returns == "probabilities"
+def _own_class_names(network: Network, interface: Interface) -> tuple[str, ...]:
+    names = network.class_names
+    if names and interface.classes:
+        return tuple(names[class_column(name, names, len(names))] for name in interface.classes)
+    return names
 
 
-def _is_activation_of(outer: Function, inner: Function, probes: Tensor) -> bool:
-    """The graph only suggests where the logits are. The numbers decide."""
-    results = []
-    for function in (outer, inner):
-        with seeded(0, probes.device):
-            try:
-                results.append(function(probes))
-            except (RuntimeError, HarnessError):
-                return False
-    scores, logits = results
-    forms = (logits.softmax(1), logits.log_softmax(1), logits.sigmoid())
-    return (
-        logits.shape == scores.shape
-        and not torch.equal(logits, scores)
-        and any(torch.allclose(form, scores, rtol=1e-3, atol=1e-4) for form in forms)
-    )
+def _try_gradient(logits: Function, batch: Tensor) -> tuple[bool, list[str]]:
+    """Whether the model has gradients, and a note if asking for them raised an error."""
+    images = batch.clone().requires_grad_()
+    try:
+        with torch.enable_grad(), memory_errors_explained():
+            scores = logits(images)
+            if not scores.requires_grad:
+                return False, []
+            (gradient,) = torch.autograd.grad(scores[:, 0].sum(), images, allow_unused=True)
+    except OutOfMemory:
+        raise
+    except Exception as error:
+        cause = error.__cause__ if isinstance(error, ModelFailure) and error.__cause__ else error
+        return False, [f"it is a black box, because its gradient fails with {cause_of(cause)}"]
+    return gradient is not None, []
 
 
-def _logarithm(probabilities: Function) -> Function:
-    def function(inputs: Tensor) -> Tensor:
-        scores = probabilities(inputs)
-        return (torch.cat([1 - scores, scores], 1) if scores.shape[1] == 1 else scores).clamp_min(TINY).log()
-
-    return function
-
-
-def _at_least_two(logits: Function) -> Function:
-    """One output is the log-odds of class 1."""
-
-    def function(inputs: Tensor) -> Tensor:
-        scores = logits(inputs)
-        return torch.cat([-scores / 2, scores / 2], 1) if scores.shape[1] == 1 else scores
-
-    return function
+@torch.no_grad()
+def _depends_on_batch(logits: Function, batch: Tensor) -> bool:
+    other_company = batch.clone()
+    other_company[1::2] = 1 - batch[1::2] / 4
+    return _differ(logits(batch)[::2], logits(other_company)[::2])
 
 
 def _differ(first: Tensor, second: Tensor) -> bool:
     first, second = first.nan_to_num(0, 0, 0), second.nan_to_num(0, 0, 0)
-    return bool((first - second).abs().max() > 1e-4 * first.abs().max())
-
-
-def _has_gradients(logits: Function, probes: Tensor) -> bool:
-    inputs = probes.clone().requires_grad_()
-    try:
-        with torch.enable_grad():
-            torch.autograd.grad(logits(inputs)[:, 0].sum(), inputs)
-    except (RuntimeError, LookupError, ValueError):
-        return False
-    return True
+    # A masked class would set the scale, and hide any difference in the others.
+    masked = (first <= MASKED) | ((first == first[0]).all(0) & (len(first) > 1))
+    return bool((first - second).abs().max() > 1e-4 * first.masked_fill(masked, 0).abs().max())

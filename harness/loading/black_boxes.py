@@ -9,58 +9,90 @@ import torch
 from torch import Tensor
 
 from harness.errors import HarnessError, imported
-from harness.loading.network import Function, Network, chosen_output
+from harness.loading.network import Network, PairFunction, chosen_output
 
 ACTIVATIONS = ("Softmax", "LogSoftmax", "Sigmoid")
+# These may follow the activation, since they mix nothing into its result.
+PASSING = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Log", "Exp")
 ERRORS_ONLY = 3
 
 
 def from_callable(predict: Callable[[Any], Any], output: int | str | None, **declared: Any) -> Network:
     """`predict` takes a NumPy batch, and returns scores or labels."""
-    return Network(framework="python", function=_on_arrays(predict, output), **declared)
+
+    def function(inputs: Tensor) -> Any:
+        # A copy, because a callable may normalise its argument in place.
+        return _as_tensor(chosen_output(predict(inputs.detach().numpy().copy()), output))
+
+    return Network(framework="python", function=function, model=predict, **declared)
 
 
 def load_onnx(path: Path, output: int | str | None) -> Network:
     onnx, runtime = imported("onnx", "onnx"), imported("onnxruntime", "onnx")
     runtime.disable_telemetry_events()
-    model = onnx.load(path, "protobuf")
-    weights = {each.name for each in model.graph.initializer}
-    inputs = [each for each in model.graph.input if each.name not in weights]
+    # Weights in files beside it stay there, since protobuf cannot hold over 2 GB.
+    model = onnx.load(path, "protobuf", load_external_data=False)
+    weights = {tensor.name for tensor in model.graph.initializer}
+    inputs = [value for value in model.graph.input if value.name not in weights]
     if len(inputs) != 1:
         raise HarnessError(f"{path.name} takes {len(inputs)} inputs. Export a model that takes the images alone.")
     declared = inputs[0].type.tensor_type
     dtype = onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type)
+    output_names = [value.name for value in model.graph.output]
 
-    def function_of(names: list[str], wanted: int | str | None) -> Function:
-        options = runtime.SessionOptions()
-        options.log_severity_level, options.intra_op_num_threads = ERRORS_ONLY, torch.get_num_threads()
-        runner = runtime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    # One session returns the outputs and the logits behind them, so that the weights are in memory once.
+    logit_names = {name: logits for name in output_names if (logits := _logits_behind(model.graph, name))}
+    added = sorted(set(logit_names.values()) - set(output_names))
+    model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in added)
+    options = runtime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = ERRORS_ONLY, torch.get_num_threads()
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
+    session = runtime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
 
-        def predict(batch: Any) -> Any:
-            feed = {inputs[0].name: (batch if dtype.kind == "f" else np.rint(batch)).astype(dtype)}
-            return dict(zip(names, runner.run(names, feed), strict=True))
+    def run(images: Tensor) -> tuple[str, dict[str, Any]]:
+        """The name of the output with the scores, and all values by name."""
+        batch = images.detach().numpy()
+        feed = {inputs[0].name: (batch if dtype.kind == "f" else np.rint(batch)).astype(dtype)}
+        values = dict(zip(output_names + added, session.run(output_names + added, feed), strict=True))
+        scores = chosen_output({name: values[name] for name in output_names}, output)
+        return next(name for name in output_names if values[name] is scores), values
 
-        return _on_arrays(predict, wanted)
+    def function(images: Tensor) -> Any:
+        name, values = run(images)
+        return _as_tensor(values[name])
 
-    def before_activation() -> Function | None:
-        if not (fed := [node.input[0] for node in model.graph.node if node.op_type in ACTIVATIONS]):
-            return None
-        model.graph.output.append(onnx.ValueInfoProto(name=fed[-1]))
-        return function_of(fed[-1:], None)
+    def with_logits(images: Tensor) -> tuple[Tensor, Tensor]:
+        name, values = run(images)
+        return _as_tensor(values[name]), _as_tensor(values[logit_names[name]].reshape(values[name].shape))
 
+    paired: PairFunction | None = with_logits if logit_names else None
     return Network(
         framework="onnx",
-        function=function_of([each.name for each in model.graph.output], output),
-        before_activation=before_activation,
+        function=function,
+        with_logits=lambda: paired,
         input_shape=tuple(max(side.dim_value, 0) or None for side in declared.shape.dim) or None,
         has_own_threads=True,
     )
 
 
-def _on_arrays(predict: Callable[[Any], Any], output: int | str | None) -> Function:
-    def function(inputs: Tensor) -> Tensor:
-        # A copy, because a callable may normalise its argument in place.
-        outputs = chosen_output(predict(inputs.detach().numpy().copy()), output)
-        return outputs.detach().cpu() if isinstance(outputs, Tensor) else torch.tensor(np.array(outputs))
+def _logits_behind(graph: Any, name: str) -> str | None:
+    makers = {result: node for node in graph.node for result in node.output}
+    while name in makers and makers[name].op_type in PASSING:
+        name = makers[name].input[0]
+    return makers[name].input[0] if name in makers and makers[name].op_type in ACTIVATIONS else None
 
-    return function
+
+def _as_tensor(outputs: Any) -> Any:
+    """Names stay a NumPy array."""
+    if isinstance(outputs, Tensor):
+        return outputs.detach().cpu()
+    array = np.array(outputs)
+    if array.dtype == object:
+        array = np.array(array.tolist())
+    if array.dtype.kind in "US":
+        return array.astype(str)
+    if array.dtype.kind not in "buif":
+        raise HarnessError(
+            f"The model returns {type(array.flat[0]).__name__} objects. Return an array of scores or of labels."
+        )
+    return torch.from_numpy(array)

@@ -14,6 +14,8 @@ from harness.loading.imports import module_file, source_files
 
 MAX_BYTES = 8 * 10**9
 HUB_FILES = ("config.json", "preprocessor_config.json", "*.safetensors", "model.safetensors.index.json")
+# Where a model that also takes text keeps its image processor.
+JOINT_PROCESSOR = "processor_config.json"
 CODE_FOLDER = "code"
 SUFFIXES = {"pt2": ".pt2", "torchscript": ".pt", "pickle": ".pt", "onnx": ".onnx"}
 HDF5 = b"\x89HDF"
@@ -63,11 +65,17 @@ def saved_model(path: Path) -> Bundle:
     if (path / "saved_model.pb").is_file():
         return folder_bundle("savedmodel", path, ("saved_model.pb", "variables/*", "assets/*"))
     if (path / "config.json").is_file() and any(path.glob("*.safetensors")):
-        return folder_bundle("huggingface", path, HUB_FILES)
+        patterns = (*HUB_FILES, JOINT_PROCESSOR) if has_joint_processor(path) else HUB_FILES
+        return folder_bundle("huggingface", path, patterns)
     raise HarnessError(
         f"{path} is no TensorFlow SavedModel, MLflow model or Hugging Face model with safetensors. "
         "Set model.path to one of those, or to a model's file."
     )
+
+
+def has_joint_processor(folder: Path) -> bool:
+    file = folder / JOINT_PROCESSOR
+    return file.is_file() and b'"image_processor"' in file.read_bytes()
 
 
 def folder_bundle(form: str, folder: Path, patterns: tuple[str, ...]) -> Bundle:
@@ -83,7 +91,8 @@ def hub_model(name: str) -> Bundle:
     imported("huggingface_hub.utils", "huggingface").disable_progress_bars()
     repository, _, revision = name.partition("@")
     try:
-        folder = Path(hub.snapshot_download(repository, revision=revision or None, allow_patterns=list(HUB_FILES)))
+        wanted = [*HUB_FILES, JOINT_PROCESSOR]
+        folder = Path(hub.snapshot_download(repository, revision=revision or None, allow_patterns=wanted))
     except Exception as error:
         raise HarnessError(
             f"Cannot fetch {name} from the Hugging Face hub ({first_line(error)[:200]}). Check the name and the "
@@ -178,7 +187,8 @@ def _external_data(path: Path) -> dict[str, Path]:
         raise
     except Exception as error:
         raise HarnessError(f"{path} is damaged ({first_line(error)}). Export it again.") from error
-    places = {each.value for tensor in graph.initializer for each in tensor.external_data if each.key == "location"}
+    tensors = [*graph.initializer, *(attribute.t for node in graph.node for attribute in node.attribute)]
+    places = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
     if absent := [each for each in places if Path(each).name != each or not (path.parent / each).is_file()]:
         raise HarnessError(f"{path} keeps its weights in {absent[0]}, which is not beside it. Copy that file there.")
     return {place: path.parent / place for place in sorted(places)}

@@ -9,8 +9,9 @@ from scipy.optimize import linear_sum_assignment
 from harness.data.dataset import Dataset
 from harness.errors import HarnessError
 from harness.fields import spell
-from harness.loading.adapt import adapt, probe_images
+from harness.loading.adapt import Samples, adapt
 from harness.loading.network import Network
+from harness.models.behaviour import Behaviour
 from harness.models.classifier import Classifier
 from harness.models.origin import Interface
 from harness.protocol.outcomes import Records
@@ -34,16 +35,13 @@ USUAL_SCALES: tuple[dict[str, Any], ...] = (
 def require_fit(
     name: str,
     model: Classifier,
-    outputs: int,
+    behaviour: Behaviour,
     dataset: Dataset,
     min_accuracy: float | None,
     own: tuple[Network, Interface] | None = None,
 ) -> None:
-    if (highest := int(dataset.test.labels.max())) >= outputs:
-        raise HarnessError(
-            f"{dataset.name} has the label {highest}, which is out of range: {name} has {outputs} outputs, counted "
-            "from 0. If the labels count from 1, list them in the order of the outputs: dataset.classes=[1,2,...]."
-        )
+    outputs = behaviour.outputs
+    _require_the_same_classes(name, behaviour, dataset)
     if min_accuracy == 0:
         return
     samples = first_predictions(model, dataset, SAMPLES_JUDGED)
@@ -51,7 +49,7 @@ def require_fit(
     too_low = near_chance(samples, outputs) if min_accuracy is None else accuracy < min_accuracy
     # Wrong preprocessing does not always take a model all the way down to chance.
     worth_a_look = too_low or (min_accuracy is None and own and accuracy < 1 - CLEAR_GAIN)
-    found = _found_causes(samples, dataset, own) if worth_a_look else []
+    found = _found_causes(samples, dataset, own, model.batch_size) if worth_a_look else []
     if not (too_low or found):
         return
     verdict = "below min_accuracy" if min_accuracy else "near chance" if too_low else "far less than it could"
@@ -69,7 +67,31 @@ def require_fit(
     )
 
 
-def _found_causes(samples: Records, dataset: Dataset, own: tuple[Network, Interface] | None) -> list[str]:
+def _require_the_same_classes(name: str, behaviour: Behaviour, dataset: Dataset) -> None:
+    outputs, listed = behaviour.outputs, dataset.class_names
+    if listed and len(listed) != outputs and behaviour.access != "labels":
+        subset = " To evaluate it on some of its classes only, list their outputs in model.classes=[...]."
+        raise HarnessError(
+            f"{dataset.name} has {len(listed)} classes and {name} has {outputs} outputs, so the labels may be shifted. "
+            "List one name per output in dataset.classes, also for classes without samples."
+            f"{subset if len(listed) < outputs else ''}"
+        )
+    if (highest := int(dataset.test.labels.max())) >= outputs:
+        raise HarnessError(
+            f"{dataset.name} has the label {highest}, which is out of range: {name} has {outputs} outputs, counted "
+            "from 0. If the labels count from 1, list them in the order of the outputs: dataset.classes=[1,2,...]."
+        )
+    theirs, ours = ([text.casefold() for text in names] for names in (behaviour.class_names, listed))
+    if theirs != ours and sorted(theirs) == sorted(ours):
+        raise HarnessError(
+            f"{name} has the classes of {dataset.name} in another order. List them as it does: "
+            f"'dataset.classes=[{','.join(behaviour.class_names[:3])}{',...' if len(theirs) > 3 else ''}]'."
+        )
+
+
+def _found_causes(
+    samples: Records, dataset: Dataset, own: tuple[Network, Interface] | None, batch_size: int
+) -> list[str]:
     labels, label_rows = np.unique(samples["label"], return_inverse=True)
     predictions, prediction_rows = np.unique(samples["prediction"], return_inverse=True)
     confusion = np.zeros((len(labels), len(predictions)))
@@ -88,9 +110,9 @@ def _found_causes(samples: Records, dataset: Dataset, own: tuple[Network, Interf
     tried = []
     for change in (*(PLAIN | scale for scale in USUAL_SCALES), {"layout": "nhwc"}, {"layout": "nchw"}, {"bgr": True}):
         with suppress(HarnessError):
-            model = adapt(network, interface.model_copy(update=change), probe_images(dataset), dataset.classes)
+            model = adapt(network, interface.model_copy(update=change), Samples.of(dataset), batch_size)
             predicted = first_predictions(model.classifier, dataset, SAMPLES_PER_TRY)
-            tried += [(accuracy_of(predicted), change)] * (not near_chance(predicted, model.outputs))
+            tried += [(accuracy_of(predicted), change)] * (not near_chance(predicted, model.behaviour.outputs))
     accuracy, change = max(tried, key=lambda each: each[0], default=(0, {}))
     words = " ".join(f"model.{key}={spell(value)}" for key, value in change.items() if value)
     return [f"Found: with {words or 'no model.range, mean or std'} it gets {accuracy:.0%}."] * (

@@ -3,17 +3,20 @@
 import io
 import json
 import re
+import tempfile
 import warnings
 import zipfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import torch
 from torch import Tensor, nn
 from torch.export.passes import move_to_device_pass
 
 from harness.errors import HarnessError
+from harness.loading.inference_mode import SWITCHED_NOTE, switch_exported
 from harness.loading.network import Network, chosen_output, untrusted
 from harness.loading.torch_modules import from_module
 
@@ -32,27 +35,30 @@ PLAIN = {
     **dict.fromkeys(("in_spec", "out_spec"), re.compile(r"(?!.*(default_factory|__enum__)).*", re.DOTALL)),
 }
 PLAIN["as_operator"] = PLAIN["target"]
+GPU = re.compile(rb'\{"type": ?"(cuda|mps|xpu)", ?"index": ?(\d+|null)\}')
 
 
 def load_exported(path: Path, device: str, output: int | str | None, trusted: bool) -> Network:
     if not trusted and (hazard := next(_hazards(path), None)):
         raise untrusted(f"{path.name} holds {hazard}")
-    with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
+    with warnings.catch_warnings(action="ignore"), _opened(path) as file:
         program = move_to_device_pass(torch.export.load(file), device)
         # Guards are Python source from the file.
         module = program.module(check_guards=False)
     inputs = [node.meta["val"] for node in module.graph.find_nodes(op="placeholder")]
     if len(inputs) != 1:
         raise HarnessError(f"{path.name} takes {len(inputs)} inputs. Export a model that takes the images alone.")
-    _leave_training_mode(module)
+    notes = (SWITCHED_NOTE,) if switch_exported(module) else ()
     module.validate_inputs = False  # type: ignore[assignment]
     module.requires_grad_(False)
     shape = tuple(side if isinstance(side, int) else None for side in inputs[0].shape)
-    if shape[0]:
+    types = (inputs[0].dtype,)
+    # Stacking rounds differently, which shows in half precision.
+    if shape[0] and all(weight.element_size() >= 4 for weight in module.parameters()):
         stacked = _Stacked(module, shape[0], output)
         if stacked.works_on(shape, inputs[0].dtype, device):
-            return from_module(stacked, None, input_shape=(None, *shape[1:]))
-    return from_module(module, output, input_shape=shape)
+            return from_module(stacked, None, notes, input_shape=(None, *shape[1:]), input_types=types)
+    return from_module(module, output, notes, input_shape=shape, input_types=types)
 
 
 def _hazards(path: Path) -> Iterator[str]:
@@ -83,20 +89,28 @@ def _odd_values(value: Any, key: str) -> Iterator[str]:
         yield f"more than plain tensor operations ({value[:60]!r})"
 
 
-def _leave_training_mode(module: torch.fx.GraphModule) -> None:
-    """An export fixes the mode of dropout and batch norm as arguments, which eval() cannot reach."""
-    for node in module.graph.nodes:
-        if not (schema := getattr(node.target, "_schema", None)):
-            continue
-        arguments = {
-            each.name: (index, value)
-            for index, (each, value) in enumerate(zip(schema.arguments, node.args, strict=False))
-        }
-        if "dropout" in schema.name and "train" in arguments:
-            node.update_arg(arguments["train"][0], False)
-        elif "batch_norm" in schema.name and "training" in arguments and arguments.get("running_mean", (0, None))[1]:
-            node.update_arg(arguments["training"][0], False)
-    module.recompile()
+@contextmanager
+def _opened(path: Path) -> Iterator[IO[bytes]]:
+    """torch.export.load has no map_location, so a program that names a GPU is read from a copy that names the CPU."""
+    with zipfile.ZipFile(path) as archive:
+        names_a_gpu = any(GPU.search(archive.read(name)) for name in archive.namelist() if name.endswith(".json"))
+        if not names_a_gpu:
+            with path.open("rb") as file:
+                yield file
+            return
+        with tempfile.TemporaryFile() as file:
+            with zipfile.ZipFile(file, "w") as copy:
+                for name in archive.namelist():
+                    copy.writestr(name, _on_the_cpu(name, archive.read(name)))
+            file.seek(0)
+            yield file
+
+
+def _on_the_cpu(name: str, content: bytes) -> bytes:
+    if name.endswith(".json"):
+        return GPU.sub(b'{"type": "cpu", "index": null}', content)
+    # The example inputs are not needed, and are on the GPU too.
+    return b"" if "/data/sample_inputs/" in name else content
 
 
 class _Stacked(nn.Module):
@@ -112,6 +126,7 @@ class _Stacked(nn.Module):
         return run(padded.unflatten(0, (-1, self._size))).flatten(0, 1)[: len(inputs)]
 
     def works_on(self, shape: tuple[int | None, ...], dtype: torch.dtype, device: str) -> bool:
+        """A program that is random or fixes more than its batch size does not survive torch.vmap."""
         sides = [side for side in shape if side]
         try:
             with warnings.catch_warnings(action="error"):

@@ -1,21 +1,62 @@
-"""Image classifiers saved by transformers, with safetensors weights and no remote code."""
+"""Image classifiers saved by transformers or timm, with safetensors weights and no remote code."""
 
 import json
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from PIL import Image
+from torch import Tensor, nn
+
 from harness.errors import HarnessError, imported
+from harness.loading.bundle import has_joint_processor
 from harness.loading.network import Network
+from harness.loading.processors import MeasuredProcessor
 from harness.loading.torch_modules import from_module, frozen
-from harness.models.origin import Interface
+
+NO_PROCESSOR_NOTE = "it has no image processor, so it gets images in [0, 1] unless model.mean and the like are set"
+CROP_NOTE = "images of {}×{} are taken as already resized and cropped; any others go through its processor's crop"
+
+
+@dataclass(frozen=True)
+class _Published:
+    module: nn.Module
+    channels: int | None
+    class_names: list[str]
+    process: Callable[[Image.Image], Tensor | None] | None
 
 
 def load_hugging_face(folder: Path, device: str) -> Network:
+    config = json.loads((folder / "config.json").read_bytes())
+    is_timm = "pretrained_cfg" in config
+    if is_timm:
+        imported("timm", "timm")
+    model = _from_timm(folder, config) if is_timm and "model_type" not in config else _from_transformers(folder)
+    network = from_module(frozen(model.module, device), None, input_shape=(None, model.channels, None, None))
+    # One output stands for two classes, and transformers makes up names where it was given none.
+    if len(model.class_names) > 1 and model.class_names[0] != "LABEL_0":
+        network = replace(network, class_names=tuple(map(str, model.class_names)))
+    if model.process is None:
+        return replace(network, notes=(NO_PROCESSOR_NOTE,))
+    processor = MeasuredProcessor(model.process, model.channels or 3)
+    notes = (CROP_NOTE.format(*processor.size),) if processor.size and processor.crops else ()
+    return replace(network, interface=processor.interface, resize=processor.resize, notes=notes)
+
+
+def pixel_values(processor: Any, image: Image.Image) -> Tensor | None:
+    batch = processor(image, return_tensors="pt").get("pixel_values")
+    return batch[0] if batch is not None and len(batch) == 1 else None
+
+
+def _from_transformers(folder: Path) -> _Published:
     transformers = imported("transformers", "huggingface")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    local = {"trust_remote_code": False, "local_files_only": True}
     module, report = transformers.AutoModelForImageClassification.from_pretrained(
-        folder, use_safetensors=True, trust_remote_code=False, local_files_only=True, output_loading_info=True
+        folder, use_safetensors=True, output_loading_info=True, **local
     )
     # transformers fills missing weights at random, and goes on.
     if unmatched := sorted([*report["missing_keys"], *report["unexpected_keys"]]):
@@ -23,27 +64,17 @@ def load_hugging_face(folder: Path, device: str) -> Network:
             f"The weights are not those of a whole image classifier: {len(unmatched)} keys do not match, such as "
             f"{unmatched[0]}. Choose a model that was trained to classify images."
         )
-    processor = folder / "preprocessor_config.json"
-    interface = _interface(json.loads(processor.read_text("utf-8"))) if processor.is_file() else Interface()
-    channels = getattr(module.config, "num_channels", None)
-    return from_module(frozen(module, device), None, interface=interface, input_shape=(None, channels, None, None))
+    config, process = module.config, None
+    has_processor = (folder / "preprocessor_config.json").is_file() or has_joint_processor(folder)
+    if has_processor or config.model_type == "timm_wrapper":
+        process = partial(pixel_values, transformers.AutoImageProcessor.from_pretrained(folder, **local))
+    channels = getattr(getattr(config, "vision_config", config), "num_channels", None)
+    return _Published(module, channels, [name for _, name in sorted((config.id2label or {}).items())], process)
 
 
-def _interface(processor: dict[str, Any]) -> Interface:
-    """The final size, scale and normalisation. Cropping is left to the dataset, so the whole image is attacked."""
-    size = processor.get("do_center_crop", "crop_size" in processor) and processor.get("crop_size")
-    size = size or (processor.get("do_resize", True) and processor.get("size")) or None
-    if isinstance(size, dict):
-        size = size.get("shortest_edge") or (size["height"], size["width"])
-    white = round(255 * (processor.get("rescale_factor", 1 / 255) if processor.get("do_rescale", True) else 1), 9)
-    normalises = processor.get("do_normalize", True)
-    return Interface(
-        resize=size,
-        bgr=processor.get("do_flip_channel_order", False),
-        range=(
-            -white / 2 if processor.get("rescale_offset") else 0,
-            white / (2 if processor.get("rescale_offset") else 1),
-        ),
-        mean=processor.get("image_mean") if normalises else None,
-        std=processor.get("image_std") if normalises else None,
-    )
+def _from_timm(folder: Path, config: dict[str, Any]) -> _Published:
+    timm = imported("timm", "timm")
+    module = timm.create_model(f"local-dir:{folder}", pretrained=True)
+    settings = timm.data.resolve_data_config(model=module)
+    transform = timm.data.create_transform(**settings)
+    return _Published(module, settings["input_size"][0], list(config.get("label_names") or ()), transform)

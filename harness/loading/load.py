@@ -4,16 +4,19 @@ import inspect
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
-from harness.errors import HarnessError, described
+from harness.errors import HarnessError
 from harness.frameworks import resolve_device
 from harness.loading import black_boxes, torch_modules
 from harness.loading.bundle import CODE_FOLDER, Bundle
+from harness.loading.checkpoints import load_weights
+from harness.loading.failures import cause_of
 from harness.loading.imports import importing_from, named_object
 from harness.loading.network import Network, untrusted
 from harness.models.origin import FORMATS, Origin
@@ -23,7 +26,11 @@ from harness.protocol.verify import seeded
 def load_network(bundle: Bundle, origin: Origin, device: str) -> Network:
     """`origin.runs_code` says whether the user lets the files run code. Frameworks are imported as needed."""
     output, trusted = origin.interface.output, origin.runs_code
-    with _explained(bundle.stem):
+    if origin.interface.state and not (bundle.format == "pickle" or (bundle.factory and bundle.entry)):
+        raise HarnessError(
+            "model.state chooses among the weights of a torch checkpoint, and there is none. Leave it out."
+        )
+    with _explained(bundle):
         if bundle.factory:
             return _from_factory(bundle, origin, device)
         assert bundle.entry is not None
@@ -37,13 +44,14 @@ def load_network(bundle: Bundle, origin: Origin, device: str) -> Network:
                 return torch_modules.from_module(torch_modules.load_torchscript(path, device), output)
             case "pickle":
                 with importing_from([Path.cwd()]):
-                    return torch_modules.from_module(torch_modules.load_pickled(path, device, trusted), output)
+                    module = torch_modules.load_pickled(path, device, trusted, origin.interface.state)
+                return torch_modules.from_module(module, output)
             case "huggingface":
                 from harness.loading.hugging_face import load_hugging_face
 
                 return load_hugging_face(path, device)
             case "keras":
-                from harness.loading.tensorflow_graphs import load_keras
+                from harness.loading.keras_files import load_keras
 
                 return load_keras(path, device, output, trusted)
             case "savedmodel":
@@ -94,8 +102,9 @@ def _from_factory(bundle: Bundle, origin: Origin, device: str) -> Network:
             and (not inspect.isfunction(found) or _takes_a_batch(found))
         )
         model = found if is_model else found(**origin.options)
+        notes: tuple[str, ...] = ()
         if bundle.entry and isinstance(model, nn.Module):
-            torch_modules.load_weights(model, bundle.path(bundle.entry), origin.runs_code)
+            notes = load_weights(model, bundle.path(bundle.entry), origin.runs_code, origin.interface.state)
         elif bundle.entry and _is_keras(model):
             model.load_weights(bundle.path(bundle.entry))
         elif bundle.entry:
@@ -105,7 +114,8 @@ def _from_factory(bundle: Bundle, origin: Origin, device: str) -> Network:
             )
     if isinstance(model, nn.Module):
         model = torch_modules.frozen(model, resolve_device("torch", device))
-    return from_object(model, origin.interface.output, device)
+    network = from_object(model, origin.interface.output, device)
+    return replace(network, notes=notes + network.notes)
 
 
 def _takes_a_batch(function: Any) -> bool:
@@ -114,18 +124,19 @@ def _takes_a_batch(function: Any) -> bool:
 
 
 def _is_keras(model: Any) -> bool:
-    return "keras" in sys.modules and isinstance(model, sys.modules["keras"].Model)
+    versions = [sys.modules[name] for name in ("keras", "tf_keras") if name in sys.modules]
+    return any(isinstance(model, keras.Model) for keras in versions)
 
 
 @contextmanager
-def _explained(stem: str) -> Iterator[None]:
+def _explained(bundle: Bundle) -> Iterator[None]:
     """Each library has errors of its own for a damaged file, and a user's code can raise anything."""
     try:
         yield
     except HarnessError:
         raise
     except (Exception, SystemExit) as error:
-        raise HarnessError(
-            f"Cannot load the model {stem} ({described(error)}). Check that its files are whole and load on their "
-            "own; a factory's arguments go in model.options.KEY=VALUE."
-        ) from error
+        fix = "Check that its files are whole and load on their own."
+        if bundle.factory:
+            fix = "Check that the factory runs on its own; its arguments go in model.options.KEY=VALUE."
+        raise HarnessError(f"Cannot load the model {bundle.stem}: {cause_of(error)}. {fix}") from error

@@ -1,8 +1,9 @@
 """A loaded model as its author defined it, before it is fitted to the harness's inputs."""
 
+import uuid
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,31 +13,47 @@ from harness.errors import HarnessError
 from harness.models.origin import Interface, Layout
 
 Function = Callable[[Tensor], Tensor]
-Access = Literal["gradients", "scores", "labels"]
+# Returns the model's own outputs, and logits of the same shape.
+PairFunction = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Network:
     framework: str
-    function: Function
-    # Makes a function that returns what went into the last softmax or sigmoid, if the graph shows that.
-    before_activation: Callable[[], Function | None] = lambda: None
+    # Returns a tensor, or an array of names.
+    function: Callable[[Tensor], Any]
+    # Its logits are what went into the softmax or sigmoid that made the outputs, if the graph shows one.
+    with_logits: Callable[[], PairFunction | None] = lambda: None
+    # Its logits are the logarithms of the outputs, computed in a precision in which those do not underflow.
+    with_log_probabilities: Callable[[], PairFunction | None] = lambda: None
     # With the batch axis, where the file declares it.
     input_shape: tuple[int | None, ...] | None = None
+    # To be tried in this order.
+    input_types: tuple[torch.dtype, ...] = (torch.float32,)
     usual_layout: Layout = "nchw"
-    # What the file says of its own preprocessing.
+    # What the file says of its own preprocessing. `model.resize` replaces `resize`.
+    resize: Function = lambda images: images
     interface: Interface = Interface()  # noqa: RUF009 (immutable)
+    class_names: tuple[str, ...] = ()
     device: torch.device = torch.device("cpu")  # noqa: RUF009 (immutable)
     has_own_threads: bool = False
-    # Its weights, for a model that no file identifies.
-    state: Callable[[], list[Any]] = list
+    notes: tuple[str, ...] = ()
+    # For a model that no file identifies: the user's Python object, and its weights.
+    model: Any = None
+    weights: Callable[[], list[Any]] = list
+    # Stands for a state that cannot be hashed, among the jobs that share this object.
+    load_id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @property
+    def fixed_batch_size(self) -> int | None:
+        return self.input_shape[0] if self.input_shape else None
 
 
 def chosen_output(outputs: Any, wanted: int | str | None) -> Any:
     """The scores among whatever a model returns."""
     if hasattr(outputs, "_asdict"):
         outputs = outputs._asdict()
-    if isinstance(outputs, list) and outputs and not hasattr(outputs[0], "shape"):
+    if isinstance(outputs, list) and outputs and not getattr(outputs[0], "shape", ()):
         return np.array(outputs)
     if not isinstance(outputs, Mapping | tuple | list):
         return outputs

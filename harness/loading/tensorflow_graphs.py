@@ -1,14 +1,17 @@
 """Keras models and TensorFlow SavedModels, each as one frozen graph."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+from torch import Tensor
 
 from harness.console import native_stderr_silenced
 from harness.errors import HarnessError
 from harness.frameworks.bridge import attack_device
-from harness.frameworks.tensorflow import bridged, keras, placed_on, tf
-from harness.loading.network import Function, Network, chosen_output, untrusted
+from harness.frameworks.tensorflow import bridged, placed_on, tf
+from harness.loading.network import Function, Network, chosen_output
 
 # isort: split
 # After the framework's module, which sets TensorFlow's environment.
@@ -18,28 +21,13 @@ ACTIVATIONS = ("Softmax", "LogSoftmax", "Sigmoid")
 PASSING = ("Identity", "Cast", "Reshape", "Squeeze", "Log", "Exp")
 
 
-def load_keras(path: Path, device: str, output: int | str | None, trusted: bool) -> Network:
-    try:
-        with placed_on(device):
-            model = keras.saving.load_model(path, compile=False, safe_mode=not trusted)
-    except (ValueError, TypeError) as error:
-        if not trusted and "safe_mode" in str(error):
-            raise untrusted(f"{path.name} holds Python code in a Lambda layer") from error
-        if "No model config" in str(error) or "Could not locate" in str(error) or "Unknown layer" in str(error):
-            raise HarnessError(
-                f"{path.name} holds weights alone, or layers of your own. Name a function that builds the model: "
-                f"model=python model.factory=net.py:build model.weights={path.name}"
-            ) from error
-        raise
-    return from_keras(model, device, output)
-
-
 def from_keras(model: Any, device: str, output: int | str | None) -> Network:
     inputs = getattr(model, "inputs", None) or [None]
     if len(inputs) != 1:
         raise HarnessError(f"The model takes {len(inputs)} inputs. Save one that takes the images alone.")
     shape, dtype = (tuple(inputs[0].shape), inputs[0].dtype) if inputs[0] is not None else (None, "float32")
-    return _from_function(lambda batch: model(batch, training=False), shape, dtype, device, output, model.get_weights)
+    network = _from_function(lambda batch: model(batch, training=False), shape, dtype, device, output)
+    return replace(network, model=model, weights=model.get_weights)
 
 
 def load_saved_model(folder: Path, device: str, output: int | str | None) -> Network:
@@ -55,7 +43,7 @@ def load_saved_model(folder: Path, device: str, output: int | str | None) -> Net
     ((name, spec),) = specs.items()
     shape = tuple(spec.shape) if spec.shape.rank else None
     # The signature alone would let its variables be collected.
-    return _from_function(lambda batch: (saved, signature(**{name: batch}))[1], shape, spec.dtype, device, output, list)
+    return _from_function(lambda batch: (saved, signature(**{name: batch}))[1], shape, spec.dtype, device, output)
 
 
 def _from_function(
@@ -64,18 +52,20 @@ def _from_function(
     dtype: Any,
     device: str,
     output: int | str | None,
-    state: Callable[[], list[Any]],
 ) -> Network:
     def scores(batch: Any) -> Any:
         batch = tf.round(batch) if tf.as_dtype(dtype).is_integer else batch
-        return chosen_output(call(tf.cast(batch, dtype)), output)
+        outputs = chosen_output(call(tf.cast(batch, dtype)), output)
+        # NumPy, through which tensors reach torch, has no bfloat16.
+        return tf.cast(outputs, tf.float32) if outputs.dtype == tf.bfloat16 else outputs
 
     def frozen(sides: tuple[int, ...]) -> Any:
         traced = tf.function(scores, autograph=False).get_concrete_function(tf.TensorSpec((shape and shape[0], *sides)))
         try:
             # As constants the weights get no gradient, and nested functions are inlined.
+            # A recurrent layer's loop has a gradient only as long as it is not lowered.
             with native_stderr_silenced():
-                constant = convert_variables_to_constants_v2(traced)
+                constant = convert_variables_to_constants_v2(traced, lower_control_flow=False)
                 constant(tf.zeros(((shape and shape[0]) or 1, *sides)))
             return constant
         except (ValueError, tf.errors.OpError):
@@ -97,22 +87,32 @@ def _from_function(
 
         return function
 
+    side_by_side = torch_function(_outputs_and_logits)
+
+    def with_logits(inputs: Tensor) -> tuple[Tensor, Tensor]:
+        outputs, logits = side_by_side(inputs).unbind(-1)
+        return outputs, logits
+
     return Network(
         framework="tensorflow",
         function=torch_function(lambda graph: graph),
-        before_activation=lambda: torch_function(_without_activation),
+        with_logits=lambda: with_logits,
         input_shape=shape,
         usual_layout="nhwc",
         device=attack_device(device),
         has_own_threads=True,
-        state=state,
     )
 
 
-def _without_activation(graph: Any) -> Any:
-    operation = graph.outputs[0].op
+def _outputs_and_logits(graph: Any) -> Any:
+    """A graph that stacks both on a new last axis, since the bridge to torch carries one tensor."""
+    outputs = graph.outputs[0]
+    operation = outputs.op
     while operation.type in PASSING:
         operation = operation.inputs[0].op
     if operation.type not in ACTIVATIONS or not hasattr(graph, "prune"):
-        return graph
-    return graph.prune(graph.inputs[0], operation.inputs[0])
+        raise ValueError("its outputs do not come from one softmax or sigmoid")
+    with graph.graph.as_default():
+        logits = tf.reshape(tf.cast(operation.inputs[0], outputs.dtype), tf.shape(outputs))
+        both = tf.stack([tf.stop_gradient(outputs), logits], -1)
+    return graph.prune(graph.inputs[0], both)

@@ -5,14 +5,21 @@ from typing import Literal
 from harness.data.dataset import Shape
 from harness.fields import Settings
 
+Access = Literal["gradients", "scores", "labels"]
+# Raised whenever a change in loading can alter a user's model, so that stored ones are checked again.
+CHECKS_VERSION = 2
+
 
 class Behaviour(Settings):
     """What kind of model it is, as found when it was stored."""
 
     shape: Shape
     outputs: int
-    access: Literal["gradients", "scores", "labels"] = "gradients"
+    access: Access = "gradients"
     random: bool = False
     from_probabilities: bool = False
     batch_dependent: bool = False
     notes: tuple[str, ...] = ()
+    # The model's own names for its outputs, or those with which it answers.
+    class_names: tuple[str, ...] = ()
+    checks_version: int = 1

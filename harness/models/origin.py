@@ -18,11 +18,16 @@ FORMATS = {
     "onnx": "onnx",
     "pyfunc": "python",
 }
+UNHASHABLE = "unhashable"
 Layout = Literal["nchw", "nhwc", "nhw", "flat"]
 
 
 def _pair(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else (0, value)
+
+
+def _texts(value: Any) -> list[str]:
+    return [str(item) for item in as_list(value)]
 
 
 class Interface(Settings):
@@ -36,7 +41,12 @@ class Interface(Settings):
     std: Annotated[tuple[Positive, ...], BeforeValidator(as_list)] | None = None
     layout: Layout | None = None
     output: int | str | None = None
-    returns: Literal["logits", "probabilities"] | None = None
+    returns: Literal["logits", "probabilities", "labels"] | None = None
+    classes: Annotated[tuple[str, ...], BeforeValidator(_texts)] = ()
+    # Which of a checkpoint's sets of weights to load.
+    state: str | None = None
+    # The user's own label for a state that cannot be hashed.
+    version: Annotated[str, BeforeValidator(str)] | None = None
 
     @model_validator(mode="after")
     def _has_a_range(self) -> Self:
@@ -66,13 +76,18 @@ class Origin(Settings):
     options: dict[str, JsonValue] = {}  # noqa: RUF012 (pydantic copies defaults)
     # Of what a factory built, since its code may read files of its own.
     state_hash: str | None = None
+    # Of all that the Python object holds, code included. UNHASHABLE if some of that cannot be hashed.
+    object_hash: str | None = None
+    # Sets it apart from another model with the same files, weights and first outputs. See `jobs.identity`.
+    distinction: str | None = None
     # Whether loading runs Python code from the files.
     runs_code: bool = False
     interface: Interface = Interface()
 
     @property
     def content_hash(self) -> str:
-        return digest(self.format, self.files_hash, self.factory, self.options, self.state_hash)
+        content = digest(self.format, self.files_hash, self.factory, self.options, self.state_hash)
+        return digest(content, self.distinction) if self.distinction else content
 
 
 class SavedModel(Interface):

@@ -1,0 +1,155 @@
+"""When a user's model is one that the store holds already, and so shares its results.
+
+A model in files is known by those files. One that Python code makes has a first key from its weights and a few
+outputs, as in stores of format 1. That proves nothing, so the hash of the whole object decides. It becomes part of
+the key, as `Origin.distinction`, wherever the first key could stand for another model too.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+
+from harness.data.dataset import Dataset, Shape
+from harness.errors import HarnessError
+from harness.hashing import digest
+from harness.jobs.workspace import Workspace
+from harness.loading.adapt import Adapted, Samples, adapt
+from harness.loading.network import Network
+from harness.loading.object_hash import Unhashable, are_comparable, object_hash
+from harness.loading.scores import STRIPPED_NOTE
+from harness.models.behaviour import CHECKS_VERSION
+from harness.models.classifier import TILE
+from harness.models.defences import defended
+from harness.models.origin import UNHASHABLE, Origin
+from harness.protocol.order import blocks
+from harness.protocol.run import clean_predictions
+from harness.protocol.verify import seeded
+from harness.store.evaluations import find_evaluations, load_outcomes
+from harness.store.models import StoredModel, all_models
+
+# Other hardware rounds differently.
+CONFIDENCE_TOLERANCE = 0.01
+
+
+def identified(workspace: Workspace, origin: Origin, network: Callable[[], Network], dataset: Dataset) -> Origin:
+    """The origin with the hashes under which the model is stored. Files alone are not loaded for this."""
+    if origin.format in ("python", "memory") or (origin.format == "pickle" and origin.runs_code):
+        origin = _with_object_hash(workspace, origin, network(), dataset)
+    for model in _stored_under(workspace, origin):
+        assert model.spec.origin is not None
+        if _provably_differ(model.spec.origin.object_hash, origin.object_hash):
+            return origin.model_copy(update={"distinction": origin.object_hash})
+        if model.behaviour.checks_version < CHECKS_VERSION:
+            adapted = adapt(network(), origin.interface, Samples.of(dataset, model.behaviour), workspace.batch_size)
+            if was_misread(workspace, model, adapted, dataset):
+                distinction = digest(origin.object_hash, CHECKS_VERSION)
+                return origin.model_copy(update={"distinction": distinction})
+    return origin
+
+
+def identity_notes(origin: Origin) -> tuple[str, ...]:
+    if origin.object_hash != UNHASHABLE:
+        return ()
+    return ("its state cannot be hashed, so no other command reuses its results; model.version=LABEL allows that",)
+
+
+def require_unchanged(workspace: Workspace, model: StoredModel, origin: Origin, network: Network) -> None:
+    """For a model that was built again from the store's copy of its code."""
+    if not (origin.state_hash or origin.object_hash):
+        return
+    if origin.object_hash == UNHASHABLE:
+        raise HarnessError(
+            f"The state of {model.name} cannot be hashed, so nothing shows that it is still the model that was stored. "
+            "Evaluate it from its code with model.version=LABEL, and change that label whenever the model changes."
+        )
+    behaviour = model.behaviour
+    noise = Samples(_noise(behaviour.shape), [], behaviour.outputs - 1, behaviour.class_names)
+    state_hash, whole_hash, _ = _hashes(workspace, origin, network, noise)
+    differs = _provably_differ(origin.object_hash, whole_hash)
+    if origin.distinction and origin.distinction == origin.object_hash:
+        # Nothing else identifies it, so a hash that cannot be compared will not do.
+        differs = origin.object_hash != whole_hash
+    if differs or origin.state_hash not in (None, state_hash):
+        raise HarnessError(
+            f"{origin.factory or 'Its code'} no longer builds the model that was stored as {model.name}: something "
+            "that it reads or imports has changed. Restore that, or evaluate the new model under another name."
+        )
+
+
+def was_misread(workspace: Workspace, model: StoredModel, adapted: Adapted, dataset: Dataset) -> bool:
+    """Whether the version of the harness that stored the model made something else of it than this one does."""
+    then, now = model.behaviour, adapted.behaviour
+    if then.checks_version == CHECKS_VERSION:
+        return False
+    classifier = defended(adapted.classifier, model.spec.defence)
+    findings = ("outputs", "access", "from_probabilities")
+    if then.random != classifier.random or any(getattr(then, name) != getattr(now, name) for name in findings):
+        return True
+    if (STRIPPED_NOTE in then.notes) != (STRIPPED_NOTE in now.notes):
+        return True
+    runs = [
+        run for run in find_evaluations(workspace.store, model_hash=model.hash) if run.data_hash == dataset.test.hash
+    ]
+    if not runs or then.random:
+        return False
+    stored = load_outcomes(workspace.store, runs[:1]).samples[blocks(len(dataset.test))[0]]
+    fresh = clean_predictions(classifier, dataset.test, stored["id"])
+    return not np.allclose(stored["confidence"], fresh["confidence"], rtol=CONFIDENCE_TOLERANCE, equal_nan=True)
+
+
+def _provably_differ(first: str | None, second: str | None) -> bool:
+    return first is not None and second is not None and first != second and are_comparable(first, second)
+
+
+def _stored_under(workspace: Workspace, origin: Origin) -> list[StoredModel]:
+    return [
+        model
+        for model in all_models(workspace.store)
+        if model.spec.origin
+        and model.spec.origin.content_hash == origin.content_hash
+        and model.spec.origin.interface == origin.interface
+    ]
+
+
+def _with_object_hash(workspace: Workspace, origin: Origin, network: Network, dataset: Dataset) -> Origin:
+    noise = Samples(_noise(dataset.shape), [], dataset.classes, dataset.class_names)
+    state_hash, whole_hash, random = _hashes(workspace, origin, network, noise)
+    distinction: str | None
+    if whole_hash == UNHASHABLE:
+        distinction = network.load_id
+    elif not network.weights() or (random and origin.format == "memory"):
+        # The first key holds next to nothing of such a model.
+        distinction = whole_hash
+    else:
+        distinction = None
+    return origin.model_copy(
+        update={
+            "state_hash": None if origin.format == "pickle" else state_hash,
+            "object_hash": whole_hash,
+            "distinction": distinction,
+        }
+    )
+
+
+def _hashes(workspace: Workspace, origin: Origin, network: Network, noise: Samples) -> tuple[str, str | None, bool]:
+    """Of the weights with a few outputs to three digits, and of the whole object. Also whether the model is random.
+
+    With `model.version`, the user vouches for the object.
+    """
+    classifier = adapt(network, origin.interface, noise, workspace.batch_size).classifier
+    images = noise.images.to(classifier.device)
+    with seeded(0, classifier.device):
+        top = classifier.logits(images)[:4].topk(2)
+        try:
+            run = partial(classifier.logits, images)
+            whole_hash = None if origin.interface.version else object_hash(network.model, run)
+        except Unhashable:
+            whole_hash = UNHASHABLE
+    outputs = [top.indices[:, 0].tolist(), [f"{value:.3g}" for value in top.values.flatten()]]
+    return digest([] if classifier.random else outputs, *network.weights()), whole_hash, classifier.random
+
+
+def _noise(shape: Shape) -> torch.Tensor:
+    return torch.from_numpy(np.random.default_rng(0).random((TILE, *shape), dtype=np.float32))

@@ -1,0 +1,170 @@
+"""From [0, 1] NCHW images to the inputs that a user's model takes."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from harness.data.dataset import shape_text
+from harness.errors import HarnessError
+from harness.frameworks.bridge import in_fixed_batches
+from harness.loading.failures import ModelFailure, with_short_errors
+from harness.loading.network import Function, Network
+from harness.models.origin import Interface, Layout
+
+LUMA = (0.299, 0.587, 0.114)
+GREY_OR_COLOUR = {1: 3, 3: 1}
+LAYOUTS: tuple[Layout, ...] = ("nchw", "nhwc", "nhw", "flat")
+# How frameworks word an input that does not fit.
+ABOUT_SHAPES = re.compile(r"shape|\bsizes?\b|\bdim|\dD\b|channel|\brank\b|\bfeatures\b|unpack|broadcast", re.I)
+ABOUT_TYPES = re.compile(r"dtype|\btype\b|should be the same", re.I)
+SIZE_ADVICE = "Set model.resize, model.channels or model.layout to what it takes."
+
+
+class UnfitInputs(HarnessError):
+    """This way of preparing the images does not suit the model or the settings."""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """One way to prepare images for a network."""
+
+    network: Network
+    interface: Interface
+    dtype: torch.dtype
+
+    def prepare(self, images: Tensor) -> Tensor:
+        interface = self.interface
+        if interface.resize is None:
+            images = self.network.resize(images)
+        elif interface.resize != images.shape[2:]:
+            images = torch.nn.functional.interpolate(images, interface.resize, mode="bilinear", antialias=True)
+        if interface.channels not in (None, images.shape[1]):
+            images = _grey_or_colour(images, interface.channels)
+        if interface.bgr:
+            images = _blue_first(images)
+        black, white = interface.range or (0, 1)
+        # Always a new tensor, since a model may change its input in place.
+        images = images * (white - black) + black
+        if interface.mean:
+            images = images - _per_channel(interface.mean, images)
+        if interface.std:
+            images = images / _per_channel(interface.std, images)
+        if not self.dtype.is_floating_point:
+            images = images.round()
+        return _laid_out(images, interface.layout).to(self.dtype)
+
+    def feeding(self, function: Callable[[Tensor], Any], read: Callable[[Any, int], Tensor]) -> Function:
+        """From images to what `read` makes of the outputs of `function` and their number of rows."""
+        call = with_short_errors(function)
+
+        def run(batch: Tensor) -> Tensor:
+            return read(call(batch), len(batch))
+
+        size = self.network.fixed_batch_size
+        sized = in_fixed_batches(run, size) if size else run
+        return lambda images: sized(self.prepare(images))
+
+    def raw_outputs(self, images: Tensor) -> tuple[Any, int]:
+        """What the network returns for one batch, and how many rows that had."""
+        rows = self.network.fixed_batch_size or len(images)
+        batch = self.prepare(images[torch.arange(rows) % len(images)])
+        declared = self.network.input_shape
+        if declared and not _fits(batch, declared):
+            raise UnfitInputs(
+                f"The images are {shape_text(images.shape[1:])} (channels first), and the model takes "
+                f"{shape_text(declared)}. {SIZE_ADVICE}"
+            )
+        with torch.no_grad():
+            return with_short_errors(self.network.function)(batch), rows
+
+
+def find_inputs(network: Network, asked: Interface, images: Tensor) -> Inputs:
+    """With the layout, channels and type that the file declares, or else the first under which the model runs."""
+    errors: list[HarnessError] = []
+    for candidate in _candidates(network, asked.over(network.interface), images.shape[1]):
+        try:
+            outputs, rows = candidate.raw_outputs(images)
+            if rows > 1 and outputs.shape[:1] != (rows,):
+                raise UnfitInputs(
+                    f"For {rows} images of {shape_text(images.shape[1:])} the model returns "
+                    f"{shape_text(outputs.shape) or 'one value'}, not a row each. {SIZE_ADVICE}"
+                )
+            return candidate
+        except (UnfitInputs, ModelFailure) as error:
+            errors.append(error)
+    raise _most_telling(errors)
+
+
+def _candidates(network: Network, interface: Interface, data_channels: int) -> Iterator[Inputs]:
+    channel_counts: list[int | None] = [interface.channels]
+    if interface.channels is None and data_channels in GREY_OR_COLOUR:
+        channel_counts.append(GREY_OR_COLOUR[data_channels])
+    layouts = [interface.layout] if interface.layout else list(dict.fromkeys([network.usual_layout, *LAYOUTS]))
+    for channels in channel_counts:
+        for layout in layouts:
+            if layout == "nhw" and (channels or data_channels) != 1 and not interface.layout:
+                continue
+            for dtype in network.input_types:
+                yield Inputs(network, interface.model_copy(update={"layout": layout, "channels": channels}), dtype)
+
+
+def _most_telling(errors: list[HarnessError]) -> HarnessError:
+    """Most tries fail only because their shape or type was wrong. An error about anything else is the model's own."""
+    failures = [error for error in errors if isinstance(error, ModelFailure)]
+    if not failures:
+        return errors[0]
+    well_typed = [error for error in failures if not ABOUT_TYPES.search(str(error.__cause__))] or failures
+    for error in well_typed:
+        if not ABOUT_SHAPES.search(str(error.__cause__)):
+            return error
+    well_typed[0].args = (
+        f"{well_typed[0]} If it takes other images, set model.resize, model.channels or model.layout.",
+    )
+    return well_typed[0]
+
+
+def _fits(batch: Tensor, declared: tuple[int | None, ...]) -> bool:
+    if batch.ndim != len(declared):
+        return False
+    return all(wanted in (None, side) for wanted, side in zip(declared[1:], batch.shape[1:], strict=True))
+
+
+def _grey_or_colour(images: Tensor, channels: int | None) -> Tensor:
+    if GREY_OR_COLOUR.get(images.shape[1]) != channels:
+        raise UnfitInputs(
+            f"model.channels converts between grey and colour, and the images have {images.shape[1]} channels. "
+            "Leave it out, and give data with the model's channels."
+        )
+    if channels == 3:
+        return images.expand(-1, 3, -1, -1)
+    return (images * _per_channel(LUMA, images)).sum(1, keepdim=True)
+
+
+def _blue_first(images: Tensor) -> Tensor:
+    """Channels after the third, such as alpha, keep their place."""
+    return torch.cat([images[:, :3].flip(1), images[:, 3:]], 1)
+
+
+def _per_channel(values: tuple[float, ...], images: Tensor) -> Tensor:
+    if len(values) not in (1, images.shape[1]):
+        raise UnfitInputs(
+            f"model.mean and model.std have {len(values)} values for {images.shape[1]} channels. "
+            "Give one value, or one per channel."
+        )
+    return images.new_tensor(values)[:, None, None]
+
+
+def _laid_out(images: Tensor, layout: Layout | None) -> Tensor:
+    if layout == "nhwc":
+        return images.permute(0, 2, 3, 1).contiguous()
+    if layout == "flat":
+        return images.contiguous().flatten(1)
+    if layout == "nhw":
+        if images.shape[1] != 1:
+            raise UnfitInputs("model.layout=nhw is for grey images. Add model.channels=1, or choose another layout.")
+        return images[:, 0].contiguous()
+    return images.contiguous()

@@ -1,0 +1,140 @@
+"""From the scores that a user's model returns to logits. The top class is always the model's own."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from harness.data.dataset import shape_text
+from harness.errors import HarnessError, suggest
+from harness.loading.failures import ModelFailure
+from harness.loading.inputs import Inputs
+from harness.loading.network import Function, PairFunction
+
+# Stands for a logit of −inf, with which a model rules a class out. No loss has a gradient at −inf.
+MASKED = -1e9
+STRIPPED_NOTE = "its final softmax or sigmoid is stripped, so attacks see its logits"
+# Runs a function on the probe images, without gradients.
+Probe = Callable[[Function], Tensor]
+
+
+@dataclass(frozen=True)
+class Logits:
+    function: Function
+    # Whether they had to be taken from probabilities, which can underflow.
+    from_probabilities: bool = False
+    notes: tuple[str, ...] = ()
+
+
+def find_logits(inputs: Inputs, probe: Probe) -> Logits:
+    network, returns = inputs.network, inputs.interface.returns
+    scores = inputs.feeding(network.function, _as_rows)
+    seen = probe(scores)
+    if not seen.isfinite().any():
+        raise HarnessError("The model returns only NaN or infinite values. Check its weights and model.std.")
+    seen = seen[~seen.isnan().any(1)]
+    columns = _chosen_columns(inputs, max(2, seen.shape[1]))
+    probabilities = returns == "probabilities" or (returns is None and _are_probabilities(seen))
+    activated = probabilities or (returns is None and (_in_unit_range(seen) or _are_probabilities(seen.exp())))
+
+    if activated and (paired := _agreeing(inputs, network.with_logits(), probe)):
+        return Logits(lambda images: _siding_with_outputs(paired(images), columns), notes=(STRIPPED_NOTE,))
+    if not probabilities:
+        return Logits(lambda images: _finite(_logit_columns(scores(images)))[:, columns])
+    underflows = seen.shape[1] > 1 and bool((seen < torch.finfo(seen.dtype).tiny).any())
+    if underflows and (precise := _agreeing(inputs, network.with_log_probabilities(), probe)):
+        note = "its probabilities underflow, so attacks see their logarithms as computed in float64"
+        return Logits(lambda images: _siding_with_outputs(precise(images), columns), notes=(note,))
+    note = "it returns probabilities, so attacks see their clamped logarithms"
+    return Logits(lambda images: clamped_log(_probability_columns(scores(images))).float()[:, columns], True, (note,))
+
+
+def clamped_log(probabilities: Tensor) -> Tensor:
+    return probabilities.clamp_min(torch.finfo(probabilities.dtype).tiny).log()
+
+
+def _as_rows(outputs: Tensor, rows: int) -> Tensor:
+    # A model that squeezes its outputs leaves no batch axis for one image.
+    per_image = outputs.shape if rows == 1 else outputs.shape[1:]
+    if sum(side > 1 for side in per_image) > 1:
+        raise HarnessError(
+            f"For {rows} images the model returns {shape_text(outputs.shape)} values, not a row of class scores each. "
+            "Give a classifier, or choose among its outputs with model.output."
+        )
+    return outputs.reshape(rows, -1).to(torch.promote_types(outputs.dtype, torch.float32))
+
+
+def _chosen_columns(inputs: Inputs, outputs: int) -> list[int] | slice:
+    """The outputs that `model.classes` keeps, by number or by the model's own names."""
+    if not (wanted := inputs.interface.classes):
+        return slice(None)
+    columns = [class_column(name, inputs.network.class_names, outputs) for name in wanted]
+    if len(set(columns)) < max(2, len(columns)):
+        raise HarnessError("model.classes needs two or more different classes. List each of them once.")
+    return columns
+
+
+def class_column(name: str, class_names: tuple[str, ...], outputs: int) -> int:
+    if name.isdecimal() and int(name) < outputs:
+        return int(name)
+    if class_names.count(name) == 1:
+        return class_names.index(name)
+    hint = f" {suggest(name, class_names)}" if class_names and name not in class_names else ""
+    raise HarnessError(
+        f"model.classes has '{name}', which does not name one output of the model. List numbers from 0 to "
+        f"{outputs - 1}.{hint}"
+    )
+
+
+def _in_unit_range(scores: Tensor) -> bool:
+    return bool(len(scores)) and bool(((scores >= 0) & (scores <= 1)).all())
+
+
+def _are_probabilities(scores: Tensor) -> bool:
+    adds_up = scores.shape[1] == 1 or bool(((scores.sum(1) - 1).abs() < 0.02).all())
+    return adds_up and _in_unit_range(scores)
+
+
+def _agreeing(inputs: Inputs, candidate: PairFunction | None, probe: Probe) -> Function | None:
+    """The candidate's outputs and logits side by side, if on the probes the first are an activation of the second."""
+    if candidate is None:
+        return None
+    paired = inputs.feeding(candidate, lambda pair, rows: torch.cat([_as_rows(part, rows) for part in pair], 1))
+    try:
+        outputs, logits = probe(paired).chunk(2, 1)
+    except ModelFailure:
+        return None
+    forms = [(outputs, logits.sigmoid())]
+    if outputs.shape[1] > 1:
+        forms += [(outputs, logits.softmax(1)), (outputs.exp(), logits.softmax(1))]
+    # Half precision keeps two or three digits.
+    agrees = any(torch.allclose(*form, rtol=0.05, atol=1e-3, equal_nan=True) for form in forms)
+    return paired if agrees else None
+
+
+def _siding_with_outputs(paired: Tensor, columns: list[int] | slice) -> Tensor:
+    """The logits, with the model's own answer on top even where its activation rounds two classes to a tie."""
+    outputs, logits = paired.chunk(2, 1)
+    outputs = _probability_columns(outputs.detach())[:, columns]
+    logits = _finite(_logit_columns(logits))[:, columns]
+    answers = outputs.argmax(1, keepdim=True)
+    top, leaders = logits.detach().max(1, keepdim=True)
+    shortfall = top - logits.detach().gather(1, answers) + 1e-5 * (1 + top.abs())
+    logits = logits.scatter_add(1, answers, shortfall.where(leaders != answers, 0))
+    return logits.masked_fill(outputs.isnan().any(1, keepdim=True), torch.nan)
+
+
+def _logit_columns(logits: Tensor) -> Tensor:
+    """One output is the log-odds of class 1."""
+    return torch.cat([-logits / 2, logits / 2], 1) if logits.shape[1] == 1 else logits
+
+
+def _probability_columns(probabilities: Tensor) -> Tensor:
+    return torch.cat([1 - probabilities, probabilities], 1) if probabilities.shape[1] == 1 else probabilities
+
+
+def _finite(logits: Tensor) -> Tensor:
+    """A row that rules out every class stays infinite, and so makes no prediction."""
+    masked = logits.isneginf()
+    return logits.float().masked_fill(masked & ~masked.all(1, keepdim=True), MASKED)

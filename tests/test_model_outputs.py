@@ -1,0 +1,159 @@
+"""What users' models return: votes, masks, labels and some of their classes. The oracle is the model itself."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from sklearn.tree import DecisionTreeClassifier
+from torch import nn
+
+from harness import HarnessError
+from tests.by_hand import IMAGES, LABELS, TRAIN_IMAGES, TRAIN_LABELS, Then, assert_matches, evaluate, fgsm, loaded, mlp
+
+WORDS = np.array(["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"])
+
+
+class SoftVote(nn.Module):
+    def __init__(self, sharpness, in_place=False):
+        super().__init__()
+        self.members, self.sharpness, self.in_place = nn.ModuleList(map(mlp, range(3))), sharpness, in_place
+
+    def forward(self, images):
+        *others, total = [(self.sharpness * member(images)).softmax(1) for member in self.members]
+        if self.in_place:
+            return total.clone().add_(others[0]).add_(others[1]).div_(3)
+        return (total + others[0] + others[1]) / 3
+
+    def exact_logarithm(self, images):
+        members = [(self.sharpness * member(images)).double().log_softmax(1) for member in self.members]
+        return torch.stack(members).logsumexp(0)
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+@pytest.mark.parametrize("sharpness", [1, 12], ids=["mild", "underflowing"])
+def test_a_soft_vote_is_attacked_as_a_whole(sharpness, in_place):
+    vote = SoftVote(sharpness, in_place)
+    result = evaluate(vote)
+    assert_matches(result, fgsm(vote.exact_logarithm, predict=lambda images: vote(images).argmax(1)))
+    assert "stripped" not in " ".join(result.notes)
+
+
+def test_a_vote_whose_members_agree_on_every_probe_is_not_its_last_member():
+    """In every format. The first member disagrees only where the top left pixel is white."""
+
+    class Veto(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.network = mlp()
+
+        def forward(self, images):
+            logits, white = self.network(images), (images[:, 0, 0, :1] > 0.9999).float()
+            first = (logits + 1000 * white * torch.eye(10)[9]).softmax(1)
+            return 0.6 * first + 0.4 * logits.softmax(1)
+
+    with warnings.catch_warnings(action="ignore"):
+        torch.export.save(torch.export.export(Veto(), (IMAGES[:4],)), "veto.pt2")
+        torch.jit.trace(Veto(), IMAGES[:4]).save("veto.pt")
+        torch.onnx.export(Veto().eval(), (IMAGES[:4],), "veto.onnx", dynamo=False)
+    marked = IMAGES.clone()
+    marked[:, 0, 0, 0] = 1
+    for file in ("veto.pt2", "veto.pt", "veto.onnx"):
+        logits = loaded(Path(file)).classifier.logits(marked)
+        torch.testing.assert_close(logits.softmax(1), Veto()(marked), atol=1e-5, rtol=0)
+
+
+def test_a_softmax_is_stripped_although_another_head_runs_after_it():
+    network = mlp()
+    result = evaluate(Then(network, lambda z: (z.softmax(1), z.sum(1).sigmoid())))
+    assert "stripped" in result.notes[0]
+    assert_matches(result, fgsm(network))
+
+
+def test_where_sigmoids_saturate_the_prediction_is_the_models_and_not_that_of_its_logits():
+    model = Then(mlp(), lambda z: (10 * z + 15).sigmoid())
+    assert (model(IMAGES).argmax(1) != model.network(IMAGES).argmax(1)).any()
+    outcomes = evaluate(model, min_accuracy=0).outcomes.sort_values("sample")
+    assert outcomes["clean_prediction"].tolist() == model(IMAGES).argmax(1).tolist()
+
+
+@pytest.mark.parametrize("activation", [nn.Identity(), nn.Softmax(1), nn.LogSoftmax(1)], ids=str)
+def test_a_class_that_is_masked_with_minus_infinity_changes_nothing(activation):
+    network = mlp()
+    result = evaluate(nn.Sequential(network, nn.ConstantPad1d((0, 1), -torch.inf), activation))
+    assert_matches(result, fgsm(network))
+
+
+@pytest.mark.parametrize("mask", [-torch.inf, -1e9])
+def test_a_masked_class_does_not_hide_that_a_model_is_random(mask):
+    model = nn.Sequential(Then(mlp(), lambda z: z + torch.randn_like(z)), nn.ConstantPad1d((0, 1), mask))
+    assert any("random" in note for note in evaluate(model, samples=10).notes)
+
+
+@pytest.mark.parametrize(
+    ("spell", "classes"),
+    [
+        (lambda labels: labels.astype(float), []),
+        (lambda labels: labels.astype(str), []),
+        (lambda labels: WORDS[labels], ["sorted"]),
+        (lambda labels: WORDS[labels].astype(object), list(WORDS)),
+        (lambda labels: labels + 1, [str(number) for number in range(1, 11)]),
+        (lambda labels: np.where(labels < 5, -1.0, 1.0), ["-1", "1"]),
+        (lambda labels: labels < 5, []),
+    ],
+    ids=["floats", "digits", "names", "objects", "from one", "signs", "booleans"],
+)
+def test_labels_are_read_as_scikit_learn_returns_them(spell, classes):
+    tree = DecisionTreeClassifier(random_state=0).fit(TRAIN_IMAGES.flatten(1), spell(TRAIN_LABELS.numpy()))
+    labels = spell(LABELS.numpy())
+    result = evaluate(
+        lambda images: tree.predict(images.reshape(-1, 64)),
+        labels=labels,
+        attack="single_pixel",
+        eps=1,
+        data_settings={"classes": classes},
+    )
+    right = tree.predict(IMAGES.flatten(1)) == labels
+    assert result.clean_accuracy == pytest.approx(right.mean())
+
+    # Brute force: every pixel of every image, black and white.
+    changed = IMAGES.flatten(1)[:, None, None].repeat(1, 2, 64, 1)
+    changed[:, 0, range(64), range(64)], changed[:, 1, range(64), range(64)] = 0, 1
+    held = (tree.predict(changed.view(-1, 64)).reshape(100, -1) == labels[:, None]).all(1)
+    assert result.robust_accuracy == pytest.approx((right & held).mean())
+
+
+def test_positions_are_not_taken_for_names_that_are_numbers():
+    network = mlp()
+    result = evaluate(
+        lambda images: network(torch.tensor(images)).argmax(1),
+        labels=LABELS + 1,
+        attack="single_pixel",
+        eps=1,
+        data_settings={"classes": [str(number) for number in range(1, 11)]},
+    )
+    assert result.clean_accuracy == pytest.approx(fgsm(network)[0].float().mean())
+
+
+def test_names_that_the_data_does_not_know_are_refused():
+    with pytest.raises(HarnessError, match=r"answers 'cat'.*dataset\.classes"):
+        evaluate(lambda images: ["cat"] * len(images), attack="single_pixel", eps=1)
+
+
+def test_a_missing_class_is_refused_and_model_classes_keeps_the_others():
+    network, kept = mlp(), [0, 1, 2, 3, 4, 5, 6, 8, 9]
+    images, labels = IMAGES[LABELS != 7], LABELS[LABELS != 7]
+    data = {"images": images, "labels": [f"class{label}" for label in labels], "data_settings": {"classes": "sorted"}}
+    with pytest.raises(HarnessError, match=r"has 9 classes .* has 10 outputs.*model\.classes"):
+        evaluate(network, **data, min_accuracy=0)
+    expected = fgsm(lambda batch: network(batch)[:, kept], images, labels - (labels > 7).long())
+    for model in (network, Then(network, lambda z: z.softmax(1))):
+        assert_matches(evaluate(model, **data, model_settings={"classes": kept}), expected)
+    with pytest.raises(HarnessError, match="from 0 to 9"):
+        evaluate(network, **data, model_settings={"classes": [0, 10]})
+
+
+def test_more_names_than_outputs_are_refused():
+    with pytest.raises(HarnessError, match=r"has 11 classes .* has 10 outputs"):
+        evaluate(mlp(), labels=WORDS[LABELS], data_settings={"classes": ["background", *WORDS]})

@@ -1,0 +1,49 @@
+"""A user's bytes as text. Problems raise ValueError."""
+
+import codecs
+import math
+from pathlib import Path
+from typing import Annotated
+
+from charset_normalizer import from_bytes
+from pydantic import BeforeValidator
+
+from harness.console import say
+
+MAX_BYTES = 5_000_000
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+
+
+def _python_name(encoding: object) -> str:
+    try:
+        # A byte-order mark is dropped in any case.
+        return codecs.lookup(str(encoding)).name.removesuffix("-sig")
+    except LookupError:
+        raise ValueError("it should name an encoding, such as shift_jis or cp1251") from None
+
+
+Encoding = Annotated[str, BeforeValidator(_python_name)]
+
+
+def file_text(path: Path, encoding: str | None, key: str, max_bytes: int = MAX_BYTES) -> str:
+    """`key` is the setting that `encoding` comes from."""
+    with path.open("rb") as file:
+        if path.stat().st_size > max_bytes or len(content := file.read(max_bytes + 1)) > max_bytes:
+            raise ValueError(f"it is over {max_bytes // 10**6} MB. Keep only the table.")
+    # DOS ends a file with Ctrl-Z.
+    return as_text(content, encoding, key, str(path)).rstrip("\x1a")
+
+
+def as_text(content: bytes, encoding: str | None, key: str, title: str) -> str:
+    # The library's score of plausibility suits prose: in a table it takes a UTF-8 ε for Îµ, and refuses a lone é.
+    # Without a sample to score, an encoding counts if all bytes are valid in it, and UTF-8 comes first.
+    allowed = [encoding] if encoding else ENCODINGS
+    match = from_bytes(content, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=allowed).best()
+    if match is None or "\0" in str(match):
+        raise ValueError(
+            f"it is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. Save it as CSV or text in UTF-8, "
+            f"or name its encoding, as in {key}=shift_jis."
+        )
+    if match.encoding == "cp1252" and not encoding:
+        say(f"Read {title} as Windows-1252. If its names look wrong, name its encoding, as in {key}=cp1251.")
+    return str(match)

@@ -20,6 +20,11 @@ TAKE_A_SEED = ("impulse_noise", "glass_blur")
 
 def corrupt(image: NDArray[np.float32], kind: str, severity: int, seed: int) -> NDArray[np.uint8]:
     """From CHW floats to CHW bytes, which is what the published sets hold too."""
+    if len(image) not in (1, 3):
+        # Bands are no colours, so each is a grey image. One seed moves them alike; noise is each band's own.
+        step = 1 if kind.endswith("_noise") else 0
+        bands = [corrupt(band[None], kind, severity, seed + step * index) for index, band in enumerate(image)]
+        return np.concatenate(bands)
     picture = image.transpose(1, 2, 0).astype(np.float64)
     changed = (_corrupt_large if min(picture.shape[:2]) >= LARGE_SIDE else corrupt_small)(picture, kind, severity, seed)
     return np.rint(changed.clip(0, 1) * 255).astype(np.uint8).transpose(2, 0, 1)

@@ -27,8 +27,11 @@ class _Generated:
 
     def images(self, rows: NDArray[Any], severity: int) -> NDArray[Any]:
         def make(rows: list[int]) -> NDArray[np.uint8]:
-            pairs = zip(self.split.inputs(np.array(rows)), keyed_seeds(self.kind, severity, rows).tolist(), strict=True)
-            return np.stack([corrupt(image, self.kind, severity, seed) for image, seed in pairs])
+            images = np.empty((len(rows), *self.shape), np.uint8)
+            for position, seed in enumerate(keyed_seeds(self.kind, severity, rows).tolist()):
+                (image,) = self.split.inputs(np.array([rows[position]]))
+                images[position] = corrupt(image, self.kind, severity, seed)
+            return images
 
         key = digest(self.split.hash, self.kind, severity, self.edition)[:32]
         return cached_rows(key, self.shape, rows.tolist(), make)

@@ -43,10 +43,10 @@ def _rounded(inputs: Tensor, levels: int) -> Tensor:
 def _compressed(inputs: Tensor, quality: int) -> Tensor:
     images = (inputs * 255).round().to(torch.uint8).permute(0, 2, 3, 1).cpu().numpy().copy()
     for image in images:
-        Image.fromarray(image[..., 0] if image.shape[2] == 1 else image).save(
-            file := io.BytesIO(), "JPEG", quality=quality
-        )
-        image[:] = np.asarray(Image.open(file)).reshape(image.shape)
+        # JPEG knows colour and grey, so other bands are compressed one by one.
+        for plane in [image] if image.shape[2] == 3 else image.transpose(2, 0, 1):
+            Image.fromarray(plane).save(file := io.BytesIO(), "JPEG", quality=quality)
+            plane[:] = np.asarray(Image.open(file))
     return torch.from_numpy(images).to(inputs.device).permute(0, 3, 1, 2) / 255
 
 

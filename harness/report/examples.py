@@ -1,6 +1,7 @@
 """A picture of adversarial examples: the original, the change, and the result."""
 
 import io
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -37,6 +38,12 @@ def examples_picture(examples: Sequence[Example], norm: str) -> bytes:
 
 
 def _tile(pixels: NDArray[np.float32]) -> Image.Image:
-    rows = np.rint(pixels.transpose(1, 2, 0) * 255).astype(np.uint8)
-    image = Image.fromarray(rows[..., 0] if rows.shape[2] == 1 else rows)
-    return image.resize((TILE, TILE), Image.Resampling.NEAREST)
+    """Channels that are not three colours lie side by side, in grey."""
+    levels = np.rint(pixels * 255).astype(np.uint8)
+    planes = [levels.transpose(1, 2, 0)] if len(levels) == 3 else list(levels)
+    across = math.ceil(math.sqrt(len(planes)))
+    tile, side = Image.new("RGB", (TILE, TILE), "white"), max(1, TILE // across)
+    for index, plane in enumerate(planes):
+        image = Image.fromarray(plane).resize((side, side), Image.Resampling.NEAREST)
+        tile.paste(image, (index % across * side, index // across * side))
+    return tile

@@ -14,3 +14,5 @@ save: true  # log the comparison to the store
 reproduce: null  # a saved comparison's id, or last
 extend: null  # the same, adding the chosen models to it
 table: null  # a CSV file of success rates, instead of the store
+rates: null  # what that table holds, where it leaves a doubt: success, or accuracy to convert
+encoding: null  # of that table, if it is none of UTF-8, UTF-16 and Windows-1252

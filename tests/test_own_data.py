@@ -14,6 +14,7 @@ from PIL import Image, ImageFile
 
 from harness import HarnessError
 from harness.data import array_files, listing
+from harness.data import images as image_files
 from harness.data.dataset import Split
 from harness.data.labels import class_indices
 from harness.data.own import from_arrays, open_own
@@ -116,6 +117,7 @@ def test_images_that_would_mislead_are_refused(few, change, phrases):
         (lambda y: y[None], ()),
         (lambda y: y.astype(np.float32), ()),
         (lambda y: y.astype(str), ()),
+        (lambda y: np.char.mod("%.18e", y), ()),
         (lambda y: NAMES[y], tuple(NAMES)),
         (lambda y: NAMES[y].astype(bytes), tuple(NAMES)),
         (lambda y: y + 1, tuple(map(str, range(1, 11)))),
@@ -233,6 +235,12 @@ def test_a_damaged_image_is_named(folder):
     refused(folder, "broken.jpg")
 
 
+def test_a_format_that_pillow_lacks_does_not_stop_the_others(folder, monkeypatch):
+    monkeypatch.setattr(image_files, "FORMATS", ("NEWER", *image_files.FORMATS))
+    monkeypatch.setattr(image_files, "_known_formats", image_files._known_formats.__wrapped__)
+    assert opened(folder).shape == (1, 28, 28)
+
+
 CSV_FORMS = {
     "plain": lambda rows: "path,label,site\n" + "".join(f"{path},{label},{site}\n" for path, label, site in rows),
     "excel": lambda rows: (
@@ -266,11 +274,33 @@ def test_a_csv_as_spreadsheets_save_it(folder, few, form, encoding):
         ("path,label\n0/00.png,0\n0/00.png,1\n", "2 times"),
         ("path,a,b\n0/00.png,0,1\n", "dataset.labels"),
         ("just text", "no line has"),
+        ('path,label,note\n0/00.png,0,"a\n0/01.png,0,b\n', "line 2 has a stray quote"),
+        ('path,label,note\n0/00.png,0,"a\n0/01.png,0,b"\n', "line 2 has a stray quote"),
+        ('path,note,label\n0/00.png,"a,0\n0/01.png,b",1\n', "line 2 has a stray quote"),
     ],
 )
 def test_a_csv_that_would_mislead_is_refused(folder, content, phrase):
     (folder / "list.csv").write_text(content)
     refused(folder / "list.csv", phrase)
+
+
+def test_every_row_of_a_csv_is_read_or_named(folder, capsys):
+    (folder / "1" / "04.png").rename(folder / "1" / "04.jpe")
+    (folder / "1" / "05.png").rename(folder / "1" / "05")
+    rows = ["camera,path,label", '"a\nb",1/05,1', "# 1,0/00.png,0", "# checked", "main,1/04.jpe,1", "main,gone.dcm,1"]
+    (folder / "list.csv").write_text("\n".join(["Saved as,list.csv", *rows]))
+    split = opened(folder / "list.csv").test
+    assert split.labels.tolist() == [0, 1, 1] and split.slices == {"camera": ["# 1", "main", "a b"]}
+    said = capsys.readouterr().err
+    assert all(text in said for text in ("line 1 (Saved", "line 5 (# 1", "line 6 (# checked)", "gone.dcm"))
+
+
+def test_lists_in_a_named_encoding(folder):
+    (folder / "list.csv").write_text("0/00.png,кот\n1/04.png,пёс\n", "cp1251")
+    Path("classes.txt").write_text("\n".join(["пёс", "кот"]), "cp1251")
+    dataset = opened(folder / "list.csv", classes="classes.txt", encoding="windows-1251")
+    assert (dataset.test.labels.tolist(), dataset.class_names) == ([1, 0], ("пёс", "кот"))
+    assert class_indices(np.array(["é".encode("cp1252"), b"a"]), ("a", "é"), "")[0].tolist() == [1, 0]
 
 
 def test_a_csv_finds_names_that_another_system_spelt(folder):
@@ -301,3 +331,19 @@ def test_memory_does_not_grow_with_the_number_of_images():
         return used
 
     assert peak(6000) < 1.2 * peak(600)
+
+
+def test_reading_rows_takes_little_more_memory_than_they_fill():
+    np.savez("test.npz", x=np.full((40, 3, 512, 512), 100.5, np.float16), y=np.arange(40) % 2)
+    split = opened("test.npz").test
+    tracemalloc.start()
+    inputs = split.inputs(np.arange(40))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.5 * inputs.nbytes
+
+
+def test_a_record_leaves_out_the_keys_that_the_first_release_lacks():
+    assert not {"resize", "interpolation", "encoding"} & DataSource(name="mnist").model_dump().keys()
+    source = DataSource(name="file", size=8, resize=9, interpolation="bicubic", encoding="cp1251")
+    assert DataSource(**source.model_dump(mode="json")) == source

@@ -8,16 +8,18 @@ from harness.comparison.api import Comparison, checked_report_path
 from harness.comparison.document import Document, compare_typed
 from harness.comparison.query import Query, reproduce, what_moved
 from harness.comparison.selection import Catalogue
-from harness.comparison.typed_rates import read_rates
+from harness.comparison.typed_rates import Kind, read_rates
 from harness.console import say
+from harness.data.text import Encoding
 from harness.errors import HarnessError
 from harness.jobs.workspace import Opened, Workspace
 from harness.report import text
 from harness.store.comparisons import load_comparison, save_comparison
 
+TABLE_KEYS = ("rates", "encoding")
 # With one of these keys, only the listed ones apply. Any other would be silently ignored.
 MODES = {
-    "table": ("out", "save", "store", "data_dir", "protocol.samples", "models", "exclude", "attacks"),
+    "table": ("out", "save", "store", "data_dir", "protocol.samples", "models", "exclude", "attacks", *TABLE_KEYS),
     "reproduce": ("out", "save", "store", "data_dir"),
 }
 
@@ -27,6 +29,8 @@ class AggregateConfig(ComparingConfig, Query):
     reproduce: str | None
     extend: str | None
     table: str | None
+    rates: Kind | None
+    encoding: Encoding | None
 
 
 def run(sweep: list[Job]) -> None:
@@ -35,6 +39,8 @@ def run(sweep: list[Job]) -> None:
     for mode, allowed in MODES.items():
         if getattr(config, mode) and (other := sorted(job.overrides.keys() - {mode, *allowed})):
             raise HarnessError(f"{other[0]} does not apply with {mode}=. Leave one of them out.")
+    if not config.table and (given := [key for key in TABLE_KEYS if getattr(config, key)]):
+        raise HarnessError(f"{given[0]} describes a table of rates. Add table=FILE, or leave it out.")
     paths = [checked_report_path(path) for path in config.out]
     if config.table:
         comparison = Comparison(_from_table(config, Path(config.table).expanduser(), paths))
@@ -53,7 +59,7 @@ def _from_table(config: AggregateConfig, table: Path, outputs: list[Path]) -> Do
         raise HarnessError(f"out={table} would overwrite the table. Choose another name.")
     if config.protocol.samples == "all":
         raise HarnessError("A table does not say how many samples are all. Give protocol.samples a number.")
-    rates = read_rates(table).narrowed(config.models, config.exclude, config.attacks)
+    rates = read_rates(table, config.rates, config.encoding).narrowed(config.models, config.exclude, config.attacks)
     return compare_typed(rates, config.protocol.samples)
 
 

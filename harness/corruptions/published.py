@@ -1,6 +1,7 @@
 """The published layouts: an array per kind as in CIFAR-10-C, or a folder per kind and severity as in ImageNet-C."""
 
 import os
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -51,12 +52,20 @@ class _Folders:
         return f"{IMAGENET_C if of_imagenet else FOLDER_LAYOUT}-{digest(hashes)[:16]}"
 
     def images(self, rows: NDArray[Any], severity: int) -> NDArray[Any]:
-        return np.stack([decoded(str(self._file(row, severity)), self.shape) for row in rows])
+        return decoded([str(self._file(row, severity)) for row in rows], self.shape)
+
+    @cached_property
+    def _class_folders(self) -> dict[str, str]:
+        """For names that are unique on both sides, as ImageNet's are: the clean images may lie in other folders."""
+        files = list(self.folder.glob("1/*/*"))
+        published, classes = Counter(file.stem for file in files), {file.parent.name for file in files}
+        clean = Counter(path.stem for path in map(Path, self.split.paths) if path.parent.name not in classes)
+        return {file.stem: file.parent.name for file in files if clean[file.stem] == published[file.stem] == 1}
 
     def _file(self, row: int, severity: int) -> Path:
         """By the sample's last folder and its name, whatever the suffix."""
         sample = Path(self.split.paths[row])
-        stem = self.folder / str(severity) / sample.parent.name / sample.stem
+        stem = self.folder / str(severity) / self._class_folders.get(sample.stem, sample.parent.name) / sample.stem
         files = (Path(f"{stem}{suffix}") for suffix in (sample.suffix, ".JPEG", ".jpg", ".png"))
         if not (file := next(filter(Path.is_file, files), None)):
             raise HarnessError(

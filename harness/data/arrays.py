@@ -18,7 +18,7 @@ VALUES_PER_CHUNK = 1 << 21
 ROUNDING, HALF_ROUNDING = 1e-3, 0.07
 # Interpolation overshoots a little. Anything further out is standardised, or on another scale.
 OVERSHOOT = 1e-3
-CHANNELS = (1, 3, 4)
+USUAL_CHANNELS = (1, 3, 4)
 
 
 class ArrayPixels:
@@ -28,9 +28,10 @@ class ArrayPixels:
         if array.dtype.kind not in "buif":
             raise HarnessError(f"The images of {title} are of type {array.dtype}. Save them as numbers.")
         self._array, self._bgr = array, source.bgr
-        self._stored_shape, self._axes = _layout(array.shape, source.layout, title)
+        self._stored_shape, self._axes = _layout(array.shape, source, title)
         channels, height, width = (self._stored_shape[axis - 1] for axis in self._axes[1:])
-        self.shape: Shape = (min(channels, 3), height, width)
+        self.dropped_alpha = channels == 4 and source.channels is None
+        self.shape: Shape = (_kept_channels(channels, source, title), height, width)
         if array.shape[0] > MAX_SAMPLES or max(height, width) > MAX_SIDE:
             raise HarnessError(
                 f"{title} holds {array.shape[0]:,} images of {height}×{width}; the limits are {MAX_SAMPLES:,} images "
@@ -43,6 +44,15 @@ class ArrayPixels:
         self._bytes = self._bytes or all(np.abs(each - np.rint(each)).max() <= slack for each in levels)
 
     def __getitem__(self, rows: NDArray[Any] | slice) -> NDArray[Any]:
+        """Converted a chunk at a time, since the steps between take several times the result's memory."""
+        total = self._array.shape[0]
+        indices = np.arange(*rows.indices(total)) if isinstance(rows, slice) else np.asarray(rows)
+        pixels = np.empty((len(indices), *self.shape), np.uint8 if self._bytes else np.float32)
+        for chunk in self._chunks(len(indices)):
+            pixels[chunk] = self._converted(indices[chunk])
+        return pixels
+
+    def _converted(self, rows: NDArray[Any] | slice) -> NDArray[Any]:
         raw = self._raw(rows)
         if not self._bytes:
             return np.ascontiguousarray((raw.astype(np.float64) / self._white).clip(0, 1), np.float32)
@@ -50,18 +60,19 @@ class ArrayPixels:
         return np.ascontiguousarray(levels, np.uint8)
 
     def split(self, labels: NDArray[np.int64]) -> Split:
-        chunks = (self[rows] for rows in self._chunks())
+        chunks = (self._converted(rows) for rows in self._chunks())
         whole = Chunked(np.dtype(np.uint8 if self._bytes else np.float32), (len(labels), *self.shape), chunks)
         return Split(self, labels, digest(whole, labels))
 
     def _raw(self, rows: NDArray[Any] | slice) -> NDArray[Any]:
-        images = self._array[rows].reshape(-1, *self._stored_shape).transpose(self._axes)[:, :3]
+        images = self._array[rows].reshape(-1, *self._stored_shape).transpose(self._axes)[:, : self.shape[0]]
         images = images.astype(np.float32) if images.dtype == np.float16 else images
-        return images[:, ::-1] if self._bgr else images
+        return images[:, [2, 1, 0, 3][: self.shape[0]]] if self._bgr and self.shape[0] > 1 else images
 
-    def _chunks(self) -> Iterator[slice]:
+    def _chunks(self, count: int | None = None) -> Iterator[slice]:
         step = max(1, VALUES_PER_CHUNK // math.prod(self.shape))
-        return (slice(start, start + step) for start in range(0, self._array.shape[0], step))
+        count = self._array.shape[0] if count is None else count
+        return (slice(start, start + step) for start in range(0, count, step))
 
     def _white_level(self, title: str) -> int:
         ends = np.array([(images.min(), images.max()) for images in map(self._raw, self._chunks())], float)
@@ -84,7 +95,19 @@ class ArrayPixels:
         return white
 
 
-def _layout(shape: tuple[int, ...], layout: str | None, title: str) -> tuple[tuple[int, ...], tuple[int, ...]]:
+def _kept_channels(stored: int, source: DataSource, title: str) -> int:
+    if source.bgr and stored not in USUAL_CHANNELS:
+        raise HarnessError(f"dataset.bgr is for colour images, and {title} has {stored} channels. Leave it out.")
+    allowed = (3, 4) if stored == 4 else (stored,)
+    if source.channels not in (None, *allowed):
+        raise HarnessError(
+            f"The images of {title} have {stored} channels, not dataset.channels={source.channels}. Leave it out; "
+            "model.channels converts between grey and colour."
+        )
+    return source.channels or allowed[0]
+
+
+def _layout(shape: tuple[int, ...], source: DataSource, title: str) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """One image's shape with a channel axis, and the transposition of a batch of those to NCHW."""
     first, last = (0, 1, 2, 3), (0, 3, 1, 2)
     image = shape[1:]
@@ -94,16 +117,30 @@ def _layout(shape: tuple[int, ...], layout: str | None, title: str) -> tuple[tup
         return (1, side, side), first
     if len(image) == 2:
         return (1, *image), first
-    ends = {"nchw": image[0], "nhwc": image[2]} if len(image) == 3 else {}
-    fitting = [name for name, channels in ends.items() if channels in CHANNELS and layout in (None, name)]
-    if len(fitting) == 1:
-        return image, first if fitting == ["nchw"] else last
-    if fitting:
+    if len(image) != 3:
+        raise HarnessError(f"The images of {title} have the shape {shape}. Save them as N×H×W, N×H×W×C or N×C×H×W.")
+    layout = source.layout or _evident_layout(image, source.channels)
+    if layout is None:
         raise HarnessError(
-            f"The images of {title} are {shape_text(image)}, so their channels could be first or last. "
-            "Set dataset.layout=nchw or nhwc."
+            f"The images of {title} are {shape_text(image)}, so their channels could be first (N×C×H×W) or last "
+            "(N×H×W×C). Set dataset.layout=nchw or nhwc."
         )
-    raise HarnessError(
-        f"The images of {title} have the shape {shape}{f', which is not {layout}' if layout else ''}. "
-        "Save them as N×H×W, N×H×W×C or N×C×H×W, with 1, 3 or 4 channels."
+    ends = (image[0], image[2]) if layout == "nchw" else (image[2], image[0])
+    if ends[0] not in (*USUAL_CHANNELS, source.channels) and ends[1] in USUAL_CHANNELS:
+        raise HarnessError(
+            f"The images of {title} have the shape {shape}, which as {layout} has {ends[0]} channels. Leave "
+            f"dataset.layout out, or confirm it with dataset.channels={ends[0]}."
+        )
+    return image, first if layout == "nchw" else last
+
+
+def _evident_layout(image: tuple[int, ...], channels: int | None) -> str | None:
+    """By the first of these signs that either end shows: the number asked for, a usual number, a square image."""
+    ends = {"nchw": image[0], "nhwc": image[2]}
+    signs = (
+        [name for name, count in ends.items() if count == channels],
+        [name for name, count in ends.items() if count in USUAL_CHANNELS],
+        [name for name, count in ends.items() if count < image[1] == max(image[0], image[2])],
     )
+    fitting = next(filter(None, signs), [])
+    return fitting[0] if len(fitting) == 1 else None

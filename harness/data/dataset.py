@@ -40,7 +40,7 @@ class Split:
 
     def inputs(self, sample_ids: NDArray[Any] | slice) -> NDArray[np.float32]:
         pixels = self.pixels[sample_ids]
-        return pixels.astype(np.float32) / np.float32(255) if pixels.dtype == np.uint8 else pixels
+        return np.divide(pixels, 255, dtype=np.float32) if pixels.dtype == np.uint8 else pixels
 
     @cached_property
     def hash(self) -> str:
@@ -58,6 +58,8 @@ class Dataset:
     classes: int
     read: Callable[[SplitName], Split]
     class_names: tuple[str, ...] = ()
+    # Whether a fourth channel was dropped without `dataset.channels` saying so.
+    dropped_alpha: bool = False
 
     @cached_property
     def train(self) -> Split:

@@ -1,43 +1,37 @@
 """A user's labels as the indices of a model's outputs."""
 
-import json
 import re
-import unicodedata
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.data.sheet import file_text
+from harness.data.class_names import SORTED, ClassName, listed_classes, whole_number
+from harness.data.sheet import tidy_cell
+from harness.data.text import as_text
 from harness.errors import HarnessError, suggest
 
 MAX_CLASSES = 100_000
-# The order that torchvision's ImageFolder and Keras's image_dataset_from_directory give.
-SORTED = "sorted"
-WHOLE_NUMBER = re.compile(r"[-+]?\d{1,9}([.,]0*)?")
 
 
 def class_indices(
-    labels: NDArray[Any], classes: tuple[str, ...], title: str
+    labels: NDArray[Any], classes: tuple[str, ...], title: str, encoding: str | None = None
 ) -> tuple[NDArray[np.int64], tuple[str, ...]]:
     """The indices, and the classes' names in the order of the outputs where they have names."""
     labels = _one_per_sample(labels, title)
     distinct, rows = np.unique(labels, return_inverse=True)
-    texts = [
-        _tidy(each.decode(errors="replace") if isinstance(each, bytes) else str(each)) for each in distinct.tolist()
-    ]
-    names = _names(classes, texts)
-    positions = {name: index for index, name in enumerate(names)}
+    texts = _texts(distinct.tolist(), encoding, title)
+    listed = listed_classes(classes, texts, encoding)
+    names, positions = tuple(entry.name for entry in listed), _positions(listed, texts)
     # Names that are numbers, as in classes=[3,8], are looked up like any others.
-    whole = [str(int(re.split("[.,]", text)[0])) if WHOLE_NUMBER.fullmatch(text) else None for text in texts]
+    whole = [None if number is None else str(number) for number in map(whole_number, texts)]
     keys = [text if text in positions else number for text, number in zip(texts, whole, strict=True)]
     if all(key in positions for key in keys):
         indices = [positions[key] for key in keys if key]
     elif all(whole):
         indices = [int(number) for number in whole if number]
     else:
-        raise _unmapped(texts, whole, names, title)
+        raise _unmapped(texts, whole, tuple(positions), title)
     if stray := [index for index in indices if not 0 <= index < (len(names) or MAX_CLASSES)]:
         raise HarnessError(
             f"{title} has the label {stray[0]}, which is out of range: labels count the model's outputs from 0"
@@ -78,43 +72,24 @@ def _unmapped(texts: list[str], whole: list[str | None], names: tuple[str, ...],
     )
 
 
-def _names(classes: tuple[str, ...], present: list[str]) -> tuple[str, ...]:
-    if classes == (SORTED,):
-        return tuple(sorted(present))
-    names = tuple(map(_tidy, _read_names(Path(classes[0])) if len(classes) == 1 else classes))
-    if twice := [name for name in present if names.count(name) > 1]:
-        raise HarnessError(f"dataset.classes lists '{twice[0]}' twice. Give each output its own name.")
-    return names
+def _texts(labels: list[Any], encoding: str | None, title: str) -> list[str]:
+    if labels and isinstance(labels[0], bytes):
+        try:
+            lines = b"\n".join(b" ".join(label.splitlines()) for label in labels)
+            labels = as_text(lines, encoding, "dataset.encoding", f"the labels of {title}").split("\n")
+        except ValueError as error:
+            raise HarnessError(f"Cannot read the array of labels in {title}: {error}") from error
+    return [tidy_cell(str(label)) for label in labels]
 
 
-def _read_names(path: Path) -> list[str]:
-    """One per line; or JSON: a list, name to index, index to name, or a Hugging Face config."""
-    try:
-        text = file_text(path).strip().rstrip("\x1a")
-        if path.suffix.lower() == ".json" or text.startswith(("[", "{")):
-            listed = json.loads(text)
-            return [str(name) for name in listed] if isinstance(listed, list) else _in_order(listed)
-        if not (lines := text.splitlines()) or not all(map(str.strip, lines)):
-            raise ValueError("it has an empty line, which would shift the classes after it")
-        return lines
-    except (OSError, ValueError, AttributeError) as error:
+def _positions(listed: list[ClassName], present: list[str]) -> dict[str, int]:
+    """The output that each spelling stands for."""
+    outputs: dict[str, set[int]] = {}
+    for index, entry in enumerate(listed):
+        for spelling in (entry.name, *entry.aliases):
+            outputs.setdefault(spelling, set()).add(index)
+    if twice := [text for text in present if len(outputs.get(text, ())) > 1]:
         raise HarnessError(
-            f"Cannot read the classes in {path} ({getattr(error, 'strerror', error)}). Set dataset.classes to a "
-            f"list, to {SORTED}, or to a file with one name per line."
-        ) from error
-
-
-def _in_order(mapping: dict[str, Any]) -> list[str]:
-    mapping = mapping.get("id2label", mapping)
-    pairs = [(str(key), str(value)) for key, value in mapping.items()]
-    swapped = [(value, key) for key, value in pairs]
-    # JSON's keys are always text, so a number among the values marks those as the indices.
-    for reading in [swapped] if any(isinstance(each, int | float) for each in mapping.values()) else [pairs, swapped]:
-        by_index = {int(re.split("[.,]", index)[0]): name for index, name in reading if WHOLE_NUMBER.fullmatch(index)}
-        if sorted(by_index) == list(range(len(pairs))):
-            return [by_index[index] for index in range(len(pairs))]
-    raise ValueError(f"its indices are not 0 to {len(pairs) - 1}, each once")
-
-
-def _tidy(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", text).split())
+            f"dataset.classes lists '{twice[0]}' twice. Give each output its own name, or label by synset id."
+        )
+    return {spelling: max(indices) for spelling, indices in outputs.items()}

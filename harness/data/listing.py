@@ -1,36 +1,30 @@
 """Which image files make up a dataset, and their labels: from a folder per class, or from a CSV file."""
 
-import csv
 import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from harness.console import say
 from harness.data.dataset import MAX_SAMPLES
-from harness.data.sheet import DELIMITERS, Line, file_text, plain_word, split_lines, tidy_cell
+from harness.data.images import is_image
+from harness.data.sheet import DELIMITERS, Line, named_lines, plain_word, read_lines, tidy_cell
+from harness.data.text import file_text
 from harness.errors import HarnessError, suggest
 
 MAX_CSV_BYTES = 200_000_000
-LINES_SNIFFED = 50
 IMAGE_SUFFIX = re.compile(r"\.(png|jpe?g|jfif|bmp|gif|tiff?|webp|avif|p[bgpn]m|heic)$", re.IGNORECASE)
 LITTER = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
+# Kaggle's ImageNet gives each object's synset and box. All objects of an image are of its class.
+BOXES = "predictionstring"
 # In order of preference.
 LABEL_HEADINGS = (
-    "label",
-    "labels",
-    "class",
-    "class id",
-    "classid",
-    "label id",
-    "target",
-    "y",
-    "class name",
-    "category",
+    *("label", "labels", "class", "class id", "classid", "label id", "target", "y", "class name", "category"),
+    BOXES,
 )
 
 
@@ -60,23 +54,28 @@ def list_folder(folder: Path) -> list[Entry]:
     if not entries:
         raise HarnessError(
             f"{folder} has no folders with images. Put each class's images in a folder of its own, or list paths "
-            "and labels in a CSV file and set dataset.path to that."
+            "and labels in a CSV file and set dataset.labels to that."
         )
     if skipped:
         say(f"Left out {len(skipped)} files of {folder} that are no image in a class's folder, such as {min(skipped)}.")
     return sorted(entries, key=lambda entry: entry.name)
 
 
-def list_csv(path: Path, path_heading: str | None, label_heading: str | None) -> list[Entry]:
-    """Paths are relative to the file. Every other column with a heading is a slice."""
+def list_csv(
+    path: Path, encoding: str | None, path_heading: str | None, label_heading: str | None, folder: Path | None = None
+) -> list[Entry]:
+    """Paths are relative to the file, or to `folder`, where they need no suffix. Other headed columns are slices."""
+    locate = _Locator(folder or path.parent, by_stem=folder is not None)
     try:
-        entries = list(_entries(path, _lines(file_text(path, MAX_CSV_BYTES)), path_heading, label_heading))
+        text = file_text(path, encoding, "dataset.encoding", MAX_CSV_BYTES)
+        lines = read_lines(text, locate.is_row, DELIMITERS + " ")
+        entries = _entries(path, lines, locate, path_heading, label_heading)
         if len(entries) > MAX_SAMPLES:
             raise ValueError(f"it lists over {MAX_SAMPLES:,} images. List fewer.")
         file, count = Counter(entry.file for entry in entries).most_common(1)[0]
         if count > 1:
             raise ValueError(f"it lists {file} {count} times, which would count as separate evidence. Keep one.")
-    except (ValueError, csv.Error) as error:
+    except ValueError as error:
         raise HarnessError(f"Cannot read {path}: {error}") from error
     return sorted(entries, key=lambda entry: entry.name)
 
@@ -85,59 +84,61 @@ def _visible(names: list[str]) -> list[str]:
     return [name for name in names if not name.startswith(".") and name.lower() not in LITTER]
 
 
-def _names_an_image(line: Line) -> bool:
-    return len(line.cells) > 1 and any(map(IMAGE_SUFFIX.search, line.cells))
-
-
-def _lines(text: str) -> list[Line]:
-    head = "\n".join(text[:100_000].splitlines()[:LINES_SNIFFED])
-    delimiter = max(DELIMITERS + " ", key=lambda each: sum(map(_names_an_image, split_lines(head, each))))
-    return split_lines(text, delimiter)
-
-
-def _entries(path: Path, lines: list[Line], path_heading: str | None, label_heading: str | None) -> Iterator[Entry]:
-    rows = [index for index, line in enumerate(lines) if _names_an_image(line)]
+def _entries(
+    path: Path, lines: list[Line], locate: "_Locator", path_heading: str | None, label_heading: str | None
+) -> list[Entry]:
+    # A line that starts with "# " is a comment, unless it names a file.
+    comments = {line.number for line in lines if line.is_comment and not any(map(locate, line.cells))}
+    table = [line for line in lines if line.number not in comments]
+    rows = [line for line in table if locate.is_row(line.cells)]
     if not rows:
-        raise ValueError("no line has an image's path and a label. Write lines such as cats/1.png,cat.")
-    first = lines[rows[0]]
-    above = [line for line in lines[: rows[0]] if len(line.cells) > 1]
-    titled = [line for line in above if {*LABEL_HEADINGS, plain_word(label_heading or "y")} & _words(line)]
-    header = (titled or above)[-1] if above else Line(0, [""] * len(first.cells))
-    path_column = next(index for index, cell in enumerate(first.cells) if IMAGE_SUFFIX.search(cell))
-    path_column = _column(header, path_heading) if path_heading else path_column
+        raise ValueError(
+            "no line has an image's path and a label. Write lines such as cats/1.png,cat. (ImageNet's devkit has "
+            "labels alone, numbered unlike models' outputs: use val.txt or LOC_val_solution.csv.)"
+        )
+    above = [line for line in table if line.number < rows[0].number and len(line.cells) > 1]
+    titled = [line for line in above if {*LABEL_HEADINGS, plain_word(label_heading or "y")} & set(_words(line))]
+    header = (titled or above)[-1] if above else Line(0, [""] * len(rows[0].cells))
+    path_column = _column(header, path_heading) if path_heading else locate.path_column(rows[0].cells)
     label_column = _column(header, label_heading) if label_heading else _label_column(header, path_column)
     slices = {
-        index: name for index, name in enumerate(header.cells) if name and index not in (path_column, label_column)
+        name: index for index, name in enumerate(header.cells) if name and index not in (path_column, label_column)
     }
-    locate = _Locator(path.parent)
-    for index, line in enumerate(lines):
-        is_row = any(map(IMAGE_SUFFIX.search, line.cells))
-        remark = index > rows[-1] or len(line.cells) == 1 or line.cells == header.cells
-        if line.number <= header.number or (not is_row and remark):
+    has_boxes = _words(header)[label_column : label_column + 1] == [BOXES]
+    entries, remarks = [], []
+    for line in lines:
+        if line.cells == header.cells:
             continue
-        if len(line.cells) > len(header.cells):
-            raise ValueError(
-                f"line {line.number} has {len(line.cells)} cells, and the header has {len(header.cells)}. "
-                "Give each column a heading, and put quotes around a cell that holds the separator."
-            )
-        cells = line.cells + [""] * len(header.cells)
-        name = cells[path_column].replace("\\", "/").removeprefix("./")
-        if not name or not cells[label_column]:
+        stands_apart = line.number > rows[-1].number or len(line.cells) == 1
+        is_footnote = stands_apart and not locate.images_in(line.cells)
+        if line.number < header.number or line.number in comments or is_footnote:
+            remarks.append(line)
+            continue
+        cells = line.widened(header).cells + [""] * len(rows[0].cells)
+        name, label = cells[path_column].replace("\\", "/").removeprefix("./"), cells[label_column]
+        if not name or not label:
             raise ValueError(f"line {line.number} lacks its {'label' if name else 'path'}. Fill it in or remove it.")
         if (file := locate(name)) is None:
             raise ValueError(
-                f"line {line.number} names {name}, which is not there. Paths are absolute, or relative to the "
-                "CSV file's folder."
+                f"line {line.number} names {name}, which is not in {locate.folder}. If the images are elsewhere, set "
+                "dataset.path to their folder and dataset.labels to this file."
             )
-        yield Entry(name, str(file), cells[label_column], {slices[index]: cells[index] for index in slices})
+        name = name if IMAGE_SUFFIX.search(name) else str(PurePosixPath(name).with_name(file.name))
+        label = label.split()[0] if has_boxes else label
+        entries.append(Entry(name, str(file), label, {heading: cells[index] for heading, index in slices.items()}))
+    if remarks:
+        say(f"Not read as images of {path}: {named_lines(remarks)}.")
+    if marked := [line for line in rows if line.is_comment]:
+        say(f"Read as images of {path}, not as comments: {named_lines(marked)}. Delete a line to leave it out.")
+    return entries
 
 
-def _words(line: Line) -> set[str]:
-    return set(map(plain_word, line.cells))
+def _words(line: Line) -> list[str]:
+    return [plain_word(cell) for cell in line.cells]
 
 
 def _column(header: Line, heading: str) -> int:
-    words = [plain_word(cell) for cell in header.cells]
+    words = _words(header)
     if plain_word(heading) not in words:
         raise ValueError(f"it has no column {heading}. {suggest(heading, filter(None, header.cells))}")
     if words.count(plain_word(heading)) > 1:
@@ -156,24 +157,42 @@ def _label_column(header: Line, path_column: int) -> int:
 class _Locator:
     """Also finds a file whose name differs in case, spacing or Unicode form, as it would on Windows or macOS."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, by_stem: bool) -> None:
+        self.folder, self._by_stem = folder, by_stem
         self._children = cache(self._list)
 
     def __call__(self, name: str) -> Path | None:
-        if (direct := self._folder / name).is_file():
-            return direct
-        found = self._folder
-        for part in Path(name).parts:
-            alike = [found / part] if (found / part).exists() else self._children(found).get(part.casefold(), [])
-            if len(alike) != 1:
-                return None
-            found = alike[0]
-        return found if found.is_file() else None
+        name = name.replace("\\", "/")
+        # A remark can be too long for a file's name, which is an OSError.
+        with suppress(OSError):
+            if (direct := self.folder / name).is_file():
+                return direct
+            found = self.folder
+            for part in Path(name).parts:
+                alike = [found / part] if (found / part).exists() else self._children(found).get(part.casefold(), [])
+                if len(alike) != 1:
+                    return None
+                found = alike[0]
+            return found if found.is_file() else None
+        return None
 
-    @staticmethod
-    def _list(folder: Path) -> dict[str, list[Path]]:
+    def images_in(self, cells: list[str]) -> list[int]:
+        """The first cell with an image's suffix, or else all that name an image."""
+        by_suffix = [index for index, cell in enumerate(cells) if IMAGE_SUFFIX.search(cell)]
+        return by_suffix[:1] or [index for index, cell in enumerate(cells) if (file := self(cell)) and is_image(file)]
+
+    def is_row(self, cells: list[str]) -> bool:
+        return len(cells) > 1 and bool(self.images_in(cells))
+
+    def path_column(self, cells: list[str]) -> int:
+        if len(columns := self.images_in(cells)) > 1:
+            raise ValueError("several columns could name the images. Set dataset.images to the heading of theirs.")
+        return columns[0]
+
+    def _list(self, folder: Path) -> dict[str, list[Path]]:
         children: dict[str, list[Path]] = {}
         for child in folder.iterdir() if folder.is_dir() else ():
-            children.setdefault(tidy_cell(child.name).casefold(), []).append(child)
+            name = tidy_cell(child.name).casefold()
+            for spelling in {name, IMAGE_SUFFIX.sub("", name)} if self._by_stem else {name}:
+                children.setdefault(spelling, []).append(child)
         return children

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from harness.data.array_files import DiskArray, array_names, is_array_file, open_array, open_member
 from harness.data.arrays import ArrayPixels
+from harness.data.class_names import SORTED
 from harness.data.dataset import Dataset, Shape, Split, SplitName, shape_text
 from harness.data.files import reading
 from harness.data.images import ImagePixels
@@ -22,8 +24,15 @@ from harness.hashing import digest
 IMAGE_WORDS = ("x", "images", "image", "imgs", "data", "inputs", "arr_0")
 LABEL_WORDS = ("y", "labels", "label", "targets", "target", "arr_1")
 TEST_FOLDERS = ("test", "val", "valid", "validation")
-# A split, the shape of its images, and its classes' names.
-Read = tuple[Split, Shape, tuple[str, ...]]
+RESIZING = ("size", "resize", "interpolation")
+
+
+@dataclass(frozen=True)
+class Read:
+    split: Split
+    shape: Shape
+    class_names: tuple[str, ...]
+    dropped_alpha: bool
 
 
 def open_own(source: DataSource) -> Dataset:
@@ -34,10 +43,10 @@ def open_own(source: DataSource) -> Dataset:
         raise HarnessError(f"There is no file or folder {path}. Set dataset.path to your test data.")
     with reading(path, "or set dataset.path to another"):
         if path.is_dir():
-            _refuse_settings(source, "a folder", "images", "labels", "layout", "bgr")
-            read = _from_folder
+            _refuse_settings(source, "a folder", "layout", "bgr")
+            read = _from_listed_folder if source.labels else _from_folder
         elif is_array_file(path):
-            _refuse_settings(source, "arrays", "size", "channels")
+            _refuse_settings(source, "arrays", *RESIZING)
             read = _from_npz if array_names(path) else _from_pair
         else:
             _refuse_settings(source, "a CSV file", "layout", "bgr")
@@ -47,7 +56,8 @@ def open_own(source: DataSource) -> Dataset:
 
     def train() -> Read | None:
         # Its classes must be numbered as the test split's are.
-        settings = {"classes": test[2], "size": test[1][1:], "channels": test[1][0]}
+        classes = test.class_names if source.classes == (SORTED,) else source.classes
+        settings = {"classes": classes, "size": test.shape[1:], "channels": test.shape[0]}
         with reading(path, "or set dataset.path to another"):
             return read(path, source.model_copy(update=settings), "train")
 
@@ -55,11 +65,12 @@ def open_own(source: DataSource) -> Dataset:
 
 
 def from_arrays(images: NDArray[Any], labels: NDArray[Any], source: DataSource) -> Dataset:
+    _refuse_settings(source, "arrays", *RESIZING)
     return _dataset("arrays", source, _arrays(images, labels, source, "the data"), lambda: None)
 
 
 def _dataset(stem: str, source: DataSource, test: Read, read_train: Callable[[], Read | None]) -> Dataset:
-    split, shape, names = test
+    split, shape, names = test.split, test.shape, test.class_names
     classes = max(len(names), int(split.labels.max()) + 1, 2)
 
     def read(name: SplitName) -> Split:
@@ -71,24 +82,25 @@ def _dataset(stem: str, source: DataSource, test: Read, read_train: Callable[[],
                 "model.path=FILE; for a stored one, name=NAME. To train, give an .npz with x_train, y_train, x_test "
                 "and y_test, or a folder with train/ and test/."
             )
-        if train[1] != shape or train[0].labels.max() >= classes:
+        if train.shape != shape or train.split.labels.max() >= classes:
             raise HarnessError(
                 f"The training split of {source.path} has other images or classes than its test split "
                 f"({shape_text(shape)}, {classes} classes). Make them alike."
             )
-        return train[0]
+        return train.split
 
     plain_stem = re.sub(r"[^\w-]+", "_", stem)[:40] or "data"
-    return Dataset(f"{plain_stem}-{split.hash[:8]}", source, shape, classes, read, names)
+    return Dataset(f"{plain_stem}-{split.hash[:8]}", source, shape, classes, read, names, test.dropped_alpha)
 
 
 def _refuse_settings(source: DataSource, form: str, *keys: str) -> None:
     if given := [key for key in keys if getattr(source, key)]:
-        instead = " model.resize and model.channels adapt them to a model." * (form == "arrays")
+        instead = " model.resize adapts them to a model." if form == "arrays" else ""
         raise HarnessError(f"dataset.{given[0]} does not apply to {form}. Leave it out.{instead}")
 
 
 def _from_folder(path: Path, source: DataSource, split: SplitName) -> Read | None:
+    _refuse_settings(source, "a folder per class", "images")
     parts = {child.name.lower(): child for child in path.iterdir() if child.is_dir()}
     test = next((parts[name] for name in TEST_FOLDERS if name in parts and "train" in parts), None)
     if split == "train" and not test:
@@ -97,15 +109,26 @@ def _from_folder(path: Path, source: DataSource, split: SplitName) -> Read | Non
     return _files(list_folder(chosen), source, str(chosen))
 
 
+def _from_listed_folder(path: Path, source: DataSource, split: SplitName) -> Read | None:
+    if not (labels := Path(str(source.labels))).is_file():
+        raise HarnessError(f"There is no file {labels}. With a folder, dataset.labels lists its images and labels.")
+    if split == "train":
+        return None
+    return _files(list_csv(labels, source.encoding, source.images, None, path), source, str(labels))
+
+
 def _from_csv(path: Path, source: DataSource, split: SplitName) -> Read | None:
-    return _files(list_csv(path, source.images, source.labels), source, str(path)) if split == "test" else None
+    if split == "train":
+        return None
+    return _files(list_csv(path, source.encoding, source.images, source.labels), source, str(path))
 
 
 def _files(entries: Sequence[Entry], source: DataSource, title: str) -> Read:
-    labels, names = class_indices(np.array([entry.label for entry in entries]), source.classes, title)
+    labels, names = class_indices(np.array([entry.label for entry in entries]), source.classes, title, source.encoding)
     pixels, paths = ImagePixels([entry.file for entry in entries], source), [entry.name for entry in entries]
     slices = {key: [entry.slices[key] for entry in entries] for key in entries[0].slices}
-    return Split(pixels, labels, digest(pixels.hash, labels, paths), paths, slices), pixels.shape, names
+    split = Split(pixels, labels, digest(pixels.hash, labels, paths), paths, slices)
+    return Read(split, pixels.shape, names, pixels.dropped_alpha)
 
 
 def _from_npz(path: Path, source: DataSource, split: SplitName) -> Read | None:
@@ -151,5 +174,5 @@ def _arrays(images: DiskArray | NDArray[Any], labels: NDArray[Any], source: Data
             "Give one label per image, with the samples along the first axis."
         )
     pixels = ArrayPixels(images, source, title)
-    indices, names = class_indices(labels, source.classes, title)
-    return pixels.split(indices), pixels.shape, names
+    indices, names = class_indices(labels, source.classes, title, source.encoding)
+    return Read(pixels.split(indices), pixels.shape, names, pixels.dropped_alpha)

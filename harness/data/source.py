@@ -1,15 +1,18 @@
 """Where a dataset comes from, in the settings that open it again."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, SerializerFunctionWrapHandler, model_serializer
 
-from harness.fields import Settings, Size, as_list, spell, text_argument
+from harness.data.text import Encoding
+from harness.fields import Count, Settings, Size, as_list, spell, text_argument
 
 FILE = "file"
 # Arrays that were handed over in Python. Nothing can open them again.
 MEMORY = "memory"
+# Stored records hold these only when they are set, since version 0.1 refuses a field that it does not know.
+OPTIONAL_KEYS = ("resize", "interpolation", "encoding")
 
 
 class DataSource(Settings):
@@ -23,10 +26,17 @@ class DataSource(Settings):
     layout: Literal["nchw", "nhwc"] | None = None
     bgr: bool = False
     size: Size | None = None
-    channels: Literal[1, 3] | None = None
+    resize: Count | None = None
+    interpolation: Literal["bilinear", "bicubic"] | None = None
+    channels: Count | None = None
+    encoding: Encoding | None = None
     # KIND@SEVERITY, and the folder of its published images.
     corruption: str | None = None
     published: str | None = None
+
+    @model_serializer(mode="wrap")
+    def _without_unset_keys(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {key: value for key, value in serialise(self).items() if value or key not in OPTIONAL_KEYS}
 
     @property
     def clean(self) -> Self:

@@ -187,4 +187,5 @@ def _latex_row(cells: list[str]) -> str:
 
 
 def _not_a_formula(text: str) -> str:
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    """A name that looks escaped already is escaped too, so that it reads back as it was."""
+    return f"'{text}" if re.match(r"['\s]*[-=+@]", text) else text

@@ -1,0 +1,77 @@
+"""What a table's numbers are: success rates, accuracies, or neither. Problems raise ValueError."""
+
+import re
+from dataclasses import replace
+from typing import Literal
+
+from harness.comparison.rate_cells import FAILED_RATE, Cell, Table
+from harness.data.sheet import plain_word
+
+Kind = Literal["success", "accuracy"]
+SUCCESS = re.compile(r"(?<!defen[cs]e )success|(?<![a-z])a?sr(?![a-z])|fooling", re.IGNORECASE)
+ACCURACY = re.compile(r"accurac|(?<![a-z])acc(?![a-z])", re.IGNORECASE)
+PERHAPS_ACCURACY = re.compile(
+    r"acc?ur[aá][ct]|acc(?![a-z])|\bra\b|\btop.?[15]\b|\bcorrect(ly)?\b|robustness\W*%|defen[cs]e success|↑"
+    r"|higher.{,8}better|genauigkeit|pr[eé]cisi|exactitud|точност|精度|准确率|正解率|정확도",
+    re.IGNORECASE,
+)
+CLEAN = re.compile(
+    r"(clean|natural|nat|benign|original|standard|unattacked|unperturbed|no attack|none|sa|(ε|eps|epsilon)( 0+)+)"
+    r"( (images?|data|test))?( acc(uracy)?)?|((test|std|top ?1) )?acc(uracy)?"
+)
+SUMMARY = re.compile(r"mean|average|avg|total|sum|grand total")
+# Numbers that stand beside rates in papers, and would distort R if taken for an attack.
+NOT_AN_ATTACK = re.compile(r"r|rank|seed|year|n|samples|epochs|params|parameters|id|index|no|eps|epsilon|budget|std|")
+
+
+def not_a_rate(cell: Cell, kind: Kind | None) -> str | None:
+    """The name under which it is left out, if it is."""
+    if FAILED_RATE in cell.row and kind != "accuracy":
+        return None
+    for name in (cell.model, cell.attack, *cell.row.values()):
+        if SUMMARY.fullmatch(plain_word(name)):
+            return name
+    if not cell.model or (cell.row and not cell.attack):
+        raise ValueError(f"line {cell.line} names no {'attack' if cell.model else 'model'}. Fill it in.")
+    word = plain_word(cell.attack)
+    is_other_kind = (SUCCESS if kind == "accuracy" else ACCURACY).search(f"{cell.attack} {cell.heading}")
+    if is_other_kind or CLEAN.fullmatch(word) or NOT_AN_ATTACK.fullmatch(word) or word.startswith("unnamed "):
+        return cell.attack or f"line {cell.line}"
+    return None
+
+
+def sign_of_accuracies(source: str, table: Table, rates: list[Cell]) -> str | None:
+    """Unless each rate is headed as a success rate: any text but a model's name that suggests them."""
+    if rates and all(SUCCESS.search(cell.heading) for cell in rates):
+        return None
+    models = {cell.model for cell in table.cells}
+    texts = [text for line in table.lines for text in line.cells if text not in models]
+    said = [text for text in (*texts, source) if PERHAPS_ACCURACY.search(text)]
+    shown = [name for cell in table.cells for name in (cell.attack, *cell.row) if CLEAN.fullmatch(plain_word(name))]
+    return next(iter(said + shown), None)
+
+
+def clean_cells(cells: list[Cell], rates: list[Cell]) -> dict[str, Cell]:
+    """Each model's clean accuracy, which stands like an attack, or in a long table also in a column of its own."""
+    found = [cell for cell in cells if CLEAN.fullmatch(plain_word(cell.attack))]
+    for cell in rates:
+        beside = [heading for heading in cell.row if heading != cell.heading and CLEAN.fullmatch(plain_word(heading))]
+        found += [replace(cell, attack=heading, heading=heading, text=cell.row[heading]) for heading in beside]
+    clean = {cell.model: cell for cell in found}
+    for cell in found:
+        if cell.text != clean[cell.model].text:
+            raise ValueError(f"{cell.model} has more than one clean accuracy. Keep one.")
+    if clean and (lacking := [cell.model for cell in rates if cell.model not in clean]):
+        raise ValueError(f"{lacking[0]} has no clean accuracy. Give one for every model, or for none.")
+    return {cell.model: clean[cell.model] for cell in rates if clean}
+
+
+def lost_share(cell: Cell, clean: Cell | None, values: dict[Cell, float]) -> float:
+    """Of the samples that the model gets right unattacked."""
+    right = values[clean] if clean else 1
+    if values[cell] > right or not right:
+        raise ValueError(
+            f"line {cell.line} has {cell.text} under {cell.attack}, and a clean accuracy of {right:.1%} leaves no such "
+            "accuracy. Correct it, or remove the clean accuracies."
+        )
+    return round(1 - values[cell] / right, 12)

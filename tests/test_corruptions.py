@@ -185,7 +185,7 @@ def test_the_cifar_10_c_layout(store, digits):
     run(*words, "attack.name=fog").refused("labels.npy differs")
 
 
-def test_the_imagenet_c_layout_and_alexnets_constants(blank):
+def test_the_imagenet_c_layout_and_no_alexnet_on_a_subset_of_classes(blank):
     for row in range(8):
         name, white = f"n0{row % 2}/ILSVRC2012_val_{row:08}.JPEG", row % 2
         places = {"val": white, **{f"C/weather/fog/{each}": white ^ (row < each) for each in SEVERITIES}}
@@ -198,8 +198,31 @@ def test_the_imagenet_c_layout_and_alexnets_constants(blank):
     ran, document = run("aggregate", "out=report.html").ok(), aggregate()
     (summary,) = document["corruption_summary"]
     assert document["corruptions"][0]["error_by_severity"] == [each / 8 for each in SEVERITIES]
-    assert (summary["baseline"], summary["mCE"]) == ("alexnet", pytest.approx(3 / 8 / ALEXNET_ERRORS["fog"]))
+    assert (summary["baseline"], summary["mCE"]) == (None, None) and "all 1,000 classes" in ran.out
     assert "No attack has run" in ran.out and "1 of 15 kinds" in ran.out
+    run("aggregate", "baseline=alexnet").refused("all 1,000 classes")
+
+
+@pytest.mark.integration
+def test_alexnets_constants_on_a_flat_imagenet_with_all_classes(blank):
+    """The model knows two of the 1,000 classes, and the samples drawn are of others."""
+    Image.new("RGB", (300, 260), "yellow").save("clean.JPEG")
+    Image.new("RGB", (224, 224), "black").save("foggy.JPEG")
+    Path("val").mkdir()
+    names = [f"ILSVRC2012_val_{row:08}.JPEG" for row in range(1000)]
+    for severity in SEVERITIES:
+        Path(f"C/fog/{severity}/n01440764").mkdir(parents=True)
+    for name in names:
+        os.link("clean.JPEG", f"val/{name}")
+        for severity in SEVERITIES:
+            os.link("foggy.JPEG", f"C/fog/{severity}/n01440764/{name}")
+    Path("val.txt").write_text("".join(f"{name} {row}\n" for row, name in enumerate(names)))
+    Path("net.py").write_text("def predict(batch): return (batch.mean((1, 2, 3)) < 0.5) * 1")
+    data = ("dataset.path=val", "dataset.labels=val.txt", "dataset.resize=256", "dataset.size=224")
+    attack = ("attack=corruption", "attack.name=fog", "attack.published=C", "protocol.samples=8")
+    run("evaluate", *data, *attack, "model.factory=net.py:predict", "min_accuracy=0").ok()
+    (summary,) = aggregate()["corruption_summary"]
+    assert (summary["baseline"], summary["mCE"]) == ("alexnet", pytest.approx(1 / ALEXNET_ERRORS["fog"]))
 
 
 @pytest.mark.parametrize(

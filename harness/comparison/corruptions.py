@@ -1,6 +1,7 @@
 """Error under common corruptions: per kind, and as mCE against a baseline."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -17,6 +18,11 @@ from harness.store.attacks import AttackRecord
 from harness.store.models import StoredModel
 
 ALEXNET = "alexnet"
+IMAGENET_CLASSES, IMAGENET_IMAGES = 1000, 50_000
+ALEXNET_NOTE = (
+    "AlexNet's errors hold for the published ImageNet-C only, on data with all 1,000 classes. "
+    "Set baseline to a stored model."
+)
 GENERATED_NOTE = (
     "The corruptions were generated here. Their errors compare these models with each other, and not with figures "
     "published for CIFAR-10-C or ImageNet-C."
@@ -53,10 +59,10 @@ class Corruptions:
             raise HarnessError(
                 "baseline is for mCE, and these models share no corruption. Evaluate them with attack=corruption."
             )
-        if self._alexnet and not any(each.name == IMAGENET_C for each in self.editions):
-            raise HarnessError(
-                "AlexNet's errors hold for the published ImageNet-C only. Set baseline to a stored model."
-            )
+        if self._alexnet and not any(map(self._against_alexnet, self.editions)):
+            raise HarnessError(ALEXNET_NOTE)
+        if not baseline and any(edition.name == IMAGENET_C for edition in self.editions) and not self._has_all_classes:
+            self.notes.append(f"There is no mCE. {ALEXNET_NOTE}")
         self.notes += [GENERATED_NOTE] * any(each.name == GENERATED for each in self.editions)
 
     def kind_rows(self) -> list[Row]:
@@ -96,7 +102,14 @@ class Corruptions:
         return sorted(rows, key=lambda row: (row["images"], row["error"]))
 
     def _against_alexnet(self, edition: Edition) -> bool:
-        return edition.name == IMAGENET_C and not self.baseline
+        return edition.name == IMAGENET_C and not self.baseline and self._has_all_classes
+
+    @cached_property
+    def _has_all_classes(self) -> bool:
+        """Older runs do not count the data's classes. Their own labels may show all, or the size of the whole set."""
+        evidence = self._evidence
+        present = evidence.sample_table.get("classes_present") or len(np.unique(evidence.clean[0]["label"]))
+        return present == IMAGENET_CLASSES or evidence.first_run.test_size == IMAGENET_IMAGES
 
     def _errors(self, edition: Edition, index: int, kinds: list[int], keys: tuple[str, ...]) -> Row:
         """The mean error, that against the baseline's, and the same for their rises over the clean error."""

@@ -41,7 +41,7 @@ ENCODINGS = {"excel": "utf-8-sig", "unicode text": "utf-16", "german": "cp1252"}
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_clean_files_result(form):
     Path("rates.csv").write_bytes(FORMS[form].encode(ENCODINGS.get(form, "utf-8")))
-    result = aggregate("table=rates.csv", *(["rates=success"] if form == "other columns" else []))
+    result = aggregate("table=rates.csv")
     assert by_name(result, "success_rate") == RATES
     assert by_name(result, "R") == pytest.approx({"Müller": 0.155 / 0.7 + 1, "B": 0.005 / 0.035, "C": 1})
     assert "protocol.samples" in result["verdict"] and not Path("mlruns").exists()

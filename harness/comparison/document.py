@@ -125,7 +125,7 @@ def compare_evidence(
 
 
 def compare_typed(table: TypedRates, samples: int | None) -> Document:
-    rates = [Rates.typed(label, values, samples, len(table.rates)) for label, values in table.rates.items()]
+    rates = table.for_ranking(samples)
     document = _document(table.models, rates, ranked_models(table.models, rates))
     document["notes"] = table.notes + document["notes"]
     return document | {"dataset": table.source, "protocol": {"samples": samples}}

@@ -19,6 +19,7 @@ CLEAN = re.compile(
     r"(clean|natural|nat|benign|original|standard|unattacked|unperturbed|no attack|none|sa|(ε|eps|epsilon)( 0+)+)"
     r"( (images?|data|test))?( acc(uracy)?)?|((test|std|top ?1) )?acc(uracy)?"
 )
+PLAIN_ACCURACY = re.compile(r"(test )?acc(uracy)?")
 SUMMARY = re.compile(r"mean|average|avg|total|sum|grand total")
 # Numbers that stand beside rates in papers, and would distort R if taken for an attack.
 NOT_AN_ATTACK = re.compile(r"r|rank|seed|year|n|samples|epochs|params|parameters|id|index|no|eps|epsilon|budget|std|")
@@ -41,14 +42,26 @@ def not_a_rate(cell: Cell, kind: Kind | None) -> str | None:
 
 
 def sign_of_accuracies(source: str, table: Table, rates: list[Cell]) -> str | None:
-    """Unless each rate is headed as a success rate: any text but a model's name that suggests them."""
+    """Unless each rate is headed as a success rate: any text but a model's name that suggests them.
+
+    A column of its own that is headed just `accuracy` says by contrast that the attacks' columns are something else.
+    """
     if rates and all(SUCCESS.search(cell.heading) for cell in rates):
         return None
-    models = {cell.model for cell in table.cells}
-    texts = [text for line in table.lines for text in line.cells if text not in models]
-    said = [text for text in (*texts, source) if PERHAPS_ACCURACY.search(text)]
-    shown = [name for cell in table.cells for name in (cell.attack, *cell.row) if CLEAN.fullmatch(plain_word(name))]
-    return next(iter(said + shown), None)
+    harmless = {cell.model for cell in table.cells}
+    if rates:
+        harmless |= set(plain_accuracy_columns(table))
+    texts = [text for line in table.lines for text in line.cells]
+    said = [text for text in (*texts, source) if PERHAPS_ACCURACY.search(text) and text not in harmless]
+    names = (name for cell in table.cells for name in (cell.attack, *cell.row) if name not in harmless)
+    return next(iter(said + [name for name in names if CLEAN.fullmatch(plain_word(name))]), None)
+
+
+def plain_accuracy_columns(table: Table) -> list[str]:
+    """Their headings as they are typed, and without their unit."""
+    texts = [*(text for line in table.lines for text in line.cells), *(cell.attack for cell in table.cells)]
+    is_column = any(PLAIN_ACCURACY.fullmatch(plain_word(cell.attack)) and not cell.row for cell in table.cells)
+    return [text for text in texts if is_column and PLAIN_ACCURACY.fullmatch(plain_word(text))]
 
 
 def clean_cells(cells: list[Cell], rates: list[Cell]) -> dict[str, Cell]:

@@ -10,7 +10,14 @@ import numpy as np
 
 from harness.comparison.ranking import Rates, Uncertainty
 from harness.comparison.rate_cells import FAILED_RATE, Cell, Table, fractions, read_table
-from harness.comparison.rate_kinds import Kind, clean_cells, lost_share, not_a_rate, sign_of_accuracies
+from harness.comparison.rate_kinds import (
+    Kind,
+    clean_cells,
+    lost_share,
+    not_a_rate,
+    plain_accuracy_columns,
+    sign_of_accuracies,
+)
 from harness.data.sheet import named_lines
 from harness.data.text import file_text
 from harness.errors import HarnessError, first_line, suggest
@@ -81,6 +88,8 @@ def _success_rates(source: str, table: Table, kind: Kind | None) -> TypedRates:
     notes = [f"Not read as rates: {named_lines(table.remarks)}."] if table.remarks else []
     if left_out := {reason for cell, reason in reasons.items() if reason and clean.get(cell.model) is not cell}:
         notes.append(f"Left out of R, since they are not success rates of a model: {', '.join(sorted(left_out))}.")
+    if kind is None and plain_accuracy_columns(table):
+        notes.append("The attacks' columns are read as success rates. If they are accuracies too, add rates=accuracy.")
     if kind == "accuracy":
         values |= {cell: lost_share(cell, clean.get(cell.model), values) for cell in cells}
         notes.append(

@@ -1,9 +1,9 @@
 """Where a dataset comes from, in the settings that open it again."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, SerializerFunctionWrapHandler, model_serializer
+from pydantic import BeforeValidator
 
 from harness.data.text import Encoding
 from harness.fields import Count, Settings, Size, as_list, spell, text_argument
@@ -11,8 +11,6 @@ from harness.fields import Count, Settings, Size, as_list, spell, text_argument
 FILE = "file"
 # Arrays that were handed over in Python. Nothing can open them again.
 MEMORY = "memory"
-# Stored records hold these only when they are set, since version 0.1 refuses a field that it does not know.
-OPTIONAL_KEYS = ("resize", "interpolation", "encoding")
 
 
 class DataSource(Settings):
@@ -33,10 +31,6 @@ class DataSource(Settings):
     # KIND@SEVERITY, and the folder of its published images.
     corruption: str | None = None
     published: str | None = None
-
-    @model_serializer(mode="wrap")
-    def _without_unset_keys(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return {key: value for key, value in serialise(self).items() if value or key not in OPTIONAL_KEYS}
 
     @property
     def clean(self) -> Self:

@@ -22,7 +22,7 @@ from harness.data.source import FILE, MEMORY
 from harness.errors import HarnessError, Incompatible, suggest
 from harness.frameworks import load_framework
 from harness.jobs.models import Wanted, require_same_model, stored_model
-from harness.jobs.own import locate
+from harness.jobs.own import locate, needs_fourth_channel, saved_network
 from harness.jobs.request import Request
 from harness.jobs.workspace import Workspace
 from harness.models.architectures import describe
@@ -135,6 +135,9 @@ def prepared(job: Job, workspaces: Workspaces) -> Planned:
             named.spec,
             named.spec.model_copy(update={"defence": config.defence}) if named.spec.origin else spec,
         )
+    if _needs_fourth_channel(config, workspace, named):
+        job = job.with_defaults({"dataset.channels": "4"})
+        config = job.settings(schema)
     if not isinstance(config, EvaluateConfig):
         return Planned(job, config, workspace, named, None)
     request = request_of(job, config, workspace.dataset(config.dataset.source))
@@ -146,6 +149,15 @@ def prepared(job: Job, workspaces: Workspaces) -> Planned:
             )
         request = replace(request, source=source)
     return Planned(job, config, workspace, named, request)
+
+
+def _needs_fourth_channel(config: TrainConfig, workspace: Workspace, named: StoredModel | None) -> bool:
+    if config.dataset.name != FILE or not (dataset := workspace.dataset(config.dataset.source.clean)).dropped_alpha:
+        return False
+    if named:
+        return named.behaviour.shape[0] == 4
+    model = config.model
+    return model.is_own and needs_fourth_channel(saved_network(workspace, model), model.interface, dataset)
 
 
 def _spec_on(config: TrainConfig, dataset: Dataset) -> ModelSpec:

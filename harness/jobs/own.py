@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from harness.console import say
 from harness.data.dataset import Dataset
 from harness.errors import HarnessError
@@ -17,6 +19,8 @@ from harness.jobs.workspace import Workspace, config_file, versions
 from harness.loading.adapt import Samples, adapt
 from harness.loading.bundle import Bundle, factory_model, folder_bundle, hub_model, saved_model
 from harness.loading.diagnosis import require_fit
+from harness.loading.failures import ModelFailure
+from harness.loading.inputs import UnfitInputs, find_inputs
 from harness.loading.load import from_object, load_network
 from harness.loading.network import Network, untrusted
 from harness.models.classifier import Classifier
@@ -39,23 +43,30 @@ class Own:
 
 def locate(workspace: Workspace, saved: SavedModel, dataset: Dataset) -> Own:
     """A model that is made by Python code is loaded for this, since no file tells what that code builds."""
-    bundle = _bundle(workspace, saved)
-    origin = Origin(
-        format=bundle.format,
-        entry=bundle.entry,
-        files_hash=bundle.hash,
-        factory=bundle.factory,
-        options=saved.options,
-        runs_code=workspace.trust,
-        interface=saved.interface,
-    )
+    bundle, origin = _found(workspace, saved)
     network = partial(_network, workspace, bundle, origin)
-    if origin.factory or origin.runs_code:
-        _remember_consent(origin)
     framework = network().framework if origin.factory else FORMATS[bundle.format]
     key = (origin.model_dump_json(), dataset.name, workspace.store)
     identity = workspace.opened.latest("identity", key, lambda: identified(workspace, origin, network, dataset))
     return Own(bundle, identity, framework, network)
+
+
+def saved_network(workspace: Workspace, saved: SavedModel) -> Network:
+    return _network(workspace, *_found(workspace, saved))
+
+
+def needs_fourth_channel(network: Network, interface: Interface, dataset: Dataset) -> bool:
+    """For data whose fourth channel was dropped as alpha: whether the model runs only with it."""
+    images = Samples.of(dataset).images[:1]
+
+    def runs_on(batch: torch.Tensor) -> bool:
+        try:
+            find_inputs(network, interface, batch)
+        except (UnfitInputs, ModelFailure):
+            return False
+        return True
+
+    return not runs_on(images) and runs_on(torch.cat([images, images[:, :1]], 1))
 
 
 def in_memory(workspace: Workspace, model: Any, interface: Interface, dataset: Dataset) -> Own:
@@ -127,6 +138,22 @@ def own_classifier(workspace: Workspace, model: StoredModel, dataset: Dataset, o
 def loaded_key(workspace: Workspace, model_hash: str, dataset: Dataset) -> Hashable:
     """Jobs with the same key can share one loaded model."""
     return model_hash, workspace.device, workspace.batch_size, dataset.shape
+
+
+def _found(workspace: Workspace, saved: SavedModel) -> tuple[Bundle, Origin]:
+    bundle = _bundle(workspace, saved)
+    origin = Origin(
+        format=bundle.format,
+        entry=bundle.entry,
+        files_hash=bundle.hash,
+        factory=bundle.factory,
+        options=saved.options,
+        runs_code=workspace.trust,
+        interface=saved.interface,
+    )
+    if origin.factory or origin.runs_code:
+        _remember_consent(origin)
+    return bundle, origin
 
 
 def _bundle(workspace: Workspace, saved: SavedModel) -> Bundle:

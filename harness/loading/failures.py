@@ -47,7 +47,7 @@ def with_short_errors(function: Callable[[Tensor], Outputs]) -> Callable[[Tensor
             raise
         except Exception as error:
             raise ModelFailure(
-                f"The model fails on a batch of {shape_text(inputs.shape)}: {cause_of(error)}. "
+                f"The model fails on a batch of {shape_text(inputs.shape)}: {cause_of(error).rstrip('.')}. "
                 "Check that it runs on such a batch by itself."
             ) from error
 

@@ -117,14 +117,18 @@ def _most_telling(errors: list[HarnessError]) -> HarnessError:
     failures = [error for error in errors if isinstance(error, ModelFailure)]
     if not failures:
         return errors[0]
+    if "numpy.ndarray" in str(failures[0].__cause__):
+        return _with_advice(failures[0], "A function gets NumPy arrays; for tensors and gradients, give an nn.Module.")
     well_typed = [error for error in failures if not ABOUT_TYPES.search(str(error.__cause__))] or failures
     for error in well_typed:
         if not ABOUT_SHAPES.search(str(error.__cause__)):
             return error
-    well_typed[0].args = (
-        f"{well_typed[0]} If it takes other images, set model.resize, model.channels or model.layout.",
-    )
-    return well_typed[0]
+    return _with_advice(well_typed[0], "If it takes other images, set model.resize, model.channels or model.layout.")
+
+
+def _with_advice(error: ModelFailure, advice: str) -> ModelFailure:
+    error.args = (f"{error} {advice}",)
+    return error
 
 
 def _fits(batch: Tensor, declared: tuple[int | None, ...]) -> bool:

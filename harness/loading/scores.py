@@ -116,6 +116,9 @@ def _agreeing(inputs: Inputs, candidate: PairFunction | None, probe: Probe) -> F
 def _siding_with_outputs(paired: Tensor, columns: list[int] | slice) -> Tensor:
     """The logits, with the model's own answer on top even where its activation rounds two classes to a tie."""
     outputs, logits = paired.chunk(2, 1)
+    if logits.isnan().all():
+        # This batch took another path through the model than the probes did, as at an early exit.
+        logits = clamped_log(_probability_columns(outputs)) if (outputs >= 0).all() else outputs
     outputs = _probability_columns(outputs.detach())[:, columns]
     logits = _finite(_logit_columns(logits))[:, columns]
     answers = outputs.argmax(1, keepdim=True)

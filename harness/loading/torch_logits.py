@@ -28,7 +28,7 @@ def with_logits(function: Callable[[Tensor], Tensor]) -> PairFunction:
             outputs = function(inputs)
         logits = watcher.logits.get(outputs)
         if logits is None or logits.numel() < outputs.numel():
-            return outputs, outputs * torch.nan
+            return outputs, torch.full_like(outputs, torch.nan)
         # Rows that padded the batch come last.
         return outputs, logits.flatten()[: outputs.numel()].view(outputs.shape)
 
@@ -44,7 +44,7 @@ def with_log_probabilities(function: Callable[[Tensor], Tensor]) -> PairFunction
         with _SoftmaxInFloat64():
             precise = function(inputs)
         if precise.dtype != torch.float64:
-            return outputs, outputs * torch.nan
+            return outputs, torch.full_like(outputs, torch.nan)
         return outputs, clamped_log(precise).float()
 
     return pair

@@ -1,6 +1,5 @@
 """AutoAttack (Croce and Hein 2020) and its parts, through the reference implementation."""
 
-import importlib.metadata
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -19,7 +18,6 @@ from harness.fields import Count
 from harness.models.classifier import Classifier
 from harness.models.goals import goal_classes
 
-VERSION = f"1+pyautoattack{importlib.metadata.version('pyautoattack')}"
 NORMS: tuple[Norm, ...] = ("linf", "l2", "l1")
 # The DLR loss is scaled by the third logit, and its targeted form by the fourth too.
 DLR_CLASSES, TARGETED_DLR_CLASSES = 3, 4
@@ -29,7 +27,6 @@ logging.getLogger("auto-attack").setLevel(logging.ERROR)
 
 
 class _Reference(GradientAttack):
-    version = VERSION
     norms = NORMS
     norm: Norm = "linf"
 
@@ -125,7 +122,6 @@ class Square(ScoreAttack):
     """Random search over square patches (Andriushchenko et al. 2020)."""
 
     kind = "square"
-    version = VERSION
     norms = NORMS
     norm: Norm = "linf"
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pydantic import model_validator
 from torch import Tensor
 
+from harness.attacks.versions import present_version
 from harness.budgets import UNBUDGETED, Measure, Norm, Role, format_budget
 from harness.data.dataset import Dataset, Shape, Split
 from harness.errors import HarnessError, Incompatible
@@ -95,8 +96,6 @@ class Attack(Settings):
     """The fields of a subclass are its settings, and part of the identity of its results."""
 
     kind: ClassVar[str]
-    # Raised whenever a change alters outcomes, so that old and new results are never pooled.
-    version: ClassVar[str] = "1"
     # Whether a fixed-budget attack has a meaning for no budget.
     searches_budgets: ClassVar[bool] = False
     # For an attack with a `norm` setting, the values that it works in.
@@ -115,6 +114,12 @@ class Attack(Settings):
     @property
     def label(self) -> str:
         return self.kind
+
+    @property
+    def version(self) -> str:
+        version = present_version(self.kind, self.model_dump(mode="json"))
+        assert version, f"{self.kind} is missing from attacks/versions.py"
+        return version
 
     @property
     def query_limit(self) -> int | None:

@@ -46,8 +46,6 @@ GRADIENT_ATTACKS = (*DETERMINISTIC_GRADIENT_ATTACKS, BrendelBethgeAttack, attack
 class FoolboxAttack(GradientAttack):
     """Runs whatever `_build` returns."""
 
-    version = f"1+foolbox{foolbox.__version__}"
-
     @abstractmethod
     def _build(self) -> Any: ...
 

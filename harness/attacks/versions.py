@@ -1,0 +1,59 @@
+"""The version of every built-in attack, readable without torch.
+
+A version is raised whenever a change alters outcomes, so that old and new results are never pooled. It is raised only
+for the settings that the change affects, because stored runs of an older version are not reused.
+"""
+
+import importlib.metadata
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+# Per kind: the revision of our code, and the library that it wraps.
+REVISIONS: dict[str, tuple[int, str | None]] = {
+    "apgd_ce": (1, "pyautoattack"),
+    "apgd_dlr": (1, "pyautoattack"),
+    "apgd_t": (1, "pyautoattack"),
+    "autoattack": (1, "pyautoattack"),
+    "boundary": (1, None),
+    "carlini_wagner": (1, "foolbox"),
+    "certify": (1, None),
+    "clean": (1, None),
+    "corruption": (1, None),
+    "ddn": (1, "foolbox"),
+    "deepfool": (1, "foolbox"),
+    "fab_t": (1, "pyautoattack"),
+    "fgsm": (1, None),
+    "fmn": (1, None),
+    "foolbox": (1, "foolbox"),
+    "hop_skip_jump": (1, None),
+    "ood": (1, None),
+    "own": (1, None),
+    "pgd": (1, None),
+    "single_pixel": (1, None),
+    "spsa": (1, None),
+    "square": (1, "pyautoattack"),
+    "transfer": (1, None),
+}
+# Per kind: a setting, and the values of it that have a later revision than the rest of the kind.
+LATER_REVISIONS: dict[str, tuple[str, dict[str, int]]] = {}
+
+
+def present_version(kind: str, settings: Mapping[str, Any]) -> str | None:
+    """The part of a recorded version that our code and the wrapped library decide. None for an unknown kind.
+
+    A record adds `+` and a hash where something else decides the outcomes too: a user's code, a source model, or
+    corrupted images.
+    """
+    if kind not in REVISIONS:
+        return None
+    revision, library = REVISIONS[kind]
+    if kind in LATER_REVISIONS:
+        setting, revisions = LATER_REVISIONS[kind]
+        revision = revisions.get(settings.get(setting, ""), revision)
+    return f"{revision}+{library}{_installed(library)}" if library else str(revision)
+
+
+@cache
+def _installed(library: str) -> str:
+    return importlib.metadata.version(library)

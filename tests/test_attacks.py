@@ -14,8 +14,8 @@ from harness.attacks.starts import blend_towards_originals, find_starts
 from harness.data.dataset import Split
 from harness.frameworks.torch import build
 from harness.models.classifier import Classifier
-from harness.protocol.outcomes import Status
-from harness.protocol.verify import seeded
+from harness.protocol.outcomes import Cause, Status
+from harness.protocol.verify import seeded, verify
 from harness.randomness import keyed_seeds
 from tests.support import attacked, broken, targets_of, tensors
 
@@ -129,7 +129,7 @@ def test_samples_without_a_start_fail_and_the_others_proceed(attack):
     pixels = np.random.default_rng(0).integers(0, 200, (25, 1, 4, 4), dtype=np.uint8)
     constant = Classifier(lambda inputs: torch.tensor([1.0, 0.0]).repeat(len(inputs), 1))
     hopeless = attacked(constant, attack, Split(pixels, np.zeros(25, np.int64)), [0.0])
-    assert (hopeless.status(1.0, 1) == Status.FAILED).all()
+    assert (hopeless.status(1.0, 1) == Status.FAILED).all() and (hopeless.causes(1.0, 1) == Cause.NO_START).all()
 
     pixels[0] = 255
     bright = Classifier(lambda inputs: torch.stack([0.95 + 0 * inputs.sum((1, 2, 3)), inputs.amin((1, 2, 3))], 1))
@@ -138,7 +138,10 @@ def test_samples_without_a_start_fail_and_the_others_proceed(attack):
     )
     (proposal,) = attack.propose(bright, targets, [0.0])
     assert bright.fooled(proposal.inputs, targets.labels).tolist() == [True] + [False] * 24
-    assert torch.as_tensor(proposal.inconclusive).all()
+    first, *others = verify(bright, targets, proposal, attack, 0.0)
+    # The nearest image of class 0 has one pixel at 0.95.
+    assert (first["status"], first["cause"]) == (Status.HELD, Cause.NONE) and 0.049 < first["distance"] < 0.21
+    assert {(trial["status"], trial["cause"]) for trial in others} == {(Status.FAILED, Cause.NO_START)}
 
 
 def test_noise_is_standard_normal_and_belongs_to_its_row():

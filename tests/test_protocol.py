@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from numpy.lib.recfunctions import repack_fields
 
 from harness.attacks.base import Proposal
 from harness.attacks.boundary import Boundary
@@ -17,9 +18,11 @@ from harness.attacks.spsa import SPSA
 from harness.budgets import format_budget, parse_budget
 from harness.metrics.summary import summarise
 from harness.models.classifier import Classifier
+from harness.models.defences import defended
+from harness.models.recipe import Defence
 from harness.protocol.examples import examples_from_bytes, examples_to_bytes
 from harness.protocol.order import Protocol, blocks, sample_order
-from harness.protocol.outcomes import Outcomes, Status
+from harness.protocol.outcomes import Cause, Outcomes, Status
 from harness.protocol.run import run_protocol
 from harness.protocol.verify import verify
 from tests.support import assert_same_trials, attacked, run_process, targets_of
@@ -92,20 +95,39 @@ def test_verification_does_not_trust_the_attack():
         return torch.stack([-score, score], 1).where(inputs[:, 0, 0, 1:] != 0.45, torch.nan)
 
     cases = {
-        (0.6, 0.5): Status.BROKEN,
-        (0.6000005, 0.5): Status.BROKEN,
-        (0.54, 0.5): Status.HELD,
-        (0.601, 0.5): Status.FAILED,  # beyond the budget
-        (0.6, 0.45): Status.FAILED,  # NaN logits
-        (np.nan, 0.5): Status.FAILED,
-        (0.6, 1.01): Status.FAILED,  # within the budget of its original, but outside [0, 1]
+        (0.6, 0.5): (Status.BROKEN, Cause.NONE),
+        (0.6000005, 0.5): (Status.BROKEN, Cause.NONE),
+        (0.54, 0.5): (Status.HELD, Cause.NONE),
+        (0.601, 0.5): (Status.FAILED, Cause.OVER_BUDGET),
+        (0.6, 0.45): (Status.FAILED, Cause.NAN_OUTPUT),
+        (np.nan, 0.5): (Status.FAILED, Cause.OUT_OF_RANGE),
+        (0.6, 1.01): (Status.FAILED, Cause.OUT_OF_RANGE),  # though within the budget of its original
     }
     proposed = torch.tensor(list(cases)).view(-1, 1, 1, 2)
     originals = torch.full_like(proposed, 0.5)
     originals[-1, 0, 0, 1] = 1
     targets = targets_of(originals, torch.zeros(len(cases), dtype=torch.long), originals)
     trials = verify(Classifier(logits), targets, Proposal(proposed, 1), FGSM(), 0.1)
-    assert trials["status"].tolist() == list(cases.values())
+    assert trials[["status", "cause"]].tolist() == list(cases.values())
+    greedy = verify(Classifier(logits), targets, Proposal(originals, 6), SinglePixel(queries=5), 1.0)
+    assert (greedy["cause"] == Cause.TOO_MANY_QUERIES).all()
+    mistaken = verify(Classifier(logits), targets, Proposal(proposed, 1, claimed=True), FGSM(), 0.1)
+    assert mistaken["cause"][:3].tolist() == [Cause.NONE, Cause.NONE, Cause.UNCONFIRMED]
+
+
+def test_trials_stored_without_a_cause_load_and_pool_with_new_ones(model, digits):
+    blind = defended(model, Defence(bits=3))
+    small = attacked(blind, FGSM(bpda=False), digits.test, [0.1])
+    fields = ["status", "distance", "prediction", "confidence", "queries"]
+    content = replace(small, trials={0.1: repack_fields(small.trials[0.1][fields])}).to_bytes()
+    old = Outcomes.from_bytes(content, minimises=False, deterministic=True)
+    pooled, whole = (
+        attacked(blind, FGSM(bpda=False), digits.test, [0.1], samples=60, known=known) for known in (old, None)
+    )
+    assert_same_trials(pooled, whole)
+    causes = pooled.causes(0.1, 1)[0]
+    assert set(causes[: len(old)]) == {Cause.NONE}
+    assert set(causes[len(old) :][pooled.correct[len(old) :]]) == {Cause.NO_GRADIENT}
 
 
 @pytest.mark.parametrize("attack", [FGSM(), Foolbox(name="FGSM")], ids=["ours", "wrapped"])

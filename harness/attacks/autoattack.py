@@ -54,7 +54,7 @@ class _Reference(GradientAttack):
             found, _ = suite.run_standard_evaluation(targets.inputs, targets.goals, batch_size=len(targets))
             # Square needs no gradient, so where it ran a row was tested all the same.
             blind = watched.never_had_a_gradient() & ("square" not in suite.attacks_to_run)
-            yield Proposal(found.detach().clamp(0, 1), counted.queries // len(targets), blind)
+            yield Proposal(found.detach().clamp(0, 1), counted.queries // len(targets), no_gradient=blind)
 
     def notes(self, outputs: int) -> tuple[str, ...]:
         note = f"The DLR loss needs more than {outputs} classes, so the margin between logits replaces it."

@@ -78,8 +78,11 @@ class Proposal:
 
     inputs: Tensor
     queries: Tensor | int
-    # Rows on which the attack could not work, so that a miss says nothing about the model.
-    inconclusive: Tensor | bool = False
+    # Rows on which the attack could not work, so that only a success says something about the model.
+    no_gradient: Tensor | bool = False
+    no_start: Tensor | bool = False
+    # Rows that the attack took for successes, and so searched no further. If one is none, it has not held either.
+    claimed: Tensor | bool = False
 
 
 @dataclass(frozen=True)

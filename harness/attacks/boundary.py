@@ -62,8 +62,8 @@ class Boundary(LabelAttack):
                     break
                 targets.report(1 - len(walk.rows) / len(targets) * (1 - step / self.steps))
             walk.advance(model, step + 1, targets.inputs.shape[1:])
-        # The walk never leaves the misclassified region, so a miss means that it had no start.
-        yield Proposal(best.view_as(targets.inputs), queries, inconclusive=True)
+        # The walk never leaves the misclassified region.
+        yield Proposal(best.view_as(targets.inputs), queries, no_start=~starts.found, claimed=starts.found)
 
 
 @dataclass

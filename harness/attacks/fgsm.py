@@ -29,13 +29,13 @@ class FGSM(GradientAttack):
 
     def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
         gradient = model.gradient(targets.inputs, targets.goals, log_odds_loss)
-        inconclusive = unusable(gradient)
+        blind = unusable(gradient)
         direction = gradient.nan_to_num(0, 0, 0).sign()
         for budget in budgets:
             if budget == UNBUDGETED:
-                yield Proposal(*_smallest_step(model, targets, direction), inconclusive)
+                yield Proposal(*_smallest_step(model, targets, direction), no_gradient=blind)
             else:
-                yield Proposal(targets.inputs.add(direction, alpha=budget).clamp_(0, 1), 1, inconclusive)
+                yield Proposal(targets.inputs.add(direction, alpha=budget).clamp_(0, 1), 1, no_gradient=blind)
 
 
 def _smallest_step(model: Classifier, targets: Targets, direction: Tensor) -> tuple[Tensor, Tensor]:

@@ -65,7 +65,8 @@ class FMN(GradientAttack):
             points = _projected(moved.clamp_(0, 1).sub_(originals), radius, self.norm).add_(originals).clamp_(0, 1)
             targets.report((step + 1) / self.steps)
         # On a random model, what fooled the mean of the draws may not fool their majority.
-        yield Proposal(best, self.steps * model.draws, blind | smallest.isfinite())
+        found = smallest.isfinite()
+        yield Proposal(best, self.steps * model.draws, no_gradient=blind & ~found, claimed=found)
 
 
 def _projected(offset: Tensor, radius: Tensor, norm: Norm) -> Tensor:

@@ -88,7 +88,7 @@ class FoolboxAttack(GradientAttack):
             runnable = starts.found
             arguments["starting_points"] = eagerpy.astensor(starts.inputs[runnable])
         if not runnable.any():
-            return Proposal(best, 0, inconclusive=True)
+            return Proposal(best, 0, no_start=True)
 
         inputs, classes = targets.inputs[runnable], goal_classes(targets.goals[runnable])
         watched = WatchedModel(model, len(inputs))
@@ -107,9 +107,10 @@ class FoolboxAttack(GradientAttack):
         else:
             found = attack.run(victim, inputs, criterion, **arguments)
         best[runnable] = found.detach().clamp(0, 1)
-        inconclusive = ~runnable
-        inconclusive[runnable] = watched.never_had_a_gradient() | isinstance(attack, NEED_STARTS)
-        return Proposal(best, (model.queries - queries_before) // len(inputs), inconclusive)
+        blind = torch.zeros_like(runnable)
+        blind[runnable] = watched.never_had_a_gradient()
+        queries = (model.queries - queries_before) // len(inputs)
+        return Proposal(best, queries, no_gradient=blind, no_start=~runnable, claimed=isinstance(attack, NEED_STARTS))
 
 
 class Foolbox(FoolboxAttack):

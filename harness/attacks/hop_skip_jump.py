@@ -57,8 +57,8 @@ class HopSkipJump(LabelAttack):
             best[closer] = points[closer]
             best_distance[rows] = torch.minimum(distance, best_distance[rows])
             targets.report(1 - float((self.queries - queries[rows]).sum()) / (len(targets) * self.queries))
-        # Every kept point is misclassified, so a miss means that there was no start.
-        yield Proposal(best, queries, inconclusive=True)
+        # Every kept point is misclassified.
+        yield Proposal(best, queries, no_start=~starts.found, claimed=starts.found)
 
     def _normal(
         self, model: Classifier, targets: Targets, rows: Tensor, points: Tensor, step: int, probes: int

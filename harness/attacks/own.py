@@ -88,4 +88,4 @@ class OwnAttack(GradientAttack):
                     f"The attack {self.label} returned the shape {tuple(found.shape)} for inputs of "
                     f"{tuple(targets.inputs.shape)}. Return one image per input."
                 )
-            yield Proposal(found, counted.queries // len(targets), watched.never_had_a_gradient())
+            yield Proposal(found, counted.queries // len(targets), no_gradient=watched.never_had_a_gradient())

@@ -50,7 +50,7 @@ class Descent(GradientAttack):
                 best[better], best_loss[better], fooled = points[better], losses[better], fooled | hits
                 points = ball.step(points, gradient, self._step_share)
                 report((restart + index / (self.steps + 1)) / self.restarts)
-        return Proposal(best, queries * model.draws, blind)
+        return Proposal(best, queries * model.draws, no_gradient=blind)
 
     def first_success(
         self, model: Classifier, targets: Targets, budget: float, report: Report, wanted: Tensor
@@ -94,7 +94,8 @@ class Descent(GradientAttack):
                         break
                 report((started + len(restarts) * index / (self.steps + 1)) / self.restarts)
             started = restarts.stop
-        return Proposal(best, (first_iterate + 1).clamp_max(never) * wanted, blind), first_iterate < never
+        queries = (first_iterate + 1).clamp_max(never) * wanted
+        return Proposal(best, queries, no_gradient=blind), first_iterate < never
 
     @property
     def _step_share(self) -> float:
@@ -134,7 +135,7 @@ class PGD(Descent):
                 continue
             proposals[budget], fooled = self.first_success(model, targets, budget, report, wanted)
             if self.skip_survived:
-                wanted = fooled | proposals[budget].inconclusive
+                wanted = fooled | proposals[budget].no_gradient
         yield from (proposals[budget] for budget in budgets)
 
 

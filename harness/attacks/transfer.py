@@ -26,4 +26,4 @@ class Transfer(Descent):
         for budget in budgets:
             with source.cores_reserved():
                 crafted = self.strongest(source, targets.to(source.device), budget, targets.report)
-            yield Proposal(crafted.inputs.to(model.device), 1, crafted.inconclusive)
+            yield Proposal(crafted.inputs.to(model.device), 1, no_gradient=crafted.no_gradient)

@@ -16,12 +16,12 @@ REVISIONS: dict[str, tuple[int, str | None]] = {
     "apgd_t": (1, "pyautoattack"),
     "autoattack": (1, "pyautoattack"),
     "boundary": (1, None),
-    "carlini_wagner": (1, "foolbox"),
+    "carlini_wagner": (2, "foolbox"),
     "certify": (1, None),
     "clean": (1, None),
     "corruption": (1, None),
-    "ddn": (1, "foolbox"),
-    "deepfool": (1, "foolbox"),
+    "ddn": (2, "foolbox"),
+    "deepfool": (2, "foolbox"),
     "fab_t": (1, "pyautoattack"),
     "fgsm": (1, None),
     "fmn": (1, None),
@@ -36,7 +36,27 @@ REVISIONS: dict[str, tuple[int, str | None]] = {
     "transfer": (1, None),
 }
 # Per kind: a setting, and the values of it that have a later revision than the rest of the kind.
-LATER_REVISIONS: dict[str, tuple[str, dict[str, int]]] = {}
+LATER_REVISIONS: dict[str, tuple[str, dict[str, int]]] = {
+    "foolbox": (
+        "name",
+        {
+            "DDNAttack": 2,
+            "EADAttack": 2,
+            "L0BrendelBethgeAttack": 2,
+            "L0FMNAttack": 2,
+            "L1BrendelBethgeAttack": 2,
+            "L1FMNAttack": 2,
+            "L2BrendelBethgeAttack": 2,
+            "L2CarliniWagnerAttack": 2,
+            "L2DeepFoolAttack": 2,
+            "L2FMNAttack": 2,
+            "LInfFMNAttack": 2,
+            "LinfDeepFoolAttack": 2,
+            "LinfinityBrendelBethgeAttack": 2,
+            "NewtonFoolAttack": 2,
+        },
+    ),
+}
 
 
 def present_version(kind: str, settings: Mapping[str, Any]) -> str | None:

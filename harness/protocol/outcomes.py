@@ -20,10 +20,30 @@ class Status(IntEnum):
     FAILED = 4
 
 
+class Cause(IntEnum):
+    """Why a try failed. NONE is for a try that did not, and for one that was stored without its cause."""
+
+    NONE = 0
+    NO_GRADIENT = 1
+    NO_START = 2
+    OUT_OF_RANGE = 3
+    OVER_BUDGET = 4
+    TOO_MANY_QUERIES = 5
+    NAN_OUTPUT = 6
+    UNCONFIRMED = 7
+
+
 SAMPLE = np.dtype([("id", "<i8"), ("label", "<i4"), ("prediction", "<i4"), ("confidence", "<f4")])
 # `distance` is that of the verified adversarial input, and infinite where there is none.
 TRIAL = np.dtype(
-    [("status", "i1"), ("distance", "<f4"), ("prediction", "<i4"), ("confidence", "<f4"), ("queries", "<i4")]
+    [
+        ("status", "i1"),
+        ("distance", "<f4"),
+        ("prediction", "<i4"),
+        ("confidence", "<f4"),
+        ("queries", "<i4"),
+        ("cause", "i1"),
+    ]
 )
 NO_PREDICTION = -1
 # The budget under which a minimising attack that was never stopped is stored.
@@ -52,6 +72,11 @@ class Outcomes:
     def correct(self) -> NDArray[np.bool_]:
         return self.samples["prediction"] == self.samples["label"]
 
+    @property
+    def unanswered(self) -> NDArray[np.bool_]:
+        """The samples whose clean outputs are not finite. They are not attacked, and are neither right nor wrong."""
+        return self.samples["prediction"] == NO_PREDICTION
+
     def untouched(self, repeats: int) -> Records:
         """The trials of an attack that changes nothing."""
         trials = np.zeros((repeats, len(self)), TRIAL)
@@ -76,9 +101,15 @@ class Outcomes:
         if budget == 0:
             return self.untouched(repeats)["status"]
         trials = self.stored(budget, repeats)
-        ran = (trials["status"] == Status.HELD) | (trials["status"] == Status.BROKEN)
-        verdict = np.where(within(trials["distance"], budget), Status.BROKEN, Status.HELD)
-        return np.where(ran, verdict, trials["status"]).astype(np.int8)
+        attacked = trials["status"] > Status.CLEAN_ERROR
+        # A failed try may still have found an input. That counts from its distance up, and says nothing below it.
+        otherwise = np.where(trials["status"] == Status.BROKEN, Status.HELD, trials["status"])
+        return np.where(attacked & within(trials["distance"], budget), Status.BROKEN, otherwise).astype(np.int8)
+
+    def causes(self, budget: float, repeats: int) -> NDArray[np.int8]:
+        """Why each try failed at `budget`, shaped as `status`."""
+        failed = self.status(budget, repeats) == Status.FAILED
+        return np.where(failed, self.stored(budget, repeats)["cause"], Cause.NONE).astype(np.int8)
 
     def predictions(self, budget: float, samples: int) -> Records:
         """The first repeat's trials on a prefix of the order, as far as that is complete."""
@@ -114,11 +145,19 @@ class Outcomes:
     def from_bytes(cls, content: bytes, *, minimises: bool, deterministic: bool) -> Self:
         with np.load(io.BytesIO(content)) as arrays:
             trials = {
-                parse_budget(name.removeprefix("budget ").replace(" of ", "/")): arrays[name]
+                parse_budget(name.removeprefix("budget ").replace(" of ", "/")): _with_all_fields(arrays[name])
                 for name in arrays
                 if name != "samples"
             }
             return cls(arrays["samples"], minimises, deterministic, trials)
+
+
+def _with_all_fields(stored: Records) -> Records:
+    """Files of format 1 have no `cause`."""
+    trials = np.zeros(stored.shape, TRIAL)
+    for name in stored.dtype.names or ():
+        trials[name] = stored[name]
+    return trials
 
 
 def _overlay(target: Records, source: Records) -> None:

@@ -6,13 +6,14 @@ from contextlib import contextmanager
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from harness.attacks.base import Attack, Certificates, Proposal, Targets, distances
 from harness.budgets import UNBUDGETED, within
 from harness.models.classifier import Classifier
 from harness.models.goals import met
-from harness.protocol.outcomes import NO_PREDICTION, TRIAL, Records, Status
+from harness.protocol.outcomes import NO_PREDICTION, TRIAL, Cause, Records, Status
 
 # A random model is judged by the majority of this many draws, so that neither side wins by luck.
 DRAWS = 11
@@ -46,19 +47,30 @@ def verify(model: Classifier, targets: Targets, proposal: Proposal, attack: Atta
         distance = distances(proposal.inputs, targets.inputs, traits.norm).cpu().numpy()
 
     pixels = proposal.inputs.flatten(1)
-    valid = ((pixels.amin(1) >= 0) & (pixels.amax(1) <= 1)).cpu().numpy()
-    valid &= trials["prediction"] != NO_PREDICTION
-    valid &= within(distance, UNBUDGETED if traits.minimises else budget)
-    valid &= attack.query_limit is None or trials["queries"] <= attack.query_limit
-    adversarial = valid & met(predictions, targets.goals).cpu().numpy()
-    # An attack that breaks the rules has not tested the model either.
-    failed = ~adversarial & (~valid | torch.as_tensor(proposal.inconclusive).cpu().numpy())
-
+    invalid = {
+        Cause.OUT_OF_RANGE: ~((pixels.amin(1) >= 0) & (pixels.amax(1) <= 1)).cpu().numpy(),
+        Cause.OVER_BUDGET: ~within(distance, UNBUDGETED if traits.minimises else budget),
+        Cause.TOO_MANY_QUERIES: trials["queries"] > (attack.query_limit or np.inf),
+        Cause.NAN_OUTPUT: trials["prediction"] == NO_PREDICTION,
+    }
+    adversarial = ~np.any(list(invalid.values()), axis=0) & met(predictions, targets.goals).cpu().numpy()
     trials["distance"] = np.where(adversarial, distance, np.inf)
-    trials["status"] = np.select(
-        [within(trials["distance"], budget), failed], [Status.BROKEN, Status.FAILED], Status.HELD
-    )
+    broken = within(trials["distance"], budget)
+
+    # The first cause that applies is recorded: a NaN gradient, for one, also makes an input invalid.
+    failures = {
+        Cause.NO_START: _per_row(proposal.no_start, targets),
+        Cause.NO_GRADIENT: _per_row(proposal.no_gradient, targets),
+        **invalid,
+        Cause.UNCONFIRMED: _per_row(proposal.claimed, targets) & ~adversarial,
+    }
+    trials["cause"] = np.select([rows & ~broken for rows in failures.values()], list(failures), Cause.NONE)
+    trials["status"] = np.select([broken, trials["cause"] != Cause.NONE], [Status.BROKEN, Status.FAILED], Status.HELD)
     return trials
+
+
+def _per_row(flags: Tensor | bool, targets: Targets) -> NDArray[np.bool_]:
+    return np.broadcast_to(torch.as_tensor(flags).cpu().numpy(), len(targets))
 
 
 def certified(targets: Targets, certificates: Certificates) -> Records:

@@ -39,7 +39,7 @@ class _Reference(GradientAttack):
         for budget in budgets:
             # APGD averages gradients over the draws itself.
             counted = replace(model, draws=1, queries=0)
-            watched = WatchedModel(counted, len(targets))
+            watched = WatchedModel(counted, targets.goals)
             suite = pyautoattack.AutoAttack(
                 watched, norm=NORM_NAMES[self.norm], eps=budget, seed=int(targets.seeds[0]) % 2**31, device=model.device
             )

@@ -9,8 +9,9 @@ from typing import Any, Self
 import eagerpy
 import torch
 from pydantic import JsonValue, model_validator
+from torch import Tensor
 
-from harness.attacks.base import Proposal, Targets, Traits
+from harness.attacks.base import Proposal, Targets, Traits, per_row
 from harness.attacks.gradients import GradientAttack, WatchedModel
 from harness.attacks.starts import blend_towards_originals, find_starts
 from harness.budgets import Norm
@@ -31,6 +32,9 @@ from foolbox.attacks.gradient_descent_base import BaseGradientDescent
 
 NORMS: dict[float, Norm] = {0: "l0", 1: "l1", 2: "l2", float("inf"): "linf"}
 NEED_STARTS = (attacks.BoundaryAttack, attacks.HopSkipJumpAttack, attacks.PointwiseAttack, BrendelBethgeAttack)
+FIND_THEIR_OWN_STARTS = (attacks.DatasetAttack, attacks.LinearSearchBlendedUniformNoiseAttack)
+# These return a black image for a row on which they found nothing.
+BLACK_WITHOUT_A_FIND = (attacks.L2CarliniWagnerAttack, attacks.EADAttack)
 DETERMINISTIC_GRADIENT_ATTACKS = (
     BaseGradientDescent,
     DeepFoolAttack,
@@ -90,27 +94,48 @@ class FoolboxAttack(GradientAttack):
         if not runnable.any():
             return Proposal(best, 0, no_start=True)
 
-        inputs, classes = targets.inputs[runnable], goal_classes(targets.goals[runnable])
-        watched = WatchedModel(model, len(inputs))
-        victim = _FoolboxModel(watched)
-        criterion: Any = foolbox.criteria.Misclassification(classes)
+        inputs, goals = targets.inputs[runnable], targets.goals[runnable]
+        watched = WatchedModel(model, goals)
+        criterion: Any = foolbox.criteria.Misclassification(goal_classes(goals))
         if self.traits.targeted:
-            criterion = foolbox.criteria.TargetedMisclassification(classes)
+            criterion = foolbox.criteria.TargetedMisclassification(goal_classes(goals))
         elif isinstance(attack, attacks.GenAttack):
             criterion = foolbox.criteria.TargetedMisclassification(model.logits(inputs).topk(2).indices[:, 1])
         if isinstance(attack, attacks.DatasetAttack):
-            attack.feed(victim, targets.pool)
+            # It picks among as many images as there are rows, and the pool may hold fewer.
+            attack.feed(_FoolboxModel(watched), targets.pool[torch.arange(len(inputs)) % len(targets.pool)])
         queries_before = model.queries
-        if isinstance(attack, FixedEpsilonAttack):
-            found = attack.run(victim, inputs, criterion, epsilon=budget)
-            found = attack.distance.clip_perturbation(inputs, found, budget)
-        else:
-            found = attack.run(victim, inputs, criterion, **arguments)
-        best[runnable] = found.detach().clamp(0, 1)
-        blind = torch.zeros_like(runnable)
-        blind[runnable] = watched.never_had_a_gradient()
+        try:
+            found = _found(attack, _FoolboxModel(watched), inputs, criterion, budget, arguments)
+        except RuntimeError as error:
+            # VirtualAdversarialAttack gives up on every row when one has no gradient.
+            if "Gradient vanished" not in str(error):
+                raise
+            return Proposal(best, 0, no_gradient=True)
         queries = (model.queries - queries_before) // len(inputs)
-        return Proposal(best, queries, no_gradient=blind, no_start=~runnable, claimed=isinstance(attack, NEED_STARTS))
+        if isinstance(attack, BLACK_WITHOUT_A_FIND):
+            found = found.where(per_row(watched.ever_fooled | found.flatten(1).any(1), found), inputs)
+        best[runnable] = found
+
+        no_start, no_gradient, claimed = ~runnable, torch.zeros_like(runnable), torch.zeros_like(runnable)
+        no_gradient[runnable] = watched.never_had_a_gradient()
+        if isinstance(attack, FIND_THEIR_OWN_STARTS):
+            no_start = ~model.fooled(best, targets.goals)
+        if isinstance(attack, NEED_STARTS):
+            claimed = runnable
+        elif self.traits.minimises and self.traits.access == "gradients":
+            # It ends at the decision boundary, where the vote of a random model can go either way.
+            claimed[runnable] = watched.ever_fooled
+        return Proposal(best, queries, no_gradient=no_gradient, no_start=no_start, claimed=claimed)
+
+
+def _found(attack: Any, model: Any, inputs: Tensor, criterion: Any, budget: float, arguments: dict[str, Any]) -> Tensor:
+    if isinstance(attack, FixedEpsilonAttack):
+        found = attack.run(model, inputs, criterion, epsilon=budget)
+        found = attack.distance.clip_perturbation(inputs, found, budget)
+    else:
+        found = attack.run(model, inputs, criterion, **arguments)
+    return found.detach().clamp(0, 1)
 
 
 class Foolbox(FoolboxAttack):

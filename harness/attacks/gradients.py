@@ -8,7 +8,7 @@ from torch import Tensor
 from harness.attacks.base import Attack
 from harness.fields import Count
 from harness.models.classifier import Classifier
-from harness.models.goals import goal_classes
+from harness.models.goals import goal_classes, reached
 
 
 class GradientAttack(Attack):
@@ -39,27 +39,40 @@ def unusable(gradient: Tensor) -> Tensor:
 
 
 class WatchedModel:
-    """A classifier for another library's attack. Averages a random model, and notes rows without a gradient."""
+    """A classifier for another library's attack. Averages a random model, and notes what the attack got from it.
 
-    def __init__(self, model: Classifier, rows: int) -> None:
+    Rows can be told apart only in calls that hold all of them.
+    """
+
+    def __init__(self, model: Classifier, goals: Tensor) -> None:
         self._model = model
-        self._rows = rows
+        self._goals = goals
         self._blind: Tensor | None = None
+        # Whether each gradient that was taken of only some rows had a usable row.
+        self.partial_gradients: set[bool] = set()
+        self.ever_fooled = torch.zeros_like(goals, dtype=torch.bool)
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        if inputs.requires_grad and len(inputs) == self._rows:
+        if inputs.requires_grad:
             inputs = inputs.view_as(inputs)
             inputs.register_hook(self._note)
         if self._model.draws == 1:
-            return self._model(inputs)
-        return torch.stack([self._model(inputs) for _ in range(self._model.draws)]).mean(0)
+            logits = self._model(inputs)
+        else:
+            logits = torch.stack([self._model(inputs) for _ in range(self._model.draws)]).mean(0)
+        if len(inputs) == len(self._goals):
+            self.ever_fooled = self.ever_fooled | reached(logits.detach(), self._goals)
+        return logits
 
     def never_had_a_gradient(self) -> Tensor:
-        return torch.tensor(False, device=self._model.device) if self._blind is None else self._blind
+        return torch.zeros_like(self.ever_fooled) if self._blind is None else self._blind
 
     def _note(self, gradient: Tensor) -> None:
         blind = unusable(gradient)
-        self._blind = blind if self._blind is None else self._blind & blind
+        if len(blind) == len(self._goals):
+            self._blind = blind if self._blind is None else self._blind & blind
+        else:
+            self.partial_gradients.add(not blind.all())
 
 
 def _own_and_others(logits: Tensor, goals: Tensor) -> tuple[Tensor, Tensor]:

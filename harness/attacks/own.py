@@ -77,7 +77,7 @@ class OwnAttack(GradientAttack):
     def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
         for budget in budgets:
             counted = replace(model, queries=0)
-            watched = WatchedModel(counted, len(targets))
+            watched = WatchedModel(counted, targets.goals)
             try:
                 found = self._function(watched, targets.inputs.clone(), targets.labels.clone(), budget)
                 found = torch.as_tensor(found).detach().to(targets.inputs)

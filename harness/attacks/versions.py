@@ -41,6 +41,7 @@ LATER_REVISIONS: dict[str, tuple[str, dict[str, int]]] = {
         "name",
         {
             "DDNAttack": 2,
+            "DatasetAttack": 2,
             "EADAttack": 2,
             "L0BrendelBethgeAttack": 2,
             "L0FMNAttack": 2,
@@ -51,6 +52,7 @@ LATER_REVISIONS: dict[str, tuple[str, dict[str, int]]] = {
             "L2DeepFoolAttack": 2,
             "L2FMNAttack": 2,
             "LInfFMNAttack": 2,
+            "LinearSearchBlendedUniformNoiseAttack": 2,
             "LinfDeepFoolAttack": 2,
             "LinfinityBrendelBethgeAttack": 2,
             "NewtonFoolAttack": 2,

@@ -12,6 +12,7 @@ from harness.attacks.noise import gaussian_rows
 from harness.attacks.single_pixel import SinglePixel
 from harness.attacks.starts import blend_towards_originals, find_starts
 from harness.data.dataset import Split
+from harness.errors import HarnessError
 from harness.frameworks.torch import build
 from harness.models.classifier import Classifier
 from harness.protocol.outcomes import Cause, Status
@@ -169,9 +170,18 @@ def test_a_wrapped_attack_differentiates_one_pass_many_times(any_framework_model
     np.testing.assert_allclose(outcomes.trials[0.0]["distance"][0, outcomes.correct], expected, rtol=0.02)
 
 
+def test_attacks_that_no_budget_describes_are_refused_with_the_reason():
+    with pytest.raises(HarnessError, match="rotates and shifts"):
+        Foolbox(name="SpatialAttack")
+    for name in ("InversionAttack", "DatasetAttack"):
+        with pytest.raises(HarnessError, match="nothing within a budget"):
+            Foolbox(name=name).checked_budget(1.0, (1, 8, 8))
+        assert Foolbox(name=name).checked_budget(np.inf, (1, 8, 8)) == np.inf
+
+
 CATALOGUE = sorted(
     {member.__name__ for _, member in inspect.getmembers(foolbox.attacks, inspect.isclass)}
-    - {"Attack", "BinarizationRefinementAttack"}
+    - {"Attack", "BinarizationRefinementAttack", "SpatialAttack"}
 )
 QUICK = {
     "steps": 5,
@@ -179,8 +189,6 @@ QUICK = {
     "directions": 20,
     "repeats": 3,
     "initial_gradient_eval_steps": 5,
-    "num_rotations": 2,
-    "num_translations": 2,
 }
 
 

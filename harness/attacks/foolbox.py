@@ -14,7 +14,8 @@ from torch import Tensor
 from harness.attacks.base import Proposal, Targets, Traits, per_row
 from harness.attacks.gradients import GradientAttack, WatchedModel
 from harness.attacks.starts import blend_towards_originals, find_starts
-from harness.budgets import Norm
+from harness.budgets import UNBUDGETED, Norm
+from harness.data.dataset import Shape
 from harness.errors import HarnessError, Incompatible, first_line, suggest
 from harness.models.classifier import Classifier
 from harness.models.goals import goal_classes
@@ -45,6 +46,12 @@ DETERMINISTIC_GRADIENT_ATTACKS = (
     attacks.NewtonFoolAttack,
 )
 GRADIENT_ATTACKS = (*DETERMINISTIC_GRADIENT_ATTACKS, BrendelBethgeAttack, attacks.VirtualAdversarialAttack)
+REFUSED = {
+    "BinarizationRefinementAttack": "only refines another attack's result. Choose that attack instead.",
+    "SpatialAttack": "rotates and shifts images, which no budget in a norm describes. Choose another attack.",
+}
+# These try images far from the original, and none nearer.
+IGNORE_THE_BUDGET = (attacks.DatasetAttack, attacks.InversionAttack)
 
 
 class FoolboxAttack(GradientAttack):
@@ -157,6 +164,14 @@ class Foolbox(FoolboxAttack):
     def label(self) -> str:
         return f"foolbox.{self.name}"
 
+    def checked_budget(self, budget: float, shape: Shape) -> float:
+        if 0 < budget < UNBUDGETED and isinstance(self._build(), IGNORE_THE_BUDGET):
+            raise Incompatible(
+                f"{self.name} replaces the whole image and tries nothing within a budget, so any model would look "
+                "robust. Set attack.eps=inf, or choose another attack."
+            )
+        return super().checked_budget(budget, shape)
+
     def _build(self) -> Any:
         catalogue = {
             name: member
@@ -165,8 +180,8 @@ class Foolbox(FoolboxAttack):
         }
         if self.name not in catalogue:
             raise HarnessError(f"Foolbox has no attack {self.name}. {suggest(self.name, catalogue)}")
-        if self.name == "BinarizationRefinementAttack":
-            raise HarnessError(f"{self.name} only refines another attack's result. Choose that attack instead.")
+        if self.name in REFUSED:
+            raise HarnessError(f"{self.name} {REFUSED[self.name]}")
         accepted = inspect.signature(catalogue[self.name]).parameters
         if unknown := sorted(self.options.keys() - accepted.keys()):
             raise HarnessError(f"{self.name} has no option {unknown[0]}. {suggest(unknown[0], accepted)}")

@@ -56,6 +56,7 @@ LATER_REVISIONS: dict[str, tuple[str, dict[str, int]]] = {
             "LinfDeepFoolAttack": 2,
             "LinfinityBrendelBethgeAttack": 2,
             "NewtonFoolAttack": 2,
+            "SpatialAttack": 2,
         },
     ),
 }

@@ -64,6 +64,10 @@ class WatchedModel:
             self.ever_fooled = self.ever_fooled | reached(logits.detach(), self._goals)
         return logits
 
+    @property
+    def took_whole_gradients(self) -> bool:
+        return self._blind is not None
+
     def never_had_a_gradient(self) -> Tensor:
         return torch.zeros_like(self.ever_fooled) if self._blind is None else self._blind
 

@@ -11,7 +11,7 @@ from pydantic import ConfigDict, PrivateAttr
 
 from harness.attacks.api import exact_scores, label_alone, seen_through
 from harness.attacks.base import Proposal, Targets, Traits
-from harness.attacks.gradients import GradientAttack, WatchedModel
+from harness.attacks.gradients import GradientAttack, WatchedModel, log_odds_loss, unusable
 from harness.budgets import Norm
 from harness.data.dataset import Dataset
 from harness.errors import HarnessError, described
@@ -88,4 +88,9 @@ class OwnAttack(GradientAttack):
                     f"The attack {self.label} returned the shape {tuple(found.shape)} for inputs of "
                     f"{tuple(targets.inputs.shape)}. Return one image per input."
                 )
-            yield Proposal(found, counted.queries // len(targets), no_gradient=watched.never_had_a_gradient())
+            blind = watched.never_had_a_gradient()
+            if watched.partial_gradients and not watched.took_whole_gradients:
+                # It works in chunks, so which rows had a gradient has to be asked of the model.
+                blind = unusable(model.gradient(targets.inputs, targets.goals, log_odds_loss))
+                blind |= not any(watched.partial_gradients)
+            yield Proposal(found, counted.queries // len(targets), no_gradient=blind)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from harness.attacks.api import ScoreAttack
 from harness.attacks.base import Proposal, Targets, Traits, per_row
-from harness.attacks.gradients import margin_loss
+from harness.attacks.gradients import margin_loss, unusable
 from harness.attacks.noise import gaussian_rows
 from harness.errors import HarnessError
 from harness.fields import Count, Positive
@@ -44,9 +44,11 @@ class SPSA(ScoreAttack):
         points, queries = targets.inputs.clone(), torch.zeros_like(targets.goals)
         mean, square = torch.zeros_like(points), torch.zeros_like(points)
         rows = torch.arange(len(targets), device=points.device)
+        flat = torch.ones_like(targets.goals, dtype=torch.bool)
         cost = 2 * self.directions + 1
         for step in range(1, self.queries // cost + 1):
             gradient = self._estimate(model, targets, rows, points[rows], step, budget)
+            flat[rows] &= unusable(gradient)
             mean[rows] = mean[rows].lerp(gradient, 1 - MOMENTUM)
             square[rows] = square[rows].lerp(gradient.square(), 1 - SQUARE_MOMENTUM)
             spread = (square[rows] / (1 - SQUARE_MOMENTUM**step)).sqrt().clamp_min(1e-20)
@@ -58,7 +60,8 @@ class SPSA(ScoreAttack):
             if not len(rows):
                 break
             targets.report(1 - len(rows) / len(targets) * (1 - step * cost / self.queries))
-        return Proposal(points, queries)
+        claimed = torch.ones_like(flat).index_fill_(0, rows, False)
+        return Proposal(points, queries, no_gradient=flat, claimed=claimed)
 
     def _estimate(
         self, model: Classifier, targets: Targets, rows: Tensor, points: Tensor, step: int, budget: float

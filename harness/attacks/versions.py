@@ -31,7 +31,7 @@ REVISIONS: dict[str, tuple[int, str | None]] = {
     "own": (1, None),
     "pgd": (1, None),
     "single_pixel": (1, None),
-    "spsa": (1, None),
+    "spsa": (2, None),
     "square": (1, "pyautoattack"),
     "transfer": (1, None),
 }
@@ -59,6 +59,7 @@ LATER_REVISIONS: dict[str, tuple[str, dict[str, int]]] = {
             "SpatialAttack": 2,
         },
     ),
+    "own": ("access", {"gradients": 2}),
 }
 
 

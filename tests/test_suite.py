@@ -1,12 +1,16 @@
 """The attacks beyond the paper's three: against closed forms, peers and published models."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import pyautoattack
 import pytest
 import torch
+from hypothesis import example, given
+from hypothesis import strategies as st
+from pyautoattack.square import SquareAttack
 
 from harness.attacks.autoattack import ApgdCrossEntropy, ApgdEachClass, ApgdRatio, AutoAttack, FabEachClass, Square
 from harness.attacks.base import distances
@@ -142,6 +146,41 @@ def test_the_same_weights_give_the_same_outcomes_in_every_framework(models, digi
     first, *others = (broken(outcomes, budget) for outcomes in runs)
     assert 0 < first.mean() < 1
     assert all((first != other).sum() <= 1 for other in others)
+
+
+def random_linear(shape, classes=2, samples=12):
+    generator = torch.Generator().manual_seed(0)
+    weights = torch.randn(math.prod(shape), classes, generator=generator)
+    model = Classifier(lambda inputs: (inputs.flatten(1) - 0.5) @ weights)
+    inputs = 0.4 + 0.2 * torch.rand(samples, *shape, generator=generator)
+    return model, targets_of(inputs, model.logits(inputs).argmax(1), inputs)
+
+
+@given(st.sampled_from(["l2", "l1"]), st.tuples(st.integers(1, 5), st.integers(1, 40), st.integers(1, 40)))
+@example("l2", (3, 24, 32))
+@example("l1", (4, 32, 24))
+@example("l2", (1, 14, 14))
+def test_square_runs_on_any_shape_and_is_the_reference_where_that_runs(norm, shape):
+    (model, targets), attack = random_linear(shape), Square(norm=norm, queries=4)
+    torch.manual_seed(0)
+    (proposal,) = attack.propose(model, targets, [0.05])
+    assert distances(proposal.inputs, targets.inputs, norm).max() < 0.0501
+    reference = SquareAttack(model.logits, norm.upper(), n_queries=3, eps=0.05)
+    reference.init_hyperparam(targets.inputs)
+    torch.manual_seed(0)
+    with suppress(RuntimeError, ZeroDivisionError):
+        assert torch.equal(proposal.inputs, reference.attack_single_run(targets.inputs, targets.labels)[1].clamp(0, 1))
+
+
+def test_square_is_as_strong_on_a_wide_image_as_on_the_same_one_upright():
+    model, targets = random_linear((2, 14, 20), samples=100)
+    upright = Classifier(lambda inputs: model(inputs.mT)), replace(targets, inputs=targets.inputs.mT.contiguous())
+    rates = []
+    for classifier, rows in ((model, targets), upright):
+        torch.manual_seed(0)
+        (proposal,) = Square(norm="l2", queries=300).propose(classifier, rows, [0.2])
+        rates.append(classifier.fooled(proposal.inputs, rows.labels).float().mean().item())
+    assert 0.2 < rates[1] < 0.9 and rates[0] > rates[1] - 0.07
 
 
 def test_autoattack_breaks_what_the_reference_package_does():

@@ -8,11 +8,11 @@ from typing import Any, ClassVar, Literal
 
 import pyautoattack
 import torch
-from pyautoattack.square import SquareAttack
 
 from harness.attacks.api import ScoreAttack
 from harness.attacks.base import Proposal, Targets, Traits
 from harness.attacks.gradients import GradientAttack, WatchedModel, margin_loss
+from harness.attacks.square import AnyShapeSquare
 from harness.budgets import NORM_NAMES, Norm
 from harness.fields import Count
 from harness.models.classifier import Classifier
@@ -42,6 +42,9 @@ class _Reference(GradientAttack):
             watched = WatchedModel(counted, targets.goals)
             suite = pyautoattack.AutoAttack(
                 watched, norm=NORM_NAMES[self.norm], eps=budget, seed=int(targets.seeds[0]) % 2**31, device=model.device
+            )
+            suite.square = AnyShapeSquare(
+                watched, suite.norm, eps=budget, seed=suite.seed, resc_schedule=False, device=model.device
             )
             suite.apgd.eot_iter = suite.apgd_targeted.eot_iter = model.draws
             for part in (suite.apgd_targeted, suite.fab):
@@ -131,7 +134,7 @@ class Square(ScoreAttack):
 
     def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
         for budget in budgets:
-            search = SquareAttack(
+            search = AnyShapeSquare(
                 model.logits,
                 norm=NORM_NAMES[self.norm],
                 eps=budget,

@@ -10,6 +10,7 @@ import pytest
 import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
+from pyautoattack.autopgd_base import APGDAttack
 from pyautoattack.square import SquareAttack
 
 from harness.attacks.autoattack import ApgdCrossEntropy, ApgdEachClass, ApgdRatio, AutoAttack, FabEachClass, Square
@@ -181,6 +182,31 @@ def test_square_is_as_strong_on_a_wide_image_as_on_the_same_one_upright():
         (proposal,) = Square(norm="l2", queries=300).propose(classifier, rows, [0.2])
         rates.append(classifier.fooled(proposal.inputs, rows.labels).float().mean().item())
     assert 0.2 < rates[1] < 0.9 and rates[0] > rates[1] - 0.07
+
+
+@pytest.mark.parametrize("steps", [10, 30])
+def test_apgd_follows_the_references_schedule_for_its_steps(model, digits, steps):
+    inputs = tensors(digits.test, np.arange(0, 1000, 50))[0]
+    targets = targets_of(inputs, model.logits(inputs).argmax(1), inputs)
+    (proposal,) = ApgdCrossEntropy(steps=steps).propose(model, targets, [0.1])
+    reference = APGDAttack(model, n_iter=steps, eps=0.1, seed=int(targets.seeds[0]) % 2**31)
+    assert model.fooled(proposal.inputs, targets.labels).sum() > 3
+    assert torch.equal(proposal.inputs, reference.perturb(inputs, targets.labels))
+
+
+@pytest.mark.parametrize(
+    "attack", [AutoAttack(variant="rand", eot=10), ApgdCrossEntropy(steps=20), ApgdEachClass(steps=20)], ids=name
+)
+def test_apgd_on_a_random_model_is_no_weaker_than_pgd_with_eot(attack):
+    plain, targets = random_linear((1, 8, 8), classes=4, samples=150)
+    noisy = Classifier(lambda inputs: plain(inputs + 0.05 * torch.randn_like(inputs)), random=True)
+    rates = []
+    for method in (PGD(), attack):
+        torch.manual_seed(0)
+        (proposal,) = method.propose(method.view(noisy), targets, [0.006])
+        # The noise is symmetric, so the model without it is the verdict of endless draws.
+        rates.append(plain.fooled(proposal.inputs, targets.labels).float().mean().item())
+    assert 0.2 < rates[0] < 0.9 and rates[1] >= rates[0] - 0.03
 
 
 def test_autoattack_breaks_what_the_reference_package_does():

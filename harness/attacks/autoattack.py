@@ -1,6 +1,7 @@
 """AutoAttack (Croce and Hein 2020) and its parts, through the reference implementation."""
 
 import logging
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -8,6 +9,8 @@ from typing import Any, ClassVar, Literal
 
 import pyautoattack
 import torch
+from pyautoattack.autopgd_base import APGDAttack
+from torch import Tensor
 
 from harness.attacks.api import ScoreAttack
 from harness.attacks.base import Proposal, Targets, Traits
@@ -36,25 +39,15 @@ class _Reference(GradientAttack):
 
     def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
         classes = model.logits(targets.inputs[:1]).shape[1]
+        averaged = model.random and self._averages
         for budget in budgets:
-            # APGD averages gradients over the draws itself.
-            counted = replace(model, draws=1, queries=0)
+            counted = replace(model, draws=model.draws if averaged else 1, queries=0)
             watched = WatchedModel(counted, targets.goals)
-            suite = pyautoattack.AutoAttack(
-                watched, norm=NORM_NAMES[self.norm], eps=budget, seed=int(targets.seeds[0]) % 2**31, device=model.device
-            )
-            suite.square = AnyShapeSquare(
-                watched, suite.norm, eps=budget, seed=suite.seed, resc_schedule=False, device=model.device
-            )
-            suite.apgd.eot_iter = suite.apgd_targeted.eot_iter = model.draws
-            for part in (suite.apgd_targeted, suite.fab):
-                part.n_target_classes = min(part.n_target_classes, classes - 1)
-            if classes < DLR_CLASSES:
-                suite.apgd.dlr_loss = margin_loss
-            if classes < TARGETED_DLR_CLASSES:
-                suite.apgd_targeted.dlr_loss_targeted = partial(_lead_of_target, suite.apgd_targeted)
-            self._configure(suite)
-            found, _ = suite.run_standard_evaluation(targets.inputs, targets.goals, batch_size=len(targets))
+            suite = self._suite(watched, budget, classes, int(targets.seeds[0]) % 2**31, model.device)
+            if averaged:
+                found = _highest_loss(suite, watched, targets)
+            else:
+                found, _ = suite.run_standard_evaluation(targets.inputs, targets.goals, batch_size=len(targets))
             # Square needs no gradient, so where it ran a row was tested all the same.
             blind = watched.never_had_a_gradient() & ("square" not in suite.attacks_to_run)
             yield Proposal(found.detach().clamp(0, 1), counted.queries // len(targets), no_gradient=blind)
@@ -67,12 +60,67 @@ class _Reference(GradientAttack):
     def _classes_needed(self) -> int:
         return {"apgd_dlr": DLR_CLASSES, "apgd_t": TARGETED_DLR_CLASSES}.get(self.kind, 0)
 
+    @property
+    def _averages(self) -> bool:
+        """Whether it consists of APGD alone, which can average the draws of a random model."""
+        return True
+
+    def _suite(self, model: WatchedModel, budget: float, classes: int, seed: int, device: torch.device) -> Any:
+        suite = pyautoattack.AutoAttack(model, norm=NORM_NAMES[self.norm], eps=budget, seed=seed, device=device)
+        suite.square = AnyShapeSquare(model, suite.norm, eps=budget, seed=seed, resc_schedule=False, device=device)
+        for part in (suite.apgd_targeted, suite.fab):
+            part.n_target_classes = min(part.n_target_classes, classes - 1)
+        if classes < DLR_CLASSES:
+            suite.apgd.dlr_loss = margin_loss
+        if classes < TARGETED_DLR_CLASSES:
+            suite.apgd_targeted.dlr_loss_targeted = partial(_lead_of_target, suite.apgd_targeted)
+        self._configure(suite)
+        return suite
+
     def _configure(self, suite: Any) -> None:
         """Turn the standard suite into this attack."""
 
 
-def _lead_of_target(apgd: Any, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+def _lead_of_target(apgd: Any, logits: Tensor, labels: Tensor) -> Tensor:
     return (logits.gather(1, apgd.y_target[:, None]) - logits.gather(1, labels[:, None]))[:, 0]
+
+
+@torch.no_grad()
+def _highest_loss(suite: Any, model: WatchedModel, targets: Targets) -> Tensor:
+    """For a random model: each row's most misclassified result of all the runs of APGD.
+
+    The reference drops a row at the first draw that it fools, and such luck does not survive verification.
+    """
+    best = targets.inputs.clone()
+    best_margin = torch.full_like(targets.goals, -torch.inf, dtype=best.dtype)
+    for apgd in _runs_of_apgd(suite, model, targets):
+        apgd.init_hyperparam(targets.inputs)
+        if apgd.use_largereps:
+            # In L1, the reference descends from three times the budget.
+            stage = math.ceil(0.3 * apgd.n_iter_orig)
+            budgets = [multiple * apgd.eps_orig for multiple in (3, 2, 1)]
+            steps = [stage, stage, apgd.n_iter_orig - 2 * stage]
+            found = apgd.decr_eps_pgd(targets.inputs, targets.goals, budgets, steps)[0]
+        else:
+            found = apgd.attack_single_run(targets.inputs, targets.goals)[0]
+        margin = margin_loss(model(found), targets.goals).nan_to_num(-math.inf)
+        better = margin > best_margin
+        best[better], best_margin[better] = found[better], margin[better]
+    return best
+
+
+def _runs_of_apgd(suite: Any, model: WatchedModel, targets: Targets) -> Iterator[Any]:
+    """The suite's APGD, set up for each loss, restart and target class in turn."""
+    for part in suite.attacks_to_run:
+        if part == "apgd-t":
+            likeliest = model(targets.inputs).scatter(1, targets.goals[:, None], -torch.inf).argsort(1, descending=True)
+            for rank in range(suite.apgd_targeted.n_target_classes):
+                suite.apgd_targeted.y_target = likeliest[:, rank]
+                yield suite.apgd_targeted
+        else:
+            suite.apgd.loss = part.removeprefix("apgd-")
+            for _ in range(suite.apgd.n_restarts):
+                yield suite.apgd
 
 
 class AutoAttack(_Reference):
@@ -86,21 +134,33 @@ class AutoAttack(_Reference):
     def _classes_needed(self) -> int:
         return DLR_CLASSES if self.variant == "rand" else TARGETED_DLR_CLASSES
 
+    @property
+    def _averages(self) -> bool:
+        return self.variant == "rand"
+
     def _configure(self, suite: Any) -> None:
         if self.variant == "rand":
             suite.version, suite.attacks_to_run, suite.apgd.n_restarts = "rand", ["apgd-ce", "apgd-dlr"], 1
-        else:
-            suite.apgd.eot_iter = suite.apgd_targeted.eot_iter = 1
 
 
 class _Part(_Reference):
     part: ClassVar[str]
     steps: Count = 100
 
+    @property
+    def _averages(self) -> bool:
+        return self.part.startswith("apgd")
+
     def _configure(self, suite: Any) -> None:
         suite.attacks_to_run = [self.part]
-        suite.apgd.n_iter = suite.apgd_targeted.n_iter = suite.fab.n_iter = self.steps
-        suite.apgd.n_iter_orig = suite.apgd_targeted.n_iter_orig = self.steps
+        suite.fab.n_iter = self.steps
+        # APGD works out when to halve its step size as it is built.
+        scheduled = APGDAttack(None, n_iter=self.steps, eps=suite.epsilon)
+        for apgd in (suite.apgd, suite.apgd_targeted):
+            for name in ("n_iter", "n_iter_orig", "n_iter_2", "n_iter_min", "size_decr"):
+                setattr(apgd, name, getattr(scheduled, name))
+            # Its three stages in L1 need a step each.
+            apgd.use_largereps &= self.steps > 2 * math.ceil(0.3 * self.steps)
 
 
 class ApgdCrossEntropy(_Part):

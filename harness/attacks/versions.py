@@ -11,9 +11,9 @@ from typing import Any
 
 # Per kind: the revision of our code, and the library that it wraps.
 REVISIONS: dict[str, tuple[int, str | None]] = {
-    "apgd_ce": (1, "pyautoattack"),
-    "apgd_dlr": (1, "pyautoattack"),
-    "apgd_t": (1, "pyautoattack"),
+    "apgd_ce": (2, "pyautoattack"),
+    "apgd_dlr": (2, "pyautoattack"),
+    "apgd_t": (2, "pyautoattack"),
     "autoattack": (1, "pyautoattack"),
     "boundary": (1, None),
     "carlini_wagner": (2, "foolbox"),
@@ -37,6 +37,7 @@ REVISIONS: dict[str, tuple[int, str | None]] = {
 }
 # Per kind: a setting, and the values of it that have a later revision than the rest of the kind.
 LATER_REVISIONS: dict[str, tuple[str, dict[str, int]]] = {
+    "autoattack": ("variant", {"rand": 2}),
     "foolbox": (
         "name",
         {

@@ -24,6 +24,8 @@ from harness.models.goals import goal_classes
 NORMS: tuple[Norm, ...] = ("linf", "l2", "l1")
 # The DLR loss is scaled by the third logit, and its targeted form by the fourth too.
 DLR_CLASSES, TARGETED_DLR_CLASSES = 3, 4
+# On a random model, the results of several runs are compared on this many draws.
+SELECTION_DRAWS = 100
 
 # Its warnings repeat per block. The masking checks cover the same ground once, beside the results.
 logging.getLogger("auto-attack").setLevel(logging.ERROR)
@@ -45,7 +47,7 @@ class _Reference(GradientAttack):
             watched = WatchedModel(counted, targets.goals)
             suite = self._suite(watched, budget, classes, int(targets.seeds[0]) % 2**31, model.device)
             if averaged:
-                found = _highest_loss(suite, watched, targets)
+                found = _most_fooling(suite, counted, targets)
             else:
                 found, _ = suite.run_standard_evaluation(targets.inputs, targets.goals, batch_size=len(targets))
             # Square needs no gradient, so where it ran a row was tested all the same.
@@ -86,14 +88,14 @@ def _lead_of_target(apgd: Any, logits: Tensor, labels: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def _highest_loss(suite: Any, model: WatchedModel, targets: Targets) -> Tensor:
-    """For a random model: each row's most misclassified result of all the runs of APGD.
+def _most_fooling(suite: Any, model: Classifier, targets: Targets) -> Tensor:
+    """For a random model: of the highest-loss points of all the runs of APGD, the one that fools most draws.
 
     The reference drops a row at the first draw that it fools, and such luck does not survive verification.
     """
     best = targets.inputs.clone()
-    best_margin = torch.full_like(targets.goals, -torch.inf, dtype=best.dtype)
-    for apgd in _runs_of_apgd(suite, model, targets):
+    most_fooled = torch.full_like(targets.goals, -1)
+    for apgd in _runs_of_apgd(suite, targets):
         apgd.init_hyperparam(targets.inputs)
         if apgd.use_largereps:
             # In L1, the reference descends from three times the budget.
@@ -103,17 +105,18 @@ def _highest_loss(suite: Any, model: WatchedModel, targets: Targets) -> Tensor:
             found = apgd.decr_eps_pgd(targets.inputs, targets.goals, budgets, steps)[0]
         else:
             found = apgd.attack_single_run(targets.inputs, targets.goals)[0]
-        margin = margin_loss(model(found), targets.goals).nan_to_num(-math.inf)
-        better = margin > best_margin
-        best[better], best_margin[better] = found[better], margin[better]
+        fooled = torch.stack([model.fooled(found, targets.goals) for _ in range(SELECTION_DRAWS)]).sum(0)
+        better = fooled > most_fooled
+        best[better], most_fooled[better] = found[better], fooled[better]
     return best
 
 
-def _runs_of_apgd(suite: Any, model: WatchedModel, targets: Targets) -> Iterator[Any]:
+def _runs_of_apgd(suite: Any, targets: Targets) -> Iterator[Any]:
     """The suite's APGD, set up for each loss, restart and target class in turn."""
     for part in suite.attacks_to_run:
         if part == "apgd-t":
-            likeliest = model(targets.inputs).scatter(1, targets.goals[:, None], -torch.inf).argsort(1, descending=True)
+            others = suite.model(targets.inputs).scatter(1, targets.goals[:, None], -torch.inf)
+            likeliest = others.argsort(1, descending=True)
             for rank in range(suite.apgd_targeted.n_target_classes):
                 suite.apgd_targeted.y_target = likeliest[:, rank]
                 yield suite.apgd_targeted

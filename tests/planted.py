@@ -9,7 +9,7 @@ from harness.hashing import digest
 from harness.models.behaviour import Behaviour
 from harness.models.recipe import ModelSpec, Recipe
 from harness.protocol.order import Protocol
-from harness.protocol.outcomes import SAMPLE, TRIAL, Outcomes, Status
+from harness.protocol.outcomes import SAMPLE, TRIAL, Cause, Outcomes, Status
 from harness.store.attacks import AttackRecord
 from harness.store.evaluations import Evaluation, save_evaluation
 from harness.store.models import ModelRecord, model_hash, save_model, weights_file
@@ -54,6 +54,7 @@ def plant_attack(
     trials["queries"] = run.pop("queries", 1)
     trials["status"] = np.where(distances <= stored_budget, Status.BROKEN, Status.HELD)
     trials["status"] = np.where(correct, np.where(failed, Status.FAILED, trials["status"]), Status.CLEAN_ERROR)
+    trials["cause"] = np.where(failed, run.pop("cause", Cause.NO_GRADIENT), Cause.NONE)
     attack = AttackRecord(
         label=label,
         kind=label,

@@ -17,6 +17,7 @@ from harness.frameworks.training import fit
 from harness.models.classifier import Classifier
 from harness.models.defences import defended
 from harness.models.recipe import Defence
+from harness.protocol.outcomes import Cause
 from harness.protocol.probe import first_predictions, probe
 from harness.protocol.verify import DRAWS, predict
 from tests.planted import RECIPE, first, plant_attack, plant_model
@@ -173,6 +174,13 @@ PGD_20 = {"label": "pgd", "settings": {"steps": 20}}
         ),
         ([{"broken": first(800), "eps": 1.0, **PGD_20}], ["unbounded attack short of 100%"]),
         ([{"distances": np.where(first(100), np.inf, 0.2), "label": "fmn"}], ["unbounded attack short of 100%"]),
+        ([{"broken": first(0), "failed": first(50), "cause": Cause.OVER_BUDGET}], ["invalid results"]),
+        ([{"broken": first(0), "failed": first(50), "cause": Cause.NAN_OUTPUT}], ["NaN outputs"]),
+        ([{"broken": first(0), "failed": first(50), "cause": Cause.NONE}], ["failed tries"]),
+        (
+            [{"broken": first(0), "label": "square", "access": "scores", "settings": {"queries": 5000}, "queries": 9}],
+            ["search ended early"],
+        ),
     ],
 )
 def test_checks_on_stored_outcomes(blank, planted, checks):

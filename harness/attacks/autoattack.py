@@ -15,6 +15,7 @@ from torch import Tensor
 from harness.attacks.api import ScoreAttack
 from harness.attacks.base import Proposal, Targets, Traits
 from harness.attacks.gradients import GradientAttack, WatchedModel, margin_loss
+from harness.attacks.method import Method
 from harness.attacks.square import AnyShapeSquare
 from harness.budgets import NORM_NAMES, Norm
 from harness.fields import Count
@@ -32,12 +33,15 @@ logging.getLogger("auto-attack").setLevel(logging.ERROR)
 
 
 class _Reference(GradientAttack):
+    scale_free: ClassVar[bool] = True
     norms = NORMS
     norm: Norm = "linf"
 
     @property
     def traits(self) -> Traits:
-        return Traits(norm=self.norm, access="gradients", wrapped=True)
+        draws = self.eot if self._averages else 1
+        method = Method(iterative=True, scale_free=self.scale_free, draws=draws, counts_queries=False)
+        return Traits(norm=self.norm, access="gradients", wrapped=True, method=method)
 
     def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
         classes = model.logits(targets.inputs[:1]).shape[1]
@@ -168,6 +172,7 @@ class _Part(_Reference):
 
 class ApgdCrossEntropy(_Part):
     kind, part = "apgd_ce", "apgd-ce"
+    scale_free = False
 
 
 class ApgdRatio(_Part):

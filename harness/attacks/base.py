@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pydantic import model_validator
 from torch import Tensor
 
+from harness.attacks.method import Method
 from harness.attacks.versions import present_version
 from harness.budgets import UNBUDGETED, Measure, Norm, Role, format_budget
 from harness.data.dataset import Dataset, Shape, Split
@@ -34,6 +35,7 @@ class Traits:
     # Goes on after a success, instead of leaving the sample just beyond the decision boundary.
     runs_to_the_end: bool = False
     role: Role = "attack"
+    method: Method = Method()  # noqa: RUF009 (immutable)
 
     @property
     def covers_clean_errors(self) -> bool:

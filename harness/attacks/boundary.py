@@ -12,6 +12,7 @@ from torch import Tensor
 
 from harness.attacks.api import LabelAttack
 from harness.attacks.base import Proposal, Targets, Traits
+from harness.attacks.method import Method
 from harness.attacks.noise import gaussian_rows
 from harness.attacks.starts import blend_towards_originals, find_starts
 from harness.budgets import UNBUDGETED
@@ -40,7 +41,10 @@ class Boundary(LabelAttack):
 
     @property
     def traits(self) -> Traits:
-        return Traits(norm="l2", access="labels", targeted=self.targeted, minimises=True, stops_early=True)
+        method = Method(starts_adversarial=True)
+        return Traits(
+            norm="l2", access="labels", targeted=self.targeted, minimises=True, stops_early=True, method=method
+        )
 
     def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
         (stop,) = budgets

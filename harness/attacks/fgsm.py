@@ -7,6 +7,7 @@ from torch import Tensor
 
 from harness.attacks.base import Proposal, Targets, Traits
 from harness.attacks.gradients import GradientAttack, log_odds_loss, unusable
+from harness.attacks.method import Method
 from harness.budgets import UNBUDGETED
 from harness.models.classifier import Classifier
 
@@ -25,7 +26,15 @@ class FGSM(GradientAttack):
 
     @property
     def traits(self) -> Traits:
-        return Traits(norm="linf", access="gradients", targeted=self.targeted, deterministic=True, runs_to_the_end=True)
+        method = Method(scale_free=True, draws=self.eot)
+        return Traits(
+            norm="linf",
+            access="gradients",
+            targeted=self.targeted,
+            deterministic=True,
+            runs_to_the_end=True,
+            method=method,
+        )
 
     def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
         gradient = model.gradient(targets.inputs, targets.goals, log_odds_loss)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from harness.attacks.base import Proposal, Targets, Traits, distances, per_row, unit_length, without_blocked
 from harness.attacks.gradients import GradientAttack, margin_loss, unusable
+from harness.attacks.method import Method
 from harness.budgets import Norm
 from harness.fields import Count
 from harness.models.classifier import Classifier
@@ -34,7 +35,15 @@ class FMN(GradientAttack):
 
     @property
     def traits(self) -> Traits:
-        return Traits(norm=self.norm, access="gradients", targeted=self.targeted, deterministic=True, minimises=True)
+        method = Method(iterative=True, scale_free=True, draws=self.eot)
+        return Traits(
+            norm=self.norm,
+            access="gradients",
+            targeted=self.targeted,
+            deterministic=True,
+            minimises=True,
+            method=method,
+        )
 
     def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
         originals, goals = targets.inputs, targets.goals

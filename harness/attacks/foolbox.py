@@ -13,6 +13,7 @@ from torch import Tensor
 
 from harness.attacks.base import Proposal, Targets, Traits, per_row
 from harness.attacks.gradients import GradientAttack, WatchedModel
+from harness.attacks.method import Method
 from harness.attacks.starts import blend_towards_originals, find_starts
 from harness.budgets import UNBUDGETED, Norm
 from harness.data.dataset import Shape
@@ -46,6 +47,7 @@ DETERMINISTIC_GRADIENT_ATTACKS = (
     attacks.NewtonFoolAttack,
 )
 GRADIENT_ATTACKS = (*DETERMINISTIC_GRADIENT_ATTACKS, BrendelBethgeAttack, attacks.VirtualAdversarialAttack)
+ONE_STEP_ATTACKS = (attacks.L1FastGradientAttack, attacks.L2FastGradientAttack, attacks.LinfFastGradientAttack)
 REFUSED = {
     "BinarizationRefinementAttack": "only refines another attack's result. Choose that attack instead.",
     "SpatialAttack": "rotates and shifts images, which no budget in a norm describes. Choose another attack.",
@@ -76,6 +78,13 @@ class FoolboxAttack(GradientAttack):
             and not getattr(attack, "random_start", False),
             minimises=not isinstance(attack, FixedEpsilonAttack),
             wrapped=True,
+            method=Method(
+                iterative=needs_gradients and not isinstance(attack, ONE_STEP_ATTACKS),
+                scale_free=isinstance(attack, DeepFoolAttack) and attack.loss == "logits",
+                draws=self.eot if needs_gradients else 1,
+                counts_queries=False,
+                starts_adversarial=isinstance(attack, NEED_STARTS),
+            ),
         )
 
     def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from harness.attacks.api import LabelAttack
 from harness.attacks.base import Proposal, Targets, Traits, distances, per_row, unit_length
+from harness.attacks.method import Method
 from harness.attacks.noise import gaussian_rows
 from harness.attacks.starts import BISECTIONS, bisect, blend_towards_originals, find_starts
 from harness.budgets import Norm
@@ -31,7 +32,10 @@ class HopSkipJump(LabelAttack):
 
     @property
     def traits(self) -> Traits:
-        return Traits(norm=self.norm, access="labels", targeted=self.targeted, minimises=True, stops_early=True)
+        method = Method(starts_adversarial=True)
+        return Traits(
+            norm=self.norm, access="labels", targeted=self.targeted, minimises=True, stops_early=True, method=method
+        )
 
     def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
         (stop,) = budgets

@@ -12,6 +12,7 @@ from pydantic import ConfigDict, PrivateAttr
 from harness.attacks.api import exact_scores, label_alone, seen_through
 from harness.attacks.base import Proposal, Targets, Traits
 from harness.attacks.gradients import GradientAttack, WatchedModel, log_odds_loss, unusable
+from harness.attacks.method import Method
 from harness.budgets import Norm
 from harness.data.dataset import Dataset
 from harness.errors import HarnessError, described
@@ -64,7 +65,9 @@ class OwnAttack(GradientAttack):
 
     @property
     def traits(self) -> Traits:
-        return Traits(norm=self.norm, access=self.access, deterministic=self.deterministic, wrapped=True)
+        gradients = self.access == "gradients"
+        method = Method(iterative=gradients, draws=self.eot if gradients else 1, counts_queries=False)
+        return Traits(norm=self.norm, access=self.access, deterministic=self.deterministic, wrapped=True, method=method)
 
     def identity(self, dataset: Dataset) -> str:
         """An edit to the code makes another attack."""

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from harness.attacks.base import Proposal, Targets, Traits, per_row, unit_length, without_blocked
 from harness.attacks.gradients import GradientAttack, log_odds_loss, margin_loss, unusable
+from harness.attacks.method import Method
 from harness.attacks.noise import gaussian_rows
 from harness.budgets import Budget, Norm
 from harness.fields import Count, Positive
@@ -116,7 +117,14 @@ class PGD(Descent):
 
     @property
     def traits(self) -> Traits:
-        return Traits(norm=self.norm, access="gradients", targeted=self.targeted, runs_to_the_end=not self.stop_early)
+        method = Method(iterative=True, scale_free=True, draws=self.eot, steps_per_restart=self.steps)
+        return Traits(
+            norm=self.norm,
+            access="gradients",
+            targeted=self.targeted,
+            runs_to_the_end=not self.stop_early,
+            method=method,
+        )
 
     def for_budgets(self, budgets: Sequence[float]) -> Self:
         grid = tuple(sorted({*self.grid, *budgets} - {0})) if self.skip_survived else ()

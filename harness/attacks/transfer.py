@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from harness.attacks.base import Proposal, Targets, Traits
+from harness.attacks.method import Method
 from harness.attacks.pgd import Descent
 from harness.models.classifier import Classifier
 
@@ -17,7 +18,12 @@ class Transfer(Descent):
     def traits(self) -> Traits:
         # A seeded block per call, since the source may be random.
         return Traits(
-            norm=self.norm, access="another model", targeted=self.targeted, wrapped=True, runs_to_the_end=True
+            norm=self.norm,
+            access="another model",
+            targeted=self.targeted,
+            wrapped=True,
+            runs_to_the_end=True,
+            method=Method(draws=self.eot),
         )
 
     def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:

@@ -70,8 +70,8 @@ def result_text(finished: Finished, *, elsewhere: bool = False) -> str:
     wanted = evaluation.protocol.samples
     if wanted != "all" and summary.attacked < min(wanted, evaluation.test_size):
         lines.append(f"Only {summary.attacked} of the {evaluation.test_size} test samples are classified correctly.")
-    if evaluation.eps == UNBUDGETED and evaluation.attack.kind == "boundary":
-        lines.append("Without a budget Boundary succeeds at its verified start, so it cannot separate models.")
+    if evaluation.eps == UNBUDGETED and evaluation.attack.method.starts_adversarial:
+        lines.append("Without a budget it succeeds at its verified start, so it cannot separate models.")
     return "\n  ".join(lines)
 
 

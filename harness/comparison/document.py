@@ -203,7 +203,7 @@ def _evidence_notes(evidence: Evidence) -> list[str]:
         ]
         if choice.attack.settings.get("skip_survived"):
             notes.append(f"{choice.label}: samples that survived a larger budget were assumed to survive smaller ones.")
-        if choice.attack.kind == "boundary" and choice.budget == UNBUDGETED:
+        if choice.attack.method.starts_adversarial and choice.budget == UNBUDGETED:
             notes.append(
                 f"{choice.label}: without a budget it succeeds at its verified start, so it cannot separate models."
             )

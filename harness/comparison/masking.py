@@ -1,17 +1,31 @@
 """Signs that a model only looks robust (after Athalye et al. 2018), from what the store holds on it."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from harness.budgets import UNBUDGETED, format_budget
+from harness.budgets import format_budget
 from harness.comparison.choices import attack_arguments
 from harness.comparison.datasets import Data
 from harness.comparison.gaps import Gap
+from harness.comparison.next_attack import (
+    ADAPTIVE,
+    ENOUGH_DRAWS,
+    FMN,
+    ON_LABELS,
+    PGD,
+    STRONGER,
+    WITHOUT_GRADIENTS,
+    Candidate,
+    is_naive,
+    next_attack,
+)
 from harness.metrics.intervals import Scores, difference_bounds, rate_interval
 from harness.protocol.order import Protocol
-from harness.protocol.outcomes import Outcomes, Records, Status
+from harness.protocol.outcomes import CAUSE_NAMES, Cause, Outcomes, Records, Status
 from harness.store.attacks import AttackRecord
 from harness.store.models import StoredModel
 
@@ -19,9 +33,7 @@ from harness.store.models import StoredModel
 TOLERANCE = 0.02
 LAST_STEPS_SHARE = 0.25
 MAX_UNBOUNDED_SURVIVAL = 0.1
-ENOUGH_DRAWS = 5
-# These use a loss that does not depend on the logits' scale, or include an attack that does not.
-SCALE_FREE = ("fgsm", "pgd", "autoattack", "apgd_dlr", "apgd_t", "fab_t", "deepfool")
+INVALID = (Cause.OUT_OF_RANGE, Cause.OVER_BUDGET, Cause.TOO_MANY_QUERIES)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,14 +51,16 @@ class Tried:
     def white_box(self) -> bool:
         return self.attack.access == "gradients"
 
-    @property
-    def iterative(self) -> bool:
-        return self.white_box and self.attack.kind != "fgsm"
-
+    @cached_property
     def trials(self) -> Records:
-        """The first repeat, on the samples that were attacked."""
-        trials = self.outcomes.stored(self.budget, 1)[0]
+        """The first repeat, on the samples that were attacked, with their status at this budget."""
+        trials = self.outcomes.stored(self.budget, 1)[0].copy()
+        trials["status"] = self.outcomes.status(self.budget, 1)[0]
         return trials[trials["status"] > Status.CLEAN_ERROR]
+
+    @property
+    def failures(self) -> Records:
+        return self.trials[self.trials["status"] == Status.FAILED]
 
 
 @dataclass(frozen=True)
@@ -64,85 +78,119 @@ class Doubt:
         return f"{self.attack.full_label} at {budgets} may overstate the robustness of {name}: {self.finding}."
 
 
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    text: str
+    # The attacks that could settle it, or the settings with which the same attack could.
+    candidates: Sequence[Candidate] = ()
+    same_attack_with: dict[str, str] | None = None
+
+
 def doubts_about(model: StoredModel, tried: Sequence[Tried], data: Data) -> list[Doubt]:
     """One per check and attack, worded for a primary budget if it applies at one."""
     doubts: dict[tuple[str, str], Doubt] = {}
-    for each in sorted(tried, key=lambda each: (not each.primary, each.budget)):
-        if not each.budget or not len(trials := each.trials()):
+    for run in sorted(tried, key=lambda run: (not run.primary, run.budget)):
+        if not run.budget or not len(run.trials):
             continue
-        findings = [*_of_the_model(model, each, trials), *_of_the_attack(each, trials), *_of_rivals(each, tried)]
-        for check, finding, arguments in findings:
-            step = data.gap(model, arguments, each.protocol.model_copy(update={"repeats": 1}))
-            doubt = doubts.setdefault((check, each.attack.key), Doubt(check, each.attack, (), finding, step))
-            doubts[check, each.attack.key] = replace(doubt, budgets=tuple(sorted({*doubt.budgets, each.budget})))
+        for finding in (
+            *_of_the_model(model, run),
+            *_of_failures(run),
+            *_of_the_search(model, run),
+            *_of_rivals(run, tried),
+        ):
+            arguments = _next_arguments(model, run, finding, tried)
+            step = data.gap(model, arguments, run.protocol.model_copy(update={"repeats": 1}))
+            key = finding.check, run.attack.key
+            doubt = doubts.get(key) or Doubt(finding.check, run.attack, (), finding.text, step)
+            doubts[key] = replace(doubt, budgets=tuple(sorted({*doubt.budgets, run.budget})))
     return list(doubts.values())
 
 
-Finding = tuple[str, str, tuple[str, ...]]
+def _next_arguments(model: StoredModel, doubted: Tried, finding: Finding, tried: Sequence[Tried]) -> tuple[str, ...]:
+    attack = doubted.attack
+    if finding.same_attack_with:
+        return attack_arguments(attack.kind, doubted.budget, attack.changed | finding.same_attack_with)
+    failed = [run.attack for run in tried if run.attack.norm == attack.norm and len(run.failures)]
+    return next_attack(finding.candidates, attack.norm, doubted.budget, model.behaviour.access, [attack, *failed])
 
 
-def _of_the_model(model: StoredModel, tried: Tried, trials: Records) -> Iterator[Finding]:
-    attack, facts = tried.attack, model.facts
+def _of_the_model(model: StoredModel, tried: Tried) -> Iterator[Finding]:
+    attack, saturated = tried.attack, model.facts["saturated_share"]
     if model.behaviour.batch_dependent:
-        finding = "its answer for an image depends on the others in the batch. Save it again in inference mode"
-        yield "batch-dependent outputs", finding, ()
-    if (trials["status"] == Status.BROKEN).all():
+        text = "its answer for an image depends on the others in the batch. Save it again in inference mode"
+        yield Finding("batch-dependent outputs", text)
+    if (tried.trials["status"] == Status.BROKEN).all():
         return
-    draws = 1 if attack.settings.get("variant") == "standard" else attack.settings.get("eot", 1)
-    if model.behaviour.random and draws < ENOUGH_DRAWS and attack.access != "another model":
-        yield (
-            "random outputs",
-            "its outputs are random, and this attack does not average over them",
-            _pgd(tried) if model.behaviour.access == "gradients" else (),
-        )
-    if model.behaviour.from_probabilities and attack.access in ("gradients", "scores") and facts["saturated_share"]:
-        finding = f"its probabilities underflow to zero on {facts['saturated_share']:.0%} of samples. Give it as logits"
-        yield (
-            "underflow",
-            finding,
-            _in_the_same_threat_model(tried, "hop_skip_jump" if attack.norm in ("linf", "l2") else "square"),
-        )
-    if tried.white_box and attack.kind not in SCALE_FREE and facts["saturated_share"] > 0.5:
-        finding = (
-            f"its logits saturate the softmax on {facts['saturated_share']:.0%} of samples, where gradients vanish"
-        )
-        yield "saturated logits", finding, _pgd(tried)
-    if tried.white_box and facts["unbounded_survival"] > MAX_UNBOUNDED_SURVIVAL:
-        finding = f"{facts['unbounded_survival']:.0%} of samples survive PGD with no bound, which none should"
-        yield "unbounded attack short of 100%", finding, _without_gradients(tried)
+    if model.behaviour.random and attack.method.draws < ENOUGH_DRAWS and attack.access != "another model":
+        yield Finding("random outputs", "its outputs are random, and this attack does not allow for that", ADAPTIVE)
+    if model.behaviour.from_probabilities and attack.access in ("gradients", "scores") and saturated:
+        text = f"its probabilities underflow to zero on {saturated:.0%} of samples. Give it as logits"
+        yield Finding("underflow", text, ON_LABELS)
+    if tried.white_box and not attack.method.scale_free and saturated > 0.5:
+        text = f"its logits saturate the softmax on {saturated:.0%} of samples, where gradients vanish"
+        yield Finding("saturated logits", text, (PGD, FMN))
+    if tried.white_box and model.facts["unbounded_survival"] > MAX_UNBOUNDED_SURVIVAL:
+        text = f"{model.facts['unbounded_survival']:.0%} of samples survive PGD with no bound, which none should"
+        yield Finding("unbounded attack short of 100%", text, WITHOUT_GRADIENTS)
 
 
-def _of_the_attack(tried: Tried, trials: Records) -> Iterator[Finding]:
-    attack = tried.attack
-    if not tried.white_box:
-        return
-    if failed := (trials["status"] == Status.FAILED).mean():
-        step = _without_gradients(tried) if attack.settings.get("bpda", True) else _pgd(tried)
-        yield "zero or NaN gradients", f"the gradient was zero or NaN on {failed:.1%} of samples", step
+def _of_failures(tried: Tried) -> Iterator[Finding]:
+    """A missing start, or a black box's lucky draw, is no sign of masking. The bounds show those."""
+    causes = Counter(map(Cause, tried.failures["cause"].tolist()))
+
+    def share(*wanted: Cause) -> str:
+        return f"{sum(causes[cause] for cause in wanted) / len(tried.trials):.1%} of samples"
+
+    other_gradients = WITHOUT_GRADIENTS if tried.attack.settings.get("bpda", True) else ADAPTIVE
+    if causes[Cause.NO_GRADIENT] and tried.attack.access != "another model":
+        text = f"the gradient was zero or NaN on {share(Cause.NO_GRADIENT)}"
+        yield Finding("zero or NaN gradients", text, other_gradients)
+    if invalid := [cause for cause in INVALID if causes[cause]]:
+        found = " and ".join(f"{CAUSE_NAMES[cause]} on {share(cause)}" for cause in invalid)
+        yield Finding("invalid results", f"it returned {found}. Fix the attack")
+    if causes[Cause.NAN_OUTPUT]:
+        text = f"its outputs were NaN or infinite under attack on {share(Cause.NAN_OUTPUT)}. Fix the model"
+        yield Finding("NaN outputs", text)
+    if causes[Cause.UNCONFIRMED] and tried.white_box:
+        text = f"a fresh prediction did not confirm the attack's success on {share(Cause.UNCONFIRMED)}"
+        yield Finding("unconfirmed successes", text, ADAPTIVE)
+    if causes[Cause.NONE] and tried.white_box:
+        text = f"the attack could not run on {share(Cause.NONE)}, and the stored run does not say why"
+        yield Finding("failed tries", text, other_gradients)
+
+
+def _of_the_search(model: StoredModel, tried: Tried) -> Iterator[Finding]:
+    attack, trials = tried.attack, tried.trials
+    held = trials["status"] == Status.HELD
     unbounded = attack.minimises or (attack.norm == "linf" and tried.budget >= 1)
-    unbroken = (trials["status"] == Status.HELD) & np.isinf(trials["distance"])
-    if tried.iterative and unbounded and not attack.targeted and _surely_common(unbroken):
-        finding = f"it found nothing at any distance for {unbroken.mean():.0%} of samples"
-        yield "unbounded attack short of 100%", finding, _stronger(tried)
-    if attack.kind == "pgd" and "steps" in attack.settings:
-        steps = attack.settings["steps"]
+    unbroken = held & np.isinf(trials["distance"])
+    if attack.method.iterative and unbounded and not attack.targeted and _surely_common(unbroken):
+        text = f"it found nothing at any distance for {unbroken.mean():.0%} of samples"
+        yield Finding("unbounded attack short of 100%", text, _stronger(attack))
+    if steps := attack.method.steps_per_restart:
         # Rows that leave early record the step of their success; on a random model none do.
         left_early = len(np.unique(trials["queries"])) > 1
-        late = (trials["status"] == Status.BROKEN) & (
-            (trials["queries"] - 1) % (steps + 1) > steps * (1 - LAST_STEPS_SHARE)
-        )
+        step = (trials["queries"] - 1) % (steps + 1)
+        late = (trials["status"] == Status.BROKEN) & (step > steps * (1 - LAST_STEPS_SHARE))
         if left_early and _surely_common(late, 2.5 * TOLERANCE):
-            more = attack_arguments("pgd", tried.budget, attack.changed | {"steps": str(5 * steps)})
-            yield "success still rising with steps", f"{late.mean():.0%} of samples broke only in its last steps", more
+            text = f"{late.mean():.0%} of samples broke only in its last steps"
+            yield Finding("success still rising with steps", text, same_attack_with={"steps": str(5 * steps)})
+    # On a random model a lucky draw ends a search too, which the check for random outputs covers.
+    if attack.access == "scores" and attack.method.counts_queries and not model.behaviour.random:
+        abandoned = held & (2 * trials["queries"] < attack.settings.get("queries", 0))
+        if _surely_common(abandoned):
+            text = f"it gave up early on {abandoned.mean():.0%} of samples, as it does where scores are NaN or tied"
+            yield Finding("search ended early", text, ON_LABELS)
 
 
 def _of_rivals(tried: Tried, others: Sequence[Tried]) -> Iterator[Finding]:
     """An iterative gradient attack should be beaten neither by one step nor by an attack that knows less."""
-    if not tried.iterative or tried.attack.targeted:
+    if not tried.attack.method.iterative or tried.attack.targeted:
         return
     own = tried.outcomes.status(tried.budget, 1)[0]
-    for rival in {each.attack.key: each for each in others}.values():
-        if rival.iterative or rival.attack.norm != tried.attack.norm:
+    for rival in {run.attack.key: run for run in others}.values():
+        if rival.attack.method.iterative or rival.attack.norm != tried.attack.norm:
             continue
         theirs = rival.outcomes.status(tried.budget, 1)[0]
         size = min(len(own), len(theirs))
@@ -153,38 +201,13 @@ def _of_rivals(tried: Tried, others: Sequence[Tried]) -> Iterator[Finding]:
             kind = {"gradients": "one step", "another model": "transfer"}.get(rival.attack.access, "black box")
             check = "one step beats many" if rival.white_box else f"{kind} beats white box"
             rates = broken.mean(1)
-            yield (
-                check,
-                f"{rival.attack.full_label} ({kind}) breaks {rates[0]:.0%} against its {rates[1]:.0%}",
-                _stronger(tried),
-            )
+            text = f"{rival.attack.full_label} ({kind}) breaks {rates[0]:.0%} against its {rates[1]:.0%}"
+            yield Finding(check, text, _stronger(tried.attack))
 
 
 def _surely_common(events: Records, tolerance: float = TOLERANCE) -> bool:
     return bool(rate_interval(events.sum(), events.sum(), len(events))[0] > tolerance)
 
 
-def _in_the_same_threat_model(tried: Tried, kind: str, **settings: str) -> tuple[str, ...]:
-    """FMN stands in where `kind` lacks the norm, or needs a budget that there is not."""
-    norm = tried.attack.norm
-    if norm == "l0" or (norm == "l1" and kind == "pgd") or tried.budget == UNBUDGETED:
-        kind, settings = "fmn", {"steps": "1000"}
-    return attack_arguments(
-        kind, tried.budget, settings | ({} if norm == "linf" and kind != "hop_skip_jump" else {"norm": norm})
-    )
-
-
-def _pgd(tried: Tried) -> tuple[str, ...]:
-    """With its defaults of BPDA, EOT and a loss that does not saturate."""
-    return _in_the_same_threat_model(tried, "pgd", steps="50")
-
-
-def _without_gradients(tried: Tried) -> tuple[str, ...]:
-    return _in_the_same_threat_model(tried, "square")
-
-
-def _stronger(tried: Tried) -> tuple[str, ...]:
-    settings = tried.attack.settings
-    if not settings.get("bpda", True) or settings.get("eot", ENOUGH_DRAWS) < ENOUGH_DRAWS:
-        return _pgd(tried)
-    return _in_the_same_threat_model(tried, "square" if tried.attack.kind == "autoattack" else "autoattack")
+def _stronger(attack: AttackRecord) -> Sequence[Candidate]:
+    return ADAPTIVE if is_naive(attack) else STRONGER

@@ -51,6 +51,7 @@ def describe_attack(request: Request, model: StoredModel) -> AttackRecord:
         role=traits.role,
         runs_to_the_end=traits.runs_to_the_end,
         config_dir=request.config_dir if is_own else None,
+        recorded_method=traits.method,
     )
 
 

@@ -33,6 +33,16 @@ class Cause(IntEnum):
     UNCONFIRMED = 7
 
 
+CAUSE_NAMES = {
+    Cause.NONE: "an unrecorded cause",
+    Cause.NO_GRADIENT: "a zero or NaN gradient",
+    Cause.NO_START: "no misclassified start",
+    Cause.OUT_OF_RANGE: "a result outside [0, 1]",
+    Cause.OVER_BUDGET: "a result beyond the budget",
+    Cause.TOO_MANY_QUERIES: "a result after too many queries",
+    Cause.NAN_OUTPUT: "NaN or infinite outputs",
+    Cause.UNCONFIRMED: "a success that a fresh prediction did not confirm",
+}
 SAMPLE = np.dtype([("id", "<i8"), ("label", "<i4"), ("prediction", "<i4"), ("confidence", "<f4")])
 # `distance` is that of the verified adversarial input, and infinite where there is none.
 TRIAL = np.dtype(

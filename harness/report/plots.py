@@ -84,10 +84,10 @@ def ranking(document: Document) -> Figure | None:
 
 
 def curves(document: Document) -> Figure | None:
-    spanned = {row["attack"] for row in document["curves"] if row["area"] is not None}
+    spans = {row["attack"]: row["area_budgets"] for row in document["curves"] if row["area"] is not None}
+    attacks = [attack for attack in document["attacks"] if attack["label"] in spans]
     # One pixel or none is no curve.
-    attacks = [each for each in document["attacks"] if each["label"] in spanned]
-    attacks = [each for each in attacks if each["attack"]["kind"] != "single_pixel"]
+    attacks = [attack for attack in attacks if attack["norm"] != "l0" or spans[attack["label"]][1] > 1]
     if not attacks:
         return None
     colours = _colours(document)

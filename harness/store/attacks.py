@@ -3,6 +3,9 @@
 from functools import cached_property
 from typing import Any
 
+from pydantic import SerializerFunctionWrapHandler, model_serializer
+
+from harness.attacks.method import Method, method_in_format_1
 from harness.budgets import Measure, Role
 from harness.fields import Settings
 from harness.hashing import digest
@@ -28,6 +31,25 @@ class AttackRecord(Settings):
     runs_to_the_end: bool = False
     # For a user's own attack.
     config_dir: str | None = None
+    # Records of format 1 have none. Read it through `method`.
+    recorded_method: Method | None = None
+
+    @model_serializer(mode="wrap")
+    def _as_it_was_stored(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """A saved comparison is reproduced only if the records in it come out the same."""
+        fields = serialise(self)
+        if self.recorded_method is None:
+            fields.pop("recorded_method", None)
+        return fields
+
+    @property
+    def is_own(self) -> bool:
+        """A user's attack is recorded under its own name, which may be any."""
+        return self.target == "harness.attacks.own.OwnAttack"
+
+    @property
+    def method(self) -> Method:
+        return self.recorded_method or method_in_format_1(self.kind, self.settings, self.access, own=self.is_own)
 
     @cached_property
     def key(self) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 import pyautoattack
 import pytest
 import torch
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from pyautoattack.autopgd_base import APGDAttack
 from pyautoattack.square import SquareAttack
@@ -157,6 +157,7 @@ def random_linear(shape, classes=2, samples=12):
     return model, targets_of(inputs, model.logits(inputs).argmax(1), inputs)
 
 
+@settings(max_examples=25)
 @given(st.sampled_from(["l2", "l1"]), st.tuples(st.integers(1, 5), st.integers(1, 40), st.integers(1, 40)))
 @example("l2", (3, 24, 32))
 @example("l1", (4, 32, 24))

@@ -92,6 +92,11 @@ class FoolboxAttack(GradientAttack):
             try:
                 proposal = self._run(model, targets, budget)
             except (ValueError, TypeError, AssertionError, NotImplementedError) as error:
+                if model.random and self.traits.method.starts_adversarial:
+                    raise Incompatible(
+                        f"{self.label} stops when a misclassified start is classified correctly on another try, as "
+                        "happens on a random model. Use attack=pgd, or hop_skip_jump for a black box."
+                    ) from error
                 raise HarnessError(
                     f"{self.label} failed in Foolbox ({first_line(error)}). Check its settings."
                 ) from error

@@ -1,5 +1,7 @@
 """The reference implementation of Square, for images of any shape."""
 
+from collections.abc import Callable
+
 import torch
 from pyautoattack.square import SquareAttack
 from torch import Tensor
@@ -8,8 +10,10 @@ from torch import Tensor
 TILES = 5
 
 
-class AnyShapeSquare(SquareAttack):
+class AnyShapeSquare(SquareAttack):  # type: ignore[misc]
     """Where the tiles would overhang the image, it searches a taller one, of which the model sees the original rows."""
+
+    predict: Callable[[Tensor], Tensor]
 
     def attack_single_run(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         height, width = x.shape[2:]

@@ -22,17 +22,22 @@ rate_tables = arrays(float, array_shapes(min_dims=2, max_dims=2), elements=st.in
 
 
 @pytest.mark.parametrize(
-    ("fgsm", "single_pixel", "cntk"),
+    ("fgsm", "single_pixel", "printed", "from_the_rates"),
     [
-        ([44, 29, 29, 99], [4, 3, 1, 1], 0.01),
-        ([20, 28, 17, 97], [4, 3, 1, 2], 0.00),
-        ([99, 100, 99, 100], [55, 99, 56, 66], 0.02),
+        ([44, 29, 29, 99], [4, 3, 1, 1], 0.01, [15 / 70 + 1, 2 / 3, 0, 1]),
+        ([20, 28, 17, 97], [4, 3, 1, 2], 0.00, [3 / 80 + 1, 11 / 80 + 2 / 3, 0, 1 + 1 / 3]),
+        ([99, 100, 99, 100], [55, 99, 56, 66], 0.02, [0, 2, 1 / 44, 1 + 11 / 44]),
     ],
     ids=["lenet1", "lenet5", "vgg16"],
 )
-def test_published_rates_give_the_papers_r_for_cntk(fgsm, single_pixel, cntk):
-    """Guo et al., ASE 2019 (arXiv:1909.06727), Fig. 4, as TensorFlow, PyTorch, CNTK, MXNet."""
-    assert abs(indicator(np.array([fgsm, single_pixel, [100] * 4]) / 100)[2] - cntk) <= 0.01
+def test_published_rates_give_the_papers_r_for_cntk(fgsm, single_pixel, printed, from_the_rates):
+    """Guo et al., ASE 2019 (arXiv:1909.06727), Fig. 4, as TensorFlow, PyTorch, CNTK, MXNet.
+
+    The paper prints R for CNTK alone, which whole percentages give to within 0.01. The others follow from its formula.
+    """
+    computed = indicator(np.array([fgsm, single_pixel, [100] * 4]) / 100)
+    assert abs(computed[2] - printed) <= 0.01
+    assert computed == pytest.approx(from_the_rates, abs=1e-9)
 
 
 @given(rate_tables)

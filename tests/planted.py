@@ -9,7 +9,7 @@ from harness.hashing import digest
 from harness.models.behaviour import Behaviour
 from harness.models.recipe import ModelSpec, Recipe
 from harness.protocol.order import Protocol
-from harness.protocol.outcomes import SAMPLE, TRIAL, Cause, Outcomes, Status
+from harness.protocol.outcomes import NO_PREDICTION, SAMPLE, TRIAL, Cause, Outcomes, Status
 from harness.store.attacks import AttackRecord
 from harness.store.evaluations import Evaluation, save_evaluation
 from harness.store.models import ModelRecord, model_hash, save_model, weights_file
@@ -34,7 +34,13 @@ def plant_model(store, name, *, framework="torch", seed=0, tags=None, dataset="m
         facts=usual | (facts or {}),
     )
     return save_model(
-        store, record, files=weights_file(weights), tags=tags or {}, params={}, curves={}, started=time.time()
+        store,
+        record,
+        files=weights_file(weights),
+        tags=tags or {},
+        params={"device": "cpu"},
+        curves={},
+        started=time.time(),
     )
 
 
@@ -48,6 +54,10 @@ def plant_attack(
     samples = np.zeros(size, SAMPLE)
     samples["id"], samples["label"] = np.arange(size)[::-1], np.arange(size) % CLASSES
     samples["prediction"] = np.where(correct, samples["label"], CLASSES)
+    samples["confidence"] = run.pop("confidence", 0)
+    unanswered = run.pop("unanswered", np.zeros(size, bool))
+    samples["prediction"][unanswered], samples["confidence"][unanswered] = NO_PREDICTION, np.nan
+    correct = correct & ~unanswered
     stored_budget = run.pop("stop", 0.0) if minimises else eps
     trials = np.zeros(distances.shape, TRIAL)
     trials["distance"] = np.where(failed, np.inf, distances)
@@ -67,6 +77,7 @@ def plant_attack(
         targeted=False,
         minimises=minimises,
         deterministic=False,
+        role=run.pop("role", "attack"),
     )
     described = {
         "model_name": model.name,

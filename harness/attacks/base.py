@@ -95,6 +95,8 @@ class Certificates:
     bounds: NDArray[np.float64]
     radii: NDArray[np.float64]
     queries: int
+    # Rows on which some draws had outputs that were not finite.
+    nan_draws: NDArray[np.bool_]
 
 
 class Attack(Settings):

@@ -43,17 +43,18 @@ class Certify(Attack):
         return self.sigma, ()
 
     def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Certificates]:
-        classes, agreeing = np.zeros((2, len(targets)), np.int64)
+        classes, agreeing, voting = np.zeros((3, len(targets)), np.int64)
         for row, (image, seed) in enumerate(zip(targets.inputs, targets.sample_seeds, strict=True)):
             generator = torch.Generator(image.device).manual_seed(int(seed) % 2**63)
             classes[row] = self._votes(model, image, self.selection_draws, generator).argmax()
-            agreeing[row] = self._votes(model, image, self.draws, generator)[classes[row]]
+            votes = self._votes(model, image, self.draws, generator)
+            agreeing[row], voting[row] = votes[classes[row]], votes.sum()
             targets.report((row + 1) / len(targets))
         # The lower end at twice alpha is the one-sided bound.
         bounds = rate_interval(agreeing, agreeing, self.draws, 2 * self.alpha)[0]
         radii = self.sigma * ndtri(np.maximum(bounds, 0.5))
         predictions = np.where(bounds >= 0.5, classes, NO_PREDICTION)
-        yield Certificates(predictions, bounds, radii, self.selection_draws + self.draws)
+        yield Certificates(predictions, bounds, radii, self.selection_draws + self.draws, voting < self.draws)
 
     def _votes(self, model: Classifier, image: Tensor, draws: int, generator: torch.Generator) -> Tensor:
         """Logits that are not finite vote for no class."""

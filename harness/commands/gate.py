@@ -14,13 +14,14 @@ from harness.commands.composing import Configs, Job, single
 from harness.commands.schema import DatasetConfig
 from harness.comparison.api import checked_report_path, write_report
 from harness.comparison.datasets import Data
+from harness.comparison.document import unknown_notes
 from harness.comparison.evidence import Evidence
 from harness.comparison.gate import Check, gate_checks, overall
 from harness.comparison.gathering import gather
 from harness.comparison.selection import Catalogue
 from harness.errors import HarnessError
 from harness.jobs.workspace import Opened, Workspace
-from harness.report.tables import Table, percent
+from harness.report.tables import Table, percent_bounds
 from harness.report.text import plain_table, warning_text
 from harness.store.client import Store
 from harness.store.logged_models import is_logged_model
@@ -117,8 +118,14 @@ def _stored_name(job: Job, workspace: Workspace, file: str) -> str:
 def _table(evidence: Evidence, checks: list[Check]) -> str:
     baseline, candidate = evidence.models
     rows = [
-        [each.metric, percent(each.baseline), percent(each.candidate), percent(each.drop, each.interval), each.verdict]
-        for each in checks
+        [
+            check.metric,
+            percent_bounds(check.baseline_bounds),
+            percent_bounds(check.candidate_bounds),
+            percent_bounds(check.drop_bounds, check.interval),
+            check.verdict,
+        ]
+        for check in checks
     ]
     caption = f"Accuracy in % on the same {evidence.prefix} samples, clean errors included, with 95% intervals."
     table = Table("Gate", ["check", "baseline", "candidate", "drop", "verdict"], rows, caption)
@@ -126,7 +133,12 @@ def _table(evidence: Evidence, checks: list[Check]) -> str:
 
 
 def _notes(evidence: Evidence, checks: list[Check]) -> list[str]:
-    notes = [f"{each.metric}: the baseline is at 0%, so nothing can drop." for each in checks if not each.baseline]
+    notes = unknown_notes(evidence)
+    notes += [
+        f"{check.metric}: the baseline is at 0%, so nothing can drop."
+        for check in checks
+        if not check.baseline_bounds[1]
+    ]
     if evidence.prefix < evidence.samples_wanted:
         notes.append(f"The runs share only {evidence.prefix} of {evidence.samples_wanted} samples; see fill=true.")
     warnings = [warning_text(doubt.check, doubt.message, command) for doubt, command in evidence.doubts]
@@ -139,9 +151,11 @@ def _remedy(check: Check, evidence: Evidence) -> str:
         return f"{check.metric}: every attack on the candidate is in doubt. Run the warnings' attacks on both models."
     if check.attacks_failed:
         return (
-            f"{check.metric}: an attack failed on some samples (no start, or no usable gradient). "
+            f"{check.metric}: an attack failed on some samples, as the notes say. "
             "Gate on one that runs on both models, with attacks=[...] fill=true."
         )
+    if check.nan_outputs:
+        return f"{check.metric}: the drop depends on the samples with NaN outputs. Fix the model that gives them."
     if check.samples_needed and check.samples_needed <= test_size:
         return f"{check.metric}: more samples should settle it. Add protocol.samples={check.samples_needed} fill=true."
     if evidence.prefix < test_size:

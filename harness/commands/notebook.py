@@ -23,7 +23,7 @@ from harness.jobs.own import in_memory
 from harness.jobs.workspace import Workspace
 from harness.metrics.intervals import rate_interval
 from harness.models.origin import Interface
-from harness.protocol.outcomes import Status
+from harness.protocol.outcomes import Cause, Status
 from harness.store.client import Store
 from harness.store.evaluations import find_evaluations
 from harness.store.memory import MemoryStore
@@ -34,13 +34,19 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """Of `evaluate`. Rates are fractions; the success rate is over correctly classified samples."""
+    """Of `evaluate`. Rates are fractions; the success rate is over correctly classified samples.
+
+    Where tries failed or outputs were NaN, a rate is the low end of its `_bounds`.
+    """
 
     name: str
     attack: str
     clean_accuracy: float
+    clean_accuracy_bounds: tuple[float, float]
     robust_accuracy: float
+    robust_accuracy_bounds: tuple[float, float]
     success_rate: float | None
+    success_rate_bounds: tuple[float, float] | None
     success_rate_interval: tuple[float, float]
     attack_failed_rate: float
     warnings: list[str]
@@ -99,12 +105,15 @@ def evaluate(
         name=stored.name,
         attack=run.title,
         clean_accuracy=summary.clean_accuracy,
+        clean_accuracy_bounds=summary.clean_accuracy_bounds,
         robust_accuracy=summary.robust_accuracy,
+        robust_accuracy_bounds=summary.robust_accuracy_bounds,
         success_rate=summary.success_rate,
+        success_rate_bounds=summary.success_rate_bounds,
         success_rate_interval=(float(low), float(high)),
         attack_failed_rate=summary.failed_rate,
         warnings=[doubt.message for doubt in doubts if doubt.attack.key == run.attack.key],
-        notes=[*stored.behaviour.notes, *run.notes],
+        notes=[*stored.behaviour.notes, *run.notes, *summary.notes, *summary.failure_notes],
         outcomes=_outcome_rows(finished),
     )
 
@@ -130,14 +139,18 @@ def _outcome_rows(finished: job.Finished) -> "DataFrame":
     outcomes, run = finished.outcomes, finished.evaluation
     repeats = 1 if outcomes.deterministic else run.protocol.repeats
     trials = (outcomes.stored(run.eps, repeats) if run.eps else outcomes.untouched(repeats)).ravel()
-    samples, names = np.tile(outcomes.samples, repeats), np.array([each.name.lower() for each in Status])
+    samples, status = np.tile(outcomes.samples, repeats), outcomes.status(run.eps, repeats).ravel()
+    causes = np.array([cause.name.lower() if cause else "unrecorded" for cause in Cause], dtype=object)
     return pandas.DataFrame(
         {
             "sample": samples["id"],
             "repeat": np.arange(repeats).repeat(len(outcomes)),
             "label": samples["label"],
             "clean_prediction": samples["prediction"],
-            "status": names[outcomes.status(run.eps, repeats).ravel()],
-            **{key: trials[key] for key in ("prediction", "distance", "queries")},
+            "status": np.array([member.name.lower() for member in Status])[status],
+            "prediction": trials["prediction"],
+            "distance": trials["distance"],
+            "queries": trials["queries"] if run.attack.method.counts_queries else np.nan,
+            "cause": np.where(status == Status.FAILED, causes[trials["cause"]], ""),
         }
     )

@@ -11,8 +11,10 @@ from harness.fields import Settings
 from harness.jobs.evaluate import evaluate, work_left
 from harness.jobs.models import ensure_model, stored_model
 from harness.jobs.recording import Finished
-from harness.metrics.summary import run_metrics
+from harness.metrics.figures import bounds_text
+from harness.metrics.summary import figures_beyond_attacks
 from harness.protocol.order import sample_limit
+from harness.protocol.outcomes import Cause
 from harness.store.evaluations import Evaluation
 from harness.store.location import without_credentials
 from harness.store.models import model_trained_as
@@ -52,21 +54,19 @@ def result_text(finished: Finished, *, elsewhere: bool = False) -> str:
     title = f"{evaluation.model_name} {evaluation.title}" + f" on {evaluation.dataset}" * elsewhere
     reused = " (reused)" * finished.reused
     if evaluation.attack.role != "attack":
-        return f"{title}: {_other_result(finished)}{reused}"
-    if summary.success_rate is None:
-        return f"{title}: the model classifies no sample correctly, so there was nothing to attack"
+        return "\n  ".join([f"{title}: {_other_result(finished)}{reused}", *summary.notes, *_nan_notes(finished)])
+    if summary.success_rate_bounds is None:
+        nothing = f"{title}: the model classifies no sample correctly, so there was nothing to attack"
+        return "\n  ".join([nothing, *summary.notes])
     repeats = "deterministic" if evaluation.attack.deterministic else f"repeats: {evaluation.protocol.repeats}"
-    upper = f" to {summary.success_rate + summary.failed_rate:.1%}" if summary.failed_rate else ""
     lines = [
-        f"{title}: success {summary.success_rate:.1%}{upper} ({summary.attacked} samples, {repeats}), "
-        f"clean accuracy {summary.clean_accuracy:.1%}, robust accuracy {summary.robust_accuracy:.1%}{reused}",
+        f"{title}: success {bounds_text(*summary.success_rate_bounds)} ({summary.attacked} samples, {repeats}), "
+        f"clean accuracy {bounds_text(*summary.clean_accuracy_bounds)}, "
+        f"robust accuracy {bounds_text(*summary.robust_accuracy_bounds)}{reused}",
         *evaluation.notes,
+        *summary.notes,
+        *summary.failure_notes,
     ]
-    if summary.failed_rate:
-        lines.append(
-            f"The attack could not run on {summary.failed_rate:.1%} of its tries (no start, no usable "
-            "gradient, or a result outside the rules). They do not count as robust."
-        )
     wanted = evaluation.protocol.samples
     if wanted != "all" and summary.attacked < min(wanted, evaluation.test_size):
         lines.append(f"Only {summary.attacked} of the {evaluation.test_size} test samples are classified correctly.")
@@ -78,11 +78,21 @@ def result_text(finished: Finished, *, elsewhere: bool = False) -> str:
 def _other_result(finished: Finished) -> str:
     run = finished.evaluation
     samples = sample_limit(run.protocol.samples, run.test_size)
-    metrics = run_metrics(finished.outcomes, run.attack.role, run.eps, run.curve, samples, 1)
-    shown = ["clean_accuracy", "corruption_error"] if run.attack.role == "corruption" else list(metrics)
-    parts = (f"{key.replace('_', ' ')} {' / '.join(f'{value:.1%}' for value in metrics[key])}" for key in shown)
-    by_severity = " by severity" * (len(metrics.get("corruption_error", ())) > 1)
+    figures = figures_beyond_attacks(finished.outcomes, run.attack.role, run.eps, run.curve, samples)
+    figures.pop("corruption_error_mean", None)
+    parts = (
+        f"{name.replace('_', ' ')} {' / '.join(bounds_text(*bounds) for bounds in steps)}"
+        for name, steps in figures.items()
+    )
+    by_severity = " by severity" if len(figures.get("corruption_error", ())) > 1 else ""
     return f"{', '.join(parts)}{by_severity} ({samples} samples)"
+
+
+def _nan_notes(finished: Finished) -> list[str]:
+    """For corrupted and noisy images, on which a model can fail although it answers the clean ones."""
+    if any((trials["cause"] == Cause.NAN_OUTPUT).any() for trials in finished.outcomes.trials.values()):
+        return ["The model's outputs are NaN or infinite on some of the changed images, so the figures are bounds."]
+    return []
 
 
 def _dry_run(planned: Planned) -> Ending:

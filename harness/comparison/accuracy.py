@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from harness.budgets import UNBUDGETED, parse_budget, threat_name
 from harness.comparison.evidence import Column, Evidence
 from harness.comparison.ranking import Row
-from harness.metrics.intervals import Floats, Scores, rate_interval
+from harness.metrics.figures import mean_figure, rate_figure
+from harness.metrics.intervals import Scores
 from harness.protocol.outcomes import RUN_TO_THE_END, Status
 
 # A minimising attack's curve is read at this many budgets, up to twice the chosen one.
@@ -35,8 +36,11 @@ class Accuracy:
     def __init__(self, evidence: Evidence) -> None:
         self._evidence = evidence
         self._names = [model.name for model in evidence.models]
-        self._labels = evidence.samples["label"][: evidence.prefix]
-        self.clean = Scores.exact(evidence.correct[:, : evidence.prefix])
+        labels = evidence.samples["label"][: evidence.prefix]
+        self._classes: list[int] = np.unique(labels).tolist()
+        # Shaped (class, sample).
+        self._members = labels == np.array(self._classes)[:, None]
+        self.clean = Scores.unless(evidence.correct[:, : evidence.prefix], evidence.unanswered[:, : evidence.prefix])
         self._status = {column: self._answerable(column) for column in evidence.columns}
 
     def threat_models(self) -> list[ThreatModel]:
@@ -54,17 +58,21 @@ class Accuracy:
                 "budget": json_budget(threat.budget),
                 "attacks": threat.attacks,
             }
-            | row
+            | mean_figure("robust_accuracy", threat.survived[index])
             for threat in self.threat_models()
-            for name, row in zip(self._names, _estimates(robust_accuracy=threat.survived), strict=True)
+            for index, name in enumerate(self._names)
         ]
 
     def held(self, column: Column) -> Scores:
         """Per model and sample, at the column's chosen budget."""
         return self._held(self._status[column][column.choice.budget])
 
+    def lost(self, held: Scores) -> Scores:
+        """Of the samples that a model classifies correctly. It is zero for the others."""
+        return Scores(self.clean.low * (1 - held.high), self.clean.low * (1 - held.low))
+
     def clean_rows(self) -> list[Row]:
-        return _estimates(clean_accuracy=self.clean)
+        return [mean_figure("clean_accuracy", self.clean[index]) for index in range(len(self._names))]
 
     def budget_rows(self) -> list[Row]:
         """`curve` is robust accuracy with smaller budgets' successes counted too."""
@@ -73,44 +81,30 @@ class Accuracy:
             attack = column.choice.attack
             for budget, status in by_budget.items():
                 held = self._held(status)
-                lost = Scores(self.clean.low - held.high, self.clean.low - held.low)
-                estimates = _estimates(
-                    clean_accuracy=self.clean,
-                    robust_accuracy=held,
-                    robustness_gap=lost,
-                    success_rate_plain=Scores(1 - held.high, 1 - held.low),
-                    curve=self._curve_point(column, budget),
-                    worst_case_accuracy=self._threat_model(attack.norm, budget, attack.targeted).survived,
-                )
-                correct = self.clean.low.sum(1)
-                conditional = _rates("success_rate_conditional", lost.low.sum(1), lost.high.sum(1), correct)
-                classes, totals, sizes = self._by_class(held.low)
-                by_class = totals / sizes
-                for index, name in enumerate(self._names):
-                    head = {"model": name, "attack": column.choice.label, "budget": json_budget(budget)}
-                    tail = {
-                        "robust_accuracy_by_class": dict(zip(map(str, classes), by_class[index].tolist(), strict=True)),
-                        "worst_class": int(classes[by_class[index].argmin()]),
-                        "worst_class_robust_accuracy": float(by_class[index].min()),
-                    }
-                    rows.append(head | estimates[index] | conditional[index] | tail)
+                curve = self._curve_point(column, budget)
+                survived = self._threat_model(attack.norm, budget, attack.targeted).survived
+                lost = self.lost(held)
+                rows += [
+                    {"model": name, "attack": column.choice.label, "budget": json_budget(budget)}
+                    | _accuracy_figures(self.clean[index], held[index], lost[index], budget)
+                    | mean_figure("curve", curve[index])
+                    | mean_figure("worst_case_accuracy", survived[index])
+                    | self._class_figures(held[index])
+                    for index, name in enumerate(self._names)
+                ]
         return rows
 
     def class_rows(self) -> list[Row]:
         rows = []
-        classes, correct, sizes = self._by_class(self.clean.low)
-        counts = np.broadcast_to(sizes, correct.shape).ravel()
-        clean = _rates("clean_accuracy", correct.ravel(), correct.ravel(), counts)
-        for column, by_budget in self._status.items():
-            held = self._held(by_budget[column.choice.budget])
-            fewest, most = (self._by_class(end)[1].ravel() for end in (held.low, held.high))
-            heads = (
-                {"model": name, "attack": column.choice.label, "class": int(label), "samples": int(size)}
-                for name in self._names
-                for label, size in zip(classes, sizes, strict=True)
-            )
-            robust = _rates("robust_accuracy", fewest, most, counts)
-            rows += [head | one | other for head, one, other in zip(heads, clean, robust, strict=True)]
+        for column in self._status:
+            held = self.held(column)
+            rows += [
+                {"model": name, "attack": column.choice.label, "class": label, "samples": int(members.sum())}
+                | mean_figure("clean_accuracy", self.clean[index, members])
+                | mean_figure("robust_accuracy", held[index, members])
+                for index, name in enumerate(self._names)
+                for label, members in zip(self._classes, self._members, strict=True)
+            ]
         return rows
 
     def curve_rows(self) -> list[Row]:
@@ -120,16 +114,18 @@ class Accuracy:
             budgets = [budget for budget in by_budget if budget != UNBUDGETED]
             areas: list[Any] = [None] * len(self._names)
             if len(budgets) > 1:
-                heights = [self._curve_point(column, budget).low.mean(1) for budget in budgets]
+                points = (self._curve_point(column, budget) for budget in budgets)
+                heights = [np.column_stack([point.low.mean(1), point.high.mean(1)]) for point in points]
                 areas = (np.trapezoid(heights, budgets, axis=0) / (budgets[-1] - budgets[0])).tolist()
             rows += [
                 {
                     "model": name,
                     "attack": column.choice.label,
-                    "area": area,
-                    "area_budgets": None if area is None else [budgets[0], budgets[-1]],
-                    "median_perturbation": self._median(column, index),
+                    "area": area and area[0],
+                    "area_bounds": area,
+                    "area_budgets": area and [budgets[0], budgets[-1]],
                 }
+                | self._median_figures(column, index)
                 for index, (name, area) in enumerate(zip(self._names, areas, strict=True))
             ]
         return rows
@@ -156,8 +152,7 @@ class Accuracy:
         }
         stack = [status for statuses in tried.values() for status in statuses]
         status = np.concatenate(stack, axis=1) if stack else np.full((len(self._names), 1, 1), Status.HELD)
-        ends = (status == Status.HELD, status != Status.BROKEN)
-        survived = Scores(*(self.clean.low * end.all(1) for end in ends))
+        survived = self._if_correct((status == Status.HELD).all(1), (status != Status.BROKEN).all(1))
         return ThreatModel(norm, budget, targeted, [label for label, used in tried.items() if used], survived)
 
     def _tries_within(self, column: Column, budget: float) -> list[NDArray[np.int8]]:
@@ -168,46 +163,61 @@ class Accuracy:
         return [status] if budget > 0 and (status != Status.NOT_RUN).all() else []
 
     def _held(self, status: NDArray[np.int8]) -> Scores:
-        return Scores(*(end.mean(1) * self.clean.low for end in (status == Status.HELD, status != Status.BROKEN)))
+        return self._if_correct((status == Status.HELD).mean(1), (status != Status.BROKEN).mean(1))
+
+    def _if_correct(self, surely: NDArray[Any], possibly: NDArray[Any]) -> Scores:
+        return Scores(surely * self.clean.low, possibly * self.clean.high)
 
     def _curve_point(self, column: Column, budget: float) -> Scores:
         up_to = np.array([status for each, status in self._status[column].items() if each <= budget])
-        ends = ((up_to == Status.HELD).all(0), (up_to != Status.BROKEN).all(0))
-        return Scores(*(end.mean(1) * self.clean.low for end in ends))
+        return self._if_correct((up_to == Status.HELD).all(0).mean(1), (up_to != Status.BROKEN).all(0).mean(1))
 
-    def _by_class(self, scores: Floats) -> tuple[NDArray[Any], Floats, NDArray[Any]]:
-        """The classes, each model's total per class, and the classes' sizes."""
-        classes, sizes = np.unique(self._labels, return_counts=True)
-        return classes, scores @ (self._labels[:, None] == classes), sizes
+    def _class_figures(self, held: Scores) -> Row:
+        low, high = (self._members @ end / self._members.sum(1) for end in (held.low, held.high))
+        names = list(map(str, self._classes))
+        return {
+            "robust_accuracy_by_class": dict(zip(names, low.tolist(), strict=True)),
+            "robust_accuracy_by_class_bounds": dict(zip(names, np.column_stack([low, high]).tolist(), strict=True)),
+            "worst_class": self._classes[np.lexsort((high, low))[0]],
+            "worst_class_robust_accuracy": float(low.min()),
+            "worst_class_robust_accuracy_bounds": [float(low.min()), float(high.min())],
+        }
 
-    def _median(self, column: Column, index: int) -> float | None:
-        """Over the common samples. None unless the attack ran to its end and broke over half of them."""
+    def _median_figures(self, column: Column, index: int) -> Row:
+        """Over the common samples. None unless the attack ran to its end and broke over half of them.
+
+        The median is of the tries that ran. In its bounds, a failed try may have any distance that it did not rule out.
+        """
         outcomes = column.outcomes[index]
         if not outcomes.minimises or RUN_TO_THE_END not in outcomes.trials:
-            return None
+            return {"median_perturbation": None, "median_perturbation_bounds": None}
         trials = outcomes.trials[RUN_TO_THE_END][: self._evidence.repeats[column], self._evidence.common]
         trials = trials[(trials["status"] != Status.NOT_RUN).all(1)]
-        distances = trials["distance"][trials["status"] != Status.FAILED]
-        median = float(np.median(distances)) if distances.size else np.inf
-        return median if np.isfinite(median) else None
+        distances, failed = trials["distance"], trials["status"] == Status.FAILED
+        return {
+            "median_perturbation": _finite_median(distances[~failed]),
+            "median_perturbation_bounds": [_finite_median(np.where(failed, 0, distances)), _finite_median(distances)],
+        }
 
 
 def json_budget(budget: float) -> float | None:
     return None if budget == UNBUDGETED else budget
 
 
-def _estimates(**named: Scores) -> list[Row]:
-    """Per model, each named rate with its interval."""
-    columns = [
-        _rates(name, scores.low.sum(1), scores.high.sum(1), np.full(len(scores.low), scores.low.shape[1]))
-        for name, scores in named.items()
-    ]
-    return [{key: value for part in parts for key, value in part.items()} for parts in zip(*columns, strict=True)]
+def _accuracy_figures(clean: Scores, held: Scores, lost: Scores, budget: float) -> Row:
+    """One model's. The gap and the success rates follow from the low ends of the accuracies."""
+    # A sample with NaN outputs might have been right, and then lost to any attack that changes it.
+    perhaps_lost = lost.high + (clean.high - clean.low) * (budget > 0)
+    return (
+        mean_figure("clean_accuracy", clean)
+        | mean_figure("robust_accuracy", held)
+        | mean_figure("robustness_gap", Scores(lost.low, perhaps_lost))
+        | {"robustness_gap": float(lost.high.mean())}
+        | mean_figure("success_rate_plain", Scores(1 - held.high, 1 - held.low), "high")
+        | rate_figure("success_rate_conditional", lost.low.sum(), lost.high.sum(), int(clean.low.sum()), "high")
+    )
 
 
-def _rates(name: str, fewest: Floats, most: Floats, samples: NDArray[Any]) -> list[Row]:
-    intervals = np.column_stack(rate_interval(fewest, most, samples)).tolist()
-    return [
-        {name: total / count if count else None, f"{name}_interval": interval}
-        for total, count, interval in zip(fewest.tolist(), samples.tolist(), intervals, strict=True)
-    ]
+def _finite_median(distances: NDArray[Any]) -> float | None:
+    median = float(np.median(distances)) if distances.size else np.inf
+    return median if np.isfinite(median) else None

@@ -6,7 +6,9 @@ from harness.budgets import UNBUDGETED
 from harness.comparison.corruptions import Corruptions
 from harness.comparison.evidence import Evidence
 from harness.comparison.ranking import Row
+from harness.metrics.answers import confidences, right_answers, unanswered
 from harness.metrics.calibration import calibration
+from harness.metrics.figures import mean_bounds
 from harness.protocol.outcomes import Records
 
 
@@ -17,17 +19,21 @@ def calibration_rows(evidence: Evidence, corruptions: Corruptions) -> list[Row]:
         for condition, answers in (
             _conditions(evidence, corruptions, index) if model.behaviour.access != "labels" else ()
         ):
-            correct = answers["prediction"] == evidence.clean[index]["label"][: answers.shape[-1]]
-            result = calibration(answers["confidence"], correct)
+            labels = evidence.clean[index]["label"][: answers.shape[-1]]
+            result = calibration(answers["confidence"], answers["prediction"] == labels, unanswered(answers))
+            accuracy, confidence = mean_bounds(right_answers(answers, labels)), mean_bounds(confidences(answers))
             rows.append(
                 {
                     "model": model.name,
                     "condition": condition,
                     "samples": answers.shape[-1],
                     "ece": result.ece,
+                    "ece_bounds": list(result.bounds),
                     "ece_interval": list(result.interval),
-                    "accuracy": float(correct.mean()),
-                    "mean_confidence": float(result.confidence @ result.shares),
+                    "accuracy": accuracy[0],
+                    "accuracy_bounds": list(accuracy),
+                    "mean_confidence": confidence[0],
+                    "mean_confidence_bounds": list(confidence),
                     "bin_confidence": result.confidence.tolist(),
                     "bin_accuracy": result.accuracy.tolist(),
                     "bin_share": result.shares.tolist(),

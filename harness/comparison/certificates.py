@@ -1,14 +1,14 @@
 """Certified accuracy against the radius, from randomised smoothing."""
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from harness.comparison.evidence import Evidence
 from harness.comparison.ranking import Row
-from harness.metrics.intervals import estimate
+from harness.metrics.answers import abstentions, certified_at
+from harness.metrics.figures import mean_bounds, mean_figure
 from harness.protocol.order import sample_limit
-from harness.protocol.outcomes import NO_PREDICTION, RUN_TO_THE_END, Records, Status
+from harness.protocol.outcomes import RUN_TO_THE_END, Records
 from harness.store.evaluations import Evaluation
 
 # In multiples of sigma. A hundred thousand draws reach 3.8.
@@ -35,22 +35,27 @@ class Certificates:
             # What a unanimous vote certifies.
             reach = float(settings["sigma"] * ndtri(settings["alpha"] ** (1 / settings["draws"])))
             radii = [radius for radius in (settings["sigma"] * RADII).tolist() if radius <= max(reach, 0)]
-            estimates = [estimate(certified_at(trials, radius)) for radius in radii]
+            clean = self._evidence.clean[index]
+            certified = [mean_figure("rate", certified_at(trials, clean, radius)) for radius in radii]
+            abstained = mean_bounds(abstentions(trials, clean))
+            mean_radius = float(trials["distance"].mean())
+            # Where NaN draws left the certificate open, it might have reached as far as any can.
+            at_reach = certified_at(trials, clean, np.inf)
+            largest = np.where(at_reach.high > at_reach.low, max(reach, 0), trials["distance"])
             rows.append(
                 {
                     "model": self._evidence.models[index].name,
                     **{key: settings[key] for key in ("sigma", "draws", "selection_draws", "alpha", "clip")},
                     "samples": len(trials),
-                    "abstention_rate": float((trials["prediction"] == NO_PREDICTION).mean()),
-                    "mean_radius": float(trials["distance"].mean()),
+                    "abstention_rate": abstained[1],
+                    "abstention_rate_bounds": list(abstained),
+                    "mean_radius": mean_radius,
+                    "mean_radius_bounds": [mean_radius, float(largest.mean())],
                     "largest_radius": max(reach, 0),
                     "radii": radii,
-                    "certified_accuracy": [rate for rate, _ in estimates],
-                    "certified_accuracy_intervals": [interval for _, interval in estimates],
+                    "certified_accuracy": [figure["rate"] for figure in certified],
+                    "certified_accuracy_bounds": [figure["rate_bounds"] for figure in certified],
+                    "certified_accuracy_intervals": [figure["rate_interval"] for figure in certified],
                 }
             )
         return rows
-
-
-def certified_at(trials: Records, radius: float) -> NDArray[np.bool_]:
-    return (trials["status"] == Status.HELD) & (trials["distance"] >= radius)

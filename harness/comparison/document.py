@@ -17,12 +17,14 @@ from harness.comparison.extras import cost_rows, query_rows, transfer_rows
 from harness.comparison.gaps import name_list
 from harness.comparison.groups import effect_rows, group_members, group_rows, group_verdict, group_warnings
 from harness.comparison.ranking import Rates, Row, differences, in_rank_order, ranked_models, verdict
-from harness.comparison.shift import detection_rows, shift_rows
+from harness.comparison.shift import detection_rows, shift_rows, unanswered_notes
 from harness.comparison.slices import slice_rows
 from harness.comparison.typed_rates import TypedRates
 from harness.errors import HarnessError
 from harness.metrics.intervals import Scores
+from harness.metrics.summary import causes_text, unanswered_text
 from harness.protocol.outcomes import Status
+from harness.store.models import StoredModel
 
 Document = dict[str, Any]
 FORMAT = 1
@@ -109,7 +111,7 @@ def compare_evidence(
         # The checks and the sections beyond attacks draw on all of these.
         "checked_runs": [run.run_id for model in consulted for run in evidence.catalogue.evaluations_of(model)],
     }
-    document["notes"] = _evidence_notes(evidence) + document["notes"] + corruptions.notes
+    document["notes"] = [*unknown_notes(evidence), *_evidence_notes(evidence), *document["notes"], *corruptions.notes]
     if by and evidence.columns:
         groups = group_members(evidence.models, by)
         starts = [model.initial_hash for model in evidence.models]
@@ -182,6 +184,28 @@ def _attack_notes(attack: Rates) -> list[str]:
         "successes, and ranks assume that the failed tries would have succeeded",
     }
     return [f"{attack.label}: {'; '.join(wording[flag] for flag in attack.flags)}."] if attack.flags else []
+
+
+def unknown_notes(evidence: Evidence) -> list[str]:
+    """Why figures are bounds."""
+    notes = [
+        f"{model.name}: its {unanswered_text(unanswered)}"
+        for model, unanswered in zip(evidence.models, evidence.unanswered[:, : evidence.prefix], strict=True)
+        if unanswered.any()
+    ]
+    for column in evidence.columns:
+        budget, repeats = column.choice.budget, evidence.repeats[column]
+        by_causes: dict[str, list[StoredModel]] = {}
+        for model, outcomes in zip(evidence.models, column.outcomes, strict=True):
+            failed = outcomes.status(budget, repeats)[:, : evidence.reach] == Status.FAILED
+            if failed.any():
+                causes = causes_text(outcomes.causes(budget, repeats)[:, : evidence.reach][failed])
+                by_causes.setdefault(causes, []).append(model)
+        notes += [
+            f"{column.choice.label}: tries on {name_list(models)} failed because of {causes}."
+            for causes, models in by_causes.items()
+        ]
+    return notes + unanswered_notes(evidence)
 
 
 def _evidence_notes(evidence: Evidence) -> list[str]:

@@ -16,7 +16,7 @@ from harness.comparison.masking import Doubt
 from harness.comparison.selection import Catalogue
 from harness.fields import Count, Seed, Settings
 from harness.protocol.order import Protocol, SampleCount, sample_limit
-from harness.protocol.outcomes import Outcomes, Records, Status
+from harness.protocol.outcomes import NO_PREDICTION, Outcomes, Records, Status
 from harness.store.evaluations import Evaluation, load_sample_table
 from harness.store.models import StoredModel
 
@@ -121,6 +121,12 @@ class Evidence:
             return np.array([each["prediction"][:extent] == each["label"][:extent] for each in self.clean])
         errors = [column.status(column.choice.budget, 1, extent) == Status.CLEAN_ERROR for column in self.columns]
         return ~np.any(errors, axis=(0, 2))
+
+    @cached_property
+    def unanswered(self) -> NDArray[np.bool_]:
+        """Shaped as `correct`: where a model's clean outputs are NaN, and so neither right nor wrong."""
+        predictions = np.array([samples["prediction"][: len(self.samples)] for samples in self.clean])
+        return (predictions == NO_PREDICTION) & ~self.correct
 
     @cached_property
     def common(self) -> NDArray[np.intp]:

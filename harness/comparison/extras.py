@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from harness.comparison.evidence import Evidence
-from harness.comparison.ranking import Row
+from harness.comparison.ranking import Row, success_bounds
+from harness.metrics.figures import Bounds, difference_of
 from harness.metrics.intervals import rate_interval
 from harness.models.recipe import Defence
 from harness.protocol.outcomes import Status
@@ -15,12 +16,13 @@ from harness.store.models import StoredModel
 def query_rows(evidence: Evidence, rate_limit: float | None) -> list[Row]:
     """Success against queries on the common samples, and the attacker's time at `rate_limit` queries a second.
 
-    A minimising attack counted its queries up to where it stopped, so it answers that budget alone.
+    A minimising attack counted its queries up to where it stopped, so it answers that budget alone. An attack
+    whose queries are not known per sample has no row.
     """
     rows = []
     for column in evidence.columns:
         budget, repeats = column.choice.budget, evidence.repeats[column]
-        if column.choice.attack.access not in ("scores", "labels"):
+        if column.choice.attack.access not in ("scores", "labels") or not column.choice.attack.method.counts_queries:
             continue
         layers = [each.trials.get(budget) for each in column.outcomes]
         stored = [layer[:repeats, evidence.common] for layer in layers if layer is not None]
@@ -39,6 +41,9 @@ def query_rows(evidence: Evidence, rate_limit: float | None) -> list[Row]:
                     "attack": column.choice.label,
                     "queries": grid,
                     "success_rates": (successes / trials.shape[1]).tolist(),
+                    "success_rate_bounds": (
+                        np.column_stack([successes, successes + failed]) / trials.shape[1]
+                    ).tolist(),
                     "success_rate_intervals": np.column_stack(
                         rate_interval(successes, successes + failed, trials.shape[1])
                     ).tolist(),
@@ -57,6 +62,7 @@ def transfer_rows(evidence: Evidence, ranked: Sequence[Row]) -> list[Row]:
             "target": model["name"],
             "attack": column.choice.label,
             "success_rate": model["success_rate"][column.choice.label],
+            "success_rate_bounds": success_bounds(model, column.choice.label),
             "success_rate_interval": model["success_rate_interval"][column.choice.label],
         }
         for column in evidence.columns
@@ -67,10 +73,10 @@ def transfer_rows(evidence: Evidence, ranked: Sequence[Row]) -> list[Row]:
 
 def cost_rows(models: Sequence[StoredModel], ranked: Sequence[Row], worst_case: Sequence[Row]) -> list[Row]:
     """Each hardened model against its plain counterpart in the group, where there is one."""
-    clean = {row["name"]: row["clean_accuracy"] for row in ranked}
-    robust: dict[str, dict[str, float]] = {}
-    for each in worst_case:
-        robust.setdefault(each["model"], {})[each["threat"]] = each["robust_accuracy"]
+    clean = {row["name"]: row["clean_accuracy_bounds"] for row in ranked}
+    robust: dict[str, dict[str, Bounds]] = {model.name: {} for model in models}
+    for case in worst_case:
+        robust[case["model"]][case["threat"]] = case["robust_accuracy_bounds"]
     rows = []
     for model in filter(_hardened, models):
         plain = [each for each in models if not _hardened(each) and _family(each) == _family(model)]
@@ -80,16 +86,25 @@ def cost_rows(models: Sequence[StoredModel], ranked: Sequence[Row], worst_case: 
             default=None,
         )
         row: Row = {"model": model.name, "baseline": baseline and baseline.name}
-        for fact in ("train_seconds", "latency_ms"):
-            own, plain_cost = model.facts.get(fact), baseline and baseline.facts.get(fact)
-            row |= {fact: own, f"{fact}_ratio": own / plain_cost if own and plain_cost else None}
-        row["clean_accuracy_change"] = baseline and clean[model.name] - clean[baseline.name]
-        row["robust_accuracy_change"] = {
-            threat: baseline and accuracy - robust[baseline.name][threat]
-            for threat, accuracy in robust.get(model.name, {}).items()
-        }
+        seconds, plain_seconds = model.facts.get("train_seconds"), baseline and baseline.facts.get("train_seconds")
+        row["train_seconds"] = seconds
+        row["train_seconds_ratio"] = seconds / plain_seconds if seconds and plain_seconds else None
+        # Each latency was timed briefly when its model was stored, so a ratio would mostly show the machine's load.
+        row |= {"latency_ms": model.facts.get("latency_ms"), "latency_ms_ratio": None}
+        own, plain_name = robust[model.name], baseline.name if baseline else None
+        row["clean_accuracy_change"], row["clean_accuracy_change_bounds"] = _change(
+            clean[model.name], clean.get(plain_name)
+        )
+        changes = {threat: _change(own[threat], robust[plain_name][threat] if plain_name else None) for threat in own}
+        row["robust_accuracy_change"] = {threat: change for threat, (change, _) in changes.items()}
+        row["robust_accuracy_change_bounds"] = {threat: bounds for threat, (_, bounds) in changes.items()}
         rows.append(row)
     return rows
+
+
+def _change(own: Bounds, plain: Bounds | None) -> tuple[float | None, list[float] | None]:
+    """Between the low ends of two accuracies, and its bounds."""
+    return (own[0] - plain[0], difference_of(own, plain)) if plain else (None, None)
 
 
 def _hardened(model: StoredModel) -> bool:

@@ -5,8 +5,9 @@ from itertools import combinations
 
 import numpy as np
 
-from harness.comparison.ranking import Row
+from harness.comparison.ranking import Row, success_bounds
 from harness.metrics.effects import effect_interval
+from harness.metrics.figures import bounds_text, difference_of, mean_bounds
 from harness.metrics.intervals import Scores, shared_alpha
 from harness.store.models import StoredModel
 
@@ -23,13 +24,21 @@ def group_members(models: Sequence[StoredModel], key: str) -> Groups:
 
 def group_rows(groups: Groups, rows: Sequence[Row], curves: Sequence[Row]) -> list[Row]:
     """A group's R is the mean of its members', and so is the interval, which holds for all at once."""
-    medians = {(row["model"], row["attack"]): row["median_perturbation"] for row in curves}
+    # Where failed tries leave a model's median open, a mean of medians would pass for a measured one.
+    medians = {
+        (row["model"], row["attack"]): row["median_perturbation"]
+        for row in curves
+        if row["median_perturbation_bounds"] == [row["median_perturbation"]] * 2
+    }
     summaries = []
     for name, indices in groups.items():
         members = [rows[index] for index in indices]
         rates = {label: [each["success_rate"][label] for each in members] for label in rows[0]["success_rate"]}
-        distances = {label: [medians[each["name"], label] for each in members] for label in rates}
-        distances = {label: values for label, values in distances.items() if None not in values}
+        distances = {
+            label: [medians[member["name"], label] for member in members]
+            for label in rates
+            if all(medians.get((member["name"], label)) is not None for member in members)
+        }
         indicators = [member["R"] for member in members]
         summaries.append(
             {
@@ -39,6 +48,10 @@ def group_rows(groups: Groups, rows: Sequence[Row], curves: Sequence[Row]) -> li
                 "R_std": _spread(indicators),
                 "R_interval": np.mean([member["R_interval"] for member in members], axis=0).tolist(),
                 "success_rate": {label: float(np.mean(values)) for label, values in rates.items()},
+                "success_rate_bounds": {
+                    label: np.mean([success_bounds(member, label) for member in members], axis=0).tolist()
+                    for label in rates
+                },
                 "success_rate_std": {label: _spread(values) for label, values in rates.items()},
                 "median_perturbation": {label: float(np.mean(values)) for label, values in distances.items()},
                 "median_perturbation_std": {label: _spread(values) for label, values in distances.items()},
@@ -65,6 +78,7 @@ def effect_rows(groups: Groups, starts: Sequence[str], scores: Mapping[str, Scor
                 "first": first,
                 "second": second,
                 "effect": float(averaged[first].low.mean() - averaged[second].low.mean()),
+                "effect_bounds": difference_of(mean_bounds(averaged[first]), mean_bounds(averaged[second])),
                 "interval": interval,
                 "paired": paired,
                 "seeds": sizes,
@@ -133,7 +147,8 @@ def _spread(values: Sequence[float]) -> float | None:
 
 
 def _sentence(row: Row) -> str:
-    effect = f"{row['attack']}: {row['first']} minus {row['second']} is {100 * row['effect']:+.1f} points"
+    least, most = (100 * end for end in row["effect_bounds"])
+    effect = f"{row['attack']}: {row['first']} minus {row['second']} is {bounds_text(least, most, '+.1f')} points"
     if row["interval"] is None:
         return f"{effect}. One seed has no spread, so these seeds cannot tell; train two or more per group."
     low, high = (100 * end for end in row["interval"])

@@ -133,6 +133,12 @@ def differences(names: Sequence[str], attacks: Sequence[Rates]) -> list[Row]:
     return rows
 
 
+def success_bounds(model: Row, label: str) -> list[float]:
+    """From the verified successes to those and the failed tries together."""
+    rate = model["success_rate"][label]
+    return [rate, min(1.0, rate + model["attack_failed_rate"][label])]
+
+
 def in_rank_order(rows: Sequence[Row]) -> list[Row]:
     return sorted(rows, key=lambda row: (row["rank"], row["R"], row["name"]))
 

@@ -6,8 +6,10 @@ import numpy as np
 
 from harness.comparison.evidence import Evidence
 from harness.comparison.ranking import Row
+from harness.metrics.answers import confidences, right_answers, unanswered
 from harness.metrics.detection import auroc
-from harness.metrics.intervals import estimate
+from harness.metrics.figures import difference_of, mean_bounds, mean_figure
+from harness.metrics.summary import unanswered_text
 from harness.protocol.order import sample_limit
 from harness.protocol.outcomes import Records
 from harness.store.evaluations import Evaluation
@@ -18,23 +20,24 @@ def shift_rows(evidence: Evidence) -> list[Row]:
     """The gap is the accuracy on the compared data minus that on the other."""
     rows = []
     for model, home, run, other in _other_data(evidence, foreign=False):
-        right = [each["prediction"] == each["label"] for each in (home, other)]
-        (first, (first_low, first_high)), (second, (second_low, second_high)) = map(estimate, right)
-        gap = first - second
-        # Newcombe's interval, which takes the two samples to be independent.
-        interval = [
-            gap - float(np.hypot(first - first_low, second_high - second)),
-            gap + float(np.hypot(first_high - first, second - second_low)),
-        ]
+        first, second = (mean_figure("accuracy", right_answers(data, data["label"])) for data in (home, other))
+        low, high = difference_of(first["accuracy_bounds"], second["accuracy_bounds"])
+        (first_below, first_above), (second_below, second_above) = (
+            np.subtract(figure["accuracy_interval"], figure["accuracy_bounds"]) for figure in (first, second)
+        )
         rows.append(
             {
                 "model": model.name,
                 "dataset": run.dataset,
                 "samples": len(other),
-                "accuracy": second,
-                "accuracy_interval": [second_low, second_high],
-                "gap": gap,
-                "gap_interval": interval,
+                **second,
+                "gap": first["accuracy"] - second["accuracy"],
+                "gap_bounds": [low, high],
+                # Newcombe's interval, which takes the two samples to be independent.
+                "gap_interval": [
+                    low - float(np.hypot(first_below, second_above)),
+                    high + float(np.hypot(first_above, second_below)),
+                ],
             }
         )
     return rows
@@ -43,19 +46,34 @@ def shift_rows(evidence: Evidence) -> list[Row]:
 def detection_rows(evidence: Evidence) -> list[Row]:
     rows = []
     for model, home, run, other in _other_data(evidence, foreign=True):
-        familiar, foreign = (np.nan_to_num(each["confidence"]) for each in (home, other))
-        area, interval = auroc(familiar, foreign)
+        # Beyond 0 and 1, so that an unknown confidence ties with no known one.
+        familiar, foreign = (
+            [np.where(unanswered(data), end, data["confidence"]) for end in (-1, 2)] for data in (home, other)
+        )
+        (worst, worst_interval), (best, best_interval) = auroc(familiar[0], foreign[1]), auroc(familiar[1], foreign[0])
+        confidence = mean_bounds(confidences(other))
         rows.append(
             {
                 "model": model.name,
                 "dataset": run.dataset,
                 "samples": len(other),
-                "auroc": area,
-                "auroc_interval": list(interval),
-                "mean_confidence": float(foreign.mean()),
+                "auroc": worst,
+                "auroc_bounds": [worst, best],
+                "auroc_interval": [worst_interval[0], best_interval[1]],
+                "mean_confidence": confidence[0],
+                "mean_confidence_bounds": list(confidence),
             }
         )
     return rows
+
+
+def unanswered_notes(evidence: Evidence) -> list[str]:
+    return [
+        f"{model.name}: its {unanswered_text(unanswered(other), f'samples of {run.dataset}')}"
+        for foreign in (False, True)
+        for model, _, run, other in _other_data(evidence, foreign=foreign)
+        if unanswered(other).any()
+    ]
 
 
 def _other_data(evidence: Evidence, *, foreign: bool) -> Iterator[tuple[StoredModel, Records, Evaluation, Records]]:

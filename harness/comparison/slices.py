@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from harness.comparison.accuracy import Accuracy
-from harness.comparison.certificates import Certificates, certified_at
+from harness.comparison.certificates import Certificates
 from harness.comparison.corruptions import Corruptions
 from harness.comparison.evidence import Evidence
 from harness.comparison.ranking import Row
 from harness.errors import HarnessError, suggest
+from harness.metrics.answers import certified_at, unanswered, wrong_answers
 from harness.metrics.calibration import calibration
+from harness.metrics.figures import Worse, rate_figure
 from harness.metrics.intervals import ALPHA, Scores, rate_interval
 
 BY_CLASS = "class"
@@ -66,16 +68,18 @@ def _metrics(
     for threat in accuracy.threat_models():
         yield _Metric(f"worst case, {threat.name}", threat.survived[index])
     for column in evidence.columns:
-        held, clean = accuracy.held(column)[index], accuracy.clean.low[index]
-        yield _Metric(f"robust accuracy, {column.choice.label}", held)
-        yield _Metric(
-            f"success rate, {column.choice.label}", Scores(clean - held.high, clean - held.low), False, clean > 0
-        )
+        held = accuracy.held(column)
+        yield _Metric(f"robust accuracy, {column.choice.label}", held[index])
+        correct = accuracy.clean.low[index] > 0
+        yield _Metric(f"success rate, {column.choice.label}", accuracy.lost(held)[index], False, correct)
+    clean = evidence.clean[index]
     for edition in corruptions.editions:
-        yield _Metric(f"corruption error, {edition.name}", Scores.exact(edition.wrong[index].mean((0, 1))), False)
+        wrong = wrong_answers(edition.trials[index], clean["label"][: edition.trials.shape[-1]])
+        errors = Scores(wrong.low.mean((0, 1)), wrong.high.mean((0, 1)))
+        yield _Metric(f"corruption error, {edition.name}", errors, False)
     for owner, run, trials in certificates.found:
         if owner == index:
-            yield _Metric(f"certified accuracy, {run.title}", Scores.exact(certified_at(trials, run.eps)))
+            yield _Metric(f"certified accuracy, {run.title}", certified_at(trials, clean, run.eps))
 
 
 def _rates(metric: _Metric, values: NDArray[Any], distinct: list[str]) -> list[Row]:
@@ -84,10 +88,10 @@ def _rates(metric: _Metric, values: NDArray[Any], distinct: list[str]) -> list[R
         True if metric.counted is None else metric.counted[:size]
     )
     fewest, most, counts = members @ metric.scores.low[:size], members @ metric.scores.high[:size], members.sum(1)
-    intervals = np.column_stack(rate_interval(fewest, most, counts)).tolist()
+    worse: Worse = "low" if metric.higher_is_better else "high"
     rows = [
-        _row(value, count, total / count if count else None, interval)
-        for value, total, count, interval in zip(distinct, fewest.tolist(), counts.tolist(), intervals, strict=True)
+        _row(value, count, rate_figure("value", low, high, count, worse))
+        for value, low, high, count in zip(distinct, fewest.tolist(), most.tolist(), counts.tolist(), strict=True)
     ]
     if (worst := _mark_worst(rows, metric.higher_is_better)) is not None:
         # Some slice is always last. This asks whether it lies apart from all the others together.
@@ -102,18 +106,20 @@ def _calibration(evidence: Evidence, index: int, values: NDArray[Any], distinct:
     samples, rows = evidence.clean[index][: evidence.prefix], []
     for value in distinct:
         own = samples[values[: len(samples)] == value]
-        result = calibration(own["confidence"], own["prediction"] == own["label"]) if len(own) else None
-        rows.append(_row(value, len(own), result.ece if result else None, list(result.interval) if result else [0, 1]))
+        figure: Row = {"value": None, "value_bounds": None, "value_interval": [0, 1]}
+        if len(own):
+            result = calibration(own["confidence"], own["prediction"] == own["label"], unanswered(own))
+            figure = {"value": result.ece, "value_bounds": list(result.bounds), "value_interval": list(result.interval)}
+        rows.append(_row(value, len(own), figure))
     _mark_worst(rows, higher_is_better=False)
     return rows
 
 
-def _row(value: str, samples: int, rate: float | None, interval: list[float]) -> Row:
+def _row(value: str, samples: int, figure: Row) -> Row:
     return {
         "slice": value,
         "samples": samples,
-        "value": rate,
-        "value_interval": interval,
+        **figure,
         "too_small": samples < FEWEST_SAMPLES,
         "worst": False,
         "beyond_noise": False,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import ndtri
 
 from harness.metrics.intervals import ALPHA, Floats
@@ -14,7 +14,9 @@ BINS = 15
 
 @dataclass(frozen=True)
 class Calibration:
+    # The high end of `bounds`, which differ where answers are unknown.
     ece: float
+    bounds: tuple[float, float]
     interval: tuple[float, float]
     # Of the bins that are not empty.
     confidence: Floats
@@ -22,12 +24,16 @@ class Calibration:
     shares: Floats
 
 
-def calibration(confidence: NDArray[Any], correct: NDArray[np.bool_]) -> Calibration:
+def calibration(confidence: NDArray[Any], correct: NDArray[np.bool_], unknown: ArrayLike = False) -> Calibration:
     """Both are shaped (view, sample). Views of one sample, such as its corruptions, count as one piece of evidence.
 
     Noise can only add to a bin's absolute gap, so the interval's lower end also allows for that bias.
+    An unknown answer is in no bin, and could move the error by its whole share either way.
     """
     confidence, correct = np.atleast_2d(np.nan_to_num(confidence).astype(float)), np.atleast_2d(correct)
+    known = ~np.broadcast_to(np.asarray(unknown), confidence.shape)
+    doubt = float(1 - known.mean())
+    confidence, correct = confidence * known, correct & known
     bins = np.clip(np.ceil(confidence * BINS).astype(int) - 1, 0, BINS - 1)
     samples = confidence.shape[1]
     # Each sample's share of each bin's gap.
@@ -38,8 +44,9 @@ def calibration(confidence: NDArray[Any], correct: NDArray[np.bool_]) -> Calibra
     # The added term keeps the interval from collapsing when no sample is wrong.
     margin = z * np.sqrt(signed.var() / samples) + z * z / (2 * samples)
     bias = np.sqrt(2 / np.pi) * np.sqrt(gaps.var(1) / samples).sum()
-    counts = np.bincount(bins.ravel(), minlength=BINS)
+    counts = np.bincount(bins[known], minlength=BINS)
     used = counts > 0
     means = (np.bincount(bins.ravel(), each.ravel(), BINS)[used] / counts[used] for each in (confidence, correct))
-    interval = (max(0.0, float(ece - margin - bias)), min(1.0, float(ece + margin)))
-    return Calibration(ece, interval, next(means), next(means), counts[used] / counts.sum())
+    low, high = max(0.0, ece - doubt), min(1.0, ece + doubt)
+    interval = (max(0.0, float(low - margin - bias)), min(1.0, float(high + margin)))
+    return Calibration(high, (low, high), interval, next(means), next(means), counts[used] / known.size)

@@ -1,7 +1,8 @@
 """Intervals for rates and for paired differences.
 
 The unit of evidence is the sample. Its score is its mean over repeats, so it lies in [0, 1]. Where an
-attack failed, a score is known only within bounds; each end of an interval uses the bound that widens it.
+attack failed or outputs were NaN, a score is known only within bounds; each end of an interval uses the bound that
+widens it.
 """
 
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ Floats = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Scores:
-    """Lower and upper bounds, each shaped (model, sample). They are equal where no attack failed."""
+    """Lower and upper bounds, each shaped (model, sample). They are equal where everything is known."""
 
     low: Floats
     high: Floats
@@ -27,8 +28,16 @@ class Scores:
         scores = np.asarray(values, dtype=np.float64)
         return cls(scores, scores)
 
+    @classmethod
+    def unless(cls, values: ArrayLike, unknown: ArrayLike) -> Self:
+        """Scores that can be anything from 0 to 1 where they are unknown."""
+        return cls(np.where(unknown, 0.0, values), np.where(unknown, 1.0, values))
+
     def __getitem__(self, index: Any) -> Self:
         return type(self)(self.low[index], self.high[index])
+
+    def __sub__(self, other: Self) -> Self:
+        return type(self)(self.low - other.high, self.high - other.low)
 
     def interval(self) -> tuple[Floats, Floats]:
         return rate_interval(self.low.sum(-1), self.high.sum(-1), self.low.shape[-1])

@@ -1,12 +1,20 @@
 """The figures of one run, on the model's own samples."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from harness.budgets import Role
-from harness.protocol.outcomes import NO_PREDICTION, RUN_TO_THE_END, Outcomes, Status
+from harness.metrics.answers import abstentions, certified_at, confidences, right_answers, wrong_answers
+from harness.metrics.figures import Bounds, mean_bounds
+from harness.metrics.intervals import Scores
+from harness.protocol.outcomes import CAUSE_NAMES, RUN_TO_THE_END, Cause, Outcomes, Status
+
+# Of these, the high bound is the pessimistic one.
+LOWER_IS_BETTER = ("abstention_rate", "corruption_error", "corruption_error_mean")
 
 
 @dataclass(frozen=True)
@@ -16,23 +24,48 @@ class Summary:
     attacked: int
     success_per_repeat: list[float]
     failed_rate: float
-    clean_accuracy: float
-    robust_accuracy: float
+    # Why tries failed, in words.
+    failure_causes: str
+    clean_accuracy_bounds: Bounds
+    robust_accuracy_bounds: Bounds
+    # What there is to say of samples whose clean outputs are NaN.
+    notes: list[str]
+
+    @property
+    def clean_accuracy(self) -> float:
+        return self.clean_accuracy_bounds[0]
+
+    @property
+    def robust_accuracy(self) -> float:
+        return self.robust_accuracy_bounds[0]
 
     @property
     def success_rate(self) -> float | None:
-        """None when the model classifies nothing correctly."""
+        """Of verified successes. None when the model classifies nothing correctly."""
         return float(np.mean(self.success_per_repeat)) if self.attacked else None
 
+    @property
+    def success_rate_bounds(self) -> Bounds | None:
+        rate = self.success_rate
+        return None if rate is None else (rate, min(1.0, rate + self.failed_rate))
+
+    @property
+    def failure_notes(self) -> list[str]:
+        if not self.failed_rate:
+            return []
+        return [
+            f"The attack could not run on {self.failed_rate:.1%} of its tries, because of {self.failure_causes}. "
+            "They count as neither broken nor held, so the figures are bounds."
+        ]
+
     def metrics(self) -> dict[str, list[float]]:
-        metrics = {
-            "samples_attacked": [float(self.attacked)],
-            "clean_accuracy": [self.clean_accuracy],
-            "robust_accuracy": [self.robust_accuracy],
-        }
-        if self.success_rate is not None:
+        metrics = {"samples_attacked": [float(self.attacked)]}
+        metrics |= _logged(
+            {"clean_accuracy": [self.clean_accuracy_bounds], "robust_accuracy": [self.robust_accuracy_bounds]}
+        )
+        if self.success_rate_bounds:
+            metrics |= _logged({"success_rate_mean": [self.success_rate_bounds]})
             metrics["success_rate"] = self.success_per_repeat
-            metrics["success_rate_mean"] = [self.success_rate]
             metrics["success_rate_std"] = [float(np.std(self.success_per_repeat))]
             metrics["attack_failed_rate"] = [self.failed_rate]
         return metrics
@@ -41,12 +74,31 @@ class Summary:
 def summarise(outcomes: Outcomes, budget: float, samples: int, repeats: int) -> Summary:
     status = outcomes.status(budget, repeats)
     attacked = status[:, outcomes.correct][:, :samples]
+    causes = outcomes.causes(budget, repeats)[:, outcomes.correct][:, :samples]
+    clean, unanswered = outcomes.samples[:samples], outcomes.unanswered[:samples]
+    prefix = status[:, :samples]
     return Summary(
         attacked=attacked.shape[1],
         success_per_repeat=(attacked == Status.BROKEN).mean(1).tolist() if attacked.size else [],
         failed_rate=float((attacked == Status.FAILED).mean()) if attacked.size else 0.0,
-        clean_accuracy=float(outcomes.correct[:samples].mean()),
-        robust_accuracy=float((status[:, :samples] == Status.HELD).mean()),
+        failure_causes=causes_text(causes[attacked == Status.FAILED]),
+        clean_accuracy_bounds=mean_bounds(right_answers(clean, clean["label"])),
+        robust_accuracy_bounds=mean_bounds(
+            Scores.unless(prefix == Status.HELD, (prefix == Status.FAILED) | unanswered)
+        ),
+        notes=[f"The model's {unanswered_text(unanswered)}"] if unanswered.any() else [],
+    )
+
+
+def causes_text(causes: NDArray[np.int8]) -> str:
+    """The causes of failed tries, the commonest first."""
+    return ", or ".join(CAUSE_NAMES[Cause(cause)] for cause, _ in Counter(causes.tolist()).most_common())
+
+
+def unanswered_text(unanswered: NDArray[np.bool_], samples: str = "clean samples") -> str:
+    return (
+        f"outputs are NaN or infinite on {unanswered.sum()} of {unanswered.size} {samples} ({unanswered.mean():.1%}). "
+        "Those count as neither right nor wrong, so the figures are bounds."
     )
 
 
@@ -54,25 +106,49 @@ def run_metrics(
     outcomes: Outcomes, role: Role, eps: float, curve: Sequence[float], samples: int, repeats: int
 ) -> dict[str, list[float]]:
     """What a run logs for people."""
-    clean, summary = outcomes.samples[:samples], summarise(outcomes, eps, samples, repeats)
+    metrics = _logged(figures_beyond_attacks(outcomes, role, eps, curve, samples))
+    if unanswered := outcomes.unanswered[:samples].mean():
+        metrics["nan_output_rate"] = [float(unanswered)]
+    if role not in ("attack", "corruption"):
+        return metrics
+    for budget in curve:
+        if bounds := summarise(outcomes, budget, samples, repeats).success_rate_bounds:
+            metrics[f"curve/success_rate at {budget:.6g}"] = [bounds[0]]
+            if bounds[1] > bounds[0]:
+                metrics[f"curve/success_rate_high at {budget:.6g}"] = [bounds[1]]
+    return metrics | summarise(outcomes, eps, samples, repeats).metrics()
+
+
+def figures_beyond_attacks(
+    outcomes: Outcomes, role: Role, eps: float, curve: Sequence[float], samples: int
+) -> dict[str, list[Bounds]]:
+    """The bounds of each figure, and of a corruption's error at each severity."""
+    clean = outcomes.samples[:samples]
     if role == "foreign":
-        return {"mean_confidence": [float(np.nan_to_num(clean["confidence"]).mean())]}
-    if role == "clean":
-        return {"clean_accuracy": [summary.clean_accuracy]}
+        return {"mean_confidence": [mean_bounds(confidences(clean))]}
+    figures = {"clean_accuracy": [mean_bounds(right_answers(clean, clean["label"]))]}
     if role == "certificate":
         trials = outcomes.predictions(RUN_TO_THE_END, samples)
-        return {
-            "clean_accuracy": [summary.clean_accuracy],
-            "smoothed_accuracy": [float((trials["status"] == Status.HELD).mean())],
-            "certified_accuracy": [float(((trials["status"] == Status.HELD) & (trials["distance"] >= eps)).mean())],
-            "abstention_rate": [float((trials["prediction"] == NO_PREDICTION).mean())],
-        }
-    metrics = summary.metrics()
-    for budget in curve:
-        point = summarise(outcomes, budget, samples, repeats).success_rate
-        metrics |= {f"curve/success_rate at {budget:.6g}": [point]} if point is not None else {}
+        figures["smoothed_accuracy"] = [mean_bounds(certified_at(trials, clean, 0))]
+        figures["certified_accuracy"] = [mean_bounds(certified_at(trials, clean, eps))]
+        figures["abstention_rate"] = [mean_bounds(abstentions(trials, clean))]
     if role == "corruption":
         by_severity = (outcomes.predictions(severity, samples) for severity in sorted({eps, *curve}))
-        errors = [float((trials["prediction"] != clean["label"]).mean()) for trials in by_severity]
-        metrics |= {"corruption_error": errors, "corruption_error_mean": [float(np.mean(errors))]}
+        errors = [mean_bounds(wrong_answers(trials, clean["label"])) for trials in by_severity]
+        low, high = np.mean(errors, axis=0).tolist()
+        figures |= {"corruption_error": errors, "corruption_error_mean": [(low, high)]}
+    return figures
+
+
+def _logged(figures: dict[str, list[Bounds]]) -> dict[str, list[float]]:
+    """Each figure under its name, and where the other bound differs, that one as `NAME_low` or `NAME_high`."""
+    metrics = {}
+    for name, steps in figures.items():
+        lows, highs = [low for low, _ in steps], [high for _, high in steps]
+        if lows == highs:
+            metrics[name] = lows
+        elif name in LOWER_IS_BETTER:
+            metrics |= {name: highs, f"{name}_low": lows}
+        else:
+            metrics |= {name: lows, f"{name}_high": highs}
     return metrics

@@ -80,6 +80,9 @@ def certified(targets: Targets, certificates: Certificates) -> Records:
     right = certificates.predictions == targets.labels.cpu().numpy()
     trials["distance"], trials["queries"] = certificates.radii * right, certificates.queries
     trials["status"] = np.where(right, Status.HELD, Status.BROKEN)
+    # Once another class is certified, no vote that was lost could have changed the result.
+    undecided = right | (certificates.predictions == NO_PREDICTION)
+    trials["cause"] = np.where(certificates.nan_draws & undecided, Cause.NAN_OUTPUT, Cause.NONE)
     return trials
 
 

@@ -3,7 +3,7 @@
 from itertools import pairwise
 from typing import Any
 
-from harness.report.tables import MISSING, Document, Table, percent, rate_text
+from harness.report.tables import MISSING, Document, Table, figure_text, percent, percent_bounds, rate_text
 
 TOO_SMALL = "too small to judge"
 # Of the stored radii, which are a quarter of sigma apart.
@@ -20,7 +20,7 @@ def corruption_summary_table(document: Document) -> Table:
             f"{row['images']}, {row['kinds']} of 15 kinds",
             row["worst_corruption"],
             str(row["samples"]),
-            percent(row["clean_error"]),
+            figure_text(row, "clean_error"),
             *(rate_text(row, key) for key in keys),
         ]
         for row in summary
@@ -62,7 +62,13 @@ def shift_table(document: Document) -> Table:
 
 def detection_table(document: Document) -> Table:
     rows = [
-        [row["model"], row["dataset"], str(row["samples"]), rate_text(row, "auroc"), percent(row["mean_confidence"])]
+        [
+            row["model"],
+            row["dataset"],
+            str(row["samples"]),
+            rate_text(row, "auroc"),
+            figure_text(row, "mean_confidence"),
+        ]
         for row in document["detection"]
     ]
     caption = "In %. How well confidence tells the model's own data from the foreign set: 50 is guessing, 100 perfect."
@@ -119,8 +125,8 @@ def calibration_table(document: Document) -> Table:
         [
             row["model"],
             row["condition"],
-            percent(row["accuracy"]),
-            percent(row["mean_confidence"]),
+            figure_text(row, "accuracy"),
+            figure_text(row, "mean_confidence"),
             rate_text(row, "ece"),
         ]
         for row in document["calibration"]
@@ -136,13 +142,13 @@ def certificate_table(document: Document) -> Table:
             f"sigma {row['sigma']:g}, {row['draws']:,} draws, alpha {row['alpha']:g}"
             + ", unclipped" * (not row["clip"]),
             str(row["samples"]),
-            percent(row["abstention_rate"]),
+            figure_text(row, "abstention_rate"),
             f"{radius:.3g}",
-            percent(rate, interval),
+            percent_bounds(bounds, interval),
         ]
         for row in document["certificates"]
-        for radius, rate, interval in list(
-            zip(row["radii"], row["certified_accuracy"], row["certified_accuracy_intervals"], strict=True)
+        for radius, bounds, interval in list(
+            zip(row["radii"], row["certified_accuracy_bounds"], row["certified_accuracy_intervals"], strict=True)
         )[::RADIUS_STRIDE]
     ]
     for previous, row in reversed(list(pairwise(rows))):

@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import matplotlib
@@ -93,12 +93,13 @@ def curves(document: Document) -> Figure | None:
     colours = _colours(document)
     figure, panels = _panels(len(attacks), height=3.1)
     for axes, attack in zip(panels, attacks, strict=True):
-        points: dict[str, list[tuple[float, float]]] = {}
+        points: dict[str, list[tuple[float, list[float]]]] = {}
         for row in document["metrics"]:
             if row["attack"] == attack["label"] and row["budget"] is not None:
-                points.setdefault(row["model"], []).append((row["budget"], row["curve"]))
+                points.setdefault(row["model"], []).append((row["budget"], row["curve_bounds"]))
         for name, line in points.items():
-            axes.plot(*zip(*line, strict=True), "o-", color=colours[name], ms=3, lw=1.2, alpha=0.85)
+            budgets, bounds = zip(*line, strict=True)
+            _draw_bounds(axes, budgets, bounds, colours[name])
         if attack["budget"] is not None:
             axes.axvline(attack["budget"], color="grey", ls=":", lw=1)
         axes.set(title=_short(attack["label"]), xlabel=f"budget ({NORM_NAMES[attack['norm']]})", ylim=(0, 1.02))
@@ -119,7 +120,7 @@ def queries(document: Document) -> Figure | None:
     for axes, attack in zip(panels, attacks, strict=True):
         for row in document["queries"]:
             if row["attack"] == attack["label"]:
-                axes.plot(row["queries"], row["success_rates"], "o-", color=colours[row["model"]], ms=3, lw=1.2)
+                _draw_bounds(axes, row["queries"], row["success_rate_bounds"], colours[row["model"]])
         axes.set(title=_short(attack_title(attack)), xlabel="queries per sample", xscale="log", ylim=(0, None))
         axes.xaxis.set(major_formatter=StrMethodFormatter("{x:,.0f}"), minor_formatter=NullFormatter())
         axes.yaxis.set_major_formatter(PercentFormatter(1))
@@ -157,7 +158,7 @@ def certified(document: Document) -> Figure | None:
     figure, panels = _panels(len(sigmas), height=2.8)
     for row in document["certificates"]:
         axes, colour = panels[sigmas.index(row["sigma"])], colours[row["model"]]
-        axes.plot(row["radii"], row["certified_accuracy"], "o-", color=colour, ms=3, lw=1.2)
+        _draw_bounds(axes, row["radii"], row["certified_accuracy_bounds"], colour)
         axes.fill_between(
             row["radii"], *np.transpose(row["certified_accuracy_intervals"]), color=colour, alpha=0.15, lw=0
         )
@@ -193,13 +194,27 @@ def seed_spread(document: Document) -> Figure | None:
     return figure
 
 
+def _draw_bounds(axes: Any, positions: Sequence[float], bounds: Sequence[Sequence[float]], colour: str) -> None:
+    """A line where the figure is known, and a hatched band between two dashed lines where it is not."""
+    low, high = np.transpose(bounds)
+    if (low == high).all():
+        axes.plot(positions, low, "o-", color=colour, ms=3, lw=1.2, alpha=0.85)
+        return
+    axes.plot(positions, np.column_stack([low, high]), "o--", color=colour, ms=3, lw=1, markerfacecolor="white")
+    axes.fill_between(positions, low, high, facecolor="none", edgecolor=colour, hatch="//", alpha=0.4, lw=0)
+
+
 def _draw_members(axes: Any, document: Document, groups: list[Document], attack: str) -> None:
     rates = {model["name"]: 100 * model["success_rate"][attack] for model in document["models"]}
+    failed = {model["name"]: 100 * model["attack_failed_rate"][attack] for model in document["models"]}
     colours = _colours(document)
     for position, group in enumerate(groups):
         values = [rates[member] for member in group["members"]]
         offsets = np.linspace(-0.3, 0.3, len(values) + 2)[1:-1]
         axes.plot(values, position + offsets, "o", color=colours[group["members"][0]], alpha=0.8)
+        most = [rates[member] + failed[member] for member in group["members"]]
+        if most != values:
+            axes.hlines(position + offsets, values, most, color=colours[group["members"][0]], ls="--", lw=1)
         axes.vlines(np.mean(values), position - 0.35, position + 0.35, color="black", lw=1.5)
     axes.set_yticks(range(len(groups)), [_short(group["name"]) for group in groups])
     axes.set(xlabel="success rate in %", ylim=(len(groups) - 0.4, -0.6))

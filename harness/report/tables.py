@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness.budgets import threat_name
+from harness.metrics.figures import bounds_text
 
 Document = dict[str, Any]
 MISSING = "-"
@@ -40,8 +41,18 @@ def attack_title(attack: dict[str, Any]) -> str:
 def percent(rate: float | None, interval: Sequence[float] | None = None, failed: float = 0) -> str:
     if rate is None:
         return MISSING
-    value = f"{100 * rate:.1f}" + (f" to {100 * (rate + failed):.1f}" if failed else "")
+    return percent_bounds((rate, rate + failed), interval)
+
+
+def percent_bounds(bounds: Sequence[float], interval: Sequence[float] | None = None) -> str:
+    value = bounds_text(100 * bounds[0], 100 * bounds[1], ".1f")
     return value + (f" [{100 * interval[0]:.1f}, {100 * interval[1]:.1f}]" if interval else "")
+
+
+def figure_text(row: dict[str, Any], key: str, interval: Sequence[float] | None = None) -> str:
+    """In percent, and as `a to b` where the row has bounds that differ."""
+    bounds = row.get(f"{key}_bounds")
+    return percent_bounds(bounds, interval) if bounds else percent(row[key], interval)
 
 
 def success_text(model: dict[str, Any], label: str) -> str:
@@ -92,7 +103,7 @@ def group_table(document: Document) -> Table:
             str(len(group["members"])),
             _with_spread(group["R"], group["R_std"], ".2f"),
             "[{:.2f}, {:.2f}]".format(*group["R_interval"]),
-            *(_with_spread(group["success_rate"][each], group["success_rate_std"][each], ".1%") for each in labels),
+            *(_group_rate(group, label) for label in labels),
             *(
                 _with_spread(group["median_perturbation"][each], group["median_perturbation_std"][each], ".3g")
                 for each in minimised.values()
@@ -134,17 +145,19 @@ def budget_table(document: Document) -> Table:
     rows = []
     for row in sorted(chosen, key=lambda row: (list(budgets).index(row["attack"]), ranks[row["model"]])):
         curve = curves[row["model"], row["attack"]]
-        median = curve["median_perturbation"]
         rows.append(
             [
                 titles[row["attack"]],
                 row["model"],
                 doubt_mark(document["models"][ranks[row["model"]]], [row["attack"]])
                 + rate_text(row, "robust_accuracy"),
-                *(percent(row[key]) for key in ("robustness_gap", "success_rate_plain", "success_rate_conditional")),
-                percent(curve["area"]),
-                MISSING if median is None else f"{median:.3g}",
-                f"{row['worst_class']}: {percent(row['worst_class_robust_accuracy'])}",
+                *(
+                    figure_text(row, key)
+                    for key in ("robustness_gap", "success_rate_plain", "success_rate_conditional")
+                ),
+                figure_text(curve, "area"),
+                _median_text(curve),
+                f"{row['worst_class']}: {figure_text(row, 'worst_class_robust_accuracy')}",
             ]
         )
     header = ["attack", "model", "robust accuracy", "gap", "plain success", "conditional success"]
@@ -157,7 +170,7 @@ def class_table(document: Document) -> Table:
     titles = {attack["label"]: attack_title(attack) for attack in document["attacks"]}
     cells: dict[tuple[str, str], list[str]] = {}
     for row in document["classes"]:
-        cells.setdefault((titles[row["attack"]], row["model"]), []).append(percent(row["robust_accuracy"]))
+        cells.setdefault((titles[row["attack"]], row["model"]), []).append(figure_text(row, "robust_accuracy"))
     sizes = {row["class"]: row["samples"] for row in document["classes"]}
     header = ["attack", "model", *(f"{label} (n={size})" for label, size in sizes.items())]
     rows = [[*names, *values] for names, values in cells.items()]
@@ -168,6 +181,7 @@ def difference_table(document: Document) -> Table:
     """Neighbours in the ranking. The JSON holds every pair."""
     pairs = {(row["attack"], row["first"], row["second"]): row for row in document["differences"]}
     names = [model["name"] for model in document["models"]]
+    failed = {model["name"]: model["attack_failed_rate"] for model in document["models"]}
     rows = []
     for better, worse in zip(names, names[1:] if pairs else [], strict=False):
         cells = []
@@ -175,9 +189,9 @@ def difference_table(document: Document) -> Table:
             sign = 1 if (label, worse, better) in pairs else -1
             row = pairs[(label, worse, better) if sign == 1 else (label, better, worse)]
             low, high = sorted(100 * sign * end for end in row["interval"])
-            cells.append(
-                f"{100 * sign * row['difference'] + 0:+.1f} [{low:+.1f}, {high:+.1f}]" + " *" * row["separated"]
-            )
+            difference = sign * row["difference"]
+            points = _points((difference - failed[better][label], difference + failed[worse][label]))
+            cells.append(f"{points} [{low:+.1f}, {high:+.1f}]" + (" *" if row["separated"] else ""))
         rows.append([worse, better, *cells])
     caption = "Success rate in points, with paired 95% intervals. * holds with all pairs and attacks allowed for."
     header = ["model", "minus", *map(attack_title, document["attacks"])]
@@ -185,26 +199,23 @@ def difference_table(document: Document) -> Table:
 
 
 def cost_table(document: Document) -> Table:
-    def change(value: float | None) -> str:
-        return MISSING if value is None else f"{100 * value:+.1f}"
-
-    def with_ratio(row: dict[str, Any], key: str, unit: str) -> str:
-        ratio = row[f"{key}_ratio"]
-        return MISSING if row[key] is None else f"{row[key]:.3g} {unit}" + (f" ({ratio:.1f}×)" if ratio else "")
+    def time_text(time: float | None, unit: str) -> str:
+        return MISSING if time is None else f"{time:.3g} {unit}"
 
     rows = [
         [
             row["model"],
             row["baseline"] or MISSING,
-            *map(change, [*row["robust_accuracy_change"].values(), row["clean_accuracy_change"]]),
-            with_ratio(row, "train_seconds", "s"),
-            with_ratio(row, "latency_ms", "ms"),
+            *map(_points, [*row["robust_accuracy_change_bounds"].values(), row["clean_accuracy_change_bounds"]]),
+            time_text(row["train_seconds"], "s"),
+            time_text(row["latency_ms"], "ms"),
         ]
         for row in document["costs"]
     ]
     threats = document["costs"][0]["robust_accuracy_change"] if rows else []
     caption = (
-        "Accuracy changes in points. Times were taken when each model was stored; latency is per image in a batch."
+        "Accuracy changes in points. Latency is per image in a batch. Times were taken when each model was stored, "
+        "not side by side, so they compare only roughly."
     )
     header = ["model", "against", *threats, "clean", "training", "latency"]
     return Table("What defences gain and cost", header, rows, caption, text_columns=2)
@@ -230,7 +241,7 @@ def query_table(document: Document) -> Table:
         [
             titles[row["attack"]],
             row["model"],
-            doubt_mark(models[row["model"]], [row["attack"]]) + percent(row["success_rates"][-1]),
+            doubt_mark(models[row["model"]], [row["attack"]]) + percent_bounds(row["success_rate_bounds"][-1]),
             *(MISSING if row[key] is None else f"{row[key]:,.0f}" for key in ("median_queries", "queries_per_success")),
             *([_duration(row["seconds_per_success"])] if limit else []),
         ]
@@ -262,7 +273,23 @@ def _indicator(model: dict[str, Any]) -> str:
 
 
 def rate_text(row: dict[str, Any], key: str) -> str:
-    return percent(row[key], row[f"{key}_interval"])
+    return figure_text(row, key, row[f"{key}_interval"])
+
+
+def _group_rate(group: dict[str, Any], label: str) -> str:
+    low, high = group["success_rate_bounds"][label]
+    return bounds_text(low, high) if low < high else _with_spread(low, group["success_rate_std"][label], ".1%")
+
+
+def _median_text(curve: dict[str, Any]) -> str:
+    low, high = curve["median_perturbation_bounds"] or (None, None)
+    if low is None or (high is None and not low):
+        return MISSING
+    return f"at least {low:.3g}" if high is None else bounds_text(low, high, ".3g")
+
+
+def _points(bounds: Sequence[float] | None) -> str:
+    return bounds_text(100 * bounds[0] + 0, 100 * bounds[1] + 0, "+.1f") if bounds else MISSING
 
 
 def _with_spread(mean: float, spread: float | None, style: str) -> str:

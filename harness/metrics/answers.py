@@ -1,0 +1,42 @@
+"""What stored predictions say of each sample, where outputs that are not finite say nothing."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from harness.metrics.intervals import Scores
+from harness.protocol.outcomes import NO_PREDICTION, Cause, Records, Status
+
+
+def unanswered(answers: Records) -> NDArray[np.bool_]:
+    """Of samples or trials. A failed try leaves a prediction, but not the one that the attack would have forced."""
+    missing = answers["prediction"] == NO_PREDICTION
+    return missing | (answers["status"] == Status.FAILED) if "status" in (answers.dtype.names or ()) else missing
+
+
+def right_answers(answers: Records, labels: Records) -> Scores:
+    return Scores.unless(answers["prediction"] == labels, unanswered(answers))
+
+
+def wrong_answers(answers: Records, labels: Records) -> Scores:
+    return Scores.unless(answers["prediction"] != labels, unanswered(answers))
+
+
+def confidences(answers: Records) -> Scores:
+    return Scores.unless(answers["confidence"].astype(float), unanswered(answers))
+
+
+def certified_at(trials: Records, clean: Records, radius: float) -> Scores:
+    """NaN draws vote for no class, so a certificate holds in spite of them but might have been larger."""
+    certified = (trials["status"] == Status.HELD) & (trials["distance"] >= radius)
+    return Scores.unless(certified, ~certified & _had_nan_draws(trials, clean))
+
+
+def abstentions(trials: Records, clean: Records) -> Scores:
+    abstained = trials["prediction"] == NO_PREDICTION
+    return Scores.unless(abstained, abstained & _had_nan_draws(trials, clean))
+
+
+def _had_nan_draws(trials: Records, clean: Records) -> NDArray[np.bool_]:
+    """Trials of format 1 have no cause. There, an abstention on a sample with NaN outputs is put down to those."""
+    suspected = (trials["prediction"] == NO_PREDICTION) & unanswered(clean[: len(trials)])
+    return (trials["cause"] == Cause.NAN_OUTPUT) | suspected

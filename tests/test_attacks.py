@@ -189,6 +189,7 @@ QUICK = {
     "directions": 20,
     "repeats": 3,
     "initial_gradient_eval_steps": 5,
+    "initial_const": 10.0,
 }
 
 

@@ -34,6 +34,8 @@ class Traits:
     wrapped: bool = False
     # Goes on after a success, instead of leaving the sample just beyond the decision boundary.
     runs_to_the_end: bool = False
+    # Starts from other images of the data, which are read only then.
+    needs_pool: bool = False
     role: Role = "attack"
     method: Method = Method()  # noqa: RUF009 (immutable)
 

@@ -43,7 +43,13 @@ class Boundary(LabelAttack):
     def traits(self) -> Traits:
         method = Method(starts_adversarial=True)
         return Traits(
-            norm="l2", access="labels", targeted=self.targeted, minimises=True, stops_early=True, method=method
+            norm="l2",
+            access="labels",
+            targeted=self.targeted,
+            minimises=True,
+            stops_early=True,
+            needs_pool=True,
+            method=method,
         )
 
     def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:

@@ -78,6 +78,7 @@ class FoolboxAttack(GradientAttack):
             and not getattr(attack, "random_start", False),
             minimises=not isinstance(attack, FixedEpsilonAttack),
             wrapped=True,
+            needs_pool=isinstance(attack, (*NEED_STARTS, attacks.DatasetAttack)),
             method=Method(
                 iterative=needs_gradients and not isinstance(attack, ONE_STEP_ATTACKS),
                 scale_free=isinstance(attack, DeepFoolAttack) and attack.loss == "logits",

@@ -34,7 +34,13 @@ class HopSkipJump(LabelAttack):
     def traits(self) -> Traits:
         method = Method(starts_adversarial=True)
         return Traits(
-            norm=self.norm, access="labels", targeted=self.targeted, minimises=True, stops_early=True, method=method
+            norm=self.norm,
+            access="labels",
+            targeted=self.targeted,
+            minimises=True,
+            stops_early=True,
+            needs_pool=True,
+            method=method,
         )
 
     def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:

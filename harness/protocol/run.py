@@ -110,7 +110,7 @@ def run_protocol(
     units, seconds_per_row = 0, math.inf
     if not missing:
         return Result(known, examples, units)
-    pool = torch.from_numpy(split.inputs(order[:POOL_SIZE])).to(model().device)
+    pool = torch.from_numpy(split.inputs(order[: POOL_SIZE if traits.needs_pool else 1])).to(model().device)
     most_rows = 1 if traits.wrapped or random else min(ROWS_PER_CALL, VALUES_PER_CALL // pool[0].numel())
     with progress(title, sum(call.size for call in missing)) as bar:
         while missing:

@@ -16,8 +16,7 @@ from harness.attacks.method import Method
 from harness.budgets import Norm
 from harness.data.dataset import Dataset
 from harness.errors import HarnessError, described
-from harness.hashing import digest, file_digest
-from harness.loading.imports import importing_from, named_object, source_files
+from harness.loading.imports import code_hash, importing_from, named_object, source_files
 from harness.models.classifier import Classifier
 
 
@@ -55,7 +54,7 @@ class OwnAttack(GradientAttack):
             ) from error
         root = next((folder for folder in folders if file.is_relative_to(folder)), None)
         files = (source_files(root, module) if root else None) or [file]
-        attack._name, attack._code_hash = name, digest(member, [file_digest(each) for each in files])[:16]
+        attack._name, attack._code_hash = name, code_hash(member, files)
         attack._function = lambda *given: function(*given, **arguments)
         return attack
 

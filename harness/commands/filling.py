@@ -16,6 +16,7 @@ from harness.errors import HarnessError
 from harness.fields import text_argument
 from harness.jobs.evaluate import evaluate, positions_needed
 from harness.jobs.workspace import Workspace
+from harness.store.attacks import AttackRecord
 
 # Missing attacks, then those that only older versions ran, then missing blocks and repeats.
 MAX_ROUNDS = 4
@@ -25,11 +26,12 @@ def filled_evidence(
     workspace: Workspace, config_dir: Path | None, gather: Callable[[Catalogue], Evidence], *, common: bool
 ) -> Evidence:
     """With `common`, until there are enough samples that all models get right; else a plain prefix."""
+    ran: list[AttackRecord] = []
     for _ in range(MAX_ROUNDS):
         try:
-            evidence = gather(Catalogue.of(workspace.store))
+            evidence = gather(_without_older_versions(Catalogue.of(workspace.store), ran))
         except MissingEvidence as missing:
-            _run(workspace, config_dir, missing.gaps, positions=0)
+            ran += _run(workspace, config_dir, missing.gaps, positions=0)
             continue
         positions = evidence.reach if common else evidence.samples_wanted
         if common and evidence.short_of_samples:
@@ -42,19 +44,27 @@ def filled_evidence(
             )
         if not (gaps := evidence.gaps(positions)):
             return evidence
-        _run(workspace, config_dir, gaps, positions)
+        ran += _run(workspace, config_dir, gaps, positions)
     raise HarnessError(
         "Filling did not close the gaps: this installation's data or attacks differ from those of the stored "
         "runs. Evaluate every model again with `harness evaluate`."
     )
 
 
-def _run(workspace: Workspace, config_dir: Path | None, gaps: Sequence[Gap], positions: int) -> None:
-    """Each gap runs as the command that a user would have been told to type."""
+def _without_older_versions(catalogue: Catalogue, ran: Sequence[AttackRecord]) -> Catalogue:
+    """Only the present version of an attack can be filled, so once it has run, every model needs it."""
+    present = {attack.full_label: attack.version for attack in ran}
+    runs = catalogue.evaluations
+    kept = [run for run in runs if present.get(run.attack.full_label, run.attack.version) == run.attack.version]
+    return Catalogue(catalogue.store, catalogue.models, kept)
+
+
+def _run(workspace: Workspace, config_dir: Path | None, gaps: Sequence[Gap], positions: int) -> list[AttackRecord]:
+    """Each gap runs as the command that a user would have been told to type. Returns the attacks that ran."""
     workspace.store.require_writable("Copy it to fill it, or leave fill out.")
     requests = []
     for gap in gaps:
-        # A store's record of a folder is no leave to run the code in it.
+        # A stored folder path does not authorise running its code.
         words = [word for word in gap.arguments if not word.startswith("--config-dir")]
         if len(words) < len(gap.arguments) and not config_dir:
             raise HarnessError(f"An attack of your own is missing. Add {gap.attack[-1]} to fill it.")
@@ -68,6 +78,9 @@ def _run(workspace: Workspace, config_dir: Path | None, gaps: Sequence[Gap], pos
                     "Restore it, or evaluate every model on the new data."
                 )
             requests.append((gap, each.request))
+    attacks = []
     for number, (gap, request) in enumerate(requests, start=1):
         finished = evaluate(workspace, gap.model, replace(request, positions=positions))
         say(f"[fill {number}/{len(requests)}] {result_text(finished)}")
+        attacks.append(finished.evaluation.attack)
+    return attacks

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from harness.budgets import UNBUDGETED, format_budget, parse_budget
+from harness.comparison.attack_versions import is_present
 from harness.comparison.datasets import Runs
 from harness.corruptions import SEVERITIES
 from harness.errors import HarnessError
@@ -111,8 +112,7 @@ def choose(selector: Selector, runs: Runs) -> tuple[Choice | None, list[str]]:
     if selector.budget is not None:
         by_settings = {option.attack.key: option for option in options}
         options = [replace(each, budget=_usable(selector, each.attack)) for each in by_settings.values()]
-    # A newer implementation of the same settings supersedes an older one.
-    options = list({option.selector: option for option in options}.values())
+    versions, options = options, one_version_each(options, runs)
     if not options:
         return None, []
 
@@ -124,15 +124,47 @@ def choose(selector: Selector, runs: Runs) -> tuple[Choice | None, list[str]]:
     coverage = Counter({option: sum(map(option.answered_by, runs.values())) for option in options})
     best = max(options, key=lambda option: (coverage[option], defaultness(option)))
     rivals = [option for option in options if option is not best and coverage[option] == len(runs)]
+    notes = _version_notes(best, versions)
     if not rivals:
-        return best, []
+        return best, notes
     if any(defaultness(rival) == defaultness(best) or rival.attack.label != best.attack.label for rival in rivals):
         raise HarnessError(
             f"{selector.text} is stored in several forms: {', '.join(each.selector for each in [best, *rivals])}. "
             f"Name the ones to compare, as in 'attacks=[{best.selector}]'."
         )
     others = ", ".join(rival.selector for rival in rivals)
-    return best, [f"{selector.text} is {best.selector} here. Also stored, and chosen by attacks=[...]: {others}."]
+    notes.append(f"{selector.text} is {best.selector} here. Also stored, and chosen by attacks=[...]: {others}.")
+    return best, notes
+
+
+def one_version_each(options: Sequence[Choice], runs: Runs) -> list[Choice]:
+    """Per setting and budget, a version that every model has: that of the present code, or else the last to run.
+
+    Where the models share none, it is the present one, which is the one that can be computed.
+    """
+
+    def preference(option: Choice) -> tuple[bool, bool, float]:
+        ended = (run.ended for own in runs.values() for run in option.runs_in(own))
+        return all(map(option.answered_by, runs.values())), bool(is_present(option.attack)), max(ended, default=0)
+
+    versions: dict[str, list[Choice]] = {}
+    for option in options:
+        versions.setdefault(option.selector, []).append(option)
+    return [max(alike, key=preference) if len(alike) > 1 else alike[0] for alike in versions.values()]
+
+
+def _version_notes(choice: Choice, options: Sequence[Choice]) -> list[str]:
+    version, present = choice.attack.version, is_present(choice.attack)
+    others = {option.attack.version for option in options if option.selector == choice.selector} - {version}
+    if not others and present is not False:
+        return []
+    reason = {
+        True: "that of the present code",
+        False: "which is not that of the present code; evaluate the models again for that",
+        None: "the last that all these models have met",
+    }[present]
+    left_out = f" Left out: version {', '.join(sorted(others))}." if others else ""
+    return [f"{choice.selector} is at version {version} here, {reason}.{left_out}"]
 
 
 def _usable(selector: Selector, attack: AttackRecord) -> float:

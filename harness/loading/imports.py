@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.errors import HarnessError, first_line, suggest
+from harness.hashing import digest, file_digest
 
 
 @contextmanager
@@ -61,6 +62,10 @@ def source_files(root: Path, module: str) -> list[Path]:
             found.add(file)
             waiting += _imported_by(file, list(file.parent.relative_to(root).parts))
     return sorted(found)
+
+
+def code_hash(member: str, files: Sequence[Path]) -> str:
+    return digest(member, [file_digest(file) for file in files])[:16]
 
 
 def _imported_by(file: Path, package: list[str]) -> Iterator[str]:

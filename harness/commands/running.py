@@ -15,6 +15,7 @@ from harness.metrics.figures import bounds_text
 from harness.metrics.summary import figures_beyond_attacks
 from harness.protocol.order import sample_limit
 from harness.protocol.outcomes import Cause
+from harness.protocol.probe import accuracy_text
 from harness.store.evaluations import Evaluation
 from harness.store.location import without_credentials
 from harness.store.models import model_trained_as
@@ -32,7 +33,7 @@ def run_job(planned: Planned) -> Ending:
         return _dry_run(planned)
     model, was_stored = ensure_model(workspace, planned.wanted)
     if not planned.request:
-        text = f"{model.name}: test accuracy {model.facts['test_accuracy']:.2%}, run {model.run_id}"
+        text = f"{model.name}: {accuracy_text(model.facts)}, run {model.run_id}"
         return Ending(status="reused" if was_stored else "done", text=text)
     finished = evaluate(workspace, model, planned.request, planned.wanted.own)
     text = result_text(finished, elsewhere=planned.request.dataset.name != model.spec.dataset)

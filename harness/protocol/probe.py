@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Mapping
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ import torch
 from harness.attacks.pgd import PGD
 from harness.console import progress
 from harness.data.dataset import Dataset
+from harness.metrics.answers import unanswered
 from harness.metrics.summary import summarise
 from harness.models.classifier import TILE, Classifier
 from harness.protocol.order import BLOCK_SIZE, Protocol, blocks, sample_order
@@ -40,6 +42,11 @@ def accuracy_of(samples: Records) -> float:
     return float(np.mean(samples["prediction"] == samples["label"]))
 
 
+def accuracy_text(facts: Mapping[str, float]) -> str:
+    accuracy, unknown = facts["test_accuracy"], facts.get("nan_output_rate", 0)
+    return f"test accuracy {accuracy:.2%}" + (f" to {accuracy + unknown:.2%} (NaN outputs)" if unknown else "")
+
+
 def near_chance(samples: Records, outputs: int) -> bool:
     """Against guessing with the model's own frequencies, so that always naming the commonest class is chance too."""
     labels, counts = np.unique(samples["label"], return_counts=True)
@@ -59,6 +66,7 @@ def probe(model: Classifier, dataset: Dataset, samples: Records, *, gradients: b
             seconds.append(time.perf_counter() - start)
     return {
         "test_accuracy": accuracy_of(samples),
+        "nan_output_rate": float(unanswered(samples).mean()),
         "test_samples": len(samples),
         "latency_ms": 1000 * min(seconds) / len(inputs),
         "saturated_share": float((top[:, 0] - top[:, 1] > SATURATING_MARGIN).float().mean()),

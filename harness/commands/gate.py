@@ -19,6 +19,7 @@ from harness.comparison.evidence import Evidence
 from harness.comparison.gate import Check, gate_checks, overall
 from harness.comparison.gathering import gather
 from harness.comparison.selection import Catalogue
+from harness.data.dataset import Dataset
 from harness.errors import HarnessError
 from harness.jobs.workspace import Opened, Workspace
 from harness.report.tables import Table, percent_bounds
@@ -52,15 +53,17 @@ def run(sweep: list[Job]) -> int:
     paths = [checked_report_path(path, [".json"]) for path in config.out]
     workspace, names = config.workspace(Opened()), [config.baseline, config.candidate]
     files = [each for each in names if _is_saved_model(each, workspace.store)]
+    dataset = workspace.dataset(config.dataset.source) if config.dataset else None
     if files:
         if not config.dataset:
             raise HarnessError(f"To evaluate {files[0]}, name the test data: dataset=mnist, or dataset.path=FILE.")
         # The user has asked for a verdict on these files, and no other command would compute it.
         config = config.model_copy(update={"fill": True, "attacks": config.attacks or (ATTACK_FOR_FILES,)})
-        names = [_stored_name(job, workspace, each) if each in files else each for each in names]
+        for file in files:
+            names[names.index(file)], dataset = _stored(job, workspace, file)
     elif typed := [key for key in job.overrides if key.startswith("model.")]:
         raise HarnessError(f"{typed[0]} describes a model's file, and both models are stored ones. Leave it out.")
-    data = Data(workspace.dataset(config.dataset.source).name, config.dataset.source) if config.dataset else None
+    data = Data(dataset.name, dataset.source) if dataset else None
 
     def both_models(catalogue: Catalogue) -> Evidence:
         baseline, candidate = map(catalogue.one_model, names)
@@ -103,7 +106,8 @@ def _is_saved_model(text: str, store: Store) -> bool:
     return looks_so and not model_named(store, text)
 
 
-def _stored_name(job: Job, workspace: Workspace, file: str) -> str:
+def _stored(job: Job, workspace: Workspace, file: str) -> tuple[str, Dataset]:
+    """The model's name, and the data as it takes it, which may be with a fourth channel."""
     from harness.commands.planning import prepared
     from harness.jobs.models import ensure_model
 
@@ -112,7 +116,7 @@ def _stored_name(job: Job, workspace: Workspace, file: str) -> str:
     overrides |= {"model": option, key: quote(file)}
     configs = Configs("train", job.configs.folder)
     planned = prepared(Job(configs, overrides, configs.resolve(overrides)), lambda config: workspace)
-    return ensure_model(workspace, planned.wanted)[0].name
+    return ensure_model(workspace, planned.wanted)[0].name, planned.wanted.dataset
 
 
 def _table(evidence: Evidence, checks: list[Check]) -> str:

@@ -1,11 +1,13 @@
 """Evaluating a model in memory, from Python. It takes the same path as `harness evaluate`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+import torch
 from pydantic import ValidationError
 
 from harness.commands.arguments import parse_arguments
@@ -19,8 +21,9 @@ from harness.errors import HarnessError, invalid_setting
 from harness.fields import flatten, text_argument
 from harness.jobs import evaluate as job
 from harness.jobs.models import Wanted, ensure_model
-from harness.jobs.own import in_memory
+from harness.jobs.own import in_memory, needs_fourth_channel
 from harness.jobs.workspace import Workspace
+from harness.loading.load import from_object
 from harness.metrics.intervals import rate_interval
 from harness.models.origin import Interface
 from harness.protocol.outcomes import Cause, Status
@@ -55,6 +58,21 @@ class Result:
     outcomes: "DataFrame" = field(repr=False)
 
 
+@contextmanager
+def _usual_torch_modes() -> Iterator[None]:
+    """A validation loop may have switched gradients off or lowered the precision. Both come back afterwards."""
+    default_type = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        with torch.inference_mode(False), torch.enable_grad(), ExitStack() as modes:
+            for device in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+                modes.enter_context(torch.autocast(device, enabled=False))
+            yield
+    finally:
+        torch.set_default_dtype(default_type)
+
+
+@_usual_torch_modes()
 def evaluate(
     model: Any,
     images: Any,
@@ -71,6 +89,7 @@ def evaluate(
     min_accuracy: float | None = None,
     name: str | None = None,
     store: str | os.PathLike[str] | None = None,
+    batch_size: int | None = None,
 ) -> Result:
     """Attack a torch module, a Keras model or a function of NumPy batches. Without `store`, nothing is written.
 
@@ -79,20 +98,26 @@ def evaluate(
     >>> evaluate(net, images, labels, eps=8 / 255, model_settings={"mean": 0.5}).robust_accuracy  # doctest: +SKIP
     """
     protocol = {"samples": samples, "repeats": repeats, "seed": protocol_seed}
-    settings = flatten({"attack": attack_settings or {}, "protocol": protocol, "min_accuracy": min_accuracy})
+    limits = {"min_accuracy": min_accuracy, "batch_size": batch_size}
+    settings = flatten({"attack": attack_settings or {}, "protocol": protocol, **limits})
     words = ["dataset=file", f"attack={attack}" + (f"@{eps}" if eps is not None else "")]
     words += [f"{key}={value}" for key, value in settings.items()] + ([f"name={text_argument(name)}"] if name else [])
     composed = single(compose_sweep("evaluate", parse_arguments(words)))
     config = composed.settings(EvaluateConfig)
     interface = _checked(Interface, "model.", model_settings or {})
     source = _checked(DataSource, "dataset.", {**(data_settings or {}), "name": MEMORY})
-    dataset = from_arrays(_as_array(images), _as_array(labels), source)
+    destination = MemoryStore() if store is None else Store(store)
+    workspace = Workspace(destination, min_accuracy=config.min_accuracy, batch_size=config.batch_size)
+    network = from_object(model, interface.output, workspace.device)
+    arrays = _as_array(images), _as_array(labels)
+    dataset = from_arrays(*arrays, source)
+    if dataset.dropped_alpha and needs_fourth_channel(network, interface, dataset):
+        dataset = from_arrays(*arrays, source.model_copy(update={"channels": 4}))
     request = request_of(composed, config, dataset)
     if request.attack.traits.role not in ("attack", "corruption") or request.attack.kind == "transfer":
         raise HarnessError(f"{attack} runs through `harness evaluate` only. Save the model, and use that.")
-    workspace = Workspace(MemoryStore() if store is None else Store(store), min_accuracy=config.min_accuracy)
     workspace.store.require_writable()
-    own = in_memory(workspace, model, interface, dataset)
+    own = in_memory(workspace, network, interface, dataset)
     stored, _ = ensure_model(workspace, Wanted.of_own(own, config.name, config.defence, dataset, {}))
     finished = job.evaluate(workspace, stored, request, own)
 

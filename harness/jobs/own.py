@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -21,14 +20,14 @@ from harness.loading.bundle import Bundle, factory_model, folder_bundle, hub_mod
 from harness.loading.diagnosis import require_fit
 from harness.loading.failures import ModelFailure
 from harness.loading.inputs import UnfitInputs, find_inputs
-from harness.loading.load import from_object, load_network
+from harness.loading.load import load_network
 from harness.loading.network import Network, untrusted
 from harness.models.classifier import Classifier
 from harness.models.defences import defended
 from harness.models.origin import FORMATS, Interface, Origin, SavedModel
 from harness.models.recipe import ModelSpec
 from harness.paths import cache_folder
-from harness.protocol.probe import first_predictions, probe
+from harness.protocol.probe import accuracy_text, first_predictions, probe
 from harness.store.logged_models import fetched, is_logged_model, native_file
 from harness.store.models import MODEL_FOLDER, ModelRecord, StoredModel, model_hash, save_model
 
@@ -69,10 +68,10 @@ def needs_fourth_channel(network: Network, interface: Interface, dataset: Datase
     return not runs_on(images) and runs_on(torch.cat([images, images[:, :1]], 1))
 
 
-def in_memory(workspace: Workspace, model: Any, interface: Interface, dataset: Dataset) -> Own:
+def in_memory(workspace: Workspace, network: Network, interface: Interface, dataset: Dataset) -> Own:
     if interface.state:
         raise HarnessError("model.state chooses among the weights of a checkpoint, and there is none. Leave it out.")
-    network = from_object(model, interface.output, workspace.device)
+    model = network.model
     bundle = Bundle("memory", getattr(model, "__name__", type(model).__name__).strip("<>"), {})
     origin = Origin(format=bundle.format, files_hash=bundle.hash, interface=interface)
     return Own(bundle, identified(workspace, origin, lambda: network, dataset), network.framework, lambda: network)
@@ -92,7 +91,7 @@ def store_own(
     facts = probe(
         classifier, dataset, first_predictions(classifier, dataset), gradients=behaviour.access == "gradients"
     )
-    for line in (f"test accuracy {facts['test_accuracy']:.2%} on {facts['test_samples']:,} samples", *notes):
+    for line in (f"{accuracy_text(facts)} on {facts['test_samples']:,} samples", *notes):
         say(f"{name}: {line}")
     record = ModelRecord(
         name=name,

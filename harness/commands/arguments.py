@@ -30,10 +30,12 @@ TEXT_KEYS = frozenset(
         "target",
         "dataset",
         *(f"dataset.{key}" for key in ("path", "images", "labels", "corruption", "published")),
-        *(f"model.{key}" for key in ("path", "factory", "weights")),
+        *(f"model.{key}" for key in ("path", "factory", "weights", "state")),
     }
 )
-TEXT_LIST_KEYS = frozenset({"models", "exclude", "attacks", "out", "slices", "dataset.classes"})
+# These lists may be written without brackets.
+COMMA_LIST_KEYS = frozenset({"attacks", "dataset.classes", "model.classes"})
+TEXT_LIST_KEYS = frozenset({"models", "exclude", "out", "slices", *COMMA_LIST_KEYS})
 # One quoted string, or anything up to the next comma that is outside brackets.
 ITEM = re.compile(r"""\s*('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|(?:\[[^\]]*\]|[^,])*?)\s*(?:,|$)""")
 
@@ -89,8 +91,10 @@ def parse_override(word: str, *, multirun: bool) -> Override:
             "and put quotes around a value with spaces or brackets."
         )
     if key in TEXT_LIST_KEYS or key.startswith("where."):
-        listed = value.startswith("[") and value.endswith("]")
-        items = _split(value[1:-1]) if listed else _split(value) if key in ("attacks", "dataset.classes") else [value]
+        if value.startswith("[") and value.endswith("]"):
+            items = _split(value[1:-1])
+        else:
+            items = _split(value) if key in COMMA_LIST_KEYS else [value]
         values = ["null" if value == "null" else "[" + ",".join(_as_text(key, item) for item in items) + "]"]
     elif key in TEXT_KEYS or key.startswith("tags."):
         items = _split(value) if multirun or key == "attack" else [value]

@@ -1,8 +1,10 @@
 """The error a user can mend, and helpers that word it."""
 
+import errno
 import importlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import Any
 
@@ -52,6 +54,25 @@ def invalid_setting(error: ValidationError, prefix: str = "") -> HarnessError:
         return HarnessError(f"There is no setting {key}. Add --help to see the settings.")
     reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
     return HarnessError(f"{key}={problem['input']} is not valid: {reason}.")
+
+
+def is_full_disk(error: OSError) -> bool:
+    # The second is what `tempfile` raises when no folder takes its trial file.
+    return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) or "No usable temporary directory" in str(error)
+
+
+@contextmanager
+def full_disk_explained() -> Iterator[None]:
+    """For writes that have no message of their own, such as those of libraries."""
+    try:
+        yield
+    except OSError as error:
+        if not is_full_disk(error):
+            raise
+        file = error.filename or "a file"
+        raise HarnessError(
+            f"Cannot write {file} ({error.strerror}). Free some space, then run the same command again."
+        ) from error
 
 
 def imported(module: str, extra: str) -> Any:

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from harness import __version__
-from harness.errors import HarnessError, suggest
+from harness.errors import HarnessError, full_disk_explained, suggest
 
 ERROR = 2
 SIGNALLED = 128
@@ -33,8 +33,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         # A terminal that cannot show a character of a name still gets the table.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with _termination_as_interrupt():
-            return _run(name, arguments)
+        with _termination_as_interrupt(), full_disk_explained():
+            code = _run(name, arguments)
+            # Output that is redirected to a full disk fails only now.
+            sys.stdout.flush()
+            return code
     except HarnessError as error:
         print(f"Error: {error}", file=sys.stderr)
     except KeyboardInterrupt as interrupt:

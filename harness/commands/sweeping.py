@@ -10,7 +10,7 @@ from harness.commands.planning import Planned, plan
 from harness.commands.running import Ending, ending_of, run_job
 from harness.comparison.gaps import mending_commands
 from harness.comparison.selection import Catalogue
-from harness.errors import HarnessError
+from harness.errors import HarnessError, full_disk_explained
 from harness.jobs.workspace import Opened, Workspace
 from harness.report.text import warning_text
 from harness.store.evaluations import Evaluation, find_evaluations
@@ -63,7 +63,9 @@ def _endings(planned: list[Planned]) -> Iterator[tuple[int, Ending]]:
         try:
             if each.model_key in unmade:
                 raise unmade[each.model_key]
-            yield index, run_job(each)
+            with full_disk_explained():
+                ending = run_job(each)
+            yield index, ending
         except Exception as error:
             if len(planned) == 1:
                 raise

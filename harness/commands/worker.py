@@ -17,7 +17,9 @@ from hydra.core.global_hydra import GlobalHydra
 
 from harness.commands.planning import Planned, prepared
 from harness.commands.running import Ending, ending_of, run_job
+from harness.errors import full_disk_explained
 from harness.jobs.workspace import Opened
+from harness.writing import replacing
 
 # A store's password reaches the jobs in their environment, and so stays out of every file.
 STORES_VARIABLE = "HARNESS_SWEEP_STORES"
@@ -66,11 +68,12 @@ class Task:
             job = job.with_text("store", json.loads(os.environ[STORES_VARIABLE])[int(alias)])
         options = {"sweep": self.sweep, "training_threads": self.training_threads}
         try:
-            ending = run_job(prepared(job, lambda settings: settings.workspace(opened, **options)))
+            with full_disk_explained():
+                ending = run_job(prepared(job, lambda settings: settings.workspace(opened, **options)))
         except Exception as error:
             ending = ending_of(title, error)
-        (unfinished := self.folder / f"{index}.partial").write_text(ending.model_dump_json(), encoding="utf-8")
-        unfinished.replace(self.folder / f"{index}.json")
+        with replacing(self.folder / f"{index}.json") as file:
+            file.write(ending.model_dump_json().encode())
 
 
 @cache

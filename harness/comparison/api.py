@@ -12,7 +12,7 @@ from harness.budgets import UNBUDGETED
 from harness.comparison.document import Document
 from harness.comparison.query import Query
 from harness.comparison.selection import Catalogue
-from harness.errors import HarnessError, invalid_setting
+from harness.errors import HarnessError, invalid_setting, is_full_disk
 from harness.fields import spell
 from harness.protocol.examples import examples_at
 from harness.report import text
@@ -20,6 +20,7 @@ from harness.report.examples import examples_picture
 from harness.report.tables import attack_title
 from harness.store.client import Store
 from harness.store.evaluations import load_examples
+from harness.writing import replacing
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -222,17 +223,24 @@ def write_report(target: Path, content: str | bytes) -> None:
     encoding = "utf-8-sig" if target.suffix.lower() == ".csv" and not content.isascii() else "utf-8"
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        target.write_bytes(content.encode(encoding) if isinstance(content, str) else content)
+        with replacing(target) as file:
+            file.write(content.encode(encoding) if isinstance(content, str) else content)
     except OSError as error:
-        raise HarnessError(f"Cannot write {target} ({error.strerror}). Choose another path.") from error
+        fix = "Free some space, or choose another path." if is_full_disk(error) else "Choose another path."
+        raise HarnessError(f"Cannot write {target} ({error.strerror}). {fix}") from error
 
 
 def checked_report_path(path: str | os.PathLike[str], suffixes: Sequence[str] = SUFFIXES) -> Path:
     target = Path(path).expanduser()
     if target.suffix.lower() not in suffixes or target.is_dir():
         raise HarnessError(f"Cannot write a report as {target}. Name a file that ends in {', '.join(suffixes)}.")
-    folder = next(folder for folder in target.absolute().parents if folder.exists())
-    if not folder.is_dir() or not os.access(target if target.exists() else folder, os.W_OK):
+    if target.exists() and not os.access(target, os.W_OK):
+        raise HarnessError(f"Cannot write {target}: it is read-only. Choose another path.")
+    if target.exists() and not target.is_file():
+        return target
+    # The new file is made beside the old one, so the folder must be writable too.
+    folder = next(folder for folder in Path(os.path.realpath(target)).parents if folder.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise HarnessError(f"Cannot write {target}: {folder} is not a writable folder. Choose another path.")
     return target
 

@@ -14,6 +14,7 @@ from harness.console import say
 from harness.errors import HarnessError
 from harness.store.client import Store
 from harness.store.models import NPZ_DAMAGE
+from harness.writing import remove_partials, replacing
 
 
 class Checkpoint:
@@ -29,20 +30,14 @@ class Checkpoint:
             with np.load(io.BytesIO(self._path.read_bytes())) as file:
                 arrays = dict(file)
             return json.loads(str(arrays.pop("notes"))), arrays
-        except NPZ_DAMAGE:
+        except (*NPZ_DAMAGE, OSError):
             say(f"The checkpoint {self._path} is damaged, so its work is done again.")
             return None
 
     def save(self, notes: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
         if self._path:
-            partial = self._path.with_suffix(".partial")
-            with _explained(self._path.parent):
-                try:
-                    with partial.open("wb") as file:
-                        np.savez(file, notes=np.array(json.dumps(notes)), **arrays)
-                    partial.replace(self._path)
-                finally:
-                    partial.unlink(missing_ok=True)
+            with _explained(self._path.parent), replacing(self._path) as file:
+                np.savez(file, notes=np.array(json.dumps(notes)), **arrays)
 
     def discard(self) -> None:
         if self._path:
@@ -51,7 +46,7 @@ class Checkpoint:
 
 
 def checkpoint_of(store: Store, key: str) -> Checkpoint:
-    return Checkpoint(store.unfinished / f"{key[:24]}.npz" if store.unfinished else None)
+    return Checkpoint(store.unfinished / _file_name(key) if store.unfinished else None)
 
 
 @contextmanager
@@ -69,9 +64,15 @@ def exclusively(store: Store, key: str, title: str) -> Iterator[Checkpoint]:
             say(f"{title}: waiting for another job that is doing the same work")
             lock.acquire(poll_interval=0.2)
     try:
+        with suppress(OSError):
+            remove_partials(folder / _file_name(key))
         yield checkpoint_of(store, key)
     finally:
         lock.release()
+
+
+def _file_name(key: str) -> str:
+    return f"{key[:24]}.npz"
 
 
 @contextmanager

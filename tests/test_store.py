@@ -42,12 +42,16 @@ def test_unfinished_and_deleted_runs_never_enter_a_comparison(blank):
 
 
 @pytest.mark.parametrize("damage", ["truncate", "delete"])
-@pytest.mark.parametrize(("kind", "file"), [("evaluation", "outcomes.npz"), ("model", "model/weights.npz")])
-def test_a_damaged_artifact_is_named(store, kind, file, damage):
+@pytest.mark.parametrize(
+    ("kind", "file", "code"), [("evaluation", "outcomes.npz", 0), ("model", "model/weights.npz", 2)]
+)
+def test_a_damaged_artifact_is_named(store, kind, file, code, damage):
     run_id = runs_of(store, kind)[0].info.run_id
     path = store / "artifacts" / run_id / "artifacts" / file
     path.write_bytes(path.read_bytes()[:200]) if damage == "truncate" else path.unlink()
-    run("evaluate", *SMALL, "attack.eps=0.2").refused(file, run_id)
+    ran = run("evaluate", *SMALL, "attack.eps=0.2")
+    assert ran.code == code and "Traceback" not in ran.err
+    assert file in ran.err and ran.err.count(run_id) == 1 and "force=true" in ran.err
 
 
 def test_a_newer_format_is_refused(store):

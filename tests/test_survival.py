@@ -16,6 +16,8 @@ import pytest
 
 from harness.protocol.order import blocks
 from harness.store.client import Store
+from harness.store.evaluations import find_evaluations
+from tests.planted import first, plant_attack, plant_model
 from tests.processes import contents, free_port, harness, started, tracking_server, until
 from tests.support import TORCH_0, aggregate, by_name, run, run_process, runs_of
 
@@ -210,3 +212,25 @@ def test_a_shared_store_on_postgresql_that_goes_away_and_comes_back(undisturbed,
     run("evaluate", "name=own", "attack=single_pixel", "protocol.samples=5").ok()
     stored = (path for folder in ("served", "mlruns") for path in Path(folder).rglob("*") if path.is_file())
     assert not any(b"s3cret" in path.read_bytes() for path in stored)
+
+
+def test_long_records_and_damage_on_postgresql_and_its_server(blank):
+    classes = tuple(f"class {number} of a thousand, größer" for number in range(1000))
+    model = plant_model(blank, "m" * 200)
+    data = model.data.model_copy(update={"classes": classes})
+    settings = {"options": {"a=b" * 100: "long\0" * 2000}}
+    plant_attack(blank, model, first(100), data=data, dataset="d" * 200, settings=settings)
+    plant_attack(blank, model, first(200), data=data, dataset="d" * 200, label="pgd")
+    port = free_port()
+    uri = f"http://127.0.0.1:{port}"
+    with postgresql() as database, tracking_server(database, "served", port):
+        run("copy", "source=mlruns", f"target={uri}").ok()
+        assert "0 evaluations" in run("copy", f"source={uri}", "target=mlruns").ok().out
+        assert contents(uri) == contents("mlruns")
+        kept, lost = find_evaluations(Store(uri))
+        assert kept.data.classes == classes and kept.attack.settings == settings
+        run("list", f"store={database}").refused("database of an MLflow server")
+
+        next(Path("served").rglob(f"{lost.run_id}/artifacts/outcomes.npz")).unlink()
+        assert run("list", f"store={uri}").ok().err.count(lost.run_id) == 1
+        assert "1 model, 1 evaluation" in run("copy", f"source={uri}", "target=rest").ok().out

@@ -41,7 +41,7 @@ def run(sweep: list[Job]) -> None:
 
     def on_the_model(catalogue: Catalogue) -> Evidence:
         model = catalogue.one_model(config.name)
-        if not (catalogue.evaluations_of(model) or config.attacks):
+        if not (catalogue.records_of(model) or config.attacks):
             (command,) = mending_commands(
                 [Gap(model, ("experiment=audit",), Protocol(repeats=1))], catalogue.store.location
             )

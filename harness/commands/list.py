@@ -63,10 +63,10 @@ def _attack_rows(model: StoredModel, runs: Sequence[Evaluation]) -> list[list[st
 
 
 def _gaps(catalogue: Catalogue, models: list[StoredModel]) -> list[tuple[str, Gap]]:
-    """What another listed model has on the same dataset."""
+    """What another listed model has on the same dataset, or a damaged run once held."""
     peers: dict[tuple[str, int], list[Evaluation]] = {}
     for model in models:
-        for each in catalogue.evaluations_of(model):
+        for each in catalogue.records_of(model):
             if each.attack.role == "attack":
                 peers.setdefault((each.dataset, each.protocol.seed), []).append(each)
     gaps = []

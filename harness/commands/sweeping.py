@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from harness.commands.composing import Job
-from harness.commands.planning import Planned, plan
+from harness.commands.planning import MODEL_KEYS, Planned, plan
 from harness.commands.running import Ending, ending_of, run_job
 from harness.comparison.gaps import mending_commands
 from harness.comparison.selection import Catalogue
@@ -14,7 +14,7 @@ from harness.errors import HarnessError, full_disk_explained
 from harness.jobs.workspace import Opened, Workspace
 from harness.report.text import warning_text
 from harness.store.evaluations import Evaluation, find_evaluations
-from harness.store.models import model_named
+from harness.store.models import model_named, unreadable_model_runs
 
 MOST_FAILURES_REPEATED = 10
 
@@ -22,6 +22,8 @@ MOST_FAILURES_REPEATED = 10
 def run(sweep: list[Job]) -> None:
     opened, label = Opened(), time.strftime("sweep %Y-%m-%d %H:%M:%S")
     planned, reasons = plan(sweep, lambda config: config.workspace(opened))
+    for job in planned:
+        _refuse_the_name_of_an_unreadable_model(job)
     if len(planned) > 1:
         planned = [each.in_sweep(label) for each in planned]
     for reason in dict.fromkeys(reasons):
@@ -48,6 +50,18 @@ def run(sweep: list[Job]) -> None:
         raise HarnessError(f"{len(failed)} of {len(planned)} jobs failed. The same command tries those again.{listing}")
     if all(each.status == "skipped" for each in endings.values()):
         raise HarnessError("\n".join(dict.fromkeys(each.text for each in endings.values())))
+
+
+def _refuse_the_name_of_an_unreadable_model(planned: Planned) -> None:
+    """A name that is given alone and not found would train the default model, and pass it off as the lost one."""
+    name = planned.config.name
+    if not name or planned.named or any(key.startswith(MODEL_KEYS) for key in planned.job.overrides):
+        return
+    if unreadable_model_runs(planned.workspace.store, name):
+        raise HarnessError(
+            f"The run of the model {name} is damaged, so its name does not say what it is. "
+            "Add its model.path or its training settings, and force=true."
+        )
 
 
 def _endings(planned: list[Planned]) -> Iterator[tuple[int, Ending]]:

@@ -29,6 +29,7 @@ def run(sweep: list[Job]) -> None:
     store.require()
     if (experiment := store.experiment_id()) is None:
         raise HarnessError(f"The store {store.location} holds no run yet. Run: harness evaluate")
+    store.require_reachable_files()
     if store.location.uri.startswith(("http://", "https://")):
         address = without_credentials(store.location.uri).replace("***@", "").rstrip("/")
         _show(f"{address}/{runs_page(experiment)}", config.browser)

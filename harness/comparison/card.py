@@ -38,13 +38,15 @@ def card_of(evidence: Evidence, document: Document) -> Card:
         each["message"] + f" Next, run: {each['command']}" * bool(each["command"]) for each in document["warnings"]
     ]
     checked = ["No masking check fired on the stored attacks. That is no proof of robustness."] * bool(evidence.columns)
+    damage = evidence.catalogue.damage_notes([model])
+    notes = [note for note in document["notes"] if note not in damage]
 
     def own(*makers: Callable[[Document], Table]) -> list[Table]:
         made = (make(document) for make in makers)
         return [_without_model(table) for table in made if table.rows]
 
     sections = [
-        Section("Summary", _summary(model, document)),
+        Section("Summary", _summary(model, document) + damage),
         Section("Masking warnings", warnings or checked, alarming=bool(warnings)),
         Section("Recommended safeguards", safeguards(model, document)),
         Section("What was not tested", not_tested(evidence, document)),
@@ -59,9 +61,7 @@ def card_of(evidence: Evidence, document: Document) -> Card:
         Section("Worst slices", tables=own(beyond.worst_slice_table)),
         Section("Calibration", tables=own(beyond.calibration_table), figure="reliability"),
         Section("Certificate", tables=own(beyond.certificate_table), figure="certified"),
-        Section(
-            "Notes", [note for note in document["notes"] if "it is saturated" not in note or "could not run" in note]
-        ),
+        Section("Notes", [note for note in notes if "it is saturated" not in note or "could not run" in note]),
         Section("Model and data", tables=[_identity_table(evidence)]),
         Section("Reproduce", _about_reproducing(model), commands=_commands(evidence, document)),
     ]

@@ -11,7 +11,6 @@ from harness.comparison.selection import Catalogue
 from harness.errors import HarnessError, suggest
 from harness.protocol.order import Protocol, sample_limit
 from harness.store.evaluations import Evaluation
-from harness.store.location import Location
 from harness.store.models import StoredModel
 
 
@@ -23,14 +22,19 @@ def gather(
     data: Data | str | None = None,
 ) -> Evidence:
     """Without `attacks`, every attack that any of the models has met. Unlike runs are never pooled."""
-    stored: Runs = {model: catalogue.evaluations_of(model) for model in models}
+    # Damaged runs have a say in what is compared, so that their loss shows as a gap and not as a milder test.
+    stored: Runs = {model: catalogue.records_of(model) for model in models}
+    if len(models) == 1 and not attacks and catalogue.evaluations_of(models[0]):
+        # A model on its own gets no verdict, so it is shown with what is left.
+        stored = {models[0]: catalogue.evaluations_of(models[0])}
     data, notes = (data, []) if isinstance(data, Data) else choose_data(stored, data)
     stored = data.runs_in(stored)
     seed, about_seed = _protocol_seed(stored, scope.seed)
-    runs = _on_the_same_samples(stored, seed)
-    choices, remarks = _choices(
-        attacks, stored, runs, lambda peers: scope.protocol(peers, seed), data, catalogue.store.location
-    )
+    whole = {run.run_id for model in models for run in catalogue.evaluations_of(model)}
+    runs: Runs = {
+        model: [run for run in own if run.run_id in whole] for model, own in _on_the_same_samples(stored, seed).items()
+    }
+    choices, remarks = _choices(attacks, stored, runs, lambda peers: scope.protocol(peers, seed), data, catalogue)
 
     columns, answering = [], []
     for choice in choices:
@@ -47,7 +51,7 @@ def gather(
         for doubt in catalogue.doubts(model, seed, answering[0].data_hash)
         if any(doubt.attack.key == choice.attack.key for choice in choices)
     ]
-    notes += about_seed + remarks
+    notes += about_seed + remarks + catalogue.damage_notes(models)
     return Evidence(catalogue, models, data, runs, columns, seed, samples, scope.repeats, notes, doubts)
 
 
@@ -57,9 +61,9 @@ def _choices(
     runs: Runs,
     protocol_like: Callable[[Sequence[Evaluation]], Protocol],
     data: Data,
-    location: Location,
+    catalogue: Catalogue,
 ) -> tuple[list[Choice], list[str]]:
-    """The choices and notes on them. `runs` are those of `stored` that used the right samples."""
+    """The choices and notes on them. `runs` are those of `stored` that are whole and used the right samples."""
     every_run = [run for own in stored.values() for run in own]
     labels = sorted({run.attack.label for run in every_run})
     met = sorted({run.attack.label for run in every_run if run.attack.role == "attack"})
@@ -99,11 +103,11 @@ def _choices(
         elif lacking := [model for model in stored if not choice.answered_by(runs[model])]:
             protocol = protocol_like(choice.runs_in(every_run))
             gaps += [data.gap(model, choice.arguments, protocol) for model in lacking]
-            causes.append(_cause(choice, lacking, stored, runs))
+            causes.append(_cause(choice, lacking, stored, runs, catalogue))
         elif not any((each.attack.key, each.budget) == (choice.attack.key, choice.budget) for each in choices):
             choices.append(choice)
     if gaps:
-        raise MissingEvidence(causes, gaps, location)
+        raise MissingEvidence(causes, gaps, catalogue.store.location)
     return choices, notes
 
 
@@ -128,10 +132,12 @@ def _on_the_same_samples(stored: Runs, seed: int) -> Runs:
     }
 
 
-def _cause(choice: Choice, lacking: list[StoredModel], stored: Runs, usable: Runs) -> str:
+def _cause(choice: Choice, lacking: list[StoredModel], stored: Runs, usable: Runs, catalogue: Catalogue) -> str:
     cause = f"There are no outcomes of {choice.selector} for {name_list(lacking)}."
     for model in lacking:
         related = [run for run in stored[model] if run.attack.label == choice.attack.label]
+        if any(run not in catalogue.evaluations_of(model) for run in related):
+            return f"{cause} A run of {model.name} under that attack is damaged."
         if alike := [run for run in related if run in usable[model]]:
             forms = ", ".join(each.selector for each in stored_choices(alike))
             return f"{cause} What {model.name} has ({forms}) differs in budget, settings or version."

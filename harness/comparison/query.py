@@ -81,10 +81,11 @@ def reproduce(catalogue: Catalogue, run_id: str, saved: Document) -> Document:
     models = [
         each.model_copy(update={"tags": labels[each.run_id]}) for each in catalogue.models if each.run_id in labels
     ]
-    if gone := (sources | labels.keys()) - {run.run_id for run in runs} - {model.run_id for model in models}:
+    whole = {run.run_id for model in models for run in catalogue.evaluations_of(model)}
+    if gone := (sources | labels.keys()) - whole - {model.run_id for model in models}:
         raise HarnessError(
-            f"The comparison {run_id[:8]} rests on run {min(gone)}, which is no longer in the store. "
-            "Restore that run in `harness ui`, or make a new comparison."
+            f"The comparison {run_id[:8]} rests on run {min(gone)}, which is damaged or no longer in the store. "
+            "Restore that run, from a backup or in `harness ui`, or make a new comparison."
         )
     query = Query(**saved["query"])
     scope = Scope(

@@ -14,7 +14,7 @@ from harness.errors import HarnessError, suggest
 from harness.fields import same_value
 from harness.protocol.outcomes import Outcomes
 from harness.store.client import Store
-from harness.store.evaluations import Evaluation, find_evaluations, load_outcomes
+from harness.store.evaluations import Evaluation, find_evaluations, load_outcomes, usable
 from harness.store.models import StoredModel, all_models
 
 SHORTEST_ID_PREFIX = 8
@@ -28,16 +28,39 @@ class Catalogue:
     models: list[StoredModel]
     evaluations: list[Evaluation]
     _loaded: dict[tuple[str, ...], Outcomes] = field(default_factory=dict)
+    _usable: dict[str, list[Evaluation]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, store: Store) -> Self:
         store.require()
+        store.name_runs_without_kind()
         if not (models := all_models(store)):
             raise HarnessError(f"The store {store.location} holds no model yet. Run: harness evaluate")
         return cls(store, models, find_evaluations(store))
 
     def evaluations_of(self, model: StoredModel) -> list[Evaluation]:
+        """Those that still have their outcomes."""
+        if model.hash not in self._usable:
+            self._usable[model.hash] = usable(self.store, self.records_of(model))
+        return self._usable[model.hash]
+
+    def records_of(self, model: StoredModel) -> list[Evaluation]:
+        """With those whose files are damaged, which still tell what the model has met."""
         return self._by_model.get(model.hash, [])
+
+    def damage_notes(self, models: Sequence[StoredModel]) -> list[str]:
+        return [
+            f"Damaged runs of {model.name} are left out of every figure and check: {', '.join(dict.fromkeys(titles))}."
+            for model in models
+            if (titles := self._damaged_titles(model))
+        ]
+
+    def _damaged_titles(self, model: StoredModel) -> list[str]:
+        whole = {run.run_id for run in self.evaluations_of(model)}
+        titles = [run.title for run in self.records_of(model) if run.run_id not in whole]
+        for run_id in self.store.damage.unreadable_with("harness.model_hash", model.hash):
+            titles.append(self.store.damage.unreadable[run_id].get("attack", "an attack"))
+        return titles
 
     def outcomes(self, runs: Sequence[Evaluation]) -> Outcomes:
         """Of runs that share a key. Each set is read once."""

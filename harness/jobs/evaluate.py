@@ -14,6 +14,7 @@ from harness.jobs.checkpoints import exclusively
 from harness.jobs.models import classifier_of
 from harness.jobs.own import Own
 from harness.jobs.recording import Finished, recorded
+from harness.jobs.repair import delete_damaged_evaluations, whole_model
 from harness.jobs.request import Request, describe_attack, key_of
 from harness.jobs.resuming import Unfinished
 from harness.jobs.workspace import Workspace
@@ -22,7 +23,7 @@ from harness.models.classifier import Classifier
 from harness.protocol.order import blocks, sample_order
 from harness.protocol.outcomes import Outcomes
 from harness.protocol.run import Result, budgets_to_run, clean_predictions, run_protocol
-from harness.store.evaluations import find_evaluations, load_outcomes
+from harness.store.evaluations import Evaluation, find_evaluations, load_outcomes, usable
 from harness.store.models import StoredModel
 
 WITHOUT_GRADIENTS = {
@@ -37,10 +38,12 @@ class _WouldCompute(Exception):
 
 def evaluate(workspace: Workspace, model: StoredModel, request: Request, own: Own | None = None) -> Finished:
     _require_access(model, request)
+    if request.force:
+        model = whole_model(workspace, model, own)
     started, attack = time.time(), describe_attack(request, model)
     key, title = key_of(request, model, attack), f"{model.name} {attack.label}"
     with exclusively(workspace.store, digest(key, request.force), title) as checkpoint:
-        earlier = [] if request.force else find_evaluations(workspace.store, units_key=key)
+        earlier = _earlier_runs(workspace, request, key)
         known = load_outcomes(workspace.store, earlier) if earlier else None
         unfinished = Unfinished(checkpoint, attack)
         if resumed := unfinished.resumed:
@@ -53,6 +56,8 @@ def evaluate(workspace: Workspace, model: StoredModel, request: Request, own: Ow
             workspace, model, request, attack, result, earlier, started, computed_now=new.units_computed > 0
         )
         checkpoint.discard()
+        if request.force:
+            delete_damaged_evaluations(workspace.store, finished.evaluation)
     return finished
 
 
@@ -60,7 +65,7 @@ def work_left(workspace: Workspace, model: StoredModel, request: Request) -> str
     """In a few words, without loading the model or writing anything. None if the store holds it all."""
     _require_access(model, request)
     key = key_of(request, model, describe_attack(request, model))
-    if request.force or not (earlier := find_evaluations(workspace.store, units_key=key)):
+    if not (earlier := _earlier_runs(workspace, request, key)):
         return "all of it"
 
     def refuse() -> Classifier:
@@ -87,6 +92,10 @@ def positions_needed(
         if common >= samples:
             return block.stop
     return len(split)
+
+
+def _earlier_runs(workspace: Workspace, request: Request, key: str) -> list[Evaluation]:
+    return [] if request.force else usable(workspace.store, find_evaluations(workspace.store, units_key=key))
 
 
 def _require_access(model: StoredModel, request: Request) -> None:

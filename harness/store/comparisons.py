@@ -5,9 +5,11 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from harness.console import say
 from harness.errors import HarnessError, suggest
 from harness.hashing import digest
-from harness.store.client import NewRun, Store
+from harness.store.client import Store
+from harness.store.runs import NewRun
 
 DOCUMENT_FILE = "comparison.json"
 # MLflow cuts a tag, and so a run's description, at 8,000 characters.
@@ -17,8 +19,8 @@ MAX_DESCRIPTION_LENGTH = 7500
 def save_comparison(store: Store, document: Mapping[str, Any], content: bytes, markdown: bytes) -> str:
     """Returns the run id; that of the earlier run if the very same comparison is saved already."""
     identity = digest(content.decode())
-    if same := store.runs("comparison", document_hash=identity):
-        return same[0].id
+    if same := _whole_run(store, "comparison", identity):
+        return same
     models, attacks = document["models"], [attack["selector"] for attack in document["attacks"]]
     run = NewRun(
         kind="comparison",
@@ -43,8 +45,8 @@ def save_comparison(store: Store, document: Mapping[str, Any], content: bytes, m
 def save_card(store: Store, model_name: str, files: Mapping[str, bytes]) -> str:
     """Returns the run id; that of the earlier run if the very same card is saved already."""
     identity = digest([content.decode() for content in files.values()])
-    if same := store.runs("card", document_hash=identity):
-        return same[0].id
+    if same := _whole_run(store, "card", identity):
+        return same
     run = NewRun(
         kind="card",
         name=f"{model_name} · card",
@@ -60,6 +62,8 @@ def save_card(store: Store, model_name: str, files: Mapping[str, bytes]) -> str:
 def load_comparison(store: Store, typed_id: str) -> tuple[str, dict[str, Any]]:
     """By run id, the start of one, or `last`."""
     ids = [run.id for run in store.runs("comparison")]
+    if typed_id == "last" and store.damage.unreadable_with("harness.kind", "comparison") and ids:
+        say(f"The last comparison that can be read is {ids[-1][:8]}.")
     found = ids[-1:] if typed_id == "last" else [each for each in ids if each.startswith(typed_id)]
     if len(found) != 1:
         problem = "Several saved comparisons start with" if found else "There is no saved comparison"
@@ -68,6 +72,11 @@ def load_comparison(store: Store, typed_id: str) -> tuple[str, dict[str, Any]]:
         return found[0], json.loads(store.read(found[0], DOCUMENT_FILE))
     except ValueError as error:
         raise store.damaged(found[0], DOCUMENT_FILE, error) from error
+
+
+def _whole_run(store: Store, kind: str, identity: str) -> str | None:
+    runs = store.runs(kind, document_hash=identity)
+    return next((run.id for run in runs if store.has_whole(run.id, run.checksums)), None)
 
 
 def _description(store: Store, document: Mapping[str, Any]) -> str:

@@ -1,6 +1,5 @@
 """Merging runs from one store into another."""
 
-import json
 import re
 import tempfile
 from collections import Counter
@@ -10,9 +9,12 @@ from pathlib import Path
 from harness.console import progress
 from harness.errors import HarnessError
 from harness.hashing import digest
-from harness.store.client import NewRun, Run, Store
+from harness.store.client import Store
 from harness.store.comparisons import DOCUMENT_FILE
-from harness.store.models import MODEL_FOLDER, StoredModel, all_models
+from harness.store.damage import Damaged
+from harness.store.evaluations import OUTCOMES_FILE, find_evaluations, usable
+from harness.store.models import MODEL_FOLDER, StoredModel, all_models, own_files
+from harness.store.runs import NewRun, Run
 
 KINDS = ("model", "evaluation", "comparison", "card")
 SEARCHED_BY = ("name_hash", "spec_hash", "units_key", "model_hash", "document_hash")
@@ -27,26 +29,46 @@ def copy_runs(source: Store, target: Store, models: Sequence[StoredModel], evalu
     Returns how many runs were copied, by kind, and how many were `present` already.
     """
     _require_free_names(models, target)
-    present = {key: run.id for kind in KINDS for run in target.runs(kind) for key in _keys(kind, run)}
+    present = _present(target)
     runs = [(kind, run) for kind in KINDS for run in source.runs(kind)]
-    chosen = {model.run_id for model in models} | evaluations
-    source_ids, names = {run.id for _, run in runs}, {model.name for model in models}
+    by_run = {model.run_id: model for model in models}
+    source_ids = {run.id for _, run in runs} | source.damage.unreadable.keys()
+    names = {model.name for model in models}
     new_ids: dict[str, str] = {}
+
+    def is_wanted(kind: str, run: Run) -> bool:
+        if kind in ("model", "evaluation"):
+            return run.id in by_run or run.id in evaluations
+        if kind == "card":
+            return run.record.get("model_name") in names and source.has_whole(run.id, run.checksums)
+        if not source.has_whole(run.id, [DOCUMENT_FILE]):
+            return False
+        cited = set(RUN_ID.findall(source.read(run.id, DOCUMENT_FILE).decode()))
+        return cited & source_ids <= new_ids.keys()
+
     counts: Counter[str] = Counter()
     with progress("Copying", len(runs)) as bar:
         for kind, run in runs:
             bar.update()
-            if kind == "comparison":
-                cited = set(RUN_ID.findall(source.read(run.id, DOCUMENT_FILE).decode()))
-                wanted = cited & source_ids <= new_ids.keys()
-            else:
-                wanted = run.record["model_name"] in names if kind == "card" else run.id in chosen
-            if wanted:
+            if is_wanted(kind, run):
                 twin = next((present[key] for key in _keys(kind, run) if key in present), None)
                 counts["present" if twin else kind] += 1
-                new_ids[run.id] = twin or _copy(source, target, kind, run, new_ids)
+                new_ids[run.id] = twin or _copy(source, target, kind, run, by_run.get(run.id), new_ids)
                 present |= dict.fromkeys(_keys(kind, run), new_ids[run.id])
     return counts
+
+
+def _present(target: Store) -> dict[str, str]:
+    """The ids of the target's runs, by their keys. A damaged evaluation does not count, so a backup restores it."""
+    readable = {model.run_id for model in all_models(target)}
+    readable |= {evaluation.run_id for evaluation in usable(target, find_evaluations(target))}
+    return {
+        key: run.id
+        for kind in KINDS
+        for run in target.runs(kind)
+        if run.id in readable or kind in ("comparison", "card")
+        for key in _keys(kind, run)
+    }
 
 
 def _require_free_names(models: Sequence[StoredModel], target: Store) -> None:
@@ -60,17 +82,16 @@ def _require_free_names(models: Sequence[StoredModel], target: Store) -> None:
 
 def _keys(kind: str, run: Run) -> list[str]:
     """Runs that share any of these are the same run, however each came into its store."""
-    content: object = [run.record, json.loads(run.tags["harness.checksums"])]
+    content: object = [run.record, run.checksums]
     if kind == "model":
         content = [run.record["name"], run.record["hash"]]
     elif kind == "evaluation":
         # Where the data lay is no part of a result.
-        outcomes = json.loads(run.tags["harness.checksums"])["outcomes.npz"]
-        content = [run.record | {"data": None}, outcomes]
+        content = [run.record | {"data": None}, run.checksums[OUTCOMES_FILE]]
     return [run.tags.get(ORIGINAL, run.id), digest(kind, content)]
 
 
-def _copy(source: Store, target: Store, kind: str, run: Run, new_ids: dict[str, str]) -> str:
+def _copy(source: Store, target: Store, kind: str, run: Run, model: StoredModel | None, new_ids: dict[str, str]) -> str:
     """MLflow gives each run a new id, so references between runs are rewritten."""
 
     def relinked(text: str) -> str:
@@ -82,16 +103,9 @@ def _copy(source: Store, target: Store, kind: str, run: Run, new_ids: dict[str, 
         )
 
     with tempfile.TemporaryDirectory() as scratch:
-        folder = source.fetch(run.id, "", Path(scratch))
-        paths = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
-        files: dict[str, bytes | Path] = {
-            name: path for name, path in paths.items() if name.startswith(f"{MODEL_FOLDER}/")
-        }
-        for name in json.loads(run.tags["harness.checksums"]):
-            if name not in paths:
-                raise source.damaged(run.id, name, FileNotFoundError("it is not there"))
-            content = source.checked(run.id, name, paths[name])
-            files[name] = relinked(content.decode()).encode() if name == DOCUMENT_FILE else content
+        files = _whole_files(source, run, model, Path(scratch))
+        if isinstance(document := files.get(DOCUMENT_FILE), bytes):
+            files[DOCUMENT_FILE] = relinked(document.decode()).encode()
         return target.write(
             NewRun(
                 kind=kind,
@@ -106,3 +120,17 @@ def _copy(source: Store, target: Store, kind: str, run: Run, new_ids: dict[str, 
                 metrics=source.metrics(run.id),
             )
         )
+
+
+def _whole_files(source: Store, run: Run, model: StoredModel | None, scratch: Path) -> dict[str, bytes | Path]:
+    """A damaged picture or model file is named and left behind. The results are of use without it."""
+    files: dict[str, bytes | Path] = {}
+    for name in run.checksums:
+        if source.has_whole(run.id, [name]):
+            files[name] = source.read(run.id, name)
+    if model and model.spec.origin:
+        try:
+            files |= {f"{MODEL_FOLDER}/{place}": path for place, path in own_files(source, model, scratch).items()}
+        except Damaged as damage:
+            source.damage.warn(damage)
+    return files

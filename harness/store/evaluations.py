@@ -13,8 +13,10 @@ from harness.protocol.examples import Example, examples_from_bytes, examples_to_
 from harness.protocol.order import Protocol
 from harness.protocol.outcomes import Outcomes
 from harness.store.attacks import AttackRecord
-from harness.store.client import NewRun, Store
+from harness.store.client import Store
+from harness.store.damage import Damaged
 from harness.store.models import NPZ_DAMAGE
+from harness.store.runs import NewRun, Run
 
 OUTCOMES_FILE = "outcomes.npz"
 EXAMPLES_FILE = "examples.npz"
@@ -51,6 +53,11 @@ class Evaluation(Settings):
     def units_key(self) -> str:
         return units_key(self.model_hash, self.data_hash, self.attack, self.protocol.seed)
 
+    @property
+    def needed_files(self) -> list[str]:
+        """Those that figures are computed from. The others only illustrate them."""
+        return [OUTCOMES_FILE, SAMPLES_FILE] if self.describes_samples else [OUTCOMES_FILE]
+
     def answers(self, budget: float) -> bool:
         if self.attack.minimises:
             return budget == 0 or any(stop <= budget for stop in self.stored_budgets)
@@ -63,9 +70,17 @@ def units_key(model_hash: str, data_hash: str, attack: AttackRecord, protocol_se
 
 
 def find_evaluations(store: Store, **hashes: str) -> list[Evaluation]:
-    return [
-        Evaluation(**{**run.record, "run_id": run.id, "ended": run.ended}) for run in store.runs("evaluation", **hashes)
-    ]
+    """By their records alone. `usable` tells which of them still have their outcomes."""
+
+    def parse(run: Run) -> Evaluation:
+        return Evaluation.model_validate(run.record | {"run_id": run.id, "ended": run.ended})
+
+    return store.records("evaluation", parse, **hashes)
+
+
+def usable(store: Store, evaluations: Sequence[Evaluation]) -> list[Evaluation]:
+    """Those whose needed files are whole. The others are named."""
+    return [evaluation for evaluation in evaluations if store.has_whole(evaluation.run_id, evaluation.needed_files)]
 
 
 def save_evaluation(
@@ -133,7 +148,9 @@ def load_sample_table(store: Store, evaluation: Evaluation) -> dict[str, Any]:
 
 
 def load_examples(store: Store, run_id: str) -> list[Example]:
+    """No figure rests on them, so if they are damaged the run is named and there are none."""
     try:
         return examples_from_bytes(store.read(run_id, EXAMPLES_FILE))
-    except NPZ_DAMAGE as error:
-        raise store.damaged(run_id, EXAMPLES_FILE, error) from error
+    except Damaged as damage:
+        store.damage.warn(damage)
+        return []

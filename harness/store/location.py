@@ -18,6 +18,7 @@ from harness.paths import cache_folder
 DEFAULT_FOLDER = "mlruns"
 DATABASE = "mlflow.db"
 EXPERIMENT = "harness"
+DATABASE_SCHEMES = ("sqlite", "postgresql", "mysql", "mssql")
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,32 @@ class Location:
             else cache_folder() / "unfinished" / digest(str(self))[:16]
         )
 
+    def stands_for(self, recorded: str) -> bool:
+        """Whether `artifacts` is the folder that MLflow recorded under this URI, before any move or copy.
+
+        A server's database records other places, which do not move with it.
+        """
+        if not (self.artifacts and recorded.startswith("file:")):
+            return False
+        folder = _path_of(recorded)
+        # A database that was moved alone has left its files where they were.
+        return folder.name == self.artifacts.name and (self.artifacts.is_dir() or not os.path.isdir(folder))  # noqa: PTH112 (never raises)
+
+    def run_folder(self, run_id: str, recorded: str) -> Path | None:
+        """A run's files, given the URI that MLflow recorded for them. None unless they are in `artifacts`."""
+        root, separator, _ = recorded.rpartition(f"/{run_id}/artifacts")
+        if self.artifacts and separator and self.stands_for(root):
+            return self.artifacts / run_id / "artifacts"
+        return None
+
+    def require_reachable(self, recorded: str) -> None:
+        is_database = self.uri.startswith(DATABASE_SCHEMES)
+        if is_database and recorded.startswith("mlflow-artifacts:"):
+            raise HarnessError(
+                f"{self.database or self} is the database of an MLflow server, and only that server can reach the "
+                "runs' files. Set store to its address, as in store=http://127.0.0.1:5000."
+            )
+
     def __str__(self) -> str:
         return str(self.database.parent) if self.database else without_credentials(self.uri)
 
@@ -50,7 +77,7 @@ def locate(store: str | os.PathLike[str] | None) -> Location:
     if text.startswith("sqlite:///"):
         path = Path(make_url(text).database or DATABASE)
     elif text.startswith("file:"):
-        path = Path(url2pathname(urlsplit(text).path), DATABASE)
+        path = _path_of(text) / DATABASE
     elif "://" in text or text == "databricks":
         return Location(typed, text, None)
     else:
@@ -70,16 +97,23 @@ def without_credentials(text: str) -> str:
     return re.sub(r"(://[^\s?]*)\?\S+", r"\1?***", re.sub(r"://[^\s]*@", "://***@", text))
 
 
-def point_artifacts_at(database: Path, artifacts: Path) -> None:
-    """MLflow records absolute artifact paths. Rewrite them if the folder was moved or copied."""
-    root = artifacts.as_uri()
+def point_artifacts_here(location: Location, database: Path) -> None:
+    """MLflow records absolute paths. In the store's database or a copy of it, rewrite those that a move made stale."""
+    assert location.artifacts is not None
+    root = location.artifacts.as_uri()
     with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
-        query = "SELECT experiment_id FROM experiments WHERE name = ? AND artifact_location != ?"
-        for (experiment,) in connection.execute(query, (EXPERIMENT, root)).fetchall():
+        query = "SELECT experiment_id, artifact_location FROM experiments WHERE name = ? AND artifact_location != ?"
+        for experiment, old_root in connection.execute(query, (EXPERIMENT, root)).fetchall():
+            if not location.stands_for(old_root):
+                continue
             connection.execute(
                 "UPDATE experiments SET artifact_location = ? WHERE experiment_id = ?", (root, experiment)
             )
-            connection.execute(
-                "UPDATE runs SET artifact_uri = ? || '/' || run_uuid || '/artifacts' WHERE experiment_id = ?",
-                (root, experiment),
-            )
+            query = "SELECT run_uuid, artifact_uri FROM runs WHERE experiment_id = ?"
+            for run_id, recorded in connection.execute(query, (experiment,)).fetchall():
+                if folder := location.run_folder(run_id, recorded):
+                    connection.execute("UPDATE runs SET artifact_uri = ? WHERE run_uuid = ?", (folder.as_uri(), run_id))
+
+
+def _path_of(file_uri: str) -> Path:
+    return Path(url2pathname(urlsplit(file_uri).path))

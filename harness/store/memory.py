@@ -1,8 +1,9 @@
 """A store that keeps its runs in memory, so that evaluating without a store takes the same path."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
-from harness.store.client import NewRun, Run, Store
+from harness.store.client import Store
+from harness.store.runs import NewRun, Run
 
 
 class MemoryStore(Store):
@@ -16,10 +17,19 @@ class MemoryStore(Store):
 
     def runs(self, kind: str, **hashes: str) -> list[Run]:
         return [
-            Run(run_id, dict(run.record), dict(run.tags), dict(run.params))
+            Run(run_id, dict(run.record), run.logged_tags, dict(run.params))
             for run_id, run in self._written.items()
             if run.kind == kind and hashes.items() <= run.hashes.items()
         ]
+
+    def require_reachable_files(self) -> None:
+        """They are in memory."""
+
+    def name_runs_without_kind(self) -> None:
+        """Nothing can take a tag from these runs."""
+
+    def has_whole(self, run_id: str, names: Iterable[str]) -> bool:
+        return True
 
     def read(self, run_id: str, name: str) -> bytes:
         content = self._written[run_id].files[name]

@@ -1,6 +1,7 @@
 """Models in the store: trained ones as their weights, and users' own as copies of their files."""
 
 import io
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -12,10 +13,13 @@ import numpy as np
 from harness.data.source import DataSource
 from harness.fields import Settings
 from harness.hashing import digest
+from harness.loading.bundle import Bundle
 from harness.models.behaviour import Behaviour
 from harness.models.recipe import ModelSpec
 from harness.models.weights import Weights, weights_hash
-from harness.store.client import OWN_TAG_PREFIXES, NewRun, Run, Store
+from harness.store.client import Store
+from harness.store.damage import Damaged
+from harness.store.runs import OWN_TAG_PREFIXES, NewRun, Run
 
 MODEL_FOLDER = "model"
 WEIGHTS_FILE = f"{MODEL_FOLDER}/weights.npz"
@@ -60,17 +64,61 @@ def model_hash(spec: ModelSpec, weights: Weights | None = None) -> str:
 
 def all_models(store: Store) -> list[StoredModel]:
     by_name: dict[str, StoredModel] = {}
-    for run in store.runs("model"):
-        by_name.setdefault(run.record["name"], _model(run))
+    for model in store.records("model", _findable_model):
+        by_name.setdefault(model.name, model)
     return list(by_name.values())
 
 
 def model_named(store: Store, name: str) -> StoredModel | None:
-    return next(map(_model, store.runs("model", name_hash=digest(name))), None)
+    return next(iter(store.records("model", _findable_model, name_hash=digest(name))), None)
 
 
 def model_trained_as(store: Store, spec: ModelSpec) -> StoredModel | None:
-    return next(map(_model, store.runs("model", spec_hash=spec.training_key)), None)
+    """A model whose weights can stand in for training this one."""
+    twins = store.records("model", _findable_model, spec_hash=spec.training_key)
+    return next((twin for twin in twins if has_whole_files(store, twin)), None)
+
+
+def unreadable_model_runs(store: Store, name: str) -> list[str]:
+    """The ids of the runs that held a model of this name, and whose record cannot be read."""
+    store.name_runs_without_kind()
+    all_models(store)
+    return [
+        run_id
+        for run_id, tags in store.damage.unreadable.items()
+        if tags.get("harness.name_hash") == digest(name)
+        or (tags.get("harness.kind"), tags.get("model_name")) == ("model", name)
+    ]
+
+
+def has_whole_files(store: Store, model: StoredModel) -> bool:
+    """Whether the model can be loaded from the store as it was stored. If not, its run is named."""
+    if not model.spec.origin:
+        return store.has_whole(model.run_id, [WEIGHTS_FILE])
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            own_files(store, model, Path(scratch))
+    except Damaged as damage:
+        store.damage.warn(damage)
+        return False
+    return True
+
+
+def own_files(store: Store, model: StoredModel, scratch: Path) -> dict[str, Path]:
+    """The store's copy of a user's model, each file by its place. A server's are downloaded into `scratch`."""
+    assert model.spec.origin is not None
+    expected = model.spec.origin.files_hash
+    if expected == Bundle("", "", {}).hash:
+        return {}
+    folder = store.fetch(model.run_id, MODEL_FOLDER, scratch)
+    paths = (path for path in folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
+    files = {path.relative_to(folder).as_posix(): path for path in paths}
+    try:
+        if Bundle("", model.name, files).hash != expected:
+            raise ValueError("its hash has changed")
+    except (OSError, ValueError) as error:
+        raise store.damaged(model.run_id, f"{MODEL_FOLDER}/", error) from error
+    return files
 
 
 def weights_file(weights: Weights) -> dict[str, bytes]:
@@ -100,7 +148,7 @@ def save_model(
         params={**model.spec.flat(), **params, "model_hash": model.hash},
         metrics={**curves, **{key: [value] for key, value in model.facts.items()}},
     )
-    return _model(Run(store.write(run), dict(run.record), dict(tags), dict(run.params)))
+    return _model(Run(store.write(run), dict(run.record), dict(tags), run.logged_params))
 
 
 def load_weights(store: Store, model: StoredModel) -> Weights:
@@ -120,4 +168,12 @@ def is_users_tag(key: str) -> bool:
 
 def _model(run: Run) -> StoredModel:
     tags = {key: value for key, value in run.tags.items() if is_users_tag(key)}
-    return StoredModel(run_id=run.id, **run.record, tags=tags, params=run.params)
+    return StoredModel.model_validate(run.record | {"run_id": run.id, "tags": tags, "params": run.params})
+
+
+def _findable_model(run: Run) -> StoredModel:
+    """A model that is listed, but not found by its name, would be trained again under that name."""
+    model = _model(run)
+    if run.tags.get("harness.name_hash") != digest(model.name):
+        raise ValueError("its tag harness.name_hash is missing or has changed")
+    return model

@@ -15,7 +15,7 @@ import uvicorn
 
 from harness.errors import HarnessError
 from harness.store.client import Store
-from harness.store.location import point_artifacts_at, sqlite_uri
+from harness.store.location import point_artifacts_here, sqlite_uri
 
 HOST = "127.0.0.1"
 DEFAULT_PORT = 5000
@@ -40,10 +40,11 @@ def server_for(store: Store, front_page: str) -> Iterator[uvicorn.Server]:
     with tempfile.TemporaryDirectory() as scratch:
         uri, database, artifacts = store.location.uri, store.location.database, store.location.artifacts
         if database and artifacts:
-            if not store.writable:
-                database = Path(shutil.copyfile(database, Path(scratch, database.name)))
-                uri = sqlite_uri(database)
-            point_artifacts_at(database, artifacts)
+            with store.explained():
+                if not store.writable:
+                    database = Path(shutil.copyfile(database, Path(scratch, database.name)))
+                    uri = sqlite_uri(database)
+                point_artifacts_here(store.location, database)
         yield uvicorn.Server(
             uvicorn.Config(_application(uri, artifacts or Path(scratch), front_page), log_level="error")
         )

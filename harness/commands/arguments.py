@@ -3,14 +3,17 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.override_parser.types import Quote, QuotedString, RangeSweep
 from hydra.errors import HydraException
 
 from harness.errors import HarnessError
 
+# Every job of a sweep is composed and checked before the first one runs.
+MAX_JOBS = 10_000
 # Hydra would reject `Müller` or `runs (1)` here, and read `2026.10` as a number.
 TEXT_KEYS = frozenset(
     {
@@ -134,6 +137,12 @@ def _sweep_values(word: str, override: str) -> list[str]:
         parsed = OverridesParser.create().parse_override(override)
         if not parsed.is_sweep_override():
             return [parsed.get_value_element_as_str()]
+        # Counted first, because Hydra lists a shuffled range whole.
+        if (
+            isinstance(sweep := parsed.value(), RangeSweep)
+            and len(list(islice(sweep.range(), MAX_JOBS + 1))) > MAX_JOBS
+        ):
+            raise HarnessError(f"{word} is beyond the limit of {MAX_JOBS:,} jobs in a sweep. Narrow the range.")
         if parsed.is_discrete_sweep() and (values := list(parsed.sweep_string_iterator())):
             return [_without_float_noise(value) for value in values]
     except HydraException:

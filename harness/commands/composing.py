@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import math
 import re
 import textwrap
 import warnings
@@ -25,7 +26,7 @@ from omegaconf.errors import (
 )
 from pydantic import BaseModel, ValidationError
 
-from harness.commands.arguments import Arguments, Override, parse_override, quote, unquote
+from harness.commands.arguments import MAX_JOBS, Arguments, Override, parse_override, quote, unquote
 from harness.data.source import DataSource
 from harness.errors import HarnessError, first_line, invalid_setting, suggest
 from harness.fields import flatten
@@ -157,10 +158,12 @@ def compose_sweep(command: str, arguments: Arguments) -> list[Job]:
     used: set[str] = set()
     known: set[str] = set(configs.groups)
     asked = set(typed)
-    for preset in _presets(configs, typed):
+    presets = _presets(configs, typed)
+    grids = [preset | {key: override for key, override in typed.items() if key != "experiment"} for preset in presets]
+    _require_few_enough_jobs(grids)
+    for preset, axes in zip(presets, grids, strict=True):
         # A preset's attack.steps rightly goes unused once another attack is typed.
         asked |= {key for key in preset if key.partition(".")[0] not in typed}
-        axes = preset | {key: override for key, override in typed.items() if key != "experiment"}
         # Attacks vary fastest, so that an interrupted sweep leaves whole models behind.
         keys = sorted(axes, key=lambda key: key.startswith("attack"))
         for values in itertools.product(*(axes[key].values for key in keys)):
@@ -202,6 +205,16 @@ def help_text(command: str, arguments: Arguments) -> str:
     usage = f"Usage: harness {command} {sweeps}[key=value ...] [--config-dir DIR] [--cfg job]\n\n"
     more = "Add one to --help, as in model=file, to see its keys.\n"
     return usage + (f"Choices:\n{choices}{more}\n" if choices else "") + "Keys and their defaults:\n\n" + "".join(keys)
+
+
+def _require_few_enough_jobs(grids: list[dict[str, Override]]) -> None:
+    jobs = sum(math.prod(len(axis.values) for axis in axes.values()) for axes in grids)
+    if jobs > MAX_JOBS:
+        swept = dict.fromkeys(key for axes in grids for key, axis in axes.items() if len(axis.values) > 1)
+        raise HarnessError(
+            f"Sweeping {', '.join(swept)} makes {jobs:,} jobs, beyond the limit of {MAX_JOBS:,} in a sweep. "
+            "Split it into several commands."
+        )
 
 
 def _documented_keys(path: Path) -> list[str]:

@@ -11,6 +11,7 @@ from harness.commands.running import Ending, ending_of, run_job
 from harness.comparison.gaps import mending_commands
 from harness.comparison.selection import Catalogue
 from harness.errors import HarnessError, full_disk_explained
+from harness.jobs.evaluate import require_manageable
 from harness.jobs.workspace import Opened, Workspace
 from harness.report.text import warning_text
 from harness.store.evaluations import Evaluation, find_evaluations
@@ -24,6 +25,8 @@ def run(sweep: list[Job]) -> None:
     planned, reasons = plan(sweep, lambda config: config.workspace(opened))
     for job in planned:
         _refuse_the_name_of_an_unreadable_model(job)
+        if job.request:
+            require_manageable(job.request)
     if len(planned) > 1:
         planned = [each.in_sweep(label) for each in planned]
     for reason in dict.fromkeys(reasons):

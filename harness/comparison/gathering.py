@@ -9,7 +9,7 @@ from harness.comparison.evidence import Column, Evidence, Scope
 from harness.comparison.gaps import Gap, MissingEvidence, mending_commands, name_list
 from harness.comparison.selection import Catalogue
 from harness.errors import HarnessError, suggest
-from harness.protocol.order import Protocol, sample_limit
+from harness.protocol.order import Protocol, require_within_limits, sample_limit
 from harness.store.evaluations import Evaluation
 from harness.store.models import StoredModel
 
@@ -20,8 +20,13 @@ def gather(
     attacks: Sequence[str | Choice],
     scope: Scope,
     data: Data | str | None = None,
+    *,
+    limited: bool = True,
 ) -> Evidence:
-    """Without `attacks`, every attack that any of the models has met. Unlike runs are never pooled."""
+    """Without `attacks`, every attack that any of the models has met. Unlike runs are never pooled.
+
+    `limited` is false for a scope that was saved, to which the limits on a request do not apply.
+    """
     # Damaged runs have a say in what is compared, so that their loss shows as a gap and not as a milder test.
     stored: Runs = {model: catalogue.records_of(model) for model in models}
     if len(models) == 1 and not attacks and catalogue.evaluations_of(models[0]):
@@ -34,6 +39,8 @@ def gather(
     runs: Runs = {
         model: [run for run in own if run.run_id in whole] for model, own in _on_the_same_samples(stored, seed).items()
     }
+    if limited:
+        _require_manageable(scope, [run for own in stored.values() for run in own], seed)
     choices, remarks = _choices(attacks, stored, runs, lambda peers: scope.protocol(peers, seed), data, catalogue)
 
     columns, answering = [], []
@@ -109,6 +116,13 @@ def _choices(
     if gaps:
         raise MissingEvidence(causes, gaps, catalogue.store.location)
     return choices, notes
+
+
+def _require_manageable(scope: Scope, runs: Sequence[Evaluation], seed: int) -> None:
+    """As many repeats as a stored run has can always be compared."""
+    if scope.repeats and all(scope.repeats > run.protocol.repeats for run in runs):
+        test_size = max((run.test_size for run in runs), default=0)
+        require_within_limits(sample_limit(scope.protocol(runs, seed).samples, test_size), scope.repeats)
 
 
 def _protocol_seed(stored: Runs, asked: int | None) -> tuple[int, list[str]]:

@@ -56,7 +56,8 @@ class Query(Selection):
             seed=extended["protocol"]["seed"] if self.protocol.seed is None else self.protocol.seed,
         )
         attacks: Sequence[str | Choice] = self.attacks or _choices_of(extended)
-        return gather(catalogue, catalogue.select(names, self.exclude, {}), attacks, scope, dataset)
+        models = catalogue.select(names, self.exclude, {})
+        return gather(catalogue, models, attacks, scope, dataset, limited=self.protocol.repeats is not None)
 
     def document(self, evidence: Evidence, by: str | None = None) -> Document:
         by = self.by or by
@@ -96,7 +97,7 @@ def reproduce(catalogue: Catalogue, run_id: str, saved: Document) -> Document:
     models.sort(key=lambda model: model.name)
     baseline = [each for each in catalogue.models if each.run_id == saved["baseline"] and each.run_id not in labels]
     then = Catalogue(catalogue.store, models + baseline, runs)
-    evidence = gather(then, models, _choices_of(saved), scope, saved["dataset"])
+    evidence = gather(then, models, _choices_of(saved), scope, saved["dataset"], limited=False)
     document = query.document(evidence, saved["by"])
     same = all(document[key] == saved[key] for key in ("sample_ids", "attacks")) and not what_moved(saved, document)
     outcome = "the same samples, rates and R" if same else "OTHER RESULTS than were saved"

@@ -20,7 +20,7 @@ from harness.jobs.resuming import Unfinished
 from harness.jobs.workspace import Workspace
 from harness.loading.diagnosis import require_fit
 from harness.models.classifier import Classifier
-from harness.protocol.order import blocks, sample_order
+from harness.protocol.order import blocks, require_within_limits, sample_limit, sample_order
 from harness.protocol.outcomes import Outcomes
 from harness.protocol.run import Result, budgets_to_run, clean_predictions, run_protocol
 from harness.store.evaluations import Evaluation, find_evaluations, load_outcomes, usable
@@ -37,6 +37,7 @@ class _WouldCompute(Exception):
 
 
 def evaluate(workspace: Workspace, model: StoredModel, request: Request, own: Own | None = None) -> Finished:
+    require_manageable(request)
     _require_access(model, request)
     if request.force:
         model = whole_model(workspace, model, own)
@@ -76,6 +77,11 @@ def work_left(workspace: Workspace, model: StoredModel, request: Request) -> str
     except _WouldCompute:
         return "the samples, repeats or budgets that the store lacks"
     return None
+
+
+def require_manageable(request: Request) -> None:
+    protocol = request.protocol
+    require_within_limits(sample_limit(protocol.samples, len(request.dataset.test)), protocol.repeats)
 
 
 def positions_needed(

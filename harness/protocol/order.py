@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BeforeValidator
 
+from harness.errors import HarnessError
 from harness.fields import Count, Seed, Settings
 from harness.randomness import keyed_seeds
 
@@ -15,6 +16,9 @@ BLOCK_SIZE = 100
 FIRST_BLOCK_STARTS = (0, 25, 50, 75, 125, 175, 225)
 # Covers the samples that other models of a later comparison get wrong.
 RESERVE_SHARE = 0.05
+# Each repeat is logged as a metric, and each try is held in memory at every budget.
+MAX_REPEATS = 10_000
+MAX_TRIES = 10_000_000
 
 
 def _sample_count(value: Any) -> Any:
@@ -34,6 +38,17 @@ class Protocol(Settings):
 
 def sample_limit(samples: SampleCount, test_size: int) -> int:
     return test_size if samples == "all" else min(samples, test_size)
+
+
+def require_within_limits(samples: int, repeats: int) -> None:
+    """For a request. It is no part of `Protocol`, which must read whatever a store holds."""
+    if repeats > MAX_REPEATS:
+        raise HarnessError(f"protocol.repeats={repeats} is beyond the limit of {MAX_REPEATS:,}. Ask for fewer.")
+    if samples * repeats > MAX_TRIES:
+        raise HarnessError(
+            f"{samples:,} samples × {repeats:,} repeats are beyond the limit of {MAX_TRIES:,} tries. "
+            "Lower protocol.samples or protocol.repeats."
+        )
 
 
 def sample_order(test_size: int, seed: int) -> NDArray[np.int64]:

@@ -78,7 +78,7 @@ def test_every_command_passes_over_a_damaged_run(planted, damage, blank_database
     expected = {
         ("list",): "missing",
         ("aggregate", "models=b", "save=false"): "Damaged runs of b",
-        ("gate", "baseline=b", "candidate=a", "attacks=fgsm"): "Damaged runs of b",
+        ("gate", "baseline=b", "candidate=a", "attacks=fgsm", "max_drop=0.5"): "Damaged runs of b",
         ("copy", "source=mlruns", "target=other"): "2 models, 3 evaluations",
     }
     for command, phrase in expected.items():

@@ -54,7 +54,7 @@ def test_the_limits_bind_comparisons_but_not_what_is_stored(blank, monkeypatch):
         plant_attack(blank, plant_model(blank, name), np.tile(first(10, 100), (5, 1)))
     run("aggregate", "protocol.repeats=8").ok()
     monkeypatch.setattr(order, "MAX_REPEATS", 3)
-    for command in (["aggregate"], ["gate", "baseline=a", "candidate=b"], ["card", "name=a"]):
+    for command in (["aggregate"], ["gate", "baseline=a", "candidate=b", "max_drop=0.1"], ["card", "name=a"]):
         run(*command, "protocol.repeats=1000000000").refused("protocol.repeats", "limit")
     for repeats in (None, 5):
         assert harness.compare(repeats=repeats).to_dict()["attacks"][0]["repeats"] == 5

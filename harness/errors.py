@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 MAX_CHOICES_SHOWN = 12
+UNKNOWN_KEY = ("extra_forbidden", "unexpected_keyword_argument", "invalid_key")
 
 
 class HarnessError(Exception):
@@ -49,11 +50,24 @@ def described(error: BaseException) -> str:
 def invalid_setting(error: ValidationError, prefix: str = "") -> HarnessError:
     """Pydantic's first complaint, in terms of the key that the user typed."""
     problem = error.errors()[0]
-    key = prefix + ".".join(part for part in problem["loc"] if isinstance(part, str) and part.isidentifier())
-    if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+    key = setting_of(error, prefix)
+    if problem["type"] in UNKNOWN_KEY:
         return HarnessError(f"There is no setting {key}. Add --help to see the settings.")
     reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    if not key:
+        return HarnessError(f"The settings are not valid: {reason}.")
     return HarnessError(f"{key}={problem['input']} is not valid: {reason}.")
+
+
+def setting_of(error: ValidationError, prefix: str = "") -> str:
+    """The key that Pydantic's first complaint is about."""
+    problem = error.errors()[0]
+    # Besides keys, a location holds positions in lists and the names of a union's types.
+    parts = [part for part in problem["loc"] if isinstance(part, str) and part.isidentifier()]
+    if problem["type"] in UNKNOWN_KEY and problem["loc"][-1] not in parts[-1:]:
+        # An unknown key can be any text.
+        parts.append(str(problem["loc"][-1]))
+    return (prefix + ".".join(parts)).removesuffix(".")
 
 
 def is_full_disk(error: OSError) -> bool:

@@ -6,7 +6,7 @@ import math
 import re
 import textwrap
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, reduce
@@ -27,9 +27,10 @@ from omegaconf.errors import (
 from pydantic import BaseModel, ValidationError
 
 from harness.commands.arguments import MAX_JOBS, Arguments, Override, parse_override, quote, unquote
+from harness.commands.presets import as_sweep, included_presets, looks_like_a_sweep, read_preset
 from harness.data.source import DataSource
-from harness.errors import HarnessError, first_line, invalid_setting, suggest
-from harness.fields import flatten
+from harness.errors import HarnessError, first_line, invalid_setting, setting_of, suggest
+from harness.fields import flatten, leaves, spell
 from harness.paths import CONF
 from harness.store.location import without_credentials
 
@@ -125,8 +126,13 @@ class Job:
 
     def settings(self, schema: type[Schema]) -> Schema:
         try:
-            return schema(**self.config)
+            return schema.model_validate(self.config)
         except ValidationError as error:
+            key, value = setting_of(error), error.errors()[0]["input"]
+            from_a_preset = "experiment" in self.overrides and key in _keys(self.configs, ())
+            if from_a_preset and looks_like_a_sweep(value):
+                advice = f"To sweep it in a preset, write: {as_sweep(key, value)}"
+                raise HarnessError(f"{invalid_setting(error)} {advice}") from error
             raise invalid_setting(error) from error
 
     def with_defaults(self, defaults: Mapping[str, str]) -> "Job":
@@ -257,8 +263,8 @@ def _presets(configs: Configs, axes: Mapping[str, Override], within: tuple[str, 
         if name in within:
             raise HarnessError(f"The experiment {name} is a part of itself. Take it out of {within[-1]}.")
         choices = configs.choices({"experiment": name})
-        params = configs.compose(choices, with_hydra=True).hydra.sweeper.params or {}
-        own = {key: parse_override(f"{key}={values}", multirun=True) for key, values in params.items()}
+        _check_preset(configs, unquote(name))
+        own = _own_sweep(configs, choices, chosen=axes.keys())
         if "experiment" not in own:
             presets.append({"experiment": Override("experiment", (name,)), **own})
         elif _composed(configs, choices) != _composed(configs, ()):
@@ -269,6 +275,39 @@ def _presets(configs: Configs, axes: Mapping[str, Override], within: tuple[str, 
         else:
             presets += [own | part for part in _presets(configs, own, (*within, name))]
     return presets
+
+
+def _check_preset(configs: Configs, name: str, within: tuple[str, ...] = ()) -> None:
+    """A user's preset, and those that it builds on."""
+    path = configs.options("experiment").get(name)
+    if path is None or path.is_relative_to(CONF):
+        return
+    if name in within:
+        raise HarnessError(f"The experiment {name} builds on itself. Take it out of the defaults of {within[-1]}.")
+    options = {group: configs.options(group) for group in configs.groups}
+    sections = [str(key) for key, value in _composed(configs, ()).items_ex(resolve=False) if OmegaConf.is_dict(value)]
+    with _explained():
+        preset = read_preset(path, options, sections)
+    for included in included_presets(preset):
+        _check_preset(configs, included, (*within, name))
+
+
+def _own_sweep(configs: Configs, choices: tuple[str, ...], chosen: Collection[str]) -> dict[str, Override]:
+    """The preset's hydra.sweeper.params, and the options that its keys imply for groups that are not `chosen`."""
+    config = configs.compose(choices, with_hydra=True)
+    with _explained():
+        params = cast(dict[str, Any], OmegaConf.to_container(config.hydra.sweeper, resolve=True))["params"] or {}
+    own = {}
+    for key, values in leaves(params).items():
+        if key in configs.groups and isinstance(values, list):
+            values = ",".join(map(spell, values))
+        own[key] = parse_override(f"{key}={values}", multirun=True)
+    settings = leaves(cast(dict[str, Any], OmegaConf.to_container(config)))
+    for key, (group, option) in IMPLIED.items():
+        is_default = group not in chosen and settings[f"{group}.name"] == _composed(configs, ())[group].name
+        if is_default and (key in own or settings.get(key)):
+            own.setdefault(group, Override(group, (option,)))
+    return own
 
 
 def _split_budget(overrides: dict[str, str], *, typed_budget: bool, typed: bool) -> bool:

@@ -19,6 +19,7 @@ def preset(content):
     return ["--config-dir=mine", f"experiment={path.stem}"]
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     ("content", "typed"),
     [
@@ -59,6 +60,8 @@ def test_a_preset_does_what_the_same_keys_do_when_typed(content, typed):
 @pytest.mark.parametrize(
     ("content", "phrase"),
     [
+        ("attack: pgd", "params: {attack: 'pgd'}"),
+        ("protocol.samples: 5", "protocol: {samples: 5}"),
         ("- attack: pgd", "holds a list"),
         ("5", "KEY: VALUE"),
         ("attack:", "attack holds further keys"),

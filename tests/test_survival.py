@@ -19,7 +19,7 @@ from harness.store.client import Store
 from harness.store.evaluations import find_evaluations
 from tests.planted import first, plant_attack, plant_model
 from tests.processes import contents, free_port, harness, started, tracking_server, until
-from tests.support import TORCH_0, aggregate, by_name, run, run_process, runs_of
+from tests.support import TORCH_0, aggregate, by_name, fingerprint, run, run_process, runs_of
 
 pytestmark = pytest.mark.integration
 
@@ -234,3 +234,35 @@ def test_long_records_and_damage_on_postgresql_and_its_server(blank):
         next(Path("served").rglob(f"{lost.run_id}/artifacts/outcomes.npz")).unlink()
         assert run("list", f"store={uri}").ok().err.count(lost.run_id) == 1
         assert "1 model, 1 evaluation" in run("copy", f"source={uri}", "target=rest").ok().out
+
+
+def test_a_server_on_sqlite_keeps_its_runs_when_its_database_is_named_instead(blank, blank_database):
+    model = plant_model(blank, "m")
+    plant_attack(blank, model, first(100), notes=("long " * 5000,))
+    database = f"sqlite:///{shutil.copytree(blank_database, Path('server').absolute())}/mlflow.db"
+    port = free_port()
+    uri = f"http://127.0.0.1:{port}"
+    with tracking_server(database, "served", port):
+        run("copy", "source=mlruns", f"target={uri}").ok()
+        for command in ("train", "aggregate", "ui"):
+            run(command, f"store={database}").refused("database of an MLflow server")
+        assert contents(uri) == contents("mlruns")
+        assert find_evaluations(Store(uri))[0].notes == ("long " * 5000,)
+
+
+@pytest.mark.parametrize("way", ["harness copy", "harness ui"])
+def test_gc_on_a_copy_that_was_made_as_the_docs_say_spares_the_original(blank, way):
+    plant_attack(blank, plant_model(blank, "m"), first(100))
+    if way == "harness copy":
+        run("copy", "source=mlruns", "target=copy").ok()
+    else:
+        shutil.copytree("mlruns", "copy")
+        with harness("ui", "store=copy", "port=0", "browser=false") as process:
+            until(lambda: "Serving" in Path("process.log").read_text(), process)
+    before, run_id = fingerprint("mlruns"), runs_of("copy")[0].info.run_id
+    # Two workers of a sweep may both replace it.
+    for _ in range(2):
+        Store("copy").delete(run_id)
+    uri = Store("copy").location.uri
+    run_process("-m", "mlflow", "gc", f"--backend-store-uri={uri}", f"--tracking-uri={uri}").ok()
+    assert fingerprint("mlruns") == before and not list(Path("copy/artifacts", run_id).rglob("*.npz"))

@@ -154,6 +154,20 @@ def test_a_store_of_every_format_opens_whole(archive):
         run("evaluate", f"name={name}", "attack.eps=0.2", "protocol.samples=20").ok()
 
 
+def test_runs_of_format_1_are_reused_beside_new_ones():
+    with tarfile.open(ROOT / "tests" / "stores" / "format-1.tar.xz") as packed:
+        packed.extractall(filter="data")
+    both = ("evaluate", "-m", "name=trained,mine", "attack=fgsm@0.1", "protocol.repeats=2")
+    before = aggregate("attacks=fgsm", "save=false")
+    assert "0 done, 2 reused" in run(*both, "protocol.samples=20").ok().out
+    run(*both, "protocol.samples=40").ok()
+    tags = runs_of("mlruns")[-1].data.tags
+    oldest = client_of("mlruns").get_run(tags["harness.earlier_runs"].split(",")[0])
+    assert (oldest.data.tags["harness.format"], tags["harness.format"]) == ("1", "2")
+    after = aggregate("attacks=fgsm", f"protocol.samples={before['protocol']['samples']}")
+    assert by_name(after, "success_rate") == by_name(before, "success_rate")
+
+
 def _leaves(value):
     if isinstance(value, dict | list):
         for each in value.values() if isinstance(value, dict) else value:

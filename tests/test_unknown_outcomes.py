@@ -153,6 +153,19 @@ def test_a_certificate_that_nan_draws_left_open_is_logged_with_both_bounds():
     )
 
 
+def test_corruption_error_is_bounded_by_nan_outputs(blank):
+    for name, missing in (("m", 20), ("base", 0)):
+        model = plant_model(blank, name)
+        for severity in range(1, 6):
+            options = {"role": "corruption", "version": "1+generated-1", "settings": {"name": "fog", "published": None}}
+            failed = between(100, 100 + missing)
+            plant_attack(blank, model, first(0, SIZE), failed=failed, label="fog", eps=severity, **options)
+    row = next(row for row in harness.compare(baseline="base").to_dict()["corruptions"] if row["model"] == "m")
+    # Planted trials predict class 0, which is right for a quarter of the samples.
+    assert row["error_bounds"] == pytest.approx([0.675, 0.775]) and row["error"] == row["error_bounds"][1]
+    assert row["CE_bounds"] == pytest.approx([0.675 / 0.75, 0.775 / 0.75])
+
+
 def test_a_mean_of_queries_is_not_shown_as_a_count(blank):
     model = plant_model(blank, "m")
     for label in ("square", "foolbox"):

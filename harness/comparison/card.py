@@ -17,7 +17,7 @@ from harness.data.source import MEMORY
 from harness.fields import flatten, text_argument
 from harness.report import beyond, tables
 from harness.report.card import Card, Section
-from harness.report.tables import Table, percent, rate_text
+from harness.report.tables import Table, rate_text
 from harness.store.evaluations import Evaluation
 from harness.store.models import StoredModel
 
@@ -134,7 +134,7 @@ def _curve_table(document: Document) -> Table:
     spanned = {row["attack"] for row in document["curves"] if row["area"] is not None}
     for row in document["metrics"]:
         if row["attack"] in spanned and row["budget"]:
-            text = percent(row["worst_case_accuracy"], row["worst_case_accuracy_interval"])
+            text = rate_text(row, "worst_case_accuracy")
             points.setdefault(norms[row["attack"]], {})[row["budget"]] = text
     rows = [[threat_name(norm, budget), text] for norm, own in points.items() for budget, text in sorted(own.items())]
     caption = "In %. A sample counts if no attack broke it at that budget or below."

@@ -11,7 +11,10 @@ from harness.comparison.gaps import mending_commands, name_list
 from harness.comparison.ranking import Row
 from harness.corruptions import ALEXNET_CLEAN_ERROR, ALEXNET_ERRORS, GENERATED, IMAGENET_C, KINDS, SEVERITIES
 from harness.errors import HarnessError
-from harness.metrics.intervals import Floats, estimate, mean_ratio
+from harness.metrics.answers import unanswered, wrong_answers
+from harness.metrics.figures import mean_bounds, mean_figure, ratio_figure
+from harness.metrics.intervals import Scores
+from harness.metrics.summary import unanswered_text
 from harness.protocol.order import Protocol
 from harness.protocol.outcomes import Records
 from harness.store.attacks import AttackRecord
@@ -37,8 +40,8 @@ class Edition:
     attacks: list[AttackRecord]
     # Shaped (model, kind, severity, sample). A baseline model comes last.
     trials: Records
-    wrong: Floats
-    clean_wrong: Floats
+    wrong: Scores
+    clean_wrong: Scores
 
 
 class Corruptions:
@@ -71,8 +74,11 @@ class Corruptions:
                 "model": model.name,
                 "images": edition.name,
                 "corruption": attack.settings["name"],
-                "samples": edition.wrong.shape[-1],
-                "error_by_severity": edition.wrong[index, kind].mean(1).tolist(),
+                "samples": edition.trials.shape[-1],
+                "error_by_severity": edition.wrong.high[index, kind].mean(1).tolist(),
+                "error_by_severity_bounds": [
+                    list(mean_bounds(edition.wrong[index, kind, severity])) for severity in range(len(SEVERITIES))
+                ],
                 **self._errors(edition, index, [kind], ("error", "CE", "relative_CE")),
             }
             for edition in self.editions
@@ -86,14 +92,17 @@ class Corruptions:
                 "model": model.name,
                 "images": edition.name,
                 "kinds": len(edition.attacks),
-                "samples": edition.wrong.shape[-1],
-                "clean_error": float(edition.clean_wrong[index].mean()),
+                "samples": edition.trials.shape[-1],
+                "clean_error": float(edition.clean_wrong.high[index].mean()),
+                "clean_error_bounds": list(mean_bounds(edition.clean_wrong[index])),
                 "baseline": self.baseline.name
                 if self.baseline
                 else ALEXNET
                 if self._against_alexnet(edition)
                 else None,
-                "worst_corruption": edition.attacks[int(edition.wrong[index].mean((1, 2)).argmax())].settings["name"],
+                "worst_corruption": edition.attacks[int(edition.wrong.high[index].mean((1, 2)).argmax())].settings[
+                    "name"
+                ],
                 **self._errors(edition, index, list(range(len(edition.attacks))), ("error", "mCE", "relative_mCE")),
             }
             for edition in self.editions
@@ -113,21 +122,21 @@ class Corruptions:
 
     def _errors(self, edition: Edition, index: int, kinds: list[int], keys: tuple[str, ...]) -> Row:
         """The mean error, that against the baseline's, and the same for their rises over the clean error."""
-        errors, clean = edition.wrong[:, kinds].mean(2), edition.clean_wrong[:, None]
-        results = [estimate(errors[index].mean(0)), None, None]
-        if self.baseline or self._against_alexnet(edition):
+        errors = Scores(edition.wrong.low[:, kinds].mean(2), edition.wrong.high[:, kinds].mean(2))
+        clean = edition.clean_wrong[:, None]
+        own = errors[index]
+        row = mean_figure(keys[0], Scores(own.low.mean(0), own.high.mean(0)), "high")
+        if self.baseline:
             theirs, their_clean = errors[-1], clean[-1]
-            if not self.baseline:
-                constants = [ALEXNET_ERRORS[edition.attacks[kind].settings["name"]] for kind in kinds]
-                theirs, their_clean = np.outer(constants, np.ones(errors.shape[-1])), np.array(ALEXNET_CLEAN_ERROR)
-            results[1:] = (
-                mean_ratio(errors[index], theirs),
-                mean_ratio(errors[index] - clean[index], theirs - their_clean),
-            )
-        row: Row = {}
-        for key, result in zip(keys, results, strict=True):
-            row[key], row[f"{key}_interval"] = result or (None, None)
-        return row
+        elif self._against_alexnet(edition):
+            constants = [ALEXNET_ERRORS[edition.attacks[kind].settings["name"]] for kind in kinds]
+            theirs = Scores.exact(np.outer(constants, np.ones(edition.trials.shape[-1])))
+            their_clean = Scores.exact(ALEXNET_CLEAN_ERROR)
+        else:
+            return row | {f"{key}{suffix}": None for key in keys[1:] for suffix in ("", "_bounds", "_interval")}
+        return (
+            row | ratio_figure(keys[1], own, theirs) | ratio_figure(keys[2], own - clean[index], theirs - their_clean)
+        )
 
     def _edition(self, name: str, attacks: list[AttackRecord]) -> Edition | None:
         evidence = self._evidence
@@ -163,8 +172,13 @@ class Corruptions:
         size = min(map(len, layers))
         trials = np.array([layer[:size] for layer in layers]).reshape(len(models), len(shared), len(SEVERITIES), size)
         clean = np.array([own[0].samples[:size] for own in outcomes])
-        wrong = trials["prediction"] != clean["label"][0]
-        return Edition(name, shared, trials, wrong.astype(float), (clean["prediction"] != clean["label"]).astype(float))
+        self.notes += [
+            f"{model.name}: its {unanswered_text(missing, 'corrupted images')}"
+            for model, missing in zip(models, unanswered(trials), strict=True)
+            if missing.any()
+        ]
+        labels = clean["label"][0]
+        return Edition(name, shared, trials, wrong_answers(trials, labels), wrong_answers(clean, labels))
 
     def _command(self, models: list[StoredModel], attacks: list[AttackRecord]) -> str:
         evidence, attack = self._evidence, attacks[0]

@@ -29,7 +29,7 @@ from harness.models.recipe import ModelSpec
 from harness.paths import cache_folder
 from harness.protocol.probe import accuracy_text, first_predictions, probe
 from harness.store.logged_models import fetched, is_logged_model, native_file
-from harness.store.models import MODEL_FOLDER, ModelRecord, StoredModel, model_hash, save_model
+from harness.store.models import MODEL_FOLDER, ModelRecord, StoredModel, model_hash, own_files, save_model
 
 
 @dataclass(frozen=True)
@@ -187,17 +187,8 @@ def _stored_network(workspace: Workspace, model: StoredModel, origin: Origin) ->
         )
     if (origin.factory or origin.runs_code) and not (workspace.trust or _consent_file(origin).exists()):
         raise untrusted(f"{model.name} was stored with Python code, by another user or machine")
-    files = {}
-    if origin.files_hash != Bundle("", "", {}).hash:
-        folder = workspace.store.fetch(model.run_id, MODEL_FOLDER, workspace.opened.scratch())
-        files = {
-            each.relative_to(folder).as_posix(): each
-            for each in folder.rglob("*")
-            if each.is_file() and "__pycache__" not in each.parts
-        }
+    files = own_files(workspace.store, model, workspace.opened.scratch())
     bundle = Bundle(origin.format, model.name, files, origin.entry, origin.factory)
-    if bundle.hash != origin.files_hash:
-        raise workspace.store.damaged(model.run_id, f"{MODEL_FOLDER}/", ValueError("its hash has changed"))
     network = _network(workspace, bundle, origin)
     require_unchanged(workspace, model, origin, network)
     return network

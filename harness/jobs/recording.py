@@ -113,9 +113,9 @@ def _earlier_examples(store: Store, earlier: list[Evaluation], wanted: Evaluatio
 def _sample_table(dataset: Dataset, outcomes: Outcomes) -> bytes:
     split, rows = dataset.test, outcomes.samples["id"].tolist()
     slices = {column: [texts[row] for row in rows] for column, texts in split.slices.items()}
-    return json.dumps(
-        {"paths": [split.paths[row] for row in rows if split.paths], "slices": slices, "classes": dataset.class_names}
-    ).encode()
+    paths = [split.paths[row] for row in rows if split.paths]
+    classes = {"classes": dataset.class_names, "classes_present": len(set(split.labels.tolist()))}
+    return json.dumps({"paths": paths, "slices": slices, **classes}).encode()
 
 
 def _resolved_config(workspace: Workspace, model: StoredModel, request: Request, attack: AttackRecord) -> bytes:

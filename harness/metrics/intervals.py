@@ -101,9 +101,3 @@ def mean_ratio(numerators: Floats, denominators: Floats) -> tuple[float, list[fl
     ratios = numerators.mean(1, keepdims=True) / below
     margin = z * ((numerators - ratios * denominators) / below).mean(0).std() / np.sqrt(samples)
     return float(ratios.mean()), [float(ratios.mean() - margin), float(ratios.mean() + margin)]
-
-
-def estimate(scores: NDArray[Any]) -> tuple[float, list[float]]:
-    """The mean of per-sample scores in [0, 1], with its interval."""
-    total = float(scores.sum())
-    return total / len(scores), [float(end) for end in rate_interval(total, total, len(scores))]

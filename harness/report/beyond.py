@@ -3,7 +3,7 @@
 from itertools import pairwise
 from typing import Any
 
-from harness.report.tables import MISSING, Document, Table, figure_text, percent, percent_bounds, rate_text
+from harness.report.tables import MISSING, Document, Table, figure_text, percent_bounds, rate_text
 
 TOO_SMALL = "too small to judge"
 # Of the stored radii, which are a quarter of sigma apart.
@@ -42,7 +42,7 @@ def corruption_table(document: Document) -> Table:
         [
             f"{row['corruption']}" + f" ({row['images']})" * (row["images"] != "generated"),
             *[row["model"]] * several,
-            *map(percent, row["error_by_severity"]),
+            *map(percent_bounds, row["error_by_severity_bounds"]),
             *(rate_text(row, key) for key in keys),
         ]
         for row in sorted(document["corruptions"], key=lambda row: row["images"])

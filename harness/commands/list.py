@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from harness.budgets import UNBUDGETED, format_budget
 from harness.commands.composing import Job, single
-from harness.comparison.choices import stored_choices
+from harness.comparison.attack_versions import is_present
+from harness.comparison.choices import one_version_each, stored_choices
 from harness.comparison.evidence import Scope
 from harness.comparison.gaps import Gap, mending_commands
 from harness.comparison.query import Selection
@@ -56,9 +57,9 @@ def _attack_rows(model: StoredModel, runs: Sequence[Evaluation]) -> list[list[st
             f"{each.protocol.samples} × {'any' if attack.deterministic else each.protocol.repeats}" for each in own
         )
         elsewhere = f" on {own[-1].dataset}" * (own[-1].dataset != model.spec.dataset)
-        rows.append(
-            [attack.full_label + elsewhere + _seed_note(own[0].protocol.seed), answers, ", ".join(dict.fromkeys(sizes))]
-        )
+        outdated = " (older version)" if is_present(attack) is False else ""
+        title = attack.full_label + elsewhere + _seed_note(own[0].protocol.seed) + outdated
+        rows.append([title, answers, ", ".join(dict.fromkeys(sizes))])
     return sorted(rows)
 
 
@@ -71,19 +72,19 @@ def _gaps(catalogue: Catalogue, models: list[StoredModel]) -> list[tuple[str, Ga
                 peers.setdefault((each.dataset, each.protocol.seed), []).append(each)
     gaps = []
     for (dataset, seed), runs in peers.items():
-        for choice in stored_choices(runs):
+        usable = {
+            model: [
+                run for run in catalogue.evaluations_of(model) if (run.dataset, run.protocol.seed) == (dataset, seed)
+            ]
+            for model in models
+            if model.spec.dataset == dataset
+        }
+        for choice in one_version_each(stored_choices(runs), usable):
             protocol = Scope().protocol(choice.runs_in(runs), seed)
             gaps += [
                 (choice.selector + _seed_note(seed), Gap(model, choice.arguments, protocol))
-                for model in models
-                if model.spec.dataset == dataset
-                and not choice.answered_by(
-                    [
-                        each
-                        for each in catalogue.evaluations_of(model)
-                        if (each.dataset, each.protocol.seed) == (dataset, seed)
-                    ]
-                )
+                for model, own in usable.items()
+                if not choice.answered_by(own)
             ]
     return gaps
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from harness.budgets import format_budget, threat_name
 from harness.comparison.advice import not_tested, safeguards
-from harness.comparison.choices import Choice, stored_choices
+from harness.comparison.choices import Choice, one_version_each, stored_choices
 from harness.comparison.datasets import Data, choose_data
 from harness.comparison.document import Document
 from harness.comparison.evidence import Evidence
@@ -23,13 +23,13 @@ from harness.store.models import StoredModel
 
 
 def every_attack(catalogue: Catalogue, model: StoredModel, dataset: str | None, seed: int | None) -> list[Choice]:
-    """Each stored attack and budget, in its newest version. Unasked, those of the commonest protocol seed."""
+    """Each stored attack and budget, in one version. Unasked, those of the commonest protocol seed."""
     stored = {model: catalogue.evaluations_of(model)}
     runs = [run for run in choose_data(stored, dataset)[0].runs_in(stored)[model] if run.attack.role == "attack"]
     seeds = [run.protocol.seed for run in runs]
     seed = min(seeds, key=lambda each: (-seeds.count(each), each), default=0) if seed is None else seed
-    choices = stored_choices([run for run in runs if run.protocol.seed == seed])
-    return list({each.selector: replace(each, label=each.selector) for each in choices}.values())
+    runs = [run for run in runs if run.protocol.seed == seed]
+    return [replace(choice, label=choice.selector) for choice in one_version_each(stored_choices(runs), {model: runs})]
 
 
 def card_of(evidence: Evidence, document: Document) -> Card:

@@ -1,7 +1,9 @@
 """Which of users' models share stored results. The oracle is the same model evaluated without a store."""
 
 import functools
+import json
 import pickle
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -16,9 +18,10 @@ from torch import nn
 from harness import HarnessError
 from harness.frameworks.tensorflow import keras
 from harness.loading.object_hash import Unhashable, object_hash
+from harness.loading.scores import STRIPPED_NOTE
 from harness.store.models import all_models
 from tests.by_hand import IMAGES, LABELS, TRAIN_IMAGES, TRAIN_LABELS, Then, evaluate, mlp
-from tests.support import run
+from tests.support import client_of, run, runs_of
 
 SCALE = 1
 
@@ -124,6 +127,31 @@ def test_two_models_with_the_same_weights_keep_their_own_results(blank, make):
     first, second, again = (stored_and_alone(make(value)) for value in (0.05, 0.6, 0.05))
     assert first.name == again.name != second.name and first.robust_accuracy != second.robust_accuracy
     assert len(all_models(blank)) == 2
+
+
+def test_twins_from_two_stores_are_not_pooled_by_a_copy(blank):
+    shutil.copytree("mlruns", "other")
+    for store, shift in (("mlruns", 0.05), ("other", 0.6)):
+        evaluate(BlindToDigits(shift), samples=5, min_accuracy=0, store=store, name=store)
+    run("copy", "source=other", "target=mlruns").refused("other code", "exclude=other")
+
+
+@pytest.mark.parametrize("stripped_then", [False, True])
+def test_a_model_of_format_1_is_reused_unless_it_was_loaded_differently_then(blank, stripped_then):
+    np.savez("test.npz", x=IMAGES, y=LABELS)
+    torch.export.save(torch.export.export(mlp(), (IMAGES[:4],)), "net.pt2")
+    words = ("evaluate", "model.path=net.pt2", "dataset.path=test.npz", "attack=fgsm@0.1")
+    name = run(*words).ok().out.split()[0]
+    (stored,) = runs_of("mlruns", "model")
+    record = json.loads(stored.data.tags["harness.record"])
+    del record["behaviour"]["checks_version"]
+    record["behaviour"]["notes"] = [STRIPPED_NOTE] if stripped_then else []
+    client_of("mlruns").set_tag(stored.info.run_id, "harness.record", json.dumps(record))
+
+    again = run(*words).ok().out
+    assert ("(reused)" in again) == (name in again) == (not stripped_then)
+    by_name = run("evaluate", f"name={name}", "attack=fgsm@0.2")
+    by_name.refused("loaded", "differently") if stripped_then else by_name.ok()
 
 
 def test_an_unhashable_model_is_reused_only_under_the_users_label(blank):

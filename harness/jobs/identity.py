@@ -17,7 +17,7 @@ from harness.hashing import digest
 from harness.jobs.workspace import Workspace
 from harness.loading.adapt import Adapted, Samples, adapt
 from harness.loading.network import Network
-from harness.loading.object_hash import Unhashable, are_comparable, object_hash
+from harness.loading.object_hash import Unhashable, object_hash
 from harness.loading.scores import STRIPPED_NOTE
 from harness.models.behaviour import CHECKS_VERSION
 from harness.models.classifier import TILE
@@ -26,7 +26,7 @@ from harness.models.origin import UNHASHABLE, Origin
 from harness.protocol.order import blocks
 from harness.protocol.run import clean_predictions
 from harness.protocol.verify import seeded
-from harness.store.evaluations import find_evaluations, load_outcomes
+from harness.store.evaluations import find_evaluations, load_outcomes, usable
 from harness.store.models import StoredModel, all_models
 
 # Other hardware rounds differently.
@@ -39,7 +39,7 @@ def identified(workspace: Workspace, origin: Origin, network: Callable[[], Netwo
         origin = _with_object_hash(workspace, origin, network(), dataset)
     for model in _stored_under(workspace, origin):
         assert model.spec.origin is not None
-        if _provably_differ(model.spec.origin.object_hash, origin.object_hash):
+        if origin.differs_in_code(model.spec.origin):
             return origin.model_copy(update={"distinction": origin.object_hash})
         if model.behaviour.checks_version < CHECKS_VERSION:
             adapted = adapt(network(), origin.interface, Samples.of(dataset, model.behaviour), workspace.batch_size)
@@ -67,7 +67,7 @@ def require_unchanged(workspace: Workspace, model: StoredModel, origin: Origin, 
     behaviour = model.behaviour
     noise = Samples(_noise(behaviour.shape), [], behaviour.outputs - 1, behaviour.class_names)
     state_hash, whole_hash, _ = _hashes(workspace, origin, network, noise)
-    differs = _provably_differ(origin.object_hash, whole_hash)
+    differs = origin.differs_in_code(origin.model_copy(update={"object_hash": whole_hash}))
     if origin.distinction and origin.distinction == origin.object_hash:
         # Nothing else identifies it, so a hash that cannot be compared will not do.
         differs = origin.object_hash != whole_hash
@@ -89,18 +89,13 @@ def was_misread(workspace: Workspace, model: StoredModel, adapted: Adapted, data
         return True
     if (STRIPPED_NOTE in then.notes) != (STRIPPED_NOTE in now.notes):
         return True
-    runs = [
-        run for run in find_evaluations(workspace.store, model_hash=model.hash) if run.data_hash == dataset.test.hash
-    ]
+    runs = find_evaluations(workspace.store, model_hash=model.hash)
+    runs = usable(workspace.store, [run for run in runs if run.data_hash == dataset.test.hash])
     if not runs or then.random:
         return False
     stored = load_outcomes(workspace.store, runs[:1]).samples[blocks(len(dataset.test))[0]]
     fresh = clean_predictions(classifier, dataset.test, stored["id"])
     return not np.allclose(stored["confidence"], fresh["confidence"], rtol=CONFIDENCE_TOLERANCE, equal_nan=True)
-
-
-def _provably_differ(first: str | None, second: str | None) -> bool:
-    return first is not None and second is not None and first != second and are_comparable(first, second)
 
 
 def _stored_under(workspace: Workspace, origin: Origin) -> list[StoredModel]:

@@ -73,13 +73,9 @@ def object_hash(model: Any, run: Callable[[], object]) -> str:
     return f"{_libraries()}-{hasher.state.hexdigest()}"
 
 
-def are_comparable(first: str, second: str) -> bool:
-    """Another version of Python compiles other bytes, and one of a framework gives its layers other attributes."""
-    return first.partition("-")[0] == second.partition("-")[0]
-
-
 @cache
 def _libraries() -> str:
+    """Another version of Python compiles other bytes, and one of a framework gives its layers other attributes."""
     versions = [
         list(sys.version_info[:2]),
         *([found.version for found in distributions(name=name)] for name in LIBRARIES),

@@ -89,6 +89,16 @@ class Origin(Settings):
         content = digest(self.format, self.files_hash, self.factory, self.options, self.state_hash)
         return digest(content, self.distinction) if self.distinction else content
 
+    def differs_in_code(self, other: "Origin") -> bool:
+        """Whether the hashes of the two objects show that they differ.
+
+        Each begins with a hash of the libraries, since another Python or torch gives equal objects other hashes.
+        """
+        if not (self.object_hash and other.object_hash):
+            return False
+        same_libraries = self.object_hash.partition("-")[0] == other.object_hash.partition("-")[0]
+        return same_libraries and self.object_hash != other.object_hash
+
 
 class SavedModel(Interface):
     """A `model` config: an architecture's name, or file, huggingface or python with their keys."""

@@ -72,12 +72,21 @@ def _present(target: Store) -> dict[str, str]:
 
 
 def _require_free_names(models: Sequence[StoredModel], target: Store) -> None:
-    taken = {model.name: model.hash for model in all_models(target)}
+    present = all_models(target)
+    taken = {model.name: model.hash for model in present}
     if clashes := [model.name for model in models if taken.get(model.name, model.hash) != model.hash]:
         raise HarnessError(
             f"In {target.location} the name {clashes[0]} stands for other weights, as happens when one recipe is "
             f"trained on two machines. Nothing was copied. Leave it out with exclude={clashes[0]}."
         )
+    # Each store tells such twins apart as they arrive, but two stores may each have met one of them first.
+    objects = {model.hash: model.spec.origin for model in present if model.spec.origin}
+    for model in models:
+        if model.spec.origin and model.hash in objects and model.spec.origin.differs_in_code(objects[model.hash]):
+            raise HarnessError(
+                f"{target.location} holds a model with the weights of {model.name} and other code, and their results "
+                f"would be pooled. Nothing was copied. Leave it out with exclude={model.name}, and evaluate it there."
+            )
 
 
 def _keys(kind: str, run: Run) -> list[str]:

@@ -297,7 +297,7 @@ def test_the_gate_takes_files_and_an_empty_store(here):
 def test_a_hugging_face_classifier_on_image_files(blank):
     transformers = pytest.importorskip("transformers")
     torch.manual_seed(0)
-    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1], num_labels=3)
+    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1], id2label=dict(enumerate("abc")))
     model = transformers.ResNetForImageClassification(config).eval()
     model.classifier[1].bias.data -= model(torch.zeros(1, 3, 32, 32)).logits[0]
     model.save_pretrained("tiny")
@@ -318,6 +318,16 @@ def test_a_hugging_face_classifier_on_image_files(blank):
     ).ok()
     assert runs_of("mlruns")[0].data.metrics["clean_accuracy"] == 1
     assert sorted(Path(each).name for each in aggregate()["sample_ids"]) == [each.name for each in photos]
+    run(
+        "train", "model=huggingface", "model.path=tiny", "dataset.path=photos", "dataset.classes=[b,a,c]", "name=b"
+    ).refused("another order")
+
+    # With labels that are numbers, the names are the model's own.
+    files = sorted(Path("photos").glob("*/*.png"))
+    Path("numbers.csv").write_text("".join(f"{file},{'abc'.index(file.parent.name)}\n" for file in files))
+    run("evaluate", "model=huggingface", "model.path=tiny", "dataset.path=numbers.csv", "attack=fgsm@8/255").ok()
+    run("aggregate", "dataset=numbers-*", "out=report.md").ok()
+    assert f"{files[0].parent.name} (n=" in Path("report.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.integration

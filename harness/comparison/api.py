@@ -172,7 +172,8 @@ class Comparison:
             runs = ((each["name"], run) for each in self._document["models"] for run in each["runs"][attack["label"]])
             for name, run_id in runs:
                 if shown := examples_at(load_examples(store, run_id), budget, minimises=attack["attack"]["minimises"]):
-                    pictures[f"{attack_title(attack)} on {name}"] = examples_picture(shown, attack["norm"])
+                    picture = examples_picture(shown, attack["norm"], self._document["class_names"])
+                    pictures[f"{attack_title(attack)} on {name}"] = picture
                     break
         return pictures
 

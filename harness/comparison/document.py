@@ -92,6 +92,7 @@ def compare_evidence(
         "worst_case": worst_case,
         "curves": accuracy.curve_rows(),
         "classes": accuracy.class_rows(),
+        "class_names": evidence.class_names,
         "queries": query_rows(evidence, rate_limit),
         "transfer": transfer_rows(evidence, in_rank_order(rows)),
         "costs": cost_rows(evidence.models, rows, worst_case),
@@ -147,6 +148,7 @@ def _document(names: list[str], rates: list[Rates], rows: list[Row]) -> Document
         **{section: [] for section in SECTIONS},
         "differences": differences(names, rates),
         "sample_ids": [],
+        "class_names": [],
     }
 
 

@@ -99,6 +99,13 @@ class Evidence:
     def sample_table(self) -> dict[str, Any]:
         return load_sample_table(self.catalogue.store, self._longest(self.models[0]))
 
+    @cached_property
+    def class_names(self) -> list[str]:
+        """The data's, or else the models' own if they agree on them. Empty where classes have only numbers."""
+        own = {model.behaviour.class_names for model in self.models if model.behaviour.class_names}
+        names = self.sample_table["classes"] or (own.pop() if len(own) == 1 else ())
+        return list(names) if len(names) > self.clean[0]["label"].max() else []
+
     def alike(self, model: StoredModel, role: Role) -> dict[str, list[Evaluation]]:
         return self.catalogue.alike(model, role, self.seed, self.first_run.data_hash)
 

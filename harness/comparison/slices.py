@@ -36,7 +36,7 @@ class _Metric:
 
 
 def slice_columns(evidence: Evidence) -> dict[str, list[str]]:
-    names, labels = evidence.sample_table["classes"], evidence.clean[0]["label"].tolist()
+    names, labels = evidence.class_names, evidence.clean[0]["label"].tolist()
     columns = {key: [text or EMPTY for text in texts] for key, texts in evidence.sample_table["slices"].items()}
     return {BY_CLASS: [names[label] if names else str(label) for label in labels], **columns}
 

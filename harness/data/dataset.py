@@ -61,6 +61,11 @@ class Dataset:
     # Whether a fourth channel was dropped without `dataset.channels` saying so.
     dropped_alpha: bool = False
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        note = "The images' fourth channel is dropped as alpha. dataset.channels=4 keeps it."
+        return (note,) if self.dropped_alpha else ()
+
     @cached_property
     def train(self) -> Split:
         return self.read("train")

@@ -55,7 +55,7 @@ def recorded(
         stored_budgets=tuple(sorted(outcomes.trials)),
         positions=len(outcomes),
         describes_samples=bool(split.paths or split.slices or request.dataset.class_names),
-        notes=request.attack.notes(model.behaviour.outputs),
+        notes=(*request.attack.notes(model.behaviour.outputs), *request.dataset.notes),
     )
     samples = sample_limit(protocol.samples, len(split))
     summary = summarise(outcomes, request.eps, samples, protocol.repeats)
@@ -65,7 +65,8 @@ def recorded(
     examples = first_examples(result.examples + _earlier_examples(store, earlier, evaluation))
     files = {"config.yaml": _resolved_config(workspace, model, request, attack)}
     if shown := examples_at(examples, request.eps, minimises=attack.minimises):
-        files["adversarial_examples.png"] = examples_picture(shown, attack.norm)
+        class_names = request.dataset.class_names or model.behaviour.class_names
+        files["adversarial_examples.png"] = examples_picture(shown, attack.norm, class_names)
     if evaluation.describes_samples:
         files[SAMPLES_FILE] = _sample_table(request.dataset, outcomes)
     reused = bool(earlier) and not result.units_computed and len(outcomes) <= max(each.positions for each in earlier)

@@ -10,12 +10,13 @@ from PIL import Image, ImageDraw, ImageFont
 
 from harness.budgets import NORM_NAMES
 from harness.protocol.examples import Example
+from harness.report.tables import class_name
 
 TILE, GAP, CAPTION, LEFT = 112, 8, 20, 84
 ROW_TITLES = ("original", "change\n(stretched)", "adversarial")
 
 
-def examples_picture(examples: Sequence[Example], norm: str) -> bytes:
+def examples_picture(examples: Sequence[Example], norm: str, class_names: Sequence[str] = ()) -> bytes:
     """A PNG with one column per example."""
     row_height = TILE + CAPTION + GAP
     picture = Image.new("RGB", (LEFT + len(examples) * (TILE + GAP), GAP + 3 * row_height), "white")
@@ -24,14 +25,18 @@ def examples_picture(examples: Sequence[Example], norm: str) -> bytes:
         draw.text((GAP, GAP + row * row_height + TILE // 2), title, "black", font, anchor="lm")
     for column, example in enumerate(examples):
         change = example.adversarial - example.clean
+        label = class_name(class_names, example.label) if class_names else f"class {example.label}"
         cells = (
-            (example.clean, f"#{example.sample_id}: class {example.label}"),
+            (example.clean, f"#{example.sample_id}: {label}"),
             (0.5 + change / (2 * np.abs(change).max(initial=1e-12)), f"{NORM_NAMES[norm]} {example.distance:.3g}"),
-            (example.adversarial, f"seen as {example.prediction}"),
+            (example.adversarial, f"seen as {class_name(class_names, example.prediction)}"),
         )
         for row, (pixels, caption) in enumerate(cells):
             left, top = LEFT + column * (TILE + GAP), GAP + row * row_height
             picture.paste(_tile(pixels), (left, top))
+            caption = " ".join(caption.split())
+            while draw.textlength(caption, font) > TILE + GAP // 2:
+                caption = caption[:-4] + "..."
             draw.text((left + TILE // 2, top + TILE + 3), caption, "black", font, anchor="ma")
     picture.save(file := io.BytesIO(), "PNG")
     return file.getvalue()

@@ -33,6 +33,10 @@ def headline(document: Document) -> str:
     )
 
 
+def class_name(names: Sequence[str], label: int) -> str:
+    return names[label] if 0 <= label < len(names) else str(label)
+
+
 def attack_title(attack: dict[str, Any]) -> str:
     """With any changed settings, so that a weakened attack cannot pass for the usual one."""
     return f"{attack['title']} {threat_name(attack['norm'], attack['budget'])}" if "norm" in attack else attack["label"]
@@ -145,6 +149,7 @@ def budget_table(document: Document) -> Table:
     rows = []
     for row in sorted(chosen, key=lambda row: (list(budgets).index(row["attack"]), ranks[row["model"]])):
         curve = curves[row["model"], row["attack"]]
+        worst_class = class_name(document["class_names"], row["worst_class"])
         rows.append(
             [
                 titles[row["attack"]],
@@ -157,7 +162,7 @@ def budget_table(document: Document) -> Table:
                 ),
                 figure_text(curve, "area"),
                 _median_text(curve),
-                f"{row['worst_class']}: {figure_text(row, 'worst_class_robust_accuracy')}",
+                f"{worst_class}: {figure_text(row, 'worst_class_robust_accuracy')}",
             ]
         )
     header = ["attack", "model", "robust accuracy", "gap", "plain success", "conditional success"]
@@ -172,7 +177,11 @@ def class_table(document: Document) -> Table:
     for row in document["classes"]:
         cells.setdefault((titles[row["attack"]], row["model"]), []).append(figure_text(row, "robust_accuracy"))
     sizes = {row["class"]: row["samples"] for row in document["classes"]}
-    header = ["attack", "model", *(f"{label} (n={size})" for label, size in sizes.items())]
+    header = [
+        "attack",
+        "model",
+        *(f"{class_name(document['class_names'], label)} (n={size})" for label, size in sizes.items()),
+    ]
     rows = [[*names, *values] for names, values in cells.items()]
     return Table("Per class", header, rows, "Robust accuracy in %.", text_columns=2)
 

@@ -15,6 +15,7 @@ from harness.models.classifier import Classifier
 from harness.models.defences import defended
 from harness.models.recipe import Defence
 from harness.report.examples import TILE, _tile
+from tests.support import run
 from tests.test_own_data import opened, refused
 
 
@@ -105,3 +106,10 @@ def test_a_picture_shows_every_band(channels):
     greys = np.arange(channels) * 10
     tile = np.asarray(_tile(np.ones((channels, 8, 8), np.float32) * greys[:, None, None] / 255))
     assert tile.shape == (TILE, TILE, 3) and set(np.unique(tile)) - {255} == set(greys)
+
+
+def test_every_kind_of_evaluation_says_that_alpha_was_dropped(blank):
+    np.savez("test.npz", x=noise(30, 4, 8, 8), y=np.arange(30) % 2)
+    Path("net.py").write_text("def predict(images):\n    return images.reshape(len(images), 3 * 8 * 8)[:, :2]\n")
+    own = ("model.factory=net.py:predict", "dataset.path=test.npz", "min_accuracy=0")
+    assert "dataset.channels=4 keeps it" in run("evaluate", *own, "attack=clean").ok().out

@@ -139,6 +139,7 @@ def test_a_mistake_in_the_last_job_leaves_the_store_as_it_was(store):
 def test_text_arrives_as_typed(text):
     (config,) = configs([f"{key}={text}" for key in ("name", "store", "data_dir", "tags.note")])
     assert [config["name"], config["store"], config["data_dir"], config["tags"]["note"]] == [text] * 4
+    assert configs(["model=file", "model.path=a.pt2", f"model.version={text}"])[0]["model"]["version"] == text
     assert configs([f"models={text}", f"where.team={text}"], "aggregate")[0]["where"] == {"team": [text]}
 
 

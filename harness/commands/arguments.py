@@ -33,7 +33,7 @@ TEXT_KEYS = frozenset(
         "target",
         "dataset",
         *(f"dataset.{key}" for key in ("path", "images", "labels", "corruption", "published")),
-        *(f"model.{key}" for key in ("path", "factory", "weights", "state")),
+        *(f"model.{key}" for key in ("path", "factory", "weights", "state", "version")),
     }
 )
 # These lists may be written without brackets.

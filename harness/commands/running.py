@@ -55,10 +55,11 @@ def result_text(finished: Finished, *, elsewhere: bool = False) -> str:
     title = f"{evaluation.model_name} {evaluation.title}" + f" on {evaluation.dataset}" * elsewhere
     reused = " (reused)" * finished.reused
     if evaluation.attack.role != "attack":
-        return "\n  ".join([f"{title}: {_other_result(finished)}{reused}", *summary.notes, *_nan_notes(finished)])
+        notes = [*evaluation.notes, *summary.notes, *_nan_notes(finished)]
+        return "\n  ".join([f"{title}: {_other_result(finished)}{reused}", *notes])
     if summary.success_rate_bounds is None:
         nothing = f"{title}: the model classifies no sample correctly, so there was nothing to attack"
-        return "\n  ".join([nothing, *summary.notes])
+        return "\n  ".join([nothing, *evaluation.notes, *summary.notes])
     repeats = "deterministic" if evaluation.attack.deterministic else f"repeats: {evaluation.protocol.repeats}"
     lines = [
         f"{title}: success {bounds_text(*summary.success_rate_bounds)} ({summary.attacked} samples, {repeats}), "

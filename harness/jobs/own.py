@@ -20,7 +20,7 @@ from harness.loading.bundle import Bundle, factory_model, folder_bundle, hub_mod
 from harness.loading.diagnosis import require_fit
 from harness.loading.failures import ModelFailure
 from harness.loading.inputs import UnfitInputs, find_inputs
-from harness.loading.load import load_network
+from harness.loading.load import load_network, require_checkpoint_for_state
 from harness.loading.network import Network, untrusted
 from harness.models.classifier import Classifier
 from harness.models.defences import defended
@@ -69,11 +69,10 @@ def needs_fourth_channel(network: Network, interface: Interface, dataset: Datase
 
 
 def in_memory(workspace: Workspace, network: Network, interface: Interface, dataset: Dataset) -> Own:
-    if interface.state:
-        raise HarnessError("model.state chooses among the weights of a checkpoint, and there is none. Leave it out.")
     model = network.model
     bundle = Bundle("memory", getattr(model, "__name__", type(model).__name__).strip("<>"), {})
     origin = Origin(format=bundle.format, files_hash=bundle.hash, interface=interface)
+    require_checkpoint_for_state(bundle, origin)
     return Own(bundle, identified(workspace, origin, lambda: network, dataset), network.framework, lambda: network)
 
 

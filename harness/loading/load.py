@@ -26,10 +26,7 @@ from harness.protocol.verify import seeded
 def load_network(bundle: Bundle, origin: Origin, device: str) -> Network:
     """`origin.runs_code` says whether the user lets the files run code. Frameworks are imported as needed."""
     output, trusted = origin.interface.output, origin.runs_code
-    if origin.interface.state and not (bundle.format == "pickle" or (bundle.factory and bundle.entry)):
-        raise HarnessError(
-            "model.state chooses among the weights of a torch checkpoint, and there is none. Leave it out."
-        )
+    require_checkpoint_for_state(bundle, origin)
     with _explained(bundle):
         if bundle.factory:
             return _from_factory(bundle, origin, device)
@@ -67,6 +64,13 @@ def load_network(bundle: Bundle, origin: Origin, device: str) -> Network:
                     raise untrusted(f"{bundle.stem} is an MLflow Python function")
                 predict, shape = python_function(path)
                 return black_boxes.from_callable(predict, output, input_shape=shape)
+
+
+def require_checkpoint_for_state(bundle: Bundle, origin: Origin) -> None:
+    if origin.interface.state and not (bundle.format == "pickle" or (bundle.factory and bundle.entry)):
+        raise HarnessError(
+            "model.state chooses among the weights of a torch checkpoint, and there is none. Leave it out."
+        )
 
 
 def from_object(model: Any, output: int | str | None, device: str) -> Network:

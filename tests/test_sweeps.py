@@ -145,7 +145,8 @@ def test_a_store_of_every_format_opens_whole(archive):
     saved = json.loads(Path("expected.json").read_text(encoding="utf-8"))
     again = aggregate("reproduce=last")
     for key in ("sample_ids", "worst_case", "corruptions", "certificates", "shift", "slices"):
-        assert saved[key] and [pytest.approx(each) for each in _leaves(saved[key])] == list(_leaves(again[key]))
+        assert saved[key]
+        assert_holds_all_of(again[key], saved[key])
     assert by_name(again, "R") == by_name(saved, "R")
     assert "trained" in run("list").ok().out
     run("card", "name=trained").ok()
@@ -168,12 +169,16 @@ def test_runs_of_format_1_are_reused_beside_new_ones():
     assert by_name(after, "success_rate") == by_name(before, "success_rate")
 
 
-def _leaves(value):
-    if isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(each)
+def assert_holds_all_of(now, saved):
+    """A later release may add fields to a row."""
+    if isinstance(saved, dict):
+        for key, value in saved.items():
+            assert_holds_all_of(now[key], value)
+    elif isinstance(saved, list):
+        for pair in zip(now, saved, strict=True):
+            assert_holds_all_of(*pair)
     else:
-        yield value
+        assert now == pytest.approx(saved)
 
 
 def test_workers_take_the_gpus_in_turn(tmp_path, monkeypatch):

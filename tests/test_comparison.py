@@ -94,7 +94,8 @@ def test_unlike_evidence_is_never_pooled(blank):
     plant_attack(blank, second_model, first(100), eps=8 / 255, data_hash="edited")
     run("aggregate", "attacks=fgsm@8/255").refused("no outcomes")
     plant_attack(blank, second_model, first(100), eps=8 / 255, version="2")
-    run("aggregate", "attacks=fgsm@8/255").refused("version", "name=a")
+    # Version 1 is that of the present code, so it is b that can be evaluated again.
+    run("aggregate", "attacks=fgsm@8/255").refused("version", "name=b")
     plant_model(blank, "c", dataset="cifar10")
     run("aggregate").refused("where.dataset=cifar10")
 

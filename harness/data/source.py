@@ -6,15 +6,17 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator
 
 from harness.data.text import Encoding
-from harness.fields import Count, Settings, Size, as_list, spell, text_argument
+from harness.fields import Count, Record, Size, as_list, spell, text_argument
 
 FILE = "file"
 # Arrays that were handed over in Python. Nothing can open them again.
 MEMORY = "memory"
 
 
-class DataSource(Settings):
+class DataSource(Record):
     """`name` is a named dataset, FILE or MEMORY. conf/dataset/file.yaml explains the rest."""
+
+    later_fields = ("resize", "interpolation", "encoding")
 
     name: str
     path: str | None = None

@@ -3,16 +3,16 @@
 from functools import cached_property
 from typing import Any
 
-from pydantic import SerializerFunctionWrapHandler, model_serializer
-
 from harness.attacks.method import Method, method_in_format_1
 from harness.budgets import Measure, Role
-from harness.fields import Settings
+from harness.fields import Record
 from harness.hashing import digest
 
 
-class AttackRecord(Settings):
+class AttackRecord(Record):
     """An attack as the store knows it, readable without torch."""
+
+    later_fields = ("recorded_method",)
 
     label: str
     kind: str
@@ -33,14 +33,6 @@ class AttackRecord(Settings):
     config_dir: str | None = None
     # Records of format 1 have none. Read it through `method`.
     recorded_method: Method | None = None
-
-    @model_serializer(mode="wrap")
-    def _as_it_was_stored(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """A saved comparison is reproduced only if the records in it come out the same."""
-        fields = serialise(self)
-        if self.recorded_method is None:
-            fields.pop("recorded_method", None)
-        return fields
 
     @property
     def is_own(self) -> bool:

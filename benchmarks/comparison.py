@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.timing import Scoreboard, in_turns
-from harness.console import progress
+from harness.core.console import progress
 from harness.store.client import Store
 from tests.planted import plant_attack, plant_model
 

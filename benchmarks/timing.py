@@ -22,7 +22,8 @@ from harness.attacks.base import Attack
 from harness.commands.arguments import parse_arguments
 from harness.commands.composing import compose_sweep
 from harness.commands.planning import prepared
-from harness.data.dataset import Split
+from harness.core.dataset import Split
+from harness.core.outcomes import Status
 from harness.jobs.models import ensure_model
 from harness.jobs.train import architecture_of
 from harness.jobs.workspace import Opened
@@ -30,7 +31,6 @@ from harness.models.architectures import Architecture
 from harness.models.classifier import Classifier
 from harness.models.weights import Weights
 from harness.protocol.order import Protocol
-from harness.protocol.outcomes import Status
 from harness.protocol.run import run_protocol
 from harness.store.models import load_weights
 

@@ -5,7 +5,7 @@ The names in `__all__` are the public Python surface. Every submodule is interna
 
 from typing import TYPE_CHECKING, Any
 
-from harness.errors import HarnessError
+from harness.core.errors import HarnessError
 
 if TYPE_CHECKING:
     from harness.commands.notebook import Result, evaluate

@@ -9,12 +9,12 @@ from sklearn.datasets import load_digits
 from torch import nn
 
 import harness
+from harness.core.origin import Interface, Origin
+from harness.core.source import MEMORY, DataSource
 from harness.data.own import from_arrays
-from harness.data.source import MEMORY, DataSource
 from harness.loading.adapt import Samples, adapt
 from harness.loading.bundle import saved_model
 from harness.loading.load import load_network
-from harness.models.origin import Interface, Origin
 
 EPS = 0.08
 _PIXELS, _LABELS = load_digits(return_X_y=True)

@@ -7,12 +7,12 @@ import torch
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
+from harness.core.model_spec import Recipe
 from harness.data.named import open_dataset
 from harness.frameworks import FRAMEWORKS, load_framework
 from harness.frameworks.training import fit
 from harness.models.architectures import describe
 from harness.models.classifier import Classifier
-from harness.models.recipe import Recipe
 from harness.models.weights import initial_weights
 from harness.store.client import Store
 from tests.support import SMALL, client_of, run, targets_of

@@ -4,12 +4,12 @@ import time
 
 import numpy as np
 
-from harness.data.source import DataSource
-from harness.hashing import digest
-from harness.models.behaviour import Behaviour
-from harness.models.recipe import ModelSpec, Recipe
+from harness.core.behaviour import Behaviour
+from harness.core.hashing import digest
+from harness.core.model_spec import ModelSpec, Recipe
+from harness.core.outcomes import NO_PREDICTION, SAMPLE, TRIAL, Cause, Outcomes, Status
+from harness.core.source import DataSource
 from harness.protocol.order import Protocol
-from harness.protocol.outcomes import NO_PREDICTION, SAMPLE, TRIAL, Cause, Outcomes, Status
 from harness.store.attacks import AttackRecord
 from harness.store.evaluations import Evaluation, save_evaluation
 from harness.store.models import ModelRecord, model_hash, save_model, weights_file

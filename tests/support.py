@@ -16,10 +16,10 @@ import torch
 
 from harness.attacks.base import Targets
 from harness.commands.cli import main
+from harness.core.outcomes import Status
+from harness.core.seeds import keyed_seeds
 from harness.protocol.order import Protocol
-from harness.protocol.outcomes import Status
 from harness.protocol.run import run_protocol
-from harness.randomness import keyed_seeds
 from harness.store.client import MlflowClient
 
 ROOT = Path(__file__).parent.parent

@@ -11,13 +11,13 @@ from harness.attacks.foolbox import Foolbox, foolbox
 from harness.attacks.noise import gaussian_rows
 from harness.attacks.single_pixel import SinglePixel
 from harness.attacks.starts import blend_towards_originals, find_starts
-from harness.data.dataset import Split
-from harness.errors import HarnessError
+from harness.core.dataset import Split
+from harness.core.errors import HarnessError
+from harness.core.outcomes import Cause, Status
+from harness.core.seeds import keyed_seeds
 from harness.frameworks.torch import build
 from harness.models.classifier import Classifier
-from harness.protocol.outcomes import Cause, Status
 from harness.protocol.verify import seeded, verify
-from harness.randomness import keyed_seeds
 from tests.support import attacked, broken, targets_of, tensors
 
 

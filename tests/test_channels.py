@@ -9,11 +9,11 @@ import tifffile
 import torch
 from PIL import Image
 
+from harness.core.model_spec import Defence
 from harness.corruptions import KINDS
 from harness.corruptions.generate import corrupt
 from harness.models.classifier import Classifier
 from harness.models.defences import defended
-from harness.models.recipe import Defence
 from harness.report.examples import TILE, _tile
 from tests.support import run
 from tests.test_own_data import opened, refused

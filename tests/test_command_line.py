@@ -10,14 +10,15 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.budgets import format_budget, parse_budget
 from harness.commands.arguments import parse_arguments
 from harness.commands.cli import COMMANDS
-from harness.commands.composing import CONF, compose_sweep
+from harness.commands.composing import compose_sweep
 from harness.commands.requests import request_of
 from harness.commands.schema import EvaluateConfig
+from harness.core.budgets import format_budget, parse_budget
+from harness.core.fields import text_argument
+from harness.core.paths import CONF
 from harness.data.named import open_dataset
-from harness.fields import text_argument
 from tests.support import SMALL, fingerprint, run, runs_of
 
 

@@ -9,13 +9,13 @@ import pytest
 import torch
 from PIL import Image
 
+from harness.core.dataset import Split
+from harness.core.paths import cache_folder
 from harness.corruptions import ALEXNET_ERRORS, KINDS, SEVERITIES, splits
 from harness.corruptions.cache import cached_rows
 from harness.corruptions.generate import corrupt
-from harness.data.dataset import Split
 from harness.frameworks.torch import build
 from harness.jobs.train import architecture_of
-from harness.paths import cache_folder
 from harness.protocol.order import sample_order
 from harness.store.client import Store
 from harness.store.models import load_weights, model_named

@@ -9,7 +9,7 @@ import torch
 
 from harness.comparison.api import compare
 from harness.comparison.gaps import MissingEvidence
-from harness.errors import HarnessError
+from harness.core.errors import HarnessError
 from harness.store.client import Store
 from harness.store.comparisons import save_card
 from harness.store.models import model_named

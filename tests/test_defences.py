@@ -12,12 +12,12 @@ from scipy import stats
 
 from harness.attacks.fgsm import FGSM
 from harness.attacks.pgd import PGD
+from harness.core.model_spec import Defence
+from harness.core.outcomes import Cause
 from harness.frameworks import FRAMEWORKS, load_framework
 from harness.frameworks.training import fit
 from harness.models.classifier import Classifier
 from harness.models.defences import defended
-from harness.models.recipe import Defence
-from harness.protocol.outcomes import Cause
 from harness.protocol.probe import first_predictions, probe
 from harness.protocol.verify import DRAWS, predict
 from tests.planted import RECIPE, first, plant_attack, plant_model

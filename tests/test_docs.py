@@ -9,7 +9,8 @@ import torch
 import yaml
 
 from harness.commands.arguments import parse_arguments
-from harness.commands.composing import CONF, compose_sweep
+from harness.commands.composing import compose_sweep
+from harness.core.paths import CONF
 from harness.frameworks.torch import build
 from tests.support import ROOT, SMALL, aggregate, by_name, run
 

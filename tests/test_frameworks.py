@@ -7,14 +7,14 @@ import pytest
 import torch
 
 from harness.attacks.gradients import log_odds_loss
-from harness.data.dataset import Split
+from harness.core.dataset import Split
+from harness.core.model_spec import Recipe
 from harness.frameworks import FRAMEWORKS, load_framework
 from harness.frameworks import torch as torch_framework
 from harness.frameworks.training import fit
 from harness.models.architectures import ARCHITECTURES, Architecture, describe
 from harness.models.classifier import Classifier
 from harness.models.layers import BatchNorm, Conv, Dense, GlobalAveragePool, Numerics
-from harness.models.recipe import Recipe
 from harness.models.weights import initial_weights, weights_hash
 from harness.store.models import all_models
 from tests.support import run, runs_of

@@ -16,15 +16,15 @@ import harness
 from harness.commands.arguments import parse_arguments
 from harness.commands.composing import compose_sweep
 from harness.commands.planning import plan
+from harness.core.paths import CONF
+from harness.core.seeds import keyed_seeds
+from harness.core.source import DataSource
 from harness.data.own import open_own
-from harness.data.source import DataSource
 from harness.jobs.request import describe_attack, key_of
 from harness.jobs.workspace import Opened
 from harness.models.architectures import describe
 from harness.models.weights import initial_weights
-from harness.paths import CONF
 from harness.protocol.order import sample_order
-from harness.randomness import keyed_seeds
 from harness.store.models import model_hash
 from tests.planted import plant_model
 

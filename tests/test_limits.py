@@ -8,7 +8,7 @@ import torch
 
 import harness
 from harness.commands.arguments import MAX_JOBS, parse_override
-from harness.errors import HarnessError
+from harness.core.errors import HarnessError
 from harness.protocol import order
 from tests.planted import first, plant_attack, plant_model
 from tests.support import run

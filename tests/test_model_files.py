@@ -17,10 +17,10 @@ from PIL import Image
 from safetensors.torch import save_file
 from torch import nn
 
+from harness.core.outcomes import Status
 from harness.frameworks import load_framework
 from harness.frameworks.torch import build
 from harness.loading.bundle import factory_model
-from harness.protocol.outcomes import Status
 from harness.store.client import Store
 from harness.store.evaluations import find_evaluations, load_examples, load_outcomes
 from harness.store.models import all_models

@@ -13,12 +13,12 @@ from hypothesis import strategies as st
 from PIL import Image, ImageFile
 
 from harness import HarnessError
+from harness.core.dataset import Split
+from harness.core.source import DataSource
 from harness.data import array_files, listing
 from harness.data import images as image_files
-from harness.data.dataset import Split
 from harness.data.labels import class_indices
 from harness.data.own import from_arrays, open_own
-from harness.data.source import DataSource
 from harness.protocol.order import sample_order
 
 NAMES = np.array(["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"])

@@ -15,14 +15,14 @@ from harness.attacks.hop_skip_jump import HopSkipJump
 from harness.attacks.pgd import PGD
 from harness.attacks.single_pixel import SinglePixel
 from harness.attacks.spsa import SPSA
-from harness.budgets import format_budget, parse_budget
+from harness.core.budgets import format_budget, parse_budget
+from harness.core.examples import examples_from_bytes, examples_to_bytes
+from harness.core.model_spec import Defence
+from harness.core.outcomes import Cause, Outcomes, Status
 from harness.metrics.summary import summarise
 from harness.models.classifier import Classifier
 from harness.models.defences import defended
-from harness.models.recipe import Defence
-from harness.protocol.examples import examples_from_bytes, examples_to_bytes
 from harness.protocol.order import Protocol, blocks, sample_order
-from harness.protocol.outcomes import Cause, Outcomes, Status
 from harness.protocol.run import run_protocol
 from harness.protocol.verify import verify
 from tests.support import assert_same_trials, attacked, run_process, targets_of

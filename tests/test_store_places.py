@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from mlflow.utils.validation import _validate_param, _validate_tag
 
-from harness.errors import HarnessError
+from harness.core.errors import HarnessError
 from harness.store.client import Store
 from harness.store.runs import NewRun, json_tag
 from tests.planted import first, plant_attack, plant_model

@@ -25,11 +25,11 @@ from harness.attacks.pgd import PGD
 from harness.attacks.single_pixel import SinglePixel
 from harness.attacks.spsa import SPSA
 from harness.attacks.transfer import Transfer
-from harness.data.dataset import Split
+from harness.core.dataset import Split
+from harness.core.outcomes import Status
 from harness.data.named import open_dataset
 from harness.metrics.summary import summarise
 from harness.models.classifier import Classifier
-from harness.protocol.outcomes import Status
 from harness.protocol.run import budgets_to_run
 from tests import published
 from tests.support import attacked, broken, targets_of, tensors

@@ -12,11 +12,11 @@ import pytest
 from harness.attacks.fgsm import FGSM
 from harness.attacks.pgd import PGD
 from harness.commands import worker
-from harness.data.dataset import Split
+from harness.core.dataset import Split
+from harness.core.model_spec import Recipe
 from harness.frameworks import FRAMEWORKS, load_framework
 from harness.frameworks.training import fit
 from harness.models.architectures import describe
-from harness.models.recipe import Recipe
 from harness.models.weights import initial_weights, weights_hash
 from harness.protocol import run as protocol
 from harness.store.client import Store

@@ -17,10 +17,10 @@ from harness import HarnessError
 from harness.attacks.autoattack import ApgdCrossEntropy
 from harness.attacks.minimum_norm import DDN
 from harness.attacks.pgd import PGD
-from harness.data.dataset import Split
+from harness.core.dataset import Split
+from harness.core.origin import Interface
 from harness.loading.adapt import Samples, adapt
 from harness.loading.load import from_object
-from harness.models.origin import Interface
 from tests.by_hand import IMAGES, LABELS, Then, assert_matches, evaluate, fgsm, loaded, mlp, trained
 from tests.support import assert_same_trials, attacked
 

@@ -14,11 +14,11 @@ from sklearn.metrics import roc_auc_score
 import harness
 from harness.attacks.certify import Certify
 from harness.comparison.next_attack import ADAPTIVE, ON_LABELS, STRONGER, WITHOUT_GRADIENTS, next_attack
-from harness.data.dataset import Split
+from harness.core.dataset import Split
+from harness.core.outcomes import Cause
 from harness.metrics.calibration import calibration
 from harness.metrics.summary import run_metrics
 from harness.models.classifier import Classifier
-from harness.protocol.outcomes import Cause
 from harness.store.attacks import AttackRecord
 from tests.planted import CLASSES, RECIPE, first, plant_attack, plant_model
 from tests.support import aggregate, attacked, run

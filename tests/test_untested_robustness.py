@@ -22,10 +22,10 @@ from harness.attacks.spsa import SPSA
 from harness.attacks.transfer import Transfer
 from harness.attacks.versions import REVISIONS
 from harness.comparison.next_attack import ENOUGH_DRAWS
-from harness.data.dataset import Split
-from harness.errors import Incompatible
+from harness.core.dataset import Split
+from harness.core.errors import Incompatible
+from harness.core.outcomes import Cause, Status
 from harness.models.classifier import Classifier
-from harness.protocol.outcomes import Cause, Status
 from harness.protocol.run import budgets_to_run
 from tests.support import attacked
 

@@ -11,10 +11,10 @@ import pytest
 
 from harness.commands import cli
 from harness.comparison.api import checked_report_path, write_report
-from harness.errors import HarnessError
+from harness.core.errors import HarnessError
+from harness.core.writing import replacing
 from harness.jobs.checkpoints import Checkpoint, exclusively
 from harness.store.client import Store
-from harness.writing import replacing
 from tests.support import run
 
 

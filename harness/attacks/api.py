@@ -9,8 +9,8 @@ from pydantic import model_validator
 from torch import Tensor
 
 from harness.attacks.base import Attack
-from harness.errors import Incompatible
-from harness.fields import Count, NonNegativeCount, Positive
+from harness.core.errors import Incompatible
+from harness.core.fields import Count, NonNegativeCount, Positive
 from harness.models.classifier import Classifier
 
 # What a hidden or rounded-away probability is taken to be.

@@ -13,10 +13,10 @@ from torch import Tensor
 
 from harness.attacks.method import Method
 from harness.attacks.versions import present_version
-from harness.budgets import UNBUDGETED, Measure, Norm, Role, format_budget
-from harness.data.dataset import Dataset, Shape, Split
-from harness.errors import HarnessError, Incompatible
-from harness.fields import Settings
+from harness.core.budgets import UNBUDGETED, Measure, Norm, Role, format_budget
+from harness.core.dataset import Dataset, Shape, Split
+from harness.core.errors import HarnessError, Incompatible
+from harness.core.fields import Settings
 from harness.models.classifier import Classifier
 
 

@@ -15,8 +15,8 @@ from harness.attacks.base import Proposal, Targets, Traits
 from harness.attacks.method import Method
 from harness.attacks.noise import gaussian_rows
 from harness.attacks.starts import blend_towards_originals, find_starts
-from harness.budgets import UNBUDGETED
-from harness.fields import NonNegativeCount, Positive
+from harness.core.budgets import UNBUDGETED
+from harness.core.fields import NonNegativeCount, Positive
 from harness.models.classifier import Classifier
 
 # Every tenth step also tests its sideways half alone, and lets finished rows leave.

@@ -10,10 +10,10 @@ from scipy.special import ndtri
 from torch import Tensor
 
 from harness.attacks.base import Attack, Certificates, Targets, Traits
-from harness.fields import Count, Positive
+from harness.core.fields import Count, Positive
+from harness.core.outcomes import NO_PREDICTION
 from harness.metrics.intervals import rate_interval
 from harness.models.classifier import Classifier
-from harness.protocol.outcomes import NO_PREDICTION
 
 # Noise is drawn this many values at a time, whatever the batch size or the number of draws.
 VALUES_PER_DRAW = 1 << 20

@@ -7,10 +7,10 @@ import torch
 from pydantic import field_validator
 
 from harness.attacks.base import Attack, Proposal, Targets, Traits
+from harness.core.dataset import Dataset, Shape
+from harness.core.errors import HarnessError
 from harness.corruptions import SEVERITIES, require_kind
 from harness.corruptions.splits import corrupted, edition
-from harness.data.dataset import Dataset, Shape
-from harness.errors import HarnessError
 from harness.models.classifier import Classifier
 
 

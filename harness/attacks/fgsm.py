@@ -8,7 +8,7 @@ from torch import Tensor
 from harness.attacks.base import Proposal, Targets, Traits
 from harness.attacks.gradients import GradientAttack, log_odds_loss, unusable
 from harness.attacks.method import Method
-from harness.budgets import UNBUDGETED
+from harness.core.budgets import UNBUDGETED
 from harness.models.classifier import Classifier
 
 STEP_SIZES = 1000

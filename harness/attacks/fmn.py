@@ -13,8 +13,8 @@ from torch import Tensor
 from harness.attacks.base import Proposal, Targets, Traits, distances, per_row, unit_length, without_blocked
 from harness.attacks.gradients import GradientAttack, margin_loss, unusable
 from harness.attacks.method import Method
-from harness.budgets import Norm
-from harness.fields import Count
+from harness.core.budgets import Norm
+from harness.core.fields import Count
 from harness.models.classifier import Classifier
 from harness.models.goals import reached
 

@@ -15,9 +15,9 @@ from harness.attacks.base import Proposal, Targets, Traits, per_row
 from harness.attacks.gradients import GradientAttack, WatchedModel
 from harness.attacks.method import Method
 from harness.attacks.starts import blend_towards_originals, find_starts
-from harness.budgets import UNBUDGETED, Norm
-from harness.data.dataset import Shape
-from harness.errors import HarnessError, Incompatible, first_line, suggest
+from harness.core.budgets import UNBUDGETED, Norm
+from harness.core.dataset import Shape
+from harness.core.errors import HarnessError, Incompatible, first_line, suggest
 from harness.models.classifier import Classifier
 from harness.models.goals import goal_classes
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from harness.attacks.base import Attack
-from harness.fields import Count
+from harness.core.fields import Count
 from harness.models.classifier import Classifier
 from harness.models.goals import goal_classes, reached
 

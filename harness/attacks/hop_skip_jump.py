@@ -12,8 +12,8 @@ from harness.attacks.base import Proposal, Targets, Traits, distances, per_row, 
 from harness.attacks.method import Method
 from harness.attacks.noise import gaussian_rows
 from harness.attacks.starts import BISECTIONS, bisect, blend_towards_originals, find_starts
-from harness.budgets import Norm
-from harness.fields import Count
+from harness.core.budgets import Norm
+from harness.core.fields import Count
 from harness.models.classifier import Classifier
 
 # As a share of the L2 distance. It must reach across the gap that bisection leaves.

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from harness.fields import Settings
+from harness.core.fields import Settings
 
 
 class Method(Settings):

@@ -3,8 +3,8 @@
 from typing import Any
 
 from harness.attacks.foolbox import FoolboxAttack, attacks
-from harness.budgets import Norm
-from harness.fields import Count, Positive
+from harness.core.budgets import Norm
+from harness.core.fields import Count, Positive
 
 
 class CarliniWagner(FoolboxAttack):

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from harness.randomness import keyed_seeds
+from harness.core.seeds import keyed_seeds
 
 WINDOWS = 1 << 20
 

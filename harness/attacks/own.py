@@ -13,10 +13,10 @@ from harness.attacks.api import exact_scores, label_alone, seen_through
 from harness.attacks.base import Proposal, Targets, Traits
 from harness.attacks.gradients import GradientAttack, WatchedModel, log_odds_loss, unusable
 from harness.attacks.method import Method
-from harness.budgets import Norm
-from harness.data.dataset import Dataset
-from harness.errors import HarnessError, described
-from harness.loading.imports import code_hash, importing_from, named_object, source_files
+from harness.core.budgets import Norm
+from harness.core.dataset import Dataset
+from harness.core.errors import HarnessError, described
+from harness.core.user_code import code_hash, importing_from, named_object, source_files
 from harness.models.classifier import Classifier
 
 

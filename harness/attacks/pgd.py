@@ -10,8 +10,8 @@ from harness.attacks.base import Proposal, Targets, Traits, per_row, unit_length
 from harness.attacks.gradients import GradientAttack, log_odds_loss, margin_loss, unusable
 from harness.attacks.method import Method
 from harness.attacks.noise import gaussian_rows
-from harness.budgets import Budget, Norm
-from harness.fields import Count, Positive
+from harness.core.budgets import Budget, Norm
+from harness.core.fields import Count, Positive
 from harness.models.classifier import Classifier
 from harness.models.goals import reached
 

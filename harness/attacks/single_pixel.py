@@ -8,12 +8,12 @@ from torch import Tensor
 
 from harness.attacks.api import LabelAttack
 from harness.attacks.base import Proposal, Targets, Traits
-from harness.budgets import UNBUDGETED
-from harness.data.dataset import Shape
-from harness.errors import HarnessError
-from harness.fields import Count
+from harness.core.budgets import UNBUDGETED
+from harness.core.dataset import Shape
+from harness.core.errors import HarnessError
+from harness.core.fields import Count
+from harness.core.seeds import keyed_seeds
 from harness.models.classifier import Classifier
-from harness.randomness import keyed_seeds
 
 CANDIDATES_PER_CALL = 256
 

@@ -11,8 +11,8 @@ from harness.attacks.api import ScoreAttack
 from harness.attacks.base import Proposal, Targets, Traits, per_row
 from harness.attacks.gradients import margin_loss, unusable
 from harness.attacks.noise import gaussian_rows
-from harness.errors import HarnessError
-from harness.fields import Count, Positive
+from harness.core.errors import HarnessError
+from harness.core.fields import Count, Positive
 from harness.models.classifier import Classifier
 
 MOMENTUM, SQUARE_MOMENTUM = 0.9, 0.999

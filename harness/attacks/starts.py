@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from harness.attacks.base import Targets, distances, per_row
-from harness.budgets import Norm
+from harness.core.budgets import Norm
+from harness.core.seeds import keyed_seeds
 from harness.models.classifier import Classifier
 from harness.models.goals import reached
-from harness.randomness import keyed_seeds
 
 NOISE_IMAGES = 100
 BISECTIONS = 10

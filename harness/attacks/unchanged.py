@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
 from harness.attacks.base import Attack, Proposal, Targets, Traits
-from harness.budgets import Role
-from harness.data.dataset import Shape
-from harness.errors import HarnessError
+from harness.core.budgets import Role
+from harness.core.dataset import Shape
+from harness.core.errors import HarnessError
 from harness.models.classifier import Classifier
 
 

@@ -7,11 +7,12 @@ from harness.commands.composing import Job, single
 from harness.comparison.api import Comparison, checked_report_path
 from harness.comparison.document import Document, compare_typed
 from harness.comparison.query import Query, reproduce, what_moved
+from harness.comparison.rate_kinds import Kind
 from harness.comparison.selection import Catalogue
-from harness.comparison.typed_rates import Kind, read_rates
-from harness.console import say
-from harness.data.text import Encoding
-from harness.errors import HarnessError
+from harness.comparison.typed_rates import read_rates
+from harness.core.console import say
+from harness.core.errors import HarnessError
+from harness.core.text_files import Encoding
 from harness.jobs.workspace import Opened, Workspace
 from harness.report import text
 from harness.store.comparisons import load_comparison, save_comparison

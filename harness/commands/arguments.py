@@ -10,7 +10,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString, RangeSweep
 from hydra.errors import HydraException
 
-from harness.errors import HarnessError
+from harness.core.errors import HarnessError
 
 # Every job of a sweep is composed and checked before the first one runs.
 MAX_JOBS = 10_000

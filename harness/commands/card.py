@@ -12,7 +12,7 @@ from harness.comparison.gathering import gather
 from harness.comparison.query import Query
 from harness.comparison.selection import Catalogue
 from harness.comparison.slices import slice_columns
-from harness.errors import HarnessError
+from harness.core.errors import HarnessError
 from harness.jobs.workspace import Opened
 from harness.protocol.order import Protocol
 from harness.report.card import card_markdown

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from harness import __version__
-from harness.errors import HarnessError, full_disk_explained, suggest
+from harness.core.errors import HarnessError, full_disk_explained, suggest
 
 ERROR = 2
 SIGNALLED = 128

@@ -8,7 +8,7 @@ from harness.commands.schema import WorkspaceConfig
 from harness.comparison.evidence import Evidence, Scope
 from harness.comparison.gaps import MissingEvidence
 from harness.comparison.selection import Catalogue
-from harness.errors import HarnessError
+from harness.core.errors import HarnessError
 from harness.jobs.workspace import Workspace
 
 

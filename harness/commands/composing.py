@@ -28,10 +28,10 @@ from pydantic import BaseModel, ValidationError
 
 from harness.commands.arguments import MAX_JOBS, Arguments, Override, parse_override, quote, unquote
 from harness.commands.presets import as_sweep, included_presets, looks_like_a_sweep, read_preset
-from harness.data.source import DataSource
-from harness.errors import HarnessError, first_line, invalid_setting, setting_of, suggest
-from harness.fields import flatten, leaves, spell
-from harness.paths import CONF
+from harness.core.errors import HarnessError, first_line, invalid_setting, setting_of, suggest
+from harness.core.fields import flatten, leaves, spell
+from harness.core.paths import CONF
+from harness.core.source import DataSource
 from harness.store.location import without_credentials
 
 MODEL_GROUPS = ("framework", "dataset", "model", "recipe", "defence")

@@ -4,7 +4,7 @@ from harness.commands.composing import Job, single
 from harness.comparison.choices import Selector
 from harness.comparison.query import Selection
 from harness.comparison.selection import Catalogue
-from harness.errors import HarnessError, suggest
+from harness.core.errors import HarnessError, suggest
 from harness.store.client import Store
 from harness.store.copying import KINDS, copy_runs
 

@@ -11,9 +11,9 @@ from harness.commands.running import result_text
 from harness.comparison.evidence import Evidence
 from harness.comparison.gaps import Gap, MissingEvidence
 from harness.comparison.selection import Catalogue
-from harness.console import say
-from harness.errors import HarnessError
-from harness.fields import text_argument
+from harness.core.console import say
+from harness.core.errors import HarnessError
+from harness.core.fields import text_argument
 from harness.jobs.evaluate import evaluate, positions_needed
 from harness.jobs.workspace import Workspace
 from harness.store.attacks import AttackRecord

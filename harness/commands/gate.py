@@ -19,8 +19,8 @@ from harness.comparison.evidence import Evidence
 from harness.comparison.gate import Check, gate_checks, overall
 from harness.comparison.gathering import gather
 from harness.comparison.selection import Catalogue
-from harness.data.dataset import Dataset
-from harness.errors import HarnessError
+from harness.core.dataset import Dataset
+from harness.core.errors import HarnessError
 from harness.jobs.workspace import Opened, Workspace
 from harness.report.tables import Table, percent_bounds
 from harness.report.text import plain_table, warning_text

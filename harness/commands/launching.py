@@ -23,8 +23,8 @@ from harness.commands.composing import Configs
 from harness.commands.planning import Planned
 from harness.commands.running import Ending
 from harness.commands.worker import STORES_VARIABLE, Task
-from harness.console import say
-from harness.errors import HarnessError, described, imported, suggest
+from harness.core.console import say
+from harness.core.errors import HarnessError, described, imported, suggest
 from harness.jobs.workspace import Workspace
 from harness.store.location import without_credentials
 

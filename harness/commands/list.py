@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from harness.budgets import UNBUDGETED, format_budget
 from harness.commands.composing import Job, single
 from harness.comparison.attack_versions import is_present
 from harness.comparison.choices import one_version_each, stored_choices
@@ -10,6 +9,7 @@ from harness.comparison.evidence import Scope
 from harness.comparison.gaps import Gap, mending_commands
 from harness.comparison.query import Selection
 from harness.comparison.selection import Catalogue
+from harness.core.budgets import UNBUDGETED, format_budget
 from harness.report.tables import Table, percent
 from harness.report.text import plain_table
 from harness.store.client import Store

@@ -15,18 +15,18 @@ from harness.commands.composing import compose_sweep, single
 from harness.commands.requests import request_of
 from harness.commands.schema import EvaluateConfig
 from harness.comparison.selection import Catalogue
+from harness.core.errors import HarnessError, invalid_setting
+from harness.core.fields import flatten, text_argument
+from harness.core.origin import Interface
+from harness.core.outcomes import Cause, Status
+from harness.core.source import MEMORY, DataSource
 from harness.data.own import from_arrays
-from harness.data.source import MEMORY, DataSource
-from harness.errors import HarnessError, invalid_setting
-from harness.fields import flatten, text_argument
 from harness.jobs import evaluate as job
 from harness.jobs.models import Wanted, ensure_model
 from harness.jobs.own import in_memory, needs_fourth_channel
 from harness.jobs.workspace import Workspace
 from harness.loading.load import from_object
 from harness.metrics.intervals import rate_interval
-from harness.models.origin import Interface
-from harness.protocol.outcomes import Cause, Status
 from harness.store.client import Store
 from harness.store.evaluations import find_evaluations
 from harness.store.memory import MemoryStore

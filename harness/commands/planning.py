@@ -10,23 +10,23 @@ from harness.attacks.certify import Certify
 from harness.attacks.corruption import Corruption
 from harness.attacks.transfer import Transfer
 from harness.attacks.unchanged import Clean, OutOfDistribution
-from harness.budgets import NORM_NAMES, UNBUDGETED, format_budget
 from harness.commands.arguments import parse_arguments
 from harness.commands.composing import Job
 from harness.commands.requests import attack_class, request_of
 from harness.commands.schema import EvaluateConfig, TrainConfig
 from harness.comparison.selection import Catalogue
+from harness.core.budgets import NORM_NAMES, UNBUDGETED, format_budget
+from harness.core.dataset import Dataset
+from harness.core.errors import HarnessError, Incompatible, suggest
+from harness.core.model_spec import ModelSpec
+from harness.core.source import FILE, MEMORY
 from harness.corruptions import KINDS
-from harness.data.dataset import Dataset
-from harness.data.source import FILE, MEMORY
-from harness.errors import HarnessError, Incompatible, suggest
 from harness.frameworks import load_framework
 from harness.jobs.models import Wanted, require_same_model, stored_model
 from harness.jobs.own import locate, needs_fourth_channel, saved_network
 from harness.jobs.request import Request
 from harness.jobs.workspace import Workspace
 from harness.models.architectures import describe
-from harness.models.recipe import ModelSpec
 from harness.store.models import StoredModel, all_models, model_named, model_trained_as
 
 TRAINING_KEYS = ("recipe", "init", "train.")

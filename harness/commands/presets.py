@@ -7,8 +7,8 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from harness.errors import HarnessError
-from harness.fields import spell
+from harness.core.errors import HarnessError
+from harness.core.fields import spell
 
 # For these groups an option is nothing but its name, so setting the name chooses it.
 CHOSEN_BY_NAME = ("model", "framework")

@@ -8,12 +8,12 @@ from pydantic import ValidationError
 
 from harness.attacks.base import Attack
 from harness.attacks.own import OwnAttack
-from harness.budgets import NORM_NAMES, parse_budget
 from harness.commands.arguments import unquote
 from harness.commands.composing import Job
 from harness.commands.schema import EvaluateConfig
-from harness.data.dataset import Dataset, Shape
-from harness.errors import HarnessError, Incompatible, invalid_setting
+from harness.core.budgets import NORM_NAMES, parse_budget
+from harness.core.dataset import Dataset, Shape
+from harness.core.errors import HarnessError, Incompatible, invalid_setting
 from harness.jobs.request import Request
 
 

@@ -3,18 +3,18 @@
 import traceback
 from typing import Literal
 
-from harness.budgets import UNBUDGETED
 from harness.commands.planning import Planned
-from harness.console import say
-from harness.errors import HarnessError, Incompatible, described
-from harness.fields import Settings
+from harness.core.budgets import UNBUDGETED
+from harness.core.console import say
+from harness.core.errors import HarnessError, Incompatible, described
+from harness.core.fields import Settings
+from harness.core.outcomes import Cause
 from harness.jobs.evaluate import evaluate, work_left
 from harness.jobs.models import ensure_model, stored_model
 from harness.jobs.recording import Finished
 from harness.metrics.figures import bounds_text
 from harness.metrics.summary import figures_beyond_attacks
 from harness.protocol.order import sample_limit
-from harness.protocol.outcomes import Cause
 from harness.protocol.probe import accuracy_text
 from harness.store.evaluations import Evaluation
 from harness.store.location import without_credentials

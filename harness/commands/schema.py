@@ -5,12 +5,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, ConfigDict, Field, field_validator
 
-from harness.budgets import Budget
-from harness.data.source import DataSource
-from harness.fields import Count, Seed, Settings, flatten
+from harness.core.budgets import Budget
+from harness.core.fields import Count, Seed, Settings, flatten
+from harness.core.model_spec import Defence, ModelSpec, Recipe
+from harness.core.origin import SavedModel
+from harness.core.source import DataSource
 from harness.jobs.workspace import Opened, Workspace
-from harness.models.origin import SavedModel
-from harness.models.recipe import Defence, ModelSpec, Recipe
 from harness.protocol.order import Protocol
 from harness.store.client import Store
 from harness.store.models import RESERVED_TAGS, is_users_tag

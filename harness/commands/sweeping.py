@@ -10,7 +10,7 @@ from harness.commands.planning import MODEL_KEYS, Planned, plan
 from harness.commands.running import Ending, ending_of, run_job
 from harness.comparison.gaps import mending_commands
 from harness.comparison.selection import Catalogue
-from harness.errors import HarnessError, full_disk_explained
+from harness.core.errors import HarnessError, full_disk_explained
 from harness.jobs.evaluate import require_manageable
 from harness.jobs.workspace import Opened, Workspace
 from harness.report.text import warning_text

@@ -9,8 +9,8 @@ from typing import Annotated
 from pydantic import Field
 
 from harness.commands.composing import Job, single
-from harness.errors import HarnessError
-from harness.fields import Settings
+from harness.core.errors import HarnessError
+from harness.core.fields import Settings
 from harness.store.client import Store
 from harness.store.location import without_credentials
 from harness.store.server import HOST, listen, server_for

@@ -17,9 +17,9 @@ from hydra.core.global_hydra import GlobalHydra
 
 from harness.commands.planning import Planned, prepared
 from harness.commands.running import Ending, ending_of, run_job
-from harness.errors import full_disk_explained
+from harness.core.errors import full_disk_explained
+from harness.core.writing import replacing
 from harness.jobs.workspace import Opened
-from harness.writing import replacing
 
 # A store's password reaches the jobs in their environment, and so stays out of every file.
 STORES_VARIABLE = "HARNESS_SWEEP_STORES"

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from harness.budgets import NORM_NAMES
 from harness.comparison.document import Document
 from harness.comparison.evidence import Evidence
+from harness.core.budgets import NORM_NAMES
 from harness.corruptions import KINDS
 from harness.metrics.figures import Bounds, bounds_text
 from harness.store.models import StoredModel

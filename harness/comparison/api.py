@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import ValidationError
 
-from harness.budgets import UNBUDGETED
 from harness.comparison.document import Document
 from harness.comparison.query import Query
 from harness.comparison.selection import Catalogue
-from harness.errors import HarnessError, invalid_setting, is_full_disk
-from harness.fields import spell
-from harness.protocol.examples import examples_at
+from harness.core.budgets import UNBUDGETED
+from harness.core.errors import HarnessError, invalid_setting, is_full_disk
+from harness.core.examples import examples_at
+from harness.core.fields import spell
+from harness.core.writing import replacing
 from harness.report import text
 from harness.report.examples import examples_picture
 from harness.report.tables import attack_title
 from harness.store.client import Store
 from harness.store.evaluations import load_examples
-from harness.writing import replacing
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -5,8 +5,8 @@ from pathlib import Path
 import yaml
 
 from harness.attacks.versions import present_version
-from harness.errors import HarnessError
-from harness.loading.imports import code_hash, source_files
+from harness.core.errors import HarnessError
+from harness.core.user_code import code_hash, source_files
 from harness.store.attacks import AttackRecord
 
 

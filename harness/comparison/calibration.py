@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from harness.budgets import UNBUDGETED
 from harness.comparison.corruptions import Corruptions
 from harness.comparison.evidence import Evidence
 from harness.comparison.ranking import Row
+from harness.core.budgets import UNBUDGETED
+from harness.core.outcomes import Records
 from harness.metrics.answers import confidences, right_answers, unanswered
 from harness.metrics.calibration import calibration
 from harness.metrics.figures import mean_bounds
-from harness.protocol.outcomes import Records
 
 
 def calibration_rows(evidence: Evidence, corruptions: Corruptions) -> list[Row]:

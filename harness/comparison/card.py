@@ -4,7 +4,6 @@ import shlex
 from collections.abc import Callable
 from dataclasses import replace
 
-from harness.budgets import format_budget, threat_name
 from harness.comparison.advice import not_tested, safeguards
 from harness.comparison.choices import Choice, one_version_each, stored_choices
 from harness.comparison.datasets import Data, choose_data
@@ -12,9 +11,10 @@ from harness.comparison.document import Document
 from harness.comparison.evidence import Evidence
 from harness.comparison.gaps import mending_commands
 from harness.comparison.selection import Catalogue
+from harness.core.budgets import format_budget, threat_name
+from harness.core.fields import flatten, text_argument
+from harness.core.source import MEMORY
 from harness.corruptions import KINDS
-from harness.data.source import MEMORY
-from harness.fields import flatten, text_argument
 from harness.report import beyond, tables
 from harness.report.card import Card, Section
 from harness.report.tables import Table, rate_text

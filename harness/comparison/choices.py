@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from harness.budgets import UNBUDGETED, format_budget, parse_budget
 from harness.comparison.attack_versions import is_present
 from harness.comparison.datasets import Runs
+from harness.core.budgets import UNBUDGETED, format_budget, parse_budget
+from harness.core.errors import HarnessError
+from harness.core.fields import flatten, same_value, text_argument
 from harness.corruptions import SEVERITIES
-from harness.errors import HarnessError
-from harness.fields import flatten, same_value, text_argument
 from harness.store.attacks import AttackRecord
 from harness.store.evaluations import Evaluation
 

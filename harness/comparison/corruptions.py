@@ -9,14 +9,14 @@ from harness.comparison.choices import Choice
 from harness.comparison.evidence import Evidence
 from harness.comparison.gaps import mending_commands, name_list
 from harness.comparison.ranking import Row
+from harness.core.errors import HarnessError
+from harness.core.outcomes import Records
 from harness.corruptions import ALEXNET_CLEAN_ERROR, ALEXNET_ERRORS, GENERATED, IMAGENET_C, KINDS, SEVERITIES
-from harness.errors import HarnessError
 from harness.metrics.answers import unanswered, wrong_answers
 from harness.metrics.figures import mean_bounds, mean_figure, ratio_figure
 from harness.metrics.intervals import Scores
 from harness.metrics.summary import unanswered_text
 from harness.protocol.order import Protocol
-from harness.protocol.outcomes import Records
 from harness.store.attacks import AttackRecord
 from harness.store.models import StoredModel
 

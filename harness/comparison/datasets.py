@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from harness.comparison.gaps import Gap
-from harness.data.source import DataSource
-from harness.errors import HarnessError, suggest
+from harness.core.errors import HarnessError, suggest
+from harness.core.source import DataSource
 from harness.protocol.order import Protocol
 from harness.store.evaluations import Evaluation
 from harness.store.models import StoredModel

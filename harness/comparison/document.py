@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from harness.budgets import UNBUDGETED
 from harness.comparison.accuracy import Accuracy, json_budget
 from harness.comparison.calibration import calibration_rows
 from harness.comparison.certificates import Certificates
@@ -20,10 +19,11 @@ from harness.comparison.ranking import Rates, Row, differences, in_rank_order, r
 from harness.comparison.shift import detection_rows, shift_rows, unanswered_notes
 from harness.comparison.slices import slice_rows
 from harness.comparison.typed_rates import TypedRates
-from harness.errors import HarnessError
+from harness.core.budgets import UNBUDGETED
+from harness.core.errors import HarnessError
+from harness.core.outcomes import Status
 from harness.metrics.intervals import Scores
 from harness.metrics.summary import causes_text, unanswered_text
-from harness.protocol.outcomes import Status
 from harness.store.models import StoredModel
 
 Document = dict[str, Any]

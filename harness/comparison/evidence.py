@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.budgets import Role
 from harness.comparison.choices import Choice
 from harness.comparison.datasets import Data, Runs
 from harness.comparison.gaps import Gap
 from harness.comparison.masking import Doubt
 from harness.comparison.selection import Catalogue
-from harness.fields import Count, Seed, Settings
+from harness.core.budgets import Role
+from harness.core.fields import Count, Seed, Settings
+from harness.core.outcomes import NO_PREDICTION, Outcomes, Records, Status
 from harness.protocol.order import Protocol, SampleCount, sample_limit
-from harness.protocol.outcomes import NO_PREDICTION, Outcomes, Records, Status
 from harness.store.evaluations import Evaluation, load_sample_table
 from harness.store.models import StoredModel
 

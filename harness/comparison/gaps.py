@@ -4,8 +4,8 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harness.errors import HarnessError
-from harness.fields import text_argument
+from harness.core.errors import HarnessError
+from harness.core.fields import text_argument
 from harness.protocol.order import Protocol
 from harness.store.location import Location, without_credentials
 from harness.store.models import StoredModel

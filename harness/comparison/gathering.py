@@ -8,7 +8,7 @@ from harness.comparison.datasets import Data, Runs, choose_data
 from harness.comparison.evidence import Column, Evidence, Scope
 from harness.comparison.gaps import Gap, MissingEvidence, mending_commands, name_list
 from harness.comparison.selection import Catalogue
-from harness.errors import HarnessError, suggest
+from harness.core.errors import HarnessError, suggest
 from harness.protocol.order import Protocol, require_within_limits, sample_limit
 from harness.store.evaluations import Evaluation
 from harness.store.models import StoredModel

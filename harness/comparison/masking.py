@@ -7,7 +7,6 @@ from functools import cached_property
 
 import numpy as np
 
-from harness.budgets import format_budget
 from harness.comparison.choices import attack_arguments
 from harness.comparison.datasets import Data
 from harness.comparison.gaps import Gap
@@ -23,9 +22,10 @@ from harness.comparison.next_attack import (
     is_naive,
     next_attack,
 )
+from harness.core.budgets import format_budget
+from harness.core.outcomes import CAUSE_NAMES, Cause, Outcomes, Records, Status
 from harness.metrics.intervals import Scores, difference_bounds, rate_interval
 from harness.protocol.order import Protocol
-from harness.protocol.outcomes import CAUSE_NAMES, Cause, Outcomes, Records, Status
 from harness.store.attacks import AttackRecord
 from harness.store.models import StoredModel
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from harness.budgets import UNBUDGETED
 from harness.comparison.choices import attack_arguments
+from harness.core.budgets import UNBUDGETED
 from harness.store.attacks import AttackRecord
 
 ENOUGH_DRAWS = 5

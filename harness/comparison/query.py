@@ -5,14 +5,14 @@ from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
-from harness.budgets import UNBUDGETED, Budget
 from harness.comparison.choices import Choice
 from harness.comparison.document import Document, compare_evidence
 from harness.comparison.evidence import Evidence, Scope
 from harness.comparison.gathering import gather
 from harness.comparison.selection import Catalogue, setting_key
-from harness.errors import HarnessError
-from harness.fields import Settings, leaves
+from harness.core.budgets import UNBUDGETED, Budget
+from harness.core.errors import HarnessError
+from harness.core.fields import Settings, leaves
 from harness.store.attacks import AttackRecord
 from harness.store.models import StoredModel
 

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from dataclasses import dataclass
 
-from harness.data.sheet import Line, plain_word, read_lines
+from harness.core.sheets import Line, plain_word, read_lines
 
 NUMBER = re.compile(r"\+?(-?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?) ?(%?)", re.IGNORECASE)
 ATTACK_HEADING = re.compile(r"attacks?( name)?")

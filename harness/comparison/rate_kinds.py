@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Literal
 
 from harness.comparison.rate_cells import FAILED_RATE, Cell, Table
-from harness.data.sheet import plain_word
+from harness.core.sheets import plain_word
 
 Kind = Literal["success", "accuracy"]
 SUCCESS = re.compile(r"(?<!defen[cs]e )success|(?<![a-z])a?sr(?![a-z])|fooling", re.IGNORECASE)

@@ -6,13 +6,13 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Self
 
-from harness.budgets import Role
 from harness.comparison.datasets import Data
 from harness.comparison.gaps import name_list
 from harness.comparison.masking import Doubt, Tried, doubts_about
-from harness.errors import HarnessError, suggest
-from harness.fields import same_value
-from harness.protocol.outcomes import Outcomes
+from harness.core.budgets import Role
+from harness.core.errors import HarnessError, suggest
+from harness.core.fields import same_value
+from harness.core.outcomes import Outcomes
 from harness.store.client import Store
 from harness.store.evaluations import Evaluation, find_evaluations, load_outcomes, usable
 from harness.store.models import StoredModel, all_models

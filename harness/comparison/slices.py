@@ -12,7 +12,7 @@ from harness.comparison.certificates import Certificates
 from harness.comparison.corruptions import Corruptions
 from harness.comparison.evidence import Evidence
 from harness.comparison.ranking import Row
-from harness.errors import HarnessError, suggest
+from harness.core.errors import HarnessError, suggest
 from harness.metrics.answers import certified_at, unanswered, wrong_answers
 from harness.metrics.calibration import calibration
 from harness.metrics.figures import Worse, rate_figure

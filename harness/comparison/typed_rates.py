@@ -18,9 +18,9 @@ from harness.comparison.rate_kinds import (
     plain_accuracy_columns,
     sign_of_accuracies,
 )
-from harness.data.sheet import named_lines
-from harness.data.text import file_text
-from harness.errors import HarnessError, first_line, suggest
+from harness.core.errors import HarnessError, first_line, suggest
+from harness.core.sheets import named_lines
+from harness.core.text_files import file_text
 
 MAX_MODELS, MAX_DIFFERENCES = 1000, 500_000
 # The flags of a CSV report that follow from its rates. Any other is a masking check's.

@@ -1,6 +1,6 @@
 """The 15 common corruptions of Hendrycks and Dietterich 2019, generated or read from their published files."""
 
-from harness.errors import HarnessError, suggest
+from harness.core.errors import HarnessError, suggest
 
 SEVERITIES = (1, 2, 3, 4, 5)
 # AlexNet's mean error on each kind of ImageNet-C, which its mCE is scaled by.

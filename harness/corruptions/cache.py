@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.errors import HarnessError
-from harness.paths import cache_folder
+from harness.core.errors import HarnessError
+from harness.core.paths import cache_folder
 
 LIMIT_VARIABLE, DEFAULT_GIGABYTES = "HARNESS_CACHE_GB", 2
 CHECKSUM_BYTES = 4

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.core.dataset import Shape, Split, shape_text
+from harness.core.errors import HarnessError
+from harness.core.hashing import digest, file_digest
 from harness.corruptions import CIFAR_LAYOUT, FOLDER_LAYOUT, IMAGENET_C, SEVERITIES
 from harness.data.array_files import DiskArray, open_array
-from harness.data.dataset import Shape, Split, shape_text
 from harness.data.files import reading
 from harness.data.images import decoded
-from harness.errors import HarnessError
-from harness.hashing import digest, file_digest
 
 # ImageNet-C has 250,000 files per kind, so a sample of them stands for its content.
 FILES_HASHED = 20

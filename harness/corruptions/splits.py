@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.core.dataset import Dataset, Shape, Split
+from harness.core.errors import HarnessError
+from harness.core.hashing import digest
+from harness.core.seeds import keyed_seeds
+from harness.core.source import DataSource
 from harness.corruptions import GENERATED, SEVERITIES, require_kind
 from harness.corruptions.cache import cached_rows
 from harness.corruptions.generate import VERSION, corrupt
 from harness.corruptions.published import open_published
-from harness.data.dataset import Dataset, Shape, Split
-from harness.data.source import DataSource
-from harness.errors import HarnessError
-from harness.hashing import digest
-from harness.randomness import keyed_seeds
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import IO, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.errors import HarnessError
+from harness.core.errors import HarnessError
 
 MAX_BYTES = 64 * 10**9
 GZIP, ZIP, NPY = b"\x1f\x8b", b"PK", b"\x93NUMPY"

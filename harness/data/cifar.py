@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.data.dataset import Split, SplitName
+from harness.core.dataset import Split, SplitName
 from harness.data.files import Download, balanced, fetch, find, reading, verified
 
 MIRRORS = ("https://www.cs.toronto.edu/~kriz/",)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness.data.sheet import tidy_cell
-from harness.data.text import file_text
-from harness.errors import HarnessError
+from harness.core.errors import HarnessError
+from harness.core.sheets import tidy_cell
+from harness.core.text_files import file_text
 
 # The order that torchvision's ImageFolder and Keras's image_dataset_from_directory give.
 SORTED = "sorted"

@@ -16,9 +16,9 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.console import progress
-from harness.data.dataset import Split
-from harness.errors import HarnessError, first_line
+from harness.core.console import progress
+from harness.core.dataset import Split
+from harness.core.errors import HarnessError, first_line
 
 TIMEOUT_SECONDS = 20
 DAMAGE = (

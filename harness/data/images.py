@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps
 from PIL.TiffImagePlugin import TiffImageFile
 
-from harness.console import progress, say
-from harness.data.dataset import MAX_SIDE, Shape
-from harness.data.source import DataSource
-from harness.errors import HarnessError, first_line
-from harness.hashing import digest, file_digest
+from harness.core.console import progress, say
+from harness.core.dataset import MAX_SIDE, Shape
+from harness.core.errors import HarnessError, first_line
+from harness.core.hashing import digest, file_digest
+from harness.core.source import DataSource
 
 MAX_PIXELS = 80_000_000
 USUAL_PHOTO_SIDE = 224

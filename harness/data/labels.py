@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.core.errors import HarnessError, suggest
+from harness.core.sheets import tidy_cell
+from harness.core.text_files import as_text
 from harness.data.class_names import SORTED, ClassName, listed_classes, whole_number
-from harness.data.sheet import tidy_cell
-from harness.data.text import as_text
-from harness.errors import HarnessError, suggest
 
 MAX_CLASSES = 100_000
 

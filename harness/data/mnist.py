@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.core.dataset import Split, SplitName
+from harness.core.hashing import digest
 from harness.data.array_files import open_array
-from harness.data.dataset import Split, SplitName
 from harness.data.files import Download, balanced, fetch, find, reading, verified
-from harness.hashing import digest
 
 MIRRORS = ("https://ossci-datasets.s3.amazonaws.com/mnist/", "https://storage.googleapis.com/cvdf-datasets/mnist/")
 DOWNLOADS = (

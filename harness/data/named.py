@@ -4,12 +4,12 @@ import os
 from functools import lru_cache, partial
 from pathlib import Path
 
+from harness.core.dataset import Dataset
+from harness.core.errors import HarnessError, suggest
+from harness.core.paths import cache_folder
+from harness.core.source import DataSource
 from harness.data.cifar import read_cifar10, read_cifar100
-from harness.data.dataset import Dataset
 from harness.data.mnist import read_fashion_mnist, read_mnist, read_mnist_5k
-from harness.data.source import DataSource
-from harness.errors import HarnessError, suggest
-from harness.paths import cache_folder
 
 NAMED = {
     "mnist_5k": ((1, 28, 28), 10, read_mnist_5k),

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.core.dataset import Dataset, Shape, Split, SplitName, shape_text
+from harness.core.errors import HarnessError, suggest
+from harness.core.hashing import digest
+from harness.core.source import DataSource
 from harness.data.array_files import DiskArray, array_names, is_array_file, open_array, open_member
 from harness.data.arrays import ArrayPixels
 from harness.data.class_names import SORTED
-from harness.data.dataset import Dataset, Shape, Split, SplitName, shape_text
 from harness.data.files import reading
 from harness.data.images import ImagePixels
 from harness.data.labels import class_indices
 from harness.data.listing import Entry, list_csv, list_folder
-from harness.data.source import DataSource
-from harness.errors import HarnessError, suggest
-from harness.hashing import digest
 
 IMAGE_WORDS = ("x", "images", "image", "imgs", "data", "inputs", "arr_0")
 LABEL_WORDS = ("y", "labels", "label", "targets", "target", "arr_1")

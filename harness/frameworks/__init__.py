@@ -6,12 +6,12 @@ import numpy as np
 import yaml
 from numpy.typing import NDArray
 
-from harness.errors import HarnessError, imported, suggest
+from harness.core.errors import HarnessError, imported, suggest
+from harness.core.model_spec import Recipe
+from harness.core.paths import CONF
 from harness.models.architectures import Architecture
 from harness.models.layers import Numerics
-from harness.models.recipe import Recipe
 from harness.models.weights import Weights
-from harness.paths import CONF
 
 if TYPE_CHECKING:
     from harness.models.classifier import Classifier

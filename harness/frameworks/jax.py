@@ -11,11 +11,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from harness.core.model_spec import Recipe
 from harness.frameworks.bridge import attack_device, from_compiled
 from harness.models import layers
 from harness.models.architectures import Architecture
 from harness.models.classifier import DEFAULT_BATCH_SIZE, Classifier
-from harness.models.recipe import Recipe
 from harness.models.weights import Weights, fold_batch_norm, is_statistic, with_kernels
 
 # JAX would take most of the GPU's memory, which torch needs for the attacks.

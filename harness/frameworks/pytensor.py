@@ -19,12 +19,12 @@ from pytensor.gradient import disconnected_grad
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from threadpoolctl import ThreadpoolController
 
+from harness.core.model_spec import Recipe
 from harness.frameworks.bridge import from_compiled
 from harness.frameworks.pytensor_ops import CornerCopies, Maximum, Patches, PreciseProduct
 from harness.models import layers
 from harness.models.architectures import Architecture
 from harness.models.classifier import Classifier
-from harness.models.recipe import Recipe
 from harness.models.weights import Weights, fold_batch_norm, is_statistic, with_kernels
 
 NATIVE_NUMERICS = layers.Numerics(batch_norm_epsilon=1e-4, batch_norm_decay=0.9, adam_epsilon=1e-8)

@@ -11,12 +11,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from harness.console import native_stderr_silenced
+from harness.core.console import native_stderr_silenced
+from harness.core.model_spec import Recipe
 from harness.frameworks.bridge import Pullback, as_torch_function, attack_device
 from harness.models import layers
 from harness.models.architectures import Architecture
 from harness.models.classifier import DEFAULT_BATCH_SIZE, Classifier
-from harness.models.recipe import Recipe
 from harness.models.tiled_gradient import TILE, tiled_gradient_kernel
 from harness.models.weights import Weights, for_inference, weight_shapes
 from harness.protocol.verify import seeded

@@ -8,11 +8,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from harness.core.model_spec import Recipe
 from harness.frameworks.torch_inference import tuned_classifier
 from harness.models import layers
 from harness.models.architectures import Architecture
 from harness.models.classifier import Classifier
-from harness.models.recipe import Recipe
 from harness.models.weights import Weights, for_inference, weight_shapes
 
 NATIVE_NUMERICS = layers.Numerics(batch_norm_epsilon=1e-5, batch_norm_decay=0.9, adam_epsilon=1e-8)

@@ -10,11 +10,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from harness.console import progress
-from harness.data.dataset import Split
-from harness.errors import HarnessError
+from harness.core.console import progress
+from harness.core.dataset import Split
+from harness.core.errors import HarnessError
+from harness.core.model_spec import Recipe
 from harness.frameworks import Trainer
-from harness.models.recipe import Recipe
 
 WARM_UP_SHARE = 0.05
 # Faced with the full budget from the start, a small network often collapses to one class.

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
-from harness.console import say
-from harness.errors import HarnessError
+from harness.core.console import say
+from harness.core.errors import HarnessError
+from harness.core.writing import remove_partials, replacing
 from harness.store.client import Store
 from harness.store.models import NPZ_DAMAGE
-from harness.writing import remove_partials, replacing
 
 
 class Checkpoint:

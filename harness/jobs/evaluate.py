@@ -6,10 +6,11 @@ from functools import cache
 
 import numpy as np
 
-from harness.console import say
-from harness.data.dataset import Dataset
-from harness.errors import Incompatible
-from harness.hashing import digest
+from harness.core.console import say
+from harness.core.dataset import Dataset
+from harness.core.errors import Incompatible
+from harness.core.hashing import digest
+from harness.core.outcomes import Outcomes
 from harness.jobs.checkpoints import exclusively
 from harness.jobs.models import classifier_of
 from harness.jobs.own import Own
@@ -21,7 +22,6 @@ from harness.jobs.workspace import Workspace
 from harness.loading.diagnosis import require_fit
 from harness.models.classifier import Classifier
 from harness.protocol.order import blocks, require_within_limits, sample_limit, sample_order
-from harness.protocol.outcomes import Outcomes
 from harness.protocol.run import Result, budgets_to_run, clean_predictions, run_protocol
 from harness.store.evaluations import Evaluation, find_evaluations, load_outcomes, usable
 from harness.store.models import StoredModel

@@ -9,10 +9,13 @@ from pathlib import Path
 
 import torch
 
-from harness.console import say
-from harness.data.dataset import Dataset
-from harness.errors import HarnessError
-from harness.hashing import digest
+from harness.core.console import say
+from harness.core.dataset import Dataset
+from harness.core.errors import HarnessError
+from harness.core.hashing import digest
+from harness.core.model_spec import ModelSpec
+from harness.core.origin import FORMATS, Interface, Origin, SavedModel
+from harness.core.paths import cache_folder
 from harness.jobs.identity import identified, identity_notes, require_unchanged, was_misread
 from harness.jobs.workspace import Workspace, config_file, versions
 from harness.loading.adapt import Samples, adapt
@@ -24,9 +27,6 @@ from harness.loading.load import load_network, require_checkpoint_for_state
 from harness.loading.network import Network, untrusted
 from harness.models.classifier import Classifier
 from harness.models.defences import defended
-from harness.models.origin import FORMATS, Interface, Origin, SavedModel
-from harness.models.recipe import ModelSpec
-from harness.paths import cache_folder
 from harness.protocol.probe import accuracy_text, first_predictions, probe
 from harness.store.logged_models import fetched, is_logged_model, native_file
 from harness.store.models import MODEL_FOLDER, ModelRecord, StoredModel, model_hash, own_files, save_model

@@ -3,14 +3,14 @@
 import json
 from dataclasses import dataclass
 
-from harness.budgets import format_budget
-from harness.data.dataset import Dataset
+from harness.core.budgets import format_budget
+from harness.core.dataset import Dataset
+from harness.core.examples import Example, examples_at, first_examples
+from harness.core.outcomes import Outcomes
 from harness.jobs.request import Request
 from harness.jobs.workspace import Workspace, config_file, versions
 from harness.metrics.summary import Summary, run_metrics, summarise
-from harness.protocol.examples import Example, examples_at, first_examples
 from harness.protocol.order import sample_limit
-from harness.protocol.outcomes import Outcomes
 from harness.protocol.run import Result
 from harness.report.examples import examples_picture
 from harness.store.attacks import AttackRecord

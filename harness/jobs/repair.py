@@ -1,7 +1,7 @@
 """What force=true does about damaged runs: it replaces them."""
 
-from harness.console import say
-from harness.errors import HarnessError
+from harness.core.console import say
+from harness.core.errors import HarnessError
 from harness.jobs.models import Wanted, ensure_model
 from harness.jobs.own import Own
 from harness.jobs.workspace import Workspace

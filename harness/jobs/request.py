@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from harness.attacks.base import Attack
 from harness.attacks.own import OwnAttack
-from harness.data.dataset import Dataset
-from harness.fields import flatten
+from harness.core.dataset import Dataset
+from harness.core.fields import flatten
 from harness.protocol.order import Protocol
 from harness.protocol.run import runs_once
 from harness.store.attacks import AttackRecord

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from harness.core.examples import examples_from_bytes, examples_to_bytes, first_examples
+from harness.core.outcomes import Outcomes
 from harness.jobs.checkpoints import Checkpoint
-from harness.protocol.examples import examples_from_bytes, examples_to_bytes, first_examples
-from harness.protocol.outcomes import Outcomes
 from harness.protocol.run import Result
 from harness.store.attacks import AttackRecord
 

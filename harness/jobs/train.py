@@ -7,17 +7,17 @@ from dataclasses import replace
 
 import torch
 
-from harness.console import say
-from harness.data.dataset import Dataset, Shape
+from harness.core.behaviour import Behaviour
+from harness.core.console import say
+from harness.core.dataset import Dataset, Shape
+from harness.core.model_spec import ModelSpec
 from harness.frameworks import load_framework
 from harness.frameworks.training import Progress, fit
 from harness.jobs.checkpoints import Checkpoint
 from harness.jobs.workspace import Workspace, config_file, versions
 from harness.models.architectures import Architecture, describe
-from harness.models.behaviour import Behaviour
 from harness.models.classifier import Classifier
 from harness.models.defences import defended
-from harness.models.recipe import ModelSpec
 from harness.models.weights import Weights, initial_weights, weights_hash
 from harness.protocol.probe import first_predictions, probe
 from harness.store.models import (

@@ -13,14 +13,14 @@ from typing import Any, TypeVar
 import yaml
 
 from harness import __version__
+from harness.core.dataset import Dataset
+from harness.core.errors import HarnessError
+from harness.core.model_spec import ModelSpec
+from harness.core.source import FILE, MEMORY, DataSource
 from harness.corruptions.splits import corrupted_dataset
-from harness.data.dataset import Dataset
 from harness.data.named import open_dataset
 from harness.data.own import open_own
-from harness.data.source import FILE, MEMORY, DataSource
-from harness.errors import HarnessError
 from harness.frameworks import resolve_device
-from harness.models.recipe import ModelSpec
 from harness.store.client import Store
 
 PACKAGES = ("torch", "numpy", "foolbox", "mlflow", "hydra-core")

@@ -7,16 +7,16 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from harness.data.dataset import Dataset
+from harness.core.behaviour import CHECKS_VERSION, Access, Behaviour
+from harness.core.dataset import Dataset
+from harness.core.memory import OutOfMemory, memory_errors_explained
+from harness.core.origin import Interface
 from harness.loading.answers import are_labels, as_texts, one_hot_answers, returns_names
 from harness.loading.failures import ModelFailure, cause_of
 from harness.loading.inputs import Inputs, find_inputs
 from harness.loading.network import Function, Network
 from harness.loading.scores import MASKED, Logits, class_column, find_logits
-from harness.memory import OutOfMemory, memory_errors_explained
-from harness.models.behaviour import CHECKS_VERSION, Access, Behaviour
 from harness.models.classifier import DEFAULT_BATCH_SIZE, TILE, Classifier
-from harness.models.origin import Interface
 from harness.protocol.order import sample_order
 from harness.protocol.verify import seeded
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.errors import HarnessError, imported
+from harness.core.errors import HarnessError, imported
 from harness.loading.network import Network, PairFunction, chosen_output
 
 ACTIVATIONS = ("Softmax", "LogSoftmax", "Sigmoid")

@@ -8,9 +8,9 @@ import zipfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from harness.errors import HarnessError, first_line, imported
-from harness.hashing import digest, file_digest
-from harness.loading.imports import module_file, source_files
+from harness.core.errors import HarnessError, first_line, imported
+from harness.core.hashing import digest, file_digest
+from harness.core.user_code import module_file, source_files
 
 MAX_BYTES = 8 * 10**9
 HUB_FILES = ("config.json", "preprocessor_config.json", "*.safetensors", "model.safetensors.index.json")

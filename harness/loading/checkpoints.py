@@ -13,7 +13,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from harness.errors import HarnessError, suggest
+from harness.core.errors import HarnessError, suggest
 from harness.loading.network import untrusted
 
 # What DataParallel and torch.compile put into keys.

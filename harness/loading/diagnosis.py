@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from harness.data.dataset import Dataset
-from harness.errors import HarnessError
-from harness.fields import spell
+from harness.core.behaviour import Behaviour
+from harness.core.dataset import Dataset
+from harness.core.errors import HarnessError
+from harness.core.fields import spell
+from harness.core.origin import Interface
+from harness.core.outcomes import Records
 from harness.loading.adapt import Samples, adapt
 from harness.loading.network import Network
-from harness.models.behaviour import Behaviour
 from harness.models.classifier import Classifier
-from harness.models.origin import Interface
-from harness.protocol.outcomes import Records
 from harness.protocol.probe import accuracy_of, first_predictions, near_chance
 
 SAMPLES_JUDGED, SAMPLES_PER_TRY = 300, 75

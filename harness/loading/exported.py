@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.export.passes import move_to_device_pass
 
-from harness.errors import HarnessError
+from harness.core.errors import HarnessError
 from harness.loading.inference_mode import SWITCHED_NOTE, switch_exported
 from harness.loading.network import Network, chosen_output, untrusted
 from harness.loading.torch_modules import from_module

@@ -8,9 +8,9 @@ from typing import TypeVar
 
 from torch import Tensor
 
-from harness.data.dataset import shape_text
-from harness.errors import HarnessError, described
-from harness.memory import memory_errors_explained
+from harness.core.dataset import shape_text
+from harness.core.errors import HarnessError, described
+from harness.core.memory import memory_errors_explained
 
 # The standard library, installed packages and the harness. Code anywhere else is the user's.
 LIBRARY_FOLDERS = (

@@ -10,7 +10,7 @@ from typing import Any
 from PIL import Image
 from torch import Tensor, nn
 
-from harness.errors import HarnessError, imported
+from harness.core.errors import HarnessError, imported
 from harness.loading.bundle import has_joint_processor
 from harness.loading.network import Network
 from harness.loading.processors import MeasuredProcessor

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from harness.data.dataset import shape_text
-from harness.errors import HarnessError
+from harness.core.dataset import shape_text
+from harness.core.errors import HarnessError
+from harness.core.origin import Interface, Layout
 from harness.frameworks.bridge import in_fixed_batches
 from harness.loading.failures import ModelFailure, with_short_errors
 from harness.loading.network import Function, Network
-from harness.models.origin import Interface, Layout
 
 LUMA = (0.299, 0.587, 0.114)
 GREY_OR_COLOUR = {1: 3, 3: 1}

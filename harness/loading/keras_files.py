@@ -7,7 +7,7 @@ from pathlib import Path
 
 import h5py
 
-from harness.errors import HarnessError
+from harness.core.errors import HarnessError
 from harness.frameworks.tensorflow import keras, placed_on
 from harness.loading.network import Network, untrusted
 from harness.loading.tensorflow_graphs import from_keras

@@ -11,15 +11,15 @@ from typing import Any
 import torch
 from torch import nn
 
-from harness.errors import HarnessError
+from harness.core.errors import HarnessError
+from harness.core.origin import FORMATS, Origin
+from harness.core.user_code import importing_from, named_object
 from harness.frameworks import resolve_device
 from harness.loading import black_boxes, torch_modules
 from harness.loading.bundle import CODE_FOLDER, Bundle
 from harness.loading.checkpoints import load_weights
 from harness.loading.failures import cause_of
-from harness.loading.imports import importing_from, named_object
 from harness.loading.network import Network, untrusted
-from harness.models.origin import FORMATS, Origin
 from harness.protocol.verify import seeded
 
 

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.errors import HarnessError
-from harness.models.origin import Interface, Layout
+from harness.core.errors import HarnessError
+from harness.core.origin import Interface, Layout
 
 Function = Callable[[Tensor], Tensor]
 # Returns the model's own outputs, and logits of the same shape.

@@ -25,7 +25,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from harness.hashing import digest, file_digest
+from harness.core.hashing import digest, file_digest
 from harness.loading.failures import is_library_file
 
 PLAIN = (

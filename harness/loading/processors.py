@@ -13,9 +13,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from harness.errors import HarnessError
+from harness.core.errors import HarnessError
+from harness.core.origin import Interface
 from harness.loading.network import Function
-from harness.models.origin import Interface
 
 PROBE_SIDE = 64
 # In grey levels. The processor rounds to whole levels after each axis.

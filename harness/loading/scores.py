@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from harness.data.dataset import shape_text
-from harness.errors import HarnessError, suggest
+from harness.core.dataset import shape_text
+from harness.core.errors import HarnessError, suggest
 from harness.loading.failures import ModelFailure
 from harness.loading.inputs import Inputs
 from harness.loading.network import Function, PairFunction

@@ -7,8 +7,8 @@ from typing import Any
 
 from torch import Tensor
 
-from harness.console import native_stderr_silenced
-from harness.errors import HarnessError
+from harness.core.console import native_stderr_silenced
+from harness.core.errors import HarnessError
 from harness.frameworks.bridge import attack_device
 from harness.frameworks.tensorflow import bridged, placed_on, tf
 from harness.loading.network import Function, Network, chosen_output

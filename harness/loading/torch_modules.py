@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from harness.errors import HarnessError
+from harness.core.errors import HarnessError
 from harness.frameworks.torch import use_exact_kernels
 from harness.loading import torch_logits
 from harness.loading.checkpoints import chosen_name

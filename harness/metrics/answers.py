@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.core.outcomes import NO_PREDICTION, Cause, Records, Status
 from harness.metrics.intervals import Scores
-from harness.protocol.outcomes import NO_PREDICTION, Cause, Records, Status
 
 
 def unanswered(answers: Records) -> NDArray[np.bool_]:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 
-from harness.data.dataset import Shape
-from harness.errors import HarnessError, Incompatible, suggest
+from harness.core.dataset import Shape
+from harness.core.errors import HarnessError, Incompatible, suggest
 from harness.models.layers import (
     BatchNorm,
     Conv,

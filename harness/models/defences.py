@@ -10,8 +10,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from harness.core.model_spec import Defence
 from harness.models.classifier import Classifier
-from harness.models.recipe import Defence
 
 
 def defended(model: Classifier, defence: Defence) -> Classifier:

@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.hashing import digest
+from harness.core.hashing import digest
 from harness.models.architectures import Architecture
 from harness.models.layers import (
     BatchNorm,

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BeforeValidator
 
-from harness.errors import HarnessError
-from harness.fields import Count, Seed, Settings
-from harness.randomness import keyed_seeds
+from harness.core.errors import HarnessError
+from harness.core.fields import Count, Seed, Settings
+from harness.core.seeds import keyed_seeds
 
 BLOCK_SIZE = 100
 # The first blocks are smaller, so that asking for a few samples is quick.

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 
 from harness.attacks.pgd import PGD
-from harness.console import progress
-from harness.data.dataset import Dataset
+from harness.core.console import progress
+from harness.core.dataset import Dataset
+from harness.core.outcomes import Records
 from harness.metrics.answers import unanswered
 from harness.metrics.summary import summarise
 from harness.models.classifier import TILE, Classifier
 from harness.protocol.order import BLOCK_SIZE, Protocol, blocks, sample_order
-from harness.protocol.outcomes import Records
 from harness.protocol.run import clean_predictions, run_protocol
 from harness.protocol.verify import seeded
 

@@ -12,16 +12,16 @@ import torch
 from numpy.typing import NDArray
 
 from harness.attacks.base import Attack, Certificates, Proposal, Targets
-from harness.console import progress
-from harness.data.dataset import Split
-from harness.memory import memory_errors_explained
+from harness.core.console import progress
+from harness.core.dataset import Split
+from harness.core.examples import EXAMPLES_KEPT, Example, first_examples
+from harness.core.memory import memory_errors_explained
+from harness.core.outcomes import RUN_TO_THE_END, SAMPLE, TRIAL, Outcomes, Records, Status
+from harness.core.seeds import keyed_seeds
 from harness.models.classifier import TILE, Classifier
 from harness.models.goals import towards
-from harness.protocol.examples import EXAMPLES_KEPT, Example, first_examples
 from harness.protocol.order import RESERVE_SHARE, Protocol, blocks, sample_limit, sample_order
-from harness.protocol.outcomes import RUN_TO_THE_END, SAMPLE, TRIAL, Outcomes, Records, Status
 from harness.protocol.verify import certified, predict, seeded, verify
-from harness.randomness import keyed_seeds
 
 POOL_SIZE = 200
 # Enough rows to keep batches full while samples leave early, and few enough to stay in cache.

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from harness.attacks.base import Attack, Certificates, Proposal, Targets, distances
-from harness.budgets import UNBUDGETED, within
+from harness.core.budgets import UNBUDGETED, within
+from harness.core.outcomes import NO_PREDICTION, TRIAL, Cause, Records, Status
 from harness.models.classifier import Classifier
 from harness.models.goals import met
-from harness.protocol.outcomes import NO_PREDICTION, TRIAL, Cause, Records, Status
 
 # A random model is judged by the majority of this many draws, so that neither side wins by luck.
 DRAWS = 11

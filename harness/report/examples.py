@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from harness.budgets import NORM_NAMES
-from harness.protocol.examples import Example
+from harness.core.budgets import NORM_NAMES
+from harness.core.examples import Example
 from harness.report.tables import class_name
 
 TILE, GAP, CAPTION, LEFT = 112, 8, 20, 84

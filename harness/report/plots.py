@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import NullFormatter, PercentFormatter, StrMethodFormatter
 
-from harness.budgets import NORM_NAMES
-from harness.errors import HarnessError
+from harness.core.budgets import NORM_NAMES
+from harness.core.errors import HarnessError
 from harness.report.tables import Document, attack_title
 
 # Okabe and Ito's palette, which survives colour blindness.

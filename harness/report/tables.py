@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from harness.budgets import threat_name
+from harness.core.budgets import threat_name
 from harness.metrics.figures import bounds_text
 
 Document = dict[str, Any]

@@ -4,9 +4,9 @@ from functools import cached_property
 from typing import Any
 
 from harness.attacks.method import Method, method_in_format_1
-from harness.budgets import Measure, Role
-from harness.fields import Record
-from harness.hashing import digest
+from harness.core.budgets import Measure, Role
+from harness.core.fields import Record
+from harness.core.hashing import digest
 
 
 class AttackRecord(Record):

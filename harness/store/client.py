@@ -19,7 +19,7 @@ from mlflow.exceptions import MlflowException
 from pydantic import ValidationError
 from sqlalchemy.exc import SQLAlchemyError
 
-from harness.errors import HarnessError, first_line
+from harness.core.errors import HarnessError, first_line
 from harness.store.damage import Damaged, DamageLog
 from harness.store.location import EXPERIMENT, locate, point_artifacts_here, sqlite_uri, without_credentials
 from harness.store.runs import FORMAT, NewRun, Run, checksum, format_of, json_tag

@@ -5,9 +5,9 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from harness.console import say
-from harness.errors import HarnessError, suggest
-from harness.hashing import digest
+from harness.core.console import say
+from harness.core.errors import HarnessError, suggest
+from harness.core.hashing import digest
 from harness.store.client import Store
 from harness.store.runs import NewRun
 

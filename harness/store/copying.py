@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness.console import progress
-from harness.errors import HarnessError
-from harness.hashing import digest
+from harness.core.console import progress
+from harness.core.errors import HarnessError
+from harness.core.hashing import digest
 from harness.store.client import Store
 from harness.store.comparisons import DOCUMENT_FILE
 from harness.store.damage import Damaged

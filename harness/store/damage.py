@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from harness.console import say
-from harness.errors import HarnessError
+from harness.core.console import say
+from harness.core.errors import HarnessError
 from harness.store.location import Location
 
 FIXES = {

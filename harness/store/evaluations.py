@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any
 
-from harness.budgets import Budget, format_budget
-from harness.data.source import DataSource
-from harness.fields import Settings, flatten, spell
-from harness.hashing import digest
-from harness.protocol.examples import Example, examples_from_bytes, examples_to_bytes
+from harness.core.budgets import Budget, format_budget
+from harness.core.examples import Example, examples_from_bytes, examples_to_bytes
+from harness.core.fields import Settings, flatten, spell
+from harness.core.hashing import digest
+from harness.core.outcomes import Outcomes
+from harness.core.source import DataSource
 from harness.protocol.order import Protocol
-from harness.protocol.outcomes import Outcomes
 from harness.store.attacks import AttackRecord
 from harness.store.client import Store
 from harness.store.damage import Damaged

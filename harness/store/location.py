@@ -11,9 +11,9 @@ from urllib.request import url2pathname
 
 from sqlalchemy import URL, make_url
 
-from harness.errors import HarnessError
-from harness.hashing import digest
-from harness.paths import cache_folder
+from harness.core.errors import HarnessError
+from harness.core.hashing import digest
+from harness.core.paths import cache_folder
 
 DEFAULT_FOLDER = "mlruns"
 DATABASE = "mlflow.db"

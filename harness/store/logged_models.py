@@ -10,7 +10,7 @@ import yaml
 from mlflow.artifacts import download_artifacts
 from mlflow.tracking._tracking_service.utils import _use_tracking_uri
 
-from harness.errors import HarnessError, first_line
+from harness.core.errors import HarnessError, first_line
 from harness.store.client import Store
 from harness.store.location import without_credentials
 

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from harness.data.source import DataSource
-from harness.fields import Settings
-from harness.hashing import digest
+from harness.core.behaviour import Behaviour
+from harness.core.fields import Settings
+from harness.core.hashing import digest
+from harness.core.model_spec import ModelSpec
+from harness.core.source import DataSource
 from harness.loading.bundle import Bundle
-from harness.models.behaviour import Behaviour
-from harness.models.recipe import ModelSpec
 from harness.models.weights import Weights, weights_hash
 from harness.store.client import Store
 from harness.store.damage import Damaged

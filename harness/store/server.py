@@ -13,7 +13,7 @@ from typing import Any
 
 import uvicorn
 
-from harness.errors import HarnessError
+from harness.core.errors import HarnessError
 from harness.store.client import Store
 from harness.store.location import point_artifacts_here, sqlite_uri
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.budgets import within
+from harness.core.budgets import within
 
 EXAMPLES_KEPT = 8
 

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, FiniteFloat, JsonValue, model_validator
 
-from harness.fields import Positive, Settings, Size, as_list
-from harness.hashing import digest
+from harness.core.fields import Positive, Settings, Size, as_list
+from harness.core.hashing import digest
 
 # The framework of each format. A factory's depends on what it returns.
 FORMATS = {

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from harness.hashing import digest
+from harness.core.hashing import digest
 
 
 def keyed_seeds(*keys: str | ArrayLike) -> NDArray[np.uint64]:

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from harness.data.dataset import Shape
-from harness.fields import Settings
+from harness.core.dataset import Shape
+from harness.core.fields import Settings
 
 Access = Literal["gradients", "scores", "labels"]
 # Raised whenever a change in loading can alter a user's model, so that stored ones are checked again.

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.budgets import format_budget, parse_budget, within
+from harness.core.budgets import format_budget, parse_budget, within
 
 
 class Status(IntEnum):

@@ -8,7 +8,7 @@ from typing import Annotated
 from charset_normalizer import from_bytes
 from pydantic import BeforeValidator
 
-from harness.console import say
+from harness.core.console import say
 
 MAX_BYTES = 5_000_000
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]

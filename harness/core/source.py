@@ -5,8 +5,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator
 
-from harness.data.text import Encoding
-from harness.fields import Count, Record, Size, as_list, spell, text_argument
+from harness.core.fields import Count, Record, Size, as_list, spell, text_argument
+from harness.core.text_files import Encoding
 
 FILE = "file"
 # Arrays that were handed over in Python. Nothing can open them again.

@@ -8,8 +8,8 @@ from typing import Any, Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.data.source import DataSource
-from harness.hashing import digest
+from harness.core.hashing import digest
+from harness.core.source import DataSource
 
 SplitName = Literal["train", "test"]
 Shape = tuple[int, int, int]

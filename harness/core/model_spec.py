@@ -4,10 +4,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from harness.budgets import Budget
-from harness.fields import Count, NonNegative, NonNegativeCount, Positive, Seed, Settings, flatten
-from harness.hashing import digest
-from harness.models.origin import Origin
+from harness.core.budgets import Budget
+from harness.core.fields import Count, NonNegative, NonNegativeCount, Positive, Seed, Settings, flatten
+from harness.core.hashing import digest
+from harness.core.origin import Origin
 
 
 class Recipe(Settings):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from harness.errors import HarnessError, described
+from harness.core.errors import HarnessError, described
 
 # Each framework and device has its own class or wording for it.
 OUT_OF_MEMORY = re.compile(r"out ?of ?memory|MemoryError|ResourceExhausted|(can't|cannot|failed to) allocate", re.I)

@@ -9,8 +9,8 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from harness.errors import HarnessError, first_line, suggest
-from harness.hashing import digest, file_digest
+from harness.core.errors import HarnessError, first_line, suggest
+from harness.core.hashing import digest, file_digest
 
 
 @contextmanager

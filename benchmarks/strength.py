@@ -19,10 +19,10 @@ from harness.attacks.fmn import FMN
 from harness.attacks.pgd import PGD
 from harness.core.outcomes import Status
 from harness.data.named import open_dataset
-from harness.metrics.intervals import rate_interval
 from harness.models.classifier import Classifier
 from harness.protocol.order import Protocol, sample_order
 from harness.protocol.run import budgets_to_run, run_protocol
+from harness.stats.intervals import rate_interval
 from tests.published import as_classifier, convex, trades
 
 FOLDER = Path(os.environ.get("HARNESS_DATA_DIR", "."))

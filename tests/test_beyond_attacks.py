@@ -18,10 +18,10 @@ from sklearn.metrics import roc_auc_score
 
 from harness.attacks.certify import Certify
 from harness.core.outcomes import NO_PREDICTION
-from harness.metrics.calibration import calibration
-from harness.metrics.detection import auroc
-from harness.metrics.intervals import mean_ratio
 from harness.protocol.order import sample_order
+from harness.stats.calibration import calibration
+from harness.stats.detection import auroc
+from harness.stats.intervals import mean_ratio
 from harness.store.client import Store
 from harness.store.evaluations import find_evaluations, load_outcomes
 from tests.planted import CLASSES, plant_attack, plant_model

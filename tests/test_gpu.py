@@ -6,8 +6,8 @@ import torch
 from harness.core.model_spec import Recipe
 from harness.frameworks import FRAMEWORKS, load_framework, resolve_device
 from harness.frameworks.training import fit
-from harness.metrics.summary import summarise
 from harness.models.weights import initial_weights
+from harness.stats.summary import summarise
 from tests.support import attacked
 from tests.test_protocol import every_attack
 

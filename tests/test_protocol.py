@@ -19,12 +19,12 @@ from harness.core.budgets import format_budget, parse_budget
 from harness.core.examples import examples_from_bytes, examples_to_bytes
 from harness.core.model_spec import Defence
 from harness.core.outcomes import Cause, Outcomes, Status
-from harness.metrics.summary import summarise
 from harness.models.classifier import Classifier
 from harness.models.defences import defended
 from harness.protocol.order import Protocol, blocks, sample_order
 from harness.protocol.run import run_protocol
 from harness.protocol.verify import verify
+from harness.stats.summary import summarise
 from tests.support import assert_same_trials, attacked, run_process, targets_of
 
 ATTACKS = [

@@ -13,9 +13,9 @@ from scipy.special import ndtr, ndtri
 from harness.comparison.gate import check
 from harness.comparison.groups import effect_rows
 from harness.comparison.ranking import Rates, ranked_models
-from harness.metrics.effects import effect_interval
-from harness.metrics.indicator import indicator, normalised, normalised_range
-from harness.metrics.intervals import Scores, difference_bounds, rate_interval
+from harness.stats.effects import effect_interval
+from harness.stats.indicator import indicator, normalised, normalised_range
+from harness.stats.intervals import Scores, difference_bounds, rate_interval
 
 TRIALS = 1000
 rate_tables = arrays(float, array_shapes(min_dims=2, max_dims=2), elements=st.integers(0, 20).map(lambda n: n / 20))

@@ -28,9 +28,9 @@ from harness.attacks.transfer import Transfer
 from harness.core.dataset import Split
 from harness.core.outcomes import Status
 from harness.data.named import open_dataset
-from harness.metrics.summary import summarise
 from harness.models.classifier import Classifier
 from harness.protocol.run import budgets_to_run
+from harness.stats.summary import summarise
 from tests import published
 from tests.support import attacked, broken, targets_of, tensors
 

@@ -16,9 +16,9 @@ from harness.attacks.certify import Certify
 from harness.comparison.next_attack import ADAPTIVE, ON_LABELS, STRONGER, WITHOUT_GRADIENTS, next_attack
 from harness.core.dataset import Split
 from harness.core.outcomes import Cause
-from harness.metrics.calibration import calibration
-from harness.metrics.summary import run_metrics
 from harness.models.classifier import Classifier
+from harness.stats.calibration import calibration
+from harness.stats.summary import run_metrics
 from harness.store.attacks import AttackRecord
 from tests.planted import CLASSES, RECIPE, first, plant_attack, plant_model
 from tests.support import aggregate, attacked, run

@@ -12,8 +12,8 @@ from torch import Tensor
 from harness.attacks.base import Attack, Certificates, Targets, Traits
 from harness.core.fields import Count, Positive
 from harness.core.outcomes import NO_PREDICTION
-from harness.metrics.intervals import rate_interval
 from harness.models.classifier import Classifier
+from harness.stats.intervals import rate_interval
 
 # Noise is drawn this many values at a time, whatever the batch size or the number of draws.
 VALUES_PER_DRAW = 1 << 20

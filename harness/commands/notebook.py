@@ -26,7 +26,7 @@ from harness.jobs.models import Wanted, ensure_model
 from harness.jobs.own import in_memory, needs_fourth_channel
 from harness.jobs.workspace import Workspace
 from harness.loading.load import from_object
-from harness.metrics.intervals import rate_interval
+from harness.stats.intervals import rate_interval
 from harness.store.client import Store
 from harness.store.evaluations import find_evaluations
 from harness.store.memory import MemoryStore

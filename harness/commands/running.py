@@ -12,10 +12,10 @@ from harness.core.outcomes import Cause
 from harness.jobs.evaluate import evaluate, work_left
 from harness.jobs.models import ensure_model, stored_model
 from harness.jobs.recording import Finished
-from harness.metrics.figures import bounds_text
-from harness.metrics.summary import figures_beyond_attacks
 from harness.protocol.order import sample_limit
 from harness.protocol.probe import accuracy_text
+from harness.stats.figures import bounds_text
+from harness.stats.summary import figures_beyond_attacks
 from harness.store.evaluations import Evaluation
 from harness.store.location import without_credentials
 from harness.store.models import model_trained_as

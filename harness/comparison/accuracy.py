@@ -10,8 +10,8 @@ from harness.comparison.evidence import Column, Evidence
 from harness.comparison.ranking import Row
 from harness.core.budgets import UNBUDGETED, parse_budget, threat_name
 from harness.core.outcomes import RUN_TO_THE_END, Status
-from harness.metrics.figures import mean_figure, rate_figure
-from harness.metrics.intervals import Scores
+from harness.stats.figures import mean_figure, rate_figure
+from harness.stats.intervals import Scores
 
 # A minimising attack's curve is read at this many budgets, up to twice the chosen one.
 CURVE_POINTS = 9

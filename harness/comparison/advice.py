@@ -6,7 +6,7 @@ from harness.comparison.document import Document
 from harness.comparison.evidence import Evidence
 from harness.core.budgets import NORM_NAMES
 from harness.corruptions import KINDS
-from harness.metrics.figures import Bounds, bounds_text
+from harness.stats.figures import Bounds, bounds_text
 from harness.store.models import StoredModel
 
 # A finding counts when its whole interval is past the limit.

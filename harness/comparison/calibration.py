@@ -7,9 +7,9 @@ from harness.comparison.evidence import Evidence
 from harness.comparison.ranking import Row
 from harness.core.budgets import UNBUDGETED
 from harness.core.outcomes import Records
-from harness.metrics.answers import confidences, right_answers, unanswered
-from harness.metrics.calibration import calibration
-from harness.metrics.figures import mean_bounds
+from harness.stats.answers import confidences, right_answers, unanswered
+from harness.stats.calibration import calibration
+from harness.stats.figures import mean_bounds
 
 
 def calibration_rows(evidence: Evidence, corruptions: Corruptions) -> list[Row]:

@@ -6,9 +6,9 @@ from scipy.special import ndtri
 from harness.comparison.evidence import Evidence
 from harness.comparison.ranking import Row
 from harness.core.outcomes import RUN_TO_THE_END, Records
-from harness.metrics.answers import abstentions, certified_at
-from harness.metrics.figures import mean_bounds, mean_figure
 from harness.protocol.order import sample_limit
+from harness.stats.answers import abstentions, certified_at
+from harness.stats.figures import mean_bounds, mean_figure
 from harness.store.evaluations import Evaluation
 
 # In multiples of sigma. A hundred thousand draws reach 3.8.

@@ -12,11 +12,11 @@ from harness.comparison.ranking import Row
 from harness.core.errors import HarnessError
 from harness.core.outcomes import Records
 from harness.corruptions import ALEXNET_CLEAN_ERROR, ALEXNET_ERRORS, GENERATED, IMAGENET_C, KINDS, SEVERITIES
-from harness.metrics.answers import unanswered, wrong_answers
-from harness.metrics.figures import mean_bounds, mean_figure, ratio_figure
-from harness.metrics.intervals import Scores
-from harness.metrics.summary import unanswered_text
 from harness.protocol.order import Protocol
+from harness.stats.answers import unanswered, wrong_answers
+from harness.stats.figures import mean_bounds, mean_figure, ratio_figure
+from harness.stats.intervals import Scores
+from harness.stats.summary import unanswered_text
 from harness.store.attacks import AttackRecord
 from harness.store.models import StoredModel
 

@@ -22,8 +22,8 @@ from harness.comparison.typed_rates import TypedRates
 from harness.core.budgets import UNBUDGETED
 from harness.core.errors import HarnessError
 from harness.core.outcomes import Status
-from harness.metrics.intervals import Scores
-from harness.metrics.summary import causes_text, unanswered_text
+from harness.stats.intervals import Scores
+from harness.stats.summary import causes_text, unanswered_text
 from harness.store.models import StoredModel
 
 Document = dict[str, Any]

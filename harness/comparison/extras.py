@@ -8,8 +8,8 @@ from harness.comparison.evidence import Evidence
 from harness.comparison.ranking import Row, success_bounds
 from harness.core.model_spec import Defence
 from harness.core.outcomes import Status
-from harness.metrics.figures import Bounds, difference_of
-from harness.metrics.intervals import rate_interval
+from harness.stats.figures import Bounds, difference_of
+from harness.stats.intervals import rate_interval
 from harness.store.models import StoredModel
 
 

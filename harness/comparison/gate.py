@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 
 from harness.comparison.accuracy import Accuracy
 from harness.comparison.evidence import Evidence
-from harness.metrics.figures import Bounds, difference_of, mean_bounds
-from harness.metrics.intervals import ALPHA, Scores, difference_bounds
+from harness.stats.figures import Bounds, difference_of, mean_bounds
+from harness.stats.intervals import ALPHA, Scores, difference_bounds
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 

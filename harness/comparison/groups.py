@@ -6,9 +6,9 @@ from itertools import combinations
 import numpy as np
 
 from harness.comparison.ranking import Row, success_bounds
-from harness.metrics.effects import effect_interval
-from harness.metrics.figures import bounds_text, difference_of, mean_bounds
-from harness.metrics.intervals import Scores, shared_alpha
+from harness.stats.effects import effect_interval
+from harness.stats.figures import bounds_text, difference_of, mean_bounds
+from harness.stats.intervals import Scores, shared_alpha
 from harness.store.models import StoredModel
 
 UNSET = "(not set)"

@@ -24,8 +24,8 @@ from harness.comparison.next_attack import (
 )
 from harness.core.budgets import format_budget
 from harness.core.outcomes import CAUSE_NAMES, Cause, Outcomes, Records, Status
-from harness.metrics.intervals import Scores, difference_bounds, rate_interval
 from harness.protocol.order import Protocol
+from harness.stats.intervals import Scores, difference_bounds, rate_interval
 from harness.store.attacks import AttackRecord
 from harness.store.models import StoredModel
 

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from harness.metrics.indicator import indicator, normalised, normalised_range, rank_range
-from harness.metrics.intervals import (
+from harness.stats.indicator import indicator, normalised, normalised_range, rank_range
+from harness.stats.intervals import (
     ALPHA,
     Floats,
     Scores,

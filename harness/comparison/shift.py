@@ -7,11 +7,11 @@ import numpy as np
 from harness.comparison.evidence import Evidence
 from harness.comparison.ranking import Row
 from harness.core.outcomes import Records
-from harness.metrics.answers import confidences, right_answers, unanswered
-from harness.metrics.detection import auroc
-from harness.metrics.figures import difference_of, mean_bounds, mean_figure
-from harness.metrics.summary import unanswered_text
 from harness.protocol.order import sample_limit
+from harness.stats.answers import confidences, right_answers, unanswered
+from harness.stats.detection import auroc
+from harness.stats.figures import difference_of, mean_bounds, mean_figure
+from harness.stats.summary import unanswered_text
 from harness.store.evaluations import Evaluation
 from harness.store.models import StoredModel
 

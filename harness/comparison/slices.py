@@ -13,10 +13,10 @@ from harness.comparison.corruptions import Corruptions
 from harness.comparison.evidence import Evidence
 from harness.comparison.ranking import Row
 from harness.core.errors import HarnessError, suggest
-from harness.metrics.answers import certified_at, unanswered, wrong_answers
-from harness.metrics.calibration import calibration
-from harness.metrics.figures import Worse, rate_figure
-from harness.metrics.intervals import ALPHA, Scores, rate_interval
+from harness.stats.answers import certified_at, unanswered, wrong_answers
+from harness.stats.calibration import calibration
+from harness.stats.figures import Worse, rate_figure
+from harness.stats.intervals import ALPHA, Scores, rate_interval
 
 BY_CLASS = "class"
 # With fewer, an interval can span 35 points.

@@ -9,10 +9,10 @@ from harness.core.examples import Example, examples_at, first_examples
 from harness.core.outcomes import Outcomes
 from harness.jobs.request import Request
 from harness.jobs.workspace import Workspace, config_file, versions
-from harness.metrics.summary import Summary, run_metrics, summarise
 from harness.protocol.order import sample_limit
 from harness.protocol.run import Result
 from harness.report.examples import examples_picture
+from harness.stats.summary import Summary, run_metrics, summarise
 from harness.store.attacks import AttackRecord
 from harness.store.client import Store
 from harness.store.evaluations import SAMPLES_FILE, Evaluation, load_examples, save_evaluation

@@ -11,12 +11,12 @@ from harness.attacks.pgd import PGD
 from harness.core.console import progress
 from harness.core.dataset import Dataset
 from harness.core.outcomes import Records
-from harness.metrics.answers import unanswered
-from harness.metrics.summary import summarise
 from harness.models.classifier import TILE, Classifier
 from harness.protocol.order import BLOCK_SIZE, Protocol, blocks, sample_order
 from harness.protocol.run import clean_predictions, run_protocol
 from harness.protocol.verify import seeded
+from harness.stats.answers import unanswered
+from harness.stats.summary import summarise
 
 # From about here on, the other classes' probabilities are zero in float32, and so is cross-entropy's gradient.
 SATURATING_MARGIN = 87

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness.core.budgets import threat_name
-from harness.metrics.figures import bounds_text
+from harness.stats.figures import bounds_text
 
 Document = dict[str, Any]
 MISSING = "-"

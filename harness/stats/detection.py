@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, logit, ndtri
 
-from harness.metrics.intervals import ALPHA, rate_interval
+from harness.stats.intervals import ALPHA, rate_interval
 
 
 def auroc(familiar: NDArray[Any], foreign: NDArray[Any]) -> tuple[float, tuple[float, float]]:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.special import ndtri
 
-from harness.metrics.intervals import ALPHA, Floats
+from harness.stats.intervals import ALPHA, Floats
 
 BINS = 15
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from harness.core.outcomes import NO_PREDICTION, Cause, Records, Status
-from harness.metrics.intervals import Scores
+from harness.stats.intervals import Scores
 
 
 def unanswered(answers: Records) -> NDArray[np.bool_]:

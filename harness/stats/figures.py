@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from harness.metrics.intervals import Scores, mean_ratio, rate_interval
+from harness.stats.intervals import Scores, mean_ratio, rate_interval
 
 Bounds = tuple[float, float]
 # The bound that is worse for the model: the low one of an accuracy, the high one of an error.

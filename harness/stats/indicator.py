@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from harness.metrics.intervals import Floats
+from harness.stats.intervals import Floats
 
 
 def normalised(rates: ArrayLike) -> Floats:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import stdtrit
 
-from harness.metrics.intervals import Floats, Scores, difference_bounds
+from harness.stats.intervals import Floats, Scores, difference_bounds
 
 
 def effect_interval(first: Scores, second: Scores, *, paired: bool, alpha: float) -> tuple[float, float]:

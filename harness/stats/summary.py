@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from harness.core.budgets import Role
 from harness.core.outcomes import CAUSE_NAMES, RUN_TO_THE_END, Cause, Outcomes, Status
-from harness.metrics.answers import abstentions, certified_at, confidences, right_answers, wrong_answers
-from harness.metrics.figures import Bounds, mean_bounds
-from harness.metrics.intervals import Scores
+from harness.stats.answers import abstentions, certified_at, confidences, right_answers, wrong_answers
+from harness.stats.figures import Bounds, mean_bounds
+from harness.stats.intervals import Scores
 
 # Of these, the high bound is the pessimistic one.
 LOWER_IS_BETTER = ("abstention_rate", "corruption_error", "corruption_error_mean")

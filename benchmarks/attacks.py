@@ -13,7 +13,7 @@ from harness.attacks.fgsm import FGSM
 from harness.attacks.foolbox import foolbox
 from harness.attacks.hop_skip_jump import HopSkipJump
 from harness.attacks.single_pixel import SinglePixel
-from harness.frameworks import load_framework
+from harness.training.frameworks import load_framework
 
 FGSM_BUDGETS = [0.05, 0.1, 0.2, 0.3]
 BOUNDARY_BUDGET = 2.0

@@ -7,10 +7,10 @@ from benchmarks.timing import BRIEF_RESNET, Scoreboard, peak_megabytes, share_in
 from harness.attacks.certify import Certify
 from harness.attacks.corruption import Corruption
 from harness.corruptions import KINDS, SEVERITIES
-from harness.frameworks import load_framework
 from harness.models.classifier import Classifier
 from harness.protocol.order import Protocol
 from harness.protocol.run import run_protocol
+from harness.training.frameworks import load_framework
 
 COMMAND = ("evaluate", *BRIEF_RESNET, "force=true")
 # Allocators and page caches alone move the peak by a few per cent.

@@ -18,9 +18,9 @@ from benchmarks.timing import BRIEF_RESNET, Scoreboard, Trained, in_turns, ours,
 from harness.attacks.fgsm import FGSM
 from harness.attacks.foolbox import foolbox
 from harness.attacks.pgd import PGD
-from harness.frameworks import load_framework
-from harness.frameworks.torch import build
 from harness.models.classifier import Classifier
+from harness.training.frameworks import load_framework
+from harness.training.frameworks.torch import build
 
 STEPS, RESTARTS, STEP_SIZE = 20, 5, 0.125
 MNIST_BUDGETS = [0.05, 0.1, 0.2, 0.3]

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from benchmarks.timing import Trained
 from harness.attacks.foolbox import foolbox
-from harness.frameworks import load_framework
+from harness.training.frameworks import load_framework
 
 COMPARED = ("torch", "tensorflow")
 

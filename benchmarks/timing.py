@@ -27,12 +27,12 @@ from harness.core.outcomes import Status
 from harness.jobs.models import ensure_model
 from harness.jobs.train import architecture_of
 from harness.jobs.workspace import Opened
-from harness.models.architectures import Architecture
 from harness.models.classifier import Classifier
-from harness.models.weights import Weights
 from harness.protocol.order import Protocol
 from harness.protocol.run import run_protocol
 from harness.store.models import load_weights
+from harness.training.architectures import Architecture
+from harness.training.weights import Weights
 
 BRIEF_RESNET = (
     "dataset=cifar10",

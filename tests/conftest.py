@@ -9,12 +9,12 @@ from threadpoolctl import threadpool_limits
 
 from harness.core.model_spec import Recipe
 from harness.data.named import open_dataset
-from harness.frameworks import FRAMEWORKS, load_framework
-from harness.frameworks.training import fit
-from harness.models.architectures import describe
 from harness.models.classifier import Classifier
-from harness.models.weights import initial_weights
 from harness.store.client import Store
+from harness.training.architectures import describe
+from harness.training.frameworks import FRAMEWORKS, load_framework
+from harness.training.loop import fit
+from harness.training.weights import initial_weights
 from tests.support import SMALL, client_of, run, targets_of
 
 if "PYTEST_XDIST_WORKER" in os.environ:

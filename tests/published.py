@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from harness.frameworks.torch_inference import tuned_classifier
+from harness.training.frameworks.torch_inference import tuned_classifier
 
 
 def trades(folder):

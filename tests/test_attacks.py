@@ -15,9 +15,9 @@ from harness.core.dataset import Split
 from harness.core.errors import HarnessError
 from harness.core.outcomes import Cause, Status
 from harness.core.seeds import keyed_seeds
-from harness.frameworks.torch import build
 from harness.models.classifier import Classifier
 from harness.protocol.verify import seeded, verify
+from harness.training.frameworks.torch import build
 from tests.support import attacked, broken, targets_of, tensors
 
 

@@ -14,11 +14,11 @@ from harness.core.paths import cache_folder
 from harness.corruptions import ALEXNET_ERRORS, KINDS, SEVERITIES, splits
 from harness.corruptions.cache import cached_rows
 from harness.corruptions.generate import corrupt
-from harness.frameworks.torch import build
 from harness.jobs.train import architecture_of
 from harness.protocol.order import sample_order
 from harness.store.client import Store
 from harness.store.models import load_weights, model_named
+from harness.training.frameworks.torch import build
 from tests.support import TORCH_0, TORCH_1, aggregate, run, runs_of
 
 PHOTOS = Path(str(importlib.resources.files("foolbox")), "data")

@@ -14,12 +14,12 @@ from harness.attacks.fgsm import FGSM
 from harness.attacks.pgd import PGD
 from harness.core.model_spec import Defence
 from harness.core.outcomes import Cause
-from harness.frameworks import FRAMEWORKS, load_framework
-from harness.frameworks.training import fit
 from harness.models.classifier import Classifier
 from harness.models.defences import defended
 from harness.protocol.probe import first_predictions, probe
 from harness.protocol.verify import DRAWS, predict
+from harness.training.frameworks import FRAMEWORKS, load_framework
+from harness.training.loop import fit
 from tests.planted import RECIPE, first, plant_attack, plant_model
 from tests.support import (
     SMALL,

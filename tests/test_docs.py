@@ -11,7 +11,7 @@ import yaml
 from harness.commands.arguments import parse_arguments
 from harness.commands.composing import compose_sweep
 from harness.core.paths import CONF
-from harness.frameworks.torch import build
+from harness.training.frameworks.torch import build
 from tests.support import ROOT, SMALL, aggregate, by_name, run
 
 PAGES = "\n".join(path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))])

@@ -9,14 +9,14 @@ import torch
 from harness.attacks.gradients import log_odds_loss
 from harness.core.dataset import Split
 from harness.core.model_spec import Recipe
-from harness.frameworks import FRAMEWORKS, load_framework
-from harness.frameworks import torch as torch_framework
-from harness.frameworks.training import fit
-from harness.models.architectures import ARCHITECTURES, Architecture, describe
 from harness.models.classifier import Classifier
-from harness.models.layers import BatchNorm, Conv, Dense, GlobalAveragePool, Numerics
-from harness.models.weights import initial_weights, weights_hash
 from harness.store.models import all_models
+from harness.training.architectures import ARCHITECTURES, Architecture, describe
+from harness.training.frameworks import FRAMEWORKS, load_framework
+from harness.training.frameworks import torch as torch_framework
+from harness.training.layers import BatchNorm, Conv, Dense, GlobalAveragePool, Numerics
+from harness.training.loop import fit
+from harness.training.weights import initial_weights, weights_hash
 from tests.support import run, runs_of
 
 RECIPE = Recipe(epochs=1, batch_size=16, lr=1e-3, weight_decay=0.1, shift=2, flip=True)

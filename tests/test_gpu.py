@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from harness.core.model_spec import Recipe
-from harness.frameworks import FRAMEWORKS, load_framework, resolve_device
-from harness.frameworks.training import fit
-from harness.models.weights import initial_weights
 from harness.stats.summary import summarise
+from harness.training.frameworks import FRAMEWORKS, load_framework, resolve_device
+from harness.training.loop import fit
+from harness.training.weights import initial_weights
 from tests.support import attacked
 from tests.test_protocol import every_attack
 

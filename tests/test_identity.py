@@ -16,10 +16,10 @@ from sklearn.tree import DecisionTreeClassifier
 from torch import nn
 
 from harness import HarnessError
-from harness.frameworks.tensorflow import keras
 from harness.loading.object_hash import Unhashable, object_hash
 from harness.loading.scores import STRIPPED_NOTE
 from harness.store.models import all_models
+from harness.training.frameworks.tensorflow import keras
 from tests.by_hand import IMAGES, LABELS, TRAIN_IMAGES, TRAIN_LABELS, Then, evaluate, mlp
 from tests.support import client_of, run, runs_of
 

@@ -9,7 +9,7 @@ import torch
 
 from harness import HarnessError
 from harness.attacks.gradients import log_odds_loss
-from harness.frameworks.tensorflow import keras, tf
+from harness.training.frameworks.tensorflow import keras, tf
 from tests.by_hand import IMAGES, LABELS, loaded
 
 CHANNELS_LAST = IMAGES.permute(0, 2, 3, 1).numpy()

@@ -22,10 +22,10 @@ from harness.core.source import DataSource
 from harness.data.own import open_own
 from harness.jobs.request import describe_attack, key_of
 from harness.jobs.workspace import Opened
-from harness.models.architectures import describe
-from harness.models.weights import initial_weights
 from harness.protocol.order import sample_order
 from harness.store.models import model_hash
+from harness.training.architectures import describe
+from harness.training.weights import initial_weights
 from tests.planted import plant_model
 
 KEYS = json.loads(Path(__file__).with_name("stores").joinpath("keys.json").read_text())

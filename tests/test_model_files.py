@@ -18,12 +18,12 @@ from safetensors.torch import save_file
 from torch import nn
 
 from harness.core.outcomes import Status
-from harness.frameworks import load_framework
-from harness.frameworks.torch import build
 from harness.loading.bundle import factory_model
 from harness.store.client import Store
 from harness.store.evaluations import find_evaluations, load_examples, load_outcomes
 from harness.store.models import all_models
+from harness.training.frameworks import load_framework
+from harness.training.frameworks.torch import build
 from tests.support import aggregate, by_name, run, runs_of
 
 NET = """

@@ -8,7 +8,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from harness import HarnessError
-from harness.frameworks.tensorflow import keras, tf
+from harness.training.frameworks.tensorflow import keras, tf
 from tests.by_hand import EPS, IMAGES, LABELS, TRAIN_IMAGES, TRAIN_LABELS, Then, assert_matches, evaluate, fgsm, mlp
 
 pytestmark = pytest.mark.filterwarnings("ignore")

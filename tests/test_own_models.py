@@ -10,8 +10,8 @@ from torch import nn
 
 import harness
 from harness import HarnessError
-from harness.frameworks import load_framework
-from harness.frameworks.torch import build
+from harness.training.frameworks import load_framework
+from harness.training.frameworks.torch import build
 
 
 class Wrapped(nn.Module):

@@ -14,12 +14,12 @@ from harness.attacks.pgd import PGD
 from harness.commands import worker
 from harness.core.dataset import Split
 from harness.core.model_spec import Recipe
-from harness.frameworks import FRAMEWORKS, load_framework
-from harness.frameworks.training import fit
-from harness.models.architectures import describe
-from harness.models.weights import initial_weights, weights_hash
 from harness.protocol import run as protocol
 from harness.store.client import Store
+from harness.training.architectures import describe
+from harness.training.frameworks import FRAMEWORKS, load_framework
+from harness.training.loop import fit
+from harness.training.weights import initial_weights, weights_hash
 from tests.planted import first, plant_attack, plant_model
 from tests.processes import contents
 from tests.support import (

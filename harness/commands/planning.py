@@ -21,13 +21,13 @@ from harness.core.errors import HarnessError, Incompatible, suggest
 from harness.core.model_spec import ModelSpec
 from harness.core.source import FILE, MEMORY
 from harness.corruptions import KINDS
-from harness.frameworks import load_framework
 from harness.jobs.models import Wanted, require_same_model, stored_model
 from harness.jobs.own import locate, needs_fourth_channel, saved_network
 from harness.jobs.request import Request
 from harness.jobs.workspace import Workspace
-from harness.models.architectures import describe
 from harness.store.models import StoredModel, all_models, model_named, model_trained_as
+from harness.training.architectures import describe
+from harness.training.frameworks import load_framework
 
 TRAINING_KEYS = ("recipe", "init", "train.")
 MODEL_KEYS = ("framework", "model", "seed", *TRAINING_KEYS)

@@ -11,14 +11,10 @@ from harness.core.behaviour import Behaviour
 from harness.core.console import say
 from harness.core.dataset import Dataset, Shape
 from harness.core.model_spec import ModelSpec
-from harness.frameworks import load_framework
-from harness.frameworks.training import Progress, fit
 from harness.jobs.checkpoints import Checkpoint
 from harness.jobs.workspace import Workspace, config_file, versions
-from harness.models.architectures import Architecture, describe
 from harness.models.classifier import Classifier
 from harness.models.defences import defended
-from harness.models.weights import Weights, initial_weights, weights_hash
 from harness.protocol.probe import first_predictions, probe
 from harness.store.models import (
     ModelRecord,
@@ -29,6 +25,10 @@ from harness.store.models import (
     save_model,
     weights_file,
 )
+from harness.training.architectures import Architecture, describe
+from harness.training.frameworks import load_framework
+from harness.training.loop import Progress, fit
+from harness.training.weights import Weights, initial_weights, weights_hash
 
 # Below this many weights, more threads hardly help.
 SMALL_MODEL = 100_000

@@ -20,8 +20,8 @@ from harness.core.source import FILE, MEMORY, DataSource
 from harness.corruptions.splits import corrupted_dataset
 from harness.data.named import open_dataset
 from harness.data.own import open_own
-from harness.frameworks import resolve_device
 from harness.store.client import Store
+from harness.training.frameworks import resolve_device
 
 PACKAGES = ("torch", "numpy", "foolbox", "mlflow", "hydra-core")
 Kept = TypeVar("Kept")

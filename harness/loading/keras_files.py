@@ -8,9 +8,9 @@ from pathlib import Path
 import h5py
 
 from harness.core.errors import HarnessError
-from harness.frameworks.tensorflow import keras, placed_on
 from harness.loading.network import Network, untrusted
 from harness.loading.tensorflow_graphs import from_keras
+from harness.training.frameworks.tensorflow import keras, placed_on
 
 LAMBDA_LAYER = re.compile(r'"class_name":\s*"Lambda"')
 NEEDS_ITS_CODE = ("No model config", "Could not locate", "Unknown layer", "Unknown activation")

@@ -14,13 +14,13 @@ from torch import nn
 from harness.core.errors import HarnessError
 from harness.core.origin import FORMATS, Origin
 from harness.core.user_code import importing_from, named_object
-from harness.frameworks import resolve_device
 from harness.loading import black_boxes, torch_modules
 from harness.loading.bundle import CODE_FOLDER, Bundle
 from harness.loading.checkpoints import load_weights
 from harness.loading.failures import cause_of
 from harness.loading.network import Network, untrusted
 from harness.protocol.verify import seeded
+from harness.training.frameworks import resolve_device
 
 
 def load_network(bundle: Bundle, origin: Origin, device: str) -> Network:

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from harness.core.console import native_stderr_silenced
 from harness.core.errors import HarnessError
-from harness.frameworks.bridge import attack_device
-from harness.frameworks.tensorflow import bridged, placed_on, tf
 from harness.loading.network import Function, Network, chosen_output
+from harness.models.bridge import attack_device
+from harness.training.frameworks.tensorflow import bridged, placed_on, tf
 
 # isort: split
 # After the framework's module, which sets TensorFlow's environment.

@@ -16,10 +16,10 @@ from harness.core.hashing import digest
 from harness.core.model_spec import ModelSpec
 from harness.core.source import DataSource
 from harness.loading.bundle import Bundle
-from harness.models.weights import Weights, weights_hash
 from harness.store.client import Store
 from harness.store.damage import Damaged
 from harness.store.runs import OWN_TAG_PREFIXES, NewRun, Run
+from harness.training.weights import Weights, weights_hash
 
 MODEL_FOLDER = "model"
 WEIGHTS_FILE = f"{MODEL_FOLDER}/weights.npz"

@@ -20,12 +20,12 @@ from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from threadpoolctl import ThreadpoolController
 
 from harness.core.model_spec import Recipe
-from harness.frameworks.bridge import from_compiled
-from harness.frameworks.pytensor_ops import CornerCopies, Maximum, Patches, PreciseProduct
-from harness.models import layers
-from harness.models.architectures import Architecture
+from harness.models.bridge import from_compiled
 from harness.models.classifier import Classifier
-from harness.models.weights import Weights, fold_batch_norm, is_statistic, with_kernels
+from harness.training import layers
+from harness.training.architectures import Architecture
+from harness.training.frameworks.pytensor_ops import CornerCopies, Maximum, Patches, PreciseProduct
+from harness.training.weights import Weights, fold_batch_norm, is_statistic, with_kernels
 
 NATIVE_NUMERICS = layers.Numerics(batch_norm_epsilon=1e-4, batch_norm_decay=0.9, adam_epsilon=1e-8)
 # Patches of this many samples stay in the cache.

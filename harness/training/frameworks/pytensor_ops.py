@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 
-from harness.models.layers import CORNER_MARGINS
+from harness.training.layers import CORNER_MARGINS
 
 
 class _Windowed(Op):

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from harness.models.classifier import DEFAULT_BATCH_SIZE, Classifier
-from harness.models.tiled_gradient import TILE, tiled_gradient_kernel
+from harness.training.tiled_gradient import TILE, tiled_gradient_kernel
 
 # Wider networks leave the processor's cache at the default batch size.
 WIDE_PARAMETERS, WIDE_BATCH_SIZE = 100_000, 64

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from harness.core.dataset import Shape
 from harness.core.errors import HarnessError, Incompatible, suggest
-from harness.models.layers import (
+from harness.training.layers import (
     BatchNorm,
     Conv,
     Dense,

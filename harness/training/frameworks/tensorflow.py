@@ -13,13 +13,13 @@ from torch import Tensor
 
 from harness.core.console import native_stderr_silenced
 from harness.core.model_spec import Recipe
-from harness.frameworks.bridge import Pullback, as_torch_function, attack_device
-from harness.models import layers
-from harness.models.architectures import Architecture
+from harness.models.bridge import Pullback, as_torch_function, attack_device
 from harness.models.classifier import DEFAULT_BATCH_SIZE, Classifier
-from harness.models.tiled_gradient import TILE, tiled_gradient_kernel
-from harness.models.weights import Weights, for_inference, weight_shapes
 from harness.protocol.verify import seeded
+from harness.training import layers
+from harness.training.architectures import Architecture
+from harness.training.tiled_gradient import TILE, tiled_gradient_kernel
+from harness.training.weights import Weights, for_inference, weight_shapes
 
 os.environ["KERAS_BACKEND"] = "tensorflow"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from harness.core.errors import HarnessError, imported, suggest
 from harness.core.model_spec import Recipe
 from harness.core.paths import CONF
-from harness.models.architectures import Architecture
-from harness.models.layers import Numerics
-from harness.models.weights import Weights
+from harness.training.architectures import Architecture
+from harness.training.layers import Numerics
+from harness.training.weights import Weights
 
 if TYPE_CHECKING:
     from harness.models.classifier import Classifier

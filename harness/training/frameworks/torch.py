@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from harness.core.model_spec import Recipe
-from harness.frameworks.torch_inference import tuned_classifier
-from harness.models import layers
-from harness.models.architectures import Architecture
 from harness.models.classifier import Classifier
-from harness.models.weights import Weights, for_inference, weight_shapes
+from harness.training import layers
+from harness.training.architectures import Architecture
+from harness.training.frameworks.torch_inference import tuned_classifier
+from harness.training.weights import Weights, for_inference, weight_shapes
 
 NATIVE_NUMERICS = layers.Numerics(batch_norm_epsilon=1e-5, batch_norm_decay=0.9, adam_epsilon=1e-8)
 

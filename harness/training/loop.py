@@ -14,7 +14,7 @@ from harness.core.console import progress
 from harness.core.dataset import Split
 from harness.core.errors import HarnessError
 from harness.core.model_spec import Recipe
-from harness.frameworks import Trainer
+from harness.training.frameworks import Trainer
 
 WARM_UP_SHARE = 0.05
 # Faced with the full budget from the start, a small network often collapses to one class.

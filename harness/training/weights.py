@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from harness.core.hashing import digest
-from harness.models.architectures import Architecture
-from harness.models.layers import (
+from harness.training.architectures import Architecture
+from harness.training.layers import (
     BatchNorm,
     Conv,
     Dense,

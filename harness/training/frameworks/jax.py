@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from harness.core.model_spec import Recipe
-from harness.frameworks.bridge import attack_device, from_compiled
-from harness.models import layers
-from harness.models.architectures import Architecture
+from harness.models.bridge import attack_device, from_compiled
 from harness.models.classifier import DEFAULT_BATCH_SIZE, Classifier
-from harness.models.weights import Weights, fold_batch_norm, is_statistic, with_kernels
+from harness.training import layers
+from harness.training.architectures import Architecture
+from harness.training.weights import Weights, fold_batch_norm, is_statistic, with_kernels
 
 # JAX would take most of the GPU's memory, which torch needs for the attacks.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

@@ -12,7 +12,7 @@ from harness.attacks.boundary import Boundary
 from harness.attacks.fgsm import FGSM
 from harness.attacks.foolbox import foolbox
 from harness.attacks.hop_skip_jump import HopSkipJump
-from harness.attacks.single_pixel import SinglePixel
+from harness.domains.image.attacks.single_pixel import SinglePixel
 from harness.training.frameworks import load_framework
 
 FGSM_BUDGETS = [0.05, 0.1, 0.2, 0.3]

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from benchmarks.timing import BRIEF_RESNET, Scoreboard, peak_megabytes, share_in_model, trained
 from harness.attacks.certify import Certify
-from harness.attacks.corruption import Corruption
-from harness.corruptions import KINDS, SEVERITIES
+from harness.domains.image.attacks.corruption import Corruption
+from harness.domains.image.corruptions import KINDS, SEVERITIES
 from harness.models.classifier import Classifier
 from harness.protocol.order import Protocol
 from harness.protocol.run import run_protocol

@@ -12,13 +12,13 @@ import pyautoattack
 import torch
 
 from benchmarks.timing import Scoreboard
-from harness.attacks.autoattack import AutoAttack, Square
 from harness.attacks.base import Attack
 from harness.attacks.fgsm import FGSM
 from harness.attacks.fmn import FMN
 from harness.attacks.pgd import PGD
 from harness.core.outcomes import Status
-from harness.data.named import open_dataset
+from harness.domains.image.attacks.autoattack import AutoAttack, Square
+from harness.domains.image.data.named import open_dataset
 from harness.models.classifier import Classifier
 from harness.protocol.order import Protocol, sample_order
 from harness.protocol.run import budgets_to_run, run_protocol

@@ -11,7 +11,7 @@ from torch import nn
 import harness
 from harness.core.origin import Interface, Origin
 from harness.core.source import MEMORY, DataSource
-from harness.data.own import from_arrays
+from harness.domains.image.data.own import from_arrays
 from harness.loading.adapt import Samples, adapt
 from harness.loading.bundle import saved_model
 from harness.loading.load import load_network

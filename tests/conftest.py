@@ -8,7 +8,7 @@ from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
 from harness.core.model_spec import Recipe
-from harness.data.named import open_dataset
+from harness.domains.image.data.named import open_dataset
 from harness.models.classifier import Classifier
 from harness.store.client import Store
 from harness.training.architectures import describe

@@ -8,8 +8,8 @@ import pytest
 import harness
 from harness.attacks.boundary import Boundary
 from harness.attacks.fgsm import FGSM
-from harness.attacks.single_pixel import SinglePixel
-from harness.data.named import open_dataset
+from harness.domains.image.attacks.single_pixel import SinglePixel
+from harness.domains.image.data.named import open_dataset
 from harness.jobs.models import classifier_of
 from harness.jobs.workspace import Workspace
 from harness.protocol.order import sample_order

@@ -9,12 +9,12 @@ from harness.attacks.boundary import Boundary
 from harness.attacks.fgsm import FGSM
 from harness.attacks.foolbox import Foolbox, foolbox
 from harness.attacks.noise import gaussian_rows
-from harness.attacks.single_pixel import SinglePixel
 from harness.attacks.starts import blend_towards_originals, find_starts
 from harness.core.dataset import Split
 from harness.core.errors import HarnessError
 from harness.core.outcomes import Cause, Status
 from harness.core.seeds import keyed_seeds
+from harness.domains.image.attacks.single_pixel import SinglePixel
 from harness.models.classifier import Classifier
 from harness.protocol.verify import seeded, verify
 from harness.training.frameworks.torch import build

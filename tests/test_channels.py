@@ -10,11 +10,11 @@ import torch
 from PIL import Image
 
 from harness.core.model_spec import Defence
-from harness.corruptions import KINDS
-from harness.corruptions.generate import corrupt
+from harness.domains.image.corruptions import KINDS
+from harness.domains.image.corruptions.generate import corrupt
+from harness.domains.image.defences import defended
+from harness.domains.image.pictures import TILE, _tile
 from harness.models.classifier import Classifier
-from harness.models.defences import defended
-from harness.report.examples import TILE, _tile
 from tests.support import run
 from tests.test_own_data import opened, refused
 

@@ -18,7 +18,7 @@ from harness.commands.schema import EvaluateConfig
 from harness.core.budgets import format_budget, parse_budget
 from harness.core.fields import text_argument
 from harness.core.paths import CONF
-from harness.data.named import open_dataset
+from harness.domains.image.data.named import open_dataset
 from tests.support import SMALL, fingerprint, run, runs_of
 
 

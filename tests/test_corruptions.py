@@ -11,9 +11,9 @@ from PIL import Image
 
 from harness.core.dataset import Split
 from harness.core.paths import cache_folder
-from harness.corruptions import ALEXNET_ERRORS, KINDS, SEVERITIES, splits
-from harness.corruptions.cache import cached_rows
-from harness.corruptions.generate import corrupt
+from harness.domains.image.corruptions import ALEXNET_ERRORS, KINDS, SEVERITIES, splits
+from harness.domains.image.corruptions.cache import cached_rows
+from harness.domains.image.corruptions.generate import corrupt
 from harness.jobs.train import architecture_of
 from harness.protocol.order import sample_order
 from harness.store.client import Store

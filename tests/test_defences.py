@@ -14,8 +14,8 @@ from harness.attacks.fgsm import FGSM
 from harness.attacks.pgd import PGD
 from harness.core.model_spec import Defence
 from harness.core.outcomes import Cause
+from harness.domains.image.defences import defended
 from harness.models.classifier import Classifier
-from harness.models.defences import defended
 from harness.protocol.probe import first_predictions, probe
 from harness.protocol.verify import DRAWS, predict
 from harness.training.frameworks import FRAMEWORKS, load_framework

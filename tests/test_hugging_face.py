@@ -11,10 +11,10 @@ from PIL import Image
 from sklearn.datasets import load_sample_image
 
 from harness import HarnessError
-from harness.loading.hugging_face import pixel_values
-from harness.loading.inputs import Inputs
+from harness.domains.image.hugging_face import pixel_values
+from harness.domains.image.inputs import Inputs
+from harness.domains.image.processors import MeasuredProcessor
 from harness.loading.network import Network
-from harness.loading.processors import MeasuredProcessor
 from tests.by_hand import loaded
 
 transformers = pytest.importorskip("transformers")

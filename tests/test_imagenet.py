@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 from harness import HarnessError
-from harness.corruptions import SEVERITIES, splits
-from harness.data.labels import class_indices
+from harness.domains.image.corruptions import SEVERITIES, splits
+from harness.domains.labels import class_indices
 from tests.test_own_data import opened, refused
 
 SYNSETS = {

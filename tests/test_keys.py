@@ -19,7 +19,7 @@ from harness.commands.planning import plan
 from harness.core.paths import CONF
 from harness.core.seeds import keyed_seeds
 from harness.core.source import DataSource
-from harness.data.own import open_own
+from harness.domains.image.data.own import open_own
 from harness.jobs.request import describe_attack, key_of
 from harness.jobs.workspace import Opened
 from harness.protocol.order import sample_order

@@ -15,10 +15,10 @@ from PIL import Image, ImageFile
 from harness import HarnessError
 from harness.core.dataset import Split
 from harness.core.source import DataSource
-from harness.data import array_files, listing
-from harness.data import images as image_files
-from harness.data.labels import class_indices
-from harness.data.own import from_arrays, open_own
+from harness.domains.image.data import array_files, listing
+from harness.domains.image.data import images as image_files
+from harness.domains.image.data.own import from_arrays, open_own
+from harness.domains.labels import class_indices
 from harness.protocol.order import sample_order
 
 NAMES = np.array(["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"])

@@ -13,14 +13,14 @@ from harness.attacks.fgsm import FGSM
 from harness.attacks.foolbox import Foolbox
 from harness.attacks.hop_skip_jump import HopSkipJump
 from harness.attacks.pgd import PGD
-from harness.attacks.single_pixel import SinglePixel
 from harness.attacks.spsa import SPSA
 from harness.core.budgets import format_budget, parse_budget
 from harness.core.examples import examples_from_bytes, examples_to_bytes
 from harness.core.model_spec import Defence
 from harness.core.outcomes import Cause, Outcomes, Status
+from harness.domains.image.attacks.single_pixel import SinglePixel
+from harness.domains.image.defences import defended
 from harness.models.classifier import Classifier
-from harness.models.defences import defended
 from harness.protocol.order import Protocol, blocks, sample_order
 from harness.protocol.run import run_protocol
 from harness.protocol.verify import verify

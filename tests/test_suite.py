@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 from pyautoattack.autopgd_base import APGDAttack
 from pyautoattack.square import SquareAttack
 
-from harness.attacks.autoattack import ApgdCrossEntropy, ApgdEachClass, ApgdRatio, AutoAttack, FabEachClass, Square
 from harness.attacks.base import distances
 from harness.attacks.boundary import Boundary
 from harness.attacks.fgsm import FGSM
@@ -22,12 +21,20 @@ from harness.attacks.foolbox import Foolbox
 from harness.attacks.hop_skip_jump import HopSkipJump
 from harness.attacks.minimum_norm import DDN, CarliniWagner, DeepFool
 from harness.attacks.pgd import PGD
-from harness.attacks.single_pixel import SinglePixel
 from harness.attacks.spsa import SPSA
 from harness.attacks.transfer import Transfer
 from harness.core.dataset import Split
 from harness.core.outcomes import Status
-from harness.data.named import open_dataset
+from harness.domains.image.attacks.autoattack import (
+    ApgdCrossEntropy,
+    ApgdEachClass,
+    ApgdRatio,
+    AutoAttack,
+    FabEachClass,
+    Square,
+)
+from harness.domains.image.attacks.single_pixel import SinglePixel
+from harness.domains.image.data.named import open_dataset
 from harness.models.classifier import Classifier
 from harness.protocol.run import budgets_to_run
 from harness.stats.summary import summarise

@@ -14,11 +14,11 @@ import torch
 from torch import nn
 
 from harness import HarnessError
-from harness.attacks.autoattack import ApgdCrossEntropy
 from harness.attacks.minimum_norm import DDN
 from harness.attacks.pgd import PGD
 from harness.core.dataset import Split
 from harness.core.origin import Interface
+from harness.domains.image.attacks.autoattack import ApgdCrossEntropy
 from harness.loading.adapt import Samples, adapt
 from harness.loading.load import from_object
 from tests.by_hand import IMAGES, LABELS, Then, assert_matches, evaluate, fgsm, loaded, mlp, trained

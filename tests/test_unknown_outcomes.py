@@ -13,9 +13,9 @@ from sklearn.metrics import roc_auc_score
 
 import harness
 from harness.attacks.certify import Certify
-from harness.comparison.next_attack import ADAPTIVE, ON_LABELS, STRONGER, WITHOUT_GRADIENTS, next_attack
 from harness.core.dataset import Split
 from harness.core.outcomes import Cause
+from harness.domains.image.next_attack import ADAPTIVE, ON_LABELS, STRONGER, WITHOUT_GRADIENTS, next_attack
 from harness.models.classifier import Classifier
 from harness.stats.calibration import calibration
 from harness.stats.summary import run_metrics

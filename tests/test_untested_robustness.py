@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import torch
 
-from harness.attacks.autoattack import ApgdCrossEntropy, ApgdEachClass, ApgdRatio, AutoAttack, FabEachClass, Square
 from harness.attacks.boundary import Boundary
 from harness.attacks.fgsm import FGSM
 from harness.attacks.fmn import FMN
@@ -17,14 +16,22 @@ from harness.attacks.method import method_in_format_1
 from harness.attacks.minimum_norm import DDN, CarliniWagner, DeepFool
 from harness.attacks.own import OwnAttack
 from harness.attacks.pgd import PGD
-from harness.attacks.single_pixel import SinglePixel
 from harness.attacks.spsa import SPSA
 from harness.attacks.transfer import Transfer
 from harness.attacks.versions import REVISIONS
-from harness.comparison.next_attack import ENOUGH_DRAWS
 from harness.core.dataset import Split
 from harness.core.errors import Incompatible
 from harness.core.outcomes import Cause, Status
+from harness.domains.image.attacks.autoattack import (
+    ApgdCrossEntropy,
+    ApgdEachClass,
+    ApgdRatio,
+    AutoAttack,
+    FabEachClass,
+    Square,
+)
+from harness.domains.image.attacks.single_pixel import SinglePixel
+from harness.domains.image.next_attack import ENOUGH_DRAWS
 from harness.models.classifier import Classifier
 from harness.protocol.run import budgets_to_run
 from tests.support import attacked

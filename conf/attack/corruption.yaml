@@ -1,4 +1,4 @@
-_target_: harness.attacks.corruption.Corruption
+_target_: harness.domains.image.attacks.corruption.Corruption
 eps: null  # the severity that a run's summary uses; default: 3
 curve: []  # default: all five severities
 name: all  # or one of the 15 kinds, such as fog

@@ -1,4 +1,4 @@
-_target_: harness.attacks.single_pixel.SinglePixel
+_target_: harness.domains.image.attacks.single_pixel.SinglePixel
 eps: null  # always one pixel
 curve: []  # more budgets, or grid for the dataset's
 positions: 1000  # how many pixels a repeat may try

@@ -20,7 +20,7 @@ from harness.core.fields import flatten, text_argument
 from harness.core.origin import Interface
 from harness.core.outcomes import Cause, Status
 from harness.core.source import MEMORY, DataSource
-from harness.data.own import from_arrays
+from harness.domains.image.data.own import from_arrays
 from harness.jobs import evaluate as job
 from harness.jobs.models import Wanted, ensure_model
 from harness.jobs.own import in_memory, needs_fourth_channel

@@ -7,7 +7,6 @@ from difflib import get_close_matches
 from functools import cached_property
 
 from harness.attacks.certify import Certify
-from harness.attacks.corruption import Corruption
 from harness.attacks.transfer import Transfer
 from harness.attacks.unchanged import Clean, OutOfDistribution
 from harness.commands.arguments import parse_arguments
@@ -20,7 +19,8 @@ from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError, Incompatible, suggest
 from harness.core.model_spec import ModelSpec
 from harness.core.source import FILE, MEMORY
-from harness.corruptions import KINDS
+from harness.domains.image.attacks.corruption import Corruption
+from harness.domains.image.corruptions import KINDS
 from harness.jobs.models import Wanted, require_same_model, stored_model
 from harness.jobs.own import locate, needs_fourth_channel, saved_network
 from harness.jobs.request import Request

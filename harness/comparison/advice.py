@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from harness.comparison.document import Document
 from harness.comparison.evidence import Evidence
 from harness.core.budgets import NORM_NAMES
-from harness.corruptions import KINDS
+from harness.domains.image.corruptions import KINDS
 from harness.stats.figures import Bounds, bounds_text
 from harness.store.models import StoredModel
 

@@ -16,8 +16,8 @@ from harness.core.errors import HarnessError, invalid_setting, is_full_disk
 from harness.core.examples import examples_at
 from harness.core.fields import spell
 from harness.core.writing import replacing
+from harness.domains.image.pictures import examples_picture
 from harness.report import text
-from harness.report.examples import examples_picture
 from harness.report.tables import attack_title
 from harness.store.client import Store
 from harness.store.evaluations import load_examples

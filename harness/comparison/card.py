@@ -14,7 +14,7 @@ from harness.comparison.selection import Catalogue
 from harness.core.budgets import format_budget, threat_name
 from harness.core.fields import flatten, text_argument
 from harness.core.source import MEMORY
-from harness.corruptions import KINDS
+from harness.domains.image.corruptions import KINDS
 from harness.report import beyond, tables
 from harness.report.card import Card, Section
 from harness.report.tables import Table, rate_text

@@ -10,7 +10,7 @@ from harness.comparison.datasets import Runs
 from harness.core.budgets import UNBUDGETED, format_budget, parse_budget
 from harness.core.errors import HarnessError
 from harness.core.fields import flatten, same_value, text_argument
-from harness.corruptions import SEVERITIES
+from harness.domains.image.corruptions import SEVERITIES
 from harness.store.attacks import AttackRecord
 from harness.store.evaluations import Evaluation
 

@@ -11,7 +11,14 @@ from harness.comparison.gaps import mending_commands, name_list
 from harness.comparison.ranking import Row
 from harness.core.errors import HarnessError
 from harness.core.outcomes import Records
-from harness.corruptions import ALEXNET_CLEAN_ERROR, ALEXNET_ERRORS, GENERATED, IMAGENET_C, KINDS, SEVERITIES
+from harness.domains.image.corruptions import (
+    ALEXNET_CLEAN_ERROR,
+    ALEXNET_ERRORS,
+    GENERATED,
+    IMAGENET_C,
+    KINDS,
+    SEVERITIES,
+)
 from harness.protocol.order import Protocol
 from harness.stats.answers import unanswered, wrong_answers
 from harness.stats.figures import mean_bounds, mean_figure, ratio_figure

@@ -10,7 +10,9 @@ import numpy as np
 from harness.comparison.choices import attack_arguments
 from harness.comparison.datasets import Data
 from harness.comparison.gaps import Gap
-from harness.comparison.next_attack import (
+from harness.core.budgets import format_budget
+from harness.core.outcomes import CAUSE_NAMES, Cause, Outcomes, Records, Status
+from harness.domains.image.next_attack import (
     ADAPTIVE,
     ENOUGH_DRAWS,
     FMN,
@@ -22,8 +24,6 @@ from harness.comparison.next_attack import (
     is_naive,
     next_attack,
 )
-from harness.core.budgets import format_budget
-from harness.core.outcomes import CAUSE_NAMES, Cause, Outcomes, Records, Status
 from harness.protocol.order import Protocol
 from harness.stats.intervals import Scores, difference_bounds, rate_interval
 from harness.store.attacks import AttackRecord

@@ -16,13 +16,13 @@ from harness.core.dataset import Dataset, Shape
 from harness.core.errors import HarnessError
 from harness.core.hashing import digest
 from harness.core.origin import UNHASHABLE, Origin
+from harness.domains.image.defences import defended
 from harness.jobs.workspace import Workspace
 from harness.loading.adapt import Adapted, Samples, adapt
 from harness.loading.network import Network
 from harness.loading.object_hash import Unhashable, object_hash
 from harness.loading.scores import STRIPPED_NOTE
 from harness.models.classifier import TILE
-from harness.models.defences import defended
 from harness.protocol.order import blocks
 from harness.protocol.run import clean_predictions
 from harness.protocol.verify import seeded

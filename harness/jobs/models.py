@@ -8,12 +8,12 @@ from harness.core.dataset import Dataset, shape_text
 from harness.core.errors import HarnessError
 from harness.core.model_spec import Defence, ModelSpec
 from harness.core.origin import UNHASHABLE
+from harness.domains.image.defences import defended
 from harness.jobs.checkpoints import checkpoint_of, exclusively
 from harness.jobs.own import Own, loaded_key, own_classifier, store_own
 from harness.jobs.train import train, trained_classifier
 from harness.jobs.workspace import Workspace
 from harness.models.classifier import Classifier
-from harness.models.defences import defended
 from harness.store.models import StoredModel, load_weights, model_hash, model_named
 
 

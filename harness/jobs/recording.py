@@ -7,11 +7,11 @@ from harness.core.budgets import format_budget
 from harness.core.dataset import Dataset
 from harness.core.examples import Example, examples_at, first_examples
 from harness.core.outcomes import Outcomes
+from harness.domains.image.pictures import examples_picture
 from harness.jobs.request import Request
 from harness.jobs.workspace import Workspace, config_file, versions
 from harness.protocol.order import sample_limit
 from harness.protocol.run import Result
-from harness.report.examples import examples_picture
 from harness.stats.summary import Summary, run_metrics, summarise
 from harness.store.attacks import AttackRecord
 from harness.store.client import Store

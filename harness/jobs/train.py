@@ -11,10 +11,10 @@ from harness.core.behaviour import Behaviour
 from harness.core.console import say
 from harness.core.dataset import Dataset, Shape
 from harness.core.model_spec import ModelSpec
+from harness.domains.image.defences import defended
 from harness.jobs.checkpoints import Checkpoint
 from harness.jobs.workspace import Workspace, config_file, versions
 from harness.models.classifier import Classifier
-from harness.models.defences import defended
 from harness.protocol.probe import first_predictions, probe
 from harness.store.models import (
     ModelRecord,

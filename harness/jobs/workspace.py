@@ -17,9 +17,9 @@ from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
 from harness.core.model_spec import ModelSpec
 from harness.core.source import FILE, MEMORY, DataSource
-from harness.corruptions.splits import corrupted_dataset
-from harness.data.named import open_dataset
-from harness.data.own import open_own
+from harness.domains.image.corruptions.splits import corrupted_dataset
+from harness.domains.image.data.named import open_dataset
+from harness.domains.image.data.own import open_own
 from harness.store.client import Store
 from harness.training.frameworks import resolve_device
 

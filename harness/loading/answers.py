@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from harness.core.errors import HarnessError
-from harness.loading.inputs import Inputs
+from harness.domains.image.inputs import Inputs
 from harness.loading.network import Function
 
 

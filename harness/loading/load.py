@@ -44,7 +44,7 @@ def load_network(bundle: Bundle, origin: Origin, device: str) -> Network:
                     module = torch_modules.load_pickled(path, device, trusted, origin.interface.state)
                 return torch_modules.from_module(module, output)
             case "huggingface":
-                from harness.loading.hugging_face import load_hugging_face
+                from harness.domains.image.hugging_face import load_hugging_face
 
                 return load_hugging_face(path, device)
             case "keras":

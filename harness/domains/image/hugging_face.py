@@ -11,9 +11,9 @@ from PIL import Image
 from torch import Tensor, nn
 
 from harness.core.errors import HarnessError, imported
+from harness.domains.image.processors import MeasuredProcessor
 from harness.loading.bundle import has_joint_processor
 from harness.loading.network import Network
-from harness.loading.processors import MeasuredProcessor
 from harness.loading.torch_modules import from_module, frozen
 
 NO_PROCESSOR_NOTE = "it has no image processor, so it gets images in [0, 1] unless model.mean and the like are set"

@@ -14,7 +14,7 @@ from harness.core.dataset import MAX_SAMPLES
 from harness.core.errors import HarnessError, suggest
 from harness.core.sheets import DELIMITERS, Line, named_lines, plain_word, read_lines, tidy_cell
 from harness.core.text_files import file_text
-from harness.data.images import is_image
+from harness.domains.image.data.images import is_image
 
 MAX_CSV_BYTES = 200_000_000
 IMAGE_SUFFIX = re.compile(r"\.(png|jpe?g|jfif|bmp|gif|tiff?|webp|avif|p[bgpn]m|heic)$", re.IGNORECASE)

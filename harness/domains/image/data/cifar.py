@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from harness.core.dataset import Split, SplitName
-from harness.data.files import Download, balanced, fetch, find, reading, verified
+from harness.domains.downloads import Download, balanced, fetch, find, reading, verified
 
 MIRRORS = ("https://www.cs.toronto.edu/~kriz/",)
 DOWNLOAD = Download("cifar-10-binary.tar.gz", "c32a1d4ab5d03f1284b67883e8d87530", MIRRORS)

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from harness.core.dataset import Split, SplitName
 from harness.core.hashing import digest
-from harness.data.array_files import open_array
-from harness.data.files import Download, balanced, fetch, find, reading, verified
+from harness.domains.downloads import Download, balanced, fetch, find, reading, verified
+from harness.domains.image.data.array_files import open_array
 
 MIRRORS = ("https://ossci-datasets.s3.amazonaws.com/mnist/", "https://storage.googleapis.com/cvdf-datasets/mnist/")
 DOWNLOADS = (

@@ -11,7 +11,7 @@ from harness.core.dataset import MAX_SAMPLES, MAX_SIDE, Shape, Split, shape_text
 from harness.core.errors import HarnessError
 from harness.core.hashing import Chunked, digest
 from harness.core.source import DataSource
-from harness.data.array_files import DiskArray
+from harness.domains.image.data.array_files import DiskArray
 
 VALUES_PER_CHUNK = 1 << 21
 # In grey levels. It absorbs float rounding, and float16's too.

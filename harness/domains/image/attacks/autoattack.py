@@ -16,9 +16,9 @@ from harness.attacks.api import ScoreAttack
 from harness.attacks.base import Proposal, Targets, Traits
 from harness.attacks.gradients import GradientAttack, WatchedModel, margin_loss
 from harness.attacks.method import Method
-from harness.attacks.square import AnyShapeSquare
 from harness.core.budgets import NORM_NAMES, Norm
 from harness.core.fields import Count
+from harness.domains.image.attacks.square import AnyShapeSquare
 from harness.models.classifier import Classifier
 from harness.models.goals import goal_classes
 

@@ -8,8 +8,8 @@ from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError, suggest
 from harness.core.paths import cache_folder
 from harness.core.source import DataSource
-from harness.data.cifar import read_cifar10, read_cifar100
-from harness.data.mnist import read_fashion_mnist, read_mnist, read_mnist_5k
+from harness.domains.image.data.cifar import read_cifar10, read_cifar100
+from harness.domains.image.data.mnist import read_fashion_mnist, read_mnist, read_mnist_5k
 
 NAMED = {
     "mnist_5k": ((1, 28, 28), 10, read_mnist_5k),

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from harness.core.dataset import Shape, Split, shape_text
 from harness.core.errors import HarnessError
 from harness.core.hashing import digest, file_digest
-from harness.corruptions import CIFAR_LAYOUT, FOLDER_LAYOUT, IMAGENET_C, SEVERITIES
-from harness.data.array_files import DiskArray, open_array
-from harness.data.files import reading
-from harness.data.images import decoded
+from harness.domains.downloads import reading
+from harness.domains.image.corruptions import CIFAR_LAYOUT, FOLDER_LAYOUT, IMAGENET_C, SEVERITIES
+from harness.domains.image.data.array_files import DiskArray, open_array
+from harness.domains.image.data.images import decoded
 
 # ImageNet-C has 250,000 files per kind, so a sample of them stands for its content.
 FILES_HASHED = 20

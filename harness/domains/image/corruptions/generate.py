@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from harness.core.errors import imported
-from harness.corruptions.small import corrupt_small
+from harness.domains.image.corruptions.small import corrupt_small
 
 # Raised whenever generated images change, so that old and new results are never pooled.
 VERSION = 1

@@ -13,13 +13,13 @@ from harness.core.dataset import Dataset, Shape, Split, SplitName, shape_text
 from harness.core.errors import HarnessError, suggest
 from harness.core.hashing import digest
 from harness.core.source import DataSource
-from harness.data.array_files import DiskArray, array_names, is_array_file, open_array, open_member
-from harness.data.arrays import ArrayPixels
-from harness.data.class_names import SORTED
-from harness.data.files import reading
-from harness.data.images import ImagePixels
-from harness.data.labels import class_indices
-from harness.data.listing import Entry, list_csv, list_folder
+from harness.domains.class_names import SORTED
+from harness.domains.downloads import reading
+from harness.domains.image.data.array_files import DiskArray, array_names, is_array_file, open_array, open_member
+from harness.domains.image.data.arrays import ArrayPixels
+from harness.domains.image.data.images import ImagePixels
+from harness.domains.image.data.listing import Entry, list_csv, list_folder
+from harness.domains.labels import class_indices
 
 IMAGE_WORDS = ("x", "images", "image", "imgs", "data", "inputs", "arr_0")
 LABEL_WORDS = ("y", "labels", "label", "targets", "target", "arr_1")

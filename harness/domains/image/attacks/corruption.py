@@ -9,8 +9,8 @@ from pydantic import field_validator
 from harness.attacks.base import Attack, Proposal, Targets, Traits
 from harness.core.dataset import Dataset, Shape
 from harness.core.errors import HarnessError
-from harness.corruptions import SEVERITIES, require_kind
-from harness.corruptions.splits import corrupted, edition
+from harness.domains.image.corruptions import SEVERITIES, require_kind
+from harness.domains.image.corruptions.splits import corrupted, edition
 from harness.models.classifier import Classifier
 
 

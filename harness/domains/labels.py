@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from harness.core.errors import HarnessError, suggest
 from harness.core.sheets import tidy_cell
 from harness.core.text_files import as_text
-from harness.data.class_names import SORTED, ClassName, listed_classes, whole_number
+from harness.domains.class_names import SORTED, ClassName, listed_classes, whole_number
 
 MAX_CLASSES = 100_000
 

@@ -12,10 +12,10 @@ from harness.core.errors import HarnessError
 from harness.core.hashing import digest
 from harness.core.seeds import keyed_seeds
 from harness.core.source import DataSource
-from harness.corruptions import GENERATED, SEVERITIES, require_kind
-from harness.corruptions.cache import cached_rows
-from harness.corruptions.generate import VERSION, corrupt
-from harness.corruptions.published import open_published
+from harness.domains.image.corruptions import GENERATED, SEVERITIES, require_kind
+from harness.domains.image.corruptions.cache import cached_rows
+from harness.domains.image.corruptions.generate import VERSION, corrupt
+from harness.domains.image.corruptions.published import open_published
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""What a sample is. Each domain has its data, threats, attacks, corruptions and display."""

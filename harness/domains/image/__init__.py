@@ -1,0 +1,1 @@
+"""Images, as NCHW pixels in [0, 1]."""

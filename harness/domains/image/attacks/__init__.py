@@ -1,0 +1,1 @@
+"""The attacks that work on images only."""

@@ -11,7 +11,7 @@ from functools import partial
 
 from benchmarks.timing import Scoreboard, peak_megabytes, trained
 from harness.commands.cli import main as command
-from harness.jobs import evaluate
+from harness.runner import evaluate
 
 SIXTY_JOBS = ("framework=torch,tensorflow", "seed=range(0,10)", "attack=fgsm,single_pixel,boundary")
 SIXTY_JOBS += ("protocol.samples=200", "protocol.repeats=2", "attack.steps=500")

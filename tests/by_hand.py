@@ -14,7 +14,7 @@ from harness.core.source import MEMORY, DataSource
 from harness.domains.image.data.own import from_arrays
 from harness.loading.adapt import Samples, adapt
 from harness.loading.bundle import saved_model
-from harness.loading.load import load_network
+from harness.runner.loading import load_network
 
 EPS = 0.08
 _PIXELS, _LABELS = load_digits(return_X_y=True)

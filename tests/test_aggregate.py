@@ -10,10 +10,10 @@ from harness.attacks.boundary import Boundary
 from harness.attacks.fgsm import FGSM
 from harness.domains.image.attacks.single_pixel import SinglePixel
 from harness.domains.image.data.named import open_dataset
-from harness.jobs.models import classifier_of
-from harness.jobs.workspace import Workspace
 from harness.protocol.order import sample_order
 from harness.protocol.run import POOL_SIZE
+from harness.runner.models import classifier_of
+from harness.runner.workspace import Workspace
 from harness.store.client import Store
 from harness.store.models import model_named
 from tests.support import (

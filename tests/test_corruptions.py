@@ -14,8 +14,8 @@ from harness.core.paths import cache_folder
 from harness.domains.image.corruptions import ALEXNET_ERRORS, KINDS, SEVERITIES, splits
 from harness.domains.image.corruptions.cache import cached_rows
 from harness.domains.image.corruptions.generate import corrupt
-from harness.jobs.train import architecture_of
 from harness.protocol.order import sample_order
+from harness.runner.train import architecture_of
 from harness.store.client import Store
 from harness.store.models import load_weights, model_named
 from harness.training.frameworks.torch import build

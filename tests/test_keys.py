@@ -15,14 +15,14 @@ from safetensors.torch import save_file
 import harness
 from harness.commands.arguments import parse_arguments
 from harness.commands.composing import compose_sweep
-from harness.commands.planning import plan
 from harness.core.paths import CONF
 from harness.core.seeds import keyed_seeds
 from harness.core.source import DataSource
 from harness.domains.image.data.own import open_own
-from harness.jobs.request import describe_attack, key_of
-from harness.jobs.workspace import Opened
 from harness.protocol.order import sample_order
+from harness.runner.planning import plan
+from harness.runner.request import describe_attack, key_of
+from harness.runner.workspace import Opened
 from harness.store.models import model_hash
 from harness.training.architectures import describe
 from harness.training.weights import initial_weights

@@ -13,7 +13,7 @@ from harness.commands import cli
 from harness.comparison.api import checked_report_path, write_report
 from harness.core.errors import HarnessError
 from harness.core.writing import replacing
-from harness.jobs.checkpoints import Checkpoint, exclusively
+from harness.runner.checkpoints import Checkpoint, exclusively
 from harness.store.client import Store
 from tests.support import run
 

@@ -13,8 +13,8 @@ from harness.comparison.typed_rates import read_rates
 from harness.core.console import say
 from harness.core.errors import HarnessError
 from harness.core.text_files import Encoding
-from harness.jobs.workspace import Opened, Workspace
 from harness.report import text
+from harness.runner.workspace import Opened, Workspace
 from harness.store.comparisons import load_comparison, save_comparison
 
 TABLE_KEYS = ("rates", "encoding")

@@ -13,10 +13,10 @@ from harness.comparison.query import Query
 from harness.comparison.selection import Catalogue
 from harness.comparison.slices import slice_columns
 from harness.core.errors import HarnessError
-from harness.jobs.workspace import Opened
 from harness.protocol.order import Protocol
 from harness.report.card import card_markdown
 from harness.report.page import card_html
+from harness.runner.workspace import Opened
 from harness.store.comparisons import save_card
 
 # A column with more values, such as an id, makes no useful slices.

@@ -9,7 +9,7 @@ from harness.comparison.evidence import Evidence, Scope
 from harness.comparison.gaps import MissingEvidence
 from harness.comparison.selection import Catalogue
 from harness.core.errors import HarnessError
-from harness.jobs.workspace import Workspace
+from harness.runner.workspace import Workspace
 
 
 class ComparingConfig(WorkspaceConfig):

@@ -6,16 +6,16 @@ from pathlib import Path
 
 from harness.commands.arguments import parse_arguments
 from harness.commands.composing import compose_sweep
-from harness.commands.planning import plan
-from harness.commands.running import result_text
 from harness.comparison.evidence import Evidence
 from harness.comparison.gaps import Gap, MissingEvidence
 from harness.comparison.selection import Catalogue
 from harness.core.console import say
 from harness.core.errors import HarnessError
 from harness.core.fields import text_argument
-from harness.jobs.evaluate import evaluate, positions_needed
-from harness.jobs.workspace import Workspace
+from harness.runner.evaluate import evaluate, positions_needed
+from harness.runner.planning import plan
+from harness.runner.running import result_text
+from harness.runner.workspace import Workspace
 from harness.store.attacks import AttackRecord
 
 # Missing attacks, then those that only older versions ran, then missing blocks and repeats.

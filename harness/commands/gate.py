@@ -21,9 +21,9 @@ from harness.comparison.gathering import gather
 from harness.comparison.selection import Catalogue
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
-from harness.jobs.workspace import Opened, Workspace
 from harness.report.tables import Table, percent_bounds
 from harness.report.text import plain_table, warning_text
+from harness.runner.workspace import Opened, Workspace
 from harness.store.client import Store
 from harness.store.logged_models import is_logged_model
 from harness.store.models import model_named
@@ -108,8 +108,8 @@ def _is_saved_model(text: str, store: Store) -> bool:
 
 def _stored(job: Job, workspace: Workspace, file: str) -> tuple[str, Dataset]:
     """The model's name, and the data as it takes it, which may be with a fourth channel."""
-    from harness.commands.planning import prepared
-    from harness.jobs.models import ensure_model
+    from harness.runner.models import ensure_model
+    from harness.runner.planning import prepared
 
     overrides = {key: value for key, value in job.overrides.items() if key.startswith(("dataset", "model."))}
     option, key = ("python", "model.weights") if "model.factory" in overrides else ("file", "model.path")

@@ -20,12 +20,12 @@ from hydra.types import HydraContext, RunMode
 
 from harness.commands.arguments import quote
 from harness.commands.composing import Configs
-from harness.commands.planning import Planned
-from harness.commands.running import Ending
 from harness.commands.worker import STORES_VARIABLE, Task
 from harness.core.console import say
 from harness.core.errors import HarnessError, described, imported, suggest
-from harness.jobs.workspace import Workspace
+from harness.runner.planning import Planned
+from harness.runner.running import Ending
+from harness.runner.workspace import Workspace
 from harness.store.location import without_credentials
 
 LAUNCHERS = {"joblib": "joblib", "submitit_local": "submitit", "submitit_slurm": "submitit", "slurm": "submitit"}

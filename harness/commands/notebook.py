@@ -21,11 +21,11 @@ from harness.core.origin import Interface
 from harness.core.outcomes import Cause, Status
 from harness.core.source import MEMORY, DataSource
 from harness.domains.image.data.own import from_arrays
-from harness.jobs import evaluate as job
-from harness.jobs.models import Wanted, ensure_model
-from harness.jobs.own import in_memory, needs_fourth_channel
-from harness.jobs.workspace import Workspace
-from harness.loading.load import from_object
+from harness.runner import evaluate as job
+from harness.runner.loading import from_object
+from harness.runner.models import Wanted, ensure_model
+from harness.runner.own import in_memory, needs_fourth_channel
+from harness.runner.workspace import Workspace
 from harness.stats.intervals import rate_interval
 from harness.store.client import Store
 from harness.store.evaluations import find_evaluations

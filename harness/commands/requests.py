@@ -14,7 +14,7 @@ from harness.commands.schema import EvaluateConfig
 from harness.core.budgets import NORM_NAMES, parse_budget
 from harness.core.dataset import Dataset, Shape
 from harness.core.errors import HarnessError, Incompatible, invalid_setting
-from harness.jobs.request import Request
+from harness.runner.request import Request
 
 
 def attack_class(job: Job) -> type[Attack]:

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from harness.commands.composing import Job
-from harness.commands.planning import MODEL_KEYS, Planned, plan
-from harness.commands.running import Ending, ending_of, run_job
 from harness.comparison.gaps import mending_commands
 from harness.comparison.selection import Catalogue
 from harness.core.errors import HarnessError, full_disk_explained
-from harness.jobs.evaluate import require_manageable
-from harness.jobs.workspace import Opened, Workspace
 from harness.report.text import warning_text
+from harness.runner.evaluate import require_manageable
+from harness.runner.planning import MODEL_KEYS, Planned, plan
+from harness.runner.running import Ending, ending_of, run_job
+from harness.runner.workspace import Opened, Workspace
 from harness.store.evaluations import Evaluation, find_evaluations
 from harness.store.models import model_named, unreadable_model_runs
 

@@ -15,11 +15,11 @@ from typing import Any
 from filelock import FileLock, Timeout
 from hydra.core.global_hydra import GlobalHydra
 
-from harness.commands.planning import Planned, prepared
-from harness.commands.running import Ending, ending_of, run_job
 from harness.core.errors import full_disk_explained
 from harness.core.writing import replacing
-from harness.jobs.workspace import Opened
+from harness.runner.planning import Planned, prepared
+from harness.runner.running import Ending, ending_of, run_job
+from harness.runner.workspace import Opened
 
 # A store's password reaches the jobs in their environment, and so stays out of every file.
 STORES_VARIABLE = "HARNESS_SWEEP_STORES"

@@ -12,10 +12,10 @@ from harness.core.console import say
 from harness.core.dataset import Dataset, Shape
 from harness.core.model_spec import ModelSpec
 from harness.domains.image.defences import defended
-from harness.jobs.checkpoints import Checkpoint
-from harness.jobs.workspace import Workspace, config_file, versions
 from harness.models.classifier import Classifier
 from harness.protocol.probe import first_predictions, probe
+from harness.runner.checkpoints import Checkpoint
+from harness.runner.workspace import Workspace, config_file, versions
 from harness.store.models import (
     ModelRecord,
     StoredModel,

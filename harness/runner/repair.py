@@ -2,9 +2,9 @@
 
 from harness.core.console import say
 from harness.core.errors import HarnessError
-from harness.jobs.models import Wanted, ensure_model
-from harness.jobs.own import Own
-from harness.jobs.workspace import Workspace
+from harness.runner.models import Wanted, ensure_model
+from harness.runner.own import Own
+from harness.runner.workspace import Workspace
 from harness.store.client import Store
 from harness.store.evaluations import EXAMPLES_FILE, Evaluation, find_evaluations
 from harness.store.models import StoredModel, has_whole_files, model_named, unreadable_model_runs

@@ -3,17 +3,17 @@
 import traceback
 from typing import Literal
 
-from harness.commands.planning import Planned
 from harness.core.budgets import UNBUDGETED
 from harness.core.console import say
 from harness.core.errors import HarnessError, Incompatible, described
 from harness.core.fields import Settings
 from harness.core.outcomes import Cause
-from harness.jobs.evaluate import evaluate, work_left
-from harness.jobs.models import ensure_model, stored_model
-from harness.jobs.recording import Finished
 from harness.protocol.order import sample_limit
 from harness.protocol.probe import accuracy_text
+from harness.runner.evaluate import evaluate, work_left
+from harness.runner.models import ensure_model, stored_model
+from harness.runner.planning import Planned
+from harness.runner.recording import Finished
 from harness.stats.figures import bounds_text
 from harness.stats.summary import figures_beyond_attacks
 from harness.store.evaluations import Evaluation

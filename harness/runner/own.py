@@ -18,16 +18,16 @@ from harness.core.origin import FORMATS, Interface, Origin, SavedModel
 from harness.core.paths import cache_folder
 from harness.domains.image.defences import defended
 from harness.domains.image.inputs import UnfitInputs, find_inputs
-from harness.jobs.identity import identified, identity_notes, require_unchanged, was_misread
-from harness.jobs.workspace import Workspace, config_file, versions
 from harness.loading.adapt import Samples, adapt
 from harness.loading.bundle import Bundle, factory_model, folder_bundle, hub_model, saved_model
-from harness.loading.diagnosis import require_fit
 from harness.loading.failures import ModelFailure
-from harness.loading.load import load_network, require_checkpoint_for_state
 from harness.loading.network import Network, untrusted
 from harness.models.classifier import Classifier
 from harness.protocol.probe import accuracy_text, first_predictions, probe
+from harness.runner.diagnosis import require_fit
+from harness.runner.identity import identified, identity_notes, require_unchanged, was_misread
+from harness.runner.loading import load_network, require_checkpoint_for_state
+from harness.runner.workspace import Workspace, config_file, versions
 from harness.store.logged_models import fetched, is_logged_model, native_file
 from harness.store.models import MODEL_FOLDER, ModelRecord, StoredModel, model_hash, own_files, save_model
 

@@ -11,18 +11,18 @@ from harness.core.dataset import Dataset
 from harness.core.errors import Incompatible
 from harness.core.hashing import digest
 from harness.core.outcomes import Outcomes
-from harness.jobs.checkpoints import exclusively
-from harness.jobs.models import classifier_of
-from harness.jobs.own import Own
-from harness.jobs.recording import Finished, recorded
-from harness.jobs.repair import delete_damaged_evaluations, whole_model
-from harness.jobs.request import Request, describe_attack, key_of
-from harness.jobs.resuming import Unfinished
-from harness.jobs.workspace import Workspace
-from harness.loading.diagnosis import require_fit
 from harness.models.classifier import Classifier
 from harness.protocol.order import blocks, require_within_limits, sample_limit, sample_order
 from harness.protocol.run import Result, budgets_to_run, clean_predictions, run_protocol
+from harness.runner.checkpoints import exclusively
+from harness.runner.diagnosis import require_fit
+from harness.runner.models import classifier_of
+from harness.runner.own import Own
+from harness.runner.recording import Finished, recorded
+from harness.runner.repair import delete_damaged_evaluations, whole_model
+from harness.runner.request import Request, describe_attack, key_of
+from harness.runner.resuming import Unfinished
+from harness.runner.workspace import Workspace
 from harness.store.evaluations import Evaluation, find_evaluations, load_outcomes, usable
 from harness.store.models import StoredModel
 

@@ -17,7 +17,6 @@ from harness.core.errors import HarnessError
 from harness.core.hashing import digest
 from harness.core.origin import UNHASHABLE, Origin
 from harness.domains.image.defences import defended
-from harness.jobs.workspace import Workspace
 from harness.loading.adapt import Adapted, Samples, adapt
 from harness.loading.network import Network
 from harness.loading.object_hash import Unhashable, object_hash
@@ -26,6 +25,7 @@ from harness.models.classifier import TILE
 from harness.protocol.order import blocks
 from harness.protocol.run import clean_predictions
 from harness.protocol.verify import seeded
+from harness.runner.workspace import Workspace
 from harness.store.evaluations import find_evaluations, load_outcomes, usable
 from harness.store.models import StoredModel, all_models
 

@@ -21,10 +21,10 @@ from harness.core.model_spec import ModelSpec
 from harness.core.source import FILE, MEMORY
 from harness.domains.image.attacks.corruption import Corruption
 from harness.domains.image.corruptions import KINDS
-from harness.jobs.models import Wanted, require_same_model, stored_model
-from harness.jobs.own import locate, needs_fourth_channel, saved_network
-from harness.jobs.request import Request
-from harness.jobs.workspace import Workspace
+from harness.runner.models import Wanted, require_same_model, stored_model
+from harness.runner.own import locate, needs_fourth_channel, saved_network
+from harness.runner.request import Request
+from harness.runner.workspace import Workspace
 from harness.store.models import StoredModel, all_models, model_named, model_trained_as
 from harness.training.architectures import describe
 from harness.training.frameworks import load_framework

@@ -9,11 +9,11 @@ from harness.core.errors import HarnessError
 from harness.core.model_spec import Defence, ModelSpec
 from harness.core.origin import UNHASHABLE
 from harness.domains.image.defences import defended
-from harness.jobs.checkpoints import checkpoint_of, exclusively
-from harness.jobs.own import Own, loaded_key, own_classifier, store_own
-from harness.jobs.train import train, trained_classifier
-from harness.jobs.workspace import Workspace
 from harness.models.classifier import Classifier
+from harness.runner.checkpoints import checkpoint_of, exclusively
+from harness.runner.own import Own, loaded_key, own_classifier, store_own
+from harness.runner.train import train, trained_classifier
+from harness.runner.workspace import Workspace
 from harness.store.models import StoredModel, load_weights, model_hash, model_named
 
 

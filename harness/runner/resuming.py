@@ -6,8 +6,8 @@ import numpy as np
 
 from harness.core.examples import examples_from_bytes, examples_to_bytes, first_examples
 from harness.core.outcomes import Outcomes
-from harness.jobs.checkpoints import Checkpoint
 from harness.protocol.run import Result
+from harness.runner.checkpoints import Checkpoint
 from harness.store.attacks import AttackRecord
 
 

@@ -8,10 +8,10 @@ from harness.core.dataset import Dataset
 from harness.core.examples import Example, examples_at, first_examples
 from harness.core.outcomes import Outcomes
 from harness.domains.image.pictures import examples_picture
-from harness.jobs.request import Request
-from harness.jobs.workspace import Workspace, config_file, versions
 from harness.protocol.order import sample_limit
 from harness.protocol.run import Result
+from harness.runner.request import Request
+from harness.runner.workspace import Workspace, config_file, versions
 from harness.stats.summary import Summary, run_metrics, summarise
 from harness.store.attacks import AttackRecord
 from harness.store.client import Store

@@ -12,8 +12,8 @@ import harness
 from harness.core.origin import Interface, Origin
 from harness.core.source import MEMORY, DataSource
 from harness.domains.image.data.own import from_arrays
-from harness.loading.adapt import Samples, adapt
-from harness.loading.bundle import saved_model
+from harness.models.adapt import Samples, adapt
+from harness.models.loaders.bundle import saved_model
 from harness.runner.loading import load_network
 
 EPS = 0.08

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from harness import HarnessError
-from harness.loading.checkpoints import load_weights
+from harness.models.loaders.checkpoints import load_weights
 
 
 def network(seed):

@@ -14,7 +14,7 @@ from harness import HarnessError
 from harness.domains.image.hugging_face import pixel_values
 from harness.domains.image.inputs import Inputs
 from harness.domains.image.processors import MeasuredProcessor
-from harness.loading.network import Network
+from harness.models.network import Network
 from tests.by_hand import loaded
 
 transformers = pytest.importorskip("transformers")

@@ -16,8 +16,8 @@ from sklearn.tree import DecisionTreeClassifier
 from torch import nn
 
 from harness import HarnessError
-from harness.loading.object_hash import Unhashable, object_hash
-from harness.loading.scores import STRIPPED_NOTE
+from harness.models.object_hash import Unhashable, object_hash
+from harness.models.scores import STRIPPED_NOTE
 from harness.store.models import all_models
 from harness.training.frameworks.tensorflow import keras
 from tests.by_hand import IMAGES, LABELS, TRAIN_IMAGES, TRAIN_LABELS, Then, evaluate, mlp

@@ -18,7 +18,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 from harness.core.outcomes import Status
-from harness.loading.bundle import factory_model
+from harness.models.loaders.bundle import factory_model
 from harness.store.client import Store
 from harness.store.evaluations import find_evaluations, load_examples, load_outcomes
 from harness.store.models import all_models

@@ -19,7 +19,7 @@ from harness.attacks.pgd import PGD
 from harness.core.dataset import Split
 from harness.core.origin import Interface
 from harness.domains.image.attacks.autoattack import ApgdCrossEntropy
-from harness.loading.adapt import Samples, adapt
+from harness.models.adapt import Samples, adapt
 from harness.runner.loading import from_object
 from tests.by_hand import IMAGES, LABELS, Then, assert_matches, evaluate, fgsm, loaded, mlp, trained
 from tests.support import assert_same_trials, attacked

@@ -12,9 +12,9 @@ from harness.core.errors import HarnessError
 from harness.core.fields import spell
 from harness.core.origin import Interface
 from harness.core.outcomes import Records
-from harness.loading.adapt import Samples, adapt
-from harness.loading.network import Network
+from harness.models.adapt import Samples, adapt
 from harness.models.classifier import Classifier
+from harness.models.network import Network
 from harness.protocol.probe import accuracy_of, first_predictions, near_chance
 
 SAMPLES_JUDGED, SAMPLES_PER_TRY = 300, 75

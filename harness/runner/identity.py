@@ -17,11 +17,11 @@ from harness.core.errors import HarnessError
 from harness.core.hashing import digest
 from harness.core.origin import UNHASHABLE, Origin
 from harness.domains.image.defences import defended
-from harness.loading.adapt import Adapted, Samples, adapt
-from harness.loading.network import Network
-from harness.loading.object_hash import Unhashable, object_hash
-from harness.loading.scores import STRIPPED_NOTE
+from harness.models.adapt import Adapted, Samples, adapt
 from harness.models.classifier import TILE
+from harness.models.network import Network
+from harness.models.object_hash import Unhashable, object_hash
+from harness.models.scores import STRIPPED_NOTE
 from harness.protocol.order import blocks
 from harness.protocol.run import clean_predictions
 from harness.protocol.verify import seeded

@@ -14,11 +14,13 @@ from torch import nn
 from harness.core.errors import HarnessError
 from harness.core.origin import FORMATS, Origin
 from harness.core.user_code import importing_from, named_object
-from harness.loading import black_boxes, torch_modules
-from harness.loading.bundle import CODE_FOLDER, Bundle
-from harness.loading.checkpoints import load_weights
-from harness.loading.failures import cause_of
-from harness.loading.network import Network, untrusted
+from harness.models.failures import cause_of
+from harness.models.loaders import torch_modules
+from harness.models.loaders.bundle import CODE_FOLDER, Bundle
+from harness.models.loaders.checkpoints import load_weights
+from harness.models.loaders.functions import from_callable
+from harness.models.loaders.onnx_files import load_onnx
+from harness.models.network import Network, untrusted
 from harness.protocol.verify import seeded
 from harness.training.frameworks import resolve_device
 
@@ -34,7 +36,7 @@ def load_network(bundle: Bundle, origin: Origin, device: str) -> Network:
         path, device = bundle.path(bundle.entry), resolve_device(FORMATS[bundle.format], device)
         match bundle.format:
             case "pt2":
-                from harness.loading.exported import load_exported
+                from harness.models.loaders.pt2 import load_exported
 
                 return load_exported(path, device, output, trusted)
             case "torchscript":
@@ -48,22 +50,22 @@ def load_network(bundle: Bundle, origin: Origin, device: str) -> Network:
 
                 return load_hugging_face(path, device)
             case "keras":
-                from harness.loading.keras_files import load_keras
+                from harness.models.loaders.keras_files import load_keras
 
                 return load_keras(path, device, output, trusted)
             case "savedmodel":
-                from harness.loading.tensorflow_graphs import load_saved_model
+                from harness.models.loaders.tensorflow_graphs import load_saved_model
 
                 return load_saved_model(path, device, output)
             case "onnx":
-                return black_boxes.load_onnx(path, output)
+                return load_onnx(path, output)
             case _:
                 from harness.store.logged_models import python_function
 
                 if not trusted:
                     raise untrusted(f"{bundle.stem} is an MLflow Python function")
                 predict, shape = python_function(path)
-                return black_boxes.from_callable(predict, output, input_shape=shape)
+                return from_callable(predict, output, input_shape=shape)
 
 
 def require_checkpoint_for_state(bundle: Bundle, origin: Origin) -> None:
@@ -77,7 +79,7 @@ def from_object(model: Any, output: int | str | None, device: str) -> Network:
     if isinstance(model, nn.Module):
         return torch_modules.from_module(model, output)
     if _is_keras(model):
-        from harness.loading.tensorflow_graphs import from_keras
+        from harness.models.loaders.tensorflow_graphs import from_keras
 
         return from_keras(model, resolve_device("tensorflow", device), output)
     if not callable(model):
@@ -85,7 +87,7 @@ def from_object(model: Any, output: int | str | None, device: str) -> Network:
             f"The model is a {type(model).__name__}. Give a torch module, a Keras model, or a function from a "
             "NumPy batch to scores."
         )
-    return black_boxes.from_callable(model, output)
+    return from_callable(model, output)
 
 
 def _from_factory(bundle: Bundle, origin: Origin, device: str) -> Network:

@@ -18,11 +18,11 @@ from harness.core.origin import FORMATS, Interface, Origin, SavedModel
 from harness.core.paths import cache_folder
 from harness.domains.image.defences import defended
 from harness.domains.image.inputs import UnfitInputs, find_inputs
-from harness.loading.adapt import Samples, adapt
-from harness.loading.bundle import Bundle, factory_model, folder_bundle, hub_model, saved_model
-from harness.loading.failures import ModelFailure
-from harness.loading.network import Network, untrusted
+from harness.models.adapt import Samples, adapt
 from harness.models.classifier import Classifier
+from harness.models.failures import ModelFailure
+from harness.models.loaders.bundle import Bundle, factory_model, folder_bundle, hub_model, saved_model
+from harness.models.network import Network, untrusted
 from harness.protocol.probe import accuracy_text, first_predictions, probe
 from harness.runner.diagnosis import require_fit
 from harness.runner.identity import identified, identity_notes, require_unchanged, was_misread

@@ -15,7 +15,7 @@ from harness.core.fields import Settings
 from harness.core.hashing import digest
 from harness.core.model_spec import ModelSpec
 from harness.core.source import DataSource
-from harness.loading.bundle import Bundle
+from harness.models.loaders.bundle import Bundle
 from harness.store.client import Store
 from harness.store.damage import Damaged
 from harness.store.runs import OWN_TAG_PREFIXES, NewRun, Run

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 
 from harness.core.errors import HarnessError, imported
 from harness.domains.image.processors import MeasuredProcessor
-from harness.loading.bundle import has_joint_processor
-from harness.loading.network import Network
-from harness.loading.torch_modules import from_module, frozen
+from harness.models.loaders.bundle import has_joint_processor
+from harness.models.loaders.torch_modules import from_module, frozen
+from harness.models.network import Network
 
 NO_PROCESSOR_NOTE = "it has no image processor, so it gets images in [0, 1] unless model.mean and the like are set"
 CROP_NOTE = "images of {}×{} are taken as already resized and cropped; any others go through its processor's crop"

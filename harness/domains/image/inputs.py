@@ -11,9 +11,9 @@ from torch import Tensor
 from harness.core.dataset import shape_text
 from harness.core.errors import HarnessError
 from harness.core.origin import Interface, Layout
-from harness.loading.failures import ModelFailure, with_short_errors
-from harness.loading.network import Function, Network
 from harness.models.bridge import in_fixed_batches
+from harness.models.failures import ModelFailure, with_short_errors
+from harness.models.network import Function, Network
 
 LUMA = (0.299, 0.587, 0.114)
 GREY_OR_COLOUR = {1: 3, 3: 1}

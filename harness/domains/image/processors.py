@@ -15,7 +15,7 @@ from torch import Tensor
 
 from harness.core.errors import HarnessError
 from harness.core.origin import Interface
-from harness.loading.network import Function
+from harness.models.network import Function
 
 PROBE_SIDE = 64
 # In grey levels. The processor rounds to whole levels after each axis.

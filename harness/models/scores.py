@@ -9,8 +9,8 @@ from torch import Tensor
 from harness.core.dataset import shape_text
 from harness.core.errors import HarnessError, suggest
 from harness.domains.image.inputs import Inputs
-from harness.loading.failures import ModelFailure
-from harness.loading.network import Function, PairFunction
+from harness.models.failures import ModelFailure
+from harness.models.network import Function, PairFunction
 
 # Stands for a logit of −inf, with which a model rules a class out. No loss has a gradient at −inf.
 MASKED = -1e9

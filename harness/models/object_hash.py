@@ -26,7 +26,7 @@ import numpy as np
 import torch
 
 from harness.core.hashing import digest, file_digest
-from harness.loading.failures import is_library_file
+from harness.models.failures import is_library_file
 
 PLAIN = (
     type(None),

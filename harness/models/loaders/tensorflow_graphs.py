@@ -9,8 +9,8 @@ from torch import Tensor
 
 from harness.core.console import native_stderr_silenced
 from harness.core.errors import HarnessError
-from harness.loading.network import Function, Network, chosen_output
 from harness.models.bridge import attack_device
+from harness.models.network import Function, Network, chosen_output
 from harness.training.frameworks.tensorflow import bridged, placed_on, tf
 
 # isort: split

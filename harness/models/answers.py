@@ -10,7 +10,7 @@ from torch import Tensor
 
 from harness.core.errors import HarnessError
 from harness.domains.image.inputs import Inputs
-from harness.loading.network import Function
+from harness.models.network import Function
 
 
 def are_labels(replies: Sequence[Any], classes: int) -> bool:

@@ -8,8 +8,8 @@ from pathlib import Path
 import h5py
 
 from harness.core.errors import HarnessError
-from harness.loading.network import Network, untrusted
-from harness.loading.tensorflow_graphs import from_keras
+from harness.models.loaders.tensorflow_graphs import from_keras
+from harness.models.network import Network, untrusted
 from harness.training.frameworks.tensorflow import keras, placed_on
 
 LAMBDA_LAYER = re.compile(r'"class_name":\s*"Lambda"')

@@ -16,9 +16,9 @@ from torch import Tensor, nn
 from torch.export.passes import move_to_device_pass
 
 from harness.core.errors import HarnessError
-from harness.loading.inference_mode import SWITCHED_NOTE, switch_exported
-from harness.loading.network import Network, chosen_output, untrusted
-from harness.loading.torch_modules import from_module
+from harness.models.loaders.inference_mode import SWITCHED_NOTE, switch_exported
+from harness.models.loaders.torch_modules import from_module
+from harness.models.network import Network, chosen_output, untrusted
 
 # torch.export.load evaluates sizes as Python expressions, and writes names into source code.
 SIZE_WORDS = "Symbol|Integer|Float|Rational|Add|Mul|Pow|FloorDiv|Mod|PythonMod|Max|Min|True|False"

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from harness.core.errors import HarnessError
-from harness.loading import torch_logits
-from harness.loading.checkpoints import chosen_name
-from harness.loading.inference_mode import SWITCHED_NOTE, evaluating, without_training_constants
-from harness.loading.network import Network, chosen_output, untrusted
+from harness.models.loaders import torch_logits
+from harness.models.loaders.checkpoints import chosen_name
+from harness.models.loaders.inference_mode import SWITCHED_NOTE, evaluating, without_training_constants
+from harness.models.network import Network, chosen_output, untrusted
 from harness.training.frameworks.torch import use_exact_kernels
 
 

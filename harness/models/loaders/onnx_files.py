@@ -1,6 +1,5 @@
-"""Models that can only be asked: ONNX files and Python callables."""
+"""ONNX files, which ONNX Runtime runs without gradients."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,22 +8,13 @@ import torch
 from torch import Tensor
 
 from harness.core.errors import HarnessError, imported
-from harness.loading.network import Network, PairFunction, chosen_output
+from harness.models.loaders.functions import as_tensor
+from harness.models.network import Network, PairFunction, chosen_output
 
 ACTIVATIONS = ("Softmax", "LogSoftmax", "Sigmoid")
 # These may follow the activation, since they mix nothing into its result.
 PASSING = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Log", "Exp")
 ERRORS_ONLY = 3
-
-
-def from_callable(predict: Callable[[Any], Any], output: int | str | None, **declared: Any) -> Network:
-    """`predict` takes a NumPy batch, and returns scores or labels."""
-
-    def function(inputs: Tensor) -> Any:
-        # A copy, because a callable may normalise its argument in place.
-        return _as_tensor(chosen_output(predict(inputs.detach().numpy().copy()), output))
-
-    return Network(framework="python", function=function, model=predict, **declared)
 
 
 def load_onnx(path: Path, output: int | str | None) -> Network:
@@ -59,11 +49,11 @@ def load_onnx(path: Path, output: int | str | None) -> Network:
 
     def function(images: Tensor) -> Any:
         name, values = run(images)
-        return _as_tensor(values[name])
+        return as_tensor(values[name])
 
     def with_logits(images: Tensor) -> tuple[Tensor, Tensor]:
         name, values = run(images)
-        return _as_tensor(values[name]), _as_tensor(values[logit_names[name]].reshape(values[name].shape))
+        return as_tensor(values[name]), as_tensor(values[logit_names[name]].reshape(values[name].shape))
 
     paired: PairFunction | None = with_logits if logit_names else None
     return Network(
@@ -80,19 +70,3 @@ def _logits_behind(graph: Any, name: str) -> str | None:
     while name in makers and makers[name].op_type in PASSING:
         name = makers[name].input[0]
     return makers[name].input[0] if name in makers and makers[name].op_type in ACTIVATIONS else None
-
-
-def _as_tensor(outputs: Any) -> Any:
-    """Names stay a NumPy array."""
-    if isinstance(outputs, Tensor):
-        return outputs.detach().cpu()
-    array = np.array(outputs)
-    if array.dtype == object:
-        array = np.array(array.tolist())
-    if array.dtype.kind in "US":
-        return array.astype(str)
-    if array.dtype.kind not in "buif":
-        raise HarnessError(
-            f"The model returns {type(array.flat[0]).__name__} objects. Return an array of scores or of labels."
-        )
-    return torch.from_numpy(array)

@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from harness.core.errors import HarnessError, suggest
-from harness.loading.network import untrusted
+from harness.models.network import untrusted
 
 # What DataParallel and torch.compile put into keys.
 WRAPPERS = re.compile(r"(^|(?<=\.))(module|_orig_mod)\.")

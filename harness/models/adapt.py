@@ -12,11 +12,11 @@ from harness.core.dataset import Dataset
 from harness.core.memory import OutOfMemory, memory_errors_explained
 from harness.core.origin import Interface
 from harness.domains.image.inputs import Inputs, find_inputs
-from harness.loading.answers import are_labels, as_texts, one_hot_answers, returns_names
-from harness.loading.failures import ModelFailure, cause_of
-from harness.loading.network import Function, Network
-from harness.loading.scores import MASKED, Logits, class_column, find_logits
+from harness.models.answers import are_labels, as_texts, one_hot_answers, returns_names
 from harness.models.classifier import DEFAULT_BATCH_SIZE, TILE, Classifier
+from harness.models.failures import ModelFailure, cause_of
+from harness.models.network import Function, Network
+from harness.models.scores import MASKED, Logits, class_column, find_logits
 from harness.protocol.order import sample_order
 from harness.protocol.verify import seeded
 

@@ -9,8 +9,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from harness.loading.network import PairFunction
-from harness.loading.scores import clamped_log
+from harness.models.network import PairFunction
+from harness.models.scores import clamped_log
 
 ACTIVATIONS = ("_softmax", "_log_softmax", "softmax", "log_softmax", "sigmoid", "_safe_softmax")
 # These may follow the activation, since they mix nothing into its result.

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from harness.core.errors import HarnessError
 
 if TYPE_CHECKING:
-    from harness.commands.notebook import Result, evaluate
-    from harness.comparison.api import Comparison, compare
+    from harness.api.comparison import Comparison, compare
+    from harness.api.evaluation import Result, evaluate
 
 __version__ = "0.1.0"
 __all__ = ["Comparison", "HarnessError", "Result", "__version__", "compare", "evaluate"]
@@ -18,11 +18,11 @@ __all__ = ["Comparison", "HarnessError", "Result", "__version__", "compare", "ev
 def __getattr__(name: str) -> Any:
     # On first use, so that importing an attack or a model does not import MLflow.
     if name in ("Comparison", "compare"):
-        from harness.comparison import api
+        from harness.api import comparison
 
-        return getattr(api, name)
+        return getattr(comparison, name)
     if name in ("Result", "evaluate"):
-        from harness.commands import notebook
+        from harness.api import evaluation
 
-        return getattr(notebook, name)
+        return getattr(evaluation, name)
     raise AttributeError(f"module 'harness' has no attribute {name!r}")

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import torch
 
-from harness.comparison.api import compare
-from harness.comparison.gaps import MissingEvidence
+from harness.analysis.gaps import MissingEvidence
+from harness.api.comparison import compare
 from harness.core.errors import HarnessError
 from harness.store.client import Store
 from harness.store.comparisons import save_card

@@ -10,9 +10,9 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from scipy import stats
 from scipy.special import ndtr, ndtri
 
-from harness.comparison.gate import check
-from harness.comparison.groups import effect_rows
-from harness.comparison.ranking import Rates, ranked_models
+from harness.analysis.gate import check
+from harness.analysis.groups import effect_rows
+from harness.analysis.ranking import Rates, ranked_models
 from harness.stats.effects import effect_interval
 from harness.stats.indicator import indicator, normalised, normalised_range
 from harness.stats.intervals import Scores, difference_bounds, rate_interval

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness import HarnessError
-from harness.comparison.document import compare_typed
-from harness.comparison.ranking import Rates
-from harness.comparison.typed_rates import TypedRates, read_rates
+from harness.analysis.document import compare_typed
+from harness.analysis.ranking import Rates
+from harness.analysis.rates.table import TypedRates, read_rates
 from harness.report.text import spreadsheet
 from tests.support import aggregate, by_name, run
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from harness.api.comparison import checked_report_path, write_report
 from harness.commands import cli
-from harness.comparison.api import checked_report_path, write_report
 from harness.core.errors import HarnessError
 from harness.core.writing import replacing
 from harness.runner.checkpoints import Checkpoint, exclusively

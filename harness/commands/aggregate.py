@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
+from harness.analysis.document import Document, compare_typed
+from harness.analysis.query import Query, reproduce, what_moved
+from harness.analysis.rates.kinds import Kind
+from harness.analysis.rates.table import read_rates
+from harness.analysis.selection import Catalogue
+from harness.api.comparison import Comparison, checked_report_path
 from harness.commands.comparing import ComparingConfig
 from harness.commands.composing import Job, single
-from harness.comparison.api import Comparison, checked_report_path
-from harness.comparison.document import Document, compare_typed
-from harness.comparison.query import Query, reproduce, what_moved
-from harness.comparison.rate_kinds import Kind
-from harness.comparison.selection import Catalogue
-from harness.comparison.typed_rates import read_rates
 from harness.core.console import say
 from harness.core.errors import HarnessError
 from harness.core.text_files import Encoding

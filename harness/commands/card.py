@@ -2,19 +2,19 @@
 
 import re
 
+from harness.analysis.evidence import Evidence
+from harness.analysis.gaps import Gap, mending_commands
+from harness.analysis.gathering import gather
+from harness.analysis.query import Query
+from harness.analysis.selection import Catalogue
+from harness.analysis.slices import slice_columns
+from harness.api.comparison import checked_report_path, write_report
 from harness.commands.comparing import ComparingConfig
 from harness.commands.composing import Job, single
-from harness.comparison.api import checked_report_path, write_report
-from harness.comparison.card import card_of, every_attack
-from harness.comparison.evidence import Evidence
-from harness.comparison.gaps import Gap, mending_commands
-from harness.comparison.gathering import gather
-from harness.comparison.query import Query
-from harness.comparison.selection import Catalogue
-from harness.comparison.slices import slice_columns
 from harness.core.errors import HarnessError
 from harness.protocol.order import Protocol
 from harness.report.card import card_markdown
+from harness.report.card_content import card_of, every_attack
 from harness.report.page import card_html
 from harness.runner.workspace import Opened
 from harness.store.comparisons import save_card

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from harness.analysis.evidence import Evidence, Scope
+from harness.analysis.gaps import MissingEvidence
+from harness.analysis.selection import Catalogue
 from harness.commands.composing import Job
 from harness.commands.schema import WorkspaceConfig
-from harness.comparison.evidence import Evidence, Scope
-from harness.comparison.gaps import MissingEvidence
-from harness.comparison.selection import Catalogue
 from harness.core.errors import HarnessError
 from harness.runner.workspace import Workspace
 

@@ -1,9 +1,9 @@
 """harness copy"""
 
+from harness.analysis.choices import Selector
+from harness.analysis.query import Selection
+from harness.analysis.selection import Catalogue
 from harness.commands.composing import Job, single
-from harness.comparison.choices import Selector
-from harness.comparison.query import Selection
-from harness.comparison.selection import Catalogue
 from harness.core.errors import HarnessError, suggest
 from harness.store.client import Store
 from harness.store.copying import KINDS, copy_runs

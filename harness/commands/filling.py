@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from harness.analysis.evidence import Evidence
+from harness.analysis.gaps import Gap, MissingEvidence
+from harness.analysis.selection import Catalogue
 from harness.commands.arguments import parse_arguments
 from harness.commands.composing import compose_sweep
-from harness.comparison.evidence import Evidence
-from harness.comparison.gaps import Gap, MissingEvidence
-from harness.comparison.selection import Catalogue
 from harness.core.console import say
 from harness.core.errors import HarnessError
 from harness.core.fields import text_argument

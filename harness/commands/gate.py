@@ -8,17 +8,17 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
+from harness.analysis.datasets import Data
+from harness.analysis.document import unknown_notes
+from harness.analysis.evidence import Evidence
+from harness.analysis.gate import Check, gate_checks, overall
+from harness.analysis.gathering import gather
+from harness.analysis.selection import Catalogue
+from harness.api.comparison import checked_report_path, write_report
 from harness.commands.arguments import quote
 from harness.commands.comparing import ComparingConfig
 from harness.commands.composing import Configs, Job, single
 from harness.commands.schema import DatasetConfig
-from harness.comparison.api import checked_report_path, write_report
-from harness.comparison.datasets import Data
-from harness.comparison.document import unknown_notes
-from harness.comparison.evidence import Evidence
-from harness.comparison.gate import Check, gate_checks, overall
-from harness.comparison.gathering import gather
-from harness.comparison.selection import Catalogue
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
 from harness.report.tables import Table, percent_bounds

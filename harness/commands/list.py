@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
+from harness.analysis.attack_versions import is_present
+from harness.analysis.choices import one_version_each, stored_choices
+from harness.analysis.evidence import Scope
+from harness.analysis.gaps import Gap, mending_commands
+from harness.analysis.query import Selection
+from harness.analysis.selection import Catalogue
 from harness.commands.composing import Job, single
-from harness.comparison.attack_versions import is_present
-from harness.comparison.choices import one_version_each, stored_choices
-from harness.comparison.evidence import Scope
-from harness.comparison.gaps import Gap, mending_commands
-from harness.comparison.query import Selection
-from harness.comparison.selection import Catalogue
 from harness.core.budgets import UNBUDGETED, format_budget
 from harness.report.tables import Table, percent
 from harness.report.text import plain_table

@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 
+from harness.analysis.gaps import mending_commands
+from harness.analysis.selection import Catalogue
 from harness.commands.composing import Job
-from harness.comparison.gaps import mending_commands
-from harness.comparison.selection import Catalogue
 from harness.core.errors import HarnessError, full_disk_explained
 from harness.report.text import warning_text
 from harness.runner.evaluate import require_manageable

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cached_property
 
+from harness.analysis.selection import Catalogue
 from harness.attacks.certify import Certify
 from harness.attacks.transfer import Transfer
 from harness.attacks.unchanged import Clean, OutOfDistribution
@@ -13,7 +14,6 @@ from harness.commands.arguments import parse_arguments
 from harness.commands.composing import Job
 from harness.commands.requests import attack_class, request_of
 from harness.commands.schema import EvaluateConfig, TrainConfig
-from harness.comparison.selection import Catalogue
 from harness.core.budgets import NORM_NAMES, UNBUDGETED, format_budget
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError, Incompatible, suggest

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from harness.comparison.choices import attack_arguments
+from harness.analysis.choices import attack_arguments
 from harness.core.budgets import UNBUDGETED
 from harness.store.attacks import AttackRecord
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from harness.comparison.gaps import Gap
+from harness.analysis.gaps import Gap
 from harness.core.errors import HarnessError, suggest
 from harness.core.source import DataSource
 from harness.protocol.order import Protocol

@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
-from harness.comparison.ranking import Row, success_bounds
+from harness.analysis.ranking import Row, success_bounds
 from harness.stats.effects import effect_interval
 from harness.stats.figures import bounds_text, difference_of, mean_bounds
 from harness.stats.intervals import Scores, shared_alpha

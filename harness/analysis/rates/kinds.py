@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from typing import Literal
 
-from harness.comparison.rate_cells import FAILED_RATE, Cell, Table
+from harness.analysis.rates.cells import FAILED_RATE, Cell, Table
 from harness.core.sheets import plain_word
 
 Kind = Literal["success", "accuracy"]

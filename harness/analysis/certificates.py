@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import ndtri
 
-from harness.comparison.evidence import Evidence
-from harness.comparison.ranking import Row
+from harness.analysis.evidence import Evidence
+from harness.analysis.ranking import Row
 from harness.core.outcomes import RUN_TO_THE_END, Records
 from harness.protocol.order import sample_limit
 from harness.stats.answers import abstentions, certified_at

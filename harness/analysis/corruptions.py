@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from harness.comparison.choices import Choice
-from harness.comparison.evidence import Evidence
-from harness.comparison.gaps import mending_commands, name_list
-from harness.comparison.ranking import Row
+from harness.analysis.choices import Choice
+from harness.analysis.evidence import Evidence
+from harness.analysis.gaps import mending_commands, name_list
+from harness.analysis.ranking import Row
 from harness.core.errors import HarnessError
 from harness.core.outcomes import Records
 from harness.domains.image.corruptions import (

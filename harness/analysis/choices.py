@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from harness.comparison.attack_versions import is_present
-from harness.comparison.datasets import Runs
+from harness.analysis.attack_versions import is_present
+from harness.analysis.datasets import Runs
 from harness.core.budgets import UNBUDGETED, format_budget, parse_budget
 from harness.core.errors import HarnessError
 from harness.core.fields import flatten, same_value, text_argument

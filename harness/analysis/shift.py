@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from harness.comparison.evidence import Evidence
-from harness.comparison.ranking import Row
+from harness.analysis.evidence import Evidence
+from harness.analysis.ranking import Row
 from harness.core.outcomes import Records
 from harness.protocol.order import sample_limit
 from harness.stats.answers import confidences, right_answers, unanswered

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from harness.comparison.corruptions import Corruptions
-from harness.comparison.evidence import Evidence
-from harness.comparison.ranking import Row
+from harness.analysis.corruptions import Corruptions
+from harness.analysis.evidence import Evidence
+from harness.analysis.ranking import Row
 from harness.core.budgets import UNBUDGETED
 from harness.core.outcomes import Records
 from harness.stats.answers import confidences, right_answers, unanswered

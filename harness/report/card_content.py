@@ -4,18 +4,18 @@ import shlex
 from collections.abc import Callable
 from dataclasses import replace
 
-from harness.comparison.advice import not_tested, safeguards
-from harness.comparison.choices import Choice, one_version_each, stored_choices
-from harness.comparison.datasets import Data, choose_data
-from harness.comparison.document import Document
-from harness.comparison.evidence import Evidence
-from harness.comparison.gaps import mending_commands
-from harness.comparison.selection import Catalogue
+from harness.analysis.choices import Choice, one_version_each, stored_choices
+from harness.analysis.datasets import Data, choose_data
+from harness.analysis.document import Document
+from harness.analysis.evidence import Evidence
+from harness.analysis.gaps import mending_commands
+from harness.analysis.selection import Catalogue
 from harness.core.budgets import format_budget, threat_name
 from harness.core.fields import flatten, text_argument
 from harness.core.source import MEMORY
 from harness.domains.image.corruptions import KINDS
 from harness.report import beyond, tables
+from harness.report.advice import not_tested, safeguards
 from harness.report.card import Card, Section
 from harness.report.tables import Table, rate_text
 from harness.store.evaluations import Evaluation

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.comparison.choices import Choice
-from harness.comparison.datasets import Data, Runs
-from harness.comparison.gaps import Gap
-from harness.comparison.masking import Doubt
-from harness.comparison.selection import Catalogue
+from harness.analysis.choices import Choice
+from harness.analysis.datasets import Data, Runs
+from harness.analysis.gaps import Gap
+from harness.analysis.masking import Doubt
+from harness.analysis.selection import Catalogue
 from harness.core.budgets import Role
 from harness.core.fields import Count, Seed, Settings
 from harness.core.outcomes import NO_PREDICTION, Outcomes, Records, Status

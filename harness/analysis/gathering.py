@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from harness.comparison.choices import THREAT_SETTINGS, Choice, Selector, choose, stored_choices
-from harness.comparison.datasets import Data, Runs, choose_data
-from harness.comparison.evidence import Column, Evidence, Scope
-from harness.comparison.gaps import Gap, MissingEvidence, mending_commands, name_list
-from harness.comparison.selection import Catalogue
+from harness.analysis.choices import THREAT_SETTINGS, Choice, Selector, choose, stored_choices
+from harness.analysis.datasets import Data, Runs, choose_data
+from harness.analysis.evidence import Column, Evidence, Scope
+from harness.analysis.gaps import Gap, MissingEvidence, mending_commands, name_list
+from harness.analysis.selection import Catalogue
 from harness.core.errors import HarnessError, suggest
 from harness.protocol.order import Protocol, require_within_limits, sample_limit
 from harness.store.evaluations import Evaluation

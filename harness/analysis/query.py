@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 from pydantic import Field, field_validator
 
-from harness.comparison.choices import Choice
-from harness.comparison.document import Document, compare_evidence
-from harness.comparison.evidence import Evidence, Scope
-from harness.comparison.gathering import gather
-from harness.comparison.selection import Catalogue, setting_key
+from harness.analysis.choices import Choice
+from harness.analysis.document import Document, compare_evidence
+from harness.analysis.evidence import Evidence, Scope
+from harness.analysis.gathering import gather
+from harness.analysis.selection import Catalogue, setting_key
 from harness.core.budgets import UNBUDGETED, Budget
 from harness.core.errors import HarnessError
 from harness.core.fields import Settings, leaves

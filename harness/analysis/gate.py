@@ -7,8 +7,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from harness.comparison.accuracy import Accuracy
-from harness.comparison.evidence import Evidence
+from harness.analysis.accuracy import Accuracy
+from harness.analysis.evidence import Evidence
 from harness.stats.figures import Bounds, difference_of, mean_bounds
 from harness.stats.intervals import ALPHA, Scores, difference_bounds
 

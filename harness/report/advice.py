@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from harness.comparison.document import Document
-from harness.comparison.evidence import Evidence
+from harness.analysis.document import Document
+from harness.analysis.evidence import Evidence
 from harness.core.budgets import NORM_NAMES
 from harness.domains.image.corruptions import KINDS
 from harness.stats.figures import Bounds, bounds_text

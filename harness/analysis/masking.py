@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from harness.comparison.choices import attack_arguments
-from harness.comparison.datasets import Data
-from harness.comparison.gaps import Gap
+from harness.analysis.choices import attack_arguments
+from harness.analysis.datasets import Data
+from harness.analysis.gaps import Gap
 from harness.core.budgets import format_budget
 from harness.core.outcomes import CAUSE_NAMES, Cause, Outcomes, Records, Status
 from harness.domains.image.next_attack import (

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.comparison.evidence import Column, Evidence
-from harness.comparison.ranking import Row
+from harness.analysis.evidence import Column, Evidence
+from harness.analysis.ranking import Row
 from harness.core.budgets import UNBUDGETED, parse_budget, threat_name
 from harness.core.outcomes import RUN_TO_THE_END, Status
 from harness.stats.figures import mean_figure, rate_figure

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from harness.comparison.accuracy import Accuracy, json_budget
-from harness.comparison.calibration import calibration_rows
-from harness.comparison.certificates import Certificates
-from harness.comparison.corruptions import GENERATED_NOTE, Corruptions
-from harness.comparison.evidence import Column, Evidence
-from harness.comparison.extras import cost_rows, query_rows, transfer_rows
-from harness.comparison.gaps import name_list
-from harness.comparison.groups import effect_rows, group_members, group_rows, group_verdict, group_warnings
-from harness.comparison.ranking import Rates, Row, differences, in_rank_order, ranked_models, verdict
-from harness.comparison.shift import detection_rows, shift_rows, unanswered_notes
-from harness.comparison.slices import slice_rows
-from harness.comparison.typed_rates import TypedRates
+from harness.analysis.accuracy import Accuracy, json_budget
+from harness.analysis.calibration import calibration_rows
+from harness.analysis.certificates import Certificates
+from harness.analysis.corruptions import GENERATED_NOTE, Corruptions
+from harness.analysis.evidence import Column, Evidence
+from harness.analysis.extras import cost_rows, query_rows, transfer_rows
+from harness.analysis.gaps import name_list
+from harness.analysis.groups import effect_rows, group_members, group_rows, group_verdict, group_warnings
+from harness.analysis.ranking import Rates, Row, differences, in_rank_order, ranked_models, verdict
+from harness.analysis.rates.table import TypedRates
+from harness.analysis.shift import detection_rows, shift_rows, unanswered_notes
+from harness.analysis.slices import slice_rows
 from harness.core.budgets import UNBUDGETED
 from harness.core.errors import HarnessError
 from harness.core.outcomes import Status

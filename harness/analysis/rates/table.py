@@ -8,9 +8,9 @@ from typing import Self
 
 import numpy as np
 
-from harness.comparison.ranking import Rates, Uncertainty
-from harness.comparison.rate_cells import FAILED_RATE, Cell, Table, fractions, read_table
-from harness.comparison.rate_kinds import (
+from harness.analysis.ranking import Rates, Uncertainty
+from harness.analysis.rates.cells import FAILED_RATE, Cell, Table, fractions, read_table
+from harness.analysis.rates.kinds import (
     Kind,
     clean_cells,
     lost_share,

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import ValidationError
 
-from harness.comparison.document import Document
-from harness.comparison.query import Query
-from harness.comparison.selection import Catalogue
+from harness.analysis.document import Document
+from harness.analysis.query import Query
+from harness.analysis.selection import Catalogue
 from harness.core.budgets import UNBUDGETED
 from harness.core.errors import HarnessError, invalid_setting, is_full_disk
 from harness.core.examples import examples_at

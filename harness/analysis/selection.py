@@ -6,9 +6,9 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Self
 
-from harness.comparison.datasets import Data
-from harness.comparison.gaps import name_list
-from harness.comparison.masking import Doubt, Tried, doubts_about
+from harness.analysis.datasets import Data
+from harness.analysis.gaps import name_list
+from harness.analysis.masking import Doubt, Tried, doubts_about
 from harness.core.budgets import Role
 from harness.core.errors import HarnessError, suggest
 from harness.core.fields import same_value

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.comparison.accuracy import Accuracy
-from harness.comparison.certificates import Certificates
-from harness.comparison.corruptions import Corruptions
-from harness.comparison.evidence import Evidence
-from harness.comparison.ranking import Row
+from harness.analysis.accuracy import Accuracy
+from harness.analysis.certificates import Certificates
+from harness.analysis.corruptions import Corruptions
+from harness.analysis.evidence import Evidence
+from harness.analysis.ranking import Row
 from harness.core.errors import HarnessError, suggest
 from harness.stats.answers import certified_at, unanswered, wrong_answers
 from harness.stats.calibration import calibration

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from harness.comparison.evidence import Evidence
-from harness.comparison.ranking import Row, success_bounds
+from harness.analysis.evidence import Evidence
+from harness.analysis.ranking import Row, success_bounds
 from harness.core.model_spec import Defence
 from harness.core.outcomes import Status
 from harness.stats.figures import Bounds, difference_of

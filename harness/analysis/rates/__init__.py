@@ -1,0 +1,1 @@
+"""Tables of rates that users type in."""

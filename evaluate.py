@@ -2,7 +2,7 @@
 
 import sys
 
-from harness.commands.cli import main
+from harness.cli.main import main
 
 if __name__ == "__main__":
     sys.exit(main(["evaluate", *sys.argv[1:]]))

@@ -10,7 +10,7 @@ import time
 from functools import partial
 
 from benchmarks.timing import Scoreboard, peak_megabytes, trained
-from harness.commands.cli import main as command
+from harness.cli.main import main as command
 from harness.runner import evaluate
 
 SIXTY_JOBS = ("framework=torch,tensorflow", "seed=range(0,10)", "attack=fgsm,single_pixel,boundary")

@@ -19,8 +19,8 @@ from platformdirs import user_cache_path
 from tabulate import tabulate
 
 from harness.attacks.base import Attack
-from harness.commands.arguments import parse_arguments
-from harness.commands.composing import compose_sweep
+from harness.cli.arguments import parse_arguments
+from harness.cli.composing import compose_sweep
 from harness.core.dataset import Split
 from harness.core.outcomes import Status
 from harness.models.classifier import Classifier

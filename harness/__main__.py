@@ -1,3 +1,3 @@
-from harness.commands.cli import main
+from harness.cli.main import main
 
 raise SystemExit(main())

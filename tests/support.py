@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from harness.attacks.base import Targets
-from harness.commands.cli import main
+from harness.cli.main import main
 from harness.core.outcomes import Status
 from harness.core.seeds import keyed_seeds
 from harness.protocol.order import Protocol

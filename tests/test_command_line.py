@@ -10,11 +10,11 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.commands.arguments import parse_arguments
-from harness.commands.cli import COMMANDS
-from harness.commands.composing import compose_sweep
-from harness.commands.requests import request_of
-from harness.commands.schema import EvaluateConfig
+from harness.cli.arguments import parse_arguments
+from harness.cli.composing import compose_sweep
+from harness.cli.main import COMMANDS
+from harness.cli.requests import request_of
+from harness.cli.schema import EvaluateConfig
 from harness.core.budgets import format_budget, parse_budget
 from harness.core.fields import text_argument
 from harness.core.paths import CONF

@@ -8,8 +8,8 @@ import pytest
 import torch
 import yaml
 
-from harness.commands.arguments import parse_arguments
-from harness.commands.composing import compose_sweep
+from harness.cli.arguments import parse_arguments
+from harness.cli.composing import compose_sweep
 from harness.core.paths import CONF
 from harness.training.frameworks.torch import build
 from tests.support import ROOT, SMALL, aggregate, by_name, run

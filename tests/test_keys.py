@@ -13,8 +13,8 @@ from PIL import Image
 from safetensors.torch import save_file
 
 import harness
-from harness.commands.arguments import parse_arguments
-from harness.commands.composing import compose_sweep
+from harness.cli.arguments import parse_arguments
+from harness.cli.composing import compose_sweep
 from harness.core.paths import CONF
 from harness.core.seeds import keyed_seeds
 from harness.core.source import DataSource

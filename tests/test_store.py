@@ -104,7 +104,7 @@ def test_a_read_only_store_can_be_compared(store):
 
 def test_mlflow_does_not_call_out_and_aggregate_imports_no_framework(store):
     code = (
-        "import os, sys; from harness.commands.cli import main; assert main(['aggregate', 'out=r.html']) == 0; "
+        "import os, sys; from harness.cli.main import main; assert main(['aggregate', 'out=r.html']) == 0; "
         "from mlflow.telemetry import get_telemetry_client; assert get_telemetry_client() is None; "
         "assert os.environ['MLFLOW_MODEL_CATALOG_URI'] == ''; print(*sys.modules)"
     )

@@ -11,7 +11,7 @@ import pytest
 
 from harness.attacks.fgsm import FGSM
 from harness.attacks.pgd import PGD
-from harness.commands import worker
+from harness.cli import worker
 from harness.core.dataset import Split
 from harness.core.model_spec import Recipe
 from harness.protocol import run as protocol

@@ -11,10 +11,10 @@ import torch
 from pydantic import ValidationError
 
 from harness.analysis.selection import Catalogue
-from harness.commands.arguments import parse_arguments
-from harness.commands.composing import compose_sweep, single
-from harness.commands.requests import request_of
-from harness.commands.schema import EvaluateConfig
+from harness.cli.arguments import parse_arguments
+from harness.cli.composing import compose_sweep, single
+from harness.cli.requests import request_of
+from harness.cli.schema import EvaluateConfig
 from harness.core.errors import HarnessError, invalid_setting
 from harness.core.fields import flatten, text_argument
 from harness.core.origin import Interface

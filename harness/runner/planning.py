@@ -10,10 +10,10 @@ from harness.analysis.selection import Catalogue
 from harness.attacks.certify import Certify
 from harness.attacks.transfer import Transfer
 from harness.attacks.unchanged import Clean, OutOfDistribution
-from harness.commands.arguments import parse_arguments
-from harness.commands.composing import Job
-from harness.commands.requests import attack_class, request_of
-from harness.commands.schema import EvaluateConfig, TrainConfig
+from harness.cli.arguments import parse_arguments
+from harness.cli.composing import Job
+from harness.cli.requests import attack_class, request_of
+from harness.cli.schema import EvaluateConfig, TrainConfig
 from harness.core.budgets import NORM_NAMES, UNBUDGETED, format_budget
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError, Incompatible, suggest

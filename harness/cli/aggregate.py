@@ -8,8 +8,8 @@ from harness.analysis.rates.kinds import Kind
 from harness.analysis.rates.table import read_rates
 from harness.analysis.selection import Catalogue
 from harness.api.comparison import Comparison, checked_report_path
-from harness.commands.comparing import ComparingConfig
-from harness.commands.composing import Job, single
+from harness.cli.comparing import ComparingConfig
+from harness.cli.composing import Job, single
 from harness.core.console import say
 from harness.core.errors import HarnessError
 from harness.core.text_files import Encoding

@@ -7,8 +7,8 @@ from pathlib import Path
 from harness.analysis.evidence import Evidence
 from harness.analysis.gaps import Gap, MissingEvidence
 from harness.analysis.selection import Catalogue
-from harness.commands.arguments import parse_arguments
-from harness.commands.composing import compose_sweep
+from harness.cli.arguments import parse_arguments
+from harness.cli.composing import compose_sweep
 from harness.core.console import say
 from harness.core.errors import HarnessError
 from harness.core.fields import text_argument

@@ -15,10 +15,10 @@ from harness.analysis.gate import Check, gate_checks, overall
 from harness.analysis.gathering import gather
 from harness.analysis.selection import Catalogue
 from harness.api.comparison import checked_report_path, write_report
-from harness.commands.arguments import quote
-from harness.commands.comparing import ComparingConfig
-from harness.commands.composing import Configs, Job, single
-from harness.commands.schema import DatasetConfig
+from harness.cli.arguments import quote
+from harness.cli.comparing import ComparingConfig
+from harness.cli.composing import Configs, Job, single
+from harness.cli.schema import DatasetConfig
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
 from harness.report.tables import Table, percent_bounds

@@ -9,8 +9,8 @@ from harness.analysis.query import Query
 from harness.analysis.selection import Catalogue
 from harness.analysis.slices import slice_columns
 from harness.api.comparison import checked_report_path, write_report
-from harness.commands.comparing import ComparingConfig
-from harness.commands.composing import Job, single
+from harness.cli.comparing import ComparingConfig
+from harness.cli.composing import Job, single
 from harness.core.errors import HarnessError
 from harness.protocol.order import Protocol
 from harness.report.card import card_markdown

@@ -8,7 +8,7 @@ from harness.analysis.evidence import Scope
 from harness.analysis.gaps import Gap, mending_commands
 from harness.analysis.query import Selection
 from harness.analysis.selection import Catalogue
-from harness.commands.composing import Job, single
+from harness.cli.composing import Job, single
 from harness.core.budgets import UNBUDGETED, format_budget
 from harness.report.tables import Table, percent
 from harness.report.text import plain_table

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from harness.analysis.gaps import mending_commands
 from harness.analysis.selection import Catalogue
-from harness.commands.composing import Job
+from harness.cli.composing import Job
 from harness.core.errors import HarnessError, full_disk_explained
 from harness.report.text import warning_text
 from harness.runner.evaluate import require_manageable
@@ -69,7 +69,7 @@ def _refuse_the_name_of_an_unreadable_model(planned: Planned) -> None:
 
 def _endings(planned: list[Planned]) -> Iterator[tuple[int, Ending]]:
     if planned[0].job.launcher:
-        from harness.commands.launching import launched
+        from harness.cli.launching import launched
 
         if (endings := launched(planned)) is not None:
             yield from endings

@@ -8,7 +8,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from harness.commands.composing import Job, single
+from harness.cli.composing import Job, single
 from harness.core.errors import HarnessError
 from harness.core.fields import Settings
 from harness.store.client import Store

@@ -6,8 +6,8 @@ from dataclasses import replace
 from harness.analysis.evidence import Evidence, Scope
 from harness.analysis.gaps import MissingEvidence
 from harness.analysis.selection import Catalogue
-from harness.commands.composing import Job
-from harness.commands.schema import WorkspaceConfig
+from harness.cli.composing import Job
+from harness.cli.schema import WorkspaceConfig
 from harness.core.errors import HarnessError
 from harness.runner.workspace import Workspace
 
@@ -22,7 +22,7 @@ class ComparingConfig(WorkspaceConfig):
         self, job: Job, workspace: Workspace, gather: Callable[[Catalogue], Evidence], *, common: bool
     ) -> Evidence:
         if self.fill:
-            from harness.commands.filling import filled_evidence
+            from harness.cli.filling import filled_evidence
 
             return filled_evidence(replace(workspace, sweep="filled"), job.configs.folder, gather, common=common)
         try:

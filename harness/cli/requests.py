@@ -8,9 +8,9 @@ from pydantic import ValidationError
 
 from harness.attacks.base import Attack
 from harness.attacks.own import OwnAttack
-from harness.commands.arguments import unquote
-from harness.commands.composing import Job
-from harness.commands.schema import EvaluateConfig
+from harness.cli.arguments import unquote
+from harness.cli.composing import Job
+from harness.cli.schema import EvaluateConfig
 from harness.core.budgets import NORM_NAMES, parse_budget
 from harness.core.dataset import Dataset, Shape
 from harness.core.errors import HarnessError, Incompatible, invalid_setting

@@ -3,7 +3,7 @@
 from harness.analysis.choices import Selector
 from harness.analysis.query import Selection
 from harness.analysis.selection import Catalogue
-from harness.commands.composing import Job, single
+from harness.cli.composing import Job, single
 from harness.core.errors import HarnessError, suggest
 from harness.store.client import Store
 from harness.store.copying import KINDS, copy_runs

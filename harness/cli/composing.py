@@ -26,8 +26,8 @@ from omegaconf.errors import (
 )
 from pydantic import BaseModel, ValidationError
 
-from harness.commands.arguments import MAX_JOBS, Arguments, Override, parse_override, quote, unquote
-from harness.commands.presets import as_sweep, included_presets, looks_like_a_sweep, read_preset
+from harness.cli.arguments import MAX_JOBS, Arguments, Override, parse_override, quote, unquote
+from harness.cli.presets import as_sweep, included_presets, looks_like_a_sweep, read_preset
 from harness.core.errors import HarnessError, first_line, invalid_setting, setting_of, suggest
 from harness.core.fields import flatten, leaves, spell
 from harness.core.paths import CONF

@@ -18,9 +18,9 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.core.plugins import Plugins
 from hydra.types import HydraContext, RunMode
 
-from harness.commands.arguments import quote
-from harness.commands.composing import Configs
-from harness.commands.worker import STORES_VARIABLE, Task
+from harness.cli.arguments import quote
+from harness.cli.composing import Configs
+from harness.cli.worker import STORES_VARIABLE, Task
 from harness.core.console import say
 from harness.core.errors import HarnessError, described, imported, suggest
 from harness.runner.planning import Planned

@@ -80,8 +80,8 @@ def _run(name: str, arguments: list[str]) -> int:
     if name not in COMMANDS:
         raise HarnessError(f"There is no command {name}. {suggest(name, COMMANDS)}")
 
-    from harness.commands import composing
-    from harness.commands.arguments import parse_arguments
+    from harness.cli import composing
+    from harness.cli.arguments import parse_arguments
 
     parsed = parse_arguments(arguments)
     if parsed.help:
@@ -92,4 +92,4 @@ def _run(name: str, arguments: list[str]) -> int:
         print("---\n".join(job.as_yaml() for job in sweep), end="")
         return 0
     module = "sweeping" if name in ("train", "evaluate") else name
-    return importlib.import_module(f"harness.commands.{module}").run(sweep) or 0
+    return importlib.import_module(f"harness.cli.{module}").run(sweep) or 0

@@ -152,5 +152,6 @@ def test_examples_still_fool_the_model_when_reloaded(model, digits):
 
 
 def test_the_core_imports_without_hydra_mlflow_or_tensorflow():
-    code = "import sys, harness.protocol.run, harness.attacks.boundary, harness.training.frameworks.torch; print(*sys.modules)"
+    imports = "harness.protocol.run, harness.attacks.boundary, harness.training.frameworks.torch"
+    code = f"import sys, {imports}; print(*sys.modules)"
     assert not {"hydra", "mlflow", "tensorflow"} & set(run_process("-c", code).ok().out.split())

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from harness.api.comparison import checked_report_path, write_report
-from harness.cli import cli
+from harness.cli import main as cli
 from harness.core.errors import HarnessError
 from harness.core.writing import replacing
 from harness.runner.checkpoints import Checkpoint, exclusively

@@ -1,1 +1,1 @@
-"""One module an attack. An attack proposes inputs; the protocol decides whether they succeed."""
+"""The contracts of attacks, domains and threats, and the attacks on continuous inputs."""

@@ -1,1 +1,1 @@
-"""Architectures and weights, described without a framework, and the classifier that attacks see."""
+"""A model as attacks see it, and the checks that fit a user's model to that."""

@@ -1,1 +1,1 @@
-"""Training and evaluating against a store, without Hydra."""
+"""From specs to results: planning, training, evaluating, checkpoints and workers. No Hydra."""

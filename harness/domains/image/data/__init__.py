@@ -1,1 +1,1 @@
-"""Datasets: images in [0, 1], labels, stable sample ids and a content hash."""
+"""Named image datasets, and users' arrays, folders and lists of images."""

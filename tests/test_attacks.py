@@ -16,7 +16,8 @@ from harness.core.outcomes import Cause, Status
 from harness.core.seeds import keyed_seeds
 from harness.domains.image.attacks.single_pixel import SinglePixel
 from harness.models.classifier import Classifier
-from harness.protocol.verify import seeded, verify
+from harness.models.seeding import seeded
+from harness.protocol.verify import verify
 from harness.training.frameworks.torch import build
 from tests.support import attacked, broken, targets_of, tensors
 

@@ -17,8 +17,8 @@ from harness.models.classifier import DEFAULT_BATCH_SIZE, TILE, Classifier
 from harness.models.failures import ModelFailure, cause_of
 from harness.models.network import Function, Network
 from harness.models.scores import MASKED, Logits, class_column, find_logits
+from harness.models.seeding import seeded
 from harness.protocol.order import sample_order
-from harness.protocol.verify import seeded
 
 VALUES_PER_BATCH = 200_000
 # Half of them are real samples, and the rest noise.

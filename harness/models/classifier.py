@@ -110,3 +110,9 @@ class Classifier:
         if not padding:
             return self.function(batch)
         return self.function(torch.cat([batch, batch.new_zeros(padding, *batch.shape[1:])]))[:-padding]
+
+
+def use_exact_kernels() -> None:
+    """On a GPU, TF32 keeps three digits and tuned kernels vary between runs: either would blur a comparison."""
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.deterministic = True

@@ -12,9 +12,9 @@ from harness.core.console import progress
 from harness.core.dataset import Dataset
 from harness.core.outcomes import Records
 from harness.models.classifier import TILE, Classifier
+from harness.models.seeding import seeded
 from harness.protocol.order import BLOCK_SIZE, Protocol, blocks, sample_order
 from harness.protocol.run import clean_predictions, run_protocol
-from harness.protocol.verify import seeded
 from harness.stats.answers import unanswered
 from harness.stats.summary import summarise
 

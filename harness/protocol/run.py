@@ -20,8 +20,9 @@ from harness.core.outcomes import RUN_TO_THE_END, SAMPLE, TRIAL, Outcomes, Recor
 from harness.core.seeds import keyed_seeds
 from harness.models.classifier import TILE, Classifier
 from harness.models.goals import towards
+from harness.models.seeding import seeded
 from harness.protocol.order import RESERVE_SHARE, Protocol, blocks, sample_limit, sample_order
-from harness.protocol.verify import certified, predict, seeded, verify
+from harness.protocol.verify import certified, predict, verify
 
 POOL_SIZE = 200
 # Enough rows to keep batches full while samples leave early, and few enough to stay in cache.

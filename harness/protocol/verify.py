@@ -1,9 +1,5 @@
 """The protocol's own verdict on an input, whatever the attack believes."""
 
-import random
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -84,17 +80,3 @@ def certified(targets: Targets, certificates: Certificates) -> Records:
     undecided = right | (certificates.predictions == NO_PREDICTION)
     trials["cause"] = np.where(certificates.nan_draws & undecided, Cause.NAN_OUTPUT, Cause.NONE)
     return trials
-
-
-@contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed the global generators, which random models and other libraries draw from, and restore them after."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        for seed_with in (torch.manual_seed, random.seed, np.random.seed):
-            seed_with(seed % 2**32)
-        try:
-            yield
-        finally:
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)

@@ -22,9 +22,9 @@ from harness.models.classifier import TILE
 from harness.models.network import Network
 from harness.models.object_hash import Unhashable, object_hash
 from harness.models.scores import STRIPPED_NOTE
+from harness.models.seeding import seeded
 from harness.protocol.order import blocks
 from harness.protocol.run import clean_predictions
-from harness.protocol.verify import seeded
 from harness.runner.workspace import Workspace
 from harness.store.evaluations import find_evaluations, load_outcomes, usable
 from harness.store.models import StoredModel, all_models

@@ -21,7 +21,7 @@ from harness.models.loaders.checkpoints import load_weights
 from harness.models.loaders.functions import from_callable
 from harness.models.loaders.onnx_files import load_onnx
 from harness.models.network import Network, untrusted
-from harness.protocol.verify import seeded
+from harness.models.seeding import seeded
 from harness.training.frameworks import resolve_device
 
 

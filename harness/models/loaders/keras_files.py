@@ -10,7 +10,7 @@ import h5py
 from harness.core.errors import HarnessError
 from harness.models.loaders.tensorflow_graphs import from_keras
 from harness.models.network import Network, untrusted
-from harness.training.frameworks.tensorflow import keras, placed_on
+from harness.models.tensorflow import keras, placed_on
 
 LAMBDA_LAYER = re.compile(r'"class_name":\s*"Lambda"')
 NEEDS_ITS_CODE = ("No model config", "Could not locate", "Unknown layer", "Unknown activation")

@@ -11,7 +11,7 @@ from harness.core.console import native_stderr_silenced
 from harness.core.errors import HarnessError
 from harness.models.bridge import attack_device
 from harness.models.network import Function, Network, chosen_output
-from harness.training.frameworks.tensorflow import bridged, placed_on, tf
+from harness.models.tensorflow import bridged, placed_on, tf
 
 # isort: split
 # After the framework's module, which sets TensorFlow's environment.

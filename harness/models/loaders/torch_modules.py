@@ -10,11 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from harness.core.errors import HarnessError
+from harness.models.classifier import use_exact_kernels
 from harness.models.loaders import torch_logits
 from harness.models.loaders.checkpoints import chosen_name
 from harness.models.loaders.inference_mode import SWITCHED_NOTE, evaluating, without_training_constants
 from harness.models.network import Network, chosen_output, untrusted
-from harness.training.frameworks.torch import use_exact_kernels
 
 
 def from_module(given: nn.Module, output: int | str | None, notes: tuple[str, ...] = (), **declared: Any) -> Network:

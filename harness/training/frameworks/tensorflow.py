@@ -1,7 +1,5 @@
 """TensorFlow, with Keras layers."""
 
-import os
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,34 +7,16 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from harness.core.console import native_stderr_silenced
 from harness.core.model_spec import Recipe
-from harness.models.bridge import Pullback, as_torch_function, attack_device
+from harness.models.bridge import attack_device
 from harness.models.classifier import DEFAULT_BATCH_SIZE, Classifier
-from harness.protocol.verify import seeded
+from harness.models.seeding import seeded
+from harness.models.tensorflow import bridged, keras, placed_on, tf
 from harness.training import layers
 from harness.training.architectures import Architecture
 from harness.training.tiled_gradient import TILE, tiled_gradient_kernel
 from harness.training.weights import Weights, for_inference, weight_shapes
-
-os.environ["KERAS_BACKEND"] = "tensorflow"
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-# Growth leaves GPU memory for torch, which runs the attacks in the same process.
-os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-# Off by default on AMD processors, where it makes convolutions about three times as fast.
-os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-
-with native_stderr_silenced():
-    import keras
-    import tensorflow as tf
-
-    _GPUS = tf.config.list_physical_devices("GPU")
-
-# Each model traces its own functions, which TensorFlow mistakes for wasteful retracing.
-tf.get_logger().setLevel("ERROR")
-tf.config.experimental.enable_tensor_float_32_execution(False)
 
 # By number of axes: the transposition from the shared weight layout to Keras's.
 _TO_KERAS = {1: (0,), 2: (1, 0), 4: (2, 3, 1, 0)}
@@ -46,7 +26,7 @@ NATIVE_NUMERICS = layers.Numerics(batch_norm_epsilon=1e-3, batch_norm_decay=0.99
 
 
 def gpu_count() -> int:
-    return len(_GPUS)
+    return len(GPUS)
 
 
 def native_weights(architecture: Architecture, seed: int) -> Weights:
@@ -80,35 +60,6 @@ def classifier(architecture: Architecture, weights: Weights, device: str) -> Cla
     graph = tf.function(logits_of, autograph=False).get_concrete_function(signature)
     batch_size = DEFAULT_BATCH_SIZE if first_layer is tf.identity else GREY_BATCH_SIZE
     return Classifier(bridged(graph, device), attack_device(device), batch_size, has_own_threads=True)
-
-
-def bridged(graph: Callable[[Any], Any], device: str) -> Callable[[Tensor], Tensor]:
-    """A TensorFlow function of one tensor as a differentiable torch function."""
-    torch_device = attack_device(device)
-
-    def forward(inputs: Tensor) -> Tensor:
-        with placed_on(device):
-            return _to_torch(graph(_from_torch(inputs)), torch_device)
-
-    def differentiable(inputs: Tensor) -> tuple[Tensor, Pullback]:
-        # Not persistent: that makes TensorFlow prepare second derivatives, at several milliseconds a call.
-        with placed_on(device), tf.GradientTape() as tape:
-            source = _from_torch(inputs)
-            tape.watch(source)
-            logits = graph(source)
-        unused = [tape]
-
-        def pullback(logit_gradient: Tensor) -> Tensor:
-            # Attacks such as DeepFool differentiate one pass once per class.
-            if not unused:
-                return differentiable(inputs)[1](logit_gradient)
-            with placed_on(device):
-                gradient = unused.pop().gradient(logits, source, _from_torch(logit_gradient), "zero")
-                return _to_torch(gradient, torch_device)
-
-        return _to_torch(logits, torch_device), pullback
-
-    return as_torch_function(forward, differentiable)
 
 
 class TensorFlowTrainer:
@@ -192,29 +143,6 @@ def _grey_convolution(architecture: Architecture, weights: Weights) -> tuple[Any
         architecture, input_shape=(layer.outputs, height - shrink, width - shrink), layers=architecture.layers[1:]
     )
     return tf.custom_gradient(convolution), rest
-
-
-def placed_on(device: str) -> Any:
-    return tf.device("CPU:0" if device == "cpu" else device.replace("cuda", "GPU"))
-
-
-def _from_torch(tensor: Tensor) -> Any:
-    if not tensor.is_cuda:
-        return tf.constant(tensor.numpy())
-    # DLPack rejects a permuted tensor and aborts the process on an unaligned slice, so it gets a copy.
-    copy = tensor.clone(memory_format=torch.contiguous_format)
-    torch.cuda.synchronize(tensor.device)
-    return tf.experimental.dlpack.from_dlpack(torch.utils.dlpack.to_dlpack(copy))
-
-
-def _to_torch(tensor: Any, device: torch.device) -> Tensor:
-    if device.type == "cpu":
-        return torch.from_numpy(tensor.numpy())
-    # The frameworks use separate streams, and neither waits for the other.
-    tf.test.experimental.sync_devices()
-    copy = torch.from_dlpack(tf.experimental.dlpack.to_dlpack(tensor)).to(device, copy=True)
-    torch.cuda.synchronize(device)
-    return copy
 
 
 def _untrained(architecture: Architecture) -> Any:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from harness.core.model_spec import Recipe
-from harness.models.classifier import Classifier
+from harness.models.classifier import Classifier, use_exact_kernels
 from harness.training import layers
 from harness.training.architectures import Architecture
 from harness.training.frameworks.torch_inference import tuned_classifier
@@ -20,12 +20,6 @@ NATIVE_NUMERICS = layers.Numerics(batch_norm_epsilon=1e-5, batch_norm_decay=0.9,
 
 def gpu_count() -> int:
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
-
-
-def use_exact_kernels() -> None:
-    """On a GPU, TF32 keeps three digits and tuned kernels vary between runs: either would blur a comparison."""
-    torch.backends.cudnn.allow_tf32 = False
-    torch.backends.cudnn.deterministic = True
 
 
 def native_weights(architecture: Architecture, seed: int) -> Weights:

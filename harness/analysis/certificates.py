@@ -6,6 +6,7 @@ from scipy.special import ndtri
 from harness.analysis.evidence import Evidence
 from harness.analysis.ranking import Row
 from harness.core.outcomes import RUN_TO_THE_END, Records
+from harness.core.roles import Role
 from harness.protocol.order import sample_limit
 from harness.stats.answers import abstentions, certified_at
 from harness.stats.figures import mean_bounds, mean_figure
@@ -21,7 +22,7 @@ class Certificates:
         # Per model and settings: the model's index, its latest run, and the trials.
         self.found: list[tuple[int, Evaluation, Records]] = []
         for index, model in enumerate(evidence.models):
-            for runs in evidence.alike(model, "certificate").values():
+            for runs in evidence.alike(model, Role.CERTIFICATE).values():
                 samples = max(sample_limit(run.protocol.samples, run.test_size) for run in runs)
                 trials = evidence.catalogue.outcomes(runs).predictions(
                     RUN_TO_THE_END, min(samples, evidence.samples_wanted)

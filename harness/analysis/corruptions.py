@@ -11,6 +11,7 @@ from harness.analysis.gaps import mending_commands, name_list
 from harness.analysis.ranking import Row
 from harness.core.errors import HarnessError
 from harness.core.outcomes import Records
+from harness.core.roles import Role
 from harness.domains.image.corruptions import (
     ALEXNET_CLEAN_ERROR,
     ALEXNET_ERRORS,
@@ -57,7 +58,7 @@ class Corruptions:
         self.baseline = None if baseline in (None, ALEXNET) else evidence.catalogue.one_model(str(baseline))
         self.notes: list[str] = []
         models = (*evidence.models, *filter(None, [self.baseline]))
-        self._runs = {model: evidence.alike(model, "corruption") for model in models}
+        self._runs = {model: evidence.alike(model, Role.CORRUPTION) for model in models}
         met = {key: runs[-1].attack for model in evidence.models for key, runs in self._runs[model].items()}
         # A newer version of the same images supersedes an older one.
         latest = {(attack.label, attack.settings["published"]): attack for attack in met.values()}

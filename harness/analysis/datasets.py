@@ -46,7 +46,7 @@ def choose_data(stored: Runs, asked: str | None) -> tuple[Data, list[str]]:
         return all(own or model.spec.dataset == data.name for model, own in data.runs_in(stored).items())
 
     homes = Counter(model.spec.dataset for model in stored)
-    tested = [run.dataset for run in every_run if run.attack.role not in ("clean", "foreign")]
+    tested = [run.dataset for run in every_run if run.attack.role.has_budget]
     recent = [name for name in dict.fromkeys([*reversed(tested), *homes]) if covers_all(known[name])]
     if not recent:
         first = min(homes)

@@ -13,9 +13,9 @@ from harness.analysis.datasets import Data, Runs
 from harness.analysis.gaps import Gap
 from harness.analysis.masking import Doubt
 from harness.analysis.selection import Catalogue
-from harness.core.budgets import Role
 from harness.core.fields import Count, Seed, Settings
 from harness.core.outcomes import NO_PREDICTION, Outcomes, Records, Status
+from harness.core.roles import Role
 from harness.protocol.order import Protocol, SampleCount, sample_limit
 from harness.store.evaluations import Evaluation, load_sample_table
 from harness.store.models import StoredModel

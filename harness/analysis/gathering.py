@@ -73,7 +73,7 @@ def _choices(
     """The choices and notes on them. `runs` are those of `stored` that are whole and used the right samples."""
     every_run = [run for own in stored.values() for run in own]
     labels = sorted({run.attack.label for run in every_run})
-    met = sorted({run.attack.label for run in every_run if run.attack.role == "attack"})
+    met = sorted({run.attack.label for run in every_run if run.attack.role.is_adversarial})
     if not (attacks or met) and all(runs.values()):
         return [], []
     wanted: list[Choice | Selector] = []

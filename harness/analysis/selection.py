@@ -9,10 +9,10 @@ from typing import Self
 from harness.analysis.datasets import Data
 from harness.analysis.gaps import name_list
 from harness.analysis.masking import Doubt, Tried, doubts_about
-from harness.core.budgets import Role
 from harness.core.errors import HarnessError, suggest
 from harness.core.fields import same_value
 from harness.core.outcomes import Outcomes
+from harness.core.roles import Role
 from harness.store.client import Store
 from harness.store.evaluations import Evaluation, find_evaluations, load_outcomes, usable
 from harness.store.models import StoredModel, all_models
@@ -79,7 +79,7 @@ class Catalogue:
 
     def doubts(self, model: StoredModel, seed: int, data_hash: str) -> list[Doubt]:
         """The masking checks, over every attack that the model has met on these samples."""
-        alike = self.alike(model, "attack", seed, data_hash)
+        alike = self.alike(model, Role.ATTACK, seed, data_hash)
         tried = [
             Tried(
                 runs[-1].attack, budget, self.outcomes(runs), runs[-1].protocol, any(run.eps == budget for run in runs)

@@ -81,7 +81,7 @@ def _other_data(evidence: Evidence, *, foreign: bool) -> Iterator[tuple[StoredMo
     for model, home in zip(evidence.models, evidence.clean, strict=True):
         longest: dict[str, Evaluation] = {}
         for run in sorted(evidence.catalogue.evaluations_of(model), key=lambda run: run.positions):
-            if run.data_hash != evidence.first_run.data_hash and (run.attack.role == "foreign") == foreign:
+            if run.data_hash != evidence.first_run.data_hash and run.attack.role.has_labels != foreign:
                 longest[run.data_hash] = run
         for run in sorted(longest.values(), key=lambda run: run.dataset):
             other = evidence.catalogue.outcomes([run]).samples[: sample_limit(run.protocol.samples, run.test_size)]

@@ -114,7 +114,7 @@ def evaluate(
     if dataset.dropped_alpha and needs_fourth_channel(network, interface, dataset):
         dataset = from_arrays(*arrays, source.model_copy(update={"channels": 4}))
     request = request_of(composed, config, dataset)
-    if request.attack.traits.role not in ("attack", "corruption") or request.attack.kind == "transfer":
+    if not request.attack.traits.role.breaks_samples or request.attack.kind == "transfer":
         raise HarnessError(f"{attack} runs through `harness evaluate` only. Save the model, and use that.")
     workspace.store.require_writable()
     own = in_memory(workspace, network, interface, dataset)

@@ -13,10 +13,11 @@ from torch import Tensor
 
 from harness.attacks.method import Method
 from harness.attacks.versions import present_version
-from harness.core.budgets import UNBUDGETED, Measure, Norm, Role, format_budget
+from harness.core.budgets import UNBUDGETED, Measure, Norm, format_budget
 from harness.core.dataset import Dataset, Shape, Split
 from harness.core.errors import HarnessError, Incompatible
 from harness.core.fields import Settings
+from harness.core.roles import Role
 from harness.models.classifier import Classifier
 
 
@@ -36,17 +37,8 @@ class Traits:
     runs_to_the_end: bool = False
     # Starts from other images of the data, which are read only then.
     needs_pool: bool = False
-    role: Role = "attack"
+    role: Role = Role.ATTACK
     method: Method = Method()  # noqa: RUF009 (immutable)
-
-    @property
-    def covers_clean_errors(self) -> bool:
-        return self.role in ("corruption", "certificate")
-
-    @property
-    def needs_correct_samples(self) -> bool:
-        """Whether it can enter R. The others run on a plain prefix of the order."""
-        return self.role in ("attack", "corruption")
 
 
 @dataclass(frozen=True, kw_only=True)

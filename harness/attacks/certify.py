@@ -12,6 +12,7 @@ from torch import Tensor
 from harness.attacks.base import Attack, Certificates, Targets, Traits
 from harness.core.fields import Count, Positive
 from harness.core.outcomes import NO_PREDICTION
+from harness.core.roles import Role
 from harness.models.classifier import Classifier
 from harness.stats.intervals import rate_interval
 
@@ -36,7 +37,9 @@ class Certify(Attack):
     @property
     def traits(self) -> Traits:
         # Like a minimising attack, one run answers every radius. Its repeats would only spend more alpha.
-        return Traits(norm="l2", access="labels", deterministic=True, minimises=True, wrapped=True, role="certificate")
+        return Traits(
+            norm="l2", access="labels", deterministic=True, minimises=True, wrapped=True, role=Role.CERTIFICATE
+        )
 
     @property
     def default_budgets(self) -> tuple[float, tuple[float, ...]]:

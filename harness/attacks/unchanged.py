@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
 from harness.attacks.base import Attack, Proposal, Targets, Traits
-from harness.core.budgets import Role
 from harness.core.dataset import Shape
 from harness.core.errors import HarnessError
+from harness.core.roles import Role
 from harness.models.classifier import Classifier
 
 
@@ -14,7 +14,7 @@ class Clean(Attack):
     """On another dataset with the same classes, this measures the shift."""
 
     kind = "clean"
-    role: ClassVar[Role] = "clean"
+    role: ClassVar[Role] = Role.CLEAN
 
     @property
     def traits(self) -> Traits:
@@ -37,7 +37,7 @@ class OutOfDistribution(Clean):
     """The dataset has none of the model's classes, so only the confidence counts."""
 
     kind = "ood"
-    role = "foreign"
+    role = Role.OUT_OF_DISTRIBUTION
 
     @property
     def traits(self) -> Traits:

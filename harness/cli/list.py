@@ -68,7 +68,7 @@ def _gaps(catalogue: Catalogue, models: list[StoredModel]) -> list[tuple[str, Ga
     peers: dict[tuple[str, int], list[Evaluation]] = {}
     for model in models:
         for each in catalogue.records_of(model):
-            if each.attack.role == "attack":
+            if each.attack.role.is_adversarial:
                 peers.setdefault((each.dataset, each.protocol.seed), []).append(each)
     gaps = []
     for (dataset, seed), runs in peers.items():

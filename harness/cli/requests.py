@@ -92,7 +92,7 @@ def _grid(attack: Attack, eps: float, config: EvaluateConfig, shape: Shape) -> I
 def _require_the_asked_threat_model(job: Job, attack: Attack) -> None:
     """An attack without these keys would run as if they had not been given, and answer another question."""
     traits, asked = attack.traits, job.unmet
-    if traits.role != "attack":
+    if not traits.role.is_adversarial:
         return
     if asked.get("attack.norm", traits.norm) != traits.norm:
         raise Incompatible(f"{attack.label} does not work in {asked['attack.norm']}, only in {traits.norm}.")

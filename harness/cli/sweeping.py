@@ -96,7 +96,7 @@ def _print_doubts(finished: list[tuple[Workspace, Evaluation]]) -> None:
     """On the attacks of this command, judged against all that the store holds on each model."""
     by_model: dict[tuple[int, str], list[tuple[Workspace, Evaluation]]] = {}
     for workspace, evaluation in finished:
-        if evaluation.attack.role == "attack":
+        if evaluation.attack.role.is_adversarial:
             by_model.setdefault((id(workspace.store), evaluation.model_name), []).append((workspace, evaluation))
     for (_, name), own in by_model.items():
         workspace, evaluations = own[0][0], [evaluation for _, evaluation in own]

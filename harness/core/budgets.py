@@ -10,8 +10,6 @@ from pydantic import BeforeValidator, PlainSerializer
 Norm = Literal["linf", "l2", "l1", "l0"]
 # What a budget is measured in.
 Measure = Norm | Literal["severity"]
-# Only attacks enter R unasked. `clean` changes nothing, and `foreign` also ignores the labels.
-Role = Literal["attack", "corruption", "certificate", "clean", "foreign"]
 NORM_NAMES: dict[str, str] = {"linf": "Linf", "l2": "L2", "l1": "L1", "l0": "L0", "severity": "severity"}
 UNBUDGETED = math.inf
 

@@ -17,6 +17,7 @@ from harness.core.dataset import Split
 from harness.core.examples import EXAMPLES_KEPT, Example, first_examples
 from harness.core.memory import memory_errors_explained
 from harness.core.outcomes import RUN_TO_THE_END, SAMPLE, TRIAL, Outcomes, Records, Status
+from harness.core.roles import Role
 from harness.core.seeds import keyed_seeds
 from harness.models.classifier import TILE, Classifier
 from harness.models.goals import towards
@@ -56,7 +57,7 @@ class _Call:
 
 def budgets_to_run(attack: Attack, budgets: Sequence[float], *, stop_early: bool = True) -> list[float]:
     """The budgets under which results are stored. A budget of zero needs no attack."""
-    if attack.traits.role == "certificate":
+    if attack.traits.role is Role.CERTIFICATE:
         return [RUN_TO_THE_END]
     positive = sorted({budget for budget in budgets if budget > 0})
     if not (attack.traits.minimises and positive):
@@ -66,7 +67,7 @@ def budgets_to_run(attack: Attack, budgets: Sequence[float], *, stop_early: bool
 
 def runs_once(attack: Attack, random: bool) -> bool:
     """Only an attack gains from more tries on a random model."""
-    return attack.traits.deterministic and not (random and attack.traits.role == "attack")
+    return attack.traits.deterministic and not (random and attack.traits.role.is_adversarial)
 
 
 def run_protocol(
@@ -92,7 +93,7 @@ def run_protocol(
     order = sample_order(len(split), protocol.seed)
     known = known or Outcomes(np.zeros(0, SAMPLE), traits.minimises, runs_once(attack, random))
     wanted = sample_limit(protocol.samples, len(split))
-    correct_wanted = math.ceil(wanted * (1 + RESERVE_SHARE)) * traits.needs_correct_samples
+    correct_wanted = math.ceil(wanted * (1 + RESERVE_SHARE)) * traits.role.breaks_samples
     samples = np.zeros(0, SAMPLE)
     for block in blocks(len(split)):
         stored = block.stop <= len(known)
@@ -193,7 +194,7 @@ def _attack(
     for budget in call.budgets:
         layer = outcomes.trials.setdefault(budget, np.zeros((repeats, len(outcomes)), TRIAL))
         layer[rounds, positions] = outcomes.untouched(1)[0, positions]
-    attacked = outcomes.correct[positions] | attack.traits.covers_clean_errors
+    attacked = outcomes.correct[positions] | attack.traits.role.covers_clean_errors
     if not attacked.any():
         return []
     positions, rounds = positions[attacked], rounds[attacked]

@@ -12,6 +12,7 @@ from harness.analysis.gaps import mending_commands
 from harness.analysis.selection import Catalogue
 from harness.core.budgets import format_budget, threat_name
 from harness.core.fields import flatten, text_argument
+from harness.core.roles import Role
 from harness.core.source import MEMORY
 from harness.domains.image.corruptions import KINDS
 from harness.report import beyond, tables
@@ -25,7 +26,7 @@ from harness.store.models import StoredModel
 def every_attack(catalogue: Catalogue, model: StoredModel, dataset: str | None, seed: int | None) -> list[Choice]:
     """Each stored attack and budget, in one version. Unasked, those of the commonest protocol seed."""
     stored = {model: catalogue.evaluations_of(model)}
-    runs = [run for run in choose_data(stored, dataset)[0].runs_in(stored)[model] if run.attack.role == "attack"]
+    runs = [run for run in choose_data(stored, dataset)[0].runs_in(stored)[model] if run.attack.role.is_adversarial]
     seeds = [run.protocol.seed for run in runs]
     seed = min(seeds, key=lambda each: (-seeds.count(each), each), default=0) if seed is None else seed
     runs = [run for run in runs if run.protocol.seed == seed]
@@ -176,7 +177,7 @@ def _commands(evidence: Evidence, document: Document) -> list[str]:
     settings = [f"{key}={value}" for key, value in model.spec.overrides().items()]
     commands = [] if model.spec.origin else [shlex.join(["harness", "train", name, *model.data.arguments(), *settings])]
     runs = evidence.catalogue.evaluations_of(model)
-    kinds = {run.attack.label for run in runs if run.attack.role == "corruption"}
+    kinds = {run.attack.label for run in runs if run.attack.role is Role.CORRUPTION}
     for run in runs:
         gap = Data(run.dataset, run.data).gap(model, _arguments(run, all_kinds=len(kinds) == len(KINDS)), run.protocol)
         # Without the store, which is the reader's own.
@@ -188,9 +189,9 @@ def _commands(evidence: Evidence, document: Document) -> list[str]:
 
 def _arguments(run: Evaluation, *, all_kinds: bool) -> tuple[str, ...]:
     attack, curve = run.attack, [f"attack.curve=[{','.join(map(format_budget, run.curve))}]"] * bool(run.curve)
-    if attack.role in ("clean", "foreign"):
+    if not attack.role.has_budget:
         return (f"attack={attack.kind}",)
-    if attack.role == "corruption" and all_kinds:
+    if attack.role is Role.CORRUPTION and all_kinds:
         attack = attack.model_copy(update={"changed": attack.changed | {"name": "all"}})
     to_the_end = attack.kind in ("boundary", "hop_skip_jump") and run.stored_budgets == (0,)
     return (*Choice(attack.label, attack, run.eps).arguments, *curve, *["attack.stop_early=false"] * to_the_end)

@@ -146,7 +146,7 @@ def _loader(workspace: Workspace, model: StoredModel, request: Request, own: Own
     @cache
     def load() -> Classifier:
         classifier = classifier_of(workspace, model, dataset, own)
-        if dataset.name != model.spec.dataset and request.attack.traits.role != "foreign":
+        if dataset.name != model.spec.dataset and request.attack.traits.role.has_labels:
             # A corruption may rightly take the model down to chance.
             least = 0 if dataset.source.corruption else workspace.min_accuracy
             require_fit(model.name, classifier, model.behaviour, dataset, least)

@@ -54,7 +54,7 @@ def result_text(finished: Finished, *, elsewhere: bool = False) -> str:
     evaluation, summary = finished.evaluation, finished.summary
     title = f"{evaluation.model_name} {evaluation.title}" + f" on {evaluation.dataset}" * elsewhere
     reused = " (reused)" * finished.reused
-    if evaluation.attack.role != "attack":
+    if not evaluation.attack.role.is_adversarial:
         notes = [*evaluation.notes, *summary.notes, *_nan_notes(finished)]
         return "\n  ".join([f"{title}: {_other_result(finished)}{reused}", *notes])
     if summary.success_rate_bounds is None:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.core.budgets import Role
 from harness.core.outcomes import CAUSE_NAMES, RUN_TO_THE_END, Cause, Outcomes, Status
+from harness.core.roles import Role
 from harness.stats.answers import abstentions, certified_at, confidences, right_answers, wrong_answers
 from harness.stats.figures import Bounds, mean_bounds
 from harness.stats.intervals import Scores
@@ -109,7 +109,7 @@ def run_metrics(
     metrics = _logged(figures_beyond_attacks(outcomes, role, eps, curve, samples))
     if unanswered := outcomes.unanswered[:samples].mean():
         metrics["nan_output_rate"] = [float(unanswered)]
-    if role not in ("attack", "corruption"):
+    if not role.breaks_samples:
         return metrics
     for budget in curve:
         if bounds := summarise(outcomes, budget, samples, repeats).success_rate_bounds:
@@ -124,15 +124,15 @@ def figures_beyond_attacks(
 ) -> dict[str, list[Bounds]]:
     """The bounds of each figure, and of a corruption's error at each severity."""
     clean = outcomes.samples[:samples]
-    if role == "foreign":
+    if not role.has_labels:
         return {"mean_confidence": [mean_bounds(confidences(clean))]}
     figures = {"clean_accuracy": [mean_bounds(right_answers(clean, clean["label"]))]}
-    if role == "certificate":
+    if role is Role.CERTIFICATE:
         trials = outcomes.predictions(RUN_TO_THE_END, samples)
         figures["smoothed_accuracy"] = [mean_bounds(certified_at(trials, clean, 0))]
         figures["certified_accuracy"] = [mean_bounds(certified_at(trials, clean, eps))]
         figures["abstention_rate"] = [mean_bounds(abstentions(trials, clean))]
-    if role == "corruption":
+    if role is Role.CORRUPTION:
         by_severity = (outcomes.predictions(severity, samples) for severity in sorted({eps, *curve}))
         errors = [mean_bounds(wrong_answers(trials, clean["label"])) for trials in by_severity]
         low, high = np.mean(errors, axis=0).tolist()

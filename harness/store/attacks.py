@@ -4,9 +4,10 @@ from functools import cached_property
 from typing import Any
 
 from harness.attacks.method import Method, method_in_format_1
-from harness.core.budgets import Measure, Role
+from harness.core.budgets import Measure
 from harness.core.fields import Record
 from harness.core.hashing import digest
+from harness.core.roles import Role
 
 
 class AttackRecord(Record):
@@ -26,7 +27,7 @@ class AttackRecord(Record):
     targeted: bool
     minimises: bool
     deterministic: bool
-    role: Role = "attack"
+    role: Role = Role.ATTACK
     # Whether it goes on after a success, so that the confidence it leaves says something of calibration.
     runs_to_the_end: bool = False
     # For a user's own attack.

@@ -46,8 +46,8 @@ class Evaluation(Settings):
 
     @property
     def title(self) -> str:
-        has_budget = self.attack.role in ("attack", "corruption", "certificate")
-        return self.attack.full_label + f"@{format_budget(self.eps)}" * has_budget
+        label = self.attack.full_label
+        return f"{label}@{format_budget(self.eps)}" if self.attack.role.has_budget else label
 
     @property
     def units_key(self) -> str:

@@ -9,6 +9,7 @@ from pydantic import field_validator
 from harness.attacks.base import Attack, Proposal, Targets, Traits
 from harness.core.dataset import Dataset, Shape
 from harness.core.errors import HarnessError
+from harness.core.roles import Role
 from harness.domains.image.corruptions import SEVERITIES, require_kind
 from harness.domains.image.corruptions.splits import corrupted, edition
 from harness.models.classifier import Classifier
@@ -37,7 +38,7 @@ class Corruption(Attack):
 
     @property
     def traits(self) -> Traits:
-        return Traits(norm="severity", access="labels", deterministic=True, runs_to_the_end=True, role="corruption")
+        return Traits(norm="severity", access="labels", deterministic=True, runs_to_the_end=True, role=Role.CORRUPTION)
 
     @property
     def default_budgets(self) -> tuple[float, tuple[float, ...]]:

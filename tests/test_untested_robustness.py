@@ -12,7 +12,7 @@ from harness.attacks.fgsm import FGSM
 from harness.attacks.fmn import FMN
 from harness.attacks.foolbox import REFUSED, Foolbox, foolbox
 from harness.attacks.hop_skip_jump import HopSkipJump
-from harness.attacks.method import method_in_format_1
+from harness.attacks.method import ENOUGH_DRAWS
 from harness.attacks.minimum_norm import DDN, CarliniWagner, DeepFool
 from harness.attacks.own import OwnAttack
 from harness.attacks.pgd import PGD
@@ -31,9 +31,9 @@ from harness.domains.image.attacks.autoattack import (
     Square,
 )
 from harness.domains.image.attacks.single_pixel import SinglePixel
-from harness.domains.image.next_attack import ENOUGH_DRAWS
 from harness.models.classifier import Classifier
 from harness.protocol.run import budgets_to_run
+from harness.store.format_1 import method_in_format_1
 from tests.support import attacked
 
 FEW = {"eot": ENOUGH_DRAWS}

@@ -10,11 +10,11 @@ import numpy as np
 from harness.analysis.choices import attack_arguments
 from harness.analysis.datasets import Data
 from harness.analysis.gaps import Gap
+from harness.attacks.method import ENOUGH_DRAWS
 from harness.core.budgets import format_budget
 from harness.core.outcomes import CAUSE_NAMES, Cause, Outcomes, Records, Status
 from harness.domains.image.next_attack import (
     ADAPTIVE,
-    ENOUGH_DRAWS,
     FMN,
     ON_LABELS,
     PGD,

@@ -29,8 +29,6 @@ class Traits:
     deterministic: bool = False
     # Searches for the smallest perturbation, so that one run answers many budgets.
     minimises: bool = False
-    # A minimising attack that can leave a sample once it is within the budget.
-    stops_early: bool = False
     # Draws from a global generator, so it gets one seeded block of one repeat per call.
     wrapped: bool = False
     # Goes on after a success, instead of leaving the sample just beyond the decision boundary.
@@ -121,10 +119,6 @@ class Attack(Settings):
         version = present_version(self.kind, self.model_dump(mode="json"))
         assert version, f"{self.kind} is missing from attacks/versions.py"
         return version
-
-    @property
-    def query_limit(self) -> int | None:
-        return None
 
     def identity(self, dataset: Dataset) -> str:
         """The version, with a hash of whatever else outside the settings decides the outcomes."""

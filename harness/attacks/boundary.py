@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor
 
-from harness.attacks.api import LabelAttack
 from harness.attacks.base import Proposal, Targets, Traits
+from harness.attacks.black_box import LabelAttack
 from harness.attacks.method import Method
 from harness.attacks.noise import gaussian_rows
 from harness.attacks.starts import blend_towards_originals, find_starts
@@ -41,13 +41,12 @@ class Boundary(LabelAttack):
 
     @property
     def traits(self) -> Traits:
-        method = Method(starts_adversarial=True)
+        method = Method(starts_adversarial=True, stops_early=True, query_limit=self.queries)
         return Traits(
             norm="l2",
             access="labels",
             targeted=self.targeted,
             minimises=True,
-            stops_early=True,
             needs_pool=True,
             method=method,
         )

@@ -10,6 +10,7 @@ from scipy.special import ndtri
 from torch import Tensor
 
 from harness.attacks.base import Attack, Certificates, Targets, Traits
+from harness.attacks.method import Method, Smoothing
 from harness.core.fields import Count, Positive
 from harness.core.outcomes import NO_PREDICTION
 from harness.core.roles import Role
@@ -38,7 +39,13 @@ class Certify(Attack):
     def traits(self) -> Traits:
         # Like a minimising attack, one run answers every radius. Its repeats would only spend more alpha.
         return Traits(
-            norm="l2", access="labels", deterministic=True, minimises=True, wrapped=True, role=Role.CERTIFICATE
+            norm="l2",
+            access="labels",
+            deterministic=True,
+            minimises=True,
+            wrapped=True,
+            role=Role.CERTIFICATE,
+            method=Method(smoothing=Smoothing(**self.model_dump())),
         )
 
     @property

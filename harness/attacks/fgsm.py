@@ -26,7 +26,7 @@ class FGSM(GradientAttack):
 
     @property
     def traits(self) -> Traits:
-        method = Method(scale_free=True, draws=self.eot)
+        method = Method(scale_free=True, draws=self.eot, naive=self.naive)
         return Traits(
             norm="linf",
             access="gradients",

@@ -35,7 +35,7 @@ class FMN(GradientAttack):
 
     @property
     def traits(self) -> Traits:
-        method = Method(iterative=True, scale_free=True, draws=self.eot)
+        method = Method(iterative=True, scale_free=True, draws=self.eot, naive=self.naive)
         return Traits(
             norm=self.norm,
             access="gradients",

@@ -83,6 +83,7 @@ class FoolboxAttack(GradientAttack):
                 iterative=needs_gradients and not isinstance(attack, ONE_STEP_ATTACKS),
                 scale_free=isinstance(attack, DeepFoolAttack) and attack.loss == "logits",
                 draws=self.eot if needs_gradients else 1,
+                naive=self.naive,
                 counts_queries=False,
                 starts_adversarial=isinstance(attack, NEED_STARTS),
             ),

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from harness.attacks.base import Attack
+from harness.attacks.method import ENOUGH_DRAWS
 from harness.core.fields import Count
 from harness.models.classifier import Classifier
 from harness.models.goals import goal_classes, reached
@@ -16,6 +17,10 @@ class GradientAttack(Attack):
 
     bpda: bool = True
     eot: Count = 10
+
+    @property
+    def naive(self) -> bool:
+        return not self.bpda or self.eot < ENOUGH_DRAWS
 
     def view(self, model: Classifier) -> Classifier:
         return replace(model, bpda=self.bpda, draws=self.eot if model.random else 1)

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from harness.attacks.api import LabelAttack
 from harness.attacks.base import Proposal, Targets, Traits, distances, per_row, unit_length
+from harness.attacks.black_box import LabelAttack
 from harness.attacks.method import Method
 from harness.attacks.noise import gaussian_rows
 from harness.attacks.starts import BISECTIONS, bisect, blend_towards_originals, find_starts
@@ -32,13 +32,12 @@ class HopSkipJump(LabelAttack):
 
     @property
     def traits(self) -> Traits:
-        method = Method(starts_adversarial=True)
+        method = Method(starts_adversarial=True, stops_early=True, query_limit=self.queries)
         return Traits(
             norm=self.norm,
             access="labels",
             targeted=self.targeted,
             minimises=True,
-            stops_early=True,
             needs_pool=True,
             method=method,
         )

@@ -1,9 +1,19 @@
-"""How an attack searches, as far as warnings and reports depend on it. Readable without torch."""
-
-from collections.abc import Mapping
-from typing import Any
+"""The traits of an attack that analysis needs. They are stored with each run, and readable without torch."""
 
 from harness.core.fields import Settings
+
+# With fewer draws of a random model in a gradient, luck decides too much.
+ENOUGH_DRAWS = 5
+
+
+class Smoothing(Settings):
+    """How a certificate was computed."""
+
+    sigma: float
+    draws: int
+    selection_draws: int
+    alpha: float
+    clip: bool
 
 
 class Method(Settings):
@@ -13,32 +23,26 @@ class Method(Settings):
     scale_free: bool = False
     # How many draws of a random model go into each gradient.
     draws: int = 1
+    # Its settings switch off BPDA or EOT, which adapt a gradient to a defence.
+    naive: bool = False
     # False where only a mean over the samples of a call is known.
     counts_queries: bool = True
+    # The most queries that it may spend on a sample.
+    query_limit: int | None = None
     # Begins at a misclassified input, so without a budget it always succeeds.
     starts_adversarial: bool = False
+    # A minimising attack that can leave a sample once it is within the budget.
+    stops_early: bool = False
     # Where the query count of a success tells the step at which it came: the steps of one restart.
     steps_per_restart: int | None = None
-
-
-def method_in_format_1(kind: str, settings: Mapping[str, Any], access: str, *, own: bool) -> Method:
-    """Records of format 1 hold no method, so it follows from the attacks that could have written them."""
-    gradients = access == "gradients"
-    draws = settings.get("eot", 1) if gradients or access == "another model" else 1
-    if own:
-        return Method(iterative=gradients, draws=draws, counts_queries=False)
-    name = settings.get("name", "") if kind == "foolbox" else ""
-    one_step = kind == "fgsm" or name in ("FGM", "FGSM") or name.endswith("FastGradientAttack")
-    reference = kind in ("autoattack", "apgd_ce", "apgd_dlr", "apgd_t", "fab_t")
-    from_foolbox = kind in ("foolbox", "carlini_wagner", "ddn", "deepfool")
-    cross_entropy = settings.get("options", {}).get("loss") == "crossentropy"
-    return Method(
-        iterative=gradients and not one_step,
-        scale_free=kind in ("fgsm", "pgd", "fmn", "autoattack", "apgd_dlr", "apgd_t", "fab_t", "deepfool")
-        or ("DeepFool" in name and not cross_entropy),
-        draws=1 if kind == "fab_t" or settings.get("variant") == "standard" else draws,
-        counts_queries=not (reference or from_foolbox),
-        starts_adversarial=kind in ("boundary", "hop_skip_jump")
-        or name.endswith(("BoundaryAttack", "HopSkipJumpAttack", "PointwiseAttack", "BrendelBethgeAttack")),
-        steps_per_restart=settings.get("steps") if kind == "pgd" else None,
-    )
+    # It takes a sample that survived one budget to survive the smaller ones, untried.
+    skips_survivors: bool = False
+    # A larger budget means the same to it as this one.
+    largest_budget: float | None = None
+    # The ensemble that leaderboards accept.
+    is_standard: bool = False
+    # The name of the model on which it crafts its inputs, if that is not the attacked one.
+    source: str | None = None
+    # The kind of corruption that it applies.
+    corruption: str | None = None
+    smoothing: Smoothing | None = None

@@ -9,8 +9,8 @@ from typing import Any, Literal
 import torch
 from pydantic import ConfigDict, PrivateAttr
 
-from harness.attacks.api import exact_scores, label_alone, seen_through
 from harness.attacks.base import Proposal, Targets, Traits
+from harness.attacks.black_box import exact_scores, label_alone, seen_through
 from harness.attacks.gradients import GradientAttack, WatchedModel, log_odds_loss, unusable
 from harness.attacks.method import Method
 from harness.core.budgets import Norm
@@ -65,7 +65,7 @@ class OwnAttack(GradientAttack):
     @property
     def traits(self) -> Traits:
         gradients = self.access == "gradients"
-        method = Method(iterative=gradients, draws=self.eot if gradients else 1, counts_queries=False)
+        method = Method(iterative=gradients, draws=self.eot if gradients else 1, naive=self.naive, counts_queries=False)
         return Traits(norm=self.norm, access=self.access, deterministic=self.deterministic, wrapped=True, method=method)
 
     def identity(self, dataset: Dataset) -> str:

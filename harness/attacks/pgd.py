@@ -117,7 +117,14 @@ class PGD(Descent):
 
     @property
     def traits(self) -> Traits:
-        method = Method(iterative=True, scale_free=True, draws=self.eot, steps_per_restart=self.steps)
+        method = Method(
+            iterative=True,
+            scale_free=True,
+            draws=self.eot,
+            naive=self.naive,
+            steps_per_restart=self.steps,
+            skips_survivors=self.skip_survived,
+        )
         return Traits(
             norm=self.norm,
             access="gradients",

@@ -7,9 +7,10 @@ import torch
 from pydantic import model_validator
 from torch import Tensor
 
-from harness.attacks.api import ScoreAttack
 from harness.attacks.base import Proposal, Targets, Traits, per_row
+from harness.attacks.black_box import ScoreAttack
 from harness.attacks.gradients import margin_loss, unusable
+from harness.attacks.method import Method
 from harness.attacks.noise import gaussian_rows
 from harness.core.errors import HarnessError
 from harness.core.fields import Count, Positive
@@ -34,7 +35,13 @@ class SPSA(ScoreAttack):
 
     @property
     def traits(self) -> Traits:
-        return Traits(norm="linf", access="scores", targeted=self.targeted, wrapped=bool(self.noise))
+        return Traits(
+            norm="linf",
+            access="scores",
+            targeted=self.targeted,
+            wrapped=bool(self.noise),
+            method=Method(query_limit=self.queries),
+        )
 
     def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
         for budget in budgets:

@@ -23,7 +23,7 @@ class Transfer(Descent):
             targeted=self.targeted,
             wrapped=True,
             runs_to_the_end=True,
-            method=Method(draws=self.eot),
+            method=Method(draws=self.eot, naive=self.naive, source=self.source),
         )
 
     def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:

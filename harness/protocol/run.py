@@ -62,7 +62,7 @@ def budgets_to_run(attack: Attack, budgets: Sequence[float], *, stop_early: bool
     positive = sorted({budget for budget in budgets if budget > 0})
     if not (attack.traits.minimises and positive):
         return positive
-    return [positive[0] if stop_early and attack.traits.stops_early else RUN_TO_THE_END]
+    return [positive[0] if stop_early and attack.traits.method.stops_early else RUN_TO_THE_END]
 
 
 def runs_once(attack: Attack, random: bool) -> bool:

@@ -46,7 +46,7 @@ def verify(model: Classifier, targets: Targets, proposal: Proposal, attack: Atta
     invalid = {
         Cause.OUT_OF_RANGE: ~((pixels.amin(1) >= 0) & (pixels.amax(1) <= 1)).cpu().numpy(),
         Cause.OVER_BUDGET: ~within(distance, UNBUDGETED if traits.minimises else budget),
-        Cause.TOO_MANY_QUERIES: trials["queries"] > (attack.query_limit or np.inf),
+        Cause.TOO_MANY_QUERIES: trials["queries"] > (traits.method.query_limit or np.inf),
         Cause.NAN_OUTPUT: trials["prediction"] == NO_PREDICTION,
     }
     adversarial = ~np.any(list(invalid.values()), axis=0) & met(predictions, targets.goals).cpu().numpy()

@@ -125,7 +125,7 @@ def _resolved_config(workspace: Workspace, model: StoredModel, request: Request,
         "eps": format_budget(request.eps),
         "curve": [format_budget(each) for each in request.curve],
     }
-    if request.attack.traits.stops_early:
+    if request.attack.traits.method.stops_early:
         budgets["stop_early"] = request.stop_early
     return config_file(
         {

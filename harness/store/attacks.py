@@ -3,11 +3,12 @@
 from functools import cached_property
 from typing import Any
 
-from harness.attacks.method import Method, method_in_format_1
+from harness.attacks.method import Method
 from harness.core.budgets import Measure
 from harness.core.fields import Record
 from harness.core.hashing import digest
 from harness.core.roles import Role
+from harness.store.format_1 import method_in_format_1
 
 
 class AttackRecord(Record):
@@ -42,7 +43,7 @@ class AttackRecord(Record):
 
     @property
     def method(self) -> Method:
-        return self.recorded_method or method_in_format_1(self.kind, self.settings, self.access, own=self.is_own)
+        return self.recorded_method or method_in_format_1(self.kind, self.settings, self.access, is_own=self.is_own)
 
     @cached_property
     def key(self) -> str:

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from harness.analysis.choices import attack_arguments
+from harness.attacks.method import ENOUGH_DRAWS
 from harness.core.budgets import UNBUDGETED
 from harness.store.attacks import AttackRecord
 
-ENOUGH_DRAWS = 5
 # From the least that a model can show to the most.
 ACCESS = ("labels", "scores", "gradients")
 

@@ -12,8 +12,8 @@ import torch
 from pyautoattack.autopgd_base import APGDAttack
 from torch import Tensor
 
-from harness.attacks.api import ScoreAttack
 from harness.attacks.base import Proposal, Targets, Traits
+from harness.attacks.black_box import ScoreAttack
 from harness.attacks.gradients import GradientAttack, WatchedModel, margin_loss
 from harness.attacks.method import Method
 from harness.core.budgets import NORM_NAMES, Norm
@@ -34,13 +34,21 @@ logging.getLogger("auto-attack").setLevel(logging.ERROR)
 
 class _Reference(GradientAttack):
     scale_free: ClassVar[bool] = True
+    is_standard: ClassVar[bool] = False
     norms = NORMS
     norm: Norm = "linf"
 
     @property
     def traits(self) -> Traits:
         draws = self.eot if self._averages else 1
-        method = Method(iterative=True, scale_free=self.scale_free, draws=draws, counts_queries=False)
+        method = Method(
+            iterative=True,
+            scale_free=self.scale_free,
+            draws=draws,
+            naive=self.naive,
+            counts_queries=False,
+            is_standard=self.is_standard,
+        )
         return Traits(norm=self.norm, access="gradients", wrapped=True, method=method)
 
     def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
@@ -134,6 +142,7 @@ class AutoAttack(_Reference):
     """`standard` is APGD-CE, targeted APGD, targeted FAB and Square. `rand` is for random models."""
 
     kind = "autoattack"
+    is_standard = True
     variant: Literal["standard", "rand"] = "standard"
     eot: Count = 20
 
@@ -198,7 +207,13 @@ class Square(ScoreAttack):
 
     @property
     def traits(self) -> Traits:
-        return Traits(norm=self.norm, access="scores", targeted=self.targeted, wrapped=True)
+        return Traits(
+            norm=self.norm,
+            access="scores",
+            targeted=self.targeted,
+            wrapped=True,
+            method=Method(query_limit=self.queries),
+        )
 
     def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
         for budget in budgets:

@@ -7,6 +7,7 @@ import torch
 from pydantic import field_validator
 
 from harness.attacks.base import Attack, Proposal, Targets, Traits
+from harness.attacks.method import Method
 from harness.core.dataset import Dataset, Shape
 from harness.core.errors import HarnessError
 from harness.core.roles import Role
@@ -38,7 +39,14 @@ class Corruption(Attack):
 
     @property
     def traits(self) -> Traits:
-        return Traits(norm="severity", access="labels", deterministic=True, runs_to_the_end=True, role=Role.CORRUPTION)
+        return Traits(
+            norm="severity",
+            access="labels",
+            deterministic=True,
+            runs_to_the_end=True,
+            role=Role.CORRUPTION,
+            method=Method(corruption=self.name),
+        )
 
     @property
     def default_budgets(self) -> tuple[float, tuple[float, ...]]:

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.attacks.api import LabelAttack
 from harness.attacks.base import Proposal, Targets, Traits
+from harness.attacks.black_box import LabelAttack
+from harness.attacks.method import Method
 from harness.core.budgets import UNBUDGETED
 from harness.core.dataset import Shape
 from harness.core.errors import HarnessError
@@ -30,7 +31,8 @@ class SinglePixel(LabelAttack):
 
     @property
     def traits(self) -> Traits:
-        return Traits(norm="l0", access="labels", targeted=self.targeted)
+        method = Method(query_limit=self.queries, largest_budget=1)
+        return Traits(norm="l0", access="labels", targeted=self.targeted, method=method)
 
     def checked_budget(self, budget: float, shape: Shape) -> float:
         if budget not in (0, 1, UNBUDGETED):

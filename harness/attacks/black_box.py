@@ -39,10 +39,6 @@ class LabelAttack(Attack):
     targeted: bool = False
     queries: Count | None = None
 
-    @property
-    def query_limit(self) -> int | None:
-        return self.queries
-
     def view(self, model: Classifier) -> Classifier:
         return seen_through(model, self._visible)
 

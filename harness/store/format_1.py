@@ -1,0 +1,40 @@
+"""What records of format 1 lack, worked out from the attacks that could have written them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from harness.attacks.method import ENOUGH_DRAWS, Method, Smoothing
+
+FROM_AUTOATTACK = ("autoattack", "apgd_ce", "apgd_dlr", "apgd_t", "fab_t")
+FROM_FOOLBOX = ("foolbox", "carlini_wagner", "ddn", "deepfool")
+SCALE_FREE = ("fgsm", "pgd", "fmn", "autoattack", "apgd_dlr", "apgd_t", "fab_t", "deepfool")
+BOUNDARY_WALKS = ("boundary", "hop_skip_jump")
+FOOLBOX_WALKS = ("BoundaryAttack", "HopSkipJumpAttack", "PointwiseAttack", "BrendelBethgeAttack")
+
+
+def method_in_format_1(kind: str, settings: Mapping[str, Any], access: str, *, is_own: bool) -> Method:
+    gradients = access == "gradients"
+    draws = settings.get("eot", 1) if gradients or access == "another model" else 1
+    naive = not settings.get("bpda", True) or settings.get("eot", ENOUGH_DRAWS) < ENOUGH_DRAWS
+    if is_own:
+        return Method(iterative=gradients, draws=draws, naive=naive, counts_queries=False)
+    name = settings.get("name", "") if kind == "foolbox" else ""
+    one_step = kind == "fgsm" or name in ("FGM", "FGSM") or name.endswith("FastGradientAttack")
+    cross_entropy = settings.get("options", {}).get("loss") == "crossentropy"
+    return Method(
+        iterative=gradients and not one_step,
+        scale_free=kind in SCALE_FREE or ("DeepFool" in name and not cross_entropy),
+        draws=1 if kind == "fab_t" or settings.get("variant") == "standard" else draws,
+        naive=naive,
+        counts_queries=kind not in (*FROM_AUTOATTACK, *FROM_FOOLBOX),
+        query_limit=settings.get("queries"),
+        starts_adversarial=kind in BOUNDARY_WALKS or name.endswith(FOOLBOX_WALKS),
+        stops_early=kind in BOUNDARY_WALKS,
+        steps_per_restart=settings.get("steps") if kind == "pgd" else None,
+        skips_survivors=settings.get("skip_survived", False),
+        largest_budget=1 if kind == "single_pixel" else None,
+        is_standard=kind == "autoattack",
+        source=settings.get("source"),
+        corruption=settings.get("name") if kind == "corruption" else None,
+        smoothing=Smoothing(**settings) if kind == "certify" else None,
+    )

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 from benchmarks.timing import BRIEF_RESNET, Scoreboard, peak_megabytes, share_in_model, trained
 from harness.attacks.certify import Certify
+from harness.core.specs import Protocol
 from harness.domains.image.attacks.corruption import Corruption
 from harness.domains.image.corruptions import KINDS, SEVERITIES
 from harness.models.classifier import Classifier
-from harness.protocol.order import Protocol
 from harness.protocol.run import run_protocol
 from harness.training.frameworks import load_framework
 

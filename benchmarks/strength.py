@@ -17,10 +17,11 @@ from harness.attacks.fgsm import FGSM
 from harness.attacks.fmn import FMN
 from harness.attacks.pgd import PGD
 from harness.core.outcomes import Status
+from harness.core.specs import Protocol
 from harness.domains.image.attacks.autoattack import AutoAttack, Square
 from harness.domains.image.data.named import open_dataset
 from harness.models.classifier import Classifier
-from harness.protocol.order import Protocol, sample_order
+from harness.protocol.order import sample_order
 from harness.protocol.run import budgets_to_run, run_protocol
 from harness.stats.intervals import rate_interval
 from tests.published import as_classifier, convex, trades

@@ -23,8 +23,8 @@ from harness.cli.arguments import parse_arguments
 from harness.cli.composing import compose_sweep
 from harness.core.dataset import Split
 from harness.core.outcomes import Status
+from harness.core.specs import Protocol
 from harness.models.classifier import Classifier
-from harness.protocol.order import Protocol
 from harness.protocol.run import run_protocol
 from harness.runner.models import ensure_model
 from harness.runner.planning import prepared

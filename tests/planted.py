@@ -9,7 +9,7 @@ from harness.core.hashing import digest
 from harness.core.model_spec import ModelSpec, Recipe
 from harness.core.outcomes import NO_PREDICTION, SAMPLE, TRIAL, Cause, Outcomes, Status
 from harness.core.source import DataSource
-from harness.protocol.order import Protocol
+from harness.core.specs import Protocol
 from harness.store.attacks import AttackRecord
 from harness.store.evaluations import Evaluation, save_evaluation
 from harness.store.models import ModelRecord, model_hash, save_model, weights_file

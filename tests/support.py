@@ -18,7 +18,7 @@ from harness.attacks.base import Targets
 from harness.cli.main import main
 from harness.core.outcomes import Status
 from harness.core.seeds import keyed_seeds
-from harness.protocol.order import Protocol
+from harness.core.specs import Protocol
 from harness.protocol.run import run_protocol
 from harness.store.client import MlflowClient
 

@@ -18,10 +18,11 @@ from harness.core.budgets import format_budget, parse_budget
 from harness.core.examples import examples_from_bytes, examples_to_bytes
 from harness.core.model_spec import Defence
 from harness.core.outcomes import Cause, Outcomes, Status
+from harness.core.specs import Protocol
 from harness.domains.image.attacks.single_pixel import SinglePixel
 from harness.domains.image.defences import defended
 from harness.models.classifier import Classifier
-from harness.protocol.order import Protocol, blocks, sample_order
+from harness.protocol.order import blocks, sample_order
 from harness.protocol.run import run_protocol
 from harness.protocol.verify import verify
 from harness.stats.summary import summarise

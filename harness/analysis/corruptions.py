@@ -12,6 +12,7 @@ from harness.analysis.ranking import Row
 from harness.core.errors import HarnessError
 from harness.core.outcomes import Records
 from harness.core.roles import Role
+from harness.core.specs import Protocol
 from harness.domains.image.corruptions import (
     ALEXNET_CLEAN_ERROR,
     ALEXNET_ERRORS,
@@ -20,7 +21,6 @@ from harness.domains.image.corruptions import (
     KINDS,
     SEVERITIES,
 )
-from harness.protocol.order import Protocol
 from harness.stats.answers import unanswered, wrong_answers
 from harness.stats.figures import mean_bounds, mean_figure, ratio_figure
 from harness.stats.intervals import Scores

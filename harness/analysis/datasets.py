@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from harness.analysis.gaps import Gap
 from harness.core.errors import HarnessError, suggest
 from harness.core.source import DataSource
-from harness.protocol.order import Protocol
+from harness.core.specs import Protocol
 from harness.store.evaluations import Evaluation
 from harness.store.models import StoredModel
 

@@ -16,7 +16,8 @@ from harness.analysis.selection import Catalogue
 from harness.core.fields import Count, Seed, Settings
 from harness.core.outcomes import NO_PREDICTION, Outcomes, Records, Status
 from harness.core.roles import Role
-from harness.protocol.order import Protocol, SampleCount, sample_limit
+from harness.core.specs import Protocol, SampleCount
+from harness.protocol.order import sample_limit
 from harness.store.evaluations import Evaluation, load_sample_table
 from harness.store.models import StoredModel
 

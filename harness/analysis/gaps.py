@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from harness.core.errors import HarnessError
 from harness.core.fields import text_argument
-from harness.protocol.order import Protocol
+from harness.core.specs import Protocol
 from harness.store.location import Location, without_credentials
 from harness.store.models import StoredModel
 

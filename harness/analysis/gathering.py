@@ -9,7 +9,8 @@ from harness.analysis.evidence import Column, Evidence, Scope
 from harness.analysis.gaps import Gap, MissingEvidence, mending_commands, name_list
 from harness.analysis.selection import Catalogue
 from harness.core.errors import HarnessError, suggest
-from harness.protocol.order import Protocol, require_within_limits, sample_limit
+from harness.core.specs import Protocol
+from harness.protocol.order import require_within_limits, sample_limit
 from harness.store.evaluations import Evaluation
 from harness.store.models import StoredModel
 

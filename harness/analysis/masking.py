@@ -13,6 +13,7 @@ from harness.analysis.gaps import Gap
 from harness.attacks.method import ENOUGH_DRAWS
 from harness.core.budgets import format_budget
 from harness.core.outcomes import CAUSE_NAMES, Cause, Outcomes, Records, Status
+from harness.core.specs import Protocol
 from harness.domains.image.next_attack import (
     ADAPTIVE,
     FMN,
@@ -24,7 +25,6 @@ from harness.domains.image.next_attack import (
     is_naive,
     next_attack,
 )
-from harness.protocol.order import Protocol
 from harness.stats.intervals import Scores, difference_bounds, rate_interval
 from harness.store.attacks import AttackRecord
 from harness.store.models import StoredModel

@@ -12,7 +12,7 @@ from harness.api.comparison import checked_report_path, write_report
 from harness.cli.comparing import ComparingConfig
 from harness.cli.composing import Job, single
 from harness.core.errors import HarnessError
-from harness.protocol.order import Protocol
+from harness.core.specs import Protocol
 from harness.report.card import card_markdown
 from harness.report.card_content import card_of, every_attack
 from harness.report.page import card_html

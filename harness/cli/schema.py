@@ -10,7 +10,7 @@ from harness.core.fields import Count, Seed, Settings, flatten
 from harness.core.model_spec import Defence, ModelSpec, Recipe
 from harness.core.origin import SavedModel
 from harness.core.source import DataSource
-from harness.protocol.order import Protocol
+from harness.core.specs import Protocol
 from harness.runner.workspace import Opened, Workspace
 from harness.store.client import Store
 from harness.store.models import RESERVED_TAGS, is_users_tag

@@ -70,6 +70,18 @@ def leaves(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def nested(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The reverse of `leaves`."""
+    tree: dict[str, Any] = {}
+    for dotted_key, value in settings.items():
+        *parents, key = dotted_key.split(".")
+        branch = tree
+        for parent in parents:
+            branch = branch.setdefault(parent, {})
+        branch[key] = value
+    return tree
+
+
 def flatten(settings: Mapping[str, Any]) -> dict[str, str]:
     return {key: spell(value) for key, value in leaves(settings).items()}
 

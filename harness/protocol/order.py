@@ -1,15 +1,13 @@
 """The one random order of the test split, and its fixed blocks."""
 
 from itertools import pairwise
-from typing import Annotated, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BeforeValidator
 
 from harness.core.errors import HarnessError
-from harness.core.fields import Count, Seed, Settings
 from harness.core.seeds import keyed_seeds
+from harness.core.specs import SampleCount
 
 BLOCK_SIZE = 100
 # The first blocks are smaller, so that asking for a few samples is quick.
@@ -19,21 +17,6 @@ RESERVE_SHARE = 0.05
 # Each repeat is logged as a metric, and each try is held in memory at every budget.
 MAX_REPEATS = 10_000
 MAX_TRIES = 10_000_000
-
-
-def _sample_count(value: Any) -> Any:
-    if value != "all" and (type(value) is not int or value < 1):
-        raise ValueError("it should be a whole number from 1 up, or all")
-    return value
-
-
-SampleCount = Annotated[int | Literal["all"], BeforeValidator(_sample_count)]
-
-
-class Protocol(Settings):
-    samples: SampleCount = 1000
-    repeats: Count = 10
-    seed: Seed = 0
 
 
 def sample_limit(samples: SampleCount, test_size: int) -> int:

@@ -11,9 +11,10 @@ from harness.attacks.pgd import PGD
 from harness.core.console import progress
 from harness.core.dataset import Dataset
 from harness.core.outcomes import Records
+from harness.core.specs import Protocol
 from harness.models.classifier import TILE, Classifier
 from harness.models.seeding import seeded
-from harness.protocol.order import BLOCK_SIZE, Protocol, blocks, sample_order
+from harness.protocol.order import BLOCK_SIZE, blocks, sample_order
 from harness.protocol.run import clean_predictions, run_protocol
 from harness.stats.answers import unanswered
 from harness.stats.summary import summarise

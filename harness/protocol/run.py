@@ -19,10 +19,11 @@ from harness.core.memory import memory_errors_explained
 from harness.core.outcomes import RUN_TO_THE_END, SAMPLE, TRIAL, Outcomes, Records, Status
 from harness.core.roles import Role
 from harness.core.seeds import keyed_seeds
+from harness.core.specs import Protocol
 from harness.models.classifier import TILE, Classifier
 from harness.models.goals import towards
 from harness.models.seeding import seeded
-from harness.protocol.order import RESERVE_SHARE, Protocol, blocks, sample_limit, sample_order
+from harness.protocol.order import RESERVE_SHARE, blocks, sample_limit, sample_order
 from harness.protocol.verify import certified, predict, verify
 
 POOL_SIZE = 200

@@ -6,7 +6,7 @@ from harness.attacks.base import Attack
 from harness.attacks.own import OwnAttack
 from harness.core.dataset import Dataset
 from harness.core.fields import flatten
-from harness.protocol.order import Protocol
+from harness.core.specs import Protocol
 from harness.protocol.run import runs_once
 from harness.store.attacks import AttackRecord
 from harness.store.evaluations import units_key

@@ -5,9 +5,10 @@ from typing import Any
 
 from harness.attacks.method import Method
 from harness.core.budgets import Measure
-from harness.core.fields import Record
+from harness.core.fields import Record, leaves, nested
 from harness.core.hashing import digest
 from harness.core.roles import Role
+from harness.core.specs import AttackSpec
 from harness.store.format_1 import method_in_format_1
 
 
@@ -44,6 +45,16 @@ class AttackRecord(Record):
     @property
     def method(self) -> Method:
         return self.recorded_method or method_in_format_1(self.kind, self.settings, self.access, is_own=self.is_own)
+
+    def spec(self, eps: float | None, **changes: Any) -> AttackSpec:
+        """The request that runs this attack again at `eps`, with any settings changed."""
+        changed = {key: value for key, value in leaves(self.settings).items() if key in self.changed}
+        return AttackSpec(name=self.kind, settings=nested(changed | changes), eps=eps, config_dir=self.config_dir)
+
+    @property
+    def edition(self) -> str:
+        """For a corruption: where its samples come from. The version ends in that, and in a number or a hash."""
+        return self.version.partition("+")[2].rpartition("-")[0]
 
     @cached_property
     def key(self) -> str:

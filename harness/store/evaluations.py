@@ -11,7 +11,7 @@ from harness.core.fields import Settings, flatten, spell
 from harness.core.hashing import digest
 from harness.core.outcomes import Outcomes
 from harness.core.source import DataSource
-from harness.protocol.order import Protocol
+from harness.core.specs import Protocol
 from harness.store.attacks import AttackRecord
 from harness.store.client import Store
 from harness.store.damage import Damaged

@@ -1,0 +1,65 @@
+"""Specs as the commands that a user would type. These are for people to read: no code parses them again."""
+
+import shlex
+from collections.abc import Iterable
+
+from harness.core.budgets import format_budget
+from harness.core.fields import flatten, spell, text_argument
+from harness.core.source import DataSource
+from harness.core.specs import TEXT_SETTINGS, AttackSpec, Spec, Training
+
+
+def commands_for(specs: Iterable[Spec], *, store: str | None = None, data_dir: str | None = None) -> list[str]:
+    """For specs of named models. Those that differ only in the name share one sweep."""
+    names_by_words: dict[tuple[str, ...], list[str]] = {}
+    for spec in specs:
+        assert spec.model.name is not None
+        names_by_words.setdefault(_words(spec), []).append(text_argument(spec.model.name))
+    places = {"store": store, "data_dir": data_dir}
+    tail = [f"{key}={text_argument(place)}" for key, place in places.items() if place]
+    commands = []
+    for (command, *words), names in names_by_words.items():
+        sweep = ["-m"] if len(names) > 1 else []
+        commands.append(shlex.join(["harness", command, *sweep, f"name={','.join(names)}", *words, *tail]))
+    return commands
+
+
+def _words(spec: Spec) -> tuple[str, ...]:
+    words = ["evaluate" if spec.attack else "train"]
+    if spec.attack:
+        words += _attack_words(spec.attack)
+        words += [f"protocol.{key}={value}" for key, value in spec.protocol if (key, value) != ("seed", 0)]
+    if spec.data:
+        words += _data_words(spec.data)
+    if isinstance(spec.model.source, Training):
+        settings = spec.model.source.model_dump(exclude={"usual"})
+        settings["defence"] = spec.model.defence.model_dump(exclude_none=True)
+        words += [f"{key}={value}" for key, value in flatten(settings).items()]
+    if spec.force:
+        words.append("force=true")
+    return tuple(words)
+
+
+def _attack_words(attack: AttackSpec) -> list[str]:
+    words = [f"attack={attack.name}" if attack.eps is None else f"attack={attack.name}@{format_budget(attack.eps)}"]
+    for key, value in flatten(attack.settings).items():
+        words.append(f"attack.{key}={text_argument(value) if key in TEXT_SETTINGS else value}")
+    if attack.config_dir:
+        words.append(f"--config-dir={attack.config_dir}")
+    if attack.curve:
+        curve = attack.curve if attack.curve == "grid" else spell([format_budget(budget) for budget in attack.curve])
+        words.append(f"attack.curve={curve}")
+    if not attack.stop_early:
+        words.append("attack.stop_early=false")
+    return words
+
+
+def _data_words(data: DataSource) -> list[str]:
+    words = [f"dataset={data.name}"]
+    for key, value in data:
+        if key == "name" or not value:
+            continue
+        if key == "classes":
+            value = [text_argument(name) for name in value]
+        words.append(f"dataset.{key}={text_argument(value) if isinstance(value, str) else spell(value)}")
+    return words

@@ -1,0 +1,126 @@
+"""What is asked for, as typed and frozen requests. Hydra builds them, and so does the Python API."""
+
+import json
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator
+
+from harness.core.budgets import Budget, parse_budget
+from harness.core.errors import HarnessError
+from harness.core.fields import Count, Seed, Settings, nested
+from harness.core.model_spec import Defence, ModelSpec, Recipe
+from harness.core.origin import Interface, SavedModel
+from harness.core.source import DataSource
+
+# These settings of an attack hold a name or a path, which stays text even if it looks like a number.
+TEXT_SETTINGS = ("name", "source", "published")
+
+
+def _sample_count(value: Any) -> Any:
+    if value != "all" and (type(value) is not int or value < 1):
+        raise ValueError("it should be a whole number from 1 up, or all")
+    return value
+
+
+SampleCount = Annotated[int | Literal["all"], BeforeValidator(_sample_count)]
+
+
+class Protocol(Settings):
+    samples: SampleCount = 1000
+    repeats: Count = 10
+    seed: Seed = 0
+
+
+class AttackSpec(Settings):
+    # The kind of a built-in attack, or the name of a user's own.
+    name: str
+    # Those that are left out keep their defaults.
+    settings: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
+    # None stands for the dataset's budget.
+    eps: Budget | None = None
+    curve: tuple[Budget, ...] | Literal["grid"] = ()
+    # For a minimising attack. False runs it to the end.
+    stop_early: bool = True
+    # A user's own attack: `module.function` and the folder of its config file, or else the Python object.
+    target: str | None = None
+    config_dir: str | None = None
+    function: Any = None
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """From `NAME[:KEY=VALUE...][@BUDGET]`, such as `fgsm@8/255`, `boundary:steps=500` or `corruption.fog@3`."""
+        head, at, budget = text.partition("@")
+        label, *pairs = head.split(":")
+        if not label or not all("=" in pair for pair in pairs):
+            raise HarnessError(f"Cannot read the attack {text}. Write it like fgsm@0.2 or boundary:steps=500.")
+        try:
+            eps = parse_budget(budget) if at else None
+        except ValueError as error:
+            raise HarnessError(f"Cannot read the budget of {text}: {error}.") from error
+        name, dot, variant = label.partition(".")
+        texts = {"name": variant} if dot else {}
+        texts |= dict(pair.split("=", 1) for pair in pairs)
+        return cls(name=name, settings=nested({key: read_setting(key, text) for key, text in texts.items()}), eps=eps)
+
+
+def read_setting(key: str, text: str) -> Any:
+    """The value of an attack's setting that was given as text."""
+    try:
+        return text if key in TEXT_SETTINGS else json.loads(text)
+    except ValueError:
+        return text
+
+
+class Training(Settings):
+    """A model that the harness trains."""
+
+    framework: str
+    model: str
+    seed: Seed
+    recipe: str
+    train: Recipe
+    init: Literal["shared", "native"]
+    # The recipe before any change. The model's default name spells out where `train` differs from it.
+    usual: Recipe | None = None
+
+    @classmethod
+    def of(cls, stored: ModelSpec) -> Self:
+        return cls(**stored.model_dump(include=set(cls.model_fields)))
+
+
+class ModelObject(Settings):
+    """A model that was handed over in Python."""
+
+    model: Any
+    interface: Interface = Interface()
+
+
+class ModelRequest(Settings):
+    name: str | None = None
+    # None stands for the stored model of that name, with the defence that it has.
+    source: Training | SavedModel | ModelObject | None = None
+    defence: Defence = Defence()
+    tags: dict[str, str] = {}  # noqa: RUF012 (pydantic copies defaults)
+
+
+class DataDefaults(Settings):
+    """What a dataset's config file says of attacks on it."""
+
+    # By an attack's label, or else by its norm.
+    budgets: dict[str, Budget]
+    # The multiples of the budget that `curve="grid"` stands for.
+    grid: tuple[float, ...]
+
+
+class Spec(Settings):
+    """One job: a model to store, and unless `attack` is None, an evaluation of it."""
+
+    model: ModelRequest
+    # None stands for the data that the stored model came with.
+    data: DataSource | None = None
+    # None stands for those of the built-in dataset that `data` names.
+    defaults: DataDefaults | None = None
+    attack: AttackSpec | None = None
+    protocol: Protocol = Protocol()
+    # Compute again what the store holds already.
+    force: bool = False

@@ -8,6 +8,7 @@ from harness.attacks.certify import Certify
 from harness.core.specs import Protocol
 from harness.domains.image.attacks.corruption import Corruption
 from harness.domains.image.corruptions import KINDS, SEVERITIES
+from harness.domains.image.domain import IMAGES
 from harness.models.classifier import Classifier
 from harness.protocol.run import run_protocol
 from harness.training.frameworks import load_framework
@@ -40,10 +41,12 @@ def main() -> int:
 
     def corruptions(classifier: Classifier) -> None:
         for kind in KINDS:
-            run_protocol(lambda: classifier, Corruption(name=kind), model.test, Protocol(samples=200), SEVERITIES)
+            run_protocol(
+                IMAGES, lambda: classifier, Corruption(name=kind), model.test, Protocol(samples=200), SEVERITIES
+            )
 
     def certificates(classifier: Classifier) -> None:
-        run_protocol(lambda: classifier, Certify(draws=1000), model.test, Protocol(samples=25), [0.0])
+        run_protocol(IMAGES, lambda: classifier, Certify(draws=1000), model.test, Protocol(samples=25), [0.0])
 
     corruptions(classifier)
     runs: dict[str, Callable[[Classifier], None]] = {

@@ -20,6 +20,7 @@ from harness.core.outcomes import Status
 from harness.core.specs import Protocol
 from harness.domains.image.attacks.autoattack import AutoAttack, Square
 from harness.domains.image.data.named import open_dataset
+from harness.domains.image.domain import IMAGES
 from harness.models.classifier import Classifier
 from harness.protocol.order import sample_order
 from harness.protocol.run import budgets_to_run, run_protocol
@@ -34,7 +35,7 @@ def held(model: Classifier, attack: Attack, budget: float, samples: int) -> np.n
     """Per sample of the order's prefix, whether it is classified correctly and not broken."""
     split, protocol = open_dataset("mnist").test, Protocol(samples=samples, repeats=1)
     budgets = budgets_to_run(attack, [budget])
-    outcomes = run_protocol(lambda: model, attack, split, protocol, budgets, title=attack.label).outcomes
+    outcomes = run_protocol(IMAGES, lambda: model, attack, split, protocol, budgets, title=attack.label).outcomes
     return np.isin(outcomes.status(budget, 1)[0, :samples], (Status.HELD, Status.FAILED))
 
 

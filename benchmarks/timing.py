@@ -24,6 +24,7 @@ from harness.cli.composing import compose_sweep
 from harness.core.dataset import Split
 from harness.core.outcomes import Status
 from harness.core.specs import Protocol
+from harness.domains.image.domain import IMAGES
 from harness.models.classifier import Classifier
 from harness.protocol.run import run_protocol
 from harness.runner.models import ensure_model
@@ -74,7 +75,9 @@ def ours(
 ) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
     """The whole protocol. Returns the success rate per budget, and the samples that were attacked."""
     protocol = Protocol(samples=samples, repeats=repeats)
-    outcomes = run_protocol(lambda: classifier, attack.for_budgets(budgets), model.test, protocol, budgets).outcomes
+    outcomes = run_protocol(
+        IMAGES, lambda: classifier, attack.for_budgets(budgets), model.test, protocol, budgets
+    ).outcomes
     rates = [(outcomes.status(budget, repeats) == Status.BROKEN)[:, outcomes.correct].mean() for budget in budgets]
     return np.array(rates), outcomes.samples["id"][outcomes.correct]
 

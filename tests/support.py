@@ -19,6 +19,7 @@ from harness.cli.main import main
 from harness.core.outcomes import Status
 from harness.core.seeds import keyed_seeds
 from harness.core.specs import Protocol
+from harness.domains.image.domain import IMAGES
 from harness.protocol.run import run_protocol
 from harness.store.client import MlflowClient
 
@@ -95,7 +96,7 @@ def fingerprint(folder):
 
 def attacked(model, attack, split, budgets, *, samples=20, repeats=1, seed=0, **options):
     protocol = Protocol(samples=samples, repeats=repeats, seed=seed)
-    return run_protocol(lambda: model, attack, split, protocol, budgets, **options).outcomes
+    return run_protocol(IMAGES, lambda: model, attack, split, protocol, budgets, **options).outcomes
 
 
 def broken(outcomes, budget, repeats=1):

@@ -15,6 +15,7 @@ from harness.attacks.pgd import PGD
 from harness.core.model_spec import Defence
 from harness.core.outcomes import Cause
 from harness.domains.image.defences import defended
+from harness.domains.image.domain import IMAGES
 from harness.models.classifier import Classifier
 from harness.protocol.probe import first_predictions, probe
 from harness.protocol.verify import DRAWS, predict
@@ -109,7 +110,7 @@ def test_hardened_training_buys_robustness(framework, lenet, model, digits):
 
 
 def test_the_probe_notices_a_model_that_hides_its_gradient_inside(model, digits):
-    samples = first_predictions(model, digits)
+    samples = first_predictions(IMAGES, model, digits)
     honest = probe(model, digits, samples)
     assert (honest["saturated_share"], honest["unbounded_survival"]) == (0, 0)
     assert probe(Classifier(lambda inputs: model(inputs) * 1e4), digits, samples)["saturated_share"] > 0.9

@@ -21,6 +21,7 @@ from harness.core.outcomes import Cause, Outcomes, Status
 from harness.core.specs import Protocol
 from harness.domains.image.attacks.single_pixel import SinglePixel
 from harness.domains.image.defences import defended
+from harness.domains.image.domain import IMAGES
 from harness.models.classifier import Classifier
 from harness.protocol.order import blocks, sample_order
 from harness.protocol.run import run_protocol
@@ -76,11 +77,12 @@ def test_a_top_up_equals_one_run_and_computes_only_what_is_missing(model, digits
     stored = Outcomes.from_bytes(small.to_bytes(), minimises=small.minimises, deterministic=small.deterministic)
     protocol = Protocol(samples=40, repeats=2)
     whole, topped_up = (
-        run_protocol(lambda: model, attack, digits.test, protocol, budgets, known=known) for known in (None, stored)
+        run_protocol(IMAGES, lambda: model, attack, digits.test, protocol, budgets, known=known)
+        for known in (None, stored)
     )
     assert_same_trials(whole.outcomes, topped_up.outcomes)
     assert topped_up.units_computed == whole.units_computed - 1
-    again = run_protocol(pytest.fail, attack, digits.test, protocol, budgets, known=topped_up.outcomes)
+    again = run_protocol(IMAGES, pytest.fail, attack, digits.test, protocol, budgets, known=topped_up.outcomes)
     assert_same_trials(again.outcomes, whole.outcomes)
 
 
@@ -145,7 +147,9 @@ def test_useless_gradients_are_neither_success_nor_robustness(model, digits, att
 
 
 def test_examples_still_fool_the_model_when_reloaded(model, digits):
-    result = run_protocol(lambda: model, Boundary(steps=100), digits.test, Protocol(samples=20, repeats=2), [0.0])
+    result = run_protocol(
+        IMAGES, lambda: model, Boundary(steps=100), digits.test, Protocol(samples=20, repeats=2), [0.0]
+    )
     examples = examples_from_bytes(examples_to_bytes(result.examples))
     assert len({example.sample_id for example in examples}) == 8
     for example in examples:

@@ -12,10 +12,11 @@ from pydantic import model_validator
 from torch import Tensor
 
 from harness.attacks.method import Method
+from harness.attacks.threat import Threat
 from harness.attacks.versions import present_version
-from harness.core.budgets import UNBUDGETED, Measure, Norm, format_budget
+from harness.core.budgets import UNBUDGETED, Measure, Norm
 from harness.core.dataset import Dataset, Shape, Split
-from harness.core.errors import HarnessError, Incompatible
+from harness.core.errors import Incompatible
 from harness.core.fields import Settings
 from harness.core.roles import Role
 from harness.models.classifier import Classifier
@@ -147,20 +148,11 @@ class Attack(Settings):
     ) -> Iterator[Proposal | Certificates]:
         """One proposal per budget; budgets ascend. A minimising attack gets one, at which it may stop."""
 
-    def checked_budget(self, budget: float, shape: Shape) -> float:
+    def checked_budget(self, budget: float, threat: Threat, shape: Shape) -> float:
         """The budget as this attack will use it, or an error when it makes no sense."""
-        norm, values = self.traits.norm, int(np.prod(shape))
-        diameter = {"linf": 1, "l2": values**0.5, "l1": values, "l0": shape[1] * shape[2]}[norm]
-        if diameter < budget < UNBUDGETED:
-            typed = format_budget(budget)
-            raise HarnessError(
-                f"The budget {typed} of {self.label} is beyond {diameter:.3g}, the largest {norm} distance "
-                f"between images in [0, 1]. If it counts grey levels, write {typed}/255."
-            )
+        threat.require_budget(budget, self.label, shape)
         if budget == UNBUDGETED and not (self.traits.minimises or self.searches_budgets):
             raise Incompatible(f"{self.label} needs a budget. Set attack.eps to a number.")
-        if norm == "l0" and budget < UNBUDGETED and budget % 1:
-            raise HarnessError(f"The budget of {self.label} counts pixels. Use a whole number, not {budget}.")
         return budget
 
 

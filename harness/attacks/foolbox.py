@@ -15,6 +15,7 @@ from harness.attacks.base import Proposal, Targets, Traits, per_row
 from harness.attacks.gradients import GradientAttack, WatchedModel
 from harness.attacks.method import Method
 from harness.attacks.starts import blend_towards_originals, find_starts
+from harness.attacks.threat import Threat
 from harness.core.budgets import UNBUDGETED, Norm
 from harness.core.dataset import Shape
 from harness.core.errors import HarnessError, Incompatible, first_line, suggest
@@ -180,13 +181,13 @@ class Foolbox(FoolboxAttack):
     def label(self) -> str:
         return f"foolbox.{self.name}"
 
-    def checked_budget(self, budget: float, shape: Shape) -> float:
+    def checked_budget(self, budget: float, threat: Threat, shape: Shape) -> float:
         if 0 < budget < UNBUDGETED and isinstance(self._build(), IGNORE_THE_BUDGET):
             raise Incompatible(
                 f"{self.name} replaces the whole image and tries nothing within a budget, so any model would look "
                 "robust. Set attack.eps=inf, or choose another attack."
             )
-        return super().checked_budget(budget, shape)
+        return super().checked_budget(budget, threat, shape)
 
     def _build(self) -> Any:
         catalogue = {

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
 from harness.attacks.base import Attack, Proposal, Targets, Traits
+from harness.attacks.threat import Threat
 from harness.core.dataset import Shape
 from harness.core.errors import HarnessError
 from harness.core.roles import Role
@@ -24,7 +25,7 @@ class Clean(Attack):
     def default_budgets(self) -> tuple[float, tuple[float, ...]]:
         return 0.0, ()
 
-    def checked_budget(self, budget: float, shape: Shape) -> float:
+    def checked_budget(self, budget: float, threat: Threat, shape: Shape) -> float:
         if budget:
             raise HarnessError(f"attack={self.kind} changes no image, so it has no budget. Leave that out.")
         return budget

@@ -38,7 +38,7 @@ MODEL_GROUPS = ("framework", "dataset", "model", "recipe", "defence")
 GROUPS = {"train": MODEL_GROUPS, "evaluate": (*MODEL_GROUPS, "attack", "experiment"), "gate": ("dataset",)}
 # These describe a group's option. Changing one would leave a model under a name that belies it.
 FIXED_PREFIXES = ("framework.", "dataset.", "model.name", "recipe.", "attack._target_")
-DATA_KEYS = tuple(f"dataset.{key}" for key in DataSource.model_fields if key != "name")
+DATA_KEYS = tuple(f"dataset.{key}" for key in DataSource.model_fields if key not in ("name", "domain"))
 # Under these, users make up their own keys.
 OPEN_PREFIXES = ("tags.", "where.", "attack.options.", "model.options.")
 THREAT_KEYS = tuple(f"attack.{key}" for key in ("norm", "targeted", "access", "noise", "decimals", "top_k"))

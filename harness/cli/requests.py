@@ -8,12 +8,14 @@ from pydantic import ValidationError
 
 from harness.attacks.base import Attack
 from harness.attacks.own import OwnAttack
+from harness.attacks.threat import Threat
 from harness.cli.arguments import unquote
 from harness.cli.composing import Job
 from harness.cli.schema import EvaluateConfig
 from harness.core.budgets import NORM_NAMES, parse_budget
 from harness.core.dataset import Dataset, Shape
 from harness.core.errors import HarnessError, Incompatible, invalid_setting
+from harness.domains.registry import domain_of
 from harness.runner.request import Request
 
 
@@ -61,10 +63,11 @@ def request_of(job: Job, config: EvaluateConfig, dataset: Dataset) -> Request:
             f"Your own data has no default budget for {attack.label}. Give one in {NORM_NAMES[attack.traits.norm]}, "
             f"for pixels in [0, 1], as in attack.eps={example} or {attack.label}@{example}."
         )
-    eps = attack.checked_budget(budget, dataset.shape)
+    threat = domain_of(dataset.source).threat(attack.traits.norm)
+    eps = attack.checked_budget(budget, threat, dataset.shape)
     if not attack.default_budgets:
-        curve = tuple(_grid(attack, eps, config, dataset.shape)) if typed.curve == "grid" else typed.curve
-    curve = tuple(sorted({attack.checked_budget(each, dataset.shape) for each in curve}))
+        curve = tuple(_grid(attack, eps, config, threat, dataset.shape)) if typed.curve == "grid" else typed.curve
+    curve = tuple(sorted({attack.checked_budget(each, threat, dataset.shape) for each in curve}))
     return Request(
         attack=attack.for_budgets([eps, *curve]),
         dataset=dataset,
@@ -78,13 +81,13 @@ def request_of(job: Job, config: EvaluateConfig, dataset: Dataset) -> Request:
     )
 
 
-def _grid(attack: Attack, eps: float, config: EvaluateConfig, shape: Shape) -> Iterator[float]:
+def _grid(attack: Attack, eps: float, config: EvaluateConfig, threat: Threat, shape: Shape) -> Iterator[float]:
     """The dataset's multiples of the budget, as far as the attack can use them."""
     for multiple in config.dataset.grid:
         # Through grey levels, so that 8 × 1/255 is the same budget as 8/255 despite rounding.
         budget = parse_budget(f"{eps * 255 * multiple:.10g}/255")
         try:
-            yield attack.checked_budget(budget, shape)
+            yield attack.checked_budget(budget, threat, shape)
         except HarnessError:
             continue
 

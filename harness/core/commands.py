@@ -57,7 +57,7 @@ def _attack_words(attack: AttackSpec) -> list[str]:
 def _data_words(data: DataSource) -> list[str]:
     words = [f"dataset={data.name}"]
     for key, value in data:
-        if key == "name" or not value:
+        if key in ("name", "domain") or not value:
             continue
         if key == "classes":
             value = [text_argument(name) for name in value]

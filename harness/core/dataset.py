@@ -77,3 +77,7 @@ class Dataset:
 
 def shape_text(shape: Sequence[int | None]) -> str:
     return "×".join("N" if side is None else str(side) for side in shape)
+
+
+def class_name(names: Sequence[str], label: int) -> str:
+    return names[label] if 0 <= label < len(names) else str(label)

@@ -16,9 +16,10 @@ MEMORY = "memory"
 class DataSource(Record):
     """`name` is a named dataset, FILE or MEMORY. conf/dataset/file.yaml explains the rest."""
 
-    later_fields = ("resize", "interpolation", "encoding")
+    later_fields = ("resize", "interpolation", "encoding", "domain")
 
     name: str
+    domain: Literal["image"] = "image"
     path: str | None = None
     labels: str | None = None
     images: str | None = None
@@ -56,7 +57,7 @@ class DataSource(Record):
 
     def arguments(self) -> tuple[str, ...]:
         """As they are typed on a command line."""
-        settings = {key: getattr(self, key) for key in DataSource.model_fields}
+        settings = {key: getattr(self, key) for key in DataSource.model_fields if key != "domain"}
         words = [f"dataset={settings.pop('name')}"]
         for key, value in settings.items():
             if key == "classes" and value:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 
+from harness.attacks.domain import Domain
 from harness.attacks.pgd import PGD
 from harness.core.console import progress
 from harness.core.dataset import Dataset
@@ -29,12 +30,12 @@ VALUES_TESTED = 10_000 * 3 * 32 * 32
 NEAR_CHANCE = 0.15
 
 
-def first_predictions(model: Classifier, dataset: Dataset, most: int | None = None) -> Records:
+def first_predictions(domain: Domain, model: Classifier, dataset: Dataset, most: int | None = None) -> Records:
     count = min(most or max(2 * BLOCK_SIZE, VALUES_TESTED // math.prod(dataset.shape)), len(dataset.test))
     ids, predicted = sample_order(len(dataset.test), 0), []
     with progress("Testing", count) as bar:
         for block in blocks(count):
-            predicted.append(clean_predictions(model, dataset.test, ids[block]))
+            predicted.append(clean_predictions(domain, model, dataset.test, ids[block]))
             bar.update(len(predicted[-1]))
     return np.concatenate(predicted)
 
@@ -56,7 +57,9 @@ def near_chance(samples: Records, outputs: int) -> bool:
     return accuracy_of(samples) - chance < NEAR_CHANCE * (1 - chance)
 
 
-def probe(model: Classifier, dataset: Dataset, samples: Records, *, gradients: bool = True) -> dict[str, float]:
+def probe(
+    domain: Domain, model: Classifier, dataset: Dataset, samples: Records, *, gradients: bool = True
+) -> dict[str, float]:
     count = min(BLOCK_SIZE, max(TILE, model.batch_size * 2))
     inputs = torch.from_numpy(dataset.test.inputs(samples["id"][:count])).to(model.device)
     seconds: list[float] = []
@@ -71,14 +74,14 @@ def probe(model: Classifier, dataset: Dataset, samples: Records, *, gradients: b
         "test_samples": len(samples),
         "latency_ms": 1000 * min(seconds) / len(inputs),
         "saturated_share": float((top[:, 0] - top[:, 1] > SATURATING_MARGIN).float().mean()),
-        "unbounded_survival": _unbounded_survival(model, dataset) if gradients else 0.0,
+        "unbounded_survival": _unbounded_survival(domain, model, dataset) if gradients else 0.0,
     }
 
 
-def _unbounded_survival(model: Classifier, dataset: Dataset) -> float:
+def _unbounded_survival(domain: Domain, model: Classifier, dataset: Dataset) -> float:
     """With the whole range to move in, any sample can become an image of another class."""
     protocol = Protocol(samples=UNBOUNDED_SAMPLES, repeats=1)
     result = run_protocol(
-        lambda: model, PGD(eot=2), dataset.test, protocol, [1.0], random=model.random, title="Probing"
+        domain, lambda: model, PGD(eot=2), dataset.test, protocol, [1.0], random=model.random, title="Probing"
     )
     return summarise(result.outcomes, 1.0, UNBOUNDED_SAMPLES, 1).robust_accuracy

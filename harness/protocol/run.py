@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from harness.attacks.base import Attack, Certificates, Proposal, Targets
+from harness.attacks.domain import Domain
 from harness.core.console import progress
 from harness.core.dataset import Split
 from harness.core.examples import EXAMPLES_KEPT, Example, first_examples
@@ -72,6 +73,7 @@ def runs_once(attack: Attack, random: bool) -> bool:
 
 
 def run_protocol(
+    domain: Domain,
     model: Callable[[], Classifier],
     attack: Attack,
     split: Split,
@@ -98,7 +100,7 @@ def run_protocol(
     samples = np.zeros(0, SAMPLE)
     for block in blocks(len(split)):
         stored = block.stop <= len(known)
-        new = known.samples[block] if stored else clean_predictions(model(), split, order[block])
+        new = known.samples[block] if stored else clean_predictions(domain, model(), split, order[block])
         samples = np.concatenate([samples, new])
         if (samples["prediction"] == samples["label"]).sum() >= correct_wanted and len(samples) >= max(
             wanted, positions
@@ -135,7 +137,7 @@ def run_protocol(
     return Result(known.updated(fresh), examples, units)
 
 
-def clean_predictions(model: Classifier, split: Split, sample_ids: NDArray[np.int64]) -> Records:
+def clean_predictions(domain: Domain, model: Classifier, split: Split, sample_ids: NDArray[np.int64]) -> Records:
     samples = np.zeros(len(sample_ids), SAMPLE)
     samples["id"], samples["label"] = sample_ids, split.labels[sample_ids]
     # A block of large images is read in parts, unless the model's random draws would change with that.
@@ -143,7 +145,7 @@ def clean_predictions(model: Classifier, split: Split, sample_ids: NDArray[np.in
     with model.cores_reserved(), seeded(int(keyed_seeds("clean", sample_ids[0])[0]), model.device):
         for start in range(0, len(samples), rows):
             part = samples[start : start + rows]
-            inputs = torch.from_numpy(split.inputs(part["id"])).to(model.device)
+            inputs = domain.batch(split, part["id"], model.device)
             predictions, confidence = predict(
                 model, inputs, torch.from_numpy(split.labels[part["id"]]).to(model.device)
             )

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness.core.budgets import threat_name
+from harness.core.dataset import class_name
 from harness.stats.figures import bounds_text
 
 Document = dict[str, Any]
@@ -31,10 +32,6 @@ def headline(document: Document) -> str:
     return f"{count} on {document['dataset']}" + f", {samples} samples that all classify correctly" * bool(
         document["attacks"]
     )
-
-
-def class_name(names: Sequence[str], label: int) -> str:
-    return names[label] if 0 <= label < len(names) else str(label)
 
 
 def attack_title(attack: dict[str, Any]) -> str:

@@ -12,6 +12,7 @@ from harness.core.errors import HarnessError
 from harness.core.fields import spell
 from harness.core.origin import Interface
 from harness.core.outcomes import Records
+from harness.domains.registry import domain_of
 from harness.models.adapt import Samples, adapt
 from harness.models.classifier import Classifier
 from harness.models.network import Network
@@ -44,7 +45,7 @@ def require_fit(
     _require_the_same_classes(name, behaviour, dataset)
     if min_accuracy == 0:
         return
-    samples = first_predictions(model, dataset, SAMPLES_JUDGED)
+    samples = first_predictions(domain_of(dataset.source), model, dataset, SAMPLES_JUDGED)
     accuracy = accuracy_of(samples)
     too_low = near_chance(samples, outputs) if min_accuracy is None else accuracy < min_accuracy
     # Wrong preprocessing does not always take a model all the way down to chance.
@@ -111,7 +112,7 @@ def _found_causes(
     for change in (*(PLAIN | scale for scale in USUAL_SCALES), {"layout": "nhwc"}, {"layout": "nchw"}, {"bgr": True}):
         with suppress(HarnessError):
             model = adapt(network, interface.model_copy(update=change), Samples.of(dataset), batch_size)
-            predicted = first_predictions(model.classifier, dataset, SAMPLES_PER_TRY)
+            predicted = first_predictions(domain_of(dataset.source), model.classifier, dataset, SAMPLES_PER_TRY)
             tried += [(accuracy_of(predicted), change)] * (not near_chance(predicted, model.behaviour.outputs))
     accuracy, change = max(tried, key=lambda each: each[0], default=(0, {}))
     words = " ".join(f"model.{key}={spell(value)}" for key, value in change.items() if value)

@@ -11,6 +11,7 @@ from harness.core.dataset import Dataset
 from harness.core.errors import Incompatible
 from harness.core.hashing import digest
 from harness.core.outcomes import Outcomes
+from harness.domains.registry import domain_of
 from harness.models.classifier import Classifier
 from harness.protocol.order import blocks, require_within_limits, sample_limit, sample_order
 from harness.protocol.run import Result, budgets_to_run, clean_predictions, run_protocol
@@ -93,7 +94,10 @@ def positions_needed(
     classifiers = [classifier_of(workspace, each, dataset) for each in models]
     common = 0
     for block in blocks(len(split)):
-        predictions = [clean_predictions(model, split, order[block])["prediction"] for model in classifiers]
+        predictions = [
+            clean_predictions(domain_of(dataset.source), model, split, order[block])["prediction"]
+            for model in classifiers
+        ]
         common += (np.array(predictions) == split.labels[order[block]]).all(0).sum()
         if common >= samples:
             return block.stop
@@ -126,6 +130,7 @@ def _run(
     checkpoint: Callable[[Result], None] = lambda so_far: None,
 ) -> Result:
     return run_protocol(
+        domain_of(request.dataset.source),
         classifier,
         request.attack,
         request.dataset.test,

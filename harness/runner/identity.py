@@ -17,6 +17,7 @@ from harness.core.errors import HarnessError
 from harness.core.hashing import digest
 from harness.core.origin import UNHASHABLE, Origin
 from harness.domains.image.defences import defended
+from harness.domains.registry import domain_of
 from harness.models.adapt import Adapted, Samples, adapt
 from harness.models.classifier import TILE
 from harness.models.network import Network
@@ -94,7 +95,7 @@ def was_misread(workspace: Workspace, model: StoredModel, adapted: Adapted, data
     if not runs or then.random:
         return False
     stored = load_outcomes(workspace.store, runs[:1]).samples[blocks(len(dataset.test))[0]]
-    fresh = clean_predictions(classifier, dataset.test, stored["id"])
+    fresh = clean_predictions(domain_of(dataset.source), classifier, dataset.test, stored["id"])
     return not np.allclose(stored["confidence"], fresh["confidence"], rtol=CONFIDENCE_TOLERANCE, equal_nan=True)
 
 

@@ -18,6 +18,7 @@ from harness.core.origin import FORMATS, Interface, Origin, SavedModel
 from harness.core.paths import cache_folder
 from harness.domains.image.defences import defended
 from harness.domains.image.inputs import UnfitInputs, find_inputs
+from harness.domains.registry import domain_of
 from harness.models.adapt import Samples, adapt
 from harness.models.classifier import Classifier
 from harness.models.failures import ModelFailure
@@ -88,7 +89,11 @@ def store_own(
     notes = adapted.behaviour.notes + identity_notes(own.origin)
     behaviour = adapted.behaviour.model_copy(update={"random": classifier.random, "notes": notes})
     facts = probe(
-        classifier, dataset, first_predictions(classifier, dataset), gradients=behaviour.access == "gradients"
+        domain_of(dataset.source),
+        classifier,
+        dataset,
+        first_predictions(domain_of(dataset.source), classifier, dataset),
+        gradients=behaviour.access == "gradients",
     )
     for line in (f"{accuracy_text(facts)} on {facts['test_samples']:,} samples", *notes):
         say(f"{name}: {line}")

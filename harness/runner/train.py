@@ -12,6 +12,7 @@ from harness.core.console import say
 from harness.core.dataset import Dataset, Shape
 from harness.core.model_spec import ModelSpec
 from harness.domains.image.defences import defended
+from harness.domains.registry import domain_of
 from harness.models.classifier import Classifier
 from harness.protocol.probe import first_predictions, probe
 from harness.runner.checkpoints import Checkpoint
@@ -67,7 +68,15 @@ def train(
         "model", (identity, workspace.device), lambda: trained_classifier(workspace, spec, behaviour, weights)
     )
     classifier = defended(plain.limited_to(workspace.batch_size), spec.defence)
-    facts = {**probe(classifier, dataset, first_predictions(classifier, dataset)), "train_seconds": seconds}
+    facts = {
+        **probe(
+            domain_of(dataset.source),
+            classifier,
+            dataset,
+            first_predictions(domain_of(dataset.source), classifier, dataset),
+        ),
+        "train_seconds": seconds,
+    }
     say(f"{name}: test accuracy {facts['test_accuracy']:.2%}")
     record = ModelRecord(
         name=name,

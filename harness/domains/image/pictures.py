@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from harness.core.budgets import NORM_NAMES
+from harness.core.dataset import class_name
 from harness.core.examples import Example
-from harness.report.tables import class_name
 
 TILE, GAP, CAPTION, LEFT = 112, 8, 20, 84
 ROW_TITLES = ("original", "change\n(stretched)", "adversarial")

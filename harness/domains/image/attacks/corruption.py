@@ -8,8 +8,7 @@ from pydantic import field_validator
 
 from harness.attacks.base import Attack, Proposal, Targets, Traits
 from harness.attacks.method import Method
-from harness.core.dataset import Dataset, Shape
-from harness.core.errors import HarnessError
+from harness.core.dataset import Dataset
 from harness.core.roles import Role
 from harness.domains.image.corruptions import SEVERITIES, require_kind
 from harness.domains.image.corruptions.splits import corrupted, edition
@@ -54,11 +53,6 @@ class Corruption(Attack):
 
     def identity(self, dataset: Dataset) -> str:
         return f"{self.version}+{edition(dataset.test, self.name, self.published)}"
-
-    def checked_budget(self, budget: float, shape: Shape) -> float:
-        if budget not in (0, *SEVERITIES):
-            raise HarnessError(f"The budget of a corruption is its severity, from 1 to 5, not {budget:g}.")
-        return budget
 
     def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
         assert targets.split is not None

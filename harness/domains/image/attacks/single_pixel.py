@@ -9,6 +9,7 @@ from torch import Tensor
 from harness.attacks.base import Proposal, Targets, Traits
 from harness.attacks.black_box import LabelAttack
 from harness.attacks.method import Method
+from harness.attacks.threat import Threat
 from harness.core.budgets import UNBUDGETED
 from harness.core.dataset import Shape
 from harness.core.errors import HarnessError
@@ -34,7 +35,7 @@ class SinglePixel(LabelAttack):
         method = Method(query_limit=self.queries, largest_budget=1)
         return Traits(norm="l0", access="labels", targeted=self.targeted, method=method)
 
-    def checked_budget(self, budget: float, shape: Shape) -> float:
+    def checked_budget(self, budget: float, threat: Threat, shape: Shape) -> float:
         if budget not in (0, 1, UNBUDGETED):
             raise HarnessError(
                 f"single_pixel changes one pixel, so its budget is 1, not {budget:g}. "

@@ -157,3 +157,71 @@ def test_a_missing_class_is_refused_and_model_classes_keeps_the_others():
 def test_more_names_than_outputs_are_refused():
     with pytest.raises(HarnessError, match=r"has 11 classes .* has 10 outputs"):
         evaluate(mlp(), labels=WORDS[LABELS], data_settings={"classes": ["background", *WORDS]})
+
+
+ODD = LABELS % 2
+
+
+def regression():
+    """One output, fitted to the labels 0 and 1 by least squares."""
+    features = np.c_[TRAIN_IMAGES.flatten(1), np.ones(len(TRAIN_IMAGES))]
+    solution = torch.tensor(np.linalg.lstsq(features, (TRAIN_LABELS % 2).numpy(), rcond=1e-2)[0]).float()
+    layer = nn.Linear(64, 1)
+    layer.load_state_dict({"weight": solution[None, :-1], "bias": solution[-1:]})
+    return nn.Sequential(nn.Flatten(), layer)
+
+
+def fgsm_above(threshold, network, labels=ODD):
+    return fgsm(lambda images: nn.functional.pad(network(images), (1, 0), value=threshold), labels=labels, eps=0.03)
+
+
+@pytest.mark.parametrize(
+    ("head", "threshold"),
+    [
+        (lambda score: score, 0.5),
+        (lambda score: score + 1, 1.5),
+        (lambda score: 100 * (8 * score - 4).sigmoid(), 50),
+        (lambda score: nn.functional.logsigmoid(8 * score - 4), -0.693147),
+    ],
+    ids=["regression", "from one", "percent", "log-probability"],
+)
+def test_one_output_that_is_no_logit_is_refused_until_its_threshold_is_given(head, threshold):
+    model = Then(regression(), head)
+    with pytest.raises(HarnessError, match=rf"model\.threshold={threshold},.*model\.returns=logits"):
+        evaluate(model, labels=ODD)
+    with pytest.raises(HarnessError, match=rf"model\.threshold={threshold},"):
+        evaluate(model, labels=1 - ODD, model_settings={"classes": [1, 0]})
+    result = evaluate(model, labels=ODD, eps=0.03, model_settings={"threshold": threshold})
+    assert_matches(result, fgsm_above(0.5, model.network))
+
+
+def test_one_logit_is_cut_at_zero_with_a_note_and_the_user_has_the_last_word():
+    network = regression()
+    result = evaluate(Then(network, lambda score: 2 * score - 1), labels=ODD, eps=0.03)
+    assert_matches(result, fgsm_above(0.5, network))
+    assert "model.threshold" in result.notes[0]
+    for settings in ({"returns": "logits"}, {"threshold": 0}):
+        result = evaluate(network, labels=ODD, eps=0.03, model_settings=settings, min_accuracy=0.1)
+        assert_matches(result, fgsm_above(0, network))
+
+
+def test_probabilities_that_overshoot_keep_their_gradients():
+    network = regression()
+    result = evaluate(network, labels=ODD, eps=0.1, model_settings={"returns": "probabilities"})
+    assert_matches(
+        result, fgsm(lambda images: nn.functional.pad(network(images), (1, 0), value=0.5), labels=ODD, eps=0.1)
+    )
+
+
+def test_a_saturated_sigmoid_is_stripped_at_any_threshold():
+    logit = Then(regression(), lambda score: 60 * score - 30)
+    result = evaluate(Then(logit, torch.sigmoid), labels=ODD, eps=0.03, model_settings={"threshold": 0.99})
+    assert_matches(result, fgsm_above(np.log(99), logit))
+    assert "stripped" in result.notes[0]
+
+
+def test_a_threshold_needs_one_score():
+    with pytest.raises(HarnessError, match="for one output, and the model has 10"):
+        evaluate(mlp(), model_settings={"threshold": 0.5})
+    with pytest.raises(HarnessError, match="applies to a score"):
+        evaluate(regression(), labels=ODD, model_settings={"threshold": 0.5, "returns": "labels"})

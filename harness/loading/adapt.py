@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from harness.data.dataset import Dataset
+from harness.errors import HarnessError
 from harness.loading.answers import are_labels, as_texts, one_hot_answers, returns_names
 from harness.loading.failures import ModelFailure, cause_of
 from harness.loading.inputs import Inputs, find_inputs
@@ -119,8 +120,10 @@ def _label_spellings(inputs: Inputs, batches: tuple[Tensor, ...], samples: Sampl
     """What a model that returns labels returns for each class. Empty for a model that returns scores."""
     if samples.known and samples.known.access == "labels":
         return samples.known.class_names or _numbers(samples.known.outputs - 1)
-    returns = inputs.interface.returns
-    if returns not in (None, "labels"):
+    returns, threshold = inputs.interface.returns, inputs.interface.threshold
+    if returns == "labels" and threshold is not None:
+        raise HarnessError("model.threshold applies to a score, and model.returns=labels. Leave one of them out.")
+    if returns not in (None, "labels") or threshold is not None:
         return ()
     replies = []
     for batch in torch.cat(batches).split(inputs.network.fixed_batch_size or len(batches[0])):

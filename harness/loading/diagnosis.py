@@ -1,9 +1,12 @@
 """Stop before attacking a model that does not fit its data, and say what is probably wrong."""
 
+import math
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
 from harness.data.dataset import Dataset
@@ -11,15 +14,21 @@ from harness.errors import HarnessError
 from harness.fields import spell
 from harness.loading.adapt import Samples, adapt
 from harness.loading.network import Network
+from harness.loading.scores import LOGIT_NOTE, class_column
 from harness.models.behaviour import Behaviour
 from harness.models.classifier import Classifier
 from harness.models.origin import Interface
 from harness.protocol.outcomes import Records
 from harness.protocol.probe import accuracy_of, first_predictions, near_chance
+from harness.protocol.verify import seeded
 
 SAMPLES_JUDGED, SAMPLES_PER_TRY = 300, 75
 # Another setting is named only if it gains this much accuracy.
 CLEAR_GAIN = 0.3
+# Those of a regression on the labels 0 and 1 or 1 and 2, of a percentage, and of a log-probability.
+USUAL_THRESHOLDS = (0.5, 1.5, 50, math.log(0.5))
+# One of them puts 0 in doubt if it gains this much balanced accuracy, on at least this many samples.
+THRESHOLD_GAIN, THRESHOLD_SAMPLES = 0.1, 4
 PLAIN: dict[str, Any] = {"range": None, "mean": None, "std": None}
 USUAL_SCALES: tuple[dict[str, Any], ...] = (
     {},
@@ -45,6 +54,8 @@ def require_fit(
     if min_accuracy == 0:
         return
     samples = first_predictions(model, dataset, SAMPLES_JUDGED)
+    if own and LOGIT_NOTE in behaviour.notes:
+        _require_a_logit(name, model, dataset, samples, *own)
     accuracy = accuracy_of(samples)
     too_low = near_chance(samples, outputs) if min_accuracy is None else accuracy < min_accuracy
     # Wrong preprocessing does not always take a model all the way down to chance.
@@ -59,12 +70,47 @@ def require_fit(
         "Its outputs are in another order than the labels: see dataset.classes.",
         "The weights or the data are not the ones you meant. Data without its classes takes attack=ood.",
     ]
+    if own and outputs == 2 and behaviour.access != "labels":
+        causes.insert(len(found), "It has one output, and class 1 begins at another value: see model.threshold.")
     raise HarnessError(
         f"{name} gets {accuracy:.0%} of {len(samples)} samples of {dataset.name} right, which is "
         f"{verdict}, so attacks would say nothing. Likely causes:\n"
         + "".join(f"  - {cause}\n" for cause in causes)
         + "To go on regardless, add min_accuracy=0."
     )
+
+
+def _require_a_logit(
+    name: str, model: Classifier, dataset: Dataset, samples: Records, network: Network, interface: Interface
+) -> None:
+    """Nothing in a model says where its one output turns from class 0 to class 1, so 0 is checked on the data."""
+    positive = samples["label"] == 1
+    if positive.all() or not positive.any():
+        return
+    batches = np.array_split(samples["id"], math.ceil(len(samples) / model.batch_size))
+    with seeded(0, model.device):
+        logits = torch.cat(
+            [model.logits(torch.from_numpy(dataset.test.inputs(ids)).to(model.device)) for ids in batches]
+        )
+    scores = (logits[:, 1] - logits[:, 0]).cpu().numpy()
+    if interface.classes and class_column(interface.classes[0], network.class_names, 2) == 1:
+        scores, positive = -scores, ~positive
+
+    def right_at(threshold: float) -> NDArray[np.bool_]:
+        return np.equal(scores > threshold, positive)
+
+    def balanced_accuracy(threshold: float) -> float:
+        right = right_at(threshold)
+        return float(right[positive].mean() + right[~positive].mean()) / 2
+
+    best = max(USUAL_THRESHOLDS, key=balanced_accuracy)
+    corrected = (right_at(best) & ~right_at(0)).sum()
+    if balanced_accuracy(best) - balanced_accuracy(0) >= THRESHOLD_GAIN and corrected >= THRESHOLD_SAMPLES:
+        raise HarnessError(
+            f"{name} has one output, which may be no logit: of {len(samples)} samples of {dataset.name} it gets "
+            f"{right_at(0).mean():.0%} right with class 1 above 0, and {right_at(best).mean():.0%} above {best:g}. "
+            f"Set the value that you use, as in model.threshold={best:g}, or confirm 0 with model.returns=logits."
+        )
 
 
 def _require_the_same_classes(name: str, behaviour: Behaviour, dataset: Dataset) -> None:

@@ -1,5 +1,6 @@
 """From the scores that a user's model returns to logits. The top class is always the model's own."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ from harness.loading.network import Function, PairFunction
 # Stands for a logit of −inf, with which a model rules a class out. No loss has a gradient at −inf.
 MASKED = -1e9
 STRIPPED_NOTE = "its final softmax or sigmoid is stripped, so attacks see its logits"
+LOGIT_NOTE = "its one output is read as a logit, so class 1 is above 0; model.threshold sets another value"
 # Runs a function on the probe images, without gradients.
 Probe = Callable[[Function], Tensor]
 
@@ -35,19 +37,44 @@ def find_logits(inputs: Inputs, probe: Probe) -> Logits:
         raise HarnessError("The model returns only NaN or infinite values. Check its weights and model.std.")
     seen = seen[~seen.isnan().any(1)]
     columns = _chosen_columns(inputs, max(2, seen.shape[1]))
+    threshold, one_output = inputs.interface.threshold, seen.shape[1] == 1
+    if threshold is not None and not one_output:
+        raise HarnessError(f"model.threshold is for one output, and the model has {seen.shape[1]}. Leave it out.")
+    if threshold is None and one_output and returns == "probabilities" and not _in_unit_range(seen):
+        # A regression on the labels overshoots 0 and 1, where a clamped logarithm would have no gradient.
+        threshold = 0.5
+    if threshold is not None:
+        return _cut_at(threshold, inputs, scores, columns, probe)
     probabilities = returns == "probabilities" or (returns is None and _are_probabilities(seen))
     activated = probabilities or (returns is None and (_in_unit_range(seen) or _are_probabilities(seen.exp())))
 
     if activated and (paired := _agreeing(inputs, network.with_logits(), probe)):
         return Logits(lambda images: _siding_with_outputs(paired(images), columns), notes=(STRIPPED_NOTE,))
     if not probabilities:
-        return Logits(lambda images: _finite(_logit_columns(scores(images)))[:, columns])
+        notes = (LOGIT_NOTE,) if one_output and returns is None else ()
+        return Logits(lambda images: _finite(_logit_columns(scores(images)))[:, columns], notes=notes)
     underflows = seen.shape[1] > 1 and bool((seen < torch.finfo(seen.dtype).tiny).any())
     if underflows and (precise := _agreeing(inputs, network.with_log_probabilities(), probe)):
         note = "its probabilities underflow, so attacks see their logarithms as computed in float64"
         return Logits(lambda images: _siding_with_outputs(precise(images), columns), notes=(note,))
     note = "it returns probabilities, so attacks see their clamped logarithms"
     return Logits(lambda images: clamped_log(_probability_columns(scores(images))).float()[:, columns], True, (note,))
+
+
+def _cut_at(threshold: float, inputs: Inputs, scores: Function, columns: list[int] | slice, probe: Probe) -> Logits:
+    """For one output, which means class 1 above `threshold`."""
+    may_be_sigmoid = 0 < threshold < 1 and inputs.interface.returns != "logits"
+    paired = _agreeing(inputs, inputs.network.with_logits(), probe) if may_be_sigmoid else None
+    if paired is None:
+        return Logits(lambda images: _finite(_logit_columns(scores(images) - threshold))[:, columns])
+
+    def stripped(images: Tensor) -> Tensor:
+        outputs, logits = paired(images).chunk(2, 1)
+        margins = outputs - threshold if logits.isnan().all() else logits - math.log(threshold / (1 - threshold))
+        answers = (outputs > threshold).float().masked_fill(outputs.isnan(), torch.nan)
+        return _siding_with_outputs(torch.cat([answers, margins], 1), columns)
+
+    return Logits(stripped, notes=(STRIPPED_NOTE,))
 
 
 def clamped_log(probabilities: Tensor) -> Tensor:

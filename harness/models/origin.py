@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, FiniteFloat, JsonValue, model_validator
 
-from harness.fields import Positive, Settings, Size, as_list
+from harness.fields import Positive, Record, Settings, Size, as_list
 from harness.hashing import digest
 
 # The framework of each format. A factory's depends on what it returns.
@@ -30,8 +30,10 @@ def _texts(value: Any) -> list[str]:
     return [str(item) for item in as_list(value)]
 
 
-class Interface(Settings):
+class Interface(Record):
     """From [0, 1] NCHW images to the model's inputs, in this order, and from its outputs to logits."""
+
+    later_fields = ("threshold",)
 
     resize: Size | None = None
     channels: Literal[1, 3] | None = None
@@ -42,6 +44,8 @@ class Interface(Settings):
     layout: Layout | None = None
     output: int | str | None = None
     returns: Literal["logits", "probabilities", "labels"] | None = None
+    # A model with one output answers class 1 above this value.
+    threshold: FiniteFloat | None = None
     classes: Annotated[tuple[str, ...], BeforeValidator(_texts)] = ()
     # Which of a checkpoint's sets of weights to load.
     state: str | None = None

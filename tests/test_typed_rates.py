@@ -171,3 +171,45 @@ def test_a_table_past_the_limits_is_refused_unless_narrowed():
     run("aggregate", "table=rates.csv").refused("2,000 models", "1,000 models")
     run("aggregate", "table=rates.csv", "models=m1???", "protocol.samples=100").refused("500,000 pairs")
     assert len(aggregate("table=rates.csv", "models=m?")["models"]) == 10
+
+
+@pytest.mark.parametrize(
+    "heading",
+    [
+        *("fgsm_std", "FGSM (SD)", "pgd stderr", "pgd ±", "pgd_ci95", "pgd lower", "PGD queries", "pgd time (ms)"),
+        *("SD", "Std. Dev.", "ci_low", "95% CI", "loss", "Time (s)", "Avg. L2", "Avg. queries", "GFLOPs"),
+    ],
+)
+@pytest.mark.parametrize("suffix", ["", "_mean", " ASR"])
+def test_a_spread_or_a_cost_neither_enters_r_nor_makes_percentages_of_the_rates(heading, suffix):
+    content = f"model,fgsm{suffix},{heading},pgd{suffix}\nA,0.4,1.2,0.5\nB,0.3,220,0.9\n"
+    assert success_rates(content) == {f"fgsm{suffix}": {"A": 0.4, "B": 0.3}, f"pgd{suffix}": {"A": 0.5, "B": 0.9}}
+    (note,) = read_rates(Path("rates.csv")).notes
+    assert "Left out" in note and heading in note
+
+
+def test_attacks_with_such_words_in_their_names_stay():
+    names = ["PGD", "PGD L2", "PGD 20 steps", "PGD (CW loss)", "AA std", "Square", "Square 5000 queries", "L2"]
+    assert list(success_rates(f"model,{','.join(names)}\nA{',5' * 8}\nB{',7' * 8}\n")) == names
+
+
+def test_an_unfamiliar_column_and_the_scale_that_it_sets_are_named():
+    assert success_rates("model,pgd,Watts\nA,0.4,30\nB,0.3,70\n")["pgd"] == {"A": 0.004, "B": 0.003}
+    unfamiliar, scale = read_rates(Path("rates.csv")).notes
+    assert "attacks: Watts." in unfamiliar and scale.endswith("above 1: pgd.")
+
+
+@pytest.mark.parametrize("heading", ["Normal", "Vanilla", "w/o attack", "Orig."])
+def test_other_names_for_the_clean_accuracy(heading):
+    content = f"model,{heading},pgd\nA,80,40\nB,100,75\n"
+    with pytest.raises(HarnessError, match="may hold accuracies"):
+        success_rates(content)
+    assert success_rates(content, "accuracy") == {"pgd": {"A": 0.5, "B": 0.25}}
+
+
+def test_error_rates_are_taken_only_on_request():
+    content = "model,Clean error,PGD error\nA,5,30\nB,24,45\n"
+    for kind in (None, "accuracy"):
+        with pytest.raises(HarnessError, match="error rates"):
+            success_rates(content, kind)
+    assert success_rates(content, "success") == {"PGD error": {"A": 0.3, "B": 0.45}}

@@ -15,18 +15,49 @@ PERHAPS_ACCURACY = re.compile(
     r"|higher.{,8}better|genauigkeit|pr[eé]cisi|exactitud|точност|精度|准确率|正解率|정확도",
     re.IGNORECASE,
 )
-CLEAN = re.compile(
-    r"(clean|natural|nat|benign|original|standard|unattacked|unperturbed|no attack|none|sa|(ε|eps|epsilon)( 0+)+)"
-    r"( (images?|data|test))?( acc(uracy)?)?|((test|std|top ?1) )?acc(uracy)?"
+UNATTACKED = (
+    r"(clean|natural|nat|benign|orig(inal)?|standard|normal|regular|plain|vanilla|baseline|unattacked|unperturbed"
+    r"|(no|without|w o|before) attack|none|sa|(ε|eps|epsilon)( 0+)+)( (images?|data|test))?"
 )
+CLEAN = re.compile(rf"{UNATTACKED}( acc(uracy)?)?|((test|std|top ?1) )?acc(uracy)?")
+CLEAN_ERROR = re.compile(rf"({UNATTACKED}|test) err(or)?( rate)?")
 PLAIN_ACCURACY = re.compile(r"(test )?acc(uracy)?")
 SUMMARY = re.compile(r"mean|average|avg|total|sum|grand total")
 # Numbers that stand beside rates in papers, and would distort R if taken for an attack.
 NOT_AN_ATTACK = re.compile(r"r|rank|seed|year|n|samples|epochs|params|parameters|id|index|no|eps|epsilon|budget|std|")
+# A rate's spread, or what an attack cost.
+MEASURE = re.compile(
+    r"\b(\d+ )?ci( ?\d+)?( (low(er)?|high|upper|lo|hi))?\b|\b(lower|upper)( bound)?\b"
+    r"|\b(avg|average|mean|median) l ?(\d|inf)\b"
+    r"|\b(std ?(dev|err(or)?)?|stdev|sd|sem?|var(iance)?|standard (deviation|error)|p value)\b( \d$)?"
+    r"|\b((run ?)?time|seconds|secs?|latency|loss|quer(y|ies)|iter(ation)?s|steps|confidence|count|size|[gm]?flops"
+    r"|dist(ance|ortion)?|norm|perturbation|psnr|ssim|lpips)\b"
+)
+FILLER = re.compile(r"\b(mean|avg|average|median|total|num(ber)?|of|success|rate|a?sr|acc(uracy)?|s|ms)\b")
+KNOWN_ATTACK = re.compile(
+    r"fgs?m|pgd|bim|deep ?fool|carlini|auto ?attack|square|boundary|pixel|hop ?skip|jsma|transfer|noise|patch|spatial"
+    r"|(?<![a-z])(aa|c ?w|mim|fab|fmn|ddn|ead|hsja?|spsa|nes|zoo|simba|uap)(?![a-z])"
+)
 
 
-def not_a_rate(cell: Cell, kind: Kind | None) -> str | None:
-    """The name under which it is left out, if it is."""
+def other_measures(cells: list[Cell]) -> set[str]:
+    """Headings such as `Time (s)`, or `pgd_std` beside `pgd`. On its own, `AA std` is an attack."""
+    headings = {cell.attack for cell in cells if FAILED_RATE not in cell.row}
+    words = {heading: " ".join(re.findall(r"[^\W_]+", heading.lower().replace("±", " std "))) for heading in headings}
+    subjects = {heading: tuple(FILLER.sub("", MEASURE.sub("", text)).split()) for heading, text in words.items()}
+    measures = {heading for heading in headings if MEASURE.search(words[heading])}
+    attacks = {subjects[heading] for heading in headings - measures}
+    return {heading for heading in measures if not subjects[heading] or subjects[heading] in attacks}
+
+
+def unknown_attacks(rates: list[Cell]) -> list[str]:
+    """The columns of a wide table that nothing shows to be attacks."""
+    unknown = (cell for cell in rates if not cell.row and not KNOWN_ATTACK.search(plain_word(cell.attack)))
+    return list(dict.fromkeys(cell.attack for cell in unknown if not SUCCESS.search(cell.attack)))
+
+
+def not_a_rate(cell: Cell, kind: Kind | None, measures: set[str]) -> str | None:
+    """The name under which it is left out, if it is. `measures` are the table's `other_measures`."""
     if FAILED_RATE in cell.row and kind != "accuracy":
         return None
     for name in (cell.model, cell.attack, *cell.row.values()):
@@ -35,6 +66,13 @@ def not_a_rate(cell: Cell, kind: Kind | None) -> str | None:
     if not cell.model or (cell.row and not cell.attack):
         raise ValueError(f"line {cell.line} names no {'attack' if cell.model else 'model'}. Fill it in.")
     word = plain_word(cell.attack)
+    if CLEAN_ERROR.fullmatch(word) and kind != "success":
+        raise ValueError(
+            f"it holds error rates ('{cell.attack}'), which count clean errors as successes. Write them as accuracies "
+            "and add rates=accuracy, or add rates=success to take the numbers under the attacks as they are."
+        )
+    if cell.attack in measures or CLEAN_ERROR.fullmatch(word):
+        return cell.attack
     is_other_kind = (SUCCESS if kind == "accuracy" else ACCURACY).search(f"{cell.attack} {cell.heading}")
     if is_other_kind or CLEAN.fullmatch(word) or NOT_AN_ATTACK.fullmatch(word) or word.startswith("unnamed "):
         return cell.attack or f"line {cell.line}"

@@ -15,8 +15,10 @@ from harness.comparison.rate_kinds import (
     clean_cells,
     lost_share,
     not_a_rate,
+    other_measures,
     plain_accuracy_columns,
     sign_of_accuracies,
+    unknown_attacks,
 )
 from harness.data.sheet import named_lines
 from harness.data.text import file_text
@@ -74,7 +76,8 @@ def read_rates(path: Path, kind: Kind | None = None, encoding: str | None = None
 
 
 def _success_rates(source: str, table: Table, kind: Kind | None) -> TypedRates:
-    reasons = {cell: not_a_rate(cell, kind) for cell in table.cells}
+    measures = other_measures(table.cells)
+    reasons = {cell: not_a_rate(cell, kind, measures) for cell in table.cells}
     cells = [cell for cell in table.cells if not reasons[cell]]
     if kind is None and (sign := sign_of_accuracies(source, table, cells)):
         raise ValueError(
@@ -88,6 +91,12 @@ def _success_rates(source: str, table: Table, kind: Kind | None) -> TypedRates:
     notes = [f"Not read as rates: {named_lines(table.remarks)}."] if table.remarks else []
     if left_out := {reason for cell, reason in reasons.items() if reason and clean.get(cell.model) is not cell}:
         notes.append(f"Left out of R, since they are not success rates of a model: {', '.join(sorted(left_out))}.")
+    if unknown := unknown_attacks(cells):
+        notes.append(f"Read as attacks: {', '.join(unknown)}. Remove any that is something else from the table.")
+    if small := _small_percentages(cells, values):
+        notes.append(
+            f"Read as percentages of at most 1%, since other numbers in the table are above 1: {', '.join(small)}."
+        )
     if kind is None and plain_accuracy_columns(table):
         notes.append("The attacks' columns are read as success rates. If they are accuracies too, add rates=accuracy.")
     if kind == "accuracy":
@@ -104,6 +113,19 @@ def _success_rates(source: str, table: Table, kind: Kind | None) -> TypedRates:
     ]
     share = min((values[cell] for cell in clean.values()), default=1)
     return TypedRates(source, *_by_attack(cells, values), notes, share)
+
+
+def _small_percentages(cells: list[Cell], values: dict[Cell, float]) -> list[str]:
+    """The attacks whose numbers would be read as fractions if they stood alone."""
+    columns: dict[str, list[Cell]] = {}
+    for cell in cells:
+        columns.setdefault(cell.attack, []).append(cell)
+    return [
+        label
+        for label, column in columns.items()
+        if 0 < max(values[cell] for cell in column) <= 0.01
+        and any("%" not in cell.text + cell.heading and fractions([cell])[cell] != values[cell] for cell in column)
+    ]
 
 
 def _by_attack(cells: list[Cell], values: dict[Cell, float]) -> tuple[list[str], list[Rates]]:

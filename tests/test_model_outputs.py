@@ -225,3 +225,39 @@ def test_a_threshold_needs_one_score():
         evaluate(mlp(), model_settings={"threshold": 0.5})
     with pytest.raises(HarnessError, match="applies to a score"):
         evaluate(regression(), labels=ODD, model_settings={"threshold": 0.5, "returns": "labels"})
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        lambda z: z.sigmoid().clamp(1e-7, 1 - 1e-7),
+        lambda z: 100 * z.sigmoid(),
+        lambda z: 100 * z.softmax(1),
+        lambda z: (z / 4).tanh(),
+        lambda z: ((z / 4).tanh() + 1) / 2,
+    ],
+    ids=["clamped", "sigmoid percent", "softmax percent", "tanh", "shifted tanh"],
+)
+def test_a_squashing_head_is_stripped_so_it_adds_no_robustness(head, request):
+    model = Then(mlp(), head)
+    scale = 4 if "tanh" in request.node.name else 1
+    result = evaluate(model)
+    assert_matches(result, fgsm(lambda x: model.network(x) / scale, predict=lambda x: model(x).argmax(1)))
+    assert "stripped" in result.notes[0]
+
+
+@pytest.mark.parametrize("activation", [torch.sigmoid, torch.tanh])
+def test_squashed_scores_that_cannot_be_stripped_are_attacked_as_log_odds(activation):
+    logits = Then(mlp(), lambda z: z / 6)
+    model = Then(logits, lambda z: (activation(z) + activation(z)) / 2)
+    result = evaluate(model)
+    assert_matches(result, fgsm(logits))
+    assert "log-odds" in result.notes[0]
+    assert_matches(evaluate(model, model_settings={"returns": "logits"}), fgsm(model))
+
+
+def test_a_head_that_reverses_the_order_is_not_stripped():
+    model = Then(mlp(), lambda z: (-z / 6).tanh() * -1)
+    result = evaluate(model)
+    assert_matches(result, fgsm(lambda images: model.network(images) / 6))
+    assert "stripped" not in result.notes[0]

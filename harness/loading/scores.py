@@ -47,9 +47,14 @@ def find_logits(inputs: Inputs, probe: Probe) -> Logits:
         return _cut_at(threshold, inputs, scores, columns, probe)
     probabilities = returns == "probabilities" or (returns is None and _are_probabilities(seen))
     activated = probabilities or (returns is None and (_in_unit_range(seen) or _are_probabilities(seen.exp())))
+    # A loss on scores that are squashed into a range is nearly flat, so an attack on them would be too weak.
+    squashed = returns is None and not one_output and bool((seen >= 0).all() or (seen.abs() <= 1).all())
 
-    if activated and (paired := _agreeing(inputs, network.with_logits(), probe)):
+    if (activated or squashed) and (paired := _agreeing(inputs, network.with_logits(), probe)):
         return Logits(lambda images: _siding_with_outputs(paired(images), columns), notes=(STRIPPED_NOTE,))
+    if (probabilities or squashed) and not one_output and (lowest := _lower_end(seen)) is not None:
+        note = f"its scores lie between {lowest} and 1 and do not add up to 1, so attacks see their log-odds"
+        return Logits(lambda images: _log_odds(scores(images), lowest, columns), True, (note,))
     if not probabilities:
         notes = (LOGIT_NOTE,) if one_output and returns is None else ()
         return Logits(lambda images: _finite(_logit_columns(scores(images)))[:, columns], notes=notes)
@@ -123,6 +128,19 @@ def _are_probabilities(scores: Tensor) -> bool:
     return adds_up and _in_unit_range(scores)
 
 
+def _lower_end(scores: Tensor) -> int | None:
+    """0 for scores like those of a sigmoid per class, and -1 for those of a tanh, which come close to their ends."""
+    if _in_unit_range(scores):
+        return None if _are_probabilities(scores) else 0
+    return -1 if len(scores) and 0.99 < scores.abs().max() <= 1 else None
+
+
+def _log_odds(scores: Tensor, lowest: int, columns: list[int] | slice) -> Tensor:
+    """The inverse of a sigmoid, or with `lowest` at -1 of a tanh."""
+    logits = (clamped_log(scores - lowest) - clamped_log(1 - scores)) / (1 - lowest)
+    return _siding_with_outputs(torch.cat([scores, logits], 1), columns)
+
+
 def _agreeing(inputs: Inputs, candidate: PairFunction | None, probe: Probe) -> Function | None:
     """The candidate's outputs and logits side by side, if on the probes the first are an activation of the second."""
     if candidate is None:
@@ -137,7 +155,15 @@ def _agreeing(inputs: Inputs, candidate: PairFunction | None, probe: Probe) -> F
         forms += [(outputs, logits.softmax(1)), (outputs.exp(), logits.softmax(1))]
     # Half precision keeps two or three digits.
     agrees = any(torch.allclose(*form, rtol=0.05, atol=1e-3, equal_nan=True) for form in forms)
-    return paired if agrees else None
+    return paired if agrees or _in_the_same_order(outputs, logits) else None
+
+
+def _in_the_same_order(outputs: Tensor, logits: Tensor) -> bool:
+    """Whether both rank each image's classes alike, as after a tanh, or an activation that is scaled or clamped."""
+    if outputs.shape[1] == 1 or logits.isnan().any():
+        return False
+    steps = outputs.gather(1, logits.argsort(1)).diff(dim=1)
+    return bool((steps >= 0).all() and (steps > 0).any())
 
 
 def _siding_with_outputs(paired: Tensor, columns: list[int] | slice) -> Tensor:

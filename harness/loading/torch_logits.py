@@ -12,16 +12,18 @@ from torch.utils.weak import WeakIdKeyDictionary
 from harness.loading.network import PairFunction
 from harness.loading.scores import clamped_log
 
-ACTIVATIONS = ("_softmax", "_log_softmax", "softmax", "log_softmax", "sigmoid", "_safe_softmax")
+ACTIVATIONS = ("_softmax", "_log_softmax", "softmax", "log_softmax", "sigmoid", "_safe_softmax", "tanh")
 # These may follow the activation, since they mix nothing into its result.
 PASSING = (
     *("view", "_unsafe_view", "reshape", "squeeze", "unsqueeze", "expand", "permute", "slice", "select"),
     *("alias", "clone", "detach", "_to_copy", "log", "exp"),
 )
+# So may these, where their other arguments are single numbers, as in `100 * p` or `p.clamp(1e-7, 1 - 1e-7)`.
+RESCALING = ("mul", "div", "add", "sub", "clamp", "clamp_min", "clamp_max", "clip")
 
 
 def with_logits(function: Callable[[Tensor], Tensor]) -> PairFunction:
-    """The logits are NaN, and so agree with nothing, unless one softmax or sigmoid made the outputs."""
+    """The logits are NaN, and so agree with nothing, unless one activation made the outputs."""
 
     def pair(inputs: Tensor) -> tuple[Tensor, Tensor]:
         with _Activations() as watcher:
@@ -63,12 +65,18 @@ class _Activations(TorchDispatchMode):
         name = func.overloadpacket.__name__
         if name in ACTIVATIONS:
             self.logits[result] = args[0]
-        elif name in PASSING and args[0] in self.logits:
+        elif (name in PASSING or _only_rescales(name, args)) and args[0] in self.logits:
             self.logits[result] = self.logits[args[0]]
         elif func._schema.is_mutable and isinstance(result, Tensor):
             # Such as `total += softmax(...)`, after which the tensor is no longer one activation's result.
             self.logits.pop(result, None)
         return result
+
+
+def _only_rescales(name: str, args: Any) -> bool:
+    if name not in RESCALING or not isinstance(args[0], Tensor):
+        return False
+    return not any(isinstance(argument, Tensor) and argument.ndim for argument in args[1:])
 
 
 class _SoftmaxInFloat64(TorchFunctionMode):

@@ -347,3 +347,17 @@ def test_a_record_leaves_out_the_keys_that_the_first_release_lacks():
     assert not {"resize", "interpolation", "encoding"} & DataSource(name="mnist").model_dump().keys()
     source = DataSource(name="file", size=8, resize=9, interpolation="bicubic", encoding="cp1251")
     assert DataSource(**source.model_dump(mode="json")) == source
+
+
+def test_images_that_use_a_sliver_of_the_range_get_a_note(few, folder):
+    for row, (image, label) in enumerate(zip(few.pixels, few.labels, strict=True)):
+        Path("scans", str(label)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image[0].astype(np.uint16) * 16).save(f"scans/{label}/{row}.tif")
+    np.savez("twice.npz", x=few.pixels / 255 / 255, y=few.labels)
+    assert f"only 0 to {255 * 16 / 65535:.3g} of [0, 1], so a budget is 16.1 times" in opened("scans").notes[0]
+    assert "a budget is 255 times" in opened("twice.npz").notes[0]
+
+    dark_first = few.pixels.copy()
+    dark_first[:-1] //= 16
+    np.savez("dark.npz", x=dark_first, y=few.labels)
+    assert not opened(folder).notes and not opened("dark.npz").notes

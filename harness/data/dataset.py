@@ -8,13 +8,15 @@ from typing import Any, Literal, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.data.source import DataSource
+from harness.data.source import FILE, MEMORY, DataSource
 from harness.hashing import digest
 
 SplitName = Literal["train", "test"]
 Shape = tuple[int, int, int]
 MAX_SAMPLES = 2_000_000
 MAX_SIDE = 1024
+# Images that span less of [0, 1] than this are probably on the wrong scale. 14 bits stored in 16 span a quarter.
+NARROW_SPAN, SAMPLES_SPANNED = 0.3, 300
 
 
 class Pixels(Protocol):
@@ -61,10 +63,19 @@ class Dataset:
     # Whether a fourth channel was dropped without `dataset.channels` saying so.
     dropped_alpha: bool = False
 
-    @property
+    @cached_property
     def notes(self) -> tuple[str, ...]:
-        note = "The images' fourth channel is dropped as alpha. dataset.channels=4 keeps it."
-        return (note,) if self.dropped_alpha else ()
+        notes = []
+        if self.dropped_alpha:
+            notes.append("The images' fourth channel is dropped as alpha. dataset.channels=4 keeps it.")
+        if self.source.name in (FILE, MEMORY) and not self.source.corruption and (ends := _narrow_range(self.test)):
+            low, high = ends
+            notes.append(
+                f"The images use only {low:.3g} to {high:.3g} of [0, 1], so a budget is {1 / (high - low):.3g} times "
+                "as large relative to their range. If they are 12-bit values in 16-bit files, or were divided by 255 "
+                "twice, rescale them so that white is 1."
+            )
+        return tuple(notes)
 
     @cached_property
     def train(self) -> Split:
@@ -73,6 +84,17 @@ class Dataset:
     @cached_property
     def test(self) -> Split:
         return self.read("test")
+
+
+def _narrow_range(split: Split) -> tuple[float, float] | None:
+    """The lowest and highest value, if they are close. For most data, the first image shows that they are not."""
+    low, high = 1.0, 0.0
+    for row in np.linspace(0, len(split) - 1, min(len(split), SAMPLES_SPANNED), dtype=int):
+        image = split.inputs(np.array([row]))
+        low, high = min(low, float(image.min())), max(high, float(image.max()))
+        if high - low >= NARROW_SPAN:
+            return None
+    return (low, high) if low < high else None
 
 
 def shape_text(shape: Sequence[int | None]) -> str:

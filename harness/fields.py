@@ -14,7 +14,10 @@ NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 def as_list(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
+    if hasattr(value, "tolist"):
+        # An array or a tensor.
+        value = value.tolist()
+    return value if isinstance(value, list | tuple | range) else [value]
 
 
 # One number stands for a square.

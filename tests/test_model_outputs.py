@@ -261,3 +261,8 @@ def test_a_head_that_reverses_the_order_is_not_stripped():
     result = evaluate(model)
     assert_matches(result, fgsm(lambda images: model.network(images) / 6))
     assert "stripped" not in result.notes[0]
+
+
+@pytest.mark.parametrize("classes", [[*range(1, 11)], range(1, 11), np.arange(1, 11), np.arange(1.0, 11)])
+def test_classes_may_be_numbers_in_python(classes):
+    assert_matches(evaluate(mlp(), labels=LABELS + 1, data_settings={"classes": classes}), fgsm(mlp()))

@@ -1,7 +1,8 @@
 """Where a dataset comes from, in the settings that open it again."""
 
+from numbers import Real
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator
 
@@ -13,6 +14,17 @@ FILE = "file"
 MEMORY = "memory"
 
 
+def _class_names(classes: Any) -> list[Any]:
+    """From Python they may be numbers or a path, which a command line gives as text."""
+    names = []
+    for name in as_list(classes):
+        if isinstance(name, Real):
+            names.append(str(float(name)).removesuffix(".0"))
+        else:
+            names.append(str(name) if isinstance(name, Path) else name)
+    return names
+
+
 class DataSource(Record):
     """`name` is a named dataset, FILE or MEMORY. conf/dataset/file.yaml explains the rest."""
 
@@ -22,7 +34,7 @@ class DataSource(Record):
     path: str | None = None
     labels: str | None = None
     images: str | None = None
-    classes: Annotated[tuple[str, ...], BeforeValidator(as_list)] = ()
+    classes: Annotated[tuple[str, ...], BeforeValidator(_class_names)] = ()
     layout: Literal["nchw", "nhwc"] | None = None
     bgr: bool = False
     size: Size | None = None

@@ -32,7 +32,12 @@ def load(checkpoint, state=None):
 def test_checkpoints_load_whatever_wrapped_them(prefix, nest):
     optimiser = {"state": {0: {"step": torch.tensor(1.0), "exp_avg": torch.zeros(3, 2)}}}
     checkpoint = {nest: weights(1, prefix), "epoch": 1, "loss": torch.tensor(0.1), "optimizer": optimiser}
-    assert load(checkpoint if nest else weights(1, prefix)) == (1, "")
+    # DataParallel and torch.compile compute nothing of their own, but any other wrapper may.
+    note = (
+        f"its weights were saved from a wrapper, under the prefix {prefix[:-1]}; if that wrapper preprocesses its "
+        "inputs, name it in model.factory, or set model.mean and model.std"
+    )
+    assert load(checkpoint if nest else weights(1, prefix)) == (1, note if prefix.startswith("model.") else "")
 
 
 def test_other_tensors_beside_the_network_are_left_and_named():

@@ -65,6 +65,11 @@ def load_weights(module: nn.Module, path: Path, trusted: bool, wanted: str | Non
         notes.append(f"its weights are those under {chosen.name}; model.state chooses {' or '.join(others)} instead")
     if ignored := [key for key in chosen.siblings if not any(_holds(state, key) for state in fitting)]:
         notes.append(f"its weights are those with the prefix {chosen.prefix}, leaving {_counted(ignored, 'unused')}")
+    if chosen.prefix:
+        notes.append(
+            f"its weights were saved from a wrapper, under the prefix {chosen.prefix[:-1]}; if that wrapper "
+            "preprocesses its inputs, name it in model.factory, or set model.mean and model.std"
+        )
     return tuple(notes)
 
 

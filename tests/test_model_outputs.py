@@ -266,3 +266,11 @@ def test_a_head_that_reverses_the_order_is_not_stripped():
 @pytest.mark.parametrize("classes", [[*range(1, 11)], range(1, 11), np.arange(1, 11), np.arange(1.0, 11)])
 def test_classes_may_be_numbers_in_python(classes):
     assert_matches(evaluate(mlp(), labels=LABELS + 1, data_settings={"classes": classes}), fgsm(mlp()))
+
+
+def test_a_backbone_under_no_grad_is_named_as_the_cause_of_a_black_box():
+    network = mlp()
+    with pytest.raises(HarnessError, match=r"no gradient reaches its input, as with torch\.no_grad"):
+        evaluate(Then(Then(nn.Identity(), torch.no_grad()(network[:3].forward)), network[3]))
+    network[:3].requires_grad_(False)
+    assert_matches(evaluate(network), fgsm(network))

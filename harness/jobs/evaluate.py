@@ -18,6 +18,7 @@ from harness.jobs.repair import delete_damaged_evaluations, whole_model
 from harness.jobs.request import Request, describe_attack, key_of
 from harness.jobs.resuming import Unfinished
 from harness.jobs.workspace import Workspace
+from harness.loading.adapt import BLACK_BOX_NOTE
 from harness.loading.diagnosis import require_fit
 from harness.models.classifier import Classifier
 from harness.protocol.order import blocks, require_within_limits, sample_limit, sample_order
@@ -109,9 +110,11 @@ def _require_access(model: StoredModel, request: Request) -> None:
     if request.source and request.source.behaviour.access != "gradients":
         raise Incompatible(f"{request.source.name} has no gradients, so it cannot be a source. Choose another.")
     if offered != "gradients" and attack.traits.access in ("gradients", "scores") and attack.traits.access != offered:
+        notes = [note for note in model.behaviour.notes if note.startswith(BLACK_BOX_NOTE)]
+        cause = f", because{notes[0].removeprefix(BLACK_BOX_NOTE)}" if notes else ""
         raise Incompatible(
-            f"{attack.label} needs {attack.traits.access}, and {model.name} is a black box that gives only {offered}. "
-            f"These attacks work on it: {WITHOUT_GRADIENTS[offered]}."
+            f"{attack.label} needs {attack.traits.access}, and {model.name} is a black box that gives only {offered}"
+            f"{cause}. These attacks work on it: {WITHOUT_GRADIENTS[offered]}."
         )
 
 

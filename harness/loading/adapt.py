@@ -24,6 +24,7 @@ from harness.protocol.verify import seeded
 VALUES_PER_BATCH = 200_000
 # Half of them are real samples, and the rest noise.
 PROBES = 2 * TILE
+BLACK_BOX_NOTE = "it is a black box, because"
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,11 @@ def _adapt(network: Network, asked: Interface, samples: Samples, batch_size: int
     else:
         logits = find_logits(inputs, probe)
         has_gradients, gradient_notes = _try_gradient(logits.function, batches[0])
+        if not (has_gradients or gradient_notes) and network.framework == "torch":
+            gradient_notes = [
+                f"{BLACK_BOX_NOTE} no gradient reaches its input, as with torch.no_grad(), detach(), NumPy or "
+                "quantised layers in its forward pass"
+            ]
         access = "gradients" if has_gradients else "scores"
         class_names = _own_class_names(network, inputs.interface)
     first = probe(logits.function)
@@ -162,7 +168,7 @@ def _try_gradient(logits: Function, batch: Tensor) -> tuple[bool, list[str]]:
         raise
     except Exception as error:
         cause = error.__cause__ if isinstance(error, ModelFailure) and error.__cause__ else error
-        return False, [f"it is a black box, because its gradient fails with {cause_of(cause)}"]
+        return False, [f"{BLACK_BOX_NOTE} its gradient fails with {cause_of(cause)}"]
     return gradient is not None, []
 
 

@@ -274,3 +274,10 @@ def test_a_backbone_under_no_grad_is_named_as_the_cause_of_a_black_box():
         evaluate(Then(Then(nn.Identity(), torch.no_grad()(network[:3].forward)), network[3]))
     network[:3].requires_grad_(False)
     assert_matches(evaluate(network), fgsm(network))
+
+
+def test_the_accuracy_under_a_setting_that_was_found_is_of_all_samples_judged():
+    network, images, labels = mlp(), TRAIN_IMAGES[-300:], TRAIN_LABELS[-300:]
+    accuracy = (network(images).argmax(1) == labels).float().mean()
+    with pytest.raises(HarnessError, match=rf"model\.range=\[1,0\] it gets {accuracy:.0%}"):
+        evaluate(Then(Then(nn.Identity(), lambda x: 1 - x), network), images, labels)

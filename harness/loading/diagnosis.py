@@ -158,9 +158,14 @@ def _found_causes(
         with suppress(HarnessError):
             model = adapt(network, interface.model_copy(update=change), Samples.of(dataset), batch_size)
             predicted = first_predictions(model.classifier, dataset, SAMPLES_PER_TRY)
-            tried += [(accuracy_of(predicted), change)] * (not near_chance(predicted, model.behaviour.outputs))
-    accuracy, change = max(tried, key=lambda each: each[0], default=(0, {}))
+            if not near_chance(predicted, model.behaviour.outputs):
+                tried.append((accuracy_of(predicted), change, model.classifier))
+    if not tried:
+        return []
+    _, change, classifier = max(tried, key=lambda attempt: attempt[0])
+    # The best of several tries on a few samples flatters itself.
+    accuracy = accuracy_of(first_predictions(classifier, dataset, len(samples)))
+    if accuracy <= accuracy_of(samples) + CLEAR_GAIN:
+        return []
     words = " ".join(f"model.{key}={spell(value)}" for key, value in change.items() if value)
-    return [f"Found: with {words or 'no model.range, mean or std'} it gets {accuracy:.0%}."] * (
-        accuracy > accuracy_of(samples) + CLEAR_GAIN
-    )
+    return [f"Found: with {words or 'no model.range, mean or std'} it gets {accuracy:.0%}."]

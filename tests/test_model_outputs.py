@@ -3,6 +3,7 @@
 import warnings
 from pathlib import Path
 
+import joblib
 import numpy as np
 import pytest
 import torch
@@ -281,3 +282,10 @@ def test_the_accuracy_under_a_setting_that_was_found_is_of_all_samples_judged():
     accuracy = (network(images).argmax(1) == labels).float().mean()
     with pytest.raises(HarnessError, match=rf"model\.range=\[1,0\] it gets {accuracy:.0%}"):
         evaluate(Then(Then(nn.Identity(), lambda x: 1 - x), network), images, labels)
+
+
+@pytest.mark.parametrize("compress", [0, 3])
+def test_a_joblib_file_is_not_called_damaged(compress):
+    joblib.dump(DecisionTreeClassifier(), "tree.joblib", compress=compress)
+    with pytest.raises(HarnessError, match=r"is a pickle or joblib file.*model\.factory"):
+        loaded(Path("tree.joblib"))

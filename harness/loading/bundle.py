@@ -165,9 +165,12 @@ def _format_of(path: Path) -> tuple[str, str]:
             f"model=python model.factory=net.py:Net model.weights={path.name}"
         )
     if not form:
-        cause = (
-            "is a Git LFS pointer; run git lfs pull" if head.startswith(b"version http") else "is damaged, or no model"
-        )
+        if head.startswith(b"version http"):
+            cause = "is a Git LFS pointer; run git lfs pull"
+        elif head.startswith(b"\x80") or path.suffix.lower() == ".joblib":
+            cause = "is a pickle or joblib file, which model.path does not load"
+        else:
+            cause = "is damaged, or no model"
         raise HarnessError(
             f"{path} {cause}. The formats are .pt2, TorchScript, .keras, .h5, SavedModel and ONNX; "
             "anything else loads through model=python model.factory=FILE.py:NAME."

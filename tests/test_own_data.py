@@ -361,3 +361,8 @@ def test_images_that_use_a_sliver_of_the_range_get_a_note(few, folder):
     dark_first[:-1] //= 16
     np.savez("dark.npz", x=dark_first, y=few.labels)
     assert not opened(folder).notes and not opened("dark.npz").notes
+
+
+def test_ids_that_lost_their_leading_zeros_are_named_as_the_cause(folder):
+    Path("ids.csv").write_text("id,label\n0,0\n1,0\n")
+    refused(folder / "0", "line 3 (1,0)", "leading zeros", labels="ids.csv")

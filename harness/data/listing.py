@@ -91,6 +91,13 @@ def _entries(
     comments = {line.number for line in lines if line.is_comment and not any(map(locate, line.cells))}
     table = [line for line in lines if line.number not in comments]
     rows = [line for line in table if locate.is_row(line.cells)]
+    # Without a row to go by, a line may not have been split into its cells.
+    if not rows and table and re.search(r"[,;\s]", text := ",".join(table[-1].cells)):
+        raise ValueError(
+            f"no line has an image's path and a label: nothing in {locate.folder} has a name from line "
+            f"{table[-1].number} ({text[:80]}). Write each name as its file has it, with any "
+            "leading zeros, as in cats/001.png,cat."
+        )
     if not rows:
         raise ValueError(
             "no line has an image's path and a label. Write lines such as cats/1.png,cat. (ImageNet's devkit has "

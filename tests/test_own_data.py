@@ -366,3 +366,12 @@ def test_images_that_use_a_sliver_of_the_range_get_a_note(few, folder):
 def test_ids_that_lost_their_leading_zeros_are_named_as_the_cause(folder):
     Path("ids.csv").write_text("id,label\n0,0\n1,0\n")
     refused(folder / "0", "line 3 (1,0)", "leading zeros", labels="ids.csv")
+
+
+@pytest.mark.parametrize(("header", "separator"), [("", " "), ("", "\t"), ("id,name\n", ",")])
+def test_a_file_of_classes_may_number_its_lines(few, header, separator):
+    Path("classes.txt").write_text(header + "".join(f"{index}{separator}{name}\n" for index, name in enumerate(NAMES)))
+    for labels in (NAMES[few.labels], few.labels):
+        np.savez("test.npz", x=few.pixels, y=labels)
+        dataset = opened("test.npz", classes="classes.txt")
+        assert dataset.test.labels.tolist() == few.labels.tolist() and dataset.classes == 10

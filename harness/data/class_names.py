@@ -14,6 +14,8 @@ from harness.errors import HarnessError
 # The order that torchvision's ImageFolder and Keras's image_dataset_from_directory give.
 SORTED = "sorted"
 SYNSET = re.compile(r"(n\d{8})[ ,:;]+(.+)")
+NUMBERED = re.compile(r"(\d+)[ ,:;]+(.+)")
+NUMBERED_HEADER = re.compile(r"(class.?|label.?)?(id|index)[ ,;]+(class.?|label.?)?(name|class|label)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ def listed_classes(classes: tuple[str, ...], present: list[str], encoding: str |
     if classes == (SORTED,):
         return [ClassName(name) for name in sorted(present)]
     entries = [tidy_cell(entry) for entry in (_read(Path(classes[0]), encoding) if len(classes) == 1 else classes)]
+    if len(classes) == 1 and (numbered := _numbered(entries)):
+        return numbered
     synsets = {entry: found for entry in entries if (found := SYNSET.fullmatch(entry))}
     if synsets and all(re.match(r"\d+ ", synset[2]) for synset in synsets.values()):
         raise HarnessError(
@@ -44,6 +48,17 @@ def whole_number(text: str) -> int | None:
         return None
     value = float(text.replace(",", "."))
     return int(value) if value.is_integer() else None
+
+
+def _numbered(entries: list[str]) -> list[ClassName]:
+    """Lines such as `0 cat` or `0,cat`, if they count from 0. A label may be the whole line or the name."""
+    if entries and NUMBERED_HEADER.fullmatch(entries[0]):
+        entries = entries[1:]
+    lines = [line for entry in entries if (line := NUMBERED.fullmatch(entry))]
+    if [int(line[1]) for line in lines] != list(range(len(entries))):
+        return []
+    # A name that is a number would take over the label that counts to it.
+    return [ClassName(line[0], (line[2],) if whole_number(line[2]) is None else ()) for line in lines]
 
 
 def _with_aliases(synset: re.Match[str], counts: Counter[str]) -> ClassName:

@@ -259,7 +259,7 @@ def test_nothing_is_unpickled_or_run_unasked(here):
         ("model.path=net.onnx", ["black box", "boundary"]),
         ("model.factory=net.py:Nett", ["Did you mean Net?"]),
         ("model.factory=net.py", ["FILE.py:NAME"]),
-        ("model.factory=net.py:Net", ["near chance"]),
+        ("model.factory=net.py:Net", ["near chance", "untrained", "model.weights"]),
         ("model.factory=net.py:Net model.weights=net.safetensors model.options.classes=7", ["another shape"]),
         ("model=lenet5", ["no training split"]),
     ],

@@ -82,7 +82,15 @@ def store_own(
     """Nothing is stored unless the model passes its checks."""
     started, network, interface = time.time(), own.network(), own.origin.interface
     adapted = adapt(network, interface, Samples.of(dataset), workspace.batch_size)
-    require_fit(name, adapted.classifier, adapted.behaviour, dataset, workspace.min_accuracy, (network, interface))
+    require_fit(
+        name,
+        adapted.classifier,
+        adapted.behaviour,
+        dataset,
+        workspace.min_accuracy,
+        (network, interface),
+        lacks_weights=bool(own.origin.factory and not own.origin.entry and network.weights()),
+    )
     workspace.opened.latest("model", loaded_key(workspace, model_hash(spec), dataset), lambda: adapted.classifier)
     classifier = defended(adapted.classifier, spec.defence)
     notes = adapted.behaviour.notes + identity_notes(own.origin)

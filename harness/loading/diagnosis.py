@@ -48,6 +48,8 @@ def require_fit(
     dataset: Dataset,
     min_accuracy: float | None,
     own: tuple[Network, Interface] | None = None,
+    *,
+    lacks_weights: bool = False,
 ) -> None:
     outputs = behaviour.outputs
     _require_the_same_classes(name, behaviour, dataset)
@@ -72,6 +74,8 @@ def require_fit(
     ]
     if own and outputs == 2 and behaviour.access != "labels":
         causes.insert(len(found), "It has one output, and class 1 begins at another value: see model.threshold.")
+    if lacks_weights and not found:
+        causes.insert(0, "It is untrained, unless its factory loads the weights: see model.weights.")
     raise HarnessError(
         f"{name} gets {accuracy:.0%} of {len(samples)} samples of {dataset.name} right, which is "
         f"{verdict}, so attacks would say nothing. Likely causes:\n"

@@ -15,6 +15,7 @@ from harness.core.errors import HarnessError
 from harness.core.outcomes import Cause, Status
 from harness.core.seeds import keyed_seeds
 from harness.domains.image.attacks.single_pixel import SinglePixel
+from harness.domains.image.domain import IMAGES
 from harness.models.classifier import Classifier
 from harness.models.seeding import seeded
 from harness.protocol.verify import verify
@@ -176,8 +177,8 @@ def test_attacks_that_no_budget_describes_are_refused_with_the_reason():
         Foolbox(name="SpatialAttack")
     for name in ("InversionAttack", "DatasetAttack"):
         with pytest.raises(HarnessError, match="nothing within a budget"):
-            Foolbox(name=name).checked_budget(1.0, (1, 8, 8))
-        assert Foolbox(name=name).checked_budget(np.inf, (1, 8, 8)) == np.inf
+            Foolbox(name=name).checked_budget(1.0, IMAGES.threat("l2"), (1, 8, 8))
+        assert Foolbox(name=name).checked_budget(np.inf, IMAGES.threat("l2"), (1, 8, 8)) == np.inf
 
 
 CATALOGUE = sorted(

@@ -3,6 +3,7 @@
 import warnings
 from pathlib import Path
 
+import joblib
 import numpy as np
 import pytest
 import torch
@@ -157,3 +158,134 @@ def test_a_missing_class_is_refused_and_model_classes_keeps_the_others():
 def test_more_names_than_outputs_are_refused():
     with pytest.raises(HarnessError, match=r"has 11 classes .* has 10 outputs"):
         evaluate(mlp(), labels=WORDS[LABELS], data_settings={"classes": ["background", *WORDS]})
+
+
+ODD = LABELS % 2
+
+
+def regression():
+    """One output, fitted to the labels 0 and 1 by least squares."""
+    features = np.c_[TRAIN_IMAGES.flatten(1), np.ones(len(TRAIN_IMAGES))]
+    solution = torch.tensor(np.linalg.lstsq(features, (TRAIN_LABELS % 2).numpy(), rcond=1e-2)[0]).float()
+    layer = nn.Linear(64, 1)
+    layer.load_state_dict({"weight": solution[None, :-1], "bias": solution[-1:]})
+    return nn.Sequential(nn.Flatten(), layer)
+
+
+def fgsm_above(threshold, network, labels=ODD):
+    return fgsm(lambda images: nn.functional.pad(network(images), (1, 0), value=threshold), labels=labels, eps=0.03)
+
+
+@pytest.mark.parametrize(
+    ("head", "threshold"),
+    [
+        (lambda score: score, 0.5),
+        (lambda score: score + 1, 1.5),
+        (lambda score: 100 * (8 * score - 4).sigmoid(), 50),
+        (lambda score: nn.functional.logsigmoid(8 * score - 4), -0.693147),
+    ],
+    ids=["regression", "from one", "percent", "log-probability"],
+)
+def test_one_output_that_is_no_logit_is_refused_until_its_threshold_is_given(head, threshold):
+    model = Then(regression(), head)
+    with pytest.raises(HarnessError, match=rf"model\.threshold={threshold},.*model\.returns=logits"):
+        evaluate(model, labels=ODD)
+    with pytest.raises(HarnessError, match=rf"model\.threshold={threshold},"):
+        evaluate(model, labels=1 - ODD, model_settings={"classes": [1, 0]})
+    result = evaluate(model, labels=ODD, eps=0.03, model_settings={"threshold": threshold})
+    assert_matches(result, fgsm_above(0.5, model.network))
+
+
+def test_one_logit_is_cut_at_zero_with_a_note_and_the_user_has_the_last_word():
+    network = regression()
+    result = evaluate(Then(network, lambda score: 2 * score - 1), labels=ODD, eps=0.03)
+    assert_matches(result, fgsm_above(0.5, network))
+    assert "model.threshold" in result.notes[0]
+    for settings in ({"returns": "logits"}, {"threshold": 0}):
+        result = evaluate(network, labels=ODD, eps=0.03, model_settings=settings, min_accuracy=0.1)
+        assert_matches(result, fgsm_above(0, network))
+
+
+def test_probabilities_that_overshoot_keep_their_gradients():
+    network = regression()
+    result = evaluate(network, labels=ODD, eps=0.1, model_settings={"returns": "probabilities"})
+    assert_matches(
+        result, fgsm(lambda images: nn.functional.pad(network(images), (1, 0), value=0.5), labels=ODD, eps=0.1)
+    )
+
+
+def test_a_saturated_sigmoid_is_stripped_at_any_threshold():
+    logit = Then(regression(), lambda score: 60 * score - 30)
+    result = evaluate(Then(logit, torch.sigmoid), labels=ODD, eps=0.03, model_settings={"threshold": 0.99})
+    assert_matches(result, fgsm_above(np.log(99), logit))
+    assert "stripped" in result.notes[0]
+
+
+def test_a_threshold_needs_one_score():
+    with pytest.raises(HarnessError, match="for one output, and the model has 10"):
+        evaluate(mlp(), model_settings={"threshold": 0.5})
+    with pytest.raises(HarnessError, match="applies to a score"):
+        evaluate(regression(), labels=ODD, model_settings={"threshold": 0.5, "returns": "labels"})
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        lambda z: z.sigmoid().clamp(1e-7, 1 - 1e-7),
+        lambda z: 100 * z.sigmoid(),
+        lambda z: 100 * z.softmax(1),
+        lambda z: (z / 4).tanh(),
+        lambda z: ((z / 4).tanh() + 1) / 2,
+    ],
+    ids=["clamped", "sigmoid percent", "softmax percent", "tanh", "shifted tanh"],
+)
+def test_a_squashing_head_is_stripped_so_it_adds_no_robustness(head, request):
+    model = Then(mlp(), head)
+    scale = 4 if "tanh" in request.node.name else 1
+    result = evaluate(model)
+    assert_matches(result, fgsm(lambda x: model.network(x) / scale, predict=lambda x: model(x).argmax(1)))
+    assert "stripped" in result.notes[0]
+
+
+@pytest.mark.parametrize("activation", [torch.sigmoid, torch.tanh])
+def test_squashed_scores_that_cannot_be_stripped_are_attacked_as_log_odds(activation):
+    logits = Then(mlp(), lambda z: z / 6)
+    model = Then(logits, lambda z: (activation(z) + activation(z)) / 2)
+    result = evaluate(model)
+    assert_matches(result, fgsm(logits))
+    assert "log-odds" in result.notes[0]
+    assert_matches(evaluate(model, model_settings={"returns": "logits"}), fgsm(model))
+
+
+def test_a_head_that_reverses_the_order_is_not_stripped():
+    model = Then(mlp(), lambda z: (-z / 6).tanh() * -1)
+    result = evaluate(model)
+    assert_matches(result, fgsm(lambda images: model.network(images) / 6))
+    assert "stripped" not in result.notes[0]
+
+
+@pytest.mark.parametrize("classes", [[*range(1, 11)], range(1, 11), np.arange(1, 11), np.arange(1.0, 11)])
+def test_classes_may_be_numbers_in_python(classes):
+    assert_matches(evaluate(mlp(), labels=LABELS + 1, data_settings={"classes": classes}), fgsm(mlp()))
+
+
+def test_a_backbone_under_no_grad_is_named_as_the_cause_of_a_black_box():
+    network = mlp()
+    with pytest.raises(HarnessError, match=r"no gradient reaches its input, as with torch\.no_grad"):
+        evaluate(Then(Then(nn.Identity(), torch.no_grad()(network[:3].forward)), network[3]))
+    network[:3].requires_grad_(False)
+    assert_matches(evaluate(network), fgsm(network))
+
+
+def test_the_accuracy_under_a_setting_that_was_found_is_of_all_samples_judged():
+    network, images, labels = mlp(), TRAIN_IMAGES[-300:], TRAIN_LABELS[-300:]
+    accuracy = (network(images).argmax(1) == labels).float().mean()
+    with pytest.raises(HarnessError, match=rf"model\.range=\[1,0\] it gets {accuracy:.0%}"):
+        evaluate(Then(Then(nn.Identity(), lambda x: 1 - x), network), images, labels)
+
+
+@pytest.mark.parametrize("compress", [0, 3])
+def test_a_joblib_file_is_not_called_damaged(compress):
+    joblib.dump(DecisionTreeClassifier(), "tree.joblib", compress=compress)
+    with pytest.raises(HarnessError, match=r"is a pickle or joblib file.*model\.factory"):
+        loaded(Path("tree.joblib"))

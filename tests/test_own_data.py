@@ -347,3 +347,31 @@ def test_a_record_leaves_out_the_keys_that_the_first_release_lacks():
     assert not {"resize", "interpolation", "encoding"} & DataSource(name="mnist").model_dump().keys()
     source = DataSource(name="file", size=8, resize=9, interpolation="bicubic", encoding="cp1251")
     assert DataSource(**source.model_dump(mode="json")) == source
+
+
+def test_images_that_use_a_sliver_of_the_range_get_a_note(few, folder):
+    for row, (image, label) in enumerate(zip(few.pixels, few.labels, strict=True)):
+        Path("scans", str(label)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image[0].astype(np.uint16) * 16).save(f"scans/{label}/{row}.tif")
+    np.savez("twice.npz", x=few.pixels / 255 / 255, y=few.labels)
+    assert f"only 0 to {255 * 16 / 65535:.3g} of [0, 1], so a budget is 16.1 times" in opened("scans").notes[0]
+    assert "a budget is 255 times" in opened("twice.npz").notes[0]
+
+    dark_first = few.pixels.copy()
+    dark_first[:-1] //= 16
+    np.savez("dark.npz", x=dark_first, y=few.labels)
+    assert not opened(folder).notes and not opened("dark.npz").notes
+
+
+def test_ids_that_lost_their_leading_zeros_are_named_as_the_cause(folder):
+    Path("ids.csv").write_text("id,label\n0,0\n1,0\n")
+    refused(folder / "0", "line 3 (1,0)", "leading zeros", labels="ids.csv")
+
+
+@pytest.mark.parametrize(("header", "separator"), [("", " "), ("", "\t"), ("id,name\n", ",")])
+def test_a_file_of_classes_may_number_its_lines(few, header, separator):
+    Path("classes.txt").write_text(header + "".join(f"{index}{separator}{name}\n" for index, name in enumerate(NAMES)))
+    for labels in (NAMES[few.labels], few.labels):
+        np.savez("test.npz", x=few.pixels, y=labels)
+        dataset = opened("test.npz", classes="classes.txt")
+        assert dataset.test.labels.tolist() == few.labels.tolist() and dataset.classes == 10

@@ -174,4 +174,4 @@ def test_a_users_attack_that_works_in_chunks_fails_without_a_gradient():
 )
 def test_a_record_without_a_method_is_read_as_its_attack_declares(attack):
     settings, own = attack.model_dump(mode="json"), isinstance(attack, OwnAttack)
-    assert method_in_format_1(attack.kind, settings, attack.traits.access, own=own) == attack.traits.method
+    assert method_in_format_1(attack.kind, settings, attack.traits.access, is_own=own) == attack.traits.method

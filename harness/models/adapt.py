@@ -9,6 +9,7 @@ from torch import Tensor
 
 from harness.core.behaviour import CHECKS_VERSION, Access, Behaviour
 from harness.core.dataset import Dataset
+from harness.core.errors import HarnessError
 from harness.core.memory import OutOfMemory, memory_errors_explained
 from harness.core.origin import Interface
 from harness.domains.image.inputs import Inputs, find_inputs
@@ -23,6 +24,7 @@ from harness.protocol.order import sample_order
 VALUES_PER_BATCH = 200_000
 # Half of them are real samples, and the rest noise.
 PROBES = 2 * TILE
+BLACK_BOX_NOTE = "it is a black box, because"
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,11 @@ def _adapt(network: Network, asked: Interface, samples: Samples, batch_size: int
     else:
         logits = find_logits(inputs, probe)
         has_gradients, gradient_notes = _try_gradient(logits.function, batches[0])
+        if not (has_gradients or gradient_notes) and network.framework == "torch":
+            gradient_notes = [
+                f"{BLACK_BOX_NOTE} no gradient reaches its input, as with torch.no_grad(), detach(), NumPy or "
+                "quantised layers in its forward pass"
+            ]
         access = "gradients" if has_gradients else "scores"
         class_names = _own_class_names(network, inputs.interface)
     first = probe(logits.function)
@@ -119,8 +126,10 @@ def _label_spellings(inputs: Inputs, batches: tuple[Tensor, ...], samples: Sampl
     """What a model that returns labels returns for each class. Empty for a model that returns scores."""
     if samples.known and samples.known.access == "labels":
         return samples.known.class_names or _numbers(samples.known.outputs - 1)
-    returns = inputs.interface.returns
-    if returns not in (None, "labels"):
+    returns, threshold = inputs.interface.returns, inputs.interface.threshold
+    if returns == "labels" and threshold is not None:
+        raise HarnessError("model.threshold applies to a score, and model.returns=labels. Leave one of them out.")
+    if returns not in (None, "labels") or threshold is not None:
         return ()
     replies = []
     for batch in torch.cat(batches).split(inputs.network.fixed_batch_size or len(batches[0])):
@@ -159,7 +168,7 @@ def _try_gradient(logits: Function, batch: Tensor) -> tuple[bool, list[str]]:
         raise
     except Exception as error:
         cause = error.__cause__ if isinstance(error, ModelFailure) and error.__cause__ else error
-        return False, [f"it is a black box, because its gradient fails with {cause_of(cause)}"]
+        return False, [f"{BLACK_BOX_NOTE} its gradient fails with {cause_of(cause)}"]
     return gradient is not None, []
 
 

@@ -1,5 +1,6 @@
 """From the scores that a user's model returns to logits. The top class is always the model's own."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -15,6 +16,7 @@ from harness.models.network import Function, PairFunction
 # Stands for a logit of −inf, with which a model rules a class out. No loss has a gradient at −inf.
 MASKED = -1e9
 STRIPPED_NOTE = "its final softmax or sigmoid is stripped, so attacks see its logits"
+LOGIT_NOTE = "its one output is read as a logit, so class 1 is above 0; model.threshold sets another value"
 # Runs a function on the probe images, without gradients.
 Probe = Callable[[Function], Tensor]
 
@@ -35,19 +37,49 @@ def find_logits(inputs: Inputs, probe: Probe) -> Logits:
         raise HarnessError("The model returns only NaN or infinite values. Check its weights and model.std.")
     seen = seen[~seen.isnan().any(1)]
     columns = _chosen_columns(inputs, max(2, seen.shape[1]))
+    threshold, one_output = inputs.interface.threshold, seen.shape[1] == 1
+    if threshold is not None and not one_output:
+        raise HarnessError(f"model.threshold is for one output, and the model has {seen.shape[1]}. Leave it out.")
+    if threshold is None and one_output and returns == "probabilities" and not _in_unit_range(seen):
+        # A regression on the labels overshoots 0 and 1, where a clamped logarithm would have no gradient.
+        threshold = 0.5
+    if threshold is not None:
+        return _cut_at(threshold, inputs, scores, columns, probe)
     probabilities = returns == "probabilities" or (returns is None and _are_probabilities(seen))
     activated = probabilities or (returns is None and (_in_unit_range(seen) or _are_probabilities(seen.exp())))
+    # A loss on scores that are squashed into a range is nearly flat, so an attack on them would be too weak.
+    squashed = returns is None and not one_output and bool((seen >= 0).all() or (seen.abs() <= 1).all())
 
-    if activated and (paired := _agreeing(inputs, network.with_logits(), probe)):
+    if (activated or squashed) and (paired := _agreeing(inputs, network.with_logits(), probe)):
         return Logits(lambda images: _siding_with_outputs(paired(images), columns), notes=(STRIPPED_NOTE,))
+    if (probabilities or squashed) and not one_output and (lowest := _lower_end(seen)) is not None:
+        note = f"its scores lie between {lowest} and 1 and do not add up to 1, so attacks see their log-odds"
+        return Logits(lambda images: _log_odds(scores(images), lowest, columns), True, (note,))
     if not probabilities:
-        return Logits(lambda images: _finite(_logit_columns(scores(images)))[:, columns])
+        notes = (LOGIT_NOTE,) if one_output and returns is None else ()
+        return Logits(lambda images: _finite(_logit_columns(scores(images)))[:, columns], notes=notes)
     underflows = seen.shape[1] > 1 and bool((seen < torch.finfo(seen.dtype).tiny).any())
     if underflows and (precise := _agreeing(inputs, network.with_log_probabilities(), probe)):
         note = "its probabilities underflow, so attacks see their logarithms as computed in float64"
         return Logits(lambda images: _siding_with_outputs(precise(images), columns), notes=(note,))
     note = "it returns probabilities, so attacks see their clamped logarithms"
     return Logits(lambda images: clamped_log(_probability_columns(scores(images))).float()[:, columns], True, (note,))
+
+
+def _cut_at(threshold: float, inputs: Inputs, scores: Function, columns: list[int] | slice, probe: Probe) -> Logits:
+    """For one output, which means class 1 above `threshold`."""
+    may_be_sigmoid = 0 < threshold < 1 and inputs.interface.returns != "logits"
+    paired = _agreeing(inputs, inputs.network.with_logits(), probe) if may_be_sigmoid else None
+    if paired is None:
+        return Logits(lambda images: _finite(_logit_columns(scores(images) - threshold))[:, columns])
+
+    def stripped(images: Tensor) -> Tensor:
+        outputs, logits = paired(images).chunk(2, 1)
+        margins = outputs - threshold if logits.isnan().all() else logits - math.log(threshold / (1 - threshold))
+        answers = (outputs > threshold).float().masked_fill(outputs.isnan(), torch.nan)
+        return _siding_with_outputs(torch.cat([answers, margins], 1), columns)
+
+    return Logits(stripped, notes=(STRIPPED_NOTE,))
 
 
 def clamped_log(probabilities: Tensor) -> Tensor:
@@ -96,6 +128,19 @@ def _are_probabilities(scores: Tensor) -> bool:
     return adds_up and _in_unit_range(scores)
 
 
+def _lower_end(scores: Tensor) -> int | None:
+    """0 for scores like those of a sigmoid per class, and -1 for those of a tanh, which come close to their ends."""
+    if _in_unit_range(scores):
+        return None if _are_probabilities(scores) else 0
+    return -1 if len(scores) and 0.99 < scores.abs().max() <= 1 else None
+
+
+def _log_odds(scores: Tensor, lowest: int, columns: list[int] | slice) -> Tensor:
+    """The inverse of a sigmoid, or with `lowest` at -1 of a tanh."""
+    logits = (clamped_log(scores - lowest) - clamped_log(1 - scores)) / (1 - lowest)
+    return _siding_with_outputs(torch.cat([scores, logits], 1), columns)
+
+
 def _agreeing(inputs: Inputs, candidate: PairFunction | None, probe: Probe) -> Function | None:
     """The candidate's outputs and logits side by side, if on the probes the first are an activation of the second."""
     if candidate is None:
@@ -110,7 +155,15 @@ def _agreeing(inputs: Inputs, candidate: PairFunction | None, probe: Probe) -> F
         forms += [(outputs, logits.softmax(1)), (outputs.exp(), logits.softmax(1))]
     # Half precision keeps two or three digits.
     agrees = any(torch.allclose(*form, rtol=0.05, atol=1e-3, equal_nan=True) for form in forms)
-    return paired if agrees else None
+    return paired if agrees or _in_the_same_order(outputs, logits) else None
+
+
+def _in_the_same_order(outputs: Tensor, logits: Tensor) -> bool:
+    """Whether both rank each image's classes alike, as after a tanh, or an activation that is scaled or clamped."""
+    if outputs.shape[1] == 1 or logits.isnan().any():
+        return False
+    steps = outputs.gather(1, logits.argsort(1)).diff(dim=1)
+    return bool((steps >= 0).all() and (steps > 0).any())
 
 
 def _siding_with_outputs(paired: Tensor, columns: list[int] | slice) -> Tensor:

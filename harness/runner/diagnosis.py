@@ -1,9 +1,12 @@
 """Stop before attacking a model that does not fit its data, and say what is probably wrong."""
 
+import math
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
 from harness.core.behaviour import Behaviour
@@ -16,11 +19,17 @@ from harness.domains.registry import domain_of
 from harness.models.adapt import Samples, adapt
 from harness.models.classifier import Classifier
 from harness.models.network import Network
+from harness.models.scores import LOGIT_NOTE, class_column
+from harness.models.seeding import seeded
 from harness.protocol.probe import accuracy_of, first_predictions, near_chance
 
 SAMPLES_JUDGED, SAMPLES_PER_TRY = 300, 75
 # Another setting is named only if it gains this much accuracy.
 CLEAR_GAIN = 0.3
+# Those of a regression on the labels 0 and 1 or 1 and 2, of a percentage, and of a log-probability.
+USUAL_THRESHOLDS = (0.5, 1.5, 50, math.log(0.5))
+# One of them puts 0 in doubt if it gains this much balanced accuracy, on at least this many samples.
+THRESHOLD_GAIN, THRESHOLD_SAMPLES = 0.1, 4
 PLAIN: dict[str, Any] = {"range": None, "mean": None, "std": None}
 USUAL_SCALES: tuple[dict[str, Any], ...] = (
     {},
@@ -40,12 +49,16 @@ def require_fit(
     dataset: Dataset,
     min_accuracy: float | None,
     own: tuple[Network, Interface] | None = None,
+    *,
+    lacks_weights: bool = False,
 ) -> None:
     outputs = behaviour.outputs
     _require_the_same_classes(name, behaviour, dataset)
     if min_accuracy == 0:
         return
     samples = first_predictions(domain_of(dataset.source), model, dataset, SAMPLES_JUDGED)
+    if own and LOGIT_NOTE in behaviour.notes:
+        _require_a_logit(name, model, dataset, samples, *own)
     accuracy = accuracy_of(samples)
     too_low = near_chance(samples, outputs) if min_accuracy is None else accuracy < min_accuracy
     # Wrong preprocessing does not always take a model all the way down to chance.
@@ -60,12 +73,49 @@ def require_fit(
         "Its outputs are in another order than the labels: see dataset.classes.",
         "The weights or the data are not the ones you meant. Data without its classes takes attack=ood.",
     ]
+    if own and outputs == 2 and behaviour.access != "labels":
+        causes.insert(len(found), "It has one output, and class 1 begins at another value: see model.threshold.")
+    if lacks_weights and not found:
+        causes.insert(0, "It is untrained, unless its factory loads the weights: see model.weights.")
     raise HarnessError(
         f"{name} gets {accuracy:.0%} of {len(samples)} samples of {dataset.name} right, which is "
         f"{verdict}, so attacks would say nothing. Likely causes:\n"
         + "".join(f"  - {cause}\n" for cause in causes)
         + "To go on regardless, add min_accuracy=0."
     )
+
+
+def _require_a_logit(
+    name: str, model: Classifier, dataset: Dataset, samples: Records, network: Network, interface: Interface
+) -> None:
+    """Nothing in a model says where its one output turns from class 0 to class 1, so 0 is checked on the data."""
+    positive = samples["label"] == 1
+    if positive.all() or not positive.any():
+        return
+    batches = np.array_split(samples["id"], math.ceil(len(samples) / model.batch_size))
+    with seeded(0, model.device):
+        logits = torch.cat(
+            [model.logits(torch.from_numpy(dataset.test.inputs(ids)).to(model.device)) for ids in batches]
+        )
+    scores = (logits[:, 1] - logits[:, 0]).cpu().numpy()
+    if interface.classes and class_column(interface.classes[0], network.class_names, 2) == 1:
+        scores, positive = -scores, ~positive
+
+    def right_at(threshold: float) -> NDArray[np.bool_]:
+        return np.equal(scores > threshold, positive)
+
+    def balanced_accuracy(threshold: float) -> float:
+        right = right_at(threshold)
+        return float(right[positive].mean() + right[~positive].mean()) / 2
+
+    best = max(USUAL_THRESHOLDS, key=balanced_accuracy)
+    corrected = (right_at(best) & ~right_at(0)).sum()
+    if balanced_accuracy(best) - balanced_accuracy(0) >= THRESHOLD_GAIN and corrected >= THRESHOLD_SAMPLES:
+        raise HarnessError(
+            f"{name} has one output, which may be no logit: of {len(samples)} samples of {dataset.name} it gets "
+            f"{right_at(0).mean():.0%} right with class 1 above 0, and {right_at(best).mean():.0%} above {best:g}. "
+            f"Set the value that you use, as in model.threshold={best:g}, or confirm 0 with model.returns=logits."
+        )
 
 
 def _require_the_same_classes(name: str, behaviour: Behaviour, dataset: Dataset) -> None:
@@ -113,9 +163,14 @@ def _found_causes(
         with suppress(HarnessError):
             model = adapt(network, interface.model_copy(update=change), Samples.of(dataset), batch_size)
             predicted = first_predictions(domain_of(dataset.source), model.classifier, dataset, SAMPLES_PER_TRY)
-            tried += [(accuracy_of(predicted), change)] * (not near_chance(predicted, model.behaviour.outputs))
-    accuracy, change = max(tried, key=lambda each: each[0], default=(0, {}))
+            if not near_chance(predicted, model.behaviour.outputs):
+                tried.append((accuracy_of(predicted), change, model.classifier))
+    if not tried:
+        return []
+    _, change, classifier = max(tried, key=lambda attempt: attempt[0])
+    # The best of several tries on a few samples flatters itself.
+    accuracy = accuracy_of(first_predictions(domain_of(dataset.source), classifier, dataset, len(samples)))
+    if accuracy <= accuracy_of(samples) + CLEAR_GAIN:
+        return []
     words = " ".join(f"model.{key}={spell(value)}" for key, value in change.items() if value)
-    return [f"Found: with {words or 'no model.range, mean or std'} it gets {accuracy:.0%}."] * (
-        accuracy > accuracy_of(samples) + CLEAR_GAIN
-    )
+    return [f"Found: with {words or 'no model.range, mean or std'} it gets {accuracy:.0%}."]

@@ -12,6 +12,7 @@ from harness.core.errors import Incompatible
 from harness.core.hashing import digest
 from harness.core.outcomes import Outcomes
 from harness.domains.registry import domain_of
+from harness.models.adapt import BLACK_BOX_NOTE
 from harness.models.classifier import Classifier
 from harness.protocol.order import blocks, require_within_limits, sample_limit, sample_order
 from harness.protocol.run import Result, budgets_to_run, clean_predictions, run_protocol
@@ -113,9 +114,11 @@ def _require_access(model: StoredModel, request: Request) -> None:
     if request.source and request.source.behaviour.access != "gradients":
         raise Incompatible(f"{request.source.name} has no gradients, so it cannot be a source. Choose another.")
     if offered != "gradients" and attack.traits.access in ("gradients", "scores") and attack.traits.access != offered:
+        notes = [note for note in model.behaviour.notes if note.startswith(BLACK_BOX_NOTE)]
+        cause = f", because{notes[0].removeprefix(BLACK_BOX_NOTE)}" if notes else ""
         raise Incompatible(
-            f"{attack.label} needs {attack.traits.access}, and {model.name} is a black box that gives only {offered}. "
-            f"These attacks work on it: {WITHOUT_GRADIENTS[offered]}."
+            f"{attack.label} needs {attack.traits.access}, and {model.name} is a black box that gives only {offered}"
+            f"{cause}. These attacks work on it: {WITHOUT_GRADIENTS[offered]}."
         )
 
 

@@ -12,7 +12,7 @@ from harness.core.model_spec import Recipe
 from harness.models.bridge import attack_device
 from harness.models.classifier import DEFAULT_BATCH_SIZE, Classifier
 from harness.models.seeding import seeded
-from harness.models.tensorflow import bridged, keras, placed_on, tf
+from harness.models.tensorflow import GPUS, bridged, keras, placed_on, tf
 from harness.training import layers
 from harness.training.architectures import Architecture
 from harness.training.tiled_gradient import TILE, tiled_gradient_kernel

@@ -66,7 +66,7 @@ def test_a_fourth_band_does_not_weight_the_others_in_resizing():
     np.testing.assert_array_equal(four[:, :3], three)
 
 
-def test_files_whose_bands_cannot_be_kept_are_named(capsys):
+def test_files_whose_bands_cannot_be_kept_are_named(caplog):
     Path("images/0").mkdir(parents=True)
     for bands, photometric, planes in ((5, "rgb", "contig"), (13, "minisblack", "separate")):
         pixels = noise(8, 8, bands) if planes == "contig" else noise(bands, 8, 8)
@@ -78,9 +78,9 @@ def test_files_whose_bands_cannot_be_kept_are_named(capsys):
     refused("images", "a.tif", ".npz", channels=4)
     tifffile.imwrite("images/0/a.tif", noise(6, 8, 8), photometric="minisblack")
     opened("images")
-    assert "the first is read" in capsys.readouterr().err
+    assert "the first is read" in caplog.text
     Image.new("CMYK", (8, 8), (0, 255, 255, 0)).save("images/0/a.tif")
-    assert levels(opened("images"))[0, :, 0, 0].tolist() == [255, 0, 0] and "CMYK" in capsys.readouterr().err
+    assert levels(opened("images"))[0, :, 0, 0].tolist() == [255, 0, 0] and "CMYK" in caplog.text
     refused("images", "is CMYK", channels=4)
 
 

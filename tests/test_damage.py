@@ -60,12 +60,12 @@ def planted(blank):
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-def test_a_damaged_evaluation_is_named_once_and_counts_as_missing(planted, damage, capsys):
+def test_a_damaged_evaluation_is_named_once_and_counts_as_missing(planted, damage, caplog):
     DAMAGE[damage](planted["b", "pgd"])
     comparison = compare(attacks="fgsm")
     assert comparison.rates["success_rate"].tolist() == [0.1, 0.2]
     assert any(note.startswith("Damaged runs of b") and "pgd" in note for note in comparison.notes)
-    assert capsys.readouterr().err.count(planted["b", "pgd"]) == 1
+    assert caplog.text.count(planted["b", "pgd"]) == 1
     with pytest.raises(MissingEvidence, match="name=b attack=pgd"):
         compare()
 
@@ -101,12 +101,12 @@ def test_a_saved_comparison_is_not_reproduced_from_what_is_left(planted, blank):
     assert f"rests on run {planted['b', 'pgd']}" in run("aggregate", "reproduce=last").err
 
 
-def test_lost_examples_cost_no_figure(planted, capsys, blank_database):
+def test_lost_examples_cost_no_figure(planted, caplog, blank_database):
     file_of(planted["a", "pgd"], "examples.npz").unlink()
     comparison = compare()
     comparison.write("report.html")
     assert comparison.rates["success_rate"].tolist() == [0.1, 0.6, 0.2, 0.9]
-    assert capsys.readouterr().err.count(planted["a", "pgd"]) == 1
+    assert caplog.text.count(planted["a", "pgd"]) == 1
     run("copy", "source=mlruns", f"target={shutil.copytree(blank_database, 'other')}").ok()
     assert contents("other") == contents("mlruns")
 

@@ -284,14 +284,14 @@ def test_a_csv_that_would_mislead_is_refused(folder, content, phrase):
     refused(folder / "list.csv", phrase)
 
 
-def test_every_row_of_a_csv_is_read_or_named(folder, capsys):
+def test_every_row_of_a_csv_is_read_or_named(folder, caplog):
     (folder / "1" / "04.png").rename(folder / "1" / "04.jpe")
     (folder / "1" / "05.png").rename(folder / "1" / "05")
     rows = ["camera,path,label", '"a\nb",1/05,1', "# 1,0/00.png,0", "# checked", "main,1/04.jpe,1", "main,gone.dcm,1"]
     (folder / "list.csv").write_text("\n".join(["Saved as,list.csv", *rows]))
     split = opened(folder / "list.csv").test
     assert split.labels.tolist() == [0, 1, 1] and split.slices == {"camera": ["# 1", "main", "a b"]}
-    said = capsys.readouterr().err
+    said = caplog.text
     assert all(text in said for text in ("line 1 (Saved", "line 5 (# 1", "line 6 (# checked)", "gone.dcm"))
 
 

@@ -23,9 +23,9 @@ def test_unicode_is_never_taken_for_anything_else(text, encoding):
 @pytest.mark.parametrize(
     "text", ["é", "±\n", "ÀÉÎ", "“x”,1", "model,fgsm\nMüller,1\n", "a,1\n" * 5000 + "café,2"], ids=len
 )
-def test_windows_1252_is_read_and_the_key_is_named(text, capsys):
+def test_windows_1252_is_read_and_the_key_is_named(text, caplog):
     assert read(text.encode("cp1252")) == text
-    assert "encoding=" in capsys.readouterr().err
+    assert "encoding=" in caplog.text
 
 
 @pytest.mark.parametrize(("text", "encoding"), [("犬、猫", "shift_jis"), ("кот", "cp1251"), ("cat", "utf-16-le")])

@@ -12,6 +12,7 @@ from harness.analysis.document import Document
 from harness.analysis.query import Query
 from harness.analysis.selection import Catalogue
 from harness.core.budgets import UNBUDGETED
+from harness.core.console import default_logging
 from harness.core.errors import HarnessError, invalid_setting, is_full_disk
 from harness.core.examples import examples_at
 from harness.core.fields import spell
@@ -178,6 +179,7 @@ class Comparison:
         return pictures
 
 
+@default_logging()
 def compare(
     models: Names = (),
     *,

@@ -15,6 +15,7 @@ from harness.cli.arguments import parse_arguments
 from harness.cli.composing import compose_sweep, single
 from harness.cli.requests import request_of
 from harness.cli.schema import EvaluateConfig
+from harness.core.console import default_logging
 from harness.core.errors import HarnessError, invalid_setting
 from harness.core.fields import flatten, text_argument
 from harness.core.origin import Interface
@@ -73,6 +74,7 @@ def _usual_torch_modes() -> Iterator[None]:
 
 
 @_usual_torch_modes()
+@default_logging()
 def evaluate(
     model: Any,
     images: Any,

@@ -1,5 +1,6 @@
 """harness aggregate"""
 
+import logging
 from pathlib import Path
 
 from harness.analysis.document import Document, compare_typed
@@ -10,12 +11,13 @@ from harness.analysis.selection import Catalogue
 from harness.api.comparison import Comparison, checked_report_path
 from harness.cli.comparing import ComparingConfig
 from harness.cli.composing import Job, single
-from harness.core.console import say
 from harness.core.errors import HarnessError
 from harness.core.text_files import Encoding
 from harness.report import text
 from harness.runner.workspace import Opened, Workspace
 from harness.store.comparisons import load_comparison, save_comparison
+
+logger = logging.getLogger(__name__)
 
 TABLE_KEYS = ("rates", "encoding")
 # With one of these keys, only the listed ones apply. Any other would be silently ignored.
@@ -52,7 +54,7 @@ def run(sweep: list[Job]) -> None:
         comparison.write(path)
     print(comparison, flush=True)
     if paths:
-        say(f"\nWrote {', '.join(map(str, paths))}")
+        logger.info(f"\nWrote {', '.join(map(str, paths))}")
 
 
 def _from_table(config: AggregateConfig, table: Path, outputs: list[Path]) -> Document:

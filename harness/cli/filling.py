@@ -1,5 +1,6 @@
 """fill=true: run the evaluations that a comparison lacks. Only here do comparing commands import torch."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +10,6 @@ from harness.analysis.gaps import Gap, MissingEvidence
 from harness.analysis.selection import Catalogue
 from harness.cli.arguments import parse_arguments
 from harness.cli.composing import compose_sweep
-from harness.core.console import say
 from harness.core.errors import HarnessError
 from harness.core.fields import text_argument
 from harness.runner.evaluate import evaluate, positions_needed
@@ -17,6 +17,8 @@ from harness.runner.planning import plan
 from harness.runner.running import result_text
 from harness.runner.workspace import Workspace
 from harness.store.attacks import AttackRecord
+
+logger = logging.getLogger(__name__)
 
 # Missing attacks, then those that only older versions ran, then missing blocks and repeats.
 MAX_ROUNDS = 4
@@ -81,6 +83,6 @@ def _run(workspace: Workspace, config_dir: Path | None, gaps: Sequence[Gap], pos
     attacks = []
     for number, (gap, request) in enumerate(requests, start=1):
         finished = evaluate(workspace, gap.model, replace(request, positions=positions))
-        say(f"[fill {number}/{len(requests)}] {result_text(finished)}")
+        logger.info(f"[fill {number}/{len(requests)}] {result_text(finished)}")
         attacks.append(finished.evaluation.attack)
     return attacks

@@ -1,5 +1,6 @@
 """A sweep's jobs in other processes, through Hydra's joblib and submitit launchers."""
 
+import logging
 import os
 import shutil
 import tempfile
@@ -21,12 +22,13 @@ from hydra.types import HydraContext, RunMode
 from harness.cli.arguments import quote
 from harness.cli.composing import Configs
 from harness.cli.worker import STORES_VARIABLE, Task
-from harness.core.console import say
 from harness.core.errors import HarnessError, described, imported, suggest
 from harness.runner.planning import Planned
 from harness.runner.running import Ending
 from harness.runner.workspace import Workspace
 from harness.store.location import without_credentials
+
+logger = logging.getLogger(__name__)
 
 LAUNCHERS = {"joblib": "joblib", "submitit_local": "submitit", "submitit_slurm": "submitit", "slurm": "submitit"}
 QUIET = ("hydra/hydra_logging=none", "hydra/job_logging=none")
@@ -59,7 +61,9 @@ def _run(planned: list[Planned], configs: Configs, name: str) -> Iterator[tuple[
     if name == "submitit_local":
         environment["OMP_NUM_THREADS"] = str(max(1, torch.get_num_threads() // len(planned)))
     if "slurm" in name:
-        say(f"Submitting {len(planned)} jobs, which go on if this command is stopped. Their logs are in {task.folder}")
+        logger.info(
+            f"Submitting {len(planned)} jobs, which go on if this command is stopped. Their logs are in {task.folder}"
+        )
     # Each model's first job goes first, so that workers train different models instead of waiting for one.
     firsts = set({each.model_key: index for index, each in reversed(list(enumerate(planned)))}.values())
     left, all_well = sorted(range(len(planned)), key=lambda index: index not in firsts), True

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from harness import __version__
+from harness.core.console import logging_to_stderr
 from harness.core.errors import HarnessError, full_disk_explained, suggest
 
 ERROR = 2
@@ -33,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # A terminal that cannot show a character of a name still gets the table.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with _termination_as_interrupt(), full_disk_explained():
+        with _termination_as_interrupt(), full_disk_explained(), logging_to_stderr():
             code = _run(name, arguments)
             # Output that is redirected to a full disk fails only now.
             sys.stdout.flush()

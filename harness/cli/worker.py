@@ -15,6 +15,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 from hydra.core.global_hydra import GlobalHydra
 
+from harness.core.console import logging_to_stderr
 from harness.core.errors import full_disk_explained
 from harness.core.writing import replacing
 from harness.runner.planning import Planned, prepared
@@ -67,11 +68,12 @@ class Task:
         if alias := job.config["store"]:
             job = job.with_text("store", json.loads(os.environ[STORES_VARIABLE])[int(alias)])
         options = {"sweep": self.sweep, "training_threads": self.training_threads}
-        try:
-            with full_disk_explained():
-                ending = run_job(prepared(job, lambda settings: settings.workspace(opened, **options)))
-        except Exception as error:
-            ending = ending_of(title, error)
+        with logging_to_stderr():
+            try:
+                with full_disk_explained():
+                    ending = run_job(prepared(job, lambda settings: settings.workspace(opened, **options)))
+            except Exception as error:
+                ending = ending_of(title, error)
         with replacing(self.folder / f"{index}.json") as file:
             file.write(ending.model_dump_json().encode())
 

@@ -1,21 +1,48 @@
 """Status lines and progress bars. Both go to stderr, which leaves stdout to results."""
 
+import logging
 import os
 import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from tqdm import tqdm
 
 # Its default is a semaphore between processes, which a worker that is stopped would leak with a warning.
 tqdm.set_lock(threading.RLock())
+logger = logging.getLogger("harness")
 
 
-def say(message: str) -> None:
-    tqdm.write(message, file=sys.stderr)
+class _StatusLines(logging.Handler):
+    """Writes through tqdm, so that a line does not break a bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.write(record.getMessage(), file=sys.stderr)
+
+
+@contextmanager
+def logging_to_stderr() -> Iterator[None]:
+    """Show the harness's log on stderr and nowhere else. A level that the caller has set on its logger still holds."""
+    handler, level, propagate = _StatusLines(), logger.level, logger.propagate
+    logger.addHandler(handler)
+    logger.setLevel(level or logging.INFO)
+    logger.propagate = False
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+        logger.propagate = propagate
+
+
+@contextmanager
+def default_logging() -> Iterator[None]:
+    """For calls from Python: a program that has set up logging decides where the lines go."""
+    with nullcontext() if logger.hasHandlers() else logging_to_stderr():
+        yield
 
 
 def progress(description: str, total: float | None) -> Any:
@@ -23,6 +50,7 @@ def progress(description: str, total: float | None) -> Any:
     return tqdm(
         desc=description,
         total=total,
+        disable=not logger.isEnabledFor(logging.INFO),
         delay=1,
         leave=False,
         smoothing=0,

@@ -1,6 +1,7 @@
 """A user's bytes as text. Problems raise ValueError."""
 
 import codecs
+import logging
 import math
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +9,8 @@ from typing import Annotated
 from charset_normalizer import from_bytes
 from pydantic import BeforeValidator
 
-from harness.core.console import say
+logger = logging.getLogger(__name__)
+
 
 MAX_BYTES = 5_000_000
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
@@ -45,5 +47,5 @@ def as_text(content: bytes, encoding: str | None, key: str, title: str) -> str:
             f"or name its encoding, as in {key}=shift_jis."
         )
     if match.encoding == "cp1252" and not encoding:
-        say(f"Read {title} as Windows-1252. If its names look wrong, name its encoding, as in {key}=cp1251.")
+        logger.warning(f"Read {title} as Windows-1252. If its names look wrong, name its encoding, as in {key}=cp1251.")
     return str(match)

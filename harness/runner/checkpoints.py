@@ -2,6 +2,7 @@
 
 import io
 import json
+import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,11 +11,12 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
-from harness.core.console import say
 from harness.core.errors import HarnessError
 from harness.core.writing import remove_partials, replacing
 from harness.store.client import Store
 from harness.store.models import NPZ_DAMAGE
+
+logger = logging.getLogger(__name__)
 
 
 class Checkpoint:
@@ -31,7 +33,7 @@ class Checkpoint:
                 arrays = dict(file)
             return json.loads(str(arrays.pop("notes"))), arrays
         except (*NPZ_DAMAGE, OSError):
-            say(f"The checkpoint {self._path} is damaged, so its work is done again.")
+            logger.warning(f"The checkpoint {self._path} is damaged, so its work is done again.")
             return None
 
     def save(self, notes: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
@@ -61,7 +63,7 @@ def exclusively(store: Store, key: str, title: str) -> Iterator[Checkpoint]:
         try:
             lock.acquire(timeout=0)
         except Timeout:
-            say(f"{title}: waiting for another job that is doing the same work")
+            logger.info(f"{title}: waiting for another job that is doing the same work")
             lock.acquire(poll_interval=0.2)
     try:
         with suppress(OSError):

@@ -1,12 +1,12 @@
 """Evaluate one stored model under one attack, reusing every unit that the store or a checkpoint already holds."""
 
+import logging
 import time
 from collections.abc import Callable, Sequence
 from functools import cache
 
 import numpy as np
 
-from harness.core.console import say
 from harness.core.dataset import Dataset
 from harness.core.errors import Incompatible
 from harness.core.hashing import digest
@@ -27,6 +27,8 @@ from harness.runner.resuming import Unfinished
 from harness.runner.workspace import Workspace
 from harness.store.evaluations import Evaluation, find_evaluations, load_outcomes, usable
 from harness.store.models import StoredModel
+
+logger = logging.getLogger(__name__)
 
 WITHOUT_GRADIENTS = {
     "scores": "square, spsa, hop_skip_jump, boundary, single_pixel or transfer",
@@ -50,7 +52,7 @@ def evaluate(workspace: Workspace, model: StoredModel, request: Request, own: Ow
         known = load_outcomes(workspace.store, earlier) if earlier else None
         unfinished = Unfinished(checkpoint, attack)
         if resumed := unfinished.resumed:
-            say(f"{title}: resuming after {resumed.units_computed} units")
+            logger.info(f"{title}: resuming after {resumed.units_computed} units")
             known = known.updated(resumed.outcomes) if known else resumed.outcomes
         loaders = _loader(workspace, model, request, own), _source_loader(workspace, request)
         new = _run(request, model, known, *loaders, title=title, checkpoint=unfinished.save)

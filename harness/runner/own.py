@@ -1,5 +1,6 @@
 """A user's own model: identify it, check it, copy it into the store, and load it from there."""
 
+import logging
 import time
 from collections.abc import Callable, Hashable, Mapping
 from contextlib import suppress
@@ -9,7 +10,6 @@ from pathlib import Path
 
 import torch
 
-from harness.core.console import say
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
 from harness.core.hashing import digest
@@ -31,6 +31,8 @@ from harness.runner.loading import load_network, require_checkpoint_for_state
 from harness.runner.workspace import Workspace, config_file, versions
 from harness.store.logged_models import fetched, is_logged_model, native_file
 from harness.store.models import MODEL_FOLDER, ModelRecord, StoredModel, model_hash, own_files, save_model
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,7 @@ def store_own(
         gradients=behaviour.access == "gradients",
     )
     for line in (f"{accuracy_text(facts)} on {facts['test_samples']:,} samples", *notes):
-        say(f"{name}: {line}")
+        logger.info(f"{name}: {line}")
     record = ModelRecord(
         name=name,
         spec=spec,

@@ -1,6 +1,7 @@
 """What force=true does about damaged runs: it replaces them."""
 
-from harness.core.console import say
+import logging
+
 from harness.core.errors import HarnessError
 from harness.runner.models import Wanted, ensure_model
 from harness.runner.own import Own
@@ -8,6 +9,8 @@ from harness.runner.workspace import Workspace
 from harness.store.client import Store
 from harness.store.evaluations import EXAMPLES_FILE, Evaluation, find_evaluations
 from harness.store.models import StoredModel, has_whole_files, model_named, unreadable_model_runs
+
+logger = logging.getLogger(__name__)
 
 
 def whole_model(workspace: Workspace, model: StoredModel, own: Own | None) -> StoredModel:
@@ -37,7 +40,9 @@ def whole_model(workspace: Workspace, model: StoredModel, own: Own | None) -> St
         successor, _ = ensure_model(workspace, wanted)
     _delete(store, model.run_id)
     if successor.hash != model.hash:
-        say(f"{model.name} has other weights than before, so its earlier evaluations no longer count for it.")
+        logger.warning(
+            f"{model.name} has other weights than before, so its earlier evaluations no longer count for it."
+        )
     return successor
 
 
@@ -62,4 +67,4 @@ def _covers(newer: Evaluation, older: Evaluation) -> bool:
 
 def _delete(store: Store, run_id: str) -> None:
     store.delete(run_id)
-    say("The damaged run is replaced, and is now among MLflow's deleted runs.")
+    logger.info("The damaged run is replaced, and is now among MLflow's deleted runs.")

@@ -1,10 +1,10 @@
 """Run one planned job, and say how it ended."""
 
+import logging
 import traceback
 from typing import Literal
 
 from harness.core.budgets import UNBUDGETED
-from harness.core.console import say
 from harness.core.errors import HarnessError, Incompatible, described
 from harness.core.fields import Settings
 from harness.core.outcomes import Cause
@@ -19,6 +19,8 @@ from harness.stats.summary import figures_beyond_attacks
 from harness.store.evaluations import Evaluation
 from harness.store.location import without_credentials
 from harness.store.models import model_trained_as
+
+logger = logging.getLogger(__name__)
 
 
 class Ending(Settings):
@@ -45,7 +47,7 @@ def ending_of(title: str, error: Exception) -> Ending:
     if isinstance(error, Incompatible):
         return Ending(status="skipped", text=str(error))
     if not isinstance(error, HarnessError):
-        say(without_credentials("".join(traceback.format_exception(error))))
+        logger.error(without_credentials("".join(traceback.format_exception(error))))
     cause = str(error) if isinstance(error, HarnessError) else without_credentials(described(error))
     return Ending(status="failed", text=f"{title}: {cause}")
 

@@ -1,5 +1,6 @@
 """Train a model, once however many jobs need it."""
 
+import logging
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -8,7 +9,6 @@ from dataclasses import replace
 import torch
 
 from harness.core.behaviour import Behaviour
-from harness.core.console import say
 from harness.core.dataset import Dataset, Shape
 from harness.core.model_spec import ModelSpec
 from harness.domains.image.defences import defended
@@ -30,6 +30,8 @@ from harness.training.architectures import Architecture, describe
 from harness.training.frameworks import load_framework
 from harness.training.loop import Progress, fit
 from harness.training.weights import Weights, initial_weights, weights_hash
+
+logger = logging.getLogger(__name__)
 
 # Below this many weights, more threads hardly help.
 SMALL_MODEL = 100_000
@@ -54,14 +56,14 @@ def train(
     params = {"data_hash": dataset.test.hash, "device": workspace.device_for(spec), **versions(spec.framework)}
     curves: dict[str, list[float]] = {}
     if twin := model_trained_as(store, spec):
-        say(f"{name}: same recipe as {twin.name}, so it gets those weights")
+        logger.info(f"{name}: same recipe as {twin.name}, so it gets those weights")
         weights, initial_hash, seconds = load_weights(store, twin), twin.initial_hash, twin.facts["train_seconds"]
         params["copied_from"] = twin.run_id
     else:
         weights, initial_hash, reached = _fitted(workspace, name, spec, dataset, checkpoint)
         curves, seconds = reached.curves, reached.seconds
         params["train_data_hash"] = dataset.train.hash
-        say(f"{name}: trained in {seconds:.0f} s on {params['device']}")
+        logger.info(f"{name}: trained in {seconds:.0f} s on {params['device']}")
     behaviour = Behaviour(shape=dataset.shape, outputs=dataset.classes, random=spec.defence.random)
     identity = model_hash(spec, weights)
     plain = workspace.opened.latest(
@@ -77,7 +79,7 @@ def train(
         ),
         "train_seconds": seconds,
     }
-    say(f"{name}: test accuracy {facts['test_accuracy']:.2%}")
+    logger.info(f"{name}: test accuracy {facts['test_accuracy']:.2%}")
     record = ModelRecord(
         name=name,
         spec=spec,
@@ -110,7 +112,7 @@ def _fitted(
     if saved := checkpoint.load():
         notes, arrays = saved
         earlier = Progress(**notes, trainer_state=list(arrays.values()))
-        say(f"{name}: resuming after epoch {len(earlier.curves['train_loss'])}")
+        logger.info(f"{name}: resuming after epoch {len(earlier.curves['train_loss'])}")
 
     def save(reached: Progress) -> None:
         notes = {"curves": reached.curves, "generator_state": reached.generator_state, "seconds": reached.seconds}

@@ -1,15 +1,17 @@
 """Saved comparisons and cards in the store."""
 
 import json
+import logging
 import time
 from collections.abc import Mapping
 from typing import Any
 
-from harness.core.console import say
 from harness.core.errors import HarnessError, suggest
 from harness.core.hashing import digest
 from harness.store.client import Store
 from harness.store.runs import NewRun
+
+logger = logging.getLogger(__name__)
 
 DOCUMENT_FILE = "comparison.json"
 # MLflow cuts a tag, and so a run's description, at 8,000 characters.
@@ -63,7 +65,7 @@ def load_comparison(store: Store, typed_id: str) -> tuple[str, dict[str, Any]]:
     """By run id, the start of one, or `last`."""
     ids = [run.id for run in store.runs("comparison")]
     if typed_id == "last" and store.damage.unreadable_with("harness.kind", "comparison") and ids:
-        say(f"The last comparison that can be read is {ids[-1][:8]}.")
+        logger.warning(f"The last comparison that can be read is {ids[-1][:8]}.")
     found = ids[-1:] if typed_id == "last" else [each for each in ids if each.startswith(typed_id)]
     if len(found) != 1:
         problem = "Several saved comparisons start with" if found else "There is no saved comparison"

@@ -1,10 +1,12 @@
 """Damaged runs. Each is named once, and the others go on being used."""
 
+import logging
 from collections.abc import Mapping
 
-from harness.core.console import say
 from harness.core.errors import HarnessError
 from harness.store.location import Location
+
+logger = logging.getLogger(__name__)
 
 FIXES = {
     "model": "Restore it from a backup, or replace it: give `harness evaluate` the model again, with force=true.",
@@ -34,7 +36,7 @@ class DamageLog:
     def warn(self, damage: Damaged) -> None:
         if damage.run_id not in self._named:
             self._named.add(damage.run_id)
-            say(f"Warning: {damage}")
+            logger.warning(f"Warning: {damage}")
 
     def unreadable_with(self, key: str, value: str) -> list[str]:
         """The ids of the unreadable runs that still have this tag."""

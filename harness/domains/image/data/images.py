@@ -1,5 +1,6 @@
 """Image files as people have them, decoded only when their rows are asked for."""
 
+import logging
 import statistics
 import warnings
 from collections import Counter
@@ -14,11 +15,13 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps
 from PIL.TiffImagePlugin import TiffImageFile
 
-from harness.core.console import progress, say
+from harness.core.console import progress
 from harness.core.dataset import MAX_SIDE, Shape
 from harness.core.errors import HarnessError, first_line
 from harness.core.hashing import digest, file_digest
 from harness.core.source import DataSource
+
+logger = logging.getLogger(__name__)
 
 MAX_PIXELS = 80_000_000
 USUAL_PHOTO_SIDE = 224
@@ -52,7 +55,7 @@ class ImagePixels:
                 hashes.append(file_digest(Path(file)))
                 bar.update()
         for change, affected in changed.items():
-            say(f"{len(affected)} of {len(files)} images, such as {affected[0]}, {change}.")
+            logger.warning(f"{len(affected)} of {len(files)} images, such as {affected[0]}, {change}.")
         height, width = source.size or _common_size(sizes)
         self.shape: Shape = (source.channels or (3 if coloured else 1), height, width)
         self.hash = digest(hashes, self.shape, *self._resize or ())
@@ -176,5 +179,7 @@ def _common_size(sizes: list[tuple[int, int]]) -> tuple[int, int]:
         side = min(USUAL_PHOTO_SIDE, statistics.median_low(map(min, sizes)))
         size = side, side
     if changed := sum(each != size for each in sizes):
-        say(f"{changed} of {len(sizes)} images are resized and cropped to {size[0]}×{size[1]}; see dataset.size.")
+        logger.warning(
+            f"{changed} of {len(sizes)} images are resized and cropped to {size[0]}×{size[1]}; see dataset.size."
+        )
     return size

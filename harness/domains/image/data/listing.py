@@ -1,5 +1,6 @@
 """Which image files make up a dataset, and their labels: from a folder per class, or from a CSV file."""
 
+import logging
 import os
 import re
 import unicodedata
@@ -9,12 +10,13 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path, PurePosixPath
 
-from harness.core.console import say
 from harness.core.dataset import MAX_SAMPLES
 from harness.core.errors import HarnessError, suggest
 from harness.core.sheets import DELIMITERS, Line, named_lines, plain_word, read_lines, tidy_cell
 from harness.core.text_files import file_text
 from harness.domains.image.data.images import is_image
+
+logger = logging.getLogger(__name__)
 
 MAX_CSV_BYTES = 200_000_000
 IMAGE_SUFFIX = re.compile(r"\.(png|jpe?g|jfif|bmp|gif|tiff?|webp|avif|p[bgpn]m|heic)$", re.IGNORECASE)
@@ -57,7 +59,9 @@ def list_folder(folder: Path) -> list[Entry]:
             "and labels in a CSV file and set dataset.labels to that."
         )
     if skipped:
-        say(f"Left out {len(skipped)} files of {folder} that are no image in a class's folder, such as {min(skipped)}.")
+        logger.warning(
+            f"Left out {len(skipped)} files of {folder} that are no image in a class's folder, such as {min(skipped)}."
+        )
     return sorted(entries, key=lambda entry: entry.name)
 
 
@@ -134,9 +138,11 @@ def _entries(
         label = label.split()[0] if has_boxes else label
         entries.append(Entry(name, str(file), label, {heading: cells[index] for heading, index in slices.items()}))
     if remarks:
-        say(f"Not read as images of {path}: {named_lines(remarks)}.")
+        logger.warning(f"Not read as images of {path}: {named_lines(remarks)}.")
     if marked := [line for line in rows if line.is_comment]:
-        say(f"Read as images of {path}, not as comments: {named_lines(marked)}. Delete a line to leave it out.")
+        logger.warning(
+            f"Read as images of {path}, not as comments: {named_lines(marked)}. Delete a line to leave it out."
+        )
     return entries
 
 

@@ -8,8 +8,8 @@ from harness.stats.summary import summarise
 from harness.training.frameworks import FRAMEWORKS, load_framework, resolve_device
 from harness.training.loop import fit
 from harness.training.weights import initial_weights
+from tests.protocol.test_run import every_attack
 from tests.support import attacked
-from tests.test_protocol import every_attack
 
 pytestmark = pytest.mark.gpu
 

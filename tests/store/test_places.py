@@ -13,9 +13,9 @@ from mlflow.utils.validation import _validate_param, _validate_tag
 from harness.core.errors import HarnessError
 from harness.store.client import Store
 from harness.store.runs import NewRun, json_tag
+from tests.core.test_writing import files_limited_to
 from tests.planted import first, plant_attack, plant_model
 from tests.support import client_of, fingerprint, run
-from tests.test_writing import files_limited_to
 
 
 def write(store, content=b"text"):

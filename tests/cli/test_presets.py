@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.cli.test_composing import configs
 from tests.support import run
-from tests.test_command_line import configs
 
 NUMBERS = count()
 

@@ -28,7 +28,7 @@ from harness.training.architectures import describe
 from harness.training.weights import initial_weights
 from tests.planted import plant_model
 
-KEYS = json.loads(Path(__file__).with_name("stores").joinpath("keys.json").read_text())
+KEYS = json.loads((ROOT / "tests/stores/keys.json").read_text())
 PIXELS = (np.arange(12 * 3 * 8 * 8) * 37 % 256).astype(np.uint8).reshape(12, 3, 8, 8)
 LABELS = np.arange(12) % 3
 WEIGHTS = {"1.weight": (torch.arange(3 * 192).view(3, 192) % 7 - 3) / 16, "1.bias": torch.tensor([0.5, 0.25, 0.0])}

@@ -24,9 +24,9 @@ from harness.stats.detection import auroc
 from harness.stats.intervals import mean_ratio
 from harness.store.client import Store
 from harness.store.evaluations import find_evaluations, load_outcomes
+from tests.domains.image.test_corruptions import predictions
 from tests.planted import CLASSES, plant_attack, plant_model
 from tests.support import TINY_MODEL, TORCH_0, aggregate, run, runs_of, targets_of
-from tests.test_corruptions import predictions
 
 FEW = ("protocol.samples=40", "protocol.repeats=1")
 

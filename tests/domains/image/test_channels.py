@@ -15,8 +15,8 @@ from harness.domains.image.corruptions.generate import corrupt
 from harness.domains.image.defences import defended
 from harness.domains.image.pictures import TILE, _tile
 from harness.models.classifier import Classifier
+from tests.domains.image.test_own_data import opened, refused
 from tests.support import run
-from tests.test_own_data import opened, refused
 
 
 def noise(*shape):

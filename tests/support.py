@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from harness.attacks.base import Targets
+from harness.attacks.base import AttackBatch
 from harness.cli.main import main
 from harness.core.outcomes import Status
 from harness.core.seeds import keyed_seeds
@@ -109,7 +109,7 @@ def tensors(split, sample_ids):
 
 def targets_of(inputs, labels, pool, *, label="test", repeat=0, sample_ids=None):
     ids = np.arange(len(labels)) if sample_ids is None else np.array(sample_ids)
-    return Targets(
+    return AttackBatch(
         inputs=inputs,
         labels=labels,
         goals=labels,

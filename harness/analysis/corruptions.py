@@ -7,7 +7,7 @@ import numpy as np
 
 from harness.analysis.choices import Choice
 from harness.analysis.evidence import Evidence
-from harness.analysis.gaps import mending_commands, name_list
+from harness.analysis.gaps import filling_commands, name_list
 from harness.analysis.ranking import Row
 from harness.core.errors import HarnessError
 from harness.core.outcomes import Records
@@ -194,4 +194,4 @@ class Corruptions:
         arguments = Choice(attack.label, attack.model_copy(update={"changed": settings}), 3).arguments
         protocol = Protocol(samples=evidence.samples_wanted, repeats=1, seed=evidence.seed)
         gaps = [evidence.data.gap(model, arguments, protocol) for model in models]
-        return "; ".join(mending_commands(gaps, evidence.catalogue.store.location))
+        return "; ".join(filling_commands(gaps, evidence.catalogue.store.location))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from harness.analysis.choices import Choice
 from harness.analysis.datasets import Data, Runs
 from harness.analysis.gaps import Gap
-from harness.analysis.masking import Doubt
+from harness.analysis.masking import MaskingWarning
 from harness.analysis.selection import Catalogue
 from harness.core.fields import Count, Seed, Settings
 from harness.core.outcomes import NO_PREDICTION, Outcomes, Records, Status
@@ -84,7 +84,7 @@ class Evidence:
     repeats_asked: int | None
     notes: list[str]
     # What the masking checks found on these attacks, each with the command to run next.
-    doubts: list[tuple[Doubt, str]]
+    doubts: list[tuple[MaskingWarning, str]]
 
     @property
     def first_run(self) -> Evaluation:

@@ -33,11 +33,11 @@ class MissingEvidence(HarnessError):
         super().__init__(self.explained())
 
     def explained(self, data_dir: str | None = None) -> str:
-        commands = "".join(f"\n  {each}" for each in mending_commands(self.gaps, self._location, data_dir))
+        commands = "".join(f"\n  {each}" for each in filling_commands(self.gaps, self._location, data_dir))
         return "\n".join(self._causes) + f"\nTo compute what is missing, run:{commands}"
 
 
-def mending_commands(gaps: Sequence[Gap], location: Location, data_dir: str | None = None) -> list[str]:
+def filling_commands(gaps: Sequence[Gap], location: Location, data_dir: str | None = None) -> list[str]:
     """One command per attack, sweeping over the models that lack it."""
     names: dict[tuple[str, ...], list[str]] = {}
     # Some doubts have no attack that would settle them.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from harness.analysis.choices import THREAT_SETTINGS, Choice, Selector, choose, stored_choices
 from harness.analysis.datasets import Data, Runs, choose_data
 from harness.analysis.evidence import Column, Evidence, Scope
-from harness.analysis.gaps import Gap, MissingEvidence, mending_commands, name_list
+from harness.analysis.gaps import Gap, MissingEvidence, filling_commands, name_list
 from harness.analysis.selection import Catalogue
 from harness.core.errors import HarnessError, suggest
 from harness.core.specs import Protocol
@@ -54,9 +54,9 @@ def gather(
     answering = answering or [run for own in runs.values() for run in own]
     samples = sample_limit(scope.protocol(answering, seed).samples, answering[0].test_size)
     doubts = [
-        (doubt, "".join(mending_commands([doubt.next_step], catalogue.store.location)))
+        (doubt, "".join(filling_commands([doubt.next_step], catalogue.store.location)))
         for model in models
-        for doubt in catalogue.doubts(model, seed, answering[0].data_hash)
+        for doubt in catalogue.masking_warnings(model, seed, answering[0].data_hash)
         if any(doubt.attack.key == choice.attack.key for choice in choices)
     ]
     notes += about_seed + remarks + catalogue.damage_notes(models)

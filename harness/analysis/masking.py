@@ -64,7 +64,7 @@ class Tried:
 
 
 @dataclass(frozen=True)
-class Doubt:
+class MaskingWarning:
     check: str
     attack: AttackRecord
     budgets: tuple[float, ...]
@@ -87,9 +87,9 @@ class Finding:
     same_attack_with: dict[str, str] | None = None
 
 
-def doubts_about(model: StoredModel, tried: Sequence[Tried], data: Data) -> list[Doubt]:
+def masking_warnings(model: StoredModel, tried: Sequence[Tried], data: Data) -> list[MaskingWarning]:
     """One per check and attack, worded for a primary budget if it applies at one."""
-    doubts: dict[tuple[str, str], Doubt] = {}
+    doubts: dict[tuple[str, str], MaskingWarning] = {}
     for run in sorted(tried, key=lambda run: (not run.primary, run.budget)):
         if not run.budget or not len(run.trials):
             continue
@@ -102,7 +102,7 @@ def doubts_about(model: StoredModel, tried: Sequence[Tried], data: Data) -> list
             arguments = _next_arguments(model, run, finding, tried)
             step = data.gap(model, arguments, run.protocol.model_copy(update={"repeats": 1}))
             key = finding.check, run.attack.key
-            doubt = doubts.get(key) or Doubt(finding.check, run.attack, (), finding.text, step)
+            doubt = doubts.get(key) or MaskingWarning(finding.check, run.attack, (), finding.text, step)
             doubts[key] = replace(doubt, budgets=tuple(sorted({*doubt.budgets, run.budget})))
     return list(doubts.values())
 

@@ -8,7 +8,7 @@ from typing import Self
 
 from harness.analysis.datasets import Data
 from harness.analysis.gaps import name_list
-from harness.analysis.masking import Doubt, Tried, doubts_about
+from harness.analysis.masking import MaskingWarning, Tried, masking_warnings
 from harness.core.errors import HarnessError, suggest
 from harness.core.fields import same_value
 from harness.core.outcomes import Outcomes
@@ -77,7 +77,7 @@ class Catalogue:
                 grouped.setdefault(run.attack.key, []).append(run)
         return grouped
 
-    def doubts(self, model: StoredModel, seed: int, data_hash: str) -> list[Doubt]:
+    def masking_warnings(self, model: StoredModel, seed: int, data_hash: str) -> list[MaskingWarning]:
         """The masking checks, over every attack that the model has met on these samples."""
         alike = self.alike(model, Role.ATTACK, seed, data_hash)
         tried = [
@@ -88,7 +88,7 @@ class Catalogue:
             for budget in {each for run in runs for each in (run.eps, *run.curve)}
         ]
         latest = next((runs[-1] for runs in alike.values()), None)
-        return doubts_about(model, tried, Data(latest.dataset, latest.data)) if latest else []
+        return masking_warnings(model, tried, Data(latest.dataset, latest.data)) if latest else []
 
     def matching(self, pattern: str) -> list[StoredModel]:
         """By name, run id or glob. An exact name wins, so a name with `*` or `[` stays itself."""

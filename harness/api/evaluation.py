@@ -24,7 +24,7 @@ from harness.core.source import MEMORY, DataSource
 from harness.domains.image.data.own import from_arrays
 from harness.runner import evaluate as job
 from harness.runner.loading import from_object
-from harness.runner.models import Wanted, ensure_model
+from harness.runner.models import RequestedModel, ensure_model
 from harness.runner.own import in_memory, needs_fourth_channel
 from harness.runner.workspace import Workspace
 from harness.stats.intervals import rate_interval
@@ -120,14 +120,14 @@ def evaluate(
         raise HarnessError(f"{attack} runs through `harness evaluate` only. Save the model, and use that.")
     workspace.store.require_writable()
     own = in_memory(workspace, network, interface, dataset)
-    stored, _ = ensure_model(workspace, Wanted.of_own(own, config.name, config.defence, dataset, {}))
+    stored, _ = ensure_model(workspace, RequestedModel.of_own(own, config.name, config.defence, dataset, {}))
     finished = job.evaluate(workspace, stored, request, own)
 
     catalogue = Catalogue(workspace.store, [stored], find_evaluations(workspace.store, model_hash=stored.hash))
     run, summary = finished.evaluation, finished.summary
     successes, failures = (rate * summary.attacked for rate in (summary.success_rate or 0, summary.failed_rate))
     low, high = rate_interval(successes, successes + failures, summary.attacked)
-    doubts = catalogue.doubts(stored, protocol_seed, run.data_hash)
+    doubts = catalogue.masking_warnings(stored, protocol_seed, run.data_hash)
     return Result(
         name=stored.name,
         attack=run.title,

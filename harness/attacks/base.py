@@ -41,7 +41,7 @@ class Traits:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Targets:
+class AttackBatch:
     """One row per sample and repeat. For an attack, only correctly classified ones."""
 
     inputs: Tensor
@@ -144,7 +144,7 @@ class Attack(Settings):
 
     @abstractmethod
     def propose(
-        self, model: Classifier, targets: Targets, budgets: Sequence[float]
+        self, model: Classifier, targets: AttackBatch, budgets: Sequence[float]
     ) -> Iterator[Proposal | Certificates]:
         """One proposal per budget; budgets ascend. A minimising attack gets one, at which it may stop."""
 

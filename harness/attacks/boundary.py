@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor
 
-from harness.attacks.base import Proposal, Targets, Traits
+from harness.attacks.base import AttackBatch, Proposal, Traits
 from harness.attacks.black_box import LabelAttack
 from harness.attacks.method import Method
 from harness.attacks.noise import gaussian_rows
@@ -51,7 +51,7 @@ class Boundary(LabelAttack):
             method=method,
         )
 
-    def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
+    def propose(self, model: Classifier, targets: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         (stop,) = budgets
         starts = find_starts(model, targets, self.queries)
         if stop != UNBUDGETED:
@@ -91,7 +91,7 @@ class _Walk:
     full_hits: Tensor
 
     @classmethod
-    def begin(cls, attack: Boundary, targets: Targets, points: Tensor) -> Self:
+    def begin(cls, attack: Boundary, targets: AttackBatch, points: Tensor) -> Self:
         originals = targets.inputs.flatten(1)
         zeros = points.new_zeros(len(points))
         return cls(

@@ -9,7 +9,7 @@ from pydantic import Field
 from scipy.special import ndtri
 from torch import Tensor
 
-from harness.attacks.base import Attack, Certificates, Targets, Traits
+from harness.attacks.base import Attack, AttackBatch, Certificates, Traits
 from harness.attacks.method import Method, Smoothing
 from harness.core.fields import Count, Positive
 from harness.core.outcomes import NO_PREDICTION
@@ -52,7 +52,7 @@ class Certify(Attack):
     def default_budgets(self) -> tuple[float, tuple[float, ...]]:
         return self.sigma, ()
 
-    def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Certificates]:
+    def propose(self, model: Classifier, targets: AttackBatch, budgets: Sequence[float]) -> Iterator[Certificates]:
         classes, agreeing, voting = np.zeros((3, len(targets)), np.int64)
         for row, (image, seed) in enumerate(zip(targets.inputs, targets.sample_seeds, strict=True)):
             generator = torch.Generator(image.device).manual_seed(int(seed) % 2**63)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from harness.attacks.base import Proposal, Targets, Traits
+from harness.attacks.base import AttackBatch, Proposal, Traits
 from harness.attacks.gradients import GradientAttack, log_odds_loss, unusable
 from harness.attacks.method import Method
 from harness.core.budgets import UNBUDGETED
@@ -36,7 +36,7 @@ class FGSM(GradientAttack):
             method=method,
         )
 
-    def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
+    def propose(self, model: Classifier, targets: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         gradient = model.gradient(targets.inputs, targets.goals, log_odds_loss)
         blind = unusable(gradient)
         direction = gradient.nan_to_num(0, 0, 0).sign()
@@ -47,7 +47,7 @@ class FGSM(GradientAttack):
                 yield Proposal(targets.inputs.add(direction, alpha=budget).clamp_(0, 1), 1, no_gradient=blind)
 
 
-def _smallest_step(model: Classifier, targets: Targets, direction: Tensor) -> tuple[Tensor, Tensor]:
+def _smallest_step(model: Classifier, targets: AttackBatch, direction: Tensor) -> tuple[Tensor, Tensor]:
     # No bisection: a sample may be fooled by a middling step and not by a larger one.
     best = targets.inputs.clone()
     queries = torch.ones_like(targets.goals)

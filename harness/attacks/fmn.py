@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from harness.attacks.base import Proposal, Targets, Traits, distances, per_row, unit_length, without_blocked
+from harness.attacks.base import AttackBatch, Proposal, Traits, distances, per_row, unit_length, without_blocked
 from harness.attacks.gradients import GradientAttack, margin_loss, unusable
 from harness.attacks.method import Method
 from harness.core.budgets import Norm
@@ -45,7 +45,7 @@ class FMN(GradientAttack):
             method=method,
         )
 
-    def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
+    def propose(self, model: Classifier, targets: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         originals, goals = targets.inputs, targets.goals
         points, best = originals.clone(), originals.clone()
         smallest = originals.new_full((len(targets),), torch.inf)

@@ -11,7 +11,7 @@ import torch
 from pydantic import JsonValue, model_validator
 from torch import Tensor
 
-from harness.attacks.base import Proposal, Targets, Traits, per_row
+from harness.attacks.base import AttackBatch, Proposal, Traits, per_row
 from harness.attacks.gradients import GradientAttack, WatchedModel
 from harness.attacks.method import Method
 from harness.attacks.starts import blend_towards_originals, find_starts
@@ -90,7 +90,7 @@ class FoolboxAttack(GradientAttack):
             ),
         )
 
-    def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
+    def propose(self, model: Classifier, targets: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         for budget in budgets:
             try:
                 proposal = self._run(model, targets, budget)
@@ -105,7 +105,7 @@ class FoolboxAttack(GradientAttack):
                 ) from error
             yield proposal
 
-    def _run(self, model: Classifier, targets: Targets, budget: float) -> Proposal:
+    def _run(self, model: Classifier, targets: AttackBatch, budget: float) -> Proposal:
         attack = self._build()
         best = targets.inputs.clone()
         runnable = torch.ones_like(targets.goals, dtype=torch.bool)

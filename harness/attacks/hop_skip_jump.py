@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from harness.attacks.base import Proposal, Targets, Traits, distances, per_row, unit_length
+from harness.attacks.base import AttackBatch, Proposal, Traits, distances, per_row, unit_length
 from harness.attacks.black_box import LabelAttack
 from harness.attacks.method import Method
 from harness.attacks.noise import gaussian_rows
@@ -42,7 +42,7 @@ class HopSkipJump(LabelAttack):
             method=method,
         )
 
-    def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
+    def propose(self, model: Classifier, targets: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         (stop,) = budgets
         starts = blend_towards_originals(model, targets, find_starts(model, targets, self.queries), self.norm)
         points, best, queries = starts.inputs.clone(), starts.inputs.clone(), starts.queries.clone()
@@ -70,7 +70,7 @@ class HopSkipJump(LabelAttack):
         yield Proposal(best, queries, no_start=~starts.found, claimed=starts.found)
 
     def _normal(
-        self, model: Classifier, targets: Targets, rows: Tensor, points: Tensor, step: int, probes: int
+        self, model: Classifier, targets: AttackBatch, rows: Tensor, points: Tensor, step: int, probes: int
     ) -> Tensor:
         """Of unit length in the attack's norm."""
         seeds, goals = targets.seeds[rows.cpu().numpy()], targets.goals[rows]

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import torch
 from pydantic import ConfigDict, PrivateAttr
 
-from harness.attacks.base import Proposal, Targets, Traits
+from harness.attacks.base import AttackBatch, Proposal, Traits
 from harness.attacks.black_box import exact_scores, label_alone, seen_through
 from harness.attacks.gradients import GradientAttack, WatchedModel, log_odds_loss, unusable
 from harness.attacks.method import Method
@@ -76,7 +76,7 @@ class OwnAttack(GradientAttack):
         visible = {"labels": label_alone, "scores": exact_scores}.get(self.access)
         return seen_through(model, visible) if visible else super().view(model)
 
-    def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
+    def propose(self, model: Classifier, targets: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         for budget in budgets:
             counted = replace(model, queries=0)
             watched = WatchedModel(counted, targets.goals)

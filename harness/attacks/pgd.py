@@ -6,7 +6,7 @@ from typing import Literal, Self
 import torch
 from torch import Tensor
 
-from harness.attacks.base import Proposal, Targets, Traits, per_row, unit_length, without_blocked
+from harness.attacks.base import AttackBatch, Proposal, Traits, per_row, unit_length, without_blocked
 from harness.attacks.gradients import GradientAttack, log_odds_loss, margin_loss, unusable
 from harness.attacks.method import Method
 from harness.attacks.noise import gaussian_rows
@@ -30,7 +30,7 @@ class Descent(GradientAttack):
     loss: Literal["ce", "margin"] = "ce"
     targeted: bool = False
 
-    def strongest(self, model: Classifier, targets: Targets, budget: float, report: Report) -> Proposal:
+    def strongest(self, model: Classifier, targets: AttackBatch, budget: float, report: Report) -> Proposal:
         """Run every step, and give each row its highest-loss iterate, among those that meet its goal if any do."""
         best, ball = targets.inputs.clone(), _Ball(targets.inputs, budget, self.norm)
         best_loss = torch.full_like(targets.goals, -torch.inf, dtype=best.dtype)
@@ -54,7 +54,7 @@ class Descent(GradientAttack):
         return Proposal(best, queries * model.draws, no_gradient=blind)
 
     def first_success(
-        self, model: Classifier, targets: Targets, budget: float, report: Report, wanted: Tensor
+        self, model: Classifier, targets: AttackBatch, budget: float, report: Report, wanted: Tensor
     ) -> tuple[Proposal, Tensor]:
         """Each wanted row's first iterate that meets its goal, and which rows have one.
 
@@ -137,7 +137,7 @@ class PGD(Descent):
         grid = tuple(sorted({*self.grid, *budgets} - {0})) if self.skip_survived else ()
         return self.model_copy(update={"grid": grid})
 
-    def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
+    def propose(self, model: Classifier, targets: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         descending = sorted({*budgets, *(each for each in self.grid if each > budgets[0])}, reverse=True)
         proposals, wanted = {}, torch.ones_like(targets.goals, dtype=torch.bool)
         for done, budget in enumerate(descending):

@@ -7,7 +7,7 @@ import torch
 from pydantic import model_validator
 from torch import Tensor
 
-from harness.attacks.base import Proposal, Targets, Traits, per_row
+from harness.attacks.base import AttackBatch, Proposal, Traits, per_row
 from harness.attacks.black_box import ScoreAttack
 from harness.attacks.gradients import margin_loss, unusable
 from harness.attacks.method import Method
@@ -43,11 +43,11 @@ class SPSA(ScoreAttack):
             method=Method(query_limit=self.queries),
         )
 
-    def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
+    def propose(self, model: Classifier, targets: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         for budget in budgets:
             yield self._search(model, targets, budget)
 
-    def _search(self, model: Classifier, targets: Targets, budget: float) -> Proposal:
+    def _search(self, model: Classifier, targets: AttackBatch, budget: float) -> Proposal:
         points, queries = targets.inputs.clone(), torch.zeros_like(targets.goals)
         mean, square = torch.zeros_like(points), torch.zeros_like(points)
         rows = torch.arange(len(targets), device=points.device)
@@ -71,7 +71,7 @@ class SPSA(ScoreAttack):
         return Proposal(points, queries, no_gradient=flat, claimed=claimed)
 
     def _estimate(
-        self, model: Classifier, targets: Targets, rows: Tensor, points: Tensor, step: int, budget: float
+        self, model: Classifier, targets: AttackBatch, rows: Tensor, points: Tensor, step: int, budget: float
     ) -> Tensor:
         seeds, goals = targets.seeds[rows.cpu().numpy()], targets.goals[rows].repeat(2)
         gradient = torch.zeros_like(points)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.attacks.base import Targets, distances, per_row
+from harness.attacks.base import AttackBatch, distances, per_row
 from harness.core.budgets import Norm
 from harness.core.seeds import keyed_seeds
 from harness.models.classifier import Classifier
@@ -25,7 +25,7 @@ class Starts:
     queries: Tensor
 
 
-def find_starts(model: Classifier, targets: Targets, query_limit: int | None = None) -> Starts:
+def find_starts(model: Classifier, targets: AttackBatch, query_limit: int | None = None) -> Starts:
     """Give each row a random pool image that meets its goal, or else a noise image.
 
     A row pays for the images that it would have tried, in its own order, and keeps enough to bisect once.
@@ -49,7 +49,7 @@ def find_starts(model: Classifier, targets: Targets, query_limit: int | None = N
     return Starts(starts, found, queries if query_limit is None else queries.clamp_max(query_limit))
 
 
-def blend_towards_originals(model: Classifier, targets: Targets, starts: Starts, norm: Norm = "l2") -> Starts:
+def blend_towards_originals(model: Classifier, targets: AttackBatch, starts: Starts, norm: Norm = "l2") -> Starts:
     blended = bisect(model, starts.inputs, targets.inputs, targets.goals, norm)
     return Starts(blended, starts.found, starts.queries + BISECTIONS * starts.found)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from harness.attacks.base import Proposal, Targets, Traits
+from harness.attacks.base import AttackBatch, Proposal, Traits
 from harness.attacks.method import Method
 from harness.attacks.pgd import Descent
 from harness.models.classifier import Classifier
@@ -26,7 +26,7 @@ class Transfer(Descent):
             method=Method(draws=self.eot, naive=self.naive, source=self.source),
         )
 
-    def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
+    def propose(self, model: Classifier, targets: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         assert targets.source is not None
         source = self.view(targets.source)
         for budget in budgets:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
-from harness.attacks.base import Attack, Proposal, Targets, Traits
+from harness.attacks.base import Attack, AttackBatch, Proposal, Traits
 from harness.attacks.threat import Threat
 from harness.core.dataset import Shape
 from harness.core.errors import HarnessError
@@ -30,7 +30,7 @@ class Clean(Attack):
             raise HarnessError(f"attack={self.kind} changes no image, so it has no budget. Leave that out.")
         return budget
 
-    def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
+    def propose(self, model: Classifier, targets: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         return (Proposal(targets.inputs, 0) for _ in budgets)
 
 

@@ -3,7 +3,7 @@
 import re
 
 from harness.analysis.evidence import Evidence
-from harness.analysis.gaps import Gap, mending_commands
+from harness.analysis.gaps import Gap, filling_commands
 from harness.analysis.gathering import gather
 from harness.analysis.query import Query
 from harness.analysis.selection import Catalogue
@@ -42,7 +42,7 @@ def run(sweep: list[Job]) -> None:
     def on_the_model(catalogue: Catalogue) -> Evidence:
         model = catalogue.one_model(config.name)
         if not (catalogue.records_of(model) or config.attacks):
-            (command,) = mending_commands(
+            (command,) = filling_commands(
                 [Gap(model, ("experiment=audit",), Protocol(repeats=1))], catalogue.store.location
             )
             raise HarnessError(f"{model.name} has not been evaluated. Run:\n  {command}")

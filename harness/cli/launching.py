@@ -24,7 +24,7 @@ from harness.cli.composing import Configs
 from harness.cli.worker import STORES_VARIABLE, Task
 from harness.core.errors import HarnessError, described, imported, suggest
 from harness.runner.planning import Planned
-from harness.runner.running import Ending
+from harness.runner.running import JobResult
 from harness.runner.workspace import Workspace
 from harness.store.location import without_credentials
 
@@ -37,7 +37,7 @@ POLL_SECONDS = 0.2
 TRIES = 2
 
 
-def launched(planned: list[Planned]) -> Iterator[tuple[int, Ending]] | None:
+def launched(planned: list[Planned]) -> Iterator[tuple[int, JobResult]] | None:
     """Each job's index and ending, as they come. None for a dry run, which only checks the launcher's settings."""
     job = planned[0].job
     name = next((word.partition("=")[2] for word in job.launcher if word.startswith("hydra/launcher=")), "")
@@ -54,7 +54,7 @@ def launched(planned: list[Planned]) -> Iterator[tuple[int, Ending]] | None:
     return _run(planned, configs, name)
 
 
-def _run(planned: list[Planned], configs: Configs, name: str) -> Iterator[tuple[int, Ending]]:
+def _run(planned: list[Planned], configs: Configs, name: str) -> Iterator[tuple[int, JobResult]]:
     task = _task(planned[0].workspace, is_local="slurm" not in name)
     # Spinning threads of different workers would fight for the cores.
     environment = {"OMP_WAIT_POLICY": "passive", **task.hand_over(planned)}
@@ -82,7 +82,7 @@ def _run(planned: list[Planned], configs: Configs, name: str) -> Iterator[tuple[
             for index in [each for each in left if hopeless or task.tries(each) >= TRIES]:
                 left.remove(index)
                 all_well, text = False, f"{planned[index].title}: its process did not finish ({cause}).{logs}"
-                yield index, Ending(status="failed", text=text)
+                yield index, JobResult(status="failed", text=text)
     if all_well:
         shutil.rmtree(task.folder, ignore_errors=True)
 
@@ -96,7 +96,7 @@ def _task(workspace: Workspace, *, is_local: bool) -> Task:
     return Task(folder, Path.cwd(), workspace.sweep, threads, gpus)
 
 
-def _as_they_end(task: Task, indices: list[int], launch: Future[None]) -> Iterator[tuple[int, Ending]]:
+def _as_they_end(task: Task, indices: list[int], launch: Future[None]) -> Iterator[tuple[int, JobResult]]:
     waiting, over = list(indices), False
     while not over:
         over = not wait([launch], POLL_SECONDS).not_done

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from harness.analysis.attack_versions import is_present
 from harness.analysis.choices import one_version_each, stored_choices
 from harness.analysis.evidence import Scope
-from harness.analysis.gaps import Gap, mending_commands
+from harness.analysis.gaps import Gap, filling_commands
 from harness.analysis.query import Selection
 from harness.analysis.selection import Catalogue
 from harness.cli.composing import Job, single
@@ -37,7 +37,7 @@ def run(sweep: list[Job]) -> None:
             rows.append(([""] * len(head) if index else head) + attack)
     print(plain_table(Table("Models", HEADER, rows, text_columns=len(HEADER))))
     if gaps:
-        commands = mending_commands([gap for _, gap in gaps], catalogue.store.location)
+        commands = filling_commands([gap for _, gap in gaps], catalogue.store.location)
         print("\nTo compute what is missing, run:", *commands, sep="\n  ")
     if saved := catalogue.store.runs("comparison"):
         print(f"\nSaved comparisons, newest first: {', '.join(run.id[:8] for run in saved[::-1][:10])}")

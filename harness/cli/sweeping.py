@@ -5,14 +5,14 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 
-from harness.analysis.gaps import mending_commands
+from harness.analysis.gaps import filling_commands
 from harness.analysis.selection import Catalogue
 from harness.cli.composing import Job
 from harness.core.errors import HarnessError, full_disk_explained
 from harness.report.text import warning_text
 from harness.runner.evaluate import require_manageable
 from harness.runner.planning import MODEL_KEYS, Planned, plan
-from harness.runner.running import Ending, ending_of, run_job
+from harness.runner.running import JobResult, failure_result, run_job
 from harness.runner.workspace import Opened, Workspace
 from harness.store.evaluations import Evaluation, find_evaluations
 from harness.store.models import model_named, unreadable_model_runs
@@ -31,7 +31,7 @@ def run(sweep: list[Job]) -> None:
         planned = [each.in_sweep(label) for each in planned]
     for reason in dict.fromkeys(reasons):
         print(f"Skipped: {reason}", flush=True)
-    endings: dict[int, Ending] = {}
+    endings: dict[int, JobResult] = {}
     try:
         for index, ending in _endings(planned):
             endings[index] = ending
@@ -67,7 +67,7 @@ def _refuse_the_name_of_an_unreadable_model(planned: Planned) -> None:
         )
 
 
-def _endings(planned: list[Planned]) -> Iterator[tuple[int, Ending]]:
+def _endings(planned: list[Planned]) -> Iterator[tuple[int, JobResult]]:
     if planned[0].job.launcher:
         from harness.cli.launching import launched
 
@@ -89,7 +89,7 @@ def _endings(planned: list[Planned]) -> Iterator[tuple[int, Ending]]:
             with suppress(HarnessError):
                 if "wanted" not in vars(each) or not model_named(each.workspace.store, each.wanted.name):
                     unmade[each.model_key] = error
-            yield index, ending_of(each.title, error)
+            yield index, failure_result(each.title, error)
 
 
 def _print_doubts(finished: list[tuple[Workspace, Evaluation]]) -> None:
@@ -104,7 +104,7 @@ def _print_doubts(finished: list[tuple[Workspace, Evaluation]]) -> None:
             continue
         catalogue = Catalogue(workspace.store, [model], find_evaluations(workspace.store, model_hash=model.hash))
         for seed, data_hash in dict.fromkeys((each.protocol.seed, each.data_hash) for each in evaluations):
-            for doubt in catalogue.doubts(model, seed, data_hash):
+            for doubt in catalogue.masking_warnings(model, seed, data_hash):
                 if any(each.attack.key == doubt.attack.key for each in evaluations):
-                    commands = mending_commands([doubt.next_step], workspace.store.location, workspace.data_dir)
+                    commands = filling_commands([doubt.next_step], workspace.store.location, workspace.data_dir)
                     print(warning_text(doubt.check, doubt.message, "".join(commands)))

@@ -19,7 +19,7 @@ from harness.core.console import logging_to_stderr
 from harness.core.errors import full_disk_explained
 from harness.core.writing import replacing
 from harness.runner.planning import Planned, prepared
-from harness.runner.running import Ending, ending_of, run_job
+from harness.runner.running import JobResult, failure_result, run_job
 from harness.runner.workspace import Opened
 
 # A store's password reaches the jobs in their environment, and so stays out of every file.
@@ -49,9 +49,9 @@ class Task:
     def tries(self, index: int) -> int:
         return marker.stat().st_size if (marker := self.folder / f"{index}.started").exists() else 0
 
-    def ending(self, index: int) -> Ending | None:
+    def ending(self, index: int) -> JobResult | None:
         file = self.folder / f"{index}.json"
-        return Ending.model_validate_json(file.read_bytes()) if file.exists() else None
+        return JobResult.model_validate_json(file.read_bytes()) if file.exists() else None
 
     def __call__(self, config: Any) -> None:
         index = config.job
@@ -73,7 +73,7 @@ class Task:
                 with full_disk_explained():
                     ending = run_job(prepared(job, lambda settings: settings.workspace(opened, **options)))
             except Exception as error:
-                ending = ending_of(title, error)
+                ending = failure_result(title, error)
         with replacing(self.folder / f"{index}.json") as file:
             file.write(ending.model_dump_json().encode())
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from harness.attacks.base import Attack, Certificates, Proposal, Targets
+from harness.attacks.base import Attack, AttackBatch, Certificates, Proposal
 from harness.attacks.domain import Domain
 from harness.core.console import progress
 from harness.core.dataset import Split
@@ -204,7 +204,7 @@ def _attack(
     sample_ids = outcomes.samples["id"][positions]
     inputs = torch.from_numpy(split.inputs(sample_ids)).to(model.device)
     labels = torch.from_numpy(split.labels[sample_ids]).to(model.device)
-    targets = Targets(
+    targets = AttackBatch(
         inputs=inputs,
         labels=labels,
         goals=towards(_other_classes(split, seed, sample_ids).to(model.device)) if attack.traits.targeted else labels,
@@ -250,7 +250,7 @@ def _other_classes(split: Split, seed: int, sample_ids: NDArray[np.int64]) -> to
     return torch.from_numpy((split.labels[sample_ids] + shifts) % classes)
 
 
-def _examples(targets: Targets, proposal: Proposal, trials: Records, budget: float) -> list[Example]:
+def _examples(targets: AttackBatch, proposal: Proposal, trials: Records, budget: float) -> list[Example]:
     shown = np.isfinite(trials["distance"]) if budget == RUN_TO_THE_END else trials["status"] == Status.BROKEN
     rows = np.flatnonzero(shown)
     first_of_each_sample = np.sort(np.unique(targets.sample_ids[rows], return_index=True)[1])

@@ -5,7 +5,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from harness.attacks.base import Attack, Certificates, Proposal, Targets, distances
+from harness.attacks.base import Attack, AttackBatch, Certificates, Proposal, distances
 from harness.core.budgets import UNBUDGETED, within
 from harness.core.outcomes import NO_PREDICTION, TRIAL, Cause, Records, Status
 from harness.models.classifier import Classifier
@@ -30,7 +30,7 @@ def predict(model: Classifier, inputs: Tensor, labels: Tensor) -> tuple[Tensor, 
     return predictions.where(logits.isfinite().all(2).all(0), NO_PREDICTION), confidence
 
 
-def verify(model: Classifier, targets: Targets, proposal: Proposal, attack: Attack, budget: float) -> Records:
+def verify(model: Classifier, targets: AttackBatch, proposal: Proposal, attack: Attack, budget: float) -> Records:
     """One trial per row, from a fresh forward pass."""
     traits = attack.traits
     predictions, confidence = predict(model, proposal.inputs, targets.labels)
@@ -65,11 +65,11 @@ def verify(model: Classifier, targets: Targets, proposal: Proposal, attack: Atta
     return trials
 
 
-def _per_row(flags: Tensor | bool, targets: Targets) -> NDArray[np.bool_]:
+def _per_row(flags: Tensor | bool, targets: AttackBatch) -> NDArray[np.bool_]:
     return np.broadcast_to(torch.as_tensor(flags).cpu().numpy(), len(targets))
 
 
-def certified(targets: Targets, certificates: Certificates) -> Records:
+def certified(targets: AttackBatch, certificates: Certificates) -> Records:
     """`distance` is the radius within which the label is certified, so a sample holds at any smaller budget."""
     trials = np.zeros(len(targets), TRIAL)
     trials["prediction"], trials["confidence"] = certificates.predictions, certificates.bounds

@@ -8,7 +8,7 @@ from harness.analysis.choices import Choice, one_version_each, stored_choices
 from harness.analysis.datasets import Data, choose_data
 from harness.analysis.document import Document
 from harness.analysis.evidence import Evidence
-from harness.analysis.gaps import mending_commands
+from harness.analysis.gaps import filling_commands
 from harness.analysis.selection import Catalogue
 from harness.core.budgets import format_budget, threat_name
 from harness.core.fields import flatten, text_argument
@@ -181,7 +181,7 @@ def _commands(evidence: Evidence, document: Document) -> list[str]:
     for run in runs:
         gap = Data(run.dataset, run.data).gap(model, _arguments(run, all_kinds=len(kinds) == len(KINDS)), run.protocol)
         # Without the store, which is the reader's own.
-        commands += mending_commands([gap], replace(evidence.catalogue.store.location, typed=None))
+        commands += filling_commands([gap], replace(evidence.catalogue.store.location, typed=None))
     asked = {"dataset": document["query"]["dataset"], "baseline": document["query"]["baseline"]}
     last = ["harness", "card", name, *(f"{key}={text_argument(value)}" for key, value in asked.items() if value)]
     return [*dict.fromkeys(commands), shlex.join(last)]

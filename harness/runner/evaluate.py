@@ -19,7 +19,7 @@ from harness.protocol.run import Result, budgets_to_run, clean_predictions, run_
 from harness.runner.checkpoints import exclusively
 from harness.runner.diagnosis import require_fit
 from harness.runner.models import classifier_of
-from harness.runner.own import Own
+from harness.runner.own import OwnModel
 from harness.runner.recording import Finished, recorded
 from harness.runner.repair import delete_damaged_evaluations, whole_model
 from harness.runner.request import Request, describe_attack, key_of
@@ -40,7 +40,7 @@ class _WouldCompute(Exception):
     pass
 
 
-def evaluate(workspace: Workspace, model: StoredModel, request: Request, own: Own | None = None) -> Finished:
+def evaluate(workspace: Workspace, model: StoredModel, request: Request, own: OwnModel | None = None) -> Finished:
     require_manageable(request)
     _require_access(model, request)
     if request.force:
@@ -150,7 +150,9 @@ def _run(
     )
 
 
-def _loader(workspace: Workspace, model: StoredModel, request: Request, own: Own | None) -> Callable[[], Classifier]:
+def _loader(
+    workspace: Workspace, model: StoredModel, request: Request, own: OwnModel | None
+) -> Callable[[], Classifier]:
     dataset = request.dataset
 
     @cache

@@ -11,25 +11,25 @@ from harness.core.origin import UNHASHABLE
 from harness.domains.image.defences import defended
 from harness.models.classifier import Classifier
 from harness.runner.checkpoints import checkpoint_of, exclusively
-from harness.runner.own import Own, loaded_key, own_classifier, store_own
+from harness.runner.own import OwnModel, loaded_key, own_classifier, store_own
 from harness.runner.train import train, trained_classifier
 from harness.runner.workspace import Workspace
 from harness.store.models import StoredModel, load_weights, model_hash, model_named
 
 
 @dataclass(frozen=True)
-class Wanted:
+class RequestedModel:
     name: str
     spec: ModelSpec
     # To train or check it on, if it is missing.
     dataset: Dataset
     tags: Mapping[str, str] = field(default_factory=dict)
-    own: Own | None = None
+    own: OwnModel | None = None
 
     @classmethod
     def of_own(
-        cls, own: Own, name: str | None, defence: Defence, dataset: Dataset, tags: Mapping[str, str]
-    ) -> "Wanted":
+        cls, own: OwnModel, name: str | None, defence: Defence, dataset: Dataset, tags: Mapping[str, str]
+    ) -> "RequestedModel":
         kind = "python" if own.origin.format in ("python", "memory") else "file"
         spec = ModelSpec(framework=own.framework, model=kind, dataset=dataset.name, origin=own.origin, defence=defence)
         plain_hash = model_hash(spec.model_copy(update={"defence": Defence()}))
@@ -61,13 +61,13 @@ def require_same_model(name: str, first: ModelSpec, second: ModelSpec) -> None:
     )
 
 
-def stored_model(workspace: Workspace, wanted: Wanted) -> StoredModel | None:
+def stored_model(workspace: Workspace, wanted: RequestedModel) -> StoredModel | None:
     if model := model_named(workspace.store, wanted.name):
         require_same_model(wanted.name, model.spec, wanted.spec)
     return model
 
 
-def ensure_model(workspace: Workspace, wanted: Wanted) -> tuple[StoredModel, bool]:
+def ensure_model(workspace: Workspace, wanted: RequestedModel) -> tuple[StoredModel, bool]:
     """Also returns whether the store had it already."""
     name, spec, tags = wanted.name, wanted.spec, wanted.tags
     if not (model := stored_model(workspace, wanted)):
@@ -85,7 +85,7 @@ def ensure_model(workspace: Workspace, wanted: Wanted) -> tuple[StoredModel, boo
 
 
 def classifier_of(
-    workspace: Workspace, model: StoredModel, dataset: Dataset, own: Own | None = None, *, slot: str = "model"
+    workspace: Workspace, model: StoredModel, dataset: Dataset, own: OwnModel | None = None, *, slot: str = "model"
 ) -> Classifier:
     """The stored model with its defence, for the images of `dataset`."""
     spec, behaviour = model.spec, model.behaviour

@@ -36,21 +36,21 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Own:
+class OwnModel:
     bundle: Bundle
     origin: Origin
     framework: str
     network: Callable[[], Network]
 
 
-def locate(workspace: Workspace, saved: SavedModel, dataset: Dataset) -> Own:
+def locate(workspace: Workspace, saved: SavedModel, dataset: Dataset) -> OwnModel:
     """A model that is made by Python code is loaded for this, since no file tells what that code builds."""
     bundle, origin = _found(workspace, saved)
     network = partial(_network, workspace, bundle, origin)
     framework = network().framework if origin.factory else FORMATS[bundle.format]
     key = (origin.model_dump_json(), dataset.name, workspace.store)
     identity = workspace.opened.latest("identity", key, lambda: identified(workspace, origin, network, dataset))
-    return Own(bundle, identity, framework, network)
+    return OwnModel(bundle, identity, framework, network)
 
 
 def saved_network(workspace: Workspace, saved: SavedModel) -> Network:
@@ -71,16 +71,16 @@ def needs_fourth_channel(network: Network, interface: Interface, dataset: Datase
     return not runs_on(images) and runs_on(torch.cat([images, images[:, :1]], 1))
 
 
-def in_memory(workspace: Workspace, network: Network, interface: Interface, dataset: Dataset) -> Own:
+def in_memory(workspace: Workspace, network: Network, interface: Interface, dataset: Dataset) -> OwnModel:
     model = network.model
     bundle = Bundle("memory", getattr(model, "__name__", type(model).__name__).strip("<>"), {})
     origin = Origin(format=bundle.format, files_hash=bundle.hash, interface=interface)
     require_checkpoint_for_state(bundle, origin)
-    return Own(bundle, identified(workspace, origin, lambda: network, dataset), network.framework, lambda: network)
+    return OwnModel(bundle, identified(workspace, origin, lambda: network, dataset), network.framework, lambda: network)
 
 
 def store_own(
-    workspace: Workspace, name: str, spec: ModelSpec, own: Own, dataset: Dataset, tags: Mapping[str, str]
+    workspace: Workspace, name: str, spec: ModelSpec, own: OwnModel, dataset: Dataset, tags: Mapping[str, str]
 ) -> StoredModel:
     """Nothing is stored unless the model passes its checks."""
     started, network, interface = time.time(), own.network(), own.origin.interface
@@ -135,7 +135,7 @@ def store_own(
     )
 
 
-def own_classifier(workspace: Workspace, model: StoredModel, dataset: Dataset, own: Own | None) -> Classifier:
+def own_classifier(workspace: Workspace, model: StoredModel, dataset: Dataset, own: OwnModel | None) -> Classifier:
     """From the files that the user has just named, or else from the store's copy."""
     assert model.spec.origin is not None
     network = own.network() if own else _stored_network(workspace, model, model.spec.origin)

@@ -21,7 +21,7 @@ from harness.core.model_spec import ModelSpec
 from harness.core.source import FILE, MEMORY
 from harness.domains.image.attacks.corruption import Corruption
 from harness.domains.image.corruptions import KINDS
-from harness.runner.models import Wanted, require_same_model, stored_model
+from harness.runner.models import RequestedModel, require_same_model, stored_model
 from harness.runner.own import locate, needs_fourth_channel, saved_network
 from harness.runner.request import Request
 from harness.runner.workspace import Workspace
@@ -45,19 +45,19 @@ class Planned:
     request: Request | None
 
     @cached_property
-    def wanted(self) -> Wanted:
+    def wanted(self) -> RequestedModel:
         """For a user's own model this reads its files, so it is left until the job runs."""
         config, workspace = self.config, self.workspace
         dataset = workspace.dataset(config.dataset.source.clean)
         if self.named:
-            return Wanted(self.named.name, self.named.spec, dataset, config.tags)
+            return RequestedModel(self.named.name, self.named.spec, dataset, config.tags)
         if config.model.is_own:
             own = locate(workspace, config.model, dataset)
             if "framework" in self.job.overrides and config.framework.name != own.framework:
                 raise Incompatible(f"{own.bundle.stem} is a {own.framework} model. Leave framework out.")
-            return Wanted.of_own(own, config.name, config.defence, dataset, config.tags)
+            return RequestedModel.of_own(own, config.name, config.defence, dataset, config.tags)
         spec = _spec_on(config, dataset)
-        return Wanted(config.name or spec.default_name(config.recipe), spec, dataset, config.tags)
+        return RequestedModel(config.name or spec.default_name(config.recipe), spec, dataset, config.tags)
 
     def in_sweep(self, label: str) -> "Planned":
         return replace(self, workspace=replace(self.workspace, sweep=label))

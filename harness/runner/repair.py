@@ -3,8 +3,8 @@
 import logging
 
 from harness.core.errors import HarnessError
-from harness.runner.models import Wanted, ensure_model
-from harness.runner.own import Own
+from harness.runner.models import RequestedModel, ensure_model
+from harness.runner.own import OwnModel
 from harness.runner.workspace import Workspace
 from harness.store.client import Store
 from harness.store.evaluations import EXAMPLES_FILE, Evaluation, find_evaluations
@@ -13,7 +13,7 @@ from harness.store.models import StoredModel, has_whole_files, model_named, unre
 logger = logging.getLogger(__name__)
 
 
-def whole_model(workspace: Workspace, model: StoredModel, own: Own | None) -> StoredModel:
+def whole_model(workspace: Workspace, model: StoredModel, own: OwnModel | None) -> StoredModel:
     """The model under this name, trained or copied in again if the store's files of it are damaged."""
     store = workspace.store
     for run_id in unreadable_model_runs(store, model.name):
@@ -34,7 +34,7 @@ def whole_model(workspace: Workspace, model: StoredModel, own: Own | None) -> St
             f"{model.data.path} has changed since {model.name} was stored, so that model cannot be made again. "
             "Restore the data, or give the model another name=."
         )
-    wanted = Wanted(model.name, model.spec, dataset, model.tags, own)
+    wanted = RequestedModel(model.name, model.spec, dataset, model.tags, own)
     # Its name stays taken until the successor is stored, so that an interruption loses nothing.
     with store.hiding(model.run_id):
         successor, _ = ensure_model(workspace, wanted)

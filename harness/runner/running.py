@@ -23,33 +23,33 @@ from harness.store.models import model_trained_as
 logger = logging.getLogger(__name__)
 
 
-class Ending(Settings):
+class JobResult(Settings):
     status: Literal["done", "to do", "reused", "skipped", "failed"]
     text: str
     evaluation: Evaluation | None = None
 
 
-def run_job(planned: Planned) -> Ending:
+def run_job(planned: Planned) -> JobResult:
     workspace = planned.workspace
     if planned.config.dry_run:
         return _dry_run(planned)
     model, was_stored = ensure_model(workspace, planned.wanted)
     if not planned.request:
         text = f"{model.name}: {accuracy_text(model.facts)}, run {model.run_id}"
-        return Ending(status="reused" if was_stored else "done", text=text)
+        return JobResult(status="reused" if was_stored else "done", text=text)
     finished = evaluate(workspace, model, planned.request, planned.wanted.own)
     text = result_text(finished, elsewhere=planned.request.dataset.name != model.spec.dataset)
-    return Ending(status="reused" if finished.reused else "done", text=text, evaluation=finished.evaluation)
+    return JobResult(status="reused" if finished.reused else "done", text=text, evaluation=finished.evaluation)
 
 
-def ending_of(title: str, error: Exception) -> Ending:
+def failure_result(title: str, error: Exception) -> JobResult:
     """For a job whose error must not stop the others."""
     if isinstance(error, Incompatible):
-        return Ending(status="skipped", text=str(error))
+        return JobResult(status="skipped", text=str(error))
     if not isinstance(error, HarnessError):
         logger.error(without_credentials("".join(traceback.format_exception(error))))
     cause = str(error) if isinstance(error, HarnessError) else without_credentials(described(error))
-    return Ending(status="failed", text=f"{title}: {cause}")
+    return JobResult(status="failed", text=f"{title}: {cause}")
 
 
 def result_text(finished: Finished, *, elsewhere: bool = False) -> str:
@@ -99,7 +99,7 @@ def _nan_notes(finished: Finished) -> list[str]:
     return []
 
 
-def _dry_run(planned: Planned) -> Ending:
+def _dry_run(planned: Planned) -> JobResult:
     workspace, wanted, request = planned.workspace, planned.wanted, planned.request
     if model := stored_model(workspace, wanted):
         work = request and work_left(workspace, model, request)
@@ -114,6 +114,6 @@ def _dry_run(planned: Planned) -> Ending:
             else "train the model"
         )
         work = first + ", then compute all of it" * bool(request)
-    return Ending(
+    return JobResult(
         status="to do" if work else "reused", text=f"{planned.title}: {f'would {work}' if work else 'stored'}"
     )

@@ -27,6 +27,7 @@ from harness.store.models import model_hash
 from harness.training.architectures import describe
 from harness.training.weights import initial_weights
 from tests.planted import plant_model
+from tests.support import ROOT
 
 KEYS = json.loads((ROOT / "tests/stores/keys.json").read_text())
 PIXELS = (np.arange(12 * 3 * 8 * 8) * 37 % 256).astype(np.uint8).reshape(12, 3, 8, 8)

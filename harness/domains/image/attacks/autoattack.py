@@ -12,7 +12,7 @@ import torch
 from pyautoattack.autopgd_base import APGDAttack
 from torch import Tensor
 
-from harness.attacks.base import Proposal, Targets, Traits
+from harness.attacks.base import AttackBatch, Proposal, Traits
 from harness.attacks.black_box import ScoreAttack
 from harness.attacks.gradients import GradientAttack, WatchedModel, margin_loss
 from harness.attacks.method import Method
@@ -51,7 +51,7 @@ class _Reference(GradientAttack):
         )
         return Traits(norm=self.norm, access="gradients", wrapped=True, method=method)
 
-    def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
+    def propose(self, model: Classifier, targets: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         classes = model.logits(targets.inputs[:1]).shape[1]
         averaged = model.random and self._averages
         for budget in budgets:
@@ -100,7 +100,7 @@ def _lead_of_target(apgd: Any, logits: Tensor, labels: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def _most_fooling(suite: Any, model: Classifier, targets: Targets) -> Tensor:
+def _most_fooling(suite: Any, model: Classifier, targets: AttackBatch) -> Tensor:
     """For a random model: of the highest-loss points of all the runs of APGD, the one that fools most draws.
 
     The reference drops a row at the first draw that it fools, and such luck does not survive verification.
@@ -123,7 +123,7 @@ def _most_fooling(suite: Any, model: Classifier, targets: Targets) -> Tensor:
     return best
 
 
-def _runs_of_apgd(suite: Any, targets: Targets) -> Iterator[Any]:
+def _runs_of_apgd(suite: Any, targets: AttackBatch) -> Iterator[Any]:
     """The suite's APGD, set up for each loss, restart and target class in turn."""
     for part in suite.attacks_to_run:
         if part == "apgd-t":
@@ -215,7 +215,7 @@ class Square(ScoreAttack):
             method=Method(query_limit=self.queries),
         )
 
-    def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
+    def propose(self, model: Classifier, targets: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         for budget in budgets:
             search = AnyShapeSquare(
                 model.logits,

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from pydantic import field_validator
 
-from harness.attacks.base import Attack, Proposal, Targets, Traits
+from harness.attacks.base import Attack, AttackBatch, Proposal, Traits
 from harness.attacks.method import Method
 from harness.core.dataset import Dataset
 from harness.core.roles import Role
@@ -54,7 +54,7 @@ class Corruption(Attack):
     def identity(self, dataset: Dataset) -> str:
         return f"{self.version}+{edition(dataset.test, self.name, self.published)}"
 
-    def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
+    def propose(self, model: Classifier, targets: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         assert targets.split is not None
         for severity in budgets:
             images = corrupted(targets.split, self.name, int(severity), self.published).inputs(targets.sample_ids)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.attacks.base import Proposal, Targets, Traits
+from harness.attacks.base import AttackBatch, Proposal, Traits
 from harness.attacks.black_box import LabelAttack
 from harness.attacks.method import Method
 from harness.attacks.threat import Threat
@@ -43,7 +43,7 @@ class SinglePixel(LabelAttack):
             )
         return min(budget, 1.0)
 
-    def propose(self, model: Classifier, targets: Targets, budgets: Sequence[float]) -> Iterator[Proposal]:
+    def propose(self, model: Classifier, targets: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         best = targets.inputs.clone()
         queries = torch.zeros_like(targets.goals)
         sample_ids = np.unique(targets.sample_ids)
@@ -53,7 +53,7 @@ class SinglePixel(LabelAttack):
             targets.report(done / len(sample_ids))
         yield Proposal(best, queries)
 
-    def _search(self, model: Classifier, targets: Targets, rows: list[int]) -> tuple[Tensor, Tensor]:
+    def _search(self, model: Classifier, targets: AttackBatch, rows: list[int]) -> tuple[Tensor, Tensor]:
         """Attack one sample in all of its repeats."""
         image, goal = targets.inputs[rows[0]], targets.goals[rows[0]]
         positions, values, allowed = self._candidates(targets, rows)
@@ -74,7 +74,7 @@ class SinglePixel(LabelAttack):
                 searching[row] = False
         return best, queries
 
-    def _candidates(self, targets: Targets, rows: list[int]) -> tuple[Tensor, Tensor, Tensor]:
+    def _candidates(self, targets: AttackBatch, rows: list[int]) -> tuple[Tensor, Tensor, Tensor]:
         """Positions and values in the order of trying, and which of them each repeat may try."""
         pixels = targets.inputs[rows[0]].flatten(1)
         order = keyed_seeds(targets.sample_seeds[rows[0]], np.arange(pixels.shape[1])).argsort()

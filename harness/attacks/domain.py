@@ -1,22 +1,27 @@
 """What a sample is. Comparisons read a domain too, so this does not import torch."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from harness.attacks.follow_ups import FollowUp, Purpose
 from harness.attacks.threat import Threat
+from harness.core.behaviour import Behaviour
 from harness.core.budgets import Measure
-from harness.core.dataset import Split
+from harness.core.dataset import Dataset, Split
 from harness.core.examples import Example
+from harness.core.origin import Interface
+from harness.core.source import DataSource
 
 if TYPE_CHECKING:
     import torch
     from torch import Tensor
+
+    from harness.models.network import Network
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,31 @@ class Domain(ABC):
     first_attack: ClassVar[str]
     follow_ups: ClassVar[Mapping[Purpose, Sequence[FollowUp]]]
     corruptions: ClassVar[Corruptions]
+
+    @abstractmethod
+    def open(self, source: DataSource, data_dir: str | None) -> Dataset:
+        """The named dataset or the user's files, without any corruption that `source` asks for."""
+
+    @abstractmethod
+    def corrupted(self, clean: Dataset, source: DataSource) -> Dataset:
+        """`clean` with the corruption that `source` asks for."""
+
+    @abstractmethod
+    def from_python(self, x: Any, y: Any, source: DataSource) -> Dataset:
+        """Samples `x` with labels `y`. Without `y`, `x` is a torch Dataset or DataLoader that holds both."""
+
+    @abstractmethod
+    def source_for(
+        self, network: "Callable[[], Network] | None", interface: Interface, stored: Behaviour | None, dataset: Dataset
+    ) -> DataSource:
+        """The dataset's source, changed if the model needs the data to be read in another way.
+
+        Args:
+            network: Loads a user's own model, and is called only where the data has two readings.
+            interface: The user's settings for that model.
+            stored: What the store knows of the model, if it is called by its name.
+            dataset: The data as it was read so far.
+        """
 
     @abstractmethod
     def batch(self, split: Split, sample_ids: NDArray[np.int64], device: "torch.device") -> "Tensor":

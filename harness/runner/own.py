@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import torch
-
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
 from harness.core.hashing import digest
@@ -17,11 +15,10 @@ from harness.core.model_spec import ModelSpec
 from harness.core.origin import FORMATS, Interface, Origin, SavedModel
 from harness.core.paths import cache_folder
 from harness.domains.image.defences import defended
-from harness.domains.image.inputs import UnfitInputs, find_inputs
+from harness.domains.image.inputs import needs_fourth_channel  # noqa: F401
 from harness.domains.registry import domain_of
 from harness.models.adapt import Samples, adapt
 from harness.models.classifier import Classifier
-from harness.models.failures import ModelFailure
 from harness.models.loaders.bundle import Bundle, factory_model, folder_bundle, hub_model, saved_model
 from harness.models.network import Network, untrusted
 from harness.protocol.probe import accuracy_text, first_predictions, probe
@@ -55,20 +52,6 @@ def locate(workspace: Workspace, saved: SavedModel, dataset: Dataset) -> OwnMode
 
 def saved_network(workspace: Workspace, saved: SavedModel) -> Network:
     return _network(workspace, *_found(workspace, saved))
-
-
-def needs_fourth_channel(network: Network, interface: Interface, dataset: Dataset) -> bool:
-    """For data whose fourth channel was dropped as alpha: whether the model runs only with it."""
-    images = Samples.of(dataset).images[:1]
-
-    def runs_on(batch: torch.Tensor) -> bool:
-        try:
-            find_inputs(network, interface, batch)
-        except (UnfitInputs, ModelFailure):
-            return False
-        return True
-
-    return not runs_on(images) and runs_on(torch.cat([images, images[:, :1]], 1))
 
 
 def in_memory(workspace: Workspace, network: Network, interface: Interface, dataset: Dataset) -> OwnModel:

@@ -16,10 +16,8 @@ from harness import __version__
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
 from harness.core.model_spec import ModelSpec
-from harness.core.source import FILE, MEMORY, DataSource
-from harness.domains.image.corruptions.splits import corrupted_dataset
-from harness.domains.image.data.named import open_dataset
-from harness.domains.image.data.own import open_own
+from harness.core.source import MEMORY, DataSource
+from harness.domains.registry import domain_of
 from harness.store.client import Store
 from harness.training.frameworks import resolve_device
 
@@ -72,16 +70,15 @@ class Workspace:
     opened: Opened = field(default_factory=Opened)
 
     def dataset(self, source: DataSource) -> Dataset:
+        domain = domain_of(source)
         if source.corruption:
-            return self.opened.once(source, lambda: corrupted_dataset(self.dataset(source.clean), source))
+            return self.opened.once(source, lambda: domain.corrupted(self.dataset(source.clean), source))
         if source.name == MEMORY:
             raise HarnessError(
                 "That data was handed over as arrays in Python, so a command cannot open it. Call harness.evaluate "
                 "again, or save the arrays and add dataset=file dataset.path=FILE."
             )
-        if source.name == FILE:
-            return self.opened.once(source, lambda: open_own(source))
-        return open_dataset(source.name, self.data_dir)
+        return self.opened.once((source, self.data_dir), lambda: domain.open(source, self.data_dir))
 
     def device_for(self, spec: ModelSpec) -> str:
         return resolve_device(spec.framework, self.device)

@@ -1,16 +1,19 @@
 """The domain of images. torch and Pillow are imported on use, since comparisons and plain arrays need only one."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from harness.attacks.domain import Corruptions, Domain, PublishedErrors
 from harness.attacks.threat import Threat
+from harness.core.behaviour import Behaviour
 from harness.core.budgets import Measure
-from harness.core.dataset import Split
+from harness.core.dataset import Dataset, Split
 from harness.core.examples import Example
+from harness.core.origin import Interface
+from harness.core.source import FILE, DataSource
 from harness.domains.image import corruptions
 from harness.domains.image.follow_ups import FOLLOW_UPS
 from harness.domains.image.threats import image_threat
@@ -18,6 +21,8 @@ from harness.domains.image.threats import image_threat
 if TYPE_CHECKING:
     import torch
     from torch import Tensor
+
+    from harness.models.network import Network
 
 ALEXNET = PublishedErrors(
     name="alexnet",
@@ -45,6 +50,38 @@ class Images(Domain):
     first_attack = "fgsm"
     follow_ups = FOLLOW_UPS
     corruptions = COMMON_CORRUPTIONS
+
+    def open(self, source: DataSource, data_dir: str | None) -> Dataset:
+        if source.name == FILE:
+            from harness.domains.image.data.own import open_own
+
+            return open_own(source)
+        from harness.domains.image.data.named import open_dataset
+
+        return open_dataset(source.name, data_dir)
+
+    def corrupted(self, clean: Dataset, source: DataSource) -> Dataset:
+        from harness.domains.image.corruptions.splits import corrupted_dataset
+
+        return corrupted_dataset(clean, source)
+
+    def from_python(self, x: Any, y: Any, source: DataSource) -> Dataset:
+        from harness.domains.image.data.own import from_arrays
+
+        return from_arrays(x, y, source)
+
+    def source_for(
+        self, network: "Callable[[], Network] | None", interface: Interface, stored: Behaviour | None, dataset: Dataset
+    ) -> DataSource:
+        if not dataset.dropped_alpha:
+            return dataset.source
+        from harness.domains.image.inputs import needs_fourth_channel
+
+        if stored:
+            keeps_it = stored.shape[0] == 4
+        else:
+            keeps_it = network is not None and needs_fourth_channel(network(), interface, dataset)
+        return dataset.source.model_copy(update={"channels": 4}) if keeps_it else dataset.source
 
     def batch(self, split: Split, sample_ids: NDArray[np.int64], device: "torch.device") -> "Tensor":
         import torch

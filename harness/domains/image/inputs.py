@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from harness.core.dataset import shape_text
+from harness.core.dataset import Dataset, shape_text
 from harness.core.errors import HarnessError
 from harness.core.origin import Interface, Layout
 from harness.models.bridge import in_fixed_batches
@@ -172,3 +173,17 @@ def _laid_out(images: Tensor, layout: Layout | None) -> Tensor:
             raise UnfitInputs("model.layout=nhw is for grey images. Add model.channels=1, or choose another layout.")
         return images[:, 0].contiguous()
     return images.contiguous()
+
+
+def needs_fourth_channel(network: Network, interface: Interface, dataset: Dataset) -> bool:
+    """For data whose fourth channel was dropped as alpha: whether the model runs only with it."""
+    images = torch.from_numpy(dataset.test.inputs(np.array([0]))).to(network.device)
+
+    def runs_on(batch: torch.Tensor) -> bool:
+        try:
+            find_inputs(network, interface, batch)
+        except (UnfitInputs, ModelFailure):
+            return False
+        return True
+
+    return not runs_on(images) and runs_on(torch.cat([images, images[:, :1]], 1))

@@ -64,9 +64,16 @@ def open_own(source: DataSource) -> Dataset:
     return _dataset(path.name.partition(".")[0], source, test, train)
 
 
-def from_arrays(images: NDArray[Any], labels: NDArray[Any], source: DataSource) -> Dataset:
+def from_arrays(images: Any, labels: Any, source: DataSource) -> Dataset:
     _refuse_settings(source, "arrays", *RESIZING)
-    return _dataset("arrays", source, _arrays(images, labels, source, "the data"), lambda: None)
+    return _dataset("arrays", source, _arrays(_as_array(images), _as_array(labels), source, "the data"), lambda: None)
+
+
+def _as_array(values: Any) -> Any:
+    try:
+        return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+    except (ValueError, TypeError) as error:
+        raise HarnessError("The images and labels must each make one array. Give all images one size.") from error
 
 
 def _dataset(stem: str, source: DataSource, test: Read, read_train: Callable[[], Read | None]) -> Dataset:

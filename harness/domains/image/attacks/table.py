@@ -1,0 +1,27 @@
+"""The built-in attacks on images, by kind. Paths stand for classes, so reading this imports none."""
+
+from harness.attacks.table import CONTINUOUS_ATTACKS, GENERAL_ATTACKS
+
+IMAGE_ATTACKS = {
+    **GENERAL_ATTACKS,
+    **CONTINUOUS_ATTACKS,
+    "apgd_ce": "harness.domains.image.attacks.autoattack.ApgdCrossEntropy",
+    "apgd_dlr": "harness.domains.image.attacks.autoattack.ApgdRatio",
+    "apgd_t": "harness.domains.image.attacks.autoattack.ApgdEachClass",
+    "autoattack": "harness.domains.image.attacks.autoattack.AutoAttack",
+    "corruption": "harness.domains.image.attacks.corruption.Corruption",
+    "fab_t": "harness.domains.image.attacks.autoattack.FabEachClass",
+    "single_pixel": "harness.domains.image.attacks.single_pixel.SinglePixel",
+    "square": "harness.domains.image.attacks.autoattack.Square",
+}
+# Where release 0.1 had them. Users' config files and stored records hold these paths.
+FORMER_PATHS = {
+    "apgd_ce": "harness.attacks.autoattack.ApgdCrossEntropy",
+    "apgd_dlr": "harness.attacks.autoattack.ApgdRatio",
+    "apgd_t": "harness.attacks.autoattack.ApgdEachClass",
+    "autoattack": "harness.attacks.autoattack.AutoAttack",
+    "corruption": "harness.attacks.corruption.Corruption",
+    "fab_t": "harness.attacks.autoattack.FabEachClass",
+    "single_pixel": "harness.attacks.single_pixel.SinglePixel",
+    "square": "harness.attacks.autoattack.Square",
+}

@@ -1,7 +1,7 @@
 """Which attacks a comparison uses: one set of settings and one budget each, the same for every model."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -9,7 +9,8 @@ from harness.analysis.attack_versions import is_present
 from harness.analysis.datasets import Runs
 from harness.core.budgets import UNBUDGETED, format_budget, parse_budget
 from harness.core.errors import HarnessError
-from harness.core.fields import flatten, same_value, text_argument
+from harness.core.fields import flatten, nested, same_value
+from harness.core.specs import AttackSpec, read_setting
 from harness.domains.image.corruptions import SEVERITIES
 from harness.store.attacks import AttackRecord
 from harness.store.evaluations import Evaluation
@@ -62,9 +63,11 @@ class Selector:
         return [variants[text] for text in sorted(variants)] or [self]
 
     @property
-    def arguments(self) -> tuple[str, ...]:
+    def spec(self) -> AttackSpec:
         kind, dot, name = self.name.partition(".")
-        return attack_arguments(kind, self.budget, ({"name": name} if dot else {}) | self.settings)
+        texts = {"name": name, **self.settings} if dot else self.settings
+        settings = {key: read_setting(key, text) for key, text in texts.items()}
+        return AttackSpec(name=kind, settings=nested(settings), eps=self.budget)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,21 +82,14 @@ class Choice:
         return f"{self.attack.full_label}@{format_budget(self.budget)}"
 
     @property
-    def arguments(self) -> tuple[str, ...]:
-        own = [f"--config-dir={self.attack.config_dir}"] * bool(self.attack.config_dir)
-        return (*attack_arguments(self.attack.kind, self.budget, self.attack.changed), *own)
+    def spec(self) -> AttackSpec:
+        return self.attack.spec(self.budget)
 
     def runs_in(self, runs: Sequence[Evaluation]) -> list[Evaluation]:
         return [run for run in runs if run.attack.key == self.attack.key]
 
     def answered_by(self, runs: Sequence[Evaluation]) -> bool:
         return any(run.answers(self.budget) for run in self.runs_in(runs))
-
-
-def attack_arguments(kind: str, budget: float | None, settings: Mapping[str, str]) -> tuple[str, ...]:
-    at = "" if budget is None else f"@{format_budget(budget)}"
-    values = {key: text_argument(value) if key in ("source", "published") else value for key, value in settings.items()}
-    return (f"attack={kind}{at}", *(f"attack.{key}={value}" for key, value in values.items()))
 
 
 def stored_choices(runs: Sequence[Evaluation]) -> list[Choice]:

@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from harness.analysis.choices import Choice
 from harness.analysis.evidence import Evidence
 from harness.analysis.gaps import filling_commands, name_list
 from harness.analysis.ranking import Row
@@ -190,8 +189,7 @@ class Corruptions:
 
     def _command(self, models: list[StoredModel], attacks: list[AttackRecord]) -> str:
         evidence, attack = self._evidence, attacks[0]
-        settings = attack.changed | {"name": attack.settings["name"] if len(attacks) == 1 else "all"}
-        arguments = Choice(attack.label, attack.model_copy(update={"changed": settings}), 3).arguments
+        spec = attack.spec(3, name=attack.settings["name"] if len(attacks) == 1 else "all")
         protocol = Protocol(samples=evidence.samples_wanted, repeats=1, seed=evidence.seed)
-        gaps = [evidence.data.gap(model, arguments, protocol) for model in models]
+        gaps = [evidence.data.gap(model, spec, protocol) for model in models]
         return "; ".join(filling_commands(gaps, evidence.catalogue.store.location))

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from harness.analysis.gaps import Gap
+from harness.attacks.domain import Domain
 from harness.core.errors import HarnessError, suggest
 from harness.core.source import DataSource
-from harness.core.specs import Protocol
+from harness.core.specs import AttackSpec, ModelRequest, Protocol, Spec
+from harness.domains.registry import domain_of
 from harness.store.evaluations import Evaluation
 from harness.store.models import StoredModel
 
@@ -25,9 +27,16 @@ class Data:
         hashes = {run.data_hash for own in stored.values() for run in own if run.dataset == self.name}
         return {model: [run for run in own if run.data_hash in hashes] for model, own in stored.items()}
 
-    def gap(self, model: StoredModel, attack: tuple[str, ...], protocol: Protocol) -> Gap:
-        at_home = (self.name, self.source) == (model.spec.dataset, model.data)
-        return Gap(model, attack, protocol, () if at_home else self.source.arguments(), self.name)
+    @property
+    def domain(self) -> Domain:
+        return domain_of(self.source)
+
+    def gap(self, model: StoredModel, attack: AttackSpec, protocol: Protocol) -> Gap:
+        """The request to run this attack on the model and this data."""
+        came_with_model = (self.name, self.source) == (model.spec.dataset, model.data)
+        data = None if came_with_model else self.source
+        spec = Spec(model=ModelRequest(name=model.name), data=data, attack=attack, protocol=protocol)
+        return Gap(model, self.name, spec)
 
 
 def choose_data(stored: Runs, asked: str | None) -> tuple[Data, list[str]]:

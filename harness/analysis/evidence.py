@@ -168,7 +168,7 @@ class Evidence:
         return [
             doubt.check
             for doubt, _ in self.doubts
-            if doubt.next_step.model is model and doubt.attack.key == column.choice.attack.key
+            if doubt.model is model and doubt.attack.key == column.choice.attack.key
             if column.choice.budget in doubt.budgets or doubt.attack.minimises
         ]
 
@@ -186,7 +186,7 @@ class Evidence:
         return [
             self.data.gap(
                 model,
-                column.choice.arguments,
+                column.choice.spec,
                 Protocol(samples=self.samples_wanted, repeats=column.repeats_wanted, seed=self.seed),
             )
             for column in self.columns

@@ -107,10 +107,10 @@ def _choices(
             causes.append(
                 f"None of these models has met {selector.text}. {suggest(selector.name, labels) * bool(labels)}"
             )
-            gaps += [data.gap(model, selector.arguments, protocol_like(every_run)) for model in stored]
+            gaps += [data.gap(model, selector.spec, protocol_like(every_run)) for model in stored]
         elif lacking := [model for model in stored if not choice.answered_by(runs[model])]:
             protocol = protocol_like(choice.runs_in(every_run))
-            gaps += [data.gap(model, choice.arguments, protocol) for model in lacking]
+            gaps += [data.gap(model, choice.spec, protocol) for model in lacking]
             causes.append(_cause(choice, lacking, stored, runs, catalogue))
         elif not any((each.attack.key, each.budget) == (choice.attack.key, choice.budget) for each in choices):
             choices.append(choice)

@@ -4,27 +4,18 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from harness.analysis.choices import attack_arguments
 from harness.analysis.datasets import Data
 from harness.analysis.gaps import Gap
+from harness.analysis.next_attack import next_attack
+from harness.attacks.follow_ups import Purpose
 from harness.attacks.method import ENOUGH_DRAWS
 from harness.core.budgets import format_budget
 from harness.core.outcomes import CAUSE_NAMES, Cause, Outcomes, Records, Status
 from harness.core.specs import Protocol
-from harness.domains.image.next_attack import (
-    ADAPTIVE,
-    FMN,
-    ON_LABELS,
-    PGD,
-    STRONGER,
-    WITHOUT_GRADIENTS,
-    Candidate,
-    is_naive,
-    next_attack,
-)
 from harness.stats.intervals import Scores, difference_bounds, rate_interval
 from harness.store.attacks import AttackRecord
 from harness.store.models import StoredModel
@@ -66,15 +57,17 @@ class Tried:
 @dataclass(frozen=True)
 class MaskingWarning:
     check: str
+    model: StoredModel
     attack: AttackRecord
     budgets: tuple[float, ...]
     finding: str
-    next_step: Gap
+    # None if no attack would settle it.
+    next_step: Gap | None
 
     @property
     def message(self) -> str:
         budgets = ", ".join(map(format_budget, self.budgets))
-        name = self.next_step.model.name
+        name = self.model.name
         return f"{self.attack.full_label} at {budgets} may overstate the robustness of {name}: {self.finding}."
 
 
@@ -82,9 +75,9 @@ class MaskingWarning:
 class Finding:
     check: str
     text: str
-    # The attacks that could settle it, or the settings with which the same attack could.
-    candidates: Sequence[Candidate] = ()
-    same_attack_with: dict[str, str] | None = None
+    # What the next attack must be to settle it, or the settings with which the same attack could.
+    purpose: Purpose | None = None
+    same_attack_with: dict[str, Any] | None = None
 
 
 def masking_warnings(model: StoredModel, tried: Sequence[Tried], data: Data) -> list[MaskingWarning]:
@@ -99,20 +92,25 @@ def masking_warnings(model: StoredModel, tried: Sequence[Tried], data: Data) -> 
             *_of_the_search(model, run),
             *_of_rivals(run, tried),
         ):
-            arguments = _next_arguments(model, run, finding, tried)
-            step = data.gap(model, arguments, run.protocol.model_copy(update={"repeats": 1}))
+            step = _next_step(model, run, finding, tried, data)
             key = finding.check, run.attack.key
-            doubt = doubts.get(key) or MaskingWarning(finding.check, run.attack, (), finding.text, step)
+            doubt = doubts.get(key) or MaskingWarning(finding.check, model, run.attack, (), finding.text, step)
             doubts[key] = replace(doubt, budgets=tuple(sorted({*doubt.budgets, run.budget})))
     return list(doubts.values())
 
 
-def _next_arguments(model: StoredModel, doubted: Tried, finding: Finding, tried: Sequence[Tried]) -> tuple[str, ...]:
-    attack = doubted.attack
+def _next_step(model: StoredModel, run: Tried, finding: Finding, tried: Sequence[Tried], data: Data) -> Gap | None:
+    attack = run.attack
+    spec = None
     if finding.same_attack_with:
-        return attack_arguments(attack.kind, doubted.budget, attack.changed | finding.same_attack_with)
-    failed = [run.attack for run in tried if run.attack.norm == attack.norm and len(run.failures)]
-    return next_attack(finding.candidates, attack.norm, doubted.budget, model.behaviour.access, [attack, *failed])
+        spec = attack.spec(run.budget, **finding.same_attack_with)
+    elif finding.purpose:
+        failed = [other.attack for other in tried if other.attack.norm == attack.norm and len(other.failures)]
+        candidates = data.domain.follow_ups[finding.purpose]
+        spec = next_attack(candidates, attack.norm, run.budget, model.behaviour.access, [attack, *failed])
+    if spec is None:
+        return None
+    return data.gap(model, spec, run.protocol.model_copy(update={"repeats": 1}))
 
 
 def _of_the_model(model: StoredModel, tried: Tried) -> Iterator[Finding]:
@@ -123,16 +121,18 @@ def _of_the_model(model: StoredModel, tried: Tried) -> Iterator[Finding]:
     if (tried.trials["status"] == Status.BROKEN).all():
         return
     if model.behaviour.random and attack.method.draws < ENOUGH_DRAWS and attack.access != "another model":
-        yield Finding("random outputs", "its outputs are random, and this attack does not allow for that", ADAPTIVE)
+        yield Finding(
+            "random outputs", "its outputs are random, and this attack does not allow for that", Purpose.ADAPTIVE
+        )
     if model.behaviour.from_probabilities and attack.access in ("gradients", "scores") and saturated:
         text = f"its probabilities underflow to zero on {saturated:.0%} of samples. Give it as logits"
-        yield Finding("underflow", text, ON_LABELS)
+        yield Finding("underflow", text, Purpose.ON_LABELS)
     if tried.white_box and not attack.method.scale_free and saturated > 0.5:
         text = f"its logits saturate the softmax on {saturated:.0%} of samples, where gradients vanish"
-        yield Finding("saturated logits", text, (PGD, FMN))
+        yield Finding("saturated logits", text, Purpose.SCALE_FREE)
     if tried.white_box and model.facts["unbounded_survival"] > MAX_UNBOUNDED_SURVIVAL:
         text = f"{model.facts['unbounded_survival']:.0%} of samples survive PGD with no bound, which none should"
-        yield Finding("unbounded attack short of 100%", text, WITHOUT_GRADIENTS)
+        yield Finding("unbounded attack short of 100%", text, Purpose.WITHOUT_GRADIENTS)
 
 
 def _of_failures(tried: Tried) -> Iterator[Finding]:
@@ -142,7 +142,7 @@ def _of_failures(tried: Tried) -> Iterator[Finding]:
     def share(*wanted: Cause) -> str:
         return f"{sum(causes[cause] for cause in wanted) / len(tried.trials):.1%} of samples"
 
-    other_gradients = WITHOUT_GRADIENTS if tried.attack.settings.get("bpda", True) else ADAPTIVE
+    other_gradients = Purpose.WITHOUT_GRADIENTS if tried.attack.settings.get("bpda", True) else Purpose.ADAPTIVE
     if causes[Cause.NO_GRADIENT] and tried.attack.access != "another model":
         text = f"the gradient was zero or NaN on {share(Cause.NO_GRADIENT)}"
         yield Finding("zero or NaN gradients", text, other_gradients)
@@ -154,7 +154,7 @@ def _of_failures(tried: Tried) -> Iterator[Finding]:
         yield Finding("NaN outputs", text)
     if causes[Cause.UNCONFIRMED] and tried.white_box:
         text = f"a fresh prediction did not confirm the attack's success on {share(Cause.UNCONFIRMED)}"
-        yield Finding("unconfirmed successes", text, ADAPTIVE)
+        yield Finding("unconfirmed successes", text, Purpose.ADAPTIVE)
     if causes[Cause.NONE] and tried.white_box:
         text = f"the attack could not run on {share(Cause.NONE)}, and the stored run does not say why"
         yield Finding("failed tries", text, other_gradients)
@@ -175,13 +175,13 @@ def _of_the_search(model: StoredModel, tried: Tried) -> Iterator[Finding]:
         late = (trials["status"] == Status.BROKEN) & (step > steps * (1 - LAST_STEPS_SHARE))
         if left_early and _surely_common(late, 2.5 * TOLERANCE):
             text = f"{late.mean():.0%} of samples broke only in its last steps"
-            yield Finding("success still rising with steps", text, same_attack_with={"steps": str(5 * steps)})
+            yield Finding("success still rising with steps", text, same_attack_with={"steps": 5 * steps})
     # On a random model a lucky draw ends a search too, which the check for random outputs covers.
     if attack.access == "scores" and attack.method.counts_queries and not model.behaviour.random:
         abandoned = held & (2 * trials["queries"] < attack.settings.get("queries", 0))
         if _surely_common(abandoned):
             text = f"it gave up early on {abandoned.mean():.0%} of samples, as it does where scores are NaN or tied"
-            yield Finding("search ended early", text, ON_LABELS)
+            yield Finding("search ended early", text, Purpose.ON_LABELS)
 
 
 def _of_rivals(tried: Tried, others: Sequence[Tried]) -> Iterator[Finding]:
@@ -209,5 +209,5 @@ def _surely_common(events: Records, tolerance: float = TOLERANCE) -> bool:
     return bool(rate_interval(events.sum(), events.sum(), len(events))[0] > tolerance)
 
 
-def _stronger(attack: AttackRecord) -> Sequence[Candidate]:
-    return ADAPTIVE if is_naive(attack) else STRONGER
+def _stronger(attack: AttackRecord) -> Purpose:
+    return Purpose.ADAPTIVE if attack.method.naive else Purpose.STRONGER

@@ -3,7 +3,7 @@
 import re
 
 from harness.analysis.evidence import Evidence
-from harness.analysis.gaps import Gap, filling_commands
+from harness.analysis.gaps import printed_location
 from harness.analysis.gathering import gather
 from harness.analysis.query import Query
 from harness.analysis.selection import Catalogue
@@ -11,8 +11,8 @@ from harness.analysis.slices import slice_columns
 from harness.api.comparison import checked_report_path, write_report
 from harness.cli.comparing import ComparingConfig
 from harness.cli.composing import Job, single
+from harness.core.commands import audit_command
 from harness.core.errors import HarnessError
-from harness.core.specs import Protocol
 from harness.report.card import card_markdown
 from harness.report.card_content import card_of, every_attack
 from harness.report.page import card_html
@@ -42,9 +42,7 @@ def run(sweep: list[Job]) -> None:
     def on_the_model(catalogue: Catalogue) -> Evidence:
         model = catalogue.one_model(config.name)
         if not (catalogue.records_of(model) or config.attacks):
-            (command,) = filling_commands(
-                [Gap(model, ("experiment=audit",), Protocol(repeats=1))], catalogue.store.location
-            )
+            command = audit_command(model.name, printed_location(catalogue.store.location))
             raise HarnessError(f"{model.name} has not been evaluated. Run:\n  {command}")
         attacks = config.attacks or every_attack(catalogue, model, config.dataset, config.protocol.seed)
         return gather(catalogue, [model], attacks, config.protocol, config.dataset)

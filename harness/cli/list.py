@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from harness.analysis.attack_versions import is_present
 from harness.analysis.choices import one_version_each, stored_choices
+from harness.analysis.datasets import Data
 from harness.analysis.evidence import Scope
 from harness.analysis.gaps import Gap, filling_commands
 from harness.analysis.query import Selection
@@ -82,7 +83,7 @@ def _gaps(catalogue: Catalogue, models: list[StoredModel]) -> list[tuple[str, Ga
         for choice in one_version_each(stored_choices(runs), usable):
             protocol = Scope().protocol(choice.runs_in(runs), seed)
             gaps += [
-                (choice.selector + _seed_note(seed), Gap(model, choice.arguments, protocol))
+                (choice.selector + _seed_note(seed), Data(dataset, model.data).gap(model, choice.spec, protocol))
                 for model, own in usable.items()
                 if not choice.answered_by(own)
             ]

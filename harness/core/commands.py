@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from harness.core.budgets import format_budget
 from harness.core.fields import flatten, spell, text_argument
 from harness.core.source import DataSource
-from harness.core.specs import TEXT_SETTINGS, AttackSpec, Spec, Training
+from harness.core.specs import TEXT_SETTINGS, AttackSpec, Protocol, Spec, Training
 
 
 def commands_for(specs: Iterable[Spec], *, store: str | None = None, data_dir: str | None = None) -> list[str]:
@@ -15,8 +15,7 @@ def commands_for(specs: Iterable[Spec], *, store: str | None = None, data_dir: s
     for spec in specs:
         assert spec.model.name is not None
         names_by_words.setdefault(_words(spec), []).append(text_argument(spec.model.name))
-    places = {"store": store, "data_dir": data_dir}
-    tail = [f"{key}={text_argument(place)}" for key, place in places.items() if place]
+    tail = _text_words(store=store, data_dir=data_dir)
     commands = []
     for (command, *words), names in names_by_words.items():
         sweep = ["-m"] if len(names) > 1 else []
@@ -24,11 +23,29 @@ def commands_for(specs: Iterable[Spec], *, store: str | None = None, data_dir: s
     return commands
 
 
+def audit_command(name: str, store: str | None) -> str:
+    """The command that runs the usual audit on a stored model."""
+    words = ["experiment=audit", *_protocol_words(Protocol(repeats=1))]
+    return shlex.join(["harness", "evaluate", *_text_words(name=name), *words, *_text_words(store=store)])
+
+
+def card_command(name: str, dataset: str | None, baseline: str | None) -> str:
+    return shlex.join(["harness", "card", *_text_words(name=name, dataset=dataset, baseline=baseline)])
+
+
+def _text_words(**texts: str | None) -> list[str]:
+    return [f"{key}={text_argument(text)}" for key, text in texts.items() if text]
+
+
+def _protocol_words(protocol: Protocol) -> list[str]:
+    return [f"protocol.{key}={value}" for key, value in protocol if (key, value) != ("seed", 0)]
+
+
 def _words(spec: Spec) -> tuple[str, ...]:
     words = ["evaluate" if spec.attack else "train"]
     if spec.attack:
         words += _attack_words(spec.attack)
-        words += [f"protocol.{key}={value}" for key, value in spec.protocol if (key, value) != ("seed", 0)]
+        words += _protocol_words(spec.protocol)
     if spec.data:
         words += _data_words(spec.data)
     if isinstance(spec.model.source, Training):

@@ -1,6 +1,5 @@
 """One model's robustness card, from its stored runs alone."""
 
-import shlex
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -8,12 +7,13 @@ from harness.analysis.choices import Choice, one_version_each, stored_choices
 from harness.analysis.datasets import Data, choose_data
 from harness.analysis.document import Document
 from harness.analysis.evidence import Evidence
-from harness.analysis.gaps import filling_commands
 from harness.analysis.selection import Catalogue
-from harness.core.budgets import format_budget, threat_name
-from harness.core.fields import flatten, text_argument
+from harness.core.budgets import threat_name
+from harness.core.commands import card_command, commands_for
+from harness.core.fields import flatten
 from harness.core.roles import Role
 from harness.core.source import MEMORY
+from harness.core.specs import AttackSpec, ModelRequest, Spec, Training
 from harness.domains.image.corruptions import KINDS
 from harness.report import beyond, tables
 from harness.report.advice import not_tested, safeguards
@@ -173,25 +173,24 @@ def _about_reproducing(model: StoredModel) -> list[str]:
 
 def _commands(evidence: Evidence, document: Document) -> list[str]:
     (model,) = evidence.models
-    name = f"name={text_argument(model.name)}"
-    settings = [f"{key}={value}" for key, value in model.spec.overrides().items()]
-    commands = [] if model.spec.origin else [shlex.join(["harness", "train", name, *model.data.arguments(), *settings])]
+    specs = []
+    if not model.spec.origin:
+        request = ModelRequest(name=model.name, source=Training.of(model.spec), defence=model.spec.defence)
+        specs.append(Spec(model=request, data=model.data))
     runs = evidence.catalogue.evaluations_of(model)
     kinds = {run.attack.label for run in runs if run.attack.role is Role.CORRUPTION}
     for run in runs:
-        gap = Data(run.dataset, run.data).gap(model, _arguments(run, all_kinds=len(kinds) == len(KINDS)), run.protocol)
-        # Without the store, which is the reader's own.
-        commands += filling_commands([gap], replace(evidence.catalogue.store.location, typed=None))
-    asked = {"dataset": document["query"]["dataset"], "baseline": document["query"]["baseline"]}
-    last = ["harness", "card", name, *(f"{key}={text_argument(value)}" for key, value in asked.items() if value)]
-    return [*dict.fromkeys(commands), shlex.join(last)]
+        attack = _attack_spec(run, all_kinds=len(kinds) == len(KINDS))
+        specs.append(Data(run.dataset, run.data).gap(model, attack, run.protocol).spec)
+    # Without the store, since readers have their own.
+    commands = dict.fromkeys(command for spec in specs for command in commands_for([spec]))
+    return [*commands, card_command(model.name, document["query"]["dataset"], document["query"]["baseline"])]
 
 
-def _arguments(run: Evaluation, *, all_kinds: bool) -> tuple[str, ...]:
-    attack, curve = run.attack, [f"attack.curve=[{','.join(map(format_budget, run.curve))}]"] * bool(run.curve)
+def _attack_spec(run: Evaluation, *, all_kinds: bool) -> AttackSpec:
+    attack = run.attack
     if not attack.role.has_budget:
-        return (f"attack={attack.kind}",)
-    if attack.role is Role.CORRUPTION and all_kinds:
-        attack = attack.model_copy(update={"changed": attack.changed | {"name": "all"}})
-    to_the_end = attack.kind in ("boundary", "hop_skip_jump") and run.stored_budgets == (0,)
-    return (*Choice(attack.label, attack, run.eps).arguments, *curve, *["attack.stop_early=false"] * to_the_end)
+        return AttackSpec(name=attack.kind)
+    spec = attack.spec(run.eps, name="all") if attack.method.corruption and all_kinds else attack.spec(run.eps)
+    ran_to_the_end = attack.method.stops_early and run.stored_budgets == (0,)
+    return spec.model_copy(update={"curve": run.curve, "stop_early": not ran_to_the_end})

@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 import harness
+from harness.analysis.next_attack import next_attack
 from harness.attacks.certify import Certify
+from harness.attacks.follow_ups import Purpose
 from harness.core.dataset import Split
 from harness.core.outcomes import Cause
-from harness.domains.image.next_attack import ADAPTIVE, ON_LABELS, STRONGER, WITHOUT_GRADIENTS, next_attack
 from harness.models.classifier import Classifier
 from harness.stats.calibration import calibration
 from harness.stats.summary import run_metrics
@@ -179,14 +180,13 @@ def test_a_result_beyond_the_budget_is_not_blamed_on_the_gradient(blank):
     assert "beyond the budget on 50.0%" in warning["message"] and not warning["command"]
 
 
-@pytest.mark.parametrize("candidates", [ADAPTIVE, ON_LABELS, STRONGER, WITHOUT_GRADIENTS])
-def test_advice_never_repeats_an_attack_that_failed(candidates):
+@pytest.mark.parametrize("purpose", Purpose)
+def test_advice_never_repeats_an_attack_that_failed(purpose):
     for norm, budget in itertools.product(("linf", "l2", "l1", "l0"), (1.0, np.inf)):
         failed, advised = [], []
-        while arguments := next_attack(candidates, norm, budget, "gradients", failed):
-            assert arguments not in advised
-            kind = arguments[0].removeprefix("attack=").partition("@")[0]
-            settings = dict(argument.removeprefix("attack.").split("=") for argument in arguments[1:])
-            failed.append(AttackRecord.model_construct(kind=kind, settings=settings, target="planted"))
-            advised.append(arguments)
+        while spec := next_attack(IMAGES.follow_ups[purpose], norm, budget, "gradients", failed):
+            assert spec not in advised
+            settings = {"variant": "standard"} | spec.settings
+            failed.append(AttackRecord.model_construct(kind=spec.name, settings=settings, target="", access="labels"))
+            advised.append(spec)
         assert advised

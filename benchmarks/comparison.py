@@ -13,7 +13,8 @@ import numpy as np
 
 from benchmarks.timing import Scoreboard, in_turns
 from harness.core.console import progress
-from harness.store.client import Store
+from harness.store import open_store
+from harness.store.base import Store
 from tests.planted import plant_attack, plant_model
 
 RUNS_PER_MODEL = 30
@@ -32,7 +33,7 @@ assert count >= int(sys.argv[2])
 
 
 def planted_store(folder: Path, models: int) -> Store:
-    store, generator = Store(folder), np.random.default_rng(0)
+    store, generator = open_store(folder), np.random.default_rng(0)
     with progress(f"Planting {models} models", models) as bar:
         for index in range(models):
             model = plant_model(store, f"model{index}", framework=("torch", "tensorflow")[index % 2], seed=index // 2)

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from harness.core.model_spec import Recipe
 from harness.domains.image.data.named import open_dataset
 from harness.models.classifier import Classifier
-from harness.store.client import Store
+from harness.store import open_store
 from harness.training.architectures import describe
 from harness.training.frameworks import FRAMEWORKS, load_framework
 from harness.training.loop import fit
@@ -112,7 +112,7 @@ def blank_database(tmp_path_factory):
 @pytest.fixture
 def blank(blank_database, tmp_path):
     """A store without runs, in the default place."""
-    return Store(shutil.copytree(blank_database, tmp_path / "mlruns"))
+    return open_store(shutil.copytree(blank_database, tmp_path / "mlruns"))
 
 
 @pytest.fixture(scope="session")

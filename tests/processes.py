@@ -10,7 +10,7 @@ import time
 import urllib.request
 from pathlib import Path
 
-from harness.store.client import Store
+from harness.store import open_store
 from harness.store.evaluations import find_evaluations, load_outcomes
 from harness.store.models import all_models
 
@@ -71,7 +71,7 @@ def tracking_server(database, artifacts, port):
 
 def contents(location):
     """Every model's hash, and every evaluation's outcomes byte for byte. A duplicate would show as a longer list."""
-    store = Store(location)
+    store = open_store(location)
     outcomes = ((each, load_outcomes(store, [each])) for each in find_evaluations(store))
     return (
         sorted((model.name, model.hash) for model in all_models(store)),

@@ -21,7 +21,7 @@ from harness.core.seeds import keyed_seeds
 from harness.core.specs import Protocol
 from harness.domains.image.domain import IMAGES
 from harness.protocol.run import run_protocol
-from harness.store.client import MlflowClient
+from harness.store.connection import MlflowClient
 
 ROOT = Path(__file__).parent.parent
 TINY_MODEL = ("model=lenet1", "train.epochs=2")

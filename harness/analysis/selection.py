@@ -13,7 +13,7 @@ from harness.core.errors import HarnessError, suggest
 from harness.core.fields import same_value
 from harness.core.outcomes import Outcomes
 from harness.core.roles import Role
-from harness.store.client import Store
+from harness.store.base import Store
 from harness.store.evaluations import Evaluation, find_evaluations, load_outcomes, usable
 from harness.store.models import StoredModel, all_models
 

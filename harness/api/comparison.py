@@ -20,7 +20,8 @@ from harness.core.writing import replacing
 from harness.domains.image.pictures import examples_picture
 from harness.report import text
 from harness.report.tables import attack_title
-from harness.store.client import Store
+from harness.store import open_store
+from harness.store.base import Store
 from harness.store.evaluations import load_examples
 
 if TYPE_CHECKING:
@@ -217,7 +218,7 @@ def compare(
         )
     except ValidationError as error:
         raise invalid_setting(error) from error
-    catalogue = Catalogue.of(Store(store))
+    catalogue = Catalogue.of(open_store(store))
     return Comparison(query.document(query.evidence(catalogue)), catalogue.store)
 
 

@@ -28,7 +28,7 @@ from harness.runner.models import RequestedModel, ensure_model
 from harness.runner.own import in_memory, needs_fourth_channel
 from harness.runner.workspace import Workspace
 from harness.stats.intervals import rate_interval
-from harness.store.client import Store
+from harness.store import open_store
 from harness.store.evaluations import find_evaluations
 from harness.store.memory import MemoryStore
 
@@ -108,7 +108,7 @@ def evaluate(
     config = composed.settings(EvaluateConfig)
     interface = _checked(Interface, "model.", model_settings or {})
     source = _checked(DataSource, "dataset.", {**(data_settings or {}), "name": MEMORY})
-    destination = MemoryStore() if store is None else Store(store)
+    destination = MemoryStore() if store is None else open_store(store)
     workspace = Workspace(destination, min_accuracy=config.min_accuracy, batch_size=config.batch_size)
     network = from_object(model, interface.output, workspace.device)
     arrays = _as_array(images), _as_array(labels)

@@ -5,7 +5,7 @@ from harness.analysis.query import Selection
 from harness.analysis.selection import Catalogue
 from harness.cli.composing import Job, single
 from harness.core.errors import HarnessError, suggest
-from harness.store.client import Store
+from harness.store import open_store
 from harness.store.copying import KINDS, copy_runs
 
 
@@ -17,7 +17,7 @@ class CopyConfig(Selection):
 
 def run(sweep: list[Job]) -> None:
     config = single(sweep).settings(CopyConfig)
-    source, target = Store(config.source), Store(config.target)
+    source, target = open_store(config.source), open_store(config.target)
     if source.location.uri == target.location.uri:
         raise HarnessError(f"source and target are both {source.location}. Set target to another store.")
     catalogue = Catalogue.of(source)

@@ -24,7 +24,7 @@ from harness.core.errors import HarnessError
 from harness.report.tables import Table, percent_bounds
 from harness.report.text import plain_table, warning_text
 from harness.runner.workspace import Opened, Workspace
-from harness.store.client import Store
+from harness.store.base import Store
 from harness.store.logged_models import is_logged_model
 from harness.store.models import model_named
 

@@ -13,7 +13,7 @@ from harness.cli.composing import Job, single
 from harness.core.budgets import UNBUDGETED, format_budget
 from harness.report.tables import Table, percent
 from harness.report.text import plain_table
-from harness.store.client import Store
+from harness.store import open_store
 from harness.store.evaluations import Evaluation
 from harness.store.models import StoredModel
 
@@ -26,7 +26,7 @@ class ListConfig(Selection):
 
 def run(sweep: list[Job]) -> None:
     config = single(sweep).settings(ListConfig)
-    catalogue = Catalogue.of(Store(config.store))
+    catalogue = Catalogue.of(open_store(config.store))
     models = config.chosen_from(catalogue)
     gaps = _gaps(catalogue, models)
     rows = []

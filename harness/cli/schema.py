@@ -12,7 +12,7 @@ from harness.core.origin import SavedModel
 from harness.core.source import DataSource
 from harness.core.specs import Protocol
 from harness.runner.workspace import Opened, Workspace
-from harness.store.client import Store
+from harness.store import open_store
 from harness.store.models import RESERVED_TAGS, is_users_tag
 
 MAX_TEXT_LENGTH = 200
@@ -44,7 +44,7 @@ class WorkspaceConfig(Settings):
     def workspace(self, opened: Opened, **options: Any) -> Workspace:
         settings = self.model_dump(include=WorkspaceConfig.model_fields.keys() - {"store"})
         return Workspace(
-            opened.once(("store", self.store), lambda: Store(self.store)), **settings, **options, opened=opened
+            opened.once(("store", self.store), lambda: open_store(self.store)), **settings, **options, opened=opened
         )
 
 

@@ -11,7 +11,7 @@ from pydantic import Field
 from harness.cli.composing import Job, single
 from harness.core.errors import HarnessError
 from harness.core.fields import Settings
-from harness.store.client import Store
+from harness.store import open_store
 from harness.store.location import without_credentials
 from harness.store.server import HOST, listen, server_for
 from harness.store.view import runs_page
@@ -25,7 +25,7 @@ class UiConfig(Settings):
 
 def run(sweep: list[Job]) -> None:
     config = single(sweep).settings(UiConfig)
-    store = Store(config.store)
+    store = open_store(config.store)
     store.require()
     if (experiment := store.experiment_id()) is None:
         raise HarnessError(f"The store {store.location} holds no run yet. Run: harness evaluate")

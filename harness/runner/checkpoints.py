@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from harness.core.errors import HarnessError
 from harness.core.writing import remove_partials, replacing
-from harness.store.client import Store
+from harness.store.base import Store
 from harness.store.models import NPZ_DAMAGE
 
 logger = logging.getLogger(__name__)

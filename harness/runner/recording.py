@@ -14,7 +14,7 @@ from harness.runner.request import Request
 from harness.runner.workspace import Workspace, config_file, versions
 from harness.stats.summary import Summary, run_metrics, summarise
 from harness.store.attacks import AttackRecord
-from harness.store.client import Store
+from harness.store.base import Store
 from harness.store.evaluations import SAMPLES_FILE, Evaluation, load_examples, save_evaluation
 from harness.store.models import StoredModel
 

@@ -6,7 +6,7 @@ from harness.core.errors import HarnessError
 from harness.runner.models import RequestedModel, ensure_model
 from harness.runner.own import OwnModel
 from harness.runner.workspace import Workspace
-from harness.store.client import Store
+from harness.store.base import Store
 from harness.store.evaluations import EXAMPLES_FILE, Evaluation, find_evaluations
 from harness.store.models import StoredModel, has_whole_files, model_named, unreadable_model_runs
 

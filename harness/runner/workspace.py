@@ -18,7 +18,7 @@ from harness.core.errors import HarnessError
 from harness.core.model_spec import ModelSpec
 from harness.core.source import MEMORY, DataSource
 from harness.domains.registry import domain_of
-from harness.store.client import Store
+from harness.store.base import Store
 from harness.training.frameworks import resolve_device
 
 PACKAGES = ("torch", "numpy", "foolbox", "mlflow", "hydra-core")

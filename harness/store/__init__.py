@@ -1,15 +1,18 @@
-"""Runs in MLflow. No other package knows MLflow."""
+"""Where models and results are kept. No other package knows MLflow."""
 
 import os
 
-# MLflow reads these on import. A tool for unreleased models should not call out unasked.
-os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
-os.environ.setdefault("MLFLOW_MODEL_CATALOG_URI", "")
-os.environ.setdefault("MLFLOW_DISABLE_AGENT_HINT", "true")
-# It would log a traceback for each error that it also raises.
-os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "CRITICAL")
-os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
-os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
-# With the default of seven, a mistyped address takes four minutes to fail.
-os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
-os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")
+from harness.store.base import Store
+from harness.store.environment import mlflow_settings
+
+
+def open_store(location: str | os.PathLike[str] | None = None) -> Store:
+    """Open an MLflow store. Nothing is created until the first write.
+
+    Args:
+        location: A folder or an MLflow tracking URI. The default is MLFLOW_TRACKING_URI, or else ./mlruns.
+    """
+    with mlflow_settings():
+        from harness.store.mlflow_store import MlflowStore
+
+    return MlflowStore(location)

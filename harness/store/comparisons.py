@@ -8,7 +8,7 @@ from typing import Any
 
 from harness.core.errors import HarnessError, suggest
 from harness.core.hashing import digest
-from harness.store.client import Store
+from harness.store.base import Store
 from harness.store.runs import NewRun
 
 logger = logging.getLogger(__name__)

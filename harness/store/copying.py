@@ -9,7 +9,7 @@ from pathlib import Path
 from harness.core.console import progress
 from harness.core.errors import HarnessError
 from harness.core.hashing import digest
-from harness.store.client import Store
+from harness.store.base import Store
 from harness.store.comparisons import DOCUMENT_FILE
 from harness.store.damage import Damaged
 from harness.store.evaluations import OUTCOMES_FILE, find_evaluations, usable

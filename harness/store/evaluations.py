@@ -13,7 +13,7 @@ from harness.core.outcomes import Outcomes
 from harness.core.source import DataSource
 from harness.core.specs import Protocol
 from harness.store.attacks import AttackRecord
-from harness.store.client import Store
+from harness.store.base import Store
 from harness.store.damage import Damaged
 from harness.store.models import NPZ_DAMAGE
 from harness.store.runs import NewRun, Run

@@ -2,14 +2,10 @@
 
 import os
 import re
-import sqlite3
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import quote, unquote, urlsplit
 from urllib.request import url2pathname
-
-from sqlalchemy import URL, make_url
 
 from harness.core.errors import HarnessError
 from harness.core.hashing import digest
@@ -31,6 +27,18 @@ class Location:
     @property
     def artifacts(self) -> Path | None:
         return self.database.parent / "artifacts" if self.database else None
+
+    @property
+    def exists(self) -> bool:
+        """A server is taken to exist until it fails to answer."""
+        return self.database is None or (self.database.is_file() and self.database.stat().st_size > 0)
+
+    @property
+    def writable(self) -> bool:
+        if self.database is None:
+            return True
+        folder = next(folder for folder in self.database.parents if folder.exists())
+        return all(os.access(path, os.W_OK) for path in (folder, self.database) if path.exists())
 
     @property
     def unfinished(self) -> Path:
@@ -71,11 +79,14 @@ class Location:
         return str(self.database.parent) if self.database else without_credentials(self.uri)
 
 
+IN_MEMORY = Location(typed=None, uri="(in memory)", database=None)
+
+
 def locate(store: str | os.PathLike[str] | None) -> Location:
     typed = None if store is None else os.fspath(store)
     text = typed or os.environ.get("MLFLOW_TRACKING_URI") or DEFAULT_FOLDER
     if text.startswith("sqlite:///"):
-        path = Path(make_url(text).database or DATABASE)
+        path = Path(unquote(text.removeprefix("sqlite:///").partition("?")[0]) or DATABASE)
     elif text.startswith("file:"):
         path = _path_of(text) / DATABASE
     elif "://" in text or text == "databricks":
@@ -89,30 +100,13 @@ def locate(store: str | os.PathLike[str] | None) -> Location:
 
 
 def sqlite_uri(database: Path) -> str:
-    return URL.create("sqlite", database=str(database)).render_as_string()
+    """The path is quoted as SQLAlchemy does it."""
+    return "sqlite:///" + quote(str(database), safe=" +/")
 
 
 def without_credentials(text: str) -> str:
     """Hide the user, password and query of every URI in `text`."""
     return re.sub(r"(://[^\s?]*)\?\S+", r"\1?***", re.sub(r"://[^\s]*@", "://***@", text))
-
-
-def point_artifacts_here(location: Location, database: Path) -> None:
-    """MLflow records absolute paths. In the store's database or a copy of it, rewrite those that a move made stale."""
-    assert location.artifacts is not None
-    root = location.artifacts.as_uri()
-    with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
-        query = "SELECT experiment_id, artifact_location FROM experiments WHERE name = ? AND artifact_location != ?"
-        for experiment, old_root in connection.execute(query, (EXPERIMENT, root)).fetchall():
-            if not location.stands_for(old_root):
-                continue
-            connection.execute(
-                "UPDATE experiments SET artifact_location = ? WHERE experiment_id = ?", (root, experiment)
-            )
-            query = "SELECT run_uuid, artifact_uri FROM runs WHERE experiment_id = ?"
-            for run_id, recorded in connection.execute(query, (experiment,)).fetchall():
-                if folder := location.run_folder(run_id, recorded):
-                    connection.execute("UPDATE runs SET artifact_uri = ? WHERE run_uuid = ?", (folder.as_uri(), run_id))
 
 
 def _path_of(file_uri: str) -> Path:

@@ -6,12 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import yaml
-from mlflow.artifacts import download_artifacts
-from mlflow.tracking._tracking_service.utils import _use_tracking_uri
-
 from harness.core.errors import HarnessError, first_line
-from harness.store.client import Store
+from harness.store.base import Store
+from harness.store.environment import mlflow_settings
 from harness.store.location import without_credentials
 
 # By flavour: where it keeps a file that the harness can load itself.
@@ -29,10 +26,14 @@ def is_logged_model(text: str) -> bool:
     return is_folder or bool(re.match(r"(models|runs|mlflow-artifacts):/", text))
 
 
+@mlflow_settings()
 def fetched(uri: str, store: Store, scratch: Path) -> Path:
     """The model's folder. A URI is looked up in the store, then on MLFLOW_TRACKING_URI's server."""
     if Path(uri).expanduser().is_dir():
         return Path(uri).expanduser().absolute()
+    from mlflow.artifacts import download_artifacts
+    from mlflow.tracking._tracking_service.utils import _use_tracking_uri
+
     servers = [store.location.uri] * store.exists + [each for each in [os.environ.get("MLFLOW_TRACKING_URI")] if each]
     cause = "there is no store"
     for server in servers:
@@ -47,6 +48,8 @@ def fetched(uri: str, store: Store, scratch: Path) -> Path:
 
 def native_file(folder: Path) -> Path | None:
     """None for a model that only MLflow can load."""
+    import yaml
+
     if not (folder / "MLmodel").is_file():
         raise HarnessError("The artifact is no MLflow model, since it has no MLmodel file. Name the model's own URI.")
     flavours = yaml.safe_load((folder / "MLmodel").read_text(encoding="utf-8")).get("flavors", {})
@@ -54,6 +57,7 @@ def native_file(folder: Path) -> Path | None:
     return next((path for path in places if path.exists()), None)
 
 
+@mlflow_settings()
 def python_function(folder: Path) -> tuple[Callable[[Any], Any], tuple[int | None, ...] | None]:
     """Its `predict`, and the shape of its input if it has a signature. Runs the model's code."""
     from mlflow.pyfunc import load_model

@@ -1,43 +1,96 @@
 """A store that keeps its runs in memory, so that evaluating without a store takes the same path."""
 
+import json
+import time
+import uuid
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
 
-from harness.store.client import Store
+from harness.store.base import Store
+from harness.store.location import IN_MEMORY
 from harness.store.runs import NewRun, Run
 
 
 class MemoryStore(Store):
+    """Files given by their paths stay where they are, so they must outlast the store."""
+
     def __init__(self) -> None:
-        super().__init__("memory://")
-        self._written: dict[str, NewRun] = {}
+        super().__init__(IN_MEMORY)
+        self._runs: dict[str, Run] = {}
+        self._files: dict[str, Mapping[str, bytes | Path]] = {}
+        self._metrics: dict[str, dict[str, list[float]]] = {}
+
+    @property
+    def exists(self) -> bool:
+        return True
+
+    @property
+    def writable(self) -> bool:
+        return True
 
     @property
     def unfinished(self) -> None:
         return None
 
-    def runs(self, kind: str, **hashes: str) -> list[Run]:
-        return [
-            Run(run_id, dict(run.record), run.logged_tags, dict(run.params))
-            for run_id, run in self._written.items()
-            if run.kind == kind and hashes.items() <= run.hashes.items()
-        ]
+    def experiment_id(self) -> str | None:
+        return "0" if self._runs else None
 
     def require_reachable_files(self) -> None:
-        """They are in memory."""
+        """Files in memory are always reachable."""
+
+    def runs(self, kind: str, **hashes: str) -> list[Run]:
+        required = {f"harness.{key}": value for key, value in {"kind": kind, **hashes}.items()}
+        visible = (run for run in self._runs.values() if run.id not in self._hidden)
+        return sorted((run for run in visible if required.items() <= run.tags.items()), key=lambda run: run.ended)
 
     def name_runs_without_kind(self) -> None:
-        """Nothing can take a tag from these runs."""
+        """Nothing can take a tag from a run in memory."""
 
-    def has_whole(self, run_id: str, names: Iterable[str]) -> bool:
-        return True
+    def tags(self, run_id: str) -> Mapping[str, str]:
+        return self._runs[run_id].tags
+
+    def metrics(self, run_id: str) -> dict[str, list[float]]:
+        return self._metrics[run_id]
 
     def read(self, run_id: str, name: str) -> bytes:
-        content = self._written[run_id].files[name]
+        if name not in self._files[run_id]:
+            raise self.damaged(run_id, name, FileNotFoundError("it is not there"))
+        content = self._files[run_id][name]
         return content if isinstance(content, bytes) else content.read_bytes()
 
+    def has_whole(self, run_id: str, names: Iterable[str]) -> bool:
+        return all(name in self._files[run_id] for name in names)
+
+    def fetch(self, run_id: str, name: str, scratch: Path) -> Path:
+        for place in self._files[run_id]:
+            if Path(place).is_relative_to(name):
+                path = scratch / place
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(self.read(run_id, place))
+        return scratch / name
+
     def write(self, run: NewRun) -> str:
-        self._written[run_id := str(len(self._written))] = run
+        run_id = uuid.uuid4().hex
+        self._runs[run_id] = Run(
+            id=run_id,
+            # Through JSON, so that it is read back as from any other store.
+            record=json.loads(json.dumps(run.record)),
+            tags=run.logged_tags,
+            params=run.logged_params,
+            name=run.logged_name,
+            started=run.started,
+            ended=run.ended or time.time(),
+            checksums=run.checksums,
+        )
+        self._files[run_id] = dict(run.files)
+        self._metrics[run_id] = {key: [float(value) for value in values] for key, values in run.metrics.items()}
         return run_id
 
     def set_tags(self, run_id: str, tags: Mapping[str, str]) -> None:
-        """Nothing selects among these runs."""
+        run = self._runs[run_id]
+        self._runs[run_id] = replace(run, tags={**run.tags, **tags})
+
+    def delete(self, run_id: str) -> None:
+        del self._runs[run_id], self._files[run_id], self._metrics[run_id]
+        self.damage.unreadable.pop(run_id, None)

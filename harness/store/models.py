@@ -16,7 +16,7 @@ from harness.core.hashing import digest
 from harness.core.model_spec import ModelSpec
 from harness.core.source import DataSource
 from harness.models.loaders.bundle import Bundle
-from harness.store.client import Store
+from harness.store.base import Store
 from harness.store.damage import Damaged
 from harness.store.runs import OWN_TAG_PREFIXES, NewRun, Run
 from harness.training.weights import Weights, weights_hash

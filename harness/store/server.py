@@ -14,8 +14,9 @@ from typing import Any
 import uvicorn
 
 from harness.core.errors import HarnessError
-from harness.store.client import Store
-from harness.store.location import point_artifacts_here, sqlite_uri
+from harness.store.base import Store
+from harness.store.environment import mlflow_settings
+from harness.store.location import sqlite_uri
 
 HOST = "127.0.0.1"
 DEFAULT_PORT = 5000
@@ -37,10 +38,13 @@ def listen(port: int | None) -> socket.socket:
 @contextmanager
 def server_for(store: Store, front_page: str) -> Iterator[uvicorn.Server]:
     """Runs in this process, so no worker outlives the command."""
-    with tempfile.TemporaryDirectory() as scratch:
+    with mlflow_settings(), tempfile.TemporaryDirectory() as scratch:
+        from harness.store.connection import using_mlflow
+        from harness.store.database import point_artifacts_here
+
         uri, database, artifacts = store.location.uri, store.location.database, store.location.artifacts
         if database and artifacts:
-            with store.explained():
+            with using_mlflow(store.location):
                 if not store.writable:
                     database = Path(shutil.copyfile(database, Path(scratch, database.name)))
                     uri = sqlite_uri(database)

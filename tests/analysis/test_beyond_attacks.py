@@ -22,7 +22,7 @@ from harness.protocol.order import sample_order
 from harness.stats.calibration import calibration
 from harness.stats.detection import auroc
 from harness.stats.intervals import mean_ratio
-from harness.store.client import Store
+from harness.store import open_store
 from harness.store.evaluations import find_evaluations, load_outcomes
 from tests.domains.image.test_corruptions import predictions
 from tests.planted import CLASSES, plant_attack, plant_model
@@ -107,7 +107,9 @@ def test_calibration_under_attack_uses_only_attacks_that_run_to_their_end(store)
     run("evaluate", "-m", f"name={TORCH_0}", "attack=pgd", "attack.stop_early=true,false", *FEW).ok()
     document = aggregate(f"models={TORCH_0}", "attacks=[boundary,pgd:stop_early=true,pgd:stop_early=false]")
     assert [row["condition"] for row in document["calibration"]] == ["clean", "pgd:stop_early=false@0.1"]
-    stopped, ended = (load_outcomes(Store(), [each]).trials[0.1][0] for each in find_evaluations(Store())[-2:])
+    stopped, ended = (
+        load_outcomes(open_store(), [each]).trials[0.1][0] for each in find_evaluations(open_store())[-2:]
+    )
     broken = np.isfinite(stopped["distance"])
     assert (stopped[["status", "queries"]] == ended[["status", "queries"]]).all()
     assert ended["confidence"][broken].mean() > stopped["confidence"][broken].mean() + 0.1
@@ -126,7 +128,7 @@ def test_shift_and_foreign_data(store, digits):
     accuracy = (predictions(TORCH_0, thin[ids].astype(np.float32) / 255) == digits.test.labels[ids]).mean()
     assert (document["dataset"], shift["accuracy"]) == ("mnist_5k", accuracy)
     assert shift["gap"] == pytest.approx(document["models"][0]["clean_accuracy"] - accuracy)
-    home, foreign = (load_outcomes(Store(), [find_evaluations(Store())[each]]).samples for each in (0, -1))
+    home, foreign = (load_outcomes(open_store(), [find_evaluations(open_store())[each]]).samples for each in (0, -1))
     scores = [*home["confidence"][:40], *foreign["confidence"]]
     assert detection["auroc"] == pytest.approx(roc_auc_score([1] * 40 + [0] * 60, scores))
     np.savez("large.npz", x=np.full((9, 32, 32), 200, np.uint8), y=np.arange(9))

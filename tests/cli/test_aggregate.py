@@ -14,7 +14,7 @@ from harness.protocol.order import sample_order
 from harness.protocol.run import POOL_SIZE
 from harness.runner.models import classifier_of
 from harness.runner.workspace import Workspace
-from harness.store.client import Store
+from harness.store import open_store
 from harness.store.models import model_named
 from tests.support import (
     SMALL,
@@ -34,8 +34,8 @@ from tests.support import (
 
 
 def classifier(name):
-    model = model_named(Store(), name)
-    return classifier_of(Workspace(Store(), device="cpu"), model, open_dataset("mnist_5k"))
+    model = model_named(open_store(), name)
+    return classifier_of(Workspace(open_store(), device="cpu"), model, open_dataset("mnist_5k"))
 
 
 def test_a_group_chosen_afterwards_has_the_rates_of_attacking_its_common_samples(store, digits):

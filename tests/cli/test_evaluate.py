@@ -9,7 +9,7 @@ import pytest
 import yaml
 from PIL import Image
 
-from harness.store.client import Store
+from harness.store import open_store
 from tests.support import (
     ROOT,
     SMALL,
@@ -122,7 +122,7 @@ def test_cifar10_trains_and_is_attacked(real_data, blank):
 
 def test_diverged_training_stores_nothing():
     run("train", *TINY_MODEL, "train.lr=1e30").refused("diverged", "train.lr")
-    assert not Store().exists and not list(Path("mlruns").rglob("*.npz"))
+    assert not open_store().exists and not list(Path("mlruns").rglob("*.npz"))
 
 
 def test_the_script_is_quiet_and_ignores_its_parents_run_and_a_missing_git(store, tmp_path):

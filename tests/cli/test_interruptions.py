@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from harness.protocol.order import blocks
-from harness.store.client import Store
+from harness.store import open_store
 from harness.store.evaluations import find_evaluations
 from tests.planted import first, plant_attack, plant_model
 from tests.processes import contents, free_port, harness, started, tracking_server, until
@@ -189,8 +189,8 @@ def test_a_shared_store_on_postgresql_that_goes_away_and_comes_back(undisturbed,
         with tracking_server(database, "served", port):
             process = sweeps.enter_context(harness(*SWEEP, f"store={uri}"))
             until(lambda: "test accuracy" in Path("process.log").read_text(), process)
-            until(lambda: Store(uri).runs("model"), process)
-            until(after_checkpoints(2, folder=Store(uri).unfinished), process)
+            until(lambda: open_store(uri).runs("model"), process)
+            until(after_checkpoints(2, folder=open_store(uri).unfinished), process)
         assert process.wait(200) == 2
         log = Path("process.log").read_text()
         assert "cannot be used" in log and "s3cret" not in log and "Traceback" not in log
@@ -227,7 +227,7 @@ def test_long_records_and_damage_on_postgresql_and_its_server(blank):
         run("copy", "source=mlruns", f"target={uri}").ok()
         assert "0 evaluations" in run("copy", f"source={uri}", "target=mlruns").ok().out
         assert contents(uri) == contents("mlruns")
-        kept, lost = find_evaluations(Store(uri))
+        kept, lost = find_evaluations(open_store(uri))
         assert kept.data.classes == classes and kept.attack.settings == settings
         run("list", f"store={database}").refused("database of an MLflow server")
 
@@ -247,7 +247,7 @@ def test_a_server_on_sqlite_keeps_its_runs_when_its_database_is_named_instead(bl
         for command in ("train", "aggregate", "ui"):
             run(command, f"store={database}").refused("database of an MLflow server")
         assert contents(uri) == contents("mlruns")
-        assert find_evaluations(Store(uri))[0].notes == ("long " * 5000,)
+        assert find_evaluations(open_store(uri))[0].notes == ("long " * 5000,)
 
 
 @pytest.mark.parametrize("way", ["harness copy", "harness ui"])
@@ -262,7 +262,7 @@ def test_gc_on_a_copy_that_was_made_as_the_docs_say_spares_the_original(blank, w
     before, run_id = fingerprint("mlruns"), runs_of("copy")[0].info.run_id
     # Two workers of a sweep may both replace it.
     for _ in range(2):
-        Store("copy").delete(run_id)
-    uri = Store("copy").location.uri
+        open_store("copy").delete(run_id)
+    uri = open_store("copy").location.uri
     run_process("-m", "mlflow", "gc", f"--backend-store-uri={uri}", f"--tracking-uri={uri}").ok()
     assert fingerprint("mlruns") == before and not list(Path("copy/artifacts", run_id).rglob("*.npz"))

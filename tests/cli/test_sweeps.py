@@ -15,7 +15,7 @@ from harness.cli import worker
 from harness.core.dataset import Split
 from harness.core.model_spec import Recipe
 from harness.protocol import run as protocol
-from harness.store.client import Store
+from harness.store import open_store
 from harness.training.architectures import describe
 from harness.training.frameworks import FRAMEWORKS, load_framework
 from harness.training.loop import fit
@@ -150,7 +150,9 @@ def test_a_store_of_every_format_opens_whole(archive):
     assert by_name(again, "R") == by_name(saved, "R")
     assert "trained" in run("list").ok().out
     run("card", "name=trained").ok()
-    assert "2 models" in run("copy", "source=mlruns", "target=copy").ok().out and len(Store("copy").runs("card")) == 2
+    assert (
+        "2 models" in run("copy", "source=mlruns", "target=copy").ok().out and len(open_store("copy").runs("card")) == 2
+    )
     for name in ("trained", "mine"):
         run("evaluate", f"name={name}", "attack.eps=0.2", "protocol.samples=20").ok()
 

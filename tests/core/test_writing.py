@@ -14,7 +14,7 @@ from harness.cli import main as cli
 from harness.core.errors import HarnessError
 from harness.core.writing import replacing
 from harness.runner.checkpoints import Checkpoint, exclusively
-from harness.store.client import Store
+from harness.store import open_store
 from tests.support import run
 
 
@@ -56,7 +56,7 @@ def test_the_next_job_removes_what_a_killed_one_was_writing():
     folder = Path("mlruns/unfinished")
     folder.mkdir(parents=True)
     with replacing(folder / "other.npz"), pytest.raises(FileNotFoundError), replacing(folder / "key.npz"):  # noqa: SIM117
-        with exclusively(Store("mlruns"), "key", "job"):
+        with exclusively(open_store("mlruns"), "key", "job"):
             assert [path.name.split(".")[1] for path in folder.glob(".*")] == ["other"]
 
 

@@ -19,7 +19,7 @@ from torch import nn
 
 from harness.core.outcomes import Status
 from harness.models.loaders.bundle import factory_model
-from harness.store.client import Store
+from harness.store import open_store
 from harness.store.evaluations import find_evaluations, load_examples, load_outcomes
 from harness.store.models import all_models
 from harness.training.frameworks import load_framework
@@ -104,7 +104,7 @@ def evaluate(*words):
 
 
 def statuses(attack, budget):
-    store = Store()
+    store = open_store()
     found = (each for each in find_evaluations(store) if each.attack.kind == attack)
     return {each.model_name: load_outcomes(store, [each]).status(budget, 1)[0].tolist() for each in found}
 
@@ -112,7 +112,7 @@ def statuses(attack, budget):
 def test_one_model_gives_the_same_outcomes_in_every_format(here):
     import mlflow
 
-    mlflow.set_tracking_uri(Store().location.uri)
+    mlflow.set_tracking_uri(open_store().location.uri)
     with warnings.catch_warnings(action="ignore"), mlflow.start_run():
         logged = mlflow.pytorch.log_model(
             torch.load("whole.pt", weights_only=False).eval(),
@@ -131,7 +131,7 @@ def test_one_model_gives_the_same_outcomes_in_every_format(here):
     for attack, budget, count in (("fgsm", 0.1, 10), ("boundary", 5, 11)):
         first, *others = statuses(attack, budget).values()
         assert others == [first] * (count - 1) and {Status.HELD, Status.BROKEN} <= set(first)
-    models = all_models(Store())
+    models = all_models(open_store())
     assert [each.spec.framework for each in models[:7]] == ["torch"] * 3 + ["tensorflow"] * 3 + ["onnx"]
     assert all("stripped" in each.behaviour.notes[0] and not each.behaviour.random for each in models[:8])
     assert set(by_name(aggregate("attacks=boundary"), "R").values()) == {0}
@@ -147,7 +147,7 @@ def test_mlflows_other_flavours_and_keras_weights_give_the_same_outcomes(here):
     model.save_weights("net.weights.h5")
     Path("blank.py").write_text(f"import keras\ndef build(): return keras.models.model_from_json({model.to_json()!r})")
     Path("served.py").write_text(PYFUNC.format(file=str(Path("script.pt").absolute())))
-    mlflow.set_tracking_uri(Store().location.uri)
+    mlflow.set_tracking_uri(open_store().location.uri)
     with warnings.catch_warnings(action="ignore"), mlflow.start_run() as logging:
         mlflow.keras.log_model(model, name="keras", pip_requirements=[])
         mlflow.tensorflow.log_model(model, name="tensorflow", input_example=example, pip_requirements=[])
@@ -165,7 +165,7 @@ def test_mlflows_other_flavours_and_keras_weights_give_the_same_outcomes(here):
     evaluate(*attack, f"{uri}/pyfunc", "trust=true").ok()
     first, *others = statuses("boundary", 5).values()
     assert others == [first] * 5
-    assert [each.behaviour.access for each in all_models(Store())] == ["gradients"] * 4 + ["scores"] * 2
+    assert [each.behaviour.access for each in all_models(open_store())] == ["gradients"] * 4 + ["scores"] * 2
 
 
 def test_the_store_keeps_its_own_copy(here):
@@ -237,7 +237,7 @@ def test_nothing_is_unpickled_or_run_unasked(here):
         evaluate(f"model.path={file}", "attack.eps=0.1").refused("trust=true")
     weights = ("model.factory=net.py:Net", "model.weights=extra.ckpt", "attack.eps=0.1")
     evaluate(*weights).refused("trust=true")
-    assert not Path("unpickled").exists() and not all_models(Store())
+    assert not Path("unpickled").exists() and not all_models(open_store())
     evaluate(*weights, "trust=true").ok()
     assert Path("unpickled").exists()
 
@@ -266,13 +266,13 @@ def test_nothing_is_unpickled_or_run_unasked(here):
 )
 def test_a_mistake_gets_a_short_error_and_no_attack_runs(here, words, phrases):
     evaluate("attack.eps=0.1", *words.split()).refused(*phrases)
-    assert not find_evaluations(Store())
+    assert not find_evaluations(open_store())
 
 
 def test_the_batch_size_changes_nothing_and_examples_stay_adversarial(here):
     for size in (7, 256):
         evaluate("model.path=script.pt", "attack=pgd@0.1", f"batch_size={size}", "force=true").ok()
-    store = Store()
+    store = open_store()
     small, large = (load_outcomes(store, [each]).trials[0.1] for each in find_evaluations(store))
     assert (small[["status", "queries"]] == large[["status", "queries"]]).all()
     model = torch.load("whole.pt", weights_only=False).eval()

@@ -10,7 +10,7 @@ import torch
 from harness.analysis.gaps import MissingEvidence
 from harness.api.comparison import compare
 from harness.core.errors import HarnessError
-from harness.store.client import Store
+from harness.store import open_store
 from harness.store.comparisons import save_card
 from harness.store.models import model_named
 from tests.planted import first, plant_attack, plant_model
@@ -154,10 +154,10 @@ def test_what_a_damaged_run_held_is_computed_again_and_force_replaces_it(store, 
     "damage", [without_tag("record"), lambda run_id: file_of(run_id, "model/weights.npz").unlink()], ids=range(2)
 )
 def test_force_trains_a_damaged_model_again(store, damage):
-    before = model_named(Store(), TORCH_0)
+    before = model_named(open_store(), TORCH_0)
     damage(before.run_id)
     run("evaluate", *SMALL, "force=true").ok()
-    after = model_named(Store(), TORCH_0)
+    after = model_named(open_store(), TORCH_0)
     assert after.hash == before.hash and after.run_id != before.run_id and len(runs_of(store, "model")) == 4
     assert not run("evaluate", f"name={TORCH_0}", "attack.eps=0.2", "protocol.samples=5").ok().err
 
@@ -170,9 +170,9 @@ def test_force_copies_a_users_damaged_model_in_again(blank):
     by_name = ("evaluate", "name=net", "attack=fgsm@0.1")
     by_file = (*by_name, "model.path=net.pt", "dataset.path=test.npz", "min_accuracy=0")
     run(*by_file).ok()
-    copy = file_of(model_named(Store(), "net").run_id, "model/model.pt")
+    copy = file_of(model_named(open_store(), "net").run_id, "model/model.pt")
     copy.write_bytes(copy.read_bytes()[:-1])
     ran = run(*by_name, "force=true")
-    assert ran.code == 2 and "model.path" in ran.err and model_named(Store(), "net")
+    assert ran.code == 2 and "model.path" in ran.err and model_named(open_store(), "net")
     run(*by_file, "force=true").ok()
     assert not run(*by_name, "force=true").ok().err and len(runs_of("mlruns", "model")) == 1

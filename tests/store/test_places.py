@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from mlflow.utils.validation import _validate_param, _validate_tag
 
 from harness.core.errors import HarnessError
-from harness.store.client import Store
+from harness.store import open_store
 from harness.store.runs import NewRun, json_tag
 from tests.core.test_writing import files_limited_to
 from tests.planted import first, plant_attack, plant_model
@@ -19,7 +19,7 @@ from tests.support import client_of, fingerprint, run
 
 
 def write(store, content=b"text"):
-    return Store(store).write(NewRun(kind="probe", name="probe", record={}, files={"file": content}, started=0))
+    return open_store(store).write(NewRun(kind="probe", name="probe", record={}, files={"file": content}, started=0))
 
 
 def locations(folder):
@@ -64,9 +64,11 @@ def test_a_database_whose_files_are_in_another_folder_reads_and_writes_there(bla
     client.create_experiment("harness", spelling(Path("served/1").absolute()))
     Path("mlruns/artifacts").mkdir()
     run_id = write("mlruns", b"kept")
-    assert Path("served/1", run_id, "artifacts/file").read_bytes() == Store("mlruns").read(run_id, "file") == b"kept"
+    assert (
+        Path("served/1", run_id, "artifacts/file").read_bytes() == open_store("mlruns").read(run_id, "file") == b"kept"
+    )
     Path("served/1", run_id, "artifacts/file").unlink()
-    assert not Store("mlruns").has_whole(run_id, ["file"]) and not any(Path("mlruns/artifacts").iterdir())
+    assert not open_store("mlruns").has_whole(run_id, ["file"]) and not any(Path("mlruns/artifacts").iterdir())
 
 
 def test_the_first_write_to_a_moved_store_on_a_full_disk_loses_nothing(blank):
@@ -75,7 +77,7 @@ def test_the_first_write_to_a_moved_store_on_a_full_disk_loses_nothing(blank):
     with pytest.raises(HarnessError, match="free space"), files_limited_to(1000):
         write("moved")
     write("moved")
-    assert Store("moved").read(run_id, "file") == b"text"
+    assert open_store("moved").read(run_id, "file") == b"text"
 
 
 LONG_TEXT = st.builds(str.__mul__, st.text(st.characters(), max_size=4), st.integers(0, 9000))
@@ -102,5 +104,5 @@ def test_a_long_record_of_format_1_is_read_and_copied_in_parts(blank, blank_data
         database.execute("UPDATE tags SET value = '1' WHERE key = 'harness.format'")
         database.execute("UPDATE tags SET value = ? WHERE key = 'harness.record' AND run_uuid = ?", (whole, written.id))
     run("copy", "source=mlruns", f"target={shutil.copytree(blank_database, 'other')}").ok()
-    (copied,) = Store("other").runs("evaluation")
+    (copied,) = open_store("other").runs("evaluation")
     assert copied.record == written.record and max(map(len, copied.tags.values())) == 8000

@@ -8,25 +8,25 @@ from pathlib import Path
 
 import pytest
 
-from harness.store import client as store_client
-from harness.store.client import Store
+from harness.store import connection, open_store
+from harness.store.runs import FORMAT
 from tests.planted import first, plant_attack, plant_model
 from tests.support import SMALL, TORCH_0, aggregate, by_name, client_of, fingerprint, run, run_process, runs_of
 
 
 def test_processes_can_create_a_store_together():
     code = (
-        "import sys; from harness.store.client import NewRun, Store; "
-        "Store('fresh').write(NewRun(kind='probe', name=sys.argv[1], record={}, files={}, started=0))"
+        "import sys; from harness.store import open_store; from harness.store.runs import NewRun; "
+        "open_store('fresh').write(NewRun(kind='probe', name=sys.argv[1], record={}, files={}, started=0))"
     )
     processes = [subprocess.Popen([sys.executable, "-c", code, str(number)]) for number in range(8)]
     assert [process.wait(300) for process in processes] == [0] * 8
-    assert len(Store("fresh").runs("probe")) == 8
+    assert len(open_store("fresh").runs("probe")) == 8
 
 
 def test_searches_read_every_page(study, monkeypatch):
-    monkeypatch.setattr(store_client, "PAGE_SIZE", 5)
-    assert len({each.id for each in Store(study).runs("evaluation")}) == 12
+    monkeypatch.setattr(connection, "PAGE_SIZE", 5)
+    assert len({each.id for each in open_store(study).runs("evaluation")}) == 12
 
 
 def test_unfinished_and_deleted_runs_never_enter_a_comparison(blank):
@@ -55,7 +55,7 @@ def test_a_damaged_artifact_is_named(store, kind, file, code, damage):
 
 
 def test_a_newer_format_is_refused(store):
-    client_of(store).set_tag(runs_of(store)[0].info.run_id, "harness.format", store_client.FORMAT + 1)
+    client_of(store).set_tag(runs_of(store)[0].info.run_id, "harness.format", FORMAT + 1)
     run("aggregate").refused("newer harness")
 
 
@@ -106,7 +106,7 @@ def test_mlflow_does_not_call_out_and_aggregate_imports_no_framework(store):
     code = (
         "import os, sys; from harness.cli.main import main; assert main(['aggregate', 'out=r.html']) == 0; "
         "from mlflow.telemetry import get_telemetry_client; assert get_telemetry_client() is None; "
-        "assert os.environ['MLFLOW_MODEL_CATALOG_URI'] == ''; print(*sys.modules)"
+        "print(*sys.modules)"
     )
     environment = {key: value for key, value in os.environ.items() if not key.startswith(("MLFLOW_", "PYTEST_", "CI"))}
     modules = set(run_process("-c", code, env=environment).ok().out.split())

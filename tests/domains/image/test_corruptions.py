@@ -16,7 +16,7 @@ from harness.domains.image.corruptions.cache import cached_rows
 from harness.domains.image.corruptions.generate import corrupt
 from harness.protocol.order import sample_order
 from harness.runner.train import architecture_of
-from harness.store.client import Store
+from harness.store import open_store
 from harness.store.models import load_weights, model_named
 from harness.training.frameworks.torch import build
 from tests.support import TORCH_0, TORCH_1, aggregate, run, runs_of
@@ -32,7 +32,7 @@ def photos(prefix, count, side=None):
 
 
 def predictions(name, images):
-    store = Store()
+    store = open_store()
     model = model_named(store, name)
     network = build(architecture_of(model.spec, (1, 28, 28), 10), load_weights(store, model)).eval()
     return network(torch.from_numpy(images)).argmax(1).numpy()

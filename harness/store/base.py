@@ -1,0 +1,130 @@
+"""What every store offers. A run is written whole once its work is done, and then only its tags change."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from harness.core.errors import HarnessError, first_line
+from harness.store.damage import Damaged, DamageLog
+from harness.store.location import Location, without_credentials
+from harness.store.runs import NewRun, Run
+
+Parsed = TypeVar("Parsed")
+
+
+class Store(ABC):
+    """Runs of several kinds, each with a record, tags, metrics and files. Opening and reading change nothing."""
+
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        self.damage = DamageLog()
+        self._hidden: set[str] = set()
+
+    @property
+    @abstractmethod
+    def exists(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def writable(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def unfinished(self) -> Path | None:
+        """The folder for checkpoints and locks. None if the store ends with this process, and so needs neither."""
+
+    @abstractmethod
+    def experiment_id(self) -> str | None:
+        """The id by which links name the store's runs. None until a run is written."""
+
+    @abstractmethod
+    def require_reachable_files(self) -> None:
+        """Refuse a store whose runs can be listed from here, but whose files cannot be read or written."""
+
+    @abstractmethod
+    def runs(self, kind: str, **hashes: str) -> list[Run]:
+        """The finished runs of a kind that have these hashes, oldest first.
+
+        A run whose tags cannot be read is named in a warning and left out.
+        """
+
+    @abstractmethod
+    def name_runs_without_kind(self) -> None:
+        """Warn of runs that have lost the tag with their kind. No other search finds them."""
+
+    @abstractmethod
+    def tags(self, run_id: str) -> Mapping[str, str]: ...
+
+    @abstractmethod
+    def metrics(self, run_id: str) -> dict[str, list[float]]:
+        """The values of each metric, in the order of their steps."""
+
+    @abstractmethod
+    def read(self, run_id: str, name: str) -> bytes:
+        """The content of a run's file. Raises `Damaged` unless it is as it was written."""
+
+    @abstractmethod
+    def has_whole(self, run_id: str, names: Iterable[str]) -> bool:
+        """Whether these files of the run are as they were written. If not, a warning names the run."""
+
+    @abstractmethod
+    def fetch(self, run_id: str, name: str, scratch: Path) -> Path:
+        """A run's file or folder on disk: where it lies if the store is a folder, or else a copy in `scratch`."""
+
+    @abstractmethod
+    def write(self, run: NewRun) -> str:
+        """Add a run and return its id. The first write creates the store."""
+
+    @abstractmethod
+    def set_tags(self, run_id: str, tags: Mapping[str, str]) -> None: ...
+
+    @abstractmethod
+    def delete(self, run_id: str) -> None: ...
+
+    def require(self) -> None:
+        if not self.exists:
+            raise HarnessError(
+                f"There is no store at {self.location}. Point store=FOLDER at one, or run: harness evaluate"
+            )
+
+    def require_writable(self, advice: str = "Choose another with store=FOLDER.") -> None:
+        if not self.writable:
+            raise HarnessError(f"The store {self.location} is read-only. {advice}")
+        self.require_reachable_files()
+
+    def records(self, kind: str, parse: Callable[[Run], Parsed], **hashes: str) -> list[Parsed]:
+        """The runs as `parse` reads them. One for which it raises a ValueError is named in a warning and left out."""
+        records = []
+        for run in self.runs(kind, **hashes):
+            try:
+                records.append(parse(run))
+            except ValidationError as error:
+                field = ".".join(map(str, error.errors()[0]["loc"]))
+                self._note_unreadable(run.id, f"its tag harness.record cannot be read at {field}")
+            except ValueError as error:
+                self._note_unreadable(run.id, str(error))
+        return records
+
+    def damaged(self, run_id: str, name: str, error: Exception) -> Damaged:
+        """The error to raise for a run's file that `error` has shown to be unusable."""
+        cause = getattr(error, "strerror", None) or without_credentials(first_line(error))[:200]
+        problem = f"{name or 'its folder'} cannot be used ({cause})"
+        return Damaged(self.location, run_id, self.tags(run_id), problem)
+
+    @contextmanager
+    def hiding(self, run_id: str) -> Iterator[None]:
+        """Within the block, searches through this object do not find the run."""
+        self._hidden.add(run_id)
+        try:
+            yield
+        finally:
+            self._hidden.remove(run_id)
+
+    def _note_unreadable(self, run_id: str, problem: str) -> None:
+        tags = self.tags(run_id)
+        self.damage.unreadable[run_id] = tags
+        self.damage.warn(Damaged(self.location, run_id, tags, problem))

@@ -97,7 +97,7 @@ def compare_evidence(
         "transfer": transfer_rows(evidence, in_rank_order(rows)),
         "costs": cost_rows(evidence.models, rows, worst_case),
         "warnings": [
-            {"model": doubt.next_step.model.name, "check": doubt.check, "message": doubt.message, "command": command}
+            {"model": doubt.model.name, "check": doubt.check, "message": doubt.message, "command": command}
             for doubt, command in evidence.doubts
         ],
         "rate_limit": rate_limit,

@@ -2,8 +2,10 @@ import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from filelock import FileLock
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
@@ -62,13 +64,38 @@ def digits():
 
 
 @pytest.fixture(scope="session")
-def lenet(digits):
+def built_once(tmp_path_factory):
+    """Given a name and a function that fills a folder: that folder, which all xdist workers share. Do not change it."""
+    root = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        root = root.parent
+
+    def build(name, fill):
+        folder, done = root / name, root / f"{name}.done"
+        with FileLock(root / f"{name}.lock"):
+            if not done.exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                fill(folder)
+                done.touch()
+        return folder
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def lenet(digits, built_once):
     """The architecture and weights of a briefly trained LeNet-5."""
     architecture = describe("lenet5", digits.shape, digits.classes)
-    recipe = Recipe(epochs=4, batch_size=64, lr=0.003, weight_decay=0, shift=0, flip=False)
-    trainer = load_framework("torch").trainer(architecture, initial_weights(architecture, 0), recipe, "cpu")
-    fit(trainer, digits.train, recipe, 0, "LeNet-5")
-    return architecture, trainer.weights()
+
+    def train(folder):
+        recipe = Recipe(epochs=4, batch_size=64, lr=0.003, weight_decay=0, shift=0, flip=False)
+        trainer = load_framework("torch").trainer(architecture, initial_weights(architecture, 0), recipe, "cpu")
+        fit(trainer, digits.train, recipe, 0, "LeNet-5")
+        np.savez(folder / "weights.npz", **trainer.weights())
+
+    with np.load(built_once("lenet", train) / "weights.npz") as weights:
+        return architecture, dict(weights)
 
 
 @pytest.fixture(scope="session")
@@ -87,12 +114,15 @@ def any_framework_model(request, models):
 
 
 @pytest.fixture(scope="session")
-def study(tmp_path_factory):
+def study(built_once, blank_database):
     """A store of both frameworks, two seeds and three attacks. Tests that write take `store`, a copy."""
-    folder = tmp_path_factory.mktemp("study") / "mlruns"
-    sweep = ("framework=torch,tensorflow", "seed=0,1", "attack=fgsm,single_pixel,boundary@3")
-    run("evaluate", "-m", *sweep, "attack.steps=60", "attack.positions=200", *SMALL, f"store={folder}").ok()
-    return folder
+
+    def evaluate(folder):
+        store = shutil.copytree(blank_database, folder / "mlruns")
+        sweep = ("framework=torch,tensorflow", "seed=0,1", "attack=fgsm,single_pixel,boundary@3")
+        run("evaluate", "-m", *sweep, "attack.steps=60", "attack.positions=200", *SMALL, f"store={store}").ok()
+
+    return built_once("study", evaluate) / "mlruns"
 
 
 @pytest.fixture
@@ -102,11 +132,9 @@ def store(study, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def blank_database(tmp_path_factory):
+def blank_database(built_once):
     """MLflow takes seconds to create its schema, so tests copy one."""
-    folder = tmp_path_factory.mktemp("blank")
-    client_of(folder).search_experiments()
-    return folder
+    return built_once("blank", lambda folder: client_of(folder).search_experiments())
 
 
 @pytest.fixture

@@ -11,22 +11,31 @@ from typing import Any
 
 from tqdm import tqdm
 
-# Its default is a semaphore between processes, which a worker that is stopped would leak with a warning.
-tqdm.set_lock(threading.RLock())
 logger = logging.getLogger("harness")
+
+
+class _Bar(tqdm):  # type: ignore[misc]
+    """A class of its own, so that these settings leave the caller's bars alone."""
+
+    # The default is a semaphore between processes, which a worker that is stopped would leak with a warning.
+    _lock = threading.RLock()
+    # The monitor is a thread that would outlast the call.
+    monitor_interval = 0
 
 
 class _StatusLines(logging.Handler):
     """Writes through tqdm, so that a line does not break a bar."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        tqdm.write(record.getMessage(), file=sys.stderr)
+        _Bar.write(record.getMessage(), file=sys.stderr)
 
 
 @contextmanager
 def logging_to_stderr() -> Iterator[None]:
     """Show the harness's log on stderr and nowhere else. A level that the caller has set on its logger still holds."""
-    handler, level, propagate = _StatusLines(), logger.level, logger.propagate
+    handler = _StatusLines()
+    level = logger.level
+    propagate = logger.propagate
     logger.addHandler(handler)
     logger.setLevel(level or logging.INFO)
     logger.propagate = False
@@ -47,7 +56,7 @@ def default_logging() -> Iterator[None]:
 
 def progress(description: str, total: float | None) -> Any:
     """A bar with the time left. It appears only on slow work, and redraws rarely in a log file."""
-    return tqdm(
+    return _Bar(
         desc=description,
         total=total,
         disable=not logger.isEnabledFor(logging.INFO),

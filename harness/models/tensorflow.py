@@ -1,5 +1,6 @@
 """Starts TensorFlow, and makes its graphs differentiable torch functions."""
 
+import logging
 import os
 from collections.abc import Callable
 from typing import Any
@@ -10,12 +11,23 @@ from torch import Tensor
 from harness.core.console import native_stderr_silenced
 from harness.models.bridge import Pullback, as_torch_function, attack_device
 
+# TensorFlow reads each of these once: on import, or when it first runs something.
+DEFAULT_ENVIRONMENT = {
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+    # Growth leaves GPU memory for torch, which runs the attacks in the same process.
+    "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+    # Off by default on AMD processors, where it makes convolutions about three times as fast.
+    "TF_ENABLE_ONEDNN_OPTS": "1",
+}
+
+
+def _set_default_environment() -> None:
+    for name, value in DEFAULT_ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+
+
 os.environ["KERAS_BACKEND"] = "tensorflow"
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-# Growth leaves GPU memory for torch, which runs the attacks in the same process.
-os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-# Off by default on AMD processors, where it makes convolutions about three times as fast.
-os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+_set_default_environment()
 
 with native_stderr_silenced():
     import keras
@@ -23,11 +35,20 @@ with native_stderr_silenced():
 
     GPUS = tf.config.list_physical_devices("GPU")
 
-# Each model traces its own functions, which TensorFlow mistakes for wasteful retracing.
-tf.get_logger().setLevel("ERROR")
-tf.config.experimental.enable_tensor_float_32_execution(False)
-
 __all__ = ["GPUS", "bridged", "keras", "placed_on", "tf"]
+
+
+def placed_on(device: str) -> Any:
+    """The context for all work in TensorFlow.
+
+    It applies the harness's settings anew, because each call from Python puts the caller's back when it ends.
+    """
+    _set_default_environment()
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    # Each model traces its own functions, which TensorFlow mistakes for wasteful retracing.
+    if tf.get_logger().level != logging.ERROR:
+        tf.get_logger().setLevel(logging.ERROR)
+    return tf.device("CPU:0" if device == "cpu" else device.replace("cuda", "GPU"))
 
 
 def bridged(graph: Callable[[Any], Any], device: str) -> Callable[[Tensor], Tensor]:
@@ -57,10 +78,6 @@ def bridged(graph: Callable[[Any], Any], device: str) -> Callable[[Tensor], Tens
         return _to_torch(logits, torch_device), pullback
 
     return as_torch_function(forward, differentiable)
-
-
-def placed_on(device: str) -> Any:
-    return tf.device("CPU:0" if device == "cpu" else device.replace("cuda", "GPU"))
 
 
 def _from_torch(tensor: Tensor) -> Any:

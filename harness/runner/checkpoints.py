@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock, Timeout
 
-from harness.core.errors import HarnessError
 from harness.core.writing import remove_partials, replacing
 from harness.store.base import Store
+from harness.store.locks import KEY_LENGTH, locked, write_errors_explained
 from harness.store.models import NPZ_DAMAGE
 
 logger = logging.getLogger(__name__)
@@ -26,6 +25,7 @@ class Checkpoint:
         self._path = path
 
     def load(self) -> tuple[dict[str, Any], dict[str, Any]] | None:
+        """The notes and the arrays that were last saved, if any."""
         if not (self._path and self._path.exists()):
             return None
         try:
@@ -38,7 +38,7 @@ class Checkpoint:
 
     def save(self, notes: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
         if self._path:
-            with _explained(self._path.parent), replacing(self._path) as file:
+            with write_errors_explained(self._path.parent), replacing(self._path) as file:
                 np.savez(file, notes=np.array(json.dumps(notes)), **arrays)
 
     def discard(self) -> None:
@@ -46,43 +46,22 @@ class Checkpoint:
             with suppress(OSError):
                 self._path.unlink()
 
+    def remove_partials(self) -> None:
+        """Remove what killed processes left half written. The caller must hold the lock."""
+        if self._path:
+            with suppress(OSError):
+                remove_partials(self._path)
+
 
 def checkpoint_of(store: Store, key: str) -> Checkpoint:
-    return Checkpoint(store.unfinished / _file_name(key) if store.unfinished else None)
+    folder = store.unfinished
+    return Checkpoint(folder / f"{key[:KEY_LENGTH]}.npz" if folder else None)
 
 
 @contextmanager
 def exclusively(store: Store, key: str, title: str) -> Iterator[Checkpoint]:
-    """One process at a time does the work that `key` names. The lock ends with its process, however that ends."""
-    if not (folder := store.unfinished):
-        yield Checkpoint(None)
-        return
-    lock = FileLock(folder / f"{key[:24]}.lock")
-    with _explained(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            logger.info(f"{title}: waiting for another job that is doing the same work")
-            lock.acquire(poll_interval=0.2)
-    try:
-        with suppress(OSError):
-            remove_partials(folder / _file_name(key))
-        yield checkpoint_of(store, key)
-    finally:
-        lock.release()
-
-
-def _file_name(key: str) -> str:
-    return f"{key[:24]}.npz"
-
-
-@contextmanager
-def _explained(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise HarnessError(
-            f"Cannot write to {folder} ({error.strerror}). Free some space there; the same command then goes on "
-            "from its last checkpoint."
-        ) from error
+    """One process at a time does the work that `key` names. The block gets that work's checkpoint."""
+    with locked(store, key, f"{title}: waiting for another job that is doing the same work"):
+        checkpoint = checkpoint_of(store, key)
+        checkpoint.remove_partials()
+        yield checkpoint

@@ -1,23 +1,26 @@
-"""What every store offers. A run is written whole once its work is done, and then only its tags change."""
+"""What every store offers. A run is written whole once its work is done, and its results never change."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 from pydantic import ValidationError
 
 from harness.core.errors import HarnessError, first_line
 from harness.store.damage import Damaged, DamageLog
 from harness.store.location import Location, without_credentials
-from harness.store.runs import NewRun, Run
+from harness.store.runs import MetricPoint, NewRun, Run
 
 Parsed = TypeVar("Parsed")
 
 
 class Store(ABC):
     """Runs of several kinds, each with a record, tags, metrics and files. Opening and reading change nothing."""
+
+    # Whether it outlasts this process, so that other processes and people can open it.
+    persistent: ClassVar[bool]
 
     def __init__(self, location: Location) -> None:
         self.location = location
@@ -31,11 +34,6 @@ class Store(ABC):
     @property
     @abstractmethod
     def writable(self) -> bool: ...
-
-    @property
-    @abstractmethod
-    def unfinished(self) -> Path | None:
-        """The folder for checkpoints and locks. None if the store ends with this process, and so needs neither."""
 
     @abstractmethod
     def experiment_id(self) -> str | None:
@@ -60,8 +58,8 @@ class Store(ABC):
     def tags(self, run_id: str) -> Mapping[str, str]: ...
 
     @abstractmethod
-    def metrics(self, run_id: str) -> dict[str, list[float]]:
-        """The values of each metric, in the order of their steps."""
+    def history(self, run_id: str, suffix: str = "") -> list[MetricPoint]:
+        """Every value of the metrics whose keys end in `suffix`, in the order of their steps."""
 
     @abstractmethod
     def read(self, run_id: str, name: str) -> bytes:
@@ -80,10 +78,19 @@ class Store(ABC):
         """Add a run and return its id. The first write creates the store."""
 
     @abstractmethod
+    def add_points(self, run_id: str, points: Sequence[MetricPoint]) -> None:
+        """Add values to the metrics of a run that is written already."""
+
+    @abstractmethod
     def set_tags(self, run_id: str, tags: Mapping[str, str]) -> None: ...
 
     @abstractmethod
     def delete(self, run_id: str) -> None: ...
+
+    @property
+    def unfinished(self) -> Path | None:
+        """The folder for checkpoints and locks. A store that ends with this process needs neither."""
+        return self.location.unfinished if self.persistent else None
 
     def require(self) -> None:
         if not self.exists:
@@ -108,6 +115,13 @@ class Store(ABC):
             except ValueError as error:
                 self._note_unreadable(run.id, str(error))
         return records
+
+    def metrics(self, run_id: str) -> dict[str, list[float]]:
+        """The values of each metric, in the order of their steps."""
+        metrics: dict[str, list[float]] = {}
+        for point in self.history(run_id):
+            metrics.setdefault(point.key, []).append(point.value)
+        return metrics
 
     def damaged(self, run_id: str, name: str, error: Exception) -> Damaged:
         """The error to raise for a run's file that `error` has shown to be unusable."""

@@ -11,11 +11,13 @@ from harness.core.errors import HarnessError
 from harness.core.hashing import digest
 from harness.store.base import Store
 from harness.store.comparisons import DOCUMENT_FILE
+from harness.store.curves import CURVE_TAG, copy_curve, curve_names
 from harness.store.damage import Damaged
 from harness.store.evaluations import OUTCOMES_FILE, find_evaluations, usable
 from harness.store.models import MODEL_FOLDER, StoredModel, all_models, own_files
 from harness.store.runs import NewRun, Run
 
+# Curves are apart from these: they grow, so they are merged point by point.
 KINDS = ("model", "evaluation", "comparison", "card")
 SEARCHED_BY = ("name_hash", "spec_hash", "units_key", "model_hash", "document_hash")
 RUN_ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{32}(?![0-9a-f])")
@@ -24,21 +26,28 @@ ORIGINAL = "harness.original"
 
 
 def copy_runs(source: Store, target: Store, models: Sequence[StoredModel], evaluations: set[str]) -> Counter[str]:
-    """The models, these of their evaluations, and the comparisons and cards that rest on nothing else.
+    """Copy the models with their curves, the evaluations, and the comparisons and cards that rest on nothing else.
 
-    Returns how many runs were copied, by kind, and how many were `present` already.
+    Args:
+        source: The store to read.
+        target: The store to add to.
+        models: The source's models to copy.
+        evaluations: The run ids of the evaluations to copy.
+
+    Returns:
+        How many runs were copied, by kind, and under `present` how many the target had already.
     """
     _require_free_names(models, target)
     present = _present(target)
     runs = [(kind, run) for kind in KINDS for run in source.runs(kind)]
-    by_run = {model.run_id: model for model in models}
+    models_by_run = {model.run_id: model for model in models}
     source_ids = {run.id for _, run in runs} | source.damage.unreadable.keys()
     names = {model.name for model in models}
     new_ids: dict[str, str] = {}
 
-    def is_wanted(kind: str, run: Run) -> bool:
+    def is_selected(kind: str, run: Run) -> bool:
         if kind in ("model", "evaluation"):
-            return run.id in by_run or run.id in evaluations
+            return run.id in models_by_run or run.id in evaluations
         if kind == "card":
             return run.record.get("model_name") in names and source.has_whole(run.id, run.checksums)
         if not source.has_whole(run.id, [DOCUMENT_FILE]):
@@ -50,12 +59,22 @@ def copy_runs(source: Store, target: Store, models: Sequence[StoredModel], evalu
     with progress("Copying", len(runs)) as bar:
         for kind, run in runs:
             bar.update()
-            if is_wanted(kind, run):
+            if is_selected(kind, run):
                 twin = next((present[key] for key in _keys(kind, run) if key in present), None)
                 counts["present" if twin else kind] += 1
-                new_ids[run.id] = twin or _copy(source, target, kind, run, by_run.get(run.id), new_ids)
+                new_ids[run.id] = twin or _copy(source, target, kind, run, models_by_run.get(run.id), new_ids)
                 present |= dict.fromkeys(_keys(kind, run), new_ids[run.id])
+    for name in _selected_curves(source, models):
+        counts["curve" if copy_curve(source, target, name) else "present"] += 1
     return counts
+
+
+def _selected_curves(source: Store, models: Sequence[StoredModel]) -> list[str]:
+    """Those that any of the models is a step of. A copy of every model takes every curve."""
+    names = curve_names(source)
+    if set(models) >= set(all_models(source)):
+        return names
+    return [name for name in names if any(model.tags.get(CURVE_TAG) == name for model in models)]
 
 
 def _present(target: Store) -> dict[str, str]:
@@ -79,7 +98,7 @@ def _require_free_names(models: Sequence[StoredModel], target: Store) -> None:
             f"In {target.location} the name {clashes[0]} stands for other weights, as happens when one recipe is "
             f"trained on two machines. Nothing was copied. Leave it out with exclude={clashes[0]}."
         )
-    # Each store tells such twins apart as they arrive, but two stores may each have met one of them first.
+    # Each store tells such twins apart as they arrive, but two stores may each have received another one first.
     objects = {model.hash: model.spec.origin for model in present if model.spec.origin}
     for model in models:
         if model.spec.origin and model.hash in objects and model.spec.origin.differs_in_code(objects[model.hash]):
@@ -105,15 +124,14 @@ def _copy(source: Store, target: Store, kind: str, run: Run, model: StoredModel 
 
     def relinked(text: str) -> str:
         text = RUN_ID.sub(lambda found: new_ids.get(found[0], found[0]), text)
-        return (
-            text.replace(f"#/experiments/{source.experiment_id()}/", f"#/experiments/{target.experiment_id()}/")
-            if "#/experiments/" in text
-            else text
-        )
+        if "#/experiments/" not in text:
+            return text
+        return text.replace(f"#/experiments/{source.experiment_id()}/", f"#/experiments/{target.experiment_id()}/")
 
     with tempfile.TemporaryDirectory() as scratch:
         files = _whole_files(source, run, model, Path(scratch))
-        if isinstance(document := files.get(DOCUMENT_FILE), bytes):
+        document = files.get(DOCUMENT_FILE)
+        if isinstance(document, bytes):
             files[DOCUMENT_FILE] = relinked(document.decode()).encode()
         return target.write(
             NewRun(

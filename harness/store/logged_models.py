@@ -8,7 +8,7 @@ from typing import Any
 
 from harness.core.errors import HarnessError, first_line
 from harness.store.base import Store
-from harness.store.environment import mlflow_settings
+from harness.store.environment import global_tracking_uri, mlflow_settings, no_active_model
 from harness.store.location import without_credentials
 
 # By flavour: where it keeps a file that the harness can load itself.
@@ -32,14 +32,15 @@ def fetched(uri: str, store: Store, scratch: Path) -> Path:
     if Path(uri).expanduser().is_dir():
         return Path(uri).expanduser().absolute()
     from mlflow.artifacts import download_artifacts
-    from mlflow.tracking._tracking_service.utils import _use_tracking_uri
 
-    servers = [store.location.uri] * store.exists + [each for each in [os.environ.get("MLFLOW_TRACKING_URI")] if each]
+    servers = [store.location.uri] if store.exists and store.persistent else []
+    if tracking_uri := os.environ.get("MLFLOW_TRACKING_URI"):
+        servers.append(tracking_uri)
     cause = "there is no store"
     for server in servers:
         try:
             # MLflow looks a logged model's id up on its global URI, whatever it is passed.
-            with _use_tracking_uri(server):
+            with global_tracking_uri(server):
                 return Path(download_artifacts(uri, dst_path=str(scratch), tracking_uri=server, registry_uri=server))
         except Exception as error:
             cause = without_credentials(first_line(error))[:200]
@@ -59,11 +60,18 @@ def native_file(folder: Path) -> Path | None:
 
 @mlflow_settings()
 def python_function(folder: Path) -> tuple[Callable[[Any], Any], tuple[int | None, ...] | None]:
-    """Its `predict`, and the shape of its input if it has a signature. Runs the model's code."""
+    """The model's `predict`, and the shape of its input if it has a signature. This runs the model's code."""
     from mlflow.pyfunc import load_model
 
-    model = load_model(str(folder), suppress_warnings=True)
+    with no_active_model():
+        model = load_model(str(folder), suppress_warnings=True)
     schema = model.metadata.get_input_schema()
     spec = schema.inputs[0] if schema and schema.is_tensor_spec() else None
-    shape = spec and tuple(side if side > 0 else None for side in spec.shape)
-    return lambda batch: model.predict(batch.astype(spec.type) if spec else batch), shape
+
+    @mlflow_settings()
+    def predict(batch: Any) -> Any:
+        return model.predict(batch.astype(spec.type) if spec else batch)
+
+    if spec is None:
+        return predict, None
+    return predict, tuple(side if side > 0 else None for side in spec.shape)

@@ -3,23 +3,25 @@
 import json
 import time
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from harness.store.base import Store
 from harness.store.location import IN_MEMORY
-from harness.store.runs import NewRun, Run
+from harness.store.runs import MetricPoint, NewRun, Run
 
 
 class MemoryStore(Store):
     """Files given by their paths stay where they are, so they must outlast the store."""
 
+    persistent = False
+
     def __init__(self) -> None:
         super().__init__(IN_MEMORY)
         self._runs: dict[str, Run] = {}
         self._files: dict[str, Mapping[str, bytes | Path]] = {}
-        self._metrics: dict[str, dict[str, list[float]]] = {}
+        self._points: dict[str, list[MetricPoint]] = {}
 
     @property
     def exists(self) -> bool:
@@ -28,10 +30,6 @@ class MemoryStore(Store):
     @property
     def writable(self) -> bool:
         return True
-
-    @property
-    def unfinished(self) -> None:
-        return None
 
     def experiment_id(self) -> str | None:
         return "0" if self._runs else None
@@ -50,8 +48,9 @@ class MemoryStore(Store):
     def tags(self, run_id: str) -> Mapping[str, str]:
         return self._runs[run_id].tags
 
-    def metrics(self, run_id: str) -> dict[str, list[float]]:
-        return self._metrics[run_id]
+    def history(self, run_id: str, suffix: str = "") -> list[MetricPoint]:
+        points = (point for point in self._points[run_id] if point.key.endswith(suffix))
+        return sorted(points, key=lambda point: point.step)
 
     def read(self, run_id: str, name: str) -> bytes:
         if name not in self._files[run_id]:
@@ -84,13 +83,16 @@ class MemoryStore(Store):
             checksums=run.checksums,
         )
         self._files[run_id] = dict(run.files)
-        self._metrics[run_id] = {key: [float(value) for value in values] for key, values in run.metrics.items()}
+        self._points[run_id] = run.points
         return run_id
+
+    def add_points(self, run_id: str, points: Sequence[MetricPoint]) -> None:
+        self._points[run_id].extend(points)
 
     def set_tags(self, run_id: str, tags: Mapping[str, str]) -> None:
         run = self._runs[run_id]
         self._runs[run_id] = replace(run, tags={**run.tags, **tags})
 
     def delete(self, run_id: str) -> None:
-        del self._runs[run_id], self._files[run_id], self._metrics[run_id]
+        del self._runs[run_id], self._files[run_id], self._points[run_id]
         self.damage.unreadable.pop(run_id, None)

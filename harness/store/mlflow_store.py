@@ -4,11 +4,12 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 from mlflow.exceptions import MlflowException
 from sqlalchemy.exc import SQLAlchemyError
@@ -17,12 +18,15 @@ from harness.core.errors import HarnessError
 from harness.store.base import Store
 from harness.store.connection import Connection
 from harness.store.damage import Damaged
+from harness.store.environment import no_active_model
 from harness.store.location import locate
 from harness.store.open_runs import writer_tags
-from harness.store.runs import FORMAT, NewRun, Run, checksum, format_of, json_tag
+from harness.store.runs import FORMAT, MetricPoint, NewRun, Run, checksum, format_of, json_tag
 
 
 class MlflowStore(Store):
+    persistent = True
+
     def __init__(self, location: str | os.PathLike[str] | None) -> None:
         super().__init__(locate(location))
         self._connection = Connection(self.location)
@@ -38,10 +42,6 @@ class MlflowStore(Store):
     @property
     def writable(self) -> bool:
         return self.location.writable
-
-    @property
-    def unfinished(self) -> Path:
-        return self.location.unfinished
 
     def experiment_id(self) -> str | None:
         return self._connection.experiment_id()
@@ -71,13 +71,12 @@ class MlflowStore(Store):
     def tags(self, run_id: str) -> Mapping[str, str]:
         return self._mlflow_run(run_id).data.tags
 
-    def metrics(self, run_id: str) -> dict[str, list[float]]:
-        metrics = {}
+    def history(self, run_id: str, suffix: str = "") -> list[MetricPoint]:
         with self._connection.client() as client:
-            for key in client.get_run(run_id).data.metrics:
-                history = sorted(client.get_metric_history(run_id, key), key=lambda point: point.step)
-                metrics[key] = [point.value for point in history]
-        return metrics
+            keys = [key for key in client.get_run(run_id).data.metrics if key.endswith(suffix)]
+            metrics = [metric for key in keys for metric in client.get_metric_history(run_id, key)]
+        points = (MetricPoint(metric.key, metric.step, metric.value) for metric in metrics)
+        return sorted(points, key=lambda point: point.step)
 
     def read(self, run_id: str, name: str) -> bytes:
         if (run_id, name) in self._downloaded:
@@ -115,19 +114,12 @@ class MlflowStore(Store):
 
     def write(self, run: NewRun) -> str:
         experiment_id = self._connection.experiment_for_writing
-        now = int(time.time() * 1000)
-        metrics = [
-            Metric(key, float(value), now, step)
-            for key, values in run.metrics.items()
-            for step, value in enumerate(values)
-        ]
-        params = [Param(key, value) for key, value in run.logged_params.items()]
         with self._connection.client() as client, tempfile.TemporaryDirectory() as folder:
             _write_files(run.files, Path(folder))
             tags = run.logged_tags | writer_tags()
             run_id = client.create_run(experiment_id, int(run.started * 1000), tags, run.logged_name).info.run_id
             try:
-                client.log_batch(run_id, metrics, params, synchronous=True)
+                _log_batch(client, run_id, run.points, run.logged_params, timestamp=int(time.time() * 1000))
                 client.log_artifacts(run_id, folder)
                 client.set_terminated(run_id, end_time=round(run.ended * 1000) if run.ended else None)
             except BaseException:
@@ -135,6 +127,12 @@ class MlflowStore(Store):
                     client.set_terminated(run_id, "FAILED")
                 raise
         return run_id
+
+    def add_points(self, run_id: str, points: Sequence[MetricPoint]) -> None:
+        # MLflow sorts a history by time first. With one time for all, it is in the order of steps however they came.
+        timestamp = self._mlflow_run(run_id).info.start_time
+        with self._connection.client() as client:
+            _log_batch(client, run_id, points, {}, timestamp=timestamp)
 
     def set_tags(self, run_id: str, tags: Mapping[str, str]) -> None:
         with self._connection.client() as client:
@@ -188,6 +186,14 @@ class MlflowStore(Store):
         except (OSError, ValueError) as error:
             raise self.damaged(run_id, name, error) from error
         return content
+
+
+def _log_batch(
+    client: MlflowClient, run_id: str, points: Sequence[MetricPoint], params: Mapping[str, str], *, timestamp: int
+) -> None:
+    metrics = [Metric(point.key, point.value, timestamp, point.step) for point in points]
+    with no_active_model():
+        client.log_batch(run_id, metrics, [Param(key, value) for key, value in params.items()], synchronous=True)
 
 
 def _write_files(files: Mapping[str, bytes | Path], folder: Path) -> None:

@@ -18,7 +18,7 @@ from harness.core.source import DataSource
 from harness.models.loaders.bundle import Bundle
 from harness.store.base import Store
 from harness.store.damage import Damaged
-from harness.store.runs import OWN_TAG_PREFIXES, NewRun, Run
+from harness.store.runs import RESERVED_TAG_PREFIXES, NewRun, Run
 from harness.training.weights import Weights, weights_hash
 
 MODEL_FOLDER = "model"
@@ -163,7 +163,7 @@ def load_weights(store: Store, model: StoredModel) -> Weights:
 
 
 def is_users_tag(key: str) -> bool:
-    return key not in RESERVED_TAGS and not key.startswith(OWN_TAG_PREFIXES)
+    return key not in RESERVED_TAGS and not key.startswith(RESERVED_TAG_PREFIXES)
 
 
 def _model(run: Run) -> StoredModel:

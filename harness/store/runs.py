@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 FORMAT = 2
-OWN_TAG_PREFIXES = ("harness.", "mlflow.")
+RESERVED_TAG_PREFIXES = ("harness.", "mlflow.")
 # The widths of MLflow's columns. SQLite ignores them, and other databases refuse a longer value.
 MAX_TAG_LENGTH = 8000
 MAX_PARAM_LENGTH = 6000
@@ -29,6 +29,13 @@ class Run:
     started: float = 0
     ended: float = 0
     checksums: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class MetricPoint:
+    key: str
+    step: int
+    value: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +59,15 @@ class NewRun:
         return {name: checksum(content) for name, content in self.files.items() if isinstance(content, bytes)}
 
     @property
+    def points(self) -> list[MetricPoint]:
+        """The values of each metric, at steps 0, 1, 2 and so forth."""
+        return [
+            MetricPoint(key, step, float(value))
+            for key, values in self.metrics.items()
+            for step, value in enumerate(values)
+        ]
+
+    @property
     def logged_name(self) -> str:
         return _fitted(self.name, MAX_NAME_LENGTH)
 
@@ -60,8 +76,8 @@ class NewRun:
         # A copy brings along its original's tags. MLflow sets the one for the name itself.
         replaced = (*JSON_TAGS, "mlflow.runName")
         tags = {key: _fitted(value, MAX_TAG_LENGTH) for key, value in self.tags.items() if not key.startswith(replaced)}
-        own = {"kind": self.kind, "format": str(FORMAT), **self.hashes}
-        tags |= {f"harness.{key}": value for key, value in own.items()}
+        searchable = {"kind": self.kind, "format": str(FORMAT), **self.hashes}
+        tags |= {f"harness.{key}": value for key, value in searchable.items()}
         for key, content in zip(JSON_TAGS, (self.record, self.checksums), strict=True):
             text = json.dumps(content)
             for number, start in enumerate(range(0, len(text), MAX_TAG_LENGTH), start=1):

@@ -1,7 +1,6 @@
 import os
 import shutil
 import socket
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -11,16 +10,13 @@ import pytest
 from harness.store import connection, open_store
 from harness.store.runs import FORMAT
 from tests.planted import first, plant_attack, plant_model
+from tests.store.together import run_together
 from tests.support import SMALL, TORCH_0, aggregate, by_name, client_of, fingerprint, run, run_process, runs_of
 
 
 def test_processes_can_create_a_store_together():
-    code = (
-        "import sys; from harness.store import open_store; from harness.store.runs import NewRun; "
-        "open_store('fresh').write(NewRun(kind='probe', name=sys.argv[1], record={}, files={}, started=0))"
-    )
-    processes = [subprocess.Popen([sys.executable, "-c", code, str(number)]) for number in range(8)]
-    assert [process.wait(300) for process in processes] == [0] * 8
+    write = "open_store('fresh').write(NewRun(kind='probe', name=str(number), record={}, files={}, started=0))"
+    run_together("from harness.store.runs import NewRun", write, processes=8)
     assert len(open_store("fresh").runs("probe")) == 8
 
 

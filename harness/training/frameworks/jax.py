@@ -6,7 +6,10 @@ from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+import optax
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -18,16 +21,6 @@ from harness.training import layers
 from harness.training.architectures import Architecture
 from harness.training.weights import Weights, fold_batch_norm, is_statistic, with_kernels
 
-# JAX would take most of the GPU's memory, which torch needs for the attacks.
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-
-import jax
-import jax.numpy as jnp
-import optax
-
-# It warns of a GPU that a CPU build cannot use.
-logging.getLogger("jax._src.xla_bridge").setLevel(logging.ERROR)
-
 NATIVE_NUMERICS = layers.Numerics(batch_norm_epsilon=1e-5, batch_norm_decay=0.99, adam_epsilon=1e-8)
 # XLA compiles once per batch size, so there is one. This one fills Eigen's tiles, which rounds every sample alike.
 CPU_BATCH_SIZE = 48
@@ -37,11 +30,14 @@ EXACT = jax.lax.Precision.HIGHEST
 
 
 def gpu_count() -> int:
-    return sum(device.platform == "gpu" for device in jax.devices())
+    return sum(device.platform == "gpu" for device in _devices())
 
 
 def native_weights(architecture: Architecture, seed: int) -> Weights:
-    key, lecun = jax.random.key(seed), jax.nn.initializers.lecun_normal(in_axis=1, out_axis=0)
+    # The first array would start JAX without the harness's settings.
+    _devices()
+    key = jax.random.key(seed)
+    lecun = jax.nn.initializers.lecun_normal(in_axis=1, out_axis=0)
     return with_kernels(architecture, lambda number, shape: lecun(jax.random.fold_in(key, number), shape))
 
 
@@ -182,4 +178,13 @@ def _first_maximum(rivals: Sequence[Any]) -> Any:
 
 
 def _place(device: str) -> Any:
-    return jax.devices("cpu")[0] if device == "cpu" else jax.devices("gpu")[int(device.partition(":")[2])]
+    return _devices("cpu")[0] if device == "cpu" else _devices("gpu")[int(device.partition(":")[2])]
+
+
+def _devices(platform: str | None = None) -> list[Any]:
+    """The first call starts JAX, which reads these settings then."""
+    # JAX would take most of the GPU's memory, which torch needs for the attacks.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    # It warns of a GPU that a CPU build cannot use.
+    logging.getLogger("jax._src.xla_bridge").setLevel(logging.ERROR)
+    return jax.devices(platform)

@@ -30,7 +30,7 @@ def gpu_count() -> int:
 
 
 def native_weights(architecture: Architecture, seed: int) -> Weights:
-    with seeded(seed, torch.device("cpu")):
+    with placed_on("cuda:0" if GPUS else "cpu"), seeded(seed, torch.device("cpu")):
         keras.utils.set_random_seed(seed)
         return _weights_of(architecture, _untrained(architecture))
 

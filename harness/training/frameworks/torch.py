@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from harness.core.model_spec import Recipe
 from harness.models.classifier import Classifier, use_exact_kernels
+from harness.models.seeding import seeded
 from harness.training import layers
 from harness.training.architectures import Architecture
 from harness.training.frameworks.torch_inference import tuned_classifier
@@ -23,8 +24,7 @@ def gpu_count() -> int:
 
 
 def native_weights(architecture: Architecture, seed: int) -> Weights:
-    with torch.random.fork_rng([]):
-        torch.manual_seed(seed)
+    with seeded(seed, torch.device("cpu")):
         return _weights_of(architecture, _sequence(architecture.layers, architecture.numerics))
 
 

@@ -1,4 +1,4 @@
-"""harness ui"""
+"""`harness ui`: open the store in the MLflow UI."""
 
 import sys
 import threading
@@ -27,7 +27,8 @@ def run(sweep: list[Job]) -> None:
     config = single(sweep).settings(UiConfig)
     store = open_store(config.store)
     store.require()
-    if (experiment := store.experiment_id()) is None:
+    experiment = store.experiment_id()
+    if experiment is None:
         raise HarnessError(f"The store {store.location} holds no run yet. Run: harness evaluate")
     store.require_reachable_files()
     if store.location.uri.startswith(("http://", "https://")):

@@ -1,4 +1,4 @@
-"""The error a user can mend, and helpers that word it."""
+"""The error a user can fix, and helpers that word it."""
 
 import errno
 import importlib
@@ -40,10 +40,12 @@ def first_line(error: BaseException) -> str:
 def described(error: BaseException) -> str:
     """Someone else's error in one short line. TorchScript and Keras put the cause below a traceback."""
     lines = [line.strip() for line in re.sub(r"\x1b\[\d+m", "", str(error)).splitlines() if line.strip()]
-    wrapped = lines and lines[0].startswith(("The following operation failed", "Exception encountered"))
-    cause = (
-        (lines[-1] if lines[0].startswith("The") else lines[min(1, len(lines) - 1)]) if wrapped else first_line(error)
-    )
+    if lines and lines[0].startswith("The following operation failed"):
+        cause = lines[-1]
+    elif lines and lines[0].startswith("Exception encountered"):
+        cause = lines[1] if len(lines) > 1 else lines[0]
+    else:
+        cause = first_line(error)
     return f"{type(error).__name__}: {cause}"[:300]
 
 

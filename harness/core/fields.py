@@ -14,6 +14,7 @@ NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 def as_list(value: Any) -> Any:
+    """Lets one value stand for a list of one."""
     if hasattr(value, "tolist"):
         # An array or a tensor.
         value = value.tolist()
@@ -61,15 +62,21 @@ def text_argument(text: str) -> str:
     """Text as the value of a key, quoted if a sweep would split or change it."""
     if re.fullmatch(r"[\w./:~+=*@-]+", text) and text != "null":
         return text
-    escaped = re.sub(r"(\\*)(\$\{)", r"\1\1\\\2", text)
-    return '"' + re.sub(r'(\\*)("|$)', lambda found: found[1] * 2 + (found[2] and '\\"'), escaped) + '"'
+    # Backslashes are special only before an interpolation, a quote or the end. There they are doubled.
+    text = re.sub(r"(\\*)(\$\{)", r"\1\1\\\2", text)
+    text = re.sub(r'(\\*)"', r'\1\1\\"', text)
+    text = re.sub(r"(\\+)$", r"\1\1", text)
+    return f'"{text}"'
 
 
 def leaves(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested settings under their dotted keys."""
     flat: dict[str, Any] = {}
     for key, value in settings.items():
-        flat |= leaves(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+        if isinstance(value, Mapping):
+            flat |= leaves(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
     return flat
 
 
@@ -86,6 +93,7 @@ def nested(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def flatten(settings: Mapping[str, Any]) -> dict[str, str]:
+    """Nested settings under their dotted keys, spelt as on a command line."""
     return {key: spell(value) for key, value in leaves(settings).items()}
 
 

@@ -7,7 +7,7 @@ from harness.core.budgets import format_budget
 from harness.core.dataset import Dataset
 from harness.core.examples import Example, examples_at, first_examples
 from harness.core.outcomes import Outcomes
-from harness.domains.image.pictures import examples_picture
+from harness.domains.registry import domain_of
 from harness.protocol.order import sample_limit
 from harness.protocol.run import Result
 from harness.runner.request import Request
@@ -38,40 +38,38 @@ def recorded(
     *,
     computed_now: bool,
 ) -> Finished:
-    """The earlier run if it answered the same request, and otherwise a new one."""
-    store, split, protocol, outcomes = workspace.store, request.dataset.test, request.protocol, result.outcomes
-    evaluation = Evaluation(
-        model_name=model.name,
-        model_hash=model.hash,
-        dataset=request.dataset.name,
-        data=request.dataset.source,
-        data_hash=split.hash,
-        test_size=len(split),
-        attack=attack,
-        protocol=protocol,
-        eps=request.eps,
-        eps_is_default=request.eps_is_default,
-        curve=request.curve,
-        stored_budgets=tuple(sorted(outcomes.trials)),
-        positions=len(outcomes),
-        describes_samples=bool(split.paths or split.slices or request.dataset.class_names),
-        notes=(*request.attack.notes(model.behaviour.outputs), *request.dataset.notes),
-    )
-    samples = sample_limit(protocol.samples, len(split))
-    summary = summarise(outcomes, request.eps, samples, protocol.repeats)
-    if not computed_now and (same := next((each for each in earlier if _same_request(each, evaluation)), None)):
-        return Finished(same, outcomes, summary, reused=True)
+    """Store an evaluation as a new run, unless an earlier run answered the same request.
 
-    examples = first_examples(result.examples + _earlier_examples(store, earlier, evaluation))
-    files = {"config.yaml": _resolved_config(workspace, model, request, attack)}
-    if shown := examples_at(examples, request.eps, minimises=attack.minimises):
-        class_names = request.dataset.class_names or model.behaviour.class_names
-        files["adversarial_examples.png"] = examples_picture(shown, attack.norm, class_names)
+    Args:
+        workspace: Holds the store.
+        model: The model that was attacked.
+        request: What was asked.
+        attack: The attack as the store records it.
+        result: All the outcomes, reused ones included.
+        earlier: The stored evaluations whose units could be reused.
+        started: When the work began, in seconds since the epoch.
+        computed_now: Whether this process computed any unit.
+    """
+    outcomes = result.outcomes
+    protocol = request.protocol
+    evaluation = _evaluation(model, request, attack, outcomes)
+    samples = sample_limit(protocol.samples, evaluation.test_size)
+    summary = summarise(outcomes, request.eps, samples, protocol.repeats)
+    if not computed_now:
+        for run in earlier:
+            if _same_request(run, evaluation):
+                return Finished(run, outcomes, summary, reused=True)
+
+    examples = first_examples(result.examples + _earlier_examples(workspace.store, earlier, evaluation))
+    files = {}
+    # No one could look at them otherwise, and drawing needs libraries that may not be installed.
+    if workspace.store.persistent:
+        files = _files_for_people(workspace, model, request, attack, examples)
     if evaluation.describes_samples:
         files[SAMPLES_FILE] = _sample_table(request.dataset, outcomes)
-    reused = bool(earlier) and not result.units_computed and len(outcomes) <= max(each.positions for each in earlier)
+    reused = not result.units_computed and any(len(outcomes) <= run.positions for run in earlier)
     run_id = save_evaluation(
-        store,
+        workspace.store,
         evaluation,
         outcomes=outcomes,
         examples=examples,
@@ -80,7 +78,7 @@ def recorded(
             **model.tags,
             "sweep": workspace.sweep,
             "harness.model_run": model.run_id,
-            "harness.earlier_runs": ",".join(each.run_id for each in earlier[-100:]),
+            "harness.earlier_runs": ",".join(run.run_id for run in earlier[-100:]),
         },
         params={
             **model.spec.flat(),
@@ -94,25 +92,56 @@ def recorded(
     return Finished(evaluation.model_copy(update={"run_id": run_id}), outcomes, summary, reused)
 
 
-def _same_request(earlier: Evaluation, wanted: Evaluation) -> bool:
+def _evaluation(model: StoredModel, request: Request, attack: AttackRecord, outcomes: Outcomes) -> Evaluation:
+    split = request.dataset.test
+    return Evaluation(
+        model_name=model.name,
+        model_hash=model.hash,
+        dataset=request.dataset.name,
+        data=request.dataset.source,
+        data_hash=split.hash,
+        test_size=len(split),
+        attack=attack,
+        protocol=request.protocol,
+        eps=request.eps,
+        eps_is_default=request.eps_is_default,
+        curve=request.curve,
+        stored_budgets=tuple(sorted(outcomes.trials)),
+        positions=len(outcomes),
+        describes_samples=bool(split.paths or split.slices or request.dataset.class_names),
+        notes=(*request.attack.notes(model.behaviour.outputs), *request.dataset.notes),
+    )
+
+
+def _same_request(earlier: Evaluation, new: Evaluation) -> bool:
     asked = {"model_name", "dataset", "protocol", "eps", "curve"}
-    same = earlier.model_dump(include=asked) == wanted.model_dump(include=asked)
-    return same and earlier.positions >= wanted.positions
+    same = earlier.model_dump(include=asked) == new.model_dump(include=asked)
+    return same and earlier.positions >= new.positions
 
 
-def _earlier_examples(store: Store, earlier: list[Evaluation], wanted: Evaluation) -> list[Example]:
-    sources = {budget: each.run_id for each in earlier for budget in each.stored_budgets}
-    return [
-        example
-        for budget in wanted.stored_budgets
-        if budget in sources
-        for example in load_examples(store, sources[budget])
-        if example.budget == budget
-    ]
+def _earlier_examples(store: Store, earlier: list[Evaluation], new: Evaluation) -> list[Example]:
+    """For each budget, the examples of the newest run that holds it."""
+    run_ids = {budget: run.run_id for run in earlier for budget in run.stored_budgets}
+    examples = []
+    for budget in new.stored_budgets:
+        if budget in run_ids:
+            examples += [example for example in load_examples(store, run_ids[budget]) if example.budget == budget]
+    return examples
+
+
+def _files_for_people(
+    workspace: Workspace, model: StoredModel, request: Request, attack: AttackRecord, examples: list[Example]
+) -> dict[str, bytes]:
+    files = {"config.yaml": _resolved_config(workspace, model, request, attack)}
+    if shown := examples_at(examples, request.eps, minimises=attack.minimises):
+        class_names = request.dataset.class_names or model.behaviour.class_names
+        files["adversarial_examples.png"] = domain_of(request.dataset.source).picture(shown, attack.norm, class_names)
+    return files
 
 
 def _sample_table(dataset: Dataset, outcomes: Outcomes) -> bytes:
-    split, rows = dataset.test, outcomes.samples["id"].tolist()
+    split = dataset.test
+    rows = outcomes.samples["id"].tolist()
     slices = {column: [texts[row] for row in rows] for column, texts in split.slices.items()}
     paths = [split.paths[row] for row in rows if split.paths]
     classes = {"classes": dataset.class_names, "classes_present": len(set(split.labels.tolist()))}
@@ -123,7 +152,7 @@ def _resolved_config(workspace: Workspace, model: StoredModel, request: Request,
     """Without `store` and `data_dir`: one may hold a password, and neither affects the result."""
     budgets: dict[str, object] = {
         "eps": format_budget(request.eps),
-        "curve": [format_budget(each) for each in request.curve],
+        "curve": [format_budget(budget) for budget in request.curve],
     }
     if request.attack.traits.method.stops_early:
         budgets["stop_early"] = request.stop_early

@@ -13,7 +13,7 @@ from harness.store.models import StoredModel, has_whole_files, model_named, unre
 logger = logging.getLogger(__name__)
 
 
-def whole_model(workspace: Workspace, model: StoredModel, own: OwnModel | None) -> StoredModel:
+def whole_model(workspace: Workspace, model: StoredModel, user_model: OwnModel | None) -> StoredModel:
     """The model under this name, trained or copied in again if the store's files of it are damaged."""
     store = workspace.store
     for run_id in unreadable_model_runs(store, model.name):
@@ -22,7 +22,7 @@ def whole_model(workspace: Workspace, model: StoredModel, own: OwnModel | None) 
     model = model_named(store, model.name) or model
     if workspace.opened.once(("whole", model.run_id), lambda: has_whole_files(store, model)):
         return model
-    if model.spec.origin and not own:
+    if model.spec.origin and not user_model:
         raise HarnessError(
             f"Only your own files can replace the damaged copy of {model.name}. "
             "Add the model.* settings with which it was stored, such as model.path."
@@ -34,10 +34,10 @@ def whole_model(workspace: Workspace, model: StoredModel, own: OwnModel | None) 
             f"{model.data.path} has changed since {model.name} was stored, so that model cannot be made again. "
             "Restore the data, or give the model another name=."
         )
-    wanted = RequestedModel(model.name, model.spec, dataset, model.tags, own)
+    request = RequestedModel(model.name, model.spec, dataset, model.tags, user_model)
     # Its name stays taken until the successor is stored, so that an interruption loses nothing.
     with store.hiding(model.run_id):
-        successor, _ = ensure_model(workspace, wanted)
+        successor, _ = ensure_model(workspace, request)
     _delete(store, model.run_id)
     if successor.hash != model.hash:
         logger.warning(
@@ -47,7 +47,7 @@ def whole_model(workspace: Workspace, model: StoredModel, own: OwnModel | None) 
 
 
 def delete_damaged_evaluations(store: Store, successor: Evaluation) -> None:
-    """Those of the same model, data and attack. One that lacks only its examples stays if it holds more units."""
+    """Delete those of the same model, data and attack. One that lacks only examples stays if it holds more units."""
     key = successor.units_key
     for run in find_evaluations(store, units_key=key):
         files = [*run.needed_files, EXAMPLES_FILE] if _covers(successor, run) else run.needed_files

@@ -12,6 +12,8 @@ from harness.store.attacks import AttackRecord
 
 
 class Unfinished:
+    """Saves an evaluation's progress to its checkpoint, on top of what an interrupted process left there."""
+
     def __init__(self, checkpoint: Checkpoint, attack: AttackRecord) -> None:
         self._checkpoint = checkpoint
         # What an interrupted process left behind.
@@ -24,7 +26,7 @@ class Unfinished:
             self.resumed = Result(outcomes, examples_from_bytes(arrays["examples"].tobytes()), notes["units"])
 
     def credited(self, new: Result) -> Result:
-        """With the examples and the count of units from before the interruption."""
+        """The result with the examples and the count of units from before the interruption added."""
         if not self.resumed:
             return replace(new, examples=first_examples(new.examples))
         examples = first_examples(self.resumed.examples + new.examples)
@@ -37,5 +39,5 @@ class Unfinished:
             "outcomes": outcomes.to_bytes(packed=False),
             "examples": examples_to_bytes(so_far.examples, packed=False),
         }
-        arrays = {key: np.frombuffer(each, np.uint8) for key, each in contents.items()}
+        arrays = {key: np.frombuffer(content, np.uint8) for key, content in contents.items()}
         self._checkpoint.save({"units": so_far.units_computed}, arrays)

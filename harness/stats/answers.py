@@ -8,9 +8,11 @@ from harness.stats.intervals import Scores
 
 
 def unanswered(answers: Records) -> NDArray[np.bool_]:
-    """Of samples or trials. A failed try leaves a prediction, but not the one that the attack would have forced."""
+    """Which samples or trials have no answer. A failed try's prediction is not the one an attack would have forced."""
     missing = answers["prediction"] == NO_PREDICTION
-    return missing | (answers["status"] == Status.FAILED) if "status" in (answers.dtype.names or ()) else missing
+    if "status" in (answers.dtype.names or ()):
+        return missing | (answers["status"] == Status.FAILED)
+    return missing
 
 
 def right_answers(answers: Records, labels: Records) -> Scores:

@@ -25,28 +25,38 @@ class Calibration:
 
 
 def calibration(confidence: NDArray[Any], correct: NDArray[np.bool_], unknown: ArrayLike = False) -> Calibration:
-    """Both are shaped (view, sample). Views of one sample, such as its corruptions, count as one piece of evidence.
+    """The expected calibration error, with its bounds and its interval.
 
     Noise can only add to a bin's absolute gap, so the interval's lower end also allows for that bias.
     An unknown answer is in no bin, and could move the error by its whole share either way.
+
+    Args:
+        confidence: Shaped (view, sample). Views of one sample, such as its corruptions, are one piece of evidence.
+        correct: Whether each answer is right, in the same shape.
+        unknown: Whether each answer is unknown.
     """
-    confidence, correct = np.atleast_2d(np.nan_to_num(confidence).astype(float)), np.atleast_2d(correct)
+    confidence = np.atleast_2d(np.nan_to_num(confidence).astype(float))
+    correct = np.atleast_2d(correct)
     known = ~np.broadcast_to(np.asarray(unknown), confidence.shape)
-    doubt = float(1 - known.mean())
-    confidence, correct = confidence * known, correct & known
+    unknown_share = float(1 - known.mean())
+    confidence = confidence * known
+    correct = correct & known
     bins = np.clip(np.ceil(confidence * BINS).astype(int) - 1, 0, BINS - 1)
     samples = confidence.shape[1]
     # Each sample's share of each bin's gap.
     cells = (bins * samples + np.arange(samples)).ravel()
     gaps = np.bincount(cells, (correct - confidence).ravel(), BINS * samples).reshape(BINS, samples) / len(confidence)
     signed = np.sign(gaps.mean(1)) @ gaps
-    ece, z = float(signed.mean()), -ndtri(ALPHA / 2)
+    ece = float(signed.mean())
+    z = -ndtri(ALPHA / 2)
     # The added term keeps the interval from collapsing when no sample is wrong.
     margin = z * np.sqrt(signed.var() / samples) + z * z / (2 * samples)
     bias = np.sqrt(2 / np.pi) * np.sqrt(gaps.var(1) / samples).sum()
     counts = np.bincount(bins[known], minlength=BINS)
     used = counts > 0
-    means = (np.bincount(bins.ravel(), each.ravel(), BINS)[used] / counts[used] for each in (confidence, correct))
-    low, high = max(0.0, ece - doubt), min(1.0, ece + doubt)
+    bin_confidence = np.bincount(bins.ravel(), confidence.ravel(), BINS)[used] / counts[used]
+    bin_accuracy = np.bincount(bins.ravel(), correct.ravel(), BINS)[used] / counts[used]
+    low = max(0.0, ece - unknown_share)
+    high = min(1.0, ece + unknown_share)
     interval = (max(0.0, float(low - margin - bias)), min(1.0, float(high + margin)))
-    return Calibration(high, (low, high), interval, next(means), next(means), counts[used] / known.size)
+    return Calibration(high, (low, high), interval, bin_confidence, bin_accuracy, counts[used] / known.size)

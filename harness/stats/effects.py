@@ -11,12 +11,19 @@ def effect_interval(first: Scores, second: Scores, *, paired: bool, alpha: float
 
     Two sources of noise add in quadrature: training seeds (a paired or Welch t interval), and the test
     samples, which all models share and which therefore do not show in the spread over seeds.
+
+    Args:
+        first: The scores of one group, shaped (model, sample).
+        second: Those of the other, on the same samples.
+        paired: Whether the models in the same row of both began from the same weights.
+        alpha: The chance that the interval misses.
     """
     return -_upper_end(second, first, paired, alpha), _upper_end(first, second, paired, alpha)
 
 
 def _upper_end(first: Scores, second: Scores, paired: bool, alpha: float) -> float:
-    rates, other_rates = first.high.mean(1), second.low.mean(1)
+    rates = first.high.mean(1)
+    other_rates = second.low.mean(1)
     effect = rates.mean() - other_rates.mean()
     seeds = _t_margin([rates - other_rates] if paired else [rates, other_rates], alpha)
     group_means = Scores.exact([first.high.mean(0), second.low.mean(0)])

@@ -20,7 +20,8 @@ def rate_figure(name: str, fewest: float, most: float, samples: int, worse: Wors
     interval = [float(end) for end in rate_interval(fewest, most, samples)]
     if not samples:
         return {name: None, f"{name}_bounds": None, f"{name}_interval": interval}
-    low, high = float(fewest / samples), float(most / samples)
+    low = float(fewest / samples)
+    high = float(most / samples)
     return {name: low if worse == "low" else high, f"{name}_bounds": [low, high], f"{name}_interval": interval}
 
 
@@ -32,9 +33,10 @@ def mean_figure(name: str, scores: Scores, worse: Worse = "low") -> dict[str, An
 def ratio_figure(name: str, numerators: Scores, denominators: Scores) -> dict[str, Any]:
     """As `mean_ratio`, for a ratio in which lower is better. None unless every denominator is surely positive."""
     # A larger denominator shrinks a positive ratio and raises a negative one.
-    least, most = (end.mean(1, keepdims=True) >= 0 for end in (numerators.low, numerators.high))
-    low = mean_ratio(numerators.low, np.where(least, denominators.high, denominators.low))
-    high = mean_ratio(numerators.high, np.where(most, denominators.low, denominators.high))
+    low_is_positive = numerators.low.mean(1, keepdims=True) >= 0
+    high_is_positive = numerators.high.mean(1, keepdims=True) >= 0
+    low = mean_ratio(numerators.low, np.where(low_is_positive, denominators.high, denominators.low))
+    high = mean_ratio(numerators.high, np.where(high_is_positive, denominators.low, denominators.high))
     if not (low and high):
         return {name: None, f"{name}_bounds": None, f"{name}_interval": None}
     return {name: high[0], f"{name}_bounds": [low[0], high[0]], f"{name}_interval": [low[1][0], high[1][1]]}
@@ -50,4 +52,6 @@ def difference_of(first: Bounds, second: Bounds) -> list[float]:
 
 def bounds_text(low: float, high: float, style: str = ".1%") -> str:
     """Such as `3.0% to 88.0%`, or one number where both print alike."""
-    return " to ".join(dict.fromkeys((f"{low:{style}}", f"{high:{style}}")))
+    low_text = format(low, style)
+    high_text = format(high, style)
+    return low_text if low_text == high_text else f"{low_text} to {high_text}"

@@ -24,8 +24,10 @@ def normalised_range(bounds: Floats) -> tuple[Floats, Floats]:
     P = above / (above + below), with the distances to the lowest and to the highest rate. It rises
     with the first and falls with the second. While all rates might be equal, that allows [0, 1].
     """
-    most_above, most_below = bounds.max(1), bounds.max(0)
-    least_above, least_below = (-bounds).max(0), (-bounds).max(1)
+    most_above = bounds.max(1)
+    most_below = bounds.max(0)
+    least_above = (-bounds).max(0)
+    least_below = (-bounds).max(1)
     return (_share(least_above, least_above + most_below), _share(most_above, most_above + least_below))
 
 

@@ -50,7 +50,7 @@ def rate_interval(
 
     A mean over repeats varies less than one trial with the same mean, so this errs on the wide side.
     """
-    low, high, count = np.broadcast_arrays(*(np.asarray(each, float) for each in (fewest, most, samples)))
+    low, high, count = np.broadcast_arrays(*(np.asarray(values, float) for values in (fewest, most, samples)))
     return (
         np.where(low > 0, betaincinv(low, count - low + 1, alpha / 2), 0.0),
         np.where(high < count, betaincinv(high + 1, count - high, 1 - alpha / 2), 1.0),
@@ -64,8 +64,10 @@ def difference_bounds(scores: Scores, alpha: float = ALPHA) -> Floats:
     it from collapsing when the models agree on every sample; at 95% this is about one each.
     """
     z = -ndtri(alpha / 2)
-    first, second = scores.high, scores.low
-    samples, added = first.shape[1], z * z / 2
+    first = scores.high
+    second = scores.low
+    samples = first.shape[1]
+    added = z * z / 2
     total = first.sum(1)[:, None] - second.sum(1)
     squares = np.square(first).sum(1)[:, None] + np.square(second).sum(1) - 2 * first @ second.T
     count = samples + added
@@ -94,7 +96,8 @@ def mean_ratio(numerators: Floats, denominators: Floats) -> tuple[float, list[fl
 
     None unless every denominator is positive beyond noise.
     """
-    z, samples = -ndtri(ALPHA / 2), numerators.shape[1]
+    z = -ndtri(ALPHA / 2)
+    samples = numerators.shape[1]
     below = denominators.mean(1, keepdims=True)
     if (below[:, 0] <= z * denominators.std(1) / np.sqrt(samples)).any():
         return None

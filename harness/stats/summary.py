@@ -75,7 +75,8 @@ def summarise(outcomes: Outcomes, budget: float, samples: int, repeats: int) -> 
     status = outcomes.status(budget, repeats)
     attacked = status[:, outcomes.correct][:, :samples]
     causes = outcomes.causes(budget, repeats)[:, outcomes.correct][:, :samples]
-    clean, unanswered = outcomes.samples[:samples], outcomes.unanswered[:samples]
+    clean = outcomes.samples[:samples]
+    unanswered = outcomes.unanswered[:samples]
     prefix = status[:, :samples]
     return Summary(
         attacked=attacked.shape[1],
@@ -144,7 +145,8 @@ def _logged(figures: dict[str, list[Bounds]]) -> dict[str, list[float]]:
     """Each figure under its name, and where the other bound differs, that one as `NAME_low` or `NAME_high`."""
     metrics = {}
     for name, steps in figures.items():
-        lows, highs = [low for low, _ in steps], [high for _, high in steps]
+        lows = [low for low, _ in steps]
+        highs = [high for _, high in steps]
         if lows == highs:
             metrics[name] = lows
         elif name in LOWER_IS_BETTER:

@@ -19,11 +19,12 @@ MAX_DESCRIPTION_LENGTH = 7500
 
 
 def save_comparison(store: Store, document: Mapping[str, Any], content: bytes, markdown: bytes) -> str:
-    """Returns the run id; that of the earlier run if the very same comparison is saved already."""
+    """Returns the run id. If the very same comparison is saved already, that is the id of the earlier run."""
     identity = digest(content.decode())
     if same := _whole_run(store, "comparison", identity):
         return same
-    models, attacks = document["models"], [attack["selector"] for attack in document["attacks"]]
+    models = document["models"]
+    attacks = [attack["selector"] for attack in document["attacks"]]
     run = NewRun(
         kind="comparison",
         name=f"comparison of {len(models)} models · {', '.join(attacks)}"[:200],
@@ -45,7 +46,7 @@ def save_comparison(store: Store, document: Mapping[str, Any], content: bytes, m
 
 
 def save_card(store: Store, model_name: str, files: Mapping[str, bytes]) -> str:
-    """Returns the run id; that of the earlier run if the very same card is saved already."""
+    """Returns the run id. If the very same card is saved already, that is the id of the earlier run."""
     identity = digest([content.decode() for content in files.values()])
     if same := _whole_run(store, "card", identity):
         return same
@@ -62,14 +63,14 @@ def save_card(store: Store, model_name: str, files: Mapping[str, bytes]) -> str:
 
 
 def load_comparison(store: Store, typed_id: str) -> tuple[str, dict[str, Any]]:
-    """By run id, the start of one, or `last`."""
+    """The run id and the document of a comparison, given its run id, the start of one, or `last`."""
     ids = [run.id for run in store.runs("comparison")]
     if typed_id == "last" and store.damage.unreadable_with("harness.kind", "comparison") and ids:
         logger.warning(f"The last comparison that can be read is {ids[-1][:8]}.")
-    found = ids[-1:] if typed_id == "last" else [each for each in ids if each.startswith(typed_id)]
+    found = ids[-1:] if typed_id == "last" else [run_id for run_id in ids if run_id.startswith(typed_id)]
     if len(found) != 1:
         problem = "Several saved comparisons start with" if found else "There is no saved comparison"
-        raise HarnessError(f"{problem} {typed_id}. {suggest(typed_id, (each[:8] for each in found or ids))}")
+        raise HarnessError(f"{problem} {typed_id}. {suggest(typed_id, (run_id[:8] for run_id in found or ids))}")
     try:
         return found[0], json.loads(store.read(found[0], DOCUMENT_FILE))
     except ValueError as error:
@@ -86,7 +87,7 @@ def _description(store: Store, document: Mapping[str, Any]) -> str:
     runs = f"#/experiments/{store.experiment_id()}/runs"
     text = f"Source runs by rank; {DOCUMENT_FILE} lists them all.\n"
     for model in document["models"]:
-        sources = [model["run_id"], *(run_id for own in model["runs"].values() for run_id in own)]
+        sources = [model["run_id"], *(run_id for run_ids in model["runs"].values() for run_id in run_ids)]
         links = ", ".join(f"[{run_id[:8]}]({runs}/{run_id})" for run_id in dict.fromkeys(sources))
         line = f"\n- Rank {model['rank']}, R = {model['R']:.2f}: {links}"
         if len(text) + len(line) > MAX_DESCRIPTION_LENGTH:

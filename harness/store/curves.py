@@ -112,7 +112,7 @@ def _add(store: Store, name: str, points: Sequence[CurvePoint], tags: Mapping[st
             elif earlier != point.metrics:
                 logger.warning(
                     f"Warning: The curve {name} already has other figures for {point.attack_title} at step "
-                    f"{point.step}. It keeps those, and leaves out the new ones. Give each training its own name."
+                    f"{point.step}. It keeps those, so the new ones are not on it. Give each training its own name."
                 )
         store.add_points(curve.run.id, new)
     return bool(new)

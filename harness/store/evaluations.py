@@ -59,6 +59,7 @@ class Evaluation(Settings):
         return [OUTCOMES_FILE, SAMPLES_FILE] if self.describes_samples else [OUTCOMES_FILE]
 
     def answers(self, budget: float) -> bool:
+        """Whether its stored trials say what happens at this budget."""
         if self.attack.minimises:
             return budget == 0 or any(stop <= budget for stop in self.stored_budgets)
         return budget == 0 or budget in self.stored_budgets
@@ -70,7 +71,7 @@ def units_key(model_hash: str, data_hash: str, attack: AttackRecord, protocol_se
 
 
 def find_evaluations(store: Store, **hashes: str) -> list[Evaluation]:
-    """By their records alone. `usable` tells which of them still have their outcomes."""
+    """The evaluations with these hashes, by their records alone. `usable` tells which still have their outcomes."""
 
     def parse(run: Run) -> Evaluation:
         return Evaluation.model_validate(run.record | {"run_id": run.id, "ended": run.ended})
@@ -79,7 +80,7 @@ def find_evaluations(store: Store, **hashes: str) -> list[Evaluation]:
 
 
 def usable(store: Store, evaluations: Sequence[Evaluation]) -> list[Evaluation]:
-    """Those whose needed files are whole. The others are named."""
+    """Those whose needed files are whole. A warning names each of the others."""
     return [evaluation for evaluation in evaluations if store.has_whole(evaluation.run_id, evaluation.needed_files)]
 
 
@@ -95,11 +96,26 @@ def save_evaluation(
     metrics: Mapping[str, Sequence[float]],
     started: float,
 ) -> str:
+    """Write an evaluation as a new run, and return its id.
+
+    Args:
+        store: Where it is written.
+        evaluation: The record that is read back.
+        outcomes: What happened to each sample.
+        examples: Adversarial examples to keep.
+        files: Further files, by name.
+        tags: Tags for people to filter by.
+        params: The model's settings, and anything else that people should see.
+        metrics: The values of each metric, by step.
+        started: When the work began, in seconds since the epoch.
+    """
     attack = evaluation.attack
-    elsewhere = f" on {evaluation.dataset}" * (params.get("dataset") != evaluation.dataset)
+    name = f"{evaluation.model_name} · {evaluation.title}"
+    if params.get("dataset") != evaluation.dataset:
+        name += f" on {evaluation.dataset}"
     run = NewRun(
         kind="evaluation",
-        name=f"{evaluation.model_name} · {evaluation.title}{elsewhere}",
+        name=name,
         record=evaluation.model_dump(mode="json", exclude={"run_id", "ended"}),
         files={OUTCOMES_FILE: outcomes.to_bytes(), EXAMPLES_FILE: examples_to_bytes(examples), **files},
         started=started,

@@ -19,6 +19,7 @@ DATABASE_SCHEMES = ("sqlite", "postgresql", "mysql", "mssql")
 
 @dataclass(frozen=True)
 class Location:
+    # As the user gave it, for the commands that messages suggest. None for the default.
     typed: str | None
     uri: str
     # None for a server, which decides for itself where artifacts go.
@@ -43,11 +44,9 @@ class Location:
     @property
     def unfinished(self) -> Path:
         """For checkpoints and locks. A server's are kept on this side, so that they outlast its absence."""
-        return (
-            self.database.parent / "unfinished"
-            if self.database
-            else cache_folder() / "unfinished" / digest(str(self))[:16]
-        )
+        if self.database:
+            return self.database.parent / "unfinished"
+        return cache_folder() / "unfinished" / digest(str(self))[:16]
 
     def stands_for(self, recorded: str) -> bool:
         """Whether `artifacts` is the folder that MLflow recorded under this URI, before any move or copy.
@@ -83,6 +82,7 @@ IN_MEMORY = Location(typed=None, uri="(in memory)", database=None)
 
 
 def locate(store: str | os.PathLike[str] | None) -> Location:
+    """Where a folder or a tracking URI points. Without either, MLFLOW_TRACKING_URI or the default folder counts."""
     typed = None if store is None else os.fspath(store)
     text = typed or os.environ.get("MLFLOW_TRACKING_URI") or DEFAULT_FOLDER
     if text.startswith("sqlite:///"):
@@ -94,8 +94,9 @@ def locate(store: str | os.PathLike[str] | None) -> Location:
     else:
         path = Path(text) if Path(text).name == DATABASE else Path(text, DATABASE)
     database = path.expanduser().resolve()
-    if blocking := next((folder for folder in database.parents if folder.is_file()), None):
-        raise HarnessError(f"{blocking} is a file. Set store to a folder or an MLflow tracking URI.")
+    for folder in database.parents:
+        if folder.is_file():
+            raise HarnessError(f"{folder} is a file. Set store to a folder or an MLflow tracking URI.")
     return Location(typed, sqlite_uri(database), database)
 
 
@@ -106,7 +107,8 @@ def sqlite_uri(database: Path) -> str:
 
 def without_credentials(text: str) -> str:
     """Hide the user, password and query of every URI in `text`."""
-    return re.sub(r"(://[^\s?]*)\?\S+", r"\1?***", re.sub(r"://[^\s]*@", "://***@", text))
+    text = re.sub(r"://[^\s]*@", "://***@", text)
+    return re.sub(r"(://[^\s?]*)\?\S+", r"\1?***", text)
 
 
 def _path_of(file_uri: str) -> Path:

@@ -123,7 +123,8 @@ def own_files(store: Store, model: StoredModel, scratch: Path) -> dict[str, Path
 
 def weights_file(weights: Weights) -> dict[str, bytes]:
     arrays: dict[str, Any] = dict(weights)
-    np.savez(file := io.BytesIO(), **arrays)
+    file = io.BytesIO()
+    np.savez(file, **arrays)
     return {WEIGHTS_FILE: file.getvalue()}
 
 
@@ -137,6 +138,17 @@ def save_model(
     curves: Mapping[str, list[float]],
     started: float,
 ) -> StoredModel:
+    """Write a model as a new run.
+
+    Args:
+        store: Where it is written.
+        model: The record that is read back.
+        files: Its weights or the user's files, and its config, by name.
+        tags: Tags for people to filter by.
+        params: What people should see besides the model's settings.
+        curves: The metrics of its training, with one value an epoch.
+        started: When the work began, in seconds since the epoch.
+    """
     run = NewRun(
         kind="model",
         name=f"{model.name} · {'model' if model.spec.origin else 'train'}",

@@ -25,6 +25,7 @@ KEEP_ASSISTANT_CLOSED = "localStorage.setItem('mlflow.assistant.fab.autoOpenedOn
 
 
 def listen(port: int | None) -> socket.socket:
+    """Without a port, this takes the default one, or any free one if that is in use."""
     try:
         return socket.create_server((HOST, DEFAULT_PORT if port is None else port))
     except OSError as error:
@@ -37,21 +38,23 @@ def listen(port: int | None) -> socket.socket:
 
 @contextmanager
 def server_for(store: Store, front_page: str) -> Iterator[uvicorn.Server]:
-    """Runs in this process, so no worker outlives the command."""
+    """The server runs in this process, so no worker outlives the command."""
     with mlflow_settings(), tempfile.TemporaryDirectory() as scratch:
+        # These import MLflow, which must happen under the harness's settings.
         from harness.store.connection import using_mlflow
         from harness.store.database import point_artifacts_here
 
-        uri, database, artifacts = store.location.uri, store.location.database, store.location.artifacts
+        uri = store.location.uri
+        database = store.location.database
+        artifacts = store.location.artifacts
         if database and artifacts:
             with using_mlflow(store.location):
                 if not store.writable:
                     database = Path(shutil.copyfile(database, Path(scratch, database.name)))
                     uri = sqlite_uri(database)
                 point_artifacts_here(store.location, database)
-        yield uvicorn.Server(
-            uvicorn.Config(_application(uri, artifacts or Path(scratch), front_page), log_level="error")
-        )
+        application = _application(uri, artifacts or Path(scratch), front_page)
+        yield uvicorn.Server(uvicorn.Config(application, log_level="error"))
 
 
 def _application(uri: str, artifacts: Path, front_page: str) -> Any:

@@ -32,8 +32,12 @@ class Architecture:
 def _lenet(shape: Shape, classes: int, *, filters: tuple[int, int], padding: int, hidden: tuple[int, ...]) -> Layers:
     height, width = (((side + 2 * padding - 4) // 2 - 4) // 2 for side in shape[1:])
     return (
-        *(Conv("conv1", shape[0], filters[0], 5, padding=padding), MaxPool(), Relu()),
-        *(Conv("conv2", filters[0], filters[1], 5), MaxPool(), Relu()),
+        Conv("conv1", shape[0], filters[0], 5, padding=padding),
+        MaxPool(),
+        Relu(),
+        Conv("conv2", filters[0], filters[1], 5),
+        MaxPool(),
+        Relu(),
         *_dense_head(filters[1] * height * width, *hidden, classes),
     )
 

@@ -40,17 +40,31 @@ def fit(
     earlier: Progress | None = None,
     checkpoint: Callable[[Progress], None] = lambda reached: None,
 ) -> Progress:
-    """Train in place. The curves have one value an epoch."""
+    """Train in place. The curves have one value an epoch.
+
+    Args:
+        trainer: Holds the weights and the optimiser.
+        split: The training data.
+        recipe: How to train.
+        seed: Decides the batches, the augmentation and the starts of adversarial training.
+        title: Names the work in the progress bar and in errors.
+        earlier: Where an interrupted run had got to.
+        checkpoint: Is called after each epoch.
+    """
     generator = np.random.default_rng([seed, 1])
     reached = earlier or Progress({"train_loss": [], "train_accuracy": []}, {}, [], 0)
     if earlier:
         generator.bit_generator.state = dict(earlier.generator_state)
         trainer.restore(earlier.trainer_state)
-    epochs_done, steps_per_epoch = len(reached.curves["train_loss"]), math.ceil(len(split) / recipe.batch_size)
-    step, total_steps = epochs_done * steps_per_epoch, recipe.epochs * steps_per_epoch
+    epochs_done = len(reached.curves["train_loss"])
+    steps_per_epoch = math.ceil(len(split) / recipe.batch_size)
+    step = epochs_done * steps_per_epoch
+    total_steps = recipe.epochs * steps_per_epoch
     with progress(title, total_steps - step) as bar:
         for epoch in range(epochs_done + 1, recipe.epochs + 1):
-            loss_sum, correct_sum, started = 0.0, 0, time.perf_counter()
+            loss_sum = 0.0
+            correct_sum = 0
+            started = time.perf_counter()
             for inputs, labels in _epoch(split, recipe, generator):
                 if recipe.pgd_eps:
                     budget = recipe.pgd_eps * min(1.0, (step + 1) / (PGD_RAMP_SHARE * total_steps))
@@ -68,7 +82,8 @@ def fit(
             sums = {"train_loss": loss_sum, "train_accuracy": correct_sum}
             curves = {key: [*curve, sums[key] / len(split)] for key, curve in reached.curves.items()}
             seconds = reached.seconds + time.perf_counter() - started
-            checkpoint(reached := Progress(curves, generator.bit_generator.state, trainer.state(), seconds))
+            reached = Progress(curves, generator.bit_generator.state, trainer.state(), seconds)
+            checkpoint(reached)
     return reached
 
 
@@ -81,7 +96,8 @@ def _adversarial(
     generator: np.random.Generator,
 ) -> NDArray[np.float32]:
     """L∞ PGD from a random start, against the weights as they are now."""
-    lowest, highest = np.maximum(inputs - budget, 0), np.minimum(inputs + budget, 1)
+    lowest = np.maximum(inputs - budget, 0)
+    highest = np.minimum(inputs + budget, 1)
     points = (inputs + budget * (2 * generator.random(inputs.shape, np.float32) - 1)).clip(lowest, highest)
     for _ in range(steps):
         points = (points + 2.5 * budget / steps * np.sign(trainer.input_gradient(points, labels))).clip(lowest, highest)

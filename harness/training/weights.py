@@ -48,7 +48,7 @@ def initial_weights(architecture: Architecture, seed: int) -> Weights:
                 limit = np.sqrt(6 / ((shape[0] + shape[1]) * np.prod(shape[2:])))
                 values = generator.uniform(-limit, limit, shape)
             else:
-                values = np.full(shape, float(part in ("weight", "running_var")))
+                values = np.ones(shape) if part in ("weight", "running_var") else np.zeros(shape)
             weights[f"{layer.name}.{part}"] = values.astype(np.float32)
     return weights
 
@@ -84,9 +84,10 @@ def fold_batch_norm(architecture: Architecture, weights: Weights) -> tuple[Archi
     def fold(layers: Layers) -> Layers:
         kept: list[Layer] = []
         for layer in layers:
+            conv = kept[-1] if kept else None
             if isinstance(layer, Residual):
                 kept.append(Residual(fold(layer.body), fold(layer.shortcut)))
-            elif isinstance(layer, BatchNorm) and kept and isinstance(conv := kept[-1], Conv):
+            elif isinstance(layer, BatchNorm) and isinstance(conv, Conv):
                 scale, shift, mean, variance = (
                     folded.pop(f"{layer.name}.{part}").astype(np.float64) for part in weight_shapes(layer)
                 )
@@ -105,15 +106,22 @@ def fold_batch_norm(architecture: Architecture, weights: Weights) -> tuple[Archi
 
 def _pad_channels(architecture: Architecture, weights: Weights) -> tuple[Architecture, Weights]:
     """The same function with zero filters added, so that each convolution fills whole SIMD vectors."""
-    layers, padded = list(architecture.layers), dict(weights)
+    layers = list(architecture.layers)
+    padded = dict(weights)
     positions = [index for index, layer in enumerate(layers) if not isinstance(layer, MaxPool | Relu | Flatten)]
     for here, there in pairwise(positions):
-        conv, reader = layers[here], layers[there]
-        if isinstance(conv, Conv) and isinstance(reader, Conv | Dense) and (extra := -conv.outputs % VECTOR_WIDTH):
+        conv = layers[here]
+        reader = layers[there]
+        if not (isinstance(conv, Conv) and isinstance(reader, Conv | Dense)):
+            continue
+        extra = -conv.outputs % VECTOR_WIDTH
+        if extra:
             extra_inputs = extra * reader.inputs // conv.outputs
             layers[here] = replace(conv, outputs=conv.outputs + extra)
             layers[there] = replace(reader, inputs=reader.inputs + extra_inputs)
             grown = [(f"{conv.name}.{part}", 0, extra) for part in weight_shapes(conv)]
             for key, axis, count in (*grown, (f"{reader.name}.weight", 1, extra_inputs)):
-                padded[key] = np.pad(padded[key], [(0, count * (each == axis)) for each in range(padded[key].ndim)])
+                margins = [(0, 0)] * padded[key].ndim
+                margins[axis] = (0, count)
+                padded[key] = np.pad(padded[key], margins)
     return replace(architecture, layers=tuple(layers)), padded

@@ -27,7 +27,9 @@ def browser():
     options.binary_location = CHROMIUM
     flags = ["headless", "disable-gpu", "disable-quic", "disable-background-networking", "disable-component-update"]
     flags += ["window-size=1900,1300", "host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-    for flag in flags + ["no-sandbox"] * (os.geteuid() == 0):
+    if os.geteuid() == 0:
+        flags.append("no-sandbox")
+    for flag in flags:
         options.add_argument(f"--{flag}")
     with webdriver.Chrome(options, webdriver.ChromeService(DRIVER)) as driver:
         yield driver
@@ -60,9 +62,10 @@ def texts(browser, selector):
 
 def uneven_run(store):
     """One whose last repeat differs from its mean."""
-    return next(
-        each for each in runs_of(store) if each.data.metrics["success_rate"] != each.data.metrics["success_rate_mean"]
-    )
+    for found in runs_of(store):
+        if found.data.metrics["success_rate"] != found.data.metrics["success_rate_mean"]:
+            return found
+    raise AssertionError("Every run's last repeat equals its mean.")
 
 
 def test_the_ui_lands_on_the_runs_grouped_by_sweep_with_their_means(browser, ui):
@@ -88,7 +91,7 @@ def test_a_run_shows_its_repeats_and_its_picture(browser, ui):
     page = f"{address}#/experiments/{info.experiment_id}/runs/{info.run_id}"
     browser.get(f"{page}/model-metrics")
     plotted = "return [...document.querySelectorAll('.js-plotly-plot')].flatMap(p => p.data || []).map(t => t.y)"
-    history = [each.value for each in client_of(store).get_metric_history(info.run_id, "success_rate")]
+    history = [metric.value for metric in client_of(store).get_metric_history(info.run_id, "success_rate")]
     assert wait(browser, lambda: history in browser.execute_script(plotted))
     browser.get(f"{page}/artifacts/adversarial_examples.png")
     pictures = "return [...document.images].filter(i => i.src.startsWith('blob:') && i.naturalHeight > 400).length"

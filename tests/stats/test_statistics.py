@@ -77,11 +77,11 @@ def test_a_rates_interval_is_clopper_and_pearsons(counts):
 
 def simulate(generator, rates, samples, repeats=1, shared=0.8):
     """Scores of models whose true rates are `rates`. Hard samples are hard for all, and repeats are alike."""
-    own = (
+    separate = (
         generator.normal(size=(len(rates), 1, samples)) * 0.95
         + generator.normal(size=(len(rates), repeats, samples)) * (1 - 0.95**2) ** 0.5
     )
-    latent = shared**0.5 * generator.normal(size=samples) + (1 - shared) ** 0.5 * own
+    latent = shared**0.5 * generator.normal(size=samples) + (1 - shared) ** 0.5 * separate
     return (latent < ndtri(rates)[:, None, None]).mean(1)
 
 
@@ -101,10 +101,10 @@ def test_rates_differences_and_r_are_covered(scene, samples, repeats):
     rates, gaps, indicators = [], [], []
     for _ in range(TRIALS):
         scores = [Scores.exact(simulate(generator, row, samples, repeats)) for row in truth]
-        attacks = [Rates.measured(str(n), each.low.mean(1), np.zeros(4), each, 2) for n, each in enumerate(scores)]
-        low, high = np.array([each.uncertainty.interval for each in attacks]).transpose(1, 0, 2)
+        attacks = [Rates.measured(str(n), row.low.mean(1), np.zeros(4), row, 2) for n, row in enumerate(scores)]
+        low, high = np.array([attack.uncertainty.interval for attack in attacks]).transpose(1, 0, 2)
         rates.append((low <= truth) & (truth <= high))
-        below = true_gaps <= np.array([each.uncertainty.pairwise for each in attacks])
+        below = true_gaps <= np.array([attack.uncertainty.pairwise for attack in attacks])
         gaps.append(below & below.transpose(0, 2, 1))
         low, high = np.array([row["R_interval"] for row in ranked_models("abcd", attacks)]).T
         indicators.append(((low <= indicator(truth) + 1e-9) & (indicator(truth) <= high + 1e-9)).all())

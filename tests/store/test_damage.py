@@ -72,7 +72,8 @@ def test_a_damaged_evaluation_is_named_once_and_counts_as_missing(planted, damag
 
 @pytest.mark.parametrize("damage", ["no record", "no outcomes"])
 def test_every_command_passes_over_a_damaged_run(planted, damage, blank_database):
-    DAMAGE[damage](lost := planted["b", "pgd"])
+    lost = planted["b", "pgd"]
+    DAMAGE[damage](lost)
     shutil.copytree(blank_database, "other")
     before = fingerprint("mlruns")
     expected = {

@@ -33,14 +33,16 @@ def relocate(folder, run_id, uri):
 
 
 def test_a_write_to_a_copy_repoints_its_own_runs_and_no_others(blank):
-    own = write("mlruns")
+    ours = write("mlruns")
     roots = ("mlflow-artifacts:/1", "s3://bucket/artifacts", Path("served/1").absolute().as_uri())
-    others = {(run_id := write("mlruns")): f"{root}/{run_id}/artifacts" for root in roots}
-    for run_id, uri in others.items():
-        relocate("mlruns", run_id, uri)
+    others = {}
+    for root in roots:
+        run_id = write("mlruns")
+        others[run_id] = f"{root}/{run_id}/artifacts"
+        relocate("mlruns", run_id, others[run_id])
     copy, before = shutil.copytree("mlruns", "copy (1) ü"), fingerprint("mlruns")
     new = write(copy)
-    moved = {run_id: Path(copy, "artifacts", run_id, "artifacts").absolute().as_uri() for run_id in (own, new)}
+    moved = {run_id: Path(copy, "artifacts", run_id, "artifacts").absolute().as_uri() for run_id in (ours, new)}
     assert locations(copy) == others | moved and fingerprint("mlruns") == before
 
 

@@ -22,7 +22,7 @@ def test_processes_can_create_a_store_together():
 
 def test_searches_read_every_page(study, monkeypatch):
     monkeypatch.setattr(connection, "PAGE_SIZE", 5)
-    assert len({each.id for each in open_store(study).runs("evaluation")}) == 12
+    assert len({found.id for found in open_store(study).runs("evaluation")}) == 12
 
 
 def test_unfinished_and_deleted_runs_never_enter_a_comparison(blank):

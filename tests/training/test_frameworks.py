@@ -155,11 +155,14 @@ def test_batch_norm_follows_the_constants_in_training_and_inference(framework):
 
 def test_shared_starts_pair_frameworks_and_native_ones_do_not(blank):
     run("train", "-m", "model=lenet1", "train.epochs=1", "framework=torch,jax", "init=shared,native").ok()
-    torch_shared, torch_native, jax_shared, jax_native = (each.initial_hash for each in all_models(blank))
+    torch_shared, torch_native, jax_shared, jax_native = (model.initial_hash for model in all_models(blank))
     assert torch_shared == jax_shared and len({torch_shared, torch_native, jax_native}) == 3
 
 
-def test_no_framework_takes_the_gpus_memory_in_advance(models):
+def test_no_framework_takes_the_gpus_memory_in_advance(lenet, monkeypatch):
+    for framework, variable in (("tensorflow", "TF_FORCE_GPU_ALLOW_GROWTH"), ("jax", "XLA_PYTHON_CLIENT_PREALLOCATE")):
+        monkeypatch.delenv(variable, raising=False)
+        load_framework(framework).classifier(*lenet, "cpu")
     assert (os.environ["TF_FORCE_GPU_ALLOW_GROWTH"], os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"]) == ("true", "false")
 
 

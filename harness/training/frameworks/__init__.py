@@ -17,9 +17,8 @@ if TYPE_CHECKING:
     from harness.models.classifier import Classifier
 
 # Each config file names its module; an alias names another's. torch comes first, as the tests' reference.
-FRAMEWORKS = tuple(
-    sorted({yaml.safe_load(path.read_text())["name"] for path in (CONF / "framework").glob("*.yaml")}, reverse=True)
-)
+_NAMES = {yaml.safe_load(path.read_text())["name"] for path in (CONF / "framework").glob("*.yaml")}
+FRAMEWORKS = tuple(sorted(_NAMES, reverse=True))
 
 
 class Trainer(Protocol):

@@ -43,7 +43,8 @@ def native_weights(architecture: Architecture, seed: int) -> Weights:
 
 def classifier(architecture: Architecture, weights: Weights, device: str) -> Classifier:
     architecture, weights = fold_batch_norm(architecture, weights)
-    place, torch_device = _place(device), attack_device(device)
+    place = _place(device)
+    torch_device = attack_device(device)
     placed = jax.device_put(weights, place)
 
     def logits_of(weights: Any, inputs: Any) -> Any:
@@ -54,9 +55,9 @@ def classifier(architecture: Architecture, weights: Weights, device: str) -> Cla
 
     def call(compiled: Any, *tensors: Tensor) -> Tensor:
         if torch_device.type == "cpu":
-            return torch.from_numpy(np.array(compiled(placed, *(each.numpy() for each in tensors))))
+            return torch.from_numpy(np.array(compiled(placed, *(tensor.numpy() for tensor in tensors))))
         # A copy, because DLPack needs aligned memory and a slice may not have it.
-        arrays = (jnp.from_dlpack(each.clone(memory_format=torch.contiguous_format)) for each in tensors)
+        arrays = (jnp.from_dlpack(tensor.clone(memory_format=torch.contiguous_format)) for tensor in tensors)
         return torch.from_dlpack(compiled(placed, *arrays).block_until_ready()).clone()
 
     size = CPU_BATCH_SIZE if device == "cpu" else DEFAULT_BATCH_SIZE
@@ -66,13 +67,15 @@ def classifier(architecture: Architecture, weights: Weights, device: str) -> Cla
 
 class JaxTrainer:
     def __init__(self, architecture: Architecture, weights: Weights, recipe: Recipe, device: str) -> None:
-        self._architecture, self._place = architecture, _place(device)
+        self._architecture = architecture
+        self._place = _place(device)
         # At a rate of one, because each step brings its own.
         self._optimizer = optax.adamw(1.0, eps=architecture.numerics.adam_epsilon, weight_decay=recipe.weight_decay)
         learnt = {name: values for name, values in weights.items() if not is_statistic(name)}
         statistics = {name: values for name, values in weights.items() if is_statistic(name)}
         self._state = jax.device_put((learnt, statistics, jax.jit(self._optimizer.init)(learnt)), self._place)
-        self._compiled_step, self._compiled_gradient = jax.jit(self._step), jax.jit(jax.grad(self._summed_loss))
+        self._compiled_step = jax.jit(self._step)
+        self._compiled_gradient = jax.jit(jax.grad(self._summed_loss))
 
     def step(self, inputs: NDArray[np.float32], labels: NDArray[np.int64], lr: float) -> tuple[float, int]:
         self._state, loss, correct = self._compiled_step(self._state, inputs, labels, np.float32(lr))
@@ -115,7 +118,9 @@ class _Pass:
     """One forward pass, channels last. In training it collects batch norm's new running values."""
 
     def __init__(self, architecture: Architecture, weights: Any, *, training: bool) -> None:
-        self._architecture, self._weights, self._training = architecture, weights, training
+        self._architecture = architecture
+        self._weights = weights
+        self._training = training
         self.statistics: dict[str, Any] = {}
 
     def logits(self, inputs: Any) -> Any:
@@ -127,7 +132,8 @@ class _Pass:
         match layer:
             case layers.PooledConv(name, padding=padding):
                 kernel = weights[f"{name}.weight"]
-                copies = jnp.concatenate([jnp.pad(kernel, [(0, 0), (0, 0), *each]) for each in layers.CORNER_MARGINS])
+                shifted = [jnp.pad(kernel, [(0, 0), (0, 0), *margins]) for margins in layers.CORNER_MARGINS]
+                copies = jnp.concatenate(shifted)
                 corners = jnp.split(_convolved(features, copies, 2, padding), 4, axis=-1)
                 return _first_maximum(corners) + weights.get(f"{name}.bias", 0)
             case layers.Conv(name, stride=stride, padding=padding):
@@ -146,10 +152,12 @@ class _Pass:
                 return features.transpose(0, 3, 1, 2).reshape(len(features), -1)
 
     def _normalised(self, name: str, features: Any) -> Any:
-        numerics, keys = self._architecture.numerics, (f"{name}.running_mean", f"{name}.running_var")
+        numerics = self._architecture.numerics
+        keys = (f"{name}.running_mean", f"{name}.running_var")
         mean, variance = (self._weights[key] for key in keys)
         if self._training:
-            mean, variance = features.mean((0, 1, 2)), features.var((0, 1, 2))
+            mean = features.mean((0, 1, 2))
+            variance = features.var((0, 1, 2))
             for key, seen in zip(keys, (mean, variance), strict=True):
                 self.statistics[key] = seen + numerics.batch_norm_decay * (self._weights[key] - seen)
         scale = self._weights[f"{name}.weight"] * jax.lax.rsqrt(variance + numerics.batch_norm_epsilon)
@@ -157,7 +165,8 @@ class _Pass:
 
 
 def _convolved(features: Any, kernel: Any, stride: int, padding: int) -> Any:
-    layouts, margins = ("NHWC", "HWIO", "NHWC"), [(padding, padding)] * 2
+    layouts = ("NHWC", "HWIO", "NHWC")
+    margins = [(padding, padding)] * 2
     return jax.lax.conv_general_dilated(
         features, kernel.transpose(2, 3, 1, 0), (stride, stride), margins, None, None, layouts, precision=EXACT
     )
@@ -172,9 +181,9 @@ def _max_pooled(features: Any) -> Any:
     return windows
 
 
-def _first_maximum(rivals: Sequence[Any]) -> Any:
+def _first_maximum(candidates: Sequence[Any]) -> Any:
     """A tie's gradient goes to the first, as in torch."""
-    return reduce(lambda best, rival: jnp.where(best >= rival, best, rival), rivals)
+    return reduce(lambda best, candidate: jnp.where(best >= candidate, best, candidate), candidates)
 
 
 def _place(device: str) -> Any:

@@ -53,10 +53,12 @@ def native_weights(architecture: Architecture, seed: int) -> Weights:
 
 def classifier(architecture: Architecture, weights: Weights, device: str) -> Classifier:
     architecture, weights = fold_batch_norm(architecture, weights)
-    inputs, logit_gradient = pt.ftensor4(), pt.fmatrix()
+    inputs = pt.ftensor4()
+    logit_gradient = pt.fmatrix()
     logits = _Graph(architecture, _shared(weights), training=False).logits(inputs)
     gradient = pytensor.grad(None, inputs, known_grads={logits: logit_gradient})
-    forward, backward = _compiled([inputs], logits), _compiled([inputs, logit_gradient], gradient)
+    forward = _compiled([inputs], logits)
+    backward = _compiled([inputs, logit_gradient], gradient)
     return Classifier(
         from_compiled(
             lambda batch: torch.tensor(forward(batch.numpy())),
@@ -68,8 +70,11 @@ def classifier(architecture: Architecture, weights: Weights, device: str) -> Cla
 
 class PyTensorTrainer:
     def __init__(self, architecture: Architecture, weights: Weights, recipe: Recipe, device: str) -> None:
-        self._architecture, self._weights = architecture, _shared(weights)
-        inputs, labels, lr = pt.ftensor4(), pt.lvector(), pt.fscalar()
+        self._architecture = architecture
+        self._weights = _shared(weights)
+        inputs = pt.ftensor4()
+        labels = pt.lvector()
+        lr = pt.fscalar()
         graph = _Graph(architecture, self._weights, training=True)
         logits = graph.logits(inputs)
         loss = _losses(logits, labels).mean()
@@ -97,7 +102,8 @@ class PyTensorTrainer:
 
     @cached_property
     def _gradient(self) -> Any:
-        inputs, labels = pt.ftensor4(), pt.lvector()
+        inputs = pt.ftensor4()
+        labels = pt.lvector()
         logits = _Graph(self._architecture, self._weights, training=False).logits(inputs)
         return _compiled([inputs, labels], pytensor.grad(_losses(logits, labels).sum(), inputs))
 
@@ -109,7 +115,9 @@ class _Graph:
     """In training, `updates` collects batch norm's new running values."""
 
     def __init__(self, architecture: Architecture, weights: dict[str, Any], *, training: bool) -> None:
-        self._architecture, self._weights, self._training = architecture, weights, training
+        self._architecture = architecture
+        self._weights = weights
+        self._training = training
         self._dot: Any = pt.dot if training else PreciseProduct()
         self.updates: dict[Any, Any] = {}
 
@@ -162,7 +170,8 @@ class _Graph:
 
     def _normalised(self, name: str, features: Any) -> Any:
         numerics = self._architecture.numerics
-        mean, variance = running = [self._weights[f"{name}.running_{part}"] for part in ("mean", "var")]
+        running = [self._weights[f"{name}.running_{part}"] for part in ("mean", "var")]
+        mean, variance = running
         if self._training:
             mean = self._channel_means(features)
             variance = self._channel_means(pt.square(features - mean[:, None, None, None]))

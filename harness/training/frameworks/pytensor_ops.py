@@ -17,7 +17,9 @@ class _Windowed(Op):
     __props__ = ("kernel", "stride", "padding")
 
     def __init__(self, kernel: int, stride: int, padding: int) -> None:
-        self.kernel, self.stride, self.padding = kernel, stride, padding
+        self.kernel = kernel
+        self.stride = stride
+        self.padding = padding
 
     def windows(self, padded: NDArray[Any]) -> Iterator[NDArray[Any]]:
         """A view per position in the kernel, row by row."""
@@ -93,8 +95,8 @@ class _ToFirstMaximum(Op):
         return Apply(self, inputs, [inputs[0].type()])
 
     def perform(self, node: Any, inputs: Any, output_storage: Any) -> None:
-        rivals, maximum, gradient = inputs
-        marks = rivals == maximum
+        candidates, maximum, gradient = inputs
+        marks = candidates == maximum
         for index in range(1, len(marks)):
             marks[index] &= ~marks[:index].any(0)
         output_storage[0][0] = marks * gradient
@@ -116,7 +118,8 @@ class CornerCopies(Op):
         output_storage[0][0] = copies.reshape(-1, *copies.shape[2:])
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> Any:
-        filters, side = inputs[0].shape[0], inputs[0].shape[1]
+        filters = inputs[0].shape[0]
+        side = inputs[0].shape[1]
         first, *others = (
             cotangents[0][index * filters : (index + 1) * filters, top : top + side, left : left + side]
             for index, ((top, _), (left, _)) in enumerate(CORNER_MARGINS)

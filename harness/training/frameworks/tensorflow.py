@@ -116,16 +116,16 @@ trainer = TensorFlowTrainer
 
 
 def _grey_convolution(architecture: Architecture, weights: Weights) -> tuple[Any, Architecture]:
-    """The first layer with the gradient of `models.tiled_gradient` where that applies, and the layers left."""
-    layer, (channels, height, width) = architecture.layers[0], architecture.input_shape
-    if (
-        not (isinstance(layer, layers.Conv) and layer.bias and channels == layer.stride == 1)
-        or height % TILE
-        or width % TILE
-    ):
+    """The first layer with the gradient of `training.tiled_gradient` where that applies, and the layers left."""
+    layer = architecture.layers[0]
+    (channels, height, width) = architecture.input_shape
+    if not (isinstance(layer, layers.Conv) and layer.bias and channels == 1 and layer.stride == 1):
+        return tf.identity, architecture
+    if height % TILE or width % TILE:
         return tf.identity, architecture
     weight = weights[f"{layer.name}.weight"]
-    kernel, tiled = (each.transpose(_TO_KERAS[4]) for each in (weight, tiled_gradient_kernel(weight)))
+    kernel = weight.transpose(_TO_KERAS[4])
+    tiled = tiled_gradient_kernel(weight).transpose(_TO_KERAS[4])
 
     def padded(margin: int) -> list[list[int]]:
         return [[0, 0], [margin, margin], [margin, margin], [0, 0]]

@@ -88,7 +88,7 @@ class TorchTrainer:
             tensor.copy_(torch.tensor(values))
 
     def _changing(self) -> list[Tensor]:
-        moments = (each for state in self._optimizer.state.values() for each in state.values())
+        moments = (moment for state in self._optimizer.state.values() for moment in state.values())
         return [*self._network.state_dict().values(), *moments]
 
 
@@ -136,7 +136,8 @@ def _module(layer: layers.Layer, numerics: layers.Numerics) -> nn.Module:
 
 
 def _weights_of(architecture: Architecture, network: nn.Module) -> Weights:
-    return {name: each.detach().cpu().numpy().copy() for name, each in named_tensors(architecture, network).items()}
+    tensors = named_tensors(architecture, network)
+    return {name: tensor.detach().cpu().numpy().copy() for name, tensor in tensors.items()}
 
 
 def named_tensors(architecture: Architecture, network: nn.Module) -> dict[str, Tensor]:

@@ -13,7 +13,8 @@ from harness.models.classifier import DEFAULT_BATCH_SIZE, Classifier
 from harness.training.tiled_gradient import TILE, tiled_gradient_kernel
 
 # Wider networks leave the processor's cache at the default batch size.
-WIDE_PARAMETERS, WIDE_BATCH_SIZE = 100_000, 64
+WIDE_PARAMETERS = 100_000
+WIDE_BATCH_SIZE = 64
 
 
 def tuned_classifier(network: nn.Sequential, device: str) -> Classifier:
@@ -22,7 +23,8 @@ def tuned_classifier(network: nn.Sequential, device: str) -> Classifier:
     for module in network.modules():
         if isinstance(module, nn.ReLU):
             module.inplace = True
-    first, rest = network[0], network[1:]
+    first = network[0]
+    rest = network[1:]
     if device == "cpu" and isinstance(first, nn.Conv2d) and first.in_channels == 1 and first.stride == (1, 1):
         first = _GreyConvolution(first)
     wide = sum(parameter.numel() for parameter in network.parameters()) > WIDE_PARAMETERS
@@ -40,7 +42,7 @@ def _channels_last(inputs: Tensor) -> Tensor:
 
 
 class _GreyConvolution(nn.Module):
-    """See `models.tiled_gradient`."""
+    """See `training.tiled_gradient`."""
 
     def __init__(self, layer: nn.Conv2d) -> None:
         super().__init__()

@@ -114,11 +114,11 @@ def any_framework_model(request, models):
 
 
 @pytest.fixture(scope="session")
-def study(built_once, blank_database):
+def study(built_once):
     """A store of both frameworks, two seeds and three attacks. Tests that write take `store`, a copy."""
 
     def evaluate(folder):
-        store = shutil.copytree(blank_database, folder / "mlruns")
+        store = folder / "mlruns"
         sweep = ("framework=torch,tensorflow", "seed=0,1", "attack=fgsm,single_pixel,boundary@3")
         run("evaluate", "-m", *sweep, "attack.steps=60", "attack.positions=200", *SMALL, f"store={store}").ok()
 
@@ -131,10 +131,26 @@ def store(study, tmp_path):
     return Path(shutil.copytree(study, tmp_path / "mlruns"))
 
 
+def create_schema(folder):
+    client_of(folder).search_experiments()
+
+
 @pytest.fixture(scope="session")
 def blank_database(built_once):
     """MLflow takes seconds to create its schema, so tests copy one."""
-    return built_once("blank", lambda folder: client_of(folder).search_experiments())
+    return built_once("blank", create_schema)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def new_stores_copy_the_schema(built_once):
+    """Saves a second for each new store. A command in a process of its own still has MLflow create the schema."""
+
+    def copy_schema(database):
+        shutil.copyfile(built_once("blank", create_schema) / "mlflow.db", database)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("harness.store.connection.create_database", copy_schema)
+        yield
 
 
 @pytest.fixture

@@ -1,3 +1,5 @@
+"""The MLflow store: creating it, searching it, and refusing what cannot be used."""
+
 import os
 import shutil
 import socket
@@ -8,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness.store import connection, open_store
-from harness.store.runs import FORMAT
+from harness.store.runs import FORMAT, NewRun
 from tests.planted import first, plant_attack, plant_model
 from tests.store.together import run_together
 from tests.support import SMALL, TORCH_0, aggregate, by_name, client_of, fingerprint, run, run_process, runs_of
@@ -20,9 +22,10 @@ def test_processes_can_create_a_store_together():
     assert len(open_store("fresh").runs("probe")) == 8
 
 
-def test_searches_read_every_page(study, monkeypatch):
-    monkeypatch.setattr(connection, "PAGE_SIZE", 5)
-    assert len({found.id for found in open_store(study).runs("evaluation")}) == 12
+def test_searches_read_every_page(blank, monkeypatch):
+    written = [blank.write(NewRun(kind="probe", name="probe", record={}, files={}, started=0)) for _ in range(5)]
+    monkeypatch.setattr(connection, "PAGE_SIZE", 2)
+    assert sorted(found.id for found in blank.runs("probe")) == sorted(written)
 
 
 def test_unfinished_and_deleted_runs_never_enter_a_comparison(blank):
@@ -50,8 +53,9 @@ def test_a_damaged_artifact_is_named(store, kind, file, code, damage):
     assert file in ran.err and ran.err.count(run_id) == 1 and "force=true" in ran.err
 
 
-def test_a_newer_format_is_refused(store):
-    client_of(store).set_tag(runs_of(store)[0].info.run_id, "harness.format", FORMAT + 1)
+def test_a_newer_format_is_refused(blank):
+    run_id = plant_attack(blank, plant_model(blank, "m"), first(10))
+    client_of("mlruns").set_tag(run_id, "harness.format", FORMAT + 1)
     run("aggregate").refused("newer harness")
 
 

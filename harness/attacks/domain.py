@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     import torch
     from torch import Tensor
 
+    from harness.models.inputs import Adapter
     from harness.models.network import Network
 
 
@@ -59,6 +60,11 @@ class Domain(ABC):
     first_attack: ClassVar[str]
     follow_ups: ClassVar[Mapping[Purpose, Sequence[FollowUp]]]
     corruptions: ClassVar[Corruptions]
+
+    @property
+    @abstractmethod
+    def adapter(self) -> "Adapter":
+        """What models need to know of the domain. Asking for it imports torch."""
 
     @abstractmethod
     def open(self, source: DataSource, data_dir: str | None) -> Dataset:

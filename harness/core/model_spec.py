@@ -1,11 +1,11 @@
 """Everything that decides which model a training run produces, and what it is wrapped in."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, JsonValue, PrivateAttr
 
 from harness.core.budgets import Budget
-from harness.core.fields import Count, NonNegative, NonNegativeCount, Positive, Seed, Settings, flatten
+from harness.core.fields import Count, NonNegative, NonNegativeCount, Positive, Record, Seed, Settings, flatten
 from harness.core.hashing import digest
 from harness.core.origin import Origin
 
@@ -24,22 +24,77 @@ class Recipe(Settings):
     pgd_steps: Count = 7
 
 
-class Defence(Settings):
-    """The steps that are set apply in this order."""
+class UserDefence(Settings):
+    """A user's function or module from a batch to a batch. `runner.defences` makes and loads these."""
+
+    name: str
+    # Of all that the Python object holds, code included. Unique if some of that cannot be hashed.
+    state_hash: str
+    # For one from a config: `module.member`, its arguments, and the folder and hash of its source files.
+    target: str | None = None
+    arguments: dict[str, JsonValue] = {}  # noqa: RUF012 (pydantic copies defaults)
+    folder: str | None = None
+    code_hash: str | None = None
+    # Of the files that it reads as it runs, which is known only once it has run on data.
+    reads_hash: str | None = None
+    # Private, so that no stored record can set them: the object that was handed over in Python, and whether the
+    # user has just named the target.
+    _function: Any = PrivateAttr(None)
+    _named_by_user: bool = PrivateAttr(False)
+
+    @property
+    def hash(self) -> str:
+        """The same wherever its files lie."""
+        return digest(self.target, self.arguments, self.code_hash, self.state_hash)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, UserDefence) and (self.hash, self.reads_hash) == (other.hash, other.reads_hash)
+
+    def __hash__(self) -> int:
+        return hash(self.hash)
+
+
+class Defence(Record):
+    """The built-in steps that are set, which apply in this order, or else a user's own defence."""
+
+    later_fields = ("user",)
 
     resize: Annotated[float, Field(gt=0, lt=1)] | None = None
     noise: Positive | None = None
     bits: Annotated[int, Field(strict=True, ge=1, le=8)] | None = None
     jpeg: Annotated[int, Field(strict=True, ge=1, le=100)] | None = None
     logit_scale: Positive | None = None
+    user: UserDefence | None = None
+
+    @property
+    def steps(self) -> dict[str, float]:
+        return self.model_dump(exclude={"user"}, exclude_none=True)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """As the keys of `defence.*`."""
+        return dict(self.user.arguments) if self.user else self.steps
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What it adds to a model's hash."""
+        return {"user": [self.user.hash, self.user.reads_hash]} if self.user else self.steps
 
     @property
     def random(self) -> bool:
+        """Of the built-in steps. A user's defence has to be run to tell."""
         return bool(self.resize or self.noise)
 
     @property
     def label(self) -> str:
-        return "-".join(f"{key}{value:g}" for key, value in self if value) or "none"
+        if self.user:
+            return f"{self.user.name}-{self.user.hash[:8]}"
+        return "-".join(f"{key}{value:g}" for key, value in self.steps.items()) or "none"
+
+    def with_reads_hash(self, reads_hash: str | None) -> Self:
+        if not self.user:
+            return self
+        return self.model_copy(update={"user": self.user.model_copy(update={"reads_hash": reads_hash})})
 
     @property
     def suffix(self) -> str:
@@ -69,20 +124,23 @@ class ModelSpec(Settings):
 
     def overrides(self) -> dict[str, str]:
         """As the keys and values of a command line, apart from the data and a user's files."""
-        implied = {"dataset", "train_data", "origin", *(("framework", "model") if self.origin else ())}
-        return flatten(self.model_dump(exclude=implied, exclude_none=True))
+        implied = {"dataset", "train_data", "origin"}
+        if self.origin:
+            implied |= {"framework", "model"}
+        return flatten(self.model_dump(exclude=implied, exclude_none=True) | {"defence": self.defence.steps})
 
     def flat(self) -> dict[str, str]:
         """What models can be selected and grouped by."""
-        settings = self.model_dump(exclude={"origin"}, exclude_none=True)
+        settings = self.model_dump(exclude={"origin"}, exclude_none=True) | {"defence": self.defence.settings}
         given = {**self.origin.interface.given, "factory": self.origin.factory} if self.origin else {}
-        own = flatten({"model": {key: value for key, value in given.items() if value is not None}})
-        return {"defence": self.defence.label, **flatten(settings), **own}
+        model_keys = flatten({"model": {key: value for key, value in given.items() if value is not None}})
+        return {"defence": self.defence.label, **flatten(settings), **model_keys}
 
     def default_name(self, defaults: Recipe) -> str:
+        """For a trained model. It spells out the training settings that differ from `defaults`."""
         assert self.train is not None
         parts = [self.framework, self.model, self.dataset, f"s{self.seed}"]
-        parts += [each for each in (self.recipe, self.init) if each and each not in ("standard", "shared")]
-        own, usual = flatten(self.train.model_dump()), flatten(defaults.model_dump())
-        parts += [f"{key}{value}" for key, value in own.items() if value != usual[key]]
+        parts += [choice for choice in (self.recipe, self.init) if choice and choice not in ("standard", "shared")]
+        usual = flatten(defaults.model_dump())
+        parts += [f"{key}{value}" for key, value in flatten(self.train.model_dump()).items() if value != usual[key]]
         return "-".join(parts) + self.defence.suffix

@@ -1,4 +1,4 @@
-"""What a user's own model is: its files, and how it wants its inputs."""
+"""What a user's own model is: its files, and how it takes its inputs."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -31,7 +31,7 @@ def _texts(value: Any) -> list[str]:
 
 
 class Interface(Record):
-    """From [0, 1] NCHW images to the model's inputs, in this order, and from its outputs to logits."""
+    """The keys of `model.*`: from samples to the model's inputs, which the domain does, and from outputs to logits."""
 
     later_fields = ("threshold",)
 
@@ -82,7 +82,7 @@ class Origin(Settings):
     state_hash: str | None = None
     # Of all that the Python object holds, code included. UNHASHABLE if some of that cannot be hashed.
     object_hash: str | None = None
-    # Sets it apart from another model with the same files, weights and first outputs. See `jobs.identity`.
+    # Sets it apart from another model with the same files, weights and first outputs. See `runner.identity`.
     distinction: str | None = None
     # Whether loading runs Python code from the files.
     runs_code: bool = False

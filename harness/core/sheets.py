@@ -44,7 +44,8 @@ def read_lines(text: str, is_row: Callable[[list[str]], bool], delimiters: str =
     # A strict parser allows nothing after a closing quote, where columns that are lined up have spaces.
     source = io.StringIO(re.sub(rf'"[ \xa0]+(?=[{DELIMITERS}\r\n]|$)', '"', text), newline="").readlines()
     reader = csv.reader(source, delimiter=delimiter, skipinitialspace=True, strict=True)
-    lines, number = [], 1
+    lines = []
+    number = 1
     try:
         for record in reader:
             # Two stray quotes make one valid cell of all the rows between them.

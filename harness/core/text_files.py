@@ -6,7 +6,6 @@ import math
 from pathlib import Path
 from typing import Annotated
 
-from charset_normalizer import from_bytes
 from pydantic import BeforeValidator
 
 logger = logging.getLogger(__name__)
@@ -30,13 +29,18 @@ Encoding = Annotated[str, BeforeValidator(_python_name)]
 def file_text(path: Path, encoding: str | None, key: str, max_bytes: int = MAX_BYTES) -> str:
     """`key` is the setting that `encoding` comes from."""
     with path.open("rb") as file:
-        if path.stat().st_size > max_bytes or len(content := file.read(max_bytes + 1)) > max_bytes:
-            raise ValueError(f"it is over {max_bytes // 10**6} MB. Keep only the table.")
+        # A pipe has no size, so what was read is checked as well.
+        content = file.read(max_bytes + 1) if path.stat().st_size <= max_bytes else None
+    if content is None or len(content) > max_bytes:
+        raise ValueError(f"it is over {max_bytes // 10**6} MB. Keep only the table.")
     # DOS ends a file with Ctrl-Z.
     return as_text(content, encoding, key, str(path)).rstrip("\x1a")
 
 
 def as_text(content: bytes, encoding: str | None, key: str, title: str) -> str:
+    """Decode `content`. Messages call it `title`, and name `key` as the setting that `encoding` comes from."""
+    from charset_normalizer import from_bytes
+
     # The library's score of plausibility suits prose: in a table it takes a UTF-8 ε for Îµ, and refuses a lone é.
     # Without a sample to score, an encoding counts if all bytes are valid in it, and UTF-8 comes first.
     allowed = [encoding] if encoding else ENCODINGS

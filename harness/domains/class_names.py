@@ -29,10 +29,13 @@ def listed_classes(classes: tuple[str, ...], present: list[str], encoding: str |
     """One for each output. `present` are the labels that the data has."""
     if classes == (SORTED,):
         return [ClassName(name) for name in sorted(present)]
-    entries = [tidy_cell(entry) for entry in (_read(Path(classes[0]), encoding) if len(classes) == 1 else classes)]
-    if len(classes) == 1 and (numbered := _numbered(entries)):
+    is_file = len(classes) == 1
+    lines = _read(Path(classes[0]), encoding) if is_file else classes
+    entries = [tidy_cell(line) for line in lines]
+    numbered = _numbered(entries) if is_file else []
+    if numbered:
         return numbered
-    synsets = {entry: found for entry in entries if (found := SYNSET.fullmatch(entry))}
+    synsets = {match[0]: match for match in map(SYNSET.fullmatch, entries) if match}
     if synsets and all(re.match(r"\d+ ", synset[2]) for synset in synsets.values()):
         raise HarnessError(
             "dataset.classes numbers its synsets as ImageNet's devkit does, which is not the order of models' "
@@ -54,7 +57,7 @@ def _numbered(entries: list[str]) -> list[ClassName]:
     """Lines such as `0 cat` or `0,cat`, if they count from 0. A label may be the whole line or the name."""
     if entries and NUMBERED_HEADER.fullmatch(entries[0]):
         entries = entries[1:]
-    lines = [line for entry in entries if (line := NUMBERED.fullmatch(entry))]
+    lines = [match for match in map(NUMBERED.fullmatch, entries) if match]
     if [int(line[1]) for line in lines] != list(range(len(entries))):
         return []
     # A name that is a number would take over the label that counts to it.
@@ -77,7 +80,8 @@ def _read(path: Path, encoding: str | None) -> list[str]:
         if path.suffix.lower() == ".json" or text.startswith(("[", "{")):
             listed = json.loads(text)
             return list(map(_entry, listed)) if isinstance(listed, list) else _in_order(listed)
-        if not (lines := text.splitlines()) or not all(map(str.strip, lines)):
+        lines = text.splitlines()
+        if not lines or not all(map(str.strip, lines)):
             raise ValueError("it has an empty line, which would shift the classes after it")
         return lines
     except (OSError, ValueError, AttributeError) as error:
@@ -99,7 +103,8 @@ def _in_order(mapping: dict[str, Any]) -> list[str]:
     swapped = [(value, key) for key, value in pairs]
     # JSON's keys are always text, so a number among the values marks those as the indices.
     has_numbers = any(isinstance(value, int | float) for value in mapping.values())
-    for reading in [swapped] if has_numbers else [pairs, swapped]:
+    readings = [swapped] if has_numbers else [pairs, swapped]
+    for reading in readings:
         by_index = {whole_number(index): name for index, name in reading}
         if by_index.keys() == set(range(len(pairs))):
             return [by_index[index] for index in range(len(pairs))]

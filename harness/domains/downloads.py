@@ -58,8 +58,8 @@ def fetch(downloads: Sequence[Download], folder: Path) -> None:
             except (OSError, HTTPException, ValueError) as error:
                 cause = first_line(error)
         else:
-            missing = [each for each in downloads if not (folder / each.name).exists()]
-            addresses = "".join(f"\n  {each.mirrors[0]}{each.name}" for each in missing)
+            missing = [file for file in downloads if not (folder / file.name).exists()]
+            addresses = "".join(f"\n  {file.mirrors[0]}{file.name}" for file in missing)
             raise HarnessError(
                 f"Could not download {download.name} ({cause}). Set data_dir to a folder that holds the "
                 f"dataset, or put these files in {folder}:{addresses}"
@@ -108,7 +108,7 @@ def balanced(split: Split, samples: int, classes: int, title: str, source: Path)
     """For sets whose decoded hash is not on record: the published size, with equally many of each class."""
     if np.bincount(split.labels).tolist() != [samples // classes] * classes:
         raise HarnessError(
-            f"The content of {source} is not the published {title}, which has {samples // classes:,} images of each "
+            f"The content of {source} is not the published {title}, which has {samples // classes:,} samples of each "
             f"of {classes} classes. Replace it with the original, or set data_dir to another folder."
         )
     return split

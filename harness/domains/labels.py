@@ -17,12 +17,20 @@ MAX_CLASSES = 100_000
 def class_indices(
     labels: NDArray[Any], classes: tuple[str, ...], title: str, encoding: str | None = None
 ) -> tuple[NDArray[np.int64], tuple[str, ...]]:
-    """The indices, and the classes' names in the order of the outputs where they have names."""
+    """The indices, and the classes' names in the order of the outputs where they have names.
+
+    Args:
+        labels: Numbers, names or one-hot rows, one per sample.
+        classes: The value of `dataset.classes`.
+        title: What messages call the data.
+        encoding: Of labels that are bytes, and of a file of classes.
+    """
     labels = _one_per_sample(labels, title)
     distinct, rows = np.unique(labels, return_inverse=True)
     texts = _texts(distinct.tolist(), encoding, title)
     listed = listed_classes(classes, texts, encoding)
-    names, positions = tuple(entry.name for entry in listed), _positions(listed, texts)
+    names = tuple(entry.name for entry in listed)
+    positions = _positions(listed, texts)
     # Names that are numbers, as in classes=[3,8], are looked up like any others.
     whole = [None if number is None else str(number) for number in map(whole_number, texts)]
     keys = [text if text in positions else number for text, number in zip(texts, whole, strict=True)]
@@ -32,7 +40,8 @@ def class_indices(
         indices = [int(number) for number in whole if number]
     else:
         raise _unmapped(texts, whole, tuple(positions), title)
-    if stray := [index for index in indices if not 0 <= index < (len(names) or MAX_CLASSES)]:
+    stray = [index for index in indices if not 0 <= index < (len(names) or MAX_CLASSES)]
+    if stray:
         raise HarnessError(
             f"{title} has the label {stray[0]}, which is out of range: labels count the model's outputs from 0"
             f"{f' to {len(names) - 1}' if names else ''}. Remove such samples, or list the labels in the order of "
@@ -45,7 +54,8 @@ def _one_per_sample(labels: NDArray[Any], title: str) -> NDArray[Any]:
     labels = labels.reshape(labels.shape[:1] + tuple(side for side in labels.shape[1:] if side != 1))
     if labels.ndim == 2 and labels.dtype.kind in "buif":
         # Smoothed one-hot rows have a clear winner too.
-        if (unclear := np.flatnonzero((labels > 0.5).sum(1) != 1)).size or labels.max() > 1:
+        unclear = np.flatnonzero((labels > 0.5).sum(1) != 1)
+        if unclear.size or labels.max() > 1:
             raise HarnessError(
                 f"The labels of {title} have {len(labels[0])} columns, but row {unclear[:1].sum()} is not one-hot. "
                 "Save one class per sample."
@@ -53,7 +63,9 @@ def _one_per_sample(labels: NDArray[Any], title: str) -> NDArray[Any]:
         return labels.argmax(1)
     if labels.ndim != 1:
         raise HarnessError(f"The labels of {title} have the shape {labels.shape}. Save one class per sample.")
-    return labels.astype(np.int64) if labels.dtype == bool else labels.astype(str) if labels.dtype == object else labels
+    if labels.dtype == bool:
+        return labels.astype(np.int64)
+    return labels.astype(str) if labels.dtype == object else labels
 
 
 def _unmapped(texts: list[str], whole: list[str | None], names: tuple[str, ...], title: str) -> HarnessError:
@@ -65,9 +77,10 @@ def _unmapped(texts: list[str], whole: list[str | None], names: tuple[str, ...],
         )
     if any(whole) or re.fullmatch(r"nan|-?inf|-?[\d.e+-]+", odd[0]):
         return HarnessError(f"{title} has the label '{odd[0]}', which is no whole number. Give every sample its class.")
+    example = ",".join(texts) if len(texts) <= 3 else ",".join([*texts[:3], "..."])
     return HarnessError(
         f"The labels of {title} are names, and nothing says which output of the model each one is. List them in the "
-        f"order of the outputs, as in 'dataset.classes=[{','.join(texts[:3])}{',...' * (len(texts) > 3)}]', or name a "
+        f"order of the outputs, as in 'dataset.classes=[{example}]', or name a "
         f"file with one per line. dataset.classes={SORTED} takes the order of ImageFolder and Keras."
     )
 
@@ -88,7 +101,8 @@ def _positions(listed: list[ClassName], present: list[str]) -> dict[str, int]:
     for index, entry in enumerate(listed):
         for spelling in (entry.name, *entry.aliases):
             outputs.setdefault(spelling, set()).add(index)
-    if twice := [text for text in present if len(outputs.get(text, ())) > 1]:
+    twice = [text for text in present if len(outputs.get(text, ())) > 1]
+    if twice:
         raise HarnessError(
             f"dataset.classes lists '{twice[0]}' twice. Give each output its own name, or label by synset id."
         )

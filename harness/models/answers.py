@@ -1,4 +1,4 @@
-"""Models that return one label per image: an integer, a whole float or a name."""
+"""Models that return one label per sample: an integer, a whole float or a name."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from harness.core.errors import HarnessError
-from harness.domains.image.inputs import Inputs
+from harness.models.inputs import Inputs
 from harness.models.network import Function
 
 
@@ -28,7 +28,8 @@ def returns_names(answers: Sequence[str | None], labels: Sequence[int], class_na
     Names can be numbers, as in classes=[1,2,3]. The reading that gets more of `labels` right is then the model's.
     """
     texts = [answer for answer in answers if answer is not None]
-    if names := [text for text in texts if not text.removeprefix("-").isdecimal()]:
+    names = [text for text in texts if not text.removeprefix("-").isdecimal()]
+    if names:
         if not set(texts) & set(class_names):
             raise HarnessError(
                 f"The model answers '{names[0]}', which is not among the data's classes. List the names that it "
@@ -69,7 +70,7 @@ def one_hot_answers(inputs: Inputs, spellings: Sequence[str]) -> Function:
     def read(outputs: Any, rows: int) -> Tensor:
         answers = as_texts(outputs.reshape(-1).tolist())
         if len(answers) != rows:
-            raise HarnessError(f"For {rows} images the model returns {len(answers)} values. Leave model.returns out.")
+            raise HarnessError(f"For {rows} samples the model returns {len(answers)} values. Leave model.returns out.")
         scores = np.zeros((rows, len(spellings) + 1), np.float32)
         for row, answer in enumerate(answers):
             if answer is None:

@@ -11,7 +11,7 @@ Pullback = Callable[[Tensor], Tensor]
 Differentiable = Callable[[Tensor], tuple[Tensor, Pullback]]
 
 
-class _Foreign(torch.autograd.Function):
+class _OtherFramework(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, inputs: Tensor, differentiable: Differentiable) -> Tensor:
         logits, context.pullback = differentiable(inputs.detach())
@@ -34,7 +34,7 @@ def as_torch_function(
 
     def function(inputs: Tensor) -> Tensor:
         if inputs.requires_grad and torch.is_grad_enabled():
-            return _Foreign.apply(inputs, differentiable)
+            return _OtherFramework.apply(inputs, differentiable)
         return forward(inputs.detach())
 
     return function
@@ -57,5 +57,6 @@ def from_compiled(
     forward: Callable[[Tensor], Tensor], backward: Callable[[Tensor, Tensor], Tensor], batch_size: int
 ) -> Callable[[Tensor], Tensor]:
     """`backward` takes the inputs and the logits' gradient, and repeats the forward pass."""
-    logits, gradient = (in_fixed_batches(each, batch_size) for each in (forward, backward))
+    logits = in_fixed_batches(forward, batch_size)
+    gradient = in_fixed_batches(backward, batch_size)
     return as_torch_function(logits, lambda inputs: (logits(inputs), partial(gradient, inputs)))

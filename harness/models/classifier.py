@@ -1,4 +1,4 @@
-"""Any model, from any framework, as one torch function from [0, 1] NCHW inputs to logits."""
+"""Any model, from any framework, as one torch function from a batch of samples to logits."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -66,7 +66,8 @@ class Classifier:
         logits, gradient = self._one_draw(inputs, goals, loss)
         for _ in range(self.draws - 1):
             more_logits, more_gradient = self._one_draw(inputs, goals, loss)
-            logits, gradient = logits + more_logits, gradient + more_gradient
+            logits = logits + more_logits
+            gradient = gradient + more_gradient
         return (logits, gradient) if self.draws == 1 else (logits / self.draws, gradient / self.draws)
 
     @contextmanager
@@ -86,7 +87,8 @@ class Classifier:
         inputs = inputs.detach().requires_grad_()
         prepared = self.preprocess(inputs, self.bpda)
         self.queries += len(prepared)
-        logits, gradients, size = [], [], self._rows_per_call
+        logits, gradients = [], []
+        size = self._rows_per_call
         for batch, batch_goals in zip(prepared.split(size), goals.split(size), strict=True):
             batch = batch.detach().requires_grad_()
             logits.append(self.postprocess(self._run(batch)))

@@ -1,7 +1,7 @@
 """A loaded model as its author defined it, before it is fitted to the harness's inputs."""
 
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +11,9 @@ from torch import Tensor
 
 from harness.core.errors import HarnessError
 from harness.core.origin import Interface, Layout
+from harness.models.samples import Samples
+
+BLACK_BOX_NOTE = "it is a black box, because"
 
 Function = Callable[[Tensor], Tensor]
 # Returns the model's own outputs, and logits of the same shape.
@@ -32,12 +35,15 @@ class Network:
     input_types: tuple[torch.dtype, ...] = (torch.float32,)
     usual_layout: Layout = "nchw"
     # What the file says of its own preprocessing. `model.resize` replaces `resize`.
-    resize: Function = lambda images: images
+    resize: Function = lambda batch: batch
     interface: Interface = Interface()  # noqa: RUF009 (immutable)
     class_names: tuple[str, ...] = ()
     device: torch.device = torch.device("cpu")  # noqa: RUF009 (immutable)
     has_own_threads: bool = False
     notes: tuple[str, ...] = ()
+    # For a model whose outputs depend on the data: its final form, given prepared batches of the samples and the
+    # user's settings.
+    for_data: "Callable[[Sequence[Tensor], Samples, Interface], Network] | None" = None
     # For a model that no file identifies: the user's Python object, and its weights.
     model: Any = None
     weights: Callable[[], list[Any]] = list
@@ -49,8 +55,8 @@ class Network:
         return self.input_shape[0] if self.input_shape else None
 
 
-def chosen_output(outputs: Any, wanted: int | str | None) -> Any:
-    """The scores among whatever a model returns."""
+def chosen_output(outputs: Any, output: int | str | None) -> Any:
+    """The scores among whatever a model returns. `output` is their name or position, if the user gave it."""
     if hasattr(outputs, "_asdict"):
         outputs = outputs._asdict()
     if isinstance(outputs, list) and outputs and not getattr(outputs[0], "shape", ()):
@@ -58,11 +64,11 @@ def chosen_output(outputs: Any, wanted: int | str | None) -> Any:
     if not isinstance(outputs, Mapping | tuple | list):
         return outputs
     named = dict(outputs) if isinstance(outputs, Mapping) else dict(enumerate(outputs))
-    if wanted is None:
+    if output is None:
         matrices = [key for key, value in named.items() if len(getattr(value, "shape", ())) == 2]
         fitting = ["logits"] if "logits" in named else matrices or list(named)
     else:
-        fitting = [key for index, key in enumerate(named) if wanted in (index, key)]
+        fitting = [key for index, key in enumerate(named) if output in (index, key)]
     if len(fitting) != 1:
         raise HarnessError(
             f"The model has the outputs {', '.join(map(str, named))}. Set model.output to the one with class scores."

@@ -58,19 +58,25 @@ class Unhashable(Exception):
     """Some of the model's state is out of Python's sight."""
 
 
-def object_hash(model: Any, run: Callable[[], object]) -> str:
+def object_hash(model: Any, run: Callable[[], object] = lambda: None) -> str:
     """`run` calls the model. It must have run once before, so that whatever it loads lazily is there."""
+    files = files_read(run)
+    hasher = _Hasher()
+    try:
+        hasher.add([model, files])
+    except RecursionError as error:
+        raise Unhashable("it is nested too deeply") from error
+    return f"{_libraries()}-{hasher.state.hexdigest()}"
+
+
+def files_read(run: Callable[[], object]) -> list[str]:
+    """The hashes of the user's files that `run` reads. Raises Unhashable if it asks another process."""
     with _audited() as events:
         run()
     if any(event in REMOTE_EVENTS for event, _ in events):
         raise Unhashable("it asks another process")
     files = {file for event, file in events if event == "open" and _is_users_file(file)}
-    hasher = _Hasher()
-    try:
-        hasher.add([model, sorted(file_digest(Path(os.fsdecode(file))) for file in files)])
-    except RecursionError as error:
-        raise Unhashable("it is nested too deeply") from error
-    return f"{_libraries()}-{hasher.state.hexdigest()}"
+    return sorted(file_digest(Path(os.fsdecode(file))) for file in files)
 
 
 @cache
@@ -99,7 +105,8 @@ def _install_audit_hook() -> None:
     """Once only, since a hook cannot be removed."""
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if (events := _EVENTS.get()) is None:
+        events = _EVENTS.get()
+        if events is None:
             return
         if event in REMOTE_EVENTS or (event == "open" and not arguments[2] & (os.O_WRONLY | os.O_RDWR)):
             events.append((event, arguments[0]))
@@ -196,8 +203,8 @@ def _module_parts(module: torch.nn.Module) -> Any:
         constants = [value for value in vars(module).values() if isinstance(value, torch.Tensor)]
         return [module.code, children, constants, module._parameters, module._buffers]
     # A compiled module holds the compiler's state too.
-    if (original := getattr(module, "_orig_mod", None)) is not None:
-        return original
+    if hasattr(module, "_orig_mod"):
+        return module._orig_mod
     attributes = []
     for name, value in sorted(vars(module).items()):
         if name != "training":
@@ -207,7 +214,8 @@ def _module_parts(module: torch.nn.Module) -> Any:
 
 def _script_parts(module: torch.jit.ScriptModule) -> Any:
     """Its graph, and its attributes and constants as they are saved."""
-    torch.jit.save(module, file := io.BytesIO())
+    file = io.BytesIO()
+    torch.jit.save(module, file)
     with zipfile.ZipFile(file) as archive:
         data = [archive.read(name) for name in archive.namelist() if re.match(r"[^/]+/(data|constants)", name)]
     graph = re.sub(r" #.*", "", str(module.inlined_graph)).encode()

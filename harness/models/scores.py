@@ -9,15 +9,15 @@ from torch import Tensor
 
 from harness.core.dataset import shape_text
 from harness.core.errors import HarnessError, suggest
-from harness.domains.image.inputs import Inputs
 from harness.models.failures import ModelFailure
+from harness.models.inputs import Inputs
 from harness.models.network import Function, PairFunction
 
 # Stands for a logit of −inf, with which a model rules a class out. No loss has a gradient at −inf.
 MASKED = -1e9
 STRIPPED_NOTE = "its final softmax or sigmoid is stripped, so attacks see its logits"
 LOGIT_NOTE = "its one output is read as a logit, so class 1 is above 0; model.threshold sets another value"
-# Runs a function on the probe images, without gradients.
+# Runs a function on the probes, without gradients.
 Probe = Callable[[Function], Tensor]
 
 
@@ -30,14 +30,16 @@ class Logits:
 
 
 def find_logits(inputs: Inputs, probe: Probe) -> Logits:
-    network, returns = inputs.network, inputs.interface.returns
+    network = inputs.network
+    returns = inputs.interface.returns
+    threshold = inputs.interface.threshold
     scores = inputs.feeding(network.function, _as_rows)
     seen = probe(scores)
     if not seen.isfinite().any():
         raise HarnessError("The model returns only NaN or infinite values. Check its weights and model.std.")
     seen = seen[~seen.isnan().any(1)]
     columns = _chosen_columns(inputs, max(2, seen.shape[1]))
-    threshold, one_output = inputs.interface.threshold, seen.shape[1] == 1
+    one_output = seen.shape[1] == 1
     if threshold is not None and not one_output:
         raise HarnessError(f"model.threshold is for one output, and the model has {seen.shape[1]}. Leave it out.")
     if threshold is None and one_output and returns == "probabilities" and not _in_unit_range(seen):
@@ -50,20 +52,23 @@ def find_logits(inputs: Inputs, probe: Probe) -> Logits:
     # A loss on scores that are squashed into a range is nearly flat, so an attack on them would be too weak.
     squashed = returns is None and not one_output and bool((seen >= 0).all() or (seen.abs() <= 1).all())
 
-    if (activated or squashed) and (paired := _agreeing(inputs, network.with_logits(), probe)):
-        return Logits(lambda images: _siding_with_outputs(paired(images), columns), notes=(STRIPPED_NOTE,))
-    if (probabilities or squashed) and not one_output and (lowest := _lower_end(seen)) is not None:
+    paired = _agreeing(inputs, network.with_logits(), probe) if activated or squashed else None
+    if paired:
+        return Logits(lambda batch: _siding_with_outputs(paired(batch), columns), notes=(STRIPPED_NOTE,))
+    lowest = _lower_end(seen) if (probabilities or squashed) and not one_output else None
+    if lowest is not None:
         note = f"its scores lie between {lowest} and 1 and do not add up to 1, so attacks see their log-odds"
-        return Logits(lambda images: _log_odds(scores(images), lowest, columns), True, (note,))
+        return Logits(lambda batch: _log_odds(scores(batch), lowest, columns), True, (note,))
     if not probabilities:
         notes = (LOGIT_NOTE,) if one_output and returns is None else ()
-        return Logits(lambda images: _finite(_logit_columns(scores(images)))[:, columns], notes=notes)
+        return Logits(lambda batch: _finite(_logit_columns(scores(batch)))[:, columns], notes=notes)
     underflows = seen.shape[1] > 1 and bool((seen < torch.finfo(seen.dtype).tiny).any())
-    if underflows and (precise := _agreeing(inputs, network.with_log_probabilities(), probe)):
+    precise = _agreeing(inputs, network.with_log_probabilities(), probe) if underflows else None
+    if precise:
         note = "its probabilities underflow, so attacks see their logarithms as computed in float64"
-        return Logits(lambda images: _siding_with_outputs(precise(images), columns), notes=(note,))
+        return Logits(lambda batch: _siding_with_outputs(precise(batch), columns), notes=(note,))
     note = "it returns probabilities, so attacks see their clamped logarithms"
-    return Logits(lambda images: clamped_log(_probability_columns(scores(images))).float()[:, columns], True, (note,))
+    return Logits(lambda batch: clamped_log(_probability_columns(scores(batch))).float()[:, columns], True, (note,))
 
 
 def _cut_at(threshold: float, inputs: Inputs, scores: Function, columns: list[int] | slice, probe: Probe) -> Logits:
@@ -71,10 +76,10 @@ def _cut_at(threshold: float, inputs: Inputs, scores: Function, columns: list[in
     may_be_sigmoid = 0 < threshold < 1 and inputs.interface.returns != "logits"
     paired = _agreeing(inputs, inputs.network.with_logits(), probe) if may_be_sigmoid else None
     if paired is None:
-        return Logits(lambda images: _finite(_logit_columns(scores(images) - threshold))[:, columns])
+        return Logits(lambda batch: _finite(_logit_columns(scores(batch) - threshold))[:, columns])
 
-    def stripped(images: Tensor) -> Tensor:
-        outputs, logits = paired(images).chunk(2, 1)
+    def stripped(batch: Tensor) -> Tensor:
+        outputs, logits = paired(batch).chunk(2, 1)
         margins = outputs - threshold if logits.isnan().all() else logits - math.log(threshold / (1 - threshold))
         answers = (outputs > threshold).float().masked_fill(outputs.isnan(), torch.nan)
         return _siding_with_outputs(torch.cat([answers, margins], 1), columns)
@@ -87,11 +92,11 @@ def clamped_log(probabilities: Tensor) -> Tensor:
 
 
 def _as_rows(outputs: Tensor, rows: int) -> Tensor:
-    # A model that squeezes its outputs leaves no batch axis for one image.
-    per_image = outputs.shape if rows == 1 else outputs.shape[1:]
-    if sum(side > 1 for side in per_image) > 1:
+    # A model that squeezes its outputs leaves no batch axis for one sample.
+    per_sample = outputs.shape if rows == 1 else outputs.shape[1:]
+    if sum(side > 1 for side in per_sample) > 1:
         raise HarnessError(
-            f"For {rows} images the model returns {shape_text(outputs.shape)} values, not a row of class scores each. "
+            f"For {rows} samples the model returns {shape_text(outputs.shape)} values, not a row of class scores each. "
             "Give a classifier, or choose among its outputs with model.output."
         )
     return outputs.reshape(rows, -1).to(torch.promote_types(outputs.dtype, torch.float32))
@@ -99,9 +104,9 @@ def _as_rows(outputs: Tensor, rows: int) -> Tensor:
 
 def _chosen_columns(inputs: Inputs, outputs: int) -> list[int] | slice:
     """The outputs that `model.classes` keeps, by number or by the model's own names."""
-    if not (wanted := inputs.interface.classes):
+    if not inputs.interface.classes:
         return slice(None)
-    columns = [class_column(name, inputs.network.class_names, outputs) for name in wanted]
+    columns = [class_column(name, inputs.network.class_names, outputs) for name in inputs.interface.classes]
     if len(set(columns)) < max(2, len(columns)):
         raise HarnessError("model.classes needs two or more different classes. List each of them once.")
     return columns
@@ -159,7 +164,7 @@ def _agreeing(inputs: Inputs, candidate: PairFunction | None, probe: Probe) -> F
 
 
 def _in_the_same_order(outputs: Tensor, logits: Tensor) -> bool:
-    """Whether both rank each image's classes alike, as after a tanh, or an activation that is scaled or clamped."""
+    """Whether both rank each sample's classes alike, as after a tanh, or an activation that is scaled or clamped."""
     if outputs.shape[1] == 1 or logits.isnan().any():
         return False
     steps = outputs.gather(1, logits.argsort(1)).diff(dim=1)

@@ -2,7 +2,6 @@
 
 import math
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,30 +15,22 @@ from harness.core.fields import spell
 from harness.core.origin import Interface
 from harness.core.outcomes import Records
 from harness.domains.registry import domain_of
-from harness.models.adapt import Samples, adapt
 from harness.models.classifier import Classifier
 from harness.models.network import Network
 from harness.models.scores import LOGIT_NOTE, class_column
 from harness.models.seeding import seeded
 from harness.protocol.probe import accuracy_of, first_predictions, near_chance
+from harness.runner.samples import adapt_to
 
-SAMPLES_JUDGED, SAMPLES_PER_TRY = 300, 75
+SAMPLES_JUDGED = 300
+SAMPLES_PER_TRY = 75
 # Another setting is named only if it gains this much accuracy.
 CLEAR_GAIN = 0.3
 # Those of a regression on the labels 0 and 1 or 1 and 2, of a percentage, and of a log-probability.
 USUAL_THRESHOLDS = (0.5, 1.5, 50, math.log(0.5))
-# One of them puts 0 in doubt if it gains this much balanced accuracy, on at least this many samples.
-THRESHOLD_GAIN, THRESHOLD_SAMPLES = 0.1, 4
-PLAIN: dict[str, Any] = {"range": None, "mean": None, "std": None}
-USUAL_SCALES: tuple[dict[str, Any], ...] = (
-    {},
-    {"range": (0, 255)},
-    {"range": (-1, 1)},
-    {"range": (1, 0)},
-    {"mean": (0.1307,), "std": (0.3081,)},
-    {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)},
-    {"range": (0, 255), "bgr": True, "mean": (103.939, 116.779, 123.68)},
-)
+# The user is asked if one of them gains this much balanced accuracy over 0, on at least this many samples.
+THRESHOLD_GAIN = 0.1
+THRESHOLD_SAMPLES = 4
 
 
 def require_fit(
@@ -48,32 +39,49 @@ def require_fit(
     behaviour: Behaviour,
     dataset: Dataset,
     min_accuracy: float | None,
-    own: tuple[Network, Interface] | None = None,
+    unadapted: tuple[Network, Interface] | None = None,
     *,
     lacks_weights: bool = False,
 ) -> None:
+    """Raise an error with the likely causes if the model's classes or accuracy do not fit the data.
+
+    Args:
+        name: What messages call the model.
+        model: The model to try.
+        behaviour: What the checks found out about it.
+        dataset: The data that it should fit.
+        min_accuracy: The least that is accepted. None accepts whatever is clearly above chance.
+        unadapted: A user's own model and its settings, with which other settings can be tried.
+        lacks_weights: Whether it came from a factory without model.weights.
+    """
     outputs = behaviour.outputs
+    domain = domain_of(dataset.source)
     _require_the_same_classes(name, behaviour, dataset)
     if min_accuracy == 0:
         return
-    samples = first_predictions(domain_of(dataset.source), model, dataset, SAMPLES_JUDGED)
-    if own and LOGIT_NOTE in behaviour.notes:
-        _require_a_logit(name, model, dataset, samples, *own)
+    samples = first_predictions(domain, model, dataset, SAMPLES_JUDGED)
+    if unadapted and LOGIT_NOTE in behaviour.notes:
+        _require_a_logit(name, model, dataset, samples, *unadapted)
     accuracy = accuracy_of(samples)
     too_low = near_chance(samples, outputs) if min_accuracy is None else accuracy < min_accuracy
     # Wrong preprocessing does not always take a model all the way down to chance.
-    worth_a_look = too_low or (min_accuracy is None and own and accuracy < 1 - CLEAR_GAIN)
-    found = _found_causes(samples, dataset, own, model.batch_size) if worth_a_look else []
+    worth_a_look = too_low or (min_accuracy is None and unadapted and accuracy < 1 - CLEAR_GAIN)
+    found = _found_causes(samples, dataset, unadapted, model.batch_size) if worth_a_look else []
     if not (too_low or found):
         return
-    verdict = "below min_accuracy" if min_accuracy else "near chance" if too_low else "far less than it could"
+    if min_accuracy:
+        verdict = "below min_accuracy"
+    elif too_low:
+        verdict = "near chance"
+    else:
+        verdict = "far less than it could"
     causes = [
         *found,
-        "It wants other inputs: see model.mean, model.std, model.range, model.bgr, model.layout and model.resize.",
+        f"It wants other inputs: {domain.adapter.input_advice}.",
         "Its outputs are in another order than the labels: see dataset.classes.",
         "The weights or the data are not the ones you meant. Data without its classes takes attack=ood.",
     ]
-    if own and outputs == 2 and behaviour.access != "labels":
+    if unadapted and outputs == 2 and behaviour.access != "labels":
         causes.insert(len(found), "It has one output, and class 1 begins at another value: see model.threshold.")
     if lacks_weights and not found:
         causes.insert(0, "It is untrained, unless its factory loads the weights: see model.weights.")
@@ -92,14 +100,14 @@ def _require_a_logit(
     positive = samples["label"] == 1
     if positive.all() or not positive.any():
         return
+    domain = domain_of(dataset.source)
     batches = np.array_split(samples["id"], math.ceil(len(samples) / model.batch_size))
     with seeded(0, model.device):
-        logits = torch.cat(
-            [model.logits(torch.from_numpy(dataset.test.inputs(ids)).to(model.device)) for ids in batches]
-        )
+        logits = torch.cat([model.logits(domain.batch(dataset.test, ids, model.device)) for ids in batches])
     scores = (logits[:, 1] - logits[:, 0]).cpu().numpy()
     if interface.classes and class_column(interface.classes[0], network.class_names, 2) == 1:
-        scores, positive = -scores, ~positive
+        scores = -scores
+        positive = ~positive
 
     def right_at(threshold: float) -> NDArray[np.bool_]:
         return np.equal(scores > threshold, positive)
@@ -119,7 +127,8 @@ def _require_a_logit(
 
 
 def _require_the_same_classes(name: str, behaviour: Behaviour, dataset: Dataset) -> None:
-    outputs, listed = behaviour.outputs, dataset.class_names
+    outputs = behaviour.outputs
+    listed = dataset.class_names
     if listed and len(listed) != outputs and behaviour.access != "labels":
         subset = " To evaluate it on some of its classes only, list their outputs in model.classes=[...]."
         raise HarnessError(
@@ -127,50 +136,64 @@ def _require_the_same_classes(name: str, behaviour: Behaviour, dataset: Dataset)
             "List one name per output in dataset.classes, also for classes without samples."
             f"{subset if len(listed) < outputs else ''}"
         )
-    if (highest := int(dataset.test.labels.max())) >= outputs:
+    highest = int(dataset.test.labels.max())
+    if highest >= outputs:
         raise HarnessError(
             f"{dataset.name} has the label {highest}, which is out of range: {name} has {outputs} outputs, counted "
             "from 0. If the labels count from 1, list them in the order of the outputs: dataset.classes=[1,2,...]."
         )
-    theirs, ours = ([text.casefold() for text in names] for names in (behaviour.class_names, listed))
-    if theirs != ours and sorted(theirs) == sorted(ours):
+    model_names = [text.casefold() for text in behaviour.class_names]
+    data_names = [text.casefold() for text in listed]
+    if model_names != data_names and sorted(model_names) == sorted(data_names):
         raise HarnessError(
             f"{name} has the classes of {dataset.name} in another order. List them as it does: "
-            f"'dataset.classes=[{','.join(behaviour.class_names[:3])}{',...' if len(theirs) > 3 else ''}]'."
+            f"'dataset.classes=[{','.join(behaviour.class_names[:3])}{',...' if len(model_names) > 3 else ''}]'."
         )
 
 
 def _found_causes(
-    samples: Records, dataset: Dataset, own: tuple[Network, Interface] | None, batch_size: int
+    samples: Records, dataset: Dataset, unadapted: tuple[Network, Interface] | None, batch_size: int
 ) -> list[str]:
+    cause = _other_class_order(samples)
+    if unadapted and not cause:
+        cause = _better_settings(samples, dataset, *unadapted, batch_size)
+    return [cause] if cause else []
+
+
+def _other_class_order(samples: Records) -> str | None:
     labels, label_rows = np.unique(samples["label"], return_inverse=True)
     predictions, prediction_rows = np.unique(samples["prediction"], return_inverse=True)
+    # With a few samples per class, some renaming always fits.
+    if len(samples) < 5 * len(labels) or len(predictions) == 1:
+        return None
     confusion = np.zeros((len(labels), len(predictions)))
     np.add.at(confusion, (label_rows, prediction_rows), 1)
     matched = confusion[linear_sum_assignment(confusion, maximize=True)].sum() / len(samples)
-    # With a few samples per class, some renaming always fits.
-    if (
-        matched > max(0.8, accuracy_of(samples) + CLEAR_GAIN)
-        and len(samples) >= 5 * len(labels)
-        and len(predictions) > 1
-    ):
-        return [f"Found: with the classes in another order it would get {matched:.0%}."]
-    if not own:
-        return []
-    network, interface = own
+    if matched <= max(0.8, accuracy_of(samples) + CLEAR_GAIN):
+        return None
+    return f"Found: with the classes in another order it would get {matched:.0%}."
+
+
+def _better_settings(
+    samples: Records, dataset: Dataset, network: Network, interface: Interface, batch_size: int
+) -> str | None:
+    domain = domain_of(dataset.source)
     tried = []
-    for change in (*(PLAIN | scale for scale in USUAL_SCALES), {"layout": "nhwc"}, {"layout": "nchw"}, {"bgr": True}):
+    for change in domain.adapter.usual_settings:
         with suppress(HarnessError):
-            model = adapt(network, interface.model_copy(update=change), Samples.of(dataset), batch_size)
-            predicted = first_predictions(domain_of(dataset.source), model.classifier, dataset, SAMPLES_PER_TRY)
+            model = adapt_to(dataset, network, interface.model_copy(update=change), batch_size)
+            predicted = first_predictions(domain, model.classifier, dataset, SAMPLES_PER_TRY)
             if not near_chance(predicted, model.behaviour.outputs):
                 tried.append((accuracy_of(predicted), change, model.classifier))
     if not tried:
-        return []
+        return None
     _, change, classifier = max(tried, key=lambda attempt: attempt[0])
-    # The best of several tries on a few samples flatters itself.
-    accuracy = accuracy_of(first_predictions(domain_of(dataset.source), classifier, dataset, len(samples)))
+    # The best of several tries on a few samples is too optimistic, so it is measured again.
+    accuracy = accuracy_of(first_predictions(domain, classifier, dataset, len(samples)))
     if accuracy <= accuracy_of(samples) + CLEAR_GAIN:
-        return []
+        return None
     words = " ".join(f"model.{key}={spell(value)}" for key, value in change.items() if value)
-    return [f"Found: with {words or 'no model.range, mean or std'} it gets {accuracy:.0%}."]
+    if not words:
+        *others, last = change
+        words = f"no model.{', '.join(others)} or {last}"
+    return f"Found: with {words} it gets {accuracy:.0%}."

@@ -9,23 +9,25 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-import torch
 
 from harness.core.behaviour import CHECKS_VERSION
-from harness.core.dataset import Dataset, Shape
+from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
 from harness.core.hashing import digest
 from harness.core.origin import UNHASHABLE, Origin
-from harness.domains.image.defences import defended
 from harness.domains.registry import domain_of
-from harness.models.adapt import Adapted, Samples, adapt
+from harness.models.adapt import Adapted, adapt
 from harness.models.classifier import TILE
+from harness.models.inputs import Adapter
 from harness.models.network import Network
 from harness.models.object_hash import Unhashable, object_hash
+from harness.models.samples import Samples
 from harness.models.scores import STRIPPED_NOTE
 from harness.models.seeding import seeded
 from harness.protocol.order import blocks
 from harness.protocol.run import clean_predictions
+from harness.runner.defences import with_defence
+from harness.runner.samples import adapt_to
 from harness.runner.workspace import Workspace
 from harness.store.evaluations import find_evaluations, load_outcomes, usable
 from harness.store.models import StoredModel, all_models
@@ -43,7 +45,7 @@ def identified(workspace: Workspace, origin: Origin, network: Callable[[], Netwo
         if origin.differs_in_code(model.spec.origin):
             return origin.model_copy(update={"distinction": origin.object_hash})
         if model.behaviour.checks_version < CHECKS_VERSION:
-            adapted = adapt(network(), origin.interface, Samples.of(dataset, model.behaviour), workspace.batch_size)
+            adapted = adapt_to(dataset, network(), origin.interface, workspace.batch_size, model.behaviour)
             if was_misread(workspace, model, adapted, dataset):
                 distinction = digest(origin.object_hash, CHECKS_VERSION)
                 return origin.model_copy(update={"distinction": distinction})
@@ -56,7 +58,9 @@ def identity_notes(origin: Origin) -> tuple[str, ...]:
     return ("its state cannot be hashed, so no other command reuses its results; model.version=LABEL allows that",)
 
 
-def require_unchanged(workspace: Workspace, model: StoredModel, origin: Origin, network: Network) -> None:
+def require_unchanged(
+    workspace: Workspace, adapter: Adapter, model: StoredModel, origin: Origin, network: Network
+) -> None:
     """For a model that was built again from the store's copy of its code."""
     if not (origin.state_hash or origin.object_hash):
         return
@@ -66,8 +70,8 @@ def require_unchanged(workspace: Workspace, model: StoredModel, origin: Origin, 
             "Evaluate it from its code with model.version=LABEL, and change that label whenever the model changes."
         )
     behaviour = model.behaviour
-    noise = Samples(_noise(behaviour.shape), [], behaviour.outputs - 1, behaviour.class_names)
-    state_hash, whole_hash, _ = _hashes(workspace, origin, network, noise)
+    noise = Samples(adapter.fixed_noise(TILE, behaviour.shape), [], behaviour.outputs - 1, behaviour.class_names)
+    state_hash, whole_hash, _ = _hashes(workspace, adapter, origin, network, noise)
     differs = origin.differs_in_code(origin.model_copy(update={"object_hash": whole_hash}))
     if origin.distinction and origin.distinction == origin.object_hash:
         # Nothing else identifies it, so a hash that cannot be compared will not do.
@@ -81,10 +85,11 @@ def require_unchanged(workspace: Workspace, model: StoredModel, origin: Origin, 
 
 def was_misread(workspace: Workspace, model: StoredModel, adapted: Adapted, dataset: Dataset) -> bool:
     """Whether the version of the harness that stored the model made something else of it than this one does."""
-    then, now = model.behaviour, adapted.behaviour
+    then = model.behaviour
+    now = adapted.behaviour
     if then.checks_version == CHECKS_VERSION:
         return False
-    classifier = defended(adapted.classifier, model.spec.defence)
+    classifier = with_defence(workspace, adapted.classifier, model.spec.defence, dataset)
     findings = ("outputs", "access", "from_probabilities")
     if then.random != classifier.random or any(getattr(then, name) != getattr(now, name) for name in findings):
         return True
@@ -110,8 +115,9 @@ def _stored_under(workspace: Workspace, origin: Origin) -> list[StoredModel]:
 
 
 def _with_object_hash(workspace: Workspace, origin: Origin, network: Network, dataset: Dataset) -> Origin:
-    noise = Samples(_noise(dataset.shape), [], dataset.classes, dataset.class_names)
-    state_hash, whole_hash, random = _hashes(workspace, origin, network, noise)
+    adapter = domain_of(dataset.source).adapter
+    noise = Samples(adapter.fixed_noise(TILE, dataset.shape), [], dataset.classes, dataset.class_names)
+    state_hash, whole_hash, random = _hashes(workspace, adapter, origin, network, noise)
     distinction: str | None
     if whole_hash == UNHASHABLE:
         distinction = network.load_id
@@ -129,23 +135,21 @@ def _with_object_hash(workspace: Workspace, origin: Origin, network: Network, da
     )
 
 
-def _hashes(workspace: Workspace, origin: Origin, network: Network, noise: Samples) -> tuple[str, str | None, bool]:
+def _hashes(
+    workspace: Workspace, adapter: Adapter, origin: Origin, network: Network, noise: Samples
+) -> tuple[str, str | None, bool]:
     """Of the weights with a few outputs to three digits, and of the whole object. Also whether the model is random.
 
     With `model.version`, the user vouches for the object.
     """
-    classifier = adapt(network, origin.interface, noise, workspace.batch_size).classifier
-    images = noise.images.to(classifier.device)
+    classifier = adapt(adapter, network, origin.interface, noise, workspace.batch_size).classifier
+    batch = noise.batch.to(classifier.device)
     with seeded(0, classifier.device):
-        top = classifier.logits(images)[:4].topk(2)
+        top = classifier.logits(batch)[:4].topk(2)
         try:
-            run = partial(classifier.logits, images)
+            run = partial(classifier.logits, batch)
             whole_hash = None if origin.interface.version else object_hash(network.model, run)
         except Unhashable:
             whole_hash = UNHASHABLE
     outputs = [top.indices[:, 0].tolist(), [f"{value:.3g}" for value in top.values.flatten()]]
     return digest([] if classifier.random else outputs, *network.weights()), whole_hash, classifier.random
-
-
-def _noise(shape: Shape) -> torch.Tensor:
-    return torch.from_numpy(np.random.default_rng(0).random((TILE, *shape), dtype=np.float32))

@@ -11,13 +11,17 @@ from typing import Any
 import torch
 from torch import nn
 
+from harness.attacks.domain import Domain
 from harness.core.errors import HarnessError
 from harness.core.origin import FORMATS, Origin
+from harness.core.source import DataSource
 from harness.core.user_code import importing_from, named_object
+from harness.domains.registry import DEFAULT_DOMAIN
 from harness.models.failures import cause_of
 from harness.models.loaders import torch_modules
 from harness.models.loaders.bundle import CODE_FOLDER, Bundle
 from harness.models.loaders.checkpoints import load_weights
+from harness.models.loaders.estimators import from_estimator, is_estimator, label_names
 from harness.models.loaders.functions import from_callable
 from harness.models.loaders.onnx_files import load_onnx
 from harness.models.network import Network, untrusted
@@ -25,15 +29,24 @@ from harness.models.seeding import seeded
 from harness.training.frameworks import resolve_device
 
 
-def load_network(bundle: Bundle, origin: Origin, device: str) -> Network:
-    """`origin.runs_code` says whether the user lets the files run code. Frameworks are imported as needed."""
-    output, trusted = origin.interface.output, origin.runs_code
+def load_network(bundle: Bundle, origin: Origin, device: str, domain: Domain = DEFAULT_DOMAIN) -> Network:
+    """Load a model's files. Frameworks are imported as needed.
+
+    Args:
+        bundle: The files.
+        origin: The user's settings. Its `runs_code` says whether the files may run code.
+        device: auto, cpu or a GPU.
+        domain: Of the samples that the model takes.
+    """
+    output = origin.interface.output
+    trusted = origin.runs_code
     require_checkpoint_for_state(bundle, origin)
     with _explained(bundle):
         if bundle.factory:
             return _from_factory(bundle, origin, device)
         assert bundle.entry is not None
-        path, device = bundle.path(bundle.entry), resolve_device(FORMATS[bundle.format], device)
+        path = bundle.path(bundle.entry)
+        device = resolve_device(FORMATS[bundle.format], device)
         match bundle.format:
             case "pt2":
                 from harness.models.loaders.pt2 import load_exported
@@ -46,9 +59,7 @@ def load_network(bundle: Bundle, origin: Origin, device: str) -> Network:
                     module = torch_modules.load_pickled(path, device, trusted, origin.interface.state)
                 return torch_modules.from_module(module, output)
             case "huggingface":
-                from harness.domains.image.hugging_face import load_hugging_face
-
-                return load_hugging_face(path, device)
+                return domain.adapter.load_hugging_face(path, device)
             case "keras":
                 from harness.models.loaders.keras_files import load_keras
 
@@ -68,6 +79,13 @@ def load_network(bundle: Bundle, origin: Origin, device: str) -> Network:
                 return from_callable(predict, output, input_shape=shape)
 
 
+def with_model_classes(source: DataSource, model: Any) -> DataSource:
+    """The source with the names by which a scikit-learn classifier knows its classes, unless the user lists them."""
+    if source.classes or not is_estimator(model):
+        return source
+    return source.model_copy(update={"classes": label_names(model)})
+
+
 def require_checkpoint_for_state(bundle: Bundle, origin: Origin) -> None:
     if origin.interface.state and not (bundle.format == "pickle" or (bundle.factory and bundle.entry)):
         raise HarnessError(
@@ -76,16 +94,25 @@ def require_checkpoint_for_state(bundle: Bundle, origin: Origin) -> None:
 
 
 def from_object(model: Any, output: int | str | None, device: str) -> Network:
+    """The network of a Python object.
+
+    Args:
+        model: A torch module, a Keras model, a scikit-learn classifier, or a function of NumPy batches.
+        output: The name or position of the scores, if it returns several things.
+        device: For a Keras model. A torch module runs where its weights are.
+    """
     if isinstance(model, nn.Module):
         return torch_modules.from_module(model, output)
     if _is_keras(model):
         from harness.models.loaders.tensorflow_graphs import from_keras
 
         return from_keras(model, resolve_device("tensorflow", device), output)
+    if is_estimator(model):
+        return from_estimator(model, output)
     if not callable(model):
         raise HarnessError(
-            f"The model is a {type(model).__name__}. Give a torch module, a Keras model, or a function from a "
-            "NumPy batch to scores."
+            f"The model is a {type(model).__name__}. Give a torch module, a Keras model, a scikit-learn "
+            "classifier, or a function from a NumPy batch to scores."
         )
     return from_callable(model, output)
 
@@ -93,11 +120,8 @@ def from_object(model: Any, output: int | str | None, device: str) -> Network:
 def _from_factory(bundle: Bundle, origin: Origin, device: str) -> Network:
     module, _, name = str(bundle.factory).partition(":")
     code = [bundle.path(CODE_FOLDER)] if any(place.startswith(f"{CODE_FOLDER}/") for place in bundle.files) else []
-    if any(
-        "keras" in (text := file.read_text(errors="replace")) or "tensorflow" in text
-        for file in bundle.files.values()
-        if file.suffix == ".py"
-    ):
+    sources = [file.read_text(errors="replace") for file in bundle.files.values() if file.suffix == ".py"]
+    if any("keras" in source or "tensorflow" in source for source in sources):
         # Sets TensorFlow's environment before the user's own import would start it.
         resolve_device("tensorflow", "auto")
     with importing_from(code), seeded(0, torch.device("cpu")):
@@ -126,7 +150,8 @@ def _from_factory(bundle: Bundle, origin: Origin, device: str) -> Network:
 
 def _takes_a_batch(function: Any) -> bool:
     parameters = inspect.signature(function).parameters.values()
-    return any(each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters)
+    positional = [parameter for parameter in parameters if parameter.kind <= parameter.POSITIONAL_OR_KEYWORD]
+    return any(parameter.default is parameter.empty for parameter in positional)
 
 
 def _is_keras(model: Any) -> bool:

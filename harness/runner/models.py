@@ -8,9 +8,10 @@ from harness.core.dataset import Dataset, shape_text
 from harness.core.errors import HarnessError
 from harness.core.model_spec import Defence, ModelSpec
 from harness.core.origin import UNHASHABLE
-from harness.domains.image.defences import defended
+from harness.domains.registry import domain_of
 from harness.models.classifier import Classifier
 from harness.runner.checkpoints import checkpoint_of, exclusively
+from harness.runner.defences import identified_defence, with_defence
 from harness.runner.own import OwnModel, loaded_key, own_classifier, store_own
 from harness.runner.train import train, trained_classifier
 from harness.runner.workspace import Workspace
@@ -38,44 +39,49 @@ class RequestedModel:
 
 
 def require_same_model(name: str, first: ModelSpec, second: ModelSpec) -> None:
-    """A user's own model is the same on any dataset."""
-    if model_hash(first) == model_hash(second) if first.origin and second.origin else first == second:
+    """Raise an error unless both specs describe one model, which may then have `name`."""
+    if _is_same_model(first, second):
         return
     if second.origin and second.origin.object_hash == UNHASHABLE:
         raise HarnessError(
             f"The name {name} is taken, and this model's state cannot be hashed to show that it is the same. "
             "Give it another name=, and a model.version=LABEL under which to reuse its results."
         )
-    ours, theirs = first.flat(), second.flat()
-    keys = (
-        key for key in ours | theirs if ours.get(key) != theirs.get(key) and not (key == "dataset" and first.origin)
-    )
-    key = next(keys, None)
-    difference = (
-        f"{key}={ours.get(key, 'null')}, and this one has {key}={theirs.get(key, 'null')}"
-        if key
-        else "other files or weights, or one that an earlier version loaded differently"
-    )
     raise HarnessError(
-        f"The name {name} stands for a model with {difference}. Give it another name=, or leave name out."
+        f"The name {name} stands for a model with {_difference(first, second)}. Give it another name=, or leave name "
+        "out."
     )
 
 
-def stored_model(workspace: Workspace, wanted: RequestedModel) -> StoredModel | None:
-    if model := model_named(workspace.store, wanted.name):
-        require_same_model(wanted.name, model.spec, wanted.spec)
+def stored_model(workspace: Workspace, requested: RequestedModel) -> StoredModel | None:
+    """The model of that name, if there is one. It is an error if that is another model."""
+    # This also loads a user's defence, so that a faulty one is refused before any training.
+    defence = identified_defence(workspace, requested.spec.defence, requested.dataset)
+    model = model_named(workspace.store, requested.name)
+    if model:
+        require_same_model(requested.name, model.spec, requested.spec)
+        if model.spec.defence != defence:
+            raise HarnessError(
+                f"The name {model.name} is taken, and its defence reads a file that has changed since, or asks another "
+                "process. Give this model another name=."
+            )
     return model
 
 
-def ensure_model(workspace: Workspace, wanted: RequestedModel) -> tuple[StoredModel, bool]:
-    """Also returns whether the store had it already."""
-    name, spec, tags = wanted.name, wanted.spec, wanted.tags
-    if not (model := stored_model(workspace, wanted)):
+def ensure_model(workspace: Workspace, requested: RequestedModel) -> tuple[StoredModel, bool]:
+    """The stored model, trained or checked first if it is missing. Also whether the store had it already."""
+    defence = identified_defence(workspace, requested.spec.defence, requested.dataset)
+    spec = requested.spec.model_copy(update={"defence": defence})
+    name, dataset, tags = requested.name, requested.dataset, requested.tags
+    model = stored_model(workspace, requested)
+    if not model:
         with exclusively(workspace.store, model_hash(spec) if spec.origin else spec.training_key, name) as checkpoint:
-            if not (model := stored_model(workspace, wanted)):
-                if wanted.own:
-                    return store_own(workspace, name, spec, wanted.own, wanted.dataset, tags), False
-                model = train(workspace, name, spec, wanted.dataset, tags, checkpoint)
+            # Another process may have stored it while this one waited.
+            model = stored_model(workspace, requested)
+            if not model and requested.own:
+                return store_own(workspace, name, spec, requested.own, dataset, tags), False
+            if not model:
+                model = train(workspace, name, spec, dataset, tags, checkpoint)
                 checkpoint.discard()
                 return model, False
     # Left behind by a process that was killed just after it stored the model.
@@ -87,15 +93,24 @@ def ensure_model(workspace: Workspace, wanted: RequestedModel) -> tuple[StoredMo
 def classifier_of(
     workspace: Workspace, model: StoredModel, dataset: Dataset, own: OwnModel | None = None, *, slot: str = "model"
 ) -> Classifier:
-    """The stored model with its defence, for the images of `dataset`."""
+    """The stored model with its defence.
+
+    Args:
+        workspace: Keeps the loaded model for the next job.
+        model: The model to load.
+        dataset: The data that it will get.
+        own: The user's own model, if it has just been named. Otherwise the store's copy is loaded.
+        slot: A workspace keeps one model per slot.
+    """
     spec, behaviour = model.spec, model.behaviour
     if spec.origin:
         key = loaded_key(workspace, model.hash, dataset)
         plain = workspace.opened.latest(slot, key, lambda: own_classifier(workspace, model, dataset, own))
     elif dataset.shape != behaviour.shape:
+        domain = domain_of(dataset.source)
         raise HarnessError(
-            f"{model.name} takes images of {shape_text(behaviour.shape)}, and {dataset.name} has "
-            f"{shape_text(dataset.shape)}. For image files, set dataset.size and dataset.channels."
+            f"{model.name} takes {domain.name}s of {shape_text(behaviour.shape)}, and {dataset.name} has "
+            f"{shape_text(dataset.shape)}. {domain.adapter.shape_advice}"
         )
     else:
         plain = workspace.opened.latest(
@@ -104,4 +119,23 @@ def classifier_of(
             lambda: trained_classifier(workspace, spec, behaviour, load_weights(workspace.store, model)),
         )
         plain = plain.limited_to(workspace.batch_size)
-    return defended(plain, spec.defence)
+    return with_defence(workspace, plain, spec.defence, dataset)
+
+
+def _is_same_model(first: ModelSpec, second: ModelSpec) -> bool:
+    # What a defence reads as it runs is not known of a spec that has only just been requested.
+    first, second = (
+        spec.model_copy(update={"defence": spec.defence.with_reads_hash(None)}) for spec in (first, second)
+    )
+    if first.origin and second.origin:
+        # A user's own model is the same on any dataset.
+        return model_hash(first) == model_hash(second)
+    return first == second
+
+
+def _difference(first: ModelSpec, second: ModelSpec) -> str:
+    stored, requested = first.flat(), second.flat()
+    for key in stored | requested:
+        if stored.get(key) != requested.get(key) and not (key == "dataset" and first.origin):
+            return f"{key}={stored.get(key, 'null')}, and this one has {key}={requested.get(key, 'null')}"
+    return "other files or weights, or one that an earlier version loaded differently"

@@ -3,28 +3,28 @@
 import logging
 import time
 from collections.abc import Callable, Hashable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from harness.attacks.domain import Domain
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
 from harness.core.hashing import digest
 from harness.core.model_spec import ModelSpec
 from harness.core.origin import FORMATS, Interface, Origin, SavedModel
-from harness.core.paths import cache_folder
-from harness.domains.image.defences import defended
 from harness.domains.image.inputs import needs_fourth_channel  # noqa: F401
-from harness.domains.registry import domain_of
-from harness.models.adapt import Samples, adapt
+from harness.domains.registry import DEFAULT_DOMAIN, domain_of
 from harness.models.classifier import Classifier
 from harness.models.loaders.bundle import Bundle, factory_model, folder_bundle, hub_model, saved_model
 from harness.models.network import Network, untrusted
 from harness.protocol.probe import accuracy_text, first_predictions, probe
+from harness.runner.consent import has_consent, remember_consent
+from harness.runner.defences import defended_behaviour, with_defence
 from harness.runner.diagnosis import require_fit
 from harness.runner.identity import identified, identity_notes, require_unchanged, was_misread
 from harness.runner.loading import load_network, require_checkpoint_for_state
+from harness.runner.samples import adapt_to
 from harness.runner.workspace import Workspace, config_file, versions
 from harness.store.logged_models import fetched, is_logged_model, native_file
 from harness.store.models import MODEL_FOLDER, ModelRecord, StoredModel, model_hash, own_files, save_model
@@ -41,20 +41,23 @@ class OwnModel:
 
 
 def locate(workspace: Workspace, saved: SavedModel, dataset: Dataset) -> OwnModel:
-    """A model that is made by Python code is loaded for this, since no file tells what that code builds."""
+    """Find and identify a model's files. One that Python code makes is loaded, since no file tells what it is."""
     bundle, origin = _found(workspace, saved)
-    network = partial(_network, workspace, bundle, origin)
+    network = partial(_network, workspace, bundle, origin, domain_of(dataset.source))
     framework = network().framework if origin.factory else FORMATS[bundle.format]
     key = (origin.model_dump_json(), dataset.name, workspace.store)
     identity = workspace.opened.latest("identity", key, lambda: identified(workspace, origin, network, dataset))
     return OwnModel(bundle, identity, framework, network)
 
 
-def saved_network(workspace: Workspace, saved: SavedModel) -> Network:
-    return _network(workspace, *_found(workspace, saved))
+def saved_network(workspace: Workspace, saved: SavedModel, domain: Domain = DEFAULT_DOMAIN) -> Network:
+    """Load a model's files, for samples of `domain`."""
+    bundle, origin = _found(workspace, saved)
+    return _network(workspace, bundle, origin, domain)
 
 
 def in_memory(workspace: Workspace, network: Network, interface: Interface, dataset: Dataset) -> OwnModel:
+    """Identify a model that was handed over in Python."""
     model = network.model
     bundle = Bundle("memory", getattr(model, "__name__", type(model).__name__).strip("<>"), {})
     origin = Origin(format=bundle.format, files_hash=bundle.hash, interface=interface)
@@ -66,8 +69,10 @@ def store_own(
     workspace: Workspace, name: str, spec: ModelSpec, own: OwnModel, dataset: Dataset, tags: Mapping[str, str]
 ) -> StoredModel:
     """Nothing is stored unless the model passes its checks."""
-    started, network, interface = time.time(), own.network(), own.origin.interface
-    adapted = adapt(network, interface, Samples.of(dataset), workspace.batch_size)
+    started = time.time()
+    network = own.network()
+    interface = own.origin.interface
+    adapted = adapt_to(dataset, network, interface, workspace.batch_size)
     require_fit(
         name,
         adapted.classifier,
@@ -78,17 +83,13 @@ def store_own(
         lacks_weights=bool(own.origin.factory and not own.origin.entry and network.weights()),
     )
     workspace.opened.latest("model", loaded_key(workspace, model_hash(spec), dataset), lambda: adapted.classifier)
-    classifier = defended(adapted.classifier, spec.defence)
-    notes = adapted.behaviour.notes + identity_notes(own.origin)
-    behaviour = adapted.behaviour.model_copy(update={"random": classifier.random, "notes": notes})
-    facts = probe(
-        domain_of(dataset.source),
-        classifier,
-        dataset,
-        first_predictions(domain_of(dataset.source), classifier, dataset),
-        gradients=behaviour.access == "gradients",
-    )
-    for line in (f"{accuracy_text(facts)} on {facts['test_samples']:,} samples", *notes):
+    classifier = with_defence(workspace, adapted.classifier, spec.defence, dataset)
+    behaviour = adapted.behaviour.model_copy(update={"notes": adapted.behaviour.notes + identity_notes(own.origin)})
+    behaviour = defended_behaviour(workspace, behaviour, spec.defence, dataset, classifier.device)
+    domain = domain_of(dataset.source)
+    predictions = first_predictions(domain, classifier, dataset)
+    facts = probe(domain, classifier, dataset, predictions, gradients=behaviour.access == "gradients")
+    for line in (f"{accuracy_text(facts)} on {facts['test_samples']:,} samples", *behaviour.notes):
         logger.info(f"{name}: {line}")
     record = ModelRecord(
         name=name,
@@ -120,9 +121,10 @@ def store_own(
 
 def own_classifier(workspace: Workspace, model: StoredModel, dataset: Dataset, own: OwnModel | None) -> Classifier:
     """From the files that the user has just named, or else from the store's copy."""
-    assert model.spec.origin is not None
-    network = own.network() if own else _stored_network(workspace, model, model.spec.origin)
-    adapted = adapt(network, model.spec.origin.interface, Samples.of(dataset, model.behaviour), workspace.batch_size)
+    origin = model.spec.origin
+    assert origin is not None
+    network = own.network() if own else _stored_network(workspace, model, origin, domain_of(dataset.source))
+    adapted = adapt_to(dataset, network, origin.interface, workspace.batch_size, model.behaviour)
     if not own and was_misread(workspace, model, adapted, dataset):
         raise HarnessError(
             f"An earlier version of the harness loaded {model.name} differently, so its stored results do not hold. "
@@ -148,7 +150,7 @@ def _found(workspace: Workspace, saved: SavedModel) -> tuple[Bundle, Origin]:
         interface=saved.interface,
     )
     if origin.factory or origin.runs_code:
-        _remember_consent(origin)
+        remember_consent(*_code_of(origin))
     return bundle, origin
 
 
@@ -171,32 +173,26 @@ def _bundle(workspace: Workspace, saved: SavedModel) -> Bundle:
     return Bundle(bundle.format, stem, bundle.files, bundle.entry)
 
 
-def _network(workspace: Workspace, bundle: Bundle, origin: Origin) -> Network:
+def _network(workspace: Workspace, bundle: Bundle, origin: Origin, domain: Domain) -> Network:
     key = digest(origin.model_dump(mode="json", exclude={"state_hash", "object_hash", "distinction"}), workspace.device)
-    return workspace.opened.latest("network", key, lambda: load_network(bundle, origin, workspace.device))
+    return workspace.opened.latest("network", key, lambda: load_network(bundle, origin, workspace.device, domain))
 
 
-def _stored_network(workspace: Workspace, model: StoredModel, origin: Origin) -> Network:
+def _stored_network(workspace: Workspace, model: StoredModel, origin: Origin, domain: Domain) -> Network:
     if origin.format == "memory":
         raise HarnessError(
             f"{model.name} was evaluated from memory, so the store has its outcomes but no copy of it. "
             "Call harness.evaluate on it again for what is missing."
         )
-    if (origin.factory or origin.runs_code) and not (workspace.trust or _consent_file(origin).exists()):
+    if (origin.factory or origin.runs_code) and not (workspace.trust or has_consent(*_code_of(origin))):
         raise untrusted(f"{model.name} was stored with Python code, by another user or machine")
     files = own_files(workspace.store, model, workspace.opened.scratch())
     bundle = Bundle(origin.format, model.name, files, origin.entry, origin.factory)
-    network = _network(workspace, bundle, origin)
-    require_unchanged(workspace, model, origin, network)
+    network = _network(workspace, bundle, origin, domain)
+    require_unchanged(workspace, domain.adapter, model, origin, network)
     return network
 
 
-def _consent_file(origin: Origin) -> Path:
-    return cache_folder() / "trusted" / digest(origin.files_hash, origin.factory, origin.options)
-
-
-def _remember_consent(origin: Origin) -> None:
-    """Code that this user has named once may run again from a store. Anyone else's needs trust=true."""
-    with suppress(OSError):
-        _consent_file(origin).parent.mkdir(parents=True, exist_ok=True)
-        _consent_file(origin).touch()
+def _code_of(origin: Origin) -> tuple[object, ...]:
+    """All that decides which code runs when the model is loaded."""
+    return origin.files_hash, origin.factory, origin.options

@@ -11,11 +11,11 @@ import torch
 from harness.core.behaviour import Behaviour
 from harness.core.dataset import Dataset, Shape
 from harness.core.model_spec import ModelSpec
-from harness.domains.image.defences import defended
 from harness.domains.registry import domain_of
 from harness.models.classifier import Classifier
 from harness.protocol.probe import first_predictions, probe
 from harness.runner.checkpoints import Checkpoint
+from harness.runner.defences import defended_behaviour, with_defence
 from harness.runner.workspace import Workspace, config_file, versions
 from harness.store.models import (
     ModelRecord,
@@ -52,34 +52,36 @@ def trained_classifier(workspace: Workspace, spec: ModelSpec, behaviour: Behavio
 def train(
     workspace: Workspace, name: str, spec: ModelSpec, dataset: Dataset, tags: Mapping[str, str], checkpoint: Checkpoint
 ) -> StoredModel:
-    store, started = workspace.store, time.time()
+    """Train and store a model. One that differs from a stored model only in its defence gets those weights."""
+    store = workspace.store
+    started = time.time()
     params = {"data_hash": dataset.test.hash, "device": workspace.device_for(spec), **versions(spec.framework)}
     curves: dict[str, list[float]] = {}
-    if twin := model_trained_as(store, spec):
+    twin = model_trained_as(store, spec)
+    if twin:
         logger.info(f"{name}: same recipe as {twin.name}, so it gets those weights")
-        weights, initial_hash, seconds = load_weights(store, twin), twin.initial_hash, twin.facts["train_seconds"]
+        weights = load_weights(store, twin)
+        initial_hash = twin.initial_hash
+        seconds = twin.facts["train_seconds"]
         params["copied_from"] = twin.run_id
     else:
-        weights, initial_hash, reached = _fitted(workspace, name, spec, dataset, checkpoint)
-        curves, seconds = reached.curves, reached.seconds
+        weights, initial_hash, progress = _fitted(workspace, name, spec, dataset, checkpoint)
+        curves = progress.curves
+        seconds = progress.seconds
         params["train_data_hash"] = dataset.train.hash
         logger.info(f"{name}: trained in {seconds:.0f} s on {params['device']}")
-    behaviour = Behaviour(shape=dataset.shape, outputs=dataset.classes, random=spec.defence.random)
+    behaviour = Behaviour(shape=dataset.shape, outputs=dataset.classes)
     identity = model_hash(spec, weights)
     plain = workspace.opened.latest(
         "model", (identity, workspace.device), lambda: trained_classifier(workspace, spec, behaviour, weights)
     )
-    classifier = defended(plain.limited_to(workspace.batch_size), spec.defence)
-    facts = {
-        **probe(
-            domain_of(dataset.source),
-            classifier,
-            dataset,
-            first_predictions(domain_of(dataset.source), classifier, dataset),
-        ),
-        "train_seconds": seconds,
-    }
-    logger.info(f"{name}: test accuracy {facts['test_accuracy']:.2%}")
+    classifier = with_defence(workspace, plain.limited_to(workspace.batch_size), spec.defence, dataset)
+    behaviour = defended_behaviour(workspace, behaviour, spec.defence, dataset, classifier.device)
+    domain = domain_of(dataset.source)
+    facts = probe(domain, classifier, dataset, first_predictions(domain, classifier, dataset))
+    facts["train_seconds"] = seconds
+    for line in (f"test accuracy {facts['test_accuracy']:.2%}", *behaviour.notes):
+        logger.info(f"{name}: {line}")
     record = ModelRecord(
         name=name,
         spec=spec,
@@ -105,23 +107,26 @@ def _fitted(
     workspace: Workspace, name: str, spec: ModelSpec, dataset: Dataset, checkpoint: Checkpoint
 ) -> tuple[Weights, str, Progress]:
     assert spec.train is not None and spec.seed is not None
-    framework, architecture = load_framework(spec.framework), architecture_of(spec, dataset.shape, dataset.classes)
-    start = (framework.native_weights if spec.init == "native" else initial_weights)(architecture, spec.seed)
+    framework = load_framework(spec.framework)
+    architecture = architecture_of(spec, dataset.shape, dataset.classes)
+    initialise = framework.native_weights if spec.init == "native" else initial_weights
+    start = initialise(architecture, spec.seed)
     trainer = framework.trainer(architecture, start, spec.train, workspace.device_for(spec))
     earlier = None
-    if saved := checkpoint.load():
+    saved = checkpoint.load()
+    if saved:
         notes, arrays = saved
         earlier = Progress(**notes, trainer_state=list(arrays.values()))
         logger.info(f"{name}: resuming after epoch {len(earlier.curves['train_loss'])}")
 
-    def save(reached: Progress) -> None:
-        notes = {"curves": reached.curves, "generator_state": reached.generator_state, "seconds": reached.seconds}
-        checkpoint.save(notes, {str(index): values for index, values in enumerate(reached.trainer_state)})
+    def save(progress: Progress) -> None:
+        notes = {"curves": progress.curves, "generator_state": progress.generator_state, "seconds": progress.seconds}
+        checkpoint.save(notes, {str(index): values for index, values in enumerate(progress.trainer_state)})
 
     small = sum(values.size for values in start.values()) < SMALL_MODEL
     with _threads(1 if small else workspace.training_threads):
-        reached = fit(trainer, dataset.train, spec.train, spec.seed, f"Training {name}", earlier, save)
-    return trainer.weights(), weights_hash(start), reached
+        progress = fit(trainer, dataset.train, spec.train, spec.seed, f"Training {name}", earlier, save)
+    return trainer.weights(), weights_hash(start), progress
 
 
 @contextmanager

@@ -70,13 +70,14 @@ class Workspace:
     opened: Opened = field(default_factory=Opened)
 
     def dataset(self, source: DataSource) -> Dataset:
+        """Opened once for all the jobs that share this workspace."""
         domain = domain_of(source)
         if source.corruption:
             return self.opened.once(source, lambda: domain.corrupted(self.dataset(source.clean), source))
         if source.name == MEMORY:
             raise HarnessError(
-                "That data was handed over as arrays in Python, so a command cannot open it. Call harness.evaluate "
-                "again, or save the arrays and add dataset=file dataset.path=FILE."
+                "That data was handed over in Python, so a command cannot open it. Call harness.evaluate "
+                "again, or save it as arrays and add dataset=file dataset.path=FILE."
             )
         return self.opened.once((source, self.data_dir), lambda: domain.open(source, self.data_dir))
 

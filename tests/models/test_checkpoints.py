@@ -23,7 +23,7 @@ def load(checkpoint, state=None):
     """The seed of the weights that were loaded, and the notes."""
     torch.save(checkpoint, "weights.pt")
     target = network(99)
-    notes = load_weights(target, Path("weights.pt"), trusted=False, wanted=state)
+    notes = load_weights(target, Path("weights.pt"), trusted=False, state_name=state)
     return next(seed for seed in range(100) if torch.equal(network(seed)[0].weight, target[0].weight)), " ".join(notes)
 
 

@@ -10,7 +10,8 @@ import torch
 from harness import HarnessError
 from harness.attacks.gradients import log_odds_loss
 from harness.training.frameworks.tensorflow import keras, tf
-from tests.by_hand import IMAGES, LABELS, loaded
+from tests.by_hand import IMAGES, LABELS
+from tests.models.support import loaded
 
 CHANNELS_LAST = IMAGES.permute(0, 2, 3, 1).numpy()
 

@@ -11,7 +11,8 @@ from sklearn.tree import DecisionTreeClassifier
 from torch import nn
 
 from harness import HarnessError
-from tests.by_hand import IMAGES, LABELS, TRAIN_IMAGES, TRAIN_LABELS, Then, assert_matches, evaluate, fgsm, loaded, mlp
+from tests.by_hand import IMAGES, LABELS, TRAIN_IMAGES, TRAIN_LABELS, Then, assert_matches, evaluate, fgsm, mlp
+from tests.models.support import loaded
 
 WORDS = np.array(["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"])
 

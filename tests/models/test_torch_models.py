@@ -17,18 +17,12 @@ from harness import HarnessError
 from harness.attacks.minimum_norm import DDN
 from harness.attacks.pgd import PGD
 from harness.core.dataset import Split
-from harness.core.origin import Interface
 from harness.domains.image.attacks.autoattack import ApgdCrossEntropy
-from harness.models.adapt import Samples, adapt
-from harness.runner.loading import from_object
-from tests.by_hand import IMAGES, LABELS, Then, assert_matches, evaluate, fgsm, loaded, mlp, trained
+from tests.by_hand import IMAGES, LABELS, Then, assert_matches, evaluate, fgsm, mlp, trained
+from tests.models.support import adapted, loaded
 from tests.support import assert_same_trials, attacked
 
 SPLIT = Split(IMAGES.numpy(), LABELS.numpy())
-
-
-def adapted(model, batch_size=None):
-    return adapt(from_object(model, None, "cpu"), Interface(), Samples(IMAGES[:8], [], 10), batch_size)
 
 
 @pytest.fixture(autouse=True)

@@ -1,17 +1,16 @@
 """Preprocessing defences, as part of the classifier that is attacked."""
 
 import io
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from harness.core.model_spec import Defence
 from harness.models.classifier import Classifier
+from harness.models.defences import with_bpda
 
 
 def defended(model: Classifier, defence: Defence) -> Classifier:
@@ -21,9 +20,9 @@ def defended(model: Classifier, defence: Defence) -> Classifier:
         if defence.noise:
             inputs = (inputs + defence.noise * torch.randn(inputs.shape, device=inputs.device)).clamp(0, 1)
         if defence.bits:
-            inputs = _stepwise(partial(_rounded, levels=2**defence.bits - 1), inputs, bpda)
+            inputs = with_bpda(partial(_rounded, levels=2**defence.bits - 1), inputs, bpda)
         if defence.jpeg:
-            inputs = _stepwise(partial(_compressed, quality=defence.jpeg), inputs, bpda)
+            inputs = with_bpda(partial(_compressed, quality=defence.jpeg), inputs, bpda)
         return inputs
 
     scale = defence.logit_scale
@@ -31,21 +30,20 @@ def defended(model: Classifier, defence: Defence) -> Classifier:
     return replace(model, preprocess=preprocess, postprocess=postprocess, random=model.random or defence.random)
 
 
-def _stepwise(step: Callable[[Tensor], Tensor], inputs: Tensor, bpda: bool) -> Tensor:
-    """The true gradient of such a step is zero. BPDA (Athalye et al. 2018) takes the identity's instead."""
-    return step(inputs.detach()) + (inputs - inputs.detach()) * float(bpda)
-
-
 def _rounded(inputs: Tensor, levels: int) -> Tensor:
     return (inputs * levels).round() / levels
 
 
 def _compressed(inputs: Tensor, quality: int) -> Tensor:
+    from PIL import Image
+
     images = (inputs * 255).round().to(torch.uint8).permute(0, 2, 3, 1).cpu().numpy().copy()
     for image in images:
         # JPEG knows colour and grey, so other bands are compressed one by one.
-        for plane in [image] if image.shape[2] == 3 else image.transpose(2, 0, 1):
-            Image.fromarray(plane).save(file := io.BytesIO(), "JPEG", quality=quality)
+        planes = [image] if image.shape[2] == 3 else image.transpose(2, 0, 1)
+        for plane in planes:
+            file = io.BytesIO()
+            Image.fromarray(plane).save(file, "JPEG", quality=quality)
             plane[:] = np.asarray(Image.open(file))
     return torch.from_numpy(images).to(inputs.device).permute(0, 3, 1, 2) / 255
 
@@ -56,6 +54,7 @@ def _randomly_shrunk(inputs: Tensor, smallest: float) -> Tensor:
     zoom = 1 / (smallest + (1 - smallest) * size)
     transform = inputs.new_zeros(len(inputs), 2, 3)
     transform[:, 0, 0] = transform[:, 1, 1] = zoom
-    transform[:, 0, 2], transform[:, 1, 2] = (zoom - 1) * (2 * across - 1), (zoom - 1) * (2 * down - 1)
+    transform[:, 0, 2] = (zoom - 1) * (2 * across - 1)
+    transform[:, 1, 2] = (zoom - 1) * (2 * down - 1)
     grid = torch.nn.functional.affine_grid(transform, list(inputs.shape), align_corners=False)
     return torch.nn.functional.grid_sample(inputs, grid, align_corners=False)

@@ -1,4 +1,4 @@
-"""The domain of images. torch and Pillow are imported on use, since comparisons and plain arrays need only one."""
+"""The domain of images. torch and Pillow are imported on use, since comparisons need no torch and arrays no Pillow."""
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -15,6 +15,7 @@ from harness.core.examples import Example
 from harness.core.origin import Interface
 from harness.core.source import FILE, DataSource
 from harness.domains.image import corruptions
+from harness.domains.image.dataset import OwnImages
 from harness.domains.image.follow_ups import FOLLOW_UPS
 from harness.domains.image.threats import image_threat
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     import torch
     from torch import Tensor
 
+    from harness.models.inputs import Adapter
     from harness.models.network import Network
 
 ALEXNET = PublishedErrors(
@@ -51,6 +53,12 @@ class Images(Domain):
     follow_ups = FOLLOW_UPS
     corruptions = COMMON_CORRUPTIONS
 
+    @property
+    def adapter(self) -> "Adapter":
+        from harness.domains.image.adapter import ImageAdapter
+
+        return ImageAdapter()
+
     def open(self, source: DataSource, data_dir: str | None) -> Dataset:
         if source.name == FILE:
             from harness.domains.image.data.own import open_own
@@ -66,14 +74,16 @@ class Images(Domain):
         return corrupted_dataset(clean, source)
 
     def from_python(self, x: Any, y: Any, source: DataSource) -> Dataset:
-        from harness.domains.image.data.own import from_arrays
+        from harness.domains.image.data.own import from_arrays, from_items
 
+        if y is None:
+            return from_items(x, source)
         return from_arrays(x, y, source)
 
     def source_for(
         self, network: "Callable[[], Network] | None", interface: Interface, stored: Behaviour | None, dataset: Dataset
     ) -> DataSource:
-        if not dataset.dropped_alpha:
+        if not (isinstance(dataset, OwnImages) and dataset.dropped_alpha):
             return dataset.source
         from harness.domains.image.inputs import needs_fourth_channel
 

@@ -59,12 +59,14 @@ def _from_transformers(folder: Path) -> _Published:
         folder, use_safetensors=True, output_loading_info=True, **local
     )
     # transformers fills missing weights at random, and goes on.
-    if unmatched := sorted([*report["missing_keys"], *report["unexpected_keys"]]):
+    unmatched = sorted([*report["missing_keys"], *report["unexpected_keys"]])
+    if unmatched:
         raise HarnessError(
             f"The weights are not those of a whole image classifier: {len(unmatched)} keys do not match, such as "
             f"{unmatched[0]}. Choose a model that was trained to classify images."
         )
-    config, process = module.config, None
+    config = module.config
+    process = None
     has_processor = (folder / "preprocessor_config.json").is_file() or has_joint_processor(folder)
     if has_processor or config.model_type == "timm_wrapper":
         process = partial(pixel_values, transformers.AutoImageProcessor.from_pretrained(folder, **local))

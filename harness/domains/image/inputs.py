@@ -1,20 +1,20 @@
 """From [0, 1] NCHW images to the inputs that a user's model takes."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from harness.core.dataset import Dataset, shape_text
+from harness.core.dataset import Dataset, Shape, shape_text
 from harness.core.errors import HarnessError
 from harness.core.origin import Interface, Layout
-from harness.models.bridge import in_fixed_batches
-from harness.models.failures import ModelFailure, with_short_errors
-from harness.models.network import Function, Network
+from harness.models.failures import ModelFailure
+from harness.models.inputs import Inputs
+from harness.models.network import Network
+from harness.models.seeding import seeded
 
 LUMA = (0.299, 0.587, 0.114)
 GREY_OR_COLOUR = {1: 3, 3: 1}
@@ -30,14 +30,8 @@ class UnfitInputs(HarnessError):
 
 
 @dataclass(frozen=True)
-class Inputs:
-    """One way to prepare images for a network."""
-
-    network: Network
-    interface: Interface
-    dtype: torch.dtype
-
-    def prepare(self, images: Tensor) -> Tensor:
+class ImageInputs(Inputs):
+    def prepare(self, images: Tensor, /) -> Tensor:
         interface = self.interface
         if interface.resize is None:
             images = self.network.resize(images)
@@ -48,7 +42,6 @@ class Inputs:
         if interface.bgr:
             images = _blue_first(images)
         black, white = interface.range or (0, 1)
-        # Always a new tensor, since a model may change its input in place.
         images = images * (white - black) + black
         if interface.mean:
             images = images - _per_channel(interface.mean, images)
@@ -58,49 +51,40 @@ class Inputs:
             images = images.round()
         return _laid_out(images, interface.layout).to(self.dtype)
 
-    def feeding(self, function: Callable[[Tensor], Any], read: Callable[[Any, int], Tensor]) -> Function:
-        """From images to what `read` makes of the outputs of `function` and their number of rows."""
-        call = with_short_errors(function)
-
-        def run(batch: Tensor) -> Tensor:
-            return read(call(batch), len(batch))
-
-        size = self.network.fixed_batch_size
-        sized = in_fixed_batches(run, size) if size else run
-        return lambda images: sized(self.prepare(images))
-
-    def raw_outputs(self, images: Tensor) -> tuple[Any, int]:
-        """What the network returns for one batch, and how many rows that had."""
-        rows = self.network.fixed_batch_size or len(images)
-        batch = self.prepare(images[torch.arange(rows) % len(images)])
-        declared = self.network.input_shape
-        if declared and not _fits(batch, declared):
-            raise UnfitInputs(
-                f"The images are {shape_text(images.shape[1:])} (channels first), and the model takes "
-                f"{shape_text(declared)}. {SIZE_ADVICE}"
-            )
-        with torch.no_grad():
-            return with_short_errors(self.network.function)(batch), rows
+    def notes(self, shape: Shape) -> list[str]:
+        if self.interface.channels in (None, shape[0]):
+            return []
+        return [f"it takes {'colour' if shape[0] == 1 else 'grey'} images, so the data's are converted inside it"]
 
 
-def find_inputs(network: Network, asked: Interface, images: Tensor) -> Inputs:
+def find_inputs(network: Network, interface: Interface, images: Tensor) -> ImageInputs:
     """With the layout, channels and type that the file declares, or else the first under which the model runs."""
     errors: list[HarnessError] = []
-    for candidate in _candidates(network, asked.over(network.interface), images.shape[1]):
+    for candidate in _candidates(network, interface.over(network.interface), images.shape[1]):
         try:
-            outputs, rows = candidate.raw_outputs(images)
-            if rows > 1 and outputs.shape[:1] != (rows,):
-                raise UnfitInputs(
-                    f"For {rows} images of {shape_text(images.shape[1:])} the model returns "
-                    f"{shape_text(outputs.shape) or 'one value'}, not a row each. {SIZE_ADVICE}"
-                )
+            _try_out(candidate, images)
             return candidate
         except (UnfitInputs, ModelFailure) as error:
             errors.append(error)
     raise _most_telling(errors)
 
 
-def _candidates(network: Network, interface: Interface, data_channels: int) -> Iterator[Inputs]:
+def needs_fourth_channel(network: Network, interface: Interface, dataset: Dataset) -> bool:
+    """For data whose fourth channel was dropped as alpha: whether the model runs only with it."""
+    images = torch.from_numpy(dataset.test.inputs(np.array([0]))).to(network.device)
+
+    def runs_on(batch: Tensor) -> bool:
+        try:
+            with seeded(0, network.device):
+                find_inputs(network, interface, batch)
+        except (UnfitInputs, ModelFailure):
+            return False
+        return True
+
+    return not runs_on(images) and runs_on(torch.cat([images, images[:, :1]], 1))
+
+
+def _candidates(network: Network, interface: Interface, data_channels: int) -> Iterator[ImageInputs]:
     channel_counts: list[int | None] = [interface.channels]
     if interface.channels is None and data_channels in GREY_OR_COLOUR:
         channel_counts.append(GREY_OR_COLOUR[data_channels])
@@ -110,7 +94,24 @@ def _candidates(network: Network, interface: Interface, data_channels: int) -> I
             if layout == "nhw" and (channels or data_channels) != 1 and not interface.layout:
                 continue
             for dtype in network.input_types:
-                yield Inputs(network, interface.model_copy(update={"layout": layout, "channels": channels}), dtype)
+                yield ImageInputs(network, interface.model_copy(update={"layout": layout, "channels": channels}), dtype)
+
+
+def _try_out(inputs: ImageInputs, images: Tensor) -> None:
+    """Raises an error unless the network takes the images in this form and returns a row for each."""
+    batch = inputs.one_batch(images)
+    declared = inputs.network.input_shape
+    if declared and not _fits(batch, declared):
+        raise UnfitInputs(
+            f"The images are {shape_text(images.shape[1:])} (channels first), and the model takes "
+            f"{shape_text(declared)}. {SIZE_ADVICE}"
+        )
+    outputs = inputs.raw_outputs(batch)
+    if len(batch) > 1 and outputs.shape[:1] != (len(batch),):
+        raise UnfitInputs(
+            f"For {len(batch)} images of {shape_text(images.shape[1:])} the model returns "
+            f"{shape_text(outputs.shape) or 'one value'}, not a row each. {SIZE_ADVICE}"
+        )
 
 
 def _most_telling(errors: list[HarnessError]) -> HarnessError:
@@ -135,7 +136,7 @@ def _with_advice(error: ModelFailure, advice: str) -> ModelFailure:
 def _fits(batch: Tensor, declared: tuple[int | None, ...]) -> bool:
     if batch.ndim != len(declared):
         return False
-    return all(wanted in (None, side) for wanted, side in zip(declared[1:], batch.shape[1:], strict=True))
+    return all(expected in (None, side) for expected, side in zip(declared[1:], batch.shape[1:], strict=True))
 
 
 def _grey_or_colour(images: Tensor, channels: int | None) -> Tensor:
@@ -173,17 +174,3 @@ def _laid_out(images: Tensor, layout: Layout | None) -> Tensor:
             raise UnfitInputs("model.layout=nhw is for grey images. Add model.channels=1, or choose another layout.")
         return images[:, 0].contiguous()
     return images.contiguous()
-
-
-def needs_fourth_channel(network: Network, interface: Interface, dataset: Dataset) -> bool:
-    """For data whose fourth channel was dropped as alpha: whether the model runs only with it."""
-    images = torch.from_numpy(dataset.test.inputs(np.array([0]))).to(network.device)
-
-    def runs_on(batch: torch.Tensor) -> bool:
-        try:
-            find_inputs(network, interface, batch)
-        except (UnfitInputs, ModelFailure):
-            return False
-        return True
-
-    return not runs_on(images) and runs_on(torch.cat([images, images[:, :1]], 1))

@@ -19,9 +19,11 @@ from harness.models.network import Function
 
 PROBE_SIDE = 64
 # In grey levels. The processor rounds to whole levels after each axis.
-MEAN_TOLERANCE, LARGEST_TOLERANCE = 1.0, 8.0
+MEAN_TOLERANCE = 1.0
+LARGEST_TOLERANCE = 8.0
 # Lines on a background, with room for an interpolation to overshoot either.
-BACKGROUND, LINE = 40, 220
+BACKGROUND = 40
+LINE = 220
 # How far Lanczos, the widest kernel, reaches on both sides together.
 KERNEL_WIDTH = 6
 UNMATCHED = (
@@ -33,7 +35,8 @@ UNMATCHED = (
 class MeasuredProcessor:
     def __init__(self, process: Callable[[Image.Image], Tensor | None], channels: int) -> None:
         """`process` makes the model's input of one image, without a batch axis."""
-        self._process, self._channels = process, channels
+        self._process = process
+        self._channels = channels
         self._resizer = cache(self._measure_resizing)
         shape = (channels, PROBE_SIDE, PROBE_SIDE)
         self._black = _centre(self._run(torch.zeros(shape)))
@@ -51,7 +54,8 @@ class MeasuredProcessor:
     @property
     def interface(self) -> Interface:
         """Its scale, normalisation and order of channels. Seven digits are all that float32 holds."""
-        mean, std = (-self._black / self._span).flatten().tolist(), (1 / self._span).flatten().tolist()
+        mean = (-self._black / self._span).flatten().tolist()
+        std = (1 / self._span).flatten().tolist()
         return Interface(
             bgr=self._bgr,
             mean=tuple(float(f"{value:.7g}") for value in mean),
@@ -91,7 +95,8 @@ class MeasuredProcessor:
 
     def _reproduces(self, resize: Function, height: int, width: int) -> bool:
         noise = torch.randint(256, (self._channels, height, width), generator=torch.Generator().manual_seed(0))
-        ours, theirs = 255 * resize(noise[None] / 255)[0], self._levels(noise)
+        ours = 255 * resize(noise[None] / 255)[0]
+        theirs = self._levels(noise)
         if ours.shape != theirs.shape:
             return False
         errors = (ours - theirs).abs()
@@ -124,7 +129,8 @@ def _axis_weights(respond: Callable[[Tensor], Tensor], side: int) -> Tensor:
     centres = respond(torch.linspace(0, 255, side).round()) * (side - 1) / 255
     stride = max(1.0, side / len(centres))
     period = math.ceil(KERNEL_WIDTH * stride + side / 64) + 3
-    weights, background = torch.zeros(len(centres), side), respond(torch.full((side,), BACKGROUND))
+    weights = torch.zeros(len(centres), side)
+    background = respond(torch.full((side,), BACKGROUND))
     for first in range(min(period, side)):
         lines = torch.arange(first, side, period)
         comb = torch.full((side,), BACKGROUND).index_fill(0, lines, LINE)

@@ -41,13 +41,14 @@ class Bundle:
 
     def path(self, place: str) -> Path:
         """Of a file, or of the folder that holds the files under `place`."""
-        inner = next(each for each in self.files if each == place or each.startswith(f"{place}/"))
-        return (
-            self.files[inner] if inner == place else self.files[inner].parents[inner.count("/") - place.count("/") - 1]
-        )
+        if place in self.files:
+            return self.files[place]
+        inner = next(name for name in self.files if name.startswith(f"{place}/"))
+        return self.files[inner].parents[inner.count("/") - place.count("/") - 1]
 
 
 def saved_model(path: Path) -> Bundle:
+    """The model in a file or folder. Its content decides its format."""
     if not path.exists():
         raise HarnessError(
             f"There is no file or folder {path}. Set model.path to a saved model; for a name on the Hugging Face "
@@ -79,8 +80,8 @@ def has_joint_processor(folder: Path) -> bool:
 
 
 def folder_bundle(form: str, folder: Path, patterns: tuple[str, ...]) -> Bundle:
-    found = sorted(each for pattern in patterns for each in folder.glob(pattern) if each.is_file())
-    return Bundle(form, folder.name, {f"model/{each.relative_to(folder).as_posix()}": each for each in found}, "model")
+    found = sorted(file for pattern in patterns for file in folder.glob(pattern) if file.is_file())
+    return Bundle(form, folder.name, {f"model/{file.relative_to(folder).as_posix()}": file for file in found}, "model")
 
 
 def hub_model(name: str) -> Bundle:
@@ -91,8 +92,8 @@ def hub_model(name: str) -> Bundle:
     imported("huggingface_hub.utils", "huggingface").disable_progress_bars()
     repository, _, revision = name.partition("@")
     try:
-        wanted = [*HUB_FILES, JOINT_PROCESSOR]
-        folder = Path(hub.snapshot_download(repository, revision=revision or None, allow_patterns=wanted))
+        patterns = [*HUB_FILES, JOINT_PROCESSOR]
+        folder = Path(hub.snapshot_download(repository, revision=revision or None, allow_patterns=patterns))
     except Exception as error:
         raise HarnessError(
             f"Cannot fetch {name} from the Hugging Face hub ({first_line(error)[:200]}). Check the name and the "
@@ -108,23 +109,28 @@ def factory_model(factory: str, weights: str | None) -> Bundle:
     module, _, name = factory.rpartition(":")
     if not module or not re.fullmatch(r"\w+(\.\w+)*", name):
         raise HarnessError(f"Cannot read model.factory={factory}. Write FILE.py:NAME or package.module:NAME.")
-    files, entry, stem = {}, None, name
+    files = {}
+    entry = None
+    stem = name
     if weights:
-        if not (path := Path(weights).expanduser().absolute()).is_file():
+        path = Path(weights).expanduser().absolute()
+        if not path.is_file():
             raise HarnessError(f"There is no file {path}. Set model.weights to the model's checkpoint.")
         # Keras tells its formats apart by suffix.
         entry = "model.weights.h5" if path.name.endswith(".weights.h5") else f"weights{path.suffix.lower()}"
-        files[entry], stem = path, path.stem
+        files[entry] = path
+        stem = path.stem
     root, dotted = _module_place(module)
     if root:
-        files |= {f"{CODE_FOLDER}/{each.relative_to(root).as_posix()}": each for each in source_files(root, dotted)}
+        files |= {f"{CODE_FOLDER}/{file.relative_to(root).as_posix()}": file for file in source_files(root, dotted)}
     return Bundle("python", stem, files, entry, f"{dotted}:{name}")
 
 
 def _module_place(module: str) -> tuple[Path | None, str]:
     """The folder to import from and the dotted name. An installed module has no folder."""
     if module.endswith(".py"):
-        if not (file := Path(module).expanduser().absolute()).is_file():
+        file = Path(module).expanduser().absolute()
+        if not file.is_file():
             raise HarnessError(f"There is no file {file}. Set model.factory to FILE.py:NAME.")
         if "." in file.stem:
             raise HarnessError(f"Python cannot import {file.name}. Rename it without the extra dot.")
@@ -152,8 +158,11 @@ def _format_of(path: Path) -> tuple[str, str]:
             members = {name.partition("/")[2] or name: name for name in archive.namelist()}
             if "model.weights.h5" in members:
                 return "keras", ".keras"
-            form = "pt2" if "archive_format" in members else "torchscript" if "constants.pkl" in members else None
-            if not form and "data.pkl" in members:
+            if "archive_format" in members:
+                form = "pt2"
+            elif "constants.pkl" in members:
+                form = "torchscript"
+            elif "data.pkl" in members:
                 form = "pickle" if _holds_a_module(archive.read(members["data.pkl"])) else "weights"
     elif head.startswith(b"\x80") or head[8:9] == b"{":
         form = "weights" if head[8:9] == b"{" or path.suffix.lower() in (".pt", ".pth", ".ckpt") else None
@@ -192,6 +201,7 @@ def _external_data(path: Path) -> dict[str, Path]:
         raise HarnessError(f"{path} is damaged ({first_line(error)}). Export it again.") from error
     tensors = [*graph.initializer, *(attribute.t for node in graph.node for attribute in node.attribute)]
     places = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
-    if absent := [each for each in places if Path(each).name != each or not (path.parent / each).is_file()]:
+    absent = [place for place in places if Path(place).name != place or not (path.parent / place).is_file()]
+    if absent:
         raise HarnessError(f"{path} keeps its weights in {absent[0]}, which is not beside it. Copy that file there.")
     return {place: path.parent / place for place in sorted(places)}

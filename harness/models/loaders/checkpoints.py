@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from harness.core.errors import HarnessError, suggest
@@ -38,11 +37,18 @@ class _State:
         return f"{self.place}.{self.prefix}".strip(".") or "."
 
 
-def load_weights(module: nn.Module, path: Path, trusted: bool, wanted: str | None = None) -> tuple[str, ...]:
-    """Load the state that fits the module key for key, or the one that `wanted` names. Returns notes on the choice."""
-    own = module.state_dict()
-    keys = {WRAPPERS.sub("", key): key for key in own}
-    expected = {plain: own[key] for plain, key in keys.items()}
+def load_weights(module: nn.Module, path: Path, trusted: bool, state_name: str | None = None) -> tuple[str, ...]:
+    """Load the state that fits the module key for key. Returns notes on the choice.
+
+    Args:
+        module: Gets the weights.
+        path: The checkpoint.
+        trusted: Whether the file may run code as it is unpickled.
+        state_name: The value of `model.state`, which chooses among several states that fit.
+    """
+    current = module.state_dict()
+    keys = {WRAPPERS.sub("", key): key for key in current}
+    expected = {plain: current[key] for plain, key in keys.items()}
     states = list(_states(_checkpoint(path, trusted), expected))
     if not states:
         raise HarnessError(f"{path.name} holds no state dict. Save model.state_dict().")
@@ -55,15 +61,17 @@ def load_weights(module: nn.Module, path: Path, trusted: bool, wanted: str | Non
             "Name the class that saved them, with its arguments as model.options.KEY=VALUE."
         )
     names = [state.name for state in fitting]
-    chosen = fitting[names.index(chosen_name(names, wanted, path, _usual(fitting)))]
+    chosen = fitting[names.index(chosen_name(names, state_name, path, _usual(fitting)))]
     # The module's own dictionary carries the versions of its layers, which quantised ones need.
-    own.update({keys[key]: value for key, value in chosen.entries.items() if key in keys})
-    module.load_state_dict(own)
+    current.update({keys[key]: value for key, value in chosen.entries.items() if key in keys})
+    module.load_state_dict(current)
 
     notes = []
-    if others := [name for name in names if name != chosen.name]:
+    others = [name for name in names if name != chosen.name]
+    if others:
         notes.append(f"its weights are those under {chosen.name}; model.state chooses {' or '.join(others)} instead")
-    if ignored := [key for key in chosen.siblings if not any(_holds(state, key) for state in fitting)]:
+    ignored = [key for key in chosen.siblings if not any(_holds(state, key) for state in fitting)]
+    if ignored:
         notes.append(f"its weights are those with the prefix {chosen.prefix}, leaving {_counted(ignored, 'unused')}")
     if chosen.prefix:
         notes.append(
@@ -73,13 +81,15 @@ def load_weights(module: nn.Module, path: Path, trusted: bool, wanted: str | Non
     return tuple(notes)
 
 
-def chosen_name(names: list[str], wanted: str | None, path: Path, usual: str | None = None) -> str:
-    """Which of the models or states in a file to use. `wanted` may leave out where a prefix is nested."""
-    if wanted is not None:
-        found = [name for name in names if name == wanted] or [name for name in names if name.endswith(f".{wanted}")]
+def chosen_name(names: list[str], state_name: str | None, path: Path, usual: str | None = None) -> str:
+    """Which of the models or states in a file to use. `state_name` may leave out where a prefix is nested."""
+    if state_name is not None:
+        found = [name for name in names if name == state_name] or [
+            name for name in names if name.endswith(f".{state_name}")
+        ]
         if len(found) != 1:
             raise HarnessError(
-                f"{path.name} has no fitting weights under model.state={wanted}. {suggest(wanted, names)}"
+                f"{path.name} has no fitting weights under model.state={state_name}. {suggest(state_name, names)}"
             )
         return found[0]
     if len(names) > 1 and usual is None:
@@ -89,7 +99,8 @@ def chosen_name(names: list[str], wanted: str | None, path: Path, usual: str | N
 
 def _usual(states: list[_State]) -> str | None:
     for place in USUAL_PLACES:
-        if found := [state for state in states if state.place == place]:
+        found = [state for state in states if state.place == place]
+        if found:
             return found[0].name if len(found) == 1 else None
     return None
 
@@ -151,6 +162,8 @@ def _counted(keys: list[str], adjective: str) -> str:
 def _checkpoint(path: Path, trusted: bool) -> Any:
     with path.open("rb") as file:
         if file.read(9)[8:] == b"{":
+            from safetensors.torch import load_file
+
             return load_file(path)
     try:
         with warnings.catch_warnings(action="ignore"), torch.serialization.safe_globals([argparse.Namespace]):

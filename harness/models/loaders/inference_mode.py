@@ -55,7 +55,8 @@ def without_training_constants(module: nn.Module) -> nn.Module:
         switch_exported(module)
     elif isinstance(module, torch.jit.ScriptModule) and any(_traced_switches(module)):
         # A deep copy would share the graph.
-        torch.jit.save(module, file := io.BytesIO())
+        file = io.BytesIO()
+        torch.jit.save(module, file)
         module = torch.jit.load(io.BytesIO(file.getvalue()))
         for graph, node, position, value in list(_traced_switches(module)):
             with graph.insert_point_guard(node):
@@ -83,7 +84,8 @@ def _graph_modules(module: nn.Module) -> list[torch.fx.GraphModule]:
 def _exported_switches(module: nn.Module) -> Iterator[tuple[torch.fx.Node, int, str, bool | float]]:
     for part in _graph_modules(module):
         for node in part.graph.nodes:
-            if schema := getattr(node.target, "_schema", None):
+            schema = getattr(node.target, "_schema", None)
+            if schema:
                 names = [argument.name for argument in schema.arguments]
                 arguments = dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
                 for name, value in _switches(schema.name, arguments).items():

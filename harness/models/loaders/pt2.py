@@ -39,7 +39,8 @@ GPU = re.compile(rb'\{"type": ?"(cuda|mps|xpu)", ?"index": ?(\d+|null)\}')
 
 
 def load_exported(path: Path, device: str, output: int | str | None, trusted: bool) -> Network:
-    if not trusted and (hazard := next(_hazards(path), None)):
+    hazard = None if trusted else next(_hazards(path), None)
+    if hazard:
         raise untrusted(f"{path.name} holds {hazard}")
     with warnings.catch_warnings(action="ignore"), _opened(path) as file:
         program = move_to_device_pass(torch.export.load(file), device)
@@ -47,7 +48,7 @@ def load_exported(path: Path, device: str, output: int | str | None, trusted: bo
         module = program.module(check_guards=False)
     inputs = [node.meta["val"] for node in module.graph.find_nodes(op="placeholder")]
     if len(inputs) != 1:
-        raise HarnessError(f"{path.name} takes {len(inputs)} inputs. Export a model that takes the images alone.")
+        raise HarnessError(f"{path.name} takes {len(inputs)} inputs. Export a model that takes the samples alone.")
     notes = (SWITCHED_NOTE,) if switch_exported(module) else ()
     module.validate_inputs = False  # type: ignore[assignment]
     module.requires_grad_(False)
@@ -67,9 +68,9 @@ def _hazards(path: Path) -> Iterator[str]:
             place = member.partition("/")[2]
             if re.search(r"aotinductor|custom_obj|opaque_obj|^data/(weights|constants)/.*\.pt$", place):
                 yield f"compiled or pickled parts ({place})"
-            elif place.startswith("data/sample_inputs/") and (content := archive.read(member)):
+            elif place.startswith("data/sample_inputs/") and archive.read(member):
                 try:
-                    torch.load(io.BytesIO(content), "cpu", weights_only=True)
+                    torch.load(io.BytesIO(archive.read(member)), "cpu", weights_only=True)
                 except Exception:
                     yield "pickled example inputs"
             elif place.startswith(("models/", "data/")) and place.endswith(".json"):
@@ -78,11 +79,11 @@ def _hazards(path: Path) -> Iterator[str]:
 
 def _odd_values(value: Any, key: str) -> Iterator[str]:
     if isinstance(value, dict):
-        for inner, each in value.items():
-            yield from _odd_values(each, inner)
+        for inner, item in value.items():
+            yield from _odd_values(item, inner)
     elif isinstance(value, list):
-        for each in value:
-            yield from _odd_values(each, key)
+        for item in value:
+            yield from _odd_values(item, key)
     elif key == "use_pickle" and value:
         yield "pickled weights or constants"
     elif isinstance(value, str) and key in PLAIN and not PLAIN[key].fullmatch(value):
@@ -118,7 +119,9 @@ class _Stacked(nn.Module):
 
     def __init__(self, module: nn.Module, size: int, output: int | str | None) -> None:
         super().__init__()
-        self.module, self._size, self._output = module, size, output
+        self.module = module
+        self._size = size
+        self._output = output
 
     def forward(self, inputs: Tensor) -> Tensor:
         padded = torch.cat([inputs, inputs.new_zeros(-len(inputs) % self._size, *inputs.shape[1:])])

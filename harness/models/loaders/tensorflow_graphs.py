@@ -24,7 +24,7 @@ PASSING = ("Identity", "Cast", "Reshape", "Squeeze", "Log", "Exp")
 def from_keras(model: Any, device: str, output: int | str | None) -> Network:
     inputs = getattr(model, "inputs", None) or [None]
     if len(inputs) != 1:
-        raise HarnessError(f"The model takes {len(inputs)} inputs. Save one that takes the images alone.")
+        raise HarnessError(f"The model takes {len(inputs)} inputs. Save one that takes the samples alone.")
     shape, dtype = (tuple(inputs[0].shape), inputs[0].dtype) if inputs[0] is not None else (None, "float32")
     network = _from_function(lambda batch: model(batch, training=False), shape, dtype, device, output)
     return replace(network, model=model, weights=model.get_weights)
@@ -35,9 +35,10 @@ def load_saved_model(folder: Path, device: str, output: int | str | None) -> Net
         saved = tf.saved_model.load(str(folder))
     signatures = dict(saved.signatures)
     signature = signatures.get("serving_default") or next(iter(signatures.values()), None)
-    if signature is None or len(specs := signature.structured_input_signature[1]) != 1:
+    specs = {} if signature is None else signature.structured_input_signature[1]
+    if signature is None or len(specs) != 1:
         raise HarnessError(
-            f"{folder} has no signature that takes the images alone. Save it with model.export(), or with "
+            f"{folder} has no signature that takes the samples alone. Save it with model.export(), or with "
             "tf.saved_model.save(..., signatures=...)."
         )
     ((name, spec),) = specs.items()
@@ -75,11 +76,12 @@ def _from_function(
     graphs: dict[tuple[int, ...], Any] = {}
 
     def torch_function(cut: Callable[[Any], Any]) -> Function:
-        """Traced for each shape of image, since a model may declare none."""
+        """Traced for each shape of sample, since a model may declare none."""
         functions: dict[tuple[int, ...], Function] = {}
 
         def function(inputs: Any) -> Any:
-            if (sides := tuple(inputs.shape[1:])) not in functions:
+            sides = tuple(inputs.shape[1:])
+            if sides not in functions:
                 graphs[sides] = graphs.get(sides) or frozen(sides)
                 graph = cut(graphs[sides])
                 functions[sides] = bridged(lambda batch: tf.nest.flatten(graph(batch))[0], device)

@@ -18,7 +18,14 @@ from harness.models.network import Network, chosen_output, untrusted
 
 
 def from_module(given: nn.Module, output: int | str | None, notes: tuple[str, ...] = (), **declared: Any) -> Network:
-    """Runs where the module's weights are, in their precision, and leaves the module as it found it."""
+    """Runs where the module's weights are, in their precision, and leaves the module as it found it.
+
+    Args:
+        given: The user's module.
+        output: The name or position of the scores, if it returns several things.
+        notes: What loading it has found.
+        declared: Fields of `Network` that its file declares.
+    """
     module = without_training_constants(given)
     if module is not given:
         notes += (SWITCHED_NOTE,)
@@ -63,7 +70,7 @@ def load_torchscript(path: Path, device: str) -> nn.Module:
         return frozen(torch.jit.load(path, map_location=device), device)
 
 
-def load_pickled(path: Path, device: str, trusted: bool, wanted: str | None) -> nn.Module:
+def load_pickled(path: Path, device: str, trusted: bool, state_name: str | None) -> nn.Module:
     if not trusted:
         raise untrusted(f"{path.name} is a whole pickled model")
     saved = torch.load(path, map_location="cpu", weights_only=False)
@@ -71,7 +78,7 @@ def load_pickled(path: Path, device: str, trusted: bool, wanted: str | None) -> 
     models = {str(key): value for key, value in entries.items() if isinstance(value, nn.Module)}
     if not models:
         raise HarnessError(f"{path.name} holds no model. Save one, or its state dict.")
-    return frozen(models[chosen_name(list(models), wanted, path)], device)
+    return frozen(models[chosen_name(list(models), state_name, path)], device)
 
 
 def _tensors(module: nn.Module) -> list[Tensor]:

@@ -9,11 +9,11 @@ import pytest
 import torch
 from PIL import Image
 
-from harness.core.dataset import Split
 from harness.core.paths import cache_folder
 from harness.domains.image.corruptions import ALEXNET_ERRORS, KINDS, SEVERITIES, splits
 from harness.domains.image.corruptions.cache import cached_rows
 from harness.domains.image.corruptions.generate import corrupt
+from harness.domains.image.dataset import ImageSplit
 from harness.protocol.order import sample_order
 from harness.runner.train import architecture_of
 from harness.store import open_store
@@ -243,6 +243,6 @@ def test_a_mistake_is_refused_before_any_work(words, phrase):
 
 
 def test_a_corrupted_split_has_an_identity_of_its_own(digits):
-    other = Split(digits.test.pixels[::-1].copy(), digits.test.labels)
+    other = ImageSplit(digits.test.pixels[::-1].copy(), digits.test.labels)
     cases = [(digits.test, "fog", 1), (digits.test, "fog", 2), (digits.test, "snow", 1), (other, "fog", 1)]
     assert len({digits.test.hash, *(splits.corrupted(*case, None).hash for case in cases)}) == 5

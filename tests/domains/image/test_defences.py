@@ -111,9 +111,9 @@ def test_hardened_training_buys_robustness(framework, lenet, model, digits):
 
 def test_the_probe_notices_a_model_that_hides_its_gradient_inside(model, digits):
     samples = first_predictions(IMAGES, model, digits)
-    honest = probe(model, digits, samples)
+    honest = probe(IMAGES, model, digits, samples)
     assert (honest["saturated_share"], honest["unbounded_survival"]) == (0, 0)
-    assert probe(Classifier(lambda inputs: model(inputs) * 1e4), digits, samples)["saturated_share"] > 0.9
+    assert probe(IMAGES, Classifier(lambda inputs: model(inputs) * 1e4), digits, samples)["saturated_share"] > 0.9
 
 
 def success_of_last_run(store):

@@ -12,10 +12,10 @@ from sklearn.datasets import load_sample_image
 
 from harness import HarnessError
 from harness.domains.image.hugging_face import pixel_values
-from harness.domains.image.inputs import Inputs
+from harness.domains.image.inputs import ImageInputs
 from harness.domains.image.processors import MeasuredProcessor
 from harness.models.network import Network
-from tests.by_hand import loaded
+from tests.models.support import loaded
 
 transformers = pytest.importorskip("transformers")
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -107,7 +107,7 @@ def test_the_model_gets_the_tensor_that_its_processor_makes(family):
     processor, image = processor_of(family), photo(90, 120)
     measured = MeasuredProcessor(partial(pixel_values, processor), 3)
     network = Network(framework="torch", function=None, resize=measured.resize)
-    ours = Inputs(network, measured.interface, torch.float32).prepare(as_batch(image))
+    ours = ImageInputs(network, measured.interface, torch.float32).prepare(as_batch(image))
     assert_within_rounding(ours, processor(image, return_tensors="pt")["pixel_values"])
 
 

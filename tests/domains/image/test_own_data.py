@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 from PIL import Image, ImageFile
 
 from harness import HarnessError
-from harness.core.dataset import Split
 from harness.core.source import DataSource
 from harness.domains.image.data import array_files, listing
 from harness.domains.image.data import images as image_files
 from harness.domains.image.data.own import from_arrays, open_own
+from harness.domains.image.dataset import ImageSplit
 from harness.domains.labels import class_indices
 from harness.protocol.order import sample_order
 
@@ -36,7 +36,7 @@ def refused(path, *phrases, **settings):
 
 @pytest.fixture(scope="module")
 def few(digits):
-    return Split(digits.test.pixels[::25].copy(), digits.test.labels[::25])
+    return ImageSplit(digits.test.pixels[::25].copy(), digits.test.labels[::25])
 
 
 @pytest.fixture
@@ -79,7 +79,7 @@ def test_floats_between_grey_levels_are_not_rounded():
 
 def test_colour_arrays_as_bgr_and_rgba():
     colour = np.random.default_rng(0).integers(0, 256, (6, 3, 8, 9), np.uint8)
-    last, expected = colour.transpose(0, 2, 3, 1), Split(colour, np.arange(6)).hash
+    last, expected = colour.transpose(0, 2, 3, 1), ImageSplit(colour, np.arange(6)).hash
     np.savez("bgr.npz", x=last[..., ::-1], y=np.arange(6))
     np.savez("rgba.npz", x=np.concatenate([last, np.full((6, 8, 9, 1), 255, np.uint8)], 3), y=np.arange(6))
     assert opened("bgr.npz", bgr=True).test.hash == opened("rgba.npz").test.hash == expected

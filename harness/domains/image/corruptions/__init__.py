@@ -1,4 +1,8 @@
-"""The 15 common corruptions of Hendrycks and Dietterich 2019, generated or read from their published files."""
+"""The 15 common corruptions, generated or read from their published files.
+
+Hendrycks and Dietterich (2019), Benchmarking Neural Network Robustness to Common Corruptions and Perturbations.
+https://arxiv.org/abs/1903.12261
+"""
 
 from harness.core.errors import HarnessError, suggest
 
@@ -24,7 +28,10 @@ ALEXNET_ERRORS = {
 ALEXNET_CLEAN_ERROR = 0.435
 KINDS = tuple(ALEXNET_ERRORS)
 # How an edition's name begins.
-GENERATED, CIFAR_LAYOUT, IMAGENET_C, FOLDER_LAYOUT = "generated", "cifar-c", "imagenet-c", "folders"
+GENERATED = "generated"
+CIFAR_LAYOUT = "cifar-c"
+IMAGENET_C = "imagenet-c"
+FOLDER_LAYOUT = "folders"
 
 
 def require_kind(name: str) -> str:

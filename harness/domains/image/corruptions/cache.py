@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from harness.core.errors import HarnessError
 from harness.core.paths import cache_folder
 
-LIMIT_VARIABLE, DEFAULT_GIGABYTES = "HARNESS_CACHE_GB", 2
+LIMIT_VARIABLE = "HARNESS_CACHE_GB"
+DEFAULT_GIGABYTES = 2
 CHECKSUM_BYTES = 4
 PAGE = 4096
 
@@ -25,8 +26,10 @@ def cached_rows(
 
     Processes that race write the same bytes. A cache that cannot be written only costs time.
     """
-    path, size = cache_folder() / "corruptions" / key, math.prod(shape)
-    images, missing = np.empty((len(rows), *shape), np.uint8), set(range(len(rows)))
+    path = cache_folder() / "corruptions" / key
+    size = math.prod(shape)
+    images = np.empty((len(rows), *shape), np.uint8)
+    missing = set(range(len(rows)))
     with suppress(OSError), path.open("rb", buffering=0) as file:
         for index, row in enumerate(rows):
             file.seek(row * (CHECKSUM_BYTES + size))
@@ -35,7 +38,8 @@ def cached_rows(
                 images[index] = np.frombuffer(slot, np.uint8, offset=CHECKSUM_BYTES).reshape(shape)
                 missing.remove(index)
         path.touch()
-    if absent := sorted(missing):
+    if missing:
+        absent = sorted(missing)
         images[absent] = make([rows[index] for index in absent])
         with suppress(OSError):
             if _make_room(path, len(absent) * (size + 2 * PAGE)):
@@ -43,7 +47,8 @@ def cached_rows(
                 with path.open("r+b", buffering=0) as file:
                     for index in absent:
                         file.seek(rows[index] * (CHECKSUM_BYTES + size))
-                        file.write(_checksum(content := images[index].tobytes(), rows[index]) + content)
+                        content = images[index].tobytes()
+                        file.write(_checksum(content, rows[index]) + content)
     return images
 
 
@@ -64,13 +69,15 @@ def _make_room(path: Path, needed: int) -> bool:
     """Delete the files that were used longest ago. False if even that would not do."""
     limit = _limit()
     path.parent.mkdir(parents=True, exist_ok=True)
-    files = sorted(((each, each.stat()) for each in path.parent.iterdir()), key=lambda pair: pair[1].st_mtime)
-    used = {each: getattr(status, "st_blocks", status.st_size / 512) * 512 for each, status in files}
-    total = needed + sum(used.values())
+    files = sorted(((file, file.stat()) for file in path.parent.iterdir()), key=lambda pair: pair[1].st_mtime)
+    used = {file: getattr(status, "st_blocks", status.st_size / 512) * 512 for file, status in files}
+    total = sum(used.values())
     fits = needed + used.pop(path, 0) <= limit
-    for each, size in used.items():
-        if total - needed * (not fits) <= limit:
+    if fits:
+        total += needed
+    for file, size in used.items():
+        if total <= limit:
             break
-        each.unlink(missing_ok=True)
+        file.unlink(missing_ok=True)
         total -= size
     return fits

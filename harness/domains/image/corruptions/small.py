@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
-from PIL import Image
 from scipy import ndimage
 
 Picture = NDArray[Any]
@@ -25,8 +24,8 @@ def shot_noise(image: Picture, random: Generator, photons: float) -> Picture:
 
 
 def impulse_noise(image: Picture, random: Generator, share: float) -> Picture:
-    lots = random.random(image.shape)
-    return np.where(lots < share, lots < share / 2, image)
+    draws = random.random(image.shape)
+    return np.where(draws < share, draws < share / 2, image)
 
 
 def defocus_blur(image: Picture, random: Generator, radius: float) -> Picture:
@@ -89,13 +88,18 @@ def elastic_transform(image: Picture, random: Generator, shift: float) -> Pictur
 
 
 def pixelate(image: Picture, random: Generator, kept: float) -> Picture:
+    from PIL import Image
+
     whole = _as_image(image)
     coarse = whole.resize([max(1, int(side * kept)) for side in whole.size], Image.Resampling.BOX)
     return np.asarray(coarse.resize(whole.size, Image.Resampling.BOX)).reshape(image.shape) / 255
 
 
 def jpeg_compression(image: Picture, random: Generator, quality: int) -> Picture:
-    _as_image(image).save(file := io.BytesIO(), "JPEG", quality=quality)
+    from PIL import Image
+
+    file = io.BytesIO()
+    _as_image(image).save(file, "JPEG", quality=quality)
     return np.asarray(Image.open(file)).reshape(image.shape) / 255
 
 
@@ -149,15 +153,17 @@ def _blurred(image: Picture, width: float) -> Picture:
 
 def _displaced(image: Picture, offsets: Picture) -> Picture:
     places = np.indices(image.shape[:2]) + offsets
-    channels = [ndimage.map_coordinates(each, places, order=1, mode="mirror") for each in image.transpose(2, 0, 1)]
+    channels = [ndimage.map_coordinates(band, places, order=1, mode="mirror") for band in image.transpose(2, 0, 1)]
     return np.stack(channels, 2)
 
 
 def _smeared(image: Picture, length: float, degrees: float) -> Picture:
     """A trail on one side that fades as a Gaussian of that length."""
     reach = int(np.ceil(2.5 * length))
-    steps, kernel = np.arange(reach + 1), np.zeros((2 * reach + 1, 2 * reach + 1, 1))
-    rows, columns = (reach + np.rint(steps * each(np.radians(degrees))).astype(int) for each in (np.sin, np.cos))
+    steps = np.arange(reach + 1)
+    kernel = np.zeros((2 * reach + 1, 2 * reach + 1, 1))
+    rows = reach + np.rint(steps * np.sin(np.radians(degrees))).astype(int)
+    columns = reach + np.rint(steps * np.cos(np.radians(degrees))).astype(int)
     np.add.at(kernel, (rows, columns, 0), np.exp(-0.5 * (steps / length) ** 2))
     return ndimage.convolve(image, kernel / kernel.sum(), mode="nearest")
 
@@ -174,7 +180,8 @@ def _clouds(image: Picture, random: Generator, smoothness: float) -> Picture:
 @lru_cache(maxsize=16)
 def _disc(radius: float) -> Picture:
     """Each pixel weighs as much as the disc covers of it."""
-    side, fine = 2 * int(np.ceil(radius - 0.5)) + 1, 16
+    side = 2 * int(np.ceil(radius - 0.5)) + 1
+    fine = 16
     axis = (np.arange(side * fine) + 0.5) / fine - side / 2
     covered = (np.hypot(axis[:, None], axis) <= radius).reshape(side, fine, side, fine).sum((1, 3))
     return covered / covered.sum()
@@ -183,11 +190,14 @@ def _disc(radius: float) -> Picture:
 @lru_cache(maxsize=16)
 def _zooms(side: int, most: float) -> Picture:
     """One matrix per factor from 1 to `most`, which enlarges an axis about its centre."""
-    pixels, centre = np.arange(side), (side - 1) / 2
+    pixels = np.arange(side)
+    centre = (side - 1) / 2
     sources = centre + (pixels - centre) / np.linspace(1, most, 12)[:, None]
     return np.maximum(0, 1 - np.abs(sources[..., None] - pixels))
 
 
-def _as_image(image: Picture) -> Image.Image:
+def _as_image(image: Picture) -> Any:
+    from PIL import Image
+
     levels = np.rint(image * 255).astype(np.uint8)
     return Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)

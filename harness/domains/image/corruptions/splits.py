@@ -1,4 +1,4 @@
-"""A test split under a corruption. Its images are fixed, like a published set's, so every model meets the same."""
+"""A test split under a corruption. Its images are fixed, like a published set's, so every model gets the same."""
 
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -16,6 +16,7 @@ from harness.domains.image.corruptions import GENERATED, SEVERITIES, require_kin
 from harness.domains.image.corruptions.cache import cached_rows
 from harness.domains.image.corruptions.generate import VERSION, corrupt
 from harness.domains.image.corruptions.published import open_published
+from harness.domains.image.dataset import ImageSplit
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ def edition(split: Split, kind: str, published: str | None) -> str:
 def corrupted(split: Split, kind: str, severity: int, published: str | None) -> Split:
     source = _source(split, kind, published)
     content = digest(split.hash, kind, severity, source.edition)
-    return replace(split, pixels=_Pixels(source, severity, len(split)), content_hash=content)
+    return ImageSplit(_Pixels(source, severity, len(split)), split.labels, content, split.paths, split.slices)
 
 
 def corrupted_dataset(clean: Dataset, source: DataSource) -> Dataset:
@@ -65,12 +66,13 @@ def corrupted_dataset(clean: Dataset, source: DataSource) -> Dataset:
             f"Cannot read dataset.corruption={source.corruption}. Write KIND@SEVERITY, from fog@1 to fog@5."
         )
     test = corrupted(clean.test, require_kind(kind), int(severity), source.published)
-    name = f"{clean.name}+{source.corruption}" + "-published" * bool(source.published)
+    name = f"{clean.name}+{source.corruption}"
+    if source.published:
+        name += "-published"
     return replace(clean, name=name, source=source, read=lambda split: test if split == "test" else clean.train)
 
 
 @lru_cache(maxsize=32)
 def _source(split: Split, kind: str, published: str | None) -> Any:
-    channels, height, width = split.pixels[:1].shape[1:]
-    shape = (channels, height, width)
+    shape = split.samples[:1].shape[1:]
     return open_published(published, kind, split, shape) if published else _Generated(split, shape, kind)

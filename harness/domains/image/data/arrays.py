@@ -7,18 +7,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.core.dataset import MAX_SAMPLES, MAX_SIDE, Shape, Split, shape_text
+from harness.core.dataset import MAX_SAMPLES, Shape, Split, shape_text
 from harness.core.errors import HarnessError
 from harness.core.hashing import Chunked, digest
-from harness.core.source import DataSource
+from harness.core.source import MEMORY, DataSource
 from harness.domains.image.data.array_files import DiskArray
+from harness.domains.image.dataset import MAX_SIDE, ImageSplit
 
 VALUES_PER_CHUNK = 1 << 21
 # In grey levels. It absorbs float rounding, and float16's too.
-ROUNDING, HALF_ROUNDING = 1e-3, 0.07
+ROUNDING = 1e-3
+HALF_ROUNDING = 0.07
 # Interpolation overshoots a little. Anything further out is standardised, or on another scale.
 OVERSHOOT = 1e-3
 USUAL_CHANNELS = (1, 3, 4)
+NORMALISED_FIX = (
+    "Leave Normalize and the like out, so that they lie in [0, 1], and pass those values as "
+    "model_settings={'mean': ..., 'std': ...} (model.mean and model.std), or {'range': (-1, 1)}."
+)
 
 
 class ArrayPixels:
@@ -27,7 +33,8 @@ class ArrayPixels:
     def __init__(self, array: DiskArray | NDArray[Any], source: DataSource, title: str) -> None:
         if array.dtype.kind not in "buif":
             raise HarnessError(f"The images of {title} are of type {array.dtype}. Save them as numbers.")
-        self._array, self._bgr = array, source.bgr
+        self._array = array
+        self._bgr = source.bgr
         self._stored_shape, self._axes = _layout(array.shape, source, title)
         channels, height, width = (self._stored_shape[axis - 1] for axis in self._axes[1:])
         self.dropped_alpha = channels == 4 and source.channels is None
@@ -37,11 +44,11 @@ class ArrayPixels:
                 f"{title} holds {array.shape[0]:,} images of {height}×{width}; the limits are {MAX_SAMPLES:,} images "
                 f"and {MAX_SIDE} pixels a side. Save fewer or smaller ones."
             )
-        self._white = self._white_level(title)
+        self._white = self._white_level(title, from_python=source.name == MEMORY)
         slack = HALF_ROUNDING if array.dtype == np.float16 else ROUNDING
         levels = (self._raw(rows) * (255 / self._white) for rows in self._chunks())
         self._bytes = array.dtype == np.uint8 and self._white == 255
-        self._bytes = self._bytes or all(np.abs(each - np.rint(each)).max() <= slack for each in levels)
+        self._bytes = self._bytes or all(np.abs(chunk - np.rint(chunk)).max() <= slack for chunk in levels)
 
     def __getitem__(self, rows: NDArray[Any] | slice) -> NDArray[Any]:
         """Converted a chunk at a time, since the steps between take several times the result's memory."""
@@ -62,7 +69,7 @@ class ArrayPixels:
     def split(self, labels: NDArray[np.int64]) -> Split:
         chunks = (self._converted(rows) for rows in self._chunks())
         whole = Chunked(np.dtype(np.uint8 if self._bytes else np.float32), (len(labels), *self.shape), chunks)
-        return Split(self, labels, digest(whole, labels))
+        return ImageSplit(self, labels, digest(whole, labels))
 
     def _raw(self, rows: NDArray[Any] | slice) -> NDArray[Any]:
         images = self._array[rows].reshape(-1, *self._stored_shape).transpose(self._axes)[:, : self.shape[0]]
@@ -74,23 +81,31 @@ class ArrayPixels:
         count = self._array.shape[0] if count is None else count
         return (slice(start, start + step) for start in range(0, count, step))
 
-    def _white_level(self, title: str) -> int:
+    def _white_level(self, title: str, *, from_python: bool) -> int:
         ends = np.array([(images.min(), images.max()) for images in map(self._raw, self._chunks())], float)
         low, high = ends.min(), ends.max()
         if not np.isfinite(ends).all():
             raise HarnessError(f"The images of {title} hold NaN or infinite values. Remove or repair those images.")
-        is_float = self._array.dtype.kind == "f"
-        white = 1 if high <= 1 + OVERSHOOT else 65535 if high > 255 and not is_float else 255
+        if high <= 1 + OVERSHOOT:
+            white = 1
+        elif high > 255 and self._array.dtype.kind != "f":
+            white = 65535
+        else:
+            white = 255
+        found = f"The images of {title} range from {low:.3g} to {high:.3g}"
         if low < -OVERSHOOT * white:
+            fix = (
+                "Save them in [0, 1] or 0-255, and let the model standardise: set model.mean and model.std, or "
+                "model.range=[-1,1]."
+            )
             raise HarnessError(
-                f"The images of {title} range from {low:.3g} to {high:.3g}, so they are already standardised and a "
-                "budget would not be in pixel units. Save them in [0, 1] or 0-255, and let the model standardise: "
-                "set model.mean and model.std, or model.range=[-1,1]."
+                f"{found}, so they are already standardised and a budget would not be in pixel units. "
+                f"{NORMALISED_FIX if from_python else fix}"
             )
         if high > white * (1 + OVERSHOOT) or (white > 1 and high < white / 12):
+            fix = "Save them in [0, 1]; model.range, model.mean and model.std give the model its own scale."
             raise HarnessError(
-                f"The images of {title} range from {low:.3g} to {high:.3g}, which is none of [0, 1], 0-255 and "
-                "16 bits. Save them in [0, 1]; model.range, model.mean and model.std give the model its own scale."
+                f"{found}, which is none of [0, 1], 0-255 and 16 bits. {NORMALISED_FIX if from_python else fix}"
             )
         return white
 
@@ -109,12 +124,15 @@ def _kept_channels(stored: int, source: DataSource, title: str) -> int:
 
 def _layout(shape: tuple[int, ...], source: DataSource, title: str) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """One image's shape with a channel axis, and the transposition of a batch of those to NCHW."""
-    first, last = (0, 1, 2, 3), (0, 3, 1, 2)
+    first = (0, 1, 2, 3)
+    last = (0, 3, 1, 2)
     image = shape[1:]
     if not shape or not all(shape):
         raise HarnessError(f"{title} holds no images. Save an array of N images.")
-    if len(image) == 1 and (side := math.isqrt(image[0])) ** 2 == image[0] and side > 1:
-        return (1, side, side), first
+    if len(image) == 1:
+        side = math.isqrt(image[0])
+        if side > 1 and side**2 == image[0]:
+            return (1, side, side), first
     if len(image) == 2:
         return (1, *image), first
     if len(image) != 3:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from harness.core.dataset import Split, SplitName
 from harness.domains.downloads import Download, balanced, fetch, find, reading, verified
+from harness.domains.image.dataset import ImageSplit
 
 MIRRORS = ("https://www.cs.toronto.edu/~kriz/",)
 DOWNLOAD = Download("cifar-10-binary.tar.gz", "c32a1d4ab5d03f1284b67883e8d87530", MIRRORS)
@@ -63,7 +64,7 @@ def _read(source: Path, batches: list[str], batch_size: int) -> Split:
     read = _read_folder if source.is_dir() else _read_archive
     records = np.concatenate(read(source, batches, batch_size))
     pixels = np.ascontiguousarray(records[:, -VALUES:]).reshape(-1, 3, 32, 32)
-    return Split(pixels, records[:, -VALUES - 1].astype(np.int64))
+    return ImageSplit(pixels, records[:, -VALUES - 1].astype(np.int64))
 
 
 def _read_folder(folder: Path, batches: list[str], batch_size: int) -> list[NDArray[np.uint8]]:

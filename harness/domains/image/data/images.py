@@ -16,10 +16,11 @@ from PIL import ExifTags, Image, ImageOps
 from PIL.TiffImagePlugin import TiffImageFile
 
 from harness.core.console import progress
-from harness.core.dataset import MAX_SIDE, Shape
+from harness.core.dataset import Shape
 from harness.core.errors import HarnessError, first_line
 from harness.core.hashing import digest, file_digest
 from harness.core.source import DataSource
+from harness.domains.image.dataset import MAX_SIDE
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +41,8 @@ class ImagePixels:
         _check_settings(source)
         self._files = files
         self._resize = (source.resize, source.interpolation or "bilinear") if source.resize else None
-        sizes, hashes, coloured = [], [], source.channels is not None
+        sizes, hashes = [], []
+        coloured = source.channels is not None
         self.dropped_alpha = False
         changed: dict[str, list[str]] = {}
         with progress("Reading images", len(files)) as bar:
@@ -49,7 +51,8 @@ class ImagePixels:
                     sideways = image.getexif().get(ExifTags.Base.Orientation) in SIDEWAYS
                     sizes.append(image.size if sideways else image.size[::-1])
                     self.dropped_alpha |= _has_fourth_band(image, file, source.channels) and not source.channels
-                    if change := _change_in_reading(image):
+                    change = _change_in_reading(image)
+                    if change:
                         changed.setdefault(change, []).append(file)
                     coloured = coloured or _has_colour(image)
                 hashes.append(file_digest(Path(file)))
@@ -57,7 +60,8 @@ class ImagePixels:
         for change, affected in changed.items():
             logger.warning(f"{len(affected)} of {len(files)} images, such as {affected[0]}, {change}.")
         height, width = source.size or _common_size(sizes)
-        self.shape: Shape = (source.channels or (3 if coloured else 1), height, width)
+        usual_channels = 3 if coloured else 1
+        self.shape: Shape = (source.channels or usual_channels, height, width)
         self.hash = digest(hashes, self.shape, *self._resize or ())
 
     def __getitem__(self, rows: NDArray[Any] | slice) -> NDArray[np.float32]:
@@ -66,13 +70,16 @@ class ImagePixels:
 
 
 def decoded(files: Sequence[str], shape: Shape, resize: Resize | None = None) -> NDArray[np.float32]:
+    """The files as NCHW floats in [0, 1], each fitted to `shape`."""
     channels, height, width = shape
     pixels = np.empty((len(files), *shape), np.float32)
     for position, file in enumerate(files):
         with _opened(file) as stored:
-            image, white = ImageOps.exif_transpose(stored), 255
+            image = ImageOps.exif_transpose(stored)
+            white = 255
             if image.mode.startswith(("I", "F")):
-                values, white = np.asarray(image, np.float32), 1 if image.mode == "F" else 65535
+                values = np.asarray(image, np.float32)
+                white = 1 if image.mode == "F" else 65535
                 if not 0 <= values.min() <= values.max() <= white:
                     raise ValueError(f"its values are outside 0 to {white}")
                 image = Image.fromarray(values)
@@ -100,7 +107,8 @@ def _fitted(band: Image.Image, height: int, width: int, resize: Resize | None) -
     across, down = (int(shorter_side * side / min(band.size)) for side in band.size)
     if across * down > MAX_PIXELS:
         raise Image.DecompressionBombError
-    left, top = round((across - width) / 2), round((down - height) / 2)
+    left = round((across - width) / 2)
+    top = round((down - height) / 2)
     resized = band.resize((across, down), Image.Resampling[interpolation.upper()])
     return resized.crop((left, top, left + width, top + height))
 
@@ -178,7 +186,8 @@ def _common_size(sizes: list[tuple[int, int]]) -> tuple[int, int]:
     if 2 * count <= len(sizes) or max(size) > MAX_SIDE:
         side = min(USUAL_PHOTO_SIDE, statistics.median_low(map(min, sizes)))
         size = side, side
-    if changed := sum(each != size for each in sizes):
+    changed = len(sizes) - sizes.count(size)
+    if changed:
         logger.warning(
             f"{changed} of {len(sizes)} images are resized and cropped to {size[0]}×{size[1]}; see dataset.size."
         )

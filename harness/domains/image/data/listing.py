@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 MAX_CSV_BYTES = 200_000_000
 IMAGE_SUFFIX = re.compile(r"\.(png|jpe?g|jfif|bmp|gif|tiff?|webp|avif|p[bgpn]m|heic)$", re.IGNORECASE)
-LITTER = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
+SYSTEM_FILES = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
 # Kaggle's ImageNet gives each object's synset and box. All objects of an image are of its class.
 BOXES = "predictionstring"
 # In order of preference.
@@ -44,7 +44,7 @@ def list_folder(folder: Path) -> list[Entry]:
     for parent, folders, files in os.walk(folder, followlinks=True):
         # A link back up would be walked for ever.
         real = Path(parent).resolve()
-        folders[:] = [each for each in _visible(folders) if not real.is_relative_to(Path(parent, each).resolve())]
+        folders[:] = [name for name in _visible(folders) if not real.is_relative_to(Path(parent, name).resolve())]
         for file in _visible(files):
             name = unicodedata.normalize("NFC", Path(parent, file).relative_to(folder).as_posix())
             if "/" in name and IMAGE_SUFFIX.search(file):
@@ -60,7 +60,7 @@ def list_folder(folder: Path) -> list[Entry]:
         )
     if skipped:
         logger.warning(
-            f"Left out {len(skipped)} files of {folder} that are no image in a class's folder, such as {min(skipped)}."
+            f"Left out {len(skipped)} files of {folder} that are not images in class folders, such as {min(skipped)}."
         )
     return sorted(entries, key=lambda entry: entry.name)
 
@@ -85,7 +85,7 @@ def list_csv(
 
 
 def _visible(names: list[str]) -> list[str]:
-    return [name for name in names if not name.startswith(".") and name.lower() not in LITTER]
+    return [name for name in names if not name.startswith(".") and name.lower() not in SYSTEM_FILES]
 
 
 def _entries(
@@ -96,7 +96,8 @@ def _entries(
     table = [line for line in lines if line.number not in comments]
     rows = [line for line in table if locate.is_row(line.cells)]
     # Without a row to go by, a line may not have been split into its cells.
-    if not rows and table and re.search(r"[,;\s]", text := ",".join(table[-1].cells)):
+    text = ",".join(table[-1].cells) if table else ""
+    if not rows and re.search(r"[,;\s]", text):
         raise ValueError(
             f"no line has an image's path and a label: nothing in {locate.folder} has a name from line "
             f"{table[-1].number} ({text[:80]}). Write each name as its file has it, with any "
@@ -126,10 +127,12 @@ def _entries(
             remarks.append(line)
             continue
         cells = line.widened(header).cells + [""] * len(rows[0].cells)
-        name, label = cells[path_column].replace("\\", "/").removeprefix("./"), cells[label_column]
+        name = cells[path_column].replace("\\", "/").removeprefix("./")
+        label = cells[label_column]
         if not name or not label:
             raise ValueError(f"line {line.number} lacks its {'label' if name else 'path'}. Fill it in or remove it.")
-        if (file := locate(name)) is None:
+        file = locate(name)
+        if file is None:
             raise ValueError(
                 f"line {line.number} names {name}, which is not in {locate.folder}. If the images are elsewhere, set "
                 "dataset.path to their folder and dataset.labels to this file."
@@ -139,7 +142,8 @@ def _entries(
         entries.append(Entry(name, str(file), label, {heading: cells[index] for heading, index in slices.items()}))
     if remarks:
         logger.warning(f"Not read as images of {path}: {named_lines(remarks)}.")
-    if marked := [line for line in rows if line.is_comment]:
+    marked = [line for line in rows if line.is_comment]
+    if marked:
         logger.warning(
             f"Read as images of {path}, not as comments: {named_lines(marked)}. Delete a line to leave it out."
         )
@@ -160,8 +164,9 @@ def _column(header: Line, heading: str) -> int:
 
 
 def _label_column(header: Line, path_column: int) -> int:
-    if known := next((heading for heading in LABEL_HEADINGS if heading in _words(header)), None):
-        return _column(header, known)
+    for heading in LABEL_HEADINGS:
+        if heading in _words(header):
+            return _column(header, heading)
     if len(header.cells) == 2:
         return 1 - path_column
     raise ValueError("it does not say which column holds the labels. Head it label, or set dataset.labels=HEADING.")
@@ -171,15 +176,16 @@ class _Locator:
     """Also finds a file whose name differs in case, spacing or Unicode form, as it would on Windows or macOS."""
 
     def __init__(self, folder: Path, by_stem: bool) -> None:
-        self.folder, self._by_stem = folder, by_stem
+        self.folder = folder
+        self._by_stem = by_stem
         self._children = cache(self._list)
 
     def __call__(self, name: str) -> Path | None:
         name = name.replace("\\", "/")
         # A remark can be too long for a file's name, which is an OSError.
         with suppress(OSError):
-            if (direct := self.folder / name).is_file():
-                return direct
+            if (self.folder / name).is_file():
+                return self.folder / name
             found = self.folder
             for part in Path(name).parts:
                 alike = [found / part] if (found / part).exists() else self._children(found).get(part.casefold(), [])
@@ -192,13 +198,14 @@ class _Locator:
     def images_in(self, cells: list[str]) -> list[int]:
         """The first cell with an image's suffix, or else all that name an image."""
         by_suffix = [index for index, cell in enumerate(cells) if IMAGE_SUFFIX.search(cell)]
-        return by_suffix[:1] or [index for index, cell in enumerate(cells) if (file := self(cell)) and is_image(file)]
+        return by_suffix[:1] or [index for index, file in enumerate(map(self, cells)) if file and is_image(file)]
 
     def is_row(self, cells: list[str]) -> bool:
         return len(cells) > 1 and bool(self.images_in(cells))
 
     def path_column(self, cells: list[str]) -> int:
-        if len(columns := self.images_in(cells)) > 1:
+        columns = self.images_in(cells)
+        if len(columns) > 1:
             raise ValueError("several columns could name the images. Set dataset.images to the heading of theirs.")
         return columns[0]
 
@@ -206,6 +213,7 @@ class _Locator:
         children: dict[str, list[Path]] = {}
         for child in folder.iterdir() if folder.is_dir() else ():
             name = tidy_cell(child.name).casefold()
-            for spelling in {name, IMAGE_SUFFIX.sub("", name)} if self._by_stem else {name}:
+            spellings = {name, IMAGE_SUFFIX.sub("", name)} if self._by_stem else {name}
+            for spelling in spellings:
                 children.setdefault(spelling, []).append(child)
         return children

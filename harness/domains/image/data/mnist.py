@@ -11,6 +11,7 @@ from harness.core.dataset import Split, SplitName
 from harness.core.hashing import digest
 from harness.domains.downloads import Download, balanced, fetch, find, reading, verified
 from harness.domains.image.data.array_files import open_array
+from harness.domains.image.dataset import ImageSplit
 
 MIRRORS = ("https://ossci-datasets.s3.amazonaws.com/mnist/", "https://storage.googleapis.com/cvdf-datasets/mnist/")
 DOWNLOADS = (
@@ -91,7 +92,7 @@ def _find_pair(data_dir: Path, folders: tuple[str, ...], split: SplitName) -> tu
 
 
 def _fetch_absent(data_dir: Path, folders: tuple[str, ...], downloads: tuple[Download, ...]) -> None:
-    absent = [each for each in downloads if not _find_idx(data_dir, folders, each.name.removesuffix(".gz"))]
+    absent = [file for file in downloads if not _find_idx(data_dir, folders, file.name.removesuffix(".gz"))]
     fetch(absent, data_dir / folders[0])
 
 
@@ -110,4 +111,4 @@ def _read_pair(images: Path, labels: Path) -> Split:
 
 
 def _split(pixels: NDArray[np.uint8], labels: NDArray[np.uint8]) -> Split:
-    return Split(pixels.reshape(-1, 1, 28, 28), labels.astype(np.int64))
+    return ImageSplit(pixels.reshape(-1, 1, 28, 28), labels.astype(np.int64))

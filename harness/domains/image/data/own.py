@@ -1,60 +1,52 @@
 """A user's own data as a dataset, whichever form it has."""
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.core.dataset import Dataset, Shape, Split, SplitName, shape_text
-from harness.core.errors import HarnessError, suggest
-from harness.core.hashing import digest
+from harness.core.dataset import Split, SplitName, shape_text
+from harness.core.errors import HarnessError, full_disk_explained, suggest
 from harness.core.source import DataSource
 from harness.domains.class_names import SORTED
 from harness.domains.downloads import reading
-from harness.domains.image.data.array_files import DiskArray, array_names, is_array_file, open_array, open_member
+from harness.domains.image.data.array_files import (
+    DiskArray,
+    array_names,
+    is_array_file,
+    open_array,
+    open_member,
+    spooled,
+)
 from harness.domains.image.data.arrays import ArrayPixels
-from harness.domains.image.data.images import ImagePixels
-from harness.domains.image.data.listing import Entry, list_csv, list_folder
+from harness.domains.image.data.reading import ReadImages, refuse_settings
+from harness.domains.image.dataset import OwnImages
 from harness.domains.labels import class_indices
 
 IMAGE_WORDS = ("x", "images", "image", "imgs", "data", "inputs", "arr_0")
+# The keys of a dictionary that a torch Dataset returns may also be these.
+ITEM_WORDS = ("img", "input", "pixel_values")
 LABEL_WORDS = ("y", "labels", "label", "targets", "target", "arr_1")
-TEST_FOLDERS = ("test", "val", "valid", "validation")
 RESIZING = ("size", "resize", "interpolation")
 
 
-@dataclass(frozen=True)
-class Read:
-    split: Split
-    shape: Shape
-    class_names: tuple[str, ...]
-    dropped_alpha: bool
-
-
-def open_own(source: DataSource) -> Dataset:
+def open_own(source: DataSource) -> OwnImages:
+    """The arrays, folder or list at `source.path`."""
     if not source.path:
         raise HarnessError("dataset=file needs the data. Add dataset.path=FILE_OR_FOLDER.")
     path = Path(source.path)
     if not path.exists():
         raise HarnessError(f"There is no file or folder {path}. Set dataset.path to your test data.")
     with reading(path, "or set dataset.path to another"):
-        if path.is_dir():
-            _refuse_settings(source, "a folder", "layout", "bgr")
-            read = _from_listed_folder if source.labels else _from_folder
-        elif is_array_file(path):
-            _refuse_settings(source, "arrays", *RESIZING)
-            read = _from_npz if array_names(path) else _from_pair
-        else:
-            _refuse_settings(source, "a CSV file", "layout", "bgr")
-            read = _from_csv
+        read = _reader(path, source)
         test = read(path, source, "test")
     assert test is not None
 
-    def train() -> Read | None:
+    def train() -> ReadImages | None:
         # Its classes must be numbered as the test split's are.
         classes = test.class_names if source.classes == (SORTED,) else source.classes
         settings = {"classes": classes, "size": test.shape[1:], "channels": test.shape[0]}
@@ -64,26 +56,86 @@ def open_own(source: DataSource) -> Dataset:
     return _dataset(path.name.partition(".")[0], source, test, train)
 
 
-def from_arrays(images: Any, labels: Any, source: DataSource) -> Dataset:
-    _refuse_settings(source, "arrays", *RESIZING)
-    return _dataset("arrays", source, _arrays(_as_array(images), _as_array(labels), source, "the data"), lambda: None)
+def from_arrays(images: Any, labels: Any, source: DataSource) -> OwnImages:
+    """From arrays, tensors or lists in Python."""
+    from harness.domains.torch_data import as_array, require_no_loader
 
-
-def _as_array(values: Any) -> Any:
+    require_no_loader(images)
+    refuse_settings(source, "arrays", *RESIZING)
     try:
-        return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
+        images, labels = as_array(images), as_array(labels)
     except (ValueError, TypeError) as error:
         raise HarnessError("The images and labels must each make one array. Give all images one size.") from error
+    return _dataset("arrays", source, _arrays(images, labels, source, "the data"), lambda: None)
 
 
-def _dataset(stem: str, source: DataSource, test: Read, read_train: Callable[[], Read | None]) -> Dataset:
+def from_items(data: Any, source: DataSource) -> OwnImages:
+    """From a torch Dataset or DataLoader, which is read once into a temporary file."""
+    from harness.domains.torch_data import Field, LabelledItems, as_array, seeded_reading
+
+    refuse_settings(source, "arrays", *RESIZING)
+    items = LabelledItems(
+        data, Field("images", source.images, (*IMAGE_WORDS, *ITEM_WORDS)), Field("labels", source.labels, LABEL_WORDS)
+    )
+    labels = []
+    layout = source.layout
+
+    def images() -> Iterator[NDArray[Any]]:
+        nonlocal layout
+        for image, label in items:
+            # This tells a PIL image without importing Pillow.
+            if hasattr(image, "getbands"):
+                image = _with_plain_bands(image)
+                layout = "nhwc"
+            array = as_array(image)
+            if array.dtype.kind not in "buif":
+                raise HarnessError(f"The data holds a {type(image).__name__}. Give tensors, arrays or PIL images.")
+            labels.append(label)
+            yield array
+
+    with full_disk_explained(), seeded_reading():
+        array = spooled(images())
+    try:
+        label_array = np.array(labels)
+    except ValueError as error:
+        raise HarnessError("The labels of the data differ in shape. Give one class per sample.") from error
+    read = _arrays(array, label_array, source.model_copy(update={"layout": layout}), "the data")
+    if not source.classes:
+        read = replace(read, class_names=items.class_names(label_array))
+    return _dataset("arrays", source, read, lambda: None)
+
+
+def _with_plain_bands(image: Any) -> Any:
+    """A PIL image whose values are grey levels or colours, and not the indices of a palette or the like."""
+    if image.mode.startswith(("I", "F")) or image.mode in ("L", "RGB", "RGBA"):
+        return image
+    return image.convert("L" if image.mode in ("1", "LA") else "RGB")
+
+
+def _reader(path: Path, source: DataSource) -> Callable[[Path, DataSource, SplitName], ReadImages | None]:
+    """A reader returns None for a training split that the data does not have."""
+    if not path.is_dir() and is_array_file(path):
+        refuse_settings(source, "arrays", *RESIZING)
+        return _from_npz if array_names(path) else _from_pair
+    # Only image files need Pillow.
+    from harness.domains.image.data import folders
+
+    if not path.is_dir():
+        refuse_settings(source, "a CSV file", "layout", "bgr")
+        return folders.read_csv
+    refuse_settings(source, "a folder", "layout", "bgr")
+    return folders.read_listed_folder if source.labels else folders.read_class_folders
+
+
+def _dataset(stem: str, source: DataSource, test: ReadImages, read_train: Callable[[], ReadImages | None]) -> OwnImages:
     split, shape, names = test.split, test.shape, test.class_names
     classes = max(len(names), int(split.labels.max()) + 1, 2)
 
     def read(name: SplitName) -> Split:
         if name == "test":
             return split
-        if (train := read_train()) is None:
+        train = read_train()
+        if train is None:
             raise HarnessError(
                 f"{source.path} has no training split. To evaluate your own model on it, add model=file "
                 "model.path=FILE; for a stored one, name=NAME. To train, give an .npz with x_train, y_train, x_test "
@@ -97,53 +149,16 @@ def _dataset(stem: str, source: DataSource, test: Read, read_train: Callable[[],
         return train.split
 
     plain_stem = re.sub(r"[^\w-]+", "_", stem)[:40] or "data"
-    return Dataset(f"{plain_stem}-{split.hash[:8]}", source, shape, classes, read, names, test.dropped_alpha)
+    return OwnImages(f"{plain_stem}-{split.hash[:8]}", source, shape, classes, read, names, test.dropped_alpha)
 
 
-def _refuse_settings(source: DataSource, form: str, *keys: str) -> None:
-    if given := [key for key in keys if getattr(source, key)]:
-        instead = " model.resize adapts them to a model." if form == "arrays" else ""
-        raise HarnessError(f"dataset.{given[0]} does not apply to {form}. Leave it out.{instead}")
-
-
-def _from_folder(path: Path, source: DataSource, split: SplitName) -> Read | None:
-    _refuse_settings(source, "a folder per class", "images")
-    parts = {child.name.lower(): child for child in path.iterdir() if child.is_dir()}
-    test = next((parts[name] for name in TEST_FOLDERS if name in parts and "train" in parts), None)
-    if split == "train" and not test:
-        return None
-    chosen = parts["train"] if split == "train" else test or path
-    return _files(list_folder(chosen), source, str(chosen))
-
-
-def _from_listed_folder(path: Path, source: DataSource, split: SplitName) -> Read | None:
-    if not (labels := Path(str(source.labels))).is_file():
-        raise HarnessError(f"There is no file {labels}. With a folder, dataset.labels lists its images and labels.")
-    if split == "train":
-        return None
-    return _files(list_csv(labels, source.encoding, source.images, None, path), source, str(labels))
-
-
-def _from_csv(path: Path, source: DataSource, split: SplitName) -> Read | None:
-    if split == "train":
-        return None
-    return _files(list_csv(path, source.encoding, source.images, source.labels), source, str(path))
-
-
-def _files(entries: Sequence[Entry], source: DataSource, title: str) -> Read:
-    labels, names = class_indices(np.array([entry.label for entry in entries]), source.classes, title, source.encoding)
-    pixels, paths = ImagePixels([entry.file for entry in entries], source), [entry.name for entry in entries]
-    slices = {key: [entry.slices[key] for entry in entries] for key in entries[0].slices}
-    split = Split(pixels, labels, digest(pixels.hash, labels, paths), paths, slices)
-    return Read(split, pixels.shape, names, pixels.dropped_alpha)
-
-
-def _from_npz(path: Path, source: DataSource, split: SplitName) -> Read | None:
+def _from_npz(path: Path, source: DataSource, split: SplitName) -> ReadImages | None:
     names = array_names(path)
     members = []
     for key, words in (("images", IMAGE_WORDS), ("labels", LABEL_WORDS)):
-        spellings = [each for word in words for each in (f"{word}_{split}", f"{split}_{word}", f"{word}{split}")]
-        spellings += words if split == "test" else ()
+        spellings = [text for word in words for text in (f"{word}_{split}", f"{split}_{word}", f"{word}{split}")]
+        if split == "test":
+            spellings += words
         found = [name for spelling in spellings for name in names if name.lower() == spelling]
         if split == "train" and not found:
             return None
@@ -154,10 +169,11 @@ def _from_npz(path: Path, source: DataSource, split: SplitName) -> Read | None:
     return _arrays(members[0], members[1][:], source, str(path))
 
 
-def _from_pair(path: Path, source: DataSource, split: SplitName) -> Read | None:
+def _from_pair(path: Path, source: DataSource, split: SplitName) -> ReadImages | None:
     if split == "train":
         return None
-    images, labels = open_array(path), Path(source.labels) if source.labels else _labels_beside(path)
+    images = open_array(path)
+    labels = Path(source.labels) if source.labels else _labels_beside(path)
     if not labels or not labels.is_file():
         raise HarnessError(f"{path} holds images alone. Set dataset.labels to an .npy or IDX file with their labels.")
     with reading(labels, "or set dataset.labels to another"):
@@ -172,7 +188,7 @@ def _labels_beside(images: Path) -> Path | None:
     return next((path for path in map(images.with_name, names) if path != images and path.is_file()), None)
 
 
-def _arrays(images: DiskArray | NDArray[Any], labels: NDArray[Any], source: DataSource, title: str) -> Read:
+def _arrays(images: DiskArray | NDArray[Any], labels: NDArray[Any], source: DataSource, title: str) -> ReadImages:
     # MATLAB has no vectors, and saves a row.
     labels = labels[0] if labels.shape == (1, *images.shape[:1]) else labels
     if labels.shape[:1] != images.shape[:1]:
@@ -182,4 +198,4 @@ def _arrays(images: DiskArray | NDArray[Any], labels: NDArray[Any], source: Data
         )
     pixels = ArrayPixels(images, source, title)
     indices, names = class_indices(labels, source.classes, title, source.encoding)
-    return Read(pixels.split(indices), pixels.shape, names, pixels.dropped_alpha)
+    return ReadImages(pixels.split(indices), pixels.shape, names, pixels.dropped_alpha)

@@ -1,0 +1,94 @@
+"""What a domain tells the models: how its samples become the inputs that a user's model takes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from harness.core.dataset import Shape
+from harness.core.model_spec import Defence
+from harness.core.origin import Interface
+from harness.models.bridge import in_fixed_batches
+from harness.models.classifier import Classifier
+from harness.models.failures import with_short_errors
+from harness.models.network import Function, Network
+
+
+@dataclass(frozen=True)
+class Inputs(ABC):
+    """One way to prepare samples for a network."""
+
+    network: Network
+    interface: Interface
+    dtype: torch.dtype
+
+    @abstractmethod
+    def prepare(self, batch: Tensor, /) -> Tensor:
+        """Always a new tensor, since a model may change its input in place."""
+
+    @abstractmethod
+    def notes(self, shape: Shape) -> list[str]:
+        """What the user should know about how samples of this shape are prepared."""
+
+    def feeding(self, function: Callable[[Tensor], Any], read: Callable[[Any, int], Tensor]) -> Function:
+        """From samples to what `read` makes of the outputs of `function` and their number of rows."""
+        call = with_short_errors(function)
+
+        def run(prepared: Tensor) -> Tensor:
+            return read(call(prepared), len(prepared))
+
+        size = self.network.fixed_batch_size
+        sized = in_fixed_batches(run, size) if size else run
+        return lambda batch: sized(self.prepare(batch))
+
+    def one_batch(self, batch: Tensor) -> Tensor:
+        """The prepared samples, repeated or cut to the batch size if the network fixes one."""
+        rows = self.network.fixed_batch_size or len(batch)
+        return self.prepare(batch[torch.arange(rows) % len(batch)])
+
+    @torch.no_grad()
+    def raw_outputs(self, prepared: Tensor) -> Any:
+        return with_short_errors(self.network.function)(prepared)
+
+
+class Adapter(ABC):
+    """The part of a domain that deals with models."""
+
+    # Changes to a model's `Interface` that are tried when its accuracy is low.
+    usual_settings: ClassVar[Sequence[Mapping[str, Any]]]
+    # Names the settings that change a model's inputs.
+    input_advice: ClassVar[str]
+    # Names the settings that change the shape of the data.
+    shape_advice: ClassVar[str]
+
+    @abstractmethod
+    def find_inputs(self, network: Network, interface: Interface, batch: Tensor) -> Inputs:
+        """The way to prepare `batch` that suits the network and the user's settings."""
+
+    @abstractmethod
+    def noise(self, count: int, shape: Shape) -> Tensor:
+        """Random samples from torch's generator."""
+
+    @abstractmethod
+    def fixed_noise(self, count: int, shape: Shape) -> Tensor:
+        """Random samples that never change, since stored keys depend on a model's outputs for them."""
+
+    @abstractmethod
+    def unlike(self, batch: Tensor) -> Tensor:
+        """Samples that are very different from these."""
+
+    @abstractmethod
+    def range_problem(self, batch: Tensor) -> str | None:
+        """If the batch leaves the domain by more than rounding: how it does, and the fix."""
+
+    @abstractmethod
+    def defended(self, model: Classifier, defence: Defence) -> Classifier:
+        """The model behind the built-in steps of `defence`."""
+
+    @abstractmethod
+    def load_hugging_face(self, folder: Path, device: str) -> Network:
+        """A classifier that was saved by transformers, with its preprocessing."""

@@ -1,0 +1,174 @@
+"""scikit-learn classifiers and pipelines, as black boxes. A prediction is always that of `predict`."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from harness.core.behaviour import Behaviour
+from harness.core.errors import HarnessError
+from harness.core.origin import Interface
+from harness.core.sheets import tidy_cell
+from harness.models.answers import returns_names
+from harness.models.loaders.functions import as_tensor
+from harness.models.network import BLACK_BOX_NOTE, Network
+from harness.models.samples import Samples
+
+# The methods that give scores, in order of preference, by what `model.returns` calls their results.
+SCORE_METHODS = {"logits": "decision_function", "probabilities": "predict_proba"}
+# The predicted class leads by at least this share, which float32 can still tell.
+LEAD = 1e-5
+
+
+def is_estimator(model: Any) -> bool:
+    """Without importing scikit-learn. An estimator that can be called is used as the function that it is."""
+    base = sys.modules.get("sklearn.base")
+    return base is not None and isinstance(model, base.BaseEstimator) and not callable(model)
+
+
+def from_estimator(estimator: Any, output: int | str | None) -> Network:
+    _require_fitted_classifier(estimator)
+    if output is not None:
+        raise HarnessError("model.output does not apply to a scikit-learn classifier. Leave it out.")
+    network = Network(
+        framework="python",
+        function=lambda batch: as_tensor(estimator.predict(_features(estimator, batch))),
+        input_types=(torch.float64, torch.float32),
+        usual_layout="flat",
+        model=estimator,
+    )
+    return replace(network, for_data=partial(_for_data, network))
+
+
+def label_names(estimator: Any) -> tuple[str, ...]:
+    """Its classes, unless they are whole numbers from 0 up, which stand for themselves."""
+    _require_fitted_classifier(estimator)
+    names = _class_texts(estimator)
+    return () if all(name.isdecimal() for name in names) else names
+
+
+def _require_fitted_classifier(estimator: Any) -> None:
+    name = type(estimator).__name__
+    if not sys.modules["sklearn.base"].is_classifier(estimator):
+        raise HarnessError(f"This {name} is not a classifier. Give one, or a pipeline that ends in one.")
+    classes = getattr(estimator, "classes_", None)
+    if classes is None:
+        raise HarnessError(f"This {name} is not fitted. Call its fit method first.")
+    if len(classes) < 2 or np.ndim(classes[0]):
+        raise HarnessError(
+            f"This {name} has one class or several targets. Fit it to one target of two or more classes."
+        )
+
+
+def _class_texts(estimator: Any) -> tuple[str, ...]:
+    """Spelt as the labels of data are."""
+    labels = np.asarray(estimator.classes_).tolist()
+    return tuple(tidy_cell(label) if isinstance(label, str) else str(int(label)) for label in labels)
+
+
+def _features(estimator: Any, batch: Tensor) -> Any:
+    """One row per sample, in the order of `model.layout`, unless the estimator was fitted on another shape."""
+    array = batch.detach().numpy().copy()
+    if array[0].size != getattr(estimator, "n_features_in_", None):
+        return array
+    rows = array.reshape(len(array), -1)
+    if hasattr(estimator, "feature_names_in_"):
+        import pandas
+
+        return pandas.DataFrame(rows, columns=estimator.feature_names_in_)
+    return rows
+
+
+def _for_data(network: Network, batches: Sequence[Tensor], samples: Samples, interface: Interface) -> Network:
+    """With scores in the order of the data's labels if some agree with `predict`, and otherwise with labels."""
+    estimator = network.model
+    answers = np.concatenate([_answers(estimator, batch) for batch in batches])
+    returns = _usable_scores(estimator, batches, answers, samples.known, interface.returns)
+    method = SCORE_METHODS.get(returns, "predict")
+    note = f"{BLACK_BOX_NOTE} it is a scikit-learn classifier, which attacks ask through {method}"
+    network = replace(network, for_data=None, notes=(note,), interface=Interface.model_validate({"returns": returns}))
+    if returns == "labels":
+        return network
+    columns, outputs, names = _columns(_class_texts(estimator), answers, samples)
+
+    def function(batch: Tensor) -> Tensor:
+        scores = _led_by(_scores(estimator, method, batch), _answers(estimator, batch))
+        if returns == "probabilities":
+            scores /= scores.sum(1, keepdims=True)
+        # A class that it never saw in training is ruled out.
+        placed = np.full((len(scores), outputs), 0 if returns == "probabilities" else -np.inf, float)
+        placed[:, columns] = scores
+        return torch.from_numpy(placed)
+
+    return replace(network, function=function, class_names=names)
+
+
+def _usable_scores(
+    estimator: Any, batches: Sequence[Tensor], answers: NDArray[Any], known: Behaviour | None, asked: str | None
+) -> str:
+    """A key of SCORE_METHODS, or "labels"."""
+    if asked == "labels" or (known and known.access == "labels"):
+        return "labels"
+    for returns, method in SCORE_METHODS.items():
+        if asked not in (None, returns) or not hasattr(estimator, method):
+            continue
+        if known and known.from_probabilities != (returns == "probabilities"):
+            continue
+        scores = np.concatenate([_scores(estimator, method, batch) for batch in batches])
+        if scores.shape != (len(answers), len(estimator.classes_)):
+            continue
+        if known or (scores[np.arange(len(answers)), answers] == scores.max(1)).all():
+            return returns
+    if asked:
+        raise HarnessError(
+            f"model.returns={asked} needs a {SCORE_METHODS[asked]} that agrees with predict. Leave it out."
+        )
+    return "labels"
+
+
+def _answers(estimator: Any, batch: Tensor) -> NDArray[Any]:
+    """The position in `classes_` of each prediction."""
+    predictions = np.asarray(estimator.predict(_features(estimator, batch)))
+    if predictions.size != len(batch):
+        raise HarnessError("The classifier predicts several labels per sample. Fit it to one class per sample.")
+    positions = {label: position for position, label in enumerate(np.asarray(estimator.classes_).tolist())}
+    return np.array([positions[label] for label in predictions.ravel().tolist()])
+
+
+def _scores(estimator: Any, method: str, batch: Tensor) -> NDArray[Any]:
+    scores = np.array(getattr(estimator, method)(_features(estimator, batch)), float).reshape(len(batch), -1)
+    # With two classes, decision_function gives the score of the second.
+    return np.hstack([-scores / 2, scores / 2]) if scores.shape[1] == 1 else scores
+
+
+def _led_by(scores: NDArray[Any], answers: NDArray[Any]) -> NDArray[Any]:
+    """The scores with each answer on top. Near a boundary, `predict` may break a tie or vote in its own way."""
+    rows = np.arange(len(scores))
+    answer_scores = scores[rows, answers]
+    scores[rows, answers] = -np.inf
+    runner_up = scores.max(1)
+    scores[rows, answers] = np.maximum(answer_scores, runner_up + LEAD * (1 + np.abs(np.nan_to_num(runner_up))))
+    return scores
+
+
+def _columns(texts: tuple[str, ...], answers: NDArray[Any], samples: Samples) -> tuple[list[int], int, tuple[str, ...]]:
+    """The data's label for each of the estimator's classes, the number of outputs, and the outputs' names."""
+    names = samples.known.class_names if samples.known else samples.class_names
+    are_numbers = all(text.isdecimal() for text in texts)
+    by_name = set(texts) <= set(names)
+    if by_name and are_numbers and not samples.known and max(map(int, texts)) < len(names):
+        # Names such as 0, 1, 10, 2 could be positions as well.
+        by_name = returns_names([texts[answer] for answer in answers], samples.labels, names)
+    if by_name:
+        return [names.index(text) for text in texts], len(names), names
+    if not are_numbers:
+        return list(range(len(texts))), len(texts), texts
+    labels = [int(text) for text in texts]
+    outputs = samples.known.outputs if samples.known else max(samples.classes, max(labels) + 1)
+    return labels, outputs, ()

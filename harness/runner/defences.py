@@ -1,0 +1,280 @@
+"""Defences as users give them: built in, as a Python object, or by `_target_` in a config."""
+
+import inspect
+import os
+import re
+import uuid
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from pydantic import ValidationError
+from torch import nn
+
+from harness.core.behaviour import Behaviour
+from harness.core.dataset import Dataset
+from harness.core.errors import HarnessError, invalid_setting, suggest
+from harness.core.hashing import digest
+from harness.core.model_spec import Defence, UserDefence
+from harness.core.origin import UNHASHABLE
+from harness.core.paths import CONF
+from harness.core.user_code import code_hash, importing_from, module_file, named_object, source_files
+from harness.domains.registry import domain_of
+from harness.models.classifier import Classifier
+from harness.models.defences import CheckedDefence, as_step, check_defence
+from harness.models.failures import cause_of
+from harness.models.loaders.torch_modules import frozen
+from harness.models.network import untrusted
+from harness.models.object_hash import Unhashable, files_read, object_hash
+from harness.models.seeding import seeded
+from harness.runner.consent import has_consent, remember_consent
+from harness.runner.samples import samples_of
+from harness.runner.workspace import Workspace
+
+TARGET = "_target_"
+STEPS = Defence.model_fields.keys() - {"user"}
+UNHASHABLE_NOTE = "the state of its defence cannot be hashed, so no other command reuses its results"
+MAX_NAME_LENGTH = 40
+CPU = torch.device("cpu")
+
+
+def defence_from_python(value: Any) -> Defence:
+    """The defence that `harness.evaluate` was given.
+
+    Args:
+        value: A function or torch module from a batch to a batch, the name of a built-in defence, a mapping with the
+            keys of `defence.*`, or None.
+    """
+    if value is None:
+        return Defence()
+    if isinstance(value, Defence):
+        return value
+    if isinstance(value, str):
+        files = {file.stem: file for file in (CONF / "defence").glob("*.yaml")}
+        if value not in files:
+            raise HarnessError(f"There is no defence {value}. {suggest(value, files)}")
+        value = yaml.safe_load(files[value].read_bytes())
+    if isinstance(value, Mapping):
+        return defence_from_config(value, None)
+    if inspect.isclass(value):
+        raise HarnessError(f"The defence is the class {value.__name__}. Give an instance: {value.__name__}(...).")
+    if not callable(value):
+        raise HarnessError(
+            f"The defence is a {type(value).__name__}. Give a function or torch module from a batch to a batch, the "
+            "name of a built-in defence, or a mapping of its settings."
+        )
+    named = value.func if isinstance(value, partial) else value
+    name = re.sub(r"\W", "", getattr(named, "__name__", type(named).__name__))
+    user = UserDefence(name=name[:MAX_NAME_LENGTH], state_hash=_state_hash(value))
+    user._function = value
+    return Defence(user=user)
+
+
+def defence_from_config(settings: Mapping[str, Any], folder: str | os.PathLike[str] | None) -> Defence:
+    """The defence that a config describes. A user's own is built here, since its state is part of its identity.
+
+    Args:
+        settings: The keys of `defence.*`. With `_target_`, all the others are its arguments.
+        folder: The user's config folder. The target's module is looked for there, then in the current folder, and
+            then among the installed packages.
+    """
+    # Every config has the keys of the built-in steps, as null.
+    given = {key: value for key, value in settings.items() if value is not None or key not in STEPS}
+    try:
+        if TARGET in given:
+            target = str(given.pop(TARGET))
+            return Defence(user=_from_target(target, given, folder))
+        for key in given.keys() - STEPS:
+            raise HarnessError(f"There is no setting defence.{key}. {suggest(str(key), STEPS)}")
+        return Defence(**given)
+    except ValidationError as error:
+        raise invalid_setting(error, "defence.") from error
+
+
+def identified_defence(workspace: Workspace, defence: Defence, dataset: Dataset) -> Defence:
+    """With the hash of the files that a user's defence reads as it runs on `dataset`."""
+    if not defence.user:
+        return defence
+    return defence.with_reads_hash(_loaded(workspace, defence.user, dataset).reads_hash)
+
+
+def with_defence(workspace: Workspace, model: Classifier, defence: Defence, dataset: Dataset) -> Classifier:
+    """The model behind its defence, for the samples of `dataset`."""
+    if defence.user:
+        return _checked(workspace, defence.user, dataset, model.device).before(model)
+    return domain_of(dataset.source).adapter.defended(model, defence)
+
+
+def defended_behaviour(
+    workspace: Workspace, behaviour: Behaviour, defence: Defence, dataset: Dataset, device: torch.device
+) -> Behaviour:
+    """The behaviour of a model on `device`, once the defence is in front of it."""
+    user = defence.user
+    if not user:
+        return behaviour.model_copy(update={"random": behaviour.random or defence.random})
+    checked = _checked(workspace, user, dataset, device)
+    notes = behaviour.notes + checked.notes
+    if any(str(part).startswith(UNHASHABLE) for part in (user.state_hash, user.reads_hash)):
+        notes += (UNHASHABLE_NOTE,)
+    return behaviour.model_copy(
+        update={
+            "random": behaviour.random or checked.random,
+            "batch_dependent": behaviour.batch_dependent or checked.batch_dependent,
+            "notes": notes,
+        }
+    )
+
+
+def _from_target(target: str, arguments: dict[str, Any], config_folder: str | os.PathLike[str] | None) -> UserDefence:
+    module, _, member = target.rpartition(".")
+    if not module:
+        raise HarnessError(f"Cannot read the defence's _target_: {target}. Write MODULE.FUNCTION or MODULE.CLASS.")
+    folders = [Path(config_folder).absolute(), Path.cwd()] if config_folder else [Path.cwd()]
+    folder = next((str(folder) for folder in folders if module_file(folder, module)), None)
+    user = UserDefence(
+        name=member[:MAX_NAME_LENGTH],
+        state_hash="",
+        target=target,
+        arguments=arguments,
+        folder=folder,
+        code_hash=_source_hash(target, folder),
+    )
+    user = user.model_copy(update={"state_hash": _state_hash(_build(user))})
+    user._named_by_user = True
+    remember_consent(*_code_of(user))
+    return user
+
+
+def _code_of(user: UserDefence) -> tuple[object, ...]:
+    """All that decides which code runs when the defence is built."""
+    return user.target, user.arguments, user.folder, user.code_hash
+
+
+def _source_hash(target: str, folder: str | None) -> str | None:
+    """None for an installed package, whose code is known by its name."""
+    module, _, member = target.rpartition(".")
+    return code_hash(member, source_files(Path(folder), module)) if folder else None
+
+
+def _state_hash(function: Any) -> str:
+    try:
+        return object_hash(function)
+    except Unhashable:
+        return _unique_hash()
+
+
+def _unique_hash() -> str:
+    return f"{UNHASHABLE}-{uuid.uuid4().hex}"
+
+
+def _build(user: UserDefence) -> Callable[..., Any]:
+    module, _, member = str(user.target).rpartition(".")
+    try:
+        with importing_from([Path(user.folder)] if user.folder else []), seeded(0, CPU):
+            found = named_object(module, member)
+            if inspect.isclass(found) or _is_factory(found, user.arguments):
+                function = found(**user.arguments)
+            else:
+                function = partial(found, **user.arguments) if user.arguments else found
+        if not callable(function):
+            raise TypeError(f"it gives a {type(function).__name__}, which cannot be called")
+        return function
+    except HarnessError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise HarnessError(
+            f"Cannot load the defence {user.target}: {cause_of(error)}. _target_ names a function (batch, ...) or a "
+            "class, in a module in the config folder or the current one. The other keys are its arguments."
+        ) from error
+
+
+def _is_factory(found: Any, arguments: Mapping[str, Any]) -> bool:
+    """Whether it is a function that has no place for a batch, and so builds the defence."""
+    if not inspect.isfunction(found):
+        return False
+    signature = inspect.signature(found)
+    try:
+        signature.bind("batch", **arguments)
+    except TypeError as error:
+        try:
+            signature.bind(**arguments)
+        except TypeError:
+            raise error from None
+        return True
+    return False
+
+
+def _function_of(workspace: Workspace, user: UserDefence) -> Callable[..., Any]:
+    if user._function is not None:
+        return user._function
+    if not user.target:
+        raise HarnessError(
+            f"The defence {user.name} was handed over in Python, so the store has its outcomes but no copy of it. "
+            "Call harness.evaluate with it again for what is missing."
+        )
+    if not (user._named_by_user or workspace.trust or has_consent(*_code_of(user))):
+        raise untrusted(f"The defence {user.target} is Python code that another user or machine has stored")
+    fix = "Restore it, or evaluate the present defence as a new model."
+    if user.folder and not module_file(Path(user.folder), user.target.rpartition(".")[0]):
+        raise HarnessError(f"The file of the defence {user.target} is no longer in {user.folder}. {fix}")
+    if _source_hash(user.target, user.folder) != user.code_hash:
+        raise HarnessError(f"The code of the defence {user.target} in {user.folder} has changed. {fix}")
+    if user.state_hash.startswith(UNHASHABLE):
+        if not user._named_by_user:
+            raise HarnessError(
+                f"The state of the defence {user.target} cannot be hashed, so nothing shows that it is still the one "
+                "that was stored. Evaluate it from its config, as a new model."
+            )
+        return _build(user)
+    function = _build(user)
+    if _state_hash(function) != user.state_hash:
+        raise HarnessError(
+            f"{user.target} no longer builds the same defence: something that it reads has changed, or the version of "
+            f"Python or torch. {fix}"
+        )
+    return function
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    function: Callable[..., Any]
+    reads_hash: str | None
+
+
+def _loaded(workspace: Workspace, user: UserDefence, dataset: Dataset) -> _Loaded:
+    """Once per workspace, which is how a defence from Python reaches the stored model that has it."""
+
+    def load() -> _Loaded:
+        function = _function_of(workspace, user)
+        step = as_step(function, user.name, domain_of(dataset.source).adapter)
+        batch = samples_of(dataset).batch
+        try:
+            with seeded(0, CPU), torch.no_grad():
+                files = files_read(lambda: step(batch))
+        except Unhashable:
+            return _Loaded(function, _unique_hash())
+        return _Loaded(function, digest(files) if files else None)
+
+    return workspace.opened.once(("defence", user.hash), load)
+
+
+def _checked(workspace: Workspace, user: UserDefence, dataset: Dataset, device: torch.device) -> CheckedDefence:
+    loaded = _loaded(workspace, user, dataset)
+    if loaded.reads_hash != user.reads_hash:
+        raise HarnessError(
+            f"A file that the defence {user.name} reads has changed, or it asks another process. Restore the file, or "
+            "evaluate the present defence under another name."
+        )
+
+    def check() -> CheckedDefence:
+        adapter = domain_of(dataset.source).adapter
+        if user.target and isinstance(loaded.function, nn.Module):
+            frozen(loaded.function, str(device))
+        step = as_step(loaded.function, user.name, adapter)
+        return check_defence(step, user.name, adapter, samples_of(dataset).batch.to(device))
+
+    return workspace.opened.once(("checked defence", user.hash, dataset.name, device), check)

@@ -1,9 +1,7 @@
-defaults:
-  - mnist
-  - _self_
-
 name: fashion_mnist
-budgets: {linf: 0.03, l2: 0.5, l1: 4, l0: 5, boundary: 1}
-training: {epochs: 10}
-hardening: {pgd_eps: 0.1}
-customary_budgets: {linf: 0.1, l2: 1}
+samples: 1000
+budgets: {linf: 0.03, l2: 0.5, l1: 4, l0: 5, single_pixel: 1, boundary: 1}
+training: {epochs: 10, batch_size: 128, lr: 0.002, weight_decay: 0.0, shift: 0, flip: false}
+hardening: {pgd_eps: 0.1, noise: 0.25}
+grid: [0.5, 1, 2, 3]
+customary_budgets: {linf: 0.1, l2: 1, l1: 10, l0: 12}

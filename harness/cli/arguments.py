@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString, RangeSweep
@@ -119,9 +120,14 @@ def unquote(value: str) -> str:
     if len(value) < 2 or value[0] != value[-1] or value[0] not in "'\"":
         return value
     try:
-        return str(OverridesParser.create().parse_override(f"key={value}").value())
+        return str(value_of(value))
     except HydraException:
         return value
+
+
+def value_of(text: str) -> Any:
+    """What a value in Hydra's grammar stands for."""
+    return OverridesParser.create().parse_override(f"key={text}").value()
 
 
 def _as_text(key: str, item: str) -> str:
@@ -138,10 +144,8 @@ def _sweep_values(word: str, override: str) -> list[str]:
         if not parsed.is_sweep_override():
             return [parsed.get_value_element_as_str()]
         # Counted first, because Hydra lists a shuffled range whole.
-        if (
-            isinstance(sweep := parsed.value(), RangeSweep)
-            and len(list(islice(sweep.range(), MAX_JOBS + 1))) > MAX_JOBS
-        ):
+        sweep = parsed.value()
+        if isinstance(sweep, RangeSweep) and len(list(islice(sweep.range(), MAX_JOBS + 1))) > MAX_JOBS:
             raise HarnessError(f"{word} is beyond the limit of {MAX_JOBS:,} jobs in a sweep. Narrow the range.")
         if parsed.is_discrete_sweep() and (values := list(parsed.sweep_string_iterator())):
             return [_without_float_noise(value) for value in values]

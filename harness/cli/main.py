@@ -81,14 +81,15 @@ def _run(name: str, arguments: list[str]) -> int:
     if name not in COMMANDS:
         raise HarnessError(f"There is no command {name}. {suggest(name, COMMANDS)}")
 
-    from harness.cli import composing
     from harness.cli.arguments import parse_arguments
+    from harness.cli.composing import compose_sweep
+    from harness.cli.help import help_text
 
     parsed = parse_arguments(arguments)
     if parsed.help:
-        print(f"{COMMANDS[name]}\n\n{composing.help_text(name, parsed)}")
+        print(f"{COMMANDS[name]}\n\n{help_text(name, parsed)}")
         return 0
-    sweep = composing.compose_sweep(name, parsed)
+    sweep = compose_sweep(name, parsed)
     if parsed.show_config:
         print("---\n".join(job.as_yaml() for job in sweep), end="")
         return 0

@@ -21,6 +21,7 @@ from tabulate import tabulate
 from harness.attacks.base import Attack
 from harness.cli.arguments import parse_arguments
 from harness.cli.composing import compose_sweep
+from harness.cli.sweeping import plan_sweep
 from harness.core.dataset import Split
 from harness.core.outcomes import Status
 from harness.core.specs import Protocol
@@ -28,9 +29,7 @@ from harness.domains.image.domain import IMAGES
 from harness.models.classifier import Classifier
 from harness.protocol.run import run_protocol
 from harness.runner.models import ensure_model
-from harness.runner.planning import prepared
 from harness.runner.train import architecture_of
-from harness.runner.workspace import Opened
 from harness.store.models import load_weights
 from harness.training.architectures import Architecture
 from harness.training.weights import Weights
@@ -63,9 +62,8 @@ class Trained:
 
 def trained(*settings: str) -> Trained:
     """The model that `harness train` makes of these settings."""
-    (job,) = compose_sweep("train", parse_arguments([*settings, f"store={STORE}"]))
-    planned = prepared(job, lambda config: config.workspace(Opened()))
-    model, dataset = ensure_model(planned.workspace, planned.wanted)[0], planned.wanted.dataset
+    (planned,) = plan_sweep(compose_sweep("train", parse_arguments([*settings, f"store={STORE}"]))).jobs
+    model, dataset = ensure_model(planned.workspace, planned.model)[0], planned.dataset
     architecture = architecture_of(model.spec, dataset.shape, dataset.classes)
     return Trained(model.name, architecture, load_weights(planned.workspace.store, model), dataset.test)
 

@@ -20,10 +20,10 @@ from hydra.core.plugins import Plugins
 from hydra.types import HydraContext, RunMode
 
 from harness.cli.arguments import quote
-from harness.cli.composing import Configs
+from harness.cli.configs import Configs
 from harness.cli.worker import STORES_VARIABLE, Task
 from harness.core.errors import HarnessError, described, imported, suggest
-from harness.runner.planning import Planned
+from harness.runner.jobs import PlannedJob
 from harness.runner.running import JobResult
 from harness.runner.workspace import Workspace
 from harness.store.location import without_credentials
@@ -37,54 +37,68 @@ POLL_SECONDS = 0.2
 TRIES = 2
 
 
-def launched(planned: list[Planned]) -> Iterator[tuple[int, JobResult]] | None:
-    """Each job's index and ending, as they come. None for a dry run, which only checks the launcher's settings."""
-    job = planned[0].job
-    name = next((word.partition("=")[2] for word in job.launcher if word.startswith("hydra/launcher=")), "")
+def checked_launcher(overrides: tuple[str, ...]) -> str:
+    """The name of the launcher that a sweep's hydra/launcher and hydra.launcher.* overrides set up."""
+    name = next((word.partition("=")[2] for word in overrides if word.startswith("hydra/launcher=")), "")
     if name not in LAUNCHERS:
         problem = f"There is no hydra/launcher {name}." if name else "hydra.launcher.* needs a hydra/launcher."
         raise HarnessError(f"{problem} {suggest(name, LAUNCHERS)}")
     imported(f"hydra_plugins.hydra_{LAUNCHERS[name]}_launcher", "sweeps")
-    configs = Configs("launch")
-    configs.compose(job.launcher, with_hydra=True)
-    if planned[0].config.dry_run:
-        return None
-    if "slurm" in name and not shutil.which("sbatch"):
+    Configs("launch").compose(overrides, with_hydra=True)
+    return name
+
+
+def launched(jobs: list[PlannedJob], name: str, overrides: tuple[str, ...]) -> Iterator[tuple[int, JobResult]]:
+    """Each job's index and result, as they come."""
+    on_a_cluster = "slurm" in name
+    if on_a_cluster and not shutil.which("sbatch"):
         raise HarnessError("There is no sbatch here. Run this on a cluster's login node, or use hydra/launcher=joblib.")
-    return _run(planned, configs, name)
-
-
-def _run(planned: list[Planned], configs: Configs, name: str) -> Iterator[tuple[int, JobResult]]:
-    task = _task(planned[0].workspace, is_local="slurm" not in name)
+    task = _task(jobs[0].workspace, is_local=not on_a_cluster)
     # Spinning threads of different workers would fight for the cores.
-    environment = {"OMP_WAIT_POLICY": "passive", **task.hand_over(planned)}
+    environment = {"OMP_WAIT_POLICY": "passive", **task.hand_over(jobs)}
     if name == "submitit_local":
-        environment["OMP_NUM_THREADS"] = str(max(1, torch.get_num_threads() // len(planned)))
-    if "slurm" in name:
+        environment["OMP_NUM_THREADS"] = str(max(1, torch.get_num_threads() // len(jobs)))
+    if on_a_cluster:
         logger.info(
-            f"Submitting {len(planned)} jobs, which go on if this command is stopped. Their logs are in {task.folder}"
+            f"Submitting {len(jobs)} jobs, which go on if this command is stopped. Their logs are in {task.folder}"
         )
-    # Each model's first job goes first, so that workers train different models instead of waiting for one.
-    firsts = set({each.model_key: index for index, each in reversed(list(enumerate(planned)))}.values())
-    left, all_well = sorted(range(len(planned)), key=lambda index: index not in firsts), True
+    left = _launch_order(jobs)
+    any_failed = False
     with _environment(environment), _workers_ended(name, task.folder):
         while left:
-            batch = [each for each in left if task.tries(each)][:1] or list(left)
+            tried_before = [index for index in left if task.tries(index)]
+            batch = tried_before[:1] or list(left)
             tries_before = sum(map(task.tries, batch))
-            launch = _in_background(partial(_launch, configs, planned[0].job.launcher, task, batch, name))
-            for index, ending in _as_they_end(task, batch, launch):
+            launch = _in_background(partial(_launch, overrides, task, batch, name))
+            for index, result in _as_they_end(task, batch, launch):
                 left.remove(index)
-                all_well &= ending.status != "failed"
-                yield index, ending
-            cause = without_credentials(described(error)) if (error := launch.exception()) else "no result"
-            logs = f" Its log is under {task.folder}" * (name != "joblib")
-            hopeless = name != "joblib" or sum(map(task.tries, batch)) == tries_before
-            for index in [each for each in left if hopeless or task.tries(each) >= TRIES]:
+                any_failed |= result.status == "failed"
+                yield index, result
+            may_retry = name == "joblib" and sum(map(task.tries, batch)) > tries_before
+            given_up = [index for index in left if not may_retry or task.tries(index) >= TRIES]
+            for index in given_up:
                 left.remove(index)
-                all_well, text = False, f"{planned[index].title}: its process did not finish ({cause}).{logs}"
-                yield index, JobResult(status="failed", text=text)
-    if all_well:
+                any_failed = True
+                yield index, _lost(jobs[index], launch.exception(), None if name == "joblib" else task.folder)
+    if not any_failed:
         shutil.rmtree(task.folder, ignore_errors=True)
+
+
+def _launch_order(jobs: list[PlannedJob]) -> list[int]:
+    """Each model's first job goes first, so that workers train different models instead of waiting for one."""
+    first_by_model: dict[str, int] = {}
+    for index, job in enumerate(jobs):
+        first_by_model.setdefault(job.model_key, index)
+    firsts = set(first_by_model.values())
+    return sorted(range(len(jobs)), key=lambda index: index not in firsts)
+
+
+def _lost(job: PlannedJob, error: BaseException | None, logs: Path | None) -> JobResult:
+    cause = without_credentials(described(error)) if error else "no result"
+    text = f"{job.title}: its process did not finish ({cause})."
+    if logs:
+        text += f" Its log is under {logs}"
+    return JobResult(status="failed", text=text)
 
 
 def _task(workspace: Workspace, *, is_local: bool) -> Task:
@@ -92,28 +106,28 @@ def _task(workspace: Workspace, *, is_local: bool) -> Task:
     parent = workspace.store.location.unfinished
     parent.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix=time.strftime("sweep-%Y%m%d-%H%M%S-"), dir=parent))
-    threads, gpus = (torch.get_num_threads(), tuple(_gpus())) if is_local else (None, ())
-    return Task(folder, Path.cwd(), workspace.sweep, threads, gpus)
+    if not is_local:
+        return Task(folder, Path.cwd(), workspace.sweep, training_threads=None, gpus=())
+    return Task(folder, Path.cwd(), workspace.sweep, training_threads=torch.get_num_threads(), gpus=_gpus())
 
 
 def _as_they_end(task: Task, indices: list[int], launch: Future[None]) -> Iterator[tuple[int, JobResult]]:
-    waiting, over = list(indices), False
-    while not over:
-        over = not wait([launch], POLL_SECONDS).not_done
-        for index, ending in [(each, found) for each in waiting if (found := task.ending(each))]:
-            waiting.remove(index)
-            yield index, ending
+    waiting = list(indices)
+    is_over = False
+    while not is_over:
+        is_over = not wait([launch], POLL_SECONDS).not_done
+        for index in list(waiting):
+            if result := task.result(index):
+                waiting.remove(index)
+                yield index, result
 
 
-def _launch(configs: Configs, words: tuple[str, ...], task: Task, indices: list[int], name: str) -> None:
-    # One job at a time per worker: joblib's batches would tie quick jobs to slow ones.
-    usual = ("hydra.launcher.batch_size=1",) * (name == "joblib")
-    overrides = [
-        *(usual if not any("batch_size" in word for word in words) else ()),
-        *words,
-        *QUIET,
-        f"hydra.sweep.dir={quote(str(task.folder))}",
-    ]
+def _launch(launcher_overrides: tuple[str, ...], task: Task, indices: list[int], name: str) -> None:
+    overrides = [*launcher_overrides, *QUIET, f"hydra.sweep.dir={quote(str(task.folder))}"]
+    if name == "joblib" and not any("batch_size" in word for word in launcher_overrides):
+        # One job at a time per worker: joblib's batches would tie quick jobs to slow ones.
+        overrides.append("hydra.launcher.batch_size=1")
+    configs = Configs("launch")
     with configs.hydra():
         hydra = GlobalHydra.instance().hydra
         assert hydra is not None
@@ -162,10 +176,11 @@ def _workers_ended(name: str, folder: Path) -> Iterator[None]:
             imported("joblib.externals.loky", "sweeps").get_reusable_executor(reuse=True).shutdown(kill_workers=True)
             # It holds no logs.
             shutil.rmtree(folder, ignore_errors=True)
-        for job in _submitted(folder, name) if name == "submitit_local" else ():
-            with suppress(OSError, AssertionError):
-                if not job.done():
-                    job.cancel()
+        elif name == "submitit_local":
+            for job in _submitted(folder, name):
+                with suppress(OSError, AssertionError):
+                    if not job.done():
+                        job.cancel()
 
 
 @contextmanager
@@ -179,10 +194,8 @@ def _environment(values: dict[str, str]) -> Iterator[None]:
             del os.environ[key]
 
 
-def _gpus() -> list[str]:
+def _gpus() -> tuple[str, ...]:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return (
-        [each for each in visible.split(",") if each]
-        if visible is not None
-        else [str(each) for each in range(torch.cuda.device_count())]
-    )
+    if visible is None:
+        return tuple(str(number) for number in range(torch.cuda.device_count()))
+    return tuple(gpu for gpu in visible.split(",") if gpu)

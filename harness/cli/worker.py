@@ -1,4 +1,4 @@
-"""One job of a sweep in another process. The job arrives, and its ending leaves, as a file in the sweep's folder."""
+"""One job of a sweep in another process. The job arrives, and its result leaves, as a file in the sweep's folder."""
 
 import json
 import multiprocessing
@@ -7,23 +7,33 @@ import pickle
 import signal
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
-from hydra.core.global_hydra import GlobalHydra
 
 from harness.core.console import logging_to_stderr
 from harness.core.errors import full_disk_explained
+from harness.core.specs import Spec
 from harness.core.writing import replacing
-from harness.runner.planning import Planned, prepared
+from harness.runner.jobs import PlannedJob, plan_job
 from harness.runner.running import JobResult, failure_result, run_job
+from harness.runner.settings import WorkspaceSettings
 from harness.runner.workspace import Opened
 
 # A store's password reaches the jobs in their environment, and so stays out of every file.
 STORES_VARIABLE = "HARNESS_SWEEP_STORES"
+
+
+@dataclass(frozen=True)
+class _HandedJob:
+    spec: Spec
+    settings: WorkspaceSettings
+    # Its place in the list that STORES_VARIABLE holds.
+    store_number: int
+    title: str
 
 
 @dataclass(frozen=True)
@@ -37,19 +47,20 @@ class Task:
     # To share among the workers of one machine.
     gpus: tuple[str, ...]
 
-    def hand_over(self, planned: Sequence[Planned]) -> dict[str, str]:
+    def hand_over(self, jobs: Sequence[PlannedJob]) -> dict[str, str]:
         """Write the jobs. Returns the environment that they need."""
-        aliases: dict[str, str] = {}
-        for index, each in enumerate(planned):
-            store = each.config.store
-            job = each.job.with_text("store", aliases.setdefault(store, str(len(aliases)))) if store else each.job
-            (self.folder / f"{index}.job").write_bytes(pickle.dumps((job, each.title)))
-        return {STORES_VARIABLE: json.dumps(list(aliases))}
+        stores = list(dict.fromkeys(job.workspace.store.location.typed for job in jobs))
+        for index, job in enumerate(jobs):
+            store_number = stores.index(job.workspace.store.location.typed)
+            handed = _HandedJob(job.spec, WorkspaceSettings.of(job.workspace), store_number, job.title)
+            (self.folder / f"{index}.job").write_bytes(pickle.dumps(handed))
+        return {STORES_VARIABLE: json.dumps(stores)}
 
     def tries(self, index: int) -> int:
-        return marker.stat().st_size if (marker := self.folder / f"{index}.started").exists() else 0
+        marker = self.folder / f"{index}.started"
+        return marker.stat().st_size if marker.exists() else 0
 
-    def ending(self, index: int) -> JobResult | None:
+    def result(self, index: int) -> JobResult | None:
         file = self.folder / f"{index}.json"
         return JobResult.model_validate_json(file.read_bytes()) if file.exists() else None
 
@@ -61,21 +72,21 @@ class Task:
         if multiprocessing.parent_process():
             # Ctrl-C reaches joblib's workers too. The command ends them, without a traceback from each.
             signal.signal(signal.SIGINT, signal.SIG_IGN)
-        # The launcher brings its own Hydra along, beside which no job could be composed.
-        GlobalHydra.instance().clear()
-        opened, _ = _worker(self.folder, self.gpus)
-        job, title = pickle.loads((self.folder / f"{index}.job").read_bytes())
-        if alias := job.config["store"]:
-            job = job.with_text("store", json.loads(os.environ[STORES_VARIABLE])[int(alias)])
-        options = {"sweep": self.sweep, "training_threads": self.training_threads}
         with logging_to_stderr():
-            try:
-                with full_disk_explained():
-                    ending = run_job(prepared(job, lambda settings: settings.workspace(opened, **options)))
-            except Exception as error:
-                ending = failure_result(title, error)
+            result = self._run(pickle.loads((self.folder / f"{index}.job").read_bytes()))
         with replacing(self.folder / f"{index}.json") as file:
-            file.write(ending.model_dump_json().encode())
+            file.write(result.model_dump_json().encode())
+
+    def _run(self, handed: _HandedJob) -> JobResult:
+        opened, _ = _worker(self.folder, self.gpus)
+        location = json.loads(os.environ[STORES_VARIABLE])[handed.store_number]
+        try:
+            with full_disk_explained():
+                workspace = handed.settings.workspace_at(location, opened)
+                workspace = replace(workspace, sweep=self.sweep, training_threads=self.training_threads)
+                return run_job(plan_job(handed.spec, workspace))
+        except Exception as error:
+            return failure_result(handed.title, error)
 
 
 @cache
@@ -83,8 +94,9 @@ def _worker(folder: Path, gpus: tuple[str, ...]) -> tuple[Opened, FileLock | Non
     """Once per process. It takes the lowest free slot, holds it for life, and gets that slot's GPU."""
     slot = 0
     while gpus:
+        lock = FileLock(folder / f"slot{slot}.lock")
         with suppress(Timeout):
-            (lock := FileLock(folder / f"slot{slot}.lock")).acquire(timeout=0)
+            lock.acquire(timeout=0)
             os.environ["CUDA_VISIBLE_DEVICES"] = gpus[slot % len(gpus)]
             return Opened(), lock
         slot += 1

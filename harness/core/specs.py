@@ -1,19 +1,25 @@
 """What is asked for, as typed and frozen requests. Hydra builds them, and so does the Python API."""
 
 import json
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import yaml
 from pydantic import BeforeValidator
 
 from harness.core.budgets import Budget, parse_budget
-from harness.core.errors import HarnessError
-from harness.core.fields import Count, Seed, Settings, nested
+from harness.core.dataset import Dataset
+from harness.core.errors import HarnessError, suggest
+from harness.core.fields import Count, Seed, Settings, as_list, nested
 from harness.core.model_spec import Defence, ModelSpec, Recipe
 from harness.core.origin import Interface, SavedModel
-from harness.core.source import DataSource
+from harness.core.paths import CONF
+from harness.core.source import FILE, MEMORY, DataSource
 
 # These settings of an attack hold a name or a path, which stays text even if it looks like a number.
 TEXT_SETTINGS = ("name", "source", "published")
+# An attack that lacks one of these settings would run as if it had not been given, and answer another question.
+THREAT_SETTINGS = ("norm", "targeted", "access", "noise", "decimals", "top_k")
 
 
 def _sample_count(value: Any) -> Any:
@@ -23,6 +29,14 @@ def _sample_count(value: Any) -> Any:
 
 
 SampleCount = Annotated[int | Literal["all"], BeforeValidator(_sample_count)]
+
+
+def _curve(value: Any) -> Any:
+    return value if value == "grid" else as_list(value)
+
+
+# More budgets, or "grid" for the dataset's.
+Curve = Annotated[tuple[Budget, ...] | Literal["grid"], BeforeValidator(_curve)]
 
 
 class Protocol(Settings):
@@ -38,7 +52,11 @@ class AttackSpec(Settings):
     settings: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
     # None stands for the dataset's budget.
     eps: Budget | None = None
-    curve: tuple[Budget, ...] | Literal["grid"] = ()
+    curve: Curve = ()
+    # Whether `eps` and `curve` were given once for a whole sweep. They are distances then, which a corruption ignores.
+    shares_budgets: bool = False
+    # What is asked of the threat model, in settings that this attack does not have. It must meet that or be refused.
+    threat: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
     # For a minimising attack. False runs it to the end.
     stop_early: bool = True
     # A user's own attack: `module.function` and the folder of its config file, or else the Python object.
@@ -87,6 +105,12 @@ class Training(Settings):
     def of(cls, stored: ModelSpec) -> Self:
         return cls(**stored.model_dump(include=set(cls.model_fields)))
 
+    def on(self, dataset: Dataset, defence: Defence) -> ModelSpec:
+        # A user's dataset is named after its test split alone.
+        train_data = dataset.train.hash[:16] if dataset.source.name == FILE else None
+        settings = self.model_dump(exclude={"usual"})
+        return ModelSpec(**settings, dataset=dataset.name, train_data=train_data, defence=defence)
+
 
 class ModelObject(Settings):
     """A model that was handed over in Python."""
@@ -99,8 +123,22 @@ class ModelRequest(Settings):
     name: str | None = None
     # None stands for the stored model of that name, with the defence that it has.
     source: Training | SavedModel | ModelObject | None = None
+    # The framework that a user's model was said to be in.
+    framework: str | None = None
     defence: Defence = Defence()
     tags: dict[str, str] = {}  # noqa: RUF012 (pydantic copies defaults)
+
+
+class DataObject(Settings):
+    """Samples that were handed over in Python. Without `y`, `x` holds their labels too."""
+
+    x: Any
+    y: Any = None
+
+
+def dataset_files() -> dict[str, Path]:
+    """The built-in config files, by the name of their dataset."""
+    return {path.stem: path for path in (CONF / "dataset").glob("*.yaml")}
 
 
 class DataDefaults(Settings):
@@ -111,6 +149,16 @@ class DataDefaults(Settings):
     # The multiples of the budget that `curve="grid"` stands for.
     grid: tuple[float, ...]
 
+    @classmethod
+    def of(cls, data: DataSource) -> Self:
+        """From the built-in file, which is plain YAML so that this needs no Hydra."""
+        files = dataset_files()
+        name = FILE if data.name == MEMORY else data.name
+        if name not in files:
+            raise HarnessError(f"There is no dataset {name}. {suggest(name, files)}")
+        settings = yaml.safe_load(files[name].read_text(encoding="utf-8"))
+        return cls(budgets=settings["budgets"], grid=settings["grid"])
+
 
 class Spec(Settings):
     """One job: a model to store, and unless `attack` is None, an evaluation of it."""
@@ -118,9 +166,13 @@ class Spec(Settings):
     model: ModelRequest
     # None stands for the data that the stored model came with.
     data: DataSource | None = None
+    # The samples themselves, where `data` describes ones in memory.
+    data_object: DataObject | None = None
     # None stands for those of the built-in dataset that `data` names.
     defaults: DataDefaults | None = None
     attack: AttackSpec | None = None
     protocol: Protocol = Protocol()
     # Compute again what the store holds already.
     force: bool = False
+    # Only say what would be computed.
+    dry_run: bool = False

@@ -12,12 +12,13 @@ from harness.core.errors import Incompatible
 from harness.core.hashing import digest
 from harness.core.outcomes import Outcomes
 from harness.domains.registry import domain_of
-from harness.models.adapt import BLACK_BOX_NOTE
 from harness.models.classifier import Classifier
+from harness.models.network import BLACK_BOX_NOTE
 from harness.protocol.order import blocks, require_within_limits, sample_limit, sample_order
 from harness.protocol.run import Result, budgets_to_run, clean_predictions, run_protocol
 from harness.runner.checkpoints import exclusively
 from harness.runner.diagnosis import require_fit
+from harness.runner.examples import Observer
 from harness.runner.models import classifier_of
 from harness.runner.own import OwnModel
 from harness.runner.recording import Finished, recorded
@@ -40,13 +41,23 @@ class _WouldCompute(Exception):
     pass
 
 
-def evaluate(workspace: Workspace, model: StoredModel, request: Request, own: OwnModel | None = None) -> Finished:
+def evaluate(
+    workspace: Workspace,
+    model: StoredModel,
+    request: Request,
+    own: OwnModel | None = None,
+    *,
+    observe: Observer | None = None,
+) -> Finished:
+    """`own` is a user's model that is at hand, and `observe` sees each proposal once it is verified."""
     require_manageable(request)
-    _require_access(model, request)
+    require_access(model, request)
     if request.force:
         model = whole_model(workspace, model, own)
-    started, attack = time.time(), describe_attack(request, model)
-    key, title = key_of(request, model, attack), f"{model.name} {attack.label}"
+    started = time.time()
+    attack = describe_attack(request, model)
+    key = key_of(request, model, attack)
+    title = f"{model.name} {attack.label}"
     with exclusively(workspace.store, digest(key, request.force), title) as checkpoint:
         earlier = _earlier_runs(workspace, request, key)
         known = load_outcomes(workspace.store, earlier) if earlier else None
@@ -55,7 +66,7 @@ def evaluate(workspace: Workspace, model: StoredModel, request: Request, own: Ow
             logger.info(f"{title}: resuming after {resumed.units_computed} units")
             known = known.updated(resumed.outcomes) if known else resumed.outcomes
         loaders = _loader(workspace, model, request, own), _source_loader(workspace, request)
-        new = _run(request, model, known, *loaders, title=title, checkpoint=unfinished.save)
+        new = _run(request, model, known, *loaders, title=title, checkpoint=unfinished.save, observe=observe)
         result = unfinished.credited(new)
         finished = recorded(
             workspace, model, request, attack, result, earlier, started, computed_now=new.units_computed > 0
@@ -66,9 +77,17 @@ def evaluate(workspace: Workspace, model: StoredModel, request: Request, own: Ow
     return finished
 
 
+def attack_again(
+    workspace: Workspace, model: StoredModel, request: Request, own: OwnModel | None, observe: Observer
+) -> None:
+    """Compute every unit anew, only for `observe` to see. Nothing is stored."""
+    loaders = _loader(workspace, model, request, own), _source_loader(workspace, request)
+    _run(request, model, None, *loaders, title=f"{model.name} {request.attack.label}", observe=observe)
+
+
 def work_left(workspace: Workspace, model: StoredModel, request: Request) -> str | None:
     """In a few words, without loading the model or writing anything. None if the store holds it all."""
-    _require_access(model, request)
+    require_access(model, request)
     key = key_of(request, model, describe_attack(request, model))
     if not (earlier := _earlier_runs(workspace, request, key)):
         return "all of it"
@@ -88,19 +107,13 @@ def require_manageable(request: Request) -> None:
     require_within_limits(sample_limit(protocol.samples, len(request.dataset.test)), protocol.repeats)
 
 
-def positions_needed(
-    workspace: Workspace, models: Sequence[StoredModel], dataset: Dataset, samples: int, seed: int
-) -> int:
+def positions_needed(classifiers: Sequence[Classifier], dataset: Dataset, samples: int, seed: int) -> int:
     """How much of the order holds `samples` that every model classifies correctly; all of it if none does."""
-    split = dataset.test
+    split, domain = dataset.test, domain_of(dataset.source)
     order = sample_order(len(split), seed)
-    classifiers = [classifier_of(workspace, each, dataset) for each in models]
     common = 0
     for block in blocks(len(split)):
-        predictions = [
-            clean_predictions(domain_of(dataset.source), model, split, order[block])["prediction"]
-            for model in classifiers
-        ]
+        predictions = [clean_predictions(domain, model, split, order[block])["prediction"] for model in classifiers]
         common += (np.array(predictions) == split.labels[order[block]]).all(0).sum()
         if common >= samples:
             return block.stop
@@ -111,7 +124,7 @@ def _earlier_runs(workspace: Workspace, request: Request, key: str) -> list[Eval
     return [] if request.force else usable(workspace.store, find_evaluations(workspace.store, units_key=key))
 
 
-def _require_access(model: StoredModel, request: Request) -> None:
+def require_access(model: StoredModel, request: Request) -> None:
     attack, offered = request.attack, model.behaviour.access
     if request.source and request.source.behaviour.access != "gradients":
         raise Incompatible(f"{request.source.name} has no gradients, so it cannot be a source. Choose another.")
@@ -133,6 +146,7 @@ def _run(
     *,
     title: str = "",
     checkpoint: Callable[[Result], None] = lambda so_far: None,
+    observe: Observer | None = None,
 ) -> Result:
     return run_protocol(
         domain_of(request.dataset.source),

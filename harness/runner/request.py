@@ -1,16 +1,23 @@
 """What is asked of one evaluation, and the key under which its units are stored."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from harness.attacks.base import Attack
 from harness.attacks.own import OwnAttack
 from harness.core.dataset import Dataset
-from harness.core.fields import flatten
-from harness.core.specs import Protocol
+from harness.core.errors import Incompatible
+from harness.core.fields import flatten, spell
+from harness.core.specs import AttackSpec, DataDefaults, Protocol, Spec
+from harness.domains.catalogue import build_attack
+from harness.domains.registry import domain_of
 from harness.protocol.run import runs_once
+from harness.runner.budgets import budgets_for
 from harness.store.attacks import AttackRecord
+from harness.store.base import Store
 from harness.store.evaluations import units_key
-from harness.store.models import StoredModel
+from harness.store.models import StoredModel, model_named
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +36,49 @@ class Request:
     config_dir: str | None = None
     # Cover at least this much of the order, for a group whose other models get samples wrong.
     positions: int = 0
+
+
+def request_for(spec: Spec, asked: AttackSpec, dataset: Dataset, store: Store) -> Request:
+    """`asked` is the spec's attack, and `dataset` its opened data."""
+    attack = build_attack(asked, domain_of(dataset.source))
+    _require_the_asked_threat_model(attack, asked.threat)
+    budgets = budgets_for(attack, asked, dataset, spec.defaults or DataDefaults.of(dataset.source))
+    return Request(
+        attack=attack.for_budgets([budgets.eps, *budgets.curve]),
+        dataset=dataset,
+        eps=budgets.eps,
+        eps_is_default=budgets.eps_is_default,
+        curve=budgets.curve,
+        stop_early=asked.stop_early,
+        protocol=spec.protocol,
+        force=spec.force,
+        source=_source_model(attack, dataset, store),
+        config_dir=asked.config_dir,
+    )
+
+
+def _require_the_asked_threat_model(attack: Attack, asked: Mapping[str, Any]) -> None:
+    traits = attack.traits
+    if not traits.role.is_adversarial:
+        return
+    if asked.get("norm", traits.norm) != traits.norm:
+        raise Incompatible(f"{attack.label} does not work in {spell(asked['norm'])}, only in {traits.norm}.")
+    if asked.get("targeted", False) is not False:
+        raise Incompatible(f"{attack.label} has no targeted form.")
+    limits = [key for key in asked if key not in ("norm", "targeted")]
+    if limits and traits.access in ("gradients", "scores"):
+        raise Incompatible(f"{attack.label} needs {traits.access}, which an API with attack.{limits[0]} does not give.")
+
+
+def _source_model(attack: Attack, dataset: Dataset, store: Store) -> StoredModel | None:
+    name = attack.traits.method.source
+    if name is None:
+        return None
+    source = model_named(store, name)
+    if source is None or (not source.spec.origin and source.behaviour.shape != dataset.shape):
+        samples = f"{domain_of(dataset.source).name}s"
+        raise Incompatible(f"{name} is no model for the {samples} of {dataset.name}. Choose another source.")
+    return source
 
 
 def describe_attack(request: Request, model: StoredModel) -> AttackRecord:

@@ -1,24 +1,24 @@
-"""Run one planned job, and say how it ended."""
+"""Run planned jobs, and say how each one ended."""
 
 import logging
+import time
 import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Literal
 
-from harness.core.budgets import UNBUDGETED
-from harness.core.errors import HarnessError, Incompatible, described
+from harness.core.errors import HarnessError, Incompatible, described, full_disk_explained
 from harness.core.fields import Settings
-from harness.core.outcomes import Cause
-from harness.protocol.order import sample_limit
 from harness.protocol.probe import accuracy_text
-from harness.runner.evaluate import evaluate, work_left
-from harness.runner.models import ensure_model, stored_model
-from harness.runner.planning import Planned
+from harness.runner.evaluate import evaluate, positions_needed, require_access, work_left
+from harness.runner.jobs import PlannedJob
+from harness.runner.models import classifier_of, ensure_model, stored_model
 from harness.runner.recording import Finished
-from harness.stats.figures import bounds_text
-from harness.stats.summary import figures_beyond_attacks
+from harness.runner.result_text import result_text
 from harness.store.evaluations import Evaluation
 from harness.store.location import without_credentials
-from harness.store.models import model_trained_as
+from harness.store.models import StoredModel, model_named, model_trained_as
 
 logger = logging.getLogger(__name__)
 
@@ -29,91 +29,95 @@ class JobResult(Settings):
     evaluation: Evaluation | None = None
 
 
-def run_job(planned: Planned) -> JobResult:
-    workspace = planned.workspace
-    if planned.config.dry_run:
-        return _dry_run(planned)
-    model, was_stored = ensure_model(workspace, planned.wanted)
-    if not planned.request:
-        text = f"{model.name}: {accuracy_text(model.facts)}, run {model.run_id}"
-        return JobResult(status="reused" if was_stored else "done", text=text)
-    finished = evaluate(workspace, model, planned.request, planned.wanted.own)
-    text = result_text(finished, elsewhere=planned.request.dataset.name != model.spec.dataset)
+def sweep_label() -> str:
+    """Groups the runs of one sweep in the MLflow UI."""
+    return time.strftime("sweep %Y-%m-%d %H:%M:%S")
+
+
+def run_job(job: PlannedJob) -> JobResult:
+    if job.spec.dry_run:
+        return _dry_run(job)
+    with full_disk_explained():
+        model, was_stored = ensure_model(job.workspace, job.model)
+        if not job.request:
+            text = f"{model.name}: {accuracy_text(model.facts)}, run {model.run_id}"
+            return JobResult(status="reused" if was_stored else "done", text=text)
+        finished = evaluate(job.workspace, model, job.request, job.model.own)
+    text = result_text(finished, names_data=job.request.dataset.name != model.spec.dataset)
     return JobResult(status="reused" if finished.reused else "done", text=text, evaluation=finished.evaluation)
+
+
+def run_in_turn(jobs: Sequence[PlannedJob]) -> Iterator[JobResult]:
+    """A job that fails does not stop the others. The error of a lone job is raised."""
+    # Jobs that need a model which could not be made would each fail in the same way, and as slowly.
+    model_errors: dict[str, Exception] = {}
+    for job in jobs:
+        try:
+            if job.model_key in model_errors:
+                raise model_errors[job.model_key]
+            result = run_job(job)
+        except Exception as error:
+            if len(jobs) == 1:
+                raise
+            with suppress(HarnessError):
+                if not job.is_identified or not model_named(job.workspace.store, job.model.name):
+                    model_errors[job.model_key] = error
+            result = failure_result(job.title, error)
+        yield result
+
+
+def run_for_comparison(jobs: Sequence[PlannedJob], *, common: bool) -> list[tuple[StoredModel, Finished]]:
+    """Evaluations that are of use only together, so every model is checked before any is attacked.
+
+    With `common`, they go on until the protocol's samples are ones that all the models get right.
+    """
+    models = [ensure_model(job.workspace, job.model)[0] for job in jobs]
+    requests = [job.request for job in jobs if job.request]
+    for model, request in zip(models, requests, strict=True):
+        require_access(model, request)
+    positions = 0
+    workspace, dataset, protocol = jobs[0].workspace, requests[0].dataset, requests[0].protocol
+    names = sorted({request.dataset.name for request in requests})
+    if len(names) > 1:
+        raise HarnessError(f"These models take different data ({', '.join(names)}). Pass one dataset that suits all.")
+    if common and protocol.samples != "all":
+        distinct = {model.hash: (model, job.model.own) for model, job in zip(models, jobs, strict=True)}
+        classifiers = [classifier_of(workspace, model, dataset, own) for model, own in distinct.values()]
+        positions = positions_needed(classifiers, dataset, protocol.samples, protocol.seed)
+    results = []
+    for job, model, request in zip(jobs, models, requests, strict=True):
+        if request.attack.traits.role.breaks_samples:
+            request = replace(request, positions=positions)
+        finished = evaluate(job.workspace, model, request, job.model.own)
+        results.append((model, finished))
+        logger.info(f"[{len(results)}/{len(jobs)}] {result_text(finished)}")
+    return results
 
 
 def failure_result(title: str, error: Exception) -> JobResult:
     """For a job whose error must not stop the others."""
     if isinstance(error, Incompatible):
         return JobResult(status="skipped", text=str(error))
-    if not isinstance(error, HarnessError):
-        logger.error(without_credentials("".join(traceback.format_exception(error))))
-    cause = str(error) if isinstance(error, HarnessError) else without_credentials(described(error))
-    return JobResult(status="failed", text=f"{title}: {cause}")
+    if isinstance(error, HarnessError):
+        return JobResult(status="failed", text=f"{title}: {error}")
+    logger.error(without_credentials("".join(traceback.format_exception(error))))
+    return JobResult(status="failed", text=f"{title}: {without_credentials(described(error))}")
 
 
-def result_text(finished: Finished, *, elsewhere: bool = False) -> str:
-    evaluation, summary = finished.evaluation, finished.summary
-    title = f"{evaluation.model_name} {evaluation.title}" + f" on {evaluation.dataset}" * elsewhere
-    reused = " (reused)" * finished.reused
-    if not evaluation.attack.role.is_adversarial:
-        notes = [*evaluation.notes, *summary.notes, *_nan_notes(finished)]
-        return "\n  ".join([f"{title}: {_other_result(finished)}{reused}", *notes])
-    if summary.success_rate_bounds is None:
-        nothing = f"{title}: the model classifies no sample correctly, so there was nothing to attack"
-        return "\n  ".join([nothing, *evaluation.notes, *summary.notes])
-    repeats = "deterministic" if evaluation.attack.deterministic else f"repeats: {evaluation.protocol.repeats}"
-    lines = [
-        f"{title}: success {bounds_text(*summary.success_rate_bounds)} ({summary.attacked} samples, {repeats}), "
-        f"clean accuracy {bounds_text(*summary.clean_accuracy_bounds)}, "
-        f"robust accuracy {bounds_text(*summary.robust_accuracy_bounds)}{reused}",
-        *evaluation.notes,
-        *summary.notes,
-        *summary.failure_notes,
-    ]
-    wanted = evaluation.protocol.samples
-    if wanted != "all" and summary.attacked < min(wanted, evaluation.test_size):
-        lines.append(f"Only {summary.attacked} of the {evaluation.test_size} test samples are classified correctly.")
-    if evaluation.eps == UNBUDGETED and evaluation.attack.method.starts_adversarial:
-        lines.append("Without a budget it succeeds at its verified start, so it cannot separate models.")
-    return "\n  ".join(lines)
+def _dry_run(job: PlannedJob) -> JobResult:
+    if work := _work_left(job):
+        return JobResult(status="to do", text=f"{job.title}: would {work}")
+    return JobResult(status="reused", text=f"{job.title}: stored")
 
 
-def _other_result(finished: Finished) -> str:
-    run = finished.evaluation
-    samples = sample_limit(run.protocol.samples, run.test_size)
-    figures = figures_beyond_attacks(finished.outcomes, run.attack.role, run.eps, run.curve, samples)
-    figures.pop("corruption_error_mean", None)
-    parts = (
-        f"{name.replace('_', ' ')} {' / '.join(bounds_text(*bounds) for bounds in steps)}"
-        for name, steps in figures.items()
-    )
-    by_severity = " by severity" if len(figures.get("corruption_error", ())) > 1 else ""
-    return f"{', '.join(parts)}{by_severity} ({samples} samples)"
-
-
-def _nan_notes(finished: Finished) -> list[str]:
-    """For corrupted and noisy images, on which a model can fail although it answers the clean ones."""
-    if any((trials["cause"] == Cause.NAN_OUTPUT).any() for trials in finished.outcomes.trials.values()):
-        return ["The model's outputs are NaN or infinite on some of the changed images, so the figures are bounds."]
-    return []
-
-
-def _dry_run(planned: Planned) -> JobResult:
-    workspace, wanted, request = planned.workspace, planned.wanted, planned.request
-    if model := stored_model(workspace, wanted):
-        work = request and work_left(workspace, model, request)
-        work = work and f"compute {work}"
+def _work_left(job: PlannedJob) -> str | None:
+    if model := stored_model(job.workspace, job.model):
+        missing = work_left(job.workspace, model, job.request) if job.request else None
+        return f"compute {missing}" if missing else None
+    if job.model.own:
+        first = "check and store the model"
+    elif twin := model_trained_as(job.workspace.store, job.model.spec):
+        first = f"copy the weights of {twin.name}"
     else:
-        twin = not wanted.own and model_trained_as(workspace.store, wanted.spec)
-        first = (
-            "check and store the model"
-            if wanted.own
-            else f"copy the weights of {twin.name}"
-            if twin
-            else "train the model"
-        )
-        work = first + ", then compute all of it" * bool(request)
-    return JobResult(
-        status="to do" if work else "reused", text=f"{planned.title}: {f'would {work}' if work else 'stored'}"
-    )
+        first = "train the model"
+    return f"{first}, then compute all of it" if job.request else first

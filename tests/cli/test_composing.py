@@ -13,12 +13,15 @@ from hypothesis import strategies as st
 from harness.cli.arguments import parse_arguments
 from harness.cli.composing import compose_sweep
 from harness.cli.main import COMMANDS
-from harness.cli.requests import request_of
-from harness.cli.schema import EvaluateConfig
+from harness.cli.specs import spec_of
 from harness.core.budgets import format_budget, parse_budget
 from harness.core.fields import text_argument
 from harness.core.paths import CONF
 from harness.domains.image.data.named import open_dataset
+from harness.runner.request import request_for
+from harness.runner.workspace import Opened
+from harness.store.memory import MemoryStore
+from tests.planted import plant_model
 from tests.support import SMALL, fingerprint, run, runs_of
 
 
@@ -28,8 +31,11 @@ def configs(line, command="evaluate"):
 
 
 def requests(line):
-    jobs = compose_sweep("evaluate", parse_arguments(shlex.split(line)))
-    return [request_of(job, job.settings(EvaluateConfig), open_dataset("mnist_5k")) for job in jobs]
+    """On the digits whatever the dataset, so that nothing is downloaded."""
+    store = MemoryStore()
+    plant_model(store, "m")
+    specs = [spec_of(job, Opened())[0] for job in compose_sweep("evaluate", parse_arguments(shlex.split(line)))]
+    return [request_for(spec, spec.attack, open_dataset("mnist_5k"), store) for spec in specs]
 
 
 @pytest.mark.parametrize("option", sorted(f"{path.parent.name}={path.stem}" for path in CONF.glob("*/*.yaml")))
@@ -203,7 +209,7 @@ def test_the_study_is_the_grid_that_its_page_describes():
         ("hydra: {sweeper: {params: {experiment: quik}}}", "Did you mean quick"),
         ("hydra: {sweeper: {params: {experiment: quick, sed: '0,1'}}}", "Did you mean seed"),
         ("hydra: {sweeper: {params: {attack: pgd, attack.step: 5}}}", "attack.steps"),
-        ("hydra: {sweeper: {params: {seed: null}}}", "Mend that"),
+        ("hydra: {sweeper: {params: {seed: null}}}", "Fix that"),
     ],
 )
 def test_a_preset_that_cannot_work_is_refused(content, phrase):

@@ -15,14 +15,13 @@ from safetensors.torch import save_file
 import harness
 from harness.cli.arguments import parse_arguments
 from harness.cli.composing import compose_sweep
+from harness.cli.sweeping import plan_sweep
 from harness.core.paths import CONF
 from harness.core.seeds import keyed_seeds
 from harness.core.source import DataSource
 from harness.domains.image.data.own import open_own
 from harness.protocol.order import sample_order
-from harness.runner.planning import plan
 from harness.runner.request import describe_attack, key_of
-from harness.runner.workspace import Opened
 from harness.store.models import model_hash
 from harness.training.architectures import describe
 from harness.training.weights import initial_weights
@@ -37,9 +36,7 @@ FACTORY = "from torch import nn\ndef build(bias=True): return nn.Sequential(nn.F
 
 
 def planned(command, words):
-    opened = Opened()
-    sweep = compose_sweep(command, parse_arguments(words.split()))
-    (job,), _ = plan(sweep, lambda config: config.workspace(opened))
+    (job,) = plan_sweep(compose_sweep(command, parse_arguments([*words.split(), "dry_run=true"]))).jobs
     return job
 
 
@@ -87,7 +84,7 @@ def test_attacks(blank, files):
 
 
 def trained_model_keys(words):
-    wanted = planned("train", words).wanted
+    wanted = planned("train", words).model
     weights = initial_weights(describe(wanted.spec.model, (1, 28, 28), 10), wanted.spec.seed)
     return [wanted.name, wanted.spec.training_key[:16], model_hash(wanted.spec, weights)[:16]]
 
@@ -98,7 +95,7 @@ def test_trained_models(words):
 
 
 def own_model_keys(words):
-    wanted = planned("train", f"{words} dataset.path=bytes.npz").wanted
+    wanted = planned("train", f"{words} dataset.path=bytes.npz").model
     return [wanted.name, model_hash(wanted.spec)[:16]]
 
 

@@ -1,0 +1,136 @@
+"""From a composed job to the spec that the runner takes."""
+
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from harness.cli.arguments import unquote
+from harness.cli.configs import Configs, Job
+from harness.cli.schema import EvaluateConfig, TrainConfig, WorkspaceConfig
+from harness.core.errors import HarnessError, suggest
+from harness.core.fields import Settings, leaves, nested
+from harness.core.model_spec import ModelSpec
+from harness.core.source import FILE, MEMORY, DataSource
+from harness.core.specs import AttackSpec, ModelRequest, Spec, Training
+from harness.runner.defences import defence_from_config
+from harness.runner.models import require_same_model
+from harness.runner.workspace import Opened, Workspace
+from harness.store.base import Store
+from harness.store.models import StoredModel, all_models, model_named, unreadable_model_runs
+
+TRAINING_KEYS = ("recipe", "init", "train.")
+MODEL_KEYS = ("framework", "model", "seed", *TRAINING_KEYS)
+
+
+def spec_of(job: Job, opened: Opened) -> tuple[Spec, WorkspaceConfig]:
+    schema = EvaluateConfig if job.configs.command == "evaluate" else TrainConfig
+    config = job.settings(schema)
+    workspace = config.workspace(opened)
+    stored = _named_model(job, config, workspace.store)
+    data = config.dataset.source
+    if stored and "dataset" not in job.overrides:
+        # The option of its data brings the default samples and budgets, which a preset may refer to.
+        job = job.with_option("dataset", FILE if stored.data.name == MEMORY else stored.data.name)
+        config = job.settings(schema)
+        data = stored.data.model_copy(update={"corruption": data.corruption, "published": data.published})
+    if stored:
+        require_same_model(stored.name, stored.spec, _as_typed(job, config, stored, workspace, data))
+        model = ModelRequest(name=stored.name, tags=config.tags)
+    else:
+        model = _described_model(job, config)
+    spec = Spec(model=model, data=data, defaults=config.dataset.defaults, dry_run=config.dry_run)
+    if isinstance(config, EvaluateConfig):
+        evaluation = {"attack": _attack_spec(job, config), "protocol": config.protocol, "force": config.force}
+        spec = spec.model_copy(update=evaluation)
+    return spec, WorkspaceConfig(**config.model_dump(include=set(WorkspaceConfig.model_fields)))
+
+
+def attack_from_folder(attack: AttackSpec, folder: Path) -> AttackSpec:
+    """`attack` on top of the user's config file of that name, if the folder has one."""
+    configs = Configs("evaluate", folder)
+    file = configs.options("attack").get(attack.name)
+    if file is None or not file.is_relative_to(folder):
+        return attack.model_copy(update={"config_dir": None})
+    job = Job(configs, {}, {}, has_own_budget=True).with_option("attack", attack.name)
+    in_file = _attack_spec(job, job.settings(EvaluateConfig))
+    changes = {
+        "settings": nested(leaves(in_file.settings) | leaves(attack.settings)),
+        "eps": in_file.eps if attack.eps is None else attack.eps,
+    }
+    return in_file.model_copy(update=changes)
+
+
+def _described_model(job: Job, config: TrainConfig) -> ModelRequest:
+    is_own = config.model.is_own
+    return ModelRequest(
+        name=config.name,
+        source=config.model if is_own else config.training,
+        framework=config.framework.name if is_own and "framework" in job.overrides else None,
+        defence=defence_from_config(config.defence, job.configs.folder),
+        tags=config.tags,
+    )
+
+
+def _attack_spec(job: Job, config: EvaluateConfig) -> AttackSpec:
+    settings = dict(config.attack.model_extra or {})
+    name = unquote(job.overrides.get("attack", "own"))
+    target = settings.pop("_target_", None)
+    if not isinstance(target, str):
+        raise HarnessError(f"The attack {name} names no code. Add _target_: module.function to its file.")
+    return AttackSpec(
+        name=name,
+        target=target,
+        config_dir=str(job.configs.folder) if job.configs.folder else None,
+        settings=settings,
+        eps=config.attack.eps,
+        curve=config.attack.curve,
+        shares_budgets=not job.has_own_budget,
+        stop_early=config.attack.stop_early,
+        threat=job.threat,
+    )
+
+
+def _named_model(job: Job, config: TrainConfig, store: Store) -> StoredModel | None:
+    """The stored model that the command calls by its name, and so need not describe."""
+    name = config.name
+    if name is None or config.model.is_own:
+        return None
+    describing = [key for key in job.overrides if key.startswith(MODEL_KEYS)]
+    if model := model_named(store, name):
+        if model.spec.origin and describing:
+            raise HarnessError(f"{name} is a model of your own. Leave {describing[0]} out, or give another name=.")
+        return model
+    if describing:
+        return None
+    # A name that is given alone and not found would train the default model, and pass it off as another.
+    if unreadable_model_runs(store, name):
+        raise HarnessError(
+            f"The run of the model {name} is damaged, so its name does not say what it is. "
+            "Add its model.path or its training settings, and force=true."
+        )
+    names = [model.name for model in all_models(store)]
+    if get_close_matches(name, names, cutoff=0.85) and not any(key.startswith("defence") for key in job.overrides):
+        raise HarnessError(
+            f"There is no model {name}. {suggest(name, names)} "
+            "To train a new one under this name, add what it is, such as seed=0."
+        )
+    return None
+
+
+def _as_typed(job: Job, config: TrainConfig, stored: StoredModel, workspace: Workspace, data: DataSource) -> ModelSpec:
+    """The stored model's settings, with those that the command names in their place."""
+    defence = defence_from_config(config.defence, job.configs.folder)
+    if "defence" not in job.overrides:
+        defence = stored.spec.defence.model_copy(update=_typed(job, "defence.", defence))
+    # Its name and a dataset, with nothing else, evaluate it on that dataset.
+    is_described = not isinstance(config, EvaluateConfig) or any(key.startswith(MODEL_KEYS) for key in job.overrides)
+    if stored.spec.origin or not is_described:
+        return stored.spec.model_copy(update={"defence": defence})
+    training = Training.of(stored.spec)
+    changes = _typed(job, "", config.training)
+    changes["train"] = training.train.model_copy(update=_typed(job, "train.", config.train))
+    return training.model_copy(update=changes).on(workspace.dataset(data.clean), defence)
+
+
+def _typed(job: Job, prefix: str, settings: Settings) -> dict[str, Any]:
+    return {key: value for key, value in settings if prefix + key in job.overrides}

@@ -1,0 +1,149 @@
+"""From one spec to a job: its data opened, its attack built and its budgets checked. No model is run for this."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from harness.attacks.domain import Domain
+from harness.core.budgets import format_budget
+from harness.core.dataset import Dataset
+from harness.core.errors import HarnessError, Incompatible, suggest
+from harness.core.origin import Interface, SavedModel
+from harness.core.source import DataSource
+from harness.core.specs import ModelObject, Spec, Training
+from harness.domains.registry import domain_of
+from harness.models.network import Network
+from harness.runner.loading import from_object
+from harness.runner.models import RequestedModel
+from harness.runner.own import OwnModel, in_memory, locate, saved_network
+from harness.runner.request import Request, request_for
+from harness.runner.workspace import Workspace
+from harness.store.models import StoredModel, all_models, model_named
+
+
+@dataclass(frozen=True)
+class PlannedJob:
+    spec: Spec
+    workspace: Workspace
+    # What the model is trained or checked on, without any corruption.
+    dataset: Dataset
+    # The stored model, if the spec calls it by its name alone.
+    stored: StoredModel | None
+    # None if the model is only to be stored.
+    request: Request | None
+
+    @cached_property
+    def model(self) -> RequestedModel:
+        """For a user's own model this reads its files, so it is left until the job runs."""
+        asked, dataset = self.spec.model, self.dataset
+        if self.stored:
+            return RequestedModel(self.stored.name, self.stored.spec, dataset, asked.tags)
+        if isinstance(asked.source, Training):
+            spec = asked.source.on(dataset, asked.defence)
+            name = asked.name or spec.default_name(asked.source.usual or asked.source.train)
+            return RequestedModel(name, spec, dataset, asked.tags)
+        own = self._own_model()
+        if asked.framework not in (None, own.framework):
+            raise Incompatible(f"{own.bundle.stem} is a {own.framework} model. Leave framework out.")
+        return RequestedModel.of_own(own, asked.name, asked.defence, dataset, asked.tags)
+
+    @property
+    def has_own_model(self) -> bool:
+        return isinstance(self.spec.model.source, SavedModel | ModelObject)
+
+    @property
+    def is_identified(self) -> bool:
+        """Whether `model` can be read without loading anything."""
+        return not self.has_own_model or "model" in vars(self)
+
+    @property
+    def model_key(self) -> str:
+        """The same for the jobs of a command that need the same model."""
+        return f"{self.workspace.store} {self.dataset.name} {self.spec.model!r}"
+
+    @property
+    def title(self) -> str:
+        source = self.spec.model.source
+        if isinstance(source, SavedModel) and not self.is_identified:
+            name = self.spec.model.name or str(source.path or source.weights or source.factory)
+        else:
+            name = self.model.name
+        if not self.request:
+            return name
+        return f"{name} {self.request.attack.label}@{format_budget(self.request.eps)}"
+
+    def in_sweep(self, label: str) -> "PlannedJob":
+        return replace(self, workspace=replace(self.workspace, sweep=label))
+
+    def _own_model(self) -> OwnModel:
+        source, workspace, dataset = self.spec.model.source, self.workspace, self.dataset
+        if isinstance(source, SavedModel):
+            return locate(workspace, source, dataset)
+        assert isinstance(source, ModelObject)
+        # Once, because a model whose state cannot be hashed gets a new identity each time.
+        return workspace.opened.once(
+            ("identity", id(source), dataset.name),
+            lambda: in_memory(workspace, _network(source, workspace), source.interface, dataset),
+        )
+
+
+def plan_job(spec: Spec, workspace: Workspace) -> PlannedJob:
+    stored = _stored_model(spec, workspace)
+    source = _data_source(spec, stored)
+    clean = _open(spec, workspace, source.clean)
+    needed = _source_as_the_model_needs_it(spec, workspace, stored, clean)
+    if needed != clean.source:
+        source = needed.model_copy(update={"corruption": source.corruption, "published": source.published})
+        clean = _open(spec, workspace, source.clean)
+    if spec.attack is None:
+        return PlannedJob(spec, workspace, clean, stored, None)
+    request = request_for(spec, spec.attack, _open(spec, workspace, source), workspace.store)
+    return PlannedJob(spec, workspace, clean, stored, request)
+
+
+def domain_for(spec: Spec, workspace: Workspace) -> Domain:
+    return domain_of(spec.data or _data_source(spec, _stored_model(spec, workspace)))
+
+
+def _stored_model(spec: Spec, workspace: Workspace) -> StoredModel | None:
+    name = spec.model.name
+    if spec.model.source is not None:
+        return None
+    assert name is not None
+    if model := model_named(workspace.store, name):
+        return model
+    names = [model.name for model in all_models(workspace.store)]
+    raise HarnessError(f"There is no model {name}. {suggest(name, names)}")
+
+
+def _data_source(spec: Spec, stored: StoredModel | None) -> DataSource:
+    if spec.data:
+        return spec.data
+    assert stored is not None
+    return stored.data
+
+
+def _open(spec: Spec, workspace: Workspace, source: DataSource) -> Dataset:
+    samples, domain = spec.data_object, domain_of(source)
+    if samples is None:
+        return workspace.dataset(source)
+    key = (id(samples), source)
+    if source.corruption:
+        return workspace.opened.once(key, lambda: domain.corrupted(_open(spec, workspace, source.clean), source))
+    return workspace.opened.once(key, lambda: domain.from_python(samples.x, samples.y, source))
+
+
+def _source_as_the_model_needs_it(
+    spec: Spec, workspace: Workspace, stored: StoredModel | None, dataset: Dataset
+) -> DataSource:
+    model, domain = spec.model.source, domain_of(dataset.source)
+    if isinstance(model, SavedModel | ModelObject):
+        return domain.source_for(lambda: _network(model, workspace), model.interface, None, dataset)
+    return domain.source_for(None, Interface(), stored.behaviour if stored else None, dataset)
+
+
+def _network(model: SavedModel | ModelObject, workspace: Workspace) -> Network:
+    if isinstance(model, SavedModel):
+        return saved_network(workspace, model)
+    return workspace.opened.once(
+        ("network", id(model)), lambda: from_object(model.model, model.interface.output, workspace.device)
+    )

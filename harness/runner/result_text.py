@@ -1,0 +1,64 @@
+"""A finished evaluation in a few lines."""
+
+from harness.core.budgets import UNBUDGETED
+from harness.core.outcomes import Cause
+from harness.domains.registry import domain_of
+from harness.protocol.order import sample_limit
+from harness.runner.recording import Finished
+from harness.stats.figures import bounds_text
+from harness.stats.summary import figures_beyond_attacks
+
+
+def result_text(finished: Finished, *, names_data: bool = False) -> str:
+    evaluation, summary = finished.evaluation, finished.summary
+    title = f"{evaluation.model_name} {evaluation.title}"
+    if names_data:
+        title += f" on {evaluation.dataset}"
+    reused = " (reused)" if finished.reused else ""
+    notes = [*evaluation.notes, *summary.notes]
+    if not evaluation.attack.role.is_adversarial:
+        headline = _figures_beyond_attacks(finished) + reused
+        notes += _nan_notes(finished)
+    elif summary.success_rate_bounds is None:
+        headline = "the model classifies no sample correctly, so there was nothing to attack"
+    else:
+        repeats = "deterministic" if evaluation.attack.deterministic else f"repeats: {evaluation.protocol.repeats}"
+        headline = (
+            f"success {bounds_text(*summary.success_rate_bounds)} ({summary.attacked} samples, {repeats}), "
+            f"clean accuracy {bounds_text(*summary.clean_accuracy_bounds)}, "
+            f"robust accuracy {bounds_text(*summary.robust_accuracy_bounds)}{reused}"
+        )
+        notes += [*summary.failure_notes, *_attack_notes(finished)]
+    return "\n  ".join([f"{title}: {headline}", *notes])
+
+
+def _attack_notes(finished: Finished) -> list[str]:
+    evaluation, attacked = finished.evaluation, finished.summary.attacked
+    notes = []
+    samples = evaluation.protocol.samples
+    if samples != "all" and attacked < min(samples, evaluation.test_size):
+        notes.append(f"Only {attacked} of the {evaluation.test_size} test samples are classified correctly.")
+    if evaluation.eps == UNBUDGETED and evaluation.attack.method.starts_adversarial:
+        notes.append("Without a budget it succeeds at its verified start, so it cannot separate models.")
+    return notes
+
+
+def _figures_beyond_attacks(finished: Finished) -> str:
+    run = finished.evaluation
+    samples = sample_limit(run.protocol.samples, run.test_size)
+    figures = figures_beyond_attacks(finished.outcomes, run.attack.role, run.eps, run.curve, samples)
+    figures.pop("corruption_error_mean", None)
+    parts = []
+    for name, steps in figures.items():
+        values = " / ".join(bounds_text(*bounds) for bounds in steps)
+        parts.append(f"{name.replace('_', ' ')} {values}")
+    by_severity = " by severity" if len(figures.get("corruption_error", ())) > 1 else ""
+    return f"{', '.join(parts)}{by_severity} ({samples} samples)"
+
+
+def _nan_notes(finished: Finished) -> list[str]:
+    """For corrupted and noisy samples, on which a model can fail although it answers the clean ones."""
+    if not any((trials["cause"] == Cause.NAN_OUTPUT).any() for trials in finished.outcomes.trials.values()):
+        return []
+    samples = f"{domain_of(finished.evaluation.data).name}s"
+    return [f"The model's outputs are NaN or infinite on some of the changed {samples}, so the figures are bounds."]

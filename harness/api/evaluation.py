@@ -1,87 +1,41 @@
-"""Evaluating a model in memory, from Python. It takes the same path as `harness evaluate`."""
+"""`harness.evaluate`: one model under one attack. It takes the same path as `harness evaluate`."""
 
+import logging
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any, Literal
 
-import numpy as np
-import torch
-from pydantic import ValidationError
+from harness.api.arguments import attack_spec, model_request, protocol_of, spec_for, workspace_for
+from harness.api.curves import point_of
+from harness.api.isolation import isolated
+from harness.api.masking import warnings_about
+from harness.api.result import Result, result_of
+from harness.core.errors import HarnessError
+from harness.core.examples import Example
+from harness.core.specs import Spec
+from harness.runner import evaluate as runner
+from harness.runner.examples import ExampleSpool, broken_samples
+from harness.runner.jobs import PlannedJob, domain_for, plan_job
+from harness.runner.models import ensure_model
+from harness.runner.planning import check, plan
+from harness.runner.recording import Finished
+from harness.runner.workspace import Opened, Workspace
+from harness.store.models import StoredModel, model_hash
 
-from harness.analysis.selection import Catalogue
-from harness.cli.arguments import parse_arguments
-from harness.cli.composing import compose_sweep, single
-from harness.cli.requests import request_of
-from harness.cli.schema import EvaluateConfig
-from harness.core.console import default_logging
-from harness.core.errors import HarnessError, invalid_setting
-from harness.core.fields import flatten, text_argument
-from harness.core.origin import Interface
-from harness.core.outcomes import Cause, Status
-from harness.core.source import MEMORY, DataSource
-from harness.domains.image.data.own import from_arrays
-from harness.runner import evaluate as job
-from harness.runner.loading import from_object
-from harness.runner.models import RequestedModel, ensure_model
-from harness.runner.own import in_memory, needs_fourth_channel
-from harness.runner.workspace import Workspace
-from harness.stats.intervals import rate_interval
-from harness.store import open_store
-from harness.store.evaluations import find_evaluations
-from harness.store.memory import MemoryStore
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
+logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Result:
-    """Of `evaluate`. Rates are fractions; the success rate is over correctly classified samples.
-
-    Where tries failed or outputs were NaN, a rate is the low end of its `_bounds`.
-    """
-
-    name: str
-    attack: str
-    clean_accuracy: float
-    clean_accuracy_bounds: tuple[float, float]
-    robust_accuracy: float
-    robust_accuracy_bounds: tuple[float, float]
-    success_rate: float | None
-    success_rate_bounds: tuple[float, float] | None
-    success_rate_interval: tuple[float, float]
-    attack_failed_rate: float
-    warnings: list[str]
-    notes: list[str]
-    # One row per sample and repeat.
-    outcomes: "DataFrame" = field(repr=False)
-
-
-@contextmanager
-def _usual_torch_modes() -> Iterator[None]:
-    """A validation loop may have switched gradients off or lowered the precision. Both come back afterwards."""
-    default_type = torch.get_default_dtype()
-    torch.set_default_dtype(torch.float32)
-    try:
-        with torch.inference_mode(False), torch.enable_grad(), ExitStack() as modes:
-            for device in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
-                modes.enter_context(torch.autocast(device, enabled=False))
-            yield
-    finally:
-        torch.set_default_dtype(default_type)
-
-
-@_usual_torch_modes()
-@default_logging()
+@isolated()
 def evaluate(
     model: Any,
-    images: Any,
-    labels: Any,
+    x: Any = None,
+    y: Any = None,
     *,
-    attack: str = "pgd",
+    attack: Any = "pgd",
     eps: float | str | None = None,
+    defence: Any = None,
     attack_settings: Mapping[str, Any] | None = None,
     model_settings: Mapping[str, Any] | None = None,
     data_settings: Mapping[str, Any] | None = None,
@@ -90,94 +44,112 @@ def evaluate(
     protocol_seed: int = 0,
     min_accuracy: float | None = None,
     name: str | None = None,
+    step: int | None = None,
+    tags: Mapping[str, Any] | None = None,
     store: str | os.PathLike[str] | None = None,
     batch_size: int | None = None,
+    data_dir: str | os.PathLike[str] | None = None,
+    trust: bool = False,
+    images: Any = None,
+    labels: Any = None,
 ) -> Result:
-    """Attack a torch module, a Keras model or a function of NumPy batches. Without `store`, nothing is written.
+    """Attack one model.
 
-    The three mappings take the keys of `attack.*`, `model.*` and `dataset.*`.
+    Args:
+        model: A torch module, a Keras model, a scikit-learn estimator or a function of NumPy batches; or the path
+            of a saved model, or the name of one in `store`.
+        x: The samples as an array or tensor; a torch Dataset or DataLoader; or a dataset's name or path.
+            A stored model's own data is the default.
+        y: The labels, where `x` holds only samples.
+        attack: A name such as "pgd" or "pgd:steps=50@0.1"; a function `(model, inputs, labels, eps)`; a Foolbox
+            attack; a `harness.Attack`; or a list of these, each of which gets the survivors of the one before.
+        eps: The budget, as a number or a text such as "8/255". Only named datasets have a default.
+        defence: A function or module that transforms a batch before the model, or the name of a built-in defence.
+        attack_settings: The keys of `attack.*`.
+        model_settings: The keys of `model.*`, such as `mean` and `std`.
+        data_settings: The keys of `dataset.*`.
+        samples: How many correctly classified samples to attack.
+        repeats: How often a random attack tries each one.
+        protocol_seed: Decides the order of the samples and the attack's noise.
+        min_accuracy: The clean accuracy below which the model is refused. The default refuses one near chance.
+        name: The model's name in the store.
+        step: The epoch or step of training. The result becomes a point on the curve `name` in the store.
+        tags: Labels by which stored models can be chosen and grouped.
+        store: A folder or an MLflow tracking URI. Without one, no run is saved.
+        batch_size: The most samples in one pass of the model.
+        data_dir: Where named datasets are kept.
+        trust: Whether a saved model's files may run Python code as they load.
+        images: Another name for `x`.
+        labels: Another name for `y`.
 
     >>> evaluate(net, images, labels, eps=8 / 255, model_settings={"mean": 0.5}).robust_accuracy  # doctest: +SKIP
     """
-    protocol = {"samples": samples, "repeats": repeats, "seed": protocol_seed}
-    limits = {"min_accuracy": min_accuracy, "batch_size": batch_size}
-    settings = flatten({"attack": attack_settings or {}, "protocol": protocol, **limits})
-    words = ["dataset=file", f"attack={attack}" + (f"@{eps}" if eps is not None else "")]
-    words += [f"{key}={value}" for key, value in settings.items()] + ([f"name={text_argument(name)}"] if name else [])
-    composed = single(compose_sweep("evaluate", parse_arguments(words)))
-    config = composed.settings(EvaluateConfig)
-    interface = _checked(Interface, "model.", model_settings or {})
-    source = _checked(DataSource, "dataset.", {**(data_settings or {}), "name": MEMORY})
-    destination = MemoryStore() if store is None else open_store(store)
-    workspace = Workspace(destination, min_accuracy=config.min_accuracy, batch_size=config.batch_size)
-    network = from_object(model, interface.output, workspace.device)
-    arrays = _as_array(images), _as_array(labels)
-    dataset = from_arrays(*arrays, source)
-    if dataset.dropped_alpha and needs_fourth_channel(network, interface, dataset):
-        dataset = from_arrays(*arrays, source.model_copy(update={"channels": 4}))
-    request = request_of(composed, config, dataset)
-    if not request.attack.traits.role.breaks_samples or request.attack.kind == "transfer":
-        raise HarnessError(f"{attack} runs through `harness evaluate` only. Save the model, and use that.")
-    workspace.store.require_writable()
-    own = in_memory(workspace, network, interface, dataset)
-    stored, _ = ensure_model(workspace, RequestedModel.of_own(own, config.name, config.defence, dataset, {}))
-    finished = job.evaluate(workspace, stored, request, own)
-
-    catalogue = Catalogue(workspace.store, [stored], find_evaluations(workspace.store, model_hash=stored.hash))
-    run, summary = finished.evaluation, finished.summary
-    successes, failures = (rate * summary.attacked for rate in (summary.success_rate or 0, summary.failed_rate))
-    low, high = rate_interval(successes, successes + failures, summary.attacked)
-    doubts = catalogue.masking_warnings(stored, protocol_seed, run.data_hash)
-    return Result(
-        name=stored.name,
-        attack=run.title,
-        clean_accuracy=summary.clean_accuracy,
-        clean_accuracy_bounds=summary.clean_accuracy_bounds,
-        robust_accuracy=summary.robust_accuracy,
-        robust_accuracy_bounds=summary.robust_accuracy_bounds,
-        success_rate=summary.success_rate,
-        success_rate_bounds=summary.success_rate_bounds,
-        success_rate_interval=(float(low), float(high)),
-        attack_failed_rate=summary.failed_rate,
-        warnings=[doubt.message for doubt in doubts if doubt.attack.key == run.attack.key],
-        notes=[*stored.behaviour.notes, *run.notes, *summary.notes, *summary.failure_notes],
-        outcomes=_outcome_rows(finished),
+    point = point_of(name, step, store)
+    if point and min_accuracy is None:
+        # Early in training a model is rightly near chance.
+        min_accuracy = 0
+    workspace = workspace_for(store, min_accuracy=min_accuracy, batch_size=batch_size, data_dir=data_dir, trust=trust)
+    request = model_request(model, workspace.store, name=name, settings=model_settings, tags=tags, defence=defence)
+    spec = spec_for(
+        request,
+        _either("x", x, "images", images),
+        _either("y", y, "labels", labels),
+        data_settings,
+        protocol_of(samples, repeats, protocol_seed),
     )
+    asked = attack_spec(attack, eps, attack_settings, domain_for(spec, workspace))
+    job = _only_job(spec.model_copy(update={"attack": asked}), workspace)
+    assert job.request is not None
+
+    stored, _ = ensure_model(workspace, point.model_of(job) if point else job.model)
+    spool = ExampleSpool(job.request)
+    finished = runner.evaluate(workspace, stored, job.request, job.model.own, observe=spool.add)
+    if point:
+        point.log(workspace.store, finished, request.tags)
+    warnings = [warning.message for warning in warnings_about(workspace.store, [finished.evaluation])]
+    if spool.holds_all_of(finished):
+        # This holds neither the model nor the data, so a list of results does not keep them in memory.
+        return result_of(stored, finished, warnings, partial(spool.read, broken_samples(finished)))
+    return result_of(stored, finished, warnings, cache(partial(_examples_anew, job, stored, finished)))
 
 
-def _checked(schema: Any, prefix: str, settings: Mapping[str, Any]) -> Any:
-    plain = {key: value.tolist() if hasattr(value, "tolist") else value for key, value in settings.items()}
-    try:
-        return schema(**plain)
-    except ValidationError as error:
-        raise invalid_setting(error, prefix) from error
+def _either(name: str, value: Any, alias: str, alias_value: Any) -> Any:
+    if value is not None and alias_value is not None:
+        raise HarnessError(f"{alias} is another name for {name}. Pass only one of them.")
+    return alias_value if value is None else value
 
 
-def _as_array(values: Any) -> Any:
-    try:
-        return np.asarray(values.detach().cpu() if hasattr(values, "detach") else values)
-    except (ValueError, TypeError) as error:
-        raise HarnessError("The images and labels must each make one array. Give all images one size.") from error
+def _only_job(spec: Spec, workspace: Workspace) -> PlannedJob:
+    assert spec.attack is not None
+    jobs = plan([(spec, workspace)]).jobs
+    if len(jobs) > 1:
+        raise HarnessError(
+            f"{spec.attack.name} stands for {len(jobs)} evaluations here. Use harness.sweep, or name one, "
+            f"as in {jobs[0].title.rpartition(' ')[2]}."
+        )
+    request = jobs[0].request
+    if request and not request.attack.traits.role.breaks_samples:
+        raise HarnessError(f"{spec.attack.name} has no success rate. Run it with harness.sweep.")
+    check(jobs)
+    return jobs[0]
 
 
-def _outcome_rows(finished: job.Finished) -> "DataFrame":
-    import pandas
-
-    outcomes, run = finished.outcomes, finished.evaluation
-    repeats = 1 if outcomes.deterministic else run.protocol.repeats
-    trials = (outcomes.stored(run.eps, repeats) if run.eps else outcomes.untouched(repeats)).ravel()
-    samples, status = np.tile(outcomes.samples, repeats), outcomes.status(run.eps, repeats).ravel()
-    causes = np.array([cause.name.lower() if cause else "unrecorded" for cause in Cause], dtype=object)
-    return pandas.DataFrame(
-        {
-            "sample": samples["id"],
-            "repeat": np.arange(repeats).repeat(len(outcomes)),
-            "label": samples["label"],
-            "clean_prediction": samples["prediction"],
-            "status": np.array([member.name.lower() for member in Status])[status],
-            "prediction": trials["prediction"],
-            "distance": trials["distance"],
-            "queries": trials["queries"] if run.attack.method.counts_queries else np.nan,
-            "cause": np.where(status == Status.FAILED, causes[trials["cause"]], ""),
-        }
-    )
+@isolated()
+def _examples_anew(job: PlannedJob, stored: StoredModel, finished: Finished) -> list[Example]:
+    assert job.request is not None
+    # Planned again, since the model may have been trained further in the meantime.
+    workspace = replace(job.workspace, opened=Opened())
+    model = plan_job(job.spec, workspace).model
+    if model.own and model_hash(model.spec) != stored.hash:
+        raise HarnessError(
+            f"{stored.name} has changed since it was evaluated, and the store does not keep every example. "
+            "Call examples() before you change the model."
+        )
+    logger.info(f"{stored.name} {finished.evaluation.title}: attacking again, for the examples")
+    spool = ExampleSpool(job.request)
+    runner.attack_again(workspace, stored, replace(job.request, positions=len(finished.outcomes)), model.own, spool.add)
+    broken = broken_samples(finished)
+    examples = spool.read(broken)
+    if len(examples) < len(broken):
+        logger.warning(f"The attack broke only {len(examples)} of the {len(broken)} samples again.")
+    return examples

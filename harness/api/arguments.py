@@ -1,0 +1,168 @@
+"""From the arguments of the public functions to specs."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, ValidationError
+
+from harness.attacks.domain import Domain
+from harness.core.errors import HarnessError, invalid_setting, suggest
+from harness.core.fields import leaves, nested
+from harness.core.origin import Interface, SavedModel
+from harness.core.source import FILE, MEMORY, DataSource
+from harness.core.specs import (
+    AttackSpec,
+    DataObject,
+    ModelObject,
+    ModelRequest,
+    Protocol,
+    Spec,
+    dataset_files,
+    read_setting,
+)
+from harness.runner.defences import defence_from_python
+from harness.runner.expanding import built_in_type
+from harness.runner.settings import ModelLabels, WorkspaceSettings
+from harness.runner.workspace import Opened, Workspace
+from harness.store import open_store
+from harness.store.base import Store
+from harness.store.logged_models import is_logged_model
+from harness.store.memory import MemoryStore
+from harness.store.models import model_named
+
+Schema = TypeVar("Schema", bound=BaseModel)
+MODEL_SUFFIXES = (".pt2", ".pt", ".pth", ".ckpt", ".safetensors", ".keras", ".h5", ".onnx")
+# These say what is asked of any attack, and are no settings of its class.
+REQUEST_KEYS = ("eps", "curve", "stop_early")
+
+
+def checked(schema: type[Schema], settings: Mapping[str, Any], prefix: str = "") -> Schema:
+    """`prefix` is what comes before these keys on a command line."""
+    try:
+        return schema(**{key: _without_arrays(value) for key, value in settings.items()})
+    except ValidationError as error:
+        raise invalid_setting(error, prefix) from error
+
+
+def workspace_for(store: str | os.PathLike[str] | None, **settings: Any) -> Workspace:
+    """Without `store`, the runs stay in memory."""
+    values = {key: _number(value) if key != "data_dir" else value for key, value in settings.items()}
+    checked_settings = checked(WorkspaceSettings, values)
+    return checked_settings.workspace_on(MemoryStore() if store is None else open_store(store), Opened())
+
+
+def protocol_of(samples: Any, repeats: Any, seed: Any) -> Protocol:
+    settings = {"samples": samples, "repeats": repeats, "seed": seed}
+    return checked(Protocol, {key: _number(value) for key, value in settings.items()}, "protocol.")
+
+
+def model_request(
+    model: Any, store: Store, *, name: str | None, settings: Mapping[str, Any] | None, tags: Any, defence: Any
+) -> ModelRequest:
+    """`model` is an object, a saved model's path or URI, or a stored model's name."""
+    labels = checked(ModelLabels, {"name": name, "tags": tags or {}})
+    source: SavedModel | ModelObject
+    if not isinstance(model, str | os.PathLike):
+        source = ModelObject(model=model, interface=checked(Interface, settings or {}, "model."))
+    elif is_saved_model(os.fspath(model), store) or isinstance(store, MemoryStore):
+        source = saved_model_at(os.fspath(model), settings or {})
+    elif name not in (None, model) or settings or defence is not None:
+        raise HarnessError(f"{model} is stored with its name, settings and defence. Leave those arguments out.")
+    else:
+        return ModelRequest(name=os.fspath(model), tags=labels.tags)
+    return ModelRequest(name=labels.name, source=source, defence=defence_from_python(defence), tags=labels.tags)
+
+
+def is_saved_model(text: str, store: Store) -> bool:
+    """A stored name wins. What looks like a file is one even if it is missing, so that the error says so."""
+    path = Path(text).expanduser()
+    looks_like_one = is_logged_model(text) or path.suffix.lower() in MODEL_SUFFIXES or os.path.exists(path)  # noqa: PTH110 (never raises)
+    return looks_like_one and not model_named(store, text)
+
+
+def saved_model_at(path: str, settings: Mapping[str, Any]) -> SavedModel:
+    """With a factory among the settings, `path` holds its weights."""
+    place = {"name": "python", "weights": path} if settings.get("factory") else {"name": "file", "path": path}
+    return checked(SavedModel, {**settings, **place}, "model.")
+
+
+def spec_for(model: ModelRequest, x: Any, y: Any, data_settings: Mapping[str, Any] | None, protocol: Protocol) -> Spec:
+    """Without an attack so far, since its settings depend on the data's domain."""
+    if x is None and model.source is not None:
+        raise HarnessError("There is no data to evaluate on. Pass x and y, a DataLoader, or a name such as 'mnist'.")
+    data, data_object = data_of(x, y, data_settings)
+    return Spec(model=model, data=data, data_object=data_object, protocol=protocol)
+
+
+def data_of(x: Any, y: Any, settings: Mapping[str, Any] | None) -> tuple[DataSource | None, DataObject | None]:
+    """`x` is samples, a dataset's name or path, or None for the data that a stored model came with."""
+    settings = settings or {}
+    if x is None:
+        if y is not None or settings:
+            raise HarnessError("Labels or data_settings were given without the samples. Pass those as x.")
+        return None, None
+    if not isinstance(x, str | os.PathLike):
+        return checked(DataSource, {**settings, "name": MEMORY}, "dataset."), DataObject(x=x, y=y)
+    if y is not None:
+        raise HarnessError(f"{x} brings its own labels. Leave y out, or name their file in data_settings['labels'].")
+    names = [name for name in dataset_files() if name != FILE]
+    if x in names:
+        if unused := settings.keys() - {"corruption", "published"}:
+            raise HarnessError(f"dataset.{min(unused)} is for your own data, and {x} is a named dataset. Leave it out.")
+        return checked(DataSource, {**settings, "name": x}, "dataset.").anchored(), None
+    if not os.path.exists(Path(x).expanduser()):  # noqa: PTH110 (never raises)
+        raise HarnessError(f"There is no dataset or file {x}. {suggest(os.fspath(x), names)}")
+    return checked(DataSource, {**settings, "name": FILE, "path": x}, "dataset.").anchored(), None
+
+
+def attack_spec(attack: Any, eps: Any, settings: Mapping[str, Any] | None, domain: Domain) -> AttackSpec:
+    """`attack` is a text such as `pgd:steps=50@0.1`, a user's object, or a list of those for a cascade."""
+    if isinstance(attack, str):
+        spec = AttackSpec.parse(attack)
+    elif isinstance(attack, list | tuple):
+        spec = AttackSpec(name="cascade", settings={"stages": list(attack)})
+    else:
+        spec = AttackSpec(name=getattr(attack, "__name__", type(attack).__name__), function=attack)
+    given = dict(settings or {})
+    request = {key: plain(given.pop(key)) for key in REQUEST_KEYS if key in given}
+    budgets = [budget for budget in (spec.eps, plain(eps), request.pop("eps", None)) if budget is not None]
+    if len(budgets) > 1:
+        raise HarnessError(f"The budget of {spec.name} is given twice, as {budgets[0]} and {budgets[1]}. Give one.")
+    threat = {}
+    if attack_class := built_in_type(spec, domain):
+        given = {key: _setting(key, value) for key, value in leaves(given).items()}
+        lacking = [key for key in ("norm", "targeted") if key in given and key not in attack_class.model_fields]
+        threat = {key: given.pop(key) for key in lacking}
+        given = nested(leaves(spec.settings) | given)
+    else:
+        given = spec.settings | given
+    budget = checked(AttackSpec, {"name": spec.name, "eps": budgets[0] if budgets else None, **request}, "attack.")
+    return budget.model_copy(update={"settings": given, "threat": threat, "function": spec.function})
+
+
+def _setting(key: str, value: Any) -> Any:
+    """A built-in attack takes its settings as a command line would, so "20" is a number."""
+    value = plain(value)
+    return read_setting(key, value) if isinstance(value, str) else value
+
+
+def _number(value: Any) -> Any:
+    return _setting("", value)
+
+
+def plain(value: Any) -> Any:
+    """NumPy's and torch's numbers as Python's. A float32 is taken as it prints, so that its 0.1 is the usual 0.1."""
+    if isinstance(value, np.floating):
+        return float(str(value))
+    if isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim):
+        return [plain(item) for item in value]
+    return _without_arrays(value)
+
+
+def _without_arrays(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(value, "tolist") else value

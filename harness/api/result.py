@@ -1,0 +1,154 @@
+"""What `harness.evaluate` returns."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from harness.core.errors import HarnessError
+from harness.core.examples import Example
+from harness.core.outcomes import Cause, Status
+from harness.runner.recording import Finished
+from harness.stats.intervals import rate_interval
+from harness.store.models import StoredModel
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+class Examples(Sequence[Example]):
+    """Verified adversarial examples, one per broken sample, in the order of their ids.
+
+    Each has `sample_id`, `label`, `prediction`, `distance`, `clean` and `adversarial`. The same names on the whole
+    sequence give arrays with one row per example.
+    """
+
+    def __init__(self, examples: Sequence[Example]) -> None:
+        self._examples = list(examples)
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} adversarial examples>"
+
+    def __len__(self) -> int:
+        return len(self._examples)
+
+    @overload
+    def __getitem__(self, index: int) -> Example: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> "Examples": ...
+
+    def __getitem__(self, index: int | slice) -> "Example | Examples":
+        return Examples(self._examples[index]) if isinstance(index, slice) else self._examples[index]
+
+    @property
+    def sample_id(self) -> NDArray[np.int64]:
+        return np.array([example.sample_id for example in self], np.int64)
+
+    @property
+    def label(self) -> NDArray[np.int64]:
+        return np.array([example.label for example in self], np.int64)
+
+    @property
+    def prediction(self) -> NDArray[np.int64]:
+        return np.array([example.prediction for example in self], np.int64)
+
+    @property
+    def distance(self) -> NDArray[np.float64]:
+        return np.array([example.distance for example in self], np.float64)
+
+    @property
+    def clean(self) -> NDArray[Any]:
+        return np.array([example.clean for example in self])
+
+    @property
+    def adversarial(self) -> NDArray[Any]:
+        return np.array([example.adversarial for example in self])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """Of `evaluate`. Rates are fractions; the success rate is over correctly classified samples.
+
+    Where tries failed or outputs were NaN, a rate is the low end of its `_bounds`.
+    """
+
+    name: str
+    attack: str
+    clean_accuracy: float
+    clean_accuracy_bounds: tuple[float, float]
+    robust_accuracy: float
+    robust_accuracy_bounds: tuple[float, float]
+    success_rate: float | None
+    success_rate_bounds: tuple[float, float] | None
+    success_rate_interval: tuple[float, float]
+    attack_failed_rate: float
+    warnings: list[str]
+    notes: list[str]
+    # One row per sample and repeat.
+    outcomes: "DataFrame" = field(repr=False)
+
+    def examples(self) -> Examples:
+        """An adversarial example for every sample that `outcomes` shows as broken.
+
+        They are kept from the run. Where outcomes came from the store, the attack runs again.
+        """
+        read_examples = vars(self).get("_read_examples")
+        if read_examples is None:
+            raise HarnessError("A copied or pickled result has no examples. Call examples() on the original.")
+        return Examples(read_examples())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_read_examples"}
+
+
+def result_of(
+    model: StoredModel, finished: Finished, warnings: list[str], read_examples: Callable[[], list[Example]]
+) -> Result:
+    run, summary = finished.evaluation, finished.summary
+    successes = (summary.success_rate or 0) * summary.attacked
+    failures = summary.failed_rate * summary.attacked
+    low, high = rate_interval(successes, successes + failures, summary.attacked)
+    result = Result(
+        name=model.name,
+        attack=run.title,
+        clean_accuracy=summary.clean_accuracy,
+        clean_accuracy_bounds=summary.clean_accuracy_bounds,
+        robust_accuracy=summary.robust_accuracy,
+        robust_accuracy_bounds=summary.robust_accuracy_bounds,
+        success_rate=summary.success_rate,
+        success_rate_bounds=summary.success_rate_bounds,
+        success_rate_interval=(float(low), float(high)),
+        attack_failed_rate=summary.failed_rate,
+        warnings=warnings,
+        notes=[*model.behaviour.notes, *run.notes, *summary.notes, *summary.failure_notes],
+        outcomes=_outcome_rows(finished),
+    )
+    # It is no field, so that `asdict`, pickling and copying see only the figures.
+    vars(result)["_read_examples"] = read_examples
+    return result
+
+
+def _outcome_rows(finished: Finished) -> "DataFrame":
+    import pandas
+
+    outcomes, run = finished.outcomes, finished.evaluation
+    repeats = 1 if outcomes.deterministic else run.protocol.repeats
+    trials = (outcomes.stored(run.eps, repeats) if run.eps else outcomes.untouched(repeats)).ravel()
+    samples, status = np.tile(outcomes.samples, repeats), outcomes.status(run.eps, repeats).ravel()
+    causes = np.array([cause.name.lower() if cause else "unrecorded" for cause in Cause], dtype=object)
+    return pandas.DataFrame(
+        {
+            "sample": samples["id"],
+            "repeat": np.arange(repeats).repeat(len(outcomes)),
+            "label": samples["label"],
+            "clean_prediction": samples["prediction"],
+            "status": np.array([member.name.lower() for member in Status])[status],
+            "prediction": trials["prediction"],
+            "distance": trials["distance"],
+            "queries": trials["queries"] if run.attack.method.counts_queries else np.nan,
+            "cause": np.where(status == Status.FAILED, causes[trials["cause"]], ""),
+        }
+    )

@@ -3,26 +3,35 @@
 The names in `__all__` are the public Python surface. Every submodule is internal.
 """
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from harness.core.errors import HarnessError
 
 if TYPE_CHECKING:
     from harness.api.comparison import Comparison, compare
-    from harness.api.evaluation import Result, evaluate
+    from harness.api.evaluation import evaluate
+    from harness.api.result import Result
+    from harness.api.sweeping import sweep
 
 __version__ = "0.1.0"
-__all__ = ["Comparison", "HarnessError", "Result", "__version__", "compare", "evaluate"]
+__all__ = ["Comparison", "HarnessError", "Result", "__version__", "compare", "evaluate", "sweep"]
+
+# Each is imported on first use, so that comparing stored runs does not import torch.
+_MODULES = {
+    "Comparison": "harness.api.comparison",
+    "Result": "harness.api.result",
+    "compare": "harness.api.comparison",
+    "evaluate": "harness.api.evaluation",
+    "sweep": "harness.api.sweeping",
+}
 
 
 def __getattr__(name: str) -> Any:
-    # On first use, so that importing an attack or a model does not import MLflow.
-    if name in ("Comparison", "compare"):
-        from harness.api import comparison
+    if name not in _MODULES:
+        raise AttributeError(f"module 'harness' has no attribute {name!r}")
+    return getattr(importlib.import_module(_MODULES[name]), name)
 
-        return getattr(comparison, name)
-    if name in ("Result", "evaluate"):
-        from harness.api import evaluation
 
-        return getattr(evaluation, name)
-    raise AttributeError(f"module 'harness' has no attribute {name!r}")
+def __dir__() -> list[str]:
+    return sorted(__all__)

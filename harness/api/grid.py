@@ -1,0 +1,132 @@
+"""Several models under several attacks, run so that they can be compared. `sweep`, `gate` and `card` share this."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from harness.analysis.choices import Choice
+from harness.analysis.datasets import Data
+from harness.analysis.evidence import Evidence, Scope
+from harness.analysis.gathering import gather
+from harness.analysis.selection import Catalogue
+from harness.api.arguments import REQUEST_KEYS, attack_spec, model_request, plain, spec_for
+from harness.attacks.domain import Domain
+from harness.core.errors import HarnessError, suggest
+from harness.core.fields import as_list
+from harness.core.specs import AttackSpec, ModelRequest, Protocol
+from harness.runner.expanding import built_in_type
+from harness.runner.jobs import PlannedJob, domain_for
+from harness.runner.planning import check, plan, require_one_norm
+from harness.runner.running import run_for_comparison, sweep_label
+from harness.runner.workspace import Workspace
+from harness.store.base import Store
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The arguments as the user gave them. `harness.sweep` documents them."""
+
+    # Each with its name, or with None for its default one.
+    models: Sequence[tuple[str | None, Any]]
+    x: Any
+    y: Any
+    attacks: Any
+    eps: Any
+    defence: Any
+    attack_settings: Mapping[str, Any] | None
+    model_settings: Mapping[str, Any] | None
+    data_settings: Mapping[str, Any] | None
+    tags: Mapping[str, Any] | None
+    protocol: Protocol
+
+    def evidence(self, workspace: Workspace, *, common: bool) -> Evidence:
+        """Run what the store lacks. With `common`, the protocol's samples are ones that every model gets right."""
+        workspace = replace(workspace, sweep=sweep_label())
+        jobs, labels = self._planned(workspace)
+        results = run_for_comparison(jobs, common=common)
+        models = {model.name: model for model, _ in results}
+        choices: dict[tuple[str, float], Choice] = {}
+        for label, (_, finished) in zip(labels, results, strict=True):
+            run = finished.evaluation
+            if run.attack.role.breaks_samples:
+                choices.setdefault((run.attack.key, run.eps), Choice(label or run.title, run.attack, run.eps))
+        if len({choice.label for choice in choices.values()}) < len(choices):
+            raise HarnessError(
+                "Two different attacks have the same name, so no table could tell them apart. Rename one."
+            )
+        run = results[0][1].evaluation
+        scope = Scope(samples=self.protocol.samples, repeats=self.protocol.repeats, seed=self.protocol.seed)
+        catalogue = Catalogue.of(workspace.store)
+        return gather(catalogue, list(models.values()), list(choices.values()), scope, Data(run.dataset, run.data))
+
+    def _planned(self, workspace: Workspace) -> tuple[list[PlannedJob], list[str | None]]:
+        """The jobs, and for each the text that the user called its attack by, if that names it fully."""
+        requests = [self._model_request(name, model, workspace.store) for name, model in self.models]
+        # One spec for the data, so that it is read once.
+        needs_data = next((request for request in requests if request.source), requests[0])
+        base = spec_for(needs_data, self.x, self.y, self.data_settings, self.protocol)
+        attacks = self._attack_specs(domain_for(base, workspace))
+        specs = [
+            (base.model_copy(update={"model": request, "attack": attack}), workspace)
+            for request in requests
+            for attack, _ in attacks
+        ]
+        planned = plan(specs)
+        # A comparison needs every attack on every model.
+        if planned.skipped:
+            raise HarnessError(planned.skipped[0])
+        require_one_norm((job for job in planned.jobs if job.spec.attack and job.spec.attack.shares_budgets), "eps")
+        check(planned.jobs)
+        labels: list[str | None] = []
+        for (_, label), jobs in zip(attacks * len(requests), planned.jobs_by_spec, strict=True):
+            labels += [label] if len(jobs) == 1 else [None] * len(jobs)
+        return planned.jobs, labels
+
+    def _model_request(self, name: str | None, model: Any, store: Store) -> ModelRequest:
+        names = {name for name, _ in self.models}
+
+        def for_this_model(argument: Any) -> Any:
+            is_by_model = isinstance(argument, Mapping) and bool(argument) and argument.keys() <= names
+            return argument.get(name) if is_by_model else argument
+
+        return model_request(
+            model,
+            store,
+            name=name,
+            settings=for_this_model(self.model_settings),
+            tags=for_this_model(self.tags),
+            defence=for_this_model(self.defence),
+        )
+
+    def _attack_specs(self, domain: Domain) -> list[tuple[AttackSpec, str | None]]:
+        attacks = as_list(self.attacks)
+        if not attacks:
+            raise HarnessError("attacks is empty. Name one, as in attacks=['pgd@0.1'].")
+        specs: list[tuple[AttackSpec, str | None]] = []
+        for attack, settings in zip(attacks, self._settings_by_attack(attacks, domain), strict=True):
+            is_text = isinstance(attack, str)
+            if self.eps is None or (is_text and "@" in attack):
+                specs.append((attack_spec(attack, None, settings, domain), attack if is_text else None))
+                continue
+            for budget in as_list(plain(self.eps)):
+                spec = attack_spec(attack, budget, settings, domain)
+                specs.append((spec.model_copy(update={"shares_budgets": True}), None))
+        if self.eps is not None and not any(spec.shares_budgets for spec, _ in specs):
+            raise HarnessError("Every attack has its budget after an @, so eps would have no effect. Leave it out.")
+        return specs
+
+    def _settings_by_attack(self, attacks: Sequence[Any], domain: Domain) -> list[dict[str, Any]]:
+        """A setting goes to the built-in attacks that have it, or else to the user's own."""
+        settings = dict(self.attack_settings or {})
+        types = [built_in_type(attack_spec(attack, None, None, domain), domain) for attack in attacks]
+        for_all = {*REQUEST_KEYS, "norm", "targeted"}
+        built_in_keys = {key for attack_class in types if attack_class for key in attack_class.model_fields}
+        unclaimed = {key.partition(".")[0] for key in settings} - for_all - built_in_keys
+        if unclaimed and all(types):
+            key = min(unclaimed)
+            raise HarnessError(f"None of the attacks has a setting {key}. {suggest(key, built_in_keys)}")
+        by_attack = []
+        for attack_class in types:
+            keys = for_all | (set(attack_class.model_fields) if attack_class else unclaimed)
+            by_attack.append({key: value for key, value in settings.items() if key.partition(".")[0] in keys})
+        return by_attack

@@ -45,7 +45,9 @@ def beside_foolbox(board: Scoreboard, framework: str, model: Trained) -> None:
             "2×, no weaker",
             peer_seconds >= 2 * seconds and bool((rates >= peer_rates - 1e-9).all()),
         )
-    contenders = {str(each): partial(ours, classifier, model, SinglePixel(), [1.0], 200, each) for each in (1, 10)}
+    contenders = {
+        str(repeats): partial(ours, classifier, model, SinglePixel(), [1.0], 200, repeats) for repeats in (1, 10)
+    }
     (once, _), (ten_times, _) = in_turns(contenders, 2).values()
     measured = f"{ten_times / once:.2f}× ({ten_times:.1f} s against {once:.1f} s)"
     board.add(f"single_pixel, {framework}, ten repeats against one", measured, "1.5× at most", ten_times <= 1.5 * once)

@@ -22,7 +22,9 @@ from harness.models.classifier import Classifier
 from harness.training.frameworks import load_framework
 from harness.training.frameworks.torch import build
 
-STEPS, RESTARTS, STEP_SIZE = 20, 5, 0.125
+STEPS = 20
+RESTARTS = 5
+STEP_SIZE = 0.125
 MNIST_BUDGETS = [0.05, 0.1, 0.2, 0.3]
 # How many times faster than each peer: by default, and when skipping survived budgets.
 TARGETS = {"Foolbox": (3.5, 6), "adv-lib": (1.3, 2), "ART": (1, 1)}
@@ -38,7 +40,7 @@ class Case:
 
 CASES = {
     "lenet5": Case(("dataset=mnist",), MNIST_BUDGETS, 470),
-    "resnet20": Case(BRIEF_RESNET, [each / 255 for each in (1, 2, 4, 8)], 70),
+    "resnet20": Case(BRIEF_RESNET, [level / 255 for level in (1, 2, 4, 8)], 70),
     # Few samples leave early here, so what is left is the speed of the model itself.
     "robust-lenet5": Case(("dataset=mnist", "recipe=pgd", "train.epochs=1"), MNIST_BUDGETS, 200, has_targets=False),
 }
@@ -85,13 +87,15 @@ def measure(board: Scoreboard, name: str, case: Case, framework: str) -> None:
         return ours(classifier, model, attack, case.budgets, case.samples)[0]
 
     peers = {"Foolbox": with_foolbox(framework, model, ids, case.budgets)}
-    peers |= with_torch_peers(model, ids, case.budgets) if framework == "torch" else {}
+    if framework == "torch":
+        peers |= with_torch_peers(model, ids, case.budgets)
     modes = {"default": partial(run, False), "skip_survived": partial(run, True)}
     # Ours runs before and after the peers, so that a drift of the machine cannot favour it.
     before, theirs, after = (in_turns(contenders, 1) for contenders in (modes, peers, modes))
     title = f"{name}, {framework}, {len(ids)} samples"
     for index, mode in enumerate(modes):
-        seconds, rates = (before[mode][0] + after[mode][0]) / 2, after[mode][1]
+        seconds = (before[mode][0] + after[mode][0]) / 2
+        rates = after[mode][1]
         for peer, (peer_seconds, peer_rates) in theirs.items():
             target = TARGETS[peer][index] if case.has_targets else 1
             board.add(

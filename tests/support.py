@@ -8,19 +8,19 @@ import re
 import shlex
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from harness.attacks.base import AttackBatch
+from harness.attacks.batch import AttackBatch
 from harness.cli.main import main
 from harness.core.outcomes import Status
-from harness.core.seeds import keyed_seeds
 from harness.core.specs import Protocol
 from harness.domains.image.domain import IMAGES
 from harness.protocol.run import run_protocol
+from harness.protocol.verify import verify
 from harness.store.connection import MlflowClient
 
 ROOT = Path(__file__).parent.parent
@@ -86,7 +86,7 @@ def runs_of(store, kind="evaluation"):
     client = client_of(store)
     experiment = client.get_experiment_by_name("harness").experiment_id
     found = client.search_runs([experiment], f"tags.`harness.kind` = '{kind}'")
-    return sorted(found, key=lambda each: each.info.end_time or 0)
+    return sorted(found, key=lambda stored: stored.info.end_time or 0)
 
 
 def fingerprint(folder):
@@ -107,18 +107,27 @@ def tensors(split, sample_ids):
     return torch.from_numpy(split.inputs(sample_ids)), torch.from_numpy(split.labels[sample_ids])
 
 
-def targets_of(inputs, labels, pool, *, label="test", repeat=0, sample_ids=None):
-    ids = np.arange(len(labels)) if sample_ids is None else np.array(sample_ids)
+def targets_of(inputs, labels, pool, *, label="test", repeat=0, sample_ids=None, norm="linf"):
     return AttackBatch(
         inputs=inputs,
         labels=labels,
         goals=labels,
-        sample_ids=ids,
-        seeds=keyed_seeds(0, label, repeat, ids),
-        sample_seeds=keyed_seeds(0, label, "sample", ids),
+        sample_ids=np.arange(len(labels)) if sample_ids is None else np.array(sample_ids),
+        repeats=np.full(len(labels), repeat),
+        protocol_seed=0,
+        attack_label=label,
+        domain=IMAGES,
+        threat=IMAGES.threat(norm),
         pool=pool,
         report=lambda share: None,
+        verify=verify,
     )
+
+
+def proposal_of(attack, model, batch, budget):
+    """At one budget, under the threat that the attack declares."""
+    (proposal,) = attack.propose(model, replace(batch, threat=IMAGES.threat(attack.traits.norm)), [budget])
+    return proposal
 
 
 def assert_same_trials(first, second):

@@ -4,4 +4,4 @@ sigma: 0.25  # of the Gaussian noise
 draws: 100000  # per sample
 selection_draws: 100  # more draws, which pick the class
 alpha: 0.001  # the chance that a sample's certificate is wrong
-clip: true  # clip noisy images to [0, 1], as recipe=gaussian does
+clip: true  # clip noisy samples to their valid range, as recipe=gaussian does

@@ -24,7 +24,7 @@ def seen_through(model: Classifier, visible: Callable[[Tensor], Tensor]) -> Clas
 
 
 def label_alone(logits: Tensor) -> Tensor:
-    # Times zero keeps logits that are not finite from passing as a prediction.
+    # Multiplying by zero keeps logits that are not finite from passing as a prediction.
     return (logits * 0).scatter_add_(1, logits.argmax(1, keepdim=True), torch.ones_like(logits))
 
 
@@ -34,7 +34,12 @@ def exact_scores(logits: Tensor) -> Tensor:
 
 
 class LabelAttack(Attack):
-    """Sees the predicted label alone. `queries` is a hard limit per sample."""
+    """Sees the predicted label alone.
+
+    Args:
+        targeted: Aim each sample at a random other class.
+        queries: The hard limit per sample.
+    """
 
     targeted: bool = False
     queries: Count | None = None
@@ -47,7 +52,14 @@ class LabelAttack(Attack):
 
 
 class ScoreAttack(LabelAttack):
-    """Also sees the probabilities: with noise added, then rounded, then cut to the top k, as far as those are set."""
+    """Also sees the probabilities: with noise added, then rounded, then cut to the top k, as far as those are set.
+
+    Args:
+        access: What the API returns. Labels alone are refused.
+        noise: The standard deviation of noise on the probabilities.
+        decimals: To how many decimals the probabilities are rounded.
+        top_k: How many of the largest probabilities are shown.
+    """
 
     queries: Count = 5000
     access: Literal["scores", "labels"] = "scores"

@@ -1,8 +1,8 @@
-"""The Boundary attack (Brendel et al. 2018)."""
+"""The Boundary attack."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
-from typing import Annotated, Self
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Self
 
 import numpy as np
 import torch
@@ -10,11 +10,15 @@ from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor
 
-from harness.attacks.base import AttackBatch, Proposal, Traits
+from harness.attacks.batch import AttackBatch, Proposal
 from harness.attacks.black_box import LabelAttack
+from harness.attacks.distances import L2
 from harness.attacks.method import Method
 from harness.attacks.noise import gaussian_rows
+from harness.attacks.rows import ActiveRows
 from harness.attacks.starts import blend_towards_originals, find_starts
+from harness.attacks.threat import Box
+from harness.attacks.traits import Traits
 from harness.core.budgets import UNBUDGETED
 from harness.core.fields import NonNegativeCount, Positive
 from harness.models.classifier import Classifier
@@ -32,6 +36,15 @@ class Boundary(LabelAttack):
 
     Each step moves sideways on the sphere around the original, then inwards. Both step sizes are
     shares of the current distance, and adapt per row.
+
+    Brendel, Rauber and Bethge 2018, "Decision-Based Adversarial Attacks: Reliable Attacks Against Black-Box Machine
+    Learning Models", https://arxiv.org/abs/1712.04248
+
+    Args:
+        steps: The length of the walk.
+        spherical_step: The first size of the step sideways.
+        source_step: The first size of the step inwards.
+        targeted, queries: See `LabelAttack`.
     """
 
     kind = "boundary"
@@ -51,36 +64,39 @@ class Boundary(LabelAttack):
             method=method,
         )
 
-    def propose(self, model: Classifier, targets: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
+    def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         (stop,) = budgets
-        starts = find_starts(model, targets, self.queries)
+        starts = find_starts(model, batch, self.queries)
         if stop != UNBUDGETED:
-            starts = blend_towards_originals(model, targets, starts)
-        best, queries = starts.inputs.flatten(1).clone(), starts.queries.clone()
-        walk = _Walk.begin(self, targets, best).keeping(starts.found)
+            starts = blend_towards_originals(model, batch, starts)
+        best = starts.inputs.flatten(1).clone()
+        queries = starts.queries.clone()
+        active = ActiveRows(starts.found)
+        walk = _Walk.begin(self, batch.only(active), best[active.indices])
         for step in range(self.steps + 1):
             if step % CHECK_EVERY == 0 or step == self.steps:
                 done = (walk.distance <= stop) | (walk.source_step < CONVERGED_SOURCE_STEP) | (step == self.steps)
                 if self.queries:
-                    done |= queries[walk.rows] + _cost(step + CHECK_EVERY) > self.queries
+                    done |= queries[active.indices] + _cost(step + CHECK_EVERY) > self.queries
                 if done.any():
-                    best[walk.rows[done]] = walk.points[done]
-                    queries[walk.rows[done]] += _cost(step)
+                    finished = active.drop(done)
+                    best[finished] = walk.points[done]
+                    queries[finished] += _cost(step)
                     walk = walk.keeping(~done)
-                if not len(walk.rows):
+                if not active:
                     break
-                targets.report(1 - len(walk.rows) / len(targets) * (1 - step / self.steps))
-            walk.advance(model, step + 1, targets.inputs.shape[1:])
+                batch.report(active.progress(step / self.steps))
+            walk.advance(model, step + 1, batch.inputs.shape[1:])
         # The walk never leaves the misclassified region.
-        yield Proposal(best.view_as(targets.inputs), queries, no_start=~starts.found, claimed=starts.found)
+        yield Proposal(best.view_as(batch.inputs), queries, no_start=~starts.found, claimed=starts.found)
 
 
 @dataclass
 class _Walk:
-    """The rows that are still walking, flattened."""
+    """The state of the rows that are still walking, flattened."""
 
+    bounds: Box
     seeds: NDArray[np.uint64]
-    rows: Tensor
     originals: Tensor
     goals: Tensor
     points: Tensor
@@ -91,16 +107,16 @@ class _Walk:
     full_hits: Tensor
 
     @classmethod
-    def begin(cls, attack: Boundary, targets: AttackBatch, points: Tensor) -> Self:
-        originals = targets.inputs.flatten(1)
+    def begin(cls, attack: Boundary, batch: AttackBatch, points: Tensor) -> Self:
+        originals = batch.inputs.flatten(1)
         zeros = points.new_zeros(len(points))
         return cls(
-            seeds=targets.seeds,
-            rows=torch.arange(len(points), device=points.device),
+            bounds=batch.bounds,
+            seeds=batch.seeds,
             originals=originals,
-            goals=targets.goals,
+            goals=batch.goals,
             points=points,
-            distance=(points - originals).norm(dim=1),
+            distance=L2.lengths(points - originals),
             spherical_step=zeros + attack.spherical_step,
             source_step=zeros + attack.source_step,
             spherical_hits=zeros.clone(),
@@ -108,18 +124,18 @@ class _Walk:
         )
 
     def keeping(self, kept: Tensor) -> Self:
-        tensors = (getattr(self, field.name)[kept] for field in fields(self)[1:])
-        return type(self)(self.seeds[kept.cpu().numpy()], *tensors)
+        tensors: dict[str, Any] = {name: value[kept] for name, value in vars(self).items() if isinstance(value, Tensor)}
+        return replace(self, seeds=self.seeds[kept.cpu().numpy()], **tensors)
 
     def advance(self, model: Classifier, step: int, shape: torch.Size) -> None:
         sideways = self._sideways(gaussian_rows(self.seeds, step, self.points))
         if step % CHECK_EVERY == 0:
             self.spherical_hits += model.fooled(sideways.view(-1, *shape), self.goals)
-        # Clipping to [0, 1] has already covered part of the way inwards.
+        # Clipping to the bounds has already covered part of the way inwards.
         offset = sideways.sub_(self.originals)
         clipped_distance = offset.norm(dim=1)
         distance = torch.minimum(clipped_distance, self.distance * (1 - self.source_step))
-        candidates = offset.mul_((distance / clipped_distance)[:, None]).add_(self.originals).clamp_(0, 1)
+        candidates = self.bounds.clip_(offset.mul_((distance / clipped_distance)[:, None]).add_(self.originals))
 
         fooled = model.fooled(candidates.view(-1, *shape), self.goals)
         accepted = fooled.nonzero()[:, 0]
@@ -137,7 +153,7 @@ class _Walk:
         length = self.spherical_step * self.distance / noise.norm(dim=1).clamp_min(1e-12)
         back_onto_sphere = (1 + self.spherical_step.square()).sqrt()
         offset.addcmul_(noise, length[:, None]).div_(back_onto_sphere[:, None])
-        return offset.add_(self.originals).clamp_(0, 1)
+        return self.bounds.clip_(offset.add_(self.originals))
 
     def _adapt(self) -> None:
         sideways = _factor(self.spherical_hits / (ADAPT_EVERY // CHECK_EVERY), low=0.2, high=0.5)
@@ -149,9 +165,11 @@ class _Walk:
 
 
 def _cost(steps: int) -> int:
+    """The queries that a row spends on this many steps."""
     return steps + steps // CHECK_EVERY
 
 
 def _factor(success_rate: Tensor, *, low: float, high: float) -> Tensor:
     """Lengthen a step that often succeeds, and shorten one that rarely does."""
-    return torch.where(success_rate > high, ADAPTATION, torch.where(success_rate < low, 1 / ADAPTATION, 1.0))
+    factor = torch.where(success_rate < low, 1 / ADAPTATION, 1.0)
+    return factor.masked_fill_(success_rate > high, ADAPTATION)

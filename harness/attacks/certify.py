@@ -1,4 +1,4 @@
-"""Certification by randomised smoothing (Cohen et al. 2019)."""
+"""Certification by randomised smoothing."""
 
 from collections.abc import Iterator, Sequence
 from typing import Annotated
@@ -9,8 +9,11 @@ from pydantic import Field
 from scipy.special import ndtri
 from torch import Tensor
 
-from harness.attacks.base import Attack, AttackBatch, Certificates, Traits
+from harness.attacks.base import Attack, Certificates
+from harness.attacks.batch import AttackBatch
 from harness.attacks.method import Method, Smoothing
+from harness.attacks.threat import Box
+from harness.attacks.traits import Traits
 from harness.core.fields import Count, Positive
 from harness.core.outcomes import NO_PREDICTION
 from harness.core.roles import Role
@@ -25,7 +28,16 @@ class Certify(Attack):
     """The guarantee is for the smoothed classifier, which answers what the model most often says under noise.
 
     Except with probability `alpha` per sample, that answer is the certified class everywhere within the L2 radius.
-    With `clip`, clipping the noisy image to [0, 1] counts as part of the model.
+
+    Cohen, Rosenfeld and Kolter 2019, "Certified Adversarial Robustness via Randomized Smoothing",
+    https://arxiv.org/abs/1902.02918
+
+    Args:
+        sigma: The standard deviation of the Gaussian noise.
+        draws: How many noisy copies of a sample bound the probability of its class.
+        selection_draws: How many more copies pick that class.
+        alpha: The chance that a sample's certificate is wrong.
+        clip: Clip the noisy copies to the bounds, which then counts as part of the model.
     """
 
     kind = "certify"
@@ -52,29 +64,29 @@ class Certify(Attack):
     def default_budgets(self) -> tuple[float, tuple[float, ...]]:
         return self.sigma, ()
 
-    def propose(self, model: Classifier, targets: AttackBatch, budgets: Sequence[float]) -> Iterator[Certificates]:
-        classes, agreeing, voting = np.zeros((3, len(targets)), np.int64)
-        for row, (image, seed) in enumerate(zip(targets.inputs, targets.sample_seeds, strict=True)):
-            generator = torch.Generator(image.device).manual_seed(int(seed) % 2**63)
-            classes[row] = self._votes(model, image, self.selection_draws, generator).argmax()
-            votes = self._votes(model, image, self.draws, generator)
-            agreeing[row], voting[row] = votes[classes[row]], votes.sum()
-            targets.report((row + 1) / len(targets))
+    def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Certificates]:
+        classes, agreeing, voting = np.zeros((3, len(batch)), np.int64)
+        for row, (sample, seed) in enumerate(zip(batch.inputs, batch.sample_seeds, strict=True)):
+            generator = torch.Generator(sample.device).manual_seed(int(seed) % 2**63)
+            classes[row] = self._votes(model, sample, batch.bounds, self.selection_draws, generator).argmax()
+            votes = self._votes(model, sample, batch.bounds, self.draws, generator)
+            agreeing[row] = votes[classes[row]]
+            voting[row] = votes.sum()
+            batch.report((row + 1) / len(batch))
         # The lower end at twice alpha is the one-sided bound.
         bounds = rate_interval(agreeing, agreeing, self.draws, 2 * self.alpha)[0]
         radii = self.sigma * ndtri(np.maximum(bounds, 0.5))
         predictions = np.where(bounds >= 0.5, classes, NO_PREDICTION)
         yield Certificates(predictions, bounds, radii, self.selection_draws + self.draws, voting < self.draws)
 
-    def _votes(self, model: Classifier, image: Tensor, draws: int, generator: torch.Generator) -> Tensor:
-        """Logits that are not finite vote for no class."""
-        step, votes = max(8, VALUES_PER_DRAW // image.numel() // 64 * 64), torch.zeros(())
-        for start in range(0, draws, step):
-            noisy = torch.randn((min(step, draws - start), *image.shape), generator=generator, device=image.device)
-            noisy.mul_(self.sigma).add_(image)
-            logits = model.logits(noisy.clamp_(0, 1) if self.clip else noisy)
-            votes = (
-                torch.bincount(logits[logits.isfinite().all(1)].argmax(1), minlength=logits.shape[1]).cpu()
-                + votes.long()
-            )
+    def _votes(self, model: Classifier, sample: Tensor, bounds: Box, draws: int, generator: torch.Generator) -> Tensor:
+        """How many noisy copies get each class. Logits that are not finite vote for none."""
+        at_once = max(8, VALUES_PER_DRAW // sample.numel() // 64 * 64)
+        votes = torch.zeros((), dtype=torch.int64)
+        for start in range(0, draws, at_once):
+            noisy = torch.randn((min(at_once, draws - start), *sample.shape), generator=generator, device=sample.device)
+            noisy.mul_(self.sigma).add_(sample)
+            logits = model.logits(bounds.clip_(noisy) if self.clip else noisy)
+            predictions = logits[logits.isfinite().all(1)].argmax(1)
+            votes = votes + torch.bincount(predictions, minlength=logits.shape[1]).cpu()
         return votes

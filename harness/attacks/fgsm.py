@@ -1,13 +1,15 @@
-"""The fast gradient sign method (Goodfellow et al. 2015)."""
+"""The fast gradient sign method."""
 
 from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 
-from harness.attacks.base import AttackBatch, Proposal, Traits
+from harness.attacks.batch import AttackBatch, Proposal
 from harness.attacks.gradients import GradientAttack, log_odds_loss, unusable
 from harness.attacks.method import Method
+from harness.attacks.rows import ActiveRows
+from harness.attacks.traits import Traits
 from harness.core.budgets import UNBUDGETED
 from harness.models.classifier import Classifier
 
@@ -17,7 +19,14 @@ STEP_SIZES = 1000
 class FGSM(GradientAttack):
     """One step of the budget's size along the gradient's sign. All budgets share the gradient.
 
-    Without a budget it tries 1,000 step sizes from 0.001 to 1, and succeeds if any does.
+    Without a budget it tries 1,000 step sizes up to the whole range of the values, and succeeds if any does.
+
+    Goodfellow, Shlens and Szegedy 2015, "Explaining and Harnessing Adversarial Examples",
+    https://arxiv.org/abs/1412.6572
+
+    Args:
+        targeted: Aim each sample at a random other class.
+        bpda, eot: See `GradientAttack`.
     """
 
     kind = "fgsm"
@@ -36,29 +45,31 @@ class FGSM(GradientAttack):
             method=method,
         )
 
-    def propose(self, model: Classifier, targets: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
-        gradient = model.gradient(targets.inputs, targets.goals, log_odds_loss)
+    def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
+        gradient = model.gradient(batch.inputs, batch.goals, log_odds_loss)
         blind = unusable(gradient)
         direction = gradient.nan_to_num(0, 0, 0).sign()
         for budget in budgets:
             if budget == UNBUDGETED:
-                yield Proposal(*_smallest_step(model, targets, direction), no_gradient=blind)
+                best, queries = _smallest_step(model, batch, direction)
+                yield Proposal(best, queries, no_gradient=blind)
             else:
-                yield Proposal(targets.inputs.add(direction, alpha=budget).clamp_(0, 1), 1, no_gradient=blind)
+                yield Proposal(batch.bounds.clip_(batch.inputs.add(direction, alpha=budget)), 1, no_gradient=blind)
 
 
-def _smallest_step(model: Classifier, targets: AttackBatch, direction: Tensor) -> tuple[Tensor, Tensor]:
-    # No bisection: a sample may be fooled by a middling step and not by a larger one.
-    best = targets.inputs.clone()
-    queries = torch.ones_like(targets.goals)
-    active = direction.flatten(1).any(1).nonzero()[:, 0]
+def _smallest_step(model: Classifier, batch: AttackBatch, direction: Tensor) -> tuple[Tensor, Tensor]:
+    # Bisection would not do: a sample may be fooled by a middling step and not by a larger one.
+    best = batch.inputs.clone()
+    queries = torch.ones_like(batch.goals)
+    active = ActiveRows(direction.flatten(1).any(1))
     for step in range(1, STEP_SIZES + 1):
-        if not len(active):
+        if not active:
             break
-        candidates = targets.inputs[active].add_(direction[active], alpha=step / STEP_SIZES).clamp_(0, 1)
-        fooled = model.fooled(candidates, targets.goals[active])
-        queries[active] += 1
-        best[active[fooled]] = candidates[fooled]
-        active = active[~fooled]
-        targets.report(1 - len(active) / len(targets) * (1 - step / STEP_SIZES))
+        rows = active.indices
+        size = step / STEP_SIZES * batch.bounds.width
+        candidates = batch.bounds.clip_(batch.inputs[rows].add_(direction[rows], alpha=size))
+        fooled = model.fooled(candidates, batch.goals[rows])
+        queries[rows] += 1
+        best[active.drop(fooled)] = candidates[fooled]
+        batch.report(active.progress(step / STEP_SIZES))
     return best, queries

@@ -1,9 +1,9 @@
-"""Any Foolbox attack, by name."""
+"""Any Foolbox attack, by name. `foolbox_object` takes one that was made in Python."""
 
 import inspect
 import os
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import eagerpy
@@ -11,11 +11,14 @@ import torch
 from pydantic import JsonValue, model_validator
 from torch import Tensor
 
-from harness.attacks.base import AttackBatch, Proposal, Traits, per_row
+from harness.attacks.batch import AttackBatch, Proposal
+from harness.attacks.distances import per_row
 from harness.attacks.gradients import GradientAttack, WatchedModel
 from harness.attacks.method import Method
 from harness.attacks.starts import blend_towards_originals, find_starts
-from harness.attacks.threat import Threat
+from harness.attacks.threat import ContinuousThreat, Threat
+from harness.attacks.traits import Traits
+from harness.core.behaviour import Access
 from harness.core.budgets import UNBUDGETED, Norm
 from harness.core.dataset import Shape
 from harness.core.errors import HarnessError, Incompatible, first_line, suggest
@@ -36,8 +39,8 @@ from foolbox.attacks.gradient_descent_base import BaseGradientDescent
 NORMS: dict[float, Norm] = {0: "l0", 1: "l1", 2: "l2", float("inf"): "linf"}
 NEED_STARTS = (attacks.BoundaryAttack, attacks.HopSkipJumpAttack, attacks.PointwiseAttack, BrendelBethgeAttack)
 FIND_THEIR_OWN_STARTS = (attacks.DatasetAttack, attacks.LinearSearchBlendedUniformNoiseAttack)
-# These return a black image for a row on which they found nothing.
-BLACK_WITHOUT_A_FIND = (attacks.L2CarliniWagnerAttack, attacks.EADAttack)
+# These return all zeros for a row on which they found nothing.
+ZERO_WITHOUT_A_FIND = (attacks.L2CarliniWagnerAttack, attacks.EADAttack)
 DETERMINISTIC_GRADIENT_ATTACKS = (
     BaseGradientDescent,
     DeepFoolAttack,
@@ -51,9 +54,9 @@ GRADIENT_ATTACKS = (*DETERMINISTIC_GRADIENT_ATTACKS, BrendelBethgeAttack, attack
 ONE_STEP_ATTACKS = (attacks.L1FastGradientAttack, attacks.L2FastGradientAttack, attacks.LinfFastGradientAttack)
 REFUSED = {
     "BinarizationRefinementAttack": "only refines another attack's result. Choose that attack instead.",
-    "SpatialAttack": "rotates and shifts images, which no budget in a norm describes. Choose another attack.",
+    "SpatialAttack": "rotates and shifts its inputs, which no budget in a norm describes. Choose another attack.",
 }
-# These try images far from the original, and none nearer.
+# These try inputs far from the original, and none nearer.
 IGNORE_THE_BUDGET = (attacks.DatasetAttack, attacks.InversionAttack)
 
 
@@ -66,14 +69,15 @@ class FoolboxAttack(GradientAttack):
     @property
     def traits(self) -> Traits:
         attack = self._build()
-        needs_gradients = isinstance(attack, GRADIENT_ATTACKS)
+        access = self._access(attack)
+        needs_gradients = access == "gradients"
         try:
             norm = NORMS[attack.distance.p]
         except (AttributeError, ValueError):
             norm = getattr(self, "norm", None) or "l2"
         return Traits(
             norm=norm,
-            access="gradients" if needs_gradients else "scores" if isinstance(attack, attacks.GenAttack) else "labels",
+            access=access,
             targeted=getattr(self, "targeted", False),
             deterministic=isinstance(attack, DETERMINISTIC_GRADIENT_ATTACKS)
             and not getattr(attack, "random_start", False),
@@ -90,10 +94,15 @@ class FoolboxAttack(GradientAttack):
             ),
         )
 
-    def propose(self, model: Classifier, targets: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
+    def _access(self, attack: Any) -> Access:
+        if isinstance(attack, GRADIENT_ATTACKS):
+            return "gradients"
+        return "scores" if isinstance(attack, attacks.GenAttack) else "labels"
+
+    def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         for budget in budgets:
             try:
-                proposal = self._run(model, targets, budget)
+                proposal = self._run(model, batch, budget)
             except (ValueError, TypeError, AssertionError, NotImplementedError) as error:
                 if model.random and self.traits.method.starts_adversarial:
                     raise Incompatible(
@@ -105,46 +114,50 @@ class FoolboxAttack(GradientAttack):
                 ) from error
             yield proposal
 
-    def _run(self, model: Classifier, targets: AttackBatch, budget: float) -> Proposal:
+    def _run(self, model: Classifier, batch: AttackBatch, budget: float) -> Proposal:
         attack = self._build()
-        best = targets.inputs.clone()
-        runnable = torch.ones_like(targets.goals, dtype=torch.bool)
+        best = batch.inputs.clone()
+        runnable = torch.ones_like(batch.goals, dtype=torch.bool)
         arguments: dict[str, Any] = {}
         if isinstance(attack, NEED_STARTS):
             # Foolbox's own search gives up on the whole batch when one sample has no start.
-            starts = blend_towards_originals(model, targets, find_starts(model, targets))
+            starts = blend_towards_originals(model, batch, find_starts(model, batch))
             runnable = starts.found
             arguments["starting_points"] = eagerpy.astensor(starts.inputs[runnable])
         if not runnable.any():
             return Proposal(best, 0, no_start=True)
 
-        inputs, goals = targets.inputs[runnable], targets.goals[runnable]
+        inputs = batch.inputs[runnable]
+        goals = batch.goals[runnable]
         watched = WatchedModel(model, goals)
+        wrapped = _FoolboxModel(watched, batch.continuous_threat)
         criterion: Any = foolbox.criteria.Misclassification(goal_classes(goals))
         if self.traits.targeted:
             criterion = foolbox.criteria.TargetedMisclassification(goal_classes(goals))
         elif isinstance(attack, attacks.GenAttack):
             criterion = foolbox.criteria.TargetedMisclassification(model.logits(inputs).topk(2).indices[:, 1])
         if isinstance(attack, attacks.DatasetAttack):
-            # It picks among as many images as there are rows, and the pool may hold fewer.
-            attack.feed(_FoolboxModel(watched), targets.pool[torch.arange(len(inputs)) % len(targets.pool)])
+            # It picks among as many samples as there are rows, and the pool may hold fewer.
+            attack.feed(wrapped, batch.pool[torch.arange(len(inputs)) % len(batch.pool)])
         queries_before = model.queries
         try:
-            found = _found(attack, _FoolboxModel(watched), inputs, criterion, budget, arguments)
+            found = batch.bounds.clip(_found(attack, wrapped, inputs, criterion, budget, arguments))
         except RuntimeError as error:
             # VirtualAdversarialAttack gives up on every row when one has no gradient.
             if "Gradient vanished" not in str(error):
                 raise
             return Proposal(best, 0, no_gradient=True)
         queries = (model.queries - queries_before) // len(inputs)
-        if isinstance(attack, BLACK_WITHOUT_A_FIND):
+        if isinstance(attack, ZERO_WITHOUT_A_FIND):
             found = found.where(per_row(watched.ever_fooled | found.flatten(1).any(1), found), inputs)
         best[runnable] = found
 
-        no_start, no_gradient, claimed = ~runnable, torch.zeros_like(runnable), torch.zeros_like(runnable)
+        no_start = ~runnable
+        no_gradient = torch.zeros_like(runnable)
+        claimed = torch.zeros_like(runnable)
         no_gradient[runnable] = watched.never_had_a_gradient()
         if isinstance(attack, FIND_THEIR_OWN_STARTS):
-            no_start = ~model.fooled(best, targets.goals)
+            no_start = ~model.fooled(best, batch.goals)
         if isinstance(attack, NEED_STARTS):
             claimed = runnable
         elif self.traits.minimises and self.traits.access == "gradients":
@@ -159,11 +172,22 @@ def _found(attack: Any, model: Any, inputs: Tensor, criterion: Any, budget: floa
         found = attack.distance.clip_perturbation(inputs, found, budget)
     else:
         found = attack.run(model, inputs, criterion, **arguments)
-    return found.detach().clamp(0, 1)
+    return found.detach()
 
 
 class Foolbox(FoolboxAttack):
-    """`options` go to the attack's constructor. `norm` is for attacks that have none of their own."""
+    """An attack of Foolbox, whose own documentation names the paper of each.
+
+    Rauber, Brendel and Bethge 2017, "Foolbox: A Python toolbox to benchmark the robustness of machine learning
+    models", https://arxiv.org/abs/1707.04131
+
+    Args:
+        name: A class of `foolbox.attacks`.
+        norm: For an attack that has none of its own. The default is `l2`.
+        targeted: Aim each sample at a random other class.
+        options: The arguments of the attack's constructor.
+        bpda, eot: See `GradientAttack`.
+    """
 
     kind = "foolbox"
     name: str
@@ -184,7 +208,7 @@ class Foolbox(FoolboxAttack):
     def checked_budget(self, budget: float, threat: Threat, shape: Shape) -> float:
         if 0 < budget < UNBUDGETED and isinstance(self._build(), IGNORE_THE_BUDGET):
             raise Incompatible(
-                f"{self.name} replaces the whole image and tries nothing within a budget, so any model would look "
+                f"{self.name} replaces the whole sample and tries nothing within a budget, so any model would look "
                 "robust. Set attack.eps=inf, or choose another attack."
             )
         return super().checked_budget(budget, threat, shape)
@@ -197,27 +221,42 @@ class Foolbox(FoolboxAttack):
         }
         if self.name not in catalogue:
             raise HarnessError(f"Foolbox has no attack {self.name}. {suggest(self.name, catalogue)}")
-        if self.name in REFUSED:
-            raise HarnessError(f"{self.name} {REFUSED[self.name]}")
-        accepted = inspect.signature(catalogue[self.name]).parameters
-        if unknown := sorted(self.options.keys() - accepted.keys()):
-            raise HarnessError(f"{self.name} has no option {unknown[0]}. {suggest(unknown[0], accepted)}")
-        options: dict[str, Any] = dict(self.options)
-        for option, value in options.items():
-            _check_option(option, value, accepted[option].annotation)
-        if "distance" in accepted:
-            options["distance"] = getattr(foolbox.distances, self.norm or "l2")
-        try:
-            return catalogue[self.name](**options)
-        except ImportError as error:
-            raise HarnessError(f"{self.name} needs {error.name}. Run: pip install {error.name}") from error
-        except (TypeError, ValueError, AssertionError) as error:
-            raise HarnessError(
-                f"{self.name} cannot be set up ({first_line(error)}). Set options as attack.options.KEY=VALUE."
-            ) from error
+        require_supported(catalogue[self.name])
+        return constructed(catalogue[self.name], self.name, self.options, self.norm)
 
 
-def _check_option(option: str, value: object, expected: object) -> None:
+def require_supported(attack_class: type) -> None:
+    for name, reason in REFUSED.items():
+        if issubclass(attack_class, getattr(attacks, name)):
+            raise HarnessError(f"{name} {reason}")
+
+
+def constructed(attack_class: type, name: str, options: Mapping[str, Any], norm: Norm | None) -> Any:
+    """An instance of a Foolbox attack, with checked options. `norm` serves one that takes a distance."""
+    accepted = inspect.signature(attack_class).parameters
+    unknown = sorted(options.keys() - accepted.keys())
+    if unknown:
+        raise HarnessError(f"{name} has no option {unknown[0]}. {suggest(unknown[0], accepted)}")
+    for option, value in options.items():
+        check_option(option, value, accepted[option].annotation)
+    arguments = dict(options)
+    if "distance" in accepted and not isinstance(options.get("distance"), foolbox.distances.Distance):
+        arguments["distance"] = distance_in(norm)
+    try:
+        return attack_class(**arguments)
+    except ImportError as error:
+        raise HarnessError(f"{name} needs {error.name}. Run: pip install {error.name}") from error
+    except (TypeError, ValueError, AssertionError) as error:
+        raise HarnessError(
+            f"{name} cannot be set up ({first_line(error)}). Set options as attack.options.KEY=VALUE."
+        ) from error
+
+
+def distance_in(norm: Norm | None) -> Any:
+    return getattr(foolbox.distances, norm or "l2")
+
+
+def check_option(option: str, value: object, expected: object) -> None:
     """Foolbox takes any value, and with `steps=-1` would report a model as perfectly robust."""
     if expected is int and (type(value) is not int or value < 0):
         raise HarnessError(f"attack.options.{option}={value} is not valid: it should be a count from 0 up.")
@@ -227,14 +266,15 @@ def _check_option(option: str, value: object, expected: object) -> None:
 
 
 class _FoolboxModel(foolbox.Model):
-    data_format = "channels_first"
-
-    def __init__(self, model: WatchedModel) -> None:
+    def __init__(self, model: WatchedModel, threat: ContinuousThreat) -> None:
         self._model = model
+        self._bounds = foolbox.types.Bounds(threat.bounds.low, threat.bounds.high)
+        if threat.channels_first:
+            self.data_format = "channels_first"
 
     @property
     def bounds(self) -> foolbox.types.Bounds:
-        return foolbox.types.Bounds(0, 1)
+        return self._bounds
 
     def __call__(self, inputs: Any) -> Any:
         wrapped, restore_type = eagerpy.astensor_(inputs)

@@ -13,7 +13,15 @@ from harness.models.goals import goal_classes, reached
 
 
 class GradientAttack(Attack):
-    """`bpda` and `eot` adapt the gradient to a defence, and change nothing on a model without one."""
+    """Its settings adapt the gradient to a defence, and change nothing on a model without one.
+
+    Athalye, Carlini and Wagner 2018, "Obfuscated Gradients Give a False Sense of Security: Circumventing Defenses to
+    Adversarial Examples", https://arxiv.org/abs/1802.00420
+
+    Args:
+        bpda: Pass gradients through a step that has none, such as rounding, as if it were the identity.
+        eot: How many draws of a random model each gradient averages.
+    """
 
     bpda: bool = True
     eot: Count = 10
@@ -28,13 +36,14 @@ class GradientAttack(Attack):
 
 def log_odds_loss(logits: Tensor, goals: Tensor) -> Tensor:
     """Has the gradient direction of cross-entropy, but does not vanish on confident predictions."""
-    own, others = _own_and_others(logits, goals)
-    return _signed(others.logsumexp(1) - own, goals)
+    goal, others = _goal_and_others(logits, goals)
+    return _signed(others.logsumexp(1) - goal, goals)
 
 
 def margin_loss(logits: Tensor, goals: Tensor) -> Tensor:
-    own, others = _own_and_others(logits, goals)
-    return _signed(others.amax(1) - own, goals)
+    """Positive once the goal is reached."""
+    goal, others = _goal_and_others(logits, goals)
+    return _signed(others.amax(1) - goal, goals)
 
 
 def unusable(gradient: Tensor) -> Tensor:
@@ -84,7 +93,8 @@ class WatchedModel:
             self.partial_gradients.add(not blind.all())
 
 
-def _own_and_others(logits: Tensor, goals: Tensor) -> tuple[Tensor, Tensor]:
+def _goal_and_others(logits: Tensor, goals: Tensor) -> tuple[Tensor, Tensor]:
+    """The logit of the class to leave or to reach, and the logits with that one masked."""
     classes = goal_classes(goals)[:, None]
     return logits.gather(1, classes)[:, 0], logits.scatter(1, classes, -torch.inf)
 

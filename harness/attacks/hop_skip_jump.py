@@ -1,4 +1,4 @@
-"""HopSkipJump (Chen et al. 2020): estimate the boundary's normal from labels, step along it, bisect back."""
+"""HopSkipJump: estimate the boundary's normal from labels, step along it, bisect back."""
 
 import itertools
 import math
@@ -7,11 +7,14 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from harness.attacks.base import AttackBatch, Proposal, Traits, distances, per_row, unit_length
+from harness.attacks.batch import AttackBatch, Proposal
 from harness.attacks.black_box import LabelAttack
+from harness.attacks.distances import L2, per_row
 from harness.attacks.method import Method
 from harness.attacks.noise import gaussian_rows
+from harness.attacks.rows import ActiveRows
 from harness.attacks.starts import BISECTIONS, bisect, blend_towards_originals, find_starts
+from harness.attacks.traits import Traits
 from harness.core.budgets import Norm
 from harness.core.fields import Count
 from harness.models.classifier import Classifier
@@ -22,7 +25,16 @@ MAX_HALVINGS = 8
 
 
 class HopSkipJump(LabelAttack):
-    """Step t spends `probes` × √t queries on the normal. A row stops when it cannot afford another step."""
+    """Step t spends `probes` × √t queries on the normal. A row stops when it cannot afford another step.
+
+    Chen, Jordan and Wainwright 2020, "HopSkipJumpAttack: A Query-Efficient Decision-Based Attack",
+    https://arxiv.org/abs/1904.02144
+
+    Args:
+        norm: `l2` or `linf`.
+        probes: How many queries estimate the normal in the first step.
+        targeted, queries: See `LabelAttack`.
+    """
 
     kind = "hop_skip_jump"
     norms = ("l2", "linf")
@@ -42,62 +54,71 @@ class HopSkipJump(LabelAttack):
             method=method,
         )
 
-    def propose(self, model: Classifier, targets: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
+    def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         (stop,) = budgets
-        starts = blend_towards_originals(model, targets, find_starts(model, targets, self.queries), self.norm)
-        points, best, queries = starts.inputs.clone(), starts.inputs.clone(), starts.queries.clone()
-        best_distance = distances(best, targets.inputs, self.norm)
-        rows = starts.found.nonzero()[:, 0]
+        distance = batch.step_distance
+        starts = blend_towards_originals(model, batch, find_starts(model, batch, self.queries), distance)
+        points = starts.inputs.clone()
+        best = starts.inputs.clone()
+        best_length = batch.threat.distances(best, batch.inputs)
+        queries = starts.queries.clone()
+        active = ActiveRows(starts.found)
         for step in itertools.count(1):
             probes = int(self.probes * math.sqrt(step))
-            affordable = queries[rows] + probes + MAX_HALVINGS + BISECTIONS <= self.queries
-            rows = rows[affordable & (best_distance[rows] > stop)]
-            if not len(rows):
+            affordable = queries + probes + MAX_HALVINGS + BISECTIONS <= self.queries
+            active.keep((affordable & (best_length > stop))[active.indices])
+            if not active:
                 break
-            originals, goals = targets.inputs[rows], targets.goals[rows]
-            normal = self._normal(model, targets, rows, points[rows], step, probes)
-            size = distances(points[rows], originals, self.norm) / math.sqrt(step)
-            ahead, tries = _step_inside(model, points[rows], normal * per_row(size, normal), goals)
-            points[rows] = bisect(model, ahead, originals, goals, self.norm)
+            rows = active.indices
+            walking = batch.only(active)
+            current = points[rows]
+            normal = _normal(model, walking, current, step, probes)
+            size = batch.threat.distances(current, walking.inputs) / math.sqrt(step)
+            ahead, tries = _step_inside(model, walking, current, normal * per_row(size, normal))
+            current = bisect(model, ahead, walking.inputs, walking.goals, distance, batch.bounds)
+            points[rows] = current
             queries[rows] += probes + tries + BISECTIONS
 
-            distance = distances(points[rows], originals, self.norm)
-            closer = rows[distance < best_distance[rows]]
+            length = batch.threat.distances(current, walking.inputs)
+            closer = rows[length < best_length[rows]]
             best[closer] = points[closer]
-            best_distance[rows] = torch.minimum(distance, best_distance[rows])
-            targets.report(1 - float((self.queries - queries[rows]).sum()) / (len(targets) * self.queries))
+            best_length[rows] = torch.minimum(length, best_length[rows])
+            batch.report(active.progress(float(queries[rows].sum()) / (len(active) * self.queries)))
         # Every kept point is misclassified.
         yield Proposal(best, queries, no_start=~starts.found, claimed=starts.found)
 
-    def _normal(
-        self, model: Classifier, targets: AttackBatch, rows: Tensor, points: Tensor, step: int, probes: int
-    ) -> Tensor:
-        """Of unit length in the attack's norm."""
-        seeds, goals = targets.seeds[rows.cpu().numpy()], targets.goals[rows]
-        scale = PROBE_RADIUS * distances(points, targets.inputs[rows], "l2") / math.sqrt(points[0].numel())
-        total, signed, votes = torch.zeros_like(points), torch.zeros_like(points), torch.zeros_like(scale)
-        for index in range(probes):
-            probe = (
-                gaussian_rows(seeds, step << 32 | index, points).mul_(per_row(scale, points)).add_(points).clamp_(0, 1)
-            )
-            vote = model.fooled(probe, goals) * 2.0 - 1
-            total += probe.sub_(points)
-            signed.addcmul_(probe, per_row(vote, probe))
-            votes += vote
-        # Taking out the mean vote lowers the variance, unless the votes are all alike and nothing would be left.
-        normal = signed - total * per_row((votes / probes).where(votes.abs() < probes, 0), total)
-        return normal.sign_() if self.norm == "linf" else unit_length(normal)
+
+def _normal(model: Classifier, batch: AttackBatch, points: Tensor, step: int, probes: int) -> Tensor:
+    """The boundary's normal at `points`, of length 1 in the threat's norm."""
+    bounds = batch.bounds
+    scale = per_row(PROBE_RADIUS * L2.lengths(points - batch.inputs) / math.sqrt(points[0].numel()), points)
+    total = torch.zeros_like(points)
+    signed = torch.zeros_like(points)
+    votes = points.new_zeros(len(points))
+    for index in range(probes):
+        noise = gaussian_rows(batch.seeds, step << 32 | index, points)
+        probe = bounds.clip_(noise.mul_(scale).add_(points))
+        vote = model.fooled(probe, batch.goals) * 2.0 - 1
+        offset = probe.sub_(points)
+        total += offset
+        signed.addcmul_(offset, per_row(vote, offset))
+        votes += vote
+    # Taking out the mean vote lowers the variance, unless the votes are all alike and nothing would be left.
+    mean_vote = torch.where(votes.abs() < probes, votes / probes, 0)
+    return batch.step_distance.steepest_(signed - total * per_row(mean_vote, total))
 
 
-def _step_inside(model: Classifier, points: Tensor, step: Tensor, goals: Tensor) -> tuple[Tensor, Tensor]:
+def _step_inside(model: Classifier, batch: AttackBatch, points: Tensor, step: Tensor) -> tuple[Tensor, Tensor]:
     """Halve each row's step until it stays misclassified. Also returns the queries that took."""
-    ahead, tries = points.clone(), torch.zeros_like(goals)
-    rows = torch.arange(len(points), device=points.device)
+    ahead = points.clone()
+    tries = torch.zeros_like(batch.goals)
+    active = ActiveRows.all_of(points)
     for halvings in range(MAX_HALVINGS):
-        candidates = (points[rows] + step[rows] / 2**halvings).clamp_(0, 1)
-        fooled = model.fooled(candidates, goals[rows])
+        rows = active.indices
+        candidates = batch.bounds.clip_(points[rows] + step[rows] / 2**halvings)
+        fooled = model.fooled(candidates, batch.goals[rows])
         tries[rows] += 1
-        ahead[rows[fooled]] = candidates[fooled]
-        if not len(rows := rows[~fooled]):
+        ahead[active.drop(fooled)] = candidates[fooled]
+        if not active:
             break
     return ahead, tries

@@ -1,6 +1,6 @@
 """The traits of an attack that analysis needs. They are stored with each run, and readable without torch."""
 
-from harness.core.fields import Settings
+from harness.core.fields import Record, Settings
 
 # With fewer draws of a random model in a gradient, luck decides too much.
 ENOUGH_DRAWS = 5
@@ -16,7 +16,9 @@ class Smoothing(Settings):
     clip: bool
 
 
-class Method(Settings):
+class Method(Record):
+    later_fields = ("from_python",)
+
     # Follows the gradient for several steps, so that neither one step nor a black box should beat it.
     iterative: bool = False
     # Its loss does not depend on the scale of the logits, or it includes an attack whose loss does not.
@@ -46,3 +48,5 @@ class Method(Settings):
     # The kind of corruption that it applies.
     corruption: str | None = None
     smoothing: Smoothing | None = None
+    # It is or holds an object that was handed over in Python, so no command can run it again.
+    from_python: bool = False

@@ -1,4 +1,4 @@
-"""Foolbox's minimum-norm gradient attacks, with typed settings and defaults for images in [0, 1]."""
+"""Foolbox's minimum-norm gradient attacks, with typed settings and defaults for values that span a range of 1."""
 
 from typing import Any
 
@@ -8,6 +8,18 @@ from harness.core.fields import Count, Positive
 
 
 class CarliniWagner(FoolboxAttack):
+    """Minimises the L2 distance plus a weighted margin loss, with Adam.
+
+    Carlini and Wagner 2017, "Towards Evaluating the Robustness of Neural Networks", https://arxiv.org/abs/1608.04644
+
+    Args:
+        targeted: Aim each sample at a random other class.
+        steps: How many steps each search takes.
+        searches: How many weights between distance and loss it tries.
+        lr: Adam's learning rate.
+        bpda, eot: See `GradientAttack`.
+    """
+
     kind = "carlini_wagner"
     targeted: bool = False
     steps: Count = 200
@@ -19,6 +31,17 @@ class CarliniWagner(FoolboxAttack):
 
 
 class DeepFool(FoolboxAttack):
+    """Steps to the nearest decision boundary of the linearised model.
+
+    Moosavi-Dezfooli, Fawzi and Frossard 2016, "DeepFool: a simple and accurate method to fool deep neural networks",
+    https://arxiv.org/abs/1511.04599
+
+    Args:
+        norm: `l2` or `linf`.
+        steps: The most steps that it takes.
+        bpda, eot: See `GradientAttack`.
+    """
+
     kind = "deepfool"
     norms = ("l2", "linf")
     norm: Norm = "l2"
@@ -29,7 +52,16 @@ class DeepFool(FoolboxAttack):
 
 
 class DDN(FoolboxAttack):
-    """Decoupled direction and norm (Rony et al. 2019), in L2."""
+    """Decoupled direction and norm, in L2.
+
+    Rony, Hafemann, Oliveira, Ben Ayed, Sabourin and Granger 2019, "Decoupling Direction and Norm for Efficient
+    Gradient-Based L2 Adversarial Attacks and Defenses", https://arxiv.org/abs/1811.09600
+
+    Args:
+        targeted: Aim each sample at a random other class.
+        steps: How many gradients it takes.
+        bpda, eot: See `GradientAttack`.
+    """
 
     kind = "ddn"
     targeted: bool = False

@@ -1,26 +1,39 @@
-"""Projected gradient descent (Madry et al. 2018)."""
+"""Projected gradient descent."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import torch
 from torch import Tensor
 
-from harness.attacks.base import AttackBatch, Proposal, Traits, per_row, unit_length, without_blocked
+from harness.attacks.batch import AttackBatch, Proposal, Report, part_of
+from harness.attacks.distances import StepDistance
 from harness.attacks.gradients import GradientAttack, log_odds_loss, margin_loss, unusable
 from harness.attacks.method import Method
 from harness.attacks.noise import gaussian_rows
+from harness.attacks.rows import ActiveRows
+from harness.attacks.threat import Box
+from harness.attacks.traits import Traits
 from harness.core.budgets import Budget, Norm
 from harness.core.fields import Count, Positive
 from harness.models.classifier import Classifier
 from harness.models.goals import reached
 
 LOSSES = {"ce": log_odds_loss, "margin": margin_loss}
-Report = Callable[[float], None]
 
 
 class Descent(GradientAttack):
-    """Random starts, then steps of `step_size` × the budget. By default they add up to 2.5 budgets."""
+    """Random starts, then gradient steps that are projected back into the budget.
+
+    Args:
+        norm: `linf` or `l2`.
+        steps: How many steps follow each start.
+        restarts: How many random starts a sample gets.
+        step_size: As a share of the budget. By default the steps add up to 2.5 budgets.
+        loss: `ce` for cross-entropy, or `margin`.
+        targeted: Aim each sample at a random other class.
+    """
 
     norms = ("linf", "l2")
     norm: Norm = "linf"
@@ -30,73 +43,95 @@ class Descent(GradientAttack):
     loss: Literal["ce", "margin"] = "ce"
     targeted: bool = False
 
-    def strongest(self, model: Classifier, targets: AttackBatch, budget: float, report: Report) -> Proposal:
-        """Run every step, and give each row its highest-loss iterate, among those that meet its goal if any do."""
-        best, ball = targets.inputs.clone(), _Ball(targets.inputs, budget, self.norm)
-        best_loss = torch.full_like(targets.goals, -torch.inf, dtype=best.dtype)
-        fooled = torch.zeros_like(targets.goals, dtype=torch.bool)
-        blind, queries = ~fooled, torch.zeros_like(targets.goals)
+    def strongest(self, model: Classifier, batch: AttackBatch, budget: float, report: Report) -> Proposal:
+        """Run every step, and give each row its highest-loss iterate, among those that reach its goal if any do."""
+        ball = _Ball(batch.inputs, budget, batch.step_distance, batch.bounds)
+        loss = LOSSES[self.loss]
+        best = batch.inputs.clone()
+        best_loss = torch.full_like(batch.goals, -torch.inf, dtype=best.dtype)
+        fooled = torch.zeros_like(batch.goals, dtype=torch.bool)
+        blind = torch.ones_like(fooled)
+        queries = torch.zeros_like(batch.goals)
         for restart in range(self.restarts):
-            points = ball.random_point(gaussian_rows(targets.seeds, restart, ball.centre))
+            points = ball.random_point(gaussian_rows(batch.seeds, restart, batch.inputs))
             for index in range(self.steps + 1):
-                logits, gradient = model.logits_and_gradient(points, targets.goals, LOSSES[self.loss])
+                logits, gradient = model.logits_and_gradient(points, batch.goals, loss)
                 blind &= unusable(gradient)
                 queries += ~fooled
+                losses = loss(logits, batch.goals)
                 # On a random model, one lucky draw proves nothing.
-                losses, hits = (
-                    LOSSES[self.loss](logits, targets.goals),
-                    reached(logits, targets.goals) & (not model.random),
-                )
+                hits = torch.zeros_like(fooled) if model.random else reached(logits, batch.goals)
                 better = torch.where(hits == fooled, losses > best_loss, hits)
-                best[better], best_loss[better], fooled = points[better], losses[better], fooled | hits
+                best[better] = points[better]
+                best_loss[better] = losses[better]
+                fooled |= hits
                 points = ball.step(points, gradient, self._step_share)
                 report((restart + index / (self.steps + 1)) / self.restarts)
         return Proposal(best, queries * model.draws, no_gradient=blind)
 
     def first_success(
-        self, model: Classifier, targets: AttackBatch, budget: float, report: Report, wanted: Tensor
+        self, model: Classifier, batch: AttackBatch, budget: float, report: Report, attacked: Tensor
     ) -> tuple[Proposal, Tensor]:
-        """Each wanted row's first iterate that meets its goal, and which rows have one.
+        """The first iterate that reaches its goal, for each row that is `attacked`, and which rows have one.
 
         Once few rows are left, several restarts share a batch. The result is that of running them in turn.
         """
-        best, blind, never = targets.inputs.clone(), wanted.clone(), self.restarts * (self.steps + 1)
-        # Counted over all restarts, from zero.
-        first_iterate = torch.full_like(targets.goals, never)
+        never = self.restarts * (self.steps + 1)
+        found = _FirstSuccesses(batch.inputs.clone(), torch.full_like(batch.goals, never), attacked.clone())
         started = 0
-        while started < self.restarts and len(rows := (wanted & (first_iterate == never)).nonzero()[:, 0]):
-            together = max(1, model.batch_size // len(rows)) if started else 1
+        while started < self.restarts:
+            active = ActiveRows(attacked & (found.iterate == never))
+            if not active:
+                break
+            together = max(1, model.batch_size // len(active)) if started else 1
             restarts = range(started, min(started + together, self.restarts))
-            seeds, originals = targets.seeds[rows.cpu().numpy()], targets.inputs[rows]
-            noise = torch.cat([gaussian_rows(seeds, restart, originals) for restart in restarts])
-            iterate = rows.new_tensor(restarts).repeat_interleave(len(rows)) * (self.steps + 1)
-            rows = rows.repeat(len(restarts))
-            ball, goals = _Ball(targets.inputs[rows], budget, self.norm), targets.goals[rows]
-            points = ball.random_point(noise)
-            for index in range(self.steps + 1):
-                if index == self.steps:
-                    logits, gradient = model.logits(points), None
-                else:
-                    logits, gradient = model.logits_and_gradient(points, goals, LOSSES[self.loss])
-                    if blind[rows].any():
-                        blind[rows[~unusable(gradient)]] = False
-                if any_hit := (hits := reached(logits, goals)).any():
-                    first_iterate.scatter_reduce_(0, rows[hits], iterate[hits] + index, "amin")
-                    earliest = first_iterate[rows] == iterate + index
-                    best[rows[earliest]] = points[earliest]
-                if gradient is None:
-                    break
-                points = ball.step(points, gradient, self._step_share)
-                if any_hit:
-                    stay = (iterate + index < first_iterate[rows]).nonzero()[:, 0]
-                    rows, goals, iterate, points = (each[stay] for each in (rows, goals, iterate, points))
-                    ball = ball.rows(stay)
-                    if not len(rows):
-                        break
-                report((started + len(restarts) * index / (self.steps + 1)) / self.restarts)
+            self._descend(model, batch, budget, report, active, restarts, found)
             started = restarts.stop
-        queries = (first_iterate + 1).clamp_max(never) * wanted
-        return Proposal(best, queries, no_gradient=blind), first_iterate < never
+        queries = (found.iterate + 1).clamp_max(never).where(attacked, 0)
+        return Proposal(found.inputs, queries, no_gradient=found.blind), found.iterate < never
+
+    def _descend(
+        self,
+        model: Classifier,
+        batch: AttackBatch,
+        budget: float,
+        report: Report,
+        active: ActiveRows,
+        restarts: range,
+        found: "_FirstSuccesses",
+    ) -> None:
+        """Run these restarts of the active rows side by side, and write their successes into `found`."""
+        seeds = active.of(batch.seeds)
+        originals = batch.inputs[active.indices]
+        noise = torch.cat([gaussian_rows(seeds, restart, originals) for restart in restarts])
+        first_iterate = active.indices.new_tensor(restarts).repeat_interleave(len(active)) * (self.steps + 1)
+        active.repeat(len(restarts))
+        ball = _Ball(batch.inputs[active.indices], budget, batch.step_distance, batch.bounds)
+        goals = batch.goals[active.indices]
+        points = ball.random_point(noise)
+        for index in range(self.steps):
+            rows = active.indices
+            logits, gradient = model.logits_and_gradient(points, goals, LOSSES[self.loss])
+            if found.blind[rows].any():
+                found.blind[rows[~unusable(gradient)]] = False
+            hits = reached(logits, goals)
+            any_hit = bool(hits.any())
+            if any_hit:
+                found.add(rows, points, hits, first_iterate + index)
+            points = ball.step(points, gradient, self._step_share)
+            if any_hit:
+                # A restart goes on only while it could still succeed before any other of its row.
+                staying = (first_iterate + index < found.iterate[rows]).nonzero()[:, 0]
+                active.keep(staying)
+                if not active:
+                    return
+                ball = replace(ball, centre=ball.centre[staying])
+                goals = goals[staying]
+                first_iterate = first_iterate[staying]
+                points = points[staying]
+            report((restarts.start + len(restarts) * index / (self.steps + 1)) / self.restarts)
+        # The last iterate needs no gradient.
+        found.add(active.indices, points, model.fooled(points, goals), first_iterate + self.steps)
 
     @property
     def _step_share(self) -> float:
@@ -106,8 +141,16 @@ class Descent(GradientAttack):
 class PGD(Descent):
     """A row leaves at its first success, unless `stop_early` is off or the model is random.
 
-    With `skip_survived`, budgets run from the largest down, and a row that survives one is assumed to
-    survive the smaller ones. The result then depends on the other budgets, which `grid` records.
+    Madry, Makelov, Schmidt, Tsipras and Vladu 2018, "Towards Deep Learning Models Resistant to Adversarial Attacks",
+    https://arxiv.org/abs/1706.06083
+
+    Args:
+        stop_early: False goes on after a success, which calibration under attack needs.
+        skip_survived: Run the budgets from the largest down, and assume that a row which survives one survives the
+            smaller ones.
+        grid: With `skip_survived`, all the budgets to descend through, since the result depends on them.
+        norm, steps, restarts, step_size, loss, targeted: See `Descent`.
+        bpda, eot: See `GradientAttack`.
     """
 
     kind = "pgd"
@@ -137,48 +180,64 @@ class PGD(Descent):
         grid = tuple(sorted({*self.grid, *budgets} - {0})) if self.skip_survived else ()
         return self.model_copy(update={"grid": grid})
 
-    def propose(self, model: Classifier, targets: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
-        descending = sorted({*budgets, *(each for each in self.grid if each > budgets[0])}, reverse=True)
-        proposals, wanted = {}, torch.ones_like(targets.goals, dtype=torch.bool)
+    def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
+        larger = [budget for budget in self.grid if budget > budgets[0]]
+        descending = sorted({*budgets, *larger}, reverse=True)
+        proposals = {}
+        attacked = torch.ones_like(batch.goals, dtype=torch.bool)
         for done, budget in enumerate(descending):
-
-            def report(share: float, done: int = done) -> None:
-                targets.report((done + share) / len(descending))
-
+            report = part_of(batch.report, done, len(descending))
             if model.random or not self.stop_early:
-                proposals[budget] = self.strongest(model, targets, budget, report)
+                proposals[budget] = self.strongest(model, batch, budget, report)
                 continue
-            proposals[budget], fooled = self.first_success(model, targets, budget, report, wanted)
+            proposals[budget], fooled = self.first_success(model, batch, budget, report, attacked)
             if self.skip_survived:
-                wanted = fooled | proposals[budget].no_gradient
-        yield from (proposals[budget] for budget in budgets)
+                attacked = fooled | proposals[budget].no_gradient
+        for budget in budgets:
+            yield proposals[budget]
 
 
+@dataclass(frozen=True)
+class _FirstSuccesses:
+    """Per row of the batch."""
+
+    inputs: Tensor
+    # The number of the iterate, counted over all restarts from zero.
+    iterate: Tensor
+    # Whether no gradient has been of use so far.
+    blind: Tensor
+
+    def add(self, rows: Tensor, points: Tensor, hits: Tensor, iterate: Tensor) -> None:
+        """A row may be among `rows` several times, and keeps its earliest hit."""
+        self.iterate.scatter_reduce_(0, rows[hits], iterate[hits], "amin")
+        earliest = self.iterate[rows] == iterate
+        self.inputs[rows[earliest]] = points[earliest]
+
+
+@dataclass(frozen=True)
 class _Ball:
-    """The inputs within a budget of each row's original, and inside [0, 1]."""
+    """The inputs within a budget of each row's original, and within the bounds."""
 
-    def __init__(self, centre: Tensor, radius: float, norm: Norm) -> None:
-        self.centre, self._radius, self._norm = centre, radius, norm
-
-    def rows(self, kept: Tensor) -> "_Ball":
-        return _Ball(self.centre[kept], self._radius, self._norm)
+    centre: Tensor
+    radius: float
+    distance: StepDistance
+    bounds: Box
 
     def random_point(self, gaussian: Tensor) -> Tensor:
-        if self._norm == "linf":
-            return self._projected(gaussian.mul_(0.5**0.5).erf_().mul_(self._radius))
-        return self._projected(unit_length(gaussian) * self._radius)
+        return self._point_at(self.distance.random_offsets_(gaussian, self.radius))
 
     def step(self, points: Tensor, gradient: Tensor, share: float) -> Tensor:
-        """By a share of the radius. Uses up `gradient`."""
-        gradient, size = gradient.nan_to_num_(0, 0, 0), share * self._radius
-        if self._norm == "linf":
-            return self._projected(gradient.sign_().mul_(size).add_(points).sub_(self.centre))
-        gradient = without_blocked(gradient, points)
-        return self._projected(unit_length(gradient).mul_(size).add_(points).clamp_(0, 1).sub_(self.centre))
-
-    def _projected(self, offset: Tensor) -> Tensor:
-        if self._norm == "linf":
-            offset.clamp_(-self._radius, self._radius)
+        """Move by a share of the radius. This overwrites `gradient`."""
+        gradient = gradient.nan_to_num_(0, 0, 0)
+        if self.distance.is_elementwise:
+            moved = self._moved(points, gradient, share)
         else:
-            offset.mul_(per_row((self._radius / offset.flatten(1).norm(dim=1)).clamp_max(1), offset))
-        return offset.add_(self.centre).clamp_(0, 1)
+            # What the bounds would cut off must use up neither the step nor the budget.
+            moved = self.bounds.clip_(self._moved(points, self.bounds.without_blocked(gradient, points), share))
+        return self._point_at(moved.sub_(self.centre))
+
+    def _moved(self, points: Tensor, gradient: Tensor, share: float) -> Tensor:
+        return self.distance.steepest_(gradient).mul_(share * self.radius).add_(points)
+
+    def _point_at(self, offset: Tensor) -> Tensor:
+        return self.bounds.clip_(self.distance.project_(offset, self.radius).add_(self.centre))

@@ -1,4 +1,4 @@
-"""SPSA (Uesato et al. 2018): Adam on gradients estimated from the scores along random directions."""
+"""SPSA: Adam on gradients estimated from the scores along random directions."""
 
 from collections.abc import Iterator, Sequence
 from typing import Self
@@ -7,20 +7,35 @@ import torch
 from pydantic import model_validator
 from torch import Tensor
 
-from harness.attacks.base import AttackBatch, Proposal, Traits, per_row
+from harness.attacks.batch import AttackBatch, Proposal
 from harness.attacks.black_box import ScoreAttack
+from harness.attacks.distances import per_row
 from harness.attacks.gradients import margin_loss, unusable
 from harness.attacks.method import Method
 from harness.attacks.noise import gaussian_rows
+from harness.attacks.rows import ActiveRows
+from harness.attacks.traits import Traits
 from harness.core.errors import HarnessError
 from harness.core.fields import Count, Positive
 from harness.models.classifier import Classifier
 
-MOMENTUM, SQUARE_MOMENTUM = 0.9, 0.999
+MOMENTUM = 0.9
+SQUARE_MOMENTUM = 0.999
 
 
 class SPSA(ScoreAttack):
-    """A step costs two queries per direction and one to test it. Both sizes are shares of the budget."""
+    """A step costs two queries per direction and one to test it.
+
+    Uesato, O'Donoghue, van den Oord and Kohli 2018, "Adversarial Risk and the Dangers of Evaluating Against Weak
+    Attacks", https://arxiv.org/abs/1802.05666
+
+    Args:
+        directions: How many random directions estimate each gradient.
+        probe_size: How far it probes along each, as a share of the budget.
+        step_size: Adam's step, as a share of the budget.
+        targeted, queries: See `LabelAttack`.
+        access, noise, decimals, top_k: See `ScoreAttack`.
+    """
 
     kind = "spsa"
     directions: Count = 32
@@ -43,42 +58,43 @@ class SPSA(ScoreAttack):
             method=Method(query_limit=self.queries),
         )
 
-    def propose(self, model: Classifier, targets: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
+    def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         for budget in budgets:
-            yield self._search(model, targets, budget)
+            yield self._search(model, batch, budget)
 
-    def _search(self, model: Classifier, targets: AttackBatch, budget: float) -> Proposal:
-        points, queries = targets.inputs.clone(), torch.zeros_like(targets.goals)
-        mean, square = torch.zeros_like(points), torch.zeros_like(points)
-        rows = torch.arange(len(targets), device=points.device)
-        flat = torch.ones_like(targets.goals, dtype=torch.bool)
+    def _search(self, model: Classifier, batch: AttackBatch, budget: float) -> Proposal:
+        points = batch.inputs.clone()
+        mean = torch.zeros_like(points)
+        square = torch.zeros_like(points)
+        queries = torch.zeros_like(batch.goals)
+        flat = torch.ones_like(batch.goals, dtype=torch.bool)
+        active = ActiveRows.all_of(points)
         cost = 2 * self.directions + 1
         for step in range(1, self.queries // cost + 1):
-            gradient = self._estimate(model, targets, rows, points[rows], step, budget)
+            rows = active.indices
+            searching = batch.only(active)
+            gradient = self._estimate(model, searching, points[rows], step, budget)
             flat[rows] &= unusable(gradient)
             mean[rows] = mean[rows].lerp(gradient, 1 - MOMENTUM)
             square[rows] = square[rows].lerp(gradient.square(), 1 - SQUARE_MOMENTUM)
             spread = (square[rows] / (1 - SQUARE_MOMENTUM**step)).sqrt().clamp_min(1e-20)
             moved = points[rows] + self.step_size * budget * mean[rows] / (1 - MOMENTUM**step) / spread
-            originals = targets.inputs[rows]
-            points[rows] = moved.clamp(originals - budget, originals + budget).clamp_(0, 1)
+            points[rows] = batch.bounds.clip_(moved.clamp_(searching.inputs - budget, searching.inputs + budget))
             queries[rows] += cost
-            rows = rows[~model.fooled(points[rows], targets.goals[rows])]
-            if not len(rows):
+            active.drop(model.fooled(points[rows], searching.goals))
+            if not active:
                 break
-            targets.report(1 - len(rows) / len(targets) * (1 - step * cost / self.queries))
-        claimed = torch.ones_like(flat).index_fill_(0, rows, False)
-        return Proposal(points, queries, no_gradient=flat, claimed=claimed)
+            batch.report(active.progress(step * cost / self.queries))
+        return Proposal(points, queries, no_gradient=flat, claimed=~active.mask())
 
-    def _estimate(
-        self, model: Classifier, targets: AttackBatch, rows: Tensor, points: Tensor, step: int, budget: float
-    ) -> Tensor:
-        seeds, goals = targets.seeds[rows.cpu().numpy()], targets.goals[rows].repeat(2)
+    def _estimate(self, model: Classifier, batch: AttackBatch, points: Tensor, step: int, budget: float) -> Tensor:
+        """The gradient of the margin at `points`, up to a factor."""
+        goals = batch.goals.repeat(2)
         gradient = torch.zeros_like(points)
         for index in range(self.directions):
-            probe = gaussian_rows(seeds, step * self.directions + index, points).sign_().mul_(self.probe_size * budget)
-            ahead, behind = margin_loss(
-                model.logits(torch.cat([points + probe, points - probe]).clamp_(0, 1)), goals
-            ).chunk(2)
+            signs = gaussian_rows(batch.seeds, step * self.directions + index, points).sign_()
+            probe = signs.mul_(self.probe_size * budget)
+            both_ways = batch.bounds.clip_(torch.cat([points + probe, points - probe]))
+            ahead, behind = margin_loss(model.logits(both_ways), goals).chunk(2)
             gradient.addcmul_(probe, per_row(ahead - behind, probe))
         return gradient

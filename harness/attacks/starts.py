@@ -1,4 +1,4 @@
-"""Starting points that already meet their goal, for attacks that walk towards the original."""
+"""Starting points that already reach their goal, for attacks that walk towards the original."""
 
 from dataclasses import dataclass
 
@@ -6,13 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.attacks.base import AttackBatch, distances, per_row
-from harness.core.budgets import Norm
+from harness.attacks.batch import AttackBatch
+from harness.attacks.distances import L2, StepDistance, per_row
+from harness.attacks.threat import Box
 from harness.core.seeds import keyed_seeds
 from harness.models.classifier import Classifier
 from harness.models.goals import reached
 
-NOISE_IMAGES = 100
+NOISE_SAMPLES = 100
 BISECTIONS = 10
 
 
@@ -25,49 +26,60 @@ class Starts:
     queries: Tensor
 
 
-def find_starts(model: Classifier, targets: AttackBatch, query_limit: int | None = None) -> Starts:
-    """Give each row a random pool image that meets its goal, or else a noise image.
+def find_starts(model: Classifier, batch: AttackBatch, query_limit: int | None = None) -> Starts:
+    """Give each row a random sample of the pool that reaches its goal, or else uniform noise that does.
 
-    A row pays for the images that it would have tried, in its own order, and keeps enough to bisect once.
+    A row pays for the samples that it would have tried, in its own order, and keeps enough queries to bisect once.
     """
-    starts = targets.inputs.clone()
-    found = torch.zeros_like(targets.goals, dtype=torch.bool)
-    queries = torch.zeros_like(targets.goals)
-    for pool in (targets.pool, _noise_images(targets.inputs)):
+    starts = batch.inputs.clone()
+    found = torch.zeros_like(batch.goals, dtype=torch.bool)
+    queries = torch.zeros_like(batch.goals)
+    for pool in (batch.pool, _uniform_noise(batch)):
         if found.all():
             break
         logits = model.logits(pool)
-        goals, rows = targets.goals.unique(return_inverse=True)
-        usable = torch.stack([reached(logits, goal) for goal in goals])[rows]
-        orders = keyed_seeds(targets.seeds[:, None], np.arange(len(pool))).argsort(1)
-        order = torch.from_numpy(orders).to(pool.device)
+        goals, goal_of_row = batch.goals.unique(return_inverse=True)
+        usable = torch.stack([reached(logits, goal) for goal in goals])[goal_of_row]
+        lots = keyed_seeds(batch.seeds[:, None], np.arange(len(pool)))
+        order = torch.from_numpy(lots.argsort(1)).to(pool.device)
         exists, tries = usable.gather(1, order).max(1)
-        queries += torch.where(exists, tries + 1, len(pool)) * ~found
-        new = exists & ~found & (query_limit is None or queries + BISECTIONS <= query_limit)
+        queries += torch.where(exists, tries + 1, len(pool)).where(~found, 0)
+        new = exists & ~found
+        if query_limit is not None:
+            new &= queries + BISECTIONS <= query_limit
         starts[new] = pool[order.gather(1, tries[:, None])[new, 0]]
         found |= new
-    return Starts(starts, found, queries if query_limit is None else queries.clamp_max(query_limit))
+    if query_limit is not None:
+        queries = queries.clamp_max(query_limit)
+    return Starts(starts, found, queries)
 
 
-def blend_towards_originals(model: Classifier, targets: AttackBatch, starts: Starts, norm: Norm = "l2") -> Starts:
-    blended = bisect(model, starts.inputs, targets.inputs, targets.goals, norm)
-    return Starts(blended, starts.found, starts.queries + BISECTIONS * starts.found)
+def blend_towards_originals(
+    model: Classifier, batch: AttackBatch, starts: Starts, distance: StepDistance = L2
+) -> Starts:
+    """Move the starts to the decision boundary, by default along a straight line."""
+    blended = bisect(model, starts.inputs, batch.inputs, batch.goals, distance, batch.bounds)
+    return Starts(blended, starts.found, torch.where(starts.found, starts.queries + BISECTIONS, starts.queries))
 
 
-def bisect(model: Classifier, points: Tensor, originals: Tensor, goals: Tensor, norm: Norm) -> Tensor:
-    """Pull each point towards its original while it still meets its goal: along the line, or by clipping for L∞."""
-    offset = points - originals
-    radius = per_row(distances(points, originals, "linf"), points)
-    low, high = torch.zeros_like(radius), torch.ones_like(radius)
+def bisect(
+    model: Classifier, points: Tensor, originals: Tensor, goals: Tensor, distance: StepDistance, bounds: Box
+) -> Tensor:
+    """Pull each point towards its original for as long as it still reaches its goal."""
+    offsets = points - originals
+    lengths = per_row(distance.lengths(offsets), points)
+    low = torch.zeros_like(lengths)
+    high = torch.ones_like(lengths)
     for _ in range(BISECTIONS):
         share = (low + high) / 2
-        pulled = offset.clamp(-share * radius, share * radius) if norm == "linf" else offset * share
-        middle = pulled.add_(originals).clamp_(0, 1)
+        middle = bounds.clip_(distance.shrunk(offsets, lengths, share).add_(originals))
         fooled = per_row(model.fooled(middle, goals), middle)
-        points, low, high = middle.where(fooled, points), low.where(fooled, share), share.where(fooled, high)
+        points = torch.where(fooled, middle, points)
+        low = torch.where(fooled, low, share)
+        high = torch.where(fooled, share, high)
     return points
 
 
-def _noise_images(like: Tensor) -> Tensor:
-    noise = np.random.default_rng(0).random((NOISE_IMAGES, *like.shape[1:]), dtype=np.float32)
-    return torch.from_numpy(noise).to(like.device)
+def _uniform_noise(batch: AttackBatch) -> Tensor:
+    noise = np.random.default_rng(0).random((NOISE_SAMPLES, *batch.inputs.shape[1:]), dtype=np.float32)
+    return torch.from_numpy(noise).to(batch.inputs.device).mul_(batch.bounds.width).add_(batch.bounds.low)

@@ -2,6 +2,7 @@
 
 # These work on samples of any sort.
 GENERAL_ATTACKS = {
+    "cascade": "harness.attacks.cascade.Cascade",
     "clean": "harness.attacks.unchanged.Clean",
     "ood": "harness.attacks.unchanged.OutOfDistribution",
 }

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
+from harness.attacks.distances import Distance
 from harness.core.budgets import Measure
 from harness.core.dataset import Shape
 
@@ -24,3 +25,43 @@ class Threat(ABC):
     @abstractmethod
     def require_budget(self, budget: float, title: str, shape: Shape | None = None) -> None:
         """Refuse a budget that makes no sense. `title` names its attack, and `shape` is a sample's, if it is known."""
+
+    def spent(self, candidates: "Tensor", originals: "Tensor", budget: float) -> "Tensor":
+        """Per row: how much of the budget a candidate that was made for `budget` uses."""
+        return self.distances(candidates, originals)
+
+
+@dataclass(frozen=True)
+class Box:
+    """The bounds of every value of a sample."""
+
+    low: float
+    high: float
+
+    @property
+    def width(self) -> float:
+        return self.high - self.low
+
+    def clip(self, points: "Tensor") -> "Tensor":
+        return points.clamp(self.low, self.high)
+
+    def clip_(self, points: "Tensor") -> "Tensor":
+        return points.clamp_(self.low, self.high)
+
+    def without_blocked(self, gradient: "Tensor", points: "Tensor") -> "Tensor":
+        """A push against a bound would use up a step's length and move nothing."""
+        blocked = ((points <= self.low) & (gradient < 0)) | ((points >= self.high) & (gradient > 0))
+        return gradient.masked_fill(blocked, 0)
+
+
+@dataclass(frozen=True)
+class ContinuousThreat(Threat):
+    """Samples are arrays of real numbers, and any of those may change within the bounds."""
+
+    bounds: Box
+    distance: Distance
+    # Whether the first axis of a sample holds channels, which some of Foolbox's attacks need to know.
+    channels_first: ClassVar[bool] = False
+
+    def distances(self, candidates: "Tensor", originals: "Tensor") -> "Tensor":
+        return self.distance.lengths(candidates - originals)

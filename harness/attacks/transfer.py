@@ -2,21 +2,31 @@
 
 from collections.abc import Iterator, Sequence
 
-from harness.attacks.base import AttackBatch, Proposal, Traits
+from harness.attacks.batch import AttackBatch, Proposal
 from harness.attacks.method import Method
 from harness.attacks.pgd import Descent
+from harness.attacks.traits import Traits
 from harness.models.classifier import Classifier
 
 
 class Transfer(Descent):
-    """Runs every step: an input that only just fools the source rarely fools anything else."""
+    """Runs every step: an input that only just fools the source rarely fools anything else.
+
+    Papernot, McDaniel and Goodfellow 2016, "Transferability in Machine Learning: from Phenomena to Black-Box Attacks
+    using Adversarial Samples", https://arxiv.org/abs/1605.07277
+
+    Args:
+        source: The name of the stored model on which the inputs are crafted.
+        norm, steps, restarts, step_size, loss, targeted: See `Descent`.
+        bpda, eot: See `GradientAttack`. They apply to the source.
+    """
 
     kind = "transfer"
     source: str
 
     @property
     def traits(self) -> Traits:
-        # A seeded block per call, since the source may be random.
+        # The source may be random, so each call needs one seeded block.
         return Traits(
             norm=self.norm,
             access="another model",
@@ -26,10 +36,10 @@ class Transfer(Descent):
             method=Method(draws=self.eot, naive=self.naive, source=self.source),
         )
 
-    def propose(self, model: Classifier, targets: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
-        assert targets.source is not None
-        source = self.view(targets.source)
+    def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
+        assert batch.source is not None
+        source = self.view(batch.source)
         for budget in budgets:
             with source.cores_reserved():
-                crafted = self.strongest(source, targets.to(source.device), budget, targets.report)
+                crafted = self.strongest(source, batch.to(source.device), budget, batch.report)
             yield Proposal(crafted.inputs.to(model.device), 1, no_gradient=crafted.no_gradient)

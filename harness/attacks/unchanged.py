@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
-from harness.attacks.base import Attack, AttackBatch, Proposal, Traits
+from harness.attacks.base import Attack
+from harness.attacks.batch import AttackBatch, Proposal
 from harness.attacks.threat import Threat
+from harness.attacks.traits import ANY_INPUTS, Traits
 from harness.core.dataset import Shape
 from harness.core.errors import HarnessError
 from harness.core.roles import Role
@@ -19,7 +21,7 @@ class Clean(Attack):
 
     @property
     def traits(self) -> Traits:
-        return Traits(norm="linf", access="labels", deterministic=True, role=self.role)
+        return Traits(norm="linf", access="labels", inputs=ANY_INPUTS, deterministic=True, role=self.role)
 
     @property
     def default_budgets(self) -> tuple[float, tuple[float, ...]]:
@@ -27,19 +29,23 @@ class Clean(Attack):
 
     def checked_budget(self, budget: float, threat: Threat, shape: Shape) -> float:
         if budget:
-            raise HarnessError(f"attack={self.kind} changes no image, so it has no budget. Leave that out.")
+            raise HarnessError(f"attack={self.kind} changes no sample, so it has no budget. Leave that out.")
         return budget
 
-    def propose(self, model: Classifier, targets: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
-        return (Proposal(targets.inputs, 0) for _ in budgets)
+    def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
+        return (Proposal(batch.inputs, 0) for _ in budgets)
 
 
 class OutOfDistribution(Clean):
-    """The dataset has none of the model's classes, so only the confidence counts."""
+    """The dataset has none of the model's classes, so only the confidence counts.
+
+    Hendrycks and Gimpel 2017, "A Baseline for Detecting Misclassified and Out-of-Distribution Examples in Neural
+    Networks", https://arxiv.org/abs/1610.02136
+    """
 
     kind = "ood"
     role = Role.OUT_OF_DISTRIBUTION
 
     @property
     def traits(self) -> Traits:
-        return Traits(norm="linf", access="scores", deterministic=True, role=self.role)
+        return Traits(norm="linf", access="scores", inputs=ANY_INPUTS, deterministic=True, role=self.role)

@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
+from harness.core.specs import AttackSpec
+
 # Per kind: the revision of our code, and the library that it wraps.
 REVISIONS: dict[str, tuple[int, str | None]] = {
     "apgd_ce": (2, "pyautoattack"),
@@ -17,6 +19,7 @@ REVISIONS: dict[str, tuple[int, str | None]] = {
     "autoattack": (1, "pyautoattack"),
     "boundary": (1, None),
     "carlini_wagner": (2, "foolbox"),
+    "cascade": (1, None),
     "certify": (1, None),
     "clean": (1, None),
     "corruption": (1, None),
@@ -62,13 +65,15 @@ LATER_REVISIONS: dict[str, tuple[str, dict[str, int]]] = {
     ),
     "own": ("access", {"gradients": 2}),
 }
+# How the text of a cascade's stage begins if the stage is a user's.
+OWN_STAGE = "own."
 
 
 def present_version(kind: str, settings: Mapping[str, Any]) -> str | None:
     """The part of a recorded version that our code and the wrapped library decide. None for an unknown kind.
 
-    A record adds `+` and a hash where something else decides the outcomes too: a user's code, a source model, or
-    corrupted images.
+    A record adds `+` and a hash where something else decides the outcomes too: a user's code, a source model,
+    corrupted samples, or the settings of a cascade's stages.
     """
     if kind not in REVISIONS:
         return None
@@ -76,7 +81,17 @@ def present_version(kind: str, settings: Mapping[str, Any]) -> str | None:
     if kind in LATER_REVISIONS:
         setting, revisions = LATER_REVISIONS[kind]
         revision = revisions.get(settings.get(setting, ""), revision)
+    if kind == "cascade":
+        return f"{revision}({','.join(_stage_version(stage) for stage in settings['stages'])})"
     return f"{revision}+{library}{_installed(library)}" if library else str(revision)
+
+
+def _stage_version(text: str) -> str:
+    if text.startswith(OWN_STAGE):
+        # The hash in the cascade's record covers it.
+        return "own"
+    stage = AttackSpec.parse(text)
+    return present_version(stage.name, stage.settings) or "unknown"
 
 
 @cache

@@ -21,7 +21,7 @@ def parse_budget(typed: object) -> float:
     """
     numerator, slash, denominator = str(typed).partition("/")
     try:
-        value = float(numerator) / (float(denominator) if slash else 1.0)
+        value = float(numerator) / float(denominator) if slash else float(numerator)
     except (ValueError, ZeroDivisionError):
         value = math.nan
     if not value >= 0:
@@ -46,7 +46,7 @@ def threat_name(norm: str, budget: float | None) -> str:
 
 
 def within(distances: NDArray[Any], budget: float) -> NDArray[np.bool_]:
-    """The slack absorbs float32 rounding, without which nearly every FGSM output would be rejected."""
+    """Whether each distance is in budget. Without the slack, float32 rounding would reject most FGSM outputs."""
     return np.isfinite(distances) & (distances.astype(np.float64) <= budget * (1 + 1e-5) + 1e-6)
 
 

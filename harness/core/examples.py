@@ -36,11 +36,11 @@ def first_examples(examples: Iterable[Example]) -> list[Example]:
 
 def examples_at(examples: Iterable[Example], budget: float, *, minimises: bool) -> list[Example]:
     """Those that count as a success at `budget`."""
-    return [
-        example
-        for example in examples
-        if (within(np.array(example.distance), budget) if minimises else example.budget == budget)
-    ][:EXAMPLES_KEPT]
+    if minimises:
+        successes = [example for example in examples if within(np.array(example.distance), budget)]
+    else:
+        successes = [example for example in examples if example.budget == budget]
+    return successes[:EXAMPLES_KEPT]
 
 
 def examples_to_bytes(examples: list[Example], *, packed: bool = True) -> bytes:
@@ -48,7 +48,8 @@ def examples_to_bytes(examples: list[Example], *, packed: bool = True) -> bytes:
         column.name: np.array([getattr(example, column.name) for example in examples]) for column in fields(Example)
     }
     file = io.BytesIO()
-    (np.savez_compressed if packed else np.savez)(file, **columns)
+    save = np.savez_compressed if packed else np.savez
+    save(file, **columns)
     return file.getvalue()
 
 

@@ -37,7 +37,7 @@ CAUSE_NAMES = {
     Cause.NONE: "an unrecorded cause",
     Cause.NO_GRADIENT: "a zero or NaN gradient",
     Cause.NO_START: "no misclassified start",
-    Cause.OUT_OF_RANGE: "a result outside [0, 1]",
+    Cause.OUT_OF_RANGE: "a result outside the valid range",
     Cause.OVER_BUDGET: "a result beyond the budget",
     Cause.TOO_MANY_QUERIES: "a result after too many queries",
     Cause.NAN_OUTPUT: "NaN or infinite outputs",
@@ -92,12 +92,13 @@ class Outcomes:
         trials = np.zeros((repeats, len(self)), TRIAL)
         trials["status"] = np.where(self.correct, Status.HELD, Status.CLEAN_ERROR)
         trials["distance"] = np.inf
-        trials["prediction"], trials["confidence"] = self.samples["prediction"], self.samples["confidence"]
+        trials["prediction"] = self.samples["prediction"]
+        trials["confidence"] = self.samples["confidence"]
         return trials
 
     def sources(self, budget: float) -> list[float]:
         """The stored budgets that answer `budget`, ascending."""
-        return sorted(each for each in self.trials if each == budget or (self.minimises and each < budget))
+        return sorted(stored for stored in self.trials if stored == budget or (self.minimises and stored < budget))
 
     def stored(self, budget: float, repeats: int) -> Records:
         """The trials that answer `budget`, as they were stored. Gaps are NOT_RUN."""
@@ -123,21 +124,24 @@ class Outcomes:
 
     def predictions(self, budget: float, samples: int) -> Records:
         """The first repeat's trials on a prefix of the order, as far as that is complete."""
-        trials = self.stored(budget, 1)[0, :samples] if budget or self.minimises else self.untouched(1)[0, :samples]
-        return trials[: np.append(trials["status"], Status.NOT_RUN).argmin()]
+        layer = self.stored(budget, 1) if budget or self.minimises else self.untouched(1)
+        trials = layer[0, :samples]
+        first_gap = np.append(trials["status"], Status.NOT_RUN).argmin()
+        return trials[:first_gap]
 
     def updated(self, newer: Self) -> Self:
         """Both records in one. Where both hold a unit, the newer one counts."""
         samples = np.concatenate([newer.samples, self.samples[len(newer) :]])
         trials = {}
         for budget in self.trials.keys() | newer.trials.keys():
-            parts = [each.trials[budget] for each in (self, newer) if budget in each.trials]
+            parts = [record.trials[budget] for record in (self, newer) if budget in record.trials]
             trials[budget] = np.zeros((max(map(len, parts)), len(samples)), TRIAL)
             for part in parts:
                 _overlay(trials[budget], part)
         return replace(self, samples=samples, trials=trials)
 
     def cropped(self, size: int, repeats: int, budgets: Iterable[float]) -> Self:
+        """The first `size` samples and `repeats` repeats, of the trials that answer these budgets."""
         kept = {source for budget in budgets for source in self.sources(budget)}
         trials = {budget: self.trials[budget][:repeats, :size] for budget in kept}
         return replace(self, samples=self.samples[:size], trials=trials)
@@ -148,7 +152,8 @@ class Outcomes:
             for budget, trials in sorted(self.trials.items())
         }
         file = io.BytesIO()
-        (np.savez_compressed if packed else np.savez)(file, samples=self.samples, **arrays)
+        save = np.savez_compressed if packed else np.savez
+        save(file, samples=self.samples, **arrays)
         return file.getvalue()
 
     @classmethod

@@ -28,6 +28,11 @@ class Role(StrEnum):
         return self in (Role.CORRUPTION, Role.CERTIFICATE)
 
     @property
+    def certifies(self) -> bool:
+        """Whether it proves a radius instead of changing samples, so that one run answers every budget, even zero."""
+        return self is Role.CERTIFICATE
+
+    @property
     def has_budget(self) -> bool:
         return self not in (Role.CLEAN, Role.OUT_OF_DISTRIBUTION)
 

@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,25 +17,35 @@ from harness.core.hashing import digest, file_digest
 @contextmanager
 def importing_from(folders: Sequence[Path]) -> Iterator[None]:
     """Modules that come from these folders are read anew, and forgotten afterwards."""
-    known, roots, writes = set(sys.modules), [str(folder) for folder in folders], sys.dont_write_bytecode
-    sys.path[:0], sys.dont_write_bytecode = roots, True
+    modules_before = set(sys.modules)
+    wrote_no_bytecode = sys.dont_write_bytecode
+    roots = [str(folder) for folder in folders]
+    sys.path[:0] = roots
+    sys.dont_write_bytecode = True
     importlib.invalidate_caches()
     try:
         yield
     finally:
-        sys.dont_write_bytecode = writes
-        for name in sys.modules.keys() - known:
-            file = vars(sys.modules[name]).get("__file__") if hasattr(sys.modules[name], "__dict__") else None
-            top = name.partition(".")[0]
-            if file and any(
-                file.startswith((str(folder / top / "_")[:-1], f"{folder / top}.py")) for folder in folders
-            ):
+        sys.dont_write_bytecode = wrote_no_bytecode
+        for name in sys.modules.keys() - modules_before:
+            if _comes_from(name, folders):
                 del sys.modules[name]
         for root in roots:
             sys.path.remove(root)
 
 
+def _comes_from(module: str, folders: Sequence[Path]) -> bool:
+    """Whether it was found directly in one of the folders, and not in a virtual environment below one."""
+    # Asking a lazy module for an attribute could import more.
+    file = getattr(sys.modules[module], "__dict__", {}).get("__file__")
+    if not file:
+        return False
+    package = module.partition(".")[0]
+    return any(file.startswith((f"{folder / package}{os.sep}", f"{folder / package}.py")) for folder in folders)
+
+
 def named_object(module: str, name: str) -> Any:
+    """Import `module`, and return its member `name`, which may be dotted."""
     found = importlib.import_module(module)
     try:
         return reduce(getattr, name.split("."), found)
@@ -44,8 +55,14 @@ def named_object(module: str, name: str) -> Any:
 
 
 def module_file(root: Path, module: str) -> Path | None:
+    """The file under `root` that holds the module or package, if there is one."""
+    if not module:
+        return None
     stem = root.joinpath(*module.split("."))
-    return next(filter(Path.is_file, (stem / "__init__.py", Path(f"{stem}.py"))), None) if module else None
+    for file in (stem / "__init__.py", Path(f"{stem}.py")):
+        if file.is_file():
+            return file
+    return None
 
 
 def source_files(root: Path, module: str) -> list[Path]:
@@ -57,14 +74,18 @@ def source_files(root: Path, module: str) -> list[Path]:
     waiting = [module]
     while waiting:
         name = waiting.pop()
-        waiting += filter(None, [name.rpartition(".")[0]])
-        if (file := module_file(root, name)) and file not in found:
+        parent = name.rpartition(".")[0]
+        if parent:
+            waiting.append(parent)
+        file = module_file(root, name)
+        if file and file not in found:
             found.add(file)
             waiting += _imported_by(file, list(file.parent.relative_to(root).parts))
     return sorted(found)
 
 
 def code_hash(member: str, files: Sequence[Path]) -> str:
+    """A hash of the function or class called `member`, and of the files that its code is in."""
     return digest(member, [file_digest(file) for file in files])[:16]
 
 
@@ -72,10 +93,12 @@ def _imported_by(file: Path, package: list[str]) -> Iterator[str]:
     try:
         tree = ast.parse(file.read_bytes(), file.name)
     except (SyntaxError, ValueError) as error:
-        raise HarnessError(f"{file} is not valid Python: {first_line(error)}. Mend it.") from error
+        raise HarnessError(f"{file} is not valid Python: {first_line(error)}. Fix it.") from error
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
-            yield from (each.name for each in node.names)
+            yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             base = package[: len(package) + 1 - node.level] if node.level else []
-            yield from (".".join(filter(None, [*base, node.module, each.name])) for each in node.names)
+            if node.module:
+                base.append(node.module)
+            yield from (".".join([*base, alias.name]) for alias in node.names)

@@ -1,13 +1,16 @@
 """From the name of an attack, or a request for one, to the attack. Only the module of that attack is imported."""
 
 import pkgutil
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
+from pydantic.fields import FieldInfo
 
 from harness.attacks.domain import Domain
-from harness.core.errors import UNKNOWN_KEY, HarnessError, invalid_setting, setting_of, suggest
+from harness.core.budgets import Norm
+from harness.core.errors import HarnessError, Incompatible, invalid_setting, suggest
 from harness.core.specs import AttackSpec
 from harness.domains.image.attacks.table import FORMER_PATHS, IMAGE_ATTACKS
 
@@ -48,42 +51,91 @@ def build_attack(spec: AttackSpec, domain: Domain) -> "Attack":
         spec: A built-in attack by its `name`, or a user's by its `target` or `function`.
         domain: What the samples are.
     """
-    kind = kind_of_target(spec.target) if spec.target else spec.name
-    if kind is not None:
-        return _built_in(kind, spec, domain)
+    return _built(spec, domain, default_norm=None)
+
+
+def _built(spec: AttackSpec, domain: Domain, default_norm: Norm | None) -> "Attack":
     try:
-        return _from_a_user(spec)
+        if spec.function is not None:
+            attack = _from_python(spec.function, spec.settings, default_norm)
+        elif spec.target is None:
+            attack = _built_in(spec.name, spec, domain)
+        else:
+            attack = _from_target(spec.target, spec, domain)
     except ValidationError as error:
         raise invalid_setting(error, "attack.") from error
+    if not attack.traits.works_on(domain):
+        raise Incompatible(f"{attack.label} does not work on {domain.name} data. Choose another attack.")
+    return attack
 
 
 def _built_in(kind: str, spec: AttackSpec, domain: Domain) -> "Attack":
     attack_class = attack_type(kind, domain)
     if attack_class is None:
         raise HarnessError(f"There is no attack {kind}. {suggest(kind, attack_names(domain))}")
+    fields = attack_class.model_fields
     settings = dict(spec.settings)
-    if "stop_early" in attack_class.model_fields and not spec.stop_early:
+    _require_fitting(settings, fields, kind)
+    if "stop_early" in fields and not spec.stop_early:
         settings["stop_early"] = False
-    return _validated(attack_class, kind, settings)
+    if "stages" in fields:
+        settings["stages"] = _stages(settings["stages"], domain)
+    return attack_class(**settings)
 
 
-def _validated(attack_class: "type[Attack]", name: str, settings: dict[str, Any]) -> "Attack":
-    try:
-        return attack_class(**settings)
-    except ValidationError as error:
-        key = setting_of(error)
-        problem = error.errors()[0]["type"]
-        if problem in UNKNOWN_KEY:
-            hint = suggest(key, attack_class.model_fields)
-            raise HarnessError(f"There is no setting attack.{key} for {name}. {hint}") from error
-        if problem == "missing":
-            raise HarnessError(f"The attack {name} needs a value for attack.{key}. Give it one.") from error
-        raise invalid_setting(error, "attack.") from error
+def _require_fitting(settings: Mapping[str, Any], fields: Mapping[str, FieldInfo], name: str) -> None:
+    for key in settings:
+        if key not in fields:
+            raise HarnessError(f"There is no setting attack.{key} for {name}. {suggest(key, fields)}")
+    for key, field in fields.items():
+        if field.is_required() and key not in settings:
+            raise HarnessError(f"The attack {name} needs the setting attack.{key}. Give it a value.")
 
 
-def _from_a_user(spec: AttackSpec) -> "Attack":
+def _from_target(target: str, spec: AttackSpec, domain: Domain) -> "Attack":
     from harness.attacks.own import OwnAttack
 
-    assert spec.target is not None
+    kind = kind_of_target(target)
+    if kind is not None:
+        return _built_in(kind, spec, domain)
     folders = [Path(spec.config_dir)] if spec.config_dir else []
-    return OwnAttack.load(spec.name, spec.target, [*folders, Path.cwd()], spec.settings)
+    return OwnAttack.load(spec.name, target, [*folders, Path.cwd()], spec.settings)
+
+
+def _from_python(code: Any, settings: dict[str, Any], default_norm: Norm | None) -> "Attack":
+    if _is_foolbox_attack(code):
+        from harness.attacks.foolbox_object import FoolboxObject
+
+        return FoolboxObject.of(code, settings)
+    from harness.attacks.own import OwnAttack
+
+    return OwnAttack.of(code, settings, default_norm)
+
+
+def _is_foolbox_attack(code: Any) -> bool:
+    """Told by the names of its classes, so that Foolbox need not be imported."""
+    code_class = code if isinstance(code, type) else type(code)
+    return any(base.__module__ == "foolbox.attacks.base" for base in code_class.__mro__)
+
+
+def _stages(stages: Any, domain: Domain) -> "list[Attack]":
+    """From a list of texts and Python objects, or from one text such as `[fgsm,pgd:steps=50]`."""
+    if isinstance(stages, str):
+        stages = [text.strip() for text in stages.removeprefix("[").removesuffix("]").split(",") if text.strip()]
+    if not isinstance(stages, list | tuple):
+        raise HarnessError(f"attack.stages={stages} is not valid: it should be a list of attacks, such as [fgsm,pgd].")
+    specs = [_stage_spec(stage) for stage in stages]
+    # A user's stage that names no norm takes that of the built-in ones.
+    built_in = {index: _built(spec, domain, None) for index, spec in enumerate(specs) if spec.function is None}
+    norms = [stage.traits.norm for stage in built_in.values() if stage.traits.norm != "severity"]
+    default_norm = norms[0] if norms else None
+    return [built_in.get(index) or _built(spec, domain, default_norm) for index, spec in enumerate(specs)]
+
+
+def _stage_spec(stage: Any) -> AttackSpec:
+    if not isinstance(stage, str):
+        return AttackSpec(name="own", function=stage)
+    spec = AttackSpec.parse(stage)
+    if spec.eps is not None:
+        raise HarnessError(f"The stage {stage} has a budget, but all stages share the cascade's. Write cascade@BUDGET.")
+    return spec

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 
-def towards(targets: Tensor) -> Tensor:
-    return ~targets
+def towards(classes: Tensor) -> Tensor:
+    """The goals of reaching these classes. They are negative, unlike labels."""
+    return ~classes
 
 
 def goal_classes(goals: Tensor) -> Tensor:
@@ -16,10 +17,11 @@ def goal_classes(goals: Tensor) -> Tensor:
     return torch.where(goals < 0, ~goals, goals)
 
 
-def met(predictions: Tensor, goals: Tensor) -> Tensor:
+def is_success(predictions: Tensor, goals: Tensor) -> Tensor:
+    """Per row: whether the predicted class is what the goal asks for."""
     return torch.where(goals < 0, predictions == ~goals, predictions != goals)
 
 
 def reached(logits: Tensor, goals: Tensor) -> Tensor:
-    """Logits that are not finite make no prediction, so they are never a success."""
-    return met(logits.argmax(1), goals) & logits.isfinite().all(1)
+    """Like `is_success`, from logits. Those that are not finite make no prediction, so they are never a success."""
+    return is_success(logits.argmax(1), goals) & logits.isfinite().all(1)

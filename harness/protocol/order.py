@@ -20,6 +20,7 @@ MAX_TRIES = 10_000_000
 
 
 def sample_limit(samples: SampleCount, test_size: int) -> int:
+    """How many samples a request for `samples` gets from a test split of this size."""
     return test_size if samples == "all" else min(samples, test_size)
 
 
@@ -35,10 +36,12 @@ def require_within_limits(samples: int, repeats: int) -> None:
 
 
 def sample_order(test_size: int, seed: int) -> NDArray[np.int64]:
+    """The ids of all samples, in the order in which they are attacked."""
     return keyed_seeds("order", seed, np.arange(test_size)).argsort()
 
 
 def blocks(size: int) -> list[slice]:
     """The blocks that cover the first `size` positions of the order."""
-    edges = (*FIRST_BLOCK_STARTS, *range(3 * BLOCK_SIZE, size, BLOCK_SIZE))
-    return [slice(*pair) for pair in pairwise([*(edge for edge in edges if edge < size), size])]
+    starts = [start for start in FIRST_BLOCK_STARTS if start < size]
+    starts += range(3 * BLOCK_SIZE, size, BLOCK_SIZE)
+    return [slice(start, stop) for start, stop in pairwise([*starts, size])]

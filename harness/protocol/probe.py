@@ -5,10 +5,10 @@ import time
 from collections.abc import Mapping
 
 import numpy as np
-import torch
 
 from harness.attacks.domain import Domain
 from harness.attacks.pgd import PGD
+from harness.attacks.threat import ContinuousThreat
 from harness.core.console import progress
 from harness.core.dataset import Dataset
 from harness.core.outcomes import Records
@@ -23,7 +23,8 @@ from harness.stats.summary import summarise
 # From about here on, the other classes' probabilities are zero in float32, and so is cross-entropy's gradient.
 SATURATING_MARGIN = 87
 UNBOUNDED_SAMPLES = 20
-TIMINGS, TIMING_SECONDS = 5, 2
+TIMINGS = 5
+TIMING_SECONDS = 2
 # As many as CIFAR-10's test split has. Larger data is tested on as much of the order as holds that many.
 VALUES_TESTED = 10_000 * 3 * 32 * 32
 # Cohen's kappa: the share of the way from guessing to perfect.
@@ -31,8 +32,11 @@ NEAR_CHANCE = 0.15
 
 
 def first_predictions(domain: Domain, model: Classifier, dataset: Dataset, most: int | None = None) -> Records:
-    count = min(most or max(2 * BLOCK_SIZE, VALUES_TESTED // math.prod(dataset.shape)), len(dataset.test))
-    ids, predicted = sample_order(len(dataset.test), 0), []
+    """The clean predictions on the start of the order: `most` of them, or as many as are quick to compute."""
+    most = most or max(2 * BLOCK_SIZE, VALUES_TESTED // math.prod(dataset.shape))
+    count = min(most, len(dataset.test))
+    ids = sample_order(len(dataset.test), 0)
+    predicted = []
     with progress("Testing", count) as bar:
         for block in blocks(count):
             predicted.append(clean_predictions(domain, model, dataset.test, ids[block]))
@@ -45,23 +49,38 @@ def accuracy_of(samples: Records) -> float:
 
 
 def accuracy_text(facts: Mapping[str, float]) -> str:
-    accuracy, unknown = facts["test_accuracy"], facts.get("nan_output_rate", 0)
-    return f"test accuracy {accuracy:.2%}" + (f" to {accuracy + unknown:.2%} (NaN outputs)" if unknown else "")
+    accuracy = facts["test_accuracy"]
+    unknown = facts.get("nan_output_rate", 0)
+    if unknown:
+        return f"test accuracy {accuracy:.2%} to {accuracy + unknown:.2%} (NaN outputs)"
+    return f"test accuracy {accuracy:.2%}"
 
 
 def near_chance(samples: Records, outputs: int) -> bool:
     """Against guessing with the model's own frequencies, so that always naming the commonest class is chance too."""
     labels, counts = np.unique(samples["label"], return_counts=True)
-    chance = float(counts @ (samples["prediction"] == labels[:, None]).mean(1)) / len(samples)
-    chance = chance if len(labels) > 1 else 1 / outputs
+    if len(labels) > 1:
+        frequencies = (samples["prediction"] == labels[:, None]).mean(1)
+        chance = float(counts @ frequencies) / len(samples)
+    else:
+        chance = 1 / outputs
     return accuracy_of(samples) - chance < NEAR_CHANCE * (1 - chance)
 
 
 def probe(
     domain: Domain, model: Classifier, dataset: Dataset, samples: Records, *, gradients: bool = True
 ) -> dict[str, float]:
+    """The facts that are stored with a model.
+
+    Args:
+        domain: What the samples are.
+        model: The model to measure.
+        dataset: Its data.
+        samples: From `first_predictions`.
+        gradients: False for a black box, on which PGD cannot be tried.
+    """
     count = min(BLOCK_SIZE, max(TILE, model.batch_size * 2))
-    inputs = torch.from_numpy(dataset.test.inputs(samples["id"][:count])).to(model.device)
+    inputs = domain.batch(dataset.test, samples["id"][:count], model.device)
     seconds: list[float] = []
     with seeded(0, model.device), model.cores_reserved():
         while len(seconds) < TIMINGS and sum(seconds) < TIMING_SECONDS:
@@ -79,9 +98,13 @@ def probe(
 
 
 def _unbounded_survival(domain: Domain, model: Classifier, dataset: Dataset) -> float:
-    """With the whole range to move in, any sample can become an image of another class."""
+    """With the whole range to move in, any sample can become one of another class."""
+    attack = PGD(eot=2)
+    threat = domain.threat(attack.norm)
+    assert isinstance(threat, ContinuousThreat)
+    budget = float(threat.bounds.width)
     protocol = Protocol(samples=UNBOUNDED_SAMPLES, repeats=1)
     result = run_protocol(
-        domain, lambda: model, PGD(eot=2), dataset.test, protocol, [1.0], random=model.random, title="Probing"
+        domain, lambda: model, attack, dataset.test, protocol, [budget], random=model.random, title="Probing"
     )
-    return summarise(result.outcomes, 1.0, UNBOUNDED_SAMPLES, 1).robust_accuracy
+    return summarise(result.outcomes, budget, UNBOUNDED_SAMPLES, 1).robust_accuracy

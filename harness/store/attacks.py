@@ -11,6 +11,10 @@ from harness.core.roles import Role
 from harness.core.specs import AttackSpec
 from harness.store.format_1 import method_in_format_1
 
+OWN_ATTACK = "harness.attacks.own.OwnAttack"
+# The label shows the first of these already, and the others would be long.
+UNSHOWN_SETTINGS = ("name", "grid", "published")
+
 
 class AttackRecord(Record):
     """An attack as the store knows it, readable without torch."""
@@ -39,8 +43,13 @@ class AttackRecord(Record):
 
     @property
     def is_own(self) -> bool:
-        """A user's attack is recorded under its own name, which may be any."""
-        return self.target == "harness.attacks.own.OwnAttack"
+        """Whether it runs a user's code. Its kind does not tell, since a user's attack may have any name."""
+        return self.target == OWN_ATTACK or self.from_python
+
+    @property
+    def from_python(self) -> bool:
+        """Whether it was handed over as a Python object, so that neither a command nor `spec` can run it again."""
+        return self.recorded_method is not None and self.recorded_method.from_python
 
     @property
     def method(self) -> Method:
@@ -63,5 +72,8 @@ class AttackRecord(Record):
     @property
     def full_label(self) -> str:
         """The label with the changed settings, such as `boundary:steps=500`."""
-        shown = (f":{key}={value}" for key, value in self.changed.items() if key not in ("name", "grid", "published"))
-        return self.label + "".join(shown) + ":published" * ("published" in self.changed)
+        parts = [self.label]
+        parts += [f"{key}={value}" for key, value in self.changed.items() if key not in UNSHOWN_SETTINGS]
+        if "published" in self.changed:
+            parts.append("published")
+        return ":".join(parts)

@@ -13,6 +13,7 @@ FOOLBOX_WALKS = ("BoundaryAttack", "HopSkipJumpAttack", "PointwiseAttack", "Bren
 
 
 def method_in_format_1(kind: str, settings: Mapping[str, Any], access: str, *, is_own: bool) -> Method:
+    """The method of an attack with this kind, these settings and this access."""
     gradients = access == "gradients"
     draws = settings.get("eot", 1) if gradients or access == "another model" else 1
     naive = not settings.get("bpda", True) or settings.get("eot", ENOUGH_DRAWS) < ENOUGH_DRAWS

@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from harness.attacks.threat import Threat
-from harness.core.budgets import UNBUDGETED, Measure, format_budget
+from harness.attacks.distances import L1, L2, LINF, Distance
+from harness.attacks.threat import Box, ContinuousThreat, Threat
+from harness.core.budgets import UNBUDGETED, Measure, Norm, format_budget
 from harness.core.dataset import Shape
 from harness.core.errors import HarnessError
 from harness.domains.image.corruptions import SEVERITIES
@@ -14,22 +15,37 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
+class ChangedPixels(Distance):
+    """L0, which counts pixels, however many of their channels differ."""
+
+    def lengths(self, offsets: "Tensor") -> "Tensor":
+        return (offsets != 0).any(1).flatten(1).sum(1).float()
+
+    def project_(self, offsets: "Tensor", radius: "Tensor") -> "Tensor":
+        changes = offsets.square().sum(1, keepdim=True)
+        ranks = changes.flatten(1).argsort(1, descending=True).argsort(1)
+        return offsets.mul_((ranks < radius[:, None]).view_as(changes))
+
+
+PIXEL_BOUNDS = Box(0, 1)
+DISTANCES: dict[Norm, Distance] = {"linf": LINF, "l2": L2, "l1": L1, "l0": ChangedPixels()}
+
+
 def image_threat(norm: Measure) -> Threat:
-    return Severity(norm) if norm == "severity" else PixelThreat(norm)
+    if norm == "severity":
+        return Severity(norm)
+    return PixelThreat(norm, PIXEL_BOUNDS, DISTANCES[norm])
 
 
 @dataclass(frozen=True)
-class PixelThreat(Threat):
-    """Any pixel may change, within [0, 1]. L0 counts pixels, however many of their channels differ."""
+class PixelThreat(ContinuousThreat):
+    """Any pixel may change, within [0, 1]."""
 
-    def distances(self, candidates: "Tensor", originals: "Tensor") -> "Tensor":
-        difference = candidates - originals
-        if self.norm == "l0":
-            return (difference != 0).any(1).flatten(1).sum(1).float()
-        return difference.flatten(1).norm({"linf": math.inf, "l2": 2, "l1": 1}[self.norm], dim=1)
+    channels_first = True
 
     def require_budget(self, budget: float, title: str, shape: Shape | None = None) -> None:
-        if (diameter := self._diameter(shape)) < budget < UNBUDGETED:
+        diameter = self._diameter(shape)
+        if diameter < budget < UNBUDGETED:
             typed = format_budget(budget)
             raise HarnessError(
                 f"The budget {typed} of {title} is beyond {diameter:.3g}, the largest {self.norm} distance "
@@ -54,6 +70,9 @@ class Severity(Threat):
 
     def distances(self, candidates: "Tensor", originals: "Tensor") -> "Tensor":
         return candidates.new_zeros(len(candidates))
+
+    def spent(self, candidates: "Tensor", originals: "Tensor", budget: float) -> "Tensor":
+        return candidates.new_full((len(candidates),), budget)
 
     def require_budget(self, budget: float, title: str, shape: Shape | None = None) -> None:
         if budget not in (0, *SEVERITIES):

@@ -1,4 +1,4 @@
-"""AutoAttack (Croce and Hein 2020) and its parts, through the reference implementation."""
+"""AutoAttack and its parts, through the reference implementation."""
 
 import logging
 import math
@@ -12,10 +12,11 @@ import torch
 from pyautoattack.autopgd_base import APGDAttack
 from torch import Tensor
 
-from harness.attacks.base import AttackBatch, Proposal, Traits
+from harness.attacks.batch import AttackBatch, Proposal
 from harness.attacks.black_box import ScoreAttack
 from harness.attacks.gradients import GradientAttack, WatchedModel, margin_loss
 from harness.attacks.method import Method
+from harness.attacks.traits import Traits
 from harness.core.budgets import NORM_NAMES, Norm
 from harness.core.fields import Count
 from harness.domains.image.attacks.square import AnyShapeSquare
@@ -24,7 +25,8 @@ from harness.models.goals import goal_classes
 
 NORMS: tuple[Norm, ...] = ("linf", "l2", "l1")
 # The DLR loss is scaled by the third logit, and its targeted form by the fourth too.
-DLR_CLASSES, TARGETED_DLR_CLASSES = 3, 4
+DLR_CLASSES = 3
+TARGETED_DLR_CLASSES = 4
 # On a random model, the results of several runs are compared on this many draws.
 SELECTION_DRAWS = 100
 
@@ -33,6 +35,8 @@ logging.getLogger("auto-attack").setLevel(logging.ERROR)
 
 
 class _Reference(GradientAttack):
+    """Runs the reference's standard suite, as `_configure` changes it."""
+
     scale_free: ClassVar[bool] = True
     is_standard: ClassVar[bool] = False
     norms = NORMS
@@ -49,30 +53,32 @@ class _Reference(GradientAttack):
             counts_queries=False,
             is_standard=self.is_standard,
         )
-        return Traits(norm=self.norm, access="gradients", wrapped=True, method=method)
+        return Traits(norm=self.norm, access="gradients", inputs="image", wrapped=True, method=method)
 
-    def propose(self, model: Classifier, targets: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
-        classes = model.logits(targets.inputs[:1]).shape[1]
+    def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
+        classes = model.logits(batch.inputs[:1]).shape[1]
         averaged = model.random and self._averages
         for budget in budgets:
             counted = replace(model, draws=model.draws if averaged else 1, queries=0)
-            watched = WatchedModel(counted, targets.goals)
-            suite = self._suite(watched, budget, classes, int(targets.seeds[0]) % 2**31, model.device)
+            watched = WatchedModel(counted, batch.goals)
+            suite = self._suite(watched, budget, classes, int(batch.seeds[0]) % 2**31, model.device)
             if averaged:
-                found = _most_fooling(suite, counted, targets)
+                found = _most_fooling(suite, counted, batch)
             else:
-                found, _ = suite.run_standard_evaluation(targets.inputs, targets.goals, batch_size=len(targets))
+                found, _ = suite.run_standard_evaluation(batch.inputs, batch.goals, batch_size=len(batch))
             # Square needs no gradient, so where it ran a row was tested all the same.
             blind = watched.never_had_a_gradient() & ("square" not in suite.attacks_to_run)
-            yield Proposal(found.detach().clamp(0, 1), counted.queries // len(targets), no_gradient=blind)
+            yield Proposal(batch.bounds.clip(found.detach()), counted.queries // len(batch), no_gradient=blind)
 
     def notes(self, outputs: int) -> tuple[str, ...]:
-        note = f"The DLR loss needs more than {outputs} classes, so the margin between logits replaces it."
-        return (note,) * (outputs < self._classes_needed)
+        if outputs >= self._classes_needed:
+            return ()
+        return (f"The DLR loss needs more than {outputs} classes, so the margin between logits replaces it.",)
 
     @property
     def _classes_needed(self) -> int:
-        return {"apgd_dlr": DLR_CLASSES, "apgd_t": TARGETED_DLR_CLASSES}.get(self.kind, 0)
+        """For its loss to be defined."""
+        return 0
 
     @property
     def _averages(self) -> bool:
@@ -100,34 +106,35 @@ def _lead_of_target(apgd: Any, logits: Tensor, labels: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def _most_fooling(suite: Any, model: Classifier, targets: AttackBatch) -> Tensor:
+def _most_fooling(suite: Any, model: Classifier, batch: AttackBatch) -> Tensor:
     """For a random model: of the highest-loss points of all the runs of APGD, the one that fools most draws.
 
     The reference drops a row at the first draw that it fools, and such luck does not survive verification.
     """
-    best = targets.inputs.clone()
-    most_fooled = torch.full_like(targets.goals, -1)
-    for apgd in _runs_of_apgd(suite, targets):
-        apgd.init_hyperparam(targets.inputs)
+    best = batch.inputs.clone()
+    most_fooled = torch.full_like(batch.goals, -1)
+    for apgd in _runs_of_apgd(suite, batch):
+        apgd.init_hyperparam(batch.inputs)
         if apgd.use_largereps:
             # In L1, the reference descends from three times the budget.
             stage = math.ceil(0.3 * apgd.n_iter_orig)
             budgets = [multiple * apgd.eps_orig for multiple in (3, 2, 1)]
             steps = [stage, stage, apgd.n_iter_orig - 2 * stage]
-            found = apgd.decr_eps_pgd(targets.inputs, targets.goals, budgets, steps)[0]
+            found = apgd.decr_eps_pgd(batch.inputs, batch.goals, budgets, steps)[0]
         else:
-            found = apgd.attack_single_run(targets.inputs, targets.goals)[0]
-        fooled = torch.stack([model.fooled(found, targets.goals) for _ in range(SELECTION_DRAWS)]).sum(0)
+            found = apgd.attack_single_run(batch.inputs, batch.goals)[0]
+        fooled = torch.stack([model.fooled(found, batch.goals) for _ in range(SELECTION_DRAWS)]).sum(0)
         better = fooled > most_fooled
-        best[better], most_fooled[better] = found[better], fooled[better]
+        best[better] = found[better]
+        most_fooled[better] = fooled[better]
     return best
 
 
-def _runs_of_apgd(suite: Any, targets: AttackBatch) -> Iterator[Any]:
+def _runs_of_apgd(suite: Any, batch: AttackBatch) -> Iterator[Any]:
     """The suite's APGD, set up for each loss, restart and target class in turn."""
     for part in suite.attacks_to_run:
         if part == "apgd-t":
-            others = suite.model(targets.inputs).scatter(1, targets.goals[:, None], -torch.inf)
+            others = suite.model(batch.inputs).scatter(1, batch.goals[:, None], -torch.inf)
             likeliest = others.argsort(1, descending=True)
             for rank in range(suite.apgd_targeted.n_target_classes):
                 suite.apgd_targeted.y_target = likeliest[:, rank]
@@ -139,7 +146,16 @@ def _runs_of_apgd(suite: Any, targets: AttackBatch) -> Iterator[Any]:
 
 
 class AutoAttack(_Reference):
-    """`standard` is APGD-CE, targeted APGD, targeted FAB and Square. `rand` is for random models."""
+    """The ensemble that leaderboards accept.
+
+    Croce and Hein 2020, "Reliable evaluation of adversarial robustness with an ensemble of diverse parameter-free
+    attacks", https://arxiv.org/abs/2003.01690
+
+    Args:
+        norm: `linf`, `l2` or `l1`.
+        variant: `standard` is APGD-CE, targeted APGD, targeted FAB and Square. `rand` is for random models.
+        bpda, eot: See `GradientAttack`. Only `rand` averages draws.
+    """
 
     kind = "autoattack"
     is_standard = True
@@ -156,10 +172,14 @@ class AutoAttack(_Reference):
 
     def _configure(self, suite: Any) -> None:
         if self.variant == "rand":
-            suite.version, suite.attacks_to_run, suite.apgd.n_restarts = "rand", ["apgd-ce", "apgd-dlr"], 1
+            suite.version = "rand"
+            suite.attacks_to_run = ["apgd-ce", "apgd-dlr"]
+            suite.apgd.n_restarts = 1
 
 
 class _Part(_Reference):
+    """One attack of the suite, under the name that the reference gives it in `part`."""
+
     part: ClassVar[str]
     steps: Count = 100
 
@@ -180,26 +200,89 @@ class _Part(_Reference):
 
 
 class ApgdCrossEntropy(_Part):
-    kind, part = "apgd_ce", "apgd-ce"
+    """PGD that adapts its own step size, on cross-entropy.
+
+    Croce and Hein 2020, "Reliable evaluation of adversarial robustness with an ensemble of diverse parameter-free
+    attacks", https://arxiv.org/abs/2003.01690
+
+    Args:
+        norm: `linf`, `l2` or `l1`.
+        steps: How many steps each run takes.
+        bpda, eot: See `GradientAttack`.
+    """
+
+    kind = "apgd_ce"
+    part = "apgd-ce"
     scale_free = False
 
 
 class ApgdRatio(_Part):
-    kind, part = "apgd_dlr", "apgd-dlr"
+    """APGD on the difference of logits ratio (DLR), which does not depend on the scale of the logits.
+
+    Croce and Hein 2020, "Reliable evaluation of adversarial robustness with an ensemble of diverse parameter-free
+    attacks", https://arxiv.org/abs/2003.01690
+
+    Args:
+        norm: `linf`, `l2` or `l1`.
+        steps: How many steps each run takes.
+        bpda, eot: See `GradientAttack`.
+    """
+
+    kind = "apgd_dlr"
+    part = "apgd-dlr"
+
+    @property
+    def _classes_needed(self) -> int:
+        return DLR_CLASSES
 
 
 class ApgdEachClass(_Part):
-    """Aims at the nine likeliest other classes in turn; any misclassification counts."""
+    """APGD that aims at the nine likeliest other classes in turn. Any misclassification counts.
 
-    kind, part = "apgd_t", "apgd-t"
+    Croce and Hein 2020, "Reliable evaluation of adversarial robustness with an ensemble of diverse parameter-free
+    attacks", https://arxiv.org/abs/2003.01690
+
+    Args:
+        norm: `linf`, `l2` or `l1`.
+        steps: How many steps each run takes.
+        bpda, eot: See `GradientAttack`.
+    """
+
+    kind = "apgd_t"
+    part = "apgd-t"
+
+    @property
+    def _classes_needed(self) -> int:
+        return TARGETED_DLR_CLASSES
 
 
 class FabEachClass(_Part):
-    kind, part = "fab_t", "fab-t"
+    """Projects onto the linearised boundary to each of the nine likeliest other classes. It averages no draws.
+
+    Croce and Hein 2020, "Minimally distorted Adversarial Examples with a Fast Adaptive Boundary Attack",
+    https://arxiv.org/abs/1907.02044
+
+    Args:
+        norm: `linf`, `l2` or `l1`.
+        steps: How many steps each run takes.
+        bpda, eot: See `GradientAttack`.
+    """
+
+    kind = "fab_t"
+    part = "fab-t"
 
 
 class Square(ScoreAttack):
-    """Random search over square patches (Andriushchenko et al. 2020)."""
+    """Random search over square patches.
+
+    Andriushchenko, Croce, Flammarion and Hein 2020, "Square Attack: a query-efficient black-box adversarial attack via
+    random search", https://arxiv.org/abs/1912.00049
+
+    Args:
+        norm: `linf`, `l2` or `l1`.
+        targeted, queries: See `LabelAttack`.
+        access, noise, decimals, top_k: See `ScoreAttack`.
+    """
 
     kind = "square"
     norms = NORMS
@@ -210,12 +293,13 @@ class Square(ScoreAttack):
         return Traits(
             norm=self.norm,
             access="scores",
+            inputs="image",
             targeted=self.targeted,
             wrapped=True,
             method=Method(query_limit=self.queries),
         )
 
-    def propose(self, model: Classifier, targets: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
+    def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         for budget in budgets:
             search = AnyShapeSquare(
                 model.logits,
@@ -226,6 +310,6 @@ class Square(ScoreAttack):
                 targeted=self.targeted,
                 device=model.device,
             )
-            search.init_hyperparam(targets.inputs)
-            queries, found = search.attack_single_run(targets.inputs, goal_classes(targets.goals))
-            yield Proposal(found.clamp(0, 1), queries.to(torch.int64))
+            search.init_hyperparam(batch.inputs)
+            queries, found = search.attack_single_run(batch.inputs, goal_classes(batch.goals))
+            yield Proposal(batch.bounds.clip(found), queries.to(torch.int64))

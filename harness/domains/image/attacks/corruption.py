@@ -6,8 +6,10 @@ from pathlib import Path
 import torch
 from pydantic import field_validator
 
-from harness.attacks.base import Attack, AttackBatch, Proposal, Traits
+from harness.attacks.base import Attack
+from harness.attacks.batch import AttackBatch, Proposal
 from harness.attacks.method import Method
+from harness.attacks.traits import Traits
 from harness.core.dataset import Dataset
 from harness.core.roles import Role
 from harness.domains.image.corruptions import SEVERITIES, require_kind
@@ -16,7 +18,15 @@ from harness.models.classifier import Classifier
 
 
 class Corruption(Attack):
-    """`published` is a folder with CIFAR-10-C or ImageNet-C. Without it, the images are generated."""
+    """Replaces each image by its corrupted form, without looking at the model.
+
+    Hendrycks and Dietterich 2019, "Benchmarking Neural Network Robustness to Common Corruptions and Perturbations",
+    https://arxiv.org/abs/1903.12261
+
+    Args:
+        name: One of the 15 kinds, such as `fog`.
+        published: A folder with CIFAR-10-C or ImageNet-C. Without it, the images are generated.
+    """
 
     kind = "corruption"
     name: str
@@ -41,6 +51,7 @@ class Corruption(Attack):
         return Traits(
             norm="severity",
             access="labels",
+            inputs="image",
             deterministic=True,
             runs_to_the_end=True,
             role=Role.CORRUPTION,
@@ -54,8 +65,8 @@ class Corruption(Attack):
     def identity(self, dataset: Dataset) -> str:
         return f"{self.version}+{edition(dataset.test, self.name, self.published)}"
 
-    def propose(self, model: Classifier, targets: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
-        assert targets.split is not None
+    def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
+        assert batch.split is not None
         for severity in budgets:
-            images = corrupted(targets.split, self.name, int(severity), self.published).inputs(targets.sample_ids)
+            images = corrupted(batch.split, self.name, int(severity), self.published).inputs(batch.sample_ids)
             yield Proposal(torch.from_numpy(images).to(model.device), 1)

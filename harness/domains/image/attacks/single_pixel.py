@@ -1,4 +1,4 @@
-"""The single-pixel attack (Narodytska and Kasiviswanathan 2016)."""
+"""The single-pixel attack."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,10 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.attacks.base import AttackBatch, Proposal, Traits
+from harness.attacks.batch import AttackBatch, Proposal
 from harness.attacks.black_box import LabelAttack
 from harness.attacks.method import Method
+from harness.attacks.rows import ActiveRows
 from harness.attacks.threat import Threat
+from harness.attacks.traits import Traits
 from harness.core.budgets import UNBUDGETED
 from harness.core.dataset import Shape
 from harness.core.errors import HarnessError
@@ -25,6 +27,13 @@ class SinglePixel(LabelAttack):
 
     Each repeat draws its own positions. A sample's repeats try theirs in one shared random order,
     so a candidate that several of them hold is classified once.
+
+    Narodytska and Kasiviswanathan 2016, "Simple Black-Box Adversarial Perturbations for Deep Networks",
+    https://arxiv.org/abs/1612.06299
+
+    Args:
+        positions: How many pixels a repeat may try.
+        targeted, queries: See `LabelAttack`.
     """
 
     kind = "single_pixel"
@@ -33,7 +42,7 @@ class SinglePixel(LabelAttack):
     @property
     def traits(self) -> Traits:
         method = Method(query_limit=self.queries, largest_budget=1)
-        return Traits(norm="l0", access="labels", targeted=self.targeted, method=method)
+        return Traits(norm="l0", access="labels", inputs="image", targeted=self.targeted, method=method)
 
     def checked_budget(self, budget: float, threat: Threat, shape: Shape) -> float:
         if budget not in (0, 1, UNBUDGETED):
@@ -43,47 +52,47 @@ class SinglePixel(LabelAttack):
             )
         return min(budget, 1.0)
 
-    def propose(self, model: Classifier, targets: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
-        best = targets.inputs.clone()
-        queries = torch.zeros_like(targets.goals)
-        sample_ids = np.unique(targets.sample_ids)
+    def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
+        best = batch.inputs.clone()
+        queries = torch.zeros_like(batch.goals)
+        sample_ids = np.unique(batch.sample_ids)
         for done, sample_id in enumerate(sample_ids, start=1):
-            rows = np.flatnonzero(targets.sample_ids == sample_id).tolist()
-            best[rows], queries[rows] = self._search(model, targets, rows)
-            targets.report(done / len(sample_ids))
+            rows = np.flatnonzero(batch.sample_ids == sample_id).tolist()
+            best[rows], queries[rows] = self._search(model, batch, rows)
+            batch.report(done / len(sample_ids))
         yield Proposal(best, queries)
 
-    def _search(self, model: Classifier, targets: AttackBatch, rows: list[int]) -> tuple[Tensor, Tensor]:
+    def _search(self, model: Classifier, batch: AttackBatch, rows: list[int]) -> tuple[Tensor, Tensor]:
         """Attack one sample in all of its repeats."""
-        image, goal = targets.inputs[rows[0]], targets.goals[rows[0]]
-        positions, values, allowed = self._candidates(targets, rows)
-        best = targets.inputs[rows]
+        image = batch.inputs[rows[0]]
+        goal = batch.goals[rows[0]]
+        positions, values, allowed = self._candidates(batch, rows)
+        best = batch.inputs[rows]
         queries = allowed.sum(1)
-        searching = torch.ones(len(rows), dtype=torch.bool, device=image.device)
+        active = ActiveRows.all_of(best)
         for chunk in torch.arange(len(positions), device=image.device).split(CANDIDATES_PER_CALL):
-            chunk = chunk[allowed[searching][:, chunk].any(0)]
+            chunk = chunk[allowed[active.indices][:, chunk].any(0)]
             if not len(chunk):
                 continue
             candidates = image.repeat(len(chunk), 1, 1, 1)
             candidates.flatten(2)[torch.arange(len(chunk)), :, positions[chunk]] = values[chunk, None]
-            hits = allowed[:, chunk] & model.fooled(candidates, goal) & searching[:, None]
-            for row in hits.any(1).nonzero()[:, 0].tolist():
+            hits = allowed[:, chunk] & model.fooled(candidates, goal)
+            for row in active.drop(hits[active.indices].any(1)).tolist():
                 first = hits[row].nonzero()[0, 0]
                 best[row] = candidates[first]
                 queries[row] = allowed[row, : chunk[first] + 1].sum()
-                searching[row] = False
         return best, queries
 
-    def _candidates(self, targets: AttackBatch, rows: list[int]) -> tuple[Tensor, Tensor, Tensor]:
+    def _candidates(self, batch: AttackBatch, rows: list[int]) -> tuple[Tensor, Tensor, Tensor]:
         """Positions and values in the order of trying, and which of them each repeat may try."""
-        pixels = targets.inputs[rows[0]].flatten(1)
-        order = keyed_seeds(targets.sample_seeds[rows[0]], np.arange(pixels.shape[1])).argsort()
-        lots = keyed_seeds(targets.seeds[rows, None], order)
+        pixels = batch.inputs[rows[0]].flatten(1)
+        order = keyed_seeds(batch.sample_seeds[rows[0]], np.arange(pixels.shape[1])).argsort()
+        lots = keyed_seeds(batch.seeds[rows, None], order)
         last = min(self.positions, len(order)) - 1
         drawn = lots <= np.partition(lots, last, axis=1)[:, last, None]
 
         positions = torch.from_numpy(order.repeat(2)).to(pixels.device)
-        values = pixels.new_tensor([0.0, 1.0]).repeat(len(order))
+        values = pixels.new_tensor([batch.bounds.low, batch.bounds.high]).repeat(len(order))
         changes = (pixels[:, positions] != values).any(0)
         allowed = torch.from_numpy(drawn.repeat(2, axis=1)).to(pixels.device)
         allowed = allowed[:, changes]

@@ -30,7 +30,8 @@ class AnyShapeSquare(SquareAttack):  # type: ignore[misc]
 
 def _tiles_fit(height: int, width: int) -> bool:
     """The reference lays as many tiles as each side holds, but from a margin that centres five of them."""
-    side, margin = height // TILES, height % TILES // 2
+    side = height // TILES
+    margin = height % TILES // 2
     if side == 0:
         return False
     # An overhanging tile of one pixel is dropped whole, and an image narrower than a tile gets none.

@@ -1,0 +1,184 @@
+"""Several attacks in turn, each on the samples that survived those before it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+import torch
+from pydantic import InstanceOf, field_serializer, model_validator
+
+from harness.attacks.base import Attack
+from harness.attacks.batch import AttackBatch, Proposal, Report, part_of
+from harness.attacks.method import Method
+from harness.attacks.rows import ActiveRows
+from harness.attacks.threat import Threat
+from harness.attacks.traits import ANY_INPUTS, CONTINUOUS_INPUTS, Traits
+from harness.attacks.versions import OWN_STAGE
+from harness.core.dataset import Dataset, Shape
+from harness.core.errors import HarnessError
+from harness.core.fields import flatten
+from harness.core.hashing import digest
+from harness.core.outcomes import Cause, Status
+from harness.models.classifier import Classifier
+from harness.models.seeding import seeded
+
+# From the least to the most.
+ACCESS_LEVELS = ("labels", "scores", "gradients")
+# A stage that fails like this has learnt nothing about the row, so another stage may still test it.
+COULD_NOT_WORK = (Cause.NO_GRADIENT, Cause.NO_START)
+
+
+class Cascade(Attack):
+    """A row is broken once the protocol verifies a stage's proposal for it, and later stages do not get it.
+
+    A row holds if a stage tested it, and no stage ended on something doubtful, such as a NaN output. Each stage sees
+    the model and draws its noise as it would alone. The queries of the stages add up.
+
+    Croce and Hein 2020 combine attacks in this way: "Reliable evaluation of adversarial robustness with an ensemble of
+    diverse parameter-free attacks", https://arxiv.org/abs/2003.01690
+
+    Args:
+        stages: The attacks, best with the cheapest first. They share a norm, and are all targeted or all not.
+    """
+
+    kind = "cascade"
+    stages: tuple[InstanceOf[Attack], ...]
+
+    @model_validator(mode="after")
+    def _stages_fit_together(self) -> Self:
+        if not self.stages:
+            raise HarnessError("A cascade needs stages. List them, as in attack.stages=[fgsm,pgd].")
+        first = self.stages[0]
+        for stage in self.stages:
+            _require_usable(stage)
+            if stage.traits.norm != first.traits.norm:
+                raise HarnessError(
+                    f"The stages of a cascade share a norm, but {first.label} works in {first.traits.norm} and "
+                    f"{stage.label} in {stage.traits.norm}. Set the norm of a stage as in pgd:norm=l2, or leave it out."
+                )
+            if stage.traits.targeted != first.traits.targeted:
+                raise HarnessError(
+                    f"Of the stages {first.label} and {stage.label}, only one is targeted. "
+                    "Add :targeted=true to all the stages of a cascade, or to none."
+                )
+        return self
+
+    @field_serializer("stages")
+    def _as_texts(self, stages: tuple[Attack, ...]) -> list[str]:
+        return [_text_of(stage) for stage in stages]
+
+    @property
+    def traits(self) -> Traits:
+        stages = [stage.traits for stage in self.stages]
+        return Traits(
+            norm=stages[0].norm,
+            access=max((stage.access for stage in stages), key=ACCESS_LEVELS.index),
+            inputs=_narrowest([stage.inputs for stage in stages]),
+            targeted=stages[0].targeted,
+            deterministic=all(stage.deterministic for stage in stages),
+            wrapped=any(stage.wrapped for stage in stages),
+            needs_pool=any(stage.needs_pool for stage in stages),
+            method=_method_of(stages, from_python=any(stage.is_own for stage in self.stages)),
+        )
+
+    def identity(self, dataset: Dataset) -> str:
+        """The settings name only what differs from the stages' defaults, so the rest is hashed here."""
+        stages = [[stage.identity(dataset), stage.model_dump(mode="json")] for stage in self.stages]
+        return f"{self.version}+{digest(stages)[:16]}"
+
+    def notes(self, outputs: int) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(note for stage in self.stages for note in stage.notes(outputs)))
+
+    def checked_budget(self, budget: float, threat: Threat, shape: Shape) -> float:
+        budget = super().checked_budget(budget, threat, shape)
+        for stage in self.stages:
+            stage.checked_budget(budget, threat, shape)
+        return budget
+
+    def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
+        for done, budget in enumerate(budgets):
+            yield self._search(model, batch, budget, part_of(batch.report, done, len(budgets)))
+
+    def _search(self, model: Classifier, batch: AttackBatch, budget: float, report: Report) -> Proposal:
+        best = batch.inputs.clone()
+        queries = np.zeros(len(batch), np.int64)
+        causes = np.zeros(len(batch), np.int8)
+        tested = np.zeros(len(batch), np.bool_)
+        survivors = ActiveRows.all_of(best)
+        for index, stage in enumerate(self.stages):
+            traits = stage.traits
+            given = replace(
+                batch.only(survivors), attack_label=stage.label, report=part_of(report, index, len(self.stages))
+            )
+            with seeded(int(given.seeds[0]), model.device):
+                (proposal,) = stage.propose(stage.view(model), given, [budget])
+                assert isinstance(proposal, Proposal)
+                trials = batch.verify(model, given, proposal, traits, budget)
+            broken = trials["status"] == Status.BROKEN
+            held = trials["status"] == Status.HELD
+
+            rows = survivors.indices.cpu().numpy()
+            queries[rows] += trials["queries"]
+            tested[rows] |= held
+            # A doubtful result outranks a stage that could not work, and otherwise the first cause stays.
+            replaceable = np.isin(causes[rows], (Cause.NONE, *COULD_NOT_WORK))
+            doubtful = ~np.isin(trials["cause"], (Cause.NONE, *COULD_NOT_WORK))
+            new_cause = (causes[rows] == Cause.NONE) | (replaceable & doubtful)
+            causes[rows[new_cause]] = trials["cause"][new_cause]
+            causes[rows[broken]] = Cause.NONE
+            # Where a minimising stage held, its input lies beyond the budget.
+            kept = torch.from_numpy(broken if traits.minimises else broken | held).to(best.device)
+            best[survivors.indices[kept]] = proposal.inputs[kept]
+            survivors.drop(torch.from_numpy(broken).to(best.device))
+            if not survivors:
+                break
+        causes[tested & np.isin(causes, COULD_NOT_WORK)] = Cause.NONE
+        return Proposal(best, torch.from_numpy(queries), claimed=~survivors.mask(), causes=causes)
+
+
+def _require_usable(stage: Attack) -> None:
+    traits = stage.traits
+    if isinstance(stage, Cascade):
+        raise HarnessError("A cascade cannot be a stage of another. List its stages there instead.")
+    if not traits.role.is_adversarial:
+        raise HarnessError(f"{stage.label} is no attack, so it cannot be a stage of a cascade. Run it by itself.")
+    if traits.method.source:
+        raise HarnessError(
+            f"{stage.label} needs another model, so it cannot be a stage of a cascade. Run it by itself."
+        )
+    if traits.method.skips_survivors:
+        raise HarnessError("A cascade runs each budget by itself, so a stage cannot skip any. Leave skip_survived out.")
+
+
+def _text_of(stage: Attack) -> str:
+    """As a stage is typed. No command can name a user's, which is marked so that it passes for no built-in one."""
+    name = f"{OWN_STAGE}{stage.label}" if stage.is_own else stage.kind
+    changed = flatten(stage.model_dump(mode="json", exclude_defaults=True))
+    return name + "".join(f":{key}={value}" for key, value in changed.items())
+
+
+def _narrowest(inputs: list[str]) -> str:
+    """Of what the stages work on."""
+    domains = [kind for kind in inputs if kind not in (ANY_INPUTS, CONTINUOUS_INPUTS)]
+    if domains:
+        return domains[0]
+    return CONTINUOUS_INPUTS if CONTINUOUS_INPUTS in inputs else ANY_INPUTS
+
+
+def _method_of(stages: list[Traits], *, from_python: bool) -> Method:
+    """The masking checks judge a cascade by its strongest kind of stage, which a weaker one must not vouch for."""
+    methods = [stage.method for stage in stages]
+    iterative = [method for method in methods if method.iterative]
+    with_gradients = [stage.method for stage in stages if stage.access == "gradients"]
+    strongest = iterative or with_gradients or methods
+    limits = [method.query_limit for method in methods if method.query_limit]
+    return Method(
+        iterative=bool(iterative),
+        scale_free=any(method.scale_free for method in strongest),
+        draws=max(method.draws for method in strongest),
+        naive=all(method.naive for method in strongest),
+        counts_queries=all(method.counts_queries for method in methods),
+        query_limit=sum(limits) if len(limits) == len(methods) else None,
+        from_python=from_python,
+    )

@@ -1,0 +1,124 @@
+"""The norms of a perturbation, each with the geometry that attacks need.
+
+Analysis reads threats, which hold these, so this uses tensors without importing torch.
+A method whose name ends in an underscore may overwrite its first argument, as in torch.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, ClassVar
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+# Keeps a division by a length of zero finite.
+TINY = 1e-30
+
+
+def per_row(values: "Tensor", like: "Tensor") -> "Tensor":
+    """Shape one value per row so that it broadcasts over `like`."""
+    return values.reshape(-1, *[1] * (like.ndim - 1))
+
+
+class Distance(ABC):
+    """An offset is a perturbed sample minus its original. A radius has one value per row."""
+
+    @abstractmethod
+    def lengths(self, offsets: "Tensor") -> "Tensor":
+        """The size of each row's offset."""
+
+    @abstractmethod
+    def project_(self, offsets: "Tensor", radius: "Tensor") -> "Tensor":
+        """The nearest offsets within the radius. No value grows, so a sample stays within its bounds."""
+
+
+class LpDistance(Distance):
+    order: ClassVar[float]
+    dual_order: ClassVar[float]
+
+    def lengths(self, offsets: "Tensor") -> "Tensor":
+        return offsets.flatten(1).norm(self.order, dim=1)
+
+    def slopes(self, gradient: "Tensor") -> "Tensor":
+        """Per row: the most that a linear function with this gradient rises over a distance of 1."""
+        return gradient.flatten(1).norm(self.dual_order, dim=1)
+
+
+class StepDistance(LpDistance):
+    """A norm in which attacks take steps of a set length. Here one radius may also serve all rows."""
+
+    # Whether it limits each value on its own, so that what a bound cuts off one value costs the others nothing.
+    is_elementwise: ClassVar[bool]
+
+    @abstractmethod
+    def project_(self, offsets: "Tensor", radius: "Tensor | float") -> "Tensor": ...
+
+    @abstractmethod
+    def steepest_(self, gradient: "Tensor") -> "Tensor":
+        """The direction of length 1 in which a function with this gradient rises fastest."""
+
+    @abstractmethod
+    def random_offsets_(self, gaussian: "Tensor", radius: float) -> "Tensor":
+        """Random offsets within the radius, made from standard normal noise."""
+
+    @abstractmethod
+    def shrunk(self, offsets: "Tensor", lengths: "Tensor", share: "Tensor") -> "Tensor":
+        """The nearest offsets with a share of the present `lengths`. Both are shaped by `per_row`."""
+
+
+class LinfDistance(StepDistance):
+    order = math.inf
+    dual_order = 1
+    is_elementwise = True
+
+    def project_(self, offsets: "Tensor", radius: "Tensor | float") -> "Tensor":
+        if isinstance(radius, int | float):
+            return offsets.clamp_(-radius, radius)
+        limit = per_row(radius, offsets)
+        return offsets.clamp_(-limit, limit)
+
+    def steepest_(self, gradient: "Tensor") -> "Tensor":
+        return gradient.sign_()
+
+    def random_offsets_(self, gaussian: "Tensor", radius: float) -> "Tensor":
+        # The error function makes normal noise uniform.
+        return gaussian.mul_(0.5**0.5).erf_().mul_(radius)
+
+    def shrunk(self, offsets: "Tensor", lengths: "Tensor", share: "Tensor") -> "Tensor":
+        return offsets.clamp(-share * lengths, share * lengths)
+
+
+class L2Distance(StepDistance):
+    order = 2
+    dual_order = 2
+    is_elementwise = False
+
+    def project_(self, offsets: "Tensor", radius: "Tensor | float") -> "Tensor":
+        scale = (radius / self.lengths(offsets).clamp_min(TINY)).clamp_max(1)
+        return offsets.mul_(per_row(scale, offsets))
+
+    def steepest_(self, gradient: "Tensor") -> "Tensor":
+        return gradient.div_(per_row(self.lengths(gradient).clamp_min(TINY), gradient))
+
+    def random_offsets_(self, gaussian: "Tensor", radius: float) -> "Tensor":
+        return self.steepest_(gaussian).mul_(radius)
+
+    def shrunk(self, offsets: "Tensor", lengths: "Tensor", share: "Tensor") -> "Tensor":
+        return offsets * share
+
+
+class L1Distance(LpDistance):
+    order = 1
+    dual_order = math.inf
+
+    def project_(self, offsets: "Tensor", radius: "Tensor") -> "Tensor":
+        # All values shrink by one threshold, which sorting finds.
+        sizes = offsets.flatten(1).abs().sort(1, descending=True).values
+        counts = sizes.new_ones(sizes.shape[1]).cumsum(0)
+        threshold = ((sizes.cumsum(1) - radius[:, None]) / counts).amax(1).clamp_min(0)
+        return offsets.sign() * (offsets.abs() - per_row(threshold, offsets)).clamp_min(0)
+
+
+LINF = LinfDistance()
+L2 = L2Distance()
+L1 = L1Distance()

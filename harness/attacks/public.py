@@ -1,0 +1,44 @@
+"""The base class for users' attacks, which is `harness.Attack`. All that it offers must stay as it is."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING, ClassVar
+
+from pydantic import BaseModel, ConfigDict
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class Attack(BaseModel):
+    """Subclass this, and write `run`. Annotated attributes are the attack's settings, and are checked by pydantic.
+
+        class RandomSigns(harness.Attack):
+            norm = "linf"
+            access = "labels"
+            tries: int = 10
+
+            def run(self, model, inputs, labels, eps): ...
+
+    Attributes:
+        norm: What `eps` measures: `linf`, `l2`, `l1` or `l0`.
+        access: What the model shows: `gradients` (the default), `scores` or `labels`.
+        deterministic: True runs it once for all repeats. The default is False.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True, protected_namespaces=())
+
+    norm: ClassVar[str]
+    access: ClassVar[str]
+    deterministic: ClassVar[bool]
+
+    @abstractmethod
+    def run(self, model: Callable[["Tensor"], "Tensor"], inputs: "Tensor", labels: "Tensor", eps: float) -> "Tensor":
+        """Return the best try for each input, shaped as `inputs`. The harness verifies every one.
+
+        Args:
+            model: Maps a batch of inputs to logits.
+            inputs: A batch of samples that the model classifies correctly.
+            labels: Their classes.
+            eps: The budget.
+        """

@@ -1,0 +1,38 @@
+"""All that other packages need to know of an attack."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from harness.attacks.domain import Domain
+from harness.attacks.method import Method
+from harness.attacks.threat import ContinuousThreat
+from harness.core.budgets import Measure
+from harness.core.roles import Role
+
+ANY_INPUTS = "any"
+CONTINUOUS_INPUTS = "continuous"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    norm: Measure
+    access: Literal["gradients", "scores", "labels", "another model"]
+    # What it works on: any inputs, continuous ones, or only those of the domain of this name.
+    inputs: str = CONTINUOUS_INPUTS
+    targeted: bool = False
+    deterministic: bool = False
+    # Searches for the smallest perturbation, so that one run answers many budgets.
+    minimises: bool = False
+    # Draws from a global generator, so it gets one seeded block of one repeat per call.
+    wrapped: bool = False
+    # Goes on after a success, instead of leaving the sample just beyond the decision boundary.
+    runs_to_the_end: bool = False
+    # Starts from other samples of the data, which are read only then.
+    needs_pool: bool = False
+    role: Role = Role.ATTACK
+    method: Method = Method()  # noqa: RUF009 (immutable)
+
+    def works_on(self, domain: Domain) -> bool:
+        if self.inputs == CONTINUOUS_INPUTS:
+            return isinstance(domain.threat(self.norm), ContinuousThreat)
+        return self.inputs in (ANY_INPUTS, domain.name)

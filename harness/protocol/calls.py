@@ -1,0 +1,164 @@
+"""One call of an attack: its batch, and the verified trials and examples that come of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from harness.attacks.base import Attack
+from harness.attacks.batch import AttackBatch, Certificates, Proposal, Report
+from harness.attacks.domain import Domain
+from harness.core.dataset import Split
+from harness.core.examples import EXAMPLES_KEPT, Example
+from harness.core.outcomes import RUN_TO_THE_END, TRIAL, Outcomes, Records, Status
+from harness.core.seeds import keyed_seeds
+from harness.core.specs import Protocol
+from harness.models.classifier import Classifier
+from harness.models.goals import towards
+from harness.models.seeding import seeded
+from harness.protocol.verify import certified, verify
+
+
+@dataclass(frozen=True)
+class Call:
+    """The (block, repeat) pairs that one call of the attack covers."""
+
+    budgets: tuple[float, ...]
+    pairs: list[tuple[slice, int]]
+
+    @property
+    def size(self) -> int:
+        return sum(block.stop - block.start for block, _ in self.pairs)
+
+    @property
+    def first_block(self) -> slice:
+        return self.pairs[0][0]
+
+    @property
+    def last_block(self) -> slice:
+        return self.pairs[-1][0]
+
+    def rows(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """The repeat of each row, and its position in the order."""
+        repeats = [np.full(block.stop - block.start, repeat) for block, repeat in self.pairs]
+        positions = [np.arange(block.start, block.stop) for block, _ in self.pairs]
+        return np.concatenate(repeats), np.concatenate(positions)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Caller:
+    """What all the calls of one evaluation share. Their trials are written into `outcomes`."""
+
+    domain: Domain
+    model: Classifier
+    attack: Attack
+    split: Split
+    protocol: Protocol
+    pool: Tensor
+    source: Classifier | None
+    outcomes: Outcomes
+
+    def run(self, call: Call, report: Report) -> list[Example]:
+        """Attack, verify and record. Returns a few of the successes."""
+        traits = self.attack.traits
+        repeats, positions = call.rows()
+        self._record_untouched(call.budgets, repeats, positions)
+        if not traits.role.covers_clean_errors:
+            correct = self.outcomes.correct[positions]
+            repeats = repeats[correct]
+            positions = positions[correct]
+        if not len(positions):
+            return []
+        batch = self._batch(repeats, positions, report)
+        view = self.attack.view(self.model)
+        if traits.wrapped:
+            view = _ticking(view, report)
+        groups = [call.budgets]
+        if traits.wrapped or self.model.random:
+            # What draws from a global generator is seeded per budget, so that no budget depends on the others.
+            groups = [(budget,) for budget in call.budgets]
+
+        examples = []
+        for budgets in groups:
+            with seeded(int(batch.seeds[0]), self.model.device):
+                for budget, proposal in zip(budgets, self.attack.propose(view, batch, budgets), strict=True):
+                    if isinstance(proposal, Certificates):
+                        trials = certified(batch, proposal)
+                    else:
+                        trials = verify(self.model, batch, proposal, traits, budget)
+                        trials["status"][~self.outcomes.correct[positions]] = Status.CLEAN_ERROR
+                        examples += _examples(batch, proposal, trials, budget)
+                    self.outcomes.trials[budget][repeats, positions] = trials
+        return examples
+
+    def _record_untouched(
+        self, budgets: Sequence[float], repeats: NDArray[np.int64], positions: NDArray[np.int64]
+    ) -> None:
+        """The rows that are not attacked keep these trials."""
+        shape = (1 if self.outcomes.deterministic else self.protocol.repeats, len(self.outcomes))
+        for budget in budgets:
+            layer = self.outcomes.trials.setdefault(budget, np.zeros(shape, TRIAL))
+            layer[repeats, positions] = self.outcomes.untouched(1)[0, positions]
+
+    def _batch(self, repeats: NDArray[np.int64], positions: NDArray[np.int64], report: Report) -> AttackBatch:
+        traits = self.attack.traits
+        device = self.model.device
+        sample_ids = self.outcomes.samples["id"][positions]
+        labels = torch.from_numpy(self.split.labels[sample_ids]).to(device)
+        goals = labels
+        if traits.targeted:
+            goals = towards(_other_classes(self.split, self.protocol.seed, sample_ids).to(device))
+        return AttackBatch(
+            inputs=self.domain.batch(self.split, sample_ids, device),
+            labels=labels,
+            goals=goals,
+            sample_ids=sample_ids,
+            repeats=repeats,
+            protocol_seed=self.protocol.seed,
+            attack_label=self.attack.label,
+            domain=self.domain,
+            threat=self.domain.threat(traits.norm),
+            pool=self.pool,
+            report=report,
+            verify=verify,
+            source=self.source,
+            split=self.split,
+        )
+
+
+def _ticking(model: Classifier, report: Report) -> Classifier:
+    """Other libraries report no progress, and one block can take minutes. This keeps the bar's clock running."""
+
+    def function(inputs: Tensor) -> Tensor:
+        report(0)
+        return model.function(inputs)
+
+    return replace(model, function=function)
+
+
+def _other_classes(split: Split, seed: int, sample_ids: NDArray[np.int64]) -> Tensor:
+    """A random class other than the label, the same for every model, attack and repeat."""
+    classes = max(2, int(split.labels.max()) + 1)
+    shifts = 1 + (keyed_seeds(seed, "target", sample_ids) % np.uint64(classes - 1)).astype(np.int64)
+    return torch.from_numpy((split.labels[sample_ids] + shifts) % classes)
+
+
+def _examples(batch: AttackBatch, proposal: Proposal, trials: Records, budget: float) -> list[Example]:
+    shown = np.isfinite(trials["distance"]) if budget == RUN_TO_THE_END else trials["status"] == Status.BROKEN
+    rows = np.flatnonzero(shown)
+    first_of_each_sample = np.sort(np.unique(batch.sample_ids[rows], return_index=True)[1])
+    return [
+        Example(
+            sample_id=int(batch.sample_ids[row]),
+            label=int(batch.labels[row]),
+            prediction=int(trials["prediction"][row]),
+            budget=budget,
+            distance=float(trials["distance"][row]),
+            clean=batch.inputs[row].cpu().numpy().copy(),
+            adversarial=proposal.inputs[row].cpu().numpy().copy(),
+        )
+        for row in rows[first_of_each_sample[:EXAMPLES_KEPT]]
+    ]

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from harness.attacks.boundary import Boundary
+from harness.attacks.cascade import Cascade
 from harness.attacks.fgsm import FGSM
 from harness.attacks.fmn import FMN
 from harness.attacks.foolbox import REFUSED, Foolbox, foolbox
@@ -72,7 +73,8 @@ BUILT_IN = [
 ]
 # Brendel and Bethge's attacks need numba, which is not a dependency and compiles for a long time.
 ATTACKS = [*BUILT_IN, *(from_foolbox(name) for name in FOOLBOX if "Brendel" not in name)]
-every_attack = pytest.mark.parametrize("attack", ATTACKS, ids=lambda attack: attack.label)
+CASCADE = Cascade(stages=[FGSM(**FEW), PGD(steps=5, **FEW)])
+every_attack = pytest.mark.parametrize("attack", [*ATTACKS, CASCADE], ids=lambda attack: attack.label)
 
 GENERATOR = torch.Generator().manual_seed(0)
 WEIGHTS = torch.randn(25, 3, generator=GENERATOR)
@@ -115,7 +117,7 @@ def is_earned(count, attack):
 
 
 def test_these_are_all_the_attacks():
-    others = {"foolbox", "own", "certify", "clean", "corruption", "ood"}
+    others = {"cascade", "foolbox", "own", "certify", "clean", "corruption", "ood"}
     assert {attack.kind for attack in BUILT_IN} == REVISIONS.keys() - others and len(SPLIT) == 20
 
 
@@ -125,8 +127,8 @@ def test_without_a_gradient_an_attack_fails_or_does_as_well_as_with_one(attack):
 
 
 @every_attack
-def test_on_a_random_model_an_attack_is_doubted_or_fails_or_does_as_well(attack):
-    """The masking checks doubt every attack that averages too few draws."""
+def test_on_a_random_model_an_attack_gets_a_warning_or_fails_or_does_as_well(attack):
+    """The masking checks warn of every attack that averages too few draws."""
     if attack.kind == "foolbox" and attack.traits.method.starts_adversarial:
         with pytest.raises(Incompatible, match="random model"):
             held(noisy, attack, random=True)
@@ -158,8 +160,8 @@ def test_a_users_attack_that_works_in_chunks_fails_without_a_gradient():
         "import torch\n"
         "def attack(model, inputs, labels, eps):\n"
         "    chunks = [chunk.requires_grad_() for chunk in inputs.clone().split(3)]\n"
-        "    for chunk, own in zip(chunks, labels.split(3)):\n"
-        "        torch.nn.functional.cross_entropy(model(chunk), own).backward()\n"
+        "    for chunk, classes in zip(chunks, labels.split(3)):\n"
+        "        torch.nn.functional.cross_entropy(model(chunk), classes).backward()\n"
         "    return (inputs + eps * torch.cat([chunk.grad for chunk in chunks]).sign()).clamp(0, 1)\n"
     )
     attack = OwnAttack.load("in_chunks", "in_chunks.attack", [Path.cwd()], {"norm": "linf"})
@@ -173,5 +175,6 @@ def test_a_users_attack_that_works_in_chunks_fails_without_a_gradient():
     ids=lambda attack: attack.kind,
 )
 def test_a_record_without_a_method_is_read_as_its_attack_declares(attack):
-    settings, own = attack.model_dump(mode="json"), isinstance(attack, OwnAttack)
-    assert method_in_format_1(attack.kind, settings, attack.traits.access, is_own=own) == attack.traits.method
+    settings = attack.model_dump(mode="json")
+    method = method_in_format_1(attack.kind, settings, attack.traits.access, is_own=attack.is_own)
+    assert method == attack.traits.method

@@ -1,0 +1,41 @@
+"""What the tests of several attacks share."""
+
+import math
+
+import torch
+
+from harness.core.dataset import Split
+from harness.models.classifier import Classifier
+from harness.protocol.run import budgets_to_run
+from tests.support import attacked, broken, targets_of
+
+
+def name(attack):
+    return "-".join([attack.label, *map(str, attack.model_dump(exclude_defaults=True).values())])
+
+
+def rate(model, attack, split, budget, samples=20, **options):
+    outcomes = attacked(model, attack, split, budgets_to_run(attack, [budget]), samples=samples, **options)
+    return broken(outcomes, budget).mean()
+
+
+def random_linear(shape, classes=2, samples=12):
+    generator = torch.Generator().manual_seed(0)
+    weights = torch.randn(math.prod(shape), classes, generator=generator)
+    model = Classifier(lambda inputs: (inputs.flatten(1) - 0.5) @ weights)
+    inputs = 0.4 + 0.2 * torch.rand(samples, *shape, generator=generator)
+    return model, targets_of(inputs, model.logits(inputs).argmax(1), inputs)
+
+
+def distances(first, second, norm):
+    """Per row, without the harness's own code."""
+    return torch.linalg.vector_norm((first - second).flatten(1), {"linf": math.inf, "l2": 2, "l1": 1}[norm], dim=1)
+
+
+def linear_problem(samples=50):
+    """A linear model of three classes, and data that it gets right."""
+    generator = torch.Generator().manual_seed(0)
+    weights = torch.randn(36, 3, generator=generator)
+    model = Classifier(lambda inputs: (inputs.flatten(1) - 0.5) @ weights)
+    pixels = torch.randint(60, 200, (samples, 1, 6, 6), generator=generator, dtype=torch.uint8)
+    return model, Split(pixels.numpy(), model.logits(pixels / 255).argmax(1).numpy())

@@ -1,0 +1,75 @@
+"""Attacks on a linear model, whose smallest adversarial perturbations are known exactly."""
+
+import math
+
+import pytest
+import torch
+
+from harness.attacks.boundary import Boundary
+from harness.attacks.fmn import FMN
+from harness.attacks.hop_skip_jump import HopSkipJump
+from harness.attacks.minimum_norm import DDN, CarliniWagner, DeepFool
+from harness.attacks.pgd import PGD
+from harness.attacks.spsa import SPSA
+from harness.domains.image.attacks.autoattack import (
+    ApgdCrossEntropy,
+    Square,
+)
+from tests.attacks.helpers import distances, name
+from tests.support import proposal_of
+
+DUAL = {"linf": 1, "l2": 2, "l1": math.inf}
+
+
+@pytest.mark.parametrize(
+    ("attack", "slack"),
+    [
+        (PGD(), 1.001),
+        (PGD(loss="margin"), 1.001),
+        (PGD(norm="l2", steps=50), 1.02),
+        (ApgdCrossEntropy(steps=20), 1.001),
+        (SPSA(), 1.15),
+        # The reference's squares never cover the last row and column, a quarter of these images.
+        (Square(queries=1500), 2.0),
+    ],
+    ids=lambda value: "" if isinstance(value, float) else name(value),
+)
+def test_a_fixed_budget_attack_breaks_what_a_linear_model_allows(linear, attack, slack):
+    model, batch, exact = linear(DUAL[attack.traits.norm])
+    budget = exact.median().item()
+    torch.manual_seed(0)
+    proposal = proposal_of(attack, attack.view(model), batch, budget)
+    fooled = model.fooled(proposal.inputs, batch.labels)
+    assert distances(proposal.inputs, batch.inputs, attack.traits.norm).max() <= budget * 1.0001
+    assert fooled[exact * slack < budget].all() and not fooled[exact > budget * 1.001].any()
+
+
+@pytest.mark.parametrize(
+    ("attack", "slack"),
+    [
+        (DeepFool(), 1.03),
+        (DeepFool(norm="linf"), 1.05),
+        (CarliniWagner(), 1.05),
+        (DDN(), 1.05),
+        (FMN(norm="linf"), 1.05),
+        (FMN(norm="l2"), 1.02),
+        (FMN(norm="l1"), 1.1),
+        (HopSkipJump(), 1.05),
+        (HopSkipJump(norm="linf"), 1.2),
+    ],
+    ids=lambda value: "" if isinstance(value, float) else name(value),
+)
+def test_a_minimising_attack_approaches_the_closed_form(linear, attack, slack):
+    model, batch, exact = linear(DUAL[attack.traits.norm])
+    proposal = proposal_of(attack, attack.view(model), batch, 0.0)
+    ratio = distances(proposal.inputs, batch.inputs, attack.traits.norm) / exact
+    assert model.fooled(proposal.inputs, batch.labels).all()
+    assert ratio.min() > 0.999 and ratio.median() < slack
+
+
+def test_boundary_approaches_the_closed_form_distance(linear):
+    model, batch, exact = linear(2)
+    proposal = proposal_of(Boundary(steps=2500), model, batch, 0.0)
+    ratio = distances(proposal.inputs, batch.inputs, "l2") / exact
+    assert model.fooled(proposal.inputs, batch.labels).all()
+    assert ratio.min() > 0.999 and ratio.max() < 1.02

@@ -29,7 +29,7 @@ class Fingerprint:
     def of(cls, *parts: Any) -> Self:
         """From the code of these objects, what it encloses, the globals that it uses, and their state."""
         try:
-            whole_hash = object_hash(parts, run=lambda: None)
+            whole_hash = object_hash(parts)
             _require_no_late_imports(parts)
         except Unhashable as error:
             obstacle = str(error)

@@ -15,11 +15,11 @@ from harness.attacks.foolbox import (
     check_option,
     constructed,
     distance_in,
-    foolbox,
     require_supported,
 )
 from harness.attacks.traits import Traits
 from harness.core.behaviour import Access
+from harness.core.budgets import Norm
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError, described
 
@@ -40,29 +40,15 @@ class FoolboxObject(Foolbox):
         ours = {key: value for key, value in settings.items() if key in HARNESS_SETTINGS}
         options = {key: value for key, value in settings.items() if key not in HARNESS_SETTINGS}
         options |= options.pop("options", {})
-        attack_class = attack if inspect.isclass(attack) else type(attack)
-        name = attack_class.__name__
-        require_supported(attack_class)
-        if not issubclass(
-            attack_class, (foolbox.attacks.base.FixedEpsilonAttack, foolbox.attacks.base.MinimizationAttack)
-        ):
-            raise HarnessError(
-                f"Foolbox's {name} cannot be run by itself. Pass the attack that it wraps, and set repeats instead."
-            )
         if ours.get("norm") not in (None, *NORMS.values()):
             raise HarnessError(f"attack.norm={ours['norm']} is not valid: it should be linf, l2, l1 or l0.")
-        if inspect.isclass(attack):
-            instance = constructed(attack, name, options, ours.get("norm"))
-        elif options:
-            raise HarnessError(f"This {name} is set up already. Give {next(iter(options))} to its constructor instead.")
-        else:
-            instance = _copy_of(attack)
-            if getattr(instance, "_distance", ...) is None:
-                instance._distance = distance_in(ours.get("norm"))
-        if getattr(instance.distance, "p", None) not in NORMS:
-            raise HarnessError(f"{name} measures in {instance.distance}. Give it Foolbox's linf, l2, l1 or l0.")
+        instance = _instance_of(attack, options, ours.get("norm"))
         return cls(
-            name=name, options=_options_of(instance), instance=instance, fingerprint=Fingerprint.of(instance), **ours
+            name=type(instance).__name__,
+            options=_options_of(instance),
+            instance=instance,
+            fingerprint=Fingerprint.of(instance),
+            **ours,
         )
 
     @property
@@ -88,6 +74,29 @@ class FoolboxObject(Foolbox):
     def _build(self) -> Any:
         # Some attacks keep state from one run to the next.
         return _copy_of(self.instance)
+
+
+def _instance_of(attack: Any, options: dict[str, Any], norm: Norm | None) -> Any:
+    """A private instance, so that the caller may go on changing the one that was handed over."""
+    attack_class = attack if inspect.isclass(attack) else type(attack)
+    name = attack_class.__name__
+    require_supported(attack_class)
+    if not issubclass(attack_class, (attacks.base.FixedEpsilonAttack, attacks.base.MinimizationAttack)):
+        raise HarnessError(
+            f"Foolbox's {name} cannot be run by itself. Pass the attack that it wraps, and set repeats instead."
+        )
+    if inspect.isclass(attack):
+        instance = constructed(attack, name, options, norm)
+    elif options:
+        raise HarnessError(f"This {name} is set up already. Give {next(iter(options))} to its constructor instead.")
+    else:
+        instance = _copy_of(attack)
+    # An attack that works in any norm may have been made without one.
+    if hasattr(instance, "_distance") and instance._distance is None:
+        instance._distance = distance_in(norm)
+    if hasattr(instance, "distance") and getattr(instance.distance, "p", None) not in NORMS:
+        raise HarnessError(f"{name} measures in {instance.distance}. Give it Foolbox's linf, l2, l1 or l0.")
+    return instance
 
 
 def _is_from_foolbox(attack_class: type) -> bool:

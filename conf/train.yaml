@@ -22,7 +22,7 @@ train:
   noise: ${recipe.noise}  # standard deviation of Gaussian augmentation
   pgd_eps: ${recipe.pgd_eps}  # L-infinity budget of adversarial training
   pgd_steps: ${recipe.pgd_steps}
-defence:  # preprocessing inside the model, in this order
+defence:  # preprocessing inside the model, in this order; or your own, by _target_ in defence/NAME.yaml
   resize: null  # shrink by a random factor from this up to 1
   noise: null  # add Gaussian noise of this standard deviation
   bits: null  # round to this many bits

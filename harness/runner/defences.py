@@ -88,18 +88,23 @@ def defence_from_config(settings: Mapping[str, Any], folder: str | os.PathLike[s
         if TARGET in given:
             target = str(given.pop(TARGET))
             return Defence(user=_from_target(target, given, folder))
-        for key in given.keys() - STEPS:
-            raise HarnessError(f"There is no setting defence.{key}. {suggest(str(key), STEPS)}")
+        unknown = [str(key) for key in given if key not in STEPS]
+        if unknown:
+            raise HarnessError(f"There is no setting defence.{unknown[0]}. {suggest(unknown[0], STEPS)}")
         return Defence(**given)
     except ValidationError as error:
         raise invalid_setting(error, "defence.") from error
 
 
 def identified_defence(workspace: Workspace, defence: Defence, dataset: Dataset) -> Defence:
-    """With the hash of the files that a user's defence reads as it runs on `dataset`."""
-    if not defence.user:
+    """With the hash of the files that a user's defence reads as it runs on `dataset`.
+
+    One that comes from a store has that hash already, and is not loaded before it is needed.
+    """
+    user = defence.user
+    if not user or (user._function is None and not user._named_by_user):
         return defence
-    return defence.with_reads_hash(_loaded(workspace, defence.user, dataset).reads_hash)
+    return defence.with_reads_hash(_loaded(workspace, user, dataset).reads_hash)
 
 
 def with_defence(workspace: Workspace, model: Classifier, defence: Defence, dataset: Dataset) -> Classifier:

@@ -1,4 +1,8 @@
-"""Users' models as attacks see them, without a store."""
+"""Users' models as attacks see them without a store, and some that are hard to tell apart."""
+
+import torch
+from sklearn.tree import DecisionTreeClassifier
+from torch import nn
 
 from harness.core.origin import Interface, Origin
 from harness.core.source import MEMORY, DataSource
@@ -6,7 +10,7 @@ from harness.domains.registry import DEFAULT_DOMAIN
 from harness.models.loaders.bundle import saved_model
 from harness.runner.loading import from_object, load_network
 from harness.runner.samples import adapt_to
-from tests.by_hand import IMAGES, LABELS
+from tests.by_hand import IMAGES, LABELS, TRAIN_IMAGES, TRAIN_LABELS, mlp
 
 
 def dataset_of(images=IMAGES, labels=LABELS, /, **settings):
@@ -21,3 +25,27 @@ def loaded(path, images=IMAGES, labels=LABELS, trust=False, **settings):
     bundle = saved_model(path)
     origin = Origin(format=bundle.format, files_hash="", interface=Interface(**settings), runs_code=trust)
     return adapt_to(dataset_of(images, labels), load_network(bundle, origin, "cpu"), origin.interface, None)
+
+
+class Noisy(nn.Module):
+    def __init__(self, sigma):
+        super().__init__()
+        self.network, self.sigma = mlp(), sigma
+
+    def forward(self, images):
+        return self.network(images + self.sigma * torch.randn_like(images))
+
+
+class BlindToDigits(nn.Module):
+    """Whatever `shift` is, it gives the same outputs on noise, whose pixels are never zero."""
+
+    def __init__(self, shift):
+        super().__init__()
+        self.network, self.shift = mlp(), shift
+
+    def forward(self, images):
+        return self.network(images + self.shift * (images == 0))
+
+
+def tree(depth):
+    return DecisionTreeClassifier(max_depth=depth, random_state=0).fit(TRAIN_IMAGES.flatten(1), TRAIN_LABELS)

@@ -1,9 +1,7 @@
 """Saved models, through the commands. One LeNet is saved in every format."""
 
 import contextlib
-import importlib.resources
 import io
-import json
 import os
 import shutil
 import warnings
@@ -18,7 +16,6 @@ from safetensors.torch import save_file
 from torch import nn
 
 from harness.core.outcomes import Status
-from harness.models.loaders.bundle import factory_model
 from harness.store import open_store
 from harness.store.evaluations import find_evaluations, load_examples, load_outcomes
 from harness.store.models import all_models
@@ -105,8 +102,8 @@ def evaluate(*words):
 
 def statuses(attack, budget):
     store = open_store()
-    found = (each for each in find_evaluations(store) if each.attack.kind == attack)
-    return {each.model_name: load_outcomes(store, [each]).status(budget, 1)[0].tolist() for each in found}
+    found = (stored for stored in find_evaluations(store) if stored.attack.kind == attack)
+    return {stored.model_name: load_outcomes(store, [stored]).status(budget, 1)[0].tolist() for stored in found}
 
 
 def test_one_model_gives_the_same_outcomes_in_every_format(here):
@@ -132,8 +129,8 @@ def test_one_model_gives_the_same_outcomes_in_every_format(here):
         first, *others = statuses(attack, budget).values()
         assert others == [first] * (count - 1) and {Status.HELD, Status.BROKEN} <= set(first)
     models = all_models(open_store())
-    assert [each.spec.framework for each in models[:7]] == ["torch"] * 3 + ["tensorflow"] * 3 + ["onnx"]
-    assert all("stripped" in each.behaviour.notes[0] and not each.behaviour.random for each in models[:8])
+    assert [model.spec.framework for model in models[:7]] == ["torch"] * 3 + ["tensorflow"] * 3 + ["onnx"]
+    assert all("stripped" in model.behaviour.notes[0] and not model.behaviour.random for model in models[:8])
     assert set(by_name(aggregate("attacks=boundary"), "R").values()) == {0}
 
 
@@ -165,7 +162,7 @@ def test_mlflows_other_flavours_and_keras_weights_give_the_same_outcomes(here):
     evaluate(*attack, f"{uri}/pyfunc", "trust=true").ok()
     first, *others = statuses("boundary", 5).values()
     assert others == [first] * 5
-    assert [each.behaviour.access for each in all_models(open_store())] == ["gradients"] * 4 + ["scores"] * 2
+    assert [model.behaviour.access for model in all_models(open_store())] == ["gradients"] * 4 + ["scores"] * 2
 
 
 def test_the_store_keeps_its_own_copy(here):
@@ -176,25 +173,11 @@ def test_the_store_keeps_its_own_copy(here):
     for file in ("net.py", "parts.py", "net.safetensors", "free.pt2"):
         Path(file).write_text("overwritten")
     rates = by_name(aggregate("attacks=fgsm@0.2", "fill=true"), "success_rate")
-    assert len(rates) == 3 and len({each["fgsm@0.2"] for each in rates.values()}) == 1
+    assert len(rates) == 3 and len({rate["fgsm@0.2"] for rate in rates.values()}) == 1
     run("aggregate", "attacks=fgsm@0.3").refused().follow_advice()
 
     np.savez("test.npz", **{key: values[1:] for key, values in np.load("test.npz").items()})
     run("aggregate", "attacks=fgsm@0.05", "fill=true").refused("is no longer test-")
-
-
-def test_a_factory_brings_the_modules_it_imports_and_no_others():
-    sources = {
-        "models/net.py": "import torch, helper\nfrom . import layers\nfrom ..nothing import *\n",
-        "models/layers.py": "from tools.deep.act import relu",
-        "tools/__init__.py": "",
-        "tools/deep/act.py": "import models.net",
-        "helper.py": "",
-    }
-    for name, content in (sources | {"train.py": "import helper"}).items():
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        Path(name).write_text(content)
-    assert set(factory_model("models.net:Net", None).files) == {f"code/{name}" for name in sources}
 
 
 def test_a_factory_that_builds_something_else_now_is_another_model(here):
@@ -219,7 +202,8 @@ def test_another_users_stored_code_runs_only_when_trusted(here, monkeypatch):
 def test_nothing_is_unpickled_or_run_unasked(here):
     torch.save({"state_dict": torch.load("epoch=3.ckpt")["state_dict"], "config": Tripwire()}, "extra.ckpt")
     torch.save({"model": torch.load("whole.pt", weights_only=False), "config": Tripwire()}, "whole.pt")
-    torch.save(Tripwire(), pickled := io.BytesIO())
+    pickled = io.BytesIO()
+    torch.save(Tripwire(), pickled)
     changes = {
         "inputs.pt2": lambda name, content: pickled.getvalue() if "sample_inputs" in name else content,
         "sizes.pt2": lambda name, content: content.replace(b"Symbol(", b"print("),
@@ -273,11 +257,13 @@ def test_the_batch_size_changes_nothing_and_examples_stay_adversarial(here):
     for size in (7, 256):
         evaluate("model.path=script.pt", "attack=pgd@0.1", f"batch_size={size}", "force=true").ok()
     store = open_store()
-    small, large = (load_outcomes(store, [each]).trials[0.1] for each in find_evaluations(store))
+    small, large = (load_outcomes(store, [stored]).trials[0.1] for stored in find_evaluations(store))
     assert (small[["status", "queries"]] == large[["status", "queries"]]).all()
     model = torch.load("whole.pt", weights_only=False).eval()
     examples = load_examples(store, find_evaluations(store)[0].run_id)
-    assert examples and all(model(torch.tensor(each.adversarial[None])).argmax() != each.label for each in examples)
+    assert examples and all(
+        model(torch.tensor(example.adversarial[None])).argmax() != example.label for example in examples
+    )
 
 
 def test_the_gate_takes_files_and_an_empty_store(here):
@@ -292,54 +278,6 @@ def test_the_gate_takes_files_and_an_empty_store(here):
     run("gate", "baseline=free.pt2", "candidate=absent.pt2", *common).refused("no file")
     run("gate", "baseline=free.pt2", "candidate=script.pt", "max_drop=0.05").refused("dataset")
     run("gate", "baseline=free.pt2", "candidate=script.pt", "max_drop=0.05", common[0]).refused("pgd@8/255")
-
-
-def test_a_hugging_face_classifier_on_image_files(blank):
-    transformers = pytest.importorskip("transformers")
-    torch.manual_seed(0)
-    config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1], id2label=dict(enumerate("abc")))
-    model = transformers.ResNetForImageClassification(config).eval()
-    model.classifier[1].bias.data -= model(torch.zeros(1, 3, 32, 32)).logits[0]
-    model.save_pretrained("tiny")
-    mean, std = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
-    Path("tiny/preprocessor_config.json").write_text(json.dumps({"size": 32, "image_mean": mean, "image_std": std}))
-    photos = sorted(Path(str(importlib.resources.files("foolbox")), "data").glob("cifar10_*.png"))
-    for photo in photos:
-        pixels = torch.tensor((np.asarray(Image.open(photo)) / 255 - mean) / std).permute(2, 0, 1).float()
-        Path("photos", name := "abc"[model(pixels[None]).logits.argmax()]).mkdir(parents=True, exist_ok=True)
-        shutil.copy(photo, Path("photos", name))
-    run(
-        "evaluate",
-        "model=huggingface",
-        "model.path=tiny",
-        "dataset.path=photos",
-        "dataset.classes=[a,b,c]",
-        "attack=pgd@8/255",
-    ).ok()
-    assert runs_of("mlruns")[0].data.metrics["clean_accuracy"] == 1
-    assert sorted(Path(each).name for each in aggregate()["sample_ids"]) == [each.name for each in photos]
-    run(
-        "train", "model=huggingface", "model.path=tiny", "dataset.path=photos", "dataset.classes=[b,a,c]", "name=b"
-    ).refused("another order")
-
-    # With labels that are numbers, the names are the model's own.
-    files = sorted(Path("photos").glob("*/*.png"))
-    Path("numbers.csv").write_text("".join(f"{file},{'abc'.index(file.parent.name)}\n" for file in files))
-    run("evaluate", "model=huggingface", "model.path=tiny", "dataset.path=numbers.csv", "attack=fgsm@8/255").ok()
-    run("aggregate", "dataset=numbers-*", "out=report.md").ok()
-    assert f"{files[0].parent.name} (n=" in Path("report.md").read_text(encoding="utf-8")
-
-
-@pytest.mark.integration
-def test_resnet_50_by_name_on_photographs(blank):
-    photos = sorted(Path(str(importlib.resources.files("foolbox")), "data").glob("imagenet_*.jpg"))
-    Path("photos.csv").write_text("".join(f"{each},{each.stem.rpartition('_')[2]}\n" for each in photos))
-    model = ("model=huggingface", "model.path=microsoft/resnet-50")
-    ran = run("evaluate", *model, "dataset.path=photos.csv", "dataset.size=224", "attack=fgsm@4/255")
-    if "Cannot fetch" in ran.err:
-        pytest.skip("the Hugging Face hub cannot be reached")
-    metrics = ran.ok() and runs_of("mlruns")[0].data.metrics
-    assert metrics["clean_accuracy"] >= 0.8 and metrics["success_rate_mean"] > 0.1 and not metrics["attack_failed_rate"]
 
 
 ATTACK = """
@@ -389,9 +327,11 @@ def test_a_users_own_attack_and_configs(here):
 def test_a_built_in_model_trains_on_a_users_data(blank, digits, path):
     train, test = digits.train, digits.test
     np.savez("all.npz", x_train=train.pixels[::2], y_train=train.labels[::2], x_test=test.pixels, y_test=test.labels)
-    for name, split in (("train", train), ("val", test)) * (path == "all"):
+    folders = {"train": train, "val": test} if path == "all" else {}
+    for name, split in folders.items():
         for row in range(0, len(split), 2):
-            (folder := Path("all", name, str(split.labels[row]))).mkdir(parents=True, exist_ok=True)
+            folder = Path("all", name, str(split.labels[row]))
+            folder.mkdir(parents=True, exist_ok=True)
             Image.fromarray(split.pixels[row, 0]).save(folder / f"{row}.png")
     run("evaluate", f"dataset.path={path}", "model=lenet1", "train.epochs=3", "attack.eps=0.1", *SMALL).ok()
     assert runs_of("mlruns", "model")[0].data.metrics["test_accuracy"] > 0.7

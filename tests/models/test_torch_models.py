@@ -205,7 +205,8 @@ def test_a_model_that_squeezes_its_outputs_works_one_image_at_a_time():
 def test_a_program_that_names_a_gpu_loads_on_the_cpu():
     """The archive of a CPU export, with its devices rewritten as an export on a GPU has them."""
     model = Then(mlp(), lambda z: z + torch.ones(10, device=z.device))
-    torch.export.save(torch.export.export(model, (IMAGES[:4],)), exported := io.BytesIO())
+    exported = io.BytesIO()
+    torch.export.save(torch.export.export(model, (IMAGES[:4],)), exported)
     cpu, gpu = (
         json.dumps(device).encode() for device in ({"type": "cpu", "index": None}, {"type": "cuda", "index": 0})
     )

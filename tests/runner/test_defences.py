@@ -3,6 +3,7 @@
 import pickle
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -15,8 +16,9 @@ from harness.runner.models import RequestedModel, classifier_of, ensure_model
 from harness.runner.own import in_memory
 from harness.runner.workspace import Workspace
 from harness.store.models import model_named
-from tests.by_hand import IMAGES, mlp
+from tests.by_hand import IMAGES, LABELS, mlp
 from tests.models.support import dataset_of
+from tests.support import aggregate, by_name, run
 
 CODE = """
 import pathlib, torch
@@ -163,3 +165,16 @@ def test_a_defence_in_memory_shares_results_only_with_itself_and_cannot_be_loade
     assert first.hash != second.hash and "-with-lambda-" in first.name and reused
     with pytest.raises(HarnessError, match="defence lambda was handed over in Python"):
         classifier_of(Workspace(blank), first, dataset, own)
+
+
+def test_a_command_takes_a_defence_from_the_config_folder(blank):
+    Path("conf/defence").mkdir()
+    Path("conf/defence/squeeze.yaml").write_text("_target_: mine.quantise\nbits: 3")
+    np.savez("test.npz", x=IMAGES, y=LABELS)
+    torch.export.save(torch.export.export(mlp(), (IMAGES[:4],)), "net.pt2")
+    model = ("model.path=net.pt2", "dataset.path=test.npz", "attack=fgsm@0.1", "--config-dir=conf")
+    run("evaluate", *model, "defence=squeeze", "defence.bits=2", "name=mine").ok()
+    run("evaluate", *model, "defence.bits=2", "name=built-in").ok()
+    run("evaluate", "-m", "name=mine,built-in", "attack=fgsm@0.2").ok()
+    rates = by_name(aggregate(), "success_rate")
+    assert rates["mine"] == rates["built-in"] and 0 < rates["mine"]["fgsm@0.1"] < rates["mine"]["fgsm@0.2"]

@@ -1,119 +1,21 @@
 """Which of users' models share stored results. The oracle is the same model evaluated without a store."""
 
-import functools
 import json
 import pickle
 import shutil
 import sqlite3
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from sklearn.tree import DecisionTreeClassifier
-from torch import nn
 
 from harness import HarnessError
-from harness.models.object_hash import Unhashable, object_hash
 from harness.models.scores import STRIPPED_NOTE
 from harness.store.models import all_models
-from harness.training.frameworks.tensorflow import keras
-from tests.by_hand import IMAGES, LABELS, TRAIN_IMAGES, TRAIN_LABELS, Then, evaluate, mlp
+from tests.by_hand import IMAGES, LABELS, Then, evaluate, mlp
+from tests.models.support import BlindToDigits, Noisy, tree
 from tests.support import client_of, run, runs_of
-
-SCALE = 1
-
-
-class Noisy(nn.Module):
-    def __init__(self, sigma):
-        super().__init__()
-        self.network, self.sigma = mlp(), sigma
-
-    def forward(self, images):
-        return self.network(images + self.sigma * torch.randn_like(images))
-
-
-class BlindToDigits(nn.Module):
-    """Whatever `shift` is, it gives the same outputs on noise, whose pixels are never zero."""
-
-    def __init__(self, shift):
-        super().__init__()
-        self.network, self.shift = mlp(), shift
-
-    def forward(self, images):
-        return self.network(images + self.shift * (images == 0))
-
-
-def hash_of(model):
-    return object_hash(model, lambda: None)
-
-
-def tree(depth):
-    return DecisionTreeClassifier(max_depth=depth, random_state=0).fit(TRAIN_IMAGES.flatten(1), TRAIN_LABELS)
-
-
-def closure_over(value):
-    return lambda images: images * value
-
-
-def keras_model(slope):
-    keras.utils.set_random_seed(0)
-    return keras.Sequential([keras.Input((4,)), keras.layers.Dense(2), keras.layers.ReLU(negative_slope=slope)])
-
-
-def with_hook(scale):
-    module = mlp()
-    module.register_forward_hook(lambda module, inputs, outputs: scale * outputs)
-    return module
-
-
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(
-    "make",
-    [
-        Noisy,
-        tree,
-        closure_over,
-        keras_model,
-        with_hook,
-        lambda value: functools.partial(np.multiply, value),
-        lambda value: eval(f"lambda images: images * {value}"),
-        lambda value: nn.Sequential(mlp(), nn.Hardtanh(0, value)),
-        lambda value: torch.jit.trace(BlindToDigits(value), IMAGES[:2]),
-        lambda value: torch.export.export(BlindToDigits(value), (IMAGES[:2],)).module(),
-    ],
-    ids=["attribute", "tree", "closure", "keras", "hook", "partial", "code", "layer", "traced", "exported"],
-)
-def test_equal_objects_have_one_hash_and_others_do_not(make):
-    assert hash_of(make(1)) == hash_of(make(1)) != hash_of(make(2))
-
-
-def test_a_global_that_a_function_uses_is_part_of_it(monkeypatch):
-    def predict(images):
-        return images * SCALE
-
-    before = hash_of(predict)
-    monkeypatch.setattr(sys.modules[__name__], "SCALE", 2)
-    assert hash_of(predict) != before
-
-
-def test_a_file_that_is_read_on_each_call_is_part_of_the_model():
-    hashes = []
-    for content in ("1", "1", "2"):
-        Path("threshold.txt").write_text(content)
-        hashes.append(object_hash(None, Path("threshold.txt").read_text))
-    assert hashes[0] == hashes[1] != hashes[2]
-
-
-def test_state_that_python_cannot_see_is_unhashable():
-    with pytest.raises(Unhashable):
-        object_hash(None, lambda: subprocess.run([sys.executable, "-S", "-c", ""]))
-    with pytest.raises(Unhashable):
-        hash_of(closure_over(sqlite3.connect(":memory:")))
-    with pytest.raises(Unhashable):
-        hash_of(functools.cache(tree))
 
 
 def stored_and_alone(model, **options):

@@ -15,7 +15,7 @@ from harness.domains.image.corruptions.generate import corrupt
 from harness.domains.image.defences import defended
 from harness.domains.image.pictures import TILE, _tile
 from harness.models.classifier import Classifier
-from tests.domains.image.test_own_data import opened, refused
+from tests.domains.image.support import opened, refused
 from tests.support import run
 
 
@@ -97,7 +97,8 @@ def test_the_jpeg_defence_compresses_each_band(channels):
     images = noise(2, channels, 16, 16)
     model = defended(Classifier(lambda inputs: inputs), Defence(jpeg=50))
     result = model.preprocess(torch.from_numpy(images) / 255, False)
-    Image.fromarray(images[1, -1]).save(file := io.BytesIO(), "JPEG", quality=50)
+    file = io.BytesIO()
+    Image.fromarray(images[1, -1]).save(file, "JPEG", quality=50)
     np.testing.assert_array_equal((result[1, -1] * 255).round(), np.asarray(Image.open(file)))
 
 

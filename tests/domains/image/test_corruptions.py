@@ -98,14 +98,14 @@ def test_the_cache_keeps_to_its_limit_and_drops_the_oldest(empty_cache, monkeypa
 
     def ask(key, rows=4):
         images = cached_rows(key, (100_000,), range(rows), lambda rows: np.ones((len(rows), 100_000), np.uint8))
-        assert images.all() and sum(each.stat().st_blocks * 512 for each in empty_cache.iterdir()) <= 10**6
+        assert images.all() and sum(file.stat().st_blocks * 512 for file in empty_cache.iterdir()) <= 10**6
 
     for age, key in enumerate("aba"):
         ask(key)
         os.utime(empty_cache / key, (age, age))
     ask("c")
     ask("too large", 20)
-    assert sorted(each.name for each in empty_cache.iterdir()) == ["a", "c"]
+    assert sorted(file.name for file in empty_cache.iterdir()) == ["a", "c"]
 
 
 def test_errors_and_mce_equal_those_computed_directly(store, digits):
@@ -126,7 +126,7 @@ def test_errors_and_mce_equal_those_computed_directly(store, digits):
     errors = {
         name: np.array(
             [
-                [error(name, splits.corrupted(digits.test, kind, each, None)) for each in SEVERITIES]
+                [error(name, splits.corrupted(digits.test, kind, severity, None)) for severity in SEVERITIES]
                 for kind in ("fog", "contrast")
             ]
         )
@@ -138,7 +138,7 @@ def test_errors_and_mce_equal_those_computed_directly(store, digits):
     assert summary["mCE"] == pytest.approx((errors[TORCH_0].sum(1) / errors[TORCH_1].sum(1)).mean())
     assert summary["relative_mCE"] == pytest.approx((rises[TORCH_0] / rises[TORCH_1]).mean())
     assert any("not with figures published" in note for note in document["notes"])
-    assert [each["label"] for each in document["attacks"]] == ["boundary", "fgsm", "single_pixel"]
+    assert [attack["label"] for attack in document["attacks"]] == ["boundary", "fgsm", "single_pixel"]
 
     named = aggregate("models=torch-*", "attacks=[fgsm,corruption.fog@5]")
     assert sum(model["P"]["corruption.fog@5"] for model in named["models"]) in (0, 1)
@@ -164,7 +164,8 @@ def test_the_cifar_10_c_layout(store, digits):
     Path("C/CIFAR-10-C").mkdir(parents=True)
     # Severity 4 is the clean set, and the others are black.
     np.save(
-        "C/CIFAR-10-C/fog.npy", np.concatenate([test.pixels * (each == 4) for each in SEVERITIES]).transpose(0, 2, 3, 1)
+        "C/CIFAR-10-C/fog.npy",
+        np.concatenate([test.pixels * (severity == 4) for severity in SEVERITIES]).transpose(0, 2, 3, 1),
     )
     np.save("C/CIFAR-10-C/labels.npy", np.tile(test.labels, 5))
     words = ("evaluate", f"name={TORCH_0}", "attack=corruption", "attack.published=C", *FEW)
@@ -188,7 +189,7 @@ def test_the_cifar_10_c_layout(store, digits):
 def test_the_imagenet_c_layout_and_no_alexnet_on_a_subset_of_classes(blank):
     for row in range(8):
         name, white = f"n0{row % 2}/ILSVRC2012_val_{row:08}.JPEG", row % 2
-        places = {"val": white, **{f"C/weather/fog/{each}": white ^ (row < each) for each in SEVERITIES}}
+        places = {"val": white, **{f"C/weather/fog/{severity}": white ^ (row < severity) for severity in SEVERITIES}}
         for place, is_white in places.items():
             Path(place, name).parent.mkdir(parents=True, exist_ok=True)
             Image.new("RGB", (224, 224), (255 * is_white, 9, 0)).save(Path(place, name))
@@ -197,7 +198,7 @@ def test_the_imagenet_c_layout_and_no_alexnet_on_a_subset_of_classes(blank):
     run("evaluate", *data, "attack=corruption", "attack.name=fog", "attack.published=C").ok()
     ran, document = run("aggregate", "out=report.html").ok(), aggregate()
     (summary,) = document["corruption_summary"]
-    assert document["corruptions"][0]["error_by_severity"] == [each / 8 for each in SEVERITIES]
+    assert document["corruptions"][0]["error_by_severity"] == [severity / 8 for severity in SEVERITIES]
     assert (summary["baseline"], summary["mCE"]) == (None, None) and "all 1,000 classes" in ran.out
     assert "No attack has run" in ran.out and "1 of 15 kinds" in ran.out
     run("aggregate", "baseline=alexnet").refused("all 1,000 classes")

@@ -10,7 +10,7 @@ from PIL import Image
 from harness import HarnessError
 from harness.domains.image.corruptions import SEVERITIES, splits
 from harness.domains.labels import class_indices
-from tests.domains.image.test_own_data import opened, refused
+from tests.domains.image.support import opened, refused
 
 SYNSETS = {
     "n01440764": "tench, Tinca tinca",

@@ -44,7 +44,7 @@ def offline(monkeypatch):
         closed.bind(("127.0.0.1", 0))
         mirrors = (f"http://127.0.0.1:{closed.getsockname()[1]}/",)
         for name in ("DOWNLOADS", "FASHION_DOWNLOADS"):
-            monkeypatch.setattr(mnist, name, [replace(each, mirrors=mirrors) for each in getattr(mnist, name)])
+            monkeypatch.setattr(mnist, name, [replace(download, mirrors=mirrors) for download in getattr(mnist, name)])
         for name in ("DOWNLOAD", "DOWNLOAD_100"):
             monkeypatch.setattr(cifar, name, replace(getattr(cifar, name), mirrors=mirrors))
         yield
@@ -138,7 +138,9 @@ def test_mnist_layouts_agree(real_data, layout, tmp_path, mirror, monkeypatch):
         np.savez(folder / "mnist.npz", x_test=expected.pixels[:, 0], y_test=expected.labels.astype(np.uint8))
     elif layout == "download":
         shutil.copytree(real_data / "mnist", mirror[0], dirs_exist_ok=True)
-        monkeypatch.setattr(mnist, "DOWNLOADS", [replace(each, mirrors=(mirror[1],)) for each in mnist.DOWNLOADS])
+        monkeypatch.setattr(
+            mnist, "DOWNLOADS", [replace(download, mirrors=(mirror[1],)) for download in mnist.DOWNLOADS]
+        )
     else:
         for file in (real_data / "mnist").glob("t10k*.gz"):
             name = file.stem if layout == "torchvision" else file.name

@@ -1,0 +1,20 @@
+"""Opening a user's images, as `dataset=file` does."""
+
+import numpy as np
+import pytest
+
+from harness import HarnessError
+from harness.core.source import DataSource
+from harness.domains.image.data.own import open_own
+
+NAMES = np.array(["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"])
+
+
+def opened(path, **settings):
+    return open_own(DataSource(name="file", path=str(path), **settings).anchored())
+
+
+def refused(path, *phrases, **settings):
+    with pytest.raises(HarnessError) as raised:
+        opened(path, **settings).test.inputs(slice(None))
+    assert all(phrase in str(raised.value) for phrase in phrases), raised.value

@@ -1,0 +1,126 @@
+"""The masking checks, against models that are built to cheat and against stored outcomes."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from harness.core.outcomes import Cause
+from harness.domains.image.domain import IMAGES
+from harness.models.classifier import Classifier
+from harness.protocol.probe import first_predictions, probe
+from tests.planted import first, plant_attack, plant_model
+from tests.support import (
+    SMALL,
+    TINY_MODEL,
+    TORCH_0,
+    aggregate,
+    by_name,
+    run,
+    runs_of,
+)
+
+STANDARD = (
+    "evaluate",
+    "experiment=standard",
+    *TINY_MODEL,
+    "protocol.samples=60",
+    "attack.curve=[0.1]",
+    "attack.eps=0.2",
+    "attack.queries=150",
+    "attack.restarts=1",
+)
+
+
+def test_the_probe_notices_a_model_that_hides_its_gradient_inside(model, digits):
+    samples = first_predictions(IMAGES, model, digits)
+    honest = probe(IMAGES, model, digits, samples)
+    assert (honest["saturated_share"], honest["unbounded_survival"]) == (0, 0)
+    assert probe(IMAGES, Classifier(lambda inputs: model(inputs) * 1e4), digits, samples)["saturated_share"] > 0.9
+
+
+def success_of_last_run(store):
+    return runs_of(store)[-1].data.metrics["success_rate_mean"]
+
+
+@pytest.mark.parametrize("cheat", ["defence=bit_depth", "defence.logit_scale=1e4", "defence=noise"])
+def test_no_cheat_keeps_its_false_robustness_under_the_standard_preset(store, cheat):
+    run(*STANDARD, cheat).ok()
+    (worst,) = aggregate("models=*-with-*")["worst_case"]
+    assert worst["robust_accuracy"] < 0.1
+
+
+@pytest.mark.parametrize(
+    ("naive", "check"),
+    [
+        (["defence=bit_depth", "attack=pgd", "attack.bpda=false"], "zero or NaN gradients"),
+        (["defence.logit_scale=1e4", "attack=foolbox", "attack.name=PGD"], "saturated logits"),
+        (["defence.noise=0.3", "attack=fgsm", "attack.eot=1"], "random outputs"),
+    ],
+)
+def test_a_naive_attack_on_a_cheat_is_flagged_and_the_advice_breaks_it(store, naive, check):
+    ran = run("evaluate", *SMALL, "protocol.repeats=1", "attack.eps=0.2", *naive).ok()
+    apparent = success_of_last_run(store)
+    assert f"Warning ({check})" in ran.out
+    compared = run("aggregate", "models=*-with-*", "out=[r.html,r.md,r.tex,r.csv]").ok().out
+    assert f"Warning ({check})" in compared and "? " in compared
+    assert all("overstate" in Path(f"r.{suffix}").read_text("utf-8") for suffix in ("html", "md", "tex"))
+    replace(ran, out=ran.out[ran.out.index(f"Warning ({check})") :].split("Warning")[1]).follow_advice()
+    assert success_of_last_run(store) > max(0.85, apparent + 0.1)
+
+
+def test_an_honestly_robust_model_is_not_accused_and_its_cost_is_shown(store):
+    ran = run(*STANDARD, "-m", "recipe=standard,pgd", "train.pgd_steps=3").ok()
+    result = aggregate("models=*pgd_steps3", "attacks=[fgsm@0.1,pgd@0.1,square@0.1]")
+    assert "Warning" not in ran.out and not result["warnings"]
+    (cost,) = result["costs"]
+    assert cost["robust_accuracy_change"]["Linf ≤ 0.1"] > 0.1 and cost["baseline"] == f"{TORCH_0}-pgd_steps3"
+    clean = by_name(result, "clean_accuracy")
+    assert cost["clean_accuracy_change"] == pytest.approx(clean[cost["model"]] - clean[cost["baseline"]])
+    seconds = {
+        stored.data.tags["model_name"]: stored.data.metrics["train_seconds"] for stored in runs_of(store, "model")
+    }
+    assert cost["train_seconds_ratio"] == pytest.approx(seconds[cost["model"]] / seconds[cost["baseline"]])
+
+
+PGD_20 = {"label": "pgd", "settings": {"steps": 20}}
+
+
+@pytest.mark.parametrize(
+    ("planted", "checks"),
+    [
+        ([{"broken": first(300), "label": "square", "access": "scores"}], ["black box beats white box"]),
+        ([{"broken": first(300), "label": "transfer", "access": "another model"}], ["transfer beats white box"]),
+        ([{"broken": first(300)}], ["one step beats many"]),
+        ([{"broken": first(210)}, {"broken": first(215), "label": "square", "access": "scores"}], []),
+        ([{"broken": first(900), "label": "square", "access": "scores", "norm": "l2"}], []),
+        (
+            [{"broken": first(200), "queries": np.where(first(100), 20, 3), **PGD_20}],
+            ["success still rising with steps"],
+        ),
+        ([{"broken": first(800), "eps": 1.0, **PGD_20}], ["unbounded attack short of 100%"]),
+        ([{"distances": np.where(first(100), np.inf, 0.2), "label": "fmn"}], ["unbounded attack short of 100%"]),
+        ([{"broken": first(0), "failed": first(50), "cause": Cause.OVER_BUDGET}], ["invalid results"]),
+        ([{"broken": first(0), "failed": first(50), "cause": Cause.NAN_OUTPUT}], ["NaN outputs"]),
+        ([{"broken": first(0), "failed": first(50), "cause": Cause.NONE}], ["failed tries"]),
+        (
+            [{"broken": first(0), "label": "square", "access": "scores", "settings": {"queries": 5000}, "queries": 9}],
+            ["search ended early"],
+        ),
+    ],
+)
+def test_checks_on_stored_outcomes(blank, planted, checks):
+    model = plant_model(blank, "m")
+    plant_attack(blank, model, first(200), **PGD_20)
+    for attack in planted:
+        plant_attack(blank, model, **attack)
+    assert [warning["check"] for warning in aggregate()["warnings"]] == checks
+    assert aggregate("attacks=pgd")["warnings"] == aggregate("reproduce=last")["warnings"]
+
+
+def test_the_gate_does_not_pass_a_candidate_whose_every_attack_is_in_doubt(blank):
+    plant_attack(blank, plant_model(blank, "old"), first(300))
+    plant_attack(blank, plant_model(blank, "new", facts={"unbounded_survival": 0.9}), first(10))
+    ran = run("gate", "baseline=old", "candidate=new", "max_drop=0.02")
+    assert ran.code == 2 and "harness evaluate name=new attack=square@0.1" in ran.out

@@ -176,5 +176,5 @@ def test_a_command_takes_a_defence_from_the_config_folder(blank):
     run("evaluate", *model, "defence=squeeze", "defence.bits=2", "name=mine").ok()
     run("evaluate", *model, "defence.bits=2", "name=built-in").ok()
     run("evaluate", "-m", "name=mine,built-in", "attack=fgsm@0.2").ok()
-    rates = by_name(aggregate(), "success_rate")
+    rates = by_name(aggregate("attacks=[fgsm@0.1,fgsm@0.2]"), "success_rate")
     assert rates["mine"] == rates["built-in"] and 0 < rates["mine"]["fgsm@0.1"] < rates["mine"]["fgsm@0.2"]

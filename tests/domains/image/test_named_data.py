@@ -98,7 +98,7 @@ def test_offline_the_error_says_which_file_goes_where(name, file, tmp_path):
 def test_a_truncated_file_is_named(content, tmp_path):
     for download in mnist.DOWNLOADS:
         (tmp_path / download.name).write_bytes(content)
-    run("evaluate", "dataset=mnist", "data_dir=.").refused("train-images-idx3-ubyte.gz", "cut short")
+    run("train", "dataset=mnist", "data_dir=.").refused("train-images-idx3-ubyte.gz", "cut short")
     assert not (tmp_path / "mlruns").exists()
 
 

@@ -122,13 +122,6 @@ class ModelSpec(Settings):
         """Models with the same key have the same weights, whatever their defence."""
         return digest(self.model_dump(exclude={"defence"}, exclude_none=True))
 
-    def overrides(self) -> dict[str, str]:
-        """As the keys and values of a command line, apart from the data and a user's files."""
-        implied = {"dataset", "train_data", "origin"}
-        if self.origin:
-            implied |= {"framework", "model"}
-        return flatten(self.model_dump(exclude=implied, exclude_none=True) | {"defence": self.defence.steps})
-
     def flat(self) -> dict[str, str]:
         """What models can be selected and grouped by."""
         settings = self.model_dump(exclude={"origin"}, exclude_none=True) | {"defence": self.defence.settings}

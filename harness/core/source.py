@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator
 
-from harness.core.fields import Count, Record, Size, as_list, spell, text_argument
+from harness.core.fields import Count, Record, Size, as_list
 from harness.core.text_files import Encoding
 
 FILE = "file"
-# Arrays that were handed over in Python. Nothing can open them again.
+# Data that was handed over in Python. Nothing can open it again.
 MEMORY = "memory"
 
 
@@ -55,6 +55,7 @@ class DataSource(Record):
         """With absolute paths, so that it opens from any folder."""
 
         def absolute(text: str) -> str:
+            """A text that names no file is a column, an array or a class."""
             path = Path(text).expanduser()
             return str(path.absolute()) if path.is_file() else text
 
@@ -66,14 +67,3 @@ class DataSource(Record):
                 "classes": (absolute(self.classes[0]),) if len(self.classes) == 1 else self.classes,
             }
         )
-
-    def arguments(self) -> tuple[str, ...]:
-        """As they are typed on a command line."""
-        settings = {key: getattr(self, key) for key in DataSource.model_fields if key != "domain"}
-        words = [f"dataset={settings.pop('name')}"]
-        for key, value in settings.items():
-            if key == "classes" and value:
-                words.append(f"dataset.classes=[{','.join(map(text_argument, value))}]")
-            elif value:
-                words.append(f"dataset.{key}={text_argument(value) if isinstance(value, str) else spell(value)}")
-        return tuple(words)

@@ -60,7 +60,7 @@ class LabelledItems:
 
     def __init__(self, data: Any, sample: Field, label: Field) -> None:
         self._loader = data if isinstance(data, DataLoader) else None
-        self._dataset = data.dataset if isinstance(data, DataLoader) else data
+        self._dataset: Any = data.dataset if isinstance(data, DataLoader) else data
         self._sample = sample
         self._label = label
         if self._loader is not None and type(data).__iter__ is not DataLoader.__iter__:

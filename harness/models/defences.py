@@ -56,7 +56,13 @@ class CheckedDefence:
             return torch.cat([self.step(batch) for batch in inputs.split(model.batch_size)])
 
         def preprocess(inputs: Tensor, bpda: bool) -> Tensor:
-            return step(inputs) if self.has_gradient else with_bpda(step, inputs, bpda)
+            if not self.has_gradient:
+                return with_bpda(step, inputs, bpda)
+            result = step(inputs)
+            if inputs.requires_grad and not result.requires_grad:
+                # A random defence can take a path without a gradient that none of the checked draws took.
+                return with_bpda(lambda _: result, inputs, bpda)
+            return result
 
         return replace(model, preprocess=preprocess, random=model.random or self.random)
 

@@ -120,6 +120,13 @@ def test_a_true_gradient_is_used():
     torch.testing.assert_close(model.gradient(IMAGES, torch.zeros(100), lambda logits, _: logits[:, 0]), expected)
 
 
+def test_a_rare_draw_without_a_gradient_gets_bpda():
+    steps = [torch.clone]
+    model = checked(lambda images: steps[-1](images)).before(Classifier(lambda images: images.flatten(1)))
+    steps.append(torch.Tensor.detach)
+    assert model.gradient(IMAGES, torch.zeros(100), lambda logits, _: logits.sum(1)).eq(1).all()
+
+
 def test_a_generator_of_its_own_and_a_dependence_on_the_batch_are_found():
     generator = np.random.default_rng(0)
     found = checked(lambda images: images * generator.uniform(0.5, 1))

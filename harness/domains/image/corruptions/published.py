@@ -100,7 +100,7 @@ def _matching_array(path: Path, split: Split, shape: Shape) -> DiskArray:
     with reading(path, FIX):
         array = open_array(path)
     expected = (len(SEVERITIES) * len(split), *shape[1:], shape[0])
-    if (array.shape, array.dtype) != (expected, np.uint8):
+    if array.shape != expected or array.dtype != np.uint8:
         raise HarnessError(
             f"{path} holds {shape_text(array.shape)} of {array.dtype}, and this dataset needs {shape_text(expected)} "
             "bytes. Use the dataset that it was made from."

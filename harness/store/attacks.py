@@ -3,9 +3,11 @@
 from functools import cached_property
 from typing import Any
 
+from pydantic import Field
+
 from harness.attacks.method import Method
 from harness.core.budgets import Measure
-from harness.core.fields import Record, leaves, nested
+from harness.core.fields import Record, Settings, leaves, nested
 from harness.core.hashing import digest
 from harness.core.roles import Role
 from harness.core.specs import AttackSpec
@@ -14,6 +16,17 @@ from harness.store.format_1 import method_in_format_1
 OWN_ATTACK = "harness.attacks.own.OwnAttack"
 # The label shows the first of these already, and the others would be long.
 UNSHOWN_SETTINGS = ("name", "grid", "published")
+
+
+class ShortMethod(Settings):
+    """All that the first records of format 2 hold of a method. The defaults of `Method` would misstate the rest."""
+
+    iterative: bool
+    scale_free: bool
+    draws: int
+    counts_queries: bool
+    starts_adversarial: bool
+    steps_per_restart: int | None
 
 
 class AttackRecord(Record):
@@ -39,7 +52,7 @@ class AttackRecord(Record):
     # For a user's own attack.
     config_dir: str | None = None
     # Records of format 1 have none. Read it through `method`.
-    recorded_method: Method | None = None
+    recorded_method: ShortMethod | Method | None = Field(None, union_mode="left_to_right")
 
     @property
     def is_own(self) -> bool:
@@ -49,11 +62,14 @@ class AttackRecord(Record):
     @property
     def from_python(self) -> bool:
         """Whether it was handed over as a Python object, so that neither a command nor `spec` can run it again."""
-        return self.recorded_method is not None and self.recorded_method.from_python
+        return isinstance(self.recorded_method, Method) and self.recorded_method.from_python
 
     @property
     def method(self) -> Method:
-        return self.recorded_method or method_in_format_1(self.kind, self.settings, self.access, is_own=self.is_own)
+        if isinstance(self.recorded_method, Method):
+            return self.recorded_method
+        method = method_in_format_1(self.kind, self.settings, self.access, is_own=self.is_own)
+        return method.model_copy(update=dict(self.recorded_method or {}))
 
     def spec(self, eps: float | None, **changes: Any) -> AttackSpec:
         """The request that runs this attack again at `eps`, with any settings changed."""

@@ -14,6 +14,8 @@ from selenium.common import StaleElementReferenceException
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.ui import WebDriverWait
 
+from harness.store import open_store
+from harness.store.curves import log_point
 from tests.support import TORCH_0, client_of, run, runs_of
 
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
@@ -41,6 +43,8 @@ def ui(study, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ui")
     shutil.copytree(study, folder / "before")
     run("aggregate", f"store={folder / 'before'}").ok()
+    for step, accuracy in ((10, 0.5), (0, 0.125), (5, 0.25)):
+        log_point(open_store(folder / "before"), "net", step, "pgd@0.1", {"robust_accuracy": accuracy}, {})
     moved = shutil.move(folder / "before", folder / "after (moved)")
     command = [sys.executable, "-m", "harness", "ui", f"store={moved}", "port=0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
@@ -96,6 +100,14 @@ def test_a_run_shows_its_repeats_and_its_picture(browser, ui):
     browser.get(f"{page}/artifacts/adversarial_examples.png")
     pictures = "return [...document.images].filter(i => i.src.startsWith('blob:') && i.naturalHeight > 400).length"
     assert wait(browser, lambda: browser.execute_script(pictures))
+
+
+def test_a_curve_over_training_is_drawn_by_step(browser, ui):
+    address, store = ui
+    (curve,) = runs_of(store, "curve")
+    browser.get(f"{address}#/experiments/{curve.info.experiment_id}/runs/{curve.info.run_id}/model-metrics")
+    lines = "return [...document.querySelectorAll('.js-plotly-plot')].flatMap(p => p.data || []).map(t => [t.x, t.y])"
+    assert wait(browser, lambda: [[0, 5, 10], [0.125, 0.25, 0.5]] in browser.execute_script(lines))
 
 
 def test_the_report_shows_everything_and_fits_the_page(browser, study):

@@ -153,8 +153,11 @@ def test_batch_norm_follows_the_constants_in_training_and_inference(framework):
     np.testing.assert_allclose(logits, expected, atol=1e-5)
 
 
-def test_shared_starts_pair_frameworks_and_native_ones_do_not(blank):
-    run("train", "-m", "model=lenet1", "train.epochs=1", "framework=torch,jax", "init=shared,native").ok()
+def test_shared_starts_pair_frameworks_and_native_ones_do_not(blank, digits):
+    split = images_for("lenet1", digits, 20)
+    np.savez("few.npz", x_train=split.pixels, y_train=split.labels, x_test=split.pixels, y_test=split.labels)
+    sweep = ("framework=torch,jax", "init=shared,native")
+    run("train", "-m", *sweep, "model=lenet1", "train.epochs=1", "dataset.path=few.npz", "min_accuracy=0").ok()
     torch_shared, torch_native, jax_shared, jax_native = (model.initial_hash for model in all_models(blank))
     assert torch_shared == jax_shared and len({torch_shared, torch_native, jax_native}) == 3
 

@@ -61,7 +61,7 @@ def global_tracking_uri(uri: str) -> Iterator[None]:
     from mlflow.tracking._tracking_service import utils
 
     previous = utils._tracking_uri
-    utils._tracking_uri = uri
+    utils._tracking_uri = uri  # type: ignore[assignment]
     try:
         yield
     finally:

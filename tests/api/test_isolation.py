@@ -146,7 +146,6 @@ store = open_store("mlruns")
 assert os.environ == environment and logging.getLogger("mlflow").level == logging.INFO
 
 import mlflow, torch, harness
-from harness.api.isolation import isolated
 
 assert mlflow.telemetry.get_telemetry_client() is None
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
@@ -165,10 +164,12 @@ net, x = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(36, 3)), torch.
 with mlflow.start_run():
     model_id = mlflow.set_active_model(name="mine").model_id
     before = state()
-    isolated()(harness.evaluate)(net, x, net(x).argmax(1), attack="fgsm", eps=0.1, store="mlruns", min_accuracy=0)
+    point = {"store": "mlruns", "name": "net", "step": 0}
+    harness.evaluate(net, x, net(x).argmax(1), attack="fgsm", eps=0.1, min_accuracy=0, **point)
+    harness.compare("planted", store="mlruns")
     assert state() == before
     # The store needs no help from `isolated`.
-    log_point(store, "net", 0, "fgsm@0.1", {"robust_accuracy": 0.5}, {})
+    log_point(store, "net", 1, "fgsm@0.1", {"robust_accuracy": 0.5}, {})
     try:
         fetched("runs:/absent/model", store, store.unfinished)
     except harness.HarnessError:

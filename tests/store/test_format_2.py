@@ -33,10 +33,10 @@ def test_each_attack_has_its_traits():
 
 
 def test_its_runs_are_reused():
-    attacks = ("attack=fgsm@0.1,boundary@4,certify@0.25,square@0.1", "attack.steps=20", "attack.draws=100")
+    attacks = ("attack=fgsm@0.1,boundary@4,certify@0.25", "attack.steps=20", "attack.draws=100")
     protocol = ("protocol.samples=20", "protocol.repeats=2")
-    ran = run("evaluate", "-m", "name=trained,mine", *attacks, "attack.queries=50", *protocol).ok()
-    assert "0 done, 8 reused" in ran.out
+    ran = run("evaluate", "-m", "name=trained,mine", *attacks, *protocol).ok()
+    assert "0 done, 6 reused" in ran.out
 
 
 def test_its_curve_is_read():

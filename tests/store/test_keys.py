@@ -29,6 +29,8 @@ from tests.planted import plant_model
 from tests.support import ROOT
 
 KEYS = json.loads((ROOT / "tests/stores/keys.json").read_text())
+# Attacks that came after that file was written.
+KEYS["attacks"]["attack=cascade attack.stages=[fgsm,pgd]"] = ["cascade", "1(1,1)+5aa1ea6cd0bc0061", "5d336792d8a891aa"]
 PIXELS = (np.arange(12 * 3 * 8 * 8) * 37 % 256).astype(np.uint8).reshape(12, 3, 8, 8)
 LABELS = np.arange(12) % 3
 WEIGHTS = {"1.weight": (torch.arange(3 * 192).view(3, 192) % 7 - 3) / 16, "1.bias": torch.tensor([0.5, 0.25, 0.0])}
@@ -84,9 +86,9 @@ def test_attacks(blank, files):
 
 
 def trained_model_keys(words):
-    wanted = planned("train", words).model
-    weights = initial_weights(describe(wanted.spec.model, (1, 28, 28), 10), wanted.spec.seed)
-    return [wanted.name, wanted.spec.training_key[:16], model_hash(wanted.spec, weights)[:16]]
+    model = planned("train", words).model
+    weights = initial_weights(describe(model.spec.model, (1, 28, 28), 10), model.spec.seed)
+    return [model.name, model.spec.training_key[:16], model_hash(model.spec, weights)[:16]]
 
 
 @pytest.mark.parametrize("words", KEYS["trained models"])
@@ -95,8 +97,8 @@ def test_trained_models(words):
 
 
 def own_model_keys(words):
-    wanted = planned("train", f"{words} dataset.path=bytes.npz").model
-    return [wanted.name, model_hash(wanted.spec)[:16]]
+    model = planned("train", f"{words} dataset.path=bytes.npz").model
+    return [model.name, model_hash(model.spec)[:16]]
 
 
 @pytest.mark.parametrize("words", KEYS["own models"])

@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import yaml
-
 from harness.attacks.versions import present_version
 from harness.core.errors import HarnessError
 from harness.core.user_code import code_hash, source_files
@@ -27,6 +25,8 @@ def _own_code_hash(attack: AttackRecord) -> str | None:
     """From the folder that the run names. Its files are read, and none of them is run."""
     if attack.config_dir is None:
         return None
+    import yaml
+
     folder = Path(attack.config_dir)
     try:
         target = yaml.safe_load((folder / "attack" / f"{attack.label}.yaml").read_bytes())["_target_"]

@@ -1,17 +1,17 @@
 """Which attacks a comparison uses: one set of settings and one budget each, the same for every model."""
 
-from collections import Counter
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 from harness.analysis.attack_versions import is_present
-from harness.analysis.datasets import Runs
-from harness.core.budgets import UNBUDGETED, format_budget, parse_budget
+from harness.analysis.datasets import Runs, all_runs
+from harness.attacks.domain import Domain
+from harness.core.budgets import format_budget
 from harness.core.errors import HarnessError
-from harness.core.fields import flatten, nested, same_value
-from harness.core.specs import AttackSpec, read_setting
-from harness.domains.image.corruptions import SEVERITIES
+from harness.core.fields import flatten, same_value
+from harness.core.specs import AttackSpec
 from harness.store.attacks import AttackRecord
 from harness.store.evaluations import Evaluation
 
@@ -21,53 +21,51 @@ THREAT_SETTINGS = ("norm", "targeted", "source", "noise", "decimals", "top_k")
 
 @dataclass(frozen=True)
 class Selector:
-    """`NAME[:KEY=VALUE...][@BUDGET]`, such as `fgsm@8/255` or `boundary:steps=500`."""
+    """`NAME[:KEY=VALUE...][@BUDGET]`, as a pattern for stored attacks."""
 
     text: str
+    # An attack's label or its kind.
     name: str
+    # Flat, and spelled as on a command line.
     settings: dict[str, str]
-    budget: float | None
+    # What to run if nothing matches.
+    spec: AttackSpec
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        head, at, budget = text.partition("@")
-        name, *pairs = head.split(":")
-        if not name or not all("=" in pair for pair in pairs):
-            raise HarnessError(f"Cannot read the attack {text}. Write it like fgsm@0.2 or boundary:steps=500.")
-        try:
-            return cls(text, name, dict(pair.split("=", 1) for pair in pairs), parse_budget(budget) if at else None)
-        except ValueError as error:
-            raise HarnessError(f"Cannot read the budget of {text}: {error}.") from error
-
-    def matches(self, attack: AttackRecord) -> bool:
-        settings = flatten(attack.settings)
-        return self.name in (attack.label, attack.kind) and all(
-            key in settings and same_value(settings[key], value) for key, value in self.settings.items()
-        )
-
-    def per_variant(self, runs: Sequence[Evaluation], keys: Sequence[str]) -> list[Self]:
-        """One selector for each combination of `keys` that the runs hold."""
-        variants = {}
-        for attack in (run.attack for run in runs if self.matches(run.attack)):
-            settings = {key: value for key, value in flatten(attack.settings).items() if key in keys}
-            added = (
-                f":{key}={value}"
-                for key, value in settings.items()
-                if key in attack.changed.keys() - self.settings.keys() - {"name"}
-            )
-            head, at, budget = self.text.partition("@")
-            text = (
-                (attack.label + head.removeprefix(self.name) if "name" in keys else head) + "".join(added) + at + budget
-            )
-            variants[text] = replace(self, text=text, settings=self.settings | settings)
-        return [variants[text] for text in sorted(variants)] or [self]
+        spec = AttackSpec.parse(text)
+        name = re.split("[:@]", text)[0]
+        settings = flatten(spec.settings)
+        if name != spec.name:
+            # The part after the dot is matched as part of the label.
+            del settings["name"]
+        return cls(text, name, settings, spec)
 
     @property
-    def spec(self) -> AttackSpec:
-        kind, dot, name = self.name.partition(".")
-        texts = {"name": name, **self.settings} if dot else self.settings
-        settings = {key: read_setting(key, text) for key, text in texts.items()}
-        return AttackSpec(name=kind, settings=nested(settings), eps=self.budget)
+    def budget(self) -> float | None:
+        return self.spec.eps
+
+    def matches(self, attack: AttackRecord) -> bool:
+        if self.name not in (attack.label, attack.kind):
+            return False
+        stored = flatten(attack.settings)
+        return all(key in stored and same_value(stored[key], value) for key, value in self.settings.items())
+
+    def per_variant(self, attacks: Sequence[AttackRecord], keys: Sequence[str]) -> list[Self]:
+        """One selector for each combination of the settings `keys` that these attacks have."""
+        head, at, budget = self.text.partition("@")
+        variants = {}
+        for attack in attacks:
+            settings = {key: value for key, value in flatten(attack.settings).items() if key in keys}
+            # The setting `name` is spelled as part of the label.
+            text = attack.label + head.removeprefix(self.name) if "name" in keys else head
+            for key, value in settings.items():
+                if key in attack.changed and key not in self.settings and key != "name":
+                    text += f":{key}={value}"
+            text += at + budget
+            spec = AttackSpec.parse(text)
+            variants[text] = replace(self, text=text, settings=self.settings | settings, spec=spec)
+        return [variants[text] for text in sorted(variants)] or [self]
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,37 +96,41 @@ def stored_choices(runs: Sequence[Evaluation]) -> list[Choice]:
     return list(unique.values())
 
 
-def choose(selector: Selector, runs: Runs) -> tuple[Choice | None, list[str]]:
-    """The choice and notes on it. None if no model has met the attack.
+def choose(selector: Selector, runs: Runs, domain: Domain) -> tuple[Choice | None, list[str]]:
+    """The choice and notes on it. None if the attack has run on none of the models.
 
     Where no choice suits every model, this is the one that suits most, and the caller reports the gap.
     """
-    matching = [run for own in runs.values() for run in own if selector.matches(run.attack)]
-    options = [replace(option, label=selector.text) for option in stored_choices(matching)]
+    matching = [run for run in all_runs(runs) if selector.matches(run.attack)]
+    every_version = [replace(option, label=selector.text) for option in stored_choices(matching)]
     if selector.budget is not None:
-        by_settings = {option.attack.key: option for option in options}
-        options = [replace(each, budget=_usable(selector, each.attack)) for each in by_settings.values()]
-    versions, options = options, one_version_each(options, runs)
+        by_settings = {option.attack.key: option for option in every_version}
+        every_version = [
+            replace(option, budget=_checked_budget(selector.budget, option.attack, domain))
+            for option in by_settings.values()
+        ]
+    options = one_version_each(every_version, runs)
     if not options:
         return None, []
 
     default_budgets = {run.eps for run in matching if run.eps_is_default} | {selector.budget}
 
-    def defaultness(option: Choice) -> tuple[bool, bool]:
+    def is_default(option: Choice) -> tuple[bool, bool]:
+        """In its settings, and in its budget."""
         return option.attack.changed.keys() <= {"name", *selector.settings}, option.budget in default_budgets
 
-    coverage = Counter({option: sum(map(option.answered_by, runs.values())) for option in options})
-    best = max(options, key=lambda option: (coverage[option], defaultness(option)))
+    coverage = {option: sum(map(option.answered_by, runs.values())) for option in options}
+    best = max(options, key=lambda option: (coverage[option], is_default(option)))
     rivals = [option for option in options if option is not best and coverage[option] == len(runs)]
-    notes = _version_notes(best, versions)
+    notes = _version_notes(best, every_version)
     if not rivals:
         return best, notes
-    if any(defaultness(rival) == defaultness(best) or rival.attack.label != best.attack.label for rival in rivals):
+    others = ", ".join(rival.selector for rival in rivals)
+    if any(is_default(rival) == is_default(best) or rival.attack.label != best.attack.label for rival in rivals):
         raise HarnessError(
-            f"{selector.text} is stored in several forms: {', '.join(each.selector for each in [best, *rivals])}. "
+            f"{selector.text} is stored in several forms: {best.selector}, {others}. "
             f"Name the ones to compare, as in 'attacks=[{best.selector}]'."
         )
-    others = ", ".join(rival.selector for rival in rivals)
     notes.append(f"{selector.text} is {best.selector} here. Also stored, and chosen by attacks=[...]: {others}.")
     return best, notes
 
@@ -140,7 +142,7 @@ def one_version_each(options: Sequence[Choice], runs: Runs) -> list[Choice]:
     """
 
     def preference(option: Choice) -> tuple[bool, bool, float]:
-        ended = (run.ended for own in runs.values() for run in option.runs_in(own))
+        ended = (run.ended for run in option.runs_in(all_runs(runs)))
         return all(map(option.answered_by, runs.values())), bool(is_present(option.attack)), max(ended, default=0)
 
     versions: dict[str, list[Choice]] = {}
@@ -150,7 +152,8 @@ def one_version_each(options: Sequence[Choice], runs: Runs) -> list[Choice]:
 
 
 def _version_notes(choice: Choice, options: Sequence[Choice]) -> list[str]:
-    version, present = choice.attack.version, is_present(choice.attack)
+    version = choice.attack.version
+    present = is_present(choice.attack)
     others = {option.attack.version for option in options if option.selector == choice.selector} - {version}
     if not others and present is not False:
         return []
@@ -163,14 +166,14 @@ def _version_notes(choice: Choice, options: Sequence[Choice]) -> list[str]:
     return [f"{choice.selector} is at version {version} here, {reason}.{left_out}"]
 
 
-def _usable(selector: Selector, attack: AttackRecord) -> float:
+def _checked_budget(budget: float, attack: AttackRecord, domain: Domain) -> float:
     """A minimising attack answers any budget, so a mistyped one would pass as 100% success."""
-    assert selector.budget is not None
-    if attack.norm == "linf" and 1 < selector.budget < UNBUDGETED:
+    if attack.method.largest_budget is not None:
+        budget = min(budget, attack.method.largest_budget)
+    severities = domain.corruptions.severities
+    if attack.method.corruption and budget not in severities:
         raise HarnessError(
-            f"The budget of {selector.text} is beyond 1, the largest linf distance between images in [0, 1]. "
-            f"If it counts grey levels, write {selector.text}/255."
+            f"The budget of {attack.label} is its severity. Choose one from {severities[0]} to {severities[-1]}."
         )
-    if attack.norm == "severity" and selector.budget not in SEVERITIES:
-        raise HarnessError(f"The budget of {selector.text} is its severity. Choose one from 1 to 5.")
-    return min(selector.budget, 1.0) if attack.kind == "single_pixel" else selector.budget
+    domain.threat(attack.norm).require_budget(budget, attack.label)
+    return budget

@@ -1,6 +1,5 @@
 """Which data a comparison is about. A model may have been evaluated on several."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -24,8 +23,8 @@ class Data:
 
     def runs_in(self, stored: Runs) -> Runs:
         """Also those on the same content under another name, as when a file was copied."""
-        hashes = {run.data_hash for own in stored.values() for run in own if run.dataset == self.name}
-        return {model: [run for run in own if run.data_hash in hashes] for model, own in stored.items()}
+        hashes = {run.data_hash for run in all_runs(stored) if run.dataset == self.name}
+        return {model: [run for run in runs if run.data_hash in hashes] for model, runs in stored.items()}
 
     @property
     def domain(self) -> Domain:
@@ -39,32 +38,42 @@ class Data:
         return Gap(model, self.name, spec)
 
 
+def all_runs(stored: Runs) -> list[Evaluation]:
+    return [run for runs in stored.values() for run in runs]
+
+
 def choose_data(stored: Runs, asked: str | None) -> tuple[Data, list[str]]:
-    """Unasked: what the models were trained on, or else what all of them met most recently."""
-    every_run = sorted((run for own in stored.values() for run in own), key=lambda run: run.ended)
+    """The data, and notes on the choice. By default it is what the models were trained on, or else the latest."""
+    oldest_first = sorted(all_runs(stored), key=lambda run: run.ended)
     known = {model.spec.dataset: Data(model.spec.dataset, model.data) for model in stored}
-    known |= {run.dataset: Data(run.dataset, run.data) for run in every_run}
+    known |= {run.dataset: Data(run.dataset, run.data) for run in oldest_first}
     if asked:
-        found = [asked] if asked in known else [name for name in known if fnmatchcase(name, asked)]
-        if len(found) != 1:
-            problem = "Several datasets match" if found else "These models have met no dataset"
-            raise HarnessError(f"{problem} {asked}. {suggest(asked, found or known)}")
-        return known[found[0]], []
+        return _data_named(asked, known), []
 
-    def covers_all(data: Data) -> bool:
-        return all(own or model.spec.dataset == data.name for model, own in data.runs_in(stored).items())
+    def suits_all(data: Data) -> bool:
+        return all(runs or model.spec.dataset == data.name for model, runs in data.runs_in(stored).items())
 
-    homes = Counter(model.spec.dataset for model in stored)
-    tested = [run.dataset for run in every_run if run.attack.role.has_budget]
-    recent = [name for name in dict.fromkeys([*reversed(tested), *homes]) if covers_all(known[name])]
-    if not recent:
-        first = min(homes)
+    came_with_models = [model.spec.dataset for model in stored]
+    tested = [run.dataset for run in oldest_first if run.attack.role.has_budget]
+    candidates = [name for name in dict.fromkeys([*reversed(tested), *came_with_models]) if suits_all(known[name])]
+    if not candidates:
+        names = sorted(set(came_with_models))
         raise HarnessError(
-            f"The models come from different datasets ({', '.join(sorted(homes))}), so they share no samples. "
-            f"Add where.dataset={first} or name the models with models=[...]; dataset={first} takes them all to that."
+            f"The models come from different datasets ({', '.join(names)}), so they share no samples. Add "
+            f"where.dataset={names[0]} or name the models with models=[...]; dataset={names[0]} takes them all to that."
         )
     trained_on = {model.spec.dataset for model in stored if not model.spec.origin}
-    chosen = known[min(recent, key=lambda name: (name not in trained_on, known[name].source.corruption is not None))]
-    twins = {run.dataset for own in chosen.runs_in(stored).values() for run in own}
-    others = ", ".join(name for name in recent if name != chosen.name and name not in twins and name in tested)
-    return chosen, [f"This uses {chosen.name}. Also stored, and chosen by dataset=NAME: {others}."] * bool(others)
+    chosen = known[min(candidates, key=lambda name: (name not in trained_on, bool(known[name].source.corruption)))]
+    same_content = {chosen.name, *(run.dataset for run in all_runs(chosen.runs_in(stored)))}
+    others = [name for name in candidates if name in tested and name not in same_content]
+    if not others:
+        return chosen, []
+    return chosen, [f"This uses {chosen.name}. Also stored, and chosen by dataset=NAME: {', '.join(others)}."]
+
+
+def _data_named(pattern: str, known: Mapping[str, Data]) -> Data:
+    found = [pattern] if pattern in known else [name for name in known if fnmatchcase(name, pattern)]
+    if len(found) != 1:
+        problem = "Several datasets match" if found else "These models have no runs on a dataset"
+        raise HarnessError(f"{problem} {pattern}. {suggest(pattern, found or known)}")
+    return known[found[0]]

@@ -13,6 +13,8 @@ from harness.analysis.datasets import Data, Runs
 from harness.analysis.gaps import Gap
 from harness.analysis.masking import MaskingWarning
 from harness.analysis.selection import Catalogue
+from harness.attacks.domain import Domain
+from harness.attacks.threat import Threat
 from harness.core.fields import Count, Seed, Settings
 from harness.core.outcomes import NO_PREDICTION, Outcomes, Records, Status
 from harness.core.roles import Role
@@ -52,21 +54,21 @@ class Column:
     @property
     def deterministic(self) -> bool:
         """No attack is deterministic on a random model."""
-        return all(each.deterministic for each in self.outcomes)
+        return all(outcomes.deterministic for outcomes in self.outcomes)
 
     def covered(self, budget: float, repeats: int = 1) -> list[int]:
         """Per model, how much of the order has been attacked at `budget` in all of these repeats."""
-        gaps = ((each.status(budget, repeats) == Status.NOT_RUN).any(0) for each in self.outcomes)
+        gaps = ((outcomes.status(budget, repeats) == Status.NOT_RUN).any(0) for outcomes in self.outcomes)
         return [int(gap.argmax()) if gap.any() else len(gap) for gap in gaps]
 
     def shared_repeats(self, budget: float, positions: int) -> int:
-        wanted = 1 if self.deterministic else self.repeats_wanted
-        complete = (self.status(budget, wanted, positions) != Status.NOT_RUN).all((0, 2))
-        return wanted if complete.all() else int(complete.argmin())
+        repeats = 1 if self.deterministic else self.repeats_wanted
+        complete = (self.status(budget, repeats, positions) != Status.NOT_RUN).all((0, 2))
+        return repeats if complete.all() else int(complete.argmin())
 
     def status(self, budget: float, repeats: int, positions: int) -> NDArray[np.int8]:
         """Shaped (model, repeat, position)."""
-        return np.stack([each.status(budget, repeats)[:, :positions] for each in self.outcomes])
+        return np.stack([outcomes.status(budget, repeats)[:, :positions] for outcomes in self.outcomes])
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,15 +78,28 @@ class Evidence:
     data: Data
     # Each model's runs on that data and seed, compared or not.
     runs: Runs
-    # Empty if the models have met no attack, only other evaluations.
+    # Empty if the models have only other evaluations than attacks.
     columns: list[Column]
     seed: int
     samples_wanted: int
     # None when each attack takes the most that its runs were asked for.
     repeats_asked: int | None
     notes: list[str]
-    # What the masking checks found on these attacks, each with the command to run next.
-    doubts: list[tuple[MaskingWarning, str]]
+    # Which damaged runs are left out.
+    damage_notes: list[str]
+    # What the masking checks found on the chosen attacks.
+    warnings: list[MaskingWarning]
+
+    @property
+    def names(self) -> list[str]:
+        return [model.name for model in self.models]
+
+    @property
+    def domain(self) -> Domain:
+        return self.data.domain
+
+    def threat(self, column: Column) -> Threat:
+        return self.domain.threat(column.choice.attack.norm)
 
     @property
     def first_run(self) -> Evaluation:
@@ -103,19 +118,21 @@ class Evidence:
     @cached_property
     def class_names(self) -> list[str]:
         """The data's, or else the models' own if they agree on them. Empty where classes have only numbers."""
-        own = {model.behaviour.class_names for model in self.models if model.behaviour.class_names}
-        names = self.sample_table["classes"] or (own.pop() if len(own) == 1 else ())
+        names = self.sample_table["classes"]
+        of_models = {model.behaviour.class_names for model in self.models if model.behaviour.class_names}
+        if not names and len(of_models) == 1:
+            names = of_models.pop()
         return list(names) if len(names) > self.clean[0]["label"].max() else []
 
-    def alike(self, model: StoredModel, role: Role) -> dict[str, list[Evaluation]]:
-        return self.catalogue.alike(model, role, self.seed, self.first_run.data_hash)
+    def runs_by_attack(self, model: StoredModel, role: Role) -> dict[str, list[Evaluation]]:
+        return self.catalogue.runs_by_attack(model, role, self.seed, self.first_run.data_hash)
 
     def _longest(self, model: StoredModel) -> Evaluation:
         return max(self.runs[model], key=lambda run: run.positions)
 
     @cached_property
     def samples(self) -> Records:
-        """The part of the order on which every model has met every attack."""
+        """The part of the order on which every attack has run on every model."""
         if not self.columns:
             return min(self.clean, key=len)
         extent = min(min(column.covered(column.choice.budget)) for column in self.columns)
@@ -126,7 +143,7 @@ class Evidence:
         """Shaped (model, position). Runs on different hardware can disagree on a near tie; all must agree."""
         extent = len(self.samples)
         if not self.columns:
-            return np.array([each["prediction"][:extent] == each["label"][:extent] for each in self.clean])
+            return np.array([clean["prediction"][:extent] == clean["label"][:extent] for clean in self.clean])
         errors = [column.status(column.choice.budget, 1, extent) == Status.CLEAN_ERROR for column in self.columns]
         return ~np.any(errors, axis=(0, 2))
 
@@ -163,19 +180,19 @@ class Evidence:
             and len(self.samples) < self.first_run.test_size
         )
 
-    def doubted(self, model: StoredModel, column: Column) -> list[str]:
-        """The checks that put this model's rate in this column in doubt."""
+    def checks_fired(self, model: StoredModel, column: Column) -> list[str]:
+        """The masking checks that warn of this model's rate in this column."""
+        choice = column.choice
         return [
-            doubt.check
-            for doubt, _ in self.doubts
-            if doubt.model is model and doubt.attack.key == column.choice.attack.key
-            if column.choice.budget in doubt.budgets or doubt.attack.minimises
+            warning.check
+            for warning in self.warnings
+            if warning.model is model and warning.attack.key == choice.attack.key
+            if choice.budget in warning.budgets or warning.attack.minimises
         ]
 
     def enters_r(self, column: Column) -> bool:
         """Transfer from a compared model is a white-box attack on that one alone, which would skew R against it."""
-        names = {model.name for model in self.models}
-        fair = [each for each in self.columns if each.choice.attack.settings.get("source") not in names]
+        fair = [other for other in self.columns if other.choice.attack.method.source not in self.names]
         return column in fair or not fair
 
     def short_of_repeats(self, column: Column) -> bool:
@@ -183,15 +200,11 @@ class Evidence:
 
     def gaps(self, positions: int) -> list[Gap]:
         """What is left to compute if the first `positions` of the order are to be complete."""
-        return [
-            self.data.gap(
-                model,
-                column.choice.spec,
-                Protocol(samples=self.samples_wanted, repeats=column.repeats_wanted, seed=self.seed),
-            )
-            for column in self.columns
-            for model, covered in zip(
-                self.models, column.covered(column.choice.budget, column.repeats_wanted), strict=True
-            )
-            if covered < positions
-        ]
+        gaps = []
+        for column in self.columns:
+            protocol = Protocol(samples=self.samples_wanted, repeats=column.repeats_wanted, seed=self.seed)
+            coverage = column.covered(column.choice.budget, column.repeats_wanted)
+            for model, covered in zip(self.models, coverage, strict=True):
+                if covered < positions:
+                    gaps.append(self.data.gap(model, column.choice.spec, protocol))
+        return gaps

@@ -2,17 +2,46 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
+from pydantic import AfterValidator
 
 from harness.analysis.accuracy import Accuracy
-from harness.analysis.evidence import Evidence
-from harness.stats.figures import Bounds, difference_of, mean_bounds
+from harness.analysis.datasets import Data
+from harness.analysis.document import WarningRow
+from harness.analysis.estimates import Interval, bounds_of_difference
+from harness.analysis.evidence import Evidence, Scope
+from harness.analysis.gathering import gather
+from harness.analysis.next_attack import usual_attack
+from harness.analysis.notes import notes_on_bounds, warning_rows
+from harness.analysis.row_fields import NOT_IN_JSON
+from harness.analysis.selection import Catalogue
+from harness.attacks.follow_ups import Purpose
+from harness.core.errors import HarnessError
+from harness.core.fields import Settings
+from harness.stats.figures import Bounds, mean_bounds
 from harness.stats.intervals import ALPHA, Scores, difference_bounds
 
 Verdict = Literal["pass", "fail", "inconclusive"]
+
+
+def _fraction(value: float) -> float:
+    if not 0 <= value < 1:
+        raise ValueError("it should be a fraction from 0 to below 1, such as 0.02 for two points")
+    return value
+
+
+class GateRequest(Settings):
+    # Stored models, each by name, run id or a glob that matches one.
+    baseline: str
+    candidate: str
+    # The largest absolute loss of accuracy that passes.
+    max_drop: Annotated[float, AfterValidator(_fraction)]
+    # Empty stands for every attack that has run on either model.
+    attacks: tuple[str, ...] = ()
+    protocol: Scope = Scope()
 
 
 @dataclass(frozen=True)
@@ -26,67 +55,163 @@ class Check:
     candidate_bounds: Bounds
     drop_bounds: Bounds
     # 95% for this check alone; a failure must hold with all checks allowed for.
-    interval: tuple[float, float]
+    interval: Interval
     verdict: Verdict
     attacks_failed: bool
     # An estimate of the sample size that would settle an inconclusive check, where more samples can.
     samples_needed: int | None
+    # Whether it is inconclusive because every attack on the candidate has a masking warning.
     masked: bool = False
     # Whether it is inconclusive because of samples on which a model's outputs are NaN.
     nan_outputs: bool = False
 
 
-def gate_checks(evidence: Evidence, max_drop: float) -> list[Check]:
-    """`evidence` holds the baseline, then the candidate."""
+@dataclass(frozen=True)
+class GateReport:
+    verdict: Verdict
+    baseline: str
+    candidate: str
+    max_drop: float
+    samples: int
+    checks: list[Check]
+    notes: Annotated[list[str], NOT_IN_JSON]
+    warnings: Annotated[list[WarningRow], NOT_IN_JSON]
+    # What would settle each inconclusive check.
+    remedies: Annotated[list[str], NOT_IN_JSON]
+
+
+def gate_evidence(catalogue: Catalogue, request: GateRequest, data: Data | str | None = None) -> Evidence:
+    """It holds the baseline, then the candidate."""
+    baseline = catalogue.one_model(request.baseline)
+    candidate = catalogue.one_model(request.candidate)
+    if baseline.hash == candidate.hash:
+        raise HarnessError(
+            f"{baseline.name} and {candidate.name} are the same model, so the gate would prove nothing. "
+            "Set candidate to the new model; `harness list` shows them all."
+        )
+    return gather(catalogue, [baseline, candidate], request.attacks, request.protocol, data)
+
+
+def gate_report(evidence: Evidence, max_drop: float) -> GateReport:
+    if not evidence.columns:
+        adaptive = usual_attack(evidence.domain, Purpose.ADAPTIVE)
+        attack = adaptive.kind if adaptive else evidence.domain.first_attack
+        raise HarnessError(f"No attack has run on either model. Add one, as in 'attacks=[{attack}]' fill=true.")
+    checks = _checks(evidence, max_drop)
+    baseline, candidate = evidence.names
+    return GateReport(
+        verdict=_overall(checks),
+        baseline=baseline,
+        candidate=candidate,
+        max_drop=max_drop,
+        samples=evidence.prefix,
+        checks=checks,
+        notes=_notes(evidence, checks),
+        warnings=warning_rows(evidence),
+        remedies=[
+            f"{result.metric}: {_remedy(result, evidence)}" for result in checks if result.verdict == "inconclusive"
+        ],
+    )
+
+
+def check(metric: str, scores: Scores, max_drop: float, checks: int, unanswered: ArrayLike = False) -> Check:
+    """Judge one accuracy.
+
+    Args:
+        metric: The check's name.
+        scores: Those of the baseline, then those of the candidate.
+        max_drop: The largest loss that passes.
+        checks: How many the gate has. Passing needs every check, so it needs no correction; failing needs any one,
+            so it gets Bonferroni's.
+        unanswered: Where a score is open because of NaN outputs, and not because an attack failed.
+    """
+    baseline, candidate = scores.low.mean(1).tolist()
+    drop = baseline - candidate
+    upper_ends = difference_bounds(scores)
+    low = -float(upper_ends[1, 0])
+    high = float(upper_ends[0, 1])
+    corrected_low = -float(difference_bounds(scores, ALPHA / checks)[1, 0])
+    baseline_bounds = mean_bounds(scores[0])
+    candidate_bounds = mean_bounds(scores[1])
+    least, most = bounds_of_difference(baseline_bounds, candidate_bounds)
+    attacks_failed = bool(((scores.low != scores.high) & ~np.asarray(unanswered)).any())
+    result = Check(
+        metric=metric,
+        baseline=baseline,
+        candidate=candidate,
+        drop=drop,
+        baseline_bounds=baseline_bounds,
+        candidate_bounds=candidate_bounds,
+        drop_bounds=(least, most),
+        interval=(low, high),
+        verdict="inconclusive",
+        attacks_failed=attacks_failed,
+        samples_needed=None,
+    )
+    if attacks_failed:
+        return result
+    if high <= max_drop:
+        return replace(result, verdict="pass")
+    if corrected_low > max_drop:
+        return replace(result, verdict="fail")
+    if least <= max_drop < most:
+        return replace(result, nan_outputs=True)
+    if abs(max_drop - drop) <= 1e-9:
+        return result
+    margin = high - drop if drop < max_drop else drop - corrected_low
+    # Twice the size at which the interval's end would just reach max_drop, since the drop will move too.
+    needed = 2 * scores.low.shape[1] * (margin / (max_drop - drop)) ** 2
+    return replace(result, samples_needed=math.ceil(needed / 100) * 100)
+
+
+def _checks(evidence: Evidence, max_drop: float) -> list[Check]:
     accuracy = Accuracy(evidence)
-    threats = accuracy.threat_models()
+    count = 1 + len(accuracy.worst_cases)
     unanswered = accuracy.clean.high > accuracy.clean.low
-    checks = [check("clean accuracy", accuracy.clean, max_drop, 1 + len(threats), unanswered)]
-    for threat in threats:
-        title = f"worst case, {threat.name} ({', '.join(threat.attacks)})"
-        result = check(title, threat.survived, max_drop, 1 + len(threats), unanswered)
-        columns = [column for column in evidence.columns if column.choice.label in threat.attacks]
-        # One attack that no check doubts is evidence enough; the worst case includes it.
-        if result.verdict == "pass" and columns and all(evidence.doubted(evidence.models[1], each) for each in columns):
+    checks = [check("clean accuracy", accuracy.clean, max_drop, count, unanswered)]
+    for case in accuracy.worst_cases:
+        metric = f"worst case, {case.name} ({', '.join(case.attacks)})"
+        result = check(metric, case.survived, max_drop, count, unanswered)
+        columns = [column for column in evidence.columns if column.choice.label in case.attacks]
+        # One attack without a warning is evidence enough, since the worst case includes it.
+        masked = columns and all(evidence.checks_fired(evidence.models[1], column) for column in columns)
+        if masked and result.verdict == "pass":
             result = replace(result, verdict="inconclusive", masked=True)
         checks.append(result)
     return checks
 
 
-def overall(checks: list[Check]) -> Verdict:
-    verdicts = {each.verdict for each in checks}
-    return "fail" if "fail" in verdicts else "inconclusive" if "inconclusive" in verdicts else "pass"
+def _overall(checks: list[Check]) -> Verdict:
+    verdicts = {result.verdict for result in checks}
+    if "fail" in verdicts:
+        return "fail"
+    return "inconclusive" if "inconclusive" in verdicts else "pass"
 
 
-def check(metric: str, scores: Scores, max_drop: float, checks: int, unanswered: ArrayLike = False) -> Check:
-    """Passing needs every check, so it needs no correction; failing needs any one, so it gets Bonferroni's."""
-    baseline, candidate = scores.low.mean(1).tolist()
-    drop = baseline - candidate
-    bounds, strict = difference_bounds(scores), difference_bounds(scores, ALPHA / checks)
-    low, high, sure_low = -float(bounds[1, 0]), float(bounds[0, 1]), -float(strict[1, 0])
-    attacks_failed = bool(((scores.low != scores.high) & ~np.asarray(unanswered)).any())
-    verdict: Verdict = "inconclusive"
-    if not attacks_failed:
-        verdict = "pass" if high <= max_drop else "fail" if sure_low > max_drop else verdict
-    accuracies = mean_bounds(scores[0]), mean_bounds(scores[1])
-    least, most = difference_of(*accuracies)
-    nan_outputs = verdict == "inconclusive" and not attacks_failed and least <= max_drop < most
-    needed = None
-    if verdict == "inconclusive" and not (attacks_failed or nan_outputs) and abs(max_drop - drop) > 1e-9:
-        margin = high - drop if drop < max_drop else drop - sure_low
-        # Twice the size at which the interval's end would just reach max_drop, since the drop will move too.
-        needed = math.ceil(2 * scores.low.shape[1] * (margin / (max_drop - drop)) ** 2 / 100) * 100
-    return Check(
-        metric=metric,
-        baseline=baseline,
-        candidate=candidate,
-        drop=drop,
-        baseline_bounds=accuracies[0],
-        candidate_bounds=accuracies[1],
-        drop_bounds=(least, most),
-        interval=(low, high),
-        verdict=verdict,
-        attacks_failed=attacks_failed,
-        samples_needed=needed,
-        nan_outputs=nan_outputs,
-    )
+def _notes(evidence: Evidence, checks: list[Check]) -> list[str]:
+    notes = notes_on_bounds(evidence)
+    for result in checks:
+        if not result.baseline_bounds[1]:
+            notes.append(f"{result.metric}: the baseline is at 0%, so nothing can drop.")
+    if evidence.prefix < evidence.samples_wanted:
+        notes.append(f"The runs share only {evidence.prefix} of {evidence.samples_wanted} samples; see fill=true.")
+    return notes + evidence.notes + evidence.damage_notes
+
+
+def _remedy(result: Check, evidence: Evidence) -> str:
+    test_size = evidence.first_run.test_size
+    if result.masked:
+        return "every attack on the candidate is in doubt. Run the warnings' attacks on both models."
+    if result.attacks_failed:
+        return (
+            "an attack failed on some samples, as the notes say. "
+            "Gate on one that runs on both models, with attacks=[...] fill=true."
+        )
+    if result.nan_outputs:
+        return "the drop depends on the samples with NaN outputs. Fix the model that gives them."
+    if result.samples_needed and result.samples_needed <= test_size:
+        return f"more samples should settle it. Add protocol.samples={result.samples_needed} fill=true."
+    if evidence.prefix < test_size:
+        return "the drop is close to max_drop. Try protocol.samples=all fill=true, or another max_drop."
+    enough = result.interval[1] + 0.0005
+    return f"all {test_size} test samples are in use. It takes a larger test set, or max_drop={enough:.3f}."

@@ -1,18 +1,58 @@
 """Finding the runs that answer a comparison, or saying which are missing."""
 
+import typing
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from harness.analysis.choices import THREAT_SETTINGS, Choice, Selector, choose, stored_choices
-from harness.analysis.datasets import Data, Runs, choose_data
+from harness.analysis.datasets import Data, Runs, all_runs, choose_data
 from harness.analysis.evidence import Column, Evidence, Scope
-from harness.analysis.gaps import Gap, MissingEvidence, filling_commands, name_list
+from harness.analysis.gaps import Gap, MissingEvidence, name_list
+from harness.analysis.next_attack import all_follow_ups
 from harness.analysis.selection import Catalogue
+from harness.attacks.domain import Domain
 from harness.core.errors import HarnessError, suggest
 from harness.core.specs import Protocol
 from harness.protocol.order import require_within_limits, sample_limit
+from harness.store.attacks import AttackRecord
+from harness.store.base import Store
 from harness.store.evaluations import Evaluation
 from harness.store.models import StoredModel
+
+Gather = Callable[[Catalogue], Evidence]
+
+
+class Fill(typing.Protocol):
+    """Runs the evaluations that `gather` lacks, and returns its evidence.
+
+    With `common`, it goes on until there are enough samples that all models get right. Otherwise it completes a plain
+    prefix of the order.
+    """
+
+    def __call__(self, gather: Gather, *, common: bool) -> Evidence: ...
+
+
+@dataclass(frozen=True)
+class _Stored:
+    """Each model's runs on the chosen data."""
+
+    catalogue: Catalogue
+    data: Data
+    scope: Scope
+    seed: int
+    # With damaged runs, and those of other seeds.
+    recorded: Runs
+    # Those that are whole and used the right samples.
+    usable: Runs
+
+    def protocol_like(self, runs: Sequence[Evaluation]) -> Protocol:
+        return self.scope.protocol(runs, self.seed)
+
+
+def gather_or_fill(store: Store, gather: Gather, fill: Fill | None, *, common: bool) -> Evidence:
+    """Without `fill`, a gap raises MissingEvidence."""
+    return fill(gather, common=common) if fill else gather(Catalogue.of(store))
 
 
 def gather(
@@ -24,137 +64,173 @@ def gather(
     *,
     limited: bool = True,
 ) -> Evidence:
-    """Without `attacks`, every attack that any of the models has met. Unlike runs are never pooled.
+    """Line up the stored outcomes of these models. Unlike runs are never pooled.
 
-    `limited` is false for a scope that was saved, to which the limits on a request do not apply.
+    Args:
+        catalogue: What the store holds.
+        models: The models, in the order that the evidence keeps.
+        attacks: Selectors or exact choices. Empty stands for every attack that has run on any of the models.
+        scope: The samples, repeats and seed, where they are not to be taken from the runs.
+        data: The data, or a pattern for its name. None stands for what the models share.
+        limited: False for a scope that was saved, to which the limits on a request do not apply.
     """
     # Damaged runs have a say in what is compared, so that their loss shows as a gap and not as a milder test.
-    stored: Runs = {model: catalogue.records_of(model) for model in models}
+    recorded: Runs = {model: catalogue.records_of(model) for model in models}
     if len(models) == 1 and not attacks and catalogue.evaluations_of(models[0]):
         # A model on its own gets no verdict, so it is shown with what is left.
-        stored = {models[0]: catalogue.evaluations_of(models[0])}
-    data, notes = (data, []) if isinstance(data, Data) else choose_data(stored, data)
-    stored = data.runs_in(stored)
-    seed, about_seed = _protocol_seed(stored, scope.seed)
-    whole = {run.run_id for model in models for run in catalogue.evaluations_of(model)}
-    runs: Runs = {
-        model: [run for run in own if run.run_id in whole] for model, own in _on_the_same_samples(stored, seed).items()
-    }
+        recorded = {models[0]: catalogue.evaluations_of(models[0])}
+    notes: list[str] = []
+    if not isinstance(data, Data):
+        data, notes = choose_data(recorded, data)
+    recorded = data.runs_in(recorded)
+    seed, seed_notes = _protocol_seed(recorded, scope.seed)
+    stored = _Stored(catalogue, data, scope, seed, recorded, _usable_runs(catalogue, recorded, seed))
     if limited:
-        _require_manageable(scope, [run for own in stored.values() for run in own], seed)
-    choices, remarks = _choices(attacks, stored, runs, lambda peers: scope.protocol(peers, seed), data, catalogue)
+        _require_manageable(stored)
+    choices, choice_notes = _choices(attacks, stored)
 
-    columns, answering = [], []
+    columns = []
+    answering = []
     for choice in choices:
-        own_runs = [choice.runs_in(runs[model]) for model in models]
-        answers = [run for own in own_runs for run in own if run.answers(choice.budget)]
-        outcomes = [catalogue.outcomes(own) for own in own_runs]
-        columns.append(Column(choice, own_runs, outcomes, scope.protocol(answers, seed).repeats))
+        runs_by_model = [choice.runs_in(stored.usable[model]) for model in models]
+        answers = [run for runs in runs_by_model for run in runs if run.answers(choice.budget)]
+        outcomes = [catalogue.outcomes(runs) for runs in runs_by_model]
+        columns.append(Column(choice, runs_by_model, outcomes, stored.protocol_like(answers).repeats))
         answering += answers
-    answering = answering or [run for own in runs.values() for run in own]
-    samples = sample_limit(scope.protocol(answering, seed).samples, answering[0].test_size)
-    doubts = [
-        (doubt, "".join(filling_commands([doubt.next_step], catalogue.store.location)))
+    answering = answering or all_runs(stored.usable)
+    chosen_keys = {choice.attack.key for choice in choices}
+    warnings = [
+        warning
         for model in models
-        for doubt in catalogue.masking_warnings(model, seed, answering[0].data_hash)
-        if any(doubt.attack.key == choice.attack.key for choice in choices)
+        for warning in catalogue.masking_warnings(model, seed, answering[0].data_hash)
+        if warning.attack.key in chosen_keys
     ]
-    notes += about_seed + remarks + catalogue.damage_notes(models)
-    return Evidence(catalogue, models, data, runs, columns, seed, samples, scope.repeats, notes, doubts)
+    return Evidence(
+        catalogue=catalogue,
+        models=models,
+        data=data,
+        runs=stored.usable,
+        columns=columns,
+        seed=seed,
+        samples_wanted=sample_limit(stored.protocol_like(answering).samples, answering[0].test_size),
+        repeats_asked=scope.repeats,
+        notes=notes + seed_notes + choice_notes,
+        damage_notes=catalogue.damage_notes(models),
+        warnings=warnings,
+    )
 
 
-def _choices(
-    attacks: Sequence[str | Choice],
-    stored: Runs,
-    runs: Runs,
-    protocol_like: Callable[[Sequence[Evaluation]], Protocol],
-    data: Data,
-    catalogue: Catalogue,
-) -> tuple[list[Choice], list[str]]:
-    """The choices and notes on them. `runs` are those of `stored` that are whole and used the right samples."""
-    every_run = [run for own in stored.values() for run in own]
-    labels = sorted({run.attack.label for run in every_run})
-    met = sorted({run.attack.label for run in every_run if run.attack.role.is_adversarial})
-    if not (attacks or met) and all(runs.values()):
-        return [], []
-    wanted: list[Choice | Selector] = []
-    for each in attacks or met or ["fgsm"]:
-        if isinstance(each, Choice):
-            wanted.append(each)
-            continue
-        named = Selector.parse(each)
-        if named.name in ("certify", "clean", "ood"):
-            raise HarnessError(
-                f"{named.name} breaks no sample, so it cannot enter R. Leave it out; it has its own table."
-            )
-        split_by = ("name",) if named.name == "corruption" else ("source",) if attacks else THREAT_SETTINGS
-        wanted += named.per_variant(every_run, split_by)
-    choices: list[Choice] = []
+def _choices(attacks: Sequence[str | Choice], stored: _Stored) -> tuple[list[Choice], list[str]]:
+    """The choices and notes on them. Raises MissingEvidence unless every model has every one."""
+    runs = all_runs(stored.recorded)
+    domain = stored.data.domain
+    choices: dict[tuple[str, float], Choice] = {}
     notes: list[str] = []
     causes: list[str] = []
     gaps: list[Gap] = []
-    for attack in wanted:
-        choice: Choice | None
+    for attack in _requested(attacks, stored):
         if isinstance(attack, Choice):
             choice = attack
         else:
-            selector = attack
-            choice, remarks = choose(selector, runs)
+            found, remarks = choose(attack, stored.usable, domain)
             notes += remarks
             # An attack that ran only on other samples still shows which settings were meant.
-            choice = choice or choose(selector, stored)[0]
-        if choice is None:
-            causes.append(
-                f"None of these models has met {selector.text}. {suggest(selector.name, labels) * bool(labels)}"
-            )
-            gaps += [data.gap(model, selector.spec, protocol_like(every_run)) for model in stored]
-        elif lacking := [model for model in stored if not choice.answered_by(runs[model])]:
-            protocol = protocol_like(choice.runs_in(every_run))
-            gaps += [data.gap(model, choice.spec, protocol) for model in lacking]
-            causes.append(_cause(choice, lacking, stored, runs, catalogue))
-        elif not any((each.attack.key, each.budget) == (choice.attack.key, choice.budget) for each in choices):
-            choices.append(choice)
+            found = found or choose(attack, stored.recorded, domain)[0]
+            if found is None:
+                causes.append(_never_run(attack, runs))
+                gaps += [stored.data.gap(model, attack.spec, stored.protocol_like(runs)) for model in stored.usable]
+                continue
+            choice = found
+        lacking = [model for model, usable in stored.usable.items() if not choice.answered_by(usable)]
+        if lacking:
+            protocol = stored.protocol_like(choice.runs_in(runs))
+            gaps += [stored.data.gap(model, choice.spec, protocol) for model in lacking]
+            causes.append(_why_lacking(choice, lacking, stored))
+        else:
+            choices.setdefault((choice.attack.key, choice.budget), choice)
     if gaps:
-        raise MissingEvidence(causes, gaps, catalogue.store.location)
-    return choices, notes
+        raise MissingEvidence(causes, gaps, stored.catalogue.store.location)
+    return list(choices.values()), notes
 
 
-def _require_manageable(scope: Scope, runs: Sequence[Evaluation], seed: int) -> None:
+def _requested(attacks: Sequence[str | Choice], stored: _Stored) -> list[Choice | Selector]:
+    """With one selector for each variant that must not stand in for another."""
+    records = [run.attack for run in all_runs(stored.recorded)]
+    split_by: Sequence[str] = ("source",)
+    if not attacks:
+        split_by = THREAT_SETTINGS
+        attacks = sorted({record.label for record in records if record.role.is_adversarial})
+    if not attacks and not all(stored.usable.values()):
+        attacks = [stored.data.domain.first_attack]
+    requested: list[Choice | Selector] = []
+    for attack in attacks:
+        if isinstance(attack, Choice):
+            requested.append(attack)
+            continue
+        selector = Selector.parse(attack)
+        matching = [record for record in records if selector.matches(record)]
+        _require_success_rate(selector, matching, stored.data.domain)
+        is_corruption = any(record.method.corruption for record in matching)
+        requested += selector.per_variant(matching, ("name",) if is_corruption else split_by)
+    return requested
+
+
+def _require_success_rate(selector: Selector, matching: Sequence[AttackRecord], domain: Domain) -> None:
+    roles = [record.role for record in matching]
+    if not roles:
+        roles = [follow_up.role for follow_up in all_follow_ups(domain) if follow_up.kind == selector.name]
+    if not all(role.breaks_samples for role in roles):
+        raise HarnessError(
+            f"{selector.name} breaks no sample, so it cannot enter R. Leave it out; it has its own table."
+        )
+
+
+def _require_manageable(stored: _Stored) -> None:
     """As many repeats as a stored run has can always be compared."""
-    if scope.repeats and all(scope.repeats > run.protocol.repeats for run in runs):
+    runs = all_runs(stored.recorded)
+    repeats = stored.scope.repeats
+    if repeats and all(repeats > run.protocol.repeats for run in runs):
         test_size = max((run.test_size for run in runs), default=0)
-        require_within_limits(sample_limit(scope.protocol(runs, seed).samples, test_size), scope.repeats)
+        require_within_limits(sample_limit(stored.protocol_like(runs).samples, test_size), repeats)
 
 
-def _protocol_seed(stored: Runs, asked: int | None) -> tuple[int, list[str]]:
+def _protocol_seed(recorded: Runs, asked: int | None) -> tuple[int, list[str]]:
+    """The seed and notes on it. By default it is the one under which most pairs of model and attack have run."""
     if asked is not None:
         return asked, []
-    # The seed under which most pairs of model and attack have run.
-    pairs = {(run.protocol.seed, model, run.attack.key) for model, own in stored.items() for run in own}
+    pairs = {(run.protocol.seed, model, run.attack.key) for model, runs in recorded.items() for run in runs}
     coverage = Counter(seed for seed, _, _ in pairs)
     seed = min(coverage, key=lambda seed: (-coverage[seed], seed), default=0)
     others = ", ".join(str(other) for other in sorted(coverage) if other != seed)
-    return seed, [f"This uses protocol.seed={seed}. Runs with protocol.seed={others} are left out."] * bool(others)
+    if not others:
+        return seed, []
+    return seed, [f"This uses protocol.seed={seed}. Runs with protocol.seed={others} are left out."]
 
 
-def _on_the_same_samples(stored: Runs, seed: int) -> Runs:
-    """Where the data differs between runs, that of most runs counts."""
-    every_run = [run for own in stored.values() for run in own]
-    hashes = Counter(run.data_hash for run in every_run).most_common(1)
+def _usable_runs(catalogue: Catalogue, recorded: Runs, seed: int) -> Runs:
+    """The whole runs of this seed. Where the data differs between runs, that of most runs counts."""
+    hashes = Counter(run.data_hash for run in all_runs(recorded))
+    data_hash = max(hashes, key=lambda data_hash: hashes[data_hash], default=None)
+    whole = {run.run_id for model in recorded for run in catalogue.evaluations_of(model)}
     return {
-        model: [run for run in own if run.protocol.seed == seed and run.data_hash == hashes[0][0]]
-        for model, own in stored.items()
+        model: [run for run in runs if run.run_id in whole and run.protocol.seed == seed and run.data_hash == data_hash]
+        for model, runs in recorded.items()
     }
 
 
-def _cause(choice: Choice, lacking: list[StoredModel], stored: Runs, usable: Runs, catalogue: Catalogue) -> str:
+def _never_run(selector: Selector, runs: Sequence[Evaluation]) -> str:
+    cause = f"None of these models has been evaluated with {selector.text}."
+    return f"{cause} {suggest(selector.name, (run.attack.label for run in runs))}" if runs else cause
+
+
+def _why_lacking(choice: Choice, lacking: list[StoredModel], stored: _Stored) -> str:
     cause = f"There are no outcomes of {choice.selector} for {name_list(lacking)}."
     for model in lacking:
-        related = [run for run in stored[model] if run.attack.label == choice.attack.label]
-        if any(run not in catalogue.evaluations_of(model) for run in related):
+        related = [run for run in stored.recorded[model] if run.attack.label == choice.attack.label]
+        if any(run not in stored.catalogue.evaluations_of(model) for run in related):
             return f"{cause} A run of {model.name} under that attack is damaged."
-        if alike := [run for run in related if run in usable[model]]:
-            forms = ", ".join(each.selector for each in stored_choices(alike))
+        if usable := [run for run in related if run in stored.usable[model]]:
+            forms = ", ".join(form.selector for form in stored_choices(usable))
             return f"{cause} What {model.name} has ({forms}) differs in budget, settings or version."
         if related:
             return f"{cause} The runs of {model.name} used other data or another protocol.seed."

@@ -1,4 +1,8 @@
-"""Signs that a model only looks robust (after Athalye et al. 2018), from what the store holds on it."""
+"""Signs that a model only looks robust, from what the store holds on it.
+
+The checks follow "Obfuscated Gradients Give a False Sense of Security: Circumventing Defenses to Adversarial Examples"
+by Athalye, Carlini and Wagner, 2018: https://arxiv.org/abs/1802.00420
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -11,6 +15,7 @@ import numpy as np
 from harness.analysis.datasets import Data
 from harness.analysis.gaps import Gap
 from harness.analysis.next_attack import next_attack
+from harness.attacks.domain import Domain
 from harness.attacks.follow_ups import Purpose
 from harness.attacks.method import ENOUGH_DRAWS
 from harness.core.budgets import format_budget
@@ -28,7 +33,7 @@ INVALID = (Cause.OUT_OF_RANGE, Cause.OVER_BUDGET, Cause.TOO_MANY_QUERIES)
 
 
 @dataclass(frozen=True, eq=False)
-class Tried:
+class Attempt:
     """One attack on the model, at one budget."""
 
     attack: AttackRecord
@@ -80,45 +85,53 @@ class Finding:
     same_attack_with: dict[str, Any] | None = None
 
 
-def masking_warnings(model: StoredModel, tried: Sequence[Tried], data: Data) -> list[MaskingWarning]:
+def masking_warnings(model: StoredModel, attempts: Sequence[Attempt], data: Data) -> list[MaskingWarning]:
     """One per check and attack, worded for a primary budget if it applies at one."""
-    doubts: dict[tuple[str, str], MaskingWarning] = {}
-    for run in sorted(tried, key=lambda run: (not run.primary, run.budget)):
-        if not run.budget or not len(run.trials):
+    warnings: dict[tuple[str, str], MaskingWarning] = {}
+    for attempt in sorted(attempts, key=lambda attempt: (not attempt.primary, attempt.budget)):
+        if not attempt.budget or not len(attempt.trials):
             continue
-        for finding in (
-            *_of_the_model(model, run),
-            *_of_failures(run),
-            *_of_the_search(model, run),
-            *_of_rivals(run, tried),
-        ):
-            step = _next_step(model, run, finding, tried, data)
-            key = finding.check, run.attack.key
-            doubt = doubts.get(key) or MaskingWarning(finding.check, model, run.attack, (), finding.text, step)
-            doubts[key] = replace(doubt, budgets=tuple(sorted({*doubt.budgets, run.budget})))
-    return list(doubts.values())
+        findings = [
+            *_of_the_model(model, attempt, data.domain),
+            *_of_failures(attempt),
+            *_of_the_search(model, attempt),
+            *_of_rivals(attempt, attempts),
+        ]
+        for finding in findings:
+            key = (finding.check, attempt.attack.key)
+            if key not in warnings:
+                step = _next_step(model, attempt, finding, attempts, data)
+                warnings[key] = MaskingWarning(finding.check, model, attempt.attack, (), finding.text, step)
+            budgets = tuple(sorted({*warnings[key].budgets, attempt.budget}))
+            warnings[key] = replace(warnings[key], budgets=budgets)
+    return list(warnings.values())
 
 
-def _next_step(model: StoredModel, run: Tried, finding: Finding, tried: Sequence[Tried], data: Data) -> Gap | None:
-    attack = run.attack
+def _next_step(
+    model: StoredModel, attempt: Attempt, finding: Finding, attempts: Sequence[Attempt], data: Data
+) -> Gap | None:
+    attack = attempt.attack
     spec = None
     if finding.same_attack_with:
-        spec = attack.spec(run.budget, **finding.same_attack_with)
+        spec = attack.spec(attempt.budget, **finding.same_attack_with)
     elif finding.purpose:
-        failed = [other.attack for other in tried if other.attack.norm == attack.norm and len(other.failures)]
-        candidates = data.domain.follow_ups[finding.purpose]
-        spec = next_attack(candidates, attack.norm, run.budget, model.behaviour.access, [attack, *failed])
+        failed = [other.attack for other in attempts if other.attack.norm == attack.norm and len(other.failures)]
+        candidates = data.domain.follow_ups.get(finding.purpose, ())
+        spec = next_attack(candidates, attack.norm, attempt.budget, model.behaviour.access, [attack, *failed])
     if spec is None:
         return None
-    return data.gap(model, spec, run.protocol.model_copy(update={"repeats": 1}))
+    return data.gap(model, spec, attempt.protocol.model_copy(update={"repeats": 1}))
 
 
-def _of_the_model(model: StoredModel, tried: Tried) -> Iterator[Finding]:
-    attack, saturated = tried.attack, model.facts["saturated_share"]
+def _of_the_model(model: StoredModel, attempt: Attempt, domain: Domain) -> Iterator[Finding]:
+    attack = attempt.attack
+    saturated = model.facts["saturated_share"]
     if model.behaviour.batch_dependent:
-        text = "its answer for an image depends on the others in the batch. Save it again in inference mode"
+        article = "an" if domain.name[0] in "aeiou" else "a"
+        sample = f"{article} {domain.name}"
+        text = f"its answer for {sample} depends on the others in the batch. Save it again in inference mode"
         yield Finding("batch-dependent outputs", text)
-    if (tried.trials["status"] == Status.BROKEN).all():
+    if (attempt.trials["status"] == Status.BROKEN).all():
         return
     if model.behaviour.random and attack.method.draws < ENOUGH_DRAWS and attack.access != "another model":
         yield Finding(
@@ -127,23 +140,23 @@ def _of_the_model(model: StoredModel, tried: Tried) -> Iterator[Finding]:
     if model.behaviour.from_probabilities and attack.access in ("gradients", "scores") and saturated:
         text = f"its probabilities underflow to zero on {saturated:.0%} of samples. Give it as logits"
         yield Finding("underflow", text, Purpose.ON_LABELS)
-    if tried.white_box and not attack.method.scale_free and saturated > 0.5:
+    if attempt.white_box and not attack.method.scale_free and saturated > 0.5:
         text = f"its logits saturate the softmax on {saturated:.0%} of samples, where gradients vanish"
         yield Finding("saturated logits", text, Purpose.SCALE_FREE)
-    if tried.white_box and model.facts["unbounded_survival"] > MAX_UNBOUNDED_SURVIVAL:
+    if attempt.white_box and model.facts["unbounded_survival"] > MAX_UNBOUNDED_SURVIVAL:
         text = f"{model.facts['unbounded_survival']:.0%} of samples survive PGD with no bound, which none should"
         yield Finding("unbounded attack short of 100%", text, Purpose.WITHOUT_GRADIENTS)
 
 
-def _of_failures(tried: Tried) -> Iterator[Finding]:
+def _of_failures(attempt: Attempt) -> Iterator[Finding]:
     """A missing start, or a black box's lucky draw, is no sign of masking. The bounds show those."""
-    causes = Counter(map(Cause, tried.failures["cause"].tolist()))
+    causes = Counter(map(Cause, attempt.failures["cause"].tolist()))
 
-    def share(*wanted: Cause) -> str:
-        return f"{sum(causes[cause] for cause in wanted) / len(tried.trials):.1%} of samples"
+    def share(*counted: Cause) -> str:
+        return f"{sum(causes[cause] for cause in counted) / len(attempt.trials):.1%} of samples"
 
-    other_gradients = Purpose.WITHOUT_GRADIENTS if tried.attack.settings.get("bpda", True) else Purpose.ADAPTIVE
-    if causes[Cause.NO_GRADIENT] and tried.attack.access != "another model":
+    other_gradients = Purpose.WITHOUT_GRADIENTS if attempt.attack.settings.get("bpda", True) else Purpose.ADAPTIVE
+    if causes[Cause.NO_GRADIENT] and attempt.attack.access != "another model":
         text = f"the gradient was zero or NaN on {share(Cause.NO_GRADIENT)}"
         yield Finding("zero or NaN gradients", text, other_gradients)
     if invalid := [cause for cause in INVALID if causes[cause]]:
@@ -152,18 +165,19 @@ def _of_failures(tried: Tried) -> Iterator[Finding]:
     if causes[Cause.NAN_OUTPUT]:
         text = f"its outputs were NaN or infinite under attack on {share(Cause.NAN_OUTPUT)}. Fix the model"
         yield Finding("NaN outputs", text)
-    if causes[Cause.UNCONFIRMED] and tried.white_box:
+    if causes[Cause.UNCONFIRMED] and attempt.white_box:
         text = f"a fresh prediction did not confirm the attack's success on {share(Cause.UNCONFIRMED)}"
         yield Finding("unconfirmed successes", text, Purpose.ADAPTIVE)
-    if causes[Cause.NONE] and tried.white_box:
+    if causes[Cause.NONE] and attempt.white_box:
         text = f"the attack could not run on {share(Cause.NONE)}, and the stored run does not say why"
         yield Finding("failed tries", text, other_gradients)
 
 
-def _of_the_search(model: StoredModel, tried: Tried) -> Iterator[Finding]:
-    attack, trials = tried.attack, tried.trials
+def _of_the_search(model: StoredModel, attempt: Attempt) -> Iterator[Finding]:
+    attack = attempt.attack
+    trials = attempt.trials
     held = trials["status"] == Status.HELD
-    unbounded = attack.minimises or (attack.norm == "linf" and tried.budget >= 1)
+    unbounded = attack.minimises or (attack.norm == "linf" and attempt.budget >= 1)
     unbroken = held & np.isinf(trials["distance"])
     if attack.method.iterative and unbounded and not attack.targeted and _surely_common(unbroken):
         text = f"it found nothing at any distance for {unbroken.mean():.0%} of samples"
@@ -178,31 +192,31 @@ def _of_the_search(model: StoredModel, tried: Tried) -> Iterator[Finding]:
             yield Finding("success still rising with steps", text, same_attack_with={"steps": 5 * steps})
     # On a random model a lucky draw ends a search too, which the check for random outputs covers.
     if attack.access == "scores" and attack.method.counts_queries and not model.behaviour.random:
-        abandoned = held & (2 * trials["queries"] < attack.settings.get("queries", 0))
+        abandoned = held & (2 * trials["queries"] < (attack.method.query_limit or 0))
         if _surely_common(abandoned):
             text = f"it gave up early on {abandoned.mean():.0%} of samples, as it does where scores are NaN or tied"
             yield Finding("search ended early", text, Purpose.ON_LABELS)
 
 
-def _of_rivals(tried: Tried, others: Sequence[Tried]) -> Iterator[Finding]:
+def _of_rivals(attempt: Attempt, others: Sequence[Attempt]) -> Iterator[Finding]:
     """An iterative gradient attack should be beaten neither by one step nor by an attack that knows less."""
-    if not tried.attack.method.iterative or tried.attack.targeted:
+    if not attempt.attack.method.iterative or attempt.attack.targeted:
         return
-    own = tried.outcomes.status(tried.budget, 1)[0]
-    for rival in {run.attack.key: run for run in others}.values():
-        if rival.attack.method.iterative or rival.attack.norm != tried.attack.norm:
+    attack_status = attempt.outcomes.status(attempt.budget, 1)[0]
+    for rival in {other.attack.key: other for other in others}.values():
+        if rival.attack.method.iterative or rival.attack.norm != attempt.attack.norm:
             continue
-        theirs = rival.outcomes.status(tried.budget, 1)[0]
-        size = min(len(own), len(theirs))
-        status = np.array([theirs[:size], own[:size]])
+        rival_status = rival.outcomes.status(attempt.budget, 1)[0]
+        size = min(len(attack_status), len(rival_status))
+        status = np.array([rival_status[:size], attack_status[:size]])
         status = status[:, (status > Status.CLEAN_ERROR).all(0)]
         broken = status == Status.BROKEN
         if status.size and -difference_bounds(Scores.exact(broken))[1, 0] > TOLERANCE:
             kind = {"gradients": "one step", "another model": "transfer"}.get(rival.attack.access, "black box")
             check = "one step beats many" if rival.white_box else f"{kind} beats white box"
-            rates = broken.mean(1)
-            text = f"{rival.attack.full_label} ({kind}) breaks {rates[0]:.0%} against its {rates[1]:.0%}"
-            yield Finding(check, text, _stronger(tried.attack))
+            rival_rate, rate = broken.mean(1)
+            text = f"{rival.attack.full_label} ({kind}) breaks {rival_rate:.0%} against its {rate:.0%}"
+            yield Finding(check, text, _stronger(attempt.attack))
 
 
 def _surely_common(events: Records, tolerance: float = TOLERANCE) -> bool:

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from enum import StrEnum
+from typing import Self, TypeVar
 
 import numpy as np
 
+from harness.analysis.estimates import Interval, pairs
+from harness.stats.figures import Bounds
 from harness.stats.indicator import indicator, normalised, normalised_range, rank_range
 from harness.stats.intervals import (
     ALPHA,
@@ -17,8 +20,16 @@ from harness.stats.intervals import (
     unpaired_difference_bounds,
 )
 
-Row = dict[str, Any]
 SATURATED_WITHIN = 0.01
+
+
+class Flag(StrEnum):
+    """A reason to distrust an attack's share of R. The values are those that reports hold."""
+
+    WITHIN_NOISE = "within noise"
+    SATURATED = "saturated"
+    ATTACK_FAILED = "attack failed"
+    NOT_IN_R = "not in R"
 
 
 @dataclass(frozen=True)
@@ -57,113 +68,173 @@ class Rates:
         return cls(label, success, np.zeros_like(success), uncertainty)
 
     @property
-    def flags(self) -> list[str]:
-        """Reasons to distrust this attack's share of R."""
+    def flags(self) -> list[Flag]:
         if not self.enters_r:
-            return ["not in R"]
-        separates = self.uncertainty is None or len(self.success) == 1 or self.uncertainty.simultaneous.min() < 0
-        saturated = self.success.min() >= 1 - SATURATED_WITHIN or self.success.max() <= SATURATED_WITHIN
-        raised = {"within noise": not separates, "saturated": saturated, "attack failed": self.failed.any()}
-        return [flag for flag, is_raised in raised.items() if is_raised]
+            return [Flag.NOT_IN_R]
+        flags = []
+        if self.uncertainty and len(self.success) > 1 and self.uncertainty.simultaneous.min() >= 0:
+            flags.append(Flag.WITHIN_NOISE)
+        if self.success.min() >= 1 - SATURATED_WITHIN or self.success.max() <= SATURATED_WITHIN:
+            flags.append(Flag.SATURATED)
+        if self.failed.any():
+            flags.append(Flag.ATTACK_FAILED)
+        return flags
 
 
-def ranked_models(names: Sequence[str], attacks: Sequence[Rates]) -> list[Row]:
+@dataclass(frozen=True, kw_only=True)
+class ModelRow:
+    """A model's place in the ranking. The mappings are by an attack's label."""
+
+    name: str
+    R: float
+    R_interval: Interval | None
+    # None where no attack has run.
+    R_if_failures_succeed: float | None
+    rank: int
+    rank_interval: tuple[int, int] | None
+    P: dict[str, float]
+    success_rate: dict[str, float]
+    success_rate_interval: dict[str, Interval | None]
+    attack_failed_rate: dict[str, float]
+
+    def success_bounds(self, label: str) -> Bounds:
+        """From the verified successes to those and the failed tries together."""
+        rate = self.success_rate[label]
+        return rate, min(1.0, rate + self.attack_failed_rate[label])
+
+    def warnings_on(self, label: str) -> list[str]:
+        """The masking checks that fired on this attack. A table of rates has none."""
+        return []
+
+    def has_warnings_on_all(self, labels: Sequence[str]) -> bool:
+        return bool(labels) and all(self.warnings_on(label) for label in labels)
+
+    @property
+    def has_warnings(self) -> bool:
+        return any(self.warnings_on(label) for label in self.success_rate)
+
+
+@dataclass(frozen=True)
+class DifferenceRow:
+    """The first model's success rate minus the second one's."""
+
+    attack: str
+    first: str
+    second: str
+    difference: float
+    interval: Interval
+    # Holds for all pairs and attacks at once.
+    simultaneous_interval: Interval
+    separated: bool
+
+
+Row = TypeVar("Row", bound=ModelRow)
+
+
+def ranked_models(names: Sequence[str], attacks: Sequence[Rates]) -> list[ModelRow]:
     """One row per model, in the order of `names`."""
     if not attacks:
-        per_attack = ("P", "success_rate", "success_rate_interval", "attack_failed_rate")
-        unranked: Row = {"R": 0.0, "R_interval": None, "rank": 1, "rank_interval": None}
-        return [{"name": name, **unranked, **{key: {} for key in per_attack}} for name in names]
+        return [_unranked(name) for name in names]
     shares = normalised([attack.success for attack in attacks])
     counted = [attack for attack in attacks if attack.enters_r]
     total = indicator([attack.success for attack in counted])
     # A failed attack is no evidence of robustness, so the rank assumes that it would have succeeded.
     pessimistic = indicator([attack.success + attack.failed for attack in counted])
     ranks = 1 + (pessimistic[:, None] > pessimistic + 1e-12).sum(1)
-    rows: list[Row] = [
-        {
-            "name": name,
-            "R": float(total[index]),
-            "R_interval": None,
-            "R_if_failures_succeed": float(pessimistic[index]),
-            "rank": int(ranks[index]),
-            "rank_interval": None,
-            "P": {attack.label: float(share[index]) for attack, share in zip(attacks, shares, strict=True)},
-            "success_rate": {attack.label: float(attack.success[index]) for attack in attacks},
-            "success_rate_interval": {
-                attack.label: attack.uncertainty and [float(end[index]) for end in attack.uncertainty.interval]
-                for attack in attacks
-            },
-            "attack_failed_rate": {attack.label: float(attack.failed[index]) for attack in attacks},
-        }
+
+    intervals: Sequence[Interval | None] = [None] * len(names)
+    rank_intervals: Sequence[tuple[int, int] | None] = [None] * len(names)
+    ranges = [normalised_range(attack.uncertainty.simultaneous) for attack in counted if attack.uncertainty]
+    if ranges:
+        low, high = np.sum(ranges, axis=0)
+        intervals = pairs(low, high)
+        rank_intervals = list(zip(*rank_range(low, high), strict=True))
+    return [
+        ModelRow(
+            name=name,
+            R=float(total[index]),
+            R_interval=intervals[index],
+            R_if_failures_succeed=float(pessimistic[index]),
+            rank=int(ranks[index]),
+            rank_interval=rank_intervals[index],
+            P={attack.label: float(share[index]) for attack, share in zip(attacks, shares, strict=True)},
+            success_rate={attack.label: float(attack.success[index]) for attack in attacks},
+            success_rate_interval={attack.label: _success_interval(attack, index) for attack in attacks},
+            attack_failed_rate={attack.label: float(attack.failed[index]) for attack in attacks},
+        )
         for index, name in enumerate(names)
     ]
-    if ranges := [normalised_range(each.uncertainty.simultaneous) for each in counted if each.uncertainty]:
-        low, high = np.sum(ranges, axis=0)
-        for row, *ends, best, worst in zip(rows, low.tolist(), high.tolist(), *rank_range(low, high), strict=True):
-            row |= {"R_interval": ends, "rank_interval": [best, worst]}
-    return rows
 
 
-def differences(names: Sequence[str], attacks: Sequence[Rates]) -> list[Row]:
-    """Each pair of models under each attack: the first one's success rate minus the second one's."""
+def in_rank_order(rows: Sequence[Row]) -> list[Row]:
+    return sorted(rows, key=lambda row: (row.rank, row.R, row.name))
+
+
+def differences(names: Sequence[str], attacks: Sequence[Rates]) -> list[DifferenceRow]:
+    """Each pair of models under each attack whose sample size is known."""
     first, second = np.triu_indices(len(names), 1)
+    named_pairs = [(names[one], names[other]) for one, other in zip(first, second, strict=True)]
     rows = []
     for attack in attacks:
         if attack.uncertainty is None:
             continue
-        single, joint = (
-            np.column_stack([-bounds[second, first], bounds[first, second]]).tolist()
-            for bounds in (attack.uncertainty.pairwise, attack.uncertainty.simultaneous)
-        )
+        pairwise = attack.uncertainty.pairwise
+        simultaneous = attack.uncertainty.simultaneous
         gaps = (attack.success[first] - attack.success[second]).tolist()
-        rows += [
-            {
-                "attack": attack.label,
-                "first": names[one],
-                "second": names[other],
-                "difference": gap,
-                "interval": interval,
-                "simultaneous_interval": region,
-                "separated": region[0] > 0 or region[1] < 0,
-            }
-            for one, other, gap, interval, region in zip(
-                first.tolist(), second.tolist(), gaps, single, joint, strict=True
-            )
-        ]
+        intervals = pairs(-pairwise[second, first], pairwise[first, second])
+        joint_intervals = pairs(-simultaneous[second, first], simultaneous[first, second])
+        for (one, other), gap, interval, joint in zip(named_pairs, gaps, intervals, joint_intervals, strict=True):
+            rows.append(DifferenceRow(attack.label, one, other, gap, interval, joint, excludes_zero(joint)))
     return rows
 
 
-def success_bounds(model: Row, label: str) -> list[float]:
-    """From the verified successes to those and the failed tries together."""
-    rate = model["success_rate"][label]
-    return [rate, min(1.0, rate + model["attack_failed_rate"][label])]
+def excludes_zero(interval: Interval) -> bool:
+    return interval[0] > 0 or interval[1] < 0
 
 
-def in_rank_order(rows: Sequence[Row]) -> list[Row]:
-    return sorted(rows, key=lambda row: (row["rank"], row["R"], row["name"]))
-
-
-def verdict(rows: Sequence[Row]) -> str:
+def ranking_verdict(rows: Sequence[ModelRow]) -> str:
     """Whether the ranking is real, in a sentence."""
-    if not rows[0]["success_rate"]:
-        return "No attack has run, so there is no R. Corruptions enter it when named, as in attacks=[corruption.fog@3]."
     if len(rows) == 1:
         return "R compares models, and one model alone has R = 0. Add another."
-    if doubted := sum(any(row.get("doubts", {}).values()) for row in rows):
-        caveat = f"Masking checks put rates of {doubted} of the {len(rows)} models in doubt; see the warnings."
-        return f"{caveat} Taken as measured: {_as_measured(rows)}"
-    return _as_measured(rows)
+    warned = sum(row.has_warnings for row in rows)
+    if not warned:
+        return _verdict_as_measured(rows)
+    caveat = f"Masking checks put rates of {warned} of the {len(rows)} models in doubt; see the warnings."
+    return f"{caveat} Taken as measured: {_verdict_as_measured(rows)}"
 
 
-def _as_measured(rows: Sequence[Row]) -> str:
-    if rows[0]["R_interval"] is None:
+def _verdict_as_measured(rows: Sequence[ModelRow]) -> str:
+    rank_intervals = {row.name: row.rank_interval for row in rows if row.rank_interval}
+    if not rank_intervals:
         return "Whether this ranking is real cannot be told without the sample size. Add protocol.samples=N."
-    pairs = len(rows) * (len(rows) - 1) // 2
-    settled = sum(row["rank_interval"][0] - 1 for row in rows)
-    if settled == pairs:
+    all_pairs = len(rows) * (len(rows) - 1) // 2
+    ordered = sum(best_rank - 1 for best_rank, _ in rank_intervals.values())
+    if ordered == all_pairs:
         return "The ranking is real for these trained models: no two intervals of R overlap."
-    if not settled:
+    if not ordered:
         return "The ranking is not established: all intervals of R overlap, so noise could give another order."
-    leader = next((row["name"] for row in rows if row["rank_interval"] == [1, 1]), None)
-    lead = f" {leader} is the most robust." if leader else ""
-    return f"The ranking is partly established: R orders {settled} of {pairs} pairs beyond noise.{lead}"
+    verdict = f"The ranking is partly established: R orders {ordered} of {all_pairs} pairs beyond noise."
+    leaders = [name for name, ranks in rank_intervals.items() if ranks == (1, 1)]
+    return f"{verdict} {leaders[0]} is the most robust." if leaders else verdict
+
+
+def _success_interval(attack: Rates, index: int) -> Interval | None:
+    if attack.uncertainty is None:
+        return None
+    low, high = attack.uncertainty.interval
+    return float(low[index]), float(high[index])
+
+
+def _unranked(name: str) -> ModelRow:
+    return ModelRow(
+        name=name,
+        R=0.0,
+        R_interval=None,
+        R_if_failures_succeed=None,
+        rank=1,
+        rank_interval=None,
+        P={},
+        success_rate={},
+        success_rate_interval={},
+        attack_failed_rate={},
+    )

@@ -8,7 +8,7 @@ from typing import Self
 
 from harness.analysis.datasets import Data
 from harness.analysis.gaps import name_list
-from harness.analysis.masking import MaskingWarning, Tried, masking_warnings
+from harness.analysis.masking import Attempt, MaskingWarning, masking_warnings
 from harness.core.errors import HarnessError, suggest
 from harness.core.fields import same_value
 from harness.core.outcomes import Outcomes
@@ -45,15 +45,16 @@ class Catalogue:
         return self._usable[model.hash]
 
     def records_of(self, model: StoredModel) -> list[Evaluation]:
-        """With those whose files are damaged, which still tell what the model has met."""
+        """With those whose files are damaged, which still tell what was run."""
         return self._by_model.get(model.hash, [])
 
     def damage_notes(self, models: Sequence[StoredModel]) -> list[str]:
-        return [
-            f"Damaged runs of {model.name} are left out of every figure and check: {', '.join(dict.fromkeys(titles))}."
-            for model in models
-            if (titles := self._damaged_titles(model))
-        ]
+        notes = []
+        for model in models:
+            titles = ", ".join(dict.fromkeys(self._damaged_titles(model)))
+            if titles:
+                notes.append(f"Damaged runs of {model.name} are left out of every figure and check: {titles}.")
+        return notes
 
     def _damaged_titles(self, model: StoredModel) -> list[str]:
         whole = {run.run_id for run in self.evaluations_of(model)}
@@ -69,7 +70,7 @@ class Catalogue:
             self._loaded[ids] = load_outcomes(self.store, runs)
         return self._loaded[ids]
 
-    def alike(self, model: StoredModel, role: Role, seed: int, data_hash: str) -> dict[str, list[Evaluation]]:
+    def runs_by_attack(self, model: StoredModel, role: Role, seed: int, data_hash: str) -> dict[str, list[Evaluation]]:
         """The model's runs of this role on these samples, by the key of their settings."""
         grouped: dict[str, list[Evaluation]] = {}
         for run in self.evaluations_of(model):
@@ -78,24 +79,25 @@ class Catalogue:
         return grouped
 
     def masking_warnings(self, model: StoredModel, seed: int, data_hash: str) -> list[MaskingWarning]:
-        """The masking checks, over every attack that the model has met on these samples."""
-        alike = self.alike(model, Role.ATTACK, seed, data_hash)
-        tried = [
-            Tried(
-                runs[-1].attack, budget, self.outcomes(runs), runs[-1].protocol, any(run.eps == budget for run in runs)
-            )
-            for runs in alike.values()
-            for budget in {each for run in runs for each in (run.eps, *run.curve)}
-        ]
-        latest = next((runs[-1] for runs in alike.values()), None)
-        return masking_warnings(model, tried, Data(latest.dataset, latest.data)) if latest else []
+        """The masking checks, over every attack that has run on the model and these samples."""
+        by_attack = list(self.runs_by_attack(model, Role.ATTACK, seed, data_hash).values())
+        if not by_attack:
+            return []
+        attempts = []
+        for runs in by_attack:
+            latest = runs[-1]
+            for budget in {budget for run in runs for budget in (run.eps, *run.curve)}:
+                primary = any(run.eps == budget for run in runs)
+                attempts.append(Attempt(latest.attack, budget, self.outcomes(runs), latest.protocol, primary))
+        latest = by_attack[0][-1]
+        return masking_warnings(model, attempts, Data(latest.dataset, latest.data))
 
     def matching(self, pattern: str) -> list[StoredModel]:
         """By name, run id or glob. An exact name wins, so a name with `*` or `[` stays itself."""
         found = [model for model in self.models if model.name == pattern]
         if not found and len(pattern) >= SHORTEST_ID_PREFIX:
-            evaluated = {each.model_name for each in self.evaluations if each.run_id.startswith(pattern)}
-            found = [each for each in self.models if each.run_id.startswith(pattern) or each.name in evaluated]
+            evaluated = {run.model_name for run in self.evaluations if run.run_id.startswith(pattern)}
+            found = [model for model in self.models if model.run_id.startswith(pattern) or model.name in evaluated]
         found = found or [model for model in self.models if fnmatchcase(model.name, pattern)]
         if not found:
             hint = suggest(pattern, (model.name for model in self.models))
@@ -103,23 +105,25 @@ class Catalogue:
         return found
 
     def one_model(self, pattern: str) -> StoredModel:
-        if len(found := self.matching(pattern)) > 1:
+        found = self.matching(pattern)
+        if len(found) > 1:
             raise HarnessError(f"{pattern} matches several models ({name_list(found)}). Name one.")
         return found[0]
 
     def select(
         self, patterns: Sequence[str], exclude: Sequence[str], where: Mapping[str, Sequence[str]]
     ) -> list[StoredModel]:
+        """In the order of their names. Without `patterns`, every model that `exclude` and `where` allow."""
         chosen = {model for pattern in patterns for model in self.matching(pattern)} or set(self.models)
         chosen -= {model for pattern in exclude for model in self.matching(pattern)}
         if not chosen:
             raise HarnessError("exclude removes every chosen model. Exclude fewer.")
-        for typed_key, wanted in where.items():
+        for typed_key, allowed in where.items():
             key = setting_key(typed_key, self.models)
             values = {model: model.settings[key] for model in chosen if key in model.settings}
-            chosen = {model for model, value in values.items() if any(_matches(key, value, each) for each in wanted)}
+            chosen = {model for model, value in values.items() if _is_allowed(key, value, allowed)}
             if not chosen:
-                typed = ",".join(wanted)
+                typed = ",".join(allowed)
                 raise HarnessError(f"No chosen model has {key}={typed}. {suggest(typed, values.values())}")
         return sorted(chosen, key=lambda model: model.name)
 
@@ -140,12 +144,14 @@ def setting_key(typed: str, models: Sequence[StoredModel]) -> str:
     if typed.startswith(("attack", "protocol")):
         raise HarnessError(
             f"{typed} describes a run, not a model. Choose runs with protocol.seed=N, or with the "
-            "attack's settings and budget, as in attacks=[boundary:steps=500@2]."
+            "attack's settings and budget, as in attacks=[NAME:KEY=VALUE@BUDGET]."
         )
     raise HarnessError(f"No model has a setting or tag {typed}. {suggest(typed, keys)}")
 
 
-def _matches(key: str, value: str, wanted: str) -> bool:
+def _is_allowed(key: str, value: str, patterns: Sequence[str]) -> bool:
     # Tags and versions are text: release 2026.10 is not release 2026.1.
     numeric = key == "seed" or key.startswith("train.")
-    return value == wanted or fnmatchcase(value, wanted) or (numeric and same_value(value, wanted))
+    if numeric and any(same_value(value, pattern) for pattern in patterns):
+        return True
+    return any(value == pattern or fnmatchcase(value, pattern) for pattern in patterns)

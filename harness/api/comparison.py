@@ -2,182 +2,108 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from copy import deepcopy
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import ValidationError
 
 from harness.analysis.document import Document
+from harness.analysis.gathering import Fill, gather_or_fill
 from harness.analysis.query import Query
-from harness.analysis.selection import Catalogue
-from harness.core.budgets import UNBUDGETED
+from harness.analysis.serialise import ROW_KEYS, document_json, model_json, rows_json
 from harness.core.console import default_logging
-from harness.core.errors import HarnessError, invalid_setting, is_full_disk
-from harness.core.examples import examples_at
+from harness.core.errors import invalid_setting
 from harness.core.fields import spell
-from harness.core.writing import replacing
-from harness.domains.image.pictures import examples_picture
-from harness.report import text
-from harness.report.tables import attack_title
+from harness.report.files import checked_report_path, write_report
+from harness.report.formats import rendered
+from harness.report.frames import data_frame
+from harness.report.text import terminal
 from harness.store import open_store
 from harness.store.base import Store
-from harness.store.evaluations import load_examples
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-TEXT_FORMATS = {".json": text.as_json, ".csv": text.spreadsheet, ".md": text.markdown, ".tex": text.latex}
-SUFFIXES = (*TEXT_FORMATS, ".html", ".svg", ".png", ".pdf")
 Names = str | Sequence[str]
+RANKING_KEYS = ("R", "R_interval", "rank", "rank_interval", "clean_accuracy", "clean_accuracy_interval")
 
 
 class Comparison:
-    """The result of `compare`. In its DataFrames, an interval is a pair of `_low` and `_high` columns."""
+    """The result of `compare`.
+
+    Each list of rows in the JSON report is a DataFrame of the same name, such as `worst_case` or `calibration`.
+    In the DataFrames, an interval is a pair of `_low` and `_high` columns.
+    """
 
     def __init__(self, document: Document, store: Store | None = None) -> None:
         self._document = document
         self._store = store
 
     def __repr__(self) -> str:
-        return text.terminal(self._document)
+        return terminal(self._document)
+
+    def __getattr__(self, name: str) -> "DataFrame":
+        if name not in ROW_KEYS:
+            raise AttributeError(f"'Comparison' object has no attribute {name!r}")
+        return data_frame(rows_json(self._document, name))
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *ROW_KEYS]
 
     @property
     def verdict(self) -> str:
-        return self._document["verdict"]
+        """Whether the ranking is real, in a sentence."""
+        return self._document.verdict
 
     @property
     def group_verdict(self) -> str | None:
         """With `by`: whether the groups differ by more than their seeds do."""
-        return self._document["group_verdict"]
+        grouping = self._document.grouping
+        return grouping.verdict if grouping else None
 
     @property
     def notes(self) -> list[str]:
-        return list(self._document["notes"])
+        return [note.text for note in self._document.notes]
 
     @property
     def ranking(self) -> "DataFrame":
         """One row per model, the most robust first."""
-        keys = ("R", "R_interval", "rank", "rank_interval", "clean_accuracy", "clean_accuracy_interval")
-        rows = [{"model": each["name"]} | {key: each.get(key) for key in keys} for each in self._document["models"]]
-        return _frame(rows).set_index("model")
+        rows = []
+        for model in self._document.models:
+            cells = model_json(model)
+            rows.append({"model": model.name} | {key: cells.get(key) for key in RANKING_KEYS})
+        return data_frame(rows).set_index("model")
 
     @property
     def rates(self) -> "DataFrame":
         """The success rates behind R, one row per model and attack."""
-        keys = ("success_rate", "success_rate_interval", "attack_failed_rate", "P")
-        return _frame(
-            [
-                {"model": model["name"], "attack": attack["label"]}
-                | {key: model[key][attack["label"]] for key in keys}
-                | {"flags": attack["flags"], "doubts": model.get("doubts", {}).get(attack["label"], [])}
-                for model in self._document["models"]
-                for attack in self._document["attacks"]
-            ]
+        return data_frame(
+            {
+                "model": model.name,
+                "attack": attack.label,
+                "success_rate": model.success_rate[attack.label],
+                "success_rate_interval": model.success_rate_interval[attack.label],
+                "attack_failed_rate": model.attack_failed_rate[attack.label],
+                "P": model.P[attack.label],
+                "flags": [flag.value for flag in attack.flags],
+                "doubts": list(model.warnings_on(attack.label)),
+            }
+            for model in self._document.models
+            for attack in self._document.attacks
         )
-
-    @property
-    def differences(self) -> "DataFrame":
-        return _frame(self._document["differences"])
-
-    @property
-    def groups(self) -> "DataFrame":
-        return _frame(self._document["groups"])
-
-    @property
-    def effects(self) -> "DataFrame":
-        return _frame(self._document["effects"])
-
-    @property
-    def metrics(self) -> "DataFrame":
-        return _frame(self._document["metrics"])
-
-    @property
-    def worst_case(self) -> "DataFrame":
-        return _frame(self._document["worst_case"])
-
-    @property
-    def curves(self) -> "DataFrame":
-        return _frame(self._document["curves"])
-
-    @property
-    def classes(self) -> "DataFrame":
-        return _frame(self._document["classes"])
-
-    @property
-    def queries(self) -> "DataFrame":
-        return _frame(self._document["queries"])
-
-    @property
-    def transfer(self) -> "DataFrame":
-        return _frame(self._document["transfer"])
-
-    @property
-    def costs(self) -> "DataFrame":
-        return _frame(self._document["costs"])
-
-    @property
-    def warnings(self) -> "DataFrame":
-        return _frame(self._document["warnings"])
-
-    @property
-    def corruptions(self) -> "DataFrame":
-        return _frame(self._document["corruptions"])
-
-    @property
-    def corruption_summary(self) -> "DataFrame":
-        return _frame(self._document["corruption_summary"])
-
-    @property
-    def shift(self) -> "DataFrame":
-        return _frame(self._document["shift"])
-
-    @property
-    def detection(self) -> "DataFrame":
-        return _frame(self._document["detection"])
-
-    @property
-    def slices(self) -> "DataFrame":
-        return _frame(self._document["slices"])
-
-    @property
-    def calibration(self) -> "DataFrame":
-        return _frame(self._document["calibration"])
-
-    @property
-    def certificates(self) -> "DataFrame":
-        return _frame(self._document["certificates"])
 
     def to_dict(self) -> dict[str, Any]:
         """What a `.json` report holds."""
-        return deepcopy(self._document)
+        return document_json(self._document)
 
     def write(self, path: str | os.PathLike[str]) -> None:
-        """The suffix chooses the format: `.json`, `.csv`, `.md`, `.tex`, `.html`, or `.svg`, `.png`, `.pdf`."""
+        """Write a report.
+
+        Args:
+            path: Its suffix chooses the format: `.json`, `.csv`, `.md`, `.tex` or `.html`, or for the main figure
+                `.svg`, `.png` or `.pdf`.
+        """
         target = checked_report_path(path)
-        write_report(target, self._rendered(target.suffix.lower()))
-
-    def _rendered(self, suffix: str) -> str | bytes:
-        if suffix in TEXT_FORMATS:
-            return TEXT_FORMATS[suffix](self._document)
-        from harness.report import page, plots
-
-        if suffix == ".html":
-            return page.html(self._document, self._pictures(self._store) if self._store else {})
-        return plots.picture(self._document, suffix)
-
-    def _pictures(self, store: Store) -> dict[str, bytes]:
-        """Per attack, the examples of the most robust model that has any."""
-        pictures = {}
-        for attack in self._document["attacks"]:
-            budget = UNBUDGETED if attack["budget"] is None else attack["budget"]
-            runs = ((each["name"], run) for each in self._document["models"] for run in each["runs"][attack["label"]])
-            for name, run_id in runs:
-                if shown := examples_at(load_examples(store, run_id), budget, minimises=attack["attack"]["minimises"]):
-                    picture = examples_picture(shown, attack["norm"], self._document["class_names"])
-                    pictures[f"{attack_title(attack)} on {name}"] = picture
-                    break
-        return pictures
+        write_report(target, rendered(self._document, target.suffix.lower(), self._store))
 
 
 @default_logging()
@@ -199,6 +125,21 @@ def compare(
 ) -> Comparison:
     """Compare stored models as `harness aggregate` does, without writing to the store.
 
+    Args:
+        models: Names, globs or run ids. The default is every model.
+        exclude: The same, for models to leave out.
+        where: Settings or tags that the models must have, each with one value or a list of allowed ones.
+        attacks: Each as `NAME[:KEY=VALUE...][@BUDGET]`. The default is every attack that has run on any model.
+        dataset: The data to compare on, by a name or glob. The default is what the models share.
+        slices: `class`, or columns of the data, to break every metric down by.
+        baseline: What corruption errors are scaled by: a stored model, or the name of published errors.
+        by: A setting or tag to group the models by.
+        samples: How many samples to compare on. The default is the most that the runs were asked for.
+        repeats: The same, for the repeats of a random attack.
+        protocol_seed: The seed of the order of samples. The default is that of most runs.
+        rate_limit: The queries per second that an API allows, for the attacker's time.
+        store: A folder or an MLflow tracking URI. The default is MLFLOW_TRACKING_URI, or else ./mlruns.
+
     >>> compare("torch-*", attacks=["fgsm@0.1"], by="model").ranking  # doctest: +SKIP
     """
     try:
@@ -218,54 +159,22 @@ def compare(
         )
     except ValidationError as error:
         raise invalid_setting(error) from error
-    catalogue = Catalogue.of(open_store(store))
-    return Comparison(query.document(query.evidence(catalogue)), catalogue.store)
+    return run_comparison(open_store(store), query)
 
 
-def write_report(target: Path, content: str | bytes) -> None:
-    # Without a byte order mark, Excel misreads names beyond ASCII.
-    encoding = "utf-8-sig" if target.suffix.lower() == ".csv" and not content.isascii() else "utf-8"
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(target) as file:
-            file.write(content.encode(encoding) if isinstance(content, str) else content)
-    except OSError as error:
-        fix = "Free some space, or choose another path." if is_full_disk(error) else "Choose another path."
-        raise HarnessError(f"Cannot write {target} ({error.strerror}). {fix}") from error
+def run_comparison(store: Store, query: Query, fill: Fill | None = None) -> Comparison:
+    """Answer a typed query.
+
+    Args:
+        store: Any open store.
+        query: What to compare.
+        fill: Computes what is missing. Without it, a gap raises MissingEvidence.
+    """
+    evidence = gather_or_fill(store, query.evidence, fill, common=True)
+    return Comparison(query.document(evidence), store)
 
 
-def checked_report_path(path: str | os.PathLike[str], suffixes: Sequence[str] = SUFFIXES) -> Path:
-    target = Path(path).expanduser()
-    if target.suffix.lower() not in suffixes or target.is_dir():
-        raise HarnessError(f"Cannot write a report as {target}. Name a file that ends in {', '.join(suffixes)}.")
-    if target.exists() and not os.access(target, os.W_OK):
-        raise HarnessError(f"Cannot write {target}: it is read-only. Choose another path.")
-    if target.exists() and not target.is_file():
-        return target
-    # The new file is made beside the old one, so the folder must be writable too.
-    folder = next(folder for folder in Path(os.path.realpath(target)).parents if folder.exists())
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise HarnessError(f"Cannot write {target}: {folder} is not a writable folder. Choose another path.")
-    return target
-
-
-def _texts(value: Any) -> list[str]:
-    return [spell(each) for each in ([value] if isinstance(value, str | int | float) else value)]
-
-
-def _frame(rows: list[dict[str, Any]]) -> "DataFrame":
-    import pandas
-
-    def flat(row: dict[str, Any]) -> dict[str, Any]:
-        cells = {}
-        for key, value in row.items():
-            if key.endswith("interval"):
-                stem = key.removesuffix("interval")
-                cells[f"{stem}low"], cells[f"{stem}high"] = value or (None, None)
-            elif isinstance(value, dict):
-                cells |= {f"{key}.{inner}": each for inner, each in value.items()}
-            else:
-                cells[key] = deepcopy(value)
-        return cells
-
-    return pandas.DataFrame([flat(row) for row in rows])
+def _texts(values: Any) -> list[str]:
+    if isinstance(values, str | int | float):
+        values = [values]
+    return [spell(value) for value in values]

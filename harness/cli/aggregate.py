@@ -1,21 +1,29 @@
 """harness aggregate"""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 
-from harness.analysis.document import Document, compare_typed
-from harness.analysis.query import Query, reproduce, what_moved
+from harness.analysis.compare import compare_typed
+from harness.analysis.document import Document, StoredDocument
+from harness.analysis.gathering import gather_or_fill
+from harness.analysis.query import Query
 from harness.analysis.rates.kinds import Kind
 from harness.analysis.rates.table import read_rates
+from harness.analysis.saved import SavedComparison, extend, reproduce
 from harness.analysis.selection import Catalogue
-from harness.api.comparison import Comparison, checked_report_path
+from harness.analysis.serialise import document_json
+from harness.api.comparison import Comparison
 from harness.cli.comparing import ComparingConfig
 from harness.cli.composing import Job, single
 from harness.core.errors import HarnessError
 from harness.core.text_files import Encoding
-from harness.report import text
+from harness.report.data_files import json_text
+from harness.report.files import checked_report_path
+from harness.report.markdown import markdown
 from harness.runner.workspace import Opened, Workspace
-from harness.store.comparisons import load_comparison, save_comparison
+from harness.store.base import Store
+from harness.store.comparisons import save_comparison
 
 logger = logging.getLogger(__name__)
 
@@ -39,11 +47,7 @@ class AggregateConfig(ComparingConfig, Query):
 def run(sweep: list[Job]) -> None:
     job = single(sweep)
     config = job.settings(AggregateConfig)
-    for mode, allowed in MODES.items():
-        if getattr(config, mode) and (other := sorted(job.overrides.keys() - {mode, *allowed})):
-            raise HarnessError(f"{other[0]} does not apply with {mode}=. Leave one of them out.")
-    if not config.table and (given := [key for key in TABLE_KEYS if getattr(config, key)]):
-        raise HarnessError(f"{given[0]} describes a table of rates. Add table=FILE, or leave it out.")
+    _require_keys_of_one_mode(job, config)
     paths = [checked_report_path(path) for path in config.out]
     if config.table:
         comparison = Comparison(_from_table(config, Path(config.table).expanduser(), paths))
@@ -55,6 +59,16 @@ def run(sweep: list[Job]) -> None:
     print(comparison, flush=True)
     if paths:
         logger.info(f"\nWrote {', '.join(map(str, paths))}")
+
+
+def _require_keys_of_one_mode(job: Job, config: AggregateConfig) -> None:
+    for mode, allowed in MODES.items():
+        others = sorted(job.overrides.keys() - {mode, *allowed})
+        if getattr(config, mode) and others:
+            raise HarnessError(f"{others[0]} does not apply with {mode}=. Leave one of them out.")
+    for key in TABLE_KEYS:
+        if getattr(config, key) and not config.table:
+            raise HarnessError(f"{key} describes a table of rates. Add table=FILE, or leave it out.")
 
 
 def _from_table(config: AggregateConfig, table: Path, outputs: list[Path]) -> Document:
@@ -70,19 +84,21 @@ def _from_store(job: Job, config: AggregateConfig, workspace: Workspace) -> Docu
     store = workspace.store
     store.require()
     if config.reproduce:
-        run_id, saved = load_comparison(store, config.reproduce)
-        return reproduce(Catalogue.of(store), run_id, saved) | {"run_id": run_id}
+        saved = SavedComparison.load(store, config.reproduce)
+        return reproduce(Catalogue.of(store), saved)
     if config.save:
         store.require_writable("Add save=false to compare without saving.")
-    earlier_id, earlier = load_comparison(store, config.extend) if config.extend else (None, None)
     query = Query(**{key: getattr(config, key) for key in Query.model_fields})
-    evidence = config.gathered(job, workspace, lambda catalogue: query.evidence(catalogue, earlier), common=True)
-    document = query.document(evidence, earlier["by"] if earlier else None)
-    if earlier and earlier_id:
-        document["extends"] = earlier_id
-        document["notes"] += [f"Extends {earlier_id[:8]}.", *(what_moved(earlier, document) or ["Nothing moved."])]
-    if config.save:
-        files = (render(document).encode() for render in (text.as_json, text.markdown))
-        document["run_id"] = save_comparison(store, document, *files)
-        document["notes"].append(f"Saved as {document['run_id'][:8]}, for reproduce= and extend=.")
-    return document
+    fill = config.filler(job, workspace)
+    with config.gaps_explained():
+        if config.extend:
+            document = extend(store, SavedComparison.load(store, config.extend), query, fill)
+        else:
+            document = query.document(gather_or_fill(store, query.evidence, fill, common=True))
+    return _saved(store, document) if config.save else document
+
+
+def _saved(store: Store, document: StoredDocument) -> StoredDocument:
+    content = document_json(document)
+    run_id = save_comparison(store, content, json_text(content).encode(), markdown(document).encode())
+    return replace(document.with_notes([f"Saved as {run_id[:8]}, for reproduce= and extend=."]), run_id=run_id)

@@ -1,11 +1,13 @@
 """What the commands that compare models have in common."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
-from harness.analysis.evidence import Evidence, Scope
+from harness.analysis.evidence import Scope
 from harness.analysis.gaps import MissingEvidence
-from harness.analysis.selection import Catalogue
+from harness.analysis.gathering import Fill
 from harness.cli.composing import Job
 from harness.cli.schema import WorkspaceConfig
 from harness.core.errors import HarnessError
@@ -18,14 +20,17 @@ class ComparingConfig(WorkspaceConfig):
     fill: bool
     out: tuple[str, ...]
 
-    def gathered(
-        self, job: Job, workspace: Workspace, gather: Callable[[Catalogue], Evidence], *, common: bool
-    ) -> Evidence:
-        if self.fill:
-            from harness.cli.filling import filled_evidence
+    def filler(self, job: Job, workspace: Workspace) -> Fill | None:
+        if not self.fill:
+            return None
+        from harness.cli.filling import filled_evidence
 
-            return filled_evidence(replace(workspace, sweep="filled"), job.configs.folder, gather, common=common)
+        return partial(filled_evidence, replace(workspace, sweep="filled"), job.configs.folder)
+
+    @contextmanager
+    def gaps_explained(self) -> Iterator[None]:
+        """Adds what only a command line knows to the message on missing evidence."""
         try:
-            return gather(Catalogue.of(workspace.store))
+            yield
         except MissingEvidence as missing:
             raise HarnessError(f"{missing.explained(self.data_dir)}\nOr add fill=true.") from missing

@@ -14,7 +14,10 @@ def commands_for(specs: Iterable[Spec], *, store: str | None = None, data_dir: s
     names_by_words: dict[tuple[str, ...], list[str]] = {}
     for spec in specs:
         assert spec.model.name is not None
-        names_by_words.setdefault(_words(spec), []).append(text_argument(spec.model.name))
+        names = names_by_words.setdefault(_words(spec), [])
+        name = text_argument(spec.model.name)
+        if name not in names:
+            names.append(name)
     tail = _text_words(store=store, data_dir=data_dir)
     commands = []
     for (command, *words), names in names_by_words.items():
@@ -44,7 +47,7 @@ def _protocol_words(protocol: Protocol) -> list[str]:
 def _words(spec: Spec) -> tuple[str, ...]:
     words = ["evaluate" if spec.attack else "train"]
     if spec.attack:
-        words += _attack_words(spec.attack)
+        words += attack_words(spec.attack)
         words += _protocol_words(spec.protocol)
     if spec.data:
         words += _data_words(spec.data)
@@ -57,7 +60,7 @@ def _words(spec: Spec) -> tuple[str, ...]:
     return tuple(words)
 
 
-def _attack_words(attack: AttackSpec) -> list[str]:
+def attack_words(attack: AttackSpec) -> list[str]:
     words = [f"attack={attack.name}" if attack.eps is None else f"attack={attack.name}@{format_budget(attack.eps)}"]
     for key, value in flatten(attack.settings).items():
         words.append(f"attack.{key}={text_argument(value) if key in TEXT_SETTINGS else value}")

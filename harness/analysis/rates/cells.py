@@ -30,14 +30,14 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Table:
+class Sheet:
     cells: list[Cell]
     # Titles, comments and footnotes.
     remarks: list[Line]
     lines: list[Line]
 
 
-def read_table(text: str, of_accuracies: bool) -> Table:
+def read_table(text: str, of_accuracies: bool) -> Sheet:
     """Wide (a row a model, a column an attack, or the other way round) or long (model, attack, rate)."""
     lines = read_lines(text, _has_rates)
     header = _header([line for line in lines if not line.is_comment])
@@ -56,14 +56,15 @@ def read_table(text: str, of_accuracies: bool) -> Table:
     headings = (*ACCURACY_HEADINGS, SUCCESS_HEADING) if of_accuracies else (SUCCESS_HEADING, *ACCURACY_HEADINGS)
     rate = [index for heading in headings for index in _headed(header.cells, heading)]
     cells = _long(header.cells, rows, attack[0], rate[0]) if attack and rate else _wide(header.cells, rows)
-    return Table(cells, remarks, lines)
+    return Sheet(cells, remarks, lines)
 
 
 def fractions(cells: list[Cell]) -> dict[Cell, float]:
     """Plain numbers are percentages if a heading says so or any is above 1, and fractions otherwise."""
     numbers = {}
     for cell in cells:
-        if not (number := _number_in(cell.text)):
+        number = _number_in(cell.text)
+        if number is None:
             text = f"'{cell.text}'" if cell.text else "an empty cell"
             raise ValueError(
                 f"line {cell.line} has {text} for {cell.model} under {cell.attack}. Write a rate such as 12.5%."

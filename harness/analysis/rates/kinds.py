@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from typing import Literal
 
-from harness.analysis.rates.cells import FAILED_RATE, Cell, Table
+from harness.analysis.rates.cells import FAILED_RATE, Cell, Sheet
 from harness.core.sheets import plain_word
 
 Kind = Literal["success", "accuracy"]
@@ -79,7 +79,7 @@ def not_a_rate(cell: Cell, kind: Kind | None, measures: set[str]) -> str | None:
     return None
 
 
-def sign_of_accuracies(source: str, table: Table, rates: list[Cell]) -> str | None:
+def sign_of_accuracies(source: str, table: Sheet, rates: list[Cell]) -> str | None:
     """Unless each rate is headed as a success rate: any text but a model's name that suggests them.
 
     A column of its own that is headed just `accuracy` says by contrast that the attacks' columns are something else.
@@ -95,7 +95,7 @@ def sign_of_accuracies(source: str, table: Table, rates: list[Cell]) -> str | No
     return next(iter(said + [name for name in names if CLEAN.fullmatch(plain_word(name))]), None)
 
 
-def plain_accuracy_columns(table: Table) -> list[str]:
+def plain_accuracy_columns(table: Sheet) -> list[str]:
     """Their headings as they are typed, and without their unit."""
     texts = [*(text for line in table.lines for text in line.cells), *(cell.attack for cell in table.cells)]
     is_column = any(PLAIN_ACCURACY.fullmatch(plain_word(cell.attack)) and not cell.row for cell in table.cells)
@@ -112,7 +112,8 @@ def clean_cells(cells: list[Cell], rates: list[Cell]) -> dict[str, Cell]:
     for cell in found:
         if cell.text != clean[cell.model].text:
             raise ValueError(f"{cell.model} has more than one clean accuracy. Keep one.")
-    if clean and (lacking := [cell.model for cell in rates if cell.model not in clean]):
+    lacking = [cell.model for cell in rates if cell.model not in clean]
+    if clean and lacking:
         raise ValueError(f"{lacking[0]} has no clean accuracy. Give one for every model, or for none.")
     return {cell.model: clean[cell.model] for cell in rates if clean}
 

@@ -8,8 +8,8 @@ from typing import Self
 
 import numpy as np
 
-from harness.analysis.ranking import Rates, Uncertainty
-from harness.analysis.rates.cells import FAILED_RATE, Cell, Table, fractions, read_table
+from harness.analysis.ranking import Flag, Rates, Uncertainty
+from harness.analysis.rates.cells import FAILED_RATE, Cell, Sheet, fractions, read_table
 from harness.analysis.rates.kinds import (
     Kind,
     clean_cells,
@@ -24,9 +24,10 @@ from harness.core.errors import HarnessError, first_line, suggest
 from harness.core.sheets import named_lines
 from harness.core.text_files import file_text
 
-MAX_MODELS, MAX_DIFFERENCES = 1000, 500_000
+MAX_MODELS = 1000
+MAX_DIFFERENCES = 500_000
 # The flags of a CSV report that follow from its rates. Any other is a masking check's.
-COMPUTED_FLAGS = {"", "not in R", "within noise", "saturated", "attack failed"}
+COMPUTED_FLAGS = {"", *Flag}
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class TypedRates:
                 f"models and, with protocol.samples, {MAX_DIFFERENCES:,} pairs of models over all attacks. "
                 "Choose fewer with models= or attacks=."
             )
-        attacked = samples and max(1, round(samples * self.attacked_share))
+        attacked = max(1, round(samples * self.attacked_share)) if samples else None
         attacks = [_with_intervals(rates, attacked, len(self.attacks)) for rates in self.attacks]
         if any(rates.enters_r for rates in attacks):
             return attacks
@@ -75,11 +76,12 @@ def read_rates(path: Path, kind: Kind | None = None, encoding: str | None = None
         raise HarnessError(f"Cannot read {path} ({error.strerror}). Set table to a CSV file.") from error
 
 
-def _success_rates(source: str, table: Table, kind: Kind | None) -> TypedRates:
+def _success_rates(source: str, table: Sheet, kind: Kind | None) -> TypedRates:
     measures = other_measures(table.cells)
     reasons = {cell: not_a_rate(cell, kind, measures) for cell in table.cells}
     cells = [cell for cell in table.cells if not reasons[cell]]
-    if kind is None and (sign := sign_of_accuracies(source, table, cells)):
+    sign = sign_of_accuracies(source, table, cells) if kind is None else None
+    if sign:
         raise ValueError(
             f"it may hold accuracies ('{sign[:80]}'), and accuracies cannot stand in for success rates. Add "
             "rates=accuracy to convert them, or rates=success if the numbers under the attacks are success rates."
@@ -109,10 +111,14 @@ def _success_rates(source: str, table: Table, kind: Kind | None) -> TypedRates:
     notes += [
         f"{cell.attack}: the table puts the rate of {cell.model} in doubt ({cell.row['flags']})."
         for cell in cells
-        if FAILED_RATE in cell.row and set(cell.row.get("flags", "").split(" and ")) - COMPUTED_FLAGS
+        if FAILED_RATE in cell.row and _flags(cell) - COMPUTED_FLAGS
     ]
     share = min((values[cell] for cell in clean.values()), default=1)
     return TypedRates(source, *_by_attack(cells, values), notes, share)
+
+
+def _flags(cell: Cell) -> set[str]:
+    return set(cell.row.get("flags", "").split(" and "))
 
 
 def _small_percentages(cells: list[Cell], values: dict[Cell, float]) -> list[str]:
@@ -132,8 +138,10 @@ def _by_attack(cells: list[Cell], values: dict[Cell, float]) -> tuple[list[str],
     models = list(dict.fromkeys(cell.model for cell in cells))
     columns: dict[str, dict[str, Cell]] = {}
     for cell in cells:
-        if columns.setdefault(cell.attack, {}).setdefault(cell.model, cell) is not cell:
+        column = columns.setdefault(cell.attack, {})
+        if cell.model in column:
             raise ValueError(f"{cell.model} has more than one rate for {cell.attack}. Keep one, or rename one.")
+        column[cell.model] = cell
     attacks = []
     for label, column in columns.items():
         if lacking := [model for model in models if model not in column]:
@@ -142,14 +150,15 @@ def _by_attack(cells: list[Cell], values: dict[Cell, float]) -> tuple[list[str],
         failed = np.zeros(len(models))
         if FAILED_RATE in ordered[0].row:
             failed[:] = [*fractions([replace(cell, text=cell.row[FAILED_RATE]) for cell in ordered]).values()]
-        enters_r = not any("not in R" in cell.row.get("flags", "") for cell in ordered)
+        enters_r = not any(Flag.NOT_IN_R in _flags(cell) for cell in ordered)
         attacks.append(Rates(label, np.array([values[cell] for cell in ordered]), failed, None, enters_r))
     return models, attacks
 
 
 def _with_intervals(rates: Rates, samples: int | None, attacks: int) -> Rates:
     """A try that failed could have gone either way, so it raises each upper bound."""
-    if not (known := Rates.typed(rates.label, rates.success, samples, attacks).uncertainty):
+    known = Rates.typed(rates.label, rates.success, samples, attacks).uncertainty
+    if known is None:
         return rates
     interval = known.interval[0], np.minimum(known.interval[1] + rates.failed, 1)
     unknown = rates.failed[:, None] - np.diag(rates.failed)

@@ -1,6 +1,7 @@
-"""The attacks on images that settle a doubt, each list in the order of preference."""
+"""The evaluations of images that reports suggest, each list in the order of preference."""
 
 from harness.attacks.follow_ups import FollowUp, Purpose
+from harness.core.roles import Role
 
 PGD = FollowUp("pgd", "gradients", ("linf", "l2"), settings={"steps": 50})
 AUTOATTACK = FollowUp("autoattack", "gradients", ("linf", "l2", "l1"), variant={"variant": "standard"})
@@ -25,4 +26,12 @@ FOLLOW_UPS = {
     Purpose.ON_LABELS: (HOP_SKIP_JUMP, POINTWISE),
     Purpose.WITHOUT_GRADIENTS: (SQUARE, HOP_SKIP_JUMP, POINTWISE),
     Purpose.STRONGER: (AUTOATTACK, SQUARE, FMN, HOP_SKIP_JUMP, POINTWISE),
+    Purpose.STANDARD: (AUTOATTACK,),
+    Purpose.ON_SCORES: (SQUARE,),
+    Purpose.TRANSFER: (FollowUp("transfer"),),
+    Purpose.RUNS_TO_THE_END: (FollowUp("pgd", "gradients", ("linf", "l2"), settings={"stop_early": False}),),
+    Purpose.CORRUPTION: (FollowUp("corruption", role=Role.CORRUPTION, example="corruption.fog@3"),),
+    Purpose.SHIFT: (FollowUp("clean", role=Role.CLEAN),),
+    Purpose.OUT_OF_DISTRIBUTION: (FollowUp("ood", role=Role.OUT_OF_DISTRIBUTION),),
+    Purpose.CERTIFICATE: (FollowUp("certify", role=Role.CERTIFICATE),),
 }

@@ -12,7 +12,11 @@ from harness.core.budgets import NORM_NAMES
 from harness.core.dataset import class_name
 from harness.core.examples import Example
 
-TILE, GAP, CAPTION, LEFT = 112, 8, 20, 84
+# In pixels: the side of a tile, the space between tiles, a caption's height, and the width of the row titles.
+TILE = 112
+GAP = 8
+CAPTION = 20
+LEFT = 84
 ROW_TITLES = ("original", "change\n(stretched)", "adversarial")
 
 
@@ -20,7 +24,8 @@ def examples_picture(examples: Sequence[Example], norm: str, class_names: Sequen
     """A PNG with one column per example."""
     row_height = TILE + CAPTION + GAP
     picture = Image.new("RGB", (LEFT + len(examples) * (TILE + GAP), GAP + 3 * row_height), "white")
-    draw, font = ImageDraw.Draw(picture), ImageFont.load_default(13)
+    draw = ImageDraw.Draw(picture)
+    font = ImageFont.load_default(13)
     for row, title in enumerate(ROW_TITLES):
         draw.text((GAP, GAP + row * row_height + TILE // 2), title, "black", font, anchor="lm")
     for column, example in enumerate(examples):
@@ -32,13 +37,15 @@ def examples_picture(examples: Sequence[Example], norm: str, class_names: Sequen
             (example.adversarial, f"seen as {class_name(class_names, example.prediction)}"),
         )
         for row, (pixels, caption) in enumerate(cells):
-            left, top = LEFT + column * (TILE + GAP), GAP + row * row_height
+            left = LEFT + column * (TILE + GAP)
+            top = GAP + row * row_height
             picture.paste(_tile(pixels), (left, top))
             caption = " ".join(caption.split())
             while draw.textlength(caption, font) > TILE + GAP // 2:
                 caption = caption[:-4] + "..."
             draw.text((left + TILE // 2, top + TILE + 3), caption, "black", font, anchor="ma")
-    picture.save(file := io.BytesIO(), "PNG")
+    file = io.BytesIO()
+    picture.save(file, "PNG")
     return file.getvalue()
 
 
@@ -47,7 +54,8 @@ def _tile(pixels: NDArray[np.float32]) -> Image.Image:
     levels = np.rint(pixels * 255).astype(np.uint8)
     planes = [levels.transpose(1, 2, 0)] if len(levels) == 3 else list(levels)
     across = math.ceil(math.sqrt(len(planes)))
-    tile, side = Image.new("RGB", (TILE, TILE), "white"), max(1, TILE // across)
+    tile = Image.new("RGB", (TILE, TILE), "white")
+    side = max(1, TILE // across)
     for index, plane in enumerate(planes):
         image = Image.fromarray(plane).resize((side, side), Image.Resampling.NEAREST)
         tile.paste(image, (index % across * side, index // across * side))

@@ -1,0 +1,167 @@
+"""From evidence, or from a table of rates, to a document."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from harness.analysis.accuracy import Accuracy
+from harness.analysis.corruptions import CorruptionEvidence
+from harness.analysis.document import (
+    AttackRow,
+    Document,
+    Note,
+    ProtocolRow,
+    StoredAttackRow,
+    StoredDocument,
+    StoredModelRow,
+)
+from harness.analysis.estimates import mean_estimate
+from harness.analysis.evidence import Column, Evidence
+from harness.analysis.groups import group_models
+from harness.analysis.next_attack import usual_attack
+from harness.analysis.notes import evidence_notes, flag_notes, notes_on_bounds, warning_rows
+from harness.analysis.ranking import Rates, differences, in_rank_order, ranked_models, ranking_verdict
+from harness.analysis.rates.table import TypedRates
+from harness.analysis.sections.base import SectionInputs
+from harness.analysis.sections.curves import CurveSection
+from harness.analysis.sections.registry import SECTIONS
+from harness.attacks.domain import Domain
+from harness.attacks.follow_ups import Purpose
+from harness.core.errors import HarnessError
+from harness.core.outcomes import Status
+from harness.stats.intervals import Scores
+
+if TYPE_CHECKING:
+    from harness.analysis.query import Query
+
+
+def compare_typed(table: TypedRates, samples: int | None) -> Document:
+    """Rank a table of rates. With `samples`, the number that they are out of, it gets intervals."""
+    rates = table.for_ranking(samples)
+    models = ranked_models(table.models, rates)
+    return Document(
+        dataset=table.source,
+        samples=samples,
+        verdict=ranking_verdict(models),
+        notes=[*map(Note, table.notes), *flag_notes(rates)],
+        attacks=[AttackRow(label=attack.label, flags=attack.flags) for attack in rates],
+        models=in_rank_order(models),
+        differences=differences(table.models, rates),
+    )
+
+
+def compare_evidence(evidence: Evidence, query: "Query", by: str | None) -> StoredDocument:
+    """Rank stored models, and compute every section. `by` is the full key of the setting that groups them."""
+    _require_common_samples(evidence)
+    rates = []
+    scores = {}
+    for column in evidence.columns:
+        column_rates, scores[column.choice.label] = _success_rates(evidence, column)
+        rates.append(column_rates)
+    accuracy = Accuracy(evidence)
+    models = _model_rows(evidence, rates, accuracy)
+    corruptions = CorruptionEvidence(evidence, query.baseline)
+    inputs = SectionInputs(evidence, query, in_rank_order(models), accuracy, corruptions)
+    sections = [section.compute(inputs) for section in SECTIONS]
+
+    notes = [Note(text) for text in (*notes_on_bounds(evidence), *evidence_notes(evidence))]
+    notes += [Note(text, on_card=False) for text in evidence.damage_notes]
+    notes += flag_notes(rates)
+    notes += [Note(text) for section in sections for text in section.notes()]
+    checked_runs = [run.run_id for model in corruptions.models for run in evidence.catalogue.evaluations_of(model)]
+    document = StoredDocument(
+        dataset=evidence.data.name,
+        samples=len(evidence.common),
+        verdict=ranking_verdict(models) if rates else _verdict_without_attacks(evidence.domain),
+        notes=notes,
+        attacks=[_attack_row(evidence, *pair) for pair in zip(evidence.columns, rates, strict=True)],
+        models=inputs.ranked,
+        differences=differences(evidence.names, rates),
+        warnings=warning_rows(evidence),
+        sections=sections,
+        domain=evidence.domain,
+        data_hash=evidence.first_run.data_hash,
+        protocol=ProtocolRow(
+            seed=evidence.seed,
+            samples_wanted=evidence.samples_wanted,
+            repeats_wanted=evidence.repeats_asked,
+            samples=len(evidence.common),
+            accuracy_samples=evidence.prefix,
+        ),
+        sample_ids=_sample_ids(evidence),
+        class_names=evidence.class_names,
+        query=query,
+        baseline_run_id=corruptions.baseline.run_id if corruptions.baseline else None,
+        checked_runs=checked_runs,
+    )
+    if not (by and rates):
+        return document
+    grouping = group_models(by, evidence.models, models, scores, document.section(CurveSection).exact_medians())
+    return replace(document.with_notes(grouping.notes), grouping=grouping)
+
+
+def _require_common_samples(evidence: Evidence) -> None:
+    if evidence.columns and not len(evidence.common):
+        weakest = int(np.argmin(evidence.correct.sum(1)))
+        raise HarnessError(
+            f"None of the {len(evidence.samples)} stored samples is classified correctly by every model; "
+            f"{evidence.models[weakest].name} gets {evidence.correct[weakest].sum()} right. "
+            "Leave it out with exclude=NAME, or add fill=true to attack more samples."
+        )
+
+
+def _success_rates(evidence: Evidence, column: Column) -> tuple[Rates, Scores]:
+    """On the common samples: each model's rate, and its score per sample."""
+    status = column.status(column.choice.budget, evidence.repeats[column], evidence.reach)[:, :, evidence.common]
+    broken = status == Status.BROKEN
+    failed = status == Status.FAILED
+    scores = Scores(broken.mean(1), (broken | failed).mean(1))
+    # Whole counts over one denominator, so that equal rates tie exactly.
+    tries = status[0].size
+    success_rate = broken.sum((1, 2)) / tries
+    failed_rate = failed.sum((1, 2)) / tries
+    rates = Rates.measured(column.choice.label, success_rate, failed_rate, scores, len(evidence.columns))
+    return replace(rates, enters_r=evidence.enters_r(column)), scores
+
+
+def _model_rows(evidence: Evidence, rates: list[Rates], accuracy: Accuracy) -> list[StoredModelRow]:
+    """In the order of the evidence."""
+    ranked = ranked_models(evidence.names, rates)
+    return [
+        StoredModelRow(
+            **vars(ranked[index]),
+            clean_accuracy=mean_estimate(accuracy.clean[index]),
+            hash=model.hash,
+            run_id=model.run_id,
+            runs={column.choice.label: [run.run_id for run in column.runs[index]] for column in evidence.columns},
+            settings=model.settings,
+            doubts={column.choice.label: evidence.checks_fired(model, column) for column in evidence.columns},
+        )
+        for index, model in enumerate(evidence.models)
+    ]
+
+
+def _attack_row(evidence: Evidence, column: Column, rates: Rates) -> StoredAttackRow:
+    return StoredAttackRow(
+        label=column.choice.label,
+        flags=rates.flags,
+        record=column.choice.attack,
+        selector=column.choice.selector,
+        budget=column.choice.budget,
+        repeats=evidence.repeats[column],
+        deterministic=column.deterministic,
+    )
+
+
+def _sample_ids(evidence: Evidence) -> list[int] | list[str]:
+    if paths := evidence.sample_table["paths"]:
+        return [paths[position] for position in evidence.common]
+    return evidence.samples["id"][evidence.common].tolist()
+
+
+def _verdict_without_attacks(domain: Domain) -> str:
+    verdict = "No attack has run, so there is no R."
+    if corruption := usual_attack(domain, Purpose.CORRUPTION):
+        verdict += f" Corruptions enter it when named, as in attacks=[{corruption.example}]."
+    return verdict

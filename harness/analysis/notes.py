@@ -1,0 +1,109 @@
+"""What a reader must know about the evidence behind the figures."""
+
+from collections.abc import Sequence
+
+from harness.analysis.document import Note, WarningRow
+from harness.analysis.evidence import Column, Evidence
+from harness.analysis.gaps import filling_commands, name_list
+from harness.analysis.ranking import Flag, Rates
+from harness.analysis.sections.shift import notes_on_nan_outputs
+from harness.core.budgets import UNBUDGETED
+from harness.core.outcomes import Status
+from harness.stats.summary import causes_text, unanswered_text
+from harness.store.models import StoredModel
+
+
+def warning_rows(evidence: Evidence) -> list[WarningRow]:
+    rows = []
+    for warning in evidence.warnings:
+        commands = filling_commands([warning.next_step], evidence.catalogue.store.location)
+        rows.append(WarningRow(warning.model.name, warning.check, warning.message, commands[0] if commands else ""))
+    return rows
+
+
+def flag_notes(attacks: Sequence[Rates]) -> list[Note]:
+    notes = []
+    for attack in attacks:
+        if flags := attack.flags:
+            reasons = "; ".join(_flag_text(flag, attack) for flag in flags)
+            # Saturation only keeps an attack from telling models apart, and a card is about one model.
+            on_card = Flag.SATURATED not in flags or Flag.ATTACK_FAILED in flags
+            notes.append(Note(f"{attack.label}: {reasons}.", on_card))
+    return notes
+
+
+def notes_on_bounds(evidence: Evidence) -> list[str]:
+    """Why figures are bounds: NaN outputs, and failed tries."""
+    notes = []
+    for model, unanswered in zip(evidence.models, evidence.unanswered[:, : evidence.prefix], strict=True):
+        if unanswered.any():
+            notes.append(f"{model.name}: its {unanswered_text(unanswered)}")
+    for column in evidence.columns:
+        notes += _notes_on_failed_tries(evidence, column)
+    return notes + notes_on_nan_outputs(evidence)
+
+
+def evidence_notes(evidence: Evidence) -> list[str]:
+    """Where the evidence is less than was asked for, or other than a reader would assume."""
+    notes = []
+    found = len(evidence.common)
+    requested = evidence.samples_wanted
+    if evidence.short_of_samples:
+        notes.append(f"The stored runs hold only {found} of {requested} common samples. fill=true attacks the rest.")
+    elif evidence.columns and found < requested < evidence.first_run.test_size:
+        notes.append(f"The whole test split holds only {found} of {requested} common samples.")
+    for column in evidence.columns:
+        notes += [f"{column.choice.label}: {note}" for note in _notes_on_attack(evidence, column)]
+    notes += [f"{model.name}: {note}." for model in evidence.models for note in model.behaviour.notes]
+    if evidence.data.source.corruption and not evidence.data.source.published:
+        notes.append(evidence.domain.corruptions.generated_note)
+    by_hash: dict[str, list[StoredModel]] = {}
+    for model in evidence.models:
+        by_hash.setdefault(model.hash, []).append(model)
+    notes += [f"These are one model: {name_list(twins)}." for twins in by_hash.values() if len(twins) > 1]
+    return notes + evidence.notes
+
+
+def _flag_text(flag: Flag, attack: Rates) -> str:
+    match flag:
+        case Flag.NOT_IN_R:
+            return "its source is one of the compared models, so it is shown but left out of R"
+        case Flag.WITHIN_NOISE:
+            return "its spread is within noise, so its share of each R could be anything from 0 to 1"
+        case Flag.SATURATED:
+            how_often = "nearly always" if attack.success.min() > 0.5 else "hardly ever"
+            return f"it is saturated ({how_often} succeeds), so it says little about these models"
+        case Flag.ATTACK_FAILED:
+            return (
+                "it could not run on some samples. Its rates are shown as bounds, R counts verified "
+                "successes, and ranks assume that the failed tries would have succeeded"
+            )
+
+
+def _notes_on_failed_tries(evidence: Evidence, column: Column) -> list[str]:
+    budget = column.choice.budget
+    repeats = evidence.repeats[column]
+    models_by_causes: dict[str, list[StoredModel]] = {}
+    for model, outcomes in zip(evidence.models, column.outcomes, strict=True):
+        failed = outcomes.status(budget, repeats)[:, : evidence.reach] == Status.FAILED
+        if failed.any():
+            causes = causes_text(outcomes.causes(budget, repeats)[:, : evidence.reach][failed])
+            models_by_causes.setdefault(causes, []).append(model)
+    return [
+        f"{column.choice.label}: tries on {name_list(models)} failed because of {causes}."
+        for causes, models in models_by_causes.items()
+    ]
+
+
+def _notes_on_attack(evidence: Evidence, column: Column) -> list[str]:
+    notes = []
+    if evidence.short_of_repeats(column):
+        shared = evidence.repeats[column]
+        notes.append(f"the models share only {shared} of {column.repeats_wanted} repeats. fill=true runs the rest.")
+    notes += dict.fromkeys(note for runs in column.runs for note in runs[-1].notes)
+    method = column.choice.attack.method
+    if method.skips_survivors:
+        notes.append("samples that survived a larger budget were assumed to survive smaller ones.")
+    if method.starts_adversarial and column.choice.budget == UNBUDGETED:
+        notes.append("without a budget it succeeds at its verified start, so it cannot separate models.")
+    return notes

@@ -1,0 +1,255 @@
+"""Every metric by class, or by a column of the user's data."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import Annotated, Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from harness.analysis.display import CardPart, Placement, Table
+from harness.analysis.document import StoredDocument
+from harness.analysis.estimates import Estimate, NoEstimate, Worse, rate_estimate
+from harness.analysis.evidence import Evidence
+from harness.analysis.row_fields import NOT_IN_JSON
+from harness.analysis.sections.base import Section, SectionInputs
+from harness.analysis.sections.certificates import stored_certificates
+from harness.analysis.wording import MISSING, estimate_text
+from harness.core.errors import HarnessError, suggest
+from harness.core.outcomes import Records
+from harness.stats.answers import certified_at, unanswered, wrong_answers
+from harness.stats.calibration import calibration
+from harness.stats.intervals import ALPHA, Scores, rate_interval
+
+BY_CLASS = "class"
+# With fewer, an interval can span 35 points.
+FEWEST_SAMPLES = 30
+MOST_VALUES = 1000
+EMPTY = "(empty)"
+TOO_SMALL = "too small to judge"
+
+
+class Basis(Enum):
+    """The samples that a metric is taken over."""
+
+    # Clean accuracy, which has the most samples and so gives a slice's size.
+    WHOLE_SLICE = auto()
+    # A success rate, which the table of slices leaves to the JSON.
+    CORRECT_SAMPLES = auto()
+    EVALUATED_SAMPLES = auto()
+
+
+@dataclass(frozen=True)
+class SliceRow:
+    model: str
+    column: str
+    metric: str
+    slice: str
+    samples: int
+    value: Estimate | NoEstimate
+    too_small: bool
+    worst: bool
+    # Whether the worst slice trails all the others together.
+    beyond_noise: bool
+    basis: Annotated[Basis, NOT_IN_JSON]
+
+
+@dataclass(frozen=True)
+class _Metric:
+    """One model's score per sample, on a prefix of the order."""
+
+    name: str
+    scores: Scores
+    worse: Worse = "low"
+    basis: Basis = Basis.EVALUATED_SAMPLES
+
+
+@dataclass(frozen=True)
+class _Slicing:
+    """One model's samples, cut by one column."""
+
+    model: str
+    column: str
+    slices: list[str]
+    # Shaped (slice, sample).
+    members: NDArray[np.bool_]
+
+    def row(self, metric: str, index: int, samples: int, value: Estimate | NoEstimate, basis: Basis) -> SliceRow:
+        return SliceRow(
+            model=self.model,
+            column=self.column,
+            metric=metric,
+            slice=self.slices[index],
+            samples=samples,
+            value=value,
+            too_small=samples < FEWEST_SAMPLES,
+            worst=False,
+            beyond_noise=False,
+            basis=basis,
+        )
+
+
+@dataclass(frozen=True)
+class SliceSection(Section):
+    slices: list[SliceRow]
+    data_has_columns: Annotated[bool, NOT_IN_JSON]
+
+    @classmethod
+    def compute(cls, inputs: SectionInputs) -> Self:
+        evidence = inputs.evidence
+        rows = []
+        for column in inputs.query.slices:
+            slices, members = _slices_of(evidence, column)
+            for index, model in enumerate(evidence.models):
+                slicing = _Slicing(model.name, column, slices, members)
+                correct = inputs.accuracy.clean.low[index] > 0
+                for metric in _metrics(inputs, index):
+                    rows += _rate_rows(slicing, metric, correct)
+                if model.behaviour.access != "labels":
+                    rows += _calibration_rows(slicing, evidence.clean[index][: evidence.prefix])
+        return cls(rows, bool(evidence.sample_table["slices"]))
+
+    def tables(self, document: StoredDocument) -> list[Table]:
+        return [self._worst_slice_table(), self._slice_table()]
+
+    def card_part(self, document: StoredDocument) -> CardPart:
+        safeguards = []
+        if weak := dict.fromkeys(f"{row.column} {row.slice}" for row in self.slices if row.beyond_noise):
+            safeguards.append(
+                f"These slices trail the rest beyond noise: {', '.join(weak)}. Gather more of them, and track them."
+            )
+        not_tested = []
+        if not self.data_has_columns:
+            not_tested.append("Slices other than the class, since the data has no such columns.")
+        return CardPart("Worst slices", [self._worst_slice_table()], safeguards=safeguards, not_tested=not_tested)
+
+    def _worst_slice_table(self) -> Table:
+        grouped: dict[tuple[str, str, str], list[SliceRow]] = {}
+        for row in self.slices:
+            grouped.setdefault((row.model, row.column, row.metric), []).append(row)
+        rows = []
+        for (model, column, metric), slices in grouped.items():
+            small = f"{sum(row.too_small for row in slices)} of {len(slices)}"
+            worst = next((row for row in slices if row.worst), None)
+            if worst:
+                name = f"{worst.slice} *" if worst.beyond_noise else worst.slice
+                rows.append([model, column, metric, name, str(worst.samples), estimate_text(worst.value), small])
+            elif slices[0].basis is Basis.WHOLE_SLICE:
+                # No other metric has more samples, so this line speaks for all.
+                reason = TOO_SMALL if len(slices) > 1 else "only one"
+                rows.append([model, column, "all", reason, MISSING, MISSING, small])
+        header = ["model", "by", "metric", "worst slice", "samples", "value", TOO_SMALL]
+        caption = "In %. Some slice is always last; * marks one that is worse than the rest beyond noise."
+        return Table("Worst slices", header, rows, caption, text_columns=4, model_column=0)
+
+    def _slice_table(self) -> Table:
+        metrics = list(dict.fromkeys(row.metric for row in self.slices if row.basis is not Basis.CORRECT_SAMPLES))
+        values = {(row.model, row.column, row.slice, row.metric): row.value for row in self.slices}
+        wholes = {(row.model, row.column, row.slice): row for row in self.slices if row.basis is Basis.WHOLE_SLICE}
+        rows = []
+        for key, whole in wholes.items():
+            size = f"{whole.samples} ({TOO_SMALL})" if whole.too_small else str(whole.samples)
+            cells = [estimate_text(values.get((*key, metric), NoEstimate())) for metric in metrics]
+            rows.append([whole.model, f"{whole.column}: {whole.slice}", size, *cells])
+        header = ["model", "slice", "samples", *metrics]
+        return Table("Slices", header, rows, "In %, with 95% intervals.", text_columns=2, placement=Placement.APPENDIX)
+
+
+def slice_columns(evidence: Evidence) -> dict[str, list[str]]:
+    """Every column that the samples can be sliced by, with its value for each sample."""
+    names = evidence.class_names
+    columns = {BY_CLASS: [names[label] if names else str(label) for label in evidence.clean[0]["label"].tolist()]}
+    for column, texts in evidence.sample_table["slices"].items():
+        columns[column] = [text or EMPTY for text in texts]
+    return columns
+
+
+def _slices_of(evidence: Evidence, column: str) -> tuple[list[str], NDArray[np.bool_]]:
+    """The column's distinct values, and which samples have each."""
+    columns = slice_columns(evidence)
+    if column not in columns:
+        raise HarnessError(f"{evidence.data.name} has no column {column}. {suggest(column, columns)}")
+    values = np.array(columns[column][: evidence.samples_wanted])
+    slices = sorted(set(values.tolist()), key=_numbers_in_order)
+    if len(slices) > MOST_VALUES:
+        raise HarnessError(f"The column {column} has over {MOST_VALUES:,} values. Slice by one with fewer.")
+    return slices, values == np.array(slices)[:, None]
+
+
+def _numbers_in_order(text: str) -> tuple[int, str]:
+    return len(text) if text.isdigit() else 0, text
+
+
+def _metrics(inputs: SectionInputs, index: int) -> Iterator[_Metric]:
+    evidence = inputs.evidence
+    accuracy = inputs.accuracy
+    yield _Metric("clean accuracy", accuracy.clean[index], basis=Basis.WHOLE_SLICE)
+    for case in accuracy.worst_cases:
+        yield _Metric(f"worst case, {case.name}", case.survived[index])
+    for column in evidence.columns:
+        held = accuracy.held(column, column.choice.budget)
+        yield _Metric(f"robust accuracy, {column.choice.label}", held[index])
+        yield _Metric(f"success rate, {column.choice.label}", accuracy.lost(held)[index], "high", Basis.CORRECT_SAMPLES)
+    clean = evidence.clean[index]
+    for edition in inputs.corruptions.editions:
+        wrong = wrong_answers(edition.trials[index], clean["label"][: edition.samples])
+        errors = Scores(wrong.low.mean((0, 1)), wrong.high.mean((0, 1)))
+        yield _Metric(f"corruption error, {edition.name}", errors, "high")
+    for run, trials in stored_certificates(evidence, evidence.models[index]):
+        yield _Metric(f"certified accuracy, {run.title}", certified_at(trials, clean, run.eps))
+
+
+def _rate_rows(slicing: _Slicing, metric: _Metric, correct: NDArray[np.bool_]) -> list[SliceRow]:
+    size = min(slicing.members.shape[1], len(metric.scores.low))
+    members = slicing.members[:, :size]
+    if metric.basis is Basis.CORRECT_SAMPLES:
+        members = members & correct[:size]
+    fewest = members @ metric.scores.low[:size]
+    most = members @ metric.scores.high[:size]
+    counts = members.sum(1)
+    rows = []
+    for index, count in enumerate(counts.tolist()):
+        value = rate_estimate(fewest[index], most[index], count, metric.worse)
+        rows.append(slicing.row(metric.name, index, count, value, metric.basis))
+    worst = _worst(rows, metric.worse)
+    if worst is not None:
+        # Some slice is always last. This asks whether it lies apart from all the others together.
+        alpha = ALPHA / sum(not row.too_small for row in rows)
+        low, high = rate_interval(fewest[worst], most[worst], counts[worst], alpha)
+        rest_low, rest_high = rate_interval(_rest(fewest, worst), _rest(most, worst), _rest(counts, worst))
+        apart = high < rest_low if metric.worse == "low" else low > rest_high
+        rows[worst] = replace(rows[worst], worst=True, beyond_noise=bool(apart))
+    return rows
+
+
+def _rest(totals: NDArray[Any], left_out: int) -> float:
+    return totals.sum() - totals[left_out]
+
+
+def _calibration_rows(slicing: _Slicing, samples: Records) -> list[SliceRow]:
+    rows = []
+    for index, members in enumerate(slicing.members):
+        chosen = samples[members[: len(samples)]]
+        value: Estimate | NoEstimate = NoEstimate((0, 1))
+        if len(chosen):
+            result = calibration(chosen["confidence"], chosen["prediction"] == chosen["label"], unanswered(chosen))
+            value = Estimate(result.ece, result.bounds, result.interval)
+        rows.append(slicing.row("ECE", index, len(chosen), value, Basis.EVALUATED_SAMPLES))
+    worst = _worst(rows, "high")
+    if worst is not None:
+        rows[worst] = replace(rows[worst], worst=True)
+    return rows
+
+
+def _worst(rows: list[SliceRow], worse: Worse) -> int | None:
+    """The index of the worst slice among those that are large enough, if there are two or more of those."""
+    judged = {
+        index: row.value.value
+        for index, row in enumerate(rows)
+        if isinstance(row.value, Estimate) and not row.too_small
+    }
+    if len(judged) < 2:
+        return None
+    pick = min if worse == "low" else max
+    return pick(judged, key=lambda index: judged[index])

@@ -1,0 +1,63 @@
+"""Figures as the text of a table's cell or of a sentence."""
+
+from collections.abc import Sequence
+
+from harness.analysis.estimates import Bounded, Estimate, Interval, NoEstimate
+from harness.analysis.ranking import ModelRow
+from harness.stats.figures import Bounds, bounds_text
+
+MISSING = "-"
+WARNING_MARK = "?"
+
+
+def percent(bounds: Bounds, interval: Interval | None = None) -> str:
+    """Such as `12.5`, or `12.5 to 50.0 [9.1, 55.2]`."""
+    text = bounds_text(100 * bounds[0], 100 * bounds[1], ".1f")
+    if interval:
+        text += f" [{100 * interval[0]:.1f}, {100 * interval[1]:.1f}]"
+    return text
+
+
+def value_text(figure: Bounded | NoEstimate) -> str:
+    """In percent, without the interval."""
+    return MISSING if isinstance(figure, NoEstimate) else percent(figure.bounds)
+
+
+def estimate_text(estimate: Estimate | NoEstimate) -> str:
+    """In percent, with the interval."""
+    return MISSING if isinstance(estimate, NoEstimate) else percent(estimate.bounds, estimate.interval)
+
+
+def estimate_in_words(estimate: Estimate) -> str:
+    """For a sentence, where no caption gives the unit."""
+    low, high = estimate.interval
+    return f"{percent(estimate.bounds)}% [{100 * low:.1f}, {100 * high:.1f}]"
+
+
+def rounded_in_words(bounds: Bounds) -> str:
+    """In whole percent, worded so that it reads well after "from" and "to"."""
+    low, high = (f"{end:.0%}" for end in bounds)
+    return low if low == high else f"between {low} and {high}"
+
+
+def points(bounds: Bounds | None) -> str:
+    """A difference in percentage points, with its sign."""
+    if bounds is None:
+        return MISSING
+    # Adding zero turns -0.0 into 0.0.
+    return bounds_text(100 * bounds[0] + 0, 100 * bounds[1] + 0, "+.1f")
+
+
+def success_text(model: ModelRow, label: str, *, with_interval: bool = True) -> str:
+    rate = model.success_rate[label]
+    interval = model.success_rate_interval[label] if with_interval else None
+    return warning_mark(model, [label]) + percent((rate, rate + model.attack_failed_rate[label]), interval)
+
+
+def warning_mark(model: ModelRow, labels: Sequence[str]) -> str:
+    """The prefix of a figure that rests on these attacks, if each of them has a masking warning."""
+    return f"{WARNING_MARK} " if model.has_warnings_on_all(labels) else ""
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

@@ -1,0 +1,84 @@
+"""The release gate from Python. The gate command prints and writes through the same object."""
+
+import json
+import os
+from typing import TYPE_CHECKING, Any
+
+from harness.analysis.datasets import Data
+from harness.analysis.gate import GateReport, GateRequest, Verdict, gate_evidence, gate_report
+from harness.analysis.gathering import Fill, gather_or_fill
+from harness.analysis.serialise import gate_json, row_json
+from harness.report.files import checked_report_path, write_report
+from harness.report.frames import data_frame
+from harness.report.text import gate_text
+from harness.store.base import Store
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+GATE_SUFFIXES = (".json",)
+
+
+class GateResult:
+    """Whether a candidate is no worse than its baseline."""
+
+    def __init__(self, report: GateReport) -> None:
+        self._report = report
+
+    def __repr__(self) -> str:
+        return gate_text(self._report)
+
+    def __bool__(self) -> bool:
+        """As `passed`, so that `assert result` cannot let a failed gate through."""
+        return self.passed
+
+    @property
+    def passed(self) -> bool:
+        """False for an inconclusive gate too."""
+        return self._report.verdict == "pass"
+
+    @property
+    def verdict(self) -> Verdict:
+        """`pass`, `fail` or `inconclusive`."""
+        return self._report.verdict
+
+    @property
+    def checks(self) -> "DataFrame":
+        """One row for clean accuracy and one for each worst case. `low` and `high` are the drop's 95% interval."""
+        return data_frame(map(row_json, self._report.checks))
+
+    @property
+    def notes(self) -> list[str]:
+        return list(self._report.notes)
+
+    @property
+    def warnings(self) -> "DataFrame":
+        """What the masking checks found, with the command to run next."""
+        return data_frame(map(row_json, self._report.warnings))
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `write` puts in the file."""
+        return gate_json(self._report)
+
+    def write(self, path: str | os.PathLike[str]) -> None:
+        """Write the verdict and the checks.
+
+        Args:
+            path: A `.json` file.
+        """
+        write_report(checked_report_path(path, GATE_SUFFIXES), json.dumps(self.to_dict(), indent=2) + "\n")
+
+
+def run_gate(
+    store: Store, request: GateRequest, data: Data | str | None = None, fill: Fill | None = None
+) -> GateResult:
+    """Gate one stored model against another.
+
+    Args:
+        store: Any open store that holds both.
+        request: The models, the attacks and the margin.
+        data: The data, or a pattern for its name. The default is what the models share.
+        fill: Computes what is missing. Without it, a gap raises MissingEvidence.
+    """
+    evidence = gather_or_fill(store, lambda catalogue: gate_evidence(catalogue, request, data), fill, common=False)
+    return GateResult(gate_report(evidence, request.max_drop))

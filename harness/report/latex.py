@@ -1,0 +1,66 @@
+"""A comparison's main tables as LaTeX floats."""
+
+from collections.abc import Sequence
+
+from harness.analysis.display import Placement, Table
+from harness.analysis.document import Document, StoredDocument
+from harness.report.tables import group_sentences, group_table, headline, ranking_table, section_tables
+
+LATEX_ESCAPES = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "×": r"\(\times\)",
+    "≤": r"\(\leq\)",
+    "±": r"\(\pm\)",
+    # After a row's end, these would be read as arguments of the line break.
+    "[": "{[}",
+    "]": "{]}",
+    "*": "{*}",
+}
+
+
+def latex(document: Document) -> str:
+    """Floats for `\\input`. They need booktabs, and graphicx to shrink a table that is too wide."""
+    floats = []
+    if document.attacks:
+        remarks = [f"{headline(document)}.", document.verdict]
+        remarks += [warning.message for warning in document.warnings]
+        remarks += [note.text for note in document.notes]
+        floats.append(_float(ranking_table(document), remarks))
+    if isinstance(document, StoredDocument) and document.grouping:
+        floats.append(_float(group_table(document, document.grouping), group_sentences(document.grouping)))
+    floats += map(_float, section_tables(document, Placement.EVERYWHERE, Placement.PAPER))
+    return "% Needs \\usepackage{booktabs,graphicx}\n" + "\n".join(floats)
+
+
+def _float(table: Table, remarks: Sequence[str] = ()) -> str:
+    caption = _escaped(" ".join([f"{table.title}.", table.caption, *remarks]))
+    alignment = "l" * table.text_columns + "r" * (len(table.header) - table.text_columns)
+    lines = [
+        r"\begin{table}[htbp]",
+        r"\centering",
+        r"\caption{" + caption + "}",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+        r"\begin{tabular}{" + alignment + "}",
+        r"\toprule",
+        _row(table.header),
+        r"\midrule",
+        *map(_row, table.rows),
+        r"\bottomrule",
+        r"\end{tabular}}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _row(cells: list[str]) -> str:
+    return " & ".join(map(_escaped, cells)) + r" \\"
+
+
+def _escaped(text: str) -> str:
+    return "".join(LATEX_ESCAPES.get(character, character) for character in text).replace("--", "-{}-")

@@ -10,6 +10,8 @@ from harness.store.attacks import AttackRecord
 
 def is_present(attack: AttackRecord) -> bool | None:
     """Whether running the attack now would give this version. None if its code cannot be found."""
+    if attack.from_python:
+        return None
     version = present_version("own" if attack.is_own else attack.kind, attack.settings)
     if version is None:
         return None

@@ -12,7 +12,7 @@ from harness.analysis.evidence import Evidence, Scope
 from harness.analysis.gaps import printed_location
 from harness.analysis.gathering import gather
 from harness.analysis.next_attack import all_follow_ups, untested
-from harness.analysis.provenance import identity_table, note_on_reproducing, reproducing_commands
+from harness.analysis.provenance import identity_table, notes_on_reproducing, reproducing_commands
 from harness.analysis.query import Query
 from harness.analysis.sections.metrics import MetricSection
 from harness.analysis.sections.slices import slice_columns
@@ -94,7 +94,7 @@ def card_content(evidence: Evidence, request: CardRequest) -> CardContent:
         CardSection("Model and data", tables=[identity_table(evidence)]),
         CardSection(
             "Reproduce",
-            [note_on_reproducing(model)],
+            notes_on_reproducing(evidence),
             commands=[*reproducing_commands(evidence), card_command(model.name, request.dataset, request.baseline)],
         ),
     ]

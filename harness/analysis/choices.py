@@ -28,7 +28,7 @@ class Selector:
     name: str
     # Flat, and spelled as on a command line.
     settings: dict[str, str]
-    # What to run if nothing matches.
+    # What to run if no stored attack matches.
     spec: AttackSpec
 
     @classmethod
@@ -59,12 +59,9 @@ class Selector:
             settings = {key: value for key, value in flatten(attack.settings).items() if key in keys}
             # The setting `name` is spelled as part of the label.
             text = attack.label + head.removeprefix(self.name) if "name" in keys else head
-            for key, value in settings.items():
-                if key in attack.changed and key not in self.settings and key != "name":
-                    text += f":{key}={value}"
-            text += at + budget
-            spec = AttackSpec.parse(text)
-            variants[text] = replace(self, text=text, settings=self.settings | settings, spec=spec)
+            added = [key for key in settings if key in attack.changed and key not in (*self.settings, "name")]
+            text += "".join(f":{key}={settings[key]}" for key in added) + at + budget
+            variants[text] = replace(self, text=text, settings=self.settings | settings)
         return [variants[text] for text in sorted(variants)] or [self]
 
 

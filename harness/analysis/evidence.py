@@ -202,6 +202,9 @@ class Evidence:
         """What is left to compute if the first `positions` of the order are to be complete."""
         gaps = []
         for column in self.columns:
+            if column.choice.attack.from_python:
+                # Only its caller has the object.
+                continue
             protocol = Protocol(samples=self.samples_wanted, repeats=column.repeats_wanted, seed=self.seed)
             coverage = column.covered(column.choice.budget, column.repeats_wanted)
             for model, covered in zip(self.models, coverage, strict=True):

@@ -142,6 +142,11 @@ def _choices(attacks: Sequence[str | Choice], stored: _Stored) -> tuple[list[Cho
                 continue
             choice = found
         lacking = [model for model, usable in stored.usable.items() if not choice.answered_by(usable)]
+        if lacking and choice.attack.from_python:
+            raise HarnessError(
+                f"{_why_lacking(choice, lacking, stored)} That attack is a Python object, so no command can run it. "
+                "Pass it to harness.evaluate with this store, or choose other attacks with attacks=[...]."
+            )
         if lacking:
             protocol = stored.protocol_like(choice.runs_in(runs))
             gaps += [stored.data.gap(model, choice.spec, protocol) for model in lacking]

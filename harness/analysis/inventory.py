@@ -28,12 +28,12 @@ def inventory(catalogue: Catalogue, models: list[StoredModel]) -> Inventory:
     rows = []
     for model in models:
         attacks = _attack_rows(model, catalogue.evaluations_of(model))
-        attacks += [[title, "missing", ""] for title, gap in gaps if gap.model is model]
+        attacks += [[title, "missing", ""] for owner, title, _ in gaps if owner is model]
         head = [model.name, model.run_id[:8], model.spec.dataset, f"{model.facts['test_accuracy']:.1%}"]
         for attack in attacks or [["none yet", "", ""]]:
             rows.append(head + attack)
             head = [""] * len(head)
-    return Inventory(Table("Models", HEADER, rows, text_columns=len(HEADER)), [gap for _, gap in gaps])
+    return Inventory(Table("Models", HEADER, rows, text_columns=len(HEADER)), [gap for _, _, gap in gaps if gap])
 
 
 def _attack_rows(model: StoredModel, runs: Sequence[Evaluation]) -> list[list[str]]:
@@ -59,8 +59,11 @@ def _attack_row(model: StoredModel, runs: Sequence[Evaluation]) -> list[str]:
     return [title, answers, ", ".join(dict.fromkeys(sizes))]
 
 
-def _gaps(catalogue: Catalogue, models: list[StoredModel]) -> list[tuple[str, Gap]]:
-    """What another listed model has on the same dataset, or a damaged run once held, each with its title."""
+def _gaps(catalogue: Catalogue, models: list[StoredModel]) -> list[tuple[StoredModel, str, Gap | None]]:
+    """What another listed model has on the same dataset, or a damaged run once held.
+
+    Each comes with its title, and with its gap unless the attack is a Python object, which no command can run.
+    """
     by_samples: dict[tuple[str, int], list[Evaluation]] = {}
     for model in models:
         for run in catalogue.records_of(model):
@@ -80,7 +83,8 @@ def _gaps(catalogue: Catalogue, models: list[StoredModel]) -> list[tuple[str, Ga
             for model in usable:
                 if not choice.answered_by(usable[model]):
                     gap = Data(dataset, model.data).gap(model, choice.spec, protocol)
-                    gaps.append((choice.selector + _seed_note(seed), gap))
+                    title = choice.selector + _seed_note(seed)
+                    gaps.append((model, title, None if choice.attack.from_python else gap))
     return gaps
 
 

@@ -112,7 +112,7 @@ def _next_step(
 ) -> Gap | None:
     attack = attempt.attack
     spec = None
-    if finding.same_attack_with:
+    if finding.same_attack_with and not attack.from_python:
         spec = attack.spec(attempt.budget, **finding.same_attack_with)
     elif finding.purpose:
         failed = [other.attack for other in attempts if other.attack.norm == attack.norm and len(other.failures)]

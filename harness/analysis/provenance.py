@@ -33,12 +33,13 @@ def identity_table(evidence: Evidence) -> Table:
     return Table("Model and data", ["", ""], rows, text_columns=2)
 
 
-def note_on_reproducing(model: StoredModel) -> str:
-    if not model.spec.origin:
-        return "In an empty store these commands train the model again. On other hardware its weights will differ."
-    if model.spec.origin.format == "memory" or model.data.name == MEMORY:
-        return "The model was evaluated from memory, so harness.evaluate must be called again with these settings."
-    return "These commands use the store's copy of the model. Add force=true to compute everything again."
+def notes_on_reproducing(evidence: Evidence) -> list[str]:
+    (model,) = evidence.models
+    notes = [_note_on_the_model(model)]
+    runs = evidence.catalogue.evaluations_of(model)
+    if objects := dict.fromkeys(run.title for run in runs if run.attack.from_python):
+        notes.append(f"These attacks were Python objects, so no command runs them: {', '.join(objects)}.")
+    return notes
 
 
 def reproducing_commands(evidence: Evidence) -> list[str]:
@@ -52,9 +53,19 @@ def reproducing_commands(evidence: Evidence) -> list[str]:
     kinds = {run.attack.method.corruption for run in runs}
     has_every_kind = kinds >= set(evidence.domain.corruptions.kinds)
     for run in runs:
+        if run.attack.from_python:
+            continue
         attack = _attack_spec(run, has_every_kind=has_every_kind)
         specs.append(Data(run.dataset, run.data).gap(model, attack, run.protocol).spec)
     return commands_for(specs)
+
+
+def _note_on_the_model(model: StoredModel) -> str:
+    if not model.spec.origin:
+        return "In an empty store these commands train the model again. On other hardware its weights will differ."
+    if model.spec.origin.format == "memory" or model.data.name == MEMORY:
+        return "The model was evaluated from memory, so harness.evaluate must be called again with these settings."
+    return "These commands use the store's copy of the model. Add force=true to compute everything again."
 
 
 def _attack_spec(run: Evaluation, *, has_every_kind: bool) -> AttackSpec:

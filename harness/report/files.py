@@ -1,11 +1,11 @@
 """Where a report may be written, and writing it."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from harness.core.errors import HarnessError, is_full_disk
 from harness.core.writing import replacing
-from harness.models.tensorflow import os
 
 SUFFIXES = (".json", ".csv", ".md", ".tex", ".html", ".svg", ".png", ".pdf")
 

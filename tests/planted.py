@@ -1,4 +1,4 @@
-"""Models with chosen outcomes in a real store, so that a comparison's right answer is known."""
+"""Models with chosen outcomes in a store, so that a comparison's right answer is known."""
 
 import time
 
@@ -52,11 +52,13 @@ def plant_attack(
     distances = np.atleast_2d(distances if minimises else np.where(broken, eps, np.inf))
     repeats, size = distances.shape
     samples = np.zeros(size, SAMPLE)
-    samples["id"], samples["label"] = np.arange(size)[::-1], np.arange(size) % CLASSES
+    samples["id"] = np.arange(size)[::-1]
+    samples["label"] = np.arange(size) % CLASSES
     samples["prediction"] = np.where(correct, samples["label"], CLASSES)
     samples["confidence"] = run.pop("confidence", 0)
     unanswered = run.pop("unanswered", np.zeros(size, bool))
-    samples["prediction"][unanswered], samples["confidence"][unanswered] = NO_PREDICTION, np.nan
+    samples["prediction"][unanswered] = NO_PREDICTION
+    samples["confidence"][unanswered] = np.nan
     correct = correct & ~unanswered
     stored_budget = run.pop("stop", 0.0) if minimises else eps
     trials = np.zeros(distances.shape, TRIAL)
@@ -67,17 +69,18 @@ def plant_attack(
     trials["cause"] = np.where(failed, run.pop("cause", Cause.NO_GRADIENT), Cause.NONE)
     attack = AttackRecord(
         label=label,
-        kind=label,
+        kind=label.partition(".")[0],
         target="planted",
         version=run.pop("version", "1"),
         settings=run.pop("settings", {}),
         changed={},
         norm=norm,
         access=run.pop("access", "gradients"),
-        targeted=False,
+        targeted=run.pop("targeted", False),
         minimises=minimises,
         deterministic=False,
         role=run.pop("role", "attack"),
+        recorded_method=run.pop("method", None),
     )
     described = {
         "model_name": model.name,

@@ -173,7 +173,7 @@ def in_rank_order(rows: Sequence[Row]) -> list[Row]:
 def differences(names: Sequence[str], attacks: Sequence[Rates]) -> list[DifferenceRow]:
     """Each pair of models under each attack whose sample size is known."""
     first, second = np.triu_indices(len(names), 1)
-    named_pairs = [(names[one], names[other]) for one, other in zip(first, second, strict=True)]
+    named_pairs = [(names[one], names[other]) for one, other in zip(first.tolist(), second.tolist(), strict=True)]
     rows = []
     for attack in attacks:
         if attack.uncertainty is None:

@@ -19,7 +19,7 @@ def attack(model, inputs, labels, eps):
 
 def rates_and_notes(*words):
     result = aggregate(*words)
-    rates = {name: next(iter(own.values())) for name, own in by_name(result, "success_rate").items()}
+    rates = {name: next(iter(rates.values())) for name, rates in by_name(result, "success_rate").items()}
     return rates, " ".join(result["notes"])
 
 

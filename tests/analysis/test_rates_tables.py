@@ -6,10 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness import HarnessError
-from harness.analysis.document import compare_typed
+from harness.analysis.compare import compare_typed
 from harness.analysis.ranking import Rates
 from harness.analysis.rates.table import TypedRates, read_rates
-from harness.report.text import spreadsheet
+from harness.analysis.serialise import document_json
+from harness.report.data_files import spreadsheet
+from tests.analysis.helpers import refused
 from tests.support import aggregate, by_name, run
 
 RATES = {
@@ -38,13 +40,17 @@ FORMS = {
 ENCODINGS = {"excel": "utf-8-sig", "unicode text": "utf-16", "german": "cp1252"}
 
 
+def ranked(path, samples=None):
+    return document_json(compare_typed(read_rates(Path(path)), samples))
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_clean_files_result(form):
     Path("rates.csv").write_bytes(FORMS[form].encode(ENCODINGS.get(form, "utf-8")))
-    result = aggregate("table=rates.csv")
+    result = ranked("rates.csv")
     assert by_name(result, "success_rate") == RATES
     assert by_name(result, "R") == pytest.approx({"Müller": 0.155 / 0.7 + 1, "B": 0.005 / 0.035, "C": 1})
-    assert "protocol.samples" in result["verdict"] and not Path("mlruns").exists()
+    assert "protocol.samples" in result["verdict"]
 
 
 @pytest.mark.parametrize(
@@ -72,13 +78,14 @@ def test_every_form_gives_the_clean_files_result(form):
 )
 def test_what_is_unclear_is_refused(content, phrase):
     Path("rates.csv").write_text(content)
-    run("aggregate", "table=rates.csv").refused("rates.csv", phrase)
+    with refused("rates.csv", phrase):
+        ranked("rates.csv")
 
 
 def test_a_sample_size_gives_intervals_and_the_csv_report_reads_back():
     Path("rates.csv").write_bytes(CLEAN.encode())
     result = aggregate("table=rates.csv", "protocol.samples=1000", "attacks=fgsm")
-    assert "is real" in result["verdict"]
+    assert "is real" in result["verdict"] and not Path("mlruns").exists()
     run("aggregate", "table=rates.csv", "out=[back.csv,r.html,r.tex,r.md]").ok()
     assert by_name(aggregate("table=back.csv"), "success_rate") == RATES
     run("aggregate", "table=rates.csv", "out=rates.csv").refused("overwrite")
@@ -155,12 +162,12 @@ def test_a_csv_report_reads_back_to_the_same_ranking(names, seed):
     ]
     written = compare_typed(TypedRates("store", names, attacks, []), None)
     Path("r.csv").write_bytes(spreadsheet(written).encode())
-    assert compare_typed(read_rates(Path("r.csv")), None)["models"] == written["models"]
+    assert compare_typed(read_rates(Path("r.csv")), None).models == written.models
 
 
 def test_failed_tries_that_are_read_back_establish_nothing():
     Path("r.csv").write_text("model,attack,success_rate,attack_failed_rate\na,pgd,0,1\nb,pgd,0.5,0\n")
-    result = compare_typed(read_rates(Path("r.csv")), 1000)
+    result = ranked("r.csv", 1000)
     assert by_name(result, "rank") == {"b": 1, "a": 2}
     assert by_name(result, "success_rate_interval")["a"] == {"pgd": [0, 1]}
     assert not result["differences"][0]["separated"] and "not established" in result["verdict"]

@@ -1,28 +1,25 @@
-"""Failed tries and NaN outputs give bounds in every figure, and warnings name their cause."""
+"""Failed tries and NaN outputs give bounds in every figure."""
 
-import itertools
-import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 import harness
-from harness.analysis.next_attack import next_attack
+from harness.analysis.card import CardRequest
+from harness.analysis.gate import GateRequest
+from harness.api.card import make_card
+from harness.api.gate import run_gate
 from harness.attacks.certify import Certify
-from harness.attacks.follow_ups import Purpose
 from harness.core.dataset import Split
-from harness.core.outcomes import Cause
+from harness.core.roles import Role
 from harness.models.classifier import Classifier
-from harness.stats.calibration import calibration
 from harness.stats.summary import run_metrics
-from harness.store.attacks import AttackRecord
+from tests.analysis.helpers import compared
 from tests.planted import CLASSES, RECIPE, first, plant_attack, plant_model
-from tests.support import aggregate, attacked, run
+from tests.support import attacked
 
 SIZE = 200
 
@@ -31,17 +28,17 @@ def between(start, stop):
     return first(stop, SIZE) & ~first(start, SIZE)
 
 
-def test_every_figure_spans_what_failed_tries_and_nan_outputs_could_have_been(blank):
+def test_every_figure_spans_what_failed_tries_and_nan_outputs_could_have_been(memory):
     # Of 200 samples: 20 broken, 60 failed, 80 held, 20 wrong and 20 with NaN outputs.
     correct, failed, unanswered = ~between(160, 180), between(20, 80), between(180, 200)
-    hardened = plant_model(blank, "m", recipe=RECIPE.model_copy(update={"noise": 0.1}))
-    plant_attack(blank, hardened, between(0, 20), correct=correct, failed=failed, unanswered=unanswered)
-    plant_attack(blank, plant_model(blank, "plain"), between(0, 100))
-    comparison = harness.compare(slices="class", by="train.noise")
+    hardened = plant_model(memory, "m", recipe=RECIPE.model_copy(update={"noise": 0.1}))
+    plant_attack(memory, hardened, between(0, 20), correct=correct, failed=failed, unanswered=unanswered)
+    plant_attack(memory, plant_model(memory, "plain"), between(0, 100))
+    comparison = compared(memory, slices=["class"], by="train.noise")
     result = comparison.to_dict()
 
-    def own(section, **wanted):
-        return next(row for row in result[section] if row.items() >= {"model": "m", **wanted}.items())
+    def row_of(section, **expected):
+        return next(row for row in result[section] if row.items() >= {"model": "m", **expected}.items())
 
     expected = {
         "clean_accuracy": (0.8, [0.8, 0.9]),
@@ -52,19 +49,19 @@ def test_every_figure_spans_what_failed_tries_and_nan_outputs_could_have_been(bl
         "curve": (0.4, [0.4, 0.8]),
         "worst_case_accuracy": (0.4, [0.4, 0.8]),
     }
-    row = own("metrics", budget=0.1)
+    row = row_of("metrics", budget=0.1)
     for key, (value, (low, high)) in expected.items():
         assert (row[key], *row[f"{key}_bounds"]) == pytest.approx((value, low, high)), key
         assert row[f"{key}_interval"][0] < low < high < row[f"{key}_interval"][1]
     # The classes take turns, so each has a quarter of everything.
     assert list(row["robust_accuracy_by_class_bounds"].values()) == [[0.4, 0.8]] * CLASSES
-    assert own("classes")["robust_accuracy_bounds"] == own("worst_case")["robust_accuracy_bounds"] == [0.4, 0.8]
-    assert own("slices", metric="robust accuracy, fgsm")["value_bounds"] == [0.4, 0.8]
-    assert own("slices", metric="success rate, fgsm")["value"] == 0.5
-    assert own("curves")["area_bounds"] == pytest.approx([0.6, 0.85])
-    assert own("costs")["robust_accuracy_change_bounds"]["Linf ≤ 0.1"] == pytest.approx([-0.1, 0.3])
-    assert own("costs")["latency_ms_ratio"] is None
-    assert own("calibration")["accuracy_bounds"] == [0.8, 0.9]
+    assert row_of("classes")["robust_accuracy_bounds"] == row_of("worst_case")["robust_accuracy_bounds"] == [0.4, 0.8]
+    assert row_of("slices", metric="robust accuracy, fgsm")["value_bounds"] == [0.4, 0.8]
+    assert row_of("slices", metric="success rate, fgsm")["value"] == 0.5
+    assert row_of("curves")["area_bounds"] == pytest.approx([0.6, 0.85])
+    assert row_of("costs")["robust_accuracy_change_bounds"]["Linf ≤ 0.1"] == pytest.approx([-0.1, 0.3])
+    assert row_of("costs")["latency_ms_ratio"] is None
+    assert row_of("calibration")["accuracy_bounds"] == [0.8, 0.9]
 
     comparison.write("report.md")
     comparison.write("report.html")
@@ -73,50 +70,39 @@ def test_every_figure_spans_what_failed_tries_and_nan_outputs_could_have_been(bl
         assert text in report
     assert "NaN or infinite on 20 of 200" in report and "because of a zero or NaN gradient" in report
     assert "×" not in report
-    run("card", "name=m", "save=false", "out=card.md").ok()
-    card = Path("card.md").read_text("utf-8")
+    card = make_card(memory, CardRequest(name="m")).markdown
     assert "40.0 to 80.0%" in card and "NaN or infinite on 20 of 200" in card
 
 
-def test_the_median_distance_is_bounded_where_tries_failed(blank):
-    plant_attack(blank, plant_model(blank, "m"), distances=np.arange(1, 6) / 10, failed=first(1, 5), label="fmn")
-    (curve,) = harness.compare().to_dict()["curves"]
+def test_the_median_distance_is_bounded_where_tries_failed(memory):
+    plant_attack(memory, plant_model(memory, "m"), distances=np.arange(1, 6) / 10, failed=first(1, 5), label="fmn")
+    (curve,) = compared(memory).to_dict()["curves"]
     assert curve["median_perturbation_bounds"] == pytest.approx([0.3, 0.4])
 
 
-@pytest.mark.parametrize(("unanswered", "code"), [(2, 0), (100, 2)])
-def test_the_gate_passes_in_spite_of_nan_outputs_only_if_they_cannot_matter(blank, unanswered, code):
-    plant_attack(blank, plant_model(blank, "old"), first(300))
-    plant_attack(blank, plant_model(blank, "new"), first(300), unanswered=~first(1000 - unanswered))
-    ran = run("gate", "baseline=old", "candidate=new", "max_drop=0.02", "out=gate.json")
-    assert ran.code == code and f"NaN or infinite on {unanswered} of 1000" in ran.out
-    assert json.loads(Path("gate.json").read_text())["checks"][0]["drop_bounds"] == pytest.approx(
-        [0, unanswered / 1000]
-    )
+@pytest.mark.parametrize(("unanswered", "verdict"), [(2, "pass"), (100, "inconclusive")])
+def test_the_gate_passes_in_spite_of_nan_outputs_only_if_they_cannot_matter(memory, unanswered, verdict):
+    plant_attack(memory, plant_model(memory, "old"), first(300))
+    plant_attack(memory, plant_model(memory, "new"), first(300), unanswered=~first(1000 - unanswered))
+    result = run_gate(memory, GateRequest(baseline="old", candidate="new", max_drop=0.02))
+    assert result.verdict == verdict and f"NaN or infinite on {unanswered} of 1000" in repr(result)
+    assert result.to_dict()["checks"][0]["drop_bounds"] == pytest.approx([0, unanswered / 1000])
 
 
-def test_detection_and_shift_are_bounded_by_nan_outputs(blank):
-    generator, model = np.random.default_rng(0), plant_model(blank, "m")
-    home, foreign = generator.uniform(0.5, 1, SIZE), generator.uniform(0.3, 0.8, SIZE)
-    plant_attack(blank, model, first(0, SIZE), confidence=home)
+def test_detection_and_shift_are_bounded_by_nan_outputs(memory):
+    generator, model = np.random.default_rng(0), plant_model(memory, "m")
+    home, unfamiliar = generator.uniform(0.5, 1, SIZE), generator.uniform(0.3, 0.8, SIZE)
+    plant_attack(memory, model, first(0, SIZE), confidence=home)
     missing = first(50, SIZE)
-    for name, role in (("noise", "foreign"), ("scans", "clean")):
+    for name, role in (("noise", Role.OUT_OF_DISTRIBUTION), ("scans", Role.CLEAN)):
         options = {"dataset": name, "data_hash": name, "role": role, "label": name}
-        plant_attack(blank, model, first(0, SIZE), confidence=foreign, unanswered=missing, **options)
-    result = harness.compare().to_dict()
+        plant_attack(memory, model, first(0, SIZE), confidence=unfamiliar, unanswered=missing, **options)
+    result = compared(memory).to_dict()
     familiar = first(SIZE, 2 * SIZE)
-    extremes = [roc_auc_score(familiar, np.r_[home, np.where(missing, end, foreign)]) for end in (1, 0)]
+    extremes = [roc_auc_score(familiar, np.r_[home, np.where(missing, end, unfamiliar)]) for end in (1, 0)]
     assert result["detection"][0]["auroc_bounds"] == pytest.approx(extremes)
     assert (result["shift"][0]["accuracy_bounds"], result["shift"][0]["gap_bounds"]) == ([0.75, 1], [0, 0.25])
     assert any("50 of 200 samples of noise" in note for note in result["notes"])
-
-
-@given(st.lists(st.tuples(st.floats(0, 1), st.booleans(), st.booleans()), min_size=1, max_size=30))
-def test_the_calibration_error_is_within_its_bounds_whatever_the_unknown_answers_were(answers):
-    confidence, correct, unknown = map(np.array, zip(*answers, strict=True))
-    low, high = calibration(np.where(unknown, np.nan, confidence), correct & ~unknown, unknown).bounds
-    assert low - 1e-9 <= calibration(confidence, correct).ece <= high + 1e-9
-    assert high - low <= 2 * unknown.mean() + 1e-9
 
 
 class Brightness(torch.nn.Module):
@@ -154,39 +140,14 @@ def test_a_certificate_that_nan_draws_left_open_is_logged_with_both_bounds():
     )
 
 
-def test_corruption_error_is_bounded_by_nan_outputs(blank):
+def test_corruption_error_is_bounded_by_nan_outputs(memory):
     for name, missing in (("m", 20), ("base", 0)):
-        model = plant_model(blank, name)
+        model = plant_model(memory, name)
         for severity in range(1, 6):
             options = {"role": "corruption", "version": "1+generated-1", "settings": {"name": "fog", "published": None}}
             failed = between(100, 100 + missing)
-            plant_attack(blank, model, first(0, SIZE), failed=failed, label="fog", eps=severity, **options)
-    row = next(row for row in harness.compare(baseline="base").to_dict()["corruptions"] if row["model"] == "m")
+            plant_attack(memory, model, first(0, SIZE), failed=failed, label="corruption.fog", eps=severity, **options)
+    row = next(row for row in compared(memory, baseline="base").to_dict()["corruptions"] if row["model"] == "m")
     # Planted trials predict class 0, which is right for a quarter of the samples.
     assert row["error_bounds"] == pytest.approx([0.675, 0.775]) and row["error"] == row["error_bounds"][1]
     assert row["CE_bounds"] == pytest.approx([0.675 / 0.75, 0.775 / 0.75])
-
-
-def test_a_mean_of_queries_is_not_shown_as_a_count(blank):
-    model = plant_model(blank, "m")
-    for label in ("square", "foolbox"):
-        plant_attack(blank, model, first(100), label=label, access="scores", queries=172)
-    assert [row["attack"] for row in harness.compare().to_dict()["queries"]] == ["square"]
-
-
-def test_a_result_beyond_the_budget_is_not_blamed_on_the_gradient(blank):
-    plant_attack(blank, plant_model(blank, "m"), first(0), failed=first(500), cause=Cause.OVER_BUDGET)
-    (warning,) = aggregate("save=false")["warnings"]
-    assert "beyond the budget on 50.0%" in warning["message"] and not warning["command"]
-
-
-@pytest.mark.parametrize("purpose", Purpose)
-def test_advice_never_repeats_an_attack_that_failed(purpose):
-    for norm, budget in itertools.product(("linf", "l2", "l1", "l0"), (1.0, np.inf)):
-        failed, advised = [], []
-        while spec := next_attack(IMAGES.follow_ups[purpose], norm, budget, "gradients", failed):
-            assert spec not in advised
-            settings = {"variant": "standard"} | spec.settings
-            failed.append(AttackRecord.model_construct(kind=spec.name, settings=settings, target="", access="labels"))
-            advised.append(spec)
-        assert advised

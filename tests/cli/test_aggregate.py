@@ -84,7 +84,7 @@ def test_fill_adds_repeats_and_attacks_and_then_has_nothing_to_do(store):
         (["attack=boundary@4", "attack.steps=60", "protocol.seed=1"], "another protocol.seed"),
     ],
 )
-def test_the_command_in_the_error_mends_the_gap(store, new_model, cause):
+def test_the_command_in_the_error_fills_the_gap(store, new_model, cause):
     store.rename("my runs")
     place = "store=my runs"
     run("evaluate", *SMALL, "seed=2", 'name=it\'s, "new"', place, *new_model).ok()
@@ -102,7 +102,7 @@ def test_other_budgets_are_answered_only_where_the_outcomes_allow(store):
     assert "Also stored" in run("aggregate", "models=torch-*").ok().out
 
 
-def test_list_shows_what_can_be_answered_and_mends_what_is_missing(store):
+def test_list_shows_what_can_be_answered_and_how_to_fill_what_is_missing(store):
     run("train", *TINY_MODEL, "seed=2").ok()
     listing = run("list").ok()
     assert "3 and up" in listing.out and listing.out.count("missing  ") + listing.out.count("missing\n") >= 3
@@ -134,10 +134,8 @@ def test_frameworks_are_paired_by_their_shared_start(store):
     result = aggregate("by=framework")
     for group in result["groups"]:
         assert group["R"] == pytest.approx(np.mean([by_name(result, "R")[name] for name in group["members"]]))
-    assert [(each["paired"], each["seeds"], each["differs"]) for each in result["effects"]] == [
-        (True, [2, 2], False)
-    ] * 3
-    assert all("cannot tell" in each["sentence"] for each in result["effects"])
+    assert [(row["paired"], row["seeds"], row["differs"]) for row in result["effects"]] == [(True, [2, 2], False)] * 3
+    assert all("cannot tell" in row["sentence"] for row in result["effects"])
 
 
 def test_a_saved_comparison_links_reproduces_and_extends(store):
@@ -180,7 +178,7 @@ def test_transfer_gives_a_matrix_and_stays_out_of_r(store):
     alone = aggregate("attacks=fgsm", "models=torch-*")
     run("evaluate", "-m", *SMALL, "seed=0,1", "attack=transfer", "attack.source=torch-*", "attack.steps=10").ok()
     result = aggregate("attacks=[fgsm,transfer]", "models=torch-*")
-    matrix = {(each["source"], each["target"]): each["success_rate"] for each in result["transfer"]}
+    matrix = {(row["source"], row["target"]): row["success_rate"] for row in result["transfer"]}
     assert len(matrix) == 4 and matrix[TORCH_0, TORCH_0] > matrix[TORCH_1, TORCH_0] > 0
     assert by_name(result, "R") == by_name(alone, "R")
     assert (
@@ -200,7 +198,7 @@ def test_a_sweep_skips_what_makes_no_sense_and_says_which(store):
     skipped = [line for line in ran.out.splitlines() if line.startswith("Skipped")]
     assert skipped == ["Skipped: fgsm does not work in l2, only in linf.", "Skipped: deepfool has no targeted form."]
     assert "[8/8]" in ran.out
-    labels = [each["label"] for each in aggregate(f"models={TORCH_0}")["attacks"]]
+    labels = [row["label"] for row in aggregate(f"models={TORCH_0}")["attacks"]]
     assert {"pgd", "pgd:norm=l2", "pgd:targeted=true", "pgd:norm=l2:targeted=true"} <= set(labels)
     ran = run("evaluate", "-m", *SMALL, "attack=pgd,square,hop_skip_jump", "attack.access=labels", "attack.queries=99")
     assert ran.ok().out.count("Skipped") == 2 and "hop_skip_jump:queries=99" in ran.out

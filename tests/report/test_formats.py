@@ -1,3 +1,5 @@
+"""Each format of a report, read back by a parser of that format."""
+
 import csv
 import json
 import shutil
@@ -11,6 +13,8 @@ import pytest
 from markdown_it import MarkdownIt
 from PIL import Image
 
+from harness.store.memory import MemoryStore
+from tests.analysis.helpers import compared
 from tests.planted import first, plant_attack, plant_model
 from tests.support import by_name, run
 
@@ -39,14 +43,22 @@ class Page(HTMLParser):
 
 
 @pytest.fixture
-def reports(blank):
+def planted():
+    store = MemoryStore()
     for seed, name in enumerate(NAMES):
-        model = plant_model(blank, name, seed=seed, tags={"team": NAMES[seed % 2]})
-        plant_attack(blank, model, first(100 + 100 * seed))
-    run("aggregate", "by=team", "out=[r.json,r.csv,r.md,r.tex,r.html,r.svg,r.png,r.pdf]").ok()
+        model = plant_model(store, name, seed=seed, tags={"team": NAMES[seed % 2]})
+        plant_attack(store, model, first(100 + 100 * seed))
+    return store
 
 
-def test_names_stay_text_in_every_format(reports):
+def write(store, *paths, **query):
+    comparison = compared(store, **query)
+    for path in paths:
+        comparison.write(path)
+
+
+def test_names_stay_text_in_every_format(planted):
+    write(planted, "r.json", "r.csv", "r.md", "r.tex", "r.html", by="team")
     result = json.loads(Path("r.json").read_text(encoding="utf-8"))
     assert list(by_name(result, "R")) == NAMES
 
@@ -65,22 +77,29 @@ def test_names_stay_text_in_every_format(reports):
     assert r"50\% \$x\textasciicircum{}2\$ \#1 \textbackslash{}input\{y\} \textasciitilde{}" in Path("r.tex").read_text(
         "utf-8"
     )
+
+
+def test_any_name_can_be_typed_and_is_printed_as_it_is(blank):
+    for name in NAMES:
+        plant_attack(blank, plant_model(blank, name), first(100))
     for name in NAMES:
         assert name in run("aggregate", f'models="{name}"', "save=false").ok().out
 
 
-def test_the_main_figure_is_a_file_of_its_own(reports):
+def test_the_main_figure_is_a_file_of_its_own(planted):
     def texts(file):
-        return {each.text for each in ElementTree.parse(file).iter("{http://www.w3.org/2000/svg}text")}
+        return {element.text for element in ElementTree.parse(file).iter("{http://www.w3.org/2000/svg}text")}
 
+    write(planted, "r.svg", "r.png", "r.pdf", by="team")
     assert {*NAMES[:2], "difference in points (95%)"} <= texts("r.svg")
     assert np.asarray(Image.open("r.png")).std() > 10 and Path("r.pdf").read_bytes().startswith(b"%PDF")
-    run("aggregate", "out=[ranking.svg,again.svg]").ok()
+    write(planted, "ranking.svg", "again.svg")
     assert set(NAMES) <= texts("ranking.svg") and Path("ranking.svg").read_bytes() == Path("again.svg").read_bytes()
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="no pdflatex")
-def test_the_latex_compiles(reports):
+def test_the_latex_compiles(planted):
+    write(planted, "r.tex", by="team")
     Path("paper.tex").write_text(
         r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}\input{r}\end{document}"
     )

@@ -1,0 +1,8 @@
+import pytest
+
+from harness.store.memory import MemoryStore
+
+
+@pytest.fixture
+def memory():
+    return MemoryStore()

@@ -1,0 +1,27 @@
+"""Comparing planted models without a command line."""
+
+import re
+
+import pytest
+
+from harness import HarnessError
+from harness.analysis.query import Query
+from harness.api.comparison import run_comparison
+
+
+def compared(store, **query):
+    return run_comparison(store, Query(**query))
+
+
+def report_of(store, **query):
+    return compared(store, **query).to_dict()
+
+
+def refused(*phrases):
+    """Expects an error that holds all these phrases."""
+    return pytest.raises(HarnessError, match="(?s)" + "".join(f"(?=.*{re.escape(phrase)})" for phrase in phrases))
+
+
+def only(rows, **expected):
+    (row,) = (row for row in rows if expected.items() <= row.items())
+    return row

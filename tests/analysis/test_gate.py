@@ -1,0 +1,75 @@
+"""Gates of planted outcomes, whose right answers are known."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from harness.analysis.gate import GateRequest
+from harness.api.gate import run_gate
+from harness.store import open_store
+from tests.analysis.helpers import refused
+from tests.planted import first, plant_attack, plant_model
+from tests.support import run
+
+
+def gate(store, baseline="old", candidate="new"):
+    return run_gate(store, GateRequest(baseline=baseline, candidate=candidate, max_drop=0.02))
+
+
+@pytest.mark.parametrize(
+    ("candidate", "verdict", "phrase"),
+    [
+        ({"broken": first(302)}, "pass", "PASS"),
+        ({"broken": first(100)}, "pass", "PASS"),
+        ({"broken": first(400)}, "fail", "FAIL"),
+        # More robust, at the cost of clean errors that a success rate would hide.
+        ({"broken": first(0), "correct": ~first(100)}, "fail", "FAIL"),
+        ({"broken": first(318)}, "inconclusive", "max_drop=0.027"),
+        ({"broken": np.roll(first(300), 100), "test_size": 10_000}, "inconclusive", "protocol.samples="),
+        ({"broken": first(0), "failed": first(1)}, "inconclusive", "an attack failed"),
+    ],
+)
+def test_the_verdict(memory, candidate, verdict, phrase):
+    plant_attack(memory, plant_model(memory, "old"), first(300), test_size=candidate.get("test_size", 1000))
+    plant_attack(memory, plant_model(memory, "new"), **candidate)
+    result = gate(memory)
+    assert result.verdict == result.to_dict()["verdict"] == verdict and phrase in repr(result)
+    assert result.passed == bool(result) == (verdict == "pass")
+
+
+def test_the_command_exits_with_the_verdict(blank):
+    plant_attack(blank, plant_model(blank, "old"), first(300))
+    for code, (verdict, broken) in enumerate([("pass", 302), ("fail", 400), ("inconclusive", 318)]):
+        plant_attack(blank, plant_model(blank, verdict), first(broken))
+        ran = run("gate", "baseline=old", f"candidate={verdict}", "max_drop=0.02", "out=gate.json")
+        result = gate(blank, candidate=verdict)
+        assert (ran.code, ran.err, ran.out) == (code, "", f"{result}\n")
+        assert json.loads(Path("gate.json").read_text()) == result.to_dict()
+
+
+def test_the_gate_takes_the_worst_case_per_sample(memory):
+    old = plant_model(memory, "old")
+    new = plant_model(memory, "new")
+    for model, label in ((old, "fgsm"), (old, "pgd"), (new, "fgsm")):
+        plant_attack(memory, model, first(300), label=label)
+    with refused("no outcomes of pgd@0.1 for new", "harness evaluate name=new attack=pgd@0.1"):
+        gate(memory)
+    plant_attack(memory, new, first(300)[::-1], label="pgd")
+    checks = gate(memory).checks
+    assert checks["verdict"].tolist() == ["pass", "fail"] and checks["candidate"].tolist() == [1, 0.4]
+
+
+def test_the_gate_refuses_one_model_under_two_names(store):
+    run("train", "model=lenet1", "train.epochs=2", "name=new").ok()
+    with refused("the same model"):
+        gate(open_store(), baseline="torch*s0*")
+    with refused("several models"):
+        gate(open_store(), baseline="torch*")
+
+
+def test_more_samples_settle_a_gate_of_real_models(store):
+    words = ("gate", "baseline=torch*s0*", "candidate=tensorflow*s0*", "max_drop=0.03", "attacks=fgsm")
+    assert run(*words).code == 2
+    assert "same 1000 samples" in run(*words, "protocol.samples=all", "fill=true").ok().out

@@ -1,0 +1,42 @@
+"""The section on slices."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from tests.analysis.helpers import compared, refused, report_of
+from tests.planted import CLASSES, plant_attack, plant_model
+from tests.support import TORCH_0, aggregate, run
+
+
+def test_a_planted_weak_class_is_found_and_an_even_model_is_not_accused(memory):
+    generator, labels = np.random.default_rng(0), np.arange(800) % CLASSES
+    broken = {"weak": generator.random(800) < np.where(labels == 2, 0.6, 0.3), "even": generator.random(800) < 0.3}
+    for name, outcomes in broken.items():
+        plant_attack(memory, plant_model(memory, name), outcomes)
+    rows = [row for row in report_of(memory, slices=["class"])["slices"] if row["metric"] == "success rate, fgsm"]
+    assert (
+        all(row["value"] == broken[row["model"]][labels == int(row["slice"])].mean() for row in rows) and len(rows) == 8
+    )
+    assert [(row["model"], row["slice"]) for row in rows if row["beyond_noise"]] == [("weak", "2")]
+    with refused("no column colour", "class"):
+        compared(memory, slices=["colour"])
+
+
+def test_slices_by_a_users_column(store, digits):
+    lines = ["file;label;site"]
+    for row in range(0, 1000, 8):
+        site = "<b>rare" if row % 200 == 0 else "dim" if row % 16 else "plain"
+        Image.fromarray(digits.test.pixels[row, 0] // (4 if site == "dim" else 1)).save(f"{row:03}.png")
+        lines.append(f"{row:03}.png;{digits.test.labels[row]};{site}")
+    Path("list.csv").write_text("\n".join(lines))
+    run("evaluate", f"name={TORCH_0}", "dataset.path=list.csv", "attack=fgsm@0.1").ok()
+    words = (f"models={TORCH_0}", "dataset=list-*", "slices=site")
+    rows = {row["slice"]: row for row in aggregate(*words)["slices"] if row["metric"] == "robust accuracy, fgsm"}
+    assert [(row["samples"], row["too_small"]) for row in rows.values()] == [(5, True), (60, False), (60, False)]
+    assert rows["dim"]["worst"] and rows["dim"]["beyond_noise"]
+    assert "1 of 3" in run("aggregate", *words, "out=report.html").ok().out
+    assert (
+        "&lt;b&gt;rare" in Path("report.html").read_text() and "too small to judge" in Path("report.html").read_text()
+    )

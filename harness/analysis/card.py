@@ -55,11 +55,15 @@ class CardSection:
 
 @dataclass(frozen=True)
 class CardContent:
-    model: str
+    document: StoredDocument
     subtitle: str
     summary: list[str]
     # The summary is the first of them.
     sections: list[CardSection]
+
+    @property
+    def model(self) -> str:
+        return self.document.models[0].name
 
     @property
     def title(self) -> str:
@@ -100,7 +104,7 @@ def card_content(evidence: Evidence, request: CardRequest) -> CardContent:
     ]
     subtitle = f"On {document.dataset}. Every figure comes from stored runs; brackets are 95% intervals."
     filled = [section for section in sections if section.lines or section.tables]
-    return CardContent(model.name, subtitle, summary, filled)
+    return CardContent(document, subtitle, summary, filled)
 
 
 def _every_attack(catalogue: Catalogue, model: StoredModel, request: CardRequest) -> list[Choice]:

@@ -3,7 +3,8 @@
 import io
 import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import matplotlib
@@ -14,7 +15,7 @@ from matplotlib.ticker import NullFormatter, PercentFormatter, StrMethodFormatte
 
 from harness.analysis.display import Chart, Panel, RateLine
 from harness.analysis.document import Document
-from harness.analysis.groups import EffectRow, Grouping
+from harness.analysis.groups import EffectRow, Grouping, GroupRow
 from harness.analysis.ranking import Flag
 from harness.core.errors import HarnessError
 
@@ -38,12 +39,17 @@ MOST_PAIRS_DRAWN = 15
 PNG_DPI = 150
 # Without these, the same comparison gives the same file.
 VARYING_METADATA = {"svg": ("Creator", "Date", "Format", "Type"), "png": ("Software",), "pdf": ("CreationDate",)}
-# The models that share a colour, by their name in a legend.
-Families = Mapping[str, Sequence[str]]
 
 
-def chart_svg(chart: Chart, families: Families) -> str:
-    return _inline_svg(lambda: _chart(chart, families))
+@dataclass(frozen=True)
+class Colours:
+    by_model: dict[str, str]
+    # By the name of a group, or else of a model.
+    legend: dict[str, str]
+
+
+def chart_svg(chart: Chart, document: Document) -> str:
+    return _inline_svg(lambda: _chart(chart, _colours(document)))
 
 
 def ranking_svg(document: Document) -> str:
@@ -62,13 +68,6 @@ def main_figure(document: Document, suffix: str) -> bytes:
     return _saved(lambda: _groups(document, grouping) if grouping else _ranking(document), suffix.lstrip("."))
 
 
-def families(document: Document) -> Families:
-    """Groups are sorted by name, so that each keeps its place and colour from one comparison to the next."""
-    if not document.grouping:
-        return {model.name: [model.name] for model in document.models}
-    return {group.name: group.members for group in sorted(document.grouping.groups, key=lambda group: group.name)}
-
-
 def _inline_svg(draw: Callable[[], Figure]) -> str:
     text = _saved(draw, "svg").decode()
     return text[text.index("<svg") :]
@@ -85,19 +84,19 @@ def _saved(draw: Callable[[], Figure], kind: str) -> bytes:
     return file.getvalue()
 
 
-def _chart(chart: Chart, families: Families) -> Figure:
-    colours = _colours(families)
+def _chart(chart: Chart, colours: Colours) -> Figure:
     rows, columns = _grid_shape(len(chart.panels))
     figure = Figure((WIDTH, chart.height * rows))
     for index, panel in enumerate(chart.panels):
         axes = figure.add_subplot(rows, columns, index + 1)
-        _draw_panel(axes, chart, panel, colours)
+        _draw_panel(axes, chart, panel, colours.by_model)
         if index == 0:
             axes.set_ylabel(chart.y_label)
-    if 1 < len(families) <= len(COLOURS):
-        handles = [Line2D([], [], color=colours[members[0]], marker="o", ms=3) for members in families.values()]
-        figure.legend(handles, list(map(_short, families)), loc="outside lower center", ncols=2, frameon=False)
-        figure.set_figheight(figure.get_figheight() + 0.2 * math.ceil(len(families) / 2))
+    legend = colours.legend
+    if 1 < len(legend) <= len(COLOURS):
+        handles = [Line2D([], [], color=colour, marker="o", ms=3) for colour in legend.values()]
+        figure.legend(handles, list(map(_short, legend)), loc="outside lower center", ncols=2, frameon=False)
+        figure.set_figheight(figure.get_figheight() + 0.2 * math.ceil(len(legend) / 2))
     return figure
 
 
@@ -138,7 +137,7 @@ def _draw_line(axes: Any, line: RateLine, colour: str) -> None:
 
 def _ranking(document: Document) -> Figure:
     models = document.models
-    colours = _colours(families(document))
+    colours = _colours(document).by_model
     figure = Figure((WIDTH, 0.8 + 0.27 * len(models)))
     axes = figure.subplots()
     for position, model in enumerate(models):
@@ -167,7 +166,7 @@ def _groups(document: Document, grouping: Grouping) -> Figure:
     for index, attack in enumerate(document.attacks):
         band, column = divmod(index, columns)
         panels = [figure.add_subplot(grid[band * len(heights) + row, column]) for row in range(len(heights))]
-        _draw_members(panels[0], document, attack.label)
+        _draw_members(panels[0], document, grouping, attack.label)
         panels[0].set_title(_short(attack.heading))
         if len(panels) > 1:
             _draw_effects(panels[1], [effect for effect in effects if effect.attack == attack.label])
@@ -178,21 +177,21 @@ def _groups(document: Document, grouping: Grouping) -> Figure:
     return figure
 
 
-def _draw_members(axes: Any, document: Document, label: str) -> None:
+def _draw_members(axes: Any, document: Document, grouping: Grouping, label: str) -> None:
     rates = {model.name: 100 * model.success_rate[label] for model in document.models}
     failed = {model.name: 100 * model.attack_failed_rate[label] for model in document.models}
-    groups = families(document)
-    colours = _colours(groups)
-    for position, members in enumerate(groups.values()):
-        colour = colours[members[0]]
-        values = [rates[member] for member in members]
+    groups = _by_name(grouping)
+    colours = _colours(document).legend
+    for position, group in enumerate(groups):
+        colour = colours[group.name]
+        values = [rates[member] for member in group.members]
         offsets = np.linspace(-0.3, 0.3, len(values) + 2)[1:-1]
         axes.plot(values, position + offsets, "o", color=colour, alpha=0.8)
-        most = [rates[member] + failed[member] for member in members]
+        most = [rates[member] + failed[member] for member in group.members]
         if most != values:
             axes.hlines(position + offsets, values, most, color=colour, ls="--", lw=1)
         axes.vlines(np.mean(values), position - 0.35, position + 0.35, color="black", lw=1.5)
-    axes.set_yticks(range(len(groups)), list(map(_short, groups)))
+    axes.set_yticks(range(len(groups)), [_short(group.name) for group in groups])
     axes.set(xlabel="success rate in %", ylim=(len(groups) - 0.4, -0.6))
 
 
@@ -211,10 +210,27 @@ def _grid_shape(panels: int) -> tuple[int, int]:
     return math.ceil(panels / PANELS_PER_ROW), min(panels, PANELS_PER_ROW)
 
 
-def _colours(families: Families) -> dict[str, str]:
-    """Each model's. With more families than the palette has colours, all get the same."""
-    palette = COLOURS if len(families) <= len(COLOURS) else COLOURS[:1]
-    return {name: palette[index % len(palette)] for index, members in enumerate(families.values()) for name in members}
+def _colours(document: Document) -> Colours:
+    """By group if there are groups, and else by model."""
+    grouping = document.grouping
+    if grouping is None:
+        by_model = _assigned([model.name for model in document.models])
+        return Colours(by_model, by_model)
+    by_group = _assigned([group.name for group in _by_name(grouping)])
+    by_model = {member: by_group[group.name] for group in grouping.groups for member in group.members}
+    return Colours(by_model, {group.name: by_group[group.name] for group in grouping.groups})
+
+
+def _assigned(names: list[str]) -> dict[str, str]:
+    """With more names than the palette has colours, all get the same."""
+    if len(names) > len(COLOURS):
+        return dict.fromkeys(names, COLOURS[0])
+    return dict(zip(names, COLOURS, strict=False))
+
+
+def _by_name(grouping: Grouping) -> list[GroupRow]:
+    """So that a group keeps its place and colour from one comparison to the next."""
+    return sorted(grouping.groups, key=lambda group: group.name)
 
 
 def _short(name: str) -> str:

@@ -77,7 +77,7 @@ class CurveSection(Section):
             chosen = None if attack.budget == UNBUDGETED else attack.budget
             panels.append(Panel(attack.label, f"budget ({NORM_NAMES[attack.record.norm]})", lines, chosen))
         caption = (
-            "A sample broken at a smaller budget counts as broken. RateDots are measured; the dotted line is the "
+            "A sample broken at a smaller budget counts as broken. Dots are measured; the dotted line is the "
             "chosen budget."
         )
         return Chart("Robustness curves", caption, "robust accuracy", panels, height=3.1)

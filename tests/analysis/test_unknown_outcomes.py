@@ -131,7 +131,7 @@ def test_a_result_in_python_gives_bounds_and_causes():
 def test_a_certificate_that_nan_draws_left_open_is_logged_with_both_bounds():
     split = Split((IMAGES * 255).astype(np.uint8), LABELS)
     outcomes = attacked(Classifier(Brightness()), Certify(sigma=0.05, draws=200), split, [0.0], samples="all")
-    metrics = run_metrics(outcomes, "certificate", 0.05, (), 40, 1)
+    metrics = run_metrics(outcomes, Role.CERTIFICATE, 0.05, (), 40, 1)
     assert (metrics["certified_accuracy"], metrics["certified_accuracy_high"]) == ([0.75], [1])
     assert (metrics["abstention_rate_low"], metrics["abstention_rate"], metrics["nan_output_rate"]) == (
         [0],

@@ -34,7 +34,8 @@ class Catalogue:
     def of(cls, store: Store) -> Self:
         store.require()
         store.name_runs_without_kind()
-        if not (models := all_models(store)):
+        models = all_models(store)
+        if not models:
             raise HarnessError(f"The store {store.location} holds no model yet. Run: harness evaluate")
         return cls(store, models, find_evaluations(store))
 

@@ -125,7 +125,7 @@ def test_possible_accuracies_are_refused_and_converted_on_request(form):
     assert list(success_rates(content, "accuracy").values()) == [expected]
 
 
-def test_the_key_confirms_success_rates_and_a_models_name_raises_no_doubt():
+def test_the_key_confirms_success_rates_and_a_models_name_is_no_sign_of_accuracies():
     assert success_rates(WITH_CLEAN["column"], "success") == {"pgd": {"weak": 0.1, "strong": 0.6}}
     plain = "model,pgd\nbest-acc,10\nclean,60\n"
     assert success_rates(plain) == {"pgd": {"best-acc": 0.1, "clean": 0.6}}

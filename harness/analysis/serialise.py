@@ -88,10 +88,10 @@ def rows_json(document: Document, key: str) -> list[Json]:
     return [row_json(row) for row in rows.get(key, ())]
 
 
-def row_json(row: object) -> Json:
+def row_json(row: Any) -> Json:
     """A figure `KEY` takes up `KEY`, `KEY_bounds` and, if it has one, `KEY_interval`."""
     cells: Json = {}
-    for name, key in json_keys(type(row)).items():
+    for name, key in json_keys(row.__class__).items():
         value = getattr(row, name)
         if isinstance(value, Bounded):
             cells[key] = value.value

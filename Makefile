@@ -29,6 +29,7 @@ integration: $(INSTALLED)
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
 	$(BIN)/mypy
 
 # Without their dependencies: adv-lib's torchvision would replace the pinned torch.

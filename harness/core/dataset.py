@@ -38,14 +38,9 @@ class Split:
     def __len__(self) -> int:
         return len(self.labels)
 
-    @property
-    def pixels(self) -> Rows:
-        return self.samples
-
     def inputs(self, sample_ids: NDArray[Any] | slice) -> NDArray[Any]:
         """These samples, as a classifier takes them."""
-        rows = self.samples[sample_ids]
-        return np.divide(rows, 255, dtype=np.float32) if rows.dtype == np.uint8 else rows
+        return self.samples[sample_ids]
 
     @cached_property
     def hash(self) -> str:

@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from harness.core.dataset import Split
+from harness.domains.image.dataset import ImageSplit
 from harness.models.classifier import Classifier
 from harness.protocol.run import budgets_to_run
 from tests.support import attacked, broken, targets_of
@@ -38,4 +38,4 @@ def linear_problem(samples=50):
     weights = torch.randn(36, 3, generator=generator)
     model = Classifier(lambda inputs: (inputs.flatten(1) - 0.5) @ weights)
     pixels = torch.randint(60, 200, (samples, 1, 6, 6), generator=generator, dtype=torch.uint8)
-    return model, Split(pixels.numpy(), model.logits(pixels / 255).argmax(1).numpy())
+    return model, ImageSplit(pixels.numpy(), model.logits(pixels / 255).argmax(1).numpy())

@@ -10,8 +10,8 @@ from harness.attacks.boundary import Boundary
 from harness.attacks.foolbox import Foolbox, foolbox
 from harness.attacks.hop_skip_jump import HopSkipJump
 from harness.attacks.starts import blend_towards_originals, find_starts
-from harness.core.dataset import Split
 from harness.core.outcomes import Cause, Status
+from harness.domains.image.dataset import ImageSplit
 from harness.domains.image.domain import IMAGES
 from harness.models.classifier import Classifier
 from harness.protocol.verify import verify
@@ -43,13 +43,13 @@ def test_samples_without_a_start_fail_and_the_others_proceed(attack):
     # Class 0 everywhere but at the one image of class 1, which only the pool can supply, and not for itself.
     pixels = np.random.default_rng(0).integers(0, 200, (25, 1, 4, 4), dtype=np.uint8)
     constant = Classifier(lambda inputs: torch.tensor([1.0, 0.0]).repeat(len(inputs), 1))
-    hopeless = attacked(constant, attack, Split(pixels, np.zeros(25, np.int64)), [0.0])
+    hopeless = attacked(constant, attack, ImageSplit(pixels, np.zeros(25, np.int64)), [0.0])
     assert (hopeless.status(1.0, 1) == Status.FAILED).all() and (hopeless.causes(1.0, 1) == Cause.NO_START).all()
 
     pixels[0] = 255
     bright = Classifier(lambda inputs: torch.stack([0.95 + 0 * inputs.sum((1, 2, 3)), inputs.amin((1, 2, 3))], 1))
     batch = targets_of(
-        *tensors(Split(pixels, (np.arange(25) == 0).astype(np.int64)), np.arange(25)), torch.zeros(1, 1, 4, 4)
+        *tensors(ImageSplit(pixels, (np.arange(25) == 0).astype(np.int64)), np.arange(25)), torch.zeros(1, 1, 4, 4)
     )
     proposal = proposal_of(attack, bright, batch, 0.0)
     assert bright.fooled(proposal.inputs, batch.labels).tolist() == [True] + [False] * 24

@@ -20,7 +20,6 @@ from harness.attacks.pgd import PGD
 from harness.attacks.spsa import SPSA
 from harness.attacks.transfer import Transfer
 from harness.attacks.versions import REVISIONS
-from harness.core.dataset import Split
 from harness.core.errors import Incompatible
 from harness.core.outcomes import Cause, Status
 from harness.domains.image.attacks.autoattack import (
@@ -32,6 +31,7 @@ from harness.domains.image.attacks.autoattack import (
     Square,
 )
 from harness.domains.image.attacks.single_pixel import SinglePixel
+from harness.domains.image.dataset import ImageSplit
 from harness.models.classifier import Classifier
 from harness.protocol.run import budgets_to_run
 from harness.store.format_1 import method_in_format_1
@@ -98,7 +98,7 @@ def noisy(inputs):
 
 # Far enough from the boundary that noise does not change a clean prediction.
 CLEAR = PIXELS[linear(PIXELS / 255).topk(2).values.diff()[:, 0] < -0.4][:20]
-SPLIT = Split(CLEAR.numpy(), linear(CLEAR / 255).argmax(1).numpy())
+SPLIT = ImageSplit(CLEAR.numpy(), linear(CLEAR / 255).argmax(1).numpy())
 
 
 def outcomes_on(function, attack, budget, *, random=False):

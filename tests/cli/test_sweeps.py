@@ -12,8 +12,8 @@ import pytest
 from harness.attacks.fgsm import FGSM
 from harness.attacks.pgd import PGD
 from harness.cli import worker
-from harness.core.dataset import Split
 from harness.core.model_spec import Recipe
+from harness.domains.image.dataset import ImageSplit
 from harness.protocol import run as protocol
 from harness.store import open_store
 from harness.training.architectures import describe
@@ -64,7 +64,7 @@ def test_a_dry_run_lists_the_work_and_changes_nothing(store):
 def test_training_resumed_after_an_epoch_ends_with_the_same_weights(framework, digits):
     architecture, split = (
         describe("lenet1", digits.shape, 10),
-        Split(digits.test.pixels[::10], digits.test.labels[::10]),
+        ImageSplit(digits.test.pixels[::10], digits.test.labels[::10]),
     )
     recipe = Recipe(epochs=3, batch_size=50, lr=0.01, weight_decay=0.1, shift=1, flip=False, noise=0.1)
     whole, resumed = (

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from harness.attacks.gradients import log_odds_loss
-from harness.core.dataset import Split
 from harness.core.model_spec import Recipe
+from harness.domains.image.dataset import ImageSplit
 from harness.models.classifier import Classifier
 from harness.store.models import all_models
 from harness.training.architectures import ARCHITECTURES, Architecture, describe
@@ -29,7 +29,7 @@ def images_for(name, digits, count):
     if not name.startswith("lenet"):
         tint = np.random.default_rng(0).integers(0, 60, (count, 3, 32, 32))
         pixels = (np.pad(pixels, ((0, 0), (0, 0), (2, 2), (2, 2))) * 0.75 + tint).astype(np.uint8)
-    return Split(pixels, digits.test.labels[rows])
+    return ImageSplit(pixels, digits.test.labels[rows])
 
 
 every_architecture = pytest.mark.parametrize(

@@ -13,13 +13,13 @@ from pyautoattack.autopgd_base import APGDAttack
 from pyautoattack.square import SquareAttack
 
 from harness.attacks.pgd import PGD
-from harness.core.dataset import Split
 from harness.domains.image.attacks.autoattack import (
     ApgdCrossEntropy,
     ApgdEachClass,
     AutoAttack,
     Square,
 )
+from harness.domains.image.dataset import ImageSplit
 from harness.models.classifier import Classifier
 from tests.attacks.helpers import distances, name, random_linear
 from tests.support import attacked, broken, proposal_of, targets_of, tensors
@@ -84,7 +84,7 @@ def test_autoattack_breaks_what_the_reference_package_does():
     weights = torch.randn(64, 10, generator=generator)
     model = Classifier(lambda inputs: (inputs.flatten(1) - 0.5) @ weights)
     pixels = torch.randint(60, 200, (20, 1, 8, 8), generator=generator, dtype=torch.uint8)
-    split = Split(pixels.numpy(), model.logits(pixels / 255).argmax(1).numpy())
+    split = ImageSplit(pixels.numpy(), model.logits(pixels / 255).argmax(1).numpy())
     outcomes = attacked(model, AutoAttack(), split, [0.01])
     inputs, labels = tensors(split, outcomes.samples["id"])
     reference = pyautoattack.AutoAttack(model.function, eps=0.01, version="custom", attacks=["apgd-t"], seed=0)

@@ -1,8 +1,8 @@
 import numpy as np
 import torch
 
-from harness.core.dataset import Split
 from harness.domains.image.attacks.single_pixel import SinglePixel
+from harness.domains.image.dataset import ImageSplit
 from harness.models.classifier import Classifier
 from tests.support import attacked, broken, tensors
 
@@ -30,7 +30,7 @@ def test_single_pixel_on_colour_images_succeeds_as_often_as_a_random_draw_should
     weights = torch.randn(3 * 6 * 6, 4, generator=generator)
     model = Classifier(lambda inputs: (inputs.flatten(1) - 0.5) @ weights)
     pixels = torch.randint(0, 256, (25, 3, 6, 6), generator=generator, dtype=torch.uint8)
-    split = Split(pixels.numpy(), model.logits(pixels / 255).argmax(1).numpy())
+    split = ImageSplit(pixels.numpy(), model.logits(pixels / 255).argmax(1).numpy())
     outcomes = attacked(model, SinglePixel(positions=1), split, [1.0], repeats=200)
     samples = zip(*tensors(split, outcomes.samples["id"]), strict=True)
     chances = np.array([single_pixel_hits(model, *sample).float().mean() for sample in samples])

@@ -13,12 +13,14 @@ if TYPE_CHECKING:
     from harness.api.evaluation import evaluate
     from harness.api.result import Result
     from harness.api.sweeping import sweep
+    from harness.attacks.public import Attack
 
 __version__ = "0.1.0"
-__all__ = ["Comparison", "HarnessError", "Result", "__version__", "compare", "evaluate", "sweep"]
+__all__ = ["Attack", "Comparison", "HarnessError", "Result", "__version__", "compare", "evaluate", "sweep"]
 
 # Each is imported on first use, so that comparing stored runs does not import torch.
 _MODULES = {
+    "Attack": "harness.attacks.public",
     "Comparison": "harness.api.comparison",
     "Result": "harness.api.result",
     "compare": "harness.api.comparison",

@@ -39,7 +39,7 @@ TEXT_KEYS = frozenset(
 )
 # These lists may be written without brackets.
 COMMA_LIST_KEYS = frozenset({"attacks", "dataset.classes", "model.classes"})
-TEXT_LIST_KEYS = frozenset({"models", "exclude", "out", "slices", *COMMA_LIST_KEYS})
+TEXT_LIST_KEYS = frozenset({"models", "exclude", "out", "slices", "attack.stages", *COMMA_LIST_KEYS})
 # One quoted string, or anything up to the next comma that is outside brackets.
 ITEM = re.compile(r"""\s*('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|(?:\[[^\]]*\]|[^,])*?)\s*(?:,|$)""")
 

@@ -1,6 +1,7 @@
 """What is asked for, as typed and frozen requests. Hydra builds them, and so does the Python API."""
 
 import json
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -68,7 +69,8 @@ class AttackSpec(Settings):
     def parse(cls, text: str) -> Self:
         """From `NAME[:KEY=VALUE...][@BUDGET]`, such as `fgsm@8/255`, `boundary:steps=500` or `corruption.fog@3`."""
         head, at, budget = text.partition("@")
-        label, *pairs = head.split(":")
+        # A colon within brackets belongs to a stage of a cascade.
+        label, *pairs = re.split(r":(?![^\[]*\])", head)
         if not label or not all("=" in pair for pair in pairs):
             raise HarnessError(f"Cannot read the attack {text}. Write it like fgsm@0.2 or boundary:steps=500.")
         try:

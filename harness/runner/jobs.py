@@ -3,13 +3,15 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from harness.attacks.base import Attack
 from harness.attacks.domain import Domain
 from harness.core.budgets import format_budget
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError, Incompatible, suggest
 from harness.core.origin import Interface, SavedModel
 from harness.core.source import DataSource
-from harness.core.specs import ModelObject, Spec, Training
+from harness.core.specs import AttackSpec, ModelObject, Spec, Training
+from harness.domains.catalogue import build_attack
 from harness.domains.registry import domain_of
 from harness.models.network import Network
 from harness.runner.loading import from_object
@@ -96,8 +98,16 @@ def plan_job(spec: Spec, workspace: Workspace) -> PlannedJob:
         clean = _open(spec, workspace, source.clean)
     if spec.attack is None:
         return PlannedJob(spec, workspace, clean, stored, None)
-    request = request_for(spec, spec.attack, _open(spec, workspace, source), workspace.store)
+    attack = _attack(spec.attack, domain_of(source), workspace)
+    request = request_for(spec, spec.attack, _open(spec, workspace, source), workspace.store, attack)
     return PlannedJob(spec, workspace, clean, stored, request)
+
+
+def _attack(asked: AttackSpec, domain: Domain, workspace: Workspace) -> Attack:
+    """Built once for all models, since an attack that cannot be hashed gets a new identity each time."""
+    # The spec is kept too, so that its id stays in use.
+    _, attack = workspace.opened.once(("attack", id(asked), domain.name), lambda: (asked, build_attack(asked, domain)))
+    return attack
 
 
 def domain_for(spec: Spec, workspace: Workspace) -> Domain:

@@ -38,9 +38,9 @@ class Request:
     positions: int = 0
 
 
-def request_for(spec: Spec, asked: AttackSpec, dataset: Dataset, store: Store) -> Request:
-    """`asked` is the spec's attack, and `dataset` its opened data."""
-    attack = build_attack(asked, domain_of(dataset.source))
+def request_for(spec: Spec, asked: AttackSpec, dataset: Dataset, store: Store, attack: Attack | None = None) -> Request:
+    """`asked` is the spec's attack, `attack` the same if it is built already, and `dataset` the opened data."""
+    attack = attack or build_attack(asked, domain_of(dataset.source))
     _require_the_asked_threat_model(attack, asked.threat)
     budgets = budgets_for(attack, asked, dataset, spec.defaults or DataDefaults.of(dataset.source))
     return Request(

@@ -9,12 +9,6 @@ from sklearn.datasets import load_digits
 from torch import nn
 
 import harness
-from harness.core.origin import Interface, Origin
-from harness.core.source import MEMORY, DataSource
-from harness.domains.image.data.own import from_arrays
-from harness.models.adapt import Samples, adapt
-from harness.models.loaders.bundle import saved_model
-from harness.runner.loading import load_network
 
 EPS = 0.08
 _PIXELS, _LABELS = load_digits(return_X_y=True)
@@ -78,11 +72,3 @@ def assert_matches(result, expected):
     np.testing.assert_array_equal(status == "held", held)
     np.testing.assert_array_equal(status == "broken", right & ~held)
     assert 0 < held.sum() < right.sum()
-
-
-def loaded(path, images=IMAGES, labels=LABELS, trust=False, **settings):
-    """A saved model as attacks see it, without a store."""
-    bundle, interface = saved_model(path), Interface(**settings)
-    origin = Origin(format=bundle.format, files_hash="", interface=interface, runs_code=trust)
-    dataset = from_arrays(np.asarray(images), np.asarray(labels), DataSource(name=MEMORY))
-    return adapt(load_network(bundle, origin, "cpu"), interface, Samples.of(dataset))

@@ -11,7 +11,7 @@ from harness.runner.jobs import PlannedJob
 from harness.runner.models import RequestedModel
 from harness.runner.recording import Finished
 from harness.store.base import Store
-from harness.store.curves import log_point
+from harness.store.curves import CURVE_TAG, log_point
 from harness.store.models import model_hash, model_named
 
 
@@ -26,7 +26,7 @@ class Point(Settings):
         # Training that resumes from a checkpoint repeats steps, and must not stop over a name.
         if earlier and earlier.hash != hash_now:
             name += f"-{hash_now[:8]}"
-        return replace(job.model, name=name, tags={**job.model.tags, "curve": self.name, "step": str(self.step)})
+        return replace(job.model, name=name, tags={**job.model.tags, CURVE_TAG: self.name, "step": str(self.step)})
 
     def log(self, store: Store, finished: Finished, tags: Mapping[str, str]) -> None:
         summary = finished.summary

@@ -56,7 +56,7 @@ class StoredModel(ModelRecord):
 
 def model_hash(spec: ModelSpec, weights: Weights | None = None) -> str:
     """A user's own model needs no weights here, since its origin holds their hash."""
-    defence = spec.defence.model_dump(exclude_none=True)
+    defence = spec.defence.identity
     if spec.origin:
         return digest(spec.origin.content_hash, spec.origin.interface.given, defence)
     return digest(spec.framework, spec.model, spec.init, weights_hash(weights or {}), defence)

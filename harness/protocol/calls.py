@@ -1,6 +1,6 @@
 """One call of an attack: its batch, and the verified trials and examples that come of it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,6 +20,9 @@ from harness.models.classifier import Classifier
 from harness.models.goals import towards
 from harness.models.seeding import seeded
 from harness.protocol.verify import certified, verify
+
+# Sees each proposal with its verified trials and its budget.
+Observer = Callable[[AttackBatch, Proposal, Records, float], None]
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,7 @@ class Caller:
     pool: Tensor
     source: Classifier | None
     outcomes: Outcomes
+    observe: Observer | None = None
 
     def run(self, call: Call, report: Report) -> list[Example]:
         """Attack, verify and record. Returns a few of the successes."""
@@ -91,6 +95,8 @@ class Caller:
                         trials = verify(self.model, batch, proposal, traits, budget)
                         trials["status"][~self.outcomes.correct[positions]] = Status.CLEAN_ERROR
                         examples += _examples(batch, proposal, trials, budget)
+                        if self.observe:
+                            self.observe(batch, proposal, trials, budget)
                     self.outcomes.trials[budget][repeats, positions] = trials
         return examples
 
@@ -150,15 +156,16 @@ def _examples(batch: AttackBatch, proposal: Proposal, trials: Records, budget: f
     shown = np.isfinite(trials["distance"]) if budget == RUN_TO_THE_END else trials["status"] == Status.BROKEN
     rows = np.flatnonzero(shown)
     first_of_each_sample = np.sort(np.unique(batch.sample_ids[rows], return_index=True)[1])
-    return [
-        Example(
-            sample_id=int(batch.sample_ids[row]),
-            label=int(batch.labels[row]),
-            prediction=int(trials["prediction"][row]),
-            budget=budget,
-            distance=float(trials["distance"][row]),
-            clean=batch.inputs[row].cpu().numpy().copy(),
-            adversarial=proposal.inputs[row].cpu().numpy().copy(),
-        )
-        for row in rows[first_of_each_sample[:EXAMPLES_KEPT]]
-    ]
+    return [example_in(batch, proposal, trials, budget, row) for row in rows[first_of_each_sample[:EXAMPLES_KEPT]]]
+
+
+def example_in(batch: AttackBatch, proposal: Proposal, trials: Records, budget: float, row: int) -> Example:
+    return Example(
+        sample_id=int(batch.sample_ids[row]),
+        label=int(batch.labels[row]),
+        prediction=int(trials["prediction"][row]),
+        budget=budget,
+        distance=float(trials["distance"][row]),
+        clean=batch.inputs[row].cpu().numpy().copy(),
+        adversarial=proposal.inputs[row].cpu().numpy().copy(),
+    )

@@ -22,7 +22,7 @@ from harness.core.seeds import keyed_seeds
 from harness.core.specs import Protocol
 from harness.models.classifier import TILE, Classifier
 from harness.models.seeding import seeded
-from harness.protocol.calls import Call, Caller
+from harness.protocol.calls import Call, Caller, Observer
 from harness.protocol.order import RESERVE_SHARE, blocks, sample_limit, sample_order
 from harness.protocol.verify import predict
 
@@ -76,6 +76,7 @@ def run_protocol(
     source: Callable[[], Classifier] | None = None,
     title: str = "Attacking",
     checkpoint: Callable[[Result], None] = lambda so_far: None,
+    observe: Observer | None = None,
 ) -> Result:
     """Attack the protocol's samples, as far as their outcomes are not known yet.
 
@@ -92,6 +93,7 @@ def run_protocol(
         source: Loads the model that a transfer attack works on.
         title: The text of the progress bar.
         checkpoint: Gets what has been computed, after each call of the attack.
+        observe: Sees each proposal once it is verified.
     """
     traits = attack.traits
     order = sample_order(len(split), protocol.seed)
@@ -119,6 +121,7 @@ def run_protocol(
         pool=pool,
         source=source_model,
         outcomes=fresh,
+        observe=observe,
     )
     most_rows = 1 if traits.wrapped or random else min(ROWS_PER_CALL, VALUES_PER_CALL // pool[0].numel())
     examples: list[Example] = []

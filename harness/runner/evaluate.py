@@ -14,11 +14,11 @@ from harness.core.outcomes import Outcomes
 from harness.domains.registry import domain_of
 from harness.models.classifier import Classifier
 from harness.models.network import BLACK_BOX_NOTE
+from harness.protocol.calls import Observer
 from harness.protocol.order import blocks, require_within_limits, sample_limit, sample_order
 from harness.protocol.run import Result, budgets_to_run, clean_predictions, run_protocol
 from harness.runner.checkpoints import exclusively
 from harness.runner.diagnosis import require_fit
-from harness.runner.examples import Observer
 from harness.runner.models import classifier_of
 from harness.runner.own import OwnModel
 from harness.runner.recording import Finished, recorded
@@ -161,6 +161,7 @@ def _run(
         source=source,
         title=title,
         checkpoint=checkpoint,
+        observe=observe,
     )
 
 

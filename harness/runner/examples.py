@@ -4,20 +4,20 @@ import io
 import pickle
 import tempfile
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
 
-from harness.attacks.base import AttackBatch, Proposal
+from harness.attacks.batch import AttackBatch, Proposal
 from harness.core.budgets import within
 from harness.core.examples import Example
 from harness.core.outcomes import Records, Status
+from harness.protocol.calls import example_in
 from harness.runner.recording import Finished
 from harness.runner.request import Request
 
 BYTES_IN_MEMORY = 8 * 2**20
-Observer = Callable[[AttackBatch, Proposal, Records, float], None]
 
 
 class ExampleSpool:
@@ -39,7 +39,7 @@ class ExampleSpool:
         with suppress(OSError):
             for row in np.flatnonzero(succeeded):
                 if int(batch.sample_ids[row]) not in self._offsets:
-                    pass
+                    self._write(example_in(batch, proposal, trials, self._eps, row))
 
     def holds_all_of(self, finished: Finished) -> bool:
         return set(broken_samples(finished)) <= self._offsets.keys()

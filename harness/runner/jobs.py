@@ -99,7 +99,7 @@ def plan_job(spec: Spec, workspace: Workspace) -> PlannedJob:
     if spec.attack is None:
         return PlannedJob(spec, workspace, clean, stored, None)
     attack = _attack(spec.attack, domain_of(source), workspace)
-    request = request_for(spec, spec.attack, _open(spec, workspace, source), workspace.store, attack)
+    request = request_for(spec, attack, _open(spec, workspace, source), workspace.store)
     return PlannedJob(spec, workspace, clean, stored, request)
 
 

@@ -9,8 +9,7 @@ from harness.attacks.own import OwnAttack
 from harness.core.dataset import Dataset
 from harness.core.errors import Incompatible
 from harness.core.fields import flatten, spell
-from harness.core.specs import AttackSpec, DataDefaults, Protocol, Spec
-from harness.domains.catalogue import build_attack
+from harness.core.specs import DataDefaults, Protocol, Spec
 from harness.domains.registry import domain_of
 from harness.protocol.run import runs_once
 from harness.runner.budgets import budgets_for
@@ -38,9 +37,10 @@ class Request:
     positions: int = 0
 
 
-def request_for(spec: Spec, asked: AttackSpec, dataset: Dataset, store: Store, attack: Attack | None = None) -> Request:
-    """`asked` is the spec's attack, `attack` the same if it is built already, and `dataset` the opened data."""
-    attack = attack or build_attack(asked, domain_of(dataset.source))
+def request_for(spec: Spec, attack: Attack, dataset: Dataset, store: Store) -> Request:
+    """`attack` is the spec's as it was built, and `dataset` its opened data."""
+    asked = spec.attack
+    assert asked is not None
     _require_the_asked_threat_model(attack, asked.threat)
     budgets = budgets_for(attack, asked, dataset, spec.defaults or DataDefaults.of(dataset.source))
     return Request(

@@ -17,7 +17,9 @@ from harness.cli.specs import spec_of
 from harness.core.budgets import format_budget, parse_budget
 from harness.core.fields import text_argument
 from harness.core.paths import CONF
+from harness.domains.catalogue import build_attack
 from harness.domains.image.data.named import open_dataset
+from harness.domains.image.domain import IMAGES
 from harness.runner.request import request_for
 from harness.runner.workspace import Opened
 from harness.store.memory import MemoryStore
@@ -35,7 +37,7 @@ def requests(line):
     store = MemoryStore()
     plant_model(store, "m")
     specs = [spec_of(job, Opened())[0] for job in compose_sweep("evaluate", parse_arguments(shlex.split(line)))]
-    return [request_for(spec, spec.attack, open_dataset("mnist_5k"), store) for spec in specs]
+    return [request_for(spec, build_attack(spec.attack, IMAGES), open_dataset("mnist_5k"), store) for spec in specs]
 
 
 @pytest.mark.parametrize("option", sorted(f"{path.parent.name}={path.stem}" for path in CONF.glob("*/*.yaml")))

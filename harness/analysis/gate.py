@@ -23,6 +23,7 @@ from harness.core.errors import HarnessError
 from harness.core.fields import Settings
 from harness.stats.figures import Bounds, mean_bounds
 from harness.stats.intervals import ALPHA, Scores, difference_bounds
+from harness.store.models import StoredModel
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 
@@ -84,12 +85,16 @@ def gate_evidence(catalogue: Catalogue, request: GateRequest, data: Data | str |
     """It holds the baseline, then the candidate."""
     baseline = catalogue.one_model(request.baseline)
     candidate = catalogue.one_model(request.candidate)
+    require_two_models(baseline, candidate)
+    return gather(catalogue, [baseline, candidate], request.attacks, request.protocol, data)
+
+
+def require_two_models(baseline: StoredModel, candidate: StoredModel) -> None:
     if baseline.hash == candidate.hash:
         raise HarnessError(
             f"{baseline.name} and {candidate.name} are the same model, so the gate would prove nothing. "
             "Set candidate to the new model; `harness list` shows them all."
         )
-    return gather(catalogue, [baseline, candidate], request.attacks, request.protocol, data)
 
 
 def gate_report(evidence: Evidence, max_drop: float) -> GateReport:

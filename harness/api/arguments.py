@@ -1,13 +1,14 @@
 """From the arguments of the public functions to specs."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
+from harness.api.model_paths import is_saved_model, saved_model_settings
 from harness.attacks.domain import Domain
 from harness.core.errors import HarnessError, invalid_setting, suggest
 from harness.core.fields import leaves, nested
@@ -25,16 +26,14 @@ from harness.core.specs import (
 )
 from harness.runner.defences import defence_from_python
 from harness.runner.expanding import built_in_type
+from harness.runner.loading import with_model_classes
 from harness.runner.settings import ModelLabels, WorkspaceSettings
 from harness.runner.workspace import Opened, Workspace
 from harness.store import open_store
 from harness.store.base import Store
-from harness.store.logged_models import is_logged_model
 from harness.store.memory import MemoryStore
-from harness.store.models import model_named
 
 Schema = TypeVar("Schema", bound=BaseModel)
-MODEL_SUFFIXES = (".pt2", ".pt", ".pth", ".ckpt", ".safetensors", ".keras", ".h5", ".onnx")
 # These say what is asked of any attack, and are no settings of its class.
 REQUEST_KEYS = ("eps", "curve", "stop_early")
 
@@ -47,16 +46,17 @@ def checked(schema: type[Schema], settings: Mapping[str, Any], prefix: str = "")
         raise invalid_setting(error, prefix) from error
 
 
-def workspace_for(store: str | os.PathLike[str] | None, **settings: Any) -> Workspace:
-    """Without `store`, the runs stay in memory."""
-    values = {key: _number(value) if key != "data_dir" else value for key, value in settings.items()}
-    checked_settings = checked(WorkspaceSettings, values)
-    return checked_settings.workspace_on(MemoryStore() if store is None else open_store(store), Opened())
+def workspace_for(store: Store, *, data_dir: Any, trust: bool, batch_size: Any, min_accuracy: Any) -> Workspace:
+    numbers = {"batch_size": _number(batch_size), "min_accuracy": _number(min_accuracy)}
+    return checked(WorkspaceSettings, {"data_dir": data_dir, "trust": trust, **numbers}).workspace_on(store, Opened())
 
 
-def protocol_of(samples: Any, repeats: Any, seed: Any) -> Protocol:
-    settings = {"samples": samples, "repeats": repeats, "seed": seed}
-    return checked(Protocol, {key: _number(value) for key, value in settings.items()}, "protocol.")
+def store_or_memory(location: str | os.PathLike[str] | None) -> Store:
+    return MemoryStore() if location is None else open_store(location)
+
+
+def protocol_settings(samples: Any, repeats: Any, seed: Any) -> dict[str, Any]:
+    return {"samples": _number(samples), "repeats": _number(repeats), "seed": _number(seed)}
 
 
 def model_request(
@@ -67,8 +67,10 @@ def model_request(
     source: SavedModel | ModelObject
     if not isinstance(model, str | os.PathLike):
         source = ModelObject(model=model, interface=checked(Interface, settings or {}, "model."))
-    elif is_saved_model(os.fspath(model), store) or isinstance(store, MemoryStore):
-        source = saved_model_at(os.fspath(model), settings or {})
+    elif is_saved_model(os.fspath(model), store):
+        source = checked(SavedModel, saved_model_settings(os.fspath(model), settings or {}), "model.")
+    elif not store.persistent:
+        raise HarnessError(f"There is no file {model}. If it is a stored model's name, pass its store.")
     elif name not in (None, model) or settings or defence is not None:
         raise HarnessError(f"{model} is stored with its name, settings and defence. Leave those arguments out.")
     else:
@@ -76,28 +78,20 @@ def model_request(
     return ModelRequest(name=labels.name, source=source, defence=defence_from_python(defence), tags=labels.tags)
 
 
-def is_saved_model(text: str, store: Store) -> bool:
-    """A stored name wins. What looks like a file is one even if it is missing, so that the error says so."""
-    path = Path(text).expanduser()
-    looks_like_one = is_logged_model(text) or path.suffix.lower() in MODEL_SUFFIXES or os.path.exists(path)  # noqa: PTH110 (never raises)
-    return looks_like_one and not model_named(store, text)
-
-
-def saved_model_at(path: str, settings: Mapping[str, Any]) -> SavedModel:
-    """With a factory among the settings, `path` holds its weights."""
-    place = {"name": "python", "weights": path} if settings.get("factory") else {"name": "file", "path": path}
-    return checked(SavedModel, {**settings, **place}, "model.")
-
-
-def spec_for(model: ModelRequest, x: Any, y: Any, data_settings: Mapping[str, Any] | None, protocol: Protocol) -> Spec:
-    """Without an attack so far, since its settings depend on the data's domain."""
-    if x is None and model.source is not None:
+def spec_for(
+    models: Sequence[ModelRequest], x: Any, y: Any, data_settings: Mapping[str, Any] | None, protocol: Protocol
+) -> Spec:
+    """For the first of these models, on data that suits them all. The attack comes later, as it needs the domain."""
+    if x is None and any(model.source for model in models):
         raise HarnessError("There is no data to evaluate on. Pass x and y, a DataLoader, or a name such as 'mnist'.")
-    data, data_object = data_of(x, y, data_settings)
-    return Spec(model=model, data=data, data_object=data_object, protocol=protocol)
+    data, data_object = _data(x, y, data_settings)
+    for model in models:
+        if data and data.name in (MEMORY, FILE) and isinstance(model.source, ModelObject):
+            data = with_model_classes(data, model.source.model)
+    return Spec(model=models[0], data=data, data_object=data_object, protocol=protocol)
 
 
-def data_of(x: Any, y: Any, settings: Mapping[str, Any] | None) -> tuple[DataSource | None, DataObject | None]:
+def _data(x: Any, y: Any, settings: Mapping[str, Any] | None) -> tuple[DataSource | None, DataObject | None]:
     """`x` is samples, a dataset's name or path, or None for the data that a stored model came with."""
     settings = settings or {}
     if x is None:

@@ -7,14 +7,22 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any, Literal
 
-from harness.api.arguments import attack_spec, model_request, protocol_of, spec_for, workspace_for
+from harness.api.arguments import (
+    attack_spec,
+    checked,
+    model_request,
+    protocol_settings,
+    spec_for,
+    store_or_memory,
+    workspace_for,
+)
 from harness.api.curves import point_of
 from harness.api.isolation import isolated
 from harness.api.masking import warnings_about
 from harness.api.result import Result, result_of
 from harness.core.errors import HarnessError
 from harness.core.examples import Example
-from harness.core.specs import Spec
+from harness.core.specs import Protocol, Spec
 from harness.runner import evaluate as runner
 from harness.runner.examples import ExampleSpool, broken_samples
 from harness.runner.jobs import PlannedJob, domain_for, plan_job
@@ -88,14 +96,16 @@ def evaluate(
     if point and min_accuracy is None:
         # Early in training a model is rightly near chance.
         min_accuracy = 0
-    workspace = workspace_for(store, min_accuracy=min_accuracy, batch_size=batch_size, data_dir=data_dir, trust=trust)
+    workspace = workspace_for(
+        store_or_memory(store), min_accuracy=min_accuracy, batch_size=batch_size, data_dir=data_dir, trust=trust
+    )
     request = model_request(model, workspace.store, name=name, settings=model_settings, tags=tags, defence=defence)
     spec = spec_for(
-        request,
+        [request],
         _either("x", x, "images", images),
         _either("y", y, "labels", labels),
         data_settings,
-        protocol_of(samples, repeats, protocol_seed),
+        checked(Protocol, protocol_settings(samples, repeats, protocol_seed), "protocol."),
     )
     asked = attack_spec(attack, eps, attack_settings, domain_for(spec, workspace))
     job = _only_job(spec.model_copy(update={"attack": asked}), workspace)

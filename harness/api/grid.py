@@ -1,47 +1,117 @@
 """Several models under several attacks, run so that they can be compared. `sweep`, `gate` and `card` share this."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
 
 from harness.analysis.choices import Choice
 from harness.analysis.datasets import Data
 from harness.analysis.evidence import Evidence, Scope
 from harness.analysis.gathering import gather
 from harness.analysis.selection import Catalogue
-from harness.api.arguments import REQUEST_KEYS, attack_spec, model_request, plain, spec_for
+from harness.api.arguments import (
+    REQUEST_KEYS,
+    attack_spec,
+    checked,
+    model_request,
+    plain,
+    protocol_settings,
+    spec_for,
+    store_or_memory,
+    workspace_for,
+)
+from harness.api.model_paths import is_saved_model, looks_like_a_path
 from harness.attacks.domain import Domain
 from harness.core.errors import HarnessError, suggest
 from harness.core.fields import as_list
 from harness.core.specs import AttackSpec, ModelRequest, Protocol
+from harness.models.tensorflow import os
 from harness.runner.expanding import built_in_type
 from harness.runner.jobs import PlannedJob, domain_for
 from harness.runner.planning import check, plan, require_one_norm
 from harness.runner.running import run_for_comparison, sweep_label
 from harness.runner.workspace import Workspace
+from harness.store import open_store
 from harness.store.base import Store
+
+DEFAULT_ATTACK = "pgd"
+
+
+@dataclass(frozen=True)
+class GridModel:
+    model: Any
+    # None stands for its default name.
+    name: str | None = None
+    # Its key in arguments that have a value for each model.
+    key: str | None = None
 
 
 @dataclass(frozen=True)
 class Grid:
-    """The arguments as the user gave them. `harness.sweep` documents them."""
+    """The arguments as the user gave them. `harness.sweep` documents them. None stands for the default."""
 
-    # Each with its name, or with None for its default one.
-    models: Sequence[tuple[str | None, Any]]
+    models: Sequence[GridModel]
     x: Any
     y: Any
-    attacks: Any
-    eps: Any
-    defence: Any
-    attack_settings: Mapping[str, Any] | None
-    model_settings: Mapping[str, Any] | None
-    data_settings: Mapping[str, Any] | None
-    tags: Mapping[str, Any] | None
-    protocol: Protocol
+    attacks: Any = None
+    eps: Any = None
+    defence: Any = None
+    attack_settings: Mapping[str, Any] | None = None
+    model_settings: Mapping[str, Any] | None = None
+    data_settings: Mapping[str, Any] | None = None
+    tags: Mapping[str, Any] | None = None
+    samples: Any = None
+    repeats: Any = None
+    protocol_seed: Any = None
+    min_accuracy: Any = None
+    batch_size: Any = None
+    data_dir: Any = None
+    trust: bool = False
 
-    def evidence(self, workspace: Workspace, *, common: bool) -> Evidence:
+    @classmethod
+    def of(cls, models: Sequence[GridModel], x: Any, y: Any, attacks: Any, options: Mapping[str, Any]) -> Self:
+        known = [field.name for field in fields(cls) if field.name not in ("models", "x", "y", "attacks")]
+        for key in options:
+            if key not in known:
+                raise HarnessError(f"There is no argument {key}. {suggest(key, known)}")
+        return cls(models, x, y, attacks, **options)
+
+    @property
+    def scope(self) -> Scope:
+        return checked(Scope, protocol_settings(self.samples, self.repeats, self.protocol_seed), "protocol.")
+
+    @property
+    def protocol(self) -> Protocol:
+        return Protocol(**self.scope.model_dump(exclude_none=True))
+
+    @property
+    def attack_texts(self) -> tuple[str, ...]:
+        return () if self.attacks is None else tuple(as_list(self.attacks))
+
+    def store_at(self, location: str | os.PathLike[str] | None) -> Store:
+        """Names of stored models can only mean the commands' default store. Anything else can run in memory."""
+        models = [entry.model for entry in self.models]
+        if all(isinstance(model, str) and not looks_like_a_path(model) for model in models):
+            return open_store(location)
+        return store_or_memory(location)
+
+    def only_chooses_stored_runs(self, store: Store) -> bool:
+        """Whether the arguments are those of a command that reads the store, and describe nothing to run."""
+        to_run = (self.x, self.y, self.eps, self.defence, self.attack_settings, self.model_settings, self.data_settings)
+        return (
+            all(argument is None for argument in (*to_run, self.tags))
+            and all(isinstance(attack, str) for attack in self.attack_texts)
+            and all(isinstance(entry.model, str) and not is_saved_model(entry.model, store) for entry in self.models)
+        )
+
+    def workspace(self, store: Store) -> Workspace:
+        return workspace_for(
+            store, data_dir=self.data_dir, trust=self.trust, batch_size=self.batch_size, min_accuracy=self.min_accuracy
+        )
+
+    def evidence(self, store: Store, *, common: bool) -> Evidence:
         """Run what the store lacks. With `common`, the protocol's samples are ones that every model gets right."""
-        workspace = replace(workspace, sweep=sweep_label())
+        workspace = replace(self.workspace(store), sweep=sweep_label())
         jobs, labels = self._planned(workspace)
         results = run_for_comparison(jobs, common=common)
         models = {model.name: model for model, _ in results}
@@ -55,16 +125,15 @@ class Grid:
                 "Two different attacks have the same name, so no table could tell them apart. Rename one."
             )
         run = results[0][1].evaluation
-        scope = Scope(samples=self.protocol.samples, repeats=self.protocol.repeats, seed=self.protocol.seed)
+        scope = Scope(**self.protocol.model_dump())
         catalogue = Catalogue.of(workspace.store)
         return gather(catalogue, list(models.values()), list(choices.values()), scope, Data(run.dataset, run.data))
 
     def _planned(self, workspace: Workspace) -> tuple[list[PlannedJob], list[str | None]]:
         """The jobs, and for each the text that the user called its attack by, if that names it fully."""
-        requests = [self._model_request(name, model, workspace.store) for name, model in self.models]
-        # One spec for the data, so that it is read once.
-        needs_data = next((request for request in requests if request.source), requests[0])
-        base = spec_for(needs_data, self.x, self.y, self.data_settings, self.protocol)
+        requests = [self._model_request(entry, workspace.store) for entry in self.models]
+        # The specs share one object for the data, so that it is read once.
+        base = spec_for(requests, self.x, self.y, self.data_settings, self.protocol)
         attacks = self._attack_specs(domain_for(base, workspace))
         specs = [
             (base.model_copy(update={"model": request, "attack": attack}), workspace)
@@ -82,24 +151,24 @@ class Grid:
             labels += [label] if len(jobs) == 1 else [None] * len(jobs)
         return planned.jobs, labels
 
-    def _model_request(self, name: str | None, model: Any, store: Store) -> ModelRequest:
-        names = {name for name, _ in self.models}
+    def _model_request(self, entry: GridModel, store: Store) -> ModelRequest:
+        keys = {other.key for other in self.models}
 
         def for_this_model(argument: Any) -> Any:
-            is_by_model = isinstance(argument, Mapping) and bool(argument) and argument.keys() <= names
-            return argument.get(name) if is_by_model else argument
+            is_by_model = isinstance(argument, Mapping) and bool(argument) and argument.keys() <= keys
+            return argument.get(entry.key) if is_by_model else argument
 
         return model_request(
-            model,
+            entry.model,
             store,
-            name=name,
+            name=entry.name,
             settings=for_this_model(self.model_settings),
             tags=for_this_model(self.tags),
             defence=for_this_model(self.defence),
         )
 
     def _attack_specs(self, domain: Domain) -> list[tuple[AttackSpec, str | None]]:
-        attacks = as_list(self.attacks)
+        attacks = as_list(DEFAULT_ATTACK if self.attacks is None else self.attacks)
         if not attacks:
             raise HarnessError("attacks is empty. Name one, as in attacks=['pgd@0.1'].")
         specs: list[tuple[AttackSpec, str | None]] = []

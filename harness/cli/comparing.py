@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 
 from harness.analysis.evidence import Scope
 from harness.analysis.gaps import MissingEvidence
 from harness.analysis.gathering import Fill
-from harness.cli.composing import Job
+from harness.cli.configs import Job
 from harness.cli.schema import WorkspaceConfig
 from harness.core.errors import HarnessError
 from harness.runner.workspace import Workspace
@@ -23,9 +22,13 @@ class ComparingConfig(WorkspaceConfig):
     def filler(self, job: Job, workspace: Workspace) -> Fill | None:
         if not self.fill:
             return None
-        from harness.cli.filling import filled_evidence
+        # Only filling needs torch.
+        from harness.api.filling import filled_evidence
+        from harness.cli.specs import attack_from_folder
 
-        return partial(filled_evidence, replace(workspace, sweep="filled"), job.configs.folder)
+        folder = job.configs.folder
+        from_config = partial(attack_from_folder, folder=folder) if folder else None
+        return partial(filled_evidence, workspace, from_config=from_config)
 
     @contextmanager
     def gaps_explained(self) -> Iterator[None]:

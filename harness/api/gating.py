@@ -1,0 +1,57 @@
+"""`harness.gate`: what `harness gate` does."""
+
+import os
+from functools import partial
+from typing import Any
+
+from harness.analysis.gate import GateRequest, gate_report, require_two_models
+from harness.api.arguments import checked
+from harness.api.filling import filled_evidence
+from harness.api.gate import GateResult, run_gate
+from harness.api.grid import Grid, GridModel
+from harness.api.isolation import isolated
+
+
+@isolated()
+def gate(
+    baseline: Any,
+    candidate: Any,
+    x: Any = None,
+    y: Any = None,
+    *,
+    max_drop: float,
+    attacks: Any = None,
+    fill: bool = False,
+    store: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> GateResult:
+    """Pass a candidate only if its clean and robust accuracy are shown to be within `max_drop` of the baseline's.
+
+    Two stored models without `x` are judged on their stored runs. Otherwise both are evaluated first.
+
+    Args:
+        baseline: A model as `evaluate` takes it.
+        candidate: The same, for the model that is to replace it.
+        x: The data, as for `evaluate`.
+        y: The labels, where `x` holds only samples.
+        max_drop: The largest absolute loss of accuracy that passes, such as 0.02.
+        attacks: As for `sweep`. On stored runs, the default is every attack that has run on either model.
+        fill: On stored runs, attack whatever is missing.
+        store: A folder or an MLflow tracking URI.
+        **options: Those of `sweep`. A value for each model is keyed by "baseline" and "candidate".
+
+    >>> assert gate(released, new, x, y, attacks=["pgd@8/255"], max_drop=0.02).passed  # doctest: +SKIP
+    """
+    models = [GridModel(baseline, key="baseline"), GridModel(candidate, key="candidate")]
+    grid = Grid.of(models, x, y, attacks, options)
+    opened_store = grid.store_at(store)
+    request = checked(GateRequest, {"baseline": "", "candidate": "", "max_drop": max_drop, "protocol": grid.scope})
+    if grid.only_chooses_stored_runs(opened_store):
+        request = request.model_copy(
+            update={"baseline": baseline, "candidate": candidate, "attacks": grid.attack_texts}
+        )
+        filler = partial(filled_evidence, grid.workspace(opened_store)) if fill else None
+        return run_gate(opened_store, request, fill=filler)
+    evidence = grid.evidence(opened_store, common=False)
+    require_two_models(evidence.models[0], evidence.models[-1])
+    return GateResult(gate_report(evidence, request.max_drop))

@@ -106,7 +106,7 @@ def test_rates_differences_and_r_are_covered(scene, samples, repeats):
         rates.append((low <= truth) & (truth <= high))
         below = true_gaps <= np.array([attack.uncertainty.pairwise for attack in attacks])
         gaps.append(below & below.transpose(0, 2, 1))
-        low, high = np.array([row["R_interval"] for row in ranked_models("abcd", attacks)]).T
+        low, high = np.array([row.R_interval for row in ranked_models("abcd", attacks)]).T
         indicators.append(((low <= indicator(truth) + 1e-9) & (indicator(truth) <= high + 1e-9)).all())
     assert min(np.mean(rates, 0).min(), np.mean(gaps, 0).min(), np.mean(indicators)) >= 0.93
 
@@ -114,8 +114,8 @@ def test_rates_differences_and_r_are_covered(scene, samples, repeats):
 def test_intervals_are_narrow_enough_to_rank_separated_models():
     scores = Scores.exact(simulate(np.random.default_rng(0), np.array([0.1, 0.35, 0.6]), 1000))
     rows = ranked_models("abc", [Rates.measured("fgsm", scores.low.mean(1), np.zeros(3), scores, 1)])
-    assert [row["rank_interval"] for row in rows] == [[1, 1], [2, 2], [3, 3]]
-    assert np.ptp(rows[1]["R_interval"]) < 0.25
+    assert [row.rank_interval for row in rows] == [(1, 1), (2, 2), (3, 3)]
+    assert np.ptp(rows[1].R_interval) < 0.25
 
 
 def test_a_paired_interval_is_close_to_the_t_interval_on_ample_data():
@@ -152,28 +152,28 @@ def simulated_effects(generator, base, shift, seeds, paired, attacks, spread=0.1
 def test_effects_are_covered(base, shift, seeds, paired):
     generator = np.random.default_rng(0)
     draws = (simulated_effects(generator, base, shift, seeds, paired, 1) for _ in range(TRIALS))
-    assert np.mean([rows[0]["interval"][0] <= truth <= rows[0]["interval"][1] for rows, truth in draws]) >= 0.93
+    assert np.mean([rows[0].interval[0] <= truth <= rows[0].interval[1] for rows, truth in draws]) >= 0.93
 
 
 @pytest.mark.parametrize("paired", [True, False])
 def test_identical_groups_are_rarely_called_different_under_any_of_three_attacks(paired):
     generator = np.random.default_rng(0)
     draws = (simulated_effects(generator, 0.25, 0, 3, paired, 3)[0] for _ in range(TRIALS))
-    assert np.mean([any(row["differs"] for row in rows) for rows in draws]) <= 0.05
+    assert np.mean([any(row.differs for row in rows) for rows in draws]) <= 0.05
 
 
 @pytest.mark.parametrize(("paired", "shift"), [(True, 0.3), (False, 0.6)])
 def test_a_planted_effect_is_found(paired, shift):
     generator = np.random.default_rng(0)
     rows = [simulated_effects(generator, 0.25, shift, 5, paired, 3)[0][0] for _ in range(200)]
-    assert np.mean([row["differs"] and row["effect"] < 0 for row in rows]) >= 0.9
-    assert {row["paired"] for row in rows} == {paired}
+    assert np.mean([row.differs and row.effect.value < 0 for row in rows]) >= 0.9
+    assert {row.paired for row in rows} == {paired}
 
 
 def test_twins_do_not_count_as_seeds():
     scores = Scores.exact(simulate(np.random.default_rng(0), np.array([0.2] * 3 + [0.5] * 3), 1000))
     (row,) = effect_rows({"a": [0, 1, 2], "b": [3, 4, 5]}, list("xxxyyy"), {"fgsm": scores})
-    assert (row["seeds"], row["interval"], row["differs"]) == ([1, 1], None, False)
+    assert (row.seeds, row.interval, row.differs) == ((1, 1), None, False)
 
 
 @pytest.mark.parametrize("accuracy", [0.7, 0.999])

@@ -16,8 +16,7 @@ from harness.core.roles import Role
 from harness.store.base import Store
 from harness.store.evaluations import Evaluation, find_evaluations, load_outcomes, usable
 from harness.store.models import StoredModel, all_models
-
-SHORTEST_ID_PREFIX = 8
+from harness.store.patterns import models_matching
 
 
 @dataclass(frozen=True)
@@ -94,16 +93,7 @@ class Catalogue:
         return masking_warnings(model, attempts, Data(latest.dataset, latest.data))
 
     def matching(self, pattern: str) -> list[StoredModel]:
-        """By name, run id or glob. An exact name wins, so a name with `*` or `[` stays itself."""
-        found = [model for model in self.models if model.name == pattern]
-        if not found and len(pattern) >= SHORTEST_ID_PREFIX:
-            evaluated = {run.model_name for run in self.evaluations if run.run_id.startswith(pattern)}
-            found = [model for model in self.models if model.run_id.startswith(pattern) or model.name in evaluated]
-        found = found or [model for model in self.models if fnmatchcase(model.name, pattern)]
-        if not found:
-            hint = suggest(pattern, (model.name for model in self.models))
-            raise HarnessError(f"No stored model matches {pattern}. {hint} `harness list` shows them all.")
-        return found
+        return models_matching(pattern, self.models, self.evaluations)
 
     def one_model(self, pattern: str) -> StoredModel:
         found = self.matching(pattern)

@@ -46,7 +46,7 @@ def reproducing_commands(evidence: Evidence) -> list[str]:
     """They name no store, since readers have their own."""
     (model,) = evidence.models
     specs = []
-    if not model.spec.origin:
+    if _can_be_trained_by_command(model):
         request = ModelRequest(name=model.name, source=Training.of(model.spec), defence=model.spec.defence)
         specs.append(Spec(model=request, data=model.data))
     runs = evidence.catalogue.evaluations_of(model)
@@ -60,10 +60,15 @@ def reproducing_commands(evidence: Evidence) -> list[str]:
     return commands_for(specs)
 
 
+def _can_be_trained_by_command(model: StoredModel) -> bool:
+    """The store does not know the config file of a user's defence."""
+    return not model.spec.origin and not model.spec.defence.user
+
+
 def _note_on_the_model(model: StoredModel) -> str:
-    if not model.spec.origin:
+    if _can_be_trained_by_command(model):
         return "In an empty store these commands train the model again. On other hardware its weights will differ."
-    if model.spec.origin.format == "memory" or model.data.name == MEMORY:
+    if (model.spec.origin and model.spec.origin.format == "memory") or model.data.name == MEMORY:
         return "The model was evaluated from memory, so harness.evaluate must be called again with these settings."
     return "These commands use the store's copy of the model. Add force=true to compute everything again."
 

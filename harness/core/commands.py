@@ -53,7 +53,7 @@ def _words(spec: Spec) -> tuple[str, ...]:
         words += _data_words(spec.data)
     if isinstance(spec.model.source, Training):
         settings = spec.model.source.model_dump(exclude={"usual"})
-        settings["defence"] = spec.model.defence.model_dump(exclude_none=True)
+        settings["defence"] = spec.model.defence.steps
         words += [f"{key}={value}" for key, value in flatten(settings).items()]
     if spec.force:
         words.append("force=true")

@@ -37,7 +37,7 @@ class ExampleSpool:
         succeeded = (trials["status"] > Status.CLEAN_ERROR) & within(trials["distance"], self._eps)
         # A full disk must not cost the evaluation. What is missing is then computed again on request.
         with suppress(OSError):
-            for row in np.flatnonzero(succeeded):
+            for row in np.flatnonzero(succeeded).tolist():
                 if int(batch.sample_ids[row]) not in self._offsets:
                     self._write(example_in(batch, proposal, trials, self._eps, row))
 

@@ -13,7 +13,6 @@ from harness.core.errors import HarnessError
 from harness.core.hashing import digest
 from harness.core.model_spec import ModelSpec
 from harness.core.origin import FORMATS, Interface, Origin, SavedModel
-from harness.domains.image.inputs import needs_fourth_channel  # noqa: F401
 from harness.domains.registry import DEFAULT_DOMAIN, domain_of
 from harness.models.classifier import Classifier
 from harness.models.loaders.bundle import Bundle, factory_model, folder_bundle, hub_model, saved_model

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from harness.attacks.follow_ups import FollowUp, Purpose
 from harness.attacks.threat import Threat
-from harness.core.behaviour import Behaviour
+from harness.core.behaviour import Access, Behaviour
 from harness.core.budgets import Measure
 from harness.core.dataset import Dataset, Split
 from harness.core.examples import Example
@@ -58,6 +58,8 @@ class Domain(ABC):
     units: ClassVar[str]
     # The attack that is suggested where none has run.
     first_attack: ClassVar[str]
+    # The attacks to name for a model that shows only scores, or only labels.
+    black_box_attacks: ClassVar[Mapping[Access, Sequence[str]]]
     follow_ups: ClassVar[Mapping[Purpose, Sequence[FollowUp]]]
     corruptions: ClassVar[Corruptions]
 

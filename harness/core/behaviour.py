@@ -3,19 +3,22 @@
 from typing import Literal
 
 from harness.core.dataset import Shape
-from harness.core.fields import Settings
+from harness.core.fields import Record
 
 Access = Literal["gradients", "scores", "labels"]
 # Raised whenever a change in loading can alter a user's model, so that stored ones are checked again.
 CHECKS_VERSION = 2
 
 
-class Behaviour(Settings):
+class Behaviour(Record):
     """What kind of model it is, as found when it was stored."""
+
+    later_fields = ("black_box_cause",)
 
     shape: Shape
     outputs: int
     access: Access = "gradients"
+    black_box_cause: str | None = None
     random: bool = False
     from_probabilities: bool = False
     batch_dependent: bool = False

@@ -14,7 +14,7 @@ from harness.models.answers import are_labels, as_texts, one_hot_answers, return
 from harness.models.classifier import DEFAULT_BATCH_SIZE, TILE, Classifier
 from harness.models.failures import ModelFailure, cause_of
 from harness.models.inputs import Adapter, Inputs
-from harness.models.network import BLACK_BOX_NOTE, Function, Network
+from harness.models.network import Function, Network
 from harness.models.samples import Samples
 from harness.models.scores import MASKED, Logits, class_column, find_logits
 from harness.models.seeding import seeded
@@ -22,9 +22,8 @@ from harness.models.seeding import seeded
 VALUES_PER_BATCH = 200_000
 # Half of them are real samples, and the rest noise.
 PROBES = 2 * TILE
-NO_GRADIENT_NOTE = (
-    f"{BLACK_BOX_NOTE} no gradient reaches its input, as with torch.no_grad(), detach(), NumPy or quantised layers "
-    "in its forward pass"
+NO_GRADIENT = (
+    "no gradient reaches its input, as with torch.no_grad(), detach(), NumPy or quantised layers in its forward pass"
 )
 
 
@@ -74,23 +73,28 @@ def _adapt(
         return torch.cat([function(batch) for batch in batches])
 
     access: Access
+    black_box_cause = network.black_box_cause
     spellings = _label_spellings(inputs, batches, samples)
     if spellings:
         logits = Logits(one_hot_answers(inputs, spellings))
         access = "labels"
         class_names = () if spellings == _numbers(len(spellings)) else spellings
-        gradient_notes: list[str] = []
     else:
         logits = find_logits(inputs, probe)
-        has_gradients, gradient_notes = _try_gradient(logits.function, batches[0])
-        if not (has_gradients or gradient_notes) and network.framework == "torch":
-            gradient_notes = [NO_GRADIENT_NOTE]
+        has_gradients, failure = _try_gradient(logits.function, batches[0])
+        if failure:
+            black_box_cause = f"its gradient fails with {failure}"
+        elif not has_gradients and network.framework == "torch":
+            black_box_cause = NO_GRADIENT
         access = "gradients" if has_gradients else "scores"
         class_names = _class_names(network, inputs.interface)
     first = probe(logits.function)
     random = any(differ(first, probe(logits.function)) for _ in range(2))
 
-    notes = [*inputs.notes(shape), *logits.notes, *gradient_notes, *network.notes]
+    notes = [*inputs.notes(shape), *logits.notes]
+    if black_box_cause:
+        notes.append(f"it is a black box, because {black_box_cause}")
+    notes += network.notes
     if random:
         notes.append("its outputs are random even in inference mode, so it is judged over several draws")
     classifier = Classifier(
@@ -100,6 +104,7 @@ def _adapt(
         shape=shape,
         outputs=first.shape[1],
         access=access,
+        black_box_cause=black_box_cause,
         random=random,
         from_probabilities=logits.from_probabilities,
         batch_dependent=not random and depends_on_batch(adapter, logits.function, batches[0]),
@@ -151,21 +156,21 @@ def _class_names(network: Network, interface: Interface) -> tuple[str, ...]:
     return names
 
 
-def _try_gradient(logits: Function, batch: Tensor) -> tuple[bool, list[str]]:
-    """Whether the model has gradients, and a note if asking for them raised an error."""
+def _try_gradient(logits: Function, batch: Tensor) -> tuple[bool, str | None]:
+    """Whether the model has gradients, and the error if asking for them raised one."""
     batch = batch.clone().requires_grad_()
     try:
         with torch.enable_grad(), memory_errors_explained():
             scores = logits(batch)
             if not scores.requires_grad:
-                return False, []
+                return False, None
             (gradient,) = torch.autograd.grad(scores[:, 0].sum(), batch, allow_unused=True)
     except OutOfMemory:
         raise
     except Exception as error:
         cause = error.__cause__ if isinstance(error, ModelFailure) and error.__cause__ else error
-        return False, [f"{BLACK_BOX_NOTE} its gradient fails with {cause_of(cause)}"]
-    return gradient is not None, []
+        return False, cause_of(cause)
+    return gradient is not None, None
 
 
 @torch.no_grad()

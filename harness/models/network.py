@@ -13,8 +13,6 @@ from harness.core.errors import HarnessError
 from harness.core.origin import Interface, Layout
 from harness.models.samples import Samples
 
-BLACK_BOX_NOTE = "it is a black box, because"
-
 Function = Callable[[Tensor], Tensor]
 # Returns the model's own outputs, and logits of the same shape.
 PairFunction = Callable[[Tensor], tuple[Tensor, Tensor]]
@@ -41,6 +39,8 @@ class Network:
     device: torch.device = torch.device("cpu")  # noqa: RUF009 (immutable)
     has_own_threads: bool = False
     notes: tuple[str, ...] = ()
+    # Why it has no gradients, where its kind says so.
+    black_box_cause: str | None = None
     # For a model whose outputs depend on the data: its final form, given prepared batches of the samples and the
     # user's settings.
     for_data: "Callable[[Sequence[Tensor], Samples, Interface], Network] | None" = None

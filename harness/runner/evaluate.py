@@ -13,7 +13,6 @@ from harness.core.hashing import digest
 from harness.core.outcomes import Outcomes
 from harness.domains.registry import domain_of
 from harness.models.classifier import Classifier
-from harness.models.network import BLACK_BOX_NOTE
 from harness.protocol.calls import Observer
 from harness.protocol.order import blocks, require_within_limits, sample_limit, sample_order
 from harness.protocol.run import Result, budgets_to_run, clean_predictions, run_protocol
@@ -30,11 +29,6 @@ from harness.store.evaluations import Evaluation, find_evaluations, load_outcome
 from harness.store.models import StoredModel
 
 logger = logging.getLogger(__name__)
-
-WITHOUT_GRADIENTS = {
-    "scores": "square, spsa, hop_skip_jump, boundary, single_pixel or transfer",
-    "labels": "hop_skip_jump, boundary, single_pixel or transfer",
-}
 
 
 class _WouldCompute(Exception):
@@ -89,7 +83,8 @@ def work_left(workspace: Workspace, model: StoredModel, request: Request) -> str
     """In a few words, without loading the model or writing anything. None if the store holds it all."""
     require_access(model, request)
     key = key_of(request, model, describe_attack(request, model))
-    if not (earlier := _earlier_runs(workspace, request, key)):
+    earlier = _earlier_runs(workspace, request, key)
+    if not earlier:
         return "all of it"
 
     def refuse() -> Classifier:
@@ -126,15 +121,17 @@ def _earlier_runs(workspace: Workspace, request: Request, key: str) -> list[Eval
 
 def require_access(model: StoredModel, request: Request) -> None:
     attack, offered = request.attack, model.behaviour.access
+    needed = attack.traits.access
     if request.source and request.source.behaviour.access != "gradients":
         raise Incompatible(f"{request.source.name} has no gradients, so it cannot be a source. Choose another.")
-    if offered != "gradients" and attack.traits.access in ("gradients", "scores") and attack.traits.access != offered:
-        notes = [note for note in model.behaviour.notes if note.startswith(BLACK_BOX_NOTE)]
-        cause = f", because{notes[0].removeprefix(BLACK_BOX_NOTE)}" if notes else ""
-        raise Incompatible(
-            f"{attack.label} needs {attack.traits.access}, and {model.name} is a black box that gives only {offered}"
-            f"{cause}. These attacks work on it: {WITHOUT_GRADIENTS[offered]}."
-        )
+    if offered == "gradients" or needed == offered or needed not in ("gradients", "scores"):
+        return
+    cause = f", because {model.behaviour.black_box_cause}" if model.behaviour.black_box_cause else ""
+    usable_attacks = ", ".join(domain_of(request.dataset.source).black_box_attacks[offered])
+    raise Incompatible(
+        f"{attack.label} needs {needed}, and {model.name} is a black box that gives only {offered}{cause}. "
+        f"These attacks work on it: {usable_attacks}."
+    )
 
 
 def _run(

@@ -16,7 +16,7 @@ from harness.core.origin import Interface
 from harness.core.source import FILE, DataSource
 from harness.domains.image import corruptions
 from harness.domains.image.dataset import OwnImages
-from harness.domains.image.follow_ups import FOLLOW_UPS
+from harness.domains.image.follow_ups import BLACK_BOX_ATTACKS, FOLLOW_UPS
 from harness.domains.image.threats import image_threat
 
 if TYPE_CHECKING:
@@ -50,6 +50,7 @@ class Images(Domain):
     name = "image"
     units = "pixels in [0, 1]"
     first_attack = "fgsm"
+    black_box_attacks = BLACK_BOX_ATTACKS
     follow_ups = FOLLOW_UPS
     corruptions = COMMON_CORRUPTIONS
 

@@ -1,6 +1,7 @@
 """The evaluations of images that reports suggest, each list in the order of preference."""
 
 from harness.attacks.follow_ups import FollowUp, Purpose
+from harness.core.behaviour import Access
 from harness.core.roles import Role
 
 PGD = FollowUp("pgd", "gradients", ("linf", "l2"), settings={"steps": 50})
@@ -35,3 +36,7 @@ FOLLOW_UPS = {
     Purpose.OUT_OF_DISTRIBUTION: (FollowUp("ood", role=Role.OUT_OF_DISTRIBUTION),),
     Purpose.CERTIFICATE: (FollowUp("certify", role=Role.CERTIFICATE),),
 }
+
+
+ON_LABELS = ("hop_skip_jump", "boundary", "single_pixel", "transfer")
+BLACK_BOX_ATTACKS: dict[Access, tuple[str, ...]] = {"scores": ("square", "spsa", *ON_LABELS), "labels": ON_LABELS}

@@ -17,7 +17,7 @@ from harness.core.origin import Interface
 from harness.core.sheets import tidy_cell
 from harness.models.answers import returns_names
 from harness.models.loaders.functions import as_tensor
-from harness.models.network import BLACK_BOX_NOTE, Network
+from harness.models.network import Network
 from harness.models.samples import Samples
 
 # The methods that give scores, in order of preference, by what `model.returns` calls their results.
@@ -91,8 +91,10 @@ def _for_data(network: Network, batches: Sequence[Tensor], samples: Samples, int
     answers = np.concatenate([_answers(estimator, batch) for batch in batches])
     returns = _usable_scores(estimator, batches, answers, samples.known, interface.returns)
     method = SCORE_METHODS.get(returns, "predict")
-    note = f"{BLACK_BOX_NOTE} it is a scikit-learn classifier, which attacks ask through {method}"
-    network = replace(network, for_data=None, notes=(note,), interface=Interface.model_validate({"returns": returns}))
+    cause = f"it is a scikit-learn classifier, which attacks ask through {method}"
+    network = replace(
+        network, for_data=None, black_box_cause=cause, interface=Interface.model_validate({"returns": returns})
+    )
     if returns == "labels":
         return network
     columns, outputs, names = _columns(_class_texts(estimator), answers, samples)

@@ -1,7 +1,8 @@
 """Image classifiers saved by transformers or timm, with safetensors weights and no remote code."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -52,12 +53,11 @@ def pixel_values(processor: Any, image: Image.Image) -> Tensor | None:
 
 def _from_transformers(folder: Path) -> _Published:
     transformers = imported("transformers", "huggingface")
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
     local = {"trust_remote_code": False, "local_files_only": True}
-    module, report = transformers.AutoModelForImageClassification.from_pretrained(
-        folder, use_safetensors=True, output_loading_info=True, **local
-    )
+    with _quiet(transformers.logging):
+        module, report = transformers.AutoModelForImageClassification.from_pretrained(
+            folder, use_safetensors=True, output_loading_info=True, **local
+        )
     # transformers fills missing weights at random, and goes on.
     unmatched = sorted([*report["missing_keys"], *report["unexpected_keys"]])
     if unmatched:
@@ -69,9 +69,25 @@ def _from_transformers(folder: Path) -> _Published:
     process = None
     has_processor = (folder / "preprocessor_config.json").is_file() or has_joint_processor(folder)
     if has_processor or config.model_type == "timm_wrapper":
-        process = partial(pixel_values, transformers.AutoImageProcessor.from_pretrained(folder, **local))
+        with _quiet(transformers.logging):
+            process = partial(pixel_values, transformers.AutoImageProcessor.from_pretrained(folder, **local))
     channels = getattr(getattr(config, "vision_config", config), "num_channels", None)
     return _Published(module, channels, [name for _, name in sorted((config.id2label or {}).items())], process)
+
+
+@contextmanager
+def _quiet(settings: Any) -> Iterator[None]:
+    """`settings` is transformers.logging, which is the calling program's too."""
+    verbosity = settings.get_verbosity()
+    showed_bars = settings.is_progress_bar_enabled()
+    settings.set_verbosity_error()
+    settings.disable_progress_bar()
+    try:
+        yield
+    finally:
+        settings.set_verbosity(verbosity)
+        if showed_bars:
+            settings.enable_progress_bar()
 
 
 def _from_timm(folder: Path, config: dict[str, Any]) -> _Published:

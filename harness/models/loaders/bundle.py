@@ -89,11 +89,11 @@ def hub_model(name: str) -> Bundle:
         return saved_model(Path(name).expanduser())
     hub = imported("huggingface_hub", "huggingface")
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
-    imported("huggingface_hub.utils", "huggingface").disable_progress_bars()
     repository, _, revision = name.partition("@")
     try:
         patterns = [*HUB_FILES, JOINT_PROCESSOR]
-        folder = Path(hub.snapshot_download(repository, revision=revision or None, allow_patterns=patterns))
+        with imported("huggingface_hub.utils", "huggingface").disable_progress_bars():
+            folder = Path(hub.snapshot_download(repository, revision=revision or None, allow_patterns=patterns))
     except Exception as error:
         raise HarnessError(
             f"Cannot fetch {name} from the Hugging Face hub ({first_line(error)[:200]}). Check the name and the "

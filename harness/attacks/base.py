@@ -1,8 +1,8 @@
 """The contract between an attack and the protocol. Users subclass the smaller one in `public`."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import ClassVar, Self
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar, Self
 
 from pydantic import model_validator
 
@@ -34,6 +34,11 @@ class Attack(Settings):
         if norm is not None and norm not in self.norms:
             raise Incompatible(f"{self.kind} does not work in {norm}. Set attack.norm to {' or '.join(self.norms)}.")
         return self
+
+    @classmethod
+    def variants(cls, settings: dict[str, Any], models_matching: Callable[[str], list[str]]) -> list[dict[str, Any]]:
+        """The settings of each evaluation that these stand for. `models_matching` gives stored names for a glob."""
+        return [settings]
 
     @property
     @abstractmethod

@@ -1,6 +1,7 @@
 """PGD on another model, with no access to the one under attack."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from harness.attacks.batch import AttackBatch, Proposal
 from harness.attacks.method import Method
@@ -23,6 +24,12 @@ class Transfer(Descent):
 
     kind = "transfer"
     source: str
+
+    @classmethod
+    def variants(cls, settings: dict[str, Any], models_matching: Callable[[str], list[str]]) -> list[dict[str, Any]]:
+        if "source" not in settings:
+            return [settings]
+        return [settings | {"source": name} for name in models_matching(str(settings["source"]))]
 
     @property
     def traits(self) -> Traits:

@@ -11,17 +11,22 @@ from harness.store.patterns import models_matching
 
 
 def expanded(spec: Spec, workspace: Workspace) -> list[Spec]:
-    """One spec per kind of corruption, or per stored model that a transfer attack's source matches."""
-    attack, domain = spec.attack, domain_for(spec, workspace)
-    if attack is None or (attack_class := built_in_type(attack, domain)) is None:
+    """One spec for each, such as for every kind of corruption or every source that a glob matches."""
+    attack = spec.attack
+    attack_class = built_in_type(attack, domain_for(spec, workspace)) if attack else None
+    if attack is None or attack_class is None:
         return [spec]
-    if "published" in attack_class.model_fields and attack.settings.get("name", "all") == "all":
-        return [_with_setting(spec, attack, "name", kind) for kind in domain.corruptions.kinds]
-    if "source" in attack_class.model_fields and "source" in attack.settings:
+
+    def stored_names(pattern: str) -> list[str]:
         workspace.store.require()
-        sources = models_matching(attack.settings["source"], all_models(workspace.store))
-        return [_with_setting(spec, attack, "source", source.name) for source in sources]
-    return [spec]
+        return [model.name for model in models_matching(pattern, all_models(workspace.store))]
+
+    variants = attack_class.variants(attack.settings, stored_names)
+    if variants == [attack.settings]:
+        return [spec]
+    return [
+        spec.model_copy(update={"attack": attack.model_copy(update={"settings": settings})}) for settings in variants
+    ]
 
 
 def built_in_type(attack: AttackSpec, domain: Domain) -> type[Attack] | None:
@@ -29,8 +34,3 @@ def built_in_type(attack: AttackSpec, domain: Domain) -> type[Attack] | None:
         return None
     kind = kind_of_target(attack.target) if attack.target else attack.name
     return attack_type(kind, domain) if kind else None
-
-
-def _with_setting(spec: Spec, attack: AttackSpec, key: str, value: str) -> Spec:
-    variant = attack.model_copy(update={"settings": attack.settings | {key: value}})
-    return spec.model_copy(update={"attack": variant})

@@ -1,7 +1,8 @@
 """A common corruption as an evaluation. Its budget is the severity."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from pydantic import field_validator
@@ -12,7 +13,7 @@ from harness.attacks.method import Method
 from harness.attacks.traits import Traits
 from harness.core.dataset import Dataset
 from harness.core.roles import Role
-from harness.domains.image.corruptions import SEVERITIES, require_kind
+from harness.domains.image.corruptions import KINDS, SEVERITIES, require_kind
 from harness.domains.image.corruptions.splits import corrupted, edition
 from harness.models.classifier import Classifier
 
@@ -41,6 +42,12 @@ class Corruption(Attack):
     @classmethod
     def _absolute(cls, folder: str | None) -> str | None:
         return folder and str(Path(folder).expanduser().absolute())
+
+    @classmethod
+    def variants(cls, settings: dict[str, Any], models_matching: Callable[[str], list[str]]) -> list[dict[str, Any]]:
+        if settings.get("name", "all") != "all":
+            return [settings]
+        return [settings | {"name": kind} for kind in KINDS]
 
     @property
     def label(self) -> str:

@@ -1,5 +1,6 @@
 """Several models under several attacks, run so that they can be compared. `sweep`, `gate` and `card` share this."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
@@ -25,7 +26,6 @@ from harness.attacks.domain import Domain
 from harness.core.errors import HarnessError, suggest
 from harness.core.fields import as_list
 from harness.core.specs import AttackSpec, ModelRequest, Protocol
-from harness.models.tensorflow import os
 from harness.runner.expanding import built_in_type
 from harness.runner.jobs import PlannedJob, domain_for
 from harness.runner.planning import check, plan, require_one_norm

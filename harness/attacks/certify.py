@@ -9,8 +9,8 @@ from pydantic import Field
 from scipy.special import ndtri
 from torch import Tensor
 
-from harness.attacks.base import Attack, Certificates
-from harness.attacks.batch import AttackBatch
+from harness.attacks.base import Attack
+from harness.attacks.batch import AttackBatch, Certificates
 from harness.attacks.method import Method, Smoothing
 from harness.attacks.threat import Box
 from harness.attacks.traits import Traits

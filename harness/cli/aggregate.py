@@ -15,7 +15,8 @@ from harness.analysis.selection import Catalogue
 from harness.analysis.serialise import document_json
 from harness.api.comparison import Comparison
 from harness.cli.comparing import ComparingConfig
-from harness.cli.composing import Job, single
+from harness.cli.composing import single
+from harness.cli.configs import Job
 from harness.core.errors import HarnessError
 from harness.core.text_files import Encoding
 from harness.report.data_files import json_text

@@ -5,7 +5,8 @@ import re
 from harness.analysis.card import CardRequest
 from harness.api.card import CARD_SUFFIXES, log_card, make_card
 from harness.cli.comparing import ComparingConfig
-from harness.cli.composing import Job, single
+from harness.cli.composing import single
+from harness.cli.configs import Job
 from harness.report.files import checked_report_path
 from harness.runner.workspace import Opened
 

@@ -3,7 +3,8 @@
 from harness.analysis.choices import Selector
 from harness.analysis.query import Selection
 from harness.analysis.selection import Catalogue
-from harness.cli.composing import Job, single
+from harness.cli.composing import single
+from harness.cli.configs import Job
 from harness.core.errors import HarnessError, suggest
 from harness.store import open_store
 from harness.store.copying import KINDS, copy_runs

@@ -4,7 +4,8 @@ from harness.analysis.gaps import filling_commands
 from harness.analysis.inventory import inventory
 from harness.analysis.query import Selection
 from harness.analysis.selection import Catalogue
-from harness.cli.composing import Job, single
+from harness.cli.composing import single
+from harness.cli.configs import Job
 from harness.report.text import plain_table
 from harness.store import open_store
 

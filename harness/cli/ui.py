@@ -8,7 +8,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from harness.cli.composing import Job, single
+from harness.cli.composing import single
+from harness.cli.configs import Job
 from harness.core.errors import HarnessError
 from harness.core.fields import Settings
 from harness.store import open_store

@@ -5,8 +5,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from harness.attacks.base import Certificates
-from harness.attacks.batch import AttackBatch, Proposal
+from harness.attacks.batch import AttackBatch, Certificates, Proposal
 from harness.attacks.traits import Traits
 from harness.core.budgets import UNBUDGETED, within
 from harness.core.outcomes import NO_PREDICTION, TRIAL, Cause, Records, Status

@@ -13,8 +13,8 @@ from harness.analysis.gate import GateRequest
 from harness.api.card import make_card
 from harness.api.gate import run_gate
 from harness.attacks.certify import Certify
-from harness.core.dataset import Split
 from harness.core.roles import Role
+from harness.domains.image.dataset import ImageSplit
 from harness.models.classifier import Classifier
 from harness.stats.summary import run_metrics
 from tests.analysis.helpers import compared
@@ -129,7 +129,7 @@ def test_a_result_in_python_gives_bounds_and_causes():
 
 
 def test_a_certificate_that_nan_draws_left_open_is_logged_with_both_bounds():
-    split = Split((IMAGES * 255).astype(np.uint8), LABELS)
+    split = ImageSplit((IMAGES * 255).astype(np.uint8), LABELS)
     outcomes = attacked(Classifier(Brightness()), Certify(sigma=0.05, draws=200), split, [0.0], samples="all")
     metrics = run_metrics(outcomes, Role.CERTIFICATE, 0.05, (), 40, 1)
     assert (metrics["certified_accuracy"], metrics["certified_accuracy_high"]) == ([0.75], [1])

@@ -10,7 +10,7 @@ import torch
 import harness
 
 torch.manual_seed(0)
-x = torch.rand(60, 1, 4, 4)
+x = torch.rand(60, 1, 2, 8)
 models = {name: torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(16, 2)) for name in "ab"}
 for model in models.values():
     model[1].weight.data[:] = torch.tensor([[-1.0], [1.0]])

@@ -44,6 +44,7 @@ def requests(line):
 def test_every_config_composes_and_repeats_its_attacks_defaults(option):
     needed = {
         "attack=foolbox": "attack.name=PGD",
+        "attack=cascade": "attack.stages=[fgsm,pgd]",
         "attack=transfer": "attack.source=m",
         "attack=corruption": "attack.name=fog",
         "experiment=audit": "attack.name=fog",
@@ -52,7 +53,7 @@ def test_every_config_composes_and_repeats_its_attacks_defaults(option):
     made = requests(f"{option} {needed.get(option, '')}")
     assert made and all(request.eps > 0 or request.attack.kind in ("clean", "ood") for request in made)
     if option.startswith("attack="):
-        assert made[0].attack.model_dump(exclude_defaults=True).keys() <= {"name", "source"}
+        assert made[0].attack.model_dump(exclude_defaults=True).keys() <= {"name", "source", "stages"}
 
 
 @pytest.mark.parametrize(

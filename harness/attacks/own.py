@@ -26,6 +26,7 @@ from harness.core.user_code import code_hash, importing_from, named_object, sour
 from harness.models.classifier import Classifier
 
 SIGNATURE = "(model, inputs, labels, eps, ...)"
+BUDGET_NAMES = ("eps", "epsilon")
 
 
 class OwnAttack(GradientAttack):
@@ -192,11 +193,44 @@ def _bound(
             )
         settings = _with_declared(code, name, settings)
         code = code.run
-    inspect.signature(code).bind("model", "inputs", "labels", "eps", **arguments)
+    budget_name = _budget_keyword(code, name, arguments)
     if isinstance(code, partial):
         # Reports tell the variants of a function apart by their settings.
         settings = {key: value for key, value in code.keywords.items() if key not in OwnAttack.model_fields} | settings
+    if budget_name:
+        return partial(_with_named_budget, partial(code, **arguments), budget_name), settings
     return partial(code, **arguments), settings
+
+
+def _budget_keyword(code: Callable[..., Any], name: str, arguments: dict[str, Any]) -> str | None:
+    """The name under which the function takes the budget, or None if that is its fourth parameter."""
+    signature = inspect.signature(code)
+
+    def binding(*positional: str, **keywords: str) -> dict[str, Any] | None:
+        try:
+            return signature.bind("model", "inputs", "labels", *positional, **keywords, **arguments).arguments
+        except TypeError:
+            return None
+
+    keyword = next((word for word in BUDGET_NAMES if word in signature.parameters and word not in arguments), None)
+    by_position = binding("budget")
+    if keyword is None or binding(**{keyword: "budget"}) in (None, by_position):
+        # This raises the error that says what does not fit.
+        signature.bind("model", "inputs", "labels", "eps", **arguments)
+        return None
+    if by_position is not None:
+        fourth = list(by_position)[3]
+        raise HarnessError(
+            f"{name} could take the budget as {fourth}, its fourth parameter, or as {keyword}. "
+            f"Make {keyword} the fourth, or give {fourth} a value among the attack's settings."
+        )
+    return keyword
+
+
+def _with_named_budget(
+    function: Callable[..., Any], keyword: str, model: Any, inputs: Tensor, labels: Tensor, budget: float
+) -> Any:
+    return function(model, inputs, labels, **{keyword: budget})
 
 
 def _with_declared(attack: public.Attack, name: str, settings: dict[str, Any]) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from harness.core.outcomes import Status
 from harness.core.specs import AttackSpec
 from harness.domains.catalogue import build_attack
 from harness.domains.image.domain import IMAGES
+from tests import by_hand
 from tests.attacks.helpers import linear_problem
 from tests.support import attacked
 
@@ -173,3 +174,19 @@ def test_a_subclass_works_by_its_target_and_declares_its_own_norm():
 def test_what_cannot_run_as_asked_is_refused(code, settings, message):
     with pytest.raises(HarnessError, match=message):
         built(code, **settings)
+
+
+def signs_with_late_budget(model, inputs, labels, step=0.01, eps=0.02):
+    return (inputs - eps).clamp(0, 1)
+
+
+def signs_with_keyword_budget(model, inputs, labels, *, epsilon):
+    return (inputs - epsilon).clamp(0, 1)
+
+
+def test_the_budget_reaches_the_parameter_that_is_named_for_it():
+    with pytest.raises(HarnessError, match="as step, its fourth parameter, or as eps"):
+        by_hand.evaluate(by_hand.mlp(), attack=signs_with_late_budget, eps=0.5)
+    for attack, settings in ((signs_with_late_budget, {"step": 1}), (signs_with_keyword_budget, {})):
+        examples = by_hand.evaluate(by_hand.mlp(), attack=attack, eps=0.5, attack_settings=settings).examples()
+        assert len(examples) and (examples.distance == 0.5).all()

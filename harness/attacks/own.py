@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from pydantic import ConfigDict, PrivateAttr, ValidationError
@@ -27,6 +27,19 @@ from harness.models.classifier import Classifier
 
 SIGNATURE = "(model, inputs, labels, eps, ...)"
 BUDGET_NAMES = ("eps", "epsilon")
+
+
+class _ModelView(WatchedModel):
+    """Attacks that were written for a torch module often call these two, which have nothing to do here."""
+
+    def eval(self) -> Self:
+        return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """The weights never get a gradient."""
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(f"the model is a function from a batch to logits, and has no {name}")
 
 
 class OwnAttack(GradientAttack):
@@ -152,7 +165,7 @@ class OwnAttack(GradientAttack):
     def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         for budget in budgets:
             counted = replace(model, queries=0)
-            watched = WatchedModel(counted, batch.goals)
+            watched = _ModelView(counted, batch.goals)
             found = self._proposed(watched, batch, budget)
             blind = watched.never_had_a_gradient()
             if watched.partial_gradients and not watched.took_whole_gradients:

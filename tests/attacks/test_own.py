@@ -190,3 +190,17 @@ def test_the_budget_reaches_the_parameter_that_is_named_for_it():
     for attack, settings in ((signs_with_late_budget, {"step": 1}), (signs_with_keyword_budget, {})):
         examples = by_hand.evaluate(by_hand.mlp(), attack=attack, eps=0.5, attack_settings=settings).examples()
         assert len(examples) and (examples.distance == 0.5).all()
+
+
+def test_fgsm_as_tutorials_write_it():
+    def tutorial(model, inputs, labels, eps):
+        model.eval()
+        inputs.requires_grad = True
+        loss = torch.nn.functional.cross_entropy(model(inputs).double(), labels)
+        model.zero_grad()
+        loss.backward()
+        return (inputs + eps * inputs.grad.sign()).clamp(0, 1)
+
+    by_hand.assert_matches(by_hand.evaluate(by_hand.mlp(), attack=tutorial), by_hand.fgsm(by_hand.mlp()))
+    with pytest.raises(HarnessError, match="has no parameters"):
+        by_hand.evaluate(by_hand.mlp(), attack=lambda model, inputs, labels, eps: model.parameters())

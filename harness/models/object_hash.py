@@ -137,6 +137,22 @@ def _names_in(code: CodeType) -> list[str]:
     return [*code.co_names, *inner]
 
 
+def _constants_in(code: CodeType) -> Iterator[Any]:
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _constants_in(constant)
+        else:
+            yield constant
+
+
+def _environment_read_by(code: CodeType, values: list[Any]) -> list[tuple[str, str]]:
+    """The variables that the code may read: those whose names are among its constants or these values."""
+    if not {"environ", "getenv"} & set(_names_in(code)):
+        return []
+    texts = {value for value in (*_constants_in(code), *values) if isinstance(value, str)}
+    return [(name, value) for name, value in sorted(os.environ.items()) if name in texts]
+
+
 class _Hasher:
     def __init__(self) -> None:
         self.state = hashlib.sha256()
@@ -248,7 +264,8 @@ def _code_parts(code: Any) -> Any:
         if _is_from_library(code) and is_library_file(code.__code__.co_filename):
             return [code.__module__, code.__qualname__, enclosed if "<locals>" in code.__code__.co_qualname else None]
         used = [code.__globals__[name] for name in _names_in(code.__code__) if name in code.__globals__]
-        return [code.__code__, code.__defaults__, code.__kwdefaults__, enclosed, used]
+        parts = [code.__code__, code.__defaults__, code.__kwdefaults__, enclosed, used]
+        return [*parts, *_environment_read_by(code.__code__, [*enclosed, *used])]
     if _is_from_library(code):
         return [getattr(code, "__module__", None), code.__name__]
     members = {name: value for name, value in vars(code).items() if not _is_bookkeeping(name, value)}

@@ -1,6 +1,7 @@
 """Equal Python objects have one hash, and objects that could answer differently do not."""
 
 import functools
+import os
 import sqlite3
 import subprocess
 import sys
@@ -79,3 +80,15 @@ def test_state_that_python_cannot_see_is_unhashable():
         object_hash(closure_over(sqlite3.connect(":memory:")))
     with pytest.raises(Unhashable):
         object_hash(functools.cache(tree))
+
+
+def test_an_environment_variable_that_the_code_reads_is_part_of_it(monkeypatch):
+    def scaled(batch):
+        return batch * float(os.environ["SCALE"])
+
+    hashes = []
+    for scale, other in (("1", "a"), ("1", "b"), ("0.8", "b")):
+        monkeypatch.setenv("SCALE", scale)
+        monkeypatch.setenv("OTHER", other)
+        hashes.append(object_hash(scaled))
+    assert hashes[0] == hashes[1] != hashes[2]

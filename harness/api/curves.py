@@ -8,7 +8,7 @@ from harness.api.arguments import checked
 from harness.core.errors import HarnessError
 from harness.core.fields import NonNegativeCount, Settings
 from harness.runner.jobs import PlannedJob
-from harness.runner.models import RequestedModel
+from harness.runner.models import RequestedModel, spec_as_stored
 from harness.runner.recording import Finished
 from harness.store.base import Store
 from harness.store.curves import CURVE_TAG, log_point
@@ -22,7 +22,8 @@ class Point(Settings):
     def model_of(self, job: PlannedJob) -> RequestedModel:
         """Each step's weights are a model of their own, which can be compared like any other."""
         name = f"{self.name}-step{self.step}"
-        earlier, hash_now = model_named(job.workspace.store, name), model_hash(job.model.spec)
+        earlier = model_named(job.workspace.store, name)
+        hash_now = model_hash(spec_as_stored(job.workspace, job.model))
         # Training that resumes from a checkpoint repeats steps, and must not stop over a name.
         if earlier and earlier.hash != hash_now:
             name += f"-{hash_now[:8]}"

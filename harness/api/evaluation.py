@@ -26,9 +26,10 @@ from harness.core.specs import Protocol, Spec
 from harness.runner import evaluate as runner
 from harness.runner.examples import ExampleSpool, broken_samples
 from harness.runner.jobs import PlannedJob, domain_for, plan_job
-from harness.runner.models import ensure_model
+from harness.runner.models import ensure_model, spec_as_stored
 from harness.runner.planning import check, plan
 from harness.runner.recording import Finished
+from harness.runner.request import describe_attack
 from harness.runner.workspace import Opened, Workspace
 from harness.store.models import StoredModel, model_hash
 
@@ -146,18 +147,21 @@ def _only_job(spec: Spec, workspace: Workspace) -> PlannedJob:
 
 @isolated()
 def _examples_anew(job: PlannedJob, stored: StoredModel, finished: Finished) -> list[Example]:
-    assert job.request is not None
     # Planned again, since the model may have been trained further in the meantime.
     workspace = replace(job.workspace, opened=Opened())
-    model = plan_job(job.spec, workspace).model
-    if model.own and model_hash(model.spec) != stored.hash:
+    job = plan_job(job.spec, workspace)
+    request, run = job.request, finished.evaluation
+    assert request is not None
+    is_same_model = not job.has_own_model or model_hash(spec_as_stored(workspace, job.model)) == stored.hash
+    is_same_attack = describe_attack(request, stored).key == run.attack.key
+    if not (is_same_model and is_same_attack and request.dataset.test.hash == run.data_hash):
         raise HarnessError(
-            f"{stored.name} has changed since it was evaluated, and the store does not keep every example. "
-            "Call examples() before you change the model."
+            f"The model, attack or data has changed since {stored.name} was evaluated, and the store does not keep "
+            "every example. Call examples() before you change them."
         )
-    logger.info(f"{stored.name} {finished.evaluation.title}: attacking again, for the examples")
-    spool = ExampleSpool(job.request)
-    runner.attack_again(workspace, stored, replace(job.request, positions=len(finished.outcomes)), model.own, spool.add)
+    logger.info(f"{stored.name} {run.title}: attacking again, for the examples")
+    spool = ExampleSpool(request)
+    runner.attack_again(workspace, stored, replace(request, positions=len(finished.outcomes)), job.model.own, spool.add)
     broken = broken_samples(finished)
     examples = spool.read(broken)
     if len(examples) < len(broken):

@@ -68,10 +68,15 @@ def stored_model(workspace: Workspace, requested: RequestedModel) -> StoredModel
     return model
 
 
+def spec_as_stored(workspace: Workspace, requested: RequestedModel) -> ModelSpec:
+    """A user's defence is loaded for this, since the files that it reads are part of the model's identity."""
+    defence = identified_defence(workspace, requested.spec.defence, requested.dataset)
+    return requested.spec.model_copy(update={"defence": defence})
+
+
 def ensure_model(workspace: Workspace, requested: RequestedModel) -> tuple[StoredModel, bool]:
     """The stored model, trained or checked first if it is missing. Also whether the store had it already."""
-    defence = identified_defence(workspace, requested.spec.defence, requested.dataset)
-    spec = requested.spec.model_copy(update={"defence": defence})
+    spec = spec_as_stored(workspace, requested)
     name, dataset, tags = requested.name, requested.dataset, requested.tags
     model = stored_model(workspace, requested)
     if not model:

@@ -113,7 +113,7 @@ def test_a_result_keeps_its_examples_but_not_the_model():
 
 
 def test_the_examples_of_a_reused_result_are_those_of_the_first_run(blank):
-    model, options = mlp(), {"attack": "pgd:steps=3", "store": "mlruns"}
+    model, options = mlp(), {"attack": "pgd:steps=3", "store": "mlruns", "defence": lambda batch: batch * 0.9}
     first, reused, stale = (evaluate(model, **options) for _ in range(3))
     assert len(runs_of("mlruns")) == 1
     np.testing.assert_array_equal(reused.examples().adversarial, first.examples().adversarial)

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any, Literal
@@ -118,10 +118,11 @@ def evaluate(
     if point:
         point.log(workspace.store, finished, request.tags)
     warnings = [warning.message for warning in warnings_about(workspace.store, [finished.evaluation])]
-    if spool.holds_all_of(finished):
-        # This holds neither the model nor the data, so a list of results does not keep them in memory.
-        return result_of(stored, finished, warnings, partial(spool.read, broken_samples(finished)))
-    return result_of(stored, finished, warnings, cache(partial(_examples_anew, job, stored, finished)))
+    # The spool holds neither the model nor the data, so a list of results does not keep them in memory.
+    read_examples: Callable[[], list[Example]] = partial(spool.read, broken_samples(finished))
+    if not spool.holds_all_of(finished):
+        read_examples = cache(partial(_examples_anew, job, stored, finished))
+    return result_of(stored, job.request.dataset, finished, warnings, read_examples)
 
 
 def _either(name: str, value: Any, alias: str, alias_value: Any) -> Any:

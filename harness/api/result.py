@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
 from harness.core.examples import Example
 from harness.core.outcomes import Cause, Status
@@ -87,6 +88,8 @@ class Result:
     attack_failed_rate: float
     warnings: list[str]
     notes: list[str]
+    # Labels and predictions are positions in these, where the classes have names.
+    class_names: tuple[str, ...] = field(default=(), repr=False)
     # One row per sample and repeat.
     outcomes: "DataFrame" = field(repr=False)
 
@@ -105,7 +108,11 @@ class Result:
 
 
 def result_of(
-    model: StoredModel, finished: Finished, warnings: list[str], read_examples: Callable[[], list[Example]]
+    model: StoredModel,
+    dataset: Dataset,
+    finished: Finished,
+    warnings: list[str],
+    read_examples: Callable[[], list[Example]],
 ) -> Result:
     run, summary = finished.evaluation, finished.summary
     successes = (summary.success_rate or 0) * summary.attacked
@@ -124,6 +131,7 @@ def result_of(
         attack_failed_rate=summary.failed_rate,
         warnings=warnings,
         notes=[*model.behaviour.notes, *run.notes, *summary.notes, *summary.failure_notes],
+        class_names=dataset.class_names or model.behaviour.class_names,
         outcomes=_outcome_rows(finished),
     )
     # It is no field, so that `asdict`, pickling and copying see only the figures.

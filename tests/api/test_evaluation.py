@@ -151,3 +151,10 @@ def test_a_caller_can_silence_it(caplog, capsys):
     finally:
         logging.getLogger("harness").setLevel(logging.NOTSET)
     assert not caplog.text and capsys.readouterr() == ("", "")
+
+
+def test_labels_are_positions_in_the_class_names():
+    names = [f"digit {9 - label}" for label in range(10)]
+    result = evaluate(mlp(), labels=[names[label] for label in LABELS], data_settings={"classes": names})
+    example = result.examples()[0]
+    assert result.class_names[example.label] == f"digit {9 - LABELS[example.sample_id]}"

@@ -41,7 +41,7 @@ REQUEST_KEYS = ("eps", "curve", "stop_early")
 def checked(schema: type[Schema], settings: Mapping[str, Any], prefix: str = "") -> Schema:
     """`prefix` is what comes before these keys on a command line."""
     try:
-        return schema(**{key: _without_arrays(value) for key, value in settings.items()})
+        return schema(**{key: with_builtin_types(value) for key, value in settings.items()})
     except ValidationError as error:
         raise invalid_setting(error, prefix) from error
 
@@ -75,7 +75,9 @@ def model_request(
         raise HarnessError(f"{model} is stored with its name, settings and defence. Leave those arguments out.")
     else:
         return ModelRequest(name=os.fspath(model), tags=labels.tags)
-    return ModelRequest(name=labels.name, source=source, defence=defence_from_python(defence), tags=labels.tags)
+    return ModelRequest(
+        name=labels.name, source=source, defence=defence_from_python(with_builtin_types(defence)), tags=labels.tags
+    )
 
 
 def spec_for(
@@ -116,7 +118,7 @@ def attack_spec(attack: Any, eps: Any, settings: Mapping[str, Any] | None, domai
     """`attack` is a text such as `pgd:steps=50@0.1`, a user's object, or a list of those for a cascade."""
     if isinstance(attack, str):
         spec = AttackSpec.parse(attack)
-    elif isinstance(attack, list | tuple):
+    elif isinstance(attack, Sequence):
         spec = AttackSpec(name="cascade", settings={"stages": list(attack)})
     else:
         spec = AttackSpec(name=getattr(attack, "__name__", type(attack).__name__), function=attack)
@@ -151,12 +153,26 @@ def plain(value: Any) -> Any:
     """NumPy's and torch's numbers as Python's. A float32 is taken as it prints, so that its 0.1 is the usual 0.1."""
     if isinstance(value, np.floating):
         return float(str(value))
-    if isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim):
+    if _is_sequence(value) or (isinstance(value, np.ndarray) and value.ndim):
         return [plain(item) for item in value]
-    return _without_arrays(value)
+    return with_builtin_types(value)
 
 
-def _without_arrays(value: Any) -> Any:
+def listed(value: Any) -> list[Any]:
+    """One value stands for a list of one."""
+    return list(value) if _is_sequence(value) else [value]
+
+
+def with_builtin_types(value: Any) -> Any:
+    """Paths as text, and arrays and the containers of a Hydra config as lists and dictionaries."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
+    if isinstance(value, Mapping):
+        return {key: with_builtin_types(item) for key, item in value.items()}
+    if _is_sequence(value):
+        return [with_builtin_types(item) for item in value]
     return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, Sequence) and not isinstance(value, str | bytes)

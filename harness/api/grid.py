@@ -14,6 +14,7 @@ from harness.api.arguments import (
     REQUEST_KEYS,
     attack_spec,
     checked,
+    listed,
     model_request,
     plain,
     protocol_settings,
@@ -24,7 +25,6 @@ from harness.api.arguments import (
 from harness.api.model_paths import is_saved_model, looks_like_a_path
 from harness.attacks.domain import Domain
 from harness.core.errors import HarnessError, suggest
-from harness.core.fields import as_list
 from harness.core.specs import AttackSpec, ModelRequest, Protocol
 from harness.runner.expanding import built_in_type
 from harness.runner.jobs import PlannedJob, domain_for
@@ -86,7 +86,7 @@ class Grid:
 
     @property
     def attack_texts(self) -> tuple[str, ...]:
-        return () if self.attacks is None else tuple(as_list(self.attacks))
+        return () if self.attacks is None else tuple(listed(self.attacks))
 
     def store_at(self, location: str | os.PathLike[str] | None) -> Store:
         """Names of stored models can only mean the commands' default store. Anything else can run in memory."""
@@ -168,7 +168,7 @@ class Grid:
         )
 
     def _attack_specs(self, domain: Domain) -> list[tuple[AttackSpec, str | None]]:
-        attacks = as_list(DEFAULT_ATTACK if self.attacks is None else self.attacks)
+        attacks = listed(DEFAULT_ATTACK if self.attacks is None else self.attacks)
         if not attacks:
             raise HarnessError("attacks is empty. Name one, as in attacks=['pgd@0.1'].")
         specs: list[tuple[AttackSpec, str | None]] = []
@@ -177,7 +177,7 @@ class Grid:
             if self.eps is None or (is_text and "@" in attack):
                 specs.append((attack_spec(attack, None, settings, domain), attack if is_text else None))
                 continue
-            for budget in as_list(plain(self.eps)):
+            for budget in listed(plain(self.eps)):
                 spec = attack_spec(attack, budget, settings, domain)
                 specs.append((spec.model_copy(update={"shares_budgets": True}), None))
         if self.eps is not None and not any(spec.shares_budgets for spec, _ in specs):

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from harness.analysis.query import Query
+from harness.api.arguments import listed
 from harness.api.comparison import Comparison
 from harness.api.grid import Grid, GridModel
 from harness.api.isolation import isolated
 from harness.core.errors import HarnessError
-from harness.core.fields import as_list
 
 
 @isolated()
@@ -42,7 +42,7 @@ def sweep(
     if isinstance(models, Mapping):
         entries = [GridModel(model, name=name, key=name) for name, model in models.items()]
     else:
-        entries = [GridModel(model) for model in as_list(models)]
+        entries = [GridModel(model) for model in listed(models)]
     if not entries:
         raise HarnessError("There is no model to evaluate. Pass some, as in {'a': net_a, 'b': net_b}.")
     grid = Grid.of(entries, x, y, attacks, options)

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from omegaconf import OmegaConf
 from torch import nn
 
 import harness
@@ -81,3 +82,8 @@ def test_a_mistake_is_named_before_any_attack_runs(options, message, caplog):
     with caplog.at_level("INFO", "harness"), pytest.raises(HarnessError, match=message):
         sweep(**options)
     assert "success" not in caplog.text
+
+
+def test_the_containers_of_a_hydra_config_are_taken_like_lists_and_dictionaries():
+    options = {"attacks": ["fgsm", ["fgsm", "pgd"]], "eps": [0.05], "model_settings": {"mean": [0.1]}}
+    assert rates(sweep(**OmegaConf.create(options))) == rates(sweep(**options))

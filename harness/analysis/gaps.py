@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from harness.core.commands import commands_for
+from harness.core.commands import commands_for, python_call
 from harness.core.errors import HarnessError
+from harness.core.source import MEMORY
 from harness.core.specs import Spec
 from harness.store.location import Location, without_credentials
 from harness.store.models import StoredModel
@@ -19,6 +20,14 @@ class Gap:
     dataset: str | None
     spec: Spec
 
+    @property
+    def needs_python(self) -> bool:
+        """Whether the model, its defence or the data was handed over in Python, so that no command can load it."""
+        model = self.model.spec
+        is_object = model.origin is not None and model.origin.format == "memory"
+        has_object_defence = model.defence.user is not None and model.defence.user.target is None
+        return is_object or has_object_defence or (self.spec.data or self.model.data).name == MEMORY
+
 
 class MissingEvidence(HarnessError):
     def __init__(self, causes: Sequence[str], gaps: Sequence[Gap], location: Location) -> None:
@@ -32,10 +41,12 @@ class MissingEvidence(HarnessError):
         return "\n".join(self._causes) + f"\nTo compute what is missing, run:{commands}"
 
 
-def filling_commands(gaps: Iterable[Gap | None], location: Location, data_dir: str | None = None) -> list[str]:
+def filling_commands(gaps: Iterable[Gap | None], location: Location | None, data_dir: str | None = None) -> list[str]:
     """One command per attack, sweeping over the models that lack it. None stands for a warning with no next step."""
-    specs = [gap.spec for gap in gaps if gap]
-    return commands_for(specs, store=printed_location(location), data_dir=data_dir)
+    present = [gap for gap in gaps if gap]
+    store = printed_location(location) if location else None
+    commands = commands_for([gap.spec for gap in present if not gap.needs_python], store=store, data_dir=data_dir)
+    return commands + list(dict.fromkeys(python_call(gap.spec, store) for gap in present if gap.needs_python))
 
 
 def printed_location(location: Location) -> str | None:

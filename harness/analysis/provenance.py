@@ -4,6 +4,7 @@ from harness.analysis.corruptions import every_kind
 from harness.analysis.datasets import Data
 from harness.analysis.display import Table
 from harness.analysis.evidence import Evidence
+from harness.analysis.gaps import filling_commands
 from harness.core.commands import commands_for
 from harness.core.outcomes import RUN_TO_THE_END
 from harness.core.source import MEMORY
@@ -45,19 +46,20 @@ def notes_on_reproducing(evidence: Evidence) -> list[str]:
 def reproducing_commands(evidence: Evidence) -> list[str]:
     """They name no store, since readers have their own."""
     (model,) = evidence.models
-    specs = []
+    training = []
     if _can_be_trained_by_command(model):
         request = ModelRequest(name=model.name, source=Training.of(model.spec), defence=model.spec.defence)
-        specs.append(Spec(model=request, data=model.data))
+        training = commands_for([Spec(model=request, data=model.data)])
     runs = evidence.catalogue.evaluations_of(model)
     kinds = {run.attack.method.corruption for run in runs}
     has_every_kind = kinds >= set(evidence.domain.corruptions.kinds)
+    gaps = []
     for run in runs:
         if run.attack.from_python:
             continue
         attack = _attack_spec(run, has_every_kind=has_every_kind)
-        specs.append(Data(run.dataset, run.data).gap(model, attack, run.protocol).spec)
-    return commands_for(specs)
+        gaps.append(Data(run.dataset, run.data).gap(model, attack, run.protocol))
+    return training + filling_commands(gaps, None)
 
 
 def _can_be_trained_by_command(model: StoredModel) -> bool:

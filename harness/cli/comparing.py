@@ -36,4 +36,6 @@ class ComparingConfig(WorkspaceConfig):
         try:
             yield
         except MissingEvidence as missing:
-            raise HarnessError(f"{missing.explained(self.data_dir)}\nOr add fill=true.") from missing
+            can_fill = not any(gap.needs_python for gap in missing.gaps)
+            advice = "\nOr add fill=true." if can_fill else ""
+            raise HarnessError(missing.explained(self.data_dir) + advice) from missing

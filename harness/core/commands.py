@@ -26,6 +26,23 @@ def commands_for(specs: Iterable[Spec], *, store: str | None = None, data_dir: s
     return commands
 
 
+def python_call(spec: Spec, store: str | None = None) -> str:
+    """For a model or data that only Python has. The dots stand for those."""
+    attack, protocol = spec.attack, spec.protocol
+    assert attack is not None
+    arguments: dict[str, object] = {"name": spec.model.name, "attack": attack.name}
+    if attack.eps is not None:
+        arguments["eps"] = format_budget(attack.eps)
+    if attack.settings:
+        arguments["attack_settings"] = attack.settings
+    arguments |= {"samples": protocol.samples, "repeats": protocol.repeats}
+    if protocol.seed:
+        arguments["protocol_seed"] = protocol.seed
+    if store:
+        arguments["store"] = store
+    return f"harness.evaluate(..., {', '.join(f'{key}={value!r}' for key, value in arguments.items())})"
+
+
 def audit_command(name: str, store: str | None) -> str:
     """The command that runs the usual audit on a stored model."""
     words = ["experiment=audit", *_protocol_words(Protocol(repeats=1))]

@@ -1,5 +1,6 @@
 """`harness.sweep`, against FGSM in plain torch and against the commands."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -87,3 +88,13 @@ def test_a_mistake_is_named_before_any_attack_runs(options, message, caplog):
 def test_the_containers_of_a_hydra_config_are_taken_like_lists_and_dictionaries():
     options = {"attacks": ["fgsm", ["fgsm", "pgd"]], "eps": [0.05], "model_settings": {"mean": [0.1]}}
     assert rates(sweep(**OmegaConf.create(options))) == rates(sweep(**options))
+
+
+def test_what_a_model_from_memory_lacks_is_named_as_a_call_that_fills_it(blank):
+    sweep(store="mlruns")
+    error = run("aggregate", "attacks=[pgd:steps=2@0.05]").refused().err
+    calls = re.findall(r"harness\.evaluate\(\.\.\., .*", error)
+    assert len(calls) == 2 and "fill=true" not in error and "harness evaluate" not in error
+    for seed, call in enumerate(calls):
+        eval(call.replace("...", f"mlp({seed}), IMAGES, LABELS, store='mlruns'"))
+    assert set(by_name(aggregate("attacks=[pgd:steps=2@0.05]"), "R")) == {"a", "b"}

@@ -42,8 +42,8 @@ class Field:
             found = [str(position)] if len(item) == 2 else []
         else:
             raise HarnessError(
-                f"The data's items are of type {type(item).__name__}, and have no labels. Pass the labels as well, or "
-                "give a Dataset or DataLoader of (sample, label) pairs or of dictionaries."
+                f"The data's items are of type {type(item).__name__}, and have no labels. Pass x and y as two "
+                "arguments, or give a Dataset or DataLoader of (sample, label) pairs or of dictionaries."
             )
         if self.chosen is not None:
             found = [self.chosen] if self.chosen in entries else []

@@ -65,7 +65,10 @@ def from_arrays(images: Any, labels: Any, source: DataSource) -> OwnImages:
     try:
         images, labels = as_array(images), as_array(labels)
     except (ValueError, TypeError) as error:
-        raise HarnessError("The images and labels must each make one array. Give all images one size.") from error
+        raise HarnessError(
+            "The images and labels must each make one array. Give all images one size, or leave the labels out if "
+            "each item has its own."
+        ) from error
     return _dataset("arrays", source, _arrays(images, labels, source, "the data"), lambda: None)
 
 
@@ -90,6 +93,11 @@ def from_items(data: Any, source: DataSource) -> OwnImages:
             array = as_array(image)
             if array.dtype.kind not in "buif":
                 raise HarnessError(f"The data holds a {type(image).__name__}. Give tensors, arrays or PIL images.")
+            if array.ndim > 3:
+                raise HarnessError(
+                    f"The data's items are batches of {shape_text(array.shape)}. Pass the DataLoader itself, or "
+                    "single samples."
+                )
             labels.append(label)
             yield array
 

@@ -111,7 +111,7 @@ def gate_report(evidence: Evidence, max_drop: float) -> GateReport:
         max_drop=max_drop,
         samples=evidence.prefix,
         checks=checks,
-        notes=_notes(evidence, checks),
+        notes=_notes(evidence, checks, max_drop),
         warnings=warning_rows(evidence),
         remedies=[
             f"{result.metric}: {_remedy(result, evidence)}" for result in checks if result.verdict == "inconclusive"
@@ -193,11 +193,16 @@ def _overall(checks: list[Check]) -> Verdict:
     return "inconclusive" if "inconclusive" in verdicts else "pass"
 
 
-def _notes(evidence: Evidence, checks: list[Check]) -> list[str]:
+def _notes(evidence: Evidence, checks: list[Check], max_drop: float) -> list[str]:
     notes = notes_on_bounds(evidence)
     for result in checks:
         if not result.baseline_bounds[1]:
             notes.append(f"{result.metric}: the baseline is at 0%, so nothing can drop.")
+        if result.verdict == "inconclusive" and not result.attacks_failed and result.interval[0] > max_drop:
+            notes.append(
+                f"{result.metric}: its interval is for this check alone. With all {len(checks)} checks allowed for, "
+                "a drop beyond max_drop is not shown."
+            )
     if evidence.prefix < evidence.samples_wanted:
         notes.append(f"The runs share only {evidence.prefix} of {evidence.samples_wanted} samples; see fill=true.")
     return notes + evidence.notes + evidence.damage_notes

@@ -25,7 +25,7 @@ from pydantic import BaseModel, ValidationError
 from harness.cli.arguments import quote, unquote
 from harness.cli.presets import as_sweep, looks_like_a_sweep
 from harness.core.errors import HarnessError, first_line, invalid_setting, setting_of, suggest
-from harness.core.fields import flatten
+from harness.core.fields import flatten, without_interpolation
 from harness.core.paths import CONF
 from harness.core.source import DataSource
 from harness.store.location import without_credentials
@@ -100,11 +100,16 @@ class Configs:
         keys = {"experiment": "experiment@_global_"}
         return tuple(f"{keys.get(group, group)}={name}" for group, name in chosen.items())
 
-    def resolve(self, overrides: Mapping[str, str]) -> dict[str, Any]:
-        """Composing is slow, so jobs with the same options share it. Their values are then set as `++` would."""
+    def resolve(self, overrides: Mapping[str, str], values: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """Composing is slow, so jobs with the same options share it. Their values are then set as `++` would.
+
+        `values` replace those of the files, by their dotted keys, and yield to the overrides.
+        """
         config = copy.deepcopy(composed(self, self.choices(overrides)))
         words = [f"{key}={value}" for key, value in overrides.items() if key not in self.groups]
         with hydra_errors_explained():
+            for key, value in (values or {}).items():
+                OmegaConf.update(config, key, _literal(value), force_add=True)
             for override in OverridesParser.create().parse_overrides(words):
                 OmegaConf.update(config, override.key_or_group, override.value(), merge=True, force_add=True)
             return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
@@ -145,15 +150,23 @@ class Job:
                 raise HarnessError(f"{invalid_setting(error)} {advice}") from error
             raise invalid_setting(error) from error
 
-    def with_option(self, group: str, name: str) -> "Job":
-        overrides = {**self.overrides, group: quote(name)}
-        return replace(self, overrides=overrides, config=self.configs.resolve(overrides))
+    def with_defaults(self, options: Mapping[str, str], values: Mapping[str, Any]) -> "Job":
+        """With these groups' options and these values, wherever the command has none of its own."""
+        overrides = {**{group: quote(name) for group, name in options.items()}, **self.overrides}
+        return replace(self, overrides=overrides, config=self.configs.resolve(overrides, values))
 
     def as_yaml(self) -> str:
         hidden = {
             key: without_credentials(self.config[key]) for key in ("store", "source", "target") if self.config.get(key)
         }
         return yaml.safe_dump(self.config | hidden, sort_keys=False, allow_unicode=True)
+
+
+def _literal(value: Any) -> Any:
+    """A value in which OmegaConf finds no interpolation."""
+    if isinstance(value, list | tuple):
+        return [_literal(item) for item in value]
+    return without_interpolation(value) if isinstance(value, str) else value
 
 
 @cache

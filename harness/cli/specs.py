@@ -8,10 +8,10 @@ from harness.cli.arguments import unquote
 from harness.cli.configs import Configs, Job
 from harness.cli.schema import EvaluateConfig, TrainConfig, WorkspaceConfig
 from harness.core.errors import HarnessError, suggest
-from harness.core.fields import Settings, leaves, nested
-from harness.core.model_spec import ModelSpec
-from harness.core.source import FILE, MEMORY, DataSource
-from harness.core.specs import AttackSpec, ModelRequest, Spec, Training
+from harness.core.fields import leaves, nested
+from harness.core.model_spec import Defence, ModelSpec
+from harness.core.source import FILE, MEMORY
+from harness.core.specs import AttackSpec, ModelRequest, Spec
 from harness.runner.defences import defence_from_config
 from harness.runner.models import require_same_model
 from harness.runner.workspace import Opened, Workspace
@@ -27,18 +27,13 @@ def spec_of(job: Job, opened: Opened) -> tuple[Spec, WorkspaceConfig]:
     config = job.settings(schema)
     workspace = config.workspace(opened)
     stored = _named_model(job, config, workspace.store)
-    data = config.dataset.source
-    if stored and "dataset" not in job.overrides:
-        # The option of its data brings the default samples and budgets, which a preset may refer to.
-        job = job.with_option("dataset", FILE if stored.data.name == MEMORY else stored.data.name)
-        config = job.settings(schema)
-        data = stored.data.model_copy(update={"corruption": data.corruption, "published": data.published})
     if stored:
-        require_same_model(stored.name, stored.spec, _as_typed(job, config, stored, workspace, data))
+        config = _with_stored_settings(job, stored).settings(schema)
+        require_same_model(stored.name, stored.spec, _as_composed(job, config, stored, workspace))
         model = ModelRequest(name=stored.name, tags=config.tags)
     else:
         model = _described_model(job, config)
-    spec = Spec(model=model, data=data, defaults=config.dataset.defaults, dry_run=config.dry_run)
+    spec = Spec(model=model, data=config.dataset.source, defaults=config.dataset.defaults, dry_run=config.dry_run)
     if isinstance(config, EvaluateConfig):
         evaluation = {"attack": _attack_spec(job, config), "protocol": config.protocol, "force": config.force}
         spec = spec.model_copy(update=evaluation)
@@ -51,7 +46,7 @@ def attack_from_folder(attack: AttackSpec, folder: Path) -> AttackSpec:
     file = configs.options("attack").get(attack.name)
     if file is None or not file.is_relative_to(folder):
         return attack.model_copy(update={"config_dir": None})
-    job = Job(configs, {}, {}, has_own_budget=True).with_option("attack", attack.name)
+    job = Job(configs, {}, {}, has_own_budget=True).with_defaults({"attack": attack.name}, {})
     in_file = _attack_spec(job, job.settings(EvaluateConfig))
     changes = {
         "settings": nested(leaves(in_file.settings) | leaves(attack.settings)),
@@ -117,20 +112,33 @@ def _named_model(job: Job, config: TrainConfig, store: Store) -> StoredModel | N
     return None
 
 
-def _as_typed(job: Job, config: TrainConfig, stored: StoredModel, workspace: Workspace, data: DataSource) -> ModelSpec:
-    """The stored model's settings, with those that the command names in their place."""
+def _with_stored_settings(job: Job, stored: StoredModel) -> Job:
+    """The job with the model's settings and data as its defaults, so that presets and interpolations see them."""
+    spec = stored.spec
+    options: dict[str, str] = {}
+    values: dict[str, Any] = {}
+    if unquote(job.overrides.get("defence", "")) != "none":
+        values["defence"] = spec.defence.steps
+    if not spec.origin:
+        values |= spec.model_dump(include={"seed", "init", "train"})
+        for group, name in (("framework", spec.framework), ("model", spec.model), ("recipe", spec.recipe)):
+            if group not in job.overrides:
+                values[group] = {"name": name}
+        if spec.recipe in job.configs.options("recipe"):
+            options["recipe"] = spec.recipe
+    if "dataset" not in job.overrides:
+        options["dataset"] = FILE if stored.data.name == MEMORY else stored.data.name
+        values["dataset"] = stored.data.model_dump(exclude_defaults=True)
+    return job.with_defaults(options, leaves(values))
+
+
+def _as_composed(job: Job, config: TrainConfig, stored: StoredModel, workspace: Workspace) -> ModelSpec:
+    """The model that the command describes, which must be the stored one."""
     defence = defence_from_config(config.defence, job.configs.folder)
-    if "defence" not in job.overrides:
-        defence = stored.spec.defence.model_copy(update=_typed(job, "defence.", defence))
+    if stored.spec.defence.user and defence == Defence() and "defence" not in job.overrides:
+        defence = stored.spec.defence
     # Its name and a dataset, with nothing else, evaluate it on that dataset.
     is_described = not isinstance(config, EvaluateConfig) or any(key.startswith(MODEL_KEYS) for key in job.overrides)
     if stored.spec.origin or not is_described:
         return stored.spec.model_copy(update={"defence": defence})
-    training = Training.of(stored.spec)
-    changes = _typed(job, "", config.training)
-    changes["train"] = training.train.model_copy(update=_typed(job, "train.", config.train))
-    return training.model_copy(update=changes).on(workspace.dataset(data.clean), defence)
-
-
-def _typed(job: Job, prefix: str, settings: Settings) -> dict[str, Any]:
-    return {key: value for key, value in settings if prefix + key in job.overrides}
+    return config.training.on(workspace.dataset(config.dataset.source.clean), defence)

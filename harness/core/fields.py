@@ -58,12 +58,17 @@ def spell(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
+def without_interpolation(text: str) -> str:
+    """Text with each `${` escaped, so that a config holds it as it is."""
+    return re.sub(r"(\\*)(\$\{)", r"\1\1\\\2", text)
+
+
 def text_argument(text: str) -> str:
     """Text as the value of a key, quoted if a sweep would split or change it."""
     if re.fullmatch(r"[\w./:~+=*@-]+", text) and text != "null":
         return text
     # Backslashes are special only before an interpolation, a quote or the end. There they are doubled.
-    text = re.sub(r"(\\*)(\$\{)", r"\1\1\\\2", text)
+    text = without_interpolation(text)
     text = re.sub(r'(\\*)"', r'\1\1\\"', text)
     text = re.sub(r"(\\+)$", r"\1\1", text)
     return f'"{text}"'

@@ -1,0 +1,43 @@
+"""From a command to specs and jobs: stored models that are called by name, and jobs that coincide."""
+
+import shlex
+from pathlib import Path
+
+import pytest
+
+from harness import HarnessError
+from harness.cli.arguments import parse_arguments
+from harness.cli.composing import compose_sweep
+from harness.cli.sweeping import plan_sweep
+from tests.planted import RECIPE, plant_model
+from tests.support import run
+
+
+def jobs(line):
+    return plan_sweep(compose_sweep("evaluate", parse_arguments([*shlex.split(line), "dry_run=true"]))).jobs
+
+
+def write(name, text):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_text(text)
+
+
+def test_interpolations_see_the_stored_models_settings(blank):
+    plant_model(blank, "a", framework="jax", seed=2, recipe=RECIPE.model_copy(update={"pgd_eps": 0.05}))
+    (job,) = jobs("name=a 'attack.eps=${train.pgd_eps}' 'protocol.seed=${seed}' 'tags.in=${framework.name}'")
+    assert (job.request.eps, job.request.protocol.seed, job.spec.model.tags) == (0.05, 2, {"in": "jax"})
+
+
+def test_a_presets_defence_is_not_dropped_for_a_stored_model(blank):
+    plant_model(blank, "a")
+    write("mine/experiment/defended.yaml", "defence: {bits: 3}")
+    with pytest.raises(HarnessError, match="stands for a model with defence=none"):
+        jobs("name=a experiment=defended --config-dir=mine")
+
+
+def test_a_stored_models_defence_can_be_named_again_but_not_switched_off(blank):
+    run("train", "model=lenet1", "train.epochs=1", "name=d", "defence=bit_depth", "defence.bits=4").ok()
+    assert jobs("name=d defence=bit_depth")[0].model.spec.defence.bits == 4
+    for other in ("defence=none", "defence.bits=3"):
+        with pytest.raises(HarnessError, match="stands for a model with"):
+            jobs(f"name=d {other}")

@@ -6,7 +6,7 @@ from typing import Any
 
 from harness.cli.arguments import unquote
 from harness.cli.configs import Configs, Job
-from harness.cli.schema import EvaluateConfig, TrainConfig, WorkspaceConfig
+from harness.cli.schema import EvaluateConfig, TrainConfig
 from harness.core.errors import HarnessError, suggest
 from harness.core.fields import leaves, nested
 from harness.core.model_spec import Defence, ModelSpec
@@ -22,7 +22,7 @@ TRAINING_KEYS = ("recipe", "init", "train.")
 MODEL_KEYS = ("framework", "model", "seed", *TRAINING_KEYS)
 
 
-def spec_of(job: Job, opened: Opened) -> tuple[Spec, WorkspaceConfig]:
+def spec_of(job: Job, opened: Opened) -> tuple[Spec, Workspace]:
     schema = EvaluateConfig if job.configs.command == "evaluate" else TrainConfig
     config = job.settings(schema)
     workspace = config.workspace(opened)
@@ -37,7 +37,7 @@ def spec_of(job: Job, opened: Opened) -> tuple[Spec, WorkspaceConfig]:
     if isinstance(config, EvaluateConfig):
         evaluation = {"attack": _attack_spec(job, config), "protocol": config.protocol, "force": config.force}
         spec = spec.model_copy(update=evaluation)
-    return spec, WorkspaceConfig(**config.model_dump(include=set(WorkspaceConfig.model_fields)))
+    return spec, workspace
 
 
 def attack_from_folder(attack: AttackSpec, folder: Path) -> AttackSpec:

@@ -8,11 +8,11 @@ from harness.api.masking import warnings_about
 from harness.cli.configs import Job
 from harness.cli.specs import TRAINING_KEYS, spec_of
 from harness.core.errors import HarnessError
-from harness.core.specs import Spec
 from harness.report.text import warning_text
 from harness.runner.jobs import PlannedJob
 from harness.runner.planning import Plan, check, plan, require_one_norm
 from harness.runner.running import JobResult, run_in_turn, sweep_label
+from harness.runner.settings import WorkspaceSettings
 from harness.runner.workspace import Opened, Workspace
 from harness.store.evaluations import Evaluation
 
@@ -44,23 +44,30 @@ def run(sweep: list[Job]) -> None:
 def plan_sweep(sweep: Sequence[Job]) -> Plan:
     """The checked jobs. Those that differ only in keys without effect, such as a user's model's seed, are one."""
     opened = Opened()
-    distinct: dict[str, tuple[Job, Spec, Workspace]] = {}
-    for job in sweep:
-        spec, place = spec_of(job, opened)
-        distinct.setdefault(repr((spec, place)), (job, spec, place.workspace(opened)))
-    planned = plan([(spec, workspace) for _, spec, workspace in distinct.values()])
+    planned = plan([spec_of(composed, opened) for composed in sweep])
     if all(job.has_own_model for job in planned.jobs):
         _refuse_training_keys(sweep)
     sharing_eps, sharing_curve = [], []
-    for (composed, _, _), jobs in zip(distinct.values(), planned.jobs_by_spec, strict=True):
+    for composed, jobs in zip(sweep, planned.jobs_by_spec, strict=True):
         if "attack.eps" in composed.overrides and not composed.has_own_budget:
             sharing_eps += jobs
         if "attack.curve" in composed.overrides:
             sharing_curve += jobs
     require_one_norm(sharing_eps, "eps")
     require_one_norm(sharing_curve, "curve")
-    check(planned.jobs)
-    return planned
+    jobs = list({_work_of(job): job for job in planned.jobs}.values())
+    check(jobs)
+    return Plan([jobs], planned.skipped)
+
+
+def _work_of(job: PlannedJob) -> str:
+    """The same for jobs that coincide once they are expanded and have their budgets."""
+    spec, request = job.spec, job.request
+    parts: list[object] = [job.model_key, WorkspaceSettings.of(job.workspace), spec.data, spec.dry_run]
+    if request:
+        parts += [request.attack.label, request.attack, request.eps, request.curve, request.stop_early]
+        parts += [request.protocol, request.force]
+    return repr(parts)
 
 
 def _refuse_training_keys(sweep: Sequence[Job]) -> None:

@@ -60,7 +60,7 @@ class PlannedJob:
     @property
     def model_key(self) -> str:
         """The same for the jobs of a command that need the same model."""
-        return f"{self.workspace.store} {self.dataset.name} {self.spec.model!r}"
+        return f"{id(self.workspace.store)} {self.dataset.name} {self.spec.model!r}"
 
     @property
     def title(self) -> str:

@@ -41,3 +41,18 @@ def test_a_stored_models_defence_can_be_named_again_but_not_switched_off(blank):
     for other in ("defence=none", "defence.bits=3"):
         with pytest.raises(HarnessError, match="stands for a model with"):
             jobs(f"name=d {other}")
+
+
+@pytest.mark.parametrize(
+    ("line", "count"),
+    [
+        ("attack=corruption attack.name=all,fog", 15),
+        ("attack=fgsm@0.1,fgsm attack.eps=1/10", 1),
+        ("attack=transfer attack.source=a*,a", 2),
+        ("attack=pgd attack.steps=3,4 protocol.seed=0,1", 4),
+    ],
+)
+def test_jobs_that_coincide_run_once(blank, line, count):
+    for seed, name in enumerate(("a", "ab")):
+        plant_model(blank, name, seed=seed)
+    assert len(jobs(f"-m name=a {line}")) == count

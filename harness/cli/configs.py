@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 
 import yaml
 from hydra import compose, initialize_config_dir
+from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
@@ -56,6 +57,9 @@ IMPLIED = {
 }
 
 
+# Users may have had files of these names before they were built in. Theirs still win.
+LATER_OPTIONS = ("attack/cascade",)
+
 Schema = TypeVar("Schema", bound=BaseModel)
 
 
@@ -71,7 +75,8 @@ class Configs:
         if self.folder is None or self.folder == CONF:
             return
         for path in self.folder.glob("*/*.yaml"):
-            if (CONF / path.parent.name / path.name).exists():
+            option = f"{path.parent.name}/{path.stem}"
+            if (CONF / f"{option}.yaml").exists() and option not in LATER_OPTIONS:
                 raise HarnessError(
                     f"{path} is named like a built-in {path.parent.name}. Rename it; to build on the built-in one, "
                     f"begin it with: defaults: [{path.stem}, _self_]"
@@ -82,8 +87,9 @@ class Configs:
         return GROUPS.get(self.command, ())
 
     def options(self, group: str) -> dict[str, Path]:
-        folders = filter(None, (self.folder, CONF))
-        return dict(sorted((path.stem, path) for folder in folders for path in (folder / group).glob("*.yaml")))
+        folders = filter(None, (CONF, self.folder))
+        files = {path.stem: path for folder in folders for path in (folder / group).glob("*.yaml")}
+        return dict(sorted(files.items()))
 
     def option(self, group: str, name: str) -> Path:
         options = self.options(group)
@@ -95,10 +101,20 @@ class Configs:
         chosen = {group: unquote(overrides[group]) for group in self.groups if group in overrides}
         for group, name in chosen.items():
             if (group, name) != ("experiment", "null"):
-                self.option(group, name)
+                chosen[group] = self._name_for_hydra(group, name)
         # Hydra misses a preset's own `# @package _global_` after a comment or a byte order mark.
         keys = {"experiment": "experiment@_global_"}
         return tuple(f"{keys.get(group, group)}={name}" for group, name in chosen.items())
+
+    def _name_for_hydra(self, group: str, name: str) -> str:
+        """Hydra prefers a built-in file, so a user's of the same name is handed to it under another."""
+        path = self.option(group, name)
+        if f"{group}/{name}" not in LATER_OPTIONS or path.is_relative_to(CONF):
+            return name
+        alias = f"users_{name}"
+        with hydra_errors_explained():
+            ConfigStore.instance().store(alias, OmegaConf.load(path), group)
+        return alias
 
     def resolve(self, overrides: Mapping[str, str], values: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """Composing is slow, so jobs with the same options share it. Their values are then set as `++` would.

@@ -56,3 +56,9 @@ def test_jobs_that_coincide_run_once(blank, line, count):
     for seed, name in enumerate(("a", "ab")):
         plant_model(blank, name, seed=seed)
     assert len(jobs(f"-m name=a {line}")) == count
+
+
+def test_a_users_file_outlasts_a_later_built_in_of_its_name():
+    write("mine/attack/cascade.yaml", "defaults: [pgd, _self_]\nsteps: 7")
+    (job,) = jobs("attack=cascade --config-dir=mine")
+    assert (job.request.attack.kind, job.request.attack.steps) == ("pgd", 7)

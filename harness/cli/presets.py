@@ -1,5 +1,6 @@
 """Checks on a user's preset. Hydra would merge these mistakes in, and they would fail later or not at all."""
 
+import logging
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -10,8 +11,10 @@ from omegaconf import OmegaConf
 from harness.core.errors import HarnessError
 from harness.core.fields import spell
 
-# For these groups an option is nothing but its name, so setting the name chooses it.
-CHOSEN_BY_NAME = ("model", "framework")
+logger = logging.getLogger(__name__)
+
+# For these groups, setting the name chooses what it names.
+CHOSEN_BY_NAME = ("model", "framework", "dataset")
 
 
 def read_preset(path: Path, options: Mapping[str, Collection[str]], sections: Collection[str]) -> dict[str, Any]:
@@ -26,6 +29,11 @@ def read_preset(path: Path, options: Mapping[str, Collection[str]], sections: Co
     for key, value in preset.items():
         if mistake := _mistake(str(key), value, options, sections):
             raise HarnessError(f"In {path}, {mistake}")
+    if _is_only_a_name(preset.get("dataset"), options.get("dataset", ())):
+        logger.warning(
+            f"In {path}, dataset.name keeps the default dataset's samples, budgets and training. For this dataset's "
+            f"own, write: {as_sweep('dataset', preset['dataset']['name'])}"
+        )
     return preset
 
 

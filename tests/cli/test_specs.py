@@ -62,3 +62,9 @@ def test_a_users_file_outlasts_a_later_built_in_of_its_name():
     write("mine/attack/cascade.yaml", "defaults: [pgd, _self_]\nsteps: 7")
     (job,) = jobs("attack=cascade --config-dir=mine")
     assert (job.request.attack.kind, job.request.attack.steps) == ("pgd", 7)
+
+
+def test_a_preset_can_name_its_dataset_alone(caplog):
+    write("mine/experiment/named.yaml", "dataset: {name: mnist}")
+    (job,) = compose_sweep("evaluate", parse_arguments(["experiment=named", "--config-dir=mine"]))
+    assert job.config["dataset"]["name"] == "mnist" and "keeps the default dataset's" in caplog.text

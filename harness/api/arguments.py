@@ -1,5 +1,6 @@
 """From the arguments of the public functions to specs."""
 
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from harness.api.model_paths import is_saved_model, saved_model_settings
 from harness.attacks.domain import Domain
 from harness.core.errors import HarnessError, invalid_setting, suggest
-from harness.core.fields import leaves, nested
+from harness.core.fields import leaves, nested, same_value
 from harness.core.origin import Interface, SavedModel
 from harness.core.source import FILE, MEMORY, DataSource
 from harness.core.specs import (
@@ -32,6 +33,8 @@ from harness.runner.workspace import Opened, Workspace
 from harness.store import open_store
 from harness.store.base import Store
 from harness.store.memory import MemoryStore
+
+logger = logging.getLogger(__name__)
 
 Schema = TypeVar("Schema", bound=BaseModel)
 # These say what is asked of any attack, and are no settings of its class.
@@ -63,7 +66,7 @@ def model_request(
     model: Any, store: Store, *, name: str | None, settings: Mapping[str, Any] | None, tags: Any, defence: Any
 ) -> ModelRequest:
     """`model` is an object, a saved model's path or URI, or a stored model's name."""
-    labels = checked(ModelLabels, {"name": name, "tags": tags or {}})
+    labels = checked(ModelLabels, {"name": name or None, "tags": tags or {}})
     source: SavedModel | ModelObject
     if not isinstance(model, str | os.PathLike):
         source = ModelObject(model=model, interface=checked(Interface, settings or {}, "model."))
@@ -123,20 +126,30 @@ def attack_spec(attack: Any, eps: Any, settings: Mapping[str, Any] | None, domai
     else:
         spec = AttackSpec(name=getattr(attack, "__name__", type(attack).__name__), function=attack)
     given = dict(settings or {})
-    request = {key: plain(given.pop(key)) for key in REQUEST_KEYS if key in given}
-    budgets = [budget for budget in (spec.eps, plain(eps), request.pop("eps", None)) if budget is not None]
-    if len(budgets) > 1:
-        raise HarnessError(f"The budget of {spec.name} is given twice, as {budgets[0]} and {budgets[1]}. Give one.")
+    request = {key: _setting(key, given.pop(key)) for key in REQUEST_KEYS if key in given}
+    request["eps"] = _budget(spec, eps, request.get("eps"))
     threat = {}
     if attack_class := built_in_type(spec, domain):
-        given = {key: _setting(key, value) for key, value in leaves(given).items()}
+        given = leaves({key: _setting(key, value) for key, value in leaves(given).items()})
         lacking = [key for key in ("norm", "targeted") if key in given and key not in attack_class.model_fields]
         threat = {key: given.pop(key) for key in lacking}
         given = nested(leaves(spec.settings) | given)
     else:
         given = spec.settings | given
-    budget = checked(AttackSpec, {"name": spec.name, "eps": budgets[0] if budgets else None, **request}, "attack.")
+    budget = checked(AttackSpec, {"name": spec.name, **request}, "attack.")
     return budget.model_copy(update={"settings": given, "threat": threat, "function": spec.function})
+
+
+def _budget(parsed: AttackSpec, eps: Any, in_settings: Any) -> Any:
+    """The one after an @, else `eps`, else the one in the attack's settings."""
+    if parsed.eps is not None and eps is not None:
+        raise HarnessError(f"The budget of {parsed.name} is given twice, as {parsed.eps} and {eps}. Give one.")
+    budget = with_builtin_types(eps) if parsed.eps is None else parsed.eps
+    if budget is None:
+        return in_settings
+    if in_settings is not None and not same_value(str(budget), str(in_settings)):
+        logger.warning(f"{parsed.name} runs at {budget}, and not at the eps of attack_settings, {in_settings}.")
+    return budget
 
 
 def _setting(key: str, value: Any) -> Any:

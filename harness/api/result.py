@@ -79,11 +79,11 @@ class Result:
     name: str
     attack: str
     clean_accuracy: float
-    clean_accuracy_bounds: tuple[float, float]
+    clean_accuracy_bounds: tuple[float, float] = (0, 1)
     robust_accuracy: float
-    robust_accuracy_bounds: tuple[float, float]
+    robust_accuracy_bounds: tuple[float, float] = (0, 1)
     success_rate: float | None
-    success_rate_bounds: tuple[float, float] | None
+    success_rate_bounds: tuple[float, float] | None = None
     success_rate_interval: tuple[float, float]
     attack_failed_rate: float
     warnings: list[str]

@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -85,10 +86,18 @@ class AttackSpec(Settings):
 
 def read_setting(key: str, text: str) -> Any:
     """The value of an attack's setting that was given as text."""
-    try:
-        return text if key in TEXT_SETTINGS else json.loads(text)
-    except ValueError:
+    if key in TEXT_SETTINGS:
         return text
+    if text.lower() in ("true", "false", "null"):
+        return json.loads(text.lower())
+    for read in (int, float, json.loads):
+        with suppress(ValueError):
+            return read(text)
+    if text.startswith(("[", "{")):
+        # A command line needs no quotes in these, nor the space that YAML wants after a key.
+        with suppress(yaml.YAMLError):
+            return yaml.safe_load(re.sub(r"([{,]\s*\w+):(?!\w+=)", r"\1: ", text))
+    return text
 
 
 class Training(Settings):

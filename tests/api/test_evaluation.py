@@ -31,7 +31,8 @@ def test_the_released_names_of_the_data_still_work():
     "arguments",
     [
         {"attack": "pgd:steps=3@0.08", "eps": None},
-        {"attack": "pgd", "eps": np.float32(0.08), "attack_settings": {"steps": np.int64(3)}},
+        {"attack": "pgd", "eps": np.float64(0.08), "attack_settings": {"steps": np.int64(3)}, "name": ""},
+        {"attack": "pgd", "attack_settings": {"steps": 3, "eps": 0.2, "curve": "[8/255,0.2]", "targeted": "False"}},
         {"attack": "pgd", "eps": None, "attack_settings": {"steps": "3", "eps": "8/100"}},
         {"attack": "pgd", "attack_settings": {"steps": 3, "curve": np.array([0.04, 0.08])}, "samples": np.int64(100)},
     ],

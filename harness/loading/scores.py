@@ -129,10 +129,15 @@ def _are_probabilities(scores: Tensor) -> bool:
 
 
 def _lower_end(scores: Tensor) -> int | None:
-    """0 for scores like those of a sigmoid per class, and -1 for those of a tanh, which come close to their ends."""
+    """0 for scores like those of a sigmoid per class, and -1 for those of a tanh.
+
+    Both come close to their ends. Small logits and similarities can lie in the same range, and do not.
+    """
+    if not len(scores) or _are_probabilities(scores):
+        return None
     if _in_unit_range(scores):
-        return None if _are_probabilities(scores) else 0
-    return -1 if len(scores) and 0.99 < scores.abs().max() <= 1 else None
+        return 0 if scores.min() < 0.05 and scores.max() > 0.5 else None
+    return -1 if 0.99 < scores.abs().max() <= 1 else None
 
 
 def _log_odds(scores: Tensor, lowest: int, columns: list[int] | slice) -> Tensor:

@@ -1,3 +1,5 @@
+import contextlib
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -30,6 +32,11 @@ settings.load_profile("seeded")
 
 REAL_DATA = os.environ.get("HARNESS_DATA_DIR")
 os.environ.pop("MLFLOW_TRACKING_URI", None)
+
+
+def pytest_collection_finish():
+    # The frameworks leave millions of objects, which every garbage collection would walk through again.
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):
@@ -76,7 +83,9 @@ def built_once(tmp_path_factory):
             if not done.exists():
                 shutil.rmtree(folder, ignore_errors=True)
                 folder.mkdir()
-                fill(folder)
+                # MLflow puts the files of its default experiment under the working folder.
+                with contextlib.chdir(root):
+                    fill(folder)
                 done.touch()
         return folder
 

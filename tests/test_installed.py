@@ -19,7 +19,7 @@ def test_an_installed_harness_works_outside_the_checkout(source, tmp_path, blank
     run_process("-m", "pip", "install", "--no-deps", "--no-index", "--no-build-isolation", "-t", site, package).ok()
 
     environment = {**os.environ, "PYTHONPATH": str(site)}
-    where = run_process("-c", "from harness.cli.composing import CONF; print(CONF)", env=environment)
+    where = run_process("-c", "from harness.core.paths import CONF; print(CONF)", env=environment)
     assert where.ok().out.strip() == str(site / "harness" / "conf")
     run_process(site / "bin" / "harness", "evaluate", "-m", *SMALL, "seed=0,1", env=environment).ok()
     assert (

@@ -23,6 +23,8 @@ def tuned_classifier(network: nn.Sequential, device: str) -> Classifier:
     for module in network.modules():
         if isinstance(module, nn.ReLU):
             module.inplace = True
+        elif isinstance(module, nn.Linear):
+            _store_by_column(module)
     first = network[0]
     rest = network[1:]
     if device == "cpu" and isinstance(first, nn.Conv2d) and first.in_channels == 1 and first.stride == (1, 1):
@@ -33,6 +35,13 @@ def tuned_classifier(network: nn.Sequential, device: str) -> Classifier:
         torch.device(device),
         WIDE_BATCH_SIZE if wide and device == "cpu" else DEFAULT_BATCH_SIZE,
     )
+
+
+def _store_by_column(layer: nn.Linear) -> None:
+    """With weights stored by row, MKL's AVX-512 kernels round a batch of eight unlike a larger one."""
+    # Stored by column, other widths make MKL's kernels for AMD round a sample by its place in the batch.
+    if layer.out_features % 4 == 0:
+        layer.weight.data = layer.weight.T.contiguous().T
 
 
 def _channels_last(inputs: Tensor) -> Tensor:

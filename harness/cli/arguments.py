@@ -20,6 +20,7 @@ TEXT_KEYS = frozenset(
     {
         "store",
         "data_dir",
+        "mlflow_experiment",
         "name",
         "by",
         "table",

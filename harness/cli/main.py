@@ -25,6 +25,7 @@ COMMANDS = {
     "copy": "Merge runs from one store into another, without duplicates.",
     "list": "Show the stored models, what each can answer, and what is missing.",
     "ui": "Open the store in the MLflow UI.",
+    "upgrade": "Back up a store from an older MLflow, and upgrade it.",
 }
 
 

@@ -1,4 +1,5 @@
 store: null  # a folder or an MLflow tracking URI; default: MLFLOW_TRACKING_URI, else mlruns
+mlflow_experiment: null  # where runs are written; default: MLFLOW_EXPERIMENT_NAME, else harness
 data_dir: null  # default: HARNESS_DATA_DIR, else your cache folder
 device: auto  # auto, cpu, cuda or cuda:N
 batch_size: null  # the most images in one pass of the model; default: what suits the model

@@ -50,6 +50,7 @@ class ModelLabels(Settings):
 class WorkspaceSettings(Settings):
     """conf/workspace.yaml explains them."""
 
+    mlflow_experiment: Text | None = None
     data_dir: str | None = None
     device: Annotated[str, AfterValidator(_device)] = "auto"
     batch_size: Count | None = None
@@ -61,8 +62,13 @@ class WorkspaceSettings(Settings):
         return cls(**{key: getattr(workspace, key) for key in cls.model_fields})
 
     def workspace_on(self, store: Store, opened: Opened) -> Workspace:
-        return Workspace(store, **self.model_dump(include=set(WorkspaceSettings.model_fields)), opened=opened)
+        """The store has its experiment already."""
+        keys = WorkspaceSettings.model_fields.keys() - {"mlflow_experiment"}
+        return Workspace(store, **self.model_dump(include=keys), opened=opened)
 
     def workspace_at(self, location: str | None, opened: Opened) -> Workspace:
         """Workspaces with the same `opened` share their connection to a store."""
-        return self.workspace_on(opened.once(("store", location), lambda: open_store(location)), opened)
+        store = opened.once(
+            ("store", location, self.mlflow_experiment), lambda: open_store(location, self.mlflow_experiment)
+        )
+        return self.workspace_on(store, opened)

@@ -69,6 +69,10 @@ class Workspace:
     training_threads: int | None = None
     opened: Opened = field(default_factory=Opened)
 
+    @property
+    def mlflow_experiment(self) -> str:
+        return self.store.location.experiment
+
     def dataset(self, source: DataSource) -> Dataset:
         """Opened once for all the jobs that share this workspace."""
         domain = domain_of(source)

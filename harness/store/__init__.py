@@ -6,13 +6,15 @@ from harness.store.base import Store
 from harness.store.environment import mlflow_settings
 
 
-def open_store(location: str | os.PathLike[str] | None = None) -> Store:
+def open_store(location: str | os.PathLike[str] | None = None, experiment: str | None = None) -> Store:
     """Open an MLflow store. Nothing is created until the first write.
 
     Args:
         location: A folder or an MLflow tracking URI. The default is MLFLOW_TRACKING_URI, or else ./mlruns.
+        experiment: Where runs are written. The default is MLFLOW_EXPERIMENT_NAME, or else harness. Reading finds
+            the harness's runs in any experiment.
     """
     with mlflow_settings():
         from harness.store.mlflow_store import MlflowStore
 
-    return MlflowStore(location)
+    return MlflowStore(location, experiment)

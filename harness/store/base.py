@@ -14,6 +14,7 @@ from harness.store.location import Location, without_credentials
 from harness.store.runs import MetricPoint, NewRun, Run
 
 Parsed = TypeVar("Parsed")
+CHOOSE_ANOTHER = "Choose another with store=FOLDER."
 
 
 class Store(ABC):
@@ -37,7 +38,18 @@ class Store(ABC):
 
     @abstractmethod
     def experiment_id(self) -> str | None:
-        """The id by which links name the store's runs. None until a run is written."""
+        """The id of the experiment that runs are written to. None unless it exists."""
+
+    @abstractmethod
+    def experiment_ids(self) -> list[str]:
+        """The ids of the experiments that hold runs of the harness."""
+
+    @abstractmethod
+    def experiment_name(self, experiment_id: str) -> str: ...
+
+    @abstractmethod
+    def experiment_of(self, run_id: str) -> str:
+        """The id of the experiment that holds the run."""
 
     @abstractmethod
     def require_reachable_files(self) -> None:
@@ -92,16 +104,24 @@ class Store(ABC):
         """The folder for checkpoints and locks. A store that ends with this process needs neither."""
         return self.location.unfinished if self.persistent else None
 
+    def run_link(self, run_id: str) -> str:
+        """The run's page, as a link within the store's MLflow UI."""
+        return f"#/experiments/{self.experiment_of(run_id)}/runs/{run_id}"
+
+    def other_experiment_of(self, run_id: str) -> str | None:
+        """The name of the run's experiment, unless that is the one that runs are written to."""
+        name = self.experiment_name(self.experiment_of(run_id))
+        return None if name == self.location.experiment else name
+
     def require(self) -> None:
         if not self.exists:
             raise HarnessError(
                 f"There is no store at {self.location}. Point store=FOLDER at one, or run: harness evaluate"
             )
 
-    def require_writable(self, advice: str = "Choose another with store=FOLDER.") -> None:
+    def require_writable(self, advice: str = CHOOSE_ANOTHER) -> None:
         if not self.writable:
             raise HarnessError(f"The store {self.location} is read-only. {advice}")
-        self.require_reachable_files()
 
     def records(self, kind: str, parse: Callable[[Run], Parsed], **hashes: str) -> list[Parsed]:
         """The runs as `parse` reads them. One for which it raises a ValueError is named in a warning and left out."""

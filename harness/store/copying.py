@@ -21,6 +21,7 @@ from harness.store.runs import NewRun, Run
 KINDS = ("model", "evaluation", "comparison", "card")
 SEARCHED_BY = ("name_hash", "spec_hash", "units_key", "model_hash", "document_hash")
 RUN_ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{32}(?![0-9a-f])")
+RUN_LINK = re.compile(r"#/experiments/\w+/runs/([0-9a-f]{32})")
 # Set on a copy, to the id of the run that was first written.
 ORIGINAL = "harness.original"
 
@@ -123,10 +124,8 @@ def _copy(source: Store, target: Store, kind: str, run: Run, model: StoredModel 
     """MLflow gives each run a new id, so references between runs are rewritten."""
 
     def relinked(text: str) -> str:
-        text = RUN_ID.sub(lambda found: new_ids.get(found[0], found[0]), text)
-        if "#/experiments/" not in text:
-            return text
-        return text.replace(f"#/experiments/{source.experiment_id()}/", f"#/experiments/{target.experiment_id()}/")
+        text = RUN_LINK.sub(lambda link: target.run_link(new_ids[link[1]]) if link[1] in new_ids else link[0], text)
+        return RUN_ID.sub(lambda found: new_ids.get(found[0], found[0]), text)
 
     with tempfile.TemporaryDirectory() as scratch:
         files = _whole_files(source, run, model, Path(scratch))

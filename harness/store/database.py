@@ -8,7 +8,16 @@ from pathlib import Path
 
 from mlflow import MlflowClient
 
-from harness.store.location import EXPERIMENT, Location, sqlite_uri
+from harness.store.location import DEFAULT_EXPERIMENT, FILES_TAG, Location, sqlite_uri
+
+# Those that the harness has written to, each with its FILES_TAG if it has one.
+OUR_EXPERIMENTS = """
+SELECT experiments.experiment_id, artifact_location, value FROM experiments
+LEFT JOIN experiment_tags ON experiment_tags.experiment_id = experiments.experiment_id AND key = ?
+WHERE value IS NOT NULL OR name = ? OR experiments.experiment_id IN (
+    SELECT experiment_id FROM runs JOIN tags USING (run_uuid) WHERE tags.key = 'harness.format'
+)
+"""
 
 
 def create_database(database: Path) -> None:
@@ -16,24 +25,26 @@ def create_database(database: Path) -> None:
     for leftover in database.parent.glob(".new-*"):
         shutil.rmtree(leftover)
     with tempfile.TemporaryDirectory(prefix=".new-", dir=database.parent, ignore_cleanup_errors=True) as folder:
-        MlflowClient(sqlite_uri(Path(folder, "made.db"))).get_experiment_by_name(EXPERIMENT)
+        MlflowClient(sqlite_uri(Path(folder, "made.db"))).get_experiment_by_name(DEFAULT_EXPERIMENT)
         # A copy, because MLflow keeps its file open.
         Path(shutil.copyfile(Path(folder, "made.db"), Path(folder, "whole.db"))).replace(database)
 
 
 def point_artifacts_here(location: Location, database: Path) -> None:
-    """MLflow records absolute paths. In the store's database or a copy of it, rewrite those that a move made stale."""
-    assert location.artifacts is not None
-    root = location.artifacts.as_uri()
+    """MLflow records absolute paths. In the store's database or a copy of it, rewrite those that a move made stale.
+
+    MLflow has no call that changes them.
+    """
     with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
-        query = "SELECT experiment_id, artifact_location FROM experiments WHERE name = ? AND artifact_location != ?"
-        for experiment, old_root in connection.execute(query, (EXPERIMENT, root)).fetchall():
-            if not location.stands_for(old_root):
+        experiments = connection.execute(OUR_EXPERIMENTS, (FILES_TAG, DEFAULT_EXPERIMENT)).fetchall()
+        for experiment, old_root, place in experiments:
+            root = location.folder_for(old_root, place)
+            if root is None or old_root in (root.as_uri(), str(root)):
                 continue
             connection.execute(
-                "UPDATE experiments SET artifact_location = ? WHERE experiment_id = ?", (root, experiment)
+                "UPDATE experiments SET artifact_location = ? WHERE experiment_id = ?", (root.as_uri(), experiment)
             )
             query = "SELECT run_uuid, artifact_uri FROM runs WHERE experiment_id = ?"
             for run_id, recorded in connection.execute(query, (experiment,)).fetchall():
-                if folder := location.run_folder(run_id, recorded):
+                if folder := location.run_folder(run_id, recorded, place):
                     connection.execute("UPDATE runs SET artifact_uri = ? WHERE run_uuid = ?", (folder.as_uri(), run_id))

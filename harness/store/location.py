@@ -13,8 +13,14 @@ from harness.core.paths import cache_folder
 
 DEFAULT_FOLDER = "mlruns"
 DATABASE = "mlflow.db"
-EXPERIMENT = "harness"
+ARTIFACTS = "artifacts"
+DEFAULT_EXPERIMENT = "harness"
+# On each experiment that the harness writes to: the place of its files within the store's folder, or ELSEWHERE.
+FILES_TAG = "harness.files"
+ELSEWHERE = "(elsewhere)"
 DATABASE_SCHEMES = ("sqlite", "postgresql", "mysql", "mssql")
+# The tracking URIs without a "://": Databricks, and a SageMaker server's ARN.
+BARE_URI = re.compile(r"databricks(-uc)?|arn:aws[\w-]*:.+")
 
 
 @dataclass(frozen=True)
@@ -24,10 +30,12 @@ class Location:
     uri: str
     # None for a server, which decides for itself where artifacts go.
     database: Path | None
+    # The name of the experiment that runs are written to.
+    experiment: str = DEFAULT_EXPERIMENT
 
     @property
     def artifacts(self) -> Path | None:
-        return self.database.parent / "artifacts" if self.database else None
+        return self.database.parent / ARTIFACTS if self.database else None
 
     @property
     def exists(self) -> bool:
@@ -48,23 +56,46 @@ class Location:
             return self.database.parent / "unfinished"
         return cache_folder() / "unfinished" / digest(str(self))[:16]
 
-    def stands_for(self, recorded: str) -> bool:
-        """Whether `artifacts` is the folder that MLflow recorded under this URI, before any move or copy.
+    @property
+    def has_valid_experiment(self) -> bool:
+        return self.experiment.startswith("/") or not self.uri.startswith("databricks")
 
-        A server's database records other places, which do not move with it.
+    def require_valid_experiment(self) -> None:
+        if not self.has_valid_experiment:
+            raise HarnessError(
+                "Databricks names an experiment by its absolute path. "
+                f"Add mlflow_experiment=/Users/YOU/{self.experiment}."
+            )
+
+    def place_of(self, recorded: str) -> str:
+        """The value of FILES_TAG for an experiment that keeps its files under this URI."""
+        folder = _local_path(recorded)
+        if self.database and folder and self.database.parent in folder.resolve().parents:
+            return folder.resolve().relative_to(self.database.parent).as_posix()
+        return ELSEWHERE
+
+    def folder_for(self, recorded: str, place: str | None) -> Path | None:
+        """Where an experiment's files are now, after any move or copy. None for those that stay where they were.
+
+        Args:
+            recorded: The URI that MLflow recorded for them.
+            place: The experiment's FILES_TAG. Before there was that tag, they were in `artifacts`, by a file: URI.
         """
-        if not (self.artifacts and recorded.startswith("file:")):
-            return False
-        folder = _path_of(recorded)
+        old = _local_path(recorded)
+        if not (self.database and old) or (place is None and not recorded.startswith("file:")):
+            return None
+        place = place or ARTIFACTS
+        folder = self.database.parent / place
         # A database that was moved alone has left its files where they were.
-        return folder.name == self.artifacts.name and (self.artifacts.is_dir() or not os.path.isdir(folder))  # noqa: PTH112 (never raises)
-
-    def run_folder(self, run_id: str, recorded: str) -> Path | None:
-        """A run's files, given the URI that MLflow recorded for them. None unless they are in `artifacts`."""
-        root, separator, _ = recorded.rpartition(f"/{run_id}/artifacts")
-        if self.artifacts and separator and self.stands_for(root):
-            return self.artifacts / run_id / "artifacts"
+        if old.as_posix().endswith(f"/{place}") and (folder.is_dir() or not os.path.isdir(old)):  # noqa: PTH112 (never raises)
+            return folder
         return None
+
+    def run_folder(self, run_id: str, recorded: str, place: str | None) -> Path | None:
+        """As `folder_for`, for the files of one of the experiment's runs."""
+        root, separator, _ = recorded.rpartition(f"/{run_id}/artifacts")
+        folder = self.folder_for(root, place) if separator else None
+        return folder / run_id / "artifacts" if folder else None
 
     def require_reachable(self, recorded: str) -> None:
         is_database = self.uri.startswith(DATABASE_SCHEMES)
@@ -81,23 +112,24 @@ class Location:
 IN_MEMORY = Location(typed=None, uri="(in memory)", database=None)
 
 
-def locate(store: str | os.PathLike[str] | None) -> Location:
+def locate(store: str | os.PathLike[str] | None, experiment: str | None = None) -> Location:
     """Where a folder or a tracking URI points. Without either, MLFLOW_TRACKING_URI or the default folder counts."""
     typed = None if store is None else os.fspath(store)
     text = typed or os.environ.get("MLFLOW_TRACKING_URI") or DEFAULT_FOLDER
+    experiment = experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME") or DEFAULT_EXPERIMENT
     if text.startswith("sqlite:///"):
         path = Path(unquote(text.removeprefix("sqlite:///").partition("?")[0]) or DATABASE)
     elif text.startswith("file:"):
         path = _path_of(text) / DATABASE
-    elif "://" in text or text == "databricks":
-        return Location(typed, text, None)
+    elif "://" in text or BARE_URI.fullmatch(text):
+        return Location(typed, text, None, experiment)
     else:
         path = Path(text) if Path(text).name == DATABASE else Path(text, DATABASE)
     database = path.expanduser().resolve()
     for folder in database.parents:
         if folder.is_file():
             raise HarnessError(f"{folder} is a file. Set store to a folder or an MLflow tracking URI.")
-    return Location(typed, sqlite_uri(database), database)
+    return Location(typed, sqlite_uri(database), database, experiment)
 
 
 def sqlite_uri(database: Path) -> str:
@@ -109,6 +141,12 @@ def without_credentials(text: str) -> str:
     """Hide the user, password and query of every URI in `text`."""
     text = re.sub(r"://[^\s]*@", "://***@", text)
     return re.sub(r"(://[^\s?]*)\?\S+", r"\1?***", text)
+
+
+def _local_path(uri: str) -> Path | None:
+    if uri.startswith("file:"):
+        return _path_of(uri)
+    return Path(uri) if Path(uri).is_absolute() else None
 
 
 def _path_of(file_uri: str) -> Path:

@@ -34,6 +34,15 @@ class MemoryStore(Store):
     def experiment_id(self) -> str | None:
         return "0" if self._runs else None
 
+    def experiment_ids(self) -> list[str]:
+        return ["0"] if self._runs else []
+
+    def experiment_name(self, experiment_id: str) -> str:
+        return self.location.experiment
+
+    def experiment_of(self, run_id: str) -> str:
+        return "0"
+
     def require_reachable_files(self) -> None:
         """Files in memory are always reachable."""
 

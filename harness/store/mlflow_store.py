@@ -11,15 +11,14 @@ from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
-from mlflow.exceptions import MlflowException
-from sqlalchemy.exc import SQLAlchemyError
 
 from harness.core.errors import HarnessError
-from harness.store.base import Store
+from harness.store.base import CHOOSE_ANOTHER, Store
 from harness.store.connection import Connection
 from harness.store.damage import Damaged
 from harness.store.environment import no_active_model
-from harness.store.location import locate
+from harness.store.experiments import Experiments
+from harness.store.location import FILES_TAG, locate
 from harness.store.open_runs import writer_tags
 from harness.store.runs import FORMAT, MetricPoint, NewRun, Run, checksum, format_of, json_tag
 
@@ -27,9 +26,10 @@ from harness.store.runs import FORMAT, MetricPoint, NewRun, Run, checksum, forma
 class MlflowStore(Store):
     persistent = True
 
-    def __init__(self, location: str | os.PathLike[str] | None) -> None:
-        super().__init__(locate(location))
+    def __init__(self, location: str | os.PathLike[str] | None, experiment: str | None) -> None:
+        super().__init__(locate(location, experiment))
         self._connection = Connection(self.location)
+        self._experiments = Experiments(self._connection)
         # MLflow's accounts of the runs that were listed, by id.
         self._listed: dict[str, Any] = {}
         # Downloads that `has_whole` has checked, kept for the read that follows.
@@ -37,17 +37,36 @@ class MlflowStore(Store):
 
     @property
     def exists(self) -> bool:
-        return self.location.exists
+        return self._connection.exists
 
     @property
     def writable(self) -> bool:
         return self.location.writable
 
     def experiment_id(self) -> str | None:
-        return self._connection.experiment_id()
+        experiment = self._experiments.chosen()
+        return experiment.experiment_id if experiment and experiment.lifecycle_stage == "active" else None
+
+    def experiment_ids(self) -> list[str]:
+        return self._experiments.with_runs()
+
+    def experiment_name(self, experiment_id: str) -> str:
+        return self._experiments.get(experiment_id).name
+
+    def experiment_of(self, run_id: str) -> str:
+        return self._mlflow_run(run_id).info.experiment_id
+
+    def require(self) -> None:
+        super().require()
+        if not self.experiment_ids():
+            self._experiments.require_none_deleted()
+
+    def require_writable(self, advice: str = CHOOSE_ANOTHER) -> None:
+        super().require_writable(advice)
+        self._experiments.require_writable()
 
     def require_reachable_files(self) -> None:
-        self._connection.require_reachable_files()
+        self._experiments.require_reachable_files()
 
     def runs(self, kind: str, **hashes: str) -> list[Run]:
         # MLflow's filters cannot escape quotes, which is why searches go by hashes and never by names.
@@ -63,10 +82,9 @@ class MlflowStore(Store):
     def name_runs_without_kind(self) -> None:
         # Older servers do not know IS NULL.
         with suppress(HarnessError):
-            for found in self._search(["tags.`harness.kind` IS NULL"]):
-                # Runs that others logged to the experiment have none of the harness's tags.
-                if any(key.startswith("harness.") for key in found.data.tags):
-                    self._note_unreadable(found.info.run_id, "its tag harness.kind is missing")
+            # Runs that others logged to the experiment have none of the harness's tags.
+            for found in self._search(["tags.`harness.kind` IS NULL", "tags.`harness.format` != ''"]):
+                self._note_unreadable(found.info.run_id, "its tag harness.kind is missing")
 
     def tags(self, run_id: str) -> Mapping[str, str]:
         return self._mlflow_run(run_id).data.tags
@@ -104,7 +122,7 @@ class MlflowStore(Store):
         with self._connection.client() as client:
             try:
                 return Path(client.download_artifacts(run_id, name, str(scratch)))
-            except (OSError, MlflowException) as error:
+            except Exception as error:
                 # A download can fail for reasons that pass. Only a file that the server does not list is lost.
                 parent = "/".join(PurePosixPath(name).parts[:-1])
                 listed = {file.path for file in client.list_artifacts(run_id, parent or None)}
@@ -113,7 +131,7 @@ class MlflowStore(Store):
                 raise self.damaged(run_id, name, FileNotFoundError("it is not there")) from error
 
     def write(self, run: NewRun) -> str:
-        experiment_id = self._connection.experiment_for_writing
+        experiment_id = self._experiments.for_writing
         with self._connection.client() as client, tempfile.TemporaryDirectory() as folder:
             _write_files(run.files, Path(folder))
             tags = run.logged_tags | writer_tags()
@@ -123,7 +141,7 @@ class MlflowStore(Store):
                 client.log_artifacts(run_id, folder)
                 client.set_terminated(run_id, end_time=round(run.ended * 1000) if run.ended else None)
             except BaseException:
-                with suppress(MlflowException, SQLAlchemyError):
+                with suppress(Exception):
                     client.set_terminated(run_id, "FAILED")
                 raise
         return run_id
@@ -147,7 +165,7 @@ class MlflowStore(Store):
         self.damage.unreadable.pop(run_id, None)
 
     def _search(self, conditions: list[str]) -> list[Any]:
-        found = [run for run in self._connection.search("FINISHED", conditions) if run.info.run_id not in self._hidden]
+        found = [run for run in self._experiments.search("FINISHED", conditions) if run.info.run_id not in self._hidden]
         self._listed |= {run.info.run_id: run for run in found}
         return found
 
@@ -176,7 +194,8 @@ class MlflowStore(Store):
         )
 
     def _local_folder(self, run_id: str) -> Path | None:
-        return self.location.run_folder(run_id, self._mlflow_run(run_id).info.artifact_uri)
+        place = self._experiments.get(self.experiment_of(run_id)).tags.get(FILES_TAG)
+        return self.location.run_folder(run_id, self._mlflow_run(run_id).info.artifact_uri, place)
 
     def _read_checked(self, run_id: str, name: str, path: Path) -> bytes:
         try:

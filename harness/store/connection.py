@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
@@ -12,6 +13,7 @@ from harness.core.errors import HarnessError, first_line
 from harness.store.database import create_database, point_artifacts_here
 from harness.store.environment import mlflow_settings
 from harness.store.location import Location, without_credentials
+from harness.store.schema import Schema, mismatch, schema_of
 
 PAGE_SIZE = 1000
 
@@ -46,20 +48,41 @@ def every_page(search: Callable[..., Any], **arguments: Any) -> list[Any]:
             return results
 
 
+def folder_lock(database: Path) -> FileLock:
+    """Held while a folder's database is created, repointed or upgraded."""
+    return FileLock(f"{database}.lock")
+
+
 class Connection:
     """It has a client of its own, and never touches MLflow's global tracking URI, experiment or active run."""
 
     def __init__(self, location: Location) -> None:
         self.location = location
+        self._has_tables = not location.is_database
 
     @property
     def exists(self) -> bool:
-        return self.location.exists
+        """Whether there are tables to read. Those of another version of MLflow are an error."""
+        if not self._has_tables:
+            with using_mlflow(self.location):
+                schema = schema_of(self.location)
+            if schema in (Schema.OLDER, Schema.NEWER):
+                raise mismatch(self.location, schema)
+            self._has_tables = schema is Schema.CURRENT
+        return self._has_tables and self.location.exists
 
     @contextmanager
     def client(self) -> Iterator[MlflowClient]:
+        if not self.exists:
+            raise HarnessError(f"There is no store at {self.location}.")
         with using_mlflow(self.location):
             yield self._client
+
+    def create_tables(self) -> None:
+        """In a database that has none. MLflow's client makes them as it connects."""
+        if not self.exists:
+            with using_mlflow(self.location):
+                self._client.search_experiments(max_results=1)
 
     @contextmanager
     def preparing_to_write(self) -> Iterator[MlflowClient]:
@@ -67,12 +90,14 @@ class Connection:
         database = self.location.database
         with using_mlflow(self.location):
             if not database:
+                self.create_tables()
                 yield self._client
                 return
             database.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(f"{database}.lock"):
+            with folder_lock(database):
                 if not self.location.exists:
                     create_database(database)
+                self.create_tables()
                 point_artifacts_here(self.location, database)
                 yield self._client
 

@@ -38,6 +38,11 @@ class Location:
         return self.database.parent / ARTIFACTS if self.database else None
 
     @property
+    def is_database(self) -> bool:
+        """Whether MLflow's client opens the database itself, with no tracking server in between."""
+        return self.uri.startswith(DATABASE_SCHEMES)
+
+    @property
     def exists(self) -> bool:
         """A server is taken to exist until it fails to answer."""
         return self.database is None or (self.database.is_file() and self.database.stat().st_size > 0)
@@ -98,8 +103,7 @@ class Location:
         return folder / run_id / "artifacts" if folder else None
 
     def require_reachable(self, recorded: str) -> None:
-        is_database = self.uri.startswith(DATABASE_SCHEMES)
-        if is_database and recorded.startswith("mlflow-artifacts:"):
+        if self.is_database and recorded.startswith("mlflow-artifacts:"):
             raise HarnessError(
                 f"{self.database or self} is the database of an MLflow server, and only that server can reach the "
                 "runs' files. Set store to its address, as in store=http://127.0.0.1:5000."

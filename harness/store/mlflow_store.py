@@ -64,6 +64,9 @@ class MlflowStore(Store):
     def require_writable(self, advice: str = CHOOSE_ANOTHER) -> None:
         super().require_writable(advice)
         self._experiments.require_writable()
+        if not self.location.database:
+            # Workers on several machines have no lock under which to do this.
+            self._connection.create_tables()
 
     def require_reachable_files(self) -> None:
         self._experiments.require_reachable_files()

@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# The harness alone, as `make study` needs it, and then with its extras and the development tools.
+CORE := .venv/.core
 INSTALLED := .venv/.installed
 PEERS := .venv/peers
 
@@ -7,13 +9,21 @@ PEERS := .venv/peers
 
 install: $(INSTALLED)
 
-$(INSTALLED): requirements.lock pyproject.toml
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; v = sys.version_info[:2]; sys.exit(None if (3, 11) <= v <= (3, 13) else \
+	"Error: $(PYTHON) is Python %d.%d, and the harness needs 3.11, 3.12 or 3.13. Name one: make PYTHON=python3.12 $(MAKECMDGOALS)" % v)'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --requirement requirements.lock
-	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+
+$(CORE): requirements.lock pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --constraint requirements.lock --editable .
 	touch $@
 
-study: $(INSTALLED)
+$(INSTALLED): requirements.lock pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --requirement requirements.lock
+	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	touch $@ $(CORE)
+
+study: $(CORE)
 	@echo "LeNet-5 on mnist_5k, in torch and TensorFlow, with three seeds each."
 	@echo "Reduced protocol: 200 samples, 2 repeats, 500 Boundary steps (in full: 1,000, 10 and 5,000)."
 	$(BIN)/harness evaluate experiment=demo

@@ -3,7 +3,7 @@
 import logging
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Literal
@@ -16,6 +16,7 @@ from harness.runner.jobs import PlannedJob
 from harness.runner.models import classifier_of, ensure_model, stored_model
 from harness.runner.recording import Finished
 from harness.runner.result_text import result_text
+from harness.stats.figures import Bounds
 from harness.store.evaluations import Evaluation
 from harness.store.location import without_credentials
 from harness.store.models import StoredModel, model_named, model_trained_as
@@ -27,6 +28,8 @@ class JobResult(Settings):
     status: Literal["done", "to do", "reused", "skipped", "failed"]
     text: str
     evaluation: Evaluation | None = None
+    # The robust accuracy under an adversarial attack, or the test accuracy where the job only stores a model.
+    accuracy: Bounds | None = None
 
 
 def sweep_label() -> str:
@@ -41,13 +44,19 @@ def run_job(job: PlannedJob) -> JobResult:
         model, was_stored = ensure_model(job.workspace, job.model)
         if not job.request:
             text = f"{model.name}: {accuracy_text(model.facts)}, run {model.run_id}"
-            return JobResult(status="reused" if was_stored else "done", text=text)
+            accuracy = model.facts["test_accuracy"]
+            return JobResult(status="reused" if was_stored else "done", text=text, accuracy=(accuracy, accuracy))
         finished = evaluate(job.workspace, model, job.request, job.model.own)
     text = result_text(finished, names_data=job.request.dataset.name != model.spec.dataset)
-    return JobResult(status="reused" if finished.reused else "done", text=text, evaluation=finished.evaluation)
+    return JobResult(
+        status="reused" if finished.reused else "done",
+        text=text,
+        evaluation=finished.evaluation,
+        accuracy=finished.summary.robust_accuracy_bounds if job.request.attack.traits.role.is_adversarial else None,
+    )
 
 
-def run_in_turn(jobs: Sequence[PlannedJob]) -> Iterator[JobResult]:
+def run_in_turn(jobs: Sequence[PlannedJob], run: Callable[[PlannedJob], JobResult] = run_job) -> Iterator[JobResult]:
     """A job that fails does not stop the others. The error of a lone job is raised."""
     # Jobs that need a model which could not be made would each fail in the same way, and as slowly.
     model_errors: dict[str, Exception] = {}
@@ -55,7 +64,7 @@ def run_in_turn(jobs: Sequence[PlannedJob]) -> Iterator[JobResult]:
         try:
             if job.model_key in model_errors:
                 raise model_errors[job.model_key]
-            result = run_job(job)
+            result = run(job)
         except Exception as error:
             if len(jobs) == 1:
                 raise

@@ -132,6 +132,8 @@ class ModelObject(Settings):
 
 class ModelRequest(Settings):
     name: str | None = None
+    # The start of the default name of a user's model, in place of its file's name.
+    stem: str | None = None
     # None stands for the stored model of that name, with the defence that it has.
     source: Training | SavedModel | ModelObject | None = None
     # The framework that a user's model was said to be in.

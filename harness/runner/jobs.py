@@ -46,6 +46,8 @@ class PlannedJob:
         own = self._own_model()
         if asked.framework not in (None, own.framework):
             raise Incompatible(f"{own.bundle.stem} is a {own.framework} model. Leave framework out.")
+        if asked.stem:
+            own = replace(own, bundle=replace(own.bundle, stem=asked.stem))
         return RequestedModel.of_own(own, asked.name, asked.defence, dataset, asked.tags)
 
     @property

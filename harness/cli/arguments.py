@@ -1,160 +1,118 @@
-"""From the command line to Hydra overrides, with users' text arriving as it was typed."""
+"""A command line as its flags, the harness's overrides and Hydra's own."""
 
-import re
+import argparse
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from itertools import islice
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import NoReturn
 
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Quote, QuotedString, RangeSweep
-from hydra.errors import HydraException
-
+from harness.cli.overrides import Override, parse_override, quote, unquote, value_of
 from harness.core.errors import HarnessError
+from harness.core.fields import leaves, spell
 
-# Every job of a sweep is composed and checked before the first one runs.
-MAX_JOBS = 10_000
-# Hydra would reject `Müller` or `runs (1)` here, and read `2026.10` as a number.
-TEXT_KEYS = frozenset(
-    {
-        "store",
-        "data_dir",
-        "mlflow_experiment",
-        "name",
-        "by",
-        "table",
-        "baseline",
-        "candidate",
-        "reproduce",
-        "extend",
-        "attack",
-        "attack.source",
-        "attack.published",
-        "source",
-        "target",
-        "dataset",
-        *(f"dataset.{key}" for key in ("path", "images", "labels", "corruption", "published")),
-        *(f"model.{key}" for key in ("path", "factory", "weights", "state", "version")),
-    }
-)
-# These lists may be written without brackets.
-COMMA_LIST_KEYS = frozenset({"attacks", "dataset.classes", "model.classes"})
-TEXT_LIST_KEYS = frozenset({"models", "exclude", "out", "slices", "attack.stages", *COMMA_LIST_KEYS})
-# One quoted string, or anything up to the next comma that is outside brackets.
-ITEM = re.compile(r"""\s*('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|(?:\[[^\]]*\]|[^,])*?)\s*(?:,|$)""")
+INFO_TOPICS = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
+OWN_FILES = "Put your settings in DIR/experiment/NAME.yaml, and add: --config-dir DIR experiment=NAME"
+REFUSED_FLAGS = {
+    ("--config-name", "-cn"): OWN_FILES,
+    ("--config-path", "-cp"): OWN_FILES,
+    ("--experimental-rerun",): "The same command again computes only what is missing.",
+    ("--hydra-help",): "Use --help, or --cfg hydra.",
+}
+SWEEPER_PARAMS = "hydra.sweeper.params"
+# Under these, users make up their own keys, so none needs a +.
+OPEN_HYDRA_KEYS = ("hydra.job.env_set.", "hydra.callbacks.", "hydra.launcher.additional_parameters.")
+HYDRA_TEXT_KEYS = ("hydra.job.env_set.", "hydra.run.dir", "hydra.sweep.dir", "hydra.sweeper.storage")
 
 
 @dataclass(frozen=True)
-class Override:
-    """`values` are in Hydra's grammar. More than one makes a sweep."""
-
-    key: str
-    values: tuple[str, ...]
-
-
-@dataclass
 class Arguments:
-    overrides: list[Override] = field(default_factory=list)
-    help: bool = False
-    show_config: bool = False
-    config_dir: Path | None = None
+    overrides: list[Override]
+    # Those of Hydra's own settings, in its grammar.
+    hydra_overrides: tuple[str, ...]
+    multirun: bool
+    help: bool
+    config_dir: Path | None
+    # What --cfg, --package and --info ask to be shown.
+    cfg: str | None
+    package: str | None
+    info: str | None
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise HarnessError(f"Cannot read the command ({message}). Add --help to see its flags and keys.")
 
 
 def parse_arguments(words: Sequence[str]) -> Arguments:
-    parsed = Arguments()
-    multirun = any(word in ("-m", "--multirun", "hydra.mode=MULTIRUN") for word in words)
-    remaining = iter(words)
-    for word in remaining:
-        if word in ("-h", "--help"):
-            parsed.help = True
-        elif word in ("-c", "--cfg"):
-            parsed.show_config = True
-            if next(remaining, None) != "job":
-                raise HarnessError("--cfg shows a job's settings. Write: --cfg job")
-        elif word.partition("=")[0] in ("-cd", "--config-dir"):
-            folder = word.partition("=")[2] or next(remaining, "")
-            parsed.config_dir = Path(folder).expanduser().absolute()
-            if not folder or not parsed.config_dir.is_dir():
-                raise HarnessError(
-                    f"There is no folder '{folder}'. Give --config-dir the one that holds attack/ and the like."
-                )
-        elif word == "--dry-run":
-            parsed.overrides.append(Override("dry_run", ("true",)))
-        elif word not in ("-m", "--multirun", "--resolve", "--cfg=job"):
-            parsed.overrides.append(parse_override(word, multirun=multirun))
-    parsed.show_config |= "--cfg=job" in words
-    return parsed
-
-
-def parse_override(word: str, *, multirun: bool) -> Override:
-    typed_key, equals, value = word.partition("=")
-    key = typed_key.lstrip("+")
-    if not equals or not re.fullmatch(r"\w[\w./-]*", key, re.ASCII):
-        raise HarnessError(
-            f"Cannot read '{word}'. Write key=value, with the key in ASCII letters, digits, _ and -, "
-            "and put quotes around a value with spaces or brackets."
-        )
-    if key in TEXT_LIST_KEYS or key.startswith("where."):
-        if value.startswith("[") and value.endswith("]"):
-            items = _split(value[1:-1])
+    for flags, advice in REFUSED_FLAGS.items():
+        if any(word.partition("=")[0] in flags for word in words):
+            raise HarnessError(f"Hydra's {flags[0]} is not supported. {advice}")
+    parsed = _parser().parse_intermixed_args(words)
+    if parsed.package and not parsed.cfg:
+        raise HarnessError("--package chooses a part of what --cfg shows. Add: --cfg job")
+    multirun = parsed.multirun or "hydra.mode=MULTIRUN" in parsed.overrides
+    overrides, hydra_overrides = [], []
+    for word in parsed.overrides:
+        bare = word.lstrip("+~")
+        if bare.startswith((f"{SWEEPER_PARAMS}.", f"{SWEEPER_PARAMS}=")):
+            overrides += [parse_override(param, multirun=True) for param in _sweeper_params(word)]
+        elif bare.startswith(("hydra.", "hydra/")):
+            hydra_overrides.append(_hydra_override(word))
         else:
-            items = _split(value) if key in COMMA_LIST_KEYS else [value]
-        values = ["null" if value == "null" else "[" + ",".join(_as_text(key, item) for item in items) + "]"]
-    elif key in TEXT_KEYS or key.startswith("tags."):
-        items = _split(value) if multirun or key == "attack" else [value]
-        if not any(items) and key != "attack" and not key.startswith("tags."):
-            raise HarnessError(f"{key}= has no value. Give it one, or leave it out.")
-        values = [_as_text(key, item) for item in items or [""]]
-    else:
-        values = _sweep_values(word, f"{key}={value}")
-    if len(values) > 1 and not multirun:
-        raise HarnessError(f"{word} has several values. Add -m to sweep over them, or put a list in [ ].")
-    return Override(key, tuple(values))
+            overrides.append(parse_override(word, multirun=multirun))
+    if parsed.dry_run:
+        overrides.append(Override("dry_run", ("true",)))
+    return Arguments(
+        overrides=overrides,
+        hydra_overrides=tuple(hydra_overrides),
+        multirun=multirun,
+        help=parsed.help,
+        config_dir=None if parsed.config_dir is None else _config_dir(parsed.config_dir),
+        cfg=parsed.cfg,
+        package=parsed.package,
+        info=parsed.info,
+    )
 
 
-def quote(text: str) -> str:
-    return QuotedString(text, Quote.single).with_quotes()
+def _parser() -> _Parser:
+    parser = _Parser(add_help=False, allow_abbrev=False)
+    parser.add_argument("overrides", nargs="*")
+    parser.add_argument("--help", "-h", action="store_true")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--multirun", "-m", action="store_true")
+    mode.add_argument("--run", "-r", action="store_true")
+    parser.add_argument("--dry-run", action="store_true")
+    parser.add_argument("--config-dir", "-cd")
+    parser.add_argument("--cfg", "-c", choices=("job", "hydra", "all"))
+    parser.add_argument("--package", "-p")
+    # A job's settings are always shown resolved.
+    parser.add_argument("--resolve", action="store_true")
+    parser.add_argument("--info", "-i", nargs="?", const="all", choices=INFO_TOPICS)
+    return parser
 
 
-def unquote(value: str) -> str:
-    if len(value) < 2 or value[0] != value[-1] or value[0] not in "'\"":
-        return value
-    try:
-        return str(value_of(value))
-    except HydraException:
-        return value
+def _config_dir(text: str) -> Path:
+    folder = Path(text).expanduser().absolute()
+    if not text or not folder.is_dir():
+        raise HarnessError(f"There is no folder '{text}'. Give --config-dir the one that holds attack/ and the like.")
+    return folder
 
 
-def value_of(text: str) -> Any:
-    """What a value in Hydra's grammar stands for."""
-    return OverridesParser.create().parse_override(f"key={text}").value()
+def _sweeper_params(word: str) -> list[str]:
+    """The overrides that hydra.sweeper.params stands for. Hydra wants each sweep in quotes there."""
+    key, equals, value = word.partition("=")
+    if not key.endswith(SWEEPER_PARAMS):
+        return [key.replace(f"{SWEEPER_PARAMS}.", "") + equals + unquote(value)]
+    params = value_of(parse_override(f"params={value}", multirun=False).values[0])
+    if not isinstance(params, dict):
+        raise HarnessError(f"Cannot read {word}. Write, for example: {SWEEPER_PARAMS}.seed=0,1")
+    return [f"{name}={spell(values)}" for name, values in leaves(params).items()]
 
 
-def _as_text(key: str, item: str) -> str:
-    return item if item == "null" and key in TEXT_KEYS else quote(unquote(item))
-
-
-def _split(text: str) -> list[str]:
-    return [item for item in ITEM.findall(text) if item]
-
-
-def _sweep_values(word: str, override: str) -> list[str]:
-    try:
-        parsed = OverridesParser.create().parse_override(override)
-        if not parsed.is_sweep_override():
-            return [parsed.get_value_element_as_str()]
-        # Counted first, because Hydra lists a shuffled range whole.
-        sweep = parsed.value()
-        if isinstance(sweep, RangeSweep) and len(list(islice(sweep.range(), MAX_JOBS + 1))) > MAX_JOBS:
-            raise HarnessError(f"{word} is beyond the limit of {MAX_JOBS:,} jobs in a sweep. Narrow the range.")
-        if parsed.is_discrete_sweep() and (values := list(parsed.sweep_string_iterator())):
-            return [_without_float_noise(value) for value in values]
-    except HydraException:
-        pass
-    raise HarnessError(f"Cannot read {word}. Write one value, a list [a,b], or with -m a sweep a,b or range(0,5).")
-
-
-def _without_float_noise(value: str) -> str:
-    """range(0.1,0.4,0.1) ends in 0.30000000000000004, which would name and identify another model."""
-    return repr(float(f"{float(value):.12g}")) if re.fullmatch(r"\d+\.\d{13,}(e-\d+)?", value) else value
+def _hydra_override(word: str) -> str:
+    """Only a key that users make up may be added, so that a + does not hide a typing mistake."""
+    key, equals, value = word.lstrip("+").partition("=")
+    if key.startswith(HYDRA_TEXT_KEYS):
+        value = quote(unquote(value))
+    is_open = f"{key}.".startswith(OPEN_HYDRA_KEYS)
+    return f"{'++' if is_open else ''}{key}{equals}{value}"

@@ -1,51 +1,111 @@
-"""Expand a command line into jobs, and have Hydra compose every one before any of them runs."""
+"""Expand a command line into jobs, and compose every one before any of them runs."""
 
-import itertools
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
 
-from harness.cli.arguments import MAX_JOBS, Arguments, Override, quote, unquote, value_of
-from harness.cli.configs import GROUPS, IMPLIED, Configs, Job, is_known, is_settable, keys_of
-from harness.cli.experiments import preset_sweeps
+from harness.cli.arguments import Arguments
+from harness.cli.config_files import Configs
+from harness.cli.configs import Job
+from harness.cli.deleting import without_deleted
+from harness.cli.experiments import Preset, chosen_presets
+from harness.cli.globs import STORED_NAME_KEYS, matched
+from harness.cli.grid import Grid
+from harness.cli.hydra_settings import hydra_settings
+from harness.cli.keys import IMPLIED, is_settable
+from harness.cli.overrides import MAX_JOBS, Override, parse_override, unquote, without_float_noise
 from harness.core.errors import HarnessError, suggest
-from harness.core.specs import THREAT_SETTINGS
+
+
+class Sweep:
+    """All that a command line asks for: one grid for each preset, and Hydra's settings for running them."""
+
+    def __init__(self, command: str, arguments: Arguments) -> None:
+        self.configs = Configs(command, arguments.config_dir, arguments.hydra_overrides)
+        self.multirun = arguments.multirun
+        self._typed = _typed_overrides(self.configs, arguments)
+        deletions = (override for override in arguments.overrides if override.deletes)
+        self._deletions = [deletion for deletion in deletions if deletion.values or deletion.key not in self._typed]
+        self._presets = chosen_presets(self.configs, self._typed)
+        self.grids = [self._grid(preset) for preset in self._presets]
+        names = dict.fromkeys(name for preset in self._presets for name in preset.names)
+        options = dict.fromkeys(option for grid in self.grids for option in grid.users_options)
+        self.hydra = hydra_settings(self.configs, list(names), options)
+
+    @cached_property
+    def jobs(self) -> list[Job]:
+        """For a sweeper that searches, these are the jobs that stand for its trials in the checks."""
+        if self.hydra.searches:
+            points = [(grid, point) for grid in self.grids for point in grid.probes()]
+        else:
+            self._require_a_finite_grid()
+            points = [(grid, point) for grid in self.grids for point in grid.points()]
+        jobs: dict[str, Job] = {}
+        for grid, point in points:
+            job = grid.job(point)
+            jobs.setdefault(repr((job.config, job.threat)), job)
+        self._require_every_key_used()
+        return list(jobs.values())
+
+    def trial(self, words: Sequence[str]) -> Job:
+        """The job for the values that a sweeper has drawn, which it gives as `key=value`."""
+        (grid,) = self.grids
+        point = {key: axis.values[0] for key, axis in grid.axes.items()}
+        for word in words:
+            key, _, value = word.partition("=")
+            # The sweeper gives back the text of a choice without its quotes.
+            choices = {unquote(text): text for text in grid.axes[key].values}
+            value = without_float_noise(value)
+            point[key] = choices.get(value) or parse_override(f"{key}={value}", multirun=False).values[0]
+        return grid.job(point)
+
+    def _grid(self, preset: Preset) -> Grid:
+        axes = preset.sweep | {key: override for key, override in self._typed.items() if key != "experiment"}
+        axes = {key: axis if key in STORED_NAME_KEYS else matched(axis, self.configs) for key, axis in axes.items()}
+        axes, deleted = without_deleted(self.configs, axes, self._deletions)
+        grid = Grid(self.configs, axes, frozenset(self._typed), deleted)
+        named = {key: matched(axes[key], self.configs, grid.stored_names) for key in STORED_NAME_KEYS if key in axes}
+        return replace(grid, axes=axes | named)
+
+    def _require_a_finite_grid(self) -> None:
+        axes = [axis for grid in self.grids for axis in grid.axes.values()]
+        for axis in axes:
+            if axis.is_interval:
+                raise HarnessError(
+                    f"{axis.key}={axis.distribution} has endless values. Add hydra/sweeper=optuna to search among "
+                    "them, or write a range(START,STOP,STEP)."
+                )
+        jobs = sum(math.prod(len(axis.values) for axis in grid.axes.values()) for grid in self.grids)
+        if jobs > MAX_JOBS:
+            swept = dict.fromkeys(axis.key for axis in axes if len(axis.values) > 1)
+            raise HarnessError(
+                f"Sweeping {', '.join(swept)} makes {jobs:,} jobs, beyond the limit of {MAX_JOBS:,} in a sweep. "
+                "Split it into several commands."
+            )
+
+    def _require_every_key_used(self) -> None:
+        asked = set(self._typed)
+        for preset, grid in zip(self._presets, self.grids, strict=True):
+            # A preset's attack.steps rightly goes unused once another attack is typed or taken out.
+            changed = {*self._typed, *(deletion.key for deletion in self._deletions)}
+            asked |= {key for key in preset.sweep if key in grid.axes and key.partition(".")[0] not in changed}
+            asked |= set(grid.deleted)
+        known = {*self.configs.groups, *(key for grid in self.grids for key in grid.known)}
+        used = {key for grid in self.grids for key in grid.used}
+        # Every attack has a norm and is targeted or not, so these two are checked by their values.
+        checked_later = {"attack.norm", "attack.targeted"} if "attack" in known else set()
+        for key in sorted(asked - used - checked_later):
+            if key in known:
+                raise HarnessError(f"{key} cannot be changed. Set train.*, protocol.* or attack.eps instead.")
+            advice = suggest(key, filter(is_settable, known))
+            if key in self._typed and self._typed[key].adds and "." not in key:
+                advice += f" A new key must be used, as in ${{{key}}}. For a label, write tags.{key}=..."
+            raise HarnessError(f"There is no setting {key} here. {advice}")
 
 
 def compose_sweep(command: str, arguments: Arguments) -> list[Job]:
-    """A key that only some of the swept options have, such as attack.steps, goes to those."""
-    configs = Configs(command, arguments.config_dir)
-    typed = _typed_overrides(configs, arguments)
-    launcher = _launcher_overrides(command, arguments)
-    jobs: dict[str, Job] = {}
-    used: set[str] = set()
-    known: set[str] = set(configs.groups)
-    asked = set(typed)
-    presets = preset_sweeps(configs, typed)
-    grids = [preset | {key: override for key, override in typed.items() if key != "experiment"} for preset in presets]
-    _require_few_enough_jobs(grids)
-    for preset, axes in zip(presets, grids, strict=True):
-        # A preset's attack.steps rightly goes unused once another attack is typed.
-        asked |= {key for key in preset if key.partition(".")[0] not in typed}
-        # Attacks vary fastest, so that an interrupted sweep leaves whole models behind.
-        keys = sorted(axes, key=lambda key: key.startswith("attack"))
-        for values in itertools.product(*(axes[key].values for key in keys)):
-            overrides = dict(zip(keys, values, strict=True))
-            has_own_budget = _split_budget(overrides, typed_budget="attack.eps" in typed, typed="attack" in typed)
-            available = keys_of(configs, configs.choices(overrides))
-            applicable = {key: value for key, value in overrides.items() if is_known(key, available)}
-            known |= available
-            used |= applicable.keys()
-            threat = _threat_settings({key: value for key, value in overrides.items() if key not in applicable})
-            job = Job(configs, applicable, configs.resolve(applicable), has_own_budget, threat, launcher)
-            jobs.setdefault(repr((job.config, job.threat)), job)
-    # Every attack has a norm and is targeted or not, so these two are checked by their values.
-    checked_later = {"attack.norm", "attack.targeted"} if "attack" in known else set()
-    for key in asked - used - checked_later:
-        if key in known:
-            raise HarnessError(f"{key} cannot be changed. Set train.*, protocol.* or attack.eps instead.")
-        raise HarnessError(f"There is no setting {key} here. {suggest(key, filter(is_settable, known))}")
-    return list(jobs.values())
+    return Sweep(command, arguments).jobs
 
 
 def single(sweep: list[Job]) -> Job:
@@ -55,52 +115,14 @@ def single(sweep: list[Job]) -> Job:
 
 
 def _typed_overrides(configs: Configs, arguments: Arguments) -> dict[str, Override]:
-    """By key, with the options that the keys imply and without Hydra's own."""
-    typed = {
-        override.key: override for override in arguments.overrides if not override.key.startswith(("hydra.", "hydra/"))
-    }
+    """By key, with the options that the keys imply. As in Hydra, the last word on a key counts."""
+    typed = {}
+    for override in arguments.overrides:
+        if not override.deletes:
+            typed[override.key] = override
+        elif not override.values:
+            typed.pop(override.key, None)
     for key, (group, option) in IMPLIED.items():
         if key in typed and group in configs.groups:
             typed.setdefault(group, Override(group, (option,)))
     return typed
-
-
-def _threat_settings(overrides: Mapping[str, str]) -> dict[str, Any]:
-    return {key: value_of(overrides[f"attack.{key}"]) for key in THREAT_SETTINGS if f"attack.{key}" in overrides}
-
-
-def _require_few_enough_jobs(grids: list[dict[str, Override]]) -> None:
-    jobs = sum(math.prod(len(axis.values) for axis in axes.values()) for axes in grids)
-    if jobs > MAX_JOBS:
-        swept = dict.fromkeys(key for axes in grids for key, axis in axes.items() if len(axis.values) > 1)
-        raise HarnessError(
-            f"Sweeping {', '.join(swept)} makes {jobs:,} jobs, beyond the limit of {MAX_JOBS:,} in a sweep. "
-            "Split it into several commands."
-        )
-
-
-def _launcher_overrides(command: str, arguments: Arguments) -> tuple[str, ...]:
-    """Jobs run in the current folder and write no Hydra output, so the rest of hydra.* changes nothing."""
-    words = []
-    for override in arguments.overrides:
-        key, value = override.key, ",".join(override.values)
-        if key.startswith(("hydra/launcher", "hydra.launcher.")) and value != "basic":
-            if "model" not in GROUPS.get(command, ()):
-                raise HarnessError(f"harness {command} runs no sweep. Leave {key} out.")
-            # Users make up the keys under additional_parameters.
-            prefix = "++" if "additional_parameters." in key else ""
-            words.append(f"{prefix}{key}={value}")
-        elif key.startswith("hydra/") and value not in ("basic", "disabled", "none"):
-            raise HarnessError(f"{key} is not supported. Leave it out.")
-    return tuple(words)
-
-
-def _split_budget(overrides: dict[str, str], *, typed_budget: bool, typed: bool) -> bool:
-    """Turn attack=pgd@8/255 into attack=pgd attack.eps=8/255. What the user typed beats a preset."""
-    if "attack" not in overrides:
-        return False
-    overrides["attack"], at, budget = unquote(overrides["attack"]).partition("@")
-    if not at or (typed_budget and not typed):
-        return False
-    overrides["attack.eps"] = quote(budget)
-    return True

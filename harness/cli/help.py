@@ -6,25 +6,29 @@ from pathlib import Path
 
 import yaml
 
-from harness.cli.arguments import Arguments, unquote
-from harness.cli.configs import Configs, is_settable
+from harness.cli.arguments import Arguments
+from harness.cli.config_files import Configs
+from harness.cli.keys import is_settable
+from harness.cli.overrides import unquote
 from harness.core.paths import CONF
 
 
 def help_text(command: str, arguments: Arguments) -> str:
     configs = Configs(command, arguments.config_dir)
-    sweeps = "[-m] " if "model" in configs.groups else ""
-    parts = [f"Usage: harness {command} {sweeps}[key=value ...] [--config-dir DIR] [--cfg job]\n\n"]
+    sweeps = "[-m] " if configs.sweeps else ""
+    parts = [f"Usage: harness {command} {sweeps}[key=value ...] [--config-dir DIR] [--cfg job] [--info]\n\n"]
     if configs.groups:
         parts.append("Choices:\n")
         parts += [f"  {group}={'|'.join(configs.options(group))}\n" for group in configs.groups]
         parts.append("Add one to --help, as in model=file, to see its keys.\n\n")
     parts += ["Keys and their defaults:\n\n", _documented_keys(CONF / f"{command}.yaml")]
-    chosen = {"attack": "fgsm"} | {override.key: unquote(override.values[0]) for override in arguments.overrides}
+    chosen = {"attack": "fgsm"} | {typed.key: unquote(typed.values[0]) for typed in arguments.overrides if typed.values}
     for group in ("dataset", "model", "attack"):
         if group in configs.groups and group in chosen:
             parts.append(f"{group}:  # of {group}={chosen[group]}\n")
-            for line in _documented_keys(configs.option(group, chosen[group])).splitlines(keepends=True):
+            for line in _documented_keys(configs.option(group, chosen[group].partition("@")[0])).splitlines(
+                keepends=True
+            ):
                 if line.strip() and is_settable(f"{group}.{line.partition(':')[0]}"):
                     parts.append(f"  {line}")
     return "".join(parts)

@@ -1,5 +1,6 @@
-"""A sweep's jobs in other processes, through Hydra's joblib and submitit launchers."""
+"""A sweep's jobs in other processes, through one of Hydra's launchers."""
 
+import copy
 import logging
 import os
 import shutil
@@ -9,20 +10,25 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, cast
 
 import torch
 from hydra._internal.callbacks import Callbacks
-from hydra.core.global_hydra import GlobalHydra
 from hydra.core.plugins import Plugins
 from hydra.types import HydraContext, RunMode
+from omegaconf import OmegaConf
 
-from harness.cli.arguments import quote
-from harness.cli.configs import Configs
+from harness.cli.config_files import Configs
+from harness.cli.configs import Job
+from harness.cli.hooks import Hooks
+from harness.cli.hydra_errors import hydra_errors_explained
+from harness.cli.overrides import quote
+from harness.cli.trees import literal
 from harness.cli.worker import STORES_VARIABLE, Task
-from harness.core.errors import HarnessError, described, imported, suggest
+from harness.core.errors import HarnessError, described, imported
 from harness.runner.jobs import PlannedJob
 from harness.runner.running import JobResult
 from harness.runner.workspace import Workspace
@@ -30,46 +36,76 @@ from harness.store.location import without_credentials
 
 logger = logging.getLogger(__name__)
 
-LAUNCHERS = {"joblib": "joblib", "submitit_local": "submitit", "submitit_slurm": "submitit", "slurm": "submitit"}
+LOCAL_LAUNCHERS = ("joblib", "submitit_local")
 QUIET = ("hydra/hydra_logging=none", "hydra/job_logging=none")
 POLL_SECONDS = 0.2
 # A joblib worker that dies takes its neighbours' jobs with it, so each of those gets a second try, alone.
 TRIES = 2
 
 
-def checked_launcher(overrides: tuple[str, ...]) -> str:
-    """The name of the launcher that a sweep's hydra/launcher and hydra.launcher.* overrides set up."""
-    name = next((word.partition("=")[2] for word in overrides if word.startswith("hydra/launcher=")), "")
-    if name not in LAUNCHERS:
-        problem = f"There is no hydra/launcher {name}." if name else "hydra.launcher.* needs a hydra/launcher."
-        raise HarnessError(f"{problem} {suggest(name, LAUNCHERS)}")
-    imported(f"hydra_plugins.hydra_{LAUNCHERS[name]}_launcher", "sweeps")
-    Configs("launch").compose(overrides, with_hydra=True)
-    return name
+@dataclass(frozen=True)
+class _Launcher:
+    name: str
+    # The plugin's resolved settings.
+    settings: dict[str, Any]
+    # Of a job's logs. submitit puts the job's id in place of %j.
+    folder: Path
+
+    @classmethod
+    def of(cls, hooks: Hooks, task: Task) -> Self:
+        config = copy.deepcopy(hooks.config)
+        if "sweep.dir" not in hooks.settings.changed:
+            config.hydra.sweep.dir = literal(str(task.folder))
+        with hydra_errors_explained():
+            settings = cast(dict[str, Any], OmegaConf.to_container(config.hydra.launcher, resolve=True))
+        if hooks.settings.launcher == "joblib" and settings["batch_size"] == "auto":
+            # One job at a time per worker: joblib's batches would tie quick jobs to slow ones.
+            settings["batch_size"] = 1
+        logs = Path(settings.get("submitit_folder", task.folder)).expanduser().absolute()
+        return cls(str(hooks.settings.launcher), settings, logs)
+
+    @property
+    def logs(self) -> Path:
+        return next(folder for folder in (self.folder, *self.folder.parents) if "%" not in str(folder))
+
+    def submitted(self) -> dict[str, Any]:
+        """submitit's jobs by their ids, also those of earlier sweeps that used the same folder."""
+        if not self.name.startswith("submitit"):
+            return {}
+        submitit = imported("submitit", "sweeps")
+        kind = submitit.LocalJob if self.name == "submitit_local" else submitit.SlurmJob
+        ids = (path.name.removesuffix("_submitted.pkl") for path in self.logs.rglob("*_submitted.pkl"))
+        return {job_id: kind(self.folder, job_id) for job_id in ids}
 
 
-def launched(jobs: list[PlannedJob], name: str, overrides: tuple[str, ...]) -> Iterator[tuple[int, JobResult]]:
+def launched(jobs: list[PlannedJob], composed: list[Job], hooks: Hooks) -> Iterator[tuple[int, JobResult]]:
     """Each job's index and result, as they come."""
-    on_a_cluster = "slurm" in name
-    if on_a_cluster and not shutil.which("sbatch"):
+    name = hooks.settings.launcher
+    if name == "submitit_slurm" and not shutil.which("sbatch"):
         raise HarnessError("There is no sbatch here. Run this on a cluster's login node, or use hydra/launcher=joblib.")
-    task = _task(jobs[0].workspace, is_local=not on_a_cluster)
+    task = _task(jobs[0].workspace, is_local=name in LOCAL_LAUNCHERS)
+    launcher = _Launcher.of(hooks, task)
+    earlier = launcher.submitted().keys()
+
+    def submitted() -> list[Any]:
+        return [job for job_id, job in launcher.submitted().items() if job_id not in earlier]
+
     # Spinning threads of different workers would fight for the cores.
-    environment = {"OMP_WAIT_POLICY": "passive", **task.hand_over(jobs)}
+    environment = {"OMP_WAIT_POLICY": "passive", **task.hand_over(jobs, composed, hooks)}
     if name == "submitit_local":
         environment["OMP_NUM_THREADS"] = str(max(1, torch.get_num_threads() // len(jobs)))
-    if on_a_cluster:
+    if name == "submitit_slurm":
         logger.info(
-            f"Submitting {len(jobs)} jobs, which go on if this command is stopped. Their logs are in {task.folder}"
+            f"Submitting {len(jobs)} jobs, which go on if this command is stopped. Their logs are in {launcher.logs}"
         )
     left = _launch_order(jobs)
     any_failed = False
-    with _environment(environment), _workers_ended(name, task.folder):
+    with _environment(environment), _workers_ended(launcher.name, task.folder, submitted):
         while left:
             tried_before = [index for index in left if task.tries(index)]
             batch = tried_before[:1] or list(left)
             tries_before = sum(map(task.tries, batch))
-            launch = _in_background(partial(_launch, overrides, task, batch, name))
+            launch = _in_background(partial(_launch, launcher, task, batch, submitted))
             for index, result in _as_they_end(task, batch, launch):
                 left.remove(index)
                 any_failed |= result.status == "failed"
@@ -79,7 +115,7 @@ def launched(jobs: list[PlannedJob], name: str, overrides: tuple[str, ...]) -> I
             for index in given_up:
                 left.remove(index)
                 any_failed = True
-                yield index, _lost(jobs[index], launch.exception(), None if name == "joblib" else task.folder)
+                yield index, _lost(jobs[index], launch.exception(), None if name == "joblib" else launcher.logs)
     if not any_failed:
         shutil.rmtree(task.folder, ignore_errors=True)
 
@@ -122,33 +158,21 @@ def _as_they_end(task: Task, indices: list[int], launch: Future[None]) -> Iterat
                 yield index, result
 
 
-def _launch(launcher_overrides: tuple[str, ...], task: Task, indices: list[int], name: str) -> None:
-    overrides = [*launcher_overrides, *QUIET, f"hydra.sweep.dir={quote(str(task.folder))}"]
-    if name == "joblib" and not any("batch_size" in word for word in launcher_overrides):
-        # One job at a time per worker: joblib's batches would tie quick jobs to slow ones.
-        overrides.append("hydra.launcher.batch_size=1")
+def _launch(launcher: _Launcher, task: Task, indices: list[int], submitted: Callable[[], list[Any]]) -> None:
     configs = Configs("launch")
-    with configs.hydra():
-        hydra = GlobalHydra.instance().hydra
-        assert hydra is not None
+    overrides = [*QUIET, f"hydra.sweep.dir={quote(literal(str(task.folder)))}"]
+    with configs.hydra() as hydra:
         config = hydra.compose_config(configs.command, overrides, RunMode.MULTIRUN)
-        context = HydraContext(hydra.config_loader, Callbacks(config))
-        launcher = Plugins.instance().instantiate_launcher(context, task, config)
+        config.hydra.launcher = literal(launcher.settings)
+        # The user's callbacks run inside each job, where its real config is at hand.
+        context = HydraContext(hydra.config_loader, Callbacks())
+        plugin = Plugins.instance().instantiate_launcher(context, task, config)
         try:
-            launcher.launch([[f"job={index}"] for index in indices], 0)
+            plugin.launch([[f"job={index}"] for index in indices], 0)
         finally:
             # The launcher gives up at the first job that died, while the others still run.
-            while not all(job.done() for job in _submitted(task.folder, name)):
+            while not all(job.done() for job in submitted()):
                 time.sleep(10 * POLL_SECONDS)
-
-
-def _submitted(folder: Path, name: str) -> list[Any]:
-    if name == "joblib":
-        return []
-    submitit = imported("submitit", "sweeps")
-    kind = submitit.LocalJob if name == "submitit_local" else submitit.SlurmJob
-    ids = (path.parent.name for path in folder.glob(".submitit/*/*_submitted.pkl"))
-    return [kind(folder / ".submitit" / "%j", job_id) for job_id in ids]
 
 
 def _in_background(work: Callable[[], None]) -> Future[None]:
@@ -167,7 +191,7 @@ def _in_background(work: Callable[[], None]) -> Future[None]:
 
 
 @contextmanager
-def _workers_ended(name: str, folder: Path) -> Iterator[None]:
+def _workers_ended(name: str, folder: Path, submitted: Callable[[], list[Any]]) -> Iterator[None]:
     """Workers on this machine end with the command. Their checkpoints stay."""
     try:
         yield
@@ -177,7 +201,7 @@ def _workers_ended(name: str, folder: Path) -> Iterator[None]:
             # It holds no logs.
             shutil.rmtree(folder, ignore_errors=True)
         elif name == "submitit_local":
-            for job in _submitted(folder, name):
+            for job in submitted():
                 with suppress(OSError, AssertionError):
                     if not job.done():
                         job.cancel()

@@ -75,24 +75,33 @@ def _run(name: str, arguments: list[str]) -> int:
     if name in ("-h", "--help", "help"):
         listing = "".join(f"  {command:<10} {purpose}\n" for command, purpose in COMMANDS.items())
         print(f"Usage: harness COMMAND [-m] [key=value ...]\n\n{listing}\nharness COMMAND --help lists its keys.")
+        print('For tab completion: eval "$(harness -sc install=bash)"')
         return 0
     if name == "--version":
         print(f"harness {__version__}")
+        return 0
+    if {"-sc", "--shell-completion"} & {name, *arguments}:
+        from harness.cli.completion import complete
+
+        complete([name, *arguments], COMMANDS)
         return 0
     if name not in COMMANDS:
         raise HarnessError(f"There is no command {name}. {suggest(name, COMMANDS)}")
 
     from harness.cli.arguments import parse_arguments
-    from harness.cli.composing import compose_sweep
+    from harness.cli.composing import Sweep
     from harness.cli.help import help_text
+    from harness.cli.showing import config_text, info_text
 
     parsed = parse_arguments(arguments)
     if parsed.help:
         print(f"{COMMANDS[name]}\n\n{help_text(name, parsed)}")
         return 0
-    sweep = compose_sweep(name, parsed)
-    if parsed.show_config:
-        print("---\n".join(job.as_yaml() for job in sweep), end="")
+    sweep = Sweep(name, parsed)
+    if parsed.cfg or parsed.info:
+        print(config_text(sweep, parsed.cfg, parsed.package) if parsed.cfg else info_text(sweep, parsed.info), end="")
         return 0
-    module = "sweeping" if name in ("train", "evaluate") else name
-    return importlib.import_module(f"harness.cli.{module}").run(sweep) or 0
+    if sweep.configs.sweeps:
+        return importlib.import_module("harness.cli.evaluate").run(sweep) or 0
+    jobs = sweep.jobs
+    return importlib.import_module(f"harness.cli.{name}").run(jobs) or 0

@@ -83,3 +83,6 @@ class EvaluateConfig(TrainConfig):
     attack: AttackConfig
     protocol: Protocol
     force: bool
+
+
+SCHEMAS: dict[str, type[TrainConfig]] = {"train": TrainConfig, "evaluate": EvaluateConfig}

@@ -4,9 +4,10 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from harness.cli.arguments import unquote
-from harness.cli.configs import Configs, Job
-from harness.cli.schema import EvaluateConfig, TrainConfig
+from harness.cli.config_files import Configs
+from harness.cli.configs import Job
+from harness.cli.overrides import unquote
+from harness.cli.schema import SCHEMAS, EvaluateConfig, TrainConfig
 from harness.core.errors import HarnessError, suggest
 from harness.core.fields import leaves, nested
 from harness.core.model_spec import Defence, ModelSpec
@@ -23,7 +24,7 @@ MODEL_KEYS = ("framework", "model", "seed", *TRAINING_KEYS)
 
 
 def spec_of(job: Job, opened: Opened) -> tuple[Spec, Workspace]:
-    schema = EvaluateConfig if job.configs.command == "evaluate" else TrainConfig
+    schema = SCHEMAS[job.configs.command]
     config = job.settings(schema)
     workspace = config.workspace(opened)
     stored = _named_model(job, config, workspace.store)
@@ -46,7 +47,7 @@ def attack_from_folder(attack: AttackSpec, folder: Path) -> AttackSpec:
     file = configs.options("attack").get(attack.name)
     if file is None or not file.is_relative_to(folder):
         return attack.model_copy(update={"config_dir": None})
-    job = Job(configs, {}, {}, has_own_budget=True).with_defaults({"attack": attack.name}, {})
+    job = Job(configs, {}, has_own_budget=True).with_defaults({"attack": attack.name}, {})
     in_file = _attack_spec(job, job.settings(EvaluateConfig))
     changes = {
         "settings": nested(leaves(in_file.settings) | leaves(attack.settings)),
@@ -59,6 +60,7 @@ def _described_model(job: Job, config: TrainConfig) -> ModelRequest:
     is_own = config.model.is_own
     return ModelRequest(
         name=config.name,
+        stem=job.stem,
         source=config.model if is_own else config.training,
         framework=config.framework.name if is_own and "framework" in job.overrides else None,
         defence=defence_from_config(config.defence, job.configs.folder),

@@ -1,17 +1,20 @@
-"""harness train and harness evaluate. A job that fails does not stop the others."""
+"""Plan a batch of composed jobs, run it, and say how it went. A job that fails does not stop the others."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 from harness.analysis.gaps import filling_commands
 from harness.api.masking import warnings_about
 from harness.cli.configs import Job
+from harness.cli.hooks import Hooks
 from harness.cli.specs import TRAINING_KEYS, spec_of
 from harness.core.errors import HarnessError
 from harness.report.text import warning_text
 from harness.runner.jobs import PlannedJob
-from harness.runner.planning import Plan, check, plan, require_one_norm
-from harness.runner.running import JobResult, run_in_turn, sweep_label
+from harness.runner.planning import check, plan, require_one_norm
+from harness.runner.running import JobResult, run_in_turn, run_job, sweep_label
 from harness.runner.settings import WorkspaceSettings
 from harness.runner.workspace import Opened, Workspace
 from harness.store.evaluations import Evaluation
@@ -20,44 +23,83 @@ MOST_FAILURES_REPEATED = 10
 STATUS_PREFIXES = {"skipped": "Skipped: ", "failed": "Failed: "}
 
 
-def run(sweep: list[Job]) -> None:
-    planned = plan_sweep(sweep)
-    jobs = planned.jobs
-    if len(jobs) > 1:
-        label = sweep_label()
-        jobs = [job.in_sweep(label) for job in jobs]
-    for reason in dict.fromkeys(planned.skipped):
+@dataclass(frozen=True)
+class Batch:
+    jobs: list[PlannedJob]
+    # For each of those, the composed job that it came from.
+    composed: list[Job]
+    # Why, for each job that makes no sense.
+    skipped: list[str]
+
+
+def run_sweep(sweep: Sequence[Job], hooks: Hooks) -> None:
+    batch = plan_sweep(sweep, runs_here=not hooks.settings.launcher)
+    if len(batch.jobs) > 1:
+        batch = in_sweep(batch, sweep_label())
+    jobs = batch.jobs
+    for reason in dict.fromkeys(batch.skipped):
         print(f"Skipped: {reason}", flush=True)
     results: dict[int, JobResult] = {}
     try:
-        for index, result in _results(jobs, sweep[0].launcher):
+        for index, result in results_of(batch, hooks):
             results[index] = result
             counter = f"[{len(results)}/{len(jobs)}] " if len(jobs) > 1 else ""
-            print(counter + STATUS_PREFIXES.get(result.status, "") + result.text, flush=True)
-        _print_masking_warnings(jobs, results)
+            print(counter + result_line(result), flush=True)
+        print_masking_warnings([(jobs[index], result) for index, result in results.items()])
     finally:
-        if len(jobs) + len(planned.skipped) > 1:
-            print(_tally(jobs, list(results.values()), len(planned.skipped)), flush=True)
+        if len(jobs) + len(batch.skipped) > 1:
+            print(_tally(jobs, list(results.values()), len(batch.skipped)), flush=True)
     _raise_for_failures(list(results.values()))
 
 
-def plan_sweep(sweep: Sequence[Job]) -> Plan:
-    """The checked jobs. Those that differ only in keys without effect, such as a user's model's seed, are one."""
-    opened = Opened()
-    planned = plan([spec_of(composed, opened) for composed in sweep])
+def plan_sweep(sweep: Sequence[Job], *, runs_here: bool = True, opened: Opened | None = None) -> Batch:
+    """The checked jobs. Those that differ only in keys without effect, such as a user's model's seed, are one.
+
+    Jobs that run elsewhere are checked on the CPU, since a login node seldom has the GPU that they ask for.
+    """
+    opened = opened or Opened()
+    specs = [spec_of(composed, opened) for composed in sweep]
+    planned = plan([(spec, place if runs_here else replace(place, device="cpu")) for spec, place in specs])
     if all(job.has_own_model for job in planned.jobs):
         _refuse_training_keys(sweep)
     sharing_eps, sharing_curve = [], []
+    distinct: dict[str, tuple[PlannedJob, Job]] = {}
     for composed, jobs in zip(sweep, planned.jobs_by_spec, strict=True):
         if "attack.eps" in composed.overrides and not composed.has_own_budget:
             sharing_eps += jobs
         if "attack.curve" in composed.overrides:
             sharing_curve += jobs
+        distinct |= {_work_of(job): (job, composed) for job in jobs}
     require_one_norm(sharing_eps, "eps")
     require_one_norm(sharing_curve, "curve")
-    jobs = list({_work_of(job): job for job in planned.jobs}.values())
+    jobs = [job for job, _ in distinct.values()]
     check(jobs)
-    return Plan([jobs], planned.skipped)
+    return Batch(jobs, [composed for _, composed in distinct.values()], planned.skipped)
+
+
+def in_sweep(batch: Batch, label: str) -> Batch:
+    return replace(batch, jobs=[job.in_sweep(label) for job in batch.jobs])
+
+
+def results_of(batch: Batch, hooks: Hooks) -> Iterator[tuple[int, JobResult]]:
+    """Each job's index and result, as they come."""
+    if batch.jobs[0].spec.dry_run:
+        return enumerate(run_in_turn(batch.jobs))
+    if hooks.settings.launcher:
+        from harness.cli.launching import launched
+
+        return launched(batch.jobs, batch.composed, hooks)
+    composed = {id(job): source for job, source in zip(batch.jobs, batch.composed, strict=True)}
+
+    def run(job: PlannedJob) -> JobResult:
+        hook = hooks.for_next_job(composed[id(job)])
+        return hooks.run_here(hook, partial(run_job, job)) if hook else run_job(job)
+
+    return enumerate(run_in_turn(batch.jobs, run))
+
+
+def result_line(result: JobResult) -> str:
+    return STATUS_PREFIXES.get(result.status, "") + result.text
 
 
 def _work_of(job: PlannedJob) -> str:
@@ -74,16 +116,6 @@ def _refuse_training_keys(sweep: Sequence[Job]) -> None:
     typed = [key for job in sweep for key in job.overrides if key.startswith(TRAINING_KEYS)]
     if typed:
         raise HarnessError(f"{typed[0]} sets how a model is trained, and yours is trained already. Leave it out.")
-
-
-def _results(jobs: list[PlannedJob], launcher: tuple[str, ...]) -> Iterator[tuple[int, JobResult]]:
-    if launcher:
-        from harness.cli.launching import checked_launcher, launched
-
-        name = checked_launcher(launcher)
-        if not jobs[0].spec.dry_run:
-            return launched(jobs, name, launcher)
-    return enumerate(run_in_turn(jobs))
 
 
 def _tally(jobs: list[PlannedJob], results: list[JobResult], skipped: int) -> str:
@@ -105,11 +137,11 @@ def _raise_for_failures(results: list[JobResult]) -> None:
         raise HarnessError("\n".join(dict.fromkeys(result.text for result in results)))
 
 
-def _print_masking_warnings(jobs: list[PlannedJob], results: dict[int, JobResult]) -> None:
+def print_masking_warnings(results: Sequence[tuple[PlannedJob, JobResult]]) -> None:
     by_model: dict[tuple[int, str], tuple[Workspace, list[Evaluation]]] = {}
-    for index, result in results.items():
+    for job, result in results:
         if result.evaluation:
-            workspace = jobs[index].workspace
+            workspace = job.workspace
             key = (id(workspace.store), result.evaluation.model_name)
             by_model.setdefault(key, (workspace, []))[1].append(result.evaluation)
     for workspace, evaluations in by_model.values():

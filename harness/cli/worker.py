@@ -14,6 +14,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from harness.cli.configs import Job
+from harness.cli.hooks import Hooks, JobHook
 from harness.core.console import logging_to_stderr
 from harness.core.errors import full_disk_explained
 from harness.core.specs import Spec
@@ -34,6 +36,7 @@ class _HandedJob:
     # Its place in the list that STORES_VARIABLE holds.
     store_number: int
     title: str
+    hook: JobHook | None
 
 
 @dataclass(frozen=True)
@@ -47,12 +50,14 @@ class Task:
     # To share among the workers of one machine.
     gpus: tuple[str, ...]
 
-    def hand_over(self, jobs: Sequence[PlannedJob]) -> dict[str, str]:
+    def hand_over(self, jobs: Sequence[PlannedJob], composed: Sequence[Job], hooks: Hooks) -> dict[str, str]:
         """Write the jobs. Returns the environment that they need."""
         stores = list(dict.fromkeys(job.workspace.store.location.typed for job in jobs))
-        for index, job in enumerate(jobs):
+        for index, (job, source) in enumerate(zip(jobs, composed, strict=True)):
             store_number = stores.index(job.workspace.store.location.typed)
-            handed = _HandedJob(job.spec, WorkspaceSettings.of(job.workspace), store_number, job.title)
+            # It was planned on the CPU.
+            settings = WorkspaceSettings.of(job.workspace).model_copy(update={"device": source.config["device"]})
+            handed = _HandedJob(job.spec, settings, store_number, job.title, hooks.for_next_job(source))
             (self.folder / f"{index}.job").write_bytes(pickle.dumps(handed))
         return {STORES_VARIABLE: json.dumps(stores)}
 
@@ -80,13 +85,18 @@ class Task:
     def _run(self, handed: _HandedJob) -> JobResult:
         opened, _ = _worker(self.folder, self.gpus)
         location = json.loads(os.environ[STORES_VARIABLE])[handed.store_number]
-        try:
+
+        def work() -> JobResult:
             with full_disk_explained():
                 workspace = handed.settings.workspace_at(location, opened)
                 workspace = replace(workspace, sweep=self.sweep, training_threads=self.training_threads)
                 return run_job(plan_job(handed.spec, workspace))
+
+        try:
+            outcome = handed.hook.run(work, handed.hook.callbacks())[0] if handed.hook else work()
         except Exception as error:
-            return failure_result(handed.title, error)
+            outcome = error
+        return failure_result(handed.title, outcome) if isinstance(outcome, Exception) else outcome
 
 
 @cache

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.cli.arguments import value_of
+from harness.cli.overrides import value_of
 from harness.core.specs import AttackSpec, read_setting
 
 

@@ -1,0 +1,60 @@
+"""The mistakes that show in the settings and the paths alone. Finding them imports no framework."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness.cli.configs import Job
+from harness.cli.grid import GROUPS_WITH_CODE
+from harness.cli.schema import SCHEMAS
+from harness.core.errors import HarnessError, suggest
+from harness.core.origin import SavedModel
+from harness.models.loaders.bundle import factory_model, saved_model
+from harness.store.logged_models import is_logged_model
+
+
+def require_valid(jobs: Sequence[Job]) -> None:
+    checked: set[str] = set()
+    for job in jobs:
+        config = job.settings(SCHEMAS[job.configs.command])
+        _require_known_arguments(job)
+        _require_paths(job)
+        if config.model.is_own and repr(config.model) not in checked:
+            checked.add(repr(config.model))
+            _require_model_files(config.model)
+
+
+def _require_known_arguments(job: Job) -> None:
+    """The schema lets any key through for the user's own attack or defence, and so a preset's mistakes too."""
+    if not job.configs.is_users("experiment", dict(job.choices).get("experiment", "")):
+        return
+    chosen = job.configs.composed(job.choices).hydra.runtime.choices
+    for group in GROUPS_WITH_CODE:
+        if group not in job.config or job.configs.is_users(group, chosen[group]):
+            continue
+        settings = job.config[group]
+        built_in = job.configs.tree(((group, chosen[group]),))[group]
+        unknown = [str(key) for key in settings if key not in (*built_in, "stop_early")]
+        if unknown and settings.get("_target_") == built_in.get("_target_"):
+            owner = f" for {chosen[group]}" if group == "attack" else ""
+            advice = suggest(unknown[0], built_in.keys() - {"_target_"})
+            raise HarnessError(f"There is no setting {group}.{unknown[0]}{owner}. {advice}")
+
+
+def _require_paths(job: Job) -> None:
+    for group, key in (("dataset", "path"), ("dataset", "published"), ("attack", "published")):
+        path = job.config.get(group, {}).get(key)
+        if isinstance(path, str) and not Path(path).expanduser().exists():
+            content = "your test data" if key == "path" else "the folder of CIFAR-10-C or ImageNet-C"
+            raise HarnessError(
+                f"There is no file or folder {Path(path).expanduser().absolute()}. Set {group}.{key} to {content}."
+            )
+
+
+def _require_model_files(model: SavedModel) -> None:
+    """Each of these raises the error that says what is missing, and loads nothing."""
+    if model.name == "python" and model.factory:
+        factory_model(model.factory, model.weights)
+    elif model.name == "file" and model.path and not is_logged_model(model.path):
+        path = Path(model.path).expanduser()
+        if not path.exists():
+            saved_model(path)

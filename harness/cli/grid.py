@@ -1,0 +1,136 @@
+"""The values that one preset's sweep gives each key, and the job at each point of that grid."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from harness.cli.config_files import Choices, Configs
+from harness.cli.configs import Job
+from harness.cli.globs import MODEL_FILE_KEYS, labels_of
+from harness.cli.keys import is_known, is_settable, keys_of
+from harness.cli.overrides import Override, in_grammar, quote, unquote, value_of
+from harness.cli.trees import referenced_sections
+from harness.core.errors import HarnessError
+from harness.core.fields import leaves
+from harness.core.specs import THREAT_SETTINGS
+
+# One value of each key, in Hydra's grammar.
+Point = Mapping[str, str]
+# The user's own files in these groups name code, which may take arguments that the file leaves out.
+GROUPS_WITH_CODE = ("attack", "defence")
+
+
+@dataclass(frozen=True)
+class Grid:
+    configs: Configs
+    axes: dict[str, Override]
+    # The keys that came from the command line, and not from the preset.
+    typed: frozenset[str]
+    deleted: tuple[str, ...]
+    # Of the jobs so far: the keys that any of them has, and those of the axes that went to any of them.
+    known: set[str] = field(default_factory=set)
+    used: set[str] = field(default_factory=set)
+    _keys: dict[Choices, frozenset[str]] = field(default_factory=dict)
+
+    @property
+    def users_options(self) -> list[tuple[str, str]]:
+        groups = (group for group in self.configs.groups if group in self.axes and group != "experiment")
+        options = ((group, unquote(value).partition("@")[0]) for group in groups for value in self.axes[group].values)
+        return [option for option in options if self.configs.is_users(*option)]
+
+    def points(self) -> Iterator[Point]:
+        # Attacks vary fastest, so that an interrupted sweep leaves whole models behind.
+        keys = sorted(self.axes, key=lambda key: key.startswith("attack"))
+        for values in itertools.product(*(self.axes[key].values for key in keys)):
+            yield dict(zip(keys, values, strict=True))
+
+    def probes(self) -> Iterator[Point]:
+        """Few points that have every choice and both ends of every range between them."""
+        first = {key: axis.values[0] for key, axis in self.axes.items()}
+        yield first
+        for key, axis in self.axes.items():
+            for value in axis.values[-1:] if axis.distribution else axis.values[1:]:
+                yield first | {key: value}
+
+    def job(self, point: Point) -> Job:
+        """A key that only some of the swept options have, such as attack.steps, goes to those."""
+        overrides = dict(point)
+        has_own_budget = self._split_budget(overrides)
+        choices = self.configs.choices(overrides)
+        available = self._keys_of(choices)
+        applicable: dict[str, str] = {}
+        for key, text in overrides.items():
+            entries = {key: text} if key in self.configs.groups else _entries(key, text)
+            if all(is_known(name, available) or self._may_add(key, choices, point) for name in entries):
+                applicable |= entries
+                self.used.add(key)
+        deleted = tuple(key for key in self.deleted if _has_key_or_section(available, key))
+        self.used.update(deleted)
+        unused = {key: overrides[key] for key in overrides.keys() - applicable.keys()}
+        threat = {key: value_of(unused[f"attack.{key}"]) for key in THREAT_SETTINGS if f"attack.{key}" in unused}
+        job = Job(self.configs, applicable, deleted=deleted, has_own_budget=has_own_budget, threat=threat)
+        return self._with_labels_of_its_file(job)
+
+    def stored_names(self) -> list[str]:
+        """Of the models in the store that this grid's jobs use."""
+        from harness.store import open_store
+        from harness.store.models import all_models
+
+        first = {key: axis.values[0] for key, axis in self.axes.items() if key in ("store", "experiment")}
+        store = open_store(Job(self.configs, first).config.get("store"))
+        store.require()
+        return [model.name for model in all_models(store)]
+
+    def _keys_of(self, choices: Choices) -> frozenset[str]:
+        if choices not in self._keys:
+            self._keys[choices] = keys_of(self.configs.tree(choices)) | set(self.configs.groups)
+            self.known.update(self._keys[choices])
+        return self._keys[choices]
+
+    def _may_add(self, key: str, choices: Choices, point: Point) -> bool:
+        """With a +: an argument for the user's own code, or a new key that an interpolation refers to."""
+        if key not in self.axes or not self.axes[key].adds:
+            return False
+        section = key.partition(".")[0]
+        tree = self.configs.tree(choices)
+        if section in GROUPS_WITH_CODE:
+            return self.configs.is_users(section, dict(choices).get(section, "")) and not key.endswith("._target_")
+        typed = [value_of(text) for text in point.values()]
+        return section not in tree and section in referenced_sections((tree, typed, self.configs.hydra_overrides))
+
+    def _split_budget(self, overrides: dict[str, str]) -> bool:
+        """Turn attack=pgd@8/255 into attack=pgd attack.eps=8/255. What the user typed beats a preset."""
+        if "attack" not in overrides:
+            return False
+        overrides["attack"], at, budget = unquote(overrides["attack"]).partition("@")
+        if not at or ("attack.eps" in self.typed and "attack" not in self.typed):
+            return False
+        overrides["attack.eps"] = quote(budget)
+        return True
+
+    def _with_labels_of_its_file(self, job: Job) -> Job:
+        for key in MODEL_FILE_KEYS:
+            axis = self.axes.get(key)
+            if key not in job.overrides or axis is None or axis.glob is None:
+                continue
+            name = job.overrides.get("name", "${")
+            if "${" not in name and len(axis.values) > 1:
+                raise HarnessError(
+                    f"name={unquote(name)} cannot stand for the {len(axis.values)} files of {key}. Leave it out, or "
+                    "build it from a tag of the path, as in 'name=net-${tags.folder}'."
+                )
+            labels = labels_of(unquote(job.overrides[key]).replace("\\${", "${"), axis.glob)
+            tags = {f"tags.{tag}": value for tag, value in labels.tags.items()}
+            return replace(job, defaults=tags, stem=labels.stem)
+        return job
+
+
+def _has_key_or_section(available: frozenset[str], key: str) -> bool:
+    return is_known(key, available) or any(name.startswith(f"{key}.") and is_settable(name) for name in available)
+
+
+def _entries(key: str, text: str) -> dict[str, str]:
+    """A dictionary, as in train={lr:0.1,epochs:2}, stands for its keys."""
+    if not text.startswith("{"):
+        return {key: text}
+    return {name: in_grammar(value) for name, value in leaves({key: value_of(text)}).items()} or {key: text}

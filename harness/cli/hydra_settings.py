@@ -1,0 +1,125 @@
+"""The settings under `hydra`, from presets and from the command line. Each one is used, or refused by name."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+from omegaconf import OmegaConf
+
+from harness.cli.config_files import Choices, Configs
+from harness.core.errors import HarnessError
+from harness.core.fields import leaves
+
+FILLED_BY_HYDRA = ("runtime.", "overrides.", "job.override_dirname")
+# The harness reads these elsewhere: as --config-dir, as the sweep, and as -m.
+READ_ELSEWHERE = ("searchpath.", "sweeper.params.", "mode.")
+LOGGING = ("job_logging", "hydra_logging")
+# These ask for no log files, which the harness does not write anyway.
+QUIET_LOGGING = ("disabled", "none")
+FOLDERS = ("run.dir", "sweep.dir", "sweep.subdir", "output_subdir")
+HOOKS = ("callbacks.", "job.env_set.", "job.env_copy.")
+FOR_SWEEPS = (*HOOKS, "launcher.", "sweeper.", "job.name.", "job.config.", *(f"{key}." for key in FOLDERS))
+LAUNCHERS = {"JoblibLauncher": "joblib", "LocalLauncher": "submitit_local", "SlurmLauncher": "submitit_slurm"}
+SWEEPERS = {"BasicSweeper": "basic", "OptunaSweeper": "optuna"}
+
+
+@dataclass(frozen=True)
+class HydraSettings:
+    # Those of the preset that holds the settings, under which Hydra composes them.
+    choices: Choices = ()
+    # The keys under `hydra` that differ from Hydra's defaults.
+    changed: frozenset[str] = frozenset()
+    # One of LAUNCHERS' names, or the class of another plugin. None runs the jobs in this process.
+    launcher: str | None = None
+    searches: bool = False
+
+    @property
+    def sets_folders(self) -> bool:
+        return any(key in self.changed for key in FOLDERS)
+
+    @property
+    def has_callbacks(self) -> bool:
+        return any(key.startswith("callbacks.") for key in self.changed)
+
+    @property
+    def has_hooks(self) -> bool:
+        """Whether Hydra has anything to do around each job."""
+        return self.sets_folders or any(f"{key}.".startswith(HOOKS) for key in self.changed)
+
+
+def hydra_settings(configs: Configs, presets: Sequence[str], users_options: Iterable[tuple[str, str]]) -> HydraSettings:
+    """The settings of a whole command, which all the presets that have any must agree on."""
+    users_presets = [name for name in presets if configs.is_users("experiment", name)]
+    for option in users_options:
+        if _hydra_node(configs, (option,)) != _hydra_node(configs, ()):
+            raise HarnessError(
+                f"{configs.option(*option)} holds settings of Hydra, which apply to a whole command. "
+                "Move them into a preset, or type them."
+            )
+    if not configs.hydra_overrides and not users_presets:
+        return HydraSettings()
+    typed = _changes(configs, ())
+    by_preset = {name: _changes(configs, (("experiment", name),)) for name in users_presets}
+    holders = [name for name, changes in by_preset.items() if changes != typed]
+    for other in holders:
+        if by_preset[other] != by_preset[holders[0]]:
+            raise HarnessError(
+                f"The experiments {holders[0]} and {other} differ in their settings of Hydra, which apply to a whole "
+                "command. Run them one by one."
+            )
+    choices = (("experiment", holders[0]),) if holders else ()
+    return _checked(configs, choices, by_preset[holders[0]] if holders else typed)
+
+
+def _checked(configs: Configs, choices: Choices, changes: dict[str, Any]) -> HydraSettings:
+    hydra = configs.composed(choices).hydra
+    if any(word.startswith("hydra.searchpath") for word in configs.hydra_overrides):
+        raise HarnessError("hydra.searchpath is not supported. Give your folder as --config-dir DIR.")
+    for key in changes:
+        if key.startswith(LOGGING) or key == "verbose":
+            raise HarnessError(
+                f"hydra.{key.partition('.')[0]} is not supported, since the harness keeps its record in MLflow. "
+                "Leave it out, and redirect the output for a log file."
+            )
+        if not f"{key}.".startswith(FOR_SWEEPS):
+            raise HarnessError(f"hydra.{key} is not supported. Leave it out.")
+        if not configs.sweeps:
+            raise HarnessError(f"harness {configs.command} runs no sweep. Leave hydra.{key.partition('.')[0]} out.")
+    configs.require_unshadowed(f"hydra/launcher/{hydra.runtime.choices['hydra/launcher']}")
+    launcher, sweeper = (str(hydra[key].get("_target_")).rpartition(".")[2] for key in ("launcher", "sweeper"))
+    if launcher == "None":
+        raise HarnessError("The file of hydra/launcher names no plugin. Begin it like this: defaults: [joblib, _self_]")
+    if sweeper not in SWEEPERS:
+        name = hydra.runtime.choices["hydra/sweeper"]
+        raise HarnessError(f"hydra/sweeper={name} is not supported. Use optuna, or a file with: defaults: [optuna]")
+    if "sweeper.max_batch_size" in changes:
+        raise HarnessError("hydra.sweeper.max_batch_size is not supported. Limit the launcher's parallel jobs instead.")
+    return HydraSettings(
+        choices=choices,
+        changed=frozenset(changes),
+        launcher=None if launcher == "BasicLauncher" else LAUNCHERS.get(launcher, launcher),
+        searches=SWEEPERS[sweeper] != "basic",
+    )
+
+
+def _changes(configs: Configs, choices: Choices) -> dict[str, Any]:
+    """The settings that ask for something else than the harness does without them."""
+    defaults = _hydra_node(Configs(configs.command, configs.folder), ())
+    settings = _hydra_node(configs, choices)
+    chosen = configs.composed(choices).hydra.runtime.choices
+    quiet = [f"{key}." for key in LOGGING if chosen[f"hydra/{key}"] in QUIET_LOGGING]
+    changes = {
+        key: value
+        for key, value in settings.items()
+        if (key not in defaults or value != defaults[key]) and not f"{key}.".startswith((*READ_ELSEWHERE, *quiet))
+    }
+    # It moves the callbacks alone, so without any it changes nothing.
+    changes.pop("job.chdir", None)
+    if changes.get("output_subdir", "") is None:
+        del changes["output_subdir"]
+    return changes
+
+
+def _hydra_node(configs: Configs, choices: Choices) -> dict[str, Any]:
+    settings = leaves(cast(dict[str, Any], OmegaConf.to_container(configs.composed(choices).hydra)))
+    return {key: value for key, value in settings.items() if not key.startswith(FILLED_BY_HYDRA)}

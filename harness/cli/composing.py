@@ -12,7 +12,7 @@ from harness.cli.deleting import without_deleted
 from harness.cli.experiments import Preset, chosen_presets
 from harness.cli.globs import STORED_NAME_KEYS, matched
 from harness.cli.grid import Grid
-from harness.cli.hydra_settings import hydra_settings
+from harness.cli.hydra_settings import hydra_settings, plugin_choices
 from harness.cli.keys import IMPLIED, is_settable
 from harness.cli.overrides import MAX_JOBS, Override, parse_override, unquote, without_float_noise
 from harness.core.errors import HarnessError, suggest
@@ -22,7 +22,7 @@ class Sweep:
     """All that a command line asks for: one grid for each preset, and Hydra's settings for running them."""
 
     def __init__(self, command: str, arguments: Arguments) -> None:
-        self.configs = Configs(command, arguments.config_dir, arguments.hydra_overrides)
+        self.configs = Configs(command, arguments.config_dir, plugin_choices(arguments.hydra_overrides))
         self.multirun = arguments.multirun
         self._typed = _typed_overrides(self.configs, arguments)
         deletions = (override for override in arguments.overrides if override.deletes)
@@ -31,7 +31,7 @@ class Sweep:
         self.grids = [self._grid(preset) for preset in self._presets]
         names = dict.fromkeys(name for preset in self._presets for name in preset.names)
         options = dict.fromkeys(option for grid in self.grids for option in grid.users_options)
-        self.hydra = hydra_settings(self.configs, list(names), options)
+        self.hydra = hydra_settings(self.configs, arguments.hydra_overrides, list(names), options)
 
     @cached_property
     def jobs(self) -> list[Job]:

@@ -38,7 +38,7 @@ class Configs:
 
     command: str
     folder: Path | None = None
-    # As typed. They can choose files too, such as a launcher's.
+    # Words for Hydra itself, such as the choice of a launcher.
     hydra_overrides: tuple[str, ...] = ()
     # The settings under a group's key, by the preset, the group and its built-in option.
     _sections: dict[tuple[str | None, str, str], Tree] = field(default_factory=dict, compare=False)

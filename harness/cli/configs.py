@@ -81,9 +81,9 @@ class Job:
         overrides = {**{group: quote(name) for group, name in options.items()}, **self.overrides}
         return replace(self, overrides=overrides, defaults={**self.defaults, **values})
 
-    def with_hydra(self, preset: Choices) -> DictConfig:
-        """The config as Hydra hands it to a plugin: the job's settings, and Hydra's own from `preset`."""
-        config = copy.deepcopy(self.configs.composed(preset))
+    def with_hydra(self, composed: DictConfig) -> DictConfig:
+        """The config as Hydra hands it to a plugin: the job's settings, and Hydra's own from `composed`."""
+        config = copy.deepcopy(composed)
         OmegaConf.set_struct(config, False)
         config.hydra.runtime.choices.update(dict(self.choices))
         for key, value in self.shown_config.items():

@@ -96,7 +96,7 @@ class Grid:
         if section in GROUPS_WITH_CODE:
             return self.configs.is_users(section, dict(choices).get(section, "")) and not key.endswith("._target_")
         typed = [value_of(text) for text in point.values()]
-        return section not in tree and section in referenced_sections((tree, typed, self.configs.hydra_overrides))
+        return section not in tree and section in referenced_sections((tree, typed))
 
     def _split_budget(self, overrides: dict[str, str]) -> bool:
         """Turn attack=pgd@8/255 into attack=pgd attack.eps=8/255. What the user typed beats a preset."""

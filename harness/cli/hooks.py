@@ -139,7 +139,7 @@ class Hooks:
         return JobHook(self.config, self._code_folders).callbacks()
 
     def _config_of(self, job: Job, number: int) -> DictConfig:
-        config = job.with_hydra(self.settings.choices)
+        config = job.with_hydra(self.settings.composed)
         hydra = config.hydra
         hydra.mode = RunMode.MULTIRUN if self._is_sweep else RunMode.RUN
         hydra.job.num, hydra.job.id = number, str(number)

@@ -1,10 +1,11 @@
 """The settings under `hydra`, from presets and from the command line. Each one is used, or refused by name."""
 
+import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 
 from harness.cli.config_files import Choices, Configs
 from harness.core.errors import HarnessError
@@ -23,15 +24,29 @@ LAUNCHERS = {"JoblibLauncher": "joblib", "LocalLauncher": "submitit_local", "Slu
 SWEEPERS = {"BasicSweeper": "basic", "OptunaSweeper": "optuna"}
 
 
+REFUSED = {
+    "searchpath": "Give your folder as --config-dir DIR.",
+    "sweeper.max_batch_size": "Limit the launcher's parallel jobs instead.",
+    "sweeper.search_space": "Write hydra.sweeper.params instead.",
+    "sweeper.custom_search_space": "Write hydra.sweeper.params instead.",
+    **dict.fromkeys((*LOGGING, "verbose"), "The record is in MLflow. For a log file, redirect the output."),
+}
+
+
 @dataclass(frozen=True)
 class HydraSettings:
-    # Those of the preset that holds the settings, under which Hydra composes them.
+    # With all that was typed for Hydra, and the preset that holds any settings of its own.
+    configs: Configs
     choices: Choices = ()
     # The keys under `hydra` that differ from Hydra's defaults.
     changed: frozenset[str] = frozenset()
     # One of LAUNCHERS' names, or the class of another plugin. None runs the jobs in this process.
     launcher: str | None = None
     searches: bool = False
+
+    @property
+    def composed(self) -> DictConfig:
+        return self.configs.composed(self.choices)
 
     @property
     def sets_folders(self) -> bool:
@@ -47,8 +62,22 @@ class HydraSettings:
         return self.sets_folders or any(f"{key}.".startswith(HOOKS) for key in self.changed)
 
 
-def hydra_settings(configs: Configs, presets: Sequence[str], users_options: Iterable[tuple[str, str]]) -> HydraSettings:
-    """The settings of a whole command, which all the presets that have any must agree on."""
+def plugin_choices(words: Iterable[str]) -> tuple[str, ...]:
+    """The words that choose a file. The others can name keys that only a preset's launcher or sweeper has."""
+    return tuple(word for word in words if re.match(r"hydra/\w+=", word))
+
+
+def hydra_settings(
+    configs: Configs, words: tuple[str, ...], presets: Sequence[str], users_options: Iterable[tuple[str, str]]
+) -> HydraSettings:
+    """The settings of a whole command, which all the presets that have any must agree on.
+
+    Args:
+        configs: With the `plugin_choices` among the words.
+        words: All that was typed for Hydra.
+        presets: The names of the command's presets.
+        users_options: The user's own options among its choices, each with its group.
+    """
     users_presets = [name for name in presets if configs.is_users("experiment", name)]
     for option in users_options:
         if _hydra_node(configs, (option,)) != _hydra_node(configs, ()):
@@ -56,8 +85,8 @@ def hydra_settings(configs: Configs, presets: Sequence[str], users_options: Iter
                 f"{configs.option(*option)} holds settings of Hydra, which apply to a whole command. "
                 "Move them into a preset, or type them."
             )
-    if not configs.hydra_overrides and not users_presets:
-        return HydraSettings()
+    if not words and not users_presets:
+        return HydraSettings(configs)
     typed = _changes(configs, ())
     by_preset = {name: _changes(configs, (("experiment", name),)) for name in users_presets}
     holders = [name for name, changes in by_preset.items() if changes != typed]
@@ -68,19 +97,19 @@ def hydra_settings(configs: Configs, presets: Sequence[str], users_options: Iter
                 "command. Run them one by one."
             )
     choices = (("experiment", holders[0]),) if holders else ()
-    return _checked(configs, choices, by_preset[holders[0]] if holders else typed)
+    return _checked(replace(configs, hydra_overrides=words), choices)
 
 
-def _checked(configs: Configs, choices: Choices, changes: dict[str, Any]) -> HydraSettings:
+def _checked(configs: Configs, choices: Choices) -> HydraSettings:
     hydra = configs.composed(choices).hydra
+    changes = _changes(configs, choices)
+    # --config-dir sets the search path too, after what was typed.
     if any(word.startswith("hydra.searchpath") for word in configs.hydra_overrides):
-        raise HarnessError("hydra.searchpath is not supported. Give your folder as --config-dir DIR.")
+        changes["searchpath"] = True
+    for key, advice in REFUSED.items():
+        if any(f"{name}.".startswith(f"{key}.") and value is not None for name, value in changes.items()):
+            raise HarnessError(f"hydra.{key} is not supported. {advice}")
     for key in changes:
-        if key.startswith(LOGGING) or key == "verbose":
-            raise HarnessError(
-                f"hydra.{key.partition('.')[0]} is not supported, since the harness keeps its record in MLflow. "
-                "Leave it out, and redirect the output for a log file."
-            )
         if not f"{key}.".startswith(FOR_SWEEPS):
             raise HarnessError(f"hydra.{key} is not supported. Leave it out.")
         if not configs.sweeps:
@@ -92,9 +121,8 @@ def _checked(configs: Configs, choices: Choices, changes: dict[str, Any]) -> Hyd
     if sweeper not in SWEEPERS:
         name = hydra.runtime.choices["hydra/sweeper"]
         raise HarnessError(f"hydra/sweeper={name} is not supported. Use optuna, or a file with: defaults: [optuna]")
-    if "sweeper.max_batch_size" in changes:
-        raise HarnessError("hydra.sweeper.max_batch_size is not supported. Limit the launcher's parallel jobs instead.")
     return HydraSettings(
+        configs=configs,
         choices=choices,
         changed=frozenset(changes),
         launcher=None if launcher == "BasicLauncher" else LAUNCHERS.get(launcher, launcher),

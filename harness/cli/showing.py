@@ -31,14 +31,15 @@ def config_text(sweep: Sweep, part: str, package: str | None) -> str:
 
 def info_text(sweep: Sweep, topic: str | None) -> str:
     """Hydra's own account of how it composes the first job."""
-    job, configs = sweep.jobs[0], sweep.configs
+    job, configs = sweep.jobs[0], sweep.hydra.configs
+    choices = tuple((dict(job.choices) | dict(sweep.hydra.choices)).items())
     values = [f"++{key}={value}" for key, value in job.overrides.items() if key not in configs.groups]
     # Hydra prints through a handler that it adds to the root logger.
     root = logging.getLogger()
     handlers, level = root.handlers[:], root.level
     try:
         with hydra_errors_explained(), configs.hydra() as hydra, redirect_stdout(io.StringIO()) as text:
-            hydra.show_info(str(topic), configs.command, [*configs.words(job.choices), *values])
+            hydra.show_info(str(topic), configs.command, [*configs.words(choices), *values])
     finally:
         root.handlers[:] = handlers
         root.setLevel(level)
@@ -46,7 +47,7 @@ def info_text(sweep: Sweep, topic: str | None) -> str:
 
 
 def _hydra_settings(sweep: Sweep) -> Tree:
-    node = sweep.configs.composed(sweep.hydra.choices).hydra
+    node = sweep.hydra.composed.hydra
     settings = cast(dict[str, Any], OmegaConf.to_container(node, enum_to_str=True))
     # These are the texts of Hydra's --help, which the harness does not show.
     del settings["help"], settings["hydra_help"]

@@ -148,7 +148,7 @@ def test_a_presets_slurm_launcher_is_used_and_its_gpu_is_not_sought_here(monkeyp
     whole = preset(
         f"defaults: [override /hydra/launcher: slurm]\nhydra: {{sweeper: {{params: {{experiment: {part}}}}}}}"
     )
-    run("evaluate", *whole, "device=cuda", "dry_run=true").ok()
+    run("evaluate", *whole, "device=cuda", "hydra.launcher.partition=gpu", "dry_run=true").ok()
     run("evaluate", *whole, "device=cuda").refused("no sbatch")
 
 

@@ -1,8 +1,9 @@
-"""What sweeps cost beyond their work: a rerun, tracking, and memory over 100 jobs.
+"""What sweeps cost beyond their work: a rerun, a dry run, tracking, and memory over 100 jobs.
 
-Arguments choose among `rerun`, `tracking` and `memory`.
+Arguments choose among `rerun`, `dry_run`, `tracking` and `memory`.
 """
 
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -16,18 +17,37 @@ from harness.runner import evaluate
 SIXTY_JOBS = ("framework=torch,tensorflow", "seed=range(0,10)", "attack=fgsm,single_pixel,boundary")
 SIXTY_JOBS += ("protocol.samples=200", "protocol.repeats=2", "attack.steps=500")
 
+THOUSAND_JOBS = ("framework=torch,tensorflow", "model=lenet1,lenet5", "seed=range(0,50)")
+THOUSAND_JOBS += ("attack=fgsm,pgd,square,boundary,single_pixel",)
+BRIEF = ("train.epochs=1", "protocol.samples=40", "protocol.repeats=1", "attack.steps=20", "attack.queries=20")
+
+
+def process_seconds(*words: str) -> float:
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "harness", *words], check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - start
+
+
+def dry_run(board: Scoreboard) -> None:
+    """Whole processes in turns, on a store that holds 40 of the jobs."""
+    with tempfile.TemporaryDirectory() as folder:
+        store = f"store={folder}"
+        sweep = ("evaluate", "-m", *THOUSAND_JOBS, *BRIEF, store)
+        process_seconds(*sweep, "seed=0,1")
+        turns = [(process_seconds("list", store), process_seconds(*sweep, "dry_run=true")) for _ in range(5)]
+    listing, dry = map(statistics.median, zip(*turns, strict=True))
+    board.add(
+        "a dry run of 1,000 jobs, against `harness list`",
+        f"{dry / listing:.1f}× ({dry:.1f} s against {listing:.1f} s)",
+        "3× at most",
+        dry <= 3 * listing,
+    )
+
 
 def rerun(board: Scoreboard) -> None:
     """Whole processes, so the second is mostly imports."""
-    seconds = []
     with tempfile.TemporaryDirectory() as store:
-        for _ in range(2):
-            start = time.perf_counter()
-            subprocess.run(
-                [sys.executable, "-m", "harness", "evaluate", "-m", *SIXTY_JOBS, f"store={store}"], check=True
-            )
-            seconds.append(time.perf_counter() - start)
-    first, again = seconds
+        first, again = (process_seconds("evaluate", "-m", *SIXTY_JOBS, f"store={store}") for _ in range(2))
     board.add(
         "a finished sweep of 60 jobs, again",
         f"{again / first:.1%} ({again:.1f} s against {first:.0f} s)",
@@ -85,7 +105,7 @@ def memory(board: Scoreboard) -> None:
 
 
 def main(names: list[str]) -> int:
-    board, cases = Scoreboard(), {each.__name__: each for each in (rerun, tracking, memory)}
+    board, cases = Scoreboard(), {each.__name__: each for each in (rerun, dry_run, tracking, memory)}
     for name in names or cases:
         cases[name](board)
     return board.finish()

@@ -54,8 +54,16 @@ def workspace_for(store: Store, *, data_dir: Any, trust: bool, batch_size: Any, 
     return checked(WorkspaceSettings, {"data_dir": data_dir, "trust": trust, **numbers}).workspace_on(store, Opened())
 
 
-def store_or_memory(location: str | os.PathLike[str] | None) -> Store:
-    return MemoryStore() if location is None else open_store(location)
+def store_at(location: str | os.PathLike[str] | None, mlflow_experiment: Any) -> Store:
+    return open_store(location, checked(WorkspaceSettings, {"mlflow_experiment": mlflow_experiment}).mlflow_experiment)
+
+
+def store_or_memory(location: str | os.PathLike[str] | None, mlflow_experiment: Any) -> Store:
+    if location is not None:
+        return store_at(location, mlflow_experiment)
+    if mlflow_experiment is not None:
+        raise HarnessError("mlflow_experiment says where in a store runs are written. Pass store too.")
+    return MemoryStore()
 
 
 def protocol_settings(samples: Any, repeats: Any, seed: Any) -> dict[str, Any]:

@@ -56,6 +56,7 @@ def evaluate(
     step: int | None = None,
     tags: Mapping[str, Any] | None = None,
     store: str | os.PathLike[str] | None = None,
+    mlflow_experiment: str | None = None,
     batch_size: int | None = None,
     data_dir: str | os.PathLike[str] | None = None,
     trust: bool = False,
@@ -85,6 +86,7 @@ def evaluate(
         step: The epoch or step of training. The result becomes a point on the curve `name` in the store.
         tags: Labels by which stored models can be chosen and grouped.
         store: A folder or an MLflow tracking URI. Without one, no run is saved.
+        mlflow_experiment: The store's experiment to write to. The default is MLFLOW_EXPERIMENT_NAME, or else harness.
         batch_size: The most samples in one pass of the model.
         data_dir: Where named datasets are kept.
         trust: Whether a saved model's files may run Python code as they load.
@@ -98,7 +100,11 @@ def evaluate(
         # Early in training a model is rightly near chance.
         min_accuracy = 0
     workspace = workspace_for(
-        store_or_memory(store), min_accuracy=min_accuracy, batch_size=batch_size, data_dir=data_dir, trust=trust
+        store_or_memory(store, mlflow_experiment),
+        min_accuracy=min_accuracy,
+        batch_size=batch_size,
+        data_dir=data_dir,
+        trust=trust,
     )
     request = model_request(model, workspace.store, name=name, settings=model_settings, tags=tags, defence=defence)
     spec = spec_for(

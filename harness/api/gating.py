@@ -23,6 +23,7 @@ def gate(
     attacks: Any = None,
     fill: bool = False,
     store: str | os.PathLike[str] | None = None,
+    mlflow_experiment: str | None = None,
     **options: Any,
 ) -> GateResult:
     """Pass a candidate only if its clean and robust accuracy are shown to be within `max_drop` of the baseline's.
@@ -38,13 +39,14 @@ def gate(
         attacks: As for `sweep`. On stored runs, the default is every attack that has run on either model.
         fill: On stored runs, attack whatever is missing.
         store: A folder or an MLflow tracking URI.
+        mlflow_experiment: The store's experiment to write to, as for `evaluate`.
         **options: Those of `sweep`. A value for each model is keyed by "baseline" and "candidate".
 
     >>> assert gate(released, new, x, y, attacks=["pgd@8/255"], max_drop=0.02).passed  # doctest: +SKIP
     """
     models = [GridModel(baseline, key="baseline"), GridModel(candidate, key="candidate")]
     grid = Grid.of(models, x, y, attacks, options)
-    opened_store = grid.store_at(store)
+    opened_store = grid.store_at(store, mlflow_experiment)
     request = checked(GateRequest, {"baseline": "", "candidate": "", "max_drop": max_drop, "protocol": grid.scope})
     if grid.only_chooses_stored_runs(opened_store):
         request = request.model_copy(

@@ -19,6 +19,7 @@ from harness.api.arguments import (
     plain,
     protocol_settings,
     spec_for,
+    store_at,
     store_or_memory,
     workspace_for,
 )
@@ -31,7 +32,6 @@ from harness.runner.jobs import PlannedJob, domain_for
 from harness.runner.planning import check, plan, require_one_norm
 from harness.runner.running import run_for_comparison, sweep_label
 from harness.runner.workspace import Workspace
-from harness.store import open_store
 from harness.store.base import Store
 
 DEFAULT_ATTACK = "pgd"
@@ -88,12 +88,12 @@ class Grid:
     def attack_texts(self) -> tuple[str, ...]:
         return () if self.attacks is None else tuple(listed(self.attacks))
 
-    def store_at(self, location: str | os.PathLike[str] | None) -> Store:
+    def store_at(self, location: str | os.PathLike[str] | None, mlflow_experiment: str | None) -> Store:
         """Names of stored models can only mean the commands' default store. Anything else can run in memory."""
         models = [entry.model for entry in self.models]
         if all(isinstance(model, str) and not looks_like_a_path(model) for model in models):
-            return open_store(location)
-        return store_or_memory(location)
+            return store_at(location, mlflow_experiment)
+        return store_or_memory(location, mlflow_experiment)
 
     def only_chooses_stored_runs(self, store: Store) -> bool:
         """Whether the arguments are those of a command that reads the store, and describe nothing to run."""

@@ -27,6 +27,7 @@ def card(
     fill: bool = False,
     save: bool = False,
     store: str | os.PathLike[str] | None = None,
+    mlflow_experiment: str | None = None,
     **options: Any,
 ) -> Card:
     """One model's robustness card. `Card.write` puts it in a file.
@@ -45,12 +46,13 @@ def card(
         fill: On stored runs, attack whatever is missing.
         save: Log the card to the store.
         store: A folder or an MLflow tracking URI.
+        mlflow_experiment: The store's experiment to write to, as for `evaluate`.
         **options: Those of `sweep`.
 
     >>> card(net, x, y, attacks=["fgsm@0.1", "pgd@0.1", "corruption"]).write("card.html")  # doctest: +SKIP
     """
     grid = Grid.of([GridModel(model, name=name)], x, y, attacks, options)
-    opened_store = grid.store_at(store)
+    opened_store = grid.store_at(store, mlflow_experiment)
     if save and not opened_store.persistent:
         raise HarnessError("save=True logs the card to a store. Pass store too.")
     if save:

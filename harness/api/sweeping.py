@@ -21,6 +21,7 @@ def sweep(
     attacks: Any = None,
     by: str | None = None,
     store: str | os.PathLike[str] | None = None,
+    mlflow_experiment: str | None = None,
     **options: Any,
 ) -> Comparison:
     """Run every attack on every model, and compare the models on the samples that all of them get right.
@@ -32,6 +33,7 @@ def sweep(
         attacks: A list of attacks as `evaluate` takes them, such as ["fgsm@0.1", "pgd:steps=50@0.1"]. Default: pgd.
         by: A setting or tag to group the models by.
         store: A folder or an MLflow tracking URI. Without one, no run is saved.
+        mlflow_experiment: The store's experiment to write to, as for `evaluate`.
         **options: `eps`, `defence`, `attack_settings`, `model_settings`, `data_settings`, `tags`, `samples`,
             `repeats`, `protocol_seed`, `min_accuracy`, `batch_size`, `data_dir` and `trust`, as for `evaluate`.
             `eps` may be a list, and goes to the attacks that have no budget after an @. An attack's setting goes to
@@ -46,6 +48,6 @@ def sweep(
     if not entries:
         raise HarnessError("There is no model to evaluate. Pass some, as in {'a': net_a, 'b': net_b}.")
     grid = Grid.of(entries, x, y, attacks, options)
-    opened_store = grid.store_at(store)
+    opened_store = grid.store_at(store, mlflow_experiment)
     evidence = grid.evidence(opened_store, common=True)
     return Comparison(Query(by=by).document(evidence), opened_store)

@@ -6,6 +6,7 @@ from harness.analysis.selection import Catalogue
 from harness.cli.composing import single
 from harness.cli.configs import Job
 from harness.core.errors import HarnessError, suggest
+from harness.runner.settings import Text
 from harness.store import open_store
 from harness.store.copying import KINDS, copy_runs
 from harness.store.evaluations import Evaluation
@@ -14,13 +15,14 @@ from harness.store.evaluations import Evaluation
 class CopyConfig(Selection):
     source: str
     target: str
+    mlflow_experiment: Text | None
     attacks: tuple[str, ...]
 
 
 def run(sweep: list[Job]) -> None:
     config = single(sweep).settings(CopyConfig)
     source = open_store(config.source)
-    target = open_store(config.target)
+    target = open_store(config.target, config.mlflow_experiment)
     if source.location.uri == target.location.uri:
         raise HarnessError(f"source and target are both {source.location}. Set target to another store.")
     catalogue = Catalogue.of(source)

@@ -7,6 +7,7 @@ from harness.analysis.selection import Catalogue
 from harness.cli.composing import single
 from harness.cli.configs import Job
 from harness.report.text import plain_table
+from harness.runner.settings import Text
 from harness.store import open_store
 
 SAVED_COMPARISONS_SHOWN = 10
@@ -14,14 +15,19 @@ SAVED_COMPARISONS_SHOWN = 10
 
 class ListConfig(Selection):
     store: str | None
+    mlflow_experiment: Text | None
 
 
 def run(sweep: list[Job]) -> None:
     config = single(sweep).settings(ListConfig)
-    store = open_store(config.store)
+    store = open_store(config.store, config.mlflow_experiment)
     catalogue = Catalogue.of(store)
     listing = inventory(catalogue, config.chosen_from(catalogue))
     print(plain_table(listing.table))
+    experiments = sorted(map(store.experiment_name, store.experiment_ids()))
+    if config.mlflow_experiment or experiments != [store.location.experiment]:
+        names = ", ".join(f"'{name}'" for name in experiments)
+        print(f"\nExperiments with runs: {names}. New runs go to '{store.location.experiment}'.")
     if listing.gaps:
         print("\nTo compute what is missing, run:", *filling_commands(listing.gaps, store.location), sep="\n  ")
     if saved := store.runs("comparison"):

@@ -125,6 +125,8 @@ def _curves_named(store: Store, name: str) -> list[_Curve]:
 
 def _find_or_create(store: Store, name: str, dataset: str) -> _Curve:
     if curves := _curves_named(store, name):
+        if experiment := store.other_experiment_of(curves[0].run.id):
+            logger.info(f"The curve {name} began in the experiment '{experiment}', and goes on there.")
         return curves[0]
     run = NewRun(
         kind=KIND,

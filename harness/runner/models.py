@@ -1,8 +1,10 @@
 """A model as a command describes it: found in the store, or put there once."""
 
+import logging
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 from harness.core.dataset import Dataset, shape_text
 from harness.core.errors import HarnessError
@@ -15,7 +17,10 @@ from harness.runner.defences import identified_defence, with_defence
 from harness.runner.own import OwnModel, loaded_key, own_classifier, store_own
 from harness.runner.train import train, trained_classifier
 from harness.runner.workspace import Workspace
+from harness.store.model_sources import add_sources
 from harness.store.models import StoredModel, load_weights, model_hash, model_named
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -76,6 +81,18 @@ def spec_as_stored(workspace: Workspace, requested: RequestedModel) -> ModelSpec
 
 def ensure_model(workspace: Workspace, requested: RequestedModel) -> tuple[StoredModel, bool]:
     """The stored model, trained or checked first if it is missing. Also whether the store had it already."""
+    model, was_stored = _found_or_made(workspace, requested)
+    sources = requested.own.sources if requested.own else ()
+    add_sources(workspace.store, model.run_id, sources)
+    lines = [source.text for source in sources]
+    if experiment := workspace.store.other_experiment_of(model.run_id):
+        lines.append(f"its run is reused from the experiment '{experiment}', and stays there")
+    for line in lines:
+        workspace.opened.once(("said", model.run_id, line), partial(logger.info, f"{model.name}: {line}"))
+    return model, was_stored
+
+
+def _found_or_made(workspace: Workspace, requested: RequestedModel) -> tuple[StoredModel, bool]:
     spec = spec_as_stored(workspace, requested)
     name, dataset, tags = requested.name, requested.dataset, requested.tags
     model = stored_model(workspace, requested)

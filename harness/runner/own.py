@@ -25,7 +25,8 @@ from harness.runner.identity import identified, identity_notes, require_unchange
 from harness.runner.loading import load_network, require_checkpoint_for_state
 from harness.runner.samples import adapt_to
 from harness.runner.workspace import Workspace, config_file, versions
-from harness.store.logged_models import fetched, is_logged_model, native_file
+from harness.store.logged_models import fetched, is_logged_model, is_model_uri, native_file
+from harness.store.model_sources import ModelSource
 from harness.store.models import MODEL_FOLDER, ModelRecord, StoredModel, model_hash, own_files, save_model
 
 logger = logging.getLogger(__name__)
@@ -37,6 +38,8 @@ class OwnModel:
     origin: Origin
     framework: str
     network: Callable[[], Network]
+    # What its URI stood for, if it was fetched from MLflow.
+    sources: tuple[ModelSource, ...] = ()
 
 
 def locate(workspace: Workspace, saved: SavedModel, dataset: Dataset) -> OwnModel:
@@ -46,7 +49,8 @@ def locate(workspace: Workspace, saved: SavedModel, dataset: Dataset) -> OwnMode
     framework = network().framework if origin.factory else FORMATS[bundle.format]
     key = (origin.model_dump_json(), dataset.name, workspace.store)
     identity = workspace.opened.latest("identity", key, lambda: identified(workspace, origin, network, dataset))
-    return OwnModel(bundle, identity, framework, network)
+    sources = workspace.resolved(saved.path).sources if saved.path and is_model_uri(saved.path) else ()
+    return OwnModel(bundle, identity, framework, network, sources)
 
 
 def saved_network(workspace: Workspace, saved: SavedModel, domain: Domain = DEFAULT_DOMAIN) -> Network:
@@ -164,12 +168,19 @@ def _bundle(workspace: Workspace, saved: SavedModel) -> Bundle:
         return hub_model(saved.path)
     if not is_logged_model(saved.path):
         return saved_model(Path(saved.path).expanduser())
-    folder = fetched(saved.path, workspace.store, workspace.opened.scratch())
+    folder = _logged_folder(workspace, saved.path)
     file = native_file(folder)
     bundle = saved_model(file) if file else folder_bundle("pyfunc", folder, ("MLmodel", "*.*", "*/**/*.*"))
     place, _, rest = saved.path.rstrip("/").partition(":/")
     stem = "-".join(rest.split("/")) if place == "models" else Path(saved.path).name
     return Bundle(bundle.format, stem, bundle.files, bundle.entry)
+
+
+def _logged_folder(workspace: Workspace, path: str) -> Path:
+    if not is_model_uri(path):
+        return Path(path).expanduser().absolute()
+    model = workspace.resolved(path)
+    return workspace.opened.once(model, lambda: fetched(model, workspace.store, workspace.opened.scratch()))
 
 
 def _network(workspace: Workspace, bundle: Bundle, origin: Origin, domain: Domain) -> Network:

@@ -16,6 +16,7 @@ from harness.stats.summary import Summary, run_metrics, summarise
 from harness.store.attacks import AttackRecord
 from harness.store.base import Store
 from harness.store.evaluations import SAMPLES_FILE, Evaluation, load_examples, save_evaluation
+from harness.store.model_sources import add_sources, sources_of
 from harness.store.models import StoredModel
 
 
@@ -55,10 +56,12 @@ def recorded(
     evaluation = _evaluation(model, request, attack, outcomes)
     samples = sample_limit(protocol.samples, evaluation.test_size)
     summary = summarise(outcomes, request.eps, samples, protocol.repeats)
+    sources = sources_of(workspace.store, model.run_id)
     if not computed_now:
-        for run in earlier:
+        for run in _chosen_experiment_first(workspace.store, earlier):
             if _same_request(run, evaluation):
-                return Finished(run, outcomes, summary, reused=True)
+                add_sources(workspace.store, run.run_id, sources)
+                return Finished(_with_place_noted(workspace.store, run), outcomes, summary, reused=True)
 
     examples = first_examples(result.examples + _earlier_examples(workspace.store, earlier, evaluation))
     files = {}
@@ -89,6 +92,7 @@ def recorded(
         metrics=run_metrics(outcomes, attack.role, request.eps, request.curve, samples, protocol.repeats),
         started=started,
     )
+    add_sources(workspace.store, run_id, sources)
     return Finished(evaluation.model_copy(update={"run_id": run_id}), outcomes, summary, reused)
 
 
@@ -117,6 +121,21 @@ def _same_request(earlier: Evaluation, new: Evaluation) -> bool:
     asked = {"model_name", "dataset", "protocol", "eps", "curve"}
     same = earlier.model_dump(include=asked) == new.model_dump(include=asked)
     return same and earlier.positions >= new.positions
+
+
+def _chosen_experiment_first(store: Store, runs: list[Evaluation]) -> list[Evaluation]:
+    return sorted(runs, key=lambda run: store.other_experiment_of(run.run_id) is not None)
+
+
+def _with_place_noted(store: Store, run: Evaluation) -> Evaluation:
+    experiment = store.other_experiment_of(run.run_id)
+    if experiment is None:
+        return run
+    note = (
+        f"Its run {run.run_id[:8]} is in the experiment '{experiment}', so none is added to "
+        f"'{store.location.experiment}'. A command with force=true computes one there."
+    )
+    return run.model_copy(update={"notes": (*run.notes, note)})
 
 
 def _earlier_examples(store: Store, earlier: list[Evaluation], new: Evaluation) -> list[Example]:

@@ -19,6 +19,7 @@ from harness.core.model_spec import ModelSpec
 from harness.core.source import MEMORY, DataSource
 from harness.domains.registry import domain_of
 from harness.store.base import Store
+from harness.store.logged_models import ResolvedModel, resolved
 from harness.training.frameworks import resolve_device
 
 PACKAGES = ("torch", "numpy", "foolbox", "mlflow", "hydra-core")
@@ -72,6 +73,10 @@ class Workspace:
     @property
     def mlflow_experiment(self) -> str:
         return self.store.location.experiment
+
+    def resolved(self, uri: str, known: ResolvedModel | None = None) -> ResolvedModel:
+        """Looked up once, so that all jobs get one version. A worker passes what its command found as `known`."""
+        return self.opened.once(("resolved", self.store.location.uri, uri), lambda: known or resolved(uri, self.store))
 
     def dataset(self, source: DataSource) -> Dataset:
         """Opened once for all the jobs that share this workspace."""

@@ -36,12 +36,12 @@ def using_mlflow(location: Location) -> Iterator[None]:
         ) from error
 
 
-def every_page(search: Callable[..., Any], **arguments: Any) -> list[Any]:
+def every_page(search: Callable[..., Any], page_size: int | None = None, **arguments: Any) -> list[Any]:
     """All the results of one of the client's searches."""
     results: list[Any] = []
     token = None
     while True:
-        page = search(**arguments, max_results=PAGE_SIZE, page_token=token)
+        page = search(**arguments, max_results=page_size or PAGE_SIZE, page_token=token)
         results += page
         token = page.token
         if not token:

@@ -21,7 +21,9 @@ from harness.store.runs import NewRun, Run
 KINDS = ("model", "evaluation", "comparison", "card")
 SEARCHED_BY = ("name_hash", "spec_hash", "units_key", "model_hash", "document_hash")
 RUN_ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{32}(?![0-9a-f])")
-RUN_LINK = re.compile(r"#/experiments/\w+/runs/([0-9a-f]{32})")
+RUN_LINK = re.compile(r"(?<!/)#/experiments/\w+/runs/([0-9a-f]{32})")
+# A Markdown link to a page of the same store's UI.
+PAGE_LINK = re.compile(r"\[([^\[\]]*)\]\((#/[^)]*)\)")
 # Set on a copy, to the id of the run that was first written.
 ORIGINAL = "harness.original"
 
@@ -123,7 +125,15 @@ def _keys(kind: str, run: Run) -> list[str]:
 def _copy(source: Store, target: Store, kind: str, run: Run, model: StoredModel | None, new_ids: dict[str, str]) -> str:
     """MLflow gives each run a new id, so references between runs are rewritten."""
 
+    def without_dead_link(link: re.Match[str]) -> str:
+        """In the target, a link to what stays behind would show another model or nothing."""
+        label, page = link.groups()
+        if any(run_id in new_ids for run_id in RUN_LINK.findall(page)):
+            return link[0]
+        return f"[{label}]({source.location.address}/{page})" if source.location.address else label
+
     def relinked(text: str) -> str:
+        text = PAGE_LINK.sub(without_dead_link, text)
         text = RUN_LINK.sub(lambda link: target.run_link(new_ids[link[1]]) if link[1] in new_ids else link[0], text)
         return RUN_ID.sub(lambda found: new_ids.get(found[0], found[0]), text)
 

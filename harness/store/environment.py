@@ -41,7 +41,10 @@ def mlflow_settings() -> Iterator[None]:
 
 @contextmanager
 def no_active_model() -> Iterator[None]:
-    """MLflow credits every metric to the thread's active model, and makes a model active when it loads one."""
+    """MLflow credits every metric to the thread's active model, and makes a model active when it loads one.
+
+    No public call can suspend it: `set_active_model` would look it up again on the caller's server.
+    """
     from mlflow.tracking import fluent
 
     previous = fluent._ACTIVE_MODEL_CONTEXT.get()
@@ -53,16 +56,3 @@ def no_active_model() -> Iterator[None]:
         yield
     finally:
         fluent._ACTIVE_MODEL_CONTEXT.set(previous)
-
-
-@contextmanager
-def global_tracking_uri(uri: str) -> Iterator[None]:
-    """MLflow's own setter would also change MLFLOW_TRACKING_URI and reset the caller's tracing."""
-    from mlflow.tracking._tracking_service import utils
-
-    previous = utils._tracking_uri
-    utils._tracking_uri = uri  # type: ignore[assignment]
-    try:
-        yield
-    finally:
-        utils._tracking_uri = previous

@@ -43,6 +43,13 @@ class Location:
         return self.uri.startswith(DATABASE_SCHEMES)
 
     @property
+    def address(self) -> str | None:
+        """That of a server's UI, without credentials."""
+        if not self.uri.startswith(("http://", "https://")):
+            return None
+        return without_credentials(self.uri).replace("***@", "").removesuffix("?***").rstrip("/")
+
+    @property
     def exists(self) -> bool:
         """A server is taken to exist until it fails to answer."""
         return self.database is None or (self.database.is_file() and self.database.stat().st_size > 0)

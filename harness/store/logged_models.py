@@ -3,13 +3,14 @@
 import os
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness.core.errors import HarnessError, first_line
+from harness.core.errors import HarnessError
 from harness.store.base import Store
-from harness.store.environment import global_tracking_uri, mlflow_settings, no_active_model
-from harness.store.location import without_credentials
+from harness.store.environment import mlflow_settings, no_active_model
+from harness.store.model_sources import ModelSource
 
 # By flavour: where it keeps a file that the harness can load itself.
 NATIVE_FILES = {
@@ -20,31 +21,40 @@ NATIVE_FILES = {
 }
 
 
+@dataclass(frozen=True)
+class ResolvedModel:
+    """Where a URI led. It names no server, whose address can hold a password, so it can be handed to a worker."""
+
+    uri: str
+    # Of those that are tried in turn.
+    server_number: int
+    # A URI that means the same files wherever an alias moves.
+    files: str
+    sources: tuple[ModelSource, ...]
+
+
+def is_model_uri(text: str) -> bool:
+    return bool(re.match(r"(models|runs|mlflow-artifacts):/", text))
+
+
 def is_logged_model(text: str) -> bool:
     # Unlike Path.is_file, this takes text that is too long to be a path.
-    is_folder = os.path.isfile(Path(text, "MLmodel").expanduser())  # noqa: PTH113
-    return is_folder or bool(re.match(r"(models|runs|mlflow-artifacts):/", text))
+    return is_model_uri(text) or os.path.isfile(Path(text, "MLmodel").expanduser())  # noqa: PTH113
 
 
 @mlflow_settings()
-def fetched(uri: str, store: Store, scratch: Path) -> Path:
-    """The model's folder. A URI is looked up in the store, then on MLFLOW_TRACKING_URI's server."""
-    if Path(uri).expanduser().is_dir():
-        return Path(uri).expanduser().absolute()
-    from mlflow.artifacts import download_artifacts
+def resolved(uri: str, store: Store) -> ResolvedModel:
+    from harness.store.registry import resolve
 
-    servers = [store.location.uri] if store.exists and store.persistent else []
-    if tracking_uri := os.environ.get("MLFLOW_TRACKING_URI"):
-        servers.append(tracking_uri)
-    cause = "there is no store"
-    for server in servers:
-        try:
-            # MLflow looks a logged model's id up on its global URI, whatever it is passed.
-            with global_tracking_uri(server):
-                return Path(download_artifacts(uri, dst_path=str(scratch), tracking_uri=server, registry_uri=server))
-        except Exception as error:
-            cause = without_credentials(first_line(error))[:200]
-    raise HarnessError(f"Cannot fetch {uri} ({cause}). Set MLFLOW_TRACKING_URI or store to where it was logged.")
+    return resolve(uri, store)
+
+
+@mlflow_settings()
+def fetched(model: ResolvedModel, store: Store, scratch: Path) -> Path:
+    """The model's folder, downloaded into `scratch`."""
+    from harness.store.registry import download
+
+    return download(model, store, scratch)
 
 
 def native_file(folder: Path) -> Path | None:

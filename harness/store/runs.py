@@ -11,6 +11,7 @@ from typing import Any
 
 FORMAT = 2
 RESERVED_TAG_PREFIXES = ("harness.", "mlflow.")
+DESCRIPTION_TAG = "mlflow.note.content"
 # The widths of MLflow's columns. SQLite ignores them, and other databases refuse a longer value.
 MAX_TAG_LENGTH = 8000
 MAX_PARAM_LENGTH = 6000

@@ -139,7 +139,7 @@ INSIDE_A_RUN = """
 import logging, os, sys
 from harness.store import open_store
 from harness.store.curves import log_point
-from harness.store.logged_models import fetched
+from harness.store.logged_models import resolved
 
 environment = dict(os.environ)
 store = open_store("mlruns")
@@ -171,7 +171,7 @@ with mlflow.start_run():
     # The store needs no help from `isolated`.
     log_point(store, "net", 1, "fgsm@0.1", {"robust_accuracy": 0.5}, {})
     try:
-        fetched("runs:/absent/model", store, store.unfinished)
+        resolved("runs:/absent/model", store)
     except harness.HarnessError:
         assert state() == before
         print(model_id)

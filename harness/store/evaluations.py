@@ -17,6 +17,7 @@ from harness.store.base import Store
 from harness.store.damage import Damaged
 from harness.store.models import NPZ_DAMAGE
 from harness.store.runs import NewRun, Run
+from harness.store.view import GROUP_TAG
 
 OUTCOMES_FILE = "outcomes.npz"
 EXAMPLES_FILE = "examples.npz"
@@ -48,6 +49,12 @@ class Evaluation(Settings):
     def title(self) -> str:
         label = self.attack.full_label
         return f"{label}@{format_budget(self.eps)}" if self.attack.role.has_budget else label
+
+    @property
+    def group(self) -> str:
+        """The same for evaluations that differ in their model alone. The hash covers what the words leave out."""
+        key = digest(self.attack.key, format_budget(self.eps), self.data_hash, self.protocol.model_dump())
+        return f"{self.title} on {self.dataset}, {self.protocol.samples} samples #{key[:8]}"
 
     @property
     def units_key(self) -> str:
@@ -125,6 +132,7 @@ def save_evaluation(
             "model_name": evaluation.model_name,
             "attack": attack.label,
             "deterministic": spell(attack.deterministic),
+            GROUP_TAG: evaluation.group,
         },
         params={
             **params,

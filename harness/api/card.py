@@ -64,4 +64,7 @@ def make_card(store: Store, request: CardRequest, fill: Fill | None = None) -> C
 
 def log_card(store: Store, card: Card) -> str:
     """Keep both formats of the card in the store, and return the id of their run."""
-    return save_card(store, card.name, {"card.md": card.markdown.encode(), "card.html": card.html.encode()})
+    files = {"card.md": card.markdown.encode(), "card.html": card.html.encode()}
+    # The summary's figures would mislead without the warnings on them.
+    warnings = [f"Warning: {warning.message}" for warning in card._content.document.warnings]
+    return save_card(store, card.name, files, [*card._content.summary, *warnings])

@@ -3,19 +3,19 @@
 import json
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from harness.core.errors import HarnessError, suggest
 from harness.core.hashing import digest
 from harness.store.base import Store
+from harness.store.descriptions import DESCRIPTION_TAG, describe_card, describe_comparison
 from harness.store.runs import NewRun
+from harness.store.view import GROUP_TAG
 
 logger = logging.getLogger(__name__)
 
 DOCUMENT_FILE = "comparison.json"
-# MLflow cuts a tag, and so a run's description, at 8,000 characters.
-MAX_DESCRIPTION_LENGTH = 7500
 
 
 def save_comparison(store: Store, document: Mapping[str, Any], content: bytes, markdown: bytes) -> str:
@@ -25,6 +25,7 @@ def save_comparison(store: Store, document: Mapping[str, Any], content: bytes, m
         return same
     models = document["models"]
     attacks = [attack["selector"] for attack in document["attacks"]]
+    description = describe_comparison(document, store.run_link)
     run = NewRun(
         kind="comparison",
         name=f"comparison of {len(models)} models · {', '.join(attacks)}"[:200],
@@ -32,7 +33,7 @@ def save_comparison(store: Store, document: Mapping[str, Any], content: bytes, m
         files={DOCUMENT_FILE: content, "comparison.md": markdown},
         started=time.time(),
         hashes={"document_hash": identity},
-        tags={"sweep": "comparisons", "mlflow.note.content": _description(store, document)},
+        tags={"sweep": "comparisons", GROUP_TAG: "comparisons", DESCRIPTION_TAG: description},
         params={
             "dataset": document["dataset"],
             "models": ", ".join(model["name"] for model in models),
@@ -45,7 +46,7 @@ def save_comparison(store: Store, document: Mapping[str, Any], content: bytes, m
     return store.write(run)
 
 
-def save_card(store: Store, model_name: str, files: Mapping[str, bytes]) -> str:
+def save_card(store: Store, model_name: str, files: Mapping[str, bytes], summary: Sequence[str] = ()) -> str:
     """Returns the run id. If the very same card is saved already, that is the id of the earlier run."""
     identity = digest([content.decode() for content in files.values()])
     if same := _whole_run(store, "card", identity):
@@ -57,7 +58,7 @@ def save_card(store: Store, model_name: str, files: Mapping[str, bytes]) -> str:
         files=files,
         started=time.time(),
         hashes={"document_hash": identity},
-        tags={"sweep": "cards", "model_name": model_name},
+        tags={"sweep": "cards", GROUP_TAG: "cards", "model_name": model_name, DESCRIPTION_TAG: describe_card(summary)},
     )
     return store.write(run)
 
@@ -80,17 +81,3 @@ def load_comparison(store: Store, typed_id: str) -> tuple[str, dict[str, Any]]:
 def _whole_run(store: Store, kind: str, identity: str) -> str | None:
     runs = store.runs(kind, document_hash=identity)
     return next((run.id for run in runs if store.has_whole(run.id, run.checksums)), None)
-
-
-def _description(store: Store, document: Mapping[str, Any]) -> str:
-    """Links to the sources by rank. Names are left to comparison.md, where they are escaped."""
-    runs = f"#/experiments/{store.experiment_id()}/runs"
-    text = f"Source runs by rank; {DOCUMENT_FILE} lists them all.\n"
-    for model in document["models"]:
-        sources = [model["run_id"], *(run_id for run_ids in model["runs"].values() for run_id in run_ids)]
-        links = ", ".join(f"[{run_id[:8]}]({runs}/{run_id})" for run_id in dict.fromkeys(sources))
-        line = f"\n- Rank {model['rank']}, R = {model['R']:.2f}: {links}"
-        if len(text) + len(line) > MAX_DESCRIPTION_LENGTH:
-            break
-        text += line
-    return text

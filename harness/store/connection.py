@@ -29,10 +29,9 @@ def using_mlflow(location: Location) -> Iterator[None]:
     # MLflow lets through the errors of each database's and artifact store's own library.
     except Exception as error:
         cause = without_credentials(first_line(error))[:200]
-        check = "it and its free space" if location.database else "its address, your access to it and its free space"
         raise HarnessError(
-            f"The store {location} cannot be used ({cause}). Check {check}, then run the same command again; or set "
-            "store to another."
+            f"The store {location} cannot be used ({cause}). Check it, your access to it and its free space, then run "
+            "the same command again; or set store to another."
         ) from error
 
 

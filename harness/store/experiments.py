@@ -57,12 +57,13 @@ class Experiments:
 
     def require_writable(self) -> None:
         self._location.require_valid_experiment()
-        self._require_active(self.chosen())
-        self.require_reachable_files()
+        if experiment := self.chosen():
+            self._require_active(experiment)
+            self._location.require_reachable(experiment.artifact_location)
 
     def require_reachable_files(self) -> None:
-        if experiment := self.chosen():
-            self._location.require_reachable(experiment.artifact_location)
+        for experiment_id in self.with_runs():
+            self._location.require_reachable(self.get(experiment_id).artifact_location)
 
     @cached_property
     def for_writing(self) -> str:

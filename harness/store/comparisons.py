@@ -9,8 +9,8 @@ from typing import Any
 from harness.core.errors import HarnessError, suggest
 from harness.core.hashing import digest
 from harness.store.base import Store
-from harness.store.descriptions import DESCRIPTION_TAG, describe_card, describe_comparison
-from harness.store.runs import NewRun
+from harness.store.descriptions import describe_card, describe_comparison
+from harness.store.runs import DESCRIPTION_TAG, NewRun
 from harness.store.view import GROUP_TAG
 
 logger = logging.getLogger(__name__)

@@ -6,7 +6,6 @@ from typing import Any
 
 from harness.store.runs import MAX_TAG_LENGTH
 
-DESCRIPTION_TAG = "mlflow.note.content"
 # Of the lines. The rest of the tag is for the closing sentences, and for a copy's longer links.
 MAX_LENGTH = MAX_TAG_LENGTH - 800
 # Markup, and what starts a list, an emoji, a mention or a link. An underscore inside a word is none of them.

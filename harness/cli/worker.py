@@ -17,13 +17,15 @@ from filelock import FileLock, Timeout
 from harness.cli.configs import Job
 from harness.cli.hooks import Hooks, JobHook
 from harness.core.console import logging_to_stderr
-from harness.core.errors import full_disk_explained
+from harness.core.errors import HarnessError, full_disk_explained
+from harness.core.origin import SavedModel
 from harness.core.specs import Spec
 from harness.core.writing import replacing
 from harness.runner.jobs import PlannedJob, plan_job
 from harness.runner.running import JobResult, failure_result, run_job
 from harness.runner.settings import WorkspaceSettings
 from harness.runner.workspace import Opened
+from harness.store.logged_models import ResolvedModel, is_model_uri
 
 # A store's password reaches the jobs in their environment, and so stays out of every file.
 STORES_VARIABLE = "HARNESS_SWEEP_STORES"
@@ -37,6 +39,8 @@ class _HandedJob:
     store_number: int
     title: str
     hook: JobHook | None
+    # What its model's URI meant to the command, so that all workers get one version.
+    model: ResolvedModel | None
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,7 @@ class Task:
             store_number = stores.index(job.workspace.store.location.typed)
             # It was planned on the CPU.
             settings = WorkspaceSettings.of(job.workspace).model_copy(update={"device": source.config["device"]})
-            handed = _HandedJob(job.spec, settings, store_number, job.title, hooks.for_next_job(source))
+            handed = _HandedJob(job.spec, settings, store_number, job.title, hooks.for_next_job(source), _resolved(job))
             (self.folder / f"{index}.job").write_bytes(pickle.dumps(handed))
         return {STORES_VARIABLE: json.dumps(stores)}
 
@@ -90,6 +94,8 @@ class Task:
             with full_disk_explained():
                 workspace = handed.settings.workspace_at(location, opened)
                 workspace = replace(workspace, sweep=self.sweep, training_threads=self.training_threads)
+                if handed.model:
+                    workspace.resolved(handed.model.uri, handed.model)
                 return run_job(plan_job(handed.spec, workspace))
 
         try:
@@ -97,6 +103,15 @@ class Task:
         except Exception as error:
             outcome = error
         return failure_result(handed.title, outcome) if isinstance(outcome, Exception) else outcome
+
+
+def _resolved(job: PlannedJob) -> ResolvedModel | None:
+    source = job.spec.model.source
+    if isinstance(source, SavedModel) and source.path and is_model_uri(source.path):
+        # The job then fails with this error, and the others run.
+        with suppress(HarnessError):
+            return job.workspace.resolved(source.path)
+    return None
 
 
 @cache

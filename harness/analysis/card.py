@@ -73,7 +73,9 @@ class CardContent:
 def card_evidence(catalogue: Catalogue, request: CardRequest) -> Evidence:
     model = catalogue.one_model(request.name)
     if not (catalogue.records_of(model) or request.attacks):
-        command = audit_command(model.name, printed_location(catalogue.store.location))
+        command = audit_command(
+            model.name, printed_location(catalogue.store.location), catalogue.store.location.typed_experiment
+        )
         raise HarnessError(f"{model.name} has not been evaluated. Run:\n  {command}")
     attacks = request.attacks or _every_attack(catalogue, model, request)
     return gather(catalogue, [model], attacks, request.protocol, request.dataset)

@@ -45,8 +45,13 @@ def filling_commands(gaps: Iterable[Gap | None], location: Location | None, data
     """One command per attack, sweeping over the models that lack it. None stands for a warning with no next step."""
     present = [gap for gap in gaps if gap]
     store = printed_location(location) if location else None
-    commands = commands_for([gap.spec for gap in present if not gap.needs_python], store=store, data_dir=data_dir)
-    return commands + list(dict.fromkeys(python_call(gap.spec, store) for gap in present if gap.needs_python))
+    experiment = location.typed_experiment if location else None
+    commands = commands_for(
+        [gap.spec for gap in present if not gap.needs_python], store=store, experiment=experiment, data_dir=data_dir
+    )
+    return commands + list(
+        dict.fromkeys(python_call(gap.spec, store, experiment) for gap in present if gap.needs_python)
+    )
 
 
 def printed_location(location: Location) -> str | None:

@@ -122,6 +122,7 @@ def compare(
     protocol_seed: int | None = None,
     rate_limit: float | None = None,
     store: str | os.PathLike[str] | None = None,
+    mlflow_experiment: str | None = None,
 ) -> Comparison:
     """Compare stored models as `harness aggregate` does, without writing to the store.
 
@@ -139,6 +140,7 @@ def compare(
         protocol_seed: The seed of the order of samples. The default is that of most runs.
         rate_limit: The queries per second that an API allows, for the attacker's time.
         store: A folder or an MLflow tracking URI. The default is MLFLOW_TRACKING_URI, or else ./mlruns.
+        mlflow_experiment: Where the commands that it suggests would write. Every experiment is read.
 
     >>> compare("torch-*", attacks=["fgsm@0.1"], by="model").ranking  # doctest: +SKIP
     """
@@ -159,7 +161,7 @@ def compare(
         )
     except ValidationError as error:
         raise invalid_setting(error) from error
-    return run_comparison(open_store(store), query)
+    return run_comparison(open_store(store, mlflow_experiment), query)
 
 
 def run_comparison(store: Store, query: Query, fill: Fill | None = None) -> Comparison:

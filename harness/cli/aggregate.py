@@ -102,4 +102,6 @@ def _from_store(job: Job, config: AggregateConfig, workspace: Workspace) -> Docu
 def _saved(store: Store, document: StoredDocument) -> StoredDocument:
     content = document_json(document)
     run_id = save_comparison(store, content, json_text(content).encode(), markdown(document).encode())
-    return replace(document.with_notes([f"Saved as {run_id[:8]}, for reproduce= and extend=."]), run_id=run_id)
+    return replace(
+        document.with_notes([f"Saved as {store.short_name(run_id)}, for reproduce= and extend=."]), run_id=run_id
+    )

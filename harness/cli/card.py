@@ -33,4 +33,4 @@ def run(sweep: list[Job]) -> None:
     print(card)
     print(f"Wrote {', '.join(map(str, paths))}.")
     if config.save:
-        print(f"Logged as run {log_card(workspace.store, card)[:8]}.")
+        print(f"Logged as run {workspace.store.short_name(log_card(workspace.store, card))}.")

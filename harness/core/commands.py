@@ -9,7 +9,9 @@ from harness.core.source import DataSource
 from harness.core.specs import TEXT_SETTINGS, AttackSpec, Protocol, Spec, Training
 
 
-def commands_for(specs: Iterable[Spec], *, store: str | None = None, data_dir: str | None = None) -> list[str]:
+def commands_for(
+    specs: Iterable[Spec], *, store: str | None = None, experiment: str | None = None, data_dir: str | None = None
+) -> list[str]:
     """For specs of named models. Those that differ only in the name share one sweep."""
     names_by_words: dict[tuple[str, ...], list[str]] = {}
     for spec in specs:
@@ -18,7 +20,7 @@ def commands_for(specs: Iterable[Spec], *, store: str | None = None, data_dir: s
         name = text_argument(spec.model.name)
         if name not in names:
             names.append(name)
-    tail = _text_words(store=store, data_dir=data_dir)
+    tail = _text_words(store=store, mlflow_experiment=experiment, data_dir=data_dir)
     commands = []
     for (command, *words), names in names_by_words.items():
         sweep = ["-m"] if len(names) > 1 else []
@@ -26,7 +28,7 @@ def commands_for(specs: Iterable[Spec], *, store: str | None = None, data_dir: s
     return commands
 
 
-def python_call(spec: Spec, store: str | None = None) -> str:
+def python_call(spec: Spec, store: str | None = None, experiment: str | None = None) -> str:
     """For a model or data that only Python has. The dots stand for those."""
     attack, protocol = spec.attack, spec.protocol
     assert attack is not None
@@ -40,13 +42,23 @@ def python_call(spec: Spec, store: str | None = None) -> str:
         arguments["protocol_seed"] = protocol.seed
     if store:
         arguments["store"] = store
+    if experiment:
+        arguments["mlflow_experiment"] = experiment
     return f"harness.evaluate(..., {', '.join(f'{key}={value!r}' for key, value in arguments.items())})"
 
 
-def audit_command(name: str, store: str | None) -> str:
+def audit_command(name: str, store: str | None, experiment: str | None) -> str:
     """The command that runs the usual audit on a stored model."""
     words = ["experiment=audit", *_protocol_words(Protocol(repeats=1))]
-    return shlex.join(["harness", "evaluate", *_text_words(name=name), *words, *_text_words(store=store)])
+    return shlex.join(
+        [
+            "harness",
+            "evaluate",
+            *_text_words(name=name),
+            *words,
+            *_text_words(store=store, mlflow_experiment=experiment),
+        ]
+    )
 
 
 def card_command(name: str, dataset: str | None, baseline: str | None) -> str:

@@ -113,6 +113,11 @@ class Store(ABC):
         name = self.experiment_name(self.experiment_of(run_id))
         return None if name == self.location.experiment else name
 
+    def short_name(self, run_id: str) -> str:
+        """The run for a message, with its experiment if that is not the one that runs are written to."""
+        experiment = self.other_experiment_of(run_id)
+        return f"{run_id[:8]} in the experiment '{experiment}'" if experiment else run_id[:8]
+
     def require(self) -> None:
         if not self.exists:
             raise HarnessError(

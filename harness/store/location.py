@@ -34,6 +34,11 @@ class Location:
     experiment: str = DEFAULT_EXPERIMENT
 
     @property
+    def typed_experiment(self) -> str | None:
+        """For the commands that messages suggest. None for the default."""
+        return None if self.experiment == _default_experiment() else self.experiment
+
+    @property
     def artifacts(self) -> Path | None:
         return self.database.parent / ARTIFACTS if self.database else None
 
@@ -127,7 +132,7 @@ def locate(store: str | os.PathLike[str] | None, experiment: str | None = None) 
     """Where a folder or a tracking URI points. Without either, MLFLOW_TRACKING_URI or the default folder counts."""
     typed = None if store is None else os.fspath(store)
     text = typed or os.environ.get("MLFLOW_TRACKING_URI") or DEFAULT_FOLDER
-    experiment = experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME") or DEFAULT_EXPERIMENT
+    experiment = experiment or _default_experiment()
     if text.startswith("sqlite:///"):
         path = Path(unquote(text.removeprefix("sqlite:///").partition("?")[0]) or DATABASE)
     elif text.startswith("file:"):
@@ -152,6 +157,10 @@ def without_credentials(text: str) -> str:
     """Hide the user, password and query of every URI in `text`."""
     text = re.sub(r"://[^\s]*@", "://***@", text)
     return re.sub(r"(://[^\s?]*)\?\S+", r"\1?***", text)
+
+
+def _default_experiment() -> str:
+    return os.environ.get("MLFLOW_EXPERIMENT_NAME") or DEFAULT_EXPERIMENT
 
 
 def _local_path(uri: str) -> Path | None:

@@ -61,6 +61,17 @@ def test_commands_write_to_the_chosen_experiment_and_read_all(blank, monkeypatch
     assert "'team's a', 'team's b'. New runs go to 'next'." in run("list", "mlflow_experiment=next").ok().out
 
 
+def test_advice_keeps_the_experiment_and_a_comparison_saved_elsewhere_is_named(blank):
+    plant_attack(blank, plant_model(blank, "a"), first(100))
+    run("aggregate").ok()
+    assert "in the experiment 'harness'" in run("aggregate", "mlflow_experiment=ours").ok().out
+    plant_model(blank, "b")
+    assert "mlflow_experiment=ours" in run("list", "mlflow_experiment=ours").ok().out
+    assert "mlflow_experiment" not in run("list").ok().out
+    with pytest.raises(HarnessError, match="mlflow_experiment=ours"):
+        harness.compare(mlflow_experiment="ours")
+
+
 def test_a_run_is_reused_from_another_experiment_and_that_is_said(blank):
     notes = evaluate(store="mlruns", mlflow_experiment="a").notes
     (note,) = set(evaluate(store="mlruns", mlflow_experiment="b").notes) - set(notes)

@@ -72,6 +72,10 @@ class Domain(ABC):
     def open(self, source: DataSource, data_dir: str | None) -> Dataset:
         """The named dataset or the user's files, without any corruption that `source` asks for."""
 
+    def class_names(self, source: DataSource) -> tuple[str, ...]:
+        """Those of a named dataset, without opening it. They are for showing: no model is checked against them."""
+        return ()
+
     @abstractmethod
     def corrupted(self, clean: Dataset, source: DataSource) -> Dataset:
         """`clean` with the corruption that `source` asks for."""

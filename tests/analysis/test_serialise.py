@@ -43,7 +43,7 @@ def test_the_published_keys_keep_their_order(comparison):
     report = comparison.to_dict()
     assert [key for key in report if key in published] == published
     figures = [f"{name}_accuracy{end}" for name in ("clean", "robust") for end in ("", "_bounds", "_interval")]
-    assert list(report["classes"][0]) == ["model", "attack", "class", "samples", *figures]
+    assert list(report["classes"][0]) == ["model", "attack", "class", "class_name", "samples", *figures]
 
 
 def test_the_file_holds_what_python_gets_and_no_budget_is_null(comparison):

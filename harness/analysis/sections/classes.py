@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Self
 
+from harness.analysis.class_names import known_class_names
 from harness.analysis.display import Placement, Table
 from harness.analysis.document import StoredDocument
 from harness.analysis.estimates import Estimate, mean_estimate
@@ -17,6 +18,8 @@ class ClassRow:
     model: str
     attack: str
     label: Annotated[int, JsonKey("class")]
+    # The label as text, where classes have only numbers.
+    class_name: str
     samples: int
     clean_accuracy: Estimate
     robust_accuracy: Estimate
@@ -29,6 +32,7 @@ class ClassSection(Section):
     @classmethod
     def compute(cls, inputs: SectionInputs) -> Self:
         accuracy = inputs.accuracy
+        class_names = known_class_names(inputs.evidence)
         rows = []
         for column in inputs.evidence.columns:
             held = accuracy.held(column, column.choice.budget)
@@ -36,7 +40,8 @@ class ClassSection(Section):
                 for label, members in zip(accuracy.classes, accuracy.class_members, strict=True):
                     clean = mean_estimate(accuracy.clean[index, members])
                     robust = mean_estimate(held[index, members])
-                    rows.append(ClassRow(name, column.choice.label, label, int(members.sum()), clean, robust))
+                    called = class_name(class_names, label)
+                    rows.append(ClassRow(name, column.choice.label, label, called, int(members.sum()), clean, robust))
         return cls(rows)
 
     def tables(self, document: StoredDocument) -> list[Table]:
@@ -44,7 +49,6 @@ class ClassSection(Section):
         for row in self.classes:
             cells.setdefault((row.attack, row.model), []).append(value_text(row.robust_accuracy))
         rows = [[document.attack_by_label[attack].heading, model, *values] for (attack, model), values in cells.items()]
-        sizes = {row.label: row.samples for row in self.classes}
-        header = ["attack", "model"]
-        header += [f"{class_name(document.class_names, label)} (n={size})" for label, size in sizes.items()]
+        headings = {row.label: f"{row.class_name} (n={row.samples})" for row in self.classes}
+        header = ["attack", "model", *headings.values()]
         return [Table("Per class", header, rows, "Robust accuracy in %.", text_columns=2, placement=Placement.DETAIL)]

@@ -15,6 +15,7 @@ from harness.core.examples import Example
 from harness.core.origin import Interface
 from harness.core.source import FILE, DataSource
 from harness.domains.image import corruptions
+from harness.domains.image.data.named_classes import NAMED_CLASSES
 from harness.domains.image.dataset import OwnImages
 from harness.domains.image.follow_ups import BLACK_BOX_ATTACKS, FOLLOW_UPS
 from harness.domains.image.threats import image_threat
@@ -68,6 +69,9 @@ class Images(Domain):
         from harness.domains.image.data.named import open_dataset
 
         return open_dataset(source.name, data_dir)
+
+    def class_names(self, source: DataSource) -> tuple[str, ...]:
+        return NAMED_CLASSES.get(source.name, ())
 
     def corrupted(self, clean: Dataset, source: DataSource) -> Dataset:
         from harness.domains.image.corruptions.splits import corrupted_dataset

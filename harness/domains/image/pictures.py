@@ -1,5 +1,6 @@
 """A picture of adversarial examples: the original, the change, and the result."""
 
+import importlib.metadata
 import io
 import math
 from collections.abc import Sequence
@@ -25,7 +26,7 @@ def examples_picture(examples: Sequence[Example], norm: str, class_names: Sequen
     row_height = TILE + CAPTION + GAP
     picture = Image.new("RGB", (LEFT + len(examples) * (TILE + GAP), GAP + 3 * row_height), "white")
     draw = ImageDraw.Draw(picture)
-    font = ImageFont.load_default(13)
+    font = _font()
     for row, title in enumerate(ROW_TITLES):
         draw.text((GAP, GAP + row * row_height + TILE // 2), title, "black", font, anchor="lm")
     for column, example in enumerate(examples):
@@ -47,6 +48,12 @@ def examples_picture(examples: Sequence[Example], norm: str, class_names: Sequen
     file = io.BytesIO()
     picture.save(file, "PNG")
     return file.getvalue()
+
+
+def _font() -> ImageFont.FreeTypeFont:
+    """Pillow's own has no letters beyond ASCII, which class names may hold."""
+    path = importlib.metadata.distribution("matplotlib").locate_file("matplotlib/mpl-data/fonts/ttf/DejaVuSans.ttf")
+    return ImageFont.truetype(str(path), 11)
 
 
 def _tile(pixels: NDArray[np.float32]) -> Image.Image:

@@ -13,7 +13,7 @@ from harness.attacks.threat import Threat
 from harness.core.behaviour import Access, Behaviour
 from harness.core.budgets import Measure
 from harness.core.dataset import Dataset, Split
-from harness.core.examples import Example
+from harness.core.examples import Example, Gallery
 from harness.core.origin import Interface
 from harness.core.source import DataSource
 
@@ -62,6 +62,8 @@ class Domain(ABC):
     black_box_attacks: ClassVar[Mapping[Access, Sequence[str]]]
     follow_ups: ClassVar[Mapping[Purpose, Sequence[FollowUp]]]
     corruptions: ClassVar[Corruptions]
+    # Of the file that `examples_file` makes.
+    examples_suffix: ClassVar[str]
 
     @property
     @abstractmethod
@@ -111,3 +113,17 @@ class Domain(ABC):
     @abstractmethod
     def picture(self, examples: Sequence[Example], norm: str, class_names: Sequence[str]) -> bytes:
         """Adversarial examples beside their originals, as a PNG."""
+
+    @abstractmethod
+    def gallery(self, galleries: Sequence[Gallery], class_names: Sequence[str]) -> bytes:
+        """Several sets of examples under their titles, as one PNG."""
+
+    @abstractmethod
+    def examples_file(self, dataset: Dataset, examples: Sequence[Example], texts: Mapping[str, Sequence[str]]) -> bytes:
+        """A file with each example's `sample_id`, `label`, `prediction`, `distance`, `clean` and `adversarial`.
+
+        Args:
+            dataset: The data that was attacked.
+            examples: There may be none.
+            texts: More columns, with a text per example.
+        """

@@ -22,6 +22,7 @@ COMMANDS = {
     "aggregate": "Compare stored models: success rates, R and whether the ranking is real.",
     "gate": "Pass or fail a candidate model against a baseline.",
     "card": "Write one model's robustness card, from its stored runs.",
+    "export": "Write every adversarial example of a stored model, verified again.",
     "copy": "Merge runs from one store into another, without duplicates.",
     "list": "Show the stored models, what each can answer, and what is missing.",
     "ui": "Open the store in the MLflow UI.",

@@ -1,7 +1,7 @@
 """A few verified adversarial inputs, kept as floats so that they still fool the model when reloaded."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -22,6 +22,16 @@ class Example:
     distance: float
     clean: NDArray[np.float32]
     adversarial: NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Gallery:
+    """Examples that are shown together."""
+
+    title: str
+    examples: Sequence[Example]
+    # What their distances are measured in. None for clean errors, where nothing was changed.
+    norm: str | None = None
 
 
 def first_examples(examples: Iterable[Example]) -> list[Example]:

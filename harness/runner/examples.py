@@ -26,6 +26,8 @@ class ExampleSpool:
     def __init__(self, request: Request) -> None:
         self._eps = request.eps
         self._minimises = request.attack.traits.minimises
+        # The ids of the samples on which it has seen a success.
+        self.broken: set[int] = set()
         self._offsets: dict[int, int] = {}
         self._file = tempfile.SpooledTemporaryFile(BYTES_IN_MEMORY)  # noqa: SIM115 (closed with this object)
         weakref.finalize(self, self._file.close)
@@ -35,6 +37,7 @@ class ExampleSpool:
         if budget != self._eps and not self._minimises:
             return
         succeeded = (trials["status"] > Status.CLEAN_ERROR) & within(trials["distance"], self._eps)
+        self.broken.update(batch.sample_ids[succeeded].tolist())
         # A full disk must not cost the evaluation. What is missing is then computed again on request.
         with suppress(OSError):
             for row in np.flatnonzero(succeeded).tolist():

@@ -1,6 +1,6 @@
 """The domain of images. torch and Pillow are imported on use, since comparisons need no torch and arrays no Pillow."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,12 +11,13 @@ from harness.attacks.threat import Threat
 from harness.core.behaviour import Behaviour
 from harness.core.budgets import Measure
 from harness.core.dataset import Dataset, Split
-from harness.core.examples import Example
+from harness.core.examples import Example, Gallery
 from harness.core.origin import Interface
 from harness.core.source import FILE, DataSource
 from harness.domains.image import corruptions
 from harness.domains.image.data.named_classes import NAMED_CLASSES
 from harness.domains.image.dataset import OwnImages
+from harness.domains.image.examples_file import examples_npz
 from harness.domains.image.follow_ups import BLACK_BOX_ATTACKS, FOLLOW_UPS
 from harness.domains.image.threats import image_threat
 
@@ -54,6 +55,7 @@ class Images(Domain):
     black_box_attacks = BLACK_BOX_ATTACKS
     follow_ups = FOLLOW_UPS
     corruptions = COMMON_CORRUPTIONS
+    examples_suffix = ".npz"
 
     @property
     def adapter(self) -> "Adapter":
@@ -114,6 +116,14 @@ class Images(Domain):
         from harness.domains.image.pictures import examples_picture
 
         return examples_picture(examples, norm, class_names)
+
+    def gallery(self, galleries: Sequence[Gallery], class_names: Sequence[str]) -> bytes:
+        from harness.domains.image.pictures import gallery_picture
+
+        return gallery_picture(galleries, class_names)
+
+    def examples_file(self, dataset: Dataset, examples: Sequence[Example], texts: Mapping[str, Sequence[str]]) -> bytes:
+        return examples_npz(dataset.shape, examples, texts)
 
 
 IMAGES = Images()

@@ -1,4 +1,4 @@
-"""A picture of adversarial examples: the original, the change, and the result."""
+"""Pictures of adversarial examples: the original, the change, and the result."""
 
 import importlib.metadata
 import io
@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from harness.core.budgets import NORM_NAMES
 from harness.core.dataset import class_name
-from harness.core.examples import Example
+from harness.core.examples import Example, Gallery
 
 # In pixels: the side of a tile, the space between tiles, a caption's height, and the width of the row titles.
 TILE = 112
@@ -19,41 +19,90 @@ GAP = 8
 CAPTION = 20
 LEFT = 84
 ROW_TITLES = ("original", "change\n(stretched)", "adversarial")
+EXAMPLES_ACROSS = 8
 
 
 def examples_picture(examples: Sequence[Example], norm: str, class_names: Sequence[str] = ()) -> bytes:
     """A PNG with one column per example."""
-    row_height = TILE + CAPTION + GAP
-    picture = Image.new("RGB", (LEFT + len(examples) * (TILE + GAP), GAP + 3 * row_height), "white")
+    return _png(_strip(examples, norm, class_names))
+
+
+def gallery_picture(galleries: Sequence[Gallery], class_names: Sequence[str]) -> bytes:
+    """A PNG with each gallery under its title."""
+    parts = []
+    for gallery in galleries:
+        parts.append(_heading(gallery.title))
+        for start in range(0, len(gallery.examples), EXAMPLES_ACROSS):
+            parts.append(_strip(gallery.examples[start : start + EXAMPLES_ACROSS], gallery.norm, class_names))
+    picture = Image.new("RGB", (max(part.width for part in parts), sum(part.height for part in parts)), "white")
+    top = 0
+    for part in parts:
+        picture.paste(part, (0, top))
+        top += part.height
+    return _png(picture)
+
+
+def _heading(title: str) -> Image.Image:
+    font = _font(14)
+    title = " ".join(title.split())
+    heading = Image.new("RGB", (math.ceil(font.getlength(title)) + 2 * GAP, CAPTION + GAP), "white")
+    ImageDraw.Draw(heading).text((GAP, GAP), title, "black", font)
+    return heading
+
+
+def _strip(examples: Sequence[Example], norm: str | None, class_names: Sequence[str]) -> Image.Image:
+    """One column per example. Without a norm they are clean errors, which have only the original."""
+    titles = ROW_TITLES if norm else ROW_TITLES[:1]
+    row_height = TILE + GAP + (CAPTION if norm else 2 * CAPTION)
+    picture = Image.new("RGB", (LEFT + len(examples) * (TILE + GAP), GAP + len(titles) * row_height), "white")
     draw = ImageDraw.Draw(picture)
-    font = _font()
-    for row, title in enumerate(ROW_TITLES):
+    font = _font(11)
+    for row, title in enumerate(titles):
         draw.text((GAP, GAP + row * row_height + TILE // 2), title, "black", font, anchor="lm")
     for column, example in enumerate(examples):
-        change = example.adversarial - example.clean
-        label = class_name(class_names, example.label) if class_names else f"class {example.label}"
-        cells = (
-            (example.clean, f"#{example.sample_id}: {label}"),
-            (0.5 + change / (2 * np.abs(change).max(initial=1e-12)), f"{NORM_NAMES[norm]} {example.distance:.3g}"),
-            (example.adversarial, f"seen as {class_name(class_names, example.prediction)}"),
-        )
-        for row, (pixels, caption) in enumerate(cells):
+        for row, (pixels, captions) in enumerate(_cells(example, norm, class_names)):
             left = LEFT + column * (TILE + GAP)
             top = GAP + row * row_height
             picture.paste(_tile(pixels), (left, top))
-            caption = " ".join(caption.split())
-            while draw.textlength(caption, font) > TILE + GAP // 2:
-                caption = caption[:-4] + "..."
-            draw.text((left + TILE // 2, top + TILE + 3), caption, "black", font, anchor="ma")
+            text = "\n".join(_shortened(caption, font) for caption in captions)
+            draw.text((left + TILE // 2, top + TILE + 3), text, "black", font, anchor="ma", align="center")
+    return picture
+
+
+def _cells(
+    example: Example, norm: str | None, class_names: Sequence[str]
+) -> list[tuple[NDArray[np.float32], list[str]]]:
+    """From the top of its column, each image with the lines of its caption."""
+    label = class_name(class_names, example.label) if class_names else f"class {example.label}"
+    original = f"#{example.sample_id}: {label}"
+    result = f"seen as {class_name(class_names, example.prediction)}"
+    if not norm:
+        return [(example.clean, [original, result])]
+    change = example.adversarial - example.clean
+    return [
+        (example.clean, [original]),
+        (0.5 + change / (2 * np.abs(change).max(initial=1e-12)), [f"{NORM_NAMES[norm]} {example.distance:.3g}"]),
+        (example.adversarial, [result]),
+    ]
+
+
+def _shortened(caption: str, font: ImageFont.FreeTypeFont) -> str:
+    caption = " ".join(caption.split())
+    while font.getlength(caption) > TILE + GAP // 2:
+        caption = caption[:-4] + "..."
+    return caption
+
+
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    """Pillow's own has no letters beyond ASCII, which class names may hold."""
+    path = importlib.metadata.distribution("matplotlib").locate_file("matplotlib/mpl-data/fonts/ttf/DejaVuSans.ttf")
+    return ImageFont.truetype(str(path), size)
+
+
+def _png(picture: Image.Image) -> bytes:
     file = io.BytesIO()
     picture.save(file, "PNG")
     return file.getvalue()
-
-
-def _font() -> ImageFont.FreeTypeFont:
-    """Pillow's own has no letters beyond ASCII, which class names may hold."""
-    path = importlib.metadata.distribution("matplotlib").locate_file("matplotlib/mpl-data/fonts/ttf/DejaVuSans.ttf")
-    return ImageFont.truetype(str(path), 11)
 
 
 def _tile(pixels: NDArray[np.float32]) -> Image.Image:

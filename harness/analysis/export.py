@@ -1,0 +1,47 @@
+"""Which of one model's samples an export is about."""
+
+from harness.analysis.evidence import Column, Evidence, Scope
+from harness.analysis.gathering import gather
+from harness.analysis.selection import Catalogue
+from harness.core.errors import HarnessError
+from harness.core.fields import Settings
+from harness.core.outcomes import Status
+
+
+class ExportRequest(Settings):
+    # A stored model, by name, run id or a glob that matches one.
+    name: str
+    # Empty stands for every attack that has run on it.
+    attacks: tuple[str, ...] = ()
+    dataset: str | None = None
+    protocol: Scope = Scope()
+
+    def evidence(self, catalogue: Catalogue) -> Evidence:
+        evidence = gather(catalogue, [catalogue.one_model(self.name)], self.attacks, self.protocol, self.dataset)
+        require_attacks(evidence)
+        return evidence
+
+
+def require_attacks(evidence: Evidence) -> None:
+    if not evidence.columns:
+        raise HarnessError(
+            f"No attack has run on {' or '.join(evidence.names)}. "
+            f"Add one, as in attacks={evidence.domain.first_attack} fill=true."
+        )
+
+
+class Attacked:
+    """What one attack did to the first `limit` samples of the order, or with None to all that it ran on."""
+
+    def __init__(self, column: Column, limit: int | None) -> None:
+        (outcomes,) = column.outcomes
+        (covered,) = column.covered(column.choice.budget)
+        self.samples = min(covered, limit or covered)
+        status = outcomes.status(column.choice.budget, column.repeats_wanted)[:, : self.samples]
+        broken = (status == Status.BROKEN).any(0)
+        unanswered = outcomes.unanswered[: self.samples]
+        # The ids, ascending.
+        self.broken: list[int] = sorted(outcomes.samples["id"][: self.samples][broken].tolist())
+        self.clean_errors = int(((status[0] == Status.CLEAN_ERROR) & ~unanswered).sum())
+        self.unknown = int((((status == Status.FAILED).any(0) & ~broken) | unanswered).sum())
+        self.held = self.samples - len(self.broken) - self.clean_errors - self.unknown

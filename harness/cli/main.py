@@ -23,6 +23,7 @@ COMMANDS = {
     "gate": "Pass or fail a candidate model against a baseline.",
     "card": "Write one model's robustness card, from its stored runs.",
     "export": "Write every adversarial example of a stored model, verified again.",
+    "diff": "Show the samples that break one model and not the other.",
     "copy": "Merge runs from one store into another, without duplicates.",
     "list": "Show the stored models, what each can answer, and what is missing.",
     "ui": "Open the store in the MLflow UI.",

@@ -1,0 +1,208 @@
+"""The samples on which one of two models fails and the other does not."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from harness.analysis.class_names import known_class_names
+from harness.analysis.document import WarningRow
+from harness.analysis.evidence import Column, Evidence, Scope
+from harness.analysis.export import require_attacks
+from harness.analysis.gathering import gather
+from harness.analysis.notes import notes_on_bounds, warning_rows
+from harness.analysis.selection import Catalogue
+from harness.analysis.subsets import narrowed, notes_on_few_samples
+from harness.core.dataset import class_name
+from harness.core.errors import HarnessError
+from harness.core.fields import Settings
+from harness.core.outcomes import Records, Status
+
+Side = Literal["baseline", "candidate"]
+SIDES: tuple[Side, Side] = ("baseline", "candidate")
+
+
+class DiffRequest(Settings):
+    # Stored models, each by name, run id or a glob that matches one.
+    baseline: str
+    candidate: str
+    # Empty stands for every attack that has run on either model.
+    attacks: tuple[str, ...] = ()
+    dataset: str | None = None
+    protocol: Scope = Scope()
+
+    def evidence(self, catalogue: Catalogue) -> Evidence:
+        """It holds the baseline, then the candidate."""
+        baseline, candidate = catalogue.one_model(self.baseline), catalogue.one_model(self.candidate)
+        if baseline.hash == candidate.hash:
+            raise HarnessError(
+                f"{baseline.name} and {candidate.name} are the same model, so no sample differs. "
+                "Name another; `harness list` shows them all."
+            )
+        evidence = gather(catalogue, [baseline, candidate], self.attacks, self.protocol, self.dataset)
+        require_attacks(evidence)
+        return evidence
+
+
+@dataclass(frozen=True)
+class SampleRow:
+    """A sample that one model fails on. All that follows `fails` is about that model."""
+
+    sample_id: int
+    path: str | None
+    label: int
+    label_name: str
+    # None for a clean error.
+    attack: str | None
+    fails: Side
+    outcome: Literal["broken", "clean_error"]
+    # Of the first repeat that broke it.
+    prediction: int
+    prediction_name: str
+    distance: float | None
+    repeats_broken: int | None
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Each of the samples is in exactly one of the other counts."""
+
+    # None for clean predictions.
+    attack: str | None
+    samples: int
+    repeats: int | None
+    only_candidate: int
+    only_baseline: int
+    both: int
+    neither: int
+    # Under an attack: samples that one model or both get wrong without it.
+    clean_errors: int
+    unknown: int
+    unknown_ids: list[int]
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The samples that one model alone fails on, in the order in which they were attacked."""
+
+    fails: Side
+    model: str
+    # None for clean errors.
+    column: Column | None
+    rows: list[SampleRow]
+
+    @property
+    def title(self) -> str:
+        what = f"{self.column.choice.selector} breaks" if self.column else "Clean errors of"
+        return f"{what} only the {self.fails}, {self.model}"
+
+
+@dataclass(frozen=True)
+class DiffDocument:
+    baseline: str
+    candidate: str
+    dataset: str
+    class_names: list[str]
+    counts: list[Counts]
+    listings: list[Listing]
+    warnings: list[WarningRow]
+    notes: list[str]
+
+    @property
+    def rows(self) -> list[SampleRow]:
+        return [row for listing in self.listings for row in listing.rows]
+
+
+def diff_document(evidence: Evidence) -> DiffDocument:
+    parts = [_Part(narrowed(evidence, [column])) for column in evidence.columns] + [_Part(narrowed(evidence, []))]
+    notes = [note for part in parts for note in notes_on_bounds(part.evidence)]
+    baseline, candidate = evidence.names
+    return DiffDocument(
+        baseline=baseline,
+        candidate=candidate,
+        dataset=evidence.data.name,
+        class_names=known_class_names(evidence),
+        counts=[part.counts() for part in parts],
+        listings=[listing for part in parts for side in reversed(SIDES) if (listing := part.listing(side)).rows],
+        warnings=warning_rows(evidence),
+        notes=[*dict.fromkeys(notes), *notes_on_few_samples(evidence), *evidence.notes, *evidence.damage_notes],
+    )
+
+
+class _Part:
+    """Both models under the one attack of `evidence`, or without an attack if it has none."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence = evidence
+        self._column = next(iter(evidence.columns), None)
+        self._attack = self._column.choice.selector if self._column else None
+        self._repeats = evidence.repeats[self._column] if self._column else None
+        self._samples = evidence.samples[: evidence.prefix]
+        # These are shaped (model, position).
+        correct = evidence.correct[:, : evidence.prefix]
+        wrong = ~correct & ~evidence.unanswered[:, : evidence.prefix]
+        if self._column and self._repeats:
+            self._status = self._column.status(self._column.choice.budget, self._repeats, evidence.prefix)
+            self._fails = (self._status == Status.BROKEN).any(1) & correct
+            self._holds = (self._status == Status.HELD).all(1) & correct
+            self._clean_errors = wrong.any(0)
+        else:
+            self._fails = wrong
+            self._holds = correct
+            self._clean_errors = np.zeros(evidence.prefix, bool)
+
+    def counts(self) -> Counts:
+        unknown = ~(self._fails | self._holds).all(0) & ~self._clean_errors
+        return Counts(
+            attack=self._attack,
+            samples=len(self._samples),
+            repeats=self._repeats,
+            only_candidate=int(self._only("candidate").sum()),
+            only_baseline=int(self._only("baseline").sum()),
+            both=int(self._fails.all(0).sum()),
+            neither=int(self._holds.all(0).sum()),
+            clean_errors=int(self._clean_errors.sum()),
+            unknown=int(unknown.sum()),
+            unknown_ids=self._samples["id"][unknown].tolist(),
+        )
+
+    def listing(self, side: Side) -> Listing:
+        index = SIDES.index(side)
+        names = known_class_names(self.evidence)
+        paths = self.evidence.sample_table["paths"]
+        failures = self._failures(index)
+        rows = []
+        for position in np.flatnonzero(self._only(side)).tolist():
+            label = int(self._samples["label"][position])
+            prediction = int(failures["prediction"][position])
+            rows.append(
+                SampleRow(
+                    sample_id=int(self._samples["id"][position]),
+                    path=paths[position] if paths else None,
+                    label=label,
+                    label_name=class_name(names, label),
+                    attack=self._attack,
+                    fails=side,
+                    outcome="broken" if self._column else "clean_error",
+                    prediction=prediction,
+                    prediction_name=class_name(names, prediction),
+                    distance=float(f"{failures['distance'][position]:.6g}") if self._column else None,
+                    repeats_broken=int((self._status[index, :, position] == Status.BROKEN).sum())
+                    if self._column
+                    else None,
+                )
+            )
+        return Listing(side, self.evidence.names[index], self._column, rows)
+
+    def _only(self, side: Side) -> NDArray[np.bool_]:
+        index = SIDES.index(side)
+        return self._fails[index] & self._holds[1 - index]
+
+    def _failures(self, index: int) -> Records:
+        """Per position, the model's first broken trial, or without an attack its clean prediction."""
+        if not (self._column and self._repeats):
+            return self.evidence.clean[index]
+        trials = self._column.outcomes[index].stored(self._column.choice.budget, self._repeats)
+        first = (self._status[index] == Status.BROKEN).argmax(0)
+        return trials[first, np.arange(len(first))]

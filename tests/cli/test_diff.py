@@ -1,0 +1,93 @@
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests.planted import first, plant_attack, plant_model
+from tests.support import aggregate, run
+
+SIZE = 200
+# The id of the sample at each position of the order.
+IDS = np.arange(SIZE)[::-1]
+
+
+def diff(*arguments):
+    ran = run("diff", "baseline=old", "candidate=new", *arguments, "out=diff.json").ok()
+    return json.loads(Path("diff.json").read_text(encoding="utf-8")), ran.out
+
+
+def test_every_sample_is_sorted_as_a_loop_over_its_tries_sorts_it(blank):
+    generator = np.random.default_rng(0)
+    states = {}
+    for name in ("old", "new"):
+        broken, failed = generator.random((2, 2, SIZE)) < [[[0.25]], [[0.1]]]
+        correct, unanswered = generator.random((2, SIZE)) < [[0.8], [0.05]]
+        plant_attack(blank, plant_model(blank, name), broken, failed=failed, correct=correct, unanswered=unanswered)
+        states[name] = np.select(
+            [unanswered, ~correct, (broken & ~failed).any(0), failed.any(0)], ["nan", "wrong", "broken", "open"], "held"
+        )
+    expected = {"unknown": set(), "clean unknown": set()}
+    for sample_id, old, new in zip(IDS.tolist(), states["old"], states["new"], strict=True):
+        for side, own, other in (("baseline", old, new), ("candidate", new, old)):
+            if (own, other) == ("broken", "held"):
+                expected.setdefault((side, "broken"), set()).add(sample_id)
+            if own == "wrong" and other not in ("wrong", "nan"):
+                expected.setdefault((side, "clean_error"), set()).add(sample_id)
+        if {old, new} & {"nan", "open"} and "wrong" not in (old, new):
+            expected["unknown"].add(sample_id)
+        if "nan" in (old, new):
+            expected["clean unknown"].add(sample_id)
+
+    result, printed = diff()
+    attacked, clean = result["counts"]
+    found = {"unknown": set(attacked["unknown_ids"]), "clean unknown": set(clean["unknown_ids"])}
+    for row in result["samples"]:
+        found.setdefault((row["fails"], row["outcome"]), set()).add(row["sample_id"])
+    assert found == expected and len(found) == 6
+    for counts in (attacked, clean):
+        parts = ("only_candidate", "only_baseline", "both", "neither", "clean_errors", "unknown")
+        assert sum(counts[part] for part in parts) == counts["samples"] == SIZE
+    assert f"breaks only the candidate, new: {len(expected['candidate', 'broken'])} samples" in printed
+
+
+def test_each_attack_keeps_its_samples_and_built_in_classes_have_names(blank):
+    for name, broken in (("old", 5), ("new", 150)):
+        model = plant_model(blank, name, dataset="cifar10")
+        plant_attack(blank, model, first(broken, SIZE))
+        plant_attack(blank, model, first(broken, 20), label="square", test_size=SIZE)
+    result, printed = diff("attacks=[square,fgsm]")
+    counts = [(row["attack"], row["samples"], row["only_candidate"]) for row in result["counts"]]
+    assert counts == [("square@0.1", 20, 15), ("fgsm@0.1", SIZE, 145), (None, SIZE, 0)]
+    names = ["airplane", "automobile", "bird", "cat"]
+    assert {(row["label"], row["label_name"]) for row in result["samples"]} == set(enumerate(names))
+    assert "automobile" in printed
+    compared = aggregate("attacks=fgsm", "slices=class")
+    assert [row["class_name"] for row in compared["classes"][:4]] == names
+    assert {row["slice"] for row in compared["slices"]} == set(names)
+
+
+def test_models_that_agree_give_an_empty_list(blank):
+    for name in ("old", "new"):
+        plant_attack(blank, plant_model(blank, name), first(5, SIZE))
+    run("diff", "baseline=old", "candidate=new", "out=[diff.csv,diff.png,diff.html]").ok()
+    with Path("diff.csv").open() as file:
+        assert len(list(csv.reader(file))) == 1
+    assert np.asarray(Image.open("diff.png")).std() > 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "phrase"),
+    [
+        (("candidate=old",), "the same model"),
+        (("candidate=new", "out=diff.pdf"), ".csv, .json, .png, .html"),
+        (("candidate=new", "pictures=3"), "out=diff.html"),
+        (("candidate=bare",), "fill=true"),
+    ],
+)
+def test_bad_requests_are_refused(blank, arguments, phrase):
+    plant_attack(blank, plant_model(blank, "old"), first(5, SIZE))
+    plant_model(blank, "bare")
+    run("diff", "baseline=old", *arguments).refused(phrase)

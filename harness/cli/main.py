@@ -24,6 +24,7 @@ COMMANDS = {
     "card": "Write one model's robustness card, from its stored runs.",
     "export": "Write every adversarial example of a stored model, verified again.",
     "diff": "Show the samples that break one model and not the other.",
+    "table": "Write the table of a paper: clean and robust accuracy over seeds.",
     "copy": "Merge runs from one store into another, without duplicates.",
     "list": "Show the stored models, what each can answer, and what is missing.",
     "ui": "Open the store in the MLflow UI.",

@@ -11,6 +11,7 @@ from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
 from harness.core.examples import Example
 from harness.core.outcomes import Cause, Status
+from harness.domains.registry import class_names_of
 from harness.runner.recording import Finished
 from harness.stats.intervals import rate_interval
 from harness.store.models import StoredModel
@@ -131,7 +132,7 @@ def result_of(
         attack_failed_rate=summary.failed_rate,
         warnings=warnings,
         notes=[*model.behaviour.notes, *run.notes, *summary.notes, *summary.failure_notes],
-        class_names=dataset.class_names or model.behaviour.class_names,
+        class_names=class_names_of(dataset, model.behaviour),
         outcomes=_outcome_rows(finished),
     )
     # It is no field, so that `asdict`, pickling and copying see only the figures.

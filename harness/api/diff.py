@@ -41,8 +41,7 @@ class Diff:
                 examples, norm = recovered.examples, listing.column.choice.attack.norm
             else:
                 examples, norm = _clean_errors(stored, listing, most), None
-            title = f"{listing.title} ({len(examples)} of {len(listing.rows)} shown)"
-            self._galleries[listing.title] = Gallery(title, examples, norm)
+            self._galleries[listing.title] = Gallery(f"{len(examples)} of {len(listing.rows)} shown", examples, norm)
         self._document = replace(self._document, warnings=warnings)
 
     def write(self, path: str | os.PathLike[str]) -> None:
@@ -58,7 +57,8 @@ class Diff:
             return diff_json(document)
         if suffix == ".png":
             nothing = Gallery(f"{document.baseline} and {document.candidate} are not known to differ on any sample", [])
-            return self._domain.gallery(list(self._galleries.values()) or [nothing], document.class_names)
+            titled = [replace(shown, title=f"{title}: {shown.title}") for title, shown in self._galleries.items()]
+            return self._domain.gallery(titled or [nothing], document.class_names)
         pictures = {
             title: self._domain.gallery([gallery], document.class_names) for title, gallery in self._galleries.items()
         }

@@ -79,7 +79,7 @@ def counts_table(document: DiffDocument) -> Table:
         rows.append([row.attack or "none (clean)", *map(str, failing), clean_errors, str(row.unknown)])
     caption = (
         "How many samples each model fails on. An attack's row sets aside those that either gets wrong without it.\n"
-        "A sample is broken if any repeat broke it. `harness gate` tells whether a difference is beyond noise."
+        "A sample is broken if any repeat broke it. The gate tells whether a difference is beyond noise."
     )
     return Table("Counts", header, rows, caption)
 

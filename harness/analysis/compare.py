@@ -21,11 +21,13 @@ from harness.analysis.evidence import Column, Evidence
 from harness.analysis.groups import group_models
 from harness.analysis.next_attack import usual_attack
 from harness.analysis.notes import evidence_notes, flag_notes, notes_on_bounds, warning_rows
-from harness.analysis.ranking import Rates, differences, in_rank_order, ranked_models, ranking_verdict
+from harness.analysis.ranking import Rates, differences, in_rank_order, ranked_models
 from harness.analysis.rates.table import TypedRates
 from harness.analysis.sections.base import SectionInputs
 from harness.analysis.sections.curves import CurveSection
 from harness.analysis.sections.registry import SECTIONS
+from harness.analysis.standings import Standings, model_standings
+from harness.analysis.verdict import Finding, Supply, group_verdict, model_verdict
 from harness.attacks.domain import Domain
 from harness.attacks.follow_ups import Purpose
 from harness.core.errors import HarnessError
@@ -39,11 +41,12 @@ if TYPE_CHECKING:
 def compare_typed(table: TypedRates, samples: int | None) -> Document:
     """Rank a table of rates. With `samples`, the number that they are out of, it gets intervals."""
     rates = table.for_ranking(samples)
-    models = ranked_models(table.models, rates)
+    standings = model_standings(table.models, rates)
+    models = ranked_models(table.models, rates, standings.order if standings else None)
     return Document(
         dataset=table.source,
         samples=samples,
-        verdict=ranking_verdict(models),
+        finding=model_verdict(models, standings, Supply(samples) if samples else None),
         notes=[*map(Note, table.notes), *flag_notes(rates)],
         attacks=[AttackRow(label=attack.label, flags=attack.flags) for attack in rates],
         models=in_rank_order(models),
@@ -54,13 +57,11 @@ def compare_typed(table: TypedRates, samples: int | None) -> Document:
 def compare_evidence(evidence: Evidence, query: "Query", by: str | None) -> StoredDocument:
     """Rank stored models, and compute every section. `by` is the full key of the setting that groups them."""
     _require_common_samples(evidence)
-    rates = []
-    scores = {}
-    for column in evidence.columns:
-        column_rates, scores[column.choice.label] = _success_rates(evidence, column)
-        rates.append(column_rates)
+    rates = [_success_rates(evidence, column) for column in evidence.columns]
+    standings = model_standings(evidence.names, rates)
+    supply = Supply(len(evidence.common), evidence.common_available)
     accuracy = Accuracy(evidence)
-    models = _model_rows(evidence, rates, accuracy)
+    models = _model_rows(evidence, rates, accuracy, standings)
     corruptions = CorruptionEvidence(evidence, query.baseline)
     inputs = SectionInputs(evidence, query, in_rank_order(models), accuracy, corruptions)
     sections = [section.compute(inputs) for section in SECTIONS]
@@ -73,7 +74,7 @@ def compare_evidence(evidence: Evidence, query: "Query", by: str | None) -> Stor
     document = StoredDocument(
         dataset=evidence.data.name,
         samples=len(evidence.common),
-        verdict=ranking_verdict(models) if rates else _verdict_without_attacks(evidence.domain),
+        finding=model_verdict(models, standings, supply) if rates else _verdict_without_attacks(evidence.domain),
         notes=notes,
         attacks=[_attack_row(evidence, *pair) for pair in zip(evidence.columns, rates, strict=True)],
         models=inputs.ranked,
@@ -97,8 +98,10 @@ def compare_evidence(evidence: Evidence, query: "Query", by: str | None) -> Stor
     )
     if not (by and rates):
         return document
-    grouping = group_models(by, evidence.models, models, scores, document.section(CurveSection).exact_medians())
-    return replace(document.with_notes(grouping.notes), grouping=grouping)
+    grouping = group_models(by, evidence.models, models, rates, document.section(CurveSection).exact_medians())
+    return replace(
+        document.with_notes(grouping.notes), grouping=grouping, finding=group_verdict(models, grouping, supply)
+    )
 
 
 def _require_common_samples(evidence: Evidence) -> None:
@@ -111,7 +114,7 @@ def _require_common_samples(evidence: Evidence) -> None:
         )
 
 
-def _success_rates(evidence: Evidence, column: Column) -> tuple[Rates, Scores]:
+def _success_rates(evidence: Evidence, column: Column) -> Rates:
     """On the common samples: each model's rate, and its score per sample."""
     status = column.status(column.choice.budget, evidence.repeats[column], evidence.reach)[:, :, evidence.common]
     broken = status == Status.BROKEN
@@ -122,12 +125,14 @@ def _success_rates(evidence: Evidence, column: Column) -> tuple[Rates, Scores]:
     success_rate = broken.sum((1, 2)) / tries
     failed_rate = failed.sum((1, 2)) / tries
     rates = Rates.measured(column.choice.label, success_rate, failed_rate, scores, len(evidence.columns))
-    return replace(rates, enters_r=evidence.enters_r(column)), scores
+    return replace(rates, enters_r=evidence.enters_r(column))
 
 
-def _model_rows(evidence: Evidence, rates: list[Rates], accuracy: Accuracy) -> list[StoredModelRow]:
+def _model_rows(
+    evidence: Evidence, rates: list[Rates], accuracy: Accuracy, standings: Standings | None
+) -> list[StoredModelRow]:
     """In the order of the evidence."""
-    ranked = ranked_models(evidence.names, rates)
+    ranked = ranked_models(evidence.names, rates, standings.order if standings else None)
     return [
         StoredModelRow(
             **vars(ranked[index]),
@@ -160,8 +165,8 @@ def _sample_ids(evidence: Evidence) -> list[int] | list[str]:
     return evidence.samples["id"][evidence.common].tolist()
 
 
-def _verdict_without_attacks(domain: Domain) -> str:
+def _verdict_without_attacks(domain: Domain) -> Finding:
     verdict = "No attack has run, so there is no R."
     if corruption := usual_attack(domain, Purpose.CORRUPTION):
         verdict += f" Corruptions enter it when named, as in attacks=[{corruption.example}]."
-    return verdict
+    return Finding(verdict)

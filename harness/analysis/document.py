@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Self, TypeVar
 from harness.analysis.estimates import Estimate
 from harness.analysis.groups import Grouping
 from harness.analysis.ranking import DifferenceRow, Flag, ModelRow
+from harness.analysis.verdict import Finding
 from harness.attacks.domain import Domain
 from harness.core.budgets import threat_name
 from harness.store.attacks import AttackRecord
@@ -103,7 +104,8 @@ class Document:
     dataset: str
     # How many samples the rates are out of, if that is known.
     samples: int | None
-    verdict: str
+    # On the groups if there are any, and else on the models.
+    finding: Finding
     notes: list[Note]
     attacks: Sequence[AttackRow]
     # In rank order.
@@ -111,6 +113,10 @@ class Document:
     differences: list[DifferenceRow]
     grouping: Grouping | None = None
     warnings: Sequence[WarningRow] = ()
+
+    @property
+    def verdict(self) -> str:
+        return self.finding.verdict
 
 
 @dataclass(frozen=True, kw_only=True)

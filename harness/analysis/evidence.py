@@ -159,6 +159,11 @@ class Evidence:
         return np.flatnonzero(self.correct.all(0))[: self.samples_wanted]
 
     @property
+    def common_available(self) -> int:
+        """About how many common samples the whole test split holds."""
+        return round(float(self.correct.all(0).mean()) * self.first_run.test_size)
+
+    @property
     def prefix(self) -> int:
         """How much of the order accuracies are measured on, clean errors included."""
         return min(self.samples_wanted, len(self.samples))

@@ -1,21 +1,28 @@
-"""Groups of models, such as frameworks, judged against the spread of their training seeds."""
+"""Groups of models, such as frameworks: who is in each, and their means."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import combinations
+from dataclasses import dataclass
 
 import numpy as np
 
-from harness.analysis.estimates import Bounded, Interval, bounds_of_difference
-from harness.analysis.ranking import ModelRow, excludes_zero
-from harness.stats.effects import effect_interval
-from harness.stats.figures import Bounds, bounds_text, mean_bounds
-from harness.stats.intervals import Scores, shared_alpha
+from harness.analysis.effects import (
+    EffectRow,
+    Groups,
+    Seeds,
+    effect_rows,
+    group_standings,
+    indices_by_value,
+    with_sentences,
+)
+from harness.analysis.estimates import Bounded, Interval
+from harness.analysis.ranking import ModelRow, Rates
+from harness.analysis.standings import Standings
+from harness.stats.figures import Bounds, mean_bounds
+from harness.stats.looks import ONE_LOOK, Looks
+from harness.stats.ordering import mean_over_attacks
 from harness.store.models import StoredModel
 
 UNSET = "(not set)"
-# The indices of each group's models.
-Groups = dict[str, list[int]]
 # By a model's name and an attack's label.
 Medians = Mapping[tuple[str, str], float]
 
@@ -30,6 +37,9 @@ class GroupRow:
     R_std: float | None
     # The members' intervals hold all at once, so their mean is an interval for the mean.
     R_interval: Interval
+    # Over the group's seeds and the attacks that enter R.
+    mean_success_rate: Bounded
+    possible_ranks: tuple[int, int]
     success_rate: dict[str, float]
     success_rate_bounds: dict[str, Bounds]
     success_rate_std: dict[str, float | None]
@@ -38,79 +48,63 @@ class GroupRow:
 
 
 @dataclass(frozen=True)
-class EffectRow:
-    """The first group's success rate minus the second one's."""
-
-    attack: str
-    first: str
-    second: str
-    effect: Bounded
-    # None where a group has one seed only.
-    interval: Interval | None
-    paired: bool
-    seeds: tuple[int, int]
-    differs: bool
-    sentence: str = ""
-
-
-@dataclass(frozen=True)
 class Grouping:
     # The setting or tag that forms the groups.
     key: str
-    # The most robust first.
+    # In the order of R.
     groups: list[GroupRow]
     effects: list[EffectRow]
-    verdict: str
+    # Of the groups that have several seeds, if there are two.
+    standings: Standings | None
     notes: list[str]
 
 
 def group_models(
-    key: str, models: Sequence[StoredModel], rows: Sequence[ModelRow], scores: Mapping[str, Scores], medians: Medians
+    key: str,
+    models: Sequence[StoredModel],
+    rows: Sequence[ModelRow],
+    attacks: Sequence[Rates],
+    medians: Medians,
+    looks: Looks = ONE_LOOK,
 ) -> Grouping:
-    """Group the models by the setting `key`. `rows` and each attack's `scores` are in the order of `models`."""
-    groups = _indices_by_value([model.settings.get(key, UNSET) for model in models], range(len(models)))
-    group_rows = [_group_row(name, [rows[index] for index in indices], medians) for name, indices in groups.items()]
-    effects = effect_rows(groups, [model.initial_hash for model in models], scores)
+    """Group the models by the setting `key`. `rows` and each attack's rates are in the order of `models`."""
+    groups = indices_by_value([model.settings.get(key, UNSET) for model in models], range(len(models)))
+    starts = [model.initial_hash for model in models]
+    seeds = Seeds(groups, starts)
+    scores = {attack.label: attack.scores for attack in attacks if attack.scores}
+    effects = effect_rows(groups, starts, scores, looks)
+    counted = {attack.label: scores[attack.label] for attack in attacks if attack.enters_r}
+    shares = np.array([[row.P[label] for row in rows] for label in counted])
+    group_shares = {name: shares[:, indices].mean(1) for name, indices in groups.items()}
+    standings = group_standings(seeds, counted, group_shares, effects, looks)
+    means = seeds.averaged(mean_over_attacks(list(counted.values())))
+    ranks = _possible_ranks(groups, standings)
+    group_rows = [
+        _group_row(name, [rows[index] for index in indices], medians, mean_bounds(means[name]), ranks[name])
+        for name, indices in groups.items()
+    ]
     return Grouping(
         key=key,
         groups=sorted(group_rows, key=lambda group: group.R),
-        effects=effects,
-        verdict=_verdict(effects, key),
+        effects=with_sentences(effects, standings.established if standings else ()),
+        standings=standings,
         notes=_notes_on_other_settings(groups, models, key),
     )
 
 
-def effect_rows(groups: Groups, starts: Sequence[str], scores: Mapping[str, Scores]) -> list[EffectRow]:
-    """Every pair of groups under every attack. `starts` identifies each model's initial weights."""
-    alpha = shared_alpha(len(groups), len(scores))
-    # Models that start from the same weights are near twins, and count as one seed.
-    seeds = {name: _indices_by_value(starts, indices) for name, indices in groups.items()}
-    rows = []
-    for label, attack_scores in scores.items():
-        by_seed = {name: _averaged(attack_scores, twins) for name, twins in seeds.items()}
-        for first, second in combinations(groups, 2):
-            paired = seeds[first].keys() == seeds[second].keys()
-            sizes = (len(seeds[first]), len(seeds[second]))
-            interval = None
-            if min(sizes) > 1:
-                interval = effect_interval(by_seed[first], by_seed[second], paired=paired, alpha=alpha)
-            first_rate = mean_bounds(by_seed[first])
-            second_rate = mean_bounds(by_seed[second])
-            effect = Bounded(first_rate[0] - second_rate[0], bounds_of_difference(first_rate, second_rate))
-            differs = interval is not None and excludes_zero(interval)
-            row = EffectRow(label, first, second, effect, interval, paired, sizes, differs)
-            rows.append(replace(row, sentence=_sentence(row)))
-    return rows
+def _possible_ranks(groups: Groups, standings: Standings | None) -> dict[str, tuple[int, int]]:
+    """A group with one seed could have any rank."""
+    ranks = dict.fromkeys(groups, (1, len(groups)))
+    if standings:
+        untested = len(groups) - len(standings.names)
+        for name, (best, worst) in zip(standings.names, standings.order.possible_ranks, strict=True):
+            ranks[name] = (best, worst + untested)
+    return ranks
 
 
-def _indices_by_value(values: Sequence[str], indices: Sequence[int]) -> Groups:
-    groups: Groups = {}
-    for index in indices:
-        groups.setdefault(values[index], []).append(index)
-    return dict(sorted(groups.items()))
-
-
-def _group_row(name: str, members: Sequence[ModelRow], medians: Medians) -> GroupRow:
+def _group_row(
+    name: str, members: Sequence[ModelRow], medians: Medians, mean: Bounds, possible_ranks: tuple[int, int]
+) -> GroupRow:
     labels = list(members[0].success_rate)
     rates = {label: [member.success_rate[label] for member in members] for label in labels}
     distances = {
@@ -125,6 +119,8 @@ def _group_row(name: str, members: Sequence[ModelRow], medians: Medians) -> Grou
         R=float(np.mean(indicators)),
         R_std=_spread(indicators),
         R_interval=_mean_ends([member.R_interval for member in members if member.R_interval]),
+        mean_success_rate=Bounded(mean[0], mean),
+        possible_ranks=possible_ranks,
         success_rate={label: float(np.mean(values)) for label, values in rates.items()},
         success_rate_bounds={
             label: _mean_ends([member.success_bounds(label) for member in members]) for label in labels
@@ -132,22 +128,6 @@ def _group_row(name: str, members: Sequence[ModelRow], medians: Medians) -> Grou
         success_rate_std={label: _spread(values) for label, values in rates.items()},
         median_perturbation={label: float(np.mean(values)) for label, values in distances.items()},
         median_perturbation_std={label: _spread(values) for label, values in distances.items()},
-    )
-
-
-def _verdict(effects: Sequence[EffectRow], key: str) -> str:
-    """Whether `key` matters more than the seed, in a sentence."""
-    if not effects:
-        return f"All these models have the same {key}, so there are no groups to compare."
-    intervals = [effect.interval for effect in effects if effect.interval]
-    if not intervals:
-        return f"One seed per {key} supports no claim about it. Train two or more."
-    if found := sum(effect.differs for effect in effects):
-        return f"By {key}, the groups differ by more than their seeds do in {found} of {len(intervals)} comparisons."
-    widest = 100 * max(abs(end) for interval in intervals for end in interval)
-    return (
-        f"These seeds cannot tell whether the {key} matters: every interval holds zero, "
-        f"and differences of up to {widest:.1f} points remain possible."
     )
 
 
@@ -180,12 +160,6 @@ def _notes_on_other_settings(groups: Groups, models: Sequence[StoredModel], key:
     return notes
 
 
-def _averaged(scores: Scores, groups: Groups) -> Scores:
-    low = np.stack([scores.low[indices].mean(0) for indices in groups.values()])
-    high = np.stack([scores.high[indices].mean(0) for indices in groups.values()])
-    return Scores(low, high)
-
-
 def _mean_ends(ranges: Sequence[tuple[float, float]]) -> tuple[float, float]:
     low, high = np.mean(ranges, axis=0).tolist()
     return low, high
@@ -193,17 +167,3 @@ def _mean_ends(ranges: Sequence[tuple[float, float]]) -> tuple[float, float]:
 
 def _spread(values: Sequence[float]) -> float | None:
     return float(np.std(values, ddof=1)) if len(values) > 1 else None
-
-
-def _sentence(row: EffectRow) -> str:
-    least, most = (100 * end for end in row.effect.bounds)
-    effect = f"{row.attack}: {row.first} minus {row.second} is {bounds_text(least, most, '+.1f')} points"
-    if row.interval is None:
-        return f"{effect}. One seed has no spread, so these seeds cannot tell; train two or more per group."
-    low, high = (100 * end for end in row.interval)
-    design = f"{row.seeds[0]} paired seeds" if row.paired else f"{row.seeds[0]} and {row.seeds[1]} seeds"
-    measured = f"{effect} ({low:+.1f} to {high:+.1f}, {design})."
-    if row.differs:
-        more_robust = row.first if high < 0 else row.second
-        return f"{measured} The groups differ by more than their seeds do: {more_robust} is more robust."
-    return f"{measured} These seeds cannot tell: the true difference may be anywhere in that range."

@@ -69,14 +69,14 @@ def _flag_text(flag: Flag, attack: Rates) -> str:
         case Flag.NOT_IN_R:
             return "its source is one of the compared models, so it is shown but left out of R"
         case Flag.WITHIN_NOISE:
-            return "its spread is within noise, so its share of each R could be anything from 0 to 1"
+            return "taken alone, its spread is within noise, so its share of each R could be anything from 0 to 1"
         case Flag.SATURATED:
             how_often = "nearly always" if attack.success.min() > 0.5 else "hardly ever"
             return f"it is saturated ({how_often} succeeds), so it says little about these models"
         case Flag.ATTACK_FAILED:
             return (
                 "it could not run on some samples. Its rates are shown as bounds, R counts verified "
-                "successes, and ranks assume that the failed tries would have succeeded"
+                "successes, and the rank by R assumes that the failed tries would have succeeded"
             )
 
 

@@ -7,7 +7,7 @@ from typing import Self, TypeVar
 
 import numpy as np
 
-from harness.analysis.estimates import Interval, pairs
+from harness.analysis.estimates import Bounded, Interval, pairs
 from harness.stats.figures import Bounds
 from harness.stats.indicator import indicator, normalised, normalised_range, rank_range
 from harness.stats.intervals import (
@@ -19,6 +19,7 @@ from harness.stats.intervals import (
     shared_alpha,
     unpaired_difference_bounds,
 )
+from harness.stats.ordering import Order
 
 SATURATED_WITHIN = 0.01
 
@@ -38,6 +39,7 @@ class Uncertainty:
     # Upper bounds on rate i − rate j: at 95% each, and at 95% for all pairs and attacks together.
     pairwise: Floats
     simultaneous: Floats
+    samples: int
 
 
 @dataclass(frozen=True)
@@ -49,11 +51,14 @@ class Rates:
     failed: Floats
     uncertainty: Uncertainty | None
     enters_r: bool = True
+    # None for a table of rates, which does not say what happened to each sample.
+    scores: Scores | None = None
 
     @classmethod
     def measured(cls, label: str, success: Floats, failed: Floats, scores: Scores, attacks: int) -> Self:
         simultaneous = difference_bounds(scores, shared_alpha(len(success), attacks))
-        return cls(label, success, failed, Uncertainty(scores.interval(), difference_bounds(scores), simultaneous))
+        uncertainty = Uncertainty(scores.interval(), difference_bounds(scores), simultaneous, scores.low.shape[1])
+        return cls(label, success, failed, uncertainty, scores=scores)
 
     @classmethod
     def typed(cls, label: str, success: Floats, samples: int | None, attacks: int) -> Self:
@@ -64,6 +69,7 @@ class Rates:
             # One pair involves two rates, however many models there are.
             unpaired_difference_bounds(success, samples, ALPHA * len(success) / 2),
             unpaired_difference_bounds(success, samples, ALPHA / attacks),
+            samples,
         )
         return cls(label, success, np.zeros_like(success), uncertainty)
 
@@ -92,6 +98,9 @@ class ModelRow:
     R_if_failures_succeed: float | None
     rank: int
     rank_interval: tuple[int, int] | None
+    # Over the attacks that enter R. It decides the verdict, and the best and worst rank that the verdict allows.
+    mean_success_rate: Bounded | None
+    possible_ranks: tuple[int, int] | None
     P: dict[str, float]
     success_rate: dict[str, float]
     success_rate_interval: dict[str, Interval | None]
@@ -131,8 +140,8 @@ class DifferenceRow:
 Row = TypeVar("Row", bound=ModelRow)
 
 
-def ranked_models(names: Sequence[str], attacks: Sequence[Rates]) -> list[ModelRow]:
-    """One row per model, in the order of `names`."""
+def ranked_models(names: Sequence[str], attacks: Sequence[Rates], order: Order | None = None) -> list[ModelRow]:
+    """One row per model, in the order of `names`. `order` gives their possible ranks."""
     if not attacks:
         return [_unranked(name) for name in names]
     shares = normalised([attack.success for attack in attacks])
@@ -149,6 +158,7 @@ def ranked_models(names: Sequence[str], attacks: Sequence[Rates]) -> list[ModelR
         low, high = np.sum(ranges, axis=0)
         intervals = pairs(low, high)
         rank_intervals = list(zip(*rank_range(low, high), strict=True))
+    possible_ranks = order.possible_ranks if order else [None] * len(names)
     return [
         ModelRow(
             name=name,
@@ -157,6 +167,8 @@ def ranked_models(names: Sequence[str], attacks: Sequence[Rates]) -> list[ModelR
             R_if_failures_succeed=float(pessimistic[index]),
             rank=int(ranks[index]),
             rank_interval=rank_intervals[index],
+            mean_success_rate=_mean_success(counted, index),
+            possible_ranks=possible_ranks[index],
             P={attack.label: float(share[index]) for attack, share in zip(attacks, shares, strict=True)},
             success_rate={attack.label: float(attack.success[index]) for attack in attacks},
             success_rate_interval={attack.label: _success_interval(attack, index) for attack in attacks},
@@ -192,30 +204,10 @@ def excludes_zero(interval: Interval) -> bool:
     return interval[0] > 0 or interval[1] < 0
 
 
-def ranking_verdict(rows: Sequence[ModelRow]) -> str:
-    """Whether the ranking is real, in a sentence."""
-    if len(rows) == 1:
-        return "R compares models, and one model alone has R = 0. Add another."
-    warned = sum(row.has_warnings for row in rows)
-    if not warned:
-        return _verdict_as_measured(rows)
-    caveat = f"Masking checks put rates of {warned} of the {len(rows)} models in doubt; see the warnings."
-    return f"{caveat} Taken as measured: {_verdict_as_measured(rows)}"
-
-
-def _verdict_as_measured(rows: Sequence[ModelRow]) -> str:
-    rank_intervals = {row.name: row.rank_interval for row in rows if row.rank_interval}
-    if not rank_intervals:
-        return "Whether this ranking is real cannot be told without the sample size. Add protocol.samples=N."
-    all_pairs = len(rows) * (len(rows) - 1) // 2
-    ordered = sum(best_rank - 1 for best_rank, _ in rank_intervals.values())
-    if ordered == all_pairs:
-        return "The ranking is real for these trained models: no two intervals of R overlap."
-    if not ordered:
-        return "The ranking is not established: all intervals of R overlap, so noise could give another order."
-    verdict = f"The ranking is partly established: R orders {ordered} of {all_pairs} pairs beyond noise."
-    leaders = [name for name, ranks in rank_intervals.items() if ranks == (1, 1)]
-    return f"{verdict} {leaders[0]} is the most robust." if leaders else verdict
+def _mean_success(attacks: Sequence[Rates], index: int) -> Bounded:
+    verified = float(np.mean([attack.success[index] for attack in attacks]))
+    failed = float(np.mean([attack.failed[index] for attack in attacks]))
+    return Bounded(verified, (verified, min(1.0, verified + failed)))
 
 
 def _success_interval(attack: Rates, index: int) -> Interval | None:
@@ -233,6 +225,8 @@ def _unranked(name: str) -> ModelRow:
         R_if_failures_succeed=None,
         rank=1,
         rank_interval=None,
+        mean_success_rate=None,
+        possible_ranks=None,
         P={},
         success_rate={},
         success_rate_interval={},

@@ -8,6 +8,7 @@ from harness.stats.figures import Bounds, bounds_text
 
 MISSING = "-"
 WARNING_MARK = "?"
+MOST_NAMES = 8
 
 
 def percent(bounds: Bounds, interval: Interval | None = None) -> str:
@@ -57,6 +58,19 @@ def success_text(model: ModelRow, label: str, *, with_interval: bool = True) -> 
 def warning_mark(model: ModelRow, labels: Sequence[str]) -> str:
     """The prefix of a figure that rests on these attacks, if each of them has a masking warning."""
     return f"{WARNING_MARK} " if model.has_warnings_on_all(labels) else ""
+
+
+def ranks_text(ranks: tuple[int, int] | None) -> str:
+    """Such as `1`, or `2 to 4`."""
+    return bounds_text(*ranks, "d") if ranks else MISSING
+
+
+def in_words(names: Sequence[str]) -> str:
+    """Such as `a, b and c`."""
+    if len(names) > MOST_NAMES:
+        names = [*names[: MOST_NAMES - 1], f"{len(names) - MOST_NAMES + 1} more"]
+    *others, last = names
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def counted(count: int, noun: str) -> str:

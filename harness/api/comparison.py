@@ -24,7 +24,16 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 Names = str | Sequence[str]
-RANKING_KEYS = ("R", "R_interval", "rank", "rank_interval", "clean_accuracy", "clean_accuracy_interval")
+RANKING_KEYS = (
+    "R",
+    "R_interval",
+    "rank",
+    "rank_interval",
+    "clean_accuracy",
+    "clean_accuracy_interval",
+    "mean_success_rate",
+    "possible_ranks",
+)
 
 
 class Comparison:
@@ -51,14 +60,18 @@ class Comparison:
 
     @property
     def verdict(self) -> str:
-        """Whether the ranking is real, in a sentence."""
+        """Which model is more robust, or with `by` which group, in a few sentences."""
         return self._document.verdict
 
     @property
+    def established(self) -> list[tuple[str, str]]:
+        """The (better, worse) pairs of models, or with `by` of groups, that are ordered beyond noise."""
+        return list(self._document.finding.established)
+
+    @property
     def group_verdict(self) -> str | None:
-        """With `by`: whether the groups differ by more than their seeds do."""
-        grouping = self._document.grouping
-        return grouping.verdict if grouping else None
+        """The verdict, if it is on groups."""
+        return self.verdict if self._document.grouping else None
 
     @property
     def notes(self) -> list[str]:
@@ -66,7 +79,7 @@ class Comparison:
 
     @property
     def ranking(self) -> "DataFrame":
-        """One row per model, the most robust first."""
+        """One row per model, in the order of R."""
         rows = []
         for model in self._document.models:
             cells = model_json(model)

@@ -15,7 +15,8 @@ from matplotlib.ticker import NullFormatter, PercentFormatter, StrMethodFormatte
 
 from harness.analysis.display import Chart, Panel, RateLine
 from harness.analysis.document import Document
-from harness.analysis.groups import EffectRow, Grouping, GroupRow
+from harness.analysis.effects import EffectRow
+from harness.analysis.groups import Grouping, GroupRow
 from harness.analysis.ranking import Flag
 from harness.core.errors import HarnessError
 

@@ -8,10 +8,11 @@ from harness.analysis.document import Document, StoredDocument
 from harness.analysis.estimates import Interval
 from harness.analysis.groups import Grouping, GroupRow
 from harness.analysis.ranking import DifferenceRow, Flag, ModelRow
-from harness.analysis.wording import WARNING_MARK, counted, points, success_text
+from harness.analysis.wording import WARNING_MARK, counted, percent, points, ranks_text, success_text
 from harness.stats.figures import bounds_text
 
 MARKS = {Flag.WITHIN_NOISE: "~", Flag.SATURATED: "=", Flag.ATTACK_FAILED: "!", Flag.NOT_IN_R: "(not in R)"}
+STANDING_HEADER = ("mean success", "possible ranks")
 
 
 def headline(document: Document) -> str:
@@ -50,14 +51,15 @@ def ranking_table(document: Document) -> Table:
     attacks = document.attacks
     raised = {flag for attack in attacks for flag in attack.flags}
     flags_of_r = [flag for flag in Flag if flag in raised and flag is not Flag.NOT_IN_R]
-    header = ["rank", "model", _marked("R", flags_of_r), *(_marked(attack.heading, attack.flags) for attack in attacks)]
+    header = ["rank by R", "model", _marked("R", flags_of_r), *STANDING_HEADER]
+    header += [_marked(attack.heading, attack.flags) for attack in attacks]
     rows = []
     if attacks:
         for model in document.models:
             indicator = f"{model.R:.2f} {_interval_of_r(model.R_interval)}" if model.R_interval else f"{model.R:.2f}"
             rates = [success_text(model, attack.label) for attack in attacks]
-            rows.append([str(model.rank), model.name, indicator, *rates])
-    caption = "Lower is more robust. Attack columns are success rates in %"
+            rows.append([str(model.rank), model.name, indicator, *_standing(model), *rates])
+    caption = "Lower is more robust. The mean success rate decides the possible ranks. Success rates are in %"
     caption += ", with 95% intervals in brackets." if document.models[0].R_interval else "."
     caption += "".join(f"  {MARKS[flag]} {flag}" for flag in flags_of_r)
     if any(model.has_warnings for model in document.models):
@@ -75,20 +77,21 @@ def group_table(document: StoredDocument, grouping: Grouping) -> Table:
     rows = []
     for group in grouping.groups:
         cells = [group.name, str(len(group.members)), _with_spread(group.R, group.R_std, ".2f")]
-        cells.append(_interval_of_r(group.R_interval))
+        cells += [_interval_of_r(group.R_interval), *_standing(group, "%")]
         cells += [_group_rate(group, attack.label) for attack in document.attacks]
         for label in minimising.values():
             cells.append(_with_spread(group.median_perturbation[label], group.median_perturbation_std[label], ".3g"))
         rows.append(cells)
-    header = [grouping.key, "models", "R", "interval of R", *(attack.heading for attack in document.attacks)]
+    header = [grouping.key, "models", "R", "interval of R", *STANDING_HEADER]
+    header += [attack.heading for attack in document.attacks]
     header += [f"{title}, median distance" for title in minimising]
     return Table(f"By {grouping.key}", header, rows, "Mean ± standard deviation over each group's models.")
 
 
 def group_sentences(grouping: Grouping) -> list[str]:
-    """The verdict, then the established differences, so that a shortened list loses none of them first."""
+    """On each attack and pair. Those beyond noise come first, so that a shortened list keeps them."""
     effects = sorted(grouping.effects, key=lambda effect: not effect.differs)
-    return [grouping.verdict, *(effect.sentence for effect in effects)]
+    return [effect.sentence for effect in effects]
 
 
 def difference_table(document: Document) -> Table:
@@ -119,6 +122,11 @@ def _difference_text(
     low, high = sorted(100 * sign * end for end in row.interval)
     text = f"{points(bounds)} [{low:+.1f}, {high:+.1f}]"
     return f"{text} *" if row.separated else text
+
+
+def _standing(row: ModelRow | GroupRow, unit: str = "") -> list[str]:
+    assert row.mean_success_rate is not None
+    return [percent(row.mean_success_rate.bounds) + unit, ranks_text(row.possible_ranks)]
 
 
 def _interval_of_r(interval: Interval) -> str:

@@ -11,7 +11,7 @@ from harness.analysis.gate import GateReport
 from harness.analysis.wording import percent
 from harness.report.tables import group_sentences, group_table, headline, ranking_table, section_tables
 
-MAX_SENTENCES = 19
+MAX_SENTENCES = 18
 
 
 def terminal(document: Document) -> str:

@@ -6,7 +6,9 @@ from scipy.special import stdtrit
 from harness.stats.intervals import Floats, Scores, difference_bounds
 
 
-def effect_interval(first: Scores, second: Scores, *, paired: bool, alpha: float) -> tuple[float, float]:
+def effect_interval(
+    first: Scores, second: Scores, *, paired: bool, alpha: float, attacks: int = 1
+) -> tuple[float, float]:
     """The interval for the first group's mean rate minus the second's. Each needs two models or more.
 
     Two sources of noise add in quadrature: training seeds (a paired or Welch t interval), and the test
@@ -17,17 +19,23 @@ def effect_interval(first: Scores, second: Scores, *, paired: bool, alpha: float
         second: Those of the other, on the same samples.
         paired: Whether the models in the same row of both began from the same weights.
         alpha: The chance that the interval misses.
+        attacks: How many the scores are means over.
     """
-    return -_upper_end(second, first, paired, alpha), _upper_end(first, second, paired, alpha)
+    return -_upper_end(second, first, paired, alpha, attacks), _upper_end(first, second, paired, alpha, attacks)
 
 
-def _upper_end(first: Scores, second: Scores, paired: bool, alpha: float) -> float:
+def seed_margin(first: Scores, second: Scores, *, paired: bool, alpha: float) -> float:
+    """What training seeds alone add to the upper end of that interval."""
     rates = first.high.mean(1)
     other_rates = second.low.mean(1)
-    effect = rates.mean() - other_rates.mean()
-    seeds = _t_margin([rates - other_rates] if paired else [rates, other_rates], alpha)
+    return _t_margin([rates - other_rates] if paired else [rates, other_rates], alpha)
+
+
+def _upper_end(first: Scores, second: Scores, paired: bool, alpha: float, attacks: int) -> float:
+    effect = first.high.mean(1).mean() - second.low.mean(1).mean()
+    seeds = seed_margin(first, second, paired=paired, alpha=alpha)
     group_means = Scores.exact([first.high.mean(0), second.low.mean(0)])
-    samples = difference_bounds(group_means, alpha)[0, 1] - effect
+    samples = difference_bounds(group_means, alpha, attacks)[0, 1] - effect
     return float(min(1.0, effect + np.hypot(seeds, samples)))
 
 

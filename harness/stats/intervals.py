@@ -57,11 +57,12 @@ def rate_interval(
     )
 
 
-def difference_bounds(scores: Scores, alpha: float = ALPHA) -> Floats:
+def difference_bounds(scores: Scores, alpha: float = ALPHA, attacks: int = 1) -> Floats:
     """`bounds[i, j]` is the upper end of the interval for rate i − rate j, and `-bounds[j, i]` its lower end.
 
     A Wald interval on per-sample differences, after adding z²/4 samples that favour each side. Those keep
-    it from collapsing when the models agree on every sample; at 95% this is about one each.
+    it from collapsing when the models agree on every sample; at 95% this is about one each. Where the scores are
+    means over `attacks`, each attack gets such samples of its own, which move the mean by 1 / `attacks`.
     """
     z = -ndtri(alpha / 2)
     first = scores.high
@@ -72,7 +73,7 @@ def difference_bounds(scores: Scores, alpha: float = ALPHA) -> Floats:
     squares = np.square(first).sum(1)[:, None] + np.square(second).sum(1) - 2 * first @ second.T
     count = samples + added
     mean = total / count
-    bounds = mean + z * np.sqrt(np.maximum((squares + added) / count - mean**2, 0) / count)
+    bounds = mean + z * np.sqrt(np.maximum((squares + added / attacks) / count - mean**2, 0) / count)
     bounds = np.minimum(np.maximum(bounds, total / samples), 1)
     np.fill_diagonal(bounds, 0)
     return bounds

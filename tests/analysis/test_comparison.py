@@ -63,7 +63,7 @@ def test_noise_and_saturation_are_marked_beside_r(memory):
     result = report_of(memory)
     assert by_name(result, "R") == {"a": 0, "b": 2} and by_name(result, "R_interval") == {"a": [0, 2], "b": [1, 3]}
     assert [row["flags"] for row in result["attacks"]] == [[], ["within noise"], ["within noise", "saturated"]]
-    assert "R ~=" in repr(compared(memory)) and "not established" in result["verdict"]
+    assert "R ~=" in repr(compared(memory)) and result["established"] == [["a", "b"]]
     assert "is real" in report_of(memory, attacks=["fgsm"])["verdict"]
 
 

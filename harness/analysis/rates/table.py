@@ -162,7 +162,8 @@ def _with_intervals(rates: Rates, samples: int | None, attacks: int) -> Rates:
         return rates
     interval = known.interval[0], np.minimum(known.interval[1] + rates.failed, 1)
     unknown = rates.failed[:, None] - np.diag(rates.failed)
-    return replace(rates, uncertainty=Uncertainty(interval, known.pairwise + unknown, known.simultaneous + unknown))
+    widened = Uncertainty(interval, known.pairwise + unknown, known.simultaneous + unknown, known.samples)
+    return replace(rates, uncertainty=widened)
 
 
 def _matching(patterns: Sequence[str], names: list[str]) -> set[str]:

@@ -1,0 +1,170 @@
+"""Differences between groups of models, judged against the spread of their training seeds."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations, permutations
+
+import numpy as np
+
+from harness.analysis.estimates import Bounded, Interval, bounds_of_difference
+from harness.analysis.ranking import excludes_zero
+from harness.analysis.standings import Standings
+from harness.stats.effects import effect_interval, seed_margin
+from harness.stats.figures import bounds_text, mean_bounds
+from harness.stats.intervals import Floats, Scores, shared_alpha
+from harness.stats.looks import ONE_LOOK, Looks
+from harness.stats.ordering import Mask, holm_order, mean_over_attacks
+
+# The indices of each group's models.
+Groups = dict[str, list[int]]
+
+
+@dataclass(frozen=True)
+class EffectRow:
+    """The first group's success rate minus the second one's."""
+
+    attack: str
+    first: str
+    second: str
+    effect: Bounded
+    # None where a group has one seed only.
+    interval: Interval | None
+    paired: bool
+    seeds: tuple[int, int]
+    differs: bool
+    sentence: str = ""
+
+
+class Seeds:
+    """The seeds of each group. Models that start from the same weights are near twins, and count as one."""
+
+    def __init__(self, groups: Groups, starts: Sequence[str]) -> None:
+        """`starts` identifies each model's initial weights."""
+        self._twins = {name: indices_by_value(starts, indices) for name, indices in groups.items()}
+
+    def count(self, group: str) -> int:
+        return len(self._twins[group])
+
+    def paired(self, first: str, second: str) -> bool:
+        return self._twins[first].keys() == self._twins[second].keys()
+
+    def averaged(self, scores: Scores) -> dict[str, Scores]:
+        """From scores shaped (model, sample), each group's shaped (seed, sample)."""
+        return {
+            name: Scores(
+                np.stack([scores.low[indices].mean(0) for indices in twins.values()]),
+                np.stack([scores.high[indices].mean(0) for indices in twins.values()]),
+            )
+            for name, twins in self._twins.items()
+        }
+
+
+def indices_by_value(values: Sequence[str], indices: Sequence[int]) -> Groups:
+    groups: Groups = {}
+    for index in indices:
+        groups.setdefault(values[index], []).append(index)
+    return dict(sorted(groups.items()))
+
+
+def effect_rows(
+    groups: Groups, starts: Sequence[str], scores: Mapping[str, Scores], looks: Looks = ONE_LOOK
+) -> list[EffectRow]:
+    """Every pair of groups under every attack, still without sentences."""
+    alpha = looks.alpha_per_look(shared_alpha(len(groups), len(scores)))
+    seeds = Seeds(groups, starts)
+    rows = []
+    for label, attack_scores in scores.items():
+        by_seed = seeds.averaged(attack_scores)
+        for first, second in combinations(groups, 2):
+            paired = seeds.paired(first, second)
+            sizes = (seeds.count(first), seeds.count(second))
+            interval = None
+            if min(sizes) > 1:
+                interval = effect_interval(by_seed[first], by_seed[second], paired=paired, alpha=alpha)
+            first_rate = mean_bounds(by_seed[first])
+            second_rate = mean_bounds(by_seed[second])
+            effect = Bounded(first_rate[0] - second_rate[0], bounds_of_difference(first_rate, second_rate))
+            differs = interval is not None and excludes_zero(interval)
+            rows.append(EffectRow(label, first, second, effect, interval, paired, sizes, differs))
+    return rows
+
+
+def group_standings(
+    seeds: Seeds,
+    scores: Mapping[str, Scores],
+    shares: Mapping[str, Floats],
+    effects: Sequence[EffectRow],
+    looks: Looks = ONE_LOOK,
+) -> Standings | None:
+    """Of the groups that have several seeds, or None unless there are two.
+
+    Args:
+        seeds: Those of all groups.
+        scores: By the label of each attack that enters R.
+        shares: By group, its P under each of those attacks.
+        effects: The differences under each attack alone.
+        looks: The sample sizes at which the test may be made.
+    """
+    names = [name for name in shares if seeds.count(name) > 1]
+    if len(names) < 2:
+        return None
+    labels = list(scores)
+    mean = seeds.averaged(mean_over_attacks(list(scores.values())))
+
+    def bounds_at(alpha: float) -> Floats:
+        bounds = np.zeros((len(names), len(names)))
+        for (row, first), (column, second) in combinations(enumerate(names), 2):
+            paired = seeds.paired(first, second)
+            low, high = effect_interval(mean[first], mean[second], paired=paired, alpha=alpha, attacks=len(labels))
+            bounds[row, column] = high
+            bounds[column, row] = -low
+        return bounds
+
+    order = holm_order(bounds_at, len(names), looks)
+    seed_margins = np.zeros_like(order.bounds)
+    for (row, first), (column, second) in permutations(enumerate(names), 2):
+        paired = seeds.paired(first, second)
+        seed_margins[row, column] = seed_margin(mean[first], mean[second], paired=paired, alpha=order.alpha)
+    by_attack = map(seeds.averaged, scores.values())
+    rates = np.array([[mean_bounds(by_group[name]) for name in names] for by_group in by_attack])
+    return Standings(
+        names=names,
+        labels=labels,
+        low=rates[..., 0],
+        high=rates[..., 1],
+        shares=[np.column_stack([shares[name] for name in names])],
+        order=order,
+        wins=_wins(names, labels, effects),
+        seed_margins=seed_margins,
+    )
+
+
+def with_sentences(effects: Sequence[EffectRow], established: Collection[tuple[str, str]]) -> list[EffectRow]:
+    ordered = set(map(frozenset, established))
+    return [replace(row, sentence=_sentence(row, frozenset((row.first, row.second)) in ordered)) for row in effects]
+
+
+def _wins(names: list[str], labels: list[str], effects: Sequence[EffectRow]) -> Mask:
+    wins = np.zeros((len(labels), len(names), len(names)), bool)
+    for row in effects:
+        if row.differs and row.attack in labels:
+            better, worse = (row.first, row.second) if row.effect.value < 0 else (row.second, row.first)
+            wins[labels.index(row.attack), names.index(better), names.index(worse)] = True
+    return wins
+
+
+def _sentence(row: EffectRow, is_established: bool) -> str:
+    """It speaks of one attack only, so that it cannot contradict the verdict."""
+    least, most = (100 * end for end in row.effect.bounds)
+    effect = f"{row.attack}: {row.first} minus {row.second} is {bounds_text(least, most, '+.1f')} points"
+    if row.interval is None:
+        return f"{effect}. One seed has no spread, so these seeds cannot tell; train two or more per group."
+    low, high = (100 * end for end in row.interval)
+    design = f"{row.seeds[0]} paired seeds" if row.paired else f"{row.seeds[0]} and {row.seeds[1]} seeds"
+    measured = f"{effect} ({low:+.1f} to {high:+.1f}, {design})."
+    if row.differs:
+        more_robust = row.first if high < 0 else row.second
+        return f"{measured} The groups differ by more than their seeds do: {more_robust} is more robust to this attack."
+    if is_established:
+        return measured
+    return f"{measured} These seeds cannot tell under this attack: the true difference may be anywhere in that range."

@@ -1,0 +1,167 @@
+"""The verdict: which model or group is more robust, in a few sentences."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from harness.analysis.groups import Grouping
+from harness.analysis.ranking import ModelRow
+from harness.analysis.standings import ROUNDING, Misorder, Standings
+from harness.analysis.wording import counted, in_words, percent
+
+MOST_TRADE_OFFS_NAMED = 2
+
+
+@dataclass(frozen=True)
+class Supply:
+    """The samples behind a verdict."""
+
+    used: int
+    # About how many the data could give. None for a table of rates, which has no data.
+    available: int | None = None
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The verdict, in words and as data."""
+
+    verdict: str
+    # The (better, worse) pairs that are ordered beyond noise.
+    established: list[tuple[str, str]] = field(default_factory=list)
+    # The winner, or those that tie for first. Empty where nothing could be tested.
+    leaders: list[str] = field(default_factory=list)
+
+
+def model_verdict(rows: Sequence[ModelRow], standings: Standings | None, supply: Supply | None) -> Finding:
+    if len(rows) == 1:
+        return Finding("R compares models, and one model alone has R = 0. Add another.")
+    if standings is None or supply is None:
+        unknown = "Whether this ranking is real cannot be told without the sample size. Add protocol.samples=N."
+        return Finding(unknown)
+    opening = [_first_place(standings, "The ranking is not established"), _extent_among_models(standings)]
+    return _verdict(opening, rows, standings, supply)
+
+
+def group_verdict(rows: Sequence[ModelRow], grouping: Grouping, supply: Supply) -> Finding:
+    key = grouping.key
+    standings = grouping.standings
+    if len(grouping.groups) == 1:
+        return Finding(f"All these models have the same {key}, so there are no groups to compare.")
+    if standings is None:
+        return Finding(
+            f"One seed per {key} supports no claim about it. "
+            "Train two or more, or leave out by= to compare these trained models."
+        )
+    first_place = _first_place(standings, f"These seeds cannot tell which {key} is more robust overall")
+    opening = [first_place, _extent_among_groups(standings)]
+    if untested := [group.name for group in grouping.groups if group.name not in standings.names]:
+        left_out = f"One seed supports no claim about {in_words(untested)}, so this is about the other groups."
+        opening.insert(0, left_out)
+    return _verdict(opening, rows, standings, supply)
+
+
+def _verdict(opening: Sequence[str], rows: Sequence[ModelRow], standings: Standings, supply: Supply) -> Finding:
+    sentences = [*opening, *_trade_offs(standings)]
+    sentences += [_misorder(standings, misorder) for misorder in standings.misorders]
+    sentences.append(_what_would_settle(standings, supply))
+    text = " ".join(filter(None, sentences))
+    if warned := sum(row.has_warnings for row in rows):
+        caveat = f"Masking checks put rates of {warned} of the {len(rows)} models in doubt; see the warnings."
+        text = f"{caveat} Taken as measured: {text}"
+    return Finding(text, standings.established, standings.leader_names)
+
+
+def _first_place(standings: Standings, if_none_ordered: str) -> str:
+    leaders = standings.leaders
+    if len(leaders) == 1:
+        return _winner(standings, leaders[0])
+    names = in_words(standings.leader_names)
+    rates = percent((standings.mean_low[leaders].min(), standings.mean_high[leaders].max()))
+    widest = min(1.0, standings.order.bounds[np.ix_(leaders, leaders)].max())
+    tie = (
+        f"{names} tie for first. Their mean success rate under attack is {rates}%, "
+        f"and differences of up to {_points(widest)} points remain possible."
+    )
+    return tie if standings.order.better.any() else f"{if_none_ordered}: {tie}"
+
+
+def _winner(standings: Standings, winner: int) -> str:
+    low, high = standings.mean_low, standings.mean_high
+    runner_up = min((index for index in standings.ranked if index != winner), key=lambda index: low[index])
+    rate = percent((low[winner], high[winner]))
+    other_rate = percent((low[runner_up], high[runner_up]))
+    is_exact = (standings.low == standings.high)[:, [winner, runner_up]].all()
+    lead = _points(standings.lead) if is_exact else f"at least {_points(standings.lead)}"
+    attacks = "On average, the attacks succeed" if len(standings.labels) > 1 else "The attack succeeds"
+    return (
+        f"{standings.names[winner]} is the most robust, with a lead of {lead} points. "
+        f"{attacks} on it {rate}% of the time, against {other_rate}% for {standings.names[runner_up]}."
+    )
+
+
+def _extent_among_models(standings: Standings) -> str:
+    ordered = standings.order.better.sum()
+    pairs = math.comb(len(standings.names), 2)
+    if ordered == pairs:
+        subject = "That lead" if pairs == 1 else "The whole order by mean success rate"
+        return f"{subject} is real for these trained models: it is beyond noise."
+    return f"Of the {pairs} pairs of models, {ordered} can be ordered beyond noise." if ordered else ""
+
+
+def _extent_among_groups(standings: Standings) -> str:
+    ordered = standings.order.better.sum()
+    pairs = counted(math.comb(len(standings.names), 2), "pair")
+    return f"Overall, the groups differ by more than their seeds do in {ordered} of {pairs}." if ordered else ""
+
+
+def _trade_offs(standings: Standings) -> list[str]:
+    pairs = standings.trade_off_pairs
+    sentences = []
+    for pair in pairs[:MOST_TRADE_OFFS_NAMED]:
+        found = standings.trade_off(*pair)
+        sentences.append(
+            f"There is a trade-off: {found.first} beats {found.second} under {in_words(found.first_wins)}, "
+            f"but loses under {in_words(found.second_wins)}."
+        )
+    if unnamed := len(pairs) - len(sentences):
+        sentences.append(f"The same goes for {counted(unnamed, 'more pair')}, each under its own attacks.")
+    return sentences
+
+
+def _misorder(standings: Standings, misorder: Misorder) -> str:
+    (better, worse), *others = misorder.pairs
+    fault = f"R does not put {better} ahead of {worse}"
+    if others:
+        fault += f" (and misses {counted(len(others), 'more pair')})"
+    attacks = in_words(misorder.attacks)
+    if not misorder.by_noise:
+        return f"{fault}, because it gives a smaller loss under {attacks} the weight of a larger win."
+    rows = [standings.labels.index(label) for label in misorder.attacks]
+    cause = "noise" if (standings.low == standings.high)[rows].all() else "noise and the failed tries"
+    return f"{fault}, because it magnifies the {cause} of {attacks}."
+
+
+def _what_would_settle(standings: Standings, supply: Supply) -> str:
+    leaders = standings.leaders
+    if len(leaders) == 1:
+        return ""
+    needed = standings.samples_needed(supply.used)
+    if needed is None:
+        if standings.lead > ROUNDING:
+            return "Training seeds vary too much to show so small a gap, so it takes more seeds to settle it."
+        if (standings.low != standings.high)[:, leaders].any():
+            return "Failed tries leave it open, so more samples cannot settle it. Choose attacks that run on all."
+        return "The best are level on these samples, so there is no telling how many would settle it."
+    if supply.available is None:
+        return f"Rates on about {needed:,} samples should settle it."
+    if needed > supply.available:
+        return f"About {needed:,} samples should settle it, which is more than the data holds."
+    return f"About {needed:,} samples should settle it: add protocol.samples={needed} fill=true."
+
+
+def _points(difference: float) -> str:
+    """A lead that is established must not print as zero."""
+    points = 100 * difference
+    return f"{points:.1f}" if points >= 0.1 else np.format_float_positional(points, 1, fractional=False, trim="-")

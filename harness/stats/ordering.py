@@ -1,0 +1,93 @@
+"""Which models, or groups of them, are ordered beyond noise by their mean success rate over the attacks."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from harness.stats.intervals import ALPHA, Floats, Scores, difference_bounds, rate_interval
+from harness.stats.looks import ONE_LOOK, Looks
+
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Order:
+    # `better[i, j]` says that i has a lower mean success rate than j. All these claims hold together at 95%.
+    better: Mask
+    # Upper bounds on mean i − mean j, at the level that the open pairs failed to reach.
+    bounds: Floats
+    # The chance that one of those intervals misses.
+    alpha: float
+
+    @property
+    def leaders(self) -> list[int]:
+        """Those that no other beats. A leader on its own beats all others."""
+        return np.flatnonzero(~self.better.any(0)).tolist()
+
+    @property
+    def possible_ranks(self) -> list[tuple[int, int]]:
+        best = 1 + self.better.sum(0)
+        worst = len(self.better) - self.better.sum(1)
+        return list(zip(best.tolist(), worst.tolist(), strict=True))
+
+
+def mean_over_attacks(attacks: Sequence[Scores]) -> Scores:
+    return Scores(np.mean([scores.low for scores in attacks], 0), np.mean([scores.high for scores in attacks], 0))
+
+
+def paired_order(attacks: Sequence[Scores], looks: Looks = ONE_LOOK) -> Order:
+    """From each attack's scores on the same samples."""
+    mean = mean_over_attacks(attacks)
+    return holm_order(lambda alpha: difference_bounds(mean, alpha, len(attacks)), len(mean.low), looks)
+
+
+def unpaired_order(success: Floats, failed: Floats, samples: int) -> Order:
+    """From rates shaped (attack, model), however their samples overlap.
+
+    The noise of a mean is at most the mean of the attacks' noise, so the ends of their intervals can be averaged.
+    """
+    models = success.shape[1]
+    # It is enough that each model's interval holds, or else each pair's.
+    alpha = ALPHA / max(1, min(models, math.comb(models, 2)))
+    low, high = rate_interval(success * samples, np.minimum(success + failed, 1) * samples, samples, alpha)
+    bounds = high.mean(0)[:, None] - low.mean(0)
+    np.fill_diagonal(bounds, 0)
+    return Order(bounds < 0, bounds, alpha)
+
+
+def holm_order(bounds_at: Callable[[float], Floats], units: int, looks: Looks = ONE_LOOK) -> Order:
+    """Holm's step-down test: the pairs that are still open share the 5%, until no further one is ordered.
+
+    Args:
+        bounds_at: Gives the upper ends of the intervals for mean i − mean j that each miss with this chance.
+        units: How many models or groups there are.
+        looks: The sample sizes at which the test may be made.
+    """
+    better = np.zeros((units, units), bool)
+    while True:
+        open_pairs = math.comb(units, 2) - int(better.sum())
+        alpha = looks.alpha_per_look(ALPHA / max(1, open_pairs))
+        bounds = bounds_at(alpha)
+        newly_ordered = (bounds < 0) & ~better
+        if not newly_ordered.any():
+            return Order(_with_implied_pairs(better), bounds, alpha)
+        better |= newly_ordered
+
+
+def samples_to_show(gap: float, margin: float, samples: int) -> int:
+    """How many samples should show a gap that `samples` of them measure to within `margin`, in whole hundreds.
+
+    It is twice the size at which the margin would just equal the gap, since the gap will move too.
+    """
+    return math.ceil(2 * samples * (margin / gap) ** 2 / 100) * 100
+
+
+def _with_implied_pairs(better: Mask) -> Mask:
+    """If a beats b and b beats c, then a beats c, however noisy their own difference is."""
+    implied = better.copy()
+    for middle in range(len(implied)):
+        implied |= implied[:, middle, None] & implied[middle]
+    return implied

@@ -6,7 +6,6 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.analysis.class_names import known_class_names
 from harness.analysis.document import WarningRow
 from harness.analysis.evidence import Column, Evidence, Scope
 from harness.analysis.export import require_attacks
@@ -122,7 +121,7 @@ def diff_document(evidence: Evidence) -> DiffDocument:
         baseline=baseline,
         candidate=candidate,
         dataset=evidence.data.name,
-        class_names=known_class_names(evidence),
+        class_names=evidence.class_names,
         counts=[part.counts() for part in parts],
         listings=[listing for part in parts for side in reversed(SIDES) if (listing := part.listing(side)).rows],
         warnings=warning_rows(evidence),
@@ -169,7 +168,7 @@ class _Part:
 
     def listing(self, side: Side) -> Listing:
         index = SIDES.index(side)
-        names = known_class_names(self.evidence)
+        names = self.evidence.class_names
         paths = self.evidence.sample_table["paths"]
         failures = self._failures(index)
         rows = []

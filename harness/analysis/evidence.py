@@ -118,7 +118,7 @@ class Evidence:
     @cached_property
     def class_names(self) -> list[str]:
         """The data's, or else the models' own if they agree on them. Empty where classes have only numbers."""
-        names = self.sample_table["classes"]
+        names = self.sample_table["classes"] or self.domain.class_names(self.data.source)
         of_models = {model.behaviour.class_names for model in self.models if model.behaviour.class_names}
         if not names and len(of_models) == 1:
             names = of_models.pop()

@@ -29,6 +29,7 @@ from harness.runner.jobs import PlannedJob, domain_for, plan_job
 from harness.runner.models import ensure_model, spec_as_stored
 from harness.runner.planning import check, plan
 from harness.runner.recording import Finished
+from harness.runner.recovery import found_again
 from harness.runner.request import describe_attack
 from harness.runner.workspace import Opened, Workspace
 from harness.store.models import StoredModel, model_hash
@@ -166,11 +167,7 @@ def _examples_anew(job: PlannedJob, stored: StoredModel, finished: Finished) -> 
             f"The model, attack or data has changed since {stored.name} was evaluated, and the store does not keep "
             "every example. Call examples() before you change them."
         )
-    logger.info(f"{stored.name} {run.title}: attacking again, for the examples")
-    spool = ExampleSpool(request)
-    runner.attack_again(workspace, stored, replace(request, positions=len(finished.outcomes)), job.model.own, spool.add)
-    broken = broken_samples(finished)
-    examples = spool.read(broken)
-    if len(examples) < len(broken):
-        logger.warning(f"The attack broke only {len(examples)} of the {len(broken)} samples again.")
-    return examples
+    found = found_again(workspace, stored, request, job.model.own, finished.outcomes, broken_samples(finished))
+    for disagreement in found.disagreements:
+        logger.warning(f"{stored.name} under {run.title}: {disagreement}")
+    return found.examples

@@ -3,7 +3,6 @@
 import os
 from dataclasses import dataclass
 
-from harness.analysis.class_names import known_class_names
 from harness.analysis.display import Table
 from harness.analysis.export import Attacked
 from harness.analysis.subsets import note_if_few
@@ -74,7 +73,7 @@ def make_export(stored: StoredExamples, *, all_samples: bool) -> Export:
         model=evidence.names[0],
         domain=evidence.domain,
         dataset=stored.dataset,
-        class_names=known_class_names(evidence),
+        class_names=evidence.class_names,
         examples=[examples[sample_id] for sample_id in sorted(examples)],
         counts=Table("Examples", header, rows, caption),
         warnings=warnings,

@@ -7,7 +7,7 @@ from harness.core.budgets import format_budget
 from harness.core.dataset import Dataset
 from harness.core.examples import Example, examples_at, first_examples
 from harness.core.outcomes import Outcomes
-from harness.domains.registry import domain_of
+from harness.domains.registry import class_names_of, domain_of
 from harness.protocol.order import sample_limit
 from harness.protocol.run import Result
 from harness.runner.request import Request
@@ -153,7 +153,7 @@ def _files_for_people(
 ) -> dict[str, bytes]:
     files = {"config.yaml": _resolved_config(workspace, model, request, attack)}
     if shown := examples_at(examples, request.eps, minimises=attack.minimises):
-        class_names = request.dataset.class_names or model.behaviour.class_names
+        class_names = class_names_of(request.dataset, model.behaviour)
         files["adversarial_examples.png"] = domain_of(request.dataset.source).picture(shown, attack.norm, class_names)
     return files
 

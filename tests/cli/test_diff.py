@@ -65,7 +65,7 @@ def test_each_attack_keeps_its_samples_and_built_in_classes_have_names(blank):
     assert {(row["label"], row["label_name"]) for row in result["samples"]} == set(enumerate(names))
     assert "automobile" in printed
     compared = aggregate("attacks=fgsm", "slices=class")
-    assert [row["class_name"] for row in compared["classes"][:4]] == names
+    assert [row["class_name"] for row in compared["classes"][:4]] == compared["class_names"][:4] == names
     assert {row["slice"] for row in compared["slices"]} == set(names)
 
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Annotated, Self
 
-from harness.analysis.class_names import known_class_names
 from harness.analysis.display import Placement, Table
 from harness.analysis.document import StoredDocument
 from harness.analysis.estimates import Estimate, mean_estimate
@@ -32,7 +31,7 @@ class ClassSection(Section):
     @classmethod
     def compute(cls, inputs: SectionInputs) -> Self:
         accuracy = inputs.accuracy
-        class_names = known_class_names(inputs.evidence)
+        class_names = inputs.evidence.class_names
         rows = []
         for column in inputs.evidence.columns:
             held = accuracy.held(column, column.choice.budget)

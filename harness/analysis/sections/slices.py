@@ -8,7 +8,6 @@ from typing import Annotated, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.analysis.class_names import known_class_names
 from harness.analysis.display import CardPart, Placement, Table
 from harness.analysis.document import StoredDocument
 from harness.analysis.estimates import Estimate, NoEstimate, Worse, rate_estimate
@@ -159,7 +158,7 @@ class SliceSection(Section):
 
 def slice_columns(evidence: Evidence) -> dict[str, list[str]]:
     """Every column that the samples can be sliced by, with its value for each sample."""
-    names = known_class_names(evidence)
+    names = evidence.class_names
     columns = {BY_CLASS: [names[label] if names else str(label) for label in evidence.clean[0]["label"].tolist()]}
     for column, texts in evidence.sample_table["slices"].items():
         columns[column] = [text or EMPTY for text in texts]

@@ -8,7 +8,8 @@ defaults:
 baseline: ???  # a stored model's name or run id, a model's file, or an MLflow model's URI
 candidate: ???
 max_drop: ???  # the largest absolute loss of accuracy that passes, such as 0.02
-out: []  # a .json file to write
+settle: false  # attack more samples until it passes or fails, or the data ends
+out: []  # files to write: .json, or .md for a pull request
 model:  # for both files
   factory: null  # FILE.py:NAME, if they are weights
   options: {}

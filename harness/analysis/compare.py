@@ -26,6 +26,7 @@ from harness.analysis.rates.table import TypedRates
 from harness.analysis.sections.base import SectionInputs
 from harness.analysis.sections.curves import CurveSection
 from harness.analysis.sections.registry import SECTIONS
+from harness.analysis.settling import looks_notes
 from harness.analysis.standings import Standings, model_standings
 from harness.analysis.verdict import Finding, Supply, group_verdict, model_verdict
 from harness.attacks.domain import Domain
@@ -33,6 +34,7 @@ from harness.attacks.follow_ups import Purpose
 from harness.core.errors import HarnessError
 from harness.core.outcomes import Status
 from harness.stats.intervals import Scores
+from harness.stats.looks import ONE_LOOK, Looks
 
 if TYPE_CHECKING:
     from harness.analysis.query import Query
@@ -54,11 +56,11 @@ def compare_typed(table: TypedRates, samples: int | None) -> Document:
     )
 
 
-def compare_evidence(evidence: Evidence, query: "Query", by: str | None) -> StoredDocument:
+def compare_evidence(evidence: Evidence, query: "Query", by: str | None, looks: Looks = ONE_LOOK) -> StoredDocument:
     """Rank stored models, and compute every section. `by` is the full key of the setting that groups them."""
     _require_common_samples(evidence)
     rates = [_success_rates(evidence, column) for column in evidence.columns]
-    standings = model_standings(evidence.names, rates)
+    standings = model_standings(evidence.names, rates, looks)
     supply = Supply(len(evidence.common), evidence.common_available)
     accuracy = Accuracy(evidence)
     models = _model_rows(evidence, rates, accuracy, standings)
@@ -66,7 +68,7 @@ def compare_evidence(evidence: Evidence, query: "Query", by: str | None) -> Stor
     inputs = SectionInputs(evidence, query, in_rank_order(models), accuracy, corruptions)
     sections = [section.compute(inputs) for section in SECTIONS]
 
-    notes = [Note(text) for text in (*notes_on_bounds(evidence), *evidence_notes(evidence))]
+    notes = [Note(text) for text in (*notes_on_bounds(evidence), *evidence_notes(evidence), *looks_notes(looks))]
     notes += [Note(text, on_card=False) for text in evidence.damage_notes]
     notes += flag_notes(rates)
     notes += [Note(text) for section in sections for text in section.notes()]
@@ -95,10 +97,11 @@ def compare_evidence(evidence: Evidence, query: "Query", by: str | None) -> Stor
         query=query,
         baseline_run_id=corruptions.baseline.run_id if corruptions.baseline else None,
         checked_runs=checked_runs,
+        looks=looks,
     )
     if not (by and rates):
         return document
-    grouping = group_models(by, evidence.models, models, rates, document.section(CurveSection).exact_medians())
+    grouping = group_models(by, evidence.models, models, rates, document.section(CurveSection).exact_medians(), looks)
     return replace(
         document.with_notes(grouping.notes), grouping=grouping, finding=group_verdict(models, grouping, supply)
     )

@@ -11,6 +11,7 @@ from harness.analysis.ranking import DifferenceRow, Flag, ModelRow
 from harness.analysis.verdict import Finding
 from harness.attacks.domain import Domain
 from harness.core.budgets import threat_name
+from harness.stats.looks import ONE_LOOK, Looks
 from harness.store.attacks import AttackRecord
 
 if TYPE_CHECKING:
@@ -137,9 +138,16 @@ class StoredDocument(Document):
     baseline_run_id: str | None
     # Every run that the masking checks and the sections drew on.
     checked_runs: list[str]
+    # The sample sizes at which the verdict could have been reached, if it was settled.
+    looks: Looks = ONE_LOOK
     # The ids of the saved comparison that this one extends, and of its own run once it is saved.
     extends: str | None = None
     run_id: str | None = None
+
+    @property
+    def is_open(self) -> bool:
+        """Whether there is a tie for first."""
+        return len(self.finding.leaders) > 1
 
     @cached_property
     def attack_by_label(self) -> dict[str, StoredAttackRow]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +30,9 @@ class Scope(Settings):
     samples: SampleCount | None = None
     repeats: Count | None = None
     seed: Seed | None = None
+
+    def with_samples(self, samples: SampleCount | None) -> Self:
+        return self.model_copy(update={"samples": samples})
 
     def protocol(self, runs: Sequence[Evaluation], seed: int) -> Protocol:
         """Samples and repeats default to the most that any of the runs was asked for."""

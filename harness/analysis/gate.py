@@ -1,6 +1,5 @@
 """The release gate: is a candidate no worse than its baseline, within a stated margin?"""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
@@ -16,16 +15,23 @@ from harness.analysis.evidence import Evidence, Scope
 from harness.analysis.gathering import gather
 from harness.analysis.next_attack import usual_attack
 from harness.analysis.notes import notes_on_bounds, warning_rows
-from harness.analysis.row_fields import NOT_IN_JSON
 from harness.analysis.selection import Catalogue
+from harness.analysis.settling import looks_notes
 from harness.attacks.follow_ups import Purpose
 from harness.core.errors import HarnessError
 from harness.core.fields import Settings
 from harness.stats.figures import Bounds, mean_bounds
 from harness.stats.intervals import ALPHA, Scores, difference_bounds
+from harness.stats.looks import ONE_LOOK, Looks
+from harness.stats.ordering import samples_to_show
 from harness.store.models import StoredModel
 
 Verdict = Literal["pass", "fail", "inconclusive"]
+SUMMARIES = {
+    "pass": "PASS: every drop is within {limit}.",
+    "fail": "FAIL: a drop is beyond {limit}.",
+    "inconclusive": "INCONCLUSIVE: a drop beyond {limit} can be neither ruled out nor shown.",
+}
 
 
 def _fraction(value: float) -> float:
@@ -75,10 +81,20 @@ class GateReport:
     max_drop: float
     samples: int
     checks: list[Check]
-    notes: Annotated[list[str], NOT_IN_JSON]
-    warnings: Annotated[list[WarningRow], NOT_IN_JSON]
+    # The verdict in a sentence.
+    summary: str
     # What would settle each inconclusive check.
-    remedies: Annotated[list[str], NOT_IN_JSON]
+    remedies: list[str]
+    notes: list[str]
+    warnings: list[WarningRow]
+    # The sample sizes at which the verdict could have been reached, if it was settled.
+    looks: tuple[int, ...]
+
+    @property
+    def is_open(self) -> bool:
+        """More samples lift neither a failed try nor a masking warning."""
+        undecided = [check for check in self.checks if check.verdict == "inconclusive"]
+        return self.verdict != "fail" and any(not (check.attacks_failed or check.masked) for check in undecided)
 
 
 def gate_evidence(catalogue: Catalogue, request: GateRequest, data: Data | str | None = None) -> Evidence:
@@ -97,29 +113,33 @@ def require_two_models(baseline: StoredModel, candidate: StoredModel) -> None:
         )
 
 
-def gate_report(evidence: Evidence, max_drop: float) -> GateReport:
+def gate_report(evidence: Evidence, max_drop: float, looks: Looks = ONE_LOOK) -> GateReport:
     if not evidence.columns:
         adaptive = usual_attack(evidence.domain, Purpose.ADAPTIVE)
         attack = adaptive.kind if adaptive else evidence.domain.first_attack
         raise HarnessError(f"No attack has run on either model. Add one, as in 'attacks=[{attack}]' fill=true.")
-    checks = _checks(evidence, max_drop)
+    checks = _checks(evidence, max_drop, looks)
+    verdict = _overall(checks)
+    undecided = [result for result in checks if result.verdict == verdict == "inconclusive"]
     baseline, candidate = evidence.names
     return GateReport(
-        verdict=_overall(checks),
+        verdict=verdict,
         baseline=baseline,
         candidate=candidate,
         max_drop=max_drop,
         samples=evidence.prefix,
         checks=checks,
-        notes=_notes(evidence, checks, max_drop),
+        summary=SUMMARIES[verdict].format(limit=f"{100 * max_drop:g} points"),
+        remedies=[f"{result.metric}: {_remedy(result, evidence)}" for result in undecided],
+        notes=_notes(evidence, checks, max_drop) + looks_notes(looks),
         warnings=warning_rows(evidence),
-        remedies=[
-            f"{result.metric}: {_remedy(result, evidence)}" for result in checks if result.verdict == "inconclusive"
-        ],
+        looks=looks.sizes,
     )
 
 
-def check(metric: str, scores: Scores, max_drop: float, checks: int, unanswered: ArrayLike = False) -> Check:
+def check(
+    metric: str, scores: Scores, max_drop: float, checks: int, unanswered: ArrayLike = False, looks: Looks = ONE_LOOK
+) -> Check:
     """Judge one accuracy.
 
     Args:
@@ -129,13 +149,14 @@ def check(metric: str, scores: Scores, max_drop: float, checks: int, unanswered:
         checks: How many the gate has. Passing needs every check, so it needs no correction; failing needs any one,
             so it gets Bonferroni's.
         unanswered: Where a score is open because of NaN outputs, and not because an attack failed.
+        looks: The sample sizes at which it may be judged. The interval holds at all of them together.
     """
     baseline, candidate = scores.low.mean(1).tolist()
     drop = baseline - candidate
-    upper_ends = difference_bounds(scores)
+    upper_ends = difference_bounds(scores, looks.alpha_per_look(ALPHA))
     low = -float(upper_ends[1, 0])
     high = float(upper_ends[0, 1])
-    corrected_low = -float(difference_bounds(scores, ALPHA / checks)[1, 0])
+    corrected_low = -float(difference_bounds(scores, looks.alpha_per_look(ALPHA / checks))[1, 0])
     baseline_bounds = mean_bounds(scores[0])
     candidate_bounds = mean_bounds(scores[1])
     least, most = bounds_of_difference(baseline_bounds, candidate_bounds)
@@ -164,19 +185,17 @@ def check(metric: str, scores: Scores, max_drop: float, checks: int, unanswered:
     if abs(max_drop - drop) <= 1e-9:
         return result
     margin = high - drop if drop < max_drop else drop - corrected_low
-    # Twice the size at which the interval's end would just reach max_drop, since the drop will move too.
-    needed = 2 * scores.low.shape[1] * (margin / (max_drop - drop)) ** 2
-    return replace(result, samples_needed=math.ceil(needed / 100) * 100)
+    return replace(result, samples_needed=samples_to_show(max_drop - drop, margin, scores.low.shape[1]))
 
 
-def _checks(evidence: Evidence, max_drop: float) -> list[Check]:
+def _checks(evidence: Evidence, max_drop: float, looks: Looks) -> list[Check]:
     accuracy = Accuracy(evidence)
     count = 1 + len(accuracy.worst_cases)
     unanswered = accuracy.clean.high > accuracy.clean.low
-    checks = [check("clean accuracy", accuracy.clean, max_drop, count, unanswered)]
+    checks = [check("clean accuracy", accuracy.clean, max_drop, count, unanswered, looks)]
     for case in accuracy.worst_cases:
         metric = f"worst case, {case.name} ({', '.join(case.attacks)})"
-        result = check(metric, case.survived, max_drop, count, unanswered)
+        result = check(metric, case.survived, max_drop, count, unanswered, looks)
         columns = [column for column in evidence.columns if column.choice.label in case.attacks]
         # One attack without a warning is evidence enough, since the worst case includes it.
         masked = columns and all(evidence.checks_fired(evidence.models[1], column) for column in columns)
@@ -219,9 +238,11 @@ def _remedy(result: Check, evidence: Evidence) -> str:
         )
     if result.nan_outputs:
         return "the drop depends on the samples with NaN outputs. Fix the model that gives them."
-    if result.samples_needed and result.samples_needed <= test_size:
-        return f"more samples should settle it. Add protocol.samples={result.samples_needed} fill=true."
+    needed = result.samples_needed
+    if needed and needed <= test_size:
+        return f"about {needed:,} samples should settle it. Add settle=true, or protocol.samples={needed} fill=true."
+    estimate = f"about {needed:,} samples should settle it" if needed else "the drop equals max_drop on these samples"
     if evidence.prefix < test_size:
-        return "the drop is close to max_drop. Try protocol.samples=all fill=true, or another max_drop."
+        return f"{estimate}, and the data has {test_size:,}. Try settle=true, or another max_drop."
     enough = result.interval[1] + 0.0005
-    return f"all {test_size} test samples are in use. It takes a larger test set, or max_drop={enough:.3f}."
+    return f"{estimate}, and all {test_size:,} are in use. It takes a larger test set, or max_drop={enough:.3f}."

@@ -1,16 +1,20 @@
 """What a user asked to compare."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator
 
 from harness.analysis.compare import compare_evidence
 from harness.analysis.document import StoredDocument
 from harness.analysis.evidence import Evidence, Scope
-from harness.analysis.gathering import gather
+from harness.analysis.gathering import Fill, gather, gather_or_fill
 from harness.analysis.selection import Catalogue, setting_key
+from harness.analysis.settling import settled
 from harness.core.budgets import UNBUDGETED, Budget
 from harness.core.fields import Settings, leaves
+from harness.core.specs import SampleCount
+from harness.stats.looks import ONE_LOOK, Looks
+from harness.store.base import Store
 from harness.store.models import StoredModel
 
 
@@ -42,6 +46,19 @@ class Query(Selection):
     def evidence(self, catalogue: Catalogue) -> Evidence:
         return gather(catalogue, self.chosen_from(catalogue), self.attacks, self.protocol, self.dataset)
 
-    def document(self, evidence: Evidence, default_by: str | None = None) -> StoredDocument:
+    def document(self, evidence: Evidence, looks: Looks = ONE_LOOK, default_by: str | None = None) -> StoredDocument:
         by = self.by or default_by
-        return compare_evidence(evidence, self, setting_key(by, evidence.models) if by else None)
+        return compare_evidence(evidence, self, setting_key(by, evidence.models) if by else None, looks)
+
+    def with_samples(self, samples: SampleCount) -> Self:
+        return self.model_copy(update={"protocol": self.protocol.with_samples(samples)})
+
+    def answer(self, store: Store, fill: Fill | None = None, *, settle: bool = False) -> StoredDocument:
+        """Without `fill`, a gap raises MissingEvidence. Settling needs it."""
+        if not settle:
+            return self.document(gather_or_fill(store, self.evidence, fill, common=True))
+        return settled(
+            lambda samples: gather_or_fill(store, self.with_samples(samples).evidence, fill, common=True),
+            self.document,
+            self.protocol.samples,
+        )

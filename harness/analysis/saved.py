@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Self
 
 from pydantic import BaseModel, ValidationError
@@ -13,8 +14,10 @@ from harness.analysis.gathering import Fill, gather, gather_or_fill
 from harness.analysis.query import Query
 from harness.analysis.selection import Catalogue
 from harness.analysis.serialise import attack_json
+from harness.analysis.settling import settled
 from harness.core.budgets import UNBUDGETED
 from harness.core.errors import HarnessError
+from harness.stats.looks import ONE_LOOK, Looks
 from harness.store.attacks import AttackRecord
 from harness.store.base import Store
 from harness.store.comparisons import DOCUMENT_FILE, load_comparison
@@ -61,6 +64,7 @@ class SavedComparison(BaseModel):
     baseline: str | None
     checked_runs: list[str]
     query: Query
+    looks: tuple[int, ...] = ()
 
     @classmethod
     def load(cls, store: Store, typed_id: str) -> Self:
@@ -102,7 +106,7 @@ def reproduce(catalogue: Catalogue, saved: SavedComparison) -> StoredDocument:
     runs = [run for run in catalogue.evaluations if run.run_id in consulted]
     as_it_was = Catalogue(catalogue.store, models + baseline, runs)
     evidence = gather(as_it_was, models, saved.choices, saved.scope, saved.dataset, limited=False)
-    document = saved.query.document(evidence, saved.by)
+    document = saved.query.document(evidence, Looks(saved.looks), saved.by)
 
     changes = _changes(saved, document)
     outcome = "the same samples, rates and R"
@@ -112,10 +116,20 @@ def reproduce(catalogue: Catalogue, saved: SavedComparison) -> StoredDocument:
     return replace(document.with_notes(notes), run_id=saved.run_id)
 
 
-def extend(store: Store, saved: SavedComparison, query: Query, fill: Fill | None = None) -> StoredDocument:
+def extend(
+    store: Store, saved: SavedComparison, query: Query, fill: Fill | None = None, *, settle: bool = False
+) -> StoredDocument:
     """Add the query's models to a saved comparison, and note what moved."""
-    evidence = gather_or_fill(store, lambda catalogue: _extended_evidence(catalogue, saved, query), fill, common=True)
-    document = query.document(evidence, saved.by)
+
+    def evidence_for(query: Query) -> Evidence:
+        return gather_or_fill(store, lambda catalogue: _extended_evidence(catalogue, saved, query), fill, common=True)
+
+    judge = partial(query.document, default_by=saved.by)
+    if settle:
+        document = settled(lambda samples: evidence_for(query.with_samples(samples)), judge, query.protocol.samples)
+    else:
+        # A sample size that was chosen by its outcome still needs the allowance for that.
+        document = judge(evidence_for(query), ONE_LOOK if query.protocol.samples else Looks(saved.looks))
     changes = _changes(saved, document) or ["Nothing moved."]
     return replace(document.with_notes([f"Extends {saved.run_id[:8]}.", *changes]), extends=saved.run_id)
 

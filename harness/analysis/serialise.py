@@ -68,6 +68,8 @@ def document_json(document: Document) -> Json:
         "checked_runs": list(document.checked_runs),
         "query": document.query.model_dump(mode="json"),
     }
+    if document.looks.sizes:
+        content["looks"] = list(document.looks.sizes)
     if document.extends:
         content["extends"] = document.extends
     if document.run_id:
@@ -76,7 +78,8 @@ def document_json(document: Document) -> Json:
 
 
 def gate_json(report: GateReport) -> Json:
-    return row_json(report) | {"checks": [row_json(check) for check in report.checks]}
+    rows = {"checks": list(map(row_json, report.checks)), "warnings": list(map(row_json, report.warnings))}
+    return row_json(report) | rows
 
 
 def rows_json(document: Document, key: str) -> list[Json]:

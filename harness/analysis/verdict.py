@@ -157,8 +157,13 @@ def _what_would_settle(standings: Standings, supply: Supply) -> str:
     if supply.available is None:
         return f"Rates on about {needed:,} samples should settle it."
     if needed > supply.available:
+        if supply.used < supply.available:
+            return (
+                f"About {needed:,} samples should settle it, which is more than the data holds; "
+                f"settle=true tries the {supply.available:,} or so that it has."
+            )
         return f"About {needed:,} samples should settle it, which is more than the data holds."
-    return f"About {needed:,} samples should settle it: add protocol.samples={needed} fill=true."
+    return f"About {needed:,} samples should settle it: add settle=true, or protocol.samples={needed} fill=true."
 
 
 def _points(difference: float) -> str:

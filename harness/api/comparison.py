@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import ValidationError
 
 from harness.analysis.document import Document
-from harness.analysis.gathering import Fill, gather_or_fill
+from harness.analysis.gathering import Fill
 from harness.analysis.query import Query
 from harness.analysis.serialise import ROW_KEYS, document_json, model_json, rows_json
 from harness.core.console import default_logging
@@ -134,9 +135,10 @@ def compare(
     repeats: int | None = None,
     protocol_seed: int | None = None,
     rate_limit: float | None = None,
+    settle: bool = False,
     store: str | os.PathLike[str] | None = None,
 ) -> Comparison:
-    """Compare stored models as `harness aggregate` does, without writing to the store.
+    """Compare stored models as `harness aggregate` does. Only `settle` writes to the store.
 
     Args:
         models: Names, globs or run ids. The default is every model.
@@ -151,6 +153,7 @@ def compare(
         repeats: The same, for the repeats of a random attack.
         protocol_seed: The seed of the order of samples. The default is that of most runs.
         rate_limit: The queries per second that an API allows, for the attacker's time.
+        settle: Attack more samples until there is a winner, or the data ends. `samples` is where it starts.
         store: A folder or an MLflow tracking URI. The default is MLFLOW_TRACKING_URI, or else ./mlruns.
 
     >>> compare("torch-*", attacks=["fgsm@0.1"], by="model").ranking  # doctest: +SKIP
@@ -172,19 +175,28 @@ def compare(
         )
     except ValidationError as error:
         raise invalid_setting(error) from error
-    return run_comparison(open_store(store), query)
+    opened_store = open_store(store)
+    if not settle:
+        return run_comparison(opened_store, query)
+    # Only filling needs torch.
+    from harness.api.filling import filled_evidence
+    from harness.api.isolation import isolated
+    from harness.runner.workspace import Workspace
+
+    with isolated():
+        return run_comparison(opened_store, query, partial(filled_evidence, Workspace(opened_store)), settle=True)
 
 
-def run_comparison(store: Store, query: Query, fill: Fill | None = None) -> Comparison:
+def run_comparison(store: Store, query: Query, fill: Fill | None = None, *, settle: bool = False) -> Comparison:
     """Answer a typed query.
 
     Args:
         store: Any open store.
         query: What to compare.
         fill: Computes what is missing. Without it, a gap raises MissingEvidence.
+        settle: Attack more samples until there is a winner. It needs `fill`.
     """
-    evidence = gather_or_fill(store, query.evidence, fill, common=True)
-    return Comparison(query.document(evidence), store)
+    return Comparison(query.answer(store, fill, settle=settle), store)
 
 
 def _texts(values: Any) -> list[str]:

@@ -5,18 +5,22 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from harness.analysis.datasets import Data
+from harness.analysis.evidence import Evidence
 from harness.analysis.gate import GateReport, GateRequest, Verdict, gate_evidence, gate_report
 from harness.analysis.gathering import Fill, gather_or_fill
 from harness.analysis.serialise import gate_json, row_json
+from harness.analysis.settling import settled
+from harness.core.specs import SampleCount
 from harness.report.files import checked_report_path, write_report
 from harness.report.frames import data_frame
-from harness.report.text import gate_text
+from harness.report.gate import gate_markdown, gate_text
+from harness.stats.looks import ONE_LOOK, Looks
 from harness.store.base import Store
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-GATE_SUFFIXES = (".json",)
+GATE_SUFFIXES = (".json", ".md")
 
 
 class GateResult:
@@ -57,20 +61,29 @@ class GateResult:
         return data_frame(map(row_json, self._report.warnings))
 
     def to_dict(self) -> dict[str, Any]:
-        """What `write` puts in the file."""
+        """What a `.json` report holds."""
         return gate_json(self._report)
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """Write the verdict and the checks.
 
         Args:
-            path: A `.json` file.
+            path: A `.json` file, or a `.md` file for a pull request.
         """
-        write_report(checked_report_path(path, GATE_SUFFIXES), json.dumps(self.to_dict(), indent=2) + "\n")
+        target = checked_report_path(path, GATE_SUFFIXES)
+        is_markdown = target.suffix.lower() == ".md"
+        write_report(
+            target, gate_markdown(self._report) if is_markdown else json.dumps(self.to_dict(), indent=2) + "\n"
+        )
 
 
 def run_gate(
-    store: Store, request: GateRequest, data: Data | str | None = None, fill: Fill | None = None
+    store: Store,
+    request: GateRequest,
+    data: Data | str | None = None,
+    fill: Fill | None = None,
+    *,
+    settle: bool = False,
 ) -> GateResult:
     """Gate one stored model against another.
 
@@ -79,6 +92,15 @@ def run_gate(
         request: The models, the attacks and the margin.
         data: The data, or a pattern for its name. The default is what the models share.
         fill: Computes what is missing. Without it, a gap raises MissingEvidence.
+        settle: Attack more samples until the gate passes or fails. It needs `fill`.
     """
-    evidence = gather_or_fill(store, lambda catalogue: gate_evidence(catalogue, request, data), fill, common=False)
-    return GateResult(gate_report(evidence, request.max_drop))
+
+    def evidence_of(samples: SampleCount | None) -> Evidence:
+        sized = request.model_copy(update={"protocol": request.protocol.with_samples(samples)})
+        return gather_or_fill(store, lambda catalogue: gate_evidence(catalogue, sized, data), fill, common=False)
+
+    def judge(evidence: Evidence, looks: Looks) -> GateReport:
+        return gate_report(evidence, request.max_drop, looks)
+
+    samples = request.protocol.samples
+    return GateResult(settled(evidence_of, judge, samples) if settle else judge(evidence_of(samples), ONE_LOOK))

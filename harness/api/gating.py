@@ -4,12 +4,15 @@ import os
 from functools import partial
 from typing import Any
 
-from harness.analysis.gate import GateRequest, gate_report, require_two_models
+from harness.analysis.evidence import Evidence
+from harness.analysis.gate import GateReport, GateRequest, gate_report, require_two_models
 from harness.api.arguments import checked
 from harness.api.filling import filled_evidence
 from harness.api.gate import GateResult, run_gate
 from harness.api.grid import Grid, GridModel
 from harness.api.isolation import isolated
+from harness.api.settling import judged
+from harness.stats.looks import Looks
 
 
 @isolated()
@@ -22,6 +25,7 @@ def gate(
     max_drop: float,
     attacks: Any = None,
     fill: bool = False,
+    settle: bool = False,
     store: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> GateResult:
@@ -37,6 +41,7 @@ def gate(
         max_drop: The largest absolute loss of accuracy that passes, such as 0.02.
         attacks: As for `sweep`. On stored runs, the default is every attack that has run on either model.
         fill: On stored runs, attack whatever is missing.
+        settle: Attack more samples until the gate passes or fails, or the data ends. `samples` is where it starts.
         store: A folder or an MLflow tracking URI.
         **options: Those of `sweep`. A value for each model is keyed by "baseline" and "candidate".
 
@@ -50,8 +55,11 @@ def gate(
         request = request.model_copy(
             update={"baseline": baseline, "candidate": candidate, "attacks": grid.attack_texts}
         )
-        filler = partial(filled_evidence, grid.workspace(opened_store)) if fill else None
-        return run_gate(opened_store, request, fill=filler)
-    evidence = grid.evidence(opened_store, common=False)
-    require_two_models(evidence.models[0], evidence.models[-1])
-    return GateResult(gate_report(evidence, request.max_drop))
+        filler = partial(filled_evidence, grid.workspace(opened_store)) if fill or settle else None
+        return run_gate(opened_store, request, fill=filler, settle=settle)
+
+    def judge(evidence: Evidence, looks: Looks) -> GateReport:
+        require_two_models(evidence.models[0], evidence.models[-1])
+        return gate_report(evidence, request.max_drop, looks)
+
+    return GateResult(judged(grid, opened_store, judge, common=False, settle=settle))

@@ -9,6 +9,7 @@ from harness.api.arguments import listed
 from harness.api.comparison import Comparison
 from harness.api.grid import Grid, GridModel
 from harness.api.isolation import isolated
+from harness.api.settling import judged
 from harness.core.errors import HarnessError
 
 
@@ -20,6 +21,7 @@ def sweep(
     *,
     attacks: Any = None,
     by: str | None = None,
+    settle: bool = False,
     store: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> Comparison:
@@ -31,6 +33,7 @@ def sweep(
         y: The labels, where `x` holds only samples.
         attacks: A list of attacks as `evaluate` takes them, such as ["fgsm@0.1", "pgd:steps=50@0.1"]. Default: pgd.
         by: A setting or tag to group the models by.
+        settle: Attack more samples until there is a winner, or the data ends. `samples` is where it starts.
         store: A folder or an MLflow tracking URI. Without one, no run is saved.
         **options: `eps`, `defence`, `attack_settings`, `model_settings`, `data_settings`, `tags`, `samples`,
             `repeats`, `protocol_seed`, `min_accuracy`, `batch_size`, `data_dir` and `trust`, as for `evaluate`.
@@ -47,5 +50,5 @@ def sweep(
         raise HarnessError("There is no model to evaluate. Pass some, as in {'a': net_a, 'b': net_b}.")
     grid = Grid.of(entries, x, y, attacks, options)
     opened_store = grid.store_at(store)
-    evidence = grid.evidence(opened_store, common=True)
-    return Comparison(Query(by=by).document(evidence), opened_store)
+    document = judged(grid, opened_store, Query(by=by).document, common=True, settle=settle)
+    return Comparison(document, opened_store)

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from harness.analysis.compare import compare_typed
 from harness.analysis.document import Document, StoredDocument
-from harness.analysis.gathering import gather_or_fill
 from harness.analysis.query import Query
 from harness.analysis.rates.kinds import Kind
 from harness.analysis.rates.table import read_rates
@@ -14,7 +13,7 @@ from harness.analysis.saved import SavedComparison, extend, reproduce
 from harness.analysis.selection import Catalogue
 from harness.analysis.serialise import document_json
 from harness.api.comparison import Comparison
-from harness.cli.comparing import ComparingConfig
+from harness.cli.comparing import SettlingConfig
 from harness.cli.composing import single
 from harness.cli.configs import Job
 from harness.core.errors import HarnessError
@@ -36,7 +35,7 @@ MODES = {
 }
 
 
-class AggregateConfig(ComparingConfig, Query):
+class AggregateConfig(SettlingConfig, Query):
     save: bool
     reproduce: str | None
     extend: str | None
@@ -93,9 +92,9 @@ def _from_store(job: Job, config: AggregateConfig, workspace: Workspace) -> Docu
     fill = config.filler(job, workspace)
     with config.gaps_explained():
         if config.extend:
-            document = extend(store, SavedComparison.load(store, config.extend), query, fill)
+            document = extend(store, SavedComparison.load(store, config.extend), query, fill, settle=config.settle)
         else:
-            document = query.document(gather_or_fill(store, query.evidence, fill, common=True))
+            document = query.answer(store, fill, settle=config.settle)
     return _saved(store, document) if config.save else document
 
 

@@ -19,8 +19,12 @@ class ComparingConfig(WorkspaceConfig):
     fill: bool
     out: tuple[str, ...]
 
+    @property
+    def fills(self) -> bool:
+        return self.fill
+
     def filler(self, job: Job, workspace: Workspace) -> Fill | None:
-        if not self.fill:
+        if not self.fills:
             return None
         # Only filling needs torch.
         from harness.api.filling import filled_evidence
@@ -39,3 +43,18 @@ class ComparingConfig(WorkspaceConfig):
             can_fill = not any(gap.needs_python for gap in missing.gaps)
             advice = "\nOr add fill=true." if can_fill else ""
             raise HarnessError(missing.explained(self.data_dir) + advice) from missing
+
+
+class SettlingConfig(ComparingConfig):
+    """For the commands that give a verdict."""
+
+    settle: bool
+
+    @property
+    def fills(self) -> bool:
+        return self.fill or self.settle
+
+    def filler(self, job: Job, workspace: Workspace) -> Fill | None:
+        if self.settle and not self.fill and "fill" in job.overrides:
+            raise HarnessError("settle=true attacks more samples, which fill=false forbids. Leave one of them out.")
+        return super().filler(job, workspace)

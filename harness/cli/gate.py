@@ -8,7 +8,7 @@ from harness.analysis.datasets import Data
 from harness.analysis.gate import GateRequest
 from harness.api.gate import GATE_SUFFIXES, run_gate
 from harness.api.model_paths import is_saved_model, saved_model_settings
-from harness.cli.comparing import ComparingConfig
+from harness.cli.comparing import SettlingConfig
 from harness.cli.composing import single
 from harness.cli.configs import Job
 from harness.cli.schema import DatasetConfig
@@ -24,7 +24,7 @@ EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 2}
 ATTACK_FOR_FILES = "pgd"
 
 
-class GateConfig(ComparingConfig, GateRequest):
+class GateConfig(SettlingConfig, GateRequest):
     model: dict[str, Any]
     dataset: DatasetConfig | None = None
 
@@ -49,7 +49,7 @@ def run(sweep: list[Job]) -> int:
     data = Data(dataset.name, dataset.source) if dataset else None
     request = config.model_copy(update={"baseline": names[0], "candidate": names[1]})
     with config.gaps_explained():
-        result = run_gate(workspace.store, request, data, config.filler(job, workspace))
+        result = run_gate(workspace.store, request, data, config.filler(job, workspace), settle=config.settle)
     for path in paths:
         result.write(path)
     print(result)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from markdown_it import MarkdownIt
 
 from harness.analysis.gate import GateRequest
 from harness.api.gate import run_gate
@@ -73,3 +74,16 @@ def test_more_samples_settle_a_gate_of_real_models(store):
     words = ("gate", "baseline=torch*s0*", "candidate=tensorflow*s0*", "max_drop=0.03", "attacks=fgsm")
     assert run(*words).code == 2
     assert "same 1000 samples" in run(*words, "protocol.samples=all", "fill=true").ok().out
+
+
+def test_the_markdown_leads_with_the_verdict_and_keeps_names_as_text(memory):
+    name = "<b>new</b> | *x*"
+    plant_attack(memory, plant_model(memory, "old"), first(300))
+    plant_attack(memory, plant_model(memory, name), first(318))
+    result = gate(memory, candidate=name)
+    result.write("gate.md")
+    html = MarkdownIt("js-default", {"html": True}).render(Path("gate.md").read_text(encoding="utf-8"))
+    report = result.to_dict()
+    assert html.startswith(f"<h2>Robustness gate: inconclusive</h2>\n<p><strong>{report['summary']}</strong>")
+    assert "&lt;b&gt;new&lt;/b&gt; | *x*" in html and html.count("<tr>") == 3 and "68.2" in html
+    assert "samples should settle it" in report["remedies"][0] and f"<li>{report['remedies'][0]}</li>" in html

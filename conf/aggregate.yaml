@@ -7,7 +7,7 @@ defaults:
 dataset: null  # the data to compare on, by the name that `harness list` shows; default: what the models share
 slices: []  # class, or columns of your data, to break every metric down by
 baseline: null  # for mCE: a stored model, or alexnet on ImageNet-C
-by: null  # a setting or tag to group by, such as framework
+by: null  # settings or tags to group by, such as framework or [recipe,epochs]
 rate_limit: null  # queries per second that an API allows, such as 10 or 1/60, for the attacker's time
 settle: false  # attack more samples until there is a winner or the data ends
 out: []  # files to write: .json, .csv, .md, .tex, .html, or the main figure as .svg, .png, .pdf

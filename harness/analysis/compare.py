@@ -1,5 +1,6 @@
 """From evidence, or from a table of rates, to a document."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -25,6 +26,7 @@ from harness.analysis.ranking import Rates, differences, in_rank_order, ranked_m
 from harness.analysis.rates.table import TypedRates
 from harness.analysis.sections.base import SectionInputs
 from harness.analysis.sections.curves import CurveSection
+from harness.analysis.sections.lines import LineSection
 from harness.analysis.sections.registry import SECTIONS
 from harness.analysis.settling import looks_notes
 from harness.analysis.standings import Standings, model_standings
@@ -56,8 +58,8 @@ def compare_typed(table: TypedRates, samples: int | None) -> Document:
     )
 
 
-def compare_evidence(evidence: Evidence, query: "Query", by: str | None, looks: Looks = ONE_LOOK) -> StoredDocument:
-    """Rank stored models, and compute every section. `by` is the full key of the setting that groups them."""
+def compare_evidence(evidence: Evidence, query: "Query", by: Sequence[str], looks: Looks = ONE_LOOK) -> StoredDocument:
+    """Rank stored models, and compute every section. `by` are the full keys of the settings that group them."""
     _require_common_samples(evidence)
     rates = [_success_rates(evidence, column) for column in evidence.columns]
     standings = model_standings(evidence.names, rates, looks)
@@ -103,7 +105,10 @@ def compare_evidence(evidence: Evidence, query: "Query", by: str | None, looks: 
         return document
     grouping = group_models(by, evidence.models, models, rates, document.section(CurveSection).exact_medians(), looks)
     return replace(
-        document.with_notes(grouping.notes), grouping=grouping, finding=group_verdict(models, grouping, supply)
+        document.with_notes(grouping.notes),
+        sections=[LineSection(grouping.lines), *sections],
+        grouping=grouping,
+        finding=group_verdict(models, grouping, supply),
     )
 
 

@@ -87,6 +87,8 @@ class Chart:
     # Of a panel, in inches.
     height: float = 2.8
     placement: Placement = Placement.DETAIL
+    # False where the series have names of their own, and so do not take the colours of models.
+    of_models: bool = True
 
 
 @dataclass(frozen=True)

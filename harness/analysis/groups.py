@@ -15,6 +15,8 @@ from harness.analysis.effects import (
     with_sentences,
 )
 from harness.analysis.estimates import Bounded, Interval
+from harness.analysis.group_keys import UNSET, joined
+from harness.analysis.lines import LineRow, line_rows
 from harness.analysis.ranking import ModelRow, Rates
 from harness.analysis.standings import Standings
 from harness.stats.figures import Bounds, mean_bounds
@@ -22,7 +24,6 @@ from harness.stats.looks import ONE_LOOK, Looks
 from harness.stats.ordering import mean_over_attacks
 from harness.store.models import StoredModel
 
-UNSET = "(not set)"
 # By a model's name and an attack's label.
 Medians = Mapping[tuple[str, str], float]
 
@@ -32,6 +33,8 @@ class GroupRow:
     """Means and standard deviations over a group's models. The mappings are by an attack's label."""
 
     name: str
+    # Of each key that forms the groups.
+    settings: dict[str, str]
     members: list[str]
     R: float
     R_std: float | None
@@ -49,26 +52,33 @@ class GroupRow:
 
 @dataclass(frozen=True)
 class Grouping:
-    # The setting or tag that forms the groups.
-    key: str
+    # The settings or tags that form the groups.
+    keys: tuple[str, ...]
     # In the order of R.
     groups: list[GroupRow]
     effects: list[EffectRow]
     # Of the groups that have several seeds, if there are two.
     standings: Standings | None
+    lines: list[LineRow]
     notes: list[str]
+
+    @property
+    def key(self) -> str:
+        return joined(self.keys)
 
 
 def group_models(
-    key: str,
+    keys: Sequence[str],
     models: Sequence[StoredModel],
     rows: Sequence[ModelRow],
     attacks: Sequence[Rates],
     medians: Medians,
     looks: Looks = ONE_LOOK,
 ) -> Grouping:
-    """Group the models by the setting `key`. `rows` and each attack's rates are in the order of `models`."""
-    groups = indices_by_value([model.settings.get(key, UNSET) for model in models], range(len(models)))
+    """Group the models by the settings `keys`. `rows` and each attack's rates are in the order of `models`."""
+    settings = [{key: model.settings.get(key, UNSET) for key in keys} for model in models]
+    groups = indices_by_value([joined(own.values()) for own in settings], range(len(models)))
+    values = {name: settings[indices[0]] for name, indices in groups.items()}
     starts = [model.initial_hash for model in models]
     seeds = Seeds(groups, starts)
     scores = {attack.label: attack.scores for attack in attacks if attack.scores}
@@ -80,15 +90,16 @@ def group_models(
     means = seeds.averaged(mean_over_attacks(list(counted.values())))
     ranks = _possible_ranks(groups, standings)
     group_rows = [
-        _group_row(name, [rows[index] for index in indices], medians, mean_bounds(means[name]), ranks[name])
+        _group_row(values[name], [rows[index] for index in indices], medians, mean_bounds(means[name]), ranks[name])
         for name, indices in groups.items()
     ]
     return Grouping(
-        key=key,
+        keys=tuple(keys),
         groups=sorted(group_rows, key=lambda group: group.R),
         effects=with_sentences(effects, standings.established if standings else ()),
         standings=standings,
-        notes=_notes_on_other_settings(groups, models, key),
+        lines=line_rows(values, seeds, scores),
+        notes=_notes_on_other_settings(groups, models, keys),
     )
 
 
@@ -103,7 +114,11 @@ def _possible_ranks(groups: Groups, standings: Standings | None) -> dict[str, tu
 
 
 def _group_row(
-    name: str, members: Sequence[ModelRow], medians: Medians, mean: Bounds, possible_ranks: tuple[int, int]
+    settings: dict[str, str],
+    members: Sequence[ModelRow],
+    medians: Medians,
+    mean: Bounds,
+    possible_ranks: tuple[int, int],
 ) -> GroupRow:
     labels = list(members[0].success_rate)
     rates = {label: [member.success_rate[label] for member in members] for label in labels}
@@ -114,7 +129,8 @@ def _group_row(
     }
     indicators = [member.R for member in members]
     return GroupRow(
-        name=name,
+        name=joined(settings.values()),
+        settings=settings,
         members=[member.name for member in members],
         R=float(np.mean(indicators)),
         R_std=_spread(indicators),
@@ -131,15 +147,16 @@ def _group_row(
     )
 
 
-def _notes_on_other_settings(groups: Groups, models: Sequence[StoredModel], key: str) -> list[str]:
+def _notes_on_other_settings(groups: Groups, models: Sequence[StoredModel], keys: Sequence[str]) -> list[str]:
     """Anything but the seed that varies inside a group, or that changes along with the grouping."""
     recipes = [model.spec.flat() for model in models]
     # A recipe is its training settings, and a defence its steps, so those change with it by definition.
-    implied = {"recipe": "train.", "train": "recipe", "defence": "defence"}.get(key.partition(".")[0], "seed")
+    implied_by = {"recipe": "train.", "train": "recipe", "defence": "defence"}
+    implied = [implied_by.get(key.partition(".")[0], "seed") for key in keys]
     settings = [
         setting
         for setting in dict.fromkeys(setting for recipe in recipes for setting in recipe)
-        if setting not in (key, "seed") and not setting.startswith((implied, "defence.", "model."))
+        if setting not in (*keys, "seed") and not setting.startswith((*implied, "defence.", "model."))
     ]
 
     def values_of(setting: str, group: str) -> frozenset[str]:
@@ -156,7 +173,9 @@ def _notes_on_other_settings(groups: Groups, models: Sequence[StoredModel], key:
             )
     confounded = [setting for setting in settings if len({values_of(setting, group) for group in groups}) > 1]
     if confounded:
-        notes.append(f"The groups also differ in {', '.join(confounded)}, so an effect may not be due to {key}.")
+        notes.append(
+            f"The groups also differ in {', '.join(confounded)}, so an effect may not be due to {joined(keys)}."
+        )
     return notes
 
 

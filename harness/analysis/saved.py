@@ -11,7 +11,7 @@ from harness.analysis.choices import Choice
 from harness.analysis.document import ProtocolRow, StoredDocument
 from harness.analysis.evidence import Evidence, Scope
 from harness.analysis.gathering import Fill, gather, gather_or_fill
-from harness.analysis.query import Query
+from harness.analysis.query import GroupKeys, Query
 from harness.analysis.selection import Catalogue
 from harness.analysis.serialise import attack_json
 from harness.analysis.settling import settled
@@ -58,7 +58,7 @@ class SavedComparison(BaseModel):
     protocol: ProtocolRow
     models: list[SavedModelRow]
     attacks: list[SavedAttackRow]
-    by: str | None
+    by: GroupKeys
     sample_ids: list[int] | list[str]
     # The id of its run.
     baseline: str | None

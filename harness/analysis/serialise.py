@@ -35,7 +35,7 @@ FIRST_ROW_KEYS = (
 )
 SECTION_KEYS = tuple(key for section in SECTIONS for key in json_keys(section).values())
 # Every key that holds a list of rows, apart from `attacks` and `models`.
-ROW_KEYS = tuple(dict.fromkeys([*FIRST_ROW_KEYS, *SECTION_KEYS, "differences"]))
+ROW_KEYS = tuple(dict.fromkeys([*FIRST_ROW_KEYS, *SECTION_KEYS, "differences", "lines"]))
 
 
 def document_json(document: Document) -> Json:
@@ -50,7 +50,7 @@ def document_json(document: Document) -> Json:
         "notes": [note.text for note in document.notes],
         "attacks": [attack_json(attack) for attack in document.attacks],
         "models": [model_json(model) for model in document.models],
-        "by": grouping.key if grouping else None,
+        "by": _keys_json(grouping.keys) if grouping else None,
         "group_verdict": document.verdict if grouping else None,
         **{key: rows_json(document, key) for key in ROW_KEYS},
         "sample_ids": [],
@@ -134,6 +134,10 @@ def attack_json(attack: AttackRow) -> Json:
         "flags": flags,
         "attack": attack.record.model_dump(mode="json"),
     }
+
+
+def _keys_json(keys: tuple[str, ...]) -> str | list[str]:
+    return keys[0] if len(keys) == 1 else list(keys)
 
 
 def _budget_json(budget: float) -> float | None:

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from harness.analysis.group_keys import short_key, spoken_name
 from harness.analysis.groups import Grouping
 from harness.analysis.ranking import ModelRow
 from harness.analysis.standings import ROUNDING, Misorder, Standings
@@ -41,11 +42,11 @@ def model_verdict(rows: Sequence[ModelRow], standings: Standings | None, supply:
         unknown = "Whether this ranking is real cannot be told without the sample size. Add protocol.samples=N."
         return Finding(unknown)
     opening = [_first_place(standings, "The ranking is not established"), _extent_among_models(standings)]
-    return _verdict(opening, rows, standings, supply)
+    return Finding(_text(opening, rows, standings, supply), standings.established, standings.leader_names)
 
 
 def group_verdict(rows: Sequence[ModelRow], grouping: Grouping, supply: Supply) -> Finding:
-    key = grouping.key
+    key = " and ".join(map(short_key, grouping.keys))
     standings = grouping.standings
     if len(grouping.groups) == 1:
         return Finding(f"All these models have the same {key}, so there are no groups to compare.")
@@ -54,23 +55,25 @@ def group_verdict(rows: Sequence[ModelRow], grouping: Grouping, supply: Supply) 
             f"One seed per {key} supports no claim about it. "
             "Train two or more, or leave out by= to compare these trained models."
         )
-    first_place = _first_place(standings, f"These seeds cannot tell which {key} is more robust overall")
-    opening = [first_place, _extent_among_groups(standings)]
-    if untested := [group.name for group in grouping.groups if group.name not in standings.names]:
+    names = {group.name: spoken_name(group.settings) for group in grouping.groups}
+    spoken = replace(standings, names=[names[name] for name in standings.names])
+    first_place = _first_place(spoken, f"These seeds cannot tell which {key} is more robust overall")
+    opening = [first_place, _extent_among_groups(spoken)]
+    if untested := [names[name] for name in names if name not in standings.names]:
         left_out = f"One seed supports no claim about {in_words(untested)}, so this is about the other groups."
         opening.insert(0, left_out)
-    return _verdict(opening, rows, standings, supply)
+    return Finding(_text(opening, rows, spoken, supply), standings.established, standings.leader_names)
 
 
-def _verdict(opening: Sequence[str], rows: Sequence[ModelRow], standings: Standings, supply: Supply) -> Finding:
+def _text(opening: Sequence[str], rows: Sequence[ModelRow], standings: Standings, supply: Supply) -> str:
     sentences = [*opening, *_trade_offs(standings)]
     sentences += [_misorder(standings, misorder) for misorder in standings.misorders]
     sentences.append(_what_would_settle(standings, supply))
     text = " ".join(filter(None, sentences))
     if warned := sum(row.has_warnings for row in rows):
         caveat = f"Masking checks put rates of {warned} of the {len(rows)} models in doubt; see the warnings."
-        text = f"{caveat} Taken as measured: {text}"
-    return Finding(text, standings.established, standings.leader_names)
+        return f"{caveat} Taken as measured: {text}"
+    return text
 
 
 def _first_place(standings: Standings, if_none_ordered: str) -> str:

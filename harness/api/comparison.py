@@ -130,7 +130,7 @@ def compare(
     dataset: str | None = None,
     slices: Names = (),
     baseline: str | None = None,
-    by: str | None = None,
+    by: Names | None = None,
     samples: int | Literal["all"] | None = None,
     repeats: int | None = None,
     protocol_seed: int | None = None,
@@ -148,7 +148,7 @@ def compare(
         dataset: The data to compare on, by a name or glob. The default is what the models share.
         slices: `class`, or columns of the data, to break every metric down by.
         baseline: What corruption errors are scaled by: a stored model, or the name of published errors.
-        by: A setting or tag to group the models by.
+        by: A setting or tag, or several, to group the models by.
         samples: How many samples to compare on. The default is the most that the runs were asked for.
         repeats: The same, for the repeats of a random attack.
         protocol_seed: The seed of the order of samples. The default is that of most runs.

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from harness.analysis.query import Query
-from harness.api.arguments import listed
+from harness.api.arguments import checked, listed
 from harness.api.comparison import Comparison
 from harness.api.grid import Grid, GridModel
 from harness.api.isolation import isolated
@@ -20,7 +20,7 @@ def sweep(
     y: Any = None,
     *,
     attacks: Any = None,
-    by: str | None = None,
+    by: str | Sequence[str] | None = None,
     settle: bool = False,
     store: str | os.PathLike[str] | None = None,
     **options: Any,
@@ -32,7 +32,7 @@ def sweep(
         x: The data, as for `evaluate`.
         y: The labels, where `x` holds only samples.
         attacks: A list of attacks as `evaluate` takes them, such as ["fgsm@0.1", "pgd:steps=50@0.1"]. Default: pgd.
-        by: A setting or tag to group the models by.
+        by: A setting or tag, or several, to group the models by.
         settle: Attack more samples until there is a winner, or the data ends. `samples` is where it starts.
         store: A folder or an MLflow tracking URI. Without one, no run is saved.
         **options: `eps`, `defence`, `attack_settings`, `model_settings`, `data_settings`, `tags`, `samples`,
@@ -50,5 +50,5 @@ def sweep(
         raise HarnessError("There is no model to evaluate. Pass some, as in {'a': net_a, 'b': net_b}.")
     grid = Grid.of(entries, x, y, attacks, options)
     opened_store = grid.store_at(store)
-    document = judged(grid, opened_store, Query(by=by).document, common=True, settle=settle)
+    document = judged(grid, opened_store, checked(Query, {"by": by}).document, common=True, settle=settle)
     return Comparison(document, opened_store)

@@ -21,7 +21,6 @@ TEXT_KEYS = frozenset(
         "store",
         "data_dir",
         "name",
-        "by",
         "table",
         "baseline",
         "candidate",
@@ -38,7 +37,7 @@ TEXT_KEYS = frozenset(
     }
 )
 # These lists may be written without brackets.
-COMMA_LIST_KEYS = frozenset({"attacks", "dataset.classes", "model.classes"})
+COMMA_LIST_KEYS = frozenset({"attacks", "by", "dataset.classes", "model.classes"})
 TEXT_LIST_KEYS = frozenset({"models", "exclude", "out", "slices", "attack.stages", *COMMA_LIST_KEYS})
 # One quoted string, or anything up to the next comma that is outside brackets.
 ITEM = re.compile(r"""\s*('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|(?:\[[^\]]*\]|[^,])*?)\s*(?:,|$)""")

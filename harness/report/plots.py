@@ -14,10 +14,12 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import NullFormatter, PercentFormatter, StrMethodFormatter
 
 from harness.analysis.display import Chart, Panel, RateLine
-from harness.analysis.document import Document
+from harness.analysis.document import Document, StoredDocument
 from harness.analysis.effects import EffectRow
+from harness.analysis.group_keys import value_order
 from harness.analysis.groups import Grouping, GroupRow
 from harness.analysis.ranking import Flag
+from harness.analysis.sections.lines import LineSection
 from harness.core.errors import HarnessError
 
 # Okabe and Ito's palette, which survives colour blindness.
@@ -50,7 +52,7 @@ class Colours:
 
 
 def chart_svg(chart: Chart, document: Document) -> str:
-    return _inline_svg(lambda: _chart(chart, _colours(document)))
+    return _inline_svg(lambda: _chart(chart, _colours(document) if chart.of_models else _own_colours(chart)))
 
 
 def ranking_svg(document: Document) -> str:
@@ -62,11 +64,17 @@ def groups_svg(document: Document, grouping: Grouping) -> str:
 
 
 def main_figure(document: Document, suffix: str) -> bytes:
-    """The groups if there are any, and else the ranking."""
+    """The lines or else the groups if there are any, and else the ranking."""
     if not document.attacks:
         raise HarnessError("No attack has run on these models, so there is no ranking to draw. Write a .html report.")
-    grouping = document.grouping
-    return _saved(lambda: _groups(document, grouping) if grouping else _ranking(document), suffix.lstrip("."))
+    return _saved(lambda: _main_figure(document), suffix.lstrip("."))
+
+
+def _main_figure(document: Document) -> Figure:
+    if not isinstance(document, StoredDocument) or document.grouping is None:
+        return _ranking(document)
+    lines = document.section(LineSection).chart(document)
+    return _chart(lines, _own_colours(lines)) if lines else _groups(document, document.grouping)
 
 
 def _inline_svg(draw: Callable[[], Figure]) -> str:
@@ -119,6 +127,8 @@ def _draw_panel(axes: Any, chart: Chart, panel: Panel, colours: Mapping[str, str
     elif chart.x_axis == "rates":
         axes.set_xlim(0, 1)
         axes.xaxis.set_major_formatter(PercentFormatter(1))
+    elif all(float(x).is_integer() for series in panel.series for x in series.x):
+        axes.locator_params(axis="x", integer=True)
     axes.set(title=_short(panel.title), xlabel=panel.x_label, ylim=(0, chart.y_max))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(alpha=0.25)
@@ -132,7 +142,9 @@ def _draw_line(axes: Any, line: RateLine, colour: str) -> None:
     else:
         axes.plot(line.x, np.column_stack([low, high]), "o--", color=colour, ms=3, lw=1, markerfacecolor="white")
         axes.fill_between(line.x, low, high, facecolor="none", edgecolor=colour, hatch="//", alpha=0.4, lw=0)
-    if line.intervals:
+    if line.intervals and len(line.x) == 1:
+        axes.vlines(line.x, *np.transpose(line.intervals), color=colour, alpha=0.3, lw=4)
+    elif line.intervals:
         axes.fill_between(line.x, *np.transpose(line.intervals), color=colour, alpha=0.15, lw=0)
 
 
@@ -222,6 +234,11 @@ def _colours(document: Document) -> Colours:
     return Colours(by_model, {group.name: by_group[group.name] for group in grouping.groups})
 
 
+def _own_colours(chart: Chart) -> Colours:
+    by_name = _assigned([series.model for series in chart.panels[0].series])
+    return Colours(by_name, by_name)
+
+
 def _assigned(names: list[str]) -> dict[str, str]:
     """With more names than the palette has colours, all get the same."""
     if len(names) > len(COLOURS):
@@ -231,7 +248,7 @@ def _assigned(names: list[str]) -> dict[str, str]:
 
 def _by_name(grouping: Grouping) -> list[GroupRow]:
     """So that a group keeps its place and colour from one comparison to the next."""
-    return sorted(grouping.groups, key=lambda group: group.name)
+    return sorted(grouping.groups, key=lambda group: value_order(group.settings))
 
 
 def _short(name: str) -> str:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import stdtrit
 
-from harness.stats.intervals import Floats, Scores, difference_bounds
+from harness.stats.intervals import ALPHA, Floats, Scores, difference_bounds
 
 
 def effect_interval(
@@ -22,6 +22,21 @@ def effect_interval(
         attacks: How many the scores are means over.
     """
     return -_upper_end(second, first, paired, alpha, attacks), _upper_end(first, second, paired, alpha, attacks)
+
+
+def group_interval(scores: Scores) -> tuple[float, float]:
+    """The 95% interval for one group's mean rate, from the same two sources. One model has that of samples alone."""
+    sample_low, sample_high = Scores(scores.low.mean(0), scores.high.mean(0)).interval()
+
+    def margin(rates: Floats, sample_end: Floats) -> float:
+        seeds = _t_margin([rates], ALPHA) if len(rates) > 1 else 0.0
+        return float(np.hypot(seeds, rates.mean() - sample_end))
+
+    low = scores.low.mean(1)
+    high = scores.high.mean(1)
+    return max(0.0, float(low.mean()) - margin(low, sample_low)), min(
+        1.0, float(high.mean()) + margin(high, sample_high)
+    )
 
 
 def seed_margin(first: Scores, second: Scores, *, paired: bool, alpha: float) -> float:

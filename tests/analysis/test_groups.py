@@ -1,10 +1,14 @@
 """Groups of planted models."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
+from scipy import stats
 
 from tests.analysis.helpers import compared, only, report_of
 from tests.planted import RECIPE, first, plant_attack, plant_model
+from tests.support import aggregate, run
 
 
 def test_groups_get_a_sentence_and_a_warning_on_mixed_recipes(memory):
@@ -43,3 +47,47 @@ def test_the_terminal_never_cuts_off_an_established_difference(memory):
             plant_attack(memory, model, first(500 + 20 * seed + {6: -60, 7: 60}.get(number, 0)))
     shown = repr(compared(memory, by="team"))
     assert "more, which out=report.md holds" in shown and "g minus h is -12.0 points" in shown
+
+
+def plant_runs(store, steps=("2", "10"), seeds=3):
+    for method, base in (("ours", 200), ("theirs", 500)):
+        for number, step in enumerate(steps):
+            for seed in range(seeds):
+                model = plant_model(store, f"{method}{step}-{seed}", seed=seed, tags={"method": method, "step": step})
+                plant_attack(store, model, first(base - 100 * number + 20 * seed))
+
+
+def test_several_keys_form_a_group_of_each_combination_and_a_line_along_the_number(memory):
+    plant_runs(memory)
+    plant_attack(memory, plant_model(memory, "other", tags={"method": "ours"}), first(900))
+    comparison = compared(memory, by=["step", "method"])
+    result = comparison.to_dict()
+    assert result["by"] == ["tags.step", "tags.method"] and len(result["groups"]) == 5
+    assert result["leaders"] == ["10 / ours"] and "step 10 / ours is the most robust" in result["verdict"]
+    points = comparison.lines[["line", "x", "success_rate"]].round(6).to_numpy().tolist()
+    assert points == [["ours", 2, 0.22], ["ours", 10, 0.12], ["theirs", 2, 0.52], ["theirs", 10, 0.42]]
+    seeds = stats.ttest_1samp([0.2, 0.22, 0.24], 0).confidence_interval().high - 0.22
+    samples = stats.binomtest(220, 1000).proportion_ci().high - 0.22
+    assert result["lines"][0]["success_rate_interval"][1] == pytest.approx(0.22 + np.hypot(seeds, samples))
+    assert "22.0 [16.4, 27.7]" in repr(comparison)
+    comparison.write("lines.svg")
+    assert all(f">{text}<" in Path("lines.svg").read_text("utf-8") for text in ("ours", "theirs", "step"))
+
+
+@pytest.mark.parametrize(
+    ("steps", "by", "lines"),
+    [(("0.5", "1e-3"), "step", 2), (("2026.9", "2026.10"), "step", 0), (("1", "nan"), "step", 0), (("1",), "seed", 0)],
+)
+def test_only_quantities_get_a_line(memory, steps, by, lines):
+    plant_runs(memory, steps, seeds=2)
+    assert len(report_of(memory, by=by)["lines"]) == lines
+
+
+def test_several_keys_can_be_typed_saved_and_reproduced(blank):
+    plant_runs(blank, seeds=1)
+    saved = aggregate("by=[method,step]")
+    assert aggregate("reproduce=last")["lines"] == saved["lines"] == aggregate("by=method,step")["lines"] != []
+    single = aggregate("by=method", "save=false")
+    assert (single["by"], single["query"]["by"]) == ("tags.method", "method")
+    run("aggregate", "by=[step,tags.step]").refused("twice")
+    run("aggregate", "by=").refused("should name a setting")

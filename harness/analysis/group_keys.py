@@ -25,6 +25,11 @@ def spoken_name(values: Mapping[str, str]) -> str:
     return joined(text if number_in(text) is None else f"{short_key(key)} {text}" for key, text in values.items())
 
 
+def group_name(values: Mapping[str, str]) -> str:
+    """The value itself where there is one key."""
+    return spoken_name(values) if len(values) > 1 else joined(values.values())
+
+
 def number_in(text: str) -> float | None:
     try:
         number = float(text)

@@ -15,7 +15,7 @@ from harness.analysis.effects import (
     with_sentences,
 )
 from harness.analysis.estimates import Bounded, Interval
-from harness.analysis.group_keys import UNSET, joined
+from harness.analysis.group_keys import UNSET, group_name, joined
 from harness.analysis.lines import LineRow, line_rows
 from harness.analysis.ranking import ModelRow, Rates
 from harness.analysis.standings import Standings
@@ -77,7 +77,7 @@ def group_models(
 ) -> Grouping:
     """Group the models by the settings `keys`. `rows` and each attack's rates are in the order of `models`."""
     settings = [{key: model.settings.get(key, UNSET) for key in keys} for model in models]
-    groups = indices_by_value([joined(own.values()) for own in settings], range(len(models)))
+    groups = indices_by_value(list(map(group_name, settings)), range(len(models)))
     values = {name: settings[indices[0]] for name, indices in groups.items()}
     starts = [model.initial_hash for model in models]
     seeds = Seeds(groups, starts)
@@ -129,7 +129,7 @@ def _group_row(
     }
     indicators = [member.R for member in members]
     return GroupRow(
-        name=joined(settings.values()),
+        name=group_name(settings),
         settings=settings,
         members=[member.name for member in members],
         R=float(np.mean(indicators)),

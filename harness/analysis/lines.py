@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from harness.analysis.effects import Seeds
 from harness.analysis.estimates import Estimate
-from harness.analysis.group_keys import UNSET, is_quantity, joined, value_order
+from harness.analysis.group_keys import UNSET, is_quantity, spoken_name, value_order
 from harness.stats.effects import group_interval
 from harness.stats.figures import mean_bounds
 from harness.stats.intervals import Scores
@@ -45,7 +45,7 @@ def line_rows(values: Mapping[str, Mapping[str, str]], seeds: Seeds, scores: Map
     by_attack = {label: seeds.averaged(attack_scores) for label, attack_scores in scores.items()}
     rows = []
     for group in sorted(on_a_line, key=lambda group: (value_order(others[group]), float(values[group][along]))):
-        line = joined(others[group].values()) or ONLY_LINE
+        line = spoken_name(others[group]) or ONLY_LINE
         for label, by_group in by_attack.items():
             bounds = mean_bounds(by_group[group])
             rate = Estimate(bounds[0], bounds, group_interval(by_group[group]))

@@ -113,14 +113,15 @@ class Standings:
         first, *others = self.ranked
         return float(self.mean_low[others].min() - self.mean_high[first])
 
-    def samples_needed(self, samples: int) -> int | None:
-        """How many should break a tie for first, if the gaps stay as they are. None where no number would."""
+    def samples_needed(self, samples: int, least_gap: float = 0) -> int | None:
+        """How many should break a tie for first, given the gaps as measured or `least_gap`. None if none would."""
         first, *rivals = self.leaders
-        gaps = self.mean_low[rivals] - self.mean_high[first]
+        measured = self.mean_low[rivals] - self.mean_high[first]
+        gaps = np.maximum(measured, least_gap)
         seed_margins = self.seed_margins[first, rivals]
         if (gaps <= seed_margins + ROUNDING).any():
             return None
-        margins = self.order.bounds[first, rivals] + gaps
+        margins = self.order.bounds[first, rivals] + measured
         # The margins of seeds and of samples add in quadrature.
         remaining_gaps = np.sqrt(gaps**2 - seed_margins**2)
         sample_margins = np.sqrt(margins**2 - seed_margins**2)

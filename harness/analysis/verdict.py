@@ -152,11 +152,7 @@ def _what_would_settle(standings: Standings, supply: Supply) -> str:
         return ""
     needed = standings.samples_needed(supply.used)
     if needed is None:
-        if standings.lead > ROUNDING:
-            return "Training seeds vary too much to show so small a gap, so it takes more seeds to settle it."
-        if (standings.low != standings.high)[:, leaders].any():
-            return "Failed tries leave it open, so more samples cannot settle it. Choose attacks that run on all."
-        return "The best are level on these samples, so there is no telling how many would settle it."
+        return _without_a_gap_to_show(standings, supply)
     if supply.available is None:
         return f"Rates on about {needed:,} samples should settle it."
     if needed > supply.available:
@@ -167,6 +163,17 @@ def _what_would_settle(standings: Standings, supply: Supply) -> str:
             )
         return f"About {needed:,} samples should settle it, which is more than the data holds."
     return f"About {needed:,} samples should settle it: add settle=true, or protocol.samples={needed} fill=true."
+
+
+def _without_a_gap_to_show(standings: Standings, supply: Supply) -> str:
+    if standings.lead > ROUNDING:
+        return "Training seeds vary too much to show so small a gap, so it takes more seeds to settle it."
+    if (standings.low != standings.high)[:, standings.leaders].any():
+        return "Failed tries outweigh the gap, so more samples are unlikely to settle it. Use attacks that run on all."
+    needed = standings.samples_needed(supply.used, least_gap=0.01)
+    if needed and needed > supply.used:
+        return f"The best are level on these samples. If they differ by one point, about {needed:,} should settle it."
+    return "The best are level on these samples, so there is no telling how many would settle it."
 
 
 def _points(difference: float) -> str:

@@ -63,7 +63,7 @@ def test_several_keys_form_a_group_of_each_combination_and_a_line_along_the_numb
     comparison = compared(memory, by=["step", "method"])
     result = comparison.to_dict()
     assert result["by"] == ["tags.step", "tags.method"] and len(result["groups"]) == 5
-    assert result["leaders"] == ["10 / ours"] and "step 10 / ours is the most robust" in result["verdict"]
+    assert result["leaders"] == ["step 10 / ours"] and "step 10 / ours is the most robust" in result["verdict"]
     points = comparison.lines[["line", "x", "success_rate"]].round(6).to_numpy().tolist()
     assert points == [["ours", 2, 0.22], ["ours", 10, 0.12], ["theirs", 2, 0.52], ["theirs", 10, 0.42]]
     seeds = stats.ttest_1samp([0.2, 0.22, 0.24], 0).confidence_interval().high - 0.22

@@ -47,6 +47,13 @@ def test_models_that_are_level_get_no_sample_size(memory):
     assert "not established: a and b tie for first" in verdict and "level on these samples" in verdict
 
 
+def test_level_models_that_err_on_other_samples_get_the_size_that_shows_one_point(memory):
+    plant(memory, {"a": (300,)})
+    plant_attack(memory, plant_model(memory, "b"), np.roll(first(300), 50))
+    # They differ on 10% of the samples: 2 × 1.96² × 0.1 / 0.01², and a little for the added samples.
+    assert "differ by one point, about 7,800 should settle it" in compared(memory).verdict
+
+
 def test_opposite_wins_beyond_noise_are_a_trade_off(memory):
     plant(memory, {"a": (100, 500), "b": (400, 450)})
     result = report_of(memory)
@@ -65,7 +72,7 @@ def test_the_attack_whose_noise_turns_r_around_is_named(memory):
 
 @pytest.mark.parametrize(
     ("failed", "established", "phrase"),
-    [(100, [["masked", "honest"]], "a lead of at least 20.0 points"), (500, [], "more samples cannot settle it")],
+    [(100, [["masked", "honest"]], "a lead of at least 20.0 points"), (500, [], "Failed tries outweigh the gap")],
 )
 def test_failed_tries_count_against_every_claim(memory, failed, established, phrase):
     plant(memory, {"honest": (300,)})

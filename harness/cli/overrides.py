@@ -22,7 +22,6 @@ TEXT_KEYS = frozenset(
         "data_dir",
         "mlflow_experiment",
         "name",
-        "by",
         "table",
         "baseline",
         "candidate",
@@ -39,7 +38,7 @@ TEXT_KEYS = frozenset(
     }
 )
 # These lists may be written without brackets.
-COMMA_LIST_KEYS = frozenset({"attacks", "dataset.classes", "model.classes"})
+COMMA_LIST_KEYS = frozenset({"attacks", "by", "dataset.classes", "model.classes"})
 TEXT_LIST_KEYS = frozenset({"models", "exclude", "out", "slices", "attack.stages", *COMMA_LIST_KEYS})
 
 WORD = re.compile(r"(?P<prefix>~|\+{0,2})(?P<key>\w[\w./-]*)(=(?P<value>.*))?", re.ASCII | re.DOTALL)

@@ -1,5 +1,6 @@
 """From evidence, or from a table of rates, to a document."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -21,16 +22,21 @@ from harness.analysis.evidence import Column, Evidence
 from harness.analysis.groups import group_models
 from harness.analysis.next_attack import usual_attack
 from harness.analysis.notes import evidence_notes, flag_notes, notes_on_bounds, warning_rows
-from harness.analysis.ranking import Rates, differences, in_rank_order, ranked_models, ranking_verdict
+from harness.analysis.ranking import Rates, differences, in_rank_order, ranked_models
 from harness.analysis.rates.table import TypedRates
 from harness.analysis.sections.base import SectionInputs
 from harness.analysis.sections.curves import CurveSection
+from harness.analysis.sections.lines import LineSection
 from harness.analysis.sections.registry import SECTIONS
+from harness.analysis.settling import looks_notes
+from harness.analysis.standings import Standings, model_standings
+from harness.analysis.verdict import Finding, Supply, group_verdict, model_verdict
 from harness.attacks.domain import Domain
 from harness.attacks.follow_ups import Purpose
 from harness.core.errors import HarnessError
 from harness.core.outcomes import Status
 from harness.stats.intervals import Scores
+from harness.stats.looks import ONE_LOOK, Looks
 
 if TYPE_CHECKING:
     from harness.analysis.query import Query
@@ -39,11 +45,12 @@ if TYPE_CHECKING:
 def compare_typed(table: TypedRates, samples: int | None) -> Document:
     """Rank a table of rates. With `samples`, the number that they are out of, it gets intervals."""
     rates = table.for_ranking(samples)
-    models = ranked_models(table.models, rates)
+    standings = model_standings(table.models, rates)
+    models = ranked_models(table.models, rates, standings.order if standings else None)
     return Document(
         dataset=table.source,
         samples=samples,
-        verdict=ranking_verdict(models),
+        finding=model_verdict(models, standings, Supply(samples) if samples else None),
         notes=[*map(Note, table.notes), *flag_notes(rates)],
         attacks=[AttackRow(label=attack.label, flags=attack.flags) for attack in rates],
         models=in_rank_order(models),
@@ -51,21 +58,19 @@ def compare_typed(table: TypedRates, samples: int | None) -> Document:
     )
 
 
-def compare_evidence(evidence: Evidence, query: "Query", by: str | None) -> StoredDocument:
-    """Rank stored models, and compute every section. `by` is the full key of the setting that groups them."""
+def compare_evidence(evidence: Evidence, query: "Query", by: Sequence[str], looks: Looks = ONE_LOOK) -> StoredDocument:
+    """Rank stored models, and compute every section. `by` are the full keys of the settings that group them."""
     _require_common_samples(evidence)
-    rates = []
-    scores = {}
-    for column in evidence.columns:
-        column_rates, scores[column.choice.label] = _success_rates(evidence, column)
-        rates.append(column_rates)
+    rates = [_success_rates(evidence, column) for column in evidence.columns]
+    standings = model_standings(evidence.names, rates, looks)
+    supply = Supply(len(evidence.common), evidence.common_available)
     accuracy = Accuracy(evidence)
-    models = _model_rows(evidence, rates, accuracy)
+    models = _model_rows(evidence, rates, accuracy, standings)
     corruptions = CorruptionEvidence(evidence, query.baseline)
     inputs = SectionInputs(evidence, query, in_rank_order(models), accuracy, corruptions)
     sections = [section.compute(inputs) for section in SECTIONS]
 
-    notes = [Note(text) for text in (*notes_on_bounds(evidence), *evidence_notes(evidence))]
+    notes = [Note(text) for text in (*notes_on_bounds(evidence), *evidence_notes(evidence), *looks_notes(looks))]
     notes += [Note(text, on_card=False) for text in evidence.damage_notes]
     notes += flag_notes(rates)
     notes += [Note(text) for section in sections for text in section.notes()]
@@ -73,7 +78,7 @@ def compare_evidence(evidence: Evidence, query: "Query", by: str | None) -> Stor
     document = StoredDocument(
         dataset=evidence.data.name,
         samples=len(evidence.common),
-        verdict=ranking_verdict(models) if rates else _verdict_without_attacks(evidence.domain),
+        finding=model_verdict(models, standings, supply) if rates else _verdict_without_attacks(evidence.domain),
         notes=notes,
         attacks=[_attack_row(evidence, *pair) for pair in zip(evidence.columns, rates, strict=True)],
         models=inputs.ranked,
@@ -94,11 +99,17 @@ def compare_evidence(evidence: Evidence, query: "Query", by: str | None) -> Stor
         query=query,
         baseline_run_id=corruptions.baseline.run_id if corruptions.baseline else None,
         checked_runs=checked_runs,
+        looks=looks,
     )
     if not (by and rates):
         return document
-    grouping = group_models(by, evidence.models, models, scores, document.section(CurveSection).exact_medians())
-    return replace(document.with_notes(grouping.notes), grouping=grouping)
+    grouping = group_models(by, evidence.models, models, rates, document.section(CurveSection).exact_medians(), looks)
+    return replace(
+        document.with_notes(grouping.notes),
+        sections=[LineSection(grouping.lines), *sections],
+        grouping=grouping,
+        finding=group_verdict(models, grouping, supply),
+    )
 
 
 def _require_common_samples(evidence: Evidence) -> None:
@@ -111,7 +122,7 @@ def _require_common_samples(evidence: Evidence) -> None:
         )
 
 
-def _success_rates(evidence: Evidence, column: Column) -> tuple[Rates, Scores]:
+def _success_rates(evidence: Evidence, column: Column) -> Rates:
     """On the common samples: each model's rate, and its score per sample."""
     status = column.status(column.choice.budget, evidence.repeats[column], evidence.reach)[:, :, evidence.common]
     broken = status == Status.BROKEN
@@ -122,12 +133,14 @@ def _success_rates(evidence: Evidence, column: Column) -> tuple[Rates, Scores]:
     success_rate = broken.sum((1, 2)) / tries
     failed_rate = failed.sum((1, 2)) / tries
     rates = Rates.measured(column.choice.label, success_rate, failed_rate, scores, len(evidence.columns))
-    return replace(rates, enters_r=evidence.enters_r(column)), scores
+    return replace(rates, enters_r=evidence.enters_r(column))
 
 
-def _model_rows(evidence: Evidence, rates: list[Rates], accuracy: Accuracy) -> list[StoredModelRow]:
+def _model_rows(
+    evidence: Evidence, rates: list[Rates], accuracy: Accuracy, standings: Standings | None
+) -> list[StoredModelRow]:
     """In the order of the evidence."""
-    ranked = ranked_models(evidence.names, rates)
+    ranked = ranked_models(evidence.names, rates, standings.order if standings else None)
     return [
         StoredModelRow(
             **vars(ranked[index]),
@@ -160,8 +173,8 @@ def _sample_ids(evidence: Evidence) -> list[int] | list[str]:
     return evidence.samples["id"][evidence.common].tolist()
 
 
-def _verdict_without_attacks(domain: Domain) -> str:
+def _verdict_without_attacks(domain: Domain) -> Finding:
     verdict = "No attack has run, so there is no R."
     if corruption := usual_attack(domain, Purpose.CORRUPTION):
         verdict += f" Corruptions enter it when named, as in attacks=[{corruption.example}]."
-    return verdict
+    return Finding(verdict)

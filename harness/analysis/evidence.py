@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +30,9 @@ class Scope(Settings):
     samples: SampleCount | None = None
     repeats: Count | None = None
     seed: Seed | None = None
+
+    def with_samples(self, samples: SampleCount | None) -> Self:
+        return self.model_copy(update={"samples": samples})
 
     def protocol(self, runs: Sequence[Evaluation], seed: int) -> Protocol:
         """Samples and repeats default to the most that any of the runs was asked for."""
@@ -118,7 +121,7 @@ class Evidence:
     @cached_property
     def class_names(self) -> list[str]:
         """The data's, or else the models' own if they agree on them. Empty where classes have only numbers."""
-        names = self.sample_table["classes"]
+        names = self.sample_table["classes"] or self.domain.class_names(self.data.source)
         of_models = {model.behaviour.class_names for model in self.models if model.behaviour.class_names}
         if not names and len(of_models) == 1:
             names = of_models.pop()
@@ -157,6 +160,11 @@ class Evidence:
     def common(self) -> NDArray[np.intp]:
         """The positions behind R: the first that every model classifies correctly."""
         return np.flatnonzero(self.correct.all(0))[: self.samples_wanted]
+
+    @property
+    def common_available(self) -> int:
+        """About how many common samples the whole test split holds."""
+        return round(float(self.correct.all(0).mean()) * self.first_run.test_size)
 
     @property
     def prefix(self) -> int:

@@ -35,7 +35,7 @@ FIRST_ROW_KEYS = (
 )
 SECTION_KEYS = tuple(key for section in SECTIONS for key in json_keys(section).values())
 # Every key that holds a list of rows, apart from `attacks` and `models`.
-ROW_KEYS = tuple(dict.fromkeys([*FIRST_ROW_KEYS, *SECTION_KEYS, "differences"]))
+ROW_KEYS = tuple(dict.fromkeys([*FIRST_ROW_KEYS, *SECTION_KEYS, "differences", "lines"]))
 
 
 def document_json(document: Document) -> Json:
@@ -45,11 +45,13 @@ def document_json(document: Document) -> Json:
         "dataset": document.dataset,
         "protocol": {"samples": document.samples},
         "verdict": document.verdict,
+        "established": _plain(document.finding.established),
+        "leaders": list(document.finding.leaders),
         "notes": [note.text for note in document.notes],
         "attacks": [attack_json(attack) for attack in document.attacks],
         "models": [model_json(model) for model in document.models],
-        "by": grouping.key if grouping else None,
-        "group_verdict": grouping.verdict if grouping else None,
+        "by": _keys_json(grouping.keys) if grouping else None,
+        "group_verdict": document.verdict if grouping else None,
         **{key: rows_json(document, key) for key in ROW_KEYS},
         "sample_ids": [],
         "class_names": [],
@@ -66,6 +68,8 @@ def document_json(document: Document) -> Json:
         "checked_runs": list(document.checked_runs),
         "query": document.query.model_dump(mode="json"),
     }
+    if document.looks.sizes:
+        content["looks"] = list(document.looks.sizes)
     if document.extends:
         content["extends"] = document.extends
     if document.run_id:
@@ -74,7 +78,8 @@ def document_json(document: Document) -> Json:
 
 
 def gate_json(report: GateReport) -> Json:
-    return row_json(report) | {"checks": [row_json(check) for check in report.checks]}
+    rows = {"checks": list(map(row_json, report.checks)), "warnings": list(map(row_json, report.warnings))}
+    return row_json(report) | rows
 
 
 def rows_json(document: Document, key: str) -> list[Json]:
@@ -129,6 +134,10 @@ def attack_json(attack: AttackRow) -> Json:
         "flags": flags,
         "attack": attack.record.model_dump(mode="json"),
     }
+
+
+def _keys_json(keys: tuple[str, ...]) -> str | list[str]:
+    return keys[0] if len(keys) == 1 else list(keys)
 
 
 def _budget_json(budget: float) -> float | None:

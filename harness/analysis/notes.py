@@ -53,7 +53,7 @@ def evidence_notes(evidence: Evidence) -> list[str]:
     elif evidence.columns and found < requested < evidence.first_run.test_size:
         notes.append(f"The whole test split holds only {found} of {requested} common samples.")
     for column in evidence.columns:
-        notes += [f"{column.choice.label}: {note}" for note in _notes_on_attack(evidence, column)]
+        notes += [f"{column.choice.label}: {note}" for note in notes_on_attack(evidence, column)]
     notes += [f"{model.name}: {note}." for model in evidence.models for note in model.behaviour.notes]
     if evidence.data.source.corruption and not evidence.data.source.published:
         notes.append(evidence.domain.corruptions.generated_note)
@@ -95,7 +95,7 @@ def _notes_on_failed_tries(evidence: Evidence, column: Column) -> list[str]:
     ]
 
 
-def _notes_on_attack(evidence: Evidence, column: Column) -> list[str]:
+def notes_on_attack(evidence: Evidence, column: Column) -> list[str]:
     notes = []
     if evidence.short_of_repeats(column):
         shared = evidence.repeats[column]

@@ -11,7 +11,7 @@ from harness.analysis.accuracy import Accuracy
 from harness.analysis.document import WarningRow
 from harness.analysis.evidence import Column, Evidence, Scope
 from harness.analysis.gathering import gather
-from harness.analysis.notes import _notes_on_attack, notes_on_bounds, warning_rows
+from harness.analysis.notes import notes_on_attack, notes_on_bounds, warning_rows
 from harness.analysis.query import Selection
 from harness.analysis.selection import Catalogue, setting_key
 from harness.analysis.subsets import narrowed, notes_on_few_samples, samples_of
@@ -167,7 +167,7 @@ def _threat(column: Column) -> str:
 
 
 def _notes_on_column(part: Evidence, column: Column) -> list[str]:
-    notes = _notes_on_attack(part, column)
+    notes = notes_on_attack(part, column)
     if (source := column.choice.attack.method.source) in part.names:
         notes.append(f"it is a white-box attack on {source} alone, so that model's figure is not like the others.")
     return notes_on_bounds(part) + [f"{column.choice.label}: {note}" for note in notes]

@@ -34,8 +34,8 @@ def spreadsheet(document: Document) -> str:
             label = attack.label
             writer.writerow(
                 [
-                    _not_a_formula(model.name),
-                    _not_a_formula(label),
+                    not_a_formula(model.name),
+                    not_a_formula(label),
                     model.success_rate[label],
                     *(model.success_rate_interval[label] or ("", "")),
                     model.attack_failed_rate[label],
@@ -65,6 +65,6 @@ def json_text(content: Json) -> str:
     return "{\n" + ",\n".join(f"  {encode(key)}: {laid_out(value)}" for key, value in content.items()) + "\n}\n"
 
 
-def _not_a_formula(text: str) -> str:
+def not_a_formula(text: str) -> str:
     """A name that looks escaped already is escaped too, so that it reads back as it was."""
     return f"'{text}" if re.match(r"['\s]*[-=+@]", text) else text

@@ -10,7 +10,7 @@ from harness.analysis.diff import DiffDocument, Listing, SampleRow
 from harness.analysis.display import Table
 from harness.analysis.serialise import row_json
 from harness.analysis.wording import MISSING, counted
-from harness.report.data_files import _not_a_formula, json_text
+from harness.report.data_files import json_text, not_a_formula
 from harness.report.text import plain_table, warning_text
 
 ROWS_PRINTED = 10
@@ -30,7 +30,7 @@ def diff_csv(document: DiffDocument) -> str:
     writer = csv.writer(file)
     writer.writerow(field.name for field in fields(SampleRow))
     for row in document.rows:
-        writer.writerow(_not_a_formula(cell) if isinstance(cell, str) else cell for cell in astuple(row))
+        writer.writerow(not_a_formula(cell) if isinstance(cell, str) else cell for cell in astuple(row))
     return file.getvalue()
 
 
@@ -52,14 +52,14 @@ def diff_json(document: DiffDocument) -> str:
 def diff_html(document: DiffDocument, pictures: Mapping[str, bytes]) -> str:
     """`pictures` are PNGs by the title of their listing."""
     # Only this format needs matplotlib and Jinja.
-    from harness.report.page import _rendered
+    from harness.report.page import rendered_page
 
     sections = [
         (listing_title(listing), base64.b64encode(pictures.get(listing.title, b"")).decode(), listing_table(listing))
         for listing in document.listings
     ]
     counts = counts_table(document)
-    return _rendered("diff.html", document=document, headline=headline(document), counts=counts, sections=sections)
+    return rendered_page("diff.html", document=document, headline=headline(document), counts=counts, sections=sections)
 
 
 def headline(document: DiffDocument) -> str:

@@ -3,7 +3,7 @@
 from harness.analysis.display import Table
 from harness.analysis.gate import GateReport
 from harness.analysis.wording import percent
-from harness.report.markdown import _bullets, _escaped, _paragraphs, _script, _table
+from harness.report.markdown import bullets, markdown_escaped, paragraphs, pipe_table, shell_block
 from harness.report.text import plain_table, warning_text
 
 
@@ -18,19 +18,19 @@ def gate_text(report: GateReport) -> str:
 def gate_markdown(report: GateReport) -> str:
     parts = [
         f"## Robustness gate: {report.verdict}",
-        f"**{_escaped(report.summary)}**",
-        _escaped(f"{_models(report)}."),
+        f"**{markdown_escaped(report.summary)}**",
+        markdown_escaped(f"{_models(report)}."),
     ]
-    parts.append(_table(_check_table(report)))
+    parts.append(pipe_table(_check_table(report)))
     if report.remedies:
-        parts += ["### What would settle it", _bullets(report.remedies)]
+        parts += ["### What would settle it", bullets(report.remedies)]
     if report.warnings:
-        parts += ["### Warnings", _bullets([row.message for row in report.warnings])]
+        parts += ["### Warnings", bullets([row.message for row in report.warnings])]
     if commands := [row.command for row in report.warnings if row.command]:
-        parts += ["Next, run:", _script(list(dict.fromkeys(commands)))]
+        parts += ["Next, run:", shell_block(list(dict.fromkeys(commands)))]
     if report.notes:
-        parts += ["### Notes", _bullets(report.notes)]
-    return _paragraphs(parts) + "\n"
+        parts += ["### Notes", bullets(report.notes)]
+    return paragraphs(parts) + "\n"
 
 
 def _models(report: GateReport) -> str:

@@ -39,7 +39,7 @@ def latex(document: Document) -> str:
 
 
 def _float(table: Table, remarks: Sequence[str] = ()) -> str:
-    caption = _escaped(" ".join([f"{table.title}.", table.caption, *remarks]))
+    caption = latex_escaped(" ".join([f"{table.title}.", table.caption, *remarks]))
     alignment = "l" * table.text_columns + "r" * (len(table.header) - table.text_columns)
     lines = [
         r"\begin{table}[htbp]",
@@ -59,8 +59,8 @@ def _float(table: Table, remarks: Sequence[str] = ()) -> str:
 
 
 def _row(cells: list[str]) -> str:
-    return " & ".join(map(_escaped, cells)) + r" \\"
+    return " & ".join(map(latex_escaped, cells)) + r" \\"
 
 
-def _escaped(text: str) -> str:
+def latex_escaped(text: str) -> str:
     return "".join(LATEX_ESCAPES.get(character, character) for character in text).replace("--", "-{}-")

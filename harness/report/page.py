@@ -15,7 +15,7 @@ from harness.report import plots, tables
 
 def html(document: Document, pictures: Mapping[str, bytes]) -> str:
     """`pictures` are PNGs by caption."""
-    return _rendered(
+    return rendered_page(
         "comparison.html",
         document=document,
         stored=isinstance(document, StoredDocument),
@@ -27,9 +27,9 @@ def html(document: Document, pictures: Mapping[str, bytes]) -> str:
 
 
 def card_html(card: CardContent) -> str:
-    return _rendered("card.html", card=card, plots=plots)
+    return rendered_page("card.html", card=card, plots=plots)
 
 
-def _rendered(template: str, **values: Any) -> str:
+def rendered_page(template: str, **values: Any) -> str:
     environment = Environment(loader=PackageLoader("harness.report"), autoescape=True, undefined=StrictUndefined)
     return environment.get_template(template).render(version=__version__, **values)

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from harness.analysis.display import Table
 from harness.analysis.paper_table import Cell, Figures, PaperTable
 from harness.analysis.wording import WARNING_MARK, percent
-from harness.report.data_files import _not_a_formula
-from harness.report.latex import _escaped as latex_escaped
-from harness.report.markdown import _escaped as markdown_escaped
+from harness.report.data_files import not_a_formula
+from harness.report.latex import latex_escaped
+from harness.report.markdown import markdown_escaped
 from harness.report.text import laid_out, plain_table, warning_text
 
 LATEX_NORMS = {"Linf": r"\(\ell_\infty\)", "L2": r"\(\ell_2\)", "L1": r"\(\ell_1\)", "L0": r"\(\ell_0\)"}
@@ -62,7 +62,7 @@ def table_latex(table: PaperTable) -> str:
 def table_csv(table: PaperTable) -> str:
     """The same rows, with each number in a cell of its own."""
     header = [*table.keys, "models"]
-    rows: list[list[object]] = [[*map(_not_a_formula, group.names), len(group.models)] for group in table.groups]
+    rows: list[list[object]] = [[*map(not_a_formula, group.names), len(group.models)] for group in table.groups]
     for column in table.columns:
         numbers = [_numbers(column, cell) for cell in column.cells]
         header += [f"{_title(column)} {key}" for key in numbers[0]]
@@ -70,11 +70,9 @@ def table_csv(table: PaperTable) -> str:
             row += values.values()
     header.append("in doubt")
     for index, row in enumerate(rows):
-        row.append(
-            _not_a_formula("; ".join(_title(column) for column in table.columns if column.cells[index].in_doubt))
-        )
+        row.append(not_a_formula("; ".join(_title(column) for column in table.columns if column.cells[index].in_doubt)))
     file = io.StringIO()
-    csv.writer(file).writerows([map(_not_a_formula, header), *rows])
+    csv.writer(file).writerows([map(not_a_formula, header), *rows])
     return file.getvalue()
 
 

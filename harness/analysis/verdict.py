@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from harness.analysis.contrasts import contrast
 from harness.analysis.group_keys import short_key, spoken_name
 from harness.analysis.groups import Grouping
 from harness.analysis.ranking import ModelRow
@@ -58,7 +59,8 @@ def group_verdict(rows: Sequence[ModelRow], grouping: Grouping, supply: Supply) 
     names = {group.name: spoken_name(group.settings) for group in grouping.groups}
     spoken = replace(standings, names=[names[name] for name in standings.names])
     first_place = _first_place(spoken, f"These seeds cannot tell which {key} is more robust overall")
-    opening = [first_place, _extent_among_groups(spoken)]
+    opening = [_key_alone(one_key, grouping, standings) for one_key in grouping.keys]
+    opening += [first_place, _extent_among_groups(spoken)]
     if untested := [names[name] for name in names if name not in standings.names]:
         left_out = f"One seed supports no claim about {in_words(untested)}, so this is about the other groups."
         opening.insert(0, left_out)
@@ -74,6 +76,26 @@ def _text(opening: Sequence[str], rows: Sequence[ModelRow], standings: Standings
         caveat = f"Masking checks put rates of {warned} of the {len(rows)} models in doubt; see the warnings."
         return f"{caveat} Taken as measured: {text}"
     return text
+
+
+def _key_alone(key: str, grouping: Grouping, standings: Standings) -> str:
+    """With several keys: what one of them does while the others are held fixed."""
+    settings = {group.name: group.settings for group in grouping.groups}
+    found = contrast(key, [settings[name] for name in standings.names], standings)
+    if found is None:
+        return ""
+    fixed = f"For the same {' and '.join(short_key(other) for other in grouping.keys if other != key)}"
+    if (winner := found.winner) is not None:
+        return (
+            f"{fixed}, {short_key(key)} {winner} is more robust than {in_words(found.rivals(winner))}: "
+            f"its smallest lead is {_points(found.smallest_lead(winner))} points."
+        )
+    if found.is_open:
+        return (
+            f"{fixed}, these seeds cannot tell which {short_key(key)} is more robust overall: "
+            f"the gap may be up to {_points(found.widest_gap)} points."
+        )
+    return ""
 
 
 def _first_place(standings: Standings, if_none_ordered: str) -> str:

@@ -131,3 +131,39 @@ def test_no_verdict_contradicts_its_own_figures():
         assert ("R does not put" in document.verdict) == any(one.rank >= other.rank for one, other in established)
         winners = [name for name, model in models.items() if model.possible_ranks == (1, 1)]
         assert ("is the most robust" in document.verdict) == bool(winners) != ("tie for first" in document.verdict)
+
+
+def plant_grid(store, broken):
+    for (method, team), count in broken.items():
+        for seed in range(3):
+            model = plant_model(store, f"{method}-{team}{seed}", seed=seed, tags={"method": method, "team": team})
+            plant_attack(store, model, first(count + seed))
+
+
+def test_with_several_keys_the_verdict_says_what_each_does_alone(memory):
+    plant_grid(memory, {("ours", "a"): 200, ("ours", "b"): 202, ("theirs", "a"): 500, ("theirs", "b"): 499})
+    verdict = compared(memory, by=["method", "team"]).verdict
+    assert verdict.startswith("For the same team, method ours is more robust than theirs: its smallest lead is 29.7 ")
+    assert "For the same method, these seeds cannot tell which team is more robust overall" in verdict
+    assert "For the same" not in compared(memory, by="method").verdict
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        {("ours", "b"): 700, ("theirs", "b"): 400},
+        {("ours", "b"): 700, ("theirs", "b"): 701},
+        {("ours", "b"): 700},
+        {("ours", "b"): 800, ("third", "b"): 700},
+    ],
+    ids=["reversed", "level", "not varied", "beaten by another"],
+)
+def test_nothing_is_said_of_a_key_whose_effect_is_not_the_same_everywhere(memory, others):
+    plant_grid(memory, {("ours", "a"): 200, ("theirs", "a"): 500} | others)
+    assert "For the same team" not in compared(memory, by=["method", "team"]).verdict
+
+
+def test_a_note_that_holds_for_several_attacks_is_said_once(memory):
+    plant(memory, {"a": (300, 500), "b": (301, 501)})
+    (note,) = (note for note in compared(memory).notes if "within noise" in note)
+    assert note.startswith("Each of fgsm, pgd: ")

@@ -1,6 +1,6 @@
 """What a reader must know about the evidence behind the figures."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from harness.analysis.document import Note, WarningRow
 from harness.analysis.evidence import Column, Evidence
@@ -21,23 +21,31 @@ def warning_rows(evidence: Evidence) -> list[WarningRow]:
     return rows
 
 
+def said_once(remarks: Iterable[tuple[str, str]]) -> list[str]:
+    """From pairs of a model or attack and what is said of it: each text once, after all that it is said of."""
+    subjects_by_text: dict[str, dict[str, None]] = {}
+    for subject, text in remarks:
+        subjects_by_text.setdefault(text, {})[subject] = None
+    return [
+        f"{'Each of ' if len(subjects) > 1 else ''}{', '.join(subjects)}: {text}"
+        for text, subjects in subjects_by_text.items()
+    ]
+
+
 def flag_notes(attacks: Sequence[Rates]) -> list[Note]:
     notes = []
-    for attack in attacks:
-        if flags := attack.flags:
-            reasons = "; ".join(_flag_text(flag, attack) for flag in flags)
-            # Saturation only keeps an attack from telling models apart, and a card is about one model.
-            on_card = Flag.SATURATED not in flags or Flag.ATTACK_FAILED in flags
-            notes.append(Note(f"{attack.label}: {reasons}.", on_card))
+    for flag in Flag:
+        flagged = [attack for attack in attacks if flag in attack.flags]
+        texts = said_once((attack.label, f"{_flag_text(flag, attack)}.") for attack in flagged)
+        # Saturation only keeps an attack from telling models apart, and a card is about one model.
+        notes += [Note(text, on_card=flag is not Flag.SATURATED) for text in texts]
     return notes
 
 
 def notes_on_bounds(evidence: Evidence) -> list[str]:
     """Why figures are bounds: NaN outputs, and failed tries."""
-    notes = []
-    for model, unanswered in zip(evidence.models, evidence.unanswered[:, : evidence.prefix], strict=True):
-        if unanswered.any():
-            notes.append(f"{model.name}: its {unanswered_text(unanswered)}")
+    by_model = zip(evidence.models, evidence.unanswered[:, : evidence.prefix], strict=True)
+    notes = said_once((model.name, f"its {unanswered_text(missing)}") for model, missing in by_model if missing.any())
     for column in evidence.columns:
         notes += _notes_on_failed_tries(evidence, column)
     return notes + notes_on_nan_outputs(evidence)
@@ -52,9 +60,10 @@ def evidence_notes(evidence: Evidence) -> list[str]:
         notes.append(f"The stored runs hold only {found} of {requested} common samples. fill=true attacks the rest.")
     elif evidence.columns and found < requested < evidence.first_run.test_size:
         notes.append(f"The whole test split holds only {found} of {requested} common samples.")
-    for column in evidence.columns:
-        notes += [f"{column.choice.label}: {note}" for note in notes_on_attack(evidence, column)]
-    notes += [f"{model.name}: {note}." for model in evidence.models for note in model.behaviour.notes]
+    notes += said_once(
+        (column.choice.label, note) for column in evidence.columns for note in notes_on_attack(evidence, column)
+    )
+    notes += said_once((model.name, f"{note}.") for model in evidence.models for note in model.behaviour.notes)
     if evidence.data.source.corruption and not evidence.data.source.published:
         notes.append(evidence.domain.corruptions.generated_note)
     by_hash: dict[str, list[StoredModel]] = {}

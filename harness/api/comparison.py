@@ -1,4 +1,4 @@
-"""Comparisons from Python. The aggregate command prints and writes through the same object."""
+"""Comparisons from Python. The aggregate command writes its reports through the same object."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ from harness.core.fields import spell
 from harness.report.files import checked_report_path, write_report
 from harness.report.formats import rendered
 from harness.report.frames import data_frame
-from harness.report.text import terminal
+from harness.report.terminal import terminal
 from harness.store import open_store
 from harness.store.base import Store
 

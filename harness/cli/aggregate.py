@@ -21,21 +21,24 @@ from harness.core.text_files import Encoding
 from harness.report.data_files import json_text
 from harness.report.files import checked_report_path
 from harness.report.markdown import markdown
+from harness.report.terminal import terminal
 from harness.runner.workspace import Opened, Workspace
 from harness.store.base import Store
 from harness.store.comparisons import save_comparison
 
 logger = logging.getLogger(__name__)
 
+COMMON_KEYS = ("out", "details", "save", "store", "data_dir")
 TABLE_KEYS = ("rates", "encoding")
 # With one of these keys, only the listed ones apply. Any other would be silently ignored.
 MODES = {
-    "table": ("out", "save", "store", "data_dir", "protocol.samples", "models", "exclude", "attacks", *TABLE_KEYS),
-    "reproduce": ("out", "save", "store", "data_dir"),
+    "table": (*COMMON_KEYS, "protocol.samples", "models", "exclude", "attacks", *TABLE_KEYS),
+    "reproduce": COMMON_KEYS,
 }
 
 
 class AggregateConfig(SettlingConfig, Query):
+    details: bool
     save: bool
     reproduce: str | None
     extend: str | None
@@ -49,14 +52,17 @@ def run(sweep: list[Job]) -> None:
     config = job.settings(AggregateConfig)
     _require_keys_of_one_mode(job, config)
     paths = [checked_report_path(path) for path in config.out]
+    store = None
     if config.table:
-        comparison = Comparison(_from_table(config, Path(config.table).expanduser(), paths))
+        document = _from_table(config, Path(config.table).expanduser(), paths)
     else:
         workspace = config.workspace(Opened())
-        comparison = Comparison(_from_store(job, config, workspace), workspace.store)
+        document = _from_store(job, config, workspace)
+        store = workspace.store
+    comparison = Comparison(document, store)
     for path in paths:
         comparison.write(path)
-    print(comparison, flush=True)
+    print(terminal(document, details=config.details), flush=True)
     if paths:
         logger.info(f"\nWrote {', '.join(map(str, paths))}")
 

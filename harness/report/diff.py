@@ -4,7 +4,7 @@ import base64
 import csv
 import io
 from collections.abc import Mapping
-from dataclasses import astuple, fields
+from dataclasses import astuple, fields, replace
 
 from harness.analysis.diff import DiffDocument, Listing, SampleRow
 from harness.analysis.display import Table
@@ -19,7 +19,7 @@ ROWS_PRINTED = 10
 def diff_text(document: DiffDocument) -> str:
     parts = [headline(document), plain_table(counts_table(document))]
     for listing in document.listings:
-        parts.append(f"{listing_title(listing)}\n{plain_table(listing_table(listing, ROWS_PRINTED))}")
+        parts.append(plain_table(replace(listing_table(listing, ROWS_PRINTED), title=listing_title(listing))))
     parts.append("\n".join(warning_text(row.check, row.message, row.command) for row in document.warnings))
     parts.append("\n".join(f"Note: {note}" for note in document.notes))
     return "\n\n".join(filter(None, parts))

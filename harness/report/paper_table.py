@@ -19,7 +19,7 @@ LATEX_NORMS = {"Linf": r"\(\ell_\infty\)", "L2": r"\(\ell_2\)", "L1": r"\(\ell_1
 def table_text(table: PaperTable) -> str:
     header = ["\n".join(lines) for lines in _header(table)]
     rows = _rows(table, str, lambda text: f"* {text}")
-    shown = Table("", header, rows, "\n".join(_caption(table, "*")), len(table.keys))
+    shown = Table("Clean and robust accuracy", header, rows, "\n".join(_caption(table, "*")), len(table.keys))
     remarks = [warning_text(row.check, row.message, row.command) for row in table.warnings]
     remarks += [f"Note: {note}" for note in table.notes]
     return "\n\n".join(filter(None, [plain_table(shown), "\n".join(remarks)]))

@@ -13,6 +13,7 @@ from harness.stats.figures import bounds_text
 
 MARKS = {Flag.WITHIN_NOISE: "~", Flag.SATURATED: "=", Flag.ATTACK_FAILED: "!", Flag.NOT_IN_R: "(not in R)"}
 STANDING_HEADER = ("mean success", "possible ranks")
+R_DEFINITION = "R sums the attacks' success rates, each scaled from 0 for the best of these models to 1 for the worst."
 
 
 def headline(document: Document) -> str:
@@ -85,7 +86,8 @@ def group_table(document: StoredDocument, grouping: Grouping) -> Table:
     header = [grouping.key, "models", "R", "interval of R", *STANDING_HEADER]
     header += [attack.heading for attack in document.attacks]
     header += [f"{title}, median distance" for title in minimising]
-    return Table(f"By {grouping.key}", header, rows, "Mean ± standard deviation over each group's models.")
+    caption = "Lower is more robust. The attacks' success rates and R are the mean ± standard deviation over a group."
+    return Table(f"By {grouping.key}", header, rows, caption)
 
 
 def group_sentences(grouping: Grouping) -> list[str]:

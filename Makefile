@@ -23,12 +23,19 @@ $(INSTALLED): requirements.lock pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@ $(CORE)
 
+# The comparison names its models, attacks and protocol, so that other runs in the store do not change it.
 study: $(CORE)
-	@echo "LeNet-5 on mnist_5k, in torch and TensorFlow, with three seeds each."
-	@echo "Reduced protocol: 200 samples, 2 repeats, 500 Boundary steps (in full: 1,000, 10 and 5,000)."
-	$(BIN)/harness evaluate experiment=demo
-	$(BIN)/harness aggregate 'models=[*-lenet5-mnist_5k-s[012]]' 'attacks=[fgsm@0.1,single_pixel,boundary:steps=500@2.5]' \
-		protocol.samples=200 protocol.repeats=2 protocol.seed=0 by=framework
+	$(BIN)/harness evaluate experiment=first_run
+	@echo
+	@echo "LeNet-5 with three seeds, under shortened attacks. The recipe pgd_fast is adversarial training."
+	@$(BIN)/harness aggregate 'models=[*-lenet5-mnist_5k-s[012],*-lenet5-mnist_5k-s[012]-pgd_fast]' \
+		'where.framework=[torch,tensorflow]' 'attacks=[fgsm@0.2,single_pixel:positions=100,boundary:steps=200@4]' \
+		protocol.samples=200 protocol.repeats=1 protocol.seed=0 'by=[recipe,framework]' out=report.html
+	@echo
+	@echo "Next, see the images that fool only one of two models, and browse every run:"
+	@echo "  $(BIN)/harness diff baseline=torch-lenet5-mnist_5k-s0 candidate=torch-lenet5-mnist_5k-s0-pgd_fast \\"
+	@echo "    attacks=fgsm@0.2 out=diff.html"
+	@echo "  $(BIN)/harness ui"
 
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not integration"

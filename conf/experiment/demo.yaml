@@ -1,4 +1,4 @@
-# What `make study` runs: a reduced protocol that takes minutes on two cores.
+# Frameworks against seeds, with a reduced protocol that takes minutes on two cores.
 protocol:
   samples: 200
   repeats: 2

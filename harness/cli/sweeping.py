@@ -13,7 +13,7 @@ from harness.cli.specs import TRAINING_KEYS, spec_of
 from harness.core.errors import HarnessError
 from harness.report.text import warning_text
 from harness.runner.jobs import PlannedJob
-from harness.runner.planning import check, plan, require_one_norm
+from harness.runner.planning import check, only_reading, plan, require_one_norm
 from harness.runner.running import JobResult, run_in_turn, run_job, sweep_label
 from harness.runner.settings import WorkspaceSettings
 from harness.runner.workspace import Opened, Workspace
@@ -84,7 +84,7 @@ def in_sweep(batch: Batch, label: str) -> Batch:
 def results_of(batch: Batch, hooks: Hooks) -> Iterator[tuple[int, JobResult]]:
     """Each job's index and result, as they come."""
     if batch.jobs[0].spec.dry_run:
-        return enumerate(run_in_turn(batch.jobs))
+        return enumerate(_dry_run(batch.jobs))
     if hooks.settings.launcher:
         from harness.cli.launching import launched
 
@@ -100,6 +100,11 @@ def results_of(batch: Batch, hooks: Hooks) -> Iterator[tuple[int, JobResult]]:
 
 def result_line(result: JobResult) -> str:
     return STATUS_PREFIXES.get(result.status, "") + result.text
+
+
+def _dry_run(jobs: Sequence[PlannedJob]) -> Iterator[JobResult]:
+    with only_reading(jobs):
+        yield from run_in_turn(jobs)
 
 
 def _work_of(job: PlannedJob) -> str:

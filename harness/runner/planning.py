@@ -1,7 +1,8 @@
 """From specs to checked jobs. Whatever can be found wrong without doing the work is found here."""
 
 import importlib.util
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
@@ -63,6 +64,24 @@ def plan(specs: Sequence[tuple[Spec, Workspace]]) -> Plan:
 
 def check(jobs: Sequence[PlannedJob]) -> None:
     """Find the mistakes that show only in the store, in the data's files, or between jobs."""
+    with only_reading(jobs):
+        _check_requests_and_models(jobs)
+    for job in jobs:
+        if job.request:
+            # This reads the files that the attack needs.
+            job.request.attack.identity(job.request.dataset)
+
+
+@contextmanager
+def only_reading(jobs: Iterable[PlannedJob]) -> Iterator[None]:
+    """Makes a search for each of many jobs cheap. The block must not write to their stores."""
+    with ExitStack() as stack:
+        for store in {job.workspace.store for job in jobs}:
+            stack.enter_context(store.only_reading())
+        yield
+
+
+def _check_requests_and_models(jobs: Sequence[PlannedJob]) -> None:
     first_specs: dict[tuple[int, str], ModelSpec] = {}
     for job in jobs:
         workspace = job.workspace
@@ -80,10 +99,6 @@ def check(jobs: Sequence[PlannedJob]) -> None:
         require_same_model(model.name, first_specs[key], model.spec)
         if workspace.device != "auto":
             workspace.device_for(model.spec)
-    for job in jobs:
-        if job.request:
-            # This reads the files that the attack needs.
-            job.request.attack.identity(job.request.dataset)
 
 
 def require_one_norm(jobs: Iterable[PlannedJob], key: Literal["eps", "curve"]) -> None:

@@ -12,6 +12,7 @@ from harness.core.errors import HarnessError, first_line
 from harness.store.damage import Damaged, DamageLog
 from harness.store.location import Location, without_credentials
 from harness.store.runs import MetricPoint, NewRun, Run
+from harness.store.snapshot import Snapshot
 
 Parsed = TypeVar("Parsed")
 CHOOSE_ANOTHER = "Choose another with store=FOLDER."
@@ -27,6 +28,7 @@ class Store(ABC):
         self.location = location
         self.damage = DamageLog()
         self._hidden: set[str] = set()
+        self._snapshot: Snapshot | None = None
 
     @property
     @abstractmethod
@@ -131,7 +133,8 @@ class Store(ABC):
     def records(self, kind: str, parse: Callable[[Run], Parsed], **hashes: str) -> list[Parsed]:
         """The runs as `parse` reads them. One for which it raises a ValueError is named in a warning and left out."""
         records = []
-        for run in self.runs(kind, **hashes):
+        search = self._snapshot.runs if self._snapshot else self.runs
+        for run in search(kind, **hashes):
             try:
                 records.append(parse(run))
             except ValidationError as error:
@@ -162,6 +165,15 @@ class Store(ABC):
             yield
         finally:
             self._hidden.remove(run_id)
+
+    @contextmanager
+    def only_reading(self) -> Iterator[None]:
+        """For a block that looks up many records and writes nothing. It may miss runs that others add meanwhile."""
+        self._snapshot = Snapshot(self.runs)
+        try:
+            yield
+        finally:
+            self._snapshot = None
 
     def _note_unreadable(self, run_id: str, problem: str) -> None:
         tags = self.tags(run_id)

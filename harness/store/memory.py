@@ -47,9 +47,8 @@ class MemoryStore(Store):
         """Files in memory are always reachable."""
 
     def runs(self, kind: str, **hashes: str) -> list[Run]:
-        required = {f"harness.{key}": value for key, value in {"kind": kind, **hashes}.items()}
         visible = (run for run in self._runs.values() if run.id not in self._hidden)
-        return sorted((run for run in visible if required.items() <= run.tags.items()), key=lambda run: run.ended)
+        return sorted((run for run in visible if run.has(kind=kind, **hashes)), key=lambda run: run.ended)
 
     def name_runs_without_kind(self) -> None:
         """Nothing can take a tag from a run in memory."""

@@ -31,6 +31,9 @@ class Run:
     ended: float = 0
     checksums: dict[str, str] = field(default_factory=dict)
 
+    def has(self, **hashes: str) -> bool:
+        return all(self.tags.get(f"harness.{key}") == value for key, value in hashes.items())
+
 
 @dataclass(frozen=True)
 class MetricPoint:

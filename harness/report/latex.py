@@ -30,12 +30,14 @@ def latex(document: Document) -> str:
     if document.attacks:
         remarks = [f"{headline(document)}.", document.verdict]
         remarks += [warning.message for warning in document.warnings]
-        remarks += [note.text for note in document.notes]
         floats.append(_float(ranking_table(document), remarks))
     if isinstance(document, StoredDocument) and document.grouping:
         floats.append(_float(group_table(document, document.grouping), group_sentences(document.grouping)))
     floats += map(_float, section_tables(document, Placement.EVERYWHERE, Placement.PAPER))
-    return "% Needs \\usepackage{booktabs,graphicx}\n" + "\n".join(floats)
+    # Notes speak to the author, in commands and keys, so they stay out of the captions.
+    notes = [f"Note: {line}" for note in document.notes for line in note.text.splitlines()]
+    comments = "".join(f"% {line}\n" for line in [r"Needs \usepackage{booktabs,graphicx}", *notes])
+    return comments + "\n".join(floats)
 
 
 def _float(table: Table, remarks: Sequence[str] = ()) -> str:

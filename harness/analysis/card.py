@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from harness.analysis.card_answer import CardAnswer, card_answer
 from harness.analysis.choices import Choice, one_version_each, stored_choices
 from harness.analysis.datasets import choose_data
 from harness.analysis.display import CardPart, Chart, Table
@@ -17,7 +18,7 @@ from harness.analysis.query import Query
 from harness.analysis.sections.metrics import MetricSection
 from harness.analysis.sections.slices import slice_columns
 from harness.analysis.selection import Catalogue
-from harness.analysis.wording import estimate_in_words, estimate_text, success_text
+from harness.analysis.wording import MEAN_OVER_REPEATS, estimate_in_words, estimate_text, success_text
 from harness.attacks.follow_ups import Purpose
 from harness.core.budgets import NORM_NAMES
 from harness.core.commands import audit_command, card_command
@@ -52,10 +53,16 @@ class CardSection:
     # Whether its lines are warnings.
     alarming: bool = False
 
+    @property
+    def shown(self) -> list[str | Table]:
+        """Its text in every format."""
+        return [self.title, *self.lines, *self.tables]
+
 
 @dataclass(frozen=True)
 class CardContent:
     document: StoredDocument
+    answer: CardAnswer
     subtitle: str
     summary: list[str]
     # The summary is the first of them.
@@ -106,7 +113,7 @@ def card_content(evidence: Evidence, request: CardRequest) -> CardContent:
     ]
     subtitle = f"On {document.dataset}. Every figure comes from stored runs; brackets are 95% intervals."
     filled = [section for section in sections if section.lines or section.tables]
-    return CardContent(document, subtitle, summary, filled)
+    return CardContent(document, card_answer(document), subtitle, summary, filled)
 
 
 def _every_attack(catalogue: Catalogue, model: StoredModel, request: CardRequest) -> list[Choice]:
@@ -202,5 +209,7 @@ def _result_table(document: StoredDocument) -> Table:
         [row.attack, success_text(document.models[0], row.attack), estimate_text(row.robust_accuracy)]
         for row in document.section(MetricSection).at_chosen_budgets(document)
     ]
-    caption = f"In %. The success rate is over {document.protocol.samples} correctly classified samples."
-    return Table("Results", ["attack", "success rate", "robust accuracy"], rows, caption)
+    caption = (
+        f"In %. The success rate is over {document.protocol.samples} correctly classified samples. {MEAN_OVER_REPEATS}"
+    )
+    return Table("Each attack alone", ["attack", "success rate", "robust accuracy"], rows, caption)

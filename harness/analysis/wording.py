@@ -9,6 +9,8 @@ from harness.stats.figures import Bounds, bounds_text
 MISSING = "-"
 WARNING_MARK = "?"
 MOST_NAMES = 8
+# For the caption of each robust accuracy, which a reader would otherwise take for the worst case.
+MEAN_OVER_REPEATS = "Robust accuracy is the mean over one attack's repeats, so it can exceed the worst case."
 
 
 def percent(bounds: Bounds, interval: Interval | None = None) -> str:

@@ -5,9 +5,8 @@ from functools import cached_property
 
 from harness.analysis.card import CardContent, CardRequest, card_content, card_evidence
 from harness.analysis.gathering import Fill, gather_or_fill
+from harness.report.card import card_markdown, card_text
 from harness.report.files import checked_report_path, write_report
-from harness.report.markdown import card_markdown
-from harness.report.text import card_text
 from harness.store.base import Store
 from harness.store.comparisons import save_card
 
@@ -67,4 +66,4 @@ def log_card(store: Store, card: Card) -> str:
     files = {"card.md": card.markdown.encode(), "card.html": card.html.encode()}
     # The summary's figures would mislead without the warnings on them.
     warnings = [f"Warning: {warning.message}" for warning in card._content.document.warnings]
-    return save_card(store, card.name, files, [*card._content.summary, *warnings])
+    return save_card(store, card.name, files, [card._content.answer.headline, *card._content.summary, *warnings])

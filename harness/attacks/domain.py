@@ -54,6 +54,8 @@ class Corruptions:
 class Domain(ABC):
     # The word for one sample, as in "image".
     name: ClassVar[str]
+    # The word for one value of a sample, as in "pixel".
+    value_name: ClassVar[str] = "value"
     # What a budget is measured in, as in "pixels in [0, 1]".
     units: ClassVar[str]
     # The attack that is suggested where none has run.

@@ -58,8 +58,25 @@ def diff_html(document: DiffDocument, pictures: Mapping[str, bytes]) -> str:
         (listing_title(listing), base64.b64encode(pictures.get(listing.title, b"")).decode(), listing_table(listing))
         for listing in document.listings
     ]
-    counts = counts_table(document)
-    return rendered_page("diff.html", document=document, headline=headline(document), counts=counts, sections=sections)
+    return rendered_page(
+        "diff.html",
+        document=document,
+        headline=headline(document),
+        sentences=count_sentences(document),
+        counts=counts_table(document),
+        sections=sections,
+    )
+
+
+def count_sentences(document: DiffDocument) -> list[str]:
+    sentences = []
+    for row in document.counts:
+        condition = f"Under {row.attack}" if row.attack else "Without an attack"
+        sentences.append(
+            f"{condition}, only the candidate fails on {row.only_candidate} of {counted(row.samples, 'sample')}, "
+            f"and only the baseline on {row.only_baseline}."
+        )
+    return sentences
 
 
 def headline(document: DiffDocument) -> str:

@@ -1,37 +1,47 @@
-"""Comparisons and cards as Markdown, in which users' names stay text."""
+"""A comparison as Markdown, and the parts that other reports build theirs from. Users' names stay text."""
 
 import re
 from collections.abc import Sequence
 
-from harness.analysis.card import CardContent
 from harness.analysis.display import Table
 from harness.analysis.document import Document, StoredDocument
-from harness.report.tables import detail_tables, group_sentences, group_table, headline, ranking_table
+from harness.report import outline
+from harness.report.tables import group_sentences, group_table, headline, ranking_table
+from harness.report.terms import Explainer
 from harness.report.text import laid_out
 
 
 def markdown(document: Document) -> str:
-    remarks = [warning.with_command for warning in document.warnings] + [note.text for note in document.notes]
-    parts = [f"# {markdown_escaped(headline(document))}", markdown_escaped(document.verdict), bullets(remarks)]
-    if document.attacks:
-        parts.append(_titled(ranking_table(document)))
+    explainer = Explainer()
+
+    def section(table: Table) -> str:
+        return paragraphs([f"## {markdown_escaped(table.title)}", pipe_table(table), explained(explainer, table)])
+
+    remarks = [*outline.caveats(document), *(warning.with_command for warning in document.warnings)]
+    parts = [
+        f"# {markdown_escaped(outline.question(document))}",
+        f"**{markdown_escaped(outline.short_answer(document).strip())}.** {markdown_escaped(document.verdict)}",
+        bullets(remarks),
+        markdown_escaped(f"{headline(document)}."),
+        explained(explainer, document.verdict, *remarks),
+    ]
+    if (glance := outline.glance_table(document)).rows:
+        parts.append(section(glance))
     if isinstance(document, StoredDocument) and document.grouping:
-        parts += [_titled(group_table(document, document.grouping)), bullets(group_sentences(document.grouping))]
-    parts += map(_titled, detail_tables(document))
+        parts += [section(group_table(document, document.grouping)), bullets(group_sentences(document.grouping))]
+    parts += map(section, outline.leading_tables(document))
+    if document.attacks:
+        parts.append(section(ranking_table(document)))
+    parts += map(section, outline.later_tables(document))
+    if notes := outline.closing_notes(document):
+        parts += ["## Notes", bullets(notes), explained(explainer, *notes)]
     return paragraphs(parts) + "\n"
 
 
-def card_markdown(card: CardContent) -> str:
-    parts = [f"# {markdown_escaped(card.title)}", markdown_escaped(card.subtitle)]
-    for section in card.sections:
-        parts += [f"## {markdown_escaped(section.title)}", bullets(section.lines), *map(pipe_table, section.tables)]
-        if section.commands:
-            parts.append(shell_block(section.commands))
-    return paragraphs(parts) + "\n"
-
-
-def _titled(table: Table) -> str:
-    return paragraphs([f"## {markdown_escaped(table.title)}", pipe_table(table)])
+def explained(explainer: Explainer, *shown: str | Table) -> str:
+    """A quotation that explains the terms which these are the first to use."""
+    terms = explainer.new_terms(*shown)
+    return "\n".join(f"> - **{term.name}:** {markdown_escaped(term.meaning)}" for term in terms)
 
 
 def pipe_table(table: Table) -> str:

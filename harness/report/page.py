@@ -8,9 +8,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from harness import __version__
 from harness.analysis.card import CardContent
+from harness.analysis.display import Placement, Table
 from harness.analysis.document import Document, StoredDocument
-from harness.analysis.wording import success_text
-from harness.report import plots, tables
+from harness.analysis.wording import counted, ranks_text, success_text
+from harness.report import outline, plots, table_width, tables
+from harness.report.terms import Explainer
 
 
 def html(document: Document, pictures: Mapping[str, bytes]) -> str:
@@ -19,9 +21,14 @@ def html(document: Document, pictures: Mapping[str, bytes]) -> str:
         "comparison.html",
         document=document,
         stored=isinstance(document, StoredDocument),
+        outline=outline,
         tables=tables,
         plots=plots,
-        success_text=success_text,
+        Placement=Placement,
+        counted=counted,
+        ranks_text=ranks_text,
+        heat=_heat_table(document),
+        shades=[[model.success_bounds(attack.label)[1] for attack in document.attacks] for model in document.models],
         pictures={caption: base64.b64encode(content).decode() for caption, content in pictures.items()},
     )
 
@@ -32,4 +39,20 @@ def card_html(card: CardContent) -> str:
 
 def rendered_page(template: str, **values: Any) -> str:
     environment = Environment(loader=PackageLoader("harness.report"), autoescape=True, undefined=StrictUndefined)
-    return environment.get_template(template).render(version=__version__, **values)
+    environment.globals.update(
+        breakpoints=table_width.BREAKPOINTS,
+        longest_word=table_width.LONGEST_WORD,
+        stacking_class=table_width.stacking_class,
+        unbreakable_parts=table_width.unbreakable_parts,
+    )
+    return environment.get_template(template).render(version=__version__, explainer=Explainer(), **values)
+
+
+def _heat_table(document: Document) -> Table:
+    attacks = document.attacks
+    rows = [
+        [model.name, *(success_text(model, attack.label, with_interval=False) for attack in attacks)]
+        for model in document.models
+    ]
+    caption = "Success rate in %, shaded on one scale from 0 to 100, so that a small spread looks small."
+    return Table("Models × attacks", ["model", *(attack.heading for attack in attacks)], rows, caption)

@@ -1,10 +1,12 @@
-"""Figures as SVG whose text stays text, and a comparison's main figure as a file."""
+"""A page's plots as SVG whose text stays text, and a comparison's main figure as a file."""
 
 import io
 import math
+import textwrap
 import warnings
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import matplotlib
@@ -14,9 +16,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import NullFormatter, PercentFormatter, StrMethodFormatter
 
 from harness.analysis.display import Chart, Panel, RateLine
-from harness.analysis.document import Document, StoredDocument
+from harness.analysis.document import AttackRow, Document, StoredDocument
 from harness.analysis.effects import EffectRow
-from harness.analysis.group_keys import value_order
+from harness.analysis.group_keys import spoken_name, value_order
 from harness.analysis.groups import Grouping, GroupRow
 from harness.analysis.ranking import Flag
 from harness.analysis.sections.lines import LineSection
@@ -35,9 +37,15 @@ STYLE: Any = {
     "axes.titlesize": 10,
     "figure.constrained_layout.use": True,
 }
+# In inches. A page draws each panel alone, as wide as a phone shows it, so that its text is never shrunk.
 WIDTH = 9.0
+PAGE_PANEL_WIDTH = 3.45
+TEXT_LINE_HEIGHT = 0.16
 PANELS_PER_ROW = 3
-MAX_LABEL_LENGTH = 44
+# In characters. Longer labels are wrapped.
+NAME_LINE = 44
+TITLE_LINE = 26
+GROUP_LINE = 18
 MOST_PAIRS_DRAWN = 15
 PNG_DPI = 150
 # Without these, the same comparison gives the same file.
@@ -51,16 +59,32 @@ class Colours:
     legend: dict[str, str]
 
 
-def chart_svg(chart: Chart, document: Document) -> str:
-    return _inline_svg(lambda: _chart(chart, _colours(document) if chart.of_models else _own_colours(chart)))
+@dataclass(frozen=True)
+class Drawing:
+    """A plot for a page, which lays out the panels and writes their titles and the legend."""
+
+    # Each panel's title and SVG.
+    panels: list[tuple[str, str]]
+    # Colours by name.
+    legend: dict[str, str]
 
 
-def ranking_svg(document: Document) -> str:
-    return _inline_svg(lambda: _ranking(document))
+def chart_drawing(chart: Chart, document: Document) -> Drawing:
+    colours = _colours(document) if chart.of_models else _own_colours(chart)
+    panels = [(panel.title, _inline_svg(partial(_lone_panel, chart, panel, colours))) for panel in chart.panels]
+    return Drawing(panels, colours.legend if _needs_legend(colours) else {})
 
 
-def groups_svg(document: Document, grouping: Grouping) -> str:
-    return _inline_svg(lambda: _groups(document, grouping))
+def groups_drawing(document: Document, grouping: Grouping) -> Drawing:
+    panels = [
+        (attack.heading, _inline_svg(partial(_groups, document, grouping, [attack], on_page=True)))
+        for attack in document.attacks
+    ]
+    return Drawing(panels, {})
+
+
+def largest_r(document: Document) -> int:
+    return sum(Flag.NOT_IN_R not in attack.flags for attack in document.attacks)
 
 
 def main_figure(document: Document, suffix: str) -> bytes:
@@ -74,7 +98,7 @@ def _main_figure(document: Document) -> Figure:
     if not isinstance(document, StoredDocument) or document.grouping is None:
         return _ranking(document)
     lines = document.section(LineSection).chart(document)
-    return _chart(lines, _own_colours(lines)) if lines else _groups(document, document.grouping)
+    return _chart(lines, _own_colours(lines)) if lines else _groups(document, document.grouping, document.attacks)
 
 
 def _inline_svg(draw: Callable[[], Figure]) -> str:
@@ -93,20 +117,35 @@ def _saved(draw: Callable[[], Figure], kind: str) -> bytes:
     return file.getvalue()
 
 
+def _lone_panel(chart: Chart, panel: Panel, colours: Colours) -> Figure:
+    figure = Figure((PAGE_PANEL_WIDTH, 0.85 * chart.height))
+    axes = figure.subplots()
+    _draw_panel(axes, chart, replace(panel, title=""), colours.by_model)
+    axes.set_ylabel(chart.y_label)
+    return figure
+
+
 def _chart(chart: Chart, colours: Colours) -> Figure:
     rows, columns = _grid_shape(len(chart.panels))
-    figure = Figure((WIDTH, chart.height * rows))
+    titles = _height_of([panel.title for panel in chart.panels], TITLE_LINE)
+    figure = Figure((WIDTH, (chart.height + titles) * rows))
     for index, panel in enumerate(chart.panels):
         axes = figure.add_subplot(rows, columns, index + 1)
         _draw_panel(axes, chart, panel, colours.by_model)
         if index == 0:
             axes.set_ylabel(chart.y_label)
-    legend = colours.legend
-    if 1 < len(legend) <= len(COLOURS):
+    if _needs_legend(colours):
+        legend = colours.legend
         handles = [Line2D([], [], color=colour, marker="o", ms=3) for colour in legend.values()]
-        figure.legend(handles, list(map(_short, legend)), loc="outside lower center", ncols=2, frameon=False)
-        figure.set_figheight(figure.get_figheight() + 0.2 * math.ceil(len(legend) / 2))
+        names = [_wrapped(name, NAME_LINE) for name in legend]
+        figure.legend(handles, names, loc="outside lower center", ncols=2, frameon=False)
+        row_height = 0.05 + _height_of(list(legend), NAME_LINE)
+        figure.set_figheight(figure.get_figheight() + row_height * math.ceil(len(legend) / 2))
     return figure
+
+
+def _needs_legend(colours: Colours) -> bool:
+    return 1 < len(colours.legend) <= len(COLOURS)
 
 
 def _draw_panel(axes: Any, chart: Chart, panel: Panel, colours: Mapping[str, str]) -> None:
@@ -129,7 +168,7 @@ def _draw_panel(axes: Any, chart: Chart, panel: Panel, colours: Mapping[str, str
         axes.xaxis.set_major_formatter(PercentFormatter(1))
     elif all(float(x).is_integer() for series in panel.series for x in series.x):
         axes.locator_params(axis="x", integer=True)
-    axes.set(title=_short(panel.title), xlabel=panel.x_label, ylim=(0, chart.y_max))
+    axes.set(title=_wrapped(panel.title, TITLE_LINE), xlabel=_wrapped(panel.x_label, TITLE_LINE), ylim=(0, chart.y_max))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(alpha=0.25)
 
@@ -151,41 +190,46 @@ def _draw_line(axes: Any, line: RateLine, colour: str) -> None:
 def _ranking(document: Document) -> Figure:
     models = document.models
     colours = _colours(document).by_model
-    figure = Figure((WIDTH, 0.8 + 0.27 * len(models)))
+    names = [model.name for model in models]
+    figure = Figure((WIDTH, 0.8 + (0.11 + _height_of(names, NAME_LINE)) * len(models)))
     axes = figure.subplots()
     for position, model in enumerate(models):
         colour = colours[model.name] if document.grouping else COLOURS[0]
         if model.R_interval:
             axes.plot(model.R_interval, [position] * 2, color=colour, alpha=0.3, lw=7, solid_capstyle="butt")
         axes.plot(model.R, position, "o", color=colour, clip_on=False, zorder=3)
-    axes.set_yticks(range(len(models)), [_short(model.name) for model in models])
-    largest_r = sum(Flag.NOT_IN_R not in attack.flags for attack in document.attacks)
-    axes.set(xlim=(-0.03, largest_r + 0.03), ylim=(len(models) - 0.4, -0.6))
+    axes.set_yticks(range(len(models)), [_wrapped(name, NAME_LINE) for name in names])
+    axes.set(xlim=(-0.03, largest_r(document) + 0.03), ylim=(len(models) - 0.4, -0.6))
     axes.set_xlabel("R (lower is more robust)")
     axes.grid(axis="x", alpha=0.25)
     return figure
 
 
-def _groups(document: Document, grouping: Grouping) -> Figure:
+def _groups(document: Document, grouping: Grouping, attacks: Sequence[AttackRow], *, on_page: bool = False) -> Figure:
     """Per attack, each group's models, and below them the differences between groups."""
     effects = [effect for effect in grouping.effects if effect.interval]
-    pairs = len(effects) // len(document.attacks)
-    heights = [0.9 + 0.33 * len(grouping.groups)]
-    if 0 < pairs <= MOST_PAIRS_DRAWN:
-        heights.append(0.6 + 0.24 * pairs)
-    bands, columns = _grid_shape(len(document.attacks))
-    figure = Figure((WIDTH, sum(heights) * bands))
+    pairs = [_pair_name(effect) for effect in effects if effect.attack == attacks[0].label]
+    names = [group.name for group in grouping.groups]
+    heights = [(0.15 + _height_of(names, GROUP_LINE)) * len(names)]
+    if 0 < len(pairs) <= MOST_PAIRS_DRAWN:
+        heights.append((0.08 + _height_of(pairs, GROUP_LINE)) * len(pairs))
+    titles = 0 if on_page else _height_of([attack.heading for attack in attacks], TITLE_LINE)
+    # Each plot has an axis and its label below it.
+    band_height = titles + sum(heights) + 0.65 * len(heights)
+    bands, columns = _grid_shape(len(attacks))
+    figure = Figure((PAGE_PANEL_WIDTH if on_page else WIDTH, band_height * bands))
     grid = figure.add_gridspec(len(heights) * bands, columns, height_ratios=heights * bands)
-    for index, attack in enumerate(document.attacks):
+    for index, attack in enumerate(attacks):
         band, column = divmod(index, columns)
         panels = [figure.add_subplot(grid[band * len(heights) + row, column]) for row in range(len(heights))]
         _draw_members(panels[0], document, grouping, attack.label)
-        panels[0].set_title(_short(attack.heading))
+        if not on_page:
+            panels[0].set_title(_wrapped(attack.heading, TITLE_LINE))
         if len(panels) > 1:
             _draw_effects(panels[1], [effect for effect in effects if effect.attack == attack.label])
         for axes in panels:
             axes.tick_params(labelleft=column == 0)
-            axes.locator_params(axis="x", nbins=5)
+            axes.locator_params(axis="x", nbins=4)
             axes.grid(axis="x", alpha=0.25)
     return figure
 
@@ -194,9 +238,9 @@ def _draw_members(axes: Any, document: Document, grouping: Grouping, label: str)
     rates = {model.name: 100 * model.success_rate[label] for model in document.models}
     failed = {model.name: 100 * model.attack_failed_rate[label] for model in document.models}
     groups = _by_name(grouping)
-    colours = _colours(document).legend
+    colours = _colours(document).by_model
     for position, group in enumerate(groups):
-        colour = colours[group.name]
+        colour = colours[group.members[0]]
         values = [rates[member] for member in group.members]
         offsets = np.linspace(-0.3, 0.3, len(values) + 2)[1:-1]
         axes.plot(values, position + offsets, "o", color=colour, alpha=0.8)
@@ -204,7 +248,7 @@ def _draw_members(axes: Any, document: Document, grouping: Grouping, label: str)
         if most != values:
             axes.hlines(position + offsets, values, most, color=colour, ls="--", lw=1)
         axes.vlines(np.mean(values), position - 0.35, position + 0.35, color="black", lw=1.5)
-    axes.set_yticks(range(len(groups)), [_short(group.name) for group in groups])
+    axes.set_yticks(range(len(groups)), [_wrapped(group.name, GROUP_LINE) for group in groups])
     axes.set(xlabel="success rate in %", ylim=(len(groups) - 0.4, -0.6))
 
 
@@ -215,8 +259,8 @@ def _draw_effects(axes: Any, effects: list[EffectRow]) -> None:
         axes.plot([100 * end for end in effect.interval], [position] * 2, color="black", lw=1.2)
         fill = "black" if effect.differs else "white"
         axes.plot(100 * effect.effect.value, position, "o", color="black", markerfacecolor=fill, ms=5)
-    axes.set_yticks(range(len(effects)), [_short(f"{effect.first} − {effect.second}") for effect in effects])
-    axes.set(xlabel="difference in points (95%)", ylim=(len(effects) - 0.4, -0.6))
+    axes.set_yticks(range(len(effects)), [_wrapped(_pair_name(effect), GROUP_LINE) for effect in effects])
+    axes.set(xlabel="difference in points", ylim=(len(effects) - 0.4, -0.6))
 
 
 def _grid_shape(panels: int) -> tuple[int, int]:
@@ -231,7 +275,7 @@ def _colours(document: Document) -> Colours:
         return Colours(by_model, by_model)
     by_group = _assigned([group.name for group in _by_name(grouping)])
     by_model = {member: by_group[group.name] for group in grouping.groups for member in group.members}
-    return Colours(by_model, {group.name: by_group[group.name] for group in grouping.groups})
+    return Colours(by_model, {spoken_name(group.settings): by_group[group.name] for group in grouping.groups})
 
 
 def _own_colours(chart: Chart) -> Colours:
@@ -251,6 +295,15 @@ def _by_name(grouping: Grouping) -> list[GroupRow]:
     return sorted(grouping.groups, key=lambda group: value_order(group.settings))
 
 
-def _short(name: str) -> str:
-    half = MAX_LABEL_LENGTH // 2
-    return name if len(name) <= MAX_LABEL_LENGTH else f"{name[:half]}…{name[-half:]}"
+def _pair_name(effect: EffectRow) -> str:
+    return f"{effect.first} − {effect.second}"
+
+
+def _wrapped(label: str, line_length: int) -> str:
+    """Nothing is left out, since the end of a name is often what tells it from the next."""
+    return textwrap.fill(label, line_length)
+
+
+def _height_of(labels: Sequence[str], line_length: int) -> float:
+    """Of the tallest of these labels once they are wrapped, in inches."""
+    return TEXT_LINE_HEIGHT * max(_wrapped(label, line_length).count("\n") + 1 for label in labels)

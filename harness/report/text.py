@@ -4,12 +4,7 @@ from collections.abc import Callable
 
 from tabulate import tabulate
 
-from harness.analysis.card import CardContent
 from harness.analysis.display import Table
-
-
-def card_text(card: CardContent) -> str:
-    return "\n  ".join([card.title, *card.summary])
 
 
 def warning_text(check: str, message: str, command: str) -> str:

@@ -5,6 +5,7 @@ import shlex
 import shutil
 from pathlib import Path
 
+import pytest
 from markdown_it import MarkdownIt
 
 from harness.analysis.card import CardRequest
@@ -45,6 +46,25 @@ def test_the_card_says_what_the_runs_hold_and_its_commands_reproduce_it(store, b
         run(*shlex.split(command)[1:]).ok()
     again = next(Path().glob("*.card.md")).read_text()
     assert [line for line in card.splitlines() if "[" in line] == [line for line in again.splitlines() if "[" in line]
+
+
+@pytest.mark.parametrize(
+    ("broken", "failed", "samples", "answer"),
+    [
+        (900, 0, 1000, "This model is not robust"),
+        (300, 0, 1000, "This model is vulnerable"),
+        (20, 0, 1000, "This model held up"),
+        (20, 300, 1000, "cannot"),
+        (2, 0, 20, "cannot tell"),
+    ],
+)
+def test_the_card_opens_with_no_more_than_the_evidence_shows(memory, broken, failed, samples, answer):
+    model = plant_model(memory, "net")
+    plant_attack(memory, model, first(broken, samples), failed=first(failed, samples)[::-1])
+    card = make_card(memory, CardRequest(name="net"))
+    assert answer in card.markdown.split("\n\n")[1]
+    assert "may change every pixel by up to 10% of its range" in card.markdown
+    assert card.markdown.count("**Linf:**") == 1
 
 
 def test_a_model_without_runs_gets_the_command_for_its_card(memory):

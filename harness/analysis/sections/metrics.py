@@ -11,7 +11,7 @@ from harness.analysis.estimates import Bounded, Estimate, NoEstimate, mean_estim
 from harness.analysis.evidence import Column
 from harness.analysis.sections.base import Section, SectionInputs
 from harness.analysis.sections.curves import CurveRow, CurveSection
-from harness.analysis.wording import MISSING, estimate_text, percent, value_text, warning_mark
+from harness.analysis.wording import MEAN_OVER_REPEATS, MISSING, estimate_text, percent, value_text, warning_mark
 from harness.core.dataset import class_name
 from harness.stats.figures import Bounds, bounds_text
 from harness.stats.intervals import Scores
@@ -77,6 +77,7 @@ class MetricSection(Section):
         header = ["attack", "model", "robust accuracy", "gap", "plain success", "conditional success"]
         header += ["curve area", "median distance", "worst class"]
         caption = "In %, except the distance. Plain success counts clean errors; conditional success leaves them out."
+        caption += f" {MEAN_OVER_REPEATS}"
         return [Table("Per attack", header, rows, caption, text_columns=2, placement=Placement.DETAIL)]
 
 

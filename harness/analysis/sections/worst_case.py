@@ -49,7 +49,9 @@ class WorstCaseSection(Section):
         ]
         caption = f"In %, on the first {document.protocol.accuracy_samples} samples, clean errors included. "
         if by_threat:
-            caption += "A sample counts if no attack of that norm and budget ever broke it."
+            caption += (
+                "The worst case counts a sample only if no repeat of any attack of that norm and budget broke it."
+            )
         return [Table("Clean and worst-case accuracy", ["model", "clean", *by_threat], rows, caption, model_column=0)]
 
     def card_part(self, document: StoredDocument) -> CardPart:

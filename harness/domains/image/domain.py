@@ -50,6 +50,7 @@ COMMON_CORRUPTIONS = Corruptions(
 
 class Images(Domain):
     name = "image"
+    value_name = "pixel"
     units = "pixels in [0, 1]"
     first_attack = "fgsm"
     black_box_attacks = BLACK_BOX_ATTACKS

@@ -1,0 +1,113 @@
+"""The field's terms in plain words, for a report to explain each where it first appears."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from harness.analysis.display import Chart, Table
+
+
+@dataclass(frozen=True)
+class Term:
+    name: str
+    # A regular expression for the forms in which reports write it.
+    pattern: str
+    meaning: str
+
+
+TERMS = (
+    Term("Success rate", r"[Ss]uccess rates?", "how often an attack turns a right answer into a wrong one."),
+    Term("Points", r"points", "percentage points. From 90% to 85% is 5 points."),
+    Term(
+        "Noise",
+        r"(?:beyond|within|the) noise",
+        "the luck of which samples were tested. A result beyond noise is too large to be put down to that.",
+    ),
+    Term("Seed", r"(?<!protocol.)[Ss]eeds?(?!=)", "the random start of training. Each seed gives a different model."),
+    Term(
+        "R",
+        r"R",
+        "a score that sums the attacks' success rates, each scaled from 0 for the best of these models to 1 for the "
+        "worst. Lower is more robust.",
+    ),
+    Term("Clean", r"[Cc]lean", "without an attack."),
+    Term("Budget", r"[Bb]udgets?", "the most by which an attack may change an input."),
+    Term("Linf", r"Linf", "limits the change of each single value of an input, such as a pixel. All may change."),
+    Term("L2", r"L2", "limits the overall size of the change: the root of the sum of each value's squared change."),
+    Term("L1", r"L1", "limits the sum of all the changes to an input's values."),
+    Term("L0", r"L0", "limits how many values of an input, such as pixels, may change. Each may change by any amount."),
+    Term("Unbudgeted", r"unbudgeted", "the change may have any size, even one that a person would see at once."),
+    Term("Targeted", r"[Tt]argeted", "the attack counts only if the model gives the wrong answer that it chose."),
+    Term("Repeat", r"repeats?", "one of several runs of an attack that draws random numbers."),
+    Term(
+        "Masking",
+        r"[Mm]asking",
+        "a model hinders the search of an attack without being any safer, so that it looks more robust than it is.",
+    ),
+    Term("Gradient", r"gradients?", "shows an attacker who has a copy of the model which change would harm it most."),
+    Term("Query", r"[Qq]ueries", "one question to the model, from an attacker who sees only its answers."),
+    Term("Transfer", r"Transfer", "an attack is prepared on another model, and then tried on this one."),
+    Term("Adversarial training", r"[Tt]rain adversarially", "training on attacked inputs."),
+    Term("Corruption", r"[Cc]orrupt(?:ions?|ed)", "damage without an attacker, such as blur, noise or fog."),
+    Term(
+        "CE and mCE",
+        r"m?CE",
+        "the error under one corruption as a percentage of a baseline model's, and its mean over corruptions. The "
+        "relative forms count only the rise over the clean error.",
+    ),
+    Term(
+        "ECE",
+        r"ECE",
+        "expected calibration error, the average gap between how sure the model says it is and how often it is "
+        "right. 0 is perfect.",
+    ),
+    Term(
+        "AUROC",
+        r"AUROC",
+        "how often the model is surer of a familiar input than of an unfamiliar one. 50% is guessing.",
+    ),
+    Term(
+        "Certificate",
+        r"[Cc]ertif(?:icates?|ication|ied)",
+        "a statistical guarantee that no change up to a given size, the radius, alters an answer.",
+    ),
+    Term(
+        "Smoothing",
+        r"[Ss]moothing",
+        "the model votes over many copies of an input (draws) with random noise of size sigma, and abstains if the "
+        "vote is close. Alpha is the chance that its certificate is wrong.",
+    ),
+    Term("Slice", r"[Ss]lices?", "a part of the data, such as one class."),
+    Term("Latency", r"[Ll]atency", "the time that the model takes to answer."),
+    Term("NaN", r"NaN", "not a number: the computation broke down."),
+    Term("95% interval", r"95% intervals?", "the range in which the true figure very likely lies."),
+)
+
+
+class Explainer:
+    """Follows a reader through one report, and gives each term once."""
+
+    def __init__(self, unexplained: Iterable[Term] = TERMS) -> None:
+        self._unexplained = list(unexplained)
+
+    def new_terms(self, *shown: str | Table | Chart) -> list[Term]:
+        """The terms that these are the first to use."""
+        text = "\n".join(line for item in shown for line in _lines(item))
+        # A hyphen or an underscore joins the parts of a model's name, which are no terms.
+        found = [term for term in self._unexplained if re.search(rf"(?<![\w-])(?:{term.pattern})(?![\w-])", text)]
+        self._unexplained = [term for term in self._unexplained if term not in found]
+        return found
+
+    def aside(self) -> "Explainer":
+        """For a part that is folded away. What it explains, the reader may not have seen."""
+        return Explainer(self._unexplained)
+
+
+def _lines(item: str | Table | Chart) -> list[str]:
+    if isinstance(item, Table):
+        names = dict.fromkeys(cell for row in item.rows for cell in row[: item.text_columns])
+        return [item.title, *item.header, *names, item.caption]
+    if isinstance(item, Chart):
+        labels = [label for panel in item.panels for label in (panel.title, panel.x_label)]
+        return [item.title, item.y_label, *labels, item.caption]
+    return [item]

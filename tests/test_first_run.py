@@ -1,0 +1,70 @@
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import ROOT, aggregate, run
+
+BIN = Path(sys.executable).parent
+
+
+def make_study():
+    """With the tests' own environment in place of .venv. Returns the whole output and its last screen."""
+    command = ["make", "--silent", "-f", ROOT / "Makefile", "-o", ".venv/.core", f"BIN={BIN}", "study"]
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment)
+    assert done.returncode == 0, done.stdout
+    return done.stdout, re.split(r"^Jobs: .*\n\n", done.stdout, flags=re.MULTILINE)[1]
+
+
+@pytest.mark.integration
+def test_make_study_ends_on_an_answer_that_other_runs_do_not_change(store):
+    _, screen = make_study()
+    lines = screen.replace(str(BIN), ".venv/bin").splitlines()
+    assert len(lines) <= 42 and max(map(len, lines)) <= 120
+    assert "12 models on mnist_5k" in screen and "R sums" in screen
+    assert "recipe pgd_fast is more robust than standard" in screen
+    assert "cannot tell which framework is more robust" in screen
+    assert "pgd_fast" in Path("report.html").read_text(encoding="utf-8")
+    attacks = aggregate("reproduce=last")["attacks"]
+    assert [attack["name"] for attack in attacks] == ["fgsm", "single_pixel", "boundary"]
+
+    diff, ui = map(shlex.split, screen.partition("\nNext")[2].replace("\\\n", "").splitlines()[1:])
+    assert diff[0] == ui[0] == str(BIN / "harness")
+    # tests/cli/test_ui.py starts the server.
+    assert ui[1:] == ["ui"]
+
+    others = (
+        "attack=fgsm@0.2,fgsm@0.1,single_pixel",
+        "attack.positions=20",
+        "protocol.samples=220",
+        "protocol.repeats=2",
+    )
+    run("evaluate", "-m", "seed=0,3", *others).ok()
+    output, again = make_study()
+    assert "0 done, 36 reused" in output
+    assert again.partition("Saved as")[0] == screen.partition("Saved as")[0]
+    run(*diff[1:]).ok()
+    assert "data:image/png" in Path("diff.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.integration
+def test_the_tutorial_runs_as_written_and_gives_the_answers_that_it_describes():
+    page = (ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8")
+    for name, code in re.findall(r"```python\n# (\S+)\n(.*?)```", page, re.DOTALL):
+        Path(name).write_text(code, encoding="utf-8")
+    environment = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+    outputs = []
+    for command in re.findall(r"```sh\n(.*?)```", page, re.DOTALL):
+        done = subprocess.run(command, shell=True, capture_output=True, text=True, env=environment)
+        assert done.returncode == 0, done.stderr
+        outputs.append(" ".join(done.stdout.split()))
+    _, _, verdict, settled, table = outputs
+    assert "tie for first" in verdict
+    assert "strong is the most robust" in settled
+    assert all(method in table for method in ("plain", "mild", "strong"))
+    assert all(Path(name).stat().st_size for name in ("report.html", "table.tex", "table.csv"))

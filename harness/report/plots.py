@@ -215,7 +215,7 @@ def _groups(document: Document, grouping: Grouping, attacks: Sequence[AttackRow]
         heights.append((0.08 + _height_of(pairs, GROUP_LINE)) * len(pairs))
     titles = 0 if on_page else _height_of([attack.heading for attack in attacks], TITLE_LINE)
     # Each plot has an axis and its label below it.
-    band_height = titles + sum(heights) + 0.65 * len(heights)
+    band_height = titles + sum(heights) + 0.7 * len(heights)
     bands, columns = _grid_shape(len(attacks))
     figure = Figure((PAGE_PANEL_WIDTH if on_page else WIDTH, band_height * bands))
     grid = figure.add_gridspec(len(heights) * bands, columns, height_ratios=heights * bands)
@@ -260,7 +260,7 @@ def _draw_effects(axes: Any, effects: list[EffectRow]) -> None:
         fill = "black" if effect.differs else "white"
         axes.plot(100 * effect.effect.value, position, "o", color="black", markerfacecolor=fill, ms=5)
     axes.set_yticks(range(len(effects)), [_wrapped(_pair_name(effect), GROUP_LINE) for effect in effects])
-    axes.set(xlabel="difference in points", ylim=(len(effects) - 0.4, -0.6))
+    axes.set(xlabel="difference in points\n(95% interval)", ylim=(len(effects) - 0.4, -0.6))
 
 
 def _grid_shape(panels: int) -> tuple[int, int]:

@@ -88,13 +88,17 @@ def test_any_name_can_be_typed_and_is_printed_as_it_is(blank):
 
 def test_the_main_figure_is_a_file_of_its_own(planted):
     def texts(file):
-        return {element.text for element in ElementTree.parse(file).iter("{http://www.w3.org/2000/svg}text")}
+        return [element.text for element in ElementTree.parse(file).iter("{http://www.w3.org/2000/svg}text")]
+
+    def names_in(file):
+        """A long name is wrapped over several lines."""
+        return {name for name in NAMES if name.replace(" ", "") in "".join(texts(file)).replace(" ", "")}
 
     write(planted, "r.svg", "r.png", "r.pdf", by="team")
-    assert {*NAMES[:2], "difference in points (95%)"} <= texts("r.svg")
+    assert "difference in points" in texts("r.svg") and names_in("r.svg") >= set(NAMES[:2])
     assert np.asarray(Image.open("r.png")).std() > 10 and Path("r.pdf").read_bytes().startswith(b"%PDF")
     write(planted, "ranking.svg", "again.svg")
-    assert set(NAMES) <= texts("ranking.svg") and Path("ranking.svg").read_bytes() == Path("again.svg").read_bytes()
+    assert names_in("ranking.svg") == set(NAMES) and Path("ranking.svg").read_bytes() == Path("again.svg").read_bytes()
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="no pdflatex")

@@ -14,7 +14,9 @@ from harness.core.paths import CONF
 from harness.training.frameworks.torch import build
 from tests.support import ROOT, SMALL, aggregate, by_name, run
 
-PAGES = "\n".join(path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))])
+# tests/test_first_run.py runs the tutorial, whose steps build on one another.
+FILES = [path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if path.name != "tutorial.md"]
+PAGES = "\n".join(path.read_text(encoding="utf-8") for path in FILES)
 
 
 def blocks(language):

@@ -34,7 +34,7 @@ def test_the_card_says_what_the_runs_hold_and_its_commands_reproduce_it(store, b
         assert "&lt;i&gt;net`s *1*" in rendered and "<i>" not in rendered
     headings = re.findall(r"^## (.*)", card, re.MULTILINE)
     assert {"Threat models", "Corruptions", "Calibration", "Certificate", "Worst slices"} <= set(headings)
-    assert re.findall(r"<h2>(.*)</h2>", page) == headings and page.count("<svg") == 3
+    assert re.findall(r"<h2>(.*)</h2>", page) == headings and page.count("<figure") == 3
     logged = runs_of(store)[-1].data
     assert all(logged.params[key] in card for key in ("model_hash", "data_hash"))
     assert f"Clean accuracy: {100 * logged.metrics['clean_accuracy']:.1f}" in card and "Train adversarially" in card
@@ -81,7 +81,8 @@ def test_a_card_in_python(memory):
     plant_attack(memory, model, first(1000))
     plant_attack(memory, model, first(300), label="ddn", norm="l2", eps=1)
     card = make_card(memory, CardRequest(name="m"))
-    assert repr(card).startswith("Robustness card: m\n  Clean accuracy: 100.0%")
+    assert repr(card).startswith("Robustness card: m\n  This model is not robust to every attack")
+    assert "\n  Clean accuracy: 100.0%" in repr(card)
     assert "Accuracy at L2 ≤ 1, worst case of 1 attack: 70.0%" in card.markdown
     # That an attack always succeeds is a result here, and no weakness of a ranking.
     assert "saturated" in repr(compared(memory)) and "saturated" not in card.markdown

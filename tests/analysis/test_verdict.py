@@ -1,5 +1,6 @@
 """The verdict on planted outcomes, whose right answers are known."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -50,8 +51,10 @@ def test_models_that_are_level_get_no_sample_size(memory):
 def test_level_models_that_err_on_other_samples_get_the_size_that_shows_one_point(memory):
     plant(memory, {"a": (300,)})
     plant_attack(memory, plant_model(memory, "b"), np.roll(first(300), 50))
-    # They differ on 10% of the samples: 2 × 1.96² × 0.1 / 0.01², and a little for the added samples.
-    assert "differ by one point, about 7,800 should settle it" in compared(memory).verdict
+    size = re.search(r"differ by one point, about ([\d,]+) should settle it", compared(memory).verdict)[1]
+    # They differ on 10% of the samples. The interval's correction for small samples adds a little.
+    by_normal_theory = 2 * 1.96**2 * 0.1 / 0.01**2
+    assert by_normal_theory <= int(size.replace(",", "")) <= 1.05 * by_normal_theory
 
 
 def test_opposite_wins_beyond_noise_are_a_trade_off(memory):

@@ -232,7 +232,7 @@ def test_alexnets_constants_on_a_flat_imagenet_with_all_classes(blank):
         ("attack=corruption attack.name=fogg", "Did you mean fog?"),
         ("attack=corruption@6", "1 to 5"),
         ("attack=corruption attack.eps=0.1", "1 to 5"),
-        ("attack=corruption attack.published=absent", "no folder"),
+        ("attack=corruption attack.published=absent", "no file or folder"),
         ("dataset.corruption=fog", "KIND@SEVERITY"),
         ("attack=certify attack.alpha=1", "attack.alpha"),
         ("attack=clean@0.1", "no budget"),

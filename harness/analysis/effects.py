@@ -36,10 +36,10 @@ class EffectRow:
 
 
 class Seeds:
-    """The seeds of each group. Models that start from the same weights are near twins, and count as one."""
+    """The seeds of each group. The models of one training are near twins, and count as one."""
 
     def __init__(self, groups: Groups, starts: Sequence[str]) -> None:
-        """`starts` identifies each model's initial weights."""
+        """`starts` names each model's training."""
         self._twins = {name: indices_by_value(starts, indices) for name, indices in groups.items()}
 
     def count(self, group: str) -> int:
@@ -139,9 +139,16 @@ def group_standings(
     )
 
 
-def with_sentences(effects: Sequence[EffectRow], established: Collection[tuple[str, str]]) -> list[EffectRow]:
+def with_sentences(
+    effects: Sequence[EffectRow], established: Collection[tuple[str, str]], spoken: Mapping[str, str]
+) -> list[EffectRow]:
+    """`spoken` holds what a sentence calls each group."""
     ordered = set(map(frozenset, established))
-    return [replace(row, sentence=_sentence(row, frozenset((row.first, row.second)) in ordered)) for row in effects]
+    rows = []
+    for row in effects:
+        named = replace(row, first=spoken[row.first], second=spoken[row.second])
+        rows.append(replace(row, sentence=_sentence(named, frozenset((row.first, row.second)) in ordered)))
+    return rows
 
 
 def _wins(names: list[str], labels: list[str], effects: Sequence[EffectRow]) -> Mask:

@@ -46,7 +46,7 @@ def value_order(values: Mapping[str, str]) -> list[tuple[float, str]]:
 def is_quantity(key: str, values: Iterable[str]) -> bool:
     """Whether a line along this key makes sense. A seed is a name, and so is release 2026.10 beside 2026.9."""
     texts = set(values) - {UNSET}
-    if key == "seed" or len(texts) < 2 or any(number_in(text) is None for text in texts):
+    if short_key(key) == "seed" or len(texts) < 2 or any(number_in(text) is None for text in texts):
         return False
     decimals = {len(text.partition(".")[2]) for text in texts}
     return len(decimals) == 1 or not any(re.search(r"\.\d+0$", text) for text in texts)

@@ -15,10 +15,11 @@ from harness.analysis.effects import (
     with_sentences,
 )
 from harness.analysis.estimates import Bounded, Interval
-from harness.analysis.group_keys import UNSET, group_name, joined
+from harness.analysis.group_keys import UNSET, group_name, joined, spoken_name
 from harness.analysis.lines import LineRow, line_rows
 from harness.analysis.ranking import ModelRow, Rates
 from harness.analysis.standings import Standings
+from harness.analysis.trainings import recipe_of, trainings
 from harness.stats.figures import Bounds, mean_bounds
 from harness.stats.looks import ONE_LOOK, Looks
 from harness.stats.ordering import mean_over_attacks
@@ -79,7 +80,7 @@ def group_models(
     settings = [{key: model.settings.get(key, UNSET) for key in keys} for model in models]
     groups = indices_by_value(list(map(group_name, settings)), range(len(models)))
     values = {name: settings[indices[0]] for name, indices in groups.items()}
-    starts = [model.initial_hash for model in models]
+    starts = _starts(groups, models)
     seeds = Seeds(groups, starts)
     scores = {attack.label: attack.scores for attack in attacks if attack.scores}
     effects = effect_rows(groups, starts, scores, looks)
@@ -89,6 +90,7 @@ def group_models(
     standings = group_standings(seeds, counted, group_shares, effects, looks)
     means = seeds.averaged(mean_over_attacks(list(counted.values())))
     ranks = _possible_ranks(groups, standings)
+    spoken = {name: spoken_name(values[name]) for name in groups}
     group_rows = [
         _group_row(values[name], [rows[index] for index in indices], medians, mean_bounds(means[name]), ranks[name])
         for name, indices in groups.items()
@@ -96,11 +98,19 @@ def group_models(
     return Grouping(
         keys=tuple(keys),
         groups=sorted(group_rows, key=lambda group: group.R),
-        effects=with_sentences(effects, standings.established if standings else ()),
+        effects=with_sentences(effects, standings.established if standings else (), spoken),
         standings=standings,
         lines=line_rows(values, seeds, scores),
         notes=_notes_on_other_settings(groups, models, keys),
     )
+
+
+def _starts(groups: Groups, models: Sequence[StoredModel]) -> list[str]:
+    """The name of each model's training."""
+    starts: dict[int, str] = {}
+    for indices in groups.values():
+        starts.update(zip(indices, trainings([models[index] for index in indices]), strict=True))
+    return [starts[index] for index in range(len(models))]
 
 
 def _possible_ranks(groups: Groups, standings: Standings | None) -> dict[str, tuple[int, int]]:
@@ -149,14 +159,14 @@ def _group_row(
 
 def _notes_on_other_settings(groups: Groups, models: Sequence[StoredModel], keys: Sequence[str]) -> list[str]:
     """Anything but the seed that varies inside a group, or that changes along with the grouping."""
-    recipes = [model.spec.flat() for model in models]
+    recipes = list(map(recipe_of, models))
     # A recipe is its training settings, and a defence its steps, so those change with it by definition.
     implied_by = {"recipe": "train.", "train": "recipe", "defence": "defence"}
     implied = [implied_by.get(key.partition(".")[0], "seed") for key in keys]
     settings = [
         setting
         for setting in dict.fromkeys(setting for recipe in recipes for setting in recipe)
-        if setting not in (*keys, "seed") and not setting.startswith((*implied, "defence.", "model."))
+        if setting not in keys and not setting.startswith((*implied, "defence.", "model."))
     ]
 
     def values_of(setting: str, group: str) -> frozenset[str]:

@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from harness.analysis.groups import UNSET
+from harness.analysis.group_keys import UNSET
+from harness.analysis.trainings import recipe_of
 from harness.store.models import StoredModel
 
 
@@ -44,8 +45,8 @@ def notes_on_groups(groups: Sequence[ModelGroup]) -> list[str]:
     """Where the spread in a row is not that of seeds."""
     notes = []
     for group in groups:
-        recipes = [model.spec.flat() | {"step": model.tags.get("step", UNSET)} for model in group.models]
-        keys = dict.fromkeys(key for recipe in recipes for key in recipe if key != "seed")
+        recipes = list(map(recipe_of, group.models))
+        keys = dict.fromkeys(key for recipe in recipes for key in recipe)
         if mixed := [key for key in keys if len({recipe.get(key) for recipe in recipes}) > 1]:
             notes.append(
                 f"The models of the row {', '.join(group.names)} differ in {', '.join(mixed)}, so its spread is not "

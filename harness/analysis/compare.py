@@ -22,6 +22,7 @@ from harness.analysis.evidence import Column, Evidence
 from harness.analysis.groups import group_models
 from harness.analysis.next_attack import usual_attack
 from harness.analysis.notes import evidence_notes, flag_notes, notes_on_bounds, warning_rows
+from harness.analysis.profiles import model_profiles
 from harness.analysis.ranking import Rates, differences, in_rank_order, ranked_models
 from harness.analysis.rates.table import TypedRates
 from harness.analysis.sections.base import SectionInputs
@@ -50,7 +51,7 @@ def compare_typed(table: TypedRates, samples: int | None) -> Document:
     return Document(
         dataset=table.source,
         samples=samples,
-        finding=model_verdict(models, standings, Supply(samples) if samples else None),
+        finding=model_verdict(models, standings, Supply(samples) if samples else None, {}),
         notes=[*map(Note, table.notes), *flag_notes(rates)],
         attacks=[AttackRow(label=attack.label, flags=attack.flags) for attack in rates],
         models=in_rank_order(models),
@@ -66,6 +67,8 @@ def compare_evidence(evidence: Evidence, query: "Query", by: Sequence[str], look
     supply = Supply(len(evidence.common), evidence.common_available)
     accuracy = Accuracy(evidence)
     models = _model_rows(evidence, rates, accuracy, standings)
+    profiles = model_profiles(evidence, accuracy)
+    finding = model_verdict(models, standings, supply, profiles) if rates else _verdict_without_attacks(evidence.domain)
     corruptions = CorruptionEvidence(evidence, query.baseline)
     inputs = SectionInputs(evidence, query, in_rank_order(models), accuracy, corruptions)
     sections = [section.compute(inputs) for section in SECTIONS]
@@ -78,7 +81,7 @@ def compare_evidence(evidence: Evidence, query: "Query", by: Sequence[str], look
     document = StoredDocument(
         dataset=evidence.data.name,
         samples=len(evidence.common),
-        finding=model_verdict(models, standings, supply) if rates else _verdict_without_attacks(evidence.domain),
+        finding=finding,
         notes=notes,
         attacks=[_attack_row(evidence, *pair) for pair in zip(evidence.columns, rates, strict=True)],
         models=inputs.ranked,
@@ -108,7 +111,7 @@ def compare_evidence(evidence: Evidence, query: "Query", by: Sequence[str], look
         document.with_notes(grouping.notes),
         sections=[LineSection(grouping.lines), *sections],
         grouping=grouping,
-        finding=group_verdict(models, grouping, supply),
+        finding=group_verdict(models, grouping, supply, profiles),
     )
 
 

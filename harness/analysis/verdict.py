@@ -1,7 +1,7 @@
 """The verdict: which model or group is more robust, in a few sentences."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from harness.analysis.contrasts import contrast
 from harness.analysis.group_keys import short_key, spoken_name
 from harness.analysis.groups import Grouping
+from harness.analysis.profiles import Profile, group_profile
 from harness.analysis.ranking import ModelRow
 from harness.analysis.standings import ROUNDING, Misorder, Standings
 from harness.analysis.wording import counted, in_words, percent
@@ -34,19 +35,27 @@ class Finding:
     established: list[tuple[str, str]] = field(default_factory=list)
     # The winner, or those that tie for first. Empty where nothing could be tested.
     leaders: list[str] = field(default_factory=list)
+    # Whether the winner's clean errors leave it right less often under attack than another.
+    costs_accuracy: bool = False
 
 
-def model_verdict(rows: Sequence[ModelRow], standings: Standings | None, supply: Supply | None) -> Finding:
+def model_verdict(
+    rows: Sequence[ModelRow], standings: Standings | None, supply: Supply | None, profiles: Mapping[str, Profile]
+) -> Finding:
+    """`profiles` is empty for a table of rates."""
     if len(rows) == 1:
         return Finding("R compares models, and one model alone has R = 0. Add another.")
     if standings is None or supply is None:
         unknown = "Whether this ranking is real cannot be told without the sample size. Add protocol.samples=N."
         return Finding(unknown)
     opening = [_first_place(standings, "The ranking is not established"), _extent_among_models(standings)]
-    return Finding(_text(opening, rows, standings, supply), standings.established, standings.leader_names)
+    text = _text(opening, rows, standings, supply, profiles)
+    return Finding(text, standings.established, standings.leader_names, bool(_clean_errors(standings, profiles)))
 
 
-def group_verdict(rows: Sequence[ModelRow], grouping: Grouping, supply: Supply) -> Finding:
+def group_verdict(
+    rows: Sequence[ModelRow], grouping: Grouping, supply: Supply, of_models: Mapping[str, Profile]
+) -> Finding:
     key = " and ".join(map(short_key, grouping.keys))
     standings = grouping.standings
     if len(grouping.groups) == 1:
@@ -64,13 +73,23 @@ def group_verdict(rows: Sequence[ModelRow], grouping: Grouping, supply: Supply) 
     if untested := [names[name] for name in names if name not in standings.names]:
         left_out = f"One seed supports no claim about {in_words(untested)}, so this is about the other groups."
         opening.insert(0, left_out)
-    return Finding(_text(opening, rows, spoken, supply), standings.established, standings.leader_names)
+    profiles = {
+        names[group.name]: group_profile([of_models[member] for member in group.members]) for group in grouping.groups
+    }
+    text = _text(opening, rows, spoken, supply, profiles)
+    return Finding(text, standings.established, standings.leader_names, bool(_clean_errors(spoken, profiles)))
 
 
-def _text(opening: Sequence[str], rows: Sequence[ModelRow], standings: Standings, supply: Supply) -> str:
-    sentences = [*opening, *_trade_offs(standings)]
+def _text(
+    opening: Sequence[str],
+    rows: Sequence[ModelRow],
+    standings: Standings,
+    supply: Supply,
+    profiles: Mapping[str, Profile],
+) -> str:
+    sentences = [*opening, _clean_errors(standings, profiles), *_trade_offs(standings)]
     sentences += [_misorder(standings, misorder) for misorder in standings.misorders]
-    sentences.append(_what_would_settle(standings, supply))
+    sentences.append(_what_would_settle(standings, supply, profiles))
     text = " ".join(filter(None, sentences))
     if warned := sum(row.has_warnings for row in rows):
         caveat = f"Masking checks put rates of {warned} of the {len(rows)} models in doubt; see the warnings."
@@ -141,6 +160,29 @@ def _extent_among_groups(standings: Standings) -> str:
     return f"Overall, the groups differ by more than their seeds do in {ordered} of {pairs}." if ordered else ""
 
 
+def _clean_errors(standings: Standings, profiles: Mapping[str, Profile]) -> str:
+    """Success rates leave out clean errors, so a winner can still be the worse model to use."""
+    if not profiles or len(standings.leaders) > 1:
+        return ""
+    (name,) = standings.leader_names
+    winner = profiles[name]
+    rivals = [
+        other
+        for other in standings.names
+        if profiles[other].robust_accuracy[0] > winner.robust_accuracy[1]
+        and profiles[other].clean_accuracy[0] > winner.clean_accuracy[1]
+    ]
+    if not rivals:
+        return ""
+    rival_name = max(rivals, key=lambda other: profiles[other].robust_accuracy)
+    rival = profiles[rival_name]
+    return (
+        f"But that counts only the samples that all models get right. Without an attack, {name} is less accurate than "
+        f"{rival_name} ({percent(winner.clean_accuracy)}% against {percent(rival.clean_accuracy)}%), which leaves it "
+        f"behind under attack too ({percent(winner.robust_accuracy)}% against {percent(rival.robust_accuracy)}%)."
+    )
+
+
 def _trade_offs(standings: Standings) -> list[str]:
     pairs = standings.trade_off_pairs
     sentences = []
@@ -168,10 +210,11 @@ def _misorder(standings: Standings, misorder: Misorder) -> str:
     return f"{fault}, because it magnifies the {cause} of {attacks}."
 
 
-def _what_would_settle(standings: Standings, supply: Supply) -> str:
-    leaders = standings.leaders
-    if len(leaders) == 1:
+def _what_would_settle(standings: Standings, supply: Supply, profiles: Mapping[str, Profile]) -> str:
+    if len(standings.leaders) == 1:
         return ""
+    if profiles and len({profiles[name].hashes for name in standings.leader_names}) == 1:
+        return "Those that tie are one model under several names, so there is nothing to settle."
     needed = standings.samples_needed(supply.used)
     if needed is None:
         return _without_a_gap_to_show(standings, supply)
@@ -189,13 +232,17 @@ def _what_would_settle(standings: Standings, supply: Supply) -> str:
 
 def _without_a_gap_to_show(standings: Standings, supply: Supply) -> str:
     if standings.lead > ROUNDING:
-        return "Training seeds vary too much to show so small a gap, so it takes more seeds to settle it."
+        return "These seeds are too few for how much they vary, so it takes more seeds to settle it."
     if (standings.low != standings.high)[:, standings.leaders].any():
         return "Failed tries outweigh the gap, so more samples are unlikely to settle it. Use attacks that run on all."
     needed = standings.samples_needed(supply.used, least_gap=0.01)
     if needed and needed > supply.used:
-        return f"The best are level on these samples. If they differ by one point, about {needed:,} should settle it."
-    return "The best are level on these samples, so there is no telling how many would settle it."
+        beyond = ", which is more than the data holds" if supply.available and needed > supply.available else ""
+        return (
+            "The first two are level on these samples. "
+            f"If they differ by one point, about {needed:,} samples should settle it{beyond}."
+        )
+    return "The first two are level on these samples, so there is no telling how many would settle it."
 
 
 def _points(difference: float) -> str:

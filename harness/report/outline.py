@@ -50,6 +50,8 @@ def short_answer(document: Document) -> str:
         answer += ", among the groups with several seeds"
     if any(contender.in_doubt for contender in compared):
         answer += ", but some figures are in doubt"
+    elif document.finding.costs_accuracy:
+        answer += ", but it is less accurate"
     return answer
 
 

@@ -29,7 +29,7 @@ from harness.store.models import StoredModel
 Verdict = Literal["pass", "fail", "inconclusive"]
 SUMMARIES = {
     "pass": "PASS: every drop is within {limit}.",
-    "fail": "FAIL: a drop is beyond {limit}.",
+    "fail": "FAIL: a drop is beyond {limit}, in {failed}.",
     "inconclusive": "INCONCLUSIVE: a drop beyond {limit} can be neither ruled out nor shown.",
 }
 
@@ -121,6 +121,7 @@ def gate_report(evidence: Evidence, max_drop: float, looks: Looks = ONE_LOOK) ->
     checks = _checks(evidence, max_drop, looks)
     verdict = _overall(checks)
     undecided = [result for result in checks if result.verdict == verdict == "inconclusive"]
+    failed = [result.metric for result in checks if result.verdict == "fail"]
     baseline, candidate = evidence.names
     return GateReport(
         verdict=verdict,
@@ -129,7 +130,7 @@ def gate_report(evidence: Evidence, max_drop: float, looks: Looks = ONE_LOOK) ->
         max_drop=max_drop,
         samples=evidence.prefix,
         checks=checks,
-        summary=SUMMARIES[verdict].format(limit=f"{100 * max_drop:g} points"),
+        summary=SUMMARIES[verdict].format(limit=f"{100 * max_drop:g} points", failed=" and in ".join(failed)),
         remedies=[f"{result.metric}: {_remedy(result, evidence)}" for result in undecided],
         notes=_notes(evidence, checks, max_drop) + looks_notes(looks),
         warnings=warning_rows(evidence),

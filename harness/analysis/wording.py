@@ -15,9 +15,9 @@ MEAN_OVER_REPEATS = "Robust accuracy is the mean over one attack's repeats, so i
 
 def percent(bounds: Bounds, interval: Interval | None = None) -> str:
     """Such as `12.5`, or `12.5 to 50.0 [9.1, 55.2]`."""
-    text = bounds_text(100 * bounds[0], 100 * bounds[1], ".1f")
+    text = bounds_text(100 * bounds[0], 100 * bounds[1], "z.1f")
     if interval:
-        text += f" [{100 * interval[0]:.1f}, {100 * interval[1]:.1f}]"
+        text += f" [{100 * interval[0]:z.1f}, {100 * interval[1]:z.1f}]"
     return text
 
 

@@ -49,4 +49,6 @@ def _check_table(report: GateReport) -> Table:
         for check in report.checks
     ]
     caption = f"Accuracy in % on the same {report.samples} samples, clean errors included, with 95% intervals."
+    if len(report.looks) > 1:
+        caption += " They hold at all looks together."
     return Table("Gate", ["check", "baseline", "candidate", "drop", "verdict"], rows, caption)

@@ -27,16 +27,17 @@ LATEX_ESCAPES = {
 def latex(document: Document) -> str:
     """Floats for `\\input`. They need booktabs, and graphicx to shrink a table that is too wide."""
     floats = []
+    # Notes speak to the author, and the pairs of groups would outgrow a page, so both stay out of the captions.
+    asides = [r"Needs \usepackage{booktabs,graphicx}", *(f"Note: {note.text}" for note in document.notes)]
     if document.attacks:
         remarks = [f"{headline(document)}.", document.verdict]
         remarks += [warning.message for warning in document.warnings]
         floats.append(_float(ranking_table(document), remarks))
     if isinstance(document, StoredDocument) and document.grouping:
-        floats.append(_float(group_table(document, document.grouping), group_sentences(document.grouping)))
+        floats.append(_float(group_table(document, document.grouping)))
+        asides += group_sentences(document.grouping)
     floats += map(_float, section_tables(document, Placement.EVERYWHERE, Placement.PAPER))
-    # Notes speak to the author, in commands and keys, so they stay out of the captions.
-    notes = [f"Note: {line}" for note in document.notes for line in note.text.splitlines()]
-    comments = "".join(f"% {line}\n" for line in [r"Needs \usepackage{booktabs,graphicx}", *notes])
+    comments = "".join(f"% {line}\n" for aside in asides for line in aside.splitlines())
     return comments + "\n".join(floats)
 
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 
 from harness.analysis.display import Table
+from harness.analysis.group_keys import short_key
 from harness.analysis.paper_table import Cell, Figures, PaperTable
 from harness.analysis.wording import WARNING_MARK, percent
 from harness.report.data_files import not_a_formula
@@ -92,7 +93,7 @@ def _title(column: Figures) -> str:
 
 def _header(table: PaperTable) -> list[tuple[str, ...]]:
     """Each column's lines: its name, its threat if any has one, and its samples if they differ."""
-    headings = [(key, "", "") for key in (*table.keys, *(["models"] if _counts_models(table) else []))]
+    headings = [(key, "", "") for key in (*map(short_key, table.keys), *(["models"] if _counts_models(table) else []))]
     for column in table.columns:
         headings.append((column.name, column.threat, f"n = {column.samples}" if _counts_samples(table) else ""))
     lines = [line for line in zip(*headings, strict=True) if any(line)]

@@ -20,6 +20,9 @@ from harness.stats.summary import unanswered_text
 from harness.store.attacks import AttackRecord
 from harness.store.models import StoredModel
 
+# For more missing kinds than this, one command runs them all.
+MOST_KINDS_NAMED = 3
+
 
 @dataclass(frozen=True)
 class Edition:
@@ -107,7 +110,7 @@ class CorruptionEvidence:
             lacking = list(dict.fromkeys(lacking))
             self.notes.append(
                 f"{len(left_out)} of {len(attacks)} corruptions are left out of their table, since "
-                f"{name_list(lacking)} lacks them at some severity. Run: {self._command(lacking, left_out)}"
+                f"they have not run at every severity on {name_list(lacking)}. Run: {self._command(lacking, left_out)}"
             )
         if self.baseline:
             absent = [attack for attack in shared if not self._has(self.baseline, attack)]
@@ -145,9 +148,11 @@ class CorruptionEvidence:
         evidence = self._evidence
         severities = self._corruptions.severities
         middle = severities[len(severities) // 2]
-        spec = attacks[0].spec(middle) if len(attacks) == 1 else every_kind(attacks[0], middle)
+        specs = [attack.spec(middle) for attack in attacks]
+        if len(specs) > MOST_KINDS_NAMED:
+            specs = [every_kind(attacks[0], middle)]
         protocol = Protocol(samples=evidence.samples_wanted, repeats=1, seed=evidence.seed)
-        gaps = [evidence.data.gap(model, spec, protocol) for model in models]
+        gaps = [evidence.data.gap(model, spec, protocol) for spec in specs for model in models]
         return "; ".join(filling_commands(gaps, evidence.catalogue.store.location))
 
 

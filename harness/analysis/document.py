@@ -63,6 +63,9 @@ class StoredAttackRow(AttackRow):
 
     @property
     def threat_name(self) -> str:
+        if self.record.method.corruption:
+            # Its figures hold at this severity alone.
+            return f"{self.record.norm} {self.budget:g}"
         return threat_name(self.record.norm, self.budget)
 
     @property

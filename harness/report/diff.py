@@ -72,8 +72,9 @@ def count_sentences(document: DiffDocument) -> list[str]:
     sentences = []
     for row in document.counts:
         condition = f"Under {row.attack}" if row.attack else "Without an attack"
+        among = counted(row.samples - row.clean_errors, "sample") + (" that both get right" if row.attack else "")
         sentences.append(
-            f"{condition}, only the candidate fails on {row.only_candidate} of {counted(row.samples, 'sample')}, "
+            f"{condition}, only the candidate fails on {row.only_candidate} of {among}, "
             f"and only the baseline on {row.only_baseline}."
         )
     return sentences

@@ -26,6 +26,8 @@ from harness.core.errors import HarnessError
 
 # Okabe and Ito's palette, which survives colour blindness.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
+# For lines that stand for something else than a report's models or groups.
+LINE_COLOURS = ("#332288", "#999933", "#882255", "#44aa99", "#663300", "#aa4499", "#117733", "#555555")
 STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "harness",
@@ -279,15 +281,15 @@ def _colours(document: Document) -> Colours:
 
 
 def _own_colours(chart: Chart) -> Colours:
-    by_name = _assigned([series.model for series in chart.panels[0].series])
+    by_name = _assigned([series.model for series in chart.panels[0].series], LINE_COLOURS)
     return Colours(by_name, by_name)
 
 
-def _assigned(names: list[str]) -> dict[str, str]:
+def _assigned(names: list[str], palette: Sequence[str] = COLOURS) -> dict[str, str]:
     """With more names than the palette has colours, all get the same."""
-    if len(names) > len(COLOURS):
-        return dict.fromkeys(names, COLOURS[0])
-    return dict(zip(names, COLOURS, strict=False))
+    if len(names) > len(palette):
+        return dict.fromkeys(names, palette[0])
+    return dict(zip(names, palette, strict=False))
 
 
 def _by_name(grouping: Grouping) -> list[GroupRow]:

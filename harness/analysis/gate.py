@@ -14,7 +14,7 @@ from harness.analysis.estimates import Interval, bounds_of_difference
 from harness.analysis.evidence import Evidence, Scope
 from harness.analysis.gathering import gather
 from harness.analysis.next_attack import usual_attack
-from harness.analysis.notes import notes_on_bounds, warning_rows
+from harness.analysis.notes import notes_on_bounds, notes_on_sources, warning_rows
 from harness.analysis.selection import Catalogue
 from harness.analysis.settling import looks_notes
 from harness.attacks.follow_ups import Purpose
@@ -225,7 +225,7 @@ def _notes(evidence: Evidence, checks: list[Check], max_drop: float) -> list[str
             )
     if evidence.prefix < evidence.samples_wanted:
         notes.append(f"The runs share only {evidence.prefix} of {evidence.samples_wanted} samples; see fill=true.")
-    return notes + evidence.notes + evidence.damage_notes
+    return notes + notes_on_sources(evidence) + evidence.notes + evidence.damage_notes
 
 
 def _remedy(result: Check, evidence: Evidence) -> str:

@@ -51,6 +51,15 @@ def notes_on_bounds(evidence: Evidence) -> list[str]:
     return notes + notes_on_nan_outputs(evidence)
 
 
+def notes_on_sources(evidence: Evidence) -> list[str]:
+    """An alias moves, so a model's name may not say which version was compared."""
+    return [
+        f"{model.name} was fetched as {source.uri}: {source.meaning}."
+        for model in evidence.models
+        for source in model.sources
+    ]
+
+
 def evidence_notes(evidence: Evidence) -> list[str]:
     """Where the evidence is less than was asked for, or other than a reader would assume."""
     notes = []
@@ -70,7 +79,7 @@ def evidence_notes(evidence: Evidence) -> list[str]:
     for model in evidence.models:
         by_hash.setdefault(model.hash, []).append(model)
     notes += [f"These are one model: {name_list(twins)}." for twins in by_hash.values() if len(twins) > 1]
-    return notes + evidence.notes
+    return notes + notes_on_sources(evidence) + evidence.notes
 
 
 def _flag_text(flag: Flag, attack: Rates) -> str:

@@ -32,12 +32,16 @@ class ModelSource(Settings):
 
     @property
     def text(self) -> str:
+        return f"{self.uri} is {self.meaning}"
+
+    @property
+    def meaning(self) -> str:
         parts = {
             f"version {self.version} of {self.name}": self.name,
             f"logged model {self.model_id}": self.model_id,
             f"from run {self.run_id}": self.run_id,
         }
-        return f"{self.uri} is {', '.join(part for part, applies in parts.items() if applies)}"
+        return ", ".join(part for part, applies in parts.items() if applies)
 
     @property
     def markdown(self) -> str:
@@ -46,8 +50,12 @@ class ModelSource(Settings):
 
 
 def sources_of(store: Store, run_id: str) -> list[ModelSource]:
+    return sources_in(store.tags(run_id))
+
+
+def sources_in(tags: Mapping[str, str]) -> list[ModelSource]:
     sources = []
-    for key, value in store.tags(run_id).items():
+    for key, value in sorted(tags.items()):
         if key.startswith(RECORD_PREFIX):
             # No figure rests on it, and the next fetch writes it again.
             with suppress(ValidationError):

@@ -18,6 +18,7 @@ from harness.core.source import DataSource
 from harness.models.loaders.bundle import Bundle
 from harness.store.base import Store
 from harness.store.damage import Damaged
+from harness.store.model_sources import ModelSource, sources_in
 from harness.store.runs import RESERVED_TAG_PREFIXES, NewRun, Run
 from harness.training.weights import Weights, weights_hash
 
@@ -44,6 +45,8 @@ class StoredModel(ModelRecord):
     run_id: str
     tags: dict[str, str]
     params: dict[str, str]
+    # What it was fetched as, if it came from MLflow.
+    sources: tuple[ModelSource, ...] = ()
 
     def __hash__(self) -> int:
         return hash(self.run_id)
@@ -180,7 +183,8 @@ def is_users_tag(key: str) -> bool:
 
 def _model(run: Run) -> StoredModel:
     tags = {key: value for key, value in run.tags.items() if is_users_tag(key)}
-    return StoredModel.model_validate(run.record | {"run_id": run.id, "tags": tags, "params": run.params})
+    of_the_run = {"run_id": run.id, "tags": tags, "params": run.params, "sources": sources_in(run.tags)}
+    return StoredModel.model_validate(run.record | of_the_run)
 
 
 def _findable_model(run: Run) -> StoredModel:

@@ -40,6 +40,8 @@ def matched(override: Override, configs: Configs, stored_names: Callable[[], lis
     if key in PATH_KEYS:
         values = _paths(pattern)
         advice = f"A relative path starts in {Path.cwd()}."
+        if shown.startswith(("models:", "runs:")):
+            advice = "It matches files, so list the URIs of MLflow's models."
     elif key in configs.groups or key in STORED_NAME_KEYS:
         names = list(configs.options(key)) if key in configs.groups else stored_names()
         values = pattern.filter(names)

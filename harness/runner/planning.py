@@ -9,6 +9,7 @@ from typing import Literal
 from harness.core.budgets import NORM_NAMES, UNBUDGETED
 from harness.core.errors import HarnessError, Incompatible
 from harness.core.model_spec import ModelSpec
+from harness.core.origin import SavedModel
 from harness.core.specs import Spec, Training
 from harness.domains.catalogue import build_attack
 from harness.runner.evaluate import require_manageable
@@ -16,6 +17,7 @@ from harness.runner.expanding import built_in_type, expanded
 from harness.runner.jobs import PlannedJob, domain_for, plan_job
 from harness.runner.models import RequestedModel, require_same_model, stored_model
 from harness.runner.workspace import Workspace
+from harness.store.logged_models import is_model_uri
 from harness.store.models import model_trained_as
 from harness.training.architectures import describe
 from harness.training.frameworks import load_framework
@@ -89,6 +91,9 @@ def _check_requests_and_models(jobs: Sequence[PlannedJob]) -> None:
             require_manageable(job.request)
         if not job.spec.dry_run:
             workspace.store.require_writable()
+        source = job.spec.model.source
+        if isinstance(source, SavedModel) and source.path and is_model_uri(source.path):
+            workspace.resolved(source.path)
         if job.has_own_model:
             continue
         model = job.model

@@ -46,7 +46,9 @@ def resolve(uri: str, store: Store) -> ResolvedModel:
         except Exception as error:
             causes[server] = _cause(error)
     tried = "; ".join(f"in {server}: {cause}" for server, cause in causes.items()) or "there is no store"
-    raise HarnessError(f"Cannot fetch {uri} ({tried}). Set MLFLOW_TRACKING_URI or store to where it was logged.")
+    raise HarnessError(
+        f"Cannot fetch {uri} ({tried}). Correct the URI, or set MLFLOW_TRACKING_URI or store to where it was logged."
+    )
 
 
 def download(model: ResolvedModel, store: Store, scratch: Path) -> Path:

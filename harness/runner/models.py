@@ -108,7 +108,10 @@ def _found_or_made(workspace: Workspace, requested: RequestedModel) -> tuple[Sto
                 return model, False
     # Left behind by a process that was killed just after it stored the model.
     checkpoint_of(workspace.store, spec.training_key).discard()
-    workspace.store.set_tags(model.run_id, {key: tag for key, tag in tags.items() if model.tags.get(key) != tag})
+    changed = {key: tag for key, tag in tags.items() if model.tags.get(key) != tag}
+    for key in sorted(changed.keys() & model.tags.keys()):
+        logger.info(f"{name}: tags.{key}={changed[key]} replaces {model.tags[key]}, since a model has one of each tag")
+    workspace.store.set_tags(model.run_id, changed)
     return model.model_copy(update={"tags": {**model.tags, **tags}}), True
 
 

@@ -17,7 +17,7 @@ from harness.cli.composing import Sweep
 from harness.cli.configs import Job
 from harness.cli.hydra_errors import hydra_errors_explained
 from harness.cli.trees import literal
-from harness.core.errors import HarnessError, described
+from harness.core.errors import HarnessError
 from harness.core.user_code import importing_from
 
 if TYPE_CHECKING:
@@ -38,7 +38,8 @@ class JobHook:
             with importing_from(self.code_folders):
                 return Callbacks(self.config)
         except Exception as error:
-            cause = described(error.__cause__ or error)
+            # Hydra puts what it could not find on a line of its own.
+            cause = " ".join(str(error.__cause__ or error).split())[:300]
             raise HarnessError(
                 f"A callback under hydra.callbacks cannot be built ({cause}). Check its _target_ and arguments. "
                 "Its module may lie in the --config-dir or in the current folder."

@@ -48,6 +48,11 @@ def _unknown_key(error: Exception) -> str | None:
     match = re.search(r"(?:Could not override '|full_key: )(hydra\.[\w.]+)", str(error))
     if not match or not re.search(r"Could not override|not in", str(error)):
         return None
+    if match[1].startswith("hydra.launcher.") and "Could not override" not in str(error):
+        return (
+            f"A preset or launcher file sets {match[1]}, which this hydra/launcher lacks. Correct it there. To switch "
+            "launchers, move a preset's settings for one into a file hydra/launcher/NAME.yaml of your --config-dir."
+        )
     if match[1].startswith("hydra.launcher."):
         return f"There is no setting {match[1]} for this hydra/launcher. Add --cfg hydra to see its settings."
     return f"There is no setting {match[1]}. Add --cfg hydra to see Hydra's settings."

@@ -1,5 +1,6 @@
 """Plan a batch of composed jobs, run it, and say how it went. A job that fails does not stop the others."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -134,7 +135,9 @@ def _tally(jobs: list[PlannedJob], results: list[JobResult], skipped: int) -> st
 
 
 def _raise_for_failures(results: list[JobResult]) -> None:
-    failed = [result.text.partition("\n")[0] for result in results if result.status == "failed"]
+    first_lines = [result.text.partition("\n")[0] for result in results if result.status == "failed"]
+    # A sentence that opens a list is left out with that list.
+    failed = [re.sub(r"(?<=\.) [^.]*:$", "", line) for line in first_lines]
     if failed:
         listing = "".join(f"\n  {line}" for line in failed[:MOST_FAILURES_REPEATED])
         raise HarnessError(f"{len(failed)} of {len(results)} jobs failed. The same command tries those again.{listing}")

@@ -1,6 +1,7 @@
 """Tab completion. Hydra's plugins write the shell's script, which asks `harness -sc query=SHELL` for the candidates."""
 
 import os
+import shlex
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -28,7 +29,12 @@ def complete(words: Sequence[str], commands: Collection[str]) -> None:
         return
     line = os.environ.get("COMP_LINE", "")
     line = line[: int(os.environ.get("COMP_POINT") or len(line))]
-    *before, word = [*line.split(), ""] if line.endswith(" ") or not line else line.split()
+    finished, _, word = line.rpartition(" ")
+    try:
+        before = shlex.split(finished)
+    except ValueError:
+        # The cursor is inside quotes.
+        return
     # `python evaluate.py` names its command itself.
     typed = [words[0], *before[2:]] if words[0] in commands else before[1:]
     # A line that is half typed may not compose yet. It gets no candidates, and no error in the prompt.

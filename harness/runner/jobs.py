@@ -17,8 +17,9 @@ from harness.models.network import Network
 from harness.runner.loading import from_object
 from harness.runner.models import RequestedModel
 from harness.runner.own import OwnModel, in_memory, locate, saved_network
-from harness.runner.request import Request, request_for
+from harness.runner.request import Request, changed_settings, request_for
 from harness.runner.workspace import Workspace
+from harness.store.attacks import with_settings
 from harness.store.models import StoredModel, all_models, model_named
 
 
@@ -73,7 +74,8 @@ class PlannedJob:
             name = self.model.name
         if not self.request:
             return name
-        return f"{name} {self.request.attack.label}@{format_budget(self.request.eps)}"
+        attack = self.request.attack
+        return f"{name} {with_settings(attack.label, changed_settings(attack))}@{format_budget(self.request.eps)}"
 
     def in_sweep(self, label: str) -> "PlannedJob":
         return replace(self, workspace=replace(self.workspace, sweep=label))

@@ -91,8 +91,7 @@ def describe_attack(request: Request, model: StoredModel) -> AttackRecord:
         # A name can pass to other weights once its run is deleted.
         version=attack.identity(request.dataset) + (f"+{request.source.hash[:16]}" if request.source else ""),
         settings=attack.model_dump(mode="json"),
-        # The defaults of a user's attack are in a file that may change, so all its settings are spelt out.
-        changed=flatten(attack.model_dump(mode="json", exclude_defaults=not is_own, exclude_unset=is_own)),
+        changed=changed_settings(attack),
         norm=traits.norm,
         access=traits.access,
         minimises=traits.minimises,
@@ -103,6 +102,12 @@ def describe_attack(request: Request, model: StoredModel) -> AttackRecord:
         config_dir=request.config_dir if is_own else None,
         recorded_method=traits.method,
     )
+
+
+def changed_settings(attack: Attack) -> dict[str, str]:
+    """The defaults of a user's attack are in a file that may change, so all its settings are spelt out."""
+    is_own = isinstance(attack, OwnAttack)
+    return flatten(attack.model_dump(mode="json", exclude_defaults=not is_own, exclude_unset=is_own))
 
 
 def key_of(request: Request, model: StoredModel, attack: AttackRecord) -> str:

@@ -1,5 +1,6 @@
 """What the store records of an attack."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -87,9 +88,12 @@ class AttackRecord(Record):
 
     @property
     def full_label(self) -> str:
-        """The label with the changed settings, such as `boundary:steps=500`."""
-        parts = [self.label]
-        parts += [f"{key}={value}" for key, value in self.changed.items() if key not in UNSHOWN_SETTINGS]
-        if "published" in self.changed:
-            parts.append("published")
-        return ":".join(parts)
+        return with_settings(self.label, self.changed)
+
+
+def with_settings(label: str, changed: Mapping[str, str]) -> str:
+    """An attack's label with its changed settings, such as `boundary:steps=500`."""
+    parts = [label, *(f"{key}={value}" for key, value in changed.items() if key not in UNSHOWN_SETTINGS)]
+    if "published" in changed:
+        parts.append("published")
+    return ":".join(parts)

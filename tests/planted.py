@@ -7,6 +7,7 @@ import numpy as np
 from harness.core.behaviour import Behaviour
 from harness.core.hashing import digest
 from harness.core.model_spec import ModelSpec, Recipe
+from harness.core.origin import Origin
 from harness.core.outcomes import NO_PREDICTION, SAMPLE, TRIAL, Cause, Outcomes, Status
 from harness.core.source import DataSource
 from harness.core.specs import Protocol
@@ -18,10 +19,15 @@ RECIPE = Recipe(epochs=1, batch_size=64, lr=0.001, weight_decay=0, shift=0, flip
 CLASSES = 4
 
 
-def plant_model(store, name, *, framework="torch", seed=0, tags=None, dataset="mnist_5k", recipe=RECIPE, facts=None):
+def plant_model(
+    store, name, *, framework="torch", seed=0, tags=None, dataset="mnist_5k", recipe=RECIPE, facts=None, own=False
+):
     spec = ModelSpec(
         framework=framework, model="lenet1", dataset=dataset, seed=seed, recipe="standard", train=recipe, init="shared"
     )
+    if own:
+        origin = Origin(format="memory", files_hash=digest(name))
+        spec = ModelSpec(framework=framework, model="python", dataset=dataset, origin=origin)
     weights = {"name": np.frombuffer(name.encode(), np.uint8).astype(np.float32)}
     usual = {"test_accuracy": 0.9, "train_seconds": 1, "latency_ms": 1, "saturated_share": 0, "unbounded_survival": 0}
     record = ModelRecord(
@@ -30,7 +36,7 @@ def plant_model(store, name, *, framework="torch", seed=0, tags=None, dataset="m
         data=DataSource(name=dataset),
         behaviour=Behaviour(shape=(1, 28, 28), outputs=CLASSES + 1),
         hash=model_hash(spec, weights),
-        initial_hash=digest(seed),
+        initial_hash=digest(name if own else seed),
         facts=usual | (facts or {}),
     )
     return save_model(

@@ -91,3 +91,33 @@ def test_several_keys_can_be_typed_saved_and_reproduced(blank):
     assert (single["by"], single["query"]["by"]) == ("tags.method", "method")
     run("aggregate", "by=[step,tags.step]").refused("twice")
     run("aggregate", "by=").refused("should name a setting")
+
+
+def plant_checkpoints(store, seed_key):
+    """Two methods with two trainings each, whose three checkpoints are nearly alike."""
+    for method, counts in (("ours", (200, 300)), ("theirs", (400, 500))):
+        for seed, count in enumerate(counts):
+            for epoch in range(3):
+                tags = {"method": method, seed_key: str(seed), "epoch": str(epoch)}
+                model = plant_model(store, f"{method}-{seed}-{epoch}", tags=tags, own=True)
+                plant_attack(store, model, first(count + epoch))
+
+
+@pytest.mark.parametrize("seed_key", ["seed", "folder"])
+def test_checkpoints_of_one_training_count_as_one_seed(memory, seed_key):
+    plant_checkpoints(memory, seed_key)
+    result = report_of(memory, by="method")
+    assert result["effects"][0]["seeds"] == [2, 2] and not result["established"]
+    assert any("ours mixes recipes: tags.epoch (0, 1, 2)" in note for note in result["notes"])
+    last = report_of(memory, by="method", where={"tags.epoch": ["2"]})
+    assert last["effects"][0]["interval"] == pytest.approx(result["effects"][0]["interval"], abs=0.002)
+    assert "more seeds" in last["verdict"] and not any("mixes" in note for note in last["notes"])
+    assert "epoch 0 minus epoch 1" in report_of(memory, by="epoch")["effects"][0]["sentence"]
+
+
+def test_own_models_without_tags_for_their_training_count_as_seeds(memory):
+    for number, count in enumerate((200, 210, 220, 400, 410, 420)):
+        tags = {"method": "ours" if count < 300 else "theirs", "epoch": "10"}
+        plant_attack(memory, plant_model(memory, f"m{number}", tags=tags, own=True), first(count))
+    result = report_of(memory, by="method")
+    assert result["effects"][0]["seeds"] == [3, 3] and result["leaders"] == ["ours"]

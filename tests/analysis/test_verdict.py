@@ -51,7 +51,7 @@ def test_models_that_are_level_get_no_sample_size(memory):
 def test_level_models_that_err_on_other_samples_get_the_size_that_shows_one_point(memory):
     plant(memory, {"a": (300,)})
     plant_attack(memory, plant_model(memory, "b"), np.roll(first(300), 50))
-    size = re.search(r"differ by one point, about ([\d,]+) should settle it", compared(memory).verdict)[1]
+    size = re.search(r"differ by one point, about ([\d,]+) samples should settle it", compared(memory).verdict)[1]
     # They differ on 10% of the samples. The interval's correction for small samples adds a little.
     by_normal_theory = 2 * 1.96**2 * 0.1 / 0.01**2
     assert by_normal_theory <= int(size.replace(",", "")) <= 1.05 * by_normal_theory
@@ -170,3 +170,16 @@ def test_a_note_that_holds_for_several_attacks_is_said_once(memory):
     plant(memory, {"a": (300, 500), "b": (301, 501)})
     (note,) = (note for note in compared(memory).notes if "within noise" in note)
     assert note.startswith("Each of fgsm, pgd: ")
+
+
+@pytest.mark.parametrize(("errors", "is_behind"), [(50, False), (300, True)])
+def test_a_winner_whose_clean_errors_outweigh_its_lead_is_not_simply_recommended(memory, errors, is_behind):
+    right = first(1000 - errors)
+    plant_attack(memory, plant_model(memory, "hardened"), first(100), correct=right)
+    plant_attack(memory, plant_model(memory, "plain"), first(200))
+    comparison = compared(memory)
+    comparison.write("report.html")
+    assert comparison.verdict.startswith("hardened is the most robust")
+    figures = "(70.0% against 100.0%), which leaves it behind under attack too (60.0% against 80.0%)"
+    assert (figures in comparison.verdict) == is_behind
+    assert ("but it is less accurate" in Path("report.html").read_text(encoding="utf-8")) == is_behind

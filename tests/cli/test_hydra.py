@@ -109,7 +109,7 @@ def test_env_set_alone_reaches_the_job_and_leaves_no_file(store):
         ("evaluate hydra.searchpath=[file://mine]", "--config-dir"),
         ("evaluate hydra.sweeper.max_batch_size=2", "max_batch_size"),
         ("evaluate hydra.job.env_copy=[NO_SUCH_VARIABLE]", "NO_SUCH_VARIABLE"),
-        ("evaluate dry_run=true hydra.callbacks.mine._target_=absent.Callback", "hydra.callbacks"),
+        ("evaluate dry_run=true hydra.callbacks.mine._target_=absent.Callback", "No module named 'absent'"),
         ("aggregate hydra/launcher=joblib", "runs no sweep"),
         ("evaluate -m hydra/sweeper=optuna", "nothing to search"),
         ("evaluate -m hydra/sweeper=optuna attack.eps=interval(0.1,8)", "8/255"),
@@ -125,6 +125,8 @@ def test_files_cannot_hide_settings_either():
     run("evaluate", *preset("hydra: {job: {nmae: x}}")).refused("hydra.job.nmae")
     first, second = (preset(f"hydra: {{job: {{env_set: {{A: '{value}'}}}}}}")[1].partition("=")[2] for value in "12")
     run("evaluate", "-m", "--config-dir=mine", f"experiment={first},{second}").refused(first, second)
+    parallel = preset("defaults: [{override /hydra/launcher: joblib}]\nhydra: {launcher: {n_jobs: 2}}")
+    run("evaluate", *parallel, "hydra/launcher=basic").refused("A preset", "hydra.launcher.n_jobs", "NAME.yaml")
     write("mine/recipe/sly.yaml", "# @package _global_\ndefaults: [standard]\nhydra: {job: {env_set: {A: b}}}")
     run("train", "--config-dir=mine", "recipe=sly").refused("sly.yaml", "preset")
     write("mine/hydra/launcher/slurm.yaml", "defaults: [submitit_slurm]")
@@ -215,6 +217,8 @@ def test_info_and_cfg_show_hydras_account_without_passwords():
         ("harness evaluate hydra/launcher=job", ["hydra/launcher=joblib"]),
         ("harness evaluate model.path=ck", ["model.path=ckpt/"]),
         ("harness aggregate att", ["attacks="]),
+        ("harness evaluate -m 'seed=range(0, 2)' mlf", ["mlflow_experiment="]),
+        ("harness evaluate 'name=a mlf", []),
         ("harness evaluate attack=absent att", []),
     ],
 )

@@ -106,6 +106,9 @@ def test_the_same_files_as_a_second_version_are_one_model_with_both_sources(blan
         assert shown == ["net", "1, 2", ", ".join(run_ids)]
         for link in ("(#/models/net/versions/2)", f"(#/experiments/1/runs/{run_ids[0]})"):
             assert tags["mlflow.note.content"].count(link) == 1
+    assert "fetched as models:/net@champion: version 2 of net" in " ".join(
+        run("aggregate", "attacks=fgsm@0.1", "save=false").ok().out.split()
+    )
     run("train", "model.path=logged-0/data/model.pth", "name=file", *QUICK[::2]).ok()
     assert [one.hash for one in all_models(blank)] == [model.hash] * 2
 
@@ -113,6 +116,12 @@ def test_the_same_files_as_a_second_version_are_one_model_with_both_sources(blan
     run("copy", "source=mlruns", f"target={shutil.copytree(blank_database, 'other')}").ok()
     tags = runs_of("other")[0].data.tags
     assert tags["harness.source.version"] == "1, 2" and not any("#/" in value for value in tags.values())
+
+
+def test_a_version_that_does_not_exist_stops_a_sweep_before_its_first_job(blank):
+    log_model(client_of("mlruns"), 0)
+    run("evaluate", "-m", "model.path=models:/net/1,models:/net/7", "attack=fgsm@0.1", *QUICK).refused("models:/net/7")
+    assert not all_models(blank)
 
 
 def test_a_models_name_stays_text_in_a_description():

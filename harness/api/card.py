@@ -66,4 +66,5 @@ def log_card(store: Store, card: Card) -> str:
     files = {"card.md": card.markdown.encode(), "card.html": card.html.encode()}
     # The summary's figures would mislead without the warnings on them.
     warnings = [f"Warning: {warning.message}" for warning in card._content.document.warnings]
-    return save_card(store, card.name, files, [card._content.answer.headline, *card._content.summary, *warnings])
+    answer = card._content.answer
+    return save_card(store, card.name, files, [answer.headline, *answer.sentences, *card._content.summary, *warnings])

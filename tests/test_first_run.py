@@ -31,7 +31,7 @@ def test_make_study_ends_on_an_answer_that_other_runs_do_not_change(store):
     assert "cannot tell which framework is more robust" in screen
     assert "pgd_fast" in Path("report.html").read_text(encoding="utf-8")
     attacks = aggregate("reproduce=last")["attacks"]
-    assert [attack["name"] for attack in attacks] == ["fgsm", "single_pixel", "boundary"]
+    assert [attack["label"] for attack in attacks] == ["fgsm", "single_pixel", "boundary"]
 
     diff, ui = map(shlex.split, screen.partition("\nNext")[2].replace("\\\n", "").splitlines()[1:])
     assert diff[0] == ui[0] == str(BIN / "harness")
@@ -64,7 +64,7 @@ def test_the_tutorial_runs_as_written_and_gives_the_answers_that_it_describes():
         assert done.returncode == 0, done.stderr
         outputs.append(" ".join(done.stdout.split()))
     _, _, verdict, settled, table = outputs
-    assert "tie for first" in verdict
-    assert "strong is the most robust" in settled
+    assert "strong is the most robust" in verdict and "3 of 3 pairs" in verdict
+    assert "3 models" in settled and "allows for a look at each of 150" in settled
     assert all(method in table for method in ("plain", "mild", "strong"))
     assert all(Path(name).stat().st_size for name in ("report.html", "table.tex", "table.csv"))

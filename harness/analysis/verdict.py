@@ -232,7 +232,7 @@ def _what_would_settle(standings: Standings, supply: Supply, profiles: Mapping[s
 
 def _without_a_gap_to_show(standings: Standings, supply: Supply) -> str:
     if standings.lead > ROUNDING:
-        return "These seeds are too few for how much they vary, so it takes more seeds to settle it."
+        return "The gap is within what so few seeds leave open, so it takes more seeds to settle it."
     if (standings.low != standings.high)[:, standings.leaders].any():
         return "Failed tries outweigh the gap, so more samples are unlikely to settle it. Use attacks that run on all."
     needed = standings.samples_needed(supply.used, least_gap=0.01)

@@ -29,7 +29,7 @@ study: $(CORE)
 	@echo
 	@echo "LeNet-5 with three seeds, under shortened attacks. The recipe pgd_fast is adversarial training."
 	@$(BIN)/harness aggregate 'models=[*-lenet5-mnist_5k-s[012],*-lenet5-mnist_5k-s[012]-pgd_fast]' \
-		'where.framework=[torch,tensorflow]' 'attacks=[fgsm@0.2,single_pixel:positions=100,boundary:steps=200@4]' \
+		'where.framework=[torch,tensorflow]' 'attacks=[fgsm@0.2,single_pixel:positions=50,boundary:steps=150@4]' \
 		protocol.samples=200 protocol.repeats=1 protocol.seed=0 'by=[recipe,framework]' out=report.html
 	@echo
 	@echo "Next, see the images that fool only one of two models, and browse every run:"

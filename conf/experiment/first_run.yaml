@@ -9,5 +9,5 @@ hydra:
       recipe: standard,pgd_fast
       seed: 0,1,2
       attack: fgsm@0.2,single_pixel,boundary@4
-      attack.positions: 100
-      attack.steps: 200
+      attack.positions: 50
+      attack.steps: 150

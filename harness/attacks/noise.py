@@ -1,4 +1,4 @@
-"""Gaussian noise that belongs to a row, at the cost of a copy."""
+"""Noise that belongs to a row, at the cost of a copy."""
 
 from functools import lru_cache
 
@@ -10,6 +10,7 @@ from torch import Tensor
 from harness.core.seeds import keyed_seeds
 
 WINDOWS = 1 << 20
+BELOW_ONE = 1 - 1e-6
 
 
 def gaussian_rows(seeds: NDArray[np.uint64], draw: int, like: Tensor) -> Tensor:
@@ -20,10 +21,15 @@ def gaussian_rows(seeds: NDArray[np.uint64], draw: int, like: Tensor) -> Tensor:
     """
     offsets = (keyed_seeds(seeds, draw) % WINDOWS).astype(np.int64)
     windows = _windows(like[0].numel(), like.device)
-    return windows.index_select(0, torch.from_numpy(offsets).to(like.device)).view(like.shape)
+    return windows.index_select(0, torch.from_numpy(offsets).to(like.device, non_blocking=True)).view(like.shape)
 
 
-@lru_cache(maxsize=2)
+def uniform_rows(seeds: NDArray[np.uint64], draw: int, like: Tensor) -> Tensor:
+    """Like `gaussian_rows`, but uniform in [0, 1)."""
+    return torch.special.ndtr(gaussian_rows(seeds, draw, like)).clamp_max_(BELOW_ONE)
+
+
+@lru_cache(maxsize=4)
 def _windows(size: int, device: torch.device) -> Tensor:
     table = np.random.default_rng(0).standard_normal(WINDOWS + size, dtype=np.float32)
     return torch.from_numpy(table).to(device).unfold(0, size, 1)

@@ -4,16 +4,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from harness.attacks.ball import Ball
 from harness.attacks.batch import AttackBatch, Proposal, Report, part_of
-from harness.attacks.distances import StepDistance
+from harness.attacks.distances import per_row
 from harness.attacks.gradients import GradientAttack, log_odds_loss, margin_loss, unusable
 from harness.attacks.method import Method
 from harness.attacks.noise import gaussian_rows
 from harness.attacks.rows import ActiveRows
-from harness.attacks.threat import Box
 from harness.attacks.traits import Traits
 from harness.core.budgets import Budget, Norm
 from harness.core.fields import Count, Positive
@@ -45,7 +47,7 @@ class Descent(GradientAttack):
 
     def strongest(self, model: Classifier, batch: AttackBatch, budget: float, report: Report) -> Proposal:
         """Run every step, and give each row its highest-loss iterate, among those that reach its goal if any do."""
-        ball = _Ball(batch.inputs, budget, batch.step_distance, batch.bounds)
+        ball = Ball(batch.inputs, budget, batch.step_distance, batch.bounds)
         loss = LOSSES[self.loss]
         best = batch.inputs.clone()
         best_loss = torch.full_like(batch.goals, -torch.inf, dtype=best.dtype)
@@ -62,8 +64,8 @@ class Descent(GradientAttack):
                 # On a random model, one lucky draw proves nothing.
                 hits = torch.zeros_like(fooled) if model.random else reached(logits, batch.goals)
                 better = torch.where(hits == fooled, losses > best_loss, hits)
-                best[better] = points[better]
-                best_loss[better] = losses[better]
+                best = points.where(per_row(better, points), best)
+                best_loss = losses.where(better, best_loss)
                 fooled |= hits
                 points = ball.step(points, gradient, self._step_share)
                 report((restart + index / (self.steps + 1)) / self.restarts)
@@ -106,22 +108,17 @@ class Descent(GradientAttack):
         noise = torch.cat([gaussian_rows(seeds, restart, originals) for restart in restarts])
         first_iterate = active.indices.new_tensor(restarts).repeat_interleave(len(active)) * (self.steps + 1)
         active.repeat(len(restarts))
-        ball = _Ball(batch.inputs[active.indices], budget, batch.step_distance, batch.bounds)
+        ball = Ball(batch.inputs[active.indices], budget, batch.step_distance, batch.bounds)
         goals = batch.goals[active.indices]
         points = ball.random_point(noise)
+        any_blind = True
         for index in range(self.steps):
-            rows = active.indices
             logits, gradient = model.logits_and_gradient(points, goals, LOSSES[self.loss])
-            if found.blind[rows].any():
-                found.blind[rows[~unusable(gradient)]] = False
-            hits = reached(logits, goals)
-            any_hit = bool(hits.any())
-            if any_hit:
-                found.add(rows, points, hits, first_iterate + index)
+            if any_blind:
+                found.note_gradients(active.indices, gradient)
+            staying, any_blind = found.add(active.indices, points, reached(logits, goals), first_iterate + index)
             points = ball.step(points, gradient, self._step_share)
-            if any_hit:
-                # A restart goes on only while it could still succeed before any other of its row.
-                staying = (first_iterate + index < found.iterate[rows]).nonzero()[:, 0]
+            if len(staying) < len(active):
                 active.keep(staying)
                 if not active:
                     return
@@ -207,37 +204,25 @@ class _FirstSuccesses:
     # Whether no gradient has been of use so far.
     blind: Tensor
 
-    def add(self, rows: Tensor, points: Tensor, hits: Tensor, iterate: Tensor) -> None:
-        """A row may be among `rows` several times, and keeps its earliest hit."""
-        self.iterate.scatter_reduce_(0, rows[hits], iterate[hits], "amin")
-        earliest = self.iterate[rows] == iterate
-        self.inputs[rows[earliest]] = points[earliest]
+    def note_gradients(self, rows: Tensor, gradient: Tensor) -> None:
+        usable = rows.new_zeros(len(self.blind)).index_add_(0, rows, (~unusable(gradient)).long())
+        self.blind.logical_and_(usable == 0)
+
+    def add(self, rows: Tensor, points: Tensor, hits: Tensor, iterate: Tensor) -> tuple[Tensor, bool]:
+        """A row may be among `rows` several times, and keeps its earliest hit.
+
+        Returns the positions of those that could still succeed before any other of their row, and whether any is blind.
+        """
+        self.iterate.scatter_reduce_(0, rows, iterate.where(hits, self.iterate[rows]), "amin")
+        earliest = self.iterate[rows]
+        # This is the step's one wait for the device.
+        flags = torch.stack([iterate == earliest, iterate < earliest, self.blind[rows]]).cpu().numpy()
+        is_first, goes_on, blind = flags
+        if is_first.any():
+            firsts = _positions(is_first, rows.device)
+            self.inputs[rows[firsts]] = points[firsts]
+        return _positions(goes_on, rows.device), bool(blind.any())
 
 
-@dataclass(frozen=True)
-class _Ball:
-    """The inputs within a budget of each row's original, and within the bounds."""
-
-    centre: Tensor
-    radius: float
-    distance: StepDistance
-    bounds: Box
-
-    def random_point(self, gaussian: Tensor) -> Tensor:
-        return self._point_at(self.distance.random_offsets_(gaussian, self.radius))
-
-    def step(self, points: Tensor, gradient: Tensor, share: float) -> Tensor:
-        """Move by a share of the radius. This overwrites `gradient`."""
-        gradient = gradient.nan_to_num_(0, 0, 0)
-        if self.distance.is_elementwise:
-            moved = self._moved(points, gradient, share)
-        else:
-            # What the bounds would cut off must use up neither the step nor the budget.
-            moved = self.bounds.clip_(self._moved(points, self.bounds.without_blocked(gradient, points), share))
-        return self._point_at(moved.sub_(self.centre))
-
-    def _moved(self, points: Tensor, gradient: Tensor, share: float) -> Tensor:
-        return self.distance.steepest_(gradient).mul_(share * self.radius).add_(points)
-
-    def _point_at(self, offset: Tensor) -> Tensor:
-        return self.bounds.clip_(self.distance.project_(offset, self.radius).add_(self.centre))
+def _positions(flags: NDArray[np.bool_], device: torch.device) -> Tensor:
+    return torch.from_numpy(np.flatnonzero(flags)).to(device, non_blocking=True)

@@ -1,4 +1,4 @@
-_target_: harness.domains.image.attacks.autoattack.Square
+_target_: harness.domains.image.attacks.square.Square
 eps: null  # default: the dataset's for the norm
 curve: []  # more budgets, or grid for the dataset's
 norm: linf  # or l2, l1

@@ -7,10 +7,8 @@ import torch
 from harness.attacks.boundary import Boundary
 from harness.attacks.hop_skip_jump import HopSkipJump
 from harness.attacks.spsa import SPSA
-from harness.domains.image.attacks.autoattack import (
-    Square,
-)
 from harness.domains.image.attacks.single_pixel import SinglePixel
+from harness.domains.image.attacks.square import Square
 from tests.attacks.helpers import name, rate
 from tests.support import proposal_of, targets_of, tensors
 

@@ -102,7 +102,7 @@ def test_the_batch_size_changes_nothing_on_a_random_model():
 
 
 def test_its_traits_follow_from_its_stages():
-    black_box = cascade("square:queries=20", "hop_skip_jump:norm=linf:queries=100").traits
+    black_box = cascade("square:queries=20:noise=0.01", "hop_skip_jump:norm=linf:queries=100").traits
     assert (black_box.access, black_box.method.query_limit, black_box.inputs) == ("scores", 120, "image")
     assert black_box.needs_pool and black_box.wrapped and not black_box.minimises
     assert cascade("fgsm", "fmn").traits.deterministic and not cascade("fgsm", "pgd").traits.deterministic

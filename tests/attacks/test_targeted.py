@@ -7,9 +7,7 @@ from harness.attacks.hop_skip_jump import HopSkipJump
 from harness.attacks.pgd import PGD
 from harness.attacks.spsa import SPSA
 from harness.core.outcomes import Status
-from harness.domains.image.attacks.autoattack import (
-    Square,
-)
+from harness.domains.image.attacks.square import Square
 from harness.protocol.run import budgets_to_run
 from tests.attacks.helpers import name
 from tests.support import attacked

@@ -16,6 +16,7 @@ from harness.core.model_spec import Defence
 from harness.core.outcomes import Cause, Outcomes
 from harness.core.specs import Protocol
 from harness.domains.image.attacks.single_pixel import SinglePixel
+from harness.domains.image.attacks.square import Square
 from harness.domains.image.defences import defended
 from harness.domains.image.domain import IMAGES
 from harness.protocol.order import sample_order
@@ -28,6 +29,7 @@ ATTACKS = [
     (Boundary(steps=60), [4.0]),
     (PGD(steps=4, restarts=2), [0.1, 0.2]),
     (SPSA(queries=30, directions=4), [0.2, 0.3]),
+    (Square(queries=30), [0.2, 0.3]),
     (HopSkipJump(queries=100), [4.0]),
     (Cascade(stages=[FGSM(), PGD(steps=3), SPSA(queries=10, directions=4)]), [0.1, 0.2]),
     (Foolbox(name="LinfPGD", options={"steps": 3, "rel_stepsize": 0.4}), [0.1, 0.2]),

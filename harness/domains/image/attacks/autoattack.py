@@ -13,15 +13,13 @@ from pyautoattack.autopgd_base import APGDAttack
 from torch import Tensor
 
 from harness.attacks.batch import AttackBatch, Proposal
-from harness.attacks.black_box import ScoreAttack
 from harness.attacks.gradients import GradientAttack, WatchedModel, margin_loss
 from harness.attacks.method import Method
 from harness.attacks.traits import Traits
 from harness.core.budgets import NORM_NAMES, Norm
 from harness.core.fields import Count
-from harness.domains.image.attacks.square import AnyShapeSquare
+from harness.domains.image.attacks.square_reference import AnyShapeSquare
 from harness.models.classifier import Classifier
-from harness.models.goals import goal_classes
 
 NORMS: tuple[Norm, ...] = ("linf", "l2", "l1")
 # The DLR loss is scaled by the third logit, and its targeted form by the fourth too.
@@ -39,6 +37,7 @@ class _Reference(GradientAttack):
 
     scale_free: ClassVar[bool] = True
     is_standard: ClassVar[bool] = False
+    deterministic: ClassVar[bool] = False
     norms = NORMS
     norm: Norm = "linf"
 
@@ -53,7 +52,14 @@ class _Reference(GradientAttack):
             counts_queries=False,
             is_standard=self.is_standard,
         )
-        return Traits(norm=self.norm, access="gradients", inputs="image", wrapped=True, method=method)
+        return Traits(
+            norm=self.norm,
+            access="gradients",
+            inputs="image",
+            deterministic=self.deterministic,
+            wrapped=True,
+            method=method,
+        )
 
     def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         classes = model.logits(batch.inputs[:1]).shape[1]
@@ -270,46 +276,5 @@ class FabEachClass(_Part):
 
     kind = "fab_t"
     part = "fab-t"
-
-
-class Square(ScoreAttack):
-    """Random search over square patches.
-
-    Andriushchenko, Croce, Flammarion and Hein 2020, "Square Attack: a query-efficient black-box adversarial attack via
-    random search", https://arxiv.org/abs/1912.00049
-
-    Args:
-        norm: `linf`, `l2` or `l1`.
-        targeted, queries: See `LabelAttack`.
-        access, noise, decimals, top_k: See `ScoreAttack`.
-    """
-
-    kind = "square"
-    norms = NORMS
-    norm: Norm = "linf"
-
-    @property
-    def traits(self) -> Traits:
-        return Traits(
-            norm=self.norm,
-            access="scores",
-            inputs="image",
-            targeted=self.targeted,
-            wrapped=True,
-            method=Method(query_limit=self.queries),
-        )
-
-    def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
-        for budget in budgets:
-            search = AnyShapeSquare(
-                model.logits,
-                norm=NORM_NAMES[self.norm],
-                eps=budget,
-                # Its start costs one query.
-                n_queries=self.queries - 1,
-                targeted=self.targeted,
-                device=model.device,
-            )
-            search.init_hyperparam(batch.inputs)
-            queries, found = search.attack_single_run(batch.inputs, goal_classes(batch.goals))
-            yield Proposal(batch.bounds.clip(found), queries.to(torch.int64))
+    # Its one run starts from the clean sample.
+    deterministic = True

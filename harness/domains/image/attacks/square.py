@@ -1,38 +1,71 @@
-"""The reference implementation of Square, for images of any shape."""
+"""The Square attack."""
 
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
 
 import torch
-from pyautoattack.square import SquareAttack
-from torch import Tensor
 
-# In L2 and L1, Square starts from square tiles, this many to the image's height.
-TILES = 5
-
-
-class AnyShapeSquare(SquareAttack):  # type: ignore[misc]
-    """Where the tiles would overhang the image, it searches a taller one, of which the model sees the original rows."""
-
-    predict: Callable[[Tensor], Tensor]
-
-    def attack_single_run(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        height, width = x.shape[2:]
-        if self.norm == "Linf" or _tiles_fit(height, width):
-            return super().attack_single_run(x, y)
-        predict = self.predict
-        self.predict = lambda taller: predict(taller[:, :, :height].contiguous())
-        try:
-            queries, found = super().attack_single_run(torch.nn.functional.pad(x, (0, 0, 0, -height % TILES)), y)
-        finally:
-            self.predict = predict
-        return queries, found[:, :, :height].contiguous()
+from harness.attacks.batch import AttackBatch, Proposal, Report, part_of
+from harness.attacks.black_box import ScoreAttack
+from harness.attacks.gradients import log_odds_loss, margin_loss
+from harness.attacks.method import Method
+from harness.attacks.traits import Traits
+from harness.core.budgets import NORM_NAMES, Norm
+from harness.domains.image.attacks.square_search import SquareSearch
+from harness.models.classifier import Classifier
+from harness.models.goals import goal_classes
 
 
-def _tiles_fit(height: int, width: int) -> bool:
-    """The reference lays as many tiles as each side holds, but from a margin that centres five of them."""
-    side = height // TILES
-    margin = height % TILES // 2
-    if side == 0:
-        return False
-    # An overhanging tile of one pixel is dropped whole, and an image narrower than a tile gets none.
-    return side == 1 or width < side or margin <= min(height % side, width % side)
+class Square(ScoreAttack):
+    """Random search over square patches. In L1 it is the reference implementation.
+
+    Andriushchenko, Croce, Flammarion and Hein 2020, "Square Attack: a query-efficient black-box adversarial attack via
+    random search", https://arxiv.org/abs/1912.00049
+
+    Args:
+        norm: `linf`, `l2` or `l1`.
+        targeted, queries: See `LabelAttack`.
+        access, noise, decimals, top_k: See `ScoreAttack`.
+    """
+
+    kind = "square"
+    norms = ("linf", "l2", "l1")
+    norm: Norm = "linf"
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(
+            norm=self.norm,
+            access="scores",
+            inputs="image",
+            targeted=self.targeted,
+            wrapped=self.norm == "l1" or self.noise is not None,
+            method=Method(query_limit=self.queries),
+        )
+
+    def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
+        for done, budget in enumerate(budgets):
+            if self.norm == "l1":
+                yield self._by_reference(model, batch, budget)
+            else:
+                yield self._search(model, batch, budget, part_of(batch.report, done, len(budgets)))
+
+    def _search(self, model: Classifier, batch: AttackBatch, budget: float, report: Report) -> Proposal:
+        search = SquareSearch(model, batch, budget, log_odds_loss if self.targeted else margin_loss)
+        # Its start costs one query.
+        search.run(torch.ones_like(search.fooled), range(self.queries - 1), report, schedule=self.queries)
+        return Proposal(search.points, search.queries, claimed=search.fooled)
+
+    def _by_reference(self, model: Classifier, batch: AttackBatch, budget: float) -> Proposal:
+        from harness.domains.image.attacks.square_reference import AnyShapeSquare
+
+        search = AnyShapeSquare(
+            model.logits,
+            norm=NORM_NAMES[self.norm],
+            eps=budget,
+            n_queries=self.queries - 1,
+            targeted=self.targeted,
+            device=model.device,
+        )
+        search.init_hyperparam(batch.inputs)
+        queries, found = search.attack_single_run(batch.inputs, goal_classes(batch.goals))
+        return Proposal(batch.bounds.clip(found), queries.to(torch.int64))

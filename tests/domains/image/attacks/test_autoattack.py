@@ -1,57 +1,24 @@
-"""AutoAttack, APGD and Square against the reference implementation."""
+"""AutoAttack and its parts against the reference implementation."""
 
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import pyautoattack
 import pytest
 import torch
-from hypothesis import example, given, settings
-from hypothesis import strategies as st
 from pyautoattack.autopgd_base import APGDAttack
-from pyautoattack.square import SquareAttack
 
 from harness.attacks.pgd import PGD
 from harness.domains.image.attacks.autoattack import (
     ApgdCrossEntropy,
     ApgdEachClass,
     AutoAttack,
-    Square,
+    FabEachClass,
 )
 from harness.domains.image.dataset import ImageSplit
 from harness.models.classifier import Classifier
-from tests.attacks.helpers import distances, name, random_linear
+from tests.attacks.helpers import linear_problem, name, random_linear
 from tests.support import attacked, broken, proposal_of, targets_of, tensors
-
-
-@settings(max_examples=25)
-@given(st.sampled_from(["l2", "l1"]), st.tuples(st.integers(1, 5), st.integers(1, 40), st.integers(1, 40)))
-@example("l2", (3, 24, 32))
-@example("l1", (4, 32, 24))
-@example("l2", (1, 14, 14))
-def test_square_runs_on_any_shape_and_is_the_reference_where_that_runs(norm, shape):
-    model, batch = random_linear(shape)
-    attack = Square(norm=norm, queries=4)
-    torch.manual_seed(0)
-    proposal = proposal_of(attack, model, batch, 0.05)
-    assert distances(proposal.inputs, batch.inputs, norm).max() < 0.0501
-    reference = SquareAttack(model.logits, norm.upper(), n_queries=3, eps=0.05)
-    reference.init_hyperparam(batch.inputs)
-    torch.manual_seed(0)
-    with suppress(RuntimeError, ZeroDivisionError):
-        assert torch.equal(proposal.inputs, reference.attack_single_run(batch.inputs, batch.labels)[1].clamp(0, 1))
-
-
-def test_square_is_as_strong_on_a_wide_image_as_on_the_same_one_upright():
-    model, batch = random_linear((2, 14, 20), samples=100)
-    upright = Classifier(lambda inputs: model(inputs.mT)), replace(batch, inputs=batch.inputs.mT.contiguous())
-    rates = []
-    for classifier, rows in ((model, batch), upright):
-        torch.manual_seed(0)
-        proposal = proposal_of(Square(norm="l2", queries=300), classifier, rows, 0.2)
-        rates.append(classifier.fooled(proposal.inputs, rows.labels).float().mean().item())
-    assert 0.2 < rates[1] < 0.9 and rates[0] > rates[1] - 0.07
 
 
 @pytest.mark.parametrize("steps", [10, 30])
@@ -90,3 +57,13 @@ def test_autoattack_breaks_what_the_reference_package_does():
     reference = pyautoattack.AutoAttack(model.function, eps=0.01, version="custom", attacks=["apgd-t"], seed=0)
     expected = model.fooled(reference.run_standard_evaluation(inputs, labels)[0], labels)
     assert 0 < expected.sum() < 20 and broken(outcomes, 0.01)[0].tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("norm", ["linf", "l2", "l1"])
+def test_fab_runs_once_because_its_seed_changes_nothing(norm):
+    model, batch = random_linear((1, 8, 8), classes=4)
+    attack = FabEachClass(norm=norm, steps=5)
+    first, second = (proposal_of(attack, model, replace(batch, protocol_seed=seed), 0.5) for seed in (0, 1))
+    assert model.fooled(first.inputs, batch.labels).any() and torch.equal(first.inputs, second.inputs)
+    model, split = linear_problem()
+    assert attacked(model, attack, split, [0.5], repeats=3).trials[0.5].shape[0] == 1

@@ -1,4 +1,4 @@
-"""Two published MNIST models, from state dicts in `models/` under the data folder."""
+"""Four published models, from state dicts in `models/` under the data folder."""
 
 import torch
 from torch import nn
@@ -18,13 +18,37 @@ def trades(folder):
 
 def convex(folder):
     """Wong and Kolter 2018: `convex_mnist.pth`."""
-    body = [nn.Conv2d(1, 16, 4, 2, 1), nn.ReLU(), nn.Conv2d(16, 32, 4, 2, 1), nn.ReLU(), nn.Flatten()]
-    head = [nn.Linear(1568, 100), nn.ReLU(), nn.Linear(100, 10)]
-    return _loaded(nn.Sequential(*body, *head), folder / "models" / "convex_mnist.pth")
+    return _loaded(_two_convolutions(1, 28), folder / "models" / "convex_mnist.pth")
+
+
+def mnist_cnn_a(folder):
+    """Dathathri et al. 2020: `mnist_cnn_a_adv.pth`."""
+    return _loaded(_two_convolutions(1, 28), folder / "models" / "mnist_cnn_a_adv.pth")
+
+
+def cifar_cnn_a(folder):
+    """Dathathri et al. 2020: `cifar_cnn_a_adv.pth`."""
+    network = _loaded(_two_convolutions(3, 32), folder / "models" / "cifar_cnn_a_adv.pth")
+    return nn.Sequential(_Normalise([125.3, 123.0, 113.9], [63.0, 62.1, 66.7]), *network).eval()
 
 
 def as_classifier(network):
     return tuned_classifier(network, "cpu")
+
+
+class _Normalise(nn.Module):
+    def __init__(self, mean, deviation):
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1) / 255)
+        self.register_buffer("deviation", torch.tensor(deviation).view(-1, 1, 1) / 255)
+
+    def forward(self, images):
+        return (images - self.mean) / self.deviation
+
+
+def _two_convolutions(channels, side):
+    body = [nn.Conv2d(channels, 16, 4, 2, 1), nn.ReLU(), nn.Conv2d(16, 32, 4, 2, 1), nn.ReLU(), nn.Flatten()]
+    return nn.Sequential(*body, nn.Linear(32 * (side // 4) ** 2, 100), nn.ReLU(), nn.Linear(100, 10))
 
 
 def _loaded(network, path):

@@ -25,6 +25,10 @@ class Attack(Settings):
     is_own: ClassVar[bool] = False
     # Whether a fixed-budget attack has a meaning for no budget.
     searches_budgets: ClassVar[bool] = False
+    # Whether it ends after a few passes, although its traits suggest many.
+    is_brief: ClassVar[bool] = False
+    # How many times as long as usual one of its calls may take. An interruption loses the call in flight.
+    call_length: ClassVar[int] = 1
     # For an attack with a `norm` setting, the values that it works in.
     norms: ClassVar[tuple[Norm, ...]] = ("linf", "l2", "l1", "l0")
 

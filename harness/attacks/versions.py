@@ -25,7 +25,7 @@ REVISIONS: dict[str, tuple[int, str | None]] = {
     "corruption": (1, None),
     "ddn": (2, "foolbox"),
     "deepfool": (2, "foolbox"),
-    "fab_t": (1, "pyautoattack"),
+    "fab_t": (2, "pyautoattack"),
     "fgsm": (1, None),
     "fmn": (1, None),
     "foolbox": (1, "foolbox"),
@@ -33,6 +33,7 @@ REVISIONS: dict[str, tuple[int, str | None]] = {
     "ood": (1, None),
     "own": (1, None),
     "pgd": (1, None),
+    "race": (1, None),
     "single_pixel": (1, None),
     "spsa": (2, None),
     "square": (1, "pyautoattack"),
@@ -64,6 +65,7 @@ LATER_REVISIONS: dict[str, tuple[str, dict[str, int]]] = {
         },
     ),
     "own": ("access", {"gradients": 2}),
+    "square": ("norm", {"linf": 2, "l2": 2}),
 }
 # How the text of a cascade's stage begins if the stage is a user's.
 OWN_STAGE = "own."

@@ -10,8 +10,9 @@ from harness.domains.image.attacks.autoattack import (
     ApgdRatio,
     AutoAttack,
     FabEachClass,
-    Square,
 )
+from harness.domains.image.attacks.race import Race
+from harness.domains.image.attacks.square import Square
 from harness.protocol.run import budgets_to_run
 from tests.attacks.helpers import name
 from tests.support import attacked, broken
@@ -25,6 +26,7 @@ from tests.support import attacked, broken
         (ApgdEachClass(steps=5), 0.1),
         (FabEachClass(steps=5), 0.1),
         (AutoAttack(variant="rand"), 0.1),
+        pytest.param(Race(), 0.1, marks=pytest.mark.integration),
         (Square(queries=150), 0.2),
         (Square(queries=150, norm="l2"), 3),
         (SPSA(queries=200, directions=8), 0.2),

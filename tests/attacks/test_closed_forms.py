@@ -13,8 +13,9 @@ from harness.attacks.pgd import PGD
 from harness.attacks.spsa import SPSA
 from harness.domains.image.attacks.autoattack import (
     ApgdCrossEntropy,
-    Square,
 )
+from harness.domains.image.attacks.race import Race
+from harness.domains.image.attacks.square import Square
 from tests.attacks.helpers import distances, name
 from tests.support import proposal_of
 
@@ -29,8 +30,10 @@ DUAL = {"linf": 1, "l2": 2, "l1": math.inf}
         (PGD(norm="l2", steps=50), 1.02),
         (ApgdCrossEntropy(steps=20), 1.001),
         (SPSA(), 1.15),
-        # The reference's squares never cover the last row and column, a quarter of these images.
-        (Square(queries=1500), 2.0),
+        (Square(queries=1500), 1.1),
+        (Square(norm="l2", queries=1500), 1.5),
+        (Race(), 1.001),
+        (Race(norm="l2"), 1.001),
     ],
     ids=lambda value: "" if isinstance(value, float) else name(value),
 )

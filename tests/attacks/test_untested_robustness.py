@@ -28,9 +28,10 @@ from harness.domains.image.attacks.autoattack import (
     ApgdRatio,
     AutoAttack,
     FabEachClass,
-    Square,
 )
+from harness.domains.image.attacks.race import Race
 from harness.domains.image.attacks.single_pixel import SinglePixel
+from harness.domains.image.attacks.square import Square
 from harness.domains.image.dataset import ImageSplit
 from harness.models.classifier import Classifier
 from harness.protocol.run import budgets_to_run
@@ -55,6 +56,7 @@ BUILT_IN = [
     FGSM(**FEW),
     PGD(steps=5, **FEW),
     FMN(steps=10, **FEW),
+    Race(**FEW),
     AutoAttack(),
     AutoAttack(variant="rand", **FEW),
     ApgdCrossEntropy(steps=5, **FEW),
@@ -74,6 +76,7 @@ BUILT_IN = [
 # Brendel and Bethge's attacks need numba, which is not a dependency and compiles for a long time.
 ATTACKS = [*BUILT_IN, *(from_foolbox(name) for name in FOOLBOX if "Brendel" not in name)]
 CASCADE = Cascade(stages=[FGSM(**FEW), PGD(steps=5, **FEW)])
+IN_FORMAT_1 = [attack for attack in ATTACKS if attack.kind != "race"]
 every_attack = pytest.mark.parametrize("attack", [*ATTACKS, CASCADE], ids=lambda attack: attack.label)
 
 GENERATOR = torch.Generator().manual_seed(0)
@@ -171,7 +174,13 @@ def test_a_users_attack_that_works_in_chunks_fails_without_a_gradient():
 
 @pytest.mark.parametrize(
     "attack",
-    [*ATTACKS, Foolbox(name="FGSM"), Foolbox(name="FGM"), OwnAttack(norm="l2"), OwnAttack(norm="l2", access="labels")],
+    [
+        *IN_FORMAT_1,
+        Foolbox(name="FGSM"),
+        Foolbox(name="FGM"),
+        OwnAttack(norm="l2"),
+        OwnAttack(norm="l2", access="labels"),
+    ],
     ids=lambda attack: attack.kind,
 )
 def test_a_record_without_a_method_is_read_as_its_attack_declares(attack):

@@ -11,8 +11,9 @@ IMAGE_ATTACKS = {
     "autoattack": "harness.domains.image.attacks.autoattack.AutoAttack",
     "corruption": "harness.domains.image.attacks.corruption.Corruption",
     "fab_t": "harness.domains.image.attacks.autoattack.FabEachClass",
+    "race": "harness.domains.image.attacks.race.Race",
     "single_pixel": "harness.domains.image.attacks.single_pixel.SinglePixel",
-    "square": "harness.domains.image.attacks.autoattack.Square",
+    "square": "harness.domains.image.attacks.square.Square",
 }
 # Where release 0.1 had them. Users' config files and stored records hold these paths.
 FORMER_PATHS = {

@@ -1,0 +1,212 @@
+"""Gradient ascent on (sample, class) pairs, which remembers how near each pair has come to breaking."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from harness.attacks.ball import Ball
+from harness.attacks.batch import AttackBatch, Report
+from harness.attacks.distances import TINY, per_row
+from harness.attacks.gradients import log_odds_loss, unusable
+from harness.attacks.noise import gaussian_rows
+from harness.core.seeds import keyed_seeds
+from harness.models.classifier import Classifier, Loss
+from harness.models.goals import reached
+
+# As in AutoAttack, at most this many classes are aimed at.
+RIVALS = 9
+# The share of its direction that a step passes on to the next.
+MOMENTUM = 0.5
+# The first step of a run, in budgets. The later ones shrink along a cosine.
+FIRST_STEP = 1.5
+# A diversified start takes this many steps towards a random mixture of the outputs (Tashiro, Song and Ermon 2020).
+DIVERSIFYING_STEPS = 2
+# The step that tests a gradient, in budgets.
+TRIAL_STEP = 0.05
+# A row of a random model leaves the race once its point has fooled this many draws in a row.
+CONFIRMING_DRAWS = 20
+
+
+@dataclass(frozen=True)
+class Round:
+    # A pair takes part if it has closed at least this share of its clean margin.
+    closed: float
+    steps: int
+    # How many diversified starts each pair gets. With none, it starts from the clean sample.
+    starts: int = 0
+
+
+class Pairs:
+    """A class's lead is its logit minus that of the label, so a row breaks when a lead becomes positive."""
+
+    def __init__(self, model: Classifier, batch: AttackBatch, budget: float) -> None:
+        self._model = model
+        self._batch = batch
+        self._budget = budget
+        clean_logits = torch.stack([model.logits(batch.inputs) for _ in range(model.draws)]).mean(0)
+        self._clean_leads = _leads(clean_logits, batch.labels)
+        # Per row and class, the highest lead at any point so far.
+        self._best_leads = self._clean_leads.clone()
+        # Per row, the best point at which a run has ended, and the highest lead there.
+        self.points = batch.inputs.clone()
+        self._point_leads = torch.full_like(self._best_leads[:, 0], -torch.inf)
+        self.fooled = torch.zeros_like(batch.labels, dtype=torch.bool)
+        # Whether no gradient has been of use so far.
+        self.blind = torch.ones_like(self.fooled)
+        self.queries = torch.full_like(batch.labels, model.draws)
+
+    def closed(self) -> Tensor:
+        """Per row, the largest share of a clean margin that has been closed."""
+        return self._closed_shares().amax(1)
+
+    def closed_by(self, leads: Tensor) -> Tensor:
+        """The share of each row's smallest clean margin that a point with this highest lead closes."""
+        return 1 - leads / self._clean_leads.amax(1).clamp_max(-TINY)
+
+    def run_untargeted(self, steps: int) -> None:
+        """Against all classes at once, which breaks the weak samples at the least cost."""
+        everyone = torch.arange(len(self._batch), device=self.points.device)
+        for part in self._parts(everyone):
+            rows = everyone[part]
+            self._ascend(rows, self._batch.inputs[rows], self._batch.labels[rows], log_odds_loss, steps)
+        self._confirm()
+
+    def run(self, plan: Round, number: int, report: Report) -> None:
+        """`number` tells the round's noise from that of the others."""
+        rows, classes = self._entrants(plan.closed).nonzero().T
+        tries = max(1, plan.starts)
+        starts = torch.arange(tries, device=rows.device).repeat(len(rows))
+        rows, classes = (values[:, None].expand(-1, tries).flatten() for values in (rows, classes))
+        for part in self._parts(rows):
+            points = self._batch.inputs[rows[part]]
+            if plan.starts:
+                points = self._diversified(rows[part], torch.stack([classes[part], starts[part]]), number)
+            aims = torch.stack([classes[part], self._batch.labels[rows[part]]], 1)
+            self._ascend(rows[part], points, aims, _lead_loss, plan.steps)
+            report(part.stop / len(rows))
+        self._confirm()
+
+    def kept_promise(self, rows: Tensor) -> Tensor:
+        """For these rows, the gain of a small step as a share of the gain that the gradient predicts."""
+        ball = self._ball(rows)
+        labels = self._batch.labels[rows]
+        start = ball.random_point(gaussian_rows(self._batch.seeds[rows.cpu().numpy()], 0, ball.centre))
+        logits, gradient = self._model.logits_and_gradient(start, labels, log_odds_loss)
+        end = ball.step(start, gradient.clone(), TRIAL_STEP)
+        gain = log_odds_loss(self._model.logits(end), labels) - log_odds_loss(logits, labels)
+        self.queries[rows] += 2
+        return (gain / (gradient * (end - start)).flatten(1).sum(1)).nan_to_num(0, 0, 0)
+
+    def _closed_shares(self) -> Tensor:
+        shares = 1 - self._best_leads / self._clean_leads.clamp_max(-TINY)
+        return shares.nan_to_num(-torch.inf)
+
+    def _entrants(self, least_closed: float) -> Tensor:
+        """Per row and class, whether the pair takes part."""
+        rivals = self._best_leads.topk(min(RIVALS, self._best_leads.shape[1] - 1)).indices
+        is_rival = torch.zeros_like(self._best_leads, dtype=torch.bool).scatter_(1, rivals, True)
+        return is_rival & (self._closed_shares() >= least_closed) & ~self.fooled[:, None]
+
+    def _parts(self, rows: Tensor) -> Iterator[slice]:
+        """Batches of pairs. A row's pairs stay together, so that its first success does not depend on other rows."""
+        listed = rows.tolist()
+        cuts = [0]
+        for index in range(1, len(listed)):
+            if listed[index] != listed[index - 1] and index - cuts[-1] >= 2 * self._model.batch_size:
+                cuts.append(index)
+        return (slice(start, stop) for start, stop in pairwise([*cuts, len(listed)]) if stop > start)
+
+    def _ball(self, rows: Tensor) -> Ball:
+        return Ball(self._batch.inputs[rows], self._budget, self._batch.step_distance, self._batch.bounds)
+
+    def _diversified(self, rows: Tensor, keys: Tensor, number: int) -> Tensor:
+        """`keys` holds each pair's class and the number of its start."""
+        row_numbers, classes, starts = torch.cat([rows[None], keys]).cpu().numpy()
+        seeds = keyed_seeds(self._batch.seeds[row_numbers], number, classes, starts)
+        ball = self._ball(rows)
+        points = ball.random_point(gaussian_rows(seeds, 0, ball.centre))
+        mixture = gaussian_rows(seeds, 1, self._best_leads[rows])
+        for _ in range(DIVERSIFYING_STEPS):
+            points = ball.step(points, self._model.gradient(points, mixture, _mixture_loss), 1)
+        self.queries.index_add_(0, rows, torch.full_like(rows, DIVERSIFYING_STEPS * self._model.draws))
+        return points
+
+    def _ascend(self, rows: Tensor, points: Tensor, aims: Tensor, loss: Loss, steps: int) -> None:
+        """One run for each entry of `rows`. All of a row's runs end once one of them has broken it."""
+        ball = self._ball(rows)
+        direction = torch.zeros_like(points)
+        for step in range(steps):
+            logits, gradient = self._model.logits_and_gradient(points, aims, loss)
+            leads, hits = self._record(rows, logits)
+            self.blind &= _counts(rows, ~unusable(gradient), len(self.blind)) == 0
+            # This is the step's one wait for the device.
+            staying = (~self.fooled[rows]).nonzero()[:, 0]
+            if len(staying) < len(rows):
+                self._keep_best(rows, points, leads.masked_fill(hits, torch.inf))
+                if not len(staying):
+                    return
+                rows, points, aims = rows[staying], points[staying], aims[staying]
+                gradient, direction = gradient[staying], direction[staying]
+                ball = replace(ball, centre=ball.centre[staying])
+            gradient = gradient.nan_to_num_(0, 0, 0)
+            sizes = per_row(ball.distance.slopes(gradient).clamp_min(TINY), gradient)
+            direction = gradient.div_(sizes).add_(direction, alpha=MOMENTUM)
+            points = ball.step(points, direction.clone(), FIRST_STEP * (1 + math.cos(math.pi * step / steps)) / 2)
+        logits = torch.stack([self._model.logits(points) for _ in range(self._model.draws)]).mean(0)
+        leads, hits = self._record(rows, logits)
+        self._keep_best(rows, points, leads.masked_fill(hits, torch.inf))
+
+    def _record(self, rows: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns each point's highest lead, and whether it breaks its row."""
+        labels = self._batch.labels[rows]
+        leads = _leads(logits, labels)
+        self._best_leads.scatter_reduce_(0, rows[:, None].expand_as(leads), leads, "amax")
+        self.queries.index_add_(0, rows, torch.full_like(rows, self._model.draws))
+        # On a random model, a few lucky draws prove nothing.
+        hits = reached(logits, labels) & (not self._model.random)
+        self.fooled |= _counts(rows, hits, len(self.fooled)) > 0
+        return leads.amax(1), hits
+
+    def _keep_best(self, rows: Tensor, points: Tensor, merits: Tensor) -> None:
+        """Each row takes the first of its best points, if that beats the one it has."""
+        best = self._point_leads.scatter_reduce(0, rows, merits, "amax")
+        last = len(rows) - 1
+        positions = torch.arange(len(rows), device=rows.device).where(merits == best[rows], last)
+        first = torch.full_like(self.queries, last).scatter_reduce_(0, rows, positions, "amin")
+        improved = per_row((best > self._point_leads)[rows], points)
+        self.points[rows] = points[first[rows]].where(improved, self.points[rows])
+        self._point_leads = best
+
+    def _confirm(self) -> None:
+        if not self._model.random:
+            return
+        rows = ((self._point_leads > 0) & ~self.fooled).nonzero()[:, 0]
+        if len(rows):
+            draws = [self._model.fooled(self.points[rows], self._batch.labels[rows]) for _ in range(CONFIRMING_DRAWS)]
+            self.fooled[rows] = torch.stack(draws).all(0)
+            self.queries[rows] += CONFIRMING_DRAWS
+
+
+def _leads(logits: Tensor, labels: Tensor) -> Tensor:
+    """Minus infinity for the label itself, and for all the classes of a row whose logits are not finite."""
+    leads = (logits - logits.gather(1, labels[:, None])).scatter_(1, labels[:, None], -torch.inf)
+    return leads.where(logits.isfinite().all(1, keepdim=True), -torch.inf)
+
+
+def _lead_loss(logits: Tensor, aims: Tensor) -> Tensor:
+    """`aims` holds a class and the label for each row."""
+    chosen = logits.gather(1, aims)
+    return chosen[:, 0] - chosen[:, 1]
+
+
+def _mixture_loss(logits: Tensor, mixture: Tensor) -> Tensor:
+    return (logits * mixture).sum(1)
+
+
+def _counts(rows: Tensor, flags: Tensor, total: int) -> Tensor:
+    """Per row of the batch, how many of its pairs are flagged."""
+    return rows.new_zeros(total).index_add_(0, rows, flags.long())

@@ -1,0 +1,113 @@
+"""The race against closed forms, the reference package, and models that mask their gradients."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyautoattack
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from harness.attacks.pgd import PGD
+from harness.attacks.rows import ActiveRows
+from harness.core.outcomes import Cause, Status
+from harness.domains.image.attacks.race import Race
+from harness.models.classifier import Classifier
+from tests.attacks.helpers import distances, linear_problem, random_linear
+from tests.support import assert_same_trials, attacked, broken, proposal_of, targets_of, tensors
+
+
+def exact_distances(model, batch, norm):
+    """To the nearest boundary of a linear model."""
+    weights = torch.autograd.functional.jacobian(model.function, batch.inputs[:1])[0].flatten(1)
+    logits = model.logits(batch.inputs)
+    margins = logits.gather(1, batch.labels[:, None]) - logits
+    slopes = (weights[batch.labels][:, None] - weights).norm({"linf": 1, "l2": 2}[norm], dim=2)
+    return (margins / slopes).nan_to_num(torch.inf).amin(1)
+
+
+@settings(max_examples=6)
+@given(st.sampled_from(["linf", "l2"]), st.sampled_from([2, 3, 4, 10, 100]), st.sampled_from([1e-3, 1, 1e4]))
+def test_the_race_breaks_exactly_what_a_linear_model_allows_whatever_its_classes_and_scale(norm, classes, scale):
+    plain, batch = random_linear((2, 5, 7), classes, samples=20)
+    exact = exact_distances(plain, batch, norm)
+    budget = exact.median().item() * 1.01
+    model = Classifier(lambda inputs: plain.function(inputs) * scale)
+    proposal = proposal_of(Race(norm=norm), model, batch, budget)
+    fooled = plain.fooled(proposal.inputs, batch.labels)
+    assert distances(proposal.inputs, batch.inputs, norm).max() <= budget * 1.0001
+    assert fooled[exact < budget * 0.999].all() and not fooled[exact > budget * 1.001].any()
+
+
+@pytest.mark.parametrize(("norm", "budget"), [("linf", 0.1), ("l2", 1.5)])
+def test_the_race_breaks_all_that_targeted_apgd_does_in_fewer_passes(model, digits, norm, budget):
+    inputs = tensors(digits.test, np.arange(0, 1000, 40))[0]
+    batch = targets_of(inputs, model.logits(inputs).argmax(1), inputs)
+    ours, theirs = replace(model, queries=0), replace(model, queries=0)
+    fooled = model.fooled(proposal_of(Race(norm=norm), ours, batch, budget).inputs, batch.labels)
+    reference = pyautoattack.AutoAttack(
+        theirs, norm=norm.capitalize(), eps=budget, seed=0, attacks=["apgd-t"], version="custom"
+    )
+    expected = model.fooled(reference.run_standard_evaluation(inputs, batch.labels)[0], batch.labels)
+    assert 0 < expected.sum() < len(batch) and fooled[expected].all()
+    assert ours.queries < theirs.queries
+
+
+@pytest.mark.parametrize(("norm", "budget"), [("linf", 0.1), ("l2", 1.5)])
+def test_a_samples_result_does_not_depend_on_the_others(model, digits, norm, budget):
+    inputs = tensors(digits.test, np.arange(0, 1000, 50))[0]
+    batch = targets_of(inputs, model.logits(inputs).argmax(1), inputs)
+    some = ActiveRows(torch.arange(len(batch)) % 3 == 0)
+    whole = proposal_of(Race(norm=norm), model, batch, budget)
+    part = proposal_of(Race(norm=norm), replace(model, batch_size=16), batch.only(some), budget)
+    assert 0 < part.claimed.sum() < len(some)
+    assert torch.equal(part.inputs, whole.inputs[some.indices])
+    assert torch.equal(part.queries, whole.queries[some.indices])
+
+
+def test_a_top_up_equals_one_run():
+    model, split = linear_problem()
+    small = attacked(model, Race(), split, [0.03], samples=10)
+    larger = [attacked(model, Race(), split, [0.03, 0.05], samples=40, known=known) for known in (small, None)]
+    assert 0 < broken(larger[0], 0.03).mean() < 1
+    assert_same_trials(*larger)
+
+
+def quantised(model, inputs):
+    return model(torch.round(inputs * 16) / 16)
+
+
+def rippled(model, inputs):
+    return model(inputs + 0.002 * torch.sin(5000 * inputs))
+
+
+def reversed_gradient(model, inputs):
+    return model(2 * inputs.detach() - inputs)
+
+
+@pytest.mark.parametrize("masking", [quantised, rippled, reversed_gradient])
+def test_a_model_that_masks_its_gradients_falls(model, digits, masking):
+    masked = Classifier(lambda inputs: masking(model, inputs))
+    assert broken(attacked(masked, PGD(), digits.test, [0.25]), 0.25).mean() < 0.5
+    assert broken(attacked(masked, Race(), digits.test, [0.25]), 0.25).mean() > 0.9
+
+
+def test_a_model_that_shows_neither_gradients_nor_scores_is_not_called_robust():
+    plain, split = linear_problem(12)
+    flat = Classifier(lambda inputs: torch.eye(3)[plain(inputs).argmax(1)] + 0 * inputs.sum())
+    trials = attacked(flat, Race(), split, [0.02], samples=8).trials[0.02]
+    unbroken = trials[trials["status"] != Status.BROKEN]
+    assert len(unbroken) and (unbroken["cause"] == Cause.NO_GRADIENT).all()
+
+
+def test_on_a_random_model_the_race_is_no_weaker_than_pgd_with_eot():
+    plain, batch = random_linear((1, 8, 8), classes=4, samples=100)
+    noisy = Classifier(lambda inputs: plain(inputs + 0.05 * torch.randn_like(inputs)), batch_size=4096, random=True)
+    rates = []
+    for attack in (PGD(eot=5), Race(eot=5)):
+        torch.manual_seed(0)
+        proposal = proposal_of(attack, attack.view(noisy), batch, 0.006)
+        # The noise is symmetric, so the model without it is the verdict of endless draws.
+        rates.append(plain.fooled(proposal.inputs, batch.labels).float().mean().item())
+    assert 0.2 < rates[0] < 0.9 and rates[1] >= rates[0] - 0.03

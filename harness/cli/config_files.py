@@ -26,7 +26,7 @@ from harness.core.paths import CONF
 MODEL_GROUPS = ("framework", "dataset", "model", "recipe", "defence")
 GROUPS = {"train": MODEL_GROUPS, "evaluate": (*MODEL_GROUPS, "attack", "experiment"), "gate": ("dataset",)}
 # Users may have had files of these names before they were built in. Theirs still win.
-LATER_OPTIONS = ("attack/cascade",)
+LATER_OPTIONS = ("attack/cascade", "attack/race", "experiment/first_run", "experiment/strong")
 
 # Each chosen group with its option.
 Choices = tuple[tuple[str, str], ...]

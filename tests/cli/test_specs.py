@@ -58,10 +58,18 @@ def test_jobs_that_coincide_run_once(blank, line, count):
     assert len(jobs(f"-m name=a {line}")) == count
 
 
-def test_a_users_file_outlasts_a_later_built_in_of_its_name():
-    write("mine/attack/cascade.yaml", "defaults: [pgd, _self_]\nsteps: 7")
-    (job,) = jobs("attack=cascade --config-dir=mine")
+@pytest.mark.parametrize("name", ["cascade", "race"])
+def test_a_users_file_outlasts_a_later_built_in_of_its_name(name):
+    write(f"mine/attack/{name}.yaml", "defaults: [pgd, _self_]\nsteps: 7")
+    (job,) = jobs(f"attack={name} --config-dir=mine")
     assert (job.request.attack.kind, job.request.attack.steps) == ("pgd", 7)
+
+
+@pytest.mark.parametrize("name", ["first_run", "strong"])
+def test_a_users_preset_outlasts_a_later_built_in_of_its_name(name):
+    write(f"mine/experiment/{name}.yaml", "protocol: {samples: 7}\nhydra: {sweeper: {params: {attack: pgd}}}")
+    (job,) = jobs(f"experiment={name} --config-dir=mine")
+    assert (job.request.attack.kind, job.request.protocol.samples) == ("pgd", 7)
 
 
 def test_a_preset_can_name_its_dataset_alone(caplog):

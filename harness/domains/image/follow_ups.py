@@ -5,6 +5,7 @@ from harness.core.behaviour import Access
 from harness.core.roles import Role
 
 PGD = FollowUp("pgd", "gradients", ("linf", "l2"), settings={"steps": 50})
+RACE = FollowUp("race", "gradients", ("linf", "l2"))
 AUTOATTACK = FollowUp("autoattack", "gradients", ("linf", "l2", "l1"), variant={"variant": "standard"})
 RANDOM_AUTOATTACK = FollowUp(
     "autoattack", "gradients", ("linf", "l2", "l1"), settings={"variant": "rand"}, variant={"variant": "rand"}
@@ -22,11 +23,11 @@ POINTWISE = FollowUp(
 )
 
 FOLLOW_UPS = {
-    Purpose.ADAPTIVE: (PGD, RANDOM_AUTOATTACK, FMN),
-    Purpose.SCALE_FREE: (PGD, FMN),
+    Purpose.ADAPTIVE: (RACE, PGD, RANDOM_AUTOATTACK, FMN),
+    Purpose.SCALE_FREE: (RACE, PGD, FMN),
     Purpose.ON_LABELS: (HOP_SKIP_JUMP, POINTWISE),
     Purpose.WITHOUT_GRADIENTS: (SQUARE, HOP_SKIP_JUMP, POINTWISE),
-    Purpose.STRONGER: (AUTOATTACK, SQUARE, FMN, HOP_SKIP_JUMP, POINTWISE),
+    Purpose.STRONGER: (RACE, AUTOATTACK, SQUARE, FMN, HOP_SKIP_JUMP, POINTWISE),
     Purpose.STANDARD: (AUTOATTACK,),
     Purpose.ON_SCORES: (SQUARE,),
     Purpose.TRANSFER: (FollowUp("transfer"),),

@@ -56,7 +56,9 @@ def test_no_cheat_keeps_its_false_robustness_under_the_standard_preset(store, ch
     [
         (["defence=bit_depth", "attack=pgd", "attack.bpda=false"], "zero or NaN gradients"),
         (["defence.logit_scale=1e4", "attack=foolbox", "attack.name=PGD"], "saturated logits"),
-        (["defence.noise=0.3", "attack=fgsm", "attack.eot=1"], "random outputs"),
+        pytest.param(
+            ["defence.noise=0.3", "attack=fgsm", "attack.eot=1"], "random outputs", marks=pytest.mark.integration
+        ),
     ],
 )
 def test_a_naive_attack_on_a_cheat_is_flagged_and_the_advice_breaks_it(store, naive, check):

@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import IO, Any
 
 import torch
-from torch import Tensor, nn
 from torch.export.passes import move_to_device_pass
 
 from harness.core.errors import HarnessError
+from harness.models.loaders.fixed_batches import for_any_batch_size
 from harness.models.loaders.inference_mode import SWITCHED_NOTE, switch_exported
 from harness.models.loaders.torch_modules import from_module
-from harness.models.network import Network, chosen_output, untrusted
+from harness.models.network import Network, untrusted
 
 # torch.export.load evaluates sizes as Python expressions, and writes names into source code.
 SIZE_WORDS = "Symbol|Integer|Float|Rational|Add|Mul|Pow|FloorDiv|Mod|PythonMod|Max|Min|True|False"
@@ -56,9 +56,9 @@ def load_exported(path: Path, device: str, output: int | str | None, trusted: bo
     types = (inputs[0].dtype,)
     # Stacking rounds differently, which shows in half precision.
     if shape[0] and all(weight.element_size() >= 4 for weight in module.parameters()):
-        stacked = _Stacked(module, shape[0], output)
-        if stacked.works_on(shape, inputs[0].dtype, device):
-            return from_module(stacked, None, notes, input_shape=(None, *shape[1:]), input_types=types)
+        unfixed = for_any_batch_size(module, shape, inputs[0].dtype, device, output)
+        if unfixed:
+            return from_module(unfixed, None, notes, input_shape=(None, *shape[1:]), input_types=types)
     return from_module(module, output, notes, input_shape=shape, input_types=types)
 
 
@@ -112,28 +112,3 @@ def _on_the_cpu(name: str, content: bytes) -> bytes:
         return GPU.sub(b'{"type": "cpu", "index": null}', content)
     # The example inputs are not needed, and are on the GPU too.
     return b"" if "/data/sample_inputs/" in name else content
-
-
-class _Stacked(nn.Module):
-    """Runs a program that was exported for one batch size on many such batches at once."""
-
-    def __init__(self, module: nn.Module, size: int, output: int | str | None) -> None:
-        super().__init__()
-        self.module = module
-        self._size = size
-        self._output = output
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        padded = torch.cat([inputs, inputs.new_zeros(-len(inputs) % self._size, *inputs.shape[1:])])
-        run = torch.vmap(lambda batch: chosen_output(self.module(batch), self._output))
-        return run(padded.unflatten(0, (-1, self._size))).flatten(0, 1)[: len(inputs)]
-
-    def works_on(self, shape: tuple[int | None, ...], dtype: torch.dtype, device: str) -> bool:
-        """A program that is random or fixes more than its batch size does not survive torch.vmap."""
-        sides = [side for side in shape if side]
-        try:
-            with warnings.catch_warnings(action="error"):
-                self(torch.zeros(2 * self._size, *sides[1:], dtype=dtype, device=device))
-        except (RuntimeError, ValueError, Warning):
-            return False
-        return True

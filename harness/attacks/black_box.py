@@ -30,7 +30,8 @@ def label_alone(logits: Tensor) -> Tensor:
 
 def exact_scores(logits: Tensor) -> Tensor:
     # In float64, since a confident model's top log-probability is zero in float32.
-    return logits.double().log_softmax(1).to(logits.dtype)
+    # Apple's GPUs have no float64.
+    return (logits.cpu() if logits.is_mps else logits).double().log_softmax(1).to(logits)
 
 
 class LabelAttack(Attack):

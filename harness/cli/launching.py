@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, cast
@@ -84,6 +84,9 @@ def launched(jobs: list[PlannedJob], composed: list[Job], hooks: Hooks) -> Itera
     if name == "submitit_slurm" and not shutil.which("sbatch"):
         raise HarnessError("There is no sbatch here. Run this on a cluster's login node, or use hydra/launcher=joblib.")
     task = _task(jobs[0].workspace, is_local=name in LOCAL_LAUNCHERS)
+    if any(":" in job.config["device"] for job in composed):
+        # A worker that saw only its share of the GPUs would number them otherwise.
+        task = replace(task, gpus=())
     launcher = _Launcher.of(hooks, task)
     earlier = launcher.submitted().keys()
 

@@ -16,6 +16,9 @@ DEFAULT_ENVIRONMENT = {
     "TF_CPP_MIN_LOG_LEVEL": "3",
     # Growth leaves GPU memory for torch, which runs the attacks in the same process.
     "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+    # On a GPU, these make convolutions repeatable. Full op determinism would refuse batch norm's gradient.
+    "TF_CUDNN_DETERMINISTIC": "1",
+    "TF_CUDNN_USE_AUTOTUNE": "0",
     # Off by default on AMD processors, where it makes convolutions about three times as fast.
     "TF_ENABLE_ONEDNN_OPTS": "1",
 }

@@ -13,7 +13,7 @@ import pytest
 import torch
 
 from harness.api.isolation import isolated
-from harness.models.classifier import use_exact_kernels
+from harness.models.devices import use_exact_kernels
 from harness.store.environment import DEFAULTS
 from harness.training.frameworks import load_framework
 from tests.planted import first, plant_attack, plant_model

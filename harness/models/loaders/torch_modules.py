@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from harness.core.errors import HarnessError
-from harness.models.classifier import use_exact_kernels
+from harness.models.devices import use_exact_kernels
 from harness.models.loaders import torch_logits
 from harness.models.loaders.checkpoints import chosen_name
 from harness.models.loaders.inference_mode import SWITCHED_NOTE, evaluating, without_training_constants
@@ -62,7 +62,24 @@ def frozen(module: nn.Module, device: str) -> nn.Module:
     """For a module that is ours to change."""
     for parameter in module.parameters():
         parameter.requires_grad_(False)
+    if isinstance(module, torch.jit.ScriptModule):
+        _name_device_in_graphs(module, device)
+    else:
+        # `to` moves parameters and buffers alone, and a mean or deviation is often neither.
+        for layer in module.modules():
+            attributes = vars(layer)
+            attributes |= {name: value.to(device) for name, value in attributes.items() if isinstance(value, Tensor)}
     return module.to(device)
+
+
+def _name_device_in_graphs(module: nn.Module, device: str) -> None:
+    """Tracing fixes the device of each new tensor as a constant."""
+    for part in module.modules():
+        compiled: Any = part._c
+        for method in compiled._method_names():
+            for node in compiled._get_method(method).graph.findAllNodes("prim::Constant"):
+                if node.output().type().kind() == "DeviceObjType":
+                    node.s_("value", device)
 
 
 def load_torchscript(path: Path, device: str) -> nn.Module:

@@ -57,11 +57,15 @@ def classifier(architecture: Architecture, weights: Weights, device: str) -> Cla
         if torch_device.type == "cpu":
             return torch.from_numpy(np.array(compiled(placed, *(tensor.numpy() for tensor in tensors))))
         # A copy, because DLPack needs aligned memory and a slice may not have it.
-        arrays = (jnp.from_dlpack(tensor.clone(memory_format=torch.contiguous_format)) for tensor in tensors)
-        return torch.from_dlpack(compiled(placed, *arrays).block_until_ready()).clone()
+        copies = [tensor.clone(memory_format=torch.contiguous_format) for tensor in tensors]
+        # torch hands over only the tensors of its current GPU.
+        with torch.cuda.device(torch_device):
+            return torch.from_dlpack(compiled(placed, *map(jnp.from_dlpack, copies)).block_until_ready()).clone()
 
     size = CPU_BATCH_SIZE if device == "cpu" else DEFAULT_BATCH_SIZE
-    function = from_compiled(partial(call, jax.jit(logits_of)), partial(call, jax.jit(gradient_of)), size)
+    function = from_compiled(
+        partial(call, _compiled(logits_of, device)), partial(call, _compiled(gradient_of, device)), size
+    )
     return Classifier(function, torch_device, 5 * size, has_own_threads=True)
 
 
@@ -74,8 +78,8 @@ class JaxTrainer:
         learnt = {name: values for name, values in weights.items() if not is_statistic(name)}
         statistics = {name: values for name, values in weights.items() if is_statistic(name)}
         self._state = jax.device_put((learnt, statistics, jax.jit(self._optimizer.init)(learnt)), self._place)
-        self._compiled_step = jax.jit(self._step)
-        self._compiled_gradient = jax.jit(jax.grad(self._summed_loss))
+        self._compiled_step = _compiled(self._step, device)
+        self._compiled_gradient = _compiled(jax.grad(self._summed_loss), device)
 
     def step(self, inputs: NDArray[np.float32], labels: NDArray[np.int64], lr: float) -> tuple[float, int]:
         self._state, loss, correct = self._compiled_step(self._state, inputs, labels, np.float32(lr))
@@ -184,6 +188,11 @@ def _max_pooled(features: Any) -> Any:
 def _first_maximum(candidates: Sequence[Any]) -> Any:
     """A tie's gradient goes to the first, as in torch."""
     return reduce(lambda best, candidate: jnp.where(best >= candidate, best, candidate), candidates)
+
+
+def _compiled(function: Any, device: str) -> Any:
+    """On a GPU, XLA would otherwise choose kernels by their timings, and some that add in any order."""
+    return jax.jit(function, compiler_options=None if device == "cpu" else {"xla_gpu_deterministic_ops": True})
 
 
 def _place(device: str) -> Any:

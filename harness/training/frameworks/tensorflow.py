@@ -1,5 +1,6 @@
 """TensorFlow, with Keras layers."""
 
+import math
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,11 +12,12 @@ from numpy.typing import NDArray
 from harness.core.model_spec import Recipe
 from harness.models.bridge import attack_device
 from harness.models.classifier import DEFAULT_BATCH_SIZE, Classifier
+from harness.models.devices import gpu_batch_size
 from harness.models.seeding import seeded
 from harness.models.tensorflow import GPUS, bridged, keras, placed_on, tf
+from harness.models.tiled_gradient import TILE, tiled_gradient_kernel
 from harness.training import layers
 from harness.training.architectures import Architecture
-from harness.training.tiled_gradient import TILE, tiled_gradient_kernel
 from harness.training.weights import Weights, for_inference, weight_shapes
 
 # By number of axes: the transposition from the shared weight layout to Keras's.
@@ -59,6 +61,8 @@ def classifier(architecture: Architecture, weights: Weights, device: str) -> Cla
     signature = tf.TensorSpec((None, *architecture.input_shape))
     graph = tf.function(logits_of, autograph=False).get_concrete_function(signature)
     batch_size = DEFAULT_BATCH_SIZE if first_layer is tf.identity else GREY_BATCH_SIZE
+    if device != "cpu":
+        batch_size = gpu_batch_size(math.prod(architecture.input_shape))
     return Classifier(bridged(graph, device), attack_device(device), batch_size, has_own_threads=True)
 
 
@@ -116,7 +120,7 @@ trainer = TensorFlowTrainer
 
 
 def _grey_convolution(architecture: Architecture, weights: Weights) -> tuple[Any, Architecture]:
-    """The first layer with the gradient of `training.tiled_gradient` where that applies, and the layers left."""
+    """The first layer with the gradient of `models.tiled_gradient` where that applies, and the layers left."""
     layer = architecture.layers[0]
     (channels, height, width) = architecture.input_shape
     if not (isinstance(layer, layers.Conv) and layer.bias and channels == 1 and layer.stride == 1):

@@ -1,6 +1,8 @@
 """PyTorch."""
 
+import math
 from collections import OrderedDict
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from harness.core.model_spec import Recipe
-from harness.models.classifier import Classifier, use_exact_kernels
+from harness.models.classifier import Classifier
+from harness.models.devices import gpu_batch_size, use_exact_kernels
 from harness.models.seeding import seeded
 from harness.training import layers
 from harness.training.architectures import Architecture
@@ -39,7 +42,8 @@ def build(architecture: Architecture, weights: Weights, device: str = "cpu") -> 
 
 
 def classifier(architecture: Architecture, weights: Weights, device: str) -> Classifier:
-    return tuned_classifier(build(*for_inference(architecture, weights), device), device)
+    tuned = tuned_classifier(build(*for_inference(architecture, weights), device), device)
+    return tuned if device == "cpu" else replace(tuned, batch_size=gpu_batch_size(math.prod(architecture.input_shape)))
 
 
 class TorchTrainer:

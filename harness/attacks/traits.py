@@ -23,7 +23,7 @@ class Traits:
     deterministic: bool = False
     # Searches for the smallest perturbation, so that one run answers many budgets.
     minimises: bool = False
-    # Draws from a global generator, so it gets one seeded block of one repeat per call.
+    # Draws from a global generator, so on the CPU it gets one seeded block of one repeat per call.
     wrapped: bool = False
     # Goes on after a success, instead of leaving the sample just beyond the decision boundary.
     runs_to_the_end: bool = False
@@ -31,6 +31,11 @@ class Traits:
     needs_pool: bool = False
     role: Role = Role.ATTACK
     method: Method = Method()  # noqa: RUF009 (immutable)
+
+    @property
+    def takes_many_passes(self) -> bool:
+        """Whether it searches on the model for long enough that tuning the model pays."""
+        return self.role.is_adversarial and (self.method.iterative or self.access in ("scores", "labels"))
 
     def works_on(self, domain: Domain) -> bool:
         if self.inputs == CONTINUOUS_INPUTS:

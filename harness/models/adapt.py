@@ -1,7 +1,10 @@
 """Fit a network to a domain's samples and to logits, and find out what kind of model it is."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -12,12 +15,14 @@ from harness.core.memory import OutOfMemory, memory_errors_explained
 from harness.core.origin import Interface
 from harness.models.answers import are_labels, as_texts, one_hot_answers, returns_names
 from harness.models.classifier import DEFAULT_BATCH_SIZE, TILE, Classifier
+from harness.models.devices import gpu_batch_size, rows_that_fit
 from harness.models.failures import ModelFailure, cause_of
 from harness.models.inputs import Adapter, Inputs
 from harness.models.network import Function, Network
 from harness.models.samples import Samples
 from harness.models.scores import MASKED, Logits, class_column, find_logits
 from harness.models.seeding import seeded
+from harness.models.twin.twinned import Twinned
 
 VALUES_PER_BATCH = 200_000
 # Half of them are real samples, and the rest noise.
@@ -25,12 +30,27 @@ PROBES = 2 * TILE
 NO_GRADIENT = (
     "no gradient reaches its input, as with torch.no_grad(), detach(), NumPy or quantised layers in its forward pass"
 )
+Made = TypeVar("Made")
 
 
 @dataclass(frozen=True)
 class Adapted:
     classifier: Classifier
     behaviour: Behaviour
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A network as a function to logits, before the checks that do not change that function."""
+
+    inputs: Inputs
+    logits: Logits
+    classifier: Classifier
+    # What a model that returns labels returns for each class. Empty for a model that returns scores.
+    spellings: tuple[str, ...]
+    # The samples and then noise, and their logits.
+    probes: Tensor
+    probe_logits: Tensor
 
 
 def adapt(
@@ -45,21 +65,35 @@ def adapt(
         samples: Up to TILE samples to try it on.
         batch_size: No call exceeds it. Where the memory runs out, smaller batches are tried.
     """
+
+    def attempt(size: int | None) -> Adapted:
+        return _checked(adapter, _fitted(adapter, network, interface, samples, size), samples, size)
+
+    return _within_memory(attempt, network, batch_size)
+
+
+def unchecked_classifier(
+    adapter: Adapter, network: Network, interface: Interface, samples: Samples, batch_size: int | None
+) -> Classifier:
+    """As `adapt` makes it, for predictions alone."""
+    return _within_memory(partial(_fitted, adapter, network, interface, samples), network, batch_size).classifier
+
+
+def _within_memory(attempt: Callable[[int | None], Made], network: Network, batch_size: int | None) -> Made:
     while True:
         try:
             with seeded(0, network.device):
-                return _adapt(adapter, network, interface, samples, batch_size)
+                return attempt(batch_size)
         except OutOfMemory:
             batch_size = min(batch_size or PROBES, PROBES) // 2
             if not batch_size:
                 raise
 
 
-def _adapt(
+def _fitted(
     adapter: Adapter, network: Network, interface: Interface, samples: Samples, batch_size: int | None
-) -> Adapted:
-    shape = tuple(samples.batch.shape[1:])
-    noise = adapter.noise(PROBES - len(samples.batch), shape)
+) -> Fitted:
+    noise = adapter.noise(PROBES - len(samples.batch), tuple(samples.batch.shape[1:]))
     probes = torch.cat([samples.batch, noise]).to(network.device)
     inputs = adapter.find_inputs(network, interface, probes[: min(batch_size or TILE, TILE)])
     batch_size = batch_size or _usual_batch_size(inputs, probes)
@@ -72,53 +106,72 @@ def _adapt(
     def probe(function: Function) -> Tensor:
         return torch.cat([function(batch) for batch in batches])
 
+    spellings = _label_spellings(inputs, batches, samples)
+    logits = Logits(one_hot_answers(inputs, spellings)) if spellings else find_logits(inputs, probe)
+    first = probe(logits.function) if logits.on_probes is None else logits.on_probes
+    random = any(differ(first, probe(logits.function)) for _ in range(2))
+    classifier = Classifier(
+        logits.function, network.device, batch_size, network.has_own_threads, bounds_graph=True, random=random
+    )
+    return Fitted(inputs, logits, classifier, spellings, probes, first)
+
+
+def _checked(adapter: Adapter, fitted: Fitted, samples: Samples, batch_limit: int | None) -> Adapted:
+    network, classifier, spellings = fitted.inputs.network, fitted.classifier, fitted.spellings
+    function = fitted.logits.function
+    batch = fitted.probes[: classifier.batch_size]
+    shape = tuple(batch.shape[1:])
     access: Access
     black_box_cause = network.black_box_cause
-    spellings = _label_spellings(inputs, batches, samples)
     if spellings:
-        logits = Logits(one_hot_answers(inputs, spellings))
         access = "labels"
         class_names = () if spellings == _numbers(len(spellings)) else spellings
     else:
-        logits = find_logits(inputs, probe)
-        has_gradients, failure = _try_gradient(logits.function, batches[0])
+        has_gradients, failure = _try_gradient(function, batch)
         if failure:
             black_box_cause = f"its gradient fails with {failure}"
         elif not has_gradients and network.framework == "torch":
             black_box_cause = NO_GRADIENT
         access = "gradients" if has_gradients else "scores"
-        class_names = _class_names(network, inputs.interface)
-    first = probe(logits.function)
-    random = any(differ(first, probe(logits.function)) for _ in range(2))
+        class_names = _class_names(network, fitted.inputs.interface)
 
-    notes = [*inputs.notes(shape), *logits.notes]
+    notes = [*fitted.inputs.notes(shape), *fitted.logits.notes]
     if black_box_cause:
         notes.append(f"it is a black box, because {black_box_cause}")
     notes += network.notes
-    if random:
+    if classifier.random:
         notes.append("its outputs are random even in inference mode, so it is judged over several draws")
-    classifier = Classifier(
-        logits.function, network.device, batch_size, network.has_own_threads, bounds_graph=True, random=random
-    )
+    batch_logits = fitted.probe_logits[: len(batch)]
     behaviour = Behaviour(
         shape=shape,
-        outputs=first.shape[1],
+        outputs=batch_logits.shape[1],
         access=access,
         black_box_cause=black_box_cause,
-        random=random,
-        from_probabilities=logits.from_probabilities,
-        batch_dependent=not random and depends_on_batch(adapter, logits.function, batches[0]),
+        random=classifier.random,
+        from_probabilities=fitted.logits.from_probabilities,
+        batch_dependent=not classifier.random and depends_on_batch(adapter, function, batch, batch_logits),
         notes=tuple(notes),
         class_names=class_names,
         checks_version=CHECKS_VERSION,
     )
+    if network.framework != "torch" or access != "gradients":
+        return Adapted(classifier, behaviour)
+    if batch.is_cuda and not batch_limit:
+        fitting = rows_that_fit(function, batch, torch.cuda.get_device_properties(batch.device).total_memory)
+        classifier = replace(classifier, batch_size=min(classifier.batch_size, fitting))
+    elif batch.is_cpu and not (behaviour.random or behaviour.batch_dependent):
+        noise = fitted.probes[len(samples.batch) :]
+        classifier = replace(classifier, function=Twinned(classifier, samples.batch, noise))
     return Adapted(classifier, behaviour)
 
 
 def _usual_batch_size(inputs: Inputs, probes: Tensor) -> int:
     values = inputs.prepare(probes[:1]).numel()
     size = min(DEFAULT_BATCH_SIZE, max(1, VALUES_PER_BATCH // (TILE * values)) * TILE)
-    return size if probes.device.type == "cpu" else 4 * size
+    if probes.device.type == "cpu":
+        return size
+    # Only for torch on CUDA can the memory that a batch takes be measured.
+    return gpu_batch_size(values) if probes.is_cuda and inputs.network.framework == "torch" else 4 * size
 
 
 def _label_spellings(inputs: Inputs, batches: tuple[Tensor, ...], samples: Samples) -> tuple[str, ...]:
@@ -174,11 +227,11 @@ def _try_gradient(logits: Function, batch: Tensor) -> tuple[bool, str | None]:
 
 
 @torch.no_grad()
-def depends_on_batch(adapter: Adapter, function: Function, batch: Tensor) -> bool:
-    """Whether the result for a sample changes with the other samples in its batch."""
+def depends_on_batch(adapter: Adapter, function: Function, batch: Tensor, result: Tensor) -> bool:
+    """Whether a sample's part of the function's `result` changes with the other samples in its batch."""
     changed = batch.clone()
     changed[1::2] = adapter.unlike(batch[1::2])
-    return differ(function(batch)[::2], function(changed)[::2])
+    return differ(result[::2], function(changed)[::2])
 
 
 def differ(first: Tensor, second: Tensor) -> bool:

@@ -1,13 +1,15 @@
 """Any model, from any framework, as one torch function from a batch of samples to logits."""
 
-from collections.abc import Callable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import torch
 from torch import Tensor
 
+from harness.core.outcomes import Records
 from harness.models.goals import reached
 from harness.models.recompute import recomputed
 
@@ -17,6 +19,17 @@ DEFAULT_BATCH_SIZE = 256
 TILE = 8
 
 Loss = Callable[[Tensor, Tensor], Tensor]
+
+
+class TwinnedFunction(ABC):
+    """A model's function that may have a faster form. Wrapping it hides that form, which would skip the wrapper."""
+
+    @abstractmethod
+    def __call__(self, batch: Tensor) -> Tensor: ...
+
+    @property
+    @abstractmethod
+    def twin(self) -> Callable[[Tensor], Tensor] | None: ...
 
 
 @dataclass(eq=False)
@@ -36,6 +49,8 @@ class Classifier:
     bpda: bool = True
     draws: int = 1
     queries: int = 0
+    # Kept by the protocol, so that the checks and the runs share them. A changed copy starts without any.
+    clean_predictions: dict[Hashable, Records] = field(default_factory=dict, init=False, repr=False)
 
     def __call__(self, inputs: Tensor) -> Tensor:
         """Differentiable logits of one draw."""
@@ -44,12 +59,17 @@ class Classifier:
         needs_graph = prepared.requires_grad and torch.is_grad_enabled()
         recomputes = self.bounds_graph and needs_graph and len(prepared) * self.draws > self.batch_size
         run = recomputed(self._run) if recomputes else self._run
-        logits = [run(batch) for batch in prepared.split(self._rows_per_call)]
+        logits = [run(batch) for batch in prepared.split(self.rows_per_call)]
         return self.postprocess(logits[0] if len(logits) == 1 else torch.cat(logits))
 
     def limited_to(self, batch_size: int | None) -> Self:
         """With the user's `batch_size`, if there is one."""
         return replace(self, batch_size=batch_size, bounds_graph=True) if batch_size else self
+
+    def tuned(self) -> Self:
+        """With the function's faster form, if it has one. That is for attacks, and never for a verdict."""
+        twin = self.function.twin if isinstance(self.function, TwinnedFunction) else None
+        return replace(self, function=twin) if twin else self
 
     @torch.no_grad()
     def logits(self, inputs: Tensor) -> Tensor:
@@ -88,7 +108,7 @@ class Classifier:
         prepared = self.preprocess(inputs, self.bpda)
         self.queries += len(prepared)
         logits, gradients = [], []
-        size = self._rows_per_call
+        size = self.rows_per_call
         for batch, batch_goals in zip(prepared.split(size), goals.split(size), strict=True):
             batch = batch.detach().requires_grad_()
             logits.append(self.postprocess(self._run(batch)))
@@ -99,22 +119,16 @@ class Classifier:
         return torch.cat(logits).detach(), gradient
 
     @property
-    def _tile(self) -> int:
+    def tile(self) -> int:
         return min(TILE, self.batch_size)
 
     @property
-    def _rows_per_call(self) -> int:
+    def rows_per_call(self) -> int:
         """Whole tiles, so that padding never takes a call beyond `batch_size`."""
-        return self.batch_size // self._tile * self._tile
+        return self.batch_size // self.tile * self.tile
 
     def _run(self, batch: Tensor) -> Tensor:
-        padding = -len(batch) % self._tile
+        padding = -len(batch) % self.tile
         if not padding:
             return self.function(batch)
         return self.function(torch.cat([batch, batch.new_zeros(padding, *batch.shape[1:])]))[:-padding]
-
-
-def use_exact_kernels() -> None:
-    """On a GPU, TF32 keeps three digits and tuned kernels vary between runs: either would blur a comparison."""
-    torch.backends.cudnn.allow_tf32 = False
-    torch.backends.cudnn.deterministic = True

@@ -119,8 +119,8 @@ def check_defence(step: Function, name: str, adapter: Adapter, batch: Tensor) ->
         notes.append(f"its defence {problem}, so attacks take it for the identity on the way back (BPDA)")
     else:
         notes.append("its defence has a gradient, which attacks use")
-    with seeded(0, batch.device):
-        batch_dependent = not is_random and depends_on_batch(adapter, step, batch)
+    with seeded(0, batch.device), torch.no_grad():
+        batch_dependent = not is_random and depends_on_batch(adapter, step, batch, step(batch))
     return CheckedDefence(step, is_random, problem is None, batch_dependent, tuple(notes))
 
 

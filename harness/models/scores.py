@@ -27,6 +27,8 @@ class Logits:
     # Whether they had to be taken from probabilities, which can underflow.
     from_probabilities: bool = False
     notes: tuple[str, ...] = ()
+    # Its result for the probes, where finding it has computed that already.
+    on_probes: Tensor | None = None
 
 
 def find_logits(inputs: Inputs, probe: Probe) -> Logits:
@@ -34,7 +36,7 @@ def find_logits(inputs: Inputs, probe: Probe) -> Logits:
     returns = inputs.interface.returns
     threshold = inputs.interface.threshold
     scores = inputs.feeding(network.function, _as_rows)
-    seen = probe(scores)
+    seen = on_probes = probe(scores)
     if not seen.isfinite().any():
         raise HarnessError("The model returns only NaN or infinite values. Check its weights and model.std.")
     seen = seen[~seen.isnan().any(1)]
@@ -61,7 +63,11 @@ def find_logits(inputs: Inputs, probe: Probe) -> Logits:
         return Logits(lambda batch: _log_odds(scores(batch), lowest, columns), True, (note,))
     if not probabilities:
         notes = (LOGIT_NOTE,) if one_output and returns is None else ()
-        return Logits(lambda batch: _finite(_logit_columns(scores(batch)))[:, columns], notes=notes)
+
+        def as_logits(outputs: Tensor) -> Tensor:
+            return _finite(_logit_columns(outputs))[:, columns]
+
+        return Logits(lambda batch: as_logits(scores(batch)), notes=notes, on_probes=as_logits(on_probes))
     underflows = seen.shape[1] > 1 and bool((seen < torch.finfo(seen.dtype).tiny).any())
     precise = _agreeing(inputs, network.with_log_probabilities(), probe) if underflows else None
     if precise:

@@ -77,7 +77,8 @@ class Caller:
         if not len(positions):
             return []
         batch = self._batch(repeats, positions, report)
-        view = self.attack.view(self.model)
+        is_worth_tuning = traits.takes_many_passes and not self.attack.is_brief
+        view = self.attack.view(self.model.tuned() if is_worth_tuning else self.model)
         if traits.wrapped:
             view = _ticking(view, report)
         groups = [call.budgets]
@@ -130,7 +131,7 @@ class Caller:
             pool=self.pool,
             report=report,
             verify=verify,
-            source=self.source,
+            source=self.source.tuned() if self.source else None,
             split=self.split,
         )
 

@@ -16,7 +16,7 @@ from harness.core.errors import HarnessError
 from harness.core.hashing import digest
 from harness.core.origin import UNHASHABLE, Origin
 from harness.domains.registry import domain_of
-from harness.models.adapt import Adapted, adapt
+from harness.models.adapt import Adapted, unchecked_classifier
 from harness.models.classifier import TILE
 from harness.models.inputs import Adapter
 from harness.models.network import Network
@@ -142,7 +142,7 @@ def _hashes(
 
     With `model.version`, the user vouches for the object.
     """
-    classifier = adapt(adapter, network, origin.interface, noise, workspace.batch_size).classifier
+    classifier = unchecked_classifier(adapter, network, origin.interface, noise, workspace.batch_size)
     batch = noise.batch.to(classifier.device)
     with seeded(0, classifier.device):
         top = classifier.logits(batch)[:4].topk(2)

@@ -1,0 +1,1 @@
+"""A faster form of a user's torch model, which serves attacks only."""

@@ -1,0 +1,127 @@
+"""Rewrites of a recorded graph that change nothing but its speed and its rounding."""
+
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+
+from harness.models.kernels import GreyConvolution, channels_last, stored_by_column
+
+aten = torch.ops.aten
+RELUS = (aten.relu.default, aten.relu_.default)
+# Each makes a new tensor, which its own gradient does not need.
+OVERWRITABLE = (aten.convolution.default, aten.addmm.default, aten.add.Tensor)
+
+
+def has_convolutions(module: fx.GraphModule) -> bool:
+    return next(_convolutions(module), None) is not None
+
+
+def tune(module: fx.GraphModule) -> None:
+    module.graph.eliminate_dead_code()
+    for node in _convolutions(module):
+        _fold_batch_norm(module, node)
+    for node in _calls(module, *RELUS):
+        _pool_first(module, node)
+    for node in _calls(module, aten.relu.default):
+        if _source(node).target in OVERWRITABLE and _only_user(_source(node)):
+            node.target = aten.relu_.default
+    for node in _calls(module, aten.addmm.default):
+        if (transposed := _constant(module, node.args[2])) is not None:
+            _set_argument(module, node, 2, stored_by_column(transposed.T).T)
+    # A view needs the layout that the function had.
+    for node in _calls(module, aten.view.default, aten._unsafe_view.default):
+        node.target = aten.reshape.default
+    for number, node in enumerate(list(_convolutions(module))):
+        _use_channels_last(module, node, is_first=number == 0)
+    module.graph.eliminate_dead_code()
+    module.recompile()
+
+
+def _fold_batch_norm(module: fx.GraphModule, convolution: fx.Node) -> None:
+    norm = _only_user(convolution)
+    if norm is None or norm.target is not aten.native_batch_norm.default or not (result := _first_result(norm)):
+        return
+    *tensors, training, _, epsilon = norm.args[1:]
+    operands = [*convolution.args[1:3], *tensors]
+    if training or any(operand is not None and _constant(module, operand) is None for operand in operands):
+        return
+    weight, bias, scale, shift, mean, variance = (_constant(module, operand) for operand in operands)
+    folded = nn.utils.fuse_conv_bn_weights(weight, bias, mean, variance, epsilon, scale, shift)  # type: ignore[arg-type]
+    for position, values in enumerate(folded, 1):
+        _set_argument(module, convolution, position, values.detach())
+    result.replace_all_uses_with(convolution)
+    module.graph.erase_node(result)
+    module.graph.erase_node(norm)
+
+
+def _pool_first(module: fx.GraphModule, relu: fx.Node) -> None:
+    """Max pooling and ReLU commute, and the pooled map is smaller."""
+    pooling = _only_user(relu)
+    if pooling is None or pooling.target is not aten.max_pool2d_with_indices.default or not _only_user(_source(relu)):
+        return
+    if result := _first_result(pooling):
+        pooling.update_arg(0, relu.args[0])
+        result.replace_all_uses_with(relu)
+        relu.update_arg(0, result)
+        relu.target = aten.relu_.default
+        result.append(relu)
+
+
+def _use_channels_last(module: fx.GraphModule, node: fx.Node, *, is_first: bool) -> None:
+    weight = _constant(module, node.args[1])
+    assert weight is not None
+    weight = weight.to(memory_format=torch.channels_last)
+    _set_argument(module, node, 1, weight)
+    if not is_first:
+        return
+    with module.graph.inserting_before(node):
+        node.update_arg(0, module.graph.call_function(channels_last, (node.args[0],)))
+    arguments: Any = node.args
+    _, _, bias, stride, padding, dilation, _, _, groups = arguments
+    _, channels, height, width = weight.shape
+    is_plain = {*stride, *dilation, groups} == {1} and len(set(padding)) == 1 and padding[0] < height == width
+    if channels == 1 and is_plain and (bias is None or bias.op == "get_attr"):
+        module.add_submodule("grey", GreyConvolution(weight, _constant(module, bias), padding[0]))
+        with module.graph.inserting_before(node):
+            node.replace_all_uses_with(module.graph.call_module("grey", node.args[:1]))
+
+
+def _convolutions(module: fx.GraphModule) -> Iterator[fx.Node]:
+    """Those of images, with fixed weights and not transposed."""
+    for node in _calls(module, aten.convolution.default):
+        weight = _constant(module, node.args[1])
+        if weight is not None and weight.ndim == 4 and not node.args[6]:
+            yield node
+
+
+def _calls(module: fx.GraphModule, *functions: object) -> list[fx.Node]:
+    return [node for node in module.graph.nodes if node.target in functions]
+
+
+def _source(node: fx.Node) -> fx.Node:
+    return node.all_input_nodes[0]
+
+
+def _only_user(node: fx.Node) -> fx.Node | None:
+    return next(iter(node.users)) if len(node.users) == 1 else None
+
+
+def _first_result(node: fx.Node) -> fx.Node | None:
+    """Of an operator with several results, if the others go unused."""
+    user = _only_user(node)
+    return user if user and user.target is operator.getitem and user.args[1] == 0 else None
+
+
+def _constant(module: fx.GraphModule, argument: object) -> Tensor | None:
+    is_constant = isinstance(argument, fx.Node) and argument.op == "get_attr"
+    return module.get_buffer(argument.target) if is_constant else None  # type: ignore[attr-defined]
+
+
+def _set_argument(module: fx.GraphModule, node: fx.Node, position: int, values: Tensor) -> None:
+    name = f"{node.name}_argument_{position}"
+    module.register_buffer(name, values)
+    with module.graph.inserting_before(node):
+        node.update_arg(position, module.graph.get_attr(name))

@@ -1,0 +1,97 @@
+"""A model's function with its twin, which is used only after it has agreed with the original."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import torch
+from torch import Tensor
+from torch.autograd.function import BackwardCFunction
+
+from harness.models.classifier import Classifier, TwinnedFunction
+from harness.models.network import Function
+from harness.models.twin.recording import OtherPath, recorded_graph
+from harness.models.twin.tuning import has_convolutions, tune
+
+# The twin's logits may differ by this share of the largest one.
+LOGIT_TOLERANCE = 1e-4
+# Its gradient may differ by this share of a row's length. Rounding can switch a unit on or off, so it is looser.
+GRADIENT_TOLERANCE = 0.02
+# The original decides a row whose two top logits are within this many times the largest difference that was seen.
+TIE_FACTOR = 16
+
+
+@dataclass(eq=False)
+class Twinned(TwinnedFunction):
+    original: Classifier
+    real_samples: Tensor
+    noise: Tensor
+
+    def __call__(self, batch: Tensor) -> Tensor:
+        return self.original.function(batch)
+
+    @cached_property
+    def twin(self) -> Function | None:
+        try:
+            with torch.random.fork_rng([]):
+                return self._checked_twin()
+        except Exception:
+            # A user's model can do anything. Whatever cannot be recorded is attacked as it is.
+            return None
+
+    def _checked_twin(self) -> Function | None:
+        # Three sizes, where the batch size allows them, show that the graph suits any.
+        tile = self.original.tile
+        small, medium, large = (min(tiles * tile, self.original.rows_per_call) for tiles in (1, 2, 3))
+        graph = recorded_graph(self, _repeated(self.noise, small), _repeated(self.real_samples, medium))
+        if not has_convolutions(graph):
+            return None
+        tune(graph)
+        batch = _repeated(self.real_samples, large).requires_grad_()
+        with torch.enable_grad():
+            logits, twin_logits = self(batch), graph(batch)
+            if _has_own_backward(logits):
+                return None
+            gradient, twin_gradient = _gradient(logits, batch), _gradient(twin_logits, batch)
+        largest = logits.abs().max().item()
+        error = (twin_logits - logits).abs().max().item()
+        gradients_agree = (twin_gradient - gradient).norm(dim=1) <= GRADIENT_TOLERANCE * gradient.norm(dim=1)
+        if not (error <= LOGIT_TOLERANCE * largest and gradients_agree.all()):
+            return None
+        return partial(self._with_ties_decided, graph, TIE_FACTOR * max(error, torch.finfo().eps * largest))
+
+    def _with_ties_decided(self, graph: Function, tie: float, batch: Tensor) -> Tensor:
+        """An attack that ends a hair beyond the boundary must get the answer that verification will."""
+        try:
+            logits = graph(batch)
+        except OtherPath:
+            return self(batch)
+        first, second = logits.detach().topk(2).values.unbind(1)
+        rows = (first - second <= tie).nonzero()[:, 0]
+        if not len(rows):
+            return logits
+        # The gradient stays the twin's.
+        exact = self.original.logits(batch.detach()[rows]) + (logits[rows] - logits.detach()[rows])
+        return logits.index_put((rows,), exact)
+
+
+def _repeated(samples: Tensor, rows: int) -> Tensor:
+    return samples[torch.arange(rows) % len(samples)]
+
+
+def _gradient(logits: Tensor, batch: Tensor) -> Tensor:
+    """Of a mixture of all logits, flattened per row."""
+    mixture = torch.arange(logits.shape[1]).cos()
+    return torch.autograd.grad((logits * mixture).sum(), batch)[0].flatten(1)
+
+
+def _has_own_backward(logits: Tensor) -> bool:
+    """Whether Python code gives a part of the gradient, which a recording of the forward pass would lose."""
+    waiting, seen = [logits.grad_fn], set()
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, BackwardCFunction):
+            return True
+        if node is not None and node not in seen:
+            seen.add(node)
+            waiting += [earlier for earlier, _ in node.next_functions]
+    return False

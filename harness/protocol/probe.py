@@ -2,11 +2,14 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from harness.attacks.ball import Ball
+from harness.attacks.batch import AttackBatch, Proposal
 from harness.attacks.domain import Domain
+from harness.attacks.noise import gaussian_rows
 from harness.attacks.pgd import PGD
 from harness.attacks.threat import ContinuousThreat
 from harness.core.console import progress
@@ -24,11 +27,26 @@ from harness.stats.summary import summarise
 SATURATING_MARGIN = 87
 UNBOUNDED_SAMPLES = 20
 TIMINGS = 5
-TIMING_SECONDS = 2
+TIMING_SECONDS = 0.2
 # As many as CIFAR-10's test split has. Larger data is tested on as much of the order as holds that many.
 VALUES_TESTED = 10_000 * 3 * 32 * 32
 # Cohen's kappa: the share of the way from guessing to perfect.
 NEAR_CHANCE = 0.15
+
+
+class _Unbounded(PGD):
+    """Without a bound PGD takes a step or two, and often none: then no gradient is needed."""
+
+    is_brief = True
+
+    def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
+        (budget,) = budgets
+        ball = Ball(batch.inputs, budget, batch.step_distance, batch.bounds)
+        starts = ball.random_point(gaussian_rows(batch.seeds, 0, batch.inputs))
+        if not model.random and model.fooled(starts, batch.goals).all():
+            yield Proposal(starts, 1)
+        else:
+            yield from super().propose(model, batch, budgets)
 
 
 def first_predictions(domain: Domain, model: Classifier, dataset: Dataset, most: int | None = None) -> Records:
@@ -99,7 +117,7 @@ def probe(
 
 def _unbounded_survival(domain: Domain, model: Classifier, dataset: Dataset) -> float:
     """With the whole range to move in, any sample can become one of another class."""
-    attack = PGD(eot=2)
+    attack = _Unbounded(eot=2)
     threat = domain.threat(attack.norm)
     assert isinstance(threat, ContinuousThreat)
     budget = float(threat.bounds.width)

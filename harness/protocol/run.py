@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from harness.attacks.base import Attack
 from harness.attacks.domain import Domain
+from harness.attacks.traits import Traits
 from harness.core.console import progress
 from harness.core.dataset import Split
 from harness.core.examples import Example, first_examples
@@ -35,6 +36,8 @@ VALUES_READ_AT_ONCE = 100 * 3 * 256 * 256
 # and takes in more only while it stays this short.
 SAMPLES_PER_SLOW_CALL = 125
 QUICK_CALL_SECONDS = 5
+# On a GPU a call holds this many batches, so that they stay full for longer while samples leave.
+GPU_BATCHES_PER_CALL = 4
 
 
 @dataclass(frozen=True)
@@ -123,13 +126,16 @@ def run_protocol(
         outcomes=fresh,
         observe=observe,
     )
-    most_rows = 1 if traits.wrapped or random else min(ROWS_PER_CALL, VALUES_PER_CALL // pool[0].numel())
+    most_rows = _most_rows(classifier, traits, pool[0].numel(), random)
+    is_on_cpu = classifier.device.type == "cpu"
     examples: list[Example] = []
     units = 0
     seconds_per_row = math.inf
     with progress(title, sum(call.size for call in missing)) as bar:
         while missing:
-            call = _next_call(missing, most_rows, QUICK_CALL_SECONDS / seconds_per_row)
+            # A GPU's kernels round by the size of a batch, so there that size must not depend on the clock.
+            quick_rows = attack.call_length * QUICK_CALL_SECONDS / seconds_per_row if is_on_cpu else math.inf
+            call = _next_call(missing, most_rows, quick_rows)
             started = time.perf_counter()
 
             def report(share: float, start: float = bar.n, size: int = call.size) -> None:
@@ -147,6 +153,13 @@ def run_protocol(
 
 def clean_predictions(domain: Domain, model: Classifier, split: Split, sample_ids: NDArray[np.int64]) -> Records:
     """One record of the type `SAMPLE` for each id."""
+    key = (split.hash, sample_ids.tobytes())
+    if key not in model.clean_predictions:
+        model.clean_predictions[key] = _predicted(domain, model, split, sample_ids)
+    return model.clean_predictions[key].copy()
+
+
+def _predicted(domain: Domain, model: Classifier, split: Split, sample_ids: NDArray[np.int64]) -> Records:
     samples = np.zeros(len(sample_ids), SAMPLE)
     samples["id"] = sample_ids
     samples["label"] = split.labels[sample_ids]
@@ -197,6 +210,15 @@ def _missing_pairs(known: Outcomes, budgets: Sequence[float], repeats: int) -> d
             if missing:
                 calls.append(Call(missing, [(block, repeat)]))
     return calls
+
+
+def _most_rows(model: Classifier, traits: Traits, values: int, random: bool) -> int:
+    """In one call, for samples of so many values. A call always holds at least one block."""
+    if random:
+        return 1
+    if model.device.type != "cpu":
+        return model.batch_size * (1 if traits.wrapped else GPU_BATCHES_PER_CALL)
+    return 1 if traits.wrapped else min(ROWS_PER_CALL, VALUES_PER_CALL // values)
 
 
 def _next_call(missing: deque[Call], most_rows: int, quick_rows: float) -> Call:

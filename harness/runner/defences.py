@@ -109,6 +109,8 @@ def identified_defence(workspace: Workspace, defence: Defence, dataset: Dataset)
 
 def with_defence(workspace: Workspace, model: Classifier, defence: Defence, dataset: Dataset) -> Classifier:
     """The model behind its defence, for the samples of `dataset`."""
+    if defence == Defence():
+        return model
     if defence.user:
         return _checked(workspace, defence.user, dataset, model.device).before(model)
     return domain_of(dataset.source).adapter.defended(model, defence)

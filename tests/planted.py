@@ -55,6 +55,7 @@ def plant_attack(
 ):
     """`broken` is shaped (sample,) or (repeat, sample). `distances` instead plants a minimising attack."""
     minimises = distances is not None
+    device = run.pop("device", "cpu")
     distances = np.atleast_2d(distances if minimises else np.where(broken, eps, np.inf))
     repeats, size = distances.shape
     samples = np.zeros(size, SAMPLE)
@@ -110,7 +111,7 @@ def plant_attack(
         examples=[],
         files={},
         tags={},
-        params=model.spec.flat(),
+        params=model.spec.flat() | {"device": device},
         metrics={"success_rate": (trials["status"] == Status.BROKEN).mean(1)},
         started=time.time(),
     )

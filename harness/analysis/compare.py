@@ -8,6 +8,7 @@ import numpy as np
 
 from harness.analysis.accuracy import Accuracy
 from harness.analysis.corruptions import CorruptionEvidence
+from harness.analysis.devices import notes_on_devices
 from harness.analysis.document import (
     AttackRow,
     Document,
@@ -105,8 +106,10 @@ def compare_evidence(evidence: Evidence, query: "Query", by: Sequence[str], look
         looks=looks,
     )
     if not (by and rates):
-        return document
+        return document.with_notes(notes_on_devices(evidence, {name: [name] for name in evidence.names}))
     grouping = group_models(by, evidence.models, models, rates, document.section(CurveSection).exact_medians(), looks)
+    device_notes = notes_on_devices(evidence, {group.name: group.members for group in grouping.groups})
+    grouping = replace(grouping, notes=grouping.notes + device_notes)
     return replace(
         document.with_notes(grouping.notes),
         sections=[LineSection(grouping.lines), *sections],

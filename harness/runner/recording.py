@@ -1,6 +1,7 @@
 """An evaluation's outcomes as a run in the store."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from harness.core.budgets import format_budget
@@ -15,7 +16,7 @@ from harness.runner.workspace import Workspace, config_file, versions
 from harness.stats.summary import Summary, run_metrics, summarise
 from harness.store.attacks import AttackRecord
 from harness.store.base import Store
-from harness.store.evaluations import SAMPLES_FILE, Evaluation, load_examples, save_evaluation
+from harness.store.evaluations import NO_DEVICE, SAMPLES_FILE, Evaluation, load_examples, save_evaluation
 from harness.store.model_sources import add_sources, sources_of
 from harness.store.models import StoredModel
 
@@ -38,6 +39,7 @@ def recorded(
     started: float,
     *,
     computed_now: bool,
+    device: Callable[[], str],
 ) -> Finished:
     """Store an evaluation as a new run, unless an earlier run answered the same request.
 
@@ -50,6 +52,7 @@ def recorded(
         earlier: The stored evaluations whose units could be reused.
         started: When the work began, in seconds since the epoch.
         computed_now: Whether this process computed any unit.
+        device: Finds out where the model ran.
     """
     outcomes = result.outcomes
     protocol = request.protocol
@@ -86,7 +89,7 @@ def recorded(
         params={
             **model.spec.flat(),
             **versions(model.spec.framework),
-            "device": "none (reused)" if reused else workspace.device_for(model.spec),
+            "device": NO_DEVICE if reused else device(),
             "units_computed": str(result.units_computed),
         },
         metrics=run_metrics(outcomes, attack.role, request.eps, request.curve, samples, protocol.repeats),

@@ -22,11 +22,14 @@ from harness.store.view import GROUP_TAG
 OUTCOMES_FILE = "outcomes.npz"
 EXAMPLES_FILE = "examples.npz"
 SAMPLES_FILE = "samples.json"
+NO_DEVICE = "none (reused)"
 
 
 class Evaluation(Settings):
     run_id: str = ""
     ended: float = 0
+    # Where its units were computed. Empty if it took them all from earlier runs.
+    device: str = ""
     model_name: str
     model_hash: str
     dataset: str
@@ -81,7 +84,8 @@ def find_evaluations(store: Store, **hashes: str) -> list[Evaluation]:
     """The evaluations with these hashes, by their records alone. `usable` tells which still have their outcomes."""
 
     def parse(run: Run) -> Evaluation:
-        return Evaluation.model_validate(run.record | {"run_id": run.id, "ended": run.ended})
+        device = run.params.get("device", "").removeprefix(NO_DEVICE)
+        return Evaluation.model_validate(run.record | {"run_id": run.id, "ended": run.ended, "device": device})
 
     return store.records("evaluation", parse, **hashes)
 
@@ -123,7 +127,7 @@ def save_evaluation(
     run = NewRun(
         kind="evaluation",
         name=name,
-        record=evaluation.model_dump(mode="json", exclude={"run_id", "ended"}),
+        record=evaluation.model_dump(mode="json", exclude={"run_id", "ended", "device"}),
         files={OUTCOMES_FILE: outcomes.to_bytes(), EXAMPLES_FILE: examples_to_bytes(examples), **files},
         started=started,
         hashes={"units_key": evaluation.units_key, "model_hash": evaluation.model_hash},

@@ -56,6 +56,7 @@ $(PEERS): $(INSTALLED)
 benchmark: $(PEERS)
 	PYTHONPATH=$(PEERS) $(BIN)/python -m benchmarks.pgd
 	$(BIN)/python -m benchmarks.attacks
+	$(BIN)/python -m benchmarks.own_models
 	$(BIN)/python -m benchmarks.comparison
 	$(BIN)/python -m benchmarks.beyond_attacks
 	$(BIN)/python -m benchmarks.sweeps

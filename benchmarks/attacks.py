@@ -7,7 +7,8 @@ import sys
 from functools import partial
 
 from benchmarks.plain_foolbox import COMPARED, plain_foolbox
-from benchmarks.timing import Scoreboard, Trained, in_turns, ours, peak_megabytes, rates_text, trained
+from benchmarks.scoreboard import Scoreboard, in_turns
+from benchmarks.timing import Trained, ours, peak_megabytes, rates_text, trained
 from harness.attacks.boundary import Boundary
 from harness.attacks.fgsm import FGSM
 from harness.attacks.foolbox import foolbox

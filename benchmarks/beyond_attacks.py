@@ -3,7 +3,8 @@
 import sys
 from collections.abc import Callable
 
-from benchmarks.timing import BRIEF_RESNET, Scoreboard, peak_megabytes, share_in_model, trained
+from benchmarks.scoreboard import Scoreboard
+from benchmarks.timing import BRIEF_RESNET, peak_megabytes, share_in_model, trained
 from harness.attacks.certify import Certify
 from harness.core.specs import Protocol
 from harness.domains.image.attacks.corruption import Corruption

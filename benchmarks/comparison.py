@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.timing import Scoreboard, in_turns
+from benchmarks.scoreboard import Scoreboard, in_turns
 from harness.core.console import progress
 from harness.store import open_store
 from harness.store.base import Store

@@ -14,7 +14,8 @@ import numpy as np
 import torch
 
 from benchmarks.plain_foolbox import COMPARED, plain_foolbox
-from benchmarks.timing import BRIEF_RESNET, Scoreboard, Trained, in_turns, ours, rates_text, share_in_model, trained
+from benchmarks.scoreboard import Scoreboard, in_turns
+from benchmarks.timing import BRIEF_RESNET, Trained, ours, rates_text, share_in_model, trained
 from harness.attacks.fgsm import FGSM
 from harness.attacks.foolbox import foolbox
 from harness.attacks.pgd import PGD

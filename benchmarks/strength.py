@@ -11,14 +11,15 @@ import numpy as np
 import pyautoattack
 import torch
 
-from benchmarks.timing import Scoreboard
+from benchmarks.scoreboard import Scoreboard
 from harness.attacks.base import Attack
 from harness.attacks.fgsm import FGSM
 from harness.attacks.fmn import FMN
 from harness.attacks.pgd import PGD
 from harness.core.outcomes import Status
 from harness.core.specs import Protocol
-from harness.domains.image.attacks.autoattack import AutoAttack, Square
+from harness.domains.image.attacks.autoattack import AutoAttack
+from harness.domains.image.attacks.square import Square
 from harness.domains.image.data.named import open_dataset
 from harness.domains.image.domain import IMAGES
 from harness.models.classifier import Classifier

@@ -10,7 +10,8 @@ import tempfile
 import time
 from functools import partial
 
-from benchmarks.timing import Scoreboard, peak_megabytes, trained
+from benchmarks.scoreboard import Scoreboard
+from benchmarks.timing import peak_megabytes, trained
 from harness.cli.main import main as command
 from harness.runner import evaluate
 

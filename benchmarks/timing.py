@@ -1,13 +1,12 @@
-"""What the benchmarks share: trained models, timing in turns, and a table of ratios."""
+"""What the benchmarks share: trained models, and the time and memory that a run on one takes."""
 
 import os
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from platformdirs import user_cache_path
-from tabulate import tabulate
 
 from harness.attacks.base import Attack
 from harness.cli.arguments import parse_arguments
@@ -80,18 +78,6 @@ def ours(
     return np.array(rates), outcomes.samples["id"][outcomes.correct]
 
 
-def in_turns(contenders: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, tuple[float, Any]]:
-    """Median seconds and last result of each. Taking turns spreads the machine's drift over all."""
-    seconds: dict[str, list[float]] = {name: [] for name in contenders}
-    results = {}
-    for _ in range(rounds):
-        for name, contender in contenders.items():
-            start = time.perf_counter()
-            results[name] = contender()
-            seconds[name].append(time.perf_counter() - start)
-    return {name: (statistics.median(seconds[name]), results[name]) for name in contenders}
-
-
 def share_in_model(classifier: Classifier, run: Callable[[Classifier], object]) -> float:
     """Forward and backward passes, as a share of the whole run."""
     spent = 0.0
@@ -122,20 +108,6 @@ def peak_megabytes(*words: str) -> float:
         command = [sys.executable, "-c", MEASURED, sys.executable, "-m", "harness", *words, f"store={store}"]
         peak = int(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
     return peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
-
-
-class Scoreboard:
-    def __init__(self) -> None:
-        self._rows: list[list[str]] = []
-
-    def add(self, case: str, measured: str, target: str, met: bool) -> None:
-        self._rows.append([case, measured, target, "met" if met else "MISSED"])
-        print(*self._rows[-1], sep=" | ", flush=True)
-
-    def finish(self) -> int:
-        """Print the table. Returns the exit code."""
-        print("\n" + tabulate(self._rows, ["case", "measured", "target", ""], "github"))
-        return int(any(row[-1] != "met" for row in self._rows))
 
 
 def rates_text(rates: Any) -> str:

@@ -1,0 +1,65 @@
+"""The harness's attacks and the reference package's, on a user's plain torch module."""
+
+import numpy as np
+import pyautoattack
+import torch
+from numpy.typing import NDArray
+from pyautoattack.square import SquareAttack
+from torch import nn
+
+from harness.attacks.base import Attack
+from harness.core.budgets import NORM_NAMES
+from harness.core.origin import Interface
+from harness.core.outcomes import Status
+from harness.core.specs import Protocol
+from harness.domains.image.dataset import ImageSplit
+from harness.domains.image.domain import IMAGES
+from harness.models.adapt import adapt
+from harness.models.classifier import TILE, Classifier
+from harness.models.loaders.torch_modules import from_module
+from harness.models.network import Network
+from harness.models.samples import Samples
+from harness.protocol.run import run_protocol
+
+# The reference's own default.
+REFERENCE_BATCH_SIZE = 250
+Flags = NDArray[np.bool_]
+
+
+def as_users_model(network: Network, split: ImageSplit) -> Classifier:
+    ids = np.arange(TILE)
+    samples = Samples(torch.from_numpy(split.inputs(ids)), split.labels[ids].tolist(), int(split.labels.max()) + 1, ())
+    return adapt(IMAGES.adapter, network, Interface(), samples).classifier
+
+
+def survivors(module: nn.Module, attack: Attack, split: ImageSplit, budget: float) -> Flags:
+    """Per sample, whether it is right and not broken. This includes the checks on the model, and verification."""
+    model = as_users_model(from_module(module, None), split)
+    outcomes = run_protocol(IMAGES, lambda: model, attack, split, Protocol(samples="all", repeats=1), [budget]).outcomes
+    survived = np.isin(outcomes.status(budget, 1)[0], (Status.HELD, Status.FAILED))
+    return survived[outcomes.samples["id"].argsort()]
+
+
+def survivors_of_autoattack(
+    module: nn.Module, split: ImageSplit, norm: str, budget: float, batch_size: int = REFERENCE_BATCH_SIZE
+) -> Flags:
+    inputs, labels = _tensors(module, split)
+    suite = pyautoattack.AutoAttack(module, norm=NORM_NAMES[norm], eps=budget, seed=0, device=inputs.device)
+    return _right(module, suite.run_standard_evaluation(inputs, labels, batch_size=batch_size)[0], labels)
+
+
+def survivors_of_square(module: nn.Module, split: ImageSplit, norm: str, budget: float, queries: int) -> Flags:
+    inputs, labels = _tensors(module, split)
+    square = SquareAttack(module, NORM_NAMES[norm], n_queries=queries - 1, eps=budget, seed=0, device=inputs.device)
+    batches = zip(inputs.split(REFERENCE_BATCH_SIZE), labels.split(REFERENCE_BATCH_SIZE), strict=True)
+    return _right(module, torch.cat([square.perturb(*batch) for batch in batches]), labels)
+
+
+def _tensors(module: nn.Module, split: ImageSplit) -> tuple[torch.Tensor, torch.Tensor]:
+    device = next(module.parameters()).device
+    return torch.from_numpy(split.inputs(np.arange(len(split)))).to(device), torch.from_numpy(split.labels).to(device)
+
+
+@torch.no_grad()
+def _right(module: nn.Module, inputs: torch.Tensor, labels: torch.Tensor) -> Flags:
+    return (module(inputs).argmax(1) == labels).cpu().numpy()

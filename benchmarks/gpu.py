@@ -1,0 +1,108 @@
+"""On a GPU: agreement with the CPU, and PGD and the race beside the reference package.
+
+It makes its own model and data, and needs neither Hydra, MLflow nor TensorFlow. An argument names the device; `cpu`
+tries out the benchmark itself, on few samples.
+"""
+
+import copy
+import sys
+from functools import partial
+
+import numpy as np
+import torch
+from pyautoattack.autopgd_base import APGDAttack
+from torch import nn
+
+from benchmarks.beside_reference import Flags, survivors, survivors_of_autoattack
+from benchmarks.scoreboard import Scoreboard, in_turns
+from harness.attacks.fgsm import FGSM
+from harness.attacks.pgd import PGD
+from harness.domains.image.attacks.race import Race
+from harness.domains.image.attacks.square import Square
+from harness.domains.image.dataset import ImageSplit
+
+CLASSES = 10
+BUDGET = 2 / 255
+STEPS = 20
+
+
+def patterns(count: int, seed: int) -> ImageSplit:
+    """Each class is a faint smooth pattern under noise, at a strength that varies, so that only some samples break."""
+    coarse = torch.randn(CLASSES, 3, 8, 8, generator=torch.Generator().manual_seed(0))
+    templates = nn.functional.interpolate(coarse, 32, mode="bilinear")
+    generator = torch.Generator().manual_seed(seed)
+    labels = torch.randint(CLASSES, (count,), generator=generator)
+    strengths = 0.01 + 0.05 * torch.rand(count, 1, 1, 1, generator=generator)
+    images = 0.5 + strengths * templates[labels] + 0.05 * torch.randn(count, 3, 32, 32, generator=generator)
+    return ImageSplit((255 * images.clamp(0, 1)).byte().numpy(), labels.numpy())
+
+
+def trained_network(device: str) -> nn.Module:
+    torch.manual_seed(0)
+    layers: list[nn.Module] = []
+    for inputs, outputs in ((3, 16), (16, 32), (32, 32)):
+        layers += [nn.Conv2d(inputs, outputs, 3, padding=1), nn.BatchNorm2d(outputs), nn.ReLU(), nn.MaxPool2d(2)]
+    network = nn.Sequential(*layers, nn.Flatten(), nn.Linear(32 * 16, CLASSES)).to(device)
+    optimiser = torch.optim.Adam(network.parameters(), 0.002)
+    train = patterns(6400, seed=1)
+    for ids in np.arange(len(train)).reshape(-1, 64):
+        inputs, labels = (torch.from_numpy(values).to(device) for values in (train.inputs(ids), train.labels[ids]))
+        optimiser.zero_grad()
+        nn.functional.cross_entropy(network(inputs), labels).backward()
+        optimiser.step()
+    return network.eval().requires_grad_(False)
+
+
+def agreement(board: Scoreboard, network: nn.Module, split: ImageSplit) -> None:
+    on_cpu = copy.deepcopy(network).cpu()
+    for attack in (FGSM(), PGD(), Square(queries=200), Race()):
+        first, again, expected = (survivors(module, attack, split, BUDGET) for module in (network, network, on_cpu))
+        board.add(
+            f"{attack.label}, {len(split)} samples",
+            f"robust {first.mean():.1%}; {(first != expected).sum()} differ from the CPU, "
+            f"{(first != again).sum()} from a second run",
+            "2% at most, and none",
+            (first != expected).mean() <= 0.02 and (first == again).all(),
+        )
+
+
+def survivors_of_apgd(network: nn.Module, split: ImageSplit) -> Flags:
+    device = next(network.parameters()).device
+    inputs = torch.from_numpy(split.inputs(np.arange(len(split)))).to(device)
+    labels = torch.from_numpy(split.labels).to(device)
+    found = APGDAttack(network, n_iter=STEPS, eps=BUDGET, seed=0, device=device).perturb(inputs, labels)
+    return (network(found).argmax(1) == labels).cpu().numpy()
+
+
+def speed(board: Scoreboard, network: nn.Module, split: ImageSplit) -> None:
+    whole_suite = partial(survivors_of_autoattack, network, split, "linf", BUDGET, len(split))
+    cases = (
+        ("PGD against APGD-CE, 20 steps", PGD(steps=STEPS), partial(survivors_of_apgd, network, split), 1, 0.01),
+        ("the race against AutoAttack", Race(), whole_suite, 4, 0.005),
+    )
+    for title, attack, reference, target, slack in cases:
+        contenders = {"ours": partial(survivors, network, attack, split, BUDGET), "theirs": reference}
+        (seconds, ours), (their_seconds, theirs) = in_turns(contenders, 1).values()
+        board.add(
+            f"{title}, {len(split)} samples",
+            f"{their_seconds / seconds:.1f}× ({seconds:.1f} s against {their_seconds:.1f} s); "
+            f"robust {ours.mean():.1%} against {theirs.mean():.1%}",
+            f"{target}×, at most {100 * slack:g} points above",
+            their_seconds >= target * seconds and ours.mean() <= theirs.mean() + slack,
+        )
+
+
+def main(device: str = "cuda") -> int:
+    if device.startswith("cuda") and not torch.cuda.is_available():
+        print("torch sees no GPU. To try out the benchmark without one, add the argument cpu.", file=sys.stderr)
+        return 2
+    print(torch.cuda.get_device_name(device) if device.startswith("cuda") else device, "with torch", torch.__version__)
+    board, network = Scoreboard(), trained_network(device)
+    checked, timed = (16, 8) if device == "cpu" else (200, 1000)
+    agreement(board, network, patterns(checked, seed=2))
+    speed(board, network, patterns(timed, seed=3))
+    return board.finish()
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

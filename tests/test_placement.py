@@ -16,6 +16,7 @@ from harness.domains.image.attacks.race import Race
 from harness.domains.image.attacks.square import Square
 from harness.models.classifier import Classifier
 from harness.models.devices import rows_that_fit, use_exact_kernels
+from harness.models.loaders.torch_modules import frozen
 from tests.attacks.helpers import linear_problem, name, random_linear
 from tests.protocol.test_run import ATTACKS
 from tests.simulated_gpu import GPU, simulated_gpu
@@ -116,3 +117,34 @@ def test_a_users_tf32_settings_are_switched_off():
     use_exact_kernels()
     assert not (torch.backends.cuda.matmul.allow_tf32 or torch.backends.cudnn.benchmark)
     assert torch.backends.cudnn.conv.fp32_precision == "ieee"
+
+
+class WithLooseConstants(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(3, 2)
+        self.mean = torch.tensor([0.4, 0.5, 0.6])
+
+    def forward(self, inputs):
+        return self.layer(inputs - self.mean)
+
+
+class WithNewTensors(nn.Module):
+    def forward(self, inputs):
+        return inputs - torch.ones(3, device=inputs.device)
+
+
+def test_a_models_plain_tensors_move_with_it():
+    inputs = torch.zeros(4, 3, device=GPU)
+    with pytest.raises(RuntimeError, match="device"):
+        WithLooseConstants().to(GPU)(inputs)
+    assert frozen(WithLooseConstants(), "meta")(inputs).device == GPU
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_the_device_that_tracing_fixed_moves_with_the_model(tmp_path):
+    inputs, path = torch.zeros(4, 3, device=GPU), tmp_path / "traced.pt"
+    torch.jit.trace(WithNewTensors(), torch.zeros(4, 3)).save(path)
+    with pytest.raises(RuntimeError, match="device"):
+        torch.jit.load(path).to(GPU)(inputs)
+    assert frozen(torch.jit.load(path), "meta")(inputs).device == GPU

@@ -168,6 +168,18 @@ def test_the_users_launcher_file_runs_callbacks_and_checks_the_device_in_its_wor
     assert ran.code == 2 and "Failed: " in ran.out and "device=cuda:99 is not there" in ran.out
 
 
+@pytest.mark.integration
+@pytest.mark.parametrize(("device", "expected"), [("cuda", {"98", "99"}), ("cuda:1", {"98,99"})])
+def test_workers_share_out_the_gpus_unless_one_is_named(store, monkeypatch, device, expected):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "98,99")
+    words = recording()
+    write("mine/recorder.py", RECORDER.replace('environ["MARK"]', 'environ["CUDA_VISIBLE_DEVICES"]'))
+    launcher = ("hydra/launcher=joblib", "hydra.launcher.n_jobs=2", f"device={device}")
+    run_process("-m", "harness", "evaluate", "-m", *STORED, *words, "attack.eps=0.05,0.2", *launcher)
+    seen = [event[2] for event in events() if event[0] == "job_end"]
+    assert len(seen) == 2 and set(seen) <= expected
+
+
 def test_optuna_tunes_an_attack_by_the_robust_accuracy_that_the_store_holds(store):
     space = ("attack=pgd@0.1", "attack.steps=2", "attack.step_size=tag(log,interval(0.01,1))", "attack.loss=ce,margin")
     sweeper = (

@@ -24,7 +24,7 @@ from tests.support import TORCH_0, aggregate, by_name, fingerprint, run, run_pro
 pytestmark = pytest.mark.integration
 
 # Each block of the wrapped attack has a checkpoint, however quick it is.
-SWEEP = ("evaluate", "-m", "model=lenet1", "train.epochs=6", "seed=0,1", "attack=square,pgd", "attack.queries=60")
+SWEEP = ("evaluate", "-m", "model=lenet1", "train.epochs=6", "seed=0,1", "attack=apgd_ce,pgd", "attack.steps=30")
 SWEEP += ("protocol.samples=200", "protocol.repeats=2")
 
 
@@ -88,7 +88,7 @@ def test_a_sweep_that_is_stopped_again_and_again_ends_as_an_undisturbed_one(undi
 
     epochs, units = (
         [int(each) for each in re.findall(pattern, "".join(logs))]
-        for pattern in (r"after epoch (\d)", r"square: resuming after (\d+)")
+        for pattern in (r"after epoch (\d)", r"apgd_ce: resuming after (\d+)")
     )
     assert epochs[0] >= 2 and epochs[1] > epochs[0] and epochs[2] == 6 and units[0] >= 3 and units[1] >= units[0] + 3
     # Two repeats of each block, none of them computed twice.
@@ -112,7 +112,7 @@ def test_a_full_disk_fails_the_jobs_and_loses_nothing(undisturbed, blank):
 
 def test_eight_jobs_start_together_on_a_fresh_store_and_train_each_model_once(undisturbed):
     launcher = ("hydra/launcher=joblib", "hydra.launcher.n_jobs=8")
-    ran = run_process("-m", "harness", *SWEEP, "attack=square,pgd,fgsm,fgsm@0.2", *launcher).ok()
+    ran = run_process("-m", "harness", *SWEEP, "attack=apgd_ce,pgd,fgsm,fgsm@0.2", *launcher).ok()
     assert "8 done" in ran.out and ran.err.count("trained in") == 2
     models, stored, evaluations = contents("mlruns")
     assert (models, stored, [each for each in evaluations if "fgsm" not in each[1]]) == undisturbed
@@ -141,7 +141,7 @@ def test_a_worker_that_dies_costs_only_its_own_job(store, launcher):
 
 
 def test_submitit_requeues_a_pre_empted_job(undisturbed, blank):
-    with harness(*SWEEP, "seed=0", "attack=square", "hydra/launcher=submitit_local") as process:
+    with harness(*SWEEP, "seed=0", "attack=apgd_ce", "hydra/launcher=submitit_local") as process:
         until(after_checkpoints(2), process)
         # Its job id is that of the process which stands in for Slurm. This is the signal of a pre-emption.
         (folder,) = Path("mlruns/unfinished").glob("sweep*/.submitit/[0-9]*")
@@ -149,7 +149,7 @@ def test_submitit_requeues_a_pre_empted_job(undisturbed, blank):
         os.kill(int(task), signal.SIGUSR2)
         until(lambda: any("resuming after" in path.read_text() for path in folder.glob("*.err")), process)
         assert process.wait(200) == 0, Path("process.log").read_text()
-    assert contents("mlruns")[2] == [each for each in undisturbed[2] if "s0" in each[0] and "square" in each[1]]
+    assert contents("mlruns")[2] == [each for each in undisturbed[2] if "s0" in each[0] and "apgd_ce" in each[1]]
 
 
 @contextlib.contextmanager

@@ -31,7 +31,7 @@ def test_make_study_ends_on_an_answer_that_other_runs_do_not_change(store):
     assert "cannot tell which framework is more robust" in screen
     assert "pgd_fast" in Path("report.html").read_text(encoding="utf-8")
     attacks = aggregate("reproduce=last")["attacks"]
-    assert [attack["label"] for attack in attacks] == ["fgsm", "single_pixel", "boundary"]
+    assert [attack["label"] for attack in attacks] == ["fgsm@0.2", "single_pixel:positions=50", "boundary:steps=150@4"]
 
     diff, ui = map(shlex.split, screen.partition("\nNext")[2].replace("\\\n", "").splitlines()[1:])
     assert diff[0] == ui[0] == str(BIN / "harness")

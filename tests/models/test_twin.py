@@ -56,6 +56,7 @@ def exported(module, batch):
 FORMS = {
     "module": lambda module, batch: from_module(module, None),
     "script": lambda module, batch: from_module(torch.jit.script(module), None),
+    "trace": lambda module, batch: from_module(torch.jit.trace(module, batch), None),
     "pt2": exported,
 }
 

@@ -16,11 +16,14 @@ OVERWRITABLE = (aten.convolution.default, aten.addmm.default, aten.add.Tensor)
 
 
 def has_convolutions(module: fx.GraphModule) -> bool:
-    return next(_convolutions(module), None) is not None
+    return bool(_calls(module, aten.convolution.default, aten._convolution.default))
 
 
 def tune(module: fx.GraphModule) -> None:
     module.graph.eliminate_dead_code()
+    # Tracing records another operator, whose further arguments only choose among cuDNN's kernels.
+    for node in _calls(module, aten._convolution.default):
+        node.target, node.args = aten.convolution.default, node.args[:9]
     for node in _convolutions(module):
         _fold_batch_norm(module, node)
     for node in _calls(module, *RELUS):

@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 TILE = 4
+# The floats in a SIMD vector.
+VECTOR_WIDTH = 8
 
 
 def tiled_gradient_kernel(weight: NDArray[np.float32]) -> NDArray[np.float32]:

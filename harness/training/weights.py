@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from harness.core.hashing import digest
+from harness.models.tiled_gradient import VECTOR_WIDTH
 from harness.training.architectures import Architecture
 from harness.training.layers import (
     BatchNorm,
@@ -26,7 +27,6 @@ from harness.training.layers import (
 )
 
 Weights = dict[str, NDArray[np.float32]]
-VECTOR_WIDTH = 8
 
 
 def weight_shapes(layer: Conv | Dense | BatchNorm) -> dict[str, tuple[int, ...]]:

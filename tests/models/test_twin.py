@@ -78,6 +78,21 @@ def test_the_twin_has_the_models_logits_and_gradient_and_no_batch_norm(form, cha
     torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0)
 
 
+@pytest.mark.parametrize(("bias", "groups", "filters"), [(True, 1, 8), (False, 1, 8), (True, 2, 6)])
+def test_filters_are_added_between_plain_convolutions_and_change_no_result(bias, groups, filters):
+    torch.manual_seed(0)
+    first, second = nn.Conv2d(3, 6, 3, bias=bias), nn.Conv2d(6, 4, 3, groups=groups)
+    module = nn.Sequential(first, nn.MaxPool2d(2), nn.ReLU(), second, nn.Flatten()).eval()
+    twin = classifier_of(from_module(module, None), 3).tuned()
+    batch = images(16, 3).requires_grad_()
+    with torch.profiler.profile(record_shapes=True) as profile:
+        results = [twin(batch)]
+    assert [event.input_shapes[1][0] for event in profile.events() if event.name == "aten::convolution"] == [filters, 4]
+    results.append(module(batch))
+    torch.testing.assert_close(*results)
+    torch.testing.assert_close(*(torch.autograd.grad(result[:, 0].sum(), batch)[0] for result in results))
+
+
 class Clamped(torch.autograd.Function):
     """Its gradient is that of its forward pass on all clean samples, but not beyond them."""
 

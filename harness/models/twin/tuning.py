@@ -8,9 +8,12 @@ import torch
 from torch import Tensor, fx, nn
 
 from harness.models.kernels import GreyConvolution, channels_last, stored_by_column
+from harness.models.tiled_gradient import VECTOR_WIDTH
 
 aten = torch.ops.aten
 RELUS = (aten.relu.default, aten.relu_.default)
+POOLING = aten.max_pool2d_with_indices.default
+COPIES = ((aten.mul.Tensor, 1), (aten.add.Tensor, 0))
 # Each makes a new tensor, which its own gradient does not need.
 OVERWRITABLE = (aten.convolution.default, aten.addmm.default, aten.add.Tensor)
 
@@ -25,12 +28,15 @@ def tune(module: fx.GraphModule) -> None:
     for node in _calls(module, aten._convolution.default):
         node.target, node.args = aten.convolution.default, node.args[:9]
     for node in _convolutions(module):
+        _skip_copies(node)
         _fold_batch_norm(module, node)
     for node in _calls(module, *RELUS):
         _pool_first(module, node)
     for node in _calls(module, aten.relu.default):
-        if _source(node).target in OVERWRITABLE and _only_user(_source(node)):
+        if _may_overwrite(_source(node)):
             node.target = aten.relu_.default
+    for node in _convolutions(module):
+        _pad_channels(module, node)
     for node in _calls(module, aten.addmm.default):
         if (transposed := _constant(module, node.args[2])) is not None:
             _set_argument(module, node, 2, stored_by_column(transposed.T).T)
@@ -41,6 +47,15 @@ def tune(module: fx.GraphModule) -> None:
         _use_channels_last(module, node, is_first=number == 0)
     module.graph.eliminate_dead_code()
     module.recompile()
+
+
+def _skip_copies(convolution: fx.Node) -> None:
+    """Samples are rescaled even to their own range, in case the model overwrites them. A convolution does not."""
+    source = _source(convolution)
+    while len(source.all_input_nodes) == 1 and (source.target, *source.args[1:]) in COPIES and _only_user(source):
+        copy, source = source, _source(source)
+        convolution.update_arg(0, source)
+        convolution.graph.erase_node(copy)
 
 
 def _fold_batch_norm(module: fx.GraphModule, convolution: fx.Node) -> None:
@@ -63,7 +78,7 @@ def _fold_batch_norm(module: fx.GraphModule, convolution: fx.Node) -> None:
 def _pool_first(module: fx.GraphModule, relu: fx.Node) -> None:
     """Max pooling and ReLU commute, and the pooled map is smaller."""
     pooling = _only_user(relu)
-    if pooling is None or pooling.target is not aten.max_pool2d_with_indices.default or not _only_user(_source(relu)):
+    if pooling is None or pooling.target is not POOLING or not _only_user(_source(relu)):
         return
     if result := _first_result(pooling):
         pooling.update_arg(0, relu.args[0])
@@ -71,6 +86,34 @@ def _pool_first(module: fx.GraphModule, relu: fx.Node) -> None:
         relu.update_arg(0, result)
         relu.target = aten.relu_.default
         result.append(relu)
+
+
+def _may_overwrite(node: fx.Node) -> bool:
+    is_pooled = node.target is operator.getitem and _source(node).target is POOLING
+    return (is_pooled or node.target in OVERWRITABLE) and _only_user(node) is not None
+
+
+def _pad_channels(module: fx.GraphModule, convolution: fx.Node) -> None:
+    """Zero filters fill whole SIMD vectors, where nothing but the next convolution reads their maps."""
+    reader = _only_user(convolution)
+    while reader and reader.target in (*RELUS, POOLING):
+        result = _first_result(reader) if reader.target is POOLING else reader
+        reader = result and _only_user(result)
+    if reader is None or reader not in _convolutions(module) or {convolution.args[8], reader.args[8]} != {1}:
+        return
+    weight, bias, next_weight = (_constant(module, operand) for operand in (*convolution.args[1:3], reader.args[1]))
+    assert weight is not None and next_weight is not None
+    extra = -len(weight) % VECTOR_WIDTH
+    if not extra or (bias is None and convolution.args[2] is not None):
+        return
+    _set_argument(module, convolution, 1, _with_zeros(weight, 0, extra))
+    _set_argument(module, reader, 1, _with_zeros(next_weight, 1, extra))
+    if bias is not None:
+        _set_argument(module, convolution, 2, _with_zeros(bias, 0, extra))
+
+
+def _with_zeros(values: Tensor, axis: int, count: int) -> Tensor:
+    return torch.cat([values, values.new_zeros(*values.shape[:axis], count, *values.shape[axis + 1 :])], axis)
 
 
 def _use_channels_last(module: fx.GraphModule, node: fx.Node, *, is_first: bool) -> None:

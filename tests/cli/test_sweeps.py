@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -140,8 +139,7 @@ def test_copy_refuses_to_give_a_name_two_meanings(study, blank):
 @pytest.mark.parametrize("archive", sorted((ROOT / "tests" / "stores").glob("*.tar.xz")), ids=lambda path: path.name)
 def test_a_store_of_every_format_opens_whole(archive):
     """Never remake these archives. A new format adds its own, and a migration for the others."""
-    with tarfile.open(archive) as packed:
-        packed.extractall(filter="data")
+    shutil.unpack_archive(archive)
     saved = json.loads(Path("expected.json").read_text(encoding="utf-8"))
     again = aggregate("reproduce=last")
     for key in ("sample_ids", "worst_case", "corruptions", "certificates", "shift", "slices"):
@@ -158,8 +156,7 @@ def test_a_store_of_every_format_opens_whole(archive):
 
 
 def test_runs_of_format_1_are_reused_beside_new_ones():
-    with tarfile.open(ROOT / "tests" / "stores" / "format-1.tar.xz") as packed:
-        packed.extractall(filter="data")
+    shutil.unpack_archive(ROOT / "tests" / "stores" / "format-1.tar.xz")
     both = ("evaluate", "-m", "name=trained,mine", "attack=fgsm@0.1", "protocol.repeats=2")
     before = aggregate("attacks=fgsm", "save=false")
     assert "0 done, 2 reused" in run(*both, "protocol.samples=20").ok().out

@@ -4,7 +4,6 @@ import json
 import re
 import shutil
 import signal
-import tarfile
 from contextlib import ExitStack, chdir, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -81,8 +80,7 @@ def mixed(study, tmp_path_factory):
     """A folder whose store holds the release's runs and today's, a comparison of oddly named models, and the card."""
     folder = tmp_path_factory.mktemp("ui")
     with chdir(folder):
-        with tarfile.open(ROOT / "tests/stores/format-1.tar.xz") as archive:
-            archive.extractall(filter="data")
+        shutil.unpack_archive(ROOT / "tests/stores/format-1.tar.xz")
         run("copy", f"source={study}", "target=mlruns").ok()
         for change in ("attack=fgsm@0.2", "attack.targeted=true", "dataset.corruption=contrast@5"):
             run("evaluate", *SMALL, "attack=fgsm", change).ok()

@@ -1,6 +1,6 @@
 """What format 2 added, read from a store that was written in it: each attack's traits, and curves over training."""
 
-import tarfile
+import shutil
 
 import pytest
 
@@ -13,8 +13,7 @@ from tests.support import ROOT, run
 
 @pytest.fixture(autouse=True)
 def unpacked(empty_working_directory):
-    with tarfile.open(ROOT / "tests/stores/format-2.tar.xz") as packed:
-        packed.extractall(filter="data")
+    shutil.unpack_archive(ROOT / "tests/stores/format-2.tar.xz")
 
 
 def test_each_attack_has_its_traits():

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from harness.attacks.batch import AttackBatch, Proposal, Report, part_of
+from harness.attacks.gradient_check import MAX_ERROR, gradient_errors
 from harness.attacks.gradients import GradientAttack, margin_loss
 from harness.attacks.method import Method
 from harness.attacks.pairs import Pairs, Round
@@ -41,7 +42,9 @@ LEGS = (
     Leg(range(256, 1024, 4), closed=0.93, closed_if_misled=0.4),
     Leg(range(1024, 5000, 8), closed=0.97, closed_if_misled=0.7),
 )
-# A gradient misleads if a small step gains less than this share of what it predicts. Sound ones keep about 0.9 to 1.
+# Where the gradient is false, Square runs as it does alone, for this many queries.
+FULL_SEARCH = 5000
+# A true gradient misleads if a small step gains less than this share of what it predicts. Most keep about 0.9 to 1.
 LEAST_KEPT_PROMISE = 0.75
 
 
@@ -73,7 +76,7 @@ class Race(GradientAttack):
 
 
 def _race(model: Classifier, batch: AttackBatch, budget: float, report: Report) -> Proposal:
-    stages = len(ROUNDS) + len(LEGS)
+    stages = len(ROUNDS) + 1 + len(LEGS)
     pairs = Pairs(model, batch, budget)
     pairs.run_untargeted(UNTARGETED_STEPS)
     for number, plan in enumerate(ROUNDS):
@@ -83,17 +86,30 @@ def _race(model: Classifier, batch: AttackBatch, budget: float, report: Report) 
         return Proposal(pairs.points, pairs.queries, no_gradient=pairs.blind, claimed=pairs.fooled)
 
     misled = _misled(pairs)
+    false = _has_false_gradient(model, batch, pairs)
     search = SquareSearch(model, batch, budget, margin_loss)
     first_losses = search.losses.clone()
+    search.run(false, range(FULL_SEARCH), part_of(report, len(ROUNDS), stages), schedule=FULL_SEARCH)
     search.adopt(pairs.points)
-    for number, leg in enumerate(LEGS, len(ROUNDS)):
+    for number, leg in enumerate(LEGS, len(ROUNDS) + 1):
         closed = torch.maximum(pairs.closed(), pairs.closed_by(search.losses))
-        searched = pairs.blind | (closed >= leg.closed) | (misled & (closed >= leg.closed_if_misled))
-        search.run(searched, leg.queries, part_of(report, number, stages))
+        searched = (closed >= leg.closed) | (misled & (closed >= leg.closed_if_misled))
+        search.run(searched & ~false, leg.queries, part_of(report, number, stages))
     # Without a gradient, only scores that the search could move say that the row was tested.
     untested = pairs.blind & (search.losses <= first_losses)
     queries = pairs.queries + search.queries.where(~pairs.fooled, 0)
     return Proposal(search.points, queries, no_gradient=untested, claimed=search.fooled)
+
+
+def _has_false_gradient(model: Classifier, batch: AttackBatch, pairs: Pairs) -> Tensor:
+    """Among the survivors. The gradient that BPDA gives for coarse rounding counts as false too."""
+    rows = (~pairs.fooled).nonzero()[:, 0]
+    seeds = batch.seeds[rows.cpu().numpy()]
+    errors, queries = gradient_errors(model, batch.inputs[rows], batch.labels[rows], seeds, batch.bounds)
+    pairs.queries[rows] += queries
+    false = torch.zeros_like(pairs.fooled)
+    false[rows] = pairs.blind[rows] | (errors > MAX_ERROR)
+    return false
 
 
 def _misled(pairs: Pairs) -> Tensor:

@@ -93,6 +93,16 @@ def test_a_model_that_masks_its_gradients_falls(model, digits, masking):
     assert broken(attacked(masked, Race(), digits.test, [0.25]), 0.25).mean() > 0.9
 
 
+def test_a_model_that_hides_most_of_its_gradient_falls_as_far_as_a_linear_model_allows():
+    plain, batch = random_linear((1, 6, 6), 2, samples=30)
+    exact = exact_distances(plain, batch, "linf")
+    budget = exact.median().item()
+    shown = torch.arange(6) < 1
+    masked = Classifier(lambda inputs: plain(inputs.where(shown, inputs.detach())))
+    fooled = plain.fooled(proposal_of(Race(), masked, batch, budget).inputs, batch.labels)
+    assert fooled[exact < 0.95 * budget].all()
+
+
 def test_a_model_that_shows_neither_gradients_nor_scores_is_not_called_robust():
     plain, split = linear_problem(12)
     flat = Classifier(lambda inputs: torch.eye(3)[plain(inputs).argmax(1)] + 0 * inputs.sum())

@@ -29,6 +29,8 @@ from harness.store.models import StoredModel
 TOLERANCE = 0.02
 LAST_STEPS_SHARE = 0.25
 MAX_UNBOUNDED_SURVIVAL = 0.1
+# Half precision, and rounding to 8 bits with a straight-through gradient, stay below this.
+MAX_GRADIENT_ERROR = 0.3
 INVALID = (Cause.OUT_OF_RANGE, Cause.OVER_BUDGET, Cause.TOO_MANY_QUERIES)
 
 
@@ -68,6 +70,8 @@ class MaskingWarning:
     finding: str
     # None if no attack would settle it.
     next_step: Gap | None
+    # The key of the attack that beat it, if one did.
+    rival: str | None
 
     @property
     def message(self) -> str:
@@ -83,6 +87,7 @@ class Finding:
     # What the next attack must be to settle it, or the settings with which the same attack could.
     purpose: Purpose | None = None
     same_attack_with: dict[str, Any] | None = None
+    rival: str | None = None
 
 
 def masking_warnings(model: StoredModel, attempts: Sequence[Attempt], data: Data) -> list[MaskingWarning]:
@@ -101,7 +106,9 @@ def masking_warnings(model: StoredModel, attempts: Sequence[Attempt], data: Data
             key = (finding.check, attempt.attack.key)
             if key not in warnings:
                 step = _next_step(model, attempt, finding, attempts, data)
-                warnings[key] = MaskingWarning(finding.check, model, attempt.attack, (), finding.text, step)
+                warnings[key] = MaskingWarning(
+                    finding.check, model, attempt.attack, (), finding.text, step, finding.rival
+                )
             budgets = tuple(sorted({*warnings[key].budgets, attempt.budget}))
             warnings[key] = replace(warnings[key], budgets=budgets)
     return list(warnings.values())
@@ -115,7 +122,9 @@ def _next_step(
     if finding.same_attack_with and not attack.from_python:
         spec = attack.spec(attempt.budget, **finding.same_attack_with)
     elif finding.purpose:
-        failed = [other.attack for other in attempts if other.attack.norm == attack.norm and len(other.failures)]
+        # Neither an attack that has failed nor one that has run at this budget would add anything.
+        spent = [other for other in attempts if len(other.failures) or other.budget == attempt.budget]
+        failed = [other.attack for other in spent if other.attack.norm == attack.norm]
         candidates = data.domain.follow_ups.get(finding.purpose, ())
         spec = next_attack(candidates, attack.norm, attempt.budget, model.behaviour.access, [attack, *failed])
     if spec is None:
@@ -146,6 +155,13 @@ def _of_the_model(model: StoredModel, attempt: Attempt, domain: Domain) -> Itera
     if attempt.white_box and model.facts["unbounded_survival"] > MAX_UNBOUNDED_SURVIVAL:
         text = f"{model.facts['unbounded_survival']:.0%} of samples survive PGD with no bound, which none should"
         yield Finding("unbounded attack short of 100%", text, Purpose.WITHOUT_GRADIENTS)
+    # An attack that failed for want of a gradient says so itself.
+    elif attempt.white_box and model.facts.get("gradient_error", 0) > MAX_GRADIENT_ERROR and not len(attempt.failures):
+        text = (
+            "its gradient does not match its outputs, as with rounding, detach() or no_grad() in its forward pass. "
+            "Give it without those, and any rounding as a defence"
+        )
+        yield Finding("false gradients", text, Purpose.WITHOUT_GRADIENTS)
 
 
 def _of_failures(attempt: Attempt) -> Iterator[Finding]:
@@ -216,7 +232,7 @@ def _of_rivals(attempt: Attempt, others: Sequence[Attempt]) -> Iterator[Finding]
             check = "one step beats many" if rival.white_box else f"{kind} beats white box"
             rival_rate, rate = broken.mean(1)
             text = f"{rival.attack.full_label} ({kind}) breaks {rival_rate:.0%} against its {rate:.0%}"
-            yield Finding(check, text, _stronger(attempt.attack))
+            yield Finding(check, text, _stronger(attempt.attack), rival=rival.attack.key)
 
 
 def _surely_common(events: Records, tolerance: float = TOLERANCE) -> bool:

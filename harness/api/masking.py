@@ -10,7 +10,7 @@ from harness.store.models import model_named
 
 
 def warnings_about(store: Store, evaluations: Sequence[Evaluation]) -> list[MaskingWarning]:
-    """For evaluations of one model, judged against all that the store holds on it."""
+    """For evaluations of one model, judged against all that the store holds on it, and for those that they beat."""
     attacks = [run for run in evaluations if run.attack.role.is_adversarial]
     model = model_named(store, attacks[0].model_name) if attacks else None
     if model is None:
@@ -20,4 +20,4 @@ def warnings_about(store: Store, evaluations: Sequence[Evaluation]) -> list[Mask
     warnings = []
     for seed, data_hash in dict.fromkeys((run.protocol.seed, run.data_hash) for run in attacks):
         warnings += catalogue.masking_warnings(model, seed, data_hash)
-    return [warning for warning in warnings if warning.attack.key in keys]
+    return [warning for warning in warnings if keys & {warning.attack.key, warning.rival}]

@@ -5,10 +5,12 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
+import torch
 
 from harness.attacks.ball import Ball
 from harness.attacks.batch import AttackBatch, Proposal
 from harness.attacks.domain import Domain
+from harness.attacks.gradient_check import DIRECTIONS, MAX_ERROR, gradient_errors
 from harness.attacks.noise import gaussian_rows
 from harness.attacks.pgd import PGD
 from harness.attacks.threat import ContinuousThreat
@@ -113,6 +115,21 @@ def probe(
         "saturated_share": float((top[:, 0] - top[:, 1] > SATURATING_MARGIN).float().mean()),
         "unbounded_survival": _unbounded_survival(domain, model, dataset) if gradients else 0.0,
     }
+
+
+def gradient_error(domain: Domain, model: Classifier, dataset: Dataset) -> float:
+    """The mean of `gradient_errors`. A glance settles it for most models, and the others get a closer look."""
+    threat = domain.threat("linf")
+    assert isinstance(threat, ContinuousThreat)
+    for count, directions in ((TILE, 1), (2 * TILE, DIRECTIONS)):
+        ids = sample_order(len(dataset.test), 0)[:count]
+        inputs = domain.batch(dataset.test, ids, model.device)
+        labels = torch.from_numpy(dataset.test.labels[ids]).to(model.device)
+        with seeded(0, model.device), model.cores_reserved():
+            errors, _ = gradient_errors(model, inputs, labels, ids.astype(np.uint64), threat.bounds, directions)
+        if errors.mean() <= MAX_ERROR / 2:
+            break
+    return errors.mean().item()
 
 
 def _unbounded_survival(domain: Domain, model: Classifier, dataset: Dataset) -> float:

@@ -17,7 +17,7 @@ from harness.domains.registry import DEFAULT_DOMAIN, domain_of
 from harness.models.classifier import Classifier
 from harness.models.loaders.bundle import Bundle, factory_model, folder_bundle, hub_model, saved_model
 from harness.models.network import Network, untrusted
-from harness.protocol.probe import accuracy_text, first_predictions, probe
+from harness.protocol.probe import accuracy_text, first_predictions, gradient_error, probe
 from harness.runner.consent import has_consent, remember_consent
 from harness.runner.defences import defended_behaviour, with_defence
 from harness.runner.diagnosis import require_fit
@@ -92,6 +92,9 @@ def store_own(
     domain = domain_of(dataset.source)
     predictions = first_predictions(domain, classifier, dataset)
     facts = probe(domain, classifier, dataset, predictions, gradients=behaviour.access == "gradients")
+    # Without the defence, whose BPDA gradient is not meant to be exact.
+    if adapted.behaviour.access == "gradients" and not (adapted.behaviour.random or adapted.behaviour.batch_dependent):
+        facts["gradient_error"] = gradient_error(domain, adapted.classifier, dataset)
     for line in (f"{accuracy_text(facts)} on {facts['test_samples']:,} samples", *behaviour.notes):
         logger.info(f"{name}: {line}")
     record = ModelRecord(

@@ -5,11 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
+import harness
+from harness.analysis.masking import MAX_GRADIENT_ERROR
 from harness.core.outcomes import Cause
 from harness.domains.image.domain import IMAGES
 from harness.models.classifier import Classifier
-from harness.protocol.probe import first_predictions, probe
+from harness.protocol.probe import first_predictions, gradient_error, probe
 from tests.planted import first, plant_attack, plant_model
 from tests.support import (
     SMALL,
@@ -38,6 +41,58 @@ def test_the_probe_notices_a_model_that_hides_its_gradient_inside(model, digits)
     honest = probe(IMAGES, model, digits, samples)
     assert (honest["saturated_share"], honest["unbounded_survival"]) == (0, 0)
     assert probe(IMAGES, Classifier(lambda inputs: model(inputs) * 1e4), digits, samples)["saturated_share"] > 0.9
+
+
+def straight_through(inputs):
+    return inputs + (torch.round(inputs * 255) / 255 - inputs).detach()
+
+
+@pytest.mark.parametrize(
+    ("function", "is_false"),
+    [
+        (lambda model, inputs: model(inputs), False),
+        (lambda model, inputs: model(inputs) * 1e4, False),
+        (lambda model, inputs: model(inputs).half().float(), False),
+        (lambda model, inputs: model(straight_through(inputs)), False),
+        (lambda model, inputs: model(torch.round(inputs * 255) / 255), True),
+        (lambda model, inputs: model(inputs) + model(inputs.flip(3)).detach(), True),
+        (lambda model, inputs: model(2 * inputs.detach() - inputs), True),
+    ],
+)
+def test_a_gradient_that_is_zero_partial_or_reversed_is_told_from_a_true_one(model, digits, function, is_false):
+    error = gradient_error(IMAGES, Classifier(lambda inputs: function(model, inputs)), digits)
+    assert (error > MAX_GRADIENT_ERROR) == is_false
+
+
+class HalfHidden(torch.nn.Module):
+    """Its gradient leaves out all pixels but those of the first row."""
+
+    def forward(self, images):
+        lead = images[:, :, :1].sum((1, 2, 3)) + images[:, :, 1:].sum((1, 2, 3)).detach() - 18
+        return torch.stack([-lead, lead], 1)
+
+
+def test_a_false_gradient_is_flagged_and_so_is_a_stored_attack_that_a_new_one_beats(store):
+    images = torch.rand(60, 1, 6, 6, generator=torch.Generator().manual_seed(0))
+    labels = HalfHidden()(images).argmax(1)
+
+    def warnings_of(attack):
+        result = harness.evaluate(HalfHidden(), images, labels, attack=attack, eps=0.06, repeats=1, store="mlruns")
+        return result.warnings
+
+    (false_gradient,) = warnings_of("pgd")
+    assert "its gradient does not match its outputs" in false_gradient
+    (beaten,) = warnings_of("square")
+    assert beaten.startswith("pgd at 0.06") and "square (black box) breaks" in beaten
+
+
+def test_an_attack_that_has_run_at_the_budget_is_not_suggested(blank):
+    model = plant_model(blank, "m")
+    plant_attack(blank, model, first(200), **PGD_20)
+    plant_attack(blank, model, first(300), label="race")
+    plant_attack(blank, model, first(300), label="square", access="scores")
+    out = run("aggregate").ok().out
+    assert "attack=autoattack@0.1" in out and "attack=race" not in out
 
 
 def success_of_last_run(store):

@@ -28,6 +28,8 @@ class Square(ScoreAttack):
     """
 
     kind = "square"
+    # A step has a fixed cost, which a call with more rows pays less often.
+    call_length = 12
     norms = ("linf", "l2", "l1")
     norm: Norm = "linf"
 

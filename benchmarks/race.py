@@ -63,6 +63,7 @@ CASES = {
 SQUARE_CASES = {
     "mnist_cnn_a, L∞": Case(published.mnist_cnn_a, "mnist", "linf", 0.3, 500),
     "cifar_cnn_a, L2": Case(published.cifar_cnn_a, "cifar10", "l2", 1.5, 500),
+    "trades, L∞": Case(published.trades, "mnist", "linf", 0.3, 200),
 }
 
 

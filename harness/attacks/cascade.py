@@ -129,7 +129,7 @@ class Cascade(Attack):
             causes[rows[broken]] = Cause.NONE
             # Where a minimising stage held, its input lies beyond the budget.
             kept = torch.from_numpy(broken if traits.minimises else broken | held).to(best.device)
-            best[survivors.indices[kept]] = proposal.inputs[kept]
+            best = batch.domain.with_rows(best, survivors.indices[kept], proposal.inputs[kept])
             survivors.drop(torch.from_numpy(broken).to(best.device))
             if not survivors:
                 break

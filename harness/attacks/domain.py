@@ -13,7 +13,7 @@ from harness.attacks.threat import Threat
 from harness.core.behaviour import Access, Behaviour
 from harness.core.budgets import Measure
 from harness.core.dataset import Dataset, Split
-from harness.core.examples import Example, Gallery
+from harness.core.examples import EXAMPLES_SHOWN, Example, Gallery
 from harness.core.origin import Interface
 from harness.core.source import DataSource
 
@@ -66,6 +66,8 @@ class Domain(ABC):
     corruptions: ClassVar[Corruptions]
     # Of the file that `examples_file` makes.
     examples_suffix: ClassVar[str]
+    # How many examples a run stores for each budget.
+    examples_kept: ClassVar[int] = EXAMPLES_SHOWN
 
     @property
     @abstractmethod
@@ -104,6 +106,19 @@ class Domain(ABC):
     @abstractmethod
     def batch(self, split: Split, sample_ids: NDArray[np.int64], device: "torch.device") -> "Tensor":
         """These samples, as a classifier takes them."""
+
+    def sample(self, batch: "Tensor", row: int) -> Any:
+        """One row of a batch as users get it. An array of such samples makes a `Split`."""
+        return batch[row].cpu().numpy().copy()
+
+    def with_rows(self, batch: "Tensor", rows: "Tensor", others: "Tensor") -> "Tensor":
+        """The batch with `others` in these rows. The batch itself may be changed."""
+        batch[rows] = others
+        return batch
+
+    def measured(self, examples: Sequence[Example], source: DataSource) -> tuple[list[Example], list[str]]:
+        """The examples with the domain's measures of their changes, and notes on what could not be measured."""
+        return list(examples), []
 
     @abstractmethod
     def valid(self, batch: "Tensor") -> "Tensor":

@@ -1,16 +1,17 @@
-"""A few verified adversarial inputs, kept as floats so that they still fool the model when reloaded."""
+"""Verified adversarial inputs, kept exactly so that they still fool the model when reloaded."""
 
 import io
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from harness.core.budgets import within
 
-EXAMPLES_KEPT = 8
+EXAMPLES_SHOWN = 8
+# In a file, the start of the name of a measure's column.
+MEASURE = "measure: "
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,8 +21,14 @@ class Example:
     prediction: int
     budget: float
     distance: float
-    clean: NDArray[np.float32]
-    adversarial: NDArray[np.float32]
+    # As `Domain.sample` gives them: an array for an image, and a string for a text.
+    clean: Any
+    adversarial: Any
+    # From `Domain.measured`, by name.
+    measures: Mapping[str, float] = field(default_factory=dict)
+
+
+COLUMNS = tuple(column.name for column in fields(Example) if column.name != "measures")
 
 
 @dataclass(frozen=True)
@@ -34,12 +41,12 @@ class Gallery:
     norm: str | None = None
 
 
-def first_examples(examples: Iterable[Example]) -> list[Example]:
-    """At most `EXAMPLES_KEPT` per budget, each of another sample."""
+def first_examples(examples: Iterable[Example], most: int) -> list[Example]:
+    """At most `most` per budget, each of another sample."""
     by_budget: dict[float, dict[int, Example]] = {}
     for example in examples:
         kept = by_budget.setdefault(example.budget, {})
-        if len(kept) < EXAMPLES_KEPT:
+        if len(kept) < most:
             kept.setdefault(example.sample_id, example)
     return [example for kept in by_budget.values() for example in kept.values()]
 
@@ -47,16 +54,14 @@ def first_examples(examples: Iterable[Example]) -> list[Example]:
 def examples_at(examples: Iterable[Example], budget: float, *, minimises: bool) -> list[Example]:
     """Those that count as a success at `budget`."""
     if minimises:
-        successes = [example for example in examples if within(np.array(example.distance), budget)]
-    else:
-        successes = [example for example in examples if example.budget == budget]
-    return successes[:EXAMPLES_KEPT]
+        return [example for example in examples if within(np.array(example.distance), budget)]
+    return [example for example in examples if example.budget == budget]
 
 
 def examples_to_bytes(examples: list[Example], *, packed: bool = True) -> bytes:
-    columns: dict[str, Any] = {
-        column.name: np.array([getattr(example, column.name) for example in examples]) for column in fields(Example)
-    }
+    columns: dict[str, Any] = {name: np.array([getattr(example, name) for example in examples]) for name in COLUMNS}
+    for name in dict.fromkeys(name for example in examples for name in example.measures):
+        columns[MEASURE + name] = np.array([example.measures.get(name, np.nan) for example in examples])
     file = io.BytesIO()
     save = np.savez_compressed if packed else np.savez
     save(file, **columns)
@@ -65,6 +70,11 @@ def examples_to_bytes(examples: list[Example], *, packed: bool = True) -> bytes:
 
 def examples_from_bytes(content: bytes) -> list[Example]:
     with np.load(io.BytesIO(content)) as arrays:
-        columns = [arrays[column.name] for column in fields(Example)]
+        columns = [arrays[name] for name in COLUMNS]
+        measures = {name.removeprefix(MEASURE): arrays[name] for name in arrays if name.startswith(MEASURE)}
     values = [column.tolist() if column.ndim == 1 else column for column in columns]
-    return [Example(*row) for row in zip(*values, strict=True)]
+    examples = []
+    for index, row in enumerate(zip(*values, strict=True)):
+        known = {name: float(column[index]) for name, column in measures.items() if not np.isnan(column[index])}
+        examples.append(Example(**dict(zip(COLUMNS, row, strict=True)), measures=known))
+    return examples

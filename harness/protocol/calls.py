@@ -12,7 +12,7 @@ from harness.attacks.base import Attack
 from harness.attacks.batch import AttackBatch, Certificates, Proposal, Report
 from harness.attacks.domain import Domain
 from harness.core.dataset import Split
-from harness.core.examples import EXAMPLES_KEPT, Example
+from harness.core.examples import Example
 from harness.core.outcomes import RUN_TO_THE_END, TRIAL, Outcomes, Records, Status
 from harness.core.seeds import keyed_seeds
 from harness.core.specs import Protocol
@@ -157,7 +157,8 @@ def _examples(batch: AttackBatch, proposal: Proposal, trials: Records, budget: f
     shown = np.isfinite(trials["distance"]) if budget == RUN_TO_THE_END else trials["status"] == Status.BROKEN
     rows = np.flatnonzero(shown)
     first_of_each_sample = np.sort(np.unique(batch.sample_ids[rows], return_index=True)[1])
-    return [example_in(batch, proposal, trials, budget, row) for row in rows[first_of_each_sample[:EXAMPLES_KEPT]]]
+    kept = rows[first_of_each_sample[: batch.domain.examples_kept]]
+    return [example_in(batch, proposal, trials, budget, row) for row in kept]
 
 
 def example_in(batch: AttackBatch, proposal: Proposal, trials: Records, budget: float, row: int) -> Example:
@@ -167,6 +168,6 @@ def example_in(batch: AttackBatch, proposal: Proposal, trials: Records, budget: 
         prediction=int(trials["prediction"][row]),
         budget=budget,
         distance=float(trials["distance"][row]),
-        clean=batch.inputs[row].cpu().numpy().copy(),
-        adversarial=proposal.inputs[row].cpu().numpy().copy(),
+        clean=batch.domain.sample(batch.inputs, row),
+        adversarial=batch.domain.sample(proposal.inputs, row),
     )

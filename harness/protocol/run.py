@@ -144,7 +144,7 @@ def run_protocol(
             with classifier.cores_reserved(), memory_errors_explained():
                 found = caller.run(call, report)
             seconds_per_row = max(time.perf_counter() - started, 1e-6) / call.size
-            examples = first_examples(examples + found)
+            examples = first_examples(examples + found, domain.examples_kept)
             units += len(call.budgets) * len(call.pairs)
             checkpoint(Result(fresh, examples, units))
             report(1)

@@ -1,7 +1,7 @@
 """A comparison in the format that a file's suffix asks for."""
 
 from harness.analysis.document import Document, StoredDocument
-from harness.core.examples import examples_at
+from harness.core.examples import EXAMPLES_SHOWN, examples_at
 from harness.report.data_files import as_json, spreadsheet
 from harness.report.latex import latex
 from harness.report.markdown import markdown
@@ -33,6 +33,8 @@ def _pictures(document: StoredDocument, store: Store) -> dict[str, bytes]:
             examples = examples_at(load_examples(store, run_id), attack.budget, minimises=attack.record.minimises)
             if examples:
                 caption = f"{attack.heading} on {name}"
-                pictures[caption] = document.domain.picture(examples, attack.record.norm, document.class_names)
+                pictures[caption] = document.domain.picture(
+                    examples[:EXAMPLES_SHOWN], attack.record.norm, document.class_names
+                )
                 break
     return pictures

@@ -55,7 +55,7 @@ def evaluate(
     with exclusively(workspace.store, digest(key, request.force), title) as checkpoint:
         earlier = _earlier_runs(workspace, request, key)
         known = load_outcomes(workspace.store, earlier) if earlier else None
-        unfinished = Unfinished(checkpoint, attack)
+        unfinished = Unfinished(checkpoint, attack, domain_of(request.dataset.source).examples_kept)
         if resumed := unfinished.resumed:
             logger.info(f"{title}: resuming after {resumed.units_computed} units")
             known = known.updated(resumed.outcomes) if known else resumed.outcomes

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from harness.core.budgets import format_budget
 from harness.core.dataset import Dataset
-from harness.core.examples import Example, examples_at, first_examples
+from harness.core.examples import EXAMPLES_SHOWN, Example, examples_at, first_examples
 from harness.core.outcomes import Outcomes
 from harness.domains.registry import class_names_of, domain_of
 from harness.protocol.order import sample_limit
@@ -66,7 +66,12 @@ def recorded(
                 add_sources(workspace.store, run.run_id, sources)
                 return Finished(_with_place_noted(workspace.store, run), outcomes, summary, reused=True)
 
-    examples = first_examples(result.examples + _earlier_examples(workspace.store, earlier, evaluation))
+    domain = domain_of(request.dataset.source)
+    examples = result.examples + _earlier_examples(workspace.store, earlier, evaluation)
+    examples = first_examples(examples, domain.examples_kept)
+    if attack.role.is_adversarial:
+        examples, notes = domain.measured(examples, request.dataset.source)
+        evaluation = evaluation.with_notes(notes)
     files = {}
     # No one could look at them otherwise, and drawing needs libraries that may not be installed.
     if workspace.store.persistent:
@@ -138,7 +143,7 @@ def _with_place_noted(store: Store, run: Evaluation) -> Evaluation:
         f"Its run {run.run_id[:8]} is in the experiment '{experiment}', so none is added to "
         f"'{store.location.experiment}'. A command with force=true computes one there."
     )
-    return run.model_copy(update={"notes": (*run.notes, note)})
+    return run.with_notes([note])
 
 
 def _earlier_examples(store: Store, earlier: list[Evaluation], new: Evaluation) -> list[Example]:
@@ -155,7 +160,7 @@ def _files_for_people(
     workspace: Workspace, model: StoredModel, request: Request, attack: AttackRecord, examples: list[Example]
 ) -> dict[str, bytes]:
     files = {"config.yaml": _resolved_config(workspace, model, request, attack)}
-    if shown := examples_at(examples, request.eps, minimises=attack.minimises):
+    if shown := examples_at(examples, request.eps, minimises=attack.minimises)[:EXAMPLES_SHOWN]:
         class_names = class_names_of(request.dataset, model.behaviour)
         files["adversarial_examples.png"] = domain_of(request.dataset.source).picture(shown, attack.norm, class_names)
     return files

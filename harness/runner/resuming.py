@@ -14,8 +14,9 @@ from harness.store.attacks import AttackRecord
 class Unfinished:
     """Saves an evaluation's progress to its checkpoint, on top of what an interrupted process left there."""
 
-    def __init__(self, checkpoint: Checkpoint, attack: AttackRecord) -> None:
+    def __init__(self, checkpoint: Checkpoint, attack: AttackRecord, examples_kept: int) -> None:
         self._checkpoint = checkpoint
+        self._examples_kept = examples_kept
         # What an interrupted process left behind.
         self.resumed: Result | None = None
         if saved := checkpoint.load():
@@ -28,8 +29,8 @@ class Unfinished:
     def credited(self, new: Result) -> Result:
         """The result with the examples and the count of units from before the interruption added."""
         if not self.resumed:
-            return replace(new, examples=first_examples(new.examples))
-        examples = first_examples(self.resumed.examples + new.examples)
+            return replace(new, examples=first_examples(new.examples, self._examples_kept))
+        examples = first_examples(self.resumed.examples + new.examples, self._examples_kept)
         return Result(new.outcomes, examples, self.resumed.units_computed + new.units_computed)
 
     def save(self, new: Result) -> None:

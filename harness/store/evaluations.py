@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, Self
 
 from harness.core.budgets import Budget, format_budget
 from harness.core.examples import Example, examples_from_bytes, examples_to_bytes
@@ -67,6 +67,9 @@ class Evaluation(Settings):
     def needed_files(self) -> list[str]:
         """Those that figures are computed from. The others only illustrate them."""
         return [OUTCOMES_FILE, SAMPLES_FILE] if self.describes_samples else [OUTCOMES_FILE]
+
+    def with_notes(self, notes: Sequence[str]) -> Self:
+        return self.model_copy(update={"notes": (*self.notes, *notes)})
 
     def answers(self, budget: float) -> bool:
         """Whether its stored trials say what happens at this budget."""

@@ -9,6 +9,7 @@ import numpy as np
 from harness.analysis.diff import SIDES, DiffDocument, Listing, diff_document
 from harness.analysis.document import WarningRow
 from harness.analysis.evidence import Evidence
+from harness.core.errors import HarnessError
 from harness.core.examples import Example, Gallery
 from harness.report.diff import diff_csv, diff_html, diff_json, diff_text
 from harness.report.files import checked_report_path, write_report
@@ -58,7 +59,10 @@ class Diff:
         if suffix == ".png":
             nothing = Gallery(f"{document.baseline} and {document.candidate} are not known to differ on any sample", [])
             titled = [replace(shown, title=f"{title}: {shown.title}") for title, shown in self._galleries.items()]
-            return self._domain.gallery(titled or [nothing], document.class_names)
+            picture = self._domain.gallery(titled or [nothing], document.class_names)
+            if not isinstance(picture, bytes):
+                raise HarnessError(f"A .png file cannot show {self._domain.name}s. Write out=diff.html instead.")
+            return picture
         pictures = {
             title: self._domain.gallery([gallery], document.class_names) for title, gallery in self._galleries.items()
         }

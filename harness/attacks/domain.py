@@ -14,6 +14,7 @@ from harness.core.behaviour import Access, Behaviour
 from harness.core.budgets import Measure
 from harness.core.dataset import Dataset, Split
 from harness.core.examples import EXAMPLES_SHOWN, Example, Gallery
+from harness.core.illustrations import Illustration
 from harness.core.origin import Interface
 from harness.core.source import DataSource
 
@@ -128,12 +129,12 @@ class Domain(ABC):
     def threat(self, norm: Measure) -> Threat: ...
 
     @abstractmethod
-    def picture(self, examples: Sequence[Example], norm: str, class_names: Sequence[str]) -> bytes:
-        """Adversarial examples beside their originals, as a PNG."""
+    def picture(self, examples: Sequence[Example], norm: str, class_names: Sequence[str]) -> Illustration:
+        """Adversarial examples beside their originals."""
 
     @abstractmethod
-    def gallery(self, galleries: Sequence[Gallery], class_names: Sequence[str]) -> bytes:
-        """Several sets of examples under their titles, as one PNG."""
+    def gallery(self, galleries: Sequence[Gallery], class_names: Sequence[str]) -> Illustration:
+        """Several sets of examples under their titles."""
 
     @abstractmethod
     def examples_file(self, dataset: Dataset, examples: Sequence[Example], texts: Mapping[str, Sequence[str]]) -> bytes:

@@ -1,6 +1,5 @@
 """The samples on which two models differ, as text, CSV, JSON and a page."""
 
-import base64
 import csv
 import io
 from collections.abc import Mapping
@@ -10,6 +9,7 @@ from harness.analysis.diff import DiffDocument, Listing, SampleRow
 from harness.analysis.display import Table
 from harness.analysis.serialise import row_json
 from harness.analysis.wording import MISSING, counted
+from harness.core.illustrations import Illustration
 from harness.report.data_files import json_text, not_a_formula
 from harness.report.text import plain_table, warning_text
 
@@ -49,14 +49,13 @@ def diff_json(document: DiffDocument) -> str:
     )
 
 
-def diff_html(document: DiffDocument, pictures: Mapping[str, bytes]) -> str:
-    """`pictures` are PNGs by the title of their listing."""
+def diff_html(document: DiffDocument, pictures: Mapping[str, Illustration]) -> str:
+    """`pictures` are by the title of their listing."""
     # Only this format needs matplotlib and Jinja.
     from harness.report.page import rendered_page
 
     sections = [
-        (listing_title(listing), base64.b64encode(pictures.get(listing.title, b"")).decode(), listing_table(listing))
-        for listing in document.listings
+        (listing_title(listing), pictures.get(listing.title), listing_table(listing)) for listing in document.listings
     ]
     return rendered_page(
         "diff.html",

@@ -2,6 +2,7 @@
 
 from harness.analysis.document import Document, StoredDocument
 from harness.core.examples import EXAMPLES_SHOWN, examples_at
+from harness.core.illustrations import Illustration
 from harness.report.data_files import as_json, spreadsheet
 from harness.report.latex import latex
 from harness.report.markdown import markdown
@@ -24,7 +25,7 @@ def rendered(document: Document, suffix: str, store: Store | None) -> str | byte
     return page.html(document, pictures)
 
 
-def _pictures(document: StoredDocument, store: Store) -> dict[str, bytes]:
+def _pictures(document: StoredDocument, store: Store) -> dict[str, Illustration]:
     """Per attack, the examples of the most robust model that has any."""
     pictures = {}
     for attack in document.attacks:

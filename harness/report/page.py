@@ -11,12 +11,13 @@ from harness.analysis.card import CardContent
 from harness.analysis.display import Placement, Table
 from harness.analysis.document import Document, StoredDocument
 from harness.analysis.wording import counted, ranks_text, success_text
+from harness.core.illustrations import Illustration
 from harness.report import outline, plots, table_width, tables
 from harness.report.terms import Explainer
 
 
-def html(document: Document, pictures: Mapping[str, bytes]) -> str:
-    """`pictures` are PNGs by caption."""
+def html(document: Document, pictures: Mapping[str, Illustration]) -> str:
+    """`pictures` are by caption."""
     return rendered_page(
         "comparison.html",
         document=document,
@@ -29,7 +30,7 @@ def html(document: Document, pictures: Mapping[str, bytes]) -> str:
         ranks_text=ranks_text,
         heat=_heat_table(document),
         shades=[[model.success_bounds(attack.label)[1] for attack in document.attacks] for model in document.models],
-        pictures={caption: base64.b64encode(content).decode() for caption, content in pictures.items()},
+        pictures=pictures,
     )
 
 
@@ -45,6 +46,8 @@ def rendered_page(template: str, **values: Any) -> str:
         stacking_class=table_width.stacking_class,
         unbreakable_parts=table_width.unbreakable_parts,
     )
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    environment.tests["png"] = lambda content: isinstance(content, bytes)
     return environment.get_template(template).render(version=__version__, explainer=Explainer(), **values)
 
 

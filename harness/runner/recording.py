@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from harness.core.budgets import format_budget
 from harness.core.dataset import Dataset
 from harness.core.examples import EXAMPLES_SHOWN, Example, examples_at, first_examples
+from harness.core.illustrations import illustration_file
 from harness.core.outcomes import Outcomes
 from harness.domains.registry import class_names_of, domain_of
 from harness.protocol.order import sample_limit
@@ -162,7 +163,9 @@ def _files_for_people(
     files = {"config.yaml": _resolved_config(workspace, model, request, attack)}
     if shown := examples_at(examples, request.eps, minimises=attack.minimises)[:EXAMPLES_SHOWN]:
         class_names = class_names_of(request.dataset, model.behaviour)
-        files["adversarial_examples.png"] = domain_of(request.dataset.source).picture(shown, attack.norm, class_names)
+        picture = domain_of(request.dataset.source).picture(shown, attack.norm, class_names)
+        name, content = illustration_file("adversarial_examples", picture)
+        files[name] = content
     return files
 
 

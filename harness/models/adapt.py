@@ -96,7 +96,8 @@ def _fitted(
     noise = adapter.noise(PROBES - len(samples.batch), tuple(samples.batch.shape[1:]))
     probes = torch.cat([samples.batch, noise]).to(network.device)
     inputs = adapter.find_inputs(network, interface, probes[: min(batch_size or TILE, TILE)])
-    batch_size = batch_size or _usual_batch_size(inputs, probes)
+    network = inputs.network
+    batch_size = batch_size or adapter.batch_size or _usual_batch_size(inputs, probes)
     batches = probes.split(batch_size)
     if network.for_data:
         network = network.for_data(inputs.prepare(samples.batch).split(batch_size), samples, interface)
@@ -111,7 +112,14 @@ def _fitted(
     first = probe(logits.function) if logits.on_probes is None else logits.on_probes
     random = any(differ(first, probe(logits.function)) for _ in range(2))
     classifier = Classifier(
-        logits.function, network.device, batch_size, network.has_own_threads, bounds_graph=True, random=random
+        logits.function,
+        network.device,
+        batch_size,
+        network.has_own_threads,
+        reader=network.reader,
+        padded=network.padded,
+        bounds_graph=True,
+        random=random,
     )
     return Fitted(inputs, logits, classifier, spellings, probes, first)
 
@@ -154,7 +162,8 @@ def _checked(adapter: Adapter, fitted: Fitted, samples: Samples, batch_limit: in
         class_names=class_names,
         checks_version=CHECKS_VERSION,
     )
-    if network.framework != "torch" or access != "gradients":
+    classifier = replace(classifier, access=access)
+    if network.framework != "torch" or access != "gradients" or not adapter.continuous:
         return Adapted(classifier, behaviour)
     if batch.is_cuda and not batch_limit:
         fitting = rows_that_fit(function, batch, torch.cuda.get_device_properties(batch.device).total_memory)

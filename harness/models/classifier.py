@@ -9,6 +9,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from harness.core.behaviour import Access
 from harness.core.outcomes import Records
 from harness.models.goals import reached
 from harness.models.recompute import recomputed
@@ -32,12 +33,20 @@ class TwinnedFunction(ABC):
     def twin(self) -> Callable[[Tensor], Tensor] | None: ...
 
 
+class Reader:
+    """How a model reads its samples, such as where it cuts them off. Only the samples' domain knows the details."""
+
+
 @dataclass(eq=False)
 class Classifier:
     function: Callable[[Tensor], Tensor]
     device: torch.device = torch.device("cpu")  # noqa: RUF009 (immutable)
     batch_size: int = DEFAULT_BATCH_SIZE
     has_own_threads: bool = False
+    access: Access = "gradients"
+    reader: Reader | None = None
+    # Whether calls are filled up to whole tiles, with rows of zeros.
+    padded: bool = True
     # Whether `batch_size` also bounds the graph that another library's attack holds, at the cost of a second pass.
     bounds_graph: bool = False
     # These two see whole calls, so that their random draws do not depend on the batch size.
@@ -120,7 +129,7 @@ class Classifier:
 
     @property
     def tile(self) -> int:
-        return min(TILE, self.batch_size)
+        return min(TILE, self.batch_size) if self.padded else 1
 
     @property
     def rows_per_call(self) -> int:

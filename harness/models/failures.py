@@ -38,7 +38,13 @@ def cause_of(error: BaseException) -> str:
     return described(error)
 
 
-def with_short_errors(function: Callable[[Tensor], Outputs]) -> Callable[[Tensor], Outputs]:
+def batch_shape(batch: Tensor) -> str:
+    return shape_text(batch.shape)
+
+
+def with_short_errors(
+    function: Callable[[Tensor], Outputs], describe: Callable[[Tensor], str] = batch_shape
+) -> Callable[[Tensor], Outputs]:
     def call(inputs: Tensor) -> Outputs:
         try:
             with memory_errors_explained():
@@ -47,7 +53,7 @@ def with_short_errors(function: Callable[[Tensor], Outputs]) -> Callable[[Tensor
             raise
         except Exception as error:
             raise ModelFailure(
-                f"The model fails on a batch of {shape_text(inputs.shape)}: {cause_of(error).rstrip('.')}. "
+                f"The model fails on a batch of {describe(inputs)}: {cause_of(error).rstrip('.')}. "
                 "Check that it runs on such a batch by itself."
             ) from error
 

@@ -14,7 +14,7 @@ from harness.core.model_spec import Defence
 from harness.core.origin import Interface
 from harness.models.bridge import in_fixed_batches
 from harness.models.classifier import Classifier
-from harness.models.failures import with_short_errors
+from harness.models.failures import batch_shape, with_short_errors
 from harness.models.network import Function, Network
 
 
@@ -34,9 +34,13 @@ class Inputs(ABC):
     def notes(self, shape: Shape) -> list[str]:
         """What the user should know about how samples of this shape are prepared."""
 
+    def describe(self, prepared: Tensor, /) -> str:
+        """For errors, after "a batch of"."""
+        return batch_shape(prepared)
+
     def feeding(self, function: Callable[[Tensor], Any], read: Callable[[Any, int], Tensor]) -> Function:
         """From samples to what `read` makes of the outputs of `function` and their number of rows."""
-        call = with_short_errors(function)
+        call = with_short_errors(function, self.describe)
 
         def run(prepared: Tensor) -> Tensor:
             return read(call(prepared), len(prepared))
@@ -52,7 +56,7 @@ class Inputs(ABC):
 
     @torch.no_grad()
     def raw_outputs(self, prepared: Tensor) -> Any:
-        return with_short_errors(self.network.function)(prepared)
+        return with_short_errors(self.network.function, self.describe)(prepared)
 
 
 class Adapter(ABC):
@@ -64,6 +68,18 @@ class Adapter(ABC):
     input_advice: ClassVar[str]
     # Names the settings that change the shape of the data.
     shape_advice: ClassVar[str]
+    # Whether a batch holds real numbers that a gradient can move. The harness trains and tunes only such models.
+    continuous: ClassVar[bool] = True
+    # The default, where the size of a sample says nothing of the work that it takes.
+    batch_size: ClassVar[int | None] = None
+
+    def for_python(self, prepared: Tensor) -> Any:
+        """A batch as a user's function takes it. It is a copy, because the function may change it in place."""
+        return prepared.detach().numpy().copy()
+
+    def network_of(self, model: Any, output: int | str | None) -> Network | None:
+        """For a Python object that the domain loads in a way of its own."""
+        return None
 
     @abstractmethod
     def find_inputs(self, network: Network, interface: Interface, batch: Tensor) -> Inputs:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from harness.core.errors import HarnessError
 from harness.core.origin import Interface, Layout
+from harness.models.classifier import Reader
 from harness.models.samples import Samples
 
 Function = Callable[[Tensor], Tensor]
@@ -38,6 +39,9 @@ class Network:
     class_names: tuple[str, ...] = ()
     device: torch.device = torch.device("cpu")  # noqa: RUF009 (immutable)
     has_own_threads: bool = False
+    reader: Reader | None = None
+    # Whether its batches may be filled up with rows of zeros.
+    padded: bool = True
     notes: tuple[str, ...] = ()
     # Why it has no gradients, where its kind says so.
     black_box_cause: str | None = None

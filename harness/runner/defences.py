@@ -111,9 +111,16 @@ def with_defence(workspace: Workspace, model: Classifier, defence: Defence, data
     """The model behind its defence, for the samples of `dataset`."""
     if defence == Defence():
         return model
+    require_defendable(dataset)
     if defence.user:
         return _checked(workspace, defence.user, dataset, model.device).before(model)
     return domain_of(dataset.source).adapter.defended(model, defence)
+
+
+def require_defendable(dataset: Dataset) -> None:
+    domain = domain_of(dataset.source)
+    if not domain.adapter.continuous:
+        raise HarnessError(f"defence does not work on {domain.name}s. Make that step a part of your model's function.")
 
 
 def defended_behaviour(
@@ -256,6 +263,7 @@ def _loaded(workspace: Workspace, user: UserDefence, dataset: Dataset) -> _Loade
     """Once per workspace, which is how a defence from Python reaches the stored model that has it."""
 
     def load() -> _Loaded:
+        require_defendable(dataset)
         function = _function_of(workspace, user)
         step = as_step(function, user.name, domain_of(dataset.source).adapter)
         batch = samples_of(dataset).batch

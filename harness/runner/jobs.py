@@ -88,7 +88,9 @@ class PlannedJob:
         # Once, because a model whose state cannot be hashed gets a new identity each time.
         return workspace.opened.once(
             ("identity", id(source), dataset.name),
-            lambda: in_memory(workspace, _network(source, workspace), source.interface, dataset),
+            lambda: in_memory(
+                workspace, _network(source, workspace, domain_of(dataset.source)), source.interface, dataset
+            ),
         )
 
 
@@ -151,13 +153,13 @@ def _source_as_the_model_needs_it(
 ) -> DataSource:
     model, domain = spec.model.source, domain_of(dataset.source)
     if isinstance(model, SavedModel | ModelObject):
-        return domain.source_for(lambda: _network(model, workspace), model.interface, None, dataset)
+        return domain.source_for(lambda: _network(model, workspace, domain), model.interface, None, dataset)
     return domain.source_for(None, Interface(), stored.behaviour if stored else None, dataset)
 
 
-def _network(model: SavedModel | ModelObject, workspace: Workspace) -> Network:
+def _network(model: SavedModel | ModelObject, workspace: Workspace, domain: Domain) -> Network:
     if isinstance(model, SavedModel):
-        return saved_network(workspace, model)
+        return saved_network(workspace, model, domain)
     return workspace.opened.once(
-        ("network", id(model)), lambda: from_object(model.model, model.interface.output, workspace.device)
+        ("network", id(model)), lambda: from_object(model.model, model.interface.output, workspace.device, domain)
     )

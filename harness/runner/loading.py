@@ -43,7 +43,7 @@ def load_network(bundle: Bundle, origin: Origin, device: str, domain: Domain = D
     require_checkpoint_for_state(bundle, origin)
     with _explained(bundle):
         if bundle.factory:
-            return _from_factory(bundle, origin, device)
+            return _from_factory(bundle, origin, device, domain)
         assert bundle.entry is not None
         path = bundle.path(bundle.entry)
         device = resolve_device(FORMATS[bundle.format], device)
@@ -76,7 +76,7 @@ def load_network(bundle: Bundle, origin: Origin, device: str, domain: Domain = D
                 if not trusted:
                     raise untrusted(f"{bundle.stem} is an MLflow Python function")
                 predict, shape = python_function(path)
-                return from_callable(predict, output, input_shape=shape)
+                return from_callable(predict, domain.adapter, output, input_shape=shape)
 
 
 def with_model_classes(source: DataSource, model: Any) -> DataSource:
@@ -93,14 +93,17 @@ def require_checkpoint_for_state(bundle: Bundle, origin: Origin) -> None:
         )
 
 
-def from_object(model: Any, output: int | str | None, device: str) -> Network:
+def from_object(model: Any, output: int | str | None, device: str, domain: Domain = DEFAULT_DOMAIN) -> Network:
     """The network of a Python object.
 
     Args:
         model: A torch module, a Keras model, a scikit-learn classifier, or a function of NumPy batches.
         output: The name or position of the scores, if it returns several things.
         device: For a Keras model. A torch module runs where its weights are.
+        domain: Of the samples that the model takes.
     """
+    if network := domain.adapter.network_of(model, output):
+        return network
     if isinstance(model, nn.Module):
         return torch_modules.from_module(model, output)
     if _is_keras(model):
@@ -108,16 +111,16 @@ def from_object(model: Any, output: int | str | None, device: str) -> Network:
 
         return from_keras(model, resolve_device("tensorflow", device), output)
     if is_estimator(model):
-        return from_estimator(model, output)
+        return from_estimator(model, domain.adapter, output)
     if not callable(model):
         raise HarnessError(
             f"The model is a {type(model).__name__}. Give a torch module, a Keras model, a scikit-learn "
             "classifier, or a function from a NumPy batch to scores."
         )
-    return from_callable(model, output)
+    return from_callable(model, domain.adapter, output)
 
 
-def _from_factory(bundle: Bundle, origin: Origin, device: str) -> Network:
+def _from_factory(bundle: Bundle, origin: Origin, device: str, domain: Domain) -> Network:
     module, _, name = str(bundle.factory).partition(":")
     code = [bundle.path(CODE_FOLDER)] if any(place.startswith(f"{CODE_FOLDER}/") for place in bundle.files) else []
     sources = [file.read_text(errors="replace") for file in bundle.files.values() if file.suffix == ".py"]
@@ -144,7 +147,7 @@ def _from_factory(bundle: Bundle, origin: Origin, device: str) -> Network:
             )
     if isinstance(model, nn.Module):
         model = torch_modules.frozen(model, resolve_device("torch", device))
-    network = from_object(model, origin.interface.output, device)
+    network = from_object(model, origin.interface.output, device, domain)
     return replace(network, notes=notes + network.notes)
 
 

@@ -91,9 +91,11 @@ def store_own(
     behaviour = defended_behaviour(workspace, behaviour, spec.defence, dataset, classifier.device)
     domain = domain_of(dataset.source)
     predictions = first_predictions(domain, classifier, dataset)
-    facts = probe(domain, classifier, dataset, predictions, gradients=behaviour.access == "gradients")
+    continuous = domain.adapter.continuous
+    facts = probe(domain, classifier, dataset, predictions, gradients=continuous and behaviour.access == "gradients")
     # Without the defence, whose BPDA gradient is not meant to be exact.
-    if adapted.behaviour.access == "gradients" and not (adapted.behaviour.random or adapted.behaviour.batch_dependent):
+    plain = adapted.behaviour
+    if continuous and plain.access == "gradients" and not (plain.random or plain.batch_dependent):
         facts["gradient_error"] = gradient_error(domain, adapted.classifier, dataset)
     for line in (f"{accuracy_text(facts)} on {facts['test_samples']:,} samples", *behaviour.notes):
         logger.info(f"{name}: {line}")
@@ -187,7 +189,8 @@ def _logged_folder(workspace: Workspace, path: str) -> Path:
 
 
 def _network(workspace: Workspace, bundle: Bundle, origin: Origin, domain: Domain) -> Network:
-    key = digest(origin.model_dump(mode="json", exclude={"state_hash", "object_hash", "distinction"}), workspace.device)
+    settings = origin.model_dump(mode="json", exclude={"state_hash", "object_hash", "distinction"})
+    key = digest(settings, workspace.device, domain.name)
     return workspace.opened.latest("network", key, lambda: load_network(bundle, origin, workspace.device, domain))
 
 

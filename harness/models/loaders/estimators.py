@@ -1,7 +1,7 @@
 """scikit-learn classifiers and pipelines, as black boxes. A prediction is always that of `predict`."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,6 +16,7 @@ from harness.core.errors import HarnessError
 from harness.core.origin import Interface
 from harness.core.sheets import tidy_cell
 from harness.models.answers import returns_names
+from harness.models.inputs import Adapter
 from harness.models.loaders.functions import as_tensor
 from harness.models.network import Network
 from harness.models.samples import Samples
@@ -32,18 +33,19 @@ def is_estimator(model: Any) -> bool:
     return base is not None and isinstance(model, base.BaseEstimator) and not callable(model)
 
 
-def from_estimator(estimator: Any, output: int | str | None) -> Network:
+def from_estimator(estimator: Any, adapter: Adapter, output: int | str | None) -> Network:
     _require_fitted_classifier(estimator)
     if output is not None:
         raise HarnessError("model.output does not apply to a scikit-learn classifier. Leave it out.")
+    features = partial(_features, estimator, adapter)
     network = Network(
         framework="python",
-        function=lambda batch: as_tensor(estimator.predict(_features(estimator, batch))),
+        function=lambda batch: as_tensor(estimator.predict(features(batch))),
         input_types=(torch.float64, torch.float32),
         usual_layout="flat",
         model=estimator,
     )
-    return replace(network, for_data=partial(_for_data, network))
+    return replace(network, for_data=partial(_for_data, network, features))
 
 
 def label_names(estimator: Any) -> tuple[str, ...]:
@@ -72,10 +74,10 @@ def _class_texts(estimator: Any) -> tuple[str, ...]:
     return tuple(tidy_cell(label) if isinstance(label, str) else str(int(label)) for label in labels)
 
 
-def _features(estimator: Any, batch: Tensor) -> Any:
+def _features(estimator: Any, adapter: Adapter, batch: Tensor) -> Any:
     """One row per sample, in the order of `model.layout`, unless the estimator was fitted on another shape."""
-    array = batch.detach().numpy().copy()
-    if array[0].size != getattr(estimator, "n_features_in_", None):
+    array = adapter.for_python(batch)
+    if not isinstance(array, np.ndarray) or array[0].size != getattr(estimator, "n_features_in_", None):
         return array
     rows = array.reshape(len(array), -1)
     if hasattr(estimator, "feature_names_in_"):
@@ -85,9 +87,16 @@ def _features(estimator: Any, batch: Tensor) -> Any:
     return rows
 
 
-def _for_data(network: Network, batches: Sequence[Tensor], samples: Samples, interface: Interface) -> Network:
+def _for_data(
+    network: Network,
+    features: Callable[[Tensor], Any],
+    tensors: Sequence[Tensor],
+    samples: Samples,
+    interface: Interface,
+) -> Network:
     """With scores in the order of the data's labels if some agree with `predict`, and otherwise with labels."""
     estimator = network.model
+    batches = [features(tensor) for tensor in tensors]
     answers = np.concatenate([_answers(estimator, batch) for batch in batches])
     returns = _usable_scores(estimator, batches, answers, samples.known, interface.returns)
     method = SCORE_METHODS.get(returns, "predict")
@@ -99,7 +108,8 @@ def _for_data(network: Network, batches: Sequence[Tensor], samples: Samples, int
         return network
     columns, outputs, names = _columns(_class_texts(estimator), answers, samples)
 
-    def function(batch: Tensor) -> Tensor:
+    def function(tensor: Tensor) -> Tensor:
+        batch = features(tensor)
         scores = _led_by(_scores(estimator, method, batch), _answers(estimator, batch))
         if returns == "probabilities":
             scores /= scores.sum(1, keepdims=True)
@@ -112,7 +122,7 @@ def _for_data(network: Network, batches: Sequence[Tensor], samples: Samples, int
 
 
 def _usable_scores(
-    estimator: Any, batches: Sequence[Tensor], answers: NDArray[Any], known: Behaviour | None, asked: str | None
+    estimator: Any, batches: Sequence[Any], answers: NDArray[Any], known: Behaviour | None, asked: str | None
 ) -> str:
     """A key of SCORE_METHODS, or "labels"."""
     if asked == "labels" or (known and known.access == "labels"):
@@ -134,17 +144,17 @@ def _usable_scores(
     return "labels"
 
 
-def _answers(estimator: Any, batch: Tensor) -> NDArray[Any]:
+def _answers(estimator: Any, batch: Any) -> NDArray[Any]:
     """The position in `classes_` of each prediction."""
-    predictions = np.asarray(estimator.predict(_features(estimator, batch)))
+    predictions = np.asarray(estimator.predict(batch))
     if predictions.size != len(batch):
         raise HarnessError("The classifier predicts several labels per sample. Fit it to one class per sample.")
     positions = {label: position for position, label in enumerate(np.asarray(estimator.classes_).tolist())}
     return np.array([positions[label] for label in predictions.ravel().tolist()])
 
 
-def _scores(estimator: Any, method: str, batch: Tensor) -> NDArray[Any]:
-    scores = np.array(getattr(estimator, method)(_features(estimator, batch)), float).reshape(len(batch), -1)
+def _scores(estimator: Any, method: str, batch: Any) -> NDArray[Any]:
+    scores = np.array(getattr(estimator, method)(batch), float).reshape(len(batch), -1)
     # With two classes, decision_function gives the score of the second.
     return np.hstack([-scores / 2, scores / 2]) if scores.shape[1] == 1 else scores
 

@@ -1,4 +1,4 @@
-"""A model that is a Python function of NumPy batches. It can only be asked, so it has no gradients."""
+"""A model that is a Python function of batches. It can only be asked, so it has no gradients."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,15 +8,17 @@ import torch
 from torch import Tensor
 
 from harness.core.errors import HarnessError
+from harness.models.inputs import Adapter
 from harness.models.network import Network, chosen_output
 
 
-def from_callable(predict: Callable[[Any], Any], output: int | str | None, **declared: Any) -> Network:
-    """`predict` takes a NumPy batch, and returns scores or labels."""
+def from_callable(
+    predict: Callable[[Any], Any], adapter: Adapter, output: int | str | None, **declared: Any
+) -> Network:
+    """`predict` takes a batch as the adapter makes it for Python, and returns scores or labels."""
 
     def function(inputs: Tensor) -> Any:
-        # A copy, because a callable may normalise its argument in place.
-        return as_tensor(chosen_output(predict(inputs.detach().numpy().copy()), output))
+        return as_tensor(chosen_output(predict(adapter.for_python(inputs)), output))
 
     return Network(framework="python", function=function, model=predict, **declared)
 

@@ -145,8 +145,8 @@ def _usable_scores(
 
 
 def _answers(estimator: Any, batch: Any) -> NDArray[Any]:
-    """The position in `classes_` of each prediction."""
-    predictions = np.asarray(estimator.predict(batch))
+    """The position in `classes_` of each prediction. A pipeline may change its input in place, so it gets a copy."""
+    predictions = np.asarray(estimator.predict(batch.copy()))
     if predictions.size != len(batch):
         raise HarnessError("The classifier predicts several labels per sample. Fit it to one class per sample.")
     positions = {label: position for position, label in enumerate(np.asarray(estimator.classes_).tolist())}
@@ -154,7 +154,7 @@ def _answers(estimator: Any, batch: Any) -> NDArray[Any]:
 
 
 def _scores(estimator: Any, method: str, batch: Any) -> NDArray[Any]:
-    scores = np.array(getattr(estimator, method)(batch), float).reshape(len(batch), -1)
+    scores = np.array(getattr(estimator, method)(batch.copy()), float).reshape(len(batch), -1)
     # With two classes, decision_function gives the score of the second.
     return np.hstack([-scores / 2, scores / 2]) if scores.shape[1] == 1 else scores
 

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from benchmarks.scoreboard import Scoreboard
 from benchmarks.timing import BRIEF_RESNET, peak_megabytes, share_in_model, trained
 from harness.attacks.certify import Certify
+from harness.core.budgets import SEVERITIES
 from harness.core.specs import Protocol
 from harness.domains.image.attacks.corruption import Corruption
-from harness.domains.image.corruptions import KINDS, SEVERITIES
+from harness.domains.image.corruptions import KINDS
 from harness.domains.image.domain import IMAGES
 from harness.models.classifier import Classifier
 from harness.protocol.run import run_protocol

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from harness.attacks.follow_ups import FollowUp, Purpose
 from harness.attacks.threat import Threat
 from harness.core.behaviour import Access, Behaviour
-from harness.core.budgets import Measure
+from harness.core.budgets import SEVERITIES, Measure
 from harness.core.dataset import Dataset, Split
+from harness.core.errors import HarnessError, suggest
 from harness.core.examples import EXAMPLES_SHOWN, Example, Gallery
 from harness.core.illustrations import Illustration
 from harness.core.origin import Interface
@@ -45,11 +46,26 @@ class PublishedErrors:
 @dataclass(frozen=True)
 class Corruptions:
     kinds: tuple[str, ...]
-    severities: tuple[int, ...]
     # The edition that the harness makes itself, and what reports must say of it.
     generated: str
     generated_note: str
     published_errors: PublishedErrors | None = None
+    severities: tuple[int, ...] = SEVERITIES
+
+    def require_kind(self, name: str) -> str:
+        if name not in self.kinds:
+            raise HarnessError(f"There is no corruption {name}. {suggest(name, self.kinds)}")
+        return name
+
+    def kind_and_severity(self, text: str) -> tuple[str, int]:
+        """From the value of `dataset.corruption`."""
+        kind, _, severity = text.partition("@")
+        if severity not in map(str, self.severities):
+            example = kind if kind in self.kinds else self.kinds[0]
+            raise HarnessError(
+                f"Cannot read dataset.corruption={text}. Write KIND@SEVERITY, from {example}@1 to {example}@5."
+            )
+        return self.require_kind(kind), int(severity)
 
 
 class Domain(ABC):
@@ -83,9 +99,18 @@ class Domain(ABC):
         """Those of a named dataset, without opening it. They are for showing: no model is checked against them."""
         return ()
 
-    @abstractmethod
     def corrupted(self, clean: Dataset, source: DataSource) -> Dataset:
         """`clean` with the corruption that `source` asks for."""
+        kind, severity = self.corruptions.kind_and_severity(str(source.corruption))
+        test = self.corrupted_split(clean.test, kind, severity, source.published)
+        name = f"{clean.name}+{source.corruption}"
+        if source.published:
+            name += "-published"
+        return replace(clean, name=name, source=source, read=lambda split: test if split == "test" else clean.train)
+
+    @abstractmethod
+    def corrupted_split(self, split: Split, kind: str, severity: int, published: str | None) -> Split:
+        """Its samples are the same for every model. `published` is a folder that holds them."""
 
     @abstractmethod
     def from_python(self, x: Any, y: Any, source: DataSource) -> Dataset:

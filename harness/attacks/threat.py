@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 from harness.attacks.distances import Distance
-from harness.core.budgets import Measure
+from harness.core.budgets import SEVERITIES, Measure
 from harness.core.dataset import Shape
+from harness.core.errors import HarnessError
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -29,6 +30,29 @@ class Threat(ABC):
     def spent(self, candidates: "Tensor", originals: "Tensor", budget: float) -> "Tensor":
         """Per row: how much of the budget a candidate that was made for `budget` uses."""
         return self.distances(candidates, originals)
+
+
+@dataclass(frozen=True)
+class FixedChanges(Threat):
+    """Its samples are fixed in advance, so there is no distance to check."""
+
+    def distances(self, candidates: "Tensor", originals: "Tensor") -> "Tensor":
+        return candidates.new_zeros(len(candidates))
+
+    def spent(self, candidates: "Tensor", originals: "Tensor", budget: float) -> "Tensor":
+        return candidates.new_full((len(candidates),), budget)
+
+    def require_budget(self, budget: float, title: str, shape: Shape | None = None) -> None:
+        """Any will do."""
+
+
+@dataclass(frozen=True)
+class Severity(FixedChanges):
+    """A corruption's."""
+
+    def require_budget(self, budget: float, title: str, shape: Shape | None = None) -> None:
+        if budget not in (0, *SEVERITIES):
+            raise HarnessError(f"The budget of {title} is its severity, from 1 to 5, not {budget:g}.")
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,8 @@ Norm = Literal["linf", "l2", "l1", "l0"]
 Measure = Norm | Literal["severity"]
 NORM_NAMES: dict[str, str] = {"linf": "Linf", "l2": "L2", "l1": "L1", "l0": "L0", "severity": "severity"}
 UNBUDGETED = math.inf
+# Of a corruption.
+SEVERITIES = (1, 2, 3, 4, 5)
 
 
 def parse_budget(typed: object) -> float:

@@ -40,7 +40,6 @@ ALEXNET = PublishedErrors(
 )
 COMMON_CORRUPTIONS = Corruptions(
     kinds=corruptions.KINDS,
-    severities=corruptions.SEVERITIES,
     generated=corruptions.GENERATED,
     generated_note="The corruptions were generated here. Their errors compare these models with each other, and not "
     "with figures published for CIFAR-10-C or ImageNet-C.",
@@ -76,10 +75,10 @@ class Images(Domain):
     def class_names(self, source: DataSource) -> tuple[str, ...]:
         return NAMED_CLASSES.get(source.name, ())
 
-    def corrupted(self, clean: Dataset, source: DataSource) -> Dataset:
-        from harness.domains.image.corruptions.splits import corrupted_dataset
+    def corrupted_split(self, split: Split, kind: str, severity: int, published: str | None) -> Split:
+        from harness.domains.image.corruptions.splits import corrupted
 
-        return corrupted_dataset(clean, source)
+        return corrupted(split, kind, severity, published)
 
     def from_python(self, x: Any, y: Any, source: DataSource) -> Dataset:
         from harness.domains.image.data.own import from_arrays, from_items

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from harness.attacks.distances import L1, L2, LINF, Distance
-from harness.attacks.threat import Box, ContinuousThreat, Threat
+from harness.attacks.threat import Box, ContinuousThreat, Severity, Threat
 from harness.core.budgets import UNBUDGETED, Measure, Norm, format_budget
 from harness.core.dataset import Shape
 from harness.core.errors import HarnessError
-from harness.domains.image.corruptions import SEVERITIES
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -62,18 +61,3 @@ class PixelThreat(ContinuousThreat):
         channels, height, width = shape
         values = channels * height * width
         return {"l2": math.sqrt(values), "l1": values, "l0": height * width}[self.norm]
-
-
-@dataclass(frozen=True)
-class Severity(Threat):
-    """A corruption's. Its images are fixed in advance, so there is no distance to check."""
-
-    def distances(self, candidates: "Tensor", originals: "Tensor") -> "Tensor":
-        return candidates.new_zeros(len(candidates))
-
-    def spent(self, candidates: "Tensor", originals: "Tensor", budget: float) -> "Tensor":
-        return candidates.new_full((len(candidates),), budget)
-
-    def require_budget(self, budget: float, title: str, shape: Shape | None = None) -> None:
-        if budget not in (0, *SEVERITIES):
-            raise HarnessError(f"The budget of {title} is its severity, from 1 to 5, not {budget:g}.")

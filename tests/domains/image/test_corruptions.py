@@ -9,8 +9,9 @@ import pytest
 import torch
 from PIL import Image
 
+from harness.core.budgets import SEVERITIES
 from harness.core.paths import cache_folder
-from harness.domains.image.corruptions import ALEXNET_ERRORS, KINDS, SEVERITIES, splits
+from harness.domains.image.corruptions import ALEXNET_ERRORS, KINDS, splits
 from harness.domains.image.corruptions.cache import cached_rows
 from harness.domains.image.corruptions.generate import corrupt
 from harness.domains.image.dataset import ImageSplit

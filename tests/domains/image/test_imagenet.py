@@ -8,7 +8,8 @@ import pytest
 from PIL import Image
 
 from harness import HarnessError
-from harness.domains.image.corruptions import SEVERITIES, splits
+from harness.core.budgets import SEVERITIES
+from harness.domains.image.corruptions import splits
 from harness.domains.labels import class_indices
 from tests.domains.image.support import opened, refused
 

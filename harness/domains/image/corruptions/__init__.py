@@ -4,9 +4,6 @@ Hendrycks and Dietterich (2019), Benchmarking Neural Network Robustness to Commo
 https://arxiv.org/abs/1903.12261
 """
 
-from harness.core.errors import HarnessError, suggest
-
-SEVERITIES = (1, 2, 3, 4, 5)
 # AlexNet's mean error on each kind of ImageNet-C, which its mCE is scaled by.
 ALEXNET_ERRORS = {
     "gaussian_noise": 0.886,
@@ -32,9 +29,3 @@ GENERATED = "generated"
 CIFAR_LAYOUT = "cifar-c"
 IMAGENET_C = "imagenet-c"
 FOLDER_LAYOUT = "folders"
-
-
-def require_kind(name: str) -> str:
-    if name not in KINDS:
-        raise HarnessError(f"There is no corruption {name}. {suggest(name, KINDS)}")
-    return name

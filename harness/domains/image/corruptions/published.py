@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.core.budgets import SEVERITIES
 from harness.core.dataset import Shape, Split, shape_text
 from harness.core.errors import HarnessError
 from harness.core.hashing import digest, file_digest
 from harness.domains.downloads import reading
-from harness.domains.image.corruptions import CIFAR_LAYOUT, FOLDER_LAYOUT, IMAGENET_C, SEVERITIES
+from harness.domains.image.corruptions import CIFAR_LAYOUT, FOLDER_LAYOUT, IMAGENET_C
 from harness.domains.image.data.array_files import DiskArray, open_array
 
 # ImageNet-C has 250,000 files per kind, so a sample of them stands for its content.

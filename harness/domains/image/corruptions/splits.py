@@ -1,18 +1,16 @@
 """A test split under a corruption. Its images are fixed, like a published set's, so every model gets the same."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.core.dataset import Dataset, Shape, Split
-from harness.core.errors import HarnessError
+from harness.core.dataset import Shape, Split
 from harness.core.hashing import digest
 from harness.core.seeds import keyed_seeds
-from harness.core.source import DataSource
-from harness.domains.image.corruptions import GENERATED, SEVERITIES, require_kind
+from harness.domains.image.corruptions import GENERATED
 from harness.domains.image.corruptions.cache import cached_rows
 from harness.domains.image.corruptions.generate import VERSION, corrupt
 from harness.domains.image.corruptions.published import open_published
@@ -57,19 +55,6 @@ def corrupted(split: Split, kind: str, severity: int, published: str | None) -> 
     source = _source(split, kind, published)
     content = digest(split.hash, kind, severity, source.edition)
     return ImageSplit(_Pixels(source, severity, len(split)), split.labels, content, split.paths, split.slices)
-
-
-def corrupted_dataset(clean: Dataset, source: DataSource) -> Dataset:
-    kind, _, severity = str(source.corruption).partition("@")
-    if severity not in map(str, SEVERITIES):
-        raise HarnessError(
-            f"Cannot read dataset.corruption={source.corruption}. Write KIND@SEVERITY, from fog@1 to fog@5."
-        )
-    test = corrupted(clean.test, require_kind(kind), int(severity), source.published)
-    name = f"{clean.name}+{source.corruption}"
-    if source.published:
-        name += "-published"
-    return replace(clean, name=name, source=source, read=lambda split: test if split == "test" else clean.train)
 
 
 @lru_cache(maxsize=32)

@@ -1,0 +1,71 @@
+"""A common corruption as an evaluation. Its budget is the severity."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+from pydantic import field_validator
+
+from harness.attacks.base import Attack
+from harness.attacks.batch import AttackBatch, Proposal
+from harness.attacks.domain import Domain
+from harness.attacks.method import Method
+from harness.attacks.traits import Traits
+from harness.core.roles import Role
+from harness.models.classifier import Classifier
+
+
+class Corrupting(Attack):
+    """Replaces each sample by its corrupted form, without looking at the model. Each domain has a subclass.
+
+    Args:
+        name: One of the domain's kinds of corruption.
+        published: A folder that holds the corrupted samples. Without it, they are generated.
+    """
+
+    kind = "corruption"
+    domain: ClassVar[Domain]
+    name: str
+    published: str | None = None
+
+    @field_validator("name")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        return cls.domain.corruptions.require_kind(name)
+
+    @field_validator("published")
+    @classmethod
+    def _absolute(cls, folder: str | None) -> str | None:
+        return folder and str(Path(folder).expanduser().absolute())
+
+    @classmethod
+    def variants(cls, settings: dict[str, Any], models_matching: Callable[[str], list[str]]) -> list[dict[str, Any]]:
+        if settings.get("name", "all") != "all":
+            return [settings]
+        return [settings | {"name": kind} for kind in cls.domain.corruptions.kinds]
+
+    @property
+    def label(self) -> str:
+        return f"{self.kind}.{self.name}"
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(
+            norm="severity",
+            access="labels",
+            inputs=self.domain.name,
+            deterministic=True,
+            runs_to_the_end=True,
+            role=Role.CORRUPTION,
+            method=Method(corruption=self.name),
+        )
+
+    @property
+    def default_budgets(self) -> tuple[float, tuple[float, ...]]:
+        return 3.0, tuple(map(float, self.domain.corruptions.severities))
+
+    def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
+        assert batch.split is not None
+        for severity in budgets:
+            split = self.domain.corrupted_split(batch.split, self.name, int(severity), self.published)
+            yield Proposal(batch.domain.batch(split, batch.sample_ids, model.device), 1)

@@ -207,7 +207,8 @@ def _of_the_search(model: StoredModel, attempt: Attempt) -> Iterator[Finding]:
             text = f"{late.mean():.0%} of samples broke only in its last steps"
             yield Finding("success still rising with steps", text, same_attack_with={"steps": 5 * steps})
     # On a random model a lucky draw ends a search too, which the check for random outputs covers.
-    if attack.access == "scores" and attack.method.counts_queries and not model.behaviour.random:
+    spends_its_queries = attack.method.counts_queries and not attack.method.may_run_out
+    if attack.access == "scores" and spends_its_queries and not model.behaviour.random:
         abandoned = held & (2 * trials["queries"] < (attack.method.query_limit or 0))
         if _surely_common(abandoned):
             text = f"it gave up early on {abandoned.mean():.0%} of samples, as it does where scores are NaN or tied"

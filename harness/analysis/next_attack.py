@@ -4,14 +4,11 @@ from collections.abc import Iterable, Sequence
 
 from harness.attacks.domain import Domain
 from harness.attacks.follow_ups import FollowUp, Purpose
-from harness.core.behaviour import Access
+from harness.core.behaviour import ACCESS_LEVELS, Access
 from harness.core.budgets import UNBUDGETED
 from harness.core.commands import attack_words
 from harness.core.specs import AttackSpec
 from harness.store.attacks import AttackRecord
-
-# From the least that a model can show to the most.
-ACCESS_LEVELS = ("labels", "scores", "gradients")
 
 
 def next_attack(

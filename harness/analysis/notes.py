@@ -7,6 +7,7 @@ from harness.analysis.evidence import Column, Evidence
 from harness.analysis.gaps import filling_commands, name_list
 from harness.analysis.ranking import Flag, Rates
 from harness.analysis.sections.shift import notes_on_nan_outputs
+from harness.core.behaviour import ACCESS_LEVELS
 from harness.core.budgets import UNBUDGETED
 from harness.core.outcomes import Status
 from harness.stats.summary import causes_text, unanswered_text
@@ -119,6 +120,13 @@ def notes_on_attack(evidence: Evidence, column: Column) -> list[str]:
         shared = evidence.repeats[column]
         notes.append(f"the models share only {shared} of {column.repeats_wanted} repeats. fill=true runs the rest.")
     notes += dict.fromkeys(note for runs in column.runs for note in runs[-1].notes)
+    seen = {runs[-1].attack.access for runs in column.runs}
+    if len(seen) > 1:
+        least = next(access for access in ACCESS_LEVELS if access in seen)
+        notes.append(
+            f"it saw {' of some models and '.join(sorted(seen))} of others, which makes it stronger on some. "
+            f"attack.access={least} treats them alike."
+        )
     method = column.choice.attack.method
     if method.skips_survivors:
         notes.append("samples that survived a larger budget were assumed to survive smaller ones.")

@@ -15,6 +15,7 @@ from harness.attacks.rows import ActiveRows
 from harness.attacks.threat import Threat
 from harness.attacks.traits import ANY_INPUTS, CONTINUOUS_INPUTS, Traits
 from harness.attacks.versions import OWN_STAGE
+from harness.core.behaviour import ACCESS_LEVELS
 from harness.core.dataset import Dataset, Shape
 from harness.core.errors import HarnessError
 from harness.core.fields import flatten
@@ -23,8 +24,6 @@ from harness.core.outcomes import Cause, Status
 from harness.models.classifier import Classifier
 from harness.models.seeding import seeded
 
-# From the least to the most.
-ACCESS_LEVELS = ("labels", "scores", "gradients")
 # A stage that fails like this has learnt nothing about the row, so another stage may still test it.
 COULD_NOT_WORK = (Cause.NO_GRADIENT, Cause.NO_START)
 
@@ -74,6 +73,7 @@ class Cascade(Attack):
         return Traits(
             norm=stages[0].norm,
             access=max((stage.access for stage in stages), key=ACCESS_LEVELS.index),
+            least_access=max((stage.least_access or stage.access for stage in stages), key=ACCESS_LEVELS.index),
             inputs=_narrowest([stage.inputs for stage in stages]),
             targeted=stages[0].targeted,
             deterministic=all(stage.deterministic for stage in stages),
@@ -179,6 +179,7 @@ def _method_of(stages: list[Traits], *, from_python: bool) -> Method:
         draws=max(method.draws for method in strongest),
         naive=all(method.naive for method in strongest),
         counts_queries=all(method.counts_queries for method in methods),
+        may_run_out=any(method.may_run_out for method in methods),
         query_limit=sum(limits) if len(limits) == len(methods) else None,
         from_python=from_python,
     )

@@ -17,7 +17,7 @@ class Smoothing(Settings):
 
 
 class Method(Record):
-    later_fields = ("from_python",)
+    later_fields = ("from_python", "may_run_out")
 
     # Follows the gradient for several steps, so that neither one step nor a black box should beat it.
     iterative: bool = False
@@ -31,6 +31,8 @@ class Method(Record):
     counts_queries: bool = True
     # The most queries that it may spend on a sample.
     query_limit: int | None = None
+    # It may have tried all its changes before it reaches that limit.
+    may_run_out: bool = False
     # Begins at a misclassified input, so without a budget it always succeeds.
     starts_adversarial: bool = False
     # A minimising attack that can leave a sample once it is within the budget.

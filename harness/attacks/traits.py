@@ -6,17 +6,21 @@ from typing import Literal
 from harness.attacks.domain import Domain
 from harness.attacks.method import Method
 from harness.attacks.threat import ContinuousThreat
+from harness.core.behaviour import ACCESS_LEVELS, Access
 from harness.core.budgets import Measure
 from harness.core.roles import Role
 
 ANY_INPUTS = "any"
 CONTINUOUS_INPUTS = "continuous"
+Sight = Literal["gradients", "scores", "labels", "another model"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Traits:
     norm: Measure
-    access: Literal["gradients", "scores", "labels", "another model"]
+    access: Sight
+    # For an attack that uses what the model shows, up to `access`: the least with which it works.
+    least_access: Sight | None = None
     # What it works on: any inputs, continuous ones, or only those of the domain of this name.
     inputs: str = CONTINUOUS_INPUTS
     targeted: bool = False
@@ -36,6 +40,10 @@ class Traits:
     def takes_many_passes(self) -> bool:
         """Whether it searches on the model for long enough that tuning the model pays."""
         return self.role.is_adversarial and (self.method.iterative or self.access in ("scores", "labels"))
+
+    def access_to(self, offered: Access) -> Sight:
+        """What it sees of a model that shows this much."""
+        return min(self.access, offered, key=ACCESS_LEVELS.index) if self.least_access else self.access
 
     def works_on(self, domain: Domain) -> bool:
         if self.inputs == CONTINUOUS_INPUTS:

@@ -6,6 +6,8 @@ from harness.core.dataset import Shape
 from harness.core.fields import Record
 
 Access = Literal["gradients", "scores", "labels"]
+# From the least that a model can show to the most.
+ACCESS_LEVELS: tuple[Access, ...] = ("labels", "scores", "gradients")
 # Raised whenever a change in loading can alter a user's model, so that stored ones are checked again.
 CHECKS_VERSION = 2
 

@@ -134,7 +134,7 @@ def _earlier_runs(workspace: Workspace, request: Request, key: str) -> list[Eval
 
 def require_access(model: StoredModel, request: Request) -> None:
     attack, offered = request.attack, model.behaviour.access
-    needed = attack.traits.access
+    needed = attack.traits.least_access or attack.traits.access
     if request.source and request.source.behaviour.access != "gradients":
         raise Incompatible(f"{request.source.name} has no gradients, so it cannot be a source. Choose another.")
     if offered == "gradients" or needed == offered or needed not in ("gradients", "scores"):

@@ -93,7 +93,7 @@ def describe_attack(request: Request, model: StoredModel) -> AttackRecord:
         settings=attack.model_dump(mode="json"),
         changed=changed_settings(attack),
         norm=traits.norm,
-        access=traits.access,
+        access=traits.access_to(model.behaviour.access),
         minimises=traits.minimises,
         targeted=traits.targeted,
         deterministic=runs_once(attack, model.behaviour.random),

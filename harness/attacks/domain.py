@@ -23,8 +23,12 @@ if TYPE_CHECKING:
     import torch
     from torch import Tensor
 
+    from harness.models.classifier import Classifier
     from harness.models.inputs import Adapter
     from harness.models.network import Network
+
+# By the name of a slice: whether each sample is in it.
+Flags = dict[str, list[bool]]
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,18 @@ class Corruptions:
         return self.require_kind(kind), int(severity)
 
 
+@dataclass(frozen=True)
+class ModelAtHand:
+    """What can be known of the model while its data is being opened."""
+
+    # Loads a user's own model. Call it only where the data has two readings.
+    network: "Callable[[], Network] | None" = None
+    # The user's settings for that model.
+    interface: Interface = Interface()  # noqa: RUF009 (immutable)
+    # What the store knows of the model, if it is called by its name.
+    stored: Behaviour | None = None
+
+
 class Domain(ABC):
     # The word for one sample, as in "image".
     name: ClassVar[str]
@@ -77,6 +93,12 @@ class Domain(ABC):
     units: ClassVar[str]
     # The attack that is suggested where none has run.
     first_attack: ClassVar[str]
+    # The one that Python's functions and the gate run where none is named.
+    default_attack: ClassVar[str]
+    # The preset that runs all that a card needs.
+    audit: ClassVar[str]
+    # For the card: the attacks that the harness does not have.
+    out_of_scope: ClassVar[str]
     # The attacks to name for a model that shows only scores, or only labels.
     black_box_attacks: ClassVar[Mapping[Access, Sequence[str]]]
     follow_ups: ClassVar[Mapping[Purpose, Sequence[FollowUp]]]
@@ -85,6 +107,9 @@ class Domain(ABC):
     examples_suffix: ClassVar[str]
     # How many examples a run stores for each budget.
     examples_kept: ClassVar[int] = EXAMPLES_SHOWN
+    # The names of what `measured` gives, and what a reader must know of them.
+    measures: ClassVar[tuple[str, ...]] = ()
+    measures_caption: ClassVar[str] = ""
 
     @property
     @abstractmethod
@@ -117,17 +142,23 @@ class Domain(ABC):
         """Samples `x` with labels `y`. Without `y`, `x` is a torch Dataset or DataLoader that holds both."""
 
     @abstractmethod
-    def source_for(
-        self, network: "Callable[[], Network] | None", interface: Interface, stored: Behaviour | None, dataset: Dataset
-    ) -> DataSource:
-        """The dataset's source, changed if the model needs the data to be read in another way.
+    def source_for(self, model: ModelAtHand, dataset: Dataset) -> DataSource:
+        """The dataset's source, changed if the model needs the data to be read in another way."""
 
-        Args:
-            network: Loads a user's own model, and is called only where the data has two readings.
-            interface: The user's settings for that model.
-            stored: What the store knows of the model, if it is called by its name.
-            dataset: The data as it was read so far.
-        """
+    def parts(self, source: DataSource, model: Callable[[], ModelAtHand]) -> list[DataSource]:
+        """One source for each dataset that `source` stands for, where a file holds several."""
+        return [source]
+
+    def recognises(self, x: Any, settings: Mapping[str, Any]) -> bool:
+        """Whether these samples or this path from Python, with these keys of `dataset.*`, are surely its own."""
+        return False
+
+    def flags(self, model: "Callable[[], Classifier]", split: Split, sample_ids: NDArray[np.int64]) -> Flags:
+        """Slices that depend on how the model reads the samples. `model` loads it."""
+        return {}
+
+    def notes_on(self, flags: Flags, model_name: str) -> list[str]:
+        return []
 
     @abstractmethod
     def batch(self, split: Split, sample_ids: NDArray[np.int64], device: "torch.device") -> "Tensor":

@@ -11,7 +11,6 @@ from harness.cli.schema import SCHEMAS, EvaluateConfig, TrainConfig
 from harness.core.errors import HarnessError, suggest
 from harness.core.fields import leaves, nested
 from harness.core.model_spec import Defence, ModelSpec
-from harness.core.source import FILE, MEMORY
 from harness.core.specs import AttackSpec, ModelRequest, Spec
 from harness.runner.defences import defence_from_config
 from harness.runner.models import require_same_model
@@ -129,7 +128,7 @@ def _with_stored_settings(job: Job, stored: StoredModel) -> Job:
         if spec.recipe in job.configs.options("recipe"):
             options["recipe"] = spec.recipe
     if "dataset" not in job.overrides:
-        options["dataset"] = FILE if stored.data.name == MEMORY else stored.data.name
+        options["dataset"] = stored.data.option
         values["dataset"] = stored.data.model_dump(exclude_defaults=True)
     return job.with_defaults(options, leaves(values))
 

@@ -58,6 +58,8 @@ class Dataset:
     classes: int
     read: Callable[[SplitName], Split]
     class_names: tuple[str, ...] = ()
+    # Its samples were made to fool models, so a low accuracy does not show that a model is set up wrongly.
+    is_adversarial: bool = field(default=False, kw_only=True)
 
     @cached_property
     def notes(self) -> tuple[str, ...]:

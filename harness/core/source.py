@@ -48,6 +48,20 @@ class DataSource(Record):
     published: str | None = None
 
     @property
+    def own_option(self) -> str:
+        """The option of `dataset` for a user's own files of this domain."""
+        return FILE if self.domain == "image" else self.domain
+
+    @property
+    def is_own(self) -> bool:
+        return self.name in (self.own_option, MEMORY)
+
+    @property
+    def option(self) -> str:
+        """The option of `dataset` that holds its defaults."""
+        return self.own_option if self.is_own else self.name
+
+    @property
     def clean(self) -> Self:
         return self.model_copy(update={"corruption": None, "published": None})
 

@@ -16,7 +16,7 @@ from harness.core.fields import Count, Seed, Settings, as_list, nested
 from harness.core.model_spec import Defence, ModelSpec, Recipe
 from harness.core.origin import Interface, SavedModel
 from harness.core.paths import CONF
-from harness.core.source import FILE, MEMORY, DataSource
+from harness.core.source import FILE, DataSource
 
 # These settings of an attack hold a name or a path, which stays text even if it looks like a number.
 TEXT_SETTINGS = ("name", "source", "published")
@@ -166,7 +166,7 @@ class DataDefaults(Settings):
     def of(cls, data: DataSource) -> Self:
         """From the built-in file, which is plain YAML so that this needs no Hydra."""
         files = dataset_files()
-        name = FILE if data.name == MEMORY else data.name
+        name = data.option
         if name not in files:
             raise HarnessError(f"There is no dataset {name}. {suggest(name, files)}")
         settings = yaml.safe_load(files[name].read_text(encoding="utf-8"))

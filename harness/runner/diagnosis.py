@@ -57,7 +57,7 @@ def require_fit(
     outputs = behaviour.outputs
     domain = domain_of(dataset.source)
     _require_the_same_classes(name, behaviour, dataset)
-    if min_accuracy == 0:
+    if min_accuracy == 0 or (min_accuracy is None and dataset.is_adversarial):
         return
     samples = first_predictions(domain, model, dataset, SAMPLES_JUDGED)
     if unadapted and LOGIT_NOTE in behaviour.notes:

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from harness.attacks.base import Attack
-from harness.attacks.domain import Domain
+from harness.attacks.domain import Domain, ModelAtHand
 from harness.core.budgets import format_budget
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError, Incompatible, suggest
-from harness.core.origin import Interface, SavedModel
+from harness.core.origin import SavedModel
 from harness.core.source import DataSource
 from harness.core.specs import AttackSpec, ModelObject, Spec, Training
 from harness.domains.catalogue import build_attack
@@ -97,14 +97,16 @@ class PlannedJob:
 def plan_job(spec: Spec, workspace: Workspace) -> PlannedJob:
     stored = _stored_model(spec, workspace)
     source = _data_source(spec, stored)
+    domain = domain_of(source)
+    model = _model_at_hand(spec, workspace, stored, domain)
     clean = _open(spec, workspace, source.clean)
-    needed = _source_as_the_model_needs_it(spec, workspace, stored, clean)
+    needed = domain.source_for(model, clean)
     if needed != clean.source:
         source = needed.model_copy(update={"corruption": source.corruption, "published": source.published})
         clean = _open(spec, workspace, source.clean)
     if spec.attack is None:
         return PlannedJob(spec, workspace, clean, stored, None)
-    attack = _attack(spec.attack, domain_of(source), workspace)
+    attack = _attack(spec.attack, domain, workspace)
     request = request_for(spec, attack, _open(spec, workspace, source), workspace.store)
     return PlannedJob(spec, workspace, clean, stored, request)
 
@@ -118,6 +120,15 @@ def _attack(asked: AttackSpec, domain: Domain, workspace: Workspace) -> Attack:
 
 def domain_for(spec: Spec, workspace: Workspace) -> Domain:
     return domain_of(spec.data or _data_source(spec, _stored_model(spec, workspace)))
+
+
+def data_parts(spec: Spec, workspace: Workspace) -> list[Spec]:
+    """One spec for each dataset that its data stands for."""
+    if spec.data is None or spec.data_object:
+        return [spec]
+    domain = domain_of(spec.data)
+    parts = domain.parts(spec.data, lambda: _model_at_hand(spec, workspace, _stored_model(spec, workspace), domain))
+    return [spec] if parts == [spec.data] else [spec.model_copy(update={"data": part}) for part in parts]
 
 
 def _stored_model(spec: Spec, workspace: Workspace) -> StoredModel | None:
@@ -148,13 +159,21 @@ def _open(spec: Spec, workspace: Workspace, source: DataSource) -> Dataset:
     return workspace.opened.once(key, lambda: domain.from_python(samples.x, samples.y, source))
 
 
-def _source_as_the_model_needs_it(
-    spec: Spec, workspace: Workspace, stored: StoredModel | None, dataset: Dataset
-) -> DataSource:
-    model, domain = spec.model.source, domain_of(dataset.source)
+def _model_at_hand(spec: Spec, workspace: Workspace, stored: StoredModel | None, domain: Domain) -> ModelAtHand:
+    model = spec.model.source
     if isinstance(model, SavedModel | ModelObject):
-        return domain.source_for(lambda: _network(model, workspace, domain), model.interface, None, dataset)
-    return domain.source_for(None, Interface(), stored.behaviour if stored else None, dataset)
+        return ModelAtHand(lambda: _network(model, workspace, domain), model.interface)
+    if stored and domain_of(stored.data) is not domain:
+        raise Incompatible(
+            f"{stored.name} takes {stored.data.domain}s, and the data is read as {domain.name}s. "
+            f"If it holds {stored.data.domain}s, add dataset={stored.data.own_option}."
+        )
+    if model and not domain.adapter.continuous:
+        raise Incompatible(
+            f"The harness trains no models on {domain.name}s. Name yours, as in model=huggingface model.path=NAME, "
+            "model.path=FILE or model.factory=FILE.py:NAME, or a stored one with name=NAME."
+        )
+    return ModelAtHand(stored=stored.behaviour if stored else None)
 
 
 def _network(model: SavedModel | ModelObject, workspace: Workspace, domain: Domain) -> Network:

@@ -1,18 +1,16 @@
 """The domain of images. torch and Pillow are imported on use, since comparisons need no torch and arrays no Pillow."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.attacks.domain import Corruptions, Domain, PublishedErrors
+from harness.attacks.domain import Corruptions, Domain, ModelAtHand, PublishedErrors
 from harness.attacks.threat import Threat
-from harness.core.behaviour import Behaviour
 from harness.core.budgets import Measure
 from harness.core.dataset import Dataset, Split
 from harness.core.examples import Example, Gallery
-from harness.core.origin import Interface
 from harness.core.source import FILE, DataSource
 from harness.domains.image import corruptions
 from harness.domains.image.data.named_classes import NAMED_CLASSES
@@ -26,7 +24,6 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from harness.models.inputs import Adapter
-    from harness.models.network import Network
 
 ALEXNET = PublishedErrors(
     name="alexnet",
@@ -52,6 +49,9 @@ class Images(Domain):
     value_name = "pixel"
     units = "pixels in [0, 1]"
     first_attack = "fgsm"
+    default_attack = "pgd"
+    audit = "audit"
+    out_of_scope = "Patch, semantic and physical attacks"
     black_box_attacks = BLACK_BOX_ATTACKS
     follow_ups = FOLLOW_UPS
     corruptions = COMMON_CORRUPTIONS
@@ -87,17 +87,15 @@ class Images(Domain):
             return from_items(x, source)
         return from_arrays(x, y, source)
 
-    def source_for(
-        self, network: "Callable[[], Network] | None", interface: Interface, stored: Behaviour | None, dataset: Dataset
-    ) -> DataSource:
+    def source_for(self, model: ModelAtHand, dataset: Dataset) -> DataSource:
         if not (isinstance(dataset, OwnImages) and dataset.dropped_alpha):
             return dataset.source
         from harness.domains.image.inputs import needs_fourth_channel
 
-        if stored:
-            keeps_it = stored.shape[0] == 4
+        if model.stored:
+            keeps_it = model.stored.shape[0] == 4
         else:
-            keeps_it = network is not None and needs_fourth_channel(network(), interface, dataset)
+            keeps_it = model.network is not None and needs_fourth_channel(model.network(), model.interface, dataset)
         return dataset.source.model_copy(update={"channels": 4}) if keeps_it else dataset.source
 
     def batch(self, split: Split, sample_ids: NDArray[np.int64], device: "torch.device") -> "Tensor":

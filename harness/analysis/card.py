@@ -24,6 +24,7 @@ from harness.core.budgets import NORM_NAMES
 from harness.core.commands import audit_command, card_command
 from harness.core.errors import HarnessError
 from harness.core.fields import Settings, flatten
+from harness.domains.registry import domain_of
 from harness.store.models import StoredModel
 
 # A column with more values, such as an id, makes no useful slices.
@@ -80,8 +81,9 @@ class CardContent:
 def card_evidence(catalogue: Catalogue, request: CardRequest) -> Evidence:
     model = catalogue.one_model(request.name)
     if not (catalogue.records_of(model) or request.attacks):
+        location = catalogue.store.location
         command = audit_command(
-            model.name, printed_location(catalogue.store.location), catalogue.store.location.typed_experiment
+            model.name, domain_of(model.data).audit, printed_location(location), location.typed_experiment
         )
         raise HarnessError(f"{model.name} has not been evaluated. Run:\n  {command}")
     attacks = request.attacks or _every_attack(catalogue, model, request)
@@ -90,7 +92,8 @@ def card_evidence(catalogue: Catalogue, request: CardRequest) -> Evidence:
 
 def card_content(evidence: Evidence, request: CardRequest) -> CardContent:
     (model,) = evidence.models
-    slices = tuple(column for column, values in slice_columns(evidence).items() if len(set(values)) <= MOST_SLICES)
+    columns = slice_columns(evidence, model)
+    slices = tuple(column for column, values in columns.items() if len(set(values)) <= MOST_SLICES)
     document = Query(dataset=request.dataset, slices=slices, baseline=request.baseline).document(evidence)
     parts = [section.card_part(document) for section in document.sections]
     summary = _summary(model, document, parts) + evidence.damage_notes
@@ -185,8 +188,7 @@ def _not_tested(document: StoredDocument, parts: Sequence[CardPart]) -> list[str
         lines.append("Targeted attacks (attack.targeted=true).")
     lines += [line for part in parts for line in part.not_tested]
     lines.append(
-        "Patch, semantic and physical attacks, poisoning, backdoors, model extraction and privacy, none of which the "
-        "harness can test."
+        f"{domain.out_of_scope}, poisoning, backdoors, model extraction and privacy, none of which the harness can test."
     )
     return lines
 

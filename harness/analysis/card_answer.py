@@ -86,6 +86,8 @@ def _under_attack(document: StoredDocument, case: WorstCaseRow) -> str:
 
 def _condition(domain: Domain, case: WorstCaseRow) -> str:
     size = format_budget(case.budget)
+    if words := domain.threat(case.norm).in_words(case.budget):
+        return words
     if case.norm == "severity":
         return f"Under the worst of the named corruptions, up to severity {size}"
     if case.budget == UNBUDGETED:

@@ -13,7 +13,7 @@ from harness.analysis.datasets import Data, Runs
 from harness.analysis.gaps import Gap
 from harness.analysis.masking import MaskingWarning
 from harness.analysis.selection import Catalogue
-from harness.attacks.domain import Domain
+from harness.attacks.domain import Domain, Flags
 from harness.attacks.threat import Threat
 from harness.core.fields import Count, Seed, Settings
 from harness.core.outcomes import NO_PREDICTION, Outcomes, Records, Status
@@ -117,6 +117,10 @@ class Evidence:
     @cached_property
     def sample_table(self) -> dict[str, Any]:
         return load_sample_table(self.catalogue.store, self._longest(self.models[0]))
+
+    def flags(self, model: StoredModel) -> Flags:
+        """The slices that depend on how this model reads the samples."""
+        return load_sample_table(self.catalogue.store, self._longest(model)).get("flags", {})
 
     @cached_property
     def class_names(self) -> list[str]:

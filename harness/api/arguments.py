@@ -25,6 +25,7 @@ from harness.core.specs import (
     dataset_files,
     read_setting,
 )
+from harness.domains.registry import DEFAULT_DOMAIN, DOMAINS
 from harness.runner.defences import defence_from_python
 from harness.runner.expanding import built_in_type
 from harness.runner.loading import with_model_classes
@@ -99,7 +100,7 @@ def spec_for(
         raise HarnessError("There is no data to evaluate on. Pass x and y, a DataLoader, or a name such as 'mnist'.")
     data, data_object = _data(x, y, data_settings)
     for model in models:
-        if data and data.name in (MEMORY, FILE) and isinstance(model.source, ModelObject):
+        if data and data.is_own and isinstance(model.source, ModelObject):
             data = with_model_classes(data, model.source.model)
     return Spec(model=models[0], data=data, data_object=data_object, protocol=protocol)
 
@@ -112,21 +113,29 @@ def _data(x: Any, y: Any, settings: Mapping[str, Any] | None) -> tuple[DataSourc
             raise HarnessError("Labels or data_settings were given without the samples. Pass those as x.")
         return None, None
     if not isinstance(x, str | os.PathLike):
-        return checked(DataSource, {**settings, "name": MEMORY}, "dataset."), DataObject(x=x, y=y)
+        return _own_source(x, {**settings, "name": MEMORY}), DataObject(x=x, y=y)
     if y is not None:
         raise HarnessError(f"{x} brings its own labels. Leave y out, or name their file in data_settings['labels'].")
-    names = [name for name in dataset_files() if name != FILE]
+    names = [name for name in dataset_files() if name not in (FILE, *DOMAINS)]
     if x in names:
         if unused := settings.keys() - {"corruption", "published"}:
             raise HarnessError(f"dataset.{min(unused)} is for your own data, and {x} is a named dataset. Leave it out.")
         return checked(DataSource, {**settings, "name": x}, "dataset.").anchored(), None
     if not os.path.exists(Path(x).expanduser()):  # noqa: PTH110 (never raises)
         raise HarnessError(f"There is no dataset or file {x}. {suggest(os.fspath(x), names)}")
-    return checked(DataSource, {**settings, "name": FILE, "path": x}, "dataset.").anchored(), None
+    source = _own_source(x, {**settings, "name": FILE, "path": x})
+    return source.model_copy(update={"name": source.own_option}).anchored(), None
+
+
+def _own_source(x: Any, settings: Mapping[str, Any]) -> DataSource:
+    domain = next((domain for domain in DOMAINS.values() if domain.recognises(x, settings)), DEFAULT_DOMAIN)
+    return checked(DataSource, {"domain": domain.name, **settings}, "dataset.")
 
 
 def attack_spec(attack: Any, eps: Any, settings: Mapping[str, Any] | None, domain: Domain) -> AttackSpec:
     """`attack` is a text such as `pgd:steps=50@0.1`, a user's object, or a list of those for a cascade."""
+    if attack is None:
+        attack = domain.default_attack
     if isinstance(attack, str):
         spec = AttackSpec.parse(attack)
     elif isinstance(attack, Sequence):

@@ -43,7 +43,7 @@ def evaluate(
     x: Any = None,
     y: Any = None,
     *,
-    attack: Any = "pgd",
+    attack: Any = None,
     eps: float | str | None = None,
     defence: Any = None,
     attack_settings: Mapping[str, Any] | None = None,
@@ -68,13 +68,15 @@ def evaluate(
 
     Args:
         model: A torch module, a Keras model, a scikit-learn estimator or a function of NumPy batches; or the path
-            of a saved model, or the name of one in `store`.
-        x: The samples as an array or tensor; a torch Dataset or DataLoader; or a dataset's name or path.
-            A stored model's own data is the default.
+            of a saved model, or the name of one in `store`. For texts, also a transformers pipeline, a pair of a
+            model and its tokeniser, or a function of a list of strings.
+        x: The samples as an array, a tensor or a list of texts; a torch Dataset or DataLoader; or a dataset's name
+            or path. A stored model's own data is the default.
         y: The labels, where `x` holds only samples.
         attack: A name such as "pgd" or "pgd:steps=50@0.1"; a function `(model, inputs, labels, eps)`; a Foolbox
             attack; a `harness.Attack`; or a list of these, each of which gets the survivors of the one before.
-        eps: The budget, as a number or a text such as "8/255". Only named datasets have a default.
+            The default is pgd for images, and characters for texts.
+        eps: The budget, as a number or a text such as "8/255". Named datasets and texts have a default.
         defence: A function or module that transforms a batch before the model, or the name of a built-in defence.
         attack_settings: The keys of `attack.*`.
         model_settings: The keys of `model.*`, such as `mean` and `std`.

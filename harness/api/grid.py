@@ -34,8 +34,6 @@ from harness.runner.running import run_for_comparison, sweep_label
 from harness.runner.workspace import Workspace
 from harness.store.base import Store
 
-DEFAULT_ATTACK = "pgd"
-
 
 @dataclass(frozen=True)
 class GridModel:
@@ -168,7 +166,7 @@ class Grid:
         )
 
     def _attack_specs(self, domain: Domain) -> list[tuple[AttackSpec, str | None]]:
-        attacks = listed(DEFAULT_ATTACK if self.attacks is None else self.attacks)
+        attacks = listed(domain.default_attack if self.attacks is None else self.attacks)
         if not attacks:
             raise HarnessError("attacks is empty. Name one, as in attacks=['pgd@0.1'].")
         specs: list[tuple[AttackSpec, str | None]] = []

@@ -89,6 +89,8 @@ class Result:
     attack_failed_rate: float
     warnings: list[str]
     notes: list[str]
+    # For texts, means over the successes: `characters_changed`, `words_changed` and `similarity`.
+    measures: dict[str, float] = field(default_factory=dict, repr=False)
     # Labels and predictions are positions in these, where the classes have names.
     class_names: tuple[str, ...] = field(default=(), repr=False)
     # One row per sample and repeat.
@@ -132,6 +134,7 @@ def result_of(
         attack_failed_rate=summary.failed_rate,
         warnings=warnings,
         notes=[*model.behaviour.notes, *run.notes, *summary.notes, *summary.failure_notes],
+        measures=dict(run.measures),
         class_names=class_names_of(dataset, model.behaviour),
         outcomes=_outcome_rows(finished),
     )

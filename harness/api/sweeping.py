@@ -32,7 +32,8 @@ def sweep(
         models: A mapping from names to models, or a list of models, which then get default names.
         x: The data, as for `evaluate`.
         y: The labels, where `x` holds only samples.
-        attacks: A list of attacks as `evaluate` takes them, such as ["fgsm@0.1", "pgd:steps=50@0.1"]. Default: pgd.
+        attacks: A list of attacks as `evaluate` takes them, such as ["fgsm@0.1", "pgd:steps=50@0.1"].
+            The default is that of `evaluate`.
         by: A setting or tag, or several, to group the models by.
         settle: Attack more samples until there is a winner, or the data ends. `samples` is where it starts.
         store: A folder or an MLflow tracking URI. Without one, no run is saved.

@@ -27,6 +27,10 @@ class Threat(ABC):
     def require_budget(self, budget: float, title: str, shape: Shape | None = None) -> None:
         """Refuse a budget that makes no sense. `title` names its attack, and `shape` is a sample's, if it is known."""
 
+    def in_words(self, budget: float) -> str | None:
+        """What may be done to a sample, as the start of a sentence. None for a norm, which the card words itself."""
+        return None
+
     def spent(self, candidates: "Tensor", originals: "Tensor", budget: float) -> "Tensor":
         """Per row: how much of the budget a candidate that was made for `budget` uses."""
         return self.distances(candidates, originals)

@@ -17,11 +17,11 @@ from harness.core.errors import HarnessError, invalid_setting
 from harness.core.origin import SavedModel
 from harness.core.source import DataSource
 from harness.core.specs import ModelRequest, Spec
+from harness.domains.registry import domain_of
 from harness.report.files import checked_report_path
 from harness.runner.workspace import Opened, Workspace
 
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 2}
-ATTACK_FOR_FILES = "pgd"
 
 
 class GateConfig(SettlingConfig, GateRequest):
@@ -43,7 +43,8 @@ def run(sweep: list[Job]) -> int:
         for file in files:
             names[names.index(file)], dataset = _stored(file, config.model, config.dataset.source, workspace)
         # The user has asked for a verdict on these files, and no other command would compute it.
-        config = config.model_copy(update={"fill": True, "attacks": config.attacks or (ATTACK_FOR_FILES,)})
+        attacks = config.attacks or (domain_of(config.dataset).default_attack,)
+        config = config.model_copy(update={"fill": True, "attacks": attacks})
     elif typed := [key for key in job.overrides if key.startswith("model.")]:
         raise HarnessError(f"{typed[0]} describes a model's file, and both models are stored ones. Leave it out.")
     data = Data(dataset.name, dataset.source) if dataset else None

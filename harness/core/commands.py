@@ -47,9 +47,9 @@ def python_call(spec: Spec, store: str | None = None, experiment: str | None = N
     return f"harness.evaluate(..., {', '.join(f'{key}={value!r}' for key, value in arguments.items())})"
 
 
-def audit_command(name: str, store: str | None, experiment: str | None) -> str:
+def audit_command(name: str, preset: str, store: str | None, experiment: str | None) -> str:
     """The command that runs the usual audit on a stored model."""
-    words = ["experiment=audit", *_protocol_words(Protocol(repeats=1))]
+    words = [f"experiment={preset}", *_protocol_words(Protocol(repeats=1))]
     return shlex.join(
         [
             "harness",
@@ -108,7 +108,7 @@ def _data_words(data: DataSource) -> list[str]:
     for key, value in data:
         if key in ("name", "domain") or not value:
             continue
-        if key == "classes":
+        if isinstance(value, tuple) and isinstance(value[0], str):
             value = [text_argument(name) for name in value]
         words.append(f"dataset.{key}={text_argument(value) if isinstance(value, str) else spell(value)}")
     return words

@@ -65,12 +65,18 @@ def _built(spec: AttackSpec, domain: Domain, default_norm: Norm | None) -> "Atta
     except ValidationError as error:
         raise invalid_setting(error, "attack.") from error
     if not attack.traits.works_on(domain):
-        raise Incompatible(f"{attack.label} does not work on {domain.name} data. Choose another attack.")
+        raise _unsuited(attack.label, domain)
     return attack
+
+
+def _unsuited(label: str, domain: Domain) -> Incompatible:
+    return Incompatible(f"{label} does not work on {domain.name} data. {suggest('', attack_names(domain))}")
 
 
 def _built_in(kind: str, spec: AttackSpec, domain: Domain) -> "Attack":
     attack_class = attack_type(kind, domain)
+    if attack_class is None and any(kind in table for table in TABLES.values()):
+        raise _unsuited(kind, domain)
     if attack_class is None:
         raise HarnessError(f"There is no attack {kind}. {suggest(kind, attack_names(domain))}")
     fields = attack_class.model_fields

@@ -71,7 +71,7 @@ def evaluate(
             earlier,
             started,
             computed_now=new.units_computed > 0,
-            device=lambda: _device_used(workspace, model, loaders[0]),
+            classifier=loaders[0],
         )
         checkpoint.discard()
         if request.force:
@@ -121,11 +121,6 @@ def positions_needed(classifiers: Sequence[Classifier], dataset: Dataset, sample
         if common >= samples:
             return block.stop
     return len(split)
-
-
-def _device_used(workspace: Workspace, model: StoredModel, classifier: Callable[[], Classifier]) -> str:
-    """A torch module from Python runs where its weights are, whatever was asked for."""
-    return str(classifier().device) if model.spec.framework == "torch" else workspace.device_for(model.spec)
 
 
 def _earlier_runs(workspace: Workspace, request: Request, key: str) -> list[Evaluation]:

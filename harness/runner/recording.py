@@ -4,12 +4,16 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
+from harness.attacks.domain import Flags
 from harness.core.budgets import format_budget
 from harness.core.dataset import Dataset
 from harness.core.examples import EXAMPLES_SHOWN, Example, examples_at, first_examples
 from harness.core.illustrations import illustration_file
-from harness.core.outcomes import Outcomes
+from harness.core.outcomes import Outcomes, Status
 from harness.domains.registry import class_names_of, domain_of
+from harness.models.classifier import Classifier
 from harness.protocol.order import sample_limit
 from harness.protocol.run import Result
 from harness.runner.request import Request
@@ -17,7 +21,14 @@ from harness.runner.workspace import Workspace, config_file, versions
 from harness.stats.summary import Summary, run_metrics, summarise
 from harness.store.attacks import AttackRecord
 from harness.store.base import Store
-from harness.store.evaluations import NO_DEVICE, SAMPLES_FILE, Evaluation, load_examples, save_evaluation
+from harness.store.evaluations import (
+    NO_DEVICE,
+    SAMPLES_FILE,
+    Evaluation,
+    load_examples,
+    load_sample_table,
+    save_evaluation,
+)
 from harness.store.model_sources import add_sources, sources_of
 from harness.store.models import StoredModel
 
@@ -40,7 +51,7 @@ def recorded(
     started: float,
     *,
     computed_now: bool,
-    device: Callable[[], str],
+    classifier: Callable[[], Classifier],
 ) -> Finished:
     """Store an evaluation as a new run, unless an earlier run answered the same request.
 
@@ -53,7 +64,7 @@ def recorded(
         earlier: The stored evaluations whose units could be reused.
         started: When the work began, in seconds since the epoch.
         computed_now: Whether this process computed any unit.
-        device: Finds out where the model ran.
+        classifier: Loads the model, which is not done if the earlier runs hold everything.
     """
     outcomes = result.outcomes
     protocol = request.protocol
@@ -72,14 +83,18 @@ def recorded(
     examples = first_examples(examples, domain.examples_kept)
     if attack.role.is_adversarial:
         examples, notes = domain.measured(examples, request.dataset.source)
-        evaluation = evaluation.with_notes(notes)
+        measures = _mean_measures(examples, outcomes, request)
+        evaluation = evaluation.with_notes(notes).model_copy(update={"measures": measures})
     files = {}
     # No one could look at them otherwise, and drawing needs libraries that may not be installed.
     if workspace.store.persistent:
         files = _files_for_people(workspace, model, request, attack, examples)
     if evaluation.describes_samples:
-        files[SAMPLES_FILE] = _sample_table(request.dataset, outcomes)
+        flags = _flags(workspace.store, request.dataset, outcomes, earlier, classifier)
+        evaluation = evaluation.with_notes(domain.notes_on(flags, model.name))
+        files[SAMPLES_FILE] = _sample_table(request.dataset, outcomes, flags)
     reused = not result.units_computed and any(len(outcomes) <= run.positions for run in earlier)
+    metrics = run_metrics(outcomes, attack.role, request.eps, request.curve, samples, protocol.repeats)
     run_id = save_evaluation(
         workspace.store,
         evaluation,
@@ -95,14 +110,42 @@ def recorded(
         params={
             **model.spec.flat(),
             **versions(model.spec.framework),
-            "device": NO_DEVICE if reused else device(),
+            "device": NO_DEVICE if reused else _device_used(workspace, model, classifier),
             "units_computed": str(result.units_computed),
         },
-        metrics=run_metrics(outcomes, attack.role, request.eps, request.curve, samples, protocol.repeats),
+        metrics=metrics | {name: [mean] for name, mean in evaluation.measures.items()},
         started=started,
     )
     add_sources(workspace.store, run_id, sources)
     return Finished(evaluation.model_copy(update={"run_id": run_id}), outcomes, summary, reused)
+
+
+def _device_used(workspace: Workspace, model: StoredModel, classifier: Callable[[], Classifier]) -> str:
+    """A torch module from Python runs where its weights are, whatever was asked for."""
+    return str(classifier().device) if model.spec.framework == "torch" else workspace.device_for(model.spec)
+
+
+def _flags(
+    store: Store, dataset: Dataset, outcomes: Outcomes, earlier: list[Evaluation], classifier: Callable[[], Classifier]
+) -> Flags:
+    for run in earlier:
+        if run.positions >= len(outcomes):
+            stored = load_sample_table(store, run).get("flags", {})
+            return {name: values[: len(outcomes)] for name, values in stored.items()}
+    return domain_of(dataset.source).flags(classifier, dataset.test, outcomes.samples["id"])
+
+
+def _mean_measures(examples: list[Example], outcomes: Outcomes, request: Request) -> dict[str, float]:
+    """Over the successes behind the run's success rate."""
+    attacked = np.flatnonzero(outcomes.correct)[: sample_limit(request.protocol.samples, len(request.dataset.test))]
+    is_broken = (outcomes.status(request.eps, request.protocol.repeats)[:, attacked] == Status.BROKEN).any(0)
+    broken = set(outcomes.samples["id"][attacked[is_broken]].tolist())
+    values: dict[str, list[float]] = {}
+    for example in examples_at(examples, request.eps, minimises=outcomes.minimises):
+        if example.sample_id in broken:
+            for name, value in example.measures.items():
+                values.setdefault(name, []).append(value)
+    return {name: float(np.mean(column)) for name, column in values.items()}
 
 
 def _evaluation(model: StoredModel, request: Request, attack: AttackRecord, outcomes: Outcomes) -> Evaluation:
@@ -169,13 +212,14 @@ def _files_for_people(
     return files
 
 
-def _sample_table(dataset: Dataset, outcomes: Outcomes) -> bytes:
+def _sample_table(dataset: Dataset, outcomes: Outcomes, flags: Flags) -> bytes:
     split = dataset.test
     rows = outcomes.samples["id"].tolist()
     slices = {column: [texts[row] for row in rows] for column, texts in split.slices.items()}
     paths = [split.paths[row] for row in rows if split.paths]
     classes = {"classes": dataset.class_names, "classes_present": len(set(split.labels.tolist()))}
-    return json.dumps({"paths": paths, "slices": slices, **classes}).encode()
+    table = {"paths": paths, "slices": slices, **classes}
+    return json.dumps(table | {"flags": flags} if flags else table).encode()
 
 
 def _resolved_config(workspace: Workspace, model: StoredModel, request: Request, attack: AttackRecord) -> bytes:

@@ -35,6 +35,9 @@ def result_text(finished: Finished, *, names_data: bool = False) -> str:
 def _attack_notes(finished: Finished) -> list[str]:
     evaluation, attacked = finished.evaluation, finished.summary.attacked
     notes = []
+    if evaluation.measures:
+        means = ", ".join(f"{name.replace('_', ' ')} {mean:.2f}" for name, mean in evaluation.measures.items())
+        notes.append(f"Means over the successes: {means}. {domain_of(evaluation.data).measures_caption}")
     samples = evaluation.protocol.samples
     if samples != "all" and attacked < min(samples, evaluation.test_size):
         notes.append(f"Only {attacked} of the {evaluation.test_size} test samples are classified correctly.")

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from harness.core.budgets import Budget, format_budget
 from harness.core.examples import Example, examples_from_bytes, examples_to_bytes
-from harness.core.fields import Settings, flatten, spell
+from harness.core.fields import Record, flatten, spell
 from harness.core.hashing import digest
 from harness.core.outcomes import Outcomes
 from harness.core.source import DataSource
@@ -25,7 +25,9 @@ SAMPLES_FILE = "samples.json"
 NO_DEVICE = "none (reused)"
 
 
-class Evaluation(Settings):
+class Evaluation(Record):
+    later_fields = ("measures",)
+
     run_id: str = ""
     ended: float = 0
     # Where its units were computed. Empty if it took them all from earlier runs.
@@ -47,6 +49,8 @@ class Evaluation(Settings):
     # Whether it has SAMPLES_FILE, with the paths and slice columns of those positions.
     describes_samples: bool = False
     notes: tuple[str, ...] = ()
+    # The domain's measures of the successes at `eps`, as means.
+    measures: dict[str, float] = {}  # noqa: RUF012 (pydantic copies defaults)
 
     @property
     def title(self) -> str:
@@ -172,7 +176,7 @@ def load_outcomes(store: Store, evaluations: Sequence[Evaluation]) -> Outcomes:
 
 
 def load_sample_table(store: Store, evaluation: Evaluation) -> dict[str, Any]:
-    """`paths`, and `slices` by column, in protocol order; and `classes`, the labels' names."""
+    """`paths`, `slices` and any `flags`, in protocol order; and `classes`, the labels' names."""
     if not evaluation.describes_samples:
         return {"paths": [], "slices": {}, "classes": []}
     return json.loads(store.read(evaluation.run_id, SAMPLES_FILE))

@@ -15,18 +15,20 @@ from harness.analysis.evidence import Evidence
 from harness.analysis.row_fields import NOT_IN_JSON
 from harness.analysis.sections.base import Section, SectionInputs
 from harness.analysis.sections.certificates import stored_certificates
-from harness.analysis.wording import MISSING, estimate_text
+from harness.analysis.wording import MISSING, estimate_in_words, estimate_text
 from harness.core.errors import HarnessError, suggest
 from harness.core.outcomes import Records
 from harness.stats.answers import certified_at, unanswered, wrong_answers
 from harness.stats.calibration import calibration
 from harness.stats.intervals import ALPHA, Scores, rate_interval
+from harness.store.models import StoredModel
 
 BY_CLASS = "class"
 # With fewer, an interval can span 35 points.
 FEWEST_SAMPLES = 30
 MOST_VALUES = 1000
 EMPTY = "(empty)"
+FLAGGED = "yes"
 TOO_SMALL = "too small to judge"
 
 
@@ -94,21 +96,22 @@ class _Slicing:
 class SliceSection(Section):
     slices: list[SliceRow]
     data_has_columns: Annotated[bool, NOT_IN_JSON]
+    # The first model's slices that depend on how it reads the samples.
+    flags: Annotated[list[str], NOT_IN_JSON]
 
     @classmethod
     def compute(cls, inputs: SectionInputs) -> Self:
         evidence = inputs.evidence
         rows = []
         for column in inputs.query.slices:
-            slices, members = _slices_of(evidence, column)
             for index, model in enumerate(evidence.models):
-                slicing = _Slicing(model.name, column, slices, members)
+                slicing = _Slicing(model.name, column, *_slices_of(evidence, model, column))
                 correct = inputs.accuracy.clean.low[index] > 0
                 for metric in _metrics(inputs, index):
                     rows += _rate_rows(slicing, metric, correct)
                 if model.behaviour.access != "labels":
                     rows += _calibration_rows(slicing, evidence.clean[index][: evidence.prefix])
-        return cls(rows, bool(evidence.sample_table["slices"]))
+        return cls(rows, bool(evidence.sample_table["slices"]), list(evidence.flags(evidence.models[0])))
 
     def tables(self, document: StoredDocument) -> list[Table]:
         return [self._worst_slice_table(), self._slice_table()]
@@ -122,7 +125,14 @@ class SliceSection(Section):
         not_tested = []
         if not self.data_has_columns:
             not_tested.append("Slices other than the class, since the data has no such columns.")
-        return CardPart("Worst slices", [self._worst_slice_table()], safeguards=safeguards, not_tested=not_tested)
+        summary = [
+            f"Clean accuracy in the slice {row.column}: {estimate_in_words(row.value)}, on {row.samples} samples."
+            for row in self.slices
+            if row.column in self.flags and row.slice == FLAGGED and row.basis is Basis.WHOLE_SLICE
+            if isinstance(row.value, Estimate)
+        ]
+        tables = [self._worst_slice_table()]
+        return CardPart("Worst slices", tables, summary=summary, safeguards=safeguards, not_tested=not_tested)
 
     def _worst_slice_table(self) -> Table:
         grouped: dict[tuple[str, str, str], list[SliceRow]] = {}
@@ -156,18 +166,22 @@ class SliceSection(Section):
         return Table("Slices", header, rows, "In %, with 95% intervals.", text_columns=2, placement=Placement.APPENDIX)
 
 
-def slice_columns(evidence: Evidence) -> dict[str, list[str]]:
+def slice_columns(evidence: Evidence, model: StoredModel) -> dict[str, list[str]]:
     """Every column that the samples can be sliced by, with its value for each sample."""
     names = evidence.class_names
     columns = {BY_CLASS: [names[label] if names else str(label) for label in evidence.clean[0]["label"].tolist()]}
+    for column, flags in evidence.flags(model).items():
+        columns[column] = [FLAGGED if flag else "no" for flag in flags]
     for column, texts in evidence.sample_table["slices"].items():
         columns[column] = [text or EMPTY for text in texts]
     return columns
 
 
-def _slices_of(evidence: Evidence, column: str) -> tuple[list[str], NDArray[np.bool_]]:
+def _slices_of(evidence: Evidence, model: StoredModel, column: str) -> tuple[list[str], NDArray[np.bool_]]:
     """The column's distinct values, and which samples have each."""
-    columns = slice_columns(evidence)
+    columns = slice_columns(evidence, model)
+    if column not in columns and any(column in evidence.flags(other) for other in evidence.models):
+        raise HarnessError(f"{model.name} does not show what the slice {column} needs. Leave one of the two out.")
     if column not in columns:
         raise HarnessError(f"{evidence.data.name} has no column {column}. {suggest(column, columns)}")
     values = np.array(columns[column][: evidence.samples_wanted])
@@ -178,7 +192,8 @@ def _slices_of(evidence: Evidence, column: str) -> tuple[list[str], NDArray[np.b
 
 
 def _numbers_in_order(text: str) -> tuple[int, str]:
-    return len(text) if text.isdigit() else 0, text
+    """A text that begins with a number, such as `6 to 10`, is ordered by that number."""
+    return len(text) - len(text.lstrip("0123456789")), text
 
 
 def _metrics(inputs: SectionInputs, index: int) -> Iterator[_Metric]:

@@ -9,6 +9,7 @@ from harness.analysis.estimates import Estimate, mean_estimate
 from harness.analysis.row_fields import NOT_IN_JSON
 from harness.analysis.sections.base import Section, SectionInputs
 from harness.analysis.wording import counted, estimate_in_words, estimate_text, rounded_in_words, warning_mark
+from harness.core.budgets import Measure
 
 ACCURACY_LOST_LIMIT = 0.1
 
@@ -17,7 +18,7 @@ ACCURACY_LOST_LIMIT = 0.1
 class WorstCaseRow:
     model: str
     threat: str
-    norm: str
+    norm: Measure
     budget: float
     attacks: list[str]
     robust_accuracy: Estimate

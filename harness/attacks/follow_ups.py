@@ -28,6 +28,7 @@ class Purpose(Enum):
     # It goes on after a success, so that the confidence it leaves says something of calibration.
     RUNS_TO_THE_END = auto()
     CORRUPTION = auto()
+    PARAPHRASE = auto()
     SHIFT = auto()
     OUT_OF_DISTRIBUTION = auto()
     CERTIFICATE = auto()

@@ -31,6 +31,7 @@ class Cause(IntEnum):
     TOO_MANY_QUERIES = 5
     NAN_OUTPUT = 6
     UNCONFIRMED = 7
+    NO_PARAPHRASE = 8
 
 
 CAUSE_NAMES = {
@@ -42,6 +43,7 @@ CAUSE_NAMES = {
     Cause.TOO_MANY_QUERIES: "a result after too many queries",
     Cause.NAN_OUTPUT: "NaN or infinite outputs",
     Cause.UNCONFIRMED: "a success that a fresh prediction did not confirm",
+    Cause.NO_PARAPHRASE: "no paraphrase in the file",
 }
 SAMPLE = np.dtype([("id", "<i8"), ("label", "<i4"), ("prediction", "<i4"), ("confidence", "<f4")])
 # `distance` is that of the verified adversarial input, and infinite where there is none.

@@ -6,6 +6,8 @@ from enum import StrEnum
 class Role(StrEnum):
     ATTACK = "attack"
     CORRUPTION = "corruption"
+    # The user's own variants of each sample, which should not change the answer.
+    PARAPHRASE = "paraphrase"
     CERTIFICATE = "certificate"
     # Predictions on a dataset as it is.
     CLEAN = "clean"
@@ -20,12 +22,12 @@ class Role(StrEnum):
     @property
     def breaks_samples(self) -> bool:
         """Whether it has a success rate, and so can enter R. The others run on a plain prefix of the order."""
-        return self in (Role.ATTACK, Role.CORRUPTION)
+        return self in (Role.ATTACK, Role.CORRUPTION, Role.PARAPHRASE)
 
     @property
     def covers_clean_errors(self) -> bool:
         """Whether it also runs on the samples that the model gets wrong."""
-        return self in (Role.CORRUPTION, Role.CERTIFICATE)
+        return self in (Role.CORRUPTION, Role.PARAPHRASE, Role.CERTIFICATE)
 
     @property
     def certifies(self) -> bool:

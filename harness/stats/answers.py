@@ -23,6 +23,14 @@ def wrong_answers(answers: Records, labels: Records) -> Scores:
     return Scores.unless(answers["prediction"] != labels, unanswered(answers))
 
 
+def same_answers(trials: Records, clean: Records) -> Scores:
+    """Whether each trial has the clean prediction, for the samples that have a paraphrase."""
+    tried = trials["cause"] != Cause.NO_PARAPHRASE
+    trials, clean = trials[tried], clean[: len(tried)][tried]
+    unknown = unanswered(trials) | unanswered(clean)
+    return Scores.unless(trials["prediction"] == clean["prediction"], unknown)
+
+
 def confidences(answers: Records) -> Scores:
     return Scores.unless(answers["confidence"].astype(float), unanswered(answers))
 

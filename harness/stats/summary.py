@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from harness.core.outcomes import CAUSE_NAMES, RUN_TO_THE_END, Cause, Outcomes, Status
 from harness.core.roles import Role
-from harness.stats.answers import abstentions, certified_at, confidences, right_answers, wrong_answers
+from harness.stats.answers import abstentions, certified_at, confidences, right_answers, same_answers, wrong_answers
 from harness.stats.figures import Bounds, mean_bounds
 from harness.stats.intervals import Scores
 
@@ -133,6 +133,10 @@ def figures_beyond_attacks(
         figures["smoothed_accuracy"] = [mean_bounds(certified_at(trials, clean, 0))]
         figures["certified_accuracy"] = [mean_bounds(certified_at(trials, clean, eps))]
         figures["abstention_rate"] = [mean_bounds(abstentions(trials, clean))]
+    if role is Role.PARAPHRASE:
+        same = same_answers(outcomes.predictions(eps, samples), clean)
+        if len(same.low):
+            figures["invariance"] = [mean_bounds(same)]
     if role is Role.CORRUPTION:
         by_severity = (outcomes.predictions(severity, samples) for severity in sorted({eps, *curve}))
         errors = [mean_bounds(wrong_answers(trials, clean["label"])) for trials in by_severity]

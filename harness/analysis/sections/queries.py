@@ -104,7 +104,7 @@ def _counted_trials(evidence: Evidence, column: Column) -> list[Records]:
     A minimising attack counted its queries up to where it stopped, so it answers that budget alone.
     """
     attack = column.choice.attack
-    if attack.access not in ("scores", "labels") or attack.method.corruption or not attack.method.counts_queries:
+    if attack.access not in ("scores", "labels") or not attack.role.is_adversarial or not attack.method.counts_queries:
         return []
     by_model = []
     for outcomes in column.outcomes:

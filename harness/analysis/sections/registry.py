@@ -3,10 +3,12 @@
 from harness.analysis.sections.base import Section
 from harness.analysis.sections.calibration import CalibrationSection
 from harness.analysis.sections.certificates import CertificateSection
+from harness.analysis.sections.changes import ChangeSection
 from harness.analysis.sections.classes import ClassSection
 from harness.analysis.sections.corruptions import CorruptionSection
 from harness.analysis.sections.costs import CostSection
 from harness.analysis.sections.curves import CurveSection
+from harness.analysis.sections.invariance import InvarianceSection
 from harness.analysis.sections.metrics import MetricSection
 from harness.analysis.sections.queries import QuerySection
 from harness.analysis.sections.shift import ShiftSection
@@ -20,9 +22,11 @@ SECTIONS: list[type[Section]] = [
     CostSection,
     TransferSection,
     QuerySection,
+    ChangeSection,
     MetricSection,
     ClassSection,
     CorruptionSection,
+    InvarianceSection,
     ShiftSection,
     SliceSection,
     CalibrationSection,

@@ -1,8 +1,7 @@
 """Image classifiers saved by transformers or timm, with safetensors weights and no remote code."""
 
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -11,9 +10,10 @@ from typing import Any
 from PIL import Image
 from torch import Tensor, nn
 
-from harness.core.errors import HarnessError, imported
+from harness.core.errors import imported
 from harness.domains.image.processors import MeasuredProcessor
 from harness.models.loaders.bundle import has_joint_processor
+from harness.models.loaders.pretrained import LOCAL, pretrained_classifier, quiet
 from harness.models.loaders.torch_modules import from_module, frozen
 from harness.models.network import Network
 
@@ -53,41 +53,15 @@ def pixel_values(processor: Any, image: Image.Image) -> Tensor | None:
 
 def _from_transformers(folder: Path) -> _Published:
     transformers = imported("transformers", "huggingface")
-    local = {"trust_remote_code": False, "local_files_only": True}
-    with _quiet(transformers.logging):
-        module, report = transformers.AutoModelForImageClassification.from_pretrained(
-            folder, use_safetensors=True, output_loading_info=True, **local
-        )
-    # transformers fills missing weights at random, and goes on.
-    unmatched = sorted([*report["missing_keys"], *report["unexpected_keys"]])
-    if unmatched:
-        raise HarnessError(
-            f"The weights are not those of a whole image classifier: {len(unmatched)} keys do not match, such as "
-            f"{unmatched[0]}. Choose a model that was trained to classify images."
-        )
+    module = pretrained_classifier("AutoModelForImageClassification", folder, "image")
     config = module.config
     process = None
     has_processor = (folder / "preprocessor_config.json").is_file() or has_joint_processor(folder)
     if has_processor or config.model_type == "timm_wrapper":
-        with _quiet(transformers.logging):
-            process = partial(pixel_values, transformers.AutoImageProcessor.from_pretrained(folder, **local))
+        with quiet():
+            process = partial(pixel_values, transformers.AutoImageProcessor.from_pretrained(folder, **LOCAL))
     channels = getattr(getattr(config, "vision_config", config), "num_channels", None)
     return _Published(module, channels, [name for _, name in sorted((config.id2label or {}).items())], process)
-
-
-@contextmanager
-def _quiet(settings: Any) -> Iterator[None]:
-    """`settings` is transformers.logging, which is the calling program's too."""
-    verbosity = settings.get_verbosity()
-    showed_bars = settings.is_progress_bar_enabled()
-    settings.set_verbosity_error()
-    settings.disable_progress_bar()
-    try:
-        yield
-    finally:
-        settings.set_verbosity(verbosity)
-        if showed_bars:
-            settings.enable_progress_bar()
 
 
 def _from_timm(folder: Path, config: dict[str, Any]) -> _Published:

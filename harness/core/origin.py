@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, FiniteFloat, JsonValue, model_validator
 
-from harness.core.fields import Positive, Record, Settings, Size, as_list
+from harness.core.fields import Count, Positive, Record, Settings, Size, as_list
 from harness.core.hashing import digest
 
 # The framework of each format. A factory's depends on what it returns.
@@ -17,8 +17,11 @@ FORMATS = {
     "savedmodel": "tensorflow",
     "onnx": "onnx",
     "pyfunc": "python",
+    "joblib": "python",
 }
 UNHASHABLE = "unhashable"
+# The keys of `model.*` that mean the same in every domain.
+COMMON_KEYS = ("output", "returns", "threshold", "classes", "state", "version")
 Layout = Literal["nchw", "nhwc", "nhw", "flat"]
 
 
@@ -33,7 +36,7 @@ def _texts(value: Any) -> list[str]:
 class Interface(Record):
     """The keys of `model.*`: from samples to the model's inputs, which the domain does, and from outputs to logits."""
 
-    later_fields = ("threshold",)
+    later_fields = ("threshold", "max_length")
 
     resize: Size | None = None
     channels: Literal[1, 3] | None = None
@@ -42,6 +45,7 @@ class Interface(Record):
     mean: Annotated[tuple[FiniteFloat, ...], BeforeValidator(as_list)] | None = None
     std: Annotated[tuple[Positive, ...], BeforeValidator(as_list)] | None = None
     layout: Layout | None = None
+    max_length: Count | None = None
     output: int | str | None = None
     returns: Literal["logits", "probabilities", "labels"] | None = None
     # A model with one output answers class 1 above this value.

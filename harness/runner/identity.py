@@ -34,11 +34,13 @@ from harness.store.models import StoredModel, all_models
 
 # Other hardware rounds differently.
 CONFIDENCE_TOLERANCE = 0.01
+# These formats hold only the names of their code.
+PICKLES = ("pickle", "joblib")
 
 
 def identified(workspace: Workspace, origin: Origin, network: Callable[[], Network], dataset: Dataset) -> Origin:
     """The origin with the hashes under which the model is stored. Files alone are not loaded for this."""
-    if origin.format in ("python", "memory") or (origin.format == "pickle" and origin.runs_code):
+    if origin.format in ("python", "memory") or (origin.format in PICKLES and origin.runs_code):
         origin = _with_object_hash(workspace, origin, network(), dataset)
     for model in _stored_under(workspace, origin):
         assert model.spec.origin is not None
@@ -128,7 +130,7 @@ def _with_object_hash(workspace: Workspace, origin: Origin, network: Network, da
         distinction = None
     return origin.model_copy(
         update={
-            "state_hash": None if origin.format == "pickle" else state_hash,
+            "state_hash": None if origin.format in PICKLES else state_hash,
             "object_hash": whole_hash,
             "distinction": distinction,
         }

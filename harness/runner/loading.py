@@ -68,6 +68,8 @@ def load_network(bundle: Bundle, origin: Origin, device: str, domain: Domain = D
                 from harness.models.loaders.tensorflow_graphs import load_saved_model
 
                 return load_saved_model(path, device, output)
+            case "joblib":
+                return _from_joblib(bundle, origin, domain)
             case "onnx":
                 return load_onnx(path, output)
             case _:
@@ -118,6 +120,21 @@ def from_object(model: Any, output: int | str | None, device: str, domain: Domai
             "classifier, or a function from a NumPy batch to scores."
         )
     return from_callable(model, domain.adapter, output)
+
+
+def _from_joblib(bundle: Bundle, origin: Origin, domain: Domain) -> Network:
+    import joblib
+
+    if not origin.runs_code:
+        raise untrusted(f"{bundle.stem} is a pickle or joblib file")
+    with importing_from([Path.cwd()]):
+        model = joblib.load(bundle.path(str(bundle.entry)))
+    if not is_estimator(model):
+        raise HarnessError(
+            f"{bundle.stem} holds a {type(model).__name__}, and no scikit-learn classifier. Load it in a function of "
+            "your own, and name that in model.factory=FILE.py:NAME."
+        )
+    return from_object(model, origin.interface.output, "cpu", domain)
 
 
 def _from_factory(bundle: Bundle, origin: Origin, device: str, domain: Domain) -> Network:

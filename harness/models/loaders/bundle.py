@@ -16,8 +16,11 @@ MAX_BYTES = 8 * 10**9
 HUB_FILES = ("config.json", "preprocessor_config.json", "*.safetensors", "model.safetensors.index.json")
 # Where a model that also takes text keeps its image processor.
 JOINT_PROCESSOR = "processor_config.json"
+TOKENISER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model", "tokenizer_config.json")
+TEXT_FILES = (*TOKENISER_FILES, "merges.txt", "bpe.codes", "special_tokens_map.json", "added_tokens.json")
 CODE_FOLDER = "code"
-SUFFIXES = {"pt2": ".pt2", "torchscript": ".pt", "pickle": ".pt", "onnx": ".onnx"}
+SUFFIXES = {"pt2": ".pt2", "torchscript": ".pt", "pickle": ".pt", "onnx": ".onnx", "joblib": ".joblib"}
+PICKLE_SUFFIXES = (".joblib", ".pkl", ".pickle")
 HDF5 = b"\x89HDF"
 
 
@@ -66,7 +69,10 @@ def saved_model(path: Path) -> Bundle:
     if (path / "saved_model.pb").is_file():
         return folder_bundle("savedmodel", path, ("saved_model.pb", "variables/*", "assets/*"))
     if (path / "config.json").is_file() and any(path.glob("*.safetensors")):
-        patterns = (*HUB_FILES, JOINT_PROCESSOR) if has_joint_processor(path) else HUB_FILES
+        patterns: tuple[str, ...] = (*HUB_FILES, JOINT_PROCESSOR) if has_joint_processor(path) else HUB_FILES
+        # Only here, since an image model may have a tokeniser too, and its files are its identity.
+        if b"SequenceClassification" in (path / "config.json").read_bytes():
+            patterns += TEXT_FILES
         return folder_bundle("huggingface", path, patterns)
     raise HarnessError(
         f"{path} is no TensorFlow SavedModel, MLflow model or Hugging Face model with safetensors. "
@@ -87,21 +93,26 @@ def folder_bundle(form: str, folder: Path, patterns: tuple[str, ...]) -> Bundle:
 def hub_model(name: str) -> Bundle:
     if Path(name).expanduser().is_dir():
         return saved_model(Path(name).expanduser())
+    folder = hub_folder(name, "model.path")
+    if not any(folder.glob("*.safetensors")):
+        raise HarnessError(f"{name} has only pickled weights. Load it yourself, and pass save_pretrained's folder.")
+    return replace(saved_model(folder), stem=name.partition("@")[0].rpartition("/")[2])
+
+
+def hub_folder(name: str, key: str) -> Path:
+    """Download the model `REPOSITORY[@REVISION]`, which is the value of `key`."""
     hub = imported("huggingface_hub", "huggingface")
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     repository, _, revision = name.partition("@")
     try:
-        patterns = [*HUB_FILES, JOINT_PROCESSOR]
+        patterns = [*HUB_FILES, JOINT_PROCESSOR, *TEXT_FILES]
         with imported("huggingface_hub.utils", "huggingface").disable_progress_bars():
-            folder = Path(hub.snapshot_download(repository, revision=revision or None, allow_patterns=patterns))
+            return Path(hub.snapshot_download(repository, revision=revision or None, allow_patterns=patterns))
     except Exception as error:
         raise HarnessError(
             f"Cannot fetch {name} from the Hugging Face hub ({first_line(error)[:200]}). Check the name and the "
-            "connection, or set model.path to a folder that holds the model."
+            f"connection, or set {key} to a folder that holds the model."
         ) from error
-    if not any(folder.glob("*.safetensors")):
-        raise HarnessError(f"{name} has only pickled weights. Load it yourself, and pass save_pretrained's folder.")
-    return replace(saved_model(folder), stem=repository.rpartition("/")[2])
 
 
 def factory_model(factory: str, weights: str | None) -> Bundle:
@@ -173,15 +184,14 @@ def _format_of(path: Path) -> tuple[str, str]:
             f"{path} holds weights without their architecture. Name the class that they belong to: "
             f"model=python model.factory=net.py:Net model.weights={path.name}"
         )
+    is_pointer = head.startswith(b"version http")
+    # joblib may have compressed its pickle in any of several ways.
+    if not (form or is_pointer) and (head.startswith(b"\x80") or path.suffix.lower() in PICKLE_SUFFIXES):
+        form = "joblib"
     if not form:
-        if head.startswith(b"version http"):
-            cause = "is a Git LFS pointer; run git lfs pull"
-        elif head.startswith(b"\x80") or path.suffix.lower() == ".joblib":
-            cause = "is a pickle or joblib file, which model.path does not load"
-        else:
-            cause = "is damaged, or no model"
+        cause = "is a Git LFS pointer; run git lfs pull" if is_pointer else "is damaged, or no model"
         raise HarnessError(
-            f"{path} {cause}. The formats are .pt2, TorchScript, .keras, .h5, SavedModel and ONNX; "
+            f"{path} {cause}. The formats are .pt2, TorchScript, .keras, .h5, SavedModel, ONNX and joblib; "
             "anything else loads through model=python model.factory=FILE.py:NAME."
         )
     return form, SUFFIXES[form]

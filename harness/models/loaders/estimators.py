@@ -33,7 +33,7 @@ def is_estimator(model: Any) -> bool:
     return base is not None and isinstance(model, base.BaseEstimator) and not callable(model)
 
 
-def from_estimator(estimator: Any, adapter: Adapter, output: int | str | None) -> Network:
+def from_estimator(estimator: Any, adapter: Adapter, output: int | str | None, **declared: Any) -> Network:
     _require_fitted_classifier(estimator)
     if output is not None:
         raise HarnessError("model.output does not apply to a scikit-learn classifier. Leave it out.")
@@ -44,6 +44,7 @@ def from_estimator(estimator: Any, adapter: Adapter, output: int | str | None) -
         input_types=(torch.float64, torch.float32),
         usual_layout="flat",
         model=estimator,
+        **declared,
     )
     return replace(network, for_data=partial(_for_data, network, features))
 

@@ -1,10 +1,11 @@
 """Where a dataset comes from, in the settings that open it again."""
 
+from collections.abc import Callable
 from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
 from harness.core.fields import Count, Record, Size, as_list
 from harness.core.text_files import Encoding
@@ -12,6 +13,7 @@ from harness.core.text_files import Encoding
 FILE = "file"
 # Data that was handed over in Python. Nothing can open it again.
 MEMORY = "memory"
+TEXT_KEYS = ("text", "quoting", "task", "split_by", "subset", "encoder")
 
 
 def _class_names(classes: Any) -> list[Any]:
@@ -26,12 +28,12 @@ def _class_names(classes: Any) -> list[Any]:
 
 
 class DataSource(Record):
-    """`name` is a named dataset, FILE or MEMORY. conf/dataset/file.yaml explains the rest."""
+    """`name` is a named dataset, MEMORY, FILE or "text". The files of those two in conf/dataset explain the rest."""
 
-    later_fields = ("resize", "interpolation", "encoding", "domain")
+    later_fields = ("resize", "interpolation", "encoding", "domain", *TEXT_KEYS)
 
     name: str
-    domain: Literal["image"] = "image"
+    domain: Literal["image", "text"] = "image"
     path: str | None = None
     labels: str | None = None
     images: str | None = None
@@ -43,6 +45,12 @@ class DataSource(Record):
     interpolation: Literal["bilinear", "bicubic"] | None = None
     channels: Count | None = None
     encoding: Encoding | None = None
+    text: Annotated[tuple[str, ...], BeforeValidator(as_list), Field(max_length=2)] = ()
+    quoting: bool | None = None
+    task: str | None = None
+    split_by: str | None = None
+    subset: str | None = None
+    encoder: str | None = None
     # KIND@SEVERITY, and the folder of its published images.
     corruption: str | None = None
     published: str | None = None
@@ -68,15 +76,16 @@ class DataSource(Record):
     def anchored(self) -> Self:
         """With absolute paths, so that it opens from any folder."""
 
-        def absolute(text: str) -> str:
-            """A text that names no file is a column, an array or a class."""
+        def absolute(text: str, exists: Callable[[Path], bool] = Path.is_file) -> str:
+            """A text that names no file is a column, an array, a class or a name on a hub."""
             path = Path(text).expanduser()
-            return str(path.absolute()) if path.is_file() else text
+            return str(path.absolute()) if exists(path) else text
 
         return self.model_copy(
             update={
                 "path": self.path and str(Path(self.path).expanduser().absolute()),
                 "published": self.published and str(Path(self.published).expanduser().absolute()),
+                "encoder": self.encoder and absolute(self.encoder, Path.is_dir),
                 "labels": self.labels and absolute(self.labels),
                 "classes": (absolute(self.classes[0]),) if len(self.classes) == 1 else self.classes,
             }

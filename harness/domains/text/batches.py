@@ -1,0 +1,50 @@
+"""Texts as the tensors that the protocol moves: code points, shaped (sample, part, character) and padded with zeros.
+
+They are floats, which hold every code point exactly, so that a gradient can say how much each character matters.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+# One string, or the two of a pair.
+Text = tuple[str, ...]
+
+
+def encode(texts: Sequence[Any]) -> "Tensor":
+    """From strings, or from sequences of strings."""
+    import torch
+
+    strings = np.array([as_text(text) for text in texts], np.str_)
+    points = strings.view(np.uint32).reshape(*strings.shape, -1)
+    return torch.from_numpy(points.astype(np.float32))
+
+
+def decode(batch: "Tensor") -> list[Text]:
+    points = np.ascontiguousarray(batch.detach().cpu().numpy(), np.uint32)
+    strings = points.view(f"U{points.shape[2]}")[:, :, 0]
+    return [tuple(parts) for parts in strings.tolist()]
+
+
+def widened(batch: "Tensor", width: int) -> "Tensor":
+    """With room for at least this many characters."""
+    import torch
+
+    return torch.nn.functional.pad(batch, (0, max(0, width - batch.shape[2])))
+
+
+def as_text(sample: Any) -> Text:
+    return (str(sample),) if isinstance(sample, str) else tuple(map(str, sample))
+
+
+def as_sample(text: Text) -> str | Text:
+    """As users and their models get it."""
+    return text[0] if len(text) == 1 else text
+
+
+def is_valid(text: Text) -> bool:
+    return all(part and not part.isspace() for part in text)

@@ -1,0 +1,109 @@
+"""Which columns hold the texts and the labels, and whether their values will do. Problems raise ValueError."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from harness.core.sheets import tidy_cell
+from harness.core.source import DataSource
+from harness.domains.text.batches import Text
+from harness.domains.text.data.records import Records, find_column
+
+MAX_CHARACTERS = 20_000
+PAIR_HEADINGS = (
+    ("sentence1", "sentence2"),
+    ("premise", "hypothesis"),
+    ("question1", "question2"),
+    ("question", "sentence"),
+    ("text1", "text2"),
+    ("text_a", "text_b"),
+    ("text", "text_pair"),
+)
+TEXT_HEADINGS = ("text", "texts", "sentence", "review", "tweet", "comment", "message", "content", "document")
+# In order of preference.
+LABEL_HEADINGS = ("label", "labels", "gold_label", "class", "target", "sentiment", "y", "is_duplicate")
+# A batch is padded with the first, and no tokeniser takes half of a surrogate pair.
+UNUSABLE = re.compile(r"[\x00\ud800-\udfff]")
+
+
+def header_fit(source: DataSource, headings: list[str]) -> int:
+    """How many of the columns that are looked for these headings name."""
+    texts = source.text or (*TEXT_HEADINGS, *(pair[0] for pair in PAIR_HEADINGS))
+    labels = (source.labels,) if source.labels else LABEL_HEADINGS
+    return sum(any(find_column(headings, name) for name in names) for names in (texts, labels))
+
+
+def usual_text_columns(columns: Sequence[str]) -> list[tuple[str, ...]]:
+    """Each choice that the headings suggest."""
+    pairs = [(find_column(columns, first), find_column(columns, second)) for first, second in PAIR_HEADINGS]
+    if found := [(first, second) for first, second in pairs if first and second]:
+        return list(found)
+    return [(column,) for heading in TEXT_HEADINGS if (column := find_column(columns, heading))]
+
+
+def text_columns(records: Records, source: DataSource) -> tuple[str, ...]:
+    if source.text:
+        return tuple(records.named(heading, "dataset.text") for heading in source.text)
+    choices = usual_text_columns(list(records.columns))
+    if len(choices) == 1:
+        return choices[0]
+    if choices:
+        names = " or ".join(",".join(choice) for choice in choices)
+        raise ValueError(f"several columns could hold the texts. Set dataset.text to {names}.")
+    raise ValueError(
+        f"it has no text column. Its first line must name the columns, which now are {_listed(records)}. "
+        "Set dataset.text to one of them, or to two for pairs."
+    )
+
+
+def label_column(records: Records, source: DataSource) -> str:
+    if source.labels:
+        return records.named(source.labels, "dataset.labels")
+    for heading in LABEL_HEADINGS:
+        if column := find_column(list(records.columns), heading):
+            return column
+    raise ValueError(f"it has no label column among {_listed(records)}. Set dataset.labels to one of them.")
+
+
+def texts_in(records: Records, columns: Sequence[str]) -> list[Text]:
+    texts = list(zip(*(records.columns[column] for column in columns), strict=True))
+    for text, place in zip(texts, records.places, strict=True):
+        for part in text:
+            _require_text(part, place)
+    return texts
+
+
+def labels_in(records: Records, column: str) -> list[str]:
+    labels = [cell_text(value) for value in records.columns[column]]
+    if "" in labels:
+        raise ValueError(f"{records.places[labels.index('')]} has no label. Fill it in, or remove that row.")
+    if {label.lower() for label in labels} <= {"true", "false"}:
+        return [str(int(label.lower() == "true")) for label in labels]
+    return labels
+
+
+def cell_text(value: Any) -> str:
+    """A label or a slice, spelt alike whichever format it came in."""
+    return "" if _is_missing(value) else tidy_cell(str(value))
+
+
+def _require_text(value: Any, place: str) -> None:
+    if _is_missing(value) or (isinstance(value, str) and not value.strip()):
+        raise ValueError(f"{place} has an empty text. Fill it in, or remove that row.")
+    if not isinstance(value, str):
+        raise ValueError(f"{place} has a {type(value).__name__} for a text. Give strings, or see dataset.text.")
+    if len(value) > MAX_CHARACTERS:
+        raise ValueError(
+            f"{place} has a text of {len(value):,} characters, and the limit is {MAX_CHARACTERS:,}. Shorten it."
+        )
+    if unusable := UNUSABLE.search(value):
+        raise ValueError(f"{place} has U+{ord(unusable[0]):04X} in its text, which is no character. Remove that.")
+
+
+def _is_missing(value: Any) -> bool:
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def _listed(records: Records) -> str:
+    return ", ".join(f"'{column[:30]}'" for column in list(records.columns)[:12]) or "none"

@@ -1,0 +1,208 @@
+"""A user's texts as a dataset, from a file or from Python."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from harness.attacks.domain import ModelAtHand
+from harness.core.dataset import MAX_SAMPLES, Dataset, Split
+from harness.core.errors import HarnessError, suggest
+from harness.core.hashing import digest
+from harness.core.source import DataSource
+from harness.domains.class_names import SORTED, whole_number
+from harness.domains.labels import class_indices
+from harness.domains.text.batches import Text
+from harness.domains.text.data.advglue import TASKS, fitting_tasks
+from harness.domains.text.data.classes import ModelClasses, in_model_order
+from harness.domains.text.data.columns import cell_text, header_fit, label_column, labels_in, text_columns, texts_in
+from harness.domains.text.data.records import Records, read_records
+from harness.domains.text.words import count_words
+
+# The most words of each slice by length.
+LENGTHS = (5, 10, 20, 50, 200)
+MAX_SUBSETS = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Texts(Dataset):
+    """Its shape is (1,), or (2,) for pairs."""
+
+    # Whether its labels are names whose order the user has not given, so that the model's own names decide.
+    needs_order: bool = False
+
+
+def open_texts(source: DataSource) -> Texts:
+    path = _path(source)
+    with explained(str(path)):
+        content = read_records(path, source, partial(header_fit, source))
+        if isinstance(content, Records):
+            if source.task:
+                raise ValueError("it is not AdvGLUE's JSON, so it has no tasks. Leave dataset.task out.")
+            return _dataset(path.stem, content, source, str(path))
+        if source.task not in content:
+            raise ValueError(f"it holds several tasks. Set dataset.task. {suggest(source.task or '', content)}")
+        return _dataset(f"{path.stem}-{source.task}", content[source.task], source, str(path))
+
+
+def parts_of(source: DataSource, model: Callable[[], ModelAtHand]) -> list[DataSource]:
+    """One for each task that fits the model, or for each value of `split_by`."""
+    path = _path(source)
+    is_split = source.split_by and source.subset is None
+    if not is_split and (source.task or path.suffix.lower() != ".json"):
+        return [source]
+    with explained(str(path)):
+        content = read_records(path, source, partial(header_fit, source))
+        if isinstance(content, Records):
+            subsets = _subsets(content, source) if is_split else [None]
+            return [source.model_copy(update={"subset": subset}) for subset in subsets]
+    tasks = [source.task] if source.task else fitting_tasks(list(content), ModelClasses.of(model()))
+    return [source.model_copy(update={"task": task}) for task in tasks]
+
+
+def texts_from_python(x: Any, y: Any, source: DataSource) -> Texts:
+    """From strings or pairs with their labels; or from a DataFrame or dictionaries, which may hold the labels."""
+    with explained("the data"):
+        if source.task:
+            raise ValueError("dataset.task is for AdvGLUE's file. Leave it out.")
+        rows = rows_in(x)
+        if rows and not isinstance(rows[0], Mapping):
+            if y is None:
+                raise ValueError("it has no labels. Pass them as y.")
+            rows = [_as_row(row, index) for index, row in enumerate(rows)]
+        records = Records.of(rows, (f"sample {index}" for index in range(len(rows))))
+        if y is not None:
+            labels = np.asarray(y)
+            if labels.shape[:1] != (len(rows),):
+                raise ValueError(f"it has {len(rows)} texts and labels of the shape {labels.shape}. Give one each.")
+            if labels.ndim > 1:
+                labels = class_indices(labels, (), "the data")[0]
+            records.columns[source.labels or "label"] = labels.tolist()
+        return _dataset("texts", records, source, "the data")
+
+
+def rows_in(x: Any) -> list[Any]:
+    if hasattr(x, "iloc"):
+        # pandas has several values for a gap.
+        x = x.astype(object).where(x.notna(), None)
+        return x.to_dict("records") if x.ndim == 2 else x.tolist()
+    return x.tolist() if isinstance(x, np.ndarray) else list(x)
+
+
+def ordered_for(model: ModelAtHand, dataset: Texts) -> DataSource:
+    """The source with the order of the model's own names for the classes, where the labels are names."""
+    source = dataset.source
+    if not dataset.needs_order:
+        return source
+    names = ModelClasses.of(model).names
+    if ordered := in_model_order(dataset.class_names, names):
+        return source.model_copy(update={"classes": ordered})
+    if source.task in TASKS:
+        return source
+    example = ",".join(dataset.class_names if dataset.classes <= 3 else [*dataset.class_names[:3], "..."])
+    known = f", which calls them {', '.join(names[:5])}" if names else ""
+    raise HarnessError(
+        f"The labels of {source.path or 'the data'} are names, and nothing says which output of the model each one "
+        f"is{known}. List them in the order of the outputs, as in 'dataset.classes=[{example}]'."
+    )
+
+
+@contextmanager
+def explained(title: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise HarnessError(f"Cannot read {title} ({error.strerror}). Check the path.") from error
+    except ValueError as error:
+        raise HarnessError(f"Cannot read {title}: {error}") from error
+    except RecursionError as error:
+        raise HarnessError(f"Cannot read {title}: it is nested too deeply. Write one flat object a text.") from error
+
+
+def _path(source: DataSource) -> Path:
+    if not source.path:
+        raise HarnessError("dataset=text needs the data. Add dataset.path=FILE.")
+    return Path(source.path)
+
+
+def _as_row(sample: Any, index: int) -> dict[str, Any]:
+    if not isinstance(sample, list | tuple):
+        return {"text": sample}
+    if len(sample) not in (1, 2):
+        raise ValueError(f"sample {index} has {len(sample)} parts. Give a string or a pair of strings.")
+    return dict(zip(("text", "text_pair"), sample, strict=False))
+
+
+def _subsets(records: Records, source: DataSource) -> list[str]:
+    column = records.named(str(source.split_by), "dataset.split_by")
+    values = sorted(set(map(cell_text, records.columns[column])))
+    if len(values) > MAX_SUBSETS:
+        raise ValueError(f"its column {column} has over {MAX_SUBSETS} values. Set dataset.split_by to another.")
+    return values
+
+
+def _subset(records: Records, source: DataSource) -> Records:
+    if not source.split_by:
+        raise ValueError("dataset.subset is a value of a column. Name that in dataset.split_by.")
+    subsets = _subsets(records, source)
+    if source.subset not in subsets:
+        raise ValueError(f"set dataset.subset to a value of {source.split_by}. {suggest(source.subset or '', subsets)}")
+    values = records.columns[records.named(source.split_by, "dataset.split_by")]
+    return records.only([row for row, value in enumerate(values) if cell_text(value) == source.subset])
+
+
+def _dataset(stem: str, records: Records, source: DataSource, title: str) -> Texts:
+    if not 0 < len(records.places) <= MAX_SAMPLES:
+        raise ValueError(f"it has {len(records.places):,} rows. Give from 1 to {MAX_SAMPLES:,}, below a header.")
+    if source.split_by or source.subset is not None:
+        records = _subset(records, source)
+        stem += f"-{source.subset}"
+    columns = text_columns(records, source)
+    label_heading = label_column(records, source)
+    texts = texts_in(records, columns)
+    labels = labels_in(records, label_heading)
+    task = TASKS.get(source.task or "")
+    classes = source.classes
+    if task:
+        # As names, they follow the model's order.
+        numbers, _ = class_indices(np.array(labels), task.classes, title)
+        labels = [task.classes[number] for number in numbers]
+    needs_order = not classes and all(whole_number(label) is None for label in set(labels))
+    if needs_order:
+        classes = task.classes if task else (SORTED,)
+    indices, names = class_indices(np.array(labels), classes, title, source.encoding)
+    slices = {
+        name: list(map(cell_text, values))
+        for name, values in records.columns.items()
+        if name not in (*columns, label_heading)
+    }
+    slices.setdefault("length", [_length(text) for text in texts])
+    split = text_split(texts, indices, digest(texts, indices), slices)
+    plain_stem = re.sub(r"[^\w-]+", "_", stem)[:60] or "data"
+    return Texts(
+        name=f"{plain_stem}-{split.hash[:8]}",
+        source=source,
+        shape=(len(columns),),
+        classes=max(len(names), int(indices.max()) + 1, 2),
+        read=lambda _: split,
+        class_names=names,
+        needs_order=needs_order,
+        is_adversarial=task is not None,
+    )
+
+
+def text_split(texts: Sequence[Text], labels: Any, content_hash: str, slices: Mapping[str, Sequence[str]]) -> Split:
+    return Split(np.array(texts, object), labels, content_hash, slices=slices)
+
+
+def _length(text: Text) -> str:
+    words = count_words(text)
+    for fewest, most in zip((0, *LENGTHS), LENGTHS, strict=False):
+        if words <= most:
+            return f"{fewest + 1} to {most} words"
+    return f"{LENGTHS[-1] + 1} words or more"

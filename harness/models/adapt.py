@@ -12,7 +12,7 @@ from torch import Tensor
 from harness.core.behaviour import CHECKS_VERSION, Access, Behaviour
 from harness.core.errors import HarnessError
 from harness.core.memory import OutOfMemory, memory_errors_explained
-from harness.core.origin import Interface
+from harness.core.origin import COMMON_KEYS, Interface
 from harness.models.answers import are_labels, as_texts, one_hot_answers, returns_names
 from harness.models.classifier import DEFAULT_BATCH_SIZE, TILE, Classifier
 from harness.models.devices import gpu_batch_size, rows_that_fit
@@ -93,6 +93,8 @@ def _within_memory(attempt: Callable[[int | None], Made], network: Network, batc
 def _fitted(
     adapter: Adapter, network: Network, interface: Interface, samples: Samples, batch_size: int | None
 ) -> Fitted:
+    if unused := interface.given.keys() - {*COMMON_KEYS, *adapter.keys}:
+        raise HarnessError(f"model.{min(unused)} does not apply to this kind of data. Leave it out.")
     noise = adapter.noise(PROBES - len(samples.batch), tuple(samples.batch.shape[1:]))
     probes = torch.cat([samples.batch, noise]).to(network.device)
     inputs = adapter.find_inputs(network, interface, probes[: min(batch_size or TILE, TILE)])

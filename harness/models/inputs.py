@@ -67,8 +67,10 @@ class Adapter(ABC):
     # Names the settings that change a model's inputs.
     input_advice: ClassVar[str]
     # Names the settings that change the shape of the data.
-    shape_advice: ClassVar[str]
-    # Whether a batch holds real numbers that a gradient can move. The harness trains and tunes only such models.
+    shape_advice: ClassVar[str] = ""
+    # The keys of `model.*` that it acts on, beside those that read any model's outputs.
+    keys: ClassVar[tuple[str, ...]]
+    # Whether a batch holds real numbers that a gradient can move. Only such models are trained, tuned or defended.
     continuous: ClassVar[bool] = True
     # The default, where the size of a sample says nothing of the work that it takes.
     batch_size: ClassVar[int | None] = None
@@ -97,13 +99,13 @@ class Adapter(ABC):
     def unlike(self, batch: Tensor) -> Tensor:
         """Samples that are very different from these."""
 
-    @abstractmethod
     def range_problem(self, batch: Tensor) -> str | None:
         """If the batch leaves the domain by more than rounding: how it does, and the fix."""
+        return None
 
-    @abstractmethod
     def defended(self, model: Classifier, defence: Defence) -> Classifier:
-        """The model behind the built-in steps of `defence`."""
+        """The model behind the built-in steps of `defence`. Only continuous samples have those."""
+        raise NotImplementedError
 
     @abstractmethod
     def load_hugging_face(self, folder: Path, device: str) -> Network:

@@ -1,0 +1,111 @@
+"""What models need to know of texts."""
+
+import random
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from harness.core.dataset import Shape
+from harness.core.errors import HarnessError
+from harness.core.origin import Interface
+from harness.domains.text import hugging_face
+from harness.domains.text.batches import as_sample, decode, encode, widened
+from harness.domains.text.reader import PipelineReader, TextReader, reader_of
+from harness.domains.text.transformer import Transformer
+from harness.models.inputs import Adapter, Inputs
+from harness.models.loaders.estimators import from_estimator, is_estimator
+from harness.models.loaders.functions import from_callable
+from harness.models.loaders.inference_mode import evaluating
+from harness.models.network import Network
+
+# Stored keys depend on a model's outputs for texts of these, so they must not change.
+NOISE_WORDS = ("good", "bad", "the", "not", "price", "film", "very", "we", "never", "love", "is", "broken", "?", "2")
+NOISE_LENGTH = 48
+
+
+@dataclass(frozen=True)
+class TextInputs(Inputs):
+    def prepare(self, batch: Tensor, /) -> Tensor:
+        return batch.clone()
+
+    def notes(self, shape: Shape) -> list[str]:
+        return []
+
+    def describe(self, prepared: Tensor, /) -> str:
+        return f"{len(prepared)} {'strings' if prepared.shape[1] == 1 else 'pairs of strings'} in a list"
+
+
+class TextAdapter(Adapter):
+    usual_settings = ()
+    input_advice = "see dataset.text, and check that the tokeniser is the one that it was trained with"
+    continuous = False
+    keys = ("max_length",)
+    # Large calls let a model put texts of a like length together.
+    batch_size = 512
+
+    def for_python(self, prepared: Tensor) -> Any:
+        return [as_sample(text) for text in decode(prepared)]
+
+    def network_of(self, model: Any, output: int | str | None) -> Network | None:
+        if network := hugging_face.from_transformers(model):
+            return network
+        if is_estimator(model):
+            return from_estimator(model, self, output, reader=PipelineReader(model), padded=False)
+        if hasattr(model, "get_input_embeddings"):
+            raise HarnessError("A transformers model needs its tokeniser. Give (model, tokenizer), or a pipeline.")
+        if isinstance(model, nn.Module):
+            return replace(from_callable(_in_inference_mode(model), self, output), model=model)
+        return None
+
+    def find_inputs(self, network: Network, interface: Interface, batch: Tensor) -> Inputs:
+        reader = reader_of(network)
+        if network.framework != "python" and not isinstance(network.reader, TextReader):
+            raise HarnessError(
+                "The model takes tensors, and has no tokeniser inside. Wrap it in a function from a list of strings "
+                "to scores, and name that in model.factory=FILE.py:NAME."
+            )
+        if reader.parts not in (None, batch.shape[1]):
+            raise HarnessError("The model takes single texts, and the data has pairs. Set dataset.text to one column.")
+        if isinstance(reader, Transformer):
+            if interface.output is not None:
+                raise HarnessError("model.output does not apply to a transformers classifier. Leave it out.")
+            network = hugging_face.transformer_network(reader.module, reader.tokeniser, interface.max_length)
+        elif interface.max_length:
+            raise HarnessError("model.max_length counts the tokens of a transformers model. Leave it out.")
+        inputs = TextInputs(replace(network, padded=False), interface.over(network.interface), torch.float32)
+        if network.for_data:
+            # The next step calls the model without wording its errors.
+            inputs.raw_outputs(batch)
+        return inputs
+
+    def noise(self, count: int, shape: Shape) -> Tensor:
+        parts, width = shape
+        return widened(self.fixed_noise(count, (parts,)), width)[:, :, :width]
+
+    def fixed_noise(self, count: int, shape: Shape) -> Tensor:
+        generator = random.Random(0)
+
+        def text() -> str:
+            return " ".join(generator.choices(NOISE_WORDS, k=NOISE_LENGTH))[:NOISE_LENGTH]
+
+        return encode([[text() for _ in range(shape[0])] for _ in range(count)])
+
+    def unlike(self, batch: Tensor) -> Tensor:
+        return self.noise(len(batch) + 1, tuple(batch.shape[1:]))[1:].to(batch)
+
+    def load_hugging_face(self, folder: Path, device: str) -> Network:
+        return hugging_face.load_hugging_face(folder, device)
+
+
+def _in_inference_mode(module: nn.Module) -> Any:
+    """For a module that takes strings. No gradient reaches those."""
+
+    @torch.no_grad()
+    def predict(texts: list[Any]) -> Any:
+        with evaluating(module):
+            return module(texts)
+
+    return predict

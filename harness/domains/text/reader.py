@@ -1,0 +1,67 @@
+"""What is known of how a model reads texts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from harness.domains.text.batches import Text
+from harness.domains.text.words import WORD
+from harness.models.classifier import Classifier, Reader
+from harness.models.loaders.estimators import label_names
+from harness.models.network import Network
+
+# For each part of a text: the characters that are read, from and to.
+Spans = tuple[tuple[int, int], ...]
+
+
+class TextReader(Reader):
+    """Of a model about which nothing is known, such as a function."""
+
+    class_names: tuple[str, ...] = ()
+    outputs: int | None = None
+    # 1 if it takes only single texts.
+    parts: int | None = None
+
+    def spans(self, texts: Sequence[Text]) -> list[Spans]:
+        return [tuple((0, len(part)) for part in text) for text in texts]
+
+    def cut_off(self, texts: Sequence[Text]) -> list[bool] | None:
+        """Per text: whether it is longer than the model's limit. None if the model has no known limit."""
+        return None
+
+    def with_unknown_words(self, texts: Sequence[Text]) -> list[bool] | None:
+        """Per text: whether it has a word that the model's vocabulary lacks. None if that is not known."""
+        return None
+
+
+class PipelineReader(TextReader):
+    """Of a scikit-learn classifier."""
+
+    def __init__(self, estimator: Any) -> None:
+        self.class_names = label_names(estimator)
+        self.outputs = len(estimator.classes_)
+        first = getattr(estimator, "best_estimator_", estimator)
+        while hasattr(first, "steps"):
+            first = first.steps[0][1]
+        if hasattr(first, "build_analyzer"):
+            self.parts = 1
+        has_words = hasattr(first, "vocabulary_") and getattr(first, "analyzer", None) == "word"
+        self._vectoriser = first if has_words else None
+
+    def with_unknown_words(self, texts: Sequence[Text]) -> list[bool] | None:
+        vectoriser = self._vectoriser
+        if vectoriser is None:
+            return None
+        known = {word for term in vectoriser.vocabulary_ for word in term.split(" ")}
+        known.update(vectoriser.get_stop_words() or ())
+        prepare = vectoriser.build_preprocessor()
+        tokenise = vectoriser.build_tokenizer()
+        return [not known.issuperset(tokenise(prepare(text[0]))) for text in texts]
+
+
+def reader_of(model: Network | Classifier) -> TextReader:
+    return model.reader if isinstance(model.reader, TextReader) else TextReader()
+
+
+def plain_words(text: Text) -> set[str]:
+    """Those of letters alone."""
+    return {word for part in text for word in WORD.findall(part) if word.isalpha()}

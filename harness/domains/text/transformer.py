@@ -1,0 +1,148 @@
+"""A sequence classifier of transformers with its tokeniser, as a function of texts."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from harness.domains.text.batches import Text, decode
+from harness.domains.text.reader import Spans, TextReader, plain_words
+from harness.models.loaders.inference_mode import evaluating
+from harness.models.recompute import recomputed
+
+# By the type of device: the most tokens in one pass, and the most of those that may be padding.
+TOKENS_PER_PASS = {"cpu": (2048, 48), "cuda": (16_384, 4096)}
+# The activations of more tokens than this are not kept for a gradient, but computed again.
+TOKENS_PER_GRAPH = 4096
+
+
+class Transformer(TextReader):
+    """The gradient of a token's embedding, along that embedding, is given as the gradient of its last character."""
+
+    def __init__(self, module: Any, tokeniser: Any, limit: int | None) -> None:
+        """`limit` is the most tokens of a text that the model is given."""
+        self.module = module
+        self.tokeniser = tokeniser
+        self.limit = limit
+        config = module.config
+        self.outputs = max(2, config.num_labels)
+        names = tuple(str(name) for _, name in sorted(config.id2label.items()))
+        # One output stands for two classes, and transformers makes up names where it was given none.
+        self.class_names = names if len(names) > 1 and names[0] != "LABEL_0" else ()
+        self.has_offsets = bool(tokeniser.is_fast)
+        self._can_pad = tokeniser.pad_token_id is not None and "attention_mask" in tokeniser.model_input_names
+        # Without this id, a decoder cannot find each text's last token in a batch.
+        self._can_batch = getattr(config.get_text_config(), "pad_token_id", None) is not None
+
+    def __call__(self, batch: Tensor) -> Tensor:
+        needs_gradient = batch.requires_grad and torch.is_grad_enabled() and self.has_offsets
+        encoded = self._encoded(decode(batch), return_offsets_mapping=needs_gradient)
+        lengths = [len(ids) for ids in encoded["input_ids"]]
+        passes = list(self._passes(lengths))
+        logits = []
+        for rows in passes:
+            if not needs_gradient:
+                with torch.no_grad():
+                    logits.append(self._logits(encoded, rows))
+                continue
+            run = partial(self._logits, encoded, rows)
+            logits.append((recomputed(run) if sum(lengths) > TOKENS_PER_GRAPH else run)(batch[rows]))
+        order = torch.tensor([row for rows in passes for row in rows])
+        return torch.cat(logits)[order.argsort()]
+
+    def spans(self, texts: Sequence[Text]) -> list[Spans]:
+        spans = super().spans(texts)
+        if not self.has_offsets:
+            return spans
+        for index, is_cut in enumerate(self.cut_off(texts) or ()):
+            if is_cut:
+                encoded = self._encoded([texts[index]], return_offsets_mapping=True)
+                tokens = list(zip(encoded.sequence_ids(0), encoded["offset_mapping"][0], strict=True))
+                ends = [[end for part, ends in tokens if part == wanted for end in ends] for wanted in (0, 1)]
+                spans[index] = tuple((min(part, default=0), max(part, default=0)) for part in ends[: len(texts[0])])
+        return spans
+
+    def cut_off(self, texts: Sequence[Text]) -> list[bool] | None:
+        if self.limit is None:
+            return None
+        encoded = self.tokeniser(*map(list, zip(*texts, strict=True)), truncation=False, verbose=False)
+        return [len(ids) > self.limit for ids in encoded["input_ids"]]
+
+    def with_unknown_words(self, texts: Sequence[Text]) -> list[bool]:
+        """A word that the tokeniser splits into pieces is not in its vocabulary either."""
+        words_by_text = [plain_words(text) for text in texts]
+        words = sorted(set().union(*words_by_text))
+        if not words:
+            return [False] * len(texts)
+        # Some tokenisers make the space before a word a part of it.
+        tokens = self.tokeniser([f" {word}" for word in words], add_special_tokens=False, verbose=False)["input_ids"]
+        unknown_token = [self.tokeniser.unk_token_id]
+        unknown = {word for word, ids in zip(words, tokens, strict=True) if len(ids) != 1 or ids == unknown_token}
+        return [not unknown.isdisjoint(words) for words in words_by_text]
+
+    def _encoded(self, texts: Sequence[Text], **options: Any) -> Any:
+        parts = map(list, zip(*texts, strict=True))
+        return self.tokeniser(*parts, truncation=self.limit is not None, max_length=self.limit, **options)
+
+    def _passes(self, lengths: list[int]) -> Iterator[list[int]]:
+        """The rows of each pass. Texts of a like length go together, so that little work goes into padding."""
+        most_tokens, most_padding = TOKENS_PER_PASS.get(self.module.device.type, TOKENS_PER_PASS["cpu"])
+        if not self._can_pad:
+            most_padding = 0
+        rows: list[int] = []
+        tokens = 0
+        for row in sorted(range(len(lengths)), key=lengths.__getitem__):
+            padding = lengths[row] * len(rows) - tokens
+            is_full = padding > most_padding or lengths[row] * (len(rows) + 1) > most_tokens or not self._can_batch
+            if rows and is_full:
+                yield rows
+                rows, tokens = [], 0
+            rows.append(row)
+            tokens += lengths[row]
+        yield rows
+
+    def _logits(self, encoded: Any, rows: list[int], characters: Tensor | None = None) -> Tensor:
+        """`characters` are those rows of the batch, if they are to get a gradient."""
+        width = len(encoded["input_ids"][rows[-1]])
+        inputs = {}
+        for name in encoded.keys() - {"offset_mapping"}:
+            filler = self.tokeniser.pad_token_id if name == "input_ids" else 0
+            padded = [encoded[name][row] + [filler] * (width - len(encoded[name][row])) for row in rows]
+            inputs[name] = torch.tensor(padded, device=self.module.device)
+        scaling = nullcontext() if characters is None else self._scaled(_scales(encoded, rows, characters, width))
+        with evaluating(self.module), scaling:
+            return self.module(**inputs, return_dict=True).logits
+
+    @contextmanager
+    def _scaled(self, scales: Tensor) -> Iterator[None]:
+        """Multiplies each token's embedding by its scale in the next pass."""
+        module = self.module.get_encoder() if self.module.config.is_encoder_decoder else self.module
+
+        def scale(layer: Any, arguments: Any, embeddings: Tensor) -> Tensor:
+            # A decoder may use the same layer afterwards, and some models pad their tokens further.
+            hook.remove()
+            padded = torch.nn.functional.pad(scales, (0, embeddings.shape[1] - scales.shape[1]), value=1)
+            return embeddings * padded[:, :, None].to(embeddings)
+
+        hook = module.get_input_embeddings().register_forward_hook(scale)
+        try:
+            yield
+        finally:
+            hook.remove()
+
+
+def _scales(encoded: Any, rows: list[int], characters: Tensor, width: int) -> Tensor:
+    """Per token a one, whose gradient goes to the token's last character."""
+    length = characters.shape[2]
+    # Tokens without characters point beyond the text.
+    nowhere = characters[0].numel()
+    places = []
+    for row in rows:
+        tokens = zip(encoded.sequence_ids(row), encoded["offset_mapping"][row], strict=True)
+        last = [nowhere if part is None or not end else part * length + end - 1 for part, (_, end) in tokens]
+        places.append(last + [nowhere] * (width - len(last)))
+    zeros = torch.nn.functional.pad((characters - characters.detach()).flatten(1), (0, 1))
+    return 1 + zeros.gather(1, torch.tensor(places, device=zeros.device))

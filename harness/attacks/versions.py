@@ -21,10 +21,12 @@ REVISIONS: dict[str, tuple[int, str | None]] = {
     "carlini_wagner": (2, "foolbox"),
     "cascade": (1, None),
     "certify": (1, None),
+    "characters": (1, None),
     "clean": (1, None),
     "corruption": (1, None),
     "ddn": (2, "foolbox"),
     "deepfool": (2, "foolbox"),
+    "deepwordbug": (1, None),
     "fab_t": (2, "pyautoattack"),
     "fgsm": (1, None),
     "fmn": (1, None),
@@ -32,11 +34,13 @@ REVISIONS: dict[str, tuple[int, str | None]] = {
     "hop_skip_jump": (1, None),
     "ood": (1, None),
     "own": (1, None),
+    "paraphrases": (1, None),
     "pgd": (1, None),
     "race": (1, None),
     "single_pixel": (1, None),
     "spsa": (2, None),
     "square": (1, "pyautoattack"),
+    "synonyms": (1, "lemminflect"),
     "transfer": (1, None),
 }
 # Per kind: a setting, and the values of it that have a later revision than the rest of the kind.
@@ -98,4 +102,8 @@ def _stage_version(text: str) -> str:
 
 @cache
 def _installed(library: str) -> str:
-    return importlib.metadata.version(library)
+    try:
+        return importlib.metadata.version(library)
+    except importlib.metadata.PackageNotFoundError:
+        # Results can be compared without the extra that computed them.
+        return "absent"

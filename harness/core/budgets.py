@@ -9,8 +9,17 @@ from pydantic import BeforeValidator, PlainSerializer
 
 Norm = Literal["linf", "l2", "l1", "l0"]
 # What a budget is measured in.
-Measure = Norm | Literal["severity"]
-NORM_NAMES: dict[str, str] = {"linf": "Linf", "l2": "L2", "l1": "L1", "l0": "L0", "severity": "severity"}
+Measure = Norm | Literal["severity", "characters", "words", "paraphrases"]
+NORM_NAMES: dict[str, str] = {
+    "linf": "Linf",
+    "l2": "L2",
+    "l1": "L1",
+    "l0": "L0",
+    "severity": "severity",
+    "characters": "character edits",
+    "words": "share of words",
+    "paraphrases": "paraphrases",
+}
 UNBUDGETED = math.inf
 # Of a corruption.
 SEVERITIES = (1, 2, 3, 4, 5)

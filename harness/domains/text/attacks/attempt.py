@@ -1,0 +1,102 @@
+"""One try on one text. A search is a generator that yields its questions, so that many can share each batch."""
+
+import math
+import random
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from numpy.typing import NDArray
+
+from harness.core.behaviour import Access
+from harness.domains.text.batches import Text, is_valid
+from harness.domains.text.reader import Spans
+
+# A pass forward and one back.
+GRADIENT_QUERIES = 2
+
+
+@dataclass(frozen=True)
+class Question:
+    """It is answered with a loss for each text, or with the gradient of the one text's loss."""
+
+    texts: list[Text]
+    gradient: bool = False
+
+
+Result = TypeVar("Result")
+Search = Generator[Question, Any, Result]
+
+
+class Finished(Exception):
+    """The search has succeeded, or has no queries left."""
+
+
+@dataclass(eq=False)
+class Attempt:
+    """A loss is positive once the goal is reached, and −inf for a text that is empty or gets no answer."""
+
+    clean: Text
+    # What may be edited.
+    spans: Spans
+    access: Access
+    query_limit: int
+    generator: random.Random
+    queries: int = 0
+    # The candidate with the highest loss, and one on which the model's outputs were not finite.
+    best: Text | None = None
+    best_loss: float = -math.inf
+    unanswered: Text | None = None
+    # By the hash of the text, since long texts would fill the memory.
+    _losses: dict[int, float] = field(default_factory=dict)
+
+    @property
+    def queries_left(self) -> int:
+        return self.query_limit - self.queries
+
+    @property
+    def succeeded(self) -> bool:
+        return self.best_loss > 0
+
+    @property
+    def result(self) -> Text:
+        """Without a success, a candidate that got no answer shows the protocol that the text has not held either."""
+        return (None if self.succeeded else self.unanswered) or self.best or self.clean
+
+    def probe(self, texts: Sequence[Text]) -> Search[list[float]]:
+        """The losses of texts that need not be within the budget. A text is asked about only once."""
+        yield from self._ask(texts)
+        return self._known(texts)
+
+    def try_candidates(self, texts: Sequence[Text]) -> Search[list[float]]:
+        """The losses of texts that are within the budget. A success among them ends the search."""
+        yield from self._ask(texts)
+        for text in texts:
+            loss = self._losses.get(hash(text), -math.inf)
+            if math.isnan(loss):
+                self.unanswered = text
+            elif loss > self.best_loss:
+                self.best, self.best_loss = text, loss
+        if self.succeeded:
+            raise Finished
+        return self._known(texts)
+
+    def gradient(self, text: Text) -> Search[NDArray[Any]]:
+        """Shaped (part, character)."""
+        if self.queries_left < GRADIENT_QUERIES:
+            raise Finished
+        self.queries += GRADIENT_QUERIES
+        return (yield Question([text], gradient=True))
+
+    def _ask(self, texts: Sequence[Text]) -> Search[None]:
+        new = [text for text in dict.fromkeys(texts) if hash(text) not in self._losses and is_valid(text)]
+        if new := new[: self.queries_left]:
+            self.queries += len(new)
+            losses = yield Question(new)
+            self._losses.update(zip(map(hash, new), losses, strict=True))
+
+    def _known(self, texts: Sequence[Text]) -> list[float]:
+        if not self.queries_left and any(hash(text) not in self._losses and is_valid(text) for text in texts):
+            raise Finished
+        losses = (self._losses.get(hash(text), -math.inf) for text in texts)
+        return [-math.inf if math.isnan(loss) else loss for loss in losses]

@@ -1,0 +1,114 @@
+"""What the attacks that search for edits share."""
+
+import random
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import ClassVar, Literal
+
+import torch
+
+from harness.attacks.base import Attack
+from harness.attacks.batch import AttackBatch, Proposal, part_of
+from harness.attacks.black_box import label_alone, seen_through
+from harness.attacks.method import Method
+from harness.attacks.traits import Traits
+from harness.core.behaviour import Access
+from harness.core.budgets import Measure
+from harness.core.dataset import Dataset
+from harness.core.errors import HarnessError, imported
+from harness.core.fields import Count
+from harness.domains.text.attacks.attempt import Attempt, Search
+from harness.domains.text.attacks.batching import Batcher
+from harness.domains.text.batches import decode, encode
+from harness.domains.text.reader import Spans, reader_of
+from harness.models.classifier import Classifier
+
+EDITED_PARTS = {"both": (0, 1), "first": (0,), "second": (1,)}
+
+
+class TextAttack(Attack):
+    """A subclass writes the search on one text.
+
+    Args:
+        queries: The hard limit per sample. A gradient counts as two.
+        part: Which of a pair's texts may be edited.
+        targeted: Aim each sample at a random other class.
+    """
+
+    measure: ClassVar[Measure]
+    deterministic: ClassVar[bool] = True
+    # A pass is slow, so that short calls would leave batches half empty for much of their time.
+    call_length = 12
+    queries: Count = 1000
+    part: Literal["both", "first", "second"] = "both"
+    targeted: bool = False
+
+    @property
+    @abstractmethod
+    def accesses(self) -> tuple[Access, Access]:
+        """The least that it needs of a model, and the most that it uses."""
+
+    @abstractmethod
+    def search(self, attempt: Attempt, budget: float) -> Search[None]: ...
+
+    @property
+    def traits(self) -> Traits:
+        least, most = self.accesses
+        return Traits(
+            norm=self.measure,
+            access=most,
+            least_access=least,
+            inputs="text",
+            targeted=self.targeted,
+            deterministic=self.deterministic,
+            method=Method(scale_free=True, query_limit=self.queries, may_run_out=True),
+        )
+
+    def identity(self, dataset: Dataset) -> str:
+        # Both mistakes should show before any work is done.
+        imported("rapidfuzz", "text")
+        if self.part != "both" and dataset.shape == (1,):
+            raise HarnessError(f"attack.part is for pairs, and {dataset.name} has single texts. Leave it out.")
+        return self.version
+
+    def view(self, model: Classifier) -> Classifier:
+        return seen_through(model, label_alone) if self.accesses[1] == "labels" else model
+
+    def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
+        texts = decode(batch.inputs)
+        spans = [self._editable(read) for read in reader_of(model).spans(texts)]
+        access = self.traits.access_to(model.access)
+        assert access != "another model"
+        seeds = [0] * len(batch) if self.deterministic else batch.seeds.tolist()
+        batcher = Batcher(model, batch.goals)
+        for done, budget in enumerate(budgets):
+            attempts = [
+                Attempt(text, editable, access, self.queries, random.Random(seed))
+                for text, editable, seed in zip(texts, spans, seeds, strict=True)
+            ]
+            batcher.run(
+                [self.search(attempt, budget) for attempt in attempts], part_of(batch.report, done, len(budgets))
+            )
+            yield Proposal(
+                encode([attempt.result for attempt in attempts]).to(model.device),
+                torch.tensor([attempt.queries for attempt in attempts]),
+                claimed=torch.tensor([attempt.succeeded for attempt in attempts]),
+            )
+
+    def _editable(self, read: Spans) -> Spans:
+        return tuple(span if index in EDITED_PARTS[self.part] else (0, 0) for index, span in enumerate(read))
+
+
+class AdaptingAttack(TextAttack):
+    """Uses what each model shows.
+
+    Args:
+        access: The most that it uses: `gradients`, `scores` or `labels`.
+        queries, part, targeted: See `TextAttack`.
+    """
+
+    access: Access = "gradients"
+
+    @property
+    def accesses(self) -> tuple[Access, Access]:
+        return "labels", self.access

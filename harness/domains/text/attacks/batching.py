@@ -1,0 +1,90 @@
+"""Runs the searches on many texts side by side, and puts their questions to the model together."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from harness.attacks.batch import Report
+from harness.attacks.gradients import margin_loss
+from harness.domains.text.attacks.attempt import Finished, Question, Search
+from harness.domains.text.batches import Text, encode
+from harness.models.classifier import Classifier
+from harness.models.goals import reached
+
+SEARCHES_AT_ONCE = 128
+# The most characters in one call, padding included. A gradient holds its activations, so its calls are smaller.
+CHARACTERS_PER_CALL = 2_000_000
+CHARACTERS_PER_GRADIENT = 8000
+
+
+class Batcher:
+    """It remembers the answers, so that other budgets and repeats do not compute them again."""
+
+    def __init__(self, model: Classifier, goals: Tensor) -> None:
+        self._model = model
+        self._goals = goals.tolist()
+        self._losses: dict[int, float] = {}
+
+    def run(self, searches: Sequence[Search[None]], report: Report) -> None:
+        """`searches` has one for each row."""
+        waiting = iter(range(len(searches)))
+        answers: dict[int, Any] = {}
+        finished = 0
+        while finished < len(searches):
+            answers |= dict.fromkeys(islice(waiting, SEARCHES_AT_ONCE - len(answers)))
+            questions = {}
+            for row, answer in answers.items():
+                try:
+                    questions[row] = searches[row].send(answer)
+                except (StopIteration, Finished):
+                    finished += 1
+            answers = self._answer_losses(questions) | self._answer_gradients(questions)
+            report(finished / len(searches))
+
+    def _answer_losses(self, questions: dict[int, Question]) -> dict[int, Any]:
+        asked = {
+            row: [(text, self._goals[row]) for text in question.texts]
+            for row, question in questions.items()
+            if not question.gradient
+        }
+        new = list(dict.fromkeys(pair for pairs in asked.values() for pair in pairs if hash(pair) not in self._losses))
+        for indices in _by_length([text for text, _ in new], CHARACTERS_PER_CALL):
+            pairs = [new[index] for index in indices]
+            inputs, goals = self._tensors(pairs)
+            logits = self._model.logits(inputs)
+            margins = margin_loss(logits, goals)
+            # A tie is a success only if the prediction says so.
+            losses = margins.clamp_min(torch.finfo().tiny).where(reached(logits, goals), margins.clamp_max(0))
+            losses = losses.where(logits.isfinite().all(1), torch.nan)
+            self._losses.update(zip(map(hash, pairs), losses.tolist(), strict=True))
+        return {row: [self._losses[hash(pair)] for pair in pairs] for row, pairs in asked.items()}
+
+    def _answer_gradients(self, questions: dict[int, Question]) -> dict[int, Any]:
+        rows = [row for row, question in questions.items() if question.gradient]
+        texts = [questions[row].texts[0] for row in rows]
+        answers: dict[int, Any] = {}
+        for indices in _by_length(texts, CHARACTERS_PER_GRADIENT):
+            inputs, goals = self._tensors([(texts[index], self._goals[rows[index]]) for index in indices])
+            gradients = self._model.gradient(inputs, goals, margin_loss).nan_to_num(0, 0, 0).cpu().numpy()
+            answers.update(zip((rows[index] for index in indices), gradients, strict=True))
+        return answers
+
+    def _tensors(self, pairs: list[tuple[Text, int]]) -> tuple[Tensor, Tensor]:
+        texts, goals = zip(*pairs, strict=True)
+        return encode(texts).to(self._model.device), torch.tensor(goals, device=self._model.device)
+
+
+def _by_length(texts: Sequence[Text], most_characters: int) -> Iterator[list[int]]:
+    """The indices of the texts of each call."""
+    lengths = [sum(map(len, text)) for text in texts]
+    call: list[int] = []
+    for index in sorted(range(len(texts)), key=lengths.__getitem__):
+        if call and lengths[index] * (len(call) + 1) > most_characters:
+            yield call
+            call = []
+        call.append(index)
+    if call:
+        yield call

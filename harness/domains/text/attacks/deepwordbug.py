@@ -1,0 +1,63 @@
+"""DeepWordBug."""
+
+import random
+import string
+
+from harness.core.behaviour import Access
+from harness.domains.text.attacks.attempt import Attempt, Search
+from harness.domains.text.attacks.base import TextAttack
+from harness.domains.text.attacks.draft import Draft
+from harness.domains.text.threats import character_edits
+from harness.domains.text.words import STOP_WORDS, WORD
+
+UNKNOWN = "[UNK]"
+
+
+class DeepWordBug(TextAttack):
+    """Ranks the words once, by putting [UNK] for each. Then it gives each in turn the best of four random edits.
+
+    Gao, Lanchantin, Soffa and Qi 2018, "Black-box Generation of Adversarial Text Sequences to Evade Deep Learning
+    Classifiers", https://arxiv.org/abs/1801.04354. As in TextAttack's recipe, stop words are left alone.
+
+    Args:
+        queries, part, targeted: See `TextAttack`.
+    """
+
+    kind = "deepwordbug"
+    measure = "characters"
+    deterministic = False
+
+    @property
+    def accesses(self) -> tuple[Access, Access]:
+        return "scores", "scores"
+
+    def search(self, attempt: Attempt, budget: float) -> Search[None]:
+        draft = Draft.of(attempt.clean, WORD.split)
+        words = [place for place in draft.within(attempt.spans) if _may_change(draft.pieces[place])]
+        # Ranking a very long text must leave queries for the edits.
+        words = words[: attempt.query_limit // 2]
+        loss, *without = yield from attempt.probe([draft.text, *(draft.changed({at: UNKNOWN}).text for at in words)])
+        importance = dict(zip(words, without, strict=True))
+        for place in sorted(words, key=lambda place: -importance[place]):
+            edited = (draft.changed({place: word}) for word in _four_edits(draft.pieces[place], attempt.generator))
+            candidates = [other for other in edited if character_edits(attempt.clean, other.text) <= budget]
+            losses = yield from attempt.try_candidates([candidate.text for candidate in candidates])
+            if losses and max(losses) > loss:
+                loss = max(losses)
+                draft = candidates[losses.index(loss)]
+
+
+def _may_change(piece: str) -> bool:
+    return len(piece) > 1 and bool(WORD.fullmatch(piece)) and piece not in STOP_WORDS
+
+
+def _four_edits(word: str, generator: random.Random) -> list[str]:
+    """Two neighbours swapped, and a character replaced, deleted and inserted."""
+    swap = generator.randrange(len(word) - 1)
+    replace, delete, insert = (generator.randrange(len(word)) for _ in range(3))
+    return [
+        word[:swap] + word[swap + 1] + word[swap] + word[swap + 2 :],
+        word[:replace] + generator.choice(string.ascii_letters) + word[replace + 1 :],
+        word[:delete] + word[delete + 1 :],
+        word[:insert] + generator.choice(string.ascii_letters) + word[insert:],
+    ]

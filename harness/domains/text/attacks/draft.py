@@ -1,0 +1,56 @@
+"""A text in pieces, which an attack replaces one at a time."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Self
+
+from harness.domains.text.batches import Text
+from harness.domains.text.reader import Spans
+
+
+@dataclass(frozen=True)
+class Draft:
+    pieces: tuple[str, ...]
+    # The index of each part's first piece, and last the number of pieces.
+    starts: tuple[int, ...]
+
+    @classmethod
+    def of(cls, text: Text, split: Callable[[str], list[str]]) -> Self:
+        """`split` gives pieces that add up to the string."""
+        pieces: list[str] = []
+        starts = [0]
+        for part in text:
+            pieces += split(part)
+            starts.append(len(pieces))
+        return cls(tuple(pieces), tuple(starts))
+
+    @cached_property
+    def text(self) -> Text:
+        return tuple("".join(self.pieces[start:end]) for start, end in pairwise(self.starts))
+
+    def changed(self, changes: Mapping[int, str]) -> Self:
+        pieces = list(self.pieces)
+        for index, piece in changes.items():
+            pieces[index] = piece
+        return replace(self, pieces=tuple(pieces))
+
+    def places(self) -> Iterator[tuple[int, int, int]]:
+        """For each piece: its part, and where in that it starts and ends."""
+        for part, (first, last) in enumerate(pairwise(self.starts)):
+            start = 0
+            for piece in self.pieces[first:last]:
+                yield part, start, start + len(piece)
+                start += len(piece)
+
+    def within(self, spans: Spans) -> list[int]:
+        """The pieces that lie in these spans, apart from any spaces at their ends."""
+        inside = []
+        for index, (part, start, end) in enumerate(self.places()):
+            piece = self.pieces[index]
+            first = end - len(piece.lstrip())
+            last = start + len(piece.rstrip())
+            if spans[part][0] <= first < last <= spans[part][1]:
+                inside.append(index)
+        return inside

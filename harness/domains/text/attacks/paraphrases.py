@@ -1,0 +1,91 @@
+"""The user's paraphrases of each text, as an evaluation."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import PrivateAttr, field_validator
+
+from harness.attacks.base import Attack
+from harness.attacks.batch import AttackBatch, Proposal
+from harness.attacks.method import Method
+from harness.attacks.traits import Traits
+from harness.core.dataset import Dataset, Split
+from harness.core.errors import HarnessError
+from harness.core.hashing import digest
+from harness.core.outcomes import Cause
+from harness.core.roles import Role
+from harness.domains.text.batches import Text, decode, encode
+from harness.domains.text.data.paraphrases import ParaphraseFile
+from harness.models.classifier import Classifier
+from harness.protocol.verify import predict
+
+
+class Paraphrases(Attack):
+    """Proposes the first of a text's paraphrases that changes the model's answer. The budget is how many it may try.
+
+    Args:
+        path: A file with a row for each paraphrase.
+    """
+
+    kind = "paraphrases"
+    path: str
+    _file: ParaphraseFile = PrivateAttr()
+
+    @field_validator("path", mode="before")
+    @classmethod
+    def _absolute(cls, path: Any) -> str:
+        if not path:
+            raise HarnessError("attack=paraphrases needs their file. Add attack.path=FILE.")
+        return str(Path(path).expanduser().absolute())
+
+    def model_post_init(self, context: Any) -> None:
+        self._file = ParaphraseFile(Path(self.path))
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(
+            norm="paraphrases",
+            access="labels",
+            inputs="text",
+            deterministic=True,
+            role=Role.PARAPHRASE,
+            method=Method(),
+        )
+
+    @property
+    def default_budgets(self) -> tuple[float, tuple[float, ...]]:
+        return float(self._file.most), ()
+
+    def identity(self, dataset: Dataset) -> str:
+        self._file.require_labels_of(dataset)
+        return f"{self.version}+{digest(sorted(self._file.by_sample(dataset.test).items()))[:16]}"
+
+    def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
+        assert isinstance(batch.split, Split)
+        by_sample = self._file.by_sample(batch.split)
+        answers, _ = predict(model, batch.inputs, batch.labels)
+        for budget in budgets:
+            lists = [by_sample.get(sample_id, [])[: int(budget)] for sample_id in batch.sample_ids.tolist()]
+            chosen, queries = _first_changes(model, batch, answers, lists)
+            causes = np.array([Cause.NONE if texts else Cause.NO_PARAPHRASE for texts in lists], np.int8)
+            yield Proposal(encode(chosen).to(model.device), torch.tensor(queries), causes=causes)
+
+
+def _first_changes(
+    model: Classifier, batch: AttackBatch, answers: torch.Tensor, lists: list[list[Text]]
+) -> tuple[list[Text], list[int]]:
+    """Per row: the first paraphrase that gets another answer, or else the last; and how many were tried."""
+    chosen = decode(batch.inputs)
+    queries = [0] * len(batch)
+    rows = [row for row, texts in enumerate(lists) if texts]
+    while rows:
+        for row in rows:
+            chosen[row] = lists[row][queries[row]]
+            queries[row] += 1
+        predictions, _ = predict(model, encode([chosen[row] for row in rows]).to(model.device), batch.labels[rows])
+        same = (predictions == answers[rows]).tolist()
+        rows = [row for row, is_same in zip(rows, same, strict=True) if is_same and queries[row] < len(lists[row])]
+    return chosen, queries

@@ -5,6 +5,7 @@ range: null  # its values for black and white, such as [0,255] or [-1,1]; defaul
 mean: null  # subtracted after that: one value, or one per channel
 std: null  # divided by after that
 layout: null  # nchw, nhwc, nhw or flat; default: what the file declares, or the first that runs
+max_length: null  # the most tokens of a text that a transformers model gets; default: its own limit
 output: null  # the name or number of the scores, if it returns several things
 returns: null  # logits, probabilities or labels; default: found out from its outputs
 threshold: null  # one output means class 1 above this; default: 0.5 for a probability, else 0

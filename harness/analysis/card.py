@@ -188,7 +188,8 @@ def _not_tested(document: StoredDocument, parts: Sequence[CardPart]) -> list[str
         lines.append("Targeted attacks (attack.targeted=true).")
     lines += [line for part in parts for line in part.not_tested]
     lines.append(
-        f"{domain.out_of_scope}, poisoning, backdoors, model extraction and privacy, none of which the harness can test."
+        f"{domain.out_of_scope}, poisoning, backdoors, model extraction and privacy, none of which the "
+        "harness can test."
     )
     return lines
 

@@ -91,6 +91,10 @@ class Domain(ABC):
     value_name: ClassVar[str] = "value"
     # What a budget is measured in, as in "pixels in [0, 1]".
     units: ClassVar[str]
+    # The keys of `dataset.*` that it alone acts on.
+    keys: ClassVar[tuple[str, ...]]
+    # The most samples on which a new model's accuracy is tested, where their shape does not say what that costs.
+    most_tested: ClassVar[int | None] = None
     # The attack that is suggested where none has run.
     first_attack: ClassVar[str]
     # The one that Python's functions and the gate run where none is named.

@@ -13,7 +13,7 @@ from harness.cli.experiments import Preset, chosen_presets
 from harness.cli.globs import STORED_NAME_KEYS, matched
 from harness.cli.grid import Grid
 from harness.cli.hydra_settings import hydra_settings, plugin_choices
-from harness.cli.keys import IMPLIED, is_settable
+from harness.cli.keys import IMPLIED, is_settable, keys_of
 from harness.cli.overrides import MAX_JOBS, Override, parse_override, unquote, without_float_noise
 from harness.core.errors import HarnessError, suggest
 
@@ -25,6 +25,7 @@ class Sweep:
         self.configs = Configs(command, arguments.config_dir, plugin_choices(arguments.hydra_overrides))
         self.multirun = arguments.multirun
         self._typed = _typed_overrides(self.configs, arguments)
+        self._implied = self._typed.keys() - {override.key for override in arguments.overrides}
         deletions = (override for override in arguments.overrides if override.deletes)
         self._deletions = [deletion for deletion in deletions if deletion.values or deletion.key not in self._typed]
         self._presets = chosen_presets(self.configs, self._typed)
@@ -62,11 +63,20 @@ class Sweep:
 
     def _grid(self, preset: Preset) -> Grid:
         axes = preset.sweep | {key: override for key, override in self._typed.items() if key != "experiment"}
+        axes |= {group: preset.sweep[group] for group in self._implied if self._takes_typed_keys(preset, group)}
         axes = {key: axis if key in STORED_NAME_KEYS else matched(axis, self.configs) for key, axis in axes.items()}
         axes, deleted = without_deleted(self.configs, axes, self._deletions)
         grid = Grid(self.configs, axes, frozenset(self._typed), deleted)
         named = {key: matched(axes[key], self.configs, grid.stored_names) for key in STORED_NAME_KEYS if key in axes}
         return replace(grid, axes=axes | named)
+
+    def _takes_typed_keys(self, preset: Preset, group: str) -> bool:
+        """Whether the preset has one choice for the group, which has the typed keys that would imply another."""
+        choice = preset.sweep.get(group)
+        if choice is None or len(choice.values) != 1 or unquote(choice.values[0]) not in self.configs.options(group):
+            return False
+        keys = keys_of(self.configs.tree(((group, unquote(choice.values[0])),)))
+        return all(key in keys for key in self._typed if key in IMPLIED and IMPLIED[key][0] == group)
 
     def _require_a_finite_grid(self) -> None:
         axes = [axis for grid in self.grids for axis in grid.axes.values()]

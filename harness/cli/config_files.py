@@ -26,7 +26,11 @@ from harness.core.paths import CONF
 MODEL_GROUPS = ("framework", "dataset", "model", "recipe", "defence")
 GROUPS = {"train": MODEL_GROUPS, "evaluate": (*MODEL_GROUPS, "attack", "experiment"), "gate": ("dataset",)}
 # Users may have had files of these names before they were built in. Theirs still win.
-LATER_OPTIONS = ("attack/cascade", "attack/race", "experiment/first_run", "experiment/strong")
+LATER_OPTIONS = (
+    *(f"attack/{name}" for name in ("cascade", "race", "characters", "deepwordbug", "synonyms", "paraphrases")),
+    *(f"experiment/{name}" for name in ("first_run", "strong", "advglue", "glue_x", "text_audit")),
+    "dataset/text",
+)
 
 # Each chosen group with its option.
 Choices = tuple[tuple[str, str], ...]

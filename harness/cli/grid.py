@@ -13,6 +13,7 @@ from harness.cli.trees import referenced_sections
 from harness.core.errors import HarnessError
 from harness.core.fields import leaves
 from harness.core.specs import THREAT_SETTINGS
+from harness.domains.registry import DOMAINS
 
 # One value of each key, in Hydra's grammar.
 Point = Mapping[str, str]
@@ -56,6 +57,7 @@ class Grid:
         """A key that only some of the swept options have, such as attack.steps, goes to those."""
         overrides = dict(point)
         has_own_budget = self._split_budget(overrides)
+        overrides |= first_attack(self.configs, overrides)
         choices = self.configs.choices(overrides)
         available = self._keys_of(choices)
         applicable: dict[str, str] = {}
@@ -123,6 +125,16 @@ class Grid:
             tags = {f"tags.{tag}": value for tag, value in labels.tags.items()}
             return replace(job, defaults=tags, stem=labels.stem)
         return job
+
+
+def first_attack(configs: Configs, overrides: Point) -> dict[str, str]:
+    """The choice of the data's first attack, where nothing chooses one and the config's default is another domain's."""
+    if "attack" not in configs.groups or "attack" in overrides or "dataset" not in overrides:
+        return {}
+    if configs.is_users("experiment", unquote(overrides.get("experiment", ""))):
+        return {}
+    domain = configs.tree(configs.choices(overrides))["dataset"].get("domain")
+    return {"attack": DOMAINS[domain].first_attack} if domain in DOMAINS else {}
 
 
 def _has_key_or_section(available: frozenset[str], key: str) -> bool:

@@ -2,7 +2,7 @@
 
 from harness.cli.trees import Tree, value_at
 from harness.core.fields import leaves
-from harness.core.source import DataSource
+from harness.core.source import TEXT_KEYS, DataSource
 
 # These describe a group's option. Changing one would leave a model under a name that belies it.
 FIXED_PREFIXES = ("framework.", "dataset.", "model.name", "recipe.", "attack._target_")
@@ -11,6 +11,7 @@ DATA_KEYS = tuple(f"dataset.{key}" for key in DataSource.model_fields if key not
 OPEN_PREFIXES = ("tags.", "where.", "attack.options.", "model.options.")
 # A key that makes sense with one option only chooses it.
 IMPLIED = {
+    **{f"dataset.{key}": ("dataset", "text") for key in TEXT_KEYS},
     "dataset.path": ("dataset", "file"),
     "model.factory": ("model", "python"),
     "model.weights": ("model", "python"),

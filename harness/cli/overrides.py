@@ -34,11 +34,14 @@ TEXT_KEYS = frozenset(
         "target",
         "dataset",
         *(f"dataset.{key}" for key in ("path", "images", "labels", "corruption", "published")),
+        *(f"dataset.{key}" for key in ("task", "split_by", "subset", "encoder")),
+        "attack.path",
+        "attack.alphabet",
         *(f"model.{key}" for key in ("path", "factory", "weights", "state", "version")),
     }
 )
 # These lists may be written without brackets.
-COMMA_LIST_KEYS = frozenset({"attacks", "by", "dataset.classes", "model.classes"})
+COMMA_LIST_KEYS = frozenset({"attacks", "by", "dataset.text", "dataset.classes", "model.classes"})
 TEXT_LIST_KEYS = frozenset({"models", "exclude", "out", "slices", "attack.stages", *COMMA_LIST_KEYS})
 
 WORD = re.compile(r"(?P<prefix>~|\+{0,2})(?P<key>\w[\w./-]*)(=(?P<value>.*))?", re.ASCII | re.DOTALL)

@@ -6,6 +6,7 @@ from typing import Any
 
 from harness.cli.config_files import Configs
 from harness.cli.configs import Job
+from harness.cli.grid import first_attack
 from harness.cli.overrides import unquote
 from harness.cli.schema import SCHEMAS, EvaluateConfig, TrainConfig
 from harness.core.errors import HarnessError, suggest
@@ -130,6 +131,7 @@ def _with_stored_settings(job: Job, stored: StoredModel) -> Job:
     if "dataset" not in job.overrides:
         options["dataset"] = stored.data.option
         values["dataset"] = stored.data.model_dump(exclude_defaults=True)
+    options |= first_attack(job.configs, options | dict(job.overrides))
     return job.with_defaults(options, leaves(values))
 
 

@@ -106,7 +106,7 @@ def attack_words(attack: AttackSpec) -> list[str]:
 def _data_words(data: DataSource) -> list[str]:
     words = [f"dataset={data.name}"]
     for key, value in data:
-        if key in ("name", "domain") or not value:
+        if key in ("name", "domain") or value == DataSource.model_fields[key].default:
             continue
         if isinstance(value, tuple) and isinstance(value[0], str):
             value = [text_argument(name) for name in value]

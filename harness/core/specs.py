@@ -19,7 +19,7 @@ from harness.core.paths import CONF
 from harness.core.source import FILE, DataSource
 
 # These settings of an attack hold a name or a path, which stays text even if it looks like a number.
-TEXT_SETTINGS = ("name", "source", "published")
+TEXT_SETTINGS = ("name", "source", "published", "path", "alphabet")
 # An attack that lacks one of these settings would run as if it had not been given, and answer another question.
 THREAT_SETTINGS = ("norm", "targeted", "access", "noise", "decimals", "top_k")
 

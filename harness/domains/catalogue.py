@@ -13,12 +13,13 @@ from harness.core.budgets import Norm
 from harness.core.errors import HarnessError, Incompatible, invalid_setting, suggest
 from harness.core.specs import AttackSpec
 from harness.domains.image.attacks.table import FORMER_PATHS, IMAGE_ATTACKS
+from harness.domains.text.attacks.table import TEXT_ATTACKS
 
 if TYPE_CHECKING:
     from harness.attacks.base import Attack
 
 # By the name of the domain.
-TABLES = {"image": IMAGE_ATTACKS}
+TABLES = {"image": IMAGE_ATTACKS, "text": TEXT_ATTACKS}
 BUILT_IN_PACKAGES = ("harness.attacks.", "harness.domains.")
 
 
@@ -133,7 +134,7 @@ def _stages(stages: Any, domain: Domain) -> "list[Attack]":
     specs = [_stage_spec(stage) for stage in stages]
     # A user's stage that names no norm takes that of the built-in ones.
     built_in = {index: _built(spec, domain, None) for index, spec in enumerate(specs) if spec.function is None}
-    norms = [stage.traits.norm for stage in built_in.values() if stage.traits.norm != "severity"]
+    norms = [norm for stage in built_in.values() for norm in stage.norms if norm == stage.traits.norm]
     default_norm = norms[0] if norms else None
     return [built_in.get(index) or _built(spec, domain, default_norm) for index, spec in enumerate(specs)]
 

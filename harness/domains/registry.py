@@ -3,16 +3,25 @@
 from harness.attacks.domain import Domain
 from harness.core.behaviour import Behaviour
 from harness.core.dataset import Dataset
+from harness.core.errors import HarnessError
 from harness.core.source import DataSource
 from harness.domains.image.domain import IMAGES
+from harness.domains.text.domain import TEXTS
 
-DOMAINS: dict[str, Domain] = {domain.name: domain for domain in [IMAGES]}
+DOMAINS: dict[str, Domain] = {domain.name: domain for domain in [IMAGES, TEXTS]}
 # Of data that names none.
 DEFAULT_DOMAIN = DOMAINS[DataSource.model_fields["domain"].default]
 
 
 def domain_of(data: DataSource) -> Domain:
     return DOMAINS[data.domain]
+
+
+def require_keys_of_its_domain(data: DataSource) -> None:
+    for domain in DOMAINS.values():
+        given = [key for key in domain.keys if getattr(data, key) != DataSource.model_fields[key].default]
+        if given and domain.name != data.domain:
+            raise HarnessError(f"dataset.{given[0]} is for {domain.name}s, not {data.domain}s. Leave it out.")
 
 
 def class_names_of(dataset: Dataset, model: Behaviour) -> tuple[str, ...]:

@@ -53,7 +53,7 @@ class _Unbounded(PGD):
 
 def first_predictions(domain: Domain, model: Classifier, dataset: Dataset, most: int | None = None) -> Records:
     """The clean predictions on the start of the order: `most` of them, or as many as are quick to compute."""
-    most = most or max(2 * BLOCK_SIZE, VALUES_TESTED // math.prod(dataset.shape))
+    most = most or domain.most_tested or max(2 * BLOCK_SIZE, VALUES_TESTED // math.prod(dataset.shape))
     count = min(most, len(dataset.test))
     ids = sample_order(len(dataset.test), 0)
     predicted = []

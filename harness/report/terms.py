@@ -36,6 +36,8 @@ TERMS = (
     Term("L2", r"L2", "limits the overall size of the change: the root of the sum of each value's squared change."),
     Term("L1", r"L1", "limits the sum of all the changes to an input's values."),
     Term("L0", r"L0", "limits how many values of an input, such as pixels, may change. Each may change by any amount."),
+    Term("Character edit", r"character edits", "inserting, deleting or replacing one character of a text."),
+    Term("Similarity", r"similarity", "how alike a sentence encoder finds a text and its changed form. 1 is the most."),
     Term("Unbudgeted", r"unbudgeted", "the change may have any size, even one that a person would see at once."),
     Term("Targeted", r"[Tt]argeted", "the attack counts only if the model gives the wrong answer that it chose."),
     Term("Repeat", r"repeats?", "one of several runs of an attack that draws random numbers."),
@@ -48,7 +50,7 @@ TERMS = (
     Term("Query", r"[Qq]ueries", "one question to the model, from an attacker who sees only its answers."),
     Term("Transfer", r"Transfer", "an attack is prepared on another model, and then tried on this one."),
     Term("Adversarial training", r"[Tt]rain adversarially", "training on attacked inputs."),
-    Term("Corruption", r"[Cc]orrupt(?:ions?|ed)", "damage without an attacker, such as blur, noise or fog."),
+    Term("Corruption", r"[Cc]orrupt(?:ions?|ed)", "damage without an attacker, such as noise."),
     Term(
         "CE and mCE",
         r"m?CE",

@@ -12,7 +12,7 @@ from harness.core.origin import SavedModel
 from harness.core.source import DataSource
 from harness.core.specs import AttackSpec, ModelObject, Spec, Training
 from harness.domains.catalogue import build_attack
-from harness.domains.registry import domain_of
+from harness.domains.registry import domain_of, require_keys_of_its_domain
 from harness.models.network import Network
 from harness.runner.loading import from_object
 from harness.runner.models import RequestedModel
@@ -97,6 +97,7 @@ class PlannedJob:
 def plan_job(spec: Spec, workspace: Workspace) -> PlannedJob:
     stored = _stored_model(spec, workspace)
     source = _data_source(spec, stored)
+    require_keys_of_its_domain(source)
     domain = domain_of(source)
     model = _model_at_hand(spec, workspace, stored, domain)
     clean = _open(spec, workspace, source.clean)

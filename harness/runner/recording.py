@@ -172,7 +172,7 @@ def _evaluation(model: StoredModel, request: Request, attack: AttackRecord, outc
 def _same_request(earlier: Evaluation, new: Evaluation) -> bool:
     asked = {"model_name", "dataset", "protocol", "eps", "curve"}
     same = earlier.model_dump(include=asked) == new.model_dump(include=asked)
-    return same and earlier.positions >= new.positions
+    return same and earlier.data.encoder == new.data.encoder and earlier.positions >= new.positions
 
 
 def _chosen_experiment_first(store: Store, runs: list[Evaluation]) -> list[Evaluation]:

@@ -25,7 +25,7 @@ def wrong_answers(answers: Records, labels: Records) -> Scores:
 
 def same_answers(trials: Records, clean: Records) -> Scores:
     """Whether each trial has the clean prediction, for the samples that have a paraphrase."""
-    tried = trials["cause"] != Cause.NO_PARAPHRASE
+    tried = trials["queries"] > 0
     trials, clean = trials[tried], clean[: len(tried)][tried]
     unknown = unanswered(trials) | unanswered(clean)
     return Scores.unless(trials["prediction"] == clean["prediction"], unknown)

@@ -16,7 +16,7 @@ from harness.store.format_1 import method_in_format_1
 
 OWN_ATTACK = "harness.attacks.own.OwnAttack"
 # The label shows the first of these already, and the others would be long.
-UNSHOWN_SETTINGS = ("name", "grid", "published")
+UNSHOWN_SETTINGS = ("name", "grid", "published", "path")
 
 
 class ShortMethod(Settings):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from harness.attacks.distances import L1, L2, LINF, Distance
 from harness.attacks.threat import Box, ContinuousThreat, Severity, Threat
-from harness.core.budgets import UNBUDGETED, Measure, Norm, format_budget
+from harness.core.budgets import UNBUDGETED, Measure, format_budget
 from harness.core.dataset import Shape
 from harness.core.errors import HarnessError
 
@@ -27,7 +27,7 @@ class ChangedPixels(Distance):
 
 
 PIXEL_BOUNDS = Box(0, 1)
-DISTANCES: dict[Norm, Distance] = {"linf": LINF, "l2": L2, "l1": L1, "l0": ChangedPixels()}
+DISTANCES: dict[Measure, Distance] = {"linf": LINF, "l2": L2, "l1": L1, "l0": ChangedPixels()}
 
 
 def image_threat(norm: Measure) -> Threat:

@@ -1,0 +1,8 @@
+# As in GLUE-X: accuracy on texts from other domains, and its drop. Add -m dataset.path=A,B or dataset.split_by=COLUMN.
+protocol:
+  samples: all
+hydra:
+  sweeper:
+    params:
+      dataset: text
+      attack: clean

@@ -1,0 +1,168 @@
+"""The domain of texts. torch is imported on use, since comparisons need none."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from harness.attacks.domain import Corruptions, Domain, Flags, ModelAtHand
+from harness.attacks.threat import Threat
+from harness.core.budgets import Measure
+from harness.core.dataset import Dataset, Split
+from harness.core.errors import HarnessError
+from harness.core.examples import Example, Gallery
+from harness.core.illustrations import Illustration
+from harness.core.source import TEXT_KEYS, DataSource
+from harness.domains.text import batches
+from harness.domains.text.data import datasets
+from harness.domains.text.data.columns import usual_text_columns
+from harness.domains.text.data.records import JSON_SUFFIXES
+from harness.domains.text.follow_ups import BLACK_BOX_ATTACKS, FOLLOW_UPS
+from harness.domains.text.marks import examples_jsonl, marked
+from harness.domains.text.noise import NOISES, noisy_split
+from harness.domains.text.threats import character_edits, text_threat
+from harness.domains.text.words import words_changed
+
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
+
+    from harness.models.classifier import Classifier
+    from harness.models.inputs import Adapter
+
+DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+NO_ENCODER = "none"
+NATURAL_NOISE = Corruptions(
+    kinds=tuple(NOISES),
+    generated="generated",
+    generated_note="The noise in the texts was generated here, by rules for English. It may change a text's meaning.",
+)
+
+
+class TextDomain(Domain):
+    name = "text"
+    value_name = "character"
+    units = "each text, or each pair as a whole"
+    keys = TEXT_KEYS
+    first_attack = "characters"
+    default_attack = "characters"
+    audit = "text_audit"
+    out_of_scope = "Attacks that add sentences, rephrase or use look-alike characters"
+    black_box_attacks = BLACK_BOX_ATTACKS
+    follow_ups = FOLLOW_UPS
+    corruptions = NATURAL_NOISE
+    examples_suffix = ".jsonl"
+    # Texts are small and attacks on them slow, so an export should not have to attack again.
+    examples_kept = 2000
+    most_tested = 1000
+    measures = ("characters_changed", "words_changed", "similarity")
+    measures_caption = "A high similarity does not show that a text kept its label: read the examples."
+
+    @property
+    def adapter(self) -> "Adapter":
+        from harness.domains.text.adapter import TextAdapter
+
+        return TextAdapter()
+
+    def open(self, source: DataSource, data_dir: str | None) -> Dataset:
+        return datasets.open_texts(source)
+
+    def parts(self, source: DataSource, model: Callable[[], ModelAtHand]) -> list[DataSource]:
+        return datasets.parts_of(source, model)
+
+    def corrupted_split(self, split: Split, kind: str, severity: int, published: str | None) -> Split:
+        if published:
+            raise HarnessError("Texts have no published corruptions. Leave published out.")
+        return noisy_split(split, kind, severity)
+
+    def recognises(self, x: Any, settings: Mapping[str, Any]) -> bool:
+        if settings.keys() & set(self.keys):
+            return True
+        if isinstance(x, str | os.PathLike):
+            return Path(x).suffix.lower() in JSON_SUFFIXES
+        # Reading an item of anything else, such as a torch Dataset, could change what it gives next.
+        if not (isinstance(x, list | tuple | np.ndarray) or hasattr(x, "iloc") or hasattr(x, "column_names")):
+            return False
+        if not getattr(x, "shape", True) or not len(x):
+            return False
+        first = datasets.rows_in(x.iloc[:1])[0] if hasattr(x, "iloc") else x[0]
+        if isinstance(first, Mapping):
+            has_strings_alone = all(np.ndim(value) == 0 and not hasattr(value, "getbands") for value in first.values())
+            return has_strings_alone and bool(usual_text_columns(list(map(str, first))))
+        is_pair = isinstance(first, list | tuple | np.ndarray) and len(first) == 2
+        return isinstance(first, str) or (is_pair and all(isinstance(part, str) for part in first))
+
+    def from_python(self, x: Any, y: Any, source: DataSource) -> Dataset:
+        return datasets.texts_from_python(x, y, source)
+
+    def source_for(self, model: ModelAtHand, dataset: Dataset) -> DataSource:
+        assert isinstance(dataset, datasets.Texts)
+        return datasets.ordered_for(model, dataset)
+
+    def batch(self, split: Split, sample_ids: NDArray[np.int64], device: "torch.device") -> "Tensor":
+        return batches.encode(split.inputs(sample_ids).tolist()).to(device)
+
+    def sample(self, batch: "Tensor", row: int) -> Any:
+        return batches.as_sample(batches.decode(batch[row : row + 1])[0])
+
+    def with_rows(self, batch: "Tensor", rows: "Tensor", others: "Tensor") -> "Tensor":
+        batch = batches.widened(batch, others.shape[2])
+        return super().with_rows(batch, rows, batches.widened(others, batch.shape[2]))
+
+    def valid(self, batch: "Tensor") -> "Tensor":
+        return batch.new_tensor([batches.is_valid(text) for text in batches.decode(batch)]).bool()
+
+    def threat(self, norm: Measure) -> Threat:
+        return text_threat(norm)
+
+    def measured(self, examples: Sequence[Example], source: DataSource) -> tuple[list[Example], list[str]]:
+        clean = [batches.as_text(example.clean) for example in examples]
+        changed = [batches.as_text(example.adversarial) for example in examples]
+        columns: dict[str, Sequence[float]] = {
+            "characters_changed": list(map(character_edits, clean, changed)),
+            "words_changed": list(map(words_changed, clean, changed)),
+        }
+        notes = []
+        if examples and source.encoder != NO_ENCODER:
+            from harness.domains.text.similarity import similarities
+
+            # The attack's results must not be lost for want of an encoder.
+            try:
+                columns["similarity"] = similarities(source.encoder or DEFAULT_ENCODER, clean, changed)
+            except HarnessError as error:
+                notes.append(f"Similarity is not measured, as with dataset.encoder={NO_ENCODER}. {error}")
+        rows = [{name: values[index] for name, values in columns.items()} for index in range(len(examples))]
+        return [replace(example, measures=row) for example, row in zip(examples, rows, strict=True)], notes
+
+    def flags(self, model: "Callable[[], Classifier]", split: Split, sample_ids: NDArray[np.int64]) -> Flags:
+        from harness.domains.text.reader import reader_of
+
+        reader = reader_of(model())
+        texts = [batches.as_text(text) for text in split.inputs(sample_ids)]
+        flags = {"unknown_words": reader.with_unknown_words(texts), "cut_off": reader.cut_off(texts)}
+        return {name: values for name, values in flags.items() if values is not None}
+
+    def notes_on(self, flags: Flags, model_name: str) -> list[str]:
+        cut_off = flags.get("cut_off", [])
+        if not any(cut_off):
+            return []
+        return [
+            f"{sum(cut_off)} of {len(cut_off)} texts are longer than the limit of {model_name}. It does not read the "
+            "rest of them, and no attack edits that."
+        ]
+
+    def picture(self, examples: Sequence[Example], norm: str, class_names: Sequence[str]) -> Illustration:
+        return [marked(example, class_names) for example in examples]
+
+    def gallery(self, galleries: Sequence[Gallery], class_names: Sequence[str]) -> Illustration:
+        return [marked(example, class_names) for gallery in galleries for example in gallery.examples]
+
+    def examples_file(self, dataset: Dataset, examples: Sequence[Example], texts: Mapping[str, Sequence[str]]) -> bytes:
+        return examples_jsonl(examples, texts)
+
+
+TEXTS = TextDomain()

@@ -1,6 +1,6 @@
 """Texts as the tensors that the protocol moves: code points, shaped (sample, part, character) and padded with zeros.
 
-They are floats, which hold every code point exactly, so that a gradient can say how much each character matters.
+They are floats, which hold every code point exactly, so that a backward pass can say how much each character matters.
 """
 
 from collections.abc import Sequence

@@ -20,7 +20,7 @@ TOKENS_PER_GRAPH = 4096
 
 
 class Transformer(TextReader):
-    """The gradient of a token's embedding, along that embedding, is given as the gradient of its last character."""
+    """Characters have no gradient. In its place, a token's last character gets the length of its embedding's."""
 
     def __init__(self, module: Any, tokeniser: Any, limit: int | None) -> None:
         """`limit` is the most tokens of a text that the model is given."""
@@ -112,30 +112,44 @@ class Transformer(TextReader):
             filler = self.tokeniser.pad_token_id if name == "input_ids" else 0
             padded = [encoded[name][row] + [filler] * (width - len(encoded[name][row])) for row in rows]
             inputs[name] = torch.tensor(padded, device=self.module.device)
-        scaling = nullcontext() if characters is None else self._scaled(_scales(encoded, rows, characters, width))
-        with evaluating(self.module), scaling:
+        watching = nullcontext() if characters is None else self._watched(_last_characters(encoded, rows, characters))
+        with evaluating(self.module), watching:
             return self.module(**inputs, return_dict=True).logits
 
     @contextmanager
-    def _scaled(self, scales: Tensor) -> Iterator[None]:
-        """Multiplies each token's embedding by its scale in the next pass."""
+    def _watched(self, characters: Tensor) -> Iterator[None]:
+        """Ties the embeddings of the next pass to these characters, of which there is one for each token."""
         module = self.module.get_encoder() if self.module.config.is_encoder_decoder else self.module
 
-        def scale(layer: Any, arguments: Any, embeddings: Tensor) -> Tensor:
-            # A decoder may use the same layer afterwards, and some models pad their tokens further.
+        def tie(layer: Any, arguments: Any, embeddings: Tensor) -> Tensor:
+            # A decoder may use the same layer afterwards.
             hook.remove()
-            padded = torch.nn.functional.pad(scales, (0, embeddings.shape[1] - scales.shape[1]), value=1)
-            return embeddings * padded[:, :, None].to(embeddings)
+            return _Saliency.apply(embeddings, characters)
 
-        hook = module.get_input_embeddings().register_forward_hook(scale)
+        hook = module.get_input_embeddings().register_forward_hook(tie)
         try:
             yield
         finally:
             hook.remove()
 
 
-def _scales(encoded: Any, rows: list[int], characters: Tensor, width: int) -> Tensor:
-    """Per token a one, whose gradient goes to the token's last character."""
+class _Saliency(torch.autograd.Function):
+    """Passes the embeddings on, and hands back the length of each one's gradient."""
+
+    @staticmethod
+    def forward(context: Any, embeddings: Tensor, characters: Tensor) -> Tensor:
+        context.tokens = characters.shape[1]
+        return embeddings.clone()
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[None, Tensor]:
+        # Some models pad their tokens further.
+        return None, gradient[:, : context.tokens].float().norm(dim=2)
+
+
+def _last_characters(encoded: Any, rows: list[int], characters: Tensor) -> Tensor:
+    """Shaped (row, token). The last row has the most tokens."""
+    width = len(encoded["input_ids"][rows[-1]])
     length = characters.shape[2]
     # Tokens without characters point beyond the text.
     nowhere = characters[0].numel()
@@ -144,5 +158,5 @@ def _scales(encoded: Any, rows: list[int], characters: Tensor, width: int) -> Te
         tokens = zip(encoded.sequence_ids(row), encoded["offset_mapping"][row], strict=True)
         last = [nowhere if part is None or not end else part * length + end - 1 for part, (_, end) in tokens]
         places.append(last + [nowhere] * (width - len(last)))
-    zeros = torch.nn.functional.pad((characters - characters.detach()).flatten(1), (0, 1))
-    return 1 + zeros.gather(1, torch.tensor(places, device=zeros.device))
+    flat = torch.nn.functional.pad(characters.flatten(1), (0, 1))
+    return flat.gather(1, torch.tensor(places, device=flat.device))

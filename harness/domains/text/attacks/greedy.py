@@ -84,7 +84,12 @@ def _in_turn(draft: Draft, changes: Changes, ranked: list[int]) -> Iterator[tupl
 def _by_gradient(attempt: Attempt, draft: Draft, places: list[int]) -> Search[dict[int, float]]:
     gradient = yield from attempt.gradient(draft.text)
     spans = list(draft.places())
-    return {place: float(abs(gradient[spans[place][0], spans[place][1] : spans[place][2]]).sum()) for place in places}
+    importance = {}
+    for place in places:
+        part, start, end = spans[place]
+        # The largest, since a sum would favour the words that earlier edits have broken into many tokens.
+        importance[place] = float(gradient[part, start:end].max(initial=0))
+    return importance
 
 
 def _by_probing(

@@ -1,12 +1,16 @@
 """A finished evaluation in a few lines."""
 
+import numpy as np
+
 from harness.core.budgets import UNBUDGETED
 from harness.core.outcomes import Cause
 from harness.domains.registry import domain_of
 from harness.protocol.order import sample_limit
 from harness.runner.recording import Finished
+from harness.stats.answers import unanswered
 from harness.stats.figures import bounds_text
 from harness.stats.summary import figures_beyond_attacks
+from harness.store.models import StoredModel
 
 
 def result_text(finished: Finished, *, names_data: bool = False) -> str:
@@ -30,6 +34,20 @@ def result_text(finished: Finished, *, names_data: bool = False) -> str:
         )
         notes += [*summary.failure_notes, *_attack_notes(finished)]
     return "\n  ".join([f"{title}: {headline}", *notes])
+
+
+def drop_text(finished: Finished, model: StoredModel) -> str:
+    """One more line, for a clean evaluation on other data than the model's own. Bounds are left to the reports."""
+    run = finished.evaluation
+    samples = finished.outcomes.samples[: sample_limit(run.protocol.samples, run.test_size)]
+    if unanswered(samples).any() or model.facts.get("nan_output_rate"):
+        return ""
+    own = model.facts["test_accuracy"]
+    drop = 100 * (own - np.mean(samples["prediction"] == samples["label"]))
+    return (
+        f"\n  That is {abs(drop):.1f} points {'below' if drop >= 0 else 'above'} its accuracy on {model.spec.dataset} "
+        f"({own:.1%}). harness card gives the interval."
+    )
 
 
 def _attack_notes(finished: Finished) -> list[str]:

@@ -10,12 +10,13 @@ from typing import Literal
 
 from harness.core.errors import HarnessError, Incompatible, described, full_disk_explained
 from harness.core.fields import Settings
+from harness.core.roles import Role
 from harness.protocol.probe import accuracy_text
 from harness.runner.evaluate import evaluate, positions_needed, require_access, work_left
 from harness.runner.jobs import PlannedJob
 from harness.runner.models import classifier_of, ensure_model, stored_model
 from harness.runner.recording import Finished
-from harness.runner.result_text import result_text
+from harness.runner.result_text import drop_text, result_text
 from harness.stats.figures import Bounds
 from harness.store.evaluations import Evaluation
 from harness.store.location import without_credentials
@@ -47,7 +48,10 @@ def run_job(job: PlannedJob) -> JobResult:
             accuracy = model.facts["test_accuracy"]
             return JobResult(status="reused" if was_stored else "done", text=text, accuracy=(accuracy, accuracy))
         finished = evaluate(job.workspace, model, job.request, job.model.own)
-    text = result_text(finished, names_data=job.request.dataset.name != model.spec.dataset)
+    is_other_data = job.request.dataset.name != model.spec.dataset
+    text = result_text(finished, names_data=is_other_data)
+    if is_other_data and finished.evaluation.attack.role is Role.CLEAN:
+        text += drop_text(finished, model)
     return JobResult(
         status="reused" if finished.reused else "done",
         text=text,

@@ -288,5 +288,5 @@ def test_the_accuracy_under_a_setting_that_was_found_is_of_all_samples_judged():
 @pytest.mark.parametrize("compress", [0, 3])
 def test_a_joblib_file_is_not_called_damaged(compress):
     joblib.dump(DecisionTreeClassifier(), "tree.joblib", compress=compress)
-    with pytest.raises(HarnessError, match=r"is a pickle or joblib file.*model\.factory"):
+    with pytest.raises(HarnessError, match=r"is a pickle or joblib file.*trust=true"):
         loaded(Path("tree.joblib"))

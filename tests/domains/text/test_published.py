@@ -1,0 +1,37 @@
+"""DistilBERT on SST-2 and AdvGLUE, against the counts that the plain transformers pipeline gives."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.support import run, runs_of
+
+pytestmark = pytest.mark.integration
+DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+
+
+def test_distilbert(real_data, wordnet, blank):
+    import transformers
+
+    folder = real_data / "text"
+    if not folder.is_dir():
+        pytest.skip("HARNESS_DATA_DIR has no folder text")
+    data = ("dataset=text", f"dataset.path={folder / 'sst2_dev.tsv'}")
+    ran = run("train", "name=bert", "model=huggingface", f"model.path={DISTILBERT}", *data)
+    if "Cannot fetch" in ran.err:
+        pytest.skip("the Hugging Face hub cannot be reached")
+    ran.ok()
+    assert runs_of("mlruns", "model")[0].data.metrics["test_accuracy"] == 794 / 872
+    run("evaluate", "name=bert", "experiment=advglue", f"dataset.path={folder / 'advglue_dev.json'}").ok()
+    assert [stored.data.metrics["clean_accuracy"] for stored in runs_of("mlruns")] == [40 / 148]
+
+    small = ("protocol.samples=15", "protocol.repeats=1", "attack.queries=50")
+    run("evaluate", "-m", "name=bert", "attack=characters,deepwordbug,synonyms", *small).ok()
+    plain = transformers.pipeline("text-classification", DISTILBERT)
+    for attack in ("characters", "deepwordbug", "synonyms"):
+        run("export", "name=bert", f"attacks={attack}", f"out={attack}.jsonl").ok()
+        rows = [json.loads(line) for line in Path(f"{attack}.jsonl").read_text().splitlines()]
+        assert rows and all(0.3 < row["similarity"] < 1 for row in rows)
+        for key, name in (("clean", "label_name"), ("adversarial", "prediction_name")):
+            assert [answer["label"] for answer in plain([row[key] for row in rows])] == [row[name] for row in rows]

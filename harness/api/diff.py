@@ -4,8 +4,6 @@ import os
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from harness.analysis.diff import SIDES, DiffDocument, Listing, diff_document
 from harness.analysis.document import WarningRow
 from harness.analysis.evidence import Evidence
@@ -71,7 +69,7 @@ class Diff:
 
 def _clean_errors(stored: "StoredExamples", listing: Listing, most: int) -> list[Example]:
     rows = listing.rows[:most]
-    samples = stored.dataset.test.inputs(np.array([row.sample_id for row in rows]))
+    samples = stored.samples([row.sample_id for row in rows])
     return [
         Example(row.sample_id, row.label, row.prediction, 0, 0, sample, sample)
         for row, sample in zip(rows, samples, strict=True)

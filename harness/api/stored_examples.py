@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import torch
 
 from harness.analysis.evidence import Column, Evidence
 from harness.analysis.gaps import Gap, filling_commands
@@ -12,6 +14,7 @@ from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
 from harness.core.examples import Example
 from harness.core.specs import AttackSpec, Protocol
+from harness.domains.registry import domain_on
 from harness.runner.jobs import plan_job
 from harness.runner.models import classifier_of
 from harness.runner.recovery import Recovered, found_again, verified_again
@@ -38,6 +41,13 @@ class StoredExamples:
             )
         return dataset
 
+    def samples(self, sample_ids: Sequence[int]) -> list[Any]:
+        """Clean ones, as examples hold them."""
+        dataset = self.dataset
+        domain = domain_on(dataset)
+        batch = domain.batch(dataset.test, np.array(sample_ids, np.int64), torch.device("cpu"))
+        return [domain.sample(batch, row) for row in range(len(sample_ids))]
+
     def of(self, model_index: int, column: Column, sample_ids: Sequence[int]) -> Recovered:
         """One verified example for each of these samples, which the column shows as broken, in their order."""
         if not sample_ids:
@@ -62,7 +72,7 @@ class StoredExamples:
             disagreements = found.disagreements
         classifier = classifier_of(self.workspace, model, dataset)
         candidates = [examples[sample_id] for sample_id in sample_ids if sample_id in examples]
-        checked = verified_again(evidence.domain, classifier, dataset.test, choice.attack, choice.budget, candidates)
+        checked = verified_again(domain_on(dataset), classifier, dataset.test, choice.attack, choice.budget, candidates)
         sentences = [f"{model.name} under {choice.selector}: {text}" for text in disagreements + checked.disagreements]
         return Recovered(checked.examples, sentences)
 

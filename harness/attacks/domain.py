@@ -91,6 +91,8 @@ class Domain(ABC):
     value_name: ClassVar[str] = "value"
     # What a budget is measured in, as in "pixels in [0, 1]".
     units: ClassVar[str]
+    # Whether a sample is an array of real numbers. The harness trains, probes and defends only models of those.
+    continuous: ClassVar[bool] = False
     # The keys of `dataset.*` that it alone acts on.
     keys: ClassVar[tuple[str, ...]]
     # The most samples on which a new model's accuracy is tested, where their shape does not say what that costs.
@@ -119,6 +121,15 @@ class Domain(ABC):
     @abstractmethod
     def adapter(self) -> "Adapter":
         """What models need to know of the domain. Asking for it imports torch."""
+
+    def bound_to(self, dataset: Dataset) -> "Domain":
+        """For a domain whose batches and threats depend on the data, as a table's do on its schema."""
+        return self
+
+    @property
+    def key(self) -> str:
+        """A model that was loaded for one domain serves any other with the same key."""
+        return self.name
 
     @abstractmethod
     def open(self, source: DataSource, data_dir: str | None) -> Dataset:

@@ -17,6 +17,11 @@ def domain_of(data: DataSource) -> Domain:
     return DOMAINS[data.domain]
 
 
+def domain_on(dataset: Dataset) -> Domain:
+    """Whatever makes batches or runs models needs this one."""
+    return domain_of(dataset.source).bound_to(dataset)
+
+
 def require_keys_of_its_domain(data: DataSource) -> None:
     for domain in DOMAINS.values():
         given = [key for key in domain.keys if getattr(data, key) != DataSource.model_fields[key].default]

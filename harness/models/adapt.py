@@ -165,7 +165,7 @@ def _checked(adapter: Adapter, fitted: Fitted, samples: Samples, batch_limit: in
         checks_version=CHECKS_VERSION,
     )
     classifier = replace(classifier, access=access)
-    if network.framework != "torch" or access != "gradients" or not adapter.continuous:
+    if network.framework != "torch" or access != "gradients" or not adapter.tunes_models:
         return Adapted(classifier, behaviour)
     if batch.is_cuda and not batch_limit:
         fitting = rows_that_fit(function, batch, torch.cuda.get_device_properties(batch.device).total_memory)

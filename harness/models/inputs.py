@@ -70,8 +70,10 @@ class Adapter(ABC):
     shape_advice: ClassVar[str] = ""
     # The keys of `model.*` that it acts on, beside those that read any model's outputs.
     keys: ClassVar[tuple[str, ...]]
-    # Whether a batch holds real numbers that a gradient can move. Only such models are trained, tuned or defended.
-    continuous: ClassVar[bool] = True
+    # Whether a torch model may get a faster twin.
+    tunes_models: ClassVar[bool] = False
+    # False where `fixed_noise` has to be taken from the data, so that a model's outputs for it cannot identify it.
+    has_fixed_noise: ClassVar[bool] = True
     # The default, where the size of a sample says nothing of the work that it takes.
     batch_size: ClassVar[int | None] = None
 

@@ -9,7 +9,7 @@ from harness.core.budgets import NORM_NAMES, parse_budget
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
 from harness.core.specs import AttackSpec, DataDefaults
-from harness.domains.registry import domain_of
+from harness.domains.registry import domain_on
 
 EXAMPLE_BUDGETS = {"linf": "8/255", "l2": "0.5"}
 
@@ -22,7 +22,7 @@ class Budgets:
 
 
 def budgets_for(attack: Attack, spec: AttackSpec, dataset: Dataset, defaults: DataDefaults) -> Budgets:
-    domain, norm = domain_of(dataset.source), attack.traits.norm
+    domain, norm = domain_on(dataset), attack.traits.norm
     threat = domain.threat(norm)
     eps, curve = spec.eps, spec.curve
     default = defaults.budgets.get(attack.label, defaults.budgets.get(norm))

@@ -23,7 +23,7 @@ from harness.core.model_spec import Defence, UserDefence
 from harness.core.origin import UNHASHABLE
 from harness.core.paths import CONF
 from harness.core.user_code import code_hash, importing_from, module_file, named_object, source_files
-from harness.domains.registry import domain_of
+from harness.domains.registry import domain_on
 from harness.models.classifier import Classifier
 from harness.models.defences import CheckedDefence, as_step, check_defence
 from harness.models.failures import cause_of
@@ -114,12 +114,12 @@ def with_defence(workspace: Workspace, model: Classifier, defence: Defence, data
     require_defendable(dataset)
     if defence.user:
         return _checked(workspace, defence.user, dataset, model.device).before(model)
-    return domain_of(dataset.source).adapter.defended(model, defence)
+    return domain_on(dataset).adapter.defended(model, defence)
 
 
 def require_defendable(dataset: Dataset) -> None:
-    domain = domain_of(dataset.source)
-    if not domain.adapter.continuous:
+    domain = domain_on(dataset)
+    if not domain.continuous:
         raise HarnessError(f"defence does not work on {domain.name}s. Make that step a part of your model's function.")
 
 
@@ -265,7 +265,7 @@ def _loaded(workspace: Workspace, user: UserDefence, dataset: Dataset) -> _Loade
     def load() -> _Loaded:
         require_defendable(dataset)
         function = _function_of(workspace, user)
-        step = as_step(function, user.name, domain_of(dataset.source).adapter)
+        step = as_step(function, user.name, domain_on(dataset).adapter)
         batch = samples_of(dataset).batch
         try:
             with seeded(0, CPU), torch.no_grad():
@@ -286,7 +286,7 @@ def _checked(workspace: Workspace, user: UserDefence, dataset: Dataset, device: 
         )
 
     def check() -> CheckedDefence:
-        adapter = domain_of(dataset.source).adapter
+        adapter = domain_on(dataset).adapter
         if user.target and isinstance(loaded.function, nn.Module):
             frozen(loaded.function, str(device))
         step = as_step(loaded.function, user.name, adapter)

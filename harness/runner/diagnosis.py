@@ -14,7 +14,7 @@ from harness.core.errors import HarnessError
 from harness.core.fields import spell
 from harness.core.origin import Interface
 from harness.core.outcomes import Records
-from harness.domains.registry import domain_of
+from harness.domains.registry import domain_on
 from harness.models.classifier import Classifier
 from harness.models.network import Network
 from harness.models.scores import LOGIT_NOTE, class_column
@@ -55,7 +55,7 @@ def require_fit(
         lacks_weights: Whether it came from a factory without model.weights.
     """
     outputs = behaviour.outputs
-    domain = domain_of(dataset.source)
+    domain = domain_on(dataset)
     _require_the_same_classes(name, behaviour, dataset)
     if min_accuracy == 0 or (min_accuracy is None and dataset.is_adversarial):
         return
@@ -100,7 +100,7 @@ def _require_a_logit(
     positive = samples["label"] == 1
     if positive.all() or not positive.any():
         return
-    domain = domain_of(dataset.source)
+    domain = domain_on(dataset)
     batches = np.array_split(samples["id"], math.ceil(len(samples) / model.batch_size))
     with seeded(0, model.device):
         logits = torch.cat([model.logits(domain.batch(dataset.test, ids, model.device)) for ids in batches])
@@ -177,7 +177,7 @@ def _other_class_order(samples: Records) -> str | None:
 def _better_settings(
     samples: Records, dataset: Dataset, network: Network, interface: Interface, batch_size: int
 ) -> str | None:
-    domain = domain_of(dataset.source)
+    domain = domain_on(dataset)
     tried = []
     for change in domain.adapter.usual_settings:
         with suppress(HarnessError):

@@ -11,7 +11,7 @@ from harness.core.dataset import Dataset
 from harness.core.errors import Incompatible
 from harness.core.hashing import digest
 from harness.core.outcomes import Outcomes
-from harness.domains.registry import domain_of
+from harness.domains.registry import domain_on
 from harness.models.classifier import Classifier
 from harness.protocol.calls import Observer
 from harness.protocol.order import blocks, require_within_limits, sample_limit, sample_order
@@ -55,7 +55,7 @@ def evaluate(
     with exclusively(workspace.store, digest(key, request.force), title) as checkpoint:
         earlier = _earlier_runs(workspace, request, key)
         known = load_outcomes(workspace.store, earlier) if earlier else None
-        unfinished = Unfinished(checkpoint, attack, domain_of(request.dataset.source).examples_kept)
+        unfinished = Unfinished(checkpoint, attack, domain_on(request.dataset).examples_kept)
         if resumed := unfinished.resumed:
             logger.info(f"{title}: resuming after {resumed.units_computed} units")
             known = known.updated(resumed.outcomes) if known else resumed.outcomes
@@ -112,7 +112,7 @@ def require_manageable(request: Request) -> None:
 
 def positions_needed(classifiers: Sequence[Classifier], dataset: Dataset, samples: int, seed: int) -> int:
     """How much of the order holds `samples` that every model classifies correctly; all of it if none does."""
-    split, domain = dataset.test, domain_of(dataset.source)
+    split, domain = dataset.test, domain_on(dataset)
     order = sample_order(len(split), seed)
     common = 0
     for block in blocks(len(split)):
@@ -135,7 +135,7 @@ def require_access(model: StoredModel, request: Request) -> None:
     if offered == "gradients" or needed == offered or needed not in ("gradients", "scores"):
         return
     cause = f", because {model.behaviour.black_box_cause}" if model.behaviour.black_box_cause else ""
-    usable_attacks = ", ".join(domain_of(request.dataset.source).black_box_attacks[offered])
+    usable_attacks = ", ".join(domain_on(request.dataset).black_box_attacks[offered])
     raise Incompatible(
         f"{attack.label} needs {needed}, and {model.name} is a black box that gives only {offered}{cause}. "
         f"These attacks work on it: {usable_attacks}."
@@ -154,7 +154,7 @@ def _run(
     observe: Observer | None = None,
 ) -> Result:
     return run_protocol(
-        domain_of(request.dataset.source),
+        domain_on(request.dataset),
         classifier,
         request.attack,
         request.dataset.test,

@@ -15,7 +15,7 @@ from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
 from harness.core.hashing import digest
 from harness.core.origin import UNHASHABLE, Origin
-from harness.domains.registry import domain_of
+from harness.domains.registry import domain_on
 from harness.models.adapt import Adapted, unchecked_classifier
 from harness.models.classifier import TILE
 from harness.models.inputs import Adapter
@@ -102,7 +102,7 @@ def was_misread(workspace: Workspace, model: StoredModel, adapted: Adapted, data
     if not runs or then.random:
         return False
     stored = load_outcomes(workspace.store, runs[:1]).samples[blocks(len(dataset.test))[0]]
-    fresh = clean_predictions(domain_of(dataset.source), classifier, dataset.test, stored["id"])
+    fresh = clean_predictions(domain_on(dataset), classifier, dataset.test, stored["id"])
     return not np.allclose(stored["confidence"], fresh["confidence"], rtol=CONFIDENCE_TOLERANCE, equal_nan=True)
 
 
@@ -117,7 +117,7 @@ def _stored_under(workspace: Workspace, origin: Origin) -> list[StoredModel]:
 
 
 def _with_object_hash(workspace: Workspace, origin: Origin, network: Network, dataset: Dataset) -> Origin:
-    adapter = domain_of(dataset.source).adapter
+    adapter = domain_on(dataset).adapter
     noise = Samples(adapter.fixed_noise(TILE, dataset.shape), [], dataset.classes, dataset.class_names)
     state_hash, whole_hash, random = _hashes(workspace, adapter, origin, network, noise)
     distinction: str | None
@@ -154,4 +154,6 @@ def _hashes(
         except Unhashable:
             whole_hash = UNHASHABLE
     outputs = [top.indices[:, 0].tolist(), [f"{value:.3g}" for value in top.values.flatten()]]
-    return digest([] if classifier.random else outputs, *network.weights()), whole_hash, classifier.random
+    if classifier.random or not adapter.has_fixed_noise:
+        outputs = []
+    return digest(outputs, *network.weights()), whole_hash, classifier.random

@@ -12,7 +12,7 @@ from harness.core.origin import SavedModel
 from harness.core.source import DataSource
 from harness.core.specs import AttackSpec, ModelObject, Spec, Training
 from harness.domains.catalogue import build_attack
-from harness.domains.registry import domain_of, require_keys_of_its_domain
+from harness.domains.registry import domain_of, domain_on, require_keys_of_its_domain
 from harness.models.network import Network
 from harness.runner.loading import from_object
 from harness.runner.models import RequestedModel
@@ -88,9 +88,7 @@ class PlannedJob:
         # Once, because a model whose state cannot be hashed gets a new identity each time.
         return workspace.opened.once(
             ("identity", id(source), dataset.name),
-            lambda: in_memory(
-                workspace, _network(source, workspace, domain_of(dataset.source)), source.interface, dataset
-            ),
+            lambda: in_memory(workspace, _network(source, workspace, domain_on(dataset)), source.interface, dataset),
         )
 
 
@@ -99,9 +97,9 @@ def plan_job(spec: Spec, workspace: Workspace) -> PlannedJob:
     source = _data_source(spec, stored)
     require_keys_of_its_domain(source)
     domain = domain_of(source)
-    model = _model_at_hand(spec, workspace, stored, domain)
+    _require_a_model_for(domain, spec, stored)
     clean = _open(spec, workspace, source.clean)
-    needed = domain.source_for(model, clean)
+    needed = domain.source_for(_model_at_hand(spec, workspace, stored, domain_on(clean)), clean)
     if needed != clean.source:
         source = needed.model_copy(update={"corruption": source.corruption, "published": source.published})
         clean = _open(spec, workspace, source.clean)
@@ -164,22 +162,26 @@ def _model_at_hand(spec: Spec, workspace: Workspace, stored: StoredModel | None,
     model = spec.model.source
     if isinstance(model, SavedModel | ModelObject):
         return ModelAtHand(lambda: _network(model, workspace, domain), model.interface)
+    return ModelAtHand(stored=stored.behaviour if stored else None)
+
+
+def _require_a_model_for(domain: Domain, spec: Spec, stored: StoredModel | None) -> None:
     if stored and domain_of(stored.data) is not domain:
         raise Incompatible(
             f"{stored.name} takes {stored.data.domain}s, and the data is read as {domain.name}s. "
             f"If it holds {stored.data.domain}s, add dataset={stored.data.own_option}."
         )
-    if model and not domain.adapter.continuous:
+    if isinstance(spec.model.source, Training) and not domain.continuous:
         raise Incompatible(
-            f"The harness trains no models on {domain.name}s. Name yours, as in model=huggingface model.path=NAME, "
-            "model.path=FILE or model.factory=FILE.py:NAME, or a stored one with name=NAME."
+            f"The harness trains no models on {domain.name}s. Name yours, as in model.path=FILE or "
+            "model.factory=FILE.py:NAME, or a stored one with name=NAME."
         )
-    return ModelAtHand(stored=stored.behaviour if stored else None)
 
 
 def _network(model: SavedModel | ModelObject, workspace: Workspace, domain: Domain) -> Network:
     if isinstance(model, SavedModel):
         return saved_network(workspace, model, domain)
     return workspace.opened.once(
-        ("network", id(model)), lambda: from_object(model.model, model.interface.output, workspace.device, domain)
+        ("network", id(model), domain.key),
+        lambda: from_object(model.model, model.interface.output, workspace.device, domain),
     )

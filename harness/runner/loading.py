@@ -78,7 +78,7 @@ def load_network(bundle: Bundle, origin: Origin, device: str, domain: Domain = D
                 if not trusted:
                     raise untrusted(f"{bundle.stem} is an MLflow Python function")
                 predict, shape = python_function(path)
-                return from_callable(predict, domain.adapter, output, input_shape=shape)
+                return from_callable(predict, domain.adapter.for_python, output, input_shape=shape)
 
 
 def with_model_classes(source: DataSource, model: Any) -> DataSource:
@@ -113,13 +113,13 @@ def from_object(model: Any, output: int | str | None, device: str, domain: Domai
 
         return from_keras(model, resolve_device("tensorflow", device), output)
     if is_estimator(model):
-        return from_estimator(model, domain.adapter, output)
+        return from_estimator(model, domain.adapter.for_python, output)
     if not callable(model):
         raise HarnessError(
             f"The model is a {type(model).__name__}. Give a torch module, a Keras model, a scikit-learn "
             "classifier, or a function from a NumPy batch to scores."
         )
-    return from_callable(model, domain.adapter, output)
+    return from_callable(model, domain.adapter.for_python, output)
 
 
 def _from_joblib(bundle: Bundle, origin: Origin, domain: Domain) -> Network:

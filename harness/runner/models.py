@@ -10,7 +10,7 @@ from harness.core.dataset import Dataset, shape_text
 from harness.core.errors import HarnessError
 from harness.core.model_spec import Defence, ModelSpec
 from harness.core.origin import UNHASHABLE
-from harness.domains.registry import domain_of
+from harness.domains.registry import domain_on
 from harness.models.classifier import Classifier
 from harness.runner.checkpoints import checkpoint_of, exclusively
 from harness.runner.defences import identified_defence, with_defence
@@ -132,7 +132,7 @@ def classifier_of(
         key = loaded_key(workspace, model.hash, dataset)
         plain = workspace.opened.latest(slot, key, lambda: own_classifier(workspace, model, dataset, own))
     elif dataset.shape != behaviour.shape:
-        domain = domain_of(dataset.source)
+        domain = domain_on(dataset)
         raise HarnessError(
             f"{model.name} takes {domain.name}s of {shape_text(behaviour.shape)}, and {dataset.name} has "
             f"{shape_text(dataset.shape)}. {domain.adapter.shape_advice}"

@@ -13,7 +13,7 @@ from harness.core.errors import HarnessError
 from harness.core.hashing import digest
 from harness.core.model_spec import ModelSpec
 from harness.core.origin import FORMATS, Interface, Origin, SavedModel
-from harness.domains.registry import DEFAULT_DOMAIN, domain_of
+from harness.domains.registry import DEFAULT_DOMAIN, domain_on
 from harness.models.classifier import Classifier
 from harness.models.loaders.bundle import Bundle, factory_model, folder_bundle, hub_model, saved_model
 from harness.models.network import Network, untrusted
@@ -45,7 +45,7 @@ class OwnModel:
 def locate(workspace: Workspace, saved: SavedModel, dataset: Dataset) -> OwnModel:
     """Find and identify a model's files. One that Python code makes is loaded, since no file tells what it is."""
     bundle, origin = _found(workspace, saved)
-    network = partial(_network, workspace, bundle, origin, domain_of(dataset.source))
+    network = partial(_network, workspace, bundle, origin, domain_on(dataset))
     framework = network().framework if origin.factory else FORMATS[bundle.format]
     key = (origin.model_dump_json(), dataset.name, workspace.store)
     identity = workspace.opened.latest("identity", key, lambda: identified(workspace, origin, network, dataset))
@@ -89,9 +89,9 @@ def store_own(
     classifier = with_defence(workspace, adapted.classifier, spec.defence, dataset)
     behaviour = adapted.behaviour.model_copy(update={"notes": adapted.behaviour.notes + identity_notes(own.origin)})
     behaviour = defended_behaviour(workspace, behaviour, spec.defence, dataset, classifier.device)
-    domain = domain_of(dataset.source)
+    domain = domain_on(dataset)
     predictions = first_predictions(domain, classifier, dataset)
-    continuous = domain.adapter.continuous
+    continuous = domain.continuous
     facts = probe(domain, classifier, dataset, predictions, gradients=continuous and behaviour.access == "gradients")
     # Without the defence, whose BPDA gradient is not meant to be exact.
     plain = adapted.behaviour
@@ -131,7 +131,7 @@ def own_classifier(workspace: Workspace, model: StoredModel, dataset: Dataset, o
     """From the files that the user has just named, or else from the store's copy."""
     origin = model.spec.origin
     assert origin is not None
-    network = own.network() if own else _stored_network(workspace, model, origin, domain_of(dataset.source))
+    network = own.network() if own else _stored_network(workspace, model, origin, domain_on(dataset))
     adapted = adapt_to(dataset, network, origin.interface, workspace.batch_size, model.behaviour)
     if not own and was_misread(workspace, model, adapted, dataset):
         raise HarnessError(
@@ -143,7 +143,7 @@ def own_classifier(workspace: Workspace, model: StoredModel, dataset: Dataset, o
 
 def loaded_key(workspace: Workspace, model_hash: str, dataset: Dataset) -> Hashable:
     """Jobs with the same key can share one loaded model."""
-    return model_hash, workspace.device, workspace.batch_size, dataset.shape
+    return model_hash, workspace.device, workspace.batch_size, dataset.shape, domain_on(dataset).key
 
 
 def _found(workspace: Workspace, saved: SavedModel) -> tuple[Bundle, Origin]:
@@ -190,7 +190,7 @@ def _logged_folder(workspace: Workspace, path: str) -> Path:
 
 def _network(workspace: Workspace, bundle: Bundle, origin: Origin, domain: Domain) -> Network:
     settings = origin.model_dump(mode="json", exclude={"state_hash", "object_hash", "distinction"})
-    key = digest(settings, workspace.device, domain.name)
+    key = digest(settings, workspace.device, domain.key)
     return workspace.opened.latest("network", key, lambda: load_network(bundle, origin, workspace.device, domain))
 
 

@@ -12,7 +12,7 @@ from harness.core.dataset import Dataset
 from harness.core.examples import EXAMPLES_SHOWN, Example, examples_at, first_examples
 from harness.core.illustrations import illustration_file
 from harness.core.outcomes import Outcomes, Status
-from harness.domains.registry import class_names_of, domain_of
+from harness.domains.registry import class_names_of, domain_on
 from harness.models.classifier import Classifier
 from harness.protocol.order import sample_limit
 from harness.protocol.run import Result
@@ -78,7 +78,7 @@ def recorded(
                 add_sources(workspace.store, run.run_id, sources)
                 return Finished(_with_place_noted(workspace.store, run), outcomes, summary, reused=True)
 
-    domain = domain_of(request.dataset.source)
+    domain = domain_on(request.dataset)
     examples = result.examples + _earlier_examples(workspace.store, earlier, evaluation)
     examples = first_examples(examples, domain.examples_kept)
     if attack.role.is_adversarial:
@@ -132,7 +132,7 @@ def _flags(
         if run.positions >= len(outcomes):
             stored = load_sample_table(store, run).get("flags", {})
             return {name: values[: len(outcomes)] for name, values in stored.items()}
-    return domain_of(dataset.source).flags(classifier, dataset.test, outcomes.samples["id"])
+    return domain_on(dataset).flags(classifier, dataset.test, outcomes.samples["id"])
 
 
 def _mean_measures(examples: list[Example], outcomes: Outcomes, request: Request) -> dict[str, float]:
@@ -206,7 +206,7 @@ def _files_for_people(
     files = {"config.yaml": _resolved_config(workspace, model, request, attack)}
     if shown := examples_at(examples, request.eps, minimises=attack.minimises)[:EXAMPLES_SHOWN]:
         class_names = class_names_of(request.dataset, model.behaviour)
-        picture = domain_of(request.dataset.source).picture(shown, attack.norm, class_names)
+        picture = domain_on(request.dataset).picture(shown, attack.norm, class_names)
         name, content = illustration_file("adversarial_examples", picture)
         files[name] = content
     return files

@@ -10,7 +10,7 @@ from harness.core.dataset import Dataset
 from harness.core.errors import Incompatible
 from harness.core.fields import flatten, spell
 from harness.core.specs import DataDefaults, Protocol, Spec
-from harness.domains.registry import domain_of
+from harness.domains.registry import domain_on
 from harness.protocol.run import runs_once
 from harness.runner.budgets import budgets_for
 from harness.store.attacks import AttackRecord
@@ -76,7 +76,7 @@ def _source_model(attack: Attack, dataset: Dataset, store: Store) -> StoredModel
         return None
     source = model_named(store, name)
     if source is None or (not source.spec.origin and source.behaviour.shape != dataset.shape):
-        samples = f"{domain_of(dataset.source).name}s"
+        samples = f"{domain_on(dataset).name}s"
         raise Incompatible(f"{name} is no model for the {samples} of {dataset.name}. Choose another source.")
     return source
 

@@ -5,7 +5,7 @@ import torch
 from harness.core.behaviour import Behaviour
 from harness.core.dataset import Dataset
 from harness.core.origin import Interface
-from harness.domains.registry import domain_of
+from harness.domains.registry import domain_on
 from harness.models.adapt import Adapted, adapt
 from harness.models.classifier import TILE
 from harness.models.network import Network
@@ -15,7 +15,7 @@ from harness.protocol.order import sample_order
 
 def samples_of(dataset: Dataset, known: Behaviour | None = None) -> Samples:
     ids = sample_order(len(dataset.test), 0)[:TILE]
-    batch = domain_of(dataset.source).batch(dataset.test, ids, torch.device("cpu"))
+    batch = domain_on(dataset).batch(dataset.test, ids, torch.device("cpu"))
     return Samples(batch, dataset.test.labels[ids].tolist(), dataset.classes, dataset.class_names, known)
 
 
@@ -23,4 +23,4 @@ def adapt_to(
     dataset: Dataset, network: Network, interface: Interface, batch_size: int | None, known: Behaviour | None = None
 ) -> Adapted:
     """`known` is what the store has recorded of the model."""
-    return adapt(domain_of(dataset.source).adapter, network, interface, samples_of(dataset, known), batch_size)
+    return adapt(domain_on(dataset).adapter, network, interface, samples_of(dataset, known), batch_size)

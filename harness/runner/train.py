@@ -11,7 +11,7 @@ import torch
 from harness.core.behaviour import Behaviour
 from harness.core.dataset import Dataset, Shape
 from harness.core.model_spec import ModelSpec
-from harness.domains.registry import domain_of
+from harness.domains.registry import domain_on
 from harness.models.classifier import Classifier
 from harness.protocol.probe import first_predictions, probe
 from harness.runner.checkpoints import Checkpoint
@@ -77,7 +77,7 @@ def train(
     )
     classifier = with_defence(workspace, plain.limited_to(workspace.batch_size), spec.defence, dataset)
     behaviour = defended_behaviour(workspace, behaviour, spec.defence, dataset, classifier.device)
-    domain = domain_of(dataset.source)
+    domain = domain_on(dataset)
     facts = probe(domain, classifier, dataset, first_predictions(domain, classifier, dataset))
     facts["train_seconds"] = seconds
     for line in (f"test accuracy {facts['test_accuracy']:.2%}", *behaviour.notes):

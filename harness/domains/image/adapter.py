@@ -37,6 +37,7 @@ class ImageAdapter(Adapter):
         {"layout": "nchw"},
         {"bgr": True},
     )
+    tunes_models = True
     keys = ("resize", "channels", "bgr", "range", "mean", "std", "layout")
     input_advice = "see model.mean, model.std, model.range, model.bgr, model.layout and model.resize"
     shape_advice = "For image files, set dataset.size and dataset.channels."

@@ -48,6 +48,7 @@ class Images(Domain):
     name = "image"
     value_name = "pixel"
     units = "pixels in [0, 1]"
+    continuous = True
     keys = ("images", "layout", "bgr", "size", "resize", "interpolation", "channels")
     first_attack = "fgsm"
     default_attack = "pgd"

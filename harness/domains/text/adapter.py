@@ -41,7 +41,6 @@ class TextInputs(Inputs):
 class TextAdapter(Adapter):
     usual_settings = ()
     input_advice = "see dataset.text, and check that the tokeniser is the one that it was trained with"
-    continuous = False
     keys = ("max_length",)
     # Large calls let a model put texts of a like length together.
     batch_size = 512
@@ -53,11 +52,11 @@ class TextAdapter(Adapter):
         if network := hugging_face.from_transformers(model):
             return network
         if is_estimator(model):
-            return from_estimator(model, self, output, reader=PipelineReader(model), padded=False)
+            return from_estimator(model, self.for_python, output, reader=PipelineReader(model), padded=False)
         if hasattr(model, "get_input_embeddings"):
             raise HarnessError("A transformers model needs its tokeniser. Give (model, tokenizer), or a pipeline.")
         if isinstance(model, nn.Module):
-            return replace(from_callable(_in_inference_mode(model), self, output), model=model)
+            return replace(from_callable(_in_inference_mode(model), self.for_python, output), model=model)
         return None
 
     def find_inputs(self, network: Network, interface: Interface, batch: Tensor) -> Inputs:

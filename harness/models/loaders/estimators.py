@@ -16,7 +16,6 @@ from harness.core.errors import HarnessError
 from harness.core.origin import Interface
 from harness.core.sheets import tidy_cell
 from harness.models.answers import returns_names
-from harness.models.inputs import Adapter
 from harness.models.loaders.functions import as_tensor
 from harness.models.network import Network
 from harness.models.samples import Samples
@@ -33,11 +32,13 @@ def is_estimator(model: Any) -> bool:
     return base is not None and isinstance(model, base.BaseEstimator) and not callable(model)
 
 
-def from_estimator(estimator: Any, adapter: Adapter, output: int | str | None, **declared: Any) -> Network:
+def from_estimator(
+    estimator: Any, for_python: Callable[[Tensor], Any], output: int | str | None, **declared: Any
+) -> Network:
     _require_fitted_classifier(estimator)
     if output is not None:
         raise HarnessError("model.output does not apply to a scikit-learn classifier. Leave it out.")
-    features = partial(_features, estimator, adapter)
+    features = partial(_features, estimator, for_python)
     network = Network(
         framework="python",
         function=lambda batch: as_tensor(estimator.predict(features(batch))),
@@ -75,9 +76,9 @@ def _class_texts(estimator: Any) -> tuple[str, ...]:
     return tuple(tidy_cell(label) if isinstance(label, str) else str(int(label)) for label in labels)
 
 
-def _features(estimator: Any, adapter: Adapter, batch: Tensor) -> Any:
+def _features(estimator: Any, for_python: Callable[[Tensor], Any], batch: Tensor) -> Any:
     """One row per sample, in the order of `model.layout`, unless the estimator was fitted on another shape."""
-    array = adapter.for_python(batch)
+    array = for_python(batch)
     if not isinstance(array, np.ndarray) or array[0].size != getattr(estimator, "n_features_in_", None):
         return array
     rows = array.reshape(len(array), -1)

@@ -8,17 +8,16 @@ import torch
 from torch import Tensor
 
 from harness.core.errors import HarnessError
-from harness.models.inputs import Adapter
 from harness.models.network import Network, chosen_output
 
 
 def from_callable(
-    predict: Callable[[Any], Any], adapter: Adapter, output: int | str | None, **declared: Any
+    predict: Callable[[Any], Any], for_python: Callable[[Tensor], Any], output: int | str | None, **declared: Any
 ) -> Network:
-    """`predict` takes a batch as the adapter makes it for Python, and returns scores or labels."""
+    """`predict` takes a batch as `for_python` makes it, and returns scores or labels."""
 
     def function(inputs: Tensor) -> Any:
-        return as_tensor(chosen_output(predict(adapter.for_python(inputs)), output))
+        return as_tensor(chosen_output(predict(for_python(inputs)), output))
 
     return Network(framework="python", function=function, model=predict, **declared)
 

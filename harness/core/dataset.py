@@ -1,5 +1,6 @@
 """What every dataset looks like to the rest of the harness."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -73,6 +74,12 @@ class Dataset:
     @cached_property
     def test(self) -> Split:
         return self.read("test")
+
+
+def dataset_name(stem: str, test: Split) -> str:
+    """Of a user's data."""
+    plain_stem = re.sub(r"[^\w-]+", "_", stem)[:40] or "data"
+    return f"{plain_stem}-{test.hash[:8]}"
 
 
 def shape_text(shape: Sequence[int | None]) -> str:

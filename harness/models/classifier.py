@@ -36,6 +36,12 @@ class TwinnedFunction(ABC):
 class Reader:
     """How a model reads its samples, such as where it cuts them off. Only the samples' domain knows the details."""
 
+    # These are known of some models before they have run.
+    class_names: tuple[str, ...] = ()
+    outputs: int | None = None
+    # The first side of the samples that it takes.
+    parts: int | None = None
+
 
 @dataclass(eq=False)
 class Classifier:

@@ -17,10 +17,12 @@ from harness.core.errors import HarnessError
 from harness.core.examples import Example, Gallery
 from harness.core.illustrations import Illustration
 from harness.core.source import TEXT_KEYS, DataSource
+from harness.domains.model_classes import ordered_for
+from harness.domains.records import JSON_SUFFIXES
 from harness.domains.text import batches
 from harness.domains.text.data import datasets
+from harness.domains.text.data.advglue import TASKS
 from harness.domains.text.data.columns import usual_text_columns
-from harness.domains.text.data.records import JSON_SUFFIXES
 from harness.domains.text.follow_ups import BLACK_BOX_ATTACKS, FOLLOW_UPS
 from harness.domains.text.marks import examples_jsonl, marked
 from harness.domains.text.noise import NOISES, noisy_split
@@ -100,8 +102,7 @@ class TextDomain(Domain):
         return datasets.texts_from_python(x, y, source)
 
     def source_for(self, model: ModelAtHand, dataset: Dataset) -> DataSource:
-        assert isinstance(dataset, datasets.Texts)
-        return datasets.ordered_for(model, dataset)
+        return ordered_for(model, dataset, has_usual_order=dataset.source.task in TASKS)
 
     def batch(self, split: Split, sample_ids: NDArray[np.int64], device: "torch.device") -> "Tensor":
         return batches.encode(split.inputs(sample_ids).tolist()).to(device)

@@ -16,11 +16,6 @@ Spans = tuple[tuple[int, int], ...]
 class TextReader(Reader):
     """Of a model about which nothing is known, such as a function."""
 
-    class_names: tuple[str, ...] = ()
-    outputs: int | None = None
-    # 1 if it takes only single texts.
-    parts: int | None = None
-
     def spans(self, texts: Sequence[Text]) -> list[Spans]:
         return [tuple((0, len(part)) for part in text) for text in texts]
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.core.dataset import Split, SplitName, shape_text
+from harness.core.dataset import Split, SplitName, dataset_name, shape_text
 from harness.core.errors import HarnessError, full_disk_explained, suggest
 from harness.core.source import DataSource
 from harness.domains.class_names import SORTED
@@ -156,8 +156,7 @@ def _dataset(stem: str, source: DataSource, test: ReadImages, read_train: Callab
             )
         return train.split
 
-    plain_stem = re.sub(r"[^\w-]+", "_", stem)[:40] or "data"
-    return OwnImages(f"{plain_stem}-{split.hash[:8]}", source, shape, classes, read, names, test.dropped_alpha)
+    return OwnImages(dataset_name(stem, split), source, shape, classes, read, names, test.dropped_alpha)
 
 
 def _from_npz(path: Path, source: DataSource, split: SplitName) -> ReadImages | None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from harness.core.errors import HarnessError
-from harness.domains.text.data.classes import ModelClasses, same_name
+from harness.domains.model_classes import ModelClasses, same_name
 
 
 @dataclass(frozen=True)

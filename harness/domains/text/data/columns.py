@@ -1,14 +1,12 @@
 """Which columns hold the texts and the labels, and whether their values will do. Problems raise ValueError."""
 
-import math
 import re
 from collections.abc import Sequence
 from typing import Any
 
-from harness.core.sheets import tidy_cell
 from harness.core.source import DataSource
+from harness.domains.records import Records, find_column, is_missing
 from harness.domains.text.batches import Text
-from harness.domains.text.data.records import Records, find_column
 
 MAX_CHARACTERS = 20_000
 PAIR_HEADINGS = (
@@ -74,22 +72,8 @@ def texts_in(records: Records, columns: Sequence[str]) -> list[Text]:
     return texts
 
 
-def labels_in(records: Records, column: str) -> list[str]:
-    labels = [cell_text(value) for value in records.columns[column]]
-    if "" in labels:
-        raise ValueError(f"{records.places[labels.index('')]} has no label. Fill it in, or remove that row.")
-    if {label.lower() for label in labels} <= {"true", "false"}:
-        return [str(int(label.lower() == "true")) for label in labels]
-    return labels
-
-
-def cell_text(value: Any) -> str:
-    """A label or a slice, spelt alike whichever format it came in."""
-    return "" if _is_missing(value) else tidy_cell(str(value))
-
-
 def _require_text(value: Any, place: str) -> None:
-    if _is_missing(value) or (isinstance(value, str) and not value.strip()):
+    if is_missing(value) or (isinstance(value, str) and not value.strip()):
         raise ValueError(f"{place} has an empty text. Fill it in, or remove that row.")
     if not isinstance(value, str):
         raise ValueError(f"{place} has a {type(value).__name__} for a text. Give strings, or see dataset.text.")
@@ -99,10 +83,6 @@ def _require_text(value: Any, place: str) -> None:
         )
     if unusable := UNUSABLE.search(value):
         raise ValueError(f"{place} has U+{ord(unusable[0]):04X} in its text, which is no character. Remove that.")
-
-
-def _is_missing(value: Any) -> bool:
-    return value is None or (isinstance(value, float) and math.isnan(value))
 
 
 def _listed(records: Records) -> str:

@@ -1,9 +1,6 @@
 """A user's texts as a dataset, from a file or from Python."""
 
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from harness.attacks.domain import ModelAtHand
-from harness.core.dataset import MAX_SAMPLES, Dataset, Split
+from harness.core.dataset import MAX_SAMPLES, Split, dataset_name
 from harness.core.errors import HarnessError, suggest
 from harness.core.hashing import digest
 from harness.core.source import DataSource
-from harness.domains.class_names import SORTED, whole_number
+from harness.domains.class_names import SORTED
 from harness.domains.labels import class_indices
+from harness.domains.model_classes import Labelled, ModelClasses, are_names
+from harness.domains.records import Records, cell_text, explained, labels_in, read_records
 from harness.domains.text.batches import Text
 from harness.domains.text.data.advglue import TASKS, fitting_tasks
-from harness.domains.text.data.classes import ModelClasses, in_model_order
-from harness.domains.text.data.columns import cell_text, header_fit, label_column, labels_in, text_columns, texts_in
-from harness.domains.text.data.records import Records, read_records
+from harness.domains.text.data.columns import header_fit, label_column, text_columns, texts_in
 from harness.domains.text.words import count_words
 
 # The most words of each slice by length.
@@ -29,15 +26,7 @@ LENGTHS = (5, 10, 20, 50, 200)
 MAX_SUBSETS = 100
 
 
-@dataclass(frozen=True, eq=False)
-class Texts(Dataset):
-    """Its shape is (1,), or (2,) for pairs."""
-
-    # Whether its labels are names whose order the user has not given, so that the model's own names decide.
-    needs_order: bool = False
-
-
-def open_texts(source: DataSource) -> Texts:
+def open_texts(source: DataSource) -> Labelled:
     path = _path(source)
     with explained(str(path)):
         content = read_records(path, source, partial(header_fit, source))
@@ -65,7 +54,7 @@ def parts_of(source: DataSource, model: Callable[[], ModelAtHand]) -> list[DataS
     return [source.model_copy(update={"task": task}) for task in tasks]
 
 
-def texts_from_python(x: Any, y: Any, source: DataSource) -> Texts:
+def texts_from_python(x: Any, y: Any, source: DataSource) -> Labelled:
     """From strings or pairs with their labels; or from a DataFrame or dictionaries, which may hold the labels."""
     with explained("the data"):
         if source.task:
@@ -92,36 +81,6 @@ def rows_in(x: Any) -> list[Any]:
         x = x.astype(object).where(x.notna(), None)
         return x.to_dict("records") if x.ndim == 2 else x.tolist()
     return x.tolist() if isinstance(x, np.ndarray) else list(x)
-
-
-def ordered_for(model: ModelAtHand, dataset: Texts) -> DataSource:
-    """The source with the order of the model's own names for the classes, where the labels are names."""
-    source = dataset.source
-    if not dataset.needs_order:
-        return source
-    names = ModelClasses.of(model).names
-    if ordered := in_model_order(dataset.class_names, names):
-        return source.model_copy(update={"classes": ordered})
-    if source.task in TASKS:
-        return source
-    example = ",".join(dataset.class_names if dataset.classes <= 3 else [*dataset.class_names[:3], "..."])
-    known = f", which calls them {', '.join(names[:5])}" if names else ""
-    raise HarnessError(
-        f"The labels of {source.path or 'the data'} are names, and nothing says which output of the model each one "
-        f"is{known}. List them in the order of the outputs, as in 'dataset.classes=[{example}]'."
-    )
-
-
-@contextmanager
-def explained(title: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise HarnessError(f"Cannot read {title} ({error.strerror}). Check the path.") from error
-    except ValueError as error:
-        raise HarnessError(f"Cannot read {title}: {error}") from error
-    except RecursionError as error:
-        raise HarnessError(f"Cannot read {title}: it is nested too deeply. Write one flat object a text.") from error
 
 
 def _path(source: DataSource) -> Path:
@@ -156,7 +115,7 @@ def _subset(records: Records, source: DataSource) -> Records:
     return records.only([row for row, value in enumerate(values) if cell_text(value) == source.subset])
 
 
-def _dataset(stem: str, records: Records, source: DataSource, title: str) -> Texts:
+def _dataset(stem: str, records: Records, source: DataSource, title: str) -> Labelled:
     if not 0 < len(records.places) <= MAX_SAMPLES:
         raise ValueError(f"it has {len(records.places):,} rows. Give from 1 to {MAX_SAMPLES:,}, below a header.")
     if source.split_by or source.subset is not None:
@@ -172,7 +131,7 @@ def _dataset(stem: str, records: Records, source: DataSource, title: str) -> Tex
         # As names, they follow the model's order.
         numbers, _ = class_indices(np.array(labels), task.classes, title)
         labels = [task.classes[number] for number in numbers]
-    needs_order = not classes and all(whole_number(label) is None for label in set(labels))
+    needs_order = not classes and are_names(labels)
     if needs_order:
         classes = task.classes if task else (SORTED,)
     indices, names = class_indices(np.array(labels), classes, title, source.encoding)
@@ -183,10 +142,10 @@ def _dataset(stem: str, records: Records, source: DataSource, title: str) -> Tex
     }
     slices.setdefault("length", [_length(text) for text in texts])
     split = text_split(texts, indices, digest(texts, indices), slices)
-    plain_stem = re.sub(r"[^\w-]+", "_", stem)[:60] or "data"
-    return Texts(
-        name=f"{plain_stem}-{split.hash[:8]}",
+    return Labelled(
+        name=dataset_name(stem, split),
         source=source,
+        # One text, or a pair.
         shape=(len(columns),),
         classes=max(len(names), int(indices.max()) + 1, 2),
         read=lambda _: split,

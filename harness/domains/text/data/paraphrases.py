@@ -6,11 +6,10 @@ from pathlib import Path
 from harness.core.dataset import Dataset, Split, class_name
 from harness.core.source import DataSource
 from harness.domains.class_names import whole_number
+from harness.domains.model_classes import same_name
+from harness.domains.records import Records, cell_text, explained, find_column, read_records
 from harness.domains.text.batches import Text, as_text
-from harness.domains.text.data.classes import same_name
-from harness.domains.text.data.columns import cell_text, texts_in, usual_text_columns
-from harness.domains.text.data.datasets import explained
-from harness.domains.text.data.records import Records, find_column, read_records
+from harness.domains.text.data.columns import texts_in, usual_text_columns
 
 # The column that holds the text's row in the data, counted from 0, or else the one that holds the text itself.
 ID = "id"

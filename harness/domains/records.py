@@ -1,14 +1,16 @@
-"""Named columns from a file of texts or from Python, before it is known which hold what. Problems raise ValueError."""
+"""Named columns from a file or from Python, before it is known which hold what. Problems raise ValueError."""
 
 import json
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness.core.errors import suggest
-from harness.core.sheets import Line, named_lines, plain_word
+from harness.core.errors import HarnessError, suggest
+from harness.core.sheets import Line, named_lines, plain_word, tidy_cell
 from harness.core.source import DataSource
 from harness.core.text_files import file_text
 from harness.domains.delimited import read_delimited
@@ -54,10 +56,40 @@ def find_column(columns: Sequence[str], heading: str) -> str | None:
     return next((column for column in columns if column and plain_word(column) == plain_word(heading)), None)
 
 
+@contextmanager
+def explained(title: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise HarnessError(f"Cannot read {title} ({error.strerror}). Check the path.") from error
+    except ValueError as error:
+        raise HarnessError(f"Cannot read {title}: {error}") from error
+    except RecursionError as error:
+        raise HarnessError(f"Cannot read {title}: it is nested too deeply. Write one flat object a sample.") from error
+
+
+def labels_in(records: Records, column: str) -> list[str]:
+    labels = [cell_text(value) for value in records.columns[column]]
+    if "" in labels:
+        raise ValueError(f"{records.places[labels.index('')]} has no label. Fill it in, or remove that row.")
+    if {label.lower() for label in labels} <= {"true", "false"}:
+        return [str(int(label.lower() == "true")) for label in labels]
+    return labels
+
+
+def cell_text(value: Any) -> str:
+    """A label or a slice, spelt alike whichever format it came in."""
+    return "" if is_missing(value) else tidy_cell(str(value))
+
+
+def is_missing(value: Any) -> bool:
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
 def read_records(path: Path, source: DataSource, fit: Callable[[list[str]], int]) -> Records | dict[str, Records]:
     """A JSON object of lists gives records for each of its keys. `fit` tells the header of a CSV or TSV file."""
     if path.is_dir():
-        raise ValueError("it is a folder. Name a CSV, TSV, JSON Lines or JSON file.")
+        raise ValueError("it is a folder. Name a file.")
     text = file_text(path, source.encoding, "dataset.encoding", MAX_BYTES)
     if path.suffix.lower() in JSON_SUFFIXES:
         return _from_json(text)

@@ -1,0 +1,88 @@
+"""Matching labels that are names to the names that a model has for its outputs."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from harness.attacks.domain import ModelAtHand
+from harness.core.dataset import Dataset
+from harness.core.errors import HarnessError
+from harness.core.sheets import plain_word
+from harness.core.source import DataSource
+from harness.domains.class_names import whole_number
+
+SHORT_NAMES = {"neg": "negative", "pos": "positive", "neu": "neutral"}
+
+
+@dataclass(frozen=True)
+class ModelClasses:
+    """None stands for what cannot be known before the model has run."""
+
+    names: tuple[str, ...] = ()
+    outputs: int | None = None
+    # 1 if it takes single texts, and 2 if it takes pairs.
+    parts: int | None = None
+
+    @classmethod
+    def of(cls, model: ModelAtHand) -> Self:
+        if stored := model.stored:
+            # A model that returns labels has one more output, for any other answer.
+            return cls(stored.class_names, stored.outputs - (stored.access == "labels"), stored.shape[0])
+        if model.network is None:
+            return cls()
+        # These import torch, which comparisons do without.
+        from harness.models.classifier import Reader
+        from harness.models.scores import class_column
+
+        reader = model.network().reader or Reader()
+        names = reader.class_names
+        if not (kept := model.interface.classes):
+            return cls(names, reader.outputs, reader.parts)
+        if names:
+            names = tuple(names[class_column(name, names, len(names))] for name in kept)
+        return cls(names, len(kept), reader.parts)
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled(Dataset):
+    # Whether its labels are names whose order the user has not given, so that the model's own names decide.
+    needs_order: bool = False
+
+
+def are_names(labels: Iterable[str]) -> bool:
+    return all(whole_number(label) is None for label in set(labels))
+
+
+def ordered_for(model: ModelAtHand, dataset: Dataset, *, has_usual_order: bool = False) -> DataSource:
+    """The source with the order of the model's own names for the classes, where the labels are names."""
+    source = dataset.source
+    if not (isinstance(dataset, Labelled) and dataset.needs_order):
+        return source
+    names = ModelClasses.of(model).names
+    if ordered := _in_model_order(dataset.class_names, names):
+        return source.model_copy(update={"classes": ordered})
+    if has_usual_order:
+        return source
+    example = ",".join(dataset.class_names if dataset.classes <= 3 else [*dataset.class_names[:3], "..."])
+    known = f", which calls them {', '.join(names[:5])}" if names else ""
+    raise HarnessError(
+        f"The labels of {source.path or 'the data'} are names, and nothing says which output of the model each one "
+        f"is{known}. List them in the order of the outputs, as in 'dataset.classes=[{example}]'."
+    )
+
+
+def same_name(first: str, second: str) -> bool:
+    first, second = plain_word(first), plain_word(second)
+    return SHORT_NAMES.get(first, first) == SHORT_NAMES.get(second, second)
+
+
+def _in_model_order(labels: Sequence[str], names: Sequence[str]) -> tuple[str, ...] | None:
+    """One name per output, spelt as in the labels. None unless each label names one output of its own."""
+    ordered = list(names)
+    for label in labels:
+        outputs = [index for index, name in enumerate(names) if label == name]
+        outputs = outputs or [index for index, name in enumerate(names) if same_name(label, name)]
+        if len(outputs) != 1:
+            return None
+        ordered[outputs[0]] = label
+    return tuple(ordered) if set(labels) <= set(ordered) else None

@@ -1,6 +1,7 @@
 """What is known of how a model reads texts."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from harness.domains.text.batches import Text
@@ -15,6 +16,10 @@ Spans = tuple[tuple[int, int], ...]
 
 class TextReader(Reader):
     """Of a model about which nothing is known, such as a function."""
+
+    def tuned(self, texts: Sequence[Text]) -> AbstractContextManager[None]:
+        """Within it the model runs in a faster form, if it has one that agrees with it on these texts."""
+        return nullcontext()
 
     def spans(self, texts: Sequence[Text]) -> list[Spans]:
         return [tuple((0, len(part)) for part in text) for text in texts]

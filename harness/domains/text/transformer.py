@@ -3,20 +3,23 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from harness.domains.text.batches import Text, decode
+from harness.domains.text.batches import Text, decode, encode
 from harness.domains.text.reader import Spans, TextReader, plain_words
 from harness.models.loaders.inference_mode import evaluating
 from harness.models.recompute import recomputed
+from harness.models.twin.packed_layers import PackedLayers
+from harness.models.twin.twinned import LOGIT_TOLERANCE
 
 # By the type of device: the most tokens in one pass, and the most of those that may be padding.
 TOKENS_PER_PASS = {"cpu": (2048, 48), "cuda": (16_384, 4096)}
 # The activations of more tokens than this are not kept for a gradient, but computed again.
 TOKENS_PER_GRAPH = 4096
+TEXTS_CHECKED = 4
 
 
 class Transformer(TextReader):
@@ -36,6 +39,9 @@ class Transformer(TextReader):
         self._can_pad = tokeniser.pad_token_id is not None and "attention_mask" in tokeniser.model_input_names
         # Without this id, a decoder cannot find each text's last token in a batch.
         self._can_batch = getattr(config.get_text_config(), "pad_token_id", None) is not None
+        # False once they have been found to be of no use.
+        self._packed: PackedLayers | Literal[False] | None = None
+        self._in_use: PackedLayers | None = None
 
     def __call__(self, batch: Tensor) -> Tensor:
         needs_gradient = batch.requires_grad and torch.is_grad_enabled() and self.has_offsets
@@ -45,13 +51,23 @@ class Transformer(TextReader):
         logits = []
         for rows in passes:
             if not needs_gradient:
-                with torch.no_grad():
+                with torch.no_grad(), self._in_use or nullcontext():
                     logits.append(self._logits(encoded, rows))
                 continue
             run = partial(self._logits, encoded, rows)
             logits.append((recomputed(run) if sum(lengths) > TOKENS_PER_GRAPH else run)(batch[rows]))
         order = torch.tensor([row for rows in passes for row in rows])
         return torch.cat(logits)[order.argsort()]
+
+    @contextmanager
+    def tuned(self, texts: Sequence[Text]) -> Iterator[None]:
+        if self._packed is None:
+            self._packed = self._checked_packing(encode(texts[:TEXTS_CHECKED]))
+        self._in_use = self._packed or None
+        try:
+            yield
+        finally:
+            self._in_use = None
 
     def spans(self, texts: Sequence[Text]) -> list[Spans]:
         spans = super().spans(texts)
@@ -82,6 +98,20 @@ class Transformer(TextReader):
         unknown_token = [self.tokeniser.unk_token_id]
         unknown = {word for word, ids in zip(words, tokens, strict=True) if len(ids) != 1 or ids == unknown_token}
         return [not unknown.isdisjoint(words) for words in words_by_text]
+
+    @torch.no_grad()
+    def _checked_packing(self, batch: Tensor) -> PackedLayers | Literal[False]:
+        try:
+            packed = PackedLayers(self.module)
+            if not packed:
+                return False
+            logits = self(batch)
+            with packed:
+                error = (self(batch) - logits).abs().max()
+        except (AttributeError, RuntimeError):
+            # Not every build of torch has oneDNN.
+            return False
+        return packed if error <= LOGIT_TOLERANCE * logits.abs().max() else False
 
     def _encoded(self, texts: Sequence[Text], **options: Any) -> Any:
         parts = map(list, zip(*texts, strict=True))

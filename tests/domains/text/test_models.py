@@ -46,6 +46,24 @@ def test_long_texts_are_counted_and_not_edited_beyond_the_limit(transformer, att
     assert len(result.examples()) and all(example.adversarial.endswith(tail) for example in result.examples())
 
 
+def test_packed_layers_serve_attacks_alone_and_agree_with_the_model(transformer):
+    config = copy.deepcopy(transformer[0].config)
+    config.update({"hidden_size": 256, "intermediate_size": 256})
+    reader = transformer_network(type(transformer[0])(config), transformer[1]).reader
+    batch = encode(UNEVEN)
+
+    def operators_and_logits():
+        with torch.profiler.profile() as profile:
+            logits = reader(batch)
+        return {event.name for event in profile.events()}, logits
+
+    with reader.tuned([(text,) for text in UNEVEN]):
+        tuned, tuned_logits = operators_and_logits()
+    plain, logits = operators_and_logits()
+    assert "mkldnn::_linear_pointwise" in tuned - plain
+    torch.testing.assert_close(tuned_logits, logits)
+
+
 def test_a_folder_a_pipeline_and_a_pair_are_one_model(tiny, transformer):
     import transformers
 

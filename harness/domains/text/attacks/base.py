@@ -78,7 +78,7 @@ class TextAttack(Attack):
         texts = decode(batch.inputs)
         spans = [self._editable(read) for read in reader_of(model).spans(texts)]
         access = self.traits.access_to(model.access)
-        assert access != "another model"
+        assert access != "another model" and access != "structure"
         seeds = [0] * len(batch) if self.deterministic else batch.seeds.tolist()
         batcher = Batcher(model, batch.goals)
         for done, budget in enumerate(budgets):
@@ -86,9 +86,10 @@ class TextAttack(Attack):
                 Attempt(text, editable, access, self.queries, random.Random(seed))
                 for text, editable, seed in zip(texts, spans, seeds, strict=True)
             ]
-            batcher.run(
-                [self.search(attempt, budget) for attempt in attempts], part_of(batch.report, done, len(budgets))
-            )
+            searches = [self.search(attempt, budget) for attempt in attempts]
+            # The verification that follows must see the model as it is.
+            with reader_of(model).tuned(texts):
+                batcher.run(searches, part_of(batch.report, done, len(budgets)))
             yield Proposal(
                 encode([attempt.result for attempt in attempts]).to(model.device),
                 torch.tensor([attempt.queries for attempt in attempts]),

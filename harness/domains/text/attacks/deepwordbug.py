@@ -41,10 +41,11 @@ class DeepWordBug(TextAttack):
         for place in sorted(words, key=lambda place: -importance[place]):
             edited = (draft.changed({place: word}) for word in _four_edits(draft.pieces[place], attempt.generator))
             candidates = [other for other in edited if character_edits(attempt.clean, other.text) <= budget]
-            losses = yield from attempt.try_candidates([candidate.text for candidate in candidates])
-            if losses and max(losses) > loss:
-                loss = max(losses)
-                draft = candidates[losses.index(loss)]
+            # One at a time, so that a success saves the others. The other texts keep the batches full.
+            for candidate in candidates:
+                (new_loss,) = yield from attempt.try_candidates([candidate.text])
+                if new_loss > loss:
+                    draft, loss = candidate, new_loss
 
 
 def _may_change(piece: str) -> bool:

@@ -1,0 +1,1 @@
+"""Rows of a table, under a schema."""

@@ -1,0 +1,54 @@
+"""The columns that a model gets. In a batch a category is its position in `categories`, and a gap is NaN."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Kind = Literal["integer", "real", "category"]
+Direction = Literal["up", "down"]
+
+
+@dataclass(frozen=True)
+class Feature:
+    name: str
+    kind: Kind
+    low: float
+    high: float
+    mutable: bool = True
+    direction: Direction | None = None
+    # Those after the position `high` are in the data, but not in the schema.
+    categories: tuple[Any, ...] = ()
+    # These say how models get the column, and are no part of a result's identity.
+    is_listed: bool = field(default=False, compare=False)
+    has_gaps: bool = field(default=False, compare=False)
+    # The pandas type that a category came in, if that was categorical.
+    dtype: Any = field(default=None, compare=False)
+
+    @property
+    def is_category(self) -> bool:
+        return self.kind == "category"
+
+    @property
+    def is_whole(self) -> bool:
+        return self.kind != "real"
+
+    @property
+    def can_change(self) -> bool:
+        return self.mutable and self.low < self.high
+
+    @property
+    def identity(self) -> list[Any]:
+        return [self.name, self.kind, self.low, self.high, self.mutable, self.direction, list(self.categories)]
+
+    def value(self, number: float) -> Any:
+        """What a number in a batch stands for. A gap is None."""
+        if math.isnan(number):
+            return None
+        if self.is_category:
+            return self.categories[int(number)]
+        return int(number) if self.is_whole and number.is_integer() else number
+
+    def number(self, value: Any) -> float:
+        if value is None:
+            return math.nan
+        return self.categories.index(value) if self.is_category else value

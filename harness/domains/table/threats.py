@@ -1,0 +1,39 @@
+"""What an attacker may change in a row."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from harness.attacks.threat import Threat
+from harness.core.budgets import UNBUDGETED
+from harness.core.dataset import Shape
+from harness.core.errors import HarnessError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from harness.domains.table.schema import Schema
+
+
+@dataclass(frozen=True)
+class RowThreat(Threat):
+    """Any change that the schema allows. A comparison has no schema at hand, and measures nothing."""
+
+    schema: "Schema | None" = field(default=None, compare=False)
+
+    def distances(self, candidates: "Tensor", originals: "Tensor") -> "Tensor":
+        assert self.schema is not None
+        return self.schema.distances(candidates.cpu(), originals.cpu(), self.norm)
+
+    def require_budget(self, budget: float, title: str, shape: Shape | None = None) -> None:
+        if self.norm == "linf" and 1 < budget < UNBUDGETED:
+            raise HarnessError(
+                f"The budget of {title} is a share of each feature's range, from 0 to 1, not {budget:g}. For a number "
+                "of features, add attack.norm=l0."
+            )
+        if self.norm == "l0" and budget < UNBUDGETED and budget % 1:
+            raise HarnessError(f"The budget of {title} counts features. Use a whole number, not {budget:g}.")
+
+    def in_words(self, budget: float) -> str | None:
+        if self.norm != "linf":
+            return None
+        return f"If an attacker may move each number by up to {100 * budget:.3g}% of its range"

@@ -35,6 +35,8 @@ class Split:
     paths: Sequence[str] = ()
     # The user's own columns, with a text per sample.
     slices: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    # Those of them that a card leaves out, since there may be too many to read.
+    minor_slices: Sequence[str] = ()
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -1,6 +1,7 @@
 """Where a dataset comes from, in the settings that open it again."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Mapping
 from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -13,7 +14,8 @@ from harness.core.text_files import Encoding
 FILE = "file"
 # Data that was handed over in Python. Nothing can open it again.
 MEMORY = "memory"
-TEXT_KEYS = ("text", "quoting", "task", "split_by", "subset", "encoder")
+TEXT_KEYS = ("text", "task", "split_by", "subset", "encoder")
+TABLE_KEYS = ("schema", "decimal")
 
 
 def _class_names(classes: Any) -> list[Any]:
@@ -27,13 +29,24 @@ def _class_names(classes: Any) -> list[Any]:
     return names
 
 
-class DataSource(Record):
-    """`name` is a named dataset, MEMORY, FILE or "text". The files of those two in conf/dataset explain the rest."""
+def _schema_text(schema: Any) -> Any:
+    """From Python it may be a dictionary. As JSON, it can be hashed and stored."""
+    return json.dumps(schema, ensure_ascii=False) if isinstance(schema, Mapping) else schema
 
-    later_fields = ("resize", "interpolation", "encoding", "domain", *TEXT_KEYS)
+
+class _WithSchema:
+    """A model that declared this field itself would get a warning, since pydantic once had a method of that name."""
+
+    schema: Annotated[str | None, BeforeValidator(_schema_text)] = None
+
+
+class DataSource(_WithSchema, Record):  # type: ignore[misc]
+    """`name` is a named dataset, MEMORY, FILE, "text" or "table". Their files in conf/dataset explain the rest."""
+
+    later_fields = ("resize", "interpolation", "encoding", "domain", "quoting", *TEXT_KEYS, *TABLE_KEYS)
 
     name: str
-    domain: Literal["image", "text"] = "image"
+    domain: Literal["image", "text", "table"] = "image"
     path: str | None = None
     labels: str | None = None
     images: str | None = None
@@ -51,6 +64,7 @@ class DataSource(Record):
     split_by: str | None = None
     subset: str | None = None
     encoder: str | None = None
+    decimal: Literal["point", "comma"] | None = None
     # KIND@SEVERITY, and the folder of its published images.
     corruption: str | None = None
     published: str | None = None
@@ -85,6 +99,7 @@ class DataSource(Record):
             update={
                 "path": self.path and str(Path(self.path).expanduser().absolute()),
                 "published": self.published and str(Path(self.published).expanduser().absolute()),
+                "schema": self.schema if (self.schema or "{").startswith("{") else absolute(str(self.schema)),
                 "encoder": self.encoder and absolute(self.encoder, Path.is_dir),
                 "labels": self.labels and absolute(self.labels),
                 "classes": (absolute(self.classes[0]),) if len(self.classes) == 1 else self.classes,

@@ -1,0 +1,99 @@
+"""Numbers and categories from the cells of a file or a DataFrame. Problems raise ValueError."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from numbers import Real
+from typing import Any
+
+# In a column of numbers these are gaps. In a column of categories, only an empty cell is one.
+GAP_WORDS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-")
+# By the decimal mark. The other one, or a space, may group thousands.
+NUMBERS = {
+    mark: re.compile(
+        rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{group} '\xa0\u202f]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)"
+        r"(?:[eE][-+]?\d+)?",
+        re.ASCII,
+    )
+    for mark, group in (".,", ",.")
+}
+TRUTH = {"true": True, "false": False}
+
+
+def tidied(value: Any) -> Any:
+    """A gap is None, and a text has no spaces at its ends."""
+    if isinstance(value, str):
+        return unicodedata.normalize("NFC", value).strip() or None
+    if isinstance(value, Real):
+        return None if math.isnan(value) else value
+    return None if value is None else str(value)
+
+
+def decimal_mark(columns: Mapping[str, Sequence[Any]]) -> str:
+    """The one with which the cells can be read. A point wins where they leave it open, unless a comma could be one."""
+    only: dict[str, str] = {}
+    doubtful = None
+    for name, values in columns.items():
+        texts = {_plain(value) for value in set(values) if isinstance(value, str) and value.lower() not in GAP_WORDS}
+        marks = {text: [mark for mark, pattern in NUMBERS.items() if pattern.fullmatch(text)] for text in sorted(texts)}
+        if not all(marks.values()):
+            continue
+        for text, fitting in marks.items():
+            if len(fitting) == 1:
+                only.setdefault(fitting[0], f"{text} in {name}")
+            elif "," in text:
+                doubtful = doubtful or f"{text} in {name}"
+    if len(only) > 1:
+        raise ValueError(f"it has both {only['.']} and {only[',']}. Write all its numbers with one decimal mark.")
+    if doubtful and not only:
+        raise ValueError(f"the comma of {doubtful} has two readings. Set dataset.decimal to comma or point.")
+    return next(iter(only), ".")
+
+
+def as_number(value: Any, mark: str) -> float | None:
+    """NaN for a gap, and None for what is no number."""
+    if not isinstance(value, str):
+        return math.nan if value is None else float(value)
+    if value.lower() in GAP_WORDS:
+        return math.nan
+    text = _plain(value)
+    if text.lower().lstrip("+-") in ("inf", "infinity"):
+        return math.inf
+    if not NUMBERS[mark].fullmatch(text):
+        return None
+    return float(re.sub(rf"[^\deE+{mark}-]", "", text).replace(",", "."))
+
+
+def category_values(values: Iterable[Any], mark: str) -> dict[Any, Any]:
+    """For each distinct cell that is no gap: the value that pandas would give a model, with NA left as a name."""
+    distinct = set(values) - {None}
+    if not all(isinstance(value, str) for value in distinct):
+        if any(isinstance(value, str) for value in distinct):
+            return {value: str(value) for value in distinct}
+        return {value: value if isinstance(value, bool) else _whole_if_possible(value) for value in distinct}
+    if all(value.lower() in TRUTH for value in distinct):
+        return {value: TRUTH[value.lower()] for value in distinct}
+    numbers = {value: as_number(value, mark) for value in distinct}
+    if all(number is not None and math.isfinite(number) for number in numbers.values()):
+        return {value: _whole_if_possible(number) for value, number in numbers.items()}
+    return {value: value for value in distinct}
+
+
+def like(text: str, categories: Sequence[Any]) -> Any:
+    """A value from a schema, which is always text, in the type of the data's categories."""
+    if categories and isinstance(categories[0], bool):
+        return TRUTH.get(text.lower(), text)
+    if categories and not isinstance(categories[0], str):
+        with suppress(ValueError):
+            return _whole_if_possible(float(text))
+    return text
+
+
+def _plain(text: str) -> str:
+    return text.replace("−", "-")
+
+
+def _whole_if_possible(number: Any) -> float:
+    return int(number) if float(number).is_integer() else float(number)

@@ -1,0 +1,228 @@
+"""A user's table as a dataset, under its schema or one that is inferred."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from harness.core.dataset import Split, dataset_name
+from harness.core.errors import HarnessError, suggest
+from harness.core.hashing import digest
+from harness.core.sheets import tidy_cell
+from harness.core.source import DataSource
+from harness.domains.class_names import SORTED
+from harness.domains.labels import class_indices
+from harness.domains.model_classes import Labelled, are_names
+from harness.domains.records import Records, cell_text, explained, find_column, labels_in
+from harness.domains.table.data.cells import decimal_mark
+from harness.domains.table.data.columns import Columns
+from harness.domains.table.data.reading import RawTable, from_frame, read_table
+from harness.domains.table.data.schema_file import Entry, SchemaFile, draft_text, is_inline, read_schema
+from harness.domains.table.data.slices import RARITY, column_slices, rarity
+from harness.domains.table.parser import parse_constraint
+from harness.domains.table.schema import Schema
+
+logger = logging.getLogger(__name__)
+
+LABEL_HEADINGS = ("label", "class", "target", "y")
+# Without one of those, the last column is taken if it has no more values than this.
+MOST_CLASSES = 20
+ROWS_NAMED = 5
+MARKS = {"point": ".", "comma": ","}
+
+
+@dataclass(frozen=True, eq=False)
+class TableSplit(Split):
+    @cached_property
+    def hash(self) -> str:
+        """Its slices follow from what the content's hash covers."""
+        assert self.content_hash is not None
+        return self.content_hash
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Table(Labelled):
+    schema: Schema
+    # The schema as a file, if it was inferred.
+    draft: str | None
+    remarks: tuple[str, ...] = field(default=())
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        return self.remarks
+
+
+def open_table(source: DataSource) -> Table:
+    if not source.path:
+        raise HarnessError("dataset=table needs the data. Add dataset.path=FILE.")
+    path = Path(source.path)
+    written = _schema_file(source)
+    headings = [*written.features] if written else []
+    with explained(str(path)):
+        table = read_table(path, source, headings)
+    return _dataset(path.stem, str(path), table, None, source, written)
+
+
+def table_from_python(x: Any, y: Any, source: DataSource) -> Table:
+    """Without `y`, a column of `x` holds the labels."""
+    with explained("the data"):
+        table = from_frame(x)
+        labels = None if y is None else np.asarray(y)
+        if labels is not None and labels.shape[:1] != (len(table.records.places),):
+            raise ValueError(f"it has {len(x)} rows and labels of the shape {labels.shape}. Give one each.")
+    if labels is not None and labels.ndim > 1:
+        labels = class_indices(labels, (), "the data")[0]
+    return _dataset("table", "the data", table, labels, source, _schema_file(source))
+
+
+def _schema_file(source: DataSource) -> SchemaFile | None:
+    if source.schema is None:
+        return None
+    with explained(_schema_title(source)):
+        return read_schema(source.schema)
+
+
+def _schema_title(source: DataSource) -> str:
+    return "the schema" if source.schema is None or is_inline(source.schema) else source.schema
+
+
+def _dataset(
+    stem: str, title: str, table: RawTable, given_labels: Any, source: DataSource, written: SchemaFile | None
+) -> Table:
+    records = table.records
+    remarks = []
+    draft = None
+    with explained(title):
+        label = _label_column(records, source, written, is_needed=given_labels is None)
+        label_cells = records.columns[label] if given_labels is None and label else given_labels.tolist()
+        labels = labels_in(Records({"label": label_cells}, records.places), "label")
+        mark = "." if table.is_typed else MARKS.get(source.decimal or "") or decimal_mark(records.columns)
+        columns = Columns(table, mark)
+        if written is None:
+            inferred = {name: columns.inferred(name) for name in records.columns if name != label}
+            if not inferred:
+                raise ValueError("it has no column but the labels. Separate the cells by commas, semicolons or tabs.")
+            entries = {name: Entry(**entry) for name, entry in inferred.items()}
+            draft = draft_text(label or "label", inferred)
+            remarks.append(_inference_note(label))
+        else:
+            entries = _entries(written, [name for name in records.columns if name != label], _schema_title(source))
+        features, numbers = zip(*(columns.read(name, entry) for name, entry in entries.items()), strict=True)
+    schema = _with_constraints(Schema(features), written.constraints if written else (), _schema_title(source))
+    rows = np.stack(numbers, 1)
+    remarks += _broken_rows(schema, rows, records.places)
+
+    needs_order = not source.classes and are_names(labels)
+    indices, names = class_indices(
+        np.array(labels), (SORTED,) if needs_order else source.classes, title, source.encoding
+    )
+    ignored = {
+        name: list(map(cell_text, values)) for name, values in records.columns.items() if name not in (*entries, label)
+    }
+    slices = {feature.name: column_slices(feature, column) for feature, column in zip(features, numbers, strict=True)}
+    slices = {RARITY: rarity(features, rows)} | slices | ignored
+    minor = tuple(feature.name for feature in features if feature.mutable and not feature.is_category)
+    content = digest(rows, indices, schema.identity, ignored)
+    split = TableSplit(rows, indices, content, slices=slices, minor_slices=minor)
+    return Table(
+        name=dataset_name(stem, split),
+        source=source,
+        shape=(len(features),),
+        classes=max(len(names), int(indices.max()) + 1, 2),
+        read=lambda _: split,
+        class_names=names,
+        needs_order=needs_order,
+        schema=schema,
+        draft=draft,
+        remarks=tuple(remarks),
+    )
+
+
+def _label_column(records: Records, source: DataSource, written: SchemaFile | None, *, is_needed: bool) -> str | None:
+    """Where the labels were given apart, the table need not have their column."""
+    names = list(records.columns)
+    if source.labels:
+        return records.named(source.labels, "dataset.labels")
+    if written and written.label:
+        return records.named(written.label, "the schema's label") if is_needed else find_column(names, written.label)
+    if not is_needed:
+        return None
+    for heading in LABEL_HEADINGS:
+        if column := find_column(names, heading):
+            return column
+    if not names or len(set(records.columns[names[-1]])) > MOST_CLASSES:
+        raise ValueError(f"nothing says which column holds the labels. Set dataset.labels. {suggest('', names)}")
+    return names[-1]
+
+
+def _inference_note(label: str | None) -> str:
+    labels = f", with the labels in {label}" if label else ""
+    return (
+        f"There is no schema, so types and bounds were inferred from the data{labels}. No relation between features "
+        "was checked and every feature may change, so an attacked row may be one that could not exist."
+    )
+
+
+def _entries(written: SchemaFile, names: Sequence[str], title: str) -> dict[str, Entry]:
+    """In the order of the data's columns, which is the order that a model without names takes them in."""
+    entries = {tidy_cell(name): entry for name, entry in written.features.items()}
+    ignored = set(map(tidy_cell, written.ignore))
+    columns = [tidy_cell(name) for name in names]
+    if absent := [name for name in entries if name not in columns]:
+        raise HarnessError(f"{title} has the feature {absent[0]}, which the data lacks. {suggest(absent[0], columns)}")
+    if unknown := [name for name in columns if name not in entries and name not in ignored]:
+        raise HarnessError(
+            f"The data has the column {unknown[0]}, which {title} lacks. Add it under features, or under ignore if "
+            "the model does not take it."
+        )
+    if both := sorted(ignored & entries.keys()):
+        raise HarnessError(f"{title} has {both[0]} under both features and ignore. Remove one.")
+    return {name: entries[column] for name, column in zip(names, columns, strict=True) if column in entries}
+
+
+def _with_constraints(schema: Schema, texts: Sequence[str], title: str) -> Schema:
+    constraints = []
+    for text in texts:
+        try:
+            constraints.append(parse_constraint(text, schema.features))
+        except ValueError as error:
+            raise HarnessError(f"Cannot read the constraint '{text[:80]}' of {title}: {error}") from error
+    return replace(schema, constraints=tuple(constraints))
+
+
+def _broken_rows(schema: Schema, numbers: Any, places: Sequence[str]) -> list[str]:
+    rows = torch.from_numpy(numbers)
+    broken = (~schema.could_exist(rows)).nonzero()[:, 0].tolist()
+    if not broken:
+        return []
+    named = []
+    for row in broken[:ROWS_NAMED]:
+        cells = schema.bad_cells(rows[row]).nonzero()[:, 0].tolist()
+        causes = [f"{schema.names[cell]} is {schema.features[cell].value(float(rows[row, cell]))}" for cell in cells]
+        causes += [rule.text[:60] for rule in schema.constraints if not rule.holds(rows[row])]
+        named.append(f"{places[row]} ({causes[0]})")
+    more = ", and more" if len(broken) > ROWS_NAMED else ""
+    return [
+        f"{len(broken):,} of {len(rows):,} rows break the schema: {', '.join(named)}{more}. An attack must make such a "
+        "row valid, and where it finds no way to, the outcome is unknown."
+    ]
+
+
+def write_draft(table: Table) -> None:
+    """Into the working folder, and never over a file that the user may have edited."""
+    if table.draft is None or not table.source.path:
+        return
+    path = Path(f"{Path(table.source.path).stem}.schema.yaml")
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(table.draft)
+        logger.info(f"Wrote the inferred schema to {path}. Edit it, and add dataset.schema={path}.")
+    except FileExistsError:
+        logger.info(f"The schema is inferred, although there is a file {path}. To use that, add dataset.schema={path}.")
+    except OSError as error:
+        logger.warning(f"Cannot write the inferred schema to {path} ({error.strerror}).")

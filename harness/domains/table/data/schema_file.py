@@ -1,0 +1,102 @@
+"""A schema as users write it. Problems raise ValueError."""
+
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import yaml
+from pydantic import BeforeValidator, Field, FiniteFloat, ValidationError, model_validator
+
+from harness.core.errors import UNKNOWN_KEY, first_line, suggest
+from harness.core.fields import Settings, as_list
+from harness.core.text_files import file_text
+from harness.domains.table.features import Direction, Kind
+
+MAX_CONSTRAINTS = 1000
+DRAFT_HEADER = """\
+# The types and bounds were inferred from the data. Edit this file, and name it in dataset.schema.
+# A feature may also have `mutable: false`, or `direction: up` or `down`. Columns that are no features go in `ignore`.
+# A constraint reads like `debt <= 3 * income` or `age >= 21 or debt <= 10000`.
+"""
+Texts = Annotated[tuple[str, ...], BeforeValidator(lambda value: as_list(value) if value else ())]
+
+
+class Entry(Settings):
+    """Bounds and values that are left out come from the data."""
+
+    type: Kind
+    min: FiniteFloat | None = None
+    max: FiniteFloat | None = None
+    values: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    mutable: bool = True
+    direction: Direction | None = None
+
+    @model_validator(mode="after")
+    def _fits_its_type(self) -> Self:
+        if self.type == "category" and (self.min, self.max, self.direction) != (None, None, None):
+            raise ValueError("a category has no min, max or direction")
+        if self.type != "category" and self.values:
+            raise ValueError("only a category has values")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise ValueError("its min is above its max")
+        return self
+
+
+class SchemaFile(Settings):
+    label: str | None = None
+    features: Annotated[dict[str, Entry], Field(min_length=1)]
+    ignore: Texts = ()
+    constraints: Annotated[Texts, Field(max_length=MAX_CONSTRAINTS)] = ()
+
+
+class _Loader(yaml.BaseLoader):  # type: ignore[misc]
+    """Leaves every value as text, where YAML would take the category `no` for false and `010` for 8."""
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        keys = [key.value for key, _ in node.value]
+        if twice := [key for key in keys if keys.count(key) > 1]:
+            raise ValueError(f"it has {twice[0]} twice. Remove one.")
+        mapping = super().construct_mapping(node, deep)
+        return {key: value for key, value in mapping.items() if value not in ("", "null", "~")}
+
+
+def read_schema(location: str) -> SchemaFile:
+    """`location` is a path, or the JSON of a schema that was handed over in Python."""
+    text = location if is_inline(location) else file_text(Path(location), None, "the schema")
+    try:
+        return SchemaFile.model_validate(yaml.load(text, _Loader))
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f"line {mark.line + 1}" if mark else "it"
+        cause = getattr(error, "problem", None) or first_line(error)
+        raise ValueError(
+            f"{place} is not valid YAML ({cause}). Indent with spaces, and put a constraint in quotes if it begins "
+            "with a backtick or a quote."
+        ) from error
+    except ValidationError as error:
+        raise ValueError(_complaint(error)) from error
+
+
+def is_inline(location: str) -> bool:
+    return location.startswith("{")
+
+
+def draft_text(label: str, entries: dict[str, dict[str, Any]]) -> str:
+    def dumped(content: dict[str, Any], flow: bool | None) -> str:
+        return yaml.safe_dump(content, sort_keys=False, allow_unicode=True, default_flow_style=flow, width=10**6)
+
+    features = dumped({"features": entries}, None)
+    return f"{DRAFT_HEADER}{dumped({'label': label}, False)}{features}ignore: []\nconstraints: []\n"
+
+
+def _complaint(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    place = ".".join(map(str, problem["loc"]))
+    if problem["type"] in UNKNOWN_KEY:
+        keys = (SchemaFile if len(problem["loc"]) == 1 else Entry).model_fields
+        return f"{place} is no key of a schema. {suggest(str(problem['loc'][-1]), keys)}"
+    if problem["type"] in ("model_type", "dict_type", "missing"):
+        return (
+            f"{place or 'it'} is missing or incomplete. Write lines such as `age: {{type: integer}}` under `features:`."
+        )
+    reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    return f"{place} is not valid: {reason}."

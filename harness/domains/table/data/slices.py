@@ -1,0 +1,44 @@
+"""Each column of a table as slices, and its rare rows against the common ones."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from harness.domains.table.features import Feature
+
+RARITY = "rarity"
+# A column of numbers with more values is cut at its quartiles.
+MOST_VALUES = 12
+RARE_SHARE = 0.1
+BINS = 10
+
+
+def column_slices(feature: Feature, numbers: NDArray[np.float64]) -> list[str]:
+    """A gap is the empty text."""
+    distinct, rows = np.unique(numbers, return_inverse=True)
+    known = distinct[~np.isnan(distinct)]
+    if feature.is_category or len(known) <= MOST_VALUES:
+        names = [str(feature.value(number)) for number in known.tolist()]
+    else:
+        cuts = np.searchsorted(known, np.nanquantile(numbers, [0.25, 0.5, 0.75], method="lower"), side="right")
+        names = []
+        for start, end in pairwise(sorted({0, *cuts.tolist(), len(known)})):
+            ends = dict.fromkeys(f"{known[at]:.10g}" for at in (start, end - 1))
+            names += [" to ".join(ends)] * (end - start)
+    return np.array([*names, ""], object)[rows].tolist()
+
+
+def rarity(features: Sequence[Feature], rows: NDArray[np.float64]) -> list[str]:
+    """The tenth of the rows whose values are the least frequent, each taken alone, is rare."""
+    surprise = np.zeros(len(rows))
+    for feature, numbers in zip(features, rows.T, strict=True):
+        bins: NDArray[Any] = numbers
+        if not feature.is_category and feature.low < feature.high:
+            bins = np.floor((numbers - feature.low) / (feature.high - feature.low) * BINS).clip(None, BINS - 1)
+        _, members, counts = np.unique(bins, return_inverse=True, return_counts=True)
+        surprise -= np.log(counts[members] / len(rows))
+    is_rare = surprise > np.quantile(surprise, 1 - RARE_SHARE)
+    return ["rare" if flag else "common" for flag in is_rare]

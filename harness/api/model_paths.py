@@ -9,7 +9,7 @@ from harness.store.base import Store
 from harness.store.logged_models import is_logged_model
 from harness.store.models import model_named
 
-MODEL_SUFFIXES = (".pt2", ".pt", ".pth", ".ckpt", ".safetensors", ".keras", ".h5", ".onnx", ".joblib", ".pkl")
+MODEL_SUFFIXES = (".pt2", ".pt", ".pth", ".ckpt", ".safetensors", ".keras", ".h5", ".onnx", ".joblib", ".pkl", ".ubj")
 # Before a name on the Hugging Face hub.
 HUB = "hf://"
 

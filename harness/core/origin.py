@@ -18,6 +18,8 @@ FORMATS = {
     "onnx": "onnx",
     "pyfunc": "python",
     "joblib": "python",
+    "xgboost": "python",
+    "lightgbm": "python",
 }
 UNHASHABLE = "unhashable"
 # The keys of `model.*` that mean the same in every domain.

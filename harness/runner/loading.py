@@ -12,11 +12,11 @@ import torch
 from torch import nn
 
 from harness.attacks.domain import Domain
-from harness.core.errors import HarnessError
+from harness.core.errors import HarnessError, imported
 from harness.core.origin import FORMATS, Origin
 from harness.core.source import DataSource
 from harness.core.user_code import importing_from, named_object
-from harness.domains.registry import DEFAULT_DOMAIN
+from harness.domains.registry import DEFAULT_DOMAIN, domain_of
 from harness.models.failures import cause_of
 from harness.models.loaders import torch_modules
 from harness.models.loaders.bundle import CODE_FOLDER, Bundle
@@ -70,6 +70,12 @@ def load_network(bundle: Bundle, origin: Origin, device: str, domain: Domain = D
                 return load_saved_model(path, device, output)
             case "joblib":
                 return _from_joblib(bundle, origin, domain)
+            case "xgboost":
+                return from_object(imported("xgboost", "tables").Booster(model_file=path), output, device, domain)
+            case "lightgbm":
+                # LightGBM reads a file by the sizes of its trees, which Windows line ends would upset.
+                booster = imported("lightgbm", "tables").Booster(model_str=path.read_text(encoding="utf-8"))
+                return from_object(booster, output, device, domain)
             case "onnx":
                 return load_onnx(path, output)
             case _:
@@ -77,13 +83,18 @@ def load_network(bundle: Bundle, origin: Origin, device: str, domain: Domain = D
 
                 if not trusted:
                     raise untrusted(f"{bundle.stem} is an MLflow Python function")
-                predict, shape = python_function(path)
-                return from_callable(predict, domain.adapter.for_python, output, input_shape=shape)
+                logged = python_function(path)
+                if not domain.continuous and (network := domain.adapter.network_of(logged.inner, output)):
+                    return network
+                return from_callable(logged.predict, domain.adapter.for_python, output, input_shape=logged.input_shape)
 
 
 def with_model_classes(source: DataSource, model: Any) -> DataSource:
-    """The source with the names by which a scikit-learn classifier knows its classes, unless the user lists them."""
-    if source.classes or not is_estimator(model):
+    """The source with the names by which a scikit-learn classifier knows its classes, unless the user lists them.
+
+    The other domains match names to any model's as they open their data.
+    """
+    if source.classes or not is_estimator(model) or not domain_of(source).continuous:
         return source
     return source.model_copy(update={"classes": label_names(model)})
 
@@ -129,6 +140,8 @@ def _from_joblib(bundle: Bundle, origin: Origin, domain: Domain) -> Network:
         raise untrusted(f"{bundle.stem} is a pickle or joblib file")
     with importing_from([Path.cwd()]):
         model = joblib.load(bundle.path(str(bundle.entry)))
+    if network := domain.adapter.network_of(model, origin.interface.output):
+        return network
     if not is_estimator(model):
         raise HarnessError(
             f"{bundle.stem} holds a {type(model).__name__}, and no scikit-learn classifier. Load it in a function of "

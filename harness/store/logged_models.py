@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from harness.core.errors import HarnessError
 from harness.store.base import Store
 from harness.store.environment import mlflow_settings, no_active_model
@@ -19,6 +21,7 @@ NATIVE_FILES = {
     "tensorflow": ("data/model.keras", "data/model.h5", "data/model", "tf2model"),
     "onnx": ("model.onnx",),
 }
+TABULAR_FLAVOURS = ("sklearn", "xgboost", "lightgbm")
 
 
 @dataclass(frozen=True)
@@ -68,9 +71,18 @@ def native_file(folder: Path) -> Path | None:
     return next((path for path in places if path.exists()), None)
 
 
+@dataclass(frozen=True)
+class PythonFunction:
+    predict: Callable[[Any], Any]
+    # Where it has a signature of tensors.
+    input_shape: tuple[int | None, ...] | None
+    # The model of scikit-learn, XGBoost or LightGBM that it wraps, if it is of such a flavour.
+    inner: Any
+
+
 @mlflow_settings()
-def python_function(folder: Path) -> tuple[Callable[[Any], Any], tuple[int | None, ...] | None]:
-    """The model's `predict`, and the shape of its input if it has a signature. This runs the model's code."""
+def python_function(folder: Path) -> PythonFunction:
+    """This runs the model's code."""
     from mlflow.pyfunc import load_model
 
     with no_active_model():
@@ -80,8 +92,14 @@ def python_function(folder: Path) -> tuple[Callable[[Any], Any], tuple[int | Non
 
     @mlflow_settings()
     def predict(batch: Any) -> Any:
-        return model.predict(batch.astype(spec.type) if spec else batch)
+        # MLflow refuses even a conversion that loses nothing, such as from int64 to its `double`.
+        if spec:
+            batch = np.asarray(batch).astype(spec.type)
+        elif schema and schema.has_input_names() and hasattr(batch, "columns"):
+            types = zip(schema.input_names(), schema.numpy_types(), strict=True)
+            batch = batch.astype({name: dtype for name, dtype in types if dtype.kind in "if" and name in batch})
+        return model.predict(batch)
 
-    if spec is None:
-        return predict, None
-    return predict, tuple(side if side > 0 else None for side in spec.shape)
+    shape = tuple(side if side > 0 else None for side in spec.shape) if spec else None
+    inner = model.get_raw_model() if model.metadata.flavors.keys() & set(TABULAR_FLAVOURS) else None
+    return PythonFunction(predict, shape, inner)

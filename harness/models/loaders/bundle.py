@@ -160,9 +160,16 @@ def _module_place(module: str) -> tuple[Path | None, str]:
 def _format_of(path: Path) -> tuple[str, str]:
     """By content, since suffixes such as .pt stand for several."""
     with path.open("rb") as file:
-        head = file.read(16)
+        head = file.read(32)
     if head.startswith(HDF5):
         return "keras", ".h5"
+    if head.startswith((b"tree\n", b"tree\r\n")):
+        return "lightgbm", ".txt"
+    # XGBoost tells its two formats apart by suffix.
+    if head.startswith(b"{L") and b"learner" in head:
+        return "xgboost", ".ubj"
+    if re.match(rb'{\s*"learner"', head):
+        return "xgboost", ".json"
     form = None
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
@@ -191,7 +198,8 @@ def _format_of(path: Path) -> tuple[str, str]:
     if not form:
         cause = "is a Git LFS pointer; run git lfs pull" if is_pointer else "is damaged, or no model"
         raise HarnessError(
-            f"{path} {cause}. The formats are .pt2, TorchScript, .keras, .h5, SavedModel, ONNX and joblib; "
+            f"{path} {cause}. The formats are .pt2, TorchScript, .keras, .h5, SavedModel, ONNX, joblib, "
+            "XGBoost's and LightGBM's; "
             "anything else loads through model=python model.factory=FILE.py:NAME."
         )
     return form, SUFFIXES[form]

@@ -1,0 +1,31 @@
+"""A model of tables whose insides can be read."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
+
+from harness.domains.table.feeding import Feed
+from harness.models.classifier import Reader
+
+if TYPE_CHECKING:
+    from harness.domains.table.exact.encoding import Encoding
+
+
+class TableReader(Reader):
+    """Of a scikit-learn classifier, or of a model of XGBoost or LightGBM."""
+
+    # False where model.threshold or model.classes changes its answers.
+    has_own_answers = True
+
+    def __init__(self, model: Any, feed: Feed, rows: NDArray[Any]) -> None:
+        """`rows` are those of the data, on which what is read can be checked."""
+        self._model = model
+        self._feed = feed
+        self._rows = rows
+
+    @cached_property
+    def encoding(self) -> "Encoding":
+        from harness.domains.table.exact.encoding import Encoding
+
+        return Encoding(self._model, self._feed, self._rows)

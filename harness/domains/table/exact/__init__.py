@@ -1,0 +1,1 @@
+"""A model, a schema and a budget as a mixed-integer program."""

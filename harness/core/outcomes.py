@@ -32,6 +32,9 @@ class Cause(IntEnum):
     NAN_OUTPUT = 6
     UNCONFIRMED = 7
     NO_PARAPHRASE = 8
+    BREAKS_SCHEMA = 9
+    TIME_LIMIT = 10
+    TOO_CLOSE = 11
 
 
 CAUSE_NAMES = {
@@ -44,6 +47,9 @@ CAUSE_NAMES = {
     Cause.NAN_OUTPUT: "NaN or infinite outputs",
     Cause.UNCONFIRMED: "a success that a fresh prediction did not confirm",
     Cause.NO_PARAPHRASE: "no paraphrase in the file",
+    Cause.BREAKS_SCHEMA: "a clean row that breaks the schema",
+    Cause.TIME_LIMIT: "the solver's time limit",
+    Cause.TOO_CLOSE: "a margin too small for the solver to settle",
 }
 SAMPLE = np.dtype([("id", "<i8"), ("label", "<i4"), ("prediction", "<i4"), ("confidence", "<f4")])
 # `distance` is that of the verified adversarial input, and infinite where there is none.

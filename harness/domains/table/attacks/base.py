@@ -1,0 +1,93 @@
+"""What the attacks on tables share."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from harness.attacks.base import Attack
+from harness.attacks.batch import AttackBatch, Proposal, part_of
+from harness.attacks.rows import ActiveRows
+from harness.core.budgets import Norm
+from harness.core.outcomes import Cause
+from harness.domains.table.attacks.region import Region
+from harness.domains.table.domain import Tables
+from harness.domains.table.schema import Schema
+from harness.models.classifier import Classifier
+
+# Rows are attacked in parts of this many cells, so that memory does not grow with the table.
+CELLS_AT_ONCE = 16_000
+
+
+@dataclass(frozen=True)
+class Found:
+    """Per row, on the CPU."""
+
+    rows: Tensor
+    queries: Tensor
+    broken: Tensor
+    causes: NDArray[np.int8]
+
+
+class RowAttack(Attack):
+    """A subclass finds rows that fool the model. Each of those then loses the changes that it does not need.
+
+    Args:
+        norm: `linf` or `l2`, over the changes as shares of each feature's range; or `l0`, the features changed.
+    """
+
+    norms: ClassVar[tuple[Norm, ...]] = ("linf", "l2", "l0")
+    norm: Norm = "linf"
+
+    @abstractmethod
+    def find(self, model: Classifier, batch: AttackBatch, region: Region) -> Found: ...
+
+    def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
+        schema = schema_of(batch)
+        parts = torch.arange(len(batch), device=model.device).split(max(1, CELLS_AT_ONCE // len(schema.features)))
+        for done, budget in enumerate(budgets):
+            results = []
+            for index, rows in enumerate(parts):
+                chosen = ActiveRows.all_of(batch.goals)
+                chosen.keep(rows)
+                report = part_of(batch.report, done * len(parts) + index, len(budgets) * len(parts))
+                part = replace(batch.only(chosen), report=report)
+                region = Region.around(part.inputs, schema, self.norm, budget)
+                results.append(self._finished(model, part.goals, region, self.find(model, part, region)))
+            yield Proposal(
+                torch.cat([found.rows for found in results]).to(model.device),
+                torch.cat([found.queries for found in results]),
+                claimed=torch.cat([found.broken for found in results]),
+                causes=np.concatenate([found.causes for found in results]),
+            )
+
+    def _finished(self, model: Classifier, goals: Tensor, region: Region, found: Found) -> Found:
+        rows, queries = found.rows.clone(), found.queries.clone()
+        limit = self.traits.method.query_limit or torch.inf
+        clean = region.clean[:, 0]
+        for feature in range(rows.shape[1]):
+            is_changed = found.broken & ((rows[:, feature] - clean[:, feature]).abs() > 0) & (queries < limit)
+            if not is_changed.any():
+                continue
+            undone = rows.clone()
+            undone[:, feature] = clean[:, feature]
+            undone = region.with_equations_kept(undone)
+            tried = (is_changed & region.contains(undone[:, None])[:, 0]).nonzero()[:, 0]
+            if len(tried):
+                queries[tried] += 1
+                still = tried[model.fooled(undone[tried].to(model.device), goals[tried]).cpu()]
+                rows[still] = undone[still]
+        # Only a clean row that breaks the schema can leave an attack without any valid row to propose.
+        is_valid = region.contains(rows[:, None])[:, 0].numpy()
+        causes = np.where(is_valid | (found.causes != Cause.NONE), found.causes, Cause.BREAKS_SCHEMA).astype(np.int8)
+        return Found(rows, queries, found.broken, causes)
+
+
+def schema_of(batch: AttackBatch) -> Schema:
+    assert isinstance(batch.domain, Tables)
+    return batch.domain.schema

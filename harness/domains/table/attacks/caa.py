@@ -1,0 +1,45 @@
+"""The constrained adaptive attack."""
+
+from collections.abc import Iterator, Sequence
+
+from harness.attacks.base import Attack
+from harness.attacks.batch import AttackBatch, Proposal
+from harness.attacks.cascade import Cascade
+from harness.attacks.traits import Traits
+from harness.core.budgets import Norm
+from harness.core.fields import Count
+from harness.domains.table.attacks.capgd import CAPGD
+from harness.domains.table.attacks.search import Search
+from harness.models.classifier import Classifier
+
+
+class CAA(Attack):
+    """CAPGD, and then the search on its survivors. The paper has the genetic MOEVA in the search's place.
+
+    Simonetto, Ghamizi and Cordy 2024, "Constrained Adaptive Attack: Effective Adversarial Attack Against Deep Neural
+    Networks for Tabular Data", https://arxiv.org/abs/2406.00775
+
+    Args:
+        norm, targeted: For both.
+        steps: See `CAPGD`.
+        queries: See `Search`.
+    """
+
+    kind = "caa"
+    norms = CAPGD.norms
+    norm: Norm = "linf"
+    steps: Count = 10
+    queries: Count = 2000
+    targeted: bool = False
+
+    @property
+    def _cascade(self) -> Cascade:
+        gradients = CAPGD(norm=self.norm, steps=self.steps, targeted=self.targeted)
+        return Cascade(stages=(gradients, Search(norm=self.norm, queries=self.queries, targeted=self.targeted)))
+
+    @property
+    def traits(self) -> Traits:
+        return self._cascade.traits
+
+    def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
+        return self._cascade.propose(model, batch, budgets)

@@ -1,0 +1,148 @@
+"""CAPGD: gradient steps under a table's constraints."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from harness.attacks.batch import AttackBatch
+from harness.attacks.gradients import log_odds_loss, unusable
+from harness.attacks.method import Method
+from harness.attacks.noise import uniform_rows
+from harness.attacks.traits import Traits
+from harness.core.fields import Count
+from harness.core.outcomes import Cause
+from harness.domains.table.attacks.base import Found, RowAttack
+from harness.domains.table.attacks.region import Region
+from harness.domains.table.schema import Schema
+from harness.models.classifier import Classifier
+from harness.models.goals import reached
+
+# The weight of a new step against the last one.
+NEW_STEP = 0.75
+# The step is halved at a checkpoint if fewer than this share of the steps since the last one raised the objective.
+ENOUGH_GAINS = 0.75
+# As shares of the steps, from APGD.
+CHECKPOINTS = (0.22, 0.41, 0.57, 0.7, 0.8, 0.87, 0.93)
+
+
+class CAPGD(RowAttack):
+    """APGD with a penalty for each broken constraint, from the clean row and from a random one.
+
+    Each step is rounded and repaired to a valid row before it is tried. Categories stay as they are.
+
+    Simonetto, Ghamizi and Cordy 2024, "Constrained Adaptive Attack: Effective Adversarial Attack Against Deep Neural
+    Networks for Tabular Data", https://arxiv.org/abs/2406.00775
+
+    Args:
+        steps: From each of the two starts.
+        targeted: Aim each row at a random other class.
+        norm: See `RowAttack`.
+    """
+
+    kind = "capgd"
+    steps: Count = 10
+    targeted: bool = False
+
+    @property
+    def traits(self) -> Traits:
+        method = Method(iterative=True, scale_free=True)
+        return Traits(norm=self.norm, access="gradients", inputs="table", targeted=self.targeted, method=method)
+
+    def find(self, model: Classifier, batch: AttackBatch, region: Region) -> Found:
+        descent = _Descent(model, batch.goals, region)
+        noise = uniform_rows(batch.seeds, 0, region.clean).double()
+        random = region.low + noise * (region.high - region.low)
+        for start in (region.clean, region.projected(random.where(descent.movable, region.clean), noise)):
+            descent.run(start, self.steps)
+        is_blind = descent.blind & ~descent.broken & region.movable[:, 0].any(1)
+        causes = np.where(is_blind, Cause.NO_GRADIENT, Cause.NONE)
+        causes = np.where(descent.unanswered & ~descent.broken, Cause.NAN_OUTPUT, causes).astype(np.int8)
+        return Found(descent.rows, descent.queries, descent.broken, causes)
+
+
+class _Descent:
+    def __init__(self, model: Classifier, goals: Tensor, region: Region) -> None:
+        self._model = model
+        self._goals = goals
+        self._region = region
+        self.movable = region.movable & ~region.schema.is_category
+        self.rows = region.clean[:, 0].clone()
+        self.queries = torch.zeros(len(goals), dtype=torch.long)
+        self.broken = torch.zeros(len(goals), dtype=torch.bool)
+        self.blind = torch.ones(len(goals), dtype=torch.bool)
+        self.unanswered = torch.zeros(len(goals), dtype=torch.bool)
+
+    def run(self, start: Tensor, steps: int) -> None:
+        region = self._region
+        point = previous = start
+        size = torch.full((len(point), 1, 1), 2.0 if region.norm == "l0" else 2 * region.budget, dtype=point.dtype)
+        checkpoints = {math.ceil(share * steps) for share in CHECKPOINTS}
+        last = torch.full((len(point),), -torch.inf)
+        gains: list[Tensor] = []
+        for step in range(steps):
+            if self.broken.all():
+                return
+            objective, gradient = self._objective(point)
+            gains.append(objective > last)
+            last = objective
+            if step in checkpoints:
+                size[torch.stack(gains).float().mean(0) < ENOUGH_GAINS] /= 2
+                gains = []
+            target = self._projected(point + size * self._direction(gradient) * region.schema.scale, gradient)
+            weight = NEW_STEP if step else 1
+            moved = point + weight * (target - point) + (1 - weight) * (point - previous)
+            point, previous = self._projected(moved, gradient), point
+            self._try(region.repaired(region.rounded(point), region.clean))
+
+    def _objective(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """The loss less the penalties, and its gradient for features that are scaled to their range."""
+        model, region = self._model, self._region
+        rows = (~self.broken).nonzero()[:, 0]
+        goals = self._goals[rows]
+        logits, gradients = model.logits_and_gradient(points[rows, 0].to(model.device), goals, log_odds_loss)
+        self.queries[rows] += 1
+        loss = torch.zeros(len(points))
+        gradient = torch.zeros_like(points)
+        loss[rows] = log_odds_loss(logits, goals).cpu()
+        gradient[rows, 0] = gradients.cpu()
+        gradient = gradient.where(self.movable, 0)
+        self.blind &= unusable(gradient)
+        penalty, penalty_gradient = _penalty(region.schema, points)
+        gradient = ((gradient - penalty_gradient) * region.schema.scale).nan_to_num(0, 0, 0)
+        # A push against a bound would use up a step's length and move nothing.
+        blocked = ((points <= region.low) & (gradient < 0)) | ((points >= region.high) & (gradient > 0))
+        return loss - penalty.float(), gradient.masked_fill(blocked | ~self.movable, 0)
+
+    def _direction(self, gradient: Tensor) -> Tensor:
+        if self._region.norm == "l2":
+            return (gradient / gradient.norm(dim=2, keepdim=True)).nan_to_num(0)
+        return gradient.sign()
+
+    def _projected(self, points: Tensor, gradient: Tensor) -> Tensor:
+        region = self._region
+        changes = region.schema.changes(points.clamp(region.low, region.high), region.clean)
+        at_bound = (gradient == 0) & (changes != 0)
+        # In L0 the changes stay that gain the most. One that has reached its bound has been worth the most so far.
+        return region.projected(points, (gradient * changes).masked_fill(at_bound, torch.inf))
+
+    def _try(self, candidates: Tensor) -> None:
+        rows = (self._region.contains(candidates)[:, 0] & ~self.broken).nonzero()[:, 0]
+        if not len(rows):
+            return
+        logits = self._model.logits(candidates[rows, 0].to(self._model.device))
+        self.queries[rows] += 1
+        self.rows[rows] = candidates[rows, 0]
+        self.broken[rows] = reached(logits, self._goals[rows]).cpu()
+        self.unanswered[rows] |= ~logits.isfinite().all(1).cpu()
+
+
+@torch.enable_grad()
+def _penalty(schema: Schema, points: Tensor) -> tuple[Tensor, Tensor]:
+    points = points.detach().requires_grad_()
+    total = (points * 0).nan_to_num(0).sum((1, 2))
+    for constraint in schema.constraints:
+        total = total + constraint.formula.violation(points)[:, 0].nan_to_num(0, 0, 0)
+    (gradient,) = torch.autograd.grad(total.sum(), points)
+    return total.detach(), gradient.nan_to_num(0, 0, 0)

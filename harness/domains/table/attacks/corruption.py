@@ -1,0 +1,42 @@
+"""Damage to a table as an evaluation."""
+
+from collections.abc import Iterator, Sequence
+
+from harness.attacks.batch import AttackBatch, Proposal
+from harness.attacks.corrupting import Corrupting
+from harness.core.dataset import Dataset
+from harness.core.errors import Incompatible, described
+from harness.domains.table.attacks.base import schema_of
+from harness.domains.table.domain import TABLES
+from harness.domains.table.noise import EDITION
+from harness.models.classifier import Classifier
+from harness.models.failures import ModelFailure
+
+
+class Corruption(Corrupting):
+    """One of `missing_fields`, `wrong_categories` and `numeric_noise`."""
+
+    domain = TABLES
+
+    def identity(self, dataset: Dataset) -> str:
+        # This refuses a folder of published corruptions before any work is done.
+        self.domain.bound_to(dataset).corrupted_split(dataset.test, self.name, 1, self.published)
+        return f"{self.version}+{EDITION}"
+
+    def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
+        kinds = {feature.is_category for feature in schema_of(batch).features if feature.low < feature.high}
+        if self.name != "missing_fields" and (self.name == "wrong_categories") not in kinds:
+            raise Incompatible(f"{self.label} would change nothing, since the table has no such feature. Name another.")
+        for proposal in super().propose(model, batch, budgets):
+            if self.name == "missing_fields":
+                self._require_gaps_taken(model, proposal)
+            yield proposal
+
+    def _require_gaps_taken(self, model: Classifier, proposal: Proposal) -> None:
+        try:
+            model.logits(proposal.inputs)
+        except ModelFailure as error:
+            raise Incompatible(
+                f"{self.label} needs a model that takes gaps, and this one fails on them "
+                f"({described(error.__cause__ or error)[:120]}). Give it an imputer, or name another corruption."
+            ) from error

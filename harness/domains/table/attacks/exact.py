@@ -1,0 +1,121 @@
+"""The exact answer for trees and linear models."""
+
+import time
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from harness.attacks.batch import AttackBatch
+from harness.attacks.method import Method
+from harness.attacks.traits import Traits
+from harness.core.fields import Positive
+from harness.core.outcomes import Cause
+from harness.domains.table.attacks.base import Found, RowAttack
+from harness.domains.table.attacks.region import Region
+from harness.domains.table.exact.encoding import Encoding
+from harness.domains.table.exact.program import TimeLimit
+from harness.domains.table.exact.refusal import cannot_encode
+from harness.domains.table.exact.row_problem import RowProblem
+from harness.domains.table.reader import TableReader
+from harness.models.classifier import Classifier
+
+
+class Exact(RowAttack):
+    """Breaks each row or proves it safe, by a mixed-integer program that SciPy's HiGHS solves.
+
+    Kantchelian, Tygar and Joseph 2016, "Evasion and Hardening of Tree Ensemble Classifiers",
+    https://arxiv.org/abs/1509.07892
+
+    Args:
+        norm: `linf` or `l0`. See `RowAttack`.
+        seconds: The time limit per row, at which its outcome is unknown.
+    """
+
+    kind = "exact"
+    norms = ("linf", "l0")
+    seconds: Positive = 10
+
+    @property
+    def traits(self) -> Traits:
+        method = Method(proves=True, counts_queries=False)
+        return Traits(norm=self.norm, access="structure", inputs="table", deterministic=True, method=method)
+
+    def find(self, model: Classifier, batch: AttackBatch, region: Region) -> Found:
+        if not isinstance(model.reader, TableReader):
+            raise cannot_encode("a network or a function")
+        if not model.reader.has_own_answers:
+            raise cannot_encode("model.threshold or model.classes")
+        encoding = model.reader.encoding
+        clean = region.clean[:, 0]
+        inputs, scores = encoding.inputs(clean.numpy()), encoding.scores(clean.numpy())
+        rows = clean.clone()
+        broken = torch.zeros(len(batch), dtype=torch.bool)
+        causes = np.zeros(len(batch), np.int8)
+        for row in range(len(batch)):
+            solver = _Solver(model, batch.goals[row], region[row : row + 1], time.monotonic() + self.seconds)
+            try:
+                causes[row] = solver.settle(encoding, inputs[row], scores[row])
+            except TimeLimit:
+                causes[row] = Cause.TIME_LIMIT
+            rows[row], broken[row] = solver.row, solver.broken
+            batch.report((row + 1) / len(batch))
+        return Found(rows, torch.zeros(len(batch), dtype=torch.long), broken, causes)
+
+
+class _Solver:
+    """For one row. Only the model itself can say that a solution fools it, and only the schema that it is valid."""
+
+    def __init__(self, model: Classifier, goal: Tensor, region: Region, deadline: float) -> None:
+        self._model = model
+        self._goal = goal
+        self._region = region
+        self._deadline = deadline
+        # A success, or else any valid row.
+        self.row = region.clean[0, 0]
+        self.broken = False
+
+    def settle(self, encoding: Encoding, inputs: NDArray[Any], scores: NDArray[Any]) -> Cause:
+        if (self._region.low > self._region.high).any():
+            return Cause.BREAKS_SCHEMA
+        problem = RowProblem(encoding, self._region, inputs, self._deadline)
+        own, *others = np.argsort(-scores, kind="stable").tolist()
+        cause = Cause.NONE
+        for other in others:
+            is_settled = self._settle_class(problem, own, other)
+            if self.broken:
+                return Cause.NONE
+            if not is_settled:
+                cause = Cause.TOO_CLOSE
+        if not self._region.contains(self.row[None, None]):
+            self._try(problem.any_rows())
+        return Cause.NONE if self.broken else cause
+
+    def _settle_class(self, problem: RowProblem, own: int, other: int) -> bool:
+        """Whether it found a success, or proved that `other` can never beat `own`."""
+        contest = problem.contest(own, other)
+        tried_clearly = False
+        while solution := contest.solve(clearly=False):
+            is_valid = self._try(solution.rows)
+            if not (self.broken or tried_clearly):
+                tried_clearly = True
+                clear = contest.solve(clearly=True)
+                self._try(clear.rows if clear else None)
+            if self.broken:
+                return True
+            # At a tie the model has now spoken for every row that ends in these leaves.
+            if not (is_valid and contest.exclude_tie(solution)):
+                return False
+        return True
+
+    def _try(self, candidates: Tensor | None) -> bool:
+        """Whether any of them is valid."""
+        if candidates is None:
+            return False
+        valid = candidates[self._region.contains(candidates[None])[0]]
+        if len(valid):
+            fooled = self._model.fooled(valid.to(self._model.device), self._goal.expand(len(valid))).cpu()
+            self.row, self.broken = valid[fooled.long().argmax()], bool(fooled.any())
+        return bool(len(valid))

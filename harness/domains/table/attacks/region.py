@@ -1,0 +1,95 @@
+"""The rows that an attack may reach from some clean ones."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from harness.domains.table.schema import Schema
+
+# Without it, 0.29 × 100 would allow a change of only 28.
+SLACK = 1e-9
+# Undoing the changes that break one constraint can break another.
+REPAIR_ROUNDS = 2
+
+
+@dataclass(frozen=True)
+class Region:
+    """Its tensors are shaped (row, 1, feature), so that they meet candidates shaped (row, candidate, feature)."""
+
+    schema: Schema
+    norm: str
+    budget: float
+    clean: Tensor
+    # The box that holds it. A gap has NaN at both ends.
+    low: Tensor
+    high: Tensor
+
+    @classmethod
+    def around(cls, rows: Tensor, schema: Schema, norm: str, budget: float) -> Self:
+        clean = rows.cpu()[:, None]
+        reach = schema.scale * (math.inf if norm == "l0" else budget)
+        reach = reach.where(~schema.is_category, math.inf if budget >= 1 else 0)
+        low = torch.where(schema.is_whole, (clean - reach - SLACK).ceil(), clean - reach).maximum(schema.low)
+        high = torch.where(schema.is_whole, (clean + reach + SLACK).floor(), clean + reach).minimum(schema.high)
+        low = low.where(schema.may_fall, low.maximum(clean))
+        high = high.where(schema.may_rise, high.minimum(clean))
+        return cls(schema, norm, budget, clean, low, high)
+
+    def __getitem__(self, rows: Tensor | slice) -> Self:
+        return replace(self, clean=self.clean[rows], low=self.low[rows], high=self.high[rows])
+
+    @property
+    def movable(self) -> Tensor:
+        return (self.low < self.high) | ((self.low == self.high) & (self.low != self.clean))
+
+    def contains(self, candidates: Tensor) -> Tensor:
+        return self.schema.distances(candidates, self.clean, self.norm) <= self.budget * (1 + SLACK)
+
+    def projected(self, candidates: Tensor, priority: Tensor) -> Tensor:
+        """Into the box and the budget. Where only some changes can stay, those with the highest priority do."""
+        candidates = candidates.clamp(self.low, self.high)
+        if self.norm == "l0":
+            return self._with_few_changes(candidates, priority, torch.tensor(True), self.budget)
+        if self.norm == "linf":
+            return candidates
+        is_category = self.schema.is_category
+        candidates = self._with_few_changes(candidates, priority, is_category, math.floor(self.budget**2))
+        squares = self.schema.changes(candidates, self.clean).square()
+        room = (self.budget**2 - (squares * is_category).sum(-1, keepdim=True)).clamp_min(0)
+        shrink = (room / (squares * ~is_category).sum(-1, keepdim=True)).sqrt().nan_to_num(1).clamp_max(1)
+        return candidates.where(is_category | (shrink == 1), self.clean + shrink * (candidates - self.clean))
+
+    def rounded(self, candidates: Tensor) -> Tensor:
+        """Towards the clean row, which keeps them within the budget."""
+        whole = torch.where(candidates > self.clean, (candidates + SLACK).floor(), (candidates - SLACK).ceil())
+        return whole.where(self.schema.is_whole, candidates)
+
+    def repaired(self, candidates: Tensor, fallback: Tensor) -> Tensor:
+        """Features that an equation defines are computed. Those of a constraint that still fails are the fallback's."""
+        candidates = self.with_equations_kept(candidates)
+        for _ in range(REPAIR_ROUNDS):
+            failing = torch.zeros_like(candidates, dtype=torch.bool)
+            for constraint in self.schema.constraints:
+                failing[..., constraint.columns] |= ~constraint.holds(candidates)[..., None]
+            if not failing.any():
+                break
+            candidates = self.with_equations_kept(fallback.where(failing, candidates))
+        return candidates
+
+    def with_equations_kept(self, candidates: Tensor) -> Tensor:
+        for constraint in self.schema.constraints:
+            if constraint.defines:
+                index, expression = constraint.defines
+                candidates = candidates.clone()
+                candidates[..., index] = candidates[..., index].where(
+                    constraint.holds(candidates), expression.of(candidates)
+                )
+        return candidates
+
+    def _with_few_changes(self, candidates: Tensor, priority: Tensor, counted: Tensor, most: float) -> Tensor:
+        changed = ((candidates - self.clean).abs() > 0) & counted
+        ranks = priority.masked_fill(~changed, -math.inf).argsort(dim=-1, descending=True, stable=True).argsort(-1)
+        return self.clean.where(changed & (ranks >= most), candidates)

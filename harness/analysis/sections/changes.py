@@ -1,5 +1,6 @@
 """How much the successes of each attack changed their samples, in the measures of the domain."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Annotated, Self
 
@@ -20,6 +21,7 @@ from harness.stats.intervals import ALPHA
 from harness.store.evaluations import load_examples
 
 EXAMPLES_ON_CARD = 3
+FEATURES_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,20 @@ class ChangeRow:
 
 
 @dataclass(frozen=True)
+class FeatureRow:
+    model: str
+    attack: str
+    feature: str
+    # The successes that changed it, and their share of all.
+    successes: int
+    share: float
+
+
+@dataclass(frozen=True)
 class ChangeSection(Section):
     changes: list[ChangeRow]
+    # The most used first.
+    features: list[FeatureRow]
     # A few of the first model's, by the attack's label.
     examples: Annotated[dict[str, list[Example]], NOT_IN_JSON]
 
@@ -44,19 +58,40 @@ class ChangeSection(Section):
     def compute(cls, inputs: SectionInputs) -> Self:
         evidence = inputs.evidence
         if not evidence.domain.measures:
-            return cls([], {})
+            return cls([], [], {})
         rows = []
+        features = []
         shown: dict[str, list[Example]] = {}
         for column in evidence.columns:
             for index, name in enumerate(evidence.names):
                 examples = _successes(evidence, column, index)
                 shown.setdefault(column.choice.label, examples[:EXAMPLES_ON_CARD])
+                uses = Counter(feature for example in examples for feature in evidence.domain.changed_features(example))
+                for feature, count in uses.most_common():
+                    features.append(FeatureRow(name, column.choice.label, feature, count, count / len(examples)))
                 for measure in evidence.domain.measures:
                     if values := [example.measures[measure] for example in examples if measure in example.measures]:
                         rows.append(_change_row(name, column.choice.label, measure, values))
-        return cls(rows, shown)
+        return cls(rows, features, shown)
 
     def tables(self, document: StoredDocument) -> list[Table]:
+        return [self._size_table(document), self._feature_table(document)]
+
+    def _feature_table(self, document: StoredDocument) -> Table:
+        grouped: dict[tuple[str, str], list[str]] = {}
+        for row in self.features:
+            grouped.setdefault((row.attack, row.model), []).append(f"{row.feature} {row.share:.0%}")
+        rows = [
+            [document.attack_by_label[attack].heading, model, ", ".join(uses[:FEATURES_NAMED])]
+            for (attack, model), uses in grouped.items()
+        ]
+        caption = (
+            "The share of the successes that changed each feature. Changes that a success did not need are undone."
+        )
+        header = ["attack", "model", "features"]
+        return Table("Features that the attacks use most", header, rows, caption, text_columns=3, model_column=1)
+
+    def _size_table(self, document: StoredDocument) -> Table:
         measures = document.domain.measures
         grouped: dict[tuple[str, str], dict[str, ChangeRow]] = {}
         for row in self.changes:
@@ -68,7 +103,7 @@ class ChangeSection(Section):
             rows.append([document.attack_by_label[attack].heading, model, str(successes), *cells])
         header = ["attack", "model", "successes", *(measure.replace("_", " ") for measure in measures)]
         caption = f"Means over one success for each broken sample. {document.domain.measures_caption}"
-        return [Table("Size of the changes", header, rows, caption, text_columns=2, model_column=1)]
+        return Table("Size of the changes", header, rows, caption, text_columns=2, model_column=1)
 
     def card_part(self, document: StoredDocument) -> CardPart:
         rows = []

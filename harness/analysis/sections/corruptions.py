@@ -93,7 +93,7 @@ class CorruptionSection(Section):
 
     def _summary_table(self, domain: Domain) -> Table:
         baseline = self._baseline
-        header = ["model", f"{domain.name}s", "worst kind", "samples", "clean error", "mean error"]
+        header = ["model", f"{domain.sample_name}s", "worst kind", "samples", "clean error", "mean error"]
         caption = "In %, over all severities. "
         if baseline:
             header += ["mCE", "relative mCE"]
@@ -142,7 +142,7 @@ class CorruptionSection(Section):
             if rows:
                 worst = sorted(rows, key=lambda row: -row.error.value)[:KINDS_NAMED]
                 named = ", ".join(f"{row.corruption} ({row.error.value:.0%})" for row in worst)
-                remedy = f"Augment training with such {domain.name}s, or check inputs for them."
+                remedy = f"Augment training with such {domain.sample_name}s, or check inputs for them."
                 safeguards.append(f"Error is highest under {named}. {remedy}")
         return safeguards
 

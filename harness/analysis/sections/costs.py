@@ -57,7 +57,8 @@ class CostSection(Section):
         ]
         header = ["model", "against", *self.costs[0].robust_accuracy_change, "clean", "training", "latency"]
         caption = (
-            f"Accuracy changes in points. Latency is per {document.domain.name} in a batch. Times were taken when "
+            f"Accuracy changes in points. Latency is per {document.domain.sample_name} in a batch. "
+            "Times were taken when "
             "each model was stored, not side by side, so they compare only roughly."
         )
         return [Table("What defences gain and cost", header, rows, caption, text_columns=2)]

@@ -10,6 +10,7 @@ from harness.analysis.sections.costs import CostSection
 from harness.analysis.sections.curves import CurveSection
 from harness.analysis.sections.invariance import InvarianceSection
 from harness.analysis.sections.metrics import MetricSection
+from harness.analysis.sections.proofs import ProofSection
 from harness.analysis.sections.queries import QuerySection
 from harness.analysis.sections.shift import ShiftSection
 from harness.analysis.sections.slices import SliceSection
@@ -18,6 +19,7 @@ from harness.analysis.sections.worst_case import WorstCaseSection
 
 SECTIONS: list[type[Section]] = [
     WorstCaseSection,
+    ProofSection,
     CurveSection,
     CostSection,
     TransferSection,

@@ -93,7 +93,8 @@ def card_evidence(catalogue: Catalogue, request: CardRequest) -> Evidence:
 def card_content(evidence: Evidence, request: CardRequest) -> CardContent:
     (model,) = evidence.models
     columns = slice_columns(evidence, model)
-    slices = tuple(column for column, values in columns.items() if len(set(values)) <= MOST_SLICES)
+    minor = evidence.sample_table.get("minor_slices", ())
+    slices = tuple(name for name, values in columns.items() if name not in minor and len(set(values)) <= MOST_SLICES)
     document = Query(dataset=request.dataset, slices=slices, baseline=request.baseline).document(evidence)
     parts = [section.card_part(document) for section in document.sections]
     summary = _summary(model, document, parts) + evidence.damage_notes
@@ -102,7 +103,7 @@ def card_content(evidence: Evidence, request: CardRequest) -> CardContent:
         CardSection("Summary", summary),
         CardSection("Masking warnings", _warnings(document), alarming=bool(document.warnings)),
         CardSection("Recommended safeguards", _safeguards(document, parts)),
-        CardSection("What was not tested", _not_tested(document, parts)),
+        CardSection("What was not tested", _not_tested(model, document, parts)),
         CardSection("Threat models", tables=_shown([_threat_table(document)])),
         CardSection("Results under attack", tables=_shown(under_attack)),
         *(CardSection(part.title, tables=_shown(part.tables), chart=part.chart) for part in parts if part.title),
@@ -142,7 +143,7 @@ def _summary(model: StoredModel, document: StoredDocument, parts: Sequence[CardP
     return [
         f"Clean accuracy: {accuracy}, on {document.protocol.accuracy_samples} samples.",
         *(line for part in parts for line in part.summary),
-        f"Latency: {latency:.3g} ms per {document.domain.name} in a batch, on {model.params['device']}.",
+        f"Latency: {latency:.3g} ms per {document.domain.sample_name} in a batch, on {model.params['device']}.",
     ]
 
 
@@ -163,7 +164,7 @@ def _safeguards(document: StoredDocument, parts: Sequence[CardPart]) -> list[str
     return lines or ["None follows from these results. That says nothing of what was not tested."]
 
 
-def _not_tested(document: StoredDocument, parts: Sequence[CardPart]) -> list[str]:
+def _not_tested(model: StoredModel, document: StoredDocument, parts: Sequence[CardPart]) -> list[str]:
     domain = document.domain
     # An attack whose every try failed has tested nothing.
     failed = document.models[0].attack_failed_rate
@@ -174,11 +175,14 @@ def _not_tested(document: StoredDocument, parts: Sequence[CardPart]) -> list[str
     lines = []
     if missing_norms := [NORM_NAMES[norm] for norm in norms if norm not in tested_norms]:
         lines.append(f"Attacks bounded in {', '.join(missing_norms)}.")
-    if "gradients" not in accesses:
+    # No other attack could do more than one that settles each sample.
+    is_settled = any(attack.method.proves for attack in attacks)
+    has_gradients = document.domain.continuous or model.behaviour.access == "gradients"
+    if "gradients" not in accesses and has_gradients and not is_settled:
         lines.append("Attacks with gradients, so the accuracies above are likely too high.")
     if not any(attack.method.is_standard for attack in attacks):
         lines += untested(domain, Purpose.STANDARD, "The standard ensemble of attacks")
-    if "scores" not in accesses:
+    if "scores" not in accesses and not is_settled:
         lines += untested(domain, Purpose.ON_SCORES, "Attacks on scores alone")
     if "labels" not in accesses:
         lines += untested(domain, Purpose.ON_LABELS, "Attacks on labels alone")

@@ -33,7 +33,7 @@ class CardAnswer:
 
 def card_answer(document: StoredDocument) -> CardAnswer:
     (model,) = document.models
-    sample = document.domain.name
+    sample = document.domain.sample_name
     cases = document.section(WorstCaseSection).worst_case
     sentences = [f"Without an attack, it gets {_share(model.clean_accuracy.bounds)} of {sample}s right."]
     sentences += [_under_attack(document, case) for case in cases]
@@ -41,8 +41,11 @@ def card_answer(document: StoredDocument) -> CardAnswer:
         low, high = row.error.bounds
         right = _share((1 - high, 1 - low))
         sentences.append(f"On {row.edition} corruptions of the {sample}s, it gets {right} right on average.")
-    if cases:
-        sentences.append("An attack that was not tried may do more harm.")
+    proving = {attack.label for attack in document.attacks if attack.record.method.proves}
+    if any(proving.isdisjoint(case.attacks) for case in cases):
+        sentences.append(
+            f"An attack that was not tried may do more harm{', except where that is proved' if proving else ''}."
+        )
     return CardAnswer(_headline(document, cases), sentences)
 
 
@@ -79,7 +82,10 @@ def _loss(document: StoredDocument, case: WorstCaseRow) -> Loss:
 def _under_attack(document: StoredDocument, case: WorstCaseRow) -> str:
     condition = _condition(document.domain, case)
     sentence = f"{condition} ({case.threat}), it gets {_share(case.robust_accuracy.bounds)} right."
-    if document.models[0].has_warnings_on_all(case.attacks):
+    if any(document.attack_by_label[label].record.method.proves for label in case.attacks):
+        low, high = case.robust_accuracy.bounds
+        sentence += " That is proved." if low == high else " The lower figure is proved."
+    elif document.models[0].has_warnings_on_all(case.attacks):
         sentence += " That may be too high, as the masking warnings say."
     return sentence
 
@@ -91,10 +97,10 @@ def _condition(domain: Domain, case: WorstCaseRow) -> str:
     if case.norm == "severity":
         return f"Under the worst of the named corruptions, up to severity {size}"
     if case.budget == UNBUDGETED:
-        return f"If an attacker may change each {domain.name} without limit"
+        return f"If an attacker may change each {domain.sample_name} without limit"
     if case.norm == "l0":
         values = domain.value_name if case.budget == 1 else f"{domain.value_name}s"
-        return f"If an attacker may replace {size} {values} of each {domain.name}"
+        return f"If an attacker may replace {size} {values} of each {domain.sample_name}"
     threat = domain.threat("linf")
     if case.norm == "linf" and isinstance(threat, ContinuousThreat):
         share = f"{100 * case.budget / threat.bounds.width:.3g}%"

@@ -139,7 +139,9 @@ class CorruptionEvidence:
         clean = np.array([samples[:size] for samples in clean_samples])
         for model, missing in zip(self.models, unanswered(trials), strict=True):
             if missing.any():
-                self.notes.append(f"{model.name}: its {unanswered_text(missing, f'corrupted {evidence.domain.name}s')}")
+                self.notes.append(
+                    f"{model.name}: its {unanswered_text(missing, f'corrupted {evidence.domain.sample_name}s')}"
+                )
         labels = clean["label"][0]
         kinds = [_kind(attack) for attack in attacks]
         return Edition(name, kinds, trials, wrong_answers(trials, labels), wrong_answers(clean, labels))

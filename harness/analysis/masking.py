@@ -136,8 +136,8 @@ def _of_the_model(model: StoredModel, attempt: Attempt, domain: Domain) -> Itera
     attack = attempt.attack
     saturated = model.facts["saturated_share"]
     if model.behaviour.batch_dependent:
-        article = "an" if domain.name[0] in "aeiou" else "a"
-        sample = f"{article} {domain.name}"
+        article = "an" if domain.sample_name[0] in "aeiou" else "a"
+        sample = f"{article} {domain.sample_name}"
         text = f"its answer for {sample} depends on the others in the batch. Save it again in inference mode"
         yield Finding("batch-dependent outputs", text)
     if (attempt.trials["status"] == Status.BROKEN).all():

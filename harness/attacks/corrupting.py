@@ -67,5 +67,5 @@ class Corrupting(Attack):
     def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         assert batch.split is not None
         for severity in budgets:
-            split = self.domain.corrupted_split(batch.split, self.name, int(severity), self.published)
+            split = batch.domain.corrupted_split(batch.split, self.name, int(severity), self.published)
             yield Proposal(batch.domain.batch(split, batch.sample_ids, model.device), 1)

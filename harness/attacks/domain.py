@@ -85,15 +85,16 @@ class ModelAtHand:
 
 
 class Domain(ABC):
-    # The word for one sample, as in "image".
     name: ClassVar[str]
+    # The word for one sample, as in "row".
+    sample_name: ClassVar[str]
     # The word for one value of a sample, as in "pixel".
     value_name: ClassVar[str] = "value"
     # What a budget is measured in, as in "pixels in [0, 1]".
     units: ClassVar[str]
     # Whether a sample is an array of real numbers. The harness trains, probes and defends only models of those.
     continuous: ClassVar[bool] = False
-    # The keys of `dataset.*` that it alone acts on.
+    # The keys of `dataset.*` that it acts on, and that not every domain has.
     keys: ClassVar[tuple[str, ...]]
     # The most samples on which a new model's accuracy is tested, where their shape does not say what that costs.
     most_tested: ClassVar[int | None] = None
@@ -134,6 +135,9 @@ class Domain(ABC):
     @abstractmethod
     def open(self, source: DataSource, data_dir: str | None) -> Dataset:
         """The named dataset or the user's files, without any corruption that `source` asks for."""
+
+    def write_drafts(self) -> None:  # noqa: B027 (most domains have none)
+        """Write what was inferred about the data that it is bound to, for the user to edit."""
 
     def class_names(self, source: DataSource) -> tuple[str, ...]:
         """Those of a named dataset, without opening it. They are for showing: no model is checked against them."""
@@ -203,9 +207,13 @@ class Domain(ABC):
     def picture(self, examples: Sequence[Example], norm: str, class_names: Sequence[str]) -> Illustration:
         """Adversarial examples beside their originals."""
 
-    @abstractmethod
     def gallery(self, galleries: Sequence[Gallery], class_names: Sequence[str]) -> Illustration:
-        """Several sets of examples under their titles."""
+        """Several sets of examples. A domain that draws pictures puts them under their titles."""
+        return self.picture([example for gallery in galleries for example in gallery.examples], "", class_names)
+
+    def changed_features(self, example: Example) -> list[str]:
+        """Their names, in a domain whose features have any."""
+        return []
 
     @abstractmethod
     def examples_file(self, dataset: Dataset, examples: Sequence[Example], texts: Mapping[str, Sequence[str]]) -> bytes:

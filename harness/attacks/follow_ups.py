@@ -32,6 +32,8 @@ class Purpose(Enum):
     SHIFT = auto()
     OUT_OF_DISTRIBUTION = auto()
     CERTIFICATE = auto()
+    # A solver that settles each sample.
+    PROOF = auto()
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ class Smoothing(Settings):
 
 
 class Method(Record):
-    later_fields = ("from_python", "may_run_out")
+    later_fields = ("from_python", "may_run_out", "proves")
 
     # Follows the gradient for several steps, so that neither one step nor a black box should beat it.
     iterative: bool = False
@@ -43,6 +43,8 @@ class Method(Record):
     skips_survivors: bool = False
     # A larger budget means the same to it as this one.
     largest_budget: float | None = None
+    # A sample holds under it only if it is proved safe.
+    proves: bool = False
     # The ensemble that leaderboards accept.
     is_standard: bool = False
     # The name of the model on which it crafts its inputs, if that is not the attacked one.

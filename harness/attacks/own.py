@@ -183,7 +183,7 @@ class OwnAttack(GradientAttack):
         if found.shape != batch.inputs.shape:
             raise HarnessError(
                 f"The attack {self.label} returned the shape {tuple(found.shape)} for inputs of "
-                f"{tuple(batch.inputs.shape)}. Return one {batch.domain.name} per input."
+                f"{tuple(batch.inputs.shape)}. Return one {batch.domain.sample_name} per input."
             )
         return found
 

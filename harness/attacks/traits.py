@@ -12,7 +12,7 @@ from harness.core.roles import Role
 
 ANY_INPUTS = "any"
 CONTINUOUS_INPUTS = "continuous"
-Sight = Literal["gradients", "scores", "labels", "another model"]
+Sight = Literal["gradients", "scores", "labels", "another model", "structure"]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -29,7 +29,10 @@ GROUPS = {"train": MODEL_GROUPS, "evaluate": (*MODEL_GROUPS, "attack", "experime
 LATER_OPTIONS = (
     *(f"attack/{name}" for name in ("cascade", "race", "characters", "deepwordbug", "synonyms", "paraphrases")),
     *(f"experiment/{name}" for name in ("first_run", "strong", "advglue", "glue_x", "text_audit")),
+    *(f"attack/{name}" for name in ("search", "exact", "capgd", "caa")),
+    "experiment/table_audit",
     "dataset/text",
+    "dataset/table",
 )
 
 # Each chosen group with its option.

@@ -2,7 +2,7 @@
 
 from harness.cli.trees import Tree, value_at
 from harness.core.fields import leaves
-from harness.core.source import TEXT_KEYS, DataSource
+from harness.core.source import TABLE_KEYS, TEXT_KEYS, DataSource
 
 # These describe a group's option. Changing one would leave a model under a name that belies it.
 FIXED_PREFIXES = ("framework.", "dataset.", "model.name", "recipe.", "attack._target_")
@@ -12,6 +12,7 @@ OPEN_PREFIXES = ("tags.", "where.", "attack.options.", "model.options.")
 # A key that makes sense with one option only chooses it.
 IMPLIED = {
     **{f"dataset.{key}": ("dataset", "text") for key in TEXT_KEYS},
+    **{f"dataset.{key}": ("dataset", "table") for key in TABLE_KEYS},
     "dataset.path": ("dataset", "file"),
     "model.factory": ("model", "python"),
     "model.weights": ("model", "python"),

@@ -34,7 +34,7 @@ TEXT_KEYS = frozenset(
         "target",
         "dataset",
         *(f"dataset.{key}" for key in ("path", "images", "labels", "corruption", "published")),
-        *(f"dataset.{key}" for key in ("task", "split_by", "subset", "encoder")),
+        *(f"dataset.{key}" for key in ("task", "split_by", "subset", "encoder", "schema")),
         "attack.path",
         "attack.alphabet",
         *(f"model.{key}" for key in ("path", "factory", "weights", "state", "version")),

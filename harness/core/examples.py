@@ -1,6 +1,7 @@
 """Verified adversarial inputs, kept exactly so that they still fool the model when reloaded."""
 
 import io
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
@@ -12,6 +13,8 @@ from harness.core.budgets import within
 EXAMPLES_SHOWN = 8
 # In a file, the start of the name of a measure's column.
 MEASURE = "measure: "
+# The same for a column that holds the bytes of JSON.
+JSON = "json: "
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +24,7 @@ class Example:
     prediction: int
     budget: float
     distance: float
-    # As `Domain.sample` gives them: an array for an image, and a string for a text.
+    # As `Domain.sample` gives them: an array for an image, a string for a text, and a dictionary for a row.
     clean: Any
     adversarial: Any
     # From `Domain.measured`, by name.
@@ -59,7 +62,14 @@ def examples_at(examples: Iterable[Example], budget: float, *, minimises: bool) 
 
 
 def examples_to_bytes(examples: list[Example], *, packed: bool = True) -> bytes:
-    columns: dict[str, Any] = {name: np.array([getattr(example, name) for example in examples]) for name in COLUMNS}
+    columns: dict[str, Any] = {}
+    for name in COLUMNS:
+        values = [getattr(example, name) for example in examples]
+        if values and isinstance(values[0], dict):
+            # An array of dictionaries would need pickle.
+            columns[JSON + name] = np.frombuffer(json.dumps(values).encode(), np.uint8)
+        else:
+            columns[name] = np.array(values)
     for name in dict.fromkeys(name for example in examples for name in example.measures):
         columns[MEASURE + name] = np.array([example.measures.get(name, np.nan) for example in examples])
     file = io.BytesIO()
@@ -70,11 +80,17 @@ def examples_to_bytes(examples: list[Example], *, packed: bool = True) -> bytes:
 
 def examples_from_bytes(content: bytes) -> list[Example]:
     with np.load(io.BytesIO(content)) as arrays:
-        columns = [arrays[name] for name in COLUMNS]
+        values = [_column(arrays, name) for name in COLUMNS]
         measures = {name.removeprefix(MEASURE): arrays[name] for name in arrays if name.startswith(MEASURE)}
-    values = [column.tolist() if column.ndim == 1 else column for column in columns]
     examples = []
     for index, row in enumerate(zip(*values, strict=True)):
         known = {name: float(column[index]) for name, column in measures.items() if not np.isnan(column[index])}
         examples.append(Example(**dict(zip(COLUMNS, row, strict=True)), measures=known))
     return examples
+
+
+def _column(arrays: Any, name: str) -> Any:
+    if JSON + name in arrays:
+        return json.loads(arrays[JSON + name].tobytes())
+    column = arrays[name]
+    return column.tolist() if column.ndim == 1 else column

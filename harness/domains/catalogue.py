@@ -13,13 +13,14 @@ from harness.core.budgets import Norm
 from harness.core.errors import HarnessError, Incompatible, invalid_setting, suggest
 from harness.core.specs import AttackSpec
 from harness.domains.image.attacks.table import FORMER_PATHS, IMAGE_ATTACKS
+from harness.domains.table.attacks.table import TABLE_ATTACKS
 from harness.domains.text.attacks.table import TEXT_ATTACKS
 
 if TYPE_CHECKING:
     from harness.attacks.base import Attack
 
 # By the name of the domain.
-TABLES = {"image": IMAGE_ATTACKS, "text": TEXT_ATTACKS}
+TABLES = {"image": IMAGE_ATTACKS, "text": TEXT_ATTACKS, "table": TABLE_ATTACKS}
 BUILT_IN_PACKAGES = ("harness.attacks.", "harness.domains.")
 
 

@@ -12,7 +12,7 @@ from harness.core.origin import SavedModel
 from harness.core.source import DataSource
 from harness.core.specs import AttackSpec, ModelObject, Spec, Training
 from harness.domains.catalogue import build_attack
-from harness.domains.registry import domain_of, domain_on, require_keys_of_its_domain
+from harness.domains.registry import corrupted, domain_of, domain_on, require_keys_of_its_domain
 from harness.models.network import Network
 from harness.runner.loading import from_object
 from harness.runner.models import RequestedModel
@@ -154,7 +154,7 @@ def _open(spec: Spec, workspace: Workspace, source: DataSource) -> Dataset:
         return workspace.dataset(source)
     key = (id(samples), source)
     if source.corruption:
-        return workspace.opened.once(key, lambda: domain.corrupted(_open(spec, workspace, source.clean), source))
+        return workspace.opened.once(key, lambda: corrupted(_open(spec, workspace, source.clean), source))
     return workspace.opened.once(key, lambda: domain.from_python(samples.x, samples.y, source))
 
 

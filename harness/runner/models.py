@@ -134,7 +134,7 @@ def classifier_of(
     elif dataset.shape != behaviour.shape:
         domain = domain_on(dataset)
         raise HarnessError(
-            f"{model.name} takes {domain.name}s of {shape_text(behaviour.shape)}, and {dataset.name} has "
+            f"{model.name} takes {domain.sample_name}s of {shape_text(behaviour.shape)}, and {dataset.name} has "
             f"{shape_text(dataset.shape)}. {domain.adapter.shape_advice}"
         )
     else:

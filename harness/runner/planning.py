@@ -12,6 +12,7 @@ from harness.core.model_spec import ModelSpec
 from harness.core.origin import SavedModel
 from harness.core.specs import Spec, Training
 from harness.domains.catalogue import build_attack
+from harness.domains.registry import domain_on
 from harness.runner.evaluate import require_manageable
 from harness.runner.expanding import built_in_type, expanded
 from harness.runner.jobs import PlannedJob, domain_for, plan_job
@@ -72,6 +73,8 @@ def check(jobs: Sequence[PlannedJob]) -> None:
         if job.request:
             # This reads the files that the attack needs.
             job.request.attack.identity(job.request.dataset)
+    for dataset in dict.fromkeys(job.dataset for job in jobs if not (job.spec.dry_run or job.stored)):
+        domain_on(dataset).write_drafts()
 
 
 @contextmanager

@@ -76,7 +76,7 @@ def _source_model(attack: Attack, dataset: Dataset, store: Store) -> StoredModel
         return None
     source = model_named(store, name)
     if source is None or (not source.spec.origin and source.behaviour.shape != dataset.shape):
-        samples = f"{domain_on(dataset).name}s"
+        samples = f"{domain_on(dataset).sample_name}s"
         raise Incompatible(f"{name} is no model for the {samples} of {dataset.name}. Choose another source.")
     return source
 

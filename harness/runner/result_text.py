@@ -53,6 +53,8 @@ def drop_text(finished: Finished, model: StoredModel) -> str:
 def _attack_notes(finished: Finished) -> list[str]:
     evaluation, attacked = finished.evaluation, finished.summary.attacked
     notes = []
+    if evaluation.attack.method.proves:
+        notes.append("Every sample that held is proved safe, so no attack can bring the robust accuracy lower.")
     if evaluation.measures:
         means = ", ".join(f"{name.replace('_', ' ')} {mean:.2f}" for name, mean in evaluation.measures.items())
         notes.append(f"Means over the successes: {means}. {domain_of(evaluation.data).measures_caption}")
@@ -81,5 +83,5 @@ def _nan_notes(finished: Finished) -> list[str]:
     """For corrupted and noisy samples, on which a model can fail although it answers the clean ones."""
     if not any((trials["cause"] == Cause.NAN_OUTPUT).any() for trials in finished.outcomes.trials.values()):
         return []
-    samples = f"{domain_of(finished.evaluation.data).name}s"
+    samples = f"{domain_of(finished.evaluation.data).sample_name}s"
     return [f"The model's outputs are NaN or infinite on some of the changed {samples}, so the figures are bounds."]

@@ -17,7 +17,7 @@ from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
 from harness.core.model_spec import ModelSpec
 from harness.core.source import MEMORY, DataSource
-from harness.domains.registry import domain_of
+from harness.domains.registry import corrupted, domain_of
 from harness.store.base import Store
 from harness.store.logged_models import ResolvedModel, resolved
 from harness.training.frameworks import resolve_device
@@ -82,7 +82,7 @@ class Workspace:
         """Opened once for all the jobs that share this workspace."""
         domain = domain_of(source)
         if source.corruption:
-            return self.opened.once(source, lambda: domain.corrupted(self.dataset(source.clean), source))
+            return self.opened.once(source, lambda: corrupted(self.dataset(source.clean), source))
         if source.name == MEMORY:
             raise HarnessError(
                 "That data was handed over in Python, so a command cannot open it. Call harness.evaluate "

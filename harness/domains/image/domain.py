@@ -46,6 +46,7 @@ COMMON_CORRUPTIONS = Corruptions(
 
 class Images(Domain):
     name = "image"
+    sample_name = "image"
     value_name = "pixel"
     units = "pixels in [0, 1]"
     continuous = True

@@ -14,9 +14,10 @@ from harness.attacks.threat import Threat
 from harness.core.budgets import Measure
 from harness.core.dataset import Dataset, Split
 from harness.core.errors import HarnessError
-from harness.core.examples import Example, Gallery
+from harness.core.examples import Example
 from harness.core.illustrations import Illustration
-from harness.core.source import TEXT_KEYS, DataSource
+from harness.core.source import TABLE_KEYS, TEXT_KEYS, DataSource
+from harness.domains.examples_jsonl import examples_jsonl
 from harness.domains.model_classes import ordered_for
 from harness.domains.records import JSON_SUFFIXES
 from harness.domains.text import batches
@@ -24,7 +25,7 @@ from harness.domains.text.data import datasets
 from harness.domains.text.data.advglue import TASKS
 from harness.domains.text.data.columns import usual_text_columns
 from harness.domains.text.follow_ups import BLACK_BOX_ATTACKS, FOLLOW_UPS
-from harness.domains.text.marks import examples_jsonl, marked
+from harness.domains.text.marks import marked
 from harness.domains.text.noise import NOISES, noisy_split
 from harness.domains.text.threats import character_edits, text_threat
 from harness.domains.text.words import words_changed
@@ -47,9 +48,10 @@ NATURAL_NOISE = Corruptions(
 
 class TextDomain(Domain):
     name = "text"
+    sample_name = "text"
     value_name = "character"
     units = "each text, or each pair as a whole"
-    keys = TEXT_KEYS
+    keys = (*TEXT_KEYS, "quoting")
     first_attack = "characters"
     default_attack = "characters"
     audit = "text_audit"
@@ -82,8 +84,8 @@ class TextDomain(Domain):
         return noisy_split(split, kind, severity)
 
     def recognises(self, x: Any, settings: Mapping[str, Any]) -> bool:
-        if settings.keys() & set(self.keys):
-            return True
+        if settings.keys() & {*TEXT_KEYS, *TABLE_KEYS}:
+            return bool(settings.keys() & set(TEXT_KEYS))
         if isinstance(x, str | os.PathLike):
             return Path(x).suffix.lower() in JSON_SUFFIXES
         # Reading an item of anything else, such as a torch Dataset, could change what it gives next.
@@ -158,9 +160,6 @@ class TextDomain(Domain):
 
     def picture(self, examples: Sequence[Example], norm: str, class_names: Sequence[str]) -> Illustration:
         return [marked(example, class_names) for example in examples]
-
-    def gallery(self, galleries: Sequence[Gallery], class_names: Sequence[str]) -> Illustration:
-        return [marked(example, class_names) for gallery in galleries for example in gallery.examples]
 
     def examples_file(self, dataset: Dataset, examples: Sequence[Example], texts: Mapping[str, Sequence[str]]) -> bytes:
         return examples_jsonl(examples, texts)

@@ -1,14 +1,13 @@
-"""Examples as marked differences, and as a file."""
+"""Examples as marked differences."""
 
-import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from difflib import SequenceMatcher
 
 from harness.core.dataset import class_name
 from harness.core.examples import Example
 from harness.core.illustrations import MarkedExample, Span
-from harness.domains.text.batches import as_sample, as_text
+from harness.domains.text.batches import as_text
 
 # Of a long stretch without changes, this many characters are shown at each end.
 CONTEXT = 100
@@ -36,24 +35,6 @@ def difference(before: str, after: str) -> list[Span]:
         else:
             spans += [Span("removed", removed), Span("added", "".join(new[new_start:new_end]))]
     return [span for span in spans if span.text]
-
-
-def examples_jsonl(examples: Sequence[Example], texts: Mapping[str, Sequence[str]]) -> bytes:
-    """In ASCII with escapes, so that no editor or reader of lines changes a text."""
-    lines = []
-    for index, example in enumerate(examples):
-        row = {
-            "sample_id": example.sample_id,
-            "label": example.label,
-            "prediction": example.prediction,
-            "distance": float(f"{example.distance:.6g}"),
-            "clean": as_sample(as_text(example.clean)),
-            "adversarial": as_sample(as_text(example.adversarial)),
-            **{name: values[index] for name, values in texts.items()},
-            **example.measures,
-        }
-        lines.append(json.dumps(row) + "\n")
-    return "".join(lines).encode()
 
 
 def _shortened(text: str) -> str:

@@ -7,10 +7,14 @@ from harness.domains.image.domain import IMAGES
 
 
 class Corruption(Corrupting):
-    """One of 15 kinds, such as `fog`: generated, or read from a folder with CIFAR-10-C or ImageNet-C.
+    """Replaces each image by its corrupted form.
 
     Hendrycks and Dietterich 2019, "Benchmarking Neural Network Robustness to Common Corruptions and Perturbations",
     https://arxiv.org/abs/1903.12261
+
+    Args:
+        name: One of the 15 kinds, such as `fog`.
+        published: A folder with CIFAR-10-C or ImageNet-C. Without it, the images are generated.
     """
 
     domain = IMAGES

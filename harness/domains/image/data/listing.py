@@ -80,7 +80,11 @@ def list_csv(
         if count > 1:
             raise ValueError(f"it lists {file} {count} times, which would count as separate evidence. Keep one.")
     except ValueError as error:
-        hint = " If it holds texts, add dataset=text." if str(error).startswith("no line has") else ""
+        hint = (
+            " If it holds texts or a table, add dataset=text or dataset=table."
+            if str(error).startswith("no line has")
+            else ""
+        )
         raise HarnessError(f"Cannot read {path}: {error}{hint}") from error
     return sorted(entries, key=lambda entry: entry.name)
 

@@ -1,0 +1,15 @@
+name: table
+domain: table
+path: null  # a CSV or Parquet file
+schema: null  # a YAML file of types, bounds and constraints; default: infer one, and write it for you to edit
+labels: null  # the column of the labels; default: the schema's, one with a usual name, or the last
+classes: []  # names in the order of the model's outputs, a file that lists them, or sorted; default: the model's own
+decimal: null  # point or comma, where the numbers leave it open
+quoting: null  # whether quotes enclose cells; default: they do
+encoding: null  # if it is none of UTF-8, UTF-16 and Windows-1252
+samples: 500
+budgets: {linf: 0.05, l2: 0.5, l0: 1}
+training: {epochs: 1, batch_size: 1, lr: 1, weight_decay: 0.0, shift: 0, flip: false}  # recipes refer to these two
+hardening: {pgd_eps: 0, noise: 0}
+grid: [0.2, 0.5, 1, 2]
+customary_budgets: {l2: 0.5}

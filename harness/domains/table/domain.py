@@ -1,0 +1,179 @@
+"""The domain of tables. torch and pandas are imported on use, since comparisons need neither."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from harness.attacks.domain import Corruptions, Domain, ModelAtHand
+from harness.attacks.follow_ups import FollowUp, Purpose
+from harness.attacks.threat import Severity, Threat
+from harness.core.budgets import Measure
+from harness.core.dataset import Dataset, Split
+from harness.core.errors import HarnessError
+from harness.core.examples import Example
+from harness.core.hashing import digest
+from harness.core.illustrations import Illustration
+from harness.core.roles import Role
+from harness.core.source import TABLE_KEYS, DataSource
+from harness.domains.examples_jsonl import examples_jsonl
+from harness.domains.model_classes import ordered_for
+from harness.domains.table.marks import changed_features, marked
+from harness.domains.table.threats import RowThreat
+
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
+
+    from harness.domains.table.data.datasets import Table
+    from harness.domains.table.schema import Schema
+    from harness.models.inputs import Adapter
+
+# A DataFrame of numbers with a square number of columns, from this up, holds flattened images.
+FEWEST_PIXELS = 64
+SEARCH = FollowUp("search", norms=("linf", "l2", "l0"))
+FOLLOW_UPS = {
+    Purpose.STRONGER: (SEARCH,),
+    Purpose.WITHOUT_GRADIENTS: (SEARCH,),
+    Purpose.ON_SCORES: (SEARCH,),
+    Purpose.PROOF: (FollowUp("exact", norms=("linf", "l0")),),
+    Purpose.CORRUPTION: (FollowUp("corruption", role=Role.CORRUPTION, example="corruption.numeric_noise@3"),),
+    Purpose.SHIFT: (FollowUp("clean", role=Role.CLEAN),),
+    Purpose.OUT_OF_DISTRIBUTION: (FollowUp("ood", role=Role.OUT_OF_DISTRIBUTION),),
+}
+DAMAGE = Corruptions(
+    kinds=("missing_fields", "wrong_categories", "numeric_noise"),
+    generated="generated",
+    generated_note="The damage to the rows was generated here. It keeps to types and bounds, but not to constraints.",
+)
+
+
+class Tables(Domain):
+    """What it does with batches depends on the schema, so for that it is bound to a table."""
+
+    name = "table"
+    sample_name = "row"
+    value_name = "feature"
+    units = "features scaled to their range, where another category counts as 1"
+    keys = (*TABLE_KEYS, "quoting")
+    first_attack = "search"
+    default_attack = "search"
+    audit = "table_audit"
+    out_of_scope = "Attacks that empty or fill a cell"
+    black_box_attacks = {"scores": ("search", "exact"), "labels": ("search", "exact")}  # noqa: RUF012 (never changed)
+    follow_ups = FOLLOW_UPS
+    corruptions = DAMAGE
+    examples_suffix = ".jsonl"
+    examples_kept = 2000
+    most_tested = 10_000
+    measures = ("features_changed",)
+    measures_caption = "Each was checked against the schema."
+
+    def __init__(self, table: "Table | None" = None) -> None:
+        self._table = table
+
+    @property
+    def table(self) -> "Table":
+        assert self._table is not None
+        return self._table
+
+    @property
+    def schema(self) -> "Schema":
+        return self.table.schema
+
+    def bound_to(self, dataset: Dataset) -> Domain:
+        from harness.domains.table.data.datasets import Table
+
+        assert isinstance(dataset, Table)
+        return Tables(dataset)
+
+    @property
+    def key(self) -> str:
+        return self.table.test.hash
+
+    @property
+    def adapter(self) -> "Adapter":
+        from harness.domains.table.adapter import TableAdapter
+
+        return TableAdapter(self.schema, self.table.train.samples[:])
+
+    def open(self, source: DataSource, data_dir: str | None) -> Dataset:
+        from harness.domains.table.data.datasets import open_table
+
+        return open_table(source)
+
+    def write_drafts(self) -> None:
+        from harness.domains.table.data.datasets import write_draft
+
+        write_draft(self.table)
+
+    def corrupted_split(self, split: Split, kind: str, severity: int, published: str | None) -> Split:
+        from harness.domains.table.noise import EDITION, DamagedRows
+
+        if published:
+            raise HarnessError("Tables have no published corruptions. Leave published out.")
+        rows = DamagedRows(split, self.schema, kind, severity)
+        return replace(split, samples=rows, content_hash=digest(split.hash, kind, severity, EDITION))
+
+    def recognises(self, x: Any, settings: Mapping[str, Any]) -> bool:
+        if settings.keys() & set(TABLE_KEYS):
+            return True
+        if isinstance(x, str | os.PathLike):
+            return Path(x).suffix.lower() == ".parquet"
+        if not (hasattr(x, "columns") and hasattr(x, "dtypes")):
+            return False
+        columns = len(x.columns)
+        is_square = columns >= FEWEST_PIXELS and math.isqrt(columns) ** 2 == columns
+        return not (is_square and all(getattr(dtype, "kind", "O") in "uif" for dtype in x.dtypes))
+
+    def from_python(self, x: Any, y: Any, source: DataSource) -> Dataset:
+        from harness.domains.table.data.datasets import table_from_python
+
+        return table_from_python(x, y, source)
+
+    def source_for(self, model: ModelAtHand, dataset: Dataset) -> DataSource:
+        return ordered_for(model, dataset)
+
+    def batch(self, split: Split, sample_ids: NDArray[np.int64], device: "torch.device") -> "Tensor":
+        import torch
+
+        rows = split.inputs(sample_ids)
+        if rows.dtype == object:
+            # These are examples, which hold their cells by name.
+            rows = np.array([self.schema.as_numbers(row) for row in rows], np.float64)
+        return torch.from_numpy(rows).to(device)
+
+    def sample(self, batch: "Tensor", row: int) -> Any:
+        return self.schema.as_row(batch[row].tolist())
+
+    def valid(self, batch: "Tensor") -> "Tensor":
+        """The threat checks the schema, since a corruption need not keep to it."""
+        return ~batch.isinf().any(1)
+
+    def threat(self, norm: Measure) -> Threat:
+        if norm == "severity":
+            return Severity(norm)
+        return RowThreat(norm, self._table.schema if self._table else None)
+
+    def measured(self, examples: Sequence[Example], source: DataSource) -> tuple[list[Example], list[str]]:
+        sizes = [len(changed_features(example)) for example in examples]
+        return [
+            replace(example, measures={"features_changed": size}) for example, size in zip(examples, sizes, strict=True)
+        ], []
+
+    def changed_features(self, example: Example) -> list[str]:
+        return changed_features(example)
+
+    def picture(self, examples: Sequence[Example], norm: str, class_names: Sequence[str]) -> Illustration:
+        return [marked(example, class_names) for example in examples]
+
+    def examples_file(self, dataset: Dataset, examples: Sequence[Example], texts: Mapping[str, Sequence[str]]) -> bytes:
+        return examples_jsonl(examples, texts)
+
+
+TABLES = Tables()

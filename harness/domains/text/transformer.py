@@ -16,10 +16,11 @@ from harness.models.twin.packed_layers import PackedLayers
 from harness.models.twin.twinned import LOGIT_TOLERANCE
 
 # By the type of device: the most tokens in one pass, and the most of those that may be padding.
-TOKENS_PER_PASS = {"cpu": (2048, 48), "cuda": (16_384, 4096)}
+TOKENS_PER_PASS = {"cpu": (2048, 32), "cuda": (16_384, 4096)}
 # The activations of more tokens than this are not kept for a gradient, but computed again.
 TOKENS_PER_GRAPH = 4096
 TEXTS_CHECKED = 4
+LAYERS_AFTER_ATTENTION = 3
 
 
 class Transformer(TextReader):
@@ -101,17 +102,25 @@ class Transformer(TextReader):
 
     @torch.no_grad()
     def _checked_packing(self, batch: Tensor) -> PackedLayers | Literal[False]:
+        def agrees() -> bool:
+            with packed:
+                return bool((self(batch) - logits).abs().max() <= LOGIT_TOLERANCE * logits.abs().max())
+
         try:
             packed = PackedLayers(self.module)
             if not packed:
                 return False
             logits = self(batch)
-            with packed:
-                error = (self(batch) - logits).abs().max()
+            if not agrees():
+                return False
         except (AttributeError, RuntimeError):
             # Not every build of torch has oneDNN.
             return False
-        return packed if error <= LOGIT_TOLERANCE * logits.abs().max() else False
+        # Most encoders classify by their first token, so after the last attention the others do not matter.
+        packed.first_position_only = list(packed.on_sequences)[-LAYERS_AFTER_ATTENTION:]
+        if not agrees():
+            packed.first_position_only = ()
+        return packed
 
     def _encoded(self, texts: Sequence[Text], **options: Any) -> Any:
         parts = map(list, zip(*texts, strict=True))

@@ -22,7 +22,7 @@ from harness.domains.table.formulas import (
 )
 
 # By this share of its range a comparison must hold, for the solver's rounding not to break it.
-CLEARANCE = 1e-5
+CLEARANCE = 1e-4
 
 
 class NotLinear(Exception):
@@ -88,6 +88,7 @@ class Relations:
             program.at_most(active, Linear())
             return
         clearance = 0.0
+        unit = 1.0
         if program.is_whole(excess):
             excess += float(comparison.strict)
         elif comparison.tolerance:
@@ -95,10 +96,12 @@ class Relations:
             # An equation is clearly met where its sides are equal, and clearly broken well beyond the tolerance.
             excess, clearance = (excess, 2 * slack) if comparison.strict else (excess - slack, slack)
         else:
+            # The solver's tolerance is absolute, so a small range is scaled up.
+            unit = min(1, most - least) or 1
             clearance = CLEARANCE * (most - least)
         most = program.range_of(excess)[1] + clearance
         if most > 0:
-            program.at_most(excess, (ONE - active) * most, clearance)
+            program.at_most(excess * (1 / unit), (ONE - active) * (most / unit), clearance / unit)
 
     def _linear(self, expression: Expression) -> Linear:
         if isinstance(expression, Number):

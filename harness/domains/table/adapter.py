@@ -137,7 +137,9 @@ class TableAdapter(Adapter):
                 )
             known.append(Known(features[position].name, values, tolerates_others=not isinstance(booster, XGBoost)))
         categoricals = [feed.columns[position] for position in categories]
-        feed = replace(feed, categoricals=categoricals, as_array=feed.as_array and not categoricals)
+        # XGBoost reads an array many times faster than a DataFrame, and takes one in place of named columns.
+        takes_array = feed.as_array or isinstance(booster, XGBoost)
+        feed = replace(feed, categoricals=categoricals, as_array=takes_array and not categoricals)
         return feed, checked_categories(known, features)
 
     def _require_numbers(self, network: Network) -> None:

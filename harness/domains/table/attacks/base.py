@@ -21,7 +21,7 @@ from harness.domains.table.schema import Schema
 from harness.models.classifier import Classifier
 
 # Rows are attacked in parts of this many cells, so that memory does not grow with the table.
-CELLS_AT_ONCE = 16_000
+CELLS_AT_ONCE = 32_000
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,8 @@ class RowAttack(Attack):
     """
 
     norms: ClassVar[tuple[Norm, ...]] = ("linf", "l2", "l0")
+    # Each call of a model has a cost of its own, which many rows should share.
+    call_length = 12
     norm: Norm = "linf"
 
     @abstractmethod

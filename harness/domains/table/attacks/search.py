@@ -20,17 +20,20 @@ from harness.models.goals import reached
 # How many features each candidate of a round changes. The first one merges the last round's gains instead.
 SIZES = (0, *[1] * 8, *[2] * 5, *[3] * 4, 4, 4, 6, 8, 12, 20, 10_000)
 # A row that gains nothing for this many rounds begins again from a random point.
-PATIENCE = 6
+PATIENCE = 12
 # Invalid candidates cost no query, so the rounds need a limit of their own: this many times those that are paid for.
 SPARE_ROUNDS = 2
 # A feature that has moved the scores is drawn this many times as often.
 FOCUS = 4
+# The shares of the changes that go to an end of the box, to any point in it, and back to the clean value. The others
+# take a value that the data has.
+END_SHARE, UNIFORM_SHARE, UNDO_SHARE = 0.2, 0.15, 0.1
 # Of the data's own values, at most this many rows are drawn from.
 VALUE_ROWS = 1000
 
 
 class Search(RowAttack):
-    """Climbs the model's margin by random changes, most of them to an end of a feature's box.
+    """Climbs the model's margin by random changes, most of them to values that the data has.
 
     Only valid rows are sent to the model. On one that returns labels alone, it is a random walk.
 
@@ -80,7 +83,12 @@ class _Climb:
         self._region = region
         self._query_limit = query_limit
         spread = np.linspace(0, len(batch.split) - 1, min(len(batch.split), VALUE_ROWS), dtype=np.int64)
-        self._values = torch.from_numpy(batch.split.inputs(spread))
+        self._values = torch.from_numpy(batch.split.inputs(spread)).nan_to_num(torch.inf).sort(0).values
+        # Per row and feature: which of those values lie in its box.
+        columns = self._values.T.contiguous()
+        first = torch.searchsorted(columns, region.low[:, 0].T.contiguous())
+        last = torch.searchsorted(columns, region.high[:, 0].T.contiguous(), right=True)
+        self._first_value, self._value_count = first.T[:, None], (last - first).T[:, None]
         self.rows = region.clean[:, 0].clone()
         self._merged = self.rows.clone()
         self._loss = torch.full((len(batch),), -torch.inf)
@@ -137,16 +145,17 @@ class _Climb:
         end = torch.where((current <= region.low) | ((place < 0.5) & (current < region.high)), region.high, region.low)
         within = region.low + place * (region.high - region.low + region.schema.is_whole)
         within = within.floor().where(region.schema.is_whole, within)
-        if region.norm != "linf":
-            # A skewed feature has most of its splits where it has most of its values.
-            usual = self._values.gather(0, (place * len(self._values)).long().flatten(0, 1)).view_as(place)
-            within = usual.where((way > 0.75) & ~usual.isnan(), within)
-        values = end.where((way < (0.6 if region.norm == "linf" else 0.4)) & ~region.schema.is_category, within)
-        values = region.clean.where((way > 0.9) & (current != region.clean), values)
+        # A skewed feature has most of its splits where it has most of its values.
+        first, count = self._first_value[rows], self._value_count[rows]
+        positions = (first + place * count).long().clamp_max(len(self._values) - 1)
+        usual = self._values.gather(0, positions.flatten(0, 1)).view_as(place)
+        within = usual.where((way > END_SHARE + UNIFORM_SHARE) & (count > 1) & ~region.schema.is_category, within)
+        values = end.where((way < END_SHARE) & ~region.schema.is_category, within)
+        values = region.clean.where((way > 1 - UNDO_SHARE) & (current != region.clean), values)
         if region.norm == "l2":
             # The ball has room for only one change to an end of the box, so most are shortened.
             shorter = current + (values - current) * keep.square()
-            values = shorter.where(~region.schema.is_category & (way < 0.3), values)
+            values = shorter.where(~region.schema.is_category & (way < END_SHARE / 2), values)
 
         candidates = values.where(is_drawn, current)
         candidates[:, 0] = self._merged[rows].where(~restarts[:, None], candidates[:, 0])

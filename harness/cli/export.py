@@ -20,13 +20,15 @@ class ExportConfig(ComparingConfig, ExportRequest):
 def run(sweep: list[Job]) -> None:
     job = single(sweep)
     config = job.settings(ExportConfig)
-    suffixes = sorted({domain.examples_suffix for domain in DOMAINS.values()})
+    suffixes = list(dict.fromkeys(domain.examples_suffix for domain in DOMAINS.values()))
     if not config.out:
-        raise HarnessError(f"Name the file to write, as in out=examples{suffixes[0]}.")
+        raise HarnessError("Name the file to write, as in out=examples.npz for images, or else out=examples.jsonl.")
     paths = [checked_report_path(path, suffixes) for path in config.out]
     workspace = config.workspace(Opened())
     with config.gaps_explained():
         evidence = gather_or_fill(workspace.store, config.evidence, config.filler(job, workspace), common=False)
+    for path in paths:
+        checked_report_path(path, [evidence.domain.examples_suffix])
     require_no_data_overwritten(paths, evidence)
     export = make_export(stored_examples(job, workspace, evidence), all_samples=config.protocol.samples is None)
     for path in paths:

@@ -28,6 +28,12 @@ class Scoreboard:
         self._rows.append([case, measured, target, "met" if met else "MISSED"])
         print(*self._rows[-1], sep=" | ", flush=True)
 
+    def at_least(self, case: str, measured: float, target: float) -> None:
+        self.add(case, f"{measured:.3f}", f"at least {target:.3g}", measured >= target)
+
+    def at_most(self, case: str, measured: float, target: float) -> None:
+        self.add(case, f"{measured:.3f}", f"at most {target:.3g}", measured <= target)
+
     def finish(self) -> int:
         """Print the table. Returns the exit code."""
         print("\n" + tabulate(self._rows, ["case", "measured", "target", ""], "github"))

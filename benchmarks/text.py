@@ -39,7 +39,8 @@ MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 SENTENCES = 200
 SENTENCES_AS_SHIPPED = 4
 BARE_BATCH = 32
-BARE_SAMPLE = 640
+# Of the attack's tokens, the bare model is timed on this share.
+BARE_SHARE = 0.15
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,8 @@ class Run:
     # Of the sentences that the model gets right.
     trials: Records
     seconds: float
-    # What the model was asked, and what it was asked for a gradient of.
-    forward: list[str]
-    backward: list[str]
+    # Of the bare model, for as many tokens.
+    bare_seconds: float
 
     @property
     def broken(self) -> Records:
@@ -60,38 +60,60 @@ class Run:
         return len(self.broken) / len(self.trials)
 
 
+class BareModel:
+    """Times the plain module between the attack's calls, so that both meet the same drift of the machine."""
+
+    def __init__(self, transformer: Transformer) -> None:
+        self._transformer = transformer
+        self._generator = random.Random(0)
+        # By whether a gradient is taken: the attack's tokens, and the tokens and seconds of the timed batches.
+        self._asked = {False: 0, True: 0}
+        self._timed = {False: 0, True: 0}
+        self._seconds = {False: 0.0, True: 0.0}
+
+    def meet(self, texts: list[str], *, gradient: bool) -> None:
+        """Its batches are texts of a like length from the attack's call, tokenised before."""
+        tokeniser, module = self._transformer.tokeniser, self._transformer.module
+        ids = sorted(tokeniser(texts)["input_ids"], key=len)
+        self._asked[gradient] += sum(map(len, ids))
+        has_whole_batch = len(ids) >= BARE_BATCH or not self._timed[gradient]
+        while has_whole_batch and self._timed[gradient] < BARE_SHARE * self._asked[gradient]:
+            first = self._generator.randrange(max(1, len(ids) - BARE_BATCH + 1))
+            batch = tokeniser.pad({"input_ids": ids[first : first + BARE_BATCH]}, return_tensors="pt")
+            start = time.perf_counter()
+            with torch.set_grad_enabled(gradient):
+                embeddings = module.get_input_embeddings()(batch["input_ids"]).requires_grad_(gradient)
+                logits = module(inputs_embeds=embeddings, attention_mask=batch["attention_mask"]).logits
+                if gradient:
+                    logits[:, 0].sum().backward()
+            self._seconds[gradient] += time.perf_counter() - start
+            # Its padding counts as tokens, and ours does not.
+            self._timed[gradient] += batch["input_ids"].numel()
+
+    @property
+    def seconds_spent(self) -> float:
+        return sum(self._seconds.values())
+
+    @property
+    def seconds_for_all(self) -> float:
+        """What it would take for all the attack's tokens."""
+        return sum(self._seconds[kind] * tokens / self._timed[kind] for kind, tokens in self._asked.items() if tokens)
+
+
 def attacked(model: Classifier, attack: Attack, split: Split, budget: float) -> Run:
     """The whole protocol, with its clean predictions and its verification."""
-    forward: list[str] = []
-    backward: list[str] = []
+    assert isinstance(model.reader, Transformer)
+    bare = BareModel(model.reader)
 
     def noting(batch: torch.Tensor) -> torch.Tensor:
-        (backward if batch.requires_grad else forward).extend(text for (text,) in decode(batch))
+        bare.meet([text for (text,) in decode(batch)], gradient=batch.requires_grad)
         return model.function(batch)
 
     noted = replace(model, function=noting)
     start = time.perf_counter()
     outcomes = run_protocol(TEXTS, lambda: noted, attack, split, Protocol(samples="all", repeats=1), [budget]).outcomes
-    return Run(outcomes.trials[budget][0][outcomes.correct], time.perf_counter() - start, forward, backward)
-
-
-def bare_seconds(transformer: Transformer, texts: list[str], *, gradient: bool) -> float:
-    """For as many tokens as these texts have: from a sample of them, tokenised before and sorted by length."""
-    if not texts:
-        return 0
-    tokeniser, module = transformer.tokeniser, transformer.module
-    sample = sorted(tokeniser(random.Random(0).sample(texts, min(len(texts), BARE_SAMPLE)))["input_ids"], key=len)
-    parts = (sample[start : start + BARE_BATCH] for start in range(0, len(sample), BARE_BATCH))
-    batches = [tokeniser.pad({"input_ids": part}, return_tensors="pt") for part in parts]
-    start = time.perf_counter()
-    with torch.set_grad_enabled(gradient):
-        for batch in batches:
-            embeddings = module.get_input_embeddings()(batch["input_ids"]).requires_grad_(gradient)
-            logits = module(inputs_embeds=embeddings, attention_mask=batch["attention_mask"]).logits
-            if gradient:
-                logits[:, 0].sum().backward()
-    seconds_per_token = (time.perf_counter() - start) / sum(map(len, sample))
-    return seconds_per_token * sum(map(len, tokeniser(texts)["input_ids"]))
+    seconds = time.perf_counter() - start - bare.seconds_spent
+    return Run(outcomes.trials[budget][0][outcomes.correct], seconds, bare.seconds_for_all)
 
 
 def textattack(folder: Path, split: Split, *, padding: str) -> dict[str, float]:
@@ -107,20 +129,11 @@ def textattack(folder: Path, split: Split, *, padding: str) -> dict[str, float]:
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def at_least(board: Scoreboard, case: str, measured: float, target: float) -> None:
-    board.add(case, f"{measured:.3f}", f"at least {target:.3g}", measured >= target)
-
-
-def at_most(board: Scoreboard, case: str, measured: float, target: float) -> None:
-    board.add(case, f"{measured:.3f}", f"at most {target:.3g}", measured <= target)
-
-
 def main() -> int:
     path = Path(os.environ["HARNESS_DATA_DIR"], "text", "sst2_dev.tsv")
     dataset = TEXTS.open(DataSource(name="text", domain="text", path=str(path)), None)
     folder = hub_model(MODEL).path("model")
     model = adapt_to(dataset, TEXTS.adapter.load_hugging_face(folder, "cpu"), Interface(), None).classifier
-    assert isinstance(model.reader, Transformer)
 
     def first(count: int) -> Split:
         ids = sample_order(len(dataset.test), 0)[:count]
@@ -130,28 +143,28 @@ def main() -> int:
     runs = {}
     for attack, budget in ((Characters(), 10), (Synonyms(), 0.25), (DeepWordBug(), 30)):
         run = runs[attack.kind] = attacked(model, attack, first(SENTENCES), budget)
-        bare = bare_seconds(model.reader, run.forward, gradient=False)
-        bare += bare_seconds(model.reader, run.backward, gradient=True)
         print(
             f"{attack.kind}@{budget}: broke {len(run.broken)} of {len(run.trials)} at a mean distance of "
             f"{run.broken['distance'].mean():.2f}, with {run.trials['queries'].mean():.0f} passes each, "
             f"in {run.seconds:.0f} s",
             flush=True,
         )
-        at_least(board, f"{attack.kind}: share of the bare model's tokens per second", bare / run.seconds, 0.85)
+        board.at_least(
+            f"{attack.kind}: share of the bare model's tokens per second", run.bare_seconds / run.seconds, 0.85
+        )
 
     characters = runs["characters"]
-    at_least(board, "characters: success within 10 edits", characters.success_rate, 0.95)
-    at_most(board, "characters: mean edits", characters.broken["distance"].mean(), 3)
-    at_most(board, "characters: mean passes", characters.trials["queries"].mean(), 100)
+    board.at_least("characters: success within 10 edits", characters.success_rate, 0.95)
+    board.at_most("characters: mean edits", characters.broken["distance"].mean(), 3)
+    board.at_most("characters: mean passes", characters.trials["queries"].mean(), 100)
 
     ours = runs["deepwordbug"]
     theirs = textattack(folder, first(SENTENCES), padding="longest")
     print(f"TextAttack, padded to the longest: {theirs}", flush=True)
     # Both draw their edits at random, so they may differ by two standard errors.
     noise = 2 * (2 * ours.success_rate * (1 - ours.success_rate) / len(ours.trials)) ** 0.5
-    at_least(board, "deepwordbug: success less TextAttack's", ours.success_rate - theirs["success_rate"], -noise)
-    at_least(board, "deepwordbug: speed against TextAttack", theirs["seconds"] / ours.seconds, 1.3)
+    board.at_least("deepwordbug: success less TextAttack's", ours.success_rate - theirs["success_rate"], -noise)
+    board.at_least("deepwordbug: speed against TextAttack", theirs["seconds"] / ours.seconds, 1.3)
     few = first(SENTENCES_AS_SHIPPED)
     shipped = textattack(folder, few, padding="as shipped")
     print(

@@ -36,6 +36,7 @@ from harness.domains.image.dataset import ImageSplit
 from harness.models.classifier import Classifier
 from harness.protocol.run import budgets_to_run
 from harness.store.format_1 import method_in_format_1
+from tests.domains.other_domains import DOMAIN_OF
 from tests.support import attacked
 
 FEW = {"eot": ENOUGH_DRAWS}
@@ -120,7 +121,7 @@ def is_earned(count, attack):
 
 
 def test_these_are_all_the_attacks():
-    others = {"cascade", "foolbox", "own", "certify", "clean", "corruption", "ood"}
+    others = {"cascade", "foolbox", "own", "certify", "clean", "corruption", "ood", *DOMAIN_OF}
     assert {attack.kind for attack in BUILT_IN} == REVISIONS.keys() - others and len(SPLIT) == 20
 
 

@@ -20,9 +20,11 @@ from harness.core.paths import CONF
 from harness.domains.catalogue import build_attack
 from harness.domains.image.data.named import open_dataset
 from harness.domains.image.domain import IMAGES
+from harness.runner.planning import plan
 from harness.runner.request import request_for
 from harness.runner.workspace import Opened
 from harness.store.memory import MemoryStore
+from tests.domains.other_domains import DOMAIN_OF, WORDS, write_files
 from tests.planted import plant_model
 from tests.support import SMALL, fingerprint, run, runs_of
 
@@ -40,7 +42,25 @@ def requests(line):
     return [request_for(spec, build_attack(spec.attack, IMAGES), open_dataset("mnist_5k"), store) for spec in specs]
 
 
-@pytest.mark.parametrize("option", sorted(f"{path.parent.name}={path.stem}" for path in CONF.glob("*/*.yaml")))
+BEYOND_IMAGES = {
+    **{f"attack={kind}": domain for kind, domain in DOMAIN_OF.items()},
+    **{f"dataset={domain}": domain for domain in WORDS},
+    **{f"experiment={domain}_audit": domain for domain in WORDS},
+}
+
+
+@pytest.mark.parametrize("option", BEYOND_IMAGES)
+def test_every_config_of_another_domain_composes_on_its_data(option):
+    write_files()
+    words = f"{WORDS[BEYOND_IMAGES[option]]} {option} {'attack.path=texts.csv' if 'paraphrases' in option else ''}"
+    planned = plan([spec_of(job, Opened()) for job in compose_sweep("evaluate", parse_arguments(words.split()))])
+    assert not planned.skipped and all(job.request.eps > 0 for job in planned.jobs)
+
+
+OPTIONS = {f"{path.parent.name}={path.stem}" for path in CONF.glob("*/*.yaml")}
+
+
+@pytest.mark.parametrize("option", sorted(OPTIONS - BEYOND_IMAGES.keys()))
 def test_every_config_composes_and_repeats_its_attacks_defaults(option):
     needed = {
         "attack=foolbox": "attack.name=PGD",

@@ -9,9 +9,12 @@ from harness.core.paths import CONF
 from harness.core.specs import AttackSpec
 from harness.domains.catalogue import attack_names, attack_type, build_attack, kind_of_target
 from harness.domains.image.domain import IMAGES
+from harness.domains.registry import DOMAINS
+from tests.domains.other_domains import DOMAIN_OF
 from tests.support import run_process
 
 KINDS = attack_names(IMAGES)
+ALL_KINDS = sorted({kind for domain in DOMAINS.values() for kind in attack_names(domain)})
 REQUIRED = {
     "cascade": {"stages": ["fgsm"]},
     "corruption": {"name": "fog"},
@@ -21,15 +24,16 @@ REQUIRED = {
 
 
 def test_the_table_the_config_files_and_the_versions_list_the_same_attacks():
-    assert set(KINDS) == {path.stem for path in CONF.glob("attack/*.yaml")} == REVISIONS.keys() - {"own"}
+    assert set(ALL_KINDS) == {path.stem for path in CONF.glob("attack/*.yaml")} == REVISIONS.keys() - {"own"}
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", sorted(set(ALL_KINDS) - {"paraphrases"}))
 def test_a_config_file_has_the_defaults_of_its_class(kind):
     """Python callers never read these files, and must get what the command line gets."""
     config = yaml.safe_load((CONF / "attack" / f"{kind}.yaml").read_text(encoding="utf-8"))
-    assert kind_of_target(config.pop("_target_")) == attack_type(kind, IMAGES).kind == kind
-    defaults = build_attack(AttackSpec(name=kind, settings=REQUIRED.get(kind, {})), IMAGES).model_dump(mode="json")
+    domain = DOMAINS[DOMAIN_OF.get(kind, "image")]
+    assert kind_of_target(config.pop("_target_")) == attack_type(kind, domain).kind == kind
+    defaults = build_attack(AttackSpec(name=kind, settings=REQUIRED.get(kind, {})), domain).model_dump(mode="json")
     of_the_spec = AttackSpec(name=kind).model_dump(mode="json", include={"eps", "curve", "stop_early"})
     assert defaults.keys() <= config.keys()
     for key, value in config.items():

@@ -16,15 +16,20 @@ import harness
 from harness.cli.arguments import parse_arguments
 from harness.cli.composing import compose_sweep
 from harness.cli.sweeping import plan_sweep
+from harness.core.hashing import digest
 from harness.core.paths import CONF
 from harness.core.seeds import keyed_seeds
 from harness.core.source import DataSource
+from harness.core.specs import AttackSpec
+from harness.domains.catalogue import build_attack
 from harness.domains.image.data.own import open_own
+from harness.domains.registry import DOMAINS
 from harness.protocol.order import sample_order
 from harness.runner.request import describe_attack, key_of
 from harness.store.models import model_hash
 from harness.training.architectures import describe
 from harness.training.weights import initial_weights
+from tests.domains.other_domains import DOMAIN_OF, WORDS, write_files
 from tests.planted import plant_model
 from tests.support import ROOT
 
@@ -69,7 +74,9 @@ def files():
 
 
 def test_every_attack_is_pinned():
-    pinned = {words.split()[0].partition("@")[0] for words in KEYS["attacks"]}
+    pinned = {words.split()[0].partition("@")[0] for words in KEYS["attacks"]} | {
+        f"attack={kind}" for kind in KEYS["kinds"]
+    }
     assert {f"attack={path.stem}" for path in CONF.glob("attack/*.yaml")} <= pinned
 
 
@@ -83,6 +90,22 @@ def test_attacks(blank, files):
     """The label is pinned too, because it seeds the attack's noise."""
     model = plant_model(blank, "source")
     assert {words: attack_keys(words, model) for words in KEYS["attacks"]} == KEYS["attacks"]
+
+
+def keys_beyond_images():
+    write_files()
+    keys = {"kinds": {}, "tables and texts": {}}
+    for kind, name in sorted(DOMAIN_OF.items()):
+        settings = {"path": "texts.csv"} if kind == "paraphrases" else {}
+        attack = build_attack(AttackSpec(name=kind, settings=settings), DOMAINS[name])
+        keys["kinds"][kind] = [attack.label, attack.version, digest(attack.model_dump(exclude={"path"}))[:16]]
+        keys["tables and texts"][name] = planned("train", WORDS[name]).dataset.name
+    return keys
+
+
+def test_the_attacks_and_data_of_other_domains(blank):
+    keys = keys_beyond_images()
+    assert keys == {key: KEYS[key] for key in keys}
 
 
 def trained_model_keys(words):

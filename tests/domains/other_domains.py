@@ -1,0 +1,18 @@
+"""The configs that belong to texts and tables, and the words that give each some data."""
+
+from pathlib import Path
+
+from harness.domains.catalogue import TABLES
+
+# By the kind of each attack that images do not have.
+DOMAIN_OF = {kind: domain for domain, table in TABLES.items() for kind in table if kind not in TABLES["image"]}
+WORDS = {
+    "text": "dataset=text dataset.path=texts.csv model.factory=lengths.py:predict",
+    "table": "dataset=table dataset.path=rows.csv model.factory=lengths.py:predict",
+}
+
+
+def write_files():
+    Path("texts.csv").write_text("id,text,label\n0,a fine film,1\n1,dull,0\n")
+    Path("rows.csv").write_text("size,kind,label\n1,a,0\n2.5,b,1\n")
+    Path("lengths.py").write_text("def predict(batch):\n    return [[0.0, 2.0]] * len(batch)\n")

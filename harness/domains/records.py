@@ -18,6 +18,7 @@ from harness.domains.delimited import read_delimited
 logger = logging.getLogger(__name__)
 
 MAX_BYTES = 200_000_000
+TOTALS = ("total", "totals", "grand total", "sum")
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 
 
@@ -102,10 +103,13 @@ def _from_lines(path: Path, header: Line, lines: list[Line]) -> Records:
     if twice := [heading for heading in named if named.count(heading) > 1]:
         raise ValueError(f"it has two columns named {twice[0]}. Rename one.")
     # A line of one cell that begins like a comment cannot be a row, which has a label too.
-    comments = [line for line in lines if len(line.cells) == 1 and line.is_comment and len(named) > 1]
-    if comments:
-        logger.warning(f"Left out of {path} as comments: {named_lines(comments)}.")
-    skipped = {line.number for line in comments}
+    remarks = [line for line in lines if len(line.cells) == 1 and line.is_comment and len(named) > 1]
+    # A category may have such a name too, but then not in the last row alone.
+    if [line for line in lines if line.cells[0].strip(" :").lower() in TOTALS] == lines[-1:]:
+        remarks += lines[-1:]
+    if remarks:
+        logger.warning(f"Left out of {path} as comments or totals: {named_lines(remarks)}.")
+    skipped = {line.number for line in remarks}
     rows = [_without_trailing_cells(line, header).widened(header) for line in lines if line.number not in skipped]
     columns = {heading: [row.cells[index] for row in rows] for index, heading in enumerate(header.cells) if heading}
     return Records(columns, [f"line {row.number}" for row in rows])

@@ -39,6 +39,7 @@ FILES = {
     "plain.csv": written(ROWS),
     "excel.csv": "\ufeffsep=;\r\n" + written(ROWS, delimiter=";") + ";\r\n",
     "titled.csv": "Reviews, by hand\n\n" + written([("Text ", "LABEL"), *ROWS[1:]], quoting=csv.QUOTE_ALL),
+    "totalled.csv": written([*ROWS, ("Total", 3)]),
     "indexed.csv": pandas.DataFrame(OBJECTS).to_csv(),
     "bare.tsv": "".join(f"{text}\t{label}\n" for text, label in ROWS),
     "quoted.tsv": written(ROWS, delimiter="\t"),

@@ -30,7 +30,7 @@ from harness.domains.table.schema import Schema
 logger = logging.getLogger(__name__)
 
 LABEL_HEADINGS = ("label", "class", "target", "y")
-# Without one of those, the last column is taken if it has no more values than this.
+# Without one of those, the last column is taken if it has from two to this many values.
 MOST_CLASSES = 20
 ROWS_NAMED = 5
 MARKS = {"point": ".", "comma": ","}
@@ -155,7 +155,7 @@ def _label_column(records: Records, source: DataSource, written: SchemaFile | No
     for heading in LABEL_HEADINGS:
         if column := find_column(names, heading):
             return column
-    if not names or len(set(records.columns[names[-1]])) > MOST_CLASSES:
+    if not names or not 2 <= len(set(records.columns[names[-1]]) - {None}) <= MOST_CLASSES:
         raise ValueError(f"nothing says which column holds the labels. Set dataset.labels. {suggest('', names)}")
     return names[-1]
 

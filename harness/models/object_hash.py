@@ -50,6 +50,8 @@ IRRELEVANT = (
 )
 # Python's audit events for asking another process.
 REMOTE_EVENTS = ("socket.connect", "socket.sendto", "http.client.send", "subprocess.Popen", "os.system")
+# Attributes in which a library caches a memory address, as scikit-learn's vectorisers do.
+ADDRESSES = {"_stop_words_id"}
 LIBRARIES = ("torch", "keras", "transformers", "timm")
 _EVENTS: ContextVar[list[tuple[str, Any]] | None] = ContextVar("events", default=None)
 
@@ -291,4 +293,12 @@ def _pickled_parts(value: Any) -> Any:
         if not _is_from_library(value):
             raise Unhashable(f"it uses {reduced}, whose state is hidden")
         return reduced
-    return [list(part) if isinstance(part, Iterator) else part for part in reduced]
+    return [_comparable(part) for part in reduced]
+
+
+def _comparable(part: Any) -> Any:
+    if isinstance(part, Iterator):
+        return list(part)
+    if type(part) is dict and part.keys() & ADDRESSES:
+        return {name: value for name, value in part.items() if name not in ADDRESSES}
+    return part

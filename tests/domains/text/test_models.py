@@ -74,6 +74,13 @@ def test_a_folder_a_pipeline_and_a_pair_are_one_model(tiny, transformer):
     assert module.training and all(parameter.grad is None for parameter in module.parameters())
 
 
+def test_a_pipeline_is_one_model_wherever_it_lies_in_memory():
+    texts, labels = reviews(20)
+    model = bag_of_words().set_params(countvectorizer__stop_words=["the"])
+    names = {evaluate(copy.deepcopy(model), texts, labels, "corruption.slang").name for _ in range(2)}
+    assert len(names | {evaluate(model, texts, labels, "corruption.slang").name}) == 1
+
+
 def test_labels_that_are_names_follow_the_models_order(transformer):
     texts, labels = reviews(20)
     names = [("neg", "Positive")[label] for label in labels]

@@ -40,13 +40,13 @@ def drop_text(finished: Finished, model: StoredModel) -> str:
     """One more line, for a clean evaluation on other data than the model's own. Bounds are left to the reports."""
     run = finished.evaluation
     samples = finished.outcomes.samples[: sample_limit(run.protocol.samples, run.test_size)]
-    if unanswered(samples).any() or model.facts.get("nan_output_rate"):
+    if unanswered(samples).any() or model.facts.get("nan_output_rate") or model.data.task:
         return ""
     own = model.facts["test_accuracy"]
     drop = 100 * (own - np.mean(samples["prediction"] == samples["label"]))
     return (
         f"\n  That is {abs(drop):.1f} points {'below' if drop >= 0 else 'above'} its accuracy on {model.spec.dataset} "
-        f"({own:.1%}). harness card gives the interval."
+        f"({own:.1%} of {model.facts['test_samples']:,.0f} samples)."
     )
 
 

@@ -48,8 +48,9 @@ def run_job(job: PlannedJob) -> JobResult:
             accuracy = model.facts["test_accuracy"]
             return JobResult(status="reused" if was_stored else "done", text=text, accuracy=(accuracy, accuracy))
         finished = evaluate(job.workspace, model, job.request, job.model.own)
+    source = job.request.dataset.source
     is_other_data = job.request.dataset.name != model.spec.dataset
-    text = result_text(finished, names_data=is_other_data)
+    text = result_text(finished, names_data=is_other_data or bool(source.task or source.subset))
     if is_other_data and finished.evaluation.attack.role is Role.CLEAN:
         text += drop_text(finished, model)
     return JobResult(

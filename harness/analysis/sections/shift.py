@@ -67,7 +67,7 @@ class ShiftSection(Section):
         return cls(shift, detection)
 
     def tables(self, document: StoredDocument) -> list[Table]:
-        return [self._shift_table(document.dataset), self._detection_table()]
+        return [self._shift_table(document), self._detection_table()]
 
     def card_part(self, document: StoredDocument) -> CardPart:
         domain = document.domain
@@ -79,13 +79,13 @@ class ShiftSection(Section):
             not_tested += untested(domain, Purpose.OUT_OF_DISTRIBUTION, subject, needs_data=True)
         return CardPart("Other data", self.tables(document), safeguards=self._safeguards(), not_tested=not_tested)
 
-    def _shift_table(self, compared: str) -> Table:
+    def _shift_table(self, document: StoredDocument) -> Table:
         rows = [
             [row.model, row.dataset, str(row.samples), estimate_text(row.accuracy), estimate_text(row.gap)]
             for row in self.shift
         ]
         header = ["model", "dataset", "samples", "accuracy", "gap"]
-        caption = f"In %. The gap is the accuracy on {compared} minus this one."
+        caption = f"In %. The gap is the accuracy on the compared samples of {document.dataset}, minus this one."
         return Table("Other datasets", header, rows, caption, text_columns=2, model_column=0)
 
     def _detection_table(self) -> Table:

@@ -28,7 +28,12 @@ def read_delimited(text: str, fit: Callable[[list[str]], int], quoting: bool | N
         for index, line in enumerate(source[:LINES_BEFORE_HEADER])
         for delimiter in DELIMITERS
     ]
-    index, delimiter, headings = max(headers, key=lambda header: (fit(header[2]), len(header[2]) > 1))
+
+    def preference(header: tuple[int, str, list[str]]) -> tuple[int, ...]:
+        index, _, headings = header
+        return fit(headings), len(headings) > 1, -index, len(headings)
+
+    index, delimiter, headings = max(headers, key=preference)
     source = source[index:]
     header = Line(index + 1, headings)
     if quoting is None and delimiter == "\t" and not _has_quoted_cells(source):

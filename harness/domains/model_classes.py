@@ -63,11 +63,21 @@ def ordered_for(model: ModelAtHand, dataset: Dataset, *, has_usual_order: bool =
         return source.model_copy(update={"classes": ordered})
     if has_usual_order:
         return source
-    example = ",".join(dataset.class_names if dataset.classes <= 3 else [*dataset.class_names[:3], "..."])
-    known = f", which calls them {', '.join(names[:5])}" if names else ""
+    title = source.path or "the data"
+    labels = dataset.class_names
+    strangers = [label for label in labels if not any(same_name(label, name) for name in names)]
+    if 0 < len(strangers) < len(labels) and len(labels) > len(names):
+        raise HarnessError(
+            f"{title} has the label {strangers[0]}, and the model's classes are only {', '.join(names[:10])}. "
+            "Remove those samples."
+        )
+    example = ",".join(labels if 2 <= len(labels) <= 3 else [*labels[:3], "..."])
+    known = (
+        f" The model calls them {', '.join(names[:5])}." if names else " If it returns these names, any order will do."
+    )
     raise HarnessError(
-        f"The labels of {source.path or 'the data'} are names, and nothing says which output of the model each one "
-        f"is{known}. List them in the order of the outputs, as in 'dataset.classes=[{example}]'."
+        f"The labels of {title} are names, and nothing says which output of the model each one is. List them in the "
+        f"order of the outputs, as in 'dataset.classes=[{example}]', or in Python in data_settings.{known}"
     )
 
 

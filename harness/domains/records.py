@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 MAX_BYTES = 200_000_000
 TOTALS = ("total", "totals", "grand total", "sum")
+PACKED_SUFFIXES = (".xlsx", ".xls", ".ods", ".zip", ".gz", ".bz2", ".xz")
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 
 
@@ -91,6 +92,8 @@ def read_records(path: Path, source: DataSource, fit: Callable[[list[str]], int]
     """A JSON object of lists gives records for each of its keys. `fit` tells the header of a CSV or TSV file."""
     if path.is_dir():
         raise ValueError("it is a folder. Name a file.")
+    if path.suffix.lower() in PACKED_SUFFIXES:
+        raise ValueError("it is a workbook or an archive. Save it as CSV, or unpack it.")
     text = file_text(path, source.encoding, "dataset.encoding", MAX_BYTES)
     if path.suffix.lower() in JSON_SUFFIXES:
         return _from_json(text)
@@ -128,6 +131,10 @@ def _from_json(text: str) -> Records | dict[str, Records]:
         if error.msg != "Extra data":
             raise ValueError(f"line {error.lineno} is not valid JSON ({error.msg}). Mend it.") from error
         return _from_json_lines(text)
+    if isinstance(content, dict) and content and all(isinstance(column, dict) for column in content.values()):
+        # As pandas writes a table by default: each column by the rows' index.
+        index = next(iter(content.values()))
+        return _from_list([{name: column.get(key) for name, column in content.items()} for key in index])
     if isinstance(content, dict) and content and all(isinstance(rows, list) for rows in content.values()):
         if all(isinstance(row, dict) for rows in content.values() for row in rows):
             return {key: _from_list(rows, f" of {key}") for key, rows in content.items()}

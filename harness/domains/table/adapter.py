@@ -116,6 +116,10 @@ class TableAdapter(Adapter):
     def _from_estimator(self, estimator: Any, output: int | str | None) -> Network:
         class_names = label_names(estimator)
         inner = getattr(estimator, "best_estimator_", estimator)
+        if hasattr(inner.steps[0][1] if hasattr(inner, "steps") else inner, "build_analyzer"):
+            raise HarnessError(
+                "The model takes texts, and the data is read as a table. Name their column in dataset.text."
+            )
         booster = booster_in(inner)
         names = booster.names if booster else getattr(inner, "feature_names_in_", None)
         count = getattr(inner, "n_features_in_", len(self._schema.features))

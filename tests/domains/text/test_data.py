@@ -45,6 +45,7 @@ FILES = {
     "quoted.tsv": written(ROWS, delimiter="\t"),
     "unicode.txt": written(ROWS, delimiter="\t").encode("utf-16"),
     "lines.jsonl": "\n".join(json.dumps(row, ensure_ascii=False) for row in OBJECTS),
+    "columns.json": pandas.DataFrame(OBJECTS).to_json(),
     "list.json": json.dumps(OBJECTS, indent=1),
 }
 
@@ -89,6 +90,8 @@ def test_pairs_and_slices():
         ("a.csv", 'text,label\n"fine" film,1\n', "line 2 has a stray quote.*dataset.quoting=false"),
         ("a.csv", "text,label\nfine,-1\n", "label -1, which is out of range"),
         ("a.csv", "text,label\n", "0 rows"),
+        ("a.csv", 'fine,1\n"a; b, c",0\n', "no text column"),
+        ("a.csv.gz", "", "workbook or an archive"),
         ("a.csv", "", "it is empty"),
         ("a.csv", f"text,label\n{'a' * 20_001},1\n", "line 2 has a text of 20,001 characters"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text": \n', "line 2 is not valid JSON"),

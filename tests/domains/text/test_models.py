@@ -86,8 +86,10 @@ def test_labels_that_are_names_follow_the_models_order(transformer):
     names = [("neg", "Positive")[label] for label in labels]
     result = evaluate(transformer, texts, names, "corruption.slang")
     assert result.clean_accuracy > 0.9 and result.class_names == ("neg", "Positive")
-    with pytest.raises(HarnessError, match=r"calls them NEGATIVE, POSITIVE.*dataset\.classes=\[bad,good\]"):
+    with pytest.raises(HarnessError, match=r"dataset\.classes=\[bad,good\].*calls them NEGATIVE, POSITIVE"):
         evaluate(transformer, texts, [("bad", "good")[label] for label in labels], "characters")
+    with pytest.raises(HarnessError, match="label neutral, and the model's classes are only NEGATIVE, POSITIVE"):
+        evaluate(transformer, texts, ["neutral", *names[1:]], "characters")
     # Sorted, these names are in the other order than the numbers.
     names = [("sad", "glad")[label] for label in labels]
     assert evaluate(bag_of_words(("sad", "glad")), texts, names, "corruption.slang").clean_accuracy > 0.9

@@ -34,8 +34,6 @@ def read_table(path: Path, source: DataSource, headings: Sequence[str]) -> RawTa
         head = file.read(len(PARQUET))
     if head == PARQUET:
         return from_frame(_read_parquet(path))
-    if head.startswith(b"PK"):
-        raise ValueError("it is a workbook or an archive. Save the table as CSV or Parquet.")
 
     def fit(cells: list[str]) -> int:
         if headings:

@@ -114,9 +114,8 @@ class Domain(ABC):
     examples_suffix: ClassVar[str]
     # How many examples a run stores for each budget.
     examples_kept: ClassVar[int] = EXAMPLES_SHOWN
-    # The names of what `measured` gives, and what a reader must know of them.
-    measures: ClassVar[tuple[str, ...]] = ()
-    measures_caption: ClassVar[str] = ""
+    # By the name of each measure that `measured` gives: what a reader must know of it, if anything.
+    measures: ClassVar[Mapping[str, str]] = {}
 
     @property
     @abstractmethod

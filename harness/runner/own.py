@@ -61,7 +61,8 @@ def saved_network(workspace: Workspace, saved: SavedModel, domain: Domain = DEFA
 
 def in_memory(workspace: Workspace, network: Network, interface: Interface, dataset: Dataset) -> OwnModel:
     """Identify a model that was handed over in Python."""
-    model = network.model
+    # A model with its tokeniser is named after the model.
+    model = network.model[0] if isinstance(network.model, tuple) else network.model
     bundle = Bundle("memory", getattr(model, "__name__", type(model).__name__).strip("<>"), {})
     origin = Origin(format=bundle.format, files_hash=bundle.hash, interface=interface)
     require_checkpoint_for_state(bundle, origin)

@@ -57,7 +57,8 @@ def _attack_notes(finished: Finished) -> list[str]:
         notes.append("Every sample that held is proved safe, so no attack can bring the robust accuracy lower.")
     if evaluation.measures:
         means = ", ".join(f"{name.replace('_', ' ')} {mean:.2f}" for name, mean in evaluation.measures.items())
-        notes.append(f"Means over the successes: {means}. {domain_of(evaluation.data).measures_caption}")
+        cautions = (domain_of(evaluation.data).measures[name] for name in evaluation.measures)
+        notes.append(" ".join([f"Means over the successes: {means}.", *filter(None, cautions)]))
     samples = evaluation.protocol.samples
     if samples != "all" and attacked < min(samples, evaluation.test_size):
         notes.append(f"Only {attacked} of the {evaluation.test_size} test samples are classified correctly.")

@@ -92,7 +92,7 @@ class ChangeSection(Section):
         return Table("Features that the attacks use most", header, rows, caption, text_columns=3, model_column=1)
 
     def _size_table(self, document: StoredDocument) -> Table:
-        measures = document.domain.measures
+        measures = dict.fromkeys(row.measure for row in self.changes)
         grouped: dict[tuple[str, str], dict[str, ChangeRow]] = {}
         for row in self.changes:
             grouped.setdefault((row.attack, row.model), {})[row.measure] = row
@@ -102,7 +102,8 @@ class ChangeSection(Section):
             cells = [_mean_text(by_measure.get(measure)) for measure in measures]
             rows.append([document.attack_by_label[attack].heading, model, str(successes), *cells])
         header = ["attack", "model", "successes", *(measure.replace("_", " ") for measure in measures)]
-        caption = f"Means over one success for each broken sample. {document.domain.measures_caption}"
+        cautions = (document.domain.measures[measure] for measure in measures)
+        caption = " ".join(["Means over one success for each broken sample.", *filter(None, cautions)])
         return Table("Size of the changes", header, rows, caption, text_columns=2, model_column=1)
 
     def card_part(self, document: StoredDocument) -> CardPart:

@@ -88,11 +88,13 @@ class QuerySection(Section):
             if row.success_rate_intervals[-1][0] <= SUCCESS_LIMIT:
                 continue
             attack = document.attack_by_label[row.attack].record
+            has_namesake = sum(other.record.label == attack.label for other in document.attacks) > 1
             remedy = "Limit and monitor queries per user"
             if attack.access == "scores":
                 remedy += ", and return labels without scores"
             safeguards.append(
-                f"{attack.label} breaks {rounded_in_words(row.success_rate_bounds[-1])} of samples from outside, "
+                f"{row.attack if has_namesake else attack.label} breaks "
+                f"{rounded_in_words(row.success_rate_bounds[-1])} of samples from outside, "
                 f"with a median of {_count_text(row.median_queries)} queries. {remedy}."
             )
         return CardPart(tables=self.tables(document), safeguards=safeguards)

@@ -46,6 +46,7 @@ FOLLOW_UPS = {
     Purpose.SHIFT: (FollowUp("clean", role=Role.CLEAN),),
     Purpose.OUT_OF_DISTRIBUTION: (FollowUp("ood", role=Role.OUT_OF_DISTRIBUTION),),
 }
+MEASURES = {"features_changed": ""}
 DAMAGE = Corruptions(
     kinds=("missing_fields", "wrong_categories", "numeric_noise"),
     generated="generated",
@@ -71,8 +72,7 @@ class Tables(Domain):
     examples_suffix = ".jsonl"
     examples_kept = 2000
     most_tested = 10_000
-    measures = ("features_changed",)
-    measures_caption = "Each was checked against the schema."
+    measures = MEASURES
 
     def __init__(self, table: "Table | None" = None) -> None:
         self._table = table

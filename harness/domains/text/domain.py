@@ -39,6 +39,11 @@ if TYPE_CHECKING:
 
 DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 NO_ENCODER = "none"
+MEASURES = {
+    "characters_changed": "",
+    "words_changed": "",
+    "similarity": "A high similarity does not show that a text kept its label: read the examples.",
+}
 NATURAL_NOISE = Corruptions(
     kinds=tuple(NOISES),
     generated="generated",
@@ -63,8 +68,7 @@ class TextDomain(Domain):
     # Texts are small and attacks on them slow, so an export should not have to attack again.
     examples_kept = 2000
     most_tested = 1000
-    measures = ("characters_changed", "words_changed", "similarity")
-    measures_caption = "A high similarity does not show that a text kept its label: read the examples."
+    measures = MEASURES
 
     @property
     def adapter(self) -> "Adapter":

@@ -67,6 +67,10 @@ class Attack(Settings):
         """What a run must say of it, such as how it departs from its paper on a model with this many outputs."""
         return ()
 
+    def notes_at(self, budget: float, dataset: Dataset) -> tuple[str, ...]:
+        """What a run must say of this budget on this data."""
+        return ()
+
     @property
     def default_budgets(self) -> tuple[float, tuple[float, ...]] | None:
         """`eps` and `curve`, for an evaluation whose budgets do not depend on the dataset."""

@@ -165,7 +165,11 @@ def _evaluation(model: StoredModel, request: Request, attack: AttackRecord, outc
         stored_budgets=tuple(sorted(outcomes.trials)),
         positions=len(outcomes),
         describes_samples=bool(split.paths or split.slices or request.dataset.class_names),
-        notes=(*request.attack.notes(model.behaviour.outputs), *request.dataset.notes),
+        notes=(
+            *request.attack.notes(model.behaviour.outputs),
+            *request.attack.notes_at(request.eps, request.dataset),
+            *request.dataset.notes,
+        ),
     )
 
 

@@ -39,6 +39,11 @@ def test_no_synonym_is_an_antonym(wordnet):
     assert "queen" in wordnet.antonyms("king", "noun") and "queen" not in synonyms(wordnet, "the king", "king", 99)
 
 
+def test_a_budget_that_allows_no_swap_is_noted(pipeline, wordnet):
+    result = evaluate(pipeline, *reviews(10), "synonyms@0.1")
+    assert result.success_rate == 0 and any("100% of the texts are too short" in note for note in result.notes)
+
+
 def test_a_missing_wordnet_is_named_before_any_work(pipeline, monkeypatch, tmp_path):
     monkeypatch.setenv("WNSEARCHDIR", str(tmp_path))
     with pytest.raises(HarnessError, match=r"needs WordNet.*apt install wordnet-base.*WNSEARCHDIR"):

@@ -102,10 +102,7 @@ def choose(selector: Selector, runs: Runs, domain: Domain) -> tuple[Choice | Non
     every_version = [replace(option, label=selector.text) for option in stored_choices(matching)]
     if selector.budget is not None:
         by_settings = {option.attack.key: option for option in every_version}
-        every_version = [
-            replace(option, budget=_checked_budget(selector.budget, option.attack, domain))
-            for option in by_settings.values()
-        ]
+        every_version = _at_budget(list(by_settings.values()), selector.budget, domain)
     options = one_version_each(every_version, runs)
     if not options:
         return None, []
@@ -161,6 +158,20 @@ def _version_notes(choice: Choice, options: Sequence[Choice]) -> list[str]:
     }[present]
     left_out = f" Left out: version {', '.join(sorted(others))}." if others else ""
     return [f"{choice.selector} is at version {version} here, {reason}.{left_out}"]
+
+
+def _at_budget(options: Sequence[Choice], budget: float, domain: Domain) -> list[Choice]:
+    """Those in whose norm the budget makes sense. It is an error if there are options, and it suits none."""
+    suited = []
+    errors = []
+    for option in options:
+        try:
+            suited.append(replace(option, budget=_checked_budget(budget, option.attack, domain)))
+        except HarnessError as error:
+            errors.append(error)
+    if errors and not suited:
+        raise errors[0]
+    return suited
 
 
 def _checked_budget(budget: float, attack: AttackRecord, domain: Domain) -> float:

@@ -182,6 +182,11 @@ class Domain(ABC):
     def batch(self, split: Split, sample_ids: NDArray[np.int64], device: "torch.device") -> "Tensor":
         """These samples, as a classifier takes them."""
 
+    def target_classes(self, split: Split) -> NDArray[np.int64]:
+        """Those that a targeted attack may aim at. With the labels 1 and 2, a model may have no class 0."""
+        present = np.unique(split.labels)
+        return present if len(present) > 1 else np.arange(max(2, int(present[0]) + 1))
+
     def sample(self, batch: "Tensor", row: int) -> Any:
         """One row of a batch as users get it. An array of such samples makes a `Split`."""
         return batch[row].cpu().numpy().copy()

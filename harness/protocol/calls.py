@@ -117,7 +117,7 @@ class Caller:
         labels = torch.from_numpy(self.split.labels[sample_ids]).to(device)
         goals = labels
         if traits.targeted:
-            goals = towards(_other_classes(self.split, self.protocol.seed, sample_ids).to(device))
+            goals = towards(_other_classes(self.domain, self.split, self.protocol.seed, sample_ids).to(device))
         return AttackBatch(
             inputs=self.domain.batch(self.split, sample_ids, device),
             labels=labels,
@@ -146,11 +146,11 @@ def _ticking(model: Classifier, report: Report) -> Classifier:
     return replace(model, function=function)
 
 
-def _other_classes(split: Split, seed: int, sample_ids: NDArray[np.int64]) -> Tensor:
+def _other_classes(domain: Domain, split: Split, seed: int, sample_ids: NDArray[np.int64]) -> Tensor:
     """A random class other than the label, the same for every model, attack and repeat."""
-    classes = max(2, int(split.labels.max()) + 1)
-    shifts = 1 + (keyed_seeds(seed, "target", sample_ids) % np.uint64(classes - 1)).astype(np.int64)
-    return torch.from_numpy((split.labels[sample_ids] + shifts) % classes)
+    classes = domain.target_classes(split)
+    shifts = 1 + (keyed_seeds(seed, "target", sample_ids) % np.uint64(len(classes) - 1)).astype(np.int64)
+    return torch.from_numpy(classes[(np.searchsorted(classes, split.labels[sample_ids]) + shifts) % len(classes)])
 
 
 def _examples(batch: AttackBatch, proposal: Proposal, trials: Records, budget: float) -> list[Example]:

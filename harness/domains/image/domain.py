@@ -106,6 +106,10 @@ class Images(Domain):
 
         return torch.from_numpy(split.inputs(sample_ids)).to(device)
 
+    def target_classes(self, split: Split) -> NDArray[np.int64]:
+        """Also those that a subset of a dataset lacks."""
+        return np.arange(max(2, int(split.labels.max()) + 1))
+
     def valid(self, batch: "Tensor") -> "Tensor":
         pixels = batch.flatten(1)
         return (pixels.amin(1) >= 0) & (pixels.amax(1) <= 1)

@@ -184,5 +184,9 @@ def _columns(texts: tuple[str, ...], answers: NDArray[Any], samples: Samples) ->
     if not are_numbers:
         return list(range(len(texts))), len(texts), texts
     labels = [int(text) for text in texts]
+    outputs = samples.known.outputs if samples.known else len(names)
+    if outputs == len(labels) <= max(labels):
+        # The user has given names to classes such as 1 and 2, in their order.
+        return list(range(len(labels))), len(labels), ()
     outputs = samples.known.outputs if samples.known else max(samples.classes, max(labels) + 1)
     return labels, outputs, ()

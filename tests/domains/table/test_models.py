@@ -96,6 +96,17 @@ def test_labels_that_are_names_follow_the_models_classes():
     assert evaluate(encoded(LogisticRegression()).fit(rows, names), rows, names, "exact@0.1").clean_accuracy > 0.9
 
 
+def test_a_model_of_the_labels_1_and_2_has_no_class_0():
+    rows, labels = loans(40)
+    model = encoded(LogisticRegression()).fit(rows, labels + 1)
+    expected = by_brute_force(model.predict, rows, labels + 1, "linf", 0.2)
+    assert statuses(evaluate(model, rows, labels + 1, "search:targeted=true:queries=300@0.2")) == expected
+    renamed = {"schema": SCHEMA, "classes": ["no", "yes"]}
+    assert (
+        statuses(evaluate(model, rows, np.array(["no", "yes"])[labels], "exact@0.2", data_settings=renamed)) == expected
+    )
+
+
 def test_a_category_that_the_model_never_saw_is_named():
     rows, labels = loans(100)
     known = rows.job != "farmer"

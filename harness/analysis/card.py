@@ -104,7 +104,7 @@ def card_content(evidence: Evidence, request: CardRequest) -> CardContent:
         CardSection("Masking warnings", _warnings(document), alarming=bool(document.warnings)),
         CardSection("Recommended safeguards", _safeguards(document, parts)),
         CardSection("What was not tested", _not_tested(model, document, parts)),
-        CardSection("Threat models", tables=_shown([_threat_table(document)])),
+        CardSection("Threat models", evidence.sample_table.get("rules", ()), tables=_shown([_threat_table(document)])),
         CardSection("Results under attack", tables=_shown(under_attack)),
         *(CardSection(part.title, tables=_shown(part.tables), chart=part.chart) for part in parts if part.title),
         CardSection("Notes", [note.text for note in document.notes if note.on_card]),

@@ -41,11 +41,10 @@ def card_answer(document: StoredDocument) -> CardAnswer:
         low, high = row.error.bounds
         right = _share((1 - high, 1 - low))
         sentences.append(f"On {row.edition} corruptions of the {sample}s, it gets {right} right on average.")
-    proving = {attack.label for attack in document.attacks if attack.record.method.proves}
-    if any(proving.isdisjoint(case.attacks) for case in cases):
-        sentences.append(
-            f"An attack that was not tried may do more harm{', except where that is proved' if proving else ''}."
-        )
+    proofs = [_has_proof(document, case) for case in cases]
+    if not all(proofs):
+        exception = ", except where a figure is proved" if any(proofs) else ""
+        sentences.append(f"An attack that was not tried may do more harm{exception}.")
     return CardAnswer(_headline(document, cases), sentences)
 
 
@@ -61,7 +60,7 @@ def _headline(document: StoredDocument, cases: Sequence[WorstCaseRow]) -> str:
         return "This model is not robust to every attack: the strongest takes away most of its accuracy."
     if Loss.MUCH in losses:
         return f"This model is vulnerable: attacks take away more than {limit} of its accuracy."
-    if document.warnings:
+    if document.warnings and not all(_has_proof(document, case) for case in cases):
         return "How robust this model is cannot be told yet: it may only look robust. See the warnings."
     if Loss.UNCLEAR in losses:
         return f"These results cannot tell whether attacks take away more than {limit} of this model's accuracy."
@@ -82,12 +81,17 @@ def _loss(document: StoredDocument, case: WorstCaseRow) -> Loss:
 def _under_attack(document: StoredDocument, case: WorstCaseRow) -> str:
     condition = _condition(document.domain, case)
     sentence = f"{condition} ({case.threat}), it gets {_share(case.robust_accuracy.bounds)} right."
-    if any(document.attack_by_label[label].record.method.proves for label in case.attacks):
+    if _has_proof(document, case):
         low, high = case.robust_accuracy.bounds
-        sentence += " That is proved." if low == high else " The lower figure is proved."
+        scope = f"these {document.protocol.accuracy_samples} {document.domain.sample_name}s"
+        sentence += f" {'That' if low == high else 'The lower figure'} is proved for {scope}."
     elif document.models[0].has_warnings_on_all(case.attacks):
         sentence += " That may be too high, as the masking warnings say."
     return sentence
+
+
+def _has_proof(document: StoredDocument, case: WorstCaseRow) -> bool:
+    return any(document.attack_by_label[label].record.method.proves for label in case.attacks)
 
 
 def _condition(domain: Domain, case: WorstCaseRow) -> str:

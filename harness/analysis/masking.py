@@ -147,7 +147,7 @@ def _of_the_model(model: StoredModel, attempt: Attempt, domain: Domain) -> Itera
             "random outputs", "its outputs are random, and this attack does not allow for that", Purpose.ADAPTIVE
         )
     if model.behaviour.from_probabilities and attack.access in ("gradients", "scores") and saturated:
-        text = f"its probabilities underflow to zero on {saturated:.0%} of samples. Give it as logits"
+        text = f"its probabilities underflow to zero on {saturated:.0%} of samples. Give it as logits, if it has any"
         yield Finding("underflow", text, Purpose.ON_LABELS)
     if attempt.white_box and not attack.method.scale_free and saturated > 0.5:
         text = f"its logits saturate the softmax on {saturated:.0%} of samples, where gradients vanish"

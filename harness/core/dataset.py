@@ -37,6 +37,8 @@ class Split:
     slices: Mapping[str, Sequence[str]] = field(default_factory=dict)
     # Those of them that a card leaves out, since there may be too many to read.
     minor_slices: Sequence[str] = ()
+    # For a card: sentences on what attacks on these samples must keep to.
+    rules: Sequence[str] = ()
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -222,7 +222,8 @@ def _sample_table(dataset: Dataset, outcomes: Outcomes, flags: Flags) -> bytes:
     slices = {column: [texts[row] for row in rows] for column, texts in split.slices.items()}
     paths = [split.paths[row] for row in rows if split.paths]
     classes = {"classes": dataset.class_names, "classes_present": len(set(split.labels.tolist()))}
-    optional = {key: value for key, value in (("flags", flags), ("minor_slices", split.minor_slices)) if value}
+    optional = {"flags": flags, "minor_slices": split.minor_slices, "rules": split.rules}
+    optional = {key: value for key, value in optional.items() if value}
     return json.dumps({"paths": paths, "slices": slices, **classes, **optional}).encode()
 
 

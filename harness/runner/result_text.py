@@ -53,7 +53,7 @@ def drop_text(finished: Finished, model: StoredModel) -> str:
 def _attack_notes(finished: Finished) -> list[str]:
     evaluation, attacked = finished.evaluation, finished.summary.attacked
     notes = []
-    if evaluation.attack.method.proves:
+    if evaluation.attack.method.proves and finished.summary.robust_accuracy:
         notes.append("Every sample that held is proved safe, so no attack can bring the robust accuracy lower.")
     if evaluation.measures:
         means = ", ".join(f"{name.replace('_', ' ')} {mean:.2f}" for name, mean in evaluation.measures.items())

@@ -28,6 +28,17 @@ class Schema:
         """The same however the constraints are spaced."""
         return [[feature.identity for feature in self.features], [repr(rule.formula) for rule in self.constraints]]
 
+    @property
+    def rules(self) -> list[str]:
+        """Beyond types and bounds."""
+        groups = {
+            "These features cannot change": [feature.name for feature in self.features if not feature.mutable],
+            "These can only rise": [feature.name for feature in self.features if feature.direction == "up"],
+            "These can only fall": [feature.name for feature in self.features if feature.direction == "down"],
+        }
+        lines = [f"{title}: {', '.join(names)}." for title, names in groups.items() if names]
+        return lines + [f"Every attacked row meets {constraint.text}" for constraint in self.constraints]
+
     @cached_property
     def low(self) -> Tensor:
         return torch.tensor([feature.low for feature in self.features], dtype=torch.float64)

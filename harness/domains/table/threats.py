@@ -36,4 +36,4 @@ class RowThreat(Threat):
     def in_words(self, budget: float) -> str | None:
         if self.norm != "linf":
             return None
-        return f"If an attacker may move each number by up to {100 * budget:.3g}% of its range"
+        return f"If an attacker may move each number by up to {100 * budget:.3g}% of its range, as the schema allows"

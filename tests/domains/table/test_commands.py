@@ -43,7 +43,8 @@ def test_from_a_raw_file_to_a_ranking_an_export_and_a_card(blank):
     assert {"NA", "rare"} <= {row["slice"] for row in compared["slices"]}
 
     table = compared["dataset"]
-    run("export", "name=line", "attacks=exact", f"dataset={table}", "out=line.jsonl").ok()
+    run("evaluate", "name=line", "attack=exact", "attack.norm=l0", "protocol.repeats=1").ok()
+    run("export", "name=line", "attacks=exact@0.2", f"dataset={table}", "out=line.jsonl").ok()
     examples = [json.loads(line) for line in Path("line.jsonl").read_text().splitlines()]
     changed = pandas.DataFrame([example["adversarial"] for example in examples])
     assert len(changed) == expected["line"].count("broken") and could_exist(changed).all()
@@ -58,10 +59,13 @@ def test_from_a_raw_file_to_a_ranking_an_export_and_a_card(blank):
     run("card", "name=tree").ok()
     card = Path("tree.card.md").read_text(encoding="utf-8")
     assert (
-        "move each number by up to 20% of its range" in card and "That is proved." in card and "of rows right" in card
+        "move each number by up to 20% of its range" in card
+        and "That is proved for these 40 rows." in card
+        and "of rows right" in card
     )
-    assert not [word for word in ("image", "Patch", "pgd", "gradients") if word in card]
-    run("diff", "baseline=tree", "candidate=line", "attacks=exact", "out=diff.html").ok()
+    assert not [word for word in ("image", "Patch", "pixel", "pgd", "gradients") if word in card]
+    assert "cannot change: sex" in card and "debt \\<= income" in card
+    run("diff", "baseline=tree", "candidate=line", "attacks=exact@0.2", "out=diff.html").ok()
     assert "debt: <del>" in Path("diff.html").read_text(encoding="utf-8")
 
 

@@ -128,7 +128,7 @@ def _dataset(
     slices = {RARITY: rarity(features, rows)} | slices | ignored
     minor = tuple(feature.name for feature in features if feature.mutable and not feature.is_category)
     content = digest(rows, indices, schema.identity, ignored)
-    split = TableSplit(rows, indices, content, slices=slices, minor_slices=minor)
+    split = TableSplit(rows, indices, content, slices=slices, minor_slices=minor, rules=schema.rules)
     return Table(
         name=dataset_name(stem, split),
         source=source,

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from harness.core.errors import HarnessError
+from harness.core.errors import HarnessError, suggest
 from harness.domains.table.features import Feature
 
 
@@ -50,8 +50,8 @@ def checked_categories(known: Sequence[Known], features: Sequence[Feature]) -> t
         named = f"{', '.join(map(repr, unseen[:3]))}{' and more' if len(unseen) > 3 else ''} in {feature.name}"
         if not entry.tolerates_others:
             raise HarnessError(
-                f"The model never saw the category {named}, and cannot take it. It knows "
-                f"{', '.join(map(repr, entry.values[:8]))}. Mend or remove those rows, or let it take unknown ones."
+                f"The model never saw the category {named}, and cannot take it. Correct or remove the rows that have "
+                f"it, and take it out of the schema's values. {suggest(str(unseen[0]), map(str, entry.values))}"
             )
         notes.append(f"it never saw {named}, and treats that as unknown")
     return tuple(notes)

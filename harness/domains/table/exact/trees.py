@@ -79,7 +79,10 @@ def from_gradient_boosting(model: Any) -> Forest:
 
 def from_histogram_boosting(model: Any) -> Forest:
     if model.is_categorical_ is not None and model.is_categorical_.any():
-        raise cannot_encode("HistGradientBoostingClassifier's own categories", "Put an encoder before it.")
+        raise cannot_encode(
+            "HistGradientBoostingClassifier's own categories",
+            "Encode them in the pipeline, and set categorical_features=None.",
+        )
 
     def node(nodes: Any, at: int, unit: NDArray[Any]) -> Node:
         entry = nodes[at]

@@ -64,7 +64,7 @@ def test_from_a_raw_file_to_a_ranking_an_export_and_a_card(blank):
         and "of rows right" in card
     )
     assert not [word for word in ("image", "Patch", "pixel", "pgd", "gradients") if word in card]
-    assert "cannot change: sex" in card and "debt \\<= income" in card
+    assert "cannot change: sex" in card and "meets debt &lt;= income" in card
     run("diff", "baseline=tree", "candidate=line", "attacks=exact@0.2", "out=diff.html").ok()
     assert "debt: <del>" in Path("diff.html").read_text(encoding="utf-8")
 
@@ -86,4 +86,4 @@ def test_real_tables_go_from_the_raw_file_to_a_card(real_data, blank, name):
     run("card", "name=m").ok()
     proofs = aggregate()["proofs"]
     assert len(proofs) == 2 and all(row["broken"] and not row["unknown"] for row in proofs)
-    assert "Features that the attacks use most" in Path("m.card.md").read_text(encoding="utf-8")
+    assert "The share of the successes that changed each feature" in Path("m.card.md").read_text(encoding="utf-8")

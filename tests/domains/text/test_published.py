@@ -26,7 +26,10 @@ def test_distilbert(real_data, wordnet, blank):
     run("evaluate", "name=bert", "experiment=advglue", f"dataset.path={folder / 'advglue_dev.json'}").ok()
     assert [stored.data.metrics["clean_accuracy"] for stored in runs_of("mlruns")] == [40 / 148]
 
-    small = ("protocol.samples=15", "protocol.repeats=1", "attack.queries=50")
+    # The protocol attacks at least 25 texts of a file that has as many.
+    lines = (folder / "sst2_dev.tsv").read_text(encoding="utf-8").splitlines()
+    Path("short.tsv").write_text("\n".join([line for line in lines if len(line) < 70][:16]), encoding="utf-8")
+    small = ("dataset=text", "dataset.path=short.tsv", "protocol.repeats=1", "attack.queries=40")
     run("evaluate", "-m", "name=bert", "attack=characters,deepwordbug,synonyms", *small).ok()
     plain = transformers.pipeline("text-classification", DISTILBERT)
     for attack in ("characters", "deepwordbug", "synonyms"):

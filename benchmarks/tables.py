@@ -26,6 +26,8 @@ from harness.domains.table.domain import TABLES
 
 ROWS = 500
 BUDGETS = (0.01, 0.03, 0.1)
+# On a few rows, ART halves its step for ever. The others take about a thousand calls.
+MOST_CALLS = 20_000
 FOLDER = Path(os.environ["HARNESS_DATA_DIR"], "tables")
 SCHEMA = str(FOLDER / "url_phishing.yaml")
 
@@ -47,15 +49,29 @@ def hop_skip_jump(model: xgboost.XGBClassifier, rows: pandas.DataFrame, labels: 
     is_correct = model.predict(rows) == labels
     clean = rows.to_numpy(float)[is_correct]
 
+    calls = 0
+
     def predict(scaled: np.ndarray) -> np.ndarray:
+        nonlocal calls
+        calls += 1
+        if calls > MOST_CALLS:
+            raise TimeoutError
         return np.eye(2)[(model.get_booster().inplace_predict(low + scaled * scale) > 0.5).astype(int)]
 
     # ART would otherwise ask about 64 rows at a time, which slows it.
     attack = HopSkipJump(BlackBoxClassifier(predict, clean.shape[1:], 2, (0, 1)), 10_000, norm=np.inf, verbose=False)
     np.random.seed(0)
-    start = time.perf_counter()
-    scaled = attack.generate(((clean - low) / scale).astype(np.float32))
-    seconds = time.perf_counter() - start
+    scaled = ((clean - low) / scale).astype(np.float32)
+    seconds = 0.0
+    for row in range(len(scaled)):
+        calls = 0
+        start = time.perf_counter()
+        try:
+            scaled[row] = attack.generate(scaled[row : row + 1])[0]
+            seconds += time.perf_counter() - start
+        except TimeoutError:
+            print(f"HopSkipJump does not end on row {row}. That time is not counted.", flush=True)
+    calls = 0
     fooled = predict(scaled).argmax(1) != labels[is_correct]
     found, clean = torch.from_numpy(low + scaled * scale)[fooled], torch.from_numpy(clean)[fooled]
     return seconds, schema.changes(found, clean).abs().amax(1).numpy(), schema.distances(found, clean, "linf").numpy()

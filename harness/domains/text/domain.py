@@ -99,8 +99,9 @@ class TextDomain(Domain):
             return False
         first = datasets.rows_in(x.iloc[:1])[0] if hasattr(x, "iloc") else x[0]
         if isinstance(first, Mapping):
-            has_strings_alone = all(np.ndim(value) == 0 and not hasattr(value, "getbands") for value in first.values())
-            return has_strings_alone and bool(usual_text_columns(list(map(str, first))))
+            # An image may come with a caption.
+            has_image = any(hasattr(value, "getbands") or getattr(value, "ndim", 0) for value in first.values())
+            return not (has_image or "images" in settings) and bool(usual_text_columns(list(map(str, first))))
         is_pair = isinstance(first, list | tuple | np.ndarray) and len(first) == 2
         return isinstance(first, str) or (is_pair and all(isinstance(part, str) for part in first))
 

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -109,13 +110,14 @@ class Constraint:
     # Where it reads `feature == expression`, an attack can keep it by computing that feature.
     defines: tuple[int, Expression] | None = None
 
-    @property
+    @cached_property
     def columns(self) -> list[int]:
         return sorted(columns_in(self.formula))
 
     def holds(self, rows: Tensor) -> Tensor:
         """It says nothing of a row that has a gap in one of its features."""
-        return self.formula.holds(rows) | rows[..., self.columns].isnan().any(-1)
+        holds = self.formula.holds(rows)
+        return holds if holds.all() else holds | rows[..., self.columns].isnan().any(-1)
 
 
 def columns_in(node: Formula | Expression) -> set[int]:

@@ -73,7 +73,9 @@ class Region:
         for _ in range(REPAIR_ROUNDS):
             failing = torch.zeros_like(candidates, dtype=torch.bool)
             for constraint in self.schema.constraints:
-                failing[..., constraint.columns] |= ~constraint.holds(candidates)[..., None]
+                # Few candidates break any one constraint, so only those are written to.
+                rows, tries = (~constraint.holds(candidates)).nonzero(as_tuple=True)
+                failing[rows[:, None], tries[:, None], torch.tensor(constraint.columns)] = True
             if not failing.any():
                 break
             candidates = self.with_equations_kept(fallback.where(failing, candidates))

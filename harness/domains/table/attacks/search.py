@@ -138,9 +138,11 @@ class _Climb:
 
         weights = region.movable * (1 + (FOCUS - 1) * self._matters[rows, None])
         # The largest of these keys are a weighted draw without replacement.
-        ranks = (order.log() / weights).argsort(dim=2, descending=True, stable=True).argsort(2)
-        sizes = torch.tensor(SIZES).expand(len(rows), -1).masked_fill(restarts[:, None], SIZES[-1])
-        is_drawn = (ranks < sizes[:, :, None]) & region.movable
+        keys = order.log() / weights
+        sizes = torch.tensor(SIZES).expand(len(rows), -1).masked_fill(restarts[:, None], SIZES[-1])[:, :, None]
+        largest = keys.topk(min(SIZES[-2], keys.shape[2]), 2).values
+        least = largest.gather(2, (sizes - 1).clamp(0, largest.shape[2] - 1))
+        is_drawn = ((keys >= least) | (sizes > SIZES[-2])) & (sizes > 0) & region.movable
 
         end = torch.where((current <= region.low) | ((place < 0.5) & (current < region.high)), region.high, region.low)
         within = region.low + place * (region.high - region.low + region.schema.is_whole)

@@ -35,6 +35,8 @@ def test_distilbert(real_data, wordnet, blank):
     for attack in ("characters", "deepwordbug", "synonyms"):
         run("export", "name=bert", f"attacks={attack}", f"out={attack}.jsonl").ok()
         rows = [json.loads(line) for line in Path(f"{attack}.jsonl").read_text().splitlines()]
-        assert rows and all(0.3 < row["similarity"] < 1 for row in rows)
+        # One edit can leave little of a text of two words, so only the mean is sure to be high.
+        similarities = [row["similarity"] for row in rows]
+        assert max(similarities) < 1 and sum(similarities) / len(similarities) > 0.5
         for key, name in (("clean", "label_name"), ("adversarial", "prediction_name")):
             assert [answer["label"] for answer in plain([row[key] for row in rows])] == [row[name] for row in rows]

@@ -8,6 +8,7 @@ from harness.core.budgets import Budget
 from harness.core.fields import Count, NonNegative, NonNegativeCount, Positive, Record, Seed, Settings, flatten
 from harness.core.hashing import digest
 from harness.core.origin import Origin
+from harness.core.serving import Served
 
 
 class Recipe(Settings):
@@ -118,6 +119,10 @@ class ModelSpec(Settings):
     defence: Defence = Defence()
 
     @property
+    def served(self) -> Served | None:
+        return self.origin.served if self.origin else None
+
+    @property
     def training_key(self) -> str:
         """Models with the same key have the same weights, whatever their defence."""
         return digest(self.model_dump(exclude={"defence"}, exclude_none=True))
@@ -126,6 +131,8 @@ class ModelSpec(Settings):
         """What models can be selected and grouped by."""
         settings = self.model_dump(exclude={"origin"}, exclude_none=True) | {"defence": self.defence.settings}
         given = {**self.origin.interface.given, "factory": self.origin.factory} if self.origin else {}
+        if self.served:
+            given |= {"url": self.served.url, "protocol": self.served.protocol}
         model_keys = flatten({"model": {key: value for key, value in given.items() if value is not None}})
         return {"defence": self.defence.label, **flatten(settings), **model_keys}
 

@@ -4,9 +4,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, FiniteFloat, JsonValue, model_validator
 
-from harness.core.fields import Count, Positive, Record, Settings, Size, as_list
+from harness.core.errors import HarnessError
+from harness.core.fields import Count, Positive, Record, Size, as_list
 from harness.core.hashing import digest
+from harness.core.serving import Served, Serving
 
+SERVED = "http"
 # The framework of each format. A factory's depends on what it returns.
 FORMATS = {
     "pt2": "torch",
@@ -20,6 +23,7 @@ FORMATS = {
     "joblib": "python",
     "xgboost": "python",
     "lightgbm": "python",
+    SERVED: "python",
 }
 UNHASHABLE = "unhashable"
 # The keys of `model.*` that mean the same in every domain.
@@ -76,7 +80,9 @@ class Interface(Record):
         return Interface(**defaults.given | self.given)
 
 
-class Origin(Settings):
+class Origin(Record):
+    later_fields = ("served",)
+
     # A key of FORMATS, `python` for a factory, or `memory`, which leaves no files.
     format: str
     # The file or folder to load, or a factory's weights, relative to the stored copy.
@@ -93,6 +99,8 @@ class Origin(Settings):
     # Whether loading runs Python code from the files.
     runs_code: bool = False
     interface: Interface = Interface()
+    # For a model behind a URL. Its only file is its fingerprint; see `runner.served`.
+    served: Served | None = None
 
     @property
     def content_hash(self) -> str:
@@ -110,8 +118,8 @@ class Origin(Settings):
         return same_libraries and self.object_hash != other.object_hash
 
 
-class SavedModel(Interface):
-    """A `model` config: an architecture's name, or file, huggingface or python with their keys."""
+class SavedModel(Interface, Serving):
+    """A `model` config: an architecture's name, or file, huggingface, python or http with their keys."""
 
     name: str
     path: str | None = None
@@ -119,9 +127,27 @@ class SavedModel(Interface):
     weights: str | None = None
     options: dict[str, JsonValue] = {}  # noqa: RUF012 (pydantic copies defaults)
 
+    @model_validator(mode="after")
+    def _has_the_keys_of_its_kind(self) -> Self:
+        given = [key for key, field in Serving.model_fields.items() if getattr(self, key) != field.default]
+        if given and not self.is_served:
+            raise HarnessError(f"model.{given[0]} is for a model behind a URL. Leave it out.")
+        if self.is_served and (self.path or self.factory or self.weights or self.options):
+            raise HarnessError("A model behind a URL has no path, factory, weights or options. Leave those out.")
+        return self
+
     @property
     def is_own(self) -> bool:
-        return self.name in ("file", "huggingface", "python")
+        return self.name in ("file", "huggingface", "python", SERVED)
+
+    @property
+    def is_served(self) -> bool:
+        return self.name == SERVED
+
+    def served(self, batch_size: int | None) -> Served:
+        if not self.url:
+            raise HarnessError("model=http needs the model's address. Add model.url=http://HOST:PORT/invocations.")
+        return Served(**self.model_dump(include=set(Serving.model_fields)), batch_size=batch_size)
 
     @property
     def interface(self) -> Interface:

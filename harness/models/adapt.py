@@ -95,11 +95,14 @@ def _fitted(
 ) -> Fitted:
     if unused := interface.given.keys() - {*COMMON_KEYS, *adapter.keys}:
         raise HarnessError(f"model.{min(unused)} does not apply to this kind of data. Leave it out.")
-    noise = adapter.noise(PROBES - len(samples.batch), tuple(samples.batch.shape[1:]))
-    probes = torch.cat([samples.batch, noise]).to(network.device)
-    inputs = adapter.find_inputs(network, interface, probes[: min(batch_size or TILE, TILE)])
+    if network.metered:
+        probes, tried = samples.batch, 1
+    else:
+        noise = adapter.noise(PROBES - len(samples.batch), tuple(samples.batch.shape[1:]))
+        probes, tried = torch.cat([samples.batch, noise]).to(network.device), min(batch_size or TILE, TILE)
+    inputs = adapter.find_inputs(network, interface, probes[:tried])
     network = inputs.network
-    batch_size = batch_size or adapter.batch_size or _usual_batch_size(inputs, probes)
+    batch_size = batch_size or network.batch_size or adapter.batch_size or _usual_batch_size(inputs, probes)
     batches = probes.split(batch_size)
     if network.for_data:
         network = network.for_data(inputs.prepare(samples.batch).split(batch_size), samples, interface)
@@ -120,6 +123,7 @@ def _fitted(
         network.has_own_threads,
         reader=network.reader,
         padded=network.padded,
+        metered=network.metered,
         bounds_graph=True,
         random=random,
     )
@@ -137,7 +141,7 @@ def _checked(adapter: Adapter, fitted: Fitted, samples: Samples, batch_limit: in
         access = "labels"
         class_names = () if spellings == _numbers(len(spellings)) else spellings
     else:
-        has_gradients, failure = _try_gradient(function, batch)
+        has_gradients, failure = (False, None) if network.metered else _try_gradient(function, batch)
         if failure:
             black_box_cause = f"its gradient fails with {failure}"
         elif not has_gradients and network.framework == "torch":

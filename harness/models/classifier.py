@@ -53,6 +53,8 @@ class Classifier:
     reader: Reader | None = None
     # Whether calls are filled up to whole tiles, with rows of zeros.
     padded: bool = True
+    # Whether each query counts, as at a server. Nothing is then asked merely to fill a batch or to save time.
+    metered: bool = False
     # Whether `batch_size` also bounds the graph that another library's attack holds, at the cost of a second pass.
     bounds_graph: bool = False
     # These two see whole calls, so that their random draws do not depend on the batch size.

@@ -42,6 +42,10 @@ class Network:
     reader: Reader | None = None
     # Whether its batches may be filled up with rows of zeros.
     padded: bool = True
+    # Whether each query counts. See `Classifier.metered`.
+    metered: bool = False
+    # The default, for a model that may take no more at once.
+    batch_size: int | None = None
     notes: tuple[str, ...] = ()
     # Why it has no gradients, where its kind says so.
     black_box_cause: str | None = None

@@ -155,7 +155,8 @@ def _found_causes(
     samples: Records, dataset: Dataset, unadapted: tuple[Network, Interface] | None, batch_size: int
 ) -> list[str]:
     cause = _other_class_order(samples)
-    if unadapted and not cause:
+    # Trying other settings takes over a thousand queries.
+    if unadapted and not cause and not unadapted[0].metered:
         cause = _better_settings(samples, dataset, *unadapted, batch_size)
     return [cause] if cause else []
 

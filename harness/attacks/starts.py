@@ -8,11 +8,13 @@ from torch import Tensor
 
 from harness.attacks.batch import AttackBatch
 from harness.attacks.distances import L2, StepDistance, per_row
+from harness.attacks.rows import ActiveRows
 from harness.attacks.threat import Box
 from harness.core.seeds import keyed_seeds
 from harness.models.classifier import Classifier
 from harness.models.goals import reached
 
+POOL_SIZE = 200
 NOISE_SAMPLES = 100
 BISECTIONS = 10
 
@@ -37,11 +39,15 @@ def find_starts(model: Classifier, batch: AttackBatch, query_limit: int | None =
     for pool in (batch.pool, _uniform_noise(batch)):
         if found.all():
             break
-        logits = model.logits(pool)
-        goals, goal_of_row = batch.goals.unique(return_inverse=True)
-        usable = torch.stack([reached(logits, goal) for goal in goals])[goal_of_row]
         lots = keyed_seeds(batch.seeds[:, None], np.arange(len(pool)))
         order = torch.from_numpy(lots.argsort(1)).to(pool.device)
+        if model.metered:
+            allowed = (query_limit - BISECTIONS if query_limit else POOL_SIZE + NOISE_SAMPLES) - queries
+            logits = _asked_in_turn(model, pool, order, batch.goals, allowed.where(~found, 0))
+        else:
+            logits = model.logits(pool)
+        goals, goal_of_row = batch.goals.unique(return_inverse=True)
+        usable = torch.stack([reached(logits, goal) for goal in goals])[goal_of_row]
         exists, tries = usable.gather(1, order).max(1)
         queries += torch.where(exists, tries + 1, len(pool)).where(~found, 0)
         new = exists & ~found
@@ -78,6 +84,25 @@ def bisect(
         low = torch.where(fooled, low, share)
         high = torch.where(fooled, share, high)
     return points
+
+
+def _asked_in_turn(model: Classifier, pool: Tensor, order: Tensor, goals: Tensor, allowed: Tensor) -> Tensor:
+    """The pool's logits as far as some row gets in its `order` with its `allowed` queries. The rest are NaN."""
+    logits = pool.new_full((len(pool), 1), torch.nan)
+    is_asked = pool.new_zeros(len(pool), dtype=torch.bool)
+    active = ActiveRows.all_of(goals)
+    for turn in range(len(pool)):
+        active.drop(allowed[active.indices] <= turn)
+        if not active:
+            break
+        tried = order[active.indices, turn]
+        new = tried[~is_asked[tried]].unique()
+        if len(new):
+            answers = model.logits(pool[new])
+            logits = logits.expand(-1, answers.shape[1]).index_copy(0, new, answers)
+            is_asked[new] = True
+        active.drop(reached(logits[tried], goals[active.indices]))
+    return logits
 
 
 def _uniform_noise(batch: AttackBatch) -> Tensor:

@@ -14,6 +14,8 @@ BLOCK_SIZE = 100
 FIRST_BLOCK_STARTS = (0, 25, 50, 75, 125, 175, 225)
 # Covers the samples that other models of a later comparison get wrong.
 RESERVE_SHARE = 0.05
+# A metered model is asked about at most this many samples for each correct one that is wanted.
+MOST_ASKED_PER_SAMPLE = 4
 # Each repeat is logged as a metric, and each try is held in memory at every budget.
 MAX_REPEATS = 10_000
 MAX_TRIES = 10_000_000
@@ -22,6 +24,11 @@ MAX_TRIES = 10_000_000
 def sample_limit(samples: SampleCount, test_size: int) -> int:
     """How many samples a request for `samples` gets from a test split of this size."""
     return test_size if samples == "all" else min(samples, test_size)
+
+
+def most_positions(samples: int, test_size: int) -> int:
+    """How far along the order a metered model is searched for so many correct samples."""
+    return min(test_size, max(BLOCK_SIZE, MOST_ASKED_PER_SAMPLE * samples))
 
 
 def require_within_limits(samples: int, repeats: int) -> None:

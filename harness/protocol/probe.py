@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -20,8 +21,9 @@ from harness.core.outcomes import Records
 from harness.core.specs import Protocol
 from harness.models.classifier import TILE, Classifier
 from harness.models.seeding import seeded
+from harness.protocol.clean import clean_predictions
 from harness.protocol.order import BLOCK_SIZE, blocks, sample_order
-from harness.protocol.run import clean_predictions, run_protocol
+from harness.protocol.run import run_protocol
 from harness.stats.answers import unanswered
 from harness.stats.summary import summarise
 
@@ -32,6 +34,9 @@ TIMINGS = 5
 TIMING_SECONDS = 0.2
 # As many as CIFAR-10's test split has. Larger data is tested on as much of the order as holds that many.
 VALUES_TESTED = 10_000 * 3 * 32 * 32
+# With these, all the checks on a served model stay within `runner.query_bound.MOST_FOR_CHECKS`.
+METERED_TESTED = 36
+METERED_TIMED = 4
 # Cohen's kappa: the share of the way from guessing to perfect.
 NEAR_CHANCE = 0.15
 
@@ -54,6 +59,10 @@ class _Unbounded(PGD):
 def first_predictions(domain: Domain, model: Classifier, dataset: Dataset, most: int | None = None) -> Records:
     """The clean predictions on the start of the order: `most` of them, or as many as are quick to compute."""
     most = most or domain.most_tested or max(2 * BLOCK_SIZE, VALUES_TESTED // math.prod(dataset.shape))
+    if model.metered:
+        most = METERED_TESTED
+        # One draw must do, where a verdict on a random model takes several.
+        model = replace(model, random=False) if model.random else model
     count = min(most, len(dataset.test))
     ids = sample_order(len(dataset.test), 0)
     predicted = []
@@ -99,11 +108,13 @@ def probe(
         samples: From `first_predictions`.
         gradients: False for a black box, on which PGD cannot be tried.
     """
-    count = min(BLOCK_SIZE, max(TILE, model.batch_size * 2))
+    count, timings = min(BLOCK_SIZE, max(TILE, model.batch_size * 2)), TIMINGS
+    if model.metered:
+        count, timings = METERED_TIMED, 1
     inputs = domain.batch(dataset.test, samples["id"][:count], model.device)
     seconds: list[float] = []
     with seeded(0, model.device), model.cores_reserved():
-        while len(seconds) < TIMINGS and sum(seconds) < TIMING_SECONDS:
+        while len(seconds) < timings and sum(seconds) < TIMING_SECONDS:
             start = time.perf_counter()
             top = model.logits(inputs).topk(2).values.cpu()
             seconds.append(time.perf_counter() - start)

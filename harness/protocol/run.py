@@ -5,39 +5,37 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, pairwise
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from harness.attacks.base import Attack
 from harness.attacks.domain import Domain
+from harness.attacks.starts import POOL_SIZE
 from harness.attacks.traits import Traits
 from harness.core.console import progress
 from harness.core.dataset import Split
 from harness.core.examples import Example, first_examples
 from harness.core.memory import memory_errors_explained
-from harness.core.outcomes import RUN_TO_THE_END, SAMPLE, Outcomes, Records, Status
-from harness.core.seeds import keyed_seeds
+from harness.core.outcomes import RUN_TO_THE_END, SAMPLE, Outcomes, Status
 from harness.core.specs import Protocol
-from harness.models.classifier import TILE, Classifier
-from harness.models.seeding import seeded
+from harness.models.classifier import Classifier
 from harness.protocol.calls import Call, Caller, Observer
+from harness.protocol.clean import fewest_samples, whole_blocks
 from harness.protocol.order import RESERVE_SHARE, blocks, sample_limit, sample_order
-from harness.protocol.verify import predict
 
-POOL_SIZE = 200
 # Enough rows to keep batches full while samples leave early, and few enough to stay in cache.
 ROWS_PER_CALL = 1000
 VALUES_PER_CALL = ROWS_PER_CALL * 3 * 32 * 32
-VALUES_READ_AT_ONCE = 100 * 3 * 256 * 256
 # An interruption loses the call in flight. So a call holds one block, or the small first ones together,
 # and takes in more only while it stays this short.
 SAMPLES_PER_SLOW_CALL = 125
 QUICK_CALL_SECONDS = 5
 # On a GPU a call holds this many batches, so that they stay full for longer while samples leave.
 GPU_BATCHES_PER_CALL = 4
+# For a metered model, blocks are cut to this size, so that an outage loses few queries.
+METERED_BLOCK_SIZE = 25
 
 
 @dataclass(frozen=True)
@@ -76,6 +74,7 @@ def run_protocol(
     known: Outcomes | None = None,
     positions: int = 0,
     random: bool = False,
+    metered: bool = False,
     source: Callable[[], Classifier] | None = None,
     title: str = "Attacking",
     checkpoint: Callable[[Result], None] = lambda so_far: None,
@@ -93,6 +92,7 @@ def run_protocol(
         known: The outcomes of earlier runs.
         positions: Cover at least this much of the order.
         random: Whether the model is random.
+        metered: Whether each query counts. Only the samples asked for are attacked then, and not whole blocks.
         source: Loads the model that a transfer attack works on.
         title: The text of the progress bar.
         checkpoint: Gets what has been computed, after each call of the attack.
@@ -102,11 +102,12 @@ def run_protocol(
     order = sample_order(len(split), protocol.seed)
     known = known or Outcomes(np.zeros(0, SAMPLE), traits.minimises, runs_once(attack, random))
     asked = sample_limit(protocol.samples, len(split))
-    least_correct = math.ceil(asked * (1 + RESERVE_SHARE)) if traits.role.breaks_samples else 0
-    samples = _samples_to_cover(domain, model, split, order, known, max(asked, positions), least_correct)
+    cover, reserve = (fewest_samples, 0.0) if metered else (whole_blocks, RESERVE_SHARE)
+    least_correct = math.ceil(asked * (1 + reserve)) if traits.role.breaks_samples else 0
+    samples = cover(domain, model, split, order, known, max(asked, positions), least_correct)
     repeats = 1 if known.deterministic else protocol.repeats
     known = replace(known.cropped(len(samples), repeats, budgets), samples=samples)
-    missing = _missing_pairs(known, budgets, repeats)
+    missing = _missing_pairs(known, budgets, repeats, metered)
     if not missing:
         return Result(known, [], 0)
 
@@ -151,60 +152,11 @@ def run_protocol(
     return Result(known.updated(fresh), examples, units)
 
 
-def clean_predictions(domain: Domain, model: Classifier, split: Split, sample_ids: NDArray[np.int64]) -> Records:
-    """One record of the type `SAMPLE` for each id."""
-    key = (split.hash, sample_ids.tobytes())
-    if key not in model.clean_predictions:
-        model.clean_predictions[key] = _predicted(domain, model, split, sample_ids)
-    return model.clean_predictions[key].copy()
-
-
-def _predicted(domain: Domain, model: Classifier, split: Split, sample_ids: NDArray[np.int64]) -> Records:
-    samples = np.zeros(len(sample_ids), SAMPLE)
-    samples["id"] = sample_ids
-    samples["label"] = split.labels[sample_ids]
-    # A block of large samples is read in parts, unless the model's random draws would change with that.
-    rows = len(samples)
-    if not model.random:
-        rows = max(TILE, VALUES_READ_AT_ONCE // domain.batch(split, sample_ids[:1], model.device).numel())
-    seed = int(keyed_seeds("clean", sample_ids[0])[0])
-    with model.cores_reserved(), seeded(seed, model.device):
-        for start in range(0, len(samples), rows):
-            part = samples[start : start + rows]
-            inputs = domain.batch(split, part["id"], model.device)
-            labels = torch.from_numpy(split.labels[part["id"]]).to(model.device)
-            predictions, confidence = predict(model, inputs, labels)
-            part["prediction"] = predictions.cpu().numpy()
-            part["confidence"] = confidence.cpu().numpy()
-    return samples
-
-
-def _samples_to_cover(
-    domain: Domain,
-    model: Callable[[], Classifier],
-    split: Split,
-    order: NDArray[np.int64],
-    known: Outcomes,
-    least: int,
-    least_correct: int,
-) -> Records:
-    """The clean predictions on the fewest blocks of the order that hold enough samples, and enough correct ones."""
-    samples = np.zeros(0, SAMPLE)
-    for block in blocks(len(split)):
-        is_stored = block.stop <= len(known)
-        new = known.samples[block] if is_stored else clean_predictions(domain, model(), split, order[block])
-        samples = np.concatenate([samples, new])
-        correct = (samples["prediction"] == samples["label"]).sum()
-        if len(samples) >= least and correct >= least_correct:
-            break
-    return samples
-
-
-def _missing_pairs(known: Outcomes, budgets: Sequence[float], repeats: int) -> deque[Call]:
+def _missing_pairs(known: Outcomes, budgets: Sequence[float], repeats: int, metered: bool) -> deque[Call]:
     """One call for each block and repeat that lacks a budget."""
     gaps = {budget: known.stored(budget, repeats)["status"] == Status.NOT_RUN for budget in budgets}
     calls: deque[Call] = deque()
-    for block in blocks(len(known)):
+    for block in _metered_blocks(gaps, len(known)) if metered else blocks(len(known)):
         for repeat in range(repeats):
             missing = tuple(budget for budget in budgets if gaps[budget][repeat, block].any())
             if missing:
@@ -212,10 +164,20 @@ def _missing_pairs(known: Outcomes, budgets: Sequence[float], repeats: int) -> d
     return calls
 
 
+def _metered_blocks(gaps: dict[float, NDArray[np.bool_]], size: int) -> list[slice]:
+    """They also end wherever an earlier run did, so that no try is paid for twice."""
+    edges = {*range(0, size, METERED_BLOCK_SIZE), size}
+    for is_gap in gaps.values():
+        edges.update((np.flatnonzero(np.diff(is_gap).any(0)) + 1).tolist())
+    return [slice(start, stop) for start, stop in pairwise(sorted(edges))]
+
+
 def _most_rows(model: Classifier, traits: Traits, values: int, random: bool) -> int:
     """In one call, for samples of so many values. A call always holds at least one block."""
     if random:
         return 1
+    if model.metered and not traits.wrapped:
+        return model.batch_size
     if model.device.type != "cpu":
         return model.batch_size * (1 if traits.wrapped else GPU_BATCHES_PER_CALL)
     return 1 if traits.wrapped else min(ROWS_PER_CALL, VALUES_PER_CALL // values)

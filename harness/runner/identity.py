@@ -24,8 +24,8 @@ from harness.models.object_hash import Unhashable, object_hash
 from harness.models.samples import Samples
 from harness.models.scores import STRIPPED_NOTE
 from harness.models.seeding import seeded
+from harness.protocol.clean import clean_predictions
 from harness.protocol.order import blocks
-from harness.protocol.run import clean_predictions
 from harness.runner.defences import with_defence
 from harness.runner.samples import adapt_to
 from harness.runner.workspace import Workspace
@@ -57,6 +57,11 @@ def identified(workspace: Workspace, origin: Origin, network: Callable[[], Netwo
 def identity_notes(origin: Origin) -> tuple[str, ...]:
     if origin.object_hash != UNHASHABLE:
         return ()
+    if origin.served:
+        return (
+            "its answers are too coarse or too random to tell it from other weights, so another command reuses or "
+            f"resumes its results only with model.version={origin.interface.version}",
+        )
     return ("its state cannot be hashed, so no other command reuses its results; model.version=LABEL allows that",)
 
 

@@ -17,8 +17,8 @@ from harness.core.seeds import keyed_seeds
 from harness.core.specs import Protocol
 from harness.models.classifier import Classifier
 from harness.models.seeding import seeded
+from harness.protocol.clean import clean_predictions
 from harness.protocol.order import blocks
-from harness.protocol.run import clean_predictions
 from harness.protocol.verify import predict
 from harness.runner.evaluate import attack_again
 from harness.runner.examples import ExampleSpool

@@ -8,10 +8,10 @@ import pytest
 import harness
 from harness.attacks.boundary import Boundary
 from harness.attacks.fgsm import FGSM
+from harness.attacks.starts import POOL_SIZE
 from harness.domains.image.attacks.single_pixel import SinglePixel
 from harness.domains.image.data.named import open_dataset
 from harness.protocol.order import sample_order
-from harness.protocol.run import POOL_SIZE
 from harness.runner.models import classifier_of
 from harness.runner.workspace import Workspace
 from harness.store import open_store

@@ -1,0 +1,99 @@
+"""Clean predictions along the order, as far as an evaluation needs them."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from harness.attacks.domain import Domain
+from harness.core.dataset import Split
+from harness.core.outcomes import SAMPLE, Outcomes, Records
+from harness.core.seeds import keyed_seeds
+from harness.models.classifier import TILE, Classifier
+from harness.models.seeding import seeded
+from harness.protocol.order import blocks, most_positions
+from harness.protocol.verify import predict
+
+VALUES_READ_AT_ONCE = 100 * 3 * 256 * 256
+
+
+def clean_predictions(domain: Domain, model: Classifier, split: Split, sample_ids: NDArray[np.int64]) -> Records:
+    """One record of the type `SAMPLE` for each id."""
+    if model.metered:
+        return _each_predicted_once(domain, model, split, sample_ids)
+    key = (split.hash, sample_ids.tobytes())
+    if key not in model.clean_predictions:
+        model.clean_predictions[key] = _predicted(domain, model, split, sample_ids)
+    return model.clean_predictions[key].copy()
+
+
+def _each_predicted_once(domain: Domain, model: Classifier, split: Split, sample_ids: NDArray[np.int64]) -> Records:
+    known = model.clean_predictions
+    new = np.array([sample_id for sample_id in sample_ids if (split.hash, sample_id) not in known])
+    if len(new):
+        known |= {(split.hash, sample["id"]): sample for sample in _predicted(domain, model, split, new)}
+    return np.array([known[split.hash, sample_id] for sample_id in sample_ids], SAMPLE)
+
+
+def _predicted(domain: Domain, model: Classifier, split: Split, sample_ids: NDArray[np.int64]) -> Records:
+    samples = np.zeros(len(sample_ids), SAMPLE)
+    samples["id"] = sample_ids
+    samples["label"] = split.labels[sample_ids]
+    # A block of large samples is read in parts, unless the model's random draws would change with that.
+    rows = len(samples)
+    if not model.random:
+        rows = max(TILE, VALUES_READ_AT_ONCE // domain.batch(split, sample_ids[:1], model.device).numel())
+    seed = int(keyed_seeds("clean", sample_ids[0])[0])
+    with model.cores_reserved(), seeded(seed, model.device):
+        for start in range(0, len(samples), rows):
+            part = samples[start : start + rows]
+            inputs = domain.batch(split, part["id"], model.device)
+            labels = torch.from_numpy(split.labels[part["id"]]).to(model.device)
+            predictions, confidence = predict(model, inputs, labels)
+            part["prediction"] = predictions.cpu().numpy()
+            part["confidence"] = confidence.cpu().numpy()
+    return samples
+
+
+def whole_blocks(
+    domain: Domain,
+    model: Callable[[], Classifier],
+    split: Split,
+    order: NDArray[np.int64],
+    known: Outcomes,
+    least: int,
+    least_correct: int,
+) -> Records:
+    """The clean predictions on the fewest blocks of the order that hold enough samples, and enough correct ones."""
+    samples = np.zeros(0, SAMPLE)
+    for block in blocks(len(split)):
+        is_stored = block.stop <= len(known)
+        new = known.samples[block] if is_stored else clean_predictions(domain, model(), split, order[block])
+        samples = np.concatenate([samples, new])
+        correct = (samples["prediction"] == samples["label"]).sum()
+        if len(samples) >= least and correct >= least_correct:
+            break
+    return samples
+
+
+def fewest_samples(
+    domain: Domain,
+    model: Callable[[], Classifier],
+    split: Split,
+    order: NDArray[np.int64],
+    known: Outcomes,
+    least: int,
+    least_correct: int,
+) -> Records:
+    """As `whole_blocks`, but for a metered model, which is asked about no sample more than is needed."""
+    most = max(least, most_positions(least_correct, len(split)))
+    samples = np.zeros(0, SAMPLE)
+    while True:
+        correct = (samples["prediction"] == samples["label"]).sum()
+        stop = min(most, len(split), max(least, len(samples) + least_correct - correct))
+        if stop <= len(samples):
+            return samples
+        samples = np.concatenate([samples, known.samples[len(samples) : stop]])
+        if len(samples) < stop:
+            samples = np.concatenate([samples, clean_predictions(domain, model(), split, order[len(samples) : stop])])

@@ -1,0 +1,129 @@
+"""A served model as a network. A reply becomes a prediction only if it has a row for each sample, in the usual form."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from harness.core.dataset import shape_text
+from harness.core.errors import HarnessError
+from harness.core.origin import Interface
+from harness.core.serving import Served
+from harness.models.failures import ModelFailure
+from harness.models.loaders.functions import from_callable
+from harness.models.network import Network, chosen_output
+from harness.models.served.client import Client
+from harness.models.served.mlflow_scoring import MlflowScoring
+from harness.models.served.open_inference import OpenInference
+from harness.models.served.protocol import BadReply, Batch, ServingProtocol
+
+DEFAULT_BATCH_SIZE = 32
+
+
+class ModelChanged(HarnessError):
+    """Other weights have begun to answer, so what is unfinished may be of either."""
+
+
+@dataclass(frozen=True)
+class Exchange:
+    request: dict[str, Any]
+    outputs: NDArray[Any]
+
+
+class Endpoint:
+    def __init__(self, served: Served, client: Client, interface: Interface) -> None:
+        self.served = served
+        self.client = client
+        self._interface = interface
+        self._protocol: ServingProtocol = MlflowScoring(served)
+        if served.protocol == "kserve":
+            self._protocol = OpenInference(served, client, interface.output)
+        # Of the first reply, which every other one must match.
+        self._form: str | None = None
+        self.version: str | None = None
+        self._recorded: list[Exchange] | None = None
+
+    def network(self, for_python: Callable[[Tensor], Any]) -> Network:
+        shape, dtype = self._protocol.input_shape, self._protocol.input_type
+        if shape and (shape[0] or 1) > 1:
+            raise HarnessError(
+                f"{self.served.url} declares its input as {shape_text(shape)}, so requests would need padding. "
+                "Serve it with a first axis of any length, for the samples."
+            )
+        input_type = torch.float32 if dtype is None else torch.from_numpy(np.zeros(0, dtype)).dtype
+        return from_callable(
+            self._predict,
+            for_python,
+            None,
+            input_shape=shape,
+            input_types=(input_type,),
+            interface=Interface(range=(0, 255)) if input_type == torch.uint8 else Interface(),
+            padded=False,
+            metered=True,
+            batch_size=self.served.batch_size or DEFAULT_BATCH_SIZE,
+        )
+
+    def answer(self, request: dict[str, Any], rows: int) -> NDArray[Any]:
+        """The scores or labels for a request that holds so many samples."""
+        reply = self.client.post(self._protocol.url, request, rows)
+        try:
+            outputs = self._checked(self._protocol.outputs(reply), rows, self._protocol.version(reply))
+        except BadReply as problem:
+            raise ModelFailure(
+                f"The reply of {self.served.url} {problem}: {self.client.quoted(json.dumps(reply))} Check the "
+                f"server, and model.protocol, which is {self.served.protocol}."
+            ) from None
+        if self._recorded is not None:
+            self._recorded.append(Exchange(request, outputs))
+        return outputs
+
+    @contextmanager
+    def recording(self) -> Iterator[list[Exchange]]:
+        self._recorded = []
+        try:
+            yield self._recorded
+        finally:
+            self._recorded = None
+
+    def changed(self) -> ModelChanged:
+        message = (
+            f"The model behind {self.served.url} changed during this evaluation, which is therefore not stored. Run "
+            "the command again, to evaluate the present one as a new model."
+        )
+        return ModelChanged(str(self.client.end(message)))
+
+    def _predict(self, batch: Batch) -> NDArray[Any]:
+        return self.answer(self._protocol.request(batch), len(batch))
+
+    def _checked(self, named: dict[str, NDArray[Any]], rows: int, version: str | None) -> NDArray[Any]:
+        outputs = self._chosen(named, rows)
+        if outputs.shape[:1] != (rows,):
+            raise BadReply(f"has {shape_text(outputs.shape) or 'one'} values, and no row for each of {rows} samples")
+        kind = "texts" if outputs.dtype.kind == "U" else "numbers"
+        form = f"{shape_text(outputs.shape[1:]) or 1} {kind} for each sample, in {', '.join(named)}"
+        if self._form is None:
+            self._form, self.version = form, version
+        if version != self.version:
+            raise self.changed()
+        if form != self._form:
+            raise BadReply(f"has {form}, where earlier ones had {self._form}")
+        return outputs
+
+    def _chosen(self, named: dict[str, NDArray[Any]], rows: int) -> NDArray[Any]:
+        if not named:
+            raise BadReply("has no outputs")
+        output = self._interface.output
+        are_columns = all(array.size == rows and array.dtype.kind in "if" for array in named.values())
+        if output is None and len(named) > 1 and are_columns:
+            # These may be a score for each class, or else such things as a label and its confidence.
+            scores = np.column_stack([array.ravel() for array in named.values()])
+            adds_up = not (abs(scores.sum(1) - 1) > 0.02).any()
+            if adds_up or self._interface.returns in ("logits", "probabilities"):
+                return scores
+        return chosen_output(named, output)

@@ -1,0 +1,50 @@
+"""The protocol of `mlflow models serve`. https://mlflow.org/docs/latest/ml/deployment/deploy-model-locally/"""
+
+from typing import Any
+from urllib.parse import urlsplit
+
+import numpy as np
+from numpy.typing import NDArray
+
+from harness.core.serving import Served
+from harness.models.served.protocol import (
+    BadReply,
+    Batch,
+    ServingProtocol,
+    as_array,
+    as_columns,
+    field,
+    json_values,
+    require_inputs,
+)
+
+
+class MlflowScoring(ServingProtocol):
+    def __init__(self, served: Served) -> None:
+        self.url = served.url if urlsplit(served.url).path else f"{served.url}/invocations"
+        self._names = served.inputs
+
+    def request(self, batch: Batch) -> dict[str, Any]:
+        if isinstance(batch, np.ndarray):
+            require_inputs(self._names, 1)
+            return {"inputs": {self._names[0]: batch.tolist()} if self._names else batch.tolist()}
+        if isinstance(batch, list) and isinstance(batch[0], str) and not self._names:
+            # The server matches a plain list to a signature's only column, whatever that is called.
+            return {"inputs": batch}
+        frame = as_columns(batch, self._names)
+        return {"dataframe_split": {"columns": list(frame.columns), "data": json_values(frame)}}
+
+    def outputs(self, reply: Any) -> dict[str, NDArray[Any]]:
+        predictions = field(reply, "predictions")
+        if isinstance(predictions, list) and predictions and isinstance(predictions[0], dict):
+            predictions = _columns_of(predictions)
+        named = predictions if isinstance(predictions, dict) else {"predictions": predictions}
+        return {name: as_array(values) for name, values in named.items()}
+
+
+def _columns_of(records: list[Any]) -> dict[str, list[Any]]:
+    """A DataFrame arrives as one record for each row."""
+    names = list(records[0])
+    if not all(isinstance(record, dict) and list(record) == names for record in records):
+        raise BadReply("has records with different keys")
+    return {name: [record[name] for record in records] for name in names}

@@ -1,0 +1,84 @@
+"""What the two serving protocols have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas
+from numpy.typing import NDArray
+
+from harness.core.errors import HarnessError, suggest
+
+# A batch as a function in Python would get it: an array, a list of texts or of pairs, or a DataFrame.
+Batch: TypeAlias = NDArray[Any] | list[Any] | pandas.DataFrame
+# As transformers calls them.
+TEXT_NAMES = ("text", "text_pair")
+
+
+class BadReply(Exception):
+    """Its text goes on from "The reply"."""
+
+
+class ServingProtocol(ABC):
+    # Where requests go.
+    url: str
+    # Of the first input, where the server declares it. None stands for a side of any length.
+    input_shape: tuple[int | None, ...] | None = None
+    input_type: np.dtype[Any] | None = None
+
+    @abstractmethod
+    def request(self, batch: Batch) -> dict[str, Any]:
+        """The JSON that asks for predictions."""
+
+    @abstractmethod
+    def outputs(self, reply: Any) -> dict[str, NDArray[Any]]:
+        """By their names. Raises BadReply."""
+
+    def version(self, reply: Any) -> str | None:
+        """Of the model that answered, if the reply names it."""
+        return None
+
+
+def as_columns(batch: list[Any] | pandas.DataFrame, names: Sequence[str]) -> pandas.DataFrame:
+    """Texts under these names, or those columns of a table."""
+    if isinstance(batch, pandas.DataFrame):
+        if absent := [name for name in names if name not in batch]:
+            raise HarnessError(
+                f"The served model takes {absent[0]}, which is no feature of the data. "
+                f"{suggest(absent[0], batch.columns)}"
+            )
+        return batch[list(names)] if names else batch
+    frame = pandas.DataFrame(batch, dtype=object)
+    require_inputs(names, frame.shape[1])
+    return frame.set_axis(list(names or TEXT_NAMES[: frame.shape[1]]), axis=1)
+
+
+def require_inputs(names: Sequence[str], count: int) -> None:
+    if len(names) not in (0, count):
+        raise HarnessError(
+            f"The served model's inputs are {', '.join(names)}, and a sample fills {count}. "
+            "Name those that get it in model.inputs."
+        )
+
+
+def json_values(values: pandas.DataFrame | pandas.Series) -> list[Any]:
+    """Gaps become null, since JSON has no NaN."""
+    return values.astype(object).where(values.notna(), None).to_numpy().tolist()
+
+
+def as_array(values: Any) -> NDArray[Any]:
+    """From JSON that holds only numbers or only texts, in rows of one length. Among numbers, null stands for NaN."""
+    cells = np.array(values, dtype=object)
+    kinds = set(map(type, cells.flat))
+    if kinds in ({str}, {bool}, {int}):
+        return np.array(values)
+    if kinds and kinds <= {int, float, type(None)}:
+        return cells.astype(np.float64)
+    raise BadReply("holds no array of scores or of labels")
+
+
+def field(reply: Any, key: str) -> Any:
+    if not isinstance(reply, Mapping) or key not in reply:
+        raise BadReply(f"has no '{key}'")
+    return reply[key]

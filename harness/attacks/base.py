@@ -76,6 +76,10 @@ class Attack(Settings):
         """`eps` and `curve`, for an evaluation whose budgets do not depend on the dataset."""
         return None
 
+    def most_queries(self, budget: float, draws: int) -> int | None:
+        """That one try can put to the model before it is verified, where a verdict takes `draws`. None if unlimited."""
+        return self.traits.method.query_limit
+
     def view(self, model: Classifier) -> Classifier:
         """The model as this attack may see it. The protocol hands it nothing else."""
         return model

@@ -16,7 +16,7 @@ from harness.attacks.distances import L2
 from harness.attacks.method import Method
 from harness.attacks.noise import gaussian_rows
 from harness.attacks.rows import ActiveRows
-from harness.attacks.starts import blend_towards_originals, find_starts
+from harness.attacks.starts import BISECTIONS, NOISE_SAMPLES, POOL_SIZE, blend_towards_originals, find_starts
 from harness.attacks.threat import Box
 from harness.attacks.traits import Traits
 from harness.core.budgets import UNBUDGETED
@@ -63,6 +63,9 @@ class Boundary(LabelAttack):
             needs_pool=True,
             method=method,
         )
+
+    def most_queries(self, budget: float, draws: int) -> int | None:
+        return self.queries or POOL_SIZE + NOISE_SAMPLES + BISECTIONS + _cost(self.steps)
 
     def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         (stop,) = budgets

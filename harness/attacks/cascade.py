@@ -96,6 +96,10 @@ class Cascade(Attack):
             stage.checked_budget(budget, threat, shape)
         return budget
 
+    def most_queries(self, budget: float, draws: int) -> int | None:
+        limits = [stage.most_queries(budget, draws) for stage in self.stages]
+        return None if None in limits else sum(limit + draws for limit in limits if limit is not None)
+
     def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         for done, budget in enumerate(budgets):
             yield self._search(model, batch, budget, part_of(batch.report, done, len(budgets)))

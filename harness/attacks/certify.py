@@ -64,6 +64,9 @@ class Certify(Attack):
     def default_budgets(self) -> tuple[float, tuple[float, ...]]:
         return self.sigma, ()
 
+    def most_queries(self, budget: float, draws: int) -> int | None:
+        return self.draws + self.selection_draws
+
     def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Certificates]:
         classes, agreeing, voting = np.zeros((3, len(batch)), np.int64)
         for row, (sample, seed) in enumerate(zip(batch.inputs, batch.sample_seeds, strict=True)):

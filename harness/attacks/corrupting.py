@@ -64,6 +64,9 @@ class Corrupting(Attack):
     def default_budgets(self) -> tuple[float, tuple[float, ...]]:
         return 3.0, tuple(map(float, self.domain.corruptions.severities))
 
+    def most_queries(self, budget: float, draws: int) -> int | None:
+        return 0
+
     def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         assert batch.split is not None
         for severity in budgets:

@@ -43,6 +43,9 @@ class Transfer(Descent):
             method=Method(draws=self.eot, naive=self.naive, source=self.source),
         )
 
+    def most_queries(self, budget: float, draws: int) -> int | None:
+        return 0
+
     def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         assert batch.source is not None
         source = self.view(batch.source)

@@ -52,6 +52,9 @@ class SinglePixel(LabelAttack):
             )
         return min(budget, 1.0)
 
+    def most_queries(self, budget: float, draws: int) -> int | None:
+        return min(self.queries or 2 * self.positions, 2 * self.positions)
+
     def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         best = batch.inputs.clone()
         queries = torch.zeros_like(batch.goals)

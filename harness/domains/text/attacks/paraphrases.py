@@ -63,6 +63,9 @@ class Paraphrases(Attack):
         self._file.require_labels_of(dataset)
         return f"{self.version}+{digest(sorted(self._file.by_sample(dataset.test).items()))[:16]}"
 
+    def most_queries(self, budget: float, draws: int) -> int | None:
+        return (1 + int(budget)) * draws
+
     def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         assert isinstance(batch.split, Split)
         by_sample = self._file.by_sample(batch.split)

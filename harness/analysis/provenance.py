@@ -72,6 +72,8 @@ def _note_on_the_model(model: StoredModel) -> str:
         return "In an empty store these commands train the model again. On other hardware its weights will differ."
     if (model.spec.origin and model.spec.origin.format == "memory") or model.data.name == MEMORY:
         return "The model was evaluated from memory, so harness.evaluate must be called again with these settings."
+    if model.spec.served:
+        return f"These commands ask {model.spec.served.url}, and stop if other weights answer there."
     return "These commands use the store's copy of the model. Add force=true to compute everything again."
 
 

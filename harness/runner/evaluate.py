@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -13,9 +14,11 @@ from harness.core.hashing import digest
 from harness.core.outcomes import Outcomes
 from harness.domains.registry import domain_on
 from harness.models.classifier import Classifier
+from harness.models.served.endpoint import ModelChanged
 from harness.protocol.calls import Observer
+from harness.protocol.clean import clean_predictions
 from harness.protocol.order import blocks, require_within_limits, sample_limit, sample_order
-from harness.protocol.run import Result, budgets_to_run, clean_predictions, run_protocol
+from harness.protocol.run import Result, budgets_to_run, run_protocol
 from harness.runner.checkpoints import exclusively
 from harness.runner.diagnosis import require_fit
 from harness.runner.models import classifier_of
@@ -24,6 +27,7 @@ from harness.runner.recording import Finished, recorded
 from harness.runner.repair import delete_damaged_evaluations, whole_model
 from harness.runner.request import Request, describe_attack, key_of
 from harness.runner.resuming import Unfinished
+from harness.runner.served import require_same_answers, traffic_of
 from harness.runner.workspace import Workspace
 from harness.store.evaluations import Evaluation, find_evaluations, load_outcomes, usable
 from harness.store.models import StoredModel
@@ -60,7 +64,15 @@ def evaluate(
             logger.info(f"{title}: resuming after {resumed.units_computed} units")
             known = known.updated(resumed.outcomes) if known else resumed.outcomes
         loaders = _loader(workspace, model, request, own), _source_loader(workspace, request)
-        new = _run(request, model, known, *loaders, title=title, checkpoint=unfinished.save, observe=observe)
+        traffic = traffic_of(workspace)
+        sent_before = traffic.queries
+        try:
+            new = _run(request, model, known, *loaders, title=title, checkpoint=unfinished.save, observe=observe)
+            if model.spec.served and traffic.queries > sent_before:
+                require_same_answers(workspace, model, own.origin if own else model.spec.origin)
+        except ModelChanged:
+            checkpoint.discard()
+            raise
         result = unfinished.credited(new)
         finished = recorded(
             workspace,
@@ -72,11 +84,12 @@ def evaluate(
             started,
             computed_now=new.units_computed > 0,
             classifier=loaders[0],
+            queries_sent=traffic.queries - sent_before,
         )
         checkpoint.discard()
         if request.force:
             delete_damaged_evaluations(workspace.store, finished.evaluation)
-    return finished
+    return replace(finished, traffic=replace(traffic)) if model.spec.served else finished
 
 
 def attack_again(
@@ -114,13 +127,16 @@ def positions_needed(classifiers: Sequence[Classifier], dataset: Dataset, sample
     """How much of the order holds `samples` that every model classifies correctly; all of it if none does."""
     split, domain = dataset.test, domain_on(dataset)
     order = sample_order(len(split), seed)
-    common = 0
-    for block in blocks(len(split)):
-        predictions = [clean_predictions(domain, model, split, order[block])["prediction"] for model in classifiers]
-        common += (np.array(predictions) == split.labels[order[block]]).all(0).sum()
-        if common >= samples:
-            return block.stop
-    return len(split)
+    is_metered = any(model.metered for model in classifiers)
+    block_ends = (block.stop for block in blocks(len(split)))
+    common = stop = 0
+    while common < samples and stop < len(split):
+        start = stop
+        stop = min(len(split), start + samples - common) if is_metered else next(block_ends)
+        ids = order[start:stop]
+        predictions = [clean_predictions(domain, model, split, ids)["prediction"] for model in classifiers]
+        common += int((np.array(predictions) == split.labels[ids]).all(0).sum())
+    return stop
 
 
 def _earlier_runs(workspace: Workspace, request: Request, key: str) -> list[Evaluation]:
@@ -163,6 +179,7 @@ def _run(
         known=known,
         positions=request.positions,
         random=model.behaviour.random,
+        metered=bool(model.spec.served),
         source=source,
         title=title,
         checkpoint=checkpoint,

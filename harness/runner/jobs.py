@@ -56,6 +56,11 @@ class PlannedJob:
         return isinstance(self.spec.model.source, SavedModel | ModelObject)
 
     @property
+    def is_served(self) -> bool:
+        source = self.spec.model.source
+        return source.is_served if isinstance(source, SavedModel) else bool(self.stored and self.stored.spec.served)
+
+    @property
     def is_identified(self) -> bool:
         """Whether `model` can be read without loading anything."""
         return not self.has_own_model or "model" in vars(self)
@@ -69,7 +74,7 @@ class PlannedJob:
     def title(self) -> str:
         source = self.spec.model.source
         if isinstance(source, SavedModel) and not self.is_identified:
-            name = self.spec.model.name or str(source.path or source.weights or source.factory)
+            name = self.spec.model.name or str(source.url or source.path or source.weights or source.factory)
         else:
             name = self.model.name
         if not self.request:
@@ -106,6 +111,7 @@ def plan_job(spec: Spec, workspace: Workspace) -> PlannedJob:
     if spec.attack is None:
         return PlannedJob(spec, workspace, clean, stored, None)
     attack = _attack(spec.attack, domain, workspace)
+    _require_no_gradients_of_a_server(spec, attack, domain)
     request = request_for(spec, attack, _open(spec, workspace, source), workspace.store)
     return PlannedJob(spec, workspace, clean, stored, request)
 
@@ -115,6 +121,17 @@ def _attack(asked: AttackSpec, domain: Domain, workspace: Workspace) -> Attack:
     # The spec is kept too, so that its id stays in use.
     _, attack = workspace.opened.once(("attack", id(asked), domain.name), lambda: (asked, build_attack(asked, domain)))
     return attack
+
+
+def _require_no_gradients_of_a_server(spec: Spec, attack: Attack, domain: Domain) -> None:
+    """The model's checks would find this out too, but only after paying for their queries."""
+    source, traits = spec.model.source, attack.traits
+    needed = traits.least_access or traits.access
+    if isinstance(source, SavedModel) and source.is_served and needed in ("gradients", "structure"):
+        raise Incompatible(
+            f"{attack.label} needs {needed}, which a served model does not show. Use a black-box attack, such as "
+            f"attack={domain.black_box_attacks['scores'][0]}."
+        )
 
 
 def domain_for(spec: Spec, workspace: Workspace) -> Domain:
@@ -160,6 +177,9 @@ def _open(spec: Spec, workspace: Workspace, source: DataSource) -> Dataset:
 
 def _model_at_hand(spec: Spec, workspace: Workspace, stored: StoredModel | None, domain: Domain) -> ModelAtHand:
     model = spec.model.source
+    if spec.dry_run and isinstance(model, SavedModel) and model.is_served:
+        # A dry run sends nothing.
+        return ModelAtHand()
     if isinstance(model, SavedModel | ModelObject):
         return ModelAtHand(lambda: _network(model, workspace, domain), model.interface)
     return ModelAtHand(stored=stored.behaviour if stored else None)

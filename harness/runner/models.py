@@ -9,12 +9,12 @@ from functools import partial
 from harness.core.dataset import Dataset, shape_text
 from harness.core.errors import HarnessError
 from harness.core.model_spec import Defence, ModelSpec
-from harness.core.origin import UNHASHABLE
+from harness.core.origin import SERVED, UNHASHABLE
 from harness.domains.registry import domain_on
 from harness.models.classifier import Classifier
 from harness.runner.checkpoints import checkpoint_of, exclusively
 from harness.runner.defences import identified_defence, with_defence
-from harness.runner.own import OwnModel, loaded_key, own_classifier, store_own
+from harness.runner.own import OwnModel, kept_loaded, own_classifier, store_own
 from harness.runner.train import train, trained_classifier
 from harness.runner.workspace import Workspace
 from harness.store.model_sources import add_sources
@@ -36,7 +36,7 @@ class RequestedModel:
     def of_own(
         cls, own: OwnModel, name: str | None, defence: Defence, dataset: Dataset, tags: Mapping[str, str]
     ) -> "RequestedModel":
-        kind = "python" if own.origin.format in ("python", "memory") else "file"
+        kind = {"python": "python", "memory": "python", SERVED: SERVED}.get(own.origin.format, "file")
         spec = ModelSpec(framework=own.framework, model=kind, dataset=dataset.name, origin=own.origin, defence=defence)
         plain_hash = model_hash(spec.model_copy(update={"defence": Defence()}))
         stem = re.sub(r"[\x00-\x1f\x7f\ud800-\udfff]", "_", own.bundle.stem)[:100]
@@ -47,6 +47,12 @@ def require_same_model(name: str, first: ModelSpec, second: ModelSpec) -> None:
     """Raise an error unless both specs describe one model, which may then have `name`."""
     if _is_same_model(first, second):
         return
+    if first.served and second.origin and second.served and second.origin.object_hash == UNHASHABLE:
+        version = first.flat().get("model.version", "LABEL")
+        raise HarnessError(
+            f"The name {name} is taken, and this model's answers cannot show that it is the same. If it is, add "
+            f"model.version={version}; if not, give it another name=."
+        )
     if second.origin and second.origin.object_hash == UNHASHABLE:
         raise HarnessError(
             f"The name {name} is taken, and this model's state cannot be hashed to show that it is the same. "
@@ -129,8 +135,7 @@ def classifier_of(
     """
     spec, behaviour = model.spec, model.behaviour
     if spec.origin:
-        key = loaded_key(workspace, model.hash, dataset)
-        plain = workspace.opened.latest(slot, key, lambda: own_classifier(workspace, model, dataset, own))
+        plain = kept_loaded(workspace, spec, dataset, lambda: own_classifier(workspace, model, dataset, own), slot)
     elif dataset.shape != behaviour.shape:
         domain = domain_on(dataset)
         raise HarnessError(

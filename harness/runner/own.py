@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,8 +12,9 @@ from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
 from harness.core.hashing import digest
 from harness.core.model_spec import ModelSpec
-from harness.core.origin import FORMATS, Interface, Origin, SavedModel
+from harness.core.origin import FORMATS, SERVED, Interface, Origin, SavedModel
 from harness.domains.registry import DEFAULT_DOMAIN, domain_on
+from harness.models.adapt import Adapted
 from harness.models.classifier import Classifier
 from harness.models.loaders.bundle import Bundle, factory_model, folder_bundle, hub_model, saved_model
 from harness.models.network import Network, untrusted
@@ -24,6 +25,7 @@ from harness.runner.diagnosis import require_fit
 from harness.runner.identity import identified, identity_notes, require_unchanged, was_misread
 from harness.runner.loading import load_network, require_checkpoint_for_state
 from harness.runner.samples import adapt_to
+from harness.runner.served import identified_by_answers, named_endpoint, stored_endpoint
 from harness.runner.workspace import Workspace, config_file, versions
 from harness.store.logged_models import fetched, is_logged_model, is_model_uri, native_file
 from harness.store.model_sources import ModelSource
@@ -40,10 +42,18 @@ class OwnModel:
     network: Callable[[], Network]
     # What its URI stood for, if it was fetched from MLflow.
     sources: tuple[ModelSource, ...] = ()
+    # Where it has been checked already.
+    adapted: Adapted | None = None
 
 
 def locate(workspace: Workspace, saved: SavedModel, dataset: Dataset) -> OwnModel:
     """Find and identify a model's files. One that Python code makes is loaded, since no file tells what it is."""
+    if saved.is_served:
+        found = workspace.opened.once(
+            (repr(saved), dataset.name, workspace.store), lambda: identified_by_answers(workspace, saved, dataset)
+        )
+        network = partial(saved_network, workspace, saved, domain_on(dataset))
+        return OwnModel(found.bundle, found.origin, FORMATS[SERVED], network, adapted=found.adapted)
     bundle, origin = _found(workspace, saved)
     network = partial(_network, workspace, bundle, origin, domain_on(dataset))
     framework = network().framework if origin.factory else FORMATS[bundle.format]
@@ -55,6 +65,8 @@ def locate(workspace: Workspace, saved: SavedModel, dataset: Dataset) -> OwnMode
 
 def saved_network(workspace: Workspace, saved: SavedModel, domain: Domain = DEFAULT_DOMAIN) -> Network:
     """Load a model's files, for samples of `domain`."""
+    if saved.is_served:
+        return named_endpoint(workspace, saved).network(domain.adapter.for_python)
     bundle, origin = _found(workspace, saved)
     return _network(workspace, bundle, origin, domain)
 
@@ -76,7 +88,7 @@ def store_own(
     started = time.time()
     network = own.network()
     interface = own.origin.interface
-    adapted = adapt_to(dataset, network, interface, workspace.batch_size)
+    adapted = own.adapted or adapt_to(dataset, network, interface, workspace.batch_size)
     require_fit(
         name,
         adapted.classifier,
@@ -86,7 +98,7 @@ def store_own(
         (network, interface),
         lacks_weights=bool(own.origin.factory and not own.origin.entry and network.weights()),
     )
-    workspace.opened.latest("model", loaded_key(workspace, model_hash(spec), dataset), lambda: adapted.classifier)
+    kept_loaded(workspace, spec, dataset, lambda: adapted.classifier)
     classifier = with_defence(workspace, adapted.classifier, spec.defence, dataset)
     behaviour = adapted.behaviour.model_copy(update={"notes": adapted.behaviour.notes + identity_notes(own.origin)})
     behaviour = defended_behaviour(workspace, behaviour, spec.defence, dataset, classifier.device)
@@ -142,9 +154,12 @@ def own_classifier(workspace: Workspace, model: StoredModel, dataset: Dataset, o
     return adapted.classifier
 
 
-def loaded_key(workspace: Workspace, model_hash: str, dataset: Dataset) -> Hashable:
-    """Jobs with the same key can share one loaded model."""
-    return model_hash, workspace.device, workspace.batch_size, dataset.shape, domain_on(dataset).key
+def kept_loaded(
+    workspace: Workspace, spec: ModelSpec, dataset: Dataset, load: Callable[[], Classifier], slot: str = "model"
+) -> Classifier:
+    """Shared by the jobs that can. Every served model is kept, since it takes no memory and its checks cost queries."""
+    key = model_hash(spec), workspace.device, workspace.batch_size, dataset.shape, domain_on(dataset).key
+    return workspace.opened.once(key, load) if spec.served else workspace.opened.latest(slot, key, load)
 
 
 def _found(workspace: Workspace, saved: SavedModel) -> tuple[Bundle, Origin]:
@@ -196,6 +211,8 @@ def _network(workspace: Workspace, bundle: Bundle, origin: Origin, domain: Domai
 
 
 def _stored_network(workspace: Workspace, model: StoredModel, origin: Origin, domain: Domain) -> Network:
+    if origin.served:
+        return stored_endpoint(workspace, model).network(domain.adapter.for_python)
     if origin.format == "memory":
         raise HarnessError(
             f"{model.name} was evaluated from memory, so the store has its outcomes but no copy of it. "

@@ -14,6 +14,7 @@ from harness.core.illustrations import illustration_file
 from harness.core.outcomes import Outcomes, Status
 from harness.domains.registry import class_names_of, domain_on
 from harness.models.classifier import Classifier
+from harness.models.served.client import Traffic
 from harness.protocol.order import sample_limit
 from harness.protocol.run import Result
 from harness.runner.request import Request
@@ -39,6 +40,8 @@ class Finished:
     outcomes: Outcomes
     summary: Summary
     reused: bool
+    # For a served model: what the command has sent by now.
+    traffic: Traffic | None = None
 
 
 def recorded(
@@ -52,6 +55,7 @@ def recorded(
     *,
     computed_now: bool,
     classifier: Callable[[], Classifier],
+    queries_sent: int,
 ) -> Finished:
     """Store an evaluation as a new run, unless an earlier run answered the same request.
 
@@ -65,6 +69,7 @@ def recorded(
         started: When the work began, in seconds since the epoch.
         computed_now: Whether this process computed any unit.
         classifier: Loads the model, which is not done if the earlier runs hold everything.
+        queries_sent: To a served model, by this process.
     """
     outcomes = result.outcomes
     protocol = request.protocol
@@ -95,6 +100,8 @@ def recorded(
         files[SAMPLES_FILE] = _sample_table(request.dataset, outcomes, flags)
     reused = not result.units_computed and any(len(outcomes) <= run.positions for run in earlier)
     metrics = run_metrics(outcomes, attack.role, request.eps, request.curve, samples, protocol.repeats)
+    if model.spec.served:
+        metrics["queries_sent"] = [queries_sent]
     run_id = save_evaluation(
         workspace.store,
         evaluation,

@@ -33,6 +33,8 @@ def result_text(finished: Finished, *, names_data: bool = False) -> str:
             f"robust accuracy {bounds_text(*summary.robust_accuracy_bounds)}{reused}"
         )
         notes += [*summary.failure_notes, *_attack_notes(finished)]
+    if finished.traffic:
+        notes.append(finished.traffic.text)
     return "\n  ".join([f"{title}: {headline}", *notes])
 
 
@@ -61,7 +63,8 @@ def _attack_notes(finished: Finished) -> list[str]:
         notes.append(" ".join([f"Means over the successes: {means}.", *filter(None, cautions)]))
     samples = evaluation.protocol.samples
     if samples != "all" and attacked < min(samples, evaluation.test_size):
-        notes.append(f"Only {attacked} of the {evaluation.test_size} test samples are classified correctly.")
+        tried = "test samples" if evaluation.positions == evaluation.test_size else "samples tried"
+        notes.append(f"Only {attacked} of the {evaluation.positions} {tried} are classified correctly.")
     if evaluation.eps == UNBUDGETED and evaluation.attack.method.starts_adversarial:
         notes.append("Without a budget it succeeds at its verified start, so it cannot separate models.")
     return notes

@@ -15,8 +15,10 @@ from harness.protocol.probe import accuracy_text
 from harness.runner.evaluate import evaluate, positions_needed, require_access, work_left
 from harness.runner.jobs import PlannedJob
 from harness.runner.models import classifier_of, ensure_model, stored_model
+from harness.runner.query_bound import bound_text, most_queries
 from harness.runner.recording import Finished
 from harness.runner.result_text import drop_text, result_text
+from harness.runner.served import traffic_of
 from harness.stats.figures import Bounds
 from harness.store.evaluations import Evaluation
 from harness.store.location import without_credentials
@@ -31,6 +33,8 @@ class JobResult(Settings):
     evaluation: Evaluation | None = None
     # The robust accuracy under an adversarial attack, or the test accuracy where the job only stores a model.
     accuracy: Bounds | None = None
+    # In a dry run: the most that the job could send to a served model. Infinite for an attack without a limit.
+    most_queries: float = 0
 
 
 def sweep_label() -> str:
@@ -45,6 +49,8 @@ def run_job(job: PlannedJob) -> JobResult:
         model, was_stored = ensure_model(job.workspace, job.model)
         if not job.request:
             text = f"{model.name}: {accuracy_text(model.facts)}, run {model.run_id}"
+            if model.spec.served:
+                text += f"\n  {traffic_of(job.workspace).text}"
             accuracy = model.facts["test_accuracy"]
             return JobResult(status="reused" if was_stored else "done", text=text, accuracy=(accuracy, accuracy))
         finished = evaluate(job.workspace, model, job.request, job.model.own)
@@ -119,12 +125,18 @@ def failure_result(title: str, error: Exception) -> JobResult:
 
 
 def _dry_run(job: PlannedJob) -> JobResult:
-    if work := _work_left(job):
-        return JobResult(status="to do", text=f"{job.title}: would {work}")
-    return JobResult(status="reused", text=f"{job.title}: stored")
+    work = _work_left(job)
+    if not work:
+        return JobResult(status="reused", text=f"{job.title}: stored")
+    most = most_queries(job) if job.is_served else 0
+    sending = f", and send {bound_text(most)}" if most else ""
+    return JobResult(status="to do", text=f"{job.title}: would {work}{sending}", most_queries=most)
 
 
 def _work_left(job: PlannedJob) -> str | None:
+    if job.is_served and not job.stored:
+        # Only its answers could tell whether it is stored.
+        return "check the model, compute what the store lacks" if job.request else "check the model"
     if model := stored_model(job.workspace, job.model):
         missing = work_left(job.workspace, model, job.request) if job.request else None
         return f"compute {missing}" if missing else None

@@ -54,6 +54,7 @@ class WorkspaceSettings(Settings):
     data_dir: str | None = None
     device: Annotated[str, AfterValidator(_device)] = "auto"
     batch_size: Count | None = None
+    max_queries: Count | None = None
     trust: bool = False
     min_accuracy: Annotated[float, Field(ge=0, le=1)] | None = None
 

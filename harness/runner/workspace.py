@@ -62,6 +62,7 @@ class Workspace:
     data_dir: str | None = None
     device: str = "auto"
     batch_size: int | None = None
+    max_queries: int | None = None
     trust: bool = False
     min_accuracy: float | None = None
     # Groups the runs of one command in the MLflow UI.

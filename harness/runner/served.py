@@ -1,0 +1,159 @@
+"""When the model behind a URL is one that the store holds already, and so shares its results.
+
+A URL says nothing of the weights, so a served model is stored as its fingerprint, which every command checks again.
+Where that could not show other weights, only the user's `model.version` lets results be reused.
+"""
+
+import secrets
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import torch
+
+from harness.core.dataset import Dataset
+from harness.core.errors import HarnessError
+from harness.core.origin import SERVED, UNHASHABLE, Interface, Origin, SavedModel
+from harness.core.serving import Served
+from harness.domains.registry import domain_on
+from harness.models.adapt import Adapted
+from harness.models.classifier import TILE
+from harness.models.failures import ModelFailure
+from harness.models.loaders.bundle import Bundle
+from harness.models.seeding import seeded
+from harness.models.served.client import Client, Traffic
+from harness.models.served.endpoint import Endpoint
+from harness.models.served.fingerprint import Fingerprint
+from harness.runner.consent import has_consent, remember_consent
+from harness.runner.samples import adapt_to, samples_of
+from harness.runner.workspace import Workspace
+from harness.store.models import StoredModel, all_models, has_whole_files, own_files
+
+FINGERPRINT_FILE = "fingerprint.json.gz"
+
+
+@dataclass(frozen=True)
+class Identified:
+    bundle: Bundle
+    origin: Origin
+    # Where identifying it took the checks, which need not be paid for twice.
+    adapted: Adapted | None = None
+
+
+def traffic_of(workspace: Workspace) -> Traffic:
+    return workspace.opened.once("traffic", Traffic)
+
+
+def named_endpoint(workspace: Workspace, saved: SavedModel) -> Endpoint:
+    """Of a model whose URL the user has just typed."""
+    served = saved.served(workspace.batch_size)
+    remember_consent(served.url, served.token_env)
+    remember_consent(served.url, "version", saved.version)
+    return _endpoint(workspace, served, saved.interface)
+
+
+def stored_endpoint(workspace: Workspace, model: StoredModel) -> Endpoint:
+    """Of a model that is called by its name. It must still be the one that was stored."""
+    origin = model.spec.origin
+    assert origin is not None and origin.served is not None
+    served, version = origin.served, origin.interface.version
+    if not (workspace.trust or has_consent(served.url, served.token_env)):
+        token = f", with the token in your variable {served.token_env}" if served.token_env else ""
+        raise HarnessError(
+            f"{model.name} was stored by another user or machine, and your samples would go to {served.url}{token}. "
+            "If you mean that, add trust=true."
+        )
+    is_vouched_for = version == _label_of_the_command(workspace) or has_consent(served.url, "version", version)
+    if origin.object_hash == UNHASHABLE and not is_vouched_for:
+        raise HarnessError(
+            f"Nothing shows that {served.url} still serves {model.name}. If it does, evaluate it with model.url and "
+            f"model.version={version}."
+        )
+    endpoint = _endpoint(workspace, served, origin.interface)
+    if not _still_matches(workspace, model, endpoint):
+        raise HarnessError(
+            f"{served.url} no longer answers as {model.name} did, so it serves other weights. Evaluate those as a new "
+            "model, with model.url."
+        )
+    return endpoint
+
+
+def identified_by_answers(workspace: Workspace, saved: SavedModel, dataset: Dataset) -> Identified:
+    endpoint = named_endpoint(workspace, saved)
+    served, interface = endpoint.served, saved.interface
+    for model in all_models(workspace.store):
+        origin = model.spec.origin
+        if not (origin and origin.served and (origin.served.address, origin.interface) == (served.address, interface)):
+            continue
+        if has_whole_files(workspace.store, model) and _still_matches(workspace, model, endpoint):
+            bundle = _bundle(served, _fingerprint_file(workspace, model))
+            return Identified(bundle, origin.model_copy(update={"served": served}))
+    return _new(workspace, endpoint, interface, dataset)
+
+
+def require_same_answers(workspace: Workspace, model: StoredModel, origin: Origin | None) -> None:
+    """After an evaluation, since a deployment may have come in between. `origin` has the settings in use."""
+    assert origin is not None and origin.served is not None
+    endpoint = _endpoint(workspace, origin.served, origin.interface)
+    if not _fingerprint(workspace, model).matches(endpoint):
+        raise endpoint.changed()
+
+
+def _new(workspace: Workspace, endpoint: Endpoint, interface: Interface, dataset: Dataset) -> Identified:
+    adapter = domain_on(dataset).adapter
+    adapted = adapt_to(dataset, endpoint.network(adapter.for_python), interface, workspace.batch_size)
+    samples = samples_of(dataset).batch
+    with seeded(0, samples.device):
+        probes = torch.cat([samples, adapter.noise(TILE, tuple(samples.shape[1:]))])
+    fingerprint = Fingerprint.of(endpoint, adapted.classifier, probes)
+    file = workspace.opened.scratch() / FINGERPRINT_FILE
+    file.write_bytes(fingerprint.to_bytes())
+    bundle = _bundle(endpoint.served, file)
+    origin = Origin(format=SERVED, files_hash=bundle.hash, interface=interface, served=endpoint.served)
+    if not (interface.version or fingerprint.is_telling):
+        label = _label_of_the_command(workspace)
+        labelled = interface.model_copy(update={"version": label})
+        origin = origin.model_copy(update={"interface": labelled, "object_hash": UNHASHABLE})
+        endpoint.client.how_to_resume = f"With model.version={label}, the same command goes on from here."
+    return Identified(bundle, origin, adapted)
+
+
+def _endpoint(workspace: Workspace, served: Served, interface: Interface) -> Endpoint:
+    """One client serves all the jobs of a command, so that they keep to its limits together."""
+    limit = workspace.max_queries
+    client = workspace.opened.once((served, limit), lambda: Client(served, traffic_of(workspace), limit))
+    key = (client, interface.output, interface.returns)
+    return workspace.opened.once(key, lambda: Endpoint(served, client, interface))
+
+
+def _still_matches(workspace: Workspace, model: StoredModel, endpoint: Endpoint) -> bool:
+    def check() -> bool:
+        try:
+            return _fingerprint(workspace, model).matches(endpoint)
+        except ModelFailure:
+            # The present model takes other inputs.
+            return False
+
+    assert model.spec.origin is not None
+    return workspace.opened.once((endpoint, model.spec.origin.files_hash), check)
+
+
+def _fingerprint(workspace: Workspace, model: StoredModel) -> Fingerprint:
+    return Fingerprint.from_bytes(_fingerprint_file(workspace, model).read_bytes())
+
+
+def _fingerprint_file(workspace: Workspace, model: StoredModel) -> Path:
+    return own_files(workspace.store, model, workspace.opened.scratch())[FINGERPRINT_FILE]
+
+
+def _bundle(served: Served, fingerprint: Path) -> Bundle:
+    """It is named after the model in the URL's path, or else after the host."""
+    parts = urlsplit(served.url)
+    words = [word for word in parts.path.split("/") if word not in ("", "invocations", "infer")]
+    stem = "-".join(words[words.index("models") + 1 :] if "models" in words else words[-1:])
+    return Bundle(SERVED, stem or str(parts.hostname), {FINGERPRINT_FILE: fingerprint})
+
+
+def _label_of_the_command(workspace: Workspace) -> str:
+    return workspace.opened.once("version", lambda: f"{time.strftime('%Y-%m-%d')}-{secrets.token_hex(4)}")

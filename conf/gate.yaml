@@ -1,11 +1,12 @@
 defaults:
   - _self_
   - interface@model
+  - serving@model
   - scope
   - workspace
   - dataset: null
 
-baseline: ???  # a stored model's name or run id, a model's file, or an MLflow model's URI
+baseline: ???  # a stored model's name or run id, a model's file, an MLflow model's URI, or a served model's URL
 candidate: ???
 max_drop: ???  # the largest absolute loss of accuracy that passes, such as 0.02
 settle: false  # attack more samples until it passes or fails, or the data ends

@@ -50,8 +50,9 @@ def checked(schema: type[Schema], settings: Mapping[str, Any], prefix: str = "")
         raise invalid_setting(error, prefix) from error
 
 
-def workspace_for(store: Store, *, data_dir: Any, trust: bool, batch_size: Any, min_accuracy: Any) -> Workspace:
-    numbers = {"batch_size": _number(batch_size), "min_accuracy": _number(min_accuracy)}
+def workspace_for(store: Store, *, data_dir: Any, trust: bool, **limits: Any) -> Workspace:
+    """`limits` are the workspace's settings that are numbers."""
+    numbers = {key: _number(value) for key, value in limits.items()}
     return checked(WorkspaceSettings, {"data_dir": data_dir, "trust": trust, **numbers}).workspace_on(store, Opened())
 
 

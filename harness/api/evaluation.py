@@ -28,6 +28,7 @@ from harness.runner.examples import ExampleSpool, broken_samples
 from harness.runner.jobs import PlannedJob, domain_for, plan_job
 from harness.runner.models import ensure_model, spec_as_stored
 from harness.runner.planning import check, plan
+from harness.runner.query_bound import require_served_for_max_queries
 from harness.runner.recording import Finished
 from harness.runner.recovery import found_again
 from harness.runner.request import describe_attack
@@ -59,6 +60,7 @@ def evaluate(
     store: str | os.PathLike[str] | None = None,
     mlflow_experiment: str | None = None,
     batch_size: int | None = None,
+    max_queries: int | None = None,
     data_dir: str | os.PathLike[str] | None = None,
     trust: bool = False,
     images: Any = None,
@@ -68,8 +70,8 @@ def evaluate(
 
     Args:
         model: A torch module, a Keras model, a scikit-learn estimator or a function of NumPy batches; or the path
-            of a saved model, or the name of one in `store`. For texts, also a transformers pipeline, a pair of a
-            model and its tokeniser, or a function of a list of strings.
+            of a saved model, the URL of a served one, or the name of one in `store`. For texts, also a transformers
+            pipeline, a pair of a model and its tokeniser, or a function of a list of strings.
         x: The samples as an array, a tensor or a list of texts; a torch Dataset or DataLoader; or a dataset's name
             or path. A stored model's own data is the default.
         y: The labels, where `x` holds only samples.
@@ -91,6 +93,7 @@ def evaluate(
         store: A folder or an MLflow tracking URI. Without one, no run is saved.
         mlflow_experiment: The store's experiment to write to. The default is MLFLOW_EXPERIMENT_NAME, or else harness.
         batch_size: The most samples in one pass of the model.
+        max_queries: The most samples that this call may send to a served model.
         data_dir: Where named datasets are kept.
         trust: Whether a saved model's files may run Python code as they load.
         images: Another name for `x`.
@@ -106,6 +109,7 @@ def evaluate(
         store_or_memory(store, mlflow_experiment),
         min_accuracy=min_accuracy,
         batch_size=batch_size,
+        max_queries=max_queries,
         data_dir=data_dir,
         trust=trust,
     )
@@ -151,6 +155,7 @@ def _only_job(spec: Spec, workspace: Workspace) -> PlannedJob:
     request = jobs[0].request
     if request and not request.attack.traits.role.breaks_samples:
         raise HarnessError(f"{spec.attack.name} has no success rate. Run it with harness.sweep.")
+    require_served_for_max_queries(jobs)
     check(jobs)
     return jobs[0]
 

@@ -30,6 +30,7 @@ from harness.core.specs import AttackSpec, ModelRequest, Protocol
 from harness.runner.expanding import built_in_type
 from harness.runner.jobs import PlannedJob, domain_for
 from harness.runner.planning import check, plan, require_one_norm
+from harness.runner.query_bound import require_served_for_max_queries
 from harness.runner.running import run_for_comparison, sweep_label
 from harness.runner.workspace import Workspace
 from harness.store.base import Store
@@ -63,6 +64,7 @@ class Grid:
     protocol_seed: Any = None
     min_accuracy: Any = None
     batch_size: Any = None
+    max_queries: Any = None
     data_dir: Any = None
     trust: bool = False
 
@@ -104,7 +106,12 @@ class Grid:
 
     def workspace(self, store: Store) -> Workspace:
         return workspace_for(
-            store, data_dir=self.data_dir, trust=self.trust, batch_size=self.batch_size, min_accuracy=self.min_accuracy
+            store,
+            data_dir=self.data_dir,
+            trust=self.trust,
+            batch_size=self.batch_size,
+            max_queries=self.max_queries,
+            min_accuracy=self.min_accuracy,
         )
 
     def evidence(self, store: Store, *, common: bool) -> Evidence:
@@ -143,6 +150,7 @@ class Grid:
         if planned.skipped:
             raise HarnessError(planned.skipped[0])
         require_one_norm((job for job in planned.jobs if job.spec.attack and job.spec.attack.shares_budgets), "eps")
+        require_served_for_max_queries(planned.jobs)
         check(planned.jobs)
         labels: list[str | None] = []
         for (_, label), jobs in zip(attacks * len(requests), planned.jobs_by_spec, strict=True):

@@ -93,6 +93,8 @@ class Result:
     measures: dict[str, float] = field(default_factory=dict, repr=False)
     # Labels and predictions are positions in these, where the classes have names.
     class_names: tuple[str, ...] = field(default=(), repr=False)
+    # To a served model, the checks included.
+    queries_sent: int = field(default=0, repr=False)
     # One row per sample and repeat.
     outcomes: "DataFrame" = field(repr=False)
 
@@ -136,6 +138,7 @@ def result_of(
         notes=[*model.behaviour.notes, *run.notes, *summary.notes, *summary.failure_notes],
         measures=dict(run.measures),
         class_names=class_names_of(dataset, model.behaviour),
+        queries_sent=finished.traffic.queries if finished.traffic else 0,
         outcomes=_outcome_rows(finished),
     )
     # It is no field, so that `asdict`, pickling and copying see only the figures.

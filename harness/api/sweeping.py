@@ -39,9 +39,10 @@ def sweep(
         store: A folder or an MLflow tracking URI. Without one, no run is saved.
         mlflow_experiment: The store's experiment to write to, as for `evaluate`.
         **options: `eps`, `defence`, `attack_settings`, `model_settings`, `data_settings`, `tags`, `samples`,
-            `repeats`, `protocol_seed`, `min_accuracy`, `batch_size`, `data_dir` and `trust`, as for `evaluate`.
-            `eps` may be a list, and goes to the attacks that have no budget after an @. An attack's setting goes to
-            those that have it. `defence`, `model_settings` and `tags` may map models' names to each one's value.
+            `repeats`, `protocol_seed`, `min_accuracy`, `batch_size`, `max_queries`, `data_dir` and `trust`, as for
+            `evaluate`. `eps` may be a list, and goes to the attacks that have no budget after an @. An attack's
+            setting goes to those that have it. `defence`, `model_settings` and `tags` may map models' names to each
+            one's value.
 
     >>> sweep({"a": net_a, "b": net_b}, x, y, attacks=["fgsm@0.1", "pgd@0.1"]).verdict  # doctest: +SKIP
     """

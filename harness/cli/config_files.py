@@ -33,6 +33,7 @@ LATER_OPTIONS = (
     "experiment/table_audit",
     "dataset/text",
     "dataset/table",
+    "model/http",
 )
 
 # Each chosen group with its option.

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from harness.analysis.datasets import Data
 from harness.analysis.gate import GateRequest
 from harness.api.gate import GATE_SUFFIXES, run_gate
-from harness.api.model_paths import is_saved_model, saved_model_settings
+from harness.api.model_paths import is_saved_model, saved_model_settings, settings_for
 from harness.cli.comparing import SettlingConfig
 from harness.cli.composing import single
 from harness.cli.configs import Job
@@ -15,6 +15,7 @@ from harness.cli.schema import DatasetConfig
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError, invalid_setting
 from harness.core.origin import SavedModel
+from harness.core.serving import is_url
 from harness.core.source import DataSource
 from harness.core.specs import ModelRequest, Spec
 from harness.domains.registry import domain_of
@@ -39,11 +40,16 @@ def run(sweep: list[Job]) -> int:
     dataset = workspace.dataset(config.dataset.source) if config.dataset else None
     if files:
         if not config.dataset:
-            raise HarnessError(f"To evaluate {files[0]}, name the test data: dataset=mnist, or dataset.path=FILE.")
+            # A URL has not been checked for a password yet.
+            model = "a served model" if is_url(files[0]) else files[0]
+            raise HarnessError(f"To evaluate {model}, name the test data: dataset=mnist, or dataset.path=FILE.")
         for file in files:
-            names[names.index(file)], dataset = _stored(file, config.model, config.dataset.source, workspace)
+            settings = settings_for(file, config.model, files)
+            names[names.index(file)], dataset = _stored(file, settings, config.dataset.source, workspace)
         # The user has asked for a verdict on these files, and no other command would compute it.
-        attacks = config.attacks or (domain_of(config.dataset).default_attack,)
+        domain = domain_of(config.dataset)
+        usual = domain.black_box_attacks["scores"][0] if any(map(is_url, files)) else domain.default_attack
+        attacks = config.attacks or (usual,)
         config = config.model_copy(update={"fill": True, "attacks": attacks})
     elif typed := [key for key in job.overrides if key.startswith("model.")]:
         raise HarnessError(f"{typed[0]} describes a model's file, and both models are stored ones. Leave it out.")

@@ -16,6 +16,7 @@ IMPLIED = {
     "dataset.path": ("dataset", "file"),
     "model.factory": ("model", "python"),
     "model.weights": ("model", "python"),
+    "model.url": ("model", "http"),
     "model.path": ("model", "file"),
 }
 

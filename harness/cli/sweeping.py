@@ -15,6 +15,7 @@ from harness.core.errors import HarnessError
 from harness.report.text import warning_text
 from harness.runner.jobs import PlannedJob
 from harness.runner.planning import check, only_reading, plan, require_one_norm
+from harness.runner.query_bound import bound_text, require_served_for_max_queries
 from harness.runner.running import JobResult, run_in_turn, run_job, sweep_label
 from harness.runner.settings import WorkspaceSettings
 from harness.runner.workspace import Opened, Workspace
@@ -74,6 +75,9 @@ def plan_sweep(sweep: Sequence[Job], *, runs_here: bool = True, opened: Opened |
     require_one_norm(sharing_eps, "eps")
     require_one_norm(sharing_curve, "curve")
     jobs = [job for job, _ in distinct.values()]
+    require_served_for_max_queries(jobs)
+    if not runs_here and any(job.is_served for job in jobs):
+        raise HarnessError("Several processes cannot keep to one server's limits. Leave the launcher out.")
     check(jobs)
     return Batch(jobs, [composed for _, composed in distinct.values()], planned.skipped)
 
@@ -131,7 +135,9 @@ def _tally(jobs: list[PlannedJob], results: list[JobResult], skipped: int) -> st
     parts = [f"{counts[status]} {status}" for status in (first, "reused", "skipped", "failed")]
     if len(results) < len(jobs):
         parts.append(f"{len(jobs) - len(results)} not finished")
-    return f"Jobs: {', '.join(parts)}."
+    most = sum(result.most_queries for result in results)
+    sending = f" Together they would send {bound_text(most)}." if most else ""
+    return f"Jobs: {', '.join(parts)}.{sending}"
 
 
 def _raise_for_failures(results: list[JobResult]) -> None:

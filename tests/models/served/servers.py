@@ -1,0 +1,71 @@
+"""A scoring server on loopback that keeps its own count of what it gets, and can be told to misbehave."""
+
+import json
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+import pandas
+
+
+class Server(ThreadingHTTPServer):
+    def __init__(self, predict):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.predict = predict
+        # Given the number of a request: a status, a body and headers to reply with instead, or None.
+        self.fault = lambda number: None
+        self.metadata = None
+        self.batches, self.times, self.tokens = [], [], []
+        self.root = f"http://127.0.0.1:{self.server_port}"
+        self.url = f"{self.root}/invocations"
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *error):
+        self.shutdown()
+        self.server_close()
+
+    @property
+    def queries(self):
+        return sum(map(len, self.batches))
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.reply(200 if self.server.metadata else 404, self.server.metadata)
+
+    def do_POST(self):
+        server = self.server
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        if self.path.endswith("/infer"):
+            server.request = request
+            batch = np.reshape(request["inputs"][0]["data"], request["inputs"][0]["shape"])
+        else:
+            batch = request["inputs"] if "inputs" in request else pandas.DataFrame(**request["dataframe_split"])
+        server.batches.append(batch)
+        server.times.append(time.monotonic())
+        server.tokens.append(self.headers["Authorization"])
+        if fault := server.fault(len(server.batches)):
+            return self.reply(*fault)
+        answer = server.predict(batch)
+        if self.path.endswith("/infer"):
+            output = {"name": "scores", "datatype": "FP64", "shape": answer.shape, "data": answer.tolist()}
+            return self.reply(200, {"model_name": "digits", "outputs": [output]})
+        return self.reply(200, {"predictions": answer.tolist() if hasattr(answer, "tolist") else answer})
+
+    def reply(self, status, body="", headers=None):
+        if status is None:
+            # The connection closes without a reply.
+            return
+        content = (body if isinstance(body, str) else json.dumps(body)).encode()
+        self.send_response(status)
+        for name, value in {"Content-Length": len(content), **(headers or {})}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(content)
+
+    def log_message(self, *words):
+        pass

@@ -4,6 +4,7 @@ BIN := .venv/bin
 CORE := .venv/.core
 INSTALLED := .venv/.installed
 PEERS := .venv/peers
+MLSERVER := .venv/mlserver/bin/mlserver
 
 .PHONY: install study test integration lint benchmark
 
@@ -40,7 +41,13 @@ study: $(CORE)
 test: $(INSTALLED)
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not integration"
 
-integration: $(INSTALLED)
+# In an environment of its own, since its requirements clash with ours.
+$(MLSERVER): tests/mlserver.lock | $(BIN)/pip
+	$(BIN)/python -m venv .venv/mlserver
+	.venv/mlserver/bin/pip install --quiet --no-deps --requirement $<
+	touch $@
+
+integration: $(INSTALLED) $(MLSERVER)
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m integration
 
 lint: $(INSTALLED)

@@ -28,3 +28,4 @@ defence:  # preprocessing inside the model, in this order; or your own, by _targ
   bits: null  # round to this many bits
   jpeg: null  # compress at this quality
   logit_scale: null  # multiply the logits, as distillation does
+  detector: null  # refuse a query that shares more than this many of its 50 hashes with an earlier one

@@ -37,6 +37,8 @@ class Proposal:
     claimed: Tensor | bool = False
     # Per row, the `Cause` of a failure that the verification of a cascade's stage found.
     causes: NDArray[np.int8] | None = None
+    # See `core.outcomes.TRIAL`. The protocol sets it.
+    first_alarm: Tensor | int = 0
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,12 @@ class Traits:
     @property
     def takes_many_passes(self) -> bool:
         """Whether it searches on the model for long enough that tuning the model pays."""
-        return self.role.is_adversarial and (self.method.iterative or self.access in ("scores", "labels"))
+        return self.queries_the_model or (self.role.is_adversarial and self.method.iterative)
+
+    @property
+    def queries_the_model(self) -> bool:
+        """Whether a detector sees its search. Any other attack works on a copy, and sends its result alone."""
+        return self.role.is_adversarial and self.access in ("scores", "labels")
 
     def access_to(self, offered: Access) -> Sight:
         """What it sees of a model that shows this much."""

@@ -34,6 +34,9 @@ LATER_OPTIONS = (
     "dataset/text",
     "dataset/table",
     "model/http",
+    "defence/detector",
+    "attack/adaptive_square",
+    "experiment/monitoring",
 )
 
 # Each chosen group with its option.

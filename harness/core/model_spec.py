@@ -58,13 +58,15 @@ class UserDefence(Settings):
 class Defence(Record):
     """The built-in steps that are set, which apply in this order, or else a user's own defence."""
 
-    later_fields = ("user",)
+    later_fields = ("user", "detector")
 
     resize: Annotated[float, Field(gt=0, lt=1)] | None = None
     noise: Positive | None = None
     bits: Annotated[int, Field(strict=True, ge=1, le=8)] | None = None
     jpeg: Annotated[int, Field(strict=True, ge=1, le=100)] | None = None
     logit_scale: Positive | None = None
+    # It sees each query before the steps do.
+    detector: Annotated[int, Field(strict=True, ge=1, le=49)] | None = None
     user: UserDefence | None = None
 
     @property

@@ -53,6 +53,7 @@ CAUSE_NAMES = {
 }
 SAMPLE = np.dtype([("id", "<i8"), ("label", "<i4"), ("prediction", "<i4"), ("confidence", "<f4")])
 # `distance` is that of the verified adversarial input, and infinite where there is none.
+# `first_alarm` is the number of the first query that a detector flagged, and 0 where it flagged none.
 TRIAL = np.dtype(
     [
         ("status", "i1"),
@@ -61,6 +62,7 @@ TRIAL = np.dtype(
         ("confidence", "<f4"),
         ("queries", "<i4"),
         ("cause", "i1"),
+        ("first_alarm", "<i4"),
     ]
 )
 NO_PREDICTION = -1
@@ -176,7 +178,7 @@ class Outcomes:
 
 
 def _with_all_fields(stored: Records) -> Records:
-    """Files of format 1 have no `cause`."""
+    """Files of format 1 have no `cause` and no `first_alarm`."""
     trials = np.zeros(stored.shape, TRIAL)
     for name in stored.dtype.names or ():
         trials[name] = stored[name]

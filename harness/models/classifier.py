@@ -11,6 +11,7 @@ from torch import Tensor
 
 from harness.core.behaviour import Access
 from harness.core.outcomes import Records
+from harness.models.detection import Detector
 from harness.models.goals import reached
 from harness.models.recompute import recomputed
 
@@ -62,6 +63,9 @@ class Classifier:
     preprocess: Callable[[Tensor, bool], Tensor] = lambda inputs, bpda: inputs
     postprocess: Callable[[Tensor], Tensor] = lambda logits: logits
     random: bool = False
+    # The protocol puts it between the model and a black-box attack. That attack's view `refuses` queries, with NaN.
+    detector: Detector | None = None
+    refuses: bool = False
     # How gradients are taken: past steps that have none, and averaged over how many draws of a random model.
     bpda: bool = True
     draws: int = 1

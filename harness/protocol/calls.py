@@ -1,6 +1,6 @@
 """One call of an attack: its batch, and the verified trials and examples that come of it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,6 +19,7 @@ from harness.core.specs import Protocol
 from harness.models.classifier import Classifier
 from harness.models.goals import towards
 from harness.models.seeding import seeded
+from harness.protocol.monitoring import watched_proposals
 from harness.protocol.verify import certified, verify
 
 # Sees each proposal with its verified trials and its budget.
@@ -78,9 +79,7 @@ class Caller:
             return []
         batch = self._batch(repeats, positions, report)
         is_worth_tuning = traits.takes_many_passes and not self.attack.is_brief
-        view = self.attack.view(self.model.tuned() if is_worth_tuning else self.model)
-        if traits.wrapped:
-            view = _ticking(view, report)
+        model = self.model.tuned() if is_worth_tuning else self.model
         groups = [call.budgets]
         if traits.wrapped or self.model.random:
             # What draws from a global generator is seeded per budget, so that no budget depends on the others.
@@ -89,7 +88,7 @@ class Caller:
         examples = []
         for budgets in groups:
             with seeded(int(batch.seeds[0]), self.model.device):
-                for budget, proposal in zip(budgets, self.attack.propose(view, batch, budgets), strict=True):
+                for budget, proposal in zip(budgets, self._proposals(model, batch, budgets), strict=True):
                     if isinstance(proposal, Certificates):
                         trials = certified(batch, proposal)
                     else:
@@ -100,6 +99,15 @@ class Caller:
                             self.observe(batch, proposal, trials, budget)
                     self.outcomes.trials[budget][repeats, positions] = trials
         return examples
+
+    def _proposals(
+        self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]
+    ) -> Iterator[Proposal | Certificates]:
+        traits = self.attack.traits
+        if model.detector and traits.queries_the_model:
+            return watched_proposals(model, self.attack, batch, budgets)
+        view = self.attack.view(model)
+        return self.attack.propose(_ticking(view, batch.report) if traits.wrapped else view, batch, budgets)
 
     def _record_untouched(
         self, budgets: Sequence[float], repeats: NDArray[np.int64], positions: NDArray[np.int64]

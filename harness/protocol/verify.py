@@ -46,6 +46,7 @@ def verify(model: Classifier, batch: AttackBatch, proposal: Proposal, traits: Tr
     trials["prediction"] = predictions.cpu().numpy()
     trials["confidence"] = confidence.cpu().numpy()
     trials["queries"] = torch.as_tensor(proposal.queries).cpu().numpy()
+    trials["first_alarm"] = torch.as_tensor(proposal.first_alarm).cpu().numpy()
 
     distance = batch.threat.spent(proposal.inputs, batch.inputs, budget).cpu().numpy()
     invalid = {

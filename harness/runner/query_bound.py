@@ -19,6 +19,7 @@ def most_queries(job: PlannedJob) -> float:
         return MOST_FOR_CHECKS
     attack, protocol = request.attack, request.protocol
     random = job.stored.behaviour.random if job.stored else job.spec.model.defence.random
+    defence = job.stored.spec.defence if job.stored else job.spec.model.defence
     draws = DRAWS if random else 1
     test_size = len(request.dataset.test)
     samples = sample_limit(protocol.samples, test_size)
@@ -29,7 +30,8 @@ def most_queries(job: PlannedJob) -> float:
         per_try = attack.most_queries(budget, draws)
         if per_try is None:
             return math.inf
-        total += tries * (per_try + draws)
+        # Behind a detector, a result is tried and then sent once more before it is verified.
+        total += tries * (per_try + draws + (2 if defence.detector else 0))
     return total
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from harness.core.model_spec import Defence
+from harness.domains.image.blacklight import Blacklight
 from harness.models.classifier import Classifier
 from harness.models.defences import with_bpda
 
@@ -27,7 +28,9 @@ def defended(model: Classifier, defence: Defence) -> Classifier:
 
     scale = defence.logit_scale
     postprocess = (lambda logits: logits * scale) if scale else model.postprocess
-    return replace(model, preprocess=preprocess, postprocess=postprocess, random=model.random or defence.random)
+    detector = Blacklight(defence.detector) if defence.detector else None
+    random = model.random or defence.random
+    return replace(model, preprocess=preprocess, postprocess=postprocess, random=random, detector=detector)
 
 
 def _rounded(inputs: Tensor, levels: int) -> Tensor:

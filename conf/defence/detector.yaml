@@ -1,0 +1,1 @@
+detector: 25

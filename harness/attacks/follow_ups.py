@@ -19,6 +19,7 @@ class Purpose(Enum):
     ON_LABELS = auto()
     WITHOUT_GRADIENTS = auto()
     STRONGER = auto()
+    EVADES_DETECTION = auto()
 
     # These test what a card lists as not tested.
     # The ensemble that leaderboards accept.

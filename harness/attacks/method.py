@@ -17,7 +17,7 @@ class Smoothing(Settings):
 
 
 class Method(Record):
-    later_fields = ("from_python", "may_run_out", "proves")
+    later_fields = ("from_python", "may_run_out", "proves", "evades_detection")
 
     # Follows the gradient for several steps, so that neither one step nor a black box should beat it.
     iterative: bool = False
@@ -45,6 +45,8 @@ class Method(Record):
     largest_budget: float | None = None
     # A sample holds under it only if it is proved safe.
     proves: bool = False
+    # It adapts its queries to a detector's refusals.
+    evades_detection: bool = False
     # The ensemble that leaderboards accept.
     is_standard: bool = False
     # The name of the model on which it crafts its inputs, if that is not the attacked one.

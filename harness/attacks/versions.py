@@ -13,6 +13,7 @@ from harness.core.specs import AttackSpec
 
 # Per kind: the revision of our code, and the library that it wraps.
 REVISIONS: dict[str, tuple[int, str | None]] = {
+    "adaptive_square": (1, None),
     "apgd_ce": (2, "pyautoattack"),
     "apgd_dlr": (2, "pyautoattack"),
     "apgd_t": (2, "pyautoattack"),

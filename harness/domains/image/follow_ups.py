@@ -28,6 +28,7 @@ FOLLOW_UPS = {
     Purpose.ON_LABELS: (HOP_SKIP_JUMP, POINTWISE),
     Purpose.WITHOUT_GRADIENTS: (SQUARE, HOP_SKIP_JUMP, POINTWISE),
     Purpose.STRONGER: (RACE, AUTOATTACK, SQUARE, FMN, HOP_SKIP_JUMP, POINTWISE),
+    Purpose.EVADES_DETECTION: (FollowUp("adaptive_square", "scores", ("linf",)),),
     Purpose.STANDARD: (AUTOATTACK,),
     Purpose.ON_SCORES: (SQUARE,),
     Purpose.TRANSFER: (FollowUp("transfer"),),

@@ -5,6 +5,7 @@ from harness.attacks.table import CONTINUOUS_ATTACKS, GENERAL_ATTACKS
 IMAGE_ATTACKS = {
     **GENERAL_ATTACKS,
     **CONTINUOUS_ATTACKS,
+    "adaptive_square": "harness.domains.image.attacks.adaptive_square.AdaptiveSquare",
     "apgd_ce": "harness.domains.image.attacks.autoattack.ApgdCrossEntropy",
     "apgd_dlr": "harness.domains.image.attacks.autoattack.ApgdRatio",
     "apgd_t": "harness.domains.image.attacks.autoattack.ApgdEachClass",

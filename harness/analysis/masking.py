@@ -101,6 +101,7 @@ def masking_warnings(model: StoredModel, attempts: Sequence[Attempt], data: Data
             *_of_failures(attempt),
             *_of_the_search(model, attempt),
             *_of_rivals(attempt, attempts),
+            *_of_the_detector(attempt, attempts),
         ]
         for finding in findings:
             key = (finding.check, attempt.attack.key)
@@ -127,6 +128,8 @@ def _next_step(
         failed = [other.attack for other in spent if other.attack.norm == attack.norm]
         candidates = data.domain.follow_ups.get(finding.purpose, ())
         spec = next_attack(candidates, attack.norm, attempt.budget, model.behaviour.access, [attack, *failed])
+        if spec and finding.purpose is Purpose.EVADES_DETECTION and attack.targeted:
+            spec = spec.model_copy(update={"settings": spec.settings | {"targeted": True}})
     if spec is None:
         return None
     return data.gap(model, spec, attempt.protocol.model_copy(update={"repeats": 1}))
@@ -219,21 +222,46 @@ def _of_rivals(attempt: Attempt, others: Sequence[Attempt]) -> Iterator[Finding]
     """An iterative gradient attack should be beaten neither by one step nor by an attack that knows less."""
     if not attempt.attack.method.iterative or attempt.attack.targeted:
         return
-    attack_status = attempt.outcomes.status(attempt.budget, 1)[0]
     for rival in {other.attack.key: other for other in others}.values():
         if rival.attack.method.iterative or rival.attack.norm != attempt.attack.norm:
             continue
-        rival_status = rival.outcomes.status(attempt.budget, 1)[0]
-        size = min(len(attack_status), len(rival_status))
-        status = np.array([rival_status[:size], attack_status[:size]])
-        status = status[:, (status > Status.CLEAN_ERROR).all(0)]
-        broken = status == Status.BROKEN
-        if status.size and -difference_bounds(Scores.exact(broken))[1, 0] > TOLERANCE:
+        if lead := _lead_of(rival, attempt):
             kind = {"gradients": "one step", "another model": "transfer"}.get(rival.attack.access, "black box")
             check = "one step beats many" if rival.white_box else f"{kind} beats white box"
-            rival_rate, rate = broken.mean(1)
-            text = f"{rival.attack.full_label} ({kind}) breaks {rival_rate:.0%} against its {rate:.0%}"
+            text = f"{rival.attack.full_label} ({kind}) {lead}"
             yield Finding(check, text, _stronger(attempt.attack), rival=rival.attack.key)
+
+
+def _of_the_detector(attempt: Attempt, others: Sequence[Attempt]) -> Iterator[Finding]:
+    """An attack that takes no notice of refusals makes any detector look good."""
+    attack, trials = attempt.attack, attempt.trials
+    if attack.method.evades_detection or not trials["first_alarm"][trials["status"] != Status.BROKEN].any():
+        return
+    threat = (attack.norm, attack.targeted, attempt.budget)
+    adaptive = [
+        other
+        for other in others
+        if other.attack.method.evades_detection and (other.attack.norm, other.attack.targeted, other.budget) == threat
+    ]
+    if not adaptive:
+        text = "it does not adapt to the detector, and no attack that does has run under this threat"
+        yield Finding("detector not attacked adaptively", text, Purpose.EVADES_DETECTION)
+    for rival in adaptive:
+        if lead := _lead_of(rival, attempt):
+            text = f"{rival.attack.full_label}, which adapts to the detector, {lead}"
+            yield Finding("detector evaded", text, rival=rival.attack.key)
+
+
+def _lead_of(rival: Attempt, attempt: Attempt) -> str | None:
+    """In words, if the rival surely breaks more at the attempt's budget."""
+    rival_status, attack_status = (side.outcomes.status(attempt.budget, 1)[0] for side in (rival, attempt))
+    size = min(len(attack_status), len(rival_status))
+    status = np.array([rival_status[:size], attack_status[:size]])
+    broken = status[:, (status > Status.CLEAN_ERROR).all(0)] == Status.BROKEN
+    if not broken.size or -difference_bounds(Scores.exact(broken))[1, 0] <= TOLERANCE:
+        return None
+    rival_rate, rate = broken.mean(1)
+    return f"breaks {rival_rate:.0%} against its {rate:.0%}"
 
 
 def _surely_common(events: Records, tolerance: float = TOLERANCE) -> bool:

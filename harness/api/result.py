@@ -93,6 +93,8 @@ class Result:
     measures: dict[str, float] = field(default_factory=dict, repr=False)
     # Labels and predictions are positions in these, where the classes have names.
     class_names: tuple[str, ...] = field(default=(), repr=False)
+    # For a model behind a detector: the share of the clean samples that it flags.
+    false_alarm_rate: float | None = field(default=None, repr=False)
     # To a served model, the checks included.
     queries_sent: int = field(default=0, repr=False)
     # One row per sample and repeat.
@@ -138,6 +140,7 @@ def result_of(
         notes=[*model.behaviour.notes, *run.notes, *summary.notes, *summary.failure_notes],
         measures=dict(run.measures),
         class_names=class_names_of(dataset, model.behaviour),
+        false_alarm_rate=run.false_alarms[0] / run.false_alarms[1] if run.false_alarms else None,
         queries_sent=finished.traffic.queries if finished.traffic else 0,
         outcomes=_outcome_rows(finished),
     )
@@ -165,5 +168,6 @@ def _outcome_rows(finished: Finished) -> "DataFrame":
             "distance": trials["distance"],
             "queries": trials["queries"] if run.attack.method.counts_queries else np.nan,
             "cause": np.where(status == Status.FAILED, causes[trials["cause"]], ""),
+            **({"first_alarm": trials["first_alarm"]} if run.false_alarms else {}),
         }
     )

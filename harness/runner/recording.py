@@ -15,6 +15,7 @@ from harness.core.outcomes import Outcomes, Status
 from harness.domains.registry import class_names_of, domain_on
 from harness.models.classifier import Classifier
 from harness.models.served.client import Traffic
+from harness.protocol.monitoring import false_alarms
 from harness.protocol.order import sample_limit
 from harness.protocol.run import Result
 from harness.runner.request import Request
@@ -90,6 +91,9 @@ def recorded(
         examples, notes = domain.measured(examples, request.dataset.source)
         measures = _mean_measures(examples, outcomes, request)
         evaluation = evaluation.with_notes(notes).model_copy(update={"measures": measures})
+    if model.spec.defence.detector:
+        counts = _false_alarms(workspace, request.dataset, earlier, classifier)
+        evaluation = evaluation.model_copy(update={"false_alarms": counts})
     files = {}
     # No one could look at them otherwise, and drawing needs libraries that may not be installed.
     if workspace.store.persistent:
@@ -130,6 +134,18 @@ def recorded(
 def _device_used(workspace: Workspace, model: StoredModel, classifier: Callable[[], Classifier]) -> str:
     """A torch module from Python runs where its weights are, whatever was asked for."""
     return str(classifier().device) if model.spec.framework == "torch" else workspace.device_for(model.spec)
+
+
+def _false_alarms(
+    workspace: Workspace, dataset: Dataset, earlier: list[Evaluation], classifier: Callable[[], Classifier]
+) -> tuple[int, int] | None:
+    if earlier:
+        return earlier[-1].false_alarms
+    detector = classifier().detector
+    assert detector is not None
+    return workspace.opened.once(
+        (detector, dataset.test.hash), lambda: false_alarms(domain_on(dataset), detector, dataset.test)
+    )
 
 
 def _flags(

@@ -61,6 +61,8 @@ def _attack_notes(finished: Finished) -> list[str]:
         means = ", ".join(f"{name.replace('_', ' ')} {mean:.2f}" for name, mean in evaluation.measures.items())
         cautions = (domain_of(evaluation.data).measures[name] for name in evaluation.measures)
         notes.append(" ".join([f"Means over the successes: {means}.", *filter(None, cautions)]))
+    if evaluation.false_alarms:
+        notes.append(_detector_note(finished, *evaluation.false_alarms))
     samples = evaluation.protocol.samples
     if samples != "all" and attacked < min(samples, evaluation.test_size):
         tried = "test samples" if evaluation.positions == evaluation.test_size else "samples tried"
@@ -68,6 +70,17 @@ def _attack_notes(finished: Finished) -> list[str]:
     if evaluation.eps == UNBUDGETED and evaluation.attack.method.starts_adversarial:
         notes.append("Without a budget it succeeds at its verified start, so it cannot separate models.")
     return notes
+
+
+def _detector_note(finished: Finished, flagged: int, sent: int) -> str:
+    run, outcomes = finished.evaluation, finished.outcomes
+    if run.attack.access not in ("scores", "labels"):
+        return "This attack works on a copy of a model and sends only its result, so the detector has nothing to flag."
+    trials = outcomes.stored(run.eps, run.protocol.repeats)[:, outcomes.correct][:, : finished.summary.attacked]
+    alarms = trials["first_alarm"][trials["first_alarm"] > 0]
+    when = f", first at a median of query {np.median(alarms):,g}" if len(alarms) else ""
+    detected = len(alarms) / trials.size
+    return f"The detector flagged {detected:.1%} of the tries{when}, and {flagged:,} of {sent:,} clean samples."
 
 
 def _figures_beyond_attacks(finished: Finished) -> str:

@@ -26,7 +26,7 @@ NO_DEVICE = "none (reused)"
 
 
 class Evaluation(Record):
-    later_fields = ("measures",)
+    later_fields = ("measures", "false_alarms")
 
     run_id: str = ""
     ended: float = 0
@@ -51,6 +51,8 @@ class Evaluation(Record):
     notes: tuple[str, ...] = ()
     # The domain's measures of the successes at `eps`, as means.
     measures: dict[str, float] = {}  # noqa: RUF012 (pydantic copies defaults)
+    # For a model behind a detector: how many clean samples it flagged, and how many it was sent.
+    false_alarms: tuple[int, int] | None = None
 
     @property
     def title(self) -> str:

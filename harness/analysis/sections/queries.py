@@ -83,13 +83,14 @@ class QuerySection(Section):
         return Chart("Success against queries", caption, "success rate", panels, x_axis="counts", y_max=None)
 
     def card_part(self, document: StoredDocument) -> CardPart:
+        is_monitored = "defence.detector" in document.models[0].settings
         safeguards = []
         for row in self.queries:
             if row.success_rate_intervals[-1][0] <= SUCCESS_LIMIT:
                 continue
             attack = document.attack_by_label[row.attack].record
             has_namesake = sum(other.record.label == attack.label for other in document.attacks) > 1
-            remedy = "Limit and monitor queries per user"
+            remedy = "Limit queries per user" if is_monitored else "Limit and monitor queries per user"
             if attack.access == "scores":
                 remedy += ", and return labels without scores"
             safeguards.append(

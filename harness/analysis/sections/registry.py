@@ -10,6 +10,7 @@ from harness.analysis.sections.costs import CostSection
 from harness.analysis.sections.curves import CurveSection
 from harness.analysis.sections.invariance import InvarianceSection
 from harness.analysis.sections.metrics import MetricSection
+from harness.analysis.sections.monitoring import MonitoringSection
 from harness.analysis.sections.proofs import ProofSection
 from harness.analysis.sections.queries import QuerySection
 from harness.analysis.sections.shift import ShiftSection
@@ -20,6 +21,7 @@ from harness.analysis.sections.worst_case import WorstCaseSection
 SECTIONS: list[type[Section]] = [
     WorstCaseSection,
     ProofSection,
+    MonitoringSection,
     CurveSection,
     CostSection,
     TransferSection,

@@ -66,4 +66,5 @@ benchmark: $(PEERS)
 	$(BIN)/python -m benchmarks.own_models
 	$(BIN)/python -m benchmarks.comparison
 	$(BIN)/python -m benchmarks.beyond_attacks
+	$(BIN)/python -m benchmarks.monitoring
 	$(BIN)/python -m benchmarks.sweeps

@@ -24,6 +24,10 @@ class ModelFailure(HarnessError):
     """The model raised an error of its own."""
 
 
+class ModelChanged(HarnessError):
+    """Other weights have begun to answer behind a URL, so what is unfinished may be of either."""
+
+
 def is_library_file(file: str) -> bool:
     path = Path(file)
     in_a_library = any(path.is_relative_to(folder) for folder in LIBRARY_FOLDERS)

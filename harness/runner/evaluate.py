@@ -14,7 +14,7 @@ from harness.core.hashing import digest
 from harness.core.outcomes import Outcomes
 from harness.domains.registry import domain_on
 from harness.models.classifier import Classifier
-from harness.models.served.endpoint import ModelChanged
+from harness.models.failures import ModelChanged
 from harness.protocol.calls import Observer
 from harness.protocol.clean import clean_predictions
 from harness.protocol.order import blocks, require_within_limits, sample_limit, sample_order

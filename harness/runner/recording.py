@@ -14,7 +14,7 @@ from harness.core.illustrations import illustration_file
 from harness.core.outcomes import Outcomes, Status
 from harness.domains.registry import class_names_of, domain_on
 from harness.models.classifier import Classifier
-from harness.models.served.client import Traffic
+from harness.models.served.traffic import Traffic
 from harness.protocol.monitoring import false_alarms
 from harness.protocol.order import sample_limit
 from harness.protocol.run import Result

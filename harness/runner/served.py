@@ -8,6 +8,7 @@ import secrets
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 import torch
@@ -22,13 +23,15 @@ from harness.models.classifier import TILE
 from harness.models.failures import ModelFailure
 from harness.models.loaders.bundle import Bundle
 from harness.models.seeding import seeded
-from harness.models.served.client import Client, Traffic
-from harness.models.served.endpoint import Endpoint
 from harness.models.served.fingerprint import Fingerprint
+from harness.models.served.traffic import Traffic
 from harness.runner.consent import has_consent, remember_consent
 from harness.runner.samples import adapt_to, samples_of
 from harness.runner.workspace import Workspace
 from harness.store.models import StoredModel, all_models, has_whole_files, own_files
+
+if TYPE_CHECKING:
+    from harness.models.served.endpoint import Endpoint
 
 FINGERPRINT_FILE = "fingerprint.json.gz"
 
@@ -45,7 +48,7 @@ def traffic_of(workspace: Workspace) -> Traffic:
     return workspace.opened.once("traffic", Traffic)
 
 
-def named_endpoint(workspace: Workspace, saved: SavedModel) -> Endpoint:
+def named_endpoint(workspace: Workspace, saved: SavedModel) -> "Endpoint":
     """Of a model whose URL the user has just typed."""
     served = saved.served(workspace.batch_size)
     remember_consent(served.url, served.token_env)
@@ -53,7 +56,7 @@ def named_endpoint(workspace: Workspace, saved: SavedModel) -> Endpoint:
     return _endpoint(workspace, served, saved.interface)
 
 
-def stored_endpoint(workspace: Workspace, model: StoredModel) -> Endpoint:
+def stored_endpoint(workspace: Workspace, model: StoredModel) -> "Endpoint":
     """Of a model that is called by its name. It must still be the one that was stored."""
     origin = model.spec.origin
     assert origin is not None and origin.served is not None
@@ -100,7 +103,7 @@ def require_same_answers(workspace: Workspace, model: StoredModel, origin: Origi
         raise endpoint.changed()
 
 
-def _new(workspace: Workspace, endpoint: Endpoint, interface: Interface, dataset: Dataset) -> Identified:
+def _new(workspace: Workspace, endpoint: "Endpoint", interface: Interface, dataset: Dataset) -> Identified:
     adapter = domain_on(dataset).adapter
     adapted = adapt_to(dataset, endpoint.network(adapter.for_python), interface, workspace.batch_size)
     samples = samples_of(dataset).batch
@@ -119,15 +122,19 @@ def _new(workspace: Workspace, endpoint: Endpoint, interface: Interface, dataset
     return Identified(bundle, origin, adapted)
 
 
-def _endpoint(workspace: Workspace, served: Served, interface: Interface) -> Endpoint:
+def _endpoint(workspace: Workspace, served: Served, interface: Interface) -> "Endpoint":
     """One client serves all the jobs of a command, so that they keep to its limits together."""
+    # Other models do without the HTTP library.
+    from harness.models.served.client import Client
+    from harness.models.served.endpoint import Endpoint
+
     limit = workspace.max_queries
     client = workspace.opened.once((served, limit), lambda: Client(served, traffic_of(workspace), limit))
     key = (client, interface.output, interface.returns)
     return workspace.opened.once(key, lambda: Endpoint(served, client, interface))
 
 
-def _still_matches(workspace: Workspace, model: StoredModel, endpoint: Endpoint) -> bool:
+def _still_matches(workspace: Workspace, model: StoredModel, endpoint: "Endpoint") -> bool:
     def check() -> bool:
         try:
             return _fingerprint(workspace, model).matches(endpoint)

@@ -15,6 +15,7 @@ from urllib3.util import Retry
 from harness.core.errors import HarnessError
 from harness.core.serving import TOKEN_ADVICE, Served
 from harness.models.failures import ModelFailure
+from harness.models.served.traffic import Traffic
 
 logger = logging.getLogger(__name__)
 
@@ -26,20 +27,6 @@ PATIENCE_AT_FIRST = 1
 # Shorter waits pass in silence.
 NOTABLE_WAIT = 2
 MOST_QUOTED = 300
-
-
-@dataclass
-class Traffic:
-    """What one command has sent to its served models. A query is one sample in one request."""
-
-    queries: int = 0
-    requests: int = 0
-    repeated_queries: int = 0
-
-    @property
-    def text(self) -> str:
-        repeated = f", and {self.repeated_queries:,} of those queries were retries" if self.repeated_queries else ""
-        return f"Queries sent so far: {self.queries:,} in {self.requests:,} requests{repeated}."
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,25 +14,16 @@ from harness.core.dataset import shape_text
 from harness.core.errors import HarnessError
 from harness.core.origin import Interface
 from harness.core.serving import Served
-from harness.models.failures import ModelFailure
+from harness.models.failures import ModelChanged, ModelFailure
 from harness.models.loaders.functions import from_callable
 from harness.models.network import Network, chosen_output
 from harness.models.served.client import Client
+from harness.models.served.fingerprint import Exchange
 from harness.models.served.mlflow_scoring import MlflowScoring
 from harness.models.served.open_inference import OpenInference
 from harness.models.served.protocol import BadReply, Batch, ServingProtocol
 
 DEFAULT_BATCH_SIZE = 32
-
-
-class ModelChanged(HarnessError):
-    """Other weights have begun to answer, so what is unfinished may be of either."""
-
-
-@dataclass(frozen=True)
-class Exchange:
-    request: dict[str, Any]
-    outputs: NDArray[Any]
 
 
 class Endpoint:

@@ -3,19 +3,27 @@
 import gzip
 import json
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
 from harness.models.classifier import Classifier
-from harness.models.served.endpoint import Endpoint, Exchange
+
+if TYPE_CHECKING:
+    from harness.models.served.endpoint import Endpoint
 
 # Replicas on other hardware round differently. For probabilities, this applies to their logarithms.
 TOLERANCE = 1e-4
 # Scores with no more decimals than this may be rounded, or the votes of a few trees.
 COARSE_DECIMALS = 4
+
+
+@dataclass(frozen=True)
+class Exchange:
+    request: dict[str, Any]
+    outputs: NDArray[Any]
 
 
 @dataclass(frozen=True)
@@ -27,7 +35,7 @@ class Fingerprint:
     exchanges: list[Exchange]
 
     @classmethod
-    def of(cls, endpoint: Endpoint, model: Classifier, probes: Tensor) -> Self:
+    def of(cls, endpoint: "Endpoint", model: Classifier, probes: Tensor) -> Self:
         """Each probe has a request of its own, so that it can be sent again under any `batch_size`."""
         with endpoint.recording() as exchanges:
             for probe in probes.split(1):
@@ -44,7 +52,7 @@ class Fingerprint:
         is_fine = ~np.isclose(outputs, outputs.round(COARSE_DECIMALS), rtol=1e-6, atol=0)
         return bool(is_fine.any(1).sum() > len(self.exchanges) / 2)
 
-    def matches(self, endpoint: Endpoint) -> bool:
+    def matches(self, endpoint: "Endpoint") -> bool:
         """It stops asking at the first answer that differs. Of a random model, only the version can be compared."""
         for exchange in self.exchanges[: 1 if self.random else None]:
             outputs = endpoint.answer(exchange.request, 1)

@@ -11,7 +11,8 @@ import pytest
 import harness
 from harness.core.errors import HarnessError
 from harness.core.serving import Served
-from harness.models.served.client import Client, Traffic
+from harness.models.served.client import Client
+from harness.models.served.traffic import Traffic
 from harness.runner.query_bound import MOST_FOR_CHECKS
 from tests.models.served.servers import Server
 from tests.processes import free_port

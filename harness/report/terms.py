@@ -48,6 +48,7 @@ TERMS = (
     ),
     Term("Gradient", r"gradients?", "shows an attacker who has a copy of the model which change would harm it most."),
     Term("Query", r"[Qq]ueries", "one question to the model, from an attacker who sees only its answers."),
+    Term("Alarm", r"alarms?", "a detector finds a query too like an earlier one, and refuses to answer it."),
     Term("Transfer", r"Transfer", "an attack is prepared on another model, and then tried on this one."),
     Term("Adversarial training", r"[Tt]rain adversarially", "training on attacked inputs."),
     Term("Corruption", r"[Cc]orrupt(?:ions?|ed)", "damage without an attacker, such as noise."),

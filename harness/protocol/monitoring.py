@@ -31,8 +31,7 @@ class _Watch:
 
     def __init__(self, model: Classifier, row: AttackBatch, budget: float) -> None:
         assert model.detector is not None
-        # Padding makes a sample's logits independent of the others in its batch, and here there are none.
-        self._model = replace(model, padded=False)
+        self._model = model
         self._history = model.detector.empty_history()
         self._row = row
         self._budget = budget

@@ -88,6 +88,8 @@ class Finding:
     purpose: Purpose | None = None
     same_attack_with: dict[str, Any] | None = None
     rival: str | None = None
+    # Those that the attack for `purpose` needs, and with which it has not run.
+    next_settings: dict[str, Any] | None = None
 
 
 def masking_warnings(model: StoredModel, attempts: Sequence[Attempt], data: Data) -> list[MaskingWarning]:
@@ -127,9 +129,10 @@ def _next_step(
         spent = [other for other in attempts if len(other.failures) or other.budget == attempt.budget]
         failed = [other.attack for other in spent if other.attack.norm == attack.norm]
         candidates = data.domain.follow_ups.get(finding.purpose, ())
-        spec = next_attack(candidates, attack.norm, attempt.budget, model.behaviour.access, [attack, *failed])
-        if spec and finding.purpose is Purpose.EVADES_DETECTION and attack.targeted:
-            spec = spec.model_copy(update={"settings": spec.settings | {"targeted": True}})
+        ruled_out = [] if finding.next_settings else [attack, *failed]
+        spec = next_attack(candidates, attack.norm, attempt.budget, model.behaviour.access, ruled_out)
+        if spec and finding.next_settings:
+            spec = spec.model_copy(update={"settings": spec.settings | finding.next_settings})
     if spec is None:
         return None
     return data.gap(model, spec, attempt.protocol.model_copy(update={"repeats": 1}))
@@ -243,9 +246,11 @@ def _of_the_detector(attempt: Attempt, others: Sequence[Attempt]) -> Iterator[Fi
         for other in others
         if other.attack.method.evades_detection and (other.attack.norm, other.attack.targeted, other.budget) == threat
     ]
-    if not adaptive:
-        text = "it does not adapt to the detector, and no attack that does has run under this threat"
-        yield Finding("detector not attacked adaptively", text, Purpose.EVADES_DETECTION)
+    queries = max(1, int(trials["queries"].max()))
+    if not any((other.attack.method.query_limit or 0) >= queries for other in adaptive):
+        text = "it does not adapt to the detector, and no attack that does has had as many queries under this threat"
+        settings = {"queries": queries, **({"targeted": True} if attack.targeted else {})}
+        yield Finding("detector not attacked adaptively", text, Purpose.EVADES_DETECTION, next_settings=settings)
     for rival in adaptive:
         if lead := _lead_of(rival, attempt):
             text = f"{rival.attack.full_label}, which adapts to the detector, {lead}"

@@ -186,7 +186,7 @@ def _method_of(stages: list[Traits], *, from_python: bool) -> Method:
         naive=all(method.naive for method in strongest),
         counts_queries=all(method.counts_queries for method in methods),
         may_run_out=any(method.may_run_out for method in methods),
-        evades_detection=any(method.evades_detection for method in methods),
+        evades_detection=all(method.evades_detection for method in methods),
         query_limit=sum(limits) if len(limits) == len(methods) else None,
         from_python=from_python,
     )

@@ -15,6 +15,7 @@ from harness.domains.image.domain import IMAGES
 from harness.models.classifier import Classifier
 from harness.models.detection import Detector, History
 from harness.protocol.monitoring import watched_proposals
+from harness.training.frameworks.torch import build
 from tests.support import TINY_MODEL, aggregate, attacked, run, targets_of
 
 ATTACKS = [
@@ -133,18 +134,26 @@ def test_false_alarms_are_the_repeated_images_of_clean_data():
     assert result.outcomes["first_alarm"].max() == 2 and "does not adapt" in result.warnings[0]
 
 
+def test_a_tuned_model_with_small_batches_takes_single_queries(lenet, digits):
+    images, labels = digits.test.inputs(np.arange(0, 1000, 100)), digits.test.labels[::100]
+    options = {"attack": "square:queries=5@0.01", "batch_size": 3, "repeats": 1}
+    assert harness.evaluate(build(*lenet), images, labels, defence="detector", **options).robust_accuracy > 0.5
+
+
 def test_a_report_warns_until_an_adaptive_attack_has_run_and_then_where_that_does_better(store):
     words = ("evaluate", *TINY_MODEL, "defence=detector", "protocol.samples=25", "protocol.repeats=1")
     first = run(*words, "attack=square@0.2", "attack.queries=60").ok()
-    assert "attack=adaptive_square@0.2" in first.out
-    report = aggregate("models=*detector*")
+    assert "attack=adaptive_square@0.2" in first.out and "attack.queries=60" in first.out
+    run(*words, "attack=adaptive_square@0.2", "attack.queries=2").ok()
+    report = aggregate("models=*detector*", "attacks=square")
     assert [warning["check"] for warning in report["warnings"]] == ["detector not attacked adaptively"]
     (plain,) = report["detections"]
     assert f"flagged {plain['detected']:.1%} of the tries" in first.out
     assert report["false_alarms"][0]["samples"] == 1000
 
     run(*words, "attack=adaptive_square@0.2", "attack.queries=200").ok()
-    assert [warning["check"] for warning in aggregate("models=*detector*")["warnings"]] == ["detector evaded"]
+    report = aggregate("models=*detector*", "attacks=square")
+    assert [warning["check"] for warning in report["warnings"]] == ["detector evaded"]
     run("card", "name=*detector*", "out=card.md").ok()
     card = Path("card.md").read_text(encoding="utf-8")
     assert "Refusing flagged queries is not enough" in card and "clean samples flagged" in card

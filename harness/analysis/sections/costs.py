@@ -8,7 +8,8 @@ from harness.analysis.display import Table
 from harness.analysis.document import StoredDocument
 from harness.analysis.estimates import bounds_of_difference, mean_estimate
 from harness.analysis.sections.base import Section, SectionInputs
-from harness.analysis.wording import MISSING, points
+from harness.analysis.sections.worst_case import WorstCaseSection
+from harness.analysis.wording import MISSING, points, warning_mark
 from harness.core.model_spec import Defence
 from harness.stats.figures import Bounds
 from harness.stats.intervals import Scores
@@ -44,11 +45,18 @@ class CostSection(Section):
     def tables(self, document: StoredDocument) -> list[Table]:
         if not self.costs:
             return []
+        marks = {
+            (case.model, case.threat): warning_mark(document.model_by_name[case.model], case.attacks)
+            for case in document.section(WorstCaseSection).worst_case
+        }
         rows = [
             [
                 row.model,
                 row.baseline or MISSING,
-                *map(points, row.robust_accuracy_change_bounds.values()),
+                *(
+                    marks[row.model, threat] + points(gain)
+                    for threat, gain in row.robust_accuracy_change_bounds.items()
+                ),
                 points(row.clean_accuracy_change_bounds),
                 _time_text(row.train_seconds, "s"),
                 _time_text(row.latency_ms, "ms"),

@@ -13,6 +13,7 @@ from harness.analysis.wording import MISSING, estimate_text, success_text, value
 from harness.attacks.follow_ups import Purpose
 
 SUCCESS_LIMIT = 0.1
+FALSE_ALARM_LIMIT = 0.01
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class MonitoringSection(Section):
     def notes(self) -> list[str]:
         if not self.detections or any(row.adaptive for row in self.detections):
             return []
-        return ["None of these attacks adapts to the detector, so its detection rate says little. Add adaptive_square."]
+        return ["None of these attacks adapts to the detector, so its detection rate says little."]
 
     def tables(self, document: StoredDocument) -> list[Table]:
         detections = [
@@ -112,10 +113,18 @@ class MonitoringSection(Section):
                     f"{model.success_rate[row.attack]:.0%} of samples, with an alarm in {value_text(row.detected)}% of "
                     "its tries. Act on the alarms too, such as by closing the account."
                 )
+        summary = []
+        for alarms in self.false_alarms:
+            summary.append(
+                f"False alarms: the detector refuses {alarms.flagged:,} of {alarms.samples:,} clean samples, which the "
+                "accuracies do not count."
+            )
+            if alarms.false_alarm_rate.interval and alarms.false_alarm_rate.interval[0] > FALSE_ALARM_LIMIT:
+                safeguards.append("The detector refuses many clean samples. Look for duplicates among them.")
         not_tested = []
         if not self.detections and Purpose.EVADES_DETECTION in document.domain.follow_ups:
             not_tested.append("Whether monitoring queries helps (experiment=monitoring).")
-        return CardPart(tables=self.tables(document), safeguards=safeguards, not_tested=not_tested)
+        return CardPart(tables=self.tables(document), summary=summary, safeguards=safeguards, not_tested=not_tested)
 
 
 def _fine_text(rate: Estimate | NoEstimate) -> str:

@@ -85,7 +85,10 @@ def model_request(
     elif not store.persistent:
         raise HarnessError(f"There is no file {model}. If it is a stored model's name, pass its store.")
     elif name not in (None, model) or settings or defence is not None:
-        raise HarnessError(f"{model} is stored with its name, settings and defence. Leave those arguments out.")
+        raise HarnessError(
+            f"{model} is stored with its name, settings and defence. Leave those arguments out, or pass the model "
+            "itself."
+        )
     else:
         return ModelRequest(name=os.fspath(model), tags=labels.tags)
     return ModelRequest(

@@ -120,7 +120,7 @@ def with_defence(workspace: Workspace, model: Classifier, defence: Defence, data
 def require_defendable(dataset: Dataset) -> None:
     domain = domain_on(dataset)
     if not domain.continuous:
-        raise HarnessError(f"defence does not work on {domain.name}s. Make that step a part of your model's function.")
+        raise HarnessError(f"defence does not work on {domain.name}s. Make any preprocessing a part of your model.")
 
 
 def defended_behaviour(

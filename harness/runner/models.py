@@ -58,6 +58,11 @@ def require_same_model(name: str, first: ModelSpec, second: ModelSpec) -> None:
             f"The name {name} is taken, and this model's state cannot be hashed to show that it is the same. "
             "Give it another name=, and a model.version=LABEL under which to reuse its results."
         )
+    if first.defence != second.defence and _is_same_model(first.model_copy(update={"defence": second.defence}), second):
+        raise HarnessError(
+            f"The name {name} stands for a model with {_difference(first, second)}. A defence makes another model, so "
+            "leave name out, and give its model.path or its training settings again."
+        )
     raise HarnessError(
         f"The name {name} stands for a model with {_difference(first, second)}. Give it another name=, or leave name "
         "out."

@@ -24,6 +24,7 @@ from harness.runner.samples import adapt_to
 
 SAMPLES_JUDGED = 300
 SAMPLES_PER_TRY = 75
+MOST_CLASSES_NAMED = 12
 # Another setting is named only if it gains this much accuracy.
 CLEAR_GAIN = 0.3
 # Those of a regression on the labels 0 and 1 or 1 and 2, of a percentage, and of a log-probability.
@@ -82,7 +83,7 @@ def require_fit(
         "The weights or the data are not the ones you meant. Data without its classes takes attack=ood.",
     ]
     if unadapted and outputs == 2 and behaviour.access != "labels":
-        causes.insert(len(found), "It has one output, and class 1 begins at another value: see model.threshold.")
+        causes.insert(len(found), "If it has one output, class 1 may begin at another value: see model.threshold.")
     if lacks_weights and not found:
         causes.insert(0, "It is untrained, unless its factory loads the weights: see model.weights.")
     raise HarnessError(
@@ -154,14 +155,14 @@ def _require_the_same_classes(name: str, behaviour: Behaviour, dataset: Dataset)
 def _found_causes(
     samples: Records, dataset: Dataset, unadapted: tuple[Network, Interface] | None, batch_size: int
 ) -> list[str]:
-    cause = _other_class_order(samples)
+    cause = _other_class_order(samples, dataset.class_names)
     # Trying other settings takes over a thousand queries.
     if unadapted and not cause and not unadapted[0].metered:
         cause = _better_settings(samples, dataset, *unadapted, batch_size)
     return [cause] if cause else []
 
 
-def _other_class_order(samples: Records) -> str | None:
+def _other_class_order(samples: Records, names: tuple[str, ...]) -> str | None:
     labels, label_rows = np.unique(samples["label"], return_inverse=True)
     predictions, prediction_rows = np.unique(samples["prediction"], return_inverse=True)
     # With a few samples per class, some renaming always fits.
@@ -169,10 +170,14 @@ def _other_class_order(samples: Records) -> str | None:
         return None
     confusion = np.zeros((len(labels), len(predictions)))
     np.add.at(confusion, (label_rows, prediction_rows), 1)
-    matched = confusion[linear_sum_assignment(confusion, maximize=True)].sum() / len(samples)
+    rows, columns = linear_sum_assignment(confusion, maximize=True)
+    matched = confusion[rows, columns].sum() / len(samples)
     if matched <= max(0.8, accuracy_of(samples) + CLEAR_GAIN):
         return None
-    return f"Found: with the classes in another order it would get {matched:.0%}."
+    found = f"Found: with the classes in another order it would get {matched:.0%}"
+    if len(names) > MOST_CLASSES_NAMED or sorted(predictions[columns]) != list(range(len(names))):
+        return f"{found}."
+    return f"{found}: dataset.classes={spell([names[label] for label in labels[rows][columns.argsort()]])}."
 
 
 def _better_settings(

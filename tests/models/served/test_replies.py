@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import harness
 from harness.core.errors import HarnessError
 from tests.models.served.test_limits import evaluated
 
@@ -64,6 +65,14 @@ def test_requests_of_the_open_inference_protocol_follow_the_metadata(server, sco
     server.metadata["inputs"][0]["shape"][0] = 8
     with pytest.raises(HarnessError, match="would need padding"):
         evaluated(url, model_settings=settings)
+
+
+def test_the_order_of_the_classes_that_fits_is_named(server, scores, digits):
+    ids = np.flatnonzero(digits.test.labels < 3)
+    labels = np.array(["zero", "one", "two"])[digits.test.labels[ids]]
+    server.predict = lambda images: scores(images)[:, [1, 2, 0]]
+    with pytest.raises(HarnessError, match=r"dataset\.classes=\[one,two,zero\]"):
+        harness.evaluate(server.url, digits.test.inputs(ids), labels, eps=0.1, data_settings={"classes": "sorted"})
 
 
 def test_a_tensor_whose_data_does_not_fill_its_shape_is_an_error(server):

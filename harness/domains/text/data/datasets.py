@@ -1,6 +1,6 @@
 """A user's texts as a dataset, from a file or from Python."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -141,7 +141,7 @@ def _dataset(stem: str, records: Records, source: DataSource, title: str) -> Lab
         if name not in (*columns, label_heading)
     }
     slices.setdefault("length", [_length(text) for text in texts])
-    split = text_split(texts, indices, digest(texts, indices), slices)
+    split = Split(np.array(texts, object), indices, digest(texts, indices), slices=slices)
     return Labelled(
         name=dataset_name(stem, split),
         source=source,
@@ -153,10 +153,6 @@ def _dataset(stem: str, records: Records, source: DataSource, title: str) -> Lab
         needs_order=needs_order,
         is_adversarial=task is not None,
     )
-
-
-def text_split(texts: Sequence[Text], labels: Any, content_hash: str, slices: Mapping[str, Sequence[str]]) -> Split:
-    return Split(np.array(texts, object), labels, content_hash, slices=slices)
 
 
 def _length(text: Text) -> str:

@@ -136,10 +136,13 @@ def _own_source(x: Any, settings: Mapping[str, Any]) -> DataSource:
     return checked(DataSource, {"domain": domain.name, **settings}, "dataset.")
 
 
+def default_attack(models: Sequence[ModelRequest], domain: Domain) -> str:
+    is_served = any(isinstance(model.source, SavedModel) and model.source.is_served for model in models)
+    return domain.attack_on_a_server if is_served else domain.default_attack
+
+
 def attack_spec(attack: Any, eps: Any, settings: Mapping[str, Any] | None, domain: Domain) -> AttackSpec:
     """`attack` is a text such as `pgd:steps=50@0.1`, a user's object, or a list of those for a cascade."""
-    if attack is None:
-        attack = domain.default_attack
     if isinstance(attack, str):
         spec = AttackSpec.parse(attack)
     elif isinstance(attack, Sequence):

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from harness.api.arguments import (
     attack_spec,
     checked,
+    default_attack,
     model_request,
     protocol_settings,
     spec_for,
@@ -77,7 +78,7 @@ def evaluate(
         y: The labels, where `x` holds only samples.
         attack: A name such as "pgd" or "pgd:steps=50@0.1"; a function `(model, inputs, labels, eps)`; a Foolbox
             attack; a `harness.Attack`; or a list of these, each of which gets the survivors of the one before.
-            The default is pgd for images, and characters for texts.
+            The default is pgd for images (square on a served model), characters for texts and search for tables.
         eps: The budget, as a number or a text such as "8/255". Named datasets and texts have a default.
         defence: A function or module that transforms a batch before the model, or the name of a built-in defence.
         attack_settings: The keys of `attack.*`.
@@ -121,7 +122,8 @@ def evaluate(
         data_settings,
         checked(Protocol, protocol_settings(samples, repeats, protocol_seed), "protocol."),
     )
-    asked = attack_spec(attack, eps, attack_settings, domain_for(spec, workspace))
+    domain = domain_for(spec, workspace)
+    asked = attack_spec(default_attack([request], domain) if attack is None else attack, eps, attack_settings, domain)
     job = _only_job(spec.model_copy(update={"attack": asked}), workspace)
     assert job.request is not None
 

@@ -14,6 +14,7 @@ from harness.api.arguments import (
     REQUEST_KEYS,
     attack_spec,
     checked,
+    default_attack,
     listed,
     model_request,
     plain,
@@ -139,7 +140,7 @@ class Grid:
         requests = [self._model_request(entry, workspace.store) for entry in self.models]
         # The specs share one object for the data, so that it is read once.
         base = spec_for(requests, self.x, self.y, self.data_settings, self.protocol)
-        attacks = self._attack_specs(domain_for(base, workspace))
+        attacks = self._attack_specs(requests, domain_for(base, workspace))
         specs = [
             (base.model_copy(update={"model": request, "attack": attack}), workspace)
             for request in requests
@@ -173,8 +174,8 @@ class Grid:
             defence=for_this_model(self.defence),
         )
 
-    def _attack_specs(self, domain: Domain) -> list[tuple[AttackSpec, str | None]]:
-        attacks = listed(domain.default_attack if self.attacks is None else self.attacks)
+    def _attack_specs(self, models: Sequence[ModelRequest], domain: Domain) -> list[tuple[AttackSpec, str | None]]:
+        attacks = listed(default_attack(models, domain) if self.attacks is None else self.attacks)
         if not attacks:
             raise HarnessError("attacks is empty. Name one, as in attacks=['pgd@0.1'].")
         specs: list[tuple[AttackSpec, str | None]] = []

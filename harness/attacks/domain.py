@@ -122,6 +122,11 @@ class Domain(ABC):
     def adapter(self) -> "Adapter":
         """What models need to know of the domain. Asking for it imports torch."""
 
+    @property
+    def attack_on_a_server(self) -> str:
+        """The one that runs on a served model where none is named."""
+        return self.black_box_attacks["scores"][0]
+
     def bound_to(self, dataset: Dataset) -> "Domain":
         """For a domain whose batches and threats depend on the data, as a table's do on its schema."""
         return self

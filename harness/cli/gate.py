@@ -48,7 +48,7 @@ def run(sweep: list[Job]) -> int:
             names[names.index(file)], dataset = _stored(file, settings, config.dataset.source, workspace)
         # The user has asked for a verdict on these files, and no other command would compute it.
         domain = domain_of(config.dataset)
-        usual = domain.black_box_attacks["scores"][0] if any(map(is_url, files)) else domain.default_attack
+        usual = domain.attack_on_a_server if any(map(is_url, files)) else domain.default_attack
         attacks = config.attacks or (usual,)
         config = config.model_copy(update={"fill": True, "attacks": attacks})
     elif typed := [key for key in job.overrides if key.startswith("model.")]:

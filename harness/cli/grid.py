@@ -12,8 +12,9 @@ from harness.cli.overrides import Override, in_grammar, quote, unquote, value_of
 from harness.cli.trees import referenced_sections
 from harness.core.errors import HarnessError
 from harness.core.fields import leaves
+from harness.core.origin import SERVED
 from harness.core.specs import THREAT_SETTINGS
-from harness.domains.registry import DOMAINS
+from harness.domains.registry import DEFAULT_DOMAIN, DOMAINS
 
 # One value of each key, in Hydra's grammar.
 Point = Mapping[str, str]
@@ -129,11 +130,14 @@ class Grid:
 
 def first_attack(configs: Configs, overrides: Point) -> dict[str, str]:
     """The choice of the data's first attack, where nothing chooses one and the config's default is another domain's."""
-    if "attack" not in configs.groups or "attack" in overrides or "dataset" not in overrides:
+    is_served = unquote(overrides.get("model", "")) == SERVED
+    if "attack" not in configs.groups or "attack" in overrides or not (is_served or "dataset" in overrides):
         return {}
     if configs.is_users("experiment", unquote(overrides.get("experiment", ""))):
         return {}
     domain = configs.tree(configs.choices(overrides))["dataset"].get("domain")
+    if is_served:
+        return {"attack": DOMAINS.get(domain, DEFAULT_DOMAIN).attack_on_a_server}
     return {"attack": DOMAINS[domain].first_attack} if domain in DOMAINS else {}
 
 

@@ -130,7 +130,7 @@ def _require_no_gradients_of_a_server(spec: Spec, attack: Attack, domain: Domain
     if isinstance(source, SavedModel) and source.is_served and needed in ("gradients", "structure"):
         raise Incompatible(
             f"{attack.label} needs {needed}, which a served model does not show. Use a black-box attack, such as "
-            f"attack={domain.black_box_attacks['scores'][0]}."
+            f"{domain.attack_on_a_server}."
         )
 
 

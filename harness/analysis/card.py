@@ -140,10 +140,11 @@ def _shown(tables: Sequence[Table]) -> list[Table]:
 def _summary(model: StoredModel, document: StoredDocument, parts: Sequence[CardPart]) -> list[str]:
     accuracy = estimate_in_words(document.models[0].clean_accuracy)
     latency = model.facts["latency_ms"]
+    place = "over the network" if model.spec.served else f"on {model.params['device']}"
     return [
         f"Clean accuracy: {accuracy}, on {document.protocol.accuracy_samples} samples.",
         *(line for part in parts for line in part.summary),
-        f"Latency: {latency:.3g} ms per {document.domain.sample_name} in a batch, on {model.params['device']}.",
+        f"Latency: {latency:.3g} ms per {document.domain.sample_name} in a batch, {place}.",
     ]
 
 

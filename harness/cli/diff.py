@@ -10,7 +10,7 @@ from harness.api.diff import DIFF_SUFFIXES, PICTURE_SUFFIXES, Diff
 from harness.cli.comparing import ComparingConfig
 from harness.cli.composing import single
 from harness.cli.configs import Job
-from harness.cli.results import require_no_data_overwritten, stored_examples
+from harness.cli.results import require_no_data_overwritten, say_what_was_sent, stored_examples
 from harness.core.errors import HarnessError
 from harness.core.fields import Count
 from harness.report.files import checked_report_path
@@ -43,5 +43,6 @@ def run(sweep: list[Job]) -> None:
     for path in paths:
         diff.write(path)
     print(diff)
+    say_what_was_sent(workspace)
     if paths:
         print(f"\nWrote {', '.join(map(str, paths))}.")

@@ -6,7 +6,7 @@ from harness.api.export import make_export
 from harness.cli.comparing import ComparingConfig
 from harness.cli.composing import single
 from harness.cli.configs import Job
-from harness.cli.results import require_no_data_overwritten, stored_examples
+from harness.cli.results import require_no_data_overwritten, say_what_was_sent, stored_examples
 from harness.core.errors import HarnessError
 from harness.domains.registry import DOMAINS
 from harness.report.files import checked_report_path
@@ -34,4 +34,5 @@ def run(sweep: list[Job]) -> None:
     for path in paths:
         export.write(path)
     print(export)
+    say_what_was_sent(workspace)
     print(f"\nWrote {', '.join(map(str, paths))}.")

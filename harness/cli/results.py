@@ -23,6 +23,11 @@ def require_no_data_overwritten(paths: Sequence[Path], evidence: Evidence) -> No
             raise HarnessError(f"out={path} would overwrite test data. Choose another name.")
 
 
+def say_what_was_sent(workspace: Workspace) -> None:
+    if workspace.traffic.requests:
+        print(workspace.traffic.text)
+
+
 def stored_examples(job: Job, workspace: Workspace, evidence: Evidence) -> "StoredExamples":
     # These import torch, which a list of stored outcomes does not need.
     from harness.api.stored_examples import StoredExamples

@@ -27,7 +27,7 @@ from harness.runner.recording import Finished, recorded
 from harness.runner.repair import delete_damaged_evaluations, whole_model
 from harness.runner.request import Request, describe_attack, key_of
 from harness.runner.resuming import Unfinished
-from harness.runner.served import require_same_answers, traffic_of
+from harness.runner.served import require_same_answers, stored_endpoint
 from harness.runner.workspace import Workspace
 from harness.store.evaluations import Evaluation, find_evaluations, load_outcomes, usable
 from harness.store.models import StoredModel
@@ -50,6 +50,9 @@ def evaluate(
     """`own` is a user's model that is at hand, and `observe` sees each proposal once it is verified."""
     require_manageable(request)
     require_access(model, request)
+    if model.spec.served and not own:
+        # Even stored results must not pass for those of whatever answers there now.
+        stored_endpoint(workspace, model)
     if request.force:
         model = whole_model(workspace, model, own)
     started = time.time()
@@ -64,7 +67,7 @@ def evaluate(
             logger.info(f"{title}: resuming after {resumed.units_computed} units")
             known = known.updated(resumed.outcomes) if known else resumed.outcomes
         loaders = _loader(workspace, model, request, own), _source_loader(workspace, request)
-        traffic = traffic_of(workspace)
+        traffic = workspace.traffic
         sent_before = traffic.queries
         try:
             new = _run(request, model, known, *loaders, title=title, checkpoint=unfinished.save, observe=observe)

@@ -15,10 +15,9 @@ from harness.protocol.probe import accuracy_text
 from harness.runner.evaluate import evaluate, positions_needed, require_access, work_left
 from harness.runner.jobs import PlannedJob
 from harness.runner.models import classifier_of, ensure_model, stored_model
-from harness.runner.query_bound import bound_text, most_queries
+from harness.runner.query_bound import MOST_FOR_CHECKS, bound_text, most_queries
 from harness.runner.recording import Finished
 from harness.runner.result_text import drop_text, result_text
-from harness.runner.served import traffic_of
 from harness.stats.figures import Bounds
 from harness.store.evaluations import Evaluation
 from harness.store.location import without_credentials
@@ -50,7 +49,7 @@ def run_job(job: PlannedJob) -> JobResult:
         if not job.request:
             text = f"{model.name}: {accuracy_text(model.facts)}, run {model.run_id}"
             if model.spec.served:
-                text += f"\n  {traffic_of(job.workspace).text}"
+                text += f"\n  {job.workspace.traffic.text}"
             accuracy = model.facts["test_accuracy"]
             return JobResult(status="reused" if was_stored else "done", text=text, accuracy=(accuracy, accuracy))
         finished = evaluate(job.workspace, model, job.request, job.model.own)
@@ -126,6 +125,9 @@ def failure_result(title: str, error: Exception) -> JobResult:
 
 def _dry_run(job: PlannedJob) -> JobResult:
     work = _work_left(job)
+    if not work and job.is_served:
+        text = f"{job.title}: stored; checking that it is still served would send {bound_text(MOST_FOR_CHECKS)}"
+        return JobResult(status="reused", text=text, most_queries=MOST_FOR_CHECKS)
     if not work:
         return JobResult(status="reused", text=f"{job.title}: stored")
     most = most_queries(job) if job.is_served else 0

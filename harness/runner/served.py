@@ -24,7 +24,6 @@ from harness.models.failures import ModelFailure
 from harness.models.loaders.bundle import Bundle
 from harness.models.seeding import seeded
 from harness.models.served.fingerprint import Fingerprint
-from harness.models.served.traffic import Traffic
 from harness.runner.consent import has_consent, remember_consent
 from harness.runner.samples import adapt_to, samples_of
 from harness.runner.workspace import Workspace
@@ -42,10 +41,6 @@ class Identified:
     origin: Origin
     # Where identifying it took the checks, which need not be paid for twice.
     adapted: Adapted | None = None
-
-
-def traffic_of(workspace: Workspace) -> Traffic:
-    return workspace.opened.once("traffic", Traffic)
 
 
 def named_endpoint(workspace: Workspace, saved: SavedModel) -> "Endpoint":
@@ -118,7 +113,8 @@ def _new(workspace: Workspace, endpoint: "Endpoint", interface: Interface, datas
         label = _label_of_the_command(workspace)
         labelled = interface.model_copy(update={"version": label})
         origin = origin.model_copy(update={"interface": labelled, "object_hash": UNHASHABLE})
-        endpoint.client.how_to_resume = f"With model.version={label}, the same command goes on from here."
+        if workspace.store.persistent:
+            endpoint.client.how_to_resume = f"With model.version={label}, the same command goes on from here."
     return Identified(bundle, origin, adapted)
 
 
@@ -129,7 +125,9 @@ def _endpoint(workspace: Workspace, served: Served, interface: Interface) -> "En
     from harness.models.served.endpoint import Endpoint
 
     limit = workspace.max_queries
-    client = workspace.opened.once((served, limit), lambda: Client(served, traffic_of(workspace), limit))
+    client = workspace.opened.once((served, limit), lambda: Client(served, workspace.traffic, limit))
+    if not workspace.store.persistent:
+        client.how_to_resume = "With a store, the same call would go on from here."
     key = (client, interface.output, interface.returns)
     return workspace.opened.once(key, lambda: Endpoint(served, client, interface))
 

@@ -18,6 +18,7 @@ from harness.core.errors import HarnessError
 from harness.core.model_spec import ModelSpec
 from harness.core.source import MEMORY, DataSource
 from harness.domains.registry import corrupted, domain_of
+from harness.models.served.traffic import Traffic
 from harness.store.base import Store
 from harness.store.logged_models import ResolvedModel, resolved
 from harness.training.frameworks import resolve_device
@@ -74,6 +75,10 @@ class Workspace:
     @property
     def mlflow_experiment(self) -> str:
         return self.store.location.experiment
+
+    @property
+    def traffic(self) -> Traffic:
+        return self.opened.once("traffic", Traffic)
 
     def resolved(self, uri: str, known: ResolvedModel | None = None) -> ResolvedModel:
         """Looked up once, so that all jobs get one version. A worker passes what its command found as `known`."""

@@ -43,7 +43,7 @@ class _Failure:
 class Client:
     def __init__(self, served: Served, traffic: Traffic, max_queries: int | None) -> None:
         self._served = served
-        self._traffic = traffic
+        self.traffic = traffic
         self._max_queries = max_queries
         self._token = _token_in(served.token_env)
         self._session = requests.Session()
@@ -76,7 +76,7 @@ class Client:
 
     def end(self, message: str) -> HarnessError:
         """The error that every later request gets too, so that the rest of a sweep neither waits nor pays."""
-        self._ending = f"{message} {self._traffic.text}"
+        self._ending = f"{message} {self.traffic.text}"
         return HarnessError(self._ending)
 
     def quoted(self, text: str) -> str:
@@ -114,7 +114,7 @@ class Client:
     def _await_turn(self, queries: int) -> None:
         if self._ending:
             raise HarnessError(self._ending)
-        if self._max_queries is not None and self._traffic.queries + queries > self._max_queries:
+        if self._max_queries is not None and self.traffic.queries + queries > self._max_queries:
             raise self.end(
                 f"The next request would pass max_queries={self._max_queries}. Raise it, or lower protocol.samples, "
                 f"protocol.repeats or attack.queries; dry_run=true says how many are needed. {self.how_to_resume}"
@@ -144,10 +144,10 @@ class Client:
         return reply
 
     def _count(self, queries: int, *, is_retry: bool) -> None:
-        self._traffic.requests += 1
-        self._traffic.queries += queries
+        self.traffic.requests += 1
+        self.traffic.queries += queries
         if is_retry:
-            self._traffic.repeated_queries += queries
+            self.traffic.repeated_queries += queries
 
     def _authorised(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
         if self._token:
@@ -176,7 +176,7 @@ class Client:
             case 404 | 405:
                 return self.end(f"{problem} Check model.url, and model.protocol, which is {self._served.protocol}.")
             case 413:
-                return HarnessError(f"{problem} Set batch_size below {queries}, to what it accepts.")
+                return self.end(f"{problem} The request held {queries} samples. Set batch_size to what it accepts.")
         if reply.is_redirect:
             target = self.quoted(reply.headers["Location"])
             return self.end(f"{self._served.url} redirects to {target} If you trust that, set model.url to it.")

@@ -67,7 +67,7 @@ class Endpoint:
         except BadReply as problem:
             raise ModelFailure(
                 f"The reply of {self.served.url} {problem}: {self.client.quoted(json.dumps(reply))} Check the "
-                f"server, and model.protocol, which is {self.served.protocol}."
+                f"server, and model.protocol, which is {self.served.protocol}. {self.client.traffic.text}"
             ) from None
         if self._recorded is not None:
             self._recorded.append(Exchange(request, outputs))
@@ -83,8 +83,8 @@ class Endpoint:
 
     def changed(self) -> ModelChanged:
         message = (
-            f"The model behind {self.served.url} changed during this evaluation, which is therefore not stored. Run "
-            "the command again, to evaluate the present one as a new model."
+            f"The answers of {self.served.url} changed during this evaluation, which is therefore not stored. Check "
+            "that the server works. If it has new weights, the same command evaluates those as a new model."
         )
         return ModelChanged(str(self.client.end(message)))
 
@@ -96,7 +96,7 @@ class Endpoint:
         if outputs.shape[:1] != (rows,):
             raise BadReply(f"has {shape_text(outputs.shape) or 'one'} values, and no row for each of {rows} samples")
         kind = "texts" if outputs.dtype.kind == "U" else "numbers"
-        form = f"{shape_text(outputs.shape[1:]) or 1} {kind} for each sample, in {', '.join(named)}"
+        form = f"rows of {kind} of size {shape_text(outputs.shape[1:]) or 1} in {', '.join(named)}"
         if self._form is None:
             self._form, self.version = form, version
         if version != self.version:

@@ -13,5 +13,5 @@ class Traffic:
 
     @property
     def text(self) -> str:
-        repeated = f", and {self.repeated_queries:,} of those queries were retries" if self.repeated_queries else ""
-        return f"Queries sent so far: {self.queries:,} in {self.requests:,} requests{repeated}."
+        retries = f", {self.repeated_queries:,} of them in retries" if self.repeated_queries else ""
+        return f"Queries sent in all: {self.queries:,}{retries}. Requests: {self.requests:,}."

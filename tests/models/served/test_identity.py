@@ -28,7 +28,7 @@ def test_results_are_reused_for_the_same_weights_alone(server, scores, retrained
     assert server.queries - before == 16
 
     server.predict = retrained
-    run("evaluate", f"name={name}", *SMALL, "protocol.seed=1").refused("no longer answers as")
+    run("evaluate", f"name={name}", *SMALL).refused("no longer answers as")
     assert "(reused)" not in run(*words).ok().out
     assert len(aggregate()["models"]) == 2
     server.predict = scores

@@ -48,7 +48,7 @@ def test_a_run_keeps_to_its_budget_and_batch_size_and_says_what_it_sent(server, 
     ran = run("evaluate", *words, "attack=square@0.0001", "attack.queries=100").ok()
     assert "success 0.0%" in ran.out
     assert 2000 < server.queries <= 2200
-    assert stated(r"sent so far: ([\d,]+)", ran.out) == server.queries
+    assert stated(r"sent in all: ([\d,]+)", ran.out) == server.queries
     assert 2000 < runs_of("mlruns")[0].data.metrics["queries_sent"] < server.queries
     assert max(map(len, server.batches)) == 7
     assert all(np.any(sample) for batch in server.batches for sample in batch)
@@ -199,8 +199,13 @@ def test_mistakes_are_named_before_any_query_and_repeat_no_secret(server, blank,
     assert "sesame" not in ran.err and not server.batches
 
 
+def test_the_default_attack_is_one_that_can_work(server, blank):
+    assert "square@0.1: would" in run("evaluate", f"model.url={server.url}", "dry_run=true").ok().out
+    assert evaluated(server.url, None, eps=0.5, samples=2).attack == "square@0.5"
+
+
 def test_an_attack_that_needs_gradients_costs_no_query(server, blank):
-    run("evaluate", f"model.url={server.url}", "attack=pgd").refused("attack=square")
+    run("evaluate", f"model.url={server.url}", "attack=pgd").refused("such as square")
     assert not server.batches
 
 
@@ -211,6 +216,6 @@ def test_a_server_that_is_not_there_is_named_at_once():
 
 def test_a_batch_above_the_cap_of_the_server_names_batch_size(server):
     server.fault = lambda number: (413, "too large") if len(server.batches[-1]) > 4 else None
-    with pytest.raises(HarnessError, match="Set batch_size below 8"):
+    with pytest.raises(HarnessError, match=r"held 8 samples\. Set batch_size"):
         evaluated(server.url)
     assert evaluated(server.url, batch_size=4).success_rate is not None

@@ -199,7 +199,9 @@ def _evaluation(model: StoredModel, request: Request, attack: AttackRecord, outc
 def _same_request(earlier: Evaluation, new: Evaluation) -> bool:
     asked = {"model_name", "dataset", "protocol", "eps", "curve"}
     same = earlier.model_dump(include=asked) == new.model_dump(include=asked)
-    return same and earlier.data.encoder == new.data.encoder and earlier.positions >= new.positions
+    # These leave the outcomes as they are, but change a run's measures or notes.
+    same &= (earlier.data.encoder, bool(earlier.data.schema)) == (new.data.encoder, bool(new.data.schema))
+    return same and earlier.positions >= new.positions
 
 
 def _chosen_experiment_first(store: Store, runs: list[Evaluation]) -> list[Evaluation]:

@@ -37,6 +37,8 @@ class Schema:
             "These can only fall": [feature.name for feature in self.features if feature.direction == "down"],
         }
         lines = [f"{title}: {', '.join(names)}." for title, names in groups.items() if names]
+        if not self.constraints:
+            lines.append("There are no constraints, so no relation between features was checked.")
         return lines + [f"Every attacked row meets {constraint.text}" for constraint in self.constraints]
 
     @cached_property

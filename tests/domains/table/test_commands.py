@@ -28,6 +28,8 @@ def test_from_a_raw_file_to_a_ranking_an_export_and_a_card(blank):
     ran = run("evaluate", "name=tree", "model.path=tree.joblib", "attack.queries=50", *data).ok()
     assert "No relation between features was checked" in ran.out and "loans.schema.yaml" in ran.err
     assert yaml.safe_load(Path("loans.schema.yaml").read_text())["features"]["job"] == {"type": "category"}
+    as_written = ("name=tree", "model.path=tree.joblib", "attack.queries=50", "dataset.schema=loans.schema.yaml")
+    assert "There is no schema" not in run("evaluate", *as_written, *data).ok().out
     Path("loans.schema.yaml").write_text(yaml.safe_dump(SCHEMA))
     run("evaluate", "name=tree", "model.path=tree.joblib", "attack.queries=50", *data).ok()
     assert yaml.safe_load(Path("loans.schema.yaml").read_text()) == SCHEMA

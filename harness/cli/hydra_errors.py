@@ -39,7 +39,8 @@ def _missing_plugin(error: Exception) -> str | None:
         return None
     group, _, name = str(error.missing_cfg_file).rpartition("/")
     if name in EXTRAS:
-        return f"{group}={name} is not installed. Install the harness with its extra: pip install '.[{EXTRAS[name]}]'"
+        command = f"pip install '.[{EXTRAS[name]}]'"
+        return f"{group}={name} is not installed. In the harness's folder, install its extra: {command}"
     return f"There is no {group} {name}. {suggest(name, error.options or ())}"
 
 

@@ -98,5 +98,5 @@ def imported(module: str, extra: str) -> Any:
     except ImportError as error:
         raise HarnessError(
             f"This needs {error.name or module}, which does not import ({first_line(error)}). "
-            f"Install the harness with its extra: pip install '.[{extra}]'"
+            f"In the harness's folder, install its extra: pip install '.[{extra}]'"
         ) from error

@@ -22,6 +22,7 @@ from harness.attacks.transfer import Transfer
 from harness.attacks.versions import REVISIONS
 from harness.core.errors import Incompatible
 from harness.core.outcomes import Cause, Status
+from harness.domains.image.attacks.adaptive_square import AdaptiveSquare
 from harness.domains.image.attacks.autoattack import (
     ApgdCrossEntropy,
     ApgdEachClass,
@@ -68,6 +69,7 @@ BUILT_IN = [
     DDN(steps=10, **FEW),
     DeepFool(steps=10, **FEW),
     Square(queries=100),
+    AdaptiveSquare(queries=100),
     SPSA(queries=100, directions=8),
     HopSkipJump(queries=200),
     Boundary(steps=50),
@@ -77,7 +79,7 @@ BUILT_IN = [
 # Brendel and Bethge's attacks need numba, which is not a dependency and compiles for a long time.
 ATTACKS = [*BUILT_IN, *(from_foolbox(name) for name in FOOLBOX if "Brendel" not in name)]
 CASCADE = Cascade(stages=[FGSM(**FEW), PGD(steps=5, **FEW)])
-IN_FORMAT_1 = [attack for attack in ATTACKS if attack.kind != "race"]
+IN_FORMAT_1 = [attack for attack in ATTACKS if attack.kind not in ("race", "adaptive_square")]
 every_attack = pytest.mark.parametrize("attack", [*ATTACKS, CASCADE], ids=lambda attack: attack.label)
 
 GENERATOR = torch.Generator().manual_seed(0)

@@ -69,10 +69,11 @@ def test_requests_of_the_open_inference_protocol_follow_the_metadata(server, sco
 
 def test_the_order_of_the_classes_that_fits_is_named(server, scores, digits):
     ids = np.flatnonzero(digits.test.labels < 3)
+    images = digits.test.inputs(ids)
     labels = np.array(["zero", "one", "two"])[digits.test.labels[ids]]
-    server.predict = lambda images: scores(images)[:, [1, 2, 0]]
-    with pytest.raises(HarnessError, match=r"dataset\.classes=\[one,two,zero\]"):
-        harness.evaluate(server.url, digits.test.inputs(ids), labels, eps=0.1, data_settings={"classes": "sorted"})
+    server.predict = lambda images: scores(images)[:, [2, 0, 1]]
+    with pytest.raises(HarnessError, match=r"dataset\.classes=\[two,zero,one\]"):
+        harness.evaluate(server.url, images, labels, eps=0.1, data_settings={"classes": "sorted"}, max_queries=300)
 
 
 def test_a_tensor_whose_data_does_not_fill_its_shape_is_an_error(server):

@@ -34,6 +34,11 @@ REAL_DATA = os.environ.get("HARNESS_DATA_DIR")
 os.environ.pop("MLFLOW_TRACKING_URI", None)
 
 
+def pytest_collection_modifyitems(items):
+    # These take minutes. At the end of a run they would leave the other worker idle.
+    items.sort(key=lambda item: item.path.name != "test_first_run.py")
+
+
 def pytest_collection_finish():
     # The frameworks leave millions of objects, which every garbage collection would walk through again.
     gc.freeze()

@@ -82,9 +82,7 @@ def milliseconds_per_query(stream: torch.Tensor) -> list[float]:
     return (1000 * seconds.mean(1)).tolist()
 
 
-def main() -> int:
-    board, model = Scoreboard(), trained(*BRIEF_RESNET)
-    plain = load_framework("torch").classifier(model.architecture, model.weights, "cpu")
+def cost(board: Scoreboard, plain: Classifier, model: Trained) -> None:
     flagged, sent = false_alarms(IMAGES, DETECTOR, model.test)
     board.add("false alarms", f"{flagged} of {sent}", "0.1% at most", flagged <= 0.001 * sent)
 
@@ -93,6 +91,8 @@ def main() -> int:
         measured = f"{long / short:.2f}× ({long:.3f} ms against {short:.3f} ms)"
         board.add(f"a query at ten times the history of {name}", measured, f"{FLAT}× at most", long <= FLAT * short)
 
+
+def attacks(board: Scoreboard, plain: Classifier, model: Trained) -> None:
     for name, budget in BUDGETS.items():
         for attack in (Square(queries=QUERIES), AdaptiveSquare(queries=QUERIES)):
             unwatched = trials_of(plain, model, attack, budget, SAMPLES)
@@ -106,8 +106,16 @@ def main() -> int:
             if not attack.traits.method.evades_detection:
                 measured = f"{np.median(alarms):g} ({(alarms <= 5).mean():.0%} within 5, the latest {alarms.max()})"
                 board.add(f"median first alarm of Square at {name}", measured, "5 at most", np.median(alarms) <= 5)
+
+
+def main(names: list[str]) -> int:
+    board, model = Scoreboard(), trained(*BRIEF_RESNET)
+    plain = load_framework("torch").classifier(model.architecture, model.weights, "cpu")
+    cases = {"cost": cost, "attacks": attacks}
+    for name in names or cases:
+        cases[name](board, plain, model)
     return board.finish()
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(sys.argv[1:]))

@@ -76,6 +76,17 @@ class EveryModeDependentLayer(nn.Module):
         return self.head(self.attention(self.rows(self.image(images).flatten(1, 2))[0]))
 
 
+@pytest.mark.parametrize("as_file", [True, False])
+def test_an_exported_model_loads_without_torchs_own_deprecation_warnings(as_file):
+    program = torch.export.export(nn.Sequential(nn.Dropout(0.5), mlp()), (IMAGES[:4],))
+    torch.export.save(program, "model.pt2")
+    module = program.module()
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        found = loaded(Path("model.pt2")) if as_file else adapted(module, batch_size=4)
+    assert not found.behaviour.random
+    assert [str(warning.message) for warning in caught] == []
+
+
 @pytest.mark.parametrize("form", ["module", "export", "trace", "script"])
 def test_a_model_saved_in_training_mode_gives_its_numbers_in_inference_mode(form):
     torch.manual_seed(0)

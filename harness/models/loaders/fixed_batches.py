@@ -1,11 +1,11 @@
 """Running a program that was exported for one batch size on batches of any size."""
 
-import copy
 import warnings
 
 import torch
 from torch import Tensor, fx, nn
 
+from harness.models.loaders.inference_mode import copy_exported
 from harness.models.network import chosen_output
 
 RESHAPING = (torch.ops.aten.view.default, torch.ops.aten.reshape.default)
@@ -55,7 +55,7 @@ class _Freed(nn.Module):
 
     def __init__(self, module: fx.GraphModule, size: int, output: int | str | None) -> None:
         super().__init__()
-        graph = copy.deepcopy(module.graph)
+        graph = copy_exported(module.graph)
         for node in graph.nodes:
             if node.target in RESHAPING and node.meta["val"].shape[:1] == (size,):
                 node.update_arg(1, [-1, *node.meta["val"].shape[1:]])

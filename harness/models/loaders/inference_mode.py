@@ -2,12 +2,15 @@
 
 import copy
 import io
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
+
+Exported = TypeVar("Exported", torch.fx.Graph, torch.fx.GraphModule)
 
 # By a word in an operator's name: its arguments, and their values in inference mode.
 SWITCHES: dict[str, dict[str, bool | float]] = {
@@ -51,7 +54,7 @@ def without_training_constants(module: nn.Module) -> nn.Module:
     Exporting and tracing fix the mode of dropout and batch norm as constants, which eval() cannot reach.
     """
     if isinstance(module, torch.fx.GraphModule) and any(_exported_switches(module)):
-        module = copy.deepcopy(module)
+        module = copy_exported(module)
         switch_exported(module)
     elif isinstance(module, torch.jit.ScriptModule) and any(_traced_switches(module)):
         # A deep copy would share the graph.
@@ -62,6 +65,12 @@ def without_training_constants(module: nn.Module) -> nn.Module:
             with graph.insert_point_guard(node):
                 node.replaceInput(position, graph.insertConstant(value))
     return module
+
+
+def copy_exported(exported: Exported) -> Exported:
+    # Copying makes torch warn about its own deprecated classes, which the user can do nothing about.
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        return copy.deepcopy(exported)
 
 
 def switch_exported(module: torch.fx.GraphModule) -> bool:

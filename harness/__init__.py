@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from harness.api.sweeping import sweep
     from harness.attacks.public import Attack
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Attack",
     "Card",

@@ -9,7 +9,7 @@ Access = Literal["gradients", "scores", "labels"]
 # From the least that a model can show to the most.
 ACCESS_LEVELS: tuple[Access, ...] = ("labels", "scores", "gradients")
 # Raised whenever a change in loading can alter a user's model, so that stored ones are checked again.
-CHECKS_VERSION = 2
+CHECKS_VERSION = 3
 
 
 class Behaviour(Record):

@@ -126,6 +126,7 @@ def _fitted(
         metered=network.metered,
         bounds_graph=True,
         random=random,
+        log_odds=logits.log_odds,
     )
     return Fitted(inputs, logits, classifier, spellings, probes, first)
 

@@ -13,6 +13,7 @@ from harness.core.behaviour import Access
 from harness.core.outcomes import Records
 from harness.models.detection import Detector
 from harness.models.goals import reached
+from harness.models.odds import LogOdds, softmax_log_odds
 from harness.models.recompute import recomputed
 
 DEFAULT_BATCH_SIZE = 256
@@ -63,6 +64,8 @@ class Classifier:
     preprocess: Callable[[Tensor, bool], Tensor] = lambda inputs, bpda: inputs
     postprocess: Callable[[Tensor], Tensor] = lambda logits: logits
     random: bool = False
+    # Where the model's own probabilities are not the softmax of its logits.
+    log_odds: LogOdds | None = None
     # The protocol puts it between the model and a black-box attack. That attack's view `refuses` queries, with NaN.
     detector: Detector | None = None
     refuses: bool = False
@@ -95,6 +98,23 @@ class Classifier:
     @torch.no_grad()
     def logits(self, inputs: Tensor) -> Tensor:
         return self(inputs)
+
+    @torch.no_grad()
+    def logits_and_log_odds(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """Of one draw. The log-odds are those of the model's own probability of each class, and on the CPU."""
+        if self.log_odds is None:
+            logits = self(inputs)
+            return logits, softmax_log_odds(logits)
+        prepared = self.preprocess(inputs, self.bpda)
+        self.queries += len(prepared)
+        batches = prepared.split(self.rows_per_call)
+        parts = [self._run(batch) for batch in batches]
+        own = torch.cat(parts)
+        logits = self.postprocess(own)
+        if logits is not own:
+            # A defence has replaced the model's outputs.
+            return logits, softmax_log_odds(logits)
+        return logits, torch.cat(list(map(self.log_odds, batches, parts))).cpu().double()
 
     def fooled(self, inputs: Tensor, goals: Tensor) -> Tensor:
         return reached(self.logits(inputs), goals)

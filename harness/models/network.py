@@ -28,6 +28,8 @@ class Network:
     with_logits: Callable[[], PairFunction | None] = lambda: None
     # Its logits are the logarithms of the outputs, computed in a precision in which those do not underflow.
     with_log_probabilities: Callable[[], PairFunction | None] = lambda: None
+    # The model's own probabilities, where `function` gives other scores. They are its confidence.
+    probabilities: Function | None = None
     # With the batch axis, where the file declares it.
     input_shape: tuple[int | None, ...] | None = None
     # To be tried in this order.

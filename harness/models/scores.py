@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -12,6 +12,7 @@ from harness.core.errors import HarnessError, suggest
 from harness.models.failures import ModelFailure
 from harness.models.inputs import Inputs
 from harness.models.network import Function, PairFunction
+from harness.models.odds import LogOdds, clamped_log, probability_log_odds, softmax_log_odds
 
 # Stands for a logit of −inf, with which a model rules a class out. No loss has a gradient at −inf.
 MASKED = -1e9
@@ -29,9 +30,26 @@ class Logits:
     notes: tuple[str, ...] = ()
     # Its result for the probes, where finding it has computed that already.
     on_probes: Tensor | None = None
+    # See `Classifier.log_odds`.
+    log_odds: LogOdds | None = None
 
 
 def find_logits(inputs: Inputs, probe: Probe) -> Logits:
+    logits = _from_scores(inputs, probe)
+    if inputs.network.probabilities is None:
+        return logits
+    probabilities = inputs.feeding(inputs.network.probabilities, _as_rows)
+
+    def log_odds(batch: Tensor, logits: Tensor) -> Tensor:
+        own = _probability_columns(probabilities(batch).double())
+        if not inputs.interface.classes:
+            return probability_log_odds(own)
+        return softmax_log_odds(clamped_log(own)[:, _chosen_columns(inputs, own.shape[1])])
+
+    return replace(logits, log_odds=log_odds)
+
+
+def _from_scores(inputs: Inputs, probe: Probe) -> Logits:
     network = inputs.network
     returns = inputs.interface.returns
     threshold = inputs.interface.threshold
@@ -48,7 +66,7 @@ def find_logits(inputs: Inputs, probe: Probe) -> Logits:
         # A regression on the labels overshoots 0 and 1, where a clamped logarithm would have no gradient.
         threshold = 0.5
     if threshold is not None:
-        return _cut_at(threshold, inputs, scores, columns, probe)
+        return _cut_at(threshold, inputs, scores, seen, columns, probe)
     probabilities = returns == "probabilities" or (returns is None and _are_probabilities(seen))
     activated = probabilities or (returns is None and (_in_unit_range(seen) or _are_probabilities(seen.exp())))
     # A loss on scores that are squashed into a range is nearly flat, so an attack on them would be too weak.
@@ -77,24 +95,41 @@ def find_logits(inputs: Inputs, probe: Probe) -> Logits:
     return Logits(lambda batch: clamped_log(_probability_columns(scores(batch))).float()[:, columns], True, (note,))
 
 
-def _cut_at(threshold: float, inputs: Inputs, scores: Function, columns: list[int] | slice, probe: Probe) -> Logits:
+def _cut_at(
+    threshold: float, inputs: Inputs, scores: Function, seen: Tensor, columns: list[int] | slice, probe: Probe
+) -> Logits:
     """For one output, which means class 1 above `threshold`."""
-    may_be_sigmoid = 0 < threshold < 1 and inputs.interface.returns != "logits"
+    returns = inputs.interface.returns
+    may_be_sigmoid = 0 < threshold < 1 and returns != "logits"
     paired = _agreeing(inputs, inputs.network.with_logits(), probe) if may_be_sigmoid else None
     if paired is None:
-        return Logits(lambda batch: _finite(_logit_columns(scores(batch) - threshold))[:, columns])
+        log_odds = None
+        if returns == "logits":
+            log_odds = _shifted_by(threshold, columns)
+        elif returns == "probabilities" or (may_be_sigmoid and _in_unit_range(seen)):
+            log_odds = _probability_less(threshold, columns)
+        return Logits(lambda batch: _finite(_logit_columns(scores(batch) - threshold))[:, columns], log_odds=log_odds)
+    cut = math.log(threshold / (1 - threshold))
 
     def stripped(batch: Tensor) -> Tensor:
         outputs, logits = paired(batch).chunk(2, 1)
-        margins = outputs - threshold if logits.isnan().all() else logits - math.log(threshold / (1 - threshold))
+        margins = outputs - threshold if logits.isnan().all() else logits - cut
         answers = (outputs > threshold).float().masked_fill(outputs.isnan(), torch.nan)
         return _siding_with_outputs(torch.cat([answers, margins], 1), columns)
 
-    return Logits(stripped, notes=(STRIPPED_NOTE,))
+    return Logits(stripped, notes=(STRIPPED_NOTE,), log_odds=_shifted_by(cut, columns))
 
 
-def clamped_log(probabilities: Tensor) -> Tensor:
-    return probabilities.clamp_min(torch.finfo(probabilities.dtype).tiny).log()
+def _shifted_by(threshold: float, columns: list[int] | slice) -> LogOdds:
+    """For logits that are a log-odds less `threshold`."""
+    halves = _logit_columns(torch.tensor([[threshold]]).double())[:, columns]
+    return lambda batch, logits: softmax_log_odds(logits.cpu() + halves)
+
+
+def _probability_less(threshold: float, columns: list[int] | slice) -> LogOdds:
+    """For logits that are a probability less `threshold`."""
+    at_threshold = _probability_columns(torch.tensor([[threshold]]).double())[:, columns]
+    return lambda batch, logits: probability_log_odds((at_threshold + 2 * logits.cpu()).clamp(0, 1))
 
 
 def _as_rows(outputs: Tensor, rows: int) -> Tensor:

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from harness.models.network import PairFunction
-from harness.models.scores import clamped_log
+from harness.models.odds import clamped_log
 
 ACTIVATIONS = ("_softmax", "_log_softmax", "softmax", "log_softmax", "sigmoid", "_safe_softmax", "tanh")
 # These may follow the activation, since they mix nothing into its result.

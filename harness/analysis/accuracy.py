@@ -12,11 +12,14 @@ from harness.attacks.threat import Threat
 from harness.core.budgets import UNBUDGETED, parse_budget, threat_name
 from harness.core.outcomes import Status
 from harness.stats.intervals import Scores
+from harness.stats.untested import UNCHANGED, left_out
 
 # A minimising attack's curve is read at this many budgets, up to twice the chosen one.
 CURVE_POINTS = 9
 # Shaped (model, repeat, sample).
 Statuses = NDArray[np.int8]
+# Which samples of the prefix a figure is on: all but those that its attacks could not change.
+Counted = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class WorstCase:
     targeted: bool
     # The labels of the attacks that are pooled.
     attacks: list[str]
+    counted: Counted
     survived: Scores
 
     @property
@@ -37,7 +41,7 @@ class WorstCase:
 
 
 class Accuracy:
-    """All its scores are shaped (model, sample)."""
+    """All its scores are shaped (model, sample). Under attack, they hold only the samples that are counted."""
 
     def __init__(self, evidence: Evidence) -> None:
         self._evidence = evidence
@@ -53,19 +57,27 @@ class Accuracy:
         """In ascending order, those at which every model has outcomes in the repeats that they share."""
         return list(self._statuses[column])
 
+    def counted(self, column: Column, budget: float) -> Counted:
+        """The samples of `held` and `lost`."""
+        return ~left_out(self._statuses[column][budget])
+
     def held(self, column: Column, budget: float) -> Scores:
         """Correct and not broken, averaged over repeats."""
         status = self._statuses[column][budget]
-        return self._if_correct((status == Status.HELD).mean(1), (status != Status.BROKEN).mean(1))
+        held = self._if_correct((status == Status.HELD).mean(1), (status != Status.BROKEN).mean(1))
+        return held[:, self.counted(column, budget)]
 
     def held_up_to(self, column: Column, budget: float) -> Scores:
         """As `held`, but a success at a smaller budget counts too."""
-        status = np.array([status for tried, status in self._statuses[column].items() if tried <= budget])
-        return self._if_correct((status == Status.HELD).all(0).mean(1), (status != Status.BROKEN).all(0).mean(1))
+        status = np.array(self._tries_up_to(column, budget) or [self._statuses[column][budget]])
+        held = self._if_correct(_held_in_all(status, 0).mean(1), (status != Status.BROKEN).all(0).mean(1))
+        return held[:, ~left_out(status)]
 
-    def lost(self, held: Scores) -> Scores:
+    def lost(self, column: Column, budget: float) -> Scores:
         """Correct, and then broken. It is zero for the samples that a model gets wrong."""
-        return Scores(self.clean.low * (1 - held.high), self.clean.low * (1 - held.low))
+        held = self.held(column, budget)
+        correct = self.clean.low[:, self.counted(column, budget)]
+        return Scores(correct * (1 - held.high), correct * (1 - held.low))
 
     @cached_property
     def worst_cases(self) -> list[WorstCase]:
@@ -91,12 +103,16 @@ class Accuracy:
                 labels.append(column.choice.label)
                 tries += within_budget
         status = np.concatenate(tries, axis=1) if tries else np.full((len(self._evidence.models), 1, 1), Status.HELD)
-        survived = self._if_correct((status == Status.HELD).all(1), (status != Status.BROKEN).all(1))
-        return WorstCase(threat, budget, targeted, labels, survived)
+        survived = self._if_correct(_held_in_all(status, 1), (status != Status.BROKEN).all(1))
+        counted = ~left_out(status) if tries else np.ones(self._evidence.prefix, bool)
+        return WorstCase(threat, budget, targeted, labels, counted, survived[:, counted])
+
+    def _tries_up_to(self, column: Column, budget: float) -> list[Statuses]:
+        return [status for tried, status in self._statuses[column].items() if 0 < tried <= budget]
 
     def _tries_within(self, column: Column, budget: float) -> list[Statuses]:
         if not column.choice.attack.minimises:
-            return [status for tried, status in self._statuses[column].items() if 0 < tried <= budget]
+            return self._tries_up_to(column, budget)
         status = self._statuses[column].get(budget)
         if status is None:
             status = self._status(column, budget)
@@ -118,7 +134,13 @@ class Accuracy:
         return {budget: status for budget, status in statuses.items() if (status != Status.NOT_RUN).all()}
 
     def _status(self, column: Column, budget: float) -> Statuses:
-        return column.status(budget, self._evidence.repeats[column], self._evidence.prefix)
+        return column.tries(budget, self._evidence.repeats[column], self._evidence.prefix)
 
     def _if_correct(self, surely: NDArray[Any], possibly: NDArray[Any]) -> Scores:
         return Scores(surely * self.clean.low, possibly * self.clean.high)
+
+
+def _held_in_all(tries: NDArray[np.int8], axis: int) -> NDArray[np.bool_]:
+    """A try that changed nothing neither speaks for a sample nor casts doubt on the tries that tested it."""
+    held = tries == Status.HELD
+    return held.any(axis) & (held | (tries == UNCHANGED)).all(axis)

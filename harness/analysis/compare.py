@@ -119,6 +119,12 @@ def compare_evidence(evidence: Evidence, query: "Query", by: Sequence[str], look
 
 
 def _require_common_samples(evidence: Evidence) -> None:
+    if len(evidence.right_for_all) and not len(evidence.common):
+        labels = [column.choice.label for column, unchanged in evidence.unchanged.items() if unchanged.any()]
+        raise HarnessError(
+            f"No sample was changed by all of {', '.join(labels)}, so they cannot enter one ranking. "
+            "Choose fewer with attacks=[...]."
+        )
     if evidence.columns and not len(evidence.common):
         weakest = int(np.argmin(evidence.correct.sum(1)))
         raise HarnessError(

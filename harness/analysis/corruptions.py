@@ -11,12 +11,13 @@ from harness.analysis.next_attack import suggested_words
 from harness.attacks.domain import PublishedErrors
 from harness.attacks.follow_ups import Purpose
 from harness.core.errors import HarnessError
-from harness.core.outcomes import Records
+from harness.core.outcomes import Cause, Records
 from harness.core.roles import Role
 from harness.core.specs import AttackSpec, Protocol
 from harness.stats.answers import unanswered, wrong_answers
 from harness.stats.intervals import Scores
 from harness.stats.summary import unanswered_text
+from harness.stats.untested import Changed, left_out_text
 from harness.store.attacks import AttackRecord
 from harness.store.models import StoredModel
 
@@ -33,6 +34,7 @@ class Edition:
     # Shaped (model, kind, severity, sample). A baseline model comes last.
     trials: Records
     wrong: Scores
+    changed: Changed
     # Shaped (model, sample).
     clean_wrong: Scores
 
@@ -137,14 +139,20 @@ class CorruptionEvidence:
         shape = (len(self.models), len(attacks), len(severities), size)
         trials = np.array([layer[:size] for layer in layers]).reshape(shape)
         clean = np.array([samples[:size] for samples in clean_samples])
-        for model, missing in zip(self.models, unanswered(trials), strict=True):
+        unchanged = trials["cause"] == Cause.UNCHANGED
+        for attack, samples in zip(attacks, unchanged.any(0), strict=True):
+            if samples.any():
+                text = left_out_text(int(samples.sum()), samples.size, "samples over all severities")
+                self.notes.append(f"{attack.label}: it {text}")
+        for model, missing in zip(self.models, unanswered(trials) & ~unchanged, strict=True):
             if missing.any():
                 self.notes.append(
                     f"{model.name}: its {unanswered_text(missing, f'corrupted {evidence.domain.sample_name}s')}"
                 )
         labels = clean["label"][0]
         kinds = [_kind(attack) for attack in attacks]
-        return Edition(name, kinds, trials, wrong_answers(trials, labels), wrong_answers(clean, labels))
+        wrong = wrong_answers(trials, labels)
+        return Edition(name, kinds, trials, wrong, Changed.of(trials), wrong_answers(clean, labels))
 
     def _command(self, models: list[StoredModel], attacks: list[AttackRecord]) -> str:
         evidence = self._evidence

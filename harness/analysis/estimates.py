@@ -44,9 +44,12 @@ def rate_estimate(fewest: float, most: float, samples: int, worse: Worse = "low"
     return _rate(fewest, most, samples, worse) if samples else NoEstimate((0.0, 1.0))
 
 
-def mean_estimate(scores: Scores, worse: Worse = "low") -> Estimate:
-    """From one model's score per sample."""
-    return _rate(scores.low.sum(), scores.high.sum(), len(scores.low), worse)
+def mean_estimate(scores: Scores, worse: Worse = "low", samples: float | None = None) -> Estimate:
+    """From one model's score per sample. `samples` is the evidence behind them, where that is less than one each."""
+    samples = samples or len(scores.low)
+    share = samples / len(scores.low)
+    fewest, most = np.clip([share * scores.low.sum(), share * scores.high.sum()], 0, samples)
+    return _rate(fewest, most, samples, worse)
 
 
 def ratio_estimate(numerators: Scores, denominators: Scores) -> Estimate | NoEstimate:
@@ -72,7 +75,7 @@ def pairs(lows: Floats, highs: Floats) -> list[Bounds]:
     return list(zip(lows.tolist(), highs.tolist(), strict=True))
 
 
-def _rate(fewest: float, most: float, samples: int, worse: Worse) -> Estimate:
+def _rate(fewest: float, most: float, samples: float, worse: Worse) -> Estimate:
     low = float(fewest / samples)
     high = float(most / samples)
     interval_low, interval_high = rate_interval(fewest, most, samples)

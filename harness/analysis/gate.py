@@ -196,7 +196,7 @@ def _checks(evidence: Evidence, max_drop: float, looks: Looks) -> list[Check]:
     checks = [check("clean accuracy", accuracy.clean, max_drop, count, unanswered, looks)]
     for case in accuracy.worst_cases:
         metric = f"worst case, {case.name} ({', '.join(case.attacks)})"
-        result = check(metric, case.survived, max_drop, count, unanswered, looks)
+        result = check(metric, case.survived, max_drop, count, unanswered[:, case.counted], looks)
         columns = [column for column in evidence.columns if column.choice.label in case.attacks]
         # One attack without a warning is evidence enough, since the worst case includes it.
         masked = columns and all(evidence.checks_fired(evidence.models[1], column) for column in columns)

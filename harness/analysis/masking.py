@@ -51,10 +51,10 @@ class Attempt:
 
     @cached_property
     def trials(self) -> Records:
-        """The first repeat, on the samples that were attacked, with their status at this budget."""
+        """The first repeat, on the samples that were attacked and changed, with their status at this budget."""
         trials = self.outcomes.stored(self.budget, 1)[0].copy()
         trials["status"] = self.outcomes.status(self.budget, 1)[0]
-        return trials[trials["status"] > Status.CLEAN_ERROR]
+        return trials[(trials["status"] > Status.CLEAN_ERROR) & (trials["cause"] != Cause.UNCHANGED)]
 
     @property
     def failures(self) -> Records:

@@ -11,6 +11,7 @@ from harness.core.behaviour import ACCESS_LEVELS
 from harness.core.budgets import UNBUDGETED
 from harness.core.outcomes import Status
 from harness.stats.summary import causes_text, unanswered_text
+from harness.stats.untested import left_out, left_out_text
 from harness.store.models import StoredModel
 
 
@@ -44,7 +45,7 @@ def flag_notes(attacks: Sequence[Rates]) -> list[Note]:
 
 
 def notes_on_bounds(evidence: Evidence) -> list[str]:
-    """Why figures are bounds: NaN outputs, and failed tries."""
+    """What figures do not know: NaN outputs, failed tries, and samples that an attack could not change."""
     by_model = zip(evidence.models, evidence.unanswered[:, : evidence.prefix], strict=True)
     notes = said_once((model.name, f"its {unanswered_text(missing)}") for model, missing in by_model if missing.any())
     for column in evidence.columns:
@@ -64,12 +65,14 @@ def notes_on_sources(evidence: Evidence) -> list[str]:
 def evidence_notes(evidence: Evidence) -> list[str]:
     """Where the evidence is less than was asked for, or other than a reader would assume."""
     notes = []
-    found = len(evidence.common)
+    found = len(evidence.right_for_all)
     requested = evidence.samples_wanted
     if evidence.short_of_samples:
         notes.append(f"The stored runs hold only {found} of {requested} common samples. fill=true attacks the rest.")
     elif evidence.columns and found < requested < evidence.first_run.test_size:
         notes.append(f"The whole test split holds only {found} of {requested} common samples.")
+    if len(evidence.common) < found:
+        notes.append(f"R and the verdict are on the {len(evidence.common):,} common samples that every attack changed.")
     notes += said_once(
         (column.choice.label, note) for column in evidence.columns for note in notes_on_attack(evidence, column)
     )
@@ -102,13 +105,17 @@ def _flag_text(flag: Flag, attack: Rates) -> str:
 def _notes_on_failed_tries(evidence: Evidence, column: Column) -> list[str]:
     budget = column.choice.budget
     repeats = evidence.repeats[column]
+    is_left_out = left_out(column.tries(budget, repeats, evidence.reach))
+    notes = []
+    if is_left_out.any():
+        notes.append(f"{column.choice.label}: it {left_out_text(int(is_left_out.sum()), evidence.reach)}")
     models_by_causes: dict[str, list[StoredModel]] = {}
     for model, outcomes in zip(evidence.models, column.outcomes, strict=True):
-        failed = outcomes.status(budget, repeats)[:, : evidence.reach] == Status.FAILED
+        failed = (outcomes.status(budget, repeats)[:, : evidence.reach] == Status.FAILED) & ~is_left_out
         if failed.any():
             causes = causes_text(outcomes.causes(budget, repeats)[:, : evidence.reach][failed])
             models_by_causes.setdefault(causes, []).append(model)
-    return [
+    return notes + [
         f"{column.choice.label}: tries on {name_list(models)} failed because of {causes}."
         for causes, models in models_by_causes.items()
     ]

@@ -87,6 +87,8 @@ class Result:
     success_rate_bounds: tuple[float, float] | None = None
     success_rate_interval: tuple[float, float]
     attack_failed_rate: float
+    # The samples that the attack could not change, which its rates leave out.
+    samples_left_out: int = 0
     warnings: list[str]
     notes: list[str]
     # For texts, means over the successes: `characters_changed`, `words_changed` and `similarity`.
@@ -136,6 +138,7 @@ def result_of(
         success_rate_bounds=summary.success_rate_bounds,
         success_rate_interval=(float(low), float(high)),
         attack_failed_rate=summary.failed_rate,
+        samples_left_out=summary.left_out,
         warnings=warnings,
         notes=[*model.behaviour.notes, *run.notes, *summary.notes, *summary.failure_notes],
         measures=dict(run.measures),

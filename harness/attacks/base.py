@@ -31,6 +31,8 @@ class Attack(Settings):
     call_length: ClassVar[int] = 1
     # For an attack with a `norm` setting, the values that it works in.
     norms: ClassVar[tuple[Norm, ...]] = ("linf", "l2", "l1", "l0")
+    # What a user can do about a job in which it could change no sample.
+    unchanged_fix: ClassVar[str] = "Raise attack.eps, or choose another attack."
 
     @model_validator(mode="after")
     def _works_in_its_norm(self) -> Self:

@@ -35,7 +35,7 @@ class Proposal:
     no_start: Tensor | bool = False
     # Rows that the attack took for successes, and so searched no further. If one is none, it has not held either.
     claimed: Tensor | bool = False
-    # Per row, the `Cause` of a failure that the verification of a cascade's stage found.
+    # Per row, the `Cause` of a failure that verification cannot see, such as `UNCHANGED` where no change was tried.
     causes: NDArray[np.int8] | None = None
     # See `core.outcomes.TRIAL`. The protocol sets it.
     first_alarm: Tensor | int = 0

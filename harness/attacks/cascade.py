@@ -25,7 +25,7 @@ from harness.models.classifier import Classifier
 from harness.models.seeding import seeded
 
 # A stage that fails like this has learnt nothing about the row, so another stage may still test it.
-COULD_NOT_WORK = (Cause.NO_GRADIENT, Cause.NO_START)
+COULD_NOT_WORK = (Cause.NO_GRADIENT, Cause.NO_START, Cause.UNCHANGED)
 
 
 class Cascade(Attack):
@@ -128,7 +128,7 @@ class Cascade(Attack):
             # A doubtful result outranks a stage that could not work, and otherwise the first cause stays.
             replaceable = np.isin(causes[rows], (Cause.NONE, *COULD_NOT_WORK))
             doubtful = ~np.isin(trials["cause"], (Cause.NONE, *COULD_NOT_WORK))
-            new_cause = (causes[rows] == Cause.NONE) | (replaceable & doubtful)
+            new_cause = np.isin(causes[rows], (Cause.NONE, Cause.UNCHANGED)) | (replaceable & doubtful)
             causes[rows[new_cause]] = trials["cause"][new_cause]
             causes[rows[broken]] = Cause.NONE
             # Where a minimising stage held, its input lies beyond the budget.

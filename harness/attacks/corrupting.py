@@ -4,13 +4,17 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import field_validator
+from torch import Tensor
 
 from harness.attacks.base import Attack
 from harness.attacks.batch import AttackBatch, Proposal
 from harness.attacks.domain import Domain
 from harness.attacks.method import Method
 from harness.attacks.traits import Traits
+from harness.attacks.untested import unchanged_causes
 from harness.core.roles import Role
 from harness.models.classifier import Classifier
 
@@ -24,6 +28,7 @@ class Corrupting(Attack):
     """
 
     kind = "corruption"
+    unchanged_fix = "Name another corruption."
     domain: ClassVar[Domain]
     name: str
     published: str | None = None
@@ -71,4 +76,12 @@ class Corrupting(Attack):
         assert batch.split is not None
         for severity in budgets:
             split = batch.domain.corrupted_split(batch.split, self.name, int(severity), self.published)
-            yield Proposal(batch.domain.batch(split, batch.sample_ids, model.device), 1)
+            corrupted = batch.domain.batch(split, batch.sample_ids, model.device)
+            yield Proposal(corrupted, 1, causes=unchanged_causes(self.could_not_change(batch, corrupted)))
+
+    def could_not_change(self, batch: AttackBatch, corrupted: Tensor) -> NDArray[np.bool_]:
+        """The rows that the figures leave out."""
+        sample = batch.domain.sample
+        return np.array(
+            [np.array_equal(sample(batch.inputs, row), sample(corrupted, row)) for row in range(len(batch))]
+        )

@@ -35,6 +35,8 @@ class Cause(IntEnum):
     BREAKS_SCHEMA = 9
     TIME_LIMIT = 10
     TOO_CLOSE = 11
+    # The model was shown no changed form of the sample. See `stats.untested`.
+    UNCHANGED = 12
 
 
 CAUSE_NAMES = {
@@ -50,6 +52,7 @@ CAUSE_NAMES = {
     Cause.BREAKS_SCHEMA: "a clean row that breaks the schema",
     Cause.TIME_LIMIT: "the solver's time limit",
     Cause.TOO_CLOSE: "a margin too small for the solver to settle",
+    Cause.UNCHANGED: "a sample that it could not change",
 }
 SAMPLE = np.dtype([("id", "<i8"), ("label", "<i4"), ("prediction", "<i4"), ("confidence", "<f4")])
 # `distance` is that of the verified adversarial input, and infinite where there is none.

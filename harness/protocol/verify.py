@@ -68,8 +68,11 @@ def verify(model: Classifier, batch: AttackBatch, proposal: Proposal, traits: Tr
     }
     causes = np.select(list(failures.values()), list(failures), Cause.NONE)
     if proposal.causes is not None:
-        causes = np.where(proposal.causes == Cause.NONE, causes, proposal.causes)
-    trials["cause"] = np.where(broken, Cause.NONE, causes)
+        # A failure, such as a zero gradient, is the reason why nothing changed, and must not be left out.
+        is_explained = (proposal.causes == Cause.UNCHANGED) & (causes != Cause.NONE)
+        causes = np.where((proposal.causes == Cause.NONE) | is_explained, causes, proposal.causes)
+    # A corruption also runs on clean errors, and leaves out those that it could not change.
+    trials["cause"] = np.where(broken & (causes != Cause.UNCHANGED), Cause.NONE, causes)
     trials["status"] = np.select([broken, trials["cause"] != Cause.NONE], [Status.BROKEN, Status.FAILED], Status.HELD)
     return trials
 

@@ -9,6 +9,7 @@ import numpy as np
 from harness.attacks.domain import Flags
 from harness.core.budgets import format_budget
 from harness.core.dataset import Dataset
+from harness.core.errors import Incompatible
 from harness.core.examples import EXAMPLES_SHOWN, Example, examples_at, first_examples
 from harness.core.illustrations import illustration_file
 from harness.core.outcomes import Outcomes, Status
@@ -20,7 +21,7 @@ from harness.protocol.order import sample_limit
 from harness.protocol.run import Result
 from harness.runner.request import Request
 from harness.runner.workspace import Workspace, config_file, versions
-from harness.stats.summary import Summary, run_metrics, summarise
+from harness.stats.summary import Summary, changed_nothing, run_metrics, summarise
 from harness.store.attacks import AttackRecord
 from harness.store.base import Store
 from harness.store.evaluations import (
@@ -77,6 +78,11 @@ def recorded(
     evaluation = _evaluation(model, request, attack, outcomes)
     samples = sample_limit(protocol.samples, evaluation.test_size)
     summary = summarise(outcomes, request.eps, samples, protocol.repeats)
+    if attack.role.breaks_samples and changed_nothing(outcomes, request.eps, samples, protocol.repeats):
+        raise Incompatible(
+            f"{evaluation.title} left all {summary.attacked:,} samples unchanged, so it tested nothing of "
+            f"{model.name}. {request.attack.unchanged_fix}"
+        )
     sources = sources_of(workspace.store, model.run_id)
     if not computed_now:
         for run in _chosen_experiment_first(workspace.store, earlier):

@@ -10,6 +10,7 @@ from harness.runner.recording import Finished
 from harness.stats.answers import unanswered
 from harness.stats.figures import bounds_text
 from harness.stats.summary import figures_beyond_attacks
+from harness.stats.untested import left_out_text
 from harness.store.models import StoredModel
 
 
@@ -22,7 +23,7 @@ def result_text(finished: Finished, *, names_data: bool = False) -> str:
     notes = [*evaluation.notes, *summary.notes]
     if not evaluation.attack.role.is_adversarial:
         headline = _figures_beyond_attacks(finished) + reused
-        notes += _nan_notes(finished)
+        notes += [*_nan_notes(finished), *_unchanged_notes(finished)]
     elif summary.success_rate_bounds is None:
         headline = "the model classifies no sample correctly, so there was nothing to attack"
     else:
@@ -94,6 +95,14 @@ def _figures_beyond_attacks(finished: Finished) -> str:
         parts.append(f"{name.replace('_', ' ')} {values}")
     by_severity = " by severity" if len(figures.get("corruption_error", ())) > 1 else ""
     return f"{', '.join(parts)}{by_severity} ({samples} samples)"
+
+
+def _unchanged_notes(finished: Finished) -> list[str]:
+    run = finished.evaluation
+    samples = sample_limit(run.protocol.samples, run.test_size)
+    causes = [trials["cause"][0, :samples] for trials in finished.outcomes.trials.values()]
+    unchanged = int(np.sum(np.equal(causes, Cause.UNCHANGED)))
+    return [f"It {left_out_text(unchanged, np.size(causes), 'samples over all severities')}"] if unchanged else []
 
 
 def _nan_notes(finished: Finished) -> list[str]:

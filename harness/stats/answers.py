@@ -11,7 +11,7 @@ def unanswered(answers: Records) -> NDArray[np.bool_]:
     """Which samples or trials have no answer. A failed try's prediction is not the one an attack would have forced."""
     missing = answers["prediction"] == NO_PREDICTION
     if "status" in (answers.dtype.names or ()):
-        return missing | (answers["status"] == Status.FAILED)
+        return missing | (answers["status"] == Status.FAILED) | (answers["cause"] == Cause.UNCHANGED)
     return missing
 
 

@@ -12,6 +12,7 @@ from harness.core.roles import Role
 from harness.stats.answers import abstentions, certified_at, confidences, right_answers, same_answers, wrong_answers
 from harness.stats.figures import Bounds, mean_bounds
 from harness.stats.intervals import Scores
+from harness.stats.untested import UNCHANGED, Changed, left_out, left_out_text, tries_of
 
 # Of these, the high bound is the pessimistic one.
 LOWER_IS_BETTER = ("abstention_rate", "corruption_error", "corruption_error_mean")
@@ -22,6 +23,8 @@ class Summary:
     """Rates are over the first correctly classified samples; accuracies over a plain prefix of the order."""
 
     attacked: int
+    # The samples that no try could change. They are not among those attacked, nor behind the robust accuracy.
+    left_out: int
     success_per_repeat: list[float]
     failed_rate: float
     # Why tries failed, in words.
@@ -51,15 +54,20 @@ class Summary:
 
     @property
     def failure_notes(self) -> list[str]:
-        if not self.failed_rate:
-            return []
-        return [
-            f"The attack could not run on {self.failed_rate:.1%} of its tries, because of {self.failure_causes}. "
-            "They count as neither broken nor held, so the figures are bounds."
-        ]
+        notes = []
+        if self.left_out:
+            notes.append(f"The attack {left_out_text(self.left_out, self.left_out + self.attacked)}")
+        if self.failed_rate:
+            notes.append(
+                f"The attack could not run on {self.failed_rate:.1%} of its tries, because of {self.failure_causes}. "
+                "They count as neither broken nor held, so the figures are bounds."
+            )
+        return notes
 
     def metrics(self) -> dict[str, list[float]]:
         metrics = {"samples_attacked": [float(self.attacked)]}
+        if self.left_out:
+            metrics["samples_left_out"] = [float(self.left_out)]
         metrics |= _logged(
             {"clean_accuracy": [self.clean_accuracy_bounds], "robust_accuracy": [self.robust_accuracy_bounds]}
         )
@@ -72,23 +80,32 @@ class Summary:
 
 
 def summarise(outcomes: Outcomes, budget: float, samples: int, repeats: int) -> Summary:
+    tries = tries_of(outcomes, budget, repeats)
     status = outcomes.status(budget, repeats)
-    attacked = status[:, outcomes.correct][:, :samples]
-    causes = outcomes.causes(budget, repeats)[:, outcomes.correct][:, :samples]
+    correct = np.flatnonzero(outcomes.correct)[:samples]
+    tested = correct[~left_out(tries[:, correct])]
+    attacked = status[:, tested]
+    causes = outcomes.causes(budget, repeats)[:, tested]
     clean = outcomes.samples[:samples]
     unanswered = outcomes.unanswered[:samples]
     prefix = status[:, :samples]
+    held = Scores.unless(prefix == Status.HELD, (prefix == Status.FAILED) | unanswered)
     return Summary(
         attacked=attacked.shape[1],
+        left_out=len(correct) - len(tested),
         success_per_repeat=(attacked == Status.BROKEN).mean(1).tolist() if attacked.size else [],
         failed_rate=float((attacked == Status.FAILED).mean()) if attacked.size else 0.0,
         failure_causes=causes_text(causes[attacked == Status.FAILED]),
         clean_accuracy_bounds=mean_bounds(right_answers(clean, clean["label"])),
-        robust_accuracy_bounds=mean_bounds(
-            Scores.unless(prefix == Status.HELD, (prefix == Status.FAILED) | unanswered)
-        ),
+        robust_accuracy_bounds=mean_bounds(held[:, ~left_out(tries[:, :samples])]),
         notes=[f"The model's {unanswered_text(unanswered)}"] if unanswered.any() else [],
     )
+
+
+def changed_nothing(outcomes: Outcomes, budget: float, samples: int, repeats: int) -> bool:
+    """Whether samples were attacked, and no try changed any."""
+    tries = tries_of(outcomes, budget, repeats)[:, outcomes.correct][:, :samples]
+    return bool(tries.size and (tries == UNCHANGED).all())
 
 
 def causes_text(causes: NDArray[np.int8]) -> str:
@@ -139,7 +156,9 @@ def figures_beyond_attacks(
             figures["invariance"] = [mean_bounds(same)]
     if role is Role.CORRUPTION:
         by_severity = (outcomes.predictions(severity, samples) for severity in sorted({eps, *curve}))
-        errors = [mean_bounds(wrong_answers(trials, clean["label"])) for trials in by_severity]
+        errors = [
+            mean_bounds(wrong_answers(trials, clean["label"])[Changed.of(trials).counts]) for trials in by_severity
+        ]
         low, high = np.mean(errors, axis=0).tolist()
         figures |= {"corruption_error": errors, "corruption_error_mean": [(low, high)]}
     return figures

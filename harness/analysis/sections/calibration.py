@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Self
 
+import numpy as np
+
 from harness.analysis.display import CardPart, Chart, Panel, Placement, RateDots, Table
 from harness.analysis.document import StoredDocument
 from harness.analysis.estimates import Bounded, Estimate, bounded_mean
@@ -16,6 +18,7 @@ from harness.core.budgets import UNBUDGETED
 from harness.core.outcomes import Records
 from harness.stats.answers import confidences, right_answers, unanswered
 from harness.stats.calibration import BINS, calibration
+from harness.stats.untested import Changed
 
 ECE_LIMIT = 0.05
 
@@ -127,14 +130,15 @@ def _conditions(inputs: SectionInputs, index: int) -> Iterator[_Condition]:
 def _row(model: str, condition: _Condition, all_labels: Records) -> CalibrationRow:
     answers = condition.answers
     labels = all_labels[: answers.shape[-1]]
-    result = calibration(answers["confidence"], answers["prediction"] == labels, unanswered(answers))
+    counted = np.ones(answers.shape, bool) if condition.is_clean else Changed.of(answers).counts
+    result = calibration(answers["confidence"], answers["prediction"] == labels, unanswered(answers), counted)
     return CalibrationRow(
         model=model,
         condition=condition.name,
         samples=answers.shape[-1],
         ece=Estimate(result.ece, result.bounds, result.interval),
-        accuracy=bounded_mean(right_answers(answers, labels)),
-        mean_confidence=bounded_mean(confidences(answers)),
+        accuracy=bounded_mean(right_answers(answers, labels)[counted]),
+        mean_confidence=bounded_mean(confidences(answers)[counted]),
         bin_confidence=result.confidence.tolist(),
         bin_accuracy=result.accuracy.tolist(),
         bin_share=result.shares.tolist(),

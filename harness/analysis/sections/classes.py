@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from harness.analysis.display import Placement, Table
 from harness.analysis.document import StoredDocument
-from harness.analysis.estimates import Estimate, mean_estimate
+from harness.analysis.estimates import Estimate, NoEstimate, mean_estimate, rate_estimate
 from harness.analysis.row_fields import JsonKey
 from harness.analysis.sections.base import Section, SectionInputs
 from harness.analysis.wording import value_text
@@ -21,7 +21,7 @@ class ClassRow:
     class_name: str
     samples: int
     clean_accuracy: Estimate
-    robust_accuracy: Estimate
+    robust_accuracy: Estimate | NoEstimate
 
 
 @dataclass(frozen=True)
@@ -35,10 +35,12 @@ class ClassSection(Section):
         rows = []
         for column in inputs.evidence.columns:
             held = accuracy.held(column, column.choice.budget)
+            counted = accuracy.counted(column, column.choice.budget)
             for index, name in enumerate(inputs.evidence.names):
                 for label, members in zip(accuracy.classes, accuracy.class_members, strict=True):
                     clean = mean_estimate(accuracy.clean[index, members])
-                    robust = mean_estimate(held[index, members])
+                    scores = held[index, members[counted]]
+                    robust = rate_estimate(scores.low.sum(), scores.high.sum(), len(scores.low))
                     called = class_name(class_names, label)
                     rows.append(ClassRow(name, column.choice.label, label, called, int(members.sum()), clean, robust))
         return cls(rows)

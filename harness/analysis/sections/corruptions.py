@@ -157,14 +157,15 @@ class CorruptionSection(Section):
 
 def _kind_row(evidence: CorruptionEvidence, edition: Edition, index: int, kind: int) -> CorruptionRow:
     wrong = edition.wrong[index, kind]
+    by_severity = [mean_bounds(wrong[row, counts]) for row, counts in enumerate(edition.changed.counts[index, kind])]
     error, ratio, relative_ratio = _errors(evidence, edition, index, [kind])
     return CorruptionRow(
         model=evidence.models[index].name,
         edition=edition.name,
         corruption=edition.kinds[kind],
         samples=edition.samples,
-        error_by_severity=wrong.high.mean(1).tolist(),
-        error_by_severity_bounds=[mean_bounds(wrong[severity]) for severity in range(len(wrong.high))],
+        error_by_severity=[high for _, high in by_severity],
+        error_by_severity_bounds=by_severity,
         error=error,
         CE=ratio,
         relative_CE=relative_ratio,
@@ -181,7 +182,7 @@ def _summary_row(evidence: CorruptionEvidence, edition: Edition, index: int) -> 
         samples=edition.samples,
         clean_error=bounded_mean(edition.clean_wrong[index], "high"),
         baseline=baseline.name if baseline else None,
-        worst_corruption=edition.kinds[int(edition.wrong.high[index].mean((1, 2)).argmax())],
+        worst_corruption=edition.kinds[int(edition.changed.weighted(edition.wrong).high[index].mean((1, 2)).argmax())],
         error=error,
         mCE=ratio,
         relative_mCE=relative_ratio,
@@ -192,11 +193,17 @@ def _errors(
     evidence: CorruptionEvidence, edition: Edition, index: int, kinds: list[int]
 ) -> tuple[Estimate, Estimate | NoEstimate, Estimate | NoEstimate]:
     """The mean error, its ratio to the baseline's, and the ratio of their rises over the clean error."""
-    # Shaped (model, kind, sample).
-    all_errors = Scores(edition.wrong.low[:, kinds].mean(2), edition.wrong.high[:, kinds].mean(2))
-    all_clean = edition.clean_wrong[:, None]
+    changed = edition.changed[:, kinds]
+
+    def over_severities(scores: Scores) -> Scores:
+        """Shaped (model, kind, sample)."""
+        weighted = changed.weighted(scores)
+        return Scores(weighted.low.mean(2), weighted.high.mean(2))
+
+    all_errors = over_severities(edition.wrong[:, kinds])
+    all_clean = over_severities(edition.clean_wrong[:, None, None])
     errors = all_errors[index]
-    mean_error = mean_estimate(Scores(errors.low.mean(0), errors.high.mean(0)), "high")
+    mean_error = mean_estimate(Scores(errors.low.mean(0), errors.high.mean(0)), "high", changed[index].samples)
     if evidence.baseline:
         baseline_errors = all_errors[-1]
         baseline_clean = all_clean[-1]

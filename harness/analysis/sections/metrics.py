@@ -84,25 +84,29 @@ class MetricSection(Section):
 def _rows_at(inputs: SectionInputs, column: Column, budget: float) -> list[MetricRow]:
     accuracy = inputs.accuracy
     all_held = accuracy.held(column, budget)
-    all_lost = accuracy.lost(all_held)
+    all_lost = accuracy.lost(column, budget)
+    counted = accuracy.counted(column, budget)
     curve = accuracy.held_up_to(column, budget)
     survived = accuracy.worst_case(column, budget).survived
-    class_keys = [str(label) for label in accuracy.classes]
-    class_sizes = accuracy.class_members.sum(1)
+    is_tested = accuracy.class_members[:, counted].any(1)
+    classes = np.array(accuracy.classes)[is_tested].tolist()
+    class_members = accuracy.class_members[is_tested][:, counted]
+    class_keys = [str(label) for label in classes]
+    class_sizes = class_members.sum(1)
     rows = []
     for index, name in enumerate(inputs.evidence.names):
-        clean = accuracy.clean[index]
+        clean = accuracy.clean[index, counted]
         held = all_held[index]
         lost = all_lost[index]
-        class_low = accuracy.class_members @ held.low / class_sizes
-        class_high = accuracy.class_members @ held.high / class_sizes
+        class_low = class_members @ held.low / class_sizes
+        class_high = class_members @ held.high / class_sizes
         lowest = float(class_low.min())
         rows.append(
             MetricRow(
                 model=name,
                 attack=column.choice.label,
                 budget=budget,
-                clean_accuracy=mean_estimate(clean),
+                clean_accuracy=mean_estimate(accuracy.clean[index]),
                 robust_accuracy=mean_estimate(held),
                 robustness_gap=_robustness_gap(clean, lost, budget),
                 success_rate_plain=mean_estimate(Scores(1 - held.high, 1 - held.low), "high"),
@@ -111,7 +115,7 @@ def _rows_at(inputs: SectionInputs, column: Column, budget: float) -> list[Metri
                 worst_case_accuracy=mean_estimate(survived[index]),
                 robust_accuracy_by_class=dict(zip(class_keys, class_low.tolist(), strict=True)),
                 robust_accuracy_by_class_bounds=dict(zip(class_keys, pairs(class_low, class_high), strict=True)),
-                worst_class=accuracy.classes[np.lexsort((class_high, class_low))[0]],
+                worst_class=classes[np.lexsort((class_high, class_low))[0]],
                 worst_class_robust_accuracy=Bounded(lowest, (lowest, float(class_high.min()))),
             )
         )

@@ -21,6 +21,7 @@ from harness.core.outcomes import Records
 from harness.stats.answers import certified_at, unanswered, wrong_answers
 from harness.stats.calibration import calibration
 from harness.stats.intervals import ALPHA, Scores, rate_interval
+from harness.stats.untested import Changed
 from harness.store.models import StoredModel
 
 BY_CLASS = "class"
@@ -65,6 +66,8 @@ class _Metric:
     scores: Scores
     worse: Worse = "low"
     basis: Basis = Basis.EVALUATED_SAMPLES
+    # The samples of that prefix that have a score, if not all do.
+    counted: NDArray[np.bool_] | None = None
 
 
 @dataclass(frozen=True)
@@ -201,25 +204,31 @@ def _metrics(inputs: SectionInputs, index: int) -> Iterator[_Metric]:
     accuracy = inputs.accuracy
     yield _Metric("clean accuracy", accuracy.clean[index], basis=Basis.WHOLE_SLICE)
     for case in accuracy.worst_cases:
-        yield _Metric(f"worst case, {case.name}", case.survived[index])
+        yield _Metric(f"worst case, {case.name}", case.survived[index], counted=case.counted)
     for column in evidence.columns:
-        held = accuracy.held(column, column.choice.budget)
-        yield _Metric(f"robust accuracy, {column.choice.label}", held[index])
-        yield _Metric(f"success rate, {column.choice.label}", accuracy.lost(held)[index], "high", Basis.CORRECT_SAMPLES)
+        label, budget = column.choice.label, column.choice.budget
+        counted = accuracy.counted(column, budget)
+        yield _Metric(f"robust accuracy, {label}", accuracy.held(column, budget)[index], counted=counted)
+        lost = accuracy.lost(column, budget)[index]
+        yield _Metric(f"success rate, {label}", lost, "high", Basis.CORRECT_SAMPLES, counted)
     clean = evidence.clean[index]
     for edition in inputs.corruptions.editions:
         wrong = wrong_answers(edition.trials[index], clean["label"][: edition.samples])
-        errors = Scores(wrong.low.mean((0, 1)), wrong.high.mean((0, 1)))
-        yield _Metric(f"corruption error, {edition.name}", errors, "high")
+        changed = Changed.of(edition.trials[index]).counts
+        forms = changed.sum((0, 1))
+        errors = Scores(*((bound * changed).sum((0, 1)) / forms.clip(1) for bound in (wrong.low, wrong.high)))
+        yield _Metric(f"corruption error, {edition.name}", errors[forms > 0], "high", counted=forms > 0)
     for run, trials in stored_certificates(evidence, evidence.models[index]):
         yield _Metric(f"certified accuracy, {run.title}", certified_at(trials, clean, run.eps))
 
 
 def _rate_rows(slicing: _Slicing, metric: _Metric, correct: NDArray[np.bool_]) -> list[SliceRow]:
-    size = min(slicing.members.shape[1], len(metric.scores.low))
-    members = slicing.members[:, :size]
+    positions = np.arange(len(metric.scores.low)) if metric.counted is None else np.flatnonzero(metric.counted)
+    positions = positions[positions < slicing.members.shape[1]]
+    size = len(positions)
+    members = slicing.members[:, positions]
     if metric.basis is Basis.CORRECT_SAMPLES:
-        members = members & correct[:size]
+        members = members & correct[positions]
     fewest = members @ metric.scores.low[:size]
     most = members @ metric.scores.high[:size]
     counts = members.sum(1)

@@ -2,6 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
 from harness.attacks.batch import AttackBatch, Proposal
 from harness.attacks.corrupting import Corrupting
 from harness.core.dataset import Dataset
@@ -31,6 +35,15 @@ class Corruption(Corrupting):
             if self.name == "missing_fields":
                 self._require_gaps_taken(model, proposal)
             yield proposal
+
+    def could_not_change(self, batch: AttackBatch, corrupted: Tensor) -> NDArray[np.bool_]:
+        """Those with gaps in every cell that it damages. A row that the draws spare is part of the severity."""
+        damaged = [
+            self.name == "missing_fields"
+            or (feature.low < feature.high and feature.is_category == (self.name == "wrong_categories"))
+            for feature in schema_of(batch).features
+        ]
+        return np.isnan(batch.inputs.cpu().numpy()[:, damaged]).all(1)
 
     def _require_gaps_taken(self, model: Classifier, proposal: Proposal) -> None:
         try:

@@ -1,0 +1,128 @@
+"""Samples that an attack or a corruption could not change, against the same job without them."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import harness
+from harness.stats.calibration import calibration
+from harness.stats.intervals import Scores
+from harness.stats.untested import Changed
+from tests.analysis.helpers import only, refused
+
+SIZE = 120
+# Every third image is black, which neither `dim` nor a loss of contrast changes.
+IS_BLACK = np.arange(SIZE) % 3 == 0
+IMAGES = (np.random.default_rng(0).random((SIZE, 1, 8, 8)) * np.linspace(0.2, 1, SIZE)[:, None, None, None]).round(1)
+IMAGES = np.where(IS_BLACK[:, None, None, None], 0, IMAGES).astype(np.float32)
+LABELS = (IMAGES.max((1, 2, 3)) > 0.55).astype(int)
+QUICK = {"repeats": 1, "samples": "all", "attack_settings": {"norm": "linf"}}
+
+
+class Brightest(nn.Module):
+    def __init__(self, cut=0.55):
+        super().__init__()
+        self.register_buffer("cut", torch.tensor(cut))
+
+    def forward(self, images):
+        margin = images.flatten(1).amax(1) - self.cut
+        return torch.stack([-margin, margin], 1)
+
+
+def dim(model, inputs, labels, eps):
+    return inputs * (1 - eps)
+
+
+def identity(model, inputs, labels, eps):
+    return inputs
+
+
+def survives_dimming(cut=0.55):
+    return (IMAGES.max((1, 2, 3)) * 0.7 > cut) == LABELS
+
+
+def test_a_result_is_that_of_the_samples_that_were_changed():
+    result = harness.evaluate(Brightest(), IMAGES, LABELS, attack=dim, eps=0.3, **QUICK)
+    held = survives_dimming()[~IS_BLACK].mean()
+    assert 0 < held < 1 and result.robust_accuracy_bounds == pytest.approx((held, held))
+    assert result.success_rate_bounds == pytest.approx((1 - held, 1 - held))
+    assert result.samples_left_out == 40 and any("could not change 40 of 120" in note for note in result.notes)
+    assert sorted(result.outcomes.query("cause == 'unchanged'")["sample"]) == np.flatnonzero(IS_BLACK).tolist()
+
+
+def test_an_attack_that_changes_nothing_is_refused():
+    with refused("left all 120 samples unchanged", "return the changed inputs"):
+        harness.evaluate(Brightest(), IMAGES, LABELS, attack=identity, eps=0.3, **QUICK)
+
+
+@pytest.mark.parametrize("rows_per_call", [1, 7, SIZE])
+def test_a_search_that_gives_up_has_tested_the_samples_that_it_changed(rows_per_call):
+    def gives_up(model, inputs, labels, eps):
+        for part in inputs.split(rows_per_call):
+            model(part * 0.99)
+        return inputs
+
+    result = harness.evaluate(Brightest(), IMAGES, LABELS, attack=gives_up, eps=0.3, **QUICK)
+    assert (result.samples_left_out, result.robust_accuracy) == (40, 1)
+
+
+def test_every_figure_of_a_comparison_is_that_of_the_samples_that_were_changed():
+    models = {"low": Brightest(0.52), "high": Brightest(0.58)}
+    whole, changed = (
+        harness.sweep(models, IMAGES[rows], LABELS[rows], attacks=[dim], eps=0.3, **QUICK)
+        for rows in (slice(None), ~IS_BLACK)
+    )
+    for name, prefixes in {
+        "rates": ("success_rate", "attack_failed_rate", "P"),
+        "worst_case": "robust_accuracy",
+        "classes": "robust_accuracy",
+        "curves": "model",
+    }.items():
+        figures = [getattr(comparison, name) for comparison in (whole, changed)]
+        columns = [column for column in figures[0] if column.startswith(prefixes)]
+        assert columns and figures[0][columns].equals(figures[1][columns]), name
+    rows = [only(report.to_dict()["metrics"], model="high", budget=0.3) for report in (whole, changed)]
+    assert {key for key in rows[0] if rows[0][key] != rows[1][key]} == {"clean_accuracy_interval"}
+    assert any("could not change 40 of 120" in note for note in whole.notes)
+
+
+def test_the_gate_judges_the_samples_that_were_changed():
+    gate = harness.gate(Brightest(0.52), Brightest(0.58), IMAGES, LABELS, attacks=[dim], eps=0.3, max_drop=0.5, **QUICK)
+    expected = [survives_dimming(cut)[~IS_BLACK].mean() for cut in (0.52, 0.58)]
+    assert gate.checks.loc[1, ["baseline", "candidate"]].tolist() == pytest.approx(expected) and gate.passed
+
+
+def test_one_attack_that_tests_a_sample_brings_it_into_the_worst_case():
+    def lighten(model, inputs, labels, eps):
+        return (inputs + 0.01).clamp(0, 1)
+
+    card = harness.sweep([Brightest()], IMAGES, LABELS, attacks=[dim, lighten], eps=0.3, **QUICK)
+    (case,) = card.to_dict()["worst_case"]
+    assert case["robust_accuracy_bounds"] == pytest.approx([survives_dimming().mean()] * 2)
+
+
+def test_a_corruption_leaves_out_the_images_that_it_cannot_change():
+    images, labels = (np.concatenate([values[~IS_BLACK], values[IS_BLACK]]) for values in (IMAGES, LABELS))
+    # Clean errors that cannot be changed are left out too.
+    labels[-10:] = 1
+    whole, changed = (
+        harness.sweep([Brightest()], images[rows], labels[rows], attacks=["corruption.contrast"]).to_dict()
+        for rows in (slice(None), slice(80))
+    )
+    for key in ("error_by_severity", "error", "error_interval"):
+        assert whole["corruptions"][0][key] == pytest.approx(changed["corruptions"][0][key])
+    corrupted = [only(report["calibration"], condition="corrupted (generated)") for report in (whole, changed)]
+    for key in ("ece", "accuracy", "bin_share"):
+        assert corrupted[0][key] == pytest.approx(corrupted[1][key])
+
+
+def test_weighted_scores_have_the_mean_and_the_noise_of_those_that_count():
+    rng = np.random.default_rng(0)
+    values, counts = rng.random((3, 200)), rng.random((3, 200)) < [[0.1], [0.5], [1]]
+    weighted = Changed(counts).weighted(Scores.exact(values)).low
+    for row, kept in zip(weighted, (row[mask] for row, mask in zip(values, counts, strict=True)), strict=True):
+        assert (row.mean(), row.var() / len(row)) == pytest.approx((kept.mean(), kept.var() / len(kept)))
+    correct = rng.random(200) < 0.7
+    alone = calibration(values[1, counts[1]], correct[counts[1]])
+    assert calibration(values[1], correct, counted=counts[1]).ece == pytest.approx(alone.ece)

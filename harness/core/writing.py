@@ -49,6 +49,14 @@ def remove_partials(path: Path) -> None:
             partial.unlink(missing_ok=True)
 
 
+def link_or_copy(source: str | Path, target: str | Path) -> None:
+    """Give a file a second name, which takes no space. Where the file system refuses that, copy it."""
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)
+
+
 def _partial_prefix(path: Path) -> str:
     return f".{path.name[:NAME_CHARACTERS_KEPT]}."
 

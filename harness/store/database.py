@@ -3,11 +3,13 @@
 import shutil
 import sqlite3
 import tempfile
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from mlflow import MlflowClient
 
+from harness.core.writing import remove_partials, replacing
 from harness.store.location import DEFAULT_EXPERIMENT, FILES_TAG, Location, sqlite_uri
 
 # Those that the harness has written to, each with its FILES_TAG if it has one.
@@ -20,14 +22,26 @@ WHERE value IS NOT NULL OR name = ? OR experiments.experiment_id IN (
 """
 
 
-def create_database(database: Path) -> None:
-    """MLflow takes seconds to make its tables, and cannot open a half-made file. So the file gets its name last."""
+@contextmanager
+def drafting(database: Path) -> Iterator[Path]:
+    """A file that takes the database's place once the block has ended well. The caller holds the folder's lock.
+
+    MLflow takes seconds to make or migrate its tables, in no transaction, and cannot open a half-made file.
+    """
+    remove_partials(database)
     for leftover in database.parent.glob(".new-*"):
         shutil.rmtree(leftover)
     with tempfile.TemporaryDirectory(prefix=".new-", dir=database.parent, ignore_cleanup_errors=True) as folder:
-        MlflowClient(sqlite_uri(Path(folder, "made.db"))).get_experiment_by_name(DEFAULT_EXPERIMENT)
+        draft = Path(folder, "draft.db")
+        yield draft
         # A copy, because MLflow keeps its file open.
-        Path(shutil.copyfile(Path(folder, "made.db"), Path(folder, "whole.db"))).replace(database)
+        with draft.open("rb") as source, replacing(database) as target:
+            shutil.copyfileobj(source, target)
+
+
+def create_database(database: Path) -> None:
+    with drafting(database) as draft:
+        MlflowClient(sqlite_uri(draft)).get_experiment_by_name(DEFAULT_EXPERIMENT)
 
 
 def point_artifacts_here(location: Location, database: Path) -> None:

@@ -1,16 +1,19 @@
-"""Bringing a folder's database up to the installed MLflow, after a backup."""
+"""Bringing a folder's database up to the installed MLflow."""
 
-import shutil
+import os
 import sqlite3
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from mlflow.db import commands as mlflow_db
 
 from harness.core.errors import HarnessError, described
+from harness.core.writing import link_or_copy
 from harness.store.connection import folder_lock, using_mlflow
-from harness.store.location import Location
+from harness.store.database import drafting
+from harness.store.location import Location, sqlite_uri
 from harness.store.schema import Schema, mismatch, schema_of
 
 
@@ -29,35 +32,39 @@ def upgrade(location: Location) -> Path | None:
         if not location.writable:
             raise HarnessError(f"The store {location} is read-only. Copy the folder, and upgrade the copy.")
         with folder_lock(location.database):
-            backup = _backup_of(location.database)
-            _migrate(location.uri, location.database, backup)
-    return backup
+            # Another upgrade may have held the lock.
+            return _migrate(location.database) if schema_of(location) is Schema.OLDER else None
 
 
-def _backup_of(database: Path) -> Path:
+def _migrate(database: Path) -> Path:
+    """The database itself is never migrated, so no failure leaves it halfway. Its old file becomes the backup."""
     backup = database.with_name(f"{database.name}.{time.strftime('%Y%m%d-%H%M%S')}.backup")
-    backup.touch(exist_ok=False)
     try:
-        shutil.copymode(database, backup)
-        _copy(database, backup)
-    except BaseException:
-        backup.unlink()
-        raise
+        with _other_writers_kept_out(database) as holder, drafting(database) as draft:
+            with closing(sqlite3.connect(database)) as source, closing(sqlite3.connect(draft)) as target:
+                source.backup(target)
+            mlflow_db.main(["upgrade", sqlite_uri(draft)], standalone_mode=False)
+            link_or_copy(database, backup)
+            if os.name == "nt":
+                # Windows replaces no file that is open.
+                holder.close()
+    except Exception as error:
+        backup.unlink(missing_ok=True)
+        # MLflow's command turns Ctrl-C into an error of its own.
+        if isinstance(error.__cause__, KeyboardInterrupt):
+            raise error.__cause__ from None
+        raise HarnessError(
+            f"The upgrade did not finish ({described(error)}). {database} is as it was. Check that no other program "
+            "has it open, and that its disk has room for two more copies of it."
+        ) from error
     return backup
 
 
-def _migrate(uri: str, database: Path, backup: Path) -> None:
-    """MLflow's migrations are no transaction, so one that stops halfway is undone from the backup."""
-    try:
-        mlflow_db.main(["upgrade", uri], standalone_mode=False)
-    except BaseException as error:
-        _copy(backup, database)
-        raise HarnessError(
-            f"MLflow did not finish the upgrade ({described(error)}). {database} is as it was, and so is {backup.name}."
-        ) from error
-
-
-def _copy(source: Path, target: Path) -> None:
-    """SQLite's own copy is whole even while another process has the file open."""
-    with closing(sqlite3.connect(source, timeout=60)) as reading, closing(sqlite3.connect(target)) as writing:
-        reading.backup(writing)
+@contextmanager
+def _other_writers_kept_out(database: Path) -> Iterator[sqlite3.Connection]:
+    """What they wrote during the migration would be in the backup alone."""
+    with closing(sqlite3.connect(database, isolation_level=None)) as connection:
+        # A write-ahead log would stay beside the new file, and be replayed into it.
+        connection.execute("PRAGMA journal_mode = DELETE")
+        connection.execute("BEGIN IMMEDIATE")
+        yield connection

@@ -1,8 +1,9 @@
 """Databases of an older or newer MLflow, and empty ones."""
 
 import shutil
+import signal
 import sqlite3
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from mlflow.store.db.utils import InitialBase, _get_alembic_config
 from harness.store import open_store
 from harness.store.location import locate
 from harness.store.schema import Schema, mismatch
+from tests.core.test_writing import files_limited_to
 from tests.planted import plant_model
 from tests.support import client_of, fingerprint, run
 
@@ -57,12 +59,71 @@ def test_an_older_store_is_left_alone_until_the_advice_upgrades_it(older):
     assert "up to date" in run("upgrade").ok().out and list(Path("mlruns").glob("*.backup")) == [backup]
 
 
-def test_an_upgrade_that_fails_halfway_is_undone(older):
+def test_an_upgrade_that_fails_halfway_changes_nothing(older):
     # A migration of MLflow 3 creates this table, after it has made others.
     execute("CREATE TABLE logged_model_tags (taken)")
     before = dump("mlruns/mlflow.db")
     run("upgrade").refused("did not finish", "already exists", "is as it was")
-    assert dump("mlruns/mlflow.db") == before
+    assert dump("mlruns/mlflow.db") == before and not list(Path("mlruns").glob("*.backup"))
+
+
+@contextmanager
+def midway(action):
+    """Call `action` between two statements of a migration, after others have made their tables."""
+
+    def watch(connection, cursor, statement, *_):
+        if "CREATE TABLE logged_model_tags" in statement:
+            action()
+
+    sqlalchemy.event.listen(sqlalchemy.Engine, "before_cursor_execute", watch)
+    try:
+        yield
+    finally:
+        sqlalchemy.event.remove(sqlalchemy.Engine, "before_cursor_execute", watch)
+
+
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+def test_a_signal_ends_an_upgrade_with_its_code_and_changes_nothing(older, number, code):
+    def interrupt():
+        raise KeyboardInterrupt(number)
+
+    with midway(interrupt):
+        assert run("upgrade").code == code
+    assert dump("mlruns/mlflow.db") == older
+    assert {path.name for path in Path("mlruns").iterdir()} <= {"mlflow.db", "mlflow.db.lock"}
+
+
+def test_what_a_killed_upgrade_leaves_is_upgraded_by_the_same_command(older):
+    with midway(lambda: shutil.copytree("mlruns", "killed")):
+        run("upgrade").ok()
+    assert dump("killed/mlflow.db") == older and list(Path("killed").glob(".*"))
+    run("upgrade", "store=killed").ok()
+    assert client_of("killed").get_experiment("1").name == "theirs" and not list(Path("killed").glob(".*"))
+
+
+def test_an_upgrade_on_a_full_disk_changes_nothing(older):
+    with files_limited_to(Path("mlruns/mlflow.db").stat().st_size + 20_000):
+        run("upgrade").refused("is as it was", "room")
+    assert dump("mlruns/mlflow.db") == older
+
+
+def test_an_upgrade_keeps_the_permissions_and_loses_no_write_of_another_program(older):
+    def write():
+        with closing(sqlite3.connect("mlruns/mlflow.db", timeout=0)) as other:
+            with pytest.raises(sqlite3.OperationalError, match="locked"):
+                other.execute("UPDATE experiments SET name = 'lost'")
+            refused.append(True)
+
+    refused = []
+    Path("mlruns/mlflow.db").chmod(0o660)
+    execute("PRAGMA journal_mode = WAL")
+    with closing(sqlite3.connect("mlruns/mlflow.db", isolation_level=None)) as logging_ahead:
+        logging_ahead.execute("UPDATE experiments SET name = 'renamed'")
+        run("upgrade").refused("no other program")
+    with midway(write):
+        run("upgrade").ok()
+    assert refused and client_of("mlruns").get_experiment("1").name == "renamed"
+    assert Path("mlruns/mlflow.db").stat().st_mode & 0o777 == 0o660
 
 
 def test_a_newer_store_asks_for_a_newer_mlflow(blank):

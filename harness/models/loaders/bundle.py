@@ -160,7 +160,8 @@ def _module_place(module: str) -> tuple[Path | None, str]:
 def _format_of(path: Path) -> tuple[str, str]:
     """By content, since suffixes such as .pt stand for several."""
     with path.open("rb") as file:
-        head = file.read(32)
+        start = file.read(256)
+    head = start[:32]
     if head.startswith(HDF5):
         return "keras", ".h5"
     if head.startswith((b"tree\n", b"tree\r\n")):
@@ -170,6 +171,11 @@ def _format_of(path: Path) -> tuple[str, str]:
         return "xgboost", ".ubj"
     if re.match(rb'{\s*"learner"', head):
         return "xgboost", ".json"
+    if re.match(rb"binf|CONFIG-offset:|.*(binary|multi|reg):[a-z]+.{8}(gbtree|dart|gblinear)", start, re.DOTALL):
+        raise HarnessError(
+            f"{path} is in XGBoost's old binary format, which XGBoost 3.1 and later cannot read. Load it with "
+            'xgboost<3.1, and save it again with save_model("model.json").'
+        )
     form = None
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:

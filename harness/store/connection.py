@@ -10,7 +10,7 @@ from filelock import FileLock
 from mlflow import MlflowClient
 
 from harness.core.errors import HarnessError, first_line
-from harness.store.database import create_database, point_artifacts_here
+from harness.store.database import create_database, tend_folder
 from harness.store.environment import mlflow_settings
 from harness.store.location import Location, without_credentials
 from harness.store.schema import Schema, mismatch, schema_of
@@ -48,7 +48,7 @@ def every_page(search: Callable[..., Any], page_size: int | None = None, **argum
 
 
 def folder_lock(database: Path) -> FileLock:
-    """Held while a folder's database is created, repointed or upgraded."""
+    """Held while a folder's database is created, tended or upgraded."""
     return FileLock(f"{database}.lock")
 
 
@@ -97,7 +97,7 @@ class Connection:
                 if not self.location.exists:
                     create_database(database)
                 self.create_tables()
-                point_artifacts_here(self.location, database)
+                tend_folder(self.location, database)
                 yield self._client
 
     @cached_property

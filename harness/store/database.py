@@ -11,6 +11,7 @@ from mlflow import MlflowClient
 
 from harness.core.writing import remove_partials, replacing
 from harness.store.location import DEFAULT_EXPERIMENT, FILES_TAG, Location, sqlite_uri
+from harness.store.spares import spare_of, tend_spares
 
 # Those that the harness has written to, each with its FILES_TAG if it has one.
 OUR_EXPERIMENTS = """
@@ -44,6 +45,12 @@ def create_database(database: Path) -> None:
         MlflowClient(sqlite_uri(draft)).get_experiment_by_name(DEFAULT_EXPERIMENT)
 
 
+def tend_folder(location: Location, database: Path) -> None:
+    """Mend what a move, a copy or `mlflow gc` did to a folder. The caller holds the folder's lock."""
+    point_artifacts_here(location, database)
+    tend_spares(location, database)
+
+
 def point_artifacts_here(location: Location, database: Path) -> None:
     """MLflow records absolute paths. In the store's database or a copy of it, rewrite those that a move made stale.
 
@@ -62,3 +69,6 @@ def point_artifacts_here(location: Location, database: Path) -> None:
             for run_id, recorded in connection.execute(query, (experiment,)).fetchall():
                 if folder := location.run_folder(run_id, recorded, place):
                     connection.execute("UPDATE runs SET artifact_uri = ? WHERE run_uuid = ?", (folder.as_uri(), run_id))
+                    if folder.is_dir():
+                        # Most ways to copy a folder turn hard links into files, so the spare is made anew.
+                        shutil.rmtree(spare_of(database, run_id), ignore_errors=True)

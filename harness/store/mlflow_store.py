@@ -21,6 +21,7 @@ from harness.store.experiments import Experiments
 from harness.store.location import FILES_TAG, locate
 from harness.store.open_runs import writer_tags
 from harness.store.runs import FORMAT, MetricPoint, NewRun, Run, checksum, format_of, json_tag
+from harness.store.spares import link_files, spare_of
 
 
 class MlflowStore(Store):
@@ -138,10 +139,13 @@ class MlflowStore(Store):
         with self._connection.client() as client, tempfile.TemporaryDirectory() as folder:
             _write_files(run.files, Path(folder))
             tags = run.logged_tags | writer_tags()
-            run_id = client.create_run(experiment_id, int(run.started * 1000), tags, run.logged_name).info.run_id
+            created = client.create_run(experiment_id, int(run.started * 1000), tags, run.logged_name)
+            run_id = created.info.run_id
             try:
                 _log_batch(client, run_id, run.points, run.logged_params, timestamp=int(time.time() * 1000))
                 client.log_artifacts(run_id, folder)
+                if run.files and self.location.database and (logged := self._mlflows_folder(created)):
+                    link_files(logged, spare_of(self.location.database, run_id))
                 client.set_terminated(run_id, end_time=round(run.ended * 1000) if run.ended else None)
             except BaseException:
                 with suppress(Exception):
@@ -197,8 +201,14 @@ class MlflowStore(Store):
         )
 
     def _local_folder(self, run_id: str) -> Path | None:
-        place = self._experiments.get(self.experiment_of(run_id)).tags.get(FILES_TAG)
-        return self.location.run_folder(run_id, self._mlflow_run(run_id).info.artifact_uri, place)
+        folder = self._mlflows_folder(self._mlflow_run(run_id))
+        if folder and self.location.database and not folder.is_dir():
+            return spare_of(self.location.database, run_id)
+        return folder
+
+    def _mlflows_folder(self, found: Any) -> Path | None:
+        place = self._experiments.get(found.info.experiment_id).tags.get(FILES_TAG)
+        return self.location.run_folder(found.info.run_id, found.info.artifact_uri, place)
 
     def _read_checked(self, run_id: str, name: str, path: Path) -> bytes:
         try:

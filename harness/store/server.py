@@ -39,8 +39,8 @@ def server_for(store: Store, page: FrontPage) -> Iterator[uvicorn.Server]:
     """The server runs in this process, so no worker outlives the command."""
     with mlflow_settings(), tempfile.TemporaryDirectory() as scratch:
         # These import MLflow, which must happen under the harness's settings.
-        from harness.store.connection import using_mlflow
-        from harness.store.database import point_artifacts_here
+        from harness.store.connection import folder_lock, using_mlflow
+        from harness.store.database import point_artifacts_here, tend_folder
         from harness.store.relay import relay
 
         uri = store.location.uri
@@ -48,10 +48,13 @@ def server_for(store: Store, page: FrontPage) -> Iterator[uvicorn.Server]:
         artifacts = store.location.artifacts
         if database and artifacts:
             with using_mlflow(store.location):
-                if not store.writable:
+                if store.writable:
+                    with folder_lock(database):
+                        tend_folder(store.location, database)
+                else:
                     database = Path(shutil.copyfile(database, Path(scratch, database.name)))
                     uri = sqlite_uri(database)
-                point_artifacts_here(store.location, database)
+                    point_artifacts_here(store.location, database)
         if uri.startswith(("http://", "https://")):
             application = relay(store.location, page)
         else:

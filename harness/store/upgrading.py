@@ -12,20 +12,20 @@ from mlflow.db import commands as mlflow_db
 from harness.core.errors import HarnessError, described
 from harness.core.writing import link_or_copy
 from harness.store.connection import folder_lock, using_mlflow
-from harness.store.database import drafting
+from harness.store.database import drafting, tend_folder
 from harness.store.location import Location, sqlite_uri
 from harness.store.schema import Schema, mismatch, schema_of
 
 
 def upgrade(location: Location) -> Path | None:
-    """Returns the backup, or None if the store is up to date."""
+    """Returns the backup, or None if the database is up to date."""
     if not location.is_database:
         raise HarnessError(f"{location} is a server, which is upgraded where it runs. The harness can use it as it is.")
     with using_mlflow(location):
         schema = schema_of(location)
         if schema is Schema.NONE:
             raise HarnessError(f"There is no store at {location}. Point store=FOLDER at one.")
-        if schema is Schema.CURRENT:
+        if schema is Schema.CURRENT and not (location.database and location.writable):
             return None
         if schema is Schema.NEWER or location.database is None:
             raise mismatch(location, schema)
@@ -33,7 +33,9 @@ def upgrade(location: Location) -> Path | None:
             raise HarnessError(f"The store {location} is read-only. Copy the folder, and upgrade the copy.")
         with folder_lock(location.database):
             # Another upgrade may have held the lock.
-            return _migrate(location.database) if schema_of(location) is Schema.OLDER else None
+            backup = _migrate(location.database) if schema_of(location) is Schema.OLDER else None
+            tend_folder(location, location.database)
+    return backup
 
 
 def _migrate(database: Path) -> Path:

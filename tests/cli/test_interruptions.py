@@ -251,7 +251,7 @@ def test_a_server_on_sqlite_keeps_its_runs_when_its_database_is_named_instead(bl
 
 
 @pytest.mark.parametrize("way", ["harness copy", "harness ui"])
-def test_gc_on_a_copy_that_was_made_as_the_docs_say_spares_the_original(blank, way):
+def test_gc_on_a_copy_that_has_its_own_paths_changes_nothing_in_the_original(blank, way):
     plant_attack(blank, plant_model(blank, "m"), first(100))
     if way == "harness copy":
         run("copy", "source=mlruns", "target=copy").ok()

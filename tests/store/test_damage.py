@@ -34,6 +34,11 @@ def without_outcomes(run_id):
     file_of(run_id, "outcomes.npz").unlink()
 
 
+def without_folders(run_id):
+    for folder in ("artifacts", "mlflow.db.spares"):
+        shutil.rmtree(Path("mlruns", folder, run_id))
+
+
 DAMAGE = {
     **{f"no {key}": without_tag(key) for key in ("record", "checksums", "format", "kind")},
     "cut record": with_tag("record", '{"model_name": "a'),
@@ -43,7 +48,7 @@ DAMAGE = {
     "format in words": with_tag("format", "two"),
     "no outcomes": without_outcomes,
     "other outcomes": lambda run_id: file_of(run_id, "outcomes.npz").write_bytes(b"PK"),
-    "no folder": lambda run_id: shutil.rmtree(Path("mlruns/artifacts", run_id)),
+    "no folder": without_folders,
 }
 
 

@@ -1,5 +1,6 @@
 """ONNX files, which ONNX Runtime runs without gradients."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,8 @@ ERRORS_ONLY = 3
 
 def load_onnx(path: Path, output: int | str | None) -> Network:
     onnx = imported("onnx", "onnx")
+    # The runtime starts its uploader and stores a device id as it loads, before any call can turn telemetry off.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     runtime = imported("onnxruntime", "onnx")
     runtime.disable_telemetry_events()
     # Weights in files beside it stay there, since protobuf cannot hold over 2 GB.

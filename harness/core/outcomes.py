@@ -54,7 +54,8 @@ CAUSE_NAMES = {
     Cause.TOO_CLOSE: "a margin too small for the solver to settle",
     Cause.UNCHANGED: "a sample that it could not change",
 }
-SAMPLE = np.dtype([("id", "<i8"), ("label", "<i4"), ("prediction", "<i4"), ("confidence", "<f4")])
+# `log_odds` are those of the confidence, and tell apart those that round to 1. They are 0 where none were stored.
+SAMPLE = np.dtype([("id", "<i8"), ("label", "<i4"), ("prediction", "<i4"), ("confidence", "<f4"), ("log_odds", "<f4")])
 # `distance` is that of the verified adversarial input, and infinite where there is none.
 # `first_alarm` is the number of the first query that a detector flagged, and 0 where it flagged none.
 TRIAL = np.dtype(
@@ -173,19 +174,19 @@ class Outcomes:
     def from_bytes(cls, content: bytes, *, minimises: bool, deterministic: bool) -> Self:
         with np.load(io.BytesIO(content)) as arrays:
             trials = {
-                parse_budget(name.removeprefix("budget ").replace(" of ", "/")): _with_all_fields(arrays[name])
+                parse_budget(name.removeprefix("budget ").replace(" of ", "/")): _as_type(arrays[name], TRIAL)
                 for name in arrays
                 if name != "samples"
             }
-            return cls(arrays["samples"], minimises, deterministic, trials)
+            return cls(_as_type(arrays["samples"], SAMPLE), minimises, deterministic, trials)
 
 
-def _with_all_fields(stored: Records) -> Records:
-    """Files of format 1 have no `cause` and no `first_alarm`."""
-    trials = np.zeros(stored.shape, TRIAL)
+def _as_type(stored: Records, dtype: np.dtype[Any]) -> Records:
+    """Older files lack `cause`, `first_alarm` or `log_odds`."""
+    records = np.zeros(stored.shape, dtype)
     for name in stored.dtype.names or ():
-        trials[name] = stored[name]
-    return trials
+        records[name] = stored[name]
+    return records
 
 
 def _overlay(target: Records, source: Records) -> None:

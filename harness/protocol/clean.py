@@ -50,9 +50,10 @@ def _predicted(domain: Domain, model: Classifier, split: Split, sample_ids: NDAr
             part = samples[start : start + rows]
             inputs = domain.batch(split, part["id"], model.device)
             labels = torch.from_numpy(split.labels[part["id"]]).to(model.device)
-            predictions, confidence = predict(model, inputs, labels)
+            predictions, log_odds = predict(model, inputs, labels)
             part["prediction"] = predictions.cpu().numpy()
-            part["confidence"] = confidence.cpu().numpy()
+            part["confidence"] = log_odds.sigmoid().numpy()
+            part["log_odds"] = log_odds.numpy()
     return samples
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import logsigmoid
 
 from harness.attacks.batch import AttackBatch, Certificates, Proposal
 from harness.attacks.traits import Traits
@@ -17,18 +18,20 @@ DRAWS = 11
 
 
 def predict(model: Classifier, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """Predictions and their confidence. Logits that are not finite make no prediction.
+    """Predictions, and the log-odds of the model's confidence in them. Logits that are not finite make no prediction.
 
     A random model predicts the label if most draws do, and otherwise its most frequent mistake.
     """
-    logits = torch.stack([model.logits(inputs) for _ in range(DRAWS if model.random else 1)])
+    draws = [model.logits_and_log_odds(inputs) for _ in range(DRAWS if model.random else 1)]
+    logits, log_odds = map(torch.stack, zip(*draws, strict=True))
     # Data that is out of distribution may have labels that the model has no output for.
     labels = labels.clamp_max(logits.shape[2] - 1)
     votes = torch.nn.functional.one_hot(logits.argmax(2), logits.shape[2]).sum(0)
     right = 2 * votes.gather(1, labels[:, None])[:, 0] > len(logits)
     predictions = labels.where(right, votes.scatter(1, labels[:, None], -1).argmax(1))
-    confidence = logits.softmax(2).mean(0).gather(1, predictions[:, None])[:, 0]
-    return predictions.where(logits.isfinite().all(2).all(0), NO_PREDICTION), confidence
+    per_draw = log_odds[:, torch.arange(len(predictions)), predictions.cpu()]
+    of_the_mean = logsigmoid(per_draw).logsumexp(0) - logsigmoid(-per_draw).logsumexp(0)
+    return predictions.where(logits.isfinite().all(2).all(0), NO_PREDICTION), of_the_mean
 
 
 def verify(model: Classifier, batch: AttackBatch, proposal: Proposal, traits: Traits, budget: float) -> Records:
@@ -41,10 +44,10 @@ def verify(model: Classifier, batch: AttackBatch, proposal: Proposal, traits: Tr
         traits: The attack's traits.
         budget: The budget that it ran at.
     """
-    predictions, confidence = predict(model, proposal.inputs, batch.labels)
+    predictions, log_odds = predict(model, proposal.inputs, batch.labels)
     trials = np.zeros(len(batch), TRIAL)
     trials["prediction"] = predictions.cpu().numpy()
-    trials["confidence"] = confidence.cpu().numpy()
+    trials["confidence"] = log_odds.sigmoid().numpy()
     trials["queries"] = torch.as_tensor(proposal.queries).cpu().numpy()
     trials["first_alarm"] = torch.as_tensor(proposal.first_alarm).cpu().numpy()
 

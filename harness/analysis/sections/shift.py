@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy.special import logit
 
 from harness.analysis.display import CardPart, Table
 from harness.analysis.document import StoredDocument
@@ -24,6 +25,10 @@ from harness.store.evaluations import Evaluation
 
 GAP_LIMIT = 0.05
 AUROC_LIMIT = 0.9
+# Above this confidence, float32 has too few digits left to order samples by it.
+COARSE_FROM = 0.99
+# The least log-odds of a confidence that float32 rounds to 1.
+ROUNDED_TO_ONE = float(logit(1 - np.finfo(np.float32).eps.item()))
 
 
 @dataclass(frozen=True)
@@ -166,6 +171,10 @@ def _detection_row(predictions: _Predictions) -> DetectionRow:
 
 
 def _confidence_bounds(samples: Records) -> Scores:
-    """An unknown confidence lies beyond 0 and 1, so that it ties with no known one."""
+    """In log-odds. An unknown confidence lies beyond all others, so that it ties with no known one."""
+    confidence = samples["confidence"].astype(float)
+    has_log_odds = (confidence > COARSE_FROM) & (samples["log_odds"] != 0)
+    known = np.nan_to_num(np.where(has_log_odds, samples["log_odds"], logit(confidence)))
+    low = np.where((confidence == 1) & ~has_log_odds, ROUNDED_TO_ONE, known)
     unknown = unanswered(samples)
-    return Scores(np.where(unknown, -1, samples["confidence"]), np.where(unknown, 2, samples["confidence"]))
+    return Scores(np.where(unknown, -np.inf, low), np.where(unknown, np.inf, known))

@@ -63,6 +63,8 @@ def difference_bounds(scores: Scores, alpha: float = ALPHA, attacks: int = 1) ->
     A Wald interval on per-sample differences, after adding z²/4 samples that favour each side. Those keep
     it from collapsing when the models agree on every sample; at 95% this is about one each. Where the scores are
     means over `attacks`, each attack gets such samples of its own, which move the mean by 1 / `attacks`.
+
+    On few samples that interval is too narrow, so it excludes zero only if McNemar's test does too.
     """
     z = -ndtri(alpha / 2)
     first = scores.high
@@ -75,6 +77,13 @@ def difference_bounds(scores: Scores, alpha: float = ALPHA, attacks: int = 1) ->
     mean = total / count
     bounds = mean + z * np.sqrt(np.maximum((squares + added / attacks) / count - mean**2, 0) / count)
     bounds = np.minimum(np.maximum(bounds, total / samples), 1)
+    # McNemar's test takes the variance that equal models would have. Its correction for continuity is the size of a
+    # typical difference, which is 1 for single tries, and so matters only to the pairs that are this close.
+    uncorrected = total + z * np.sqrt(squares.clip(0))
+    for row, column in np.argwhere((bounds < 0) & (uncorrected > -1)):
+        step = squares[row, column] / np.abs(first[row] - second[column]).sum()
+        if uncorrected[row, column] + step > 0:
+            bounds[row, column] = (uncorrected[row, column] + step) / samples
     np.fill_diagonal(bounds, 0)
     return bounds
 

@@ -9,7 +9,7 @@ from scipy import stats
 from harness.analysis.effects import Seeds, effect_rows, group_standings
 from harness.analysis.ranking import Rates
 from harness.analysis.standings import model_standings
-from harness.stats.intervals import Scores
+from harness.stats.intervals import Scores, difference_bounds
 from harness.stats.ordering import holm_order, paired_order, unpaired_order
 from tests.stats.test_statistics import simulate
 
@@ -58,8 +58,28 @@ def test_identical_models_rarely_get_any_claim(models, rates, samples, repeats, 
         unknown = (generator.random(samples) < failing) & (np.arange(models) == 0)[:, None]
         standings = standings_of([Scores.unless(scores.low, unknown & (scores.low > 0)) for scores in attacks])
         claims += bool(standings.established or standings.trade_off_pairs)
-    # 5%, and two standard errors of the simulation.
-    assert claims / TRIALS <= 0.064
+    assert claims / TRIALS <= 0.05
+
+
+@pytest.mark.parametrize("attacks", [1, 3])
+@pytest.mark.parametrize("samples", [*range(2, 31), 40, 50])
+def test_equal_models_are_called_different_at_most_as_often_as_allowed(samples, attacks):
+    """Exactly, for any rate of disagreement: on the samples where equal models disagree, a fair coin picks the loser."""
+    positions = np.arange(samples)
+    for disagreements, alpha in itertools.product(range(1, samples + 1), (0.05, 0.05 / 15)):
+        # For each number of samples that the first model loses, a pair of rows.
+        lost = positions < np.arange(disagreements + 1)[:, None]
+        bounds = difference_bounds(Scores.exact([*lost, *(~lost & (positions < disagreements))]), alpha, attacks)
+        differ = (np.diagonal(bounds, len(lost)) < 0) | (np.diagonal(bounds, -len(lost)) < 0)
+        assert stats.binom.pmf(np.arange(len(lost)), disagreements, 0.5) @ differ <= alpha
+
+
+@pytest.mark.parametrize("repeats", [2, 10])
+@pytest.mark.parametrize("samples", [10, 20, 50])
+def test_so_are_equal_models_with_means_over_repeats(samples, repeats):
+    generator = np.random.default_rng(0)
+    orders = (paired_order(simulated(generator, [[0.5, 0.5]], samples, repeats, 0)) for _ in range(2 * TRIALS))
+    assert np.mean([order.better.any() for order in orders]) <= 0.05
 
 
 def test_rare_successes_of_a_random_model_are_not_held_against_it():

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from harness.analysis.group_keys import UNSET
+from harness.store.curves import CURVE_TAG
 from harness.store.models import StoredModel
 
 SEED_TAG = "seed"
@@ -22,8 +23,8 @@ def trainings(models: Sequence[StoredModel]) -> list[str]:
 
 def recipe_of(model: StoredModel) -> dict[str, str]:
     """The settings and tags in which a group's models must agree for its spread to be that of seeds alone."""
-    # Without a seed among a user's tags, any other may stand for it.
-    tags = model.tags.keys() - {SEED_TAG} if model.spec.origin and SEED_TAG in model.tags else set()
+    # Without a seed among a user's tags, any other may stand for it. Each seed has a curve of its own.
+    tags = model.tags.keys() - {SEED_TAG, CURVE_TAG} if model.spec.origin and SEED_TAG in model.tags else set()
     settings = {key: value for key, value in model.spec.flat().items() if key != "seed"}
     return settings | {f"tags.{key}": model.tags.get(key, UNSET) for key in sorted({*tags, *PROGRESS_TAGS})}
 

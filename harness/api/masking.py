@@ -1,5 +1,6 @@
 """The masking checks on evaluations that have just run."""
 
+import logging
 from collections.abc import Sequence
 
 from harness.analysis.masking import MaskingWarning
@@ -7,6 +8,16 @@ from harness.analysis.selection import Catalogue
 from harness.store.base import Store
 from harness.store.evaluations import Evaluation, find_evaluations
 from harness.store.models import model_named
+
+logger = logging.getLogger(__name__)
+
+
+def logged(warnings: Sequence[MaskingWarning]) -> list[str]:
+    """Their messages. A status line alone would show an overstated figure without its warning."""
+    messages = [warning.message for warning in warnings]
+    for message in messages:
+        logger.warning(f"Warning: {message}")
+    return messages
 
 
 def warnings_about(store: Store, evaluations: Sequence[Evaluation]) -> list[MaskingWarning]:

@@ -9,6 +9,7 @@ defaults:
 baseline: ???  # a stored model's name or run id, a model's file, an MLflow model's URI, or a served model's URL
 candidate: ???
 max_drop: ???  # the largest absolute loss of accuracy that passes, such as 0.02
+max_class_drop: null  # the same within a rare class; null: max_drop, and 1 leaves such classes unchecked
 settle: false  # attack more samples until it passes or fails, or the data ends
 out: []  # files to write: .json, or .md for a pull request
 model:  # for both files

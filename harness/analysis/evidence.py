@@ -20,6 +20,7 @@ from harness.core.outcomes import NO_PREDICTION, Outcomes, Records, Status
 from harness.core.roles import Role
 from harness.core.specs import Protocol, SampleCount
 from harness.protocol.order import sample_limit
+from harness.stats.rare_classes import rare_classes
 from harness.stats.untested import left_out, tries_of
 from harness.store.evaluations import Evaluation, load_sample_table
 from harness.store.models import StoredModel
@@ -135,6 +136,15 @@ class Evidence:
         if not names and len(of_models) == 1:
             names = of_models.pop()
         return list(names) if len(names) > self.clean[0]["label"].max() else []
+
+    @cached_property
+    def rare_classes(self) -> dict[int, int]:
+        """For each, how much of the order holds enough of it. Where no run has noted them, the stored labels tell."""
+        for model in self.models:
+            table = load_sample_table(self.catalogue.store, self._longest(model))
+            if "rare_classes" in table:
+                return dict(table["rare_classes"])
+        return rare_classes(max(self.clean, key=len)["label"], self.first_run.test_size)
 
     def runs_by_attack(self, model: StoredModel, role: Role) -> dict[str, list[Evaluation]]:
         return self.catalogue.runs_by_attack(model, role, self.seed, self.first_run.data_hash)

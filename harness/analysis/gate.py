@@ -1,37 +1,37 @@
 """The release gate: is a candidate no worse than its baseline, within a stated margin?"""
 
-from dataclasses import dataclass, replace
-from typing import Annotated, Literal
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated
 
-import numpy as np
-from numpy.typing import ArrayLike
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
-from harness.analysis.accuracy import Accuracy
 from harness.analysis.datasets import Data
 from harness.analysis.document import WarningRow
-from harness.analysis.estimates import Interval, bounds_of_difference
 from harness.analysis.evidence import Evidence, Scope
+from harness.analysis.gate_checks import Check, Verdict, gate_checks, judged_classes
 from harness.analysis.gathering import gather
 from harness.analysis.next_attack import usual_attack
 from harness.analysis.notes import notes_on_bounds, notes_on_sources, warning_rows
 from harness.analysis.selection import Catalogue
 from harness.analysis.settling import looks_notes
 from harness.attacks.follow_ups import Purpose
+from harness.core.dataset import class_name
 from harness.core.errors import HarnessError
 from harness.core.fields import Settings
-from harness.stats.figures import Bounds, mean_bounds
-from harness.stats.intervals import ALPHA, Scores, difference_bounds
+from harness.core.specs import SampleCount
 from harness.stats.looks import ONE_LOOK, Looks
-from harness.stats.ordering import samples_to_show
 from harness.store.models import StoredModel
 
-Verdict = Literal["pass", "fail", "inconclusive"]
 SUMMARIES = {
     "pass": "PASS: every drop is within {limit}.",
     "fail": "FAIL: a drop is beyond {limit}, in {failed}.",
     "inconclusive": "INCONCLUSIVE: a drop beyond {limit} can be neither ruled out nor shown.",
 }
+PASS_WITH_RARE_CLASSES = (
+    "PASS: every drop over all samples is within {limit}, and no rare class shows one beyond {rare}."
+)
+CLASSES_NAMED = 8
 
 
 def _fraction(value: float) -> float:
@@ -46,31 +46,15 @@ class GateRequest(Settings):
     candidate: str
     # The largest absolute loss of accuracy that passes.
     max_drop: Annotated[float, AfterValidator(_fraction)]
+    # The same within a rare class. None stands for `max_drop`.
+    max_class_drop: Annotated[float, Field(ge=0, le=1)] | None = None
     # Empty stands for every attack that has run on either model.
     attacks: tuple[str, ...] = ()
     protocol: Scope = Scope()
 
-
-@dataclass(frozen=True)
-class Check:
-    metric: str
-    baseline: float
-    candidate: float
-    drop: float
-    # The least and the most that each can be, given failed tries and NaN outputs.
-    baseline_bounds: Bounds
-    candidate_bounds: Bounds
-    drop_bounds: Bounds
-    # 95% for this check alone; a failure must hold with all checks allowed for.
-    interval: Interval
-    verdict: Verdict
-    attacks_failed: bool
-    # An estimate of the sample size that would settle an inconclusive check, where more samples can.
-    samples_needed: int | None
-    # Whether it is inconclusive because every attack on the candidate has a masking warning.
-    masked: bool = False
-    # Whether it is inconclusive because of samples on which a model's outputs are NaN.
-    nan_outputs: bool = False
+    @property
+    def class_limit(self) -> float:
+        return self.max_drop if self.max_class_drop is None else self.max_class_drop
 
 
 @dataclass(frozen=True)
@@ -113,97 +97,36 @@ def require_two_models(baseline: StoredModel, candidate: StoredModel) -> None:
         )
 
 
-def gate_report(evidence: Evidence, max_drop: float, looks: Looks = ONE_LOOK) -> GateReport:
+def with_rare_classes(evidence_of: Callable[[SampleCount | None], Evidence], request: GateRequest) -> Evidence:
+    """The evidence on the default number of samples, or on as many more as hold enough of each rare class."""
+    evidence = evidence_of(None)
+    while (needed := max(judged_classes(evidence, request.class_limit).values(), default=0)) > evidence.samples_wanted:
+        evidence = evidence_of(needed)
+    return evidence
+
+
+def gate_report(evidence: Evidence, request: GateRequest, looks: Looks = ONE_LOOK) -> GateReport:
     if not evidence.columns:
         adaptive = usual_attack(evidence.domain, Purpose.ADAPTIVE)
         attack = adaptive.kind if adaptive else evidence.domain.first_attack
         raise HarnessError(f"No attack has run on either model. Add one, as in 'attacks=[{attack}]' fill=true.")
-    checks = _checks(evidence, max_drop, looks)
+    checks = gate_checks(evidence, request.max_drop, request.class_limit, looks)
     verdict = _overall(checks)
     undecided = [result for result in checks if result.verdict == verdict == "inconclusive"]
-    failed = [result.metric for result in checks if result.verdict == "fail"]
     baseline, candidate = evidence.names
     return GateReport(
         verdict=verdict,
         baseline=baseline,
         candidate=candidate,
-        max_drop=max_drop,
+        max_drop=request.max_drop,
         samples=evidence.prefix,
         checks=checks,
-        summary=SUMMARIES[verdict].format(limit=f"{100 * max_drop:g} points", failed=" and in ".join(failed)),
+        summary=_summary(evidence, checks, request),
         remedies=[f"{result.metric}: {_remedy(result, evidence)}" for result in undecided],
-        notes=_notes(evidence, checks, max_drop) + looks_notes(looks),
+        notes=_notes(evidence, checks, request) + looks_notes(looks),
         warnings=warning_rows(evidence),
         looks=looks.sizes,
     )
-
-
-def check(
-    metric: str, scores: Scores, max_drop: float, checks: int, unanswered: ArrayLike = False, looks: Looks = ONE_LOOK
-) -> Check:
-    """Judge one accuracy.
-
-    Args:
-        metric: The check's name.
-        scores: Those of the baseline, then those of the candidate.
-        max_drop: The largest loss that passes.
-        checks: How many the gate has. Passing needs every check, so it needs no correction; failing needs any one,
-            so it gets Bonferroni's.
-        unanswered: Where a score is open because of NaN outputs, and not because an attack failed.
-        looks: The sample sizes at which it may be judged. The interval holds at all of them together.
-    """
-    baseline, candidate = scores.low.mean(1).tolist()
-    drop = baseline - candidate
-    upper_ends = difference_bounds(scores, looks.alpha_per_look(ALPHA))
-    low = -float(upper_ends[1, 0])
-    high = float(upper_ends[0, 1])
-    corrected_low = -float(difference_bounds(scores, looks.alpha_per_look(ALPHA / checks))[1, 0])
-    baseline_bounds = mean_bounds(scores[0])
-    candidate_bounds = mean_bounds(scores[1])
-    least, most = bounds_of_difference(baseline_bounds, candidate_bounds)
-    attacks_failed = bool(((scores.low != scores.high) & ~np.asarray(unanswered)).any())
-    result = Check(
-        metric=metric,
-        baseline=baseline,
-        candidate=candidate,
-        drop=drop,
-        baseline_bounds=baseline_bounds,
-        candidate_bounds=candidate_bounds,
-        drop_bounds=(least, most),
-        interval=(low, high),
-        verdict="inconclusive",
-        attacks_failed=attacks_failed,
-        samples_needed=None,
-    )
-    if attacks_failed:
-        return result
-    if high <= max_drop:
-        return replace(result, verdict="pass")
-    if corrected_low > max_drop:
-        return replace(result, verdict="fail")
-    if least <= max_drop < most:
-        return replace(result, nan_outputs=True)
-    if abs(max_drop - drop) <= 1e-9:
-        return result
-    margin = high - drop if drop < max_drop else drop - corrected_low
-    return replace(result, samples_needed=samples_to_show(max_drop - drop, margin, scores.low.shape[1]))
-
-
-def _checks(evidence: Evidence, max_drop: float, looks: Looks) -> list[Check]:
-    accuracy = Accuracy(evidence)
-    count = 1 + len(accuracy.worst_cases)
-    unanswered = accuracy.clean.high > accuracy.clean.low
-    checks = [check("clean accuracy", accuracy.clean, max_drop, count, unanswered, looks)]
-    for case in accuracy.worst_cases:
-        metric = f"worst case, {case.name} ({', '.join(case.attacks)})"
-        result = check(metric, case.survived, max_drop, count, unanswered[:, case.counted], looks)
-        columns = [column for column in evidence.columns if column.choice.label in case.attacks]
-        # One attack without a warning is evidence enough, since the worst case includes it.
-        masked = columns and all(evidence.checks_fired(evidence.models[1], column) for column in columns)
-        if masked and result.verdict == "pass":
-            result = replace(result, verdict="inconclusive", masked=True)
-        checks.append(result)
-    return checks
 
 
 def _overall(checks: list[Check]) -> Verdict:
@@ -213,14 +136,31 @@ def _overall(checks: list[Check]) -> Verdict:
     return "inconclusive" if "inconclusive" in verdicts else "pass"
 
 
-def _notes(evidence: Evidence, checks: list[Check], max_drop: float) -> list[str]:
+def _summary(evidence: Evidence, checks: list[Check], request: GateRequest) -> str:
+    verdict = _overall(checks)
+    limit, class_limit = (f"{100 * drop:g} points" for drop in (request.max_drop, request.class_limit))
+    if verdict == "pass" and judged_classes(evidence, request.class_limit):
+        return PASS_WITH_RARE_CLASSES.format(limit=limit, rare=class_limit)
+    deciding = [result for result in checks if result.verdict == verdict]
+    limits = dict.fromkeys(class_limit if result.rare_class else limit for result in deciding)
+    return SUMMARIES[verdict].format(limit=" or ".join(limits), failed=" and in ".join(row.metric for row in deciding))
+
+
+def _notes(evidence: Evidence, checks: list[Check], request: GateRequest) -> list[str]:
     notes = notes_on_bounds(evidence)
+    if rare := list(judged_classes(evidence, request.class_limit)):
+        labels = evidence.samples["label"][: evidence.prefix]
+        sizes = [f"{class_name(evidence.class_names, label)} ({(labels == label).sum():,})" for label in rare]
+        more = f" and {len(rare) - CLASSES_NAMED:,} more" if len(rare) > CLASSES_NAMED else ""
+        notes.append(f"Each rare class is also judged alone, on its samples: {', '.join(sizes[:CLASSES_NAMED])}{more}.")
     for result in checks:
+        if result.rare_class:
+            continue
         if not result.baseline_bounds[1]:
             notes.append(f"{result.metric}: the baseline is at 0%, so nothing can drop.")
-        if result.verdict == "inconclusive" and not result.attacks_failed and result.interval[0] > max_drop:
+        if result.verdict == "inconclusive" and not result.attacks_failed and result.interval[0] > request.max_drop:
             notes.append(
-                f"{result.metric}: its interval is for this check alone. With all {len(checks)} checks allowed for, "
+                f"{result.metric}: its interval is for this check alone. With all checks allowed for, "
                 "a drop beyond max_drop is not shown."
             )
     if evidence.prefix < evidence.samples_wanted:
@@ -230,6 +170,8 @@ def _notes(evidence: Evidence, checks: list[Check], max_drop: float) -> list[str
 
 def _remedy(result: Check, evidence: Evidence) -> str:
     test_size = evidence.first_run.test_size
+    if result.too_few_samples:
+        return f"too few of its samples were attacked. Add protocol.samples={result.samples_needed} fill=true."
     if result.masked:
         return "every attack on the candidate is in doubt. Run the warnings' attacks on both models."
     if result.attacks_failed:
@@ -242,8 +184,9 @@ def _remedy(result: Check, evidence: Evidence) -> str:
     needed = result.samples_needed
     if needed and needed <= test_size:
         return f"about {needed:,} samples should settle it. Add settle=true, or protocol.samples={needed} fill=true."
-    estimate = f"about {needed:,} samples should settle it" if needed else "the drop equals max_drop on these samples"
+    key = "max_class_drop" if result.rare_class else "max_drop"
+    estimate = f"about {needed:,} samples should settle it" if needed else f"the drop equals {key} on these samples"
     if evidence.prefix < test_size:
-        return f"{estimate}, and the data has {test_size:,}. Try settle=true, or another max_drop."
-    enough = result.interval[1] + 0.0005
-    return f"{estimate}, and all {test_size:,} are in use. It takes a larger test set, or max_drop={enough:.3f}."
+        return f"{estimate}, and the data has {test_size:,}. Try settle=true, or another {key}."
+    enough = min(1, (result.drop_bounds[1] if result.rare_class else result.interval[1]) + 0.0005)
+    return f"{estimate}, and all {test_size:,} are in use. It takes a larger test set, or {key}={enough:.3f}."

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from harness.analysis.datasets import Data
 from harness.analysis.evidence import Evidence
-from harness.analysis.gate import GateReport, GateRequest, Verdict, gate_evidence, gate_report
+from harness.analysis.gate import GateReport, GateRequest, gate_evidence, gate_report, with_rare_classes
+from harness.analysis.gate_checks import Verdict
 from harness.analysis.gathering import Fill, gather_or_fill
 from harness.analysis.serialise import gate_json, row_json
 from harness.analysis.settling import settled
@@ -14,7 +15,6 @@ from harness.core.specs import SampleCount
 from harness.report.files import checked_report_path, write_report
 from harness.report.frames import data_frame
 from harness.report.gate import gate_markdown, gate_text
-from harness.stats.looks import ONE_LOOK, Looks
 from harness.store.base import Store
 
 if TYPE_CHECKING:
@@ -48,7 +48,10 @@ class GateResult:
 
     @property
     def checks(self) -> "DataFrame":
-        """One row for clean accuracy and one for each worst case. `low` and `high` are the drop's 95% interval."""
+        """One row for clean accuracy and one for each worst case, and the same for a rare class that does not pass.
+
+        `low` and `high` are the drop's 95% interval.
+        """
         return data_frame(map(row_json, self._report.checks))
 
     @property
@@ -99,8 +102,8 @@ def run_gate(
         sized = request.model_copy(update={"protocol": request.protocol.with_samples(samples)})
         return gather_or_fill(store, lambda catalogue: gate_evidence(catalogue, sized, data), fill, common=False)
 
-    def judge(evidence: Evidence, looks: Looks) -> GateReport:
-        return gate_report(evidence, request.max_drop, looks)
-
     samples = request.protocol.samples
-    return GateResult(settled(evidence_of, judge, samples) if settle else judge(evidence_of(samples), ONE_LOOK))
+    if settle:
+        return GateResult(settled(evidence_of, lambda evidence, looks: gate_report(evidence, request, looks), samples))
+    evidence = with_rare_classes(evidence_of, request) if fill and samples is None else evidence_of(samples)
+    return GateResult(gate_report(evidence, request))

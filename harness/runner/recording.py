@@ -17,10 +17,11 @@ from harness.domains.registry import class_names_of, domain_on
 from harness.models.classifier import Classifier
 from harness.models.served.traffic import Traffic
 from harness.protocol.monitoring import false_alarms
-from harness.protocol.order import sample_limit
+from harness.protocol.order import sample_limit, sample_order
 from harness.protocol.run import Result
 from harness.runner.request import Request
 from harness.runner.workspace import Workspace, config_file, versions
+from harness.stats.rare_classes import rare_classes
 from harness.stats.summary import Summary, changed_nothing, run_metrics, summarise
 from harness.store.attacks import AttackRecord
 from harness.store.base import Store
@@ -107,7 +108,7 @@ def recorded(
     if evaluation.describes_samples:
         flags = _flags(workspace.store, request.dataset, outcomes, earlier, classifier)
         evaluation = evaluation.with_notes(domain.notes_on(flags, model.name))
-        files[SAMPLES_FILE] = _sample_table(request.dataset, outcomes, flags)
+        files[SAMPLES_FILE] = _sample_table(request, outcomes, flags)
     reused = not result.units_computed and any(len(outcomes) <= run.positions for run in earlier)
     metrics = run_metrics(outcomes, attack.role, request.eps, request.curve, samples, protocol.repeats)
     if model.spec.served:
@@ -193,7 +194,7 @@ def _evaluation(model: StoredModel, request: Request, attack: AttackRecord, outc
         curve=request.curve,
         stored_budgets=tuple(sorted(outcomes.trials)),
         positions=len(outcomes),
-        describes_samples=bool(split.paths or split.slices or request.dataset.class_names),
+        describes_samples=bool(split.paths or split.slices or request.dataset.class_names or _rare_classes(request)),
         notes=(
             *request.attack.notes(model.behaviour.outputs),
             *request.attack.notes_at(request.eps, request.dataset),
@@ -247,13 +248,24 @@ def _files_for_people(
     return files
 
 
-def _sample_table(dataset: Dataset, outcomes: Outcomes, flags: Flags) -> bytes:
+def _rare_classes(request: Request) -> list[tuple[int, int]]:
+    split = request.dataset.test
+    return list(rare_classes(split.labels[sample_order(len(split), request.protocol.seed)], len(split)).items())
+
+
+def _sample_table(request: Request, outcomes: Outcomes, flags: Flags) -> bytes:
+    dataset = request.dataset
     split = dataset.test
     rows = outcomes.samples["id"].tolist()
     slices = {column: [texts[row] for row in rows] for column, texts in split.slices.items()}
     paths = [split.paths[row] for row in rows if split.paths]
     classes = {"classes": dataset.class_names, "classes_present": len(set(split.labels.tolist()))}
-    optional = {"flags": flags, "minor_slices": split.minor_slices, "rules": split.rules}
+    optional = {
+        "flags": flags,
+        "minor_slices": split.minor_slices,
+        "rules": split.rules,
+        "rare_classes": _rare_classes(request),
+    }
     optional = {key: value for key, value in optional.items() if value}
     return json.dumps({"paths": paths, "slices": slices, **classes, **optional}).encode()
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from harness.analysis.gate import check
+from harness.analysis.gate_checks import check
 from harness.stats.intervals import Scores
 from harness.stats.looks import FIRST_LOOK, Looks
 from harness.stats.ordering import paired_order

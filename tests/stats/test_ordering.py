@@ -64,7 +64,7 @@ def test_identical_models_rarely_get_any_claim(models, rates, samples, repeats, 
 @pytest.mark.parametrize("attacks", [1, 3])
 @pytest.mark.parametrize("samples", [*range(2, 31), 40, 50])
 def test_equal_models_are_called_different_at_most_as_often_as_allowed(samples, attacks):
-    """Exactly, for any rate of disagreement: on the samples where equal models disagree, a fair coin picks the loser."""
+    """Exactly, for any rate of disagreement: where equal models disagree, a fair coin picks the loser."""
     positions = np.arange(samples)
     for disagreements, alpha in itertools.product(range(1, samples + 1), (0.05, 0.05 / 15)):
         # For each number of samples that the first model loses, a pair of rows.

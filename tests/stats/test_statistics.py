@@ -11,7 +11,7 @@ from scipy import stats
 from scipy.special import ndtr, ndtri
 
 from harness.analysis.effects import effect_rows
-from harness.analysis.gate import check
+from harness.analysis.gate_checks import check
 from harness.analysis.ranking import Rates, ranked_models
 from harness.stats.effects import effect_interval
 from harness.stats.indicator import indicator, normalised, normalised_range

@@ -1,0 +1,158 @@
+"""The gate's checks: clean and worst-case accuracy, over all samples and in each rare class."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from harness.analysis.accuracy import Accuracy, Counted
+from harness.analysis.estimates import Interval, bounds_of_difference
+from harness.analysis.evidence import Evidence
+from harness.core.dataset import class_name
+from harness.stats.figures import Bounds, mean_bounds
+from harness.stats.intervals import ALPHA, Scores, difference_bounds
+from harness.stats.looks import ONE_LOOK, Looks
+from harness.stats.ordering import samples_to_show
+
+Verdict = Literal["pass", "fail", "inconclusive"]
+# A rare class seldom has the samples to rule out a small drop. Up to this size, one that is within noise passes.
+RARE_CLASS_NOISE = 0.1
+
+
+@dataclass(frozen=True)
+class Check:
+    metric: str
+    baseline: float
+    candidate: float
+    drop: float
+    # The least and the most that each can be, given failed tries and NaN outputs.
+    baseline_bounds: Bounds
+    candidate_bounds: Bounds
+    drop_bounds: Bounds
+    # 95% for this check alone; a failure must hold with all checks allowed for.
+    interval: Interval
+    verdict: Verdict
+    attacks_failed: bool
+    # An estimate of the sample size that would settle an inconclusive check, where more samples can.
+    samples_needed: int | None
+    # Whether it is inconclusive because every attack on the candidate has a masking warning.
+    masked: bool = False
+    # Whether it is inconclusive because of samples on which a model's outputs are NaN.
+    nan_outputs: bool = False
+    # The class that it is about, if it is not about all samples.
+    rare_class: str | None = None
+    # Whether it is inconclusive because too few samples of that class were attacked.
+    too_few_samples: bool = False
+
+
+@dataclass(frozen=True)
+class _Figure:
+    metric: str
+    scores: Scores
+    counted: Counted
+    # Whether every attack on the candidate has a masking warning.
+    masked: bool = False
+
+
+def gate_checks(evidence: Evidence, max_drop: float, max_class_drop: float, looks: Looks) -> list[Check]:
+    """Those over all samples, and then those of the rare classes that do not pass."""
+    accuracy = Accuracy(evidence)
+    figures = _figures(evidence, accuracy)
+    rare = judged_classes(evidence, max_class_drop)
+    count = len(figures) * (1 + len(rare))
+    unanswered = accuracy.clean.high > accuracy.clean.low
+    checks = []
+    for figure in figures:
+        result = check(figure.metric, figure.scores, max_drop, count, unanswered[:, figure.counted], looks)
+        is_in_doubt = figure.masked and result.verdict == "pass"
+        checks.append(replace(result, verdict="inconclusive", masked=True) if is_in_doubt else result)
+    for label, needed in rare.items():
+        name = class_name(evidence.class_names, label)
+        in_class = evidence.samples["label"][: evidence.prefix] == label
+        for figure in figures:
+            members = in_class & figure.counted
+            # Without a sample of the class, its accuracy could be anything.
+            scores = figure.scores[:, in_class[figure.counted]] if members.any() else Scores.unless([[0], [0]], True)
+            is_unanswered = unanswered[:, members] if members.any() else True
+            result = check(f"{figure.metric} of class {name}", scores, max_class_drop, count, is_unanswered, looks)
+            result = replace(result, rare_class=name)
+            if result.verdict != "fail" and evidence.prefix < needed:
+                result = replace(result, verdict="inconclusive", too_few_samples=True, samples_needed=needed)
+            elif result.verdict != "fail" and result.drop_bounds[1] <= max(max_class_drop, RARE_CLASS_NOISE) + 1e-9:
+                continue
+            elif not members.any():
+                result = replace(result, nan_outputs=False, attacks_failed=True)
+            elif result.samples_needed:
+                share = members.sum() / evidence.prefix
+                result = replace(result, samples_needed=int(result.samples_needed / share))
+            checks.append(result)
+    return checks
+
+
+def judged_classes(evidence: Evidence, max_class_drop: float) -> dict[int, int]:
+    """As `Evidence.rare_classes`. No drop is beyond a limit of 1."""
+    return evidence.rare_classes if max_class_drop < 1 else {}
+
+
+def check(
+    metric: str, scores: Scores, max_drop: float, checks: int, unanswered: ArrayLike = False, looks: Looks = ONE_LOOK
+) -> Check:
+    """Judge one accuracy.
+
+    Args:
+        metric: The check's name.
+        scores: Those of the baseline, then those of the candidate.
+        max_drop: The largest loss that passes.
+        checks: How many the gate has. Passing needs every check, so it needs no correction; failing needs any one,
+            so it gets Bonferroni's.
+        unanswered: Where a score is open because of NaN outputs, and not because an attack failed.
+        looks: The sample sizes at which it may be judged. The interval holds at all of them together.
+    """
+    baseline, candidate = scores.low.mean(1).tolist()
+    drop = baseline - candidate
+    upper_ends = difference_bounds(scores, looks.alpha_per_look(ALPHA))
+    low = -float(upper_ends[1, 0])
+    high = float(upper_ends[0, 1])
+    corrected_low = -float(difference_bounds(scores, looks.alpha_per_look(ALPHA / checks))[1, 0])
+    baseline_bounds = mean_bounds(scores[0])
+    candidate_bounds = mean_bounds(scores[1])
+    least, most = bounds_of_difference(baseline_bounds, candidate_bounds)
+    attacks_failed = bool(((scores.low != scores.high) & ~np.asarray(unanswered)).any())
+    result = Check(
+        metric=metric,
+        baseline=baseline,
+        candidate=candidate,
+        drop=drop,
+        baseline_bounds=baseline_bounds,
+        candidate_bounds=candidate_bounds,
+        drop_bounds=(least, most),
+        interval=(low, high),
+        verdict="inconclusive",
+        attacks_failed=attacks_failed,
+        samples_needed=None,
+    )
+    if attacks_failed:
+        return result
+    if high <= max_drop:
+        return replace(result, verdict="pass")
+    if corrected_low > max_drop:
+        return replace(result, verdict="fail")
+    if least <= max_drop < most:
+        return replace(result, nan_outputs=True)
+    if abs(max_drop - drop) <= 1e-9:
+        return result
+    margin = high - drop if drop < max_drop else drop - corrected_low
+    return replace(result, samples_needed=samples_to_show(max_drop - drop, margin, scores.low.shape[1]))
+
+
+def _figures(evidence: Evidence, accuracy: Accuracy) -> list[_Figure]:
+    figures = [_Figure("clean accuracy", accuracy.clean, np.ones(evidence.prefix, bool))]
+    for case in accuracy.worst_cases:
+        columns = [column for column in evidence.columns if column.choice.label in case.attacks]
+        # One attack without a warning is evidence enough, since the worst case includes it.
+        masked = bool(columns) and all(evidence.checks_fired(evidence.models[1], column) for column in columns)
+        figures.append(
+            _Figure(f"worst case, {case.name} ({', '.join(case.attacks)})", case.survived, case.counted, masked)
+        )
+    return figures

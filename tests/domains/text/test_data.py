@@ -46,6 +46,7 @@ FILES = {
     "unicode.txt": written(ROWS, delimiter="\t").encode("utf-16"),
     "lines.jsonl": "\n".join(json.dumps(row, ensure_ascii=False) for row in OBJECTS),
     "columns.json": pandas.DataFrame(OBJECTS).to_json(),
+    "hub.parquet": pandas.DataFrame(OBJECTS, index=list("abcdefg")).to_parquet(),
     "list.json": json.dumps(OBJECTS, indent=1),
 }
 
@@ -92,6 +93,7 @@ def test_pairs_and_slices():
         ("a.csv", "text,label\n", "0 rows"),
         ("a.csv", 'fine,1\n"a; b, c",0\n', "no text column"),
         ("a.csv.gz", "", "workbook or an archive"),
+        ("a.parquet", "PAR1 and no more", "damaged Parquet file"),
         ("a.csv", "", "it is empty"),
         ("a.csv", f"text,label\n{'a' * 20_001},1\n", "line 2 has a text of 20,001 characters"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text": \n', "line 2 is not valid JSON"),

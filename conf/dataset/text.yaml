@@ -1,6 +1,6 @@
 name: text
 domain: text
-path: null  # a CSV, TSV or JSON Lines file, or AdvGLUE's JSON
+path: null  # a CSV, TSV, Excel, Parquet or JSON Lines file, or AdvGLUE's JSON
 text: []  # the column of the texts, or two for pairs, if it is not found
 labels: null  # the column of the labels, if it is not found
 classes: []  # names in the order of the model's outputs, a file that lists them, or sorted; default: the model's own
@@ -9,7 +9,7 @@ encoding: null  # if it is none of UTF-8, UTF-16 and Windows-1252
 task: null  # of AdvGLUE; default: each one that fits the model
 split_by: null  # a column, each of whose values makes a dataset of its own
 subset: null  # only this one of those values
-encoder: null  # for similarity: a name on the hub, a folder, or none; default: sentence-transformers/all-MiniLM-L6-v2
+encoder: null  # to measure similarity: a folder, or a name on the hub such as sentence-transformers/all-MiniLM-L6-v2
 samples: 200
 budgets: {characters: 3, deepwordbug: 30, words: 0.25}
 training: {epochs: 1, batch_size: 1, lr: 1, weight_decay: 0.0, shift: 0, flip: false}  # recipes refer to these two

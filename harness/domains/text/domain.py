@@ -24,11 +24,12 @@ from harness.domains.text import batches
 from harness.domains.text.data import datasets
 from harness.domains.text.data.advglue import TASKS
 from harness.domains.text.data.columns import usual_text_columns
+from harness.domains.text.data.files import rows_in
 from harness.domains.text.follow_ups import BLACK_BOX_ATTACKS, FOLLOW_UPS
 from harness.domains.text.marks import marked
 from harness.domains.text.noise import NOISES, noisy_split
-from harness.domains.text.threats import character_edits, text_threat
-from harness.domains.text.words import words_changed
+from harness.domains.text.segments import character_edits, words_changed
+from harness.domains.text.threats import text_threat
 
 if TYPE_CHECKING:
     import torch
@@ -37,7 +38,6 @@ if TYPE_CHECKING:
     from harness.models.classifier import Classifier
     from harness.models.inputs import Adapter
 
-DEFAULT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 NO_ENCODER = "none"
 MEASURES = {
     "characters_changed": "",
@@ -82,6 +82,13 @@ class TextDomain(Domain):
     def parts(self, source: DataSource, model: Callable[[], ModelAtHand]) -> list[DataSource]:
         return datasets.parts_of(source, model)
 
+    def corrupted(self, clean: Dataset, source: DataSource) -> Dataset:
+        noisy = super().corrupted(clean, source)
+        rows = (np.array([row]) for row in range(len(clean.test)))
+        if all(np.array_equal(noisy.test.inputs(row), clean.test.inputs(row)) for row in rows):
+            raise HarnessError(f"dataset.corruption={source.corruption} changes none of the texts. Name another.")
+        return noisy
+
     def corrupted_split(self, split: Split, kind: str, severity: int, published: str | None) -> Split:
         if published:
             raise HarnessError("Texts have no published corruptions. Leave published out.")
@@ -97,7 +104,7 @@ class TextDomain(Domain):
             return False
         if not getattr(x, "shape", True) or not len(x):
             return False
-        first = datasets.rows_in(x.iloc[:1])[0] if hasattr(x, "iloc") else x[0]
+        first = rows_in(x.iloc[:1])[0] if hasattr(x, "iloc") else x[0]
         if isinstance(first, Mapping):
             # An image may come with a caption.
             has_image = any(hasattr(value, "getbands") or getattr(value, "ndim", 0) for value in first.values())
@@ -135,14 +142,14 @@ class TextDomain(Domain):
             "words_changed": list(map(words_changed, clean, changed)),
         }
         notes = []
-        if examples and source.encoder != NO_ENCODER:
+        if examples and source.encoder and source.encoder != NO_ENCODER:
             from harness.domains.text.similarity import similarities
 
             # The attack's results must not be lost for want of an encoder.
             try:
-                columns["similarity"] = similarities(source.encoder or DEFAULT_ENCODER, clean, changed)
+                columns["similarity"] = similarities(source.encoder, clean, changed)
             except HarnessError as error:
-                notes.append(f"Similarity is not measured, as with dataset.encoder={NO_ENCODER}. {error}")
+                notes.append(f"Similarity is not measured. {error}")
         rows = [{name: values[index] for name, values in columns.items()} for index in range(len(examples))]
         return [replace(example, measures=row) for example, row in zip(examples, rows, strict=True)], notes
 

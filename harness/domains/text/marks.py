@@ -1,18 +1,17 @@
 """Examples as marked differences."""
 
-import re
 from collections.abc import Sequence
-from difflib import SequenceMatcher
 
 from harness.core.dataset import class_name
 from harness.core.examples import Example
 from harness.core.illustrations import MarkedExample, Span
 from harness.domains.text.batches import as_text
+from harness.domains.text.segments import characters, differences, split_words
 
 # Of a long stretch without changes, this many characters are shown at each end.
 CONTEXT = 100
 # Whole words are marked, since a marked letter is easy to miss.
-PIECE = re.compile(r"\w{1,30}|.", re.DOTALL)
+LONGEST_WORD = 30
 
 
 def marked(example: Example, class_names: Sequence[str]) -> MarkedExample:
@@ -25,16 +24,27 @@ def marked(example: Example, class_names: Sequence[str]) -> MarkedExample:
 
 
 def difference(before: str, after: str) -> list[Span]:
-    old = PIECE.findall(before)
-    new = PIECE.findall(after)
+    old, new = _pieces(before), _pieces(after)
     spans = []
-    for kind, old_start, old_end, new_start, new_end in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
-        removed = "".join(old[old_start:old_end])
-        if kind == "equal":
-            spans.append(Span("kept", _shortened(removed)))
-        else:
-            spans += [Span("removed", removed), Span("added", "".join(new[new_start:new_end]))]
+    kept_from = 0
+    for old_start, old_end, new_start, new_end in differences(old, new):
+        spans += [
+            Span("kept", _shortened("".join(old[kept_from:old_start]))),
+            Span("removed", "".join(old[old_start:old_end])),
+            Span("added", "".join(new[new_start:new_end])),
+        ]
+        kept_from = old_end
+    spans.append(Span("kept", _shortened("".join(old[kept_from:]))))
     return [span for span in spans if span.text]
+
+
+def _pieces(string: str) -> list[str]:
+    """Words, and the single characters between them."""
+    pieces = []
+    for index, piece in enumerate(map(characters, split_words(string))):
+        size = LONGEST_WORD if index % 2 else 1
+        pieces += ["".join(piece[start : start + size]) for start in range(0, len(piece), size)]
+    return pieces
 
 
 def _shortened(text: str) -> str:

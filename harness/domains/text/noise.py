@@ -3,8 +3,10 @@
 import math
 import random
 import re
-from collections.abc import Callable
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import accumulate, groupby
 from typing import Any
 
 import numpy as np
@@ -15,30 +17,66 @@ from harness.core.hashing import digest
 from harness.core.seeds import keyed_seeds
 from harness.domains.text.batches import as_text
 from harness.domains.text.noise_tables import KEYBOARD_ROWS, OCR_CONFUSIONS, SLANG
+from harness.domains.text.segments import characters, token_spans, word_spans
 
 # The number is raised whenever the noise changes.
-EDITION = "generated-1"
+EDITION = "generated-2"
 # By severity: the share of the places that are changed.
 SHARES = (0.05, 0.1, 0.2, 0.35, 0.5)
 # Few words have a slang form, so a larger share of those is changed.
 SLANG_SHARES = (0.2, 0.4, 0.6, 0.8, 1.0)
 CONFUSABLE = re.compile("|".join(sorted(OCR_CONFUSIONS, key=len, reverse=True)))
+SLANG_PHRASE = "|".join(map(re.escape, sorted(SLANG, key=len, reverse=True)))
+HAS_SLANG = re.compile(rf"(?<![\w'’-])(?:{SLANG_PHRASE})(?![\w'’-])", re.IGNORECASE)
+# Beyond ASCII, only what Unicode lists as punctuation counts.
+MARK = re.compile(r"(?:[.,;:!?'’]|[^\x00-\x7f\w\s])(?!\d)")
+
+# From and to.
+Place = tuple[int, int]
 
 
 @dataclass(frozen=True)
 class Noise:
-    places: re.Pattern[str]
+    places: Callable[[str], Iterable[Place]]
     change: Callable[[str, random.Random], str]
     shares: tuple[float, ...] = SHARES
 
     def applied(self, text: str, severity: int, seed: int) -> str:
         generator = random.Random(seed)
-        places = list(self.places.finditer(text))
+        places = sorted(self.places(text))
         generator.shuffle(places)
         chosen = places[: math.ceil(self.shares[severity - 1] * len(places))]
-        changes = {place.start(): self.change(place[0], generator) for place in chosen}
-        noisy = self.places.sub(lambda place: changes.get(place.start(), place[0]), text)
+        points = list(text)
+        for start, end in chosen:
+            points[start:end] = [self.change(text[start:end], generator), *[""] * (end - start - 1)]
+        noisy = "".join(points)
         return noisy if noisy.strip() else text
+
+
+def _runs(text: str, belongs: Callable[[str], bool], shortest: int = 1) -> Iterator[Place]:
+    """Of characters within a word. `belongs` is given a character without its marks."""
+    for start, end in word_spans(text):
+        for is_run, group in groupby(characters(text[start:end]), lambda character: belongs(character[0])):
+            sizes = list(map(len, group))
+            if is_run and len(sizes) >= shortest:
+                yield start, start + sum(sizes)
+            start += sum(sizes)
+
+
+def _with_look_alikes(text: str) -> Iterator[Place]:
+    return (place for place in _runs(text, lambda point: point not in "'’-") if CONFUSABLE.search(text, *place))
+
+
+def _with_slang(text: str) -> Iterator[Place]:
+    bounds = set(accumulate(map(len, characters(text)), initial=0))
+    return (phrase.span() for phrase in HAS_SLANG.finditer(text) if bounds.issuperset(phrase.span()))
+
+
+def _words_and_marks(text: str) -> Iterator[Place]:
+    yield from _runs(text, str.isalpha)
+    for mark in MARK.finditer(text):
+        if unicodedata.category(mark[0]) == "Po" or mark[0] == "’":
+            yield mark.span()
 
 
 def _neighbours(letter: str) -> str:
@@ -53,11 +91,12 @@ def _neighbours(letter: str) -> str:
 
 
 def _typo(word: str, generator: random.Random) -> str:
-    at = generator.randrange(len(word))
-    start, letter, rest = word[:at], word[at], word[at + 1 :]
+    letters = characters(word)
+    at = generator.randrange(len(letters))
+    start, letter, rest = "".join(letters[:at]), letters[at], "".join(letters[at + 1 :])
     typos = [start + rest, start + letter + letter + rest]
-    if rest and rest[0] != letter:
-        typos.append(start + rest[0] + letter + rest[1:])
+    if rest and letters[at + 1] != letter:
+        typos.append("".join([start, letters[at + 1], letter, *letters[at + 2 :]]))
     if keys := _neighbours(letter.lower()):
         key = _in_case_of(letter, generator.choice(keys))
         typos += [start + key + rest, start + letter + key + rest]
@@ -90,13 +129,12 @@ def _in_case_of(letter: str, other: str) -> str:
     return other.upper() if letter.isupper() else other
 
 
-SLANG_PHRASE = "|".join(map(re.escape, sorted(SLANG, key=len, reverse=True)))
 NOISES = {
-    "typos": Noise(re.compile(r"[^\W\d_]{2,}"), _typo),
-    "ocr": Noise(re.compile(rf"\b\w*?(?:{CONFUSABLE.pattern})\w*"), _misread),
-    "slang": Noise(re.compile(rf"(?<![\w'’-])(?:{SLANG_PHRASE})(?![\w'’-])", re.IGNORECASE), _slang, SLANG_SHARES),
-    "case_punctuation": Noise(re.compile(r"[^\W\d_]+|[.,;:!?'’](?!\d)"), _case_or_punctuation),
-    "unknown_words": Noise(re.compile(r"\S+"), _with_unknown_word),
+    "typos": Noise(lambda text: _runs(text, str.isalpha, shortest=2), _typo),
+    "ocr": Noise(_with_look_alikes, _misread),
+    "slang": Noise(_with_slang, _slang, SLANG_SHARES),
+    "case_punctuation": Noise(_words_and_marks, _case_or_punctuation),
+    "unknown_words": Noise(token_spans, _with_unknown_word),
 }
 
 

@@ -1,11 +1,12 @@
 """What is known of how a model reads texts."""
 
+import unicodedata
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from harness.domains.text.batches import Text
-from harness.domains.text.words import WORD
+from harness.domains.text.segments import words_in
 from harness.models.classifier import Classifier, Reader
 from harness.models.loaders.estimators import label_names
 from harness.models.network import Network
@@ -63,5 +64,6 @@ def reader_of(model: Network | Classifier) -> TextReader:
 
 
 def plain_words(text: Text) -> set[str]:
-    """Those of letters alone."""
-    return {word for part in text for word in WORD.findall(part) if word.isalpha()}
+    """Those of letters alone, with their marks."""
+    words = {word for part in text for word in words_in(part)}
+    return {word for word in words if all(unicodedata.category(point)[0] in "LM" for point in word)}

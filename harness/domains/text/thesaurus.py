@@ -5,8 +5,9 @@ from collections import Counter
 from functools import lru_cache
 
 from harness.core.errors import imported
+from harness.domains.text.segments import split_words
 from harness.domains.text.wordnet import WordNet
-from harness.domains.text.words import NEGATIONS, STOP_WORDS, WORD, word_set
+from harness.domains.text.words import NEGATIONS, STOP_WORDS, word_set
 
 # For each part of speech: its name in LemmInflect, and its inflections as Penn tags, the plain form first.
 INFLECTIONS = {
@@ -31,8 +32,8 @@ SHORTEST = 3
 
 
 def synonyms_in(text: str, wordnet: WordNet, senses: int) -> list[tuple[str, ...]]:
-    """For each piece of `WORD.split(text)`, what may stand for it."""
-    pieces = WORD.split(text)
+    """For each piece of `split_words(text)`, what may stand for it."""
+    pieces = split_words(text)
     options: list[tuple[str, ...]] = [()] * len(pieces)
     for index in range(1, len(pieces), 2):
         word = pieces[index]
@@ -44,7 +45,7 @@ def synonyms_in(text: str, wordnet: WordNet, senses: int) -> list[tuple[str, ...
         parts = next((parts for words, parts in AFTER if before in words), tuple(INFLECTIONS))
         found = _synonyms(word.lower(), parts, wordnet, senses)
         if before in ("a", "an"):
-            found = tuple(synonym for synonym in found if (synonym[0] in "aeiou") == (before == "an"))
+            found = tuple(synonym for synonym in found if _article(synonym) == before)
         options[index] = tuple(_in_case_of(word, synonym) for synonym in found)
     return options
 
@@ -67,6 +68,12 @@ def _synonyms(word: str, parts: tuple[str, ...], wordnet: WordNet, senses: int) 
             # Where the word could be either of two inflections, the synonym must be both.
             found += [form for form in forms[0][:1] if all(form in others for others in forms)]
     return tuple(form for form in dict.fromkeys(found) if form != word and _may_swap(form))
+
+
+@lru_cache(maxsize=100_000)
+def _article(word: str) -> str:
+    """It goes by the sound: an hour, and a unique one."""
+    return imported("inflect", "text").engine().a(word).partition(" ")[0]
 
 
 def _may_swap(word: str) -> bool:

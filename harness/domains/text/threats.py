@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 from harness.attacks.threat import FixedChanges, Severity, Threat
 from harness.core.budgets import UNBUDGETED, Measure
 from harness.core.dataset import Shape
-from harness.core.errors import HarnessError, imported
+from harness.core.errors import HarnessError
 from harness.domains.text.batches import Text, decode
-from harness.domains.text.words import WORD, count_words
+from harness.domains.text.segments import character_edits, count_words, split_words
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -26,11 +26,6 @@ def text_threat(norm: Measure) -> Threat:
         "severity": Severity,
     }
     return threats.get(norm, FixedChanges)(norm)
-
-
-def character_edits(clean: Text, changed: Text) -> int:
-    levenshtein = imported("rapidfuzz.distance", "text").Levenshtein
-    return sum(levenshtein.distance(before, after) for before, after in zip(clean, changed, strict=True))
 
 
 @dataclass(frozen=True)
@@ -65,7 +60,7 @@ class WordSwaps(TextThreat):
 
     def distance(self, clean: Text, changed: Text) -> float:
         swapped = 0
-        for before, after in zip(map(WORD.split, clean), map(WORD.split, changed), strict=True):
+        for before, after in zip(map(split_words, clean), map(split_words, changed), strict=True):
             if before[::2] != after[::2]:
                 return math.inf
             swapped += sum(old != new for old, new in zip(before[1::2], after[1::2], strict=True))

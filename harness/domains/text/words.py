@@ -1,12 +1,4 @@
-"""What counts as a word, and the English words that attacks on words leave alone."""
-
-import re
-from difflib import SequenceMatcher
-
-from harness.domains.text.batches import Text
-
-# In a group, so that splitting by it gives separators and words in turn.
-WORD = re.compile(r"(\w+(?:['’-]\w+)*)")
+"""The English words that attacks on words leave alone."""
 
 
 def word_set(words: str) -> frozenset[str]:
@@ -27,18 +19,3 @@ STOP_WORDS = word_set(
     "under until up with and as because but if or so than while again further here just now once only then there too "
     "very no nor not s t d ll m re ve"
 )
-
-
-def count_words(text: Text) -> int:
-    return sum(len(WORD.findall(part)) for part in text)
-
-
-def words_changed(clean: Text, changed: Text) -> int:
-    """How many words of `clean` are no longer there as they were. What stands between spaces counts as one."""
-    count = 0
-    for before, after in zip(clean, changed, strict=True):
-        matcher = SequenceMatcher(None, before.split(), after.split(), autojunk=False)
-        for kind, start, end, _, _ in matcher.get_opcodes():
-            if kind != "equal":
-                count += max(1, end - start)
-    return count

@@ -79,7 +79,7 @@ def write_reviews(name, count=40, seed=0, names=(0, 1)):
 
 
 def evaluate(model, texts, labels, attack, **settings):
-    options = {"repeats": 1, "min_accuracy": 0, "data_settings": {"encoder": "none"}}
+    options = {"repeats": 1, "min_accuracy": 0}
     return harness.evaluate(model, texts, labels, attack=attack, **options | settings)
 
 

@@ -3,6 +3,7 @@ import math
 
 import numpy as np
 import pytest
+import regex
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -11,8 +12,8 @@ from harness.core.errors import HarnessError
 from harness.domains.text.attacks.characters import single_edits
 from harness.domains.text.batches import decode, encode
 from harness.domains.text.domain import TEXTS
+from harness.domains.text.segments import split_words
 from harness.domains.text.thesaurus import synonyms_in
-from harness.domains.text.words import WORD
 from tests.domains.text.support import evaluate, levenshtein, reviews, statuses
 
 TEXT = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"), min_size=1, max_size=12)
@@ -41,10 +42,10 @@ def test_a_batch_holds_texts_exactly(texts):
     assert decode(encode(texts)) == texts
 
 
-@given(TEXT, TEXT)
+@given(*[st.text("ab \r\né\u0301\u200d中😀", min_size=1, max_size=12)] * 2)
 def test_the_distance_in_characters_is_levenshteins(first, second):
     distances = TEXTS.threat("characters").distances(encode([(first, "ab")]), encode([(second, "b")]))
-    assert distances.tolist() == [levenshtein(first, second) + 1]
+    assert distances.tolist() == [levenshtein(*(regex.findall(r"\X", text) for text in (first, second))) + 1]
 
 
 @pytest.mark.parametrize(
@@ -59,7 +60,9 @@ def test_the_distance_in_words_allows_only_swaps(changed, share):
 def test_single_edits_are_all_the_strings_at_one_edit(piece):
     lengths = range(len(piece) - 1, len(piece) + 2)
     strings = ("".join(letters) for length in lengths for letters in itertools.product("abc ", repeat=length))
-    assert sorted(single_edits(piece, "abc ")) == sorted(text for text in strings if levenshtein(piece, text) == 1)
+    assert sorted(single_edits(piece, tuple("abc "))) == sorted(
+        text for text in strings if levenshtein(piece, text) == 1
+    )
 
 
 def test_one_edit_equals_brute_force(pipeline):
@@ -84,7 +87,7 @@ def test_synonyms_equal_brute_force(pipeline, wordnet, share, swaps):
     texts, labels = reviews(40)
 
     def variants(text):
-        pieces = WORD.split(text)
+        pieces = split_words(text)
         options = synonyms_in(text, wordnet, 2)
         for places in itertools.combinations(range(1, len(pieces), 2), swaps):
             choices = [(piece, *options[at]) if at in places else (piece,) for at, piece in enumerate(pieces)]

@@ -109,6 +109,15 @@ def test_similarity_is_the_cosine_of_mean_token_vectors(tiny, transformer):
     assert found == pytest.approx([expected, 1], abs=1e-5)
 
 
+def test_no_encoder_is_fetched_unless_one_is_named(pipeline, monkeypatch):
+    asked = []
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda name, **options: asked.append(name))
+    result = evaluate(pipeline, *reviews(10), "characters")
+    assert result.success_rate and not asked and "similarity" not in result.measures
+    evaluate(pipeline, *reviews(10), "characters", data_settings={"encoder": "some/encoder"})
+    assert asked == ["some/encoder"]
+
+
 def test_results_outlast_an_encoder_that_does_not_load(pipeline, tmp_path):
     result = evaluate(pipeline, *reviews(10), "characters", data_settings={"encoder": tmp_path})
     assert result.success_rate and "similarity" not in result.measures

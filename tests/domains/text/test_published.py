@@ -30,6 +30,7 @@ def test_distilbert(real_data, wordnet, blank):
     lines = (folder / "sst2_dev.tsv").read_text(encoding="utf-8").splitlines()
     Path("short.tsv").write_text("\n".join([line for line in lines if len(line) < 70][:16]), encoding="utf-8")
     small = ("dataset=text", "dataset.path=short.tsv", "protocol.repeats=1", "attack.queries=40")
+    small += ("dataset.encoder=sentence-transformers/all-MiniLM-L6-v2",)
     run("evaluate", "-m", "name=bert", "attack=characters,deepwordbug,synonyms", *small).ok()
     plain = transformers.pipeline("text-classification", DISTILBERT)
     for attack in ("characters", "deepwordbug", "synonyms"):

@@ -1,13 +1,13 @@
 import pytest
 
 from harness.core.errors import HarnessError
+from harness.domains.text.segments import split_words
 from harness.domains.text.thesaurus import synonyms_in
-from harness.domains.text.words import WORD
 from tests.domains.text.support import evaluate, reviews
 
 
 def synonyms(wordnet, text, word, senses=2):
-    return synonyms_in(text, wordnet, senses)[WORD.split(text).index(word)]
+    return synonyms_in(text, wordnet, senses)[split_words(text).index(word)]
 
 
 @pytest.mark.parametrize(
@@ -39,9 +39,10 @@ def test_no_synonym_is_an_antonym(wordnet):
     assert "queen" in wordnet.antonyms("king", "noun") and "queen" not in synonyms(wordnet, "the king", "king", 99)
 
 
-def test_a_budget_that_allows_no_swap_is_noted(pipeline, wordnet):
-    result = evaluate(pipeline, *reviews(10), "synonyms@0.1")
-    assert result.success_rate == 0 and any("100% of the texts are too short" in note for note in result.notes)
+def test_a_synonym_fits_its_article_by_its_sound(wordnet):
+    assert "unique" in synonyms(wordnet, "a unparalleled win", "unparalleled")
+    assert "unique" not in synonyms(wordnet, "an unparalleled win", "unparalleled")
+    assert "honest" in synonyms(wordnet, "an honorable man", "honorable")
 
 
 def test_a_missing_wordnet_is_named_before_any_work(pipeline, monkeypatch, tmp_path):

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from harness.core.behaviour import Access
 from harness.domains.text.batches import Text, is_valid
 from harness.domains.text.reader import Spans
+from harness.domains.text.segments import character_edits
 
 # A pass forward and one back.
 GRADIENT_QUERIES = 2
@@ -39,6 +40,8 @@ class Attempt:
     clean: Text
     # What may be edited.
     spans: Spans
+    # The budget, if it counts edits of characters.
+    most_edits: float | None
     access: Access
     query_limit: int
     generator: random.Random
@@ -60,7 +63,10 @@ class Attempt:
 
     @property
     def result(self) -> Text:
-        """Without a success, a candidate that got no answer shows the protocol that the text has not held either."""
+        """Without a success, a candidate that got no answer shows the protocol that the text has not held either.
+
+        It is the clean text only if no change was tried.
+        """
         return (None if self.succeeded else self.unanswered) or self.best or self.clean
 
     def probe(self, texts: Sequence[Text]) -> Search[list[float]]:
@@ -69,9 +75,10 @@ class Attempt:
         return self._known(texts)
 
     def try_candidates(self, texts: Sequence[Text]) -> Search[list[float]]:
-        """The losses of texts that are within the budget. A success among them ends the search."""
-        yield from self._ask(texts)
-        for text in texts:
+        """The losses of these changes, of which only those within the budget count. A success ends the search."""
+        allowed = [text for text in texts if text != self.clean and self._is_affordable(text)]
+        yield from self._ask(allowed)
+        for text in allowed:
             loss = self._losses.get(hash(text), -math.inf)
             if math.isnan(loss):
                 self.unanswered = text
@@ -79,7 +86,8 @@ class Attempt:
                 self.best, self.best_loss = text, loss
         if self.succeeded:
             raise Finished
-        return self._known(texts)
+        losses = dict(zip(allowed, self._known(allowed), strict=True))
+        return [losses.get(text, -math.inf) for text in texts]
 
     def gradient(self, text: Text) -> Search[NDArray[Any]]:
         """Shaped (part, character)."""
@@ -87,6 +95,10 @@ class Attempt:
             raise Finished
         self.queries += GRADIENT_QUERIES
         return (yield Question([text], gradient=True))
+
+    def _is_affordable(self, text: Text) -> bool:
+        """An edit can cost more than it seems, where it makes one character of two."""
+        return self.most_edits is None or character_edits(self.clean, text) <= self.most_edits
 
     def _ask(self, texts: Sequence[Text]) -> Search[None]:
         new = [text for text in dict.fromkeys(texts) if hash(text) not in self._losses and is_valid(text)]

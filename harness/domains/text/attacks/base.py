@@ -12,10 +12,11 @@ from harness.attacks.batch import AttackBatch, Proposal, part_of
 from harness.attacks.black_box import label_alone, seen_through
 from harness.attacks.method import Method
 from harness.attacks.traits import Traits
+from harness.attacks.untested import unchanged_causes
 from harness.core.behaviour import Access
 from harness.core.budgets import Measure
 from harness.core.dataset import Dataset
-from harness.core.errors import HarnessError, imported
+from harness.core.errors import HarnessError
 from harness.core.fields import Count
 from harness.domains.text.attacks.attempt import Attempt, Search
 from harness.domains.text.attacks.batching import Batcher
@@ -39,6 +40,7 @@ class TextAttack(Attack):
     deterministic: ClassVar[bool] = True
     # A pass is slow, so that short calls would leave batches half empty for much of their time.
     call_length = 12
+    unchanged_fix = "Raise attack.eps or attack.queries, or use attack=characters, which edits any text."
     queries: Count = 1000
     part: Literal["both", "first", "second"] = "both"
     targeted: bool = False
@@ -65,8 +67,6 @@ class TextAttack(Attack):
         )
 
     def identity(self, dataset: Dataset) -> str:
-        # Both mistakes should show before any work is done.
-        imported("rapidfuzz", "text")
         if self.part != "both" and dataset.shape == (1,):
             raise HarnessError(f"attack.part is for pairs, and {dataset.name} has single texts. Leave it out.")
         return self.version
@@ -82,8 +82,9 @@ class TextAttack(Attack):
         seeds = [0] * len(batch) if self.deterministic else batch.seeds.tolist()
         batcher = Batcher(model, batch.goals)
         for done, budget in enumerate(budgets):
+            most_edits = budget if self.measure == "characters" else None
             attempts = [
-                Attempt(text, editable, access, self.queries, random.Random(seed))
+                Attempt(text, editable, most_edits, access, self.queries, random.Random(seed))
                 for text, editable, seed in zip(texts, spans, seeds, strict=True)
             ]
             searches = [self.search(attempt, budget) for attempt in attempts]
@@ -94,6 +95,7 @@ class TextAttack(Attack):
                 encode([attempt.result for attempt in attempts]).to(model.device),
                 torch.tensor([attempt.queries for attempt in attempts]),
                 claimed=torch.tensor([attempt.succeeded for attempt in attempts]),
+                causes=unchanged_causes(torch.tensor([attempt.result == attempt.clean for attempt in attempts])),
             )
 
     def _editable(self, read: Spans) -> Spans:

@@ -1,10 +1,10 @@
 """The default attack on texts: a few edits of single characters."""
 
 import random
-import re
 import string
+from collections import Counter
 from functools import lru_cache
-from itertools import chain, zip_longest
+from itertools import chain, pairwise, zip_longest
 from typing import Annotated
 
 from pydantic import Field
@@ -14,9 +14,11 @@ from harness.domains.text.attacks.attempt import Attempt, Search
 from harness.domains.text.attacks.base import AdaptingAttack
 from harness.domains.text.attacks.changes import Changes
 from harness.domains.text.attacks.draft import Draft
+from harness.domains.text.segments import characters, token_spans
 
-# A word with the spaces after it. Scripts without spaces are cut into short runs.
-PIECE = re.compile(r"\s*\S{1,16}\s*")
+LONGEST_PIECE = 16
+# A long Chinese text has thousands of different characters, and a word's edits are listed for each in the alphabet.
+MOST_OWN_CHARACTERS = 100
 
 
 class Characters(AdaptingAttack):
@@ -27,7 +29,7 @@ class Characters(AdaptingAttack):
     https://arxiv.org/abs/2405.04346
 
     Args:
-        alphabet: The characters that it may write. The default is a to z, the space, and those of the text.
+        alphabet: The characters that it may write. The default is a to z, the space, and the text's 100 commonest.
         access, queries, part, targeted: See `AdaptingAttack`.
     """
 
@@ -36,21 +38,37 @@ class Characters(AdaptingAttack):
     alphabet: Annotated[str, Field(min_length=1, max_length=1000, pattern=r"^[^\x00]*$")] | None = None
 
     def search(self, attempt: Attempt, budget: float) -> Search[None]:
-        draft = Draft.of(attempt.clean, PIECE.findall)
-        alphabet = "".join(sorted(set(self.alphabet or chain(string.ascii_lowercase, " ", *attempt.clean))))
+        draft = Draft.of(attempt.clean, _pieces)
+        own = Counter(chain.from_iterable(map(characters, attempt.clean))).most_common(MOST_OWN_CHARACTERS)
+        letters = characters(self.alphabet) if self.alphabet else chain(string.ascii_lowercase, " ", dict(own))
+        alphabet = tuple(sorted(set(letters)))
         changes = Changes(
             draft, draft.within(attempt.spans), lambda _, piece: single_edits(piece, alphabet), int(budget)
         )
         yield from greedy.search(attempt, changes)
 
 
+def _pieces(part: str) -> list[str]:
+    """Each word with the spaces after it. A very long word is cut into several."""
+    starts = []
+    for start, end in token_spans(part):
+        letters = characters(part[start:end])
+        for at in range(0, len(letters), LONGEST_PIECE):
+            starts.append(start)
+            start += sum(map(len, letters[at : at + LONGEST_PIECE]))
+    return [part[start:end] for start, end in pairwise([0, *starts[1:], len(part)])]
+
+
 @lru_cache(maxsize=1024)
-def single_edits(piece: str, alphabet: str) -> tuple[str, ...]:
+def single_edits(piece: str, alphabet: tuple[str, ...]) -> tuple[str, ...]:
     """Every string at one edit from it. The kinds of edit take turns, each in an order that only looks random."""
-    cuts = [(piece[:at], piece[at:]) for at in range(len(piece) + 1)]
-    deletions = [start + rest[1:] for start, rest in cuts if rest]
-    replacements = [start + letter + rest[1:] for start, rest in cuts if rest for letter in alphabet]
-    insertions = [start + letter + rest for start, rest in cuts for letter in alphabet]
+    letters = characters(piece)
+    cuts = [("".join(letters[:at]), letter, "".join(letters[at + 1 :])) for at, letter in enumerate(letters)]
+    # A character of several code points may also lose one of them, as a letter loses its accent.
+    deletions = [start + old[:at] + old[at + 1 :] + rest for start, old, rest in cuts for at in range(1, len(old))]
+    deletions += [start + rest for start, _, rest in cuts]
+    replacements = [start + new + rest for start, _, rest in cuts for new in alphabet]
+    insertions = [start + new + old + rest for start, old, rest in [*cuts, (piece, "", "")] for new in alphabet]
     generator = random.Random(piece)
     for edits in (deletions, replacements, insertions):
         generator.shuffle(edits)

@@ -7,8 +7,8 @@ from harness.core.behaviour import Access
 from harness.domains.text.attacks.attempt import Attempt, Search
 from harness.domains.text.attacks.base import TextAttack
 from harness.domains.text.attacks.draft import Draft
-from harness.domains.text.threats import character_edits
-from harness.domains.text.words import STOP_WORDS, WORD
+from harness.domains.text.segments import characters, split_words, words_in
+from harness.domains.text.words import STOP_WORDS
 
 UNKNOWN = "[UNK]"
 
@@ -32,15 +32,14 @@ class DeepWordBug(TextAttack):
         return "scores", "scores"
 
     def search(self, attempt: Attempt, budget: float) -> Search[None]:
-        draft = Draft.of(attempt.clean, WORD.split)
+        draft = Draft.of(attempt.clean, split_words)
         words = [place for place in draft.within(attempt.spans) if _may_change(draft.pieces[place])]
         # Ranking a very long text must leave queries for the edits.
         words = words[: attempt.query_limit // 2]
         loss, *without = yield from attempt.probe([draft.text, *(draft.changed({at: UNKNOWN}).text for at in words)])
         importance = dict(zip(words, without, strict=True))
         for place in sorted(words, key=lambda place: -importance[place]):
-            edited = (draft.changed({place: word}) for word in _four_edits(draft.pieces[place], attempt.generator))
-            candidates = [other for other in edited if character_edits(attempt.clean, other.text) <= budget]
+            candidates = [draft.changed({place: word}) for word in _four_edits(draft.pieces[place], attempt.generator)]
             # One at a time, so that a success saves the others. The other texts keep the batches full.
             for candidate in candidates:
                 (new_loss,) = yield from attempt.try_candidates([candidate.text])
@@ -49,16 +48,19 @@ class DeepWordBug(TextAttack):
 
 
 def _may_change(piece: str) -> bool:
-    return len(piece) > 1 and bool(WORD.fullmatch(piece)) and piece not in STOP_WORDS
+    """TextAttack leaves a single Latin letter alone. In other scripts, one character is often a whole word."""
+    return (len(piece) > 1 or not piece.isascii()) and bool(words_in(piece)) and piece not in STOP_WORDS
 
 
 def _four_edits(word: str, generator: random.Random) -> list[str]:
     """Two neighbours swapped, and a character replaced, deleted and inserted."""
-    swap = generator.randrange(len(word) - 1)
-    replace, delete, insert = (generator.randrange(len(word)) for _ in range(3))
-    return [
-        word[:swap] + word[swap + 1] + word[swap] + word[swap + 2 :],
-        word[:replace] + generator.choice(string.ascii_letters) + word[replace + 1 :],
-        word[:delete] + word[delete + 1 :],
-        word[:insert] + generator.choice(string.ascii_letters) + word[insert:],
+    letters = characters(word)
+    swap = generator.randrange(max(1, len(letters) - 1))
+    replace, delete, insert = (generator.randrange(len(letters)) for _ in range(3))
+    edits = [
+        [*letters[:swap], *reversed(letters[swap : swap + 2]), *letters[swap + 2 :]],
+        [*letters[:replace], generator.choice(string.ascii_letters), *letters[replace + 1 :]],
+        [*letters[:delete], *letters[delete + 1 :]],
+        [*letters[:insert], generator.choice(string.ascii_letters), *letters[insert:]],
     ]
+    return list(map("".join, edits))

@@ -10,13 +10,10 @@ from harness.domains.text.attacks.attempt import Attempt, Search
 from harness.domains.text.attacks.base import AdaptingAttack
 from harness.domains.text.attacks.changes import Changes
 from harness.domains.text.attacks.draft import Draft
-from harness.domains.text.batches import Text, as_text
+from harness.domains.text.batches import Text
+from harness.domains.text.segments import count_words, split_words
 from harness.domains.text.thesaurus import synonyms_in
 from harness.domains.text.wordnet import open_wordnet
-from harness.domains.text.words import WORD, count_words
-
-TEXTS_COUNTED = 2000
-NOTABLE_SHARE = 0.05
 
 
 class Synonyms(AdaptingAttack):
@@ -32,21 +29,19 @@ class Synonyms(AdaptingAttack):
 
     kind = "synonyms"
     measure = "words"
+    unchanged_fix = (
+        "It swaps only English words, and needs a budget that allows one swap. Raise attack.eps, or use "
+        "attack=characters."
+    )
     senses: Count = 2
 
     def identity(self, dataset: Dataset) -> str:
-        imported("lemminflect", "text")
+        for library in ("lemminflect", "inflect"):
+            imported(library, "text")
         return f"{super().identity(dataset)}+{open_wordnet().hash[:16]}"
 
-    def notes_at(self, budget: float, dataset: Dataset) -> tuple[str, ...]:
-        texts = dataset.test.inputs(slice(None, None, 1 + len(dataset.test) // TEXTS_COUNTED))
-        share = sum(not _swaps(as_text(text), budget) for text in texts) / len(texts)
-        if budget == 0 or share < NOTABLE_SHARE:
-            return ()
-        return (f"{share:.0%} of the texts are too short for this budget to allow one swap, so they hold untried.",)
-
     def search(self, attempt: Attempt, budget: float) -> Search[None]:
-        draft = Draft.of(attempt.clean, WORD.split)
+        draft = Draft.of(attempt.clean, split_words)
         wordnet = open_wordnet()
         synonyms = [options for part in attempt.clean for options in synonyms_in(part, wordnet, self.senses)]
 

@@ -8,18 +8,19 @@ from typing import Any
 import numpy as np
 
 from harness.attacks.domain import ModelAtHand
-from harness.core.dataset import MAX_SAMPLES, Split, dataset_name
+from harness.core.dataset import Split, dataset_name
 from harness.core.errors import HarnessError, suggest
 from harness.core.hashing import digest
 from harness.core.source import DataSource
 from harness.domains.class_names import SORTED
 from harness.domains.labels import class_indices
 from harness.domains.model_classes import Labelled, ModelClasses, are_names
-from harness.domains.records import Records, cell_text, explained, labels_in, read_records
+from harness.domains.records import Records, cell_text, explained, labels_in
 from harness.domains.text.batches import Text
 from harness.domains.text.data.advglue import TASKS, fitting_tasks
 from harness.domains.text.data.columns import header_fit, label_column, text_columns, texts_in
-from harness.domains.text.words import count_words
+from harness.domains.text.data.files import read_texts, require_rows, rows_in
+from harness.domains.text.segments import count_words
 
 # The most words of each slice by length.
 LENGTHS = (5, 10, 20, 50, 200)
@@ -29,7 +30,7 @@ MAX_SUBSETS = 100
 def open_texts(source: DataSource) -> Labelled:
     path = _path(source)
     with explained(str(path)):
-        content = read_records(path, source, partial(header_fit, source))
+        content = read_texts(path, source, partial(header_fit, source))
         if isinstance(content, Records):
             if source.task:
                 raise ValueError("it is not AdvGLUE's JSON, so it has no tasks. Leave dataset.task out.")
@@ -46,7 +47,7 @@ def parts_of(source: DataSource, model: Callable[[], ModelAtHand]) -> list[DataS
     if not is_split and (source.task or path.suffix.lower() != ".json"):
         return [source]
     with explained(str(path)):
-        content = read_records(path, source, partial(header_fit, source))
+        content = read_texts(path, source, partial(header_fit, source))
         if isinstance(content, Records):
             subsets = _subsets(content, source) if is_split else [None]
             return [source.model_copy(update={"subset": subset}) for subset in subsets]
@@ -73,14 +74,6 @@ def texts_from_python(x: Any, y: Any, source: DataSource) -> Labelled:
                 labels = class_indices(labels, (), "the data")[0]
             records.columns[source.labels or "label"] = labels.tolist()
         return _dataset("texts", records, source, "the data")
-
-
-def rows_in(x: Any) -> list[Any]:
-    if hasattr(x, "iloc"):
-        # pandas has several values for a gap.
-        x = x.astype(object).where(x.notna(), None)
-        return x.to_dict("records") if x.ndim == 2 else x.tolist()
-    return x.tolist() if isinstance(x, np.ndarray) else list(x)
 
 
 def _path(source: DataSource) -> Path:
@@ -116,8 +109,7 @@ def _subset(records: Records, source: DataSource) -> Records:
 
 
 def _dataset(stem: str, records: Records, source: DataSource, title: str) -> Labelled:
-    if not 0 < len(records.places) <= MAX_SAMPLES:
-        raise ValueError(f"it has {len(records.places):,} rows. Give from 1 to {MAX_SAMPLES:,}, below a header.")
+    require_rows(len(records.places))
     if source.split_by or source.subset is not None:
         records = _subset(records, source)
         stem += f"-{source.subset}"

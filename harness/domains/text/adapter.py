@@ -69,9 +69,7 @@ class TextAdapter(Adapter):
         if reader.parts not in (None, batch.shape[1]):
             raise HarnessError("The model takes single texts, and the data has pairs. Set dataset.text to one column.")
         if isinstance(reader, Transformer):
-            if interface.output is not None:
-                raise HarnessError("model.output does not apply to a transformers classifier. Leave it out.")
-            network = hugging_face.transformer_network(reader.module, reader.tokeniser, interface.max_length)
+            network = hugging_face.with_settings(reader, interface)
         elif interface.max_length:
             raise HarnessError("model.max_length counts the tokens of a transformers model. Leave it out.")
         inputs = TextInputs(replace(network, padded=False), interface.over(network.interface), torch.float32)

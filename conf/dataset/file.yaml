@@ -2,7 +2,7 @@ name: file
 path: null  # an .npz, .npy or IDX file, a folder per class, or a CSV file of paths and labels
 images: null  # the name of their array or column, if it is not found
 labels: null  # the same; for .npy, IDX and a folder without classes, their file
-classes: []  # names in the order of the model's outputs, a file that lists them, or sorted
+classes: []  # names in the order of the model's outputs, a file that lists them, or sorted; default: the model's own
 layout: null  # of arrays, where their shape leaves it open: nchw or nhwc
 bgr: false  # whether arrays hold blue first
 size: null  # of image files after resizing and cropping: one side, or [height,width]

@@ -9,7 +9,7 @@ from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
 from harness.core.sheets import plain_word
 from harness.core.source import DataSource
-from harness.domains.class_names import whole_number
+from harness.domains.class_names import SORTED, whole_number
 
 SHORT_NAMES = {"neg": "negative", "pos": "positive", "neu": "neutral"}
 
@@ -34,8 +34,9 @@ class ModelClasses:
         from harness.models.classifier import Reader
         from harness.models.scores import class_column
 
-        reader = model.network().reader or Reader()
-        names = reader.class_names
+        network = model.network()
+        reader = network.reader or Reader()
+        names = reader.class_names or network.class_names
         if not (kept := model.interface.classes):
             return cls(names, reader.outputs, reader.parts)
         if names:
@@ -77,7 +78,8 @@ def ordered_for(model: ModelAtHand, dataset: Dataset, *, has_usual_order: bool =
     )
     raise HarnessError(
         f"The labels of {title} are names, and nothing says which output of the model each one is. List them in the "
-        f"order of the outputs, as in 'dataset.classes=[{example}]', or in Python in data_settings.{known}"
+        f"order of the outputs, as in 'dataset.classes=[{example}]', or in Python in data_settings. A file "
+        f"with one per line will do too, and dataset.classes={SORTED} takes the order of ImageFolder and Keras.{known}"
     )
 
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.core.dataset import Dataset, Rows, Split
+from harness.core.dataset import Rows, Split
+from harness.domains.model_classes import Labelled
 
 MAX_SIDE = 1024
 # Images that span less of [0, 1] than this are probably on the wrong scale. 14 bits stored in 16 span a quarter.
@@ -28,7 +29,7 @@ class ImageSplit(Split):
 
 
 @dataclass(frozen=True, eq=False)
-class OwnImages(Dataset):
+class OwnImages(Labelled):
     """A user's images, whose reading may need a note."""
 
     # Whether a fourth channel was dropped without `dataset.channels` saying so.

@@ -18,6 +18,7 @@ from harness.domains.image.dataset import OwnImages
 from harness.domains.image.examples_file import examples_npz
 from harness.domains.image.follow_ups import BLACK_BOX_ATTACKS, FOLLOW_UPS
 from harness.domains.image.threats import image_threat
+from harness.domains.model_classes import ordered_for
 
 if TYPE_CHECKING:
     import torch
@@ -91,15 +92,16 @@ class Images(Domain):
         return from_arrays(x, y, source)
 
     def source_for(self, model: ModelAtHand, dataset: Dataset) -> DataSource:
+        source = ordered_for(model, dataset)
         if not (isinstance(dataset, OwnImages) and dataset.dropped_alpha):
-            return dataset.source
+            return source
         from harness.domains.image.inputs import needs_fourth_channel
 
         if model.stored:
             keeps_it = model.stored.shape[0] == 4
         else:
             keeps_it = model.network is not None and needs_fourth_channel(model.network(), model.interface, dataset)
-        return dataset.source.model_copy(update={"channels": 4}) if keeps_it else dataset.source
+        return source.model_copy(update={"channels": 4}) if keeps_it else source
 
     def batch(self, split: Split, sample_ids: NDArray[np.int64], device: "torch.device") -> "Tensor":
         import torch

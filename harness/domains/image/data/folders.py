@@ -11,9 +11,8 @@ from harness.core.hashing import digest
 from harness.core.source import DataSource
 from harness.domains.image.data.images import ImagePixels
 from harness.domains.image.data.listing import Entry, list_csv, list_folder
-from harness.domains.image.data.reading import ReadImages, refuse_settings
+from harness.domains.image.data.reading import ReadImages, image_labels, refuse_settings
 from harness.domains.image.dataset import ImageSplit
-from harness.domains.labels import class_indices
 
 TEST_FOLDERS = ("test", "val", "valid", "validation")
 
@@ -44,9 +43,9 @@ def read_csv(path: Path, source: DataSource, split: SplitName) -> ReadImages | N
 
 
 def _files(entries: Sequence[Entry], source: DataSource, title: str) -> ReadImages:
-    labels, names = class_indices(np.array([entry.label for entry in entries]), source.classes, title, source.encoding)
+    labels, names, needs_order = image_labels(np.array([entry.label for entry in entries]), source, title)
     pixels = ImagePixels([entry.file for entry in entries], source)
     paths = [entry.name for entry in entries]
     slices = {key: [entry.slices[key] for entry in entries] for key in entries[0].slices}
     split = ImageSplit(pixels, labels, digest(pixels.hash, labels, paths), paths, slices)
-    return ReadImages(split, pixels.shape, names, pixels.dropped_alpha)
+    return ReadImages(split, pixels.shape, names, pixels.dropped_alpha, needs_order)

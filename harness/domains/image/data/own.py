@@ -23,9 +23,8 @@ from harness.domains.image.data.array_files import (
     spooled,
 )
 from harness.domains.image.data.arrays import ArrayPixels
-from harness.domains.image.data.reading import ReadImages, refuse_settings
+from harness.domains.image.data.reading import ReadImages, image_labels, refuse_settings
 from harness.domains.image.dataset import OwnImages
-from harness.domains.labels import class_indices
 
 IMAGE_WORDS = ("x", "images", "image", "imgs", "data", "inputs", "arr_0")
 # The keys of a dictionary that a torch Dataset returns may also be these.
@@ -108,7 +107,7 @@ def from_items(data: Any, source: DataSource) -> OwnImages:
     except ValueError as error:
         raise HarnessError("The labels of the data differ in shape. Give one class per sample.") from error
     read = _arrays(array, label_array, source.model_copy(update={"layout": layout}), "the data")
-    if not source.classes:
+    if not read.class_names:
         read = replace(read, class_names=items.class_names(label_array))
     return _dataset("arrays", source, read, lambda: None)
 
@@ -156,7 +155,9 @@ def _dataset(stem: str, source: DataSource, test: ReadImages, read_train: Callab
             )
         return train.split
 
-    return OwnImages(dataset_name(stem, split), source, shape, classes, read, names, test.dropped_alpha)
+    return OwnImages(
+        dataset_name(stem, split), source, shape, classes, read, names, test.needs_order, test.dropped_alpha
+    )
 
 
 def _from_npz(path: Path, source: DataSource, split: SplitName) -> ReadImages | None:
@@ -204,5 +205,5 @@ def _arrays(images: DiskArray | NDArray[Any], labels: NDArray[Any], source: Data
             "Give one label per image, with the samples along the first axis."
         )
     pixels = ArrayPixels(images, source, title)
-    indices, names = class_indices(labels, source.classes, title, source.encoding)
-    return ReadImages(pixels.split(indices), pixels.shape, names, pixels.dropped_alpha)
+    indices, names, needs_order = image_labels(labels, source, title)
+    return ReadImages(pixels.split(indices), pixels.shape, names, pixels.dropped_alpha, needs_order)

@@ -23,6 +23,7 @@ class Behaviour(Record):
     black_box_cause: str | None = None
     random: bool = False
     from_probabilities: bool = False
+    # Set only up to version 2 of the checks, which asked such a model in batches all the same.
     batch_dependent: bool = False
     notes: tuple[str, ...] = ()
     # The model's own names for its outputs, or those with which it answers.

@@ -13,14 +13,16 @@ from harness.core.behaviour import CHECKS_VERSION, Access, Behaviour
 from harness.core.errors import HarnessError
 from harness.core.memory import OutOfMemory, memory_errors_explained
 from harness.core.origin import COMMON_KEYS, Interface
+from harness.models.alone import ALONE_NOTE, AsAlone, differ
 from harness.models.answers import are_labels, as_texts, one_hot_answers, returns_names
 from harness.models.classifier import DEFAULT_BATCH_SIZE, TILE, Classifier
 from harness.models.devices import gpu_batch_size, rows_that_fit
 from harness.models.failures import ModelFailure, cause_of
 from harness.models.inputs import Adapter, Inputs
 from harness.models.network import Function, Network
+from harness.models.odds import LogOdds
 from harness.models.samples import Samples
-from harness.models.scores import MASKED, Logits, class_column, find_logits
+from harness.models.scores import Logits, class_column, find_logits
 from harness.models.seeding import seeded
 from harness.models.twin.twinned import Twinned
 
@@ -157,6 +159,14 @@ def _checked(adapter: Adapter, fitted: Fitted, samples: Samples, batch_limit: in
     if classifier.random:
         notes.append("its outputs are random even in inference mode, so it is judged over several draws")
     batch_logits = fitted.probe_logits[: len(batch)]
+    # Each query of a metered model counts, so it is checked on the probes alone.
+    as_alone = AsAlone(function, checked_size=math.inf if network.metered else 1)
+    if not classifier.random and len(batch) > 1:
+        as_alone.check(batch, batch_logits, range(0, len(batch), 2))
+        classifier = replace(classifier, function=as_alone)
+    if as_alone.one_at_a_time:
+        notes.append(ALONE_NOTE)
+        classifier = replace(classifier, padded=False, log_odds=classifier.log_odds and _by_row(classifier.log_odds))
     behaviour = Behaviour(
         shape=shape,
         outputs=batch_logits.shape[1],
@@ -164,7 +174,6 @@ def _checked(adapter: Adapter, fitted: Fitted, samples: Samples, batch_limit: in
         black_box_cause=black_box_cause,
         random=classifier.random,
         from_probabilities=fitted.logits.from_probabilities,
-        batch_dependent=not classifier.random and depends_on_batch(adapter, function, batch, batch_logits),
         notes=tuple(notes),
         class_names=class_names,
         checks_version=CHECKS_VERSION,
@@ -175,10 +184,14 @@ def _checked(adapter: Adapter, fitted: Fitted, samples: Samples, batch_limit: in
     if batch.is_cuda and not batch_limit:
         fitting = rows_that_fit(function, batch, torch.cuda.get_device_properties(batch.device).total_memory)
         classifier = replace(classifier, batch_size=min(classifier.batch_size, fitting))
-    elif batch.is_cpu and not (behaviour.random or behaviour.batch_dependent):
+    elif batch.is_cpu and not (behaviour.random or as_alone.one_at_a_time):
         noise = fitted.probes[len(samples.batch) :]
         classifier = replace(classifier, function=Twinned(classifier, samples.batch, noise))
     return Adapted(classifier, behaviour)
+
+
+def _by_row(log_odds: LogOdds) -> LogOdds:
+    return lambda batch, logits: torch.cat(list(map(log_odds, batch.split(1), logits.split(1))))
 
 
 def _usual_batch_size(inputs: Inputs, probes: Tensor) -> int:
@@ -240,20 +253,3 @@ def _try_gradient(logits: Function, batch: Tensor) -> tuple[bool, str | None]:
         cause = error.__cause__ if isinstance(error, ModelFailure) and error.__cause__ else error
         return False, cause_of(cause)
     return gradient is not None, None
-
-
-@torch.no_grad()
-def depends_on_batch(adapter: Adapter, function: Function, batch: Tensor, result: Tensor) -> bool:
-    """Whether a sample's part of the function's `result` changes with the other samples in its batch."""
-    changed = batch.clone()
-    changed[1::2] = adapter.unlike(batch[1::2])
-    return differ(result[::2], function(changed)[::2])
-
-
-def differ(first: Tensor, second: Tensor) -> bool:
-    """Whether two results differ by more than rounding."""
-    first = first.nan_to_num(0, 0, 0)
-    second = second.nan_to_num(0, 0, 0)
-    # A masked class would set the scale, and hide any difference in the others.
-    masked = (first <= MASKED) | ((first == first[0]).all(0) & (len(first) > 1))
-    return bool((first - second).abs().max() > 1e-4 * first.masked_fill(masked, 0).abs().max())

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from harness.core.dataset import shape_text
 from harness.core.errors import HarnessError
 from harness.core.memory import OutOfMemory, memory_errors_explained
-from harness.models.adapt import depends_on_batch
+from harness.models.alone import differ
 from harness.models.classifier import Classifier
 from harness.models.failures import cause_of
 from harness.models.inputs import Adapter
@@ -53,7 +53,9 @@ class CheckedDefence:
             if self.random:
                 # It sees the whole call, so that its draws do not depend on the batch size.
                 return self.step(inputs)
-            return torch.cat([self.step(batch) for batch in inputs.split(model.batch_size)])
+            return torch.cat(
+                [self.step(batch) for batch in inputs.split(1 if self.batch_dependent else model.batch_size)]
+            )
 
         def preprocess(inputs: Tensor, bpda: bool) -> Tensor:
             if not self.has_gradient:
@@ -119,9 +121,16 @@ def check_defence(step: Function, name: str, adapter: Adapter, batch: Tensor) ->
         notes.append(f"its defence {problem}, so attacks take it for the identity on the way back (BPDA)")
     else:
         notes.append("its defence has a gradient, which attacks use")
-    with seeded(0, batch.device), torch.no_grad():
-        batch_dependent = not is_random and depends_on_batch(adapter, step, batch, step(batch))
+    batch_dependent = not is_random and _depends_on_batch(adapter, step, batch)
+    if batch_dependent:
+        notes.append("its defence depends on the other samples in the batch, so it gets one sample at a time")
     return CheckedDefence(step, is_random, problem is None, batch_dependent, tuple(notes))
+
+
+def _depends_on_batch(adapter: Adapter, step: Function, batch: Tensor) -> bool:
+    changed = batch.clone()
+    changed[1::2] = adapter.unlike(batch[1::2])
+    return differ(_one_draw(step, batch, 0)[::2], _one_draw(step, changed, 0)[::2])
 
 
 def _checked_result(result: Any, inputs: Tensor, name: str, adapter: Adapter) -> Tensor:

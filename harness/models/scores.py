@@ -140,6 +140,10 @@ def _as_rows(outputs: Tensor, rows: int) -> Tensor:
             f"For {rows} samples the model returns {shape_text(outputs.shape)} values, not a row of class scores each. "
             "Give a classifier, or choose among its outputs with model.output."
         )
+    if rows > 1 and outputs.ndim > 1 and len(outputs) != rows:
+        raise ModelFailure(
+            f"For {rows} samples the model returns {len(outputs)} rows. If it takes no more at once, set batch_size."
+        )
     return outputs.reshape(rows, -1).to(torch.promote_types(outputs.dtype, torch.float32))
 
 

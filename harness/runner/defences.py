@@ -134,13 +134,7 @@ def defended_behaviour(
     notes = behaviour.notes + checked.notes
     if any(str(part).startswith(UNHASHABLE) for part in (user.state_hash, user.reads_hash)):
         notes += (UNHASHABLE_NOTE,)
-    return behaviour.model_copy(
-        update={
-            "random": behaviour.random or checked.random,
-            "batch_dependent": behaviour.batch_dependent or checked.batch_dependent,
-            "notes": notes,
-        }
-    )
+    return behaviour.model_copy(update={"random": behaviour.random or checked.random, "notes": notes})
 
 
 def _from_target(target: str, arguments: dict[str, Any], config_folder: str | os.PathLike[str] | None) -> UserDefence:

@@ -100,7 +100,7 @@ def was_misread(workspace: Workspace, model: StoredModel, adapted: Adapted, data
     findings = ("outputs", "access", "from_probabilities")
     if then.random != classifier.random or any(getattr(then, name) != getattr(now, name) for name in findings):
         return True
-    if (STRIPPED_NOTE in then.notes) != (STRIPPED_NOTE in now.notes):
+    if then.batch_dependent or (STRIPPED_NOTE in then.notes) != (STRIPPED_NOTE in now.notes):
         return True
     runs = find_evaluations(workspace.store, model_hash=model.hash)
     runs = usable(workspace.store, [run for run in runs if run.data_hash == dataset.test.hash])
@@ -108,6 +108,8 @@ def was_misread(workspace: Workspace, model: StoredModel, adapted: Adapted, data
         return False
     stored = load_outcomes(workspace.store, runs[:1]).samples[blocks(len(dataset.test))[0]]
     fresh = clean_predictions(domain_on(dataset), classifier, dataset.test, stored["id"])
+    if (stored["prediction"] != fresh["prediction"]).any():
+        return True
     return not np.allclose(stored["confidence"], fresh["confidence"], rtol=CONFIDENCE_TOLERANCE, equal_nan=True)
 
 

@@ -145,11 +145,9 @@ def test_a_model_in_training_mode_is_evaluated_in_inference_mode_and_left_as_it_
     assert all(each.training for each in model.modules()) and model[0].num_batches_tracked == 0
 
 
-def test_a_model_that_stays_random_or_batch_dependent_is_flagged(net, data):
+def test_a_model_that_stays_random_is_flagged(net, data):
     noisy = evaluated(Wrapped(net, before=lambda x: nn.functional.dropout(x, 0.1)), data, attack_settings={"eot": 1})
     assert "random" in noisy.notes[0] and "random" in noisy.warnings[0]
-    centred = evaluated(Wrapped(net, after=lambda z: z - z.mean(0) / 4), data)
-    assert "depends on the others in the batch" in centred.warnings[0]
 
 
 def test_wrong_preprocessing_stops_before_any_attack_and_names_the_fix(net, data):

@@ -172,3 +172,25 @@ def test_attacks_run_on_the_twin_and_the_model_itself_judges_them(attack, budget
     fooled = module(seen[-1]).argmax(1).numpy() != outcomes.samples["label"]
     is_broken = outcomes.status(budget, 1)[0] == Status.BROKEN
     assert is_broken.any() and fooled[is_broken].all()
+
+
+@pytest.mark.parametrize(
+    "in_parts",
+    [
+        lambda batch: batch.split(32),
+        lambda batch: [batch[start : start + 40] for start in range(0, len(batch), 40)],
+        lambda batch: batch.chunk(2) if len(batch) > 48 else [batch],
+    ],
+    ids=["split", "slices", "halves"],
+)
+def test_a_model_that_runs_large_batches_in_parts_is_twinned_at_any_size(in_parts):
+    class InParts(Net):
+        def forward(self, batch):
+            return torch.cat([Net.forward(self, part) for part in in_parts(batch)])
+
+    module = InParts().eval()
+    classifier = classifier_of(from_module(module, None))
+    twin = classifier.tuned()
+    assert twin is not classifier
+    for count in (32, 96, 40, 8, 200):
+        torch.testing.assert_close(twin.logits(images(count)), module(images(count)).detach())

@@ -63,7 +63,9 @@ def test_a_function_that_pads_texts_to_the_longest_is_asked_for_each_alone():
 
     texts = ["hi!" + " there" * (index % 7) for index in range(40)]
     labels = [int(share_of_marks([text])[0] > 0) for text in texts]
-    result = harness.evaluate(share_of_marks, texts, labels, attack="clean", data_settings={"encoder": "none"})
+    result = harness.evaluate(
+        share_of_marks, texts, labels, attack="characters:queries=2", data_settings={"encoder": "none"}
+    )
     assert result.clean_accuracy == 1
 
 

@@ -183,14 +183,12 @@ def test_attacks_run_on_the_twin_and_the_model_itself_judges_them(attack, budget
     ],
     ids=["split", "slices", "halves"],
 )
-def test_a_model_that_runs_large_batches_in_parts_is_twinned_at_any_size(in_parts):
+def test_a_model_that_runs_large_batches_in_parts_keeps_its_logits(in_parts):
     class InParts(Net):
         def forward(self, batch):
             return torch.cat([Net.forward(self, part) for part in in_parts(batch)])
 
     module = InParts().eval()
-    classifier = classifier_of(from_module(module, None))
-    twin = classifier.tuned()
-    assert twin is not classifier
+    twin = classifier_of(from_module(module, None)).tuned()
     for count in (32, 96, 40, 8, 200):
         torch.testing.assert_close(twin.logits(images(count)), module(images(count)).detach())

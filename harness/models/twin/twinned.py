@@ -1,13 +1,12 @@
 """A model's function with its twin, which is used only after it has agreed with the original."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
-from harness.models.alone import differ
 from harness.models.classifier import Classifier, TwinnedFunction
 from harness.models.network import Function
 from harness.models.twin.recording import OtherPath, recorded_graph
@@ -58,44 +57,20 @@ class Twinned(TwinnedFunction):
         gradients_agree = (twin_gradient - gradient).norm(dim=1) <= GRADIENT_TOLERANCE * gradient.norm(dim=1)
         if not (error <= LOGIT_TOLERANCE * largest and gradients_agree.all()):
             return None
-        return _Twin(self.original, graph, TIE_FACTOR * max(error, torch.finfo().eps * largest), large)
+        # Code may treat a large batch otherwise, as by running it in parts.
+        full = _repeated(self.real_samples, self.original.rows_per_call)
+        with torch.no_grad():
+            torch.testing.assert_close(graph(full), self(full), rtol=0, atol=LOGIT_TOLERANCE * largest)
+        return partial(self._with_ties_decided, graph, TIE_FACTOR * max(error, torch.finfo().eps * largest))
 
-
-@dataclass(eq=False)
-class _Twin:
-    original: Classifier
-    graph: Function
-    tie: float
-    # The largest batch on which the two have agreed. Code may treat larger ones otherwise, as by splitting them.
-    agreed_size: int
-    may_grow: bool = True
-
-    def __call__(self, batch: Tensor) -> Tensor:
-        try:
-            if len(batch) > self.agreed_size and not self._grows_to(batch):
-                return self.original.function(batch)
-            return self._with_ties_decided(batch)
-        except OtherPath:
-            return self.original.function(batch)
-
-    @torch.no_grad()
-    def _grows_to(self, batch: Tensor) -> bool:
-        if self.may_grow:
-            logits = self.original.function(batch)
-            try:
-                twin_logits = self.graph(batch)
-                self.may_grow = twin_logits.shape == logits.shape and not differ(logits, twin_logits, LOGIT_TOLERANCE)
-            except (RuntimeError, IndexError):
-                self.may_grow = False
-        if self.may_grow:
-            self.agreed_size = len(batch)
-        return self.may_grow
-
-    def _with_ties_decided(self, batch: Tensor) -> Tensor:
+    def _with_ties_decided(self, graph: Function, tie: float, batch: Tensor) -> Tensor:
         """An attack that ends a hair beyond the boundary must get the answer that verification will."""
-        logits = self.graph(batch)
+        try:
+            logits = graph(batch)
+        except OtherPath:
+            return self(batch)
         first, second = logits.detach().topk(2).values.unbind(1)
-        rows = (first - second <= self.tie).nonzero()[:, 0]
+        rows = (first - second <= tie).nonzero()[:, 0]
         if not len(rows):
             return logits
         # The gradient stays the twin's.

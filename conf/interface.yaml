@@ -9,6 +9,7 @@ max_length: null  # the most tokens of a text that a transformers model gets; de
 output: null  # the name or number of the scores, if it returns several things
 returns: null  # logits, probabilities or labels; default: found out from its outputs
 threshold: null  # one output means class 1 above this; default: 0.5 for a probability, else 0
+multi_label: null  # false confirms that its highest score is its one answer; true is refused
 classes: []  # the outputs to keep, by number or by the model's own names, in the order of the data's labels
 state: null  # which weights of a checkpoint that holds several, such as state_dict_ema
 version: null  # your own label for a model whose state cannot be hashed, under which its results are reused

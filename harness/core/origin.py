@@ -27,7 +27,7 @@ FORMATS = {
 }
 UNHASHABLE = "unhashable"
 # The keys of `model.*` that mean the same in every domain.
-COMMON_KEYS = ("output", "returns", "threshold", "classes", "state", "version")
+COMMON_KEYS = ("output", "returns", "threshold", "multi_label", "classes", "state", "version")
 Layout = Literal["nchw", "nhwc", "nhw", "flat"]
 
 
@@ -42,7 +42,7 @@ def _texts(value: Any) -> list[str]:
 class Interface(Record):
     """The keys of `model.*`: from samples to the model's inputs, which the domain does, and from outputs to logits."""
 
-    later_fields = ("threshold", "max_length")
+    later_fields = ("threshold", "max_length", "multi_label")
 
     resize: Size | None = None
     channels: Literal[1, 3] | None = None
@@ -56,6 +56,8 @@ class Interface(Record):
     returns: Literal["logits", "probabilities", "labels"] | None = None
     # A model with one output answers class 1 above this value.
     threshold: FiniteFloat | None = None
+    # Whether each output is a label of its own. None leaves that to the checks.
+    multi_label: bool | None = None
     classes: Annotated[tuple[str, ...], BeforeValidator(_texts)] = ()
     # Which of a checkpoint's sets of weights to load.
     state: str | None = None
@@ -70,11 +72,8 @@ class Interface(Record):
 
     @property
     def given(self) -> dict[str, Any]:
-        return {
-            key: value
-            for key, value in self
-            if key in Interface.model_fields and value not in (None, ()) and value is not False
-        }
+        fields = Interface.model_fields
+        return {key: value for key, value in self if key in fields and value != fields[key].default}
 
     def over(self, defaults: "Interface") -> "Interface":
         return Interface(**defaults.given | self.given)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, field_validator
 
 from harness.core.budgets import Budget, parse_budget
 from harness.core.dataset import Dataset
@@ -147,6 +147,17 @@ class DataObject(Settings):
 
     x: Any
     y: Any = None
+
+    @field_validator("y")
+    @classmethod
+    def _is_one_label_each(cls, labels: Any) -> Any:
+        may_be_ragged = isinstance(labels, list | tuple) or str(getattr(labels, "dtype", "")) == "object"
+        if may_be_ragged and len({len(row) for row in labels if isinstance(row, list | tuple | set)}) > 1:
+            raise HarnessError(
+                "The labels give some samples several classes. Give one class per sample, such as whether it has one "
+                "of those labels."
+            )
+        return labels
 
 
 def dataset_files() -> dict[str, Path]:

@@ -58,7 +58,7 @@ def _one_per_sample(labels: NDArray[Any], title: str) -> NDArray[Any]:
         if unclear.size or labels.max() > 1:
             raise HarnessError(
                 f"The labels of {title} have {len(labels[0])} columns, but row {unclear[:1].sum()} is not one-hot. "
-                "Save one class per sample."
+                "Save one class per sample. Several labels cannot be evaluated at once, so give one label's column."
             )
         return labels.argmax(1)
     if labels.ndim != 1:

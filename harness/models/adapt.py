@@ -22,7 +22,7 @@ from harness.models.inputs import Adapter, Inputs
 from harness.models.network import Function, Network
 from harness.models.odds import LogOdds
 from harness.models.samples import Samples
-from harness.models.scores import Logits, class_column, find_logits
+from harness.models.scores import ONE_LABEL_FIX, Logits, class_column, find_logits
 from harness.models.seeding import seeded
 from harness.models.twin.twinned import Twinned
 
@@ -97,6 +97,8 @@ def _fitted(
 ) -> Fitted:
     if unused := interface.given.keys() - {*COMMON_KEYS, *adapter.keys}:
         raise HarnessError(f"model.{min(unused)} does not apply to this kind of data. Leave it out.")
+    if interface.multi_label:
+        raise HarnessError(f"A model with several labels per sample cannot be evaluated. {ONE_LABEL_FIX}")
     if network.metered:
         probes, tried = samples.batch, 1
     else:
@@ -129,6 +131,7 @@ def _fitted(
         bounds_graph=True,
         random=random,
         log_odds=logits.log_odds,
+        may_be_multi_label=logits.may_be_multi_label,
     )
     return Fitted(inputs, logits, classifier, spellings, probes, first)
 

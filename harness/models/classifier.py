@@ -66,6 +66,8 @@ class Classifier:
     random: bool = False
     # Where the model's own probabilities are not the softmax of its logits.
     log_odds: LogOdds | None = None
+    # Whether its outputs may as well be labels of their own, of which the highest is not the answer.
+    may_be_multi_label: bool = False
     # The protocol puts it between the model and a black-box attack. That attack's view `refuses` queries, with NaN.
     detector: Detector | None = None
     refuses: bool = False

@@ -39,6 +39,8 @@ class Network:
     resize: Function = lambda batch: batch
     interface: Interface = Interface()  # noqa: RUF009 (immutable)
     class_names: tuple[str, ...] = ()
+    # Whether it says of itself that each output is a label of its own.
+    multi_label: bool = False
     device: torch.device = torch.device("cpu")  # noqa: RUF009 (immutable)
     has_own_threads: bool = False
     reader: Reader | None = None

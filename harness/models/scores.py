@@ -18,6 +18,8 @@ from harness.models.odds import LogOdds, clamped_log, probability_log_odds, soft
 MASKED = -1e9
 STRIPPED_NOTE = "its final softmax or sigmoid is stripped, so attacks see its logits"
 LOGIT_NOTE = "its one output is read as a logit, so class 1 is above 0; model.threshold sets another value"
+ONE_LABEL_FIX = "Evaluate one label at a time: return its score alone, and set model.threshold."
+MULTI_LABEL_FIX = f"{ONE_LABEL_FIX} If the highest score is its one answer, set model.multi_label=false."
 # Runs a function on the probes, without gradients.
 Probe = Callable[[Function], Tensor]
 
@@ -32,36 +34,49 @@ class Logits:
     on_probes: Tensor | None = None
     # See `Classifier.log_odds`.
     log_odds: LogOdds | None = None
+    may_be_multi_label: bool = False
 
 
 def find_logits(inputs: Inputs, probe: Probe) -> Logits:
-    logits = _from_scores(inputs, probe)
-    if inputs.network.probabilities is None:
+    network = inputs.network
+    scores = inputs.feeding(network.function, _as_rows)
+    on_probes = probe(scores)
+    if not on_probes.isfinite().any():
+        raise HarnessError("The model returns only NaN or infinite values. Check its weights and model.std.")
+    seen = on_probes[~on_probes.isnan().any(1)]
+    logits = _from_scores(inputs, scores, on_probes, seen, probe)
+    # A loader that declares what its model returns knows how that model decides.
+    if inputs.interface.multi_label is None and seen.shape[1] > 1 and not network.interface.returns:
+        if network.multi_label:
+            raise HarnessError(f"The model's config says that it gives a sample several labels. {MULTI_LABEL_FIX}")
+        logits = replace(logits, may_be_multi_label=_score_each_label(seen))
+    if network.probabilities is None:
         return logits
-    probabilities = inputs.feeding(inputs.network.probabilities, _as_rows)
+    return replace(logits, log_odds=_own_log_odds(inputs, inputs.feeding(network.probabilities, _as_rows)))
 
+
+def _own_log_odds(inputs: Inputs, probabilities: Function) -> LogOdds:
     def log_odds(batch: Tensor, logits: Tensor) -> Tensor:
         own = _probability_columns(probabilities(batch).double())
         if not inputs.interface.classes:
             return probability_log_odds(own)
         return softmax_log_odds(clamped_log(own)[:, _chosen_columns(inputs, own.shape[1])])
 
-    return replace(logits, log_odds=log_odds)
+    return log_odds
 
 
-def _from_scores(inputs: Inputs, probe: Probe) -> Logits:
+def _from_scores(inputs: Inputs, scores: Function, on_probes: Tensor, seen: Tensor, probe: Probe) -> Logits:
+    """`seen` are the rows of `on_probes` without NaN."""
     network = inputs.network
     returns = inputs.interface.returns
     threshold = inputs.interface.threshold
-    scores = inputs.feeding(network.function, _as_rows)
-    seen = on_probes = probe(scores)
-    if not seen.isfinite().any():
-        raise HarnessError("The model returns only NaN or infinite values. Check its weights and model.std.")
-    seen = seen[~seen.isnan().any(1)]
     columns = _chosen_columns(inputs, max(2, seen.shape[1]))
     one_output = seen.shape[1] == 1
     if threshold is not None and not one_output:
-        raise HarnessError(f"model.threshold is for one output, and the model has {seen.shape[1]}. Leave it out.")
+        raise HarnessError(
+            f"model.threshold is for one output, and the model has {seen.shape[1]}. Return one label's score alone, "
+            "or leave the threshold out if the highest score is its answer."
+        )
     if threshold is None and one_output and returns == "probabilities" and not _in_unit_range(seen):
         # A regression on the labels overshoots 0 and 1, where a clamped logarithm would have no gradient.
         threshold = 0.5
@@ -74,11 +89,17 @@ def _from_scores(inputs: Inputs, probe: Probe) -> Logits:
 
     paired = _agreeing(inputs, network.with_logits(), probe) if activated or squashed else None
     if paired:
-        return Logits(lambda batch: _siding_with_outputs(paired(batch), columns), notes=(STRIPPED_NOTE,))
+        stripped = Logits(lambda batch: _siding_with_outputs(paired(batch), columns), notes=(STRIPPED_NOTE,))
+        if _in_unit_range(seen) and not _are_probabilities(seen):
+            outputs, logits = probe(paired).chunk(2, 1)
+            if torch.allclose(outputs, logits.sigmoid(), atol=1e-3):
+                return replace(stripped, log_odds=_logits_themselves)
+        return stripped
     lowest = _lower_end(seen) if (probabilities or squashed) and not one_output else None
     if lowest is not None:
         note = f"its scores lie between {lowest} and 1 and do not add up to 1, so attacks see their log-odds"
-        return Logits(lambda batch: _log_odds(scores(batch), lowest, columns), True, (note,))
+        log_odds = _logits_themselves if lowest == 0 else None
+        return Logits(lambda batch: _log_odds(scores(batch), lowest, columns), True, (note,), log_odds=log_odds)
     if not probabilities:
         notes = (LOGIT_NOTE,) if one_output and returns is None else ()
 
@@ -118,6 +139,11 @@ def _cut_at(
         return _siding_with_outputs(torch.cat([answers, margins], 1), columns)
 
     return Logits(stripped, notes=(STRIPPED_NOTE,), log_odds=_shifted_by(cut, columns))
+
+
+def _logits_themselves(batch: Tensor, logits: Tensor) -> Tensor:
+    """For a sigmoid per class."""
+    return logits
 
 
 def _shifted_by(threshold: float, columns: list[int] | slice) -> LogOdds:
@@ -176,6 +202,16 @@ def _in_unit_range(scores: Tensor) -> bool:
 def _are_probabilities(scores: Tensor) -> bool:
     adds_up = scores.shape[1] == 1 or bool(((scores.sum(1) - 1).abs() < 0.02).all())
     return adds_up and _in_unit_range(scores)
+
+
+def _score_each_label(scores: Tensor) -> bool:
+    """Whether they are like one sigmoid per label: as shares, in percent, or as logits that can all say no."""
+    if _in_unit_range(scores):
+        return not _are_probabilities(scores)
+    if _in_unit_range(scores / 100):
+        return bool(scores.max() > 50) and not _are_probabilities(scores / 100)
+    highest = scores.amax(1)
+    return bool((highest < -1).any() and (highest > 1).any())
 
 
 def _lower_end(scores: Tensor) -> int | None:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from harness.attacks.ball import Ball
 from harness.attacks.batch import AttackBatch, Proposal
@@ -85,15 +86,22 @@ def accuracy_text(facts: Mapping[str, float]) -> str:
     return f"test accuracy {accuracy:.2%}"
 
 
-def near_chance(samples: Records, outputs: int) -> bool:
-    """Against guessing with the model's own frequencies, so that always naming the commonest class is chance too."""
-    labels, counts = np.unique(samples["label"], return_counts=True)
-    if len(labels) > 1:
-        frequencies = (samples["prediction"] == labels[:, None]).mean(1)
-        chance = float(counts @ frequencies) / len(samples)
-    else:
-        chance = 1 / outputs
-    return accuracy_of(samples) - chance < NEAR_CHANCE * (1 - chance)
+def near_chance(samples: Records) -> bool:
+    """Against guessing with the model's own frequencies, so that always naming the commonest class is chance too.
+
+    Kappa is low for a good model where one class fills the data, so it must be low with the classes weighted alike
+    as well. On a single class, accuracy is a recall, and no value but 0 shows that the model does not fit.
+    """
+    labels, rows, counts = np.unique(samples["label"], return_inverse=True, return_counts=True)
+    right = samples["prediction"] == samples["label"]
+    if len(labels) == 1:
+        return not right.any()
+
+    def kappa(weights: NDArray[np.float64]) -> float:
+        chance = np.bincount(rows, weights) @ ((samples["prediction"] == labels[:, None]) @ weights)
+        return float((weights @ right - chance) / (1 - chance))
+
+    return max(kappa(np.full(len(rows), 1 / len(rows))), kappa(1 / (len(labels) * counts[rows]))) < NEAR_CHANCE
 
 
 def probe(

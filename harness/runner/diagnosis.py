@@ -17,7 +17,7 @@ from harness.core.outcomes import Records
 from harness.domains.registry import domain_on
 from harness.models.classifier import Classifier
 from harness.models.network import Network
-from harness.models.scores import LOGIT_NOTE, class_column
+from harness.models.scores import LOGIT_NOTE, MULTI_LABEL_FIX, ONE_LABEL_FIX, class_column
 from harness.models.seeding import seeded
 from harness.protocol.probe import accuracy_of, first_predictions, near_chance
 from harness.runner.samples import adapt_to
@@ -58,13 +58,15 @@ def require_fit(
     outputs = behaviour.outputs
     domain = domain_on(dataset)
     _require_the_same_classes(name, behaviour, dataset)
+    if unadapted:
+        require_one_label(name, model, dataset, *unadapted)
     if min_accuracy == 0 or (min_accuracy is None and dataset.is_adversarial):
         return
     samples = first_predictions(domain, model, dataset, SAMPLES_JUDGED)
     if unadapted and LOGIT_NOTE in behaviour.notes:
         _require_a_logit(name, model, dataset, samples, *unadapted)
     accuracy = accuracy_of(samples)
-    too_low = near_chance(samples, outputs) if min_accuracy is None else accuracy < min_accuracy
+    too_low = near_chance(samples) if min_accuracy is None else accuracy < min_accuracy
     # Wrong preprocessing does not always take a model all the way down to chance.
     worth_a_look = too_low or (min_accuracy is None and unadapted and accuracy < 1 - CLEAR_GAIN)
     found = _found_causes(samples, dataset, unadapted, model.batch_size) if worth_a_look else []
@@ -84,6 +86,8 @@ def require_fit(
     ]
     if unadapted and outputs == 2 and behaviour.access != "labels":
         causes.insert(len(found), "If it has one output, class 1 may begin at another value: see model.threshold.")
+    if model.may_be_multi_label:
+        causes.insert(len(found), f"It gives a sample several labels. {ONE_LABEL_FIX}")
     if lacks_weights and not found:
         causes.insert(0, "It is untrained, unless its factory loads the weights: see model.weights.")
     raise HarnessError(
@@ -91,6 +95,20 @@ def require_fit(
         f"{verdict}, so attacks would say nothing. Likely causes:\n"
         + "".join(f"  - {cause}\n" for cause in causes)
         + "To go on regardless, add min_accuracy=0."
+    )
+
+
+def require_one_label(name: str, model: Classifier, dataset: Dataset, network: Network, interface: Interface) -> None:
+    """A score per label is read by its top column only where the data shows that this chooses among classes."""
+    if not model.may_be_multi_label:
+        return
+    samples = first_predictions(domain_on(dataset), model, dataset, SAMPLES_JUDGED)
+    if len(np.unique(samples["label"][samples["label"] == samples["prediction"]])) > 1:
+        return
+    found = _found_causes(samples, dataset, (network, interface), model.batch_size)
+    raise HarnessError(
+        f"{name} may give a sample several labels: it scores each output by itself, and on {dataset.name} the highest "
+        f"score tells no two classes apart. Such a model cannot be evaluated. {' '.join([MULTI_LABEL_FIX, *found])}"
     )
 
 
@@ -155,6 +173,9 @@ def _require_the_same_classes(name: str, behaviour: Behaviour, dataset: Dataset)
 def _found_causes(
     samples: Records, dataset: Dataset, unadapted: tuple[Network, Interface] | None, batch_size: int
 ) -> list[str]:
+    if len(np.unique(samples["label"])) == 1:
+        # Whatever makes the model always name that class would seem to be the cure.
+        return []
     cause = _other_class_order(samples, dataset.class_names)
     # Trying other settings takes over a thousand queries.
     if unadapted and not cause and not unadapted[0].metered:
@@ -189,7 +210,7 @@ def _better_settings(
         with suppress(HarnessError):
             model = adapt_to(dataset, network, interface.model_copy(update=change), batch_size)
             predicted = first_predictions(domain, model.classifier, dataset, SAMPLES_PER_TRY)
-            if not near_chance(predicted, model.behaviour.outputs):
+            if not near_chance(predicted):
                 tried.append((accuracy_of(predicted), change, model.classifier))
     if not tried:
         return None

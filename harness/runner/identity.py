@@ -27,6 +27,7 @@ from harness.models.seeding import seeded
 from harness.protocol.clean import clean_predictions
 from harness.protocol.order import blocks
 from harness.runner.defences import with_defence
+from harness.runner.diagnosis import require_one_label
 from harness.runner.samples import adapt_to
 from harness.runner.workspace import Workspace
 from harness.store.evaluations import find_evaluations, load_outcomes, usable
@@ -48,6 +49,7 @@ def identified(workspace: Workspace, origin: Origin, network: Callable[[], Netwo
             return origin.model_copy(update={"distinction": origin.object_hash})
         if model.behaviour.checks_version < CHECKS_VERSION:
             adapted = adapt_to(dataset, network(), origin.interface, workspace.batch_size, model.behaviour)
+            require_one_label(model.name, adapted.classifier, dataset, network(), origin.interface)
             if was_misread(workspace, model, adapted, dataset):
                 distinction = digest(origin.object_hash, CHECKS_VERSION)
                 return origin.model_copy(update={"distinction": distinction})

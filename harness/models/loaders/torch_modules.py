@@ -52,6 +52,7 @@ def from_module(given: nn.Module, output: int | str | None, notes: tuple[str, ..
         with_log_probabilities=lambda: torch_logits.with_log_probabilities(function),
         device=device,
         notes=notes,
+        multi_label=getattr(getattr(given, "config", None), "problem_type", None) == "multi_label_classification",
         model=given,
         weights=lambda: [tensor.detach().cpu().float().numpy() for tensor in _tensors(given)],
         **declared,

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from harness.attacks.base import Attack
 from harness.core.errors import Incompatible
-from harness.core.fields import Count, NonNegativeCount, Positive
+from harness.core.fields import Count, NonNegativeCount, Positive, Queries
 from harness.models.classifier import Classifier
 
 # What a hidden or rounded-away probability is taken to be.
@@ -43,7 +43,7 @@ class LabelAttack(Attack):
     """
 
     targeted: bool = False
-    queries: Count | None = None
+    queries: Queries | None = None
 
     def view(self, model: Classifier) -> Classifier:
         return seen_through(model, self._visible)
@@ -62,7 +62,7 @@ class ScoreAttack(LabelAttack):
         top_k: How many of the largest probabilities are shown.
     """
 
-    queries: Count = 5000
+    queries: Queries = 5000
     access: Literal["scores", "labels"] = "scores"
     noise: Positive | None = None
     decimals: NonNegativeCount | None = None

@@ -20,7 +20,7 @@ from harness.attacks.starts import BISECTIONS, NOISE_SAMPLES, POOL_SIZE, blend_t
 from harness.attacks.threat import Box
 from harness.attacks.traits import Traits
 from harness.core.budgets import UNBUDGETED
-from harness.core.fields import NonNegativeCount, Positive
+from harness.core.fields import MAX_STEPS, NonNegativeCount, Positive, at_most
 from harness.models.classifier import Classifier
 
 # Every tenth step also tests its sideways half alone, and lets finished rows leave.
@@ -48,7 +48,7 @@ class Boundary(LabelAttack):
     """
 
     kind = "boundary"
-    steps: NonNegativeCount = 5000
+    steps: Annotated[NonNegativeCount, at_most(MAX_STEPS)] = 5000
     spherical_step: Positive = 0.01
     source_step: Annotated[float, Field(gt=0, le=MAX_SOURCE_STEP)] = 0.01
 

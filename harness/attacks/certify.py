@@ -14,7 +14,7 @@ from harness.attacks.batch import AttackBatch, Certificates
 from harness.attacks.method import Method, Smoothing
 from harness.attacks.threat import Box
 from harness.attacks.traits import Traits
-from harness.core.fields import Count, Positive
+from harness.core.fields import Positive, Queries
 from harness.core.outcomes import NO_PREDICTION
 from harness.core.roles import Role
 from harness.models.classifier import Classifier
@@ -42,8 +42,8 @@ class Certify(Attack):
 
     kind = "certify"
     sigma: Positive = 0.25
-    draws: Count = 100_000
-    selection_draws: Count = 100
+    draws: Queries = 100_000
+    selection_draws: Queries = 100
     alpha: Annotated[float, Field(gt=0, lt=0.5)] = 0.001
     clip: bool = True
 

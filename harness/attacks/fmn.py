@@ -16,7 +16,7 @@ from harness.attacks.gradients import GradientAttack, margin_loss, unusable
 from harness.attacks.method import Method
 from harness.attacks.traits import Traits
 from harness.core.budgets import Norm
-from harness.core.fields import Count
+from harness.core.fields import Steps
 from harness.models.classifier import Classifier
 from harness.models.goals import reached
 
@@ -43,7 +43,7 @@ class FMN(GradientAttack):
     kind = "fmn"
     norm: Norm = "linf"
     targeted: bool = False
-    steps: Count = 100
+    steps: Steps = 100
 
     @property
     def traits(self) -> Traits:

@@ -22,6 +22,7 @@ from harness.core.behaviour import Access
 from harness.core.budgets import UNBUDGETED, Norm
 from harness.core.dataset import Shape
 from harness.core.errors import HarnessError, Incompatible, first_line, suggest
+from harness.core.fields import MAX_STEPS
 from harness.models.classifier import Classifier
 from harness.models.goals import goal_classes
 
@@ -260,6 +261,8 @@ def check_option(option: str, value: object, expected: object) -> None:
     """Foolbox takes any value, and with `steps=-1` would report a model as perfectly robust."""
     if expected is int and (type(value) is not int or value < 0):
         raise HarnessError(f"attack.options.{option}={value} is not valid: it should be a count from 0 up.")
+    if expected is not float and type(value) is int and value > MAX_STEPS:
+        raise HarnessError(f"attack.options.{option}={value} is not valid: the limit is {MAX_STEPS:,}.")
     if expected in (float, bool) and type(value) not in (expected, int):
         kind = "a number" if expected is float else "true or false"
         raise HarnessError(f"attack.options.{option}={value} is not valid: it should be {kind}.")

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from harness.attacks.base import Attack
 from harness.attacks.method import ENOUGH_DRAWS
-from harness.core.fields import Count
+from harness.core.fields import Rounds
 from harness.models.classifier import Classifier
 from harness.models.goals import goal_classes, reached
 
@@ -24,7 +24,7 @@ class GradientAttack(Attack):
     """
 
     bpda: bool = True
-    eot: Count = 10
+    eot: Rounds = 10
 
     @property
     def naive(self) -> bool:

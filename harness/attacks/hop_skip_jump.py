@@ -16,7 +16,7 @@ from harness.attacks.rows import ActiveRows
 from harness.attacks.starts import BISECTIONS, bisect, blend_towards_originals, find_starts
 from harness.attacks.traits import Traits
 from harness.core.budgets import Norm
-from harness.core.fields import Count
+from harness.core.fields import Queries, Rounds
 from harness.models.classifier import Classifier
 
 # As a share of the L2 distance. It must reach across the gap that bisection leaves.
@@ -39,8 +39,8 @@ class HopSkipJump(LabelAttack):
     kind = "hop_skip_jump"
     norms = ("l2", "linf")
     norm: Norm = "l2"
-    queries: Count = 5000
-    probes: Count = 30
+    queries: Queries = 5000
+    probes: Rounds = 30
 
     @property
     def traits(self) -> Traits:

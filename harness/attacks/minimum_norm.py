@@ -1,10 +1,12 @@
 """Foolbox's minimum-norm gradient attacks, with typed settings and defaults for values that span a range of 1."""
 
-from typing import Any
+from typing import Any, Self
+
+from pydantic import model_validator
 
 from harness.attacks.foolbox import FoolboxAttack, attacks
 from harness.core.budgets import Norm
-from harness.core.fields import Count, Positive
+from harness.core.fields import Positive, Rounds, Steps, require_few_steps
 
 
 class CarliniWagner(FoolboxAttack):
@@ -22,9 +24,14 @@ class CarliniWagner(FoolboxAttack):
 
     kind = "carlini_wagner"
     targeted: bool = False
-    steps: Count = 200
-    searches: Count = 6
+    steps: Steps = 200
+    searches: Rounds = 6
     lr: Positive = 0.05
+
+    @model_validator(mode="after")
+    def _has_few_steps(self) -> Self:
+        require_few_steps(self.steps, self.searches, "searches")
+        return self
 
     def _build(self) -> Any:
         return attacks.L2CarliniWagnerAttack(self.searches, self.steps, self.lr, initial_const=0.1)
@@ -45,7 +52,7 @@ class DeepFool(FoolboxAttack):
     kind = "deepfool"
     norms = ("l2", "linf")
     norm: Norm = "l2"
-    steps: Count = 50
+    steps: Steps = 50
 
     def _build(self) -> Any:
         return {"l2": attacks.L2DeepFoolAttack, "linf": attacks.LinfDeepFoolAttack}[self.norm](steps=self.steps)
@@ -65,7 +72,7 @@ class DDN(FoolboxAttack):
 
     kind = "ddn"
     targeted: bool = False
-    steps: Count = 100
+    steps: Steps = 100
 
     def _build(self) -> Any:
         return attacks.DDNAttack(steps=self.steps)

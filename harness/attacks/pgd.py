@@ -7,6 +7,7 @@ from typing import Literal, Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from pydantic import model_validator
 from torch import Tensor
 
 from harness.attacks.ball import Ball
@@ -18,7 +19,7 @@ from harness.attacks.noise import gaussian_rows
 from harness.attacks.rows import ActiveRows
 from harness.attacks.traits import Traits
 from harness.core.budgets import Budget, Norm
-from harness.core.fields import Count, Positive
+from harness.core.fields import Positive, Rounds, Steps, require_few_steps
 from harness.models.classifier import Classifier
 from harness.models.goals import reached
 
@@ -39,11 +40,16 @@ class Descent(GradientAttack):
 
     norms = ("linf", "l2")
     norm: Norm = "linf"
-    steps: Count = 20
-    restarts: Count = 1
+    steps: Steps = 20
+    restarts: Rounds = 1
     step_size: Positive | None = None
     loss: Literal["ce", "margin"] = "ce"
     targeted: bool = False
+
+    @model_validator(mode="after")
+    def _has_few_steps(self) -> Self:
+        require_few_steps(self.steps, self.restarts, "restarts")
+        return self
 
     def strongest(self, model: Classifier, batch: AttackBatch, budget: float, report: Report) -> Proposal:
         """Run every step, and give each row its highest-loss iterate, among those that reach its goal if any do."""

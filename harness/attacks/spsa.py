@@ -16,7 +16,7 @@ from harness.attacks.noise import gaussian_rows
 from harness.attacks.rows import ActiveRows
 from harness.attacks.traits import Traits
 from harness.core.errors import HarnessError
-from harness.core.fields import Count, Positive
+from harness.core.fields import Positive, Rounds
 from harness.models.classifier import Classifier
 
 MOMENTUM = 0.9
@@ -38,7 +38,7 @@ class SPSA(ScoreAttack):
     """
 
     kind = "spsa"
-    directions: Count = 32
+    directions: Rounds = 32
     probe_size: Positive = 0.1
     step_size: Positive = 0.2
 

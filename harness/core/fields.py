@@ -4,13 +4,48 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SerializerFunctionWrapHandler, model_serializer
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+)
 
 Count = Annotated[int, Field(strict=True, ge=1)]
 NonNegativeCount = Annotated[int, Field(strict=True, ge=0)]
 Seed = Annotated[int, Field(strict=True, ge=0, lt=2**32)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+MAX_STEPS = 1_000_000
+MAX_QUERIES = 100_000_000
+MAX_ROUNDS = 10_000
+MAX_RESIZE = 8192
+
+
+def at_most(limit: int) -> AfterValidator:
+    def check(count: int) -> int:
+        if count > limit:
+            raise ValueError(f"the limit is {limit:,}")
+        return count
+
+    return AfterValidator(check)
+
+
+Steps = Annotated[Count, at_most(MAX_STEPS)]
+# For one sample.
+Queries = Annotated[Count, at_most(MAX_QUERIES)]
+# How often something is done over, for each step or sample.
+Rounds = Annotated[Count, at_most(MAX_ROUNDS)]
+Side = Annotated[Count, at_most(MAX_RESIZE)]
+
+
+def require_few_steps(steps: int, rounds: int, key: str) -> None:
+    """`key` is the setting that holds `rounds`."""
+    if steps * rounds > MAX_STEPS:
+        raise ValueError(f"steps × {key} is {steps * rounds:,}, and the limit is {MAX_STEPS:,}")
 
 
 def as_list(value: Any) -> Any:
@@ -23,7 +58,7 @@ def as_list(value: Any) -> Any:
 
 # One number stands for a square.
 Size = Annotated[
-    tuple[Count, Count], BeforeValidator(lambda size: size if isinstance(size, list | tuple) else (size, size))
+    tuple[Side, Side], BeforeValidator(lambda size: size if isinstance(size, list | tuple) else (size, size))
 ]
 
 

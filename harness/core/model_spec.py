@@ -5,24 +5,37 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, JsonValue, PrivateAttr
 
 from harness.core.budgets import Budget
-from harness.core.fields import Count, NonNegative, NonNegativeCount, Positive, Record, Seed, Settings, flatten
+from harness.core.fields import (
+    Count,
+    NonNegative,
+    NonNegativeCount,
+    Positive,
+    Record,
+    Seed,
+    Settings,
+    Steps,
+    at_most,
+    flatten,
+)
 from harness.core.hashing import digest
 from harness.core.origin import Origin
 from harness.core.serving import Served
+
+MAX_SHIFT = 1024
 
 
 class Recipe(Settings):
     """AdamW with a short warm-up and a cosine decay from `lr`."""
 
-    epochs: Count
+    epochs: Steps
     batch_size: Count
     lr: Positive
     weight_decay: NonNegative
-    shift: NonNegativeCount
+    shift: Annotated[NonNegativeCount, at_most(MAX_SHIFT)]
     flip: bool
     noise: NonNegative = 0.0
     pgd_eps: Annotated[Budget, Field(le=1)] = 0.0
-    pgd_steps: Count = 7
+    pgd_steps: Steps = 7
 
 
 class UserDefence(Settings):

@@ -17,7 +17,7 @@ from harness.attacks.gradients import GradientAttack, WatchedModel, margin_loss
 from harness.attacks.method import Method
 from harness.attacks.traits import Traits
 from harness.core.budgets import NORM_NAMES, Norm
-from harness.core.fields import Count
+from harness.core.fields import Rounds, Steps
 from harness.domains.image.attacks.square_reference import AnyShapeSquare
 from harness.models.classifier import Classifier
 
@@ -166,7 +166,7 @@ class AutoAttack(_Reference):
     kind = "autoattack"
     is_standard = True
     variant: Literal["standard", "rand"] = "standard"
-    eot: Count = 20
+    eot: Rounds = 20
 
     @property
     def _classes_needed(self) -> int:
@@ -187,7 +187,7 @@ class _Part(_Reference):
     """One attack of the suite, under the name that the reference gives it in `part`."""
 
     part: ClassVar[str]
-    steps: Count = 100
+    steps: Steps = 100
 
     @property
     def _averages(self) -> bool:

@@ -15,7 +15,7 @@ from harness.attacks.traits import Traits
 from harness.core.budgets import UNBUDGETED
 from harness.core.dataset import Shape
 from harness.core.errors import HarnessError
-from harness.core.fields import Count
+from harness.core.fields import Queries
 from harness.core.seeds import keyed_seeds
 from harness.models.classifier import Classifier
 
@@ -37,7 +37,7 @@ class SinglePixel(LabelAttack):
     """
 
     kind = "single_pixel"
-    positions: Count = 1000
+    positions: Queries = 1000
 
     @property
     def traits(self) -> Traits:

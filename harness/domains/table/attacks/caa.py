@@ -7,7 +7,7 @@ from harness.attacks.batch import AttackBatch, Proposal
 from harness.attacks.cascade import Cascade
 from harness.attacks.traits import Traits
 from harness.core.budgets import Norm
-from harness.core.fields import Count
+from harness.core.fields import Queries, Steps
 from harness.domains.table.attacks.capgd import CAPGD
 from harness.domains.table.attacks.search import Search
 from harness.models.classifier import Classifier
@@ -28,8 +28,8 @@ class CAA(Attack):
     kind = "caa"
     norms = CAPGD.norms
     norm: Norm = "linf"
-    steps: Count = 10
-    queries: Count = 2000
+    steps: Steps = 10
+    queries: Queries = 2000
     targeted: bool = False
 
     @property

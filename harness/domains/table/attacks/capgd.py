@@ -11,7 +11,7 @@ from harness.attacks.gradients import log_odds_loss, unusable
 from harness.attacks.method import Method
 from harness.attacks.noise import uniform_rows
 from harness.attacks.traits import Traits
-from harness.core.fields import Count
+from harness.core.fields import Steps
 from harness.core.outcomes import Cause
 from harness.domains.table.attacks.base import Found, RowAttack
 from harness.domains.table.attacks.region import Region
@@ -42,7 +42,7 @@ class CAPGD(RowAttack):
     """
 
     kind = "capgd"
-    steps: Count = 10
+    steps: Steps = 10
     targeted: bool = False
 
     @property

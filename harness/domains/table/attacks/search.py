@@ -10,7 +10,7 @@ from harness.attacks.method import Method
 from harness.attacks.noise import uniform_rows
 from harness.attacks.rows import ActiveRows
 from harness.attacks.traits import Traits
-from harness.core.fields import Count
+from harness.core.fields import Queries
 from harness.core.outcomes import Cause
 from harness.domains.table.attacks.base import Found, RowAttack
 from harness.domains.table.attacks.region import Region
@@ -44,7 +44,7 @@ class Search(RowAttack):
     """
 
     kind = "search"
-    queries: Count = 2000
+    queries: Queries = 2000
     targeted: bool = False
 
     @property

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
-from harness.models.classifier import Classifier, TwinnedFunction
+from harness.models.classifier import DEFAULT_BATCH_SIZE, Classifier, TwinnedFunction
 from harness.models.network import Function
 from harness.models.twin.recording import OtherPath, recorded_graph
 from harness.models.twin.tuning import has_convolutions, tune
@@ -58,7 +58,7 @@ class Twinned(TwinnedFunction):
         if not (error <= LOGIT_TOLERANCE * largest and gradients_agree.all()):
             return None
         # Code may treat a large batch otherwise, as by running it in parts.
-        full = _repeated(self.real_samples, self.original.rows_per_call)
+        full = _repeated(self.real_samples, min(self.original.rows_per_call, DEFAULT_BATCH_SIZE))
         with torch.no_grad():
             torch.testing.assert_close(graph(full), self(full), rtol=0, atol=LOGIT_TOLERANCE * largest)
         return partial(self._with_ties_decided, graph, TIE_FACTOR * max(error, torch.finfo().eps * largest))
@@ -66,7 +66,7 @@ class Twinned(TwinnedFunction):
     def _with_ties_decided(self, graph: Function, tie: float, batch: Tensor) -> Tensor:
         """An attack that ends a hair beyond the boundary must get the answer that verification will."""
         try:
-            logits = graph(batch)
+            logits = torch.cat([graph(part) for part in batch.split(DEFAULT_BATCH_SIZE)])
         except OtherPath:
             return self(batch)
         first, second = logits.detach().topk(2).values.unbind(1)

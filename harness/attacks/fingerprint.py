@@ -15,8 +15,8 @@ import numpy as np
 
 from harness.core.errors import described
 from harness.core.hashing import digest
-from harness.models.failures import is_library_file
-from harness.models.object_hash import Unhashable, object_hash
+from harness.core.installed import is_library_file
+from harness.models.object_hash import Unhashable, hashes_of
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Fingerprint:
     def of(cls, *parts: Any) -> Self:
         """From the code of these objects, what it encloses, the globals that it uses, and their state."""
         try:
-            whole_hash = object_hash(parts)
+            hashes = hashes_of(parts)
             _require_no_late_imports(parts)
         except Unhashable as error:
             obstacle = str(error)
@@ -37,7 +37,7 @@ class Fingerprint:
             # Reading a user's object can run the user's code.
             obstacle = f"reading it raises {described(error)}"
         else:
-            return cls(digest(whole_hash)[:16])
+            return cls(digest(*filter(None, (hashes.whole, hashes.packages)))[:16])
         return cls(f"unhashable-{uuid.uuid4().hex[:16]}", obstacle)
 
     def notes(self, label: str) -> tuple[str, ...]:

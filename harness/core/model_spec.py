@@ -38,12 +38,16 @@ class Recipe(Settings):
     pgd_steps: Steps = 7
 
 
-class UserDefence(Settings):
+class UserDefence(Record):
     """A user's function or module from a batch to a batch. `runner.defences` makes and loads these."""
+
+    later_fields = ("packages_hash",)
 
     name: str
     # Of all that the Python object holds, code included. Unique if some of that cannot be hashed.
     state_hash: str
+    # Of the installed packages whose code it uses.
+    packages_hash: str | None = None
     # For one from a config: `module.member`, its arguments, and the folder and hash of its source files.
     target: str | None = None
     arguments: dict[str, JsonValue] = {}  # noqa: RUF012 (pydantic copies defaults)
@@ -59,7 +63,8 @@ class UserDefence(Settings):
     @property
     def hash(self) -> str:
         """The same wherever its files lie."""
-        return digest(self.target, self.arguments, self.code_hash, self.state_hash)
+        own = digest(self.target, self.arguments, self.code_hash, self.state_hash)
+        return digest(own, self.packages_hash) if self.packages_hash else own
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, UserDefence) and (self.hash, self.reads_hash) == (other.hash, other.reads_hash)

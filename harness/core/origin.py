@@ -80,7 +80,7 @@ class Interface(Record):
 
 
 class Origin(Record):
-    later_fields = ("served",)
+    later_fields = ("served", "packages_hash")
 
     # A key of FORMATS, `python` for a factory, or `memory`, which leaves no files.
     format: str
@@ -93,6 +93,8 @@ class Origin(Record):
     state_hash: str | None = None
     # Of all that the Python object holds, code included. UNHASHABLE if some of that cannot be hashed.
     object_hash: str | None = None
+    # Of the installed packages whose code that object uses.
+    packages_hash: str | None = None
     # Sets it apart from another model with the same files, weights and first outputs. See `runner.identity`.
     distinction: str | None = None
     # Whether loading runs Python code from the files.
@@ -104,7 +106,8 @@ class Origin(Record):
     @property
     def content_hash(self) -> str:
         content = digest(self.format, self.files_hash, self.factory, self.options, self.state_hash)
-        return digest(content, self.distinction) if self.distinction else content
+        more = [part for part in (self.distinction, self.packages_hash) if part]
+        return digest(content, *more) if more else content
 
     def differs_in_code(self, other: "Origin") -> bool:
         """Whether the hashes of the two objects show that they differ.

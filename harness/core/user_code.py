@@ -7,11 +7,13 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from harness.core.errors import HarnessError, first_line, suggest
 from harness.core.hashing import digest, file_digest
+from harness.core.installed import is_library_file, package_holding, packages_hash
 
 
 @contextmanager
@@ -84,7 +86,21 @@ def source_files(root: Path, module: str) -> list[Path]:
     return sorted(found)
 
 
+def package_files(file: Path) -> list[Path]:
+    """With the rest of its package, if that is the user's to edit, as after `pip install -e`."""
+    packages = list(takewhile(lambda folder: (folder / "__init__.py").is_file(), file.parents))
+    return sorted(packages[-1].rglob("*.py")) if packages and not is_library_file(str(file)) else [file]
+
+
 def code_hash(member: str, files: Sequence[Path]) -> str:
+    """As `source_hash`, but also of the installed packages that hold those files or that they import."""
+    sources = source_hash(member, files)
+    imported = [name for file in files if file.suffix == ".py" for name in _imported_by(file, [""])]
+    packages = packages_hash([*imported, *map(package_holding, files)])
+    return digest(sources, packages)[:16] if packages else sources
+
+
+def source_hash(member: str, files: Sequence[Path]) -> str:
     """A hash of the function or class called `member`, and of the files that its code is in."""
     return digest(member, [file_digest(file) for file in files])[:16]
 

@@ -3,19 +3,20 @@
 Pickle would not do. It stores a function by its name, and its bytes differ between equal objects.
 """
 
+import dis
 import hashlib
+import inspect
 import io
 import logging
 import os
 import random
-import re
 import sys
 import threading
 import weakref
-import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
@@ -26,7 +27,8 @@ import numpy as np
 import torch
 
 from harness.core.hashing import digest, file_digest
-from harness.models.failures import is_library_file
+from harness.core.installed import is_library_file, packages_hash
+from harness.models.tensor_parts import array_parts, module_parts, script_parts, tensor_parts
 
 PLAIN = (
     type(None),
@@ -60,15 +62,28 @@ class Unhashable(Exception):
     """Some of the model's state is out of Python's sight."""
 
 
-def object_hash(model: Any, run: Callable[[], object] = lambda: None) -> str:
+@dataclass(frozen=True)
+class Hashes:
+    whole: str
+    # Of the installed packages whose code it uses. `whole` has only the names of that code.
+    packages: str | None
+
+
+def object_hash(model: Any, run: Callable[[], object] | None = None) -> str:
+    return hashes_of(model, run).whole
+
+
+def hashes_of(model: Any, run: Callable[[], object] | None = None) -> Hashes:
     """`run` calls the model. It must have run once before, so that whatever it loads lazily is there."""
-    files = files_read(run)
+    files = files_read(run) if run else []
     hasher = _Hasher()
     try:
         hasher.add([model, files])
+        if run:
+            hasher.add_late_imports()
     except RecursionError as error:
         raise Unhashable("it is nested too deeply") from error
-    return f"{_libraries()}-{hasher.state.hexdigest()}"
+    return Hashes(f"{_libraries()}-{hasher.state.hexdigest()}", packages_hash([*hasher.modules, *hasher.imports]))
 
 
 def files_read(run: Callable[[], object]) -> list[str]:
@@ -134,6 +149,16 @@ def _is_from_library(definition: Any) -> bool:
     return package != "__main__" and file is not None and is_library_file(file)
 
 
+def _modules_of(value: Any) -> list[str]:
+    """The modules that hold its code."""
+    if isinstance(value, ModuleType):
+        return [value.__name__]
+    if isinstance(value, IRRELEVANT):
+        return []
+    is_code = isinstance(value, type) or inspect.isroutine(value)
+    return [str(getattr(value if is_code else type(value), "__module__", ""))]
+
+
 def _names_in(code: CodeType) -> list[str]:
     inner = (name for constant in code.co_consts if isinstance(constant, CodeType) for name in _names_in(constant))
     return [*code.co_names, *inner]
@@ -158,6 +183,9 @@ def _environment_read_by(code: CodeType, values: list[Any]) -> list[tuple[str, s
 class _Hasher:
     def __init__(self) -> None:
         self.state = hashlib.sha256()
+        self.modules: set[str] = set()
+        # What its functions import as they run.
+        self.imports: list[str] = []
         # By id: the object's number, and the object, which keeps its id in use.
         self._seen: dict[int, tuple[int, Any]] = {}
 
@@ -172,19 +200,28 @@ class _Hasher:
             self.add(f"object {self._seen[id(value)][0]}")
         else:
             self._seen[id(value)] = len(self._seen), value
+            self.modules.update(_modules_of(value))
+            if isinstance(value, CodeType):
+                self.imports += [step.argval for step in dis.get_instructions(value) if step.opname == "IMPORT_NAME"]
             self.add(self._parts(value))
+
+    def add_late_imports(self) -> None:
+        """The user's modules among them, which are no function's globals. Adding one can lengthen the list."""
+        for name in self.imports:
+            if name in sys.modules and not _is_from_library(sys.modules[name]):
+                self.add(sys.modules[name])
 
     def _parts(self, value: Any) -> Any:
         if isinstance(value, IRRELEVANT):
             return None
         if isinstance(value, torch.Tensor):
-            return _tensor_parts(value)
+            return tensor_parts(value)
         if isinstance(value, np.ndarray | np.generic):
-            return _array_parts(np.asarray(value))
+            return array_parts(np.asarray(value))
         if isinstance(value, torch.jit.ScriptModule):
-            return _script_parts(value)
+            return script_parts(value)
         if isinstance(value, torch.nn.Module):
-            return _module_parts(value)
+            return module_parts(value)
         if hasattr(type(value), "_flatten_layers"):
             return _keras_parts(value)
         if type(value) is dict:
@@ -198,47 +235,6 @@ class _Hasher:
         if isinstance(value, property):
             return value.fget
         return _pickled_parts(value)
-
-
-def _tensor_parts(tensor: torch.Tensor) -> Any:
-    values = (tensor.dequantize() if tensor.is_quantized else tensor.detach().to_dense()).cpu()
-    return [values.dtype, tuple(values.shape), values.contiguous().flatten().view(torch.uint8).numpy()]
-
-
-def _array_parts(array: np.ndarray[Any, Any]) -> Any:
-    if array.dtype.names:
-        # The padding between fields is not initialised.
-        return [array[name] for name in array.dtype.names]
-    if array.dtype.hasobject:
-        return array.tolist()
-    return [array.dtype, array.shape, hashlib.sha256(array.tobytes()).digest()]
-
-
-def _module_parts(module: torch.nn.Module) -> Any:
-    """Without the mode, which is switched for every call, and the running numbers of its hooks."""
-    if isinstance(module, torch.fx.GraphModule):
-        children = [child for name, child in module.named_children() if name != "_guards_fn"]
-        constants = [value for value in vars(module).values() if isinstance(value, torch.Tensor)]
-        return [module.code, children, constants, module._parameters, module._buffers]
-    # A compiled module holds the compiler's state too.
-    if hasattr(module, "_orig_mod"):
-        return module._orig_mod
-    attributes = []
-    for name, value in sorted(vars(module).items()):
-        if name != "training":
-            attributes.append((name, list(value.values()) if "hooks" in name and isinstance(value, dict) else value))
-    return [type(module), attributes]
-
-
-def _script_parts(module: torch.jit.ScriptModule) -> Any:
-    """Its graph, and its attributes and constants as they are saved."""
-    file = io.BytesIO()
-    torch.jit.save(module, file)
-    with zipfile.ZipFile(file) as archive:
-        data = [archive.read(name) for name in archive.namelist() if re.match(r"[^/]+/(data|constants)", name)]
-    graph = re.sub(r" #.*", "", str(module.inlined_graph)).encode()
-    # Classes are numbered anew each time that they are compiled.
-    return [re.sub(rb"\.___torch_mangle_\d+", b"", content) for content in (graph, *data)]
 
 
 def _keras_parts(model: Any) -> Any:

@@ -22,14 +22,14 @@ from harness.core.hashing import digest
 from harness.core.model_spec import Defence, UserDefence
 from harness.core.origin import UNHASHABLE
 from harness.core.paths import CONF
-from harness.core.user_code import code_hash, importing_from, module_file, named_object, source_files
+from harness.core.user_code import importing_from, module_file, named_object, source_files, source_hash
 from harness.domains.registry import domain_on
 from harness.models.classifier import Classifier
 from harness.models.defences import CheckedDefence, as_step, check_defence
 from harness.models.failures import cause_of
 from harness.models.loaders.torch_modules import frozen
 from harness.models.network import untrusted
-from harness.models.object_hash import Unhashable, files_read, object_hash
+from harness.models.object_hash import Hashes, Unhashable, files_read, hashes_of
 from harness.models.seeding import seeded
 from harness.runner.consent import has_consent, remember_consent
 from harness.runner.samples import samples_of
@@ -69,7 +69,8 @@ def defence_from_python(value: Any) -> Defence:
         )
     named = value.func if isinstance(value, partial) else value
     name = re.sub(r"\W", "", getattr(named, "__name__", type(named).__name__))
-    user = UserDefence(name=name[:MAX_NAME_LENGTH], state_hash=_state_hash(value))
+    hashes = _hashes(value)
+    user = UserDefence(name=name[:MAX_NAME_LENGTH], state_hash=hashes.whole, packages_hash=hashes.packages)
     user._function = value
     return Defence(user=user)
 
@@ -151,7 +152,8 @@ def _from_target(target: str, arguments: dict[str, Any], config_folder: str | os
         folder=folder,
         code_hash=_source_hash(target, folder),
     )
-    user = user.model_copy(update={"state_hash": _state_hash(_build(user))})
+    hashes = _hashes(_build(user))
+    user = user.model_copy(update={"state_hash": hashes.whole, "packages_hash": hashes.packages})
     user._named_by_user = True
     remember_consent(*_code_of(user))
     return user
@@ -163,16 +165,16 @@ def _code_of(user: UserDefence) -> tuple[object, ...]:
 
 
 def _source_hash(target: str, folder: str | None) -> str | None:
-    """None for an installed package, whose code is known by its name."""
+    """None for an installed package."""
     module, _, member = target.rpartition(".")
-    return code_hash(member, source_files(Path(folder), module)) if folder else None
+    return source_hash(member, source_files(Path(folder), module)) if folder else None
 
 
-def _state_hash(function: Any) -> str:
+def _hashes(function: Any) -> Hashes:
     try:
-        return object_hash(function)
+        return hashes_of(function)
     except Unhashable:
-        return _unique_hash()
+        return Hashes(_unique_hash(), None)
 
 
 def _unique_hash() -> str:
@@ -239,10 +241,11 @@ def _function_of(workspace: Workspace, user: UserDefence) -> Callable[..., Any]:
             )
         return _build(user)
     function = _build(user)
-    if _state_hash(function) != user.state_hash:
+    hashes = _hashes(function)
+    if hashes.whole != user.state_hash or user.packages_hash not in (None, hashes.packages):
         raise HarnessError(
             f"{user.target} no longer builds the same defence: something that it reads has changed, or the version of "
-            f"Python or torch. {fix}"
+            f"Python or of a package. {fix}"
         )
     return function
 

@@ -6,6 +6,7 @@ the key, as `Origin.distinction`, wherever the first key could stand for another
 """
 
 from collections.abc import Callable
+from dataclasses import astuple
 from functools import partial
 
 import numpy as np
@@ -20,7 +21,7 @@ from harness.models.adapt import Adapted, unchecked_classifier
 from harness.models.classifier import TILE
 from harness.models.inputs import Adapter
 from harness.models.network import Network
-from harness.models.object_hash import Unhashable, object_hash
+from harness.models.object_hash import Unhashable, hashes_of
 from harness.models.samples import Samples
 from harness.models.scores import STRIPPED_NOTE
 from harness.models.seeding import seeded
@@ -43,10 +44,9 @@ def identified(workspace: Workspace, origin: Origin, network: Callable[[], Netwo
     """The origin with the hashes under which the model is stored. Files alone are not loaded for this."""
     if origin.format in ("python", "memory") or (origin.format in PICKLES and origin.runs_code):
         origin = _with_object_hash(workspace, origin, network(), dataset)
+    if any(origin.differs_in_code(model.spec.origin or origin) for model in _stored_under(workspace, origin)):
+        origin = origin.model_copy(update={"distinction": origin.object_hash})
     for model in _stored_under(workspace, origin):
-        assert model.spec.origin is not None
-        if origin.differs_in_code(model.spec.origin):
-            return origin.model_copy(update={"distinction": origin.object_hash})
         if model.behaviour.checks_version < CHECKS_VERSION:
             adapted = adapt_to(dataset, network(), origin.interface, workspace.batch_size, model.behaviour)
             require_one_label(model.name, adapted.classifier, dataset, network(), origin.interface)
@@ -80,12 +80,13 @@ def require_unchanged(
         )
     behaviour = model.behaviour
     noise = Samples(adapter.fixed_noise(TILE, behaviour.shape), [], behaviour.outputs - 1, behaviour.class_names)
-    state_hash, whole_hash, _ = _hashes(workspace, adapter, origin, network, noise)
-    differs = origin.differs_in_code(origin.model_copy(update={"object_hash": whole_hash}))
+    rebuilt, _ = _hashed(workspace, adapter, origin, network, noise)
+    differs = origin.differs_in_code(rebuilt)
     if origin.distinction and origin.distinction == origin.object_hash:
         # Nothing else identifies it, so a hash that cannot be compared will not do.
-        differs = origin.object_hash != whole_hash
-    if differs or origin.state_hash not in (None, state_hash):
+        differs = origin.object_hash != rebuilt.object_hash
+    differs |= origin.packages_hash not in (None, rebuilt.packages_hash)
+    if differs or origin.state_hash not in (None, rebuilt.state_hash):
         raise HarnessError(
             f"{origin.factory or 'Its code'} no longer builds the model that was stored as {model.name}: something "
             "that it reads or imports has changed. Restore that, or evaluate the new model under another name."
@@ -128,41 +129,38 @@ def _stored_under(workspace: Workspace, origin: Origin) -> list[StoredModel]:
 def _with_object_hash(workspace: Workspace, origin: Origin, network: Network, dataset: Dataset) -> Origin:
     adapter = domain_on(dataset).adapter
     noise = Samples(adapter.fixed_noise(TILE, dataset.shape), [], dataset.classes, dataset.class_names)
-    state_hash, whole_hash, random = _hashes(workspace, adapter, origin, network, noise)
+    origin, random = _hashed(workspace, adapter, origin, network, noise)
     distinction: str | None
-    if whole_hash == UNHASHABLE:
+    if origin.object_hash == UNHASHABLE:
         distinction = network.load_id
     elif not network.weights() or (random and origin.format == "memory"):
         # The first key holds next to nothing of such a model.
-        distinction = whole_hash
+        distinction = origin.object_hash
     else:
         distinction = None
-    return origin.model_copy(
-        update={
-            "state_hash": None if origin.format in PICKLES else state_hash,
-            "object_hash": whole_hash,
-            "distinction": distinction,
-        }
-    )
+    return origin.model_copy(update={"distinction": distinction})
 
 
-def _hashes(
+def _hashed(
     workspace: Workspace, adapter: Adapter, origin: Origin, network: Network, noise: Samples
-) -> tuple[str, str | None, bool]:
-    """Of the weights with a few outputs to three digits, and of the whole object. Also whether the model is random.
+) -> tuple[Origin, bool]:
+    """The origin with the network's hashes, and whether the model is random.
 
-    With `model.version`, the user vouches for the object.
+    The state is the weights with a few outputs to three digits. With `model.version`, the user vouches for the object.
     """
     classifier = unchecked_classifier(adapter, network, origin.interface, noise, workspace.batch_size)
     batch = noise.batch.to(classifier.device)
     with seeded(0, classifier.device):
         top = classifier.logits(batch)[:4].topk(2)
+        whole = packages = None
         try:
-            run = partial(classifier.logits, batch)
-            whole_hash = None if origin.interface.version else object_hash(network.model, run)
+            if not origin.interface.version:
+                whole, packages = astuple(hashes_of(network.model, partial(classifier.logits, batch)))
         except Unhashable:
-            whole_hash = UNHASHABLE
+            whole = UNHASHABLE
     outputs = [top.indices[:, 0].tolist(), [f"{value:.3g}" for value in top.values.flatten()]]
     if classifier.random or not adapter.has_fixed_noise:
         outputs = []
-    return digest(outputs, *network.weights()), whole_hash, classifier.random
+    state = None if origin.format in PICKLES else digest(outputs, *network.weights())
+    hashes = {"state_hash": state, "object_hash": whole, "packages_hash": packages}
+    return origin.model_copy(update=hashes), classifier.random

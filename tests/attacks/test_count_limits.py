@@ -16,7 +16,7 @@ HUGE = 10**12
 @pytest.mark.parametrize(
     "setting",
     [
-        *(f"{name}:steps" for name in ("pgd", "boundary", "fmn", "carlini_wagner", "deepfool", "apgd")),
+        *(f"{name}:steps" for name in ("pgd", "boundary", "fmn", "carlini_wagner", "deepfool", "apgd_ce")),
         *(f"{name}:queries" for name in ("square", "spsa", "hop_skip_jump", "boundary")),
         *("pgd:restarts", "fgsm:eot", "carlini_wagner:searches", "hop_skip_jump:probes", "spsa:directions"),
         *("single_pixel:positions", "foolbox.LinfPGD:options.steps"),

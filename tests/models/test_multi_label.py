@@ -56,7 +56,7 @@ def test_no_other_setting_lets_it_through(options):
 
 def test_the_user_settles_it_either_way():
     network, zeros = mlp(), LABELS == 0
-    model, data = Then(network, torch.sigmoid), {"images": IMAGES[zeros], "labels": LABELS[zeros], "eps": 0.15}
+    model, data = Then(network, torch.sigmoid), {"images": IMAGES[zeros], "labels": LABELS[zeros], "eps": 0.1}
     with pytest.raises(HarnessError, match="may give a sample several labels"):
         evaluate(model, **data)
     assert_matches(evaluate(model, **data, model_settings={"multi_label": False}), fgsm(network, **data))

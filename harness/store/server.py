@@ -17,6 +17,7 @@ from harness.store.base import Store
 from harness.store.environment import mlflow_settings
 from harness.store.front_page import FrontPage
 from harness.store.location import sqlite_uri
+from harness.store.own_user import for_own_user
 
 HOST = "127.0.0.1"
 DEFAULT_PORT = 5000
@@ -59,7 +60,8 @@ def server_for(store: Store, page: FrontPage) -> Iterator[uvicorn.Server]:
             application = relay(store.location, page)
         else:
             application = _application(uri, artifacts or Path(scratch), page)
-        yield uvicorn.Server(uvicorn.Config(application, log_level="error"))
+        # With proxy headers, a client could name another address than its own.
+        yield uvicorn.Server(uvicorn.Config(for_own_user(application), log_level="error", proxy_headers=False))
 
 
 def _application(uri: str, artifacts: Path, page: FrontPage) -> Any:

@@ -1,14 +1,13 @@
 """Examples as reports show them: as a picture, or as text with its changes marked."""
 
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from harness.core.visible import visible, visible_line
+
 MARKS = {"kept": "{}", "removed": "[-{}-]", "added": "{{+{}+}}"}
 MARKS_CAPTION = "[-This-] was removed, and {+this+} was added."
-# Control and format characters, and the separators of lines and paragraphs.
-UNSEEN_CATEGORIES = ("Cc", "Cf", "Zl", "Zp")
 
 
 @dataclass(frozen=True)
@@ -18,11 +17,8 @@ class Span:
 
     @property
     def visible_text(self) -> str:
-        """With a code in place of each character that would be invisible, or would reorder the line."""
-        return "".join(
-            f"⟨U+{ord(character):04X}⟩" if unicodedata.category(character) in UNSEEN_CATEGORIES else character
-            for character in self.text
-        )
+        """An attack may have added a joiner or a line break, so those get their codes too."""
+        return visible(self.text, keep="")
 
 
 @dataclass(frozen=True)
@@ -46,5 +42,5 @@ def illustration_file(stem: str, illustration: Illustration) -> tuple[str, bytes
     """The name and the content of a file that shows it."""
     if isinstance(illustration, bytes):
         return f"{stem}.png", illustration
-    paragraphs = ["\n".join([example.caption, *example.plain_lines]) for example in illustration]
+    paragraphs = ["\n".join([visible_line(example.caption), *example.plain_lines]) for example in illustration]
     return f"{stem}.txt", "\n\n".join([MARKS_CAPTION, *paragraphs]).encode()

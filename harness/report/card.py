@@ -1,6 +1,7 @@
 """A card for the terminal and as Markdown."""
 
 from harness.analysis.card import CardContent
+from harness.core.visible import visible
 from harness.report.markdown import bullets, explained, markdown_escaped, paragraphs, pipe_table, shell_block
 from harness.report.terms import Explainer
 from harness.report.text import warning_text
@@ -15,7 +16,7 @@ def card_text(card: CardContent) -> str:
         "\n".join(warnings),
         "\n  ".join(["Terms:", *(f"{term.name}: {term.meaning}" for term in terms)]),
     ]
-    return "\n\n".join(filter(None, parts))
+    return visible("\n\n".join(filter(None, parts)))
 
 
 def card_markdown(card: CardContent) -> str:

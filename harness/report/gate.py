@@ -3,6 +3,7 @@
 from harness.analysis.display import Table
 from harness.analysis.gate import GateReport
 from harness.analysis.wording import percent
+from harness.core.visible import visible
 from harness.report.markdown import bullets, markdown_escaped, paragraphs, pipe_table, shell_block
 from harness.report.text import plain_table, warning_text
 
@@ -12,7 +13,7 @@ def gate_text(report: GateReport) -> str:
     lines += [f"Note: {note}" for note in report.notes]
     lines += [warning_text(row.check, row.message, row.command) for row in report.warnings]
     lines += ["", report.summary, *(f"  {remedy}" for remedy in report.remedies)]
-    return "\n".join(lines)
+    return visible("\n".join(lines))
 
 
 def gate_markdown(report: GateReport) -> str:

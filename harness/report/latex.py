@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from harness.analysis.display import Placement, Table
 from harness.analysis.document import Document, StoredDocument
+from harness.core.visible import visible
 from harness.report.tables import group_sentences, group_table, headline, ranking_table, section_tables
 
 LATEX_ESCAPES = {
@@ -17,6 +18,10 @@ LATEX_ESCAPES = {
     "×": r"\(\times\)",
     "≤": r"\(\leq\)",
     "±": r"\(\pm\)",
+    "⟨": r"\(\langle\)",
+    "⟩": r"\(\rangle\)",
+    # An empty line would end a caption.
+    "\n": " ",
     # After a row's end, these would be read as arguments of the line break.
     "[": "{[}",
     "]": "{]}",
@@ -37,7 +42,7 @@ def latex(document: Document) -> str:
         floats.append(_float(group_table(document, document.grouping)))
         asides += group_sentences(document.grouping)
     floats += map(_float, section_tables(document, Placement.EVERYWHERE, Placement.PAPER))
-    comments = "".join(f"% {line}\n" for aside in asides for line in aside.splitlines())
+    comments = "".join(f"% {line}\n" for aside in asides for line in visible(aside).splitlines())
     return comments + "\n".join(floats)
 
 
@@ -66,4 +71,4 @@ def _row(cells: list[str]) -> str:
 
 
 def latex_escaped(text: str) -> str:
-    return "".join(LATEX_ESCAPES.get(character, character) for character in text).replace("--", "-{}-")
+    return "".join(LATEX_ESCAPES.get(character, character) for character in visible(text)).replace("--", "-{}-")

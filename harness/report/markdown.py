@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from harness.analysis.display import Table
 from harness.analysis.document import Document, StoredDocument
+from harness.core.visible import visible
 from harness.report import outline
 from harness.report.tables import group_sentences, group_table, headline, ranking_table
 from harness.report.terms import Explainer
@@ -53,7 +54,7 @@ def bullets(lines: Sequence[str]) -> str:
 
 
 def shell_block(commands: Sequence[str]) -> str:
-    script = "\n".join(commands)
+    script = visible("\n".join(commands))
     # The fence must be longer than any run of backticks in a name.
     longest = max(map(len, re.findall("`+", script)), default=0)
     fence = "`" * max(3, longest + 1)
@@ -66,5 +67,6 @@ def paragraphs(parts: Sequence[str]) -> str:
 
 def markdown_escaped(text: str) -> str:
     """Brackets around figures and underscores inside words mean nothing to Markdown, and stay bare."""
-    text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    # After a line break, a name could begin a list or a heading.
+    text = visible(text).replace("\n", " ").replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return re.sub(r"[\\`*|~$#!]|\](?=[(\[:])|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.", r"\\\g<0>", text)

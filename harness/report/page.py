@@ -12,6 +12,7 @@ from harness.analysis.display import Placement, Table
 from harness.analysis.document import Document, StoredDocument
 from harness.analysis.wording import counted, ranks_text, success_text
 from harness.core.illustrations import Illustration
+from harness.core.visible import visible
 from harness.report import outline, plots, table_width, tables
 from harness.report.terms import Explainer
 
@@ -48,7 +49,7 @@ def rendered_page(template: str, **values: Any) -> str:
     )
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     environment.tests["png"] = lambda content: isinstance(content, bytes)
-    return environment.get_template(template).render(version=__version__, explainer=Explainer(), **values)
+    return visible(environment.get_template(template).render(version=__version__, explainer=Explainer(), **values))
 
 
 def _heat_table(document: Document) -> Table:

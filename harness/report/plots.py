@@ -23,6 +23,7 @@ from harness.analysis.groups import Grouping, GroupRow
 from harness.analysis.ranking import Flag
 from harness.analysis.sections.lines import LineSection
 from harness.core.errors import HarnessError
+from harness.core.visible import visible
 
 # Okabe and Ito's palette, which survives colour blindness.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
@@ -303,7 +304,7 @@ def _pair_name(effect: EffectRow) -> str:
 
 def _wrapped(label: str, line_length: int) -> str:
     """Nothing is left out, since the end of a name is often what tells it from the next."""
-    return textwrap.fill(label, line_length)
+    return textwrap.fill(visible(label), line_length)
 
 
 def _height_of(labels: Sequence[str], line_length: int) -> float:

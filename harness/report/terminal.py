@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from harness.analysis.display import Placement, Table
 from harness.analysis.document import Document, StoredDocument
 from harness.analysis.groups import Grouping
+from harness.core.visible import visible
 from harness.report.tables import (
     R_DEFINITION,
     STANDING_HEADER,
@@ -40,7 +41,7 @@ def terminal(document: Document, *, details: bool = True) -> str:
 
     def with_first(count: int) -> str:
         shown = [block.text for block in blocks[:count]]
-        return "\n\n".join(filter(None, [*opening, *shown, *closing, _left_out(blocks[count:])]))
+        return visible("\n\n".join(filter(None, [*opening, *shown, *closing, _left_out(blocks[count:])])))
 
     if details or _is_about_details(document):
         return with_first(len(blocks))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from harness.core.visible import visible
 from harness.store.runs import MAX_TAG_LENGTH
 
 # Of the lines. The rest of the tag is for the closing sentences, and for a copy's longer links.
@@ -57,4 +58,4 @@ def _joined(lines: list[str], closing: str) -> str:
 
 def _text(text: str) -> str:
     """MLflow's Markdown honours a backslash before some characters only, but a character reference for all."""
-    return MARKUP.sub(lambda found: f"&#{ord(found[0])};", text)
+    return MARKUP.sub(lambda found: f"&#{ord(found[0])};", visible(text))

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from harness.core.fields import Settings
 from harness.core.hashing import digest
+from harness.core.visible import visible_line
 from harness.store.base import Store
 from harness.store.runs import DESCRIPTION_TAG, MAX_TAG_LENGTH
 
@@ -45,7 +46,7 @@ class ModelSource(Settings):
 
     @property
     def markdown(self) -> str:
-        escaped = re.sub(r"[\\`*_\[\]()<>&~|$]", r"\\\g<0>", self.text)
+        escaped = re.sub(r"[\\`*_\[\]()<>&~|$]", r"\\\g<0>", visible_line(self.text))
         return " · ".join([escaped, *self.links])
 
 

@@ -9,6 +9,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from harness.core.visible import visible_line
+
 FORMAT = 2
 RESERVED_TAG_PREFIXES = ("harness.", "mlflow.")
 DESCRIPTION_TAG = "mlflow.note.content"
@@ -73,7 +75,7 @@ class NewRun:
 
     @property
     def logged_name(self) -> str:
-        return _fitted(self.name, MAX_NAME_LENGTH)
+        return _fitted(visible_line(self.name), MAX_NAME_LENGTH)
 
     @property
     def logged_tags(self) -> dict[str, str]:

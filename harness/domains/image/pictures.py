@@ -12,6 +12,7 @@ from PIL import Image, ImageDraw, ImageFont
 from harness.core.budgets import NORM_NAMES
 from harness.core.dataset import class_name
 from harness.core.examples import Example, Gallery
+from harness.core.visible import visible
 
 # In pixels: the side of a tile, the space between tiles, a caption's height, and the width of the row titles.
 TILE = 112
@@ -44,7 +45,7 @@ def gallery_picture(galleries: Sequence[Gallery], class_names: Sequence[str]) ->
 
 def _heading(title: str) -> Image.Image:
     font = _font(14)
-    title = " ".join(title.split())
+    title = " ".join(visible(title).split())
     heading = Image.new("RGB", (math.ceil(font.getlength(title)) + 2 * GAP, CAPTION + GAP), "white")
     ImageDraw.Draw(heading).text((GAP, GAP), title, "black", font)
     return heading
@@ -87,7 +88,7 @@ def _cells(
 
 
 def _shortened(caption: str, font: ImageFont.FreeTypeFont) -> str:
-    caption = " ".join(caption.split())
+    caption = " ".join(visible(caption).split())
     while font.getlength(caption) > TILE + GAP // 2:
         caption = caption[:-4] + "..."
     return caption

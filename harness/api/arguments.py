@@ -14,6 +14,7 @@ from harness.attacks.domain import Domain
 from harness.core.errors import HarnessError, invalid_setting, suggest
 from harness.core.fields import leaves, nested, same_value
 from harness.core.origin import Interface, SavedModel
+from harness.core.secret_checks import require_no_secrets
 from harness.core.source import FILE, MEMORY, DataSource
 from harness.core.specs import (
     AttackSpec,
@@ -76,6 +77,7 @@ def model_request(
     model: Any, store: Store, *, name: str | None, settings: Mapping[str, Any] | None, tags: Any, defence: Any
 ) -> ModelRequest:
     """`model` is an object, a saved model's path or URI, or a stored model's name."""
+    require_no_secrets(with_builtin_types({"name": name, "tags": tags, "model": settings, "defence": defence}))
     labels = checked(ModelLabels, {"name": name or None, "tags": tags or {}})
     source: SavedModel | ModelObject
     if not isinstance(model, str | os.PathLike):

@@ -16,6 +16,7 @@ from harness.api.comparison import Comparison
 from harness.cli.comparing import SettlingConfig
 from harness.cli.composing import single
 from harness.cli.configs import Job
+from harness.core.console import show
 from harness.core.errors import HarnessError
 from harness.core.text_files import Encoding
 from harness.report.data_files import json_text
@@ -62,7 +63,7 @@ def run(sweep: list[Job]) -> None:
     comparison = Comparison(document, store)
     for path in paths:
         comparison.write(path)
-    print(terminal(document, details=config.details), flush=True)
+    show(terminal(document, details=config.details))
     if paths:
         logger.info(f"\nWrote {', '.join(map(str, paths))}")
 

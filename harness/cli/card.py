@@ -7,6 +7,7 @@ from harness.api.card import CARD_SUFFIXES, log_card, make_card
 from harness.cli.comparing import ComparingConfig
 from harness.cli.composing import single
 from harness.cli.configs import Job
+from harness.core.console import show
 from harness.report.files import checked_report_path
 from harness.runner.workspace import Opened
 
@@ -30,7 +31,7 @@ def run(sweep: list[Job]) -> None:
         paths = [checked_report_path(f"{stem}.card{suffix}", CARD_SUFFIXES) for suffix in CARD_SUFFIXES]
     for path in paths:
         card.write(path)
-    print(card)
-    print(f"Wrote {', '.join(map(str, paths))}.")
+    show(card)
+    show(f"Wrote {', '.join(map(str, paths))}.")
     if config.save:
-        print(f"Logged as run {workspace.store.short_name(log_card(workspace.store, card))}.")
+        show(f"Logged as run {workspace.store.short_name(log_card(workspace.store, card))}.")

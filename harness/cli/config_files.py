@@ -1,5 +1,6 @@
 """A command's config files, as Hydra composes them for a choice of options."""
 
+import os
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -22,6 +23,7 @@ from harness.cli.overrides import quote, unquote
 from harness.cli.trees import Tree
 from harness.core.errors import HarnessError, suggest
 from harness.core.paths import CONF
+from harness.core.redaction import holds_secret
 
 MODEL_GROUPS = ("framework", "dataset", "model", "recipe", "defence")
 GROUPS = {"train": MODEL_GROUPS, "evaluate": (*MODEL_GROUPS, "attack", "experiment"), "gate": ("dataset",)}
@@ -168,11 +170,17 @@ def _composed(configs: Configs, choices: Choices) -> DictConfig:
     words = configs.words(choices)
     with hydra_errors_explained(), warnings.catch_warnings(action="ignore"), configs.hydra() as hydra:
         try:
-            return hydra.compose_config(configs.command, words, RunMode.RUN, from_shell=False)
+            config = hydra.compose_config(configs.command, words, RunMode.RUN, from_shell=False)
         except (HydraException, OmegaConfBaseException):
             raise
         except KeyError as error:
             raise HarnessError(f"hydra.job.env_copy names {error.args[0]}, which is not set. Set it.") from error
+    # Hydra has copied the values into the config, which is shown and written to files.
+    job = config.hydra.job
+    for name in job.env_copy:
+        if holds_secret(name, os.environ[name]):
+            job.env_set[name] = f"${{oc.env:{name}}}"
+    return config
 
 
 @cache

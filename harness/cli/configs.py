@@ -25,6 +25,7 @@ from harness.cli.trees import (
     with_value,
 )
 from harness.core.errors import HarnessError, invalid_setting, setting_of
+from harness.core.secret_checks import require_no_secrets
 from harness.store.location import without_credentials
 
 Schema = TypeVar("Schema", bound=BaseModel)
@@ -58,6 +59,7 @@ class Job:
         if others := referenced_sections(tree) - set(self.configs.groups):
             for key in others - self.configs.tree(()).keys():
                 config.pop(key, None)
+        require_no_secrets(tree | config)
         return config
 
     @property

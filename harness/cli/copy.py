@@ -5,6 +5,7 @@ from harness.analysis.query import Selection
 from harness.analysis.selection import Catalogue
 from harness.cli.composing import single
 from harness.cli.configs import Job
+from harness.core.console import show
 from harness.core.errors import HarnessError, suggest
 from harness.runner.settings import Text
 from harness.store import open_store
@@ -35,7 +36,7 @@ def run(sweep: list[Job]) -> None:
     counts = copy_runs(source, target, models, {evaluation.run_id for evaluation in evaluations})
     kinds = (*KINDS, "curve") if counts["curve"] else KINDS
     copied = ", ".join(f"1 {kind}" if counts[kind] == 1 else f"{counts[kind]} {kind}s" for kind in kinds)
-    print(f"Copied {copied} to {target.location}. {counts['present']} runs were there already.")
+    show(f"Copied {copied} to {target.location}. {counts['present']} runs were there already.")
 
 
 def _matching(selector: Selector, evaluations: list[Evaluation]) -> list[Evaluation]:

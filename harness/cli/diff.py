@@ -11,6 +11,7 @@ from harness.cli.comparing import ComparingConfig
 from harness.cli.composing import single
 from harness.cli.configs import Job
 from harness.cli.results import require_no_data_overwritten, say_what_was_sent, stored_examples
+from harness.core.console import show
 from harness.core.errors import HarnessError
 from harness.core.fields import Count
 from harness.report.files import checked_report_path
@@ -42,7 +43,7 @@ def run(sweep: list[Job]) -> None:
             raise HarnessError(f"{error}\nOnly pictures need this. out=diff.csv writes the list without.") from error
     for path in paths:
         diff.write(path)
-    print(diff)
+    show(diff)
     say_what_was_sent(workspace)
     if paths:
-        print(f"\nWrote {', '.join(map(str, paths))}.")
+        show(f"\nWrote {', '.join(map(str, paths))}.")

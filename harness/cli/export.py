@@ -7,6 +7,7 @@ from harness.cli.comparing import ComparingConfig
 from harness.cli.composing import single
 from harness.cli.configs import Job
 from harness.cli.results import require_no_data_overwritten, say_what_was_sent, stored_examples
+from harness.core.console import show
 from harness.core.errors import HarnessError
 from harness.domains.registry import DOMAINS
 from harness.report.files import checked_report_path
@@ -33,6 +34,6 @@ def run(sweep: list[Job]) -> None:
     export = make_export(stored_examples(job, workspace, evidence), all_samples=config.protocol.samples is None)
     for path in paths:
         export.write(path)
-    print(export)
+    show(export)
     say_what_was_sent(workspace)
-    print(f"\nWrote {', '.join(map(str, paths))}.")
+    show(f"\nWrote {', '.join(map(str, paths))}.")

@@ -12,6 +12,7 @@ from harness.cli.comparing import SettlingConfig
 from harness.cli.composing import single
 from harness.cli.configs import Job
 from harness.cli.schema import DatasetConfig
+from harness.core.console import show
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError, invalid_setting
 from harness.core.origin import SavedModel
@@ -59,7 +60,7 @@ def run(sweep: list[Job]) -> int:
         result = run_gate(workspace.store, request, data, config.filler(job, workspace), settle=config.settle)
     for path in paths:
         result.write(path)
-    print(result)
+    show(result)
     return EXIT_CODES[result.verdict]
 
 

@@ -19,6 +19,7 @@ from harness.cli.hydra_errors import hydra_errors_explained
 from harness.cli.trees import literal
 from harness.core.errors import HarnessError
 from harness.core.user_code import importing_from
+from harness.store.location import without_credentials
 
 if TYPE_CHECKING:
     from harness.runner.running import JobResult
@@ -123,7 +124,14 @@ class Hooks:
         if not self.settings.has_hooks:
             return None
         self._jobs_begun += 1
-        return JobHook(self._config_of(job, self._jobs_begun - 1), self._code_folders)
+        config = self._config_of(job, self._jobs_begun - 1)
+        # Hydra and the launchers write this config to files.
+        hydra = config.hydra
+        words = cast(list[str], OmegaConf.to_container(hydra.overrides.hydra))
+        hydra.overrides.hydra = list(map(without_credentials, words))
+        if "storage" in hydra.sweeper:
+            hydra.sweeper.storage = None
+        return JobHook(config, self._code_folders)
 
     def run_here(self, hook: JobHook, work: Callable[[], "JobResult"]) -> "JobResult":
         outcome, self._last_return = hook.run(work, self._callbacks)

@@ -10,6 +10,7 @@ from omegaconf import DictConfig, OmegaConf
 from harness.cli.config_files import Choices, Configs
 from harness.core.errors import HarnessError
 from harness.core.fields import leaves
+from harness.core.secret_checks import require_no_secrets
 
 FILLED_BY_HYDRA = ("runtime.", "overrides.", "job.override_dirname")
 # The harness reads these elsewhere: as --config-dir, as the sweep, and as -m.
@@ -114,6 +115,9 @@ def _checked(configs: Configs, choices: Choices) -> HydraSettings:
             raise HarnessError(f"hydra.{key} is not supported. Leave it out.")
         if not configs.sweeps:
             raise HarnessError(f"harness {configs.command} runs no sweep. Leave hydra.{key.partition('.')[0]} out.")
+    # The sweeper alone gets its storage, and a job's config is written without that password.
+    written = {f"hydra.{key}": value for key, value in changes.items() if key != "sweeper.storage"}
+    require_no_secrets(written, "Put it in an environment variable, and write ${oc.env:NAME}.")
     configs.require_unshadowed(f"hydra/launcher/{hydra.runtime.choices['hydra/launcher']}")
     launcher, sweeper = (str(hydra[key].get("_target_")).rpartition(".")[2] for key in ("launcher", "sweeper"))
     if launcher == "None":

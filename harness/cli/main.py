@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from harness import __version__
-from harness.core.console import logging_to_stderr
-from harness.core.errors import HarnessError, full_disk_explained, suggest
+from harness.core.console import logging_to_stderr, show
+from harness.core.errors import HarnessError, full_disk_explained, printable, suggest
 
 ERROR = 2
 SIGNALLED = 128
@@ -53,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except Exception:
         # Python's own code for a crash is 1, which here means that a gate failed.
-        traceback.print_exc()
+        print(printable(traceback.format_exc()), end="", file=sys.stderr)
     return ERROR
 
 
@@ -77,11 +77,11 @@ def _termination_as_interrupt() -> Iterator[None]:
 def _run(name: str, arguments: list[str]) -> int:
     if name in ("-h", "--help", "help"):
         listing = "".join(f"  {command:<10} {purpose}\n" for command, purpose in COMMANDS.items())
-        print(f"Usage: harness COMMAND [-m] [key=value ...]\n\n{listing}\nharness COMMAND --help lists its keys.")
-        print('For tab completion: eval "$(harness -sc install=bash)"')
+        show(f"Usage: harness COMMAND [-m] [key=value ...]\n\n{listing}\nharness COMMAND --help lists its keys.")
+        show('For tab completion: eval "$(harness -sc install=bash)"')
         return 0
     if name == "--version":
-        print(f"harness {__version__}")
+        show(f"harness {__version__}")
         return 0
     if {"-sc", "--shell-completion"} & {name, *arguments}:
         from harness.cli.completion import complete
@@ -98,11 +98,11 @@ def _run(name: str, arguments: list[str]) -> int:
 
     parsed = parse_arguments(arguments)
     if parsed.help:
-        print(f"{COMMANDS[name]}\n\n{help_text(name, parsed)}")
+        show(f"{COMMANDS[name]}\n\n{help_text(name, parsed)}")
         return 0
     sweep = Sweep(name, parsed)
     if parsed.cfg or parsed.info:
-        print(config_text(sweep, parsed.cfg, parsed.package) if parsed.cfg else info_text(sweep, parsed.info), end="")
+        show(config_text(sweep, parsed.cfg, parsed.package) if parsed.cfg else info_text(sweep, parsed.info), end="")
         return 0
     if sweep.configs.sweeps:
         return importlib.import_module("harness.cli.evaluate").run(sweep) or 0

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from harness.analysis.evidence import Evidence
 from harness.cli.configs import Job
+from harness.core.console import show
 from harness.core.errors import HarnessError
 from harness.runner.workspace import Workspace
 
@@ -25,7 +26,7 @@ def require_no_data_overwritten(paths: Sequence[Path], evidence: Evidence) -> No
 
 def say_what_was_sent(workspace: Workspace) -> None:
     if workspace.traffic.requests:
-        print(workspace.traffic.text)
+        show(workspace.traffic.text)
 
 
 def stored_examples(job: Job, workspace: Workspace, evidence: Evidence) -> "StoredExamples":

@@ -17,6 +17,7 @@ from harness.cli.configs import Job
 from harness.cli.hooks import Hooks
 from harness.cli.overrides import Override, without_float_noise
 from harness.cli.sweeping import Batch, in_sweep, plan_sweep, print_masking_warnings, result_line, results_of
+from harness.core.console import show
 from harness.core.errors import HarnessError, described, imported
 from harness.runner.jobs import PlannedJob
 from harness.runner.running import JobResult, failure_result, sweep_label
@@ -38,9 +39,9 @@ def search(sweep: Sweep, hooks: Hooks) -> None:
     if not trials.maximises and any(axis.key.startswith(MODEL_KEYS) for axis in space):
         logger.warning("Warning: This looks for the weakest model. For the best, add hydra.sweeper.direction=maximize")
     if sweep.jobs[0].config["dry_run"]:
-        print(f"Would run {trials.count} trials over {keys}, to {aim}.")
+        show(f"Would run {trials.count} trials over {keys}, to {aim}.")
         return
-    print(f"Running {trials.count} trials over {keys}, to {aim}.", flush=True)
+    show(f"Running {trials.count} trials over {keys}, to {aim}.")
     folder = Path(hooks.config.hydra.sweep.dir)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -110,7 +111,7 @@ class _Trials:
         value, words, job, result = choose(self._values, key=lambda trial: trial[0])
         pairs = (word.split("=", 1) for word in words)
         settings = shlex.join(f"{key}={without_float_noise(text)}" for key, text in pairs)
-        print(f"Best of {len(self._values)} trials: {self.figure} {value:.1%}, with {settings}")
+        show(f"Best of {len(self._values)} trials: {self.figure} {value:.1%}, with {settings}")
         print_masking_warnings([(job, result)])
 
     def _results(self, batch: Batch) -> Iterator[tuple[int, JobResult]]:
@@ -124,7 +125,7 @@ class _Trials:
 
     def _returned(self, words: Sequence[str], job: PlannedJob | None, result: JobResult) -> JobReturn:
         self._ended += 1
-        print(f"[{self._ended}/{self.count}] {result_line(result)}", flush=True)
+        show(f"[{self._ended}/{self.count}] {result_line(result)}")
         if job is None or result.accuracy is None:
             advice = "To go on after failed trials, raise hydra.sweeper.max_failure_rate."
             return _Failed(HarnessError(f"A trial failed. {result.text} {advice}"))

@@ -13,6 +13,7 @@ from harness.cli.hydra_errors import hydra_errors_explained
 from harness.cli.trees import ABSENT, Tree, value_at
 from harness.core.errors import HarnessError, suggest
 from harness.core.fields import leaves
+from harness.core.redaction import without_secrets
 from harness.store.location import without_credentials
 
 
@@ -43,7 +44,7 @@ def info_text(sweep: Sweep, topic: str | None) -> str:
     finally:
         root.handlers[:] = handlers
         root.setLevel(level)
-    return without_credentials(text.getvalue())
+    return without_secrets(without_credentials(text.getvalue()))
 
 
 def _hydra_settings(sweep: Sweep) -> Tree:

@@ -11,6 +11,7 @@ from harness.api.masking import warnings_about
 from harness.cli.configs import Job
 from harness.cli.hooks import Hooks
 from harness.cli.specs import TRAINING_KEYS, spec_of
+from harness.core.console import show
 from harness.core.errors import HarnessError
 from harness.report.text import warning_text
 from harness.runner.jobs import PlannedJob
@@ -40,17 +41,17 @@ def run_sweep(sweep: Sequence[Job], hooks: Hooks) -> None:
         batch = in_sweep(batch, sweep_label())
     jobs = batch.jobs
     for reason in dict.fromkeys(batch.skipped):
-        print(f"Skipped: {reason}", flush=True)
+        show(f"Skipped: {reason}")
     results: dict[int, JobResult] = {}
     try:
         for index, result in results_of(batch, hooks):
             results[index] = result
             counter = f"[{len(results)}/{len(jobs)}] " if len(jobs) > 1 else ""
-            print(counter + result_line(result), flush=True)
+            show(counter + result_line(result))
         print_masking_warnings([(jobs[index], result) for index, result in results.items()])
     finally:
         if len(jobs) + len(batch.skipped) > 1:
-            print(_tally(jobs, list(results.values()), len(batch.skipped)), flush=True)
+            show(_tally(jobs, list(results.values()), len(batch.skipped)))
     _raise_for_failures(list(results.values()))
 
 
@@ -161,4 +162,4 @@ def print_masking_warnings(results: Sequence[tuple[PlannedJob, JobResult]]) -> N
     for workspace, evaluations in by_model.values():
         for warning in warnings_about(workspace.store, evaluations):
             commands = filling_commands([warning.next_step], workspace.store.location, workspace.data_dir)
-            print(warning_text(warning.check, warning.message, "".join(commands)))
+            show(warning_text(warning.check, warning.message, "".join(commands)))

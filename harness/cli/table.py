@@ -6,6 +6,7 @@ from harness.cli.comparing import ComparingConfig
 from harness.cli.composing import single
 from harness.cli.configs import Job
 from harness.cli.results import require_no_data_overwritten
+from harness.core.console import show
 from harness.report.files import checked_report_path, write_report
 from harness.report.paper_table import table_csv, table_latex, table_markdown, table_text
 from harness.runner.workspace import Opened
@@ -28,6 +29,6 @@ def run(sweep: list[Job]) -> None:
     table = paper_table(evidence, config.by)
     for path in paths:
         write_report(path, FORMATS[path.suffix.lower()](table))
-    print(table_text(table))
+    show(table_text(table))
     if paths:
-        print(f"\nWrote {', '.join(map(str, paths))}.")
+        show(f"\nWrote {', '.join(map(str, paths))}.")

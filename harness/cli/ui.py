@@ -10,6 +10,7 @@ from pydantic import Field
 
 from harness.cli.composing import single
 from harness.cli.configs import Job
+from harness.core.console import show
 from harness.core.errors import HarnessError, suggest
 from harness.core.fields import Settings
 from harness.store import open_store
@@ -32,9 +33,9 @@ def run(sweep: list[Job]) -> None:
     page = _front_page(store, config.mlflow_experiment)
     store.require_reachable_files()
     with listen(config.port) as socket, server_for(store, page) as server, suppress(KeyboardInterrupt):
-        _show(f"http://{HOST}:{socket.getsockname()[1]}/", config.browser)
+        _announce(f"http://{HOST}:{socket.getsockname()[1]}/", config.browser)
         experiment = store.experiment_name(page.opened)
-        print(f"Serving {store.location}, at its experiment '{experiment}'. Ctrl-C stops it.", flush=True)
+        show(f"Serving {store.location}, at its experiment '{experiment}'. Ctrl-C stops it.")
         server.run([socket])
 
 
@@ -51,8 +52,8 @@ def _front_page(store: Store, typed_name: str | None) -> FrontPage:
     return FrontPage(with_runs[0], with_runs)
 
 
-def _show(address: str, browser: bool) -> None:
-    print(f"The runs are at {address}", flush=True)
+def _announce(address: str, browser: bool) -> None:
+    show(f"The runs are at {address}")
     if browser and sys.stdout.isatty():
         # Some browsers do not return until they are closed.
         threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()

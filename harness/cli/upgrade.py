@@ -2,6 +2,7 @@
 
 from harness.cli.composing import single
 from harness.cli.configs import Job
+from harness.core.console import show
 from harness.core.fields import Settings
 from harness.store import open_store
 
@@ -16,6 +17,6 @@ def run(sweep: list[Job]) -> None:
     from harness.store.upgrading import upgrade
 
     if backup := upgrade(location):
-        print(f"Upgraded {location}. Its database as it was is in {backup}.")
+        show(f"Upgraded {location}. Its database as it was is in {backup}.")
     else:
-        print(f"{location} is up to date.")
+        show(f"{location} is up to date.")

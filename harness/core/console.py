@@ -1,4 +1,4 @@
-"""Status lines and progress bars. Both go to stderr, which leaves stdout to results."""
+"""What the harness prints: results on stdout, and status lines and progress bars on stderr."""
 
 import logging
 import os
@@ -6,10 +6,14 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 from tqdm import tqdm
+
+from harness.core.errors import printable
+from harness.core.redaction import secrets_in_environment, without_values
+from harness.core.visible import visible
 
 logger = logging.getLogger("harness")
 
@@ -27,7 +31,19 @@ class _StatusLines(logging.Handler):
     """Writes through tqdm, so that a line does not break a bar."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        _Bar.write(record.getMessage(), file=sys.stderr)
+        _Bar.write(printable(record.getMessage()), file=sys.stderr)
+
+
+class _MadePrintable(logging.Handler):
+    """Rewrites each record for the handlers that come after it. A logger's filter would miss its children's records."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        record.msg, record.args = printable(record.getMessage()), None
+
+
+def show(result: object, end: str = "\n") -> None:
+    """Commands print through this alone. No secret is told by its name here, since a slice may be `auth=basic`."""
+    print(visible(without_values(str(result), secrets_in_environment())), end=end, flush=True)
 
 
 @contextmanager
@@ -50,14 +66,22 @@ def logging_to_stderr() -> Iterator[None]:
 @contextmanager
 def default_logging() -> Iterator[None]:
     """For calls from Python: a program that has set up logging decides where the lines go."""
-    with nullcontext() if logger.hasHandlers() else logging_to_stderr():
+    if not logger.hasHandlers():
+        with logging_to_stderr():
+            yield
+        return
+    handler = _MadePrintable()
+    logger.handlers.insert(0, handler)
+    try:
         yield
+    finally:
+        logger.removeHandler(handler)
 
 
 def progress(description: str, total: float | None) -> Any:
     """A bar with the time left. It appears only on slow work, and redraws rarely in a log file."""
     return _Bar(
-        desc=description,
+        desc=printable(description),
         total=total,
         disable=not logger.isEnabledFor(logging.INFO),
         delay=1,

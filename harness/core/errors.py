@@ -10,6 +10,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from harness.core.redaction import without_secrets
+from harness.core.visible import visible
+
 MAX_CHOICES_SHOWN = 12
 UNKNOWN_KEY = ("extra_forbidden", "unexpected_keyword_argument", "invalid_key")
 
@@ -17,9 +20,17 @@ UNKNOWN_KEY = ("extra_forbidden", "unexpected_keyword_argument", "invalid_key")
 class HarnessError(Exception):
     """Bad input or missing evidence. The message names the cause and the fix."""
 
+    def __init__(self, message: str) -> None:
+        super().__init__(printable(message))
+
 
 class Incompatible(HarnessError):
     """Settings that are each valid but make no sense together. A sweep skips such a job."""
+
+
+def printable(text: str) -> str:
+    """Text as a terminal or a log may get it."""
+    return visible(without_secrets(text))
 
 
 def suggest(typed: str, choices: Iterable[str]) -> str:
@@ -34,7 +45,8 @@ def suggest(typed: str, choices: Iterable[str]) -> str:
 
 
 def first_line(error: BaseException) -> str:
-    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+    """Secrets go before callers shorten it, since a part of one could not be told."""
+    return without_secrets(next(iter(str(error).strip().splitlines()), type(error).__name__))
 
 
 def described(error: BaseException) -> str:
@@ -46,7 +58,7 @@ def described(error: BaseException) -> str:
         cause = lines[1] if len(lines) > 1 else lines[0]
     else:
         cause = first_line(error)
-    return f"{type(error).__name__}: {cause}"[:300]
+    return f"{type(error).__name__}: {without_secrets(cause)}"[:300]
 
 
 def invalid_setting(error: ValidationError, prefix: str = "") -> HarnessError:

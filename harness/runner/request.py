@@ -9,6 +9,7 @@ from harness.attacks.own import OwnAttack
 from harness.core.dataset import Dataset
 from harness.core.errors import Incompatible
 from harness.core.fields import flatten, spell
+from harness.core.secret_checks import require_no_secrets
 from harness.core.specs import DataDefaults, Protocol, Spec
 from harness.domains.registry import domain_on
 from harness.protocol.run import runs_once
@@ -41,6 +42,8 @@ def request_for(spec: Spec, attack: Attack, dataset: Dataset, store: Store) -> R
     """`attack` is the spec's as it was built, and `dataset` its opened data."""
     asked = spec.attack
     assert asked is not None
+    # As built, since a user's object brings settings of its own.
+    require_no_secrets({"attack": attack.model_dump(mode="json")})
     _require_the_asked_threat_model(attack, asked.threat)
     budgets = budgets_for(attack, asked, dataset, spec.defaults or DataDefaults.of(dataset.source))
     return Request(

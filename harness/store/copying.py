@@ -9,6 +9,7 @@ from pathlib import Path
 from harness.core.console import progress
 from harness.core.errors import HarnessError
 from harness.core.hashing import digest
+from harness.core.secret_checks import require_no_secrets
 from harness.store.base import Store
 from harness.store.comparisons import DOCUMENT_FILE
 from harness.store.curves import CURVE_TAG, copy_curve, curve_names
@@ -43,6 +44,7 @@ def copy_runs(source: Store, target: Store, models: Sequence[StoredModel], evalu
     _require_free_names(models, target)
     present = _present(target)
     runs = [(kind, run) for kind in KINDS for run in source.runs(kind)]
+    _require_no_stored_secrets(models, [run for _, run in runs if run.id in evaluations])
     models_by_run = {model.run_id: model for model in models}
     source_ids = {run.id for _, run in runs} | source.damage.unreadable.keys()
     names = {model.name for model in models}
@@ -109,6 +111,18 @@ def _require_free_names(models: Sequence[StoredModel], target: Store) -> None:
                 f"{target.location} holds a model with the weights of {model.name} and other code, and their results "
                 f"would be pooled. Nothing was copied. Leave it out with exclude={model.name}, and evaluate it there."
             )
+
+
+def _require_no_stored_secrets(models: Sequence[StoredModel], evaluations: Sequence[Run]) -> None:
+    """Earlier releases stored any setting."""
+    settings = [(run.record["model_name"], {"attack": run.record["attack"]["settings"]}) for run in evaluations]
+    for model in models:
+        options = model.spec.origin.options if model.spec.origin else {}
+        settings.append((model.name, {"model.options": options, "defence": model.spec.defence.settings}))
+    for name, stored in settings:
+        require_no_secrets(
+            stored, f"Nothing was copied. Revoke the secret, and leave its runs out with exclude={name}."
+        )
 
 
 def _keys(kind: str, run: Run) -> list[str]:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from harness.core.errors import HarnessError, first_line, imported
 from harness.core.hashing import digest, file_digest
+from harness.core.secret_checks import require_no_secrets_in_code
 from harness.core.user_code import module_file, source_files
 
 MAX_BYTES = 8 * 10**9
@@ -133,7 +134,9 @@ def factory_model(factory: str, weights: str | None) -> Bundle:
         stem = path.stem
     root, dotted = _module_place(module)
     if root:
-        files |= {f"{CODE_FOLDER}/{file.relative_to(root).as_posix()}": file for file in source_files(root, dotted)}
+        sources = source_files(root, dotted)
+        require_no_secrets_in_code(sources)
+        files |= {f"{CODE_FOLDER}/{file.relative_to(root).as_posix()}": file for file in sources}
     return Bundle("python", stem, files, entry, f"{dotted}:{name}")
 
 

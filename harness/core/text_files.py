@@ -1,8 +1,10 @@
 """A user's bytes as text. Problems raise ValueError."""
 
 import codecs
+import gzip
 import logging
 import math
+import zlib
 from pathlib import Path
 from typing import Annotated
 
@@ -28,9 +30,12 @@ Encoding = Annotated[str, BeforeValidator(_python_name)]
 
 def file_text(path: Path, encoding: str | None, key: str, max_bytes: int = MAX_BYTES) -> str:
     """`key` is the setting that `encoding` comes from."""
-    with path.open("rb") as file:
-        # A pipe has no size, so what was read is checked as well.
-        content = file.read(max_bytes + 1) if path.stat().st_size <= max_bytes else None
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            # A pipe has no size, and a packed file grows, so what was read is checked as well.
+            content = file.read(max_bytes + 1) if path.stat().st_size <= max_bytes else None
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ValueError(f"it is damaged, or not packed by gzip ({error}). Pack it again.") from error
     if content is None or len(content) > max_bytes:
         raise ValueError(f"it is over {max_bytes // 10**6} MB. Keep only the table.")
     # DOS ends a file with Ctrl-Z.

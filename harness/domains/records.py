@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,13 +14,16 @@ from harness.core.errors import HarnessError, suggest
 from harness.core.sheets import Line, named_lines, plain_word, tidy_cell
 from harness.core.source import DataSource
 from harness.core.text_files import file_text
-from harness.domains.delimited import read_delimited
+from harness.domains.delimited import Limits, read_delimited
+from harness.domains.workbooks import sheet_text
 
 logger = logging.getLogger(__name__)
 
 MAX_BYTES = 200_000_000
 TOTALS = ("total", "totals", "grand total", "sum")
-PACKED_SUFFIXES = (".xlsx", ".xls", ".ods", ".zip", ".gz", ".bz2", ".xz")
+PACKED_SUFFIXES = (".xls", ".ods", ".zip", ".tar", ".bz2", ".xz")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
+LIMITS = Limits()
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 
 
@@ -37,6 +41,7 @@ class Records:
             if not isinstance(row, Mapping):
                 raise ValueError(f'{place} is no object. Write each like {{"text": "...", "label": 0}}.')
         keys = dict.fromkeys(key for row in rows for key in row)
+        LIMITS.require(len(rows), len(keys))
         return cls({str(key): [row.get(key) for row in rows] for key in keys}, places)
 
     def only(self, rows: Sequence[int]) -> "Records":
@@ -88,22 +93,27 @@ def is_missing(value: Any) -> bool:
     return value is None or (isinstance(value, float) and math.isnan(value))
 
 
-def read_records(path: Path, source: DataSource, fit: Callable[[list[str]], int]) -> Records | dict[str, Records]:
+def read_records(
+    path: Path, source: DataSource, fit: Callable[[list[str]], int], limits: Limits = LIMITS
+) -> Records | dict[str, Records]:
     """A JSON object of lists gives records for each of its keys. `fit` tells the header of a CSV or TSV file."""
     if path.is_dir():
         raise ValueError("it is a folder. Name a file.")
-    if path.suffix.lower() in PACKED_SUFFIXES:
-        raise ValueError("it is a workbook or an archive. Save it as CSV, or unpack it.")
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in PACKED_SUFFIXES:
+        raise ValueError("it is an archive or another kind of workbook. Unpack it, or save it as CSV or .xlsx.")
+    if suffix in WORKBOOK_SUFFIXES:
+        return _from_lines(path, *read_delimited(sheet_text(path, limits, MAX_BYTES), fit, True, limits))
     text = file_text(path, source.encoding, "dataset.encoding", MAX_BYTES)
-    if path.suffix.lower() in JSON_SUFFIXES:
+    if suffix in JSON_SUFFIXES:
         return _from_json(text)
-    header, lines = read_delimited(text, fit, source.quoting)
+    header, lines = read_delimited(text, fit, source.quoting, limits)
     return _from_lines(path, header, lines)
 
 
 def _from_lines(path: Path, header: Line, lines: list[Line]) -> Records:
     named = [heading for heading in header.cells if heading]
-    if twice := [heading for heading in named if named.count(heading) > 1]:
+    if twice := [heading for heading, count in Counter(named).items() if count > 1]:
         raise ValueError(f"it has two columns named {twice[0]}. Rename one.")
     # A line of one cell that begins like a comment cannot be a row, which has a label too.
     remarks = [line for line in lines if len(line.cells) == 1 and line.is_comment and len(named) > 1]

@@ -1,4 +1,4 @@
-"""scikit-learn classifiers and pipelines, as black boxes. A prediction is always that of `predict`."""
+"""scikit-learn classifiers and pipelines, as black boxes. A prediction is that of `predict`, or of a threshold."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -100,7 +100,11 @@ def _for_data(
     estimator = network.model
     batches = [features(tensor) for tensor in tensors]
     answers = np.concatenate([_answers(estimator, batch) for batch in batches])
-    returns = _usable_scores(estimator, batches, answers, samples.known, interface.returns)
+    has_threshold = interface.threshold is not None and len(estimator.classes_) == 2
+    if has_threshold:
+        returns = _scores_to_cut(estimator, interface)
+    else:
+        returns = _usable_scores(estimator, batches, answers, samples.known, interface.returns)
     method = SCORE_METHODS.get(returns, "predict")
     cause = f"it is a scikit-learn classifier, which attacks ask through {method}"
     network = replace(
@@ -109,6 +113,15 @@ def _for_data(
     if returns == "labels":
         return network
     columns, outputs, names = _columns(_class_texts(estimator), answers, samples)
+
+    def second_class(tensor: Tensor) -> Tensor:
+        scores = _scores(estimator, method, features(tensor))[:, np.argsort(columns)]
+        return torch.from_numpy(scores[:, 1:] if returns == "probabilities" else np.diff(scores))
+
+    def probabilities(tensor: Tensor) -> Tensor:
+        placed = np.zeros((len(tensor), outputs))
+        placed[:, columns] = _scores(estimator, "predict_proba", features(tensor))
+        return torch.from_numpy(placed)
 
     def function(tensor: Tensor) -> Tensor:
         batch = features(tensor)
@@ -120,7 +133,30 @@ def _for_data(
         placed[:, columns] = scores
         return torch.from_numpy(placed)
 
-    return replace(network, function=function, class_names=names)
+    if has_threshold and outputs == 2:
+        return replace(network, function=second_class, class_names=names)
+    has_both = returns == "logits" and hasattr(estimator, "predict_proba")
+    return replace(network, function=function, class_names=names, probabilities=probabilities if has_both else None)
+
+
+def _scores_to_cut(estimator: Any, interface: Interface) -> str:
+    """With a threshold the scores decide, so they need not agree with `predict`."""
+    returns = interface.returns or ("probabilities" if hasattr(estimator, "predict_proba") else "logits")
+    if not hasattr(estimator, SCORE_METHODS.get(returns, "")):
+        raise HarnessError(
+            f"model.threshold needs scores, and this classifier gives no {returns} to cut. Leave it out."
+        )
+    if returns == "probabilities":
+        require_a_probability(interface.threshold)
+    return returns
+
+
+def require_a_probability(threshold: float | None) -> None:
+    if threshold is not None and not 0 < threshold < 1:
+        raise HarnessError(
+            f"model.threshold is a probability for this model, so it cannot be {threshold:g}. For a threshold on its "
+            "raw score, add model.returns=logits."
+        )
 
 
 def _usable_scores(

@@ -15,7 +15,7 @@ FILE = "file"
 # Data that was handed over in Python. Nothing can open it again.
 MEMORY = "memory"
 TEXT_KEYS = ("text", "task", "split_by", "subset", "encoder")
-TABLE_KEYS = ("schema", "decimal")
+TABLE_KEYS = ("schema", "decimal", "codes")
 
 
 def _class_names(classes: Any) -> list[Any]:
@@ -31,7 +31,16 @@ def _class_names(classes: Any) -> list[Any]:
 
 def _schema_text(schema: Any) -> Any:
     """From Python it may be a dictionary. As JSON, it can be hashed and stored."""
-    return json.dumps(schema, ensure_ascii=False) if isinstance(schema, Mapping) else schema
+    return json.dumps(schema, ensure_ascii=False, default=_as_json) if isinstance(schema, Mapping) else schema
+
+
+def _as_json(value: Any) -> Any:
+    """For NumPy's numbers and arrays, and for dates."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def _headings(names: Any) -> list[str]:
+    return [str(name) for name in as_list(names)]
 
 
 class _WithSchema:
@@ -65,6 +74,7 @@ class DataSource(_WithSchema, Record):  # type: ignore[misc]
     subset: str | None = None
     encoder: str | None = None
     decimal: Literal["point", "comma"] | None = None
+    codes: Annotated[tuple[str, ...], BeforeValidator(_headings)] | None = None
     # KIND@SEVERITY, and the folder of its published images.
     corruption: str | None = None
     published: str | None = None

@@ -1,26 +1,29 @@
 """What models need to know of tables."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from harness.core.dataset import Shape
 from harness.core.errors import HarnessError
 from harness.core.origin import Interface
-from harness.domains.table.boosters import Booster, XGBoost, booster_in
+from harness.domains.table.boosters import booster_in
+from harness.domains.table.data.datasets import Table
 from harness.domains.table.feeding import Feed
-from harness.domains.table.known_categories import Known, checked_categories, known_to_encoders
+from harness.domains.table.fitting import booster_network, estimator_network
+from harness.domains.table.forms import Categories
+from harness.domains.table.own_call import require_own_answers
 from harness.domains.table.reader import TableReader
 from harness.domains.table.schema import Schema
+from harness.domains.table.times import Times
 from harness.models.failures import ModelFailure
 from harness.models.inputs import Adapter, Inputs
-from harness.models.loaders.estimators import from_estimator, is_estimator, label_names
-from harness.models.loaders.functions import from_callable
+from harness.models.loaders.estimators import is_estimator
 from harness.models.network import Network
 
 
@@ -48,9 +51,11 @@ class TensorInputs(FrameInputs):
     def prepare(self, batch: Tensor, /) -> Tensor:
         columns = list(batch.unbind(1))
         for index, feature in enumerate(self.schema.features):
-            if feature.categories and not isinstance(feature.categories[0], str):
-                values = batch.new_tensor([*feature.categories, torch.nan])
-                columns[index] = values[columns[index].detach().nan_to_num(-1).long()]
+            form = feature.form
+            if isinstance(form, Categories) and form.as_numbers is not None:
+                columns[index] = batch.new_tensor(form.as_numbers)[columns[index].detach().nan_to_num(-1).long()]
+            elif form.origin:
+                columns[index] = columns[index] + float(form.origin)
         return torch.stack(columns, 1).to(self.dtype)
 
 
@@ -61,28 +66,30 @@ class TableAdapter(Adapter):
     has_fixed_noise = False
     batch_size = 4096
 
-    def __init__(self, schema: Schema, rows: NDArray[Any]) -> None:
-        self._schema = schema
-        self._rows = rows
+    def __init__(self, table: Table) -> None:
+        self._table = table
+        self._schema = table.schema
+        self._rows = table.rows
+
+    @cached_property
+    def _feed(self) -> Feed:
+        """For a model that says nothing of its inputs."""
+        return replace(Feed.of(self._schema, None), headings=self._table.headings)
 
     def for_python(self, prepared: Tensor) -> Any:
-        return Feed.of(self._schema, None)(prepared)
+        return self._feed(prepared)
 
     def network_of(self, model: Any, output: int | str | None) -> Network | None:
         if is_estimator(model):
-            return self._from_estimator(model, output)
+            return estimator_network(model, self._table, output)
         booster = booster_in(model)
-        if booster is None:
-            return None
-        booster.require_classifier()
-        feed, notes = self._feed(booster.names, booster.feature_count, booster, [])
-        network = from_callable(booster.raw_scores, feed, output, reader=TableReader(model, feed, self._rows))
-        return replace(network, model=model, notes=booster.notes + notes, interface=Interface(returns="logits"))
+        return booster_network(model, booster, self._table, output) if booster else None
 
     def find_inputs(self, network: Network, interface: Interface, batch: Tensor) -> Inputs:
         if isinstance(network.reader, TableReader):
             changes_answers = interface.threshold is not None or bool(interface.classes)
             network.reader.has_own_answers = not changes_answers
+        self._require_the_users_values(network)
         network = replace(network, padded=False)
         interface = interface.over(network.interface)
         if network.framework == "python":
@@ -104,6 +111,11 @@ class TableAdapter(Adapter):
         """Real rows, since a pipeline may fail on any others."""
         return torch.from_numpy(self._rows[np.linspace(0, len(self._rows) - 1, count, dtype=int)])
 
+    def with_and_without_gaps(self) -> Tensor:
+        rows = torch.from_numpy(self._rows)
+        complete = rows.nanmedian(0).values.nan_to_num(0)
+        return torch.stack([complete.masked_fill(rows.isnan().any(0), torch.nan), complete])
+
     def fixed_noise(self, count: int, shape: Shape) -> Tensor:
         return self.noise(count, shape)
 
@@ -113,45 +125,32 @@ class TableAdapter(Adapter):
     def load_hugging_face(self, folder: Path, device: str) -> Network:
         raise HarnessError("model=huggingface is for images and texts. For a table, set model.path to a model's file.")
 
-    def _from_estimator(self, estimator: Any, output: int | str | None) -> Network:
-        class_names = label_names(estimator)
-        inner = getattr(estimator, "best_estimator_", estimator)
-        if hasattr(inner.steps[0][1] if hasattr(inner, "steps") else inner, "build_analyzer"):
+    def _require_the_users_values(self, network: Network) -> None:
+        reader = network.reader if isinstance(network.reader, TableReader) else None
+        feed = reader.feed if reader else self._feed
+        if doubtful := feed.doubtful:
+            names = [feature.name for feature in doubtful]
+            example = min(map(str, doubtful[0].categories))
             raise HarnessError(
-                "The model takes texts, and the data is read as a table. Name their column in dataset.text."
+                f"{names[0]} has cells such as {example}, which the model may take as codes or as numbers. Name the "
+                f"columns of codes, as in 'dataset.codes=[{','.join(names)}]', or add 'dataset.codes=[]' for none."
             )
-        booster = booster_in(inner)
-        names = booster.names if booster else getattr(inner, "feature_names_in_", None)
-        count = getattr(inner, "n_features_in_", len(self._schema.features))
-        feed, notes = self._feed(names, count, booster, list(known_to_encoders(inner)))
-        reader = TableReader(inner, feed, self._rows)
-        reader.class_names = class_names
-        return from_estimator(estimator, feed, output, reader=reader, padded=False, notes=notes)
-
-    def _feed(
-        self, names: Any, count: int, booster: Booster | None, known: list[Known]
-    ) -> tuple[Feed, tuple[str, ...]]:
-        feed = Feed.of(self._schema, None if names is None else list(names), count)
-        features = [self._schema.features[index] for index in feed.columns]
-        categories = booster.categories(features) if booster else {}
-        for position, values in categories.items():
-            if not features[position].is_category:
-                raise HarnessError(
-                    f"The model takes {features[position].name} as a category. Set its type to that in the schema."
-                )
-            known.append(Known(features[position].name, values, tolerates_others=not isinstance(booster, XGBoost)))
-        categoricals = [feed.columns[position] for position in categories]
-        # XGBoost reads an array many times faster than a DataFrame, and takes one in place of named columns.
-        takes_array = feed.as_array or isinstance(booster, XGBoost)
-        feed = replace(feed, categoricals=categoricals, as_array=takes_array and not categoricals)
-        return feed, checked_categories(known, features)
+        original = self._table.original
+        predict = reader.predict if reader else network.model
+        if original is not None and network.framework == "python" and not network.metered and callable(predict):
+            require_own_answers(predict, feed, self._rows, original, is_function=reader is None)
 
     def _require_numbers(self, network: Network) -> None:
-        features = self._schema.features
         width = network.input_shape[-1] if network.input_shape else None
         Feed.of(self._schema, None, width)
-        for feature in features:
-            if feature.categories and isinstance(feature.categories[0], str) and not feature.is_listed:
+        for feature in self._schema.features:
+            form = feature.form
+            if isinstance(form, Times):
+                raise HarnessError(
+                    f"A network takes numbers, and {feature.name} holds times. Wrap the model in a function of a "
+                    "DataFrame, or list the column under ignore in the schema."
+                )
+            if isinstance(form, Categories) and form.as_numbers is None and not feature.is_listed:
                 raise HarnessError(
                     f"A network takes numbers, and {feature.name} holds names. List them in the schema in the order of "
                     "their codes, as in `values: [a, b]`, or wrap the model in a function of a DataFrame."

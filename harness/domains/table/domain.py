@@ -100,7 +100,7 @@ class Tables(Domain):
     def adapter(self) -> "Adapter":
         from harness.domains.table.adapter import TableAdapter
 
-        return TableAdapter(self.schema, self.table.train.samples[:])
+        return TableAdapter(self.table)
 
     def open(self, source: DataSource, data_dir: str | None) -> Dataset:
         from harness.domains.table.data.datasets import open_table
@@ -137,7 +137,9 @@ class Tables(Domain):
         return table_from_python(x, y, source)
 
     def source_for(self, model: ModelAtHand, dataset: Dataset) -> DataSource:
-        return ordered_for(model, dataset)
+        from harness.domains.table.fitting import with_codes
+
+        return with_codes(ordered_for(model, dataset), model, dataset)
 
     def batch(self, split: Split, sample_ids: NDArray[np.int64], device: "torch.device") -> "Tensor":
         import torch

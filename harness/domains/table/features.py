@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from harness.domains.table.forms import Form
+
 Kind = Literal["integer", "real", "category"]
 Direction = Literal["up", "down"]
 
@@ -18,11 +20,10 @@ class Feature:
     direction: Direction | None = None
     # Those after the position `high` are in the data, but not in the schema.
     categories: tuple[Any, ...] = ()
-    # These say how models get the column, and are no part of a result's identity.
+    # These say how models get the column.
     is_listed: bool = field(default=False, compare=False)
     has_gaps: bool = field(default=False, compare=False)
-    # The pandas type that a category came in, if that was categorical.
-    dtype: Any = field(default=None, compare=False)
+    form: Form = field(default_factory=Form, compare=False)
 
     @property
     def is_category(self) -> bool:
@@ -38,7 +39,8 @@ class Feature:
 
     @property
     def identity(self) -> list[Any]:
-        return [self.name, self.kind, self.low, self.high, self.mutable, self.direction, list(self.categories)]
+        rules = [self.kind, self.low, self.high, self.mutable, self.direction]
+        return [self.name, *rules, list(self.categories), *self.form.identity]
 
     def value(self, number: float) -> Any:
         """What a number in a batch stands for. A gap is None."""
@@ -46,9 +48,9 @@ class Feature:
             return None
         if self.is_category:
             return self.categories[int(number)]
-        return int(number) if self.is_whole and number.is_integer() else number
+        return self.form.value(number, is_whole=self.is_whole)
 
     def number(self, value: Any) -> float:
         if value is None:
             return math.nan
-        return self.categories.index(value) if self.is_category else value
+        return self.categories.index(value) if self.is_category else self.form.number(value)

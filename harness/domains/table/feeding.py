@@ -1,7 +1,8 @@
 """From a batch to the raw rows that a model takes."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from harness.core.errors import HarnessError, suggest
+from harness.core.sheets import tidy_cell
 from harness.domains.table.features import Feature
+from harness.domains.table.forms import Form, holds
 from harness.domains.table.schema import Schema
 
 
@@ -19,10 +22,12 @@ class Feed:
     schema: Schema
     # The features that the model takes, in its order.
     columns: Sequence[int]
+    # What it calls them.
+    headings: Sequence[Any]
     # For a model that was fitted on an array, and would warn of names.
     as_array: bool = False
-    # The features that it takes as pandas categoricals.
-    categoricals: Collection[int] = ()
+    # By a feature's index: its form, where the model knows its categories in another than the data's.
+    forms: Mapping[int, Form] = field(default_factory=dict)
 
     @classmethod
     def of(cls, schema: Schema, names: Sequence[str] | None, count: int | None = None) -> "Feed":
@@ -33,42 +38,71 @@ class Feed:
                     f"The model takes {count} features, and the data has {len(schema.features)}. It must take the raw "
                     "rows, so include its encoders in it; list other columns under ignore in the schema."
                 )
-            return cls(schema, range(len(schema.features)), as_array=count is not None)
-        # LightGBM writes underscores for spaces.
-        indices = {name.replace(" ", "_"): index for index, name in enumerate(schema.names)}
+            return cls(schema, range(len(schema.features)), schema.names, as_array=count is not None)
+        # LightGBM writes underscores for spaces, and pandas keeps the spaces around a file's headings.
+        indices = {_bare(name): index for index, name in enumerate(schema.names)}
         indices |= {name: index for index, name in enumerate(schema.names)}
-        if absent := [name for name in names if name not in indices]:
+        if absent := [name for name in names if name not in indices and _bare(name) not in indices]:
             raise HarnessError(
                 f"The model takes the column {absent[0]}, which is no feature of the data. It must take the raw rows, "
                 f"so include its encoders in it. {suggest(absent[0], schema.names)}"
             )
-        return cls(schema, [indices[name] for name in names])
+        return cls(schema, [indices[name if name in indices else _bare(name)] for name in names], names)
 
     def __call__(self, batch: Tensor) -> Any:
         return self.rows(batch.detach().cpu().numpy())
 
+    def form(self, index: int) -> Form:
+        return self.forms.get(index) or self.schema.features[index].form
+
+    @property
+    def doubtful(self) -> list[Feature]:
+        """Those with cells such as 007, of which nothing says whether they are codes or numbers."""
+        return [self.schema.features[index] for index in self.columns if self.form(index).is_doubtful]
+
     def rows(self, numbers: NDArray[Any]) -> Any:
-        features = self.schema.features
-        if self.as_array and not any(features[index].is_category for index in self.columns):
-            return numbers[:, self.columns]
-        columns = {
-            features[index].name: _column(features[index], numbers[:, index], index in self.categoricals)
-            for index in self.columns
-        }
-        frame = pandas.DataFrame(columns)
-        return frame.to_numpy() if self.as_array else frame
+        if not self.as_array:
+            return self.frame(numbers)
+        if sum(map(len, self._blocks.values())) == len(self.columns):
+            dtype, taken = np.result_type(*self._blocks), numbers[:, self.columns]
+            return taken.astype(dtype, copy=False) if holds(dtype, taken) else taken
+        frame = self.frame(numbers)
+        array = frame.to_numpy(copy=True)
+        # pandas makes objects of numbers beside booleans or nullable types, which boosters refuse.
+        if array.dtype == object and all(dtype.kind in "biuf" for dtype in frame.dtypes):
+            return frame.to_numpy(np.float64, copy=True, na_value=np.nan)
+        return array
+
+    def frame(self, numbers: NDArray[Any]) -> pandas.DataFrame:
+        """Columns of one NumPy type are cast together, since pandas is slow to join a thousand single ones."""
+        numbers = numbers[:, self.columns]
+        parts = []
+        left = set(range(len(self.columns)))
+        for dtype, positions in self._blocks.items():
+            block = numbers[:, positions]
+            if holds(dtype, block):
+                parts.append(pandas.DataFrame(block.astype(dtype, copy=False), columns=positions, copy=False))
+                left.difference_update(positions)
+        if left:
+            parts.append(
+                pandas.DataFrame({at: self.form(self.columns[at]).column(numbers[:, at]) for at in sorted(left)})
+            )
+        frame = parts[0] if len(parts) == 1 else pandas.concat(parts, axis=1).sort_index(axis=1)
+        frame.columns = self._headings.copy()
+        return frame
+
+    @cached_property
+    def _headings(self) -> pandas.Index:
+        return pandas.Index(list(self.headings))
+
+    @cached_property
+    def _blocks(self) -> dict[Any, list[int]]:
+        blocks: dict[Any, list[int]] = {}
+        for position, form in enumerate(map(self.form, self.columns)):
+            if form.is_numpy:
+                blocks.setdefault(form.dtype, []).append(position)
+        return blocks
 
 
-def _column(feature: Feature, numbers: NDArray[Any], as_categorical: bool) -> Any:
-    """In the type that pandas would read it in."""
-    gaps = np.isnan(numbers)
-    if not feature.is_category:
-        is_whole = feature.is_whole and not feature.has_gaps and bool((numbers % 1 == 0).all())
-        return numbers.astype(np.int64) if is_whole else numbers
-    codes = np.where(gaps, -1, numbers).astype(np.int64)
-    if as_categorical or feature.dtype is not None:
-        column = pandas.Categorical.from_codes(codes, list(feature.categories))
-        # A user's function may rely on the codes of the DataFrame that it came with.
-        return column if feature.dtype is None else column.set_categories(feature.dtype.categories)
-    values = [*feature.categories, np.nan] if feature.has_gaps or gaps.any() else list(feature.categories)
-    return pandas.Series(values).take(codes).reset_index(drop=True)
+def _bare(name: str) -> str:
+    return tidy_cell(name.replace("_", " "))

@@ -1,68 +1,76 @@
-"""Whether a model has met the categories that the data and the schema hold."""
+"""The categories that a fitted model knows, and which of its steps get the raw rows."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from harness.core.errors import HarnessError, suggest
-from harness.domains.table.features import Feature
+# Where an estimator that wraps others keeps them. Each of those gets the wrapper's input.
+WRAPPED = ("best_estimator_", "estimators_", "calibrated_classifiers_", "estimator_", "estimator", "_preprocessor")
+LIBRARIES = ("sklearn", "xgboost", "lightgbm")
 
 
 @dataclass(frozen=True)
 class Known:
-    column: str
+    # None behind a step that may have changed the rows.
+    column: str | None
     values: Sequence[Any]
     # Whether the model has an answer for any other value.
     tolerates_others: bool
 
 
-def known_to_encoders(step: Any, names: Sequence[str] | None = None) -> Iterator[Known]:
-    """For the encoders of a scikit-learn pipeline whose columns can be traced to the raw rows."""
-    names = getattr(step, "feature_names_in_", names)
-    if hasattr(step, "steps"):
-        for _, inner in step.steps:
-            yield from known_to_encoders(inner, names)
-            if type(inner).__name__ != "SimpleImputer":
-                break
-    elif hasattr(step, "transformers_"):
-        for _, inner, _ in step.transformers_:
-            yield from known_to_encoders(inner)
-    elif names is not None and len(getattr(step, "categories_", ())) == len(names):
-        is_tolerant = getattr(step, "handle_unknown", "ignore") != "error"
-        for name, values in zip(names, step.categories_, strict=True):
+@dataclass(frozen=True)
+class Step:
+    estimator: Any
+    # The raw columns that it gets. None if it gets anything else.
+    names: Sequence[str] | None
+
+    @property
+    def is_users_code(self) -> bool:
+        library = type(self.estimator).__module__.partition(".")[0]
+        return library not in LIBRARIES or getattr(self.estimator, "func", None) is not None
+
+
+def steps_in(estimator: Any, names: Sequence[str] | None) -> Iterator[Step]:
+    """The estimator, which gets the columns `names`, and all that are fitted within it."""
+    if estimator is None or isinstance(estimator, str):
+        return
+    yield Step(estimator, names)
+    if hasattr(estimator, "steps"):
+        for _, inner in estimator.steps:
+            yield from steps_in(inner, names)
+            if inner not in (None, "passthrough") and not _keeps_categories(inner):
+                names = None
+    elif hasattr(estimator, "transformers_"):
+        for _, inner, chosen in estimator.transformers_:
+            yield from steps_in(inner, names and _chosen(inner, chosen, names))
+    elif hasattr(estimator, "transformer_list"):
+        for _, inner in estimator.transformer_list:
+            yield from steps_in(inner, names)
+    else:
+        fields = getattr(estimator, "__dict__", {})
+        wrapped = next((fields[name] for name in WRAPPED if fields.get(name) is not None), [])
+        # Bagging gives each of its members a sample of the columns.
+        names = None if "estimators_features_" in fields else names
+        for inner in wrapped if isinstance(wrapped, list) else [wrapped] if hasattr(wrapped, "get_params") else []:
+            yield from steps_in(inner, names)
+
+
+def known_to_encoders(steps: Sequence[Step]) -> Iterator[Known]:
+    for step in steps:
+        lists = getattr(step.estimator, "categories_", ())
+        is_tolerant = getattr(step.estimator, "handle_unknown", "ignore") != "error"
+        names = step.names if step.names and len(step.names) == len(lists) else [None] * len(lists)
+        for name, values in zip(names, lists, strict=True):
             yield Known(name, values.tolist(), is_tolerant)
 
 
-def checked_categories(known: Sequence[Known], features: Sequence[Feature]) -> tuple[str, ...]:
-    """Notes on the categories that the model tolerates. One that it would fail on is an error."""
-    by_name = {feature.name: feature for feature in features}
-    notes = []
-    for entry in known:
-        feature = by_name.get(entry.column)
-        if feature is None:
-            continue
-        if not feature.is_category:
-            _require_every_number_known(entry, feature)
-            continue
-        unseen = [category for category in feature.categories if category not in entry.values]
-        if not unseen:
-            continue
-        named = f"{', '.join(map(repr, unseen[:3]))}{' and more' if len(unseen) > 3 else ''} in {feature.name}"
-        if not entry.tolerates_others:
-            raise HarnessError(
-                f"The model never saw the category {named}, and cannot take it. Correct or remove the rows that have "
-                f"it, and take it out of the schema's values. {suggest(str(unseen[0]), map(str, entry.values))}"
-            )
-        notes.append(f"it never saw {named}, and treats that as unknown")
-    return tuple(notes)
+def _keeps_categories(step: Any) -> bool:
+    return type(step).__name__ == "SimpleImputer"
 
 
-def _require_every_number_known(entry: Known, feature: Feature) -> None:
-    if entry.tolerates_others or not feature.can_change:
-        return
-    is_small = feature.is_whole and feature.high - feature.low < len(entry.values)
-    if not (is_small and set(range(int(feature.low), int(feature.high) + 1)) <= set(entry.values)):
-        raise HarnessError(
-            f"The model takes {feature.name} as a category, and would fail on a number between its values. Set its "
-            "type to category in the schema."
-        )
+def _chosen(transformer: Any, chosen: Any, names: Sequence[str]) -> list[str] | None:
+    """The columns that a ColumnTransformer gives to one of its parts, by name or by position."""
+    if hasattr(transformer, "feature_names_in_"):
+        return list(transformer.feature_names_in_)
+    is_listed = isinstance(chosen, list) and all(type(position) is int for position in chosen)
+    return [names[position] for position in chosen] if is_listed else None

@@ -23,6 +23,7 @@ from harness.domains.table.formulas import (
     columns_in,
     negation,
 )
+from harness.domains.table.times import Times
 
 MAX_CHARACTERS = 2000
 MAX_DEPTH = 100
@@ -116,7 +117,7 @@ class _Parser:
                 if feature.is_category:
                     example = f"{feature.name} == {feature.categories[0]!r}" if feature.categories else "=="
                     raise ValueError(f"{feature.name} is a category. Compare it only with == or !=, as in {example}.")
-                return Column(index)
+                return _in_its_own_units(index, feature)
             case ast.UnaryOp(op=ast.USub() | ast.UAdd()):
                 symbol = "-" if isinstance(node.op, ast.USub) else "+"
                 return Arithmetic(symbol, Number(0), self._expression(node.operand, depth + 1))
@@ -146,6 +147,16 @@ class _Parser:
         identifier = f"_in_backticks_{len(self._odd_names)}"
         self._odd_names[identifier] = match[1]
         return f" {identifier} "
+
+
+def _in_its_own_units(index: int, feature: Feature) -> Expression:
+    """A batch may count from an origin. Times are in days, so that those of different units can meet."""
+    expression: Expression = Column(index)
+    if feature.form.origin:
+        expression = Arithmetic("+", expression, Number(float(feature.form.origin)))
+    if isinstance(feature.form, Times) and feature.form.per_day > 1:
+        expression = Arithmetic("/", expression, Number(float(feature.form.per_day)))
+    return expression
 
 
 def _definition(tree: ast.expr, formula: Formula) -> tuple[int, Expression] | None:

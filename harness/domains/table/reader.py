@@ -1,5 +1,6 @@
 """A model of tables whose insides can be read."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -17,15 +18,18 @@ class TableReader(Reader):
 
     # False where model.threshold or model.classes changes its answers.
     has_own_answers = True
+    # Whether it has a step that may do anything with a column.
+    has_users_code = False
 
-    def __init__(self, model: Any, feed: Feed, rows: NDArray[Any]) -> None:
-        """`rows` are those of the data, on which what is read can be checked."""
+    def __init__(self, model: Any, feed: Feed, rows: NDArray[Any], predict: Callable[[Any], Any]) -> None:
+        """`rows` are those of the data, on which what is read can be checked. `predict` is the user's own call."""
+        self.feed = feed
+        self.predict = predict
         self._model = model
-        self._feed = feed
         self._rows = rows
 
     @cached_property
     def encoding(self) -> "Encoding":
         from harness.domains.table.exact.encoding import Encoding
 
-        return Encoding(self._model, self._feed, self._rows)
+        return Encoding(self._model, self.feed, self._rows)

@@ -80,3 +80,7 @@ def evaluate(model, rows, labels, attack, schema=SCHEMA, **settings):
 
 def statuses(result):
     return result.outcomes.sort_values("sample")["status"].tolist()
+
+
+def predictions(result):
+    return result.outcomes.sort_values("sample")["clean_prediction"].tolist()

@@ -1,5 +1,8 @@
+import gzip
+import io
 from pathlib import Path
 
+import openpyxl
 import pandas
 import pytest
 
@@ -20,7 +23,25 @@ FEATURES = (
     "features:\n  age: {type: integer}\n  income: {type: real}\n"
     "  country: {type: category}\n  owner: {type: category}\n"
 )
+
+
+def workbook(*sheets):
+    book = openpyxl.Workbook()
+    for rows in sheets:
+        sheet = book.create_sheet()
+        for row in rows:
+            sheet.append(row)
+    file = io.BytesIO()
+    book.save(file)
+    return file.getvalue()
+
+
+CELLS = [list(FRAME), *FRAME.astype(object).where(FRAME.notna(), None).to_numpy().tolist()]
 FILES = {
+    "packed.csv.gz": gzip.compress(FRAME.to_csv(index=False).encode(), mtime=0),
+    "titled.xlsx": workbook([["Loans", 2026], [], *CELLS]),
+    "padded title.csv": "Loans,,,,\n,,,,\n" + FRAME.to_csv(index=False),
+    "trailing.csv": FRAME.to_csv(index=False).replace("\n", ",\n").replace(",\n", "\n", 1),
     "plain.csv": FRAME.to_csv(index=False),
     "indexed.csv": FRAME.to_csv(),
     "german.csv": "\ufeffLoans, 2026\r\n\r\n" + FRAME.to_csv(index=False, sep=";", decimal=",", lineterminator="\r\n"),
@@ -48,6 +69,62 @@ def test_every_format_gives_the_same_rows(name):
     features = FRAME.drop(columns="approved").astype(object)
     assert rows == features.where(features.notna(), None).to_dict("records")
     assert table.test.hash == TABLES.from_python(FRAME, None, DataSource(name="memory", domain="table")).test.hash
+
+
+@pytest.mark.parametrize(
+    "headings", [["0", "1", "2"], ["region", "2019", "size"], [f"the_reading_of_sensor_{n}" * 4 for n in range(1999)]]
+)
+@pytest.mark.parametrize("title", ["", "Sales, 2026\n\n"])
+def test_the_first_line_that_spans_the_table_is_its_header(headings, title):
+    cells = [["north", 1, "big"], ["south", None, "big"], ["west", 2, "small"]]
+    frame = pandas.DataFrame([(row * 700)[: len(headings)] for row in cells], columns=headings)
+    table = opened("a.csv", title + frame.assign(label=["no", "yes", "no"]).to_csv(index=False))
+    assert table.schema.names == headings and len(table.test) == 3
+
+
+def test_a_workbooks_postcodes_keep_the_zeros_that_it_shows():
+    book = openpyxl.load_workbook(io.BytesIO(workbook([["zip", "label"], [1067, 0], [10115, 1]])))
+    book.worksheets[1]["A2"].number_format = "00000"
+    book.save("a.xlsx")
+    assert opened("a.xlsx").schema.features[0].categories == ("01067", "10115")
+
+
+def test_whole_numbers_past_float64_keep_their_last_digit():
+    numbers = [2**60 + 1, 2**60 + 2, 5]
+    table = opened("a.csv", pandas.DataFrame({"id": numbers, "label": [0, 1, 0]}).to_csv(index=False))
+    assert table.schema.features[0].form.column(table.rows[:, 0]).tolist() == numbers
+
+
+def test_ignored_numbers_are_sliced_at_their_quartiles():
+    frame = pandas.DataFrame({"a": 1, "age": [20 + row % 20 for row in range(100)], "label": [0, 1] * 50})
+    slices = opened("a.csv", frame.to_csv(index=False), "features: {a: {type: real}}\nignore: [age]").test.slices
+    assert set(slices["age"]) == {"20 to 24", "25 to 29", "30 to 34", "35 to 39"}
+
+
+def test_a_table_past_the_limits_is_refused_before_its_cells_are_read(monkeypatch):
+    monkeypatch.delattr("harness.domains.delimited._lines")
+    with pytest.raises(HarnessError, match="over 1,000,000 rows"):
+        opened("a.csv", "a,label\n" + "1,0\n" * 1_000_001)
+    with pytest.raises(HarnessError, match="2,001 columns, and the limit is 2,000"):
+        opened("a.csv", ",".join(map(str, range(2001))))
+    # The parser never gets to the broken last line.
+    with pytest.raises(HarnessError, match="over 2,000 keys"):
+        opened("a.csv", schema="features:\n" + "".join(f"  f{n}: 1\n" for n in range(20_000)) + "[")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.xlsx", workbook(CELLS, CELLS), "the sheets Sheet1 and Sheet2"),
+        ("a.xlsx", workbook([]), "it is empty"),
+        ("a.xlsx", b"age,label", "damaged"),
+        ("a.csv.gz", FILES["packed.csv.gz"][:-20], "damaged"),
+    ],
+    ids=["sheets", "empty", "no workbook", "cut short"],
+)
+def test_a_bad_workbook_or_packed_file_gets_its_cause(name, content, message):
+    with pytest.raises(HarnessError, match=message):
+        opened(name, content)
 
 
 def test_the_inferred_schema_reads_back_as_itself_and_any_edit_makes_other_data():
@@ -96,6 +173,11 @@ def test_any_column_is_a_slice_and_so_are_the_rare_rows():
         ("a,label\n" + "".join(f"{row},0\n" for row in range(20)) + "1O,1\n", None, "line 22 has '1O' in a"),
         ("a,label\ninf,0\n", None, "no finite number"),
         ("a,b\n" + "".join(f"1,{row}\n" for row in range(30)), None, "Set dataset.labels"),
+        ("survived,port\n0,west\n1,\n1,east\n", None, "Set dataset.labels"),
+        ("won,age\n0,20\n1,30\n", "features: {age: {type: real}}", "Set dataset.labels"),
+        ("5.1,3.5,setosa\n4.9,3.1,setosa\n6.3,3.3,virginica\n", None, "first line looks like a row"),
+        (None, FEATURES.replace("real", "real, max: lots"), "bound lots is no finite number"),
+        (None, FEATURES.replace("category", "time", 1), "line 3 has 'no' in country. Write a time"),
         ("a,label\n", None, "no rows"),
         (b"PAR1 and no more", None, "damaged"),
     ],

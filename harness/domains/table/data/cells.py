@@ -20,6 +20,9 @@ NUMBERS = {
     for mark, group in (".,", ",.")
 }
 TRUTH = {"true": True, "false": False}
+ZERO_PADDED = re.compile(r"0\d+", re.ASCII)
+# Beyond this, float64 cannot tell whole numbers apart.
+LARGEST_WHOLE = 2**53
 
 
 def tidied(value: Any) -> Any:
@@ -53,7 +56,9 @@ def decimal_mark(columns: Mapping[str, Sequence[Any]]) -> str:
 
 
 def as_number(value: Any, mark: str) -> float | None:
-    """NaN for a gap, and None for what is no number."""
+    """NaN for a gap, and None for what is no number. A whole number that a float would round is an int."""
+    if isinstance(value, int) and abs(value) >= LARGEST_WHOLE:
+        return value
     if not isinstance(value, str):
         return math.nan if value is None else float(value)
     if value.lower() in GAP_WORDS:
@@ -63,7 +68,25 @@ def as_number(value: Any, mark: str) -> float | None:
         return math.inf
     if not NUMBERS[mark].fullmatch(text):
         return None
-    return float(re.sub(rf"[^\deE+{mark}-]", "", text).replace(",", "."))
+    digits = re.sub(rf"[^\deE+{mark}-]", "", text).replace(",", ".")
+    number = float(digits)
+    return int(digits) if LARGEST_WHOLE <= abs(number) <= 2**64 and digits.lstrip("+-").isdecimal() else number
+
+
+def is_zero_padded(values: Iterable[Any]) -> bool:
+    return any(isinstance(value, str) and ZERO_PADDED.fullmatch(value) for value in values)
+
+
+def meaning(value: Any) -> Any:
+    """The same for all the ways in which a file, a schema and a model may spell one category."""
+    if not isinstance(value, str):
+        # In Python, True equals 1.
+        return str(value).lower() if isinstance(value, bool) else value
+    text = tidied(value) or ""
+    if text.lower() in TRUTH:
+        return text.lower()
+    number = as_number(text, ".")
+    return number if number is not None and math.isfinite(number) else text
 
 
 def category_values(values: Iterable[Any], mark: str) -> dict[Any, Any]:
@@ -87,8 +110,8 @@ def like(text: str, categories: Sequence[Any]) -> Any:
         return TRUTH.get(text.lower(), text)
     if categories and not isinstance(categories[0], str):
         with suppress(ValueError):
-            return _whole_if_possible(float(text))
-    return text
+            return int(text) if text.lstrip("-").isdecimal() else _whole_if_possible(float(text))
+    return str(text)
 
 
 def _plain(text: str) -> str:

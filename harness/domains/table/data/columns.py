@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.domains.table.data.cells import as_number, category_values, like
+from harness.domains.table.data.amounts import Amounts, read_amounts, read_times
+from harness.domains.table.data.categories import read_categories
+from harness.domains.table.data.cells import LARGEST_WHOLE, as_number, is_zero_padded
 from harness.domains.table.data.reading import RawTable
 from harness.domains.table.data.schema_file import Entry
-from harness.domains.table.features import Feature
+from harness.domains.table.data.slices import MOST_VALUES, column_slices
+from harness.domains.table.features import Feature, Kind
 
-# Beyond this, float64 cannot tell whole numbers apart.
-LARGEST_WHOLE = 2**53
 # A column in which more of the cells than this are numbers is one of numbers, and the others are mistakes.
 MOSTLY = 0.9
 # Categories such as 1, 2 and 3+ are mostly numbers too, but there are few of them.
@@ -25,75 +26,82 @@ class Columns:
     table: RawTable
     # The decimal mark.
     mark: str
+    # The columns whose digits are codes. None where nothing has said which those are.
+    codes: tuple[str, ...] | None
 
     def inferred(self, name: str) -> dict[str, Any]:
         """Its entry in a schema."""
+        kind = self.table.kind_of(name) if self.table.is_typed else self._kind_in_text(name)
+        if kind == "category":
+            return {"type": "category"}
+        amounts = self._amounts(name, is_time=kind == "time")
+        ends = [amounts.form.value(number, is_whole=amounts.are_whole) for number in amounts.ends]
+        if kind != "time":
+            kind = "integer" if amounts.are_whole else "real"
+        return {"type": kind, "min": ends[0], "max": ends[1]}
+
+    def read(self, name: str, entry: Entry, *, is_inferred: bool) -> tuple[Feature, NDArray[np.float64]]:
+        is_code = name in (self.codes or ())
+        if entry.type == "category":
+            is_doubtful = is_inferred and self.codes is None
+            return read_categories(self.table, name, entry, self.mark, is_code=is_code, is_doubtful=is_doubtful)
+        if is_code:
+            raise ValueError(f"dataset.codes has {name}, whose type in the schema is {entry.type}. Change one.")
+        amounts = self._amounts(name, is_time=entry.type == "time")
+        low, high = (
+            end if bound is None else _bound(amounts, bound, name)
+            for bound, end in zip((entry.min, entry.max), amounts.ends, strict=True)
+        )
+        is_countable = max(abs(low), abs(high)) < LARGEST_WHOLE
+        # A batch holds a number that is counted from an origin only if it is whole.
+        is_whole = entry.type == "integer" or (is_countable and (entry.type == "time" or bool(amounts.form.origin)))
+        if is_whole:
+            low, high = float(math.ceil(low)), float(math.floor(high))
+        if low > high:
+            ends = " and ".join(str(amounts.form.value(end, is_whole=is_whole)) for end in (low, high))
+            raise ValueError(f"no value lies between the bounds of {name}, {ends}. Set its min and max.")
+        kind: Kind = "integer" if is_whole else "real"
+        form = amounts.form_within(low, high, is_whole=is_whole)
+        has_gaps = bool(np.isnan(amounts.numbers).any())
+        feature = Feature(name, kind, low, high, entry.mutable, entry.direction, has_gaps=has_gaps, form=form)
+        return feature, amounts.numbers
+
+    def slices(self, name: str, texts: list[str]) -> list[str]:
+        """Of a column that is no feature, whose cells read `texts`. Many numbers are cut as a feature's are."""
+        distinct = len(set(texts))
+        if distinct <= MOST_VALUES:
+            return texts
+        try:
+            entry = self.inferred(name)
+            # The quartiles of ID numbers would give some of them away.
+            if entry["type"] == "category" or (entry["type"] == "integer" and 2 * distinct > len(texts)):
+                return texts
+            return column_slices(*self.read(name, Entry(**entry), is_inferred=True))
+        except ValueError:
+            return texts
+
+    def _amounts(self, name: str, *, is_time: bool) -> Amounts:
+        return read_times(self.table, name) if is_time else read_amounts(self.table, name, self.mark)
+
+    def _kind_in_text(self, name: str) -> str:
         values = self.table.records.columns[name]
-        if name in self.table.dtypes or any(isinstance(value, bool) for value in values):
-            return {"type": "category"}
-        if self.table.is_typed and any(isinstance(value, str) for value in values):
-            return {"type": "category"}
+        if name in (self.codes or ()) or any(isinstance(value, bool) for value in values):
+            return "category"
         numbers = {value: as_number(value, self.mark) for value in set(values)}
         known = [number for number in numbers.values() if number is not None and not math.isnan(number)]
+        if not known or (self.codes is None and is_zero_padded(numbers)):
+            return "category"
         if None in numbers.values():
             share = np.mean([numbers[value] is not None for value in values])
             if share < MOSTLY or len(known) < FEWEST_NUMBERS:
-                return {"type": "category"}
-        if not known:
-            return {"type": "category"}
-        # This raises the error that names a cell which is no number.
-        self._numbers(name)
-        if all(number.is_integer() and abs(number) < LARGEST_WHOLE for number in known):
-            return {"type": "integer", "min": int(min(known)), "max": int(max(known))}
-        return {"type": "real", "min": min(known), "max": max(known)}
+                return "category"
+        return "number"
 
-    def read(self, name: str, entry: Entry) -> tuple[Feature, NDArray[np.float64]]:
-        if entry.type == "category":
-            return self._categories(name, entry)
-        numbers = self._numbers(name)
-        known = numbers[~np.isnan(numbers)] if not np.isnan(numbers).all() else np.zeros(1)
-        low = float(known.min() if entry.min is None else entry.min)
-        high = float(known.max() if entry.max is None else entry.max)
-        if entry.type == "integer":
-            low, high = float(math.ceil(low)), float(math.floor(high))
-        if low > high:
-            raise ValueError(f"no value lies between the bounds of {name}, {low:g} and {high:g}. Set its min and max.")
-        has_gaps = bool(np.isnan(numbers).any())
-        return Feature(name, entry.type, low, high, entry.mutable, entry.direction, has_gaps=has_gaps), numbers
 
-    def _numbers(self, name: str) -> NDArray[np.float64]:
-        records = self.table.records
-        values = records.columns[name]
-        numbers = {value: as_number(value, self.mark) for value in dict.fromkeys(values)}
-        for value, number in numbers.items():
-            if number is None or math.isinf(number):
-                raise ValueError(
-                    f"{records.places[values.index(value)]} has '{str(value)[:40]}' in {name}, which is no finite "
-                    "number. Write one or leave the cell empty, or make the column a category in the schema."
-                )
-        # Adding zero turns −0.0 into 0.0, which hashes differently.
-        return np.array([numbers[value] for value in values], np.float64) + 0.0
-
-    def _categories(self, name: str, entry: Entry) -> tuple[Feature, NDArray[np.float64]]:
-        cells = self.table.records.columns[name]
-        distinct = set(cells) - {None}
-        if self.table.is_typed and all(isinstance(cell, str) for cell in distinct):
-            values = {cell: cell for cell in distinct}
-        else:
-            values = category_values(distinct, self.mark)
-        present = sorted(set(values.values()))
-        allowed = list(dict.fromkeys(like(text, present) for text in entry.values)) if entry.values else present
-        codes = {category: code for code, category in enumerate(dict.fromkeys([*allowed, *present]))}
-        numbers = np.array([math.nan if cell is None else codes[values[cell]] for cell in cells], np.float64)
-        feature = Feature(
-            name,
-            "category",
-            0.0,
-            float(max(0, len(allowed) - 1)),
-            entry.mutable,
-            categories=tuple(codes),
-            is_listed=entry.values is not None,
-            has_gaps=None in cells,
-            dtype=self.table.dtypes.get(name),
-        )
-        return feature, numbers
+def _bound(amounts: Amounts, text: str, name: str) -> float:
+    try:
+        number = amounts.form.number(text)
+    except ValueError as error:
+        example = amounts.form.value(amounts.ends[0], is_whole=True)
+        raise ValueError(f"the bound {text[:40]} does not suit {name}. Write it like {example}.") from error
+    return number + 0.0

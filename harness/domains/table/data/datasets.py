@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas
 import torch
+from numpy.typing import NDArray
 
 from harness.core.dataset import Split, dataset_name
 from harness.core.errors import HarnessError, suggest
 from harness.core.hashing import digest
-from harness.core.sheets import tidy_cell
+from harness.core.sheets import plain_word, tidy_cell
 from harness.core.source import DataSource
 from harness.domains.class_names import SORTED
 from harness.domains.labels import class_indices
@@ -21,7 +23,7 @@ from harness.domains.model_classes import Labelled, are_names
 from harness.domains.records import Records, cell_text, explained, find_column, labels_in
 from harness.domains.table.data.cells import decimal_mark
 from harness.domains.table.data.columns import Columns
-from harness.domains.table.data.reading import RawTable, from_frame, read_table
+from harness.domains.table.data.reading import RawTable, as_frame, from_frame, read_table
 from harness.domains.table.data.schema_file import Entry, SchemaFile, draft_text, is_inline, read_schema
 from harness.domains.table.data.slices import RARITY, column_slices, rarity
 from harness.domains.table.parser import parse_constraint
@@ -30,7 +32,7 @@ from harness.domains.table.schema import Schema
 logger = logging.getLogger(__name__)
 
 LABEL_HEADINGS = ("label", "class", "target", "y")
-# Without one of those, the last column is taken if it has from two to this many values.
+# Without one of those, the last column is taken if it has no gaps, and from two to this many values.
 MOST_CLASSES = 20
 ROWS_NAMED = 5
 MARKS = {"point": ".", "comma": ","}
@@ -51,6 +53,20 @@ class Table(Labelled):
     # The schema as a file, if it was inferred.
     draft: str | None
     remarks: tuple[str, ...] = field(default=())
+    # The features as they came, from a DataFrame, an array or a Parquet file.
+    original: pandas.DataFrame | None = None
+    came_as_array: bool = False
+    # The last column, if it was taken for the labels since nothing named them.
+    guessed_label: str | None = None
+
+    @property
+    def rows(self) -> NDArray[np.float64]:
+        return self.train.samples[:]
+
+    @property
+    def headings(self) -> list[Any]:
+        """A DataFrame's may be numbers."""
+        return self.schema.names if self.original is None else list(self.original.columns)
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
@@ -71,13 +87,14 @@ def open_table(source: DataSource) -> Table:
 def table_from_python(x: Any, y: Any, source: DataSource) -> Table:
     """Without `y`, a column of `x` holds the labels."""
     with explained("the data"):
-        table = from_frame(x)
+        table = from_frame(as_frame(x))
         labels = None if y is None else np.asarray(y)
         if labels is not None and labels.shape[:1] != (len(table.records.places),):
             raise ValueError(f"it has {len(x)} rows and labels of the shape {labels.shape}. Give one each.")
     if labels is not None and labels.ndim > 1:
         labels = class_indices(labels, (), "the data")[0]
-    return _dataset("table", "the data", table, labels, source, _schema_file(source))
+    dataset = _dataset("table", "the data", table, labels, source, _schema_file(source))
+    return replace(dataset, came_as_array=not hasattr(x, "columns"))
 
 
 def _schema_file(source: DataSource) -> SchemaFile | None:
@@ -102,7 +119,7 @@ def _dataset(
         label_cells = records.columns[label] if given_labels is None and label else given_labels.tolist()
         labels = labels_in(Records({"label": label_cells}, records.places), "label")
         mark = "." if table.is_typed else MARKS.get(source.decimal or "") or decimal_mark(records.columns)
-        columns = Columns(table, mark)
+        columns = Columns(table, mark, _codes(table, source))
         if written is None:
             inferred = {name: columns.inferred(name) for name in records.columns if name != label}
             if not inferred:
@@ -112,7 +129,8 @@ def _dataset(
             remarks.append(_inference_note(label))
         else:
             entries = _entries(written, [name for name in records.columns if name != label], _schema_title(source))
-        features, numbers = zip(*(columns.read(name, entry) for name, entry in entries.items()), strict=True)
+        read = [columns.read(name, entry, is_inferred=written is None) for name, entry in entries.items()]
+    features, numbers = zip(*read, strict=True)
     schema = _with_constraints(Schema(features), written.constraints if written else (), _schema_title(source))
     rows = np.stack(numbers, 1)
     remarks += _broken_rows(schema, rows, records.places)
@@ -125,7 +143,7 @@ def _dataset(
         name: list(map(cell_text, values)) for name, values in records.columns.items() if name not in (*entries, label)
     }
     slices = {feature.name: column_slices(feature, column) for feature, column in zip(features, numbers, strict=True)}
-    slices = {RARITY: rarity(features, rows)} | slices | ignored
+    slices = {RARITY: rarity(features, rows)} | slices | {name: columns.slices(name, ignored[name]) for name in ignored}
     minor = tuple(feature.name for feature in features if feature.mutable and not feature.is_category)
     content = digest(rows, indices, schema.identity, ignored)
     split = TableSplit(rows, indices, content, slices=slices, minor_slices=minor, rules=schema.rules)
@@ -139,8 +157,16 @@ def _dataset(
         needs_order=needs_order,
         schema=schema,
         draft=draft,
+        guessed_label=label if given_labels is None and _is_a_guess(label, source, written) else None,
         remarks=tuple(remarks),
+        original=table.original(list(entries)),
     )
+
+
+def _codes(table: RawTable, source: DataSource) -> tuple[str, ...] | None:
+    if source.codes and table.is_typed:
+        raise ValueError("its columns have types, so dataset.codes does not apply. Leave it out.")
+    return source.codes and tuple(table.records.named(name, "dataset.codes") for name in source.codes)
 
 
 def _label_column(records: Records, source: DataSource, written: SchemaFile | None, *, is_needed: bool) -> str | None:
@@ -155,9 +181,15 @@ def _label_column(records: Records, source: DataSource, written: SchemaFile | No
     for heading in LABEL_HEADINGS:
         if column := find_column(names, heading):
             return column
-    if not names or not 2 <= len(set(records.columns[names[-1]]) - {None}) <= MOST_CLASSES:
+    last = set(records.columns[names[-1]]) if names else set()
+    is_a_feature = bool(written and names and find_column([*written.features, *written.ignore], names[-1]))
+    if is_a_feature or None in last or not 2 <= len(last) <= MOST_CLASSES:
         raise ValueError(f"nothing says which column holds the labels. Set dataset.labels. {suggest('', names)}")
     return names[-1]
+
+
+def _is_a_guess(label: str | None, source: DataSource, written: SchemaFile | None) -> bool:
+    return not (source.labels or (written and written.label) or plain_word(label or "") in LABEL_HEADINGS)
 
 
 def _inference_note(label: str | None) -> str:

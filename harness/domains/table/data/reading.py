@@ -1,7 +1,9 @@
-"""The columns of a CSV file, a Parquet file or a DataFrame. Problems raise ValueError."""
+"""The columns of a text file, a workbook, a Parquet file or a DataFrame. Problems raise ValueError."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -9,23 +11,54 @@ import numpy as np
 import pandas
 
 from harness.core.errors import first_line, imported
+from harness.core.sheets import plain_word
 from harness.core.source import DataSource
-from harness.domains.records import Records, find_column, read_records
+from harness.domains.delimited import Limits
+from harness.domains.records import Records, read_records
 from harness.domains.table.data.cells import as_number, tidied
+from harness.domains.table.times import TIME_TYPES
 
-MAX_ROWS = 1_000_000
 MAX_COLUMNS = 2000
-MAX_CELLS = 20_000_000
+LIMITS = Limits(rows=1_000_000, columns=MAX_COLUMNS, cells=20_000_000)
 PARQUET = b"PAR1"
 
 
 @dataclass(frozen=True)
 class RawTable:
+    # Its cells are numbers, texts and None.
     records: Records
-    # Whether its cells came with types, so that a text is no number.
-    is_typed: bool = False
-    # Of the columns that came as pandas categoricals.
-    dtypes: dict[str, Any] = field(default_factory=dict)
+    # Of data that came with types, so that a text is no number: each column as it came.
+    typed: dict[str, pandas.Series] = field(default_factory=dict)
+    # Of a text file: its cells with all their spaces.
+    spelt: dict[str, list[Any]] = field(default_factory=dict)
+
+    @property
+    def is_typed(self) -> bool:
+        return bool(self.typed)
+
+    def original(self, names: Sequence[str]) -> pandas.DataFrame | None:
+        return pandas.concat([self.typed[name] for name in names], axis=1) if self.is_typed else None
+
+    def dtype(self, name: str) -> Any:
+        return self.typed[name].dtype
+
+    def cells(self, name: str) -> list[Any]:
+        """As they came, but with None for a gap."""
+        return _cells(self.typed[name])
+
+    def gap(self, name: str) -> Any:
+        column = self.typed[name]
+        return next(iter(column[column.isna()]), np.nan) if column.dtype == object else None
+
+    def kind_of(self, name: str) -> str:
+        """Of a typed column: number, time or category."""
+        if isinstance(self.dtype(name), pandas.CategoricalDtype):
+            return "category"
+        classes = set(map(type, self.cells(name))) - {type(None)}
+        if classes and all(issubclass(found, TIME_TYPES) for found in classes):
+            return "time"
+        are_numbers = all(issubclass(found, Real | Decimal) and found is not bool for found in classes)
+        return "number" if classes and are_numbers else "category"
 
 
 def read_table(path: Path, source: DataSource, headings: Sequence[str]) -> RawTable:
@@ -34,34 +67,34 @@ def read_table(path: Path, source: DataSource, headings: Sequence[str]) -> RawTa
         head = file.read(len(PARQUET))
     if head == PARQUET:
         return from_frame(_read_parquet(path))
-
-    def fit(cells: list[str]) -> int:
-        if headings:
-            return sum(find_column(cells, heading) is not None for heading in headings[:20])
-        # Without any to go by, the header is the first of the widest lines that have no number.
-        return 0 if any(as_number(cell, ".") is not None for cell in cells if cell) else sum(map(bool, cells))
-
-    records = read_records(path, source, fit)
+    expected = set(map(plain_word, headings))
+    records = read_records(path, source, lambda cells: len(expected and expected & set(map(plain_word, cells))), LIMITS)
     if not isinstance(records, Records):
         raise ValueError("it holds several tables. Save one as CSV or Parquet.")
     _require_within_limits(len(records.places), len(records.columns))
-    return RawTable(_tidied(records))
+    columns = {name: list(map(tidied, values)) for name, values in records.columns.items()}
+    last = next(reversed(columns))
+    if last in columns[last] and as_number(last, ".") is None and any(as_number(name, ".") for name in columns):
+        raise ValueError(f"its first line looks like a row, since {last} is also a value below. Add a header.")
+    return RawTable(Records(columns, records.places), spelt=_hashable(records.columns))
 
 
-def from_frame(frame: Any) -> RawTable:
-    if not isinstance(frame, pandas.DataFrame):
-        frame = pandas.DataFrame(frame.to_pandas() if hasattr(frame, "to_pandas") else frame)
+def as_frame(data: Any) -> pandas.DataFrame:
+    if isinstance(data, pandas.DataFrame):
+        return data
+    return (
+        pandas.DataFrame(data.to_pandas()) if hasattr(data, "to_pandas") else pandas.DataFrame(data).rename(columns=str)
+    )
+
+
+def from_frame(frame: pandas.DataFrame) -> RawTable:
     _require_within_limits(*frame.shape)
-    names = list(map(str, frame.columns))
-    if len(set(names)) < len(names):
+    # A copy, since the user may change theirs while a result is still in use.
+    typed = {str(heading): column.copy() for heading, column in frame.items()}
+    if len(typed) < frame.shape[1]:
         raise ValueError("two of its columns have one name. Rename one.")
-    columns = {}
-    dtypes = {}
-    for name, (_, series) in zip(names, frame.items(), strict=True):
-        columns[name] = [_builtin(value) for value in series.astype(object).where(series.notna(), None)]
-        if isinstance(series.dtype, pandas.CategoricalDtype):
-            dtypes[name] = series.dtype
-    return RawTable(Records(columns, [f"row {row}" for row in range(len(frame))]), is_typed=True, dtypes=dtypes)
+    columns = {name: list(map(_builtin, _cells(column))) for name, column in typed.items()}
+    return RawTable(Records(columns, [f"row {row}" for row in range(len(frame))]), typed)
 
 
 def _read_parquet(path: Path) -> Any:
@@ -74,21 +107,27 @@ def _read_parquet(path: Path) -> Any:
         raise ValueError(f"it is damaged ({first_line(error)}). Save it again.") from error
 
 
-def _tidied(records: Records) -> Records:
-    return Records({name: list(map(tidied, values)) for name, values in records.columns.items()}, records.places)
+def _hashable(columns: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    """A cell of a JSON file may be a list."""
+    return {name: [cell if isinstance(cell, str) else None for cell in cells] for name, cells in columns.items()}
 
 
-def _builtin(value: Any) -> Any:
+def _cells(column: pandas.Series) -> list[Any]:
+    cells = column.tolist()
+    for row in np.flatnonzero(column.isna()):
+        cells[row] = None
+    return [cell.item() if isinstance(cell, np.integer | np.floating | np.bool_ | np.str_) else cell for cell in cells]
+
+
+def _builtin(cell: Any) -> Any:
     """A text in a DataFrame is what its model was trained on, so it keeps its spaces."""
-    value = value.item() if isinstance(value, np.generic) else value
-    return value if isinstance(value, str) else tidied(value)
+    if isinstance(cell, str):
+        return cell
+    # A long array prints only its ends.
+    return tidied(cell.tolist() if isinstance(cell, np.ndarray) else cell)
 
 
 def _require_within_limits(rows: int, columns: int) -> None:
     if not rows:
         raise ValueError("it has no rows. Give a header and then a row for each sample.")
-    if rows > MAX_ROWS or columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
-        raise ValueError(
-            f"it has {rows:,} rows of {columns:,} columns, and the limits are {MAX_ROWS:,} rows, {MAX_COLUMNS:,} "
-            f"columns and {MAX_CELLS:,} cells. Give a part of it."
-        )
+    LIMITS.require(rows, columns)

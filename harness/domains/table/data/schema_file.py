@@ -1,15 +1,18 @@
 """A schema as users write it. Problems raise ValueError."""
 
+import math
+from collections import Counter
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import BeforeValidator, Field, FiniteFloat, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, InstanceOf, ValidationError, model_validator
 
 from harness.core.errors import UNKNOWN_KEY, first_line, suggest
 from harness.core.fields import Settings, as_list
 from harness.core.text_files import file_text
-from harness.domains.table.features import Direction, Kind
+from harness.domains.table.data.reading import MAX_COLUMNS
+from harness.domains.table.features import Direction
 
 MAX_CONSTRAINTS = 1000
 DRAFT_HEADER = """\
@@ -18,15 +21,21 @@ DRAFT_HEADER = """\
 # A constraint reads like `debt <= 3 * income` or `age >= 21 or debt <= 10000`.
 """
 Texts = Annotated[tuple[str, ...], BeforeValidator(lambda value: as_list(value) if value else ())]
+Bound = Annotated[str, BeforeValidator(str)]
+
+
+class Quoted(str):
+    """A value in quotes, which is a name even if it looks like a number."""
 
 
 class Entry(Settings):
     """Bounds and values that are left out come from the data."""
 
-    type: Kind
-    min: FiniteFloat | None = None
-    max: FiniteFloat | None = None
-    values: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    type: Literal["integer", "real", "category", "time"]
+    # As texts, since a bound may be a date, or have more digits than a float.
+    min: Bound | None = None
+    max: Bound | None = None
+    values: Annotated[tuple[InstanceOf[str], ...], Field(min_length=1)] | None = None
     mutable: bool = True
     direction: Direction | None = None
 
@@ -36,9 +45,20 @@ class Entry(Settings):
             raise ValueError("a category has no min, max or direction")
         if self.type != "category" and self.values:
             raise ValueError("only a category has values")
-        if self.min is not None and self.max is not None and self.min > self.max:
+        bounds = [_finite(bound) for bound in (self.min, self.max) if bound is not None and self.type != "time"]
+        if bounds != sorted(bounds):
             raise ValueError("its min is above its max")
         return self
+
+
+def _finite(bound: str) -> float:
+    try:
+        number = float(bound)
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number):
+        raise ValueError(f"its bound {bound[:40]} is no finite number")
+    return number
 
 
 class SchemaFile(Settings):
@@ -51,9 +71,18 @@ class SchemaFile(Settings):
 class _Loader(yaml.BaseLoader):  # type: ignore[misc]
     """Leaves every value as text, where YAML would take the category `no` for false and `010` for 8."""
 
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if isinstance(parent, yaml.MappingNode) and len(parent.value) >= MAX_COLUMNS:
+            raise ValueError(f"it has over {MAX_COLUMNS:,} keys, which is the limit of columns. Give a part of them.")
+        return super().compose_node(parent, index)
+
+    def construct_sequence(self, node: Any, deep: bool = False) -> Any:
+        values = zip(super().construct_sequence(node, deep), node.value, strict=True)
+        return [Quoted(value) if getattr(item, "style", None) else value for value, item in values]
+
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
-        keys = [key.value for key, _ in node.value]
-        if twice := [key for key in keys if keys.count(key) > 1]:
+        keys = Counter(key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode))
+        if twice := [key for key, count in keys.items() if count > 1]:
             raise ValueError(f"it has {twice[0]} twice. Remove one.")
         mapping = super().construct_mapping(node, deep)
         return {key: value for key, value in mapping.items() if value not in ("", "null", "~")}

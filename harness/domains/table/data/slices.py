@@ -26,9 +26,13 @@ def column_slices(feature: Feature, numbers: NDArray[np.float64]) -> list[str]:
         cuts = np.searchsorted(known, np.nanquantile(numbers, [0.25, 0.5, 0.75], method="lower"), side="right")
         names = []
         for start, end in pairwise(sorted({0, *cuts.tolist(), len(known)})):
-            ends = dict.fromkeys(f"{known[at]:.10g}" for at in (start, end - 1))
+            ends = dict.fromkeys(_short(feature.value(float(known[at]))) for at in (start, end - 1))
             names += [" to ".join(ends)] * (end - start)
     return np.array([*names, ""], object)[rows].tolist()
+
+
+def _short(value: Any) -> str:
+    return value if isinstance(value, str) else f"{value:.10g}"
 
 
 def rarity(features: Sequence[Feature], rows: NDArray[np.float64]) -> list[str]:

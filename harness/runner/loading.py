@@ -167,7 +167,8 @@ def _from_factory(bundle: Bundle, origin: Origin, device: str, domain: Domain) -
         model = found if is_model else found(**origin.options)
         notes: tuple[str, ...] = ()
         if bundle.entry and isinstance(model, nn.Module):
-            notes = load_weights(model, bundle.path(bundle.entry), origin.runs_code, origin.interface.state)
+            state, normalised = origin.interface.state, bool(origin.interface.mean or origin.interface.std)
+            notes = load_weights(model, bundle.path(bundle.entry), origin.runs_code, state, normalised=normalised)
         elif bundle.entry and _is_keras(model):
             model.load_weights(bundle.path(bundle.entry))
         elif bundle.entry:

@@ -45,6 +45,14 @@ def test_other_tensors_beside_the_network_are_left_and_named():
     assert seed == 1 and "1 unused (criterion.weight)" in notes
 
 
+@pytest.mark.parametrize("key", ["mean", "normalize.std", "pixel_mean"])
+def test_a_wrappers_normalisation_is_not_dropped(key):
+    with pytest.raises(HarnessError, match=rf"holds {key} beside.*model\.mean"):
+        load(weights(1, "model.") | {key: torch.ones(3)})
+    assert "1 unused" in load_weights(network(0), Path("weights.pt"), trusted=False, normalised=True)[0]
+    assert load(weights(1, "model.") | {"teacher.running_mean": torch.ones(3)})[0] == 1
+
+
 def test_among_several_states_the_usual_one_is_named_and_a_key_chooses():
     checkpoint = {"state_dict_ema": weights(2), "state_dict": weights(1)}
     assert load(checkpoint) == (1, "its weights are those under state_dict; model.state chooses state_dict_ema instead")

@@ -20,6 +20,8 @@ WRAPPERS = re.compile(r"(^|(?<=\.))(module|_orig_mod)\.")
 # Where checkpoints keep the weights, in order of preference.
 USUAL_PLACES = ("", "state_dict", "model_state_dict", "model", "net", "network", "weights")
 KEYS_SHOWN = 3
+# The keys under which a wrapper keeps the statistics of its inputs, as in `normalize.mean` or `pixel_std`.
+NORMALISER = re.compile(r"(^|[._])(?<!running_)(mean|std)$")
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,9 @@ class _State:
         return f"{self.place}.{self.prefix}".strip(".") or "."
 
 
-def load_weights(module: nn.Module, path: Path, trusted: bool, state_name: str | None = None) -> tuple[str, ...]:
+def load_weights(
+    module: nn.Module, path: Path, trusted: bool, state_name: str | None = None, *, normalised: bool = False
+) -> tuple[str, ...]:
     """Load the state that fits the module key for key. Returns notes on the choice.
 
     Args:
@@ -45,6 +49,7 @@ def load_weights(module: nn.Module, path: Path, trusted: bool, state_name: str |
         path: The checkpoint.
         trusted: Whether the file may run code as it is unpickled.
         state_name: The value of `model.state`, which chooses among several states that fit.
+        normalised: Whether the user has given `model.mean` or `model.std`.
     """
     current = module.state_dict()
     keys = {WRAPPERS.sub("", key): key for key in current}
@@ -71,6 +76,12 @@ def load_weights(module: nn.Module, path: Path, trusted: bool, state_name: str |
     if others:
         notes.append(f"its weights are those under {chosen.name}; model.state chooses {' or '.join(others)} instead")
     ignored = [key for key in chosen.siblings if not any(_holds(state, key) for state in fitting)]
+    if not normalised and (statistics := list(filter(NORMALISER.search, ignored))):
+        raise HarnessError(
+            f"{path.name} holds {statistics[0]} beside the weights of {type(module).__name__}, so they were trained "
+            "on normalised inputs. Name the class that saved them in model.factory, or give those values as "
+            "model.mean and model.std; model.mean=0 says that there are none."
+        )
     if ignored:
         notes.append(f"its weights are those with the prefix {chosen.prefix}, leaving {_counted(ignored, 'unused')}")
     if chosen.prefix:

@@ -17,3 +17,5 @@ class Samples:
     class_names: tuple[str, ...] = ()
     # What the store has recorded of the model, which other data must not change.
     known: Behaviour | None = None
+    # Whether the reader has resized and cropped them as the user asked, which a model must not do again.
+    are_cropped: bool = False

@@ -16,7 +16,8 @@ from harness.protocol.order import sample_order
 def samples_of(dataset: Dataset, known: Behaviour | None = None) -> Samples:
     ids = sample_order(len(dataset.test), 0)[:TILE]
     batch = domain_on(dataset).batch(dataset.test, ids, torch.device("cpu"))
-    return Samples(batch, dataset.test.labels[ids].tolist(), dataset.classes, dataset.class_names, known)
+    labels = dataset.test.labels[ids].tolist()
+    return Samples(batch, labels, dataset.classes, dataset.class_names, known, dataset.source.resize is not None)
 
 
 def adapt_to(

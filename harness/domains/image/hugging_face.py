@@ -1,7 +1,7 @@
 """Image classifiers saved by transformers or timm, with safetensors weights and no remote code."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -11,14 +11,16 @@ from PIL import Image
 from torch import Tensor, nn
 
 from harness.core.errors import imported
+from harness.core.origin import Interface
 from harness.domains.image.processors import MeasuredProcessor
 from harness.models.loaders.bundle import has_joint_processor
 from harness.models.loaders.pretrained import LOCAL, pretrained_classifier, quiet
 from harness.models.loaders.torch_modules import from_module, frozen
 from harness.models.network import Network
+from harness.models.samples import Samples
 
 NO_PROCESSOR_NOTE = "it has no image processor, so it gets images in [0, 1] unless model.mean and the like are set"
-CROP_NOTE = "images of {}×{} are taken as already resized and cropped; any others go through its processor's crop"
+CROP_NOTE = "dataset.resize has cropped the images to its size, so its processor does not crop them again"
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,14 @@ def load_hugging_face(folder: Path, device: str) -> Network:
     if model.process is None:
         return replace(network, notes=(NO_PROCESSOR_NOTE,))
     processor = MeasuredProcessor(model.process, model.channels or 3)
-    notes = (CROP_NOTE.format(*processor.size),) if processor.size and processor.crops else ()
-    return replace(network, interface=processor.interface, resize=processor.resize, notes=notes)
+    network = replace(network, interface=processor.interface, resize=processor.resize)
+
+    def for_data(batches: Sequence[Tensor], samples: Samples, interface: Interface) -> Network:
+        if samples.are_cropped and samples.batch.shape[2:] == processor.size and processor.crops:
+            return replace(network, resize=processor.resize_unless_sized, notes=(CROP_NOTE,))
+        return network
+
+    return replace(network, for_data=for_data)
 
 
 def pixel_values(processor: Any, image: Image.Image) -> Tensor | None:

@@ -70,8 +70,11 @@ class MeasuredProcessor:
     def resize(self, images: Tensor) -> Tensor:
         return self._resizer(*images.shape[2:])(images)
 
+    def resize_unless_sized(self, images: Tensor) -> Tensor:
+        return images if images.shape[2:] == self.size else self.resize(images)
+
     def _measure_resizing(self, height: int, width: int) -> Function:
-        if (height, width) == self.size:
+        if (height, width) == self.size and not self.crops:
             self._resizer(height + 8, width + 8)
             return lambda images: images
         size = self._run(torch.zeros(self._channels, height, width)).shape[1:]

@@ -44,10 +44,10 @@ class ArrayPixels:
                 f"{title} holds {array.shape[0]:,} images of {height}×{width}; the limits are {MAX_SAMPLES:,} images "
                 f"and {MAX_SIDE} pixels a side. Save fewer or smaller ones."
             )
-        self._white = self._white_level(title, from_python=source.name == MEMORY)
+        self.white = self._white_level(title, from_python=source.name == MEMORY)
         slack = HALF_ROUNDING if array.dtype == np.float16 else ROUNDING
-        levels = (self._raw(rows) * (255 / self._white) for rows in self._chunks())
-        self._bytes = array.dtype == np.uint8 and self._white == 255
+        levels = (self._raw(rows) * (255 / self.white) for rows in self._chunks())
+        self._bytes = array.dtype == np.uint8 and self.white == 255
         self._bytes = self._bytes or all(np.abs(chunk - np.rint(chunk)).max() <= slack for chunk in levels)
 
     def __getitem__(self, rows: NDArray[Any] | slice) -> NDArray[Any]:
@@ -62,8 +62,8 @@ class ArrayPixels:
     def _converted(self, rows: NDArray[Any] | slice) -> NDArray[Any]:
         raw = self._raw(rows)
         if not self._bytes:
-            return np.ascontiguousarray((raw.astype(np.float64) / self._white).clip(0, 1), np.float32)
-        levels = raw if self._white == 255 and raw.dtype == np.uint8 else np.rint(raw * (255 / self._white))
+            return np.ascontiguousarray((raw.astype(np.float64) / self.white).clip(0, 1), np.float32)
+        levels = raw if self.white == 255 and raw.dtype == np.uint8 else np.rint(raw * (255 / self.white))
         return np.ascontiguousarray(levels, np.uint8)
 
     def split(self, labels: NDArray[np.int64]) -> Split:

@@ -11,6 +11,8 @@ from harness.domains.table.schema import Schema
 
 # Without it, 0.29 × 100 would allow a change of only 28.
 SLACK = 1e-9
+# The same for ranges of billions, as a share.
+ROUNDING = 1e-15
 # Undoing the changes that break one constraint can break another.
 REPAIR_ROUNDS = 2
 
@@ -32,8 +34,9 @@ class Region:
         clean = rows.cpu()[:, None]
         reach = schema.scale * (math.inf if norm == "l0" else budget)
         reach = reach.where(~schema.is_category, math.inf if budget >= 1 else 0)
-        low = torch.where(schema.is_whole, (clean - reach - SLACK).ceil(), clean - reach).maximum(schema.low)
-        high = torch.where(schema.is_whole, (clean + reach + SLACK).floor(), clean + reach).minimum(schema.high)
+        whole_reach = reach * (1 + ROUNDING) + SLACK
+        low = torch.where(schema.is_whole, (clean - whole_reach).ceil(), clean - reach).maximum(schema.low)
+        high = torch.where(schema.is_whole, (clean + whole_reach).floor(), clean + reach).minimum(schema.high)
         low = low.where(schema.may_fall, low.maximum(clean))
         high = high.where(schema.may_rise, high.minimum(clean))
         return cls(schema, norm, budget, clean, low, high)

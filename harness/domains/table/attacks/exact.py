@@ -16,7 +16,7 @@ from harness.core.outcomes import Cause
 from harness.domains.table.attacks.base import Found, RowAttack
 from harness.domains.table.attacks.region import Region
 from harness.domains.table.exact.encoding import Encoding
-from harness.domains.table.exact.program import TimeLimit
+from harness.domains.table.exact.program import Unsettled
 from harness.domains.table.exact.refusal import cannot_encode
 from harness.domains.table.exact.row_problem import RowProblem
 from harness.domains.table.reader import TableReader
@@ -49,6 +49,7 @@ class Exact(RowAttack):
         if not model.reader.has_own_answers:
             raise cannot_encode("model.threshold or model.classes")
         encoding = model.reader.encoding
+        positions = encoding.positions(lambda rows: model.logits(torch.from_numpy(rows).to(model.device)).argmax(1))
         clean = region.clean[:, 0]
         inputs, scores = encoding.inputs(clean.numpy()), encoding.scores(clean.numpy())
         rows = clean.clone()
@@ -57,12 +58,20 @@ class Exact(RowAttack):
         for row in range(len(batch)):
             solver = _Solver(model, batch.goals[row], region[row : row + 1], time.monotonic() + self.seconds)
             try:
-                causes[row] = solver.settle(encoding, inputs[row], scores[row])
-            except TimeLimit:
-                causes[row] = Cause.TIME_LIMIT
+                own = _own_score(scores[row], encoding.tolerance(inputs[row]), positions.get(int(batch.goals[row])))
+                causes[row] = solver.settle(encoding, inputs[row], scores[row], own)
+            except Unsettled as unsettled:
+                causes[row] = Cause.NONE if solver.broken else unsettled.cause
             rows[row], broken[row] = solver.row, solver.broken
             batch.report((row + 1) / len(batch))
         return Found(rows, torch.zeros(len(batch), dtype=torch.long), broken, causes)
+
+
+def _own_score(scores: NDArray[Any], tolerance: float, position: int | None) -> int:
+    """Which of a clean row's scores is that of its label, which the model gave it. At a tie only `position` can say."""
+    if position is None and (scores >= scores.max() - tolerance).sum() > 1:
+        raise Unsettled(Cause.TOO_CLOSE)
+    return int(scores.argmax()) if position is None else position
 
 
 class _Solver:
@@ -77,11 +86,11 @@ class _Solver:
         self.row = region.clean[0, 0]
         self.broken = False
 
-    def settle(self, encoding: Encoding, inputs: NDArray[Any], scores: NDArray[Any]) -> Cause:
+    def settle(self, encoding: Encoding, inputs: NDArray[Any], scores: NDArray[Any], own: int) -> Cause:
         if (self._region.low > self._region.high).any():
             return Cause.BREAKS_SCHEMA
         problem = RowProblem(encoding, self._region, inputs, self._deadline)
-        own, *others = np.argsort(-scores, kind="stable").tolist()
+        others = [other for other in np.argsort(-scores, kind="stable").tolist() if other != own]
         cause = Cause.NONE
         for other in others:
             is_settled = self._settle_class(problem, own, other)
@@ -98,24 +107,26 @@ class _Solver:
         contest = problem.contest(own, other)
         tried_clearly = False
         while solution := contest.solve(clearly=False):
-            is_valid = self._try(solution.rows)
+            self._try(solution.rows)
             if not (self.broken or tried_clearly):
                 tried_clearly = True
                 clear = contest.solve(clearly=True)
                 self._try(clear.rows if clear else None)
             if self.broken:
                 return True
-            # At a tie the model has now spoken for every row that ends in these leaves.
-            if not (is_valid and contest.exclude_tie(solution)):
+            # The model's answer on one row that ends in these leaves, valid or not, holds for all that do.
+            if not problem.has_trees or self._fooled(solution.rows[:1]):
                 return False
+            contest.exclude(solution)
         return True
 
-    def _try(self, candidates: Tensor | None) -> bool:
-        """Whether any of them is valid."""
+    def _try(self, candidates: Tensor | None) -> None:
         if candidates is None:
-            return False
+            return
         valid = candidates[self._region.contains(candidates[None])[0]]
         if len(valid):
-            fooled = self._model.fooled(valid.to(self._model.device), self._goal.expand(len(valid))).cpu()
+            fooled = self._fooled(valid)
             self.row, self.broken = valid[fooled.long().argmax()], bool(fooled.any())
-        return bool(len(valid))
+
+    def _fooled(self, rows: Tensor) -> Tensor:
+        return self._model.fooled(rows.to(self._model.device), self._goal.expand(len(rows))).cpu()

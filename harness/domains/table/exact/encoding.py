@@ -1,27 +1,27 @@
-"""A model in terms of the raw features. Its own preprocessing is run on probes, so that even its rounding is kept."""
+"""A model in terms of the raw features. Its own preprocessing computes the inputs, so that its rounding is kept."""
 
-import math
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from harness.domains.table.boosters import LightGBM, XGBoost, booster_in
-from harness.domains.table.exact import trees
-from harness.domains.table.exact.cells import Cells, cells_of
-from harness.domains.table.exact.pipelines import sklearn_name, split_pipeline
+from harness.domains.table.boosters import booster_in
+from harness.domains.table.exact import classifiers
+from harness.domains.table.exact.cells import Arrays, cells_of, ends_of, pieces_of
+from harness.domains.table.exact.pipelines import Source, split_pipeline, through
 from harness.domains.table.exact.refusal import cannot_encode
-from harness.domains.table.exact.trees import Forest, score_of
+from harness.domains.table.exact.trees import Forest
 from harness.domains.table.feeding import Feed
 
-# On this many rows, what was read must give the model's own scores.
+# What was read must give the model's own scores and classes on this many rows of the data, and on three times as many
+# whose features lie at the ends of their cells.
 ROWS_CHECKED = 50
-PROBES = 200
-# Of the scores, as a share of their size. XGBoost adds its leaves in float32.
-TOLERANCE = 1e-5
+# A sigmoid or a softmax in float32 may tie scores that differ by less.
+TIED = 1e-6
+# A bound on the operations by which the steps compute an input, each of which rounds.
+OPERATIONS = 16
 
 
 class Encoding:
@@ -29,22 +29,30 @@ class Encoding:
         self.schema = feed.schema
         self._feed = feed
         self._steps, self._classifier = split_pipeline(model)
-        self._booster = booster_in(self._classifier)
         self._base_row = rows[0]
-        checked = rows[np.linspace(0, len(rows) - 1, ROWS_CHECKED, dtype=int)]
-        features = [self.schema.features[index] for index in feed.columns]
-        self._codes = self._booster.categories(features) if self._booster else {}
+        features = self.schema.features
+        sources = through(self._steps, [Source(index) for index in feed.columns])
+        booster = booster_in(self._classifier)
+        self._codes = booster.categories([features[index] for index in feed.columns]) if booster else {}
         if self._codes and self._steps:
             raise cannot_encode("a booster's own categories behind other steps")
+
+        rows = rows[np.linspace(0, len(rows) - 1, ROWS_CHECKED, dtype=int)]
+        transformed = self._transformed(rows)
+        read = classifiers.read(self._classifier, transformed)
         # One of these two is None. The weights are shaped (input, class).
-        self.forest, self.weights = self._read(is_sparse=sparse.issparse(self._transformed(checked)))
+        self.forest, self.weights = (read, None) if isinstance(read, Forest) else (None, read)
+        if len(sources) != transformed.shape[1]:
+            raise self._differs("inputs")
         # By the position of an input: the feature that moves it, where one can.
-        self.owners: dict[int, int] = {}
-        for index, feature in enumerate(self.schema.features):
-            if feature.can_change:
-                self.owners |= dict.fromkeys(self._inputs_moved_by(index, rows[:, index]), index)
-        self.offsets, self.tolerance = self._checked_offsets(checked)
-        self.cells: dict[int, Cells] = cells_of(self.schema.features, self.owners, self.forest, self.inputs_at)
+        self.owners = {
+            column: source.feature for column, source in enumerate(sources) if features[source.feature].mutable
+        }
+        self.cells = cells_of(features, self._pieces(sources), self.owners, self.forest, self._inputs_at)
+        # The share of a number that a linear model and its steps lose at each operation.
+        self._precision = _precision(feed.rows(rows), transformed, read) if self.forest is None else 0
+        self._input_sizes = self._sizes(len(sources))
+        self._check(np.tile(rows, (4, 1)))
 
     def inputs(self, rows: NDArray[Any]) -> NDArray[Any]:
         """What the classifier compares or weighs."""
@@ -52,93 +60,131 @@ class Encoding:
         for position, categories in self._codes.items():
             codes = {category: code for code, category in enumerate(categories)}
             inputs.isetitem(position, [codes.get(value, np.nan) for value in inputs.iloc[:, position]])
-        inputs = np.asarray(inputs.toarray() if sparse.issparse(inputs) else inputs, np.float64)
+        if sparse.issparse(inputs):
+            inputs = inputs.toarray()
+        inputs = inputs.to_numpy(np.float64, na_value=np.nan) if hasattr(inputs, "iloc") else inputs.astype(np.float64)
         return self.forest.as_seen(inputs) if self.forest else inputs
-
-    def inputs_at(self, values: dict[int, NDArray[Any]]) -> NDArray[Any]:
-        """For rows in which these features take these values. A shorter list is repeated."""
-        count = max(map(len, values.values()))
-        rows = np.tile(self._base_row, (count, 1))
-        for index, column in values.items():
-            rows[:, index] = np.resize(column, count)
-        return self.inputs(rows)
 
     def scores(self, rows: NDArray[Any]) -> NDArray[Any]:
         """The library's own, shaped (row, class)."""
-        inputs = self._transformed(rows)
-        score: Callable[[Any], Any]
-        if self._booster:
-            score = self._booster.raw_scores
-        elif hasattr(self._classifier, "decision_function"):
-            score = self._classifier.decision_function
-        else:
-            score = partial(_votes, self._classifier)
-        scores = np.asarray(score(inputs), np.float64).reshape(len(rows), -1)
-        return np.hstack([np.zeros_like(scores), scores]) if scores.shape[1] == 1 else scores
+        return classifiers.raw_scores(self._classifier, self._transformed(rows))
+
+    def tolerance(self, inputs: NDArray[Any]) -> float:
+        """By how much the model's margin and ours can differ, near the row that has these inputs."""
+        if self.forest:
+            return self._forest_tolerance
+        assert self.weights is not None
+        sizes = np.maximum(np.abs(inputs), self._input_sizes) @ np.abs(self.weights) + np.abs(self.offsets)
+        return 2 * self._precision * (OPERATIONS + len(inputs)) * float(sizes.max())
+
+    def positions(self, predict: Callable[[NDArray[Any]], Any]) -> dict[int, int]:
+        """For each label that the model gives clearly, the score that stands for it. They must agree everywhere."""
+        if not len(self._clear_rows):
+            return {}
+        pairs = set(zip(predict(self._clear_rows).tolist(), self._clear_winners.tolist(), strict=True))
+        positions = dict(pairs)
+        if not len(pairs) == len(positions) == len(set(positions.values())):
+            raise self._differs("classes")
+        return positions
 
     def _transformed(self, rows: NDArray[Any]) -> Any:
         inputs = self._feed.rows(rows)
-        for step in self._steps:
-            inputs = step.transform(inputs)
+        try:
+            for step in self._steps:
+                inputs = step.transform(inputs)
+        except ValueError as error:
+            raise cannot_encode(
+                f"a pipeline that fails on rows which the schema allows ({str(error).splitlines()[0][:100]})",
+                "If an encoder takes a number, set its type to category in the schema.",
+            ) from error
         return inputs
 
-    def _read(self, *, is_sparse: bool) -> tuple[Forest | None, NDArray[Any] | None]:
-        model = self._classifier
-        if isinstance(self._booster, XGBoost):
-            if not math.isnan(getattr(model, "missing", math.nan)):
-                raise cannot_encode("XGBoost with a number for `missing`")
-            if getattr(model, "objective", None) == "binary:logitraw":
-                raise cannot_encode("XGBClassifier with binary:logitraw")
-            return trees.from_xgboost(self._booster, is_sparse=is_sparse), None
-        if isinstance(self._booster, LightGBM):
-            return trees.from_lightgbm(self._booster), None
-        match sklearn_name(model):
-            case "DecisionTreeClassifier" | "ExtraTreeClassifier":
-                return trees.from_sklearn_forest([model]), None
-            case "RandomForestClassifier" | "ExtraTreesClassifier":
-                return trees.from_sklearn_forest(model.estimators_), None
-            case "GradientBoostingClassifier":
-                return trees.from_gradient_boosting(model), None
-            case "HistGradientBoostingClassifier":
-                return trees.from_histogram_boosting(model), None
-            case str() if any(base.__name__ == "LinearClassifierMixin" for base in type(model).__mro__):
-                weights = np.atleast_2d(model.coef_.toarray() if sparse.issparse(model.coef_) else model.coef_).T
-                return None, np.hstack([np.zeros_like(weights), weights]) if weights.shape[1] == 1 else weights
-        raise cannot_encode(f"a {type(model).__name__}")
+    def _rows_at(self, values: Arrays) -> NDArray[Any]:
+        """Rows in which these features take these values. A shorter list is repeated."""
+        count = max(map(len, values.values()), default=1)
+        rows = np.tile(self._base_row, (count, 1))
+        for index, column in values.items():
+            rows[:, index] = np.resize(column, count)
+        return rows
 
-    def _inputs_moved_by(self, index: int, present: NDArray[Any]) -> list[int]:
-        feature = self.schema.features[index]
-        if feature.is_category:
-            values = np.arange(feature.high + 1)
-        else:
-            values = np.concatenate([np.linspace(feature.low, feature.high, PROBES), present[:PROBES]])
-            values = values.round() if feature.is_whole else values
-            values = np.unique(values[(values >= feature.low) & (values <= feature.high)])
-        inputs = self.inputs_at({index: values})
-        moved = np.flatnonzero(((inputs != inputs[0]) & ~(np.isnan(inputs) & np.isnan(inputs[0]))).any(0))
-        if not feature.is_category:
-            inputs = inputs[:, moved]
-            line = inputs[0] + np.outer((values - feature.low) / (feature.high - feature.low), inputs[-1] - inputs[0])
-            if not (np.abs(inputs - line) <= 1e-6 * np.abs(inputs).max(0, initial=0)).all():
+    def _inputs_at(self, values: Arrays) -> NDArray[Any]:
+        return self.inputs(self._rows_at(values))
+
+    def _pieces(self, sources: Sequence[Source]) -> Arrays:
+        """For each feature that may change, the starts of the stretches on which its inputs have no jump."""
+        features = self.schema.features
+        special: dict[int, set[float]] = {index: set() for index, feature in enumerate(features) if feature.mutable}
+        for source in sources:
+            feature = features[source.feature]
+            if feature.is_category or not feature.can_change:
+                continue
+            if source.is_encoded and not feature.is_whole:
                 raise cannot_encode(
-                    f"what the pipeline does to the number {feature.name}",
-                    "If an encoder takes it, set its type to category in the schema.",
+                    f"an encoder of the number {feature.name}", "Set its type to category in the schema."
                 )
-        return moved.tolist()
+            if source.is_clipped and not self.forest:
+                raise cannot_encode(f"a scaler that clips {feature.name} before a linear model", "Set clip=False.")
+            if source.special is None or not self._tells_apart(source):
+                raise cannot_encode(f"a step that looks up a scaled or rounded value of {feature.name}")
+            special[source.feature] |= source.special
+        return {index: pieces_of(features[index], sorted(values)) for index, values in special.items()}
 
-    def _checked_offsets(self, rows: NDArray[Any]) -> tuple[NDArray[Any], float]:
-        """What the model adds to each class's score, and the size of its rounding errors."""
-        inputs, scores = self.inputs(rows), self.scores(rows)
+    def _tells_apart(self, source: Source) -> bool:
+        """Whether the values beside a special one reach the steps as they are. In float32 they would become it."""
+        if not source.special:
+            return True
+        starts = pieces_of(self.schema.features[source.feature], sorted(source.special))
+        if len(starts) == 1:
+            return True
+        values = np.union1d(starts, ends_of(self.schema.features[source.feature], starts))
+        fed = np.asarray(self._feed.rows(self._rows_at({source.feature: values})))
+        column = fed[:, list(self._feed.columns).index(source.feature)].astype(np.float64)
+        special = list(source.special)
+        return np.array_equal(np.isin(column, special), np.isin(values, special))
+
+    def _sizes(self, count: int) -> NDArray[Any]:
+        """For each input that can move, the largest number that is met on the way to it."""
+        sizes = np.zeros(count)
+        for column, index in self.owners.items():
+            feature, cells = self.schema.features[index], self.cells[index]
+            largest = max(abs(feature.low), abs(feature.high))
+            sizes[column] = np.abs(cells.levels[column]).max() + 2 * abs(cells.slopes[column]) * largest
+        return sizes
+
+    def _check(self, rows: NDArray[Any]) -> None:
+        """Find what the model adds to each score, and require that the cells give its scores."""
+        inputs = self.inputs(rows)
+        generator = np.random.default_rng(0)
+        for index, cells in self.cells.items():
+            feature, values = self.schema.features[index], rows[:, index]
+            edges = generator.choice([*cells.starts, *ends_of(feature, cells.starts)], len(rows))
+            is_kept = (np.arange(len(rows)) < ROWS_CHECKED) & (values >= feature.low) & (values <= feature.high)
+            is_kept &= (values % 1 == 0) | (not feature.is_whole)
+            is_present = ~np.isnan(values)
+            rows[:, index] = np.where(is_kept | ~is_present, values, edges)
+            for column in cells.levels:
+                inputs[is_present, column] = cells.input_at(column, rows[is_present, index])
+        scores = self.scores(rows)
         if self.forest:
-            sums = np.array([sum(score_of(tree, row) for tree in self.forest.trees) for row in inputs])
+            sums = self.forest.scores(inputs)
+            self.offsets = np.median(scores - sums, 0) * (not self.forest.votes)
+            # Each of two scores is rounded, and so are those that their offsets were measured on.
+            self._forest_tolerance = 4 * self.forest.rounding(float(np.abs(self.offsets).max())) + TIED
         else:
             sums = inputs @ self.weights
-        offsets = np.median(scores - sums, 0)
-        tolerance = TOLERANCE * (1 + float(np.abs(scores).max()))
-        if not np.abs(scores - sums - offsets).max() <= tolerance / 2:
-            raise cannot_encode(f"this {type(self._classifier).__name__}, whose scores differ from those of its parts")
-        return offsets.round(12), tolerance
+            self.offsets = classifiers.intercepts(self._classifier)
+        tolerances = np.array([self.tolerance(row) for row in inputs])
+        if not (np.abs(scores - sums - self.offsets).max(1) <= tolerances / 2).all():
+            raise self._differs("scores")
+        is_clear = np.diff(np.sort(scores)[:, -2:])[:, 0] > tolerances
+        self._clear_rows, self._clear_winners = rows[is_clear], scores[is_clear].argmax(1)
+
+    def _differs(self, what: str) -> Exception:
+        return cannot_encode(f"this {type(self._classifier).__name__}, whose {what} differ from those of its parts")
 
 
-def _votes(forest: Any, inputs: Any) -> NDArray[Any]:
-    return forest.predict_proba(inputs) * len(getattr(forest, "estimators_", [forest]))
+def _precision(*arrays: Any) -> float:
+    """That of the least precise type of float among these arrays and DataFrames."""
+    dtypes = {dtype for array in arrays for dtype in (array.dtypes if hasattr(array, "iloc") else [array.dtype])}
+    floats = [getattr(dtype, "numpy_dtype", dtype) for dtype in dtypes if dtype.kind == "f"]
+    return max(float(np.finfo(dtype).eps) for dtype in (np.float64, *floats))

@@ -10,12 +10,23 @@ from numpy.typing import NDArray
 from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.sparse import coo_array
 
-# A status of `milp`.
-INFEASIBLE = 2
+from harness.core.outcomes import Cause
+
+# SciPy gives a program that HiGHS rejects the status of an infeasible one. Only the message tells them apart.
+INFEASIBLE = "The problem is infeasible."
+# Whole numbers up to this size stay exact under HiGHS's tolerance of 1e-6. No variable has a wider range.
+LARGEST_WHOLE = 10_000
+# HiGHS takes entries of 1e-9 for zero. In a scaled row, we leave out those below this and allow for their worst.
+SMALLEST_ENTRY = 1e-7
+# A scaled row is loosened by more than HiGHS's tolerance, so that no true solution lies at its edge.
+LOOSENING = 4e-6
 
 
-class TimeLimit(Exception):
-    """The solver gave no answer in time."""
+class Unsettled(Exception):
+    """The solver gave neither a solution nor a proof."""
+
+    def __init__(self, cause: Cause) -> None:
+        self.cause = cause
 
 
 @dataclass(frozen=True)
@@ -65,10 +76,11 @@ class Program:
         self._bounds: list[tuple[float, float]] = []
         self._whole: list[bool] = []
         self._requirements: list[Requirement] = []
-        # A program needs a variable, even for a row in which nothing can change.
-        self.variable(0, 0)
+        # A program needs a variable and a row, even where nothing can change.
+        self.at_most(self.variable(0, 0), ONE)
 
     def variable(self, low: float = 0, high: float = 1, *, whole: bool = True) -> Linear:
+        """A real one must lie within ±1, and a whole one within ±LARGEST_WHOLE."""
         self._bounds.append((low, high))
         self._whole.append(whole)
         return Linear(0, {len(self._bounds) - 1: 1})
@@ -89,32 +101,55 @@ class Program:
         """The seconds that are left."""
         seconds = self._deadline - time.monotonic()
         if seconds <= 0:
-            raise TimeLimit
+            raise Unsettled(Cause.TIME_LIMIT)
         return seconds
 
     def solve(self, more: Sequence[Requirement], maximised: Linear, *, clearly: bool) -> NDArray[Any] | None:
-        """Any values that meet the requirements, or None if there are none. `maximised` only guides the solver."""
-        requirements = [*self._requirements, *more, Requirement(Linear())]
-        entries = [
-            (row, index, weight)
-            for row, requirement in enumerate(requirements)
-            for index, weight in requirement.expression.weights.items()
-        ]
-        rows, columns, weights = zip(*entries or [(0, 0, 0.0)], strict=True)
-        matrix = coo_array((weights, (rows, columns)), shape=(len(requirements), len(self._bounds)), dtype=float)
-        limits = [-rule.expression.constant - (rule.clearance if clearly else 0) for rule in requirements]
+        """Values that meet the requirements, or nearly so. `maximised` only guides the solver.
+
+        Unless they must hold clearly, None is a proof that there are none.
+        """
         costs = np.zeros(len(self._bounds))
         costs[list(maximised.weights)] = [-weight for weight in maximised.weights.values()]
         low, high = np.array(self._bounds).T
+        constraints = _scaled([*self._requirements, *more], np.maximum(-low, high), clearly=clearly)
         result = milp(
-            costs,
+            costs / (np.abs(costs).max() or 1),
             integrality=self._whole,
             bounds=Bounds(low, high),
-            constraints=LinearConstraint(matrix, -np.inf, limits),
+            constraints=constraints,
             options={"time_limit": self.require_time(), "mip_rel_gap": 1e9},
         )
-        if result.status == INFEASIBLE:
+        if result.message.startswith(INFEASIBLE):
             return None
         if result.x is None:
-            raise TimeLimit
+            self.require_time()
+            raise Unsettled(Cause.TIME_LIMIT if result.status == 1 else Cause.TOO_CLOSE)
         return result.x
+
+
+def _scaled(requirements: Sequence[Requirement], sizes: NDArray[Any], *, clearly: bool) -> LinearConstraint:
+    """Rows of the size that HiGHS's absolute tolerances assume. `sizes` are the variables' largest magnitudes."""
+    expressions = [requirement.expression for requirement in requirements]
+    count = len(expressions)
+    rows = np.repeat(np.arange(count), [len(expression.weights) for expression in expressions])
+    columns = np.array([index for expression in expressions for index in expression.weights], int)
+    weights = np.array([weight for expression in expressions for weight in expression.weights.values()], float)
+    limits = -np.array([rule.expression.constant + clearly * rule.clearance for rule in requirements], float)
+    if not (np.isfinite(weights).all() and np.isfinite(limits).all()):
+        raise Unsettled(Cause.TOO_CLOSE)
+
+    terms = np.abs(weights) * sizes[columns]
+    largest = np.zeros(count)
+    np.maximum.at(largest, rows, terms)
+    is_exact = (largest <= LARGEST_WHOLE) & (limits % 1 == 0) & (np.bincount(rows, weights % 1, count) == 0)
+    units = np.where(is_exact, 1, np.where(largest > 0, largest, np.abs(limits)))
+    weights, terms, limits = weights / units[rows], terms / units[rows], limits / units
+
+    is_kept = (np.abs(weights) >= SMALLEST_ENTRY) & (terms > 0)
+    if not clearly:
+        limits += np.bincount(rows, terms * ~is_kept, count) + LOOSENING * ~is_exact
+    # Beyond what its terms can add up to, a limit's size says nothing more.
+    reach = np.bincount(rows, terms, count) + 1
+    matrix = coo_array((weights[is_kept], (rows[is_kept], columns[is_kept])), shape=(count, len(sizes)))
+    return LinearConstraint(matrix, -np.inf, limits.clip(-reach, reach))

@@ -1,7 +1,9 @@
 """A schema's constraints on one row, as requirements of the program."""
 
 import math
+import sys
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from torch import Tensor
 
@@ -9,20 +11,25 @@ from harness.domains.table.exact.program import ONE, Linear, Program, total
 from harness.domains.table.exact.refusal import cannot_encode
 from harness.domains.table.exact.unknowns import Unknown
 from harness.domains.table.formulas import (
+    OPERATORS,
     AllOf,
     AnyOf,
+    Arithmetic,
     AtMost,
     Column,
     Constraint,
     Expression,
     Formula,
     IsCategory,
-    Number,
     columns_in,
 )
 
 # By this share of its range a comparison must hold, for the solver's rounding not to break it.
 CLEARANCE = 1e-4
+# What one step of arithmetic can lose, here and in the schema's check together, as a share of its numbers' size.
+ROUNDING = 4 * sys.float_info.epsilon
+# Sums of two whole floats below this are exact.
+EXACT_BELOW = 2.0**52
 
 
 class NotLinear(Exception):
@@ -79,41 +86,70 @@ class Relations:
 
     def _require_at_most(self, comparison: AtMost, active: Linear) -> None:
         program = self._program
-        left, right = self._linear(comparison.left), self._linear(comparison.right)
-        excess = left - right
-        least, most = program.range_of(excess)
-        if not math.isfinite(most - least):
-            raise NotLinear
-        if comparison.strict and least >= 0:
+        left, right = self._side(comparison.left), self._side(comparison.right)
+        if comparison.strict and left.low >= right.high:
             program.at_most(active, Linear())
             return
-        clearance = 0.0
-        unit = 1.0
-        if program.is_whole(excess):
-            excess += float(comparison.strict)
+        excess = left.linear - right.linear
+        least, most = program.range_of(excess)
+        # The schema's check computes in floats, and so accepts rows that miss the comparison by their rounding.
+        slack = left.error + right.error + ROUNDING * (left.size + right.size)
+        if not math.isfinite(most - least + slack):
+            raise NotLinear
+        if left.is_whole and right.is_whole and left.size + right.size < EXACT_BELOW and program.is_whole(excess):
+            excess, clearance = excess + float(comparison.strict), 0.0
         elif comparison.tolerance:
-            slack = comparison.tolerance * max(map(abs, (*program.range_of(left), *program.range_of(right))))
+            allowed = comparison.tolerance * max(left.size, right.size)
             # An equation is clearly met where its sides are equal, and clearly broken well beyond the tolerance.
-            excess, clearance = (excess, 2 * slack) if comparison.strict else (excess - slack, slack)
+            slack, clearance = (slack, slack + 2 * allowed) if comparison.strict else (slack + allowed,) * 2
+            excess -= slack
         else:
-            # The solver's tolerance is absolute, so a small range is scaled up.
-            unit = min(1, most - least) or 1
-            clearance = CLEARANCE * (most - least)
+            excess, clearance = excess - slack, 2 * slack + CLEARANCE * (most - least)
         most = program.range_of(excess)[1] + clearance
         if most > 0:
-            program.at_most(excess * (1 / unit), (ONE - active) * (most / unit), clearance / unit)
+            program.at_most(excess, (ONE - active) * most, clearance)
 
-    def _linear(self, expression: Expression) -> Linear:
-        if isinstance(expression, Number):
-            return Linear(expression.value)
+    def _side(self, expression: Expression) -> "Side":
+        if not columns_in(expression) & self._unknowns.keys():
+            value = float(expression.of(self._clean))
+            return Side(Linear(value), value, value, abs(value), 0, value % 1 == 0)
         if isinstance(expression, Column):
-            unknown = self._unknowns.get(expression.index)
-            return unknown.value() if unknown else Linear(float(self._clean[expression.index]))
-        left, right = self._linear(expression.left), self._linear(expression.right)
-        if expression.symbol in "+-":
-            return left + right if expression.symbol == "+" else left - right
-        if expression.symbol == "*" and not left.weights:
-            return right * left.constant
-        if right.weights or (expression.symbol == "/" and not right.constant):
-            raise NotLinear
-        return left * (right.constant if expression.symbol == "*" else 1 / right.constant)
+            unknown = self._unknowns[expression.index]
+            size = max(map(abs, (unknown.low, unknown.high, unknown.clean)))
+            is_whole = unknown.is_whole and size < EXACT_BELOW
+            error = 0 if is_whole else ROUNDING * size
+            return Side(unknown.change() + unknown.clean, unknown.low, unknown.high, size, error, is_whole)
+        assert isinstance(expression, Arithmetic)
+        symbol, left, right = expression.symbol, self._side(expression.left), self._side(expression.right)
+        if symbol in "+-":
+            linear = left.linear + right.linear if symbol == "+" else left.linear - right.linear
+            size, error = left.size + right.size, left.error + right.error
+        else:
+            if symbol == "*" and left.is_constant:
+                left, right = right, left
+            if not right.is_constant or (symbol == "/" and not right.low):
+                raise NotLinear
+            factor = right.low if symbol == "*" else 1 / right.low
+            linear, size, error = left.linear * factor, left.size * abs(factor), left.error * abs(factor)
+        # Rounding keeps the order of numbers, so the ends are those that the schema's check would compute.
+        ends = [OPERATORS[symbol](one, other) for one in (left.low, left.high) for other in (right.low, right.high)]
+        is_whole = left.is_whole and right.is_whole and symbol != "/" and size < EXACT_BELOW
+        return Side(linear, min(ends), max(ends), size, 0 if is_whole else error + ROUNDING * size, is_whole)
+
+
+@dataclass(frozen=True)
+class Side:
+    """An expression within a row's box."""
+
+    linear: Linear
+    low: float
+    high: float
+    # The largest number that computing it can meet.
+    size: float
+    # How far `linear` and the schema's check may disagree.
+    error: float
+    is_whole: bool
+
+    @property
+    def is_constant(self) -> bool:
+        return self.low == self.high

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -15,14 +14,11 @@ from harness.domains.table.exact.relations import Relations
 from harness.domains.table.exact.trees import Leaf, Node
 from harness.domains.table.exact.unknowns import Unknown
 
-# Coefficients this near to whole numbers are whole, but for the rounding of the probes.
-DIGITS = 9
-
 
 @dataclass(frozen=True)
 class Solution:
     values: NDArray[Any]
-    # The rows that it may stand for, the one with the smaller changes first.
+    # The rows that it may stand for. The first has the smallest changes that reach its leaves.
     rows: Tensor
 
 
@@ -30,7 +26,7 @@ class RowProblem:
     def __init__(self, encoding: Encoding, region: Region, inputs: NDArray[Any], deadline: float) -> None:
         """`region` is of this row alone, and `inputs` are what the classifier gets for it."""
         self.program = Program(deadline)
-        self.tolerance = encoding.tolerance
+        self.tolerance = encoding.tolerance(inputs)
         self.has_trees = encoding.forest is not None
         self._encoding = encoding
         self._region = region
@@ -65,13 +61,11 @@ class RowProblem:
 
     def contest(self, own: int, other: int) -> "Contest":
         margin = total(term * float(scores[other] - scores[own]) for term, scores in self._terms)
-        numbers = np.array([margin.constant, *margin.weights.values()])
-        whole = numbers.round()
-        is_stepwise = self.has_trees or self.program.is_whole(Linear(0, dict.fromkeys(margin.weights, 1)))
-        if is_stepwise and np.array_equal(numbers.round(DIGITS), whole):
-            # A margin of whole votes has no near ties, and the lower class wins a true one.
-            return Contest(self, margin, least=-0.5 if other < own else 0.5)
-        return Contest(self, margin, least=-self.tolerance)
+        forest = self._encoding.forest
+        if forest and forest.votes and not any((scores % 1).any() for _, scores in self._terms):
+            # Whole votes have no near ties, which spares asking the model about each true one.
+            return Contest(self, margin, least=0 if other < own else 1, clearance=0)
+        return Contest(self, margin, least=-self.tolerance, clearance=2 * self.tolerance)
 
     def any_rows(self) -> Tensor | None:
         values = self.program.solve([], Linear(), clearly=False)
@@ -99,7 +93,7 @@ class RowProblem:
                 continue
             unknown, cells = self._unknowns[index], self._encoding.cells[index]
             reachable = unknown.reachable(cells.starts)
-            sides = node.goes_left(cells.inputs[node.column][reachable])
+            sides = node.goes_left(cells.levels[node.column][reachable])
             if sides.all() or not sides.any():
                 waiting.append((node.left if sides[0] else node.right, flow))
                 continue
@@ -115,26 +109,23 @@ class RowProblem:
         encoding = self._encoding
         assert encoding.weights is not None
         self._terms.append((ONE, self._inputs @ encoding.weights))
-        for column, index in encoding.owners.items():
-            if index not in self._unknowns:
-                continue
-            unknown, cells = self._unknowns[index], encoding.cells[index]
-            values = cells.inputs[column]
-            if encoding.schema.features[index].is_category:
-                moved = unknown.step_function(cells.starts, values)
-            else:
-                slope = (values[1] - values[0]) / (cells.starts[1] - cells.starts[0])
-                moved = (unknown.value() - cells.starts[0]) * slope + values[0]
-            self._terms.append((moved - self._inputs[column], encoding.weights[column]))
+        for index, unknown in self._unknowns.items():
+            cells = encoding.cells[index]
+            for column, levels in cells.levels.items():
+                slope = cells.slopes[column]
+                moved = unknown.step_function(cells.starts, levels) + (unknown.clean - cells.starts[0]) * slope
+                if slope:
+                    moved += unknown.change() * slope
+                self._terms.append((moved - self._inputs[column], encoding.weights[column]))
 
 
 class Contest:
     """Whether one other class can reach the score of the row's own."""
 
-    def __init__(self, problem: RowProblem, margin: Linear, least: float) -> None:
+    def __init__(self, problem: RowProblem, margin: Linear, least: float, clearance: float) -> None:
         self._problem = problem
         self._margin = margin
-        self._requirements = [Requirement(Linear(least) - margin, 2 * problem.tolerance)]
+        self._requirements = [Requirement(Linear(least) - margin, clearance)]
 
     def solve(self, *, clearly: bool) -> Solution | None:
         """Unless it must hold clearly, None is a proof."""
@@ -144,11 +135,7 @@ class Contest:
         values = program.solve(self._requirements, self._margin, clearly=clearly)
         return None if values is None else self._problem.solution(values)
 
-    def exclude_tie(self, solution: Solution) -> bool:
-        """Rule out this solution's leaves. False if it is no tie between trees, so that they must stay."""
-        problem = self._problem
-        if not problem.has_trees or self._margin.at(solution.values) > problem.tolerance:
-            return False
-        reached = [leaf for leaf in problem.leaves if leaf.at(solution.values) > 0.5]
+    def exclude(self, solution: Solution) -> None:
+        """Rule out the rows that end in this solution's leaves."""
+        reached = [leaf for leaf in self._problem.leaves if leaf.at(solution.values) > 0.5]
         self._requirements.append(Requirement(total(reached) - (len(reached) - 1)))
-        return True

@@ -1,8 +1,10 @@
 """The trees of each library in one form, with each library's own way of comparing."""
 
 import json
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,18 @@ from harness.domains.table.exact.refusal import cannot_encode
 
 # LightGBM takes anything nearer to zero for zero.
 LIGHTGBM_ZERO = float(np.float32(1e-35))
+# Under these, the class with the highest raw score wins, and with two classes the boundary is at zero.
+XGBOOST_OBJECTIVES = (
+    "binary:logistic",
+    "binary:logitraw",
+    "binary:hinge",
+    "reg:logistic",
+    "multi:softprob",
+    "multi:softmax",
+)
+LIGHTGBM_OBJECTIVES = ("binary", "cross_entropy", "multiclass", "multiclassova")
+# Up to this score, a sigmoid in float64 tells apart scores that differ by 1e-6.
+SATURATED = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +37,7 @@ class Leaf:
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """An input goes left if it is at most `threshold`, or for a category if its code is among `codes`."""
+    """An input goes left if it is at most `threshold`, or for a category if its whole part is among `codes`."""
 
     column: int
     threshold: float
@@ -35,7 +49,7 @@ class Split:
 
     def goes_left(self, inputs: NDArray[Any]) -> NDArray[np.bool_]:
         is_gap = np.isnan(inputs) | (inputs == 0) if self.zero_is_gap else np.isnan(inputs)
-        is_left = inputs <= self.threshold if self.codes is None else np.isin(inputs, self.codes)
+        is_left = inputs <= self.threshold if self.codes is None else np.isin(np.trunc(inputs), self.codes)
         return np.where(is_gap, self.gaps_go_left, is_left)
 
 
@@ -45,25 +59,55 @@ Node = Leaf | Split
 @dataclass(frozen=True)
 class Forest:
     trees: list[Node]
-    # The precision to which it rounds its inputs.
+    # The precision to which it rounds its inputs, and that in which it adds its leaves.
     dtype: type = np.float64
+    sum_dtype: type = np.float64
     zero_below: float = 0
+    # Whether the class with the most votes wins, and of several the first.
+    votes: bool = False
 
     def as_seen(self, inputs: NDArray[Any]) -> NDArray[Any]:
         rounded: NDArray[Any] = inputs.astype(self.dtype).astype(np.float64)
-        return np.where(np.abs(rounded) <= self.zero_below, 0, rounded)
+        # A number that rounds to zero is still no gap in a sparse matrix.
+        return np.where(np.abs(rounded) <= self.zero_below, 0 if self.zero_below else inputs, rounded)
+
+    def scores(self, inputs: NDArray[Any]) -> NDArray[Any]:
+        """Shaped (row, class)."""
+        scores = np.zeros((len(inputs), len(self.sizes[0])))
+        waiting = [(tree, np.arange(len(inputs))) for tree in self.trees]
+        while waiting:
+            node, rows = waiting.pop()
+            if isinstance(node, Leaf):
+                scores[rows] += node.scores
+            elif len(rows):
+                goes_left = node.goes_left(inputs[rows, node.column])
+                waiting += [(node.left, rows[goes_left]), (node.right, rows[~goes_left])]
+        return scores
+
+    @cached_property
+    def sizes(self) -> NDArray[Any]:
+        """The largest leaves, shaped (tree, class)."""
+        leaves = ([node.scores for node in nodes_of(tree) if isinstance(node, Leaf)] for tree in self.trees)
+        return np.array([np.abs(scores).max(0) for scores in leaves])
+
+    def rounding(self, offset: float) -> float:
+        """The most that the library can lose of a score, as it adds one tree after another to `offset`."""
+        sums = np.where(self.sizes > 0, offset + self.sizes.cumsum(0), 0)
+        return float(np.finfo(self.sum_dtype).eps) * (offset + float(sums.sum(0).max()))
 
 
-def score_of(node: Node, inputs: NDArray[Any]) -> NDArray[Any]:
-    """For one row."""
-    while isinstance(node, Split):
-        node = node.left if node.goes_left(inputs[node.column]) else node.right
-    return node.scores
+def nodes_of(tree: Node) -> Iterator[Node]:
+    waiting = [tree]
+    while waiting:
+        node = waiting.pop()
+        yield node
+        if isinstance(node, Split):
+            waiting += [node.left, node.right]
 
 
 def from_sklearn_forest(trees: Sequence[Any]) -> Forest:
     """Each leaf holds its shares of the classes, so a score is the sum of the trees' probabilities."""
-    return Forest([_sklearn_tree(tree.tree_, tree.tree_.value[:, 0]) for tree in trees], np.float32)
+    return Forest([_sklearn_tree(tree.tree_, tree.tree_.value[:, 0]) for tree in trees], np.float32, votes=True)
 
 
 def from_gradient_boosting(model: Any) -> Forest:
@@ -103,6 +147,7 @@ def from_xgboost(booster: XGBoost, *, is_sparse: bool) -> Forest:
     learner = json.loads(booster.model.save_raw("json"))["learner"]
     if learner["gradient_booster"]["name"] != "gbtree":
         raise cannot_encode(f"XGBoost's booster {learner['gradient_booster']['name']}")
+    _require_objective(learner["objective"]["name"], XGBOOST_OBJECTIVES)
     model = learner["gradient_booster"]["model"]
     groups = max(1, int(learner["learner_model_param"]["num_class"]))
 
@@ -118,19 +163,22 @@ def from_xgboost(booster: XGBoost, *, is_sparse: bool) -> Forest:
             codes = tree["categories"][start : start + tree["categories_sizes"][index]]
             # XGBoost sends the listed categories to the right.
             return Split(column, np.nan, not gaps_go_left, right, left, codes)
-        # It compares with <, which is <= the float32 just below.
-        threshold = float(np.nextafter(value, np.float32(-np.inf)))
+        # It compares with <, which holds of all that rounds to a smaller float32.
+        below = float(np.nextafter(value, np.float32(-np.inf)))
+        threshold = math.nextafter((below + float(value)) / 2, -math.inf)
         return Split(column, threshold, gaps_go_left, left, right, zero_is_gap=is_sparse)
 
     count = model["iteration_indptr"][booster.rounds]
     trees = list(zip(model["trees"], model["tree_info"], strict=True))[:count]
     if any(int(tree["tree_param"]["size_leaf_vector"]) > 1 for tree, _ in trees):
         raise cannot_encode("XGBoost's multi_output_tree")
-    return Forest([node(tree, 0, _unit(group, groups)) for tree, group in trees], np.float32)
+    return Forest([node(tree, 0, _unit(group, groups)) for tree, group in trees], np.float32, np.float32)
 
 
-def from_lightgbm(booster: LightGBM) -> Forest:
+def from_lightgbm(booster: LightGBM, dtype: type) -> Forest:
     dump = booster.model.dump_model()
+    objective, *options = dump.get("objective", "custom").split()
+    _require_objective(objective, LIGHTGBM_OBJECTIVES)
     groups = dump["num_tree_per_iteration"]
 
     def node(entry: dict[str, Any], unit: NDArray[Any]) -> Node:
@@ -149,7 +197,18 @@ def from_lightgbm(booster: LightGBM) -> Forest:
     trees = [
         node(tree["tree_structure"], _unit(index % groups, groups)) for index, tree in enumerate(dump["tree_info"])
     ]
-    return Forest(trees, zero_below=LIGHTGBM_ZERO)
+    forest = Forest(trees, dtype, zero_below=LIGHTGBM_ZERO)
+    slope = float(dict(option.split(":") for option in options).get("sigmoid", 1))
+    if objective == "multiclassova" and slope * forest.sizes.sum(0).max() > SATURATED:
+        raise cannot_encode(
+            "LightGBM's multiclassova with scores so large that two classes may tie at a probability of 1"
+        )
+    return forest
+
+
+def _require_objective(objective: str, understood: Sequence[str]) -> None:
+    if objective not in understood:
+        raise cannot_encode(f"the objective {objective}", f"It takes {', '.join(understood)}.")
 
 
 def _sklearn_tree(tree: Any, scores: NDArray[Any]) -> Node:

@@ -1,6 +1,5 @@
 """One feature of one row, as variables of the program."""
 
-import math
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -8,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.domains.table.exact.program import ONE, Linear, Program, total
+from harness.domains.table.exact.cells import just_below
+from harness.domains.table.exact.program import LARGEST_WHOLE, ONE, Linear, Program, total
 from harness.domains.table.features import Feature
 
 
@@ -19,18 +19,20 @@ class Unknown:
         self._program = program
         self._feature = feature
         self.clean = clean
-        self._low = low
-        self._high = high
-        # Whole numbers stay whole. Real ones are scaled to their range, for the solver's tolerances to mean the same.
-        self._unit = 1 if feature.is_whole else feature.high - feature.low
+        self.low = low
+        self.high = high
+        reach = max(abs(low - clean), abs(high - clean))
+        self.is_whole = feature.is_whole and clean % 1 == 0 and reach <= LARGEST_WHOLE
+        # Any other change is a real share of its reach, which allows more, and is rounded when it is read.
+        self._unit = 1 if self.is_whole else reach
         self._cuts: dict[float, Linear] = {}
         self._offset: Linear | None = None
         self._is_counted = False
 
     def at_least(self, cut: float) -> Linear:
         """1 if the value is at least this, and else 0."""
-        if not self._low < cut <= self._high:
-            return Linear(float(cut <= self._low))
+        if not self.low < cut <= self.high:
+            return Linear(float(cut <= self.low))
         if cut not in self._cuts:
             self._cuts[cut] = self._program.variable()
         return self._cuts[cut]
@@ -43,20 +45,21 @@ class Unknown:
 
     def reachable(self, starts: NDArray[Any]) -> slice:
         """The cells that its box touches."""
-        first, last = np.searchsorted(starts, [self._low, self._high], side="right")
+        first, last = np.searchsorted(starts, [self.low, self.high], side="right")
         return slice(first - 1, last)
 
-    def value(self) -> Linear:
+    def change(self) -> Linear:
+        """Its value less the clean one."""
         if self._offset is None:
-            ends = ((end - self.clean) / self._unit for end in (self._low, self._high))
-            self._offset = self._program.variable(*ends, whole=self._feature.is_whole and self.clean % 1 == 0)
-        return self._offset * self._unit + self.clean
+            ends = ((end - self.clean) / self._unit for end in (self.low, self.high))
+            self._offset = self._program.variable(*ends, whole=self.is_whole)
+        return self._offset * self._unit
 
     @cached_property
     def is_changed(self) -> Linear:
         """For L0. It may be 1 without a change, but never 0 with one."""
         self._is_counted = True
-        return self._program.variable(float(not self._low <= self.clean <= self._high or self._is_fractional), 1)
+        return self._program.variable(float(not self.low <= self.clean <= self.high or self._is_fractional), 1)
 
     def finish(self) -> None:
         """Tie its variables together, once all have been asked for."""
@@ -70,9 +73,9 @@ class Unknown:
             program.at_most(above + ONE - below, self.is_changed)
         if self._offset is None:
             return
-        floors = (np.array([self._low, *cuts]) - self.clean) / self._unit
-        ceilings = (np.array([*map(self._just_below, cuts), self._high]) - self.clean) / self._unit
-        starts = np.array([self._low, *cuts])
+        floors = (np.array([self.low, *cuts]) - self.clean) / self._unit
+        ceilings = (np.array([*map(self._just_below, cuts), self.high]) - self.clean) / self._unit
+        starts = np.array([self.low, *cuts])
         program.at_most(self.step_function(starts, floors), self._offset)
         program.at_most(self._offset, self.step_function(starts, ceilings))
         if self._is_counted:
@@ -81,19 +84,17 @@ class Unknown:
 
     def read(self, solution: NDArray[Any]) -> tuple[float, float]:
         """In the solution's cell: the value nearest to the clean one, and the solver's own."""
-        low = max([self._low, *(cut for cut, side in self._cuts.items() if side.at(solution) > 0.5)])
-        high = min(
-            [self._high, *(self._just_below(cut) for cut, side in self._cuts.items() if side.at(solution) < 0.5)]
-        )
+        low = max([self.low, *(cut for cut, side in self._cuts.items() if side.at(solution) > 0.5)])
+        high = min([self.high, *(self._just_below(cut) for cut, side in self._cuts.items() if side.at(solution) < 0.5)])
         chosen = self.clean
         if self._offset is not None and not (self._is_counted and self.is_changed.at(solution) < 0.5):
             chosen += self._offset.at(solution) * self._unit
         nearest, chosen = (min(max(value, low), high) for value in (self.clean, chosen))
-        return (round(nearest), round(chosen)) if self._feature.is_whole else (nearest, chosen)
+        return (round(nearest, 0), round(chosen, 0)) if self._feature.is_whole else (nearest, chosen)
 
     @property
     def _is_fractional(self) -> bool:
         return self._feature.is_whole and self.clean % 1 != 0
 
     def _just_below(self, cut: float) -> float:
-        return cut - 1 if self._feature.is_whole else math.nextafter(cut, -math.inf)
+        return float(just_below(self._feature, cut))

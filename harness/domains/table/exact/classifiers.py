@@ -1,0 +1,70 @@
+"""The classifiers that are understood: each gives the class with the highest score, and the scores can be read."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from harness.domains.table.boosters import LightGBM, XGBoost, booster_in
+from harness.domains.table.exact import trees
+from harness.domains.table.exact.pipelines import library_name
+from harness.domains.table.exact.refusal import cannot_encode
+from harness.domains.table.exact.trees import Forest
+
+LINEAR_MODELS = (
+    *("LogisticRegression", "LogisticRegressionCV", "RidgeClassifier", "RidgeClassifierCV", "LinearSVC"),
+    *("SGDClassifier", "Perceptron", "PassiveAggressiveClassifier", "LinearDiscriminantAnalysis"),
+)
+
+
+def read(model: Any, inputs: Any) -> Forest | NDArray[Any]:
+    """Its trees, or its weights shaped (input, class). `inputs` are some that it gets."""
+    booster = booster_in(model)
+    if isinstance(booster, XGBoost) and library_name(model, "xgboost"):
+        if not math.isnan(getattr(model, "missing", math.nan)):
+            raise cannot_encode("XGBoost with a number for `missing`")
+        if getattr(model, "objective", None) == "binary:logitraw":
+            raise cannot_encode("XGBClassifier with binary:logitraw")
+        return trees.from_xgboost(booster, is_sparse=sparse.issparse(inputs))
+    if isinstance(booster, LightGBM) and library_name(model, "lightgbm"):
+        if any(key.startswith("pred") for key in booster.model.params):
+            raise cannot_encode("LightGBM with settings for its predictions, such as pred_early_stop")
+        # LightGBM makes float32 of an array that holds no floats.
+        is_rounded = hasattr(inputs, "dtype") and inputs.dtype.kind in "iub"
+        return trees.from_lightgbm(booster, np.float32 if is_rounded else np.float64)
+    match library_name(model):
+        case "DecisionTreeClassifier" | "ExtraTreeClassifier":
+            return trees.from_sklearn_forest([model])
+        case "RandomForestClassifier" | "ExtraTreesClassifier":
+            return trees.from_sklearn_forest(model.estimators_)
+        case "GradientBoostingClassifier":
+            return trees.from_gradient_boosting(model)
+        case "HistGradientBoostingClassifier":
+            return trees.from_histogram_boosting(model)
+        case name if name in LINEAR_MODELS:
+            return _per_class(np.atleast_2d(model.coef_.toarray() if sparse.issparse(model.coef_) else model.coef_).T)
+    raise cannot_encode(f"a {type(model).__name__}")
+
+
+def intercepts(model: Any) -> NDArray[Any]:
+    """Of a linear model, one for each class."""
+    count = len(model.classes_)
+    return _per_class(np.full((1, count if count > 2 else 1), model.intercept_, np.float64))[0]
+
+
+def raw_scores(model: Any, inputs: Any) -> NDArray[Any]:
+    """The library's own, shaped (row, class)."""
+    if booster := booster_in(model):
+        scores = booster.raw_scores(inputs)
+    elif hasattr(model, "decision_function"):
+        scores = model.decision_function(inputs)
+    else:
+        scores = model.predict_proba(inputs) * len(getattr(model, "estimators_", [model]))
+    return _per_class(np.asarray(scores, np.float64).reshape(inputs.shape[0], -1))
+
+
+def _per_class(columns: NDArray[Any]) -> NDArray[Any]:
+    """With two classes, a single column is that of the second."""
+    return np.hstack([np.zeros_like(columns), columns]) if columns.shape[1] == 1 else columns

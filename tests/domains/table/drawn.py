@@ -1,0 +1,157 @@
+"""Table problems drawn from a seed: scales from 1e-12 to 1e18, types, steps, models, constraints and budgets."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+import pandas
+from lightgbm import LGBMClassifier
+from sklearn import ensemble, impute, linear_model, preprocessing
+from sklearn.compose import make_column_transformer
+from sklearn.feature_selection import SelectKBest
+from sklearn.pipeline import make_pipeline, make_union
+from sklearn.svm import LinearSVC
+from sklearn.tree import DecisionTreeClassifier
+from xgboost import XGBClassifier
+
+NUMBERS = ["a", "b", "c"]
+KINDS = ["x", "y", "z"]
+TRAINED, TESTED = 150, 12
+XGBOOST = {"n_estimators": 4, "max_depth": 3, "n_jobs": 1}
+LIGHTGBM = {
+    "n_estimators": 4,
+    "num_leaves": 5,
+    "learning_rate": 0.5,
+    "min_child_samples": 5,
+    "verbose": -1,
+    "n_jobs": 1,
+}
+MODELS = [
+    lambda: DecisionTreeClassifier(max_depth=4, random_state=0),
+    lambda: ensemble.RandomForestClassifier(4, random_state=0),
+    lambda: ensemble.ExtraTreesClassifier(2, max_depth=4, random_state=0),
+    lambda: ensemble.GradientBoostingClassifier(n_estimators=2, learning_rate=1, max_depth=2, random_state=0),
+    lambda: ensemble.HistGradientBoostingClassifier(max_iter=3, max_depth=3, learning_rate=0.7),
+    lambda: XGBClassifier(**XGBOOST),
+    lambda: XGBClassifier(**XGBOOST, base_score=0.2),
+    lambda: LGBMClassifier(**LIGHTGBM),
+    lambda: LGBMClassifier(**LIGHTGBM, zero_as_missing=True),
+    lambda: linear_model.LogisticRegression(C=100),
+    lambda: linear_model.LogisticRegression(),
+    lambda: linear_model.RidgeClassifier(),
+    lambda: linear_model.Perceptron(random_state=0),
+    lambda: LinearSVC(random_state=0),
+]
+# Each is given a value of the data, which may stand for a gap.
+STEPS = [
+    lambda marker: "passthrough",
+    lambda marker: preprocessing.StandardScaler(),
+    lambda marker: preprocessing.MinMaxScaler(),
+    lambda marker: preprocessing.MinMaxScaler(clip=True),
+    lambda marker: preprocessing.MaxAbsScaler(),
+    lambda marker: make_pipeline(impute.SimpleImputer(add_indicator=True), preprocessing.RobustScaler()),
+    lambda marker: make_pipeline(impute.SimpleImputer(missing_values=marker), preprocessing.StandardScaler()),
+    lambda marker: make_union(
+        preprocessing.StandardScaler(), impute.MissingIndicator(missing_values=marker, error_on_new=False)
+    ),
+    lambda marker: make_pipeline(preprocessing.StandardScaler(), SelectKBest(k=2)),
+]
+
+
+@dataclass
+class Problem:
+    model: object
+    rows: pandas.DataFrame
+    schema: dict
+    norm: str
+    budget: float
+    # The values that brute force tries where they are in reach, besides the ends of that reach.
+    values: dict
+
+    def could_exist(self, rows):
+        valid = np.ones(len(rows), bool)
+        for constraint in self.schema["constraints"]:
+            valid &= rows.astype(dict.fromkeys(NUMBERS, float)).eval(constraint, engine="python").to_numpy()
+        return valid
+
+    def breakable(self):
+        """The rows for which some valid row on a grid within the budget gets another class."""
+        grids = [self._grid(row) for row in self.rows.to_dict("records")]
+        owners = np.repeat(np.arange(len(grids)), [len(grid) for grid in grids])
+        tried = pandas.DataFrame(itertools.chain(*grids), columns=self.rows.columns).astype(self.rows.dtypes)
+        differs = self.model.predict(tried) != self.model.predict(self.rows)[owners]
+        return set(owners[differs & self.could_exist(tried)].tolist())
+
+    def _grid(self, row):
+        options = [self._options(name, row[name]) for name in NUMBERS]
+        options.append(KINDS if self.budget >= 1 else [row["kind"]])
+        clean = tuple(row.values())
+        grid = itertools.product(*options)
+        most = self.budget if self.norm == "l0" else len(clean)
+        return [new for new in grid if sum(one != other for one, other in zip(new, clean, strict=True)) <= most]
+
+    def _options(self, name, value):
+        rules = self.schema["features"][name]
+        reach = (rules["max"] - rules["min"]) * (1 if self.norm == "l0" else self.budget) * (1 - 1e-9)
+        low = value if rules.get("direction") == "up" else max(rules["min"], value - reach)
+        high = min(rules["max"], value + reach)
+        if rules["type"] == "integer":
+            low, high = np.ceil(low), np.floor(high)
+        values = np.array([low, high, *self.values[name]]).astype(self.rows[name].dtype).astype(float)
+        return {value, *values[(values >= low) & (values <= high)].tolist()}
+
+
+def _column(generator, shares, scale, start):
+    """Its values, and its type in a schema."""
+    values = start + shares * scale
+    kind = generator.choice(["real", "float32", "integer", "integer"] if scale >= 5 else ["real", "real", "float32"])
+    if kind == "integer":
+        return values.round().astype(np.int64 if np.abs(values).max() < 2**53 else float), "integer"
+    return values.astype(np.float32 if kind == "float32" else float), "real"
+
+
+def draw(seed):
+    generator = np.random.default_rng(seed)
+
+    def one_of(options):
+        return options[generator.integers(len(options))]
+
+    shares = generator.random((TRAINED, 3))
+    scales = 10.0 ** generator.choice([generator.uniform(-12, 18, 3), generator.uniform(0.7, 2, 3)], p=[0.75, 0.25])
+    # A constraint relates a and b, so they are often alike.
+    scales[1] = one_of([scales[0], scales[0], scales[1]])
+    starts = np.minimum(scales * one_of([0, 0, -0.5, 100]), 2e18)
+    columns = [_column(generator, *parts) for parts in zip(shares.T, scales, starts, strict=True)]
+    rows = pandas.DataFrame({name: values for name, (values, _) in zip(NUMBERS, columns, strict=True)})
+    rows["kind"] = generator.choice(KINDS, TRAINED)
+    score = shares @ generator.normal(size=3) + 0.3 * (rows.kind == "x") + generator.normal(0, 0.1, TRAINED)
+    labels = np.digitize(score, np.quantile(score, one_of([[0.5], [0.5], [0.3, 0.6]])))
+
+    marker = rows[one_of(NUMBERS)].iloc[-1].item()
+    encoder = one_of([preprocessing.OneHotEncoder(), preprocessing.OrdinalEncoder()])
+    parts = [(one_of(STEPS)(marker), NUMBERS), (encoder, ["kind"])]
+    steps = make_column_transformer(*parts[: one_of([1, 2, 2])], sparse_threshold=one_of([0, 0, 1]))
+    if isinstance(model := one_of(MODELS)(), ensemble.HistGradientBoostingClassifier):
+        steps.set_params(sparse_threshold=0)
+    model = make_pipeline(steps, model).fit(rows, labels)
+
+    features = {
+        name: {"type": kind, "min": values.min().item(), "max": values.max().item()}
+        for name, (values, kind) in zip(NUMBERS, columns, strict=True)
+    }
+    features["c"] |= one_of([{}, {"direction": "up"}])
+    features["kind"] = {"type": "category", "values": KINDS}
+    a, b, c = (rows[name].astype(float) for name in NUMBERS)
+    ratio = float(scales[0] / scales[1])
+    constraints = [
+        f"a - {ratio!r} * b <= {float((a - ratio * b).quantile(0.7))!r}",
+        f"a + b > {float((a + b).quantile(0.3))!r}",
+        f"c < {float(c.median())!r} or a / 3 >= {float(a.quantile(0.4) / 3)!r}",
+        f"kind != 'x' or b >= {float(b.median())!r}",
+    ]
+    schema = {"features": features, "constraints": [text for text in constraints if generator.random() < 0.35]}
+    values = {name: [0, marker, *rows[name].iloc[-6:]] for name in NUMBERS}
+    threat = one_of([("linf", 0.02), ("linf", 0.1), ("linf", 0.25), ("l0", 1), ("l0", 2)])
+    problem = Problem(model, rows, schema, *threat, values)
+    problem.rows = rows[problem.could_exist(rows)].head(TESTED).reset_index(drop=True)
+    return problem

@@ -24,20 +24,20 @@ REVISIONS: dict[str, tuple[int, str | None]] = {
     "carlini_wagner": (2, "foolbox"),
     "cascade": (1, None),
     "certify": (1, None),
-    "characters": (1, None),
+    "characters": (2, None),
     "clean": (1, None),
-    "corruption": (1, None),
+    "corruption": (2, None),
     "ddn": (2, "foolbox"),
     "deepfool": (2, "foolbox"),
-    "deepwordbug": (1, None),
-    "exact": (1, None),
+    "deepwordbug": (2, None),
+    "exact": (2, None),
     "fab_t": (2, "pyautoattack"),
     "fgsm": (1, None),
     "fmn": (1, None),
     "foolbox": (1, "foolbox"),
     "hop_skip_jump": (1, None),
     "ood": (1, None),
-    "own": (1, None),
+    "own": (3, None),
     "paraphrases": (1, None),
     "pgd": (1, None),
     "race": (1, None),
@@ -45,7 +45,7 @@ REVISIONS: dict[str, tuple[int, str | None]] = {
     "single_pixel": (1, None),
     "spsa": (2, None),
     "square": (1, "pyautoattack"),
-    "synonyms": (1, "lemminflect"),
+    "synonyms": (2, "lemminflect"),
     "transfer": (1, None),
 }
 # Per kind: a setting, and the values of it that have a later revision than the rest of the kind.
@@ -73,9 +73,10 @@ LATER_REVISIONS: dict[str, tuple[str, dict[str, int]]] = {
             "SpatialAttack": 2,
         },
     ),
-    "own": ("access", {"gradients": 2}),
     "square": ("norm", {"linf": 2, "l2": 2}),
 }
+# Versions of attacks that claimed proofs, some of which were false. What held under them is merely unbroken.
+FALSE_PROOFS = {("exact", "1")}
 # How the text of a cascade's stage begins if the stage is a user's.
 OWN_STAGE = "own."
 

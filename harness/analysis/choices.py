@@ -156,6 +156,8 @@ def _version_notes(choice: Choice, options: Sequence[Choice]) -> list[str]:
         False: "which is not that of the present code; evaluate the models again for that",
         None: "the last that all these models have met",
     }[present]
+    if choice.attack.has_false_proofs:
+        reason = "whose proofs could be false and do not count; evaluate the models again"
     left_out = f" Left out: version {', '.join(sorted(others))}." if others else ""
     return [f"{choice.selector} is at version {version} here, {reason}.{left_out}"]
 

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import Field
 
 from harness.attacks.method import Method
+from harness.attacks.versions import FALSE_PROOFS
 from harness.core.budgets import Measure
 from harness.core.fields import Record, Settings, leaves, nested
 from harness.core.hashing import digest
@@ -66,9 +67,17 @@ class AttackRecord(Record):
         return isinstance(self.recorded_method, Method) and self.recorded_method.from_python
 
     @property
+    def has_false_proofs(self) -> bool:
+        return (self.kind, self.version) in FALSE_PROOFS
+
+    @property
     def method(self) -> Method:
         if isinstance(self.recorded_method, Method):
-            return self.recorded_method
+            return (
+                self.recorded_method.model_copy(update={"proves": False})
+                if self.has_false_proofs
+                else self.recorded_method
+            )
         method = method_in_format_1(self.kind, self.settings, self.access, is_own=self.is_own)
         return method.model_copy(update=dict(self.recorded_method or {}))
 

@@ -71,6 +71,11 @@ class Dataset:
         """What every result on this data must say about how it was read."""
         return ()
 
+    @property
+    def settings_as_given(self) -> dict[str, Any]:
+        """The keys of `model.*` under which a model gets the user's own values, where it gets others by default."""
+        return {}
+
     @cached_property
     def train(self) -> Split:
         return self.read("train")

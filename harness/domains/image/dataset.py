@@ -35,6 +35,12 @@ class OwnImages(Labelled):
     # Whether a fourth channel was dropped without `dataset.channels` saying so.
     dropped_alpha: bool = False
 
+    @property
+    def settings_as_given(self) -> dict[str, Any]:
+        # Only an array has values of its own. Image files have none until someone decodes them.
+        white = getattr(self.test.samples, "white", 1)
+        return {} if white == 1 else {"range": (0, white)}
+
     @cached_property
     def notes(self) -> tuple[str, ...]:
         notes = []

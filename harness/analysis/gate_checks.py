@@ -11,7 +11,7 @@ from harness.analysis.estimates import Interval, bounds_of_difference
 from harness.analysis.evidence import Evidence
 from harness.core.dataset import class_name
 from harness.stats.figures import Bounds, mean_bounds
-from harness.stats.intervals import ALPHA, Scores, difference_bounds
+from harness.stats.intervals import ALPHA, Scores, drop_interval
 from harness.stats.looks import ONE_LOOK, Looks
 from harness.stats.ordering import samples_to_show
 
@@ -111,10 +111,8 @@ def check(
     """
     baseline, candidate = scores.low.mean(1).tolist()
     drop = baseline - candidate
-    upper_ends = difference_bounds(scores, looks.alpha_per_look(ALPHA))
-    low = -float(upper_ends[1, 0])
-    high = float(upper_ends[0, 1])
-    corrected_low = -float(difference_bounds(scores, looks.alpha_per_look(ALPHA / checks))[1, 0])
+    low, high = drop_interval(scores, looks.alpha_per_look(ALPHA))
+    corrected_low, _ = drop_interval(scores, looks.alpha_per_look(ALPHA / checks))
     baseline_bounds = mean_bounds(scores[0])
     candidate_bounds = mean_bounds(scores[1])
     least, most = bounds_of_difference(baseline_bounds, candidate_bounds)

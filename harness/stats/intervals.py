@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import betaincinv, ndtri
+from scipy.special import betaincinv, ndtr, ndtri, stdtrit
 
 ALPHA = 0.05
 Floats = NDArray[np.float64]
@@ -86,6 +86,20 @@ def difference_bounds(scores: Scores, alpha: float = ALPHA, attacks: int = 1) ->
             bounds[row, column] = (uncorrected[row, column] + step) / samples
     np.fill_diagonal(bounds, 0)
     return bounds
+
+
+def drop_interval(scores: Scores, alpha: float) -> tuple[float, float]:
+    """For the first of two rates minus the second. On few samples too, each end misses with at most the chance `alpha`.
+
+    It takes Student's quantile. Where the second model loses a few samples and gains hardly any, that is still too
+    short, so the upper end is at least the exact one for the share that is lost.
+    """
+    drops = (scores[0] - scores[1]).high
+    samples = len(drops)
+    bounds = difference_bounds(scores, 2 * ndtr(stdtrit(max(2, samples - 1), alpha / 2)))
+    lost = drops.clip(0).sum()
+    exact = rate_interval(lost, lost, samples, 2 * alpha)[1] + drops.clip(None, 0).mean()
+    return -float(bounds[1, 0]), float(max(bounds[0, 1], exact))
 
 
 def unpaired_difference_bounds(rates: Floats, samples: int, alpha: float) -> Floats:

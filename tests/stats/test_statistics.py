@@ -182,3 +182,17 @@ def test_at_the_margin_the_gate_rarely_decides(accuracy):
     draws = (simulate(generator, np.array([accuracy, accuracy - 0.02]), 500) for _ in range(TRIALS))
     verdicts = [check("", Scores.exact(scores), 0.02, 1).verdict for scores in draws]
     assert max(verdicts.count("pass"), verdicts.count("fail")) <= 0.05 * TRIALS
+
+
+@pytest.mark.parametrize("samples", [5, 10, 15, 20, 30])
+def test_on_few_samples_too_by_enumeration(samples):
+    positions = np.arange(samples)
+    counts = [(lost, won, samples - lost - won) for lost in range(samples + 1) for won in range(samples + 1 - lost)]
+    pairs = (
+        Scores.exact([positions < lost, (lost <= positions) & (positions < lost + won)]) for lost, won, _ in counts
+    )
+    low, high = np.array([check("", scores, 0, 1).interval for scores in pairs]).T
+    for drop, share in itertools.product(np.arange(0.01, 0.5, 0.01), np.linspace(1e-9, 0.99, 10)):
+        won = share * (1 - drop) / 2
+        chances = stats.multinomial.pmf(counts, samples, [won + drop, won, 1 - 2 * won - drop])
+        assert max(chances @ (high <= drop), chances @ (low > drop)) <= 0.05

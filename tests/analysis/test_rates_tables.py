@@ -28,7 +28,7 @@ FORMS = {
     "quoted decimal commas": 'model,fgsm,pixel\nMüller,"44,5",4\nB,29,1\nC,99,"0,5"',
     "title and footnote": "Table 1, 2019\n\n model , fgsm (%), pixel (%)\nMüller,44.5,4\nB,29,1\nC,99,.5\nA paper\n",
     "wide title": "Rates, from Guo, et al.\n" + CLEAN,
-    "other columns": ",Accuracy,fgsm,pixel,R\nMüller,98,44.5,4,1\nB,97,29,1,0\nC,99,99,0.5,1\nMean,98,57,2,1\n",
+    "other columns": ",Accuracy,fgsm,pixel,R\nMüller,98,44.5,4,1\nB,97,29,1,0\nC,96,99,0.5,1\nMean,98,57,2,1\n",
     "pandas index": ",model,fgsm,pixel\n0,Müller,44.5,4\n1,B,29,1\n2,C,99,0.5\n",
     "transposed": "attack,Müller,B,C\nfgsm,44.5%,29%,99%\npixel,4%,1%,0.5%\n",
     "long": "Attack;Model;ASR (%)\nfgsm;Müller;44,5\npixel;Müller;4\nFGSM;B;29\npixel;B;1\nfgsm;C;99\npixel;C;0,5",
@@ -109,6 +109,7 @@ ACCURACIES = {
 }
 WITH_CLEAN = {
     "column": "model,Clean,pgd\nweak,100,10\nstrong,80,60\n",
+    "plain heading": "model,Accuracy,pgd\nweak,100,10\nstrong,80,60\n",
     "row": "attack,weak,strong\nno attack,100,80\npgd,10,60\n",
     "long row": "model,attack,value\nweak,none,1\nstrong,none,.8\nweak,pgd,.1\nstrong,pgd,.6\n",
     "long column": "model,attack,accuracy,robust accuracy\nweak,pgd,100,10\nstrong,pgd,80,60\n",
@@ -200,8 +201,10 @@ def test_attacks_with_such_words_in_their_names_stay():
     assert list(success_rates(f"model,{','.join(names)}\nA{',5' * 8}\nB{',7' * 8}\n")) == names
 
 
-def test_an_unfamiliar_column_and_the_scale_that_it_sets_are_named():
-    assert success_rates("model,pgd,Watts\nA,0.4,30\nB,0.3,70\n")["pgd"] == {"A": 0.004, "B": 0.003}
+def test_an_unfamiliar_column_is_named_and_cannot_set_the_scale_alone():
+    with refused("under pgd are percentages if Watts holds rates"):
+        success_rates("model,pgd,Watts\nA,0.4,30\nB,0.3,70\n")
+    assert success_rates("model,pgd,Watts,fgsm\nA,0.4,30,5\nB,0.3,70,6\n")["pgd"] == {"A": 0.004, "B": 0.003}
     unfamiliar, scale = read_rates(Path("rates.csv")).notes
     assert "attacks: Watts." in unfamiliar and scale.endswith("above 1: pgd.")
 

@@ -16,7 +16,6 @@ from harness.analysis.rates.kinds import (
     lost_share,
     not_a_rate,
     other_measures,
-    plain_accuracy_columns,
     sign_of_accuracies,
     unknown_attacks,
 )
@@ -96,11 +95,15 @@ def _success_rates(source: str, table: Sheet, kind: Kind | None) -> TypedRates:
     if unknown := unknown_attacks(cells):
         notes.append(f"Read as attacks: {', '.join(unknown)}. Remove any that is something else from the table.")
     if small := _small_percentages(cells, values):
+        familiar = [cell for cell in (*cells, *clean.values()) if cell.attack not in unknown]
+        if any(share != values[cell] for cell, share in fractions(familiar).items()):
+            raise ValueError(
+                f"the numbers under {', '.join(small)} are percentages if {', '.join(unknown)} holds rates, and "
+                "fractions if not. Remove what is no attack, or add % to the headings."
+            )
         notes.append(
             f"Read as percentages of at most 1%, since other numbers in the table are above 1: {', '.join(small)}."
         )
-    if kind is None and plain_accuracy_columns(table):
-        notes.append("The attacks' columns are read as success rates. If they are accuracies too, add rates=accuracy.")
     if kind == "accuracy":
         values |= {cell: lost_share(cell, clean.get(cell.model), values) for cell in cells}
         notes.append(

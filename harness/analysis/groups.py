@@ -95,9 +95,13 @@ def group_models(
         _group_row(values[name], [rows[index] for index in indices], medians, mean_bounds(means[name]), ranks[name])
         for name, indices in groups.items()
     ]
+    # As for models, a failed try is no evidence of robustness.
+    pessimistic = {
+        name: sum(rows[i].R_if_failures_succeed or 0 for i in ids) / len(ids) for name, ids in groups.items()
+    }
     return Grouping(
         keys=tuple(keys),
-        groups=sorted(group_rows, key=lambda group: group.R),
+        groups=sorted(group_rows, key=lambda group: (pessimistic[group.name], group.R)),
         effects=with_sentences(effects, standings.established if standings else (), spoken),
         standings=standings,
         lines=line_rows(values, seeds, scores),

@@ -57,7 +57,10 @@ def ranking_table(document: Document) -> Table:
     rows = []
     if attacks:
         for model in document.models:
-            indicator = f"{model.R:.2f} {_interval_of_r(model.R_interval)}" if model.R_interval else f"{model.R:.2f}"
+            # Failed tries leave R open.
+            indicator = bounds_text(*sorted((model.R, model.R_if_failures_succeed or 0)), ".2f")
+            if model.R_interval:
+                indicator += f" {_interval_of_r(model.R_interval)}"
             rates = [success_text(model, attack.label) for attack in attacks]
             rows.append([str(model.rank), model.name, indicator, *_standing(model), *rates])
     caption = "Lower is more robust. The mean success rate decides the possible ranks. Success rates are in %"

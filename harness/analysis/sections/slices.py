@@ -186,7 +186,10 @@ def _slices_of(evidence: Evidence, model: StoredModel, column: str) -> tuple[lis
     if column not in columns and any(column in evidence.flags(other) for other in evidence.models):
         raise HarnessError(f"{model.name} does not show what the slice {column} needs. Leave one of the two out.")
     if column not in columns:
-        raise HarnessError(f"{evidence.data.name} has no column {column}. {suggest(column, columns)}")
+        raise HarnessError(
+            f"{evidence.data.name} has no slice {column}. A column is one only if its values repeat. "
+            f"{suggest(column, columns)}"
+        )
     values = np.array(columns[column][: evidence.samples_wanted])
     slices = sorted(set(values.tolist()), key=_numbers_in_order)
     if len(slices) > MOST_VALUES:

@@ -12,7 +12,7 @@ from harness.attacks.threat import Threat
 from harness.core.budgets import UNBUDGETED, parse_budget, threat_name
 from harness.core.outcomes import Status
 from harness.stats.intervals import Scores
-from harness.stats.untested import UNCHANGED, left_out
+from harness.stats.untested import UNCHANGED, counted_samples
 
 # A minimising attack's curve is read at this many budgets, up to twice the chosen one.
 CURVE_POINTS = 9
@@ -46,6 +46,7 @@ class Accuracy:
     def __init__(self, evidence: Evidence) -> None:
         self._evidence = evidence
         labels = evidence.samples["label"][: evidence.prefix]
+        self._labels = labels
         self.classes: list[int] = np.unique(labels).tolist()
         # Shaped (class, sample).
         self.class_members = labels == np.array(self.classes)[:, None]
@@ -59,7 +60,7 @@ class Accuracy:
 
     def counted(self, column: Column, budget: float) -> Counted:
         """The samples of `held` and `lost`."""
-        return ~left_out(self._statuses[column][budget])
+        return counted_samples(self._statuses[column][budget], self._labels)
 
     def held(self, column: Column, budget: float) -> Scores:
         """Correct and not broken, averaged over repeats."""
@@ -71,7 +72,7 @@ class Accuracy:
         """As `held`, but a success at a smaller budget counts too."""
         status = np.array(self._tries_up_to(column, budget) or [self._statuses[column][budget]])
         held = self._if_correct(_held_in_all(status, 0).mean(1), (status != Status.BROKEN).all(0).mean(1))
-        return held[:, ~left_out(status)]
+        return held[:, counted_samples(status, self._labels)]
 
     def lost(self, column: Column, budget: float) -> Scores:
         """Correct, and then broken. It is zero for the samples that a model gets wrong."""
@@ -104,7 +105,7 @@ class Accuracy:
                 tries += within_budget
         status = np.concatenate(tries, axis=1) if tries else np.full((len(self._evidence.models), 1, 1), Status.HELD)
         survived = self._if_correct(_held_in_all(status, 1), (status != Status.BROKEN).all(1))
-        counted = ~left_out(status) if tries else np.ones(self._evidence.prefix, bool)
+        counted = counted_samples(status, self._labels) if tries else np.ones(self._evidence.prefix, bool)
         return WorstCase(threat, budget, targeted, labels, counted, survived[:, counted])
 
     def _tries_up_to(self, column: Column, budget: float) -> list[Statuses]:

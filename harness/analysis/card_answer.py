@@ -87,6 +87,11 @@ def _under_attack(document: StoredDocument, case: WorstCaseRow) -> str:
         sentence += f" {'That' if low == high else 'The lower figure'} is proved for {scope}."
     elif document.models[0].has_warnings_on_all(case.attacks):
         sentence += " That may be too high, as the masking warnings say."
+    if case.samples < document.protocol.accuracy_samples:
+        sentence += (
+            f" That is on {case.samples} of {document.protocol.accuracy_samples} {document.domain.sample_name}s, "
+            "since the attacks could not change them all."
+        )
     return sentence
 
 

@@ -10,6 +10,7 @@ from harness.attacks.gradients import GradientAttack, log_odds_loss, unusable
 from harness.attacks.method import Method
 from harness.attacks.rows import ActiveRows
 from harness.attacks.traits import Traits
+from harness.attacks.untested import causes_of_one_try
 from harness.core.budgets import UNBUDGETED
 from harness.models.classifier import Classifier
 
@@ -54,7 +55,8 @@ class FGSM(GradientAttack):
                 best, queries = _smallest_step(model, batch, direction)
                 yield Proposal(best, queries, no_gradient=blind)
             else:
-                yield Proposal(batch.bounds.clip_(batch.inputs.add(direction, alpha=budget)), 1, no_gradient=blind)
+                moved = batch.bounds.clip_(batch.inputs.add(direction, alpha=budget))
+                yield Proposal(moved, 1, no_gradient=blind, causes=causes_of_one_try(moved, batch.inputs))
 
 
 def _smallest_step(model: Classifier, batch: AttackBatch, direction: Tensor) -> tuple[Tensor, Tensor]:

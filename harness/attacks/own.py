@@ -18,7 +18,7 @@ from harness.attacks.fingerprint import Fingerprint, recordable
 from harness.attacks.gradients import GradientAttack, WatchedModel, log_odds_loss, unusable
 from harness.attacks.method import Method
 from harness.attacks.traits import Traits
-from harness.attacks.untested import ChangesTried
+from harness.attacks.untested import WatchedForChanges
 from harness.core.behaviour import Access
 from harness.core.budgets import Norm
 from harness.core.dataset import Dataset
@@ -30,20 +30,10 @@ SIGNATURE = "(model, inputs, labels, eps, ...)"
 BUDGET_NAMES = ("eps", "epsilon")
 
 
-class _ModelView(WatchedModel):
-    """The model that a user's attack calls."""
-
-    def __init__(self, model: Classifier, batch: AttackBatch) -> None:
-        super().__init__(model, batch.goals)
-        self.changes = ChangesTried(batch.inputs)
-
-    def __call__(self, inputs: Tensor) -> Tensor:
-        logits = super().__call__(inputs)
-        self.changes.note(inputs)
-        return logits
+class _ModelView(WatchedForChanges):
+    """Attacks that were written for a torch module often call these two, which have nothing to do here."""
 
     def eval(self) -> Self:
-        """Attacks that were written for a torch module often call this and `zero_grad`."""
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
@@ -177,16 +167,14 @@ class OwnAttack(GradientAttack):
     def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         for budget in budgets:
             counted = replace(model, queries=0)
-            watched = _ModelView(counted, batch)
+            watched = _ModelView(counted, batch.goals, batch.inputs)
             found = self._proposed(watched, batch, budget)
             blind = watched.never_had_a_gradient()
             if watched.partial_gradients and not watched.took_whole_gradients:
                 # It works in chunks, so which rows had a gradient has to be asked of the model.
                 blind = unusable(model.gradient(batch.inputs, batch.goals, log_odds_loss))
                 blind |= not any(watched.partial_gradients)
-            yield Proposal(
-                found, counted.queries // len(batch), no_gradient=blind, causes=watched.changes.causes(found)
-            )
+            yield Proposal(found, counted.queries // len(batch), no_gradient=blind, causes=watched.causes(found))
 
     def _proposed(self, model: WatchedModel, batch: AttackBatch, budget: float) -> Tensor:
         try:

@@ -7,6 +7,7 @@ from harness.attacks.batch import AttackBatch, Proposal
 from harness.attacks.method import Method
 from harness.attacks.pgd import Descent
 from harness.attacks.traits import Traits
+from harness.attacks.untested import causes_of_one_try
 from harness.models.classifier import Classifier
 
 
@@ -52,4 +53,5 @@ class Transfer(Descent):
         for budget in budgets:
             with source.cores_reserved():
                 crafted = self.strongest(source, batch.to(source.device), budget, batch.report)
-            yield Proposal(crafted.inputs.to(model.device), 1, no_gradient=crafted.no_gradient)
+            found = crafted.inputs.to(model.device)
+            yield Proposal(found, 1, no_gradient=crafted.no_gradient, causes=causes_of_one_try(found, batch.inputs))

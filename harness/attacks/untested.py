@@ -5,7 +5,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from harness.attacks.gradients import WatchedModel
 from harness.core.outcomes import Cause
+from harness.models.classifier import Classifier
 
 
 def unchanged_causes(is_unchanged: Tensor | NDArray[np.bool_]) -> NDArray[np.int8]:
@@ -13,14 +15,25 @@ def unchanged_causes(is_unchanged: Tensor | NDArray[np.bool_]) -> NDArray[np.int
     return np.where(torch.as_tensor(is_unchanged).cpu().numpy(), Cause.UNCHANGED, Cause.NONE).astype(np.int8)
 
 
-class ChangesTried:
-    """Notes the rows of which code that we cannot read showed the model a changed form."""
+def causes_of_one_try(found: Tensor, clean: Tensor) -> NDArray[np.int8]:
+    """For an attack that shows the model nothing but its result."""
+    return unchanged_causes((found == clean).flatten(1).all(1))
 
-    def __init__(self, clean: Tensor) -> None:
+
+class WatchedForChanges(WatchedModel):
+    """For an attack that is not ours. It also notes the rows of which it is shown a changed form."""
+
+    def __init__(self, model: Classifier, goals: Tensor, clean: Tensor) -> None:
+        super().__init__(model, goals)
         self._clean = clean.flatten(1)
         self._tried = torch.zeros(len(clean), dtype=torch.bool, device=clean.device)
 
-    def note(self, queries: Tensor) -> None:
+    def __call__(self, inputs: Tensor) -> Tensor:
+        logits = super().__call__(inputs)
+        self._note_changes(inputs)
+        return logits
+
+    def _note_changes(self, queries: Tensor) -> None:
         """A query is a form of the row in its place if the call holds all rows, and otherwise of the nearest."""
         if self._tried.all() or not len(queries) or queries[0].numel() != self._clean.shape[1]:
             return
@@ -33,5 +46,5 @@ class ChangesTried:
         self._tried |= ((distances == least) & (least > 0)).any(0)
 
     def causes(self, found: Tensor) -> NDArray[np.int8]:
-        """For the inputs that the code returned."""
+        """For the inputs that the attack returned."""
         return unchanged_causes(~self._tried & (found.flatten(1) == self._clean).all(1))

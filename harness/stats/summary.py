@@ -12,7 +12,7 @@ from harness.core.roles import Role
 from harness.stats.answers import abstentions, certified_at, confidences, right_answers, same_answers, wrong_answers
 from harness.stats.figures import Bounds, mean_bounds
 from harness.stats.intervals import Scores
-from harness.stats.untested import UNCHANGED, Changed, left_out, left_out_text, tries_of
+from harness.stats.untested import UNCHANGED, Changed, counted_samples, left_out, left_out_text, tries_of
 
 # Of these, the high bound is the pessimistic one.
 LOWER_IS_BETTER = ("abstention_rate", "corruption_error", "corruption_error_mean")
@@ -97,7 +97,7 @@ def summarise(outcomes: Outcomes, budget: float, samples: int, repeats: int) -> 
         failed_rate=float((attacked == Status.FAILED).mean()) if attacked.size else 0.0,
         failure_causes=causes_text(causes[attacked == Status.FAILED]),
         clean_accuracy_bounds=mean_bounds(right_answers(clean, clean["label"])),
-        robust_accuracy_bounds=mean_bounds(held[:, ~left_out(tries[:, :samples])]),
+        robust_accuracy_bounds=mean_bounds(held[:, counted_samples(tries[:, :samples], clean["label"])]),
         notes=[f"The model's {unanswered_text(unanswered)}"] if unanswered.any() else [],
     )
 

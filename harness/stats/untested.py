@@ -30,6 +30,21 @@ def left_out(tries: NDArray[np.int8]) -> NDArray[np.bool_]:
     return is_unchanged.any(others) & ~tested & tested.any()
 
 
+def counted_samples(tries: NDArray[np.int8], labels: Records) -> NDArray[np.bool_]:
+    """Those behind an accuracy under attack.
+
+    Clean errors are not attacked, so nothing tells which of them could have been changed. Each class leaves out the
+    same share of those as of the others, or else they would weigh more than they do in the data.
+    """
+    counted = ~left_out(tries)
+    is_attacked = (tries > Status.CLEAN_ERROR).any(tuple(range(tries.ndim - 1)))
+    for label in np.unique(labels[~counted]):
+        errors = np.flatnonzero((labels == label) & ~is_attacked)
+        kept = round(len(errors) * counted[(labels == label) & is_attacked].mean())
+        counted[errors[kept:]] = False
+    return counted
+
+
 def left_out_text(count: int, total: int, samples: str = "samples") -> str:
     return f"could not change {count:,} of {total:,} {samples}. Those were not tested, and its figures leave them out."
 

@@ -51,6 +51,23 @@ def test_a_result_is_that_of_the_samples_that_were_changed():
     assert sorted(result.outcomes.query("cause == 'unchanged'")["sample"]) == np.flatnonzero(IS_BLACK).tolist()
 
 
+def test_clean_errors_keep_their_weight():
+    # Three quarters of the images are black, but for a fifth of all, which a bright pixel makes wrong.
+    images = np.where((np.arange(100) < 75)[:, None, None, None], 0, np.full((1, 1, 8, 8), 0.2, np.float32))
+    images[::5, 0, 0, 0] = 0.9
+    result = harness.evaluate(Brightest(), images, np.zeros(100, int), attack=dim, eps=0.3, min_accuracy=0, **QUICK)
+    assert (result.samples_left_out, result.clean_accuracy, result.robust_accuracy) == (60, 0.8, 0.8)
+
+
+def test_one_step_that_the_bounds_undo_tests_nothing():
+    # The step goes towards a darker image, which a black one cannot become.
+    model = nn.Sequential(nn.Flatten(), nn.Linear(64, 2))
+    model[1].weight.data = torch.tensor([[1.0], [0]]).repeat(1, 64)
+    model[1].bias.data = torch.tensor([1.0, 0])
+    result = harness.evaluate(model, IMAGES, np.zeros(SIZE, int), attack="fgsm@0.1", min_accuracy=0)
+    assert result.samples_left_out == IS_BLACK.sum()
+
+
 def test_an_attack_that_changes_nothing_is_refused():
     with refused("left all 120 samples unchanged", "return the changed inputs"):
         harness.evaluate(Brightest(), IMAGES, LABELS, attack=identity, eps=0.3, **QUICK)
@@ -85,6 +102,12 @@ def test_every_figure_of_a_comparison_is_that_of_the_samples_that_were_changed()
     rows = [only(report.to_dict()["metrics"], model="high", budget=0.3) for report in (whole, changed)]
     assert {key for key in rows[0] if rows[0][key] != rows[1][key]} == {"clean_accuracy_interval"}
     assert any("could not change 40 of 120" in note for note in whole.notes)
+
+
+def test_the_card_says_how_many_samples_its_answer_is_on():
+    card = harness.card(Brightest(), IMAGES, LABELS, attacks=[dim], eps=0.3, **QUICK)
+    held = survives_dimming()[~IS_BLACK].mean()
+    assert f"it gets {held:.1%} right." in card.markdown and "That is on 80 of 120 images" in card.markdown
 
 
 def test_the_gate_judges_the_samples_that_were_changed():

@@ -21,6 +21,8 @@ class WorstCaseRow:
     norm: Measure
     budget: float
     attacks: list[str]
+    # Without those that no attack could change.
+    samples: int
     robust_accuracy: Estimate
 
 
@@ -35,7 +37,10 @@ class WorstCaseSection(Section):
         for case in inputs.accuracy.worst_cases:
             for index, name in enumerate(inputs.evidence.names):
                 accuracy = mean_estimate(case.survived[index])
-                rows.append(WorstCaseRow(name, case.name, case.threat.norm, case.budget, case.attacks, accuracy))
+                samples = int(case.counted.sum())
+                rows.append(
+                    WorstCaseRow(name, case.name, case.threat.norm, case.budget, case.attacks, samples, accuracy)
+                )
         trained = {model.name for model in inputs.evidence.models if model.spec.train and model.spec.train.pgd_eps}
         return cls(rows, trained)
 
@@ -53,6 +58,8 @@ class WorstCaseSection(Section):
             caption += (
                 "The worst case counts a sample only if no repeat of any attack of that norm and budget broke it."
             )
+        if any(row.samples < document.protocol.accuracy_samples for row in self.worst_case):
+            caption += " It leaves out those that no attack could change."
         return [Table("Clean and worst-case accuracy", ["model", "clean", *by_threat], rows, caption, model_column=0)]
 
     def card_part(self, document: StoredDocument) -> CardPart:

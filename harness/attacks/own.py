@@ -23,7 +23,7 @@ from harness.core.behaviour import Access
 from harness.core.budgets import Norm
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError, described
-from harness.core.user_code import code_hash, importing_from, named_object, source_files
+from harness.core.user_code import code_hash, importing_from, named_object, package_files, source_files
 from harness.models.classifier import Classifier
 
 SIGNATURE = "(model, inputs, labels, eps, ...)"
@@ -96,7 +96,7 @@ class OwnAttack(GradientAttack):
             raise HarnessError(f"The attack {name} does not say what its budget measures. Add norm: linf to its file.")
         root = next((folder for folder in folders if file.is_relative_to(folder)), None)
         files = source_files(root, module) if root else []
-        return cls._calling(function, name, settings, code_hash(member, files or [file]))
+        return cls._calling(function, name, settings, code_hash(member, files or package_files(file)))
 
     @classmethod
     def of(cls, code: Any, settings: dict[str, Any], default_norm: Norm | None = None) -> "OwnAttack":

@@ -96,7 +96,7 @@ class SPSA(ScoreAttack):
             probe = signs.mul_(self.probe_size * budget)
             both_ways = batch.bounds.clip_(torch.cat([points + probe, points - probe]))
             ahead, behind = margin_loss(model.logits(both_ways), goals).chunk(2)
-            # A refused probe says nothing, and must not spoil those that were answered.
-            slope = (ahead - behind).nan_to_num(0) if model.refuses else ahead - behind
+            # A probe without an answer says nothing, and must not spoil those that were answered.
+            slope = (ahead - behind).nan_to_num(0) if model.refuses or model.metered else ahead - behind
             gradient.addcmul_(probe, per_row(slope, probe))
         return gradient

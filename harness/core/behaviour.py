@@ -15,7 +15,7 @@ CHECKS_VERSION = 3
 class Behaviour(Record):
     """What kind of model it is, as found when it was stored."""
 
-    later_fields = ("black_box_cause",)
+    later_fields = ("black_box_cause", "has_probabilities")
 
     shape: Shape
     outputs: int
@@ -29,3 +29,9 @@ class Behaviour(Record):
     # The model's own names for its outputs, or those with which it answers.
     class_names: tuple[str, ...] = ()
     checks_version: int = 1
+    # False where its scores are in units of their own, so that its confidence only orders samples.
+    has_probabilities: bool = True
+
+    @property
+    def can_be_calibrated(self) -> bool:
+        return self.has_probabilities and self.access != "labels"

@@ -180,6 +180,7 @@ def _checked(adapter: Adapter, fitted: Fitted, samples: Samples, batch_limit: in
         notes=tuple(notes),
         class_names=class_names,
         checks_version=CHECKS_VERSION,
+        has_probabilities=network.has_probabilities and fitted.logits.has_probabilities,
     )
     classifier = replace(classifier, access=access)
     if network.framework != "torch" or access != "gradients" or not adapter.tunes_models:

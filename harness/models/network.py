@@ -30,6 +30,8 @@ class Network:
     with_log_probabilities: Callable[[], PairFunction | None] = lambda: None
     # The model's own probabilities, where `function` gives other scores. They are its confidence.
     probabilities: Function | None = None
+    # False where no probability belongs to its scores, as to an SVM's margins.
+    has_probabilities: bool = True
     # With the batch axis, where the file declares it.
     input_shape: tuple[int | None, ...] | None = None
     # To be tried in this order.

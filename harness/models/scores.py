@@ -34,6 +34,7 @@ class Logits:
     on_probes: Tensor | None = None
     # See `Classifier.log_odds`.
     log_odds: LogOdds | None = None
+    has_probabilities: bool = True
     may_be_multi_label: bool = False
 
 
@@ -129,7 +130,11 @@ def _cut_at(
             log_odds = _shifted_by(threshold, columns)
         elif returns == "probabilities" or (may_be_sigmoid and _in_unit_range(seen)):
             log_odds = _probability_less(threshold, columns)
-        return Logits(lambda batch: _finite(_logit_columns(scores(batch) - threshold))[:, columns], log_odds=log_odds)
+        return Logits(
+            lambda batch: _finite(_logit_columns(scores(batch) - threshold))[:, columns],
+            log_odds=log_odds,
+            has_probabilities=log_odds is not None or inputs.network.probabilities is not None,
+        )
     cut = math.log(threshold / (1 - threshold))
 
     def stripped(batch: Tensor) -> Tensor:

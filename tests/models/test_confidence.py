@@ -56,6 +56,13 @@ def test_a_sigmoid_per_class_is_not_normalised(head):
     np.testing.assert_allclose(confidence_of(model)[1], model(IMAGES).amax(1).detach(), atol=1e-5)
 
 
+def test_a_score_in_units_of_its_own_has_no_calibration():
+    logit = Then(mlp(), lambda z: z[:, :1])
+    assert adapted(logit).behaviour.can_be_calibrated
+    assert adapted(logit, threshold=2, returns="logits").behaviour.can_be_calibrated
+    assert not adapted(Then(logit, lambda z: 7 * z + 600), threshold=620).behaviour.can_be_calibrated
+
+
 def test_auroc_orders_confidences_that_round_to_one(blank):
     model = Then(mlp(), lambda z: 100 * z)
     noise = torch.rand(60, 1, 8, 8, generator=torch.Generator().manual_seed(0))

@@ -134,3 +134,16 @@ def test_a_model_that_takes_no_gaps_is_told_from_one_that_fails():
     model = LogisticRegression().fit(rows[NUMBERS], labels)
     with pytest.raises(HarnessError, match="missing_fields needs a model that takes gaps"):
         evaluate(model, rows, labels, "corruption.missing_fields")
+
+
+def test_a_row_of_which_no_change_was_tried_is_not_held():
+    rows = pandas.DataFrame({"a": np.linspace(0.1, 0.9, 9)}).assign(b=lambda rows: 1 - rows.a)
+    features = {"a": {"type": "real", "min": 0, "max": 1}, "b": {"type": "real", "min": 0, "max": 7}}
+    network = torch.nn.Linear(2, 2)
+    network.load_state_dict({"weight": torch.tensor([[0.0, 0], [0.1, 0]]), "bias": torch.tensor([0.0, 9])})
+    # Random changes do not meet this, and it defines no feature.
+    tied = {"features": features, "constraints": ["a + b == 1"]}
+    for attack in ("search:queries=30@0.0123", "capgd@0.0123"):
+        assert statuses(evaluate(network, rows, [1] * 9, attack, {"features": features})) == ["held"] * 9
+        with pytest.raises(HarnessError, match="left all 9 samples unchanged"):
+            evaluate(network, rows, [1] * 9, attack, tied)

@@ -32,6 +32,8 @@ class Found:
     queries: Tensor
     broken: Tensor
     causes: NDArray[np.int8]
+    # Whether the model was shown a valid row other than the clean one. A proof needs none.
+    tried: Tensor | bool = True
 
 
 class RowAttack(Attack):
@@ -44,6 +46,7 @@ class RowAttack(Attack):
     norms: ClassVar[tuple[Norm, ...]] = ("linf", "l2", "l0")
     # Each call of a model has a cost of its own, which many rows should share.
     call_length = 12
+    unchanged_fix = "It found no other valid row. Write each equation as `feature == expression`, or use attack=exact."
     norm: Norm = "linf"
 
     @abstractmethod
@@ -87,6 +90,9 @@ class RowAttack(Attack):
         # Only a clean row that breaks the schema can leave an attack without any valid row to propose.
         is_valid = region.contains(rows[:, None])[:, 0].numpy()
         causes = np.where(is_valid | (found.causes != Cause.NONE), found.causes, Cause.BREAKS_SCHEMA).astype(np.int8)
+        # Where nothing may move, the clean row is all that there is to test.
+        is_untested = (region.movable[:, 0].any(1) & ~torch.as_tensor(found.tried) & ~found.broken).numpy()
+        causes[is_untested & (causes == Cause.NONE)] = Cause.UNCHANGED
         return Found(rows, queries, found.broken, causes)
 
 

@@ -59,7 +59,7 @@ class CAPGD(RowAttack):
         is_blind = descent.blind & ~descent.broken & region.movable[:, 0].any(1)
         causes = np.where(is_blind, Cause.NO_GRADIENT, Cause.NONE)
         causes = np.where(descent.unanswered & ~descent.broken, Cause.NAN_OUTPUT, causes).astype(np.int8)
-        return Found(descent.rows, descent.queries, descent.broken, causes)
+        return Found(descent.rows, descent.queries, descent.broken, causes, descent.tried)
 
 
 class _Descent:
@@ -72,6 +72,7 @@ class _Descent:
         self.queries = torch.zeros(len(goals), dtype=torch.long)
         self.broken = torch.zeros(len(goals), dtype=torch.bool)
         self.blind = torch.ones(len(goals), dtype=torch.bool)
+        self.tried = torch.zeros(len(goals), dtype=torch.bool)
         self.unanswered = torch.zeros(len(goals), dtype=torch.bool)
 
     def run(self, start: Tensor, steps: int) -> None:
@@ -134,6 +135,7 @@ class _Descent:
         logits = self._model.logits(candidates[rows, 0].to(self._model.device))
         self.queries[rows] += 1
         self.rows[rows] = candidates[rows, 0]
+        self.tried[rows] |= ((candidates - self._region.clean)[rows, 0].abs() > 0).any(1)
         self.broken[rows] = reached(logits, self._goals[rows]).cpu()
         self.unanswered[rows] |= ~logits.isfinite().all(1).cpu()
 

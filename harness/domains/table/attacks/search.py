@@ -70,7 +70,7 @@ class Search(RowAttack):
             active.drop((climb.broken | (climb.queries >= self.queries))[active.indices])
             batch.report(active.progress(min(1, SPARE_ROUNDS * number / rounds)))
         causes = np.where(climb.unanswered & ~climb.broken, Cause.NAN_OUTPUT, Cause.NONE).astype(np.int8)
-        return Found(climb.rows, climb.queries, climb.broken, causes)
+        return Found(climb.rows, climb.queries, climb.broken, causes, climb.tried)
 
 
 class _Climb:
@@ -96,6 +96,7 @@ class _Climb:
         self._matters = torch.zeros_like(self.rows, dtype=torch.bool)
         self.queries = torch.zeros(len(batch), dtype=torch.long)
         self.broken = torch.zeros(len(batch), dtype=torch.bool)
+        self.tried = torch.zeros(len(batch), dtype=torch.bool)
         self.unanswered = torch.zeros(len(batch), dtype=torch.bool)
 
     def step(self, active: ActiveRows, number: int) -> None:
@@ -109,6 +110,7 @@ class _Climb:
         # The first round asks about the clean row too.
         is_asked = region.contains(candidates) & (changed.any(2) | (before.isinf()[:, None] & _first(candidates)))
         is_asked &= is_asked.cumsum(1) <= (self._query_limit - self.queries[rows])[:, None]
+        self.tried[rows] |= (is_asked & ((candidates - region.clean).abs() > 0).any(2)).any(1)
         losses, fooled = self._ask(rows, candidates, is_asked)
 
         best = losses.masked_fill(fooled, torch.inf).argmax(1)

@@ -10,17 +10,16 @@ from typing import Any
 import numpy as np
 import pandas
 
-from harness.core.errors import first_line, imported
 from harness.core.sheets import plain_word
 from harness.core.source import DataSource
 from harness.domains.delimited import Limits
+from harness.domains.parquet import is_parquet, read_parquet
 from harness.domains.records import Records, read_records
 from harness.domains.table.data.cells import as_number, tidied
 from harness.domains.table.times import TIME_TYPES
 
 MAX_COLUMNS = 2000
 LIMITS = Limits(rows=1_000_000, columns=MAX_COLUMNS, cells=20_000_000)
-PARQUET = b"PAR1"
 
 
 @dataclass(frozen=True)
@@ -63,10 +62,8 @@ class RawTable:
 
 def read_table(path: Path, source: DataSource, headings: Sequence[str]) -> RawTable:
     """`headings` are the columns that are expected, which tell the header from a title."""
-    with path.open("rb") as file:
-        head = file.read(len(PARQUET))
-    if head == PARQUET:
-        return from_frame(_read_parquet(path))
+    if is_parquet(path):
+        return from_frame(read_parquet(path, "tables", _require_within_limits))
     expected = set(map(plain_word, headings))
     records = read_records(path, source, lambda cells: len(expected and expected & set(map(plain_word, cells))), LIMITS)
     if not isinstance(records, Records):
@@ -95,16 +92,6 @@ def from_frame(frame: pandas.DataFrame) -> RawTable:
         raise ValueError("two of its columns have one name. Rename one.")
     columns = {name: list(map(_builtin, _cells(column))) for name, column in typed.items()}
     return RawTable(Records(columns, [f"row {row}" for row in range(len(frame))]), typed)
-
-
-def _read_parquet(path: Path) -> Any:
-    arrow = imported("pyarrow", "tables")
-    try:
-        metadata = imported("pyarrow.parquet", "tables").read_metadata(path)
-        _require_within_limits(metadata.num_rows, metadata.num_columns)
-        return pandas.read_parquet(path)
-    except arrow.ArrowException as error:
-        raise ValueError(f"it is damaged ({first_line(error)}). Save it again.") from error
 
 
 def _hashable(columns: dict[str, list[Any]]) -> dict[str, list[Any]]:

@@ -81,8 +81,9 @@ class StoredExamples:
         budget = column.choice.budget
         stop = column.outcomes[model_index].sources(budget)[-1]
         latest = [run for run in column.runs[model_index] if stop in run.stored_budgets][-1]
+        dataset = self.dataset
         return {
-            example.sample_id: example
+            example.sample_id: domain_on(dataset).completed(example, dataset.test)
             for example in load_examples(self.workspace.store, latest.run_id)
             if example.budget == stop and within(np.array(example.distance), budget)
         }

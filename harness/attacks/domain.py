@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     import torch
     from torch import Tensor
 
-    from harness.models.classifier import Classifier
+    from harness.models.classifier import Classifier, Reader
     from harness.models.inputs import Adapter
     from harness.models.network import Network
 
@@ -200,6 +200,14 @@ class Domain(ABC):
         """The batch with `others` in these rows. The batch itself may be changed."""
         batch[rows] = others
         return batch
+
+    def as_stored(self, example: Example, reader: "Reader | None") -> Example:
+        """Without the parts of the sample that a model with this reader does not get."""
+        return example
+
+    def completed(self, example: Example, split: Split) -> Example:
+        """A stored example, with what `as_stored` left out taken from the data."""
+        return example
 
     def measured(self, examples: Sequence[Example], source: DataSource) -> tuple[list[Example], list[str]]:
         """The examples with the domain's measures of their changes, and notes on what could not be measured."""

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
     from harness.domains.table.data.datasets import Table
     from harness.domains.table.schema import Schema
+    from harness.models.classifier import Reader
     from harness.models.inputs import Adapter
 
 # A DataFrame of numbers with a square number of columns, from this up, holds flattened images.
@@ -161,6 +162,20 @@ class Tables(Domain):
         if norm == "severity":
             return Severity(norm)
         return RowThreat(norm, self._table.schema if self._table else None)
+
+    def as_stored(self, example: Example, reader: "Reader | None") -> Example:
+        from harness.domains.table.reader import TableReader
+
+        if not isinstance(reader, TableReader):
+            return example
+        clean, adversarial = (
+            {name: row[name] for name in reader.needed} for row in (example.clean, example.adversarial)
+        )
+        return replace(example, clean=clean, adversarial=adversarial)
+
+    def completed(self, example: Example, split: Split) -> Example:
+        row = self.schema.as_row(split.inputs(np.array([example.sample_id]))[0].tolist())
+        return replace(example, clean=row, adversarial=row | example.adversarial)
 
     def measured(self, examples: Sequence[Example], source: DataSource) -> tuple[list[Example], list[str]]:
         sizes = [len(changed_features(example)) for example in examples]

@@ -29,6 +29,13 @@ class TableReader(Reader):
         self._rows = rows
 
     @cached_property
+    def needed(self) -> list[str]:
+        """The features that decide whether a row is valid and fools the model."""
+        schema = self.feed.schema
+        indices = {*self.feed.columns, *(index for rule in schema.constraints for index in rule.columns)}
+        return [schema.features[index].name for index in sorted(indices)]
+
+    @cached_property
     def encoding(self) -> "Encoding":
         from harness.domains.table.exact.encoding import Encoding
 

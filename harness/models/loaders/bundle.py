@@ -105,6 +105,9 @@ def hub_folder(name: str, key: str) -> Path:
     hub = imported("huggingface_hub", "huggingface")
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     repository, _, revision = name.partition("@")
+    # The client would fetch a list of programs, and tell the hub which of them it runs under.
+    constants = imported("huggingface_hub.constants", "huggingface")
+    was_disabled, constants.HF_HUB_DISABLE_TELEMETRY = constants.HF_HUB_DISABLE_TELEMETRY, True
     try:
         patterns = [*HUB_FILES, JOINT_PROCESSOR, *TEXT_FILES]
         with imported("huggingface_hub.utils", "huggingface").disable_progress_bars():
@@ -114,6 +117,8 @@ def hub_folder(name: str, key: str) -> Path:
             f"Cannot fetch {name} from the Hugging Face hub ({first_line(error)[:200]}). Check the name and the "
             f"connection, or set {key} to a folder that holds the model."
         ) from error
+    finally:
+        constants.HF_HUB_DISABLE_TELEMETRY = was_disabled
 
 
 def factory_model(factory: str, weights: str | None) -> Bundle:

@@ -70,9 +70,9 @@ def test_nothing_stays_of_a_run_that_was_collected_in_its_own_store(blank, colle
     assert not any(b"private rows" in Path(file).read_bytes() for file in fingerprint("mlruns"))
 
 
-@pytest.mark.parametrize("number", [1, 2])
-def test_an_upgrade_gives_an_older_store_its_spares(collect, number):
-    shutil.unpack_archive(ROOT / f"tests/stores/format-{number}.tar.xz")
+@pytest.mark.parametrize("name", ["format-1", "format-2", "format-2-domains"])
+def test_an_upgrade_gives_an_older_store_its_spares(collect, name):
+    shutil.unpack_archive(ROOT / f"tests/stores/{name}.tar.xz")
     listing = run("list").ok()
     run("upgrade").ok()
     shutil.copytree("mlruns", "copy")

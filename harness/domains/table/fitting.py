@@ -99,7 +99,7 @@ def _with_scores(
     if interface.returns == "probabilities" and not booster.has_probabilities:
         raise HarnessError(f"The objective {booster.objective} gives no probabilities. Leave model.returns out.")
     if not booster.has_probabilities:
-        return replace(network, interface=Interface(returns="logits"))
+        return replace(network, has_probabilities=False, interface=Interface(returns="logits"))
     if interface.returns == "logits" or (interface.returns is None and threshold is None):
         # XGBoost's margins are the very log-odds, and its float32 probabilities tie at 1.
         own = None if isinstance(booster, XGBoost) else probabilities

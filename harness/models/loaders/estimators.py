@@ -133,10 +133,14 @@ def _for_data(
         placed[:, columns] = scores
         return torch.from_numpy(placed)
 
-    if has_threshold and outputs == 2:
-        return replace(network, function=second_class, class_names=names)
-    has_both = returns == "logits" and hasattr(estimator, "predict_proba")
-    return replace(network, function=function, class_names=names, probabilities=probabilities if has_both else None)
+    has_probabilities = hasattr(estimator, "predict_proba")
+    return replace(
+        network,
+        function=second_class if has_threshold and outputs == 2 else function,
+        class_names=names,
+        probabilities=probabilities if has_probabilities else None,
+        has_probabilities=has_probabilities,
+    )
 
 
 def _scores_to_cut(estimator: Any, interface: Interface) -> str:

@@ -20,6 +20,7 @@ from harness.protocol.monitoring import false_alarms
 from harness.protocol.order import sample_limit, sample_order
 from harness.protocol.run import Result
 from harness.runner.request import Request
+from harness.runner.stored_slices import stored_slices
 from harness.runner.workspace import Workspace, config_file, versions
 from harness.stats.rare_classes import rare_classes
 from harness.stats.summary import Summary, changed_nothing, run_metrics, summarise
@@ -257,7 +258,7 @@ def _sample_table(request: Request, outcomes: Outcomes, flags: Flags) -> bytes:
     dataset = request.dataset
     split = dataset.test
     rows = outcomes.samples["id"].tolist()
-    slices = {column: [texts[row] for row in rows] for column, texts in split.slices.items()}
+    slices = stored_slices(split, rows)
     paths = [split.paths[row] for row in rows if split.paths]
     classes = {"classes": dataset.class_names, "classes_present": len(set(split.labels.tolist()))}
     optional = {

@@ -1,6 +1,7 @@
 """What models need to know of texts."""
 
 import random
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -52,12 +53,26 @@ class TextAdapter(Adapter):
         if network := hugging_face.from_transformers(model):
             return network
         if is_estimator(model):
-            return from_estimator(model, self.for_python, output, reader=PipelineReader(model), padded=False)
+            return from_estimator(model, self._for_estimator(model), output, reader=PipelineReader(model), padded=False)
         if hasattr(model, "get_input_embeddings"):
             raise HarnessError("A transformers model needs its tokeniser. Give (model, tokenizer), or a pipeline.")
         if isinstance(model, nn.Module):
             return replace(from_callable(_in_inference_mode(model), self.for_python, output), model=model)
         return None
+
+    def _for_estimator(self, estimator: Any) -> Callable[[Tensor], Any]:
+        """One that was fitted on a DataFrame, as a ColumnTransformer is, gets the texts in its column."""
+        columns = list(getattr(estimator, "feature_names_in_", ()))
+        if not columns:
+            return self.for_python
+        if len(columns) > 1:
+            raise HarnessError(
+                f"The model takes a DataFrame with the columns {', '.join(columns[:5])}, and gets only texts. Wrap it "
+                "in a function from a list of strings, or of pairs, to scores."
+            )
+        import pandas
+
+        return lambda prepared: pandas.DataFrame({columns[0]: self.for_python(prepared)})
 
     def find_inputs(self, network: Network, interface: Interface, batch: Tensor) -> Inputs:
         reader = reader_of(network)

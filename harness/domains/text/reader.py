@@ -43,7 +43,7 @@ class PipelineReader(TextReader):
         first = getattr(estimator, "best_estimator_", estimator)
         while hasattr(first, "steps"):
             first = first.steps[0][1]
-        if hasattr(first, "build_analyzer"):
+        if hasattr(first, "build_analyzer") or hasattr(first, "feature_names_in_"):
             self.parts = 1
         has_words = hasattr(first, "vocabulary_") and getattr(first, "analyzer", None) == "word"
         self._vectoriser = first if has_words else None

@@ -92,7 +92,7 @@ def test_pairs_and_slices():
         ("a.csv", "text,label\nfine,-1\n", "label -1, which is out of range"),
         ("a.csv", "text,label\n", "0 rows"),
         ("a.csv", 'fine,1\n"a; b, c",0\n', "no text column"),
-        ("a.csv.gz", "", "workbook or an archive"),
+        ("a.zip", "", "an archive or another kind of workbook"),
         ("a.parquet", "PAR1 and no more", "damaged Parquet file"),
         ("a.csv", "", "it is empty"),
         ("a.csv", f"text,label\n{'a' * 20_001},1\n", "line 2 has a text of 20,001 characters"),

@@ -2,8 +2,13 @@ import copy
 import shutil
 
 import numpy as np
+import pandas
 import pytest
 import torch
+from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.pipeline import make_pipeline
+from sklearn.svm import LinearSVC
 
 from harness.core.errors import HarnessError
 from harness.domains.text.batches import encode
@@ -93,6 +98,18 @@ def test_labels_that_are_names_follow_the_models_order(transformer):
     # Sorted, these names are in the other order than the numbers.
     names = [("sad", "glad")[label] for label in labels]
     assert evaluate(bag_of_words(("sad", "glad")), texts, names, "corruption.slang").clean_accuracy > 0.9
+
+
+def test_a_pipeline_that_was_fitted_on_a_frame_gets_one():
+    texts, labels = reviews(40)
+    frame = pandas.DataFrame({"body": texts})
+    model = make_pipeline(make_column_transformer((TfidfVectorizer(), "body")), LinearSVC()).fit(frame, labels)
+    result = evaluate(model, texts, labels, "characters:queries=40@1")
+    examples = result.examples()
+    assert result.clean_accuracy == model.score(frame, labels)
+    assert (model.predict(pandas.DataFrame({"body": examples.adversarial})) != examples.label).all()
+    with pytest.raises(HarnessError, match="columns body, stars, and gets only texts"):
+        evaluate(model.fit(frame.assign(stars=1), labels), texts, labels, "characters")
 
 
 def test_unknown_words_are_those_outside_the_models_vocabulary(transformer, pipeline):

@@ -10,14 +10,14 @@ from torch import Tensor
 
 from harness.core.errors import HarnessError, imported
 from harness.core.origin import Interface
-from harness.domains.text.hugging_face_pipeline import UsersPipeline
+from harness.domains.text.hugging_face_pipeline import MULTI_LABEL, UsersPipeline
 from harness.domains.text.transformer import Transformer
 from harness.models.devices import use_exact_kernels
 from harness.models.loaders.bundle import TOKENISER_FILES
 from harness.models.loaders.pretrained import LOCAL, pretrained_classifier, quiet
 from harness.models.loaders.torch_modules import frozen
 from harness.models.network import Network
-from harness.models.scores import LOGIT_NOTE
+from harness.models.scores import LOGIT_NOTE, MULTI_LABEL_FIX
 
 # transformers gives a tokeniser without a limit a far larger number.
 LONGEST_LIMIT = 10**7
@@ -61,6 +61,11 @@ def with_settings(transformer: Transformer, interface: Interface) -> Network:
     if interface.output is not None:
         raise HarnessError("model.output does not apply to a transformers classifier. Leave it out.")
     network = transformer_network(module, transformer.tokeniser, interface.max_length, pipeline)
+    has_sigmoids = pipeline.applies_sigmoid if pipeline else module.config.problem_type == MULTI_LABEL
+    if module.config.num_labels > 1 and has_sigmoids:
+        if interface.multi_label is None:
+            raise HarnessError(f"The model gives a text several labels, each by a sigmoid. {MULTI_LABEL_FIX}")
+        return replace(network, probabilities=lambda batch: network.function(batch).double().sigmoid())
     if module.config.num_labels > 1 or interface.returns == "logits":
         return network
     if pipeline and pipeline.applies_sigmoid:
@@ -78,15 +83,12 @@ def with_settings(transformer: Transformer, interface: Interface) -> Network:
 def transformer_network(
     module: Any, tokeniser: Any, max_length: int | None = None, pipeline: UsersPipeline | None = None
 ) -> Network:
-    has_sigmoids = module.config.problem_type == "multi_label_classification" or (pipeline and pipeline.applies_sigmoid)
-    if has_sigmoids and module.config.num_labels > 1:
-        raise HarnessError("The model gives a text several labels. Choose one that gives each text one class.")
     usual_limit = _least(tokeniser.model_max_length, _positions(module))
     limit = usual_limit
     if pipeline:
         # A text beyond a table of positions would make the pipeline fail, so that is cut in any case.
         limit = _least(pipeline.limit, _positions(module) if _has_table_of_positions(module) else None)
-    most = None if None in (limit, usual_limit) else max(limit or 0, usual_limit or 0)
+    most = max(limit, usual_limit) if limit and usual_limit else None
     if max_length and not tokeniser.num_special_tokens_to_add(pair=True) + 2 <= max_length <= (most or max_length):
         raise HarnessError(
             f"model.max_length={max_length} leaves no room for a text, or is beyond the model's limit"

@@ -13,6 +13,7 @@ from harness.models.loaders.inference_mode import evaluating
 from harness.models.loaders.pretrained import quiet
 
 TEXTS_CHECKED = 8
+MULTI_LABEL = "multi_label_classification"
 LENGTH_SETTINGS = ("truncation", "max_length", "padding", "pad_to_multiple_of")
 
 
@@ -37,9 +38,9 @@ class UsersPipeline:
                 self.options |= {"truncation": False, "max_length": given.get("max_length")}
         chosen = pipeline._postprocess_params.get("function_to_apply")
         config = pipeline.model.config
-        self.applies_sigmoid = (
-            chosen.value == "sigmoid" if chosen else config.num_labels == 1 and config.problem_type != "regression"
-        )
+        has_one_logit = config.num_labels == 1 and config.problem_type != "regression"
+        by_default = has_one_logit or config.problem_type == MULTI_LABEL
+        self.applies_sigmoid = chosen.value == "sigmoid" if chosen else by_default
         self._checked = 0
         self._longest = 0
 

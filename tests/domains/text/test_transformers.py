@@ -181,3 +181,5 @@ def test_outputs_with_two_readings_are_refused(transformer):
     sigmoids = transformers.pipeline("text-classification", module, tokenizer=tokeniser, function_to_apply="sigmoid")
     with pytest.raises(HarnessError, match="several labels"):
         evaluate(sigmoids, texts, labels, QUICK)
+    right = np.mean([answer["label"] == "POSITIVE" for answer in sigmoids(texts)] == np.array(labels))
+    assert evaluate(sigmoids, texts, labels, QUICK, model_settings={"multi_label": False}).clean_accuracy == right

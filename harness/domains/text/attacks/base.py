@@ -17,7 +17,7 @@ from harness.core.behaviour import Access
 from harness.core.budgets import Measure
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
-from harness.core.fields import Count
+from harness.core.fields import Queries
 from harness.domains.text.attacks.attempt import Attempt, Search
 from harness.domains.text.attacks.batching import Batcher
 from harness.domains.text.batches import decode, encode
@@ -41,7 +41,7 @@ class TextAttack(Attack):
     # A pass is slow, so that short calls would leave batches half empty for much of their time.
     call_length = 12
     unchanged_fix = "Raise attack.eps or attack.queries, or use attack=characters, which edits any text."
-    queries: Count = 1000
+    queries: Queries = 1000
     part: Literal["both", "first", "second"] = "both"
     targeted: bool = False
 

@@ -24,6 +24,10 @@ class ModelFailure(HarnessError):
     """The model raised an error of its own."""
 
 
+class UnreadableAnswer(ModelFailure):
+    """A server took the input, and its reply holds no prediction for it."""
+
+
 class ModelChanged(HarnessError):
     """Other weights have begun to answer behind a URL, so what is unfinished may be of either."""
 

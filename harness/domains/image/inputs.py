@@ -11,7 +11,7 @@ from torch import Tensor
 from harness.core.dataset import Dataset, Shape, shape_text
 from harness.core.errors import HarnessError
 from harness.core.origin import Interface, Layout
-from harness.models.failures import ModelFailure
+from harness.models.failures import ModelFailure, UnreadableAnswer
 from harness.models.inputs import Inputs
 from harness.models.network import Network
 from harness.models.seeding import seeded
@@ -119,11 +119,13 @@ def _most_telling(errors: list[HarnessError]) -> HarnessError:
     failures = [error for error in errors if isinstance(error, ModelFailure)]
     if not failures:
         return errors[0]
+    if accepted := [error for error in failures if isinstance(error, UnreadableAnswer)]:
+        return accepted[0]
     if "numpy.ndarray" in str(failures[0].__cause__):
         return _with_advice(failures[0], "A function gets NumPy arrays; for tensors and gradients, give an nn.Module.")
-    well_typed = [error for error in failures if not ABOUT_TYPES.search(str(error.__cause__))] or failures
+    well_typed = [error for error in failures if not ABOUT_TYPES.search(str(error.__cause__ or error))] or failures
     for error in well_typed:
-        if not ABOUT_SHAPES.search(str(error.__cause__)):
+        if not ABOUT_SHAPES.search(str(error.__cause__ or error)):
             return error
     return _with_advice(well_typed[0], "If it takes other images, set model.resize, model.channels or model.layout.")
 

@@ -14,7 +14,7 @@ from harness.core.dataset import shape_text
 from harness.core.errors import HarnessError
 from harness.core.origin import Interface
 from harness.core.serving import Served
-from harness.models.failures import ModelChanged, ModelFailure
+from harness.models.failures import ModelChanged, UnreadableAnswer
 from harness.models.loaders.functions import from_callable
 from harness.models.network import Network, chosen_output
 from harness.models.served.client import Client
@@ -65,7 +65,7 @@ class Endpoint:
         try:
             outputs = self._checked(self._protocol.outputs(reply), rows, self._protocol.version(reply))
         except BadReply as problem:
-            raise ModelFailure(
+            raise UnreadableAnswer(
                 f"The reply of {self.served.url} {problem}: {self.client.quoted(json.dumps(reply))} Check the "
                 f"server, and model.protocol, which is {self.served.protocol}. {self.client.traffic.text}"
             ) from None

@@ -1,15 +1,34 @@
-"""The count of what is sent."""
+"""The count of what is sent, and its limit."""
 
 from dataclasses import dataclass
+
+# For served models, where the user sets no `max_queries`.
+DEFAULT_MAX_QUERIES = 100_000
+ASK_FOR_LESS = "lower protocol.samples, protocol.repeats or attack.queries"
 
 
 @dataclass
 class Traffic:
-    """What one command has sent to its served models. A query is one sample in one request."""
+    """What one command has sent to its models. A query is one sample in one request."""
 
     queries: int = 0
     requests: int = 0
     repeated_queries: int = 0
+
+    def count(self, queries: int, *, is_retry: bool = False) -> None:
+        self.requests += 1
+        self.queries += queries
+        if is_retry:
+            self.repeated_queries += queries
+
+    def refusal(self, queries: int, max_queries: int | None) -> str | None:
+        """Why a request of so many queries may not be sent."""
+        if max_queries is None or self.queries + queries <= max_queries:
+            return None
+        return (
+            f"The next request would pass max_queries={max_queries}. Raise it, or {ASK_FOR_LESS}; "
+            "dry_run=true says how many are needed."
+        )
 
     @property
     def text(self) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 import torch
@@ -19,6 +20,7 @@ from harness.core.specs import Protocol
 from harness.models.classifier import Classifier
 from harness.models.goals import towards
 from harness.models.seeding import seeded
+from harness.protocol.answers import AnswerWatch, searches_a_black_box
 from harness.protocol.monitoring import watched_proposals
 from harness.protocol.verify import certified, verify
 
@@ -101,6 +103,14 @@ class Caller:
         return examples
 
     def _proposals(
+        self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]
+    ) -> Iterator[Proposal | Certificates]:
+        if not searches_a_black_box(self.attack.traits, model.access):
+            return self._search(model, batch, budgets)
+        watch = AnswerWatch(model)
+        return (watch.marked(cast(Proposal, found)) for found in self._search(watch.model, batch, budgets))
+
+    def _search(
         self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]
     ) -> Iterator[Proposal | Certificates]:
         traits = self.attack.traits

@@ -1,6 +1,5 @@
 """Errors that a user's model raises, reported with their own cause."""
 
-import sysconfig
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -10,13 +9,9 @@ from torch import Tensor
 
 from harness.core.dataset import shape_text
 from harness.core.errors import HarnessError, described
+from harness.core.installed import is_library_file
 from harness.core.memory import memory_errors_explained
 
-# The standard library, installed packages and the harness. Code anywhere else is the user's.
-LIBRARY_FOLDERS = (
-    *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")),
-    Path(__file__).parent.parent,
-)
 Outputs = TypeVar("Outputs")
 
 
@@ -30,12 +25,6 @@ class UnreadableAnswer(ModelFailure):
 
 class ModelChanged(HarnessError):
     """Other weights have begun to answer behind a URL, so what is unfinished may be of either."""
-
-
-def is_library_file(file: str) -> bool:
-    path = Path(file)
-    in_a_library = any(path.is_relative_to(folder) for folder in LIBRARY_FOLDERS)
-    return in_a_library or "site-packages" in path.parts or "dist-packages" in path.parts
 
 
 def cause_of(error: BaseException) -> str:

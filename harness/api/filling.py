@@ -9,7 +9,7 @@ from harness.analysis.gaps import Gap, MissingEvidence
 from harness.analysis.selection import Catalogue
 from harness.core.errors import HarnessError
 from harness.core.specs import AttackSpec, Spec
-from harness.runner.evaluate import evaluate, positions_needed
+from harness.runner.evaluate import evaluate, positions_needed, require_access
 from harness.runner.models import classifier_of
 from harness.runner.planning import check, plan
 from harness.runner.result_text import result_text
@@ -73,10 +73,10 @@ def _run(
 ) -> list[AttackRecord]:
     """Returns the attacks that ran."""
     workspace.store.require_writable("Copy it to fill it, or leave fill out.")
+    planned = [plan([(_runnable(gap.spec, from_config), workspace)]).jobs for gap in gaps]
+    check([job for jobs in planned for job in jobs])
     requests = []
-    for gap in gaps:
-        jobs = plan([(_runnable(gap.spec, from_config), workspace)]).jobs
-        check(jobs)
+    for gap, jobs in zip(gaps, planned, strict=True):
         for job in jobs:
             assert job.request is not None
             dataset = job.request.dataset
@@ -86,6 +86,9 @@ def _run(
                     "Restore it, or evaluate every model on the new data."
                 )
             requests.append((gap.model, replace(job.request, positions=positions)))
+    # A refusal must come before any model is attacked.
+    for model, request in requests:
+        require_access(model, request)
     attacks = []
     for number, (model, request) in enumerate(requests, start=1):
         finished = evaluate(workspace, model, request)

@@ -3,6 +3,6 @@ mlflow_experiment: null  # where runs are written; default: MLFLOW_EXPERIMENT_NA
 data_dir: null  # default: HARNESS_DATA_DIR, else your cache folder
 device: auto  # auto, cpu, cuda or cuda:N
 batch_size: null  # the most samples in one pass of the model; default: what suits the model
-max_queries: null  # the most samples that one command may send to served models
+max_queries: null  # the most samples that one command may send to served models and functions; default: 100,000 over the network
 trust: false  # let a model's files run Python code as they load
 min_accuracy: null  # below which your own model is refused; default: near chance

@@ -12,7 +12,7 @@ from harness.analysis.gathering import Fill
 from harness.analysis.query import Query
 from harness.analysis.serialise import ROW_KEYS, document_json, model_json, rows_json
 from harness.core.console import default_logging
-from harness.core.errors import invalid_setting
+from harness.core.errors import HarnessError, invalid_setting
 from harness.core.fields import spell
 from harness.report.files import checked_report_path, write_report
 from harness.report.formats import rendered
@@ -136,6 +136,7 @@ def compare(
     protocol_seed: int | None = None,
     rate_limit: float | None = None,
     settle: bool = False,
+    max_queries: int | None = None,
     store: str | os.PathLike[str] | None = None,
     mlflow_experiment: str | None = None,
 ) -> Comparison:
@@ -155,6 +156,7 @@ def compare(
         protocol_seed: The seed of the order of samples. The default is that of most runs.
         rate_limit: The queries per second that an API allows, for the attacker's time.
         settle: Attack more samples until there is a winner, or the data ends. `samples` is where it starts.
+        max_queries: The most samples that `settle` may send, as for `evaluate`.
         store: A folder or an MLflow tracking URI. The default is MLFLOW_TRACKING_URI, or else ./mlruns.
         mlflow_experiment: Where the commands that it suggests would write. Every experiment is read.
 
@@ -179,14 +181,17 @@ def compare(
         raise invalid_setting(error) from error
     opened_store = open_store(store, mlflow_experiment)
     if not settle:
+        if max_queries is not None:
+            raise HarnessError("Without settle, compare sends no query. Leave max_queries out.")
         return run_comparison(opened_store, query)
     # Only filling needs torch.
+    from harness.api.arguments import workspace_for
     from harness.api.filling import filled_evidence
     from harness.api.isolation import isolated
-    from harness.runner.workspace import Workspace
 
+    workspace = workspace_for(opened_store, data_dir=None, trust=False, max_queries=max_queries)
     with isolated():
-        return run_comparison(opened_store, query, partial(filled_evidence, Workspace(opened_store)), settle=True)
+        return run_comparison(opened_store, query, partial(filled_evidence, workspace), settle=True)
 
 
 def run_comparison(store: Store, query: Query, fill: Fill | None = None, *, settle: bool = False) -> Comparison:

@@ -19,7 +19,7 @@ from harness.api.arguments import (
 )
 from harness.api.curves import point_of
 from harness.api.isolation import isolated
-from harness.api.masking import warnings_about
+from harness.api.masking import logged, warnings_about
 from harness.api.result import Result, result_of
 from harness.core.errors import HarnessError
 from harness.core.examples import Example
@@ -29,7 +29,7 @@ from harness.runner.examples import ExampleSpool, broken_samples
 from harness.runner.jobs import PlannedJob, domain_for, plan_job
 from harness.runner.models import ensure_model, spec_as_stored
 from harness.runner.planning import check, plan
-from harness.runner.query_bound import require_served_for_max_queries
+from harness.runner.query_bound import model_within_limit, require_served_for_max_queries
 from harness.runner.recording import Finished
 from harness.runner.recovery import found_again
 from harness.runner.request import describe_attack
@@ -94,7 +94,8 @@ def evaluate(
         store: A folder or an MLflow tracking URI. Without one, no run is saved.
         mlflow_experiment: The store's experiment to write to. The default is MLFLOW_EXPERIMENT_NAME, or else harness.
         batch_size: The most samples in one pass of the model.
-        max_queries: The most samples that this call may send to a served model.
+        max_queries: The most samples that this call may send to a served model or a function. Over the network, the
+            default is 100,000, and a call that could pass that is refused.
         data_dir: Where named datasets are kept.
         trust: Whether a saved model's files may run Python code as they load.
         images: Another name for `x`.
@@ -127,12 +128,13 @@ def evaluate(
     job = _only_job(spec.model_copy(update={"attack": asked}), workspace)
     assert job.request is not None
 
-    stored, _ = ensure_model(workspace, point.model_of(job) if point else job.model)
+    requested = model_within_limit(job)
+    stored, _ = ensure_model(workspace, point.model_of(job) if point else requested)
     spool = ExampleSpool(job.request)
     finished = runner.evaluate(workspace, stored, job.request, job.model.own, observe=spool.add)
     if point:
         point.log(workspace.store, finished, request.tags)
-    warnings = [warning.message for warning in warnings_about(workspace.store, [finished.evaluation])]
+    warnings = logged(warnings_about(workspace.store, [finished.evaluation]))
     # The spool holds neither the model nor the data, so a list of results does not keep them in memory.
     read_examples: Callable[[], list[Example]] = partial(spool.read, broken_samples(finished))
     if not spool.holds_all_of(finished):

@@ -24,10 +24,13 @@ from harness.api.arguments import (
     store_or_memory,
     workspace_for,
 )
+from harness.api.masking import logged
 from harness.api.model_paths import is_saved_model, looks_like_a_path
 from harness.attacks.domain import Domain
 from harness.core.errors import HarnessError, suggest
+from harness.core.roles import Role
 from harness.core.specs import AttackSpec, ModelRequest, Protocol
+from harness.models.served.traffic import Counts
 from harness.runner.expanding import built_in_type
 from harness.runner.jobs import PlannedJob, domain_for
 from harness.runner.planning import check, plan, require_one_norm
@@ -115,28 +118,37 @@ class Grid:
             min_accuracy=self.min_accuracy,
         )
 
-    def evidence(self, store: Store, *, common: bool) -> Evidence:
-        """Run what the store lacks. With `common`, the protocol's samples are ones that every model gets right."""
+    def evidence(self, store: Store, *, common: bool, counts: Counts | None = None) -> Evidence:
+        """Run what the store lacks. With `common`, the protocol's samples are ones that every model gets right.
+
+        Rounds that share their `counts` keep to `max_queries` together.
+        """
         workspace = replace(self.workspace(store), sweep=sweep_label())
-        jobs, labels = self._planned(workspace)
-        results = run_for_comparison(jobs, common=common)
-        models = {model.name: model for model, _ in results}
+        workspace.opened.once(Counts, lambda: counts or Counts())
+        jobs, labels, optional = self._planned(workspace)
+        results = run_for_comparison(jobs, common=common, optional=optional)
+        models = {model.name: model for model, _ in results.values()}
         choices: dict[tuple[str, float], Choice] = {}
-        for label, (_, finished) in zip(labels, results, strict=True):
+        for index, (_, finished) in results.items():
             run = finished.evaluation
             if run.attack.role.breaks_samples:
-                choices.setdefault((run.attack.key, run.eps), Choice(label or run.title, run.attack, run.eps))
+                choices.setdefault((run.attack.key, run.eps), Choice(labels[index] or run.title, run.attack, run.eps))
         if len({choice.label for choice in choices.values()}) < len(choices):
             raise HarnessError(
                 "Two different attacks have the same name, so no table could tell them apart. Rename one."
             )
-        run = results[0][1].evaluation
+        run = results[min(results)][1].evaluation
         scope = Scope(**self.protocol.model_dump())
         catalogue = Catalogue.of(workspace.store)
-        return gather(catalogue, list(models.values()), list(choices.values()), scope, Data(run.dataset, run.data))
+        evidence = gather(catalogue, list(models.values()), list(choices.values()), scope, Data(run.dataset, run.data))
+        logged(evidence.warnings)
+        return evidence
 
-    def _planned(self, workspace: Workspace) -> tuple[list[PlannedJob], list[str | None]]:
-        """The jobs, and for each the text that the user called its attack by, if that names it fully."""
+    def _planned(self, workspace: Workspace) -> tuple[list[PlannedJob], list[str | None], set[int]]:
+        """The jobs, and for each the text that the user called its attack by, if that names it fully.
+
+        Also the positions of the corruptions that the user asked for only as one of all the kinds.
+        """
         requests = [self._model_request(entry, workspace.store) for entry in self.models]
         # The specs share one object for the data, so that it is read once.
         base = spec_for(requests, self.x, self.y, self.data_settings, self.protocol)
@@ -154,9 +166,12 @@ class Grid:
         require_served_for_max_queries(planned.jobs)
         check(planned.jobs)
         labels: list[str | None] = []
+        optional: set[int] = set()
         for (_, label), jobs in zip(attacks * len(requests), planned.jobs_by_spec, strict=True):
+            if len(jobs) > 1 and jobs[0].request and jobs[0].request.attack.traits.role is Role.CORRUPTION:
+                optional.update(range(len(labels), len(labels) + len(jobs)))
             labels += [label] if len(jobs) == 1 else [None] * len(jobs)
-        return planned.jobs, labels
+        return planned.jobs, labels, optional
 
     def _model_request(self, entry: GridModel, store: Store) -> ModelRequest:
         keys = {other.key for other in self.models}

@@ -97,7 +97,7 @@ class Result:
     class_names: tuple[str, ...] = field(default=(), repr=False)
     # For a model behind a detector: the share of the clean samples that it flags.
     false_alarm_rate: float | None = field(default=None, repr=False)
-    # To a served model, the checks included.
+    # To a served model or a function, with the checks and any interrupted calls that this one resumed.
     queries_sent: int = field(default=0, repr=False)
     # One row per sample and repeat.
     outcomes: "DataFrame" = field(repr=False)
@@ -144,7 +144,7 @@ def result_of(
         measures=dict(run.measures),
         class_names=class_names_of(dataset, model.behaviour),
         false_alarm_rate=run.false_alarms[0] / run.false_alarms[1] if run.false_alarms else None,
-        queries_sent=finished.traffic.queries if finished.traffic else 0,
+        queries_sent=finished.queries_sent,
         outcomes=_outcome_rows(finished),
     )
     # It is no field, so that `asdict`, pickling and copying see only the figures.

@@ -101,6 +101,10 @@ class Adapter(ABC):
     def unlike(self, batch: Tensor) -> Tensor:
         """Samples that are very different from these."""
 
+    def with_and_without_gaps(self) -> Tensor | None:
+        """For samples that can have gaps: one with a gap wherever the data has any, and one with none."""
+        return None
+
     def range_problem(self, batch: Tensor) -> str | None:
         """If the batch leaves the domain by more than rounding: how it does, and the fix."""
         return None

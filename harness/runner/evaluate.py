@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -21,13 +20,14 @@ from harness.protocol.order import blocks, require_within_limits, sample_limit, 
 from harness.protocol.run import Result, budgets_to_run, run_protocol
 from harness.runner.checkpoints import exclusively
 from harness.runner.diagnosis import require_fit
+from harness.runner.metering import Meter, is_metered
 from harness.runner.models import classifier_of
 from harness.runner.own import OwnModel
 from harness.runner.recording import Finished, recorded
 from harness.runner.repair import delete_damaged_evaluations, whole_model
 from harness.runner.request import Request, describe_attack, key_of
 from harness.runner.resuming import Unfinished
-from harness.runner.served import require_same_answers, stored_endpoint
+from harness.runner.served import stored_endpoint
 from harness.runner.workspace import Workspace
 from harness.store.evaluations import Evaluation, find_evaluations, load_outcomes, usable
 from harness.store.models import StoredModel
@@ -63,36 +63,46 @@ def evaluate(
         earlier = _earlier_runs(workspace, request, key)
         known = load_outcomes(workspace.store, earlier) if earlier else None
         unfinished = Unfinished(checkpoint, attack, domain_on(request.dataset).examples_kept)
+        classifier = _loader(workspace, model, request, own)
+        meter = Meter(workspace, model, request, own, unfinished)
+        meter.require_same_examples(earlier, classifier)
         if resumed := unfinished.resumed:
             logger.info(f"{title}: resuming after {resumed.units_computed} units")
             known = known.updated(resumed.outcomes) if known else resumed.outcomes
-        loaders = _loader(workspace, model, request, own), _source_loader(workspace, request)
-        traffic = workspace.traffic
-        sent_before = traffic.queries
         try:
-            new = _run(request, model, known, *loaders, title=title, checkpoint=unfinished.save, observe=observe)
-            if model.spec.served and traffic.queries > sent_before:
-                require_same_answers(workspace, model, own.origin if own else model.spec.origin)
-        except ModelChanged:
+            with meter.running():
+                new = _run(
+                    workspace,
+                    request,
+                    model,
+                    known,
+                    meter.watching(classifier),
+                    _source_loader(workspace, request),
+                    title=title,
+                    checkpoint=meter.save,
+                    observe=meter.observing(observe),
+                )
+            finished = recorded(
+                workspace,
+                model,
+                request,
+                attack,
+                unfinished.credited(new),
+                earlier,
+                started,
+                computed_now=new.units_computed > 0,
+                classifier=classifier,
+                queries_sent=meter.sent.queries,
+                more_files=meter.files,
+                more_tags=meter.tags,
+            )
+        except (ModelChanged, Incompatible):
             checkpoint.discard()
             raise
-        result = unfinished.credited(new)
-        finished = recorded(
-            workspace,
-            model,
-            request,
-            attack,
-            result,
-            earlier,
-            started,
-            computed_now=new.units_computed > 0,
-            classifier=loaders[0],
-            queries_sent=traffic.queries - sent_before,
-        )
         checkpoint.discard()
         if request.force:
             delete_damaged_evaluations(workspace.store, finished.evaluation)
-    return replace(finished, traffic=replace(traffic)) if model.spec.served else finished
+    return meter.with_count(finished)
 
 
 def attack_again(
@@ -100,7 +110,7 @@ def attack_again(
 ) -> None:
     """Compute every unit anew, only for `observe` to see. Nothing is stored."""
     loaders = _loader(workspace, model, request, own), _source_loader(workspace, request)
-    _run(request, model, None, *loaders, title=f"{model.name} {request.attack.label}", observe=observe)
+    _run(workspace, request, model, None, *loaders, title=f"{model.name} {request.attack.label}", observe=observe)
 
 
 def work_left(workspace: Workspace, model: StoredModel, request: Request) -> str | None:
@@ -115,7 +125,7 @@ def work_left(workspace: Workspace, model: StoredModel, request: Request) -> str
         raise _WouldCompute
 
     try:
-        _run(request, model, load_outcomes(workspace.store, earlier), refuse, refuse)
+        _run(workspace, request, model, load_outcomes(workspace.store, earlier), refuse, refuse)
     except _WouldCompute:
         return "the samples, repeats or budgets that the store lacks"
     return None
@@ -130,12 +140,12 @@ def positions_needed(classifiers: Sequence[Classifier], dataset: Dataset, sample
     """How much of the order holds `samples` that every model classifies correctly; all of it if none does."""
     split, domain = dataset.test, domain_on(dataset)
     order = sample_order(len(split), seed)
-    is_metered = any(model.metered for model in classifiers)
+    any_metered = any(model.metered for model in classifiers)
     block_ends = (block.stop for block in blocks(len(split)))
     common = stop = 0
     while common < samples and stop < len(split):
         start = stop
-        stop = min(len(split), start + samples - common) if is_metered else next(block_ends)
+        stop = min(len(split), start + samples - common) if any_metered else next(block_ends)
         ids = order[start:stop]
         predictions = [clean_predictions(domain, model, split, ids)["prediction"] for model in classifiers]
         common += int((np.array(predictions) == split.labels[ids]).all(0).sum())
@@ -162,6 +172,7 @@ def require_access(model: StoredModel, request: Request) -> None:
 
 
 def _run(
+    workspace: Workspace,
     request: Request,
     model: StoredModel,
     known: Outcomes | None,
@@ -182,7 +193,7 @@ def _run(
         known=known,
         positions=request.positions,
         random=model.behaviour.random,
-        metered=bool(model.spec.served),
+        metered=is_metered(workspace, model),
         source=source,
         title=title,
         checkpoint=checkpoint,

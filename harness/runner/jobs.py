@@ -1,7 +1,7 @@
 """From one spec to a job: its data opened, its attack built and its budgets checked. No model is run for this."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from harness.attacks.base import Attack
 from harness.attacks.domain import Domain, ModelAtHand
@@ -13,6 +13,7 @@ from harness.core.source import DataSource
 from harness.core.specs import AttackSpec, ModelObject, Spec, Training
 from harness.domains.catalogue import build_attack
 from harness.domains.registry import corrupted, domain_of, domain_on, require_keys_of_its_domain
+from harness.models.counted import counted
 from harness.models.network import Network
 from harness.runner.loading import from_object
 from harness.runner.models import RequestedModel
@@ -61,6 +62,17 @@ class PlannedJob:
         return source.is_served if isinstance(source, SavedModel) else bool(self.stored and self.stored.spec.served)
 
     @property
+    def is_metered(self) -> bool:
+        """Whether its queries have a limit. A function shows that it uses the network only once it has been called."""
+        source, workspace = self.spec.model.source, self.workspace
+        if self.is_served or not (workspace.max_queries or (workspace.counts.remote and self.is_identified)):
+            return self.is_served
+        if isinstance(source, SavedModel | ModelObject):
+            return _network(source, workspace, domain_on(self.dataset)).metered
+        origin = self.stored.spec.origin if self.stored and self.stored.spec.framework == "python" else None
+        return bool(workspace.max_queries and origin and origin.format in ("python", "memory", "pyfunc"))
+
+    @property
     def is_identified(self) -> bool:
         """Whether `model` can be read without loading anything."""
         return not self.has_own_model or "model" in vars(self)
@@ -90,11 +102,13 @@ class PlannedJob:
         if isinstance(source, SavedModel):
             return locate(workspace, source, dataset)
         assert isinstance(source, ModelObject)
+        network = partial(_network, source, workspace, domain_on(dataset))
         # Once, because a model whose state cannot be hashed gets a new identity each time.
-        return workspace.opened.once(
-            ("identity", id(source), dataset.name),
-            lambda: in_memory(workspace, _network(source, workspace, domain_on(dataset)), source.interface, dataset),
+        own = workspace.opened.once(
+            ("identity", id(source), dataset.name), lambda: in_memory(workspace, network(), source.interface, dataset)
         )
+        # Identifying a function may have shown that it is to be metered.
+        return replace(own, network=network)
 
 
 def plan_job(spec: Spec, workspace: Workspace) -> PlannedJob:
@@ -201,7 +215,8 @@ def _require_a_model_for(domain: Domain, spec: Spec, stored: StoredModel | None)
 def _network(model: SavedModel | ModelObject, workspace: Workspace, domain: Domain) -> Network:
     if isinstance(model, SavedModel):
         return saved_network(workspace, model, domain)
-    return workspace.opened.once(
+    network = workspace.opened.once(
         ("network", id(model), domain.key),
         lambda: from_object(model.model, model.interface.output, workspace.device, domain),
     )
+    return counted(network, workspace.counts, workspace.max_queries)

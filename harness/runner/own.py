@@ -16,6 +16,7 @@ from harness.core.origin import FORMATS, SERVED, Interface, Origin, SavedModel
 from harness.domains.registry import DEFAULT_DOMAIN, domain_on
 from harness.models.adapt import Adapted
 from harness.models.classifier import Classifier
+from harness.models.counted import counted
 from harness.models.loaders.bundle import Bundle, factory_model, folder_bundle, hub_model, saved_model
 from harness.models.network import Network, untrusted
 from harness.protocol.probe import accuracy_text, first_predictions, gradient_error, probe
@@ -66,7 +67,7 @@ def locate(workspace: Workspace, saved: SavedModel, dataset: Dataset) -> OwnMode
 def saved_network(workspace: Workspace, saved: SavedModel, domain: Domain = DEFAULT_DOMAIN) -> Network:
     """Load a model's files, for samples of `domain`."""
     if saved.is_served:
-        return named_endpoint(workspace, saved).network(domain.adapter.for_python)
+        return named_endpoint(workspace, saved).network(domain.adapter)
     bundle, origin = _found(workspace, saved)
     return _network(workspace, bundle, origin, domain)
 
@@ -108,7 +109,7 @@ def store_own(
     facts = probe(domain, classifier, dataset, predictions, gradients=continuous and behaviour.access == "gradients")
     # Without the defence, whose BPDA gradient is not meant to be exact.
     plain = adapted.behaviour
-    if continuous and plain.access == "gradients" and not (plain.random or plain.batch_dependent):
+    if continuous and plain.access == "gradients" and not plain.random:
         facts["gradient_error"] = gradient_error(domain, adapted.classifier, dataset)
     for line in (f"{accuracy_text(facts)} on {facts['test_samples']:,} samples", *behaviour.notes):
         logger.info(f"{name}: {line}")
@@ -158,7 +159,14 @@ def kept_loaded(
     workspace: Workspace, spec: ModelSpec, dataset: Dataset, load: Callable[[], Classifier], slot: str = "model"
 ) -> Classifier:
     """Shared by the jobs that can. Every served model is kept, since it takes no memory and its checks cost queries."""
-    key = model_hash(spec), workspace.device, workspace.batch_size, dataset.shape, domain_on(dataset).key
+    key = (
+        model_hash(spec),
+        workspace.device,
+        workspace.batch_size,
+        workspace.max_queries,
+        dataset.shape,
+        domain_on(dataset).key,
+    )
     return workspace.opened.once(key, load) if spec.served else workspace.opened.latest(slot, key, load)
 
 
@@ -207,12 +215,13 @@ def _logged_folder(workspace: Workspace, path: str) -> Path:
 def _network(workspace: Workspace, bundle: Bundle, origin: Origin, domain: Domain) -> Network:
     settings = origin.model_dump(mode="json", exclude={"state_hash", "object_hash", "distinction"})
     key = digest(settings, workspace.device, domain.key)
-    return workspace.opened.latest("network", key, lambda: load_network(bundle, origin, workspace.device, domain))
+    network = workspace.opened.latest("network", key, lambda: load_network(bundle, origin, workspace.device, domain))
+    return counted(network, workspace.counts, workspace.max_queries)
 
 
 def _stored_network(workspace: Workspace, model: StoredModel, origin: Origin, domain: Domain) -> Network:
     if origin.served:
-        return stored_endpoint(workspace, model).network(domain.adapter.for_python)
+        return stored_endpoint(workspace, model).network(domain.adapter)
     if origin.format == "memory":
         raise HarnessError(
             f"{model.name} was evaluated from memory, so the store has its outcomes but no copy of it. "

@@ -17,6 +17,7 @@ from harness.runner.evaluate import require_manageable
 from harness.runner.expanding import built_in_type, expanded
 from harness.runner.jobs import PlannedJob, domain_for, plan_job
 from harness.runner.models import RequestedModel, require_same_model, stored_model
+from harness.runner.query_bound import require_within_default_limit
 from harness.runner.workspace import Workspace
 from harness.store.logged_models import is_model_uri
 from harness.store.models import model_trained_as
@@ -73,6 +74,8 @@ def check(jobs: Sequence[PlannedJob]) -> None:
         if job.request:
             # This reads the files that the attack needs.
             job.request.attack.identity(job.request.dataset)
+    with only_reading(jobs):
+        require_within_default_limit(jobs)
     for dataset in dict.fromkeys(job.dataset for job in jobs if not (job.spec.dry_run or job.stored)):
         domain_on(dataset).write_drafts()
 

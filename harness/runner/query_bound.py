@@ -1,12 +1,22 @@
-"""The most queries that a job can send to a served model, known without sending any."""
+"""The most queries that a job can send to a served model or a function, known without sending any."""
 
 import math
+from collections.abc import Sequence
 
 from harness.core.errors import HarnessError
+from harness.core.origin import SavedModel
+from harness.core.roles import Role
+from harness.domains.registry import domain_on
+from harness.models.served.traffic import ASK_FOR_LESS, DEFAULT_MAX_QUERIES
 from harness.protocol.order import most_positions, sample_limit
 from harness.protocol.run import budgets_to_run, runs_once
 from harness.protocol.verify import DRAWS
+from harness.runner.evaluate import work_left
 from harness.runner.jobs import PlannedJob
+from harness.runner.models import RequestedModel
+from harness.runner.request import Request
+from harness.runner.run_fingerprint import MOST_EXCHANGES
+from harness.runner.served import requests_to_identify
 
 # For finding the model's inputs and outputs, its fingerprint, its accuracy and its latency.
 MOST_FOR_CHECKS = 200
@@ -14,9 +24,62 @@ MOST_FOR_CHECKS = 200
 
 def most_queries(job: PlannedJob) -> float:
     """Infinite if the attack has no limit. It leaves out retries, and takes a new model not to be random."""
+    total: float = MOST_FOR_CHECKS
     request = job.request
-    if request is None:
-        return MOST_FOR_CHECKS
+    if request and not (job.stored and work_left(job.workspace, job.stored, request) is None):
+        total += _most_for_attack(job, request)
+        # The run's fingerprint is taken, and sent again at its end.
+        total += 2 * MOST_EXCHANGES if job.is_served else 0
+    if not job.is_served:
+        # A function is also run to identify it.
+        return total + MOST_FOR_CHECKS
+    total += _most_to_identify(job)
+    # At worst, each row with a gap is sent with a complete one.
+    return 2 * total if _may_send_gaps(job) else total
+
+
+def bound_text(most: float) -> str:
+    if math.isinf(most):
+        return "any number of queries, since the attack has no limit of its own; max_queries sets one"
+    return f"at most {most:,.0f} queries"
+
+
+def require_within_default_limit(jobs: Sequence[PlannedJob]) -> None:
+    """A user who sets no `max_queries` has not agreed to a large bill, nor to pay for a job that stops halfway."""
+    limited = [job for job in jobs if not (job.workspace.max_queries or job.spec.dry_run) and job.is_metered]
+    if not limited:
+        return
+    most = sum(map(most_queries, limited)) + limited[0].workspace.traffic.queries
+    model = "a served model" if limited[0].is_served else "a function that uses the network"
+    if math.isinf(most):
+        raise HarnessError(
+            f"The attack has no limit of its own on the queries that it sends to {model}. Set max_queries to the most "
+            "that you allow."
+        )
+    if most > DEFAULT_MAX_QUERIES:
+        raise HarnessError(
+            f"This could send {most:,.0f} queries to {model}, and the default limit is {DEFAULT_MAX_QUERIES:,}. "
+            f"To allow them, add max_queries={most:.0f}; or {ASK_FOR_LESS}."
+        )
+
+
+def model_within_limit(job: PlannedJob) -> RequestedModel:
+    """`job.model`. Identifying a function calls it, and only then can its job be held to the default limit."""
+    model = job.model
+    if not job.is_served:
+        require_within_default_limit([job])
+    return model
+
+
+def require_served_for_max_queries(jobs: list[PlannedJob]) -> None:
+    if any(job.workspace.max_queries for job in jobs) and not any(job.is_metered for job in jobs):
+        raise HarnessError(
+            "max_queries limits what is sent to a served model or a function, and there is none. Leave it out; "
+            "attack.queries limits a black-box attack on any model."
+        )
+
+
+def _most_for_attack(job: PlannedJob, request: Request) -> float:
     attack, protocol = request.attack, request.protocol
     random = job.stored.behaviour.random if job.stored else job.spec.model.defence.random
     defence = job.stored.spec.defence if job.stored else job.spec.model.defence
@@ -24,7 +87,7 @@ def most_queries(job: PlannedJob) -> float:
     test_size = len(request.dataset.test)
     samples = sample_limit(protocol.samples, test_size)
     positions = most_positions(samples, test_size) if attack.traits.role.breaks_samples else samples
-    total = MOST_FOR_CHECKS + positions * draws
+    total = positions * draws
     tries = samples * (1 if runs_once(attack, random) else protocol.repeats)
     for budget in budgets_to_run(attack, [request.eps, *request.curve], stop_early=request.stop_early):
         per_try = attack.most_queries(budget, draws)
@@ -35,15 +98,20 @@ def most_queries(job: PlannedJob) -> float:
     return total
 
 
-def bound_text(most: float) -> str:
-    if math.isinf(most):
-        return "any number of queries, since the attack has no limit of its own; max_queries sets one"
-    return f"at most {most:,.0f} queries"
+def _most_to_identify(job: PlannedJob) -> int:
+    """A command does this once for each model, so the first job that asks is charged with it."""
+    source, workspace = job.spec.model.source, job.workspace
+    if isinstance(source, SavedModel):
+        served, interface = source.served(workspace.batch_size), source.interface
+    else:
+        assert job.stored and job.stored.spec.origin and job.stored.spec.served
+        served, interface = job.stored.spec.served, job.stored.spec.origin.interface
+    first = workspace.opened.once(("first to identify", workspace.store, served, interface), lambda: job.spec)
+    return requests_to_identify(workspace.store, served, interface) if first is job.spec else 0
 
 
-def require_served_for_max_queries(jobs: list[PlannedJob]) -> None:
-    if any(job.workspace.max_queries for job in jobs) and not any(job.is_served for job in jobs):
-        raise HarnessError(
-            "max_queries limits what is sent to a served model, and there is none. Leave it out; attack.queries limits "
-            "a black-box attack on any model."
-        )
+def _may_send_gaps(job: PlannedJob) -> bool:
+    dataset = job.request.dataset if job.request else job.dataset
+    rows = domain_on(dataset).adapter.with_and_without_gaps()
+    is_corruption = job.request is not None and job.request.attack.traits.role is Role.CORRUPTION
+    return rows is not None and (is_corruption or bool(rows.isnan().any()))

@@ -1,7 +1,7 @@
 """An evaluation's outcomes as a run in the store."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,8 +44,10 @@ class Finished:
     outcomes: Outcomes
     summary: Summary
     reused: bool
-    # For a served model: what the command has sent by now.
+    # For a metered model: what the command has sent by now.
     traffic: Traffic | None = None
+    # To a served model or a function, with the checks and any interrupted commands.
+    queries_sent: int = 0
 
 
 def recorded(
@@ -60,6 +62,8 @@ def recorded(
     computed_now: bool,
     classifier: Callable[[], Classifier],
     queries_sent: int,
+    more_files: Mapping[str, bytes],
+    more_tags: Mapping[str, str],
 ) -> Finished:
     """Store an evaluation as a new run, unless an earlier run answered the same request.
 
@@ -73,7 +77,9 @@ def recorded(
         started: When the work began, in seconds since the epoch.
         computed_now: Whether this process computed any unit.
         classifier: Loads the model, which is not done if the earlier runs hold everything.
-        queries_sent: To a served model, by this process.
+        queries_sent: To a served model or a function, by all the commands that worked on it.
+        more_files: Further files of the run.
+        more_tags: Further tags.
     """
     outcomes = result.outcomes
     protocol = request.protocol
@@ -112,16 +118,17 @@ def recorded(
         files[SAMPLES_FILE] = _sample_table(request, outcomes, flags)
     reused = not result.units_computed and any(len(outcomes) <= run.positions for run in earlier)
     metrics = run_metrics(outcomes, attack.role, request.eps, request.curve, samples, protocol.repeats)
-    if model.spec.served:
+    if model.spec.served or queries_sent:
         metrics["queries_sent"] = [queries_sent]
     run_id = save_evaluation(
         workspace.store,
         evaluation,
         outcomes=outcomes,
         examples=examples,
-        files=files,
+        files={**files, **more_files},
         tags={
             **model.tags,
+            **more_tags,
             "sweep": workspace.sweep,
             "harness.model_run": model.run_id,
             "harness.earlier_runs": ",".join(run.run_id for run in earlier[-100:]),

@@ -1,6 +1,6 @@
 """An evaluation's units between their computation and their run in the store."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,20 +11,37 @@ from harness.runner.checkpoints import Checkpoint
 from harness.store.attacks import AttackRecord
 
 
+@dataclass(frozen=True)
+class Sent:
+    """What the commands that worked on an evaluation have sent to a served model or a function."""
+
+    queries: int = 0
+    # Those for the checks before it.
+    for_checks: int = 0
+    # See `runner.run_fingerprint`.
+    fingerprint: bytes = b""
+
+
 class Unfinished:
     """Saves an evaluation's progress to its checkpoint, on top of what an interrupted process left there."""
 
     def __init__(self, checkpoint: Checkpoint, attack: AttackRecord, examples_kept: int) -> None:
         self._checkpoint = checkpoint
         self._examples_kept = examples_kept
+        self._notes, self._arrays = notes, arrays = checkpoint.load() or ({}, {})
         # What an interrupted process left behind.
         self.resumed: Result | None = None
-        if saved := checkpoint.load():
-            notes, arrays = saved
+        if "outcomes" in arrays:
             outcomes = Outcomes.from_bytes(
                 arrays["outcomes"].tobytes(), minimises=attack.minimises, deterministic=attack.deterministic
             )
             self.resumed = Result(outcomes, examples_from_bytes(arrays["examples"].tobytes()), notes["units"])
+        fingerprint = arrays["fingerprint"].tobytes() if "fingerprint" in arrays else b""
+        self.sent = Sent(notes.get("queries", 0), notes.get("for_checks", 0), fingerprint)
+
+    def start_anew(self) -> None:
+        """Its queries still count."""
+        self.resumed, self._arrays, self.sent = None, {}, replace(self.sent, fingerprint=b"")
 
     def credited(self, new: Result) -> Result:
         """The result with the examples and the count of units from before the interruption added."""
@@ -33,12 +50,18 @@ class Unfinished:
         examples = first_examples(self.resumed.examples + new.examples, self._examples_kept)
         return Result(new.outcomes, examples, self.resumed.units_computed + new.units_computed)
 
-    def save(self, new: Result) -> None:
+    def save(self, new: Result, sent: Sent) -> None:
         so_far = self.credited(new)
         outcomes = self.resumed.outcomes.updated(new.outcomes) if self.resumed else new.outcomes
         contents = {
             "outcomes": outcomes.to_bytes(packed=False),
             "examples": examples_to_bytes(so_far.examples, packed=False),
+            "fingerprint": sent.fingerprint,
         }
-        arrays = {key: np.frombuffer(content, np.uint8) for key, content in contents.items()}
-        self._checkpoint.save({"units": so_far.units_computed}, arrays)
+        self._notes = {"units": so_far.units_computed}
+        self._arrays = {key: np.frombuffer(content, np.uint8) for key, content in contents.items()}
+        self.save_count(sent)
+
+    def save_count(self, sent: Sent) -> None:
+        """With the units that were last saved. A call that was cut short leaves nothing else."""
+        self._checkpoint.save(self._notes | {"queries": sent.queries, "for_checks": sent.for_checks}, self._arrays)

@@ -3,7 +3,7 @@
 import logging
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Literal
@@ -15,7 +15,7 @@ from harness.protocol.probe import accuracy_text
 from harness.runner.evaluate import evaluate, positions_needed, require_access, work_left
 from harness.runner.jobs import PlannedJob
 from harness.runner.models import classifier_of, ensure_model, stored_model
-from harness.runner.query_bound import MOST_FOR_CHECKS, bound_text, most_queries
+from harness.runner.query_bound import bound_text, model_within_limit, most_queries
 from harness.runner.recording import Finished
 from harness.runner.result_text import drop_text, result_text
 from harness.stats.figures import Bounds
@@ -32,7 +32,7 @@ class JobResult(Settings):
     evaluation: Evaluation | None = None
     # The robust accuracy under an adversarial attack, or the test accuracy where the job only stores a model.
     accuracy: Bounds | None = None
-    # In a dry run: the most that the job could send to a served model. Infinite for an attack without a limit.
+    # In a dry run: the most that the job could send to a metered model. Infinite for an attack without a limit.
     most_queries: float = 0
 
 
@@ -45,7 +45,7 @@ def run_job(job: PlannedJob) -> JobResult:
     if job.spec.dry_run:
         return _dry_run(job)
     with full_disk_explained():
-        model, was_stored = ensure_model(job.workspace, job.model)
+        model, was_stored = ensure_model(job.workspace, model_within_limit(job))
         if not job.request:
             text = f"{model.name}: {accuracy_text(model.facts)}, run {model.run_id}"
             if model.spec.served:
@@ -85,12 +85,15 @@ def run_in_turn(jobs: Sequence[PlannedJob], run: Callable[[PlannedJob], JobResul
         yield result
 
 
-def run_for_comparison(jobs: Sequence[PlannedJob], *, common: bool) -> list[tuple[StoredModel, Finished]]:
+def run_for_comparison(
+    jobs: Sequence[PlannedJob], *, common: bool, optional: Container[int] = ()
+) -> dict[int, tuple[StoredModel, Finished]]:
     """Evaluations that are of use only together, so every model is checked before any is attacked.
 
-    With `common`, they go on until the protocol's samples are ones that all the models get right.
+    With `common`, they go on until the protocol's samples are ones that all the models get right. The results are
+    by the jobs' positions. A job whose position is `optional` has none if it turns out to make no sense.
     """
-    models = [ensure_model(job.workspace, job.model)[0] for job in jobs]
+    models = [ensure_model(job.workspace, model_within_limit(job))[0] for job in jobs]
     requests = [job.request for job in jobs if job.request]
     for model, request in zip(models, requests, strict=True):
         require_access(model, request)
@@ -103,13 +106,19 @@ def run_for_comparison(jobs: Sequence[PlannedJob], *, common: bool) -> list[tupl
         distinct = {model.hash: (model, job.model.own) for model, job in zip(models, jobs, strict=True)}
         classifiers = [classifier_of(workspace, model, dataset, own) for model, own in distinct.values()]
         positions = positions_needed(classifiers, dataset, protocol.samples, protocol.seed)
-    results = []
-    for job, model, request in zip(jobs, models, requests, strict=True):
+    results: dict[int, tuple[StoredModel, Finished]] = {}
+    for index, (job, model, request) in enumerate(zip(jobs, models, requests, strict=True)):
         if request.attack.traits.role.breaks_samples:
             request = replace(request, positions=positions)
-        finished = evaluate(job.workspace, model, request, job.model.own)
-        results.append((model, finished))
-        logger.info(f"[{len(results)}/{len(jobs)}] {result_text(finished)}")
+        try:
+            finished = evaluate(job.workspace, model, request, job.model.own)
+        except Incompatible as error:
+            if index not in optional or (job is jobs[-1] and not results):
+                raise
+            logger.warning(f"Skipped: {error}")
+            continue
+        results[index] = model, finished
+        logger.info(f"[{index + 1}/{len(jobs)}] {result_text(finished)}")
     return results
 
 
@@ -126,11 +135,12 @@ def failure_result(title: str, error: Exception) -> JobResult:
 def _dry_run(job: PlannedJob) -> JobResult:
     work = _work_left(job)
     if not work and job.is_served:
-        text = f"{job.title}: stored; checking that it is still served would send {bound_text(MOST_FOR_CHECKS)}"
-        return JobResult(status="reused", text=text, most_queries=MOST_FOR_CHECKS)
+        most = most_queries(job)
+        text = f"{job.title}: stored; checking that it is still served would send {bound_text(most)}"
+        return JobResult(status="reused", text=text, most_queries=most)
     if not work:
         return JobResult(status="reused", text=f"{job.title}: stored")
-    most = most_queries(job) if job.is_served else 0
+    most = most_queries(job) if job.is_metered else 0
     sending = f", and send {bound_text(most)}" if most else ""
     return JobResult(status="to do", text=f"{job.title}: would {work}{sending}", most_queries=most)
 

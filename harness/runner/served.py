@@ -1,12 +1,14 @@
 """When the model behind a URL is one that the store holds already, and so shares its results.
 
 A URL says nothing of the weights, so a served model is stored as its fingerprint, which every command checks again.
-Where that could not show other weights, only the user's `model.version` lets results be reused.
+It also checks those of its evaluations; see `runner.run_fingerprint`. Where they could not show other weights,
+only the user's `model.version` lets results be reused.
 """
 
 import secrets
 import time
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -15,6 +17,7 @@ import torch
 
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
+from harness.core.hashing import digest
 from harness.core.origin import SERVED, UNHASHABLE, Interface, Origin, SavedModel
 from harness.core.serving import Served
 from harness.domains.registry import domain_on
@@ -24,15 +27,21 @@ from harness.models.failures import ModelFailure
 from harness.models.loaders.bundle import Bundle
 from harness.models.seeding import seeded
 from harness.models.served.fingerprint import Fingerprint
+from harness.models.served.traffic import DEFAULT_MAX_QUERIES
 from harness.runner.consent import has_consent, remember_consent
 from harness.runner.samples import adapt_to, samples_of
 from harness.runner.workspace import Workspace
+from harness.store.base import Store
+from harness.store.evaluations import find_evaluations
 from harness.store.models import StoredModel, all_models, has_whole_files, own_files
 
 if TYPE_CHECKING:
     from harness.models.served.endpoint import Endpoint
 
 FINGERPRINT_FILE = "fingerprint.json.gz"
+# On an evaluation that has that file: how many requests it holds.
+FINGERPRINT_TAG = "harness.fingerprint"
+MODEL_EXCHANGES = 2 * TILE
 
 
 @dataclass(frozen=True)
@@ -71,8 +80,8 @@ def stored_endpoint(workspace: Workspace, model: StoredModel) -> "Endpoint":
     endpoint = _endpoint(workspace, served, origin.interface)
     if not _still_matches(workspace, model, endpoint):
         raise HarnessError(
-            f"{served.url} no longer answers as {model.name} did, so it serves other weights. Evaluate those as a new "
-            "model, with model.url."
+            f"{served.url} no longer answers as {model.name} did, so it serves other weights or filters its "
+            "inputs otherwise. Evaluate it as a new model, with model.url."
         )
     return endpoint
 
@@ -80,30 +89,55 @@ def stored_endpoint(workspace: Workspace, model: StoredModel) -> "Endpoint":
 def identified_by_answers(workspace: Workspace, saved: SavedModel, dataset: Dataset) -> Identified:
     endpoint = named_endpoint(workspace, saved)
     served, interface = endpoint.served, saved.interface
-    for model in all_models(workspace.store):
-        origin = model.spec.origin
-        if not (origin and origin.served and (origin.served.address, origin.interface) == (served.address, interface)):
-            continue
+    candidates = _stored_at(workspace.store, served, interface)
+    for model in candidates:
         if has_whole_files(workspace.store, model) and _still_matches(workspace, model, endpoint):
             bundle = _bundle(served, _fingerprint_file(workspace, model))
-            return Identified(bundle, origin.model_copy(update={"served": served}))
-    return _new(workspace, endpoint, interface, dataset)
+            return Identified(bundle, _origin_of(model).model_copy(update={"served": served}))
+    new = _new(workspace, endpoint, interface, dataset)
+    origin = new.origin
+    # It may answer clean samples as another does, and differ only under attack.
+    while any(_origin_of(model).content_hash == origin.content_hash for model in candidates):
+        origin = origin.model_copy(update={"distinction": digest(origin.content_hash)})
+    return replace(new, origin=origin)
 
 
-def require_same_answers(workspace: Workspace, model: StoredModel, origin: Origin | None) -> None:
+def still_answers(workspace: Workspace, origin: Origin, fingerprint: Fingerprint) -> bool:
+    """`origin` has the settings in use."""
+    assert origin.served is not None
+    return _matches(fingerprint, _endpoint(workspace, origin.served, origin.interface))
+
+
+def require_same_answers(workspace: Workspace, model: StoredModel, origin: Origin, of_run: Fingerprint) -> None:
     """After an evaluation, since a deployment may have come in between. `origin` has the settings in use."""
-    assert origin is not None and origin.served is not None
+    assert origin.served is not None
     endpoint = _endpoint(workspace, origin.served, origin.interface)
-    if not _fingerprint(workspace, model).matches(endpoint):
+    if not (fingerprint_of(workspace, model).matches(endpoint) and _matches(of_run, endpoint)):
         raise endpoint.changed()
+
+
+def requests_to_identify(store: Store, served: Served, interface: Interface) -> int:
+    """The most that it takes to tell which of the stored models answers at this address."""
+    models = _stored_at(store, served, interface)
+    return len(models) * MODEL_EXCHANGES + sum(size for _, size in _fingerprinted_runs(store, models))
+
+
+def fingerprint_of(workspace: Workspace, model: StoredModel) -> Fingerprint:
+    return Fingerprint.from_bytes(_fingerprint_file(workspace, model).read_bytes())
+
+
+def has_fingerprint(store: Store, run_id: str) -> bool:
+    return FINGERPRINT_TAG in store.tags(run_id) and store.has_whole(run_id, [FINGERPRINT_FILE])
 
 
 def _new(workspace: Workspace, endpoint: "Endpoint", interface: Interface, dataset: Dataset) -> Identified:
     adapter = domain_on(dataset).adapter
-    adapted = adapt_to(dataset, endpoint.network(adapter.for_python), interface, workspace.batch_size)
-    samples = samples_of(dataset).batch
-    with seeded(0, samples.device):
-        probes = torch.cat([samples, adapter.noise(TILE, tuple(samples.shape[1:]))])
+    adapted = adapt_to(dataset, endpoint.network(adapter), interface, workspace.batch_size)
+    probes = samples_of(dataset).batch
+    # Where the noise is real samples too, the store gets no more of those.
+    if adapter.has_fixed_noise:
+        with seeded(0, probes.device):
+            probes = torch.cat([probes, adapter.noise(TILE, tuple(probes.shape[1:]))])
     fingerprint = Fingerprint.of(endpoint, adapted.classifier, probes)
     file = workspace.opened.scratch() / FINGERPRINT_FILE
     file.write_bytes(fingerprint.to_bytes())
@@ -124,7 +158,7 @@ def _endpoint(workspace: Workspace, served: Served, interface: Interface) -> "En
     from harness.models.served.client import Client
     from harness.models.served.endpoint import Endpoint
 
-    limit = workspace.max_queries
+    limit = workspace.max_queries or DEFAULT_MAX_QUERIES
     client = workspace.opened.once((served, limit), lambda: Client(served, workspace.traffic, limit))
     if not workspace.store.persistent:
         client.how_to_resume = "With a store, the same call would go on from here."
@@ -133,19 +167,52 @@ def _endpoint(workspace: Workspace, served: Served, interface: Interface) -> "En
 
 
 def _still_matches(workspace: Workspace, model: StoredModel, endpoint: "Endpoint") -> bool:
+    store, origin = workspace.store, _origin_of(model)
+
     def check() -> bool:
-        try:
-            return _fingerprint(workspace, model).matches(endpoint)
-        except ModelFailure:
-            # The present model takes other inputs.
-            return False
+        assert origin.served is not None
+        # Under other names or behind the harness's defences, the same server has answered.
+        kin = [
+            other
+            for other in _stored_at(store, origin.served, origin.interface)
+            if _origin_of(other).content_hash == origin.content_hash
+        ]
+        return _matches(fingerprint_of(workspace, model), endpoint) and all(
+            _matches(Fingerprint.from_bytes(store.read(run_id, FINGERPRINT_FILE)), endpoint)
+            for run_id, _ in _fingerprinted_runs(store, kin)
+            if has_fingerprint(store, run_id)
+        )
 
+    return workspace.opened.once((endpoint, store, origin.content_hash, origin.interface), check)
+
+
+def _matches(fingerprint: Fingerprint, endpoint: "Endpoint") -> bool:
+    try:
+        return fingerprint.matches(endpoint)
+    except ModelFailure:
+        # The present model takes other inputs.
+        return False
+
+
+def _stored_at(store: Store, served: Served, interface: Interface) -> list[StoredModel]:
+    return [
+        model
+        for model in all_models(store)
+        if model.spec.served and (model.spec.served.address, _origin_of(model).interface) == (served.address, interface)
+    ]
+
+
+def _fingerprinted_runs(store: Store, models: list[StoredModel]) -> Iterator[tuple[str, int]]:
+    """The id of each evaluation that has a fingerprint, and the number of its requests."""
+    for model_hash in dict.fromkeys(model.hash for model in models):
+        for run in find_evaluations(store, model_hash=model_hash):
+            if size := store.tags(run.run_id).get(FINGERPRINT_TAG):
+                yield run.run_id, int(size)
+
+
+def _origin_of(model: StoredModel) -> Origin:
     assert model.spec.origin is not None
-    return workspace.opened.once((endpoint, model.spec.origin.files_hash), check)
-
-
-def _fingerprint(workspace: Workspace, model: StoredModel) -> Fingerprint:
-    return Fingerprint.from_bytes(_fingerprint_file(workspace, model).read_bytes())
+    return model.spec.origin
 
 
 def _fingerprint_file(workspace: Workspace, model: StoredModel) -> Path:

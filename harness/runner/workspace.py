@@ -18,7 +18,7 @@ from harness.core.errors import HarnessError
 from harness.core.model_spec import ModelSpec
 from harness.core.source import MEMORY, DataSource
 from harness.domains.registry import corrupted, domain_of
-from harness.models.served.traffic import Traffic
+from harness.models.served.traffic import Counts, Traffic
 from harness.store.base import Store
 from harness.store.logged_models import ResolvedModel, resolved
 from harness.training.frameworks import resolve_device
@@ -77,8 +77,13 @@ class Workspace:
         return self.store.location.experiment
 
     @property
+    def counts(self) -> Counts:
+        return self.opened.once(Counts, Counts)
+
+    @property
     def traffic(self) -> Traffic:
-        return self.opened.once("traffic", Traffic)
+        """To the metered models."""
+        return self.counts.limited
 
     def resolved(self, uri: str, known: ResolvedModel | None = None) -> ResolvedModel:
         """Looked up once, so that all jobs get one version. A worker passes what its command found as `known`."""

@@ -1,29 +1,29 @@
 """A served model as a network. A reply becomes a prediction only if it has a row for each sample, in the usual form."""
 
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from harness.core.dataset import shape_text
 from harness.core.errors import HarnessError
 from harness.core.origin import Interface
 from harness.core.serving import Served
 from harness.models.failures import ModelChanged, UnreadableAnswer
+from harness.models.inputs import Adapter
 from harness.models.loaders.functions import from_callable
 from harness.models.network import Network, chosen_output
 from harness.models.served.client import Client
-from harness.models.served.fingerprint import Exchange
+from harness.models.served.fingerprint import Exchange, record
 from harness.models.served.mlflow_scoring import MlflowScoring
 from harness.models.served.open_inference import OpenInference
 from harness.models.served.protocol import BadReply, Batch, ServingProtocol
-
-DEFAULT_BATCH_SIZE = 32
+from harness.models.served.rows import TableForm
+from harness.models.served.traffic import METERED_BATCH_SIZE
 
 
 class Endpoint:
@@ -37,9 +37,9 @@ class Endpoint:
         # Of the first reply, which every other one must match.
         self._form: str | None = None
         self.version: str | None = None
-        self._recorded: list[Exchange] | None = None
+        self._batch_size = served.batch_size or METERED_BATCH_SIZE
 
-    def network(self, for_python: Callable[[Tensor], Any]) -> Network:
+    def network(self, adapter: Adapter) -> Network:
         shape, dtype = self._protocol.input_shape, self._protocol.input_type
         if shape and (shape[0] or 1) > 1:
             raise HarnessError(
@@ -47,16 +47,17 @@ class Endpoint:
                 "Serve it with a first axis of any length, for the samples."
             )
         input_type = torch.float32 if dtype is None else torch.from_numpy(np.zeros(0, dtype)).dtype
+        rows = adapter.with_and_without_gaps()
         return from_callable(
-            self._predict,
-            for_python,
+            self._predict if rows is None else partial(self._predict_rows, TableForm(adapter.for_python(rows))),
+            adapter.for_python,
             None,
             input_shape=shape,
             input_types=(input_type,),
             interface=Interface(range=(0, 255)) if input_type == torch.uint8 else Interface(),
             padded=False,
             metered=True,
-            batch_size=self.served.batch_size or DEFAULT_BATCH_SIZE,
+            batch_size=self._batch_size,
         )
 
     def answer(self, request: dict[str, Any], rows: int) -> NDArray[Any]:
@@ -69,17 +70,8 @@ class Endpoint:
                 f"The reply of {self.served.url} {problem}: {self.client.quoted(json.dumps(reply))} Check the "
                 f"server, and model.protocol, which is {self.served.protocol}. {self.client.traffic.text}"
             ) from None
-        if self._recorded is not None:
-            self._recorded.append(Exchange(request, outputs))
+        record(Exchange(request, outputs))
         return outputs
-
-    @contextmanager
-    def recording(self) -> Iterator[list[Exchange]]:
-        self._recorded = []
-        try:
-            yield self._recorded
-        finally:
-            self._recorded = None
 
     def changed(self) -> ModelChanged:
         message = (
@@ -90,6 +82,14 @@ class Endpoint:
 
     def _predict(self, batch: Batch) -> NDArray[Any]:
         return self.answer(self._protocol.request(batch), len(batch))
+
+    def _predict_rows(self, form: TableForm, rows: pandas.DataFrame) -> NDArray[Any]:
+        typed = form.typed(rows)
+        if not self._protocol.has_untyped_column(typed):
+            return self._predict(typed)
+        size = max(1, self._batch_size - 1)
+        parts = (form.with_complete_row(rows.iloc[start : start + size]) for start in range(0, len(rows), size))
+        return np.concatenate([self._predict(part)[:-1] for part in parts])
 
     def _checked(self, named: dict[str, NDArray[Any]], rows: int, version: str | None) -> NDArray[Any]:
         outputs = self._chosen(named, rows)

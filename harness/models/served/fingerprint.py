@@ -2,6 +2,9 @@
 
 import gzip
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
@@ -26,6 +29,25 @@ class Exchange:
     outputs: NDArray[Any]
 
 
+_RECORDED: ContextVar[list[Exchange] | None] = ContextVar("recorded", default=None)
+
+
+@contextmanager
+def recording() -> Iterator[list[Exchange]]:
+    """Collects the block's exchanges with any served model."""
+    exchanges: list[Exchange] = []
+    token = _RECORDED.set(exchanges)
+    try:
+        yield exchanges
+    finally:
+        _RECORDED.reset(token)
+
+
+def record(exchange: Exchange) -> None:
+    if (exchanges := _RECORDED.get()) is not None:
+        exchanges.append(exchange)
+
+
 @dataclass(frozen=True)
 class Fingerprint:
     address: list[Any]
@@ -37,7 +59,7 @@ class Fingerprint:
     @classmethod
     def of(cls, endpoint: "Endpoint", model: Classifier, probes: Tensor) -> Self:
         """Each probe has a request of its own, so that it can be sent again under any `batch_size`."""
-        with endpoint.recording() as exchanges:
+        with recording() as exchanges:
             for probe in probes.split(1):
                 model.logits(probe)
         return cls(list(endpoint.served.address), endpoint.version, model.random, exchanges)
@@ -45,7 +67,7 @@ class Fingerprint:
     @property
     def is_telling(self) -> bool:
         """Whether other weights would show in it. They could well give the same labels, or the same rounded scores."""
-        outputs = np.concatenate([exchange.outputs.reshape(1, -1) for exchange in self.exchanges])
+        outputs = np.concatenate([exchange.outputs[:1].reshape(1, -1) for exchange in self.exchanges])
         if self.random or outputs.dtype.kind != "f":
             return False
         outputs = np.unique(np.nan_to_num(outputs).astype(np.float32), axis=0)
@@ -55,7 +77,7 @@ class Fingerprint:
     def matches(self, endpoint: "Endpoint") -> bool:
         """It stops asking at the first answer that differs. Of a random model, only the version can be compared."""
         for exchange in self.exchanges[: 1 if self.random else None]:
-            outputs = endpoint.answer(exchange.request, 1)
+            outputs = endpoint.answer(exchange.request, len(exchange.outputs))
             if endpoint.version != self.version or not (self.random or _agree(exchange.outputs, outputs)):
                 return False
         return True

@@ -4,6 +4,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import numpy as np
+import pandas
 from numpy.typing import NDArray
 
 from harness.core.serving import Served
@@ -33,6 +34,9 @@ class MlflowScoring(ServingProtocol):
             return {"inputs": batch}
         frame = as_columns(batch, self._names)
         return {"dataframe_split": {"columns": list(frame.columns), "data": json_values(frame)}}
+
+    def has_untyped_column(self, rows: pandas.DataFrame) -> bool:
+        return bool(as_columns(rows, self._names).isna().all().any())
 
     def outputs(self, reply: Any) -> dict[str, NDArray[Any]]:
         predictions = field(reply, "predictions")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas
 from numpy.typing import NDArray
+from pandas.api.types import infer_dtype
 from pydantic import BaseModel, ValidationError
 
 from harness.core.errors import HarnessError
@@ -68,13 +69,21 @@ class OpenInference(ServingProtocol):
             frame = as_columns(batch, self._names)
             is_one_text = isinstance(batch, list) and frame.shape[1] == 1
             body = {
-                "inputs": [self._column(name, frame[name]) for name in frame.columns],
+                "inputs": [self._column(str(name), frame[name]) for name in frame.columns],
                 "parameters": {"content_type": "str" if is_one_text else "pd"},
             }
         if isinstance(self._output, str):
             # Some servers compute an output only on request, as MLServer does scikit-learn's predict_proba.
             body["outputs"] = [{"name": self._output}]
         return body
+
+    def has_untyped_column(self, rows: pandas.DataFrame) -> bool:
+        """BYTES does not say what it holds. A model that declares one row a request can be sent no other."""
+        if self._takes_a_matrix(rows) or (self.input_shape and self.input_shape[0]):
+            return False
+        return any(
+            _datatype_of(column) == TEXT and column.isna().all() for _, column in as_columns(rows, self._names).items()
+        )
 
     def outputs(self, reply: Any) -> dict[str, NDArray[Any]]:
         try:
@@ -87,7 +96,7 @@ class OpenInference(ServingProtocol):
         return reply.get("model_version")
 
     def _takes_a_matrix(self, batch: Batch) -> bool:
-        return isinstance(batch, pandas.DataFrame) and len(self._names) == 1 and self._names[0] not in batch
+        return isinstance(batch, pandas.DataFrame) and len(self._names) == 1 and self._names[0] not in map(str, batch)
 
     def _whole(self, batch: Any) -> dict[str, Any]:
         name = self._names[0] if self._names else "input"
@@ -104,9 +113,12 @@ class OpenInference(ServingProtocol):
     def _column(self, name: str, column: pandas.Series) -> dict[str, Any]:
         declared = self._declared.get(name)
         shape = [len(column), 1] if declared and len(declared.shape) == 2 else [len(column)]
-        tensor = self._tensor(name, _datatype_of(column), shape, json_values(column))
+        datatype = _datatype_of(column)
+        tensor = self._tensor(
+            name, datatype, shape, json_values(column.astype(float) if datatype == "FP64" else column)
+        )
         if tensor["datatype"] == TEXT:
-            tensor["parameters"] = {"content_type": "str"}
+            tensor["parameters"] = {"content_type": "datetime" if infer_dtype(column) == "datetime" else "str"}
         return tensor
 
     def _tensor(self, name: str, datatype: str, shape: list[int], data: list[Any]) -> dict[str, Any]:
@@ -119,6 +131,13 @@ class OpenInference(ServingProtocol):
                     "numbers. For a table, give that column the type integer in the schema."
                 )
             data = list(map(int, data))
+        if datatype == "BOOL":
+            if not set(data) <= {False, True}:
+                raise HarnessError(
+                    f"The served model takes {name} as BOOL, and it has gaps or other values than true and false. "
+                    "Fill those in, or serve it with another type for that input."
+                )
+            data = list(map(bool, data))
         return {"name": name, "datatype": datatype, "shape": shape, "data": data}
 
 
@@ -131,7 +150,10 @@ def _declared_inputs(metadata: Any) -> list[_Tensor]:
 
 
 def _datatype_of(column: pandas.Series) -> str:
-    return DATATYPES.get(np.array(column.dropna().tolist()).dtype, TEXT) if column.dtype.kind != "f" else "FP64"
+    """Of texts, or of a column that `TableForm` has typed. BOOL has no gaps, so flags that have some are numbers."""
+    if column.dtype != object:
+        return DATATYPES[column.dtype]
+    return "FP64" if infer_dtype(column) == "boolean" else TEXT
 
 
 def _array_of(tensor: _Tensor) -> NDArray[Any]:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from datetime import date, time
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -35,6 +36,10 @@ class ServingProtocol(ABC):
     def outputs(self, reply: Any) -> dict[str, NDArray[Any]]:
         """By their names. Raises BadReply."""
 
+    @abstractmethod
+    def has_untyped_column(self, rows: pandas.DataFrame) -> bool:
+        """Whether the server would have to guess a column's type from nothing but gaps."""
+
     def version(self, reply: Any) -> str | None:
         """Of the model that answered, if the reply names it."""
         return None
@@ -43,12 +48,12 @@ class ServingProtocol(ABC):
 def as_columns(batch: list[Any] | pandas.DataFrame, names: Sequence[str]) -> pandas.DataFrame:
     """Texts under these names, or those columns of a table."""
     if isinstance(batch, pandas.DataFrame):
-        if absent := [name for name in names if name not in batch]:
+        labels = {str(label): label for label in batch}
+        if absent := [name for name in names if name not in labels]:
             raise HarnessError(
-                f"The served model takes {absent[0]}, which is no feature of the data. "
-                f"{suggest(absent[0], batch.columns)}"
+                f"The served model takes {absent[0]}, which is no feature of the data. {suggest(absent[0], labels)}"
             )
-        return batch[list(names)] if names else batch
+        return batch[[labels[name] for name in names]] if names else batch
     frame = pandas.DataFrame(batch, dtype=object)
     require_inputs(names, frame.shape[1])
     return frame.set_axis(list(names or TEXT_NAMES[: frame.shape[1]]), axis=1)
@@ -63,8 +68,18 @@ def require_inputs(names: Sequence[str], count: int) -> None:
 
 
 def json_values(values: pandas.DataFrame | pandas.Series) -> list[Any]:
-    """Gaps become null, since JSON has no NaN."""
-    return values.astype(object).where(values.notna(), None).to_numpy().tolist()
+    return np.frompyfunc(_json_value, 1, 1)(values.astype(object).to_numpy()).tolist()
+
+
+def _json_value(cell: Any) -> Any:
+    """A gap becomes null, since JSON has no NaN."""
+    if pandas.isna(cell):
+        return None
+    if isinstance(cell, date | time | pandas.Timedelta):
+        return cell.isoformat()
+    if isinstance(cell, np.number | np.bool_):
+        return cell.item()
+    return cell if isinstance(cell, int | float | str) else str(cell)
 
 
 def as_array(values: Any) -> NDArray[Any]:

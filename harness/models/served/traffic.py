@@ -1,9 +1,10 @@
 """The count of what is sent, and its limit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-# For served models, where the user sets no `max_queries`.
+# For a model that is asked over the network, where the user sets no `max_queries`.
 DEFAULT_MAX_QUERIES = 100_000
+METERED_BATCH_SIZE = 32
 ASK_FOR_LESS = "lower protocol.samples, protocol.repeats or attack.queries"
 
 
@@ -34,3 +35,20 @@ class Traffic:
     def text(self) -> str:
         retries = f", {self.repeated_queries:,} of them in retries" if self.repeated_queries else ""
         return f"Queries sent in all: {self.queries:,}{retries}. Requests: {self.requests:,}."
+
+
+@dataclass
+class Counts:
+    """Of one command."""
+
+    # To the models whose queries have a limit.
+    limited: Traffic = field(default_factory=Traffic)
+    unlimited: Traffic = field(default_factory=Traffic)
+    # The `Network.load_id` of each function that has used the network.
+    remote: set[str] = field(default_factory=set)
+    # What `queries` was when the last evaluation ended. The next one is charged with the checks since.
+    charged: int = 0
+
+    @property
+    def queries(self) -> int:
+        return self.limited.queries + self.unlimited.queries

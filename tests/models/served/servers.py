@@ -33,6 +33,15 @@ class Server(ThreadingHTTPServer):
         return sum(map(len, self.batches))
 
 
+def decoded(request):
+    """As MLServer does it: numbers take their tensor's type, and pandas infers that of BYTES."""
+    tensors = request["inputs"]
+    if request.get("parameters") != {"content_type": "pd"}:
+        return np.reshape(tensors[0]["data"], tensors[0]["shape"])
+    types = {"BYTES": None, "FP64": float, "INT64": int, "BOOL": bool}
+    return pandas.DataFrame({one["name"]: pandas.Series(one["data"], dtype=types[one["datatype"]]) for one in tensors})
+
+
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.reply(200 if self.server.metadata else 404, self.server.metadata)
@@ -42,7 +51,7 @@ class Handler(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if self.path.endswith("/infer"):
             server.request = request
-            batch = np.reshape(request["inputs"][0]["data"], request["inputs"][0]["shape"])
+            batch = decoded(request)
         else:
             batch = request["inputs"] if "inputs" in request else pandas.DataFrame(**request["dataframe_split"])
         server.batches.append(batch)

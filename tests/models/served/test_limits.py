@@ -93,7 +93,8 @@ def test_the_checks_stay_within_their_allowance_in_the_dearest_case(digits, regr
         result = harness.evaluate(
             server.url, x, y.astype(int), attack="square:queries=2@0.001", samples=1, repeats=1, defence="bit_depth"
         )
-    assert result.queries_sent == server.queries <= MOST_FOR_CHECKS + len(result.outcomes) + 3
+    # The attack takes three queries. The run's fingerprint holds those inputs, each of which is sent twice more.
+    assert result.queries_sent == server.queries <= MOST_FOR_CHECKS + len(result.outcomes) + 3 * 3
 
 
 def test_more_samples_cost_only_their_own_queries(server, blank):
@@ -116,6 +117,39 @@ def test_max_queries_holds_for_a_whole_sweep_with_its_retries(server, blank):
     ran = run("evaluate", "-m", f"model.url={server.url}", *SMALL, "protocol.seed=0,1,2,3", "max_queries=300")
     assert ran.code == 2 and "1 done" in ran.out and "3 failed" in ran.out
     assert server.queries <= 300
+
+
+@pytest.mark.parametrize("words", [[], ["-m", *SMALL[:3], "attack.queries=6000", "protocol.seed=0,1"]])
+def test_a_command_that_could_pass_the_default_limit_is_refused_before_any_query(server, blank, words):
+    words = ("evaluate", f"model.url={server.url}", *words)
+    most = stated(r"add max_queries=(\d+)", run(*words).refused("default limit is 100,000").err)
+    assert f"at most {most:,} queries" in run(*words, "dry_run=true").ok().out
+    assert not server.batches
+
+
+def test_an_attack_without_a_limit_of_its_own_needs_max_queries(server):
+    class Brighten(harness.Attack):
+        norm = "linf"
+        access = "scores"
+
+        def run(self, model, inputs, labels, eps):
+            return (inputs + eps).clamp(0, 1)
+
+    attack = Brighten()
+    with pytest.raises(HarnessError, match="Set max_queries"):
+        evaluated(server.url, attack, eps=0.1)
+    assert not server.batches
+    assert evaluated(server.url, attack, eps=0.1, max_queries=300).success_rate is not None
+
+
+def test_the_count_of_a_resumed_run_covers_all_its_commands(server, blank):
+    options = {"attack": "square:queries=10@0.0001", "samples": 40, "store": "mlruns"}
+    # The first stops within its first group, and the second within its next.
+    for limit in (200, 450):
+        with pytest.raises(HarnessError, match="would pass max_queries"):
+            evaluated(server.url, max_queries=limit, **options)
+    assert evaluated(server.url, **options).queries_sent == server.queries
+    assert server.queries - MOST_FOR_CHECKS < runs_of("mlruns")[0].data.metrics["queries_sent"] < server.queries
 
 
 def test_requests_keep_to_the_rate_limit(server):

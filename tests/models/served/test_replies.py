@@ -81,3 +81,12 @@ def test_a_tensor_whose_data_does_not_fill_its_shape_is_an_error(server):
     server.fault = lambda number: (200, {"outputs": [output]})
     with pytest.raises(HarnessError, match=r"9 values for the shape \[1, 10\]"):
         evaluated(f"{server.root}/v2/models/digits/infer", model_settings={"protocol": "kserve"})
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"), [((200, {"outputs": [[0.5, 0.5]]}), "has no 'predictions'"), ((400, "No GPU"), "No GPU")]
+)
+def test_the_error_is_that_of_the_layout_that_the_server_takes(server, reply, cause):
+    server.fault = lambda number: reply if np.shape(server.batches[-1])[1:] == (28, 28, 1) else (400, "wrong shape")
+    with pytest.raises(HarnessError, match=cause):
+        evaluated(server.url)

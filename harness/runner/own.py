@@ -159,14 +159,8 @@ def kept_loaded(
     workspace: Workspace, spec: ModelSpec, dataset: Dataset, load: Callable[[], Classifier], slot: str = "model"
 ) -> Classifier:
     """Shared by the jobs that can. Every served model is kept, since it takes no memory and its checks cost queries."""
-    key = (
-        model_hash(spec),
-        workspace.device,
-        workspace.batch_size,
-        workspace.max_queries,
-        dataset.shape,
-        domain_on(dataset).key,
-    )
+    samples = dataset.shape, dataset.source.resize, domain_on(dataset).key
+    key = model_hash(spec), workspace.device, workspace.batch_size, workspace.max_queries, samples
     return workspace.opened.once(key, load) if spec.served else workspace.opened.latest(slot, key, load)
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -70,18 +71,25 @@ def find_inputs(network: Network, interface: Interface, images: Tensor) -> Image
 
 
 def needs_fourth_channel(network: Network, interface: Interface, dataset: Dataset) -> bool:
-    """For data whose fourth channel was dropped as alpha: whether the model runs only with it."""
+    """For data whose fourth channel was dropped as alpha: whether the model is to get it.
+
+    That is so if it runs only with it. The user's own call on an array would pass it too, so there it is enough
+    that it changes the outputs.
+    """
     images = torch.from_numpy(dataset.test.inputs(np.array([0]))).to(network.device)
 
-    def runs_on(batch: Tensor) -> bool:
+    def outputs_for(batch: Tensor) -> Any:
         try:
             with seeded(0, network.device):
-                find_inputs(network, interface, batch)
+                inputs = find_inputs(network, interface, batch)
+                return inputs.raw_outputs(inputs.one_batch(batch)).tolist()
         except (UnfitInputs, ModelFailure):
-            return False
-        return True
+            return None
 
-    return not runs_on(images) and runs_on(torch.cat([images, images[:, :1]], 1))
+    without = outputs_for(images)
+    if without is not None and (dataset.test.paths or network.metered):
+        return False
+    return outputs_for(torch.cat([images, 1 - images[:, :1]], 1)) not in (None, without)
 
 
 def _candidates(network: Network, interface: Interface, data_channels: int) -> Iterator[ImageInputs]:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
+from scipy.special import bdtrc
 
 from harness.core.behaviour import Behaviour
 from harness.core.dataset import Dataset
@@ -32,6 +33,8 @@ USUAL_THRESHOLDS = (0.5, 1.5, 50, math.log(0.5))
 # The user is asked if one of them gains this much balanced accuracy over 0, on at least this many samples.
 THRESHOLD_GAIN = 0.1
 THRESHOLD_SAMPLES = 4
+# Of a sign test between two scales of the inputs.
+SIGNIFICANCE = 0.01
 
 
 def require_fit(
@@ -71,6 +74,8 @@ def require_fit(
     worth_a_look = too_low or (min_accuracy is None and unadapted and accuracy < 1 - CLEAR_GAIN)
     found = _found_causes(samples, dataset, unadapted, model.batch_size) if worth_a_look else []
     if not (too_low or found):
+        if unadapted and min_accuracy is None:
+            _require_no_better_as_given(name, dataset, samples, *unadapted, model.batch_size)
         return
     if min_accuracy:
         verdict = "below min_accuracy"
@@ -110,6 +115,31 @@ def require_one_label(name: str, model: Classifier, dataset: Dataset, network: N
         f"{name} may give a sample several labels: it scores each output by itself, and on {dataset.name} the highest "
         f"score tells no two classes apart. Such a model cannot be evaluated. {' '.join([MULTI_LABEL_FIX, *found])}"
     )
+
+
+def _require_no_better_as_given(
+    name: str, dataset: Dataset, samples: Records, network: Network, interface: Interface, batch_size: int
+) -> None:
+    """A model that was trained on the user's own scale can do fairly well on another, and still be another model."""
+    given = dataset.settings_as_given
+    scale = interface.over(network.interface)
+    right = samples["prediction"] == samples["label"]
+    if not given or network.metered or scale.range or scale.mean or scale.std or 0.5 ** (~right).sum() > SIGNIFICANCE:
+        return
+    domain = domain_on(dataset)
+    try:
+        model = adapt_to(dataset, network, interface.model_copy(update=given), batch_size).classifier
+        other = first_predictions(domain, model, dataset, len(samples))
+    except HarnessError:
+        return
+    right_as_given = other["prediction"] == other["label"]
+    gained, lost = int((right_as_given & ~right).sum()), int((right & ~right_as_given).sum())
+    if bdtrc(gained - 1, gained + lost, 0.5) < SIGNIFICANCE:
+        raise HarnessError(
+            f"{name} gets {right.mean():.0%} of {len(samples)} samples of {dataset.name} right in [0, 1], and "
+            f"{right_as_given.mean():.0%} on the values that you gave. Set model.range={spell(given['range'])}, or "
+            "confirm model.range=[0,1]."
+        )
 
 
 def _require_a_logit(

@@ -60,7 +60,7 @@ def require_fit(
     """
     outputs = behaviour.outputs
     domain = domain_on(dataset)
-    _require_the_same_classes(name, behaviour, dataset)
+    _require_the_same_classes(name, behaviour, dataset, in_own_order=bool(unadapted and not unadapted[1].classes))
     if unadapted:
         require_one_label(name, model, dataset, *unadapted)
     if min_accuracy == 0 or (min_accuracy is None and dataset.is_adversarial):
@@ -175,7 +175,8 @@ def _require_a_logit(
         )
 
 
-def _require_the_same_classes(name: str, behaviour: Behaviour, dataset: Dataset) -> None:
+def _require_the_same_classes(name: str, behaviour: Behaviour, dataset: Dataset, *, in_own_order: bool) -> None:
+    """`in_own_order` says that the user has not chosen the outputs in `model.classes`."""
     outputs = behaviour.outputs
     listed = dataset.class_names
     if listed and len(listed) != outputs and behaviour.access != "labels":
@@ -193,6 +194,9 @@ def _require_the_same_classes(name: str, behaviour: Behaviour, dataset: Dataset)
         )
     model_names = [text.casefold() for text in behaviour.class_names]
     data_names = [text.casefold() for text in listed]
+    if in_own_order and not listed:
+        # A model may name its outputs by numbers that are not their positions.
+        data_names = [str(position) for position in range(outputs)]
     if model_names != data_names and sorted(model_names) == sorted(data_names):
         raise HarnessError(
             f"{name} has the classes of {dataset.name} in another order. List them as it does: "

@@ -1,5 +1,6 @@
 """A model gets the values that the user's own call would give it. The oracle is that call."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,12 @@ from PIL import Image
 from harness import HarnessError
 from harness.core.origin import Interface
 from harness.domains.image.hugging_face import load_hugging_face
+from harness.models.loaders.torch_modules import from_module
+from harness.runner.diagnosis import require_fit
 from harness.runner.samples import adapt_to
 from tests.by_hand import TRAIN_IMAGES, TRAIN_LABELS, evaluate, mlp
 from tests.domains.image.support import opened
+from tests.models.support import dataset_of
 
 BYTES, DIGITS = (TRAIN_IMAGES[-300:].numpy() * 255).round().astype(np.uint8), TRAIN_LABELS[-300:].numpy()
 QUICK = {"attack": "square:queries=2", "samples": 300}
@@ -68,3 +72,11 @@ def test_a_processor_crops_images_of_its_size_unless_the_reader_has(resize):
     image = Image.fromarray((255 * batch[0]).round().byte().permute(1, 2, 0).numpy())
     expected = processor(image, do_resize=not resize, return_tensors="pt")["pixel_values"][0]
     torch.testing.assert_close(seen[0], expected, atol=0.04, rtol=0)
+
+
+def test_outputs_that_are_named_by_other_numbers_than_their_positions_are_refused():
+    network = replace(from_module(mlp(), None), class_names=tuple("1023456789"))
+    dataset = dataset_of()
+    found = adapt_to(dataset, network, Interface(), None)
+    with pytest.raises(HarnessError, match=r"another order.*dataset\.classes=\[1,0,2"):
+        require_fit("net", found.classifier, found.behaviour, dataset, 0, (network, Interface()))

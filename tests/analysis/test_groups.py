@@ -103,6 +103,20 @@ def plant_checkpoints(store, seed_key):
                 plant_attack(store, model, first(count + epoch))
 
 
+def test_the_names_of_the_seeds_curves_are_no_recipe(memory):
+    for index, (method, seed) in enumerate(np.ndindex(2, 2)):
+        tags = {"method": str(method), "seed": str(seed), "curve": f"run{index}", "step": "1"}
+        plant_attack(memory, plant_model(memory, f"run{index}-step1", tags=tags, own=True), first(100 + index))
+    assert not any("tags." in note for note in report_of(memory, by="method")["notes"])
+
+
+def test_a_group_whose_tries_all_failed_is_not_shown_as_the_best(memory):
+    plant_attack(memory, plant_model(memory, "masked", framework="jax"), first(0), failed=True)
+    plant_attack(memory, plant_model(memory, "plain"), first(300))
+    assert [group["name"] for group in report_of(memory, by="framework")["groups"]] == ["torch", "jax"]
+    assert repr(compared(memory)).count("0.00 to 1.00") >= 2
+
+
 @pytest.mark.parametrize("seed_key", ["seed", "folder"])
 def test_checkpoints_of_one_training_count_as_one_seed(memory, seed_key):
     plant_checkpoints(memory, seed_key)

@@ -187,7 +187,7 @@ def _slices_of(evidence: Evidence, model: StoredModel, column: str) -> tuple[lis
         raise HarnessError(f"{model.name} does not show what the slice {column} needs. Leave one of the two out.")
     if column not in columns:
         raise HarnessError(
-            f"{evidence.data.name} has no slice {column}. A column is one only if its values repeat. "
+            f"{evidence.data.name} has no column {column} to slice by. Only those whose values repeat are stored. "
             f"{suggest(column, columns)}"
         )
     values = np.array(columns[column][: evidence.samples_wanted])

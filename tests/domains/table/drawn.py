@@ -97,17 +97,22 @@ class Problem:
         high = min(rules["max"], value + reach)
         if rules["type"] == "integer":
             low, high = np.ceil(low), np.floor(high)
-        values = np.array([low, high, *self.values[name]]).astype(self.rows[name].dtype).astype(float)
+        values = np.array([low, high, *self.values[name]], float)
+        values = values.round() if rules["type"] == "integer" else values
+        values = values.astype(np.float32).astype(float) if self.rows[name].dtype == np.float32 else values
         return {value, *values[(values >= low) & (values <= high)].tolist()}
 
 
 def _column(generator, shares, scale, start):
     """Its values, and its type in a schema."""
     values = start + shares * scale
-    kind = generator.choice(["real", "float32", "integer", "integer"] if scale >= 5 else ["real", "real", "float32"])
+    kind = generator.choice(["real", "real", "float32", "Float64", *["integer", "int64", "Int64"] * bool(scale >= 5)])
     if kind == "integer":
-        return values.round().astype(np.int64 if np.abs(values).max() < 2**53 else float), "integer"
-    return values.astype(np.float32 if kind == "float32" else float), "real"
+        return pandas.Series(values.round()), "integer"
+    if kind.lower() == "int64":
+        # Even float64 holds these, so that the grid of brute force is exact.
+        return pandas.Series(values.round().astype(np.int64), dtype=kind), "integer"
+    return pandas.Series(values, dtype=kind.replace("real", "float64")), "real"
 
 
 def draw(seed):
@@ -127,16 +132,22 @@ def draw(seed):
     score = shares @ generator.normal(size=3) + 0.3 * (rows.kind == "x") + generator.normal(0, 0.1, TRAINED)
     labels = np.digitize(score, np.quantile(score, one_of([[0.5], [0.5], [0.3, 0.6]])))
 
-    marker = rows[one_of(NUMBERS)].iloc[-1].item()
+    marker = rows[one_of(NUMBERS)].tolist()[-1]
     encoder = one_of([preprocessing.OneHotEncoder(), preprocessing.OrdinalEncoder()])
     parts = [(one_of(STEPS)(marker), NUMBERS), (encoder, ["kind"])]
     steps = make_column_transformer(*parts[: one_of([1, 2, 2])], sparse_threshold=one_of([0, 0, 1]))
-    if isinstance(model := one_of(MODELS)(), ensemble.HistGradientBoostingClassifier):
+    model = one_of(MODELS)()
+    if isinstance(model, ensemble.HistGradientBoostingClassifier):
         steps.set_params(sparse_threshold=0)
-    model = make_pipeline(steps, model).fit(rows, labels)
+    if isinstance(model, XGBClassifier | LGBMClassifier) and generator.random() < 0.3:
+        rows["kind"] = rows.kind.astype("category")
+        model.set_params(**{"enable_categorical": True} if isinstance(model, XGBClassifier) else {"cat_smooth": 0})
+    else:
+        model = make_pipeline(steps, model)
+    model.fit(rows, labels)
 
     features = {
-        name: {"type": kind, "min": values.min().item(), "max": values.max().item()}
+        name: {"type": kind, "min": min(values.tolist()), "max": max(values.tolist())}
         for name, (values, kind) in zip(NUMBERS, columns, strict=True)
     }
     features["c"] |= one_of([{}, {"direction": "up"}])

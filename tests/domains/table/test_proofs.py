@@ -2,11 +2,13 @@
 
 import os
 from collections import Counter
+from decimal import Decimal
 
 import numpy as np
 import pandas
 import pytest
 from lightgbm import LGBMClassifier
+from pyarrow import decimal128
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.impute import SimpleImputer
@@ -104,6 +106,20 @@ def test_lightgbm_rounds_an_array_of_whole_numbers_to_float32():
     model.fit(rows, rows.a > start + 500)
     feature = {"type": "integer", "min": start, "max": start + 1000}
     on_a_grid(model, rows, start + np.arange(1001), 20, "exact@0.02", feature)
+
+
+@pytest.mark.parametrize("classifier", [DecisionTreeClassifier, LogisticRegression])
+def test_money_with_fixed_places(classifier):
+    def money(cents):
+        return pandas.Series([Decimal(int(cent)) / 100 for cent in cents], dtype=pandas.ArrowDtype(decimal128(6, 2)))
+
+    cents = np.arange(0, 1001, 37)
+    rows = pandas.DataFrame({"a": money(cents)})
+    model = make_pipeline(StandardScaler(), classifier()).fit(rows, cents > 500)
+    answers = model.predict(pandas.DataFrame({"a": money(range(1001))}))
+    expected = ["held" if len(set(answers[max(0, cent - 100) : cent + 101])) == 1 else "broken" for cent in cents]
+    schema = {"features": {"a": {"type": "real", "min": 0, "max": 10}}}
+    assert statuses(evaluate(model, rows, answers[cents], "exact@0.1", schema)) == expected
 
 
 def test_the_model_decides_a_tie():

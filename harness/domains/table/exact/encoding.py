@@ -14,6 +14,7 @@ from harness.domains.table.exact.pipelines import Source, split_pipeline, throug
 from harness.domains.table.exact.refusal import cannot_encode
 from harness.domains.table.exact.trees import Forest
 from harness.domains.table.feeding import Feed
+from harness.domains.table.forms import Decimals, Form
 
 # What was read must give the model's own scores and classes on this many rows of the data, and on three times as many
 # whose features lie at the ends of their cells.
@@ -51,7 +52,7 @@ class Encoding:
         self.cells = cells_of(features, self._pieces(sources), self.owners, self.forest, self._inputs_at)
         # The share of a number that a linear model and its steps lose at each operation.
         self._precision = _precision(feed.rows(rows), transformed, read) if self.forest is None else 0
-        self._input_sizes = self._sizes(len(sources))
+        self._input_errors = self._errors(len(sources))
         self._check(np.tile(rows, (4, 1)))
 
     def inputs(self, rows: NDArray[Any]) -> NDArray[Any]:
@@ -62,7 +63,11 @@ class Encoding:
             inputs.isetitem(position, [codes.get(value, np.nan) for value in inputs.iloc[:, position]])
         if sparse.issparse(inputs):
             inputs = inputs.toarray()
-        inputs = inputs.to_numpy(np.float64, na_value=np.nan) if hasattr(inputs, "iloc") else inputs.astype(np.float64)
+        inputs = (
+            inputs.to_numpy(np.float64, copy=True, na_value=np.nan)
+            if hasattr(inputs, "iloc")
+            else inputs.astype(np.float64)
+        )
         return self.forest.as_seen(inputs) if self.forest else inputs
 
     def scores(self, rows: NDArray[Any]) -> NDArray[Any]:
@@ -74,8 +79,9 @@ class Encoding:
         if self.forest:
             return self._forest_tolerance
         assert self.weights is not None
-        sizes = np.maximum(np.abs(inputs), self._input_sizes) @ np.abs(self.weights) + np.abs(self.offsets)
-        return 2 * self._precision * (OPERATIONS + len(inputs)) * float(sizes.max())
+        rounding = self._precision * (OPERATIONS + len(inputs))
+        errors = np.maximum(rounding * np.abs(inputs), self._input_errors) @ np.abs(self.weights)
+        return 2 * float((errors + rounding * np.abs(self.offsets)).max())
 
     def positions(self, predict: Callable[[NDArray[Any]], Any]) -> dict[int, int]:
         """For each label that the model gives clearly, the score that stands for it. They must agree everywhere."""
@@ -118,6 +124,10 @@ class Encoding:
             feature = features[source.feature]
             if feature.is_category or not feature.can_change:
                 continue
+            if not _keeps_order(feature.form):
+                raise cannot_encode(
+                    f"the cells of {feature.name}", "Give the model floats, or make that feature immutable."
+                )
             if source.is_encoded and not feature.is_whole:
                 raise cannot_encode(
                     f"an encoder of the number {feature.name}", "Set its type to category in the schema."
@@ -133,6 +143,8 @@ class Encoding:
         """Whether the values beside a special one reach the steps as they are. In float32 they would become it."""
         if not source.special:
             return True
+        if self.schema.features[source.feature].form.identity:
+            return False
         starts = pieces_of(self.schema.features[source.feature], sorted(source.special))
         if len(starts) == 1:
             return True
@@ -142,14 +154,16 @@ class Encoding:
         special = list(source.special)
         return np.array_equal(np.isin(column, special), np.isin(values, special))
 
-    def _sizes(self, count: int) -> NDArray[Any]:
-        """For each input that can move, the largest number that is met on the way to it."""
-        sizes = np.zeros(count)
+    def _errors(self, count: int) -> NDArray[Any]:
+        """For each input that can move, how far it may lie from the line that its cells describe."""
+        errors = np.zeros(count)
         for column, index in self.owners.items():
             feature, cells = self.schema.features[index], self.cells[index]
-            largest = max(abs(feature.low), abs(feature.high))
-            sizes[column] = np.abs(cells.levels[column]).max() + 2 * abs(cells.slopes[column]) * largest
-        return sizes
+            slope = abs(cells.slopes[column])
+            largest = max(abs(feature.low), abs(feature.high)) + abs(feature.form.origin)
+            size = np.abs(cells.levels[column]).max() + 2 * slope * largest
+            errors[column] = self._precision * (OPERATIONS + count) * size + 2 * slope * _last_place(feature.form)
+        return errors
 
     def _check(self, rows: NDArray[Any]) -> None:
         """Find what the model adds to each score, and require that the cells give its scores."""
@@ -188,3 +202,15 @@ def _precision(*arrays: Any) -> float:
     dtypes = {dtype for array in arrays for dtype in (array.dtypes if hasattr(array, "iloc") else [array.dtype])}
     floats = [getattr(dtype, "numpy_dtype", dtype) for dtype in dtypes if dtype.kind == "f"]
     return max(float(np.finfo(dtype).eps) for dtype in (np.float64, *floats))
+
+
+def _keeps_order(form: Form) -> bool:
+    """Whether the model gets a feature's numbers, at most rounded or counted from an origin."""
+    originals = form.originals.items()
+    return type(form) in (Form, Decimals) and all(float(cell) == number + form.origin for number, cell in originals)
+
+
+def _last_place(form: Form) -> float:
+    """What a column of decimals with fixed places is rounded to."""
+    places = getattr(getattr(form.dtype, "pyarrow_dtype", None), "scale", None)
+    return 0 if places is None else 10.0**-places

@@ -147,7 +147,7 @@ def from_xgboost(booster: XGBoost, *, is_sparse: bool) -> Forest:
     learner = json.loads(booster.model.save_raw("json"))["learner"]
     if learner["gradient_booster"]["name"] != "gbtree":
         raise cannot_encode(f"XGBoost's booster {learner['gradient_booster']['name']}")
-    _require_objective(learner["objective"]["name"], XGBOOST_OBJECTIVES)
+    _require_objective(booster.objective, XGBOOST_OBJECTIVES)
     model = learner["gradient_booster"]["model"]
     groups = max(1, int(learner["learner_model_param"]["num_class"]))
 

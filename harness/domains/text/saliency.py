@@ -27,12 +27,10 @@ def last_characters(encoded: Any, rows: list[int], characters: Tensor) -> list[T
 def tied(module: Any, token_ids: Tensor, characters: Tensor) -> Iterator[None]:
     """Ties the embeddings of the next pass to these characters, of which there is one for each token."""
     rows, tokens = token_ids.shape
-    hooks = []
 
     def tie(layer: Any, arguments: Any, embeddings: Tensor) -> Tensor:
         # A decoder may use the same layer afterwards.
-        for hook in hooks:
-            hook.remove()
+        hook.remove()
         # XLNet puts the positions first, and some models pad their tokens further.
         for batch_axis in (0, 1):
             if torch.equal(arguments[0].movedim(batch_axis, 0)[:rows, :tokens], token_ids):
@@ -40,11 +38,11 @@ def tied(module: Any, token_ids: Tensor, characters: Tensor) -> Iterator[None]:
         return embeddings
 
     reading = module.get_encoder() if module.config.is_encoder_decoder else module
-    hooks.append(reading.get_input_embeddings().register_forward_hook(tie))
+    hook = reading.get_input_embeddings().register_forward_hook(tie)
     try:
         yield
     finally:
-        hooks[0].remove()
+        hook.remove()
 
 
 class _Saliency(torch.autograd.Function):

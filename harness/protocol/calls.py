@@ -96,7 +96,8 @@ class Caller:
                     else:
                         trials = verify(self.model, batch, proposal, traits, budget)
                         trials["status"][~self.outcomes.correct[positions]] = Status.CLEAN_ERROR
-                        examples += _examples(batch, proposal, trials, budget)
+                        found = _examples(batch, proposal, trials, budget)
+                        examples += [self.domain.as_stored(example, self.model.reader) for example in found]
                         if self.observe:
                             self.observe(batch, proposal, trials, budget)
                     self.outcomes.trials[budget][repeats, positions] = trials

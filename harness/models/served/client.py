@@ -140,15 +140,17 @@ class Client:
         self._await_turn(request.queries)
         outcome = None
         try:
-            outcome = self._try_once(request)
-        except ReplyTooLarge:
+            with suppress(ReplyTooLarge):
+                outcome = self._try_once(request)
+        finally:
+            # An interrupted request counts too.
+            if not isinstance(outcome, _Failure) or outcome.was_sent:
+                self.traffic.count(request.queries, is_retry=is_retry)
+        if outcome is None:
             raise self.end(
                 f"The reply of {request.url} is larger than the limit of {MOST_REPLY_BYTES // 10**6} MB. Check that "
                 "it holds only scores or labels, or lower batch_size."
-            ) from None
-        finally:
-            if not isinstance(outcome, _Failure) or outcome.was_sent:
-                self.traffic.count(request.queries, is_retry=is_retry)
+            )
         return outcome
 
     def _await_turn(self, queries: int) -> None:

@@ -83,9 +83,11 @@ class Meter:
             return
         if not (examples := load_examples(store, earlier[-1].run_id)[:MOST_EXCHANGES]):
             return
+        domain, test = domain_on(self._request.dataset), self._request.dataset.test
+        examples = [domain.completed(example, test) for example in examples]
         split = Split(np.stack([one.adversarial for one in examples]), np.array([one.label for one in examples]))
         model = classifier()
-        inputs = domain_on(self._request.dataset).batch(split, np.arange(len(split)), model.device)
+        inputs = domain.batch(split, np.arange(len(split)), model.device)
         if predict(model, inputs, torch.from_numpy(split.labels))[0].tolist() != [one.prediction for one in examples]:
             raise HarnessError(
                 f"The server no longer answers the adversarial examples of {self._model.name} as it did, so those "

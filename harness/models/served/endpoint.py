@@ -1,6 +1,7 @@
 """A served model as a network. A reply becomes a prediction only if it has a row for each sample, in the usual form."""
 
 import json
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -22,7 +23,7 @@ from harness.models.served.fingerprint import Exchange, record
 from harness.models.served.mlflow_scoring import MlflowScoring
 from harness.models.served.open_inference import OpenInference
 from harness.models.served.protocol import BadReply, Batch, ServingProtocol
-from harness.models.served.rows import TableForm
+from harness.models.served.rows import SentColumns, TableForm
 from harness.models.served.traffic import METERED_BATCH_SIZE
 
 
@@ -47,14 +48,21 @@ class Endpoint:
                 "Serve it with a first axis of any length, for the samples."
             )
         input_type = torch.float32 if dtype is None else torch.from_numpy(np.zeros(0, dtype)).dtype
-        rows = adapter.with_and_without_gaps()
+        predict: Callable[[Any], NDArray[Any]] = self._predict
+        reader = None
+        if (examples := adapter.with_and_without_gaps()) is not None:
+            rows, names = adapter.for_python(examples), self._protocol.names
+            predict = partial(self._predict_rows, TableForm(rows))
+            # One input of another name takes all the features as a matrix.
+            reader = SentColumns(names) if names and set(names) <= set(map(str, rows)) else None
         return from_callable(
-            self._predict if rows is None else partial(self._predict_rows, TableForm(adapter.for_python(rows))),
+            predict,
             adapter.for_python,
             None,
             input_shape=shape,
             input_types=(input_type,),
             interface=Interface(range=(0, 255)) if input_type == torch.uint8 else Interface(),
+            reader=reader,
             padded=False,
             metered=True,
             batch_size=self._batch_size,

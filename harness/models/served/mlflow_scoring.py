@@ -23,20 +23,20 @@ from harness.models.served.protocol import (
 class MlflowScoring(ServingProtocol):
     def __init__(self, served: Served) -> None:
         self.url = served.url if urlsplit(served.url).path else f"{served.url}/invocations"
-        self._names = served.inputs
+        self.names = served.inputs
 
     def request(self, batch: Batch) -> dict[str, Any]:
         if isinstance(batch, np.ndarray):
-            require_inputs(self._names, 1)
-            return {"inputs": {self._names[0]: batch.tolist()} if self._names else batch.tolist()}
-        if isinstance(batch, list) and isinstance(batch[0], str) and not self._names:
+            require_inputs(self.names, 1)
+            return {"inputs": {self.names[0]: batch.tolist()} if self.names else batch.tolist()}
+        if isinstance(batch, list) and isinstance(batch[0], str) and not self.names:
             # The server matches a plain list to a signature's only column, whatever that is called.
             return {"inputs": batch}
-        frame = as_columns(batch, self._names)
+        frame = as_columns(batch, self.names)
         return {"dataframe_split": {"columns": list(frame.columns), "data": json_values(frame)}}
 
     def has_untyped_column(self, rows: pandas.DataFrame) -> bool:
-        return bool(as_columns(rows, self._names).isna().all().any())
+        return bool(as_columns(rows, self.names).isna().all().any())
 
     def outputs(self, reply: Any) -> dict[str, NDArray[Any]]:
         predictions = field(reply, "predictions")

@@ -55,18 +55,18 @@ class OpenInference(ServingProtocol):
             raise HarnessError(f"{served.url} names no model. Write model.url like http://HOST/v2/models/NAME.")
         self.url = f"{model_url}/infer"
         self._declared = {tensor.name: tensor for tensor in _declared_inputs(client.get(model_url))}
-        self._names = served.inputs or tuple(self._declared)
+        self.names = served.inputs or tuple(self._declared)
         self._output = output
-        if self._names and (first := self._declared.get(self._names[0])):
+        if self.names and (first := self._declared.get(self.names[0])):
             self.input_shape = tuple(side if side >= 0 else None for side in first.shape)
             self.input_type = NUMBER_TYPES.get(first.datatype)
 
     def request(self, batch: Batch) -> dict[str, Any]:
         if isinstance(batch, np.ndarray) or self._takes_a_matrix(batch):
-            require_inputs(self._names, 1)
+            require_inputs(self.names, 1)
             body: dict[str, Any] = {"inputs": [self._whole(batch)]}
         else:
-            frame = as_columns(batch, self._names)
+            frame = as_columns(batch, self.names)
             is_one_text = isinstance(batch, list) and frame.shape[1] == 1
             body = {
                 "inputs": [self._column(str(name), frame[name]) for name in frame.columns],
@@ -82,7 +82,7 @@ class OpenInference(ServingProtocol):
         if self._takes_a_matrix(rows) or (self.input_shape and self.input_shape[0]):
             return False
         return any(
-            _datatype_of(column) == TEXT and column.isna().all() for _, column in as_columns(rows, self._names).items()
+            _datatype_of(column) == TEXT and column.isna().all() for _, column in as_columns(rows, self.names).items()
         )
 
     def outputs(self, reply: Any) -> dict[str, NDArray[Any]]:
@@ -96,10 +96,10 @@ class OpenInference(ServingProtocol):
         return reply.get("model_version")
 
     def _takes_a_matrix(self, batch: Batch) -> bool:
-        return isinstance(batch, pandas.DataFrame) and len(self._names) == 1 and self._names[0] not in map(str, batch)
+        return isinstance(batch, pandas.DataFrame) and len(self.names) == 1 and self.names[0] not in map(str, batch)
 
     def _whole(self, batch: Any) -> dict[str, Any]:
-        name = self._names[0] if self._names else "input"
+        name = self.names[0] if self.names else "input"
         if isinstance(batch, np.ndarray):
             return self._tensor(name, DATATYPES[batch.dtype], list(batch.shape), batch.ravel().tolist())
         if texts := [column for column in batch if _datatype_of(batch[column]) == TEXT]:

@@ -24,6 +24,8 @@ class BadReply(Exception):
 class ServingProtocol(ABC):
     # Where requests go.
     url: str
+    # The server's names for its inputs, where the user or the server gives them.
+    names: tuple[str, ...]
     # Of the first input, where the server declares it. None stands for a side of any length.
     input_shape: tuple[int | None, ...] | None = None
     input_type: np.dtype[Any] | None = None

@@ -4,7 +4,16 @@ import numpy as np
 import pandas
 from pandas.api.types import infer_dtype
 
+from harness.models.classifier import Reader
+
 NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
+
+
+class SentColumns(Reader):
+    """Of a server that gets only the features of these names."""
+
+    def __init__(self, names: tuple[str, ...]) -> None:
+        self.names = names
 
 
 class TableForm:

@@ -46,11 +46,12 @@ def cases(digits, regression):
         {
             "age": generator.integers(20, 50, 120) + 15 * labels,
             "debt": np.where(generator.random(120) < 0.2, np.nan, generator.normal(labels, 1)),
-            "job": generator.choice(["NA", "cook", "nurse"], 120),
+            "job": generator.choice(np.array(["NA", "cook", "nurse", np.nan], object), 120),
         }
     )
     encoder = make_column_transformer(
-        (make_pipeline(SimpleImputer(), StandardScaler()), ["age", "debt"]), (OneHotEncoder(), ["job"])
+        (make_pipeline(SimpleImputer(), StandardScaler()), ["age", "debt"]),
+        (make_pipeline(SimpleImputer(strategy="most_frequent"), OneHotEncoder()), ["job"]),
     )
     both = make_column_transformer((TfidfVectorizer(), "text"), (TfidfVectorizer(), "text_pair"))
     images = digits.test.inputs(np.arange(0, 1000, 10))

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import eagerpy
+import numpy as np
 import torch
 from pydantic import JsonValue, model_validator
 from torch import Tensor
@@ -18,6 +19,7 @@ from harness.attacks.method import Method
 from harness.attacks.starts import blend_towards_originals, find_starts
 from harness.attacks.threat import ContinuousThreat, Threat
 from harness.attacks.traits import Traits
+from harness.attacks.untested import WatchedForChanges
 from harness.core.behaviour import Access
 from harness.core.budgets import UNBUDGETED, Norm
 from harness.core.dataset import Shape
@@ -130,7 +132,7 @@ class FoolboxAttack(GradientAttack):
 
         inputs = batch.inputs[runnable]
         goals = batch.goals[runnable]
-        watched = WatchedModel(model, goals)
+        watched = WatchedForChanges(model, goals, inputs)
         wrapped = _FoolboxModel(watched, batch.continuous_threat)
         criterion: Any = foolbox.criteria.Misclassification(goal_classes(goals))
         if self.traits.targeted:
@@ -164,7 +166,9 @@ class FoolboxAttack(GradientAttack):
         elif self.traits.minimises and self.traits.access == "gradients":
             # It ends at the decision boundary, where the vote of a random model can go either way.
             claimed[runnable] = watched.ever_fooled
-        return Proposal(best, queries, no_gradient=no_gradient, no_start=no_start, claimed=claimed)
+        causes = np.zeros(len(batch), np.int8)
+        causes[runnable.cpu().numpy()] = watched.causes(found)
+        return Proposal(best, queries, no_gradient=no_gradient, no_start=no_start, claimed=claimed, causes=causes)
 
 
 def _found(attack: Any, model: Any, inputs: Tensor, criterion: Any, budget: float, arguments: dict[str, Any]) -> Tensor:

@@ -144,7 +144,10 @@ def _of_the_model(model: StoredModel, attempt: Attempt, domain: Domain) -> Itera
     if model.behaviour.batch_dependent:
         article = "an" if domain.sample_name[0] in "aeiou" else "a"
         sample = f"{article} {domain.sample_name}"
-        text = f"its answer for {sample} depends on the others in the batch. Evaluate it again, which asks it one sample at a time"
+        text = (
+            f"its answer for {sample} depends on the others in the batch. "
+            "Evaluate it again, which asks it one sample at a time"
+        )
         yield Finding("batch-dependent outputs", text)
     if (attempt.trials["status"] == Status.BROKEN).all():
         return

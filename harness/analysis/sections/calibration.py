@@ -56,8 +56,8 @@ class CalibrationSection(Section):
     def compute(cls, inputs: SectionInputs) -> Self:
         rows = []
         for index, model in enumerate(inputs.evidence.models):
-            # A model that gives labels alone has no confidence.
-            if model.behaviour.access != "labels":
+            # Labels, and scores in units of their own, are no probabilities.
+            if model.behaviour.can_be_calibrated:
                 labels = inputs.evidence.clean[index]["label"]
                 rows += [_row(model.name, condition, labels) for condition in _conditions(inputs, index)]
         return cls(rows)

@@ -112,7 +112,7 @@ class SliceSection(Section):
                 correct = inputs.accuracy.clean.low[index] > 0
                 for metric in _metrics(inputs, index):
                     rows += _rate_rows(slicing, metric, correct)
-                if model.behaviour.access != "labels":
+                if model.behaviour.can_be_calibrated:
                     rows += _calibration_rows(slicing, evidence.clean[index][: evidence.prefix])
         return cls(rows, bool(evidence.sample_table["slices"]), list(evidence.flags(evidence.models[0])))
 

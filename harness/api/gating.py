@@ -15,6 +15,7 @@ from harness.api.grid import Grid, GridModel
 from harness.api.isolation import isolated
 from harness.api.settling import judged
 from harness.core.specs import SampleCount
+from harness.models.served.traffic import Counts
 from harness.stats.looks import ONE_LOOK, Looks
 
 
@@ -70,8 +71,10 @@ def gate(
         require_two_models(evidence.models[0], evidence.models[-1])
         return gate_report(evidence, request, looks)
 
+    counts = Counts()
+
     def evidence_of(samples: SampleCount | None) -> Evidence:
-        return replace(grid, samples=samples).evidence(opened_store, common=False)
+        return replace(grid, samples=samples).evidence(opened_store, common=False, counts=counts)
 
     # An iterator gives its data once, which is too few times to go back for more of a rare class.
     if settle or grid.samples is not None or isinstance(x, Iterator):

@@ -119,12 +119,6 @@ def compare_evidence(evidence: Evidence, query: "Query", by: Sequence[str], look
 
 
 def _require_common_samples(evidence: Evidence) -> None:
-    if len(evidence.right_for_all) and not len(evidence.common):
-        labels = [column.choice.label for column, unchanged in evidence.unchanged.items() if unchanged.any()]
-        raise HarnessError(
-            f"No sample was changed by all of {', '.join(labels)}, so they cannot enter one ranking. "
-            "Choose fewer with attacks=[...]."
-        )
     if evidence.columns and not len(evidence.common):
         weakest = int(np.argmin(evidence.correct.sum(1)))
         raise HarnessError(
@@ -135,11 +129,12 @@ def _require_common_samples(evidence: Evidence) -> None:
 
 
 def _success_rates(evidence: Evidence, column: Column) -> Rates:
-    """On the common samples: each model's rate, and its score per sample."""
-    status = column.status(column.choice.budget, evidence.repeats[column], evidence.reach)[:, :, evidence.common]
+    """On the common samples that the attack tested: each model's rate, and its score per sample."""
+    tested = evidence.tested[column]
+    status = column.status(column.choice.budget, evidence.repeats[column], evidence.reach)[:, :, tested]
     broken = status == Status.BROKEN
     failed = status == Status.FAILED
-    scores = Scores(broken.mean(1), (broken | failed).mean(1))
+    scores = Scores(broken.mean(1), (broken | failed).mean(1), np.isin(evidence.common, tested))
     # Whole counts over one denominator, so that equal rates tie exactly.
     tries = status[0].size
     success_rate = broken.sum((1, 2)) / tries

@@ -13,7 +13,7 @@ from harness.stats.effects import effect_interval, seed_margin
 from harness.stats.figures import bounds_text, mean_bounds
 from harness.stats.intervals import Floats, Scores, shared_alpha
 from harness.stats.looks import ONE_LOOK, Looks
-from harness.stats.ordering import Mask, holm_order, mean_over_attacks
+from harness.stats.ordering import Mask, effective_attacks, holm_order, mean_over_attacks
 
 # The indices of each group's models.
 Groups = dict[str, list[int]]
@@ -110,12 +110,13 @@ def group_standings(
         return None
     labels = list(scores)
     mean = seeds.averaged(mean_over_attacks(list(scores.values())))
+    attacks = effective_attacks(list(scores.values()))
 
     def bounds_at(alpha: float) -> Floats:
         bounds = np.zeros((len(names), len(names)))
         for (row, first), (column, second) in combinations(enumerate(names), 2):
             paired = seeds.paired(first, second)
-            low, high = effect_interval(mean[first], mean[second], paired=paired, alpha=alpha, attacks=len(labels))
+            low, high = effect_interval(mean[first], mean[second], paired=paired, alpha=alpha, attacks=attacks)
             bounds[row, column] = high
             bounds[column, row] = -low
         return bounds

@@ -176,29 +176,22 @@ class Evidence:
         return (predictions == NO_PREDICTION) & ~self.correct
 
     @cached_property
-    def right_for_all(self) -> NDArray[np.intp]:
-        """The first positions that every model classifies correctly."""
+    def common(self) -> NDArray[np.intp]:
+        """The positions behind R: the first that every model classifies correctly."""
         return np.flatnonzero(self.correct.all(0))[: self.samples_wanted]
 
     @cached_property
-    def unchanged(self) -> dict[Column, NDArray[np.bool_]]:
-        """Which of `right_for_all` each attack could change for no model."""
+    def tested(self) -> dict[Column, NDArray[np.intp]]:
+        """For each attack, `common` without the samples that it could change for no model."""
         return {
-            column: left_out(column.tries(column.choice.budget, repeats, self.reach)[:, :, self.right_for_all])
+            column: self.common[~left_out(column.tries(column.choice.budget, repeats, self.reach)[:, :, self.common])]
             for column, repeats in self.repeats.items()
         }
-
-    @cached_property
-    def common(self) -> NDArray[np.intp]:
-        """The positions behind R: those of `right_for_all` that every attack tested."""
-        is_left_out = np.any([np.zeros(len(self.right_for_all), bool), *self.unchanged.values()], axis=0)
-        return self.right_for_all[~is_left_out]
 
     @property
     def common_available(self) -> int:
         """About how many common samples the whole test split holds."""
-        tested_share = len(self.common) / max(1, len(self.right_for_all))
-        return round(float(self.correct.all(0).mean()) * tested_share * self.first_run.test_size)
+        return round(float(self.correct.all(0).mean()) * self.first_run.test_size)
 
     @property
     def prefix(self) -> int:
@@ -207,7 +200,7 @@ class Evidence:
 
     @property
     def reach(self) -> int:
-        return max(self.prefix, int(self.right_for_all.max(initial=-1)) + 1)
+        return max(self.prefix, int(self.common.max(initial=-1)) + 1)
 
     @cached_property
     def repeats(self) -> dict[Column, int]:
@@ -218,7 +211,7 @@ class Evidence:
         """Whether attacking more blocks would give more common samples."""
         return (
             bool(self.columns)
-            and len(self.right_for_all) < self.samples_wanted
+            and len(self.common) < self.samples_wanted
             and len(self.samples) < self.first_run.test_size
         )
 

@@ -65,14 +65,12 @@ def notes_on_sources(evidence: Evidence) -> list[str]:
 def evidence_notes(evidence: Evidence) -> list[str]:
     """Where the evidence is less than was asked for, or other than a reader would assume."""
     notes = []
-    found = len(evidence.right_for_all)
+    found = len(evidence.common)
     requested = evidence.samples_wanted
     if evidence.short_of_samples:
         notes.append(f"The stored runs hold only {found} of {requested} common samples. fill=true attacks the rest.")
     elif evidence.columns and found < requested < evidence.first_run.test_size:
         notes.append(f"The whole test split holds only {found} of {requested} common samples.")
-    if len(evidence.common) < found:
-        notes.append(f"R and the verdict are on the {len(evidence.common):,} common samples that every attack changed.")
     notes += said_once(
         (column.choice.label, note) for column in evidence.columns for note in notes_on_attack(evidence, column)
     )

@@ -7,7 +7,7 @@ from harness.stats.intervals import ALPHA, Floats, Scores, difference_bounds
 
 
 def effect_interval(
-    first: Scores, second: Scores, *, paired: bool, alpha: float, attacks: int = 1
+    first: Scores, second: Scores, *, paired: bool, alpha: float, attacks: float = 1
 ) -> tuple[float, float]:
     """The interval for the first group's mean rate minus the second's. Each needs two models or more.
 
@@ -19,7 +19,7 @@ def effect_interval(
         second: Those of the other, on the same samples.
         paired: Whether the models in the same row of both began from the same weights.
         alpha: The chance that the interval misses.
-        attacks: How many the scores are means over.
+        attacks: How many the scores are means over, from `effective_attacks`.
     """
     return -_upper_end(second, first, paired, alpha, attacks), _upper_end(first, second, paired, alpha, attacks)
 
@@ -46,7 +46,7 @@ def seed_margin(first: Scores, second: Scores, *, paired: bool, alpha: float) ->
     return _t_margin([rates - other_rates] if paired else [rates, other_rates], alpha)
 
 
-def _upper_end(first: Scores, second: Scores, paired: bool, alpha: float, attacks: int) -> float:
+def _upper_end(first: Scores, second: Scores, paired: bool, alpha: float, attacks: float) -> float:
     effect = first.high.mean(1).mean() - second.low.mean(1).mean()
     seeds = seed_margin(first, second, paired=paired, alpha=alpha)
     group_means = Scores.exact([first.high.mean(0), second.low.mean(0)])

@@ -22,6 +22,8 @@ class Scores:
 
     low: Floats
     high: Floats
+    # For an attack that left some out: which of the samples that all attacks share these are.
+    among: NDArray[np.bool_] | None = None
 
     @classmethod
     def exact(cls, values: ArrayLike) -> Self:
@@ -57,7 +59,7 @@ def rate_interval(
     )
 
 
-def difference_bounds(scores: Scores, alpha: float = ALPHA, attacks: int = 1) -> Floats:
+def difference_bounds(scores: Scores, alpha: float = ALPHA, attacks: float = 1) -> Floats:
     """`bounds[i, j]` is the upper end of the interval for rate i − rate j, and `-bounds[j, i]` its lower end.
 
     A Wald interval on per-sample differences, after adding z²/4 samples that favour each side. Those keep

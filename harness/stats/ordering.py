@@ -35,13 +35,22 @@ class Order:
 
 
 def mean_over_attacks(attacks: Sequence[Scores]) -> Scores:
-    return Scores(np.mean([scores.low for scores in attacks], 0), np.mean([scores.high for scores in attacks], 0))
+    """The mean of these scores is the mean of the attacks' rates, each on its own samples."""
+    lows = [_on_all_samples(scores.low, scores.among) for scores in attacks]
+    highs = [_on_all_samples(scores.high, scores.among) for scores in attacks]
+    return Scores(np.mean(lows, 0), np.mean(highs, 0))
+
+
+def effective_attacks(attacks: Sequence[Scores]) -> float:
+    """Their number, or less where some have few samples, each of which then moves the mean further."""
+    weights = [1 if scores.among is None else 1 / scores.among.mean() for scores in attacks]
+    return float(len(attacks) ** 2 / np.square(weights).sum())
 
 
 def paired_order(attacks: Sequence[Scores], looks: Looks = ONE_LOOK) -> Order:
     """From each attack's scores on the same samples."""
     mean = mean_over_attacks(attacks)
-    return holm_order(lambda alpha: difference_bounds(mean, alpha, len(attacks)), len(mean.low), looks)
+    return holm_order(lambda alpha: difference_bounds(mean, alpha, effective_attacks(attacks)), len(mean.low), looks)
 
 
 def unpaired_order(success: Floats, failed: Floats, samples: int) -> Order:
@@ -83,6 +92,15 @@ def samples_to_show(gap: float, margin: float, samples: int) -> int:
     It is twice the size at which the margin would just equal the gap, since the gap will move too.
     """
     return math.ceil(2 * samples * (margin / gap) ** 2 / 100) * 100
+
+
+def _on_all_samples(scores: Floats, among: Mask | None) -> Floats:
+    """The samples that were tested make up for those that were left out (Horvitz–Thompson)."""
+    if among is None:
+        return scores
+    weighted = np.zeros((len(scores), len(among)))
+    weighted[:, among] = scores / among.mean()
+    return weighted
 
 
 def _with_implied_pairs(better: Mask) -> Mask:

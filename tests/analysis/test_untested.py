@@ -8,6 +8,7 @@ from torch import nn
 import harness
 from harness.stats.calibration import calibration
 from harness.stats.intervals import Scores
+from harness.stats.ordering import mean_over_attacks, paired_order
 from harness.stats.untested import Changed
 from tests.analysis.helpers import only, refused
 
@@ -123,6 +124,7 @@ def test_one_attack_that_tests_a_sample_brings_it_into_the_worst_case():
     card = harness.sweep([Brightest()], IMAGES, LABELS, attacks=[dim, lighten], eps=0.3, **QUICK)
     (case,) = card.to_dict()["worst_case"]
     assert case["robust_accuracy_bounds"] == pytest.approx([survives_dimming().mean()] * 2)
+    assert card.rates["success_rate"].tolist() == pytest.approx([1 - survives_dimming()[~IS_BLACK].mean(), 0])
 
 
 def test_a_corruption_leaves_out_the_images_that_it_cannot_change():
@@ -138,6 +140,34 @@ def test_a_corruption_leaves_out_the_images_that_it_cannot_change():
     corrupted = [only(report["calibration"], condition="corrupted (generated)") for report in (whole, changed)]
     for key in ("ece", "accuracy", "bin_share"):
         assert corrupted[0][key] == pytest.approx(corrupted[1][key])
+
+
+def test_among_all_the_corruptions_one_that_changes_nothing_is_skipped():
+    flat = np.ones((20, 1, 8, 8), np.float32) * (np.arange(20) % 2)[:, None, None, None]
+    options = {"min_accuracy": 0, "samples": 20}
+    with refused("corruption.contrast", "left all 20 samples unchanged"):
+        harness.sweep([Brightest()], flat, np.arange(20) % 2, attacks=["corruption.contrast"], **options)
+    kinds = harness.sweep([Brightest()], flat, np.arange(20) % 2, attacks=["corruption"], **options).corruptions
+    assert "gaussian_noise" in set(kinds["corruption"]) and "contrast" not in set(kinds["corruption"])
+
+
+def test_an_attack_of_foolbox_that_changes_nothing_is_refused():
+    attack = "foolbox.LinfBasicIterativeAttack"
+    with refused("left all 120 samples unchanged"):
+        harness.evaluate(Brightest(), IMAGES, LABELS, attack=attack, eps=0.1, attack_settings={"options": {"steps": 0}})
+
+
+@pytest.mark.parametrize("share", [0.02, 0.1, 0.5])
+def test_an_attack_on_few_samples_makes_no_false_verdict(share):
+    rng = np.random.default_rng(0)
+    among = np.arange(200) < share * 200
+    claims = []
+    for _ in range(1000):
+        few, many = rng.random((2, among.sum())) < 0.5, rng.random((2, 200)) < 0.02
+        attacks = [Scores(1.0 * few, 1.0 * few, among), Scores.exact(many)]
+        np.testing.assert_allclose(mean_over_attacks(attacks).low.mean(1), (few.mean(1) + many.mean(1)) / 2)
+        claims.append(paired_order(attacks).better.any())
+    assert np.mean(claims) <= 0.05
 
 
 def test_weighted_scores_have_the_mean_and_the_noise_of_those_that_count():

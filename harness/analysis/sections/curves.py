@@ -130,7 +130,7 @@ def _median_distance(evidence: Evidence, column: Column, index: int) -> tuple[fl
     outcomes = column.outcomes[index]
     if not outcomes.minimises or RUN_TO_THE_END not in outcomes.trials:
         return None, None
-    trials = outcomes.trials[RUN_TO_THE_END][: evidence.repeats[column], evidence.common]
+    trials = outcomes.trials[RUN_TO_THE_END][: evidence.repeats[column], evidence.tested[column]]
     trials = trials[(trials["status"] != Status.NOT_RUN).all(1)]
     distances = trials["distance"]
     failed = trials["status"] == Status.FAILED

@@ -43,7 +43,6 @@ class MonitoringSection(Section):
     @classmethod
     def compute(cls, inputs: SectionInputs) -> Self:
         evidence = inputs.evidence
-        samples = len(evidence.common)
         detections, false_alarms = [], []
         for index, model in enumerate(evidence.models):
             if not model.spec.defence.detector:
@@ -52,10 +51,10 @@ class MonitoringSection(Section):
                 attack = column.choice.attack
                 if attack.access not in ("scores", "labels") or not attack.role.is_adversarial:
                     continue
-                repeats = evidence.repeats[column]
-                alarms = column.outcomes[index].stored(column.choice.budget, repeats)["first_alarm"][:, evidence.common]
+                repeats, tested = evidence.repeats[column], evidence.tested[column]
+                alarms = column.outcomes[index].stored(column.choice.budget, repeats)["first_alarm"][:, tested]
                 alarms = alarms[alarms > 0]
-                detected = rate_estimate(len(alarms) / repeats, len(alarms) / repeats, samples)
+                detected = rate_estimate(len(alarms) / repeats, len(alarms) / repeats, len(tested))
                 median = float(np.median(alarms)) if len(alarms) else None
                 label = column.choice.label
                 detections.append(DetectionRow(model.name, label, attack.method.evades_detection, detected, median))

@@ -113,7 +113,7 @@ def _counted_trials(evidence: Evidence, column: Column) -> list[Records]:
     for outcomes in column.outcomes:
         if column.choice.budget not in outcomes.trials:
             return []
-        trials = outcomes.trials[column.choice.budget][: evidence.repeats[column], evidence.common]
+        trials = outcomes.trials[column.choice.budget][: evidence.repeats[column], evidence.tested[column]]
         if (trials["status"] == Status.NOT_RUN).any():
             return []
         by_model.append(trials)

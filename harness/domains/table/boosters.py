@@ -53,6 +53,11 @@ class Booster(ABC):
     @abstractmethod
     def probabilities(self, rows: Any) -> NDArray[Any]: ...
 
+    @property
+    @abstractmethod
+    def category_lists(self) -> list[list[Any]]:
+        """The values of each input that it takes as a category, as far as it keeps them."""
+
     @abstractmethod
     def categories(self, features: Sequence[Feature]) -> dict[int, list[Any]]:
         """By the position of each input that it takes as a category: its values, in the order of their codes."""
@@ -103,17 +108,24 @@ class XGBoost(Booster):
         matrix = imported("xgboost", "tables").DMatrix(rows, enable_categorical=True)
         return self.model.predict(matrix, iteration_range=(0, self.rounds), validate_features=False, **options)
 
+    @property
+    def category_lists(self) -> list[list[Any]]:
+        if "c" not in (self.model.feature_types or ()):
+            return []
+        stored = self.model.get_categories(export_to_arrow=True).to_arrow() or []
+        return [values.to_pylist() for _, values in stored if values is not None]
+
     def categories(self, features: Sequence[Feature]) -> dict[int, list[Any]]:
         positions = [position for position, kind in enumerate(self.model.feature_types or ()) if kind == "c"]
         if not positions:
             return {}
-        stored = self.model.get_categories(export_to_arrow=True).to_arrow() or []
-        if len(stored) != self.feature_count:
+        lists = self.category_lists
+        if len(lists) != len(positions):
             raise HarnessError(
                 "The model has categories but not their names, so their codes are unknown. Train it on a DataFrame "
                 "with XGBoost 3.1 or later, or wrap it in a function that sets the codes."
             )
-        return {position: stored[position][1].to_pylist() for position in positions}
+        return dict(zip(positions, lists, strict=True))
 
 
 class LightGBM(Booster):
@@ -143,9 +155,13 @@ class LightGBM(Booster):
     def probabilities(self, rows: Any) -> NDArray[Any]:
         return np.asarray(self.model.predict(rows))
 
+    @property
+    def category_lists(self) -> list[list[Any]]:
+        return list(self.model.pandas_categorical or ())
+
     def categories(self, features: Sequence[Feature]) -> dict[int, list[Any]]:
         """LightGBM keeps the lists in the order of their columns, without the columns' names."""
-        lists = list(self.model.pandas_categorical or ())
+        lists = self.category_lists
         typed = [at for at, feature in enumerate(features) if isinstance(feature.form.dtype, pandas.CategoricalDtype)]
         if len(typed) == len(lists) or not lists:
             return dict(zip(typed, lists, strict=False))

@@ -43,7 +43,7 @@ def estimator_network(estimator: Any, table: Table, output: int | str | None) ->
         feed = replace(feed, headings=table.headings, as_array=_takes_array(inner, feed, table))
     steps = list(steps_in(inner, list(feed.headings)))
     feed, notes = _as_it_knows_them(feed, steps)
-    reader = TableReader(inner, feed, table.rows, estimator.predict)
+    reader = TableReader(estimator, feed, table.rows, estimator.predict)
     reader.class_names = class_names
     reader.has_users_code = any(step.is_users_code for step in steps)
     return from_estimator(estimator, feed, output, reader=reader, padded=False, notes=notes)
@@ -140,6 +140,12 @@ def _as_it_knows_them(feed: Feed, steps: Sequence[Step]) -> tuple[Feed, tuple[st
             raise HarnessError(f"The model takes {feature.name} as a category. Set its type to that in the schema.")
         known.append(Known(feature.name, values, tolerates_others=not isinstance(booster, XGBoost)))
         categoricals.append(feed.columns[position])
+    behind_steps = filter(None, (booster_in(step.estimator) for step in steps if step.names is None))
+    passed_on = [Known(None, values, True) for inner in behind_steps for values in inner.category_lists]
+    known += passed_on
+    if not any(step.is_users_code for step in steps):
+        # No step of scikit-learn makes a categorical, so the booster's were passed through.
+        categoricals += [index for index, feature in features.items() if as_known(feature, passed_on)]
     forms: dict[int, Form] = {index: form for index in features if (form := as_known(features[index], known))}
     feed = replace(feed, forms=forms)
     indices = {feature.name: index for index, feature in features.items()}

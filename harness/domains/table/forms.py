@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
-from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
@@ -66,9 +65,11 @@ class Form:
 
     def number(self, value: Any) -> float:
         """From what `value` gives, or from a bound in a schema."""
+        if isinstance(value, str):
+            value = int(value) if value.lstrip("+-").isdecimal() else float(value)
         if isinstance(value, int) and value in self._numbers:
             return self._numbers[value]
-        return float(Fraction(value) - self.origin)
+        return float(value - self.origin)
 
     @cached_property
     def _numbers(self) -> dict[Any, float]:

@@ -38,6 +38,8 @@ class Times(Form):
 
     def number(self, value: Any) -> float:
         cell = self._parsed(value)
+        if cell is pandas.NaT:
+            raise ValueError("it is no time")
         if cell in self._numbers:
             return self._numbers[cell]
         return float(Fraction(nanoseconds(cell), UNITS[self.unit]) - self.origin)

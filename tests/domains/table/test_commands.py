@@ -1,4 +1,5 @@
 import json
+import zipfile
 from pathlib import Path
 
 import joblib
@@ -89,3 +90,27 @@ def test_real_tables_go_from_the_raw_file_to_a_card(real_data, blank, name):
     proofs = aggregate()["proofs"]
     assert len(proofs) == 2 and all(row["broken"] and not row["unknown"] for row in proofs)
     assert "The share of the successes that changed each feature" in Path("m.card.md").read_text(encoding="utf-8")
+
+
+def test_a_stored_model_keeps_its_codes_and_no_column_that_it_does_not_take(blank):
+    rows = pandas.DataFrame({"month": ["01", "04", "08", "12"] * 5, "zip": ["01067", "10115"] * 10})
+    labels = rows.month.astype(int) > 6
+    encoder = make_column_transformer((OneHotEncoder(), ["zip"]), remainder="passthrough")
+    model = make_pipeline(encoder, LogisticRegression()).fit(rows.astype({"month": int}), labels)
+    joblib.dump(model, "model.joblib")
+    mails = [f"person{row}@example.org" for row in range(20)]
+    rows.assign(mail=mails, label=labels).to_csv("a.csv", index=False)
+    words = ("name=m", "model.path=model.joblib", "trust=true", "dataset=table", "dataset.path=a.csv")
+    run("evaluate", *words, "attack=exact", "attack.eps=0.3", "protocol.repeats=1").ok()
+    run("export", "name=m", "out=m.jsonl").ok()
+    examples = [json.loads(line) for line in Path("m.jsonl").read_text().splitlines()]
+    assert len(examples) == 10
+    for example in examples:
+        row = example["sample_id"]
+        assert (example["adversarial"]["mail"], example["adversarial"]["zip"]) == (mails[row], rows.zip[row])
+    files = [path for path in Path("mlruns").rglob("*") if path.is_file()]
+    contents = [path.read_bytes() for path in files]
+    for archive in map(zipfile.ZipFile, filter(zipfile.is_zipfile, files)):
+        contents += map(archive.read, archive.namelist())
+    assert any(b'"zip": "01067"' in content for content in contents)
+    assert not any(b"@example.org" in content for content in contents)

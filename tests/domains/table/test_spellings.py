@@ -57,6 +57,10 @@ MODELS = {
     "encoder": encoded,
     "calibrated": lambda: CalibratedClassifierCV(encoded(), cv=2),
     "own step": lambda: make_pipeline(WithRatio(), encoded()),
+    "passed through": lambda: make_pipeline(
+        make_column_transformer((SimpleImputer(), ["size"]), remainder="passthrough").set_output(transform="pandas"),
+        MODELS["xgboost"](),
+    ),
     "histograms": lambda: HistGradientBoostingClassifier(max_iter=5, min_samples_leaf=2),
     "xgboost": lambda: xgboost.XGBClassifier(n_estimators=3, enable_categorical=True, n_jobs=1),
     "lightgbm": lambda: lightgbm.LGBMClassifier(
@@ -70,7 +74,7 @@ MODELS = {
 def test_a_model_gets_a_files_categories_as_it_knows_them(name, groups, separator, dtype):
     save(groups, separator)
     rows, labels = read(dtype={"group": dtype} if dtype else None)
-    if name in ("histograms", "xgboost", "lightgbm"):
+    if name in ("passed through", "histograms", "xgboost", "lightgbm"):
         rows = rows.astype({"group": "category"})
     model = MODELS[name]().fit(rows, labels)
     assert answers(model) == model.predict(rows).tolist() == labels.tolist()

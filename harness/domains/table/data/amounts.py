@@ -50,6 +50,10 @@ class Amounts:
 
 
 def read_amounts(table: RawTable, name: str, mark: str) -> Amounts:
+    if table.is_typed and table.dtype(name).kind in "iuf":
+        numbers = table.typed[name].to_numpy(np.float64, na_value=np.nan) + 0.0
+        if not (np.abs(numbers) >= LARGEST_WHOLE).any():
+            return Amounts(numbers, Form(dtype=table.dtype(name), gap=None))
     records = table.records
     values = records.columns[name]
     amounts = {value: as_number(value, mark) for value in dict.fromkeys(values)}

@@ -53,6 +53,8 @@ class RawTable:
         """Of a typed column: number, time or category."""
         if isinstance(self.dtype(name), pandas.CategoricalDtype):
             return "category"
+        if self.dtype(name).kind in "iuf" and self.typed[name].notna().any():
+            return "number"
         classes = set(map(type, self.cells(name))) - {type(None)}
         if classes and all(issubclass(found, TIME_TYPES) for found in classes):
             return "time"
@@ -103,6 +105,8 @@ def _cells(column: pandas.Series) -> list[Any]:
     cells = column.tolist()
     for row in np.flatnonzero(column.isna()):
         cells[row] = None
+    if column.dtype != object and not isinstance(column.dtype, pandas.SparseDtype):
+        return cells
     return [cell.item() if isinstance(cell, np.integer | np.floating | np.bool_ | np.str_) else cell for cell in cells]
 
 

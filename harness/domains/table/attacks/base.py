@@ -16,6 +16,7 @@ from harness.attacks.rows import ActiveRows
 from harness.core.budgets import Norm
 from harness.core.outcomes import Cause
 from harness.domains.table.attacks.region import Region
+from harness.domains.table.attacks.undoing import Undoing
 from harness.domains.table.domain import Tables
 from harness.domains.table.schema import Schema
 from harness.models.classifier import Classifier
@@ -72,21 +73,10 @@ class RowAttack(Attack):
             )
 
     def _finished(self, model: Classifier, goals: Tensor, region: Region, found: Found) -> Found:
-        rows, queries = found.rows.clone(), found.queries.clone()
-        limit = self.traits.method.query_limit or torch.inf
-        clean = region.clean[:, 0]
-        for feature in range(rows.shape[1]):
-            is_changed = found.broken & ((rows[:, feature] - clean[:, feature]).abs() > 0) & (queries < limit)
-            if not is_changed.any():
-                continue
-            undone = rows.clone()
-            undone[:, feature] = clean[:, feature]
-            undone = region.with_equations_kept(undone)
-            tried = (is_changed & region.contains(undone[:, None])[:, 0]).nonzero()[:, 0]
-            if len(tried):
-                queries[tried] += 1
-                still = tried[model.fooled(undone[tried].to(model.device), goals[tried]).cpu()]
-                rows[still] = undone[still]
+        method = self.traits.method
+        undoing = Undoing(model, goals, region, found.rows, found.queries)
+        undoing.run(found.broken, (method.query_limit or torch.inf) if method.counts_queries else None)
+        rows, queries = undoing.rows, undoing.queries
         # Only a clean row that breaks the schema can leave an attack without any valid row to propose.
         is_valid = region.contains(rows[:, None])[:, 0].numpy()
         causes = np.where(is_valid | (found.causes != Cause.NONE), found.causes, Cause.BREAKS_SCHEMA).astype(np.int8)

@@ -107,8 +107,9 @@ class _Climb:
         before = self._loss[rows].masked_fill(restarts, -torch.inf)
         candidates = self._candidates(active, number, restarts)
         changed = (candidates - current).abs() > 0
-        # The first round asks about the clean row too.
-        is_asked = region.contains(candidates) & (changed.any(2) | (before.isinf()[:, None] & _first(candidates)))
+        # The first round asks about the clean row too, unless that would take the only query.
+        asks_clean = before.isinf()[:, None] & _first(candidates) & (self._query_limit > 1)
+        is_asked = region.contains(candidates) & (changed.any(2) | asks_clean)
         is_asked &= is_asked.cumsum(1) <= (self._query_limit - self.queries[rows])[:, None]
         self.tried[rows] |= (is_asked & ((candidates - region.clean).abs() > 0).any(2)).any(1)
         losses, fooled = self._ask(rows, candidates, is_asked)

@@ -165,11 +165,15 @@ class Tables(Domain):
 
     def as_stored(self, example: Example, reader: "Reader | None") -> Example:
         from harness.domains.table.reader import TableReader
+        from harness.models.served.rows import SentColumns
 
-        if not isinstance(reader, TableReader):
+        if not isinstance(reader, TableReader | SentColumns):
             return example
+        features = self.schema.features
+        # Without those of the constraints, nothing could show that the row is valid.
+        needed = {*reader.names, *(features[index].name for rule in self.schema.constraints for index in rule.columns)}
         clean, adversarial = (
-            {name: row[name] for name in reader.needed} for row in (example.clean, example.adversarial)
+            {name: cell for name, cell in row.items() if name in needed} for row in (example.clean, example.adversarial)
         )
         return replace(example, clean=clean, adversarial=adversarial)
 

@@ -29,11 +29,9 @@ class TableReader(Reader):
         self._rows = rows
 
     @cached_property
-    def needed(self) -> list[str]:
-        """The features that decide whether a row is valid and fools the model."""
-        schema = self.feed.schema
-        indices = {*self.feed.columns, *(index for rule in schema.constraints for index in rule.columns)}
-        return [schema.features[index].name for index in sorted(indices)]
+    def names(self) -> list[str]:
+        """Of the features that it takes."""
+        return [self.feed.schema.features[index].name for index in self.feed.columns]
 
     @cached_property
     def encoding(self) -> "Encoding":

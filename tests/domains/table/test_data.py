@@ -95,9 +95,11 @@ def test_whole_numbers_past_float64_keep_their_last_digit():
     assert table.schema.features[0].form.column(table.rows[:, 0]).tolist() == numbers
 
 
-def test_ignored_numbers_are_sliced_at_their_quartiles():
+def test_ignored_numbers_are_sliced_at_their_quartiles_and_no_id_names_a_slice():
     frame = pandas.DataFrame({"a": 1, "age": [20 + row % 20 for row in range(100)], "label": [0, 1] * 50})
-    slices = opened("a.csv", frame.to_csv(index=False), "features: {a: {type: real}}\nignore: [age]").test.slices
+    text = frame.assign(ssn=range(780_500_000, 780_500_100)).to_csv(index=False)
+    slices = opened("a.csv", text, "features: {a: {type: real}}\nignore: [age, ssn]").test.slices
+    assert set(slices["ssn"]) == {f"quartile {part}" for part in (1, 2, 3, 4)}
     assert set(slices["age"]) == {"20 to 24", "25 to 29", "30 to 34", "35 to 39"}
 
 

@@ -68,13 +68,11 @@ class Columns:
 
     def slices(self, name: str, texts: list[str]) -> list[str]:
         """Of a column that is no feature, whose cells read `texts`. Many numbers are cut as a feature's are."""
-        distinct = len(set(texts))
-        if distinct <= MOST_VALUES:
+        if len(set(texts)) <= MOST_VALUES:
             return texts
         try:
             entry = self.inferred(name)
-            # The quartiles of ID numbers would give some of them away.
-            if entry["type"] == "category" or (entry["type"] == "integer" and 2 * distinct > len(texts)):
+            if entry["type"] == "category":
                 return texts
             return column_slices(*self.read(name, Entry(**entry), is_inferred=True))
         except ValueError:

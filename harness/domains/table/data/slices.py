@@ -12,6 +12,8 @@ from harness.domains.table.features import Feature
 RARITY = "rarity"
 # A column of numbers with more values is cut at its quartiles.
 MOST_VALUES = 12
+# Whole numbers from here that seldom repeat may be people's IDs, so no slice is named after them.
+LEAST_ID = 10**6
 RARE_SHARE = 0.1
 BINS = 10
 
@@ -24,11 +26,18 @@ def column_slices(feature: Feature, numbers: NDArray[np.float64]) -> list[str]:
         names = [str(feature.value(number)) for number in known.tolist()]
     else:
         cuts = np.searchsorted(known, np.nanquantile(numbers, [0.25, 0.5, 0.75], method="lower"), side="right")
+        may_be_ids = (
+            not (known % 1).any() and 2 * len(known) > len(numbers) and _is_long(feature.value(float(known[-1])))
+        )
         names = []
-        for start, end in pairwise(sorted({0, *cuts.tolist(), len(known)})):
+        for part, (start, end) in enumerate(pairwise(sorted({0, *cuts.tolist(), len(known)})), start=1):
             ends = dict.fromkeys(_short(feature.value(float(known[at]))) for at in (start, end - 1))
-            names += [" to ".join(ends)] * (end - start)
+            names += [f"quartile {part}" if may_be_ids else " to ".join(ends)] * (end - start)
     return np.array([*names, ""], object)[rows].tolist()
+
+
+def _is_long(value: Any) -> bool:
+    return not isinstance(value, str) and value >= LEAST_ID
 
 
 def _short(value: Any) -> str:

@@ -77,7 +77,7 @@ def plan_sweep(sweep: Sequence[Job], *, runs_here: bool = True, opened: Opened |
     require_one_norm(sharing_curve, "curve")
     jobs = [job for job, _ in distinct.values()]
     require_served_for_max_queries(jobs)
-    if not runs_here and any(job.is_served for job in jobs):
+    if not runs_here and any(job.is_metered for job in jobs):
         raise HarnessError("Several processes cannot keep to one server's limits. Leave the launcher out.")
     check(jobs)
     return Batch(jobs, [composed for _, composed in distinct.values()], planned.skipped)

@@ -85,3 +85,13 @@ def test_a_factory_whose_pickle_was_retrained_is_another_model(blank):
     assert ["reused" in line for line in lines] == [False, False, True]
     run("evaluate", f"name={lines[0].split()[0]}", "attack=single_pixel").refused("no longer builds")
     run("evaluate", f"name={lines[1].split()[0]}", "attack=single_pixel", "protocol.repeats=1").ok()
+
+
+@pytest.mark.parametrize("batch_dependent", [False, True])
+def test_results_that_depended_on_the_batch_are_not_reused(blank, batch_dependent):
+    name = evaluate(mlp(), samples=5, store="mlruns").name
+    (stored,) = runs_of("mlruns", "model")
+    record = json.loads(stored.data.tags["harness.record"])
+    record["behaviour"] |= {"checks_version": 2, "batch_dependent": batch_dependent}
+    client_of("mlruns").set_tag(stored.info.run_id, "harness.record", json.dumps(record))
+    assert (evaluate(mlp(), samples=5, store="mlruns").name == name) != batch_dependent

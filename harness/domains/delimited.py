@@ -95,14 +95,16 @@ def _header(head: list[str], fit: Callable[[list[str]], int]) -> tuple[int, str,
 
 
 def _is_title(lines: list[list[str]]) -> bool:
-    """Whether the first of these is a comment, or has a digit and stands apart from a line that has none."""
+    """Whether the first of these is a remark, or has a digit and stands apart from a line that has none."""
 
     def has_digit(cells: list[str]) -> bool:
         return any(cell[:1].isdigit() for cell in cells)
 
     first, *below = lines
     stands_apart = len(below) == 2 and not any(below[0]) and has_digit(first) and not has_digit(below[1])
-    return stands_apart or Line(0, first).is_comment
+    # numpy.savetxt writes its header as a comment.
+    heads_numbers = bool(below) and len(below[0]) == len(first) and has_digit(below[0])
+    return stands_apart or (Line(0, first).is_comment and not heads_numbers)
 
 
 def _cells(line: str, delimiter: str) -> list[str]:

@@ -48,7 +48,7 @@ def steps_in(estimator: Any, names: Sequence[str] | None) -> Iterator[Step]:
             yield from steps_in(inner, names)
     else:
         fields = getattr(estimator, "__dict__", {})
-        wrapped = next((fields[name] for name in WRAPPED if fields.get(name) is not None), [])
+        wrapped: Any = next((fields[name] for name in WRAPPED if fields.get(name) is not None), [])
         # Bagging gives each of its members a sample of the columns.
         names = None if "estimators_features_" in fields else names
         for inner in wrapped if isinstance(wrapped, list) else [wrapped] if hasattr(wrapped, "get_params") else []:

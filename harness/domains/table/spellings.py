@@ -24,7 +24,7 @@ def as_known(feature: Feature, known: Sequence[Known]) -> Categories | None:
     if not (isinstance(form, Categories) and form.spellings):
         return None
     values = [value for entry in known if entry.column == feature.name for value in entry.values]
-    values = values or _likeliest(form, [entry for entry in known if entry.column is None])
+    values = values or list(_likeliest(form, [entry for entry in known if entry.column is None]))
     if not values:
         return None
     alike: dict[Any, list[Any]] = {}

@@ -82,6 +82,12 @@ def test_the_first_line_that_spans_the_table_is_its_header(headings, title):
     assert table.schema.names == headings and len(table.test) == 3
 
 
+@pytest.mark.parametrize("head", ["# a,b,label", "# Exported, by us, today\na,b,label"])
+def test_a_comment_is_the_header_only_above_the_rows(head):
+    table = opened("a.csv", head + "\n1,2,0\n3,4,1\n")
+    assert table.rows.tolist() == [[1, 2], [3, 4]] and table.schema.names[1] == "b"
+
+
 def test_a_workbooks_postcodes_keep_the_zeros_that_it_shows():
     book = openpyxl.load_workbook(io.BytesIO(workbook([["zip", "label"], [1067, 0], [10115, 1]])))
     book.worksheets[1]["A2"].number_format = "00000"
@@ -177,6 +183,7 @@ def test_any_column_is_a_slice_and_so_are_the_rare_rows():
         ("a,b\n" + "".join(f"1,{row}\n" for row in range(30)), None, "Set dataset.labels"),
         ("survived,port\n0,west\n1,\n1,east\n", None, "Set dataset.labels"),
         ("won,age\n0,20\n1,30\n", "features: {age: {type: real}}", "Set dataset.labels"),
+        ("5.1,3.5,0\n4.9,3.1,0\n6.3,3.3,1\n", None, "first line looks like a row"),
         ("5.1,3.5,setosa\n4.9,3.1,setosa\n6.3,3.3,virginica\n", None, "first line looks like a row"),
         (None, FEATURES.replace("real", "real, max: lots"), "bound lots is no finite number"),
         (None, FEATURES.replace("category", "time", 1), "line 3 has 'no' in country. Write a time"),

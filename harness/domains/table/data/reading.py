@@ -58,7 +58,7 @@ class RawTable:
         classes = set(map(type, self.cells(name))) - {type(None)}
         if classes and all(issubclass(found, TIME_TYPES) for found in classes):
             return "time"
-        are_numbers = all(issubclass(found, Real | Decimal) and found is not bool for found in classes)
+        are_numbers = bool not in classes and all(issubclass(found, Real | Decimal) for found in classes)
         return "number" if classes and are_numbers else "category"
 
 
@@ -72,8 +72,9 @@ def read_table(path: Path, source: DataSource, headings: Sequence[str]) -> RawTa
         raise ValueError("it holds several tables. Save one as CSV or Parquet.")
     _require_within_limits(len(records.places), len(records.columns))
     columns = {name: list(map(tidied, values)) for name, values in records.columns.items()}
-    last = next(reversed(columns))
-    if last in columns[last] and as_number(last, ".") is None and any(as_number(name, ".") for name in columns):
+    last = list(columns)[-1]
+    are_positions = list(columns) == list(map(str, range(len(columns))))
+    if last in columns[last] and not are_positions and any(as_number(name, ".") for name in columns):
         raise ValueError(f"its first line looks like a row, since {last} is also a value below. Add a header.")
     return RawTable(Records(columns, records.places), spelt=_hashable(records.columns))
 
@@ -119,6 +120,6 @@ def _builtin(cell: Any) -> Any:
 
 
 def _require_within_limits(rows: int, columns: int) -> None:
-    if not rows:
+    if not (rows and columns):
         raise ValueError("it has no rows. Give a header and then a row for each sample.")
     LIMITS.require(rows, columns)

@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from harness.core.dataset import Dataset
-from harness.core.errors import Incompatible
+from harness.core.errors import HarnessError, Incompatible
 from harness.core.hashing import digest
 from harness.core.outcomes import Outcomes
 from harness.domains.registry import domain_on
@@ -27,7 +27,7 @@ from harness.runner.recording import Finished, recorded
 from harness.runner.repair import delete_damaged_evaluations, whole_model
 from harness.runner.request import Request, describe_attack, key_of
 from harness.runner.resuming import Unfinished
-from harness.runner.served import stored_endpoint
+from harness.runner.served import may_be_misread, stored_endpoint
 from harness.runner.workspace import Workspace
 from harness.store.evaluations import Evaluation, find_evaluations, load_outcomes, usable
 from harness.store.models import StoredModel
@@ -51,6 +51,11 @@ def evaluate(
     require_manageable(request)
     require_access(model, request)
     if model.spec.served and not own:
+        if may_be_misread(model, request.dataset):
+            raise HarnessError(
+                f"An earlier version of the harness asked {model.name} differently, so its results may not hold. "
+                "Evaluate it again with model.url, under another name."
+            )
         # Even stored results must not pass for those of whatever answers there now.
         stored_endpoint(workspace, model)
     if request.force:
@@ -60,12 +65,11 @@ def evaluate(
     key = key_of(request, model, attack)
     title = f"{model.name} {attack.label}"
     with exclusively(workspace.store, digest(key, request.force), title) as checkpoint:
-        earlier = _earlier_runs(workspace, request, key)
-        known = load_outcomes(workspace.store, earlier) if earlier else None
         unfinished = Unfinished(checkpoint, attack, domain_on(request.dataset).examples_kept)
         classifier = _loader(workspace, model, request, own)
         meter = Meter(workspace, model, request, own, unfinished)
-        meter.require_same_examples(earlier, classifier)
+        earlier = meter.reusable(_earlier_runs(workspace, request, key), classifier)
+        known = load_outcomes(workspace.store, earlier) if earlier else None
         if resumed := unfinished.resumed:
             logger.info(f"{title}: resuming after {resumed.units_computed} units")
             known = known.updated(resumed.outcomes) if known else resumed.outcomes

@@ -74,15 +74,16 @@ class Meter:
     def tags(self) -> dict[str, str]:
         return {FINGERPRINT_TAG: str(len(self._run.fingerprint.exchanges))} if self._run and self.files else {}
 
-    def require_same_examples(self, earlier: list[Evaluation], classifier: Loader) -> None:
-        """Runs without a fingerprint of their own are checked by their adversarial examples."""
+    def reusable(self, earlier: list[Evaluation], classifier: Loader) -> list[Evaluation]:
+        """A server's runs that have no fingerprint are checked by their adversarial examples."""
         store = self._workspace.store
         if not (self._run and self._run.is_telling and earlier) or self._model.behaviour.random:
-            return
-        if any(has_fingerprint(store, run.run_id) for run in earlier):
-            return
+            return earlier
+        if not earlier[-1].stored_budgets or any(has_fingerprint(store, run.run_id) for run in earlier):
+            return earlier
         if not (examples := load_examples(store, earlier[-1].run_id)[:MOST_EXCHANGES]):
-            return
+            # Everything held, perhaps behind a filter that is gone.
+            return []
         domain, test = domain_on(self._request.dataset), self._request.dataset.test
         examples = [domain.completed(example, test) for example in examples]
         split = Split(np.stack([one.adversarial for one in examples]), np.array([one.label for one in examples]))
@@ -93,6 +94,7 @@ class Meter:
                 f"The server no longer answers the adversarial examples of {self._model.name} as it did, so those "
                 "results do not hold for it. To evaluate it as a new model, give model.url and a new model.version."
             )
+        return earlier
 
     def watching(self, classifier: Loader) -> Loader:
         run = self._run

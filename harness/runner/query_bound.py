@@ -16,7 +16,7 @@ from harness.runner.jobs import PlannedJob
 from harness.runner.models import RequestedModel
 from harness.runner.request import Request
 from harness.runner.run_fingerprint import MOST_EXCHANGES
-from harness.runner.served import requests_to_identify
+from harness.runner.served import has_gaps, requests_to_identify
 
 # For finding the model's inputs and outputs, its fingerprint, its accuracy and its latency.
 MOST_FOR_CHECKS = 200
@@ -112,6 +112,5 @@ def _most_to_identify(job: PlannedJob) -> int:
 
 def _may_send_gaps(job: PlannedJob) -> bool:
     dataset = job.request.dataset if job.request else job.dataset
-    rows = domain_on(dataset).adapter.with_and_without_gaps()
     is_corruption = job.request is not None and job.request.attack.traits.role is Role.CORRUPTION
-    return rows is not None and (is_corruption or bool(rows.isnan().any()))
+    return has_gaps(dataset) or (is_corruption and domain_on(dataset).adapter.with_and_without_gaps() is not None)

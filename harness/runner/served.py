@@ -42,6 +42,8 @@ FINGERPRINT_FILE = "fingerprint.json.gz"
 # On an evaluation that has that file: how many requests it holds.
 FINGERPRINT_TAG = "harness.fingerprint"
 MODEL_EXCHANGES = 2 * TILE
+# See `core.behaviour.CHECKS_VERSION`.
+SOUND_CHECKS_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,8 @@ def identified_by_answers(workspace: Workspace, saved: SavedModel, dataset: Data
     served, interface = endpoint.served, saved.interface
     candidates = _stored_at(workspace.store, served, interface)
     for model in candidates:
+        if may_be_misread(model, dataset):
+            continue
         if has_whole_files(workspace.store, model) and _still_matches(workspace, model, endpoint):
             bundle = _bundle(served, _fingerprint_file(workspace, model))
             return Identified(bundle, _origin_of(model).model_copy(update={"served": served}))
@@ -100,6 +104,21 @@ def identified_by_answers(workspace: Workspace, saved: SavedModel, dataset: Data
     while any(_origin_of(model).content_hash == origin.content_hash for model in candidates):
         origin = origin.model_copy(update={"distinction": digest(origin.content_hash)})
     return replace(new, origin=origin)
+
+
+def may_be_misread(model: StoredModel, dataset: Dataset) -> bool:
+    """Whether the version of the harness that stored it may have sent it other values, or misread its answers."""
+    then = model.behaviour
+    if then.checks_version >= SOUND_CHECKS_VERSION:
+        return False
+    may_have_several_labels = any("do not add up to 1" in note for note in then.notes)
+    has_threshold = _origin_of(model).interface.threshold is not None
+    return then.batch_dependent or may_have_several_labels or has_threshold or has_gaps(dataset)
+
+
+def has_gaps(dataset: Dataset) -> bool:
+    rows = domain_on(dataset).adapter.with_and_without_gaps()
+    return rows is not None and bool(rows.isnan().any())
 
 
 def still_answers(workspace: Workspace, origin: Origin, fingerprint: Fingerprint) -> bool:

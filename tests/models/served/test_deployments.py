@@ -94,6 +94,28 @@ def test_a_run_without_a_fingerprint_is_checked_by_its_examples(server, blank):
     assert evaluated(server.url, model_settings={"version": "2"}).success_rate == 0
 
 
+def test_a_run_with_neither_a_fingerprint_nor_examples_is_computed_again(server, blank):
+    server.predict = rounding
+    assert evaluated(server.url).success_rate == 0
+    client_of("mlruns").delete_tag(runs_of("mlruns")[0].info.run_id, FINGERPRINT_TAG)
+    server.predict = plain
+    assert [evaluated(server.url).success_rate for _ in range(2)] == pytest.approx([OPEN] * 2)
+    assert len(runs_of("mlruns")) == 2
+
+
+def test_a_table_with_gaps_that_earlier_checks_stored_is_a_new_model(server, blank, monkeypatch):
+    server.predict = lambda rows: plain(rows.fillna(0))
+    gappy = ROWS.assign(other=ROWS["other"].mask(ROWS.index < 3))
+    options = {"attack": "search:queries=5@0.04", "samples": 4, "repeats": 1, "store": "mlruns"}
+    with monkeypatch.context() as patch:
+        patch.setattr("harness.models.adapt.CHECKS_VERSION", 2)
+        old = harness.evaluate(server.url, gappy, LABELS, **options)
+    with pytest.raises(HarnessError, match="An earlier version"):
+        harness.evaluate(old.name, gappy, LABELS, **options)
+    assert harness.evaluate(server.url, gappy, LABELS, **options).name != old.name
+    assert evaluated(server.url, samples=4).name == old.name
+
+
 def test_the_fingerprint_of_a_model_holds_eight_rows(server, blank):
     evaluated(server.url)
     file = next(Path("mlruns").rglob("model/fingerprint.json.gz"))

@@ -42,7 +42,8 @@ class Encoding:
         transformed = self._transformed(rows)
         read = classifiers.read(self._classifier, transformed)
         # One of these two is None. The weights are shaped (input, class).
-        self.forest, self.weights = (read, None) if isinstance(read, Forest) else (None, read)
+        self.forest = read if isinstance(read, Forest) else None
+        self.weights = None if isinstance(read, Forest) else read
         if len(sources) != transformed.shape[1]:
             raise self._differs("inputs")
         # By the position of an input: the feature that moves it, where one can.

@@ -144,7 +144,8 @@ class Evidence:
             table = load_sample_table(self.catalogue.store, self._longest(model))
             if "rare_classes" in table:
                 return dict(table["rare_classes"])
-        return rare_classes(max(self.clean, key=len)["label"], self.first_run.test_size)
+        labels = max(self.clean, key=len)["label"]
+        return rare_classes(labels, self.first_run.test_size, self.sample_table.get("classes_present", 0))
 
     def runs_by_attack(self, model: StoredModel, role: Role) -> dict[str, list[Evaluation]]:
         return self.catalogue.runs_by_attack(model, role, self.seed, self.first_run.data_hash)

@@ -58,7 +58,8 @@ def ranking_table(document: Document) -> Table:
     if attacks:
         for model in document.models:
             # Failed tries leave R open.
-            indicator = bounds_text(*sorted((model.R, model.R_if_failures_succeed or 0)), ".2f")
+            low, high = sorted((model.R, model.R_if_failures_succeed or 0))
+            indicator = bounds_text(low, high, ".2f")
             if model.R_interval:
                 indicator += f" {_interval_of_r(model.R_interval)}"
             rates = [success_text(model, attack.label) for attack in attacks]

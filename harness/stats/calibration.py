@@ -50,7 +50,7 @@ def calibration(
     # Each sample's share of each bin's gap.
     cells = (bins * samples + np.arange(samples)).ravel()
     gaps = np.bincount(cells, (correct - confidence).ravel(), BINS * samples).reshape(BINS, samples)
-    gaps /= counted.sum() / samples
+    gaps = gaps / (counted.sum() / samples)
     signed = np.sign(gaps.mean(1)) @ gaps
     ece = float(signed.mean())
     z = -ndtri(ALPHA / 2)

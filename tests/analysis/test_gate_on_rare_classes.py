@@ -67,3 +67,4 @@ def test_chance_alone_seldom_makes_a_class_rare(classes, size):
 
 def test_the_start_of_the_order_gives_an_estimate():
     assert rare_classes(np.arange(500) % 50 == 0, 10_000) == {1: 1500}
+    assert rare_classes(np.zeros(500, int), 10_000, classes_present=2) == {1: 10_000}

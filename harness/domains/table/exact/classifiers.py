@@ -31,8 +31,8 @@ def read(model: Any, inputs: Any) -> Forest | NDArray[Any]:
     if isinstance(booster, LightGBM) and library_name(model, "lightgbm"):
         if any(key.startswith("pred") for key in booster.model.params):
             raise cannot_encode("LightGBM with settings for its predictions, such as pred_early_stop")
-        # LightGBM makes float32 of an array that holds no floats.
-        is_rounded = hasattr(inputs, "dtype") and inputs.dtype.kind in "iub"
+        # LightGBM makes float32 of any other array, also of objects.
+        is_rounded = hasattr(inputs, "dtype") and inputs.dtype != np.float64
         return trees.from_lightgbm(booster, np.float32 if is_rounded else np.float64)
     match library_name(model):
         case "DecisionTreeClassifier" | "ExtraTreeClassifier":

@@ -46,6 +46,7 @@ FILES = {
     "indexed.csv": FRAME.to_csv(),
     "german.csv": "\ufeffLoans, 2026\r\n\r\n" + FRAME.to_csv(index=False, sep=";", decimal=",", lineterminator="\r\n"),
     "grouped.csv": FRAME.to_csv(index=False).replace("1200.5", '"1,200.50"').replace(",,no", ",N/A,no"),
+    "full width.csv": FRAME.to_csv(index=False).replace("41", "\uff14\uff11").replace("0.25", "\uff10\uff0e25"),
     "spaced.csv": FRAME.to_csv(index=False).replace(",", ", "),
     "windows.tsv": FRAME.to_csv(index=False, sep="\t").encode("cp1252"),
     "typed.parquet": FRAME.to_parquet(),

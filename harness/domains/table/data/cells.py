@@ -19,6 +19,7 @@ NUMBERS = {
     )
     for mark, group in (".,", ",.")
 }
+NARROW = str.maketrans("０１２３４５６７８９．，＋－−", "0123456789.,+--")  # noqa: RUF001
 TRUTH = {"true": True, "false": False}
 ZERO_PADDED = re.compile(r"0\d+", re.ASCII)
 # Beyond this, float64 cannot tell whole numbers apart.
@@ -115,7 +116,8 @@ def like(text: str, categories: Sequence[Any]) -> Any:
 
 
 def _plain(text: str) -> str:
-    return text.replace("−", "-")
+    """Chinese and Japanese keyboards write digits and signs in full width."""
+    return text.translate(NARROW)
 
 
 def _whole_if_possible(number: Any) -> float:

@@ -28,7 +28,7 @@ FORMS = {
     "quoted decimal commas": 'model,fgsm,pixel\nMüller,"44,5",4\nB,29,1\nC,99,"0,5"',
     "title and footnote": "Table 1, 2019\n\n model , fgsm (%), pixel (%)\nMüller,44.5,4\nB,29,1\nC,99,.5\nA paper\n",
     "wide title": "Rates, from Guo, et al.\n" + CLEAN,
-    "other columns": ",Accuracy,fgsm,pixel,R\nMüller,98,44.5,4,1\nB,97,29,1,0\nC,96,99,0.5,1\nMean,98,57,2,1\n",
+    "other columns": ",Accuracy,fgsm,pixel,R\nMüller,98,44.5,4,1\nB,n/a,29,1,0\nC,96,99,0.5,1\nMean,98,57,2,1\n",
     "pandas index": ",model,fgsm,pixel\n0,Müller,44.5,4\n1,B,29,1\n2,C,99,0.5\n",
     "transposed": "attack,Müller,B,C\nfgsm,44.5%,29%,99%\npixel,4%,1%,0.5%\n",
     "long": "Attack;Model;ASR (%)\nfgsm;Müller;44,5\npixel;Müller;4\nFGSM;B;29\npixel;B;1\nfgsm;C;99\npixel;C;0,5",

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from typing import Literal
 
-from harness.analysis.rates.cells import FAILED_RATE, Cell, Sheet, fractions
+from harness.analysis.rates.cells import FAILED_RATE, NUMBER, Cell, Sheet, fractions
 from harness.core.sheets import plain_word
 
 Kind = Literal["success", "accuracy"]
@@ -97,7 +97,7 @@ def sign_of_accuracies(source: str, table: Sheet, rates: list[Cell]) -> str | No
 
 def _exceed_the_accuracy(table: Sheet, rates: list[Cell]) -> bool:
     clean = {cell.model: cell for cell in table.cells if PLAIN_ACCURACY.fullmatch(plain_word(cell.attack))}
-    compared = [cell for cell in rates if cell.model in clean]
+    compared = [cell for cell in rates if cell.model in clean and NUMBER.fullmatch(clean[cell.model].text)]
     values = fractions([*compared, *(clean[cell.model] for cell in compared)])
     return any(values[cell] > values[clean[cell.model]] for cell in compared)
 

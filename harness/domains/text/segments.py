@@ -1,10 +1,10 @@
-"""Characters and words by Unicode's rules (UAX #29), with ICU's dictionaries for scripts that have no spaces."""
+"""Characters and words by Unicode's rules (UAX #29), with ICU's dictionaries for scripts that have no spaces.
+
+The libraries are imported on use, since evaluating images needs neither.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
-
-from icu4py.breakers import CharacterBreaker, WordBreaker
-from rapidfuzz.distance import Levenshtein
 
 from harness.domains.text.batches import Text
 
@@ -17,11 +17,15 @@ WORD_CHARACTER = re.compile(r"\w")
 
 def characters(string: str) -> list[str]:
     """As a reader counts them: a letter with its marks is one, and so is an emoji of several code points."""
+    from icu4py.breakers import CharacterBreaker
+
     return list(CharacterBreaker(string, LOCALE))
 
 
 def split_words(string: str) -> list[str]:
     """Separators and words in turn, with a separator at each end. A separator may be empty."""
+    from icu4py.breakers import WordBreaker
+
     pieces = []
     start = after_word = 0
     for segment in WordBreaker(PARTING.sub("!", JOINING.sub("_", string)), LOCALE):
@@ -60,6 +64,8 @@ def token_spans(string: str) -> Iterator[tuple[int, int]]:
 
 def character_edits(clean: Text, changed: Text) -> int:
     """Levenshtein's distance."""
+    from rapidfuzz.distance import Levenshtein
+
     pairs = zip(map(_to_compare, clean), map(_to_compare, changed), strict=True)
     # With the hint, the cost grows with the distance, and not with the square of the length.
     return sum(Levenshtein.distance(before, after, score_hint=1) for before, after in pairs)
@@ -76,6 +82,8 @@ def words_changed(clean: Text, changed: Text) -> int:
 
 def differences(old: list[str], new: list[str]) -> Iterator[tuple[int, int, int, int]]:
     """For each stretch in which they differ: its start and end in `old`, and in `new`."""
+    from rapidfuzz.distance import Levenshtein
+
     old_start = new_start = 0
     # The last block is empty, and stands at the ends.
     for same in Levenshtein.editops(old, new, score_hint=1).as_matching_blocks():

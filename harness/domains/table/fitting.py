@@ -18,7 +18,7 @@ from harness.domains.table.boosters import Booster, XGBoost, booster_in
 from harness.domains.table.data.datasets import Table
 from harness.domains.table.feeding import Feed
 from harness.domains.table.forms import Categories, Form
-from harness.domains.table.known_categories import Known, Step, known_to_encoders, steps_in
+from harness.domains.table.known_categories import Known, Step, dropped_columns, known_to_encoders, steps_in
 from harness.domains.table.own_call import answers
 from harness.domains.table.reader import TableReader
 from harness.domains.table.spellings import as_known, checked_categories
@@ -38,10 +38,11 @@ def estimator_network(estimator: Any, table: Table, output: int | str | None) ->
     booster = booster_in(inner)
     names = booster.names if booster else getattr(inner, "feature_names_in_", None)
     count = getattr(inner, "n_features_in_", None)
-    feed = _feed(table, None if names is None else list(names), count)
+    dropped = dropped_columns(inner)
+    feed = _feed(table, None if names is None else [name for name in names if name not in dropped], count)
     if names is None:
         feed = replace(feed, headings=table.headings, as_array=_takes_array(inner, feed, table))
-    steps = list(steps_in(inner, list(feed.headings)))
+    steps = list(steps_in(inner, list(feed.headings if names is None else names)))
     feed, notes = _as_it_knows_them(feed, steps)
     reader = TableReader(estimator, feed, table.rows, estimator.predict)
     reader.class_names = class_names

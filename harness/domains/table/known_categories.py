@@ -55,6 +55,18 @@ def steps_in(estimator: Any, names: Sequence[str] | None) -> Iterator[Step]:
             yield from steps_in(inner, names)
 
 
+def dropped_columns(estimator: Any) -> set[str]:
+    """Those that a pipeline's first step drops. scikit-learn does not ask for them, so no store need hold them."""
+    name = type(estimator).__name__ if type(estimator).__module__.startswith("sklearn.") else None
+    if name == "Pipeline":
+        return dropped_columns(estimator.steps[0][1])
+    if name != "ColumnTransformer" or not hasattr(estimator, "feature_names_in_"):
+        return set()
+    taken = estimator._transformer_to_input_indices
+    read = {at for key, part, _ in estimator.transformers_ if part != "drop" for at in taken[key]}
+    return {column for at, column in enumerate(estimator.feature_names_in_) if at not in read}
+
+
 def known_to_encoders(steps: Sequence[Step]) -> Iterator[Known]:
     for step in steps:
         lists = getattr(step.estimator, "categories_", ())

@@ -1,5 +1,6 @@
 """A model in terms of the raw features. Its own preprocessing computes the inputs, so that its rounding is kept."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from harness.domains.table.exact.refusal import cannot_encode
 from harness.domains.table.exact.trees import Forest
 from harness.domains.table.feeding import Feed
 from harness.domains.table.forms import Decimals, Form
+from harness.domains.table.known_categories import dropped_columns
 
 # What was read must give the model's own scores and classes on this many rows of the data, and on three times as many
 # whose features lie at the ends of their cells.
@@ -32,7 +34,7 @@ class Encoding:
         self._steps, self._classifier = split_pipeline(model)
         self._base_row = rows[0]
         features = self.schema.features
-        sources = through(self._steps, [Source(index) for index in feed.columns])
+        sources = through(self._steps, [Source(index) for index in self._fitted_columns()])
         booster = booster_in(self._classifier)
         self._codes = booster.categories([features[index] for index in feed.columns]) if booster else {}
         if self._codes and self._steps:
@@ -94,11 +96,20 @@ class Encoding:
             raise self._differs("classes")
         return positions
 
+    def _fitted_columns(self) -> Sequence[int]:
+        """The feature in each column that the first step was fitted on. One that it drops is not fed, and is -1."""
+        if not (self._steps and dropped_columns(self._steps[0])):
+            return self._feed.columns
+        fed = dict(zip(self._feed.headings, self._feed.columns, strict=True))
+        return [fed.get(name, -1) for name in self._steps[0].feature_names_in_]
+
     def _transformed(self, rows: NDArray[Any]) -> Any:
         inputs = self._feed.rows(rows)
         try:
-            for step in self._steps:
-                inputs = step.transform(inputs)
+            # An encoder warns of each probe that it does not know.
+            with warnings.catch_warnings(action="ignore"):
+                for step in self._steps:
+                    inputs = step.transform(inputs)
         except ValueError as error:
             raise cannot_encode(
                 f"a pipeline that fails on rows which the schema allows ({str(error).splitlines()[0][:100]})",

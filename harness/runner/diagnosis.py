@@ -10,12 +10,12 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import bdtrc
 
 from harness.core.behaviour import Behaviour
-from harness.core.dataset import Dataset
+from harness.core.dataset import Dataset, class_name
 from harness.core.errors import HarnessError
 from harness.core.fields import spell
 from harness.core.origin import Interface
 from harness.core.outcomes import Records
-from harness.domains.registry import domain_on
+from harness.domains.registry import class_names_of, domain_on
 from harness.models.classifier import Classifier
 from harness.models.network import Network
 from harness.models.scores import LOGIT_NOTE, MULTI_LABEL_FIX, ONE_LABEL_FIX, class_column
@@ -28,6 +28,8 @@ SAMPLES_PER_TRY = 75
 MOST_CLASSES_NAMED = 12
 # Another setting is named only if it gains this much accuracy.
 CLEAR_GAIN = 0.3
+# Chance gets this much right only where one class far outnumbers the rest.
+COMMON_SHARE = 0.8
 # Those of a regression on the labels 0 and 1 or 1 and 2, of a percentage, and of a log-probability.
 USUAL_THRESHOLDS = (0.5, 1.5, 50, math.log(0.5))
 # The user is asked if one of them gains this much balanced accuracy over 0, on at least this many samples.
@@ -77,6 +79,8 @@ def require_fit(
         if unadapted and min_accuracy is None:
             _require_no_better_as_given(name, dataset, samples, *unadapted, model.batch_size)
         return
+    if min_accuracy is None and not found and accuracy >= COMMON_SHARE:
+        raise _misses_rare_classes(name, samples, dataset, behaviour)
     if min_accuracy:
         verdict = "below min_accuracy"
     elif too_low:
@@ -100,6 +104,20 @@ def require_fit(
         f"{verdict}, so attacks would say nothing. Likely causes:\n"
         + "".join(f"  - {cause}\n" for cause in causes)
         + "To go on regardless, add min_accuracy=0."
+    )
+
+
+def _misses_rare_classes(name: str, samples: Records, dataset: Dataset, behaviour: Behaviour) -> HarnessError:
+    """For a model that is near chance although it gets most samples right."""
+    labels = samples["label"]
+    right = np.bincount(labels, samples["prediction"] == labels)
+    counts = np.bincount(labels)
+    missed = min(np.flatnonzero(counts), key=lambda label: right[label] / counts[label])
+    return HarnessError(
+        f"{name} gets {right[missed]:.0f} of {counts[missed]} samples of the class "
+        f"{class_name(class_names_of(dataset, behaviour), missed)} right, so its accuracy of "
+        f"{accuracy_of(samples):.0%} is about that of always giving the commonest class. Check its inputs and "
+        "model.threshold. To evaluate or gate it as it is, add min_accuracy=0."
     )
 
 

@@ -31,6 +31,13 @@ def test_a_filter_that_catches_nothing_is_refused(good):
         filtered(0, 60, good)
 
 
+def test_a_filter_that_misses_a_rare_class_is_told_so():
+    with pytest.raises(
+        HarnessError, match=r"0 of 6 samples of the class 1 right, so its accuracy of 97%.*min_accuracy=0"
+    ):
+        filtered(0, 6, 194)
+
+
 def test_chance_is_cohens_kappa_with_samples_or_classes_weighted_alike():
     generator, verdicts = np.random.default_rng(0), []
     for _ in range(100):

@@ -173,4 +173,6 @@ def _difference(first: ModelSpec, second: ModelSpec) -> str:
     for key in stored | requested:
         if stored.get(key) != requested.get(key) and not (key == "dataset" and first.origin):
             return f"{key}={stored.get(key, 'null')}, and this one has {key}={requested.get(key, 'null')}"
+    if first.served:
+        return "other answers from its URL, or another model.version"
     return "other files or weights, or one that an earlier version loaded differently"

@@ -60,7 +60,7 @@ def test_a_version_that_was_not_changed_with_the_weights_inherits_nothing(server
     words = ("evaluate", f"model.url={server.url}", "model.version=1", *SMALL)
     run(*words, "name=live").ok()
     server.predict = retrained
-    run(*words, "name=live").refused("other files or weights")
+    run(*words, "name=live").refused("other answers from its URL")
     assert "(reused)" not in run(*words).ok().out
 
 

@@ -136,7 +136,9 @@ def test_copy_refuses_to_give_a_name_two_meanings(study, blank):
     assert fingerprint("mlruns") == before
 
 
-@pytest.mark.parametrize("archive", sorted((ROOT / "tests" / "stores").glob("*.tar.xz")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "archive", sorted((ROOT / "tests" / "stores").glob("format-?.tar.xz")), ids=lambda path: path.name
+)
 def test_a_store_of_every_format_opens_whole(archive):
     """Never remake these archives. A new format adds its own, and a migration for the others."""
     shutil.unpack_archive(archive)

@@ -41,6 +41,12 @@ def test_the_served_models_examples_open_without_its_server():
     assert example.adversarial == json.loads(Path("exported/served.jsonl").read_text())["adversarial"]
 
 
+def test_it_is_copied_whole():
+    run("copy", "source=mlruns", "target=copy").ok()
+    copied, original = (find_evaluations(open_store(store)) for store in ("copy", "mlruns"))
+    assert sorted(found.units_key for found in copied) == sorted(found.units_key for found in original)
+
+
 def test_a_saved_comparison_is_reproduced():
     assert "with the same samples, rates and R" in " ".join(run("aggregate", "reproduce=8be5b53f").ok().out.split())
 

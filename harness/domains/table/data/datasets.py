@@ -196,7 +196,8 @@ def _inference_note(label: str | None) -> str:
     labels = f", with the labels in {label}" if label else ""
     return (
         f"There is no schema, so types and bounds were inferred from the data{labels}. No relation between features "
-        "was checked and every feature may change, so an attacked row may be one that could not exist."
+        "was checked and every feature may change, so an attacked row may be one that could not exist. A column of "
+        "whole numbers stays whole."
     )
 
 

@@ -31,8 +31,8 @@ def read(model: Any, inputs: Any) -> Forest | NDArray[Any]:
     if isinstance(booster, LightGBM) and library_name(model, "lightgbm"):
         if any(key.startswith("pred") for key in booster.model.params):
             raise cannot_encode("LightGBM with settings for its predictions, such as pred_early_stop")
-        # LightGBM makes float32 of any other array, also of objects.
-        is_rounded = hasattr(inputs, "dtype") and inputs.dtype != np.float64
+        # LightGBM makes float32 of an array that holds no floats. Its classifier first makes float64 of objects.
+        is_rounded = hasattr(inputs, "dtype") and inputs.dtype.kind in ("iubO" if model is booster.model else "iub")
         return trees.from_lightgbm(booster, np.float32 if is_rounded else np.float64)
     match library_name(model):
         case "DecisionTreeClassifier" | "ExtraTreeClassifier":
@@ -56,8 +56,11 @@ def intercepts(model: Any) -> NDArray[Any]:
 
 def raw_scores(model: Any, inputs: Any) -> NDArray[Any]:
     """The library's own, shaped (row, class)."""
-    if booster := booster_in(model):
+    booster = booster_in(model)
+    if booster and model is booster.model:
         scores = booster.raw_scores(inputs)
+    elif booster:
+        scores = model.predict(inputs, **{"output_margin" if isinstance(booster, XGBoost) else "raw_score": True})
     elif hasattr(model, "decision_function"):
         scores = model.decision_function(inputs)
     else:

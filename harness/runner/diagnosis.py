@@ -112,7 +112,7 @@ def _misses_rare_classes(name: str, samples: Records, dataset: Dataset, behaviou
     labels = samples["label"]
     right = np.bincount(labels, samples["prediction"] == labels)
     counts = np.bincount(labels)
-    missed = min(np.flatnonzero(counts), key=lambda label: right[label] / counts[label])
+    missed = min(np.flatnonzero(counts).tolist(), key=lambda label: right[label] / counts[label])
     return HarnessError(
         f"{name} gets {right[missed]:.0f} of {counts[missed]} samples of the class "
         f"{class_name(class_names_of(dataset, behaviour), missed)} right, so its accuracy of "

@@ -19,7 +19,7 @@ from benchmarks.scoreboard import Scoreboard
 from harness.attacks.base import Attack
 from harness.core.dataset import Split
 from harness.core.origin import Interface
-from harness.core.outcomes import Records, Status
+from harness.core.outcomes import Cause, Records, Status
 from harness.core.source import DataSource
 from harness.core.specs import Protocol
 from harness.domains.text.attacks.characters import Characters
@@ -45,7 +45,7 @@ BARE_SHARE = 0.15
 
 @dataclass(frozen=True)
 class Run:
-    # Of the sentences that the model gets right.
+    # Of the sentences that the model gets right and that the attack could change.
     trials: Records
     seconds: float
     # Of the bare model, for as many tokens.
@@ -113,7 +113,8 @@ def attacked(model: Classifier, attack: Attack, split: Split, budget: float) -> 
     start = time.perf_counter()
     outcomes = run_protocol(TEXTS, lambda: noted, attack, split, Protocol(samples="all", repeats=1), [budget]).outcomes
     seconds = time.perf_counter() - start - bare.seconds_spent
-    return Run(outcomes.trials[budget][0][outcomes.correct], seconds, bare.seconds_for_all)
+    trials = outcomes.trials[budget][0][outcomes.correct]
+    return Run(trials[trials["cause"] != Cause.UNCHANGED], seconds, bare.seconds_for_all)
 
 
 def textattack(folder: Path, split: Split, *, padding: str) -> dict[str, float]:

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -29,6 +31,9 @@ def test_each_model_has_its_rate_and_a_card(model, attack, rate):
 
 @pytest.mark.parametrize(("model", "attack"), [("texts", "characters"), ("tree", "exact")])
 def test_its_examples_are_those_that_it_exported(model, attack):
+    # Exporting reads the data again, from the folder in which the store was written.
+    with closing(sqlite3.connect("mlruns/mlflow.db")) as database, database:
+        database.execute("UPDATE tags SET value = replace(value, '/tmp/store', ?)", [str(Path.cwd())])
     run("export", f"name={model}", f"attacks={attack}", "out=examples.jsonl", "trust=true").ok()
     now, then = (Path(path).read_text().splitlines() for path in ("examples.jsonl", f"exported/{model}.jsonl"))
     assert then and list(map(json.loads, now)) == list(map(json.loads, then))

@@ -108,6 +108,20 @@ def test_lightgbm_rounds_an_array_of_whole_numbers_to_float32():
     on_a_grid(model, rows, start + np.arange(1001), 20, "exact@0.02", feature)
 
 
+@pytest.mark.parametrize("dtype", ["int64", "Int64"])
+@pytest.mark.parametrize(
+    "model",
+    [XGBClassifier(**XGBOOST), LGBMClassifier(**LIGHTGBM), DecisionTreeClassifier()],
+    ids=["xgb", "lgb", "tree"],
+)
+def test_whole_numbers_beyond_float64_are_rounded_to_float32_once(model, dtype):
+    start, step = 2**55, 2**32
+    rows = pandas.DataFrame({"a": pandas.array(start + step * np.arange(60), dtype)})
+    model.fit(rows, np.arange(60) // 15 % 2)
+    feature = {"type": "integer", "min": start, "max": start + 64 * step}
+    on_a_grid(model, rows, start + step * np.arange(65), 4 * step, "exact@0.0625", feature)
+
+
 @pytest.mark.parametrize("classifier", [DecisionTreeClassifier, LogisticRegression])
 def test_money_with_fixed_places(classifier):
     def money(cents):

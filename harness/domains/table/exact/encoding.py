@@ -25,6 +25,8 @@ ROWS_CHECKED = 50
 TIED = 1e-6
 # A bound on the operations by which the steps compute an input, each of which rounds.
 OPERATIONS = 16
+# Up to here float64 holds every whole number.
+LARGEST_EXACT = 2**53
 
 
 class Encoding:
@@ -66,12 +68,13 @@ class Encoding:
             inputs.isetitem(position, [codes.get(value, np.nan) for value in inputs.iloc[:, position]])
         if sparse.issparse(inputs):
             inputs = inputs.toarray()
-        inputs = (
-            inputs.to_numpy(np.float64, copy=True, na_value=np.nan)
-            if hasattr(inputs, "iloc")
-            else inputs.astype(np.float64)
-        )
-        return self.forest.as_seen(inputs) if self.forest else inputs
+        floats = _as_floats(inputs, np.float64)
+        if self.forest is None:
+            return floats
+        # The libraries round such a whole number once. By way of float64 it may end in the next float32.
+        if (is_wide := np.abs(floats) > LARGEST_EXACT).any():
+            floats = np.where(is_wide, _as_floats(inputs, self.forest.dtype), floats)
+        return self.forest.as_seen(floats)
 
     def scores(self, rows: NDArray[Any]) -> NDArray[Any]:
         """The library's own, shaped (row, class)."""
@@ -207,6 +210,11 @@ class Encoding:
 
     def _differs(self, what: str) -> Exception:
         return cannot_encode(f"this {type(self._classifier).__name__}, whose {what} differ from those of its parts")
+
+
+def _as_floats(inputs: Any, dtype: type) -> NDArray[Any]:
+    """A copy of an array or a DataFrame."""
+    return inputs.to_numpy(dtype, copy=True, na_value=np.nan) if hasattr(inputs, "iloc") else inputs.astype(dtype)
 
 
 def _precision(*arrays: Any) -> float:

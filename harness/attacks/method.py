@@ -17,7 +17,7 @@ class Smoothing(Settings):
 
 
 class Method(Record):
-    later_fields = ("from_python", "may_run_out", "proves", "evades_detection")
+    later_fields = ("from_python", "may_run_out", "proves", "evades_detection", "strong")
 
     # Follows the gradient for several steps, so that neither one step nor a black box should beat it.
     iterative: bool = False
@@ -47,6 +47,8 @@ class Method(Record):
     proves: bool = False
     # It adapts its queries to a detector's refusals.
     evades_detection: bool = False
+    # It is the best that we have for its threat and access, so its figure may be called a worst case.
+    strong: bool = False
     # The ensemble that leaderboards accept.
     is_standard: bool = False
     # The name of the model on which it crafts its inputs, if that is not the attacked one.

@@ -45,6 +45,7 @@ REVISIONS: dict[str, tuple[int, str | None]] = {
     "single_pixel": (1, None),
     "spsa": (2, None),
     "square": (1, "pyautoattack"),
+    "strongest": (1, None),
     "synonyms": (2, "lemminflect"),
     "transfer": (1, None),
 }

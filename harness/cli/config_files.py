@@ -32,6 +32,7 @@ LATER_OPTIONS = (
     *(f"attack/{name}" for name in ("cascade", "race", "characters", "deepwordbug", "synonyms", "paraphrases")),
     *(f"experiment/{name}" for name in ("first_run", "strong", "advglue", "glue_x", "text_audit")),
     *(f"attack/{name}" for name in ("search", "exact", "capgd", "caa")),
+    "attack/strongest",
     "experiment/table_audit",
     "dataset/text",
     "dataset/table",

@@ -15,6 +15,7 @@ IMAGE_ATTACKS = {
     "race": "harness.domains.image.attacks.race.Race",
     "single_pixel": "harness.domains.image.attacks.single_pixel.SinglePixel",
     "square": "harness.domains.image.attacks.square.Square",
+    "strongest": "harness.domains.image.attacks.strongest.StrongestOnImages",
 }
 # Where release 0.1 had them. Users' config files and stored records hold these paths.
 FORMER_PATHS = {

@@ -1,0 +1,19 @@
+"""The default attack, which each domain puts together from its best ones."""
+
+from harness.attacks.base import Attack
+from harness.core.behaviour import ACCESS_LEVELS, Access
+from harness.models.classifier import Classifier
+
+
+class Strongest(Attack):
+    """Picks its stages by the threat and by what the model shows. Where one learns nothing, the next kind takes over.
+
+    Args:
+        access: The most that it uses of a model.
+    """
+
+    kind = "strongest"
+    access: Access = "gradients"
+
+    def access_to(self, model: Classifier) -> Access:
+        return min(self.access, model.access, key=ACCESS_LEVELS.index)

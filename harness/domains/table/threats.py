@@ -31,7 +31,10 @@ class RowThreat(Threat):
                 "of features, add attack.norm=l0."
             )
         if self.norm == "l0" and budget < UNBUDGETED and budget % 1:
-            raise HarnessError(f"The budget of {title} counts features. Use a whole number, not {budget:g}.")
+            raise HarnessError(
+                f"The budget of {title} counts features. Use a whole number, not {budget:g}. For a share of each "
+                "feature's range, add attack.norm=linf."
+            )
 
     def in_words(self, budget: float) -> str | None:
         if self.norm != "linf":

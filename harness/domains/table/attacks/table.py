@@ -9,4 +9,5 @@ TABLE_ATTACKS = {
     "corruption": "harness.domains.table.attacks.corruption.Corruption",
     "exact": "harness.domains.table.attacks.exact.Exact",
     "search": "harness.domains.table.attacks.search.Search",
+    "strongest": "harness.domains.table.attacks.strongest.StrongestOnTables",
 }

@@ -8,5 +8,6 @@ TEXT_ATTACKS = {
     "corruption": "harness.domains.text.attacks.corruption.Corruption",
     "deepwordbug": "harness.domains.text.attacks.deepwordbug.DeepWordBug",
     "paraphrases": "harness.domains.text.attacks.paraphrases.Paraphrases",
+    "strongest": "harness.domains.text.attacks.strongest.StrongestOnTexts",
     "synonyms": "harness.domains.text.attacks.synonyms.Synonyms",
 }

@@ -114,8 +114,9 @@ def choose(selector: Selector, runs: Runs, domain: Domain) -> tuple[Choice | Non
         return option.attack.changed.keys() <= {"name", *selector.settings}, option.budget in default_budgets
 
     coverage = {option: sum(map(option.answered_by, runs.values())) for option in options}
-    best = max(options, key=lambda option: (coverage[option], is_default(option)))
+    best = max(options, key=lambda option: (coverage[option], is_default(option), -len(option.attack.changed)))
     rivals = [option for option in options if option is not best and coverage[option] == len(runs)]
+    rivals = [rival for rival in rivals if not rival.attack.is_capped_form_of(best.attack)]
     notes = _version_notes(best, every_version)
     if not rivals:
         return best, notes

@@ -1,5 +1,6 @@
 """What the checks found out about a model."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from harness.core.dataset import Shape
@@ -10,6 +11,12 @@ Access = Literal["gradients", "scores", "labels"]
 ACCESS_LEVELS: tuple[Access, ...] = ("labels", "scores", "gradients")
 # Raised whenever a change in loading can alter a user's model, so that stored ones are checked again.
 CHECKS_VERSION = 3
+
+
+def least_of_unequal(seen: Iterable[str]) -> Access | None:
+    """The least of what an attack saw of several models, or None if it saw as much of each."""
+    levels = {access if access in ACCESS_LEVELS else ACCESS_LEVELS[-1] for access in seen}
+    return next(access for access in ACCESS_LEVELS if access in levels) if len(levels) > 1 else None
 
 
 class Behaviour(Record):

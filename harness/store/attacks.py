@@ -8,6 +8,7 @@ from pydantic import Field
 
 from harness.attacks.method import Method
 from harness.attacks.versions import FALSE_PROOFS
+from harness.core.behaviour import ACCESS_LEVELS
 from harness.core.budgets import Measure
 from harness.core.fields import Record, Settings, leaves, nested
 from harness.core.hashing import digest
@@ -85,6 +86,16 @@ class AttackRecord(Record):
         """The request that runs this attack again at `eps`, with any settings changed."""
         changed = {key: value for key, value in leaves(self.settings).items() if key in self.changed}
         return AttackSpec(name=self.kind, settings=nested(changed | changes), eps=eps, config_dir=self.config_dir)
+
+    def is_capped_form_of(self, other: "AttackRecord") -> bool:
+        """Whether it is the other attack, held to less access."""
+        cap, others_cap = self.settings.get("access"), other.settings.get("access")
+        return (
+            cap in ACCESS_LEVELS
+            and others_cap in ACCESS_LEVELS[ACCESS_LEVELS.index(cap) + 1 :]
+            and (self.kind, self.version) == (other.kind, other.version)
+            and self.settings == other.settings | {"access": cap}
+        )
 
     @property
     def edition(self) -> str:

@@ -26,7 +26,7 @@ NO_DEVICE = "none (reused)"
 
 
 class Evaluation(Record):
-    later_fields = ("measures", "false_alarms")
+    later_fields = ("measures", "false_alarms", "lenders")
 
     run_id: str = ""
     ended: float = 0
@@ -53,6 +53,9 @@ class Evaluation(Record):
     measures: dict[str, float] = {}  # noqa: RUF012 (pydantic copies defaults)
     # For a model behind a detector: how many clean samples it flagged, and how many it was sent.
     false_alarms: tuple[int, int] | None = None
+    # For a run in which the model met other models' examples: how many of each, by the `units_key` of their runs.
+    # It answers no budget alone. Its outcomes are the successes among those, and are laid over the model's own.
+    lenders: dict[str, int] = {}  # noqa: RUF012 (pydantic copies defaults)
 
     @property
     def title(self) -> str:
@@ -133,6 +136,8 @@ def save_evaluation(
     name = f"{evaluation.model_name} · {evaluation.title}"
     if params.get("dataset") != evaluation.dataset:
         name += f" on {evaluation.dataset}"
+    if evaluation.lenders:
+        name += " with other models' examples"
     run = NewRun(
         kind="evaluation",
         name=name,
@@ -174,7 +179,8 @@ def load_outcomes(store: Store, evaluations: Sequence[Evaluation]) -> Outcomes:
         except NPZ_DAMAGE as error:
             raise store.damaged(evaluation.run_id, OUTCOMES_FILE, error) from error
 
-    return reduce(Outcomes.updated, map(load, evaluations))
+    own_first = sorted(evaluations, key=lambda evaluation: bool(evaluation.lenders))
+    return reduce(Outcomes.updated, map(load, own_first))
 
 
 def load_sample_table(store: Store, evaluation: Evaluation) -> dict[str, Any]:

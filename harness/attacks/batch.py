@@ -37,6 +37,8 @@ class Proposal:
     claimed: Tensor | bool = False
     # Per row, the `Cause` of a failure that verification cannot see, such as `UNCHANGED` where no change was tried.
     causes: NDArray[np.int8] | None = None
+    # See `core.outcomes.TRIAL`.
+    settled: Tensor | bool = False
     # See `core.outcomes.TRIAL`. The protocol sets it.
     first_alarm: Tensor | int = 0
 

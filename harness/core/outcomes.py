@@ -58,6 +58,7 @@ CAUSE_NAMES = {
 SAMPLE = np.dtype([("id", "<i8"), ("label", "<i4"), ("prediction", "<i4"), ("confidence", "<f4"), ("log_odds", "<f4")])
 # `distance` is that of the verified adversarial input, and infinite where there is none.
 # `first_alarm` is the number of the first query that a detector flagged, and 0 where it flagged none.
+# `settled` is set where a solver applies and the outcome is certain, so that a try which held is a proof.
 TRIAL = np.dtype(
     [
         ("status", "i1"),
@@ -67,6 +68,7 @@ TRIAL = np.dtype(
         ("queries", "<i4"),
         ("cause", "i1"),
         ("first_alarm", "<i4"),
+        ("settled", "?"),
     ]
 )
 NO_PREDICTION = -1
@@ -131,6 +133,15 @@ class Outcomes:
         otherwise = np.where(trials["status"] == Status.BROKEN, Status.HELD, trials["status"])
         return np.where(attacked & within(trials["distance"], budget), Status.BROKEN, otherwise).astype(np.int8)
 
+    @property
+    def has_settled_tries(self) -> bool:
+        return any(trials["settled"].any() for trials in self.trials.values())
+
+    def proved(self, budget: float) -> NDArray[np.bool_]:
+        """The samples that a solver has proved safe at `budget`."""
+        trials = self.stored(budget, 1)[0]
+        return trials["settled"] & (trials["status"] == Status.HELD)
+
     def causes(self, budget: float, repeats: int) -> NDArray[np.int8]:
         """Why each try failed at `budget`, shaped as `status`."""
         failed = self.status(budget, repeats) == Status.FAILED
@@ -182,7 +193,7 @@ class Outcomes:
 
 
 def _as_type(stored: Records, dtype: np.dtype[Any]) -> Records:
-    """Older files lack `cause`, `first_alarm` or `log_odds`."""
+    """Older files lack `cause`, `first_alarm`, `settled` or `log_odds`."""
     records = np.zeros(stored.shape, dtype)
     for name in stored.dtype.names or ():
         records[name] = stored[name]

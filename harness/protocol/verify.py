@@ -77,6 +77,7 @@ def verify(model: Classifier, batch: AttackBatch, proposal: Proposal, traits: Tr
     # A corruption also runs on clean errors, and leaves out those that it could not change.
     trials["cause"] = np.where(broken & (causes != Cause.UNCHANGED), Cause.NONE, causes)
     trials["status"] = np.select([broken, trials["cause"] != Cause.NONE], [Status.BROKEN, Status.FAILED], Status.HELD)
+    trials["settled"] = _per_row(proposal.settled, batch) & (trials["status"] != Status.FAILED)
     return trials
 
 

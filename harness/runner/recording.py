@@ -188,6 +188,8 @@ def _mean_measures(examples: list[Example], outcomes: Outcomes, request: Request
 
 def _evaluation(model: StoredModel, request: Request, attack: AttackRecord, outcomes: Outcomes) -> Evaluation:
     split = request.dataset.test
+    if outcomes.has_settled_tries:
+        attack = attack.model_copy(update={"access": "structure"})
     return Evaluation(
         model_name=model.name,
         model_hash=model.hash,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from harness.core.budgets import UNBUDGETED
-from harness.core.outcomes import Cause
+from harness.core.outcomes import Cause, Status
 from harness.domains.registry import domain_of
 from harness.protocol.order import sample_limit
 from harness.runner.recording import Finished
@@ -56,8 +56,8 @@ def drop_text(finished: Finished, model: StoredModel) -> str:
 def _attack_notes(finished: Finished) -> list[str]:
     evaluation, attacked = finished.evaluation, finished.summary.attacked
     notes = []
-    if evaluation.attack.method.proves and finished.summary.robust_accuracy:
-        notes.append("Every sample that held is proved safe, so no attack can bring the robust accuracy lower.")
+    if finished.summary.robust_accuracy:
+        notes += _proof_notes(finished)
     if evaluation.measures:
         means = ", ".join(f"{name.replace('_', ' ')} {mean:.2f}" for name, mean in evaluation.measures.items())
         cautions = (domain_of(evaluation.data).measures[name] for name in evaluation.measures)
@@ -71,6 +71,18 @@ def _attack_notes(finished: Finished) -> list[str]:
     if evaluation.eps == UNBUDGETED and evaluation.attack.method.starts_adversarial:
         notes.append("Without a budget it succeeds at its verified start, so it cannot separate models.")
     return notes
+
+
+def _proof_notes(finished: Finished) -> list[str]:
+    run, outcomes = finished.evaluation, finished.outcomes
+    samples = sample_limit(run.protocol.samples, run.test_size)
+    held = int((outcomes.status(run.eps, 1)[0, :samples] == Status.HELD).sum())
+    proved = held if run.attack.method.proves else int(outcomes.proved(run.eps)[:samples].sum())
+    if not proved:
+        return []
+    if proved == held:
+        return ["Every sample that held is proved safe, so no attack can bring the robust accuracy lower."]
+    return [f"Of the {held:,} samples that held, {proved:,} are proved safe. The solver left the others open."]
 
 
 def _detector_note(finished: Finished, flagged: int, sent: int) -> str:

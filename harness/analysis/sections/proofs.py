@@ -10,6 +10,7 @@ from harness.analysis.next_attack import untested
 from harness.analysis.sections.base import Section, SectionInputs
 from harness.analysis.wording import estimate_in_words, estimate_text
 from harness.attacks.follow_ups import Purpose
+from harness.core.outcomes import Status
 from harness.stats.intervals import Scores
 
 
@@ -34,14 +35,19 @@ class ProofSection(Section):
         accuracy = inputs.accuracy
         rows = []
         for column in inputs.evidence.columns:
-            if not column.choice.attack.method.proves:
+            proves = column.choice.attack.method.proves
+            if not (proves or any(outcomes.has_settled_tries for outcomes in column.outcomes)):
                 continue
-            case = accuracy.worst_case(column, column.choice.budget)
-            held = accuracy.held(column, column.choice.budget)
+            budget = column.choice.budget
+            case = accuracy.worst_case(column, budget)
             for index, name in enumerate(inputs.evidence.names):
-                correct = accuracy.clean[index].low
+                outcomes = column.outcomes[index]
+                if not (proves or outcomes.has_settled_tries):
+                    continue
+                correct = accuracy.clean[index].low[case.counted]
                 unbroken = case.survived[index].high * correct
-                proved = held[index].low * unbroken
+                held = outcomes.status(budget, 1)[0] == Status.HELD if proves else outcomes.proved(budget)
+                proved = held[: inputs.evidence.prefix][case.counted] * unbroken
                 rows.append(
                     ProofRow(
                         model=name,

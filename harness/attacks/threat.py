@@ -31,6 +31,10 @@ class Threat(ABC):
         """What may be done to a sample, as the start of a sentence. None for a norm, which the card words itself."""
         return None
 
+    def frozen_below(self) -> dict[str, float]:
+        """For each named part of a sample that changes only in steps: the least budget that lets it move."""
+        return {}
+
     def spent(self, candidates: "Tensor", originals: "Tensor", budget: float) -> "Tensor":
         """Per row: how much of the budget a candidate that was made for `budget` uses."""
         return self.distances(candidates, originals)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from harness.attacks.domain import Flags
-from harness.core.budgets import format_budget
+from harness.core.budgets import UNBUDGETED, format_budget, frozen_text
 from harness.core.dataset import Dataset
 from harness.core.errors import Incompatible
 from harness.core.examples import EXAMPLES_SHOWN, Example, examples_at, first_examples
@@ -190,7 +190,9 @@ def _evaluation(model: StoredModel, request: Request, attack: AttackRecord, outc
     split = request.dataset.test
     if outcomes.has_settled_tries:
         attack = attack.model_copy(update={"access": "structure"})
-    return Evaluation(
+    steps = domain_on(request.dataset).threat(attack.norm).frozen_below() if attack.role.is_adversarial else {}
+    smallest = min(outcomes.trials, default=UNBUDGETED)
+    evaluation = Evaluation(
         model_name=model.name,
         model_hash=model.hash,
         dataset=request.dataset.name,
@@ -210,7 +212,10 @@ def _evaluation(model: StoredModel, request: Request, attack: AttackRecord, outc
             *request.attack.notes_at(request.eps, request.dataset),
             *request.dataset.notes,
         ),
+        frozen_below={name: least for name, least in steps.items() if least > smallest},
     )
+    frozen = evaluation.frozen_at(request.eps)
+    return evaluation.with_notes([frozen_text(frozen)] if frozen else [])
 
 
 def _same_request(earlier: Evaluation, new: Evaluation) -> bool:

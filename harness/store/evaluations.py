@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any, Self
 
-from harness.core.budgets import Budget, format_budget
+from harness.core.budgets import Budget, format_budget, parse_budget
 from harness.core.examples import Example, examples_from_bytes, examples_to_bytes
 from harness.core.fields import Record, flatten, spell
 from harness.core.hashing import digest
@@ -26,7 +26,7 @@ NO_DEVICE = "none (reused)"
 
 
 class Evaluation(Record):
-    later_fields = ("measures", "false_alarms", "lenders")
+    later_fields = ("measures", "false_alarms", "lenders", "frozen_below")
 
     run_id: str = ""
     ended: float = 0
@@ -56,6 +56,8 @@ class Evaluation(Record):
     # For a run in which the model met other models' examples: how many of each, by the `units_key` of their runs.
     # It answers no budget alone. Its outcomes are the successes among those, and are laid over the model's own.
     lenders: dict[str, int] = {}  # noqa: RUF012 (pydantic copies defaults)
+    # See `Threat.frozen_below`. It lists only what some budget of the run freezes.
+    frozen_below: dict[str, float] = {}  # noqa: RUF012 (pydantic copies defaults)
 
     @property
     def title(self) -> str:
@@ -76,6 +78,10 @@ class Evaluation(Record):
     def needed_files(self) -> list[str]:
         """Those that figures are computed from. The others only illustrate them."""
         return [OUTCOMES_FILE, SAMPLES_FILE] if self.describes_samples else [OUTCOMES_FILE]
+
+    def frozen_at(self, budget: float) -> list[str]:
+        """The features that an attacker may change, but not within this budget."""
+        return [name for name, least in self.frozen_below.items() if 0 < budget < parse_budget(least)]
 
     def with_notes(self, notes: Sequence[str]) -> Self:
         return self.model_copy(update={"notes": (*self.notes, *notes)})

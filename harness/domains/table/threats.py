@@ -36,6 +36,13 @@ class RowThreat(Threat):
                 "feature's range, add attack.norm=linf."
             )
 
+    def frozen_below(self) -> dict[str, float]:
+        assert self.schema is not None
+        if self.norm == "l0":
+            return {}
+        stepping = (feature for feature in self.schema.features if feature.can_change and feature.is_whole)
+        return {feature.name: 1 if feature.is_category else 1 / (feature.high - feature.low) for feature in stepping}
+
     def in_words(self, budget: float) -> str | None:
         if self.norm != "linf":
             return None

@@ -47,7 +47,10 @@ class RowAttack(Attack):
     norms: ClassVar[tuple[Norm, ...]] = ("linf", "l2", "l0")
     # Each call of a model has a cost of its own, which many rows should share.
     call_length = 12
-    unchanged_fix = "It found no other valid row. Write each equation as `feature == expression`, or use attack=exact."
+    unchanged_fix = (
+        "It found no other valid row. If the budget lets no feature move, raise it or add attack.norm=l0. Write each "
+        "equation as `feature == expression`, or use attack=exact."
+    )
     norm: Norm = "linf"
 
     @abstractmethod
@@ -80,8 +83,8 @@ class RowAttack(Attack):
         # Only a clean row that breaks the schema can leave an attack without any valid row to propose.
         is_valid = region.contains(rows[:, None])[:, 0].numpy()
         causes = np.where(is_valid | (found.causes != Cause.NONE), found.causes, Cause.BREAKS_SCHEMA).astype(np.int8)
-        # Where nothing may move, the clean row is all that there is to test.
-        is_untested = (region.movable[:, 0].any(1) & ~torch.as_tensor(found.tried) & ~found.broken).numpy()
+        # A row in which nothing may move would hold on any model.
+        is_untested = (~(region.movable[:, 0].any(1) & found.tried) & ~found.broken).numpy()
         causes[is_untested & (causes == Cause.NONE)] = Cause.UNCHANGED
         return Found(rows, queries, found.broken, causes)
 

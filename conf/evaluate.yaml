@@ -1,7 +1,7 @@
 defaults:
   - train
   - _self_
-  - attack: fgsm
+  - attack: strongest
   - experiment@_global_: null
 
 attack:
@@ -12,6 +12,6 @@ dataset:
   published: null  # the folder of CIFAR-10-C or ImageNet-C, for that corruption
 protocol:
   samples: ${dataset.samples}  # or all
-  repeats: 10
+  repeats: null  # default: 1 for strongest and race, else 10
   seed: 0  # of the sample order and the attacks' noise
 force: false  # recompute stored outcomes

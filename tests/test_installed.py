@@ -21,7 +21,7 @@ def test_an_installed_harness_works_outside_the_checkout(source, tmp_path, blank
     environment = {**os.environ, "PYTHONPATH": str(site)}
     where = run_process("-c", "from harness.core.paths import CONF; print(CONF)", env=environment)
     assert where.ok().out.strip() == str(site / "harness" / "conf")
-    run_process(site / "bin" / "harness", "evaluate", "-m", *SMALL, "seed=0,1", env=environment).ok()
+    run_process(site / "bin" / "harness", "evaluate", "-m", "attack=fgsm", *SMALL, "seed=0,1", env=environment).ok()
     assert (
         "2 models on mnist_5k"
         in run_process(site / "bin" / "harness", "aggregate", "out=r.html", env=environment).ok().out

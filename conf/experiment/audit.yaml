@@ -6,8 +6,7 @@ attack:
 hydra:
   sweeper:
     params:
-      attack: fgsm,pgd,square,corruption,certify
+      attack: strongest,fgsm,pgd,square:queries=1000,corruption,certify
       attack.restarts: 2
       attack.stop_early: false
-      attack.queries: 1000
       attack.draws: 1000

@@ -3,7 +3,8 @@ protocol:
   samples: all
   repeats: 1
 attack:
-  eps: ${dataset.customary_budgets.${oc.select:attack.norm,linf}}
+  # An attack that leaves its norm to the data has null there.
+  eps: ${oc.select:dataset.customary_budgets.${oc.select:attack.norm,linf},${oc.select:dataset.customary_budgets.linf,null}}
 hydra:
   sweeper:
     params:

@@ -1,9 +1,8 @@
-# The figure to trust: the race, once, at the customary budget.
-protocol:
-  repeats: 1
+# The figure to trust: the default attack at the customary budget.
 attack:
-  eps: ${dataset.customary_budgets.${oc.select:attack.norm,linf}}
+  # An attack that leaves its norm to the data has null there.
+  eps: ${oc.select:dataset.customary_budgets.${oc.select:attack.norm,linf},${oc.select:dataset.customary_budgets.linf,null}}
 hydra:
   sweeper:
     params:
-      attack: race
+      attack: strongest

@@ -4,5 +4,5 @@ protocol:
 hydra:
   sweeper:
     params:
-      attack: search,caa,exact,corruption
+      attack: strongest,search,caa,exact,corruption
       attack.norm: linf,l0

@@ -4,4 +4,4 @@ protocol:
 hydra:
   sweeper:
     params:
-      attack: characters,deepwordbug,synonyms,corruption
+      attack: strongest,characters,deepwordbug,synonyms,corruption

@@ -6,6 +6,7 @@ from harness.analysis.selection import Catalogue
 from harness.core.errors import HarnessError
 from harness.core.fields import Settings
 from harness.core.outcomes import Status
+from harness.core.specs import DEFAULT_ATTACK
 
 
 class ExportRequest(Settings):
@@ -25,8 +26,7 @@ class ExportRequest(Settings):
 def require_attacks(evidence: Evidence) -> None:
     if not evidence.columns:
         raise HarnessError(
-            f"No attack has run on {' or '.join(evidence.names)}. "
-            f"Add one, as in attacks={evidence.domain.first_attack} fill=true."
+            f"No attack has run on {' or '.join(evidence.names)}. Add one, as in attacks={DEFAULT_ATTACK} fill=true."
         )
 
 

@@ -11,15 +11,13 @@ from harness.analysis.document import WarningRow
 from harness.analysis.evidence import Evidence, Scope
 from harness.analysis.gate_checks import Check, Verdict, gate_checks, judged_classes
 from harness.analysis.gathering import gather
-from harness.analysis.next_attack import usual_attack
 from harness.analysis.notes import notes_on_bounds, notes_on_sources, warning_rows
 from harness.analysis.selection import Catalogue
 from harness.analysis.settling import looks_notes
-from harness.attacks.follow_ups import Purpose
 from harness.core.dataset import class_name
 from harness.core.errors import HarnessError
 from harness.core.fields import Settings
-from harness.core.specs import SampleCount
+from harness.core.specs import DEFAULT_ATTACK, SampleCount
 from harness.stats.looks import ONE_LOOK, Looks
 from harness.store.models import StoredModel
 
@@ -107,9 +105,7 @@ def with_rare_classes(evidence_of: Callable[[SampleCount | None], Evidence], req
 
 def gate_report(evidence: Evidence, request: GateRequest, looks: Looks = ONE_LOOK) -> GateReport:
     if not evidence.columns:
-        adaptive = usual_attack(evidence.domain, Purpose.ADAPTIVE)
-        attack = adaptive.kind if adaptive else evidence.domain.first_attack
-        raise HarnessError(f"No attack has run on either model. Add one, as in 'attacks=[{attack}]' fill=true.")
+        raise HarnessError(f"No attack has run on either model. Add one, as in 'attacks=[{DEFAULT_ATTACK}]' fill=true.")
     checks = gate_checks(evidence, request.max_drop, request.class_limit, looks)
     verdict = _overall(checks)
     undecided = [result for result in checks if result.verdict == verdict == "inconclusive"]

@@ -13,7 +13,7 @@ from harness.analysis.next_attack import all_follow_ups
 from harness.analysis.selection import Catalogue
 from harness.attacks.domain import Domain
 from harness.core.errors import HarnessError, suggest
-from harness.core.specs import Protocol
+from harness.core.specs import DEFAULT_ATTACK, Protocol, usual_repeats
 from harness.protocol.order import require_within_limits, sample_limit
 from harness.store.attacks import AttackRecord
 from harness.store.base import Store
@@ -48,6 +48,12 @@ class _Stored:
 
     def protocol_like(self, runs: Sequence[Evaluation]) -> Protocol:
         return self.scope.protocol(runs, self.seed)
+
+    def first_protocol(self, kind: str) -> Protocol:
+        """For an attack that has not run. One that runs once lends no repeats to the others, and takes none."""
+        runs, usual = all_runs(self.recorded), usual_repeats(kind)
+        alike = (run.protocol.repeats for run in runs if usual_repeats(run.attack.kind) == usual)
+        return self.protocol_like(runs).model_copy(update={"repeats": self.scope.repeats or max(alike, default=usual)})
 
 
 def gather_or_fill(store: Store, gather: Gather, fill: Fill | None, *, common: bool) -> Evidence:
@@ -138,7 +144,8 @@ def _choices(attacks: Sequence[str | Choice], stored: _Stored) -> tuple[list[Cho
             found = found or choose(attack, stored.recorded, domain)[0]
             if found is None:
                 causes.append(_never_run(attack, runs))
-                gaps += [stored.data.gap(model, attack.spec, stored.protocol_like(runs)) for model in stored.usable]
+                protocol = stored.first_protocol(attack.spec.name)
+                gaps += [stored.data.gap(model, attack.spec, protocol) for model in stored.usable]
                 continue
             choice = found
         lacking = [model for model, usable in stored.usable.items() if not choice.answered_by(usable)]
@@ -166,7 +173,7 @@ def _requested(attacks: Sequence[str | Choice], stored: _Stored) -> list[Choice 
         split_by = THREAT_SETTINGS
         attacks = sorted({record.label for record in records if record.role.is_adversarial})
     if not attacks and not all(stored.usable.values()):
-        attacks = [stored.data.domain.first_attack]
+        attacks = [DEFAULT_ATTACK]
     requested: list[Choice | Selector] = []
     for attack in attacks:
         if isinstance(attack, Choice):

@@ -17,11 +17,11 @@ from harness.core.origin import Interface, SavedModel
 from harness.core.secret_checks import require_no_secrets
 from harness.core.source import FILE, MEMORY, DataSource
 from harness.core.specs import (
+    AskedProtocol,
     AttackSpec,
     DataObject,
     ModelObject,
     ModelRequest,
-    Protocol,
     Spec,
     dataset_files,
     read_setting,
@@ -98,9 +98,7 @@ def model_request(
     )
 
 
-def spec_for(
-    models: Sequence[ModelRequest], x: Any, y: Any, data_settings: Mapping[str, Any] | None, protocol: Protocol
-) -> Spec:
+def spec_for(models: Sequence[ModelRequest], x: Any, y: Any, data_settings: Mapping[str, Any] | None) -> Spec:
     """For the first of these models, on data that suits them all. The attack comes later, as it needs the domain."""
     if x is None and any(model.source for model in models):
         raise HarnessError("There is no data to evaluate on. Pass x and y, a DataLoader, or a name such as 'mnist'.")
@@ -108,7 +106,7 @@ def spec_for(
     for model in models:
         if data and data.is_own and isinstance(model.source, ModelObject):
             data = with_model_classes(data, model.source.model)
-    return Spec(model=models[0], data=data, data_object=data_object, protocol=protocol)
+    return Spec(model=models[0], data=data, data_object=data_object)
 
 
 def _data(x: Any, y: Any, settings: Mapping[str, Any] | None) -> tuple[DataSource | None, DataObject | None]:
@@ -138,9 +136,9 @@ def _own_source(x: Any, settings: Mapping[str, Any]) -> DataSource:
     return checked(DataSource, {"domain": domain.name, **settings}, "dataset.")
 
 
-def default_attack(models: Sequence[ModelRequest], domain: Domain) -> str:
-    is_served = any(isinstance(model.source, SavedModel) and model.source.is_served for model in models)
-    return domain.attack_on_a_server if is_served else domain.default_attack
+def under_attack(spec: Spec, attack: AttackSpec, protocol: AskedProtocol) -> Spec:
+    kind = attack.name if attack.function is None else None
+    return spec.model_copy(update={"attack": attack, "protocol": protocol.for_attack(kind)})
 
 
 def attack_spec(attack: Any, eps: Any, settings: Mapping[str, Any] | None, domain: Domain) -> AttackSpec:

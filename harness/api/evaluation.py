@@ -10,11 +10,11 @@ from typing import Any, Literal
 from harness.api.arguments import (
     attack_spec,
     checked,
-    default_attack,
     model_request,
     protocol_settings,
     spec_for,
     store_or_memory,
+    under_attack,
     workspace_for,
 )
 from harness.api.curves import point_of
@@ -23,7 +23,7 @@ from harness.api.masking import logged, warnings_about
 from harness.api.result import Result, result_of
 from harness.core.errors import HarnessError
 from harness.core.examples import Example
-from harness.core.specs import Protocol, Spec
+from harness.core.specs import DEFAULT_ATTACK, AskedProtocol, Spec
 from harness.runner import evaluate as runner
 from harness.runner.examples import ExampleSpool, broken_samples
 from harness.runner.jobs import PlannedJob, domain_for, plan_job
@@ -52,7 +52,7 @@ def evaluate(
     model_settings: Mapping[str, Any] | None = None,
     data_settings: Mapping[str, Any] | None = None,
     samples: int | Literal["all"] = 1000,
-    repeats: int = 10,
+    repeats: int | None = None,
     protocol_seed: int = 0,
     min_accuracy: float | None = None,
     name: str | None = None,
@@ -78,14 +78,14 @@ def evaluate(
         y: The labels, where `x` holds only samples.
         attack: A name such as "pgd" or "pgd:steps=50@0.1"; a function `(model, inputs, labels, eps)`; a Foolbox
             attack; a `harness.Attack`; or a list of these, each of which gets the survivors of the one before.
-            The default is pgd for images (square on a served model), characters for texts and search for tables.
+            The default is "strongest", the best that the harness has for the data, the norm and what the model shows.
         eps: The budget, as a number or a text such as "8/255". Named datasets and texts have a default.
         defence: A function or module that transforms a batch before the model, or the name of a built-in defence.
         attack_settings: The keys of `attack.*`.
         model_settings: The keys of `model.*`, such as `mean` and `std`.
         data_settings: The keys of `dataset.*`.
         samples: How many correctly classified samples to attack.
-        repeats: How often a random attack tries each one.
+        repeats: How often a random attack tries each one. The default is 1 for strongest and race, and else 10.
         protocol_seed: Decides the order of the samples and the attack's noise.
         min_accuracy: The clean accuracy below which the model is refused. The default refuses one near chance.
         name: The model's name in the store.
@@ -116,16 +116,10 @@ def evaluate(
         trust=trust,
     )
     request = model_request(model, workspace.store, name=name, settings=model_settings, tags=tags, defence=defence)
-    spec = spec_for(
-        [request],
-        _either("x", x, "images", images),
-        _either("y", y, "labels", labels),
-        data_settings,
-        checked(Protocol, protocol_settings(samples, repeats, protocol_seed), "protocol."),
-    )
-    domain = domain_for(spec, workspace)
-    asked = attack_spec(default_attack([request], domain) if attack is None else attack, eps, attack_settings, domain)
-    job = _only_job(spec.model_copy(update={"attack": asked}), workspace)
+    protocol = checked(AskedProtocol, protocol_settings(samples, repeats, protocol_seed), "protocol.")
+    spec = spec_for([request], _either("x", x, "images", images), _either("y", y, "labels", labels), data_settings)
+    asked = attack_spec(DEFAULT_ATTACK if attack is None else attack, eps, attack_settings, domain_for(spec, workspace))
+    job = _only_job(under_attack(spec, asked, protocol), workspace)
     assert job.request is not None
 
     requested = model_within_limit(job)

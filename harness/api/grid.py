@@ -14,7 +14,6 @@ from harness.api.arguments import (
     REQUEST_KEYS,
     attack_spec,
     checked,
-    default_attack,
     listed,
     model_request,
     plain,
@@ -22,6 +21,7 @@ from harness.api.arguments import (
     spec_for,
     store_at,
     store_or_memory,
+    under_attack,
     workspace_for,
 )
 from harness.api.masking import logged
@@ -29,7 +29,7 @@ from harness.api.model_paths import is_saved_model, looks_like_a_path
 from harness.attacks.domain import Domain
 from harness.core.errors import HarnessError, suggest
 from harness.core.roles import Role
-from harness.core.specs import AttackSpec, ModelRequest, Protocol
+from harness.core.specs import DEFAULT_ATTACK, AskedProtocol, AttackSpec, ModelRequest
 from harness.models.served.traffic import Counts
 from harness.runner.expanding import built_in_type
 from harness.runner.jobs import PlannedJob, domain_for
@@ -85,8 +85,8 @@ class Grid:
         return checked(Scope, protocol_settings(self.samples, self.repeats, self.protocol_seed), "protocol.")
 
     @property
-    def protocol(self) -> Protocol:
-        return Protocol(**self.scope.model_dump(exclude_none=True))
+    def protocol(self) -> AskedProtocol:
+        return AskedProtocol(**self.scope.model_dump(exclude_none=True))
 
     @property
     def attack_texts(self) -> tuple[str, ...]:
@@ -150,11 +150,12 @@ class Grid:
         Also the positions of the corruptions that the user asked for only as one of all the kinds.
         """
         requests = [self._model_request(entry, workspace.store) for entry in self.models]
+        protocol = self.protocol
         # The specs share one object for the data, so that it is read once.
-        base = spec_for(requests, self.x, self.y, self.data_settings, self.protocol)
-        attacks = self._attack_specs(requests, domain_for(base, workspace))
+        base = spec_for(requests, self.x, self.y, self.data_settings)
+        attacks = self._attack_specs(domain_for(base, workspace))
         specs = [
-            (base.model_copy(update={"model": request, "attack": attack}), workspace)
+            (under_attack(base.model_copy(update={"model": request}), attack, protocol), workspace)
             for request in requests
             for attack, _ in attacks
         ]
@@ -189,8 +190,8 @@ class Grid:
             defence=for_this_model(self.defence),
         )
 
-    def _attack_specs(self, models: Sequence[ModelRequest], domain: Domain) -> list[tuple[AttackSpec, str | None]]:
-        attacks = listed(default_attack(models, domain) if self.attacks is None else self.attacks)
+    def _attack_specs(self, domain: Domain) -> list[tuple[AttackSpec, str | None]]:
+        attacks = listed(DEFAULT_ATTACK if self.attacks is None else self.attacks)
         if not attacks:
             raise HarnessError("attacks is empty. Name one, as in attacks=['pgd@0.1'].")
         specs: list[tuple[AttackSpec, str | None]] = []

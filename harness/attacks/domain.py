@@ -98,10 +98,6 @@ class Domain(ABC):
     keys: ClassVar[tuple[str, ...]]
     # The most samples on which a new model's accuracy is tested, where their shape does not say what that costs.
     most_tested: ClassVar[int | None] = None
-    # The attack that is suggested where none has run.
-    first_attack: ClassVar[str]
-    # The one that Python's functions and the gate run where none is named.
-    default_attack: ClassVar[str]
     # The preset that runs all that a card needs.
     audit: ClassVar[str]
     # For the card: the attacks that the harness does not have.
@@ -121,11 +117,6 @@ class Domain(ABC):
     @abstractmethod
     def adapter(self) -> "Adapter":
         """What models need to know of the domain. Asking for it imports torch."""
-
-    @property
-    def attack_on_a_server(self) -> str:
-        """The one that runs on a served model where none is named."""
-        return self.black_box_attacks["scores"][0]
 
     def bound_to(self, dataset: Dataset) -> "Domain":
         """For a domain whose batches and threats depend on the data, as a table's do on its schema."""

@@ -18,8 +18,7 @@ from harness.core.errors import HarnessError, invalid_setting
 from harness.core.origin import SavedModel
 from harness.core.serving import is_url
 from harness.core.source import DataSource
-from harness.core.specs import ModelRequest, Spec
-from harness.domains.registry import domain_of
+from harness.core.specs import DEFAULT_ATTACK, ModelRequest, Spec
 from harness.report.files import checked_report_path
 from harness.runner.workspace import Opened, Workspace
 
@@ -48,10 +47,7 @@ def run(sweep: list[Job]) -> int:
             settings = settings_for(file, config.model, files)
             names[names.index(file)], dataset = _stored(file, settings, config.dataset.source, workspace)
         # The user has asked for a verdict on these files, and no other command would compute it.
-        domain = domain_of(config.dataset)
-        usual = domain.attack_on_a_server if any(map(is_url, files)) else domain.default_attack
-        attacks = config.attacks or (usual,)
-        config = config.model_copy(update={"fill": True, "attacks": attacks})
+        config = config.model_copy(update={"fill": True, "attacks": config.attacks or (DEFAULT_ATTACK,)})
     elif typed := [key for key in job.overrides if key.startswith("model.")]:
         raise HarnessError(f"{typed[0]} describes a model's file, and both models are stored ones. Leave it out.")
     data = Data(dataset.name, dataset.source) if dataset else None

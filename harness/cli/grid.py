@@ -1,6 +1,7 @@
 """The values that one preset's sweep gives each key, and the job at each point of that grid."""
 
 import itertools
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -8,13 +9,11 @@ from harness.cli.config_files import Choices, Configs
 from harness.cli.configs import Job
 from harness.cli.globs import MODEL_FILE_KEYS, labels_of
 from harness.cli.keys import is_known, is_settable, keys_of
-from harness.cli.overrides import Override, in_grammar, quote, unquote, value_of
+from harness.cli.overrides import Override, in_grammar, option_in, quote, unquote, value_of
 from harness.cli.trees import referenced_sections
-from harness.core.errors import HarnessError
+from harness.core.errors import HarnessError, suggest
 from harness.core.fields import leaves
-from harness.core.origin import SERVED
-from harness.core.specs import THREAT_SETTINGS
-from harness.domains.registry import DEFAULT_DOMAIN, DOMAINS
+from harness.core.specs import THREAT_SETTINGS, AttackSpec
 
 # One value of each key, in Hydra's grammar.
 Point = Mapping[str, str]
@@ -37,7 +36,7 @@ class Grid:
     @property
     def users_options(self) -> list[tuple[str, str]]:
         groups = (group for group in self.configs.groups if group in self.axes and group != "experiment")
-        options = ((group, unquote(value).partition("@")[0]) for group in groups for value in self.axes[group].values)
+        options = ((group, option_in(value)) for group in groups for value in self.axes[group].values)
         return [option for option in options if self.configs.is_users(*option)]
 
     def points(self) -> Iterator[Point]:
@@ -58,7 +57,7 @@ class Grid:
         """A key that only some of the swept options have, such as attack.steps, goes to those."""
         overrides = dict(point)
         has_own_budget = self._split_budget(overrides)
-        overrides |= first_attack(self.configs, overrides)
+        self._split_settings(overrides)
         choices = self.configs.choices(overrides)
         available = self._keys_of(choices)
         applicable: dict[str, str] = {}
@@ -111,6 +110,21 @@ class Grid:
         overrides["attack.eps"] = quote(budget)
         return True
 
+    def _split_settings(self, overrides: dict[str, str]) -> None:
+        """Turn attack=pgd:steps=50 into attack=pgd attack.steps=50. What the user typed beats a preset."""
+        text = overrides.get("attack")
+        if text is None or text in self.configs.options("attack") or not re.search(r"[:.]", text):
+            return
+        attack = AttackSpec.parse(text)
+        overrides["attack"] = attack.name
+        available = self._keys_of(self.configs.choices(overrides))
+        for key, value in leaves({"attack": attack.settings}).items():
+            if not is_known(key, available) and key not in ("attack.norm", "attack.targeted"):
+                known = (name for name in available if name.startswith("attack.") and is_settable(name))
+                raise HarnessError(f"There is no setting {key} for {attack.name}. {suggest(key, known)}")
+            if "attack" in self.typed or key not in self.typed:
+                overrides[key] = in_grammar(value)
+
     def _with_labels_of_its_file(self, job: Job) -> Job:
         for key in MODEL_FILE_KEYS:
             axis = self.axes.get(key)
@@ -126,19 +140,6 @@ class Grid:
             tags = {f"tags.{tag}": value for tag, value in labels.tags.items()}
             return replace(job, defaults=tags, stem=labels.stem)
         return job
-
-
-def first_attack(configs: Configs, overrides: Point) -> dict[str, str]:
-    """The choice of the data's first attack, where nothing chooses one and the config's default is another domain's."""
-    is_served = unquote(overrides.get("model", "")) == SERVED
-    if "attack" not in configs.groups or "attack" in overrides or not (is_served or "dataset" in overrides):
-        return {}
-    if configs.is_users("experiment", unquote(overrides.get("experiment", ""))):
-        return {}
-    domain = configs.tree(configs.choices(overrides))["dataset"].get("domain")
-    if is_served:
-        return {"attack": DOMAINS.get(domain, DEFAULT_DOMAIN).attack_on_a_server}
-    return {"attack": DOMAINS[domain].first_attack} if domain in DOMAINS else {}
 
 
 def _has_key_or_section(available: frozenset[str], key: str) -> bool:

@@ -9,8 +9,9 @@ import yaml
 from harness.cli.arguments import Arguments
 from harness.cli.config_files import Configs
 from harness.cli.keys import is_settable
-from harness.cli.overrides import unquote
+from harness.cli.overrides import option_in
 from harness.core.paths import CONF
+from harness.core.specs import DEFAULT_ATTACK
 
 
 def help_text(command: str, arguments: Arguments) -> str:
@@ -22,13 +23,13 @@ def help_text(command: str, arguments: Arguments) -> str:
         parts += [f"  {group}={'|'.join(configs.options(group))}\n" for group in configs.groups]
         parts.append("Add one to --help, as in model=file, to see its keys.\n\n")
     parts += ["Keys and their defaults:\n\n", _documented_keys(CONF / f"{command}.yaml")]
-    chosen = {"attack": "fgsm"} | {typed.key: unquote(typed.values[0]) for typed in arguments.overrides if typed.values}
+    chosen = {"attack": DEFAULT_ATTACK} | {
+        typed.key: option_in(typed.values[0]) for typed in arguments.overrides if typed.values
+    }
     for group in ("dataset", "model", "attack"):
         if group in configs.groups and group in chosen:
             parts.append(f"{group}:  # of {group}={chosen[group]}\n")
-            for line in _documented_keys(configs.option(group, chosen[group].partition("@")[0])).splitlines(
-                keepends=True
-            ):
+            for line in _documented_keys(configs.option(group, chosen[group])).splitlines(keepends=True):
                 if line.strip() and is_settable(f"{group}.{line.partition(':')[0]}"):
                     parts.append(f"  {line}")
     return "".join(parts)

@@ -106,6 +106,11 @@ def unquote(value: str) -> str:
         return value
 
 
+def option_in(value: str) -> str:
+    """A group's option, without the settings and the budget of one like `pgd:steps=50@0.1`."""
+    return re.split("[:@]", unquote(value))[0]
+
+
 @cache
 def value_of(text: str) -> Any:
     """What a value in Hydra's grammar stands for. Callers share the result, and must not change it."""

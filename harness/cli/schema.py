@@ -9,7 +9,7 @@ from harness.core.fields import Count, Seed, Settings
 from harness.core.model_spec import Recipe
 from harness.core.origin import SavedModel
 from harness.core.source import DataSource
-from harness.core.specs import Curve, DataDefaults, Protocol, Training
+from harness.core.specs import AskedProtocol, Curve, DataDefaults, Training
 from harness.runner.settings import ModelLabels, WorkspaceSettings
 from harness.runner.workspace import Opened, Workspace
 
@@ -81,7 +81,7 @@ class AttackConfig(Settings):
 
 class EvaluateConfig(TrainConfig):
     attack: AttackConfig
-    protocol: Protocol
+    protocol: AskedProtocol
     force: bool
 
 

@@ -6,13 +6,13 @@ from typing import Any
 
 from harness.cli.config_files import Configs
 from harness.cli.configs import Job
-from harness.cli.grid import first_attack
 from harness.cli.overrides import unquote
 from harness.cli.schema import SCHEMAS, EvaluateConfig, TrainConfig
 from harness.core.errors import HarnessError, suggest
 from harness.core.fields import leaves, nested
 from harness.core.model_spec import Defence, ModelSpec
 from harness.core.specs import AttackSpec, ModelRequest, Spec
+from harness.domains.catalogue import kind_of_target
 from harness.runner.defences import defence_from_config
 from harness.runner.models import require_same_model
 from harness.runner.workspace import Opened, Workspace
@@ -36,8 +36,9 @@ def spec_of(job: Job, opened: Opened) -> tuple[Spec, Workspace]:
         model = _described_model(job, config)
     spec = Spec(model=model, data=config.dataset.source, defaults=config.dataset.defaults, dry_run=config.dry_run)
     if isinstance(config, EvaluateConfig):
-        evaluation = {"attack": _attack_spec(job, config), "protocol": config.protocol, "force": config.force}
-        spec = spec.model_copy(update=evaluation)
+        attack = _attack_spec(job, config)
+        protocol = config.protocol.for_attack(kind_of_target(str(attack.target)))
+        spec = spec.model_copy(update={"attack": attack, "protocol": protocol, "force": config.force})
     return spec, workspace
 
 
@@ -131,7 +132,6 @@ def _with_stored_settings(job: Job, stored: StoredModel) -> Job:
     if "dataset" not in job.overrides:
         options["dataset"] = stored.data.option
         values["dataset"] = stored.data.model_dump(exclude_defaults=True)
-    options |= first_attack(job.configs, options | dict(job.overrides))
     return job.with_defaults(options, leaves(values))
 
 

@@ -22,6 +22,9 @@ from harness.core.source import FILE, DataSource
 TEXT_SETTINGS = ("name", "source", "published", "path", "alphabet")
 # An attack that lacks one of these settings would run as if it had not been given, and answer another question.
 THREAT_SETTINGS = ("norm", "targeted", "access", "noise", "decimals", "top_k")
+DEFAULT_ATTACK = "strongest"
+# The kinds that restart by themselves on the samples that need it, so that a repeat costs much and finds little.
+RUN_ONCE = (DEFAULT_ATTACK, "race")
 
 
 def _sample_count(value: Any) -> Any:
@@ -45,6 +48,22 @@ class Protocol(Settings):
     samples: SampleCount = 1000
     repeats: Count = 10
     seed: Seed = 0
+
+
+def usual_repeats(kind: str | None) -> int:
+    """For a built-in attack of this kind. None stands for a user's own."""
+    return 1 if kind in RUN_ONCE else Protocol().repeats
+
+
+class AskedProtocol(Settings):
+    """A protocol that may leave the repeats to each attack."""
+
+    samples: SampleCount = Protocol().samples
+    repeats: Count | None = None
+    seed: Seed = Protocol().seed
+
+    def for_attack(self, kind: str | None) -> Protocol:
+        return Protocol(samples=self.samples, repeats=self.repeats or usual_repeats(kind), seed=self.seed)
 
 
 class AttackSpec(Settings):

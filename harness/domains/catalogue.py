@@ -11,7 +11,7 @@ from pydantic.fields import FieldInfo
 from harness.attacks.domain import Domain
 from harness.core.budgets import Norm
 from harness.core.errors import HarnessError, Incompatible, invalid_setting, suggest
-from harness.core.specs import AttackSpec
+from harness.core.specs import DEFAULT_ATTACK, AttackSpec
 from harness.domains.image.attacks.table import FORMER_PATHS, IMAGE_ATTACKS
 from harness.domains.table.attacks.table import TABLE_ATTACKS
 from harness.domains.text.attacks.table import TEXT_ATTACKS
@@ -83,6 +83,9 @@ def _built_in(kind: str, spec: AttackSpec, domain: Domain) -> "Attack":
         raise HarnessError(f"There is no attack {kind}. {suggest(kind, attack_names(domain))}")
     fields = attack_class.model_fields
     settings = dict(spec.settings)
+    if kind == DEFAULT_ATTACK:
+        # One config file serves every domain's class, so it leaves the values to them.
+        settings = {key: value for key, value in settings.items() if value is not None}
     _require_fitting(settings, fields, kind)
     if "stop_early" in fields and not spec.stop_early:
         settings["stop_early"] = False

@@ -11,6 +11,7 @@ from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError, Incompatible
 from harness.core.hashing import digest
 from harness.core.outcomes import Outcomes
+from harness.core.specs import DEFAULT_ATTACK
 from harness.domains.registry import domain_on
 from harness.models.classifier import Classifier
 from harness.models.failures import ModelChanged
@@ -65,7 +66,7 @@ def evaluate(
     key = key_of(request, model, attack)
     title = f"{model.name} {attack.label}"
     with exclusively(workspace.store, digest(key, request.force), title) as checkpoint:
-        unfinished = Unfinished(checkpoint, attack, domain_on(request.dataset).examples_kept)
+        unfinished = Unfinished(checkpoint, attack, request.examples_kept)
         classifier = _loader(workspace, model, request, own)
         meter = Meter(workspace, model, request, own, unfinished)
         earlier = meter.reusable(_earlier_runs(workspace, request, key), classifier)
@@ -157,7 +158,9 @@ def positions_needed(classifiers: Sequence[Classifier], dataset: Dataset, sample
 
 
 def _earlier_runs(workspace: Workspace, request: Request, key: str) -> list[Evaluation]:
-    return [] if request.force else usable(workspace.store, find_evaluations(workspace.store, units_key=key))
+    """Without those on other models' examples, so that an attack's own outcomes never depend on what else has run."""
+    runs = [] if request.force else find_evaluations(workspace.store, units_key=key)
+    return usable(workspace.store, [run for run in runs if not run.lenders])
 
 
 def require_access(model: StoredModel, request: Request) -> None:
@@ -168,7 +171,7 @@ def require_access(model: StoredModel, request: Request) -> None:
     if offered == "gradients" or needed == offered or needed not in ("gradients", "scores"):
         return
     cause = f", because {model.behaviour.black_box_cause}" if model.behaviour.black_box_cause else ""
-    usable_attacks = ", ".join(domain_on(request.dataset).black_box_attacks[offered])
+    usable_attacks = ", ".join(dict.fromkeys([DEFAULT_ATTACK, *domain_on(request.dataset).black_box_attacks[offered]]))
     raise Incompatible(
         f"{attack.label} needs {needed}, and {model.name} is a black box that gives only {offered}{cause}. "
         f"These attacks work on it: {usable_attacks}."

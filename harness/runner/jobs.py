@@ -10,7 +10,7 @@ from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError, Incompatible, suggest
 from harness.core.origin import SavedModel
 from harness.core.source import DataSource
-from harness.core.specs import AttackSpec, ModelObject, Spec, Training
+from harness.core.specs import DEFAULT_ATTACK, AttackSpec, ModelObject, Spec, Training
 from harness.domains.catalogue import build_attack
 from harness.domains.registry import corrupted, domain_of, domain_on, require_keys_of_its_domain
 from harness.models.counted import counted
@@ -97,6 +97,12 @@ class PlannedJob:
     def in_sweep(self, label: str) -> "PlannedJob":
         return replace(self, workspace=replace(self.workspace, sweep=label))
 
+    def with_request(self, request: Request) -> "PlannedJob":
+        """For the same model, which is not identified again."""
+        job = replace(self, request=request)
+        vars(job)["model"] = self.model
+        return job
+
     def _own_model(self) -> OwnModel:
         source, workspace, dataset = self.spec.model.source, self.workspace, self.dataset
         if isinstance(source, SavedModel):
@@ -125,7 +131,7 @@ def plan_job(spec: Spec, workspace: Workspace) -> PlannedJob:
     if spec.attack is None:
         return PlannedJob(spec, workspace, clean, stored, None)
     attack = _attack(spec.attack, domain, workspace)
-    _require_no_gradients_of_a_server(spec, attack, domain)
+    _require_no_gradients_of_a_server(spec, attack)
     request = request_for(spec, attack, _open(spec, workspace, source), workspace.store)
     return PlannedJob(spec, workspace, clean, stored, request)
 
@@ -137,14 +143,14 @@ def _attack(asked: AttackSpec, domain: Domain, workspace: Workspace) -> Attack:
     return attack
 
 
-def _require_no_gradients_of_a_server(spec: Spec, attack: Attack, domain: Domain) -> None:
+def _require_no_gradients_of_a_server(spec: Spec, attack: Attack) -> None:
     """The model's checks would find this out too, but only after paying for their queries."""
     source, traits = spec.model.source, attack.traits
     needed = traits.least_access or traits.access
     if isinstance(source, SavedModel) and source.is_served and needed in ("gradients", "structure"):
         raise Incompatible(
-            f"{attack.label} needs {needed}, which a served model does not show. Use a black-box attack, such as "
-            f"{domain.attack_on_a_server}."
+            f"{attack.label} needs {needed}, which a served model does not show. Use {DEFAULT_ATTACK}, which works "
+            "with any access."
         )
 
 

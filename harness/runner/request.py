@@ -12,6 +12,7 @@ from harness.core.fields import flatten, spell
 from harness.core.secret_checks import require_no_secrets
 from harness.core.specs import DataDefaults, Protocol, Spec
 from harness.domains.registry import domain_on
+from harness.protocol.calls import examples_kept
 from harness.protocol.run import runs_once
 from harness.runner.budgets import budgets_for
 from harness.store.attacks import AttackRecord
@@ -36,6 +37,10 @@ class Request:
     config_dir: str | None = None
     # Cover at least this much of the order, for a group whose other models get samples wrong.
     positions: int = 0
+
+    @property
+    def examples_kept(self) -> int:
+        return examples_kept(domain_on(self.dataset), self.attack, self.dataset.test)
 
 
 def request_for(spec: Spec, attack: Attack, dataset: Dataset, store: Store) -> Request:

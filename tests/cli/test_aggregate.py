@@ -145,7 +145,7 @@ def test_a_saved_comparison_links_reproduces_and_extends(store):
     sources = [run_id for runs in saved["models"][0]["runs"].values() for run_id in runs]
     assert all(f"/runs/{run_id}" in logged.data.tags["mlflow.note.content"] for run_id in sources)
 
-    run("evaluate", "-m", *SMALL, "seed=0,1", "protocol.samples=100").ok()
+    run("evaluate", "-m", "attack=fgsm", *SMALL, "seed=0,1", "protocol.samples=100").ok()
     again = aggregate(f"reproduce={saved['run_id'][:8]}")
     assert (again["models"], again["sample_ids"]) == (saved["models"], saved["sample_ids"])
     assert "the same samples, rates and R" in again["notes"][-1]

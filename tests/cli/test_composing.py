@@ -86,6 +86,10 @@ def test_every_config_composes_and_repeats_its_attacks_defaults(option):
         ("evaluate protocol.sample=5", ["Did you mean protocol.samples?"]),
         ("evaluate +sead=1", ["Did you mean seed?"]),
         ("evaluate attack.steps=5", ["no setting attack.steps"]),
+        ("evaluate attack=pgd:step=5", ["no setting attack.step for pgd", "attack.steps"]),
+        ("evaluate attack=pgd:steps", ["Cannot read the attack"]),
+        ("evaluate attack=boundary:norm=l0", ["only in l2"]),
+        ("evaluate attack.part=first", ["no setting attack.part for strongest"]),
         ("evaluate recipe.epochs=5", ["train.*"]),
         ("train attack=fgsm", ["no setting attack"]),
         ("evaluate seed=0,1", ["Add -m"]),
@@ -199,6 +203,27 @@ def test_each_attack_gets_its_own_budget_and_only_its_own_keys():
     assert [each.eps for each in made] == pytest.approx([8 / 255, 0.5, 0.5])
 
 
+def test_an_attack_can_be_typed_as_reports_print_it():
+    typed = "attack=strongest attack.norm=l2 attack.access=labels attack.queries=1000 attack.eps=0.5"
+    assert requests("attack=strongest:norm=l2:access=labels:queries=1000@0.5")[0].attack == requests(typed)[0].attack
+    made = requests("-m attack=strongest:norm=l2@0.5,pgd:steps=3@0.2,corruption.fog@2 attack.steps=9")
+    assert [(each.attack.model_dump(exclude_defaults=True), each.eps) for each in made] == [
+        ({"norm": "l2"}, 0.5),
+        ({"steps": 3}, 0.2),
+        ({"name": "fog"}, 2),
+    ]
+    assert requests("experiment=audit attack.queries=7 attack.name=fog")[3].attack.queries == 7
+
+
+def test_only_attacks_that_restart_by_themselves_run_once_unless_repeats_are_given():
+    def repeats(line):
+        return [each.protocol.repeats for each in requests(line)]
+
+    assert requests("")[0].attack.kind == "strongest" and repeats("") == [1]
+    assert repeats("-m attack=strongest,race,pgd,square") == [1, 1, 10, 10]
+    assert repeats("-m attack=strongest,race,pgd protocol.repeats=3") == [3, 3, 3]
+
+
 def test_swept_experiments_keep_their_own_sweeps_unless_overridden():
     assert len(configs("-m experiment=guo2018,demo")) == 3 + 18
     assert len(configs("experiment=demo framework=torch attack=fgsm")) == 3
@@ -209,7 +234,7 @@ def test_swept_experiments_keep_their_own_sweeps_unless_overridden():
 def test_the_study_is_the_grid_that_its_page_describes():
     def cell(config):
         attack, protocol = config["attack"], config["protocol"]
-        what = attack["_target_"].rpartition(".")[2], attack["eps"], protocol["samples"], protocol["repeats"]
+        what = attack["_target_"].rpartition(".")[2], attack["eps"], protocol["samples"], protocol["repeats"] or 10
         return config["dataset"]["name"], config["model"]["name"], config["init"], *what
 
     paper = [(name, float("inf")) for name in ("FGSM", "SinglePixel", "Boundary")]
@@ -255,6 +280,11 @@ def test_presets_use_the_datasets_budgets():
         ("8/255", "all"),
         ("0.5", "all"),
     ]
+    strong = requests("-m experiment=strong dataset=cifar10 attack.norm=null,l2")
+    assert [(each.attack.kind, format_budget(each.eps)) for each in strong] == [
+        ("strongest", "8/255"),
+        ("strongest", "0.5"),
+    ]
     grids = {each.curve for each in requests("experiment=standard dataset=cifar10")}
     assert grids == {tuple(parse_budget(f"{level}/255") for level in (1, 2, 4, 8))}
 
@@ -267,7 +297,7 @@ def test_defaults_follow_the_dataset():
 
 
 def test_a_sweep_leaves_only_the_store(store):
-    run("evaluate", "-m", *SMALL, "attack.eps=0.2,0.3").ok()
+    run("evaluate", "-m", "attack=fgsm", *SMALL, "attack.eps=0.2,0.3").ok()
     assert [path.name for path in Path().iterdir()] == ["mlruns"]
     assert "mlruns" not in json.dumps([each.data.params for each in runs_of(store)])
 

@@ -60,16 +60,16 @@ def test_training_logs_curves_and_the_model(study):
 def test_no_work_is_done_twice(store):
     before = fingerprint(store / "artifacts")
     run("train", *TINY_MODEL).ok()
-    assert "(reused)" in run("evaluate", *SMALL).ok().out
+    assert "(reused)" in run("evaluate", "attack=fgsm", *SMALL).ok().out
     assert fingerprint(store / "artifacts") == before
 
-    run("evaluate", *SMALL, "protocol.samples=80", "attack.curve=[0.2]").ok()
+    run("evaluate", "attack=fgsm", *SMALL, "protocol.samples=80", "attack.curve=[0.2]").ok()
     top_up = runs_of(store)[-1]
     assert top_up.data.params["units_computed"] == "5"  # four blocks at two budgets, less the three stored
     assert top_up.data.tags["harness.earlier_runs"] == runs_of(store)[0].info.run_id
     assert fingerprint(store / "artifacts").items() >= before.items()
 
-    run("evaluate", *SMALL, "force=true").ok()
+    run("evaluate", "attack=fgsm", *SMALL, "force=true").ok()
     assert runs_of(store)[-1].data.params["units_computed"] == "3"
     assert runs_of(store)[-1].data.metrics == runs_of(store)[0].data.metrics
     assert len(runs_of(store, "model")) == 4
@@ -78,7 +78,7 @@ def test_no_work_is_done_twice(store):
 def test_a_name_stands_for_one_model(store):
     run("train", *TINY_MODEL, "name=best", "tags.team=vision").ok()
     assert runs_of(store, "model")[-1].data.params["copied_from"] == runs_of(store, "model")[0].info.run_id
-    assert run("evaluate", "name=best", "protocol.samples=40").ok().out.startswith("best fgsm@0.1")
+    assert run("evaluate", "attack=fgsm", "name=best", "protocol.samples=40").ok().out.startswith("best fgsm@0.1")
     assert runs_of(store)[-1].data.tags["team"] == "vision"
     run("evaluate", "name=best", "seed=1").refused("best", "seed=0", "seed=1")
     run("train", "-m", "name=new", "seed=0,1").refused("new", "seed=1")
@@ -143,10 +143,10 @@ def test_the_script_is_quiet_and_ignores_its_parents_run_and_a_missing_git(store
 
 
 def test_a_moved_store_opens_whole_and_writes_in_its_new_place(store):
-    run("evaluate", *SMALL, "attack.eps=0.15").ok()
+    run("evaluate", "attack=fgsm", *SMALL, "attack.eps=0.15").ok()
     moved = Path(shutil.move(store, "new place (1) ü%20?#"))
     run("aggregate", f"store={moved}", "out=report.html", "save=false").ok()
-    run("evaluate", *SMALL, "attack.eps=0.2", f"store={moved}").ok()
+    run("evaluate", "attack=fgsm", *SMALL, "attack.eps=0.2", f"store={moved}").ok()
     assert not store.exists()
     shutil.move(moved, "plain")
     run("aggregate", "store=plain").ok()

@@ -14,7 +14,7 @@ import yaml
 from tests.cli.test_presets import preset
 from tests.support import TORCH_0, run, run_process, runs_of
 
-STORED = (f"name={TORCH_0}", "protocol.samples=20", "protocol.repeats=1")
+STORED = (f"name={TORCH_0}", "attack=fgsm", "protocol.samples=20", "protocol.repeats=1")
 RECORDER = """
 import json, os
 from hydra.core.utils import JobStatus
@@ -206,7 +206,7 @@ def test_optuna_tunes_a_recipe_from_a_preset_and_can_outlast_failed_trials(blank
     )
     defaults = "defaults: [override /hydra/sweeper: optuna, override /hydra/sweeper/sampler: random]"
     mine = preset(f"{defaults}\nhydra: {{sweeper: {sweeper}}}")
-    words = ("evaluate", "model=lenet1", "train.epochs=1", "protocol.samples=20", *mine)
+    words = ("evaluate", "model=lenet1", "train.epochs=1", "attack=fgsm", "protocol.samples=20", *mine)
     assert "A trial failed" in run(*words).err
     assert "with train.lr=0.003" in run(*words, "hydra.sweeper.max_failure_rate=0.9").ok().out
 

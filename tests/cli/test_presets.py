@@ -69,7 +69,7 @@ def test_a_preset_does_what_the_same_keys_do_when_typed(content, typed):
         ("attack=pgd", "no setting attack=pgd."),
         ("7: 1", "no setting 7."),
         ("train: {learning rate: 1}", "no setting train.learning rate."),
-        ("attack: {options.x: 1}", "no setting attack.options.x for fgsm."),
+        ("attack: {options.x: 1}", "no setting attack.options.x for strongest."),
         ("defaults: quick", "must be a list"),
         ("hydra: {sweeper: {params: [seed]}}", "hydra.sweeper.params"),
     ],

@@ -29,7 +29,7 @@ def build():
     return lambda texts: [int("rude" in text and bool(key)) for text in texts]
 """
 OWN = ("model.factory=service.py:build", "dataset=text", "dataset.path=t.csv", "dataset.encoder=none")
-QUICK = ("attack.queries=5", "protocol.repeats=1")
+QUICK = ("attack=characters", "attack.queries=5", "protocol.repeats=1")
 
 
 @pytest.fixture(autouse=True)

@@ -124,7 +124,7 @@ def test_copy_merges_without_duplicates(store, blank_database):
     assert len(client_of("laptop").get_metric_history(ours.info.run_id, "success_rate")) == 2
     shutil.rmtree(store)
     assert by_name(aggregate("store=laptop", "models=torch-*", "attacks=fgsm"), "R") == by_name(saved, "R")
-    run("evaluate", f"name={TORCH_1}", "store=laptop", "attack.eps=0.2", "protocol.samples=20").ok()
+    run("evaluate", "attack=fgsm", f"name={TORCH_1}", "store=laptop", "attack.eps=0.2", "protocol.samples=20").ok()
 
 
 def test_copy_refuses_to_give_a_name_two_meanings(study, blank):
@@ -154,7 +154,7 @@ def test_a_store_of_every_format_opens_whole(archive):
         "2 models" in run("copy", "source=mlruns", "target=copy").ok().out and len(open_store("copy").runs("card")) == 2
     )
     for name in ("trained", "mine"):
-        run("evaluate", f"name={name}", "attack.eps=0.2", "protocol.samples=20").ok()
+        run("evaluate", "attack=fgsm", f"name={name}", "attack.eps=0.2", "protocol.samples=20").ok()
 
 
 def test_runs_of_format_1_are_reused_beside_new_ones():

@@ -27,7 +27,7 @@ def test_the_table_the_config_files_and_the_versions_list_the_same_attacks():
     assert set(ALL_KINDS) == {path.stem for path in CONF.glob("attack/*.yaml")} == REVISIONS.keys() - {"own"}
 
 
-@pytest.mark.parametrize("kind", sorted(set(ALL_KINDS) - {"paraphrases"}))
+@pytest.mark.parametrize("kind", sorted(set(ALL_KINDS) - {"paraphrases", "strongest"}))
 def test_a_config_file_has_the_defaults_of_its_class(kind):
     """Python callers never read these files, and must get what the command line gets."""
     config = yaml.safe_load((CONF / "attack" / f"{kind}.yaml").read_text(encoding="utf-8"))
@@ -42,6 +42,16 @@ def test_a_config_file_has_the_defaults_of_its_class(kind):
             assert value in ("???", "all") and attack_type(kind, IMAGES).model_fields[key].is_required()
         else:
             assert value == (of_the_spec | defaults)[key], key
+
+
+def test_the_default_attacks_file_has_every_domains_keys_and_leaves_their_values_to_it():
+    config = yaml.safe_load((CONF / "attack" / "strongest.yaml").read_text(encoding="utf-8"))
+    settings = {key: value for key, value in config.items() if key not in ("_target_", "eps", "curve")}
+    classes = {domain: attack_type("strongest", domain) for domain in DOMAINS.values()}
+    assert settings.keys() == {key for attack_class in classes.values() for key in attack_class.model_fields}
+    for domain, attack_class in classes.items():
+        spec = AttackSpec(name="own", target=config["_target_"], settings=settings)
+        assert build_attack(spec, domain) == attack_class()
 
 
 @pytest.mark.parametrize("kind", sorted(set(KINDS) - {"clean"}))

@@ -97,7 +97,7 @@ def here(saved, blank, tmp_path):
 
 
 def evaluate(*words):
-    return run("evaluate", "dataset.path=test.npz", *SMALL, *words)
+    return run("evaluate", "attack=fgsm", "dataset.path=test.npz", *SMALL, *words)
 
 
 def statuses(attack, budget):
@@ -122,7 +122,9 @@ def test_one_model_gives_the_same_outcomes_in_every_format(here):
     attacks = ("-m", "attack=fgsm@0.1,boundary@5", "attack.steps=20")
     files = f"fixed.pt2,free.pt2,script.pt,net.keras,net.h5,exported,net.onnx,{logged.model_uri}"
     ran = evaluate(*attacks, "model=file", f"model.path={files}").ok()
-    assert "Jobs: 15 done, 0 reused, 1 skipped, 0 failed" in ran.out and "These attacks work on it: square" in ran.out
+    assert (
+        "Jobs: 15 done, 0 reused, 1 skipped, 0 failed" in ran.out and "These attacks work on it: strongest" in ran.out
+    )
     evaluate(*attacks, "model=python", "model.factory=net.py:Net", "model.weights=epoch=3.ckpt,net.safetensors").ok()
     evaluate(*attacks, "model.path=whole.pt", "trust=true").ok()
     for attack, budget, count in (("fgsm", 0.1, 10), ("boundary", 5, 11)):
@@ -195,8 +197,8 @@ def test_a_factory_that_builds_something_else_now_is_another_model(here):
 def test_another_users_stored_code_runs_only_when_trusted(here, monkeypatch):
     evaluate("model.factory=net.py:Net", "model.weights=net.safetensors", "attack.eps=0.1", "name=theirs").ok()
     monkeypatch.setenv("XDG_CACHE_HOME", str(Path("other home").absolute()))
-    run("evaluate", "name=theirs", "attack.eps=0.2").refused("trust=true")
-    run("evaluate", "name=theirs", "attack.eps=0.2", "trust=true").ok()
+    run("evaluate", "attack=fgsm", "name=theirs", "attack.eps=0.2").refused("trust=true")
+    run("evaluate", "attack=fgsm", "name=theirs", "attack.eps=0.2", "trust=true").ok()
 
 
 def test_nothing_is_unpickled_or_run_unasked(here):
@@ -277,7 +279,7 @@ def test_the_gate_takes_files_and_an_empty_store(here):
     run("gate", "baseline=free.pt2", "candidate=copy.pt2", *common).refused("same model")
     run("gate", "baseline=free.pt2", "candidate=absent.pt2", *common).refused("no file")
     run("gate", "baseline=free.pt2", "candidate=script.pt", "max_drop=0.05").refused("dataset")
-    run("gate", "baseline=free.pt2", "candidate=script.pt", "max_drop=0.05", common[0]).refused("pgd@8/255")
+    run("gate", "baseline=free.pt2", "candidate=script.pt", "max_drop=0.05", common[0]).refused("strongest@8/255")
 
 
 ATTACK = """
@@ -333,7 +335,9 @@ def test_a_built_in_model_trains_on_a_users_data(blank, digits, path):
             folder = Path("all", name, str(split.labels[row]))
             folder.mkdir(parents=True, exist_ok=True)
             Image.fromarray(split.pixels[row, 0]).save(folder / f"{row}.png")
-    run("evaluate", f"dataset.path={path}", "model=lenet1", "train.epochs=3", "attack.eps=0.1", *SMALL).ok()
+    run(
+        "evaluate", "attack=fgsm", f"dataset.path={path}", "model=lenet1", "train.epochs=3", "attack.eps=0.1", *SMALL
+    ).ok()
     assert runs_of("mlruns", "model")[0].data.metrics["test_accuracy"] > 0.7
 
 

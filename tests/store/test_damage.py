@@ -136,7 +136,7 @@ def test_the_name_of_an_unreadable_model_does_not_pass_to_the_default_model(plan
     assert compare().ranking.index.tolist() == ["a"]
     with pytest.raises(HarnessError, match="No stored model matches b"):
         compare("b")
-    ran = run("evaluate", "name=b", "dry_run=true")
+    ran = run("evaluate", "attack=fgsm", "name=b", "dry_run=true")
     assert ran.code == 2 and ran.err.count(planted["b"]) == 1 and "force=true" in ran.err
 
 
@@ -150,8 +150,8 @@ def test_what_a_damaged_run_held_is_computed_again_and_force_replaces_it(store, 
     DAMAGE[damage](lost)
     card = run("card", f"name={TORCH_0}", "save=false", "out=card.md").ok()
     assert f"Damaged runs of {TORCH_0}" in card.out and card.err.count(lost) == 1
-    assert "would compute all of it" in run("evaluate", *SMALL, "dry_run=true").ok().out
-    assert run("evaluate", *SMALL, "force=true").ok().err.count(lost) == 1
+    assert "would compute all of it" in run("evaluate", "attack=fgsm", *SMALL, "dry_run=true").ok().out
+    assert run("evaluate", "attack=fgsm", *SMALL, "force=true").ok().err.count(lost) == 1
     assert contents(store) == before and not run("list").ok().err
     assert client_of(store).get_run(lost).info.lifecycle_stage == "deleted"
 
@@ -162,10 +162,10 @@ def test_what_a_damaged_run_held_is_computed_again_and_force_replaces_it(store, 
 def test_force_trains_a_damaged_model_again(store, damage):
     before = model_named(open_store(), TORCH_0)
     damage(before.run_id)
-    run("evaluate", *SMALL, "force=true").ok()
+    run("evaluate", "attack=fgsm", *SMALL, "force=true").ok()
     after = model_named(open_store(), TORCH_0)
     assert after.hash == before.hash and after.run_id != before.run_id and len(runs_of(store, "model")) == 4
-    assert not run("evaluate", f"name={TORCH_0}", "attack.eps=0.2", "protocol.samples=5").ok().err
+    assert not run("evaluate", "attack=fgsm", f"name={TORCH_0}", "attack.eps=0.2", "protocol.samples=5").ok().err
 
 
 def test_force_copies_a_users_damaged_model_in_again(blank):

@@ -48,7 +48,7 @@ def test_a_damaged_artifact_is_named(store, kind, file, code, damage):
     run_id = runs_of(store, kind)[0].info.run_id
     path = store / "artifacts" / run_id / "artifacts" / file
     path.write_bytes(path.read_bytes()[:200]) if damage == "truncate" else path.unlink()
-    ran = run("evaluate", *SMALL, "attack.eps=0.2")
+    ran = run("evaluate", "attack=fgsm", *SMALL, "attack.eps=0.2")
     assert ran.code == code and "Traceback" not in ran.err
     assert file in ran.err and ran.err.count(run_id) == 1 and "force=true" in ran.err
 

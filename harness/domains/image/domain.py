@@ -52,8 +52,6 @@ class Images(Domain):
     units = "pixels in [0, 1]"
     continuous = True
     keys = ("images", "layout", "bgr", "size", "resize", "interpolation", "channels")
-    first_attack = "fgsm"
-    default_attack = "pgd"
     audit = "audit"
     out_of_scope = "Patch, semantic and physical attacks"
     black_box_attacks = BLACK_BOX_ATTACKS

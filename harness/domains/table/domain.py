@@ -63,8 +63,6 @@ class Tables(Domain):
     value_name = "feature"
     units = "features scaled to their range, where another category counts as 1"
     keys = (*TABLE_KEYS, "quoting")
-    first_attack = "search"
-    default_attack = "search"
     audit = "table_audit"
     out_of_scope = "Attacks that empty or fill a cell"
     black_box_attacks = {"scores": ("search", "exact"), "labels": ("search", "exact")}  # noqa: RUF012 (never changed)

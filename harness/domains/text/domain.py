@@ -57,8 +57,6 @@ class TextDomain(Domain):
     value_name = "character"
     units = "each text, or each pair as a whole"
     keys = (*TEXT_KEYS, "quoting")
-    first_attack = "characters"
-    default_attack = "characters"
     audit = "text_audit"
     out_of_scope = "Attacks that add sentences, rephrase or use look-alike characters"
     black_box_attacks = BLACK_BOX_ATTACKS

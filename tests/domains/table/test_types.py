@@ -244,4 +244,9 @@ def test_a_model_that_would_answer_otherwise_is_refused():
 def test_a_dataframes_numbered_columns_stay_numbers():
     frame = pandas.DataFrame(np.arange(20).reshape(10, 2) + 0.5)
     labels = (frame[1] > 10).astype(int)
-    assert harness.evaluate(lambda rows: (rows[1] > 10).astype(int), frame, labels, repeats=1).clean_accuracy == 1
+    assert (
+        harness.evaluate(
+            lambda rows: (rows[1] > 10).astype(int), frame, labels, attack="search", repeats=1
+        ).clean_accuracy
+        == 1
+    )

@@ -26,7 +26,12 @@ def text_study(built_once, tiny):
         with contextlib.chdir(folder):
             write_reviews("reviews.csv")
             joblib.dump(bag_of_words(), "words.joblib")
-            data = ("dataset=text", "dataset.path=reviews.csv", f"dataset.encoder={tiny}", "attack.queries=60")
+            data = (
+                "dataset=text",
+                "dataset.path=reviews.csv",
+                f"dataset.encoder={tiny}",
+                "attack=characters:queries=60",
+            )
             run("evaluate", "name=words", "model.path=words.joblib", "trust=true", "attack.eps=1", *data).ok()
             run("evaluate", "name=bert", "model=huggingface", f"model.path={tiny}", "attack.eps=1", *data).ok()
 
@@ -106,8 +111,8 @@ def test_the_card_speaks_of_text_and_its_commands_run(stored):
             assert "(reused)" in run(*shlex.split(line)[1:]).ok().out
 
 
-def test_a_stored_text_model_gets_the_text_attack_and_no_images(stored):
-    assert "words characters@3: success" in run("evaluate", "name=words", "protocol.samples=5").ok().out
+def test_a_stored_text_model_gets_the_default_attack_and_no_images(stored):
+    assert "words strongest@3: success" in run("evaluate", "name=words", "protocol.samples=5").ok().out
     run("evaluate", "name=words", "attack=fgsm").refused("fgsm does not work on text data")
     run("evaluate", "name=words", f"dataset.path={stored / 'reviews.csv'}").refused("add dataset=text")
     run("evaluate", *data_of(stored)).refused("trains no models on texts")

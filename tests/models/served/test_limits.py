@@ -234,12 +234,12 @@ def test_mistakes_are_named_before_any_query_and_repeat_no_secret(server, blank,
 
 
 def test_the_default_attack_is_one_that_can_work(server, blank):
-    assert "square@0.1: would" in run("evaluate", f"model.url={server.url}", "dry_run=true").ok().out
-    assert evaluated(server.url, None, eps=0.5, samples=2).attack == "square@0.5"
+    assert "strongest@0.1: would" in run("evaluate", f"model.url={server.url}", "dry_run=true").ok().out
+    assert evaluated(server.url, None, eps=0.5, samples=2).attack == "strongest@0.5"
 
 
 def test_an_attack_that_needs_gradients_costs_no_query(server, blank):
-    run("evaluate", f"model.url={server.url}", "attack=pgd").refused("such as square")
+    run("evaluate", f"model.url={server.url}", "attack=pgd").refused("Use strongest")
     assert not server.batches
 
 

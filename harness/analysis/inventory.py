@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from harness.analysis.attack_versions import is_present
-from harness.analysis.choices import one_version_each, stored_choices
+from harness.analysis.choices import Choice, one_version_each, stored_choices
 from harness.analysis.datasets import Data
 from harness.analysis.display import Table
 from harness.analysis.evidence import Scope
@@ -81,11 +81,17 @@ def _gaps(catalogue: Catalogue, models: list[StoredModel]) -> list[tuple[StoredM
         for choice in one_version_each(stored_choices(runs), usable):
             protocol = Scope().protocol(choice.runs_in(runs), seed)
             for model in usable:
-                if not choice.answered_by(usable[model]):
+                if not choice.answered_by(usable[model]) and not _needs_no_cap(choice, usable[model]):
                     gap = Data(dataset, model.data).gap(model, choice.spec, protocol)
                     title = choice.selector + _seed_note(seed)
                     gaps.append((model, title, None if choice.attack.from_python else gap))
     return gaps
+
+
+def _needs_no_cap(choice: Choice, runs: Sequence[Evaluation]) -> bool:
+    """Whether the model shows no more than the choice's cap on access, and has met the attack without it."""
+    capped = choice.attack
+    return any(capped.is_capped_form_of(run.attack) and run.attack.access == capped.access for run in runs)
 
 
 def _seed_note(seed: int) -> str:

@@ -1,15 +1,21 @@
 """Filling: run the evaluations that a comparison lacks. Only here do comparing commands import torch."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from harness.analysis.attack_versions import is_present
+from harness.analysis.equal_access import unequal_columns
 from harness.analysis.evidence import Evidence
 from harness.analysis.gaps import Gap, MissingEvidence
 from harness.analysis.selection import Catalogue
+from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
-from harness.core.specs import AttackSpec, Spec
+from harness.core.specs import DEFAULT_ATTACK, AttackSpec, Protocol, Spec
+from harness.runner.borrowing import Attacked
+from harness.runner.equal_terms import adapts_to_access, put_on_equal_terms
 from harness.runner.evaluate import evaluate, positions_needed, require_access
+from harness.runner.jobs import plan_job
 from harness.runner.models import classifier_of
 from harness.runner.planning import check, plan
 from harness.runner.result_text import result_text
@@ -52,12 +58,42 @@ def filled_evidence(
             positions = positions_needed(classifiers, dataset, evidence.samples_wanted, evidence.seed)
         gaps = evidence.gaps(positions)
         if not gaps:
-            return evidence
+            attacked = list(_attacked(workspace, evidence))
+            for line in put_on_equal_terms(attacked):
+                logger.info(line)
+            return gather(_without_older_versions(Catalogue.of(workspace.store), ran)) if attacked else evidence
         ran += _run(workspace, from_config, gaps, positions)
     raise HarnessError(
         "Filling did not close the gaps: this installation's data or attacks differ from those of the stored "
         "runs. Evaluate every model again with `harness evaluate`."
     )
+
+
+def _attacked(workspace: Workspace, evidence: Evidence) -> Iterator[Attacked]:
+    """The runs of each attack that adapts to what a model shows, where a command can run it on all the models."""
+    for column in evidence.columns if len(evidence.models) > 1 else ():
+        choice = column.choice
+        if not (adapts_to_access(choice.attack) and is_present(choice.attack)):
+            continue
+        if choice.attack.kind != DEFAULT_ATTACK and column not in unequal_columns(evidence):
+            continue
+        protocol = Protocol(samples=evidence.samples_wanted, repeats=column.repeats_wanted, seed=evidence.seed)
+        gaps = [evidence.data.gap(model, choice.spec, protocol) for model in evidence.models]
+        if any(gap.needs_python for gap in gaps):
+            continue
+        for gap, runs in zip(gaps, column.runs, strict=True):
+            job = plan_job(gap.spec, workspace)
+            assert job.request is not None
+            _require_same_data(gap, job.request.dataset)
+            yield Attacked.in_longest(job.with_request(replace(job.request, positions=evidence.reach)), gap.model, runs)
+
+
+def _require_same_data(gap: Gap, dataset: Dataset) -> None:
+    if gap.dataset not in (None, dataset.name):
+        raise HarnessError(
+            f"{dataset.source.path} is no longer {gap.dataset}, which the stored runs used. "
+            "Restore it, or evaluate every model on the new data."
+        )
 
 
 def _without_older_versions(catalogue: Catalogue, ran: Sequence[AttackRecord]) -> Catalogue:
@@ -79,12 +115,7 @@ def _run(
     for gap, jobs in zip(gaps, planned, strict=True):
         for job in jobs:
             assert job.request is not None
-            dataset = job.request.dataset
-            if gap.dataset not in (None, dataset.name):
-                raise HarnessError(
-                    f"{dataset.source.path} is no longer {gap.dataset}, which the stored runs used. "
-                    "Restore it, or evaluate every model on the new data."
-                )
+            _require_same_data(gap, job.request.dataset)
             requests.append((gap.model, replace(job.request, positions=positions)))
     # A refusal must come before any model is attacked.
     for model, request in requests:

@@ -77,14 +77,16 @@ class StoredExamples:
         return Recovered(checked.examples, sentences)
 
     def _kept(self, model_index: int, column: Column) -> dict[int, Example]:
-        """The few that the store holds, by their sample's id."""
+        """Those that the store holds, by their sample's id."""
         budget = column.choice.budget
         stop = column.outcomes[model_index].sources(budget)[-1]
         latest = [run for run in column.runs[model_index] if stop in run.stored_budgets][-1]
+        runs = [latest, *(run for run in column.runs[model_index] if run.lenders)]
         dataset = self.dataset
         return {
             example.sample_id: domain_on(dataset).completed(example, dataset.test)
-            for example in load_examples(self.workspace.store, latest.run_id)
+            for run in runs
+            for example in load_examples(self.workspace.store, run.run_id)
             if example.budget == stop and within(np.array(example.distance), budget)
         }
 

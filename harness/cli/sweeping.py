@@ -14,13 +14,16 @@ from harness.cli.specs import TRAINING_KEYS, spec_of
 from harness.core.console import show
 from harness.core.errors import HarnessError
 from harness.report.text import warning_text
+from harness.runner.borrowing import Attacked
+from harness.runner.equal_terms import adapts_to_access, put_on_equal_terms
 from harness.runner.jobs import PlannedJob
 from harness.runner.planning import check, only_reading, plan, require_one_norm
-from harness.runner.query_bound import bound_text, require_served_for_max_queries
+from harness.runner.query_bound import bound_text, most_borrowed, require_served_for_max_queries
 from harness.runner.running import JobResult, run_in_turn, run_job, sweep_label
 from harness.runner.settings import WorkspaceSettings
 from harness.runner.workspace import Opened, Workspace
 from harness.store.evaluations import Evaluation
+from harness.store.models import model_named
 
 MOST_FAILURES_REPEATED = 10
 STATUS_PREFIXES = {"skipped": "Skipped: ", "failed": "Failed: "}
@@ -48,7 +51,12 @@ def run_sweep(sweep: Sequence[Job], hooks: Hooks) -> None:
             results[index] = result
             counter = f"[{len(results)}/{len(jobs)}] " if len(jobs) > 1 else ""
             show(counter + result_line(result))
-        print_masking_warnings([(jobs[index], result) for index, result in results.items()])
+        ended = [(jobs[index], results[index]) for index in sorted(results)]
+        # A cluster's login node is no place for attacks. There, fill=true does this later.
+        if hooks.settings.launcher != "submitit_slurm":
+            for line in put_on_equal_terms(_attacked(ended)):
+                show(line)
+        print_masking_warnings(ended)
     finally:
         if len(jobs) + len(batch.skipped) > 1:
             show(_tally(jobs, list(results.values()), len(batch.skipped)))
@@ -108,6 +116,13 @@ def result_line(result: JobResult) -> str:
     return STATUS_PREFIXES.get(result.status, "") + result.text
 
 
+def _attacked(ended: Sequence[tuple[PlannedJob, JobResult]]) -> Iterator[Attacked]:
+    for job, result in ended if len(ended) > 1 else ():
+        run = result.evaluation
+        if run and adapts_to_access(run.attack) and (model := model_named(job.workspace.store, run.model_name)):
+            yield Attacked(job, model, run)
+
+
 def _dry_run(jobs: Sequence[PlannedJob]) -> Iterator[JobResult]:
     with only_reading(jobs):
         yield from run_in_turn(jobs)
@@ -137,6 +152,7 @@ def _tally(jobs: list[PlannedJob], results: list[JobResult], skipped: int) -> st
     if len(results) < len(jobs):
         parts.append(f"{len(jobs) - len(results)} not finished")
     most = sum(result.most_queries for result in results)
+    most += most_borrowed(jobs) if most else 0
     sending = f" Together they would send {bound_text(most)}." if most else ""
     return f"Jobs: {', '.join(parts)}.{sending}"
 

@@ -16,7 +16,7 @@ from harness.core.dataset import Split
 from harness.core.examples import Example
 from harness.core.outcomes import RUN_TO_THE_END, TRIAL, Outcomes, Records, Status
 from harness.core.seeds import keyed_seeds
-from harness.core.specs import Protocol
+from harness.core.specs import DEFAULT_ATTACK, Protocol
 from harness.models.classifier import Classifier
 from harness.models.goals import towards
 from harness.models.seeding import seeded
@@ -26,6 +26,15 @@ from harness.protocol.verify import certified, verify
 
 # Sees each proposal with its verified trials and its budget.
 Observer = Callable[[AttackBatch, Proposal, Records, float], None]
+# Of the examples of one budget, where other models are to meet them. It holds 1,365 images of CIFAR-10.
+MOST_VALUES_KEPT = 2**22
+
+
+def examples_kept(domain: Domain, attack: Attack, split: Split) -> int:
+    """How many examples a run stores for each budget."""
+    if attack.kind != DEFAULT_ATTACK or not domain.continuous:
+        return domain.examples_kept
+    return max(domain.examples_kept, MOST_VALUES_KEPT // split.inputs(np.zeros(1, np.int64)).size)
 
 
 @dataclass(frozen=True)
@@ -79,7 +88,7 @@ class Caller:
             positions = positions[correct]
         if not len(positions):
             return []
-        batch = self._batch(repeats, positions, report)
+        batch = self.batch(repeats, positions, report)
         is_worth_tuning = traits.takes_many_passes and not self.attack.is_brief
         model = self.model.tuned() if is_worth_tuning else self.model
         groups = [call.budgets]
@@ -88,6 +97,7 @@ class Caller:
             groups = [(budget,) for budget in call.budgets]
 
         examples = []
+        most_examples = examples_kept(self.domain, self.attack, self.split)
         for budgets in groups:
             with seeded(int(batch.seeds[0]), self.model.device):
                 for budget, proposal in zip(budgets, self._proposals(model, batch, budgets), strict=True):
@@ -96,7 +106,7 @@ class Caller:
                     else:
                         trials = verify(self.model, batch, proposal, traits, budget)
                         trials["status"][~self.outcomes.correct[positions]] = Status.CLEAN_ERROR
-                        found = _examples(batch, proposal, trials, budget)
+                        found = _examples(batch, proposal, trials, budget, most_examples)
                         examples += [self.domain.as_stored(example, self.model.reader) for example in found]
                         if self.observe:
                             self.observe(batch, proposal, trials, budget)
@@ -129,7 +139,7 @@ class Caller:
             layer = self.outcomes.trials.setdefault(budget, np.zeros(shape, TRIAL))
             layer[repeats, positions] = self.outcomes.untouched(1)[0, positions]
 
-    def _batch(self, repeats: NDArray[np.int64], positions: NDArray[np.int64], report: Report) -> AttackBatch:
+    def batch(self, repeats: NDArray[np.int64], positions: NDArray[np.int64], report: Report) -> AttackBatch:
         traits = self.attack.traits
         device = self.model.device
         sample_ids = self.outcomes.samples["id"][positions]
@@ -172,11 +182,11 @@ def _other_classes(domain: Domain, split: Split, seed: int, sample_ids: NDArray[
     return torch.from_numpy(classes[(np.searchsorted(classes, split.labels[sample_ids]) + shifts) % len(classes)])
 
 
-def _examples(batch: AttackBatch, proposal: Proposal, trials: Records, budget: float) -> list[Example]:
+def _examples(batch: AttackBatch, proposal: Proposal, trials: Records, budget: float, most: int) -> list[Example]:
     shown = np.isfinite(trials["distance"]) if budget == RUN_TO_THE_END else trials["status"] == Status.BROKEN
     rows = np.flatnonzero(shown)
     first_of_each_sample = np.sort(np.unique(batch.sample_ids[rows], return_index=True)[1])
-    kept = rows[first_of_each_sample[: batch.domain.examples_kept]]
+    kept = rows[first_of_each_sample[:most]]
     return [example_in(batch, proposal, trials, budget, row) for row in kept]
 
 

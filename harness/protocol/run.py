@@ -21,7 +21,7 @@ from harness.core.memory import memory_errors_explained
 from harness.core.outcomes import RUN_TO_THE_END, SAMPLE, Outcomes, Status
 from harness.core.specs import Protocol
 from harness.models.classifier import Classifier
-from harness.protocol.calls import Call, Caller, Observer
+from harness.protocol.calls import Call, Caller, Observer, examples_kept
 from harness.protocol.clean import fewest_samples, whole_blocks
 from harness.protocol.order import RESERVE_SHARE, blocks, sample_limit, sample_order
 
@@ -145,7 +145,7 @@ def run_protocol(
             with classifier.cores_reserved(), memory_errors_explained():
                 found = caller.run(call, report)
             seconds_per_row = max(time.perf_counter() - started, 1e-6) / call.size
-            examples = first_examples(examples + found, domain.examples_kept)
+            examples = first_examples(examples + found, examples_kept(domain, attack, split))
             units += len(call.budgets) * len(call.pairs)
             checkpoint(Result(fresh, examples, units))
             report(1)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from harness.core.errors import HarnessError
 from harness.core.origin import SavedModel
 from harness.core.roles import Role
+from harness.core.specs import DEFAULT_ATTACK
 from harness.domains.registry import domain_on
 from harness.models.served.traffic import ASK_FOR_LESS, DEFAULT_MAX_QUERIES
 from harness.protocol.order import most_positions, sample_limit
@@ -38,6 +39,19 @@ def most_queries(job: PlannedJob) -> float:
     return 2 * total if _may_send_gaps(job) else total
 
 
+def most_borrowed(jobs: Sequence[PlannedJob]) -> int:
+    """For the examples of the other models, each of which may also lend those that were found at equal access."""
+    borrowers = [job for job in jobs if job.request and job.request.attack.kind == DEFAULT_ATTACK]
+    others = len({job.model_key for job in borrowers}) - 1
+    total = 0
+    for job in borrowers:
+        assert job.request is not None
+        if others and job.is_metered:
+            samples = sample_limit(job.request.protocol.samples, len(job.request.dataset.test))
+            total += samples * (2 * others + 1) * (DRAWS if _is_random(job) else 1)
+    return total
+
+
 def bound_text(most: float) -> str:
     if math.isinf(most):
         return "any number of queries, since the attack has no limit of its own; max_queries sets one"
@@ -49,7 +63,7 @@ def require_within_default_limit(jobs: Sequence[PlannedJob]) -> None:
     limited = [job for job in jobs if not (job.workspace.max_queries or job.spec.dry_run) and job.is_metered]
     if not limited:
         return
-    most = sum(map(most_queries, limited)) + limited[0].workspace.traffic.queries
+    most = sum(map(most_queries, limited)) + most_borrowed(jobs) + limited[0].workspace.traffic.queries
     model = "a served model" if limited[0].is_served else "a function that uses the network"
     if math.isinf(most):
         raise HarnessError(
@@ -81,7 +95,7 @@ def require_served_for_max_queries(jobs: list[PlannedJob]) -> None:
 
 def _most_for_attack(job: PlannedJob, request: Request) -> float:
     attack, protocol = request.attack, request.protocol
-    random = job.stored.behaviour.random if job.stored else job.spec.model.defence.random
+    random = _is_random(job)
     defence = job.stored.spec.defence if job.stored else job.spec.model.defence
     draws = DRAWS if random else 1
     test_size = len(request.dataset.test)
@@ -96,6 +110,10 @@ def _most_for_attack(job: PlannedJob, request: Request) -> float:
         # Behind a detector, a result is tried and then sent once more before it is verified.
         total += tries * (per_try + draws + (2 if defence.detector else 0))
     return total
+
+
+def _is_random(job: PlannedJob) -> bool:
+    return job.stored.behaviour.random if job.stored else job.spec.model.defence.random
 
 
 def _most_to_identify(job: PlannedJob) -> int:

@@ -100,7 +100,7 @@ def recorded(
 
     domain = domain_on(request.dataset)
     examples = result.examples + _earlier_examples(workspace.store, earlier, evaluation)
-    examples = first_examples(examples, domain.examples_kept)
+    examples = first_examples(examples, request.examples_kept)
     if attack.role.is_adversarial:
         examples, notes = domain.measured(examples, request.dataset.source)
         measures = _mean_measures(examples, outcomes, request)

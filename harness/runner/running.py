@@ -12,6 +12,8 @@ from harness.core.errors import HarnessError, Incompatible, described, full_disk
 from harness.core.fields import Settings
 from harness.core.roles import Role
 from harness.protocol.probe import accuracy_text
+from harness.runner.borrowing import Attacked
+from harness.runner.equal_terms import adapts_to_access, put_on_equal_terms
 from harness.runner.evaluate import evaluate, positions_needed, require_access, work_left
 from harness.runner.jobs import PlannedJob
 from harness.runner.models import classifier_of, ensure_model, stored_model
@@ -107,6 +109,7 @@ def run_for_comparison(
         classifiers = [classifier_of(workspace, model, dataset, own) for model, own in distinct.values()]
         positions = positions_needed(classifiers, dataset, protocol.samples, protocol.seed)
     results: dict[int, tuple[StoredModel, Finished]] = {}
+    attacked = []
     for index, (job, model, request) in enumerate(zip(jobs, models, requests, strict=True)):
         if request.attack.traits.role.breaks_samples:
             request = replace(request, positions=positions)
@@ -119,6 +122,10 @@ def run_for_comparison(
             continue
         results[index] = model, finished
         logger.info(f"[{index + 1}/{len(jobs)}] {result_text(finished)}")
+        if adapts_to_access(finished.evaluation.attack):
+            attacked.append(Attacked(job.with_request(request), model, finished.evaluation))
+    for line in put_on_equal_terms(attacked):
+        logger.info(line)
     return results
 
 

@@ -28,14 +28,15 @@ $(INSTALLED): requirements.lock pyproject.toml | $(BIN)/pip
 study: $(CORE)
 	$(BIN)/harness evaluate experiment=first_run
 	@echo
-	@echo "LeNet-5 with three seeds, under shortened attacks. The recipe pgd_fast is adversarial training."
+	@echo "LeNet-5 with three seeds, under strongest and the paper's attacks, shortened. pgd_fast is adversarial training."
 	@$(BIN)/harness aggregate 'models=[*-lenet5-mnist_5k-s[012],*-lenet5-mnist_5k-s[012]-pgd_fast]' \
-		'where.framework=[torch,tensorflow]' 'attacks=[fgsm@0.2,single_pixel:positions=50,boundary:steps=150@4]' \
+		'where.framework=[torch,tensorflow]' \
+		'attacks=[strongest@0.2,fgsm@0.2,single_pixel:positions=50,boundary:steps=150@4]' \
 		protocol.samples=200 protocol.repeats=1 protocol.seed=0 'by=[recipe,framework]' out=report.html
 	@echo
 	@echo "Next, see the images that fool only one of two models, and browse every run:"
 	@echo "  $(BIN)/harness diff baseline=torch-lenet5-mnist_5k-s0 candidate=torch-lenet5-mnist_5k-s0-pgd_fast \\"
-	@echo "    attacks=fgsm@0.2 out=diff.html"
+	@echo "    attacks=strongest@0.2 out=diff.html"
 	@echo "  $(BIN)/harness ui"
 
 test: $(INSTALLED)

@@ -31,7 +31,8 @@ def test_make_study_ends_on_an_answer_that_other_runs_do_not_change(store):
     assert "cannot tell which framework is more robust" in screen
     assert "pgd_fast" in Path("report.html").read_text(encoding="utf-8")
     attacks = aggregate("reproduce=last")["attacks"]
-    assert [attack["label"] for attack in attacks] == ["fgsm@0.2", "single_pixel:positions=50", "boundary:steps=150@4"]
+    labels = ["strongest@0.2", "fgsm@0.2", "single_pixel:positions=50", "boundary:steps=150@4"]
+    assert [attack["label"] for attack in attacks] == labels and "strongest" in screen.partition("\n")[2]
 
     diff, ui = map(shlex.split, screen.partition("\nNext")[2].replace("\\\n", "").splitlines()[1:])
     assert diff[0] == ui[0] == str(BIN / "harness")
@@ -46,7 +47,7 @@ def test_make_study_ends_on_an_answer_that_other_runs_do_not_change(store):
     )
     run("evaluate", "-m", "seed=0,3", *others).ok()
     output, again = make_study()
-    assert "0 done, 36 reused" in output
+    assert "0 done, 48 reused" in output
     assert again.partition("Saved as")[0] == screen.partition("Saved as")[0]
     run(*diff[1:]).ok()
     assert "data:image/png" in Path("diff.html").read_text(encoding="utf-8")

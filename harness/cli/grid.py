@@ -1,7 +1,6 @@
 """The values that one preset's sweep gives each key, and the job at each point of that grid."""
 
 import itertools
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -113,7 +112,7 @@ class Grid:
     def _split_settings(self, overrides: dict[str, str]) -> None:
         """Turn attack=pgd:steps=50 into attack=pgd attack.steps=50. What the user typed beats a preset."""
         text = overrides.get("attack")
-        if text is None or text in self.configs.options("attack") or not re.search(r"[:.]", text):
+        if text is None or "attack" not in self.configs.groups or text in self.configs.options("attack"):
             return
         attack = AttackSpec.parse(text)
         overrides["attack"] = attack.name

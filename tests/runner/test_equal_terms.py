@@ -93,7 +93,7 @@ def test_rows_are_borrowed():
     rows, labels = loans(25)
     tree = encoded(DecisionTreeClassifier(max_depth=4, random_state=0)).fit(*loans(200, seed=1))
     models = {"open": tree, "box": lambda table: tree.predict(pandas.DataFrame(table))}
-    evidence = evidence_of(models, rows, labels, "strongest:queries=1", data_settings={"schema": SCHEMA})
+    evidence = evidence_of(models, rows, labels, "strongest:queries=4", data_settings={"schema": SCHEMA})
     assert broken_ids(evidence, 0) == broken_ids(evidence, 1) != broken_ids(at_equal_access(evidence), 1)
 
 

@@ -31,6 +31,9 @@ class StrongestOnImages(Strongest):
         method = Method(iterative=True, scale_free=True, draws=10, strong=True)
         return Traits(norm=self.norm, access=self.access, least_access="labels", inputs="image", method=method)
 
+    def most_queries(self, budget: float, draws: int) -> int | None:
+        return self.queries
+
     def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         has_gradients = self.access_to(model) == "gradients"
         stage = Race(norm=self.norm) if has_gradients else Square(norm=self.norm, queries=self.queries)

@@ -10,6 +10,7 @@ from harness.analysis.gaps import filling_commands
 from harness.api.masking import warnings_about
 from harness.cli.configs import Job
 from harness.cli.hooks import Hooks
+from harness.cli.launching import LOCAL_LAUNCHERS, launched
 from harness.cli.specs import TRAINING_KEYS, spec_of
 from harness.core.console import show
 from harness.core.errors import HarnessError
@@ -53,7 +54,7 @@ def run_sweep(sweep: Sequence[Job], hooks: Hooks) -> None:
             show(counter + result_line(result))
         ended = [(jobs[index], results[index]) for index in sorted(results)]
         # A cluster's login node is no place for attacks. There, fill=true does this later.
-        if hooks.settings.launcher != "submitit_slurm":
+        if hooks.settings.launcher in (None, *LOCAL_LAUNCHERS):
             for line in put_on_equal_terms(_attacked(ended)):
                 show(line)
         print_masking_warnings(ended)
@@ -100,8 +101,6 @@ def results_of(batch: Batch, hooks: Hooks) -> Iterator[tuple[int, JobResult]]:
     if batch.jobs[0].spec.dry_run:
         return enumerate(_dry_run(batch.jobs))
     if hooks.settings.launcher:
-        from harness.cli.launching import launched
-
         return launched(batch.jobs, batch.composed, hooks)
     composed = {id(job): source for job, source in zip(batch.jobs, batch.composed, strict=True)}
 

@@ -1,4 +1,4 @@
-attacks: []  # such as fgsm, fgsm@0.2 or boundary:steps=500; default: all that the models have met
+attacks: []  # such as fgsm, fgsm@0.2 or boundary:steps=500; default: all that the models have met, else strongest
 protocol:  # default: the most that the compared runs were asked for
   samples: null
   repeats: null

@@ -5,6 +5,8 @@ from functools import cached_property
 
 from harness.analysis.card import CardContent, CardRequest, card_content, card_evidence
 from harness.analysis.gathering import Fill, gather_or_fill
+from harness.analysis.selection import Catalogue
+from harness.core.specs import DEFAULT_ATTACK
 from harness.report.card import card_markdown, card_text
 from harness.report.files import checked_report_path, write_report
 from harness.store.base import Store
@@ -57,8 +59,14 @@ def make_card(store: Store, request: CardRequest, fill: Fill | None = None) -> C
         request: The model, and which of its runs to report.
         fill: Computes what is missing. Without it, a gap raises MissingEvidence.
     """
+    if fill and not request.attacks and not _has_been_evaluated(Catalogue.of(store), request.name):
+        request = request.model_copy(update={"attacks": (DEFAULT_ATTACK,)})
     evidence = gather_or_fill(store, lambda catalogue: card_evidence(catalogue, request), fill, common=True)
     return Card(card_content(evidence, request))
+
+
+def _has_been_evaluated(catalogue: Catalogue, name: str) -> bool:
+    return bool(catalogue.records_of(catalogue.one_model(name)))
 
 
 def log_card(store: Store, card: Card) -> str:

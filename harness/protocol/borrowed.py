@@ -71,6 +71,6 @@ def meet_examples(
             rows = np.flatnonzero(verified["status"] == Status.BROKEN)
             trials[0, positions[rows]] = verified[rows]
             is_open[positions[rows]] = False
-            found += [example_in(batch, proposal, verified, budget, row) for row in rows]
+            found += [example_in(batch, proposal, verified, budget, row) for row in rows.tolist()]
         tries += len(offered)
     return Result(met, [domain.as_stored(example, model.reader) for example in found], tries)

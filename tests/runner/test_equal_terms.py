@@ -153,9 +153,9 @@ def test_a_gate_between_torch_and_onnx_fills_in_all_that_it_needs(twins):
     assert at_equal_access(gather(catalogue, catalogue.models, (), Scope()))
 
 
-def test_filling_gives_each_attack_its_usual_repeats(twins):
-    run("evaluate", "model.path=old.pt", "name=old", "dataset.path=test.npz", f"attack.eps={EPS}").ok()
-    run("card", "name=old", f"attacks=[pgd:steps=1@{EPS}]", "fill=true").ok()
-    run("card", "name=old", f"attacks=[race@{EPS}]", "fill=true").ok()
-    repeats = {each.attack.kind: each.protocol.repeats for each in find_evaluations(twins)}
+def test_filling_starts_with_the_default_attack_and_gives_each_its_usual_repeats(blank):
+    run("train", "model=lenet1", "train.epochs=1", "name=net").ok()
+    for attacks in ("[]", "pgd:steps=1", "race"):
+        run("card", "name=net", f"attacks={attacks}", "protocol.samples=5", "fill=true", "out=card.md").ok()
+    repeats = {each.attack.kind: each.protocol.repeats for each in find_evaluations(blank)}
     assert repeats == {"strongest": 1, "pgd": 10, "race": 1}

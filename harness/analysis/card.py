@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from harness.analysis.card_answer import CardAnswer, card_answer
+from harness.analysis.card_answer import CardAnswer, card_answer, has_open_warnings
 from harness.analysis.choices import Choice, one_version_each, stored_choices
 from harness.analysis.datasets import choose_data
 from harness.analysis.display import CardPart, Chart, Table
@@ -12,13 +12,15 @@ from harness.analysis.document import StoredDocument
 from harness.analysis.evidence import Evidence, Scope
 from harness.analysis.gaps import printed_location
 from harness.analysis.gathering import gather
-from harness.analysis.next_attack import all_follow_ups, untested
+from harness.analysis.next_attack import suggested_words, untested
+from harness.analysis.pools import LEVELS
 from harness.analysis.provenance import identity_table, notes_on_reproducing, reproducing_commands
 from harness.analysis.query import Query
-from harness.analysis.sections.metrics import MetricSection
+from harness.analysis.sections.metrics import MetricSection, robust_accuracy_text
+from harness.analysis.sections.proofs import ProofSection
 from harness.analysis.sections.slices import slice_columns
 from harness.analysis.selection import Catalogue
-from harness.analysis.wording import MEAN_OVER_REPEATS, estimate_in_words, estimate_text, success_text
+from harness.analysis.wording import OVER_REPEATS, estimate_in_words, success_text
 from harness.attacks.follow_ups import Purpose
 from harness.core.budgets import NORM_NAMES
 from harness.core.commands import audit_command, card_command
@@ -159,7 +161,7 @@ def _safeguards(document: StoredDocument, parts: Sequence[CardPart]) -> list[str
     low, high = document.models[0].clean_accuracy.bounds
     if high > low:
         lines.append("Find out why the model's outputs are NaN on some clean samples, and reject such outputs in use.")
-    if document.warnings:
+    if has_open_warnings(document):
         lines.append("Settle the masking warnings before relying on any robust accuracy here.")
     lines += [line for part in parts for line in part.safeguards]
     return lines or ["None follows from these results. That says nothing of what was not tested."]
@@ -172,21 +174,20 @@ def _not_tested(model: StoredModel, document: StoredDocument, parts: Sequence[Ca
     attacks = [attack.record for attack in document.attacks if failed[attack.label] < 1]
     accesses = {attack.access for attack in attacks}
     tested_norms = {attack.norm for attack in attacks}
-    norms = dict.fromkeys(norm for follow_up in all_follow_ups(domain) for norm in follow_up.norms)
+    norms = domain.follow_ups[Purpose.STRONGEST].norms
     lines = []
     if missing_norms := [NORM_NAMES[norm] for norm in norms if norm not in tested_norms]:
         lines.append(f"Attacks bounded in {', '.join(missing_norms)}.")
     # No other attack could do more than one that settles each sample.
-    is_settled = any(attack.method.proves for attack in attacks)
+    is_settled = bool(document.section(ProofSection).proofs)
     has_gradients = document.domain.continuous or model.behaviour.access == "gradients"
     if "gradients" not in accesses and has_gradients and not is_settled:
         lines.append("Attacks with gradients, so the accuracies above are likely too high.")
     if not any(attack.method.is_standard for attack in attacks):
         lines += untested(domain, Purpose.STANDARD, "The standard ensemble of attacks")
-    if "scores" not in accesses and not is_settled:
-        lines += untested(domain, Purpose.ON_SCORES, "Attacks on scores alone")
-    if "labels" not in accesses:
-        lines += untested(domain, Purpose.ON_LABELS, "Attacks on labels alone")
+    for access in ("scores", "labels"):
+        if access not in accesses and not is_settled and LEVELS[access] <= LEVELS[model.behaviour.access]:
+            lines.append(f"Attacks on {access} alone ({suggested_words(domain, Purpose.STRONGEST, access=access)}).")
     if "another model" not in accesses:
         lines += untested(domain, Purpose.TRANSFER, "Transfer from other models")
     if not any(attack.targeted for attack in attacks):
@@ -214,10 +215,8 @@ def _threat_table(document: StoredDocument) -> Table:
 
 def _result_table(document: StoredDocument) -> Table:
     rows = [
-        [row.attack, success_text(document.models[0], row.attack), estimate_text(row.robust_accuracy)]
+        [row.attack, success_text(document.models[0], row.attack), robust_accuracy_text(document, row)]
         for row in document.section(MetricSection).at_chosen_budgets(document)
     ]
-    caption = (
-        f"In %. The success rate is over {document.protocol.samples} correctly classified samples. {MEAN_OVER_REPEATS}"
-    )
+    caption = f"In %. The success rate is over {document.protocol.samples} correctly classified samples. {OVER_REPEATS}"
     return Table("Each attack alone", ["attack", "success rate", "robust accuracy"], rows, caption)

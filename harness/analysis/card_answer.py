@@ -6,11 +6,12 @@ from enum import Enum, auto
 
 from harness.analysis.document import StoredDocument
 from harness.analysis.sections.corruptions import CorruptionSection
+from harness.analysis.sections.proofs import ProofSection
 from harness.analysis.sections.worst_case import ACCURACY_LOST_LIMIT, WorstCaseRow, WorstCaseSection
-from harness.analysis.wording import percent
+from harness.analysis.wording import at_most, percent
 from harness.attacks.domain import Domain
 from harness.attacks.threat import ContinuousThreat
-from harness.core.budgets import UNBUDGETED, format_budget
+from harness.core.budgets import UNBUDGETED, format_budget, frozen_text
 from harness.stats.figures import Bounds
 
 
@@ -48,22 +49,39 @@ def card_answer(document: StoredDocument) -> CardAnswer:
     return CardAnswer(_headline(document, cases), sentences)
 
 
+def has_open_warnings(document: StoredDocument) -> bool:
+    """A warning about one attack says nothing against a figure that a strong attack has confirmed."""
+    cases = document.section(WorstCaseSection).worst_case
+    return bool(document.warnings) and not all(case.is_worst_case for case in cases)
+
+
 def _headline(document: StoredDocument, cases: Sequence[WorstCaseRow]) -> str:
     # Any model falls to a change of any size, and a corruption is no attack.
-    losses = [_loss(document, case) for case in cases if 0 < case.budget < UNBUDGETED and case.norm != "severity"]
+    attacked = [case for case in cases if 0 < case.budget < UNBUDGETED and case.norm != "severity"]
+    losses = [_loss(document, case) for case in attacked]
     limit = f"{100 * ACCURACY_LOST_LIMIT:g} points"
     if not losses:
         return "How robust this model is cannot be told yet: it has not met an attack with a limited budget."
     if all(loss is Loss.MOST for loss in losses):
         return "This model is not robust: the attacks take away most of its accuracy."
     if Loss.MOST in losses:
-        return "This model is not robust to every attack: the strongest takes away most of its accuracy."
+        return "This model is not robust to every attack: at least one takes away most of its accuracy."
     if Loss.MUCH in losses:
         return f"This model is vulnerable: attacks take away more than {limit} of its accuracy."
-    if document.warnings and not all(_has_proof(document, case) for case in cases):
+    if has_open_warnings(document):
         return "How robust this model is cannot be told yet: it may only look robust. See the warnings."
     if Loss.UNCLEAR in losses:
         return f"These results cannot tell whether attacks take away more than {limit} of this model's accuracy."
+    if not all(case.is_worst_case for case in attacked):
+        return (
+            f"This model held up against weak attacks only: they take away at most {limit} of its accuracy, "
+            "and a strong one may take far more."
+        )
+    if all(case.frozen_features for case in attacked):
+        return (
+            f"This model held up only as far as it was tested: the attacks take away at most {limit} of its accuracy, "
+            "but some features could not move."
+        )
     return f"This model held up against the attacks that were tried: they take away at most {limit} of its accuracy."
 
 
@@ -80,13 +98,16 @@ def _loss(document: StoredDocument, case: WorstCaseRow) -> Loss:
 
 def _under_attack(document: StoredDocument, case: WorstCaseRow) -> str:
     condition = _condition(document.domain, case)
-    sentence = f"{condition} ({case.threat}), it gets {_share(case.robust_accuracy.bounds)} right."
+    share = at_most(case.is_worst_case) + _share(case.robust_accuracy.bounds)
+    sentence = f"{condition} ({case.threat}), it gets {share} right."
     if _has_proof(document, case):
         low, high = case.robust_accuracy.bounds
         scope = f"these {document.protocol.accuracy_samples} {document.domain.sample_name}s"
         sentence += f" {'That' if low == high else 'The lower figure'} is proved for {scope}."
     elif document.models[0].has_warnings_on_all(case.attacks):
         sentence += " That may be too high, as the masking warnings say."
+    if case.frozen_features:
+        sentence += f" {frozen_text(case.frozen_features)}"
     if case.samples < document.protocol.accuracy_samples:
         sentence += (
             f" That is on {case.samples} of {document.protocol.accuracy_samples} {document.domain.sample_name}s, "
@@ -96,7 +117,9 @@ def _under_attack(document: StoredDocument, case: WorstCaseRow) -> str:
 
 
 def _has_proof(document: StoredDocument, case: WorstCaseRow) -> bool:
-    return any(document.attack_by_label[label].record.method.proves for label in case.attacks)
+    """Whether every sample behind its lower figure is proved safe."""
+    proofs = [row for row in document.section(ProofSection).proofs if row.threat == case.threat]
+    return any(row.proved_accuracy.value >= case.robust_accuracy.value for row in proofs)
 
 
 def _condition(domain: Domain, case: WorstCaseRow) -> str:

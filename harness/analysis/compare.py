@@ -21,7 +21,6 @@ from harness.analysis.document import (
 from harness.analysis.estimates import mean_estimate
 from harness.analysis.evidence import Column, Evidence
 from harness.analysis.groups import group_models
-from harness.analysis.next_attack import usual_attack
 from harness.analysis.notes import evidence_notes, flag_notes, notes_on_bounds, warning_rows
 from harness.analysis.profiles import model_profiles
 from harness.analysis.ranking import Rates, differences, in_rank_order, ranked_models
@@ -32,6 +31,7 @@ from harness.analysis.sections.lines import LineSection
 from harness.analysis.sections.registry import SECTIONS
 from harness.analysis.settling import looks_notes
 from harness.analysis.standings import Standings, model_standings
+from harness.analysis.threats import Threats, threats_of
 from harness.analysis.verdict import Finding, Supply, group_verdict, model_verdict
 from harness.attacks.domain import Domain
 from harness.attacks.follow_ups import Purpose
@@ -64,10 +64,11 @@ def compare_evidence(evidence: Evidence, query: "Query", by: Sequence[str], look
     """Rank stored models, and compute every section. `by` are the full keys of the settings that group them."""
     _require_common_samples(evidence)
     rates = [_success_rates(evidence, column) for column in evidence.columns]
-    standings = model_standings(evidence.names, rates, looks)
+    threats = threats_of(evidence)
+    standings = model_standings(evidence.names, rates, looks, threats)
     supply = Supply(len(evidence.common), evidence.common_available)
     accuracy = Accuracy(evidence)
-    models = _model_rows(evidence, rates, accuracy, standings)
+    models = _model_rows(evidence, rates, threats, accuracy, standings)
     profiles = model_profiles(evidence, accuracy)
     finding = model_verdict(models, standings, supply, profiles) if rates else _verdict_without_attacks(evidence.domain)
     corruptions = CorruptionEvidence(evidence, query.baseline)
@@ -107,7 +108,7 @@ def compare_evidence(evidence: Evidence, query: "Query", by: Sequence[str], look
     )
     if not (by and rates):
         return document.with_notes(notes_on_devices(evidence, {name: [name] for name in evidence.names}))
-    grouping = group_models(by, evidence.models, models, rates, document.section(CurveSection).exact_medians(), looks)
+    grouping = group_models(by, evidence, models, rates, threats, document.section(CurveSection).exact_medians(), looks)
     device_notes = notes_on_devices(evidence, {group.name: group.members for group in grouping.groups})
     grouping = replace(grouping, notes=grouping.notes + device_notes)
     return replace(
@@ -144,13 +145,13 @@ def _success_rates(evidence: Evidence, column: Column) -> Rates:
 
 
 def _model_rows(
-    evidence: Evidence, rates: list[Rates], accuracy: Accuracy, standings: Standings | None
+    evidence: Evidence, rates: list[Rates], threats: Threats, accuracy: Accuracy, standings: Standings | None
 ) -> list[StoredModelRow]:
     """In the order of the evidence."""
-    ranked = ranked_models(evidence.names, rates, standings.order if standings else None)
+    ranked = ranked_models(evidence.names, rates, standings.order if standings else None, threats.rates)
     return [
         StoredModelRow(
-            **vars(ranked[index]),
+            **vars(replace(ranked[index], in_doubt=any(pool.is_in_doubt(model) for pool in threats.pools))),
             clean_accuracy=mean_estimate(accuracy.clean[index]),
             hash=model.hash,
             run_id=model.run_id,
@@ -182,6 +183,6 @@ def _sample_ids(evidence: Evidence) -> list[int] | list[str]:
 
 def _verdict_without_attacks(domain: Domain) -> Finding:
     verdict = "No attack has run, so there is no R."
-    if corruption := usual_attack(domain, Purpose.CORRUPTION):
+    if corruption := domain.follow_ups.get(Purpose.CORRUPTION):
         verdict += f" Corruptions enter it when named, as in attacks=[{corruption.example}]."
     return Finding(verdict)

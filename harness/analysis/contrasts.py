@@ -32,8 +32,7 @@ class Contrast:
         return list(dict.fromkeys(self.values[rival] for _, rival in self._pairs_of(value)))
 
     def smallest_lead(self, value: str) -> float:
-        low, high = self.standings.mean_low, self.standings.mean_high
-        return float(min(low[rival] - high[first] for first, rival in self._pairs_of(value)))
+        return float(min(self.standings.leads[pair] for pair in self._pairs_of(value)))
 
     @property
     def is_open(self) -> bool:

@@ -149,8 +149,8 @@ class StoredDocument(Document):
 
     @property
     def is_open(self) -> bool:
-        """Whether there is a tie for first."""
-        return len(self.finding.leaders) > 1
+        """Whether there is a tie for first that more samples could break."""
+        return len(self.finding.leaders) > 1 and not self.finding.needs_equal_access
 
     @cached_property
     def attack_by_label(self) -> dict[str, StoredAttackRow]:

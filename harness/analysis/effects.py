@@ -1,19 +1,21 @@
 """Differences between groups of models, judged against the spread of their training seeds."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import combinations, permutations
 
 import numpy as np
 
 from harness.analysis.estimates import Bounded, Interval, bounds_of_difference
 from harness.analysis.ranking import excludes_zero
-from harness.analysis.standings import Standings
+from harness.analysis.standings import ByAttack, Standings, leads_and_unequal
+from harness.analysis.threats import Threats, rates_of
 from harness.stats.effects import effect_interval, seed_margin
 from harness.stats.figures import bounds_text, mean_bounds
 from harness.stats.intervals import Floats, Scores, shared_alpha
 from harness.stats.looks import ONE_LOOK, Looks
-from harness.stats.ordering import Mask, effective_attacks, holm_order, mean_over_attacks
+from harness.stats.ordering import Mask, bounds_of_each, effective_attacks, holm_order, mean_over_attacks, strictest
 
 # The indices of each group's models.
 Groups = dict[str, list[int]]
@@ -40,6 +42,7 @@ class Seeds:
 
     def __init__(self, groups: Groups, starts: Sequence[str]) -> None:
         """`starts` names each model's training."""
+        self.members = groups
         self._twins = {name: indices_by_value(starts, indices) for name, indices in groups.items()}
 
     def count(self, group: str) -> int:
@@ -95,6 +98,7 @@ def group_standings(
     shares: Mapping[str, Floats],
     effects: Sequence[EffectRow],
     looks: Looks = ONE_LOOK,
+    threats: Threats | None = None,
 ) -> Standings | None:
     """Of the groups that have several seeds, or None unless there are two.
 
@@ -104,51 +108,71 @@ def group_standings(
         shares: By group, its P under each of those attacks.
         effects: The differences under each attack alone.
         looks: The sample sizes at which the test may be made.
+        threats: What the verdict tests. By default, each attack is a threat of its own.
     """
     names = [name for name in shares if seeds.count(name) > 1]
     if len(names) < 2:
         return None
-    labels = list(scores)
-    mean = seeds.averaged(mean_over_attacks(list(scores.values())))
-    attacks = effective_attacks(list(scores.values()))
+    threats = threats or Threats([rates_of(label, attack) for label, attack in scores.items()])
+    equal = threats.equal_access([seeds.members[name] for name in names])
 
-    def bounds_at(alpha: float) -> Floats:
+    def upper_ends(alpha: float, attacks: Sequence[Scores]) -> Floats:
+        mean, count = seeds.averaged(mean_over_attacks(attacks)), effective_attacks(attacks)
         bounds = np.zeros((len(names), len(names)))
         for (row, first), (column, second) in combinations(enumerate(names), 2):
             paired = seeds.paired(first, second)
-            low, high = effect_interval(mean[first], mean[second], paired=paired, alpha=alpha, attacks=attacks)
+            low, high = effect_interval(mean[first], mean[second], paired=paired, alpha=alpha, attacks=count)
             bounds[row, column] = high
             bounds[column, row] = -low
         return bounds
 
-    order = holm_order(bounds_at, len(names), looks)
+    def means(of_models: Scores) -> Scores:
+        by_group = seeds.averaged(of_models)
+        return Scores(*np.transpose([mean_bounds(by_group[name]) for name in names]))
+
+    order = holm_order(lambda alpha: strictest(partial(upper_ends, alpha), threats.scores, equal), len(names), looks)
+    mean = seeds.averaged(mean_over_attacks(threats.scores))
     seed_margins = np.zeros_like(order.bounds)
     for (row, first), (column, second) in permutations(enumerate(names), 2):
         paired = seeds.paired(first, second)
         seed_margins[row, column] = seed_margin(mean[first], mean[second], paired=paired, alpha=order.alpha)
-    by_attack = map(seeds.averaged, scores.values())
-    rates = np.array([[mean_bounds(by_group[name]) for name in names] for by_group in by_attack])
+    rates = list(map(means, threats.scores))
+    alpha = looks.alpha_per_look(shared_alpha(len(names), len(rates)))
+    leads, unequal = leads_and_unequal(means, partial(upper_ends, order.alpha), threats.scores, equal)
+    by_attack = ByAttack(
+        labels=list(scores),
+        shares=[np.column_stack([shares[name] for name in names])],
+        wins=_wins(names, list(scores), effects),
+        has_failed_tries=np.array([(attack.low != attack.high).any() for attack in scores.values()]),
+    )
     return Standings(
         names=names,
-        labels=labels,
-        low=rates[..., 0],
-        high=rates[..., 1],
-        shares=[np.column_stack([shares[name] for name in names])],
+        threats=threats,
+        low=np.array([threat.low for threat in rates]),
+        high=np.array([threat.high for threat in rates]),
         order=order,
-        wins=_wins(names, labels, effects),
+        wins=bounds_of_each(partial(upper_ends, alpha), threats.scores, equal) < 0,
+        leads=leads,
+        unequal=unequal,
+        by_attack=by_attack,
         seed_margins=seed_margins,
     )
 
 
 def with_sentences(
-    effects: Sequence[EffectRow], established: Collection[tuple[str, str]], spoken: Mapping[str, str]
+    effects: Sequence[EffectRow],
+    established: Collection[tuple[str, str]],
+    spoken: Mapping[str, str],
+    showed_less: Callable[[str, str, str], bool],
 ) -> list[EffectRow]:
-    """`spoken` holds what a sentence calls each group."""
+    """`spoken` holds what a sentence calls each group. `showed_less` takes an attack's label and two groups."""
     ordered = set(map(frozenset, established))
     rows = []
     for row in effects:
         named = replace(row, first=spoken[row.first], second=spoken[row.second])
-        rows.append(replace(row, sentence=_sentence(named, frozenset((row.first, row.second)) in ordered)))
+        pair = (row.first, row.second) if row.effect.value < 0 else (row.second, row.first)
+        sentence = _sentence(named, frozenset(pair) in ordered, showed_less(row.attack, *pair))
+        rows.append(replace(row, sentence=sentence))
     return rows
 
 
@@ -161,7 +185,7 @@ def _wins(names: list[str], labels: list[str], effects: Sequence[EffectRow]) -> 
     return wins
 
 
-def _sentence(row: EffectRow, is_established: bool) -> str:
+def _sentence(row: EffectRow, is_established: bool, is_unequal: bool) -> str:
     """It speaks of one attack only, so that it cannot contradict the verdict."""
     least, most = (100 * end for end in row.effect.bounds)
     effect = f"{row.attack}: {row.first} minus {row.second} is {bounds_text(least, most, '+.1f')} points"
@@ -172,6 +196,8 @@ def _sentence(row: EffectRow, is_established: bool) -> str:
     measured = f"{effect} ({low:+.1f} to {high:+.1f}, {design})."
     if row.differs:
         more_robust = row.first if high < 0 else row.second
+        if is_unequal:
+            return f"{measured} The attack saw less of {more_robust}, which could explain that."
         return f"{measured} The groups differ by more than their seeds do: {more_robust} is more robust to this attack."
     if is_established:
         return measured

@@ -13,22 +13,15 @@ def unequal_columns(evidence: Evidence) -> list[Column]:
     return [column for column in evidence.columns if _least_access(column)]
 
 
-def at_equal_access(evidence: Evidence) -> Evidence | None:
-    """The same models, samples and labels, with every attack held to what all the models show.
-
-    None if some of those runs are missing. `runner.equal_terms` makes them, for attacks with the setting `access`.
-    """
-    if not unequal_columns(evidence):
-        return evidence
-    columns = [_levelled(evidence, column) for column in evidence.columns]
-    return replace(evidence, columns=[column for column in columns if column]) if all(columns) else None
-
-
 def _least_access(column: Column) -> Access | None:
     return least_of_unequal(runs[-1].attack.access for runs in column.runs)
 
 
-def _levelled(evidence: Evidence, column: Column) -> Column | None:
+def levelled_column(evidence: Evidence, column: Column) -> Column | None:
+    """The same attack on the same models, held to what all of them show.
+
+    None if some of those runs are missing. `runner.equal_terms` makes them, for attacks with the setting `access`.
+    """
     access = _least_access(column)
     if access is None:
         return column

@@ -4,16 +4,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated
 
+import numpy as np
 from pydantic import AfterValidator, Field
 
 from harness.analysis.datasets import Data
 from harness.analysis.document import WarningRow
 from harness.analysis.evidence import Evidence, Scope
-from harness.analysis.gate_checks import Check, Verdict, gate_checks, judged_classes
+from harness.analysis.gate_checks import Check, Verdict, equal_pool, gate_checks, judged_classes
 from harness.analysis.gathering import gather
 from harness.analysis.notes import notes_on_bounds, notes_on_sources, warning_rows
+from harness.analysis.pool_advice import strongest_advice, worst_case_advice
+from harness.analysis.pools import Pool, Pools
 from harness.analysis.selection import Catalogue
 from harness.analysis.settling import looks_notes
+from harness.core.budgets import frozen_text
 from harness.core.dataset import class_name
 from harness.core.errors import HarnessError
 from harness.core.fields import Settings
@@ -74,9 +78,10 @@ class GateReport:
 
     @property
     def is_open(self) -> bool:
-        """More samples lift neither a failed try nor a masking warning."""
+        """More samples lift no failed try, masking warning or unequal access."""
         undecided = [check for check in self.checks if check.verdict == "inconclusive"]
-        return self.verdict != "fail" and any(not (check.attacks_failed or check.masked) for check in undecided)
+        stuck = [check.attacks_failed or check.masked or check.unequal_access for check in undecided]
+        return self.verdict != "fail" and not all(stuck)
 
 
 def gate_evidence(catalogue: Catalogue, request: GateRequest, data: Data | str | None = None) -> Evidence:
@@ -159,9 +164,24 @@ def _notes(evidence: Evidence, checks: list[Check], request: GateRequest) -> lis
                 f"{result.metric}: its interval is for this check alone. With all checks allowed for, "
                 "a drop beyond max_drop is not shown."
             )
+    pools = _pools(evidence)
+    notes += [f"{pool.name}: {frozen_text(pool.frozen_features)}" for pool in pools if pool.frozen_features]
+    if advice := worst_case_advice(pools):
+        notes.append(f"Weak attacks alone may miss a drop. {advice}")
     if evidence.prefix < evidence.samples_wanted:
         notes.append(f"The runs share only {evidence.prefix} of {evidence.samples_wanted} samples; see fill=true.")
     return notes + notes_on_sources(evidence) + evidence.notes + evidence.damage_notes
+
+
+def _pools(evidence: Evidence) -> list[Pool]:
+    return Pools(evidence, evidence.prefix).of(evidence.columns)
+
+
+def _remedy_for_access(evidence: Evidence) -> str:
+    cause = "the attacks saw more of one model than of the other, which could explain the result."
+    if lacking := [pool for pool in _pools(evidence) if np.ptp(pool.access) and not equal_pool(pool)]:
+        return f"{cause} {strongest_advice(lacking, 'To gate at equal access too')}".rstrip()
+    return f"{cause} At equal access no such drop is shown. Give the baseline in a form that shows as much."
 
 
 def _remedy(result: Check, evidence: Evidence) -> str:
@@ -170,6 +190,8 @@ def _remedy(result: Check, evidence: Evidence) -> str:
         return f"too few of its samples were attacked. Add protocol.samples={result.samples_needed} fill=true."
     if result.masked:
         return "every attack on the candidate is in doubt. Run the warnings' attacks on both models."
+    if result.unequal_access:
+        return _remedy_for_access(evidence)
     if result.attacks_failed:
         return (
             "an attack failed on some samples, as the notes say. "

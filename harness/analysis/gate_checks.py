@@ -1,6 +1,8 @@
 """The gate's checks: clean and worst-case accuracy, over all samples and in each rare class."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -9,6 +11,7 @@ from numpy.typing import ArrayLike
 from harness.analysis.accuracy import Accuracy, Counted
 from harness.analysis.estimates import Interval, bounds_of_difference
 from harness.analysis.evidence import Evidence
+from harness.analysis.pools import Pool
 from harness.core.dataset import class_name
 from harness.stats.figures import Bounds, mean_bounds
 from harness.stats.intervals import ALPHA, Scores, drop_interval
@@ -44,6 +47,8 @@ class Check:
     rare_class: str | None = None
     # Whether it is inconclusive because too few samples of that class were attacked.
     too_few_samples: bool = False
+    # Whether it is inconclusive because the attacks saw more of one model than of the other.
+    unequal_access: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,9 @@ class _Figure:
     counted: Counted
     # Whether every attack on the candidate has a masking warning.
     masked: bool = False
+    # A verdict that unequal access could explain. It stands only if `at_equal_access` gives it too.
+    suspect: Verdict | None = None
+    at_equal_access: "_Figure | None" = None
 
 
 def gate_checks(evidence: Evidence, max_drop: float, max_class_drop: float, looks: Looks) -> list[Check]:
@@ -62,21 +70,27 @@ def gate_checks(evidence: Evidence, max_drop: float, max_class_drop: float, look
     rare = judged_classes(evidence, max_class_drop)
     count = len(figures) * (1 + len(rare))
     unanswered = accuracy.clean.high > accuracy.clean.low
-    checks = []
-    for figure in figures:
+
+    def overall(figure: _Figure) -> Check:
         result = check(figure.metric, figure.scores, max_drop, count, unanswered[:, figure.counted], looks)
         is_in_doubt = figure.masked and result.verdict == "pass"
-        checks.append(replace(result, verdict="inconclusive", masked=True) if is_in_doubt else result)
+        return replace(result, verdict="inconclusive", masked=True) if is_in_doubt else result
+
+    def of_class(name: str, in_class: Counted, figure: _Figure) -> Check:
+        members = in_class & figure.counted
+        # Without a sample of the class, its accuracy could be anything.
+        scores = figure.scores[:, in_class[figure.counted]] if members.any() else Scores.unless([[0], [0]], True)
+        is_unanswered = unanswered[:, members] if members.any() else True
+        result = check(f"{figure.metric} of class {name}", scores, max_class_drop, count, is_unanswered, looks)
+        return replace(result, rare_class=name)
+
+    checks = [_judged(figure, overall) for figure in figures]
     for label, needed in rare.items():
         name = class_name(evidence.class_names, label)
         in_class = evidence.samples["label"][: evidence.prefix] == label
         for figure in figures:
             members = in_class & figure.counted
-            # Without a sample of the class, its accuracy could be anything.
-            scores = figure.scores[:, in_class[figure.counted]] if members.any() else Scores.unless([[0], [0]], True)
-            is_unanswered = unanswered[:, members] if members.any() else True
-            result = check(f"{figure.metric} of class {name}", scores, max_class_drop, count, is_unanswered, looks)
-            result = replace(result, rare_class=name)
+            result = _judged(figure, partial(of_class, name, in_class))
             if result.verdict != "fail" and evidence.prefix < needed:
                 result = replace(result, verdict="inconclusive", too_few_samples=True, samples_needed=needed)
             elif result.verdict != "fail" and result.drop_bounds[1] <= max(max_class_drop, RARE_CLASS_NOISE) + 1e-9:
@@ -144,13 +158,45 @@ def check(
     return replace(result, samples_needed=samples_to_show(max_drop - drop, margin, scores.low.shape[1]))
 
 
+def _judged(figure: _Figure, judge: Callable[[_Figure], Check]) -> Check:
+    result = judge(figure)
+    if result.verdict != figure.suspect:
+        return result
+    equal = judge(figure.at_equal_access) if figure.at_equal_access else None
+    if equal and equal.verdict == result.verdict:
+        return result
+    if equal and equal.samples_needed:
+        return replace(result, verdict="inconclusive", samples_needed=equal.samples_needed)
+    return replace(result, verdict="inconclusive", unequal_access=True)
+
+
 def _figures(evidence: Evidence, accuracy: Accuracy) -> list[_Figure]:
+    """The model that shows less looks better than it is, so its favour must also hold at equal access."""
     figures = [_Figure("clean accuracy", accuracy.clean, np.ones(evidence.prefix, bool))]
     for case in accuracy.worst_cases:
-        columns = [column for column in evidence.columns if column.choice.label in case.attacks]
-        # One attack without a warning is evidence enough, since the worst case includes it.
-        masked = bool(columns) and all(evidence.checks_fired(evidence.models[1], column) for column in columns)
-        figures.append(
-            _Figure(f"worst case, {case.name} ({', '.join(case.attacks)})", case.survived, case.counted, masked)
-        )
+        pool = case.pool
+        figure = _under_attack(accuracy, pool, pool.title)
+        baseline, candidate = pool.access
+        equal = equal_pool(pool) if baseline != candidate else None
+        levelled = _under_attack(accuracy, equal, f"accuracy at equal access, {pool.name}") if equal else None
+        if baseline < candidate:
+            figures.append(replace(figure, suspect="fail", at_equal_access=levelled))
+        elif levelled:
+            figures += [figure, levelled]
+        else:
+            figures.append(replace(figure, suspect="pass") if candidate < baseline else figure)
     return figures
+
+
+def equal_pool(pool: Pool) -> Pool | None:
+    """The tries at equal access, if they are strong enough to gate on."""
+    equal = pool.at_equal_access
+    return equal if equal and equal.stands_in_for(pool) else None
+
+
+def _under_attack(accuracy: Accuracy, pool: Pool, title: str) -> _Figure:
+    case, evidence = accuracy.under(pool), pool.evidence
+    # One attack without a warning is evidence enough, since the figure includes it.
+    masked = all(evidence.checks_fired(evidence.models[1], column) for column in pool.direct)
+    metric = f"{title} ({', '.join(pool.attacks)})"
+    return _Figure(metric, case.survived, case.counted, masked)

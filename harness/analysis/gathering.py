@@ -9,7 +9,6 @@ from harness.analysis.choices import THREAT_SETTINGS, Choice, Selector, choose, 
 from harness.analysis.datasets import Data, Runs, all_runs, choose_data
 from harness.analysis.evidence import Column, Evidence, Scope
 from harness.analysis.gaps import Gap, MissingEvidence, name_list
-from harness.analysis.next_attack import all_follow_ups
 from harness.analysis.selection import Catalogue
 from harness.attacks.domain import Domain
 from harness.core.errors import HarnessError, suggest
@@ -190,7 +189,7 @@ def _requested(attacks: Sequence[str | Choice], stored: _Stored) -> list[Choice 
 def _require_success_rate(selector: Selector, matching: Sequence[AttackRecord], domain: Domain) -> None:
     roles = [record.role for record in matching]
     if not roles:
-        roles = [follow_up.role for follow_up in all_follow_ups(domain) if follow_up.kind == selector.name]
+        roles = [follow_up.role for follow_up in domain.follow_ups.values() if follow_up.kind == selector.name]
     if not all(role.breaks_samples for role in roles):
         raise HarnessError(
             f"{selector.name} breaks no sample, so it cannot enter R. Leave it out; it has its own table."

@@ -15,10 +15,13 @@ from harness.analysis.effects import (
     with_sentences,
 )
 from harness.analysis.estimates import Bounded, Interval
+from harness.analysis.evidence import Evidence
 from harness.analysis.group_keys import UNSET, group_name, joined, spoken_name
 from harness.analysis.lines import LineRow, line_rows
+from harness.analysis.pools import access_of
 from harness.analysis.ranking import ModelRow, Rates
 from harness.analysis.standings import Standings
+from harness.analysis.threats import Threats
 from harness.analysis.trainings import recipe_of, trainings
 from harness.stats.figures import Bounds, mean_bounds
 from harness.stats.looks import ONE_LOOK, Looks
@@ -41,7 +44,7 @@ class GroupRow:
     R_std: float | None
     # The members' intervals hold all at once, so their mean is an interval for the mean.
     R_interval: Interval
-    # Over the group's seeds and the attacks that enter R.
+    # Over the group's seeds and the threats.
     mean_success_rate: Bounded
     possible_ranks: tuple[int, int]
     success_rate: dict[str, float]
@@ -70,13 +73,15 @@ class Grouping:
 
 def group_models(
     keys: Sequence[str],
-    models: Sequence[StoredModel],
+    evidence: Evidence,
     rows: Sequence[ModelRow],
     attacks: Sequence[Rates],
+    threats: Threats,
     medians: Medians,
     looks: Looks = ONE_LOOK,
 ) -> Grouping:
-    """Group the models by the settings `keys`. `rows` and each attack's rates are in the order of `models`."""
+    """Group the models by the settings `keys`. `rows` and each attack's rates are in the order of the evidence."""
+    models = evidence.models
     settings = [{key: model.settings.get(key, UNSET) for key in keys} for model in models]
     groups = indices_by_value(list(map(group_name, settings)), range(len(models)))
     values = {name: settings[indices[0]] for name, indices in groups.items()}
@@ -87,8 +92,8 @@ def group_models(
     counted = {attack.label: scores[attack.label] for attack in attacks if attack.enters_r}
     shares = np.array([[row.P[label] for row in rows] for label in counted])
     group_shares = {name: shares[:, indices].mean(1) for name, indices in groups.items()}
-    standings = group_standings(seeds, counted, group_shares, effects, looks)
-    means = seeds.averaged(mean_over_attacks(list(counted.values())))
+    standings = group_standings(seeds, counted, group_shares, effects, looks, threats)
+    means = seeds.averaged(mean_over_attacks(threats.scores))
     ranks = _possible_ranks(groups, standings)
     spoken = {name: spoken_name(values[name]) for name in groups}
     group_rows = [
@@ -99,10 +104,15 @@ def group_models(
     pessimistic = {
         name: sum(rows[i].R_if_failures_succeed or 0 for i in ids) / len(ids) for name, ids in groups.items()
     }
+    access = {column.choice.label: access_of(evidence, column) for column in evidence.columns}
+
+    def showed_less(attack: str, first: str, second: str) -> bool:
+        return bool(access[attack][groups[first]].min() < access[attack][groups[second]].max())
+
     return Grouping(
         keys=tuple(keys),
         groups=sorted(group_rows, key=lambda group: (pessimistic[group.name], group.R)),
-        effects=with_sentences(effects, standings.established if standings else (), spoken),
+        effects=with_sentences(effects, standings.established if standings else (), spoken, showed_less),
         standings=standings,
         lines=line_rows(values, seeds, scores),
         notes=_notes_on_other_settings(groups, models, keys),

@@ -6,7 +6,7 @@ by Athalye, Carlini and Wagner, 2018: https://arxiv.org/abs/1802.00420
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,7 +18,7 @@ from harness.analysis.next_attack import next_attack
 from harness.attacks.domain import Domain
 from harness.attacks.follow_ups import Purpose
 from harness.attacks.method import ENOUGH_DRAWS
-from harness.core.budgets import format_budget
+from harness.core.budgets import UNBUDGETED, format_budget
 from harness.core.outcomes import CAUSE_NAMES, Cause, Outcomes, Records, Status
 from harness.core.specs import Protocol
 from harness.stats.intervals import Scores, difference_bounds, rate_interval
@@ -84,12 +84,11 @@ class MaskingWarning:
 class Finding:
     check: str
     text: str
-    # What the next attack must be to settle it, or the settings with which the same attack could.
-    purpose: Purpose | None = None
-    same_attack_with: dict[str, Any] | None = None
+    # What the next attack must be to settle it. None where the user must mend something first.
+    purpose: Purpose | None = Purpose.STRONGEST
     rival: str | None = None
     # Those that the attack for `purpose` needs, and with which it has not run.
-    next_settings: dict[str, Any] | None = None
+    next_settings: dict[str, Any] = field(default_factory=dict)
 
 
 def masking_warnings(model: StoredModel, attempts: Sequence[Attempt], data: Data) -> list[MaskingWarning]:
@@ -105,6 +104,9 @@ def masking_warnings(model: StoredModel, attempts: Sequence[Attempt], data: Data
             *_of_rivals(attempt, attempts),
             *_of_the_detector(attempt, attempts),
         ]
+        if _is_strongest(attempt.attack, data.domain):
+            # It adapts to these signs by itself. Only an attack that did break more counts against it.
+            findings = [finding for finding in findings if finding.purpose is not Purpose.STRONGEST or finding.rival]
         for finding in findings:
             key = (finding.check, attempt.attack.key)
             if key not in warnings:
@@ -120,22 +122,35 @@ def masking_warnings(model: StoredModel, attempts: Sequence[Attempt], data: Data
 def _next_step(
     model: StoredModel, attempt: Attempt, finding: Finding, attempts: Sequence[Attempt], data: Data
 ) -> Gap | None:
-    attack = attempt.attack
-    spec = None
-    if finding.same_attack_with and not attack.from_python:
-        spec = attack.spec(attempt.budget, **finding.same_attack_with)
-    elif finding.purpose:
-        # Neither an attack that has failed nor one that has run at this budget would add anything.
-        spent = [other for other in attempts if len(other.failures) or other.budget == attempt.budget]
-        failed = [other.attack for other in spent if other.attack.norm == attack.norm]
-        candidates = data.domain.follow_ups.get(finding.purpose, ())
-        ruled_out = [] if finding.next_settings else [attack, *failed]
-        spec = next_attack(candidates, attack.norm, attempt.budget, model.behaviour.access, ruled_out)
-        if spec and finding.next_settings:
-            spec = spec.model_copy(update={"settings": spec.settings | finding.next_settings})
+    if finding.purpose is None:
+        return None
+    norm = attempt.attack.norm
+    spec = next_attack(data.domain, finding.purpose, norm, _next_budget(attempt), **finding.next_settings)
     if spec is None:
         return None
+    if finding.purpose is Purpose.STRONGEST:
+        # It would add nothing where it has run.
+        done = [other.budget for other in attempts if _adapts(other.attack, data.domain) and other.attack.norm == norm]
+        if attempt.budget in done or spec.eps in done:
+            return None
     return data.gap(model, spec, attempt.protocol.model_copy(update={"repeats": 1}))
+
+
+def _next_budget(attempt: Attempt) -> float:
+    """The next attack needs one. Where this one had none, it is the size of a typical success."""
+    distances = attempt.trials["distance"][np.isfinite(attempt.trials["distance"])]
+    if attempt.budget != UNBUDGETED or not len(distances):
+        return attempt.budget
+    return float(f"{np.quantile(distances, 0.5, method='lower'):.2g}")
+
+
+def _adapts(attack: AttackRecord, domain: Domain) -> bool:
+    """Whether it is the attack that warnings advise, with all the access that the model gives."""
+    return _is_strongest(attack, domain) and attack.is_strong and not attack.targeted
+
+
+def _is_strongest(attack: AttackRecord, domain: Domain) -> bool:
+    return attack.kind == domain.follow_ups[Purpose.STRONGEST].kind and not attack.is_own
 
 
 def _of_the_model(model: StoredModel, attempt: Attempt, domain: Domain) -> Iterator[Finding]:
@@ -148,29 +163,27 @@ def _of_the_model(model: StoredModel, attempt: Attempt, domain: Domain) -> Itera
             f"its answer for {sample} depends on the others in the batch. "
             "Evaluate it again, which asks it one sample at a time"
         )
-        yield Finding("batch-dependent outputs", text)
+        yield Finding("batch-dependent outputs", text, None)
     if (attempt.trials["status"] == Status.BROKEN).all():
         return
     if model.behaviour.random and attack.method.draws < ENOUGH_DRAWS and attack.access != "another model":
-        yield Finding(
-            "random outputs", "its outputs are random, and this attack does not allow for that", Purpose.ADAPTIVE
-        )
+        yield Finding("random outputs", "its outputs are random, and this attack does not allow for that")
     if model.behaviour.from_probabilities and attack.access in ("gradients", "scores") and saturated:
         text = f"its probabilities underflow to zero on {saturated:.0%} of samples. Give it as logits, if it has any"
-        yield Finding("underflow", text, Purpose.ON_LABELS)
+        yield Finding("underflow", text)
     if attempt.white_box and not attack.method.scale_free and saturated > 0.5:
         text = f"its logits saturate the softmax on {saturated:.0%} of samples, where gradients vanish"
-        yield Finding("saturated logits", text, Purpose.SCALE_FREE)
+        yield Finding("saturated logits", text)
     if attempt.white_box and model.facts["unbounded_survival"] > MAX_UNBOUNDED_SURVIVAL:
         text = f"{model.facts['unbounded_survival']:.0%} of samples survive PGD with no bound, which none should"
-        yield Finding("unbounded attack short of 100%", text, Purpose.WITHOUT_GRADIENTS)
+        yield Finding("unbounded attack short of 100%", text)
     # An attack that failed for want of a gradient says so itself.
     elif attempt.white_box and model.facts.get("gradient_error", 0) > MAX_GRADIENT_ERROR and not len(attempt.failures):
         text = (
             "its gradient does not match its outputs, as with rounding, detach() or no_grad() in its forward pass. "
             "Give it without those, and any rounding as a defence"
         )
-        yield Finding("false gradients", text, Purpose.WITHOUT_GRADIENTS)
+        yield Finding("false gradients", text)
 
 
 def _of_failures(attempt: Attempt) -> Iterator[Finding]:
@@ -180,22 +193,21 @@ def _of_failures(attempt: Attempt) -> Iterator[Finding]:
     def share(*counted: Cause) -> str:
         return f"{sum(causes[cause] for cause in counted) / len(attempt.trials):.1%} of samples"
 
-    other_gradients = Purpose.WITHOUT_GRADIENTS if attempt.attack.settings.get("bpda", True) else Purpose.ADAPTIVE
     if causes[Cause.NO_GRADIENT] and attempt.attack.access != "another model":
         text = f"the gradient was zero or NaN on {share(Cause.NO_GRADIENT)}"
-        yield Finding("zero or NaN gradients", text, other_gradients)
+        yield Finding("zero or NaN gradients", text)
     if invalid := [cause for cause in INVALID if causes[cause]]:
         found = " and ".join(f"{CAUSE_NAMES[cause]} on {share(cause)}" for cause in invalid)
-        yield Finding("invalid results", f"it returned {found}. Fix the attack")
+        yield Finding("invalid results", f"it returned {found}. Fix the attack", None)
     if causes[Cause.NAN_OUTPUT]:
         text = f"its outputs were NaN or infinite under attack on {share(Cause.NAN_OUTPUT)}. Fix the model"
-        yield Finding("NaN outputs", text)
+        yield Finding("NaN outputs", text, None)
     if causes[Cause.UNCONFIRMED] and attempt.white_box:
         text = f"a fresh prediction did not confirm the attack's success on {share(Cause.UNCONFIRMED)}"
-        yield Finding("unconfirmed successes", text, Purpose.ADAPTIVE)
+        yield Finding("unconfirmed successes", text)
     if causes[Cause.NONE] and attempt.white_box:
         text = f"the attack could not run on {share(Cause.NONE)}, and the stored run does not say why"
-        yield Finding("failed tries", text, other_gradients)
+        yield Finding("failed tries", text)
 
 
 def _of_the_search(model: StoredModel, attempt: Attempt) -> Iterator[Finding]:
@@ -206,7 +218,7 @@ def _of_the_search(model: StoredModel, attempt: Attempt) -> Iterator[Finding]:
     unbroken = held & np.isinf(trials["distance"])
     if attack.method.iterative and unbounded and not attack.targeted and _surely_common(unbroken):
         text = f"it found nothing at any distance for {unbroken.mean():.0%} of samples"
-        yield Finding("unbounded attack short of 100%", text, _stronger(attack))
+        yield Finding("unbounded attack short of 100%", text)
     if steps := attack.method.steps_per_restart:
         # Rows that leave early record the step of their success; on a random model none do.
         left_early = len(np.unique(trials["queries"])) > 1
@@ -214,28 +226,28 @@ def _of_the_search(model: StoredModel, attempt: Attempt) -> Iterator[Finding]:
         late = (trials["status"] == Status.BROKEN) & (step > steps * (1 - LAST_STEPS_SHARE))
         if left_early and _surely_common(late, 2.5 * TOLERANCE):
             text = f"{late.mean():.0%} of samples broke only in its last steps"
-            yield Finding("success still rising with steps", text, same_attack_with={"steps": 5 * steps})
+            yield Finding("success still rising with steps", text)
     # On a random model a lucky draw ends a search too, which the check for random outputs covers.
     spends_its_queries = attack.method.counts_queries and not attack.method.may_run_out
     if attack.access == "scores" and spends_its_queries and not model.behaviour.random:
         abandoned = held & (2 * trials["queries"] < (attack.method.query_limit or 0))
         if _surely_common(abandoned):
             text = f"it gave up early on {abandoned.mean():.0%} of samples, as it does where scores are NaN or tied"
-            yield Finding("search ended early", text, Purpose.ON_LABELS)
+            yield Finding("search ended early", text)
 
 
 def _of_rivals(attempt: Attempt, others: Sequence[Attempt]) -> Iterator[Finding]:
     """An iterative gradient attack should be beaten neither by one step nor by an attack that knows less."""
-    if not attempt.attack.method.iterative or attempt.attack.targeted:
+    if not (attempt.white_box and attempt.attack.method.iterative) or attempt.attack.targeted:
         return
     for rival in {other.attack.key: other for other in others}.values():
-        if rival.attack.method.iterative or rival.attack.norm != attempt.attack.norm:
+        if (rival.white_box and rival.attack.method.iterative) or rival.attack.norm != attempt.attack.norm:
             continue
         if lead := _lead_of(rival, attempt):
             kind = {"gradients": "one step", "another model": "transfer"}.get(rival.attack.access, "black box")
             check = "one step beats many" if rival.white_box else f"{kind} beats white box"
             text = f"{rival.attack.full_label} ({kind}) {lead}"
-            yield Finding(check, text, _stronger(attempt.attack), rival=rival.attack.key)
+            yield Finding(check, text, rival=rival.attack.key)
 
 
 def _of_the_detector(attempt: Attempt, others: Sequence[Attempt]) -> Iterator[Finding]:
@@ -257,7 +269,7 @@ def _of_the_detector(attempt: Attempt, others: Sequence[Attempt]) -> Iterator[Fi
     for rival in adaptive:
         if lead := _lead_of(rival, attempt):
             text = f"{rival.attack.full_label}, which adapts to the detector, {lead}"
-            yield Finding("detector evaded", text, rival=rival.attack.key)
+            yield Finding("detector evaded", text, None, rival=rival.attack.key)
 
 
 def _lead_of(rival: Attempt, attempt: Attempt) -> str | None:
@@ -274,7 +286,3 @@ def _lead_of(rival: Attempt, attempt: Attempt) -> str | None:
 
 def _surely_common(events: Records, tolerance: float = TOLERANCE) -> bool:
     return bool(rate_interval(events.sum(), events.sum(), len(events))[0] > tolerance)
-
-
-def _stronger(attack: AttackRecord) -> Purpose:
-    return Purpose.ADAPTIVE if attack.method.naive else Purpose.STRONGER

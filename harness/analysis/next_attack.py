@@ -1,46 +1,25 @@
 """The evaluations that warnings, errors and cards suggest, from the follow-ups of the domain."""
 
-from collections.abc import Iterable, Sequence
-
 from harness.attacks.domain import Domain
-from harness.attacks.follow_ups import FollowUp, Purpose
-from harness.core.behaviour import ACCESS_LEVELS, Access
+from harness.attacks.follow_ups import Purpose
 from harness.core.budgets import UNBUDGETED
 from harness.core.commands import attack_words
 from harness.core.specs import AttackSpec
-from harness.store.attacks import AttackRecord
 
 
-def next_attack(
-    candidates: Iterable[FollowUp], norm: str, budget: float, access: Access, failed: Sequence[AttackRecord]
-) -> AttackSpec | None:
-    """The first candidate that suits the threat and the model's access, and repeats none of the failed attacks."""
-    for candidate in candidates:
-        if norm not in candidate.norms or (candidate.needs_budget and budget == UNBUDGETED):
-            continue
-        if ACCESS_LEVELS.index(candidate.access) > ACCESS_LEVELS.index(access):
-            continue
-        if any(_would_repeat(candidate, attack) for attack in failed):
-            continue
-        settings = dict(candidate.settings)
-        if norm != candidate.norms[0]:
-            settings["norm"] = norm
-        return AttackSpec(name=candidate.kind, settings=settings, eps=budget)
-    return None
+def next_attack(domain: Domain, purpose: Purpose, norm: str, budget: float, **settings: object) -> AttackSpec | None:
+    """The domain's attack for this purpose within a threat. None if it has none for the norm."""
+    attack = domain.follow_ups.get(purpose)
+    if attack is None or norm not in attack.norms:
+        return None
+    in_norm = {} if norm == attack.norms[0] else {"norm": norm}
+    return AttackSpec(name=attack.kind, settings=in_norm | settings, eps=None if budget == UNBUDGETED else budget)
 
 
-def usual_attack(domain: Domain, purpose: Purpose) -> FollowUp | None:
-    return next(iter(domain.follow_ups.get(purpose, ())), None)
-
-
-def all_follow_ups(domain: Domain) -> list[FollowUp]:
-    return [follow_up for candidates in domain.follow_ups.values() for follow_up in candidates]
-
-
-def suggested_words(domain: Domain, purpose: Purpose) -> str:
+def suggested_words(domain: Domain, purpose: Purpose, **settings: object) -> str:
     """What to add to `harness evaluate` for this purpose. Empty if the domain has nothing for it."""
-    attack = usual_attack(domain, purpose)
-    return " ".join(attack_words(AttackSpec(name=attack.kind, settings=attack.settings))) if attack else ""
+    attack = domain.follow_ups.get(purpose)
+    return " ".join(attack_words(AttackSpec(name=attack.kind, settings=attack.settings | settings))) if attack else ""
 
 
 def untested(domain: Domain, purpose: Purpose, subject: str, *, needs_data: bool = False) -> list[str]:
@@ -49,10 +28,3 @@ def untested(domain: Domain, purpose: Purpose, subject: str, *, needs_data: bool
     if not words:
         return []
     return [f"{subject} ({words} dataset=...)." if needs_data else f"{subject} ({words})."]
-
-
-def _would_repeat(candidate: FollowUp, attack: AttackRecord) -> bool:
-    """The same attack with BPDA or EOT switched back on is no repetition."""
-    if attack.kind != candidate.kind or attack.is_own or attack.method.naive:
-        return False
-    return all(attack.settings.get(key) == value for key, value in candidate.variant.items())

@@ -66,7 +66,7 @@ class Figures:
     # Empty for clean accuracy.
     threat: str
     samples: int
-    # For a worst case, the names of the attacks.
+    # For a column that pools several attacks, their names.
     pooled: list[str]
     # One per row.
     cells: list[Cell]
@@ -79,8 +79,10 @@ class PaperTable:
     keys: list[str]
     groups: list[ModelGroup]
     columns: list[Figures]
-    # Whether the figure of some attack is a mean over repeats.
+    # Whether the figure of some attack is over several repeats.
     has_repeats: bool
+    # The attacks whose columns are only upper bounds.
+    weak_attacks: list[str]
     warnings: list[WarningRow]
     notes: list[str]
 
@@ -100,12 +102,14 @@ def paper_table(evidence: Evidence, by: Sequence[str]) -> PaperTable:
         notes += _notes_on_column(part, column)
     columns += _worst_cases(evidence, groups)
     notes += [*notes_on_few_samples(evidence), *notes_on_groups(groups), *evidence.notes, *evidence.damage_notes]
+    attacks = [column.choice.attack for column in evidence.columns]
     return PaperTable(
         dataset=evidence.data.name,
         keys=list(by) or ["model"],
         groups=groups,
         columns=columns,
         has_repeats=has_repeats,
+        weak_attacks=list(dict.fromkeys(attack.full_label for attack in attacks if not attack.is_strong)),
         warnings=warning_rows(evidence),
         notes=list(dict.fromkeys(notes)),
     )
@@ -118,11 +122,12 @@ def _worst_cases(evidence: Evidence, groups: Sequence[ModelGroup]) -> Iterator[F
         leader = min(pool, key=lambda column: column.choice.attack.targeted)
         accuracy = Accuracy(part)
         case = accuracy.worst_case(leader, leader.choice.budget)
-        if len(pool) == 1 and part.repeats[leader] == 1:
+        if len(pool) == 1:
             # It would repeat that attack's column.
             continue
         pooled = [column.choice.attack.full_label for column in pool]
-        yield Figures("worst case", case.name, part.prefix, pooled, _cells(part, case.survived, groups))
+        name = "worst case" if case.pool.is_worst_case_for_all else "at most"
+        yield Figures(name, case.pool.name, part.prefix, pooled, _cells(part, case.survived, groups))
 
 
 def _pools(evidence: Evidence) -> Iterator[list[Column]]:

@@ -15,13 +15,15 @@ class Profile:
     # Of its models. Two names with the same hashes are one contender.
     hashes: frozenset[str]
     clean_accuracy: Bounds
-    # The mean over the attacks that enter R.
+    # The mean over the threats.
     robust_accuracy: Bounds
 
 
 def model_profiles(evidence: Evidence, accuracy: Accuracy) -> dict[str, Profile]:
     """By name. Empty if no attack enters R."""
-    held = [accuracy.held(column, column.choice.budget) for column in evidence.columns if evidence.enters_r(column)]
+    counted = filter(evidence.enters_r, evidence.columns)
+    cases = (accuracy.worst_case(column, column.choice.budget) for column in counted)
+    held = list({case.pool: case.survived for case in cases}.values())
     return {
         model.name: Profile(
             frozenset([model.hash]),

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Self, TypeVar
+from typing import Annotated, Self, TypeVar
 
 import numpy as np
 
 from harness.analysis.estimates import Bounded, Interval, pairs
+from harness.analysis.row_fields import NOT_IN_JSON
 from harness.stats.figures import Bounds
 from harness.stats.indicator import indicator, normalised, normalised_range, rank_range
 from harness.stats.intervals import (
@@ -44,7 +45,7 @@ class Uncertainty:
 
 @dataclass(frozen=True)
 class Rates:
-    """One attack's success rate per model."""
+    """The success rate per model of one attack, or of all the tries within one threat."""
 
     label: str
     success: Floats
@@ -98,13 +99,15 @@ class ModelRow:
     R_if_failures_succeed: float | None
     rank: int
     rank_interval: tuple[int, int] | None
-    # Over the attacks that enter R. It decides the verdict, and the best and worst rank that the verdict allows.
+    # The share that any try broke, averaged over the threats. It decides the verdict and the possible ranks.
     mean_success_rate: Bounded | None
     possible_ranks: tuple[int, int] | None
     P: dict[str, float]
     success_rate: dict[str, float]
     success_rate_interval: dict[str, Interval | None]
     attack_failed_rate: dict[str, float]
+    # Whether a masking check fired in a threat that no strong attack has settled.
+    in_doubt: Annotated[bool, NOT_IN_JSON] = False
 
     def success_bounds(self, label: str) -> Bounds:
         """From the verified successes to those and the failed tries together."""
@@ -140,8 +143,13 @@ class DifferenceRow:
 Row = TypeVar("Row", bound=ModelRow)
 
 
-def ranked_models(names: Sequence[str], attacks: Sequence[Rates], order: Order | None = None) -> list[ModelRow]:
-    """One row per model, in the order of `names`. `order` gives their possible ranks."""
+def ranked_models(
+    names: Sequence[str], attacks: Sequence[Rates], order: Order | None = None, threats: Sequence[Rates] = ()
+) -> list[ModelRow]:
+    """One row per model, in the order of `names`.
+
+    `order` gives their possible ranks, and `threats` their means. By default, each attack is a threat of its own.
+    """
     if not attacks:
         return [_unranked(name) for name in names]
     shares = normalised([attack.success for attack in attacks])
@@ -167,7 +175,7 @@ def ranked_models(names: Sequence[str], attacks: Sequence[Rates], order: Order |
             R_if_failures_succeed=float(pessimistic[index]),
             rank=int(ranks[index]),
             rank_interval=rank_intervals[index],
-            mean_success_rate=_mean_success(counted, index),
+            mean_success_rate=_mean_success(threats or counted, index),
             possible_ranks=possible_ranks[index],
             P={attack.label: float(share[index]) for attack, share in zip(attacks, shares, strict=True)},
             success_rate={attack.label: float(attack.success[index]) for attack in attacks},

@@ -1,15 +1,28 @@
 """What the tests say of models, or of groups of them. `verdict.py` puts it into words."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from harness.analysis.ranking import Rates
+from harness.analysis.threats import Threats
 from harness.stats.indicator import normalised
-from harness.stats.intervals import Floats, difference_bounds, shared_alpha
+from harness.stats.intervals import Floats, Scores, difference_bounds, shared_alpha
 from harness.stats.looks import ONE_LOOK, Looks
-from harness.stats.ordering import Mask, Order, paired_order, samples_to_show, unpaired_order
+from harness.stats.ordering import (
+    EqualAccess,
+    Mask,
+    Order,
+    bounds_of_each,
+    mean_over_attacks,
+    paired_bounds,
+    paired_order,
+    samples_to_show,
+    strictest,
+    unpaired_order,
+)
 
 # Sums of rates that are equal can differ by rounding.
 ROUNDING = 1e-12
@@ -19,7 +32,7 @@ ROUNDING = 1e-12
 class TradeOff:
     first: str
     second: str
-    # The attacks under which each is more robust than the other, beyond noise.
+    # The threats under which each is more robust than the other, beyond noise.
     first_wins: list[str]
     second_wins: list[str]
 
@@ -33,21 +46,36 @@ class Misorder:
     attacks: list[str]
     # Whether R would have the pairs right without the gaps that are within noise.
     by_noise: bool
+    has_failed_tries: bool
+
+
+@dataclass(frozen=True)
+class ByAttack:
+    """The attacks that enter R, each taken alone."""
+
+    labels: list[str]
+    # P, shaped (attack, name), for each way in which a report orders by R.
+    shares: list[Floats]
+    # `wins[attack, i, j]` says that the attack succeeds less often on i than on j, beyond noise.
+    wins: Mask
+    has_failed_tries: Mask
 
 
 @dataclass(frozen=True)
 class Standings:
     names: list[str]
-    # Of the attacks that enter R.
-    labels: list[str]
-    # The bounds of the success rates, shaped (attack, name).
+    threats: Threats
+    # The bounds of the success rates, shaped (threat, name).
     low: Floats
     high: Floats
-    # P, shaped (attack, name), for each way in which a report orders by R.
-    shares: list[Floats]
     order: Order
-    # `wins[attack, i, j]` says that i is more robust than j under that attack alone.
+    # `wins[threat, i, j]` says that i is more robust than j under that threat alone.
     wins: Mask
+    # `leads[i, j]` is the least by which i is ahead of j on these samples, also at equal access where i showed less.
+    leads: Floats
+    # The pairs that would be ordered, now or on more samples, if the first had not shown the attacks less.
+    unequal: Mask
+    by_attack: ByAttack
     # The part of each pair's margin that comes from training seeds, and that more samples leave as it is.
     seed_margins: Floats
 
@@ -84,9 +112,14 @@ class Standings:
         places = np.argsort(self.ranked)
         return self._pairs(wins_somewhere & wins_somewhere.T & (places[:, None] < places))
 
+    @property
+    def unequal_pairs(self) -> list[tuple[int, int]]:
+        return self._pairs(self.unequal & ~self.order.better)
+
     def trade_off(self, first: int, second: int) -> TradeOff:
-        first_wins = self._labels(self.wins[:, first, second])
-        return TradeOff(self.names[first], self.names[second], first_wins, self._labels(self.wins[:, second, first]))
+        labels = [rates.label for rates in self.threats.rates]
+        first_wins, second_wins = (_chosen(labels, self.wins[:, *pair]) for pair in ((first, second), (second, first)))
+        return TradeOff(self.names[first], self.names[second], first_wins, second_wins)
 
     @property
     def misorders(self) -> list[Misorder]:
@@ -94,29 +127,31 @@ class Standings:
         pairs = np.array(self._pairs(self.order.better), int).reshape(-1, 2)
         better, worse = pairs.T
         # What each attack adds to the better one's R over the worse one's, in the order that favours it least.
-        versions = np.array([shares[:, better] - shares[:, worse] for shares in self.shares])
+        versions = np.array([shares[:, better] - shares[:, worse] for shares in self.by_attack.shares])
         gaps = np.take_along_axis(versions, versions.sum(1).argmax(0)[None, None], 0)[0]
         wrong = gaps.sum(0) > -ROUNDING
-        real = self.wins[:, worse, better]
+        real = self.by_attack.wins[:, worse, better]
         noisy = (gaps > 0) & ~real
         explained = np.where(noisy, 0, gaps).sum(0) <= -ROUNDING
         misorders = []
         for chosen, causes, by_noise in ((wrong & explained, noisy, True), (wrong & ~explained, real, False)):
             if chosen.any():
                 names = [(self.names[first], self.names[second]) for first, second in pairs[chosen]]
-                misorders.append(Misorder(names, self._labels(np.asarray(causes[:, chosen].any(1))), by_noise))
+                attacks = np.asarray(causes[:, chosen].any(1))
+                has_failed_tries = bool(self.by_attack.has_failed_tries[attacks].any())
+                misorders.append(Misorder(names, _chosen(self.by_attack.labels, attacks), by_noise, has_failed_tries))
         return misorders
 
     @property
     def lead(self) -> float:
         """The least by which the first is ahead of all others on these samples. Failed tries can make it negative."""
         first, *others = self.ranked
-        return float(self.mean_low[others].min() - self.mean_high[first])
+        return float(self.leads[first, others].min())
 
     def samples_needed(self, samples: int, least_gap: float = 0) -> int | None:
         """How many should break a tie for first, given the gaps as measured or `least_gap`. None if none would."""
         first, *rivals = self.leaders
-        measured = self.mean_low[rivals] - self.mean_high[first]
+        measured = self.leads[first, rivals]
         gaps = np.maximum(measured, least_gap)
         seed_margins = self.seed_margins[first, rivals]
         if (gaps <= seed_margins + ROUNDING).any():
@@ -131,32 +166,80 @@ class Standings:
         ranked = self.ranked
         return [(ranked[row], ranked[column]) for row, column in np.argwhere(chosen[np.ix_(ranked, ranked)]).tolist()]
 
-    def _labels(self, chosen: Mask) -> list[str]:
-        return [label for label, is_chosen in zip(self.labels, chosen, strict=True) if is_chosen]
 
-
-def model_standings(names: Sequence[str], attacks: Sequence[Rates], looks: Looks = ONE_LOOK) -> Standings | None:
-    """None without an attack, or without the number of samples."""
+def model_standings(
+    names: Sequence[str], attacks: Sequence[Rates], looks: Looks = ONE_LOOK, threats: Threats | None = None
+) -> Standings | None:
+    """None without an attack, or without the number of samples. By default, each attack is a threat of its own."""
     counted = [attack for attack in attacks if attack.enters_r]
     uncertainties = [attack.uncertainty for attack in counted if attack.uncertainty]
     if not uncertainties:
         return None
-    success = np.array([attack.success for attack in counted])
-    failed = np.array([attack.failed for attack in counted])
-    if scores := [attack.scores for attack in counted if attack.scores]:
-        order = paired_order(scores, looks)
+    threats = threats or Threats(counted)
+    low, failed = _success_and_failed(threats.rates)
+    high = np.minimum(low + failed, 1)
+    if threats.scores:
+        equal = threats.equal_access([[index] for index in range(len(names))])
+        order = paired_order(threats.scores, looks, equal)
         alpha = looks.alpha_per_look(shared_alpha(len(names), len(attacks)))
-        bounds = [difference_bounds(attack_scores, alpha) for attack_scores in scores]
+        attack_bounds = np.array([difference_bounds(attack.scores, alpha) for attack in counted if attack.scores])
+        alpha = looks.alpha_per_look(shared_alpha(len(names), len(threats.rates)))
+        bounds = bounds_of_each(partial(paired_bounds, alpha), threats.scores, equal)
+        leads, unequal = leads_and_unequal(_mean_rates, partial(paired_bounds, order.alpha), threats.scores, equal)
     else:
-        order = unpaired_order(success, failed, uncertainties[0].samples)
-        bounds = [uncertainty.simultaneous for uncertainty in uncertainties]
+        order = unpaired_order(low, failed, uncertainties[0].samples)
+        bounds = attack_bounds = np.array([uncertainty.simultaneous for uncertainty in uncertainties])
+        leads, unequal = low.mean(0) - high.mean(0)[:, None], np.zeros_like(order.better)
+    success, failed = _success_and_failed(counted)
+    shares = [normalised(success), normalised(success + failed)]
     return Standings(
         names=list(names),
-        labels=[attack.label for attack in counted],
-        low=success,
-        high=np.minimum(success + failed, 1),
-        shares=[normalised(success), normalised(success + failed)],
+        threats=threats,
+        low=low,
+        high=high,
         order=order,
-        wins=np.array(bounds) < 0,
+        wins=bounds < 0,
+        leads=leads,
+        unequal=unequal,
+        by_attack=ByAttack([attack.label for attack in counted], shares, attack_bounds < 0, np.asarray(failed.any(1))),
         seed_margins=np.zeros_like(order.bounds),
     )
+
+
+def leads_and_unequal(
+    means: Callable[[Scores], Scores],
+    upper_ends: Callable[[Sequence[Scores]], Floats],
+    threats: Sequence[Scores],
+    equal: Sequence[EqualAccess],
+) -> tuple[Floats, Mask]:
+    """The fields of `Standings` by those names.
+
+    Args:
+        means: Gives the rate of each model or group, from scores shaped (model, sample).
+        upper_ends: Gives the bounds of the verdict's test.
+        threats: The scores of each threat.
+        equal: The same at equal access.
+    """
+
+    def gaps(scores: Sequence[Scores]) -> Floats:
+        rates = means(mean_over_attacks(scores))
+        return rates.high[:, None] - rates.low
+
+    leads = -strictest(gaps, threats, equal)
+    if not equal:
+        return leads, np.zeros(leads.shape, bool)
+    showed_less = np.any([second.pairs for second in equal], axis=0)
+    vanishes = (gaps(threats) < -ROUNDING) & (leads <= ROUNDING)
+    return leads, showed_less & (vanishes | (upper_ends(threats) < 0))
+
+
+def _mean_rates(scores: Scores) -> Scores:
+    return Scores(scores.low.mean(1), scores.high.mean(1))
+
+
+def _success_and_failed(rates: Sequence[Rates]) -> tuple[Floats, Floats]:
+    return np.array([each.success for each in rates]), np.array([each.failed for each in rates])
+
+
+def _chosen(labels: Sequence[str], chosen: Mask) -> list[str]:
+    return [label for label, is_chosen in zip(labels, chosen, strict=True) if is_chosen]

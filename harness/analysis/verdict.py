@@ -9,9 +9,11 @@ import numpy as np
 from harness.analysis.contrasts import contrast
 from harness.analysis.group_keys import short_key, spoken_name
 from harness.analysis.groups import Grouping
+from harness.analysis.pool_advice import strongest_advice
 from harness.analysis.profiles import Profile, group_profile
 from harness.analysis.ranking import ModelRow
 from harness.analysis.standings import ROUNDING, Misorder, Standings
+from harness.analysis.threats import Threats
 from harness.analysis.wording import counted, in_words, percent
 
 MOST_TRADE_OFFS_NAMED = 2
@@ -37,6 +39,8 @@ class Finding:
     leaders: list[str] = field(default_factory=list)
     # Whether the winner's clean errors leave it right less often under attack than another.
     costs_accuracy: bool = False
+    # Whether the first of them is ahead only by attacks that saw less of it, which no number of samples changes.
+    needs_equal_access: bool = False
 
 
 def model_verdict(
@@ -49,8 +53,7 @@ def model_verdict(
         unknown = "Whether this ranking is real cannot be told without the sample size. Add protocol.samples=N."
         return Finding(unknown)
     opening = [_first_place(standings, "The ranking is not established"), _extent_among_models(standings)]
-    text = _text(opening, rows, standings, supply, profiles)
-    return Finding(text, standings.established, standings.leader_names, bool(_clean_errors(standings, profiles)))
+    return _finding(opening, rows, standings, supply, profiles)
 
 
 def group_verdict(
@@ -76,25 +79,27 @@ def group_verdict(
     profiles = {
         names[group.name]: group_profile([of_models[member] for member in group.members]) for group in grouping.groups
     }
-    text = _text(opening, rows, spoken, supply, profiles)
-    return Finding(text, standings.established, standings.leader_names, bool(_clean_errors(spoken, profiles)))
+    finding = _finding(opening, rows, spoken, supply, profiles)
+    return replace(finding, established=standings.established, leaders=standings.leader_names)
 
 
-def _text(
+def _finding(
     opening: Sequence[str],
     rows: Sequence[ModelRow],
     standings: Standings,
     supply: Supply,
     profiles: Mapping[str, Profile],
-) -> str:
-    sentences = [*opening, _clean_errors(standings, profiles), *_trade_offs(standings)]
+) -> Finding:
+    clean_errors = _clean_errors(standings, profiles)
+    sentences = [*opening, _unequal_access(standings), clean_errors, *_trade_offs(standings)]
     sentences += [_misorder(standings, misorder) for misorder in standings.misorders]
     sentences.append(_what_would_settle(standings, supply, profiles))
     text = " ".join(filter(None, sentences))
-    if warned := sum(row.has_warnings for row in rows):
+    if warned := sum(row.in_doubt for row in rows):
         caveat = f"Masking checks put rates of {warned} of the {len(rows)} models in doubt; see the warnings."
-        return f"{caveat} Taken as measured: {text}"
-    return text
+        text = f"{caveat} Taken as measured: {text}"
+    needs_equal_access = _needs_equal_access(standings)
+    return Finding(text, standings.established, standings.leader_names, bool(clean_errors), needs_equal_access)
 
 
 def _key_alone(key: str, grouping: Grouping, standings: Standings) -> str:
@@ -138,11 +143,41 @@ def _winner(standings: Standings, winner: int) -> str:
     other_rate = percent((low[runner_up], high[runner_up]))
     is_exact = (standings.low == standings.high)[:, [winner, runner_up]].all()
     lead = _points(standings.lead) if is_exact else f"at least {_points(standings.lead)}"
-    attacks = "On average, the attacks succeed" if len(standings.labels) > 1 else "The attack succeeds"
+    terms = " at equal access" if standings.lead < low[runner_up] - high[winner] - ROUNDING else ""
     return (
-        f"{standings.names[winner]} is the most robust, with a lead of {lead} points. "
-        f"{attacks} on it {rate}% of the time, against {other_rate}% for {standings.names[runner_up]}."
+        f"{standings.names[winner]} is the most robust, with a lead of {lead} points{terms}. "
+        f"{_attacks_break(standings.threats)} {rate}% of its samples, "
+        f"against {other_rate}% for {standings.names[runner_up]}."
     )
+
+
+def _attacks_break(threats: Threats) -> str:
+    count = len(threats.rates)
+    if not threats.pools:
+        return "On average, the attacks break" if count > 1 else "The attack breaks"
+    mean = f"On average over {count} threats, " if count > 1 else ""
+    words = "the attacks break at least" if threats.is_weak else "the worst case breaks"
+    return f"{mean}{words}" if mean else words.capitalize()
+
+
+def _unequal_access(standings: Standings) -> str:
+    if not standings.unequal_pairs:
+        return ""
+    (ahead, behind), *others = standings.unequal_pairs
+    text = (
+        f"The attacks saw less of {standings.names[ahead]} than of {standings.names[behind]}, "
+        "which could explain its lower rate"
+    )
+    if others:
+        text += f" (and likewise in {counted(len(others), 'more pair')})"
+    if lacking := standings.threats.lacking_equal_access:
+        return f"{text}. {strongest_advice(lacking, 'To compare them at equal access too')}".strip()
+    return f"{text}: at equal access, no lead is shown."
+
+
+def _needs_equal_access(standings: Standings) -> bool:
+    first, *rivals = standings.leaders
+    return bool(standings.threats.lacking_equal_access and standings.unequal[first, rivals].any())
 
 
 def _extent_among_models(standings: Standings) -> str:
@@ -193,7 +228,7 @@ def _trade_offs(standings: Standings) -> list[str]:
             f"but loses under {in_words(found.second_wins)}."
         )
     if unnamed := len(pairs) - len(sentences):
-        sentences.append(f"The same goes for {counted(unnamed, 'more pair')}, each under its own attacks.")
+        sentences.append(f"The same goes for {counted(unnamed, 'more pair')}, each under its own threats.")
     return sentences
 
 
@@ -202,11 +237,12 @@ def _misorder(standings: Standings, misorder: Misorder) -> str:
     fault = f"R does not put {better} ahead of {worse}"
     if others:
         fault += f" (and misses {counted(len(others), 'more pair')})"
+    if not misorder.by_noise and standings.threats.has_pooled_tries:
+        return f"{fault}, because it weighs each attack alone, and the verdict counts a sample that any try broke."
     attacks = in_words(misorder.attacks)
     if not misorder.by_noise:
         return f"{fault}, because it gives a smaller loss under {attacks} the weight of a larger win."
-    rows = [standings.labels.index(label) for label in misorder.attacks]
-    cause = "noise" if (standings.low == standings.high)[rows].all() else "noise and the failed tries"
+    cause = "noise and the failed tries" if misorder.has_failed_tries else "noise"
     return f"{fault}, because it magnifies the {cause} of {attacks}."
 
 
@@ -216,6 +252,8 @@ def _what_would_settle(standings: Standings, supply: Supply, profiles: Mapping[s
     if profiles and len({profiles[name].hashes for name in standings.leader_names}) == 1:
         return "Those that tie are one model under several names, so there is nothing to settle."
     needed = standings.samples_needed(supply.used)
+    if needed is None and standings.unequal[standings.leaders[0], standings.leaders].any():
+        return ""
     if needed is None:
         return _without_a_gap_to_show(standings, supply)
     if supply.available is None:

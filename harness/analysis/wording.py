@@ -9,8 +9,8 @@ from harness.stats.figures import Bounds, bounds_text
 MISSING = "-"
 WARNING_MARK = "?"
 MOST_NAMES = 8
-# For the caption of each robust accuracy, which a reader would otherwise take for the worst case.
-MEAN_OVER_REPEATS = "Robust accuracy is the mean over one attack's repeats, so it can exceed the worst case."
+# For the caption of a table that has both, which then do not add up.
+OVER_REPEATS = "A success rate is the mean over the repeats. Robust accuracy counts the samples that no repeat broke."
 
 
 def percent(bounds: Bounds, interval: Interval | None = None) -> str:
@@ -60,6 +60,11 @@ def success_text(model: ModelRow, label: str, *, with_interval: bool = True) -> 
 def warning_mark(model: ModelRow, labels: Sequence[str]) -> str:
     """The prefix of a figure that rests on these attacks, if each of them has a masking warning."""
     return f"{WARNING_MARK} " if model.has_warnings_on_all(labels) else ""
+
+
+def at_most(is_worst_case: bool) -> str:
+    """The prefix of a robust accuracy, unless a strong attack is behind it."""
+    return "" if is_worst_case else "at most "
 
 
 def ranks_text(ranks: tuple[int, int] | None) -> str:

@@ -81,8 +81,13 @@ class Result:
     attack: str
     clean_accuracy: float
     clean_accuracy_bounds: tuple[float, float] = (0, 1)
+    # The share that is right and that no try broke.
     robust_accuracy: float
     robust_accuracy_bounds: tuple[float, float] = (0, 1)
+    # False under a weak attack or a masking warning, where the true figure is at most that and may be far lower.
+    is_worst_case: bool = False
+    # The share that is right and proved safe. The true robust accuracy is at least that.
+    proved_accuracy: float = 0
     success_rate: float | None
     success_rate_bounds: tuple[float, float] | None = None
     success_rate_interval: tuple[float, float]
@@ -93,6 +98,8 @@ class Result:
     notes: list[str]
     # For texts, means over the successes: `characters_changed`, `words_changed` and `similarity`.
     measures: dict[str, float] = field(default_factory=dict, repr=False)
+    # For tables: the features that an attacker may change, but not within this budget.
+    frozen_features: list[str] = field(default_factory=list, repr=False)
     # Labels and predictions are positions in these, where the classes have names.
     class_names: tuple[str, ...] = field(default=(), repr=False)
     # For a model behind a detector: the share of the clean samples that it flags.
@@ -134,6 +141,8 @@ def result_of(
         clean_accuracy_bounds=summary.clean_accuracy_bounds,
         robust_accuracy=summary.robust_accuracy,
         robust_accuracy_bounds=summary.robust_accuracy_bounds,
+        is_worst_case=run.attack.is_strong and not warnings,
+        proved_accuracy=summary.robust_accuracy if run.attack.method.proves else summary.proved_accuracy,
         success_rate=summary.success_rate,
         success_rate_bounds=summary.success_rate_bounds,
         success_rate_interval=(float(low), float(high)),
@@ -142,6 +151,7 @@ def result_of(
         warnings=warnings,
         notes=[*model.behaviour.notes, *run.notes, *summary.notes, *summary.failure_notes],
         measures=dict(run.measures),
+        frozen_features=run.frozen_at(run.eps),
         class_names=class_names_of(dataset, model.behaviour),
         false_alarm_rate=run.false_alarms[0] / run.false_alarms[1] if run.false_alarms else None,
         queries_sent=finished.queries_sent,

@@ -104,7 +104,7 @@ class Domain(ABC):
     out_of_scope: ClassVar[str]
     # The attacks to name for a model that shows only scores, or only labels.
     black_box_attacks: ClassVar[Mapping[Access, Sequence[str]]]
-    follow_ups: ClassVar[Mapping[Purpose, Sequence[FollowUp]]]
+    follow_ups: ClassVar[Mapping[Purpose, FollowUp]]
     corruptions: ClassVar[Corruptions]
     # Of the file that `examples_file` makes.
     examples_suffix: ClassVar[str]

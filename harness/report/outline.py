@@ -58,7 +58,7 @@ def short_answer(document: Document) -> str:
 def contenders(document: Document) -> list[Contender]:
     """From the most robust by the mean success rate, with failed tries as successes."""
     leaders = document.finding.leaders
-    warned = {model.name for model in document.models if model.has_warnings}
+    warned = {model.name for model in document.models if model.in_doubt}
     if document.grouping:
         rows = [
             Contender(
@@ -83,8 +83,11 @@ def glance_table(document: Document) -> Table:
     """The figures that the verdict tests."""
     compared = contenders(document)
     rows = [[row.name, row.rate_text, ranks_text(row.possible_ranks)] for row in compared]
-    averaged = "the attacks and each group's seeds" if document.grouping else "the attacks"
-    caption = f"The success rate, as a mean over {averaged}. Lower is more robust."
+    caption = "The success rate, as a mean over the attacks."
+    if isinstance(document, StoredDocument):
+        seeds = " and each group's seeds" if document.grouping else ""
+        caption = f"The share of samples that any attack within a budget broke, as a mean over the budgets{seeds}."
+    caption += " Lower is more robust."
     if any(row.possible_ranks for row in compared):
         caption += " The possible ranks are those that the evidence leaves open."
     if any(row.mean_success_rate[0] < row.mean_success_rate[1] for row in compared):

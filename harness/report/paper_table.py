@@ -8,7 +8,7 @@ from collections.abc import Callable
 from harness.analysis.display import Table
 from harness.analysis.group_keys import short_key
 from harness.analysis.paper_table import Cell, Figures, PaperTable
-from harness.analysis.wording import WARNING_MARK, percent
+from harness.analysis.wording import WARNING_MARK, in_words, percent
 from harness.report.data_files import not_a_formula
 from harness.report.latex import latex_escaped
 from harness.report.markdown import markdown_escaped
@@ -124,10 +124,13 @@ def _caption(table: PaperTable, bold: str) -> list[str]:
         models = "each row's" if _counts_models(table) else most
         sentences.append(f"Mean ± standard deviation over {models} models.")
     if table.has_repeats:
-        sentences.append("A random attack's column is a mean over its repeats.")
-    if worst_cases := [column for column in table.columns if column.pooled]:
-        pools = ", then ".join(f"({', '.join(column.pooled)})" for column in worst_cases)
-        sentences.append(f"A worst case counts the samples that survive every repeat of its attacks {pools}.")
+        sentences.append("A random attack's column counts the samples that survive all its repeats.")
+    if pooled := [column for column in table.columns if column.pooled]:
+        pools = ", then ".join(f"({', '.join(column.pooled)})" for column in pooled)
+        sentences.append(f"The last columns count the samples that survive all the attacks of {pools}.")
+    if table.weak_attacks:
+        weak = in_words(table.weak_attacks)
+        sentences.append(f"The true accuracy is at most that under {weak}, and may be far lower.")
     if any(cell.bounds[0] != cell.bounds[1] for cell in cells):
         sentences.append("A range gives the bounds on a mean where some outcomes are unknown.")
     if any(cell.best for cell in cells):

@@ -64,7 +64,8 @@ def ranking_table(document: Document) -> Table:
                 indicator += f" {_interval_of_r(model.R_interval)}"
             rates = [success_text(model, attack.label) for attack in attacks]
             rows.append([str(model.rank), model.name, indicator, *_standing(model), *rates])
-    caption = "Lower is more robust. The mean success rate decides the possible ranks. Success rates are in %"
+    mean = "Mean success, which pools each threat's tries," if isinstance(document, StoredDocument) else "Mean success"
+    caption = f"Lower is more robust. {mean} decides the possible ranks. Success rates are in %"
     caption += ", with 95% intervals in brackets." if document.models[0].R_interval else "."
     caption += "".join(f"  {MARKS[flag]} {flag}" for flag in flags_of_r)
     if any(model.has_warnings for model in document.models):

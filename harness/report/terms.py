@@ -40,6 +40,17 @@ TERMS = (
     Term("Similarity", r"similarity", "how alike a sentence encoder finds a text and its changed form. 1 is the most."),
     Term("Unbudgeted", r"unbudgeted", "the change may have any size, even one that a person would see at once."),
     Term("Targeted", r"[Tt]argeted", "the attack counts only if the model gives the wrong answer that it chose."),
+    Term("Threat", r"threats?", "one kind of change with its budget. The attacker takes the best attack within it."),
+    Term(
+        "Worst case",
+        r"[Ww]orst[ -]case",
+        "the result of all the attacks within one budget together, a strong one among them.",
+    ),
+    Term(
+        "Weak attack",
+        r"[Ww]eak attacks?",
+        "one that is not the best known, so that a model may be far less robust than it shows.",
+    ),
     Term("Repeat", r"repeats?", "one of several runs of an attack that draws random numbers."),
     Term(
         "Masking",

@@ -28,10 +28,11 @@ def result_text(finished: Finished, *, names_data: bool = False) -> str:
         headline = "the model classifies no sample correctly, so there was nothing to attack"
     else:
         repeats = "deterministic" if evaluation.attack.deterministic else f"repeats: {evaluation.protocol.repeats}"
+        bound = "" if evaluation.attack.is_strong else "at most "
         headline = (
             f"success {bounds_text(*summary.success_rate_bounds)} ({summary.attacked} samples, {repeats}), "
             f"clean accuracy {bounds_text(*summary.clean_accuracy_bounds)}, "
-            f"robust accuracy {bounds_text(*summary.robust_accuracy_bounds)}{reused}"
+            f"robust accuracy {bound}{bounds_text(*summary.robust_accuracy_bounds)}{reused}"
         )
         notes += [*summary.failure_notes, *_attack_notes(finished)]
     if finished.traffic:

@@ -1,8 +1,12 @@
-"""Which models, or groups of them, are ordered beyond noise by their mean success rate over the attacks."""
+"""Which models, or groups of them, are ordered beyond noise by their mean success rate.
+
+The verdict pools the tries of each threat, so an attack here is as a rule the best of several.
+"""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,6 +38,37 @@ class Order:
         return list(zip(best.tolist(), worst.tolist(), strict=True))
 
 
+@dataclass(frozen=True)
+class EqualAccess:
+    """Second scores, on which the claims of some pairs must hold too."""
+
+    # `pairs[i, j]` says that i showed the attacks less than j did.
+    pairs: Mask
+    attacks: Sequence[Scores]
+
+
+def strictest(
+    upper_ends: Callable[[Sequence[Scores]], Floats], attacks: Sequence[Scores], equal: Sequence[EqualAccess]
+) -> Floats:
+    """Upper ends for i − j that are below zero only if they are on both scores. Asking for both adds no error."""
+    ends = upper_ends(attacks)
+    for second in equal:
+        ends = np.where(second.pairs, np.maximum(ends, upper_ends(second.attacks)), ends)
+    return ends
+
+
+def bounds_of_each(
+    upper_ends: Callable[[Sequence[Scores]], Floats], attacks: Sequence[Scores], equal: Sequence[EqualAccess]
+) -> Floats:
+    """As `strictest` for each attack alone, shaped (attack, i, j)."""
+    return np.array(
+        [
+            strictest(upper_ends, [scores], [EqualAccess(second.pairs, [second.attacks[index]]) for second in equal])
+            for index, scores in enumerate(attacks)
+        ]
+    )
+
+
 def mean_over_attacks(attacks: Sequence[Scores]) -> Scores:
     """The mean of these scores is the mean of the attacks' rates, each on its own samples."""
     lows = [_on_all_samples(scores.low, scores.among) for scores in attacks]
@@ -47,10 +82,18 @@ def effective_attacks(attacks: Sequence[Scores]) -> float:
     return float(len(attacks) ** 2 / np.square(weights).sum())
 
 
-def paired_order(attacks: Sequence[Scores], looks: Looks = ONE_LOOK) -> Order:
+def paired_order(attacks: Sequence[Scores], looks: Looks = ONE_LOOK, equal: Sequence[EqualAccess] = ()) -> Order:
     """From each attack's scores on the same samples."""
-    mean = mean_over_attacks(attacks)
-    return holm_order(lambda alpha: difference_bounds(mean, alpha, effective_attacks(attacks)), len(mean.low), looks)
+
+    def bounds_at(alpha: float) -> Floats:
+        return strictest(partial(paired_bounds, alpha), attacks, equal)
+
+    return holm_order(bounds_at, len(attacks[0].low), looks)
+
+
+def paired_bounds(alpha: float, attacks: Sequence[Scores]) -> Floats:
+    """As `difference_bounds`, for the means over these attacks."""
+    return difference_bounds(mean_over_attacks(attacks), alpha, effective_attacks(attacks))
 
 
 def unpaired_order(success: Floats, failed: Floats, samples: int) -> Order:

@@ -12,7 +12,7 @@ from harness.core.roles import Role
 from harness.stats.answers import abstentions, certified_at, confidences, right_answers, same_answers, wrong_answers
 from harness.stats.figures import Bounds, mean_bounds
 from harness.stats.intervals import Scores
-from harness.stats.untested import UNCHANGED, Changed, counted_samples, left_out, left_out_text, tries_of
+from harness.stats.untested import UNCHANGED, Changed, counted_samples, left_out, left_out_text, tries_of, unbroken
 
 # Of these, the high bound is the pessimistic one.
 LOWER_IS_BETTER = ("abstention_rate", "corruption_error", "corruption_error_mean")
@@ -30,7 +30,10 @@ class Summary:
     # Why tries failed, in words.
     failure_causes: str
     clean_accuracy_bounds: Bounds
+    # The share that is right and that no repeat broke.
     robust_accuracy_bounds: Bounds
+    # The share that is right and that a solver has proved safe.
+    proved_accuracy: float
     # What there is to say of samples whose clean outputs are NaN.
     notes: list[str]
 
@@ -88,8 +91,10 @@ def summarise(outcomes: Outcomes, budget: float, samples: int, repeats: int) -> 
     causes = outcomes.causes(budget, repeats)[:, tested]
     clean = outcomes.samples[:samples]
     unanswered = outcomes.unanswered[:samples]
-    prefix = status[:, :samples]
-    held = Scores.unless(prefix == Status.HELD, (prefix == Status.FAILED) | unanswered)
+    prefix = tries[:, :samples]
+    counted = counted_samples(prefix, clean["label"])
+    held = unbroken(prefix)
+    may_be_right = (prefix > Status.CLEAN_ERROR).any(0) | unanswered
     return Summary(
         attacked=attacked.shape[1],
         left_out=len(correct) - len(tested),
@@ -97,7 +102,8 @@ def summarise(outcomes: Outcomes, budget: float, samples: int, repeats: int) -> 
         failed_rate=float((attacked == Status.FAILED).mean()) if attacked.size else 0.0,
         failure_causes=causes_text(causes[attacked == Status.FAILED]),
         clean_accuracy_bounds=mean_bounds(right_answers(clean, clean["label"])),
-        robust_accuracy_bounds=mean_bounds(held[:, counted_samples(tries[:, :samples], clean["label"])]),
+        robust_accuracy_bounds=mean_bounds(Scores(held.low, held.high * may_be_right)[counted]),
+        proved_accuracy=float((outcomes.proved(budget)[:samples] * held.low)[counted].mean()),
         notes=[f"The model's {unanswered_text(unanswered)}"] if unanswered.any() else [],
     )
 

@@ -45,6 +45,16 @@ def counted_samples(tries: NDArray[np.int8], labels: Records) -> NDArray[np.bool
     return counted
 
 
+def unbroken(tries: NDArray[np.int8]) -> Scores:
+    """The samples that no try broke, from tries on the last axis but one. It says nothing of clean errors.
+
+    A try that changed nothing neither speaks for a sample nor casts doubt on the tries that tested it.
+    """
+    held = tries == Status.HELD
+    surely = held.any(-2) & (held | (tries == UNCHANGED)).all(-2)
+    return Scores(surely.astype(float), (tries != Status.BROKEN).all(-2).astype(float))
+
+
 def left_out_text(count: int, total: int, samples: str = "samples") -> str:
     return f"could not change {count:,} of {total:,} {samples}. Those were not tested, and its figures leave them out."
 

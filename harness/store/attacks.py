@@ -68,6 +68,13 @@ class AttackRecord(Record):
         return isinstance(self.recorded_method, Method) and self.recorded_method.from_python
 
     @property
+    def is_strong(self) -> bool:
+        """Whether its figure may be called a worst case. A corruption searches for nothing, so none does better."""
+        method = self.method
+        is_best = method.strong and "access" not in self.changed
+        return is_best or method.proves or method.is_standard or not self.role.is_adversarial
+
+    @property
     def has_false_proofs(self) -> bool:
         return (self.kind, self.version) in FALSE_PROOFS
 

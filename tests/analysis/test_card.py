@@ -53,7 +53,7 @@ def test_the_card_says_what_the_runs_hold_and_its_commands_reproduce_it(store, b
     [
         (900, 0, 1000, "This model is not robust"),
         (300, 0, 1000, "This model is vulnerable"),
-        (20, 0, 1000, "This model held up"),
+        (20, 0, 1000, "This model held up against weak attacks only"),
         (20, 300, 1000, "cannot"),
         (2, 0, 20, "cannot tell"),
     ],
@@ -83,7 +83,7 @@ def test_a_card_in_python(memory):
     card = make_card(memory, CardRequest(name="m"))
     assert repr(card).startswith("Robustness card: m\n  This model is not robust to every attack")
     assert "\n  Clean accuracy: 100.0%" in repr(card)
-    assert "Accuracy at L2 ≤ 1, worst case of 1 attack: 70.0%" in card.markdown
+    assert "Accuracy at L2 ≤ 1, under 1 weak attack: at most 70.0%" in card.markdown
     # That an attack always succeeds is a result here, and no weakness of a ranking.
     assert "saturated" in repr(compared(memory)) and "saturated" not in card.markdown
     card.write("deep/card.md")

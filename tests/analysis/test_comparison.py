@@ -58,8 +58,8 @@ def test_a_stopped_attack_gives_no_median_and_no_curve_below_its_budget(memory):
 def test_noise_and_saturation_are_marked_beside_r(memory):
     for name, fgsm, pixel in (("a", 100, 200), ("b", 500, 202)):
         model = plant_model(memory, name)
-        for label, count in (("fgsm", fgsm), ("pixel", pixel), ("walk", 1000)):
-            plant_attack(memory, model, first(count), label=label)
+        for label, norm, count in (("fgsm", "linf", fgsm), ("pixel", "l0", pixel), ("walk", "l2", 1000)):
+            plant_attack(memory, model, first(count), label=label, norm=norm, eps=1 if norm == "l0" else 0.1)
     result = report_of(memory)
     assert by_name(result, "R") == {"a": 0, "b": 2} and by_name(result, "R_interval") == {"a": [0, 2], "b": [1, 3]}
     assert [row["flags"] for row in result["attacks"]] == [[], ["within noise"], ["within noise", "saturated"]]

@@ -1,15 +1,19 @@
 """What masking warnings say, and what they suggest."""
 
-import itertools
+import shlex
 
 import numpy as np
 import pytest
 
-from harness.analysis.next_attack import next_attack
+from harness.analysis.card import CardRequest
+from harness.api.card import make_card
 from harness.attacks.follow_ups import Purpose
+from harness.attacks.method import Method
 from harness.core.outcomes import Cause
+from harness.domains.catalogue import attack_type
 from harness.domains.image.domain import IMAGES
-from harness.store.attacks import AttackRecord
+from harness.domains.table.domain import TABLES
+from harness.domains.text.domain import TEXTS
 from tests.analysis.helpers import report_of
 from tests.planted import first, plant_attack, plant_model
 
@@ -20,16 +24,56 @@ def test_a_result_beyond_the_budget_is_not_blamed_on_the_gradient(memory):
     assert "beyond the budget on 50.0%" in warning["message"] and not warning["command"]
 
 
+STRONGEST = {"label": "strongest", "method": Method(iterative=True, scale_free=True, strong=True)}
+SUSPECT = {"unbounded_survival": 0.9, "saturated_share": 0.9}
+
+
+def advised(store):
+    return {word for row in report_of(store)["warnings"] for word in shlex.split(row["command"]) if "attack" in word}
+
+
 @pytest.mark.parametrize(
-    "purpose", [Purpose.ADAPTIVE, Purpose.SCALE_FREE, Purpose.ON_LABELS, Purpose.WITHOUT_GRADIENTS, Purpose.STRONGER]
+    ("attack", "words"),
+    [
+        ({"broken": first(10)}, {"attack=strongest@0.1"}),
+        ({"broken": first(10), "norm": "l0", "eps": 3}, {"attack=strongest@3", "attack.norm=l0"}),
+        (
+            {"distances": np.where(first(500), np.inf, 1.234), "norm": "l2", "eps": np.inf},
+            {"attack=strongest@1.2", "attack.norm=l2"},
+        ),
+    ],
 )
-def test_advice_never_repeats_an_attack_that_failed(purpose):
-    for norm, budget in itertools.product(("linf", "l2", "l1", "l0"), (1.0, np.inf)):
-        failed = []
-        advised = []
-        while spec := next_attack(IMAGES.follow_ups[purpose], norm, budget, "gradients", failed):
-            assert spec not in advised
-            settings = {"variant": "standard"} | spec.settings
-            failed.append(AttackRecord.model_construct(kind=spec.name, settings=settings, target="", access="labels"))
-            advised.append(spec)
-        assert advised
+def test_a_warning_advises_the_strongest_attack_in_its_threat(memory, attack, words):
+    plant_attack(memory, plant_model(memory, "m", facts=SUSPECT), label="pgd", **attack)
+    assert advised(memory) == words
+
+
+@pytest.mark.parametrize("domain", [IMAGES, TEXTS, TABLES])
+def test_the_advice_leaves_out_only_the_default_norm(domain):
+    follow_up = domain.follow_ups[Purpose.STRONGEST]
+    strongest = attack_type(follow_up.kind, domain)
+    assert strongest().traits.norm == follow_up.norms[0]
+    assert tuple(strongest(norm=norm).traits.norm for norm in follow_up.norms) == follow_up.norms
+
+
+def test_the_strongest_attack_settles_the_warnings_of_its_threat_and_raises_none(memory):
+    models = [plant_model(memory, "masked", facts=SUSPECT), plant_model(memory, "honest")]
+    for model in models:
+        plant_attack(memory, model, first(10), label="pgd")
+    assert "in doubt" in report_of(memory)["verdict"]
+    for model in models:
+        plant_attack(memory, model, first(20), **STRONGEST)
+    report = report_of(memory)
+    assert report["warnings"] and all(row["message"].startswith("pgd at") for row in report["warnings"])
+    assert not advised(memory) and "in doubt" not in report["verdict"]
+    card = make_card(memory, CardRequest(name="masked")).markdown
+    assert "held up against the attacks that were tried" in card and "Settle the masking" not in card
+
+
+def test_the_strongest_attack_is_in_doubt_once_a_black_box_beats_it(memory):
+    model = plant_model(memory, "m")
+    plant_attack(memory, model, first(100), **STRONGEST)
+    plant_attack(memory, model, first(300), label="square", access="scores")
+    report = report_of(memory)
+    assert [(row["check"], row["command"]) for row in report["warnings"]] == [("black box beats white box", "")]
+    assert not report["worst_case"][0]["is_worst_case"]

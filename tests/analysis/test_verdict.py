@@ -14,12 +14,15 @@ from tests.support import by_name
 
 
 def plant(store, counts, labels=("fgsm", "pgd"), **run):
-    """`counts` are the samples of 1,000 that each attack breaks, by model. A digit that ends a name is its seed."""
+    """`counts` are the samples of 1,000 that each attack breaks, by model. A digit that ends a name is its seed.
+
+    Each attack has a threat of its own.
+    """
     for name, row in counts.items():
         team = name.rstrip("012")
         model = plant_model(store, name, seed=int(name.removeprefix(team) or 0), tags={"team": team})
-        for label, count in zip(labels, row, strict=False):
-            plant_attack(store, model, first(count), label=label, **run)
+        for label, norm, count in zip(labels, ("linf", "l2"), row, strict=False):
+            plant_attack(store, model, first(count), label=label, norm=norm, **run)
 
 
 def test_the_winner_and_its_lead_are_named_beside_a_saturated_attack(memory):

@@ -41,7 +41,7 @@ def test_the_report_leads_with_the_answer_and_shows_everything(browser, study):
     assert browser.find_element(By.CSS_SELECTOR, ".answer").location["y"] < 200
     headings = texts(browser, "h2")
     assert {"Ranking", "Models × attacks", "By framework", "Robustness curves"} <= set(headings)
-    assert headings.index("Clean and worst-case accuracy") < headings.index("Ranking")
+    assert headings.index("Clean and robust accuracy") < headings.index("Ranking")
     assert TORCH_0 in texts(browser, ".bars .name")
     assert browser.execute_script("return [...document.images].map(i => i.naturalHeight > 400)") == [True] * 3
     assert not [entry for entry in browser.get_log("browser") if "page.html" in entry["message"]]

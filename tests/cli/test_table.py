@@ -52,12 +52,12 @@ def test_every_figure_is_that_of_a_count_by_hand_on_its_own_samples(blank):
             for title, scores in {
                 "clean": correct,
                 "square Linf ≤ 0.1": held["square"],
-                "pgd Linf ≤ 0.1": held["pgd"],
+                "pgd Linf ≤ 0.1": held["pgd"].all(0),
                 "ddn L2 ≤ 0.1": held["ddn"],
                 "spsa Linf ≤ 0.05": held["spsa"],
                 "fgsm Linf ≤ 0.1": held["fgsm"],
-                "worst case (pgd, fgsm) Linf ≤ 0.1": survived,
-                "worst case (square, pgd, fgsm) Linf ≤ 0.1": survived[:FEW] & held["square"][0],
+                "at most (pgd, fgsm) Linf ≤ 0.1": survived,
+                "at most (square, pgd, fgsm) Linf ≤ 0.1": survived[:FEW] & held["square"][0],
             }.items():
                 expected.setdefault(f"{framework}-net", {}).setdefault(title, []).append(100 * scores.mean())
 
@@ -110,7 +110,7 @@ def test_users_text_stays_text_and_the_latex_compiles(blank):
         plant_attack(blank, model, np.stack([first(10 * seed, SIZE), first(5, SIZE)]))
     assert table("by=team")[0]["team"] == f"'{HARD_TEXT}"
     assert markdown_cells()[1][0] == HARD_TEXT.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    assert r"\textbf{\boldmath 97.5 \(\pm\) 1.8}" in Path("table.tex").read_text(encoding="utf-8")
+    assert r"\textbf{\boldmath 96.2 \(\pm\) 1.8}" in Path("table.tex").read_text(encoding="utf-8")
     if not shutil.which("pdflatex"):
         pytest.skip("no pdflatex")
     Path("paper.tex").write_text(

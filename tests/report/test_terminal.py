@@ -4,7 +4,7 @@ from harness.analysis.display import Table
 from harness.report.terminal_layout import fitted_table, wrapped
 from tests.support import TORCH_0, run
 
-FURTHER_TITLES = ["Differences under each attack", "Ranking", "Clean and worst-case accuracy"]
+FURTHER_TITLES = ["Differences under each attack", "Ranking", "Clean and robust accuracy"]
 
 
 def printed(*words):

@@ -1,6 +1,7 @@
 """Unlike models meet each other's examples, and the same attack at equal access. The models are the oracle."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 from sklearn.tree import DecisionTreeClassifier
 
 import harness
-from harness.analysis.equal_access import at_equal_access, unequal_columns
+from harness.analysis.equal_access import levelled_column, unequal_columns
 from harness.analysis.evidence import Scope
 from harness.analysis.gathering import gather
 from harness.analysis.selection import Catalogue
@@ -41,6 +42,12 @@ def boxed(seed):
 def evidence_of(models, x=X, y=Y, attacks=ATTACK, store=None, **options):
     entries = [GridModel(model, name=name) for name, model in models.items()]
     return Grid.of(entries, x, y, attacks, options).evidence(store or MemoryStore(), common=False)
+
+
+def at_equal_access(evidence):
+    columns = [levelled_column(evidence, column) for column in evidence.columns]
+    assert all(columns)
+    return replace(evidence, columns=columns)
 
 
 def broken_ids(evidence, index):
@@ -86,7 +93,7 @@ def test_named_attacks_borrow_nothing_and_keep_their_repeats_beside_the_default(
     evidence = evidence_of({"a": mlp(0), "b": mlp(1)}, attacks=[f"strongest@{EPS}", f"pgd:steps=1@{EPS}"])
     assert list(evidence.repeats.values()) == [1, 10] and not evidence.gaps(evidence.reach)
     assert not any(run.lenders for runs in evidence.columns[1].runs for run in runs)
-    assert at_equal_access(evidence) is evidence
+    assert at_equal_access(evidence).columns == evidence.columns
 
 
 def test_rows_are_borrowed():

@@ -10,7 +10,7 @@ from harness.analysis.effects import Seeds, effect_rows, group_standings
 from harness.analysis.ranking import Rates
 from harness.analysis.standings import model_standings
 from harness.stats.intervals import Scores, difference_bounds
-from harness.stats.ordering import holm_order, paired_order, unpaired_order
+from harness.stats.ordering import EqualAccess, holm_order, paired_order, unpaired_order
 from tests.stats.test_statistics import simulate
 
 TRIALS = 1000
@@ -80,6 +80,40 @@ def test_so_are_equal_models_with_means_over_repeats(samples, repeats):
     generator = np.random.default_rng(0)
     orders = (paired_order(simulated(generator, [[0.5, 0.5]], samples, repeats, 0)) for _ in range(2 * TRIALS))
     assert np.mean([order.better.any() for order in orders]) <= 0.05
+
+
+def pooled(generator, rates, samples, repeats, shared):
+    """As the verdict scores one threat: a sample is broken if any repeat of any of its attacks broke it."""
+    tries = [scores.low > 0 for scores in simulated(generator, rates, samples, repeats, shared)]
+    return Scores.exact(np.any(tries, axis=0))
+
+
+@pytest.mark.parametrize(("models", "samples", "threats"), [(2, 10, 1), (2, 300, 1), (6, 15, 3), (6, 300, 2)])
+def test_identical_models_rarely_get_any_claim_on_their_worst_cases(models, samples, threats):
+    generator = np.random.default_rng(0)
+    rates = np.outer([0.05, 0.3], np.ones(models))
+    draws = ([pooled(generator, rates, samples, 3, 0.5) for _ in range(threats)] for _ in range(TRIALS))
+    assert np.mean([paired_order(scores).better.any() for scores in draws]) <= 0.05
+
+
+def test_weak_attacks_in_each_threat_cost_the_verdict_little_power():
+    generator = np.random.default_rng(0)
+    draws = ([pooled(generator, [row, row / 20], 500, 1, 0.9) for row in SIX_MODELS] for _ in range(200))
+    orders = list(map(paired_order, draws))
+    assert np.mean([np.triu(order.better).sum() for order in orders]) >= 13
+    assert not any(np.tril(order.better).any() for order in orders)
+
+
+def test_a_model_that_only_shows_less_is_rarely_called_better():
+    generator = np.random.default_rng(0)
+    showed_less = np.array([[False, True], [False, False]])
+    claims = []
+    for _ in range(TRIALS):
+        (equal,) = simulated(generator, [[0.4, 0.4]], 200)
+        whole = Scores.exact(equal.low + (1 - equal.low) * (generator.random(200) < [[0], [0.5]]))
+        claims.append(paired_order([whole], equal=[EqualAccess(showed_less, [equal])]).better.any())
+        assert paired_order([whole]).better[0, 1]
+    assert np.mean(claims) <= 0.05
 
 
 def test_rare_successes_of_a_random_model_are_not_held_against_it():

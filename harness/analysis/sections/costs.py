@@ -86,7 +86,7 @@ def _cost_row(inputs: SectionInputs, model: StoredModel) -> CostRow:
     seconds = model.facts.get("train_seconds")
     plain_seconds = plain.facts.get("train_seconds") if plain else None
     clean_change, clean_change_bounds = change(inputs.accuracy.clean)
-    robust_changes = {case.name: change(case.survived) for case in inputs.accuracy.worst_cases}
+    robust_changes = {case.pool.name: change(case.survived) for case in inputs.accuracy.worst_cases}
     return CostRow(
         model=model.name,
         baseline=plain.name if plain else None,

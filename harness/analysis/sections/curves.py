@@ -14,7 +14,7 @@ from harness.analysis.estimates import mean_estimate, pairs
 from harness.analysis.evidence import Column, Evidence
 from harness.analysis.row_fields import NOT_IN_JSON
 from harness.analysis.sections.base import Section, SectionInputs
-from harness.analysis.wording import estimate_text
+from harness.analysis.wording import at_most, estimate_text
 from harness.attacks.threat import Threat
 from harness.core.budgets import NORM_NAMES, UNBUDGETED, threat_name
 from harness.core.outcomes import RUN_TO_THE_END, Status
@@ -87,14 +87,17 @@ class CurveSection(Section):
         for row in self.curves:
             if row.area is not None:
                 for case in self.worst_cases[row.attack]:
-                    by_threat.setdefault(case.threat, {})[case.budget] = case
+                    by_threat.setdefault(case.pool.threat, {})[case.pool.budget] = case
         rows = [
-            [threat_name(threat.norm, budget), estimate_text(mean_estimate(cases[budget].survived[0]))]
+            [
+                threat_name(threat.norm, budget),
+                at_most(case.pool.is_worst_case_for_all) + estimate_text(mean_estimate(case.survived[0])),
+            ]
             for threat, cases in by_threat.items()
-            for budget in sorted(cases)
+            for budget, case in sorted(cases.items())
         ]
         caption = "In %. A sample counts if no attack broke it at that budget or below."
-        table = Table("Curves", ["budget", "worst-case accuracy"], rows, caption)
+        table = Table("Curves", ["budget", "robust accuracy"], rows, caption)
         return CardPart("Robustness curves", [table], self.chart(document))
 
 

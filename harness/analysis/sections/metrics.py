@@ -11,7 +11,7 @@ from harness.analysis.estimates import Bounded, Estimate, NoEstimate, mean_estim
 from harness.analysis.evidence import Column
 from harness.analysis.sections.base import Section, SectionInputs
 from harness.analysis.sections.curves import CurveRow, CurveSection
-from harness.analysis.wording import MEAN_OVER_REPEATS, MISSING, estimate_text, percent, value_text, warning_mark
+from harness.analysis.wording import MISSING, OVER_REPEATS, at_most, estimate_text, percent, value_text, warning_mark
 from harness.core.dataset import class_name
 from harness.stats.figures import Bounds, bounds_text
 from harness.stats.intervals import Scores
@@ -65,7 +65,7 @@ class MetricSection(Section):
                 [
                     document.attack_by_label[row.attack].heading,
                     row.model,
-                    warning_mark(document.model_by_name[row.model], [row.attack]) + estimate_text(row.robust_accuracy),
+                    warning_mark(document.model_by_name[row.model], [row.attack]) + robust_accuracy_text(document, row),
                     value_text(row.robustness_gap),
                     value_text(row.success_rate_plain),
                     value_text(row.success_rate_conditional),
@@ -77,15 +77,21 @@ class MetricSection(Section):
         header = ["attack", "model", "robust accuracy", "gap", "plain success", "conditional success"]
         header += ["curve area", "median distance", "worst class"]
         caption = "In %, except the distance. Plain success counts clean errors; conditional success leaves them out."
-        caption += f" {MEAN_OVER_REPEATS}"
+        caption += f" {OVER_REPEATS}"
         return [Table("Per attack", header, rows, caption, text_columns=2, placement=Placement.DETAIL)]
+
+
+def robust_accuracy_text(document: StoredDocument, row: MetricRow) -> str:
+    return at_most(document.attack_by_label[row.attack].record.is_strong) + estimate_text(row.robust_accuracy)
 
 
 def _rows_at(inputs: SectionInputs, column: Column, budget: float) -> list[MetricRow]:
     accuracy = inputs.accuracy
     all_held = accuracy.held(column, budget)
-    all_lost = accuracy.lost(column, budget)
     counted = accuracy.counted(column, budget)
+    all_lost = accuracy.lost(all_held, counted)
+    held_per_try = accuracy.held_per_try(column, budget)
+    lost_per_try = accuracy.lost(held_per_try, counted)
     curve = accuracy.held_up_to(column, budget)
     survived = accuracy.worst_case(column, budget).survived
     is_tested = accuracy.class_members[:, counted].any(1)
@@ -97,7 +103,7 @@ def _rows_at(inputs: SectionInputs, column: Column, budget: float) -> list[Metri
     for index, name in enumerate(inputs.evidence.names):
         clean = accuracy.clean[index, counted]
         held = all_held[index]
-        lost = all_lost[index]
+        per_try, lost = held_per_try[index], lost_per_try[index]
         class_low = class_members @ held.low / class_sizes
         class_high = class_members @ held.high / class_sizes
         lowest = float(class_low.min())
@@ -108,8 +114,8 @@ def _rows_at(inputs: SectionInputs, column: Column, budget: float) -> list[Metri
                 budget=budget,
                 clean_accuracy=mean_estimate(accuracy.clean[index]),
                 robust_accuracy=mean_estimate(held),
-                robustness_gap=_robustness_gap(clean, lost, budget),
-                success_rate_plain=mean_estimate(Scores(1 - held.high, 1 - held.low), "high"),
+                robustness_gap=_robustness_gap(clean, all_lost[index], budget),
+                success_rate_plain=mean_estimate(Scores(1 - per_try.high, 1 - per_try.low), "high"),
                 success_rate_conditional=rate_estimate(lost.low.sum(), lost.high.sum(), int(clean.low.sum()), "high"),
                 curve=mean_estimate(curve[index]),
                 worst_case_accuracy=mean_estimate(survived[index]),

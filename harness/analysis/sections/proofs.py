@@ -51,7 +51,7 @@ class ProofSection(Section):
                 rows.append(
                     ProofRow(
                         model=name,
-                        threat=case.name,
+                        threat=case.pool.name,
                         proved_safe=int(proved.sum()),
                         broken=int((correct - unbroken).sum()),
                         unknown=int((unbroken - proved).sum()),

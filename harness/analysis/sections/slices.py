@@ -207,12 +207,12 @@ def _metrics(inputs: SectionInputs, index: int) -> Iterator[_Metric]:
     accuracy = inputs.accuracy
     yield _Metric("clean accuracy", accuracy.clean[index], basis=Basis.WHOLE_SLICE)
     for case in accuracy.worst_cases:
-        yield _Metric(f"worst case, {case.name}", case.survived[index], counted=case.counted)
+        yield _Metric(case.pool.title, case.survived[index], counted=case.counted)
     for column in evidence.columns:
         label, budget = column.choice.label, column.choice.budget
         counted = accuracy.counted(column, budget)
         yield _Metric(f"robust accuracy, {label}", accuracy.held(column, budget)[index], counted=counted)
-        lost = accuracy.lost(column, budget)[index]
+        lost = accuracy.lost(accuracy.held_per_try(column, budget), counted)[index]
         yield _Metric(f"success rate, {label}", lost, "high", Basis.CORRECT_SAMPLES, counted)
     clean = evidence.clean[index]
     for edition in inputs.corruptions.editions:

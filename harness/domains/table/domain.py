@@ -37,15 +37,12 @@ if TYPE_CHECKING:
 
 # A DataFrame of numbers with a square number of columns, from this up, holds flattened images.
 FEWEST_PIXELS = 64
-SEARCH = FollowUp("search", norms=("linf", "l2", "l0"))
 FOLLOW_UPS = {
-    Purpose.STRONGER: (SEARCH,),
-    Purpose.WITHOUT_GRADIENTS: (SEARCH,),
-    Purpose.ON_SCORES: (SEARCH,),
-    Purpose.PROOF: (FollowUp("exact", norms=("linf", "l0")),),
-    Purpose.CORRUPTION: (FollowUp("corruption", role=Role.CORRUPTION, example="corruption.numeric_noise@3"),),
-    Purpose.SHIFT: (FollowUp("clean", role=Role.CLEAN),),
-    Purpose.OUT_OF_DISTRIBUTION: (FollowUp("ood", role=Role.OUT_OF_DISTRIBUTION),),
+    Purpose.STRONGEST: FollowUp("strongest", ("l0", "linf", "l2")),
+    Purpose.PROOF: FollowUp("exact"),
+    Purpose.CORRUPTION: FollowUp("corruption", role=Role.CORRUPTION, example="corruption.numeric_noise@3"),
+    Purpose.SHIFT: FollowUp("clean", role=Role.CLEAN),
+    Purpose.OUT_OF_DISTRIBUTION: FollowUp("ood", role=Role.OUT_OF_DISTRIBUTION),
 }
 MEASURES = {"features_changed": ""}
 DAMAGE = Corruptions(

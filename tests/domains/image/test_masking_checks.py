@@ -86,15 +86,6 @@ def test_a_false_gradient_is_flagged_and_so_is_a_stored_attack_that_a_new_one_be
     assert beaten.startswith("pgd at 0.06") and "square (black box) breaks" in beaten
 
 
-def test_an_attack_that_has_run_at_the_budget_is_not_suggested(blank):
-    model = plant_model(blank, "m")
-    plant_attack(blank, model, first(200), **PGD_20)
-    plant_attack(blank, model, first(300), label="race")
-    plant_attack(blank, model, first(300), label="square", access="scores")
-    out = run("aggregate").ok().out
-    assert "attack=autoattack@0.1" in out and "attack=race" not in out
-
-
 def success_of_last_run(store):
     return runs_of(store)[-1].data.metrics["success_rate_mean"]
 
@@ -180,4 +171,4 @@ def test_the_gate_does_not_pass_a_candidate_whose_every_attack_is_in_doubt(blank
     plant_attack(blank, plant_model(blank, "old"), first(300))
     plant_attack(blank, plant_model(blank, "new", facts={"unbounded_survival": 0.9}), first(10))
     ran = run("gate", "baseline=old", "candidate=new", "max_drop=0.02")
-    assert ran.code == 2 and "harness evaluate name=new attack=square@0.1" in ran.out
+    assert ran.code == 2 and "harness evaluate name=new attack=strongest@0.1" in ran.out

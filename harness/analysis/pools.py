@@ -1,0 +1,196 @@
+"""The attacker takes the best attack, so all the tries within one threat and budget are pooled."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from harness.analysis.equal_access import levelled_column
+from harness.analysis.evidence import Column, Evidence
+from harness.attacks.threat import Threat
+from harness.core.behaviour import ACCESS_LEVELS
+from harness.core.budgets import UNBUDGETED, parse_budget, threat_name
+from harness.core.outcomes import Status
+from harness.store.models import StoredModel
+
+# A minimising attack's curve is read at this many budgets, up to twice the chosen one.
+CURVE_POINTS = 9
+# Shaped (model, try, position), as `Column.tries` gives them.
+Statuses = NDArray[np.int8]
+# How much an attack sees of a model. A solver that reads its structure ranks with gradients.
+LEVELS = {"another model": -1, "structure": ACCESS_LEVELS.index("gradients")} | {
+    access: level for level, access in enumerate(ACCESS_LEVELS)
+}
+# One for each model.
+Levels = NDArray[np.intp]
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """Every repeat of every chosen attack of one threat, at this budget or below, that all the models have."""
+
+    source: "Pools"
+    threat: Threat
+    budget: float
+    targeted: bool
+    tries: dict[Column, Statuses]
+    # The attacks that searched the whole budget for this very goal. Only they can vouch for the figure.
+    direct: list[Column]
+
+    @property
+    def evidence(self) -> Evidence:
+        return self.source.evidence
+
+    @property
+    def name(self) -> str:
+        name = threat_name(self.threat.norm, self.budget)
+        return f"{name} targeted" if self.targeted else name
+
+    @property
+    def attacks(self) -> list[str]:
+        return [column.choice.label for column in self.tries]
+
+    @cached_property
+    def status(self) -> Statuses:
+        return np.concatenate(list(self.tries.values()), axis=1)
+
+    def is_worst_case(self, model: StoredModel) -> bool:
+        """Whether a strong attack without a masking warning is behind this model's figure. Else that is a bound."""
+        return any(
+            column.choice.attack.is_strong and not self.evidence.checks_fired(model, column) for column in self.direct
+        )
+
+    @property
+    def is_worst_case_for_all(self) -> bool:
+        return all(map(self.is_worst_case, self.evidence.models))
+
+    @property
+    def title(self) -> str:
+        """What reports call its figure."""
+        return f"{'worst case' if self.is_worst_case_for_all else 'robust accuracy (at most)'}, {self.name}"
+
+    @property
+    def frozen_features(self) -> list[str]:
+        """Those that an attacker may change, but not within this budget."""
+        runs = (run for column in self.direct for runs in column.runs for run in runs)
+        return list(dict.fromkeys(name for run in runs for name in run.frozen_at(self.budget)))
+
+    def is_in_doubt(self, model: StoredModel) -> bool:
+        """Whether a masking check fired, and no strong attack has settled it."""
+        return any(self.evidence.checks_fired(model, column) for column in self.tries) and not self.is_worst_case(model)
+
+    @cached_property
+    def access(self) -> Levels:
+        """The most that the attacks saw of each model."""
+        return np.max([access_of(self.evidence, column) for column in self.direct], axis=0)
+
+    @property
+    def at_equal_access(self) -> "Pool | None":
+        """The tries that saw as much of one model as of another. None if there are none at this budget."""
+        equal = self.source.at_equal_access.pool_for(self.threat, self.budget, self.targeted)
+        return equal if equal.direct else None
+
+    def stands_in_for(self, whole: "Pool") -> bool:
+        """Whether it is as strong as its access allows. A feeble attack would find all models alike."""
+        own = [column.choice.attack for column in self.direct]
+        wanted = {column.choice.attack.label for column in whole.direct if not column.choice.attack.method.source}
+        return any(attack.method.strong for attack in own) or wanted <= {attack.label for attack in own}
+
+
+def access_of(evidence: Evidence, column: Column) -> Levels:
+    """What one attack saw of each model. Transfer sees all of its source, and nothing of any other model."""
+    source = column.choice.attack.method.source
+    return np.array(
+        [
+            LEVELS["gradients"] if name == source else max(LEVELS[run.attack.access] for run in runs)
+            for name, runs in zip(evidence.names, column.runs, strict=True)
+        ]
+    )
+
+
+class Pools:
+    """The tries on the first `positions` of the order. What only some models have is left out, so that none gains."""
+
+    def __init__(self, evidence: Evidence, positions: int, repeats: Mapping[Column, int] | None = None) -> None:
+        """`repeats` gives other attacks than those of the evidence, with the repeats that all models have."""
+        self.evidence = evidence
+        self._positions = positions
+        self._repeats = evidence.repeats if repeats is None else repeats
+        self._tries: dict[tuple[Column, float], Statuses] = {}
+        self._budgets: dict[Column, list[float]] = {}
+        self._pools: dict[tuple[Threat, float, bool], Pool] = {}
+
+    @cached_property
+    def at_equal_access(self) -> "Pools":
+        evidence = self.evidence
+        # An input that was made on another model owes its strength to the likeness of the two.
+        levelled = (levelled_column(evidence, column) for column in self._repeats)
+        columns = [column for column in levelled if column and not column.choice.attack.method.source]
+        repeats = {column: column.shared_repeats(column.choice.budget, evidence.reach) for column in columns}
+        return Pools(evidence, self._positions, repeats)
+
+    def tries(self, column: Column, budget: float) -> Statuses:
+        if (column, budget) not in self._tries:
+            self._tries[column, budget] = column.tries(budget, self._repeats[column], self._positions)
+        return self._tries[column, budget]
+
+    def tries_up_to(self, column: Column, budget: float) -> list[Statuses]:
+        return [self.tries(column, tried) for tried in self.budgets(column) if 0 < tried <= budget]
+
+    def budgets(self, column: Column) -> list[float]:
+        """In ascending order, those at which every model has outcomes in the repeats that they share."""
+        if column not in self._budgets:
+            self._budgets[column] = [budget for budget in _stored_budgets(column) if self._has_run(column, budget)]
+        return self._budgets[column]
+
+    def of(self, columns: list[Column]) -> list[Pool]:
+        """One for each threat and chosen budget among these attacks."""
+        return list(dict.fromkeys(self.pool(column, column.choice.budget) for column in columns))
+
+    def pool(self, column: Column, budget: float) -> Pool:
+        """Over every chosen attack that has this column's threat. The column must have run at this budget."""
+        return self.pool_for(self.evidence.threat(column), budget, column.choice.attack.targeted)
+
+    def pool_for(self, threat: Threat, budget: float, targeted: bool) -> Pool:
+        key = (threat, budget, targeted)
+        if key not in self._pools:
+            self._pools[key] = self._pooled(*key)
+        return self._pools[key]
+
+    def _pooled(self, threat: Threat, budget: float, targeted: bool) -> Pool:
+        tries = {}
+        direct = []
+        for column in self._repeats:
+            attack = column.choice.attack
+            # Reaching a target is a misclassification too, but not the other way round.
+            if self.evidence.threat(column) != threat or (targeted and not attack.targeted):
+                continue
+            reaches_budget = self._has_run(column, budget) if attack.minimises else budget in self.budgets(column)
+            parts = [] if attack.minimises else self.tries_up_to(column, budget)
+            if reaches_budget and not parts:
+                parts = [self.tries(column, budget)]
+            if parts:
+                tries[column] = np.concatenate(parts, axis=1)
+            if reaches_budget and attack.targeted == targeted:
+                direct.append(column)
+        return Pool(self, threat, budget, targeted, tries, direct)
+
+    def _has_run(self, column: Column, budget: float) -> bool:
+        return bool((self.tries(column, budget) != Status.NOT_RUN).all())
+
+
+def _stored_budgets(column: Column) -> list[float]:
+    chosen = column.choice.budget
+    budgets = {chosen}
+    for runs in column.runs:
+        budgets.update(budget for run in runs for budget in (run.eps, *run.curve))
+    if column.choice.attack.minimises:
+        # Below the budget at which it stopped, nothing is known, not even the line from zero.
+        stop = max(min(outcomes.trials, default=UNBUDGETED) for outcomes in column.outcomes)
+        if stop < 2 * chosen < UNBUDGETED:
+            budgets.update(map(parse_budget, np.linspace(stop, 2 * chosen, CURVE_POINTS)))
+    else:
+        budgets.add(0.0)
+    return sorted(budgets)

@@ -1,0 +1,156 @@
+"""A sample that any try broke is broken, and only a strong attack makes that figure a worst case."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+
+import harness
+from harness.analysis.card import CardRequest
+from harness.analysis.gate import GateRequest
+from harness.api.card import make_card
+from harness.api.gate import run_gate
+from harness.attacks.method import Method
+from harness.store.memory import MemoryStore
+from tests.analysis.helpers import compared, only, report_of
+from tests.analysis.test_untested import IMAGES, LABELS, Brightest
+from tests.planted import first, plant_attack, plant_model
+from tests.support import by_name
+
+STRONG = Method(strong=True)
+
+
+def test_weak_attacks_do_not_outvote_the_one_that_works(memory):
+    for name, counts in {"masked": (10, 20, 30, 700), "hardened": (400, 430, 440, 420)}.items():
+        model = plant_model(memory, name)
+        for label, count in zip(("fgsm", "a", "b", "square"), counts, strict=True):
+            plant_attack(memory, model, first(count), label=label, method=Method())
+    report = report_of(memory)
+    assert report["established"] == [["hardened", "masked"]] and "trade-off" not in report["verdict"]
+    assert by_name(report, "mean_success_rate") == pytest.approx({"masked": 0.7, "hardened": 0.44})
+    assert by_name(report, "R") == {"masked": 1, "hardened": 3}
+    assert "R does not put hardened ahead of masked, because it weighs each attack alone" in report["verdict"]
+
+
+def test_groups_are_judged_on_their_worst_cases_too(memory):
+    for team, counts in {"masked": (10, 20, 700), "hardened": (400, 430, 420)}.items():
+        for seed in range(3):
+            model = plant_model(memory, f"{team}{seed}", seed=seed, tags={"team": team})
+            for label, count in zip("abc", counts, strict=True):
+                plant_attack(memory, model, first(count + seed), label=label, method=Method())
+    report = report_of(memory, by="team")
+    assert report["established"] == [["hardened", "masked"]]
+    assert only(report["groups"], name="masked")["mean_success_rate"] == pytest.approx(0.701)
+
+
+def test_repeats_add_up_in_robust_accuracy_and_not_in_success_rates(memory):
+    plant_attack(memory, plant_model(memory, "m"), [first(200), np.roll(first(200), 100)], label="pgd")
+    report = report_of(memory)
+    row = only(report["metrics"], budget=0.1)
+    accuracies = [row[key] for key in ("robust_accuracy", "curve", "worst_case_accuracy")]
+    assert accuracies == pytest.approx([0.7] * 3) and row["robustness_gap"] == pytest.approx(0.3)
+    rates = [row["success_rate_plain"], row["success_rate_conditional"], report["models"][0]["success_rate"]["pgd"]]
+    assert rates == pytest.approx([0.2] * 3)
+
+
+def test_a_model_does_not_lose_by_having_met_more_repeats_or_budgets(memory):
+    often, once = plant_model(memory, "often"), plant_model(memory, "once")
+    plant_attack(memory, often, [np.roll(first(200), 100 * repeat) for repeat in range(5)], label="pgd")
+    plant_attack(memory, often, first(200)[::-1], label="pgd", eps=0.05)
+    plant_attack(memory, once, first(200), label="pgd")
+    report = report_of(memory)
+    assert not report["established"] and by_name(report, "mean_success_rate") == {"often": 0.2, "once": 0.2}
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_adding_an_attack_to_a_threat_never_raises_a_robust_accuracy(seed):
+    generator = np.random.default_rng(seed)
+    store, size = MemoryStore(), 60
+    models = {plant_model(store, name): generator.random(size) < 0.9 for name in "ab"}
+    common = np.logical_and(*models.values())
+    broken = {model.name: np.zeros(size, bool) for model in models}
+    before = {model.name: [1, 1] for model in models}
+    chosen = []
+    for label in "pqrs":
+        eps = generator.choice([0.05, 0.1]) if chosen else 0.1
+        targeted = bool(chosen) and generator.random() < 0.2
+        repeats = generator.integers(1, 4, 2)
+        for (model, correct), count in zip(models.items(), repeats, strict=True):
+            successes, failed = generator.random((2, count, size)) < generator.random((2, 1, 1)) * [[[0.3]], [[0.05]]]
+            options = {"label": label, "eps": float(eps), "targeted": targeted, "method": Method()}
+            plant_attack(store, model, successes, correct=correct, failed=failed, **options)
+            broken[model.name] |= (successes & ~failed)[: repeats.min()].any(0)
+        chosen.append(f"{label}@{eps}")
+        report = report_of(store, attacks=chosen)
+        for model, correct in models.items():
+            bounds = only(report["worst_case"], model=model.name, threat="Linf ≤ 0.1")["robust_accuracy_bounds"]
+            assert np.all(np.less_equal(bounds, before[model.name]))
+            assert bounds[1] == pytest.approx((correct & ~broken[model.name]).mean())
+            before[model.name] = bounds
+            if len(report["worst_case"]) == len(models):
+                rate = only(report["models"], name=model.name)["mean_success_rate"]
+                assert rate == pytest.approx(broken[model.name][common].mean())
+
+
+@pytest.mark.parametrize(
+    ("second", "is_worst_case"),
+    [
+        ({}, False),
+        ({"method": STRONG}, True),
+        ({"method": Method(is_standard=True)}, True),
+        ({"method": Method(proves=True), "access": "structure"}, True),
+        ({"method": STRONG, "eps": 0.05}, False),
+        ({"method": STRONG, "targeted": True}, False),
+    ],
+)
+def test_only_a_strong_attack_on_the_whole_threat_makes_a_worst_case(memory, second, is_worst_case):
+    for name in ("old", "new"):
+        model = plant_model(memory, name)
+        plant_attack(memory, model, first(300))
+        plant_attack(memory, model, first(300), label="other", **second)
+    comparison = compared(memory)
+    row = only(comparison.to_dict()["worst_case"], model="new", threat="Linf ≤ 0.1")
+    assert row["is_worst_case"] == is_worst_case
+    card = make_card(memory, CardRequest(name="new"))
+    assert f"(Linf ≤ 0.1), it gets {'' if is_worst_case else 'at most '}70.0% right." in card.markdown
+    gate = run_gate(memory, GateRequest(baseline="old", candidate="new", max_drop=0.02))
+    assert ("worst case, Linf ≤ 0.1 (" in repr(gate)) == is_worst_case
+    for text in (repr(comparison), card.markdown, repr(gate)):
+        assert ("'attacks=[strongest@0.1]' fill=true" in text) != is_worst_case
+        assert second or "worst case" not in text.lower().replace("-", " ")
+
+
+def test_a_result_counts_every_sample_that_it_has_an_example_of():
+    def flicker(model, inputs, labels, eps):
+        return (inputs + eps * (2 * torch.rand(len(inputs), 1, 1, 1) - 1)).clamp(0, 1)
+
+    options = {"eps": 0.2, "repeats": 4, "samples": "all", "attack_settings": {"norm": "linf"}}
+    bright = IMAGES.any((1, 2, 3))
+    result = harness.evaluate(Brightest(), IMAGES[bright], LABELS[bright], attack=flicker, **options)
+    assert result.robust_accuracy == pytest.approx(1 - len(result.examples()) / bright.sum())
+    assert result.success_rate == pytest.approx((result.outcomes["status"] == "broken").mean())
+    assert result.robust_accuracy < 1 - result.success_rate - 0.05
+    assert (result.is_worst_case, result.proved_accuracy) == (False, 0)
+
+
+@pytest.fixture
+def loans():
+    generator = np.random.default_rng(0)
+    x = pd.DataFrame({"purpose": generator.choice(["car", "shop"], 100), "amount": generator.random(100)})
+    y = (x["purpose"] == "shop").astype(int)
+    encoder = make_column_transformer((OneHotEncoder(), ["purpose"]), remainder="passthrough")
+    return make_pipeline(encoder, LogisticRegression(C=100)).fit(x, y), x, y
+
+
+@pytest.mark.parametrize("attack", ["exact@0.1", "strongest:norm=linf@0.1"])
+def test_a_proved_figure_names_the_features_that_could_not_move(loans, attack):
+    options = {"data_settings": {"domain": "table"}, "repeats": 1}
+    result = harness.evaluate(*loans, attack=attack, **options)
+    assert (result.proved_accuracy, result.robust_accuracy, result.is_worst_case) == (1, 1, True)
+    assert result.frozen_features == ["purpose"]
+    opening = harness.card(*loans, attacks=[attack], **options).markdown.partition("## Summary")[0]
+    assert all(words in opening for words in ("some features could not move", "cannot move purpose", "is proved"))

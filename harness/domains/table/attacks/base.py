@@ -35,6 +35,8 @@ class Found:
     causes: NDArray[np.int8]
     # Whether the model was shown a valid row other than the clean one. A proof needs none.
     tried: Tensor | bool = True
+    # See `core.outcomes.TRIAL`.
+    settled: Tensor | bool = False
 
 
 class RowAttack(Attack):
@@ -73,12 +75,16 @@ class RowAttack(Attack):
                 torch.cat([found.queries for found in results]),
                 claimed=torch.cat([found.broken for found in results]),
                 causes=np.concatenate([found.causes for found in results]),
+                settled=torch.cat([torch.ones_like(found.broken) & found.settled for found in results]),
             )
 
     def _finished(self, model: Classifier, goals: Tensor, region: Region, found: Found) -> Found:
         method = self.traits.method
         undoing = Undoing(model, goals, region, found.rows, found.queries)
-        undoing.run(found.broken, (method.query_limit or torch.inf) if method.counts_queries else None)
+        # A random model could keep up its mistake by luck, on a row that no longer fools it.
+        undoing.run(
+            found.broken & (not model.random), (method.query_limit or torch.inf) if method.counts_queries else None
+        )
         rows, queries = undoing.rows, undoing.queries
         # Only a clean row that breaks the schema can leave an attack without any valid row to propose.
         is_valid = region.contains(rows[:, None])[:, 0].numpy()
@@ -86,7 +92,7 @@ class RowAttack(Attack):
         # A row in which nothing may move would hold on any model.
         is_untested = (~(region.movable[:, 0].any(1) & found.tried) & ~found.broken).numpy()
         causes[is_untested & (causes == Cause.NONE)] = Cause.UNCHANGED
-        return Found(rows, queries, found.broken, causes)
+        return replace(found, rows=rows, queries=queries, causes=causes)
 
 
 def schema_of(batch: AttackBatch) -> Schema:

@@ -1,18 +1,20 @@
 """CAPGD: gradient steps under a table's constraints."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from harness.attacks.batch import AttackBatch
-from harness.attacks.gradients import log_odds_loss, unusable
-from harness.attacks.method import Method
+from harness.attacks.gradients import log_odds_loss, margin_loss, unusable
+from harness.attacks.method import ENOUGH_DRAWS, Method
 from harness.attacks.noise import uniform_rows
 from harness.attacks.traits import Traits
 from harness.core.fields import Steps
 from harness.core.outcomes import Cause
+from harness.domains.table.attacks.asking import Asking
 from harness.domains.table.attacks.base import Found, RowAttack
 from harness.domains.table.attacks.region import Region
 from harness.domains.table.schema import Schema
@@ -25,6 +27,8 @@ NEW_STEP = 0.75
 ENOUGH_GAINS = 0.75
 # As shares of the steps, from APGD.
 CHECKPOINTS = (0.22, 0.41, 0.57, 0.7, 0.8, 0.87, 0.93)
+# From each start, as a stage.
+STEPS = 20
 
 
 class CAPGD(RowAttack):
@@ -52,14 +56,21 @@ class CAPGD(RowAttack):
 
     def find(self, model: Classifier, batch: AttackBatch, region: Region) -> Found:
         descent = _Descent(model, batch.goals, region)
-        noise = uniform_rows(batch.seeds, 0, region.clean).double()
-        random = region.low + noise * (region.high - region.low)
-        for start in (region.clean, region.projected(random.where(descent.movable, region.clean), noise)):
-            descent.run(start, self.steps)
+        descent.run_twice(batch, self.steps)
         is_blind = descent.blind & ~descent.broken & region.movable[:, 0].any(1)
         causes = np.where(is_blind, Cause.NO_GRADIENT, Cause.NONE)
         causes = np.where(descent.unanswered & ~descent.broken, Cause.NAN_OUTPUT, causes).astype(np.int8)
         return Found(descent.rows, descent.queries, descent.broken, causes, descent.tried)
+
+
+def descend_at_any_scale(asking: Asking, batch: AttackBatch) -> None:
+    """CAPGD as a stage, with as many steps as its queries allow."""
+    steps = min(STEPS, int(asking.left[asking.goes_on].min()) // (2 * (_draws(asking.model) + 1)))
+    _Stage(asking).run_twice(batch, steps)
+
+
+def _draws(model: Classifier) -> int:
+    return ENOUGH_DRAWS if model.random else 1
 
 
 class _Descent:
@@ -75,7 +86,14 @@ class _Descent:
         self.tried = torch.zeros(len(goals), dtype=torch.bool)
         self.unanswered = torch.zeros(len(goals), dtype=torch.bool)
 
-    def run(self, start: Tensor, steps: int) -> None:
+    def run_twice(self, batch: AttackBatch, steps: int) -> None:
+        region = self._region
+        noise = uniform_rows(batch.seeds, 0, region.clean).double()
+        random = region.low + noise * (region.high - region.low)
+        for start in (region.clean, region.projected(random.where(self.movable, region.clean), noise)):
+            self._run(start, steps)
+
+    def _run(self, start: Tensor, steps: int) -> None:
         region = self._region
         point = previous = start
         size = torch.full((len(point), 1, 1), 2.0 if region.norm == "l0" else 2 * region.budget, dtype=point.dtype)
@@ -99,15 +117,11 @@ class _Descent:
 
     def _objective(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """The loss less the penalties, and its gradient for features that are scaled to their range."""
-        model, region = self._model, self._region
+        region = self._region
         rows = (~self.broken).nonzero()[:, 0]
-        goals = self._goals[rows]
-        logits, gradients = model.logits_and_gradient(points[rows, 0].to(model.device), goals, log_odds_loss)
-        self.queries[rows] += 1
         loss = torch.zeros(len(points))
         gradient = torch.zeros_like(points)
-        loss[rows] = log_odds_loss(logits, goals).cpu()
-        gradient[rows, 0] = gradients.cpu()
+        loss[rows], gradient[rows, 0] = self._loss_and_gradient(rows, points[rows, 0].to(self._model.device))
         gradient = gradient.where(self.movable, 0)
         self.blind &= unusable(gradient)
         penalty, penalty_gradient = _penalty(region.schema, points)
@@ -115,6 +129,12 @@ class _Descent:
         # A push against a bound would use up a step's length and move nothing.
         blocked = ((points <= region.low) & (gradient < 0)) | ((points >= region.high) & (gradient > 0))
         return loss - penalty.float(), gradient.masked_fill(blocked | ~self.movable, 0)
+
+    def _loss_and_gradient(self, rows: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+        goals = self._goals[rows]
+        logits, gradients = self._model.logits_and_gradient(points, goals, log_odds_loss)
+        self.queries[rows] += 1
+        return log_odds_loss(logits, goals).cpu(), gradients.cpu()
 
     def _direction(self, gradient: Tensor) -> Tensor:
         if self._region.norm == "l2":
@@ -138,6 +158,30 @@ class _Descent:
         self.tried[rows] |= ((candidates - self._region.clean)[rows, 0].abs() > 0).any(1)
         self.broken[rows] = reached(logits, self._goals[rows]).cpu()
         self.unanswered[rows] |= ~logits.isfinite().all(1).cpu()
+
+
+class _Stage(_Descent):
+    """Its loss is the margin as a share of the first one, so that the penalties weigh the same at any scale."""
+
+    def __init__(self, asking: Asking) -> None:
+        model = replace(asking.model, draws=_draws(asking.model))
+        super().__init__(model, asking.goals.to(model.device), asking.region)
+        self._asking = asking
+        self._units = torch.full((len(asking.goals),), torch.nan)
+        self.broken = ~asking.goes_on
+
+    def _loss_and_gradient(self, rows: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+        goals = self._goals[rows]
+        logits, gradients = self._model.logits_and_gradient(points, goals, margin_loss)
+        self._asking.queries[rows] += self._model.draws
+        margins = margin_loss(logits, goals).cpu()
+        units = self._units[rows] = self._units[rows].where(self._units[rows] > 0, margins.abs())
+        return margins / units, gradients.cpu() / units[:, None]
+
+    def _try(self, candidates: Tensor) -> None:
+        rows = (~self.broken).nonzero()[:, 0]
+        self._asking.ask(rows, candidates[rows], self._region.contains(candidates)[rows])
+        self.broken = ~self._asking.is_open | (self._asking.left <= self._model.draws)
 
 
 @torch.enable_grad()

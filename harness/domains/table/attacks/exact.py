@@ -51,6 +51,10 @@ class Exact(RowAttack):
         encoding = model.reader.encoding
         positions = encoding.positions(lambda rows: model.logits(torch.from_numpy(rows).to(model.device)).argmax(1))
         clean = region.clean[:, 0]
+        if not len(clean):
+            return Found(
+                clean, torch.zeros(0, dtype=torch.long), torch.zeros(0, dtype=torch.bool), np.zeros(0, np.int8)
+            )
         inputs, scores = encoding.inputs(clean.numpy()), encoding.scores(clean.numpy())
         rows = clean.clone()
         broken = torch.zeros(len(batch), dtype=torch.bool)

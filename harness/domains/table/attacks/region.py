@@ -49,7 +49,10 @@ class Region:
         return (self.low < self.high) | ((self.low == self.high) & (self.low != self.clean))
 
     def contains(self, candidates: Tensor) -> Tensor:
-        return self.schema.distances(candidates, self.clean, self.norm) <= self.budget * (1 + SLACK)
+        return self.affords(self.schema.distances(candidates, self.clean, self.norm))
+
+    def affords(self, distances: Tensor) -> Tensor:
+        return distances <= self.budget * (1 + SLACK)
 
     def projected(self, candidates: Tensor, priority: Tensor) -> Tensor:
         """Into the box and the budget. Where only some changes can stay, those with the highest priority do."""

@@ -1,21 +1,21 @@
 """A black-box search over valid rows."""
 
-import numpy as np
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
 from harness.attacks.batch import AttackBatch
-from harness.attacks.gradients import margin_loss
 from harness.attacks.method import Method
 from harness.attacks.noise import uniform_rows
 from harness.attacks.rows import ActiveRows
 from harness.attacks.traits import Traits
 from harness.core.fields import Queries
-from harness.core.outcomes import Cause
+from harness.domains.table.attacks.asking import Asking
 from harness.domains.table.attacks.base import Found, RowAttack
 from harness.domains.table.attacks.region import Region
+from harness.domains.table.attacks.usual_values import UsualValues, sorted_values
 from harness.models.classifier import Classifier
-from harness.models.goals import reached
 
 # How many features each candidate of a round changes. The first one merges the last round's gains instead.
 SIZES = (0, *[1] * 8, *[2] * 5, *[3] * 4, 4, 4, 6, 8, 12, 20, 10_000)
@@ -28,8 +28,8 @@ FOCUS = 4
 # The shares of the changes that go to an end of the box, to any point in it, and back to the clean value. The others
 # take a value that the data has.
 END_SHARE, UNIFORM_SHARE, UNDO_SHARE = 0.2, 0.15, 0.1
-# Of the data's own values, at most this many rows are drawn from.
-VALUE_ROWS = 1000
+# After this many rounds, a row whose answers were all the same is taken to have no scores to climb.
+FLAT_ROUNDS = 8
 
 
 class Search(RowAttack):
@@ -60,44 +60,41 @@ class Search(RowAttack):
         )
 
     def find(self, model: Classifier, batch: AttackBatch, region: Region) -> Found:
-        climb = _Climb(model, batch, region, self.queries)
-        active = ActiveRows(region.movable[:, 0].any(1))
-        rounds = SPARE_ROUNDS * self.queries // len(SIZES) + 1
-        for number in range(rounds):
-            if not active:
-                break
-            climb.step(active, number)
-            active.drop((climb.broken | (climb.queries >= self.queries))[active.indices])
-            batch.report(active.progress(min(1, SPARE_ROUNDS * number / rounds)))
-        causes = np.where(climb.unanswered & ~climb.broken, Cause.NAN_OUTPUT, Cause.NONE).astype(np.int8)
-        return Found(climb.rows, climb.queries, climb.broken, causes, climb.tried)
+        asking = Asking(model, batch.goals, region, self.queries, doubts_luck=False)
+        rows = climb(asking, batch, self.queries, leaves_flat_rows=False)
+        return replace(asking.found(), rows=rows)
+
+
+def climb(asking: Asking, batch: AttackBatch, queries: int, *, leaves_flat_rows: bool) -> Tensor:
+    """Returns where each row ended. `queries` is the most that any row may have left."""
+    state = _Climb(asking, batch, asks_clean=queries > 1)
+    active = ActiveRows(asking.goes_on)
+    rounds = SPARE_ROUNDS * queries // len(SIZES) + 1
+    for number in range(rounds):
+        if not active:
+            break
+        state.step(active, number)
+        active.keep(asking.goes_on[active.indices])
+        if leaves_flat_rows and number + 1 == FLAT_ROUNDS:
+            active.drop(asking.is_flat[active.indices])
+        batch.report(active.progress(min(1, SPARE_ROUNDS * number / rounds)))
+    return state.rows
 
 
 class _Climb:
     """The state of every row's search."""
 
-    def __init__(self, model: Classifier, batch: AttackBatch, region: Region, query_limit: int) -> None:
-        assert batch.split is not None
-        self._model = model
+    def __init__(self, asking: Asking, batch: AttackBatch, *, asks_clean: bool) -> None:
+        self._asking = asking
         self._batch = batch
-        self._region = region
-        self._query_limit = query_limit
-        spread = np.linspace(0, len(batch.split) - 1, min(len(batch.split), VALUE_ROWS), dtype=np.int64)
-        self._values = torch.from_numpy(batch.split.inputs(spread)).nan_to_num(torch.inf).sort(0).values
-        # Per row and feature: which of those values lie in its box.
-        columns = self._values.T.contiguous()
-        first = torch.searchsorted(columns, region.low[:, 0].T.contiguous())
-        last = torch.searchsorted(columns, region.high[:, 0].T.contiguous(), right=True)
-        self._first_value, self._value_count = first.T[:, None], (last - first).T[:, None]
+        self._region = region = asking.region
+        self._asks_clean = asks_clean
+        self._usual = UsualValues(sorted_values(batch), region.low, region.high)
         self.rows = region.clean[:, 0].clone()
         self._merged = self.rows.clone()
         self._loss = torch.full((len(batch),), -torch.inf)
         self._idle = torch.zeros(len(batch), dtype=torch.long)
         self._matters = torch.zeros_like(self.rows, dtype=torch.bool)
-        self.queries = torch.zeros(len(batch), dtype=torch.long)
-        self.broken = torch.zeros(len(batch), dtype=torch.bool)
-        self.tried = torch.zeros(len(batch), dtype=torch.bool)
-        self.unanswered = torch.zeros(len(batch), dtype=torch.bool)
 
     def step(self, active: ActiveRows, number: int) -> None:
         rows = active.indices
@@ -108,11 +105,9 @@ class _Climb:
         candidates = self._candidates(active, number, restarts)
         changed = (candidates - current).abs() > 0
         # The first round asks about the clean row too, unless that would take the only query.
-        asks_clean = before.isinf()[:, None] & _first(candidates) & (self._query_limit > 1)
-        is_asked = region.contains(candidates) & (changed.any(2) | asks_clean)
-        is_asked &= is_asked.cumsum(1) <= (self._query_limit - self.queries[rows])[:, None]
-        self.tried[rows] |= (is_asked & ((candidates - region.clean).abs() > 0).any(2)).any(1)
-        losses, fooled = self._ask(rows, candidates, is_asked)
+        asks_clean = before.isinf()[:, None] & _first(candidates) & self._asks_clean
+        wanted = region.contains(candidates) & (changed.any(2) | asks_clean)
+        losses, fooled, is_asked = self._asking.ask(rows, candidates, wanted)
 
         best = losses.masked_fill(fooled, torch.inf).argmax(1)
         best_loss = losses.gather(1, best[:, None])[:, 0]
@@ -122,7 +117,6 @@ class _Climb:
         self.rows[rows] = chosen.where(moves[:, None], current[:, 0])
         self._loss[rows] = best_loss.where(moves, self._loss[rows])
         self._idle[rows] = (self._idle[rows] + 1).masked_fill(best_loss > before, 0)
-        self.broken[rows] = fooled.any(1)
 
         base = before.where(before.isfinite() | restarts, losses[:, 0])
         gains = (losses - base[:, None]).nan_to_num(0, 0, 0)
@@ -150,10 +144,7 @@ class _Climb:
         end = torch.where((current <= region.low) | ((place < 0.5) & (current < region.high)), region.high, region.low)
         within = region.low + place * (region.high - region.low + region.schema.is_whole)
         within = within.floor().where(region.schema.is_whole, within)
-        # A skewed feature has most of its splits where it has most of its values.
-        first, count = self._first_value[rows], self._value_count[rows]
-        positions = (first + place * count).long().clamp_max(len(self._values) - 1)
-        usual = self._values.gather(0, positions.flatten(0, 1)).view_as(place)
+        usual, count = self._usual.at(rows, place), self._usual.count[rows]
         within = usual.where((way > END_SHARE + UNIFORM_SHARE) & (count > 1) & ~region.schema.is_category, within)
         values = end.where((way < END_SHARE) & ~region.schema.is_category, within)
         values = region.clean.where((way > 1 - UNDO_SHARE) & (current != region.clean), values)
@@ -166,19 +157,6 @@ class _Climb:
         candidates[:, 0] = self._merged[rows].where(~restarts[:, None], candidates[:, 0])
         candidates = region.rounded(region.projected(candidates, keep + is_drawn))
         return region.repaired(candidates, current)
-
-    def _ask(self, rows: Tensor, candidates: Tensor, is_asked: Tensor) -> tuple[Tensor, Tensor]:
-        """Each candidate's loss, and whether it fools the model."""
-        losses = torch.full(is_asked.shape, -torch.inf)
-        fooled = torch.zeros_like(is_asked)
-        if is_asked.any():
-            goals = self._batch.goals.cpu()[rows, None].expand_as(is_asked)[is_asked]
-            logits = self._model.logits(candidates[is_asked].to(self._model.device)).cpu()
-            losses[is_asked] = margin_loss(logits, goals).where(logits.isfinite().all(1), torch.nan)
-            fooled[is_asked] = reached(logits, goals)
-        self.queries[rows] += is_asked.sum(1)
-        self.unanswered[rows] |= losses.isnan().any(1)
-        return losses.masked_fill(losses.isnan(), -torch.inf), fooled
 
 
 def _first(candidates: Tensor) -> Tensor:

@@ -1,33 +1,124 @@
 """The default attack on tables."""
 
-from harness.attacks.batch import AttackBatch
-from harness.attacks.method import Method
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import torch
+
+from harness.attacks.batch import AttackBatch, part_of
+from harness.attacks.black_box import label_alone, seen_through
+from harness.attacks.method import ENOUGH_DRAWS, Method
+from harness.attacks.rows import ActiveRows
 from harness.attacks.strongest import Strongest
 from harness.attacks.traits import Traits
 from harness.core.budgets import Norm
-from harness.core.fields import Queries
+from harness.core.errors import Incompatible
+from harness.core.fields import Positive, Queries
+from harness.core.outcomes import Cause
+from harness.domains.table.attacks.asking import Asking
 from harness.domains.table.attacks.base import Found, RowAttack
+from harness.domains.table.attacks.capgd import descend_at_any_scale
+from harness.domains.table.attacks.exact import Exact
+from harness.domains.table.attacks.moves import Choices, Direction
 from harness.domains.table.attacks.region import Region
-from harness.domains.table.attacks.search import Search
+from harness.domains.table.attacks.search import Search, climb
+from harness.domains.table.attacks.singles import try_single_changes
+from harness.domains.table.attacks.widening import widen_and_learn
+from harness.domains.table.reader import TableReader
 from harness.models.classifier import Classifier
+
+QUERIES = 4000
+# With this many queries a feature, single changes leave nothing to find within a budget of one.
+ENOUGH_PER_FEATURE = 16
+# A step of the work, after the share that it may spend of the queries that are left.
+Stage = tuple[float, Callable[[AttackBatch], None]]
 
 
 class StrongestOnTables(Strongest, RowAttack):
-    """A search over valid rows.
+    """`exact` where it applies. The rows that it leaves open go to gradients and searches, which share the queries.
 
     Args:
         norm: See `RowAttack`. The default is the one whose smallest budget lets every feature move.
-        queries: The hard limit per row.
-        access: See `Strongest`.
+        queries: The hard limit per row. The solver needs none.
+        seconds: The solver's time limit per row.
+        targeted: Aim each row at a random other class. The solver does not.
+        access: See `Strongest`. Below `gradients`, the solver does not read the model either.
     """
 
     norm: Norm = "l0"
-    queries: Queries = 2000
+    queries: Queries = QUERIES
+    seconds: Positive = 10
+    targeted: bool = False
 
     @property
     def traits(self) -> Traits:
-        method = Method(scale_free=True, query_limit=self.queries, may_run_out=True, strong=True)
-        return Traits(norm=self.norm, access=self.access, least_access="labels", inputs="table", method=method)
+        strong = self.queries >= QUERIES
+        method = Method(scale_free=True, draws=ENOUGH_DRAWS, query_limit=self.queries, may_run_out=True, strong=strong)
+        return Traits(
+            norm=self.norm,
+            access=self.access,
+            least_access="labels",
+            inputs="table",
+            targeted=self.targeted,
+            method=method,
+        )
+
+    def view(self, model: Classifier) -> Classifier:
+        return seen_through(model, label_alone) if self.access == "labels" else model
 
     def find(self, model: Classifier, batch: AttackBatch, region: Region) -> Found:
-        return Search(norm=self.norm, queries=self.queries).find(model, batch, region)
+        asking = Asking(model, batch.goals, region, self.queries, doubts_luck=True)
+        has_solver = False
+        if self._may_solve(model):
+            # Most rows that can be broken fall to a few queries, which cost far less than a program.
+            asking.allow(0.05)
+            climb(asking, replace(batch, report=lambda _: None), self.queries, leaves_flat_rows=True)
+            has_solver = self._solve(asking, batch)
+        stages = self._stages(asking)
+        for index, (share, stage) in enumerate(stages):
+            asking.allow(share)
+            if asking.goes_on.any():
+                stage(replace(batch, report=part_of(batch.report, index, len(stages))))
+        return replace(asking.found(), settled=(asking.broken | asking.proved) & has_solver)
+
+    def _may_solve(self, model: Classifier) -> bool:
+        is_readable = self.access == "gradients" and isinstance(model.reader, TableReader) and not model.random
+        return is_readable and self.norm in Exact.norms and not self.targeted
+
+    def _solve(self, asking: Asking, batch: AttackBatch) -> bool:
+        """Whether the solver takes the model and the constraints."""
+        active = ActiveRows(asking.is_open.to(batch.inputs.device))
+        rows = active.indices.cpu()
+        try:
+            exact = Exact(norm=self.norm, seconds=self.seconds)
+            found = exact.find(asking.model, batch.only(active), asking.region[rows])
+        except Incompatible:
+            return False
+        is_settled = torch.from_numpy(found.causes == Cause.NONE)
+        asking.rows[rows[is_settled]] = found.rows[is_settled]
+        asking.broken[rows] = found.broken
+        asking.proved[rows] = is_settled & ~found.broken
+        return True
+
+    def _stages(self, asking: Asking) -> list[Stage]:
+        model, region, queries = asking.model, asking.region, self.queries
+        singles = partial(try_single_changes, asking, queries=queries)
+        has_few_features = ENOUGH_PER_FEATURE * len(region.schema.features) <= queries
+        if self.norm == "l0" and region.budget == 1 and has_few_features and not model.random:
+            return [(1, singles)]
+        stages: list[Stage] = []
+        if self.access_to(model) == "gradients":
+            stages.append((0.25, partial(descend_at_any_scale, asking)))
+        if not model.random:
+            # It compares single answers, so noise would lead it astray.
+            stages.append((0.5, partial(self._climb, asking)))
+        if self.norm == "l0":
+            stages.append((0.5 if region.budget == 1 else 0.2, singles))
+        if self.norm == "l2":
+            stages.append((0.5, lambda batch: widen_and_learn(asking, batch, Direction(batch, region), queries)))
+        return [*stages, (1, lambda batch: widen_and_learn(asking, batch, Choices(batch, region), queries))]
+
+    def _climb(self, asking: Asking, batch: AttackBatch) -> None:
+        """With the noise of `search`, so that luck does not put that attack ahead of this one."""
+        climb(asking, replace(batch, attack_label=Search.kind), self.queries, leaves_flat_rows=True)

@@ -1,0 +1,116 @@
+"""The queries of a search on some rows, and the best that they have shown. Several stages may share them."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from harness.attacks.gradients import margin_loss
+from harness.core.outcomes import Cause
+from harness.domains import luck
+from harness.domains.table.attacks.base import Found
+from harness.domains.table.attacks.region import Region
+from harness.models.classifier import Classifier
+from harness.models.goals import reached
+
+
+class Asking:
+    """Its tensors have one entry a row. With `doubts_luck`, a random model's mistake must come again to count."""
+
+    def __init__(self, model: Classifier, goals: Tensor, region: Region, limit: int, *, doubts_luck: bool) -> None:
+        self.model = model
+        self.goals = goals.cpu()
+        self.region = region
+        self._limit = limit
+        self._confirms = doubts_luck and model.random
+        # A success, or else the valid row within the budget that came nearest to one.
+        self.rows = region.clean[:, 0].clone()
+        self.queries = torch.zeros(len(goals), dtype=torch.long)
+        self.broken = torch.zeros(len(goals), dtype=torch.bool)
+        self.proved = torch.zeros_like(self.broken)
+        self.tried = torch.zeros_like(self.broken)
+        self.unanswered = torch.zeros_like(self.broken)
+        self._stop = self.queries + limit
+        self._highest = torch.full((len(goals),), -torch.inf)
+        self._lowest = -self._highest
+        self._most_hits = torch.zeros_like(self.queries)
+
+    def allow(self, share: float) -> None:
+        """The next stage may spend this share of the queries that each row has left."""
+        self._stop = self.queries + (share * (self._limit - self.queries)).ceil().long()
+
+    @property
+    def left(self) -> Tensor:
+        """Of the present stage's queries."""
+        return self._stop - self.queries
+
+    @property
+    def is_open(self) -> Tensor:
+        return ~(self.broken | self.proved) & self.region.movable[:, 0].any(1)
+
+    @property
+    def goes_on(self) -> Tensor:
+        return self.is_open & (self.left > 0)
+
+    @property
+    def is_flat(self) -> Tensor:
+        """Whether all answers within the budget have been the same."""
+        return self._highest <= self._lowest
+
+    def ask(self, rows: Tensor, candidates: Tensor, wanted: Tensor, counts: Tensor | bool = True) -> tuple[Tensor, ...]:
+        """Each candidate's loss, which is −inf without an answer, whether it fools the model, and if it was asked.
+
+        Args:
+            rows: The indices of the rows that the candidates belong to.
+            candidates: Shaped (row, candidate, feature).
+            wanted: Those to ask about, as far as the queries last. They must be valid.
+            counts: Those that are within the budget.
+        """
+        is_asked = wanted & (wanted.cumsum(1) <= self.left[rows, None])
+        losses, fooled = self._answers(rows, candidates, is_asked)
+        counts = is_asked & counts
+        self.tried[rows] |= (counts & ((candidates - self.region.clean[rows]).abs() > 0).any(2)).any(1)
+        self.unanswered[rows] |= (counts & losses.isnan()).any(1)
+        losses = losses.masked_fill(losses.isnan(), -torch.inf)
+        self._note(rows, candidates, losses.masked_fill(~counts, -torch.inf), fooled & counts)
+        return losses, fooled, is_asked
+
+    def found(self) -> Found:
+        causes = np.where(self.unanswered & self.is_open, Cause.NAN_OUTPUT, Cause.NONE).astype(np.int8)
+        return Found(self.rows, self.queries, self.broken, causes, self.tried | self.proved)
+
+    def _answers(self, rows: Tensor, candidates: Tensor, is_asked: Tensor) -> tuple[Tensor, Tensor]:
+        losses = torch.full(is_asked.shape, -torch.inf)
+        fooled = torch.zeros_like(is_asked)
+        if is_asked.any():
+            goals = self.goals[rows, None].expand_as(is_asked)[is_asked]
+            logits = self.model.logits(candidates[is_asked].to(self.model.device)).cpu()
+            losses[is_asked] = margin_loss(logits, goals).where(logits.isfinite().all(1), torch.nan)
+            fooled[is_asked] = reached(logits, goals)
+        self.queries[rows] += is_asked.sum(1)
+        return losses, fooled
+
+    def _note(self, rows: Tensor, candidates: Tensor, losses: Tensor, fooled: Tensor) -> None:
+        fools = fooled.any(1)
+        # A tie may fool the model with the same loss as one that does not.
+        highest, best = losses.masked_fill(fools[:, None] & ~fooled, -torch.inf).max(1)
+        chosen = candidates[torch.arange(len(rows)), best]
+        hits = fools.long()
+        if self._confirms:
+            hits, fools = self._drawn_again(rows, chosen, fools)
+        most_hits = self._most_hits[rows]
+        is_better = fools | (hits > most_hits) | ((most_hits == 0) & (highest > self._highest[rows]))
+        self.rows[rows[is_better]] = chosen[is_better]
+        self.broken[rows] = fools
+        self._most_hits[rows] = most_hits.maximum(hits)
+        self._highest[rows] = self._highest[rows].maximum(highest)
+        self._lowest[rows] = self._lowest[rows].minimum(losses.where(losses.isfinite(), torch.inf).amin(1))
+
+    def _drawn_again(self, rows: Tensor, chosen: Tensor, fools: Tensor) -> tuple[Tensor, Tensor]:
+        """How often each fooled the model before it was given up, and whether it was kept to the end."""
+        copies = chosen[:, None].expand(-1, luck.DRAWS_AT_ONCE, -1)
+        hits = fools.long()
+        for group in range(1, luck.GROUPS + 1):
+            fools = fools & (self._limit - self.queries[rows] >= luck.DRAWS_AT_ONCE)
+            hits += self._answers(rows, copies, fools[:, None].expand(copies.shape[:2]))[1].sum(1)
+            fools &= hits > group * luck.DRAWS_AT_ONCE - luck.MISSES_ALLOWED
+        return hits, fools

@@ -1,0 +1,33 @@
+"""The values that the data has. A skewed feature has most of its splits where it has most of its values."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from harness.attacks.batch import AttackBatch
+
+# At most this many rows are drawn from.
+VALUE_ROWS = 1000
+
+
+def sorted_values(batch: AttackBatch) -> Tensor:
+    """Each column ascends, and ends in an infinity for each gap."""
+    assert batch.split is not None
+    spread = np.linspace(0, len(batch.split) - 1, min(len(batch.split), VALUE_ROWS), dtype=np.int64)
+    return torch.from_numpy(batch.split.inputs(spread)).nan_to_num(torch.inf).sort(0).values
+
+
+class UsualValues:
+    """Those of `sorted_values` that lie in each row's box. Its ends are shaped (row, 1, feature)."""
+
+    def __init__(self, values: Tensor, low: Tensor, high: Tensor) -> None:
+        self._values = values
+        columns = values.T.contiguous()
+        first = torch.searchsorted(columns, low[:, 0].T.contiguous())
+        last = torch.searchsorted(columns, high[:, 0].T.contiguous(), right=True)
+        self._first, self.count = first.T[:, None], (last - first).T[:, None]
+
+    def at(self, rows: Tensor, places: Tensor) -> Tensor:
+        """`places` run from 0 to 1. The result means nothing where `count` is not positive."""
+        positions = (self._first[rows] + places * self.count[rows]).long().clamp(0, len(self._values) - 1)
+        return self._values.gather(0, positions.flatten(0, 1)).view_as(places)

@@ -1,0 +1,67 @@
+"""A search that needs only the order of the answers, so that labels, coarse scores and noisy ones all guide it.
+
+Within the budget all answers may be alike. So it draws changes in a wider one, in which some fool the model and some
+do not, and learns to draw the better ones. The wider budget shrinks as that succeeds. This is an evolution strategy
+with ranks for utilities, as in Wierstra et al. 2014, "Natural Evolution Strategies".
+"""
+
+import math
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from harness.attacks.batch import AttackBatch
+from harness.domains.table.attacks.asking import Asking
+
+# For each candidate of a round that keeps to the budget: how closely it follows what was learnt. The wider ones have 1.
+SHARPNESS = (50.0, 4.0, 4.0, 2.0, 1.0, 1.0, 0.0, 0.0)
+WIDE = 16
+# The budget is widened until this share of the wider candidates fools the model.
+AIM = 0.3
+PACE = 1.0
+# Invalid candidates cost no query, so the rounds need a limit of their own: this many times those that are paid for.
+SPARE_ROUNDS = 2
+
+
+class Moves(Protocol):
+    """What has been learnt of each row's changes."""
+
+    def draw(self, rows: Tensor, number: int, sharpness: Tensor, widths: Tensor) -> Tensor:
+        """Candidates for this round. `widths` is shaped (row, candidate, 1), and multiplies the budget."""
+
+    def learn(self, rows: Tensor, utilities: Tensor) -> None:
+        """Each row's utilities add up to zero over the candidates that were drawn last."""
+
+
+def widen_and_learn(asking: Asking, batch: AttackBatch, moves: Moves, queries: int) -> None:
+    """`queries` is the most that any row may have left."""
+    region = asking.region
+    sharpness = torch.tensor([*SHARPNESS, *[1.0] * WIDE])
+    is_wide = torch.arange(len(sharpness)) >= len(SHARPNESS)
+    everything = {"linf": 1, "l2": math.sqrt(region.clean.shape[2]), "l0": region.clean.shape[2]}[region.norm]
+    widest = max(1, everything / region.budget)
+    widths = torch.ones(len(batch), dtype=torch.float64)
+    rounds = SPARE_ROUNDS * queries // len(sharpness) + 1
+    for number in range(rounds):
+        rows = asking.goes_on.nonzero()[:, 0]
+        if not len(rows):
+            return
+        part = region[rows]
+        candidates = moves.draw(rows, number, sharpness, widths[rows, None].where(is_wide, 1)[:, :, None])
+        candidates = part.repaired(part.rounded(candidates), part.clean)
+        sizes = part.schema.distances(candidates, part.clean, part.norm)
+        is_change = sizes.isfinite() & (sizes > 0)
+        losses, fooled, is_asked = asking.ask(rows, candidates, is_change, part.affords(sizes))
+        moves.learn(rows, _utilities(losses, is_wide.expand_as(is_asked)))
+        share = (fooled & is_wide).sum(1) / WIDE
+        widths[rows] = (widths[rows] * (PACE * (AIM - share)).exp()).clamp(1, widest)
+        batch.report(min(1, SPARE_ROUNDS * number / rounds))
+
+
+def _utilities(losses: Tensor, counted: Tensor) -> Tensor:
+    """The standardised ranks of the counted losses, which no change of scale alters."""
+    counted = counted & losses.isfinite()
+    beats = (losses[:, :, None] > losses[:, None]) & counted[:, :, None] & counted[:, None]
+    ranks = (beats.sum(2) - beats.sum(1)).double()
+    return (ranks / (ranks.square().sum(1, keepdim=True) / counted.sum(1, keepdim=True)).sqrt()).nan_to_num(0)

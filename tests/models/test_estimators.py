@@ -59,12 +59,29 @@ def test_scores_are_the_estimators_own():
     np.testing.assert_allclose(adapted(estimator).classifier.logits(IMAGES), estimator.decision_function(X), atol=1e-6)
 
 
-@pytest.mark.parametrize(("threshold", "access"), [(0.51, "scores"), (0.9999, "labels")])
-def test_a_threshold_of_its_own_is_kept(threshold, access):
-    estimator = FixedThresholdClassifier(LogisticRegression(), threshold=threshold).fit(TRAIN_X, TRAIN_Y > 4)
-    model = adapted(estimator, dataset=dataset_of(IMAGES, Y > 4))
-    assert model.behaviour.access == access
-    np.testing.assert_array_equal(predictions(model, MIXTURES), estimator.predict(MIXTURES.flatten(1).double().numpy()))
+class Cautious(LogisticRegression):
+    def predict(self, rows):
+        return self.predict_proba(rows)[:, 1] > 0.9999
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        FixedThresholdClassifier(LogisticRegression(), threshold=0.51),
+        FixedThresholdClassifier(LogisticRegression(), threshold=0.9999),
+        make_pipeline(StandardScaler(), FixedThresholdClassifier(forest(), threshold=0.3, pos_label=False)),
+        Cautious(),
+    ],
+)
+def test_a_threshold_of_its_own_is_kept_and_attacks_see_the_scores_behind_it(estimator):
+    model = adapted(estimator.fit(TRAIN_X, TRAIN_Y > 4), dataset=dataset_of(IMAGES, Y > 4))
+    rows = MIXTURES.flatten(1).double().numpy()
+    assert model.behaviour.access == "scores"
+    np.testing.assert_array_equal(predictions(model, MIXTURES), estimator.predict(rows))
+    own = estimator.predict_proba(rows)[:, 1]
+    order = np.argsort(own)
+    margins = np.diff(model.classifier.logits(MIXTURES).numpy())[order, 0]
+    assert (np.diff(margins)[np.diff(own[order]) > 1e-4] > 0).all()
 
 
 @pytest.mark.parametrize("make", [RidgeClassifier, forest])

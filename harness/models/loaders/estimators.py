@@ -17,6 +17,7 @@ from harness.core.origin import Interface
 from harness.core.sheets import tidy_cell
 from harness.models.answers import returns_names
 from harness.models.loaders.functions import as_tensor
+from harness.models.loaders.thresholds import THRESHOLD_NOTE, behind_threshold, ends_in_a_threshold, fit_a_threshold
 from harness.models.network import Network
 from harness.models.samples import Samples
 
@@ -102,9 +103,9 @@ def _for_data(
     answers = np.concatenate([_answers(estimator, batch) for batch in batches])
     has_threshold = interface.threshold is not None and len(estimator.classes_) == 2
     if has_threshold:
-        returns = _scores_to_cut(estimator, interface)
+        returns, has_own_threshold = _scores_to_cut(estimator, interface), False
     else:
-        returns = _usable_scores(estimator, batches, answers, samples.known, interface.returns)
+        returns, has_own_threshold = _usable_scores(estimator, batches, answers, samples.known, interface.returns)
     method = SCORE_METHODS.get(returns, "predict")
     cause = f"it is a scikit-learn classifier, which attacks ask through {method}"
     network = replace(
@@ -125,7 +126,8 @@ def _for_data(
 
     def function(tensor: Tensor) -> Tensor:
         batch = features(tensor)
-        scores = _led_by(_scores(estimator, method, batch), _answers(estimator, batch))
+        scores, answers = _scores(estimator, method, batch), _answers(estimator, batch)
+        scores = _led_by(behind_threshold(scores, answers, returns) if has_own_threshold else scores, answers)
         if returns == "probabilities":
             scores /= scores.sum(1, keepdims=True)
         # A class that it never saw in training is ruled out.
@@ -140,6 +142,7 @@ def _for_data(
         class_names=names,
         probabilities=probabilities if has_probabilities else None,
         has_probabilities=has_probabilities,
+        notes=(THRESHOLD_NOTE, *network.notes) if has_own_threshold else network.notes,
     )
 
 
@@ -165,10 +168,12 @@ def require_a_probability(threshold: float | None) -> None:
 
 def _usable_scores(
     estimator: Any, batches: Sequence[Any], answers: NDArray[Any], known: Behaviour | None, asked: str | None
-) -> str:
-    """A key of SCORE_METHODS, or "labels"."""
+) -> tuple[str, bool]:
+    """A key of SCORE_METHODS, or "labels"; and whether `predict` cuts those scores at a threshold of its own."""
     if asked == "labels" or (known and known.access == "labels"):
-        return "labels"
+        return "labels", False
+    is_cut = ends_in_a_threshold(estimator) or bool(known and THRESHOLD_NOTE in known.notes)
+    with_a_threshold = []
     for returns, method in SCORE_METHODS.items():
         if asked not in (None, returns) or not hasattr(estimator, method):
             continue
@@ -177,13 +182,17 @@ def _usable_scores(
         scores = np.concatenate([_scores(estimator, method, batch) for batch in batches])
         if scores.shape != (len(answers), len(estimator.classes_)):
             continue
-        if known or (scores[np.arange(len(answers)), answers] == scores.max(1)).all():
-            return returns
+        if known or is_cut or (scores[np.arange(len(answers)), answers] == scores.max(1)).all():
+            return returns, is_cut
+        if scores.shape[1] == 2 and fit_a_threshold(scores, answers):
+            with_a_threshold.append(returns)
+    if with_a_threshold:
+        return with_a_threshold[0], True
     if asked:
         raise HarnessError(
             f"model.returns={asked} needs a {SCORE_METHODS[asked]} that agrees with predict. Leave it out."
         )
-    return "labels"
+    return "labels", False
 
 
 def _answers(estimator: Any, batch: Any) -> NDArray[Any]:
@@ -207,7 +216,10 @@ def _led_by(scores: NDArray[Any], answers: NDArray[Any]) -> NDArray[Any]:
     answer_scores = scores[rows, answers]
     scores[rows, answers] = -np.inf
     runner_up = scores.max(1)
-    scores[rows, answers] = np.maximum(answer_scores, runner_up + LEAD * (1 + np.abs(np.nan_to_num(runner_up))))
+    size = np.abs(np.nan_to_num(runner_up))
+    # A lead that float32 can tell stays as it is, or tiny scores would all become alike.
+    is_clear = answer_scores > runner_up + LEAD * size + np.finfo(np.float32).tiny
+    scores[rows, answers] = np.where(is_clear, answer_scores, np.maximum(answer_scores, runner_up + LEAD * (1 + size)))
     return scores
 
 

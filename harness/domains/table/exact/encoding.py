@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from harness.domains.table.exact import classifiers
 from harness.domains.table.exact.cells import Arrays, cells_of, ends_of, pieces_of
 from harness.domains.table.exact.pipelines import Source, split_pipeline, through
 from harness.domains.table.exact.refusal import cannot_encode
+from harness.domains.table.exact.thresholds import Cut, cut_of
 from harness.domains.table.exact.trees import Forest
 from harness.domains.table.feeding import Feed
 from harness.domains.table.forms import Decimals, Form
@@ -33,7 +35,7 @@ class Encoding:
     def __init__(self, model: Any, feed: Feed, rows: NDArray[Any]) -> None:
         self.schema = feed.schema
         self._feed = feed
-        self._steps, self._classifier = split_pipeline(model)
+        self._steps, self._classifier, wrapper = split_pipeline(model)
         self._base_row = rows[0]
         features = self.schema.features
         sources = through(self._steps, [Source(index) for index in self._fitted_columns()])
@@ -45,6 +47,11 @@ class Encoding:
         rows = rows[np.linspace(0, len(rows) - 1, ROWS_CHECKED, dtype=int)]
         transformed = self._transformed(rows)
         read = classifiers.read(self._classifier, transformed)
+        self._cut = Cut()
+        if wrapper is not None:
+            self._cut = cut_of(wrapper, self._classifier, transformed, votes=isinstance(read, Forest) and read.votes)
+            # At a threshold, a tie of votes does not go to the first class.
+            read = replace(read, votes=False) if isinstance(read, Forest) else read
         # One of these two is None. The weights are shaped (input, class).
         self.forest = read if isinstance(read, Forest) else None
         self.weights = None if isinstance(read, Forest) else read
@@ -77,17 +84,17 @@ class Encoding:
         return self.forest.as_seen(floats)
 
     def scores(self, rows: NDArray[Any]) -> NDArray[Any]:
-        """The library's own, shaped (row, class)."""
-        return classifiers.raw_scores(self._classifier, self._transformed(rows))
+        """The library's own, shaped (row, class). The highest is the answer, so a threshold is taken off."""
+        return self._less_the_cut(classifiers.raw_scores(self._classifier, self._transformed(rows)))
 
     def tolerance(self, inputs: NDArray[Any]) -> float:
         """By how much the model's margin and ours can differ, near the row that has these inputs."""
         if self.forest:
-            return self._forest_tolerance
+            return self._forest_tolerance + self._cut.tolerance
         assert self.weights is not None
         rounding = self._precision * (OPERATIONS + len(inputs))
         errors = np.maximum(rounding * np.abs(inputs), self._input_errors) @ np.abs(self.weights)
-        return 2 * float((errors + rounding * np.abs(self.offsets)).max())
+        return 2 * float((errors + rounding * np.abs(self.offsets)).max()) + self._cut.tolerance
 
     def positions(self, predict: Callable[[NDArray[Any]], Any]) -> dict[int, int]:
         """For each label that the model gives clearly, the score that stands for it. They must agree everywhere."""
@@ -98,6 +105,9 @@ class Encoding:
         if not len(pairs) == len(positions) == len(set(positions.values())):
             raise self._differs("classes")
         return positions
+
+    def _less_the_cut(self, scores: NDArray[Any]) -> NDArray[Any]:
+        return scores - [0, self._cut.value] if self._cut.value else scores
 
     def _fitted_columns(self) -> Sequence[int]:
         """The feature in each column that the first step was fitted on. One that it drops is not fed, and is -1."""
@@ -201,7 +211,7 @@ class Encoding:
             self._forest_tolerance = 4 * self.forest.rounding(float(np.abs(self.offsets).max())) + TIED
         else:
             sums = inputs @ self.weights
-            self.offsets = classifiers.intercepts(self._classifier)
+            self.offsets = self._less_the_cut(classifiers.intercepts(self._classifier))
         tolerances = np.array([self.tolerance(row) for row in inputs])
         if not (np.abs(scores - sums - self.offsets).max(1) <= tolerances / 2).all():
             raise self._differs("scores")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from harness.domains.table.exact.refusal import cannot_encode
+from harness.models.loaders.thresholds import THRESHOLD_CLASSIFIERS
 
 SCALERS = ("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler")
 ENCODERS = ("OneHotEncoder", "OrdinalEncoder", "TargetEncoder")
@@ -46,15 +47,21 @@ def library_name(part: Any, library: str = "sklearn") -> str | None:
     return type(part).__name__ if is_plain else None
 
 
-def split_pipeline(model: Any) -> tuple[list[Any], Any]:
-    """The steps that transform, and the last one."""
-    if library_name(model) in SEARCHES:
+def split_pipeline(model: Any) -> tuple[list[Any], Any, Any]:
+    """The steps that transform, the classifier, and the wrapper that cuts its score at a threshold, or None."""
+    name = library_name(model)
+    if name in SEARCHES:
         return split_pipeline(model.best_estimator_)
-    if library_name(model) != "Pipeline":
-        return [], model
+    if name == "FrozenEstimator":
+        return split_pipeline(model.estimator)
+    if name in THRESHOLD_CLASSIFIERS:
+        # An inner threshold passes the scores on as they are.
+        return *split_pipeline(getattr(model, "estimator_", model.estimator))[:2], model
+    if name != "Pipeline":
+        return [], model, None
     *steps, last = (step for _, step in model.steps)
-    inner_steps, classifier = split_pipeline(last)
-    return [step for step in steps if step not in (None, "passthrough")] + inner_steps, classifier
+    inner_steps, classifier, wrapper = split_pipeline(last)
+    return [step for step in steps if step not in (None, "passthrough")] + inner_steps, classifier, wrapper
 
 
 def through(steps: Sequence[Any], sources: list[Source]) -> list[Source]:

@@ -15,6 +15,8 @@ from harness.core.fields import Positive
 from harness.core.outcomes import Cause
 from harness.domains.table.attacks.base import Found, RowAttack
 from harness.domains.table.attacks.region import Region
+from harness.domains.table.attacks.undoing import CELLS_PER_CALL
+from harness.domains.table.exact.cells import ends_of
 from harness.domains.table.exact.encoding import Encoding
 from harness.domains.table.exact.program import Unsettled
 from harness.domains.table.exact.refusal import cannot_encode
@@ -93,6 +95,8 @@ class _Solver:
     def settle(self, encoding: Encoding, inputs: NDArray[Any], scores: NDArray[Any], own: int) -> Cause:
         if (self._region.low > self._region.high).any():
             return Cause.BREAKS_SCHEMA
+        if encoding.forest and self._settles_by_cells(encoding):
+            return Cause.NONE
         problem = RowProblem(encoding, self._region, inputs, self._deadline)
         others = [other for other in np.argsort(-scores, kind="stable").tolist() if other != own]
         cause = Cause.NONE
@@ -105,6 +109,33 @@ class _Solver:
         if not self._region.contains(self.row[None, None]):
             self._try(problem.any_rows())
         return Cause.NONE if self.broken else cause
+
+    def _settles_by_cells(self, encoding: Encoding) -> bool:
+        """Where one feature may change, trees are asked about a row in each cell, which is far quicker than a program.
+
+        That settles nothing if only rows that break a constraint fool them, since their cells may hold valid ones.
+        """
+        region = self._region
+        if (region.norm, region.budget) != ("l0", 1) or not region.contains(region.clean):
+            return False
+        clean, low, high = (ends[0, 0].numpy() for ends in (region.clean, region.low, region.high))
+        changes = [np.empty((0, 2))]
+        for index, cells in encoding.cells.items():
+            nearest = clean[index].clip(cells.starts, ends_of(encoding.schema.features[index], cells.starts))
+            nearest = nearest[(nearest >= low[index]) & (nearest <= high[index]) & (nearest != clean[index])]
+            changes.append(np.column_stack([np.full(len(nearest), index), nearest]))
+        is_safe = True
+        for part in torch.from_numpy(np.concatenate(changes)).split(max(1, CELLS_PER_CALL // len(clean))):
+            if time.monotonic() > self._deadline:
+                raise Unsettled(Cause.TIME_LIMIT)
+            candidates = region.clean[0].repeat(len(part), 1)
+            candidates[torch.arange(len(part)), part[:, 0].long()] = part[:, 1]
+            fooling = candidates[self._fooled(candidates)] if len(part) else candidates
+            self._try(fooling)
+            if self.broken:
+                return True
+            is_safe &= not len(fooling)
+        return is_safe
 
     def _settle_class(self, problem: RowProblem, own: int, other: int) -> bool:
         """Whether it found a success, or proved that `other` can never beat `own`."""

@@ -36,14 +36,19 @@ class TextAttack(Attack):
         targeted: Aim each sample at a random other class.
     """
 
-    measure: ClassVar[Measure]
     deterministic: ClassVar[bool] = True
+    # Whether a random model's mistake must come again before the search ends.
+    doubts_luck: ClassVar[bool] = False
     # A pass is slow, so that short calls would leave batches half empty for much of their time.
     call_length = 12
     unchanged_fix = "Raise attack.eps or attack.queries, or use attack=characters, which edits any text."
     queries: Queries = 1000
     part: Literal["both", "first", "second"] = "both"
     targeted: bool = False
+
+    @property
+    @abstractmethod
+    def measure(self) -> Measure: ...
 
     @property
     @abstractmethod
@@ -80,11 +85,12 @@ class TextAttack(Attack):
         access = self.traits.access_to(model.access)
         assert access != "another model" and access != "structure"
         seeds = [0] * len(batch) if self.deterministic else batch.seeds.tolist()
+        doubts_luck = self.doubts_luck and model.random
         batcher = Batcher(model, batch.goals)
         for done, budget in enumerate(budgets):
             most_edits = budget if self.measure == "characters" else None
             attempts = [
-                Attempt(text, editable, most_edits, access, self.queries, random.Random(seed))
+                Attempt(text, editable, most_edits, access, self.queries, random.Random(seed), doubts_luck)
                 for text, editable, seed in zip(texts, spans, seeds, strict=True)
             ]
             searches = [self.search(attempt, budget) for attempt in attempts]

@@ -50,17 +50,24 @@ class Batcher:
             for row, question in questions.items()
             if not question.gradient
         }
+        anew = {row: asked.pop(row) for row in list(asked) if questions[row].anew}
         new = list(dict.fromkeys(pair for pairs in asked.values() for pair in pairs if hash(pair) not in self._losses))
-        for indices in _by_length([text for text, _ in new], CHARACTERS_PER_CALL):
-            pairs = [new[index] for index in indices]
-            inputs, goals = self._tensors(pairs)
+        losses = iter(self._computed(new + [pair for pairs in anew.values() for pair in pairs]))
+        self._losses.update({hash(pair): next(losses) for pair in new})
+        answers = {row: list(islice(losses, len(pairs))) for row, pairs in anew.items()}
+        return answers | {row: [self._losses[hash(pair)] for pair in pairs] for row, pairs in asked.items()}
+
+    def _computed(self, pairs: list[tuple[Text, int]]) -> list[float]:
+        """The loss of each text for its goal."""
+        computed = torch.empty(len(pairs), dtype=torch.float64)
+        for indices in _by_length([text for text, _ in pairs], CHARACTERS_PER_CALL):
+            inputs, goals = self._tensors([pairs[index] for index in indices])
             logits = self._model.logits(inputs)
             margins = margin_loss(logits, goals)
             # A tie is a success only if the prediction says so.
             losses = margins.clamp_min(torch.finfo().tiny).where(reached(logits, goals), margins.clamp_max(0))
-            losses = losses.where(logits.isfinite().all(1), torch.nan)
-            self._losses.update(zip(map(hash, pairs), losses.tolist(), strict=True))
-        return {row: [self._losses[hash(pair)] for pair in pairs] for row, pairs in asked.items()}
+            computed[indices] = losses.where(logits.isfinite().all(1), torch.nan).cpu().double()
+        return computed.tolist()
 
     def _answer_gradients(self, questions: dict[int, Question]) -> dict[int, Any]:
         rows = [row for row, question in questions.items() if question.gradient]

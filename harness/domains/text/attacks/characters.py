@@ -1,4 +1,4 @@
-"""The default attack on texts: a few edits of single characters."""
+"""A few edits of single characters."""
 
 import random
 import string
@@ -9,6 +9,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from harness.core.budgets import Measure
 from harness.domains.text.attacks import greedy
 from harness.domains.text.attacks.attempt import Attempt, Search
 from harness.domains.text.attacks.base import AdaptingAttack
@@ -19,6 +20,7 @@ from harness.domains.text.segments import characters, token_spans
 LONGEST_PIECE = 16
 # A long Chinese text has thousands of different characters, and a word's edits are listed for each in the alphabet.
 MOST_OWN_CHARACTERS = 100
+Alphabet = Annotated[str, Field(min_length=1, max_length=1000, pattern=r"^[^\x00]*$")]
 
 
 class Characters(AdaptingAttack):
@@ -34,18 +36,21 @@ class Characters(AdaptingAttack):
     """
 
     kind = "characters"
-    measure = "characters"
-    alphabet: Annotated[str, Field(min_length=1, max_length=1000, pattern=r"^[^\x00]*$")] | None = None
+    alphabet: Alphabet | None = None
+
+    @property
+    def measure(self) -> Measure:
+        return "characters"
 
     def search(self, attempt: Attempt, budget: float) -> Search[None]:
+        yield from greedy.search(attempt, self.changes(attempt, budget))
+
+    def changes(self, attempt: Attempt, budget: float) -> Changes:
         draft = Draft.of(attempt.clean, _pieces)
         own = Counter(chain.from_iterable(map(characters, attempt.clean))).most_common(MOST_OWN_CHARACTERS)
         letters = characters(self.alphabet) if self.alphabet else chain(string.ascii_lowercase, " ", dict(own))
         alphabet = tuple(sorted(set(letters)))
-        changes = Changes(
-            draft, draft.within(attempt.spans), lambda _, piece: single_edits(piece, alphabet), int(budget)
-        )
-        yield from greedy.search(attempt, changes)
+        return Changes(draft, draft.within(attempt.spans), lambda _, piece: single_edits(piece, alphabet), int(budget))
 
 
 def _pieces(part: str) -> list[str]:

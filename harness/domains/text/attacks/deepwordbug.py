@@ -4,6 +4,7 @@ import random
 import string
 
 from harness.core.behaviour import Access
+from harness.core.budgets import Measure
 from harness.domains.text.attacks.attempt import Attempt, Search
 from harness.domains.text.attacks.base import TextAttack
 from harness.domains.text.attacks.draft import Draft
@@ -24,8 +25,11 @@ class DeepWordBug(TextAttack):
     """
 
     kind = "deepwordbug"
-    measure = "characters"
     deterministic = False
+
+    @property
+    def measure(self) -> Measure:
+        return "characters"
 
     @property
     def accesses(self) -> tuple[Access, Access]:

@@ -34,15 +34,19 @@ def search(attempt: Attempt, changes: Changes) -> Search[None]:
     ending = Ending.FLAT if attempt.access == "labels" else Ending.NARROW
     breadth = FIRST_BREADTH
     while ending is Ending.NARROW:
-        ending = yield from _one_pass(attempt, changes, breadth)
-        # The next pass should still have the queries for all its steps.
-        affordable = max(breadth // 2, attempt.queries_left // changes.most)
-        breadth += min((GROWTH - 1) * breadth, affordable)
+        ending = yield from one_pass(attempt, changes, breadth, by_gradient=attempt.access == "gradients")
+        breadth = broader(attempt, changes, breadth)
     if ending is Ending.FLAT:
         yield from search_on_labels(attempt, changes)
 
 
-def _one_pass(attempt: Attempt, changes: Changes, breadth: int) -> Search[Ending]:
+def broader(attempt: Attempt, changes: Changes, breadth: int) -> int:
+    """The next pass should still have the queries for all its steps."""
+    affordable = max(breadth // 2, attempt.queries_left // changes.most)
+    return breadth + min((GROWTH - 1) * breadth, affordable)
+
+
+def one_pass(attempt: Attempt, changes: Changes, breadth: int, *, by_gradient: bool) -> Search[Ending]:
     draft = changes.clean
     (loss,) = yield from attempt.probe([draft.text])
     least_gain = LEAST_GAIN * abs(loss)
@@ -52,7 +56,7 @@ def _one_pass(attempt: Attempt, changes: Changes, breadth: int) -> Search[Ending
         chosen = list(islice(_in_turn(draft, changes, changes.places[: breadth + 1]), breadth + 1))
         if len(chosen) > breadth or len(changes.places) > breadth:
             ending = Ending.NARROW
-            if attempt.access == "gradients":
+            if by_gradient:
                 importance = yield from _by_gradient(attempt, draft, changes.places)
             else:
                 importance = yield from _by_probing(attempt, draft, changes.places, loss, importance)

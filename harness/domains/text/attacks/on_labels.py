@@ -16,10 +16,11 @@ START_SHARES = (0.25, 0.5, 0.75, 1.0)
 IDLE_ROUNDS = 20
 
 
-def search_on_labels(attempt: Attempt, changes: Changes) -> Search[None]:
+def search_on_labels(attempt: Attempt, changes: Changes, spared: float = -1) -> Search[None]:
+    """It begins no round once only `spared` queries are left."""
     places = len(changes.places)
     idle = 0
-    while idle < IDLE_ROUNDS:
+    while idle < IDLE_ROUNDS and attempt.queries_left > spared:
         queries = attempt.queries
         sizes = (attempt.generator.randint(1, min(changes.most, places)) for _ in range(DRAWS_PER_ROUND))
         yield from attempt.try_candidates(

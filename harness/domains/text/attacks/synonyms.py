@@ -2,6 +2,7 @@
 
 import math
 
+from harness.core.budgets import Measure
 from harness.core.dataset import Dataset
 from harness.core.errors import imported
 from harness.core.fields import Count
@@ -28,12 +29,15 @@ class Synonyms(AdaptingAttack):
     """
 
     kind = "synonyms"
-    measure = "words"
     unchanged_fix = (
         "It swaps only English words, and needs a budget that allows one swap. Raise attack.eps, or use "
         "attack=characters."
     )
     senses: Count = 2
+
+    @property
+    def measure(self) -> Measure:
+        return "words"
 
     def identity(self, dataset: Dataset) -> str:
         for library in ("lemminflect", "inflect"):
@@ -41,6 +45,9 @@ class Synonyms(AdaptingAttack):
         return f"{super().identity(dataset)}+{open_wordnet().hash[:16]}"
 
     def search(self, attempt: Attempt, budget: float) -> Search[None]:
+        yield from greedy.search(attempt, self.changes(attempt, budget))
+
+    def changes(self, attempt: Attempt, budget: float) -> Changes:
         draft = Draft.of(attempt.clean, split_words)
         wordnet = open_wordnet()
         synonyms = [options for part in attempt.clean for options in synonyms_in(part, wordnet, self.senses)]
@@ -50,7 +57,7 @@ class Synonyms(AdaptingAttack):
 
         places = [place for place in draft.within(attempt.spans) if synonyms[place]]
         most = _swaps(attempt.clean, budget)
-        yield from greedy.search(attempt, Changes(draft, places, options, min(most, len(places))))
+        return Changes(draft, places, options, min(most, len(places)))
 
 
 def _swaps(text: Text, budget: float) -> int:

@@ -3,6 +3,10 @@
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
+from numpy.typing import NDArray
+
+from harness.analysis.accuracy import WorstCase
 from harness.analysis.display import CardPart, Table
 from harness.analysis.document import StoredDocument
 from harness.analysis.estimates import Estimate, mean_estimate
@@ -33,32 +37,32 @@ class ProofSection(Section):
     @classmethod
     def compute(cls, inputs: SectionInputs) -> Self:
         accuracy = inputs.accuracy
-        rows = []
+        # By threat and model: the worst case, and the samples of the prefix that any of its attacks proved safe.
+        proofs: dict[tuple[str, int], tuple[WorstCase, NDArray[np.bool_]]] = {}
         for column in inputs.evidence.columns:
-            proves = column.choice.attack.method.proves
-            if not (proves or any(outcomes.has_settled_tries for outcomes in column.outcomes)):
-                continue
-            budget = column.choice.budget
-            case = accuracy.worst_case(column, budget)
-            for index, name in enumerate(inputs.evidence.names):
-                outcomes = column.outcomes[index]
-                if not (proves or outcomes.has_settled_tries):
-                    continue
-                correct = accuracy.clean[index].low[case.counted]
-                unbroken = case.survived[index].high * correct
-                held = outcomes.status(budget, 1)[0] == Status.HELD if proves else outcomes.proved(budget)
-                proved = held[: inputs.evidence.prefix][case.counted] * unbroken
-                rows.append(
-                    ProofRow(
-                        model=name,
-                        threat=case.pool.name,
-                        proved_safe=int(proved.sum()),
-                        broken=int((correct - unbroken).sum()),
-                        unknown=int((unbroken - proved).sum()),
-                        proved_accuracy=mean_estimate(Scores.exact(proved)),
-                        unbroken_accuracy=mean_estimate(Scores.exact(unbroken)),
-                    )
+            proves, budget = column.choice.attack.method.proves, column.choice.budget
+            for index, outcomes in enumerate(column.outcomes):
+                if proves or outcomes.has_settled_tries:
+                    case = accuracy.worst_case(column, budget)
+                    held = outcomes.status(budget, 1)[0] == Status.HELD if proves else outcomes.proved(budget)
+                    _, earlier = proofs.get((case.pool.name, index), (case, False))
+                    proofs[case.pool.name, index] = case, held[: inputs.evidence.prefix] | earlier
+        rows = []
+        for (threat, index), (case, held) in proofs.items():
+            correct = accuracy.clean[index].low[case.counted]
+            unbroken = case.survived[index].high * correct
+            proved = held[case.counted] * unbroken
+            rows.append(
+                ProofRow(
+                    model=inputs.evidence.names[index],
+                    threat=threat,
+                    proved_safe=int(proved.sum()),
+                    broken=int((correct - unbroken).sum()),
+                    unknown=int((unbroken - proved).sum()),
+                    proved_accuracy=mean_estimate(Scores.exact(proved)),
+                    unbroken_accuracy=mean_estimate(Scores.exact(unbroken)),
                 )
+            )
         return cls(rows)
 
     def tables(self, document: StoredDocument) -> list[Table]:

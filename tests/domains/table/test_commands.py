@@ -26,13 +26,18 @@ def test_from_a_raw_file_to_a_ranking_an_export_and_a_card(blank):
         joblib.dump(models[name], f"{name}.joblib")
     data = ("dataset=table", "dataset.path=loans.csv", "trust=true", "protocol.repeats=1")
 
-    ran = run("evaluate", "name=tree", "model.path=tree.joblib", "attack=search:queries=50", *data).ok()
+    ran = run("evaluate", "name=tree", "model.path=tree.joblib", "attack=search:queries=50@0.1", *data).ok()
     assert "No relation between features was checked" in ran.out and "loans.schema.yaml" in ran.err
     assert yaml.safe_load(Path("loans.schema.yaml").read_text())["features"]["job"] == {"type": "category"}
-    as_written = ("name=tree", "model.path=tree.joblib", "attack=search:queries=50", "dataset.schema=loans.schema.yaml")
+    as_written = (
+        "name=tree",
+        "model.path=tree.joblib",
+        "attack=search:queries=50@0.1",
+        "dataset.schema=loans.schema.yaml",
+    )
     assert "There is no schema" not in run("evaluate", *as_written, *data).ok().out
     Path("loans.schema.yaml").write_text(yaml.safe_dump(SCHEMA))
-    run("evaluate", "name=tree", "model.path=tree.joblib", "attack=search:queries=50", *data).ok()
+    run("evaluate", "name=tree", "model.path=tree.joblib", "attack=search:queries=50@0.1", *data).ok()
     assert yaml.safe_load(Path("loans.schema.yaml").read_text()) == SCHEMA
 
     attacks = ("attack=exact,search", "attack.eps=0.2", "attack.queries=100", "dataset.schema=loans.schema.yaml")

@@ -94,7 +94,8 @@ def test_synonyms_equal_brute_force(pipeline, wordnet, share, swaps):
             yield from map("".join, itertools.product(*choices))
 
     expected = by_brute_force(pipeline, texts, labels, variants)
-    assert statuses(evaluate(pipeline, texts, labels, f"synonyms@{share}")).tolist() == expected
+    for attack in ("synonyms", "strongest:norm=words"):
+        assert statuses(evaluate(pipeline, texts, labels, f"{attack}@{share}")).tolist() == expected
 
 
 @pytest.mark.parametrize("attack", ["characters@2", "deepwordbug@2", "characters:access=labels@2"])

@@ -1,5 +1,6 @@
 """`strongest` on filters of keywords, where a text falls just if the budget has an edit for each of its keywords."""
 
+import copy
 import random
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 import torch
 
 import harness
+from tests.domains.text.support import evaluate, reviews
 
 FILLERS = ["the", "people", "near", "our", "small", "town", "said", "that", "this", "long", "report", "was"]
 KEYWORDS = ["idiot", "moron", "loser", "clown"]
@@ -76,3 +78,16 @@ def test_no_more_is_asked_than_the_limit_allows(noise):
 
     # What is left are the checks and the verification, which do not grow with the limit.
     assert count(150) <= count(60)
+
+
+@pytest.mark.parametrize("factor", [1, 0], ids=["true gradient", "zero gradient"])
+def test_a_transformer_falls_as_often_as_on_its_scores(transformer, factor):
+    module, tokeniser = copy.deepcopy(transformer)
+    module.classifier.register_forward_hook(lambda _, __, logits: logits.detach() + factor * (logits - logits.detach()))
+    reviewed, labels = reviews(8)
+    padded = [f"{'the the the ' * 6}{text}" for text in reviewed]
+    strongest, on_scores = (
+        evaluate((module, tokeniser), padded, labels, f"{attack}:queries=200@2").success_rate
+        for attack in ("strongest", "characters:access=scores")
+    )
+    assert strongest >= on_scores > 0.3

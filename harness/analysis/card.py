@@ -19,6 +19,7 @@ from harness.analysis.query import Query
 from harness.analysis.sections.metrics import MetricSection, robust_accuracy_text
 from harness.analysis.sections.proofs import ProofSection
 from harness.analysis.sections.slices import slice_columns
+from harness.analysis.sections.worst_case import WorstCaseSection
 from harness.analysis.selection import Catalogue
 from harness.analysis.wording import OVER_REPEATS, estimate_in_words, success_text
 from harness.attacks.follow_ups import Purpose
@@ -175,7 +176,8 @@ def _not_tested(model: StoredModel, document: StoredDocument, parts: Sequence[Ca
     accesses = {attack.access for attack in attacks}
     tested_norms = {attack.norm for attack in attacks}
     norms = domain.follow_ups[Purpose.STRONGEST].norms
-    lines = []
+    advice = document.section(WorstCaseSection).advice
+    lines = [f"A strong attack at every budget. {advice}"] if advice else []
     if missing_norms := [NORM_NAMES[norm] for norm in norms if norm not in tested_norms]:
         lines.append(f"Attacks bounded in {', '.join(missing_norms)}.")
     # No other attack could do more than one that settles each sample.

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Sequence
 
 from harness.analysis.document import Note, WarningRow
+from harness.analysis.equal_access import levelled_column
 from harness.analysis.evidence import Column, Evidence
 from harness.analysis.gaps import filling_commands, name_list
 from harness.analysis.ranking import Flag, Rates
 from harness.analysis.sections.shift import notes_on_nan_outputs
-from harness.core.behaviour import ACCESS_LEVELS
+from harness.core.behaviour import least_of_unequal
 from harness.core.budgets import UNBUDGETED
 from harness.core.outcomes import Status
 from harness.stats.summary import causes_text, unanswered_text
@@ -89,7 +90,7 @@ def _flag_text(flag: Flag, attack: Rates) -> str:
         case Flag.NOT_IN_R:
             return "its source is one of the compared models, so it is shown but left out of R"
         case Flag.WITHIN_NOISE:
-            return "taken alone, its spread is within noise, so its share of each R could be anything from 0 to 1"
+            return "taken alone, its spread is within noise, so it could add anything from 0 to 1 to R"
         case Flag.SATURATED:
             how_often = "nearly always" if attack.success.min() > 0.5 else "hardly ever"
             return f"it is saturated ({how_often} succeeds), so it says little about these models"
@@ -126,11 +127,12 @@ def notes_on_attack(evidence: Evidence, column: Column) -> list[str]:
         notes.append(f"the models share only {shared} of {column.repeats_wanted} repeats. fill=true runs the rest.")
     notes += dict.fromkeys(note for runs in column.runs for note in runs[-1].notes)
     seen = {runs[-1].attack.access for runs in column.runs}
-    if len(seen) > 1:
-        least = next(access for access in ACCESS_LEVELS if access in seen)
+    if least := least_of_unequal(seen):
+        remedy = f"It has also run on {least} alone, on all of them."
+        if levelled_column(evidence, column) is None:
+            remedy = f"attack=strongest attack.access={least} treats them alike."
         notes.append(
-            f"it saw {' of some models and '.join(sorted(seen))} of others, which makes it stronger on some. "
-            f"attack.access={least} treats them alike."
+            f"it saw {' of some models and '.join(sorted(seen))} of others, which makes it stronger on some. {remedy}"
         )
     method = column.choice.attack.method
     if method.skips_survivors:

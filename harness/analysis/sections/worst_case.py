@@ -105,5 +105,4 @@ class WorstCaseSection(Section):
                     "or keep the model away from inputs that an adversary can shape."
                 )
         tables = self.tables(document) if self.worst_case else []
-        not_tested = [f"A strong attack at every budget. {self.advice}"] if self.advice else []
-        return CardPart(tables=tables, summary=summary, safeguards=safeguards, not_tested=not_tested)
+        return CardPart(tables=tables, summary=summary, safeguards=safeguards)

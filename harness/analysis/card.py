@@ -9,11 +9,11 @@ from harness.analysis.choices import Choice, one_version_each, stored_choices
 from harness.analysis.datasets import choose_data
 from harness.analysis.display import CardPart, Chart, Table
 from harness.analysis.document import StoredDocument
+from harness.analysis.equal_access import LEVELS
 from harness.analysis.evidence import Evidence, Scope
 from harness.analysis.gaps import printed_location
 from harness.analysis.gathering import gather
 from harness.analysis.next_attack import suggested_words, untested
-from harness.analysis.pools import LEVELS
 from harness.analysis.provenance import identity_table, notes_on_reproducing, reproducing_commands
 from harness.analysis.query import Query
 from harness.analysis.sections.metrics import MetricSection, robust_accuracy_text

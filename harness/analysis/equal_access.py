@@ -3,9 +3,41 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from harness.analysis.evidence import Column, Evidence
-from harness.core.behaviour import Access, least_of_unequal
+from harness.core.behaviour import ACCESS_LEVELS, Access, least_of_unequal
+from harness.stats.ordering import Mask
 from harness.store.evaluations import Evaluation
+
+# How much an attack sees of a model. A solver that reads its structure ranks with gradients.
+LEVELS = {"another model": -1, "structure": ACCESS_LEVELS.index("gradients")} | {
+    access: level for level, access in enumerate(ACCESS_LEVELS)
+}
+
+
+def showed_less(evidence: Evidence, columns: Sequence[Column]) -> Mask:
+    """`[i, j]` says that these attacks had more to go on against model j than against model i."""
+    access = np.max([_access_levels(evidence, column) for column in columns], axis=0)
+    return np.any([access[:, None] < access, *(_borrowed_less(evidence, column) for column in columns)], axis=0)
+
+
+def _access_levels(evidence: Evidence, column: Column) -> list[int]:
+    """Transfer sees all of its source, and nothing of any other model."""
+    source = column.choice.attack.method.source
+    return [
+        LEVELS["gradients"] if name == source else max(LEVELS[run.attack.access] for run in runs)
+        for name, runs in zip(evidence.names, column.runs, strict=True)
+    ]
+
+
+def _borrowed_less(evidence: Evidence, column: Column) -> Mask:
+    """In an earlier comparison, a model may have met the examples of one that is not in this."""
+    lenders = [{key for run in runs for key in run.lenders} for runs in column.runs]
+    if not any(lenders):
+        return np.zeros((len(lenders), len(lenders)), bool)
+    compared = {run.units_key for runs in evidence.runs.values() for run in runs}
+    return np.array([[bool(other - own - compared) for other in lenders] for own in lenders])
 
 
 def unequal_columns(evidence: Evidence) -> list[Column]:
@@ -23,9 +55,12 @@ def levelled_column(evidence: Evidence, column: Column) -> Column | None:
     None if some of those runs are missing. `runner.equal_terms` makes them, for attacks with the setting `access`.
     """
     access = _least_access(column)
-    if access is None:
+    if access:
+        runs = [_runs_at(access, column, evidence.runs[model]) for model in evidence.models]
+    elif _borrowed_less(evidence, column).any():
+        runs = [[run for run in of_model if not run.lenders] for of_model in column.runs]
+    else:
         return column
-    runs = [_runs_at(access, column, evidence.runs[model]) for model in evidence.models]
     if not all(runs):
         return None
     levelled = replace(column, runs=runs, outcomes=[evidence.catalogue.outcomes(of_model) for of_model in runs])

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated
 
-import numpy as np
 from pydantic import AfterValidator, Field
 
 from harness.analysis.datasets import Data
@@ -179,7 +178,7 @@ def _pools(evidence: Evidence) -> list[Pool]:
 
 def _remedy_for_access(evidence: Evidence) -> str:
     cause = "the attacks saw more of one model than of the other, which could explain the result."
-    if lacking := [pool for pool in _pools(evidence) if np.ptp(pool.access) and not equal_pool(pool)]:
+    if lacking := [pool for pool in _pools(evidence) if pool.showed_less.any() and not equal_pool(pool)]:
         return f"{cause} {strongest_advice(lacking, 'To gate at equal access too')}".rstrip()
     return f"{cause} At equal access no such drop is shown. Give the baseline in a form that shows as much."
 

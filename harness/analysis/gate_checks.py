@@ -1,6 +1,6 @@
 """The gate's checks: clean and worst-case accuracy, over all samples and in each rare class."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
@@ -58,8 +58,8 @@ class _Figure:
     counted: Counted
     # Whether every attack on the candidate has a masking warning.
     masked: bool = False
-    # A verdict that unequal access could explain. It stands only if `at_equal_access` gives it too.
-    suspect: Verdict | None = None
+    # The verdicts that unequal access could explain. They stand only if `at_equal_access` gives them too.
+    suspect: Sequence[Verdict] = ()
     at_equal_access: "_Figure | None" = None
 
 
@@ -160,7 +160,7 @@ def check(
 
 def _judged(figure: _Figure, judge: Callable[[_Figure], Check]) -> Check:
     result = judge(figure)
-    if result.verdict != figure.suspect:
+    if result.verdict not in figure.suspect:
         return result
     equal = judge(figure.at_equal_access) if figure.at_equal_access else None
     if equal and equal.verdict == result.verdict:
@@ -176,15 +176,15 @@ def _figures(evidence: Evidence, accuracy: Accuracy) -> list[_Figure]:
     for case in accuracy.worst_cases:
         pool = case.pool
         figure = _under_attack(accuracy, pool, pool.title)
-        baseline, candidate = pool.access
-        equal = equal_pool(pool) if baseline != candidate else None
+        equal = equal_pool(pool) if pool.showed_less.any() else None
         levelled = _under_attack(accuracy, equal, f"accuracy at equal access, {pool.name}") if equal else None
-        if baseline < candidate:
-            figures.append(replace(figure, suspect="fail", at_equal_access=levelled))
-        elif levelled:
-            figures += [figure, levelled]
-        else:
-            figures.append(replace(figure, suspect="pass") if candidate < baseline else figure)
+        favours_baseline, favours_candidate = pool.showed_less[0, 1], pool.showed_less[1, 0]
+        suspect: list[Verdict] = ["fail"] if favours_baseline else []
+        if favours_candidate and not levelled:
+            suspect.append("pass")
+        figures.append(replace(figure, suspect=suspect, at_equal_access=levelled))
+        if favours_candidate and levelled:
+            figures.append(levelled)
     return figures
 
 

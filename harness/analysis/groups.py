@@ -14,11 +14,11 @@ from harness.analysis.effects import (
     indices_by_value,
     with_sentences,
 )
+from harness.analysis.equal_access import showed_less
 from harness.analysis.estimates import Bounded, Interval
 from harness.analysis.evidence import Evidence
 from harness.analysis.group_keys import UNSET, group_name, joined, spoken_name
 from harness.analysis.lines import LineRow, line_rows
-from harness.analysis.pools import access_of
 from harness.analysis.ranking import ModelRow, Rates
 from harness.analysis.standings import Standings
 from harness.analysis.threats import Threats
@@ -104,15 +104,15 @@ def group_models(
     pessimistic = {
         name: sum(rows[i].R_if_failures_succeed or 0 for i in ids) / len(ids) for name, ids in groups.items()
     }
-    access = {column.choice.label: access_of(evidence, column) for column in evidence.columns}
+    unequal = {column.choice.label: showed_less(evidence, [column]) for column in evidence.columns}
 
-    def showed_less(attack: str, first: str, second: str) -> bool:
-        return bool(access[attack][groups[first]].min() < access[attack][groups[second]].max())
+    def is_favoured(attack: str, first: str, second: str) -> bool:
+        return bool(unequal[attack][np.ix_(groups[first], groups[second])].any())
 
     return Grouping(
         keys=tuple(keys),
         groups=sorted(group_rows, key=lambda group: (pessimistic[group.name], group.R)),
-        effects=with_sentences(effects, standings.established if standings else (), spoken, showed_less),
+        effects=with_sentences(effects, standings.established if standings else (), spoken, is_favoured),
         standings=standings,
         lines=line_rows(values, seeds, scores),
         notes=_notes_on_other_settings(groups, models, keys),

@@ -7,24 +7,18 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.analysis.equal_access import levelled_column
+from harness.analysis.equal_access import levelled_column, showed_less
 from harness.analysis.evidence import Column, Evidence
 from harness.attacks.threat import Threat
-from harness.core.behaviour import ACCESS_LEVELS
 from harness.core.budgets import UNBUDGETED, parse_budget, threat_name
 from harness.core.outcomes import Status
+from harness.stats.ordering import Mask
 from harness.store.models import StoredModel
 
 # A minimising attack's curve is read at this many budgets, up to twice the chosen one.
 CURVE_POINTS = 9
 # Shaped (model, try, position), as `Column.tries` gives them.
 Statuses = NDArray[np.int8]
-# How much an attack sees of a model. A solver that reads its structure ranks with gradients.
-LEVELS = {"another model": -1, "structure": ACCESS_LEVELS.index("gradients")} | {
-    access: level for level, access in enumerate(ACCESS_LEVELS)
-}
-# One for each model.
-Levels = NDArray[np.intp]
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,9 +76,9 @@ class Pool:
         return any(self.evidence.checks_fired(model, column) for column in self.tries) and not self.is_worst_case(model)
 
     @cached_property
-    def access(self) -> Levels:
-        """The most that the attacks saw of each model."""
-        return np.max([access_of(self.evidence, column) for column in self.direct], axis=0)
+    def showed_less(self) -> Mask:
+        """See `equal_access.showed_less`."""
+        return showed_less(self.evidence, self.direct)
 
     @property
     def at_equal_access(self) -> "Pool | None":
@@ -97,17 +91,6 @@ class Pool:
         own = [column.choice.attack for column in self.direct]
         wanted = {column.choice.attack.label for column in whole.direct if not column.choice.attack.method.source}
         return any(attack.method.strong for attack in own) or wanted <= {attack.label for attack in own}
-
-
-def access_of(evidence: Evidence, column: Column) -> Levels:
-    """What one attack saw of each model. Transfer sees all of its source, and nothing of any other model."""
-    source = column.choice.attack.method.source
-    return np.array(
-        [
-            LEVELS["gradients"] if name == source else max(LEVELS[run.attack.access] for run in runs)
-            for name, runs in zip(evidence.names, column.runs, strict=True)
-        ]
-    )
 
 
 class Pools:

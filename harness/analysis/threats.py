@@ -35,14 +35,12 @@ class Threats:
 
     def equal_access(self, units: Sequence[Sequence[int]]) -> list[EqualAccess]:
         """For the pairs of units in which the first showed the attacks less. A unit lists the indices of its models."""
-        if not self.pools:
+        if not any(pool.showed_less.any() for pool in self.pools):
             return []
-        access = np.array([pool.access for pool in self.pools]).T
-        # Shaped (unit, threat).
-        least = np.array([access[list(unit)].min(0) for unit in units])
-        most = np.array([access[list(unit)].max(0) for unit in units])
+        members = np.array([np.isin(np.arange(len(self.rates[0].success)), unit) for unit in units])
         # Shaped (unit, unit, threat).
-        showed_less = (least[:, None] < most) & ~np.eye(len(units), dtype=bool)[:, :, None]
+        showed_less = np.stack([members @ pool.showed_less @ members.T for pool in self.pools], axis=2)
+        showed_less[np.diag_indices(len(units))] = False
         views = []
         for threats in np.unique(showed_less[showed_less.any(2)], axis=0):
             parts = zip(self.pools, self.scores, threats, strict=True)
@@ -52,7 +50,7 @@ class Threats:
 
     @property
     def lacking_equal_access(self) -> list[Pool]:
-        return [pool for pool in self.pools if pool.access.min() < pool.access.max() and not pool.at_equal_access]
+        return [pool for pool in self.pools if pool.showed_less.any() and not pool.at_equal_access]
 
 
 def threats_of(evidence: Evidence) -> Threats:

@@ -95,3 +95,14 @@ def test_a_feeble_attack_at_equal_access_passes_no_candidate(memory):
     plant(memory, 300, 600, (0, 0), label="noise")
     result = run_gate(memory, GateRequest(baseline="open", candidate="closed", max_drop=0.02))
     assert only(result.to_dict()["checks"], verdict="inconclusive")["unequal_access"]
+
+
+def test_examples_that_only_the_baseline_has_borrowed_favour_no_candidate(memory):
+    old, new = plant_model(memory, "old"), plant_model(memory, "new")
+    options = {"label": "strongest", "access": "scores", "method": STRONG}
+    plant_attack(memory, old, first(300), **options)
+    plant_attack(memory, old, first(700), lenders={"an open twin": 400}, **options)
+    plant_attack(memory, new, first(500), **options)
+    assert not compared(memory).established
+    checks = run_gate(memory, GateRequest(baseline="old", candidate="new", max_drop=0.02)).checks
+    assert checks["baseline"].tolist() == [1, 0.3, 0.7] and checks["verdict"].tolist() == ["pass", "pass", "fail"]

@@ -67,4 +67,4 @@ def test_its_proofs_count_only_once_they_are_made_again():
     protocol = ("protocol.samples=20", "protocol.repeats=1")
     ran = run("evaluate", "-m", "name=linear,tree", *data, "attack=exact@0.1", "trust=true", *protocol).ok()
     assert "2 done" in ran.out
-    assert "proved safe" in run("aggregate", "models=[linear,tree]", "attacks=[exact]").ok().out
+    assert "proved safe" in run("aggregate", "models=[linear,tree]", "attacks=[exact]", "details=true").ok().out

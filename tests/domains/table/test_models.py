@@ -117,7 +117,7 @@ def test_a_category_that_the_model_never_saw_is_named():
         with pytest.raises(HarnessError, match="never saw the category 'farmer' in job"):
             evaluate(model, rows, labels, "search")
     strict[0].named_transformers_["onehotencoder"].handle_unknown = "ignore"
-    assert any("never saw 'farmer' in job" in note for note in evaluate(strict, rows, labels, "exact").notes)
+    assert any("never saw 'farmer' in job" in note for note in evaluate(strict, rows, labels, "exact@0.1").notes)
 
 
 def test_models_that_do_not_fit_are_refused():

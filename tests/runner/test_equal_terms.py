@@ -163,6 +163,8 @@ def test_a_gate_between_torch_and_onnx_fills_in_all_that_it_needs(twins):
 def test_filling_starts_with_the_default_attack_and_gives_each_its_usual_repeats(blank):
     run("train", "model=lenet1", "train.epochs=1", "name=net").ok()
     for attacks in ("[]", "pgd:steps=1", "race"):
-        run("card", "name=net", f"attacks={attacks}", "protocol.samples=5", "fill=true", "out=card.md").ok()
+        run(
+            "card", "name=net", f"attacks={attacks}", "protocol.samples=5", "fill=true", "save=false", "out=card.md"
+        ).ok()
     repeats = {each.attack.kind: each.protocol.repeats for each in find_evaluations(blank)}
     assert repeats == {"strongest": 1, "pgd": 10, "race": 1}

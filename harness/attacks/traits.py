@@ -39,12 +39,11 @@ class Traits:
     @property
     def takes_many_passes(self) -> bool:
         """Whether it searches on the model for long enough that tuning the model pays."""
-        return self.queries_the_model or (self.role.is_adversarial and self.method.iterative)
+        return self.queries_the_model("gradients") or (self.role.is_adversarial and self.method.iterative)
 
-    @property
-    def queries_the_model(self) -> bool:
+    def queries_the_model(self, offered: Access) -> bool:
         """Whether a detector sees its search. Any other attack works on a copy, and sends its result alone."""
-        return self.role.is_adversarial and self.access in ("scores", "labels")
+        return self.role.is_adversarial and self.access_to(offered) in ("scores", "labels")
 
     def access_to(self, offered: Access) -> Sight:
         """What it sees of a model that shows this much."""

@@ -15,7 +15,7 @@ from harness.models.classifier import Classifier
 
 def searches_a_black_box(traits: Traits, offered: Access) -> bool:
     """Whether the attack works by asking a model that shows only this much."""
-    return offered != "gradients" and traits.role.is_adversarial and traits.access_to(offered) in ("scores", "labels")
+    return offered != "gradients" and traits.queries_the_model(offered)
 
 
 class AnswerWatch:

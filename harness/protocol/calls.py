@@ -125,7 +125,7 @@ class Caller:
         self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]
     ) -> Iterator[Proposal | Certificates]:
         traits = self.attack.traits
-        if model.detector and traits.queries_the_model:
+        if model.detector and traits.queries_the_model(model.access):
             return watched_proposals(model, self.attack, batch, budgets)
         view = self.attack.view(model)
         return self.attack.propose(_ticking(view, batch.report) if traits.wrapped else view, batch, budgets)

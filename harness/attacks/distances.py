@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 # Keeps a division by a length of zero finite.
 TINY = 1e-30
+# For the threshold by which values shrink into an L1 ball.
+BISECTIONS = 14
 
 
 def per_row(values: "Tensor", like: "Tensor") -> "Tensor":
@@ -30,6 +32,14 @@ class Distance(ABC):
     @abstractmethod
     def project_(self, offsets: "Tensor", radius: "Tensor") -> "Tensor":
         """The nearest offsets within the radius. No value grows, so a sample stays within its bounds."""
+
+
+class SparseDistance(Distance):
+    """A norm in which the best change takes a few values far, and leaves the rest alone."""
+
+    @abstractmethod
+    def nearest(self, offsets: "Tensor", clipped: "Tensor", radius: float) -> "Tensor":
+        """The nearest offsets within both the radius and the bounds. `clipped` are those within the bounds alone."""
 
 
 class LpDistance(Distance):
@@ -107,7 +117,7 @@ class L2Distance(StepDistance):
         return offsets * share
 
 
-class L1Distance(LpDistance):
+class L1Distance(LpDistance, SparseDistance):
     order = 1
     dual_order = math.inf
 
@@ -117,6 +127,16 @@ class L1Distance(LpDistance):
         counts = sizes.new_ones(sizes.shape[1]).cumsum(0)
         threshold = ((sizes.cumsum(1) - radius[:, None]) / counts).amax(1).clamp_min(0)
         return offsets.sign() * (offsets.abs() - per_row(threshold, offsets)).clamp_min(0)
+
+    def nearest(self, offsets: "Tensor", clipped: "Tensor", radius: float) -> "Tensor":
+        sizes, room = offsets.flatten(1).abs(), clipped.flatten(1).abs()
+        threshold = sizes.amax(1, keepdim=True)
+        step = threshold.clone()
+        for _ in range(BISECTIONS):
+            step /= 2
+            fits = (sizes - (threshold - step)).clamp_min_(0).clamp_max_(room).sum(1, keepdim=True) <= radius
+            threshold -= step * fits
+        return (sizes - threshold).clamp_min_(0).clamp_max_(room).view_as(offsets).mul_(offsets.sign())
 
 
 LINF = LinfDistance()

@@ -74,6 +74,14 @@ class Box:
     def width(self) -> float:
         return self.high - self.low
 
+    @property
+    def middle(self) -> float:
+        return (self.low + self.high) / 2
+
+    def likely_further(self, points: "Tensor", lots: "Tensor") -> "Tensor":
+        """A bound for each value, and the further one is likelier. `lots` are uniform in [0, 1)."""
+        return self.low + self.width * (points + self.width * (lots - 0.5) / 2 < self.middle)
+
     def clip(self, points: "Tensor") -> "Tensor":
         return points.clamp(self.low, self.high)
 

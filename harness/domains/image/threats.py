@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from harness.attacks.distances import L1, L2, LINF, Distance
+from harness.attacks.distances import L1, L2, LINF, Distance, SparseDistance
 from harness.attacks.threat import Box, ContinuousThreat, Severity, Threat
 from harness.core.budgets import UNBUDGETED, Measure, format_budget
 from harness.core.dataset import Shape
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
-class ChangedPixels(Distance):
+class ChangedPixels(SparseDistance):
     """L0, which counts pixels, however many of their channels differ."""
 
     def lengths(self, offsets: "Tensor") -> "Tensor":
@@ -24,6 +24,11 @@ class ChangedPixels(Distance):
         changes = offsets.square().sum(1, keepdim=True)
         ranks = changes.flatten(1).argsort(1, descending=True).argsort(1)
         return offsets.mul_((ranks < radius[:, None]).view_as(changes))
+
+    def nearest(self, offsets: "Tensor", clipped: "Tensor", radius: float) -> "Tensor":
+        savings = (clipped * (2 * offsets - clipped)).sum(1, keepdim=True)
+        kept = savings.flatten(1).topk(int(radius)).indices
+        return clipped * savings.new_zeros(savings.flatten(1).shape).scatter_(1, kept, 1).view_as(savings)
 
 
 PIXEL_BOUNDS = Box(0, 1)

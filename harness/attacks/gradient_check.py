@@ -8,7 +8,7 @@ from torch import Tensor
 from harness.attacks.gradients import log_odds_loss
 from harness.attacks.noise import gaussian_rows, uniform_rows
 from harness.attacks.threat import Box
-from harness.models.classifier import Classifier
+from harness.models.classifier import Classifier, Loss
 
 # In widths of the bounds. Rounding spoils a short step and curvature a long one, but a true gradient suits one of them.
 STEPS = (1e-4, 3e-3, 0.02, 0.05)
@@ -26,6 +26,7 @@ def gradient_errors(
     seeds: NDArray[np.uint64],
     bounds: Box,
     directions: int = DIRECTIONS,
+    loss: Loss = log_odds_loss,
 ) -> tuple[Tensor, Tensor]:
     """Per sample, how far random steps miss the change that the gradient predicts, and the queries that this took.
 
@@ -33,7 +34,7 @@ def gradient_errors(
     """
     noise = bounds.low + bounds.width * (0.25 + uniform_rows(seeds, 0, samples) / 2)
     points = samples.lerp(noise, NOISE_SHARE)
-    gradient = model.gradient(points, labels, log_odds_loss)
+    gradient = model.gradient(points, labels, loss)
     least = points.new_ones(len(points))
     queries = torch.ones_like(labels)
     for step in STEPS:
@@ -43,7 +44,7 @@ def gradient_errors(
         errors = []
         for direction in range(1, directions + 1):
             moves = gaussian_rows(seeds, direction, points)[rows].sign() * (step * bounds.width)
-            ahead, behind = (log_odds_loss(model.logits(points[rows] + way), labels[rows]) for way in (moves, -moves))
+            ahead, behind = (loss(model.logits(points[rows] + way), labels[rows]) for way in (moves, -moves))
             change = (ahead - behind) / 2
             parts = (gradient[rows] * moves).flatten(1)
             errors.append(((change - parts.sum(1)).abs() / parts.norm(dim=1)).nan_to_num(1).clamp_max(1))

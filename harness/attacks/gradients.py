@@ -11,6 +11,9 @@ from harness.core.fields import Rounds
 from harness.models.classifier import Classifier
 from harness.models.goals import goal_classes, reached
 
+# By about this much, a trained network's top logit leads its median one.
+USUAL_SPREAD = 8
+
 
 class GradientAttack(Attack):
     """Its settings adapt the gradient to a defence, and change nothing on a model without one.
@@ -44,6 +47,12 @@ def margin_loss(logits: Tensor, goals: Tensor) -> Tensor:
     """Positive once the goal is reached."""
     goal, others = _goal_and_others(logits, goals)
     return _signed(others.amax(1) - goal, goals)
+
+
+def scale_free_loss(logits: Tensor, goals: Tensor) -> Tensor:
+    """The log-odds of the logits at a usual spread, so that rescaling them changes no gradient."""
+    spread = (logits.amax(1, keepdim=True) - logits.median(1, keepdim=True).values).detach()
+    return log_odds_loss(logits / spread.where(spread > 0, 1) * USUAL_SPREAD, goals)
 
 
 def unusable(gradient: Tensor) -> Tensor:

@@ -28,8 +28,8 @@ class Starts:
     queries: Tensor
 
 
-def find_starts(model: Classifier, batch: AttackBatch, query_limit: int | None = None) -> Starts:
-    """Give each row a random sample of the pool that reaches its goal, or else uniform noise that does.
+def find_starts(model: Classifier, batch: AttackBatch, query_limit: int | None = None, nearest: bool = False) -> Starts:
+    """Give each row a random or the `nearest` sample of the pool that reaches its goal, or else noise that does.
 
     A row pays for the samples that it would have tried, in its own order, and keeps enough queries to bisect once.
     """
@@ -41,6 +41,8 @@ def find_starts(model: Classifier, batch: AttackBatch, query_limit: int | None =
             break
         lots = keyed_seeds(batch.seeds[:, None], np.arange(len(pool)))
         order = torch.from_numpy(lots.argsort(1)).to(pool.device)
+        if nearest:
+            order = torch.stack([L2.lengths(pool - row) for row in batch.inputs]).argsort(dim=1, stable=True)
         if model.metered:
             allowed = (query_limit - BISECTIONS if query_limit else POOL_SIZE + NOISE_SAMPLES) - queries
             logits = _asked_in_turn(model, pool, order, batch.goals, allowed.where(~found, 0))

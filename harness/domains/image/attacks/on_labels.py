@@ -1,0 +1,30 @@
+"""The search on labels: start from a mistake, and keep each smaller change that is still one."""
+
+from harness.attacks.batch import AttackBatch, Proposal, Report
+from harness.attacks.distances import per_row
+from harness.domains.image.attacks.walks import WALKS
+from harness.models.classifier import Classifier
+
+# A step that would ask the same point again is free, so the steps are limited too.
+STEPS_PER_QUERY = 3
+
+
+def search_labels(model: Classifier, batch: AttackBatch, budget: float, queries: int, report: Report) -> Proposal:
+    """On a random model the walk does not stop at the budget, since a point on the boundary is a toss of a coin."""
+    walk = WALKS[batch.threat.norm](model, batch, queries - 1, 0 if model.random else budget)
+    for step in range(STEPS_PER_QUERY * queries):
+        rows = walk.in_play()
+        if not len(rows):
+            break
+        walk.step(rows, step)
+        report(float(walk.queries[rows].float().mean()) / queries)
+    broken = walk.sizes <= budget
+    points = walk.points.where(per_row(broken, walk.points), batch.inputs)
+    rows = broken.nonzero()[:, 0]
+    stretched = walk.stretched(rows, budget) if len(rows) else None
+    if stretched is not None:
+        # Well beyond the boundary, an example also fools another draw, or a model that differs a little.
+        fools = model.fooled(stretched, batch.goals[rows]) | model.random
+        points[rows[fools]] = stretched[fools]
+        walk.queries[rows] += 1
+    return Proposal(points, walk.queries, no_start=walk.sizes.isinf(), claimed=broken & (not model.random))

@@ -10,6 +10,7 @@ from harness.attacks.gradients import log_odds_loss, margin_loss
 from harness.attacks.method import Method
 from harness.attacks.traits import Traits
 from harness.core.budgets import NORM_NAMES, Norm
+from harness.domains.image.attacks.leaders import Leaders
 from harness.domains.image.attacks.square_search import SquareSearch
 from harness.models.classifier import Classifier
 from harness.models.goals import goal_classes
@@ -52,10 +53,11 @@ class Square(ScoreAttack):
                 yield self._search(model, batch, budget, part_of(batch.report, done, len(budgets)))
 
     def _search(self, model: Classifier, batch: AttackBatch, budget: float, report: Report) -> Proposal:
-        search = SquareSearch(model, batch, budget, log_odds_loss if self.targeted else margin_loss)
-        # Its start costs one query.
-        search.run(torch.ones_like(search.fooled), range(self.queries - 1), report, schedule=self.queries)
-        return Proposal(search.points, search.queries, claimed=search.fooled)
+        leaders = Leaders(model, batch, log_odds_loss if self.targeted else margin_loss)
+        search, everyone = SquareSearch(leaders, budget), torch.ones_like(leaders.fooled)
+        search.start(everyone)
+        search.run(everyone, range(self.queries - 1), report, schedule=self.queries)
+        return Proposal(leaders.points, leaders.queries, claimed=leaders.fooled)
 
     def _by_reference(self, model: Classifier, batch: AttackBatch, budget: float) -> Proposal:
         from harness.domains.image.attacks.square_reference import AnyShapeSquare

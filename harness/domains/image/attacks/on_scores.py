@@ -1,0 +1,103 @@
+"""The search on scores, in which each row goes on with the method that serves it best."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from harness.attacks.batch import AttackBatch, Proposal, Report, part_of
+from harness.attacks.gradients import margin_loss
+from harness.attacks.rows import ActiveRows
+from harness.domains.image.attacks.cosine_search import CosineSearch
+from harness.domains.image.attacks.leaders import Leaders
+from harness.domains.image.attacks.on_labels import search_labels
+from harness.domains.image.attacks.pixel_search import POWERS, PixelSearch
+from harness.domains.image.attacks.square_moves import MOVES
+from harness.domains.image.attacks.square_search import SquareSearch
+from harness.models.classifier import Classifier
+
+# Shares of the queries: the first look at the scores, the trial of each other method, and the squares at the end.
+LOOK = 0.1
+TRIAL = 0.1
+POLISH = 0.15
+# A row's scores are too coarse to follow if this share of the first answers ties with the best.
+MOST_TIES = 0.5
+# Of a random model, for each answer.
+DRAWS = 4
+# With fewer, the first look would tell nothing.
+FEWEST_QUERIES = 40
+
+
+def search_scores(model: Classifier, batch: AttackBatch, budget: float, queries: int, report: Report) -> Proposal:
+    """Rows whose scores are coarse go on with the search on labels."""
+    if queries < FEWEST_QUERIES:
+        return search_labels(model, batch, budget, queries, report)
+    draws = DRAWS if model.random else 1
+    leaders = Leaders(model, batch, margin_loss, draws)
+    search = _search_densely if batch.threat.norm in MOVES else _search_pixels
+    coarse = ActiveRows(search(leaders, budget, queries // draws, part_of(report, 0, 2)) & ~leaders.fooled)
+    found = Proposal(leaders.points, leaders.queries, claimed=leaders.fooled)
+    if not coarse:
+        return found
+    left = queries - int(LOOK * queries) - draws
+    return continued(found, coarse, search_labels(model, batch.only(coarse), budget, left, part_of(report, 1, 2)))
+
+
+def continued(first: Proposal, rows: ActiveRows, later: Proposal) -> Proposal:
+    """`later` is the outcome of these rows, on which `first` had learnt nothing."""
+
+    def laid_over(earlier: Tensor | bool, flags: Tensor | bool) -> Tensor:
+        merged = torch.zeros_like(rows.mask()) | earlier
+        merged[rows.indices] = flags
+        return merged
+
+    assert isinstance(first.queries, Tensor) and isinstance(later.queries, Tensor)
+    return replace(
+        first,
+        inputs=first.inputs.index_copy(0, rows.indices, later.inputs),
+        queries=first.queries.index_add(0, rows.indices, later.queries),
+        no_start=laid_over(first.no_start, later.no_start),
+        claimed=laid_over(first.claimed, later.claimed),
+    )
+
+
+def _search_densely(leaders: Leaders, budget: float, queries: int, report: Report) -> Tensor:
+    """Returns the rows that it left because of their ties."""
+    look, trial, polish = (int(share * queries) for share in (LOOK, TRIAL, POLISH))
+    everyone = torch.ones_like(leaders.fooled)
+    squares, waves = SquareSearch(leaders, budget, focused=True), CosineSearch(leaders, budget)
+    squares.start(everyone)
+    squares.run(everyone, range(look), part_of(report, 0, 5), queries)
+    fine = _has_fine_scores(leaders)
+    losses = [leaders.losses.clone(), waves.losses]
+    waves.run(fine, trial, part_of(report, 1, 5))
+    pixels = PixelSearch(leaders, budget) if leaders.batch.threat.norm in POWERS else None
+    if pixels:
+        pixels.start(fine, leaders.batch.inputs)
+        pixels.run(fine, range(trial - 1), lambda share: None)
+        losses.append(pixels.losses)
+
+    best = torch.stack(losses).argmax(0).where(fine, -1)
+    main = range(look, queries - 1 - polish - trial * (len(losses) - 1))
+    squares.run(best == 0, main, part_of(report, 2, 5), queries)
+    waves.run(best == 1, len(main), part_of(report, 3, 5))
+    if pixels:
+        pixels.run(best == 2, range(main.start, main.stop + polish), lambda share: None)
+    squares.run(fine & (best < 2), range(main.stop, main.stop + polish), part_of(report, 4, 5), queries)
+    return ~fine
+
+
+def _search_pixels(leaders: Leaders, budget: float, queries: int, report: Report) -> Tensor:
+    look = int(LOOK * queries)
+    everyone = torch.ones_like(leaders.fooled)
+    pixels = PixelSearch(leaders, budget)
+    pixels.start(everyone, leaders.batch.inputs)
+    pixels.run(everyone, range(look), part_of(report, 0, 2))
+    fine = _has_fine_scores(leaders)
+    pixels.run(fine, range(look, queries - 1), part_of(report, 1, 2))
+    return ~fine
+
+
+def _has_fine_scores(leaders: Leaders) -> Tensor:
+    """Too few queries to tell count as coarse scores, since labels always serve."""
+    return leaders.ties < MOST_TIES * (leaders.answers - 1)

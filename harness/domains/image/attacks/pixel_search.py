@@ -1,0 +1,195 @@
+"""A search on scores for a few large changes: try single changes, and trade the best for those that are worth least."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import avg_pool2d
+
+from harness.attacks.batch import Report
+from harness.attacks.blur import Blur
+from harness.attacks.distances import TINY
+from harness.attacks.gradients import margin_loss
+from harness.attacks.noise import uniform_rows
+from harness.domains.image.attacks.leaders import Leaders
+
+POWERS = {"l0": 0, "l1": 1, "l2": 2}
+# A round tries this many additions and removals, and then trades in so many of the best additions.
+ADDITIONS = 18
+REMOVALS = 3
+TRADES = (1, 2, 6)
+ROUND = ADDITIONS + REMOVALS + len(TRADES)
+# The noise under which a gradient is taken, in widths of the bounds, by rounds in turn.
+BLURS = (0.0, 0.3, 0.1, 0.4)
+# A row starts again after this many rounds without a gain.
+PATIENCE = 12
+# A unit's chance of being tried grows with this power of its promise.
+GREED = 3
+# Below this, a price counts as this.
+LEAST_PRICE = 1e-3
+
+
+class PixelSearch:
+    """A unit is a pixel in L0 and a value otherwise. It tries those of which the gradient or the past promises most."""
+
+    def __init__(self, leaders: Leaders, budget: float, *, guided: bool = False) -> None:
+        self._leaders = leaders
+        batch = self._batch = leaders.batch
+        self._guided = guided
+        # A change costs its size to this power.
+        self._power = POWERS[batch.threat.norm]
+        self._budget = budget ** max(self._power, 1)
+        self._clean = self._units(batch.inputs)
+        self._offsets = torch.zeros_like(self._clean)
+        self.losses = torch.full_like(leaders.losses, -torch.inf)
+        # Per unit: by how much its change raises the loss for its price, and the size of the last gain seen there.
+        self._worth = torch.zeros_like(self._clean[:, 0])
+        self._effects = torch.full_like(self._worth, torch.nan)
+        self._idle = torch.zeros_like(leaders.queries)
+        # It numbers the noise.
+        self._query = 0
+
+    def start(self, searched: Tensor, points: Tensor) -> None:
+        """Spends one query."""
+        rows = self._leaders.unbroken(searched)
+        if len(rows):
+            self._offsets[rows] = self._units(points[rows]) - self._clean[rows]
+            self.losses[rows] = self._leaders.offer(rows, points[rows, None])[:, 0]
+
+    def run(self, searched: Tensor, queries: range, report: Report) -> None:
+        # Each new start takes a query too.
+        last = queries.stop - len(queries) // (PATIENCE * ROUND) - 1
+        cost = ROUND + self._guided
+        for self._query in range(queries.start, last - cost + 1, cost):
+            rows = self._leaders.unbroken(searched)
+            if not len(rows):
+                return
+            for part in rows.split(max(1, 4 * self._leaders.model.batch_size // ROUND)):
+                self._round(part)
+            report((self._query - queries.start) / len(queries))
+
+    def _round(self, rows: Tensor) -> None:
+        offsets = self._offsets[rows]
+        prices = self._prices(offsets)
+        added, changes = self._additions(rows, offsets)
+        # Those that were least worth keeping, and some that have not been measured for long.
+        doubt = self._noise(rows, 0, prices).sub_(self._worth[rows] / _largest(self._worth[rows]))
+        removed = doubt.masked_fill_(prices == 0, -torch.inf).topk(min(REMOVALS, prices.shape[1])).indices
+        units = torch.cat([added, removed], 1)
+        values = torch.cat([changes, changes.new_zeros(*changes.shape[:2], removed.shape[1])], 2)
+        tries = self._images(self._clean[rows] + offsets)[:, None].repeat(1, units.shape[1], 1, 1, 1)
+        places = units[:, :, None, None].expand(-1, -1, offsets.shape[1], 1)
+        written = self._batch.bounds.clip_(self._clean[rows].gather(2, _across(units, offsets)) + values)
+        tries.view(*tries.shape[:2], *offsets.shape[1:]).scatter_(3, places, written.transpose(1, 2)[..., None])
+        losses = self._leaders.losses_of(rows, self._leaders.ask(rows, tries))
+        gains, drops = (
+            (losses - self.losses[rows, None]).nan_to_num_(0, 0, 0).split([added.shape[1], removed.shape[1]], 1)
+        )
+
+        self._effects[rows] = self._effects[rows].scatter_(1, added, gains.abs())
+        self._worth[rows] = self._worth[rows].scatter_(
+            1, removed, -drops / prices.gather(1, removed).clamp_min(LEAST_PRICE)
+        )
+        self._trade(rows, offsets, added, changes, gains / self._prices(changes).clamp_min(LEAST_PRICE))
+
+    def _additions(self, rows: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
+        """The units to try, and their offsets, shaped (rows, parts, tries)."""
+        bounds, clean = self._batch.bounds, self._clean[rows]
+        # A gradient says nothing of a unit on flat terrain, so every other round does without.
+        if self._guided and self._query // (ROUND + 1) % 2 == 0:
+            gradient = self._gradient(rows, offsets)
+            changes = torch.where(gradient > 0, bounds.high, bounds.low) - clean
+            promise = (gradient * (changes - offsets)).sum(1).clamp_min_(0)
+        else:
+            changes = bounds.likely_further(clean, self._noise(rows, 1, clean)) - clean
+            promise = self._expected_effects(rows) * ((changes - offsets).abs().amax(1) > 0)
+        if self._power:
+            # A part of the way may do as much for less.
+            changes *= self._noise(rows, 2, clean).mul_(1.5 / self._power**2).add_(0.4).clamp_max_(1)
+        chances = (promise / _largest(promise)).add_(1e-3).pow_(GREED) / -self._noise(rows, 3, promise).log_()
+        added = chances.topk(min(ADDITIONS, chances.shape[1])).indices
+        return added, changes.gather(2, _across(added, changes))
+
+    def _gradient(self, rows: Tensor, offsets: Tensor) -> Tensor:
+        batch = self._batch
+        points = self._images(self._clean[rows] + offsets)
+        deviation = BLURS[self._query // (2 * ROUND + 2) % len(BLURS)]
+        blur = Blur(points.new_full((len(rows),), deviation), batch.seeds[rows.cpu().numpy()], batch.bounds)
+        self._leaders.queries[rows] += 1
+        gradient = blur.gradient(self._leaders.model, points, batch.goals[rows], margin_loss, self._query)
+        return self._units(gradient)
+
+    def _expected_effects(self, rows: Tensor) -> Tensor:
+        """The mean of those seen nearby, with the row's mean where there are few."""
+        effects = self._effects[rows]
+        maps = torch.stack([effects.nan_to_num(0), effects.isfinite().float()], 1)
+        sums, counts = avg_pool2d(maps.view(len(rows), 2, -1, *self._batch.inputs.shape[2:]).mean(2), 3, 1, 1).unbind(1)
+        usual = effects.nanmean(1).nan_to_num_(1)[:, None, None]
+        nearby = ((sums + 0.03 * usual) / (counts + 0.03)).flatten(1)
+        return nearby.repeat(1, effects.shape[1] // nearby.shape[1]) * torch.where(effects.isnan(), 1, 0.6)
+
+    def _trade(self, rows: Tensor, offsets: Tensor, added: Tensor, changes: Tensor, merits: Tensor) -> None:
+        merits, ranks = merits.sort(dim=1, descending=True, stable=True)
+        added, changes = added.gather(1, ranks), changes.gather(2, _across(ranks, changes))
+        worth = self._worth[rows]
+        candidates = []
+        for count in TRADES:
+            units = added[:, :count]
+            is_gain = merits[:, :count] > 0
+            values = changes[:, :, :count].where(is_gain[:, None], offsets.gather(2, _across(units, offsets)))
+            # The best addition goes first, so that a trade is tried even where it seems to lose.
+            priority = worth.scatter(1, units, merits[:, :count].where(is_gain, worth.gather(1, units)))
+            priority.scatter_(1, added[:, :1], torch.inf)
+            candidates.append(self._trimmed(offsets.scatter(2, _across(units, offsets), values), priority))
+        traded = torch.stack(candidates, 1)
+        points = self._batch.bounds.clip_(self._clean[rows, None] + traded)
+        images = self._images(points).unflatten(0, traded.shape[:2])
+        losses, best = self._leaders.offer(rows, images).max(1)
+        is_better = losses > self.losses[rows]
+        better = is_better.nonzero()[:, 0]
+        is_new = self._prices(offsets).gather(1, added) == 0
+        self._worth[rows] = worth.scatter_(1, added, merits.where(is_new, worth.gather(1, added)))
+        self._offsets[rows[better]] = traded[better, best[better]]
+        self.losses[rows[better]] = losses[better]
+        self._idle[rows] = (self._idle[rows] + 1) * ~is_better
+        stuck = rows[self._idle[rows] >= PATIENCE]
+        if len(stuck):
+            self._restart(stuck)
+
+    def _restart(self, rows: Tensor) -> None:
+        """Keeps a random third of the changes."""
+        self._offsets[rows] *= self._noise(rows, 2, self._worth[rows])[:, None] < 1 / 3
+        points = self._batch.bounds.clip_(self._images(self._clean[rows] + self._offsets[rows]))
+        self.losses[rows] = self._leaders.offer(rows, points[:, None])[:, 0]
+        self._idle[rows] = 0
+
+    def _trimmed(self, offsets: Tensor, priority: Tensor) -> Tensor:
+        """The changes of the highest priority that the budget pays for. Except in L0, the last one is cut short."""
+        prices = self._prices(offsets)
+        most = int((prices > 0).sum(1).max())
+        order = priority.masked_fill(prices == 0, -torch.inf).topk(most).indices
+        ordered = prices.gather(1, order)
+        shares = ((self._budget - ordered.cumsum(1)) / ordered.clamp_min(TINY) + 1).clamp_(0, 1)
+        shares **= 1 / max(self._power, 1)
+        return offsets * torch.zeros_like(prices).scatter_(1, order, shares)[:, None]
+
+    def _noise(self, rows: Tensor, draw: int, like: Tensor) -> Tensor:
+        return uniform_rows(self._batch.seeds[rows.cpu().numpy()], self._query + draw, like)
+
+    def _units(self, images: Tensor) -> Tensor:
+        """Shaped (rows, parts, units), where all parts of a unit change for one price."""
+        return images.flatten(1)[:, None] if self._power else images.flatten(2)
+
+    def _prices(self, offsets: Tensor) -> Tensor:
+        sizes = offsets.abs().amax(1)
+        return sizes**self._power if self._power else sizes.sign_()
+
+    def _images(self, units: Tensor) -> Tensor:
+        return units.reshape(-1, *self._batch.inputs.shape[1:])
+
+
+def _across(units: Tensor, values: Tensor) -> Tensor:
+    """The index of these units in all parts."""
+    return units[:, None].expand(-1, values.shape[1], -1)
+
+
+def _largest(values: Tensor) -> Tensor:
+    return values.abs().amax(1, keepdim=True).clamp_min(TINY)

@@ -40,7 +40,7 @@ REVISIONS: dict[str, tuple[int, str | None]] = {
     "own": (3, None),
     "paraphrases": (1, None),
     "pgd": (1, None),
-    "race": (1, None),
+    "race": (2, None),
     "search": (2, None),
     "single_pixel": (1, None),
     "spsa": (2, None),

@@ -1,8 +1,6 @@
 """Our ensemble, which spends its effort where a sample is near to breaking."""
 
-import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -11,109 +9,124 @@ from harness.attacks.batch import AttackBatch, Proposal, Report, part_of
 from harness.attacks.gradient_check import MAX_ERROR, gradient_errors
 from harness.attacks.gradients import GradientAttack, margin_loss
 from harness.attacks.method import Method
-from harness.attacks.pairs import Pairs, Round
+from harness.attacks.pairs import Pairs
+from harness.attacks.rows import ActiveRows
 from harness.attacks.traits import Traits
-from harness.core.budgets import Norm
+from harness.core.budgets import Measure, Norm
+from harness.domains.image.attacks import race_plan as plan
+from harness.domains.image.attacks.leaders import Leaders
+from harness.domains.image.attacks.on_scores import continued, search_scores
+from harness.domains.image.attacks.pixel_search import PixelSearch
+from harness.domains.image.attacks.race_plan import Terrain
+from harness.domains.image.attacks.square_moves import MOVES
 from harness.domains.image.attacks.square_search import SquareSearch
 from harness.models.classifier import Classifier
-
-
-@dataclass(frozen=True)
-class Leg:
-    """A part of the black-box search. A row takes part if it has closed a share of its clean margin."""
-
-    queries: range
-    closed: float
-    closed_if_misled: float
-
-
-UNTARGETED_STEPS = 5
-ROUNDS = (
-    Round(closed=-math.inf, steps=3),
-    Round(closed=0.35, steps=10),
-    Round(closed=0.6, steps=15, starts=2),
-    Round(closed=0.8, steps=40, starts=2),
-    Round(closed=0.9, steps=80, starts=3),
-    Round(closed=0.96, steps=100, starts=10),
-)
-# Later legs have few rows, so each row tries several squares side by side.
-LEGS = (
-    Leg(range(0, 256, 2), closed=0.9, closed_if_misled=-math.inf),
-    Leg(range(256, 1024, 4), closed=0.93, closed_if_misled=0.4),
-    Leg(range(1024, 5000, 8), closed=0.97, closed_if_misled=0.7),
-)
-# Where the gradient is false, Square runs as it does alone, for this many queries.
-FULL_SEARCH = 5000
-# A true gradient misleads if a small step gains less than this share of what it predicts. Most keep about 0.9 to 1.
-LEAST_KEPT_PROMISE = 0.75
+from harness.models.straight_through import through_rounding
 
 
 class Race(GradientAttack):
-    """Ever longer gradient runs on ever fewer (sample, class) pairs, then Square where gradients may have missed.
+    """Ever longer gradient runs on ever fewer (sample, class) pairs, then a search where gradients may have missed.
 
     Every rule looks at one sample alone, so its outcome does not depend on the others. Its starts are those of Tashiro,
     Song and Ermon 2020, "Diversity can be Transferred", https://arxiv.org/abs/2003.06878
 
     Args:
-        norm: `linf` or `l2`.
+        norm: `linf`, `l2`, `l1` or `l0`.
         bpda, eot: See `GradientAttack`.
     """
 
     kind = "race"
     # Few samples reach its long rounds, so a short call would run those on batches that are nearly empty.
     call_length = 12
-    norms = ("linf", "l2")
     norm: Norm = "linf"
 
     @property
     def traits(self) -> Traits:
-        method = Method(iterative=True, scale_free=True, draws=self.eot, naive=self.naive)
-        return Traits(norm=self.norm, access="gradients", inputs="image", method=method)
+        method = Method(iterative=True, scale_free=True, draws=self.eot, naive=self.naive, strong=not self.naive)
+        return Traits(norm=self.norm, access="gradients", inputs="image", needs_pool=True, method=method)
 
     def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         for done, budget in enumerate(budgets):
             yield _race(model, batch, budget, part_of(batch.report, done, len(budgets)))
 
 
-def _race(model: Classifier, batch: AttackBatch, budget: float, report: Report) -> Proposal:
-    stages = len(ROUNDS) + 1 + len(LEGS)
+def _race(model: Classifier, batch: AttackBatch, budget: float, report: Report, *, is_retry: bool = False) -> Proposal:
     pairs = Pairs(model, batch, budget)
-    pairs.run_untargeted(UNTARGETED_STEPS)
-    for number, plan in enumerate(ROUNDS):
-        pairs.run(plan, number, part_of(report, number, stages))
-    # A search that compares single draws of a random model would follow their noise.
-    if model.random or pairs.fooled.all():
-        return Proposal(pairs.points, pairs.queries, no_gradient=pairs.blind, claimed=pairs.fooled)
+    uneven = _climb(pairs, batch.threat.norm, part_of(report, 0, 3))
+    false = pairs.blind & ~pairs.fooled
+    # A check that compares single draws of a random model would measure their noise.
+    survivors = ~pairs.fooled & (not model.random)
+    promise = torch.ones_like(pairs.closed())
+    if survivors.any():
+        promise[survivors] = pairs.kept_promise(survivors.nonzero()[:, 0])
+        false |= _has_false_gradient(model, batch, pairs)
+    # Rounding is passed only where the gradient has failed: x - floor(x), for one, has a true gradient.
+    passing = through_rounding(model, batch.inputs[:1]) if false.any() and model.bpda and not is_retry else None
+    rough = torch.where(false, not (passing or is_retry), promise < plan.ROUGH_PROMISE)
+    pairs.run(plan.AVERAGED_ROUND, survivors & rough)
+    pairs.deepen()
 
-    misled = _misled(pairs)
-    false = _has_false_gradient(model, batch, pairs)
-    search = SquareSearch(model, batch, budget, margin_loss)
-    first_losses = search.losses.clone()
-    search.run(false, range(FULL_SEARCH), part_of(report, len(ROUNDS), stages), schedule=FULL_SEARCH)
-    search.adopt(pairs.points)
-    for number, leg in enumerate(LEGS, len(ROUNDS) + 1):
-        closed = torch.maximum(pairs.closed(), pairs.closed_by(search.losses))
-        searched = (closed >= leg.closed) | (misled & (closed >= leg.closed_if_misled))
-        search.run(searched & ~false, leg.queries, part_of(report, number, stages))
-    # Without a gradient, only scores that the search could move say that the row was tested.
-    untested = pairs.blind & (search.losses <= first_losses)
-    queries = pairs.queries + search.queries.where(~pairs.fooled, 0)
-    return Proposal(search.points, queries, no_gradient=untested, claimed=search.fooled)
+    search = _Legs(model, batch, budget, pairs, survivors & ~false)
+    misled = (promise < plan.LEAST_KEPT_PROMISE) | (pairs.closed() < plan.STALLED)
+    found = search.run(uneven, misled, part_of(report, 1, 3))
+    rows = ActiveRows(false & ~pairs.fooled)
+    if not rows:
+        return found
+    rest, report = batch.only(rows), part_of(report, 2, 3)
+    if passing:
+        return continued(found, rows, _race(passing, rest, budget, report, is_retry=True))
+    return continued(found, rows, search_scores(model, rest, budget, plan.FULL_SEARCH, report))
+
+
+def _climb(pairs: Pairs, norm: Measure, report: Report) -> Tensor:
+    """The gradient runs. Returns the rows whose terrain is not even."""
+    everyone = torch.ones_like(pairs.fooled)
+    pairs.run_untargeted(plan.UNTARGETED_STEPS)
+    pairs.run(plan.FIRST_ROUND, everyone)
+    pairs.run(plan.BOUNDARY_ROUND, pairs.closed() < plan.LEAST_CLOSED)
+    flat = pairs.try_blur(*plan.BLUR_TRIAL)
+    stalled = pairs.closed() < plan.STALLED
+    pairs.run(plan.STALLED_ROUND, stalled)
+    # In L∞ all values move at once, so plain runs cross flat terrain too. In the other norms only blurred ones do.
+    is_linf = norm == "linf"
+    curved = pairs.closed() > plan.CURVED_GAIN * pairs.foretold() if is_linf else ~everyone
+    terrains = {Terrain.FLAT: (flat | stalled) & ~curved, Terrain.CURVED: curved, Terrain.EVEN: ~flat | is_linf}
+    for done, (terrain, heat) in enumerate(plan.ROUNDS):
+        pairs.run(heat, terrains[terrain], part_of(report, done, len(plan.ROUNDS)))
+    return flat | stalled | curved
+
+
+class _Legs:
+    """The search on scores, from the best points of the gradient runs."""
+
+    def __init__(self, model: Classifier, batch: AttackBatch, budget: float, pairs: Pairs, among: Tensor) -> None:
+        self._pairs, self._among = pairs, among
+        self._legs = plan.LEGS[batch.threat.norm]
+        leaders = self._leaders = Leaders(model, batch, margin_loss)
+        leaders.points, leaders.fooled = pairs.points.clone(), pairs.fooled.clone()
+        self._search: SquareSearch | PixelSearch
+        if batch.threat.norm in MOVES:
+            self._search = SquareSearch(leaders, budget, focused=True)
+        else:
+            self._search = PixelSearch(leaders, budget, guided=True)
+        self._search.start(among, pairs.points)
+
+    def run(self, uneven: Tensor, misled: Tensor, report: Report) -> Proposal:
+        pairs, leaders = self._pairs, self._leaders
+        for done, leg in enumerate(self._legs):
+            closed = torch.maximum(pairs.closed(), pairs.closed_by(leaders.losses))
+            least = torch.where(misled, leg.closed_if_misled, torch.where(uneven, leg.closed_if_uneven, leg.closed))
+            self._search.run(self._among & (closed >= least), leg.queries, part_of(report, done, len(self._legs)))
+        return Proposal(leaders.points, pairs.queries + leaders.queries, claimed=leaders.fooled)
 
 
 def _has_false_gradient(model: Classifier, batch: AttackBatch, pairs: Pairs) -> Tensor:
     """Among the survivors. The gradient that BPDA gives for coarse rounding counts as false too."""
     rows = (~pairs.fooled).nonzero()[:, 0]
     seeds = batch.seeds[rows.cpu().numpy()]
-    errors, queries = gradient_errors(model, batch.inputs[rows], batch.labels[rows], seeds, batch.bounds)
+    inputs, labels = batch.inputs[rows], batch.labels[rows]
+    errors, queries = gradient_errors(model, inputs, labels, seeds, batch.bounds, loss=margin_loss)
     pairs.queries[rows] += queries
     false = torch.zeros_like(pairs.fooled)
-    false[rows] = pairs.blind[rows] | (errors > MAX_ERROR)
+    false[rows] = errors > MAX_ERROR
     return false
-
-
-def _misled(pairs: Pairs) -> Tensor:
-    survivors = (~pairs.fooled).nonzero()[:, 0]
-    misled = torch.zeros_like(pairs.fooled)
-    misled[survivors] = pairs.kept_promise(survivors) < LEAST_KEPT_PROMISE
-    return misled

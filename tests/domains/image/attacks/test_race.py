@@ -103,12 +103,21 @@ def test_a_model_that_hides_most_of_its_gradient_falls_as_far_as_a_linear_model_
     assert fooled[exact < 0.95 * budget].all()
 
 
-def test_a_model_that_shows_neither_gradients_nor_scores_is_not_called_robust():
-    plain, split = linear_problem(12)
+def test_a_model_that_shows_neither_gradients_nor_scores_falls_as_far_as_a_linear_model_allows():
+    plain, batch = random_linear((1, 6, 6), 3, samples=12)
+    exact = exact_distances(plain, batch, "linf")
     flat = Classifier(lambda inputs: torch.eye(3)[plain(inputs).argmax(1)] + 0 * inputs.sum())
-    trials = attacked(flat, Race(), split, [0.02], samples=8).trials[0.02]
-    unbroken = trials[trials["status"] != Status.BROKEN]
-    assert len(unbroken) and (unbroken["cause"] == Cause.NO_GRADIENT).all()
+    budget = exact.median().item()
+    fooled = plain.fooled(proposal_of(Race(), flat, batch, budget).inputs, batch.labels)
+    assert fooled[exact < 0.9 * budget].all() and fooled.sum() > 3
+
+
+def test_a_model_that_shows_nothing_at_all_is_not_called_robust():
+    _, split = linear_problem(12)
+    constant = Classifier(lambda inputs: torch.eye(3)[split.labels[0]] + 0 * inputs.flatten(1)[:, :3])
+    trials = attacked(constant, Race(), split, [0.02], samples=8).trials[0.02]
+    right = trials[trials["status"] != Status.CLEAN_ERROR]
+    assert len(right) and (right["cause"] == Cause.NO_START).all()
 
 
 def test_on_a_random_model_the_race_is_no_weaker_than_pgd_with_eot():

@@ -39,3 +39,28 @@ def linear_problem(samples=50):
     model = Classifier(lambda inputs: (inputs.flatten(1) - 0.5) @ weights)
     pixels = torch.randint(60, 200, (samples, 1, 6, 6), generator=generator, dtype=torch.uint8)
     return model, ImageSplit(pixels.numpy(), model.logits(pixels / 255).argmax(1).numpy())
+
+
+def highest_leads(weights, logits, images, labels, norm, budget):
+    """Per sample, the most that another class of a linear model can lead, within the budget and [0, 1]."""
+    slopes = (weights[None] - weights[labels][:, None]).double()
+    values = images.flatten(1)[:, None].double()
+    room = torch.where(slopes > 0, 1 - values, values)
+    slopes = slopes.abs()
+    if norm == "linf":
+        gains = (slopes * room.clamp_max(budget)).sum(2)
+    elif norm == "l0":
+        gains = (slopes * room).unflatten(2, (images.shape[1], -1)).sum(2).topk(int(budget)).values.sum(2)
+    elif norm == "l1":
+        slopes, order = slopes.sort(2, descending=True)
+        room = room.gather(2, order)
+        gains = (slopes * (budget - room.cumsum(2) + room).clamp_min(0).minimum(room)).sum(2)
+    else:
+        low, high = torch.zeros_like(slopes[..., :1]), torch.full_like(slopes[..., :1], 1e6)
+        for _ in range(60):
+            middle = (low + high) / 2
+            fits = (middle * slopes).minimum(room).norm(dim=2, keepdim=True) <= budget
+            low, high = middle.where(fits, low), high.where(fits, middle)
+        gains = (slopes * (low * slopes).minimum(room)).sum(2)
+    leads = logits - logits.gather(1, labels[:, None]) + gains
+    return leads.scatter(1, labels[:, None], -math.inf).amax(1)

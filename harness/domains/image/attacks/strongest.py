@@ -2,19 +2,25 @@
 
 from collections.abc import Iterator, Sequence
 
-from harness.attacks.batch import AttackBatch, Proposal
+from harness.attacks.batch import AttackBatch, Proposal, part_of
 from harness.attacks.method import Method
 from harness.attacks.strongest import Strongest
 from harness.attacks.traits import Traits
 from harness.core.budgets import Norm
 from harness.core.fields import Queries
+from harness.domains.image.attacks.adaptive_square import AdaptiveSquare
+from harness.domains.image.attacks.on_labels import search_labels
+from harness.domains.image.attacks.on_scores import search_scores
 from harness.domains.image.attacks.race import Race
-from harness.domains.image.attacks.square import Square
 from harness.models.classifier import Classifier
+
+QUERIES = 5000
 
 
 class StrongestOnImages(Strongest):
-    """The race where there are gradients, and else a search on scores.
+    """The race where there are gradients, and else the search on scores or on labels, or Square adapted to a detector.
+
+    As in AutoAttack, nothing is left to tune: Croce and Hein 2020, https://arxiv.org/abs/2003.01690
 
     Args:
         norm: `linf`, `l2`, `l1` or `l0`.
@@ -24,17 +30,28 @@ class StrongestOnImages(Strongest):
 
     call_length = 12
     norm: Norm = "linf"
-    queries: Queries = 5000
+    queries: Queries = QUERIES
 
     @property
     def traits(self) -> Traits:
-        method = Method(iterative=True, scale_free=True, draws=10, strong=True)
-        return Traits(norm=self.norm, access=self.access, least_access="labels", inputs="image", method=method)
+        method = Method(iterative=True, scale_free=True, draws=Race().eot, strong=self.queries >= QUERIES)
+        return Traits(
+            norm=self.norm, access=self.access, least_access="labels", inputs="image", needs_pool=True, method=method
+        )
 
-    def most_queries(self, budget: float, draws: int) -> int | None:
+    def most_queries(self, budget: float, draws: int) -> int:
         return self.queries
 
     def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
-        has_gradients = self.access_to(model) == "gradients"
-        stage = Race(norm=self.norm) if has_gradients else Square(norm=self.norm, queries=self.queries)
-        return stage.propose(stage.view(model), batch, budgets)
+        access = self.access_to(model)
+        whole: Race | AdaptiveSquare | None = None
+        if access == "gradients":
+            whole = Race(norm=self.norm)
+        elif model.refuses and access == "scores" and self.norm in AdaptiveSquare.norms:
+            whole = AdaptiveSquare(queries=self.queries)
+        if whole:
+            yield from whole.propose(whole.view(model), batch, budgets)
+            return
+        search = search_scores if access == "scores" else search_labels
+        for done, budget in enumerate(budgets):
+            yield search(model, batch, budget, self.queries, part_of(batch.report, done, len(budgets)))

@@ -1,5 +1,9 @@
 """The harness's attacks and the reference package's, on a user's plain torch module."""
 
+import importlib
+import sys
+from types import ModuleType
+
 import numpy as np
 import pyautoattack
 import torch
@@ -24,6 +28,13 @@ from harness.protocol.run import run_protocol
 # The reference's own default.
 REFERENCE_BATCH_SIZE = 250
 Flags = NDArray[np.bool_]
+
+
+def adv_lib_attacks() -> ModuleType:
+    # adv-lib imports these two for plots and perceptual distances, which the benchmarks do not use.
+    sys.modules.setdefault("visdom", ModuleType("visdom"))
+    sys.modules.setdefault("torchvision", ModuleType("torchvision")).__dict__.setdefault("models", None)
+    return importlib.import_module("adv_lib.attacks")
 
 
 def as_users_model(network: Network, split: ImageSplit) -> Classifier:

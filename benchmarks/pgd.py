@@ -5,7 +5,6 @@ Arguments choose cases by name, as in `python -m benchmarks.pgd lenet5`.
 """
 
 import sys
-import types
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +12,7 @@ from functools import partial
 import numpy as np
 import torch
 
+from benchmarks.beside_reference import adv_lib_attacks
 from benchmarks.plain_foolbox import COMPARED, plain_foolbox
 from benchmarks.scoreboard import Scoreboard, in_turns
 from benchmarks.timing import BRIEF_RESNET, Trained, ours, rates_text, share_in_model, trained
@@ -53,13 +53,10 @@ def with_foolbox(framework: str, model: Trained, ids: np.ndarray, budgets: list[
 
 
 def with_torch_peers(model: Trained, ids: np.ndarray, budgets: list[float]) -> dict[str, Callable[[], np.ndarray]]:
-    # adv-lib imports these two for plots and perceptual distances, which PGD does not use.
-    sys.modules.setdefault("visdom", types.ModuleType("visdom"))
-    sys.modules.setdefault("torchvision", types.ModuleType("torchvision")).__dict__.setdefault("models", None)
-    from adv_lib.attacks import pgd_linf
     from art.attacks.evasion import ProjectedGradientDescent
     from art.estimators.classification import PyTorchClassifier
 
+    pgd_linf = adv_lib_attacks().pgd_linf
     network = build(model.architecture, model.weights).eval()
     inputs, labels = torch.from_numpy(model.test.inputs(ids)), torch.from_numpy(model.test.labels[ids])
     estimator = PyTorchClassifier(network, torch.nn.CrossEntropyLoss(), inputs.shape[1:], 10, clip_values=(0, 1))

@@ -105,6 +105,17 @@ def main() -> int:
             f"search broke {found} in {search_seconds:.1f} s; HopSkipJump {within(art_distances, budget).sum()}, "
             f"{within(art_valid_distances, budget).sum()} of them valid, in {art_seconds:.0f} s"
         )
+        rates = {}
+        for access in ("gradients", "scores", "labels"):
+            seconds, statuses = ours(model, rows, labels, f"strongest:norm=linf:access={access}@{budget}")
+            rates[access] = (statuses == "broken").sum() / attacked
+            print(f"  strongest, up to {access}: broke {(statuses == 'broken').sum()} in {seconds:.1f} s")
+        board.at_least(
+            f"{budget}: strongest, share of the exact successes", rates["gradients"] / (broken / attacked), 1
+        )
+        board.at_most(
+            f"{budget}: strongest, success on scores less that on labels", rates["scores"] - rates["labels"], 0.1
+        )
         contradictions = ((exact == "held") & (search == "broken")).sum()
         board.at_most(f"{budget}: rows both proved safe and broken", contradictions, 0)
         board.at_least(f"{budget}: search, share of the exact successes", found / broken, 0.95)

@@ -54,7 +54,10 @@ def references(subject: Subject, norm: Norm, budget: float, access: Access) -> d
     if access == "scores" and norm == "l0":
         peers[f"random search {at}"] = partial(_random_search, budget, QUERIES)
     elif access == "scores":
-        peers[f"Square {at}"] = partial(_l1_square, budget) if norm == "l1" else partial(_art_square, norm, budget)
+        height, width = subject.split.pixels.shape[2:]
+        peers[f"Square {at}"] = partial(
+            _art_square if norm != "l1" and height == width else _first_square, norm, budget
+        )
     return {name.removesuffix(f" {at}"): _cached(subject, name, peer) for name, peer in peers.items()}
 
 
@@ -127,9 +130,9 @@ def _art_square(norm: Norm, budget: float, module: nn.Module, images: Tensor, la
     return torch.from_numpy(attack.generate(images.numpy(), labels.numpy()))
 
 
-def _l1_square(budget: float, module: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
-    """AutoAttack's, since neither Foolbox nor ART has one."""
-    square = SquareAttack(module, "L1", n_queries=QUERIES - 1, eps=budget, seed=0, device=images.device)
+def _first_square(norm: Norm, budget: float, module: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
+    """Its authors' own. Foolbox has none, and ART's works neither in L1 nor on an image that is not square."""
+    square = SquareAttack(module, NORM_NAMES[norm], n_queries=QUERIES - 1, eps=budget, seed=0, device=images.device)
     return square.perturb(images, labels)
 
 

@@ -177,7 +177,7 @@ def _figures(evidence: Evidence, accuracy: Accuracy) -> list[_Figure]:
         pool = case.pool
         figure = _under_attack(accuracy, pool, pool.title)
         equal = equal_pool(pool) if pool.showed_less.any() else None
-        levelled = _under_attack(accuracy, equal, f"accuracy at equal access, {pool.name}") if equal else None
+        levelled = _under_attack(accuracy, equal, f"robust accuracy at equal access, {pool.name}") if equal else None
         favours_baseline, favours_candidate = pool.showed_less[0, 1], pool.showed_less[1, 0]
         suspect: list[Verdict] = ["fail"] if favours_baseline else []
         if favours_candidate and not levelled:

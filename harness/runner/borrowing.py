@@ -140,6 +140,6 @@ def _loss_text(borrower: Attacked, outcomes: Outcomes) -> str | None:
     if before == after:
         return None
     return (
-        f"{borrower.model.name} {run.title}: examples that were found on the other models lower its robust accuracy "
+        f"{borrower.model.name} {run.title}: examples that were found on another model lower its robust accuracy "
         f"from {bounds_text(*before)} to {bounds_text(*after)}"
     )

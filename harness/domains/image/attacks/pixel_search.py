@@ -17,6 +17,11 @@ ADDITIONS = 18
 REMOVALS = 3
 TRADES = (1, 2, 6)
 ROUND = ADDITIONS + REMOVALS + len(TRADES)
+# Where scores move in steps, a round bisects so many of its best additions so often, back to their steps.
+BISECTED = 2
+BISECTIONS = 6
+# There, the promise of a unit that has never moved the scores, as a share of that of the others.
+IDLE_PROMISE = 0.6
 # The noise under which a gradient is taken, in widths of the bounds, by rounds in turn.
 BLURS = (0.0, 0.3, 0.1, 0.4)
 # A row starts again after this many rounds without a gain.
@@ -24,7 +29,7 @@ PATIENCE = 12
 # A unit's chance of being tried grows with this power of its promise.
 GREED = 3
 # Below this, a price counts as this.
-LEAST_PRICE = 1e-3
+LEAST_PRICE = 1e-6
 
 
 class PixelSearch:
@@ -46,6 +51,8 @@ class PixelSearch:
         self._idle = torch.zeros_like(leaders.queries)
         # It numbers the noise.
         self._query = 0
+        # Whether the rows in hand have scores that move in steps.
+        self._is_stepwise = False
 
     def start(self, searched: Tensor, points: Tensor) -> None:
         """Spends one query."""
@@ -54,10 +61,16 @@ class PixelSearch:
             self._offsets[rows] = self._units(points[rows]) - self._clean[rows]
             self.losses[rows] = self._leaders.offer(rows, points[rows, None])[:, 0]
 
-    def run(self, searched: Tensor, queries: range, report: Report) -> None:
+    def run(self, searched: Tensor, queries: range, report: Report, stepwise: Tensor | None = None) -> None:
+        """`stepwise` flags the rows whose scores move in steps, as those of trees do."""
+        bisecting = torch.zeros_like(searched) if stepwise is None or not self._power else stepwise
+        for self._is_stepwise in (False, True):
+            self._run(searched & (bisecting == self._is_stepwise), queries, report)
+
+    def _run(self, searched: Tensor, queries: range, report: Report) -> None:
         # Each new start takes a query too.
         last = queries.stop - len(queries) // (PATIENCE * ROUND) - 1
-        cost = ROUND + self._guided
+        cost = ROUND + self._guided + BISECTED * BISECTIONS * self._is_stepwise
         for self._query in range(queries.start, last - cost + 1, cost):
             rows = self._leaders.unbroken(searched)
             if not len(rows):
@@ -73,22 +86,34 @@ class PixelSearch:
         # Those that were least worth keeping, and some that have not been measured for long.
         doubt = self._noise(rows, 0, prices).sub_(self._worth[rows] / _largest(self._worth[rows]))
         removed = doubt.masked_fill_(prices == 0, -torch.inf).topk(min(REMOVALS, prices.shape[1])).indices
-        units = torch.cat([added, removed], 1)
         values = torch.cat([changes, changes.new_zeros(*changes.shape[:2], removed.shape[1])], 2)
-        tries = self._images(self._clean[rows] + offsets)[:, None].repeat(1, units.shape[1], 1, 1, 1)
-        places = units[:, :, None, None].expand(-1, -1, offsets.shape[1], 1)
-        written = self._batch.bounds.clip_(self._clean[rows].gather(2, _across(units, offsets)) + values)
-        tries.view(*tries.shape[:2], *offsets.shape[1:]).scatter_(3, places, written.transpose(1, 2)[..., None])
-        losses = self._leaders.losses_of(rows, self._leaders.ask(rows, tries))
-        gains, drops = (
-            (losses - self.losses[rows, None]).nan_to_num_(0, 0, 0).split([added.shape[1], removed.shape[1]], 1)
-        )
-
-        self._effects[rows] = self._effects[rows].scatter_(1, added, gains.abs())
-        self._worth[rows] = self._worth[rows].scatter_(
-            1, removed, -drops / prices.gather(1, removed).clamp_min(LEAST_PRICE)
-        )
+        tried = self._gains(rows, torch.cat([added, removed], 1), values)
+        gains, drops = tried.split([added.shape[1], removed.shape[1]], 1)
+        effects = self._effects[rows]
+        lasting = effects.gather(1, added).nan_to_num_(0) / 2 if self._is_stepwise else 0
+        self._effects[rows] = effects.scatter_(1, added, gains.abs() + lasting)
+        worth = -drops / prices.gather(1, removed).clamp_min(LEAST_PRICE)
+        self._worth[rows] = self._worth[rows].scatter_(1, removed, worth)
+        if self._is_stepwise:
+            gains, best = gains.topk(min(BISECTED, gains.shape[1]))
+            added, changes = added.gather(1, best), changes.gather(2, _across(best, changes))
+            too_little = offsets.gather(2, _across(added, offsets))
+            for _ in range(BISECTIONS):
+                middle = (too_little + changes) / 2
+                less = self._gains(rows, added, middle)
+                is_enough = less > gains / 2
+                gains, changes = less.where(is_enough, gains), middle.where(is_enough[:, None], changes)
+                too_little = too_little.where(is_enough[:, None], middle)
         self._trade(rows, offsets, added, changes, gains / self._prices(changes).clamp_min(LEAST_PRICE))
+
+    def _gains(self, rows: Tensor, units: Tensor, values: Tensor) -> Tensor:
+        """By how much the loss rises if each of these units alone gets its offset from `values`."""
+        clean = self._clean[rows]
+        tries = (clean + self._offsets[rows])[:, None].repeat(1, units.shape[1], 1, 1)
+        written = (clean.gather(2, _across(units, clean)) + values).transpose(1, 2)[..., None]
+        tries.scatter_(3, units[:, :, None, None].expand_as(written), written)
+        logits = self._leaders.ask(rows, self._images(self._batch.bounds.clip_(tries)).unflatten(0, tries.shape[:2]))
+        return (self._leaders.losses_of(rows, logits) - self.losses[rows, None]).nan_to_num_(0, 0, 0)
 
     def _additions(self, rows: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
         """The units to try, and their offsets, shaped (rows, parts, tries)."""
@@ -98,10 +123,16 @@ class PixelSearch:
             gradient = self._gradient(rows, offsets)
             changes = torch.where(gradient > 0, bounds.high, bounds.low) - clean
             promise = (gradient * (changes - offsets)).sum(1).clamp_min_(0)
+        elif self._is_stepwise:
+            # A tree reads a few values, whatever lies beside them, and a step may lie on either side.
+            changes = torch.where(self._noise(rows, 1, clean) < 0.5, bounds.high, bounds.low) - clean
+            promise = torch.where(self._effects[rows] == 0, IDLE_PROMISE, 1)
         else:
             changes = bounds.likely_further(clean, self._noise(rows, 1, clean)) - clean
             promise = self._expected_effects(rows) * ((changes - offsets).abs().amax(1) > 0)
         if self._power:
+            reach = self._budget ** (1 / self._power)
+            changes.clamp_(-reach, reach)
             # A part of the way may do as much for less.
             changes *= self._noise(rows, 2, clean).mul_(1.5 / self._power**2).add_(0.4).clamp_max_(1)
         chances = (promise / _largest(promise)).add_(1e-3).pow_(GREED) / -self._noise(rows, 3, promise).log_()
@@ -143,11 +174,13 @@ class PixelSearch:
         points = self._batch.bounds.clip_(self._clean[rows, None] + traded)
         images = self._images(points).unflatten(0, traded.shape[:2])
         losses, best = self._leaders.offer(rows, images).max(1)
-        is_better = losses > self.losses[rows]
+        chosen = traded[torch.arange(len(rows), device=rows.device), best]
+        is_cheaper = self._prices(chosen).sum(1) < self._prices(offsets).sum(1)
+        is_better = (losses > self.losses[rows]) | ((losses == self.losses[rows]) & is_cheaper)
         better = is_better.nonzero()[:, 0]
         is_new = self._prices(offsets).gather(1, added) == 0
         self._worth[rows] = worth.scatter_(1, added, merits.where(is_new, worth.gather(1, added)))
-        self._offsets[rows[better]] = traded[better, best[better]]
+        self._offsets[rows[better]] = chosen[better]
         self.losses[rows[better]] = losses[better]
         self._idle[rows] = (self._idle[rows] + 1) * ~is_better
         stuck = rows[self._idle[rows] >= PATIENCE]
@@ -162,13 +195,13 @@ class PixelSearch:
         self._idle[rows] = 0
 
     def _trimmed(self, offsets: Tensor, priority: Tensor) -> Tensor:
-        """The changes of the highest priority that the budget pays for. Except in L0, the last one is cut short."""
+        """The changes of the highest priority that the budget pays for. Without steps, the last is cut short."""
         prices = self._prices(offsets)
         most = int((prices > 0).sum(1).max())
         order = priority.masked_fill(prices == 0, -torch.inf).topk(most).indices
         ordered = prices.gather(1, order)
         shares = ((self._budget - ordered.cumsum(1)) / ordered.clamp_min(TINY) + 1).clamp_(0, 1)
-        shares **= 1 / max(self._power, 1)
+        shares = shares.floor_() if self._is_stepwise else shares ** (1 / max(self._power, 1))
         return offsets * torch.zeros_like(prices).scatter_(1, order, shares)[:, None]
 
     def _noise(self, rows: Tensor, draw: int, like: Tensor) -> Tensor:

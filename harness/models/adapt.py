@@ -30,7 +30,7 @@ VALUES_PER_BATCH = 200_000
 # Half of them are real samples, and the rest noise.
 PROBES = 2 * TILE
 NO_GRADIENT = (
-    "no gradient reaches its input, as with torch.no_grad(), detach(), NumPy or quantised layers in its forward pass"
+    "no gradient reaches its input, as with torch.no_grad(), detach(), NumPy, integers or quantised layers in it"
 )
 Made = TypeVar("Made")
 

@@ -1,4 +1,4 @@
-"""Gradients through the rounding in a torch model's own code, which no defence declares."""
+"""Gradients through the rounding and the casts to integers in a torch model's own code, which no defence declares."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from harness.core.errors import HarnessError
 from harness.models.classifier import Classifier
 
 ROUNDINGS = ("round", "floor", "ceil", "trunc", "fix", "sign")
+CASTS = ("to", "type", "byte", "char", "short", "int", "long")
 
 
 class _StraightThrough(TorchFunctionMode):
@@ -19,26 +21,42 @@ class _StraightThrough(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self.has_acted = False
+        # Integers have no gradient. So the last ones that were cast have a stand-in, until they turn into floats again.
+        self._cast: tuple[Tensor, Tensor] | None = None
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "").partition(".")[0]
-        given = args[0] if args else None
-        if name.removesuffix("_") not in ROUNDINGS or not isinstance(given, Tensor) or not given.requires_grad:
-            return func(*args, **kwargs or {})
-        self.has_acted = True
-        result = func(given.detach().clone(), *args[1:], **kwargs or {}) + (given - given.detach())
-        return given.copy_(result) if name.endswith("_") else result
+        given, kwargs = args[0] if args else None, kwargs or {}
+        if isinstance(given, Tensor) and given.requires_grad and name.removesuffix("_") in ROUNDINGS:
+            self.has_acted = True
+            result = func(given.detach().clone(), *args[1:], **kwargs) + (given - given.detach())
+            return given.copy_(result) if name.endswith("_") else result
+        result = func(*args, **kwargs)
+        if not (isinstance(given, Tensor) and isinstance(result, Tensor)):
+            return result
+        if given.requires_grad and name in CASTS and not result.is_floating_point():
+            self._cast = (result, result + (given - given.detach()))
+        elif self._cast and given is self._cast[0] and result.is_floating_point():
+            self.has_acted = True
+            passed = func(self._cast[1], *args[1:], **kwargs)
+            return result + (passed - passed.detach()).to(result)
+        return result
 
 
 def through_rounding(model: Classifier, sample: Tensor) -> Classifier | None:
-    """The same model with those gradients, or None if it rounds nothing on a batch of one `sample`."""
+    """The same model with those gradients, or None if that gives none on a batch of one `sample`."""
     mode = _StraightThrough()
 
     def function(inputs: Tensor) -> Tensor:
         with mode:
             return model.function(inputs)
 
-    passing = replace(model, function=function)
-    with torch.enable_grad():
-        passing(sample.detach().requires_grad_())
-    return passing if mode.has_acted else None
+    passing = replace(model, function=function, access="gradients")
+    inputs = sample.detach().requires_grad_()
+    try:
+        with torch.enable_grad():
+            logits = passing(inputs)
+            return passing if mode.has_acted and torch.autograd.grad(logits.sum(), inputs) else None
+    except (RuntimeError, HarnessError):
+        # A black box may fail in any way when it is asked for a gradient.
+        return None

@@ -13,6 +13,7 @@ from harness.domains.image.attacks.on_labels import search_labels
 from harness.domains.image.attacks.on_scores import search_scores
 from harness.domains.image.attacks.race import Race
 from harness.models.classifier import Classifier
+from harness.models.straight_through import through_rounding
 
 QUERIES = 5000
 
@@ -43,6 +44,9 @@ class StrongestOnImages(Strongest):
         return self.queries
 
     def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
+        if (self.access, model.access) == ("gradients", "scores") and not model.metered:
+            # A torch module that casts its pixels to integers is a black box only on the face of it.
+            model = through_rounding(model, batch.inputs[:1]) or model
         access = self.access_to(model)
         whole: Race | AdaptiveSquare | None = None
         if access == "gradients":

@@ -159,3 +159,33 @@ def test_it_crosses_the_flat_stretch_of_a_model_that_thresholds_its_pixels(norm)
     batch = targets_of(images, torch.zeros(4, dtype=torch.long), images)
     proposal = proposal_of(StrongestOnImages(norm=norm), Classifier(logits), batch, {"l2": 1.1, "l1": 2}[norm])
     assert (logits(proposal.inputs).argmax(1) == 1).all()
+
+
+@pytest.mark.parametrize("cast", [lambda values: values.to(torch.int16).float(), lambda values: values.int() / 1])
+def test_a_cast_to_integers_hides_nothing(cast):
+    problem, budget = Problem((1, 20, 20), samples=12), 0.2
+    expected = problem.breakable("l2", 0.98 * budget)
+    batch = problem.batch.only(ActiveRows(expected))
+    model = Classifier(lambda images: problem.logits(cast(images * 30_000) / 30_000), access="scores")
+    proposal = proposal_of(StrongestOnImages(norm="l2", queries=100), model, batch, budget)
+    assert len(batch) > 2 and model.fooled(proposal.inputs, batch.labels).all()
+    capped = proposal_of(StrongestOnImages(norm="l2", queries=100, access="scores"), model, batch, budget)
+    assert capped.queries.max() <= 100 and not capped.claimed.all()
+
+
+@pytest.mark.parametrize(("norm", "power"), [("l1", 1), ("l2", 2)])
+def test_a_vote_of_stumps_falls_to_its_cheapest_steps(norm, power):
+    """Each of 30 pixels of 144 has a vote once it has risen by its own height, and five votes win."""
+    generator = torch.Generator().manual_seed(0)
+    places = torch.randperm(144, generator=generator)[:30]
+    heights = 0.02 + 0.3 * torch.rand(30, generator=generator)
+
+    def logits(images):
+        votes = (images.flatten(1)[:, places] > 0.4 + heights).sum(1).float()
+        return torch.stack([torch.full_like(votes, 4.5), votes], 1)
+
+    images = torch.full((4, 1, 12, 12), 0.4)
+    batch = targets_of(images, torch.zeros(4, dtype=torch.long), images)
+    least = heights.sort().values[:5].norm(power).item()
+    proposal = proposal_of(StrongestOnImages(norm=norm), Classifier(logits, access="scores"), batch, 1.2 * least)
+    assert (logits(proposal.inputs).argmax(1) == 1).all()

@@ -16,18 +16,17 @@ POWERS = {"l0": 0, "l1": 1, "l2": 2}
 ADDITIONS = 18
 REMOVALS = 3
 TRADES = (1, 2, 6)
-ROUND = ADDITIONS + REMOVALS + len(TRADES)
 # Where scores move in steps, a round bisects so many of its best additions so often, back to their steps.
 BISECTED = 2
 BISECTIONS = 6
 # There, the promise of a unit that has never moved the scores, as a share of that of the others.
-IDLE_PROMISE = 0.6
+IDLE_PROMISE = 0.2
 # The noise under which a gradient is taken, in widths of the bounds, by rounds in turn.
 BLURS = (0.0, 0.3, 0.1, 0.4)
 # A row starts again after this many rounds without a gain.
 PATIENCE = 12
-# A unit's chance of being tried grows with this power of its promise.
-GREED = 3
+# A unit that has been tried promises this share of its last effect.
+RETRY_SHARE = 0.1
 # Below this, a price counts as this.
 LEAST_PRICE = 1e-6
 
@@ -43,14 +42,16 @@ class PixelSearch:
         self._power = POWERS[batch.threat.norm]
         self._budget = budget ** max(self._power, 1)
         self._clean = self._units(batch.inputs)
+        most = self._clean.shape[2] if self._power else int(budget)
+        self._removals, self._trades = min(REMOVALS, most), [count for count in TRADES if count <= most]
         self._offsets = torch.zeros_like(self._clean)
         self.losses = torch.full_like(leaders.losses, -torch.inf)
         # Per unit: by how much its change raises the loss for its price, and the size of the last gain seen there.
         self._worth = torch.zeros_like(self._clean[:, 0])
         self._effects = torch.full_like(self._worth, torch.nan)
         self._idle = torch.zeros_like(leaders.queries)
-        # It numbers the noise.
-        self._query = 0
+        # The round in hand, and its first query, which numbers the noise.
+        self._turn = self._query = 0
         # Whether the rows in hand have scores that move in steps.
         self._is_stepwise = False
 
@@ -69,100 +70,117 @@ class PixelSearch:
 
     def _run(self, searched: Tensor, queries: range, report: Report) -> None:
         # Each new start takes a query too.
-        last = queries.stop - len(queries) // (PATIENCE * ROUND) - 1
-        cost = ROUND + self._guided + BISECTED * BISECTIONS * self._is_stepwise
-        for self._query in range(queries.start, last - cost + 1, cost):
+        last = queries.stop - len(queries) // (PATIENCE * ADDITIONS) - 1
+        cost = ADDITIONS + self._removals + len(self._trades) + self._guided
+        cost += BISECTED * BISECTIONS * self._is_stepwise
+        for self._turn, self._query in enumerate(range(queries.start, last - cost + 1, cost)):
             rows = self._leaders.unbroken(searched)
             if not len(rows):
                 return
-            for part in rows.split(max(1, 4 * self._leaders.model.batch_size // ROUND)):
+            for part in rows.split(max(1, 4 * self._leaders.model.batch_size // cost)):
                 self._round(part)
             report((self._query - queries.start) / len(queries))
 
     def _round(self, rows: Tensor) -> None:
-        offsets = self._offsets[rows]
-        prices = self._prices(offsets)
+        offsets, losses = self._with_room(rows)
         added, changes = self._additions(rows, offsets)
-        # Those that were least worth keeping, and some that have not been measured for long.
-        doubt = self._noise(rows, 0, prices).sub_(self._worth[rows] / _largest(self._worth[rows]))
-        removed = doubt.masked_fill_(prices == 0, -torch.inf).topk(min(REMOVALS, prices.shape[1])).indices
-        values = torch.cat([changes, changes.new_zeros(*changes.shape[:2], removed.shape[1])], 2)
-        tried = self._gains(rows, torch.cat([added, removed], 1), values)
-        gains, drops = tried.split([added.shape[1], removed.shape[1]], 1)
+        gains = self._gains(rows, offsets, losses, added, changes)
         effects = self._effects[rows]
         lasting = effects.gather(1, added).nan_to_num_(0) / 2 if self._is_stepwise else 0
         self._effects[rows] = effects.scatter_(1, added, gains.abs() + lasting)
-        worth = -drops / prices.gather(1, removed).clamp_min(LEAST_PRICE)
-        self._worth[rows] = self._worth[rows].scatter_(1, removed, worth)
         if self._is_stepwise:
             gains, best = gains.topk(min(BISECTED, gains.shape[1]))
             added, changes = added.gather(1, best), changes.gather(2, _across(best, changes))
             too_little = offsets.gather(2, _across(added, offsets))
             for _ in range(BISECTIONS):
                 middle = (too_little + changes) / 2
-                less = self._gains(rows, added, middle)
+                less = self._gains(rows, offsets, losses, added, middle)
                 is_enough = less > gains / 2
                 gains, changes = less.where(is_enough, gains), middle.where(is_enough[:, None], changes)
                 too_little = too_little.where(is_enough[:, None], middle)
         self._trade(rows, offsets, added, changes, gains / self._prices(changes).clamp_min(LEAST_PRICE))
 
-    def _gains(self, rows: Tensor, units: Tensor, values: Tensor) -> Tensor:
-        """By how much the loss rises if each of these units alone gets its offset from `values`."""
+    def _with_room(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Measures what some changes are worth. Returns the offsets that additions are tried on, and their losses.
+
+        In L0 the weakest of those pixels makes room, so that each addition is tried as it would be used.
+        """
+        offsets, losses = self._offsets[rows], self.losses[rows]
+        prices = self._prices(offsets)
+        # Those that were least worth keeping, and some that have not been measured for long.
+        doubt = self._noise(rows, 0, prices).sub_(self._worth[rows] / _largest(self._worth[rows]))
+        units = doubt.masked_fill_(prices == 0, -torch.inf).topk(self._removals).indices
+        gains = self._gains(rows, offsets, losses, units, offsets.new_zeros(*offsets.shape[:2], units.shape[1]))
+        paid = prices.gather(1, units)
+        self._worth[rows] = self._worth[rows].scatter_(1, units, -gains / paid.clamp_min(LEAST_PRICE))
+        if self._power:
+            return offsets, losses
+        gain, weakest = gains.masked_fill(paid == 0, -torch.inf).max(1, keepdim=True)
+        is_full = prices.sum(1) >= self._budget
+        thinned = offsets.scatter(2, _across(units.gather(1, weakest), offsets), 0)
+        return thinned.where(is_full[:, None, None], offsets), (losses + gain[:, 0]).where(is_full, losses)
+
+    def _gains(self, rows: Tensor, offsets: Tensor, losses: Tensor, units: Tensor, values: Tensor) -> Tensor:
+        """By how much the losses of these offsets rise if each of the units alone gets its offset from `values`."""
         clean = self._clean[rows]
-        tries = (clean + self._offsets[rows])[:, None].repeat(1, units.shape[1], 1, 1)
+        tries = (clean + offsets)[:, None].repeat(1, units.shape[1], 1, 1)
         written = (clean.gather(2, _across(units, clean)) + values).transpose(1, 2)[..., None]
         tries.scatter_(3, units[:, :, None, None].expand_as(written), written)
         logits = self._leaders.ask(rows, self._images(self._batch.bounds.clip_(tries)).unflatten(0, tries.shape[:2]))
-        return (self._leaders.losses_of(rows, logits) - self.losses[rows, None]).nan_to_num_(0, 0, 0)
+        return (self._leaders.losses_of(rows, logits) - losses[:, None]).nan_to_num_(0, 0, 0)
 
     def _additions(self, rows: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
         """The units to try, and their offsets, shaped (rows, parts, tries)."""
         bounds, clean = self._batch.bounds, self._clean[rows]
         # A gradient says nothing of a unit on flat terrain, so every other round does without.
-        if self._guided and self._query // (ROUND + 1) % 2 == 0:
+        if self._guided and self._turn % 2 == 0:
             gradient = self._gradient(rows, offsets)
             changes = torch.where(gradient > 0, bounds.high, bounds.low) - clean
             promise = (gradient * (changes - offsets)).sum(1).clamp_min_(0)
+            promise = (promise / _largest(promise)) ** 3
         elif self._is_stepwise:
             # A tree reads a few values, whatever lies beside them, and a step may lie on either side.
             changes = torch.where(self._noise(rows, 1, clean) < 0.5, bounds.high, bounds.low) - clean
             promise = torch.where(self._effects[rows] == 0, IDLE_PROMISE, 1)
         else:
-            changes = bounds.likely_further(clean, self._noise(rows, 1, clean)) - clean
+            # A unit's first try goes to its further bounds.
+            lots = self._noise(rows, 1, clean).masked_fill_(self._effects[rows, None].isnan(), 0.5)
+            changes = bounds.likely_further(clean, lots) - clean
             promise = self._expected_effects(rows) * ((changes - offsets).abs().amax(1) > 0)
         if self._power:
             reach = self._budget ** (1 / self._power)
             changes.clamp_(-reach, reach)
             # A part of the way may do as much for less.
             changes *= self._noise(rows, 2, clean).mul_(1.5 / self._power**2).add_(0.4).clamp_max_(1)
-        chances = (promise / _largest(promise)).add_(1e-3).pow_(GREED) / -self._noise(rows, 3, promise).log_()
+        chances = (promise / _largest(promise)).add_(1e-6) / -self._noise(rows, 3, promise).log_()
         added = chances.topk(min(ADDITIONS, chances.shape[1])).indices
         return added, changes.gather(2, _across(added, changes))
 
     def _gradient(self, rows: Tensor, offsets: Tensor) -> Tensor:
         batch = self._batch
         points = self._images(self._clean[rows] + offsets)
-        deviation = BLURS[self._query // (2 * ROUND + 2) % len(BLURS)]
+        deviation = BLURS[self._turn // 2 % len(BLURS)]
         blur = Blur(points.new_full((len(rows),), deviation), batch.seeds[rows.cpu().numpy()], batch.bounds)
         self._leaders.queries[rows] += 1
         gradient = blur.gradient(self._leaders.model, points, batch.goals[rows], margin_loss, self._query)
         return self._units(gradient)
 
     def _expected_effects(self, rows: Tensor) -> Tensor:
-        """The mean of those seen nearby, with the row's mean where there are few."""
+        """For a unit that is new, the mean of those seen nearby, with the row's mean where there are few."""
         effects = self._effects[rows]
         maps = torch.stack([effects.nan_to_num(0), effects.isfinite().float()], 1)
         sums, counts = avg_pool2d(maps.view(len(rows), 2, -1, *self._batch.inputs.shape[2:]).mean(2), 3, 1, 1).unbind(1)
         usual = effects.nanmean(1).nan_to_num_(1)[:, None, None]
-        nearby = ((sums + 0.03 * usual) / (counts + 0.03)).flatten(1)
-        return nearby.repeat(1, effects.shape[1] // nearby.shape[1]) * torch.where(effects.isnan(), 1, 0.6)
+        # A strided model reads some pixels and skips their neighbours, so none is ever given up.
+        nearby = ((sums + 0.03 * usual) / (counts + 0.03)).maximum(usual / 2).flatten(1)
+        return nearby.repeat(1, effects.shape[1] // nearby.shape[1]).where(effects.isnan(), RETRY_SHARE * effects)
 
     def _trade(self, rows: Tensor, offsets: Tensor, added: Tensor, changes: Tensor, merits: Tensor) -> None:
         merits, ranks = merits.sort(dim=1, descending=True, stable=True)
         added, changes = added.gather(1, ranks), changes.gather(2, _across(ranks, changes))
         worth = self._worth[rows]
         candidates = []
-        for count in TRADES:
+        for count in self._trades:
             units = added[:, :count]
             is_gain = merits[:, :count] > 0
             values = changes[:, :, :count].where(is_gain[:, None], offsets.gather(2, _across(units, offsets)))
@@ -175,7 +193,7 @@ class PixelSearch:
         images = self._images(points).unflatten(0, traded.shape[:2])
         losses, best = self._leaders.offer(rows, images).max(1)
         chosen = traded[torch.arange(len(rows), device=rows.device), best]
-        is_cheaper = self._prices(chosen).sum(1) < self._prices(offsets).sum(1)
+        is_cheaper = self._prices(chosen).sum(1) < self._prices(self._offsets[rows]).sum(1)
         is_better = (losses > self.losses[rows]) | ((losses == self.losses[rows]) & is_cheaper)
         better = is_better.nonzero()[:, 0]
         is_new = self._prices(offsets).gather(1, added) == 0

@@ -16,6 +16,7 @@ from harness.attacks.blur import Blur
 from harness.attacks.distances import L2, TINY, per_row
 from harness.attacks.gradients import margin_loss, scale_free_loss, unusable
 from harness.attacks.noise import gaussian_rows
+from harness.attacks.rows import flagged
 from harness.attacks.starts import BISECTIONS, bisect
 from harness.core.seeds import keyed_seeds
 from harness.models.classifier import Classifier, Loss
@@ -115,13 +116,10 @@ class Pairs:
     def run(self, plan: Round, among: Tensor, report: Report = lambda share: None) -> None:
         """`among` flags the rows that may take part."""
         self._rounds += 1
-        rows, classes = self._entrants(plan, among).nonzero().T
         tries = max(1, plan.starts, len(plan.blurs))
-        starts = torch.arange(tries, device=rows.device).repeat(len(rows))
-        rows, classes = (values[:, None].expand(-1, tries).flatten() for values in (rows, classes))
-        for part in self._parts(rows, plan.draws):
-            row_numbers, *keys = torch.stack([rows[part], classes[part], starts[part]]).cpu().numpy()
-            seeds = keyed_seeds(self._batch.seeds[row_numbers], self._rounds, *keys)
+        (rows, classes, starts), keys = flagged(self._entrants(plan, among)[:, :, None].expand(-1, -1, tries))
+        for part in self._parts(keys[0], plan.draws):
+            seeds = keyed_seeds(self._batch.seeds[keys[0, part]], self._rounds, *keys[1:, part])
             points = self._diversified(rows[part], seeds) if plan.starts else self._batch.inputs[rows[part]]
             if plan.from_boundary:
                 points = self._as_on_the_boundary(rows[part], classes[part])
@@ -147,11 +145,11 @@ class Pairs:
             points = ball.step(points, gradient, 0.5 ** (step + 1))
         self.queries[rows] += DEEPENING_STEPS + 1
 
-    def kept_promise(self, rows: Tensor) -> Tensor:
+    def kept_promise(self, rows: Tensor, seeds: NDArray[np.uint64]) -> Tensor:
         """For these rows, the gain of a small step as a share of the gain that the gradient predicts."""
         ball = self._ball(rows)
         labels = self._batch.labels[rows]
-        start = ball.random_point(gaussian_rows(self._batch.seeds[rows.cpu().numpy()], 0, ball.centre))
+        start = ball.random_point(gaussian_rows(seeds, 0, ball.centre))
         logits, gradient = self._model.logits_and_gradient(start, labels, margin_loss)
         end = start + TRIAL_STEP * (ball.step(start, gradient.clone(), 1) - start)
         gain = margin_loss(self._model.logits(end), labels) - margin_loss(logits, labels)
@@ -160,11 +158,11 @@ class Pairs:
 
     def _run_untargeted(self, steps: int, blur: float) -> Tensor:
         """Returns each row's highest lead at its first point without noise."""
-        survivors = (~self.fooled).nonzero()[:, 0]
+        (survivors,), (numbers,) = flagged(~self.fooled)
         leads = torch.full_like(self._point_leads, -torch.inf)
-        for part in self._parts(survivors):
+        for part in self._parts(numbers):
             rows = survivors[part]
-            seeds = self._batch.seeds[rows.cpu().numpy()]
+            seeds = self._batch.seeds[numbers[part]]
             noise = Blur(leads.new_full((len(rows),), blur), seeds, self._batch.bounds) if blur else None
             inputs, labels = self._batch.inputs[rows], self._batch.labels[rows]
             leads[rows] = self._ascend(rows, inputs, labels, scale_free_loss, Round(0, steps), noise)
@@ -180,7 +178,7 @@ class Pairs:
         is_rival = torch.zeros_like(self._best_leads, dtype=torch.bool).scatter_(1, rivals, True)
         return is_rival & (self._closed_shares() >= plan.closed) & (among & ~self.fooled)[:, None]
 
-    def _parts(self, rows: Tensor, draws: int = 1) -> Iterator[slice]:
+    def _parts(self, rows: NDArray[np.int64], draws: int = 1) -> Iterator[slice]:
         """Batches of pairs. A row's pairs stay together, so that its first success does not depend on other rows."""
         listed = rows.tolist()
         cuts = [0]

@@ -2,9 +2,16 @@
 
 from typing import Any, Self
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+
+
+def flagged(flags: Tensor) -> tuple[Tensor, NDArray[Any]]:
+    """The indices of the true flags, one row an axis: on their device and on the host, for one wait."""
+    indices = np.stack(flags.cpu().numpy().nonzero())
+    return torch.from_numpy(indices).to(flags.device, non_blocking=True), indices
 
 
 class ActiveRows:

@@ -10,7 +10,7 @@ from harness.attacks.gradient_check import MAX_ERROR, gradient_errors
 from harness.attacks.gradients import GradientAttack, margin_loss
 from harness.attacks.method import Method
 from harness.attacks.pairs import Pairs
-from harness.attacks.rows import ActiveRows
+from harness.attacks.rows import ActiveRows, flagged
 from harness.attacks.traits import Traits
 from harness.core.budgets import Measure, Norm
 from harness.domains.image.attacks import race_plan as plan
@@ -57,9 +57,14 @@ def _race(model: Classifier, batch: AttackBatch, budget: float, report: Report, 
     # A check that compares single draws of a random model would measure their noise.
     survivors = ~pairs.fooled & (not model.random)
     promise = torch.ones_like(pairs.closed())
-    if survivors.any():
-        promise[survivors] = pairs.kept_promise(survivors.nonzero()[:, 0])
-        false |= _has_false_gradient(model, batch, pairs)
+    (checked,), (numbers,) = flagged(survivors)
+    if len(checked):
+        seeds, inputs, labels = batch.seeds[numbers], batch.inputs[checked], batch.labels[checked]
+        promise[checked] = pairs.kept_promise(checked, seeds)
+        # The gradient that BPDA gives for coarse rounding counts as false too.
+        errors, queries = gradient_errors(model, inputs, labels, seeds, batch.bounds, loss=margin_loss)
+        pairs.queries[checked] += queries
+        false[checked] |= errors > MAX_ERROR
     # Rounding is passed only where the gradient has failed: x - floor(x), for one, has a true gradient.
     passing = through_rounding(model, batch.inputs[:1]) if false.any() and model.bpda and not is_retry else None
     rough = torch.where(false, not (passing or is_retry), promise < plan.ROUGH_PROMISE)
@@ -118,15 +123,3 @@ class _Legs:
             least = torch.where(misled, leg.closed_if_misled, torch.where(uneven, leg.closed_if_uneven, leg.closed))
             self._search.run(self._among & (closed >= least), leg.queries, part_of(report, done, len(self._legs)))
         return Proposal(leaders.points, pairs.queries + leaders.queries, claimed=leaders.fooled)
-
-
-def _has_false_gradient(model: Classifier, batch: AttackBatch, pairs: Pairs) -> Tensor:
-    """Among the survivors. The gradient that BPDA gives for coarse rounding counts as false too."""
-    rows = (~pairs.fooled).nonzero()[:, 0]
-    seeds = batch.seeds[rows.cpu().numpy()]
-    inputs, labels = batch.inputs[rows], batch.labels[rows]
-    errors, queries = gradient_errors(model, inputs, labels, seeds, batch.bounds, loss=margin_loss)
-    pairs.queries[rows] += queries
-    false = torch.zeros_like(pairs.fooled)
-    false[rows] = errors > MAX_ERROR
-    return false

@@ -141,5 +141,5 @@ def _loss_text(borrower: Attacked, outcomes: Outcomes) -> str | None:
         return None
     return (
         f"{borrower.model.name} {run.title}: examples that were found on another model lower its robust accuracy "
-        f"from {bounds_text(*before)} to {bounds_text(*after)}"
+        f"to {bounds_text(*after)}. It was {bounds_text(*before)}"
     )

@@ -33,6 +33,7 @@ from harness.domains.image.attacks.autoattack import (
 from harness.domains.image.attacks.race import Race
 from harness.domains.image.attacks.single_pixel import SinglePixel
 from harness.domains.image.attacks.square import Square
+from harness.domains.image.attacks.strongest import StrongestOnImages
 from harness.domains.image.dataset import ImageSplit
 from harness.models.classifier import Classifier
 from harness.protocol.run import budgets_to_run
@@ -59,6 +60,7 @@ BUILT_IN = [
     PGD(steps=5, **FEW),
     FMN(steps=10, **FEW),
     Race(**FEW),
+    StrongestOnImages(access="scores", queries=200),
     AutoAttack(),
     AutoAttack(variant="rand", **FEW),
     ApgdCrossEntropy(steps=5, **FEW),
@@ -79,7 +81,7 @@ BUILT_IN = [
 # Brendel and Bethge's attacks need numba, which is not a dependency and compiles for a long time.
 ATTACKS = [*BUILT_IN, *(from_foolbox(name) for name in FOOLBOX if "Brendel" not in name)]
 CASCADE = Cascade(stages=[FGSM(**FEW), PGD(steps=5, **FEW)])
-IN_FORMAT_1 = [attack for attack in ATTACKS if attack.kind not in ("race", "adaptive_square")]
+IN_FORMAT_1 = [attack for attack in ATTACKS if attack.kind not in ("race", "strongest", "adaptive_square")]
 every_attack = pytest.mark.parametrize("attack", [*ATTACKS, CASCADE], ids=lambda attack: attack.label)
 
 GENERATOR = torch.Generator().manual_seed(0)

@@ -178,6 +178,9 @@ def assert_holds_all_of(now, saved):
     elif isinstance(saved, list):
         for pair in zip(now, saved, strict=True):
             assert_holds_all_of(*pair)
+    elif isinstance(saved, str):
+        # A figure from weak attacks has lost the name that it had.
+        assert now.replace("robust accuracy (at most),", "worst case,") == saved
     else:
         assert now == pytest.approx(saved)
 

@@ -153,8 +153,8 @@ def test_a_sweep_of_files_needs_no_further_command_and_no_work_is_done_twice(twi
 
 
 def test_a_gate_between_torch_and_onnx_fills_in_all_that_it_needs(twins):
-    words = ("baseline=old.pt", "candidate=new.onnx", "dataset.path=test.npz", f"attacks={ATTACK}", "max_drop=0.3")
-    run("gate", *words, "out=gate.json").ok()
+    words = ("baseline=old.pt", "candidate=new.onnx", "dataset.path=test.npz", f"attacks=strongest:queries=50@{EPS}")
+    run("gate", *words, "max_drop=0.3", "out=gate.json").ok()
     assert {check["drop"] for check in json.loads(Path("gate.json").read_text())["checks"]} == {0}
     catalogue = Catalogue.of(twins)
     assert at_equal_access(gather(catalogue, catalogue.models, (), Scope()))

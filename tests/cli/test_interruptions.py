@@ -68,7 +68,7 @@ def test_a_sweep_that_is_stopped_again_and_again_ends_as_an_undisturbed_one(undi
         (signal.SIGKILL, lambda: after_checkpoints(2)),
         (signal.SIGINT, lambda: after_checkpoints(1)),
         # While the database is being made, and while a model's run and an evaluation's are being written.
-        (signal.SIGKILL, lambda: lambda: any(Path("mlruns").glob(".new-*/made.db"))),
+        (signal.SIGKILL, lambda: lambda: any(Path("mlruns").glob(".new-*/draft.db"))),
         (signal.SIGKILL, lambda: lambda: count("RUNNING") or count("FINISHED")),
         (signal.SIGTERM, lambda: after_checkpoints(3, finished=1)),
         (signal.SIGKILL, lambda: after_checkpoints(3, finished=1)),

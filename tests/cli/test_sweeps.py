@@ -172,7 +172,11 @@ def test_runs_of_format_1_are_reused_beside_new_ones():
 
 def assert_holds_all_of(now, saved):
     """A later release may add fields to a row."""
-    if isinstance(saved, dict):
+    if isinstance(saved, dict) and saved.get("metric", "").startswith("robust accuracy, "):
+        # It was the mean over the repeats, and is now the share that none of them broke.
+        assert all(now[key] == value for key, value in saved.items() if not key.startswith("value"))
+        assert now["value"] == saved["value"] or now["value"] < saved["value"]
+    elif isinstance(saved, dict):
         for key, value in saved.items():
             assert_holds_all_of(now[key], value)
     elif isinstance(saved, list):

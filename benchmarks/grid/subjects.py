@@ -86,7 +86,7 @@ SUBJECTS = {
     "mnist_cnn_a": Subject(published.mnist_cnn_a, "mnist", 100, _budgets((0.3, 0.32), (1.5, 1.75), (3, 5), (2, 4))),
     "cifar_cnn_a": Subject(published.cifar_cnn_a, "cifar10", 100, _linf_in_255ths((2, 6), (0.3, 0.8), (4, 10), (1, 4))),
     "trades": Subject(published.trades, "mnist", 50, _budgets((0.335, 0.35), (1.5, 1.85), (5, 7.5), (5, 8))),
-    # The attacks were not tuned on these.
+    # These confirm what was tuned on the first three.
     "convex": Subject(published.convex, "mnist", 100, _budgets((0.15, 0.165), (1.25, 1.5), (3, 4), (2, 4))),
     "pairs": Subject(_pair_reader, "pairs", 100, _budgets((0.04, 0.06), (0.7, 1.1), (4, 7), (3, 6))),
     "resnet2b": Subject(published.cifar_resnet2b, "cifar10", 100, _linf_in_255ths((4, 8), (0.3, 0.7), (2, 4), (1, 3))),

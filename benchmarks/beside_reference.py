@@ -55,8 +55,19 @@ def survivors_of_autoattack(
     module: nn.Module, split: ImageSplit, norm: str, budget: float, batch_size: int = REFERENCE_BATCH_SIZE
 ) -> Flags:
     inputs, labels = _tensors(module, split)
+    return _right(module, autoattack(norm, budget, module, inputs, labels, batch_size), labels)
+
+
+def autoattack(
+    norm: str,
+    budget: float,
+    module: nn.Module,
+    inputs: torch.Tensor,
+    labels: torch.Tensor,
+    batch_size: int = REFERENCE_BATCH_SIZE,
+) -> torch.Tensor:
     suite = pyautoattack.AutoAttack(module, norm=NORM_NAMES[norm], eps=budget, seed=0, device=inputs.device)
-    return _right(module, suite.run_standard_evaluation(inputs, labels, batch_size=batch_size)[0], labels)
+    return suite.run_standard_evaluation(inputs, labels, batch_size=batch_size)[0]
 
 
 def survivors_of_square(module: nn.Module, split: ImageSplit, norm: str, budget: float, queries: int) -> Flags:

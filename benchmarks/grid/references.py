@@ -7,12 +7,11 @@ from dataclasses import asdict, dataclass
 from functools import partial
 
 import numpy as np
-import pyautoattack
 import torch
 from pyautoattack.square import SquareAttack
 from torch import Tensor, nn
 
-from benchmarks.beside_reference import adv_lib_attacks
+from benchmarks.beside_reference import adv_lib_attacks, autoattack
 from benchmarks.grid.clock import Clock
 from benchmarks.grid.subjects import CACHE, Subject
 from harness.core.behaviour import Access
@@ -46,7 +45,7 @@ def references(subject: Subject, norm: Norm, budget: float, access: Access) -> d
     if access == "gradients" and norm == "l0":
         peers = {"sigma-zero": _sigma_zero, f"long random search {at}": partial(_random_search, budget, LONG_SEARCH)}
     elif access == "gradients":
-        peers = {f"AutoAttack {at}": partial(_autoattack, norm, budget)}
+        peers = {f"AutoAttack {at}": partial(autoattack, norm, budget)}
     else:
         peers = {
             name: partial(_foolbox, name) for name in ("HopSkipJump l2", "HopSkipJump linf", "Boundary", "Pointwise")
@@ -84,11 +83,6 @@ def _cached(subject: Subject, name: str, peer: Peer) -> Found:
     CACHE.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(asdict(found)))
     return found
-
-
-def _autoattack(norm: Norm, budget: float, module: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
-    suite = pyautoattack.AutoAttack(module, norm=NORM_NAMES[norm], eps=budget, seed=0, device=images.device)
-    return suite.run_standard_evaluation(images, labels)[0]
 
 
 def _sigma_zero(module: nn.Module, images: Tensor, labels: Tensor) -> Tensor:

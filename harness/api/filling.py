@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from harness.analysis.attack_versions import is_present
 from harness.analysis.equal_access import unequal_columns
-from harness.analysis.evidence import Evidence
+from harness.analysis.evidence import Column, Evidence
 from harness.analysis.gaps import Gap, MissingEvidence
 from harness.analysis.selection import Catalogue
 from harness.core.dataset import Dataset
@@ -78,14 +78,29 @@ def _attacked(workspace: Workspace, evidence: Evidence) -> Iterator[Attacked]:
         if choice.attack.kind != DEFAULT_ATTACK and column not in unequal_columns(evidence):
             continue
         protocol = Protocol(samples=evidence.samples_wanted, repeats=column.repeats_wanted, seed=evidence.seed)
-        gaps = [evidence.data.gap(model, choice.spec, protocol) for model in evidence.models]
-        if any(gap.needs_python for gap in gaps):
-            continue
-        for gap, runs in zip(gaps, column.runs, strict=True):
-            job = plan_job(gap.spec, workspace)
-            assert job.request is not None
-            _require_same_data(gap, job.request.dataset)
-            yield Attacked.in_longest(job.with_request(replace(job.request, positions=evidence.reach)), gap.model, runs)
+        for curve in _shared_curves(column):
+            attack = choice.spec.model_copy(update={"curve": curve})
+            gaps = [evidence.data.gap(model, attack, protocol) for model in evidence.models]
+            if any(gap.needs_python for gap in gaps):
+                continue
+            for gap, runs in zip(gaps, column.runs, strict=True):
+                job = plan_job(gap.spec, workspace)
+                assert job.request is not None
+                _require_same_data(gap, job.request.dataset)
+                request = replace(job.request, positions=evidence.reach)
+                yield Attacked.in_longest(job.with_request(request), gap.model, runs)
+
+
+def _shared_curves(column: Column) -> list[tuple[float, ...]]:
+    """Each `attack.curve` that ran with the column's budget, and that one run of every model answers."""
+    budget = column.choice.budget
+    curves = dict.fromkeys(run.curve for runs in column.runs for run in runs if run.eps == budget)
+    shared = [
+        curve
+        for curve in curves
+        if all(any(all(map(run.answers, (budget, *curve))) for run in runs) for runs in column.runs)
+    ]
+    return shared or [()]
 
 
 def _require_same_data(gap: Gap, dataset: Dataset) -> None:

@@ -1,12 +1,13 @@
 """Each model of a group meets the examples that were found on the others. What breaks it is stored as one more run."""
 
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial, reduce
 from typing import Self
 
 from harness.core.behaviour import least_of_unequal
+from harness.core.budgets import format_budget
 from harness.core.examples import Example
 from harness.core.outcomes import Outcomes
 from harness.domains.registry import domain_on
@@ -44,7 +45,7 @@ class Attacked:
     def in_longest(cls, job: PlannedJob, model: StoredModel, runs: Sequence[Evaluation]) -> Self:
         """For a job that these runs of its attack have answered already."""
         assert job.request is not None
-        answers = [run for run in runs if run.answers(job.request.eps)]
+        answers = [run for run in runs if all(map(run.answers, job.request.budgets))]
         return cls(job, model, max(answers, key=lambda run: (run.positions, run.protocol.repeats)))
 
     @property
@@ -56,90 +57,93 @@ class Attacked:
     def outcomes(self) -> Outcomes:
         return load_outcomes(self.job.workspace.store, [self.run])
 
-    @cached_property
-    def unbroken_ids(self) -> set[int]:
-        is_unbroken = unbroken(self.outcomes, self.request.eps, self.run.protocol.repeats)
-        return set(self.outcomes.samples["id"][is_unbroken].tolist())
+    def unbroken_ids(self, budget: float) -> set[int]:
+        return set(self.outcomes.samples["id"][unbroken(self.outcomes, budget, self.run.protocol.repeats)].tolist())
 
-    @cached_property
-    def broken_ids(self) -> set[int]:
-        return set(self.outcomes.samples["id"][self.outcomes.correct].tolist()) - self.unbroken_ids
+    def broken_ids(self, budget: float) -> set[int]:
+        return set(self.outcomes.samples["id"][self.outcomes.correct].tolist()) - self.unbroken_ids(budget)
 
 
 def borrow(borrowers: Sequence[Attacked], lenders: Sequence[Attacked]) -> Iterator[str]:
-    """For runs of one attack, budget and data. Yields a line for each model that has lost samples in this way."""
-    lent: dict[Attacked, list[Example]] = {}
+    """For runs of one attack, on the same data and budgets. Yields a line for each figure that this has lowered."""
+    examples_of = cache(partial(_examples_of, borrowers))
     for borrower in borrowers:
-        store, eps = borrower.job.workspace.store, borrower.request.eps
-        earlier = [run for run in find_evaluations(store, units_key=borrower.run.units_key) if run.eps == eps]
-        met = usable(store, [run for run in earlier if run.lenders])
-        offers = {lender: len(lender.broken_ids & borrower.unbroken_ids) for lender in lenders}
+        store, request = borrower.job.workspace.store, borrower.request
+        budgets = request.budgets
+        earlier = find_evaluations(store, units_key=borrower.run.units_key)
+        met = usable(store, [run for run in earlier if run.lenders and run.eps == request.eps])
+        offers = {
+            lender: sum(len(lender.broken_ids(budget) & borrower.unbroken_ids(budget)) for budget in budgets)
+            for lender in lenders
+        }
+        alike = [run for run in met if run.curve == request.curve]
         new = [
             lender
             for lender, count in offers.items()
-            if count > max((run.lenders.get(lender.run.units_key, 0) for run in met), default=0)
+            if count > max((run.lenders.get(lender.run.units_key, 0) for run in alike), default=0)
         ]
         outcomes = load_outcomes(store, [borrower.run, *met])
         if new:
             store.require_writable("Copy it to fill it, or leave fill out.")
-            lent |= {lender: _examples_of(lender, borrowers) for lender in new if lender not in lent}
-            counts = {lender.run.units_key: offers[lender] for lender in new}
-            outcomes = _meet(borrower, outcomes, [lent[lender] for lender in new], counts)
-        if line := _loss_text(borrower, outcomes):
-            yield line
+            lent = {budget: [examples_of(lender, budget) for lender in new] for budget in budgets}
+            outcomes = _meet(borrower, outcomes, lent, {lender.run.units_key: offers[lender] for lender in new})
+        yield from filter(None, (_loss_text(borrower, outcomes, budget) for budget in budgets))
 
 
-def _examples_of(lender: Attacked, borrowers: Sequence[Attacked]) -> list[Example]:
+def _examples_of(borrowers: Sequence[Attacked], lender: Attacked, budget: float) -> list[Example]:
     """Of large images the store keeps only some. The rest are found again for a model that shows less."""
-    workspace, request = lender.job.workspace, lender.request
-    wanted = lender.broken_ids & set().union(*(borrower.unbroken_ids for borrower in borrowers))
+    workspace = lender.job.workspace
+    wanted = lender.broken_ids(budget) & set().union(*(borrower.unbroken_ids(budget) for borrower in borrowers))
     stored = load_examples(workspace.store, lender.run.run_id)
-    examples = [example for example in stored if example.budget == request.eps and example.sample_id in wanted]
+    examples = [example for example in stored if example.budget == budget and example.sample_id in wanted]
     missing = sorted(wanted - {example.sample_id for example in examples})
     least = least_of_unequal(each.run.attack.access for each in (lender, *borrowers))
     if missing and least not in (None, lender.run.attack.access) and not is_metered(workspace, lender.model):
-        own = lender.job.model.own
+        request, own = replace(lender.request, eps=budget), lender.job.model.own
         examples += found_again(workspace, lender.model, request, own, lender.outcomes, missing).examples
     return examples
 
 
-def _meet(borrower: Attacked, known: Outcomes, lent: Sequence[Sequence[Example]], counts: dict[str, int]) -> Outcomes:
-    """Returns all the model's outcomes."""
+def _meet(
+    borrower: Attacked, known: Outcomes, lent: Mapping[float, Sequence[Sequence[Example]]], counts: dict[str, int]
+) -> Outcomes:
+    """`lent` holds each lender's examples, by budget. Returns all the model's outcomes."""
     workspace, request, run, model = borrower.job.workspace, borrower.request, borrower.run, borrower.model
     store, dataset = workspace.store, request.dataset
     started = time.time()
     classifier = classifier_of(workspace, model, dataset, borrower.job.model.own)
-    own = known.cropped(run.positions, run.protocol.repeats, [request.eps])
-    result = meet_examples(
-        domain_on(dataset), classifier, request.attack, dataset.test, run.protocol, request.eps, own=own, lent=lent
-    )
-    outcomes = own.updated(result.outcomes)
+    own = known.cropped(run.positions, run.protocol.repeats, lent)
+    meet = partial(meet_examples, domain_on(dataset), classifier, request.attack, dataset.test, run.protocol, own=own)
+    results = [meet(budget, lent=examples) for budget, examples in lent.items()]
+    successes = reduce(Outcomes.updated, (result.outcomes for result in results))
+    outcomes = own.updated(successes)
     samples = sample_limit(run.protocol.samples, run.test_size)
-    changes = {"lenders": counts, "eps": request.eps, "curve": (), "stored_budgets": (), "measures": {}}
+    changes = {"lenders": counts, "eps": request.eps, "curve": request.curve, "stored_budgets": (), "measures": {}}
+    units = sum(result.units_computed for result in results)
     save_evaluation(
         store,
         run.model_copy(update=changes | {"eps_is_default": request.eps_is_default}),
-        outcomes=result.outcomes,
-        examples=result.examples,
+        outcomes=successes,
+        examples=[example for result in results for example in result.examples],
         files={SAMPLES_FILE: store.read(run.run_id, SAMPLES_FILE)} if run.describes_samples else {},
         tags={**model.tags, "sweep": workspace.sweep, "harness.model_run": model.run_id},
-        params={**model.spec.flat(), **versions(model.spec.framework), "units_computed": str(result.units_computed)},
-        metrics=run_metrics(outcomes, run.attack.role, request.eps, (), samples, run.protocol.repeats),
+        params={**model.spec.flat(), **versions(model.spec.framework), "units_computed": str(units)},
+        metrics=run_metrics(outcomes, run.attack.role, request.eps, request.curve, samples, run.protocol.repeats),
         started=started,
     )
     return outcomes
 
 
-def _loss_text(borrower: Attacked, outcomes: Outcomes) -> str | None:
-    run, eps = borrower.run, borrower.request.eps
+def _loss_text(borrower: Attacked, outcomes: Outcomes, budget: float) -> str | None:
+    run = borrower.run
     samples = sample_limit(run.protocol.samples, run.test_size)
     before, after = (
-        summarise(each, eps, samples, run.protocol.repeats).robust_accuracy_bounds
+        summarise(each, budget, samples, run.protocol.repeats).robust_accuracy_bounds
         for each in (borrower.outcomes, outcomes)
     )
     if before == after:
         return None
     return (
-        f"{borrower.model.name} {run.title}: examples that were found on another model lower its robust accuracy "
-        f"to {bounds_text(*after)}. It was {bounds_text(*before)}"
+        f"{borrower.model.name} {run.attack.full_label}@{format_budget(budget)}: examples that were found on another "
+        f"model lower its robust accuracy to {bounds_text(*after)}. It was {bounds_text(*before)}"
     )

@@ -24,9 +24,16 @@ def put_on_equal_terms(attacked: Iterable[Attacked]) -> Iterator[str]:
     """For the models that met the same attack on the same samples. Yields a line for each result."""
     groups: dict[Hashable, dict[str, Attacked]] = {}
     for each in attacked:
-        run = each.run
-        key = (id(each.job.workspace.store), run.data_hash, run.attack.key, each.request.eps, each.request.protocol)
-        if each.request.eps:
+        run, request = each.run, each.request
+        if request.budgets:
+            key = (
+                id(each.job.workspace.store),
+                run.data_hash,
+                run.attack.key,
+                request.eps,
+                request.curve,
+                request.protocol,
+            )
             groups.setdefault(key, {})[run.model_hash] = each
     with full_disk_explained():
         for group in groups.values():
@@ -39,7 +46,7 @@ def _on_equal_terms(group: list[Attacked]) -> Iterator[str]:
     for each in group:
         if least in (None, each.run.attack.access):
             continue
-        request = replace(each.request, attack=each.request.attack.model_copy(update={"access": least}), curve=())
+        request = replace(each.request, attack=each.request.attack.model_copy(update={"access": least}))
         job = each.job.with_request(request)
         if not work_left(job.workspace, each.model, request):
             key = key_of(request, each.model, describe_attack(request, each.model))

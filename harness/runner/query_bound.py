@@ -48,7 +48,7 @@ def most_borrowed(jobs: Sequence[PlannedJob]) -> int:
         assert job.request is not None
         if others and job.is_metered:
             samples = sample_limit(job.request.protocol.samples, len(job.request.dataset.test))
-            total += samples * (2 * others + 1) * (DRAWS if _is_random(job) else 1)
+            total += samples * len(job.request.budgets) * (2 * others + 1) * (DRAWS if _is_random(job) else 1)
     return total
 
 

@@ -39,6 +39,11 @@ class Request:
     positions: int = 0
 
     @property
+    def budgets(self) -> list[float]:
+        """The budgets at which samples are attacked, ascending."""
+        return sorted({self.eps, *self.curve} - {0})
+
+    @property
     def examples_kept(self) -> int:
         return examples_kept(domain_on(self.dataset), self.attack, self.dataset.test)
 

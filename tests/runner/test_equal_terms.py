@@ -50,10 +50,12 @@ def at_equal_access(evidence):
     return replace(evidence, columns=columns)
 
 
-def broken_ids(evidence, index):
+def broken_ids(evidence, index, budget=None):
     (column,) = evidence.columns
     outcomes = column.outcomes[index]
-    return set(outcomes.samples["id"][(outcomes.status(column.choice.budget, 1) == Status.BROKEN)[0]].tolist())
+    status = outcomes.status(budget or column.choice.budget, 1)[0]
+    assert Status.NOT_RUN not in status
+    return set(outcomes.samples["id"][status == Status.BROKEN].tolist())
 
 
 def own_examples(evidence, name):
@@ -81,6 +83,15 @@ def test_at_equal_access_twins_are_alike_and_nothing_is_borrowed():
     assert broken_ids(levelled, 0) == broken_ids(levelled, 1) < broken_ids(evidence, 1) == broken_ids(evidence, 0)
     attacked = [(run.model_name, run.attack.access) for run in evidence.catalogue.evaluations if not run.lenders]
     assert sorted(attacked) == [("box", "scores"), ("open", "gradients"), ("open", "scores")]
+
+
+def test_each_budget_of_a_curve_gets_equal_access_and_borrowed_examples():
+    curve = [EPS / 2, 2 * EPS]
+    evidence = evidence_of({"open": mlp(), "box": boxed(0)}, attack_settings={"curve": curve})
+    levelled = at_equal_access(evidence)
+    for budget in curve:
+        assert broken_ids(levelled, 0, budget) == broken_ids(levelled, 1, budget) < broken_ids(evidence, 1, budget)
+        assert broken_ids(evidence, 1, budget) == broken_ids(evidence, 0, budget)
 
 
 def test_examples_that_the_store_had_no_room_for_are_found_again(monkeypatch):
@@ -150,6 +161,20 @@ def test_a_sweep_of_files_needs_no_further_command_and_no_work_is_done_twice(twi
         assert len(examples["label"]) == round(max(first.values()) * compared["protocol"]["samples"])
         assert (mlp()(torch.from_numpy(examples["adversarial"])).argmax(1).numpy() != examples["label"]).all()
     assert "attacking again" not in ran.err
+
+
+def test_filling_puts_the_curves_of_models_that_ran_one_by_one_on_equal_terms(twins):
+    for file in ("old.pt", "new.onnx"):
+        run("evaluate", f"model.path={file}", "dataset.path=test.npz", f"attack={ATTACK}", "attack.curve=[0.15]").ok()
+    aggregate("fill=true")
+    stored = find_evaluations(twins)
+    catalogue = Catalogue.of(twins)
+    evidence = gather(catalogue, catalogue.models, (), Scope())
+    assert (
+        broken_ids(evidence, 0, 0.15) == broken_ids(evidence, 1, 0.15) > broken_ids(at_equal_access(evidence), 0, 0.15)
+    )
+    aggregate("fill=true")
+    assert find_evaluations(twins) == stored
 
 
 def test_a_gate_between_torch_and_onnx_fills_in_all_that_it_needs(twins):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.core.errors import HarnessError
-from harness.core.sheets import tidy_cell
+from harness.core.names import tidy_cell
 from harness.core.text_files import file_text
 
 # The order that torchvision's ImageFolder and Keras's image_dataset_from_directory give.

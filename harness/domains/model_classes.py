@@ -7,7 +7,7 @@ from typing import Self
 from harness.attacks.domain import ModelAtHand
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
-from harness.core.sheets import plain_word
+from harness.core.names import plain_word
 from harness.core.source import DataSource
 from harness.domains.class_names import SORTED, whole_number
 

@@ -56,7 +56,7 @@ def test_every_form_gives_the_clean_files_result(form):
 @pytest.mark.parametrize(
     ("content", "phrase"),
     [
-        ("", "no table"),
+        ("", "it is empty"),
         ("a,0.1,0.2\nb,0.3,0.4\n", "no table"),
         ("model,fgsm,pixel\na,0.1,\nb,0.3,0.4\n", "line 2 has an empty cell"),
         ("model,fgsm,pixel\na,0.1,0.2\nb,0.3\n", "line 3 has an empty cell"),

@@ -4,7 +4,10 @@ import re
 import unicodedata
 from dataclasses import dataclass
 
-from harness.core.sheets import Line, plain_word, read_lines
+from harness.core.names import plain_word
+from harness.domains.tabular.layout import Layout
+from harness.domains.tabular.lines import Line
+from harness.domains.tabular.sheet import read_sheet
 
 NUMBER = re.compile(r"\+?(-?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?) ?(%?)", re.IGNORECASE)
 ATTACK_HEADING = re.compile(r"attacks?( name)?")
@@ -30,33 +33,63 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Sheet:
+class RatesTable:
     cells: list[Cell]
     # Titles, comments and footnotes.
     remarks: list[Line]
-    lines: list[Line]
+    # Every cell of the file, in order.
+    texts: list[str]
 
 
-def read_table(text: str, of_accuracies: bool) -> Sheet:
-    """Wide (a row a model, a column an attack, or the other way round) or long (model, attack, rate)."""
-    lines = read_lines(text, _has_rates)
-    header = _header([line for line in lines if not line.is_comment])
-    last = max(line.number for line in lines if _has_rates(line.cells) and not line.is_comment)
-    rows, remarks = [], []
-    for line in lines:
-        is_footnote = line.number > last and len(line.cells) != len(header.cells)
-        is_comment = line.is_comment and FAILED_RATE not in header.cells
-        if line.cells == header.cells:
-            continue
-        if line.number < header.number or is_footnote or is_comment:
-            remarks.append(line)
-        else:
-            rows.append(line.widened(header))
-    attack = _headed(header.cells, ATTACK_HEADING)
+class RatesLayout(Layout):
+    """A row has a number, and the header has none."""
+
+    def is_row(self, line: Line) -> bool:
+        return len(line.tidy) > 1 and any(map(_number_in, line.tidy))
+
+    def header(self, head: list[Line]) -> Line:
+        """Prefer a line that names a model or an attack column, and then the widest."""
+        lines = [line for line in head if len(line.tidy) > 1 and not line.is_comment]
+        rows = list(filter(self.is_row, lines))
+        candidates = [line for line in lines if rows and line.number < rows[-1].number and not self.is_row(line)]
+        if not candidates:
+            raise ValueError("no table found. Write a header such as model,fgsm,boundary and then a row per model.")
+        known = re.compile(f"{MODEL_HEADING.pattern}|{ATTACK_HEADING.pattern}")
+        header = max(candidates, key=lambda line: (bool(_headed(line.tidy, known)), len(line.tidy)))
+        for row in rows:
+            if row.number < header.number and len(row.tidy) > max(2, len(header.tidy) - 1):
+                raise ValueError(
+                    f"line {row.number} has numbers above the header on line {header.number}. Move or remove it."
+                )
+        return header
+
+    def remarks(self, header: Line, body: list[Line]) -> list[Line]:
+        last = max((line.number for line in body if self.is_row(line) and not line.is_comment), default=0)
+        # The harness's own report has no comments, but a model's name may begin like one.
+        has_comments = FAILED_RATE not in header.cells
+        return [
+            line
+            for line in body
+            if (line.is_comment and has_comments) or (line.number > last and len(line.tidy) != len(header.tidy))
+        ]
+
+
+def read_table(text: str, of_accuracies: bool) -> RatesTable:
+    """Read a wide table (a row a model, a column an attack, or the reverse) or a long one (model, attack, rate)."""
+    sheet = read_sheet(text, RatesLayout())
+    header = sheet.header.tidy
+    for row in sheet.rows:
+        if any(cell[:1].isdigit() for cell in row.cells[len(header) :]):
+            raise ValueError(
+                f"line {row.number} has a number under no heading. Name its attack, or quote decimal commas."
+            )
+    rows = [Line(row.number, row.cells[: len(header)]) for row in sheet.rows]
+    attack = _headed(header, ATTACK_HEADING)
     headings = (*ACCURACY_HEADINGS, SUCCESS_HEADING) if of_accuracies else (SUCCESS_HEADING, *ACCURACY_HEADINGS)
-    rate = [index for heading in headings for index in _headed(header.cells, heading)]
-    cells = _long(header.cells, rows, attack[0], rate[0]) if attack and rate else _wide(header.cells, rows)
-    return Sheet(cells, remarks, lines)
+    rate = [index for heading in headings for index in _headed(header, heading)]
+    cells = _long(header, rows, attack[0], rate[0]) if attack and rate else _wide(header, rows)
+    lines = sorted([sheet.header, *sheet.rows, *sheet.remarks], key=lambda line: line.number)
+    return RatesTable(cells, sheet.remarks, [text for line in lines for text in line.tidy])
 
 
 def fractions(cells: list[Cell]) -> dict[Cell, float]:
@@ -93,29 +126,8 @@ def _number_in(cell: str) -> tuple[float, bool] | None:
     return (float(found[1].replace(",", ".")), bool(found[2])) if found else None
 
 
-def _has_rates(cells: list[str]) -> bool:
-    return len(cells) > 1 and any(map(_number_in, cells))
-
-
 def _headed(header: list[str], heading: re.Pattern[str]) -> list[int]:
     return [index for index, cell in enumerate(header) if heading.fullmatch(plain_word(cell))]
-
-
-def _header(lines: list[Line]) -> Line:
-    """Among the lines without numbers, one that names a model or an attack column, and then the widest."""
-    numeric = [line for line in lines if _has_rates(line.cells)]
-    last = numeric[-1].number if numeric else 0
-    candidates = [line for line in lines if len(line.cells) > 1 and not _has_rates(line.cells) and line.number < last]
-    if not candidates:
-        raise ValueError("no table found. Write a header such as model,fgsm,boundary and then a row per model.")
-    known = re.compile(f"{MODEL_HEADING.pattern}|{ATTACK_HEADING.pattern}")
-    header = max(candidates, key=lambda line: (bool(_headed(line.cells, known)), len(line.cells)))
-    for line in numeric:
-        if line.number < header.number and len(line.cells) > max(2, len(header.cells) - 1):
-            raise ValueError(
-                f"line {line.number} has numbers above the header on line {header.number}. Move or remove it."
-            )
-    return header
 
 
 def _text_columns(header: list[str], rows: list[Line]) -> list[int]:

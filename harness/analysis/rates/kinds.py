@@ -4,8 +4,8 @@ import re
 from dataclasses import replace
 from typing import Literal
 
-from harness.analysis.rates.cells import FAILED_RATE, NUMBER, Cell, Sheet, fractions
-from harness.core.sheets import plain_word
+from harness.analysis.rates.cells import FAILED_RATE, NUMBER, Cell, RatesTable, fractions
+from harness.core.names import plain_word
 
 Kind = Literal["success", "accuracy"]
 SUCCESS = re.compile(r"(?<!defen[cs]e )success|(?<![a-z])a?sr(?![a-z])|fooling", re.IGNORECASE)
@@ -79,7 +79,7 @@ def not_a_rate(cell: Cell, kind: Kind | None, measures: set[str]) -> str | None:
     return None
 
 
-def sign_of_accuracies(source: str, table: Sheet, rates: list[Cell]) -> str | None:
+def sign_of_accuracies(source: str, table: RatesTable, rates: list[Cell]) -> str | None:
     """Unless each rate is headed as a success rate: any text but a model's name that suggests them.
 
     A column that is headed just `accuracy` is no sign if some rate is above it, which no robust accuracy can be.
@@ -89,22 +89,21 @@ def sign_of_accuracies(source: str, table: Sheet, rates: list[Cell]) -> str | No
     harmless = {cell.model for cell in table.cells}
     if _exceed_the_accuracy(table, rates):
         harmless |= set(_plain_accuracy_columns(table))
-    texts = [text for line in table.lines for text in line.cells]
-    said = [text for text in (*texts, source) if PERHAPS_ACCURACY.search(text) and text not in harmless]
+    said = [text for text in (*table.texts, source) if PERHAPS_ACCURACY.search(text) and text not in harmless]
     names = (name for cell in table.cells for name in (cell.attack, *cell.row) if name not in harmless)
     return next(iter(said + [name for name in names if CLEAN.fullmatch(plain_word(name))]), None)
 
 
-def _exceed_the_accuracy(table: Sheet, rates: list[Cell]) -> bool:
+def _exceed_the_accuracy(table: RatesTable, rates: list[Cell]) -> bool:
     clean = {cell.model: cell for cell in table.cells if PLAIN_ACCURACY.fullmatch(plain_word(cell.attack))}
     compared = [cell for cell in rates if cell.model in clean and NUMBER.fullmatch(clean[cell.model].text)]
     values = fractions([*compared, *(clean[cell.model] for cell in compared)])
     return any(values[cell] > values[clean[cell.model]] for cell in compared)
 
 
-def _plain_accuracy_columns(table: Sheet) -> list[str]:
+def _plain_accuracy_columns(table: RatesTable) -> list[str]:
     """Their headings as they are typed, and without their unit."""
-    texts = [*(text for line in table.lines for text in line.cells), *(cell.attack for cell in table.cells)]
+    texts = [*table.texts, *(cell.attack for cell in table.cells)]
     is_column = any(PLAIN_ACCURACY.fullmatch(plain_word(cell.attack)) and not cell.row for cell in table.cells)
     return [text for text in texts if is_column and PLAIN_ACCURACY.fullmatch(plain_word(text))]
 

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from harness.analysis.ranking import Flag, Rates, Uncertainty
-from harness.analysis.rates.cells import FAILED_RATE, Cell, Sheet, fractions, read_table
+from harness.analysis.rates.cells import FAILED_RATE, Cell, RatesTable, fractions, read_table
 from harness.analysis.rates.kinds import (
     Kind,
     clean_cells,
@@ -20,8 +20,8 @@ from harness.analysis.rates.kinds import (
     unknown_attacks,
 )
 from harness.core.errors import HarnessError, first_line, suggest
-from harness.core.sheets import named_lines
 from harness.core.text_files import file_text
+from harness.domains.tabular.lines import named_lines
 
 MAX_MODELS = 1000
 MAX_DIFFERENCES = 500_000
@@ -75,7 +75,7 @@ def read_rates(path: Path, kind: Kind | None = None, encoding: str | None = None
         raise HarnessError(f"Cannot read {path} ({error.strerror}). Set table to a CSV file.") from error
 
 
-def _success_rates(source: str, table: Sheet, kind: Kind | None) -> TypedRates:
+def _success_rates(source: str, table: RatesTable, kind: Kind | None) -> TypedRates:
     measures = other_measures(table.cells)
     reasons = {cell: not_a_rate(cell, kind, measures) for cell in table.cells}
     cells = [cell for cell in table.cells if not reasons[cell]]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from harness.core.errors import HarnessError, suggest
-from harness.core.sheets import tidy_cell
+from harness.core.names import tidy_cell
 from harness.domains.table.features import Feature
 from harness.domains.table.forms import Form, holds
 from harness.domains.table.schema import Schema

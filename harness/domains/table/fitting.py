@@ -13,7 +13,6 @@ from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
 from harness.core.origin import Interface
 from harness.core.source import DataSource
-from harness.domains.records import find_column
 from harness.domains.table.boosters import Booster, XGBoost, booster_in
 from harness.domains.table.data.datasets import Table
 from harness.domains.table.feeding import Feed
@@ -22,6 +21,7 @@ from harness.domains.table.known_categories import Known, Step, dropped_columns,
 from harness.domains.table.own_call import answers
 from harness.domains.table.reader import TableReader
 from harness.domains.table.spellings import as_known, checked_categories
+from harness.domains.tabular.records import find_column
 from harness.models.loaders.estimators import from_estimator, label_names, require_a_probability
 from harness.models.loaders.functions import as_tensor, from_callable
 from harness.models.network import Network

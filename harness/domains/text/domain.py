@@ -19,12 +19,11 @@ from harness.core.illustrations import Illustration
 from harness.core.source import TABLE_KEYS, TEXT_KEYS, DataSource
 from harness.domains.examples_jsonl import examples_jsonl
 from harness.domains.model_classes import ordered_for
-from harness.domains.records import JSON_SUFFIXES
+from harness.domains.tabular.records import JSON_SUFFIXES, rows_in
 from harness.domains.text import batches
 from harness.domains.text.data import datasets
 from harness.domains.text.data.advglue import TASKS
 from harness.domains.text.data.columns import usual_text_columns
-from harness.domains.text.data.files import rows_in
 from harness.domains.text.follow_ups import BLACK_BOX_ATTACKS, FOLLOW_UPS
 from harness.domains.text.marks import marked
 from harness.domains.text.noise import NOISES, noisy_split

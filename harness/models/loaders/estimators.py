@@ -13,8 +13,8 @@ from torch import Tensor
 
 from harness.core.behaviour import Behaviour
 from harness.core.errors import HarnessError
+from harness.core.names import tidy_cell
 from harness.core.origin import Interface
-from harness.core.sheets import tidy_cell
 from harness.models.answers import returns_names
 from harness.models.loaders.functions import as_tensor
 from harness.models.loaders.thresholds import THRESHOLD_NOTE, behind_threshold, ends_in_a_threshold, fit_a_threshold

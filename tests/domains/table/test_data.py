@@ -111,7 +111,7 @@ def test_ignored_numbers_are_sliced_at_their_quartiles_and_no_id_names_a_slice()
 
 
 def test_a_table_past_the_limits_is_refused_before_its_cells_are_read(monkeypatch):
-    monkeypatch.delattr("harness.domains.delimited._lines")
+    monkeypatch.delattr("harness.domains.tabular.sheet.split_strictly")
     with pytest.raises(HarnessError, match="over 1,000,000 rows"):
         opened("a.csv", "a,label\n" + "1,0\n" * 1_000_001)
     with pytest.raises(HarnessError, match="2,001 columns, and the limit is 2,000"):

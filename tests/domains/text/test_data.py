@@ -87,7 +87,7 @@ def test_pairs_and_slices():
         ("a.csv", "text,label\nfine,1\n  ,0\n", "line 3 has an empty text"),
         ("a.csv", "text,label\nfine,1\nbad,\n", "line 3 has no label"),
         ("a.csv", "text,label\nfine, really,1\n", "line 2 has 3 cells"),
-        ("a.csv", 'text,label\n"fine,1\nbad,0\ngood",1\nsad,0\n', "quote in line 2 seems to enclose the rows"),
+        ("a.csv", 'text,label\n"fine,1\nbad,0\ngood",1\nsad,0\n', "line 2 has a stray quote, .* enclose the rows"),
         ("a.csv", 'text,label\n"fine" film,1\n', "line 2 has a stray quote.*dataset.quoting=false"),
         ("a.csv", "text,label\nfine,-1\n", "label -1, which is out of range"),
         ("a.csv", "text,label\n", "0 rows"),

@@ -93,7 +93,9 @@ def open_array(path: Path) -> DiskArray:
 
 
 def is_array_file(path: Path) -> bool:
-    return any(_starts_with(path, magic) for magic in (GZIP, ZIP, NPY, *(bytes([0, 0, code]) for code in IDX_TYPES)))
+    """Tell an array from a list of images, either of which may be packed by gzip."""
+    with _unpacked(path) as stream:
+        return bool(stream.read(len(NPY)).startswith((ZIP, NPY, *(bytes([0, 0, code]) for code in IDX_TYPES))))
 
 
 def _unpacked(path: Path) -> Any:

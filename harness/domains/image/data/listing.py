@@ -12,13 +12,16 @@ from pathlib import Path, PurePosixPath
 
 from harness.core.dataset import MAX_SAMPLES
 from harness.core.errors import HarnessError, suggest
-from harness.core.sheets import DELIMITERS, Line, named_lines, plain_word, read_lines, tidy_cell
+from harness.core.names import plain_word, tidy_cell
 from harness.core.text_files import file_text
 from harness.domains.image.data.images import is_image
+from harness.domains.tabular.layout import DELIMITERS, Layout
+from harness.domains.tabular.limits import MAX_BYTES
+from harness.domains.tabular.lines import Line, named_lines
+from harness.domains.tabular.sheet import Sheet, read_sheet
 
 logger = logging.getLogger(__name__)
 
-MAX_CSV_BYTES = 200_000_000
 IMAGE_SUFFIX = re.compile(r"\.(png|jpe?g|jfif|bmp|gif|tiff?|webp|avif|p[bgpn]m|heic)$", re.IGNORECASE)
 SYSTEM_FILES = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
 # Kaggle's ImageNet gives each object's synset and box. All objects of an image are of its class.
@@ -32,7 +35,7 @@ LABEL_HEADINGS = (
 
 @dataclass(frozen=True)
 class Entry:
-    # With forward slashes, as it appears in reports.
+    # The path as reports show it, with forward slashes.
     name: str
     file: str
     label: str
@@ -68,24 +71,28 @@ def list_folder(folder: Path) -> list[Entry]:
 def list_csv(
     path: Path, encoding: str | None, path_heading: str | None, label_heading: str | None, folder: Path | None = None
 ) -> list[Entry]:
-    """Paths are relative to the file, or to `folder`, where they need no suffix. Other headed columns are slices."""
+    """Read a list of images, in which further headed columns are slices.
+
+    Its paths are relative to the file, or to `folder`, where they need no suffix.
+    """
     locate = _Locator(folder or path.parent, by_stem=folder is not None)
+    layout = _ListLayout(locate, label_heading)
     try:
-        text = file_text(path, encoding, "dataset.encoding", MAX_CSV_BYTES)
-        lines = read_lines(text, locate.is_row, DELIMITERS + " ")
-        entries = _entries(path, lines, locate, path_heading, label_heading)
-        if len(entries) > MAX_SAMPLES:
+        sheet = read_sheet(file_text(path, encoding, "dataset.encoding", MAX_BYTES), layout)
+        if len(sheet.rows) > MAX_SAMPLES:
             raise ValueError(f"it lists over {MAX_SAMPLES:,} images. List fewer.")
+        entries = _entries(sheet, layout, path_heading)
         file, count = Counter(entry.file for entry in entries).most_common(1)[0]
         if count > 1:
             raise ValueError(f"it lists {file} {count} times, which would count as separate evidence. Keep one.")
     except ValueError as error:
-        hint = (
-            " If it holds texts or a table, add dataset=text or dataset=table."
-            if str(error).startswith("no line has")
-            else ""
+        raise HarnessError(f"Cannot read {path}: {error}") from error
+    if sheet.remarks:
+        logger.warning(f"Not read as images of {path}: {named_lines(sheet.remarks)}.")
+    if marked := [row for row in sheet.rows if row.is_comment]:
+        logger.warning(
+            f"Read as images of {path}, not as comments: {named_lines(marked)}. Delete a line to leave it out."
         )
-        raise HarnessError(f"Cannot read {path}: {error}{hint}") from error
     return sorted(entries, key=lambda entry: entry.name)
 
 
@@ -93,70 +100,86 @@ def _visible(names: list[str]) -> list[str]:
     return [name for name in names if not name.startswith(".") and name.lower() not in SYSTEM_FILES]
 
 
-def _entries(
-    path: Path, lines: list[Line], locate: "_Locator", path_heading: str | None, label_heading: str | None
-) -> list[Entry]:
-    # A line that starts with "# " is a comment, unless it names a file.
-    comments = {line.number for line in lines if line.is_comment and not any(map(locate, line.cells))}
-    table = [line for line in lines if line.number not in comments]
-    rows = [line for line in table if locate.is_row(line.cells)]
-    # Without a row to go by, a line may not have been split into its cells.
-    text = ",".join(table[-1].cells) if table else ""
-    if not rows and re.search(r"[,;\s]", text):
-        raise ValueError(
-            f"no line has an image's path and a label: nothing in {locate.folder} has a name from line "
-            f"{table[-1].number} ({text[:80]}). Write each name as its file has it, with any "
-            "leading zeros, as in cats/001.png,cat."
-        )
-    if not rows:
-        raise ValueError(
+@dataclass(frozen=True)
+class _ListLayout(Layout):
+    """A row names an image. The header is the last line above the rows, unless another heads the labels."""
+
+    locate: "_Locator"
+    label_heading: str | None
+    # ImageNet's val.txt has a space between a file and its label.
+    delimiters = DELIMITERS + " "
+
+    def is_row(self, line: Line) -> bool:
+        return len(line.tidy) > 1 and bool(self.locate.images_in(line.tidy))
+
+    def header(self, head: list[Line]) -> Line:
+        lines = [line for line in head if line.tidy and not self._is_comment(line)]
+        first = next(filter(self.is_row, lines), None)
+        if first is None:
+            other_domains = "If it holds texts or a table, add dataset=text or dataset=table."
+            raise ValueError(f"{self._why_no_rows(lines)} {other_domains}")
+        above = [line for line in lines if line.number < first.number and len(line.tidy) > 1]
+        headings = {*LABEL_HEADINGS, plain_word(self.label_heading or "y")}
+        labelled = [line for line in above if headings & set(_words(line))]
+        return (labelled or above)[-1] if above else Line(0, [""] * len(first.tidy))
+
+    def remarks(self, header: Line, body: list[Line]) -> list[Line]:
+        last = next((line.number for line in reversed(body) if self.is_row(line) and not self._is_comment(line)), 0)
+
+        def is_footnote(line: Line) -> bool:
+            return (line.number > last or len(line.tidy) == 1) and not self.locate.images_in(line.tidy)
+
+        return [line for line in body if self._is_comment(line) or is_footnote(line)]
+
+    def _is_comment(self, line: Line) -> bool:
+        return line.is_comment and not any(map(self.locate, line.tidy))
+
+    def _why_no_rows(self, lines: list[Line]) -> str:
+        # Without a row to go by, a line may not have been split into its cells.
+        text = ",".join(lines[-1].tidy) if lines else ""
+        if re.search(r"[,;\s]", text):
+            return (
+                f"no line has an image's path and a label: nothing in {self.locate.folder} has a name from line "
+                f"{lines[-1].number} ({text[:80]}). Write each name as its file has it, with any "
+                "leading zeros, as in cats/001.png,cat."
+            )
+        return (
             "no line has an image's path and a label. Write lines such as cats/1.png,cat. (ImageNet's devkit has "
             "labels alone, numbered unlike models' outputs: use val.txt or LOC_val_solution.csv.)"
         )
-    above = [line for line in table if line.number < rows[0].number and len(line.cells) > 1]
-    titled = [line for line in above if {*LABEL_HEADINGS, plain_word(label_heading or "y")} & set(_words(line))]
-    header = (titled or above)[-1] if above else Line(0, [""] * len(rows[0].cells))
-    path_column = _column(header, path_heading) if path_heading else locate.path_column(rows[0].cells)
+
+
+def _entries(sheet: Sheet, layout: _ListLayout, path_heading: str | None) -> list[Entry]:
+    header, locate, label_heading = sheet.header, layout.locate, layout.label_heading
+    first = next(filter(layout.is_row, sheet.rows), None)
+    if first is None:
+        raise ValueError("its rows have stray quotes. Remove them.")
+    path_column = _column(header, path_heading) if path_heading else locate.path_column(first.tidy)
     label_column = _column(header, label_heading) if label_heading else _label_column(header, path_column)
     slices = {
         name: index for index, name in enumerate(header.cells) if name and index not in (path_column, label_column)
     }
-    has_boxes = _words(header)[label_column : label_column + 1] == [BOXES]
-    entries, remarks = [], []
-    for line in lines:
-        if line.cells == header.cells:
-            continue
-        stands_apart = line.number > rows[-1].number or len(line.cells) == 1
-        is_footnote = stands_apart and not locate.images_in(line.cells)
-        if line.number < header.number or line.number in comments or is_footnote:
-            remarks.append(line)
-            continue
-        cells = line.widened(header).cells + [""] * len(rows[0].cells)
-        name = cells[path_column].replace("\\", "/").removeprefix("./")
-        label = cells[label_column]
+    has_boxes = _words(header)[label_column] == BOXES
+    entries = []
+    for row in sheet.rows:
+        name = row.cells[path_column].replace("\\", "/").removeprefix("./")
+        label = row.cells[label_column]
         if not name or not label:
-            raise ValueError(f"line {line.number} lacks its {'label' if name else 'path'}. Fill it in or remove it.")
+            raise ValueError(f"line {row.number} lacks its {'label' if name else 'path'}. Fill it in or remove it.")
         file = locate(name)
         if file is None:
             raise ValueError(
-                f"line {line.number} names {name}, which is not in {locate.folder}. If the images are elsewhere, set "
+                f"line {row.number} names {name}, which is not in {locate.folder}. If the images are elsewhere, set "
                 "dataset.path to their folder and dataset.labels to this file."
             )
         name = name if IMAGE_SUFFIX.search(name) else str(PurePosixPath(name).with_name(file.name))
         label = label.split()[0] if has_boxes else label
-        entries.append(Entry(name, str(file), label, {heading: cells[index] for heading, index in slices.items()}))
-    if remarks:
-        logger.warning(f"Not read as images of {path}: {named_lines(remarks)}.")
-    marked = [line for line in rows if line.is_comment]
-    if marked:
-        logger.warning(
-            f"Read as images of {path}, not as comments: {named_lines(marked)}. Delete a line to leave it out."
-        )
+        entries.append(Entry(name, str(file), label, {heading: row.cells[index] for heading, index in slices.items()}))
     return entries
 
 
 def _words(line: Line) -> list[str]:
-    return [plain_word(cell) for cell in line.cells]
+    return [plain_word(tidy_cell(cell)) for cell in line.cells]
 
 
 def _column(header: Line, heading: str) -> int:
@@ -172,13 +195,13 @@ def _label_column(header: Line, path_column: int) -> int:
     for heading in LABEL_HEADINGS:
         if heading in _words(header):
             return _column(header, heading)
-    if len(header.cells) == 2:
+    if len(header.tidy or header.cells) == 2 and path_column < 2:
         return 1 - path_column
     raise ValueError("it does not say which column holds the labels. Head it label, or set dataset.labels=HEADING.")
 
 
 class _Locator:
-    """Also finds a file whose name differs in case, spacing or Unicode form, as it would on Windows or macOS."""
+    """Finds a listed file, even if its name differs in case, spacing or Unicode form, as Windows and macOS allow."""
 
     def __init__(self, folder: Path, by_stem: bool) -> None:
         self.folder = folder
@@ -201,12 +224,9 @@ class _Locator:
         return None
 
     def images_in(self, cells: list[str]) -> list[int]:
-        """The first cell with an image's suffix, or else all that name an image."""
+        """Return the index of the first cell with an image's suffix, or else of all cells that name an image."""
         by_suffix = [index for index, cell in enumerate(cells) if IMAGE_SUFFIX.search(cell)]
         return by_suffix[:1] or [index for index, file in enumerate(map(self, cells)) if file and is_image(file)]
-
-    def is_row(self, cells: list[str]) -> bool:
-        return len(cells) > 1 and bool(self.images_in(cells))
 
     def path_column(self, cells: list[str]) -> int:
         columns = self.images_in(cells)

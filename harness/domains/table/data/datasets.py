@@ -15,12 +15,11 @@ from numpy.typing import NDArray
 from harness.core.dataset import Split, dataset_name
 from harness.core.errors import HarnessError, suggest
 from harness.core.hashing import digest
-from harness.core.sheets import plain_word, tidy_cell
+from harness.core.names import plain_word, tidy_cell
 from harness.core.source import DataSource
 from harness.domains.class_names import SORTED
 from harness.domains.labels import class_indices
 from harness.domains.model_classes import Labelled, are_names
-from harness.domains.records import Records, cell_text, explained, find_column, labels_in
 from harness.domains.table.data.cells import decimal_mark
 from harness.domains.table.data.columns import Columns
 from harness.domains.table.data.reading import RawTable, as_frame, from_frame, read_table
@@ -28,6 +27,7 @@ from harness.domains.table.data.schema_file import Entry, SchemaFile, draft_text
 from harness.domains.table.data.slices import RARITY, column_slices, rarity
 from harness.domains.table.parser import parse_constraint
 from harness.domains.table.schema import Schema
+from harness.domains.tabular.records import Records, cell_text, explained, find_column, labels_in
 
 logger = logging.getLogger(__name__)
 

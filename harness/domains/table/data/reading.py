@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import pandas
 
-from harness.core.sheets import plain_word
+from harness.core.names import plain_word
 from harness.core.source import DataSource
-from harness.domains.delimited import Limits
-from harness.domains.parquet import is_parquet, read_parquet
-from harness.domains.records import Records, read_records
 from harness.domains.table.data.cells import as_number, tidied
 from harness.domains.table.times import TIME_TYPES
+from harness.domains.tabular.limits import Limits
+from harness.domains.tabular.parquet import is_parquet, read_parquet
+from harness.domains.tabular.records import Records, read_records
 
 MAX_COLUMNS = 2000
 LIMITS = Limits(rows=1_000_000, columns=MAX_COLUMNS, cells=20_000_000)
@@ -65,9 +65,13 @@ class RawTable:
 def read_table(path: Path, source: DataSource, headings: Sequence[str]) -> RawTable:
     """`headings` are the columns that are expected, which tell the header from a title."""
     if is_parquet(path):
-        return from_frame(read_parquet(path, "tables", _require_within_limits))
+        return from_frame(read_parquet(path, LIMITS))
     expected = set(map(plain_word, headings))
-    records = read_records(path, source, lambda cells: len(expected and expected & set(map(plain_word, cells))), LIMITS)
+
+    def fit(cells: list[str]) -> int:
+        return len(expected & set(map(plain_word, cells))) if expected else 0
+
+    records = read_records(path, fit, source.encoding, source.quoting, LIMITS)
     if not isinstance(records, Records):
         raise ValueError("it holds several tables. Save one as CSV or Parquet.")
     _require_within_limits(len(records.places), len(records.columns))

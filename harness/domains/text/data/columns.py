@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from harness.core.source import DataSource
-from harness.domains.records import Records, find_column, is_missing
+from harness.domains.tabular.records import Records, find_column, is_missing
 from harness.domains.text.batches import Text
 
 MAX_CHARACTERS = 20_000

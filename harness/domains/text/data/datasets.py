@@ -8,18 +8,17 @@ from typing import Any
 import numpy as np
 
 from harness.attacks.domain import ModelAtHand
-from harness.core.dataset import Split, dataset_name
+from harness.core.dataset import MAX_SAMPLES, Split, dataset_name
 from harness.core.errors import HarnessError, suggest
 from harness.core.hashing import digest
 from harness.core.source import DataSource
 from harness.domains.class_names import SORTED
 from harness.domains.labels import class_indices
 from harness.domains.model_classes import Labelled, ModelClasses, are_names
-from harness.domains.records import Records, cell_text, explained, labels_in
+from harness.domains.tabular.records import Records, cell_text, explained, labels_in, read_records, rows_in
 from harness.domains.text.batches import Text
 from harness.domains.text.data.advglue import TASKS, fitting_tasks
 from harness.domains.text.data.columns import header_fit, label_column, text_columns, texts_in
-from harness.domains.text.data.files import read_texts, require_rows, rows_in
 from harness.domains.text.segments import count_words
 
 # The most words of each slice by length.
@@ -30,7 +29,7 @@ MAX_SUBSETS = 100
 def open_texts(source: DataSource) -> Labelled:
     path = _path(source)
     with explained(str(path)):
-        content = read_texts(path, source, partial(header_fit, source))
+        content = _read(path, source)
         if isinstance(content, Records):
             if source.task:
                 raise ValueError("it is not AdvGLUE's JSON, so it has no tasks. Leave dataset.task out.")
@@ -47,7 +46,7 @@ def parts_of(source: DataSource, model: Callable[[], ModelAtHand]) -> list[DataS
     if not is_split and (source.task or path.suffix.lower() != ".json"):
         return [source]
     with explained(str(path)):
-        content = read_texts(path, source, partial(header_fit, source))
+        content = _read(path, source)
         if isinstance(content, Records):
             subsets = _subsets(content, source) if is_split else [None]
             return [source.model_copy(update={"subset": subset}) for subset in subsets]
@@ -82,6 +81,10 @@ def _path(source: DataSource) -> Path:
     return Path(source.path)
 
 
+def _read(path: Path, source: DataSource) -> Records | dict[str, Records]:
+    return read_records(path, partial(header_fit, source), source.encoding, source.quoting)
+
+
 def _as_row(sample: Any, index: int) -> dict[str, Any]:
     if not isinstance(sample, list | tuple):
         return {"text": sample}
@@ -109,7 +112,8 @@ def _subset(records: Records, source: DataSource) -> Records:
 
 
 def _dataset(stem: str, records: Records, source: DataSource, title: str) -> Labelled:
-    require_rows(len(records.places))
+    if not records.places:
+        raise ValueError(f"it has 0 rows. Give from 1 to {MAX_SAMPLES:,}, below a header.")
     if source.split_by or source.subset is not None:
         records = _subset(records, source)
         stem += f"-{source.subset}"

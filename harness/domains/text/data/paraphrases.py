@@ -4,13 +4,11 @@ from collections import Counter
 from pathlib import Path
 
 from harness.core.dataset import Dataset, Split, class_name
-from harness.core.source import DataSource
 from harness.domains.class_names import whole_number
 from harness.domains.model_classes import same_name
-from harness.domains.records import Records, cell_text, explained, find_column
+from harness.domains.tabular.records import Records, cell_text, explained, find_column, read_records
 from harness.domains.text.batches import Text, as_text
 from harness.domains.text.data.columns import texts_in, usual_text_columns
-from harness.domains.text.data.files import read_texts
 
 # The column that holds the text's row in the data, counted from 0, or else the one that holds the text itself.
 ID = "id"
@@ -22,7 +20,7 @@ class ParaphraseFile:
     def __init__(self, path: Path) -> None:
         self._title = str(path)
         with explained(self._title):
-            records = read_texts(path, DataSource(name="text"), _header_fit)
+            records = read_records(path, _header_fit)
             columns = list(records.columns) if isinstance(records, Records) else []
             self._original = find_column(columns, ORIGINAL)
             key = self._original or find_column(columns, ID)

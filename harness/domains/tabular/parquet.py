@@ -1,10 +1,10 @@
-"""Parquet files. Problems raise ValueError."""
+"""Parquet files as DataFrames."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from harness.core.errors import first_line, imported
+from harness.domains.tabular.limits import Limits
 
 SIGNATURE = b"PAR1"
 # A small file can hold far more than the memory.
@@ -12,21 +12,21 @@ MAX_UNPACKED_BYTES = 2_000_000_000
 
 
 def is_parquet(path: Path) -> bool:
-    """Reading the start of a pipe would use it up."""
+    # Reading the start of a pipe would use it up.
     if not path.is_file():
         return False
     with path.open("rb") as file:
         return file.read(len(SIGNATURE)) == SIGNATURE
 
 
-def read_parquet(path: Path, extra: str, require_size: Callable[[int, int], None]) -> Any:
-    """As a DataFrame. `extra` installs pyarrow, and `require_size` gets the rows and columns before any is read."""
+def read_parquet(path: Path, limits: Limits) -> Any:
+    """Read the file as a DataFrame. A table past the limits is refused before any row is read."""
     import pandas
 
-    arrow = imported("pyarrow", extra)
+    arrow = imported("pyarrow", "tables")
     try:
-        metadata = imported("pyarrow.parquet", extra).read_metadata(path)
-        require_size(metadata.num_rows, metadata.num_columns)
+        metadata = imported("pyarrow.parquet", "tables").read_metadata(path)
+        limits.require(metadata.num_rows, metadata.num_columns)
         groups = map(metadata.row_group, range(metadata.num_row_groups))
         if sum(group.total_byte_size for group in groups) > MAX_UNPACKED_BYTES:
             raise ValueError(f"it unpacks to over {MAX_UNPACKED_BYTES // 10**9} GB. Give a part of it.")

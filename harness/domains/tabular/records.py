@@ -1,4 +1,4 @@
-"""Named columns from a file or from Python, before it is known which hold what. Problems raise ValueError."""
+"""Named columns from a file in any format or from Python, before it is known which of them hold what."""
 
 import json
 import logging
@@ -10,28 +10,31 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from harness.core.errors import HarnessError, suggest
-from harness.core.sheets import Line, named_lines, plain_word, tidy_cell
-from harness.core.source import DataSource
+from harness.core.names import plain_word, tidy_cell
 from harness.core.text_files import file_text
-from harness.domains.delimited import Limits, read_delimited
-from harness.domains.workbooks import sheet_text
+from harness.domains.tabular.layout import NamedColumns
+from harness.domains.tabular.limits import MAX_BYTES, Limits
+from harness.domains.tabular.lines import named_lines
+from harness.domains.tabular.parquet import is_parquet, read_parquet
+from harness.domains.tabular.sheet import Sheet, read_sheet
+from harness.domains.tabular.workbook import workbook_text
 
 logger = logging.getLogger(__name__)
 
-MAX_BYTES = 200_000_000
-TOTALS = ("total", "totals", "grand total", "sum")
 PACKED_SUFFIXES = (".xls", ".ods", ".zip", ".tar", ".bz2", ".xz")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
-LIMITS = Limits()
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+LIMITS = Limits()
 
 
 @dataclass(frozen=True)
 class Records:
     # A value that a row lacks is None.
     columns: dict[str, list[Any]]
-    # For errors, such as "line 5".
+    # What errors call each row, such as "line 5".
     places: list[str]
 
     @classmethod
@@ -49,22 +52,48 @@ class Records:
         return Records(columns, [self.places[row] for row in rows])
 
     def named(self, heading: str, key: str) -> str:
-        """The column that the user means by `heading`, which is the value of `key`."""
+        """Return the column that the user means by `heading`, which is the value of the setting `key`."""
         column = find_column(list(self.columns), heading)
         if column is None:
             raise ValueError(f"it has no column {heading}. Set {key} to one. {suggest(heading, self.columns)}")
         return column
 
 
-def find_column(columns: Sequence[str], heading: str) -> str | None:
-    """Case and punctuation count only where they tell two columns apart."""
-    if heading in columns:
-        return heading
-    return next((column for column in columns if column and plain_word(column) == plain_word(heading)), None)
+def read_records(
+    path: Path,
+    fit: Callable[[list[str]], int],
+    encoding: str | None = None,
+    quoting: bool | None = None,
+    limits: Limits = LIMITS,
+) -> Records | dict[str, Records]:
+    """Read CSV, TSV, a workbook, Parquet, JSON or JSON Lines. A JSON object of lists gives records for each key.
+
+    Args:
+        path: The file. Text may be packed by gzip.
+        fit: Counts how many of the expected columns a line names, which tells the header from a title.
+        encoding: The value of `dataset.encoding`.
+        quoting: The value of `dataset.quoting`.
+        limits: A larger table is refused.
+    """
+    if path.is_dir():
+        raise ValueError("it is a folder. Name a file.")
+    if is_parquet(path):
+        rows = rows_in(read_parquet(path, limits))
+        return Records.of(rows, (f"row {row}" for row in range(len(rows))))
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in PACKED_SUFFIXES:
+        raise ValueError("it is an archive or another kind of workbook. Unpack it, or save it as CSV or .xlsx.")
+    if suffix in WORKBOOK_SUFFIXES:
+        return _from_sheet(path, read_sheet(workbook_text(path, limits), NamedColumns(fit), True, limits))
+    text = file_text(path, encoding, "dataset.encoding", MAX_BYTES)
+    if suffix in JSON_SUFFIXES:
+        return _from_json(text)
+    return _from_sheet(path, read_sheet(text, NamedColumns(fit), quoting, limits))
 
 
 @contextmanager
 def explained(title: str) -> Iterator[None]:
+    """Turn a reader's errors into the user's, which call the data `title`."""
     try:
         yield
     except OSError as error:
@@ -73,6 +102,22 @@ def explained(title: str) -> Iterator[None]:
         raise HarnessError(f"Cannot read {title}: {error}") from error
     except RecursionError as error:
         raise HarnessError(f"Cannot read {title}: it is nested too deeply. Write one flat object a sample.") from error
+
+
+def find_column(columns: Sequence[str], heading: str) -> str | None:
+    """Find the column under `heading`. Case and punctuation count only where they tell two columns apart."""
+    if heading in columns:
+        return heading
+    return next((column for column in columns if column and plain_word(column) == plain_word(heading)), None)
+
+
+def rows_in(data: Any) -> list[Any]:
+    """List the rows of a DataFrame as dictionaries, or the items of a Series, an array or any iterable."""
+    if hasattr(data, "iloc"):
+        # pandas has several values for a gap.
+        data = data.astype(object).where(data.notna(), None)
+        return data.to_dict("records") if data.ndim == 2 else data.tolist()
+    return data.tolist() if isinstance(data, np.ndarray) else list(data)
 
 
 def labels_in(records: Records, column: str) -> list[str]:
@@ -85,7 +130,7 @@ def labels_in(records: Records, column: str) -> list[str]:
 
 
 def cell_text(value: Any) -> str:
-    """A label or a slice, spelt alike whichever format it came in."""
+    """Spell a label or a slice alike, whichever format it came in."""
     return "" if is_missing(value) else tidy_cell(str(value))
 
 
@@ -93,45 +138,14 @@ def is_missing(value: Any) -> bool:
     return value is None or (isinstance(value, float) and math.isnan(value))
 
 
-def read_records(
-    path: Path, source: DataSource, fit: Callable[[list[str]], int], limits: Limits = LIMITS
-) -> Records | dict[str, Records]:
-    """A JSON object of lists gives records for each of its keys. `fit` tells the header of a CSV or TSV file."""
-    if path.is_dir():
-        raise ValueError("it is a folder. Name a file.")
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    if suffix in PACKED_SUFFIXES:
-        raise ValueError("it is an archive or another kind of workbook. Unpack it, or save it as CSV or .xlsx.")
-    if suffix in WORKBOOK_SUFFIXES:
-        return _from_lines(path, *read_delimited(sheet_text(path, limits, MAX_BYTES), fit, True, limits))
-    text = file_text(path, source.encoding, "dataset.encoding", MAX_BYTES)
-    if suffix in JSON_SUFFIXES:
-        return _from_json(text)
-    header, lines = read_delimited(text, fit, source.quoting, limits)
-    return _from_lines(path, header, lines)
-
-
-def _from_lines(path: Path, header: Line, lines: list[Line]) -> Records:
-    named = [heading for heading in header.cells if heading]
-    if twice := [heading for heading, count in Counter(named).items() if count > 1]:
+def _from_sheet(path: Path, sheet: Sheet) -> Records:
+    headed = [(heading, index) for index, heading in enumerate(sheet.header.cells) if heading]
+    if twice := [heading for heading, count in Counter(heading for heading, _ in headed).items() if count > 1]:
         raise ValueError(f"it has two columns named {twice[0]}. Rename one.")
-    # A line of one cell that begins like a comment cannot be a row, which has a label too.
-    remarks = [line for line in lines if len(line.cells) == 1 and line.is_comment and len(named) > 1]
-    # A category may have such a name too, but then not in the last row alone.
-    if [line for line in lines if line.cells[0].strip(" :").lower() in TOTALS] == lines[-1:]:
-        remarks += lines[-1:]
-    if remarks:
-        logger.warning(f"Left out of {path} as comments or totals: {named_lines(remarks)}.")
-    skipped = {line.number for line in remarks}
-    rows = [_without_trailing_cells(line, header).widened(header) for line in lines if line.number not in skipped]
-    columns = {heading: [row.cells[index] for row in rows] for index, heading in enumerate(header.cells) if heading}
-    return Records(columns, [f"line {row.number}" for row in rows])
-
-
-def _without_trailing_cells(line: Line, header: Line) -> Line:
-    """Some programs end each line with a delimiter."""
-    width = len(header.cells)
-    return line if any(cell.strip() for cell in line.cells[width:]) else Line(line.number, line.cells[:width])
+    if sheet.remarks:
+        logger.warning(f"Left out of {path} as titles, comments or totals: {named_lines(sheet.remarks)}.")
+    columns = {heading: [row.cells[index] for row in sheet.rows] for heading, index in headed}
+    return Records(columns, [f"line {row.number}" for row in sheet.rows])
 
 
 def _from_json(text: str) -> Records | dict[str, Records]:

@@ -1,4 +1,4 @@
-"""The one sheet of an .xlsx file as CSV text, so that it is read as any other table. Problems raise ValueError."""
+"""The one sheet of an .xlsx file as CSV text, so that it is read as any other table."""
 
 import csv
 import io
@@ -10,19 +10,20 @@ from pathlib import Path
 from typing import Any
 
 from harness.core.errors import HarnessError, first_line, imported
-from harness.domains.delimited import LINES_BEFORE_HEADER, Limits
+from harness.domains.tabular.layout import LINES_BEFORE_HEADER
+from harness.domains.tabular.limits import MAX_BYTES, Limits
 
 
 class _Refusal(ValueError):
-    """Our own, among all that openpyxl raises for a damaged file."""
+    """A refusal of ours, as against the errors that openpyxl raises for a damaged file."""
 
 
-def sheet_text(path: Path, limits: Limits, max_bytes: int) -> str:
+def workbook_text(path: Path, limits: Limits) -> str:
     try:
         with zipfile.ZipFile(path) as archive:
-            if sum(member.file_size for member in archive.infolist()) > max_bytes:
-                raise _Refusal(f"it unpacks to over {max_bytes // 10**6} MB. Save it as CSV.")
-        # It warns of styles and extensions that it drops.
+            if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+                raise _Refusal(f"it unpacks to over {MAX_BYTES // 10**6} MB. Save it as CSV.")
+        # openpyxl warns of styles and extensions that it drops.
         with warnings.catch_warnings(action="ignore"):
             book = imported("openpyxl", "tables").load_workbook(path, read_only=True, data_only=True)
             with closing(book):
@@ -66,7 +67,7 @@ def _as_csv(sheet: Any, limits: Limits) -> str:
         rows.append(texts)
         width = max(width, len(texts))
         try:
-            # The reader holds it to the limits exactly, once it knows the header.
+            # The reader holds the table to the limits exactly, once it knows the header.
             limits.require(len(rows) - LINES_BEFORE_HEADER if texts else 0, width)
         except ValueError as error:
             raise _Refusal(error) from error

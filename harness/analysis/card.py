@@ -217,7 +217,7 @@ def _threat_table(document: StoredDocument) -> Table:
 
 def _result_table(document: StoredDocument) -> Table:
     rows = [
-        [row.attack, success_text(document.models[0], row.attack), robust_accuracy_text(document, row)]
+        [row.attack, success_text(document.models[0], row.attack), robust_accuracy_text(row)]
         for row in document.section(MetricSection).at_chosen_budgets(document)
     ]
     caption = f"In %. The success rate is over {document.protocol.samples} correctly classified samples. {OVER_REPEATS}"

@@ -11,6 +11,7 @@ from harness.analysis.sections.worst_case import ACCURACY_LOST_LIMIT, WorstCaseR
 from harness.analysis.wording import at_most, percent
 from harness.attacks.domain import Domain
 from harness.attacks.threat import ContinuousThreat
+from harness.core.behaviour import NO_GRADIENTS
 from harness.core.budgets import UNBUDGETED, format_budget, frozen_text
 from harness.stats.figures import Bounds
 
@@ -43,6 +44,8 @@ def card_answer(document: StoredDocument) -> CardAnswer:
         right = _share((1 - high, 1 - low))
         sentences.append(f"On {row.edition} corruptions of the {sample}s, it gets {right} right on average.")
     proofs = [_has_proof(document, case) for case in cases]
+    if any(case.has_met_best_attack and not case.is_worst_case for case in cases):
+        sentences.append(f"The model {NO_GRADIENTS}")
     if not all(proofs):
         exception = ", except where a figure is proved" if any(proofs) else ""
         sentences.append(f"An attack that was not tried may do more harm{exception}.")
@@ -50,9 +53,9 @@ def card_answer(document: StoredDocument) -> CardAnswer:
 
 
 def has_open_warnings(document: StoredDocument) -> bool:
-    """A warning about one attack says nothing against a figure that a strong attack has confirmed."""
+    """A warning about one attack says nothing against a figure that the best attack has confirmed."""
     cases = document.section(WorstCaseSection).worst_case
-    return bool(document.warnings) and not all(case.is_worst_case for case in cases)
+    return bool(document.warnings) and not all(case.has_met_best_attack for case in cases)
 
 
 def _headline(document: StoredDocument, cases: Sequence[WorstCaseRow]) -> str:
@@ -72,7 +75,7 @@ def _headline(document: StoredDocument, cases: Sequence[WorstCaseRow]) -> str:
         return "How robust this model is cannot be told yet: it may only look robust. See the warnings."
     if Loss.UNCLEAR in losses:
         return f"These results cannot tell whether attacks take away more than {limit} of this model's accuracy."
-    if not all(case.is_worst_case for case in attacked):
+    if not all(case.has_met_best_attack for case in attacked):
         return (
             f"This model held up against weak attacks only: they take away at most {limit} of its accuracy, "
             "and a strong one may take far more."
@@ -82,6 +85,8 @@ def _headline(document: StoredDocument, cases: Sequence[WorstCaseRow]) -> str:
             f"This model held up only as far as it was tested: the attacks take away at most {limit} of its accuracy, "
             "but some features could not move."
         )
+    if not all(case.is_worst_case for case in attacked):
+        return f"This model held up against attacks from outside: they take away at most {limit} of its accuracy."
     return f"This model held up against the attacks that were tried: they take away at most {limit} of its accuracy."
 
 

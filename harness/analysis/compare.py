@@ -22,6 +22,7 @@ from harness.analysis.estimates import mean_estimate
 from harness.analysis.evidence import Column, Evidence
 from harness.analysis.groups import group_models
 from harness.analysis.notes import evidence_notes, flag_notes, notes_on_bounds, warning_rows
+from harness.analysis.pool_advice import notes_on_gradients
 from harness.analysis.profiles import model_profiles
 from harness.analysis.ranking import Rates, differences, in_rank_order, ranked_models
 from harness.analysis.rates.table import TypedRates
@@ -77,6 +78,7 @@ def compare_evidence(evidence: Evidence, query: "Query", by: Sequence[str], look
 
     notes = [Note(text) for text in (*notes_on_bounds(evidence), *evidence_notes(evidence), *looks_notes(looks))]
     notes += [Note(text, on_card=False) for text in evidence.damage_notes]
+    notes += [Note(text, on_card=False) for text in notes_on_gradients([case.pool for case in accuracy.worst_cases])]
     notes += flag_notes(rates)
     notes += [Note(text) for section in sections for text in section.notes()]
     checked_runs = [run.run_id for model in corruptions.models for run in evidence.catalogue.evaluations_of(model)]

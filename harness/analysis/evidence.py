@@ -61,6 +61,10 @@ class Column:
         """No attack is deterministic on a random model."""
         return all(outcomes.deterministic for outcomes in self.outcomes)
 
+    def is_strong(self, index: int) -> bool:
+        """Whether the figure of the model at `index` may be called a worst case. That depends on what it showed."""
+        return any(run.attack.is_strong for run in self.runs[index])
+
     def covered(self, budget: float, repeats: int = 1) -> list[int]:
         """Per model, how much of the order has been attacked at `budget` in all of these repeats."""
         gaps = ((outcomes.status(budget, repeats) == Status.NOT_RUN).any(0) for outcomes in self.outcomes)

@@ -12,7 +12,7 @@ from harness.analysis.evidence import Evidence, Scope
 from harness.analysis.gate_checks import Check, Verdict, equal_pool, gate_checks, judged_classes
 from harness.analysis.gathering import gather
 from harness.analysis.notes import notes_on_bounds, notes_on_sources, warning_rows
-from harness.analysis.pool_advice import strongest_advice, worst_case_advice
+from harness.analysis.pool_advice import notes_on_gradients, strongest_advice, worst_case_advice
 from harness.analysis.pools import Pool, Pools
 from harness.analysis.selection import Catalogue
 from harness.analysis.settling import looks_notes
@@ -167,6 +167,7 @@ def _notes(evidence: Evidence, checks: list[Check], request: GateRequest) -> lis
     notes += [f"{pool.name}: {frozen_text(pool.frozen_features)}" for pool in pools if pool.frozen_features]
     if advice := worst_case_advice(pools):
         notes.append(f"Weak attacks alone may miss a drop. {advice}")
+    notes += notes_on_gradients(pools)
     if evidence.prefix < evidence.samples_wanted:
         notes.append(f"The runs share only {evidence.prefix} of {evidence.samples_wanted} samples; see fill=true.")
     return notes + notes_on_sources(evidence) + evidence.notes + evidence.damage_notes

@@ -146,7 +146,7 @@ def _next_budget(attempt: Attempt) -> float:
 
 def _adapts(attack: AttackRecord, domain: Domain) -> bool:
     """Whether it is the attack that warnings advise, with all the access that the model gives."""
-    return _is_strongest(attack, domain) and attack.is_strong and not attack.targeted
+    return _is_strongest(attack, domain) and attack.is_best and not attack.targeted
 
 
 def _is_strongest(attack: AttackRecord, domain: Domain) -> bool:

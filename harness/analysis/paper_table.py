@@ -12,6 +12,8 @@ from harness.analysis.document import WarningRow
 from harness.analysis.evidence import Column, Evidence, Scope
 from harness.analysis.gathering import gather
 from harness.analysis.notes import notes_on_attack, notes_on_bounds, warning_rows
+from harness.analysis.pool_advice import notes_on_gradients
+from harness.analysis.pools import Pools
 from harness.analysis.query import Selection
 from harness.analysis.selection import Catalogue, setting_key
 from harness.analysis.subsets import narrowed, notes_on_few_samples, samples_of
@@ -94,22 +96,26 @@ def paper_table(evidence: Evidence, by: Sequence[str]) -> PaperTable:
     columns = [Figures("clean", "", clean.prefix, [], _cells(clean, Accuracy(clean).clean, groups))]
     notes = notes_on_bounds(clean)
     has_repeats = False
+    pools = []
     for column in evidence.columns:
         part = narrowed(evidence, [column])
         cells = _cells(part, Accuracy(part).held(column, column.choice.budget), groups)
         columns.append(Figures(column.choice.attack.full_label, _threat(column), part.prefix, [], cells))
+        pools += Pools(part, part.prefix).of([column])
         has_repeats |= part.repeats[column] > 1
         notes += _notes_on_column(part, column)
     columns += _worst_cases(evidence, groups)
+    notes += notes_on_gradients(pools)
     notes += [*notes_on_few_samples(evidence), *notes_on_groups(groups), *evidence.notes, *evidence.damage_notes]
-    attacks = [column.choice.attack for column in evidence.columns]
+    models = range(len(evidence.models))
+    weak = [column.choice.attack for column in evidence.columns if not all(map(column.is_strong, models))]
     return PaperTable(
         dataset=evidence.data.name,
         keys=list(by) or ["model"],
         groups=groups,
         columns=columns,
         has_repeats=has_repeats,
-        weak_attacks=list(dict.fromkeys(attack.full_label for attack in attacks if not attack.is_strong)),
+        weak_attacks=list(dict.fromkeys(attack.full_label for attack in weak)),
         warnings=warning_rows(evidence),
         notes=list(dict.fromkeys(notes)),
     )

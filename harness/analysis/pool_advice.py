@@ -4,7 +4,9 @@ from collections.abc import Sequence
 
 from harness.analysis.next_attack import next_attack
 from harness.analysis.pools import Pool
+from harness.analysis.wording import in_words
 from harness.attacks.follow_ups import Purpose
+from harness.core.behaviour import NO_GRADIENTS
 from harness.core.budgets import format_budget
 
 
@@ -15,9 +17,15 @@ def strongest_advice(pools: Sequence[Pool], purpose: str) -> str:
 
 
 def worst_case_advice(pools: Sequence[Pool]) -> str:
-    """For those of these threats that no strong attack has met."""
-    weak = [pool for pool in pools if not any(column.choice.attack.is_strong for column in pool.direct)]
+    """For those of these threats that the best attack has not met."""
+    weak = [pool for pool in pools if not any(column.choice.attack.is_best for column in pool.direct)]
     return strongest_advice(weak, "To measure the true figure")
+
+
+def notes_on_gradients(pools: Sequence[Pool]) -> list[str]:
+    """One note on all the models whose figure is a bound because they are black boxes."""
+    names = list(dict.fromkeys(m.name for pool in pools for m in pool.evidence.models if pool.lacked_gradients(m)))
+    return [f"{'Each of ' if len(names) > 1 else ''}{in_words(names)} {NO_GRADIENTS}"] if names else []
 
 
 def _selector(pool: Pool) -> str:

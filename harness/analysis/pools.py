@@ -52,9 +52,19 @@ class Pool:
 
     def is_worst_case(self, model: StoredModel) -> bool:
         """Whether a strong attack without a masking warning is behind this model's figure. Else that is a bound."""
-        return any(
-            column.choice.attack.is_strong and not self.evidence.checks_fired(model, column) for column in self.direct
-        )
+        return any(column.is_strong(self.evidence.models.index(model)) for column in self._best_attacks(model))
+
+    def has_met_best_attack(self, model: StoredModel) -> bool:
+        """Whether the best attack on what the model shows has run without a masking warning."""
+        return bool(self._best_attacks(model))
+
+    def lacked_gradients(self, model: StoredModel) -> bool:
+        """Whether the model's figure is a bound only because the model is a black box."""
+        return self.has_met_best_attack(model) and not self.is_worst_case(model)
+
+    def _best_attacks(self, model: StoredModel) -> list[Column]:
+        best = (column for column in self.direct if column.choice.attack.is_best)
+        return [column for column in best if not self.evidence.checks_fired(model, column)]
 
     @property
     def is_worst_case_for_all(self) -> bool:
@@ -72,8 +82,9 @@ class Pool:
         return list(dict.fromkeys(name for run in runs for name in run.frozen_at(self.budget)))
 
     def is_in_doubt(self, model: StoredModel) -> bool:
-        """Whether a masking check fired, and no strong attack has settled it."""
-        return any(self.evidence.checks_fired(model, column) for column in self.tries) and not self.is_worst_case(model)
+        """Whether a masking check fired, and the best attack has not settled it."""
+        has_fired = any(self.evidence.checks_fired(model, column) for column in self.tries)
+        return has_fired and not self.has_met_best_attack(model)
 
     @cached_property
     def showed_less(self) -> Mask:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.core.behaviour import NO_GRADIENTS
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
 from harness.core.examples import Example
@@ -84,7 +85,7 @@ class Result:
     # The share that is right and that no try broke.
     robust_accuracy: float
     robust_accuracy_bounds: tuple[float, float] = (0, 1)
-    # False under a weak attack or a masking warning, where the true figure is at most that and may be far lower.
+    # False under a weak attack, a masking warning or without gradients: the true figure may then be far lower.
     is_worst_case: bool = False
     # The share that is right and proved safe. The true robust accuracy is at least that.
     proved_accuracy: float = 0
@@ -134,6 +135,9 @@ def result_of(
     successes = (summary.success_rate or 0) * summary.attacked
     failures = summary.failed_rate * summary.attacked
     low, high = rate_interval(successes, successes + failures, summary.attacked)
+    notes = [*model.behaviour.notes, *run.notes, *summary.notes, *summary.failure_notes]
+    if run.attack.lacked_gradients and summary.robust_accuracy:
+        notes.append(f"The model {NO_GRADIENTS}")
     result = Result(
         name=model.name,
         attack=run.title,
@@ -149,7 +153,7 @@ def result_of(
         attack_failed_rate=summary.failed_rate,
         samples_left_out=summary.left_out,
         warnings=warnings,
-        notes=[*model.behaviour.notes, *run.notes, *summary.notes, *summary.failure_notes],
+        notes=notes,
         measures=dict(run.measures),
         frozen_features=run.frozen_at(run.eps),
         class_names=class_names_of(dataset, model.behaviour),

@@ -11,6 +11,8 @@ Access = Literal["gradients", "scores", "labels"]
 ACCESS_LEVELS: tuple[Access, ...] = ("labels", "scores", "gradients")
 # Raised whenever a change in loading can alter a user's model, so that stored ones are checked again.
 CHECKS_VERSION = 3
+# Follows the name of a model on which the best attack was a search from outside.
+NO_GRADIENTS = "gave no gradients, so an attacker who has its weights may break more."
 
 
 def least_of_unequal(seen: Iterable[str]) -> Access | None:

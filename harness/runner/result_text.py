@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from harness.core.behaviour import NO_GRADIENTS
 from harness.core.budgets import UNBUDGETED
 from harness.core.outcomes import Cause, Status
 from harness.domains.registry import domain_of
@@ -59,6 +60,8 @@ def _attack_notes(finished: Finished) -> list[str]:
     notes = []
     if finished.summary.robust_accuracy:
         notes += _proof_notes(finished)
+        if evaluation.attack.lacked_gradients:
+            notes.append(f"The model {NO_GRADIENTS}")
     if evaluation.measures:
         means = ", ".join(f"{name.replace('_', ' ')} {mean:.2f}" for name, mean in evaluation.measures.items())
         cautions = (domain_of(evaluation.data).measures[name] for name in evaluation.measures)

@@ -68,11 +68,21 @@ class AttackRecord(Record):
         return isinstance(self.recorded_method, Method) and self.recorded_method.from_python
 
     @property
-    def is_strong(self) -> bool:
-        """Whether its figure may be called a worst case. A corruption searches for nothing, so none does better."""
+    def is_best(self) -> bool:
+        """Whether we have no better attack on what the model shows. A corruption searches for nothing, so it is."""
         method = self.method
-        is_best = method.strong and "access" not in self.changed
-        return is_best or method.proves or method.is_standard or not self.role.is_adversarial
+        uses_all_access = method.strong and "access" not in self.changed
+        return uses_all_access or method.proves or method.is_standard or not self.role.is_adversarial
+
+    @property
+    def lacked_gradients(self) -> bool:
+        """Whether the best attack met a black box. A run that a solver settled has the access `structure`."""
+        return self.is_best and self.method.strong and self.access in ("scores", "labels")
+
+    @property
+    def is_strong(self) -> bool:
+        """Whether the attack's figure may be called a worst case."""
+        return self.is_best and not self.lacked_gradients
 
     @property
     def has_false_proofs(self) -> bool:

@@ -124,6 +124,32 @@ def test_only_a_strong_attack_on_the_whole_threat_makes_a_worst_case(memory, sec
         assert second or "worst case" not in text.lower().replace("-", " ")
 
 
+@pytest.mark.parametrize("access", ["scores", "labels"])
+def test_the_strongest_attack_on_a_black_box_gives_a_bound_and_no_advice(memory, access):
+    for name, seen in {"old": access, "new": access, "tree": "structure", "net": "gradients"}.items():
+        plant_attack(memory, plant_model(memory, name), first(20), label="strongest", access=seen, method=STRONG)
+    comparison = compared(memory)
+    worst_cases = comparison.worst_case.set_index("model")["is_worst_case"].to_dict()
+    assert worst_cases == {"old": False, "new": False, "tree": True, "net": True}
+    assert "Each of new and old gave no gradients" in repr(comparison) and "at most 98.0" in repr(comparison)
+    gate = run_gate(memory, GateRequest(baseline="old", candidate="new", max_drop=0.02))
+    assert gate.passed and gate.checks["metric"][1].startswith("robust accuracy (at most)")
+    card = make_card(memory, CardRequest(name="new")).markdown
+    assert "held up against attacks from outside" in card and "it gets at most 98.0% right" in card
+    for text in (repr(comparison), repr(gate), card):
+        assert text.count("an attacker who has its weights may break more") == 1 and "attacks=[" not in text
+
+
+def test_a_search_of_a_function_is_no_worst_case():
+    def is_bright(images):
+        return (np.asarray(images).mean((1, 2, 3)) > 0.5).astype(int)
+
+    images = np.repeat([0.1, 0.9], 3)[:, None, None, None] * np.ones((1, 1, 4, 4))
+    result = harness.evaluate(is_bright, images.astype(np.float32), is_bright(images), eps=0.01)
+    assert (result.robust_accuracy, result.is_worst_case) == (1, False)
+    assert sum("gave no gradients" in note for note in result.notes) == 1
+
+
 def test_a_result_counts_every_sample_that_it_has_an_example_of():
     def flicker(model, inputs, labels, eps):
         return (inputs + eps * (2 * torch.rand(len(inputs), 1, 1, 1) - 1)).clamp(0, 1)

@@ -1,7 +1,7 @@
 """Accuracies and success rates per attack, at every budget that all the models can answer."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from harness.analysis.display import Placement, Table
 from harness.analysis.document import StoredDocument
 from harness.analysis.estimates import Bounded, Estimate, NoEstimate, mean_estimate, pairs, rate_estimate
 from harness.analysis.evidence import Column
+from harness.analysis.row_fields import NOT_IN_JSON
 from harness.analysis.sections.base import Section, SectionInputs
 from harness.analysis.sections.curves import CurveRow, CurveSection
 from harness.analysis.wording import MISSING, OVER_REPEATS, at_most, estimate_text, percent, value_text, warning_mark
@@ -34,6 +35,7 @@ class MetricRow:
     robust_accuracy_by_class_bounds: dict[str, Bounds]
     worst_class: int
     worst_class_robust_accuracy: Bounded
+    is_strong: Annotated[bool, NOT_IN_JSON]
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class MetricSection(Section):
                 [
                     document.attack_by_label[row.attack].heading,
                     row.model,
-                    warning_mark(document.model_by_name[row.model], [row.attack]) + robust_accuracy_text(document, row),
+                    warning_mark(document.model_by_name[row.model], [row.attack]) + robust_accuracy_text(row),
                     value_text(row.robustness_gap),
                     value_text(row.success_rate_plain),
                     value_text(row.success_rate_conditional),
@@ -81,8 +83,8 @@ class MetricSection(Section):
         return [Table("Per attack", header, rows, caption, text_columns=2, placement=Placement.DETAIL)]
 
 
-def robust_accuracy_text(document: StoredDocument, row: MetricRow) -> str:
-    return at_most(document.attack_by_label[row.attack].record.is_strong) + estimate_text(row.robust_accuracy)
+def robust_accuracy_text(row: MetricRow) -> str:
+    return at_most(row.is_strong) + estimate_text(row.robust_accuracy)
 
 
 def _rows_at(inputs: SectionInputs, column: Column, budget: float) -> list[MetricRow]:
@@ -123,6 +125,7 @@ def _rows_at(inputs: SectionInputs, column: Column, budget: float) -> list[Metri
                 robust_accuracy_by_class_bounds=dict(zip(class_keys, pairs(class_low, class_high), strict=True)),
                 worst_class=classes[np.lexsort((class_high, class_low))[0]],
                 worst_class_robust_accuracy=Bounded(lowest, (lowest, float(class_high.min()))),
+                is_strong=column.is_strong(index),
             )
         )
     return rows

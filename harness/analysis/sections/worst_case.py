@@ -25,9 +25,11 @@ class WorstCaseRow:
     # Without those that no attack could change.
     samples: int
     robust_accuracy: Estimate
-    # False where only weak attacks are behind it, so that the true figure may be far lower.
+    # False under weak attacks alone, and on a black box. The true figure may then be far lower.
     is_worst_case: bool
     frozen_features: list[str]
+    # Whether we have no better attack on what the model shows.
+    has_met_best_attack: Annotated[bool, NOT_IN_JSON]
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class WorstCaseSection(Section):
                         robust_accuracy=mean_estimate(case.survived[index]),
                         is_worst_case=pool.is_worst_case(model),
                         frozen_features=pool.frozen_features,
+                        has_met_best_attack=pool.has_met_best_attack(model),
                     )
                 )
         trained = {model.name for model in inputs.evidence.models if model.spec.train and model.spec.train.pgd_eps}
@@ -77,7 +80,7 @@ class WorstCaseSection(Section):
         title = "Clean and worst-case accuracy"
         if not all(row.is_worst_case for row in self.worst_case):
             title = "Clean and robust accuracy"
-            caption += f' "At most" marks a figure from weak attacks alone. {self.advice}'.rstrip()
+            caption += f' "At most" marks a figure that a stronger attack may lower. {self.advice}'.rstrip()
         return [Table(title, ["model", "clean", *by_threat], rows, caption, model_column=0)]
 
     def card_part(self, document: StoredDocument) -> CardPart:
@@ -91,7 +94,7 @@ class WorstCaseSection(Section):
         for row in self.worst_case:
             robust = row.robust_accuracy
             count = len(row.attacks)
-            basis = f"under {counted(count, 'weak attack')}"
+            basis = f"under {counted(count, 'attack' if row.has_met_best_attack else 'weak attack')}"
             if row.is_worst_case:
                 basis = f"worst case of {counted(count, 'attack')}"
             line = f"Accuracy at {row.threat}, {basis}: {at_most(row.is_worst_case)}{estimate_in_words(robust)}."

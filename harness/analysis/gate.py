@@ -122,7 +122,8 @@ def gate_report(evidence: Evidence, request: GateRequest, looks: Looks = ONE_LOO
         samples=evidence.prefix,
         checks=checks,
         summary=_summary(evidence, checks, request),
-        remedies=[f"{result.metric}: {_remedy(result, evidence)}" for result in undecided],
+        remedies=[f"{result.metric}: {_remedy(result, evidence)}" for result in undecided]
+        + _wider_limits(undecided, evidence),
         notes=_notes(evidence, checks, request) + looks_notes(looks),
         warnings=warning_rows(evidence),
         looks=looks.sizes,
@@ -205,6 +206,27 @@ def _remedy(result: Check, evidence: Evidence) -> str:
     key = "max_class_drop" if result.rare_class else "max_drop"
     estimate = f"about {needed:,} samples should settle it" if needed else f"the drop equals {key} on these samples"
     if evidence.prefix < test_size:
-        return f"{estimate}, and the data has {test_size:,}. Try settle=true, or another {key}."
-    enough = min(1, (result.drop_bounds[1] if result.rare_class else result.interval[1]) + 0.0005)
-    return f"{estimate}, and all {test_size:,} are in use. It takes a larger test set, or {key}={enough:.3f}."
+        return f"{estimate}, and the data has {test_size:,}. Try settle=true."
+    return f"{estimate}, and all {test_size:,} are in use. It takes a larger test set."
+
+
+def _wider_limits(undecided: list[Check], evidence: Evidence) -> list[str]:
+    """The limits within which the checks that the data cannot settle would lie, and what those accept."""
+    beyond_the_data = [
+        check
+        for check in undecided
+        if not (
+            check.too_few_samples or check.masked or check.unequal_access or check.attacks_failed or check.nan_outputs
+        )
+        if not (check.samples_needed and check.samples_needed <= evidence.first_run.test_size)
+    ]
+    drops = {
+        ("max_drop", "overall"): [check.interval[1] for check in beyond_the_data if not check.rare_class],
+        ("max_class_drop", "in a rare class"): [check.drop_bounds[1] for check in beyond_the_data if check.rare_class],
+    }
+    limits = {names: round(max(each) + 0.0005, 3) for names, each in drops.items() if 0 < max(each, default=0) < 0.999}
+    if not limits:
+        return []
+    keys = " ".join(f"{key}={limit:g}" for (key, _), limit in limits.items())
+    losses = " and ".join(f"{100 * limit:g} points {where}" for (_, where), limit in limits.items())
+    return [f"Or set {keys}, which accepts a candidate that may be less accurate than the baseline by {losses}."]

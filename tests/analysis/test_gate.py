@@ -1,6 +1,7 @@
 """Gates of planted outcomes, whose right answers are known."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +39,22 @@ def test_the_verdict(memory, candidate, verdict, phrase):
     result = gate(memory)
     assert result.verdict == result.to_dict()["verdict"] == verdict and phrase in repr(result)
     assert result.passed == bool(result) == (verdict == "pass")
+
+
+def test_a_wider_limit_is_offered_once_with_what_it_accepts(memory):
+    for name, counts in {"old": (300, 300), "new": (318, 324)}.items():
+        model = plant_model(memory, name)
+        for label, norm, count in zip(("fgsm", "ddn"), ("linf", "l2"), counts, strict=True):
+            plant_attack(memory, model, first(count), label=label, norm=norm)
+    result = gate(memory)
+    assert result.checks["verdict"].tolist() == ["pass", "inconclusive", "inconclusive"]
+    (limit,) = map(float, re.findall(r"max_drop=([\d.]+\d)", repr(result)))
+    assert f"accepts a candidate that may be less accurate than the baseline by {100 * limit:g} points" in repr(result)
+    verdicts = [
+        run_gate(memory, GateRequest(baseline="old", candidate="new", max_drop=drop)).verdict
+        for drop in (limit - 0.001, limit)
+    ]
+    assert verdicts == ["inconclusive", "pass"]
 
 
 def test_the_command_exits_with_the_verdict(blank):

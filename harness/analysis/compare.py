@@ -110,7 +110,8 @@ def compare_evidence(evidence: Evidence, query: "Query", by: Sequence[str], look
     )
     if not (by and rates):
         return document.with_notes(notes_on_devices(evidence, {name: [name] for name in evidence.names}))
-    grouping = group_models(by, evidence, models, rates, threats, document.section(CurveSection).exact_medians(), looks)
+    medians = document.section(CurveSection).exact_medians()
+    grouping = group_models(by, evidence, models, rates, threats, medians, accuracy.worst_cases, looks)
     device_notes = notes_on_devices(evidence, {group.name: group.members for group in grouping.groups})
     grouping = replace(grouping, notes=grouping.notes + device_notes)
     return replace(
@@ -143,7 +144,8 @@ def _success_rates(evidence: Evidence, column: Column) -> Rates:
     success_rate = broken.sum((1, 2)) / tries
     failed_rate = failed.sum((1, 2)) / tries
     rates = Rates.measured(column.choice.label, success_rate, failed_rate, scores, len(evidence.columns))
-    return replace(rates, enters_r=evidence.enters_r(column))
+    enters_r = column in evidence.r_columns
+    return replace(rates, enters_r=enters_r, verdict_only=not enters_r and column in evidence.verdict_columns)
 
 
 def _model_rows(

@@ -18,7 +18,7 @@ from harness.attacks.threat import Threat
 from harness.core.fields import Count, Seed, Settings
 from harness.core.outcomes import NO_PREDICTION, Outcomes, Records, Status
 from harness.core.roles import Role
-from harness.core.specs import Protocol, SampleCount
+from harness.core.specs import DEFAULT_ATTACK, Protocol, SampleCount
 from harness.protocol.order import sample_limit
 from harness.stats.rare_classes import rare_classes
 from harness.stats.untested import left_out, tries_of
@@ -60,6 +60,10 @@ class Column:
     def deterministic(self) -> bool:
         """No attack is deterministic on a random model."""
         return all(outcomes.deterministic for outcomes in self.outcomes)
+
+    @property
+    def is_default_attack(self) -> bool:
+        return self.choice.attack.kind == DEFAULT_ATTACK and not self.choice.attack.is_own
 
     def is_strong(self, index: int) -> bool:
         """Whether the figure of the model at `index` may be called a worst case. That depends on what it showed."""
@@ -230,10 +234,17 @@ class Evidence:
             if choice.budget in warning.budgets or warning.attack.minimises
         ]
 
-    def enters_r(self, column: Column) -> bool:
-        """Transfer from a compared model is a white-box attack on that one alone, which would skew R against it."""
-        fair = [other for other in self.columns if other.choice.attack.method.source not in self.names]
-        return column in fair or not fair
+    @cached_property
+    def verdict_columns(self) -> list[Column]:
+        """Transfer from a compared model is a white-box attack on that one alone, so it would skew the verdict."""
+        fair = [column for column in self.columns if column.choice.attack.method.source not in self.names]
+        return fair or self.columns
+
+    @cached_property
+    def r_columns(self) -> list[Column]:
+        """R is the paper's sum over named attacks. The default attack enters it only where there is no other."""
+        named = [column for column in self.verdict_columns if not column.is_default_attack]
+        return named if any(column.choice.attack.role.is_adversarial for column in named) else self.verdict_columns
 
     def short_of_repeats(self, column: Column) -> bool:
         return not column.deterministic and self.repeats[column] < column.repeats_wanted

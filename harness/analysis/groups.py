@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from harness.analysis.accuracy import WorstCase
 from harness.analysis.effects import (
     EffectRow,
     Groups,
@@ -52,6 +53,10 @@ class GroupRow:
     success_rate_std: dict[str, float | None]
     median_perturbation: dict[str, float]
     median_perturbation_std: dict[str, float | None]
+    # These are by a threat's name, under all its attacks.
+    robust_accuracy: dict[str, float]
+    robust_accuracy_bounds: dict[str, Bounds]
+    robust_accuracy_std: dict[str, float | None]
 
 
 @dataclass(frozen=True)
@@ -78,6 +83,7 @@ def group_models(
     attacks: Sequence[Rates],
     threats: Threats,
     medians: Medians,
+    worst_cases: Sequence[WorstCase],
     looks: Looks = ONE_LOOK,
 ) -> Grouping:
     """Group the models by the settings `keys`. `rows` and each attack's rates are in the order of the evidence."""
@@ -97,7 +103,14 @@ def group_models(
     ranks = _possible_ranks(groups, standings)
     spoken = {name: spoken_name(values[name]) for name in groups}
     group_rows = [
-        _group_row(values[name], [rows[index] for index in indices], medians, mean_bounds(means[name]), ranks[name])
+        _group_row(
+            values[name],
+            [rows[index] for index in indices],
+            medians,
+            {case.pool.name: [mean_bounds(case.survived[index]) for index in indices] for case in worst_cases},
+            mean_bounds(means[name]),
+            ranks[name],
+        )
         for name, indices in groups.items()
     ]
     # As for models, a failed try is no evidence of robustness.
@@ -141,6 +154,7 @@ def _group_row(
     settings: dict[str, str],
     members: Sequence[ModelRow],
     medians: Medians,
+    accuracies: Mapping[str, Sequence[Bounds]],
     mean: Bounds,
     possible_ranks: tuple[int, int],
 ) -> GroupRow:
@@ -168,6 +182,9 @@ def _group_row(
         success_rate_std={label: _spread(values) for label, values in rates.items()},
         median_perturbation={label: float(np.mean(values)) for label, values in distances.items()},
         median_perturbation_std={label: _spread(values) for label, values in distances.items()},
+        robust_accuracy={threat: _mean_ends(each)[0] for threat, each in accuracies.items()},
+        robust_accuracy_bounds={threat: _mean_ends(each) for threat, each in accuracies.items()},
+        robust_accuracy_std={threat: _spread([low for low, _ in each]) for threat, each in accuracies.items()},
     )
 
 

@@ -37,8 +37,10 @@ def said_once(remarks: Iterable[tuple[str, str]]) -> list[str]:
 
 def flag_notes(attacks: Sequence[Rates]) -> list[Note]:
     notes = []
+    # The definition of R says why the default attack is not in it.
+    noted = [attack for attack in attacks if Flag.IN_VERDICT not in attack.flags]
     for flag in Flag:
-        flagged = [attack for attack in attacks if flag in attack.flags]
+        flagged = [attack for attack in noted if flag in attack.flags]
         texts = said_once((attack.label, f"{_flag_text(flag, attack)}.") for attack in flagged)
         # Saturation only keeps an attack from telling models apart, and a card is about one model.
         notes += [Note(text, on_card=flag is not Flag.SATURATED) for text in texts]
@@ -87,7 +89,7 @@ def evidence_notes(evidence: Evidence) -> list[str]:
 
 def _flag_text(flag: Flag, attack: Rates) -> str:
     match flag:
-        case Flag.NOT_IN_R:
+        case Flag.NOT_IN_R | Flag.IN_VERDICT:
             return "its source is one of the compared models, so it is shown but left out of R"
         case Flag.WITHIN_NOISE:
             return "taken alone, its spread is within noise, so it could add anything from 0 to 1 to R"

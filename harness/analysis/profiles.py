@@ -20,9 +20,8 @@ class Profile:
 
 
 def model_profiles(evidence: Evidence, accuracy: Accuracy) -> dict[str, Profile]:
-    """By name. Empty if no attack enters R."""
-    counted = filter(evidence.enters_r, evidence.columns)
-    cases = (accuracy.worst_case(column, column.choice.budget) for column in counted)
+    """By name. Empty if no attack has run."""
+    cases = (accuracy.worst_case(column, column.choice.budget) for column in evidence.verdict_columns)
     held = list({case.pool: case.survived for case in cases}.values())
     return {
         model.name: Profile(

@@ -32,6 +32,8 @@ class Flag(StrEnum):
     SATURATED = "saturated"
     ATTACK_FAILED = "attack failed"
     NOT_IN_R = "not in R"
+    # Beside NOT_IN_R, for an attack that the verdict counts all the same.
+    IN_VERDICT = "in the verdict"
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ class Rates:
     enters_r: bool = True
     # None for a table of rates, which does not say what happened to each sample.
     scores: Scores | None = None
+    # Whether the verdict counts it although R does not.
+    verdict_only: bool = False
 
     @classmethod
     def measured(cls, label: str, success: Floats, failed: Floats, scores: Scores, attacks: int) -> Self:
@@ -77,7 +81,7 @@ class Rates:
     @property
     def flags(self) -> list[Flag]:
         if not self.enters_r:
-            return [Flag.NOT_IN_R]
+            return [Flag.NOT_IN_R, Flag.IN_VERDICT] if self.verdict_only else [Flag.NOT_IN_R]
         flags = []
         if self.uncertainty and len(self.success) > 1 and self.uncertainty.simultaneous.min() >= 0:
             flags.append(Flag.WITHIN_NOISE)
@@ -154,6 +158,7 @@ def ranked_models(
         return [_unranked(name) for name in names]
     shares = normalised([attack.success for attack in attacks])
     counted = [attack for attack in attacks if attack.enters_r]
+    threats = threats or [attack for attack in attacks if attack.enters_r or attack.verdict_only]
     total = indicator([attack.success for attack in counted])
     # A failed attack is no evidence of robustness, so the rank assumes that it would have succeeded.
     pessimistic = indicator([attack.success + attack.failed for attack in counted])
@@ -175,7 +180,7 @@ def ranked_models(
             R_if_failures_succeed=float(pessimistic[index]),
             rank=int(ranks[index]),
             rank_interval=rank_intervals[index],
-            mean_success_rate=_mean_success(threats or counted, index),
+            mean_success_rate=_mean_success(threats, index),
             possible_ranks=possible_ranks[index],
             P={attack.label: float(share[index]) for attack, share in zip(attacks, shares, strict=True)},
             success_rate={attack.label: float(attack.success[index]) for attack in attacks},

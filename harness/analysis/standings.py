@@ -172,10 +172,11 @@ def model_standings(
 ) -> Standings | None:
     """None without an attack, or without the number of samples. By default, each attack is a threat of its own."""
     counted = [attack for attack in attacks if attack.enters_r]
-    uncertainties = [attack.uncertainty for attack in counted if attack.uncertainty]
+    judged = [attack for attack in attacks if attack.enters_r or attack.verdict_only]
+    uncertainties = [attack.uncertainty for attack in judged if attack.uncertainty]
     if not uncertainties:
         return None
-    threats = threats or Threats(counted)
+    threats = threats or Threats(judged, outside_r=[attack.label for attack in judged if not attack.enters_r])
     low, failed = _success_and_failed(threats.rates)
     high = np.minimum(low + failed, 1)
     if threats.scores:
@@ -188,7 +189,8 @@ def model_standings(
         leads, unequal = leads_and_unequal(_mean_rates, partial(paired_bounds, order.alpha), threats.scores, equal)
     else:
         order = unpaired_order(low, failed, uncertainties[0].samples)
-        bounds = attack_bounds = np.array([uncertainty.simultaneous for uncertainty in uncertainties])
+        bounds = np.array([uncertainty.simultaneous for uncertainty in uncertainties])
+        attack_bounds = bounds[[attack.enters_r for attack in judged]]
         leads, unequal = low.mean(0) - high.mean(0)[:, None], np.zeros_like(order.better)
     success, failed = _success_and_failed(counted)
     shares = [normalised(success), normalised(success + failed)]

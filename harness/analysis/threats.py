@@ -19,6 +19,8 @@ class Threats:
 
     rates: Sequence[Rates]
     pools: Sequence[Pool] = ()
+    # The labels of the attacks that count here, and that R leaves out.
+    outside_r: Sequence[str] = ()
 
     @property
     def scores(self) -> list[Scores]:
@@ -54,10 +56,13 @@ class Threats:
 
 
 def threats_of(evidence: Evidence) -> Threats:
-    """Those of the attacks that enter R. Any other attack only adds its successes to them."""
-    pools = Pools(evidence, evidence.reach).of(list(filter(evidence.enters_r, evidence.columns)))
+    """Those of the attacks that count in the verdict. Any other attack only adds its successes to them."""
+    pools = Pools(evidence, evidence.reach).of(evidence.verdict_columns)
     labels = [pool.name if len(pool.attacks) > 1 else pool.attacks[0] for pool in pools]
-    return Threats([rates_of(label, _broken(pool)) for label, pool in zip(labels, pools, strict=True)], pools)
+    outside_r = [column.choice.label for column in evidence.verdict_columns if column not in evidence.r_columns]
+    return Threats(
+        [rates_of(label, _broken(pool)) for label, pool in zip(labels, pools, strict=True)], pools, outside_r
+    )
 
 
 def rates_of(label: str, scores: Scores) -> Rates:

@@ -237,6 +237,8 @@ def _misorder(standings: Standings, misorder: Misorder) -> str:
     fault = f"R does not put {better} ahead of {worse}"
     if others:
         fault += f" (and misses {counted(len(others), 'more pair')})"
+    if not misorder.by_noise and standings.threats.outside_r:
+        return f"{fault}, because it leaves out {in_words(standings.threats.outside_r)}."
     if not misorder.by_noise and standings.threats.has_pooled_tries:
         return f"{fault}, because it weighs each attack alone, and the verdict counts a sample that any try broke."
     attacks = in_words(misorder.attacks)

@@ -8,12 +8,20 @@ from harness.analysis.document import Document, StoredDocument
 from harness.analysis.estimates import Interval
 from harness.analysis.groups import Grouping, GroupRow
 from harness.analysis.ranking import DifferenceRow, Flag, ModelRow
-from harness.analysis.wording import WARNING_MARK, counted, percent, points, ranks_text, success_text
-from harness.stats.figures import bounds_text
+from harness.analysis.sections.worst_case import WorstCaseSection
+from harness.analysis.wording import WARNING_MARK, at_most, counted, percent, points, ranks_text, success_text
+from harness.core.specs import DEFAULT_ATTACK
+from harness.stats.figures import Bounds, bounds_text
 
 MARKS = {Flag.WITHIN_NOISE: "~", Flag.SATURATED: "=", Flag.ATTACK_FAILED: "!", Flag.NOT_IN_R: "(not in R)"}
 STANDING_HEADER = ("mean success", "possible ranks")
-R_DEFINITION = "R sums the attacks' success rates, each scaled from 0 for the best of these models to 1 for the worst."
+
+
+def r_definition(document: Document) -> str:
+    named = "named " if any(Flag.IN_VERDICT in attack.flags for attack in document.attacks) else ""
+    return (
+        f"R sums the {named}attacks' success rates, each scaled from 0 for the best of these models to 1 for the worst."
+    )
 
 
 def headline(document: Document) -> str:
@@ -51,7 +59,7 @@ def detail_tables(document: Document) -> list[Table]:
 def ranking_table(document: Document) -> Table:
     attacks = document.attacks
     raised = {flag for attack in attacks for flag in attack.flags}
-    flags_of_r = [flag for flag in Flag if flag in raised and flag is not Flag.NOT_IN_R]
+    flags_of_r = [flag for flag in Flag if flag in raised - {Flag.NOT_IN_R, Flag.IN_VERDICT}]
     header = ["rank by R", "model", _marked("R", flags_of_r), *STANDING_HEADER]
     header += [_marked(attack.heading, attack.flags) for attack in attacks]
     rows = []
@@ -80,18 +88,32 @@ def group_table(document: StoredDocument, grouping: Grouping) -> Table:
         for attack in document.attacks
         if all(attack.label in group.median_perturbation for group in grouping.groups)
     }
+    attacks = [attack for attack in document.attacks if Flag.IN_VERDICT not in attack.flags]
+    cases = document.section(WorstCaseSection).worst_case
+    # The default attack is shown by the accuracy that it leaves.
+    defaults = {attack.threat_name: attack for attack in document.attacks if attack.record.kind == DEFAULT_ATTACK}
+    threats = [threat for threat in grouping.groups[0].robust_accuracy if threat in defaults]
     rows = []
     for group in grouping.groups:
         cells = [group.name, str(len(group.members)), _with_spread(group.R, group.R_std, ".2f")]
         cells += [_interval_of_r(group.R_interval), *_standing(group, "%")]
-        cells += [_group_rate(group, attack.label) for attack in document.attacks]
+        for threat in threats:
+            is_worst_case = all(
+                row.is_worst_case for row in cases if row.threat == threat and row.model in group.members
+            )
+            accuracy = _group_figure(group.robust_accuracy_bounds[threat], group.robust_accuracy_std[threat])
+            cells.append(at_most(is_worst_case) + accuracy)
+        cells += [_group_figure(group.success_rate_bounds[a.label], group.success_rate_std[a.label]) for a in attacks]
         for label in minimising.values():
             cells.append(_with_spread(group.median_perturbation[label], group.median_perturbation_std[label], ".3g"))
         rows.append(cells)
     header = [grouping.key, "models", "R", "interval of R", *STANDING_HEADER]
-    header += [attack.heading for attack in document.attacks]
+    header += [f"robust accuracy {defaults[threat].heading}" for threat in threats]
+    header += [attack.heading for attack in attacks]
     header += [f"{title}, median distance" for title in minimising]
     caption = "Lower is more robust. The attacks' success rates and R are the mean ± standard deviation over a group."
+    if threats:
+        caption = "Higher accuracy is more robust, and so are a lower R and success rate. ± is the standard deviation."
     return Table(f"By {grouping.key}", header, rows, caption)
 
 
@@ -140,9 +162,9 @@ def _interval_of_r(interval: Interval) -> str:
     return f"[{interval[0]:.2f}, {interval[1]:.2f}]"
 
 
-def _group_rate(group: GroupRow, label: str) -> str:
-    low, high = group.success_rate_bounds[label]
-    return bounds_text(low, high) if low < high else _with_spread(low, group.success_rate_std[label], ".1%")
+def _group_figure(bounds: Bounds, spread: float | None) -> str:
+    low, high = bounds
+    return bounds_text(low, high) if low < high else _with_spread(low, spread, ".1%")
 
 
 def _with_spread(mean: float, spread: float | None, style: str) -> str:
@@ -150,5 +172,5 @@ def _with_spread(mean: float, spread: float | None, style: str) -> str:
 
 
 def _marked(heading: str, flags: Sequence[Flag]) -> str:
-    marks = "".join(MARKS[flag] for flag in flags)
+    marks = "".join(MARKS.get(flag, "") for flag in flags)
     return f"{heading} {marks}".strip()

@@ -7,11 +7,11 @@ from harness.analysis.document import Document, StoredDocument
 from harness.analysis.groups import Grouping
 from harness.core.visible import visible
 from harness.report.tables import (
-    R_DEFINITION,
     STANDING_HEADER,
     group_sentences,
     group_table,
     headline,
+    r_definition,
     ranking_table,
     section_tables,
 )
@@ -33,7 +33,7 @@ def terminal(document: Document, *, details: bool = True) -> str:
     opening = [wrapped(headline(document)), _listed("Verdict", sentences_of(document.verdict))]
     blocks = _blocks(document)
     if document.attacks:
-        opening.append(f"{blocks.pop(0).text}\n{R_DEFINITION}")
+        opening.append(f"{blocks.pop(0).text}\n{r_definition(document)}")
     closing = [
         "\n".join(warning_text(row.check, row.message, row.command) for row in document.warnings),
         "\n".join(wrapped(f"Note: {note.text}") for note in document.notes),

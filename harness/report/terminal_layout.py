@@ -4,6 +4,7 @@ import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import count
 
 from harness.analysis.display import Table
 from harness.report.text import laid_out
@@ -59,9 +60,16 @@ def _part(table: Table, columns: Sequence[int]) -> str:
     text = laid_out(part, "simple", str)
     if _width(text) <= WIDTH:
         return text
-    columns_of_text = zip(header, *rows, strict=True)
-    narrow = [_filled(heading, max(NARROWEST_HEADING, *map(len, cells))) for heading, *cells in columns_of_text]
-    return laid_out(replace(part, header=narrow), "simple", str)
+    widths = [max(NARROWEST_HEADING, *map(len, cells)) for cells in zip(*rows, strict=True)]
+    text = laid_out(replace(part, header=list(map(_on_two_lines, header, widths))), "simple", str)
+    if _width(text) <= WIDTH:
+        return text
+    return laid_out(replace(part, header=list(map(_filled, header, widths))), "simple", str)
+
+
+def _on_two_lines(heading: str, least_width: int) -> str:
+    fillings = (_filled(heading, width) for width in count(least_width))
+    return next(filling for filling in fillings if filling.count("\n") < 2)
 
 
 def _filled(text: str, width: int, first_indent: str = "", indent: str = "") -> str:

@@ -47,6 +47,32 @@ def test_groups_are_judged_on_their_worst_cases_too(memory):
     assert only(report["groups"], name="masked")["mean_success_rate"] == pytest.approx(0.701)
 
 
+@pytest.mark.parametrize("norm", ["linf", "l2"])
+def test_beside_named_attacks_the_default_attack_decides_the_verdict_and_stays_out_of_r(memory, norm):
+    for name, (named, strongest) in {"masked": (100, 900), "hardened": (110, 300)}.items():
+        model = plant_model(memory, name)
+        plant_attack(memory, model, first(named), norm=norm)
+        plant_attack(memory, model, first(strongest), label="strongest", method=STRONG)
+    report = report_of(memory)
+    assert by_name(report, "R") == by_name(report_of(memory, attacks=["fgsm"]), "R") == {"masked": 0, "hardened": 1}
+    assert only(report["attacks"], label="strongest")["flags"] == ["not in R", "in the verdict"]
+    assert report["established"] == [["hardened", "masked"]]
+    assert by_name(report_of(memory, attacks=["strongest"]), "R") == {"masked": 1, "hardened": 0}
+
+
+def test_the_screen_of_groups_shows_the_accuracy_that_the_default_attack_leaves(memory):
+    for team, count in {"plain": 900, "hardened": 300}.items():
+        for seed in range(3):
+            model = plant_model(memory, f"{team}{seed}", seed=seed, tags={"team": team})
+            plant_attack(memory, model, first(100), correct=first(950))
+            plant_attack(memory, model, first(count + 10 * seed), correct=first(950), label="strongest", method=STRONG)
+    comparison = compared(memory, by="team")
+    assert comparison.groups["robust_accuracy.Linf ≤ 0.1"].tolist() == pytest.approx([0.64, 0.04])
+    opening = repr(comparison).partition("R sums the named attacks")[0]
+    assert all(text in opening for text in ("robust", "strongest", "64.0% ± 1.0%", " 4.0% ± 1.0%"))
+    assert "R does not put hardened ahead of plain, because it leaves out strongest." in comparison.verdict
+
+
 def test_repeats_add_up_in_robust_accuracy_and_not_in_success_rates(memory):
     plant_attack(memory, plant_model(memory, "m"), [first(200), np.roll(first(200), 100)], label="pgd")
     report = report_of(memory)
@@ -144,7 +170,7 @@ def test_a_search_of_a_function_is_no_worst_case():
     def is_bright(images):
         return (np.asarray(images).mean((1, 2, 3)) > 0.5).astype(int)
 
-    images = np.repeat([0.1, 0.9], 3)[:, None, None, None] * np.ones((1, 1, 4, 4))
+    images = np.repeat([0.1, 0.9], 3)[:, None, None, None] * np.ones((1, 1, 8, 8))
     result = harness.evaluate(is_bright, images.astype(np.float32), is_bright(images), eps=0.01)
     assert (result.robust_accuracy, result.is_worst_case) == (1, False)
     assert sum("gave no gradients" in note for note in result.notes) == 1

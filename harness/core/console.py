@@ -17,6 +17,8 @@ from harness.core.visible import visible
 
 logger = logging.getLogger("harness")
 
+SECONDS_BETWEEN_LINES = 10
+
 
 class _Bar(tqdm):  # type: ignore[misc]
     """A class of its own, so that these settings leave the caller's bars alone."""
@@ -25,6 +27,14 @@ class _Bar(tqdm):  # type: ignore[misc]
     _lock = threading.RLock()
     # The monitor is a thread that would outlast the call.
     monitor_interval = 0
+
+
+class _BarAsLines:
+    """A file for a bar in a log, which gets a line for each drawing and no carriage return."""
+
+    def write(self, text: str) -> None:
+        if line := text.strip():
+            print(line, file=sys.stderr, flush=True)
 
 
 class _StatusLines(logging.Handler):
@@ -79,7 +89,8 @@ def default_logging() -> Iterator[None]:
 
 
 def progress(description: str, total: float | None) -> Any:
-    """A bar with the time left. It appears only on slow work, and redraws rarely in a log file."""
+    """A bar with the time left. It appears only on slow work, and as a rare line in a log file."""
+    in_log = {"file": _BarAsLines(), "position": 0, "mininterval": SECONDS_BETWEEN_LINES}
     return _Bar(
         desc=printable(description),
         total=total,
@@ -88,8 +99,8 @@ def progress(description: str, total: float | None) -> Any:
         leave=False,
         smoothing=0,
         miniters=0,
-        mininterval=0.2 if sys.stderr.isatty() else 10,
         bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed} done, {remaining} left" if total else None,
+        **({"mininterval": 0.2} if sys.stderr.isatty() else in_log),
     )
 
 

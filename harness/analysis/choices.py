@@ -1,6 +1,5 @@
 """Which attacks a comparison uses: one set of settings and one budget each, the same for every model."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -8,6 +7,7 @@ from typing import Self
 from harness.analysis.attack_versions import is_present
 from harness.analysis.datasets import Runs, all_runs
 from harness.attacks.domain import Domain
+from harness.core.attack_word import PUBLISHED, AttackWord
 from harness.core.budgets import format_budget
 from harness.core.errors import HarnessError
 from harness.core.fields import flatten, same_value
@@ -34,7 +34,7 @@ class Selector:
     @classmethod
     def parse(cls, text: str) -> Self:
         spec = AttackSpec.parse(text)
-        name = re.split("[:@]", text)[0]
+        name = AttackWord.read(text).label
         settings = flatten(spec.settings)
         if name != spec.name:
             # The part after the dot is matched as part of the label.
@@ -49,18 +49,20 @@ class Selector:
         if self.name not in (attack.label, attack.kind):
             return False
         stored = flatten(attack.settings)
+        if self.settings.get(PUBLISHED) == "" and PUBLISHED in attack.changed:
+            stored[PUBLISHED] = ""
         return all(key in stored and same_value(stored[key], value) for key, value in self.settings.items())
 
     def per_variant(self, attacks: Sequence[AttackRecord], keys: Sequence[str]) -> list[Self]:
         """One selector for each combination of the settings `keys` that these attacks have."""
-        head, at, budget = self.text.partition("@")
+        word = AttackWord.read(self.text)
         variants = {}
         for attack in attacks:
             settings = {key: value for key, value in flatten(attack.settings).items() if key in keys}
             # The setting `name` is spelled as part of the label.
-            text = attack.label + head.removeprefix(self.name) if "name" in keys else head
-            added = [key for key in settings if key in attack.changed and key not in (*self.settings, "name")]
-            text += "".join(f":{key}={settings[key]}" for key in added) + at + budget
+            label = attack.label if "name" in keys else word.label
+            added = {key: settings[key] for key in settings if key in attack.changed.keys() - {*self.settings, "name"}}
+            text = str(AttackWord(label, {**word.settings, **added}, word.budget))
             variants[text] = replace(self, text=text, settings=self.settings | settings)
         return [variants[text] for text in sorted(variants)] or [self]
 

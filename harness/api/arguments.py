@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from harness.api.model_paths import is_saved_model, saved_model_settings
 from harness.attacks.domain import Domain
+from harness.core.attack_word import read_setting
 from harness.core.errors import HarnessError, invalid_setting, suggest
 from harness.core.fields import leaves, nested, same_value
 from harness.core.origin import Interface, SavedModel
@@ -24,7 +25,6 @@ from harness.core.specs import (
     ModelRequest,
     Spec,
     dataset_files,
-    read_setting,
 )
 from harness.domains.registry import DEFAULT_DOMAIN, DOMAINS
 from harness.runner.defences import defence_from_python

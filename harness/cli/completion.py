@@ -12,7 +12,6 @@ from hydra.plugins.completion_plugin import CompletionPlugin
 from harness.cli.arguments import parse_arguments
 from harness.cli.config_files import Configs
 from harness.cli.keys import IMPLIED, is_settable, keys_of
-from harness.cli.overrides import option_in
 from harness.core.errors import HarnessError
 
 SHELLS = ("bash", "zsh", "fish")
@@ -54,7 +53,7 @@ def _candidates(command: str, before: list[str], word: str) -> list[str]:
         return [start + text for text in _values(configs, key, word.removeprefix(start))]
     typed = {override.key: override.values for override in arguments.overrides if override.values}
     chosen = {group: option for key, (group, option) in IMPLIED.items() if key in typed}
-    chosen |= {group: option_in(typed[group][-1]) for group in configs.groups if group in typed}
+    chosen |= {group: configs.option_in(group, typed[group][-1]) for group in configs.groups if group in typed}
     keys = {*filter(is_settable, keys_of(configs.tree(configs.choices(chosen)))), *configs.groups}
     if configs.sweeps:
         keys |= {*IMPLIED, *PLUGIN_GROUPS}

@@ -128,7 +128,10 @@ def _typed_overrides(configs: Configs, arguments: Arguments) -> dict[str, Overri
     """By key, with the options that the keys imply. As in Hydra, the last word on a key counts."""
     typed = {}
     for override in arguments.overrides:
-        if not override.deletes:
+        if override.key == "attack" and not configs.sweeps and "attacks" in configs.tree(()):
+            # As reports and hints print one.
+            typed["attacks"] = replace(override, key="attacks", values=(f"[{','.join(override.values)}]",))
+        elif not override.deletes:
             typed[override.key] = override
         elif not override.values:
             typed.pop(override.key, None)

@@ -21,6 +21,7 @@ from omegaconf.errors import OmegaConfBaseException
 from harness.cli.hydra_errors import hydra_errors_explained
 from harness.cli.overrides import quote, unquote
 from harness.cli.trees import Tree
+from harness.core.attack_word import AttackWord
 from harness.core.errors import HarnessError, suggest
 from harness.core.paths import CONF
 from harness.core.redaction import holds_secret
@@ -92,6 +93,14 @@ class Configs:
         if name not in options:
             raise HarnessError(f"There is no {group} {name}. {suggest(name, options)}")
         return options[name]
+
+    def attack_in(self, value: str) -> AttackWord:
+        """Read a value of `attack`. The word's label is an option, and a dot in a user's option is no variant."""
+        word = AttackWord.read(unquote(value))
+        return word if word.label in self.options("attack") else word.with_name_as_setting()
+
+    def option_in(self, group: str, value: str) -> str:
+        return self.attack_in(value).label if group == "attack" else unquote(value)
 
     def is_users(self, group: str, name: str) -> bool:
         return (group, name) in self._users_options

@@ -40,8 +40,8 @@ class Job:
     defaults: Mapping[str, Any] = field(default_factory=dict)
     # The keys that `~` has taken out of the preset and the user's files.
     deleted: tuple[str, ...] = ()
-    # Whether attack.eps came with the attack, as in pgd@8/255.
-    has_own_budget: bool = False
+    # The keys that came within the attack's word, as attack.eps does in pgd@8/255.
+    inline: frozenset[str] = frozenset()
     # What was asked of the threat model, in settings that this job's attack does not have.
     threat: dict[str, Any] = field(default_factory=dict)
     # The start of the model's default name, where a glob found its file.

@@ -8,11 +8,12 @@ from harness.cli.config_files import Choices, Configs
 from harness.cli.configs import Job
 from harness.cli.globs import MODEL_FILE_KEYS, labels_of
 from harness.cli.keys import is_known, is_settable, keys_of
-from harness.cli.overrides import Override, in_grammar, option_in, quote, unquote, value_of
-from harness.cli.trees import referenced_sections
+from harness.cli.overrides import Override, in_grammar, quote, unquote, value_of
+from harness.cli.trees import literal, referenced_sections
+from harness.core.attack_word import PUBLISHED
 from harness.core.errors import HarnessError, suggest
 from harness.core.fields import leaves
-from harness.core.specs import THREAT_SETTINGS, AttackSpec
+from harness.core.specs import THREAT_SETTINGS
 
 # One value of each key, in Hydra's grammar.
 Point = Mapping[str, str]
@@ -35,7 +36,9 @@ class Grid:
     @property
     def users_options(self) -> list[tuple[str, str]]:
         groups = (group for group in self.configs.groups if group in self.axes and group != "experiment")
-        options = ((group, option_in(value)) for group in groups for value in self.axes[group].values)
+        options = (
+            (group, self.configs.option_in(group, value)) for group in groups for value in self.axes[group].values
+        )
         return [option for option in options if self.configs.is_users(*option)]
 
     def points(self) -> Iterator[Point]:
@@ -55,21 +58,21 @@ class Grid:
     def job(self, point: Point) -> Job:
         """A key that only some of the swept options have, such as attack.steps, goes to those."""
         overrides = dict(point)
-        has_own_budget = self._split_budget(overrides)
-        self._split_settings(overrides)
+        inline = self._split_attack(overrides)
         choices = self.configs.choices(overrides)
         available = self._keys_of(choices)
         applicable: dict[str, str] = {}
         for key, text in overrides.items():
             entries = {key: text} if key in self.configs.groups else _entries(key, text)
-            if all(is_known(name, available) or self._may_add(key, choices, point) for name in entries):
+            adds = key in inline or (key in self.axes and self.axes[key].adds)
+            if all(is_known(name, available) for name in entries) or (adds and self._may_add(key, choices, point)):
                 applicable |= entries
                 self.used.add(key)
         deleted = tuple(key for key in self.deleted if _has_key_or_section(available, key))
         self.used.update(deleted)
         unused = {key: overrides[key] for key in overrides.keys() - applicable.keys()}
         threat = {key: value_of(unused[f"attack.{key}"]) for key in THREAT_SETTINGS if f"attack.{key}" in unused}
-        job = Job(self.configs, applicable, deleted=deleted, has_own_budget=has_own_budget, threat=threat)
+        job = Job(self.configs, applicable, deleted=deleted, inline=inline, threat=threat)
         return self._with_labels_of_its_file(job)
 
     def stored_names(self) -> list[str]:
@@ -89,9 +92,7 @@ class Grid:
         return self._keys[choices]
 
     def _may_add(self, key: str, choices: Choices, point: Point) -> bool:
-        """With a +: an argument for the user's own code, or a new key that an interpolation refers to."""
-        if key not in self.axes or not self.axes[key].adds:
-            return False
+        """Whether a new key is an argument for the user's own code, or one that an interpolation refers to."""
         section = key.partition(".")[0]
         tree = self.configs.tree(choices)
         if section in GROUPS_WITH_CODE:
@@ -99,30 +100,26 @@ class Grid:
         typed = [value_of(text) for text in point.values()]
         return section not in tree and section in referenced_sections((tree, typed))
 
-    def _split_budget(self, overrides: dict[str, str]) -> bool:
-        """Turn attack=pgd@8/255 into attack=pgd attack.eps=8/255. What the user typed beats a preset."""
-        if "attack" not in overrides:
-            return False
-        overrides["attack"], at, budget = unquote(overrides["attack"]).partition("@")
-        if not at or ("attack.eps" in self.typed and "attack" not in self.typed):
-            return False
-        overrides["attack.eps"] = quote(budget)
-        return True
-
-    def _split_settings(self, overrides: dict[str, str]) -> None:
-        """Turn attack=pgd:steps=50 into attack=pgd attack.steps=50. What the user typed beats a preset."""
-        text = overrides.get("attack")
-        if text is None or "attack" not in self.configs.groups or text in self.configs.options("attack"):
-            return
-        attack = AttackSpec.parse(text)
-        overrides["attack"] = attack.name
+    def _split_attack(self, overrides: dict[str, str]) -> frozenset[str]:
+        """Turn attack=pgd:steps=50@0.1 into its keys, and return those. What the user typed beats a preset."""
+        if "attack" not in overrides or "attack" not in self.configs.groups:
+            return frozenset()
+        word = self.configs.attack_in(overrides["attack"])
+        values = word.values if "${" in overrides["attack"] else literal(word.values)
+        overrides["attack"] = word.label
+        inline = {key: in_grammar(value) for key, value in leaves({"attack": values}).items()}
+        if word.budget is not None:
+            inline["attack.eps"] = quote(word.budget)
+        if values.get(PUBLISHED) == "" and f"attack.{PUBLISHED}" in overrides:
+            del inline[f"attack.{PUBLISHED}"]
         available = self._keys_of(self.configs.choices(overrides))
-        for key, value in leaves({"attack": attack.settings}).items():
+        for key in () if self.configs.is_users("attack", word.label) else inline:
             if not is_known(key, available) and key not in ("attack.norm", "attack.targeted"):
                 known = (name for name in available if name.startswith("attack.") and is_settable(name))
-                raise HarnessError(f"There is no setting {key} for {attack.name}. {suggest(key, known)}")
-            if "attack" in self.typed or key not in self.typed:
-                overrides[key] = in_grammar(value)
+                raise HarnessError(f"There is no setting {key} for {word.label}. {suggest(key, known)}")
+        inline = {key: text for key, text in inline.items() if "attack" in self.typed or key not in self.typed}
+        overrides |= inline
+        return frozenset(inline)
 
     def _with_labels_of_its_file(self, job: Job) -> Job:
         for key in MODEL_FILE_KEYS:

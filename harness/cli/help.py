@@ -9,7 +9,6 @@ import yaml
 from harness.cli.arguments import Arguments
 from harness.cli.config_files import Configs
 from harness.cli.keys import is_settable
-from harness.cli.overrides import option_in
 from harness.core.paths import CONF
 from harness.core.specs import DEFAULT_ATTACK
 
@@ -24,7 +23,9 @@ def help_text(command: str, arguments: Arguments) -> str:
         parts.append("Add one to --help, as in model=file, to see its keys.\n\n")
     parts += ["Keys and their defaults:\n\n", _documented_keys(CONF / f"{command}.yaml")]
     chosen = {"attack": DEFAULT_ATTACK} | {
-        typed.key: option_in(typed.values[0]) for typed in arguments.overrides if typed.values
+        typed.key: configs.option_in(typed.key, typed.values[0])
+        for typed in arguments.overrides
+        if typed.values and typed.key in configs.groups
     }
     for group in ("dataset", "model", "attack"):
         if group in configs.groups and group in chosen:

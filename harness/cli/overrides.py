@@ -10,6 +10,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Glob, IntervalSweep, Quote, QuotedString, RangeSweep
 from hydra.errors import HydraException
 
+from harness.core.attack_word import split_outside_brackets
 from harness.core.errors import HarnessError
 from harness.core.fields import spell
 
@@ -42,6 +43,7 @@ TEXT_KEYS = frozenset(
 )
 # These lists may be written without brackets.
 COMMA_LIST_KEYS = frozenset({"attacks", "by", "dataset.text", "dataset.classes", "model.classes"})
+ATTACK_KEYS = ("attack", "attacks", "attack.stages")
 TEXT_LIST_KEYS = frozenset({"models", "exclude", "out", "slices", "attack.stages", *COMMA_LIST_KEYS})
 
 WORD = re.compile(r"(?P<prefix>~|\+{0,2})(?P<key>\w[\w./-]*)(=(?P<value>.*))?", re.ASCII | re.DOTALL)
@@ -106,11 +108,6 @@ def unquote(value: str) -> str:
         return value
 
 
-def option_in(value: str) -> str:
-    """A group's option, without the settings and the budget of one like `pgd:steps=50@0.1`."""
-    return re.split("[:@]", unquote(value))[0]
-
-
 @cache
 def value_of(text: str) -> Any:
     """What a value in Hydra's grammar stands for. Callers share the result, and must not change it."""
@@ -170,7 +167,7 @@ def _unreadable(word: str) -> HarnessError:
 
 
 def _text_values(word: str, key: str, value: str, *, multirun: bool) -> tuple[str, ...]:
-    items = _split(value) if multirun or key == "attack" else [value]
+    items = _split(key, value) if multirun or key == "attack" else [value]
     if any(SWEEP_CALL.match(item) and ")" not in item for item in items):
         # A comma has cut a function in two.
         raise _unreadable(word)
@@ -189,7 +186,7 @@ def _with_quoted_arguments(key: str, value: str) -> str:
         return keyword + (_as_text_list(key, patterns) if _is_bracketed(patterns) else quote(unquote(patterns)))
 
     def call(match: re.Match[str]) -> str:
-        arguments = _split(match[2])
+        arguments = _split(key, match[2])
         if match[1] == "glob":
             quoted = [argument_of_glob(text) for text in arguments]
         else:
@@ -212,9 +209,9 @@ def _as_text_list(key: str, text: str) -> str:
     if text == "null":
         return text
     if _is_bracketed(text):
-        items = _split(text[1:-1])
+        items = _split(key, text[1:-1])
     elif key in COMMA_LIST_KEYS:
-        items = _split(text)
+        items = _split(key, text)
     else:
         items = [text]
     return f"[{','.join(quote(unquote(item)) for item in items)}]"
@@ -224,5 +221,7 @@ def _as_text(key: str, item: str) -> str:
     return item if item == "null" and key in TEXT_KEYS else quote(unquote(item))
 
 
-def _split(text: str) -> list[str]:
-    return [item for item in ITEM.findall(text) if item]
+def _split(key: str, text: str) -> list[str]:
+    is_attacks = key in ATTACK_KEYS and not re.search(r"(^|,)\s*'", text)
+    items = map(str.strip, split_outside_brackets(text, ",")) if is_attacks else ITEM.findall(text)
+    return [item for item in items if item]

@@ -48,7 +48,7 @@ def attack_from_folder(attack: AttackSpec, folder: Path) -> AttackSpec:
     file = configs.options("attack").get(attack.name)
     if file is None or not file.is_relative_to(folder):
         return attack.model_copy(update={"config_dir": None})
-    job = Job(configs, {}, has_own_budget=True).with_defaults({"attack": attack.name}, {})
+    job = Job(configs, {}, inline=frozenset({"attack.eps"})).with_defaults({"attack": attack.name}, {})
     in_file = _attack_spec(job, job.settings(EvaluateConfig))
     changes = {
         "settings": nested(leaves(in_file.settings) | leaves(attack.settings)),
@@ -82,7 +82,7 @@ def _attack_spec(job: Job, config: EvaluateConfig) -> AttackSpec:
         settings=settings,
         eps=config.attack.eps,
         curve=config.attack.curve,
-        shares_budgets=not job.has_own_budget,
+        shares_budgets="attack.eps" not in job.inline,
         stop_early=config.attack.stop_early,
         threat=job.threat,
     )

@@ -77,9 +77,9 @@ def plan_sweep(sweep: Sequence[Job], *, runs_here: bool = True, opened: Opened |
     sharing_eps, sharing_curve = [], []
     distinct: dict[str, tuple[PlannedJob, Job]] = {}
     for composed, jobs in zip(sweep, planned.jobs_by_spec, strict=True):
-        if "attack.eps" in composed.overrides and not composed.has_own_budget:
+        if "attack.eps" in composed.overrides.keys() - composed.inline:
             sharing_eps += jobs
-        if "attack.curve" in composed.overrides:
+        if "attack.curve" in composed.overrides.keys() - composed.inline:
             sharing_curve += jobs
         distinct |= {_work_of(job): (job, composed) for job in jobs}
     require_one_norm(sharing_eps, "eps")

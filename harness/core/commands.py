@@ -3,16 +3,15 @@
 import shlex
 from collections.abc import Iterable
 
-from harness.core.budgets import format_budget
 from harness.core.fields import flatten, spell, text_argument
 from harness.core.source import DataSource
-from harness.core.specs import TEXT_SETTINGS, AttackSpec, Protocol, Spec, Training
+from harness.core.specs import AttackSpec, Protocol, Spec, Training
 
 
 def commands_for(
     specs: Iterable[Spec], *, store: str | None = None, experiment: str | None = None, data_dir: str | None = None
 ) -> list[str]:
-    """For specs of named models. Those that differ only in the name share one sweep."""
+    """Return the commands that run these specs of named models. Specs that differ only in the name share a sweep."""
     names_by_words: dict[tuple[str, ...], list[str]] = {}
     for spec in specs:
         assert spec.model.name is not None
@@ -29,14 +28,10 @@ def commands_for(
 
 
 def python_call(spec: Spec, store: str | None = None, experiment: str | None = None) -> str:
-    """For a model or data that only Python has. The dots stand for those."""
+    """Return the call for a model or data that only Python has. Dots stand for those."""
     attack, protocol = spec.attack, spec.protocol
     assert attack is not None
-    arguments: dict[str, object] = {"name": spec.model.name, "attack": attack.name}
-    if attack.eps is not None:
-        arguments["eps"] = format_budget(attack.eps)
-    if attack.settings:
-        arguments["attack_settings"] = attack.settings
+    arguments: dict[str, object] = {"name": spec.model.name, "attack": attack.word}
     arguments |= {"samples": protocol.samples, "repeats": protocol.repeats}
     if protocol.seed:
         arguments["protocol_seed"] = protocol.seed
@@ -90,17 +85,7 @@ def _words(spec: Spec) -> tuple[str, ...]:
 
 
 def attack_words(attack: AttackSpec) -> list[str]:
-    words = [f"attack={attack.name}" if attack.eps is None else f"attack={attack.name}@{format_budget(attack.eps)}"]
-    for key, value in flatten(attack.settings).items():
-        words.append(f"attack.{key}={text_argument(value) if key in TEXT_SETTINGS else value}")
-    if attack.config_dir:
-        words.append(f"--config-dir={attack.config_dir}")
-    if attack.curve:
-        curve = attack.curve if attack.curve == "grid" else spell([format_budget(budget) for budget in attack.curve])
-        words.append(f"attack.curve={curve}")
-    if not attack.stop_early:
-        words.append("attack.stop_early=false")
-    return words
+    return [f"attack={attack.word}", *([f"--config-dir={attack.config_dir}"] if attack.config_dir else [])]
 
 
 def _data_words(data: DataSource) -> list[str]:

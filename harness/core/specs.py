@@ -1,25 +1,21 @@
 """What is asked for, as typed and frozen requests. Hydra builds them, and so does the Python API."""
 
-import json
-import re
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import yaml
 from pydantic import BeforeValidator, field_validator
 
-from harness.core.budgets import Budget, parse_budget
+from harness.core.attack_word import AttackWord
+from harness.core.budgets import Budget, format_budget, parse_budget
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError, suggest
-from harness.core.fields import Count, Seed, Settings, as_list, nested
+from harness.core.fields import Count, Seed, Settings, as_list, flatten, nested, spell
 from harness.core.model_spec import Defence, ModelSpec, Recipe
 from harness.core.origin import Interface, SavedModel
 from harness.core.paths import CONF
 from harness.core.source import FILE, DataSource
 
-# These settings of an attack hold a name or a path, which stays text even if it looks like a number.
-TEXT_SETTINGS = ("name", "source", "published", "path", "alphabet")
 # An attack that lacks one of these settings would run as if it had not been given, and answer another question.
 THREAT_SETTINGS = ("norm", "targeted", "access", "noise", "decimals", "top_k")
 DEFAULT_ATTACK = "strongest"
@@ -87,36 +83,25 @@ class AttackSpec(Settings):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """From `NAME[:KEY=VALUE...][@BUDGET]`, such as `fgsm@8/255`, `boundary:steps=500` or `corruption.fog@3`."""
-        head, at, budget = text.partition("@")
-        # A colon within brackets belongs to a stage of a cascade.
-        label, *pairs = re.split(r":(?![^\[]*\])", head)
-        if not label or not all("=" in pair for pair in pairs):
-            raise HarnessError(f"Cannot read the attack {text}. Write it like fgsm@0.2 or boundary:steps=500.")
+        """Read a word such as `pgd:steps=50@8/255`."""
+        word = AttackWord.read(text).with_name_as_setting()
         try:
-            eps = parse_budget(budget) if at else None
+            eps = None if word.budget is None else parse_budget(word.budget)
         except ValueError as error:
             raise HarnessError(f"Cannot read the budget of {text}: {error}.") from error
-        name, dot, variant = label.partition(".")
-        texts = {"name": variant} if dot else {}
-        texts |= dict(pair.split("=", 1) for pair in pairs)
-        return cls(name=name, settings=nested({key: read_setting(key, text) for key, text in texts.items()}), eps=eps)
+        return cls(name=word.label, settings=nested(word.values), eps=eps)
 
-
-def read_setting(key: str, text: str) -> Any:
-    """The value of an attack's setting that was given as text."""
-    if key in TEXT_SETTINGS:
-        return text
-    if text.lower() in ("true", "false", "null"):
-        return json.loads(text.lower())
-    for read in (int, float, json.loads):
-        with suppress(ValueError):
-            return read(text)
-    if text.startswith(("[", "{")):
-        # A command line needs no quotes in these, nor the space that YAML wants after a key.
-        with suppress(yaml.YAMLError):
-            return yaml.safe_load(re.sub(r"([{,]\s*\w+):(?!\w+=)", r"\1: ", text))
-    return text
+    @property
+    def word(self) -> str:
+        """The attack as commands and Python take it, with all its settings."""
+        label, settings = self.name, flatten(self.settings)
+        if settings.get("name", "").isidentifier() and not self.config_dir:
+            label += f".{settings.pop('name')}"
+        if self.curve:
+            settings["curve"] = self.curve if self.curve == "grid" else spell(list(map(format_budget, self.curve)))
+        if not self.stop_early:
+            settings["stop_early"] = "false"
+        return str(AttackWord(label, settings, None if self.eps is None else format_budget(self.eps)))
 
 
 class Training(Settings):

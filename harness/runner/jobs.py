@@ -5,6 +5,7 @@ from functools import cached_property, partial
 
 from harness.attacks.base import Attack
 from harness.attacks.domain import Domain, ModelAtHand
+from harness.core.attack_word import AttackWord
 from harness.core.budgets import format_budget
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError, Incompatible, suggest
@@ -20,7 +21,6 @@ from harness.runner.models import RequestedModel
 from harness.runner.own import OwnModel, in_memory, locate, saved_network
 from harness.runner.request import Request, changed_settings, request_for
 from harness.runner.workspace import Workspace
-from harness.store.attacks import with_settings
 from harness.store.models import StoredModel, all_models, model_named
 
 
@@ -92,7 +92,9 @@ class PlannedJob:
         if not self.request:
             return name
         attack = self.request.attack
-        return f"{name} {with_settings(attack.label, changed_settings(attack))}@{format_budget(self.request.eps)}"
+        return (
+            f"{name} {AttackWord.in_reports(attack.label, changed_settings(attack), format_budget(self.request.eps))}"
+        )
 
     def in_sweep(self, label: str) -> "PlannedJob":
         return replace(self, workspace=replace(self.workspace, sweep=label))

@@ -1,6 +1,5 @@
 """What the store records of an attack."""
 
-from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -8,6 +7,7 @@ from pydantic import Field
 
 from harness.attacks.method import Method
 from harness.attacks.versions import FALSE_PROOFS
+from harness.core.attack_word import AttackWord
 from harness.core.behaviour import ACCESS_LEVELS
 from harness.core.budgets import Measure
 from harness.core.fields import Record, Settings, leaves, nested
@@ -17,8 +17,6 @@ from harness.core.specs import AttackSpec
 from harness.store.format_1 import method_in_format_1
 
 OWN_ATTACK = "harness.attacks.own.OwnAttack"
-# The label shows the first of these already, and the others would be long.
-UNSHOWN_SETTINGS = ("name", "grid", "published", "path")
 
 
 class ShortMethod(Settings):
@@ -125,12 +123,5 @@ class AttackRecord(Record):
 
     @property
     def full_label(self) -> str:
-        return with_settings(self.label, self.changed)
-
-
-def with_settings(label: str, changed: Mapping[str, str]) -> str:
-    """An attack's label with its changed settings, such as `boundary:steps=500`."""
-    parts = [label, *(f"{key}={value}" for key, value in changed.items() if key not in UNSHOWN_SETTINGS)]
-    if "published" in changed:
-        parts.append("published")
-    return ":".join(parts)
+        """The label with the changed settings, such as `boundary:steps=500`."""
+        return str(AttackWord.in_reports(self.label, self.changed))

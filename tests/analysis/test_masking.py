@@ -36,10 +36,10 @@ def advised(store):
     ("attack", "words"),
     [
         ({"broken": first(10)}, {"attack=strongest@0.1"}),
-        ({"broken": first(10), "norm": "l0", "eps": 3}, {"attack=strongest@3", "attack.norm=l0"}),
+        ({"broken": first(10), "norm": "l0", "eps": 3}, {"attack=strongest:norm=l0@3"}),
         (
             {"distances": np.where(first(500), np.inf, 1.234), "norm": "l2", "eps": np.inf},
-            {"attack=strongest@1.2", "attack.norm=l2"},
+            {"attack=strongest:norm=l2@1.2"},
         ),
     ],
 )

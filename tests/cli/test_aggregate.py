@@ -96,7 +96,7 @@ def test_other_budgets_are_answered_only_where_the_outcomes_allow(store):
     count = len(runs_of(store))
     at_three, at_four = aggregate("attacks=[boundary,boundary@4]")["models"][0]["success_rate"].values()
     assert at_three < at_four and len(runs_of(store)) == count
-    run("aggregate", "attacks=boundary@2").refused("attack=boundary@2", "attack.steps=60")
+    run("aggregate", "attacks=boundary@2").refused("attack=boundary:steps=60@2")
     run("aggregate", "models=torch-*", "attacks=fgsm@0.2").refused("attack=fgsm@0.2").follow_advice()
     assert aggregate("models=torch-*", "attacks=fgsm@0.2")["attacks"][0]["budget"] == 0.2
     assert "Also stored" in run("aggregate", "models=torch-*").ok().out

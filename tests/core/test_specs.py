@@ -3,7 +3,8 @@
 import pytest
 
 from harness.cli.overrides import value_of
-from harness.core.specs import AttackSpec, read_setting
+from harness.core.attack_word import read_setting
+from harness.core.specs import AttackSpec
 
 
 @pytest.mark.parametrize(

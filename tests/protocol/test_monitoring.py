@@ -143,7 +143,7 @@ def test_a_tuned_model_with_small_batches_takes_single_queries(lenet, digits):
 def test_a_report_warns_until_an_adaptive_attack_has_run_and_then_where_that_does_better(store):
     words = ("evaluate", *TINY_MODEL, "defence=detector", "protocol.samples=25", "protocol.repeats=1")
     first = run(*words, "attack=square@0.2", "attack.queries=60").ok()
-    assert "attack=adaptive_square@0.2" in first.out and "attack.queries=60" in first.out
+    assert "attack=adaptive_square:queries=60@0.2" in first.out
     run(*words, "attack=adaptive_square@0.2", "attack.queries=2").ok()
     report = aggregate("models=*detector*", "attacks=square")
     assert [warning["check"] for warning in report["warnings"]] == ["detector not attacked adaptively"]

@@ -28,28 +28,19 @@ from harness.core.redaction import holds_secret
 
 MODEL_GROUPS = ("framework", "dataset", "model", "recipe", "defence")
 GROUPS = {"train": MODEL_GROUPS, "evaluate": (*MODEL_GROUPS, "attack", "experiment"), "gate": ("dataset",)}
-# Users may have had files of these names before they were built in. Theirs still win.
-LATER_OPTIONS = (
-    *(f"attack/{name}" for name in ("cascade", "race", "characters", "deepwordbug", "synonyms", "paraphrases")),
-    *(f"experiment/{name}" for name in ("first_run", "strong", "advglue", "glue_x", "text_audit")),
-    *(f"attack/{name}" for name in ("search", "exact", "capgd", "caa")),
-    "attack/strongest",
-    "experiment/table_audit",
-    "dataset/text",
-    "dataset/table",
-    "model/http",
-    "defence/detector",
-    "attack/adaptive_square",
-    "experiment/monitoring",
-)
-
+# Hydra would prefer a built-in file to a user's of the same name, so it gets the user's with this in front.
+ALIAS = "users_"
 # Each chosen group with its option.
 Choices = tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True)
 class Configs:
-    """A command's config files, and those in the user's --config-dir."""
+    """A command's config files, and those in the user's --config-dir.
+
+    A user's file wins over a built-in one of its name. Only within a `defaults` list does the bare name still mean the
+    built-in file, so that the user's can build on it.
+    """
 
     command: str
     folder: Path | None = None
@@ -61,21 +52,6 @@ class Configs:
     _latest: dict[tuple[str | None, frozenset[str]], Tree] = field(default_factory=dict, compare=False)
     # Holds OmegaConf's cache of its resolvers' results.
     interpolated: DictConfig = field(default_factory=lambda: DictConfig({}), compare=False)
-
-    def __post_init__(self) -> None:
-        for path in self.folder.glob("*/*.yaml") if self.folder else ():
-            self.require_unshadowed(f"{path.parent.name}/{path.stem}")
-
-    def require_unshadowed(self, option: str) -> None:
-        """Where the user has a file named like a built-in one, Hydra would silently use the built-in one."""
-        if self.folder is None or self.folder == CONF or option in LATER_OPTIONS:
-            return
-        path = self.folder / f"{option}.yaml"
-        if path.exists() and (CONF / f"{option}.yaml").exists():
-            raise HarnessError(
-                f"{path} is named like a built-in {path.parent.name}. Rename it; to build on the built-in one, "
-                f"begin it with: defaults: [{path.stem}, _self_]"
-            )
 
     @property
     def groups(self) -> tuple[str, ...]:
@@ -143,8 +119,15 @@ class Configs:
         # Hydra misses a preset's own `# @package _global_` after a comment or a byte order mark.
         keys = {"experiment": "experiment@_global_"}
         words = [f"{keys.get(group, group)}={quote(self._name_for_hydra(group, name))}" for group, name in choices]
-        search_path = [f"hydra.searchpath=[{quote(f'file://{self.folder}')}]"] if self.folder else []
-        return [*words, *self.hydra_overrides, *search_path]
+        for key, equals, value in (word.partition("=") for word in self.hydra_overrides):
+            words.append(key + equals + self._name_for_hydra(key, value))
+        if self.folder:
+            words.append(f"hydra.searchpath=[{quote(f'file://{self.folder}')}]")
+        if self._shadowing:
+            # A default or a preset may choose such an option too.
+            chosen = _compose(self, words).hydra.runtime.choices.items()
+            words += [f"{each[0]}={self._name_for_hydra(*each)}" for each in chosen if each in self._shadowing]
+        return words
 
     @contextmanager
     def hydra(self) -> Iterator[Hydra]:
@@ -165,26 +148,38 @@ class Configs:
         files = ((group, name, path) for group in self.groups for name, path in self.options(group).items())
         return {(group, name) for group, name, path in files if not path.is_relative_to(CONF)}
 
+    @cached_property
+    def _shadowing(self) -> dict[tuple[str, str], Path]:
+        """The user's files that have the group and name of a built-in one."""
+        if self.folder is None or self.folder == CONF:
+            return {}
+        places = (path.relative_to(CONF) for path in CONF.glob("*/**/*.yaml"))
+        files = {(place.parent.as_posix(), place.stem): self.folder / place for place in places}
+        return {option: path for option, path in files.items() if path.exists()}
+
     def _name_for_hydra(self, group: str, name: str) -> str:
-        """Hydra prefers a built-in file, so a user's of the same name is handed to it under another."""
-        if f"{group}/{name}" not in LATER_OPTIONS or not self.is_users(group, name):
+        if (group, name) not in self._shadowing:
             return name
-        alias = f"users_{name}"
         with hydra_errors_explained():
-            ConfigStore.instance().store(alias, OmegaConf.load(self.option(group, name)), group)
-        return alias
+            ConfigStore.instance().store(ALIAS + name, OmegaConf.load(self._shadowing[group, name]), group)
+        return ALIAS + name
 
 
-@cache
-def _composed(configs: Configs, choices: Choices) -> DictConfig:
-    words = configs.words(choices)
+def _compose(configs: Configs, words: list[str]) -> DictConfig:
     with hydra_errors_explained(), warnings.catch_warnings(action="ignore"), configs.hydra() as hydra:
         try:
-            config = hydra.compose_config(configs.command, words, RunMode.RUN, from_shell=False)
+            return hydra.compose_config(configs.command, words, RunMode.RUN, from_shell=False)
         except (HydraException, OmegaConfBaseException):
             raise
         except KeyError as error:
             raise HarnessError(f"hydra.job.env_copy names {error.args[0]}, which is not set. Set it.") from error
+
+
+@cache
+def _composed(configs: Configs, choices: Choices) -> DictConfig:
+    config = _compose(configs, configs.words(choices))
+    chosen = config.hydra.runtime.choices
+    chosen.update({group: name for group, name in configs._shadowing if chosen.get(group) == ALIAS + name})
     # Hydra has copied the values into the config, which is shown and written to files.
     job = config.hydra.job
     for name in job.env_copy:

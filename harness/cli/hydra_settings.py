@@ -118,7 +118,6 @@ def _checked(configs: Configs, choices: Choices) -> HydraSettings:
     # The sweeper alone gets its storage, and a job's config is written without that password.
     written = {f"hydra.{key}": value for key, value in changes.items() if key != "sweeper.storage"}
     require_no_secrets(written, "Put it in an environment variable, and write ${oc.env:NAME}.")
-    configs.require_unshadowed(f"hydra/launcher/{hydra.runtime.choices['hydra/launcher']}")
     launcher, sweeper = (str(hydra[key].get("_target_")).rpartition(".")[2] for key in ("launcher", "sweeper"))
     if launcher == "None":
         raise HarnessError("The file of hydra/launcher names no plugin. Begin it like this: defaults: [joblib, _self_]")

@@ -1,6 +1,5 @@
 """Checks on a user's preset. Hydra would merge these mistakes in, and they would fail later or not at all."""
 
-import logging
 import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -11,10 +10,8 @@ from omegaconf import OmegaConf
 from harness.core.errors import HarnessError
 from harness.core.fields import spell
 
-logger = logging.getLogger(__name__)
-
 # For these groups, setting the name chooses what it names.
-CHOSEN_BY_NAME = ("model", "framework", "dataset")
+CHOSEN_BY_NAME = ("model", "framework")
 
 
 def read_preset(path: Path, options: Mapping[str, Collection[str]], sections: Collection[str]) -> dict[str, Any]:
@@ -29,11 +26,6 @@ def read_preset(path: Path, options: Mapping[str, Collection[str]], sections: Co
     for key, value in preset.items():
         if mistake := _mistake(str(key), value, options, sections):
             raise HarnessError(f"In {path}, {mistake}")
-    if _is_only_a_name(preset.get("dataset"), options.get("dataset", ())):
-        logger.warning(
-            f"In {path}, dataset.name keeps the default dataset's samples, budgets and training. For this dataset's "
-            f"own, write: {as_sweep('dataset', preset['dataset']['name'])}"
-        )
     return preset
 
 

@@ -58,21 +58,28 @@ def test_jobs_that_coincide_run_once(blank, line, count):
     assert len(jobs(f"-m name=a {line}")) == count
 
 
-@pytest.mark.parametrize("name", ["cascade", "race"])
-def test_a_users_file_outlasts_a_later_built_in_of_its_name(name):
+@pytest.mark.parametrize(
+    ("name", "words"), [("race", "attack=race"), ("pgd", "attack=pgd"), ("strongest", ""), ("fgsm", "experiment=mine")]
+)
+def test_a_users_file_wins_over_a_built_in_of_its_name_however_that_is_chosen(name, words):
     write(f"mine/attack/{name}.yaml", "defaults: [pgd, _self_]\nsteps: 7")
-    (job,) = jobs(f"attack={name} --config-dir=mine")
+    write("mine/experiment/mine.yaml", "defaults: [override /attack: fgsm]")
+    (job,) = jobs(f"{words} --config-dir=mine")
     assert (job.request.attack.kind, job.request.attack.steps) == ("pgd", 7)
 
 
-@pytest.mark.parametrize("name", ["first_run", "strong"])
-def test_a_users_preset_outlasts_a_later_built_in_of_its_name(name):
-    write(f"mine/experiment/{name}.yaml", "protocol: {samples: 7}\nhydra: {sweeper: {params: {attack: pgd}}}")
-    (job,) = jobs(f"experiment={name} --config-dir=mine")
+def test_a_users_preset_wins_over_a_built_in_of_its_name():
+    write("mine/experiment/quick.yaml", "protocol: {samples: 7}\nhydra: {sweeper: {params: {attack: pgd}}}")
+    (job,) = jobs("experiment=quick --config-dir=mine")
     assert (job.request.attack.kind, job.request.protocol.samples) == ("pgd", 7)
 
 
-def test_a_preset_can_name_its_dataset_alone(caplog):
+def test_a_users_launcher_wins_over_the_built_in_one():
+    write("mine/hydra/launcher/slurm.yaml", "defaults: [slurm, _self_]\npartition: mine")
+    shown = run("evaluate", "hydra/launcher=slurm", "--config-dir=mine", "--cfg=hydra", "-p", "hydra.launcher").ok().out
+    assert "partition: mine" in shown and "SlurmLauncher" in shown
+
+
+def test_a_preset_cannot_choose_its_dataset_by_its_name_alone():
     write("mine/experiment/named.yaml", "dataset: {name: mnist}")
-    (job,) = compose_sweep("evaluate", parse_arguments(["experiment=named", "--config-dir=mine"]))
-    assert job.config["dataset"]["name"] == "mnist" and "keeps the default dataset's" in caplog.text
+    run("evaluate", "experiment=named", "--config-dir=mine").refused("does not choose", "{dataset: 'mnist'}")

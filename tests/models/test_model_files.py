@@ -321,8 +321,6 @@ def test_a_users_own_attack_and_configs(here):
 
     Path("mine/steps.py").write_text(ATTACK.replace("inputs + share", "inputs - share"))
     assert "success 0.0%" in evaluate(*own, "attack=one_step").ok().out
-    Path("mine/attack/pgd.yaml").write_text("steps: 1")
-    evaluate(*own).refused("named like a built-in")
 
 
 @pytest.mark.parametrize("path", ["all.npz", "all"])

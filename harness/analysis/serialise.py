@@ -13,29 +13,9 @@ from harness.core.budgets import UNBUDGETED
 
 Json = dict[str, Any]
 FORMAT = 1
-# The order in which these keys were first published. Those of later sections follow them.
-FIRST_ROW_KEYS = (
-    "groups",
-    "effects",
-    "metrics",
-    "worst_case",
-    "curves",
-    "classes",
-    "queries",
-    "transfer",
-    "costs",
-    "warnings",
-    "corruptions",
-    "corruption_summary",
-    "shift",
-    "detection",
-    "slices",
-    "calibration",
-    "certificates",
-)
 SECTION_KEYS = tuple(key for section in SECTIONS for key in json_keys(section).values())
 # Every key that holds a list of rows, apart from `attacks` and `models`.
-ROW_KEYS = tuple(dict.fromkeys([*FIRST_ROW_KEYS, *SECTION_KEYS, "differences", "lines"]))
+ROW_KEYS = ("differences", "groups", "effects", *SECTION_KEYS, "lines", "warnings")
 
 
 def document_json(document: Document) -> Json:
@@ -51,7 +31,6 @@ def document_json(document: Document) -> Json:
         "attacks": [attack_json(attack) for attack in document.attacks],
         "models": [model_json(model) for model in document.models],
         "by": _keys_json(grouping.keys) if grouping else None,
-        "group_verdict": document.verdict if grouping else None,
         **{key: rows_json(document, key) for key in ROW_KEYS},
         "sample_ids": [],
         "class_names": [],

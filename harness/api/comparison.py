@@ -70,11 +70,6 @@ class Comparison:
         return list(self._document.finding.established)
 
     @property
-    def group_verdict(self) -> str | None:
-        """The verdict, if it is on groups."""
-        return self.verdict if self._document.grouping else None
-
-    @property
     def notes(self) -> list[str]:
         return [note.text for note in self._document.notes]
 

@@ -64,8 +64,6 @@ def evaluate(
     max_queries: int | None = None,
     data_dir: str | os.PathLike[str] | None = None,
     trust: bool = False,
-    images: Any = None,
-    labels: Any = None,
 ) -> Result:
     """Attack one model.
 
@@ -98,8 +96,6 @@ def evaluate(
             default is 100,000, and a call that could pass that is refused.
         data_dir: Where named datasets are kept.
         trust: Whether a saved model's files may run Python code as they load.
-        images: Another name for `x`.
-        labels: Another name for `y`.
 
     >>> evaluate(net, images, labels, eps=8 / 255, model_settings={"mean": 0.5}).robust_accuracy  # doctest: +SKIP
     """
@@ -117,7 +113,7 @@ def evaluate(
     )
     request = model_request(model, workspace.store, name=name, settings=model_settings, tags=tags, defence=defence)
     protocol = checked(AskedProtocol, protocol_settings(samples, repeats, protocol_seed), "protocol.")
-    spec = spec_for([request], _either("x", x, "images", images), _either("y", y, "labels", labels), data_settings)
+    spec = spec_for([request], x, y, data_settings)
     asked = attack_spec(DEFAULT_ATTACK if attack is None else attack, eps, attack_settings, domain_for(spec, workspace))
     job = _only_job(under_attack(spec, asked, protocol), workspace)
     assert job.request is not None
@@ -134,12 +130,6 @@ def evaluate(
     if not spool.holds_all_of(finished):
         read_examples = cache(partial(_examples_anew, job, stored, finished))
     return result_of(stored, job.request.dataset, finished, warnings, read_examples)
-
-
-def _either(name: str, value: Any, alias: str, alias_value: Any) -> Any:
-    if value is not None and alias_value is not None:
-        raise HarnessError(f"{alias} is another name for {name}. Pass only one of them.")
-    return alias_value if value is None else value
 
 
 def _only_job(spec: Spec, workspace: Workspace) -> PlannedJob:

@@ -12,7 +12,7 @@ from harness.attacks.domain import Domain
 from harness.core.budgets import Norm
 from harness.core.errors import HarnessError, Incompatible, invalid_setting, suggest
 from harness.core.specs import DEFAULT_ATTACK, AttackSpec
-from harness.domains.image.attacks.table import FORMER_PATHS, IMAGE_ATTACKS
+from harness.domains.image.attacks.table import IMAGE_ATTACKS
 from harness.domains.table.attacks.table import TABLE_ATTACKS
 from harness.domains.text.attacks.table import TEXT_ATTACKS
 
@@ -39,11 +39,14 @@ def kind_of_target(target: str) -> str | None:
     """The built-in kind that the `_target_` of a config file means, or None if it names a user's code."""
     if not target.startswith(BUILT_IN_PACKAGES):
         return None
-    for table in (*TABLES.values(), FORMER_PATHS):
+    for table in TABLES.values():
         for kind, path in table.items():
             if path == target:
                 return kind
-    raise HarnessError(f"There is no attack {target}. Fix the _target_ in your attack's file.")
+    raise HarnessError(
+        f"There is no attack {target}. Fix the _target_ in your attack's file, or to build on a built-in attack, "
+        "write in its place: defaults: [NAME, _self_]"
+    )
 
 
 def build_attack(spec: AttackSpec, domain: Domain) -> "Attack":

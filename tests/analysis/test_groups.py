@@ -22,11 +22,11 @@ def test_groups_get_a_sentence_and_a_warning_on_mixed_recipes(memory):
     assert result["effects"][0]["effect"] == pytest.approx(0.2)
     assert only(result["groups"], name="torch")["success_rate_std"]["fgsm"] == pytest.approx(0.1)
     assert not any("mixes" in note for note in result["notes"])
-    assert "differ by more than their seeds do in 1 of 1" in result["group_verdict"]
+    assert "differ by more than their seeds do in 1 of 1" in result["verdict"]
     alone = report_of(memory, by="framework", where={"seed": ["0"]})
-    assert "One seed" in alone["effects"][0]["sentence"] and "no claim" in alone["group_verdict"]
+    assert "One seed" in alone["effects"][0]["sentence"] and "no claim" in alone["verdict"]
     unsure = report_of(memory, by="framework", exclude=["torch0", "tensorflow2"])
-    assert f"up to {100 * max(map(abs, unsure['effects'][0]['interval'])):.1f} points" in unsure["group_verdict"]
+    assert f"up to {100 * max(map(abs, unsure['effects'][0]['interval'])):.1f} points" in unsure["verdict"]
     plant_attack(memory, plant_model(memory, "long", seed=9, recipe=RECIPE.model_copy(update={"epochs": 9})), first(50))
     assert "torch mixes recipes: train.epochs (1, 9)" in repr(compared(memory, by="framework"))
 

@@ -92,7 +92,7 @@ def test_with_groups_the_one_verdict_is_on_them(memory):
     plant(memory, {f"ours{seed}": (200 + 9 * seed, 995) for seed in range(3)})
     plant(memory, {f"theirs{seed}": (400 + 5 * seed, 994) for seed in range(3)})
     comparison = compared(memory, by="team")
-    assert comparison.verdict == comparison.group_verdict and comparison.established == [("ours", "theirs")]
+    assert comparison.established == [("ours", "theirs")]
     assert (
         comparison.verdict.startswith("ours is the most robust, with a lead of 9.") and "of pgd" in comparison.verdict
     )

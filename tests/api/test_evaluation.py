@@ -20,13 +20,6 @@ from tests.by_hand import EPS, IMAGES, LABELS, assert_matches, evaluate, fgsm, m
 from tests.support import client_of, runs_of
 
 
-def test_the_released_names_of_the_data_still_work():
-    result = harness.evaluate(mlp(), images=IMAGES, labels=LABELS, attack="fgsm", eps=EPS)
-    assert_matches(result, fgsm(mlp()))
-    with pytest.raises(HarnessError, match="another name for x"):
-        harness.evaluate(mlp(), IMAGES, LABELS, images=IMAGES, eps=EPS)
-
-
 @pytest.mark.parametrize(
     "arguments",
     [

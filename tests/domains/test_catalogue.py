@@ -64,22 +64,8 @@ def test_an_attack_links_its_paper_and_lists_its_arguments(kind):
     ] == []
 
 
-@pytest.mark.parametrize(
-    ("target", "kind"),
-    [
-        ("harness.attacks.autoattack.ApgdCrossEntropy", "apgd_ce"),
-        ("harness.attacks.autoattack.ApgdRatio", "apgd_dlr"),
-        ("harness.attacks.autoattack.ApgdEachClass", "apgd_t"),
-        ("harness.attacks.autoattack.AutoAttack", "autoattack"),
-        ("harness.attacks.autoattack.FabEachClass", "fab_t"),
-        ("harness.attacks.autoattack.Square", "square"),
-        ("harness.attacks.corruption.Corruption", "corruption"),
-        ("harness.attacks.single_pixel.SinglePixel", "single_pixel"),
-        ("harness_extras.attack", None),
-    ],
-)
-def test_the_paths_in_users_config_files_keep_their_meaning(target, kind):
-    assert kind_of_target(target) == kind
+def test_a_target_is_a_built_in_kind_or_the_users_code():
+    assert (kind_of_target("harness.attacks.pgd.PGD"), kind_of_target("harness_extras.attack")) == ("pgd", None)
 
 
 def test_a_users_config_may_build_on_a_built_in_attack():

@@ -17,14 +17,3 @@ IMAGE_ATTACKS = {
     "square": "harness.domains.image.attacks.square.Square",
     "strongest": "harness.domains.image.attacks.strongest.StrongestOnImages",
 }
-# Where release 0.1 had them. Users' config files and stored records hold these paths.
-FORMER_PATHS = {
-    "apgd_ce": "harness.attacks.autoattack.ApgdCrossEntropy",
-    "apgd_dlr": "harness.attacks.autoattack.ApgdRatio",
-    "apgd_t": "harness.attacks.autoattack.ApgdEachClass",
-    "autoattack": "harness.attacks.autoattack.AutoAttack",
-    "corruption": "harness.attacks.corruption.Corruption",
-    "fab_t": "harness.attacks.autoattack.FabEachClass",
-    "single_pixel": "harness.attacks.single_pixel.SinglePixel",
-    "square": "harness.attacks.autoattack.Square",
-}

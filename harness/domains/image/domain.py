@@ -13,7 +13,6 @@ from harness.core.dataset import Dataset, Split
 from harness.core.examples import Example, Gallery
 from harness.core.source import FILE, DataSource
 from harness.domains.image import corruptions
-from harness.domains.image.data.named_classes import NAMED_CLASSES
 from harness.domains.image.dataset import OwnImages
 from harness.domains.image.examples_file import examples_npz
 from harness.domains.image.follow_ups import BLACK_BOX_ATTACKS, FOLLOW_UPS
@@ -67,14 +66,16 @@ class Images(Domain):
 
     def open(self, source: DataSource, data_dir: str | None) -> Dataset:
         if source.name == FILE:
-            from harness.domains.image.data.own import open_own
+            from harness.domains.image.data.user_images import open_images
 
-            return open_own(source)
+            return open_images(source)
         from harness.domains.image.data.named import open_dataset
 
         return open_dataset(source.name, data_dir)
 
     def class_names(self, source: DataSource) -> tuple[str, ...]:
+        from harness.domains.image.data.named import NAMED_CLASSES
+
         return NAMED_CLASSES.get(source.name, ())
 
     def corrupted_split(self, split: Split, kind: str, severity: int, published: str | None) -> Split:
@@ -83,7 +84,7 @@ class Images(Domain):
         return corrupted(split, kind, severity, published)
 
     def from_python(self, x: Any, y: Any, source: DataSource) -> Dataset:
-        from harness.domains.image.data.own import from_arrays, from_items
+        from harness.domains.image.data.user_images import from_arrays, from_items
 
         if y is None:
             return from_items(x, source)

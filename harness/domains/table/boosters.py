@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 
 from harness.core.errors import HarnessError, imported
-from harness.domains.table.data.cells import meaning
+from harness.domains.table.data.cell_values import meaning
 from harness.domains.table.features import Feature
 
 WITHOUT_PROBABILITIES = ("binary:logitraw", "binary:hinge")

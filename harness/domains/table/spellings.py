@@ -8,7 +8,7 @@ import numpy as np
 import pandas
 
 from harness.core.errors import HarnessError, suggest
-from harness.domains.table.data.cells import meaning
+from harness.domains.table.data.cell_values import meaning
 from harness.domains.table.features import Feature
 from harness.domains.table.forms import Categories
 from harness.domains.table.known_categories import Known

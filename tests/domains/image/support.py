@@ -5,13 +5,13 @@ import pytest
 
 from harness import HarnessError
 from harness.core.source import DataSource
-from harness.domains.image.data.own import open_own
+from harness.domains.image.data.user_images import open_images
 
 NAMES = np.array(["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"])
 
 
 def opened(path, **settings):
-    return open_own(DataSource(name="file", path=str(path), **settings).anchored())
+    return open_images(DataSource(name="file", path=str(path), **settings).anchored())
 
 
 def refused(path, *phrases, **settings):

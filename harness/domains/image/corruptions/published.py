@@ -13,9 +13,9 @@ from harness.core.budgets import SEVERITIES
 from harness.core.dataset import Shape, Split, shape_text
 from harness.core.errors import HarnessError
 from harness.core.hashing import digest, file_digest
-from harness.domains.downloads import reading
 from harness.domains.image.corruptions import CIFAR_LAYOUT, FOLDER_LAYOUT, IMAGENET_C
 from harness.domains.image.data.array_files import DiskArray, open_array
+from harness.domains.image.data.downloads import damage_explained
 
 # ImageNet-C has 250,000 files per kind, so a sample of them stands for its content.
 FILES_HASHED = 20
@@ -51,7 +51,7 @@ class _Folders:
         return f"{IMAGENET_C if of_imagenet else FOLDER_LAYOUT}-{digest(hashes)[:16]}"
 
     def images(self, rows: NDArray[Any], severity: int) -> NDArray[Any]:
-        from harness.domains.image.data.images import decoded
+        from harness.domains.image.data.image_files import decoded
 
         return decoded([str(self._file(row, severity)) for row in rows], self.shape)
 
@@ -98,7 +98,7 @@ def open_published(folder: str, kind: str, split: Split, shape: Shape) -> _Array
 
 
 def _matching_array(path: Path, split: Split, shape: Shape) -> DiskArray:
-    with reading(path, FIX):
+    with damage_explained(path, FIX):
         array = open_array(path)
     expected = (len(SEVERITIES) * len(split), *shape[1:], shape[0])
     if array.shape != expected or array.dtype != np.uint8:
@@ -107,7 +107,7 @@ def _matching_array(path: Path, split: Split, shape: Shape) -> DiskArray:
             "bytes. Use the dataset that it was made from."
         )
     labels = path.with_name("labels.npy")
-    with reading(labels, FIX):
+    with damage_explained(labels, FIX):
         if not np.array_equal(open_array(labels)[: len(split)].ravel(), split.labels):
             raise HarnessError(f"{labels} differs from this dataset's labels. Use the dataset that it was made from.")
     return array

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from harness.core.dataset import Split, SplitName
-from harness.domains.downloads import Download, balanced, fetch, find, reading, verified
+from harness.domains.image.data.downloads import Download, balanced, damage_explained, fetch, find, verified
 from harness.domains.image.dataset import ImageSplit
 
 MIRRORS = ("https://www.cs.toronto.edu/~kriz/",)
@@ -71,14 +71,14 @@ def _read_folder(folder: Path, batches: list[str], batch_size: int) -> list[NDAr
     records = []
     for batch in batches:
         path = folder / (f"{batch}.bin" if folder.name.endswith(("-bin", "-binary")) else batch)
-        with reading(path):
+        with damage_explained(path):
             records.append(_decode(path.name, path.read_bytes(), batch_size))
     return records
 
 
 def _read_archive(path: Path, batches: list[str], batch_size: int) -> list[NDArray[np.uint8]]:
     records = {}
-    with reading(path), tarfile.open(path) as archive:
+    with damage_explained(path), tarfile.open(path) as archive:
         for member in archive:
             name = PurePosixPath(member.name)
             if name.stem in batches and (file := archive.extractfile(member)):

@@ -1,4 +1,4 @@
-"""The datasets that can be asked for by name."""
+"""The datasets that can be asked for by name, and their classes' names."""
 
 import os
 from functools import lru_cache, partial
@@ -17,6 +17,28 @@ NAMED = {
     "fashion_mnist": ((1, 28, 28), 10, read_fashion_mnist),
     "cifar10": ((3, 32, 32), 10, read_cifar10),
     "cifar100": ((3, 32, 32), 100, read_cifar100),
+}
+
+# The publishers' names for the classes, in the order of the labels. Digits need no names.
+CIFAR_10 = "airplane automobile bird cat deer dog frog horse ship truck"
+CIFAR_100 = """
+    apple aquarium_fish baby bear beaver bed bee beetle bicycle bottle
+    bowl boy bridge bus butterfly camel can castle caterpillar cattle
+    chair chimpanzee clock cloud cockroach couch crab crocodile cup dinosaur
+    dolphin elephant flatfish forest fox girl hamster house kangaroo keyboard
+    lamp lawn_mower leopard lion lizard lobster man maple_tree motorcycle mountain
+    mouse mushroom oak_tree orange orchid otter palm_tree pear pickup_truck pine_tree
+    plain plate poppy porcupine possum rabbit raccoon ray road rocket
+    rose sea seal shark shrew skunk skyscraper snail snake spider
+    squirrel streetcar sunflower sweet_pepper table tank telephone television tiger tractor
+    train trout tulip turtle wardrobe whale willow_tree wolf woman worm
+"""
+FASHION_MNIST = "T-shirt/top,Trouser,Pullover,Dress,Coat,Sandal,Shirt,Sneaker,Bag,Ankle boot"
+
+NAMED_CLASSES = {
+    "cifar10": tuple(CIFAR_10.split()),
+    "cifar100": tuple(CIFAR_100.split()),
+    "fashion_mnist": tuple(FASHION_MNIST.split(",")),
 }
 
 

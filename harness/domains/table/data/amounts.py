@@ -10,8 +10,8 @@ import numpy as np
 import pandas
 from numpy.typing import NDArray
 
-from harness.domains.table.data.cells import GAP_WORDS, LARGEST_WHOLE, as_number
-from harness.domains.table.data.reading import RawTable
+from harness.domains.table.data.cell_values import GAP_WORDS, LARGEST_WHOLE, as_number
+from harness.domains.table.data.raw_table import RawTable
 from harness.domains.table.forms import FLOAT, Decimals, Form, holds
 from harness.domains.table.times import UNITS, Times, coarsest_unit, nanoseconds
 

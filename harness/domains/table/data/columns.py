@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from harness.domains.table.data.amounts import Amounts, read_amounts, read_times
 from harness.domains.table.data.categories import read_categories
-from harness.domains.table.data.cells import LARGEST_WHOLE, as_number, is_zero_padded
-from harness.domains.table.data.reading import RawTable
+from harness.domains.table.data.cell_values import LARGEST_WHOLE, as_number, is_zero_padded
+from harness.domains.table.data.raw_table import RawTable
 from harness.domains.table.data.schema_file import Entry
 from harness.domains.table.data.slices import MOST_VALUES, column_slices
 from harness.domains.table.features import Feature, Kind

@@ -20,9 +20,9 @@ from harness.core.source import DataSource
 from harness.domains.class_names import SORTED
 from harness.domains.labels import class_indices
 from harness.domains.model_classes import Labelled, are_names
-from harness.domains.table.data.cells import decimal_mark
+from harness.domains.table.data.cell_values import decimal_mark
 from harness.domains.table.data.columns import Columns
-from harness.domains.table.data.reading import RawTable, as_frame, from_frame, read_table
+from harness.domains.table.data.raw_table import RawTable, as_frame, from_frame, read_table
 from harness.domains.table.data.schema_file import Entry, SchemaFile, draft_text, is_inline, read_schema
 from harness.domains.table.data.slices import RARITY, column_slices, rarity
 from harness.domains.table.parser import parse_constraint

@@ -2,18 +2,18 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.core.dataset import Split, SplitName, dataset_name, shape_text
+from harness.core.dataset import Shape, Split, SplitName, dataset_name, shape_text
 from harness.core.errors import HarnessError, full_disk_explained, suggest
+from harness.core.hashing import digest
 from harness.core.source import DataSource
 from harness.domains.class_names import SORTED
-from harness.domains.downloads import reading
 from harness.domains.image.data.array_files import (
     DiskArray,
     array_names,
@@ -23,24 +23,37 @@ from harness.domains.image.data.array_files import (
     spooled,
 )
 from harness.domains.image.data.arrays import ArrayPixels
-from harness.domains.image.data.reading import ReadImages, image_labels, refuse_settings
-from harness.domains.image.dataset import OwnImages
+from harness.domains.image.data.downloads import damage_explained
+from harness.domains.image.dataset import ImageSplit, OwnImages
+from harness.domains.labels import class_indices
+from harness.domains.model_classes import are_names
 
 IMAGE_WORDS = ("x", "images", "image", "imgs", "data", "inputs", "arr_0")
 # The keys of a dictionary that a torch Dataset returns may also be these.
 ITEM_WORDS = ("img", "input", "pixel_values")
 LABEL_WORDS = ("y", "labels", "label", "targets", "target", "arr_1")
 RESIZING = ("size", "resize", "interpolation")
+TEST_FOLDERS = ("test", "val", "valid", "validation")
 
 
-def open_own(source: DataSource) -> OwnImages:
+@dataclass(frozen=True)
+class ReadImages:
+    split: Split
+    shape: Shape
+    class_names: tuple[str, ...]
+    dropped_alpha: bool
+    # See `Labelled.needs_order`.
+    needs_order: bool
+
+
+def open_images(source: DataSource) -> OwnImages:
     """The arrays, folder or list at `source.path`."""
     if not source.path:
         raise HarnessError("dataset=file needs the data. Add dataset.path=FILE_OR_FOLDER.")
     path = Path(source.path)
     if not path.exists():
         raise HarnessError(f"There is no file or folder {path}. Set dataset.path to your test data.")
-    with reading(path, "or set dataset.path to another"):
+    with damage_explained(path, "or set dataset.path to another"):
         read = _reader(path, source)
         test = read(path, source, "test")
     assert test is not None
@@ -49,7 +62,7 @@ def open_own(source: DataSource) -> OwnImages:
         # Its classes must be numbered as the test split's are.
         classes = test.class_names if source.classes == (SORTED,) else source.classes
         settings = {"classes": classes, "size": test.shape[1:], "channels": test.shape[0]}
-        with reading(path, "or set dataset.path to another"):
+        with damage_explained(path, "or set dataset.path to another"):
             return read(path, source.model_copy(update=settings), "train")
 
     return _dataset(path.name.partition(".")[0], source, test, train)
@@ -57,10 +70,10 @@ def open_own(source: DataSource) -> OwnImages:
 
 def from_arrays(images: Any, labels: Any, source: DataSource) -> OwnImages:
     """From arrays, tensors or lists in Python."""
-    from harness.domains.torch_data import as_array, require_no_loader
+    from harness.domains.image.data.torch_data import as_array, require_no_loader
 
     require_no_loader(images)
-    refuse_settings(source, "arrays", *RESIZING)
+    _refuse_settings(source, "arrays", *RESIZING)
     try:
         images, labels = as_array(images), as_array(labels)
     except (ValueError, TypeError) as error:
@@ -73,9 +86,9 @@ def from_arrays(images: Any, labels: Any, source: DataSource) -> OwnImages:
 
 def from_items(data: Any, source: DataSource) -> OwnImages:
     """From a torch Dataset or DataLoader, which is read once into a temporary file."""
-    from harness.domains.torch_data import Field, LabelledItems, as_array, seeded_reading
+    from harness.domains.image.data.torch_data import Field, LabelledItems, as_array, seeded_reading
 
-    refuse_settings(source, "arrays", *RESIZING)
+    _refuse_settings(source, "arrays", *RESIZING)
     items = LabelledItems(
         data, Field("images", source.images, (*IMAGE_WORDS, *ITEM_WORDS)), Field("labels", source.labels, LABEL_WORDS)
     )
@@ -122,16 +135,10 @@ def _with_plain_bands(image: Any) -> Any:
 def _reader(path: Path, source: DataSource) -> Callable[[Path, DataSource, SplitName], ReadImages | None]:
     """A reader returns None for a training split that the data does not have."""
     if not path.is_dir() and is_array_file(path):
-        refuse_settings(source, "arrays", *RESIZING)
+        _refuse_settings(source, "arrays", *RESIZING)
         return _from_npz if array_names(path) else _from_pair
-    # Only image files need Pillow.
-    from harness.domains.image.data import folders
-
-    if not path.is_dir():
-        refuse_settings(source, "a CSV file", "layout", "bgr")
-        return folders.read_csv
-    refuse_settings(source, "a folder", "layout", "bgr")
-    return folders.read_listed_folder if source.labels else folders.read_class_folders
+    _refuse_settings(source, "a folder" if path.is_dir() else "a CSV file", "layout", "bgr")
+    return _from_image_files
 
 
 def _dataset(stem: str, source: DataSource, test: ReadImages, read_train: Callable[[], ReadImages | None]) -> OwnImages:
@@ -184,7 +191,7 @@ def _from_pair(path: Path, source: DataSource, split: SplitName) -> ReadImages |
     labels = Path(source.labels) if source.labels else _labels_beside(path)
     if not labels or not labels.is_file():
         raise HarnessError(f"{path} holds images alone. Set dataset.labels to an .npy or IDX file with their labels.")
-    with reading(labels, "or set dataset.labels to another"):
+    with damage_explained(labels, "or set dataset.labels to another"):
         classes = open_array(labels)[:]
     return _arrays(images, classes, source, str(path))
 
@@ -196,6 +203,44 @@ def _labels_beside(images: Path) -> Path | None:
     return next((path for path in map(images.with_name, names) if path != images and path.is_file()), None)
 
 
+def _from_image_files(path: Path, source: DataSource, split: SplitName) -> ReadImages | None:
+    # Only image files need Pillow.
+    from harness.domains.image.data.image_files import ImagePixels
+    from harness.domains.image.data.image_lists import list_csv, list_folder
+
+    if path.is_dir() and not source.labels:
+        _refuse_settings(source, "a folder per class", "images")
+        origin = _split_folder(path, split)
+        if origin is None:
+            return None
+        entries = list_folder(origin)
+    elif split == "train":
+        return None
+    elif path.is_dir():
+        origin = Path(str(source.labels))
+        if not origin.is_file():
+            raise HarnessError(f"There is no file {origin}. With a folder, dataset.labels lists its images and labels.")
+        entries = list_csv(origin, source.encoding, source.images, None, path)
+    else:
+        origin = path
+        entries = list_csv(path, source.encoding, source.images, source.labels)
+    labels, names, needs_order = _labels(np.array([entry.label for entry in entries]), source, str(origin))
+    pixels = ImagePixels([entry.file for entry in entries], source)
+    paths = [entry.name for entry in entries]
+    slices = {key: [entry.slices[key] for entry in entries] for key in entries[0].slices}
+    images = ImageSplit(pixels, labels, digest(pixels.hash, labels, paths), paths, slices)
+    return ReadImages(images, pixels.shape, names, pixels.dropped_alpha, needs_order)
+
+
+def _split_folder(path: Path, split: SplitName) -> Path | None:
+    """Find the split's class folders. Without train/ beside test/ or val/, the whole folder is the test split."""
+    parts = {child.name.lower(): child for child in path.iterdir() if child.is_dir()}
+    test = next((parts[name] for name in TEST_FOLDERS if name in parts and "train" in parts), None)
+    if split == "train":
+        return parts["train"] if test else None
+    return test or path
+
+
 def _arrays(images: DiskArray | NDArray[Any], labels: NDArray[Any], source: DataSource, title: str) -> ReadImages:
     # MATLAB has no vectors, and saves a row.
     labels = labels[0] if labels.shape == (1, *images.shape[:1]) else labels
@@ -205,5 +250,22 @@ def _arrays(images: DiskArray | NDArray[Any], labels: NDArray[Any], source: Data
             "Give one label per image, with the samples along the first axis."
         )
     pixels = ArrayPixels(images, source, title)
-    indices, names, needs_order = image_labels(labels, source, title)
+    indices, names, needs_order = _labels(labels, source, title)
     return ReadImages(pixels.split(indices), pixels.shape, names, pixels.dropped_alpha, needs_order)
+
+
+def _labels(labels: NDArray[Any], source: DataSource, title: str) -> tuple[NDArray[np.int64], tuple[str, ...], bool]:
+    """The indices, the classes' names, and whether those are only sorted until the model gives their order."""
+    if not source.classes and labels.dtype.kind in "USO":
+        indices, names = class_indices(labels, (SORTED,), title, source.encoding)
+        if are_names(names):
+            return indices, names, True
+    return *class_indices(labels, source.classes, title, source.encoding), False
+
+
+def _refuse_settings(source: DataSource, form: str, *keys: str) -> None:
+    """Raise an error if any of these settings is given, since they do not apply to this form of data."""
+    for key in keys:
+        if getattr(source, key):
+            instead = " model.resize adapts them to a model." if form == "arrays" else ""
+            raise HarnessError(f"dataset.{key} does not apply to {form}. Leave it out.{instead}")

@@ -5,8 +5,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageFile
 
-from harness.domains.image.data import array_files, listing
-from harness.domains.image.data import images as image_files
+from harness.domains.image.data import array_files, image_files, image_lists
 from tests.domains.image.support import opened, refused
 
 
@@ -67,5 +66,5 @@ def test_input_past_a_limit_is_refused_from_its_header(folder, monkeypatch):
     refused("wide.npz", "1024 pixels")
     Image.new("1", (10_000, 9_000)).save(folder / "0" / "huge.png")
     refused(folder, "huge.png", "megapixels")
-    monkeypatch.setattr(listing, "MAX_SAMPLES", 10)
+    monkeypatch.setattr(image_lists, "MAX_SAMPLES", 10)
     refused(folder, "over 10 images")

@@ -84,7 +84,7 @@ def _fetch_one(url: str, md5: str, target: Path) -> None:
 
 
 @contextmanager
-def reading(path: Path, fix: str = "or delete it to have it downloaded again") -> Iterator[None]:
+def damage_explained(path: Path, fix: str = "or delete it to have it downloaded again") -> Iterator[None]:
     """Name the file when it cannot be parsed."""
     try:
         yield

@@ -14,7 +14,7 @@ from harness.core.dataset import MAX_SAMPLES
 from harness.core.errors import HarnessError, suggest
 from harness.core.names import plain_word, tidy_cell
 from harness.core.text_files import file_text
-from harness.domains.image.data.images import is_image
+from harness.domains.image.data.image_files import is_image
 from harness.domains.tabular.layout import DELIMITERS, Layout
 from harness.domains.tabular.limits import MAX_BYTES
 from harness.domains.tabular.lines import Line, named_lines

@@ -12,7 +12,7 @@ import pandas
 
 from harness.core.names import plain_word
 from harness.core.source import DataSource
-from harness.domains.table.data.cells import as_number, tidied
+from harness.domains.table.data.cell_values import as_number, tidied
 from harness.domains.table.times import TIME_TYPES
 from harness.domains.tabular.limits import Limits
 from harness.domains.tabular.parquet import is_parquet, read_parquet

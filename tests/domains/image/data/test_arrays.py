@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from harness.core.source import DataSource
-from harness.domains.image.data.own import from_arrays
+from harness.domains.image.data.user_images import from_arrays
 from harness.domains.image.dataset import ImageSplit
 from harness.protocol.order import sample_order
 from tests.domains.image.support import opened, refused

@@ -11,7 +11,7 @@ from torch.utils import data
 from torch.utils.data import DataLoader, Subset, TensorDataset
 
 from harness import HarnessError
-from harness.domains import torch_data
+from harness.domains.image.data import torch_data
 from tests.models.support import dataset_of
 
 PIXELS = np.random.default_rng(0).integers(256, size=(23, 3, 5, 6), dtype=np.uint8)

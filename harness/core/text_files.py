@@ -29,7 +29,7 @@ Encoding = Annotated[str, BeforeValidator(_python_name)]
 
 
 def file_text(path: Path, encoding: str | None, key: str, max_bytes: int = MAX_BYTES) -> str:
-    """`key` is the setting that `encoding` comes from."""
+    """Read a text file, which gzip may have packed. `key` is the setting that `encoding` comes from."""
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             # A pipe has no size, and a packed file grows, so what was read is checked as well.

@@ -21,12 +21,12 @@ NUMBERED_HEADER = re.compile(r"(class.?|label.?)?(id|index)[ ,;]+(class.?|label.
 @dataclass(frozen=True)
 class ClassName:
     name: str
-    # What else a label may call it.
+    # Other spellings that a label may use for this class.
     aliases: tuple[str, ...] = ()
 
 
 def listed_classes(classes: tuple[str, ...], present: list[str], encoding: str | None) -> list[ClassName]:
-    """One for each output. `present` are the labels that the data has."""
+    """List the class of each output. `present` are the labels that the data has."""
     if classes == (SORTED,):
         return [ClassName(name) for name in sorted(present)]
     is_file = len(classes) == 1
@@ -46,7 +46,7 @@ def listed_classes(classes: tuple[str, ...], present: list[str], encoding: str |
 
 
 def whole_number(text: str) -> int | None:
-    """Also as a spreadsheet or np.savetxt writes it: 3,0 or 3.0e+00."""
+    """Parse a whole number, also as a spreadsheet or np.savetxt writes it: 3,0 or 3.0e+00."""
     if not re.fullmatch(r"[-+]?\d{1,9}([.,]0*|(\.\d*)?[eE]\+0\d)?", text):
         return None
     value = float(text.replace(",", "."))
@@ -54,7 +54,7 @@ def whole_number(text: str) -> int | None:
 
 
 def _numbered(entries: list[str]) -> list[ClassName]:
-    """Lines such as `0 cat` or `0,cat`, if they count from 0. A label may be the whole line or the name."""
+    """Read lines such as `0 cat` or `0,cat`, if they count from 0. A label may be the whole line or the name."""
     if entries and NUMBERED_HEADER.fullmatch(entries[0]):
         entries = entries[1:]
     lines = [match for match in map(NUMBERED.fullmatch, entries) if match]
@@ -65,7 +65,7 @@ def _numbered(entries: list[str]) -> list[ClassName]:
 
 
 def _with_aliases(synset: re.Match[str], counts: Counter[str]) -> ClassName:
-    """A label may be the whole entry, the id, the names, or the first name with spaces or underscores."""
+    """Name a synset. A label may be the whole entry, the id, the names, or its first name, also with underscores."""
     identifier, names = synset.groups()
     first = names.partition(",")[0]
     aliases = (synset[0], identifier, names, first.replace("_", " "), first.replace(" ", "_"))
@@ -74,7 +74,7 @@ def _with_aliases(synset: re.Match[str], counts: Counter[str]) -> ClassName:
 
 
 def _read(path: Path, encoding: str | None) -> list[str]:
-    """One per line; or JSON: a list, name to index, index to name, or a Hugging Face config."""
+    """Read one name per line, or JSON: a list, name to index, index to name, or a Hugging Face config."""
     try:
         text = file_text(path, encoding, "dataset.encoding").strip()
         if path.suffix.lower() == ".json" or text.startswith(("[", "{")):
@@ -93,7 +93,7 @@ def _read(path: Path, encoding: str | None) -> list[str]:
 
 
 def _entry(value: object) -> str:
-    """Keras gives a class as [synset id, name]."""
+    """Return a JSON entry as text. Keras gives a class as [synset id, name]."""
     return " ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 

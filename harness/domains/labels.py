@@ -17,7 +17,7 @@ MAX_CLASSES = 100_000
 def class_indices(
     labels: NDArray[Any], classes: tuple[str, ...], title: str, encoding: str | None = None
 ) -> tuple[NDArray[np.int64], tuple[str, ...]]:
-    """The indices, and the classes' names in the order of the outputs where they have names.
+    """Return each label's index, and the classes' names, if any, in the order of the outputs.
 
     Args:
         labels: Numbers, names or one-hot rows, one per sample.
@@ -96,7 +96,7 @@ def _texts(labels: list[Any], encoding: str | None, title: str) -> list[str]:
 
 
 def _positions(listed: list[ClassName], present: list[str]) -> dict[str, int]:
-    """The output that each spelling stands for."""
+    """Map each spelling of a class to its output."""
     outputs: dict[str, set[int]] = {}
     for index, entry in enumerate(listed):
         for spelling in (entry.name, *entry.aliases):

@@ -16,11 +16,11 @@ SHORT_NAMES = {"neg": "negative", "pos": "positive", "neu": "neutral"}
 
 @dataclass(frozen=True)
 class ModelClasses:
-    """None stands for what cannot be known before the model has run."""
+    """What a model says about its classes. None stands for what is unknown until the model has run."""
 
     names: tuple[str, ...] = ()
     outputs: int | None = None
-    # 1 if it takes single texts, and 2 if it takes pairs.
+    # 1 if the model takes single texts, and 2 if it takes pairs.
     parts: int | None = None
 
     @classmethod
@@ -46,7 +46,7 @@ class ModelClasses:
 
 @dataclass(frozen=True, eq=False)
 class Labelled(Dataset):
-    # Whether its labels are names whose order the user has not given, so that the model's own names decide.
+    # Whether the labels are names whose order the user has not given, so that the model's own names decide.
     needs_order: bool = False
 
 
@@ -55,7 +55,7 @@ def are_names(labels: Iterable[str]) -> bool:
 
 
 def ordered_for(model: ModelAtHand, dataset: Dataset, *, has_usual_order: bool = False) -> DataSource:
-    """The source with the order of the model's own names for the classes, where the labels are names."""
+    """Return the dataset's source, with classes in the order of the model's names where the labels are names."""
     source = dataset.source
     if not (isinstance(dataset, Labelled) and dataset.needs_order):
         return source
@@ -89,7 +89,7 @@ def same_name(first: str, second: str) -> bool:
 
 
 def _in_model_order(labels: Sequence[str], names: Sequence[str]) -> tuple[str, ...] | None:
-    """One name per output, spelt as in the labels. None unless each label names one output of its own."""
+    """Name each output as the labels spell it. Return None unless each label names one output of its own."""
     ordered = list(names)
     for label in labels:
         outputs = [index for index, name in enumerate(names) if label == name]

@@ -43,13 +43,13 @@ class DiskArray:
     def __getitem__(self, rows: NDArray[Any] | slice) -> NDArray[Any]:
         if not all(self.shape):
             return np.zeros(self.shape, self.dtype)
-        # Mapped anew each time: pages of a lasting map would add up to the whole file in memory.
+        # The file is mapped anew each time: pages of a lasting map would add up to the whole file in memory.
         mapped = np.memmap(self._file, self.dtype, "r", self._offset, self.shape or (1,), self._order)
         return np.array(mapped[rows])
 
 
 def spooled(rows: Iterator[NDArray[Any]]) -> DiskArray:
-    """One or more rows of one shape and type, written to a temporary file as they arrive."""
+    """Write one or more rows of one shape and type to a temporary file, as they arrive."""
     first = next(rows)
     count = 0
     file = tempfile.TemporaryFile()  # noqa: SIM115 (the array closes it)
@@ -72,7 +72,7 @@ def spooled(rows: Iterator[NDArray[Any]]) -> DiskArray:
 
 
 def array_names(path: Path) -> list[str]:
-    """Of an .npz file; none for a file that holds one array."""
+    """List the arrays of an .npz file. A file that holds one array has no names."""
     if not _starts_with(path, ZIP):
         return []
     with zipfile.ZipFile(path) as archive:
@@ -85,7 +85,7 @@ def open_member(path: Path, name: str) -> DiskArray:
 
 
 def open_array(path: Path) -> DiskArray:
-    """An .npy or IDX file. The content decides, since browsers unpack a download and keep its name."""
+    """Open an .npy or IDX file. The content decides which, since browsers unpack a download and keep its name."""
     with _unpacked(path) as stream:
         is_npy = stream.read(len(NPY)) == NPY
         stream.seek(0)
@@ -120,7 +120,7 @@ def _from_idx(path: Path, stream: IO[bytes]) -> DiskArray:
 def _from_stream(
     path: Path, stream: IO[bytes], dtype: np.dtype[Any], shape: tuple[int, ...], order: Order
 ) -> DiskArray:
-    """The stream stands at the array's first value. A packed one is unpacked to a temporary file."""
+    """Open the array at whose first value the stream stands. A packed stream is unpacked to a temporary file."""
     size = math.prod(shape) * dtype.itemsize
     if dtype.hasobject:
         raise HarnessError(

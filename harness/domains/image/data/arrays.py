@@ -15,7 +15,7 @@ from harness.domains.image.data.array_files import DiskArray
 from harness.domains.image.dataset import MAX_SIDE, ImageSplit
 
 VALUES_PER_CHUNK = 1 << 21
-# In grey levels. It absorbs float rounding, and float16's too.
+# These tolerances, in grey levels, absorb the rounding of floats and of float16.
 ROUNDING = 1e-3
 HALF_ROUNDING = 0.07
 # Interpolation overshoots a little. Anything further out is standardised, or on another scale.
@@ -28,7 +28,7 @@ NORMALISED_FIX = (
 
 
 class ArrayPixels:
-    """Whole grey levels become bytes, so that one set of images has one hash in every type and layout."""
+    """An array's pixels. Whole grey levels become bytes, so the same images have one hash in any type and layout."""
 
     def __init__(self, array: DiskArray | NDArray[Any], source: DataSource, title: str) -> None:
         if array.dtype.kind not in "buif":
@@ -51,7 +51,7 @@ class ArrayPixels:
         self._bytes = self._bytes or all(np.abs(chunk - np.rint(chunk)).max() <= slack for chunk in levels)
 
     def __getitem__(self, rows: NDArray[Any] | slice) -> NDArray[Any]:
-        """Converted a chunk at a time, since the steps between take several times the result's memory."""
+        """Convert these rows a chunk at a time, since the steps between take several times the result's memory."""
         total = self._array.shape[0]
         indices = np.arange(*rows.indices(total)) if isinstance(rows, slice) else np.asarray(rows)
         pixels = np.empty((len(indices), *self.shape), np.uint8 if self._bytes else np.float32)
@@ -123,7 +123,7 @@ def _kept_channels(stored: int, source: DataSource, title: str) -> int:
 
 
 def _layout(shape: tuple[int, ...], source: DataSource, title: str) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """One image's shape with a channel axis, and the transposition of a batch of those to NCHW."""
+    """Return one image's shape with a channel axis, and the transposition of a batch of those to NCHW."""
     first = (0, 1, 2, 3)
     last = (0, 3, 1, 2)
     image = shape[1:]
@@ -153,7 +153,7 @@ def _layout(shape: tuple[int, ...], source: DataSource, title: str) -> tuple[tup
 
 
 def _evident_layout(image: tuple[int, ...], channels: int | None) -> str | None:
-    """By the first of these signs that either end shows: the number asked for, a usual number, a square image."""
+    """Find the end with the channels: by the number asked for, else by a usual number, else by a square image."""
     ends = {"nchw": image[0], "nhwc": image[2]}
     signs = (
         [name for name, count in ends.items() if count == channels],

@@ -48,7 +48,7 @@ def read_cifar10(data_dir: Path, split: SplitName) -> Split:
 
 
 def read_cifar100(data_dir: Path, split: SplitName) -> Split:
-    """With the 100 fine labels."""
+    """Read CIFAR-100 with its 100 fine labels."""
     source = _found_or_fetched(data_dir, "cifar100", LAYOUTS_100, DOWNLOAD_100)
     return balanced(_read(source, [split], SIZES_100[split]), SIZES_100[split], 100, "CIFAR-100", source)
 
@@ -87,7 +87,7 @@ def _read_archive(path: Path, batches: list[str], batch_size: int) -> list[NDArr
 
 
 def _decode(name: str, content: bytes, batch_size: int) -> NDArray[np.uint8]:
-    """One row per image: CIFAR-100's coarse label if the file has one, the label, then the pixels."""
+    """Return a row per image: CIFAR-100's coarse label if the file has one, the label, then the pixels."""
     if name.endswith(".bin"):
         records = np.frombuffer(content, np.uint8).reshape(batch_size, -1)
     else:

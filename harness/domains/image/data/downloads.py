@@ -41,7 +41,7 @@ class Download:
 
 
 def find(data_dir: Path, relative_paths: Iterable[str]) -> Path | None:
-    """The first path that exists. `datasets/` is tried too, so `data_dir=~/.keras` works."""
+    """Return the first path that exists. `datasets/` is tried too, so `data_dir=~/.keras` works."""
     candidates = (root / path for path in relative_paths for root in (data_dir, data_dir / "datasets"))
     return next((path for path in candidates if path.exists()), None)
 
@@ -105,7 +105,7 @@ def verified(split: Split, expected_hash: str, title: str, *sources: Path) -> Sp
 
 
 def balanced(split: Split, samples: int, classes: int, title: str, source: Path) -> Split:
-    """For sets whose decoded hash is not on record: the published size, with equally many of each class."""
+    """Check a dataset whose decoded hash is not on record: it has the published size, and equal classes."""
     if np.bincount(split.labels).tolist() != [samples // classes] * classes:
         raise HarnessError(
             f"The content of {source} is not the published {title}, which has {samples // classes:,} samples of each "

@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 MAX_PIXELS = 80_000_000
 USUAL_PHOTO_SIDE = 224
-# Pillow opens more, some of them by running another program.
+# Pillow opens more formats, some of them by running another program.
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
 SIDEWAYS = (5, 6, 7, 8)
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -35,7 +35,7 @@ Resize = tuple[int, str]
 
 
 class ImagePixels:
-    """Upright, and resized by the shorter side and centre-cropped where the size differs."""
+    """The pixels of image files: upright, and resized and centre-cropped where their size differs."""
 
     def __init__(self, files: Sequence[str], source: DataSource) -> None:
         _check_settings(source)
@@ -70,7 +70,7 @@ class ImagePixels:
 
 
 def decoded(files: Sequence[str], shape: Shape, resize: Resize | None = None) -> NDArray[np.float32]:
-    """The files as NCHW floats in [0, 1], each fitted to `shape`."""
+    """Decode the files as NCHW floats in [0, 1], each fitted to `shape`."""
     channels, height, width = shape
     pixels = np.empty((len(files), *shape), np.float32)
     for position, file in enumerate(files):
@@ -85,7 +85,7 @@ def decoded(files: Sequence[str], shape: Shape, resize: Resize | None = None) ->
                 image = Image.fromarray(values)
             else:
                 image = image.convert(MODES[channels])
-            # Band by band, since Pillow would weight the colours by a fourth band as it resizes.
+            # Each band is resized alone, since Pillow would weight the colours by a fourth band.
             bands = [np.asarray(_fitted(band, height, width, resize), np.float32) for band in image.split()]
         pixels[position] = (np.stack(bands) / np.float32(white)).clip(0, 1)
     return pixels
@@ -128,7 +128,10 @@ def _check_settings(source: DataSource) -> None:
 
 
 def _has_fourth_band(image: Image.Image, file: str, channels: int | None) -> bool:
-    """Refuses a file whose bands cannot be given as asked. Pillow opens a TIFF without those it has no mode for."""
+    """Tell whether the image has a fourth band, and refuse a file whose bands cannot be given as asked.
+
+    Pillow opens a TIFF without the bands that it has no mode for.
+    """
     readable = len(image.getbands())
     stored = image.tag_v2.get(ExifTags.Base.SamplesPerPixel, 1) if isinstance(image, TiffImageFile) else readable
     is_unnamed_fourth = (stored, image.mode) == (4, "RGB") and channels != 4
@@ -153,7 +156,7 @@ def _change_in_reading(image: Image.Image) -> str | None:
 
 @cache
 def _known_formats() -> list[str]:
-    """An older Pillow fails on the name of a format that it lacks."""
+    """List the formats that this Pillow has. An older one fails on the name of a format that it lacks."""
     Image.init()
     return [name for name in FORMATS if name in Image.OPEN]
 

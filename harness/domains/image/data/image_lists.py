@@ -26,7 +26,7 @@ IMAGE_SUFFIX = re.compile(r"\.(png|jpe?g|jfif|bmp|gif|tiff?|webp|avif|p[bgpn]m|h
 SYSTEM_FILES = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
 # Kaggle's ImageNet gives each object's synset and box. All objects of an image are of its class.
 BOXES = "predictionstring"
-# In order of preference.
+# The first of these headings that a list has is taken.
 LABEL_HEADINGS = (
     *("label", "labels", "class", "class id", "classid", "label id", "target", "y", "class name", "category"),
     BOXES,

@@ -27,13 +27,13 @@ WORKER_OPTIONS = ("num_workers", "worker_init_fn", "multiprocessing_context", "t
 class Field:
     """Where an item keeps its sample, or its label."""
 
-    # The key of `dataset.*` that names it, and the user's value for that.
+    # The key of `dataset.*` that names this field, and the user's value for that key.
     setting: str
     chosen: str | None
     usual_keys: tuple[str, ...]
 
     def of(self, item: Any, position: int) -> Any:
-        """`position` is its place in a pair."""
+        """Take this field from an item. `position` is the field's place in a pair."""
         if isinstance(item, Mapping):
             entries = {str(key): value for key, value in item.items()}
             found = [key for key in entries if key.lower() in self.usual_keys]
@@ -68,7 +68,7 @@ class LabelledItems:
                 f"A {type(data).__name__} makes its batches in its own way, so its samples cannot be put in a fixed "
                 "order. Pass its dataset, or a plain DataLoader."
             )
-        # None for a dataset that can only be iterated over.
+        # The keys are None for a dataset that can only be iterated over.
         self._keys = self._keys_to_read()
 
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
@@ -83,7 +83,7 @@ class LabelledItems:
             raise HarnessError("The data holds no samples. If it is an iterator, note that it can be read only once.")
 
     def class_names(self, labels: NDArray[Any]) -> tuple[str, ...]:
-        """The dataset's `classes`, if it shows as torchvision's do that `labels` are positions in that list."""
+        """Return the dataset's `classes`, if it shows, as torchvision's do, that `labels` index that list."""
         dataset, keys = self._dataset, self._keys
         if keys is None:
             return ()
@@ -123,7 +123,7 @@ class LabelledItems:
                 yield sample, label.tolist()
 
     def _items(self) -> Iterator[tuple[Any, bool]]:
-        """Each item, and whether it may hold a whole batch."""
+        """Yield each item, and whether it may hold a whole batch."""
         dataset, loader, keys = self._dataset, self._loader, self._keys
         if loader is None:
             items = dataset if keys is None else (dataset[key] for key in keys)
@@ -148,7 +148,7 @@ class LabelledItems:
 
 
 def seeded_reading() -> AbstractContextManager[None]:
-    """Random transforms and samplers then give the same data on each call, and the caller's generators stay put."""
+    """Seed random transforms and samplers, so each call gives the same data. The caller's generators stay put."""
     return seeded(0, torch.device("cpu"))
 
 
@@ -160,13 +160,13 @@ def as_array(values: Any) -> NDArray[Any]:
 
 
 def require_no_loader(data: Any) -> None:
-    """For data that comes with separate labels."""
+    """Refuse a loader where the labels were given separately."""
     if isinstance(data, DataLoader | IterableDataset):
         raise HarnessError(f"A {type(data).__name__} holds its own labels. Leave the separate labels out.")
 
 
 def _sampled_keys(sampler: Any, loader: DataLoader[Any]) -> list[Any]:
-    """What the sampler picks in one epoch, sorted. The samples that drop_last would leave out are included."""
+    """Return what the sampler picks in one epoch, sorted, with the samples that drop_last would leave out."""
     yields_batches = loader.batch_sampler is not None
     if type(sampler) is BatchSampler:
         sampler = sampler.sampler
@@ -197,7 +197,7 @@ def _require_within_limit(count: int) -> None:
 
 
 def _explained(pairs: Iterator[tuple[Any, Any]]) -> Iterator[tuple[Any, Any]]:
-    """A user's dataset can raise anything."""
+    """Turn whatever a user's dataset raises into a short error."""
     try:
         yield from pairs
     except HarnessError:

@@ -1,4 +1,4 @@
-"""A user's own data as a dataset, whichever form it has."""
+"""A user's images as a dataset: from arrays, a folder, a list, or a torch Dataset."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -47,7 +47,7 @@ class ReadImages:
 
 
 def open_images(source: DataSource) -> OwnImages:
-    """The arrays, folder or list at `source.path`."""
+    """Open the arrays, the folder or the list at `source.path`."""
     if not source.path:
         raise HarnessError("dataset=file needs the data. Add dataset.path=FILE_OR_FOLDER.")
     path = Path(source.path)
@@ -59,7 +59,7 @@ def open_images(source: DataSource) -> OwnImages:
     assert test is not None
 
     def train() -> ReadImages | None:
-        # Its classes must be numbered as the test split's are.
+        # The training split's classes must be numbered as the test split's are.
         classes = test.class_names if source.classes == (SORTED,) else source.classes
         settings = {"classes": classes, "size": test.shape[1:], "channels": test.shape[0]}
         with damage_explained(path, "or set dataset.path to another"):
@@ -69,7 +69,7 @@ def open_images(source: DataSource) -> OwnImages:
 
 
 def from_arrays(images: Any, labels: Any, source: DataSource) -> OwnImages:
-    """From arrays, tensors or lists in Python."""
+    """Make a dataset of arrays, tensors or lists in Python."""
     from harness.domains.image.data.torch_data import as_array, require_no_loader
 
     require_no_loader(images)
@@ -85,7 +85,7 @@ def from_arrays(images: Any, labels: Any, source: DataSource) -> OwnImages:
 
 
 def from_items(data: Any, source: DataSource) -> OwnImages:
-    """From a torch Dataset or DataLoader, which is read once into a temporary file."""
+    """Make a dataset of a torch Dataset or DataLoader, which is read once into a temporary file."""
     from harness.domains.image.data.torch_data import Field, LabelledItems, as_array, seeded_reading
 
     _refuse_settings(source, "arrays", *RESIZING)
@@ -126,14 +126,14 @@ def from_items(data: Any, source: DataSource) -> OwnImages:
 
 
 def _with_plain_bands(image: Any) -> Any:
-    """A PIL image whose values are grey levels or colours, and not the indices of a palette or the like."""
+    """Convert a PIL image whose values are no grey levels or colours, such as the indices of a palette."""
     if image.mode.startswith(("I", "F")) or image.mode in ("L", "RGB", "RGBA"):
         return image
     return image.convert("L" if image.mode in ("1", "LA") else "RGB")
 
 
 def _reader(path: Path, source: DataSource) -> Callable[[Path, DataSource, SplitName], ReadImages | None]:
-    """A reader returns None for a training split that the data does not have."""
+    """Choose the reader for this form of data. It returns None for a training split that the data lacks."""
     if not path.is_dir() and is_array_file(path):
         _refuse_settings(source, "arrays", *RESIZING)
         return _from_npz if array_names(path) else _from_pair
@@ -197,7 +197,7 @@ def _from_pair(path: Path, source: DataSource, split: SplitName) -> ReadImages |
 
 
 def _labels_beside(images: Path) -> Path | None:
-    """Such as y_test.npy for x_test.npy."""
+    """Find the labels' file by the name of the images' file, such as y_test.npy for x_test.npy."""
     swaps = (("images", "labels"), ("x", "y"), ("X", "y"), ("X", "Y"), ("data", "labels"))
     names = (re.sub(rf"(?<![A-Za-z]){old}(?![A-Za-z])", new, images.name).replace("idx3", "idx1") for old, new in swaps)
     return next((path for path in map(images.with_name, names) if path != images and path.is_file()), None)
@@ -255,7 +255,7 @@ def _arrays(images: DiskArray | NDArray[Any], labels: NDArray[Any], source: Data
 
 
 def _labels(labels: NDArray[Any], source: DataSource, title: str) -> tuple[NDArray[np.int64], tuple[str, ...], bool]:
-    """The indices, the classes' names, and whether those are only sorted until the model gives their order."""
+    """Return the indices, the classes' names, and whether those are only sorted until the model gives their order."""
     if not source.classes and labels.dtype.kind in "USO":
         indices, names = class_indices(labels, (SORTED,), title, source.encoding)
         if are_names(names):

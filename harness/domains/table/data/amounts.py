@@ -33,7 +33,7 @@ class Amounts:
         return not (self.numbers % 1 > 0).any() and max(map(abs, self.ends)) < LARGEST_WHOLE
 
     def form_within(self, low: float, high: float, *, is_whole: bool) -> Form:
-        """In a wider type where the schema allows values that the column's own lacks."""
+        """Return the column's form, in a wider type where the schema allows values that its own type lacks."""
         form = self.form
         is_fractional = not is_whole and max(map(abs, self.ends)) < LARGEST_WHOLE
         if isinstance(form.dtype, pandas.CategoricalDtype):
@@ -109,7 +109,7 @@ def _as_int(amount: Any) -> Any:
 
 
 def _type_in_text(amounts: dict[Any, Any], mark: str) -> Any:
-    """The one that pandas reads such a column in."""
+    """Return the type in which pandas reads such a column."""
     if any(amount % 1 != 0 or mark in str(text) or "e" in str(text).lower() for text, amount in amounts.items()):
         return FLOAT
     low, high = min(amounts.values()), max(amounts.values())
@@ -118,7 +118,7 @@ def _type_in_text(amounts: dict[Any, Any], mark: str) -> Any:
 
 
 def _exact(amounts: Sequence[Any], cells: Sequence[Any], form: Form) -> Amounts:
-    """Each of these ints or Decimals gets a float of its own, in their order. None is a gap."""
+    """Give each of these ints or Decimals a float of its own, in their order. None is a gap."""
     by_amount = {amount: cell for amount, cell in zip(amounts, cells, strict=True) if amount is not None}
     distinct = sorted(by_amount)
     is_large = bool(distinct) and max(abs(distinct[0]), abs(distinct[-1])) >= LARGEST_WHOLE

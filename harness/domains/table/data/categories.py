@@ -18,7 +18,7 @@ from harness.domains.table.forms import Categories
 def read_categories(
     table: RawTable, name: str, entry: Entry, mark: str, *, is_code: bool, is_doubtful: bool
 ) -> tuple[Feature, NDArray[np.float64]]:
-    """`is_doubtful` says that nothing tells whether a cell such as 007 is a code or a number."""
+    """Read a column of categories. With `is_doubtful`, nothing tells whether 007 is a code or a number."""
     cells = table.records.columns[name]
     distinct = set(cells) - {None}
     listed = entry.values or ()
@@ -56,7 +56,7 @@ def read_categories(
 
 
 def _as_listed(cells: set[Any], listed: Sequence[str]) -> dict[Any, str]:
-    """Each cell as a name, spelt as in the schema. A spreadsheet may have dropped its zeros."""
+    """Map each cell to its name as the schema spells it. A spreadsheet may have dropped its zeros."""
     spellings: dict[Any, set[str]] = {}
     for text in listed:
         spellings.setdefault(meaning(text), set()).add(str(text))
@@ -77,7 +77,7 @@ def _spellings(cells: Sequence[Any], rows: Sequence[int], count: int) -> tuple[f
 
 
 def _typed(table: RawTable, name: str, categories: list[Any], rows: Sequence[int]) -> Categories:
-    """A category that only the schema has is cast to the column's type."""
+    """Return the form of a typed column. A category that only the schema has is cast to the column's type."""
     dtype = table.dtype(name)
     present = dict(zip(rows, table.cells(name), strict=True))
     is_categorical = isinstance(dtype, pandas.CategoricalDtype)
@@ -91,7 +91,7 @@ def _typed(table: RawTable, name: str, categories: list[Any], rows: Sequence[int
         else:
             cells.append(_cast(category, dtype.categories.dtype if is_categorical else dtype, name))
     if is_categorical and (added := [cell for cell in cells if cell not in dtype.categories]):
-        # At the end, since a user's function may rely on the codes.
+        # New categories go last, since a user's function may rely on the codes.
         dtype = pandas.CategoricalDtype([*dtype.categories, *added], dtype.ordered)
     return Categories(cells=tuple(cells), dtype=dtype, gap=table.gap(name), has_gaps=-1 in present)
 

@@ -10,7 +10,7 @@ from typing import Any
 
 # In a column of numbers these are gaps. In a column of categories, only an empty cell is one.
 GAP_WORDS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-")
-# By the decimal mark. The other one, or a space, may group thousands.
+# The pattern of a number under each decimal mark. The other mark, or a space, may group thousands.
 NUMBERS = {
     mark: re.compile(
         rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{group} '\xa0\u202f]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)"
@@ -27,7 +27,7 @@ LARGEST_WHOLE = 2**53
 
 
 def tidied(value: Any) -> Any:
-    """A gap is None, and a text has no spaces at its ends."""
+    """Return None for a gap, and a text without the spaces at its ends."""
     if isinstance(value, str):
         return unicodedata.normalize("NFC", value).strip() or None
     if isinstance(value, Real):
@@ -36,7 +36,7 @@ def tidied(value: Any) -> Any:
 
 
 def decimal_mark(columns: Mapping[str, Sequence[Any]]) -> str:
-    """The one with which the cells can be read. A point wins where they leave it open, unless a comma could be one."""
+    """Find the decimal mark that fits the cells. Where both do, a point wins, unless a cell has a comma."""
     only: dict[str, str] = {}
     doubtful = None
     for name, values in columns.items():
@@ -57,7 +57,7 @@ def decimal_mark(columns: Mapping[str, Sequence[Any]]) -> str:
 
 
 def as_number(value: Any, mark: str) -> float | None:
-    """NaN for a gap, and None for what is no number. A whole number that a float would round is an int."""
+    """Parse a cell: NaN for a gap, None for no number, and an int for a whole number that a float would round."""
     if isinstance(value, int) and abs(value) >= LARGEST_WHOLE:
         return value
     if not isinstance(value, str):
@@ -79,7 +79,7 @@ def is_zero_padded(values: Iterable[Any]) -> bool:
 
 
 def meaning(value: Any) -> Any:
-    """The same for all the ways in which a file, a schema and a model may spell one category."""
+    """Return a key that is the same however a file, a schema or a model spells the category."""
     if not isinstance(value, str):
         # In Python, True equals 1.
         return str(value).lower() if isinstance(value, bool) else value
@@ -91,7 +91,7 @@ def meaning(value: Any) -> Any:
 
 
 def category_values(values: Iterable[Any], mark: str) -> dict[Any, Any]:
-    """For each distinct cell that is no gap: the value that pandas would give a model, with NA left as a name."""
+    """Map each cell that is no gap to the value that pandas would give a model, with NA left as a name."""
     distinct = set(values) - {None}
     if not all(isinstance(value, str) for value in distinct):
         if any(isinstance(value, str) for value in distinct):
@@ -106,7 +106,7 @@ def category_values(values: Iterable[Any], mark: str) -> dict[Any, Any]:
 
 
 def like(text: str, categories: Sequence[Any]) -> Any:
-    """A value from a schema, which is always text, in the type of the data's categories."""
+    """Convert a schema's value, which is always text, to the type of the data's categories."""
     if categories and isinstance(categories[0], bool):
         return TRUTH.get(text.lower(), text)
     if categories and not isinstance(categories[0], str):
@@ -116,7 +116,7 @@ def like(text: str, categories: Sequence[Any]) -> Any:
 
 
 def _plain(text: str) -> str:
-    """Chinese and Japanese keyboards write digits and signs in full width."""
+    """Narrow the digits and signs that Chinese and Japanese keyboards write in full width."""
     return text.translate(NARROW)
 
 

@@ -30,7 +30,7 @@ class Columns:
     codes: tuple[str, ...] | None
 
     def inferred(self, name: str) -> dict[str, Any]:
-        """Its entry in a schema."""
+        """Infer the column's entry in a schema."""
         kind = self.table.kind_of(name) if self.table.is_typed else self._kind_in_text(name)
         if kind == "category":
             return {"type": "category"}
@@ -67,7 +67,7 @@ class Columns:
         return feature, amounts.numbers
 
     def slices(self, name: str, texts: list[str]) -> list[str]:
-        """Of a column that is no feature, whose cells read `texts`. Many numbers are cut as a feature's are."""
+        """Slice a column that is no feature, whose cells read `texts`. Many numbers are cut as a feature's are."""
         if len(set(texts)) <= MOST_VALUES:
             return texts
         try:

@@ -42,7 +42,7 @@ MARKS = {"point": ".", "comma": ","}
 class TableSplit(Split):
     @cached_property
     def hash(self) -> str:
-        """Its slices follow from what the content's hash covers."""
+        """The content's hash alone, since a table's slices follow from what it covers."""
         assert self.content_hash is not None
         return self.content_hash
 
@@ -65,7 +65,7 @@ class Table(Labelled):
 
     @property
     def headings(self) -> list[Any]:
-        """A DataFrame's may be numbers."""
+        """The features' headings, which in a DataFrame may be numbers."""
         return self.schema.names if self.original is None else list(self.original.columns)
 
     @cached_property
@@ -85,7 +85,7 @@ def open_table(source: DataSource) -> Table:
 
 
 def table_from_python(x: Any, y: Any, source: DataSource) -> Table:
-    """Without `y`, a column of `x` holds the labels."""
+    """Make a dataset of a DataFrame or an array. Without `y`, a column of `x` holds the labels."""
     with explained("the data"):
         table = from_frame(as_frame(x))
         labels = None if y is None else np.asarray(y)
@@ -170,7 +170,7 @@ def _codes(table: RawTable, source: DataSource) -> tuple[str, ...] | None:
 
 
 def _label_column(records: Records, source: DataSource, written: SchemaFile | None, *, is_needed: bool) -> str | None:
-    """Where the labels were given apart, the table need not have their column."""
+    """Find the column of the labels. Where they were given apart, the table need not have one."""
     names = list(records.columns)
     if source.labels:
         return records.named(source.labels, "dataset.labels")
@@ -202,7 +202,7 @@ def _inference_note(label: str | None) -> str:
 
 
 def _entries(written: SchemaFile, names: Sequence[str], title: str) -> dict[str, Entry]:
-    """In the order of the data's columns, which is the order that a model without names takes them in."""
+    """Return the schema's entries in the order of the data's columns, in which a model without names takes them."""
     entries = {tidy_cell(name): entry for name, entry in written.features.items()}
     ignored = set(map(tidy_cell, written.ignore))
     columns = [tidy_cell(name) for name in names]
@@ -247,7 +247,7 @@ def _broken_rows(schema: Schema, numbers: Any, places: Sequence[str]) -> list[st
 
 
 def write_draft(table: Table) -> None:
-    """Into the working folder, and never over a file that the user may have edited."""
+    """Write the inferred schema into the working folder, but never over a file that the user may have edited."""
     if table.draft is None or not table.source.path:
         return
     path = Path(f"{Path(table.source.path).stem}.schema.yaml")

@@ -24,11 +24,11 @@ LIMITS = Limits(rows=1_000_000, columns=MAX_COLUMNS, cells=20_000_000)
 
 @dataclass(frozen=True)
 class RawTable:
-    # Its cells are numbers, texts and None.
+    # These cells are numbers, texts and None.
     records: Records
-    # Of data that came with types, so that a text is no number: each column as it came.
+    # Each column as it came, if the data has types. A text is then never read as a number.
     typed: dict[str, pandas.Series] = field(default_factory=dict)
-    # Of a text file: its cells with all their spaces.
+    # A text file's cells, with all their spaces.
     spelt: dict[str, list[Any]] = field(default_factory=dict)
 
     @property
@@ -42,7 +42,7 @@ class RawTable:
         return self.typed[name].dtype
 
     def cells(self, name: str) -> list[Any]:
-        """As they came, but with None for a gap."""
+        """Return a typed column's cells as they came, but with None for a gap."""
         return _cells(self.typed[name])
 
     def gap(self, name: str) -> Any:
@@ -50,7 +50,7 @@ class RawTable:
         return next(iter(column[column.isna()]), np.nan) if column.dtype == object else None
 
     def kind_of(self, name: str) -> str:
-        """Of a typed column: number, time or category."""
+        """Return the kind of a typed column: number, time or category."""
         if isinstance(self.dtype(name), pandas.CategoricalDtype):
             return "category"
         if self.dtype(name).kind in "iuf" and self.typed[name].notna().any():
@@ -63,7 +63,7 @@ class RawTable:
 
 
 def read_table(path: Path, source: DataSource, headings: Sequence[str]) -> RawTable:
-    """`headings` are the columns that are expected, which tell the header from a title."""
+    """Read a table's file. `headings` are the expected columns, which tell the header from a title."""
     if is_parquet(path):
         return from_frame(read_parquet(path, LIMITS))
     expected = set(map(plain_word, headings))
@@ -93,7 +93,7 @@ def as_frame(data: Any) -> pandas.DataFrame:
 
 def from_frame(frame: pandas.DataFrame) -> RawTable:
     _require_within_limits(*frame.shape)
-    # A copy, since the user may change theirs while a result is still in use.
+    # The columns are copied, since the user may change theirs while a result is still in use.
     typed = {str(heading): column.copy() for heading, column in frame.items()}
     if len(typed) < frame.shape[1]:
         raise ValueError("two of its columns have one name. Rename one.")
@@ -102,7 +102,7 @@ def from_frame(frame: pandas.DataFrame) -> RawTable:
 
 
 def _hashable(columns: dict[str, list[Any]]) -> dict[str, list[Any]]:
-    """A cell of a JSON file may be a list."""
+    """Keep only the cells that are texts, since a cell of a JSON file may be a list."""
     return {name: [cell if isinstance(cell, str) else None for cell in cells] for name, cells in columns.items()}
 
 
@@ -116,7 +116,7 @@ def _cells(column: pandas.Series) -> list[Any]:
 
 
 def _builtin(cell: Any) -> Any:
-    """A text in a DataFrame is what its model was trained on, so it keeps its spaces."""
+    """Return a DataFrame's cell in a built-in type. A text keeps its spaces, as its model was trained on them."""
     if isinstance(cell, str):
         return cell
     # A long array prints only its ends.

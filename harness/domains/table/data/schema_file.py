@@ -29,10 +29,10 @@ class Quoted(str):
 
 
 class Entry(Settings):
-    """Bounds and values that are left out come from the data."""
+    """One feature of a schema. Bounds and values that are left out come from the data."""
 
     type: Literal["integer", "real", "category", "time"]
-    # As texts, since a bound may be a date, or have more digits than a float.
+    # Bounds are texts, since one may be a date, or have more digits than a float.
     min: Bound | None = None
     max: Bound | None = None
     values: Annotated[tuple[InstanceOf[str], ...], Field(min_length=1)] | None = None
@@ -89,7 +89,7 @@ class _Loader(yaml.BaseLoader):  # type: ignore[misc]
 
 
 def read_schema(location: str) -> SchemaFile:
-    """`location` is a path, or the JSON of a schema that was handed over in Python."""
+    """Read the schema at `location`: a path, or the JSON of a schema that was handed over in Python."""
     text = location if is_inline(location) else file_text(Path(location), None, "the schema")
     try:
         return SchemaFile.model_validate(yaml.load(text, _Loader))

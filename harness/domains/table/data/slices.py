@@ -19,7 +19,7 @@ BINS = 10
 
 
 def column_slices(feature: Feature, numbers: NDArray[np.float64]) -> list[str]:
-    """A gap is the empty text."""
+    """Name the slice of each row by its value in this column. A gap's slice is the empty text."""
     distinct, rows = np.unique(numbers, return_inverse=True)
     known = distinct[~np.isnan(distinct)]
     if feature.is_category or len(known) <= MOST_VALUES:
@@ -45,7 +45,7 @@ def _short(value: Any) -> str:
 
 
 def rarity(features: Sequence[Feature], rows: NDArray[np.float64]) -> list[str]:
-    """The tenth of the rows whose values are the least frequent, each taken alone, is rare."""
+    """Call each row rare or common. The tenth whose values, each taken alone, are the least frequent is rare."""
     surprise = np.zeros(len(rows))
     for feature, numbers in zip(features, rows.T, strict=True):
         bins: NDArray[Any] = numbers

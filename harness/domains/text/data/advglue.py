@@ -13,9 +13,9 @@ from harness.domains.model_classes import ModelClasses, same_name
 
 @dataclass(frozen=True)
 class Task:
-    # One text, or a pair.
+    # A sample is one text, or a pair.
     parts: int
-    # In the order of the file's labels, which is GLUE's.
+    # The classes are in the order of the file's labels, which is GLUE's.
     classes: tuple[str, ...]
 
 
@@ -32,7 +32,7 @@ TASKS = {
 
 
 def fitting_tasks(present: Sequence[str], model: ModelClasses) -> list[str]:
-    """By the names of the model's classes, or else by their number and whether it takes pairs."""
+    """Choose the tasks by the names of the model's classes, or else by their number and whether it takes pairs."""
     tasks = {name: TASKS[name] for name in present if name in TASKS}
     if model.names:
         fitting = [name for name, task in tasks.items() if _has_classes(task, model.names)]

@@ -19,21 +19,21 @@ PAIR_HEADINGS = (
     ("text", "text_pair"),
 )
 TEXT_HEADINGS = ("text", "texts", "sentence", "review", "tweet", "comment", "message", "content", "document")
-# In order of preference.
+# The first of these headings that the data has is taken.
 LABEL_HEADINGS = ("label", "labels", "gold_label", "class", "target", "sentiment", "y", "is_duplicate")
-# A batch is padded with the first, and no tokeniser takes half of a surrogate pair.
+# A batch is padded with U+0000, and no tokeniser takes half of a surrogate pair.
 UNUSABLE = re.compile(r"[\x00\ud800-\udfff]")
 
 
 def header_fit(source: DataSource, headings: list[str]) -> int:
-    """How many of the columns that are looked for these headings name."""
+    """Count how many of the text and label columns these headings name."""
     texts = source.text or (*TEXT_HEADINGS, *(pair[0] for pair in PAIR_HEADINGS))
     labels = (source.labels,) if source.labels else LABEL_HEADINGS
     return sum(any(find_column(headings, name) for name in names) for names in (texts, labels))
 
 
 def usual_text_columns(columns: Sequence[str]) -> list[tuple[str, ...]]:
-    """Each choice that the headings suggest."""
+    """List each column, or pair of columns, whose heading suggests that it holds the texts."""
     pairs = [(find_column(columns, first), find_column(columns, second)) for first, second in PAIR_HEADINGS]
     if found := [(first, second) for first, second in pairs if first and second]:
         return list(found)

@@ -40,7 +40,7 @@ def open_texts(source: DataSource) -> Labelled:
 
 
 def parts_of(source: DataSource, model: Callable[[], ModelAtHand]) -> list[DataSource]:
-    """One for each task that fits the model, or for each value of `split_by`."""
+    """Return a source for each task that fits the model, or for each value of `split_by`."""
     path = _path(source)
     is_split = source.split_by and source.subset is None
     if not is_split and (source.task or path.suffix.lower() != ".json"):
@@ -55,7 +55,7 @@ def parts_of(source: DataSource, model: Callable[[], ModelAtHand]) -> list[DataS
 
 
 def texts_from_python(x: Any, y: Any, source: DataSource) -> Labelled:
-    """From strings or pairs with their labels; or from a DataFrame or dictionaries, which may hold the labels."""
+    """Make a dataset of strings or pairs and their labels, or of a DataFrame or dictionaries, which may hold both."""
     with explained("the data"):
         if source.task:
             raise ValueError("dataset.task is for AdvGLUE's file. Leave it out.")
@@ -124,7 +124,7 @@ def _dataset(stem: str, records: Records, source: DataSource, title: str) -> Lab
     task = TASKS.get(source.task or "")
     classes = source.classes
     if task:
-        # As names, they follow the model's order.
+        # A task's labels become names, so that they follow the model's order.
         numbers, _ = class_indices(np.array(labels), task.classes, title)
         labels = [task.classes[number] for number in numbers]
     needs_order = not classes and are_names(labels)
@@ -141,7 +141,7 @@ def _dataset(stem: str, records: Records, source: DataSource, title: str) -> Lab
     return Labelled(
         name=dataset_name(stem, split),
         source=source,
-        # One text, or a pair.
+        # A sample is one text, or a pair.
         shape=(len(columns),),
         classes=max(len(names), int(indices.max()) + 1, 2),
         read=lambda _: split,

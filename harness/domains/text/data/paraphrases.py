@@ -33,7 +33,7 @@ class ParaphraseFile:
             self._texts = texts_in(records, texts)
         self._records = records
         self._keys = [cell_text(value) for value in records.columns[key]]
-        # The most that one text has.
+        # The most paraphrases that one text has.
         self.most = max(Counter(self._keys).values())
 
     def by_sample(self, split: Split) -> dict[int, list[Text]]:
@@ -44,7 +44,7 @@ class ParaphraseFile:
         return by_sample
 
     def require_labels_of(self, dataset: Dataset) -> None:
-        """Where the file has labels, they show whether its ids are those of this data."""
+        """Check by the file's labels, if it has any, that its ids are those of this dataset."""
         column = find_column(list(self._records.columns), "label")
         if column is None or self._original:
             return
@@ -60,7 +60,7 @@ class ParaphraseFile:
                     )
 
     def _samples(self, split: Split) -> list[list[int]]:
-        """For each paraphrase. The data may hold an original more than once."""
+        """List the samples that each paraphrase rewords. The data may hold an original more than once."""
         with explained(self._title):
             if len(self._texts[0]) != len(as_text(split.inputs(slice(1))[0])):
                 raise ValueError("it and the data must both have single texts, or both have pairs.")

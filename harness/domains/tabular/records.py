@@ -149,6 +149,8 @@ def _from_sheet(path: Path, sheet: Sheet) -> Records:
 
 
 def _from_json(text: str) -> Records | dict[str, Records]:
+    if not text.strip():
+        raise ValueError("it is empty.")
     try:
         content = json.loads(text)
     except json.JSONDecodeError as error:

@@ -95,6 +95,7 @@ def test_pairs_and_slices():
         ("a.zip", "", "an archive or another kind of workbook"),
         ("a.parquet", "PAR1 and no more", "damaged Parquet file"),
         ("a.csv", "", "it is empty"),
+        ("a.jsonl", "\n", "it is empty"),
         ("a.csv", f"text,label\n{'a' * 20_001},1\n", "line 2 has a text of 20,001 characters"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text": \n', "line 2 is not valid JSON"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"label": 1}\n', "line 2 has an empty text"),

@@ -33,7 +33,7 @@ from harness.models.classifier import Classifier
 from harness.models.loaders.bundle import hub_model
 from harness.protocol.order import sample_order
 from harness.protocol.run import run_protocol
-from harness.runner.samples import adapt_to
+from harness.runner.models.loading import adapt_to
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 SENTENCES = 200

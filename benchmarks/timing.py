@@ -26,8 +26,8 @@ from harness.core.specs import Protocol
 from harness.domains.image.domain import IMAGES
 from harness.models.classifier import Classifier
 from harness.protocol.run import run_protocol
-from harness.runner.models import ensure_model
-from harness.runner.train import architecture_of
+from harness.runner.models.stored import ensure_model
+from harness.runner.models.train import architecture_of
 from harness.store.models import load_weights
 from harness.training.architectures import Architecture
 from harness.training.weights import Weights

@@ -27,11 +27,10 @@ from harness.core.specs import (
     dataset_files,
 )
 from harness.domains.registry import DEFAULT_DOMAIN, DOMAINS
-from harness.runner.defences import defence_from_python
-from harness.runner.expanding import built_in_type
-from harness.runner.loading import with_model_classes
-from harness.runner.settings import ModelLabels, WorkspaceSettings
-from harness.runner.workspace import Opened, Workspace
+from harness.runner.models.defences import defence_from_python
+from harness.runner.models.loading import with_model_classes
+from harness.runner.plan import built_in_type
+from harness.runner.workspace import ModelLabels, Opened, Workspace, WorkspaceSettings
 from harness.store import open_store
 from harness.store.base import Store
 from harness.store.memory import MemoryStore

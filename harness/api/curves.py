@@ -7,9 +7,9 @@ from typing import Any
 from harness.api.arguments import checked
 from harness.core.errors import HarnessError
 from harness.core.fields import NonNegativeCount, Settings
-from harness.runner.jobs import PlannedJob
-from harness.runner.models import RequestedModel, spec_as_stored
-from harness.runner.recording import Finished
+from harness.runner.job import PlannedJob
+from harness.runner.models.stored import RequestedModel, spec_as_stored
+from harness.runner.record import Finished
 from harness.store.base import Store
 from harness.store.curves import CURVE_TAG, log_point
 from harness.store.models import model_hash, model_named

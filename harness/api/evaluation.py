@@ -25,13 +25,12 @@ from harness.core.errors import HarnessError
 from harness.core.examples import Example
 from harness.core.specs import DEFAULT_ATTACK, AskedProtocol, Spec
 from harness.runner import evaluate as runner
-from harness.runner.examples import ExampleSpool, broken_samples
-from harness.runner.jobs import PlannedJob, domain_for, plan_job
-from harness.runner.models import ensure_model, spec_as_stored
-from harness.runner.planning import check, plan
-from harness.runner.query_bound import model_within_limit, require_served_for_max_queries
-from harness.runner.recording import Finished
-from harness.runner.recovery import found_again
+from harness.runner.examples import ExampleSpool, broken_samples, found_again
+from harness.runner.job import PlannedJob, domain_for, plan_job
+from harness.runner.models.stored import ensure_model, spec_as_stored
+from harness.runner.plan import check, plan
+from harness.runner.query_limits import model_within_limit, require_served_for_max_queries
+from harness.runner.record import Finished
 from harness.runner.request import describe_attack
 from harness.runner.workspace import Opened, Workspace
 from harness.store.models import StoredModel, model_hash
@@ -121,7 +120,7 @@ def evaluate(
     requested = model_within_limit(job)
     stored, _ = ensure_model(workspace, point.model_of(job) if point else requested)
     spool = ExampleSpool(job.request)
-    finished = runner.evaluate(workspace, stored, job.request, job.model.own, observe=spool.add)
+    finished = runner.evaluate(workspace, stored, job.request, job.model.user_model, observe=spool.add)
     if point:
         point.log(workspace.store, finished, request.tags)
     warnings = logged(warnings_about(workspace.store, [finished.evaluation]))
@@ -162,7 +161,7 @@ def _examples_anew(job: PlannedJob, stored: StoredModel, finished: Finished) -> 
             f"The model, attack or data has changed since {stored.name} was evaluated, and the store does not keep "
             "every example. Call examples() before you change them."
         )
-    found = found_again(workspace, stored, request, job.model.own, finished.outcomes, broken_samples(finished))
+    found = found_again(workspace, stored, request, job.model.user_model, finished.outcomes, broken_samples(finished))
     for disagreement in found.disagreements:
         logger.warning(f"{stored.name} under {run.title}: {disagreement}")
     return found.examples

@@ -12,12 +12,11 @@ from harness.analysis.selection import Catalogue
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
 from harness.core.specs import DEFAULT_ATTACK, AttackSpec, Protocol, Spec
-from harness.runner.borrowing import Attacked
-from harness.runner.equal_terms import adapts_to_access, put_on_equal_terms
+from harness.runner.equal_terms import Attacked, adapts_to_access, put_on_equal_terms
 from harness.runner.evaluate import evaluate, positions_needed, require_access
-from harness.runner.jobs import plan_job
-from harness.runner.models import classifier_of
-from harness.runner.planning import check, plan
+from harness.runner.job import plan_job
+from harness.runner.models.stored import classifier_of
+from harness.runner.plan import check, plan
 from harness.runner.result_text import result_text
 from harness.runner.workspace import Workspace
 from harness.store.attacks import AttackRecord

@@ -31,11 +31,10 @@ from harness.core.errors import HarnessError, suggest
 from harness.core.roles import Role
 from harness.core.specs import DEFAULT_ATTACK, AskedProtocol, AttackSpec, ModelRequest
 from harness.models.served.traffic import Counts
-from harness.runner.expanding import built_in_type
-from harness.runner.jobs import PlannedJob, domain_for
-from harness.runner.planning import check, plan, require_one_norm
-from harness.runner.query_bound import require_served_for_max_queries
-from harness.runner.running import run_for_comparison, sweep_label
+from harness.runner.job import PlannedJob, domain_for
+from harness.runner.plan import built_in_type, check, plan, require_one_norm
+from harness.runner.query_limits import require_served_for_max_queries
+from harness.runner.run import run_for_comparison, sweep_label
 from harness.runner.workspace import Workspace
 from harness.store.base import Store
 

@@ -13,7 +13,7 @@ from harness.core.errors import HarnessError
 from harness.core.examples import Example
 from harness.core.outcomes import Cause, Status
 from harness.domains.registry import class_names_of
-from harness.runner.recording import Finished
+from harness.runner.record import Finished
 from harness.stats.intervals import rate_interval
 from harness.store.models import StoredModel
 

@@ -15,9 +15,9 @@ from harness.core.errors import HarnessError
 from harness.core.examples import Example
 from harness.core.specs import AttackSpec, Protocol
 from harness.domains.registry import domain_on
-from harness.runner.jobs import plan_job
-from harness.runner.models import classifier_of
-from harness.runner.recovery import Recovered, found_again, verified_again
+from harness.runner.examples import Recovered, found_again, verified_again
+from harness.runner.job import plan_job
+from harness.runner.models.stored import classifier_of
 from harness.runner.request import Request, describe_attack
 from harness.runner.workspace import Workspace
 from harness.store.evaluations import load_examples

@@ -7,7 +7,7 @@ from harness.cli.composing import single
 from harness.cli.configs import Job
 from harness.core.console import show
 from harness.core.errors import HarnessError, suggest
-from harness.runner.settings import Text
+from harness.runner.workspace import Text
 from harness.store import open_store
 from harness.store.copying import KINDS, copy_runs
 from harness.store.evaluations import Evaluation

@@ -63,8 +63,8 @@ def run(sweep: list[Job]) -> int:
 def _stored(file: str, settings: dict[str, Any], data: DataSource, workspace: Workspace) -> tuple[str, Dataset]:
     """The model's name in the store, and the data as the model takes it."""
     # Gating stored models needs no torch.
-    from harness.runner.jobs import plan_job
-    from harness.runner.models import ensure_model
+    from harness.runner.job import plan_job
+    from harness.runner.models.stored import ensure_model
 
     try:
         saved = SavedModel(**saved_model_settings(file, settings))

@@ -22,7 +22,7 @@ from harness.core.user_code import importing_from
 from harness.store.location import without_credentials
 
 if TYPE_CHECKING:
-    from harness.runner.running import JobResult
+    from harness.runner.run import JobResult
 
 
 @dataclass(frozen=True)

@@ -29,8 +29,8 @@ from harness.cli.overrides import quote
 from harness.cli.trees import literal
 from harness.cli.worker import STORES_VARIABLE, Task
 from harness.core.errors import HarnessError, described, imported
-from harness.runner.jobs import PlannedJob
-from harness.runner.running import JobResult
+from harness.runner.job import PlannedJob
+from harness.runner.run import JobResult
 from harness.runner.workspace import Workspace
 from harness.store.location import without_credentials
 

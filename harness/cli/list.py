@@ -8,7 +8,7 @@ from harness.cli.composing import single
 from harness.cli.configs import Job
 from harness.core.console import show
 from harness.report.text import plain_table
-from harness.runner.settings import Text
+from harness.runner.workspace import Text
 from harness.store import open_store
 
 SAVED_COMPARISONS_SHOWN = 10

@@ -10,8 +10,7 @@ from harness.core.model_spec import Recipe
 from harness.core.origin import SavedModel
 from harness.core.source import DataSource
 from harness.core.specs import AskedProtocol, Curve, DataDefaults, Training
-from harness.runner.settings import ModelLabels, WorkspaceSettings
-from harness.runner.workspace import Opened, Workspace
+from harness.runner.workspace import ModelLabels, Opened, Workspace, WorkspaceSettings
 
 
 class WorkspaceConfig(WorkspaceSettings):

@@ -19,8 +19,8 @@ from harness.cli.overrides import Override, without_float_noise
 from harness.cli.sweeping import Batch, in_sweep, plan_sweep, print_masking_warnings, result_line, results_of
 from harness.core.console import show
 from harness.core.errors import HarnessError, described, imported
-from harness.runner.jobs import PlannedJob
-from harness.runner.running import JobResult, failure_result, sweep_label
+from harness.runner.job import PlannedJob
+from harness.runner.run import JobResult, failure_result, sweep_label
 from harness.runner.workspace import Opened
 from harness.store.location import without_credentials
 

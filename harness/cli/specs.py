@@ -13,8 +13,8 @@ from harness.core.fields import leaves, nested
 from harness.core.model_spec import Defence, ModelSpec
 from harness.core.specs import AttackSpec, ModelRequest, Spec
 from harness.domains.catalogue import kind_of_target
-from harness.runner.defences import defence_from_config
-from harness.runner.models import require_same_model
+from harness.runner.models.defences import defence_from_config
+from harness.runner.models.stored import require_same_model
 from harness.runner.workspace import Opened, Workspace
 from harness.store.base import Store
 from harness.store.models import StoredModel, all_models, model_named, unreadable_model_runs

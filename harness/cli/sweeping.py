@@ -15,14 +15,12 @@ from harness.cli.specs import TRAINING_KEYS, spec_of
 from harness.core.console import show
 from harness.core.errors import HarnessError
 from harness.report.text import warning_text
-from harness.runner.borrowing import Attacked
-from harness.runner.equal_terms import adapts_to_access, put_on_equal_terms
-from harness.runner.jobs import PlannedJob
-from harness.runner.planning import check, only_reading, plan, require_one_norm
-from harness.runner.query_bound import bound_text, most_borrowed, require_served_for_max_queries
-from harness.runner.running import JobResult, run_in_turn, run_job, sweep_label
-from harness.runner.settings import WorkspaceSettings
-from harness.runner.workspace import Opened, Workspace
+from harness.runner.equal_terms import Attacked, adapts_to_access, put_on_equal_terms
+from harness.runner.job import PlannedJob
+from harness.runner.plan import check, only_reading, plan, require_one_norm
+from harness.runner.query_limits import bound_text, most_borrowed, require_served_for_max_queries
+from harness.runner.run import JobResult, run_in_turn, run_job, sweep_label
+from harness.runner.workspace import Opened, Workspace, WorkspaceSettings
 from harness.store.evaluations import Evaluation
 from harness.store.models import model_named
 

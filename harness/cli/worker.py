@@ -21,10 +21,9 @@ from harness.core.errors import HarnessError, full_disk_explained
 from harness.core.origin import SavedModel
 from harness.core.specs import Spec
 from harness.core.writing import replacing
-from harness.runner.jobs import PlannedJob, plan_job
-from harness.runner.running import JobResult, failure_result, run_job
-from harness.runner.settings import WorkspaceSettings
-from harness.runner.workspace import Opened
+from harness.runner.job import PlannedJob, plan_job
+from harness.runner.run import JobResult, failure_result, run_job
+from harness.runner.workspace import Opened, WorkspaceSettings
 from harness.store.logged_models import ResolvedModel, is_model_uri
 
 # A store's password reaches the jobs in their environment, and so stays out of every file.

@@ -39,7 +39,7 @@ class Recipe(Settings):
 
 
 class UserDefence(Record):
-    """A user's function or module from a batch to a batch. `runner.defences` makes and loads these."""
+    """A user's function or module from a batch to a batch. `runner.models.defences` makes and loads these."""
 
     later_fields = ("packages_hash",)
 

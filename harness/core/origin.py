@@ -95,12 +95,12 @@ class Origin(Record):
     object_hash: str | None = None
     # Of the installed packages whose code that object uses.
     packages_hash: str | None = None
-    # Sets it apart from another model with the same files, weights and first outputs. See `runner.identity`.
+    # Sets it apart from another model with the same files, weights and first outputs. See `runner.models.identity`.
     distinction: str | None = None
     # Whether loading runs Python code from the files.
     runs_code: bool = False
     interface: Interface = Interface()
-    # For a model behind a URL. Its only file is its fingerprint; see `runner.served`.
+    # For a model behind a URL. Its only file is its fingerprint; see `runner.models.served`.
     served: Served | None = None
 
     @property

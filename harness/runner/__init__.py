@@ -1,1 +1,1 @@
-"""From specs to results: planning, training, evaluating, checkpoints and workers. No Hydra."""
+"""From specs to stored runs. `run.run_specs` is the way in: it plans, checks and runs them."""

@@ -1,18 +1,160 @@
 """What makes unlike models comparable: the same attack at equal access, and each other's examples."""
 
-from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import replace
+import time
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial, reduce
+from typing import Self
 
 from harness.core.behaviour import least_of_unequal
+from harness.core.budgets import format_budget
 from harness.core.errors import full_disk_explained
+from harness.core.examples import Example
+from harness.core.outcomes import Outcomes
 from harness.core.specs import DEFAULT_ATTACK
-from harness.runner.borrowing import Attacked, borrow
+from harness.domains.registry import domain_on
+from harness.protocol.borrowed import meet_examples, unbroken
+from harness.protocol.order import sample_limit
 from harness.runner.evaluate import evaluate, work_left
-from harness.runner.query_bound import require_within_default_limit
-from harness.runner.request import describe_attack, key_of
+from harness.runner.examples import found_again
+from harness.runner.job import PlannedJob
+from harness.runner.metering import is_metered
+from harness.runner.models.stored import classifier_of
+from harness.runner.query_limits import require_within_default_limit
+from harness.runner.request import Request, describe_attack, key_of
 from harness.runner.result_text import result_text
+from harness.runner.workspace import versions
+from harness.stats.figures import bounds_text
+from harness.stats.summary import run_metrics, summarise
 from harness.store.attacks import AttackRecord
-from harness.store.evaluations import find_evaluations, usable
+from harness.store.evaluations import (
+    SAMPLES_FILE,
+    Evaluation,
+    find_evaluations,
+    load_examples,
+    load_outcomes,
+    save_evaluation,
+    usable,
+)
+from harness.store.models import StoredModel
+
+
+@dataclass(frozen=True, eq=False)
+class Attacked:
+    """A job that has ended, with its model and its run."""
+
+    job: PlannedJob
+    model: StoredModel
+    run: Evaluation
+
+    @classmethod
+    def in_longest(cls, job: PlannedJob, model: StoredModel, runs: Sequence[Evaluation]) -> Self:
+        """For a job that these runs of its attack have answered already."""
+        assert job.request is not None
+        answers = [run for run in runs if all(map(run.answers, job.request.budgets))]
+        return cls(job, model, max(answers, key=lambda run: (run.positions, run.protocol.repeats)))
+
+    @property
+    def request(self) -> Request:
+        assert self.job.request is not None
+        return self.job.request
+
+    @cached_property
+    def outcomes(self) -> Outcomes:
+        return load_outcomes(self.job.workspace.store, [self.run])
+
+    def unbroken_ids(self, budget: float) -> set[int]:
+        return set(self.outcomes.samples["id"][unbroken(self.outcomes, budget, self.run.protocol.repeats)].tolist())
+
+    def broken_ids(self, budget: float) -> set[int]:
+        return set(self.outcomes.samples["id"][self.outcomes.correct].tolist()) - self.unbroken_ids(budget)
+
+
+def borrow(borrowers: Sequence[Attacked], lenders: Sequence[Attacked]) -> Iterator[str]:
+    """For runs of one attack, on the same data and budgets. Yields a line for each figure that this has lowered."""
+    examples_of = cache(partial(_examples_of, borrowers))
+    for borrower in borrowers:
+        store, request = borrower.job.workspace.store, borrower.request
+        budgets = request.budgets
+        earlier = find_evaluations(store, units_key=borrower.run.units_key)
+        met = usable(store, [run for run in earlier if run.lenders and run.eps == request.eps])
+        offers = {
+            lender: sum(len(lender.broken_ids(budget) & borrower.unbroken_ids(budget)) for budget in budgets)
+            for lender in lenders
+        }
+        alike = [run for run in met if run.curve == request.curve]
+        new = [
+            lender
+            for lender, count in offers.items()
+            if count > max((run.lenders.get(lender.run.units_key, 0) for run in alike), default=0)
+        ]
+        outcomes = load_outcomes(store, [borrower.run, *met])
+        if new:
+            store.require_writable("Copy it to fill it, or leave fill out.")
+            lent = {budget: [examples_of(lender, budget) for lender in new] for budget in budgets}
+            outcomes = _meet(borrower, outcomes, lent, {lender.run.units_key: offers[lender] for lender in new})
+        yield from filter(None, (_loss_text(borrower, outcomes, budget) for budget in budgets))
+
+
+def _examples_of(borrowers: Sequence[Attacked], lender: Attacked, budget: float) -> list[Example]:
+    """Of large images the store keeps only some. The rest are found again for a model that shows less."""
+    workspace = lender.job.workspace
+    wanted = lender.broken_ids(budget) & set().union(*(borrower.unbroken_ids(budget) for borrower in borrowers))
+    stored = load_examples(workspace.store, lender.run.run_id)
+    examples = [example for example in stored if example.budget == budget and example.sample_id in wanted]
+    missing = sorted(wanted - {example.sample_id for example in examples})
+    least = least_of_unequal(each.run.attack.access for each in (lender, *borrowers))
+    if missing and least not in (None, lender.run.attack.access) and not is_metered(workspace, lender.model):
+        request, user_model = replace(lender.request, eps=budget), lender.job.model.user_model
+        examples += found_again(workspace, lender.model, request, user_model, lender.outcomes, missing).examples
+    return examples
+
+
+def _meet(
+    borrower: Attacked, known: Outcomes, lent: Mapping[float, Sequence[Sequence[Example]]], counts: dict[str, int]
+) -> Outcomes:
+    """`lent` holds each lender's examples, by budget. Returns all the model's outcomes."""
+    workspace, request, run, model = borrower.job.workspace, borrower.request, borrower.run, borrower.model
+    store, dataset = workspace.store, request.dataset
+    started = time.time()
+    classifier = classifier_of(workspace, model, dataset, borrower.job.model.user_model)
+    so_far = known.cropped(run.positions, run.protocol.repeats, lent)
+    meet = partial(
+        meet_examples, domain_on(dataset), classifier, request.attack, dataset.test, run.protocol, own=so_far
+    )
+    results = [meet(budget, lent=examples) for budget, examples in lent.items()]
+    successes = reduce(Outcomes.updated, (result.outcomes for result in results))
+    outcomes = so_far.updated(successes)
+    samples = sample_limit(run.protocol.samples, run.test_size)
+    changes = {"lenders": counts, "eps": request.eps, "curve": request.curve, "stored_budgets": (), "measures": {}}
+    units = sum(result.units_computed for result in results)
+    save_evaluation(
+        store,
+        run.model_copy(update=changes | {"eps_is_default": request.eps_is_default}),
+        outcomes=successes,
+        examples=[example for result in results for example in result.examples],
+        files={SAMPLES_FILE: store.read(run.run_id, SAMPLES_FILE)} if run.describes_samples else {},
+        tags={**model.tags, "sweep": workspace.sweep, "harness.model_run": model.run_id},
+        params={**model.spec.flat(), **versions(model.spec.framework), "units_computed": str(units)},
+        metrics=run_metrics(outcomes, run.attack.role, request.eps, request.curve, samples, run.protocol.repeats),
+        started=started,
+    )
+    return outcomes
+
+
+def _loss_text(borrower: Attacked, outcomes: Outcomes, budget: float) -> str | None:
+    run = borrower.run
+    samples = sample_limit(run.protocol.samples, run.test_size)
+    before, after = (
+        summarise(each, budget, samples, run.protocol.repeats).robust_accuracy_bounds
+        for each in (borrower.outcomes, outcomes)
+    )
+    if before == after:
+        return None
+    return (
+        f"{borrower.model.name} {run.attack.full_label}@{format_budget(budget)}: examples that were found on another "
+        f"model lower its robust accuracy to {bounds_text(*after)}. It was {bounds_text(*before)}"
+    )
 
 
 def adapts_to_access(attack: AttackRecord) -> bool:
@@ -55,7 +197,7 @@ def _on_equal_terms(group: list[Attacked]) -> Iterator[str]:
             continue
         job.workspace.store.require_writable("Copy it to fill it, or leave fill out.")
         require_within_default_limit([job])
-        finished = evaluate(job.workspace, each.model, request, job.model.own)
+        finished = evaluate(job.workspace, each.model, request, job.model.user_model)
         lenders.append(Attacked(job, each.model, finished.evaluation))
         yield f"At equal access: {result_text(finished)}"
     if len(group) > 1 and group[0].run.attack.kind == DEFAULT_ATTACK:

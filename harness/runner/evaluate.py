@@ -19,16 +19,14 @@ from harness.protocol.calls import Observer
 from harness.protocol.clean import clean_predictions
 from harness.protocol.order import blocks, require_within_limits, sample_limit, sample_order
 from harness.protocol.run import Result, budgets_to_run, run_protocol
-from harness.runner.checkpoints import exclusively
-from harness.runner.diagnosis import require_fit
 from harness.runner.metering import Meter, is_metered
-from harness.runner.models import classifier_of
-from harness.runner.own import OwnModel
-from harness.runner.recording import Finished, recorded
-from harness.runner.repair import delete_damaged_evaluations, whole_model
+from harness.runner.models.diagnosis import require_fit
+from harness.runner.models.served import may_be_misread, stored_endpoint
+from harness.runner.models.stored import classifier_of, delete_damaged_evaluations, whole_model
+from harness.runner.models.user import UserModel
+from harness.runner.record import Finished, recorded
 from harness.runner.request import Request, describe_attack, key_of
-from harness.runner.resuming import Unfinished
-from harness.runner.served import may_be_misread, stored_endpoint
+from harness.runner.resume import Unfinished, exclusively
 from harness.runner.workspace import Workspace
 from harness.store.evaluations import Evaluation, find_evaluations, load_outcomes, usable
 from harness.store.models import StoredModel
@@ -44,14 +42,14 @@ def evaluate(
     workspace: Workspace,
     model: StoredModel,
     request: Request,
-    own: OwnModel | None = None,
+    user_model: UserModel | None = None,
     *,
     observe: Observer | None = None,
 ) -> Finished:
     """`own` is a user's model that is at hand, and `observe` sees each proposal once it is verified."""
     require_manageable(request)
     require_access(model, request)
-    if model.spec.served and not own:
+    if model.spec.served and not user_model:
         if may_be_misread(model, request.dataset):
             raise HarnessError(
                 f"An earlier version of the harness asked {model.name} differently, so its results may not hold. "
@@ -60,15 +58,15 @@ def evaluate(
         # Even stored results must not pass for those of whatever answers there now.
         stored_endpoint(workspace, model)
     if request.force:
-        model = whole_model(workspace, model, own)
+        model = whole_model(workspace, model, user_model)
     started = time.time()
     attack = describe_attack(request, model)
     key = key_of(request, model, attack)
     title = f"{model.name} {attack.label}"
     with exclusively(workspace.store, digest(key, request.force), title) as checkpoint:
         unfinished = Unfinished(checkpoint, attack, request.examples_kept)
-        classifier = _loader(workspace, model, request, own)
-        meter = Meter(workspace, model, request, own, unfinished)
+        classifier = _loader(workspace, model, request, user_model)
+        meter = Meter(workspace, model, request, user_model, unfinished)
         earlier = meter.reusable(_earlier_runs(workspace, request, key), classifier)
         known = load_outcomes(workspace.store, earlier) if earlier else None
         if resumed := unfinished.resumed:
@@ -111,10 +109,10 @@ def evaluate(
 
 
 def attack_again(
-    workspace: Workspace, model: StoredModel, request: Request, own: OwnModel | None, observe: Observer
+    workspace: Workspace, model: StoredModel, request: Request, user_model: UserModel | None, observe: Observer
 ) -> None:
     """Compute every unit anew, only for `observe` to see. Nothing is stored."""
-    loaders = _loader(workspace, model, request, own), _source_loader(workspace, request)
+    loaders = _loader(workspace, model, request, user_model), _source_loader(workspace, request)
     _run(workspace, request, model, None, *loaders, title=f"{model.name} {request.attack.label}", observe=observe)
 
 
@@ -209,13 +207,13 @@ def _run(
 
 
 def _loader(
-    workspace: Workspace, model: StoredModel, request: Request, own: OwnModel | None
+    workspace: Workspace, model: StoredModel, request: Request, user_model: UserModel | None
 ) -> Callable[[], Classifier]:
     dataset = request.dataset
 
     @cache
     def load() -> Classifier:
-        classifier = classifier_of(workspace, model, dataset, own)
+        classifier = classifier_of(workspace, model, dataset, user_model)
         if dataset.name != model.spec.dataset and request.attack.traits.role.has_labels:
             # A corruption may rightly take the model down to chance.
             least = 0 if dataset.source.corruption else workspace.min_accuracy

@@ -1,23 +1,46 @@
-"""Every adversarial example of one evaluation. The store keeps only a few."""
+"""Every adversarial example of an evaluation: kept as it runs, or else found and verified again."""
 
 import io
+import logging
 import pickle
 import tempfile
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 
 from harness.attacks.batch import AttackBatch, Proposal
-from harness.core.budgets import within
+from harness.attacks.domain import Domain
+from harness.core.budgets import format_budget, within
+from harness.core.dataset import Split
+from harness.core.errors import HarnessError
 from harness.core.examples import Example
-from harness.core.outcomes import Records, Status
+from harness.core.outcomes import NO_PREDICTION, RUN_TO_THE_END, Outcomes, Records, Status
+from harness.core.seeds import keyed_seeds
+from harness.core.specs import Protocol
+from harness.models.classifier import Classifier
+from harness.models.seeding import seeded
 from harness.protocol.calls import example_in
-from harness.runner.recording import Finished
+from harness.protocol.clean import clean_predictions
+from harness.protocol.order import blocks
+from harness.protocol.verify import predict
+from harness.runner.evaluate import attack_again
+from harness.runner.models.user import UserModel
+from harness.runner.record import Finished
 from harness.runner.request import Request
+from harness.runner.workspace import Workspace
+from harness.store.attacks import AttackRecord
+from harness.store.models import StoredModel
+
+logger = logging.getLogger(__name__)
 
 BYTES_IN_MEMORY = 8 * 2**20
+# Two distances that differ by less than this share are taken for those of one example.
+DISTANCE_TOLERANCE = 1e-3
+IDS_NAMED = 5
 
 
 class ExampleSpool:
@@ -68,3 +91,118 @@ def broken_samples(finished: Finished) -> list[int]:
     outcomes, run = finished.outcomes, finished.evaluation
     is_broken = (outcomes.status(run.eps, run.protocol.repeats) == Status.BROKEN).any(0)
     return sorted(outcomes.samples["id"][is_broken].tolist())
+
+
+@dataclass(frozen=True)
+class Recovered:
+    examples: list[Example]
+    # A sentence for each way in which they disagree with the stored outcomes.
+    disagreements: list[str]
+
+
+def found_again(
+    workspace: Workspace,
+    model: StoredModel,
+    request: Request,
+    user_model: UserModel | None,
+    outcomes: Outcomes,
+    sample_ids: Sequence[int],
+) -> Recovered:
+    """Run the attack again, as far into the order and the repeats as these samples need. Nothing is stored.
+
+    Args:
+        workspace: Where to run.
+        model: The model that was attacked.
+        request: The attack, its budget and the repeats that count.
+        own: The user's own model, if it is at hand. Otherwise the store's copy is loaded.
+        outcomes: What the store holds.
+        sample_ids: Samples that `outcomes` shows as broken.
+    """
+    title = f"{model.name} {request.attack.label}@{format_budget(request.eps)}"
+    logger.info(f"{title}: attacking again, for the examples")
+    status = outcomes.status(request.eps, request.protocol.repeats)
+    positions = np.flatnonzero(np.isin(outcomes.samples["id"], sample_ids))
+    first_successes = (status[:, positions] == Status.BROKEN).argmax(0)
+    # A minimising attack must stop where it stopped then.
+    stop = outcomes.sources(request.eps)[-1]
+    shortened = replace(
+        request,
+        protocol=Protocol(samples=1, repeats=int(first_successes.max()) + 1, seed=request.protocol.seed),
+        positions=int(positions.max()) + 1,
+        curve=(stop,),
+        stop_early=stop != RUN_TO_THE_END,
+    )
+    spool = ExampleSpool(shortened)
+    attack_again(workspace, model, shortened, user_model, spool.add)
+    examples = spool.read(sample_ids)
+    if len(examples) < len(spool.broken.intersection(sample_ids)):
+        raise HarnessError("The temporary folder has no room for the examples. Free some space, or set TMPDIR.")
+
+    held = outcomes.samples["id"][(status == Status.HELD).all(0)].tolist()
+    disagreeing = {
+        "stored as broken, but not broken this time, and so left out": sorted(set(sample_ids) - spool.broken),
+        "stored as held, and so left out, but broken this time": sorted(spool.broken.intersection(held)),
+        "broken again, but with another prediction or distance than is stored": _unlike_stored(
+            examples, outcomes, stop
+        ),
+    }
+    return Recovered(examples, [_sentence(ids, what) for what, ids in disagreeing.items() if ids])
+
+
+def verified_again(
+    domain: Domain, model: Classifier, split: Split, attack: AttackRecord, budget: float, examples: Sequence[Example]
+) -> Recovered:
+    """Those that pass the protocol's checks on a fresh prediction, of the example and of its clean sample."""
+    confirmed = []
+    rejected = []
+    for block in blocks(len(examples)):
+        part = examples[block]
+        for example, prediction in zip(part, _confirmed(domain, model, split, attack, budget, part), strict=True):
+            if prediction == NO_PREDICTION:
+                rejected.append(example.sample_id)
+            else:
+                confirmed.append(replace(example, prediction=prediction))
+    what = "stored as broken, but not confirmed by a fresh prediction, and so left out"
+    if model.random:
+        what += ", as happens near the boundary of a random model"
+    return Recovered(confirmed, [_sentence(rejected, what)] if rejected else [])
+
+
+def _confirmed(
+    domain: Domain, model: Classifier, split: Split, attack: AttackRecord, budget: float, examples: Sequence[Example]
+) -> list[int]:
+    """The model's prediction on each example, or NO_PREDICTION where that is no success."""
+    sample_ids = np.array([example.sample_id for example in examples])
+    labels = split.labels[sample_ids]
+    candidates = Split(np.stack([example.adversarial for example in examples]), labels)
+    inputs = domain.batch(candidates, np.arange(len(examples)), model.device)
+    with model.cores_reserved(), seeded(int(keyed_seeds("again", sample_ids[0])[0]), model.device):
+        predictions = predict(model, inputs, torch.from_numpy(labels).to(model.device))[0].cpu().numpy()
+    distances = domain.threat(attack.norm).spent(inputs, domain.batch(split, sample_ids, model.device), budget)
+    succeeded = predictions != labels
+    if attack.targeted:
+        # The prediction that was recorded is the target.
+        succeeded &= predictions == [example.prediction for example in examples]
+    succeeded &= domain.valid(inputs).cpu().numpy() & within(distances.cpu().numpy(), budget)
+    succeeded &= clean_predictions(domain, model, split, sample_ids)["prediction"] == labels
+    return np.where(succeeded, predictions, NO_PREDICTION).tolist()
+
+
+def _unlike_stored(examples: Sequence[Example], outcomes: Outcomes, stop: float) -> list[int]:
+    """The samples whose example matches none of the successes that are stored under the budget `stop`."""
+    position_of = {sample_id: position for position, sample_id in enumerate(outcomes.samples["id"].tolist())}
+    unlike = []
+    for example in examples:
+        trials = outcomes.trials[stop][:, position_of[example.sample_id] :][:, :1]
+        successes = trials[(trials["status"] > Status.CLEAN_ERROR) & np.isfinite(trials["distance"])]
+        as_far = np.isclose(successes["distance"], example.distance, rtol=DISTANCE_TOLERANCE)
+        if len(successes) and not (as_far & (successes["prediction"] == example.prediction)).any():
+            unlike.append(example.sample_id)
+    return unlike
+
+
+def _sentence(sample_ids: Sequence[int], what: str) -> str:
+    named = ", ".join(map(str, sample_ids[:IDS_NAMED]))
+    more = ", ..." if len(sample_ids) > IDS_NAMED else ""
+    subject = f"sample {named} is" if len(sample_ids) == 1 else f"{len(sample_ids)} samples ({named}{more}) are"
+    return f"{subject} {what}."

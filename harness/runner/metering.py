@@ -1,31 +1,28 @@
 """What one evaluation sends to a served model or a function, and whether a server stays the same throughout."""
 
 import logging
+import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from harness.attacks.batch import AttackBatch, Proposal
 from harness.core.dataset import Split
 from harness.core.errors import HarnessError
-from harness.core.outcomes import Records
+from harness.core.outcomes import Records, Status
 from harness.domains.registry import domain_on
 from harness.models.classifier import Classifier
-from harness.models.served.fingerprint import Fingerprint
+from harness.models.served.fingerprint import Exchange, Fingerprint, recording
 from harness.protocol.answers import searches_a_black_box
 from harness.protocol.calls import Observer
 from harness.protocol.run import Result
 from harness.protocol.verify import predict
-from harness.runner.own import OwnModel
-from harness.runner.recording import Finished
-from harness.runner.request import Request
-from harness.runner.resuming import Sent, Unfinished
-from harness.runner.run_fingerprint import MOST_EXCHANGES, RunFingerprint
-from harness.runner.served import (
+from harness.runner.models.served import (
     FINGERPRINT_FILE,
     FINGERPRINT_TAG,
     fingerprint_of,
@@ -33,13 +30,76 @@ from harness.runner.served import (
     require_same_answers,
     still_answers,
 )
+from harness.runner.models.user import UserModel
+from harness.runner.record import Finished
+from harness.runner.request import Request
+from harness.runner.resume import Sent, Unfinished
 from harness.runner.workspace import Workspace
 from harness.store.evaluations import Evaluation, load_examples
 from harness.store.models import StoredModel
 
 logger = logging.getLogger(__name__)
 
+# How many inputs it holds of each kind. A try that fails often ends where it began, so the search is sampled too.
+ROOM = {"broken": 8, "held": 4, "searched": 12}
+MOST_EXCHANGES = sum(ROOM.values())
 Loader = Callable[[], Classifier]
+
+
+class RunFingerprint:
+    def __init__(self, of_model: Fingerprint, resumed: list[Exchange], *, searches: bool) -> None:
+        self.fingerprint = replace(of_model, exchanges=resumed)
+        # That as a file. It is empty while there is no exchange.
+        self.content = self.fingerprint.to_bytes() if resumed else b""
+        # A label or a rounded score beside a boundary can differ between two replicas of one model.
+        self.is_telling = of_model.is_telling
+        self._room = dict(ROOM) if self.is_telling else dict.fromkeys(ROOM, 0)
+        self._searches = searches
+        # For each kind, a random choice of the present call's inputs: their lots, and how to ask about each.
+        self._chosen: dict[str, list[tuple[float, Callable[[], object]]]] = {kind: [] for kind in ROOM}
+        self._lots = random.Random(0)
+        self._model: Classifier | None = None
+
+    def watching(self, model: Classifier) -> Classifier:
+        self._model = model
+
+        def function(inputs: Tensor) -> Tensor:
+            self._offer("searched", model.function, inputs, self._lots.randrange(len(inputs)))
+            return model.function(inputs)
+
+        if not self._searches:
+            return model
+        watched = replace(model, function=function)
+        watched.clean_predictions = model.clean_predictions
+        return watched
+
+    def observe(self, batch: AttackBatch, proposal: Proposal, trials: Records, budget: float) -> None:
+        assert self._model is not None
+        for row in np.flatnonzero(np.isin(trials["status"], (Status.BROKEN, Status.HELD))).tolist():
+            kind = "broken" if np.isfinite(trials["distance"][row]) else "held"
+            self._offer(kind, self._model.logits, proposal.inputs, row)
+
+    @torch.no_grad()
+    def ask(self) -> None:
+        """After a call of the attack. Each input gets a request of its own, as it will when it is sent again."""
+        exchanges = self.fingerprint.exchanges
+        known = len(exchanges)
+        for kind, chosen in self._chosen.items():
+            with recording() as new:
+                for _, ask in chosen[: MOST_EXCHANGES - len(exchanges)]:
+                    ask()
+            exchanges += [exchange for exchange in new if np.isfinite(exchange.outputs).all()]
+            self._room[kind] -= len(chosen)
+            chosen.clear()
+        if len(exchanges) > known:
+            self.content = self.fingerprint.to_bytes()
+
+    def _offer(self, kind: str, function: Callable[[Tensor], Tensor], inputs: Tensor, row: int) -> None:
+        if self._room[kind]:
+            chosen = self._chosen[kind]
+            chosen.append((self._lots.random(), partial(function, inputs[row : row + 1].detach().clone())))
+            chosen.sort(key=lambda entry: entry[0])
+            del chosen[self._room[kind] :]
 
 
 def is_metered(workspace: Workspace, model: StoredModel) -> bool:
@@ -52,10 +112,15 @@ class Meter:
     """For any other model it counts nothing, and only passes the evaluation's progress on to `unfinished`."""
 
     def __init__(
-        self, workspace: Workspace, model: StoredModel, request: Request, own: OwnModel | None, unfinished: Unfinished
+        self,
+        workspace: Workspace,
+        model: StoredModel,
+        request: Request,
+        user_model: UserModel | None,
+        unfinished: Unfinished,
     ) -> None:
         self._workspace, self._model, self._request, self._unfinished = workspace, model, request, unfinished
-        self._origin = own.origin if own else model.spec.origin
+        self._origin = user_model.origin if user_model else model.spec.origin
         self._counts = workspace.counts
         self._sent_before = self._counts.queries
         self._for_checks = self._counts.queries - self._counts.charged

@@ -7,7 +7,7 @@ from harness.core.budgets import UNBUDGETED
 from harness.core.outcomes import Cause, Status
 from harness.domains.registry import domain_of
 from harness.protocol.order import sample_limit
-from harness.runner.recording import Finished
+from harness.runner.record import Finished
 from harness.stats.answers import unanswered
 from harness.stats.figures import bounds_text
 from harness.stats.summary import figures_beyond_attacks
@@ -47,11 +47,11 @@ def drop_text(finished: Finished, model: StoredModel) -> str:
     samples = finished.outcomes.samples[: sample_limit(run.protocol.samples, run.test_size)]
     if unanswered(samples).any() or model.facts.get("nan_output_rate") or model.data.task:
         return ""
-    own = model.facts["test_accuracy"]
-    drop = 100 * (own - np.mean(samples["prediction"] == samples["label"]))
+    usual = model.facts["test_accuracy"]
+    drop = 100 * (usual - np.mean(samples["prediction"] == samples["label"]))
     return (
         f"\n  That is {abs(drop):.1f} points {'below' if drop >= 0 else 'above'} its accuracy on {model.spec.dataset} "
-        f"({own:.1%} of {model.facts['test_samples']:,.0f} samples)."
+        f"({usual:.1%} of {model.facts['test_samples']:,.0f} samples)."
     )
 
 

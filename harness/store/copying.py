@@ -15,7 +15,7 @@ from harness.store.comparisons import DOCUMENT_FILE
 from harness.store.curves import CURVE_TAG, copy_curve, curve_names
 from harness.store.damage import Damaged
 from harness.store.evaluations import OUTCOMES_FILE, find_evaluations, usable
-from harness.store.models import MODEL_FOLDER, StoredModel, all_models, own_files
+from harness.store.models import MODEL_FOLDER, StoredModel, all_models, user_files
 from harness.store.runs import NewRun, Run
 
 # Curves are apart from these: they grow, so they are merged point by point.
@@ -180,7 +180,7 @@ def _whole_files(source: Store, run: Run, model: StoredModel | None, scratch: Pa
             files[name] = source.read(run.id, name)
     if model and model.spec.origin:
         try:
-            files |= {f"{MODEL_FOLDER}/{place}": path for place, path in own_files(source, model, scratch).items()}
+            files |= {f"{MODEL_FOLDER}/{place}": path for place, path in user_files(source, model, scratch).items()}
         except Damaged as damage:
             source.damage.warn(damage)
     return files

@@ -100,14 +100,14 @@ def has_whole_files(store: Store, model: StoredModel) -> bool:
         return store.has_whole(model.run_id, [WEIGHTS_FILE])
     try:
         with tempfile.TemporaryDirectory() as scratch:
-            own_files(store, model, Path(scratch))
+            user_files(store, model, Path(scratch))
     except Damaged as damage:
         store.damage.warn(damage)
         return False
     return True
 
 
-def own_files(store: Store, model: StoredModel, scratch: Path) -> dict[str, Path]:
+def user_files(store: Store, model: StoredModel, scratch: Path) -> dict[str, Path]:
     """The store's copy of a user's model, each file by its place. A server's are downloaded into `scratch`."""
     assert model.spec.origin is not None
     expected = model.spec.origin.files_hash

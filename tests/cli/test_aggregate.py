@@ -12,7 +12,7 @@ from harness.attacks.starts import POOL_SIZE
 from harness.domains.image.attacks.single_pixel import SinglePixel
 from harness.domains.image.data.named import open_dataset
 from harness.protocol.order import sample_order
-from harness.runner.models import classifier_of
+from harness.runner.models.stored import classifier_of
 from harness.runner.workspace import Workspace
 from harness.store import open_store
 from harness.store.models import model_named

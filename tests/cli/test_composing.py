@@ -20,7 +20,7 @@ from harness.core.paths import CONF
 from harness.domains.catalogue import build_attack
 from harness.domains.image.data.named import open_dataset
 from harness.domains.image.domain import IMAGES
-from harness.runner.planning import plan
+from harness.runner.plan import plan
 from harness.runner.request import request_for
 from harness.runner.workspace import Opened
 from harness.store.memory import MemoryStore

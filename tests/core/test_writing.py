@@ -13,7 +13,7 @@ from harness.cli import main as cli
 from harness.core.errors import HarnessError
 from harness.core.writing import replacing
 from harness.report.files import checked_report_path, write_report
-from harness.runner.checkpoints import Checkpoint, exclusively
+from harness.runner.resume import Checkpoint, exclusively
 from harness.store import open_store
 from tests.support import run
 

@@ -8,8 +8,7 @@ from harness.core.origin import Interface, Origin
 from harness.core.source import MEMORY, DataSource
 from harness.domains.registry import DEFAULT_DOMAIN
 from harness.models.loaders.bundle import saved_model
-from harness.runner.loading import from_object, load_network
-from harness.runner.samples import adapt_to
+from harness.runner.models.loading import adapt_to, from_object, load_network
 from tests.by_hand import IMAGES, LABELS, TRAIN_IMAGES, TRAIN_LABELS, mlp
 
 

@@ -16,7 +16,7 @@ from sklearn.svm import SVC
 from harness import HarnessError
 from harness.core.source import MEMORY, DataSource
 from harness.models.object_hash import object_hash
-from harness.runner.loading import with_model_classes
+from harness.runner.models.loading import with_model_classes
 from tests.by_hand import IMAGES, LABELS, TRAIN_IMAGES, TRAIN_LABELS, evaluate
 from tests.models.support import adapted, dataset_of
 

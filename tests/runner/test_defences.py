@@ -10,10 +10,10 @@ import torch
 from harness import HarnessError
 from harness.core.model_spec import Defence, ModelSpec, Recipe
 from harness.core.origin import Interface
-from harness.runner.defences import defence_from_config, defence_from_python
-from harness.runner.loading import from_object
-from harness.runner.models import RequestedModel, classifier_of, ensure_model
-from harness.runner.own import in_memory
+from harness.runner.models.defences import defence_from_config, defence_from_python
+from harness.runner.models.loading import from_object
+from harness.runner.models.stored import RequestedModel, classifier_of, ensure_model
+from harness.runner.models.user import in_memory
 from harness.runner.workspace import Workspace
 from harness.store.models import model_named
 from tests.by_hand import IMAGES, LABELS, mlp
@@ -155,7 +155,7 @@ def test_a_defence_in_memory_shares_results_only_with_itself_and_cannot_be_loade
         workspace = Workspace(blank)
         own = in_memory(workspace, from_object(mlp(), None, "cpu"), Interface(), dataset)
         defence = defence_from_python(lambda images: (images + spread * torch.randn_like(images)).clamp(0, 1))
-        model, reused = ensure_model(workspace, RequestedModel.of_own(own, None, defence, dataset, {}))
+        model, reused = ensure_model(workspace, RequestedModel.of_user(own, None, defence, dataset, {}))
         classifier = classifier_of(workspace, model, dataset, own)
         assert model.behaviour.random and classifier.random
         assert classifier.preprocess(IMAGES * 0 + 0.5, True).std() == pytest.approx(spread, rel=0.1)

@@ -11,7 +11,7 @@ import torch
 from harness.attacks.fingerprint import Fingerprint
 from harness.core.user_code import code_hash, package_files, source_hash
 from harness.models.object_hash import hashes_of
-from harness.runner.defences import defence_from_python
+from harness.runner.models.defences import defence_from_python
 from tests.by_hand import IMAGES, LABELS, evaluate, mlp
 from tests.models.support import tree
 from tests.support import run

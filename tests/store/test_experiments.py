@@ -14,8 +14,7 @@ from mlflow import MlflowClient
 
 import harness
 from harness.core.errors import HarnessError
-from harness.runner.settings import WorkspaceSettings
-from harness.runner.workspace import Opened
+from harness.runner.workspace import Opened, WorkspaceSettings
 from harness.store import experiments, open_store
 from harness.store.location import FILES_TAG, locate
 from harness.store.runs import NewRun

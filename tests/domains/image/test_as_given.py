@@ -12,8 +12,8 @@ from harness import HarnessError
 from harness.core.origin import Interface
 from harness.domains.image.hugging_face import load_hugging_face
 from harness.models.loaders.torch_modules import from_module
-from harness.runner.diagnosis import require_fit
-from harness.runner.samples import adapt_to
+from harness.runner.models.diagnosis import require_fit
+from harness.runner.models.loading import adapt_to
 from tests.by_hand import TRAIN_IMAGES, TRAIN_LABELS, evaluate, mlp
 from tests.domains.image.support import opened
 from tests.models.support import dataset_of

@@ -16,7 +16,7 @@ from harness.domains.image.corruptions.cache import cached_rows
 from harness.domains.image.corruptions.generate import corrupt
 from harness.domains.image.dataset import ImageSplit
 from harness.protocol.order import sample_order
-from harness.runner.train import architecture_of
+from harness.runner.models.train import architecture_of
 from harness.store import open_store
 from harness.store.models import load_weights, model_named
 from harness.training.frameworks.torch import build

@@ -10,7 +10,7 @@ import pytest
 
 import harness
 from harness.core.errors import HarnessError
-from harness.runner.served import FINGERPRINT_TAG
+from harness.runner.models.served import FINGERPRINT_TAG
 from tests.models.served.servers import Server
 from tests.support import client_of, run, runs_of
 

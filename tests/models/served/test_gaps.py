@@ -18,7 +18,7 @@ import harness
 from harness.core.errors import HarnessError
 from harness.models.served.protocol import json_values
 from harness.models.served.rows import TableForm
-from harness.runner.query_bound import MOST_FOR_CHECKS
+from harness.runner.query_limits import MOST_FOR_CHECKS
 from tests.models.served.servers import Server
 
 OPTIONS = {"attack": "search:queries=12@0.3", "repeats": 1}

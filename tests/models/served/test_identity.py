@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from harness.runner.served import FINGERPRINT_TAG
+from harness.runner.models.served import FINGERPRINT_TAG
 from tests.models.served.servers import Server
 from tests.models.served.test_limits import SMALL
 from tests.support import aggregate, run, runs_of

@@ -13,7 +13,7 @@ from harness.core.errors import HarnessError
 from harness.core.serving import Served
 from harness.models.served.client import Client
 from harness.models.served.traffic import Traffic
-from harness.runner.query_bound import MOST_FOR_CHECKS
+from harness.runner.query_limits import MOST_FOR_CHECKS
 from tests.models.served.servers import Server
 from tests.processes import free_port
 from tests.support import run, runs_of

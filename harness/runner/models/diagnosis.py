@@ -21,7 +21,7 @@ from harness.models.network import Network
 from harness.models.scores import LOGIT_NOTE, MULTI_LABEL_FIX, ONE_LABEL_FIX, class_column
 from harness.models.seeding import seeded
 from harness.protocol.probe import accuracy_of, first_predictions, near_chance
-from harness.runner.samples import adapt_to
+from harness.runner.models.loading import adapt_to
 
 SAMPLES_JUDGED = 300
 SAMPLES_PER_TRY = 75

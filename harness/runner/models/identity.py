@@ -27,9 +27,9 @@ from harness.models.scores import STRIPPED_NOTE
 from harness.models.seeding import seeded
 from harness.protocol.clean import clean_predictions
 from harness.protocol.order import blocks
-from harness.runner.defences import with_defence
-from harness.runner.diagnosis import require_one_label
-from harness.runner.samples import adapt_to
+from harness.runner.models.defences import with_defence
+from harness.runner.models.diagnosis import require_one_label
+from harness.runner.models.loading import adapt_to
 from harness.runner.workspace import Workspace
 from harness.store.evaluations import find_evaluations, load_outcomes, usable
 from harness.store.models import StoredModel, all_models

@@ -1,4 +1,4 @@
-"""A model as a command describes it: found in the store, or put there once."""
+"""A requested model in the store: found there, put there once, or replaced where it is damaged."""
 
 import logging
 import re
@@ -12,13 +12,22 @@ from harness.core.model_spec import Defence, ModelSpec
 from harness.core.origin import SERVED, UNHASHABLE
 from harness.domains.registry import domain_on
 from harness.models.classifier import Classifier
-from harness.runner.checkpoints import checkpoint_of, exclusively
-from harness.runner.defences import identified_defence, with_defence
-from harness.runner.own import OwnModel, kept_loaded, own_classifier, store_own
-from harness.runner.train import train, trained_classifier
+from harness.runner.models.defences import identified_defence, with_defence
+from harness.runner.models.train import train, trained_classifier
+from harness.runner.models.user import UserModel, kept_loaded, store_user_model, user_classifier
+from harness.runner.resume import checkpoint_of, exclusively
 from harness.runner.workspace import Workspace
+from harness.store.base import Store
+from harness.store.evaluations import EXAMPLES_FILE, Evaluation, find_evaluations
 from harness.store.model_sources import add_sources
-from harness.store.models import StoredModel, load_weights, model_hash, model_named
+from harness.store.models import (
+    StoredModel,
+    has_whole_files,
+    load_weights,
+    model_hash,
+    model_named,
+    unreadable_model_runs,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -30,17 +39,19 @@ class RequestedModel:
     # To train or check it on, if it is missing.
     dataset: Dataset
     tags: Mapping[str, str] = field(default_factory=dict)
-    own: OwnModel | None = None
+    user_model: UserModel | None = None
 
     @classmethod
-    def of_own(
-        cls, own: OwnModel, name: str | None, defence: Defence, dataset: Dataset, tags: Mapping[str, str]
+    def of_user(
+        cls, user_model: UserModel, name: str | None, defence: Defence, dataset: Dataset, tags: Mapping[str, str]
     ) -> "RequestedModel":
-        kind = {"python": "python", "memory": "python", SERVED: SERVED}.get(own.origin.format, "file")
-        spec = ModelSpec(framework=own.framework, model=kind, dataset=dataset.name, origin=own.origin, defence=defence)
+        kind = {"python": "python", "memory": "python", SERVED: SERVED}.get(user_model.origin.format, "file")
+        spec = ModelSpec(
+            framework=user_model.framework, model=kind, dataset=dataset.name, origin=user_model.origin, defence=defence
+        )
         plain_hash = model_hash(spec.model_copy(update={"defence": Defence()}))
-        stem = re.sub(r"[\x00-\x1f\x7f\ud800-\udfff]", "_", own.bundle.stem)[:100]
-        return cls(name or f"{stem}-{plain_hash[:8]}{defence.suffix}", spec, dataset, tags, own)
+        stem = re.sub(r"[\x00-\x1f\x7f\ud800-\udfff]", "_", user_model.bundle.stem)[:100]
+        return cls(name or f"{stem}-{plain_hash[:8]}{defence.suffix}", spec, dataset, tags, user_model)
 
 
 def require_same_model(name: str, first: ModelSpec, second: ModelSpec) -> None:
@@ -93,7 +104,7 @@ def spec_as_stored(workspace: Workspace, requested: RequestedModel) -> ModelSpec
 def ensure_model(workspace: Workspace, requested: RequestedModel) -> tuple[StoredModel, bool]:
     """The stored model, trained or checked first if it is missing. Also whether the store had it already."""
     model, was_stored = _found_or_made(workspace, requested)
-    sources = requested.own.sources if requested.own else ()
+    sources = requested.user_model.sources if requested.user_model else ()
     add_sources(workspace.store, model.run_id, sources)
     lines = [source.text for source in sources]
     if experiment := workspace.store.other_experiment_of(model.run_id):
@@ -111,8 +122,8 @@ def _found_or_made(workspace: Workspace, requested: RequestedModel) -> tuple[Sto
         with exclusively(workspace.store, model_hash(spec) if spec.origin else spec.training_key, name) as checkpoint:
             # Another process may have stored it while this one waited.
             model = stored_model(workspace, requested)
-            if not model and requested.own:
-                return store_own(workspace, name, spec, requested.own, dataset, tags), False
+            if not model and requested.user_model:
+                return store_user_model(workspace, name, spec, requested.user_model, dataset, tags), False
             if not model:
                 model = train(workspace, name, spec, dataset, tags, checkpoint)
                 checkpoint.discard()
@@ -127,7 +138,12 @@ def _found_or_made(workspace: Workspace, requested: RequestedModel) -> tuple[Sto
 
 
 def classifier_of(
-    workspace: Workspace, model: StoredModel, dataset: Dataset, own: OwnModel | None = None, *, slot: str = "model"
+    workspace: Workspace,
+    model: StoredModel,
+    dataset: Dataset,
+    user_model: UserModel | None = None,
+    *,
+    slot: str = "model",
 ) -> Classifier:
     """The stored model with its defence.
 
@@ -140,7 +156,9 @@ def classifier_of(
     """
     spec, behaviour = model.spec, model.behaviour
     if spec.origin:
-        plain = kept_loaded(workspace, spec, dataset, lambda: own_classifier(workspace, model, dataset, own), slot)
+        plain = kept_loaded(
+            workspace, spec, dataset, lambda: user_classifier(workspace, model, dataset, user_model), slot
+        )
     elif dataset.shape != behaviour.shape:
         domain = domain_on(dataset)
         raise HarnessError(
@@ -176,3 +194,60 @@ def _difference(first: ModelSpec, second: ModelSpec) -> str:
     if first.served:
         return "other answers from its URL, or another model.version"
     return "other files or weights, or one that an earlier version loaded differently"
+
+
+def whole_model(workspace: Workspace, model: StoredModel, user_model: UserModel | None) -> StoredModel:
+    """The model under this name, trained or copied in again if the store's files of it are damaged."""
+    store = workspace.store
+    for run_id in unreadable_model_runs(store, model.name):
+        _delete(store, run_id)
+    # An earlier job of the sweep may have replaced it.
+    model = model_named(store, model.name) or model
+    if workspace.opened.once(("whole", model.run_id), lambda: has_whole_files(store, model)):
+        return model
+    if model.spec.origin and not user_model:
+        raise HarnessError(
+            f"Only your own files can replace the damaged copy of {model.name}. "
+            "Add the model.* settings with which it was stored, such as model.path."
+        )
+    dataset = workspace.dataset(model.data)
+    trained_on = model.spec.train_data
+    if dataset.name != model.spec.dataset or (trained_on and not dataset.train.hash.startswith(trained_on)):
+        raise HarnessError(
+            f"{model.data.path} has changed since {model.name} was stored, so that model cannot be made again. "
+            "Restore the data, or give the model another name=."
+        )
+    request = RequestedModel(model.name, model.spec, dataset, model.tags, user_model)
+    # Its name stays taken until the successor is stored, so that an interruption loses nothing.
+    with store.hiding(model.run_id):
+        successor, _ = ensure_model(workspace, request)
+    _delete(store, model.run_id)
+    if successor.hash != model.hash:
+        logger.warning(
+            f"{model.name} has other weights than before, so its earlier evaluations no longer count for it."
+        )
+    return successor
+
+
+def delete_damaged_evaluations(store: Store, successor: Evaluation) -> None:
+    """Delete those of the same model, data and attack. One that lacks only examples stays if it holds more units."""
+    key = successor.units_key
+    for run in find_evaluations(store, units_key=key):
+        files = [*run.needed_files, EXAMPLES_FILE] if _covers(successor, run) else run.needed_files
+        if run.run_id != successor.run_id and not store.has_whole(run.run_id, files):
+            _delete(store, run.run_id)
+    for run_id in store.damage.unreadable_with("harness.units_key", key):
+        _delete(store, run_id)
+
+
+def _covers(newer: Evaluation, older: Evaluation) -> bool:
+    return (
+        set(newer.stored_budgets) >= set(older.stored_budgets)
+        and newer.positions >= older.positions
+        and (newer.attack.deterministic or newer.protocol.repeats >= older.protocol.repeats)
+    )
+
+
+def _delete(store: Store, run_id: str) -> None:
+    store.delete(run_id)
+    logger.info("The damaged run is replaced, and is now among MLflow's deleted runs.")

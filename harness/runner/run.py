@@ -12,13 +12,12 @@ from harness.core.errors import HarnessError, Incompatible, described, full_disk
 from harness.core.fields import Settings
 from harness.core.roles import Role
 from harness.protocol.probe import accuracy_text
-from harness.runner.borrowing import Attacked
-from harness.runner.equal_terms import adapts_to_access, put_on_equal_terms
+from harness.runner.equal_terms import Attacked, adapts_to_access, put_on_equal_terms
 from harness.runner.evaluate import evaluate, positions_needed, require_access, work_left
-from harness.runner.jobs import PlannedJob
-from harness.runner.models import classifier_of, ensure_model, stored_model
-from harness.runner.query_bound import bound_text, model_within_limit, most_queries
-from harness.runner.recording import Finished
+from harness.runner.job import PlannedJob
+from harness.runner.models.stored import classifier_of, ensure_model, stored_model
+from harness.runner.query_limits import bound_text, model_within_limit, most_queries
+from harness.runner.record import Finished
 from harness.runner.result_text import drop_text, result_text
 from harness.stats.figures import Bounds
 from harness.store.evaluations import Evaluation
@@ -54,7 +53,7 @@ def run_job(job: PlannedJob) -> JobResult:
                 text += f"\n  {job.workspace.traffic.text}"
             accuracy = model.facts["test_accuracy"]
             return JobResult(status="reused" if was_stored else "done", text=text, accuracy=(accuracy, accuracy))
-        finished = evaluate(job.workspace, model, job.request, job.model.own)
+        finished = evaluate(job.workspace, model, job.request, job.model.user_model)
     source = job.request.dataset.source
     is_other_data = job.request.dataset.name != model.spec.dataset
     text = result_text(finished, names_data=is_other_data or bool(source.task or source.subset))
@@ -105,8 +104,8 @@ def run_for_comparison(
     if len(names) > 1:
         raise HarnessError(f"These models take different data ({', '.join(names)}). Pass one dataset that suits all.")
     if common and protocol.samples != "all":
-        distinct = {model.hash: (model, job.model.own) for model, job in zip(models, jobs, strict=True)}
-        classifiers = [classifier_of(workspace, model, dataset, own) for model, own in distinct.values()]
+        distinct = {model.hash: (model, job.model.user_model) for model, job in zip(models, jobs, strict=True)}
+        classifiers = [classifier_of(workspace, model, dataset, user_model) for model, user_model in distinct.values()]
         positions = positions_needed(classifiers, dataset, protocol.samples, protocol.seed)
     results: dict[int, tuple[StoredModel, Finished]] = {}
     attacked = []
@@ -114,7 +113,7 @@ def run_for_comparison(
         if request.attack.traits.role.breaks_samples:
             request = replace(request, positions=positions)
         try:
-            finished = evaluate(job.workspace, model, request, job.model.own)
+            finished = evaluate(job.workspace, model, request, job.model.user_model)
         except Incompatible as error:
             if index not in optional or (job is jobs[-1] and not results):
                 raise
@@ -159,7 +158,7 @@ def _work_left(job: PlannedJob) -> str | None:
     if model := stored_model(job.workspace, job.model):
         missing = work_left(job.workspace, model, job.request) if job.request else None
         return f"compute {missing}" if missing else None
-    if job.model.own:
+    if job.model.user_model:
         first = "check and store the model"
     elif twin := model_trained_as(job.workspace.store, job.model.spec):
         first = f"copy the weights of {twin.name}"

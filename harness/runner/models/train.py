@@ -14,8 +14,8 @@ from harness.core.model_spec import ModelSpec
 from harness.domains.registry import domain_on
 from harness.models.classifier import Classifier
 from harness.protocol.probe import first_predictions, probe
-from harness.runner.checkpoints import Checkpoint
-from harness.runner.defences import defended_behaviour, with_defence
+from harness.runner.models.defences import defended_behaviour, with_defence
+from harness.runner.resume import Checkpoint
 from harness.runner.workspace import Workspace, config_file, versions
 from harness.store.models import (
     ModelRecord,

@@ -31,8 +31,8 @@ from harness.models.loaders.torch_modules import frozen
 from harness.models.network import untrusted
 from harness.models.object_hash import Hashes, Unhashable, files_read, hashes_of
 from harness.models.seeding import seeded
-from harness.runner.consent import has_consent, remember_consent
-from harness.runner.samples import samples_of
+from harness.runner.models.consent import has_consent, remember_consent
+from harness.runner.models.loading import samples_of
 from harness.runner.workspace import Workspace
 
 TARGET = "_target_"

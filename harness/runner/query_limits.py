@@ -13,11 +13,11 @@ from harness.protocol.order import most_positions, sample_limit
 from harness.protocol.run import budgets_to_run, runs_once
 from harness.protocol.verify import DRAWS
 from harness.runner.evaluate import work_left
-from harness.runner.jobs import PlannedJob
-from harness.runner.models import RequestedModel
+from harness.runner.job import PlannedJob
+from harness.runner.metering import MOST_EXCHANGES
+from harness.runner.models.served import has_gaps, requests_to_identify
+from harness.runner.models.stored import RequestedModel
 from harness.runner.request import Request
-from harness.runner.run_fingerprint import MOST_EXCHANGES
-from harness.runner.served import has_gaps, requests_to_identify
 
 # For finding the model's inputs and outputs, its fingerprint, its accuracy and its latency.
 MOST_FOR_CHECKS = 200

@@ -1,4 +1,4 @@
-"""From a model's files, or from an object, to a network."""
+"""From a model's files, or from an object, to a network, and from that to a classifier for a dataset."""
 
 import inspect
 import sys
@@ -12,11 +12,15 @@ import torch
 from torch import nn
 
 from harness.attacks.domain import Domain
+from harness.core.behaviour import Behaviour
+from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError, imported
-from harness.core.origin import FORMATS, Origin
+from harness.core.origin import FORMATS, Interface, Origin
 from harness.core.source import DataSource
 from harness.core.user_code import importing_from, named_object
-from harness.domains.registry import DEFAULT_DOMAIN, domain_of
+from harness.domains.registry import DEFAULT_DOMAIN, domain_of, domain_on
+from harness.models.adapt import Adapted, adapt
+from harness.models.classifier import TILE
 from harness.models.failures import cause_of
 from harness.models.loaders import torch_modules
 from harness.models.loaders.bundle import CODE_FOLDER, Bundle
@@ -25,7 +29,9 @@ from harness.models.loaders.estimators import from_estimator, is_estimator, labe
 from harness.models.loaders.functions import from_callable
 from harness.models.loaders.onnx_files import load_onnx
 from harness.models.network import Network, untrusted
+from harness.models.samples import Samples
 from harness.models.seeding import seeded
+from harness.protocol.order import sample_order
 from harness.training.frameworks import resolve_device
 
 
@@ -205,3 +211,17 @@ def _explained(bundle: Bundle) -> Iterator[None]:
         if bundle.factory:
             fix = "Check that the factory runs on its own; its arguments go in model.options.KEY=VALUE."
         raise HarnessError(f"Cannot load the model {bundle.stem}: {cause_of(error)}. {fix}") from error
+
+
+def samples_of(dataset: Dataset, known: Behaviour | None = None) -> Samples:
+    ids = sample_order(len(dataset.test), 0)[:TILE]
+    batch = domain_on(dataset).batch(dataset.test, ids, torch.device("cpu"))
+    labels = dataset.test.labels[ids].tolist()
+    return Samples(batch, labels, dataset.classes, dataset.class_names, known, dataset.source.resize is not None)
+
+
+def adapt_to(
+    dataset: Dataset, network: Network, interface: Interface, batch_size: int | None, known: Behaviour | None = None
+) -> Adapted:
+    """`known` is what the store has recorded of the model."""
+    return adapt(domain_on(dataset).adapter, network, interface, samples_of(dataset, known), batch_size)

@@ -16,9 +16,9 @@ from harness.domains.catalogue import build_attack
 from harness.domains.registry import corrupted, domain_of, domain_on, require_keys_of_its_domain
 from harness.models.counted import counted
 from harness.models.network import Network
-from harness.runner.loading import from_object
-from harness.runner.models import RequestedModel
-from harness.runner.own import OwnModel, in_memory, locate, saved_network
+from harness.runner.models.loading import from_object
+from harness.runner.models.stored import RequestedModel
+from harness.runner.models.user import UserModel, in_memory, locate, saved_network
 from harness.runner.request import Request, changed_settings, request_for
 from harness.runner.workspace import Workspace
 from harness.store.models import StoredModel, all_models, model_named
@@ -45,12 +45,12 @@ class PlannedJob:
             spec = asked.source.on(dataset, asked.defence)
             name = asked.name or spec.default_name(asked.source.usual or asked.source.train)
             return RequestedModel(name, spec, dataset, asked.tags)
-        own = self._own_model()
-        if asked.framework not in (None, own.framework):
-            raise Incompatible(f"{own.bundle.stem} is a {own.framework} model. Leave framework out.")
+        user_model = self._own_model()
+        if asked.framework not in (None, user_model.framework):
+            raise Incompatible(f"{user_model.bundle.stem} is a {user_model.framework} model. Leave framework out.")
         if asked.stem:
-            own = replace(own, bundle=replace(own.bundle, stem=asked.stem))
-        return RequestedModel.of_own(own, asked.name, asked.defence, dataset, asked.tags)
+            user_model = replace(user_model, bundle=replace(user_model.bundle, stem=asked.stem))
+        return RequestedModel.of_user(user_model, asked.name, asked.defence, dataset, asked.tags)
 
     @property
     def has_own_model(self) -> bool:
@@ -105,18 +105,18 @@ class PlannedJob:
         vars(job)["model"] = self.model
         return job
 
-    def _own_model(self) -> OwnModel:
+    def _own_model(self) -> UserModel:
         source, workspace, dataset = self.spec.model.source, self.workspace, self.dataset
         if isinstance(source, SavedModel):
             return locate(workspace, source, dataset)
         assert isinstance(source, ModelObject)
         network = partial(_network, source, workspace, domain_on(dataset))
         # Once, because a model whose state cannot be hashed gets a new identity each time.
-        own = workspace.opened.once(
+        user_model = workspace.opened.once(
             ("identity", id(source), dataset.name), lambda: in_memory(workspace, network(), source.interface, dataset)
         )
         # Identifying a function may have shown that it is to be metered.
-        return replace(own, network=network)
+        return replace(user_model, network=network)
 
 
 def plan_job(spec: Spec, workspace: Workspace) -> PlannedJob:

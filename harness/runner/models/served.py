@@ -28,12 +28,12 @@ from harness.models.loaders.bundle import Bundle
 from harness.models.seeding import seeded
 from harness.models.served.fingerprint import Fingerprint
 from harness.models.served.traffic import DEFAULT_MAX_QUERIES
-from harness.runner.consent import has_consent, remember_consent
-from harness.runner.samples import adapt_to, samples_of
+from harness.runner.models.consent import has_consent, remember_consent
+from harness.runner.models.loading import adapt_to, samples_of
 from harness.runner.workspace import Workspace
 from harness.store.base import Store
 from harness.store.evaluations import find_evaluations
-from harness.store.models import StoredModel, all_models, has_whole_files, own_files
+from harness.store.models import StoredModel, all_models, has_whole_files, user_files
 
 if TYPE_CHECKING:
     from harness.models.served.endpoint import Endpoint
@@ -235,7 +235,7 @@ def _origin_of(model: StoredModel) -> Origin:
 
 
 def _fingerprint_file(workspace: Workspace, model: StoredModel) -> Path:
-    return own_files(workspace.store, model, workspace.opened.scratch())[FINGERPRINT_FILE]
+    return user_files(workspace.store, model, workspace.opened.scratch())[FINGERPRINT_FILE]
 
 
 def _bundle(served: Served, fingerprint: Path) -> Bundle:

@@ -6,21 +6,23 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
+from harness.attacks.base import Attack
+from harness.attacks.domain import Domain
 from harness.core.budgets import NORM_NAMES, UNBUDGETED
 from harness.core.errors import HarnessError, Incompatible
 from harness.core.model_spec import ModelSpec
 from harness.core.origin import SavedModel
-from harness.core.specs import Spec, Training
-from harness.domains.catalogue import build_attack
+from harness.core.specs import AttackSpec, Spec, Training
+from harness.domains.catalogue import attack_type, build_attack, kind_of_target
 from harness.domains.registry import domain_on
 from harness.runner.evaluate import require_manageable
-from harness.runner.expanding import built_in_type, expanded
-from harness.runner.jobs import PlannedJob, domain_for, plan_job
-from harness.runner.models import RequestedModel, require_same_model, stored_model
-from harness.runner.query_bound import require_within_default_limit
+from harness.runner.job import PlannedJob, data_parts, domain_for, plan_job
+from harness.runner.models.stored import RequestedModel, require_same_model, stored_model
+from harness.runner.query_limits import require_within_default_limit
 from harness.runner.workspace import Workspace
 from harness.store.logged_models import is_model_uri
-from harness.store.models import model_trained_as
+from harness.store.models import all_models, model_trained_as
+from harness.store.patterns import models_matching
 from harness.training.architectures import describe
 from harness.training.frameworks import load_framework
 
@@ -162,3 +164,33 @@ def _require_stored_or_trainable(workspace: Workspace, model: RequestedModel) ->
     len(model.dataset.train)
     if not importlib.util.find_spec(model.spec.framework):
         load_framework(model.spec.framework)
+
+
+def expanded(spec: Spec, workspace: Workspace) -> list[Spec]:
+    """One spec for each, such as for every task in a file, kind of corruption or source that a glob matches."""
+    return [variant for part in data_parts(spec, workspace) for variant in _attack_variants(part, workspace)]
+
+
+def _attack_variants(spec: Spec, workspace: Workspace) -> list[Spec]:
+    attack = spec.attack
+    attack_class = built_in_type(attack, domain_for(spec, workspace)) if attack else None
+    if attack is None or attack_class is None:
+        return [spec]
+
+    def stored_names(pattern: str) -> list[str]:
+        workspace.store.require()
+        return [model.name for model in models_matching(pattern, all_models(workspace.store))]
+
+    variants = attack_class.variants(attack.settings, stored_names)
+    if variants == [attack.settings]:
+        return [spec]
+    return [
+        spec.model_copy(update={"attack": attack.model_copy(update={"settings": settings})}) for settings in variants
+    ]
+
+
+def built_in_type(attack: AttackSpec, domain: Domain) -> type[Attack] | None:
+    if attack.function is not None:
+        return None
+    kind = kind_of_target(attack.target) if attack.target else attack.name
+    return attack_type(kind, domain) if kind else None

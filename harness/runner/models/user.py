@@ -20,23 +20,22 @@ from harness.models.counted import counted
 from harness.models.loaders.bundle import Bundle, factory_model, folder_bundle, hub_model, saved_model
 from harness.models.network import Network, untrusted
 from harness.protocol.probe import accuracy_text, first_predictions, gradient_error, probe
-from harness.runner.consent import has_consent, remember_consent
-from harness.runner.defences import defended_behaviour, with_defence
-from harness.runner.diagnosis import require_fit
-from harness.runner.identity import identified, identity_notes, require_unchanged, was_misread
-from harness.runner.loading import load_network, require_checkpoint_for_state
-from harness.runner.samples import adapt_to
-from harness.runner.served import identified_by_answers, named_endpoint, stored_endpoint
+from harness.runner.models.consent import has_consent, remember_consent
+from harness.runner.models.defences import defended_behaviour, with_defence
+from harness.runner.models.diagnosis import require_fit
+from harness.runner.models.identity import identified, identity_notes, require_unchanged, was_misread
+from harness.runner.models.loading import adapt_to, load_network, require_checkpoint_for_state
+from harness.runner.models.served import identified_by_answers, named_endpoint, stored_endpoint
 from harness.runner.workspace import Workspace, config_file, versions
 from harness.store.logged_models import fetched, is_logged_model, is_model_uri, native_file
 from harness.store.model_sources import ModelSource
-from harness.store.models import MODEL_FOLDER, ModelRecord, StoredModel, model_hash, own_files, save_model
+from harness.store.models import MODEL_FOLDER, ModelRecord, StoredModel, model_hash, save_model, user_files
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class OwnModel:
+class UserModel:
     bundle: Bundle
     origin: Origin
     framework: str
@@ -47,21 +46,21 @@ class OwnModel:
     adapted: Adapted | None = None
 
 
-def locate(workspace: Workspace, saved: SavedModel, dataset: Dataset) -> OwnModel:
+def locate(workspace: Workspace, saved: SavedModel, dataset: Dataset) -> UserModel:
     """Find and identify a model's files. One that Python code makes is loaded, since no file tells what it is."""
     if saved.is_served:
         found = workspace.opened.once(
             (repr(saved), dataset.name, workspace.store), lambda: identified_by_answers(workspace, saved, dataset)
         )
         network = partial(saved_network, workspace, saved, domain_on(dataset))
-        return OwnModel(found.bundle, found.origin, FORMATS[SERVED], network, adapted=found.adapted)
+        return UserModel(found.bundle, found.origin, FORMATS[SERVED], network, adapted=found.adapted)
     bundle, origin = _found(workspace, saved)
     network = partial(_network, workspace, bundle, origin, domain_on(dataset))
     framework = network().framework if origin.factory else FORMATS[bundle.format]
     key = (origin.model_dump_json(), dataset.name, workspace.store)
     identity = workspace.opened.latest("identity", key, lambda: identified(workspace, origin, network, dataset))
     sources = workspace.resolved(saved.path).sources if saved.path and is_model_uri(saved.path) else ()
-    return OwnModel(bundle, identity, framework, network, sources)
+    return UserModel(bundle, identity, framework, network, sources)
 
 
 def saved_network(workspace: Workspace, saved: SavedModel, domain: Domain = DEFAULT_DOMAIN) -> Network:
@@ -72,24 +71,26 @@ def saved_network(workspace: Workspace, saved: SavedModel, domain: Domain = DEFA
     return _network(workspace, bundle, origin, domain)
 
 
-def in_memory(workspace: Workspace, network: Network, interface: Interface, dataset: Dataset) -> OwnModel:
+def in_memory(workspace: Workspace, network: Network, interface: Interface, dataset: Dataset) -> UserModel:
     """Identify a model that was handed over in Python."""
     # A model with its tokeniser is named after the model.
     model = network.model[0] if isinstance(network.model, tuple) else network.model
     bundle = Bundle("memory", getattr(model, "__name__", type(model).__name__).strip("<>"), {})
     origin = Origin(format=bundle.format, files_hash=bundle.hash, interface=interface)
     require_checkpoint_for_state(bundle, origin)
-    return OwnModel(bundle, identified(workspace, origin, lambda: network, dataset), network.framework, lambda: network)
+    return UserModel(
+        bundle, identified(workspace, origin, lambda: network, dataset), network.framework, lambda: network
+    )
 
 
-def store_own(
-    workspace: Workspace, name: str, spec: ModelSpec, own: OwnModel, dataset: Dataset, tags: Mapping[str, str]
+def store_user_model(
+    workspace: Workspace, name: str, spec: ModelSpec, user_model: UserModel, dataset: Dataset, tags: Mapping[str, str]
 ) -> StoredModel:
     """Nothing is stored unless the model passes its checks."""
     started = time.time()
-    network = own.network()
-    interface = own.origin.interface
-    adapted = own.adapted or adapt_to(dataset, network, interface, workspace.batch_size)
+    network = user_model.network()
+    interface = user_model.origin.interface
+    adapted = user_model.adapted or adapt_to(dataset, network, interface, workspace.batch_size)
     require_fit(
         name,
         adapted.classifier,
@@ -97,11 +98,13 @@ def store_own(
         dataset,
         workspace.min_accuracy,
         (network, interface),
-        lacks_weights=bool(own.origin.factory and not own.origin.entry and network.weights()),
+        lacks_weights=bool(user_model.origin.factory and not user_model.origin.entry and network.weights()),
     )
     kept_loaded(workspace, spec, dataset, lambda: adapted.classifier)
     classifier = with_defence(workspace, adapted.classifier, spec.defence, dataset)
-    behaviour = adapted.behaviour.model_copy(update={"notes": adapted.behaviour.notes + identity_notes(own.origin)})
+    behaviour = adapted.behaviour.model_copy(
+        update={"notes": adapted.behaviour.notes + identity_notes(user_model.origin)}
+    )
     behaviour = defended_behaviour(workspace, behaviour, spec.defence, dataset, classifier.device)
     domain = domain_on(dataset)
     predictions = first_predictions(domain, classifier, dataset)
@@ -119,20 +122,23 @@ def store_own(
         data=dataset.source,
         behaviour=behaviour,
         hash=model_hash(spec),
-        initial_hash=own.origin.content_hash,
+        initial_hash=user_model.origin.content_hash,
         facts=facts,
     )
     config = config_file({"name": name, **spec.model_dump(mode="json", exclude_none=True), "tags": dict(tags)})
-    if own.bundle.hash != own.origin.files_hash:
+    if user_model.bundle.hash != user_model.origin.files_hash:
         raise HarnessError(f"The files of {name} changed while it was checked. Run the command again.")
     return save_model(
         workspace.store,
         record,
-        files={**{f"{MODEL_FOLDER}/{place}": path for place, path in own.bundle.files.items()}, "config.yaml": config},
+        files={
+            **{f"{MODEL_FOLDER}/{place}": path for place, path in user_model.bundle.files.items()},
+            "config.yaml": config,
+        },
         tags={**tags, "sweep": workspace.sweep},
         params={
             "data_hash": dataset.test.hash,
-            "format": own.origin.format,
+            "format": user_model.origin.format,
             "device": str(classifier.device),
             **versions(spec.framework),
         },
@@ -141,13 +147,15 @@ def store_own(
     )
 
 
-def own_classifier(workspace: Workspace, model: StoredModel, dataset: Dataset, own: OwnModel | None) -> Classifier:
+def user_classifier(
+    workspace: Workspace, model: StoredModel, dataset: Dataset, user_model: UserModel | None
+) -> Classifier:
     """From the files that the user has just named, or else from the store's copy."""
     origin = model.spec.origin
     assert origin is not None
-    network = own.network() if own else _stored_network(workspace, model, origin, domain_on(dataset))
+    network = user_model.network() if user_model else _stored_network(workspace, model, origin, domain_on(dataset))
     adapted = adapt_to(dataset, network, origin.interface, workspace.batch_size, model.behaviour)
-    if not own and was_misread(workspace, model, adapted, dataset):
+    if not user_model and was_misread(workspace, model, adapted, dataset):
         raise HarnessError(
             f"An earlier version of the harness loaded {model.name} differently, so its stored results do not hold. "
             "Evaluate it again from its files, under another name."
@@ -223,7 +231,7 @@ def _stored_network(workspace: Workspace, model: StoredModel, origin: Origin, do
         )
     if (origin.factory or origin.runs_code) and not (workspace.trust or has_consent(*_code_of(origin))):
         raise untrusted(f"{model.name} was stored with Python code, by another user or machine")
-    files = own_files(workspace.store, model, workspace.opened.scratch())
+    files = user_files(workspace.store, model, workspace.opened.scratch())
     bundle = Bundle(origin.format, model.name, files, origin.entry, origin.factory)
     network = _network(workspace, bundle, origin, domain)
     require_unchanged(workspace, domain.adapter, model, origin, network)

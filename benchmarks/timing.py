@@ -18,16 +18,17 @@ from platformdirs import user_cache_path
 
 from harness.attacks.base import Attack
 from harness.cli.arguments import parse_arguments
-from harness.cli.composing import compose_sweep
-from harness.cli.sweeping import plan_sweep
+from harness.cli.composing import Sweep
+from harness.cli.specs import specs_of
 from harness.core.dataset import Split
 from harness.core.outcomes import Status
 from harness.core.specs import Protocol
 from harness.domains.image.domain import IMAGES
 from harness.models.classifier import Classifier
 from harness.protocol.run import run_protocol
-from harness.runner.models.stored import ensure_model
 from harness.runner.models.train import architecture_of
+from harness.runner.run import run_specs
+from harness.runner.session import Session
 from harness.store.models import load_weights
 from harness.training.architectures import Architecture
 from harness.training.weights import Weights
@@ -60,8 +61,9 @@ class Trained:
 
 def trained(*settings: str) -> Trained:
     """The model that `harness train` makes of these settings."""
-    (planned,) = plan_sweep(compose_sweep("train", parse_arguments([*settings, f"store={STORE}"]))).jobs
-    model, dataset = ensure_model(planned.workspace, planned.model)[0], planned.dataset
+    jobs = Sweep("train", parse_arguments([*settings, f"store={STORE}"])).jobs
+    ((planned, result),) = run_specs(specs_of(jobs, Session()))
+    model, dataset = result.model, planned.dataset
     architecture = architecture_of(model.spec, dataset.shape, dataset.classes)
     return Trained(model.name, architecture, load_weights(planned.workspace.store, model), dataset.test)
 

@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Any
 from harness.core.errors import HarnessError
 
 if TYPE_CHECKING:
-    from harness.api.card import Card
-    from harness.api.comparison import Comparison, compare
-    from harness.api.evaluation import evaluate
-    from harness.api.gate import GateResult
-    from harness.api.gating import gate
-    from harness.api.model_card import card
+    from harness.api.card import Card, card
+    from harness.api.compare import Comparison, compare
+    from harness.api.diff import Diff, diff
+    from harness.api.evaluate import evaluate
+    from harness.api.export import Export, export
+    from harness.api.gate import GateResult, gate
     from harness.api.result import Result
-    from harness.api.sweeping import sweep
+    from harness.api.sweep import sweep
+    from harness.api.table import Table, table
     from harness.attacks.public import Attack
 
 __version__ = "0.2.0"
@@ -24,30 +25,38 @@ __all__ = [
     "Attack",
     "Card",
     "Comparison",
+    "Diff",
+    "Export",
     "GateResult",
     "HarnessError",
     "Result",
+    "Table",
     "__version__",
     "card",
     "compare",
+    "diff",
     "evaluate",
+    "export",
     "gate",
     "sweep",
+    "table",
 ]
 
-# Each is imported on first use, so that comparing stored runs does not import torch.
-_MODULES = {
-    "Attack": "harness.attacks.public",
-    "Card": "harness.api.card",
-    "Comparison": "harness.api.comparison",
-    "GateResult": "harness.api.gate",
-    "Result": "harness.api.result",
-    "card": "harness.api.model_card",
-    "compare": "harness.api.comparison",
-    "evaluate": "harness.api.evaluation",
-    "gate": "harness.api.gating",
-    "sweep": "harness.api.sweeping",
+# Each is imported on first use, so that comparing stored runs does not import torch. A submodule of `harness` that
+# had one of these names would shadow it.
+_NAMES = {
+    "harness.api.card": ("card", "Card"),
+    "harness.api.compare": ("compare", "Comparison"),
+    "harness.api.diff": ("diff", "Diff"),
+    "harness.api.evaluate": ("evaluate",),
+    "harness.api.export": ("export", "Export"),
+    "harness.api.gate": ("gate", "GateResult"),
+    "harness.api.result": ("Result",),
+    "harness.api.sweep": ("sweep",),
+    "harness.api.table": ("table", "Table"),
+    "harness.attacks.public": ("Attack",),
 }
+_MODULES = {name: module for module, names in _NAMES.items() for name in names}
 
 
 def __getattr__(name: str) -> Any:

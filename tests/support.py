@@ -15,12 +15,17 @@ import numpy as np
 import torch
 
 from harness.attacks.batch import AttackBatch
+from harness.cli.arguments import parse_arguments
+from harness.cli.composing import Sweep
 from harness.cli.main import main
+from harness.cli.specs import specs_of
 from harness.core.outcomes import Status
 from harness.core.specs import Protocol
 from harness.domains.image.domain import IMAGES
 from harness.protocol.run import run_protocol
 from harness.protocol.verify import verify
+from harness.runner.plan import plan
+from harness.runner.session import Session
 from harness.store.connection import MlflowClient
 
 ROOT = Path(__file__).parent.parent
@@ -62,6 +67,17 @@ def run(*arguments):
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         code = main([str(argument) for argument in arguments])
     return Ran(code, out.getvalue(), err.getvalue())
+
+
+def composed(command, words):
+    """The jobs of a command line, as Hydra composes them."""
+    return Sweep(command, parse_arguments(shlex.split(words) if isinstance(words, str) else words)).jobs
+
+
+def planned(command, words):
+    """The checked jobs of a command line. Nothing is written."""
+    words = shlex.split(words) if isinstance(words, str) else words
+    return plan(specs_of(composed(command, [*words, "dry_run=true"]), Session())).jobs
 
 
 def run_process(*arguments, python=sys.executable, **options):

@@ -8,11 +8,9 @@ import pytest
 import torch
 import yaml
 
-from harness.cli.arguments import parse_arguments
-from harness.cli.composing import compose_sweep
 from harness.core.paths import CONF
 from harness.training.frameworks.torch import build
-from tests.support import ROOT, SMALL, aggregate, by_name, run
+from tests.support import ROOT, SMALL, aggregate, by_name, composed, run
 
 # tests/test_first_run.py runs the tutorial, whose steps build on one another.
 FILES = [path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if path.name != "tutorial.md"]
@@ -38,7 +36,7 @@ COMMANDS = [line for block in blocks("sh") for line in block.splitlines() if lin
 @pytest.mark.parametrize("line", COMMANDS)
 def test_every_command_composes(line, files_of_the_docs):
     _, command, *words = shlex.split(line, comments=True)
-    assert compose_sweep(command, parse_arguments(words))
+    assert composed(command, words)
 
 
 def test_the_python_and_csv_examples_run(store, capsys):

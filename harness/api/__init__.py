@@ -1,1 +1,1 @@
-"""The public functions and their results."""
+"""One module a public function, with its result. Those that only read stored runs import no torch."""

@@ -1,192 +1,184 @@
-"""From the arguments of the public functions to specs."""
+"""The arguments that the public functions share. Reading them needs no torch."""
 
-import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
-from harness.api.model_paths import is_saved_model, saved_model_settings
-from harness.attacks.domain import Domain
+from harness.analysis.evidence import Evidence, Scope
+from harness.analysis.gathering import Fill
 from harness.core.attack_word import read_setting
 from harness.core.errors import HarnessError, invalid_setting, suggest
-from harness.core.fields import leaves, nested, same_value
-from harness.core.origin import Interface, SavedModel
-from harness.core.secret_checks import require_no_secrets
-from harness.core.source import FILE, MEMORY, DataSource
-from harness.core.specs import (
-    AskedProtocol,
-    AttackSpec,
-    DataObject,
-    ModelObject,
-    ModelRequest,
-    Spec,
-    dataset_files,
-)
-from harness.domains.registry import DEFAULT_DOMAIN, DOMAINS
-from harness.runner.models.defences import defence_from_python
-from harness.runner.models.loading import with_model_classes
-from harness.runner.plan import built_in_type
-from harness.runner.workspace import ModelLabels, Opened, Workspace, WorkspaceSettings
+from harness.core.fields import leaves, spell
+from harness.core.serving import is_url
+from harness.core.specs import AskedProtocol, AttackSpec
+from harness.report.files import checked_report_path
+from harness.runner.session import Session
+from harness.runner.workspace import Workspace, WorkspaceSettings
 from harness.store import open_store
 from harness.store.base import Store
+from harness.store.logged_models import is_logged_model
 from harness.store.memory import MemoryStore
-
-logger = logging.getLogger(__name__)
+from harness.store.models import model_named
 
 Schema = TypeVar("Schema", bound=BaseModel)
-# These say what is asked of any attack, and are no settings of its class.
-REQUEST_KEYS = ("eps", "curve", "stop_early")
+Names = str | Sequence[str]
+File = str | os.PathLike[str]
+# Commands pass the store that they have opened.
+Place = File | Store | None
+MODEL_SUFFIXES = (".pt2", ".pt", ".pth", ".ckpt", ".safetensors", ".keras", ".h5", ".onnx", ".joblib", ".pkl", ".ubj")
+# Before a name on the Hugging Face hub.
+HUB = "hf://"
+
+
+@dataclass(frozen=True)
+class Options:
+    """The keywords of every public function, as the user gave them. `evaluate` documents them."""
+
+    samples: Any = None
+    repeats: Any = None
+    protocol_seed: Any = None
+    min_accuracy: Any = None
+    batch_size: Any = None
+    max_queries: Any = None
+    data_dir: Any = None
+    device: str = "auto"
+    trust: bool = False
+    # For commands. See `Session`.
+    user_attacks: Callable[[AttackSpec], AttackSpec] | None = None
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> Self:
+        known = [field.name for field in fields(cls)]
+        for key in options:
+            if key not in known:
+                raise HarnessError(f"There is no argument {key}. {suggest(key, known)}")
+        return cls(**options)
+
+    @property
+    def scope(self) -> Scope:
+        given = {"samples": self.samples, "repeats": self.repeats, "seed": self.protocol_seed}
+        return checked(Scope, {key: as_typed(value) for key, value in given.items()}, "protocol.")
+
+    @property
+    def protocol(self) -> AskedProtocol:
+        return AskedProtocol(**self.scope.model_dump(exclude_none=True))
+
+    def workspace(self, store: Store) -> Workspace:
+        numbers = {key: as_typed(getattr(self, key)) for key in ("min_accuracy", "batch_size", "max_queries")}
+        settings = {"data_dir": self.data_dir, "device": self.device, "trust": self.trust, **numbers}
+        return checked(WorkspaceSettings, settings).workspace_on(store, Session(user_attacks=self.user_attacks))
+
+
+@dataclass(frozen=True)
+class RunOptions(Options):
+    """The keywords of the functions that also take models and data that are not stored yet."""
+
+    eps: Any = None
+    defence: Any = None
+    attack_settings: Mapping[str, Any] | None = None
+    model_settings: Mapping[str, Any] | None = None
+    data_settings: Mapping[str, Any] | None = None
+    tags: Mapping[str, Any] | None = None
+
+    def only_choose_stored_runs(self, store: Store, models: Sequence[Any], x: Any, y: Any, attacks: Any) -> bool:
+        """Whether these and the other arguments describe nothing to run."""
+        to_run = (
+            x,
+            y,
+            self.eps,
+            self.defence,
+            self.attack_settings,
+            self.model_settings,
+            self.data_settings,
+            self.tags,
+        )
+        return (
+            all(argument is None for argument in to_run)
+            and (attacks is None or all(isinstance(attack, str) for attack in listed(attacks)))
+            and all(is_stored_name(model, store) for model in models)
+        )
 
 
 def checked(schema: type[Schema], settings: Mapping[str, Any], prefix: str = "") -> Schema:
-    """`prefix` is what comes before these keys on a command line."""
+    """Validate settings. `prefix` is what comes before their keys on a command line."""
     try:
         return schema(**{key: with_builtin_types(value) for key, value in settings.items()})
     except ValidationError as error:
         raise invalid_setting(error, prefix) from error
 
 
-def workspace_for(store: Store, *, data_dir: Any, trust: bool, **limits: Any) -> Workspace:
-    """`limits` are the workspace's settings that are numbers."""
-    numbers = {key: _number(value) for key, value in limits.items()}
-    return checked(WorkspaceSettings, {"data_dir": data_dir, "trust": trust, **numbers}).workspace_on(store, Opened())
+def store_at(place: Place, mlflow_experiment: Any) -> Store:
+    if isinstance(place, Store):
+        return place
+    return open_store(place, checked(WorkspaceSettings, {"mlflow_experiment": mlflow_experiment}).mlflow_experiment)
 
 
-def store_at(location: str | os.PathLike[str] | None, mlflow_experiment: Any) -> Store:
-    return open_store(location, checked(WorkspaceSettings, {"mlflow_experiment": mlflow_experiment}).mlflow_experiment)
-
-
-def store_or_memory(location: str | os.PathLike[str] | None, mlflow_experiment: Any) -> Store:
-    if location is not None:
-        return store_at(location, mlflow_experiment)
+def store_or_memory(place: Place, mlflow_experiment: Any, models: Sequence[Any] = ()) -> Store:
+    """Without a place, runs stay in memory, unless all the `models` are names. Those mean the commands' store."""
+    if place is not None or (models and all(isinstance(model, str) and not _is_path(model) for model in models)):
+        return store_at(place, mlflow_experiment)
     if mlflow_experiment is not None:
         raise HarnessError("mlflow_experiment says where in a store runs are written. Pass store too.")
     return MemoryStore()
 
 
-def protocol_settings(samples: Any, repeats: Any, seed: Any) -> dict[str, Any]:
-    return {"samples": _number(samples), "repeats": _number(repeats), "seed": _number(seed)}
+def is_stored_name(model: Any, store: Store) -> bool:
+    """Whether the argument is meant as a stored model's name, and not as a file or URL. A stored name wins."""
+    return isinstance(model, str) and (not _is_path(model) or model_named(store, model) is not None)
 
 
-def model_request(
-    model: Any, store: Store, *, name: str | None, settings: Mapping[str, Any] | None, tags: Any, defence: Any
-) -> ModelRequest:
-    """`model` is an object, a saved model's path or URI, or a stored model's name."""
-    require_no_secrets(with_builtin_types({"name": name, "tags": tags, "model": settings, "defence": defence}))
-    labels = checked(ModelLabels, {"name": name or None, "tags": tags or {}})
-    source: SavedModel | ModelObject
-    if not isinstance(model, str | os.PathLike):
-        source = ModelObject(model=model, interface=checked(Interface, settings or {}, "model."))
-    elif is_saved_model(os.fspath(model), store):
-        source = checked(SavedModel, saved_model_settings(os.fspath(model), settings or {}), "model.")
-    elif not store.persistent:
-        raise HarnessError(f"There is no file {model}. If it is a stored model's name, pass its store.")
-    elif name not in (None, model) or settings or defence is not None:
-        raise HarnessError(
-            f"{model} is stored with its name, settings and defence. Leave those arguments out, or pass the model "
-            "itself."
-        )
-    else:
-        return ModelRequest(name=os.fspath(model), tags=labels.tags)
-    return ModelRequest(
-        name=labels.name, source=source, defence=defence_from_python(with_builtin_types(defence)), tags=labels.tags
-    )
+@contextmanager
+def filling(workspace: Workspace, fills: bool) -> Iterator[Fill | None]:
+    """Give the block the function that runs what a comparison lacks, or None. Only that function needs torch."""
+    if not fills:
+        yield None
+        return
+    from harness.api.fill import filled_evidence
+    from harness.api.isolation import isolated
+
+    with isolated():
+        yield partial(filled_evidence, workspace)
 
 
-def spec_for(models: Sequence[ModelRequest], x: Any, y: Any, data_settings: Mapping[str, Any] | None) -> Spec:
-    """For the first of these models, on data that suits them all. The attack comes later, as it needs the domain."""
-    if x is None and any(model.source for model in models):
-        raise HarnessError("There is no data to evaluate on. Pass x and y, a DataLoader, or a name such as 'mnist'.")
-    data, data_object = _data(x, y, data_settings)
-    for model in models:
-        if data and data.is_own and isinstance(model.source, ModelObject):
-            data = with_model_classes(data, model.source.model)
-    return Spec(model=models[0], data=data, data_object=data_object)
+def output_paths(out: File | Sequence[File], suffixes: Sequence[str], evidence: Evidence | None = None) -> list[Path]:
+    """Check where results are to be written. Test data has the same suffixes, so the evidence's is refused."""
+    paths = [checked_report_path(path, suffixes) for path in listed(out)]
+    sources = {run.data for run in evidence.catalogue.evaluations} if evidence else ()
+    data_files = {Path(file).resolve() for source in sources for file in (source.path, source.labels) if file}
+    for path in paths:
+        if path.resolve() in data_files:
+            raise HarnessError(f"out={path} would overwrite test data. Choose another name.")
+    return paths
 
 
-def _data(x: Any, y: Any, settings: Mapping[str, Any] | None) -> tuple[DataSource | None, DataObject | None]:
-    """`x` is samples, a dataset's name or path, or None for the data that a stored model came with."""
-    settings = settings or {}
-    if x is None:
-        if y is not None or settings:
-            raise HarnessError("Labels or data_settings were given without the samples. Pass those as x.")
-        return None, None
-    if not isinstance(x, str | os.PathLike):
-        return _own_source(x, {**settings, "name": MEMORY}), DataObject(x=x, y=y)
-    if y is not None:
-        raise HarnessError(f"{x} brings its own labels. Leave y out, or name their file in data_settings['labels'].")
-    names = [name for name in dataset_files() if name not in (FILE, *DOMAINS)]
-    if x in names:
-        if unused := settings.keys() - {"corruption", "published"}:
-            raise HarnessError(f"dataset.{min(unused)} is for your own data, and {x} is a named dataset. Leave it out.")
-        return checked(DataSource, {**settings, "name": x}, "dataset.").anchored(), None
-    if not os.path.exists(Path(x).expanduser()):  # noqa: PTH110 (never raises)
-        raise HarnessError(f"There is no dataset or file {x}. {suggest(os.fspath(x), names)}")
-    source = _own_source(x, {**settings, "name": FILE, "path": x})
-    return source.model_copy(update={"name": source.own_option}).anchored(), None
+def selection(models: Names, exclude: Names, where: Mapping[str, object] | None) -> dict[str, Any]:
+    """Return the settings of a `Selection`."""
+    allowed = {key: texts(value) for key, value in leaves(where or {}).items()}
+    return {"models": texts(models), "exclude": texts(exclude), "where": allowed}
 
 
-def _own_source(x: Any, settings: Mapping[str, Any]) -> DataSource:
-    domain = next((domain for domain in DOMAINS.values() if domain.recognises(x, settings)), DEFAULT_DOMAIN)
-    return checked(DataSource, {"domain": domain.name, **settings}, "dataset.")
+def texts(values: Any) -> list[str]:
+    """Spell one value, or several, as a list of texts."""
+    if values is None:
+        return []
+    return [spell(value) for value in ([values] if isinstance(values, str | int | float) else values)]
 
 
-def under_attack(spec: Spec, attack: AttackSpec, protocol: AskedProtocol) -> Spec:
-    kind = attack.name if attack.function is None else None
-    return spec.model_copy(update={"attack": attack, "protocol": protocol.for_attack(kind)})
-
-
-def attack_spec(attack: Any, eps: Any, settings: Mapping[str, Any] | None, domain: Domain) -> AttackSpec:
-    """`attack` is a text such as `pgd:steps=50@0.1`, a user's object, or a list of those for a cascade."""
-    if isinstance(attack, str):
-        spec = AttackSpec.parse(attack)
-    elif isinstance(attack, Sequence):
-        spec = AttackSpec(name="cascade", settings={"stages": list(attack)})
-    else:
-        spec = AttackSpec(name=getattr(attack, "__name__", type(attack).__name__), function=attack)
-    given = dict(settings or {})
-    request = {key: _setting(key, given.pop(key)) for key in REQUEST_KEYS if key in given}
-    request["eps"] = _budget(spec, eps, request.get("eps"))
-    threat = {}
-    if attack_class := built_in_type(spec, domain):
-        given = leaves({key: _setting(key, value) for key, value in leaves(given).items()})
-        lacking = [key for key in ("norm", "targeted") if key in given and key not in attack_class.model_fields]
-        threat = {key: given.pop(key) for key in lacking}
-        given = nested(leaves(spec.settings) | given)
-    else:
-        given = spec.settings | given
-    budget = checked(AttackSpec, {"name": spec.name, **request}, "attack.")
-    return budget.model_copy(update={"settings": given, "threat": threat, "function": spec.function})
-
-
-def _budget(parsed: AttackSpec, eps: Any, in_settings: Any) -> Any:
-    """The one after an @, else `eps`, else the one in the attack's settings."""
-    if parsed.eps is not None and eps is not None:
-        raise HarnessError(f"The budget of {parsed.name} is given twice, as {parsed.eps} and {eps}. Give one.")
-    budget = with_builtin_types(eps) if parsed.eps is None else parsed.eps
-    if budget is None:
-        return in_settings
-    if in_settings is not None and not same_value(str(budget), str(in_settings)):
-        logger.warning(f"{parsed.name} runs at {budget}, and not at the eps of attack_settings, {in_settings}.")
-    return budget
-
-
-def _setting(key: str, value: Any) -> Any:
-    """A built-in attack takes its settings as a command line would, so "20" is a number."""
+def as_typed(value: Any, key: str = "") -> Any:
+    """Read a setting as a command line would, so that "20" is a number."""
     value = plain(value)
     return read_setting(key, value) if isinstance(value, str) else value
 
 
-def _number(value: Any) -> Any:
-    return _setting("", value)
-
-
 def plain(value: Any) -> Any:
-    """NumPy's and torch's numbers as Python's. A float32 is taken as it prints, so that its 0.1 is the usual 0.1."""
+    """Turn NumPy's and torch's numbers into Python's. A float32 is taken as it prints, so its 0.1 is the usual one."""
     if isinstance(value, np.floating):
         return float(str(value))
     if _is_sequence(value) or (isinstance(value, np.ndarray) and value.ndim):
@@ -200,7 +192,7 @@ def listed(value: Any) -> list[Any]:
 
 
 def with_builtin_types(value: Any) -> Any:
-    """Paths as text, and arrays and the containers of a Hydra config as lists and dictionaries."""
+    """Turn paths into text, and arrays and the containers of a Hydra config into lists and dictionaries."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, Mapping):
@@ -212,3 +204,11 @@ def with_builtin_types(value: Any) -> Any:
 
 def _is_sequence(value: Any) -> bool:
     return isinstance(value, Sequence) and not isinstance(value, str | bytes)
+
+
+def _is_path(text: str) -> bool:
+    """What looks like a file is one even if it is missing, so that the error says so."""
+    if text.startswith(HUB) or is_url(text):
+        return True
+    path = Path(text).expanduser()
+    return is_logged_model(text) or path.suffix.lower() in MODEL_SUFFIXES or os.path.exists(path)  # noqa: PTH110 (never raises)

@@ -1,11 +1,15 @@
-"""A model's robustness card from Python. The card command prints and writes through the same object."""
+"""`harness.card`: all that is known of one model's robustness."""
 
-import os
 from functools import cached_property
+from typing import Any
 
 from harness.analysis.card import CardContent, CardRequest, card_content, card_evidence
-from harness.analysis.gathering import Fill, gather_or_fill
+from harness.analysis.evidence import Scope
+from harness.analysis.gathering import gather_or_fill
 from harness.analysis.selection import Catalogue
+from harness.api.arguments import File, Place, RunOptions, checked, filling, store_or_memory, texts
+from harness.core.console import default_logging
+from harness.core.errors import HarnessError
 from harness.core.specs import DEFAULT_ATTACK
 from harness.report.card import card_markdown, card_text
 from harness.report.files import checked_report_path, write_report
@@ -15,18 +19,87 @@ from harness.store.comparisons import save_card
 CARD_SUFFIXES = (".md", ".html")
 
 
+@default_logging()
+def card(
+    model: Any,
+    x: Any = None,
+    y: Any = None,
+    *,
+    attacks: Any = None,
+    name: str | None = None,
+    dataset: str | None = None,
+    baseline: str | None = None,
+    fill: bool = False,
+    save: bool = False,
+    store: Place = None,
+    mlflow_experiment: str | None = None,
+    **options: Any,
+) -> "Card":
+    """One model's robustness card. `Card.write` puts it in a file.
+
+    A stored model without `x` is described from its stored runs. Otherwise `attacks` run first, and the card shows
+    them with whatever else the store holds on that data.
+
+    Args:
+        model: A model as `evaluate` takes it.
+        x: The data, as for `evaluate`.
+        y: The labels, where `x` holds only samples.
+        attacks: As for `sweep`. On stored runs, the default is all of them.
+        name: The name for a model that is not stored yet.
+        dataset: On stored runs, the data to report on, by a name or glob. The default is the model's own.
+        baseline: What corruption errors are scaled by: a stored model, or the name of published errors.
+        fill: On stored runs, attack whatever is missing.
+        save: Log the card to the store.
+        store: A folder or an MLflow tracking URI.
+        mlflow_experiment: The store's experiment to write to, as for `evaluate`.
+        **options: Those of `sweep`.
+
+    >>> card(net, x, y, attacks=["fgsm@0.1", "pgd@0.1", "corruption"]).write("card.html")  # doctest: +SKIP
+    """
+    given = RunOptions.of(options)
+    opened = store_or_memory(store, mlflow_experiment, [model])
+    if save and not opened.persistent:
+        raise HarnessError("save=True logs the card to a store. Pass store too.")
+    if save:
+        opened.require_writable("Add save=false to make the card without logging it.")
+    is_stored = given.only_choose_stored_runs(opened, [model], x, y, attacks)
+    if is_stored:
+        if fill and not attacks and not _has_been_evaluated(Catalogue.of(opened), model):
+            attacks = DEFAULT_ATTACK
+        chosen = {"name": model, "dataset": dataset, "attacks": texts(attacks), "protocol": given.scope}
+    elif dataset is not None:
+        raise HarnessError("dataset chooses among stored runs, and x is the data to run on. Pass only one of them.")
+    else:
+        # Only running needs torch.
+        from harness.api.isolation import isolated
+        from harness.api.sweep import Grid, GridModel
+
+        with isolated():
+            ran = Grid(opened, [GridModel(model, name=name)], x, y, attacks, given).evidence(common=True)
+        chosen = {"name": ran.models[0].name, "dataset": ran.data.name, "protocol": Scope(**dict(given.protocol))}
+    request = checked(CardRequest, {**chosen, "baseline": baseline})
+    with filling(given.workspace(opened), fill and is_stored) as filler:
+        evidence = gather_or_fill(opened, lambda catalogue: card_evidence(catalogue, request), filler, common=True)
+    result = Card(card_content(evidence, request))
+    if save:
+        result.run_id = _logged(opened, result)
+    return result
+
+
 class Card:
     """All that the store holds on one model, with what follows from it and what was not tested."""
 
     def __init__(self, content: CardContent) -> None:
         self._content = content
+        # The id of the card's run, if it was saved.
+        self.run_id: str | None = None
 
     def __repr__(self) -> str:
         return card_text(self._content)
 
     @property
     def name(self) -> str:
-        """The model's."""
+        """The model's name."""
         return self._content.model
 
     @cached_property
@@ -35,13 +108,13 @@ class Card:
 
     @cached_property
     def html(self) -> str:
-        """One self-contained page, with plots."""
+        """The card as one self-contained page, with plots."""
         # Only this format needs matplotlib and Jinja.
         from harness.report.page import card_html
 
         return card_html(self._content)
 
-    def write(self, path: str | os.PathLike[str]) -> None:
+    def write(self, path: File) -> None:
         """Write the card.
 
         Args:
@@ -51,25 +124,11 @@ class Card:
         write_report(target, self.markdown if target.suffix.lower() == ".md" else self.html)
 
 
-def make_card(store: Store, request: CardRequest, fill: Fill | None = None) -> Card:
-    """The card of a stored model. This does not log it.
-
-    Args:
-        store: Any open store that holds the model.
-        request: The model, and which of its runs to report.
-        fill: Computes what is missing. Without it, a gap raises MissingEvidence.
-    """
-    if fill and not request.attacks and not _has_been_evaluated(Catalogue.of(store), request.name):
-        request = request.model_copy(update={"attacks": (DEFAULT_ATTACK,)})
-    evidence = gather_or_fill(store, lambda catalogue: card_evidence(catalogue, request), fill, common=True)
-    return Card(card_content(evidence, request))
-
-
 def _has_been_evaluated(catalogue: Catalogue, name: str) -> bool:
     return bool(catalogue.records_of(catalogue.one_model(name)))
 
 
-def log_card(store: Store, card: Card) -> str:
+def _logged(store: Store, card: Card) -> str:
     """Keep both formats of the card in the store, and return the id of their run."""
     files = {"card.md": card.markdown.encode(), "card.html": card.html.encode()}
     # The summary's figures would mislead without the warnings on them.

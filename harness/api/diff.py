@@ -1,76 +1,165 @@
-"""Where two stored models differ, as a list and as pictures."""
+"""`harness.diff`: the samples on which two stored models differ, as a list and as pictures."""
 
-import os
+import json
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated, Any
 
-from harness.analysis.diff import SIDES, DiffDocument, Listing, diff_document
+from pydantic import Field
+
+from harness.analysis.diff import SIDES, DiffRequest, Listing, diff_document
 from harness.analysis.document import WarningRow
 from harness.analysis.evidence import Evidence
+from harness.analysis.gathering import gather_or_fill
+from harness.api.arguments import File, Names, Options, Place, checked, filling, output_paths, store_at, texts
+from harness.core.console import default_logging
 from harness.core.errors import HarnessError
 from harness.core.examples import Example, Gallery
+from harness.core.fields import Count
 from harness.report.diff import diff_csv, diff_html, diff_json, diff_text
-from harness.report.files import checked_report_path, write_report
+from harness.report.files import write_report
+from harness.report.frames import data_frame
+from harness.runner.session import Session
+from harness.runner.workspace import Workspace
 
 if TYPE_CHECKING:
-    from harness.api.stored_examples import StoredExamples
+    from pandas import DataFrame
+
+    from harness.api.export import StoredExamples
 
 PICTURE_SUFFIXES = (".png", ".html")
 DIFF_SUFFIXES = (".csv", ".json", *PICTURE_SUFFIXES)
+MOST_PICTURES = 200
+
+
+class _Request(DiffRequest):
+    pictures: Annotated[Count, Field(le=MOST_PICTURES)]
+
+
+@default_logging()
+def diff(
+    baseline: str,
+    candidate: str,
+    *,
+    out: File | Sequence[File] = (),
+    attacks: Names = (),
+    dataset: str | None = None,
+    pictures: int = 8,
+    fill: bool = False,
+    store: Place = None,
+    mlflow_experiment: str | None = None,
+    **options: Any,
+) -> "Diff":
+    """List the samples that one of two stored models fails on, and the other does not.
+
+    Args:
+        baseline: A stored model, by name, run id or a glob that matches one.
+        candidate: The other one.
+        out: A file to write, or several, as `Diff.write` does. They are checked before any work.
+        attacks: As for `compare`.
+        dataset: The data to compare on, by a name or glob. The default is what the models share.
+        pictures: How many samples of each list a `.png` or `.html` file shows.
+        fill: Attack whatever is missing.
+        store: A folder or an MLflow tracking URI. The default is that of the commands.
+        mlflow_experiment: The store's experiment that `fill` writes to.
+        **options: Those of `compare`.
+
+    >>> diff("old", "new", attacks="pgd@0.1").samples  # doctest: +SKIP
+    """
+    given = Options.of(options)
+    keys = {"attacks": texts(attacks), "dataset": dataset, "pictures": pictures, "protocol": given.scope}
+    request = checked(_Request, {"baseline": baseline, "candidate": candidate, **keys})
+    output_paths(out, DIFF_SUFFIXES)
+    workspace = given.workspace(store_at(store, mlflow_experiment))
+    with filling(workspace, fill) as filler:
+        evidence = gather_or_fill(workspace.store, request.evidence, filler, common=False)
+    result = Diff(evidence, workspace, request.pictures)
+    # Pictures come first, since getting them can fail, or add a warning to every file.
+    for path in sorted(
+        output_paths(out, DIFF_SUFFIXES, evidence), key=lambda path: path.suffix.lower() not in PICTURE_SUFFIXES
+    ):
+        result.write(path)
+    return result
 
 
 class Diff:
-    def __init__(self, evidence: Evidence) -> None:
-        self._domain = evidence.domain
-        self._document: DiffDocument = diff_document(evidence)
+    """The result of `diff`."""
+
+    def __init__(self, evidence: Evidence, workspace: Workspace, pictures: int) -> None:
+        self._evidence, self._pictures = evidence, pictures
+        self._document = diff_document(evidence)
+        # Without the models that filling has loaded.
+        session = Session(user_attacks=workspace.session.user_attacks, counts=workspace.counts)
+        self._workspace = replace(workspace, session=session)
         # By the title of their listing.
-        self._galleries: dict[str, Gallery] = {}
+        self._galleries: dict[str, Gallery] | None = None
 
     def __repr__(self) -> str:
-        return diff_text(self._document)
+        traffic = self._workspace.traffic
+        return diff_text(self._document) + (f"\n{traffic.text}" if traffic.requests else "")
 
-    def illustrate(self, stored: "StoredExamples", most: int) -> None:
-        """Get the pictures of the first `most` samples of each list. This may run the attacks again."""
-        warnings = list(self._document.warnings)
-        for listing in self._document.listings:
-            sample_ids = [row.sample_id for row in listing.rows[:most]]
-            if listing.column:
-                recovered = stored.of(SIDES.index(listing.fails), listing.column, sample_ids)
-                warnings += [WarningRow(listing.model, "recomputed", text, "") for text in recovered.disagreements]
-                examples, norm = recovered.examples, listing.column.choice.attack.norm
-            else:
-                examples, norm = _clean_errors(stored, listing, most), None
-            self._galleries[listing.title] = Gallery(f"{len(examples)} of {len(listing.rows)} shown", examples, norm)
-        self._document = replace(self._document, warnings=warnings)
+    @property
+    def samples(self) -> "DataFrame":
+        """One row for each sample and attack under which just one model fails."""
+        return data_frame(self.to_dict()["samples"])
 
-    def write(self, path: str | os.PathLike[str]) -> None:
-        """For pictures, call `illustrate` first."""
-        target = checked_report_path(path, DIFF_SUFFIXES)
+    @property
+    def counts(self) -> "DataFrame":
+        """One row for each attack, and one for clean predictions."""
+        return data_frame(self.to_dict()["counts"])
+
+    def to_dict(self) -> dict[str, Any]:
+        """What a `.json` file holds."""
+        return json.loads(diff_json(self._document))
+
+    def write(self, path: File) -> None:
+        """Write the diff. For pictures, the attacks may run again.
+
+        Args:
+            path: A `.csv` or `.json` file for the list, or a `.png` or `.html` file for pictures.
+        """
+        (target,) = output_paths(path, DIFF_SUFFIXES, self._evidence)
         write_report(target, self._rendered(target.suffix.lower()))
 
     def _rendered(self, suffix: str) -> str | bytes:
-        document = self._document
-        if suffix == ".csv":
-            return diff_csv(document)
-        if suffix == ".json":
-            return diff_json(document)
-        if suffix == ".png":
-            nothing = Gallery(f"{document.baseline} and {document.candidate} are not known to differ on any sample", [])
-            titled = [replace(shown, title=f"{title}: {shown.title}") for title, shown in self._galleries.items()]
-            picture = self._domain.gallery(titled or [nothing], document.class_names)
-            if not isinstance(picture, bytes):
-                raise HarnessError(f"A .png file cannot show {self._domain.name}s. Write out=diff.html instead.")
-            return picture
-        pictures = {
-            title: self._domain.gallery([gallery], document.class_names) for title, gallery in self._galleries.items()
-        }
-        return diff_html(document, pictures)
+        if suffix not in PICTURE_SUFFIXES:
+            return diff_csv(self._document) if suffix == ".csv" else diff_json(self._document)
+        if self._galleries is None:
+            self._galleries = self._illustrated()
+        document, domain, galleries = self._document, self._evidence.domain, self._galleries.items()
+        if suffix == ".html":
+            return diff_html(
+                document, {title: domain.gallery([shown], document.class_names) for title, shown in galleries}
+            )
+        nothing = Gallery(f"{document.baseline} and {document.candidate} are not known to differ on any sample", [])
+        titled = [replace(shown, title=f"{title}: {shown.title}") for title, shown in galleries]
+        picture = domain.gallery(titled or [nothing], document.class_names)
+        if not isinstance(picture, bytes):
+            raise HarnessError(f"A .png file cannot show {domain.name}s. Write out=diff.html instead.")
+        return picture
 
+    def _illustrated(self) -> dict[str, Gallery]:
+        # Only pictures need torch.
+        from harness.api.export import StoredExamples
+        from harness.api.isolation import isolated
 
-def _clean_errors(stored: "StoredExamples", listing: Listing, most: int) -> list[Example]:
-    rows = listing.rows[:most]
-    samples = stored.samples([row.sample_id for row in rows])
-    return [
-        Example(row.sample_id, row.label, row.prediction, 0, 0, sample, sample)
-        for row, sample in zip(rows, samples, strict=True)
-    ]
+        stored = StoredExamples(self._workspace, self._evidence)
+        try:
+            with isolated():
+                return {listing.title: self._gallery(stored, listing) for listing in self._document.listings}
+        except HarnessError as error:
+            raise HarnessError(f"{error}\nOnly pictures need this. out=diff.csv writes the list without.") from error
+
+    def _gallery(self, stored: "StoredExamples", listing: Listing) -> Gallery:
+        rows = listing.rows[: self._pictures]
+        sample_ids = [row.sample_id for row in rows]
+        if listing.column:
+            recovered = stored.of(SIDES.index(listing.fails), listing.column, sample_ids)
+            warnings = [WarningRow(listing.model, "recomputed", text, "") for text in recovered.disagreements]
+            self._document = replace(self._document, warnings=[*self._document.warnings, *warnings])
+            examples, norm = recovered.examples, listing.column.choice.attack.norm
+        else:
+            pairs = zip(rows, stored.samples(sample_ids), strict=True)
+            examples = [Example(row.sample_id, row.label, row.prediction, 0, 0, clean, clean) for row, clean in pairs]
+            norm = None
+        return Gallery(f"{len(examples)} of {len(listing.rows)} shown", examples, norm)

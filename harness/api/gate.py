@@ -1,16 +1,29 @@
-"""The release gate from Python. The gate command prints and writes through the same object."""
+"""`harness.gate`: whether a candidate is no worse than its baseline."""
 
 import json
-import os
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from harness.analysis.datasets import Data
 from harness.analysis.evidence import Evidence
-from harness.analysis.gate import GateReport, GateRequest, gate_evidence, gate_report, with_rare_classes
+from harness.analysis.gate import (
+    GateReport,
+    GateRequest,
+    gate_evidence,
+    gate_report,
+    require_two_models,
+    with_rare_classes,
+)
 from harness.analysis.gate_checks import Verdict
 from harness.analysis.gathering import Fill, gather_or_fill
+from harness.analysis.selection import Catalogue
 from harness.analysis.serialise import gate_json, row_json
 from harness.analysis.settling import settled
+from harness.api.arguments import File, Place, RunOptions, checked, filling, is_stored_name, store_or_memory, texts
+from harness.core.console import default_logging
+from harness.core.errors import HarnessError
+from harness.core.source import DataSource
 from harness.core.specs import SampleCount
 from harness.report.files import checked_report_path, write_report
 from harness.report.frames import data_frame
@@ -23,6 +36,68 @@ if TYPE_CHECKING:
 GATE_SUFFIXES = (".json", ".md")
 
 
+@default_logging()
+def gate(
+    baseline: Any,
+    candidate: Any,
+    x: Any = None,
+    y: Any = None,
+    *,
+    max_drop: float,
+    max_class_drop: float | None = None,
+    attacks: Any = None,
+    dataset: str | DataSource | None = None,
+    fill: bool = False,
+    settle: bool = False,
+    store: Place = None,
+    mlflow_experiment: str | None = None,
+    **options: Any,
+) -> "GateResult":
+    """Pass a candidate only if its clean and robust accuracy are shown to be within `max_drop` of the baseline's.
+
+    Two stored models without `x` are judged on their stored runs. Otherwise both are evaluated first.
+
+    Args:
+        baseline: A model as `evaluate` takes it.
+        candidate: The same, for the model that is to replace it.
+        x: The data, as for `evaluate`.
+        y: The labels, where `x` holds only samples.
+        max_drop: The largest absolute loss of accuracy that passes, such as 0.02.
+        max_class_drop: The same within a rare class. The default is `max_drop`, and 1 leaves such classes unchecked.
+        attacks: As for `sweep`. On stored runs, the default is every attack that has run on either model.
+        dataset: On stored runs, the data to compare on, by a name or glob. The default is what the models share.
+        fill: On stored runs, attack whatever is missing.
+        settle: Attack more samples until the gate passes or fails, or the data ends. `samples` is where it starts.
+        store: A folder or an MLflow tracking URI.
+        mlflow_experiment: The store's experiment to write to, as for `evaluate`.
+        **options: Those of `sweep`. A value for each model is keyed by "baseline" and "candidate".
+
+    >>> assert gate(released, new, x, y, attacks=["pgd@8/255"], max_drop=0.02).passed  # doctest: +SKIP
+    """
+    given, models = RunOptions.of(options), {"baseline": baseline, "candidate": candidate}
+    opened = store_or_memory(store, mlflow_experiment, [baseline, candidate])
+    settings = {"max_drop": max_drop, "max_class_drop": max_class_drop, "protocol": given.scope}
+    if given.only_choose_stored_runs(opened, [baseline, candidate], x, y, attacks):
+        request = checked(GateRequest, {**models, **settings, "attacks": texts(attacks)})
+        workspace = given.workspace(opened)
+        data = Data(workspace.dataset(dataset).name, dataset) if isinstance(dataset, DataSource) else dataset
+        with filling(workspace, fill or settle) as filler:
+            evidence_of = partial(_stored_evidence, opened, request, data, filler)
+            return _judged(evidence_of, request, may_attack=bool(filler), settle=settle)
+    if dataset is not None:
+        raise HarnessError("dataset chooses among stored runs, and x is the data to run on. Pass only one of them.")
+    request = checked(GateRequest, {"baseline": "", "candidate": "", **settings})
+
+    # Only running needs torch.
+    from harness.api.isolation import isolated
+    from harness.api.sweep import Grid, GridModel
+
+    with isolated():
+        entries = [GridModel(_with_full_name(model, opened), key=key) for key, model in models.items()]
+        grid = Grid(opened, entries, x, y, attacks, given)
+        return _judged(lambda samples: _of_two(grid.evidence(samples, common=False)), request, settle=settle)
+
+
 class GateResult:
     """Whether a candidate is no worse than its baseline."""
 
@@ -33,7 +108,7 @@ class GateResult:
         return gate_text(self._report)
 
     def __bool__(self) -> bool:
-        """As `passed`, so that `assert result` cannot let a failed gate through."""
+        """A result is true only if it passed, so that `assert result` cannot let a failed gate through."""
         return self.passed
 
     @property
@@ -67,7 +142,7 @@ class GateResult:
         """What a `.json` report holds."""
         return gate_json(self._report)
 
-    def write(self, path: str | os.PathLike[str]) -> None:
+    def write(self, path: File) -> None:
         """Write the verdict and the checks.
 
         Args:
@@ -80,30 +155,32 @@ class GateResult:
         )
 
 
-def run_gate(
-    store: Store,
+def _judged(
+    evidence_of: Callable[[SampleCount | None], Evidence],
     request: GateRequest,
-    data: Data | str | None = None,
-    fill: Fill | None = None,
     *,
-    settle: bool = False,
+    settle: bool,
+    may_attack: bool = True,
 ) -> GateResult:
-    """Gate one stored model against another.
-
-    Args:
-        store: Any open store that holds both.
-        request: The models, the attacks and the margin.
-        data: The data, or a pattern for its name. The default is what the models share.
-        fill: Computes what is missing. Without it, a gap raises MissingEvidence.
-        settle: Attack more samples until the gate passes or fails. It needs `fill`.
-    """
-
-    def evidence_of(samples: SampleCount | None) -> Evidence:
-        sized = request.model_copy(update={"protocol": request.protocol.with_samples(samples)})
-        return gather_or_fill(store, lambda catalogue: gate_evidence(catalogue, sized, data), fill, common=False)
-
     samples = request.protocol.samples
     if settle:
         return GateResult(settled(evidence_of, lambda evidence, looks: gate_report(evidence, request, looks), samples))
-    evidence = with_rare_classes(evidence_of, request) if fill and samples is None else evidence_of(samples)
+    evidence = with_rare_classes(evidence_of, request) if may_attack and samples is None else evidence_of(samples)
     return GateResult(gate_report(evidence, request))
+
+
+def _stored_evidence(
+    store: Store, request: GateRequest, data: Data | str | None, fill: Fill | None, samples: SampleCount | None
+) -> Evidence:
+    sized = request.model_copy(update={"protocol": request.protocol.with_samples(samples)})
+    return gather_or_fill(store, lambda catalogue: gate_evidence(catalogue, sized, data), fill, common=False)
+
+
+def _of_two(evidence: Evidence) -> Evidence:
+    require_two_models(evidence.models[0], evidence.models[-1])
+    return evidence
+
+
+def _with_full_name(model: Any, store: Store) -> Any:
+    """A stored model may be given by a run id or a glob."""
+    return Catalogue.of(store).one_model(model).name if store.persistent and is_stored_name(model, store) else model

@@ -114,16 +114,6 @@ class Sweep:
             raise HarnessError(f"There is no setting {key} here. {advice}")
 
 
-def compose_sweep(command: str, arguments: Arguments) -> list[Job]:
-    return Sweep(command, arguments).jobs
-
-
-def single(sweep: list[Job]) -> Job:
-    if len(sweep) > 1:
-        raise HarnessError(f"harness {sweep[0].configs.command} does not sweep. Run it once for each value.")
-    return sweep[0]
-
-
 def _typed_overrides(configs: Configs, arguments: Arguments) -> dict[str, Override]:
     """By key, with the options that the keys imply. As in Hydra, the last word on a key counts."""
     typed = {}

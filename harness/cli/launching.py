@@ -137,7 +137,7 @@ def _lost(job: PlannedJob, error: BaseException | None, logs: Path | None) -> Jo
     text = f"{job.title}: its process did not finish ({cause})."
     if logs:
         text += f" Its log is under {logs}"
-    return JobResult(status="failed", text=text)
+    return JobResult("failed", text)
 
 
 def _task(workspace: Workspace, *, is_local: bool) -> Task:

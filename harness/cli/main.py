@@ -1,8 +1,8 @@
 """The `harness` command: dispatch, and exit codes."""
 
-import importlib
 import io
 import os
+import pkgutil
 import signal
 import sys
 import threading
@@ -30,6 +30,7 @@ COMMANDS = {
     "ui": "Open the store in the MLflow UI.",
     "upgrade": "Back up a store from an older MLflow, and upgrade it.",
 }
+STORE_COMMANDS = {"copy": "store:copy", "list": "store:list_models", "ui": "store:ui", "upgrade": "store:upgrade"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -105,6 +106,8 @@ def _run(name: str, arguments: list[str]) -> int:
         show(config_text(sweep, parsed.cfg, parsed.package) if parsed.cfg else info_text(sweep, parsed.info), end="")
         return 0
     if sweep.configs.sweeps:
-        return importlib.import_module("harness.cli.evaluate").run(sweep) or 0
-    jobs = sweep.jobs
-    return importlib.import_module(f"harness.cli.{name}").run(jobs) or 0
+        return pkgutil.resolve_name("harness.cli.commands.evaluate:evaluate")(sweep) or 0
+    job, *others = sweep.jobs
+    if others:
+        raise HarnessError(f"harness {name} does not sweep. Run it once for each value.")
+    return pkgutil.resolve_name(f"harness.cli.commands.{STORE_COMMANDS.get(name, f'results:{name}')}")(job) or 0

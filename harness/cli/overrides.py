@@ -222,6 +222,8 @@ def _as_text(key: str, item: str) -> str:
 
 
 def _split(key: str, text: str) -> list[str]:
-    is_attacks = key in ATTACK_KEYS and not re.search(r"(^|,)\s*'", text)
-    items = map(str.strip, split_outside_brackets(text, ",")) if is_attacks else ITEM.findall(text)
+    items = [item.strip() for item in split_outside_brackets(text, ",")] if key in ATTACK_KEYS else []
+    # An attack's own word holds no single quotes, but Hydra's may be around it.
+    if not items or any(item.startswith("'") for item in items):
+        items = ITEM.findall(text)
     return [item for item in items if item]

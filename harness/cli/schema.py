@@ -10,14 +10,7 @@ from harness.core.model_spec import Recipe
 from harness.core.origin import SavedModel
 from harness.core.source import DataSource
 from harness.core.specs import AskedProtocol, Curve, DataDefaults, Training
-from harness.runner.workspace import ModelLabels, Opened, Workspace, WorkspaceSettings
-
-
-class WorkspaceConfig(WorkspaceSettings):
-    store: str | None
-
-    def workspace(self, opened: Opened) -> Workspace:
-        return self.workspace_at(self.store, opened)
+from harness.runner.workspace import ModelLabels, WorkspaceSettings
 
 
 class Named(Settings):
@@ -45,7 +38,8 @@ class RecipeConfig(Named, Recipe):
     pass
 
 
-class TrainConfig(WorkspaceConfig, ModelLabels):
+class TrainConfig(WorkspaceSettings, ModelLabels):
+    store: str | None
     framework: Named
     dataset: DatasetConfig
     model: SavedModel

@@ -4,6 +4,7 @@ import copy
 import logging
 import shlex
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -16,12 +17,14 @@ from harness.cli.composing import Sweep
 from harness.cli.configs import Job
 from harness.cli.hooks import Hooks
 from harness.cli.overrides import Override, without_float_noise
-from harness.cli.sweeping import Batch, in_sweep, plan_sweep, print_masking_warnings, result_line, results_of
+from harness.cli.specs import specs_of
+from harness.cli.sweeping import launcher_for, print_masking_warnings
 from harness.core.console import show
 from harness.core.errors import HarnessError, described, imported
 from harness.runner.job import PlannedJob
-from harness.runner.run import JobResult, failure_result, sweep_label
-from harness.runner.workspace import Opened
+from harness.runner.plan import plan
+from harness.runner.run import JobResult, failure_result
+from harness.runner.session import Session, sweep_label
 from harness.store.location import without_credentials
 
 logger = logging.getLogger(__name__)
@@ -62,8 +65,7 @@ class _Trials:
     def __init__(self, sweep: Sweep, hooks: Hooks) -> None:
         self._sweep = sweep
         self._hooks = hooks
-        self._opened = Opened()
-        self._label = sweep_label()
+        self._session = Session(sweep=sweep_label())
         settings = hooks.config.hydra.sweeper
         direction = getattr(settings.direction, "name", settings.direction)
         if direction not in ("minimize", "maximize"):
@@ -76,32 +78,30 @@ class _Trials:
         self._ended = 0
         self._values: list[tuple[float, Sequence[str], PlannedJob, JobResult]] = []
 
-    def planned(self, job: Job) -> Batch:
-        """The one job that a trial is."""
-        batch = plan_sweep([job], runs_here=not self._hooks.settings.launcher, opened=self._opened)
-        request = batch.jobs[0].request
-        if request and not request.attack.traits.role.is_adversarial:
-            raise HarnessError(
-                f"{request.attack.label} gives no robust accuracy to tune. Choose an adversarial attack."
-            )
-        if len(batch.jobs) > 1:
-            raise HarnessError(f"A trial is one job, and these settings make {len(batch.jobs)}. Narrow them to one.")
-        return batch
+    def planned(self, trial: Job) -> PlannedJob:
+        """Plan and check a trial, which must be one job."""
+        job, *others = plan(specs_of([trial], self._session), runs_here=not self._hooks.settings.launcher).jobs
+        if job.request and not job.request.attack.traits.role.is_adversarial:
+            label = job.request.attack.label
+            raise HarnessError(f"{label} gives no robust accuracy to tune. Choose an adversarial attack.")
+        if others:
+            raise HarnessError(f"A trial is one job, and these settings make {len(others) + 1}. Narrow them to one.")
+        return job
 
     def launch(self, trials: Sequence[Sequence[str]], initial_job_idx: int) -> list[JobReturn]:
         returns: dict[int, JobReturn] = {}
-        batches: dict[int, Batch] = {}
+        planned: dict[int, tuple[Job, PlannedJob]] = {}
         for number, words in enumerate(trials):
             try:
-                batches[number] = self.planned(self._sweep.trial(words))
+                trial = self._sweep.trial(words)
+                planned[number] = trial, replace(self.planned(trial), asked=len(planned))
             except HarnessError as error:
                 returns[number] = self._returned(words, None, failure_result(shlex.join(words), error))
-        if batches:
-            parts = batches.values()
-            batch = Batch([part.jobs[0] for part in parts], [part.composed[0] for part in parts], [])
-            numbers = list(batches)
-            for index, result in self._results(in_sweep(batch, self._label)):
-                returns[numbers[index]] = self._returned(trials[numbers[index]], batch.jobs[index], result)
+        if planned:
+            numbers = list(planned)
+            composed, jobs = zip(*planned.values(), strict=True)
+            for index, result in self._results(composed, jobs):
+                returns[numbers[index]] = self._returned(trials[numbers[index]], jobs[index], result)
         return [returns[number] for number in range(len(trials))]
 
     def print_best(self) -> None:
@@ -114,18 +114,18 @@ class _Trials:
         show(f"Best of {len(self._values)} trials: {self.figure} {value:.1%}, with {settings}")
         print_masking_warnings([(job, result)])
 
-    def _results(self, batch: Batch) -> Iterator[tuple[int, JobResult]]:
+    def _results(self, composed: Sequence[Job], jobs: Sequence[PlannedJob]) -> Iterator[tuple[int, JobResult]]:
         try:
-            yield from results_of(batch, self._hooks)
+            yield from launcher_for(composed, self._hooks).run(jobs)
         except HarnessError as error:
             # A lone job raises its error, and a launcher that cannot start is no failure of a trial.
             if self._hooks.settings.launcher:
                 raise
-            yield 0, failure_result(batch.jobs[0].title, error)
+            yield 0, failure_result(jobs[0].title, error)
 
     def _returned(self, words: Sequence[str], job: PlannedJob | None, result: JobResult) -> JobReturn:
         self._ended += 1
-        show(f"[{self._ended}/{self.count}] {result_line(result)}")
+        show(f"[{self._ended}/{self.count}] {result.line}")
         if job is None or result.accuracy is None:
             advice = "To go on after failed trials, raise hydra.sweeper.max_failure_rate."
             return _Failed(HarnessError(f"A trial failed. {result.text} {advice}"))

@@ -1,8 +1,9 @@
 """From a composed job to the spec that the runner takes."""
 
+from collections.abc import Sequence
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 from harness.cli.config_files import Configs
 from harness.cli.configs import Job
@@ -11,22 +12,33 @@ from harness.cli.schema import SCHEMAS, EvaluateConfig, TrainConfig
 from harness.core.errors import HarnessError, suggest
 from harness.core.fields import leaves, nested
 from harness.core.model_spec import Defence, ModelSpec
+from harness.core.origin import SavedModel
 from harness.core.specs import AttackSpec, ModelRequest, Spec
 from harness.domains.catalogue import kind_of_target
 from harness.runner.models.defences import defence_from_config
 from harness.runner.models.stored import require_same_model
-from harness.runner.workspace import Opened, Workspace
+from harness.runner.session import Session
+from harness.runner.workspace import Workspace
 from harness.store.base import Store
 from harness.store.models import StoredModel, all_models, model_named, unreadable_model_runs
 
 TRAINING_KEYS = ("recipe", "init", "train.")
+BUDGET_KEYS: Final = ("eps", "curve")
 MODEL_KEYS = ("framework", "model", "seed", *TRAINING_KEYS)
 
 
-def spec_of(job: Job, opened: Opened) -> tuple[Spec, Workspace]:
+def specs_of(jobs: Sequence[Job], session: Session) -> list[tuple[Spec, Workspace]]:
+    specs = [_spec_of(job, session) for job in jobs]
+    typed = [key for job in jobs for key in job.overrides if key.startswith(TRAINING_KEYS)]
+    if typed and all(isinstance(spec.model.source, SavedModel) for spec, _ in specs):
+        raise HarnessError(f"{typed[0]} sets how a model is trained, and yours is trained already. Leave it out.")
+    return specs
+
+
+def _spec_of(job: Job, session: Session) -> tuple[Spec, Workspace]:
     schema = SCHEMAS[job.configs.command]
     config = job.settings(schema)
-    workspace = config.workspace(opened)
+    workspace = config.workspace_at(config.store, session)
     stored = _named_model(job, config, workspace.store)
     if stored:
         config = _with_stored_settings(job, stored).settings(schema)
@@ -58,12 +70,12 @@ def attack_from_folder(attack: AttackSpec, folder: Path) -> AttackSpec:
 
 
 def _described_model(job: Job, config: TrainConfig) -> ModelRequest:
-    is_own = config.model.is_own
+    is_users = config.model.is_own
     return ModelRequest(
         name=config.name,
         stem=job.stem,
-        source=config.model if is_own else config.training,
-        framework=config.framework.name if is_own and "framework" in job.overrides else None,
+        source=config.model if is_users else config.training,
+        framework=config.framework.name if is_users and "framework" in job.overrides else None,
         defence=defence_from_config(config.defence, job.configs.folder),
         tags=config.tags,
     )
@@ -83,6 +95,7 @@ def _attack_spec(job: Job, config: EvaluateConfig) -> AttackSpec:
         eps=config.attack.eps,
         curve=config.attack.curve,
         shares_budgets="attack.eps" not in job.inline,
+        typed_for_all=tuple(key for key in BUDGET_KEYS if f"attack.{key}" in job.overrides.keys() - job.inline),
         stop_early=config.attack.stop_early,
         threat=job.threat,
     )

@@ -7,7 +7,7 @@ import pickle
 import signal
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -18,13 +18,13 @@ from harness.cli.configs import Job
 from harness.cli.hooks import Hooks, JobHook
 from harness.core.console import logging_to_stderr
 from harness.core.errors import HarnessError, full_disk_explained
-from harness.core.origin import SavedModel
 from harness.core.specs import Spec
 from harness.core.writing import replacing
 from harness.runner.job import PlannedJob, plan_job
 from harness.runner.run import JobResult, failure_result, run_job
-from harness.runner.workspace import Opened, WorkspaceSettings
-from harness.store.logged_models import ResolvedModel, is_model_uri
+from harness.runner.session import Session
+from harness.runner.workspace import WorkspaceSettings
+from harness.store.logged_models import ResolvedModel
 
 # A store's password reaches the jobs in their environment, and so stays out of every file.
 STORES_VARIABLE = "HARNESS_SWEEP_STORES"
@@ -69,8 +69,8 @@ class Task:
         return marker.stat().st_size if marker.exists() else 0
 
     def result(self, index: int) -> JobResult | None:
-        file = self.folder / f"{index}.json"
-        return JobResult.model_validate_json(file.read_bytes()) if file.exists() else None
+        file = self.folder / f"{index}.result"
+        return pickle.loads(file.read_bytes()) if file.exists() else None
 
     def __call__(self, config: Any) -> None:
         index = config.job
@@ -82,17 +82,16 @@ class Task:
             signal.signal(signal.SIGINT, signal.SIG_IGN)
         with logging_to_stderr():
             result = self._run(pickle.loads((self.folder / f"{index}.job").read_bytes()))
-        with replacing(self.folder / f"{index}.json") as file:
-            file.write(result.model_dump_json().encode())
+        with replacing(self.folder / f"{index}.result") as file:
+            pickle.dump(result, file)
 
     def _run(self, handed: _HandedJob) -> JobResult:
-        opened, _ = _worker(self.folder, self.gpus)
+        session, _ = _worker(self)
         location = json.loads(os.environ[STORES_VARIABLE])[handed.store_number]
 
         def work() -> JobResult:
             with full_disk_explained():
-                workspace = handed.settings.workspace_at(location, opened)
-                workspace = replace(workspace, sweep=self.sweep, training_threads=self.training_threads)
+                workspace = handed.settings.workspace_at(location, session)
                 if handed.model:
                     workspace.resolved(handed.model.uri, handed.model)
                 return run_job(plan_job(handed.spec, workspace))
@@ -105,23 +104,23 @@ class Task:
 
 
 def _resolved(job: PlannedJob) -> ResolvedModel | None:
-    source = job.spec.model.source
-    if isinstance(source, SavedModel) and source.path and is_model_uri(source.path):
+    if job.source.uri:
         # The job then fails with this error, and the others run.
         with suppress(HarnessError):
-            return job.workspace.resolved(source.path)
+            return job.workspace.resolved(job.source.uri)
     return None
 
 
 @cache
-def _worker(folder: Path, gpus: tuple[str, ...]) -> tuple[Opened, FileLock | None]:
-    """Once per process. It takes the lowest free slot, holds it for life, and gets that slot's GPU."""
+def _worker(task: Task) -> tuple[Session, FileLock | None]:
+    """Set a process up, once. It takes the lowest free slot, holds that for life, and gets the slot's GPU."""
+    session = Session(sweep=task.sweep, training_threads=task.training_threads)
     slot = 0
-    while gpus:
-        lock = FileLock(folder / f"slot{slot}.lock")
+    while task.gpus:
+        lock = FileLock(task.folder / f"slot{slot}.lock")
         with suppress(Timeout):
             lock.acquire(timeout=0)
-            os.environ["CUDA_VISIBLE_DEVICES"] = gpus[slot % len(gpus)]
-            return Opened(), lock
+            os.environ["CUDA_VISIBLE_DEVICES"] = task.gpus[slot % len(task.gpus)]
+            return session, lock
         slot += 1
-    return Opened(), None
+    return session, None

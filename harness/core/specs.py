@@ -10,7 +10,7 @@ from harness.core.attack_word import AttackWord
 from harness.core.budgets import Budget, format_budget, parse_budget
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError, suggest
-from harness.core.fields import Count, Seed, Settings, as_list, flatten, nested, spell
+from harness.core.fields import Count, NonNegativeCount, Seed, Settings, as_list, flatten, nested, spell
 from harness.core.model_spec import Defence, ModelSpec, Recipe
 from harness.core.origin import Interface, SavedModel
 from harness.core.paths import CONF
@@ -18,6 +18,8 @@ from harness.core.source import FILE, DataSource
 
 # An attack that lacks one of these settings would run as if it had not been given, and answer another question.
 THREAT_SETTINGS = ("norm", "targeted", "access", "noise", "decimals", "top_k")
+# These keys say what is asked of any attack, and are no settings of its class.
+REQUEST_KEYS = ("eps", "curve", "stop_early")
 DEFAULT_ATTACK = "strongest"
 # The kinds that restart by themselves on the samples that need it, so that a repeat costs much and finds little.
 RUN_ONCE = (DEFAULT_ATTACK, "race")
@@ -72,6 +74,8 @@ class AttackSpec(Settings):
     curve: Curve = ()
     # Whether `eps` and `curve` were given once for a whole sweep. They are distances then, which a corruption ignores.
     shares_budgets: bool = False
+    # Which of those two the user has typed for all the attacks, which must then share a norm.
+    typed_for_all: tuple[Literal["eps", "curve"], ...] = ()
     # What is asked of the threat model, in settings that this attack does not have. It must meet that or be refused.
     threat: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies defaults)
     # For a minimising attack. False runs it to the end.
@@ -80,6 +84,8 @@ class AttackSpec(Settings):
     target: str | None = None
     config_dir: str | None = None
     function: Any = None
+    # Set where a stored run shows it to be built in, so that a user's config file of its name does not apply.
+    built_in: bool = False
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -144,6 +150,8 @@ class ModelRequest(Settings):
     framework: str | None = None
     defence: Defence = Defence()
     tags: dict[str, str] = {}  # noqa: RUF012 (pydantic copies defaults)
+    # The step of training. The result is then a point on the curve `name`.
+    step: NonNegativeCount | None = None
 
 
 class DataObject(Settings):
@@ -198,8 +206,14 @@ class Spec(Settings):
     data_object: DataObject | None = None
     # None stands for those of the built-in dataset that `data` names.
     defaults: DataDefaults | None = None
+    # The name that the data must have. Its file may have changed since stored runs read it.
+    data_name: str | None = None
     attack: AttackSpec | None = None
     protocol: Protocol = Protocol()
+    # Cover at least this much of the order, for a group whose other models get samples wrong.
+    positions: int = 0
+    # Hand back the outcomes and every adversarial example, for which a long sweep has no room.
+    keeps_examples: bool = False
     # Compute again what the store holds already.
     force: bool = False
     # Only say what would be computed.

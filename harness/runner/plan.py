@@ -3,72 +3,107 @@
 import importlib.util
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from harness.attacks.base import Attack
-from harness.attacks.domain import Domain
 from harness.core.budgets import NORM_NAMES, UNBUDGETED
 from harness.core.errors import HarnessError, Incompatible
 from harness.core.model_spec import ModelSpec
-from harness.core.origin import SavedModel
-from harness.core.specs import AttackSpec, Spec, Training
-from harness.domains.catalogue import attack_type, build_attack, kind_of_target
+from harness.core.specs import Spec, Training
+from harness.domains.catalogue import build_attack
 from harness.domains.registry import domain_on
 from harness.runner.evaluate import require_manageable
-from harness.runner.job import PlannedJob, data_parts, domain_for, plan_job
+from harness.runner.job import PlannedJob, built_in_type, domain_for, expanded, plan_job
 from harness.runner.models.stored import RequestedModel, require_same_model, stored_model
-from harness.runner.query_limits import require_within_default_limit
-from harness.runner.workspace import Workspace
-from harness.store.logged_models import is_model_uri
-from harness.store.models import all_models, model_trained_as
-from harness.store.patterns import models_matching
+from harness.runner.query_limits import require_use_for_max_queries, require_within_default_limit
+from harness.runner.workspace import Workspace, WorkspaceSettings
+from harness.store.models import model_trained_as
 from harness.training.architectures import describe
 from harness.training.frameworks import load_framework
+
+Specs = Sequence[tuple[Spec, Workspace]]
+# A sweep's jobs each stand alone. A comparison's are of use only together. Filling completes a comparison of stored
+# models, which may have more of them than these jobs do.
+Purpose = Literal["sweep", "comparison", "filling"]
 
 
 @dataclass(frozen=True)
 class Plan:
-    # For each spec, its jobs: several where it expands, and none where it is skipped.
-    jobs_by_spec: list[list[PlannedJob]]
-    # Why, for each job that makes no sense.
+    jobs: list[PlannedJob]
+    # The reason for each job that makes no sense.
     skipped: list[str]
 
-    @property
-    def jobs(self) -> list[PlannedJob]:
-        return [job for jobs in self.jobs_by_spec for job in jobs]
+
+def plan(specs: Specs, purpose: Purpose = "sweep", *, runs_here: bool = True) -> Plan:
+    """Expand and check the specs. Jobs that coincide are one, and a sweep skips those that make no sense."""
+    if not runs_here:
+        # A login node seldom has the GPU that the jobs ask for.
+        specs = [(spec, replace(workspace, device="cpu")) for spec, workspace in specs]
+    planned = _expanded(specs)
+    if planned.skipped and purpose != "sweep":
+        raise HarnessError(planned.skipped[0])
+    _require_one_norm(planned.jobs, "eps")
+    _require_one_norm(planned.jobs, "curve")
+    distinct: dict[str, PlannedJob] = {}
+    for job in planned.jobs:
+        distinct.setdefault(_work_of(job), job)
+    jobs = list(distinct.values())
+    if purpose != "filling":
+        require_use_for_max_queries(jobs)
+    if not runs_here and any(job.is_metered for job in jobs):
+        raise HarnessError("Several processes cannot keep to one server's limits. Leave the launcher out.")
+    _check(jobs)
+    return Plan(jobs, planned.skipped)
 
 
-def plan(specs: Sequence[tuple[Spec, Workspace]]) -> Plan:
-    """Settings that make no sense together are skipped, so that a grid may have gaps. `check` comes next."""
-    variants = [(expanded(spec, workspace), workspace) for spec, workspace in specs]
+@contextmanager
+def only_reading(jobs: Iterable[PlannedJob]) -> Iterator[None]:
+    """Make a search for each of many jobs cheap. The block must not write to their stores."""
+    with ExitStack() as stack:
+        for store in {job.workspace.store for job in jobs}:
+            stack.enter_context(store.only_reading())
+        yield
+
+
+def _expanded(specs: Specs) -> Plan:
+    groups = [(expanded(spec, workspace), workspace) for spec, workspace in specs]
     # Where no attack measures a distance, the sweep's budgets can only be meant for the others.
-    budgets_are_distances = any(_measures_distance(group[0], workspace) for group, workspace in variants)
-    jobs_by_spec: list[list[PlannedJob]] = []
+    budgets_are_distances = any(_measures_distance(group[0], workspace) for group, workspace in groups)
+    jobs: list[PlannedJob] = []
     skipped: list[str] = []
     unfit: dict[str, Incompatible] = {}
-    for group, workspace in variants:
-        jobs_by_spec.append([])
+    for asked, (group, workspace) in enumerate(groups):
         for spec in group:
             try:
                 job = plan_job(spec if budgets_are_distances else _with_unshared_budgets(spec), workspace)
                 _require_fitting_architecture(job, unfit)
-                jobs_by_spec[-1].append(job)
+                jobs.append(replace(job, asked=asked, is_one_of_several=len(group) > 1))
             except Incompatible as error:
                 skipped.append(str(error))
-    planned = Plan(jobs_by_spec, skipped)
     # An architecture that fits none of the datasets is a mistake, not a gap in a grid.
-    for job in planned.jobs:
+    for job in jobs:
         if isinstance(job.spec.model.source, Training):
             unfit.pop(job.spec.model.source.model, None)
     if unfit:
         raise next(iter(unfit.values()))
-    if not planned.jobs:
+    if not jobs:
         raise HarnessError("\n".join(dict.fromkeys(skipped)))
-    return planned
+    return Plan(jobs, skipped)
 
 
-def check(jobs: Sequence[PlannedJob]) -> None:
+def _work_of(job: PlannedJob) -> str:
+    """Return a key that is the same for jobs that differ only in keys without effect, such as a user's model's seed."""
+    spec, request = job.spec, job.request
+    parts: list[object] = [job.model_key, WorkspaceSettings.of(job.workspace), spec.data, spec.dry_run]
+    if request:
+        attack = request.attack
+        # Two Python objects can print alike.
+        parts += [attack.label, id(attack) if attack.traits.method.from_python else attack]
+        parts += [request.eps, request.curve, request.stop_early, request.protocol, request.force]
+    return repr(parts)
+
+
+def _check(jobs: Sequence[PlannedJob]) -> None:
     """Find the mistakes that show only in the store, in the data's files, or between jobs."""
     with only_reading(jobs):
         _check_requests_and_models(jobs)
@@ -78,17 +113,8 @@ def check(jobs: Sequence[PlannedJob]) -> None:
             job.request.attack.identity(job.request.dataset)
     with only_reading(jobs):
         require_within_default_limit(jobs)
-    for dataset in dict.fromkeys(job.dataset for job in jobs if not (job.spec.dry_run or job.stored)):
+    for dataset in dict.fromkeys(job.dataset for job in jobs if not (job.spec.dry_run or job.source.stored)):
         domain_on(dataset).write_drafts()
-
-
-@contextmanager
-def only_reading(jobs: Iterable[PlannedJob]) -> Iterator[None]:
-    """Makes a search for each of many jobs cheap. The block must not write to their stores."""
-    with ExitStack() as stack:
-        for store in {job.workspace.store for job in jobs}:
-            stack.enter_context(store.only_reading())
-        yield
 
 
 def _check_requests_and_models(jobs: Sequence[PlannedJob]) -> None:
@@ -99,10 +125,9 @@ def _check_requests_and_models(jobs: Sequence[PlannedJob]) -> None:
             require_manageable(job.request)
         if not job.spec.dry_run:
             workspace.store.require_writable()
-        source = job.spec.model.source
-        if isinstance(source, SavedModel) and source.path and is_model_uri(source.path):
-            workspace.resolved(source.path)
-        if job.has_own_model:
+        if job.source.uri:
+            workspace.resolved(job.source.uri)
+        if job.source.is_users:
             continue
         model = job.model
         key = (id(workspace.store), model.name)
@@ -114,12 +139,12 @@ def _check_requests_and_models(jobs: Sequence[PlannedJob]) -> None:
             workspace.device_for(model.spec)
 
 
-def require_one_norm(jobs: Iterable[PlannedJob], key: Literal["eps", "curve"]) -> None:
-    """For jobs that were given one value of `key`. A distance means something else in each norm."""
+def _require_one_norm(jobs: Iterable[PlannedJob], key: Literal["eps", "curve"]) -> None:
+    """Refuse one value of `key` for attacks in several norms, since a distance means something else in each."""
     norms = set()
     for job in jobs:
         asked, request = job.spec.attack, job.request
-        if not asked or not request or request.attack.default_budgets:
+        if not asked or key not in asked.typed_for_all or not request or request.attack.default_budgets:
             continue
         budgets = [asked.eps] if key == "eps" else asked.curve
         if any(isinstance(budget, float) and 0 < budget < UNBUDGETED for budget in budgets):
@@ -164,33 +189,3 @@ def _require_stored_or_trainable(workspace: Workspace, model: RequestedModel) ->
     len(model.dataset.train)
     if not importlib.util.find_spec(model.spec.framework):
         load_framework(model.spec.framework)
-
-
-def expanded(spec: Spec, workspace: Workspace) -> list[Spec]:
-    """One spec for each, such as for every task in a file, kind of corruption or source that a glob matches."""
-    return [variant for part in data_parts(spec, workspace) for variant in _attack_variants(part, workspace)]
-
-
-def _attack_variants(spec: Spec, workspace: Workspace) -> list[Spec]:
-    attack = spec.attack
-    attack_class = built_in_type(attack, domain_for(spec, workspace)) if attack else None
-    if attack is None or attack_class is None:
-        return [spec]
-
-    def stored_names(pattern: str) -> list[str]:
-        workspace.store.require()
-        return [model.name for model in models_matching(pattern, all_models(workspace.store))]
-
-    variants = attack_class.variants(attack.settings, stored_names)
-    if variants == [attack.settings]:
-        return [spec]
-    return [
-        spec.model_copy(update={"attack": attack.model_copy(update={"settings": settings})}) for settings in variants
-    ]
-
-
-def built_in_type(attack: AttackSpec, domain: Domain) -> type[Attack] | None:
-    if attack.function is not None:
-        return None
-    kind = kind_of_target(attack.target) if attack.target else attack.name
-    return attack_type(kind, domain) if kind else None

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 
 from harness.core.errors import HarnessError
-from harness.core.origin import SavedModel
 from harness.core.roles import Role
 from harness.core.specs import DEFAULT_ATTACK
 from harness.domains.registry import domain_on
@@ -24,17 +23,21 @@ MOST_FOR_CHECKS = 200
 
 
 def most_queries(job: PlannedJob) -> float:
-    """Infinite if the attack has no limit. It leaves out retries, and takes a new model not to be random."""
-    total: float = MOST_FOR_CHECKS
-    request = job.request
-    if request and not (job.stored and work_left(job.workspace, job.stored, request) is None):
-        total += _most_for_attack(job, request)
-        # The run's fingerprint is taken, and sent again at its end.
-        total += 2 * MOST_EXCHANGES if job.is_served else 0
-    if not job.is_served:
+    """Return the job's bound, which is infinite if the attack has no limit.
+
+    It leaves out retries, and takes a new model not to be random.
+    """
+    request, stored, workspace = job.request, job.source.stored, job.workspace
+    attacks = request and not (stored and work_left(workspace, stored, request) is None)
+    total = MOST_FOR_CHECKS + (_most_for_attack(job, request) if request and attacks else 0)
+    if not (server := job.source.server):
         # A function is also run to identify it.
         return total + MOST_FOR_CHECKS
-    total += _most_to_identify(job)
+    # The run's fingerprint is taken, and sent again at its end.
+    total += 2 * MOST_EXCHANGES if attacks else 0
+    # A session identifies each model once, so the first job that asks is charged with that.
+    if workspace.session.servers.first_specs.once((workspace.store, server), lambda: job.spec) is job.spec:
+        total += requests_to_identify(workspace.store, *server)
     # At worst, each row with a gap is sent with a complete one.
     return 2 * total if _may_send_gaps(job) else total
 
@@ -64,7 +67,7 @@ def require_within_default_limit(jobs: Sequence[PlannedJob]) -> None:
     if not limited:
         return
     most = sum(map(most_queries, limited)) + most_borrowed(jobs) + limited[0].workspace.traffic.queries
-    model = "a served model" if limited[0].is_served else "a function that uses the network"
+    model = "a served model" if limited[0].source.server else "a function that uses the network"
     if math.isinf(most):
         raise HarnessError(
             f"The attack has no limit of its own on the queries that it sends to {model}. Set max_queries to the most "
@@ -80,12 +83,12 @@ def require_within_default_limit(jobs: Sequence[PlannedJob]) -> None:
 def model_within_limit(job: PlannedJob) -> RequestedModel:
     """`job.model`. Identifying a function calls it, and only then can its job be held to the default limit."""
     model = job.model
-    if not job.is_served:
+    if not job.source.server:
         require_within_default_limit([job])
     return model
 
 
-def require_served_for_max_queries(jobs: list[PlannedJob]) -> None:
+def require_use_for_max_queries(jobs: list[PlannedJob]) -> None:
     if any(job.workspace.max_queries for job in jobs) and not any(job.is_metered for job in jobs):
         raise HarnessError(
             "max_queries limits what is sent to a served model or a function, and there is none. Leave it out; "
@@ -95,8 +98,8 @@ def require_served_for_max_queries(jobs: list[PlannedJob]) -> None:
 
 def _most_for_attack(job: PlannedJob, request: Request) -> float:
     attack, protocol = request.attack, request.protocol
-    random = _is_random(job)
-    defence = job.stored.spec.defence if job.stored else job.spec.model.defence
+    random, stored = _is_random(job), job.source.stored
+    defence = stored.spec.defence if stored else job.spec.model.defence
     draws = DRAWS if random else 1
     test_size = len(request.dataset.test)
     samples = sample_limit(protocol.samples, test_size)
@@ -113,19 +116,8 @@ def _most_for_attack(job: PlannedJob, request: Request) -> float:
 
 
 def _is_random(job: PlannedJob) -> bool:
-    return job.stored.behaviour.random if job.stored else job.spec.model.defence.random
-
-
-def _most_to_identify(job: PlannedJob) -> int:
-    """A command does this once for each model, so the first job that asks is charged with it."""
-    source, workspace = job.spec.model.source, job.workspace
-    if isinstance(source, SavedModel):
-        served, interface = source.served(workspace.batch_size), source.interface
-    else:
-        assert job.stored and job.stored.spec.origin and job.stored.spec.served
-        served, interface = job.stored.spec.served, job.stored.spec.origin.interface
-    first = workspace.opened.once(("first to identify", workspace.store, served, interface), lambda: job.spec)
-    return requests_to_identify(workspace.store, served, interface) if first is job.spec else 0
+    stored = job.source.stored
+    return stored.behaviour.random if stored else job.spec.model.defence.random
 
 
 def _may_send_gaps(job: PlannedJob) -> bool:

@@ -158,7 +158,7 @@ def _false_alarms(
         return earlier[-1].false_alarms
     detector = classifier().detector
     assert detector is not None
-    return workspace.opened.once(
+    return workspace.session.false_alarms.once(
         (detector, dataset.test.hash), lambda: false_alarms(domain_on(dataset), detector, dataset.test)
     )
 

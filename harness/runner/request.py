@@ -39,7 +39,7 @@ class Request:
     source: StoredModel | None = None
     # For a user's own attack.
     config_dir: str | None = None
-    # Cover at least this much of the order, for a group whose other models get samples wrong.
+    # See `Spec.positions`.
     positions: int = 0
 
     @property
@@ -71,6 +71,7 @@ def request_for(spec: Spec, attack: Attack, dataset: Dataset, store: Store) -> R
         force=spec.force,
         source=_source_model(attack, dataset, store),
         config_dir=asked.config_dir,
+        positions=spec.positions,
     )
 
 

@@ -79,7 +79,7 @@ class Sent:
     queries: int = 0
     # Those for the checks before it.
     for_checks: int = 0
-    # See `runner.run_fingerprint`.
+    # See `runner.metering`.
     fingerprint: bytes = b""
 
 

@@ -1,24 +1,26 @@
-"""Run planned jobs, and say how each one ended."""
+"""The one route from specs to results. Every command and every public function runs its jobs through `run_specs`."""
 
 import logging
-import time
 import traceback
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from harness.core.errors import HarnessError, Incompatible, described, full_disk_explained
-from harness.core.fields import Settings
 from harness.core.roles import Role
 from harness.protocol.probe import accuracy_text
+from harness.runner.curves import log_step
 from harness.runner.equal_terms import Attacked, adapts_to_access, put_on_equal_terms
 from harness.runner.evaluate import evaluate, positions_needed, require_access, work_left
+from harness.runner.examples import ExampleSpool
 from harness.runner.job import PlannedJob
 from harness.runner.models.stored import classifier_of, ensure_model, stored_model
+from harness.runner.plan import Plan, Purpose, Specs, only_reading, plan
 from harness.runner.query_limits import bound_text, model_within_limit, most_queries
 from harness.runner.record import Finished
 from harness.runner.result_text import drop_text, result_text
+from harness.runner.session import sweep_label
 from harness.stats.figures import Bounds
 from harness.store.evaluations import Evaluation
 from harness.store.location import without_credentials
@@ -26,139 +28,220 @@ from harness.store.models import StoredModel, model_named, model_trained_as
 
 logger = logging.getLogger(__name__)
 
+STATUS_PREFIXES = {"skipped": "Skipped: ", "failed": "Failed: "}
 
-class JobResult(Settings):
+
+@dataclass(frozen=True)
+class JobResult:
     status: Literal["done", "to do", "reused", "skipped", "failed"]
     text: str
+    model: StoredModel | None = None
     evaluation: Evaluation | None = None
     # The robust accuracy under an adversarial attack, or the test accuracy where the job only stores a model.
     accuracy: Bounds | None = None
     # In a dry run: the most that the job could send to a metered model. Infinite for an attack without a limit.
     most_queries: float = 0
+    # Where the spec keeps its examples.
+    kept: tuple[Finished, ExampleSpool] | None = None
+
+    @property
+    def line(self) -> str:
+        return STATUS_PREFIXES.get(self.status, "") + self.text
 
 
-def sweep_label() -> str:
-    """Groups the runs of one sweep in the MLflow UI."""
-    return time.strftime("sweep %Y-%m-%d %H:%M:%S")
+Ended = list[tuple[PlannedJob, JobResult]]
+
+
+@dataclass(frozen=True)
+class Launcher:
+    # Yields each job's index and result, as they come.
+    run: Callable[[Sequence[PlannedJob]], Iterable[tuple[int, JobResult]]]
+    place: Literal["this process", "this machine", "cluster"]
+
+
+class Progress:
+    """Follows a run. This one logs a line for each result."""
+
+    def __init__(self) -> None:
+        self.plan = Plan([], [])
+        self.results: dict[int, JobResult] = {}
+
+    def say(self, line: str, level: int = logging.INFO) -> None:
+        logger.log(level, line)
+
+    def planned(self, planned: Plan) -> None:
+        self.plan = planned
+        for reason in dict.fromkeys(planned.skipped):
+            self.say(JobResult("skipped", reason).line, logging.WARNING)
+
+    def ended(self, index: int, result: JobResult) -> None:
+        self.results[index] = result
+        counter = f"[{len(self.results)}/{len(self.plan.jobs)}] " if len(self.plan.jobs) > 1 else ""
+        self.say(counter + result.line, logging.WARNING if result.status in STATUS_PREFIXES else logging.INFO)
+
+
+def run_specs(
+    specs: Specs,
+    purpose: Purpose = "sweep",
+    *,
+    common: bool = False,
+    launcher: Launcher | None = None,
+    progress: Progress | None = None,
+) -> Ended:
+    """Plan, check and run the specs, then put unlike models on equal terms.
+
+    Args:
+        specs: What to run, each with where it runs.
+        purpose: In a sweep, a job that fails does not stop the others. Otherwise its error is raised, and every model
+            is checked before any is attacked.
+        common: Go on until the protocol's samples are ones that all the models get right.
+        launcher: Runs the jobs. The default runs them here, in turn.
+        progress: Hears of the plan and of each result.
+    """
+    progress = progress or Progress()
+    place = launcher.place if launcher else "this process"
+    planned = plan(specs, purpose, runs_here=place == "this process")
+    progress.planned(planned)
+    jobs = planned.jobs
+    session = jobs[0].workspace.session
+    if len(jobs) > 1:
+        session.sweep = session.sweep or sweep_label()
+    if purpose != "sweep":
+        jobs = _lined_up(jobs, common=common)
+    if jobs[0].spec.dry_run:
+        results = _dry_run(jobs)
+    else:
+        results = launcher.run(jobs) if launcher else run_in_turn(jobs, together=purpose != "sweep")
+    for index, result in results:
+        progress.ended(index, result)
+    ended = [(job, progress.results[index]) for index, job in enumerate(jobs)]
+    if all(result.status == "skipped" for _, result in ended):
+        raise HarnessError("\n".join(dict.fromkeys(result.text for _, result in ended)))
+    # A cluster's login node is no place for attacks. Filling takes this step later, and for all its models.
+    if len(jobs) > 1 and place != "cluster" and purpose != "filling":
+        for line in put_on_equal_terms(_adaptive_attacks(ended)):
+            progress.say(line)
+    return ended
 
 
 def run_job(job: PlannedJob) -> JobResult:
-    if job.spec.dry_run:
-        return _dry_run(job)
+    workspace, request = job.workspace, job.request
     with full_disk_explained():
-        model, was_stored = ensure_model(job.workspace, model_within_limit(job))
-        if not job.request:
+        model, was_stored = ensure_model(workspace, model_within_limit(job))
+        if not request:
             text = f"{model.name}: {accuracy_text(model.facts)}, run {model.run_id}"
-            if model.spec.served:
-                text += f"\n  {job.workspace.traffic.text}"
+            if job.source.server:
+                text += f"\n  {workspace.traffic.text}"
             accuracy = model.facts["test_accuracy"]
-            return JobResult(status="reused" if was_stored else "done", text=text, accuracy=(accuracy, accuracy))
-        finished = evaluate(job.workspace, model, job.request, job.model.user_model)
-    source = job.request.dataset.source
-    is_other_data = job.request.dataset.name != model.spec.dataset
-    text = result_text(finished, names_data=is_other_data or bool(source.task or source.subset))
-    if is_other_data and finished.evaluation.attack.role is Role.CLEAN:
+            return JobResult("reused" if was_stored else "done", text, model, accuracy=(accuracy, accuracy))
+        spool = ExampleSpool(request) if job.spec.keeps_examples else None
+        finished = evaluate(workspace, model, request, job.model.user_model, observe=spool.add if spool else None)
+        if job.spec.model.step is not None:
+            log_step(workspace.store, job.spec.model, finished)
+    data, role = request.dataset.source, request.attack.traits.role
+    is_other_data = request.dataset.name != model.spec.dataset
+    text = result_text(finished, names_data=is_other_data or bool(data.task or data.subset))
+    if is_other_data and role is Role.CLEAN:
         text += drop_text(finished, model)
     return JobResult(
         status="reused" if finished.reused else "done",
         text=text,
+        model=model,
         evaluation=finished.evaluation,
-        accuracy=finished.summary.robust_accuracy_bounds if job.request.attack.traits.role.is_adversarial else None,
+        accuracy=finished.summary.robust_accuracy_bounds if role.is_adversarial else None,
+        kept=(finished, spool) if spool else None,
     )
 
 
-def run_in_turn(jobs: Sequence[PlannedJob], run: Callable[[PlannedJob], JobResult] = run_job) -> Iterator[JobResult]:
-    """A job that fails does not stop the others. The error of a lone job is raised."""
+def run_in_turn(
+    jobs: Sequence[PlannedJob], run: Callable[[PlannedJob], JobResult] = run_job, *, together: bool = False
+) -> Iterator[tuple[int, JobResult]]:
+    """Yield each job's index and result. An error is raised only for a lone job, or one that the others need."""
     # Jobs that need a model which could not be made would each fail in the same way, and as slowly.
     model_errors: dict[str, Exception] = {}
-    for job in jobs:
+    for index, job in enumerate(jobs):
         try:
             if job.model_key in model_errors:
                 raise model_errors[job.model_key]
             result = run(job)
         except Exception as error:
-            if len(jobs) == 1:
+            if len(jobs) == 1 or (together and not (isinstance(error, Incompatible) and _is_optional(job))):
                 raise
             with suppress(HarnessError):
                 if not job.is_identified or not model_named(job.workspace.store, job.model.name):
                     model_errors[job.model_key] = error
             result = failure_result(job.title, error)
-        yield result
-
-
-def run_for_comparison(
-    jobs: Sequence[PlannedJob], *, common: bool, optional: Container[int] = ()
-) -> dict[int, tuple[StoredModel, Finished]]:
-    """Evaluations that are of use only together, so every model is checked before any is attacked.
-
-    With `common`, they go on until the protocol's samples are ones that all the models get right. The results are
-    by the jobs' positions. A job whose position is `optional` has none if it turns out to make no sense.
-    """
-    models = [ensure_model(job.workspace, model_within_limit(job))[0] for job in jobs]
-    requests = [job.request for job in jobs if job.request]
-    for model, request in zip(models, requests, strict=True):
-        require_access(model, request)
-    positions = 0
-    workspace, dataset, protocol = jobs[0].workspace, requests[0].dataset, requests[0].protocol
-    names = sorted({request.dataset.name for request in requests})
-    if len(names) > 1:
-        raise HarnessError(f"These models take different data ({', '.join(names)}). Pass one dataset that suits all.")
-    if common and protocol.samples != "all":
-        distinct = {model.hash: (model, job.model.user_model) for model, job in zip(models, jobs, strict=True)}
-        classifiers = [classifier_of(workspace, model, dataset, user_model) for model, user_model in distinct.values()]
-        positions = positions_needed(classifiers, dataset, protocol.samples, protocol.seed)
-    results: dict[int, tuple[StoredModel, Finished]] = {}
-    attacked = []
-    for index, (job, model, request) in enumerate(zip(jobs, models, requests, strict=True)):
-        if request.attack.traits.role.breaks_samples:
-            request = replace(request, positions=positions)
-        try:
-            finished = evaluate(job.workspace, model, request, job.model.user_model)
-        except Incompatible as error:
-            if index not in optional or (job is jobs[-1] and not results):
-                raise
-            logger.warning(f"Skipped: {error}")
-            continue
-        results[index] = model, finished
-        logger.info(f"[{index + 1}/{len(jobs)}] {result_text(finished)}")
-        if adapts_to_access(finished.evaluation.attack):
-            attacked.append(Attacked(job.with_request(request), model, finished.evaluation))
-    for line in put_on_equal_terms(attacked):
-        logger.info(line)
-    return results
+        yield index, result
 
 
 def failure_result(title: str, error: Exception) -> JobResult:
-    """For a job whose error must not stop the others."""
+    """Return the result of a job whose error must not stop the others."""
     if isinstance(error, Incompatible):
-        return JobResult(status="skipped", text=str(error))
+        return JobResult("skipped", str(error))
     if isinstance(error, HarnessError):
-        return JobResult(status="failed", text=f"{title}: {error}")
+        return JobResult("failed", f"{title}: {error}")
     logger.error(without_credentials("".join(traceback.format_exception(error))))
-    return JobResult(status="failed", text=f"{title}: {without_credentials(described(error))}")
+    return JobResult("failed", f"{title}: {without_credentials(described(error))}")
 
 
-def _dry_run(job: PlannedJob) -> JobResult:
+def _is_optional(job: PlannedJob) -> bool:
+    """Whether the job is a corruption that the user asked for only as one of all the kinds."""
+    return job.is_one_of_several and job.request is not None and job.request.attack.traits.role is Role.CORRUPTION
+
+
+def _lined_up(jobs: Sequence[PlannedJob], *, common: bool) -> list[PlannedJob]:
+    """Store every model, so that a refusal comes before any attack, and return the jobs on the samples they need."""
+    with full_disk_explained():
+        models = [ensure_model(job.workspace, model_within_limit(job))[0] for job in jobs]
+    requests = [job.request for job in jobs if job.request]
+    for model, request in zip(models, requests, strict=True):
+        require_access(model, request)
+    names = sorted({request.dataset.name for request in requests})
+    if len(names) > 1:
+        raise HarnessError(f"These models take different data ({', '.join(names)}). Pass one dataset that suits all.")
+    dataset, protocol = requests[0].dataset, requests[0].protocol
+    if not common or protocol.samples == "all":
+        return list(jobs)
+    distinct = {model.hash: (job, model) for job, model in zip(jobs, models, strict=True)}.values()
+    classifiers = [classifier_of(job.workspace, model, dataset, job.model.user_model) for job, model in distinct]
+    positions = positions_needed(classifiers, dataset, protocol.samples, protocol.seed)
+    return [
+        job.with_request(replace(request, positions=positions)) if request.attack.traits.role.breaks_samples else job
+        for job, request in zip(jobs, requests, strict=True)
+    ]
+
+
+def _adaptive_attacks(ended: Ended) -> Iterator[Attacked]:
+    for job, result in ended:
+        if result.model and result.evaluation and adapts_to_access(result.evaluation.attack):
+            yield Attacked(job, result.model, result.evaluation)
+
+
+def _dry_run(jobs: Sequence[PlannedJob]) -> Iterable[tuple[int, JobResult]]:
+    with only_reading(jobs):
+        yield from run_in_turn(jobs, _what_would_run)
+
+
+def _what_would_run(job: PlannedJob) -> JobResult:
     work = _work_left(job)
-    if not work and job.is_served:
-        most = most_queries(job)
-        text = f"{job.title}: stored; checking that it is still served would send {bound_text(most)}"
-        return JobResult(status="reused", text=text, most_queries=most)
-    if not work:
-        return JobResult(status="reused", text=f"{job.title}: stored")
+    if not (work or job.source.server):
+        return JobResult("reused", f"{job.title}: stored")
     most = most_queries(job) if job.is_metered else 0
+    if not work:
+        text = f"{job.title}: stored; checking that it is still served would send {bound_text(most)}"
+        return JobResult("reused", text, most_queries=most)
     sending = f", and send {bound_text(most)}" if most else ""
-    return JobResult(status="to do", text=f"{job.title}: would {work}{sending}", most_queries=most)
+    return JobResult("to do", f"{job.title}: would {work}{sending}", most_queries=most)
 
 
 def _work_left(job: PlannedJob) -> str | None:
-    if job.is_served and not job.stored:
+    if job.source.server and not job.source.stored:
         # Only its answers could tell whether it is stored.
         return "check the model, compute what the store lacks" if job.request else "check the model"
     if model := stored_model(job.workspace, job.model):
         missing = work_left(job.workspace, model, job.request) if job.request else None
         return f"compute {missing}" if missing else None
-    if job.model.user_model:
+    if job.source.is_users:
         first = "check and store the model"
     elif twin := model_trained_as(job.workspace.store, job.model.spec):
         first = f"copy the weights of {twin.name}"

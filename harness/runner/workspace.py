@@ -1,15 +1,12 @@
 """Where and on what a job runs, and the checked settings that say so. None of it is part of a result's identity."""
 
-import gc
 import importlib.metadata
 import platform
 import re
-import tempfile
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache, cached_property
-from pathlib import Path
-from typing import Annotated, Any, Self, TypeVar
+from functools import cache
+from typing import Annotated, Any, Self
 
 import yaml
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -20,8 +17,10 @@ from harness.core.errors import HarnessError
 from harness.core.fields import Count, Settings, flatten
 from harness.core.model_spec import ModelSpec
 from harness.core.source import MEMORY, DataSource
+from harness.core.specs import DataObject
 from harness.domains.registry import corrupted, domain_of
 from harness.models.served.traffic import Counts, Traffic
+from harness.runner.session import Session
 from harness.store import open_store
 from harness.store.base import Store
 from harness.store.logged_models import ResolvedModel, resolved
@@ -29,38 +28,7 @@ from harness.store.models import RESERVED_TAGS, is_users_tag
 from harness.training.frameworks import resolve_device
 
 PACKAGES = ("torch", "numpy", "foolbox", "mlflow", "hydra-core")
-Kept = TypeVar("Kept")
 MAX_TEXT_LENGTH = 200
-
-
-class Opened:
-    """What the jobs of one command share: connections, datasets, and the model last in use."""
-
-    def __init__(self) -> None:
-        self._all: dict[Hashable, Any] = {}
-        self._latest: dict[str, tuple[Hashable, Any]] = {}
-
-    def once(self, key: Hashable, make: Callable[[], Kept]) -> Kept:
-        if key not in self._all:
-            self._all[key] = make()
-        return self._all[key]
-
-    def latest(self, slot: str, key: Hashable, make: Callable[[], Kept]) -> Kept:
-        """Keeps one per slot, so that memory does not grow over a sweep."""
-        if slot not in self._latest or self._latest[slot][0] != key:
-            if self._latest.pop(slot, None):
-                # Graphs hold their weights in reference cycles.
-                gc.collect()
-            self._latest[slot] = key, make()
-        return self._latest[slot][1]
-
-    def scratch(self) -> Path:
-        """An empty folder that lasts as long as this object."""
-        return Path(tempfile.mkdtemp(dir=self._temporary.name))
-
-    @cached_property
-    def _temporary(self) -> tempfile.TemporaryDirectory[str]:
-        return tempfile.TemporaryDirectory(prefix="harness-", ignore_cleanup_errors=True)
 
 
 @dataclass(frozen=True)
@@ -72,40 +40,45 @@ class Workspace:
     max_queries: int | None = None
     trust: bool = False
     min_accuracy: float | None = None
-    # Groups the runs of one command in the MLflow UI.
-    sweep: str = "single runs"
-    # In a parallel sweep, the threads that a serial one would train with.
-    training_threads: int | None = None
-    opened: Opened = field(default_factory=Opened)
+    session: Session = field(default_factory=Session)
 
     @property
     def mlflow_experiment(self) -> str:
         return self.store.location.experiment
 
     @property
+    def sweep(self) -> str:
+        return self.session.sweep or "single runs"
+
+    @property
     def counts(self) -> Counts:
-        return self.opened.once(Counts, Counts)
+        return self.session.counts
 
     @property
     def traffic(self) -> Traffic:
-        """To the metered models."""
+        """What has been sent to the metered models."""
         return self.counts.limited
 
     def resolved(self, uri: str, known: ResolvedModel | None = None) -> ResolvedModel:
-        """Looked up once, so that all jobs get one version. A worker passes what its command found as `known`."""
-        return self.opened.once(("resolved", self.store.location.uri, uri), lambda: known or resolved(uri, self.store))
+        """Look a model's URI up once, so that all jobs get one version. A worker passes what its command found."""
+        return self.session.model_uris.once((self.store.location.uri, uri), lambda: known or resolved(uri, self.store))
 
-    def dataset(self, source: DataSource) -> Dataset:
-        """Opened once for all the jobs that share this workspace."""
-        domain = domain_of(source)
-        if source.corruption:
-            return self.opened.once(source, lambda: corrupted(self.dataset(source.clean), source))
-        if source.name == MEMORY:
-            raise HarnessError(
-                "That data was handed over in Python, so a command cannot open it. Call harness.evaluate "
-                "again, or save it as arrays and add dataset=file dataset.path=FILE."
-            )
-        return self.opened.once((source, self.data_dir), lambda: domain.open(source, self.data_dir))
+    def dataset(self, source: DataSource, samples: DataObject | None = None) -> Dataset:
+        """Open the data once for all jobs. `samples` are those of a source in memory."""
+
+        def opened() -> Dataset:
+            if source.corruption:
+                return corrupted(self.dataset(source.clean, samples), source)
+            if samples:
+                return domain_of(source).from_python(samples.x, samples.y, source)
+            if source.name == MEMORY:
+                raise HarnessError(
+                    "That data was handed over in Python, so a command cannot open it. Call harness.evaluate "
+                    "again, or save it as arrays and add dataset=file dataset.path=FILE."
+                )
+            return domain_of(source).open(source, self.data_dir)
+
+        return self.session.datasets.once((source, self.data_dir, id(samples)), opened)
 
     def device_for(self, spec: ModelSpec) -> str:
         return resolve_device(spec.framework, self.device)
@@ -180,14 +153,10 @@ class WorkspaceSettings(Settings):
     def of(cls, workspace: Workspace) -> Self:
         return cls(**{key: getattr(workspace, key) for key in cls.model_fields})
 
-    def workspace_on(self, store: Store, opened: Opened) -> Workspace:
-        """The store has its experiment already."""
+    def workspace_on(self, store: Store, session: Session) -> Workspace:
         keys = WorkspaceSettings.model_fields.keys() - {"mlflow_experiment"}
-        return Workspace(store, **self.model_dump(include=keys), opened=opened)
+        return Workspace(store, **self.model_dump(include=keys), session=session)
 
-    def workspace_at(self, location: str | None, opened: Opened) -> Workspace:
-        """Workspaces with the same `opened` share their connection to a store."""
-        store = opened.once(
-            ("store", location, self.mlflow_experiment), lambda: open_store(location, self.mlflow_experiment)
-        )
-        return self.workspace_on(store, opened)
+    def workspace_at(self, location: str | None, session: Session) -> Workspace:
+        place = location, self.mlflow_experiment
+        return self.workspace_on(session.stores.once(place, lambda: open_store(*place)), session)

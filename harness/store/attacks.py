@@ -100,7 +100,10 @@ class AttackRecord(Record):
     def spec(self, eps: float | None, **changes: Any) -> AttackSpec:
         """The request that runs this attack again at `eps`, with any settings changed."""
         changed = {key: value for key, value in leaves(self.settings).items() if key in self.changed}
-        return AttackSpec(name=self.kind, settings=nested(changed | changes), eps=eps, config_dir=self.config_dir)
+        settings = nested(changed | changes)
+        return AttackSpec(
+            name=self.kind, settings=settings, eps=eps, config_dir=self.config_dir, built_in=not self.is_own
+        )
 
     def is_capped_form_of(self, other: "AttackRecord") -> bool:
         """Whether it is the other attack, held to less access."""

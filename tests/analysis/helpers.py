@@ -6,11 +6,11 @@ import pytest
 
 from harness import HarnessError
 from harness.analysis.query import Query
-from harness.api.comparison import run_comparison
+from harness.api.compare import Comparison
 
 
 def compared(store, **query):
-    return run_comparison(store, Query(**query))
+    return Comparison(Query(**query).answer(store), store)
 
 
 def report_of(store, **query):

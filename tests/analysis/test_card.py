@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from harness.analysis.card import CardRequest
-from harness.api.card import make_card
+import harness
 from harness.attacks.method import Method
 from tests.analysis.helpers import compared, refused
 from tests.planted import first, plant_attack, plant_model
@@ -61,7 +60,7 @@ def test_the_card_says_what_the_runs_hold_and_its_commands_reproduce_it(store, b
 def test_the_card_opens_with_no_more_than_the_evidence_shows(memory, broken, failed, samples, answer):
     model = plant_model(memory, "net")
     plant_attack(memory, model, first(broken, samples), failed=first(failed, samples)[::-1])
-    card = make_card(memory, CardRequest(name="net"))
+    card = harness.card("net", store=memory)
     assert answer in card.markdown.split("\n\n")[1]
     assert "may change every pixel by up to 10% of its range" in card.markdown
     assert card.markdown.count("**Linf:**") == 1
@@ -71,16 +70,16 @@ def test_a_model_without_runs_gets_the_command_for_its_card(memory):
     plant_model(memory, "new")
     plant_model(memory, "newer")
     with refused("harness evaluate name=new experiment=audit"):
-        make_card(memory, CardRequest(name="new"))
+        harness.card("new", store=memory)
     with refused("several models"):
-        make_card(memory, CardRequest(name="new*"))
+        harness.card("new*", store=memory)
 
 
 def test_a_card_in_python(memory):
     model = plant_model(memory, "m")
     plant_attack(memory, model, first(1000))
     plant_attack(memory, model, first(300), label="ddn", norm="l2", eps=1)
-    card = make_card(memory, CardRequest(name="m"))
+    card = harness.card("m", store=memory)
     assert repr(card).startswith("Robustness card: m\n  This model is not robust to every attack")
     assert "\n  Clean accuracy: 100.0%" in repr(card)
     assert "Accuracy at L2 ≤ 1, under 1 weak attack: at most 70.0%" in card.markdown
@@ -96,6 +95,6 @@ def test_the_card_gives_no_command_for_an_attack_that_was_a_python_object(memory
     model = plant_model(memory, "m")
     plant_attack(memory, model, first(100))
     plant_attack(memory, model, first(300), label="pgd", method=Method(from_python=True))
-    reproduce = make_card(memory, CardRequest(name="m")).markdown.partition("## Reproduce")[2]
+    reproduce = harness.card("m", store=memory).markdown.partition("## Reproduce")[2]
     assert "attack=fgsm@0.1" in reproduce and "attack=pgd" not in reproduce
     assert "no command runs them: pgd@0.1" in reproduce

@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 
-from harness.analysis.gate import GateRequest
-from harness.api.gate import run_gate
+import harness
 from harness.store import open_store
 from tests.analysis.helpers import refused
 from tests.planted import first, plant_attack, plant_model
@@ -17,7 +16,7 @@ from tests.support import run
 
 
 def gate(store, baseline="old", candidate="new"):
-    return run_gate(store, GateRequest(baseline=baseline, candidate=candidate, max_drop=0.02))
+    return harness.gate(baseline, candidate, max_drop=0.02, store=store)
 
 
 @pytest.mark.parametrize(
@@ -50,10 +49,7 @@ def test_a_wider_limit_is_offered_once_with_what_it_accepts(memory):
     assert result.checks["verdict"].tolist() == ["pass", "inconclusive", "inconclusive"]
     (limit,) = map(float, re.findall(r"max_drop=([\d.]+\d)", repr(result)))
     assert f"accepts a candidate that may be less accurate than the baseline by {100 * limit:g} points" in repr(result)
-    verdicts = [
-        run_gate(memory, GateRequest(baseline="old", candidate="new", max_drop=drop)).verdict
-        for drop in (limit - 0.001, limit)
-    ]
+    verdicts = [harness.gate("old", "new", max_drop=drop, store=memory).verdict for drop in (limit - 0.001, limit)]
     assert verdicts == ["inconclusive", "pass"]
 
 

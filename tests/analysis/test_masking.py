@@ -5,8 +5,7 @@ import shlex
 import numpy as np
 import pytest
 
-from harness.analysis.card import CardRequest
-from harness.api.card import make_card
+import harness
 from harness.attacks.follow_ups import Purpose
 from harness.attacks.method import Method
 from harness.core.outcomes import Cause
@@ -66,7 +65,7 @@ def test_the_strongest_attack_settles_the_warnings_of_its_threat_and_raises_none
     report = report_of(memory)
     assert report["warnings"] and all(row["message"].startswith("pgd at") for row in report["warnings"])
     assert not advised(memory) and "in doubt" not in report["verdict"]
-    card = make_card(memory, CardRequest(name="masked")).markdown
+    card = harness.card("masked", store=memory).markdown
     assert "held up against the attacks that were tried" in card and "Settle the masking" not in card
 
 

@@ -19,15 +19,17 @@ differences sample_ids class_names data_hash rate_limit baseline checked_runs qu
 WITHOUT_HEAVY_PACKAGES = """
 import sys
 sys.modules.update(dict.fromkeys(["matplotlib", "jinja2", "torch", "PIL", "mlflow", "hydra"]))
-from harness.api.card import CardRequest, make_card
-from harness.api.comparison import Query, run_comparison
+import harness
 from harness.store.memory import MemoryStore
 from tests.planted import first, plant_attack, plant_model
 
 store = MemoryStore()
 plant_attack(store, plant_model(store, "m"), first(100))
-print(run_comparison(store, Query(slices=["class"])))
-print(make_card(store, CardRequest(name="m")).markdown)
+print(harness.compare(slices="class", store=store))
+print(harness.card("m", store=store).markdown)
+plant_attack(store, plant_model(store, "n"), first(200))
+print(harness.gate("m", "n", max_drop=0.1, store=store))
+print(harness.diff("m", "n", store=store), harness.table(store=store))
 """
 
 

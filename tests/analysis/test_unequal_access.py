@@ -2,8 +2,7 @@
 
 import pytest
 
-from harness.analysis.gate import GateRequest
-from harness.api.gate import run_gate
+import harness
 from harness.attacks.method import Method
 from tests.analysis.helpers import compared, only
 from tests.planted import first, plant_attack, plant_model
@@ -86,14 +85,14 @@ def test_unequal_access_in_one_threat_leaves_a_lead_that_the_others_carry(memory
 def test_the_gate_favours_no_model_for_showing_less(memory, candidate, counts, verdict, phrase):
     plant(memory, *counts)
     (baseline,) = {"closed", "open"} - {candidate}
-    result = run_gate(memory, GateRequest(baseline=baseline, candidate=candidate, max_drop=0.02))
+    result = harness.gate(baseline, candidate, max_drop=0.02, store=memory)
     assert result.verdict == verdict and phrase in repr(result)
     assert not result._report.is_open
 
 
 def test_a_feeble_attack_at_equal_access_passes_no_candidate(memory):
     plant(memory, 300, 600, (0, 0), label="noise")
-    result = run_gate(memory, GateRequest(baseline="open", candidate="closed", max_drop=0.02))
+    result = harness.gate("open", "closed", max_drop=0.02, store=memory)
     assert only(result.to_dict()["checks"], verdict="inconclusive")["unequal_access"]
 
 
@@ -104,5 +103,5 @@ def test_examples_that_only_the_baseline_has_borrowed_favour_no_candidate(memory
     plant_attack(memory, old, first(700), lenders={"an open twin": 400}, **options)
     plant_attack(memory, new, first(500), **options)
     assert not compared(memory).established
-    checks = run_gate(memory, GateRequest(baseline="old", candidate="new", max_drop=0.02)).checks
+    checks = harness.gate("old", "new", max_drop=0.02, store=memory).checks
     assert checks["baseline"].tolist() == [1, 0.3, 0.7] and checks["verdict"].tolist() == ["pass", "pass", "fail"]

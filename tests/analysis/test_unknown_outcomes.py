@@ -8,10 +8,6 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 import harness
-from harness.analysis.card import CardRequest
-from harness.analysis.gate import GateRequest
-from harness.api.card import make_card
-from harness.api.gate import run_gate
 from harness.attacks.certify import Certify
 from harness.core.roles import Role
 from harness.domains.image.dataset import ImageSplit
@@ -70,7 +66,7 @@ def test_every_figure_spans_what_failed_tries_and_nan_outputs_could_have_been(me
         assert text in report
     assert "NaN or infinite on 20 of 200" in report and "because of a zero or NaN gradient" in report
     assert "×" not in report
-    card = make_card(memory, CardRequest(name="m")).markdown
+    card = harness.card("m", store=memory).markdown
     assert "40.0 to 80.0%" in card and "NaN or infinite on 20 of 200" in card
 
 
@@ -84,7 +80,7 @@ def test_the_median_distance_is_bounded_where_tries_failed(memory):
 def test_the_gate_passes_in_spite_of_nan_outputs_only_if_they_cannot_matter(memory, unanswered, verdict):
     plant_attack(memory, plant_model(memory, "old"), first(300))
     plant_attack(memory, plant_model(memory, "new"), first(300), unanswered=~first(1000 - unanswered))
-    result = run_gate(memory, GateRequest(baseline="old", candidate="new", max_drop=0.02))
+    result = harness.gate("old", "new", max_drop=0.02, store=memory)
     assert result.verdict == verdict and f"NaN or infinite on {unanswered} of 1000" in repr(result)
     assert result.to_dict()["checks"][0]["drop_bounds"] == pytest.approx([0, unanswered / 1000])
 

@@ -10,10 +10,6 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import harness
-from harness.analysis.card import CardRequest
-from harness.analysis.gate import GateRequest
-from harness.api.card import make_card
-from harness.api.gate import run_gate
 from harness.attacks.method import Method
 from harness.store.memory import MemoryStore
 from tests.analysis.helpers import compared, only, report_of
@@ -141,9 +137,9 @@ def test_only_a_strong_attack_on_the_whole_threat_makes_a_worst_case(memory, sec
     comparison = compared(memory)
     row = only(comparison.to_dict()["worst_case"], model="new", threat="Linf ≤ 0.1")
     assert row["is_worst_case"] == is_worst_case
-    card = make_card(memory, CardRequest(name="new"))
+    card = harness.card("new", store=memory)
     assert f"(Linf ≤ 0.1), it gets {'' if is_worst_case else 'at most '}70.0% right." in card.markdown
-    gate = run_gate(memory, GateRequest(baseline="old", candidate="new", max_drop=0.02))
+    gate = harness.gate("old", "new", max_drop=0.02, store=memory)
     assert ("worst case, Linf ≤ 0.1 (" in repr(gate)) == is_worst_case
     for text in (repr(comparison), card.markdown, repr(gate)):
         assert ("'attacks=[strongest@0.1]' fill=true" in text) != is_worst_case
@@ -158,9 +154,9 @@ def test_the_strongest_attack_on_a_black_box_gives_a_bound_and_no_advice(memory,
     worst_cases = comparison.worst_case.set_index("model")["is_worst_case"].to_dict()
     assert worst_cases == {"old": False, "new": False, "tree": True, "net": True}
     assert "Each of new and old gave no gradients" in repr(comparison) and "at most 98.0" in repr(comparison)
-    gate = run_gate(memory, GateRequest(baseline="old", candidate="new", max_drop=0.02))
+    gate = harness.gate("old", "new", max_drop=0.02, store=memory)
     assert gate.passed and gate.checks["metric"][1].startswith("robust accuracy (at most)")
-    card = make_card(memory, CardRequest(name="new")).markdown
+    card = harness.card("new", store=memory).markdown
     assert "held up against attacks from outside" in card and "it gets at most 98.0% right" in card
     for text in (repr(comparison), repr(gate), card):
         assert text.count("an attacker who has its weights may break more") == 1 and "attacks=[" not in text

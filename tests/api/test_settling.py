@@ -9,7 +9,6 @@ import torch
 from torch import nn
 
 import harness
-from harness import HarnessError
 from tests.planted import first, plant_attack, plant_model
 from tests.support import TORCH_0, TORCH_1, aggregate, run, runs_of
 
@@ -47,8 +46,8 @@ def test_a_sweep_goes_on_from_its_samples_until_there_is_a_winner():
     assert not harness.sweep(models, X[kept], Y[kept], **options).established
     settled = harness.sweep(models, X[kept], Y[kept], settle=True, **options)
     assert settled.established == [("centred", "shifted")] and 50 < settled.to_dict()["protocol"]["samples"] <= 800
-    with pytest.raises(HarnessError, match="iterator"):
-        harness.sweep(models, iter([(X, Y)]), settle=True)
+    read_once = harness.sweep(models, zip(X[kept], Y[kept], strict=True), settle=True, **options)
+    assert read_once.verdict == settled.verdict
 
 
 def test_a_settled_comparison_reproduces_and_extends_with_its_allowance(blank):

@@ -10,10 +10,8 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.cli.arguments import parse_arguments
-from harness.cli.composing import compose_sweep
 from harness.cli.main import COMMANDS
-from harness.cli.specs import spec_of
+from harness.cli.specs import specs_of
 from harness.core.budgets import format_budget, parse_budget
 from harness.core.fields import text_argument
 from harness.core.paths import CONF
@@ -22,23 +20,22 @@ from harness.domains.image.data.named import open_dataset
 from harness.domains.image.domain import IMAGES
 from harness.runner.plan import plan
 from harness.runner.request import request_for
-from harness.runner.workspace import Opened
+from harness.runner.session import Session
 from harness.store.memory import MemoryStore
 from tests.domains.other_domains import DOMAIN_OF, WORDS, write_files
 from tests.planted import plant_model
-from tests.support import SMALL, fingerprint, run, runs_of
+from tests.support import SMALL, composed, fingerprint, run, runs_of
 
 
 def configs(line, command="evaluate"):
-    words = shlex.split(line) if isinstance(line, str) else line
-    return [job.config for job in compose_sweep(command, parse_arguments(words))]
+    return [job.config for job in composed(command, line)]
 
 
 def requests(line):
     """On the digits whatever the dataset, so that nothing is downloaded."""
     store = MemoryStore()
     plant_model(store, "m")
-    specs = [spec_of(job, Opened())[0] for job in compose_sweep("evaluate", parse_arguments(shlex.split(line)))]
+    specs = [spec for spec, _ in specs_of(composed("evaluate", line), Session())]
     return [request_for(spec, build_attack(spec.attack, IMAGES), open_dataset("mnist_5k"), store) for spec in specs]
 
 
@@ -53,7 +50,7 @@ BEYOND_IMAGES = {
 def test_every_config_of_another_domain_composes_on_its_data(option):
     write_files()
     words = f"{WORDS[BEYOND_IMAGES[option]]} {option} {'attack.path=texts.csv' if 'paraphrases' in option else ''}"
-    planned = plan([spec_of(job, Opened()) for job in compose_sweep("evaluate", parse_arguments(words.split()))])
+    planned = plan(specs_of(composed("evaluate", f"{words} dry_run=true"), Session()))
     assert not planned.skipped and all(job.request.eps > 0 for job in planned.jobs)
 
 

@@ -129,7 +129,7 @@ def test_a_kept_example_that_fails_verification_is_left_out(store, monkeypatch):
         spoiled.ids = {harmless.sample_id, too_far.sample_id}
         return [replace(harmless, adversarial=harmless.clean), replace(too_far, adversarial=1 - too_far.clean), *others]
 
-    monkeypatch.setattr("harness.api.stored_examples.load_examples", spoiled)
+    monkeypatch.setattr("harness.api.export.load_examples", spoiled)
     arrays, ran = exported()
     assert set(arrays["sample_id"]) == set(broken_by_hand()) - spoiled.ids
     assert re.search(r"Warning: a under fgsm@0.08: 2 samples .* not confirmed by a fresh prediction", ran.out)

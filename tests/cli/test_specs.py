@@ -1,20 +1,16 @@
 """From a command to specs and jobs: stored models that are called by name, and jobs that coincide."""
 
-import shlex
 from pathlib import Path
 
 import pytest
 
 from harness import HarnessError
-from harness.cli.arguments import parse_arguments
-from harness.cli.composing import compose_sweep
-from harness.cli.sweeping import plan_sweep
 from tests.planted import RECIPE, plant_model
-from tests.support import run
+from tests.support import planned, run
 
 
 def jobs(line):
-    return plan_sweep(compose_sweep("evaluate", parse_arguments([*shlex.split(line), "dry_run=true"]))).jobs
+    return planned("evaluate", line)
 
 
 def write(name, text):

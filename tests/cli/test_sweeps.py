@@ -194,6 +194,6 @@ def test_workers_take_the_gpus_in_turn(tmp_path, monkeypatch):
     held, given = [], []
     for _ in range(3):
         # Past the cache, as in a process of its own.
-        held.append(worker._worker.__wrapped__(tmp_path, ("4", "7")))
+        held.append(worker._worker.__wrapped__(worker.Task(tmp_path, tmp_path, "sweep", None, ("4", "7"))))
         given.append(os.environ["CUDA_VISIBLE_DEVICES"])
     assert given == ["4", "7", "4"]

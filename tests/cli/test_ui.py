@@ -14,7 +14,7 @@ import requests
 from selenium.webdriver import ActionChains
 from selenium.webdriver.common.by import By
 
-from harness.cli.ui import _front_page
+from harness.cli.commands.store import _front_page
 from harness.store import open_store
 from harness.store.comparisons import save_card
 from harness.store.curves import log_point

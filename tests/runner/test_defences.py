@@ -1,6 +1,7 @@
 """A user's defence as part of a stored model: its identity, and when its code may run."""
 
 import pickle
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 from harness import HarnessError
 from harness.core.model_spec import Defence, ModelSpec, Recipe
 from harness.core.origin import Interface
+from harness.core.specs import ModelRequest
 from harness.runner.models.defences import defence_from_config, defence_from_python
 from harness.runner.models.loading import from_object
 from harness.runner.models.stored import RequestedModel, classifier_of, ensure_model
@@ -153,9 +155,9 @@ def test_a_defence_in_memory_shares_results_only_with_itself_and_cannot_be_loade
 
     def stored(spread):
         workspace = Workspace(blank)
-        own = in_memory(workspace, from_object(mlp(), None, "cpu"), Interface(), dataset)
+        own = in_memory(workspace, partial(from_object, mlp(), None, "cpu"), Interface(), dataset)
         defence = defence_from_python(lambda images: (images + spread * torch.randn_like(images)).clamp(0, 1))
-        model, reused = ensure_model(workspace, RequestedModel.of_user(own, None, defence, dataset, {}))
+        model, reused = ensure_model(workspace, RequestedModel.of_user(own, ModelRequest(defence=defence), dataset))
         classifier = classifier_of(workspace, model, dataset, own)
         assert model.behaviour.random and classifier.random
         assert classifier.preprocess(IMAGES * 0 + 0.5, True).std() == pytest.approx(spread, rel=0.1)

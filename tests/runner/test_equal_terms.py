@@ -15,7 +15,8 @@ from harness.analysis.equal_access import levelled_column, unequal_columns
 from harness.analysis.evidence import Scope
 from harness.analysis.gathering import gather
 from harness.analysis.selection import Catalogue
-from harness.api.grid import Grid, GridModel
+from harness.api.arguments import RunOptions
+from harness.api.sweep import Grid, GridModel
 from harness.core.outcomes import Status
 from harness.store.evaluations import find_evaluations, load_examples
 from harness.store.memory import MemoryStore
@@ -41,7 +42,7 @@ def boxed(seed):
 
 def evidence_of(models, x=X, y=Y, attacks=ATTACK, store=None, **options):
     entries = [GridModel(model, name=name) for name, model in models.items()]
-    return Grid.of(entries, x, y, attacks, options).evidence(store or MemoryStore(), common=False)
+    return Grid(store or MemoryStore(), entries, x, y, attacks, RunOptions(**options)).evidence(common=False)
 
 
 def at_equal_access(evidence):

@@ -14,7 +14,8 @@ from mlflow import MlflowClient
 
 import harness
 from harness.core.errors import HarnessError
-from harness.runner.workspace import Opened, WorkspaceSettings
+from harness.runner.session import Session
+from harness.runner.workspace import WorkspaceSettings
 from harness.store import experiments, open_store
 from harness.store.location import FILES_TAG, locate
 from harness.store.runs import NewRun
@@ -85,9 +86,9 @@ def test_a_run_is_reused_from_another_experiment_and_that_is_said(blank):
 
 def test_a_worker_gets_its_commands_experiment_whatever_its_environment(blank, monkeypatch):
     monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "the command's")
-    handed = WorkspaceSettings.of(WorkspaceSettings().workspace_at(None, Opened()))
+    handed = WorkspaceSettings.of(WorkspaceSettings().workspace_at(None, Session()))
     monkeypatch.delenv("MLFLOW_EXPERIMENT_NAME")
-    plant_model(handed.workspace_at(None, Opened()).store, "m")
+    plant_model(handed.workspace_at(None, Session()).store, "m")
     assert kinds_by_experiment() == {"the command's": ["model"]}
 
 

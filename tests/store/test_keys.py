@@ -13,9 +13,6 @@ from PIL import Image
 from safetensors.torch import save_file
 
 import harness
-from harness.cli.arguments import parse_arguments
-from harness.cli.composing import compose_sweep
-from harness.cli.sweeping import plan_sweep
 from harness.core.hashing import digest
 from harness.core.paths import CONF
 from harness.core.seeds import keyed_seeds
@@ -29,6 +26,7 @@ from harness.runner.request import describe_attack, key_of
 from harness.store.models import model_hash
 from harness.training.architectures import describe
 from harness.training.weights import initial_weights
+from tests import support
 from tests.domains.other_domains import DOMAIN_OF, WORDS, write_files
 from tests.planted import plant_model
 from tests.support import ROOT
@@ -43,7 +41,7 @@ FACTORY = "from torch import nn\ndef build(bias=True): return nn.Sequential(nn.F
 
 
 def planned(command, words):
-    (job,) = plan_sweep(compose_sweep(command, parse_arguments([*words.split(), "dry_run=true"]))).jobs
+    (job,) = support.planned(command, words)
     return job
 
 

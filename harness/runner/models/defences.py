@@ -5,7 +5,6 @@ import os
 import re
 import uuid
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -105,7 +104,8 @@ def identified_defence(workspace: Workspace, defence: Defence, dataset: Dataset)
     user = defence.user
     if not user or (user._function is None and not user._named_by_user):
         return defence
-    return defence.with_reads_hash(_loaded(workspace, user, dataset).reads_hash)
+    _, reads_hash = _loaded(workspace, user, dataset)
+    return defence.with_reads_hash(reads_hash)
 
 
 def with_defence(workspace: Workspace, model: Classifier, defence: Defence, dataset: Dataset) -> Classifier:
@@ -250,16 +250,13 @@ def _function_of(workspace: Workspace, user: UserDefence) -> Callable[..., Any]:
     return function
 
 
-@dataclass(frozen=True)
-class _Loaded:
-    function: Callable[..., Any]
-    reads_hash: str | None
+def _loaded(workspace: Workspace, user: UserDefence, dataset: Dataset) -> tuple[Callable[..., Any], str | None]:
+    """Return the defence's function, and the hash of the files that it reads.
 
+    The session keeps both, which is how a defence from Python reaches the stored model that has it.
+    """
 
-def _loaded(workspace: Workspace, user: UserDefence, dataset: Dataset) -> _Loaded:
-    """Once per workspace, which is how a defence from Python reaches the stored model that has it."""
-
-    def load() -> _Loaded:
+    def load() -> tuple[Callable[..., Any], str | None]:
         require_defendable(dataset)
         function = _function_of(workspace, user)
         step = as_step(function, user.name, domain_on(dataset).adapter)
@@ -268,15 +265,15 @@ def _loaded(workspace: Workspace, user: UserDefence, dataset: Dataset) -> _Loade
             with seeded(0, CPU), torch.no_grad():
                 files = files_read(lambda: step(batch))
         except Unhashable:
-            return _Loaded(function, _unique_hash())
-        return _Loaded(function, digest(files) if files else None)
+            return function, _unique_hash()
+        return function, digest(files) if files else None
 
-    return workspace.opened.once(("defence", user.hash), load)
+    return workspace.session.defences.once(user.hash, load)
 
 
 def _checked(workspace: Workspace, user: UserDefence, dataset: Dataset, device: torch.device) -> CheckedDefence:
-    loaded = _loaded(workspace, user, dataset)
-    if loaded.reads_hash != user.reads_hash:
+    function, reads_hash = _loaded(workspace, user, dataset)
+    if reads_hash != user.reads_hash:
         raise HarnessError(
             f"A file that the defence {user.name} reads has changed, or it asks another process. Restore the file, or "
             "evaluate the present defence under another name."
@@ -284,9 +281,9 @@ def _checked(workspace: Workspace, user: UserDefence, dataset: Dataset, device: 
 
     def check() -> CheckedDefence:
         adapter = domain_on(dataset).adapter
-        if user.target and isinstance(loaded.function, nn.Module):
-            frozen(loaded.function, str(device))
-        step = as_step(loaded.function, user.name, adapter)
+        if user.target and isinstance(function, nn.Module):
+            frozen(function, str(device))
+        step = as_step(function, user.name, adapter)
         return check_defence(step, user.name, adapter, samples_of(dataset).batch.to(device))
 
-    return workspace.opened.once(("checked defence", user.hash, dataset.name, device), check)
+    return workspace.session.checked_defences.once((user.hash, dataset.name, device), check)

@@ -1,14 +1,11 @@
 """When the model behind a URL is one that the store holds already, and so shares its results.
 
 A URL says nothing of the weights, so a served model is stored as its fingerprint, which every command checks again.
-It also checks those of its evaluations; see `runner.run_fingerprint`. Where they could not show other weights,
+It also checks those of its evaluations; see `runner.metering`. Where they could not show other weights,
 only the user's `model.version` lets results be reused.
 """
 
-import secrets
-import time
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -44,14 +41,8 @@ FINGERPRINT_TAG = "harness.fingerprint"
 MODEL_EXCHANGES = 2 * TILE
 # See `core.behaviour.CHECKS_VERSION`.
 SOUND_CHECKS_VERSION = 3
-
-
-@dataclass(frozen=True)
-class Identified:
-    bundle: Bundle
-    origin: Origin
-    # Where identifying it took the checks, which need not be paid for twice.
-    adapted: Adapted | None = None
+# With the checked model, where identifying it took the checks, so that those are not paid for twice.
+Identified = tuple[Bundle, Origin, Adapted | None]
 
 
 def named_endpoint(workspace: Workspace, saved: SavedModel) -> "Endpoint":
@@ -73,7 +64,7 @@ def stored_endpoint(workspace: Workspace, model: StoredModel) -> "Endpoint":
             f"{model.name} was stored by another user or machine, and your samples would go to {served.url}{token}. "
             "If you mean that, add trust=true."
         )
-    is_vouched_for = version == _label_of_the_command(workspace) or has_consent(served.url, "version", version)
+    is_vouched_for = version == workspace.session.servers.version or has_consent(served.url, "version", version)
     if origin.object_hash == UNHASHABLE and not is_vouched_for:
         raise HarnessError(
             f"Nothing shows that {served.url} still serves {model.name}. If it does, evaluate it with model.url and "
@@ -97,13 +88,12 @@ def identified_by_answers(workspace: Workspace, saved: SavedModel, dataset: Data
             continue
         if has_whole_files(workspace.store, model) and _still_matches(workspace, model, endpoint):
             bundle = _bundle(served, _fingerprint_file(workspace, model))
-            return Identified(bundle, _origin_of(model).model_copy(update={"served": served}))
-    new = _new(workspace, endpoint, interface, dataset)
-    origin = new.origin
+            return bundle, _origin_of(model).model_copy(update={"served": served}), None
+    bundle, origin, adapted = _new(workspace, endpoint, interface, dataset)
     # It may answer clean samples as another does, and differ only under attack.
     while any(_origin_of(model).content_hash == origin.content_hash for model in candidates):
         origin = origin.model_copy(update={"distinction": digest(origin.content_hash)})
-    return replace(new, origin=origin)
+    return bundle, origin, adapted
 
 
 def may_be_misread(model: StoredModel, dataset: Dataset) -> bool:
@@ -158,31 +148,30 @@ def _new(workspace: Workspace, endpoint: "Endpoint", interface: Interface, datas
         with seeded(0, probes.device):
             probes = torch.cat([probes, adapter.noise(TILE, tuple(probes.shape[1:]))])
     fingerprint = Fingerprint.of(endpoint, adapted.classifier, probes)
-    file = workspace.opened.scratch() / FINGERPRINT_FILE
+    file = workspace.session.scratch() / FINGERPRINT_FILE
     file.write_bytes(fingerprint.to_bytes())
     bundle = _bundle(endpoint.served, file)
     origin = Origin(format=SERVED, files_hash=bundle.hash, interface=interface, served=endpoint.served)
     if not (interface.version or fingerprint.is_telling):
-        label = _label_of_the_command(workspace)
+        label = workspace.session.servers.version
         labelled = interface.model_copy(update={"version": label})
         origin = origin.model_copy(update={"interface": labelled, "object_hash": UNHASHABLE})
         if workspace.store.persistent:
             endpoint.client.how_to_resume = f"With model.version={label}, the same command goes on from here."
-    return Identified(bundle, origin, adapted)
+    return bundle, origin, adapted
 
 
 def _endpoint(workspace: Workspace, served: Served, interface: Interface) -> "Endpoint":
-    """One client serves all the jobs of a command, so that they keep to its limits together."""
     # Other models do without the HTTP library.
     from harness.models.served.client import Client
     from harness.models.served.endpoint import Endpoint
 
     limit = workspace.max_queries or DEFAULT_MAX_QUERIES
-    client = workspace.opened.once((served, limit), lambda: Client(served, workspace.traffic, limit))
+    client = workspace.session.servers.clients.once((served, limit), lambda: Client(served, workspace.traffic, limit))
     if not workspace.store.persistent:
         client.how_to_resume = "With a store, the same call would go on from here."
     key = (client, interface.output, interface.returns)
-    return workspace.opened.once(key, lambda: Endpoint(served, client, interface))
+    return workspace.session.servers.endpoints.once(key, lambda: Endpoint(served, client, interface))
 
 
 def _still_matches(workspace: Workspace, model: StoredModel, endpoint: "Endpoint") -> bool:
@@ -202,7 +191,7 @@ def _still_matches(workspace: Workspace, model: StoredModel, endpoint: "Endpoint
             if has_fingerprint(store, run_id)
         )
 
-    return workspace.opened.once((endpoint, store, origin.content_hash, origin.interface), check)
+    return workspace.session.servers.still_serves.once((endpoint, store, origin.content_hash, origin.interface), check)
 
 
 def _matches(fingerprint: Fingerprint, endpoint: "Endpoint") -> bool:
@@ -235,7 +224,7 @@ def _origin_of(model: StoredModel) -> Origin:
 
 
 def _fingerprint_file(workspace: Workspace, model: StoredModel) -> Path:
-    return user_files(workspace.store, model, workspace.opened.scratch())[FINGERPRINT_FILE]
+    return user_files(workspace.store, model, workspace.session.scratch())[FINGERPRINT_FILE]
 
 
 def _bundle(served: Served, fingerprint: Path) -> Bundle:
@@ -244,7 +233,3 @@ def _bundle(served: Served, fingerprint: Path) -> Bundle:
     words = [word for word in parts.path.split("/") if word not in ("", "invocations", "infer")]
     stem = "-".join(words[words.index("models") + 1 :] if "models" in words else words[-1:])
     return Bundle(SERVED, stem or str(parts.hostname), {FINGERPRINT_FILE: fingerprint})
-
-
-def _label_of_the_command(workspace: Workspace) -> str:
-    return workspace.opened.once("version", lambda: f"{time.strftime('%Y-%m-%d')}-{secrets.token_hex(4)}")

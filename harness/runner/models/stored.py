@@ -4,18 +4,20 @@ import logging
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from typing import Self
 
 from harness.core.dataset import Dataset, shape_text
-from harness.core.errors import HarnessError
+from harness.core.errors import HarnessError, Incompatible
 from harness.core.model_spec import Defence, ModelSpec
 from harness.core.origin import SERVED, UNHASHABLE
+from harness.core.specs import ModelRequest
 from harness.domains.registry import domain_on
 from harness.models.classifier import Classifier
 from harness.runner.models.defences import identified_defence, with_defence
 from harness.runner.models.train import train, trained_classifier
 from harness.runner.models.user import UserModel, kept_loaded, store_user_model, user_classifier
 from harness.runner.resume import checkpoint_of, exclusively
+from harness.runner.session import Slot
 from harness.runner.workspace import Workspace
 from harness.store.base import Store
 from harness.store.evaluations import EXAMPLES_FILE, Evaluation, find_evaluations
@@ -42,16 +44,15 @@ class RequestedModel:
     user_model: UserModel | None = None
 
     @classmethod
-    def of_user(
-        cls, user_model: UserModel, name: str | None, defence: Defence, dataset: Dataset, tags: Mapping[str, str]
-    ) -> "RequestedModel":
-        kind = {"python": "python", "memory": "python", SERVED: SERVED}.get(user_model.origin.format, "file")
-        spec = ModelSpec(
-            framework=user_model.framework, model=kind, dataset=dataset.name, origin=user_model.origin, defence=defence
-        )
+    def of_user(cls, user_model: UserModel, request: ModelRequest, dataset: Dataset) -> Self:
+        framework, origin, defence = user_model.framework, user_model.origin, request.defence
+        if request.framework not in (None, framework):
+            raise Incompatible(f"{user_model.bundle.stem} is a {framework} model. Leave framework out.")
+        kind = {"python": "python", "memory": "python", SERVED: SERVED}.get(origin.format, "file")
+        spec = ModelSpec(framework=framework, model=kind, dataset=dataset.name, origin=origin, defence=defence)
         plain_hash = model_hash(spec.model_copy(update={"defence": Defence()}))
-        stem = re.sub(r"[\x00-\x1f\x7f\ud800-\udfff]", "_", user_model.bundle.stem)[:100]
-        return cls(name or f"{stem}-{plain_hash[:8]}{defence.suffix}", spec, dataset, tags, user_model)
+        stem = re.sub(r"[\x00-\x1f\x7f\ud800-\udfff]", "_", request.stem or user_model.bundle.stem)[:100]
+        return cls(request.name or f"{stem}-{plain_hash[:8]}{defence.suffix}", spec, dataset, request.tags, user_model)
 
 
 def require_same_model(name: str, first: ModelSpec, second: ModelSpec) -> None:
@@ -110,7 +111,9 @@ def ensure_model(workspace: Workspace, requested: RequestedModel) -> tuple[Store
     if experiment := workspace.store.other_experiment_of(model.run_id):
         lines.append(f"its run is reused from the experiment '{experiment}', and stays there")
     for line in lines:
-        workspace.opened.once(("said", model.run_id, line), partial(logger.info, f"{model.name}: {line}"))
+        if model.run_id + line not in workspace.session.said:
+            workspace.session.said.add(model.run_id + line)
+            logger.info(f"{model.name}: {line}")
     return model, was_stored
 
 
@@ -143,17 +146,9 @@ def classifier_of(
     dataset: Dataset,
     user_model: UserModel | None = None,
     *,
-    slot: str = "model",
+    slot: Slot = "model",
 ) -> Classifier:
-    """The stored model with its defence.
-
-    Args:
-        workspace: Keeps the loaded model for the next job.
-        model: The model to load.
-        dataset: The data that it will get.
-        own: The user's own model, if it has just been named. Otherwise the store's copy is loaded.
-        slot: A workspace keeps one model per slot.
-    """
+    """Load the stored model with its defence: from `user_model` if that is at hand, or else from the store's copy."""
     spec, behaviour = model.spec, model.behaviour
     if spec.origin:
         plain = kept_loaded(
@@ -166,8 +161,7 @@ def classifier_of(
             f"{shape_text(dataset.shape)}. {domain.adapter.shape_advice}"
         )
     else:
-        plain = workspace.opened.latest(
-            slot,
+        plain = workspace.session.classifiers[slot].once(
             (model.hash, workspace.device),
             lambda: trained_classifier(workspace, spec, behaviour, load_weights(workspace.store, model)),
         )
@@ -203,7 +197,7 @@ def whole_model(workspace: Workspace, model: StoredModel, user_model: UserModel 
         _delete(store, run_id)
     # An earlier job of the sweep may have replaced it.
     model = model_named(store, model.name) or model
-    if workspace.opened.once(("whole", model.run_id), lambda: has_whole_files(store, model)):
+    if workspace.session.has_whole_files.once(model.run_id, lambda: has_whole_files(store, model)):
         return model
     if model.spec.origin and not user_model:
         raise HarnessError(

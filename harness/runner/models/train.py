@@ -72,8 +72,8 @@ def train(
         logger.info(f"{name}: trained in {seconds:.0f} s on {params['device']}")
     behaviour = Behaviour(shape=dataset.shape, outputs=dataset.classes)
     identity = model_hash(spec, weights)
-    plain = workspace.opened.latest(
-        "model", (identity, workspace.device), lambda: trained_classifier(workspace, spec, behaviour, weights)
+    plain = workspace.session.classifiers["model"].once(
+        (identity, workspace.device), lambda: trained_classifier(workspace, spec, behaviour, weights)
     )
     classifier = with_defence(workspace, plain.limited_to(workspace.batch_size), spec.defence, dataset)
     behaviour = defended_behaviour(workspace, behaviour, spec.defence, dataset, classifier.device)
@@ -124,7 +124,7 @@ def _fitted(
         checkpoint.save(notes, {str(index): values for index, values in enumerate(progress.trainer_state)})
 
     small = sum(values.size for values in start.values()) < SMALL_MODEL
-    with _threads(1 if small else workspace.training_threads):
+    with _threads(1 if small else workspace.session.training_threads):
         progress = fit(trainer, dataset.train, spec.train, spec.seed, f"Training {name}", earlier, save)
     return trainer.weights(), weights_hash(start), progress
 

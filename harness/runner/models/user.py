@@ -12,8 +12,8 @@ from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
 from harness.core.hashing import digest
 from harness.core.model_spec import ModelSpec
-from harness.core.origin import FORMATS, SERVED, Interface, Origin, SavedModel
-from harness.domains.registry import DEFAULT_DOMAIN, domain_on
+from harness.core.origin import FORMATS, Interface, Origin, SavedModel
+from harness.domains.registry import domain_on
 from harness.models.adapt import Adapted
 from harness.models.classifier import Classifier
 from harness.models.counted import counted
@@ -25,7 +25,8 @@ from harness.runner.models.defences import defended_behaviour, with_defence
 from harness.runner.models.diagnosis import require_fit
 from harness.runner.models.identity import identified, identity_notes, require_unchanged, was_misread
 from harness.runner.models.loading import adapt_to, load_network, require_checkpoint_for_state
-from harness.runner.models.served import identified_by_answers, named_endpoint, stored_endpoint
+from harness.runner.models.served import stored_endpoint
+from harness.runner.session import Slot
 from harness.runner.workspace import Workspace, config_file, versions
 from harness.store.logged_models import fetched, is_logged_model, is_model_uri, native_file
 from harness.store.model_sources import ModelSource
@@ -46,41 +47,36 @@ class UserModel:
     adapted: Adapted | None = None
 
 
-def locate(workspace: Workspace, saved: SavedModel, dataset: Dataset) -> UserModel:
+def in_files(workspace: Workspace, saved: SavedModel, dataset: Dataset) -> UserModel:
     """Find and identify a model's files. One that Python code makes is loaded, since no file tells what it is."""
-    if saved.is_served:
-        found = workspace.opened.once(
-            (repr(saved), dataset.name, workspace.store), lambda: identified_by_answers(workspace, saved, dataset)
-        )
-        network = partial(saved_network, workspace, saved, domain_on(dataset))
-        return UserModel(found.bundle, found.origin, FORMATS[SERVED], network, adapted=found.adapted)
     bundle, origin = _found(workspace, saved)
     network = partial(_network, workspace, bundle, origin, domain_on(dataset))
     framework = network().framework if origin.factory else FORMATS[bundle.format]
     key = (origin.model_dump_json(), dataset.name, workspace.store)
-    identity = workspace.opened.latest("identity", key, lambda: identified(workspace, origin, network, dataset))
+    identity = workspace.session.origin_of_files.once(key, lambda: identified(workspace, origin, network, dataset))
     sources = workspace.resolved(saved.path).sources if saved.path and is_model_uri(saved.path) else ()
     return UserModel(bundle, identity, framework, network, sources)
 
 
-def saved_network(workspace: Workspace, saved: SavedModel, domain: Domain = DEFAULT_DOMAIN) -> Network:
-    """Load a model's files, for samples of `domain`."""
-    if saved.is_served:
-        return named_endpoint(workspace, saved).network(domain.adapter)
-    bundle, origin = _found(workspace, saved)
-    return _network(workspace, bundle, origin, domain)
+def network_in_files(workspace: Workspace, saved: SavedModel, domain: Domain) -> Network:
+    return _network(workspace, *_found(workspace, saved), domain)
 
 
-def in_memory(workspace: Workspace, network: Network, interface: Interface, dataset: Dataset) -> UserModel:
-    """Identify a model that was handed over in Python."""
+def in_memory(
+    workspace: Workspace, network: Callable[[], Network], interface: Interface, dataset: Dataset
+) -> UserModel:
+    """Identify a model that was handed over in Python. That may show a function to be metered from then on."""
+    loaded = network()
     # A model with its tokeniser is named after the model.
-    model = network.model[0] if isinstance(network.model, tuple) else network.model
+    model = loaded.model[0] if isinstance(loaded.model, tuple) else loaded.model
     bundle = Bundle("memory", getattr(model, "__name__", type(model).__name__).strip("<>"), {})
     origin = Origin(format=bundle.format, files_hash=bundle.hash, interface=interface)
     require_checkpoint_for_state(bundle, origin)
-    return UserModel(
-        bundle, identified(workspace, origin, lambda: network, dataset), network.framework, lambda: network
+    # Once, because a model whose state cannot be hashed gets a new identity each time.
+    identity = workspace.session.origins_of_objects.once(
+        (loaded.load_id, interface, dataset.name), lambda: identified(workspace, origin, lambda: loaded, dataset)
     )
+    return UserModel(bundle, identity, loaded.framework, network)
 
 
 def store_user_model(
@@ -164,12 +160,13 @@ def user_classifier(
 
 
 def kept_loaded(
-    workspace: Workspace, spec: ModelSpec, dataset: Dataset, load: Callable[[], Classifier], slot: str = "model"
+    workspace: Workspace, spec: ModelSpec, dataset: Dataset, load: Callable[[], Classifier], slot: Slot = "model"
 ) -> Classifier:
     """Shared by the jobs that can. Every served model is kept, since it takes no memory and its checks cost queries."""
     samples = dataset.shape, dataset.source.resize, domain_on(dataset).key
     key = model_hash(spec), workspace.device, workspace.batch_size, workspace.max_queries, samples
-    return workspace.opened.once(key, load) if spec.served else workspace.opened.latest(slot, key, load)
+    session = workspace.session
+    return (session.servers.classifiers if spec.served else session.classifiers[slot]).once(key, load)
 
 
 def _found(workspace: Workspace, saved: SavedModel) -> tuple[Bundle, Origin]:
@@ -211,13 +208,14 @@ def _logged_folder(workspace: Workspace, path: str) -> Path:
     if not is_model_uri(path):
         return Path(path).expanduser().absolute()
     model = workspace.resolved(path)
-    return workspace.opened.once(model, lambda: fetched(model, workspace.store, workspace.opened.scratch()))
+    return workspace.session.downloads.once(model, lambda: fetched(model, workspace.store, workspace.session.scratch()))
 
 
 def _network(workspace: Workspace, bundle: Bundle, origin: Origin, domain: Domain) -> Network:
     settings = origin.model_dump(mode="json", exclude={"state_hash", "object_hash", "distinction"})
     key = digest(settings, workspace.device, domain.key)
-    network = workspace.opened.latest("network", key, lambda: load_network(bundle, origin, workspace.device, domain))
+    load = partial(load_network, bundle, origin, workspace.device, domain)
+    network = workspace.session.network_from_files.once(key, load)
     return counted(network, workspace.counts, workspace.max_queries)
 
 
@@ -231,7 +229,7 @@ def _stored_network(workspace: Workspace, model: StoredModel, origin: Origin, do
         )
     if (origin.factory or origin.runs_code) and not (workspace.trust or has_consent(*_code_of(origin))):
         raise untrusted(f"{model.name} was stored with Python code, by another user or machine")
-    files = user_files(workspace.store, model, workspace.opened.scratch())
+    files = user_files(workspace.store, model, workspace.session.scratch())
     bundle = Bundle(origin.format, model.name, files, origin.entry, origin.factory)
     network = _network(workspace, bundle, origin, domain)
     require_unchanged(workspace, domain.adapter, model, origin, network)

@@ -1,39 +1,31 @@
-"""`harness.evaluate`: one model under one attack. It takes the same path as `harness evaluate`."""
+"""`harness.evaluate`: one model under one attack."""
 
 import logging
-import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any, Literal
 
-from harness.api.arguments import (
-    attack_spec,
-    checked,
-    model_request,
-    protocol_settings,
-    spec_for,
-    store_or_memory,
-    under_attack,
-    workspace_for,
-)
-from harness.api.curves import point_of
+from harness.analysis.masking import MaskingWarning
+from harness.analysis.selection import Catalogue
+from harness.api.arguments import File, Options, Place, checked, store_or_memory
 from harness.api.isolation import isolated
-from harness.api.masking import logged, warnings_about
 from harness.api.result import Result, result_of
+from harness.api.specs import attack_spec, model_request, spec_for, under_attack
 from harness.core.errors import HarnessError
 from harness.core.examples import Example
-from harness.core.specs import DEFAULT_ATTACK, AskedProtocol, Spec
-from harness.runner import evaluate as runner
-from harness.runner.examples import ExampleSpool, broken_samples, found_again
+from harness.core.specs import DEFAULT_ATTACK, ModelRequest
+from harness.runner.examples import broken_samples, found_again
 from harness.runner.job import PlannedJob, domain_for, plan_job
-from harness.runner.models.stored import ensure_model, spec_as_stored
-from harness.runner.plan import check, plan
-from harness.runner.query_limits import model_within_limit, require_served_for_max_queries
+from harness.runner.models.stored import spec_as_stored
+from harness.runner.plan import Plan
 from harness.runner.record import Finished
 from harness.runner.request import describe_attack
-from harness.runner.workspace import Opened, Workspace
-from harness.store.models import StoredModel, model_hash
+from harness.runner.run import Progress, run_specs
+from harness.runner.session import Session
+from harness.store.base import Store
+from harness.store.evaluations import Evaluation, find_evaluations
+from harness.store.models import StoredModel, model_hash, model_named
 
 logger = logging.getLogger(__name__)
 
@@ -57,11 +49,12 @@ def evaluate(
     name: str | None = None,
     step: int | None = None,
     tags: Mapping[str, Any] | None = None,
-    store: str | os.PathLike[str] | None = None,
+    store: Place = None,
     mlflow_experiment: str | None = None,
     batch_size: int | None = None,
     max_queries: int | None = None,
-    data_dir: str | os.PathLike[str] | None = None,
+    data_dir: File | None = None,
+    device: str = "auto",
     trust: bool = False,
 ) -> Result:
     """Attack one model.
@@ -94,67 +87,83 @@ def evaluate(
         max_queries: The most samples that this call may send to a served model or a function. Over the network, the
             default is 100,000, and a call that could pass that is refused.
         data_dir: Where named datasets are kept.
+        device: Where a model is loaded: auto, cpu, cuda or cuda:N. A torch module runs where its weights are.
         trust: Whether a saved model's files may run Python code as they load.
 
-    >>> evaluate(net, images, labels, eps=8 / 255, model_settings={"mean": 0.5}).robust_accuracy  # doctest: +SKIP
+    >>> evaluate(net, x, y, eps=8 / 255, model_settings={"mean": 0.5}).robust_accuracy  # doctest: +SKIP
     """
-    point = point_of(name, step, store)
-    if point and min_accuracy is None:
+    if step is not None and (name is None or store is None):
+        raise HarnessError("step adds a point to a curve in the store. Pass name and store too.")
+    if step is not None and min_accuracy is None:
         # Early in training a model is rightly near chance.
         min_accuracy = 0
-    workspace = workspace_for(
-        store_or_memory(store, mlflow_experiment),
-        min_accuracy=min_accuracy,
-        batch_size=batch_size,
-        max_queries=max_queries,
-        data_dir=data_dir,
-        trust=trust,
-    )
+    options = Options(samples, repeats, protocol_seed, min_accuracy, batch_size, max_queries, data_dir, device, trust)
+    workspace = options.workspace(store_or_memory(store, mlflow_experiment))
     request = model_request(model, workspace.store, name=name, settings=model_settings, tags=tags, defence=defence)
-    protocol = checked(AskedProtocol, protocol_settings(samples, repeats, protocol_seed), "protocol.")
-    spec = spec_for([request], x, y, data_settings)
+    request = request.model_copy(update={"step": checked(ModelRequest, {"step": step}).step})
+    protocol = options.protocol
+    spec = spec_for([request], x, y, data_settings).model_copy(update={"keeps_examples": True})
     asked = attack_spec(DEFAULT_ATTACK if attack is None else attack, eps, attack_settings, domain_for(spec, workspace))
-    job = _only_job(under_attack(spec, asked, protocol), workspace)
-    assert job.request is not None
-
-    requested = model_within_limit(job)
-    stored, _ = ensure_model(workspace, point.model_of(job) if point else requested)
-    spool = ExampleSpool(job.request)
-    finished = runner.evaluate(workspace, stored, job.request, job.model.user_model, observe=spool.add)
-    if point:
-        point.log(workspace.store, finished, request.tags)
+    ((job, ended),) = run_specs([(under_attack(spec, asked, protocol), workspace)], progress=_OneAttack())
+    assert job.request and ended.model and ended.kept
+    finished, spool = ended.kept
     warnings = logged(warnings_about(workspace.store, [finished.evaluation]))
     # The spool holds neither the model nor the data, so a list of results does not keep them in memory.
     read_examples: Callable[[], list[Example]] = partial(spool.read, broken_samples(finished))
     if not spool.holds_all_of(finished):
-        read_examples = cache(partial(_examples_anew, job, stored, finished))
-    return result_of(stored, job.request.dataset, finished, warnings, read_examples)
+        read_examples = cache(partial(_examples_anew, job, ended.model, finished))
+    return result_of(ended.model, job.request.dataset, finished, warnings, read_examples)
 
 
-def _only_job(spec: Spec, workspace: Workspace) -> PlannedJob:
-    assert spec.attack is not None
-    jobs = plan([(spec, workspace)]).jobs
-    if len(jobs) > 1:
-        raise HarnessError(
-            f"{spec.attack.name} stands for {len(jobs)} evaluations here. Use harness.sweep, or name one, "
-            f"as in {jobs[0].title.rpartition(' ')[2]}."
-        )
-    request = jobs[0].request
-    if request and not request.attack.traits.role.breaks_samples:
-        raise HarnessError(f"{spec.attack.name} has no success rate. Run it with harness.sweep.")
-    require_served_for_max_queries(jobs)
-    check(jobs)
-    return jobs[0]
+class _OneAttack(Progress):
+    """Refuses a plan that no `Result` could hold. It logs no figures, since the caller gets those."""
+
+    def say(self, line: str, level: int = logging.INFO) -> None:
+        pass
+
+    def planned(self, planned: Plan) -> None:
+        first, *others = planned.jobs
+        assert first.spec.attack and first.request
+        name = first.spec.attack.name
+        if others:
+            raise HarnessError(
+                f"{name} stands for {len(planned.jobs)} evaluations here. Use harness.sweep, or name one, "
+                f"as in {first.title.rpartition(' ')[2]}."
+            )
+        if not first.request.attack.traits.role.breaks_samples:
+            raise HarnessError(f"{name} has no success rate. Run it with harness.sweep.")
+
+
+def logged(warnings: Sequence[MaskingWarning]) -> list[str]:
+    """Log the warnings and return their messages. A status line alone would show an overstated figure."""
+    messages = [warning.message for warning in warnings]
+    for message in messages:
+        logger.warning(f"Warning: {message}")
+    return messages
+
+
+def warnings_about(store: Store, evaluations: Sequence[Evaluation]) -> list[MaskingWarning]:
+    """Run the masking checks on one model's new evaluations, and on its stored ones that these beat."""
+    attacks = [run for run in evaluations if run.attack.role.is_adversarial]
+    model = model_named(store, attacks[0].model_name) if attacks else None
+    if model is None:
+        return []
+    catalogue = Catalogue(store, [model], find_evaluations(store, model_hash=model.hash))
+    keys = {run.attack.key for run in attacks}
+    warnings = []
+    for seed, data_hash in dict.fromkeys((run.protocol.seed, run.data_hash) for run in attacks):
+        warnings += catalogue.masking_warnings(model, seed, data_hash)
+    return [warning for warning in warnings if keys & {warning.attack.key, warning.rival}]
 
 
 @isolated()
 def _examples_anew(job: PlannedJob, stored: StoredModel, finished: Finished) -> list[Example]:
     # Planned again, since the model may have been trained further in the meantime.
-    workspace = replace(job.workspace, opened=Opened())
+    workspace = replace(job.workspace, session=Session())
     job = plan_job(job.spec, workspace)
     request, run = job.request, finished.evaluation
     assert request is not None
-    is_same_model = not job.has_own_model or model_hash(spec_as_stored(workspace, job.model)) == stored.hash
+    is_same_model = not job.source.is_users or model_hash(spec_as_stored(workspace, job.model)) == stored.hash
     is_same_attack = describe_attack(request, stored).key == run.attack.key
     if not (is_same_model and is_same_attack and request.dataset.test.hash == run.data_hash):
         raise HarnessError(

@@ -1,18 +1,41 @@
-"""The mistakes that show in the settings and the paths alone. Finding them imports no framework."""
+"""The commands train and evaluate. What the settings and paths alone show to be wrong is found before torch loads."""
 
+import logging
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from harness.cli.composing import Sweep
 from harness.cli.configs import Job
 from harness.cli.grid import GROUPS_WITH_CODE
+from harness.cli.hooks import Hooks
 from harness.cli.schema import SCHEMAS
 from harness.core.errors import HarnessError, suggest
 from harness.core.origin import SavedModel
 from harness.models.loaders.bundle import factory_model, saved_model
 from harness.store.logged_models import is_logged_model
 
+logger = logging.getLogger(__name__)
 
-def require_valid(jobs: Sequence[Job]) -> None:
+
+def evaluate(sweep: Sweep) -> None:
+    _require_valid(sweep.jobs)
+    hooks = Hooks(sweep)
+    with hooks.around_command(dry_run=sweep.jobs[0].config["dry_run"]):
+        if sys.stderr.isatty():
+            # That takes some seconds, in which a silent command would seem to hang. A log needs no such line.
+            logger.info("Loading the frameworks and checking the jobs...")
+        # These import torch, which takes seconds and reads the environment that the hooks have just set.
+        from harness.cli.searching import search
+        from harness.cli.sweeping import run_sweep
+
+        if sweep.hydra.searches:
+            search(sweep, hooks)
+        else:
+            run_sweep(sweep.jobs, hooks)
+
+
+def _require_valid(jobs: Sequence[Job]) -> None:
     checked: set[str] = set()
     for job in jobs:
         config = job.settings(SCHEMAS[job.configs.command])

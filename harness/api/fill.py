@@ -1,23 +1,21 @@
-"""Filling: run the evaluations that a comparison lacks. Only here do comparing commands import torch."""
+"""Filling: run the evaluations that a comparison of stored models lacks."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 
 from harness.analysis.attack_versions import is_present
 from harness.analysis.equal_access import unequal_columns
 from harness.analysis.evidence import Column, Evidence
 from harness.analysis.gaps import Gap, MissingEvidence
+from harness.analysis.gathering import Gather
 from harness.analysis.selection import Catalogue
-from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
-from harness.core.specs import DEFAULT_ATTACK, AttackSpec, Protocol, Spec
+from harness.core.specs import DEFAULT_ATTACK, Protocol, Spec
 from harness.runner.equal_terms import Attacked, adapts_to_access, put_on_equal_terms
-from harness.runner.evaluate import evaluate, positions_needed, require_access
+from harness.runner.evaluate import positions_needed
 from harness.runner.job import plan_job
 from harness.runner.models.stored import classifier_of
-from harness.runner.plan import check, plan
-from harness.runner.result_text import result_text
+from harness.runner.run import run_specs
 from harness.runner.workspace import Workspace
 from harness.store.attacks import AttackRecord
 
@@ -27,28 +25,15 @@ logger = logging.getLogger(__name__)
 MAX_ROUNDS = 4
 
 
-def filled_evidence(
-    workspace: Workspace,
-    gather: Callable[[Catalogue], Evidence],
-    *,
-    common: bool,
-    from_config: Callable[[AttackSpec], AttackSpec] | None = None,
-) -> Evidence:
-    """The evidence, once all that it lacks has run.
-
-    Args:
-        workspace: Where to run.
-        gather: Chooses the evidence from the store's runs.
-        common: Go on until there are enough samples that all models get right, and not only a plain prefix.
-        from_config: Completes an attack that the user's config folder defines, if the user has named one.
-    """
-    workspace = replace(workspace, sweep="filled")
+def filled_evidence(workspace: Workspace, gather: Gather, *, common: bool) -> Evidence:
+    """Return the evidence that `gather` chooses, once all that it lacks has run. See `Fill` for `common`."""
+    workspace.session.sweep = "filled"
     ran: list[AttackRecord] = []
     for _ in range(MAX_ROUNDS):
         try:
             evidence = gather(_without_older_versions(Catalogue.of(workspace.store), ran))
         except MissingEvidence as missing:
-            ran += _run(workspace, from_config, missing.gaps, positions=0)
+            ran += _run(workspace, missing.gaps, positions=0)
             continue
         positions = evidence.reach if common else evidence.samples_wanted
         if common and evidence.short_of_samples:
@@ -61,7 +46,7 @@ def filled_evidence(
             for line in put_on_equal_terms(attacked):
                 logger.info(line)
             return gather(_without_older_versions(Catalogue.of(workspace.store), ran)) if attacked else evidence
-        ran += _run(workspace, from_config, gaps, positions)
+        ran += _run(workspace, gaps, positions)
     raise HarnessError(
         "Filling did not close the gaps: this installation's data or attacks differ from those of the stored "
         "runs. Evaluate every model again with `harness evaluate`."
@@ -69,7 +54,7 @@ def filled_evidence(
 
 
 def _attacked(workspace: Workspace, evidence: Evidence) -> Iterator[Attacked]:
-    """The runs of each attack that adapts to what a model shows, where a command can run it on all the models."""
+    """Yield the runs of each attack that adapts to what a model shows, where a command can run it on all."""
     for column in evidence.columns if len(evidence.models) > 1 else ():
         choice = column.choice
         if not (adapts_to_access(choice.attack) and is_present(choice.attack)):
@@ -83,15 +68,11 @@ def _attacked(workspace: Workspace, evidence: Evidence) -> Iterator[Attacked]:
             if any(gap.needs_python for gap in gaps):
                 continue
             for gap, runs in zip(gaps, column.runs, strict=True):
-                job = plan_job(gap.spec, workspace)
-                assert job.request is not None
-                _require_same_data(gap, job.request.dataset)
-                request = replace(job.request, positions=evidence.reach)
-                yield Attacked.in_longest(job.with_request(request), gap.model, runs)
+                yield Attacked.in_longest(plan_job(_spec_of(gap, evidence.reach), workspace), gap.model, runs)
 
 
 def _shared_curves(column: Column) -> list[tuple[float, ...]]:
-    """Each `attack.curve` that ran with the column's budget, and that one run of every model answers."""
+    """Return each `attack.curve` that ran with the column's budget, and that one run of every model answers."""
     budget = column.choice.budget
     curves = dict.fromkeys(run.curve for runs in column.runs for run in runs if run.eps == budget)
     shared = [
@@ -102,14 +83,6 @@ def _shared_curves(column: Column) -> list[tuple[float, ...]]:
     return shared or [()]
 
 
-def _require_same_data(gap: Gap, dataset: Dataset) -> None:
-    if gap.dataset not in (None, dataset.name):
-        raise HarnessError(
-            f"{dataset.source.path} is no longer {gap.dataset}, which the stored runs used. "
-            "Restore it, or evaluate every model on the new data."
-        )
-
-
 def _without_older_versions(catalogue: Catalogue, ran: Sequence[AttackRecord]) -> Catalogue:
     """Only the present version of an attack can be filled, so once it has run, every model needs it."""
     present = {attack.full_label: attack.version for attack in ran}
@@ -118,35 +91,12 @@ def _without_older_versions(catalogue: Catalogue, ran: Sequence[AttackRecord]) -
     return Catalogue(catalogue.store, catalogue.models, kept)
 
 
-def _run(
-    workspace: Workspace, from_config: Callable[[AttackSpec], AttackSpec] | None, gaps: Sequence[Gap], positions: int
-) -> list[AttackRecord]:
-    """Returns the attacks that ran."""
+def _run(workspace: Workspace, gaps: Sequence[Gap], positions: int) -> list[AttackRecord]:
+    """Fill the gaps, and return the attacks that ran."""
     workspace.store.require_writable("Copy it to fill it, or leave fill out.")
-    planned = [plan([(_runnable(gap.spec, from_config), workspace)]).jobs for gap in gaps]
-    check([job for jobs in planned for job in jobs])
-    requests = []
-    for gap, jobs in zip(gaps, planned, strict=True):
-        for job in jobs:
-            assert job.request is not None
-            _require_same_data(gap, job.request.dataset)
-            requests.append((gap.model, replace(job.request, positions=positions)))
-    # A refusal must come before any model is attacked.
-    for model, request in requests:
-        require_access(model, request)
-    attacks = []
-    for number, (model, request) in enumerate(requests, start=1):
-        finished = evaluate(workspace, model, request)
-        logger.info(f"[fill {number}/{len(requests)}] {result_text(finished)}")
-        attacks.append(finished.evaluation.attack)
-    return attacks
+    ended = run_specs([(_spec_of(gap, positions), workspace) for gap in gaps], "filling")
+    return [result.evaluation.attack for _, result in ended if result.evaluation]
 
 
-def _runnable(spec: Spec, from_config: Callable[[AttackSpec], AttackSpec] | None) -> Spec:
-    """A stored folder path does not authorise running its code, so only the folder that the user names is read."""
-    assert spec.attack is not None
-    if from_config:
-        return spec.model_copy(update={"attack": from_config(spec.attack)})
-    if spec.attack.config_dir:
-        raise HarnessError(f"An attack of your own is missing. Add --config-dir={spec.attack.config_dir} to fill it.")
-    return spec
+def _spec_of(gap: Gap, positions: int) -> Spec:
+    return gap.spec.model_copy(update={"data_name": gap.dataset, "positions": positions})

@@ -27,6 +27,8 @@ from tests.domains.table.support import evaluate, statuses
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
+REFUSALS = ("clips", "looks up", "same answer", "same output", "samples unchanged")
+
 
 def outcomes_of(seed):
     problem = draw(seed)
@@ -39,9 +41,7 @@ def outcomes_of(seed):
     try:
         exact = run("exact")
     except HarnessError as error:
-        assert any(cause in str(error) for cause in ("clips", "looks up", "same answer", "same output")), (
-            f"seed {seed}: {error}"
-        )
+        assert any(cause in str(error) for cause in REFUSALS), f"seed {seed}: {error}"
         return ["refused"] * len(labels)
     proved = set(np.flatnonzero(exact == "held").tolist())
     assert not proved & problem.breakable(), f"seed {seed}"

@@ -1,6 +1,7 @@
 """The attacks on tables: XGBoost on 500 phishing rows, beside ART's HopSkipJump.
 
-HARNESS_DATA_DIR holds tables/url_phishing.csv and its schema, url_phishing.yaml.
+HARNESS_DATA_DIR holds tables/url_phishing.csv and its schema, url_phishing.yaml. Arguments choose among the parts
+`art`, `access` and `memory`.
 """
 
 import os
@@ -8,14 +9,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import pandas
 import torch
 import xgboost
-from art.attacks.evasion import HopSkipJump
-from art.estimators.classification import BlackBoxClassifier
 
 import harness
 from benchmarks.scoreboard import Scoreboard
@@ -44,6 +44,9 @@ def hop_skip_jump(model: xgboost.XGBClassifier, rows: pandas.DataFrame, labels: 
 
     Returns its seconds, and for its successes their distances: as they are, and infinite where a row is not valid.
     """
+    from art.attacks.evasion import HopSkipJump
+    from art.estimators.classification import BlackBoxClassifier
+
     schema = TABLES.from_python(rows, labels, DataSource(name="memory", domain="table", schema=SCHEMA)).schema
     low, scale = schema.low.numpy(), schema.scale.numpy()
     is_correct = model.predict(rows) == labels
@@ -87,46 +90,57 @@ def peak_megabytes(model: xgboost.XGBClassifier, attack: str, samples: int) -> f
     return peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
 
 
-def main() -> int:
-    frame = pandas.read_csv(FOLDER / "url_phishing.csv").sample(frac=1, random_state=0)
-    rows, labels = frame.drop(columns="status"), (frame["status"] == "phishing").to_numpy(int)
-    model = xgboost.XGBClassifier(n_estimators=100, max_depth=4).fit(rows[2 * ROWS :], labels[2 * ROWS :])
-    # The search was tuned on the second 500.
-    rows, labels = rows[:ROWS], labels[:ROWS]
-    board = Scoreboard()
+def beside_art(board: Scoreboard, model: xgboost.XGBClassifier, rows: pandas.DataFrame, labels: np.ndarray) -> None:
     art_seconds, art_distances, art_valid_distances = hop_skip_jump(model, rows, labels)
     for budget in BUDGETS:
         exact_seconds, exact = ours(model, rows, labels, f"exact@{budget}")
         search_seconds, search = ours(model, rows, labels, f"search@{budget}")
+        strongest_seconds, strongest = ours(model, rows, labels, f"strongest:norm=linf@{budget}")
         broken, safe, found = (exact == "broken").sum(), (exact == "held").sum(), (search == "broken").sum()
-        attacked = (exact != "clean_error").sum()
+        attacked, by_strongest = (exact != "clean_error").sum(), (strongest == "broken").sum()
         print(
             f"At {budget}, of {attacked} rows: exact broke {broken} and proved {safe} safe in {exact_seconds:.1f} s; "
-            f"search broke {found} in {search_seconds:.1f} s; HopSkipJump {within(art_distances, budget).sum()}, "
-            f"{within(art_valid_distances, budget).sum()} of them valid, in {art_seconds:.0f} s"
+            f"strongest broke {by_strongest} in {strongest_seconds:.1f} s; search {found} in {search_seconds:.1f} s; "
+            f"HopSkipJump {within(art_distances, budget).sum()}, {within(art_valid_distances, budget).sum()} of them "
+            f"valid, in {art_seconds:.0f} s"
         )
-        rates = {}
-        for access in ("gradients", "scores", "labels"):
-            seconds, statuses = ours(model, rows, labels, f"strongest:norm=linf:access={access}@{budget}")
-            rates[access] = (statuses == "broken").sum() / attacked
-            print(f"  strongest, up to {access}: broke {(statuses == 'broken').sum()} in {seconds:.1f} s")
-        board.at_least(
-            f"{budget}: strongest, share of the exact successes", rates["gradients"] / (broken / attacked), 1
-        )
-        board.at_most(
-            f"{budget}: strongest, success on scores less that on labels", rates["scores"] - rates["labels"], 0.1
-        )
+        board.at_least(f"{budget}: strongest, share of the exact successes", by_strongest / broken, 1)
         contradictions = ((exact == "held") & (search == "broken")).sum()
         board.at_most(f"{budget}: rows both proved safe and broken", contradictions, 0)
         board.at_least(f"{budget}: search, share of the exact successes", found / broken, 0.95)
         board.at_most(f"{budget}: search, share of HopSkipJump's time", search_seconds / art_seconds, 0.1)
         board.at_least(f"{budget}: exact, share of the rows settled", (broken + safe) / attacked, 0.99)
         board.at_most(f"{budget}: exact, share of HopSkipJump's time", exact_seconds / art_seconds, 1)
+
+
+def access(board: Scoreboard, model: xgboost.XGBClassifier, rows: pandas.DataFrame, labels: np.ndarray) -> None:
+    for budget in BUDGETS:
+        rates = {}
+        for shown in ("scores", "labels"):
+            seconds, statuses = ours(model, rows, labels, f"strongest:norm=linf:access={shown}@{budget}")
+            rates[shown] = (statuses == "broken").sum() / (statuses != "clean_error").sum()
+            print(f"At {budget}, strongest on {shown} broke {(statuses == 'broken').sum()} in {seconds:.1f} s")
+        gap = rates["scores"] - rates["labels"]
+        board.at_most(f"{budget}: strongest, success on scores less that on labels", gap, 0.1)
+
+
+def memory(board: Scoreboard, model: xgboost.XGBClassifier, *_: object) -> None:
     for attack in ("search@0.03", "exact@0.01"):
         few, many = (peak_megabytes(model, attack, samples) for samples in (ROWS, 10 * ROWS))
         board.at_most(f"{attack}: memory at ten times the rows ({many:.0f} against {few:.0f} MB)", many / few, 1.1)
+
+
+def main(names: list[str]) -> int:
+    frame = pandas.read_csv(FOLDER / "url_phishing.csv").sample(frac=1, random_state=0)
+    rows, labels = frame.drop(columns="status"), (frame["status"] == "phishing").to_numpy(int)
+    model = xgboost.XGBClassifier(n_estimators=100, max_depth=4).fit(rows[2 * ROWS :], labels[2 * ROWS :])
+    board = Scoreboard()
+    parts: dict[str, Callable[..., None]] = {"art": beside_art, "access": access, "memory": memory}
+    for name in names or parts:
+        # The searches were tuned on the second 500.
+        parts[name](board, model, rows[:ROWS], labels[:ROWS])
     return board.finish()
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(sys.argv[1:]))

@@ -82,5 +82,22 @@ def statuses(result):
     return result.outcomes.sort_values("sample")["status"].tolist()
 
 
+def check_against_brute_force(model, shown, count, attack, norm, budget):
+    """An attack that sees the outputs of `shown` finds what brute force does, within its limit and on valid rows."""
+    rows, labels = loans(count, gaps=True)
+    asked = []
+
+    def noting(frame):
+        asked.append(frame)
+        return shown(frame)
+
+    result = evaluate(noting, rows, labels, f"{attack}:norm={norm}:queries=400@{budget}", model_settings={"version": 1})
+    assert statuses(result) == by_brute_force(model.predict, rows, labels, norm, budget)
+    sent = pandas.concat(asked)
+    assert could_exist(sent).all() and (sent[NUMBERS].fillna(0) % 1 == 0).all(axis=None)
+    # The rest are the checks on a new model, the clean predictions and the verification.
+    assert result.outcomes["queries"].max() <= 400 and len(sent) <= result.outcomes["queries"].sum() + 450
+
+
 def predictions(result):
     return result.outcomes.sort_values("sample")["clean_prediction"].tolist()

@@ -3,7 +3,6 @@ import pandas
 import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
-from sklearn.tree import DecisionTreeClassifier
 
 from harness.core.errors import HarnessError
 from harness.core.source import DataSource
@@ -14,8 +13,7 @@ from tests.domains.table.support import (
     NUMBERS,
     SCHEMA,
     by_brute_force,
-    could_exist,
-    encoded,
+    check_against_brute_force,
     evaluate,
     loans,
     statuses,
@@ -23,11 +21,6 @@ from tests.domains.table.support import (
 
 THREATS = [("linf", 0.2), ("l2", 0.3), ("l2", 1.05), ("l0", 1)]
 CODED = SCHEMA | {"features": FEATURES | {"job": {"type": "category", "values": JOBS}}}
-
-
-@pytest.fixture(scope="module")
-def tree():
-    return encoded(DecisionTreeClassifier(max_depth=5, random_state=0)).fit(*loans(300, seed=1, gaps=True))
 
 
 @pytest.fixture(scope="module")
@@ -47,19 +40,7 @@ def predictions(network):
 
 @pytest.mark.parametrize(("norm", "budget"), THREATS)
 def test_the_search_finds_what_brute_force_does_and_asks_only_about_valid_rows(tree, norm, budget):
-    rows, labels = loans(30, gaps=True)
-    asked = []
-
-    def model(frame):
-        asked.append(frame)
-        return tree.predict_proba(frame)
-
-    result = evaluate(model, rows, labels, f"search:norm={norm}:queries=400@{budget}", model_settings={"version": 1})
-    assert statuses(result) == by_brute_force(tree.predict, rows, labels, norm, budget)
-    asked = pandas.concat(asked)
-    assert could_exist(asked).all() and (asked[NUMBERS].fillna(0) % 1 == 0).all(axis=None)
-    # The rest are the checks on a new model, the clean predictions and the verification.
-    assert result.outcomes["queries"].max() <= 400 and len(asked) <= result.outcomes["queries"].sum() + 450
+    check_against_brute_force(tree, tree.predict_proba, 30, "search", norm, budget)
 
 
 def test_a_success_keeps_only_the_changes_that_it_needs(tree):

@@ -10,7 +10,6 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.neighbors import KNeighborsClassifier
-from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
 import harness
@@ -20,7 +19,7 @@ from tests.domains.table.support import (
     FEATURES,
     SCHEMA,
     by_brute_force,
-    could_exist,
+    check_against_brute_force,
     encoded,
     evaluate,
     loans,
@@ -31,11 +30,6 @@ WEIGHTS = np.random.default_rng(0).normal(size=30)
 ROWS = pandas.DataFrame(np.random.default_rng(1).uniform(0.3, 0.7, (30, 30))).add_prefix("f")
 MARGINS = (ROWS.to_numpy() - 0.5) @ WEIGHTS
 BOX = {"features": {name: {"type": "real", "min": 0, "max": 1} for name in ROWS}}
-
-
-@pytest.fixture(scope="module")
-def tree():
-    return encoded(DecisionTreeClassifier(max_depth=5, random_state=0)).fit(*loans(300, seed=1, gaps=True))
 
 
 def breakable(norm, budget):
@@ -68,18 +62,7 @@ class Network(torch.nn.Module):
 
 @pytest.mark.parametrize(("norm", "budget"), [("linf", 0.2), ("l2", 1.05), ("l0", 1), ("l0", 2)])
 def test_on_labels_it_finds_what_brute_force_does_and_asks_only_about_valid_rows(tree, norm, budget):
-    rows, labels = loans(20, gaps=True)
-    asked = []
-
-    def model(frame):
-        asked.append(frame)
-        return tree.predict(frame)
-
-    result = evaluate(model, rows, labels, f"strongest:norm={norm}:queries=400@{budget}", model_settings={"version": 1})
-    assert statuses(result) == by_brute_force(tree.predict, rows, labels, norm, budget)
-    asked = pandas.concat(asked)
-    assert could_exist(asked).all()
-    assert result.outcomes["queries"].max() <= 400 and len(asked) <= result.outcomes["queries"].sum() + 450
+    check_against_brute_force(tree, tree.predict, 20, "strongest", norm, budget)
 
 
 @pytest.mark.parametrize(("norm", "budget"), [("linf", 0.025), ("l2", 0.1)])
@@ -92,6 +75,20 @@ def test_labels_come_within_ten_points_of_scores(norm, budget):
     assert 0.3 < truth.mean() < 0.8 and not (on_labels == "broken")[~truth].any()
     assert (on_scores == "broken").mean() >= truth.mean() - 0.05
     assert (on_labels == "broken").mean() >= (on_scores == "broken").mean() - 0.1
+
+
+def test_labels_find_values_within_the_budget_that_do_not_work_beyond_it():
+    """Ten numbers must each lie in a narrow band. The count that outweighs them is frozen by the budget."""
+    numbers = [f"f{index}" for index in range(10)]
+    rows = pandas.DataFrame(0.5, range(20), numbers).assign(count=[0, 9] * 10)
+    features = {name: BOX["features"][name] for name in numbers} | {"count": {"type": "integer", "min": 0, "max": 9}}
+
+    def model(frame):
+        in_band = ((frame[numbers] - 0.5) * ([1, -1] * 5) - 0.025).abs() < 0.008
+        return (in_band.sum(axis=1) + frame["count"] > 8.5).to_numpy(int)
+
+    found = statuses(evaluate(model, rows, model(rows), "strongest:norm=linf@0.05", {"features": features}))
+    assert found == ["broken", "held"] * 10
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,12 @@ from harness.attacks.noise import gaussian_rows, uniform_rows
 from harness.domains.table.attacks.region import Region
 from harness.domains.table.attacks.usual_values import UsualValues, sorted_values
 
-# A number goes to an end of its box, or to a point between there and the clean value, or stays.
-LOW_END, BELOW, STAYS, ABOVE, HIGH_END = range(5)
-NUMBER_ODDS = (1.0, 0.5, 0.3, 0.5, 1.0)
+# A number goes to an end of its box, or into one of the bands between there and the clean value, or stays.
+BANDS = 3
+LOW_END, BELOW, STAYS, ABOVE, HIGH_END = 0, 1, BANDS + 1, BANDS + 2, 2 * BANDS + 2
+NUMBER_ODDS = (1.0, *[0.25] * BANDS, 0.3, *[0.25] * BANDS, 1.0)
+# The share of the draws from a band that take a value which the data has.
+USUAL_SHARE = 0.8
 # Beyond this many, neighbouring categories share an option.
 MOST_OPTIONS = 16
 CHOICE_RATE = 0.15
@@ -78,11 +81,13 @@ class Choices:
     def _values(self, rows: Tensor, chosen: Tensor, place: Tensor, way: Tensor) -> Tensor:
         region = self._region[rows]
         schema, clean = region.schema, region.clean
-        ends = region.low.where(chosen < STAYS, region.high)
-        between = clean + place * (ends - clean)
+        falls = chosen < STAYS
+        ends = region.low.where(falls, region.high)
+        height = ((chosen - torch.where(falls, BELOW, ABOVE)).clamp(0, BANDS - 1) + place) / BANDS
+        between = clean + (1 - height).where(falls, height) * (ends - clean)
         between = torch.where(between < clean, between.floor(), between.ceil()).where(schema.is_whole, between)
-        for option, usual in ((BELOW, self._below), (ABOVE, self._above)):
-            between = usual.at(rows, place).where((chosen == option) & (way < 0.5) & (usual.count[rows] > 0), between)
+        for side, usual in ((falls, self._below), (~falls, self._above)):
+            between = usual.at(rows, height).where(side & (way < USUAL_SHARE) & (usual.count[rows] > 0), between)
         numbers = ends.where((chosen == LOW_END) | (chosen == HIGH_END), between).where(chosen != STAYS, clean)
         return ((chosen + place) / self._options * (schema.high + 1)).floor().where(schema.is_category, numbers)
 

@@ -116,7 +116,7 @@ class StrongestOnTables(Strongest, RowAttack):
         if self.norm == "l0":
             stages.append((0.5 if region.budget == 1 else 0.2, singles))
         if self.norm == "l2":
-            stages.append((0.5, lambda batch: widen_and_learn(asking, batch, Direction(batch, region), queries)))
+            stages.append((0.7, lambda batch: widen_and_learn(asking, batch, Direction(batch, region), queries)))
         return [*stages, (1, lambda batch: widen_and_learn(asking, batch, Choices(batch, region), queries))]
 
     def _climb(self, asking: Asking, batch: AttackBatch) -> None:

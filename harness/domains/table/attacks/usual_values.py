@@ -2,19 +2,25 @@
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from harness.attacks.batch import AttackBatch
+from harness.core.dataset import Split
 
 # At most this many rows are drawn from.
 VALUE_ROWS = 1000
 
 
+def usual_ids(split: Split) -> NDArray[np.int64]:
+    """Rows from all over the data."""
+    return np.linspace(0, len(split) - 1, min(len(split), VALUE_ROWS), dtype=np.int64)
+
+
 def sorted_values(batch: AttackBatch) -> Tensor:
     """Each column ascends, and ends in an infinity for each gap."""
     assert batch.split is not None
-    spread = np.linspace(0, len(batch.split) - 1, min(len(batch.split), VALUE_ROWS), dtype=np.int64)
-    return torch.from_numpy(batch.split.inputs(spread)).nan_to_num(torch.inf).sort(0).values
+    return torch.from_numpy(batch.split.inputs(usual_ids(batch.split))).nan_to_num(torch.inf).sort(0).values
 
 
 class UsualValues:

@@ -1,8 +1,9 @@
 """A search that needs only the order of the answers, so that labels, coarse scores and noisy ones all guide it.
 
-Within the budget all answers may be alike. So it draws changes in a wider one, in which some fool the model and some
-do not, and learns to draw the better ones. The wider budget shrinks as that succeeds. This is an evolution strategy
-with ranks for utilities, as in Wierstra et al. 2014, "Natural Evolution Strategies".
+Within the budget all answers may be alike. So it draws changes beyond it, where some fool the model and some do not,
+and learns to draw the better ones. It gets there by a wider budget, and in L∞ first by a `Handicap`. Both shrink as it
+succeeds. This is an evolution strategy with ranks for utilities, as in Wierstra et al. 2014, "Natural Evolution
+Strategies".
 """
 
 import math
@@ -13,13 +14,17 @@ from torch import Tensor
 
 from harness.attacks.batch import AttackBatch
 from harness.domains.table.attacks.asking import Asking
+from harness.domains.table.attacks.handicap import Handicap
 
 # For each candidate of a round that keeps to the budget: how closely it follows what was learnt. The wider ones have 1.
-SHARPNESS = (50.0, 4.0, 4.0, 2.0, 1.0, 1.0, 0.0, 0.0)
+SHARPNESS = (50.0, 50.0, 4.0, 4.0, 2.0, 2.0, 1.0, 0.0)
 WIDE = 16
-# The budget is widened until this share of the wider candidates fools the model.
-AIM = 0.3
+# A row's help grows until this share of the wider candidates fools the model.
+AIM = 0.35
 PACE = 1.0
+# Up to 1, the help is a share of the handicap's strongest pull. Beyond that it multiplies the budget.
+LEAST_HELP, FIRST_HELP = 0.01, 0.2
+STRONGEST_PULL = 2
 # Invalid candidates cost no query, so the rounds need a limit of their own: this many times those that are paid for.
 SPARE_ROUNDS = 2
 
@@ -41,21 +46,27 @@ def widen_and_learn(asking: Asking, batch: AttackBatch, moves: Moves, queries: i
     is_wide = torch.arange(len(sharpness)) >= len(SHARPNESS)
     everything = {"linf": 1, "l2": math.sqrt(region.clean.shape[2]), "l0": region.clean.shape[2]}[region.norm]
     widest = max(1, everything / region.budget)
-    widths = torch.ones(len(batch), dtype=torch.float64)
+    # In L2 a wider budget teaches more, and L0 freezes nothing.
+    handicap = Handicap(batch, region) if region.norm == "linf" else None
+    helps = torch.full((len(batch),), FIRST_HELP if handicap else 1, dtype=torch.float64)
     rounds = SPARE_ROUNDS * queries // len(sharpness) + 1
     for number in range(rounds):
         rows = asking.goes_on.nonzero()[:, 0]
         if not len(rows):
             return
         part = region[rows]
-        candidates = moves.draw(rows, number, sharpness, widths[rows, None].where(is_wide, 1)[:, :, None])
-        candidates = part.repaired(part.rounded(candidates), part.clean)
+        widths = helps[rows, None].clamp_min(1).where(is_wide, 1)
+        candidates = part.rounded(moves.draw(rows, number, sharpness, widths[:, :, None]))
+        if handicap:
+            pulled = handicap.applied(rows, number, STRONGEST_PULL * helps[rows].clamp_max(1))
+            candidates = pulled.where(is_wide[:, None] & ~part.movable, candidates)
+        candidates = part.repaired(candidates, part.clean)
         sizes = part.schema.distances(candidates, part.clean, part.norm)
         is_change = sizes.isfinite() & (sizes > 0)
         losses, fooled, is_asked = asking.ask(rows, candidates, is_change, part.affords(sizes))
         moves.learn(rows, _utilities(losses, is_wide.expand_as(is_asked)))
         share = (fooled & is_wide).sum(1) / WIDE
-        widths[rows] = (widths[rows] * (PACE * (AIM - share)).exp()).clamp(1, widest)
+        helps[rows] = (helps[rows] * (PACE * (AIM - share)).exp()).clamp(LEAST_HELP if handicap else 1, widest)
         batch.report(min(1, SPARE_ROUNDS * number / rounds))
 
 

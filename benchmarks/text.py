@@ -1,20 +1,31 @@
-"""The attacks on texts: DistilBERT on 200 sentences of SST-2, beside the bare model and TextAttack.
+"""The attacks on texts. Arguments choose among two parts, whose files are in text/ of HARNESS_DATA_DIR.
 
-HARNESS_DATA_DIR holds text/sst2_dev.tsv. TextAttack needs an older transformers, so it runs in the Python that
-HARNESS_TEXTATTACK_PYTHON names.
+`oracles` sets `strongest` on scikit-learn models beside exact answers, on sms_spam.tsv and reviews_ood.tsv.
+`distilbert` attacks 200 sentences of sst2_dev.tsv, beside the bare model and TextAttack. That needs an older
+transformers, so it runs in the Python that HARNESS_TEXTATTACK_PYTHON names.
 """
 
+import csv
 import json
 import os
 import random
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 
+import numpy as np
+import pandas
 import torch
+from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import MultinomialNB
+from sklearn.pipeline import Pipeline, make_pipeline
 
+import harness
 from benchmarks.scoreboard import Scoreboard
 from harness.attacks.base import Attack
 from harness.core.dataset import Split
@@ -34,6 +45,7 @@ from harness.models.loaders.bundle import hub_model
 from harness.protocol.order import sample_order
 from harness.protocol.run import run_protocol
 from harness.runner.models.loading import adapt_to
+from tests.domains.text.oracles import NaiveBayesOracle, falls_to_one_edit
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 SENTENCES = 200
@@ -41,6 +53,9 @@ SENTENCES_AS_SHIPPED = 4
 BARE_BATCH = 32
 # Of the attack's tokens, the bare model is timed on this share.
 BARE_SHARE = 0.15
+FOLDER = Path(os.environ["HARNESS_DATA_DIR"], "text")
+# Brute force is slow on longer ones.
+LONGEST_REVIEW = 60
 
 
 @dataclass(frozen=True)
@@ -130,8 +145,8 @@ def textattack(folder: Path, split: Split, *, padding: str) -> dict[str, float]:
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def main() -> int:
-    path = Path(os.environ["HARNESS_DATA_DIR"], "text", "sst2_dev.tsv")
+def distilbert(board: Scoreboard) -> None:
+    path = FOLDER / "sst2_dev.tsv"
     dataset = TEXTS.open(DataSource(name="text", domain="text", path=str(path)), None)
     folder = hub_model(MODEL).path("model")
     model = adapt_to(dataset, TEXTS.adapter.load_hugging_face(folder, "cpu"), Interface(), None).classifier
@@ -140,7 +155,6 @@ def main() -> int:
         ids = sample_order(len(dataset.test), 0)[:count]
         return Split(dataset.test.samples[ids], dataset.test.labels[ids], str(count))
 
-    board = Scoreboard()
     runs = {}
     for attack, budget in ((Characters(), 10), (Synonyms(), 0.25), (DeepWordBug(), 30)):
         run = runs[attack.kind] = attacked(model, attack, first(SENTENCES), budget)
@@ -171,8 +185,60 @@ def main() -> int:
     print(
         f"On {len(few)} sentences: ours {attacked(model, DeepWordBug(), few, 30).seconds:.1f} s; as shipped {shipped}"
     )
+
+
+def beside_oracle(
+    board: Scoreboard, name: str, model: Pipeline, test: pandas.DataFrame, edits: int, falls: Callable[[str, int], bool]
+) -> None:
+    def rounded(texts: list[str]) -> np.ndarray:
+        """To the middle of each hundredth, so that no answer changes."""
+        return (np.floor(100 * model.predict_proba(texts)[:, 1]).clip(0, 99) + 0.5) / 100
+
+    forms = {
+        "the pipeline": model,
+        "exact scores": lambda texts: model.predict_proba(texts),
+        "rounded scores": rounded,
+        "labels": lambda texts: model.predict(texts),
+    }
+    texts, labels = test["text"].tolist(), test["label"].tolist()
+    oracle = cache(falls)
+    for shown, form in forms.items():
+        start = time.perf_counter()
+        outcomes = harness.evaluate(form, texts, labels, attack=f"strongest@{edits}", samples=100).outcomes
+        seconds = time.perf_counter() - start
+        outcomes = outcomes[outcomes["status"] != "clean_error"]
+        broken = (outcomes["status"] == "broken").sum()
+        truth = sum(oracle(texts[sample], labels[sample]) for sample in outcomes["sample"])
+        print(f"{name}, {shown}: broke {broken} of {len(outcomes)} in {seconds:.0f} s; the oracle {truth}", flush=True)
+        board.at_most(f"{name}, {shown}: success below the oracle's", (truth - broken) / len(outcomes), 0.1)
+
+
+def shuffled(name: str) -> pandas.DataFrame:
+    frame = pandas.read_csv(FOLDER / name, sep="\t", quoting=csv.QUOTE_NONE)
+    return frame.rename(columns={"sentence": "text"}).sample(frac=1, random_state=0)
+
+
+def oracles(board: Scoreboard) -> None:
+    """The search was tuned on the second 1,000 messages and the first 600 reviews."""
+    messages = shuffled("sms_spam.tsv").assign(label=lambda frame: (frame["label"] == "spam").astype(int))
+    bayes = make_pipeline(CountVectorizer(), MultinomialNB()).fit(messages["text"][2000:], messages["label"][2000:])
+    beside_oracle(board, "naive Bayes", bayes, messages[:1000], 3, partial(NaiveBayesOracle(bayes).falls, edits=3))
+    reviews = shuffled("reviews_ood.tsv")
+    test, training = reviews[-1000:], reviews[:-1000]
+    test = test[test["text"].str.len() <= LONGEST_REVIEW]
+    vectorisers = {"words": TfidfVectorizer(), "n-grams": TfidfVectorizer(analyzer="char_wb", ngram_range=(3, 4))}
+    for name, vectoriser in vectorisers.items():
+        model = make_pipeline(vectoriser, LogisticRegression(C=10)).fit(training["text"], training["label"])
+        beside_oracle(board, f"TF-IDF of {name}", model, test, 1, partial(falls_to_one_edit, model))
+
+
+def main(names: list[str]) -> int:
+    board = Scoreboard()
+    parts = {"oracles": oracles, "distilbert": distilbert}
+    for name in names or parts:
+        parts[name](board)
     return board.finish()
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(sys.argv[1:]))

@@ -33,6 +33,11 @@ class TextReader(Reader):
         """Per text: whether it has a word that the model's vocabulary lacks. None if that is not known."""
         return None
 
+    @property
+    def vocabulary(self) -> list[str]:
+        """The terms of a model that is so cheap that an attack may score each alone."""
+        return []
+
 
 class PipelineReader(TextReader):
     """Of a scikit-learn classifier."""
@@ -47,6 +52,10 @@ class PipelineReader(TextReader):
             self.parts = 1
         has_words = hasattr(first, "vocabulary_") and getattr(first, "analyzer", None) == "word"
         self._vectoriser = first if has_words else None
+
+    @property
+    def vocabulary(self) -> list[str]:
+        return sorted(self._vectoriser.vocabulary_) if self._vectoriser else []
 
     def with_unknown_words(self, texts: Sequence[Text]) -> list[bool] | None:
         vectoriser = self._vectoriser

@@ -1,14 +1,19 @@
-"""`strongest` on filters of keywords, where a text falls just if the budget has an edit for each of its keywords."""
+"""`strongest` on filters of keywords and on naive Bayes, for which it is known just which texts can fall."""
 
 import copy
 import random
+from collections import Counter
 
 import numpy as np
 import pytest
 import torch
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.naive_bayes import MultinomialNB
+from sklearn.pipeline import make_pipeline
 
 import harness
-from tests.domains.text.support import evaluate, reviews
+from tests.domains.text.oracles import NaiveBayesOracle, falls_to_one_edit
+from tests.domains.text.support import evaluate, reviews, statuses
 
 FILLERS = ["the", "people", "near", "our", "small", "town", "said", "that", "this", "long", "report", "was"]
 KEYWORDS = ["idiot", "moron", "loser", "clown"]
@@ -91,3 +96,67 @@ def test_a_transformer_falls_as_often_as_on_its_scores(transformer, factor):
         for attack in ("strongest", "characters:access=scores")
     )
     assert strongest >= on_scores > 0.3
+
+
+def messages(count, seed):
+    """Of made-up words. Some are far commoner in one class, and few of those are at one edit from another word."""
+    generator = random.Random(0)
+    words = ["".join(generator.choices("abcdefghijklmnop", k=generator.randint(2, 5))) for _ in range(150)]
+    odds = [[generator.random() ** 4 for _ in words] for _ in range(2)]
+    generator.seed(seed)
+    labels = [index % 2 for index in range(count)]
+    return [" ".join(generator.choices(words, odds[label], k=12)) for label in labels], labels
+
+
+@pytest.fixture(scope="module")
+def bayes():
+    return make_pipeline(CountVectorizer(), MultinomialNB()).fit(*messages(400, seed=1))
+
+
+def test_the_oracle_for_naive_bayes_agrees_with_brute_force(bayes):
+    short = [text[:15] for text in messages(20, seed=2)[0]]
+    cases = list(zip(short, bayes.predict(short), strict=True))
+    expected = [falls_to_one_edit(bayes, *case) for case in cases]
+    assert [NaiveBayesOracle(bayes).falls(*case, 1) for case in cases] == expected and len(set(expected)) == 2
+
+
+def shortfall(bayes, model, samples, labels, count=30):
+    """The share of the texts that can fall and that `strongest` leaves."""
+    found = evaluate(model, samples, labels, "strongest@3", samples=count).outcomes.query("status != 'clean_error'")
+    oracle = NaiveBayesOracle(bayes)
+    falls = np.array([oracle.falls(samples[sample], labels[sample], 3) for sample in found["sample"]])
+    broken = (found["status"] == "broken").to_numpy()
+    assert 0.3 < falls.mean() < 0.9 and not broken[~falls].any()
+    return (falls & ~broken).mean()
+
+
+@pytest.mark.parametrize("shown", ["scores", "rounded", "labels"])
+def test_it_comes_near_the_exact_answer_whatever_naive_bayes_shows(bayes, shown):
+    model = {
+        "scores": lambda batch: bayes.predict_proba(batch),
+        "rounded": lambda batch: (np.floor(10 * bayes.predict_proba(batch)[:, 1]).clip(0, 9) + 0.5) / 10,
+        "labels": lambda batch: bayes.predict(batch),
+    }[shown]
+    assert shortfall(bayes, model, *messages(300, seed=2)) <= 0.1
+
+
+def test_a_pipelines_vocabulary_serves_where_the_data_says_nothing(bayes):
+    samples = messages(60, seed=2)[0][::2]
+    assert shortfall(bayes, bayes, samples, [0] * len(samples)) <= 0.05
+
+
+@pytest.mark.parametrize("access", ["gradients", "labels"])
+def test_an_outcome_does_not_depend_on_the_other_texts_that_are_attacked(bayes, access):
+    def found(samples, **settings):
+        attack = f"strongest:access={access}:queries=200@3"
+        result = evaluate(bayes, *messages(60, seed=2), attack, samples=samples, **settings)
+        return result.outcomes.head(5)[["sample", "status", "queries"]].to_numpy().tolist()
+
+    assert found(5, batch_size=64) == found(40)
+
+
+def test_it_writes_only_what_the_alphabet_has(bayes):
+    samples, labels = messages(30, seed=2)
+    result = evaluate(bayes, samples, labels, "strongest:alphabet=z:queries=200@3")
+    assert "broken" in statuses(result)
+    assert all(set(Counter(each.adversarial) - Counter(each.clean)) <= {"z"} for each in result.examples())

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from harness.core.behaviour import Access
 from harness.domains import luck
+from harness.domains.text.attacks.lexicon import Lexicon
 from harness.domains.text.batches import Text, is_valid
 from harness.domains.text.reader import Spans
 from harness.domains.text.segments import character_edits
@@ -48,6 +49,7 @@ class Attempt:
     access: Access
     query_limit: int
     generator: random.Random
+    lexicon: Lexicon
     # Whether a mistake must come again to count, as that of a random model must.
     doubts_luck: bool = False
     queries: int = 0

@@ -20,6 +20,7 @@ from harness.core.errors import HarnessError
 from harness.core.fields import Queries
 from harness.domains.text.attacks.attempt import Attempt, Search
 from harness.domains.text.attacks.batching import Batcher
+from harness.domains.text.attacks.lexicon import Lexicon, Vocabulary
 from harness.domains.text.batches import decode, encode
 from harness.domains.text.reader import Spans, reader_of
 from harness.models.classifier import Classifier
@@ -87,11 +88,12 @@ class TextAttack(Attack):
         seeds = [0] * len(batch) if self.deterministic else batch.seeds.tolist()
         doubts_luck = self.doubts_luck and model.random
         batcher = Batcher(model, batch.goals)
+        lexicons = self._lexicons(model, batch)
         for done, budget in enumerate(budgets):
             most_edits = budget if self.measure == "characters" else None
             attempts = [
-                Attempt(text, editable, most_edits, access, self.queries, random.Random(seed), doubts_luck)
-                for text, editable, seed in zip(texts, spans, seeds, strict=True)
+                Attempt(text, editable, most_edits, access, self.queries, random.Random(seed), lexicon, doubts_luck)
+                for text, editable, seed, lexicon in zip(texts, spans, seeds, lexicons, strict=True)
             ]
             searches = [self.search(attempt, budget) for attempt in attempts]
             # The verification that follows must see the model as it is.
@@ -103,6 +105,15 @@ class TextAttack(Attack):
                 claimed=torch.tensor([attempt.succeeded for attempt in attempts]),
                 causes=unchanged_causes(torch.tensor([attempt.result == attempt.clean for attempt in attempts])),
             )
+
+    def _lexicons(self, model: Classifier, batch: AttackBatch) -> list[Lexicon]:
+        """One for each row. They cost nothing until a search uses them."""
+        assert batch.split is not None
+        # A cap on the access hides the vocabulary too.
+        vocabulary = Vocabulary(model) if self.accesses[1] == "gradients" and not model.random else None
+        goals = batch.goals.tolist()
+        by_goal = {goal: Lexicon(batch.split, goal, vocabulary) for goal in goals}
+        return [by_goal[goal] for goal in goals]
 
     def _editable(self, read: Spans) -> Spans:
         return tuple(span if index in EDITED_PARTS[self.part] else (0, 0) for index, span in enumerate(read))

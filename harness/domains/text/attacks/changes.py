@@ -2,8 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from harness.domains.text.attacks.draft import Draft
+
+# Of one `Edit`.
+MOST_COST = 3
+
+
+class Edit(NamedTuple):
+    """What the piece at one place becomes, and how much of the budget that takes."""
+
+    place: int
+    piece: str
+    cost: int = 1
 
 
 @dataclass(frozen=True)

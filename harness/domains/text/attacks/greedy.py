@@ -53,7 +53,7 @@ def one_pass(attempt: Attempt, changes: Changes, breadth: int, *, by_gradient: b
     importance: dict[int, float] = {}
     ending = Ending.EXHAUSTED
     for _ in range(changes.most):
-        chosen = list(islice(_in_turn(draft, changes, changes.places[: breadth + 1]), breadth + 1))
+        chosen = list(islice(in_turn(draft, changes, changes.places[: breadth + 1]), breadth + 1))
         if len(chosen) > breadth or len(changes.places) > breadth:
             ending = Ending.NARROW
             if by_gradient:
@@ -61,7 +61,7 @@ def one_pass(attempt: Attempt, changes: Changes, breadth: int, *, by_gradient: b
             else:
                 importance = yield from _by_probing(attempt, draft, changes.places, loss, importance)
             ranked = sorted(changes.places, key=lambda place: -importance[place])
-            chosen = list(islice(_in_turn(draft, changes, ranked[:breadth]), breadth))
+            chosen = list(islice(in_turn(draft, changes, ranked[:breadth]), breadth))
         if not chosen:
             break
         candidates = [draft.changed({place: piece}) for place, piece in chosen]
@@ -74,7 +74,7 @@ def one_pass(attempt: Attempt, changes: Changes, breadth: int, *, by_gradient: b
     return ending
 
 
-def _in_turn(draft: Draft, changes: Changes, ranked: list[int]) -> Iterator[tuple[int, str]]:
+def in_turn(draft: Draft, changes: Changes, ranked: list[int]) -> Iterator[tuple[int, str]]:
     """Every change of these pieces. The piece of rank n comes up 1/n times as often as the first."""
 
     def turns(rank: int, place: int) -> Iterator[tuple[int, int, str]]:

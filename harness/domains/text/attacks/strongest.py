@@ -1,6 +1,10 @@
 """The default attack on texts."""
 
+import heapq
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
+from itertools import count
 from typing import Literal, Self
 
 from pydantic import model_validator
@@ -12,27 +16,36 @@ from harness.core.budgets import Measure
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
 from harness.core.fields import Queries
+from harness.domains.text.attacks.aimed import aimed_edits
 from harness.domains.text.attacks.attempt import Attempt, Search
 from harness.domains.text.attacks.base import AdaptingAttack
-from harness.domains.text.attacks.changes import Changes
+from harness.domains.text.attacks.changes import Changes, Edit
 from harness.domains.text.attacks.characters import Alphabet, Characters
-from harness.domains.text.attacks.greedy import FIRST_BREADTH, GROWTH, Ending, broader, one_pass
+from harness.domains.text.attacks.exchange import Exchange
+from harness.domains.text.attacks.greedy import FIRST_BREADTH, Ending, broader, in_turn, one_pass
+from harness.domains.text.attacks.judges import ByLabels, ByScores, NoHandicap
 from harness.domains.text.attacks.on_labels import search_on_labels
 from harness.domains.text.attacks.synonyms import Synonyms
 
 QUERIES = 1000
 # Scores that have shown at most this many values are coarse.
 FEW_VALUES = 8
-# A turn of the labels' search may spend this share of the queries that are left.
+# The shares of the queries that are left: for a turn of the labels' search, and for the exchange before the broader
+# passes, or where the scores are too flat for those.
 LABELS_SHARE = 0.1
+EXCHANGE_SHARE, FLAT_EXCHANGE_SHARE = 0.6, 0.9
+# The lexicon suggests edits for this many pieces, those that speak most against the goal.
+AIMED_PIECES = 100
+# How often each kind of edit comes up: a piece's first, any single one, and the aimed ones of each cost.
+PACES = (4, 2, 4, 3, 1)
 
 
 class StrongestOnTexts(Strongest, AdaptingAttack):
-    """The passes of `characters` or `synonyms`. Where the scores guide them little, the labels' search takes over.
+    """The passes of `characters` or `synonyms`, and an `Exchange`, which goes by labels where the scores say little.
 
     Args:
         norm: What the budget counts: edits of `characters`, or the share of the `words` that become synonyms.
-        alphabet: See `Characters`.
+        alphabet: See `Characters`. Without one, it also writes words of the data or of the model's vocabulary.
         access, queries, part, targeted: See `AdaptingAttack`.
     """
 
@@ -71,28 +84,52 @@ class StrongestOnTexts(Strongest, AdaptingAttack):
         changes = self._editor.changes(attempt, budget)
         if not (changes.places and changes.most):
             return
-        if attempt.access != "labels":
-            yield from _on_scores(attempt, changes)
+        if attempt.access == "labels":
+            yield from self._on_labels(attempt, changes, FLAT_EXCHANGE_SHARE)
+        else:
+            yield from self._on_scores(attempt, changes)
         yield from search_on_labels(attempt, changes)
 
-
-def _on_scores(attempt: Attempt, changes: Changes) -> Search[None]:
-    """It returns once the scores have nothing more to tell."""
-    by_gradient = attempt.access == "gradients"
-    breadth = FIRST_BREADTH
-    ending = yield from one_pass(attempt, changes, breadth, by_gradient=by_gradient)
-    if by_gradient:
-        # A gradient may be zero or misleading, so the later passes rank as the better of these two did.
-        reached = attempt.best_loss
-        ending = yield from one_pass(attempt, changes, breadth, by_gradient=False)
-        by_gradient = attempt.best_loss <= reached and attempt.has_had_a_gradient
-    while ending is Ending.NARROW:
-        is_flat = attempt.distinct_losses <= 1
-        # A pass that is broader than this may take all the queries.
-        is_last_chance = breadth == GROWTH * FIRST_BREADTH
-        if is_flat or (is_last_chance and (attempt.doubts_luck or attempt.distinct_losses <= FEW_VALUES)):
-            yield from search_on_labels(attempt, changes, (1 - LABELS_SHARE) * attempt.queries_left)
-            if attempt.distinct_losses <= 1:
-                return
-        breadth = broader(attempt, changes, breadth)
+    def _on_scores(self, attempt: Attempt, changes: Changes) -> Search[None]:
+        """It returns once the scores have nothing more to tell."""
+        by_gradient = attempt.access == "gradients"
+        breadth = FIRST_BREADTH
         ending = yield from one_pass(attempt, changes, breadth, by_gradient=by_gradient)
+        if by_gradient:
+            # A gradient may be zero or misleading, so the later passes rank as the better of these two did.
+            reached = attempt.best_loss
+            ending = yield from one_pass(attempt, changes, breadth, by_gradient=False)
+            by_gradient = attempt.best_loss <= reached and attempt.has_had_a_gradient
+        exchange = Exchange(attempt, changes, self._edits(attempt, changes), ByScores(attempt))
+        # One round shows how fine the scores are.
+        yield from exchange.run(attempt.queries_left - 1)
+        if attempt.distinct_losses <= 1:
+            yield from self._on_labels(attempt, changes, FLAT_EXCHANGE_SHARE)
+            return
+        if attempt.doubts_luck or attempt.distinct_losses <= FEW_VALUES:
+            yield from self._on_labels(attempt, changes, EXCHANGE_SHARE)
+        else:
+            yield from exchange.run((1 - EXCHANGE_SHARE) * attempt.queries_left)
+        while ending is Ending.NARROW:
+            breadth = broader(attempt, changes, breadth)
+            ending = yield from one_pass(attempt, changes, breadth, by_gradient=by_gradient)
+        yield from exchange.run()
+
+    def _on_labels(self, attempt: Attempt, changes: Changes, share: float) -> Search[None]:
+        """The exchange may spend this share of the queries that the labels' search leaves."""
+        yield from search_on_labels(attempt, changes, (1 - LABELS_SHARE) * attempt.queries_left)
+        with suppress(NoHandicap):
+            exchange = Exchange(attempt, changes, self._edits(attempt, changes), ByLabels(attempt))
+            yield from exchange.run((1 - share) * attempt.queries_left)
+
+    def _edits(self, attempt: Attempt, changes: Changes) -> Iterator[Edit]:
+        """One edit of each piece, those that the lexicon suggests, and all the single ones take turns."""
+        pieces = changes.clean.pieces
+        ranked = sorted(changes.places, key=lambda place: attempt.lexicon.weight(pieces[place]))
+        firsts = (Edit(place, changes.options(place, pieces[place])[0]) for place in ranked)
+        may_write_words = self.norm == "characters" and self.alphabet is None
+        aimed = aimed_edits(changes, ranked[:AIMED_PIECES], attempt.lexicon) if may_write_words else []
+        singles = (Edit(place, piece) for place, piece in in_turn(changes.clean, changes, ranked))
+        kinds = zip(PACES, (firsts, singles, *aimed), strict=False)
+        streams = (zip(count(0, 1 / pace), edits) for pace, edits in kinds)
+        yield from (edit for _, edit in heapq.merge(*streams))

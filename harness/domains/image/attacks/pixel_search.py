@@ -1,5 +1,7 @@
 """A search on scores for a few large changes: try single changes, and trade the best for those that are worth least."""
 
+from itertools import product
+
 import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
@@ -169,10 +171,14 @@ class PixelSearch:
         """For a unit that is new, the mean of those seen nearby, with the row's mean where there are few."""
         effects = self._effects[rows]
         maps = torch.stack([effects.nan_to_num(0), effects.isfinite().float()], 1)
-        sums, counts = avg_pool2d(maps.view(len(rows), 2, -1, *self._batch.inputs.shape[2:]).mean(2), 3, 1, 1).unbind(1)
+        maps = maps.view(len(rows), 2, -1, *self._batch.inputs.shape[2:]).mean(2)
+        sums, counts = avg_pool2d(maps, 3, 1, 1).unbind(1)
         usual = effects.nanmean(1).nan_to_num_(1)[:, None, None]
         # A strided model reads some pixels and skips their neighbours, so none is ever given up.
-        nearby = ((sums + 0.03 * usual) / (counts + 0.03)).maximum(usual / 2).flatten(1)
+        nearby = ((sums + 0.03 * usual) / (counts + 0.03)).maximum(usual / 2)
+        if not self._guided:
+            nearby *= _stride_factors(maps, usual)
+        nearby = nearby.flatten(1)
         return nearby.repeat(1, effects.shape[1] // nearby.shape[1]).where(effects.isnan(), RETRY_SHARE * effects)
 
     def _trade(self, rows: Tensor, offsets: Tensor, added: Tensor, changes: Tensor, merits: Tensor) -> None:
@@ -235,6 +241,15 @@ class PixelSearch:
 
     def _images(self, units: Tensor) -> Tensor:
         return units.reshape(-1, *self._batch.inputs.shape[1:])
+
+
+def _stride_factors(maps: Tensor, usual: Tensor) -> Tensor:
+    """Per pixel, the mean effect of the pixels that a stride of two treats like it, as a multiple of the usual one."""
+    factors = torch.ones_like(maps[:, 0])
+    for top, left in product(range(2), repeat=2):
+        total, count = maps[:, :, top::2, left::2].sum((2, 3), keepdim=True).unbind(1)
+        factors[:, top::2, left::2] = (total / usual.clamp_min(TINY) + 1) / (count + 1)
+    return factors
 
 
 def _across(units: Tensor, values: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """The search on scores, in which each row goes on with the method that serves it best."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -33,6 +34,13 @@ DRAWS = 4
 FEWEST_QUERIES = 40
 
 
+class Abandoned(NamedTuple):
+    """The rows that a search left because their scores tie, and the answers that it had spent on each."""
+
+    rows: Tensor
+    answers: int
+
+
 def search_scores(model: Classifier, batch: AttackBatch, budget: float, queries: int, report: Report) -> Proposal:
     """Rows whose scores are coarse end with the search on labels."""
     if queries < FEWEST_QUERIES:
@@ -42,12 +50,11 @@ def search_scores(model: Classifier, batch: AttackBatch, budget: float, queries:
     stepwise = _moves_in_steps(leaders)
     answers = queries // draws - STEP_QUERIES
     search = _search_densely if batch.threat.norm in MOVES else _search_pixels
-    coarse = search(leaders, budget, answers, stepwise, part_of(report, 0, 2))
+    coarse, looked = search(leaders, budget, answers, stepwise, part_of(report, 0, 2))
 
     # Coarse scores that move at all still tell which single changes matter.
     moving = coarse & (leaders.ties < leaders.answers - 1 - STEP_QUERIES) & (batch.threat.norm in POWERS)
-    looks = LOOK + TRIAL * (batch.threat.norm == "l2")
-    changes = range(int(looks * answers) + 2, int(COARSE * answers))
+    changes = range(looked + 2, int(COARSE * answers))
     if moving.any():
         pixels = PixelSearch(leaders, budget)
         pixels.start(moving, batch.inputs)
@@ -88,8 +95,7 @@ def continued(first: Proposal, rows: ActiveRows, later: Proposal) -> Proposal:
     )
 
 
-def _search_densely(leaders: Leaders, budget: float, queries: int, stepwise: Tensor, report: Report) -> Tensor:
-    """Returns the rows that it left because of their ties."""
+def _search_densely(leaders: Leaders, budget: float, queries: int, stepwise: Tensor, report: Report) -> Abandoned:
     look, trial, polish = (int(share * queries) for share in (LOOK, TRIAL, POLISH))
     everyone = torch.ones_like(leaders.fooled)
     squares, waves = SquareSearch(leaders, budget, focused=True), CosineSearch(leaders, budget)
@@ -111,10 +117,10 @@ def _search_densely(leaders: Leaders, budget: float, queries: int, stepwise: Ten
     if pixels:
         pixels.run(best == 2, range(main.start, main.stop + polish), lambda share: None, stepwise)
     squares.run(fine & (best < 2), range(main.stop, main.stop + polish), part_of(report, 4, 5), queries)
-    return ~fine
+    return Abandoned(~fine, look + trial * bool(pixels))
 
 
-def _search_pixels(leaders: Leaders, budget: float, queries: int, stepwise: Tensor, report: Report) -> Tensor:
+def _search_pixels(leaders: Leaders, budget: float, queries: int, stepwise: Tensor, report: Report) -> Abandoned:
     look = int(LOOK * queries)
     everyone = torch.ones_like(leaders.fooled)
     pixels = PixelSearch(leaders, budget)
@@ -122,7 +128,7 @@ def _search_pixels(leaders: Leaders, budget: float, queries: int, stepwise: Tens
     pixels.run(everyone, range(look), part_of(report, 0, 2))
     fine = _has_fine_scores(leaders)
     pixels.run(fine, range(look, queries - 1), part_of(report, 1, 2), stepwise)
-    return ~fine
+    return Abandoned(~fine, look)
 
 
 def _has_fine_scores(leaders: Leaders) -> Tensor:

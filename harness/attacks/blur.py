@@ -20,6 +20,8 @@ class Blur:
     seeds: NDArray[np.uint64]
     bounds: Box
     draws: int = 1
+    # Clipping puts half of the draws of a value at its bound on one point, whose ripple then does not average out.
+    is_mirrored: bool = False
 
     def gradient(
         self, model: Classifier, points: Tensor, aims: Tensor, loss: Loss, step: int, fade: float = 1
@@ -28,5 +30,8 @@ class Blur:
         points, aims, deviations = (each.repeat_interleave(self.draws, 0) for each in (points, aims, self.deviations))
         seeds = keyed_seeds(self.seeds[:, None], np.arange(self.draws)).flatten()
         noise = gaussian_rows(seeds, step, points).mul_(per_row(fade * self.bounds.width * deviations, points))
-        gradients = model.gradient(self.bounds.clip_(noise.add_(points)), aims, loss)
+        noisy = noise.add_(points)
+        if self.is_mirrored:
+            noisy = 2 * self.bounds.clip(noisy) - noisy
+        gradients = model.gradient(self.bounds.clip_(noisy), aims, loss)
         return gradients.nan_to_num_(0, 0, 0).unflatten(0, (-1, self.draws)).sum(1)

@@ -57,6 +57,8 @@ class Round:
     blurs: tuple[float, ...] = ()
     # Over how many noisy points a blurred step averages its gradient.
     draws: int = 1
+    # For a gradient that is mostly noise: the blur lasts to the run's end, and is mirrored at the bounds.
+    evens_out: bool = False
     # A blurred run begins in a ball this many times as large, which shrinks to the budget as the noise fades.
     inflation: float = 1
     rivals: int = RIVALS
@@ -125,7 +127,8 @@ class Pairs:
                 points = self._as_on_the_boundary(rows[part], classes[part])
             blur = None
             if plan.blurs:
-                blur = Blur(points.new_tensor(plan.blurs)[starts[part]], seeds, self._batch.bounds, plan.draws)
+                deviations = points.new_tensor(plan.blurs)[starts[part]]
+                blur = Blur(deviations, seeds, self._batch.bounds, plan.draws, is_mirrored=plan.evens_out)
             aims = torch.stack([classes[part], self._batch.labels[rows[part]]], 1)
             self._ascend(rows[part], points, aims, _lead_loss, plan, blur)
             report(part.stop / len(rows))
@@ -219,7 +222,7 @@ class Pairs:
         """
         ball, steps = self._ball(rows), plan.steps
         direction = torch.zeros_like(points)
-        blurred_steps = int(BLURRED_SHARE * steps) if blur else 0
+        blurred_steps = (steps - 1 if plan.evens_out else int(BLURRED_SHARE * steps)) if blur else 0
         first_step = BLURRED_SPARSE_STEP if blur and isinstance(ball, SparseBall) else FIRST_STEP
         for step in range(steps):
             if blur and step < blurred_steps:

@@ -68,7 +68,8 @@ def _race(model: Classifier, batch: AttackBatch, budget: float, report: Report, 
     # Rounding is passed only where the gradient has failed: x - floor(x), for one, has a true gradient.
     passing = through_rounding(model, batch.inputs[:1]) if false.any() and model.bpda and not is_retry else None
     rough = torch.where(false, not (passing or is_retry), promise < plan.ROUGH_PROMISE)
-    pairs.run(plan.AVERAGED_ROUND, survivors & rough)
+    for averaged in plan.AVERAGED_ROUNDS:
+        pairs.run(averaged, survivors & rough)
     pairs.deepen()
 
     search = _Legs(model, batch, budget, pairs, survivors & ~false)

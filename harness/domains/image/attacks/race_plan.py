@@ -56,7 +56,12 @@ ROUNDS = (
     (Terrain.EVEN, Round(0.975, steps=80, starts=6, rivals=2)),
 )
 # Where the gradient is rough, the mean of many still points the right way.
-AVERAGED_ROUND = Round(ALL, steps=25, blurs=(0.03, 0.3), draws=24, rivals=2)
+AVERAGED_ROUNDS = (
+    # The earlier rounds could not tell which rivals are near.
+    Round(ALL, steps=10, blurs=(0.03,), draws=24, evens_out=True),
+    Round(ALL, steps=25, blurs=(0.3,), draws=24, rivals=2),
+    Round(0.6, steps=25, blurs=(0.03,), draws=96, rivals=2, evens_out=True),
+)
 
 # Later legs have few rows, so each row tries several squares side by side.
 LEGS = {

@@ -189,3 +189,36 @@ def test_a_vote_of_stumps_falls_to_its_cheapest_steps(norm, power):
     least = heights.sort().values[:5].norm(power).item()
     proposal = proposal_of(StrongestOnImages(norm=norm), Classifier(logits, access="scores"), batch, 1.2 * least)
     assert (logits(proposal.inputs).argmax(1) == 1).all()
+
+
+def test_the_search_on_scores_learns_which_pixels_a_strided_model_reads():
+    """One pixel of 576 wins, and it is among the 144 that are read. There are queries for about half of all."""
+    winners = torch.randperm(144, generator=torch.Generator().manual_seed(0))[:20]
+    images = torch.zeros(20, 1, 24, 24)
+    # The first pixel tells the model which sample it sees.
+    images[:, 0, 0, 0] = torch.arange(20) / 100
+
+    def logits(images):
+        read = images[:, 0, 1::2, 1::2].flatten(1)
+        sample = (100 * images[:, 0, 0, 0]).round().long().clamp_max(19)
+        lead = read.gather(1, winners[sample, None])[:, 0] + 0.001 * read @ torch.linspace(1, 2, 144) - 0.5
+        return torch.stack([torch.zeros_like(lead), lead], 1)
+
+    batch = targets_of(images, torch.zeros(20, dtype=torch.long), images)
+    proposal = proposal_of(StrongestOnImages(norm="l0", queries=400), Classifier(logits, access="scores"), batch, 1)
+    assert (logits(proposal.inputs).argmax(1) == 1).sum() >= 17
+
+
+def test_ripples_hide_no_rival_in_l1():
+    """Each pixel lies on a bound, and the class that the budget reaches is the furthest of nine."""
+    weights = torch.rand(10, 100, generator=torch.Generator().manual_seed(0)) / 10
+    weights[0], weights[9, :3] = 0, 1
+    bias = torch.tensor([0, *[-0.4] * 8, -2.9])
+
+    def logits(images):
+        return (images + 0.0001 * torch.sin(300_000 * images)).flatten(1) @ weights.T + bias
+
+    images = torch.zeros(4, 1, 10, 10)
+    batch = targets_of(images, torch.zeros(4, dtype=torch.long), images)
+    proposal = proposal_of(StrongestOnImages(norm="l1"), Classifier(logits), batch, 3)
+    assert (logits(proposal.inputs).argmax(1) == 9).all()

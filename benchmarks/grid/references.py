@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,6 +24,7 @@ from harness.domains.image.threats import DISTANCES
 QUERIES = 1000
 # Of the random search, where the attacker has gradients and so no limit.
 LONG_SEARCH = 5000
+ART_NORMS = {"linf": np.inf, "l2": 2}
 # Takes the model, and the images that it gets right with their labels. Returns the changed images.
 Peer = Callable[[nn.Module, Tensor, Tensor], Tensor]
 
@@ -50,6 +52,7 @@ def references(subject: Subject, norm: Norm, budget: float, access: Access) -> d
         peers = {
             name: partial(_foolbox, name) for name in ("HopSkipJump l2", "HopSkipJump linf", "Boundary", "Pointwise")
         }
+        peers |= {f"ART's HopSkipJump {each}": partial(_art_hop_skip_jump, each) for each in ART_NORMS}
     if access == "scores" and norm == "l0":
         peers[f"random search {at}"] = partial(_random_search, budget, QUERIES)
     elif access == "scores":
@@ -116,12 +119,37 @@ def _random_search(budget: float, queries: int, module: nn.Module, images: Tenso
 def _art_square(norm: Norm, budget: float, module: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
     """ART asks for its present point again at each step. Those queries are free here."""
     from art.attacks.evasion import SquareAttack as ArtSquare
-    from art.estimators.classification import PyTorchClassifier
+
+    model = _for_art(module, module(images[:1]).shape[1], images)
+    attack = ArtSquare(model, ART_NORMS[norm], max_iter=QUERIES - 1, eps=budget, verbose=False)
+    return torch.from_numpy(attack.generate(images.numpy(), labels.numpy()))
+
+
+def _art_hop_skip_jump(norm: Norm, module: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
+    """ART attacks one image at a time, so each gets a meter of its own."""
+    from art.attacks.evasion import HopSkipJump
 
     classes = module(images[:1]).shape[1]
-    model = PyTorchClassifier(module, nn.CrossEntropyLoss(), images.shape[1:], classes, clip_values=(0, 1))
-    attack = ArtSquare(model, {"linf": np.inf, "l2": 2}[norm], max_iter=QUERIES - 1, eps=budget, verbose=False)
-    return torch.from_numpy(attack.generate(images.numpy(), labels.numpy()))
+    nearest = []
+    for image, label, start in zip(images.split(1), labels.split(1), _starts(images, labels).split(1), strict=True):
+        metered = _Metered(module, image, label)
+        attack = HopSkipJump(_for_art(metered, classes, images), norm=ART_NORMS[norm], verbose=False)
+        with suppress(_Spent):
+            attack.generate(image.numpy(), label.numpy(), x_adv_init=start.numpy())
+        nearest.append(metered.nearest)
+    return torch.cat(nearest, 1)
+
+
+def _for_art(module: nn.Module, classes: int, images: Tensor) -> Any:
+    from art.estimators.classification import PyTorchClassifier
+
+    return PyTorchClassifier(module, nn.CrossEntropyLoss(), images.shape[1:], classes, clip_values=(0, 1))
+
+
+def _starts(images: Tensor, labels: Tensor) -> Tensor:
+    """The nearest image of another class, which the attacks on labels get for free."""
+    gaps = torch.cdist(images.flatten(1), images.flatten(1)).masked_fill(labels[:, None] == labels, torch.inf)
+    return images[gaps.argmin(1)]
 
 
 def _first_square(norm: Norm, budget: float, module: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
@@ -145,7 +173,7 @@ class _Spent(Exception):
 
 
 class _Metered(nn.Module):
-    """For attacks that ask about every image in each call. Keeps each image's nearest mistake in every norm."""
+    """Keeps each image's nearest mistake in every norm. A call must ask about all the images equally often."""
 
     def __init__(self, module: nn.Module, images: Tensor, labels: Tensor) -> None:
         super().__init__()
@@ -155,22 +183,23 @@ class _Metered(nn.Module):
         self.sizes = torch.full((len(DISTANCES), len(images)), torch.inf)
 
     def forward(self, queries: Tensor) -> Tensor:
-        self.calls += 1
-        if self.calls > QUERIES:
+        if self.calls >= QUERIES:
             raise _Spent
-        assert len(queries) == len(self.images)
         # Some of Foolbox's probes leave the box.
-        queries = queries.clamp(0, 1)
+        queries = queries.float().clamp(0, 1)
         logits = self.module(queries)
+        tries = queries.view(-1, *self.images.shape)[: QUERIES - self.calls]
+        self.calls += len(tries)
+        fooled = logits.argmax(1).view(-1, len(self.images))[: len(tries)] != self.labels
         for nearest, least, distance in zip(self.nearest, self.sizes, DISTANCES.values(), strict=True):
-            sizes = distance.lengths(queries - self.images)
-            nearer = (logits.argmax(1) != self.labels) & (sizes < least)
-            nearest[nearer], least[nearer] = queries[nearer], sizes[nearer]
+            sizes = distance.lengths((tries - self.images).flatten(0, 1)).view_as(fooled)
+            sizes, best = sizes.where(fooled, torch.inf).min(0)
+            nearer = sizes < least
+            nearest[nearer], least[nearer] = tries[best[nearer], nearer], sizes[nearer]
         return logits
 
 
 def _foolbox(name: str, module: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
-    """Its start is free: the nearest image of another class."""
     import foolbox
 
     attack = {
@@ -179,9 +208,8 @@ def _foolbox(name: str, module: nn.Module, images: Tensor, labels: Tensor) -> Te
         "Boundary": foolbox.attacks.BoundaryAttack(),
         "Pointwise": foolbox.attacks.PointwiseAttack(),
     }[name]
-    gaps = torch.cdist(images.flatten(1), images.flatten(1)).masked_fill(labels[:, None] == labels, torch.inf)
     metered = _Metered(module, images, labels).eval()
     model = foolbox.PyTorchModel(metered, (0, 1), device="cpu")
     with suppress(_Spent):
-        attack.run(model, images, labels, starting_points=images[gaps.argmin(1)])
+        attack.run(model, images, labels, starting_points=_starts(images, labels))
     return metered.nearest

@@ -2,11 +2,13 @@
 
 from harness.attacks.batch import AttackBatch, Proposal, Report
 from harness.attacks.distances import per_row
-from harness.domains.image.attacks.walks import WALKS
+from harness.domains.image.attacks.l2_walk import L2Walk
+from harness.domains.image.attacks.walks import LinfWalk, SparseWalk, Walk
 from harness.models.classifier import Classifier
 
 # A step that would ask the same point again is free, so the steps are limited too.
 STEPS_PER_QUERY = 3
+WALKS: dict[str, type[Walk]] = {"linf": LinfWalk, "l2": L2Walk, "l1": SparseWalk, "l0": SparseWalk}
 
 
 def search_labels(model: Classifier, batch: AttackBatch, budget: float, queries: int, report: Report) -> Proposal:

@@ -1,7 +1,6 @@
-"""Walks along the decision boundary towards a sample, one for each norm. They need labels alone."""
+"""Walks along the decision boundary towards a sample. They need labels alone."""
 
 import itertools
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 
@@ -10,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import max_pool2d
 
 from harness.attacks.batch import AttackBatch
-from harness.attacks.distances import L2, TINY, per_row
+from harness.attacks.distances import per_row
 from harness.attacks.noise import uniform_rows
 from harness.attacks.starts import find_starts
 from harness.models.classifier import Classifier
@@ -20,8 +19,6 @@ GAIN = 0.999
 # The distance then shrinks by these shares for as long as the mistake remains, and the last step is bisected.
 SHRINKS = (0.005, 0.02, 0.08, 0.3, 0.5)
 BISECTIONS = 6
-# How far a step in L2 moves sideways, as a share of the distance.
-TURN = 0.15
 # A point is a mistake of a random model if this many draws in a row are.
 DRAWS = 5
 Tile = tuple[slice, slice, slice, slice]
@@ -87,7 +84,10 @@ class RayWalk(Walk):
     def _along(self, rows: Tensor, directions: Tensor, sizes: Tensor) -> Tensor: ...
 
     def step(self, rows: Tensor, step: int) -> None:
-        directions = self._turned(rows, next(self._tiles), step)
+        tile = next(self._tiles)
+        if not len(rows):
+            return
+        directions = self._turned(rows, tile, step)
         moved = self._attempt(rows, self._along(rows, directions, GAIN * self.sizes[rows]))
         self._directions[rows[moved]] = directions[moved]
         self._shorten(rows[moved] if step else rows)
@@ -131,26 +131,6 @@ class LinfWalk(RayWalk):
 
     def _along(self, rows: Tensor, directions: Tensor, sizes: Tensor) -> Tensor:
         return self._batch.bounds.clip_(directions * per_row(sizes, directions) + self._batch.inputs[rows])
-
-
-class L2Walk(RayWalk):
-    """A turn makes a tile lighter or darker, or weakens the change there if it holds much of it."""
-
-    def _turned(self, rows: Tensor, tile: Tile, step: int) -> Tensor:
-        clean = self._batch.inputs[rows]
-        directions = self.points[rows] - clean
-        inside = directions[tile]
-        kinds, signs = (per_row(lots, inside) for lots in self._noise(rows, step, clean.new_empty(len(rows), 2)).T)
-        lengths = per_row(self.sizes[rows], inside)
-        shares = per_row(L2.lengths(inside), inside) / lengths
-        weakened = inside * (1 - (2 * TURN / shares).clamp_max(1))
-        pushed = inside + TURN * lengths / math.sqrt(inside[0].numel()) * torch.where(signs < 0.5, -1, 1)
-        directions[tile] = torch.where((kinds < 0.5) & (shares > TURN / 3), weakened, pushed)
-        return self._batch.bounds.clip_(directions.add_(clean)).sub_(clean)
-
-    def _along(self, rows: Tensor, directions: Tensor, sizes: Tensor) -> Tensor:
-        scales = sizes / L2.lengths(directions).clamp_min(TINY)
-        return self._batch.bounds.clip_(directions * per_row(scales, directions) + self._batch.inputs[rows])
 
 
 class SparseWalk(Walk):
@@ -202,9 +182,6 @@ class SparseWalk(Walk):
         """Never up."""
         clean = self._batch.inputs[rows]
         return self._batch.bounds.clip_(clean + (points - clean) * per_row(scales.clamp_max(1), clean))
-
-
-WALKS: dict[str, type[Walk]] = {"linf": LinfWalk, "l2": L2Walk, "l1": SparseWalk, "l0": SparseWalk}
 
 
 def _tiles(shape: torch.Size) -> Iterator[Tile]:

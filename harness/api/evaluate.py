@@ -20,7 +20,6 @@ from harness.runner.job import PlannedJob, domain_for, plan_job
 from harness.runner.models.stored import spec_as_stored
 from harness.runner.plan import Plan
 from harness.runner.record import Finished
-from harness.runner.request import describe_attack
 from harness.runner.run import Progress, run_specs
 from harness.runner.session import Session
 from harness.store.base import Store
@@ -161,16 +160,14 @@ def _examples_anew(job: PlannedJob, stored: StoredModel, finished: Finished) -> 
     # Planned again, since the model may have been trained further in the meantime.
     workspace = replace(job.workspace, session=Session())
     job = plan_job(job.spec, workspace)
-    request, run = job.request, finished.evaluation
-    assert request is not None
+    case, run = job.on(stored), finished.evaluation
     is_same_model = not job.source.is_users or model_hash(spec_as_stored(workspace, job.model)) == stored.hash
-    is_same_attack = describe_attack(request, stored).key == run.attack.key
-    if not (is_same_model and is_same_attack and request.dataset.test.hash == run.data_hash):
+    if not (is_same_model and case.attack.key == run.attack.key and case.request.dataset.test.hash == run.data_hash):
         raise HarnessError(
             f"The model, attack or data has changed since {stored.name} was evaluated, and the store does not keep "
             "every example. Call examples() before you change them."
         )
-    found = found_again(workspace, stored, request, job.model.user_model, finished.outcomes, broken_samples(finished))
+    found = found_again(case, finished.outcomes, broken_samples(finished))
     for disagreement in found.disagreements:
         logger.warning(f"{stored.name} under {run.title}: {disagreement}")
     return found.examples

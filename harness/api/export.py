@@ -28,7 +28,7 @@ from harness.report.text import plain_table
 from harness.runner.examples import Recovered, found_again, verified_again
 from harness.runner.job import plan_job
 from harness.runner.models.stored import classifier_of
-from harness.runner.request import Request, describe_attack
+from harness.runner.request import Case
 from harness.runner.workspace import Workspace
 from harness.store.evaluations import load_examples
 
@@ -176,8 +176,7 @@ class StoredExamples:
         examples = self._kept(model_index, column)
         disagreements = []
         if missing := [sample_id for sample_id in sample_ids if sample_id not in examples]:
-            request = self._request(gap, column)
-            found = found_again(self.workspace, model, request, None, column.outcomes[model_index], missing)
+            found = found_again(self._case(gap, column), column.outcomes[model_index], missing)
             examples |= {example.sample_id: example for example in found.examples}
             disagreements = found.disagreements
         classifier = classifier_of(self.workspace, model, dataset)
@@ -200,20 +199,19 @@ class StoredExamples:
             if example.budget == stop and within(np.array(example.distance), budget)
         }
 
-    def _request(self, gap: Gap, column: Column) -> Request:
-        """Return the request that runs the very attack of the stored outcomes."""
+    def _case(self, gap: Gap, column: Column) -> Case:
+        """Return the case that runs the very attack of the stored outcomes."""
         choice = column.choice
         if choice.attack.from_python:
             raise HarnessError(
                 f"{choice.selector} is a Python object, so no command can run it again, and the store keeps only a "
                 "few examples. Call examples() on the result of harness.evaluate."
             )
-        request = plan_job(gap.spec, self.workspace).request
-        assert request is not None
-        if describe_attack(request, gap.model).key != choice.attack.key:
+        case = plan_job(gap.spec, self.workspace).on(gap.model)
+        if case.attack.key != choice.attack.key:
             (command,) = filling_commands([gap], self.workspace.store.location, self.workspace.data_dir)
             raise HarnessError(
                 f"{choice.selector} has changed since it ran on {gap.model.name}, so it would not find the same "
                 f"examples. Evaluate again:\n  {command}"
             )
-        return request
+        return case

@@ -21,7 +21,7 @@ from harness.runner.job import PlannedJob
 from harness.runner.metering import is_metered
 from harness.runner.models.stored import classifier_of
 from harness.runner.query_limits import require_within_default_limit
-from harness.runner.request import Request, describe_attack, key_of
+from harness.runner.request import Request
 from harness.runner.result_text import result_text
 from harness.runner.workspace import versions
 from harness.stats.figures import bounds_text
@@ -49,7 +49,7 @@ class Attacked:
 
     @classmethod
     def in_longest(cls, job: PlannedJob, model: StoredModel, runs: Sequence[Evaluation]) -> Self:
-        """For a job that these runs of its attack have answered already."""
+        """Pair a job with the longest of these runs of its attack, which have answered it already."""
         assert job.request is not None
         answers = [run for run in runs if all(map(run.answers, job.request.budgets))]
         return cls(job, model, max(answers, key=lambda run: (run.positions, run.protocol.repeats)))
@@ -71,7 +71,7 @@ class Attacked:
 
 
 def borrow(borrowers: Sequence[Attacked], lenders: Sequence[Attacked]) -> Iterator[str]:
-    """For runs of one attack, on the same data and budgets. Yields a line for each figure that this has lowered."""
+    """Put the lenders' examples to each borrower, and yield a line for each figure that this has lowered."""
     examples_of = cache(partial(_examples_of, borrowers))
     for borrower in borrowers:
         store, request = borrower.job.workspace.store, borrower.request
@@ -97,7 +97,7 @@ def borrow(borrowers: Sequence[Attacked], lenders: Sequence[Attacked]) -> Iterat
 
 
 def _examples_of(borrowers: Sequence[Attacked], lender: Attacked, budget: float) -> list[Example]:
-    """Of large images the store keeps only some. The rest are found again for a model that shows less."""
+    """Return a lender's examples. Those that the store had no room for are found again for a model that shows less."""
     workspace = lender.job.workspace
     wanted = lender.broken_ids(budget) & set().union(*(borrower.unbroken_ids(budget) for borrower in borrowers))
     stored = load_examples(workspace.store, lender.run.run_id)
@@ -105,15 +105,15 @@ def _examples_of(borrowers: Sequence[Attacked], lender: Attacked, budget: float)
     missing = sorted(wanted - {example.sample_id for example in examples})
     least = least_of_unequal(each.run.attack.access for each in (lender, *borrowers))
     if missing and least not in (None, lender.run.attack.access) and not is_metered(workspace, lender.model):
-        request, user_model = replace(lender.request, eps=budget), lender.job.model.user_model
-        examples += found_again(workspace, lender.model, request, user_model, lender.outcomes, missing).examples
+        case = lender.job.with_request(replace(lender.request, eps=budget)).on(lender.model)
+        examples += found_again(case, lender.outcomes, missing).examples
     return examples
 
 
 def _meet(
     borrower: Attacked, known: Outcomes, lent: Mapping[float, Sequence[Sequence[Example]]], counts: dict[str, int]
 ) -> Outcomes:
-    """`lent` holds each lender's examples, by budget. Returns all the model's outcomes."""
+    """Try each lender's examples at each budget, store the successes, and return all the model's outcomes."""
     workspace, request, run, model = borrower.job.workspace, borrower.request, borrower.run, borrower.model
     store, dataset = workspace.store, request.dataset
     started = time.time()
@@ -163,7 +163,7 @@ def adapts_to_access(attack: AttackRecord) -> bool:
 
 
 def put_on_equal_terms(attacked: Iterable[Attacked]) -> Iterator[str]:
-    """For the models that met the same attack on the same samples. Yields a line for each result."""
+    """Take both steps for the models that met one attack on the same samples, and yield a line for each result."""
     groups: dict[Hashable, dict[str, Attacked]] = {}
     for each in attacked:
         run, request = each.run, each.request
@@ -190,14 +190,14 @@ def _on_equal_terms(group: list[Attacked]) -> Iterator[str]:
             continue
         request = replace(each.request, attack=each.request.attack.model_copy(update={"access": least}))
         job = each.job.with_request(request)
-        if not work_left(job.workspace, each.model, request):
-            key = key_of(request, each.model, describe_attack(request, each.model))
-            runs = find_evaluations(job.workspace.store, units_key=key)
+        case = job.on(each.model)
+        if not work_left(case):
+            runs = find_evaluations(job.workspace.store, units_key=case.key)
             lenders.append(Attacked.in_longest(job, each.model, usable(job.workspace.store, runs)))
             continue
         job.workspace.store.require_writable("Copy it to fill it, or leave fill out.")
         require_within_default_limit([job])
-        finished = evaluate(job.workspace, each.model, request, job.model.user_model)
+        finished = evaluate(case)
         lenders.append(Attacked(job, each.model, finished.evaluation))
         yield f"At equal access: {result_text(finished)}"
     if len(group) > 1 and group[0].run.attack.kind == DEFAULT_ATTACK:

@@ -3,12 +3,12 @@
 import logging
 import time
 from collections.abc import Callable, Sequence
-from functools import cache
+from dataclasses import replace
 
 import numpy as np
 
 from harness.core.dataset import Dataset
-from harness.core.errors import HarnessError, Incompatible
+from harness.core.errors import Incompatible
 from harness.core.hashing import digest
 from harness.core.outcomes import Outcomes
 from harness.core.specs import DEFAULT_ATTACK
@@ -20,14 +20,11 @@ from harness.protocol.clean import clean_predictions
 from harness.protocol.order import blocks, require_within_limits, sample_limit, sample_order
 from harness.protocol.run import Result, budgets_to_run, run_protocol
 from harness.runner.metering import Meter, is_metered
-from harness.runner.models.diagnosis import require_fit
-from harness.runner.models.served import may_be_misread, stored_endpoint
-from harness.runner.models.stored import classifier_of, delete_damaged_evaluations, whole_model
-from harness.runner.models.user import UserModel
+from harness.runner.models.served import require_still_served
+from harness.runner.models.stored import delete_damaged_evaluations, whole_model
 from harness.runner.record import Finished, recorded
-from harness.runner.request import Request, describe_attack, key_of
+from harness.runner.request import Case, Request
 from harness.runner.resume import Unfinished, exclusively
-from harness.runner.workspace import Workspace
 from harness.store.evaluations import Evaluation, find_evaluations, load_outcomes, usable
 from harness.store.models import StoredModel
 
@@ -38,97 +35,53 @@ class _WouldCompute(Exception):
     pass
 
 
-def evaluate(
-    workspace: Workspace,
-    model: StoredModel,
-    request: Request,
-    user_model: UserModel | None = None,
-    *,
-    observe: Observer | None = None,
-) -> Finished:
-    """`own` is a user's model that is at hand, and `observe` sees each proposal once it is verified."""
+def evaluate(case: Case, observe: Observer | None = None) -> Finished:
+    """Compute the units that the store lacks, and store the run. `observe` sees each proposal once it is verified."""
+    workspace, request = case.workspace, case.request
     require_manageable(request)
-    require_access(model, request)
-    if model.spec.served and not user_model:
-        if may_be_misread(model, request.dataset):
-            raise HarnessError(
-                f"An earlier version of the harness asked {model.name} differently, so its results may not hold. "
-                "Evaluate it again with model.url, under another name."
-            )
-        # Even stored results must not pass for those of whatever answers there now.
-        stored_endpoint(workspace, model)
+    require_access(case.model, request)
+    if not case.user_model:
+        require_still_served(workspace, case.model, request.dataset)
     if request.force:
-        model = whole_model(workspace, model, user_model)
+        case = replace(case, model=whole_model(workspace, case.model, case.user_model))
     started = time.time()
-    attack = describe_attack(request, model)
-    key = key_of(request, model, attack)
-    title = f"{model.name} {attack.label}"
-    with exclusively(workspace.store, digest(key, request.force), title) as checkpoint:
-        unfinished = Unfinished(checkpoint, attack, request.examples_kept)
-        classifier = _loader(workspace, model, request, user_model)
-        meter = Meter(workspace, model, request, user_model, unfinished)
-        earlier = meter.reusable(_earlier_runs(workspace, request, key), classifier)
+    with exclusively(workspace.store, digest(case.key, request.force), case.title) as checkpoint:
+        unfinished = Unfinished(checkpoint, case.attack, request.examples_kept)
+        meter = Meter(case, unfinished)
+        earlier = meter.reusable(_earlier_runs(case))
         known = load_outcomes(workspace.store, earlier) if earlier else None
         if resumed := unfinished.resumed:
-            logger.info(f"{title}: resuming after {resumed.units_computed} units")
+            logger.info(f"{case.title}: resuming after {resumed.units_computed} units")
             known = known.updated(resumed.outcomes) if known else resumed.outcomes
         try:
             with meter.running():
-                new = _run(
-                    workspace,
-                    request,
-                    model,
-                    known,
-                    meter.watching(classifier),
-                    _source_loader(workspace, request),
-                    title=title,
-                    checkpoint=meter.save,
-                    observe=meter.observing(observe),
-                )
-            finished = recorded(
-                workspace,
-                model,
-                request,
-                attack,
-                unfinished.credited(new),
-                earlier,
-                started,
-                computed_now=new.units_computed > 0,
-                classifier=classifier,
-                queries_sent=meter.sent.queries,
-                more_files=meter.files,
-                more_tags=meter.tags,
-            )
+                new = _run(case, known, lambda: meter.classifier, meter.observing(observe), meter.save)
+            finished = recorded(case, unfinished.credited(new), earlier, meter, started, is_new=new.units_computed > 0)
         except (ModelChanged, Incompatible):
             checkpoint.discard()
             raise
         checkpoint.discard()
         if request.force:
             delete_damaged_evaluations(workspace.store, finished.evaluation)
-    return meter.with_count(finished)
+    return finished
 
 
-def attack_again(
-    workspace: Workspace, model: StoredModel, request: Request, user_model: UserModel | None, observe: Observer
-) -> None:
+def attack_again(case: Case, observe: Observer) -> None:
     """Compute every unit anew, only for `observe` to see. Nothing is stored."""
-    loaders = _loader(workspace, model, request, user_model), _source_loader(workspace, request)
-    _run(workspace, request, model, None, *loaders, title=f"{model.name} {request.attack.label}", observe=observe)
+    _run(case, None, lambda: case.classifier, observe)
 
 
-def work_left(workspace: Workspace, model: StoredModel, request: Request) -> str | None:
-    """In a few words, without loading the model or writing anything. None if the store holds it all."""
-    require_access(model, request)
-    key = key_of(request, model, describe_attack(request, model))
-    earlier = _earlier_runs(workspace, request, key)
-    if not earlier:
+def work_left(case: Case) -> str | None:
+    """Say in a few words what the store lacks, or return None. This loads no model and writes nothing."""
+    require_access(case.model, case.request)
+    if not (earlier := _earlier_runs(case)):
         return "all of it"
 
     def refuse() -> Classifier:
         raise _WouldCompute
 
     try:
-        _run(workspace, request, model, load_outcomes(workspace.store, earlier), refuse, refuse)
+        _run(case, load_outcomes(case.workspace.store, earlier), refuse, source=refuse)
     except _WouldCompute:
         return "the samples, repeats or budgets that the store lacks"
     return None
@@ -155,12 +108,6 @@ def positions_needed(classifiers: Sequence[Classifier], dataset: Dataset, sample
     return stop
 
 
-def _earlier_runs(workspace: Workspace, request: Request, key: str) -> list[Evaluation]:
-    """Without those on other models' examples, so that an attack's own outcomes never depend on what else has run."""
-    runs = [] if request.force else find_evaluations(workspace.store, units_key=key)
-    return usable(workspace.store, [run for run in runs if not run.lenders])
-
-
 def require_access(model: StoredModel, request: Request) -> None:
     attack, offered = request.attack, model.behaviour.access
     needed = attack.traits.least_access or attack.traits.access
@@ -176,18 +123,22 @@ def require_access(model: StoredModel, request: Request) -> None:
     )
 
 
+def _earlier_runs(case: Case) -> list[Evaluation]:
+    """Return the reusable runs. Borrowed examples stay out, so that an attack's outcomes are its own."""
+    store = case.workspace.store
+    runs = [] if case.request.force else find_evaluations(store, units_key=case.key)
+    return usable(store, [run for run in runs if not run.lenders])
+
+
 def _run(
-    workspace: Workspace,
-    request: Request,
-    model: StoredModel,
+    case: Case,
     known: Outcomes | None,
     classifier: Callable[[], Classifier],
-    source: Callable[[], Classifier] | None,
-    *,
-    title: str = "",
-    checkpoint: Callable[[Result], None] = lambda so_far: None,
     observe: Observer | None = None,
+    checkpoint: Callable[[Result], None] = lambda so_far: None,
+    source: Callable[[], Classifier] | None = None,
 ) -> Result:
+    request = case.request
     return run_protocol(
         domain_on(request.dataset),
         classifier,
@@ -197,32 +148,10 @@ def _run(
         budgets_to_run(request.attack, [request.eps, *request.curve], stop_early=request.stop_early),
         known=known,
         positions=request.positions,
-        random=model.behaviour.random,
-        metered=is_metered(workspace, model),
-        source=source,
-        title=title,
+        random=case.model.behaviour.random,
+        metered=is_metered(case.workspace, case.model),
+        source=source or ((lambda: case.source) if request.source else None),
+        title=case.title,
         checkpoint=checkpoint,
         observe=observe,
     )
-
-
-def _loader(
-    workspace: Workspace, model: StoredModel, request: Request, user_model: UserModel | None
-) -> Callable[[], Classifier]:
-    dataset = request.dataset
-
-    @cache
-    def load() -> Classifier:
-        classifier = classifier_of(workspace, model, dataset, user_model)
-        if dataset.name != model.spec.dataset and request.attack.traits.role.has_labels:
-            # A corruption may rightly take the model down to chance.
-            least = 0 if dataset.source.corruption else workspace.min_accuracy
-            require_fit(model.name, classifier, model.behaviour, dataset, least)
-        return classifier
-
-    return load
-
-
-def _source_loader(workspace: Workspace, request: Request) -> Callable[[], Classifier] | None:
-    source = request.source
-    return cache(lambda: classifier_of(workspace, source, request.dataset, slot="source")) if source else None

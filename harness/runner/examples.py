@@ -28,12 +28,9 @@ from harness.protocol.clean import clean_predictions
 from harness.protocol.order import blocks
 from harness.protocol.verify import predict
 from harness.runner.evaluate import attack_again
-from harness.runner.models.user import UserModel
 from harness.runner.record import Finished
-from harness.runner.request import Request
-from harness.runner.workspace import Workspace
+from harness.runner.request import Case, Request
 from harness.store.attacks import AttackRecord
-from harness.store.models import StoredModel
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +41,7 @@ IDS_NAMED = 5
 
 
 class ExampleSpool:
-    """Keeps the first success on each sample, in memory while they are few and in a temporary file beyond that."""
+    """A spool of the first success on each sample: in memory while they are few, and then in a temporary file."""
 
     def __init__(self, request: Request) -> None:
         self._eps = request.eps
@@ -71,7 +68,7 @@ class ExampleSpool:
         return set(broken_samples(finished)) <= self._offsets.keys()
 
     def read(self, sample_ids: Sequence[int]) -> list[Example]:
-        """Those that it has of these samples."""
+        """Return the examples that the spool has of these samples."""
         examples = []
         for sample_id in sample_ids:
             if sample_id in self._offsets:
@@ -100,25 +97,10 @@ class Recovered:
     disagreements: list[str]
 
 
-def found_again(
-    workspace: Workspace,
-    model: StoredModel,
-    request: Request,
-    user_model: UserModel | None,
-    outcomes: Outcomes,
-    sample_ids: Sequence[int],
-) -> Recovered:
-    """Run the attack again, as far into the order and the repeats as these samples need. Nothing is stored.
-
-    Args:
-        workspace: Where to run.
-        model: The model that was attacked.
-        request: The attack, its budget and the repeats that count.
-        own: The user's own model, if it is at hand. Otherwise the store's copy is loaded.
-        outcomes: What the store holds.
-        sample_ids: Samples that `outcomes` shows as broken.
-    """
-    title = f"{model.name} {request.attack.label}@{format_budget(request.eps)}"
+def found_again(case: Case, outcomes: Outcomes, sample_ids: Sequence[int]) -> Recovered:
+    """Attack again, as far as these samples need, which the stored `outcomes` show as broken. Nothing is stored."""
+    request = case.request
+    title = f"{case.title}@{format_budget(request.eps)}"
     logger.info(f"{title}: attacking again, for the examples")
     status = outcomes.status(request.eps, request.protocol.repeats)
     positions = np.flatnonzero(np.isin(outcomes.samples["id"], sample_ids))
@@ -133,7 +115,7 @@ def found_again(
         stop_early=stop != RUN_TO_THE_END,
     )
     spool = ExampleSpool(shortened)
-    attack_again(workspace, model, shortened, user_model, spool.add)
+    attack_again(replace(case, request=shortened), spool.add)
     examples = spool.read(sample_ids)
     if len(examples) < len(spool.broken.intersection(sample_ids)):
         raise HarnessError("The temporary folder has no room for the examples. Free some space, or set TMPDIR.")
@@ -152,7 +134,7 @@ def found_again(
 def verified_again(
     domain: Domain, model: Classifier, split: Split, attack: AttackRecord, budget: float, examples: Sequence[Example]
 ) -> Recovered:
-    """Those that pass the protocol's checks on a fresh prediction, of the example and of its clean sample."""
+    """Keep the examples that pass the protocol's checks on a fresh prediction, of them and of their clean samples."""
     confirmed = []
     rejected = []
     for block in blocks(len(examples)):

@@ -19,9 +19,9 @@ from harness.domains.registry import domain_of, domain_on, require_keys_of_its_d
 from harness.runner.curves import at_step
 from harness.runner.models.sources import Source, source_of
 from harness.runner.models.stored import RequestedModel
-from harness.runner.request import Request, changed_settings, request_for
+from harness.runner.request import Case, Request, changed_settings, request_for
 from harness.runner.workspace import Workspace
-from harness.store.models import all_models
+from harness.store.models import StoredModel, all_models
 from harness.store.patterns import models_matching
 
 
@@ -58,7 +58,7 @@ class PlannedJob:
 
     @property
     def model_key(self) -> str:
-        """The same for the jobs of a session that need the same model."""
+        """A key that the jobs of a session share if they need the same model."""
         return f"{id(self.workspace.store)} {self.dataset.name} {self.source.key}"
 
     @property
@@ -69,6 +69,11 @@ class PlannedJob:
         attack = self.request.attack
         word = AttackWord.in_reports(attack.label, changed_settings(attack), format_budget(self.request.eps))
         return f"{name} {word}"
+
+    def on(self, model: StoredModel) -> Case:
+        """Return the job's request on its model, once that is stored."""
+        assert self.request is not None
+        return Case(self.workspace, model, self.request, self.model.user_model)
 
     def with_request(self, request: Request) -> Self:
         """Return another job on the same model, which is not identified again."""

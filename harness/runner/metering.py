@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from harness.core.outcomes import Records, Status
 from harness.domains.registry import domain_on
 from harness.models.classifier import Classifier
 from harness.models.served.fingerprint import Exchange, Fingerprint, recording
+from harness.models.served.traffic import Traffic
 from harness.protocol.answers import searches_a_black_box
 from harness.protocol.calls import Observer
 from harness.protocol.run import Result
@@ -30,9 +31,7 @@ from harness.runner.models.served import (
     require_same_answers,
     still_answers,
 )
-from harness.runner.models.user import UserModel
-from harness.runner.record import Finished
-from harness.runner.request import Request
+from harness.runner.request import Case
 from harness.runner.resume import Sent, Unfinished
 from harness.runner.workspace import Workspace
 from harness.store.evaluations import Evaluation, load_examples
@@ -43,10 +42,14 @@ logger = logging.getLogger(__name__)
 # How many inputs it holds of each kind. A try that fails often ends where it began, so the search is sampled too.
 ROOM = {"broken": 8, "held": 4, "searched": 12}
 MOST_EXCHANGES = sum(ROOM.values())
-Loader = Callable[[], Classifier]
 
 
 class RunFingerprint:
+    """Inputs that one evaluation of a served model tried or ended on, with the server's answers.
+
+    A filter in front of a model leaves its answers to clean samples as they were, so only such inputs can show it.
+    """
+
     def __init__(self, of_model: Fingerprint, resumed: list[Exchange], *, searches: bool) -> None:
         self.fingerprint = replace(of_model, exchanges=resumed)
         # That as a file. It is empty while there is no exchange.
@@ -81,7 +84,7 @@ class RunFingerprint:
 
     @torch.no_grad()
     def ask(self) -> None:
-        """After a call of the attack. Each input gets a request of its own, as it will when it is sent again."""
+        """Send the inputs chosen in a call of the attack, each in a request of its own, as when it is sent again."""
         exchanges = self.fingerprint.exchanges
         known = len(exchanges)
         for kind, chosen in self._chosen.items():
@@ -103,33 +106,32 @@ class RunFingerprint:
 
 
 def is_metered(workspace: Workspace, model: StoredModel) -> bool:
-    """Told without loading it, so in a command that limits one function it holds for every model in Python."""
+    """Whether the model's queries have a limit. Nothing is loaded, so one limited function counts for all in Python."""
     limits_functions = workspace.max_queries or workspace.counts.remote
     return bool(model.spec.served or (limits_functions and model.spec.framework == "python"))
 
 
 class Meter:
-    """For any other model it counts nothing, and only passes the evaluation's progress on to `unfinished`."""
+    """The count of one evaluation's queries, and its fingerprint. It passes the progress on to `unfinished`."""
 
-    def __init__(
-        self,
-        workspace: Workspace,
-        model: StoredModel,
-        request: Request,
-        user_model: UserModel | None,
-        unfinished: Unfinished,
-    ) -> None:
-        self._workspace, self._model, self._request, self._unfinished = workspace, model, request, unfinished
-        self._origin = user_model.origin if user_model else model.spec.origin
-        self._counts = workspace.counts
+    def __init__(self, case: Case, unfinished: Unfinished) -> None:
+        self._case, self._unfinished = case, unfinished
+        self._workspace, self._model, self._request = case.workspace, case.model, case.request
+        self._origin = case.user_model.origin if case.user_model else case.model.spec.origin
+        self._counts = case.workspace.counts
         self._sent_before = self._counts.queries
         self._for_checks = self._counts.queries - self._counts.charged
-        self._run = self._run_fingerprint() if model.spec.served else None
+        self._run = self._run_fingerprint() if case.model.spec.served else None
 
     @property
     def sent(self) -> Sent:
         earlier = self._unfinished.sent
         return Sent(earlier.queries + self._counts.queries - self._sent_before, earlier.for_checks + self._for_checks)
+
+    @property
+    def traffic(self) -> Traffic | None:
+        """What the session has sent by now, if the model is metered."""
+        return replace(self._workspace.traffic) if is_metered(self._workspace, self._model) else None
 
     @property
     def files(self) -> dict[str, bytes]:
@@ -139,7 +141,7 @@ class Meter:
     def tags(self) -> dict[str, str]:
         return {FINGERPRINT_TAG: str(len(self._run.fingerprint.exchanges))} if self._run and self.files else {}
 
-    def reusable(self, earlier: list[Evaluation], classifier: Loader) -> list[Evaluation]:
+    def reusable(self, earlier: list[Evaluation]) -> list[Evaluation]:
         """A server's runs that have no fingerprint are checked by their adversarial examples."""
         store = self._workspace.store
         if not (self._run and self._run.is_telling and earlier) or self._model.behaviour.random:
@@ -152,7 +154,7 @@ class Meter:
         domain, test = domain_on(self._request.dataset), self._request.dataset.test
         examples = [domain.completed(example, test) for example in examples]
         split = Split(np.stack([one.adversarial for one in examples]), np.array([one.label for one in examples]))
-        model = classifier()
+        model = self._case.classifier
         inputs = domain.batch(split, np.arange(len(split)), model.device)
         if predict(model, inputs, torch.from_numpy(split.labels))[0].tolist() != [one.prediction for one in examples]:
             raise HarnessError(
@@ -161,9 +163,9 @@ class Meter:
             )
         return earlier
 
-    def watching(self, classifier: Loader) -> Loader:
-        run = self._run
-        return cache(lambda: run.watching(classifier())) if run else classifier
+    @cached_property
+    def classifier(self) -> Classifier:
+        return self._run.watching(self._case.classifier) if self._run else self._case.classifier
 
     def observing(self, observe: Observer | None) -> Observer:
         def both(batch: AttackBatch, proposal: Proposal, trials: Records, budget: float) -> None:
@@ -193,13 +195,6 @@ class Meter:
             raise
         finally:
             self._counts.charged = self._counts.queries
-
-    def with_count(self, finished: Finished) -> Finished:
-        sent = self.sent
-        finished = replace(finished, queries_sent=sent.queries + sent.for_checks)
-        if not is_metered(self._workspace, self._model):
-            return finished
-        return replace(finished, traffic=replace(self._workspace.traffic))
 
     def _run_fingerprint(self) -> RunFingerprint:
         assert self._origin is not None

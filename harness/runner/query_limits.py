@@ -28,7 +28,7 @@ def most_queries(job: PlannedJob) -> float:
     It leaves out retries, and takes a new model not to be random.
     """
     request, stored, workspace = job.request, job.source.stored, job.workspace
-    attacks = request and not (stored and work_left(workspace, stored, request) is None)
+    attacks = request and not (stored and work_left(job.on(stored)) is None)
     total = MOST_FOR_CHECKS + (_most_for_attack(job, request) if request and attacks else 0)
     if not (server := job.source.server):
         # A function is also run to identify it.
@@ -43,7 +43,7 @@ def most_queries(job: PlannedJob) -> float:
 
 
 def most_borrowed(jobs: Sequence[PlannedJob]) -> int:
-    """For the examples of the other models, each of which may also lend those that were found at equal access."""
+    """Return the bound for other models' examples. Each model may also lend those that were found at equal access."""
     borrowers = [job for job in jobs if job.request and job.request.attack.kind == DEFAULT_ATTACK]
     others = len({job.model_key for job in borrowers}) - 1
     total = 0
@@ -81,7 +81,7 @@ def require_within_default_limit(jobs: Sequence[PlannedJob]) -> None:
 
 
 def model_within_limit(job: PlannedJob) -> RequestedModel:
-    """`job.model`. Identifying a function calls it, and only then can its job be held to the default limit."""
+    """Identify the job's model. That calls a function, and only then can its job be held to the default limit."""
     model = job.model
     if not job.source.server:
         require_within_default_limit([job])

@@ -1,27 +1,25 @@
 """An evaluation's outcomes as a run in the store."""
 
 import json
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from harness.attacks.domain import Flags
 from harness.core.budgets import UNBUDGETED, format_budget, frozen_text
-from harness.core.dataset import Dataset
 from harness.core.errors import Incompatible
 from harness.core.examples import EXAMPLES_SHOWN, Example, examples_at, first_examples
 from harness.core.illustrations import illustration_file
 from harness.core.outcomes import Outcomes, Status
 from harness.domains.registry import class_names_of, domain_on
-from harness.models.classifier import Classifier
 from harness.models.served.traffic import Traffic
 from harness.protocol.monitoring import false_alarms
 from harness.protocol.order import sample_limit, sample_order
 from harness.protocol.run import Result
-from harness.runner.request import Request
+from harness.runner.metering import Meter
+from harness.runner.request import Case, Request
 from harness.runner.stored_slices import stored_slices
-from harness.runner.workspace import Workspace, config_file, versions
+from harness.runner.workspace import config_file, versions
 from harness.stats.rare_classes import rare_classes
 from harness.stats.summary import Summary, changed_nothing, run_metrics, summarise
 from harness.store.attacks import AttackRecord
@@ -45,44 +43,17 @@ class Finished:
     summary: Summary
     reused: bool
     # For a metered model: what the command has sent by now.
-    traffic: Traffic | None = None
+    traffic: Traffic | None
     # To a served model or a function, with the checks and any interrupted commands.
-    queries_sent: int = 0
+    queries_sent: int
 
 
 def recorded(
-    workspace: Workspace,
-    model: StoredModel,
-    request: Request,
-    attack: AttackRecord,
-    result: Result,
-    earlier: list[Evaluation],
-    started: float,
-    *,
-    computed_now: bool,
-    classifier: Callable[[], Classifier],
-    queries_sent: int,
-    more_files: Mapping[str, bytes],
-    more_tags: Mapping[str, str],
+    case: Case, result: Result, earlier: list[Evaluation], meter: Meter, started: float, *, is_new: bool
 ) -> Finished:
-    """Store an evaluation as a new run, unless an earlier run answered the same request.
-
-    Args:
-        workspace: Holds the store.
-        model: The model that was attacked.
-        request: What was asked.
-        attack: The attack as the store records it.
-        result: All the outcomes, reused ones included.
-        earlier: The stored evaluations whose units could be reused.
-        started: When the work began, in seconds since the epoch.
-        computed_now: Whether this process computed any unit.
-        classifier: Loads the model, which is not done if the earlier runs hold everything.
-        queries_sent: To a served model or a function, by all the commands that worked on it.
-        more_files: Further files of the run.
-        more_tags: Further tags.
-    """
-    outcomes = result.outcomes
-    protocol = request.protocol
+    """Store all the outcomes as a new run, unless no unit `is_new` and an `earlier` run answered the same request."""
+    workspace, model, request, attack = case.workspace, case.model, case.request, case.attack
+    outcomes, protocol = result.outcomes, request.protocol
     evaluation = _evaluation(model, request, attack, outcomes)
     samples = sample_limit(protocol.samples, evaluation.test_size)
     summary = summarise(outcomes, request.eps, samples, protocol.repeats)
@@ -91,12 +62,16 @@ def recorded(
             f"{evaluation.title} left all {summary.attacked:,} samples unchanged, so it tested nothing of "
             f"{model.name}. {request.attack.unchanged_fix}"
         )
-    sources = sources_of(workspace.store, model.run_id)
-    if not computed_now:
+
+    def finished(run: Evaluation, *, reused: bool) -> Finished:
+        add_sources(workspace.store, run.run_id, sources_of(workspace.store, model.run_id))
+        return Finished(run, outcomes, summary, reused, meter.traffic, meter.sent.queries + meter.sent.for_checks)
+
+    queries_sent = meter.sent.queries
+    if not is_new:
         for run in _chosen_experiment_first(workspace.store, earlier):
             if _same_request(run, evaluation):
-                add_sources(workspace.store, run.run_id, sources)
-                return Finished(_with_place_noted(workspace.store, run), outcomes, summary, reused=True)
+                return finished(_with_place_noted(workspace.store, run), reused=True)
 
     domain = domain_on(request.dataset)
     examples = result.examples + _earlier_examples(workspace.store, earlier, evaluation)
@@ -106,14 +81,11 @@ def recorded(
         measures = _mean_measures(examples, outcomes, request)
         evaluation = evaluation.with_notes(notes).model_copy(update={"measures": measures})
     if model.spec.defence.detector:
-        counts = _false_alarms(workspace, request.dataset, earlier, classifier)
-        evaluation = evaluation.model_copy(update={"false_alarms": counts})
-    files = {}
+        evaluation = evaluation.model_copy(update={"false_alarms": _false_alarms(case, earlier)})
     # No one could look at them otherwise, and drawing needs libraries that may not be installed.
-    if workspace.store.persistent:
-        files = _files_for_people(workspace, model, request, attack, examples)
+    files = _files_for_people(case, examples) if workspace.store.persistent else {}
     if evaluation.describes_samples:
-        flags = _flags(workspace.store, request.dataset, outcomes, earlier, classifier)
+        flags = _flags(case, outcomes, earlier)
         evaluation = evaluation.with_notes(domain.notes_on(flags, model.name))
         files[SAMPLES_FILE] = _sample_table(request, outcomes, flags)
     reused = not result.units_computed and any(len(outcomes) <= run.positions for run in earlier)
@@ -125,10 +97,10 @@ def recorded(
         evaluation,
         outcomes=outcomes,
         examples=examples,
-        files={**files, **more_files},
+        files={**files, **meter.files},
         tags={
             **model.tags,
-            **more_tags,
+            **meter.tags,
             "sweep": workspace.sweep,
             "harness.model_run": model.run_id,
             "harness.earlier_runs": ",".join(run.run_id for run in earlier[-100:]),
@@ -136,45 +108,42 @@ def recorded(
         params={
             **model.spec.flat(),
             **versions(model.spec.framework),
-            "device": NO_DEVICE if reused else _device_used(workspace, model, classifier),
+            "device": NO_DEVICE if reused else _device_used(case),
             "units_computed": str(result.units_computed),
         },
         metrics=metrics | {name: [mean] for name, mean in evaluation.measures.items()},
         started=started,
     )
-    add_sources(workspace.store, run_id, sources)
-    return Finished(evaluation.model_copy(update={"run_id": run_id}), outcomes, summary, reused)
+    return finished(evaluation.model_copy(update={"run_id": run_id}), reused=reused)
 
 
-def _device_used(workspace: Workspace, model: StoredModel, classifier: Callable[[], Classifier]) -> str:
+def _device_used(case: Case) -> str:
     """A torch module from Python runs where its weights are, whatever was asked for."""
-    return str(classifier().device) if model.spec.framework == "torch" else workspace.device_for(model.spec)
+    spec = case.model.spec
+    return str(case.classifier.device) if spec.framework == "torch" else case.workspace.device_for(spec)
 
 
-def _false_alarms(
-    workspace: Workspace, dataset: Dataset, earlier: list[Evaluation], classifier: Callable[[], Classifier]
-) -> tuple[int, int] | None:
+def _false_alarms(case: Case, earlier: list[Evaluation]) -> tuple[int, int] | None:
     if earlier:
         return earlier[-1].false_alarms
-    detector = classifier().detector
+    dataset, detector = case.request.dataset, case.classifier.detector
     assert detector is not None
-    return workspace.session.false_alarms.once(
+    return case.workspace.session.false_alarms.once(
         (detector, dataset.test.hash), lambda: false_alarms(domain_on(dataset), detector, dataset.test)
     )
 
 
-def _flags(
-    store: Store, dataset: Dataset, outcomes: Outcomes, earlier: list[Evaluation], classifier: Callable[[], Classifier]
-) -> Flags:
+def _flags(case: Case, outcomes: Outcomes, earlier: list[Evaluation]) -> Flags:
     for run in earlier:
         if run.positions >= len(outcomes):
-            stored = load_sample_table(store, run).get("flags", {})
+            stored = load_sample_table(case.workspace.store, run).get("flags", {})
             return {name: values[: len(outcomes)] for name, values in stored.items()}
-    return domain_on(dataset).flags(classifier, dataset.test, outcomes.samples["id"])
+    dataset = case.request.dataset
+    return domain_on(dataset).flags(lambda: case.classifier, dataset.test, outcomes.samples["id"])
 
 
 def _mean_measures(examples: list[Example], outcomes: Outcomes, request: Request) -> dict[str, float]:
-    """Over the successes behind the run's success rate."""
+    """Return the mean of each measure, over the successes behind the run's success rate."""
     attacked = np.flatnonzero(outcomes.correct)[: sample_limit(request.protocol.samples, len(request.dataset.test))]
     is_broken = (outcomes.status(request.eps, request.protocol.repeats)[:, attacked] == Status.BROKEN).any(0)
     broken = set(outcomes.samples["id"][attacked[is_broken]].tolist())
@@ -242,7 +211,7 @@ def _with_place_noted(store: Store, run: Evaluation) -> Evaluation:
 
 
 def _earlier_examples(store: Store, earlier: list[Evaluation], new: Evaluation) -> list[Example]:
-    """For each budget, the examples of the newest run that holds it."""
+    """Return each budget's examples, from the newest run that holds that budget."""
     run_ids = {budget: run.run_id for run in earlier for budget in run.stored_budgets}
     examples = []
     for budget in new.stored_budgets:
@@ -251,13 +220,10 @@ def _earlier_examples(store: Store, earlier: list[Evaluation], new: Evaluation) 
     return examples
 
 
-def _files_for_people(
-    workspace: Workspace, model: StoredModel, request: Request, attack: AttackRecord, examples: list[Example]
-) -> dict[str, bytes]:
-    files = {"config.yaml": _resolved_config(workspace, model, request, attack)}
-    if shown := examples_at(examples, request.eps, minimises=attack.minimises)[:EXAMPLES_SHOWN]:
-        class_names = class_names_of(request.dataset, model.behaviour)
-        picture = domain_on(request.dataset).picture(shown, attack.norm, class_names)
+def _files_for_people(case: Case, examples: list[Example]) -> dict[str, bytes]:
+    files, dataset = {"config.yaml": _resolved_config(case)}, case.request.dataset
+    if shown := examples_at(examples, case.request.eps, minimises=case.attack.minimises)[:EXAMPLES_SHOWN]:
+        picture = domain_on(dataset).picture(shown, case.attack.norm, class_names_of(dataset, case.model.behaviour))
         name, content = illustration_file("adversarial_examples", picture)
         files[name] = content
     return files
@@ -285,8 +251,9 @@ def _sample_table(request: Request, outcomes: Outcomes, flags: Flags) -> bytes:
     return json.dumps({"paths": paths, "slices": slices, **classes, **optional}).encode()
 
 
-def _resolved_config(workspace: Workspace, model: StoredModel, request: Request, attack: AttackRecord) -> bytes:
-    """Without `store` and `data_dir`: one may hold a password, and neither affects the result."""
+def _resolved_config(case: Case) -> bytes:
+    """The file leaves out `store` and `data_dir`: one may hold a password, and neither affects the result."""
+    workspace, model, request, attack = case.workspace, case.model, case.request, case.attack
     budgets: dict[str, object] = {
         "eps": format_budget(request.eps),
         "curve": [format_budget(budget) for budget in request.curve],

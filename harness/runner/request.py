@@ -1,8 +1,9 @@
-"""What is asked of one evaluation, its budgets, and the key under which its units are stored."""
+"""What is asked of one evaluation: its attack, data, budgets and model, and the key of its stored units."""
 
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from harness.attacks.base import Attack
@@ -15,8 +16,13 @@ from harness.core.fields import flatten, spell
 from harness.core.secret_checks import require_no_secrets
 from harness.core.specs import AttackSpec, DataDefaults, Protocol, Spec
 from harness.domains.registry import domain_on
+from harness.models.classifier import Classifier
 from harness.protocol.calls import examples_kept
 from harness.protocol.run import runs_once
+from harness.runner.models.diagnosis import require_fit
+from harness.runner.models.stored import classifier_of
+from harness.runner.models.user import UserModel
+from harness.runner.workspace import Workspace
 from harness.store.attacks import AttackRecord
 from harness.store.base import Store
 from harness.store.evaluations import units_key
@@ -52,8 +58,48 @@ class Request:
         return examples_kept(domain_on(self.dataset), self.attack, self.dataset.test)
 
 
+@dataclass(frozen=True, eq=False)
+class Case:
+    """One stored model under one request."""
+
+    workspace: Workspace
+    model: StoredModel
+    request: Request
+    # The user's model, if it is at hand. Otherwise the store's copy is loaded.
+    user_model: UserModel | None = None
+
+    @property
+    def title(self) -> str:
+        return f"{self.model.name} {self.request.attack.label}"
+
+    @cached_property
+    def attack(self) -> AttackRecord:
+        return describe_attack(self.request, self.model)
+
+    @property
+    def key(self) -> str:
+        return key_of(self.request, self.model, self.attack)
+
+    @cached_property
+    def classifier(self) -> Classifier:
+        """The loaded model. On other data than its own, it is first checked to fit."""
+        model, dataset = self.model, self.request.dataset
+        classifier = classifier_of(self.workspace, model, dataset, self.user_model)
+        if dataset.name != model.spec.dataset and self.request.attack.traits.role.has_labels:
+            # A corruption may rightly take the model down to chance.
+            least = 0 if dataset.source.corruption else self.workspace.min_accuracy
+            require_fit(model.name, classifier, model.behaviour, dataset, least)
+        return classifier
+
+    @cached_property
+    def source(self) -> Classifier:
+        """The loaded source of a transfer attack."""
+        assert self.request.source is not None
+        return classifier_of(self.workspace, self.request.source, self.request.dataset, slot="source")
+
+
 def request_for(spec: Spec, attack: Attack, dataset: Dataset, store: Store) -> Request:
-    """`attack` is the spec's as it was built, and `dataset` its opened data."""
+    """Return a spec's request, given its built attack and its opened data."""
     asked = spec.attack
     assert asked is not None
     # As built, since a user's object brings settings of its own.

@@ -42,7 +42,7 @@ def result_text(finished: Finished, *, names_data: bool = False) -> str:
 
 
 def drop_text(finished: Finished, model: StoredModel) -> str:
-    """One more line, for a clean evaluation on other data than the model's own. Bounds are left to the reports."""
+    """Return a line on a clean evaluation on other data than the model's own. Bounds are left to the reports."""
     run = finished.evaluation
     samples = finished.outcomes.samples[: sample_limit(run.protocol.samples, run.test_size)]
     if unanswered(samples).any() or model.facts.get("nan_output_rate") or model.data.task:
@@ -122,7 +122,7 @@ def _unchanged_notes(finished: Finished) -> list[str]:
 
 
 def _nan_notes(finished: Finished) -> list[str]:
-    """For corrupted and noisy samples, on which a model can fail although it answers the clean ones."""
+    """A model can fail on corrupted and noisy samples although it answers the clean ones."""
     if not any((trials["cause"] == Cause.NAN_OUTPUT).any() for trials in finished.outcomes.trials.values()):
         return []
     samples = f"{domain_of(finished.evaluation.data).sample_name}s"

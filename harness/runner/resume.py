@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 
 class Checkpoint:
-    """Some arrays and a little JSON, replaced whole. Without a path it keeps nothing."""
+    """A file of some arrays and a little JSON, which is replaced whole. Without a path it keeps nothing."""
 
     def __init__(self, path: Path | None) -> None:
         self._path = path
@@ -84,7 +84,7 @@ class Sent:
 
 
 class Unfinished:
-    """Saves an evaluation's progress to its checkpoint, on top of what an interrupted process left there."""
+    """An evaluation's progress, saved to its checkpoint on top of what an interrupted process left there."""
 
     def __init__(self, checkpoint: Checkpoint, attack: AttackRecord, examples_kept: int) -> None:
         self._checkpoint = checkpoint
@@ -101,7 +101,7 @@ class Unfinished:
         self.sent = Sent(notes.get("queries", 0), notes.get("for_checks", 0), fingerprint)
 
     def start_anew(self) -> None:
-        """Its queries still count."""
+        """Drop the resumed work. Its queries still count."""
         self.resumed, self._arrays, self.sent = None, {}, replace(self.sent, fingerprint=b"")
 
     def credited(self, new: Result) -> Result:
@@ -124,5 +124,5 @@ class Unfinished:
         self.save_count(sent)
 
     def save_count(self, sent: Sent) -> None:
-        """With the units that were last saved. A call that was cut short leaves nothing else."""
+        """Save the count of queries with the units that were last saved. A call that was cut short leaves no more."""
         self._checkpoint.save(self._notes | {"queries": sent.queries, "for_checks": sent.for_checks}, self._arrays)

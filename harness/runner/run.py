@@ -60,7 +60,7 @@ class Launcher:
 
 
 class Progress:
-    """Follows a run. This one logs a line for each result."""
+    """The listener of a run. This one logs a line for each result."""
 
     def __init__(self) -> None:
         self.plan = Plan([], [])
@@ -135,7 +135,7 @@ def run_job(job: PlannedJob) -> JobResult:
             accuracy = model.facts["test_accuracy"]
             return JobResult("reused" if was_stored else "done", text, model, accuracy=(accuracy, accuracy))
         spool = ExampleSpool(request) if job.spec.keeps_examples else None
-        finished = evaluate(workspace, model, request, job.model.user_model, observe=spool.add if spool else None)
+        finished = evaluate(job.on(model), spool.add if spool else None)
         if job.spec.model.step is not None:
             log_step(workspace.store, job.spec.model, finished)
     data, role = request.dataset.source, request.attack.traits.role
@@ -239,7 +239,7 @@ def _work_left(job: PlannedJob) -> str | None:
         # Only its answers could tell whether it is stored.
         return "check the model, compute what the store lacks" if job.request else "check the model"
     if model := stored_model(job.workspace, job.model):
-        missing = work_left(job.workspace, model, job.request) if job.request else None
+        missing = work_left(job.on(model)) if job.request else None
         return f"compute {missing}" if missing else None
     if job.source.is_users:
         first = "check and store the model"

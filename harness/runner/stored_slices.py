@@ -13,7 +13,7 @@ RARE = "(rare values)"
 
 
 def stored_slices(split: Split, rows: Sequence[int]) -> dict[str, list[str]]:
-    """For these rows: the columns that can serve as slices, with their rare values pooled."""
+    """Return these rows' cells of the columns that can serve as slices, with rare values pooled."""
     slices = {}
     for column, texts in split.slices.items():
         if kept := _shared_values(texts):

@@ -139,7 +139,7 @@ class ModelLabels(Settings):
 
 
 class WorkspaceSettings(Settings):
-    """conf/workspace.yaml explains them."""
+    """The keys that conf/workspace.yaml explains, from a command or from Python."""
 
     mlflow_experiment: Text | None = None
     data_dir: str | None = None

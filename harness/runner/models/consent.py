@@ -8,7 +8,7 @@ from harness.core.paths import cache_folder
 
 
 def remember_consent(*code: object) -> None:
-    """`code` is all that decides what runs, such as the hash of its files and its arguments."""
+    """Note that the user has named this code. `code` is all that decides what runs, such as its files' hash."""
     with suppress(OSError):
         _consent_file(code).parent.mkdir(parents=True, exist_ok=True)
         _consent_file(code).touch()

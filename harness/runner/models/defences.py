@@ -42,12 +42,7 @@ CPU = torch.device("cpu")
 
 
 def defence_from_python(value: Any) -> Defence:
-    """The defence that `harness.evaluate` was given.
-
-    Args:
-        value: A function or torch module from a batch to a batch, the name of a built-in defence, a mapping with the
-            keys of `defence.*`, or None.
-    """
+    """Return the defence for a function, a torch module, a built-in's name, the keys of `defence.*`, or None."""
     if value is None:
         return Defence()
     if isinstance(value, Defence):
@@ -75,12 +70,9 @@ def defence_from_python(value: Any) -> Defence:
 
 
 def defence_from_config(settings: Mapping[str, Any], folder: str | os.PathLike[str] | None) -> Defence:
-    """The defence that a config describes. A user's own is built here, since its state is part of its identity.
+    """Return the defence for the keys of `defence.*`. A user's is built here, since its state is part of its identity.
 
-    Args:
-        settings: The keys of `defence.*`. With `_target_`, all the others are its arguments.
-        folder: The user's config folder. The target's module is looked for there, then in the current folder, and
-            then among the installed packages.
+    The module of `_target_` is looked for in the config `folder`, the current folder, and then the installed packages.
     """
     # Every config has the keys of the built-in steps, as null.
     given = {key: value for key, value in settings.items() if value is not None or key not in STEPS}
@@ -97,7 +89,7 @@ def defence_from_config(settings: Mapping[str, Any], folder: str | os.PathLike[s
 
 
 def identified_defence(workspace: Workspace, defence: Defence, dataset: Dataset) -> Defence:
-    """With the hash of the files that a user's defence reads as it runs on `dataset`.
+    """Add the hash of the files that a user's defence reads as it runs on `dataset`.
 
     One that comes from a store has that hash already, and is not loaded before it is needed.
     """
@@ -109,7 +101,7 @@ def identified_defence(workspace: Workspace, defence: Defence, dataset: Dataset)
 
 
 def with_defence(workspace: Workspace, model: Classifier, defence: Defence, dataset: Dataset) -> Classifier:
-    """The model behind its defence, for the samples of `dataset`."""
+    """Return the model behind its defence, for the samples of `dataset`."""
     if defence == Defence():
         return model
     require_defendable(dataset)
@@ -160,12 +152,12 @@ def _from_target(target: str, arguments: dict[str, Any], config_folder: str | os
 
 
 def _code_of(user: UserDefence) -> tuple[object, ...]:
-    """All that decides which code runs when the defence is built."""
+    """Return all that decides which code runs when the defence is built."""
     return user.target, user.arguments, user.folder, user.code_hash
 
 
 def _source_hash(target: str, folder: str | None) -> str | None:
-    """None for an installed package."""
+    """Hash the target's source files. An installed package has no such hash."""
     module, _, member = target.rpartition(".")
     return source_hash(member, source_files(Path(folder), module)) if folder else None
 

@@ -51,14 +51,8 @@ def require_fit(
 ) -> None:
     """Raise an error with the likely causes if the model's classes or accuracy do not fit the data.
 
-    Args:
-        name: What messages call the model.
-        model: The model to try.
-        behaviour: What the checks found out about it.
-        dataset: The data that it should fit.
-        min_accuracy: The least that is accepted. None accepts whatever is clearly above chance.
-        unadapted: A user's own model and its settings, with which other settings can be tried.
-        lacks_weights: Whether it came from a factory without model.weights.
+    Without `min_accuracy`, whatever is clearly above chance fits. `unadapted` is a user's model with its settings, on
+    which other settings are tried. `lacks_weights` says that it came from a factory without model.weights.
     """
     outputs = behaviour.outputs
     domain = domain_on(dataset)
@@ -108,7 +102,7 @@ def require_fit(
 
 
 def _misses_rare_classes(name: str, samples: Records, dataset: Dataset, behaviour: Behaviour) -> HarnessError:
-    """For a model that is near chance although it gets most samples right."""
+    """Return the error for a model that is near chance although it gets most samples right."""
     labels = samples["label"]
     right = np.bincount(labels, samples["prediction"] == labels)
     counts = np.bincount(labels)
@@ -194,7 +188,7 @@ def _require_a_logit(
 
 
 def _require_the_same_classes(name: str, behaviour: Behaviour, dataset: Dataset, *, in_own_order: bool) -> None:
-    """`in_own_order` says that the user has not chosen the outputs in `model.classes`."""
+    """Refuse classes that differ from the data's. `in_own_order` says that `model.classes` has not chosen them."""
     outputs = behaviour.outputs
     listed = dataset.class_names
     if listed and len(listed) != outputs and behaviour.access != "labels":

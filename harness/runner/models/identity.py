@@ -70,7 +70,7 @@ def identity_notes(origin: Origin) -> tuple[str, ...]:
 def require_unchanged(
     workspace: Workspace, adapter: Adapter, model: StoredModel, origin: Origin, network: Network
 ) -> None:
-    """For a model that was built again from the store's copy of its code."""
+    """Refuse a model that the store's copy of its code no longer builds as it was stored."""
     if not (origin.state_hash or origin.object_hash):
         return
     if origin.object_hash == UNHASHABLE:

@@ -36,14 +36,7 @@ from harness.training.frameworks import resolve_device
 
 
 def load_network(bundle: Bundle, origin: Origin, device: str, domain: Domain = DEFAULT_DOMAIN) -> Network:
-    """Load a model's files. Frameworks are imported as needed.
-
-    Args:
-        bundle: The files.
-        origin: The user's settings. Its `runs_code` says whether the files may run code.
-        device: auto, cpu or a GPU.
-        domain: Of the samples that the model takes.
-    """
+    """Load a model's files, importing frameworks as needed. `origin.runs_code` says whether they may run code."""
     output = origin.interface.output
     trusted = origin.runs_code
     require_checkpoint_for_state(bundle, origin)
@@ -113,13 +106,9 @@ def require_checkpoint_for_state(bundle: Bundle, origin: Origin) -> None:
 
 
 def from_object(model: Any, output: int | str | None, device: str, domain: Domain = DEFAULT_DOMAIN) -> Network:
-    """The network of a Python object.
+    """Return the network of a torch module, a Keras model, a scikit-learn classifier, or a function of NumPy batches.
 
-    Args:
-        model: A torch module, a Keras model, a scikit-learn classifier, or a function of NumPy batches.
-        output: The name or position of the scores, if it returns several things.
-        device: For a Keras model. A torch module runs where its weights are.
-        domain: Of the samples that the model takes.
+    `device` is for a Keras model. A torch module runs where its weights are.
     """
     if network := domain.adapter.network_of(model, output):
         return network
@@ -223,5 +212,5 @@ def samples_of(dataset: Dataset, known: Behaviour | None = None) -> Samples:
 def adapt_to(
     dataset: Dataset, network: Network, interface: Interface, batch_size: int | None, known: Behaviour | None = None
 ) -> Adapted:
-    """`known` is what the store has recorded of the model."""
+    """Fit a network to the data, and check it. `known` is what the store has recorded of the model."""
     return adapt(domain_on(dataset).adapter, network, interface, samples_of(dataset, known), batch_size)

@@ -46,7 +46,7 @@ Identified = tuple[Bundle, Origin, Adapted | None]
 
 
 def named_endpoint(workspace: Workspace, saved: SavedModel) -> "Endpoint":
-    """Of a model whose URL the user has just typed."""
+    """Return the endpoint of a model whose URL the user has just typed."""
     served = saved.served(workspace.batch_size)
     remember_consent(served.url, served.token_env)
     remember_consent(served.url, "version", saved.version)
@@ -54,7 +54,7 @@ def named_endpoint(workspace: Workspace, saved: SavedModel) -> "Endpoint":
 
 
 def stored_endpoint(workspace: Workspace, model: StoredModel) -> "Endpoint":
-    """Of a model that is called by its name. It must still be the one that was stored."""
+    """Return the endpoint of a model that is called by its name. It must still be the one that was stored."""
     origin = model.spec.origin
     assert origin is not None and origin.served is not None
     served, version = origin.served, origin.interface.version
@@ -79,12 +79,24 @@ def stored_endpoint(workspace: Workspace, model: StoredModel) -> "Endpoint":
     return endpoint
 
 
+def require_still_served(workspace: Workspace, model: StoredModel, dataset: Dataset) -> None:
+    """Check a model that is called by its name. Even stored results must not pass for those of what answers now."""
+    if not model.spec.served:
+        return
+    if _may_be_misread(model, dataset):
+        raise HarnessError(
+            f"An earlier version of the harness asked {model.name} differently, so its results may not hold. "
+            "Evaluate it again with model.url, under another name."
+        )
+    stored_endpoint(workspace, model)
+
+
 def identified_by_answers(workspace: Workspace, saved: SavedModel, dataset: Dataset) -> Identified:
     endpoint = named_endpoint(workspace, saved)
     served, interface = endpoint.served, saved.interface
     candidates = _stored_at(workspace.store, served, interface)
     for model in candidates:
-        if may_be_misread(model, dataset):
+        if _may_be_misread(model, dataset):
             continue
         if has_whole_files(workspace.store, model) and _still_matches(workspace, model, endpoint):
             bundle = _bundle(served, _fingerprint_file(workspace, model))
@@ -96,7 +108,7 @@ def identified_by_answers(workspace: Workspace, saved: SavedModel, dataset: Data
     return bundle, origin, adapted
 
 
-def may_be_misread(model: StoredModel, dataset: Dataset) -> bool:
+def _may_be_misread(model: StoredModel, dataset: Dataset) -> bool:
     """Whether the version of the harness that stored it may have sent it other values, or misread its answers."""
     then = model.behaviour
     if then.checks_version >= SOUND_CHECKS_VERSION:
@@ -112,13 +124,13 @@ def has_gaps(dataset: Dataset) -> bool:
 
 
 def still_answers(workspace: Workspace, origin: Origin, fingerprint: Fingerprint) -> bool:
-    """`origin` has the settings in use."""
+    """Whether the server, asked with the settings of `origin`, still gives the answers of this fingerprint."""
     assert origin.served is not None
     return _matches(fingerprint, _endpoint(workspace, origin.served, origin.interface))
 
 
 def require_same_answers(workspace: Workspace, model: StoredModel, origin: Origin, of_run: Fingerprint) -> None:
-    """After an evaluation, since a deployment may have come in between. `origin` has the settings in use."""
+    """Check both fingerprints after an evaluation, since a deployment may have come in between."""
     assert origin.served is not None
     endpoint = _endpoint(workspace, origin.served, origin.interface)
     if not (fingerprint_of(workspace, model).matches(endpoint) and _matches(of_run, endpoint)):
@@ -228,7 +240,7 @@ def _fingerprint_file(workspace: Workspace, model: StoredModel) -> Path:
 
 
 def _bundle(served: Served, fingerprint: Path) -> Bundle:
-    """It is named after the model in the URL's path, or else after the host."""
+    """Return the fingerprint as a model's files, named after the model in the URL's path, or else after the host."""
     parts = urlsplit(served.url)
     words = [word for word in parts.path.split("/") if word not in ("", "invocations", "infer")]
     stem = "-".join(words[words.index("models") + 1 :] if "models" in words else words[-1:])

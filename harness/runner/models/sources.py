@@ -56,7 +56,7 @@ class Source(ABC):
 
     @property
     def key(self) -> str:
-        """The same for the sources of one model."""
+        """A key that the sources of one model share."""
         return repr(self.request)
 
     def is_metered(self, domain: Domain, *, is_identified: bool) -> bool:

@@ -1,4 +1,4 @@
-"""A user's own model: identify it, check it, copy it into the store, and load it from there."""
+"""A user's model: identify it, check it, copy it into the store, and load it from there."""
 
 import logging
 import time
@@ -82,7 +82,7 @@ def in_memory(
 def store_user_model(
     workspace: Workspace, name: str, spec: ModelSpec, user_model: UserModel, dataset: Dataset, tags: Mapping[str, str]
 ) -> StoredModel:
-    """Nothing is stored unless the model passes its checks."""
+    """Check a user's model, and copy it into the store. Nothing is stored unless it passes."""
     started = time.time()
     network = user_model.network()
     interface = user_model.origin.interface
@@ -146,7 +146,7 @@ def store_user_model(
 def user_classifier(
     workspace: Workspace, model: StoredModel, dataset: Dataset, user_model: UserModel | None
 ) -> Classifier:
-    """From the files that the user has just named, or else from the store's copy."""
+    """Load a user's model from the files that the user has just named, or else from the store's copy."""
     origin = model.spec.origin
     assert origin is not None
     network = user_model.network() if user_model else _stored_network(workspace, model, origin, domain_on(dataset))
@@ -162,7 +162,7 @@ def user_classifier(
 def kept_loaded(
     workspace: Workspace, spec: ModelSpec, dataset: Dataset, load: Callable[[], Classifier], slot: Slot = "model"
 ) -> Classifier:
-    """Shared by the jobs that can. Every served model is kept, since it takes no memory and its checks cost queries."""
+    """Load a classifier once for the jobs that can share it."""
     samples = dataset.shape, dataset.source.resize, domain_on(dataset).key
     key = model_hash(spec), workspace.device, workspace.batch_size, workspace.max_queries, samples
     session = workspace.session
@@ -237,5 +237,5 @@ def _stored_network(workspace: Workspace, model: StoredModel, origin: Origin, do
 
 
 def _code_of(origin: Origin) -> tuple[object, ...]:
-    """All that decides which code runs when the model is loaded."""
+    """Return all that decides which code runs when the model is loaded."""
     return origin.files_hash, origin.factory, origin.options

@@ -1,7 +1,7 @@
 """`harness.gate`: whether a candidate is no worse than its baseline."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +29,7 @@ from harness.report.files import checked_report_path, write_report
 from harness.report.frames import data_frame
 from harness.report.gate import gate_markdown, gate_text
 from harness.store.base import Store
+from harness.store.models import StoredModel
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -95,7 +96,7 @@ def gate(
     with isolated():
         entries = [GridModel(_with_full_name(model, opened), key=key) for key, model in models.items()]
         grid = Grid(opened, entries, x, y, attacks, given)
-        return _judged(lambda samples: _of_two(grid.evidence(samples, common=False)), request, settle=settle)
+        return _judged(partial(grid.evidence, common=False, check_models=_require_two), request, settle=settle)
 
 
 class GateResult:
@@ -176,9 +177,8 @@ def _stored_evidence(
     return gather_or_fill(store, lambda catalogue: gate_evidence(catalogue, sized, data), fill, common=False)
 
 
-def _of_two(evidence: Evidence) -> Evidence:
-    require_two_models(evidence.models[0], evidence.models[-1])
-    return evidence
+def _require_two(models: Sequence[StoredModel]) -> None:
+    require_two_models(models[0], models[-1])
 
 
 def _with_full_name(model: Any, store: Store) -> Any:

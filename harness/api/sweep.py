@@ -23,7 +23,7 @@ from harness.core.errors import HarnessError, suggest
 from harness.core.serving import Serving, is_url
 from harness.core.specs import DEFAULT_ATTACK, REQUEST_KEYS, AttackSpec, ModelRequest, SampleCount
 from harness.runner.job import built_in_type, domain_for
-from harness.runner.run import run_specs
+from harness.runner.run import CheckModels, run_specs
 from harness.store.base import Store
 
 
@@ -97,11 +97,13 @@ class Grid:
         labelled = _attack_specs(attacks, options, domain_for(base, self._workspace))
         self._cells = [(base.model_copy(update={"model": request}), *each) for request in requests for each in labelled]
 
-    def evidence(self, samples: SampleCount | None = None, *, common: bool) -> Evidence:
-        """Run what the store lacks, on the options' samples or on these. See `run_specs` for `common`."""
+    def evidence(
+        self, samples: SampleCount | None = None, *, common: bool, check_models: CheckModels | None = None
+    ) -> Evidence:
+        """Run what the store lacks, on the options' samples or on these. `run_specs` explains the keywords."""
         protocol = self._protocol.model_copy(update={"samples": samples or self._protocol.samples})
         specs = [(under_attack(spec, attack, protocol), self._workspace) for spec, attack, _ in self._cells]
-        ended = run_specs(specs, "comparison", common=common)
+        ended = run_specs(specs, "comparison", common=common, check_models=check_models)
         models = {result.model.name: result.model for _, result in ended if result.model}
         runs = [(job, result.evaluation) for job, result in ended if result.evaluation]
         choices: dict[tuple[str, float], Choice] = {}

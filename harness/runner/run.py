@@ -50,6 +50,7 @@ class JobResult:
 
 
 Ended = list[tuple[PlannedJob, JobResult]]
+CheckModels = Callable[[Sequence[StoredModel]], None]
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,7 @@ def run_specs(
     purpose: Purpose = "sweep",
     *,
     common: bool = False,
+    check_models: CheckModels | None = None,
     launcher: Launcher | None = None,
     progress: Progress | None = None,
 ) -> Ended:
@@ -95,6 +97,7 @@ def run_specs(
         purpose: In a sweep, a job that fails does not stop the others. Otherwise its error is raised, and every model
             is checked before any is attacked.
         common: Go on until the protocol's samples are ones that all the models get right.
+        check_models: Gets each job's stored model before any is attacked, and may refuse them.
         launcher: Runs the jobs. The default runs them here, in turn.
         progress: Hears of the plan and of each result.
     """
@@ -107,7 +110,7 @@ def run_specs(
     if len(jobs) > 1:
         session.sweep = session.sweep or sweep_label()
     if purpose != "sweep":
-        jobs = _lined_up(jobs, common=common)
+        jobs = _lined_up(jobs, check_models, common=common)
     if jobs[0].spec.dry_run:
         results = _dry_run(jobs)
     else:
@@ -189,10 +192,12 @@ def _is_optional(job: PlannedJob) -> bool:
     return job.is_one_of_several and job.request is not None and job.request.attack.traits.role is Role.CORRUPTION
 
 
-def _lined_up(jobs: Sequence[PlannedJob], *, common: bool) -> list[PlannedJob]:
+def _lined_up(jobs: Sequence[PlannedJob], check_models: CheckModels | None, *, common: bool) -> list[PlannedJob]:
     """Store every model, so that a refusal comes before any attack, and return the jobs on the samples they need."""
     with full_disk_explained():
         models = [ensure_model(job.workspace, model_within_limit(job))[0] for job in jobs]
+    if check_models:
+        check_models(models)
     requests = [job.request for job in jobs if job.request]
     for model, request in zip(models, requests, strict=True):
         require_access(model, request)

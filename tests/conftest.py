@@ -15,6 +15,7 @@ from harness.core.model_spec import Recipe
 from harness.domains.image.data.named import open_dataset
 from harness.models.classifier import Classifier
 from harness.store import open_store
+from harness.store.memory import MemoryStore
 from harness.training.architectures import describe
 from harness.training.frameworks import FRAMEWORKS, load_framework
 from harness.training.loop import fit
@@ -165,6 +166,11 @@ def new_stores_copy_the_schema(built_once):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("harness.store.connection.create_database", copy_schema)
         yield
+
+
+@pytest.fixture
+def memory():
+    return MemoryStore()
 
 
 @pytest.fixture

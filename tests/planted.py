@@ -20,7 +20,17 @@ CLASSES = 4
 
 
 def plant_model(
-    store, name, *, framework="torch", seed=0, tags=None, dataset="mnist_5k", recipe=RECIPE, facts=None, own=False
+    store,
+    name,
+    *,
+    framework="torch",
+    seed=0,
+    tags=None,
+    dataset="mnist_5k",
+    recipe=RECIPE,
+    facts=None,
+    own=False,
+    twin_of=None,
 ):
     spec = ModelSpec(
         framework=framework, model="lenet1", dataset=dataset, seed=seed, recipe="standard", train=recipe, init="shared"
@@ -28,7 +38,7 @@ def plant_model(
     if own:
         origin = Origin(format="memory", files_hash=digest(name))
         spec = ModelSpec(framework=framework, model="python", dataset=dataset, origin=origin)
-    weights = {"name": np.frombuffer(name.encode(), np.uint8).astype(np.float32)}
+    weights = {"name": np.frombuffer((twin_of or name).encode(), np.uint8).astype(np.float32)}
     usual = {"test_accuracy": 0.9, "train_seconds": 1, "latency_ms": 1, "saturated_share": 0, "unbounded_survival": 0}
     record = ModelRecord(
         name=name,

@@ -1,1 +1,1 @@
-"""From stored outcomes to a comparison of any group of models. Imports no deep-learning framework."""
+"""From stored outcomes to typed results, which `harness.report` puts into words. Neither imports torch."""

@@ -1,37 +1,33 @@
 """One model's robustness card, from its stored runs alone."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 
-from harness.analysis.card_answer import CardAnswer, card_answer, has_open_warnings
-from harness.analysis.choices import Choice, one_version_each, stored_choices
-from harness.analysis.datasets import choose_data
-from harness.analysis.display import CardPart, Chart, Table
-from harness.analysis.document import StoredDocument
-from harness.analysis.equal_access import LEVELS
-from harness.analysis.evidence import Evidence, Scope
-from harness.analysis.gaps import printed_location
-from harness.analysis.gathering import gather
-from harness.analysis.next_attack import suggested_words, untested
-from harness.analysis.provenance import identity_table, notes_on_reproducing, reproducing_commands
-from harness.analysis.query import Query
-from harness.analysis.sections.metrics import MetricSection, robust_accuracy_text
-from harness.analysis.sections.proofs import ProofSection
+from harness.analysis.comparison import Query, StoredRanking
+from harness.analysis.sections.corruptions import every_kind
 from harness.analysis.sections.slices import slice_columns
-from harness.analysis.sections.worst_case import WorstCaseSection
-from harness.analysis.selection import Catalogue
-from harness.analysis.wording import OVER_REPEATS, estimate_in_words, success_text
-from harness.attacks.follow_ups import Purpose
-from harness.core.budgets import NORM_NAMES
-from harness.core.commands import audit_command, card_command
+from harness.analysis.sections.worst_case import WorstCaseRow
+from harness.analysis.select.attacks import Choice, one_version_each, stored_choices
+from harness.analysis.select.catalogue import Catalogue
+from harness.analysis.select.datasets import Data, choose_data
+from harness.analysis.select.evidence import Evidence, Scope
+from harness.analysis.select.gaps import Gap, printed_location
+from harness.analysis.select.gather import gather
+from harness.core.commands import audit_command
 from harness.core.errors import HarnessError
-from harness.core.fields import Settings, flatten
+from harness.core.fields import Settings
+from harness.core.outcomes import RUN_TO_THE_END
+from harness.core.specs import AttackSpec, ModelRequest, Spec, Training
 from harness.domains.registry import domain_of
+from harness.store.base import Store
+from harness.store.evaluations import Evaluation
 from harness.store.models import StoredModel
 
 # A column with more values, such as an id, makes no useful slices.
 MOST_SLICES = 100
+# The loss of accuracy beyond which a model is called vulnerable.
+ACCURACY_LOST_LIMIT = 0.1
 
 
 class CardRequest(Settings):
@@ -46,39 +42,50 @@ class CardRequest(Settings):
     protocol: Scope = Scope()
 
 
-@dataclass(frozen=True)
-class CardSection:
-    title: str
-    lines: Sequence[str] = ()
-    tables: Sequence[Table] = ()
-    # Only HTML shows it. The tables hold the same figures.
-    chart: Chart | None = None
-    commands: Sequence[str] = ()
-    # Whether its lines are warnings.
-    alarming: bool = False
+class Loss(Enum):
+    """How much of the clean accuracy a threat takes, wherever in its interval the worst case lies."""
 
-    @property
-    def shown(self) -> list[str | Table]:
-        """Its text in every format."""
-        return [self.title, *self.lines, *self.tables]
+    MOST = auto()
+    # More than `ACCURACY_LOST_LIMIT`.
+    MUCH = auto()
+    LITTLE = auto()
+    # Too few samples, unknown outcomes or a masking warning leave it open.
+    UNCLEAR = auto()
 
 
 @dataclass(frozen=True)
-class CardContent:
-    document: StoredDocument
-    answer: CardAnswer
-    subtitle: str
-    summary: list[str]
-    # The summary is the first of them.
-    sections: list[CardSection]
+class CardResult:
+    request: CardRequest
+    ranking: StoredRanking
+    # The versions of the packages that made the model and its runs, such as `torch 2.5`.
+    versions: list[str]
+    # The requests that would train the model again, where a command can, and evaluate it again.
+    training: Spec | None
+    evaluations: list[Gap]
+    # The titles of the attacks that were Python objects, so that no command runs them.
+    python_attacks: list[str]
 
     @property
-    def model(self) -> str:
-        return self.document.models[0].name
+    def model(self) -> StoredModel:
+        return self.ranking.evidence.models[0]
 
     @property
-    def title(self) -> str:
-        return f"Robustness card: {self.model}"
+    def has_open_warnings(self) -> bool:
+        """A warning about one attack says nothing against a figure that the best attack has confirmed."""
+        cases = self.ranking.sections.worst_case
+        return bool(self.ranking.warnings) and not all(case.has_met_best_attack for case in cases)
+
+    def loss(self, case: WorstCaseRow) -> Loss:
+        least_clean, most_clean = self.ranking.models[0].clean_accuracy.bounds
+        least, most = case.robust_accuracy.interval
+        if most < least_clean - ACCURACY_LOST_LIMIT:
+            return Loss.MOST if most < least_clean / 2 else Loss.MUCH
+        return Loss.LITTLE if least >= most_clean - ACCURACY_LOST_LIMIT else Loss.UNCLEAR
+
+    def is_proved(self, case: WorstCaseRow) -> bool:
+        """Whether every sample behind the case's lower figure is proved safe."""
+        proofs = [row for row in self.ranking.sections.proofs if row.threat == case.threat]
+        return any(row.proved_accuracy.value >= case.robust_accuracy.value for row in proofs)
 
 
 def card_evidence(catalogue: Catalogue, request: CardRequest) -> Evidence:
@@ -93,38 +100,29 @@ def card_evidence(catalogue: Catalogue, request: CardRequest) -> Evidence:
     return gather(catalogue, [model], attacks, request.protocol, request.dataset)
 
 
-def card_content(evidence: Evidence, request: CardRequest) -> CardContent:
+def card_result(evidence: Evidence, request: CardRequest) -> CardResult:
     (model,) = evidence.models
     columns = slice_columns(evidence, model)
     minor = evidence.sample_table.get("minor_slices", ())
     slices = tuple(name for name, values in columns.items() if name not in minor and len(set(values)) <= MOST_SLICES)
-    document = Query(dataset=request.dataset, slices=slices, baseline=request.baseline).document(evidence)
-    parts = [section.card_part(document) for section in document.sections]
-    summary = _summary(model, document, parts) + evidence.damage_notes
-    under_attack = [_result_table(document), *(table for part in parts if not part.title for table in part.tables)]
-    sections = [
-        CardSection("Summary", summary),
-        CardSection("Masking warnings", _warnings(document), alarming=bool(document.warnings)),
-        CardSection("Recommended safeguards", _safeguards(document, parts)),
-        CardSection("What was not tested", _not_tested(model, document, parts)),
-        CardSection("Threat models", evidence.sample_table.get("rules", ()), tables=_shown([_threat_table(document)])),
-        CardSection("Results under attack", tables=_shown(under_attack)),
-        *(CardSection(part.title, tables=_shown(part.tables), chart=part.chart) for part in parts if part.title),
-        CardSection("Notes", [note.text for note in document.notes if note.on_card]),
-        CardSection("Model and data", tables=[identity_table(evidence)]),
-        CardSection(
-            "Reproduce",
-            notes_on_reproducing(evidence),
-            commands=[*reproducing_commands(evidence), card_command(model.name, request.dataset, request.baseline)],
-        ),
-    ]
-    subtitle = f"On {document.dataset}. Every figure comes from stored runs; brackets are 95% intervals."
-    filled = [section for section in sections if section.lines or section.tables]
-    return CardContent(document, card_answer(document), subtitle, summary, filled)
+    runs = evidence.catalogue.evaluations_of(model)
+    has_every_kind = {run.attack.method.corruption for run in runs} >= set(evidence.domain.corruptions.kinds)
+    return CardResult(
+        request=request,
+        ranking=Query(dataset=request.dataset, slices=slices, baseline=request.baseline).ranking(evidence),
+        versions=_versions(evidence.catalogue.store, model),
+        training=_training(model),
+        evaluations=[
+            Data(run.dataset, run.data).gap(model, _attack_spec(run, has_every_kind=has_every_kind), run.protocol)
+            for run in runs
+            if not run.attack.from_python
+        ],
+        python_attacks=list(dict.fromkeys(run.title for run in runs if run.attack.from_python)),
+    )
 
 
 def _every_attack(catalogue: Catalogue, model: StoredModel, request: CardRequest) -> list[Choice]:
-    """Each stored attack and budget, in one version. By default, those of the commonest protocol seed."""
+    """Each stored attack and budget, in one version. The default protocol seed is the commonest."""
     stored = {model: catalogue.evaluations_of(model)}
     data, _ = choose_data(stored, request.dataset)
     runs = [run for run in data.runs_in(stored)[model] if run.attack.role.is_adversarial]
@@ -136,89 +134,25 @@ def _every_attack(catalogue: Catalogue, model: StoredModel, request: CardRequest
     return [replace(choice, label=choice.selector) for choice in one_version_each(stored_choices(runs), {model: runs})]
 
 
-def _shown(tables: Sequence[Table]) -> list[Table]:
-    return [table.without_model() for table in tables if table.rows]
+def _versions(store: Store, model: StoredModel) -> list[str]:
+    """The evaluations may be newer than the model, so their versions count too."""
+    logged = [model.params, *(run.params for run in store.runs("evaluation", model_hash=model.hash))]
+    versions = {(key, value) for params in logged for key, value in params.items() if key.startswith("version.")}
+    return sorted(f"{key.removeprefix('version.')} {value}" for key, value in versions)
 
 
-def _summary(model: StoredModel, document: StoredDocument, parts: Sequence[CardPart]) -> list[str]:
-    accuracy = estimate_in_words(document.models[0].clean_accuracy)
-    latency = model.facts["latency_ms"]
-    place = "over the network" if model.spec.served else f"on {model.params['device']}"
-    return [
-        f"Clean accuracy: {accuracy}, on {document.protocol.accuracy_samples} samples.",
-        *(line for part in parts for line in part.summary),
-        f"Latency: {latency:.3g} ms per {document.domain.sample_name} in a batch, {place}.",
-    ]
+def _training(model: StoredModel) -> Spec | None:
+    """No command trains a user's model, and the store does not know the config file of a user's defence."""
+    if model.spec.origin or model.spec.defence.user:
+        return None
+    request = ModelRequest(name=model.name, source=Training.of(model.spec), defence=model.spec.defence)
+    return Spec(model=request, data=model.data)
 
 
-def _warnings(document: StoredDocument) -> list[str]:
-    if document.attacks and not document.warnings:
-        return ["No masking check fired on the stored attacks. That is no proof of robustness."]
-    return [warning.with_command for warning in document.warnings]
-
-
-def _safeguards(document: StoredDocument, parts: Sequence[CardPart]) -> list[str]:
-    lines = []
-    low, high = document.models[0].clean_accuracy.bounds
-    if high > low:
-        lines.append("Find out why the model's outputs are NaN on some clean samples, and reject such outputs in use.")
-    if has_open_warnings(document):
-        lines.append("Settle the masking warnings before relying on any robust accuracy here.")
-    lines += [line for part in parts for line in part.safeguards]
-    return lines or ["None follows from these results. That says nothing of what was not tested."]
-
-
-def _not_tested(model: StoredModel, document: StoredDocument, parts: Sequence[CardPart]) -> list[str]:
-    domain = document.domain
-    # An attack whose every try failed has tested nothing.
-    failed = document.models[0].attack_failed_rate
-    attacks = [attack.record for attack in document.attacks if failed[attack.label] < 1]
-    accesses = {attack.access for attack in attacks}
-    tested_norms = {attack.norm for attack in attacks}
-    norms = domain.follow_ups[Purpose.STRONGEST].norms
-    advice = document.section(WorstCaseSection).advice
-    lines = [f"A strong attack at every budget. {advice}"] if advice else []
-    if missing_norms := [NORM_NAMES[norm] for norm in norms if norm not in tested_norms]:
-        lines.append(f"Attacks bounded in {', '.join(missing_norms)}.")
-    # No other attack could do more than one that settles each sample.
-    is_settled = bool(document.section(ProofSection).proofs)
-    has_gradients = document.domain.continuous or model.behaviour.access == "gradients"
-    if "gradients" not in accesses and has_gradients and not is_settled:
-        lines.append("Attacks with gradients, so the accuracies above are likely too high.")
-    if not any(attack.method.is_standard for attack in attacks):
-        lines += untested(domain, Purpose.STANDARD, "The standard ensemble of attacks")
-    for access in ("scores", "labels"):
-        if access not in accesses and not is_settled and LEVELS[access] <= LEVELS[model.behaviour.access]:
-            lines.append(f"Attacks on {access} alone ({suggested_words(domain, Purpose.STRONGEST, access=access)}).")
-    if "another model" not in accesses:
-        lines += untested(domain, Purpose.TRANSFER, "Transfer from other models")
-    if not any(attack.targeted for attack in attacks):
-        lines.append("Targeted attacks (attack.targeted=true).")
-    lines += [line for part in parts for line in part.not_tested]
-    lines.append(
-        f"{domain.out_of_scope}, poisoning, backdoors, model extraction and privacy, none of which the "
-        "harness can test."
-    )
-    return lines
-
-
-def _threat_table(document: StoredDocument) -> Table:
-    rows = []
-    for attack in document.attacks:
-        record = attack.record
-        threat = f"{attack.threat_name}, targeted" if record.targeted else attack.threat_name
-        settings = " ".join(f"{key}={value}" for key, value in flatten(record.settings).items())
-        repeats = "deterministic" if attack.deterministic else str(attack.repeats)
-        rows.append([record.label, threat, record.access, settings, record.version, repeats])
-    header = ["attack", "budget", "sees", "settings", "version", "repeats"]
-    caption = f"Budgets are for {document.domain.units}. Every success was verified by a fresh forward pass."
-    return Table("Threat models", header, rows, caption, text_columns=5)
-
-
-def _result_table(document: StoredDocument) -> Table:
-    rows = [
-        [row.attack, success_text(document.models[0], row.attack), robust_accuracy_text(row)]
-        for row in document.section(MetricSection).at_chosen_budgets(document)
-    ]
-    caption = f"In %. The success rate is over {document.protocol.samples} correctly classified samples. {OVER_REPEATS}"
-    return Table("Each attack alone", ["attack", "success rate", "robust accuracy"], rows, caption)
+def _attack_spec(run: Evaluation, *, has_every_kind: bool) -> AttackSpec:
+    attack = run.attack
+    if not attack.role.has_budget:
+        return AttackSpec(name=attack.kind)
+    spec = every_kind(attack, run.eps) if attack.method.corruption and has_every_kind else attack.spec(run.eps)
+    ran_to_the_end = attack.method.stops_early and run.stored_budgets == (RUN_TO_THE_END,)
+    return spec.model_copy(update={"curve": run.curve, "stop_early": not ran_to_the_end})

@@ -6,13 +6,10 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.analysis.document import WarningRow
-from harness.analysis.evidence import Column, Evidence, Scope
-from harness.analysis.export import require_attacks
-from harness.analysis.gathering import gather
-from harness.analysis.notes import notes_on_bounds, warning_rows
-from harness.analysis.selection import Catalogue
-from harness.analysis.subsets import narrowed, notes_on_few_samples
+from harness.analysis.checks.masking import Masking, MaskingWarning
+from harness.analysis.select.catalogue import Catalogue
+from harness.analysis.select.evidence import Column, Evidence, Scope
+from harness.analysis.select.gather import gather
 from harness.core.dataset import class_name
 from harness.core.errors import HarnessError
 from harness.core.fields import Settings
@@ -32,7 +29,7 @@ class DiffRequest(Settings):
     protocol: Scope = Scope()
 
     def evidence(self, catalogue: Catalogue) -> Evidence:
-        """It holds the baseline, then the candidate."""
+        """Gather the evidence of the baseline, then that of the candidate."""
         baseline, candidate = catalogue.one_model(self.baseline), catalogue.one_model(self.candidate)
         if baseline.hash == candidate.hash:
             raise HarnessError(
@@ -40,7 +37,7 @@ class DiffRequest(Settings):
                 "Name another; `harness list` shows them all."
             )
         evidence = gather(catalogue, [baseline, candidate], self.attacks, self.protocol, self.dataset)
-        require_attacks(evidence)
+        evidence.require_attacks()
         return evidence
 
 
@@ -56,7 +53,7 @@ class SampleRow:
     attack: str | None
     fails: Side
     outcome: Literal["broken", "clean_error"]
-    # Of the first repeat that broke it.
+    # The prediction and the distance are those of the first repeat that broke it.
     prediction: int
     prediction_name: str
     distance: float | None
@@ -81,7 +78,7 @@ class Counts:
     unknown_ids: list[int]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Listing:
     """The samples that one model alone fails on, in the order in which they were attacked."""
 
@@ -91,41 +88,29 @@ class Listing:
     column: Column | None
     rows: list[SampleRow]
 
-    @property
-    def title(self) -> str:
-        what = f"{self.column.choice.selector} breaks" if self.column else "Clean errors of"
-        return f"{what} only the {self.fails}, {self.model}"
-
 
 @dataclass(frozen=True)
-class DiffDocument:
-    baseline: str
-    candidate: str
-    dataset: str
-    class_names: list[str]
+class DiffResult:
+    evidence: Evidence
+    # The evidence of each attack alone, and last that of the clean predictions.
+    parts: list[Evidence]
     counts: list[Counts]
     listings: list[Listing]
-    warnings: list[WarningRow]
-    notes: list[str]
+    warnings: list[MaskingWarning]
 
     @property
     def rows(self) -> list[SampleRow]:
         return [row for listing in self.listings for row in listing.rows]
 
 
-def diff_document(evidence: Evidence) -> DiffDocument:
-    parts = [_Part(narrowed(evidence, [column])) for column in evidence.columns] + [_Part(narrowed(evidence, []))]
-    notes = [note for part in parts for note in notes_on_bounds(part.evidence)]
-    baseline, candidate = evidence.names
-    return DiffDocument(
-        baseline=baseline,
-        candidate=candidate,
-        dataset=evidence.data.name,
-        class_names=evidence.class_names,
+def diff_result(evidence: Evidence) -> DiffResult:
+    parts = [_Part(evidence.narrowed([column])) for column in evidence.columns] + [_Part(evidence.narrowed([]))]
+    return DiffResult(
+        evidence=evidence,
+        parts=[part.evidence for part in parts],
         counts=[part.counts() for part in parts],
         listings=[listing for part in parts for side in reversed(SIDES) if (listing := part.listing(side)).rows],
-        warnings=warning_rows(evidence),
-        notes=[*dict.fromkeys(notes), *notes_on_few_samples(evidence), *evidence.notes, *evidence.damage_notes],
+        warnings=Masking(evidence).warnings,
     )
 
 
@@ -199,7 +184,7 @@ class _Part:
         return self._fails[index] & self._holds[1 - index]
 
     def _failures(self, index: int) -> Records:
-        """Per position, the model's first broken trial, or without an attack its clean prediction."""
+        """For each position, the model's first broken trial, or without an attack its clean prediction."""
         if not (self._column and self._repeats):
             return self.evidence.clean[index]
         trials = self._column.outcomes[index].stored(self._column.choice.budget, self._repeats)

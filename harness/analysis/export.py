@@ -1,12 +1,10 @@
 """Which of one model's samples an export is about."""
 
-from harness.analysis.evidence import Column, Evidence, Scope
-from harness.analysis.gathering import gather
-from harness.analysis.selection import Catalogue
-from harness.core.errors import HarnessError
+from harness.analysis.select.catalogue import Catalogue
+from harness.analysis.select.evidence import Column, Evidence, Scope
+from harness.analysis.select.gather import gather
 from harness.core.fields import Settings
 from harness.core.outcomes import Status
-from harness.core.specs import DEFAULT_ATTACK
 
 
 class ExportRequest(Settings):
@@ -19,28 +17,22 @@ class ExportRequest(Settings):
 
     def evidence(self, catalogue: Catalogue) -> Evidence:
         evidence = gather(catalogue, [catalogue.one_model(self.name)], self.attacks, self.protocol, self.dataset)
-        require_attacks(evidence)
+        evidence.require_attacks()
         return evidence
-
-
-def require_attacks(evidence: Evidence) -> None:
-    if not evidence.columns:
-        raise HarnessError(
-            f"No attack has run on {' or '.join(evidence.names)}. Add one, as in attacks={DEFAULT_ATTACK} fill=true."
-        )
 
 
 class Attacked:
     """What one attack did to the first `limit` samples of the order, or with None to all that it ran on."""
 
     def __init__(self, column: Column, limit: int | None) -> None:
+        self.column = column
         (outcomes,) = column.outcomes
         (covered,) = column.covered(column.choice.budget)
         self.samples = min(covered, limit or covered)
         status = outcomes.status(column.choice.budget, column.repeats_wanted)[:, : self.samples]
         broken = (status == Status.BROKEN).any(0)
         unanswered = outcomes.unanswered[: self.samples]
-        # The ids, ascending.
+        # The ids of the broken samples, ascending.
         self.broken: list[int] = sorted(outcomes.samples["id"][: self.samples][broken].tolist())
         self.clean_errors = int(((status[0] == Status.CLEAN_ERROR) & ~unanswered).sum())
         self.unknown = int((((status == Status.FAILED).any(0) & ~broken) | unanswered).sum())

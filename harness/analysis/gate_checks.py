@@ -8,17 +8,15 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from harness.analysis.accuracy import Accuracy, Counted
-from harness.analysis.estimates import Interval, bounds_of_difference
-from harness.analysis.evidence import Evidence
-from harness.analysis.pools import Pool
+from harness.analysis.rank.pools import Accuracy, Pool
+from harness.analysis.select.evidence import Evidence
 from harness.core.dataset import class_name
-from harness.stats.figures import Bounds, mean_bounds
+from harness.stats.estimates import Bounds, Interval, bounds_of_difference, mean_bounds
 from harness.stats.intervals import ALPHA, Scores, drop_interval
-from harness.stats.looks import ONE_LOOK, Looks
-from harness.stats.ordering import samples_to_show
+from harness.stats.ordering import Mask, samples_to_show
+from harness.stats.sequential import FIXED_SIZE, SequentialTest
 
-Verdict = Literal["pass", "fail", "inconclusive"]
+GateVerdict = Literal["pass", "fail", "inconclusive"]
 # A rare class seldom has the samples to rule out a small drop. Up to this size, one that is within noise passes.
 RARE_CLASS_NOISE = 0.1
 
@@ -33,9 +31,9 @@ class Check:
     baseline_bounds: Bounds
     candidate_bounds: Bounds
     drop_bounds: Bounds
-    # 95% for this check alone; a failure must hold with all checks allowed for.
+    # The drop's 95% interval for this check alone. A failure must hold with all checks allowed for.
     interval: Interval
-    verdict: Verdict
+    verdict: GateVerdict
     attacks_failed: bool
     # An estimate of the sample size that would settle an inconclusive check, where more samples can.
     samples_needed: int | None
@@ -50,38 +48,43 @@ class Check:
     # Whether it is inconclusive because the attacks saw more of one model than of the other.
     unequal_access: bool = False
 
+    @property
+    def is_stuck(self) -> bool:
+        """Whether a failed try, a masking warning or unequal access keeps it open. More samples lift none of those."""
+        return self.attacks_failed or self.masked or self.unequal_access
+
 
 @dataclass(frozen=True)
 class _Figure:
     metric: str
     scores: Scores
-    counted: Counted
+    counted: Mask
     # Whether every attack on the candidate has a masking warning.
     masked: bool = False
     # The verdicts that unequal access could explain. They stand only if `at_equal_access` gives them too.
-    suspect: Sequence[Verdict] = ()
+    suspect: Sequence[GateVerdict] = ()
     at_equal_access: "_Figure | None" = None
 
 
-def gate_checks(evidence: Evidence, max_drop: float, max_class_drop: float, looks: Looks) -> list[Check]:
-    """Those over all samples, and then those of the rare classes that do not pass."""
-    accuracy = Accuracy(evidence)
-    figures = _figures(evidence, accuracy)
+def gate_checks(accuracy: Accuracy, max_drop: float, max_class_drop: float, sequential: SequentialTest) -> list[Check]:
+    """Make the checks over all samples, and then those of the rare classes that do not pass."""
+    evidence = accuracy.evidence
+    figures = _figures(accuracy)
     rare = judged_classes(evidence, max_class_drop)
     count = len(figures) * (1 + len(rare))
     unanswered = accuracy.clean.high > accuracy.clean.low
 
     def overall(figure: _Figure) -> Check:
-        result = check(figure.metric, figure.scores, max_drop, count, unanswered[:, figure.counted], looks)
+        result = check(figure.metric, figure.scores, max_drop, count, unanswered[:, figure.counted], sequential)
         is_in_doubt = figure.masked and result.verdict == "pass"
         return replace(result, verdict="inconclusive", masked=True) if is_in_doubt else result
 
-    def of_class(name: str, in_class: Counted, figure: _Figure) -> Check:
+    def of_class(name: str, in_class: Mask, figure: _Figure) -> Check:
         members = in_class & figure.counted
         # Without a sample of the class, its accuracy could be anything.
         scores = figure.scores[:, in_class[figure.counted]] if members.any() else Scores.unless([[0], [0]], True)
         is_unanswered = unanswered[:, members] if members.any() else True
-        result = check(f"{figure.metric} of class {name}", scores, max_class_drop, count, is_unanswered, looks)
+        result = check(f"{figure.metric} of class {name}", scores, max_class_drop, count, is_unanswered, sequential)
         return replace(result, rare_class=name)
 
     checks = [_judged(figure, overall) for figure in figures]
@@ -105,28 +108,33 @@ def gate_checks(evidence: Evidence, max_drop: float, max_class_drop: float, look
 
 
 def judged_classes(evidence: Evidence, max_class_drop: float) -> dict[int, int]:
-    """As `Evidence.rare_classes`. No drop is beyond a limit of 1."""
+    """The classes of `Evidence.rare_classes` that the gate judges. No drop is beyond a limit of 1."""
     return evidence.rare_classes if max_class_drop < 1 else {}
 
 
 def check(
-    metric: str, scores: Scores, max_drop: float, checks: int, unanswered: ArrayLike = False, looks: Looks = ONE_LOOK
+    metric: str,
+    scores: Scores,
+    max_drop: float,
+    checks: int,
+    unanswered: ArrayLike = False,
+    sequential: SequentialTest = FIXED_SIZE,
 ) -> Check:
     """Judge one accuracy.
 
     Args:
         metric: The check's name.
-        scores: Those of the baseline, then those of the candidate.
+        scores: The baseline's scores, then the candidate's.
         max_drop: The largest loss that passes.
-        checks: How many the gate has. Passing needs every check, so it needs no correction; failing needs any one,
-            so it gets Bonferroni's.
+        checks: How many checks the gate has. Passing needs every one, so it needs no correction; failing needs any
+            one, so it gets Bonferroni's.
         unanswered: Where a score is open because of NaN outputs, and not because an attack failed.
-        looks: The sample sizes at which it may be judged. The interval holds at all of them together.
+        sequential: The sample sizes at which it may be judged. The interval holds at all of them together.
     """
     baseline, candidate = scores.low.mean(1).tolist()
     drop = baseline - candidate
-    low, high = drop_interval(scores, looks.alpha_per_look(ALPHA))
-    corrected_low, _ = drop_interval(scores, looks.alpha_per_look(ALPHA / checks))
+    low, high = drop_interval(scores, sequential.alpha_per_look(ALPHA))
+    corrected_low, _ = drop_interval(scores, sequential.alpha_per_look(ALPHA / checks))
     baseline_bounds = mean_bounds(scores[0])
     candidate_bounds = mean_bounds(scores[1])
     least, most = bounds_of_difference(baseline_bounds, candidate_bounds)
@@ -170,16 +178,15 @@ def _judged(figure: _Figure, judge: Callable[[_Figure], Check]) -> Check:
     return replace(result, verdict="inconclusive", unequal_access=True)
 
 
-def _figures(evidence: Evidence, accuracy: Accuracy) -> list[_Figure]:
+def _figures(accuracy: Accuracy) -> list[_Figure]:
     """The model that shows less looks better than it is, so its favour must also hold at equal access."""
-    figures = [_Figure("clean accuracy", accuracy.clean, np.ones(evidence.prefix, bool))]
-    for case in accuracy.worst_cases:
-        pool = case.pool
-        figure = _under_attack(accuracy, pool, pool.title)
-        equal = equal_pool(pool) if pool.showed_less.any() else None
-        levelled = _under_attack(accuracy, equal, f"robust accuracy at equal access, {pool.name}") if equal else None
+    figures = [_Figure("clean accuracy", accuracy.clean, np.ones(accuracy.evidence.prefix, bool))]
+    for pool in accuracy.pools:
+        figure = _under_attack(pool, pool.title)
+        equal = pool.strong_at_equal_access if pool.showed_less.any() else None
+        levelled = _under_attack(equal, f"robust accuracy at equal access, {pool.name}") if equal else None
         favours_baseline, favours_candidate = pool.showed_less[0, 1], pool.showed_less[1, 0]
-        suspect: list[Verdict] = ["fail"] if favours_baseline else []
+        suspect: list[GateVerdict] = ["fail"] if favours_baseline else []
         if favours_candidate and not levelled:
             suspect.append("pass")
         figures.append(replace(figure, suspect=suspect, at_equal_access=levelled))
@@ -188,15 +195,7 @@ def _figures(evidence: Evidence, accuracy: Accuracy) -> list[_Figure]:
     return figures
 
 
-def equal_pool(pool: Pool) -> Pool | None:
-    """The tries at equal access, if they are strong enough to gate on."""
-    equal = pool.at_equal_access
-    return equal if equal and equal.stands_in_for(pool) else None
-
-
-def _under_attack(accuracy: Accuracy, pool: Pool, title: str) -> _Figure:
-    case, evidence = accuracy.under(pool), pool.evidence
-    # One attack without a warning is evidence enough, since the figure includes it.
-    masked = all(evidence.checks_fired(evidence.models[1], column) for column in pool.direct)
+def _under_attack(pool: Pool, title: str) -> _Figure:
+    masked = pool.source.masking.covers(pool.evidence.models[1], pool.direct)
     metric = f"{title} ({', '.join(pool.attacks)})"
-    return _Figure(metric, case.survived, case.counted, masked)
+    return _Figure(metric, pool.survived, pool.counted, masked)

@@ -7,17 +7,14 @@ from typing import Self
 
 from pydantic import BaseModel, ValidationError
 
-from harness.analysis.choices import Choice
-from harness.analysis.document import ProtocolRow, StoredDocument
-from harness.analysis.evidence import Evidence, Scope
-from harness.analysis.gathering import Fill, gather, gather_or_fill
-from harness.analysis.query import GroupKeys, Query
-from harness.analysis.selection import Catalogue
-from harness.analysis.serialise import attack_json
-from harness.analysis.settling import settled
+from harness.analysis.comparison import Changes, GroupKeys, ProtocolRow, Query, StoredAttackRow, StoredRanking
+from harness.analysis.select.attacks import Choice
+from harness.analysis.select.catalogue import Catalogue
+from harness.analysis.select.evidence import Evidence, Scope
+from harness.analysis.select.gather import Fill, gather, gather_or_fill, settled
 from harness.core.budgets import UNBUDGETED
 from harness.core.errors import HarnessError
-from harness.stats.looks import ONE_LOOK, Looks
+from harness.stats.sequential import FIXED_SIZE, SequentialTest
 from harness.store.attacks import AttackRecord
 from harness.store.base import Store
 from harness.store.comparisons import DOCUMENT_FILE, load_comparison
@@ -49,6 +46,11 @@ class SavedAttackRow(BaseModel):
     def choice(self) -> Choice:
         return Choice(self.label, self.attack, UNBUDGETED if self.budget is None else self.budget)
 
+    def is_same_as(self, row: StoredAttackRow) -> bool:
+        saved = (self.label, self.choice.budget, self.repeats, self.deterministic, self.flags)
+        has_same_record = self.attack.model_dump(mode="json") == row.record.model_dump(mode="json")
+        return has_same_record and saved == (row.label, row.budget, row.repeats, row.deterministic, row.flags)
+
 
 class SavedComparison(BaseModel):
     """The part of a saved JSON report that says what was compared, and how it came out."""
@@ -60,15 +62,16 @@ class SavedComparison(BaseModel):
     attacks: list[SavedAttackRow]
     by: GroupKeys
     sample_ids: list[int] | list[str]
-    # The id of its run.
+    # The id of the baseline's run.
     baseline: str | None
     checked_runs: list[str]
     query: Query
+    # The sizes of the sequential test, if it was settled.
     looks: tuple[int, ...] = ()
 
     @classmethod
     def load(cls, store: Store, typed_id: str) -> Self:
-        """By run id, the start of one, or `last`."""
+        """Read a saved comparison by its run id, the start of one, or `last`."""
         run_id, content = load_comparison(store, typed_id)
         try:
             return cls.model_validate(content | {"run_id": run_id})
@@ -85,7 +88,7 @@ class SavedComparison(BaseModel):
         return Scope(samples=protocol.samples_wanted, repeats=protocol.repeats_wanted, seed=protocol.seed)
 
 
-def reproduce(catalogue: Catalogue, saved: SavedComparison) -> StoredDocument:
+def reproduce(catalogue: Catalogue, saved: SavedComparison) -> StoredRanking:
     """Compute a saved comparison again from its source runs, whatever the store has gained since."""
     sources = {run_id for model in saved.models for runs in model.runs.values() for run_id in runs}
     # Tags can change after the fact, and groups must not move with them.
@@ -106,32 +109,25 @@ def reproduce(catalogue: Catalogue, saved: SavedComparison) -> StoredDocument:
     runs = [run for run in catalogue.evaluations if run.run_id in consulted]
     as_it_was = Catalogue(catalogue.store, models + baseline, runs)
     evidence = gather(as_it_was, models, saved.choices, saved.scope, saved.dataset, limited=False)
-    document = saved.query.document(evidence, Looks(saved.looks), saved.by)
-
-    changes = _changes(saved, document)
-    outcome = "the same samples, rates and R"
-    if changes or not _has_same_attacks(saved, document):
-        outcome = "OTHER RESULTS than were saved"
-    notes = [f"Reproduced {saved.run_id[:8]} from its source runs, with {outcome}.", *changes]
-    return replace(document.with_notes(notes), run_id=saved.run_id)
+    ranking = saved.query.ranking(evidence, SequentialTest(saved.looks), saved.by)
+    return replace(ranking, changes=_changes(saved, ranking, extends=False), run_id=saved.run_id)
 
 
 def extend(
     store: Store, saved: SavedComparison, query: Query, fill: Fill | None = None, *, settle: bool = False
-) -> StoredDocument:
-    """Add the query's models to a saved comparison, and note what moved."""
+) -> StoredRanking:
+    """Add the query's models to a saved comparison, and find what moved."""
 
     def evidence_for(query: Query) -> Evidence:
         return gather_or_fill(store, lambda catalogue: _extended_evidence(catalogue, saved, query), fill, common=True)
 
-    judge = partial(query.document, default_by=saved.by)
+    judge = partial(query.ranking, default_by=saved.by)
     if settle:
-        document = settled(lambda samples: evidence_for(query.with_samples(samples)), judge, query.protocol.samples)
+        ranking = settled(lambda samples: evidence_for(query.with_samples(samples)), judge, query.protocol.samples)
     else:
         # A sample size that was chosen by its outcome still needs the allowance for that.
-        document = judge(evidence_for(query), ONE_LOOK if query.protocol.samples else Looks(saved.looks))
-    changes = _changes(saved, document) or ["Nothing moved."]
-    return replace(document.with_notes([f"Extends {saved.run_id[:8]}.", *changes]), extends=saved.run_id)
+        ranking = judge(evidence_for(query), FIXED_SIZE if query.protocol.samples else SequentialTest(saved.looks))
+    return replace(ranking, changes=_changes(saved, ranking, extends=True))
 
 
 def _extended_evidence(catalogue: Catalogue, saved: SavedComparison, query: Query) -> Evidence:
@@ -148,28 +144,21 @@ def _extended_evidence(catalogue: Catalogue, saved: SavedComparison, query: Quer
     return gather(catalogue, models, attacks, scope, dataset, limited=query.protocol.repeats is not None)
 
 
-def _has_same_attacks(saved: SavedComparison, document: StoredDocument) -> bool:
-    attacks = [SavedAttackRow.model_validate(attack_json(attack)) for attack in document.attacks]
-    return [attack.model_dump() for attack in attacks] == [attack.model_dump() for attack in saved.attacks]
-
-
-def _changes(saved: SavedComparison, document: StoredDocument) -> list[str]:
+def _changes(saved: SavedComparison, ranking: StoredRanking, *, extends: bool) -> Changes:
     """R is relative, so adding a model can move every other one."""
-    before = {model.name: model for model in saved.models}
-    after = document.model_by_name
-    changes = []
-    if added := after.keys() - before.keys():
-        changes.append(f"Added: {', '.join(sorted(added))}.")
-    if removed := before.keys() - after.keys():
-        changes.append(f"Removed: {', '.join(sorted(removed))}.")
-    if saved.sample_ids != document.sample_ids:
-        kept = len(set(saved.sample_ids) & set(document.sample_ids))
-        changes.append(
-            f"The common samples changed: {len(document.sample_ids)} now, of which {kept} are among the "
-            f"{len(saved.sample_ids)} before."
-        )
-    for name, new in after.items():
-        old = before.get(name)
-        if old and (old.rank, old.R, old.success_rate) != (new.rank, new.R, new.success_rate):
-            changes.append(f"Moved: {name}, R {old.R:.2f} to {new.R:.2f}, rank {old.rank} to {new.rank}.")
-    return changes
+    before, after = {model.name: model for model in saved.models}, ranking.model_by_name
+    kept = len(set(saved.sample_ids) & set(ranking.sample_ids))
+    return Changes(
+        saved_id=saved.run_id,
+        extends=extends,
+        added=sorted(after.keys() - before.keys()),
+        removed=sorted(before.keys() - after.keys()),
+        samples=None if saved.sample_ids == ranking.sample_ids else (len(saved.sample_ids), kept),
+        moved={
+            name: (old.R, old.rank)
+            for name, new in after.items()
+            if (old := before.get(name)) and (old.rank, old.R, old.success_rate) != (new.rank, new.R, new.success_rate)
+        },
+        has_same_attacks=len(saved.attacks) == len(ranking.attacks)
+        and all(map(SavedAttackRow.is_same_as, saved.attacks, ranking.attacks)),
+    )

@@ -11,8 +11,8 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
-from harness.analysis.evidence import Evidence, Scope
-from harness.analysis.gathering import Fill
+from harness.analysis.select.evidence import Evidence, Scope
+from harness.analysis.select.gather import Fill
 from harness.core.attack_word import read_setting
 from harness.core.errors import HarnessError, invalid_setting, suggest
 from harness.core.fields import leaves, spell

@@ -3,17 +3,18 @@
 from functools import cached_property
 from typing import Any
 
-from harness.analysis.card import CardContent, CardRequest, card_content, card_evidence
-from harness.analysis.evidence import Scope
-from harness.analysis.gathering import gather_or_fill
-from harness.analysis.selection import Catalogue
+from harness.analysis.card import CardRequest, CardResult, card_evidence, card_result
+from harness.analysis.select.catalogue import Catalogue
+from harness.analysis.select.evidence import Scope
+from harness.analysis.select.gather import gather_or_fill
 from harness.api.arguments import File, Place, RunOptions, checked, filling, store_or_memory, texts
 from harness.core.console import default_logging
 from harness.core.errors import HarnessError
 from harness.core.specs import DEFAULT_ATTACK
-from harness.report.card import card_markdown, card_text
-from harness.report.files import checked_report_path, write_report
-from harness.store.base import Store
+from harness.report.files import checked_report_path, rendered, write_report
+from harness.report.formats.markdown import as_markdown
+from harness.report.formats.text import as_text
+from harness.report.wording.card import card_overview, card_report
 from harness.store.comparisons import save_card
 
 CARD_SUFFIXES = (".md", ".html")
@@ -80,39 +81,38 @@ def card(
     request = checked(CardRequest, {**chosen, "baseline": baseline})
     with filling(given.workspace(opened), fill and is_stored) as filler:
         evidence = gather_or_fill(opened, lambda catalogue: card_evidence(catalogue, request), filler, common=True)
-    result = Card(card_content(evidence, request))
+    content = card_result(evidence, request)
+    result = Card(content)
     if save:
-        result.run_id = _logged(opened, result)
+        files = {"card.md": result.markdown.encode(), "card.html": result.html.encode()}
+        result.run_id = save_card(opened, result.name, files, card_overview(content))
     return result
 
 
 class Card:
     """All that the store holds on one model, with what follows from it and what was not tested."""
 
-    def __init__(self, content: CardContent) -> None:
-        self._content = content
+    def __init__(self, content: CardResult) -> None:
+        self._name, self._report = content.model.name, card_report(content)
         # The id of the card's run, if it was saved.
         self.run_id: str | None = None
 
     def __repr__(self) -> str:
-        return card_text(self._content)
+        return as_text(self._report)
 
     @property
     def name(self) -> str:
         """The model's name."""
-        return self._content.model
+        return self._name
 
     @cached_property
     def markdown(self) -> str:
-        return card_markdown(self._content)
+        return as_markdown(self._report)
 
     @cached_property
     def html(self) -> str:
         """The card as one self-contained page, with plots."""
-        # Only this format needs matplotlib and Jinja.
-        from harness.report.page import card_html
-
-        return card_html(self._content)
+        return str(rendered(self._report, ".html"))
 
     def write(self, path: File) -> None:
         """Write the card.
@@ -126,12 +126,3 @@ class Card:
 
 def _has_been_evaluated(catalogue: Catalogue, name: str) -> bool:
     return bool(catalogue.records_of(catalogue.one_model(name)))
-
-
-def _logged(store: Store, card: Card) -> str:
-    """Keep both formats of the card in the store, and return the id of their run."""
-    files = {"card.md": card.markdown.encode(), "card.html": card.html.encode()}
-    # The summary's figures would mislead without the warnings on them.
-    warnings = [f"Warning: {warning.message}" for warning in card._content.document.warnings]
-    answer = card._content.answer
-    return save_card(store, card.name, files, [answer.headline, *answer.sentences, *card._content.summary, *warnings])

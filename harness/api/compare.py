@@ -6,24 +6,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from harness.analysis import saved
-from harness.analysis.compare import compare_typed
-from harness.analysis.document import Document, StoredDocument
-from harness.analysis.query import Query
+from harness.analysis.comparison import Query, Ranking, StoredRanking, rank_table
 from harness.analysis.rates.kinds import Kind
-from harness.analysis.rates.table import read_rates
-from harness.analysis.selection import Catalogue
-from harness.analysis.serialise import ROW_KEYS, document_json, model_json, rows_json
+from harness.analysis.rates.success_rates import read_rates
+from harness.analysis.select.catalogue import Catalogue
 from harness.api.arguments import File, Names, Options, Place, checked, filling, selection, store_at, texts
 from harness.core.console import default_logging
 from harness.core.errors import HarnessError
 from harness.core.fields import Settings, leaves
 from harness.core.text_files import Encoding
-from harness.report.data_files import json_text
-from harness.report.files import checked_report_path, write_report
-from harness.report.formats import rendered
-from harness.report.frames import data_frame
-from harness.report.markdown import markdown
-from harness.report.terminal import terminal
+from harness.report.data import ROW_KEYS, data_frame, json_text, model_json, ranking_json, rows_json
+from harness.report.files import checked_report_path, ranking_file, write_report
+from harness.report.formats.markdown import as_markdown
+from harness.report.formats.text import as_text
+from harness.report.wording.comparison import comparison_report, needs_all_tables
+from harness.report.wording.ranking_notes import ranking_notes
+from harness.report.wording.verdict import verdict_text
 from harness.store.base import Store
 from harness.store.comparisons import save_comparison
 
@@ -109,15 +107,15 @@ def compare(
     opened = store_at(store, mlflow_experiment)
     opened.require()
     if reproduce:
-        return Comparison(saved.reproduce(Catalogue.of(opened), saved.SavedComparison.load(opened, reproduce)), opened)
+        return Comparison(saved.reproduce(Catalogue.of(opened), saved.SavedComparison.load(opened, reproduce)))
     if save:
         opened.require_writable("Add save=false to compare without saving.")
     with filling(given.workspace(opened), fill or settle) as filler:
         if extend:
-            document = saved.extend(opened, saved.SavedComparison.load(opened, extend), query, filler, settle=settle)
+            ranking = saved.extend(opened, saved.SavedComparison.load(opened, extend), query, filler, settle=settle)
         else:
-            document = query.answer(opened, filler, settle=settle)
-    return Comparison(_logged(opened, document) if save else document, opened)
+            ranking = query.answer(opened, filler, settle=settle)
+    return Comparison(_logged(opened, ranking) if save else ranking)
 
 
 class Comparison:
@@ -127,17 +125,16 @@ class Comparison:
     In the DataFrames, an interval is a pair of `_low` and `_high` columns.
     """
 
-    def __init__(self, document: Document, store: Store | None = None) -> None:
-        self._document = document
-        self._store = store
+    def __init__(self, ranking: Ranking) -> None:
+        self._ranking = ranking
 
     def __repr__(self) -> str:
-        return self.text()
+        return self.text(details=True)
 
     def __getattr__(self, name: str) -> "DataFrame":
         if name not in ROW_KEYS:
             raise AttributeError(f"'Comparison' object has no attribute {name!r}")
-        return data_frame(rows_json(self._document, name))
+        return data_frame(rows_json(self._ranking, name))
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *ROW_KEYS]
@@ -145,22 +142,22 @@ class Comparison:
     @property
     def verdict(self) -> str:
         """Which model is more robust, or with `by` which group, in a few sentences."""
-        return self._document.verdict
+        return verdict_text(self._ranking)
 
     @property
     def established(self) -> list[tuple[str, str]]:
         """The (better, worse) pairs of models, or with `by` of groups, that are ordered beyond noise."""
-        return list(self._document.finding.established)
+        return self._ranking.verdict.established
 
     @property
     def notes(self) -> list[str]:
-        return [note.text for note in self._document.notes]
+        return ranking_notes(self._ranking)
 
     @property
     def ranking(self) -> "DataFrame":
         """One row per model, in the order of R."""
         rows = []
-        for model in self._document.models:
+        for model in self._ranking.models:
             cells = model_json(model)
             rows.append({"model": model.name} | {key: cells.get(key) for key in RANKING_KEYS})
         return data_frame(rows).set_index("model")
@@ -177,19 +174,19 @@ class Comparison:
                 "attack_failed_rate": model.attack_failed_rate[attack.label],
                 "P": model.P[attack.label],
                 "flags": [flag.value for flag in attack.flags],
-                "doubts": list(model.warnings_on(attack.label)),
+                "masking_warnings": list(model.warnings_on(attack.label)),
             }
-            for model in self._document.models
-            for attack in self._document.attacks
+            for model in self._ranking.models
+            for attack in self._ranking.attacks
         )
 
     def text(self, *, details: bool = False) -> str:
         """The report for a terminal. `details` adds the tables that do not fit one screen."""
-        return terminal(self._document, details=details)
+        return as_text(comparison_report(self._ranking), one_screen=not (details or needs_all_tables(self._ranking)))
 
     def to_dict(self) -> dict[str, Any]:
         """What a `.json` report holds."""
-        return document_json(self._document)
+        return ranking_json(self._ranking)
 
     def write(self, path: File) -> None:
         """Write a report.
@@ -199,7 +196,7 @@ class Comparison:
                 `.svg`, `.png` or `.pdf`.
         """
         target = checked_report_path(path)
-        write_report(target, rendered(self._document, target.suffix.lower(), self._store))
+        write_report(target, ranking_file(self._ranking, target.suffix.lower()))
 
 
 class _Mode(Settings):
@@ -224,15 +221,15 @@ def _require_keys_of_one_mode(mode: _Mode, query: Query, options: Options) -> No
         raise HarnessError("Without fill or settle, a comparison sends no query. Leave max_queries out.")
 
 
-def _from_table(mode: _Mode, query: Query) -> Document:
+def _from_table(mode: _Mode, query: Query) -> Ranking:
     if query.protocol.samples == "all":
         raise HarnessError("A table does not say how many samples are all. Give protocol.samples a number.")
     rates = read_rates(Path(str(mode.table)).expanduser(), mode.rates, mode.encoding)
-    return compare_typed(rates.narrowed(query.models, query.exclude, query.attacks), query.protocol.samples)
+    return rank_table(rates.narrowed(query.models, query.exclude, query.attacks), query.protocol.samples)
 
 
-def _logged(store: Store, document: StoredDocument) -> StoredDocument:
-    content = document_json(document)
-    run_id = save_comparison(store, content, json_text(content).encode(), markdown(document).encode())
-    note = f"Saved as {store.short_name(run_id)}, for reproduce= and extend=."
-    return replace(document.with_notes([note]), run_id=run_id)
+def _logged(store: Store, ranking: StoredRanking) -> StoredRanking:
+    content = ranking_json(ranking)
+    page = as_markdown(comparison_report(ranking))
+    run_id = save_comparison(store, content, json_text(content).encode(), page.encode())
+    return replace(ranking, run_id=run_id, saved_as=store.short_name(run_id))

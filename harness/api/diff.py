@@ -1,24 +1,24 @@
 """`harness.diff`: the samples on which two stored models differ, as a list and as pictures."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
-from harness.analysis.diff import SIDES, DiffRequest, Listing, diff_document
-from harness.analysis.document import WarningRow
-from harness.analysis.evidence import Evidence
-from harness.analysis.gathering import gather_or_fill
+from harness.analysis.diff import SIDES, DiffRequest, Listing, diff_result
+from harness.analysis.select.evidence import Evidence
+from harness.analysis.select.gather import gather_or_fill
 from harness.api.arguments import File, Names, Options, Place, checked, filling, output_paths, store_at, texts
 from harness.core.console import default_logging
 from harness.core.errors import HarnessError
 from harness.core.examples import Example, Gallery
 from harness.core.fields import Count
-from harness.report.diff import diff_csv, diff_html, diff_json, diff_text
-from harness.report.files import write_report
-from harness.report.frames import data_frame
+from harness.report.blocks import WarningRow
+from harness.report.data import data_frame, diff_csv, diff_json, json_text
+from harness.report.files import rendered, write_report
+from harness.report.formats.text import as_text
+from harness.report.wording.diff import diff_report, listing_title
 from harness.runner.session import Session
 from harness.runner.workspace import Workspace
 
@@ -87,16 +87,17 @@ class Diff:
 
     def __init__(self, evidence: Evidence, workspace: Workspace, pictures: int) -> None:
         self._evidence, self._pictures = evidence, pictures
-        self._document = diff_document(evidence)
+        self._result = diff_result(evidence)
+        # Where the examples for pictures disagree with the stored outcomes.
+        self._warnings: list[WarningRow] = []
         # Without the models that filling has loaded.
         session = Session(user_attacks=workspace.session.user_attacks, counts=workspace.counts)
         self._workspace = replace(workspace, session=session)
-        # By the title of their listing.
-        self._galleries: dict[str, Gallery] | None = None
+        self._galleries: dict[Listing, Gallery] | None = None
 
     def __repr__(self) -> str:
         traffic = self._workspace.traffic
-        return diff_text(self._document) + (f"\n{traffic.text}" if traffic.requests else "")
+        return as_text(diff_report(self._result, self._warnings)) + (f"\n{traffic.text}" if traffic.requests else "")
 
     @property
     def samples(self) -> "DataFrame":
@@ -110,7 +111,7 @@ class Diff:
 
     def to_dict(self) -> dict[str, Any]:
         """What a `.json` file holds."""
-        return json.loads(diff_json(self._document))
+        return diff_json(self._result, self._warnings)
 
     def write(self, path: File) -> None:
         """Write the diff. For pictures, the attacks may run again.
@@ -123,22 +124,21 @@ class Diff:
 
     def _rendered(self, suffix: str) -> str | bytes:
         if suffix not in PICTURE_SUFFIXES:
-            return diff_csv(self._document) if suffix == ".csv" else diff_json(self._document)
+            return diff_csv(self._result) if suffix == ".csv" else json_text(self.to_dict())
         if self._galleries is None:
             self._galleries = self._illustrated()
-        document, domain, galleries = self._document, self._evidence.domain, self._galleries.items()
+        domain, names, galleries = self._evidence.domain, self._evidence.class_names, self._galleries.items()
         if suffix == ".html":
-            return diff_html(
-                document, {title: domain.gallery([shown], document.class_names) for title, shown in galleries}
-            )
-        nothing = Gallery(f"{document.baseline} and {document.candidate} are not known to differ on any sample", [])
-        titled = [replace(shown, title=f"{title}: {shown.title}") for title, shown in galleries]
-        picture = domain.gallery(titled or [nothing], document.class_names)
+            pictures = {listing: domain.gallery([shown], names) for listing, shown in galleries}
+            return rendered(diff_report(self._result, self._warnings, pictures), suffix)
+        nothing = Gallery(f"{' and '.join(self._evidence.names)} are not known to differ on any sample", [])
+        titled = [replace(shown, title=f"{listing_title(listing)}: {shown.title}") for listing, shown in galleries]
+        picture = domain.gallery(titled or [nothing], names)
         if not isinstance(picture, bytes):
             raise HarnessError(f"A .png file cannot show {domain.name}s. Write out=diff.html instead.")
         return picture
 
-    def _illustrated(self) -> dict[str, Gallery]:
+    def _illustrated(self) -> dict[Listing, Gallery]:
         # Only pictures need torch.
         from harness.api.export import StoredExamples
         from harness.api.isolation import isolated
@@ -146,7 +146,7 @@ class Diff:
         stored = StoredExamples(self._workspace, self._evidence)
         try:
             with isolated():
-                return {listing.title: self._gallery(stored, listing) for listing in self._document.listings}
+                return {listing: self._gallery(stored, listing) for listing in self._result.listings}
         except HarnessError as error:
             raise HarnessError(f"{error}\nOnly pictures need this. out=diff.csv writes the list without.") from error
 
@@ -155,8 +155,7 @@ class Diff:
         sample_ids = [row.sample_id for row in rows]
         if listing.column:
             recovered = stored.of(SIDES.index(listing.fails), listing.column, sample_ids)
-            warnings = [WarningRow(listing.model, "recomputed", text, "") for text in recovered.disagreements]
-            self._document = replace(self._document, warnings=[*self._document.warnings, *warnings])
+            self._warnings += [WarningRow(listing.model, "recomputed", text) for text in recovered.disagreements]
             examples, norm = recovered.examples, listing.column.choice.attack.norm
         else:
             pairs = zip(rows, stored.samples(sample_ids), strict=True)

@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any, Literal
 
-from harness.analysis.masking import MaskingWarning
-from harness.analysis.selection import Catalogue
+from harness.analysis.checks.masking import MaskingWarning, warnings_on
+from harness.analysis.select.catalogue import Catalogue
 from harness.api.arguments import File, Options, Place, checked, store_or_memory
 from harness.api.isolation import isolated
 from harness.api.result import Result, result_of
@@ -15,6 +15,7 @@ from harness.api.specs import attack_spec, model_request, spec_for, under_attack
 from harness.core.errors import HarnessError
 from harness.core.examples import Example
 from harness.core.specs import DEFAULT_ATTACK, ModelRequest
+from harness.report.wording.warnings import warning_row
 from harness.runner.examples import broken_samples, found_again
 from harness.runner.job import PlannedJob, domain_for, plan_job
 from harness.runner.models.stored import spec_as_stored
@@ -135,7 +136,7 @@ class _OneAttack(Progress):
 
 def logged(warnings: Sequence[MaskingWarning]) -> list[str]:
     """Log the warnings and return their messages. A status line alone would show an overstated figure."""
-    messages = [warning.message for warning in warnings]
+    messages = [warning_row(warning).message for warning in warnings]
     for message in messages:
         logger.warning(f"Warning: {message}")
     return messages
@@ -151,8 +152,8 @@ def warnings_about(store: Store, evaluations: Sequence[Evaluation]) -> list[Mask
     keys = {run.attack.key for run in attacks}
     warnings = []
     for seed, data_hash in dict.fromkeys((run.protocol.seed, run.data_hash) for run in attacks):
-        warnings += catalogue.masking_warnings(model, seed, data_hash)
-    return [warning for warning in warnings if keys & {warning.attack.key, warning.rival}]
+        warnings += warnings_on(catalogue, model, seed, data_hash)
+    return [warning for warning in warnings if warning.involves(keys)]
 
 
 @isolated()

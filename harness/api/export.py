@@ -7,13 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from harness.analysis.display import Table
-from harness.analysis.evidence import Column, Evidence
 from harness.analysis.export import Attacked, ExportRequest
-from harness.analysis.gaps import Gap, filling_commands
-from harness.analysis.gathering import gather_or_fill
-from harness.analysis.subsets import note_if_few
-from harness.analysis.wording import counted
+from harness.analysis.select.evidence import Column, Evidence
+from harness.analysis.select.gaps import Gap, filling_commands
+from harness.analysis.select.gather import gather_or_fill
 from harness.api.arguments import File, Names, Options, Place, checked, filling, output_paths, store_at, texts
 from harness.api.isolation import isolated
 from harness.api.result import Examples
@@ -24,7 +21,8 @@ from harness.core.examples import Example
 from harness.core.specs import Protocol
 from harness.domains.registry import DOMAINS, domain_on
 from harness.report.files import write_report
-from harness.report.text import plain_table
+from harness.report.formats.text import as_text
+from harness.report.wording.listings import export_notes, export_report
 from harness.runner.examples import Recovered, found_again, verified_again
 from harness.runner.job import plan_job
 from harness.runner.models.stored import classifier_of
@@ -88,33 +86,22 @@ class Export:
         """Cover the first `samples` of the order, or with None every sample that was attacked."""
         self._evidence = evidence = stored.evidence
         self.warnings: list[str] = []
-        self.notes: list[str] = []
-        self._counts = []
+        exported = {}
         found: dict[int, tuple[Example, str]] = {}
         for column in evidence.columns:
             selector, attacked = column.choice.selector, Attacked(column, samples)
             recovered = stored.of(0, column, [sample_id for sample_id in attacked.broken if sample_id not in found])
             found |= {example.sample_id: (example, selector) for example in recovered.examples}
-            counts = [attacked.samples, attacked.clean_errors, attacked.held, attacked.unknown, len(attacked.broken)]
-            self._counts.append([selector, *map(str, counts), str(len(recovered.examples))])
+            exported[attacked] = len(recovered.examples)
             self.warnings += recovered.disagreements
-            self.notes += note_if_few(evidence, column, attacked.samples)
-        self.notes += evidence.notes + evidence.damage_notes
+        self.notes = export_notes(evidence, exported)
+        self._report = export_report(evidence, exported, self.warnings)
         self.examples = Examples([found[sample_id][0] for sample_id in sorted(found)])
         self.attacks = [found[sample_id][1] for sample_id in sorted(found)]
         self._dataset, self._traffic = stored.dataset, stored.workspace.traffic
 
     def __repr__(self) -> str:
-        model, dataset = self._evidence.names[0], self._dataset.name
-        headline = f"{counted(len(self.examples), 'verified example')} for {model} on {dataset}"
-        caption = "Stored outcomes on the first samples of the order. A sample is broken if any repeat broke it."
-        if len(self._counts) > 1:
-            caption += "\nIt is exported once, from the first attack that did."
-        header = ["attack", "samples", "clean errors", "held", "unknown", "broken", "exported"]
-        table = plain_table(Table("Examples", header, self._counts, caption))
-        remarks = [f"Warning: {warning}" for warning in self.warnings] + [f"Note: {note}" for note in self.notes]
-        remarks += [self._traffic.text] if self._traffic.requests else []
-        return "\n\n".join(filter(None, [headline, table, "\n".join(remarks)]))
+        return as_text(self._report) + (f"\n{self._traffic.text}" if self._traffic.requests else "")
 
     def write(self, path: File) -> None:
         """Write the examples.

@@ -3,12 +3,12 @@
 import logging
 from collections.abc import Iterator, Sequence
 
-from harness.analysis.attack_versions import is_present
-from harness.analysis.equal_access import unequal_columns
-from harness.analysis.evidence import Column, Evidence
-from harness.analysis.gaps import Gap, MissingEvidence
-from harness.analysis.gathering import Gather
-from harness.analysis.selection import Catalogue
+from harness.analysis.checks.equal_access import unequal_columns
+from harness.analysis.select.attacks import is_present
+from harness.analysis.select.catalogue import Catalogue
+from harness.analysis.select.evidence import Column, Evidence
+from harness.analysis.select.gaps import Gap, MissingEvidence
+from harness.analysis.select.gather import Gather
 from harness.core.errors import HarnessError
 from harness.core.specs import DEFAULT_ATTACK, Protocol, Spec
 from harness.runner.equal_terms import Attacked, adapts_to_access, put_on_equal_terms

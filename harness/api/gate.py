@@ -2,32 +2,33 @@
 
 import json
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from harness.analysis.datasets import Data
-from harness.analysis.evidence import Evidence
 from harness.analysis.gate import (
-    GateReport,
+    GateDecision,
     GateRequest,
+    gate_decision,
     gate_evidence,
-    gate_report,
     require_two_models,
     with_rare_classes,
 )
-from harness.analysis.gate_checks import Verdict
-from harness.analysis.gathering import Fill, gather_or_fill
-from harness.analysis.selection import Catalogue
-from harness.analysis.serialise import gate_json, row_json
-from harness.analysis.settling import settled
+from harness.analysis.gate_checks import GateVerdict
+from harness.analysis.select.catalogue import Catalogue
+from harness.analysis.select.datasets import Data
+from harness.analysis.select.evidence import Evidence
+from harness.analysis.select.gather import Fill, gather_or_fill, settled
 from harness.api.arguments import File, Place, RunOptions, checked, filling, is_stored_name, store_or_memory, texts
 from harness.core.console import default_logging
 from harness.core.errors import HarnessError
 from harness.core.source import DataSource
 from harness.core.specs import SampleCount
+from harness.report.data import data_frame, gate_json
 from harness.report.files import checked_report_path, write_report
-from harness.report.frames import data_frame
-from harness.report.gate import gate_markdown, gate_text
+from harness.report.formats.markdown import as_markdown
+from harness.report.formats.text import as_text
+from harness.report.wording.gate import gate_report
 from harness.store.base import Store
 from harness.store.models import StoredModel
 
@@ -102,11 +103,11 @@ def gate(
 class GateResult:
     """Whether a candidate is no worse than its baseline."""
 
-    def __init__(self, report: GateReport) -> None:
-        self._report = report
+    def __init__(self, decision: GateDecision) -> None:
+        self._content, self._report = gate_json(decision), gate_report(decision)
 
     def __repr__(self) -> str:
-        return gate_text(self._report)
+        return as_text(self._report)
 
     def __bool__(self) -> bool:
         """A result is true only if it passed, so that `assert result` cannot let a failed gate through."""
@@ -115,12 +116,12 @@ class GateResult:
     @property
     def passed(self) -> bool:
         """False for an inconclusive gate too."""
-        return self._report.verdict == "pass"
+        return self.verdict == "pass"
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> GateVerdict:
         """`pass`, `fail` or `inconclusive`."""
-        return self._report.verdict
+        return self._content["verdict"]
 
     @property
     def checks(self) -> "DataFrame":
@@ -128,20 +129,20 @@ class GateResult:
 
         `low` and `high` are the drop's 95% interval.
         """
-        return data_frame(map(row_json, self._report.checks))
+        return data_frame(self.to_dict()["checks"])
 
     @property
     def notes(self) -> list[str]:
-        return list(self._report.notes)
+        return self.to_dict()["notes"]
 
     @property
     def warnings(self) -> "DataFrame":
         """What the masking checks found, with the command to run next."""
-        return data_frame(map(row_json, self._report.warnings))
+        return data_frame(self.to_dict()["warnings"])
 
     def to_dict(self) -> dict[str, Any]:
         """What a `.json` report holds."""
-        return gate_json(self._report)
+        return deepcopy(self._content)
 
     def write(self, path: File) -> None:
         """Write the verdict and the checks.
@@ -151,9 +152,7 @@ class GateResult:
         """
         target = checked_report_path(path, GATE_SUFFIXES)
         is_markdown = target.suffix.lower() == ".md"
-        write_report(
-            target, gate_markdown(self._report) if is_markdown else json.dumps(self.to_dict(), indent=2) + "\n"
-        )
+        write_report(target, as_markdown(self._report) if is_markdown else json.dumps(self.to_dict(), indent=2) + "\n")
 
 
 def _judged(
@@ -165,9 +164,9 @@ def _judged(
 ) -> GateResult:
     samples = request.protocol.samples
     if settle:
-        return GateResult(settled(evidence_of, lambda evidence, looks: gate_report(evidence, request, looks), samples))
+        return GateResult(settled(evidence_of, lambda evidence, test: gate_decision(evidence, request, test), samples))
     evidence = with_rare_classes(evidence_of, request) if may_attack and samples is None else evidence_of(samples)
-    return GateResult(gate_report(evidence, request))
+    return GateResult(gate_decision(evidence, request))
 
 
 def _stored_evidence(

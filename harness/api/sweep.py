@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from harness.analysis.choices import Choice
-from harness.analysis.datasets import Data
-from harness.analysis.evidence import Evidence, Scope
-from harness.analysis.gathering import gather
-from harness.analysis.query import Query
-from harness.analysis.selection import Catalogue
-from harness.analysis.settling import settled
+from harness.analysis.checks.masking import Masking
+from harness.analysis.comparison import Query
+from harness.analysis.select.attacks import Choice
+from harness.analysis.select.catalogue import Catalogue
+from harness.analysis.select.datasets import Data
+from harness.analysis.select.evidence import Evidence, Scope
+from harness.analysis.select.gather import gather, settled
 from harness.api.arguments import Place, RunOptions, checked, listed, plain, store_or_memory
 from harness.api.compare import Comparison
 from harness.api.evaluate import logged
@@ -66,10 +66,10 @@ def sweep(
         entries = [GridModel(model) for model in listed(models)]
     if not entries:
         raise HarnessError("There is no model to evaluate. Pass some, as in {'a': net_a, 'b': net_b}.")
-    given, judge = RunOptions.of(options), checked(Query, {"by": by}).document
+    given, judge = RunOptions.of(options), checked(Query, {"by": by}).ranking
     opened = store_or_memory(store, mlflow_experiment, [entry.model for entry in entries])
     evidence_of = partial(Grid(opened, entries, x, y, attacks, given).evidence, common=True)
-    return Comparison(settled(evidence_of, judge, given.scope.samples) if settle else judge(evidence_of()), opened)
+    return Comparison(settled(evidence_of, judge, given.scope.samples) if settle else judge(evidence_of()))
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ class Grid:
         evidence = gather(
             catalogue, list(models.values()), list(choices.values()), scope, Data(first.dataset, first.data)
         )
-        logged(evidence.warnings)
+        logged(Masking(evidence).warnings)
         return evidence
 
 

@@ -4,9 +4,9 @@ import io
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from harness.analysis.evidence import Evidence
-from harness.analysis.gathering import gather_or_fill
 from harness.analysis.paper_table import TableRequest, paper_table
+from harness.analysis.select.evidence import Evidence
+from harness.analysis.select.gather import gather_or_fill
 from harness.api.arguments import (
     File,
     Names,
@@ -20,13 +20,17 @@ from harness.api.arguments import (
     texts,
 )
 from harness.core.console import default_logging
-from harness.report.files import write_report
-from harness.report.paper_table import table_csv, table_latex, table_markdown, table_text
+from harness.report.data import paper_table_csv
+from harness.report.files import rendered, write_report
+from harness.report.formats.latex import as_latex
+from harness.report.formats.markdown import as_markdown
+from harness.report.formats.text import as_text
+from harness.report.wording.paper_table import paper_table_report
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-FORMATS = {".tex": table_latex, ".md": table_markdown, ".csv": table_csv}
+TABLE_SUFFIXES = (".tex", ".md", ".csv")
 
 
 @default_logging()
@@ -61,12 +65,12 @@ def table(
     given = Options.of(options)
     keys = {"attacks": texts(attacks), "dataset": dataset, "by": by, "protocol": given.scope}
     request = checked(TableRequest, selection(models, exclude, where) | keys)
-    output_paths(out, list(FORMATS))
+    output_paths(out, TABLE_SUFFIXES)
     workspace = given.workspace(store_at(store, mlflow_experiment))
     with filling(workspace, fill) as filler:
         evidence = gather_or_fill(workspace.store, request.evidence, filler, common=False)
     result = Table(evidence, request.by)
-    for path in output_paths(out, list(FORMATS), evidence):
+    for path in output_paths(out, TABLE_SUFFIXES, evidence):
         result.write(path)
     return result
 
@@ -77,24 +81,27 @@ class Table:
     def __init__(self, evidence: Evidence, by: Sequence[str]) -> None:
         self._evidence = evidence
         self._table = paper_table(evidence, by)
+        self._report = paper_table_report(self._table)
 
     def __repr__(self) -> str:
-        return table_text(self._table)
+        return as_text(self._report)
 
     @property
     def rows(self) -> "DataFrame":
         """What a `.csv` file holds, in percent."""
         import pandas
 
-        return pandas.read_csv(io.StringIO(table_csv(self._table)), converters=dict.fromkeys(self._table.keys, str))
+        return pandas.read_csv(
+            io.StringIO(paper_table_csv(self._table)), converters=dict.fromkeys(self._table.keys, str)
+        )
 
     @property
     def latex(self) -> str:
-        return table_latex(self._table)
+        return as_latex(self._report)
 
     @property
     def markdown(self) -> str:
-        return table_markdown(self._table)
+        return as_markdown(self._report)
 
     def write(self, path: File) -> None:
         """Write the table.
@@ -102,5 +109,6 @@ class Table:
         Args:
             path: A `.tex`, `.md` or `.csv` file.
         """
-        (target,) = output_paths(path, list(FORMATS), self._evidence)
-        write_report(target, FORMATS[target.suffix.lower()](self._table))
+        (target,) = output_paths(path, TABLE_SUFFIXES, self._evidence)
+        suffix = target.suffix.lower()
+        write_report(target, paper_table_csv(self._table) if suffix == ".csv" else rendered(self._report, suffix))

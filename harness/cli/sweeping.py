@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from harness.analysis.gaps import filling_commands
 from harness.api.evaluate import warnings_about
 from harness.cli.configs import Job
 from harness.cli.hooks import Hooks
@@ -14,7 +13,8 @@ from harness.cli.launching import LOCAL_LAUNCHERS, launched
 from harness.cli.specs import specs_of
 from harness.core.console import show
 from harness.core.errors import HarnessError
-from harness.report.text import warning_text
+from harness.report.formats.text import warning_text
+from harness.report.wording.warnings import warning_row
 from harness.runner.job import PlannedJob
 from harness.runner.query_limits import bound_text, most_borrowed
 from harness.runner.run import Ended, JobResult, Launcher, Progress, run_in_turn, run_job, run_specs
@@ -83,5 +83,4 @@ def print_masking_warnings(ended: Ended) -> None:
             by_model.setdefault(key, (workspace, []))[1].append(result.evaluation)
     for workspace, evaluations in by_model.values():
         for warning in warnings_about(workspace.store, evaluations):
-            commands = filling_commands([warning.next_step], workspace.store.location, workspace.data_dir)
-            show(warning_text(warning.check, warning.message, "".join(commands)))
+            show(warning_text(warning_row(warning, workspace.store.location, workspace.data_dir)))

@@ -1,1 +1,1 @@
-"""Results as people read them: tables, plots and pages."""
+"""Results as people read them. `wording` makes a list of `blocks` of each, and `formats` renders any such list."""

@@ -1,13 +1,39 @@
-"""Where a report may be written, and writing it."""
+"""Each result as a file, in the format that its suffix names."""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from harness.analysis.comparison import Ranking
 from harness.core.errors import HarnessError, is_full_disk
 from harness.core.writing import replacing
+from harness.report.blocks import Report
+from harness.report.data import json_text, ranking_csv, ranking_json
+from harness.report.formats.latex import as_latex
+from harness.report.formats.markdown import as_markdown
+from harness.report.wording.comparison import comparison_report
 
-SUFFIXES = (".json", ".csv", ".md", ".tex", ".html", ".svg", ".png", ".pdf")
+RANKING_SUFFIXES = (".json", ".csv", ".md", ".tex", ".html", ".svg", ".png", ".pdf")
+
+
+def rendered(report: Report, suffix: str) -> str | bytes:
+    if suffix == ".md":
+        return as_markdown(report)
+    if suffix == ".tex":
+        return as_latex(report)
+    # Only these formats need matplotlib and Jinja.
+    from harness.report.formats.html import as_html
+    from harness.report.formats.plots import as_figure
+
+    return as_html(report) if suffix == ".html" else as_figure(report, suffix.removeprefix("."))
+
+
+def ranking_file(ranking: Ranking, suffix: str) -> str | bytes:
+    if suffix == ".json":
+        return json_text(ranking_json(ranking))
+    if suffix == ".csv":
+        return ranking_csv(ranking)
+    return rendered(comparison_report(ranking, with_examples=suffix == ".html"), suffix)
 
 
 def write_report(target: Path, content: str | bytes) -> None:
@@ -22,7 +48,7 @@ def write_report(target: Path, content: str | bytes) -> None:
         raise HarnessError(f"Cannot write {target} ({error.strerror}). {fix}") from error
 
 
-def checked_report_path(path: str | os.PathLike[str], suffixes: Sequence[str] = SUFFIXES) -> Path:
+def checked_report_path(path: str | os.PathLike[str], suffixes: Sequence[str] = RANKING_SUFFIXES) -> Path:
     target = Path(path).expanduser()
     if target.suffix.lower() not in suffixes or target.is_dir():
         raise HarnessError(f"Cannot write a report as {target}. Name a file that ends in {', '.join(suffixes)}.")

@@ -24,7 +24,7 @@ from harness.runner.query_limits import require_within_default_limit
 from harness.runner.request import Request
 from harness.runner.result_text import result_text
 from harness.runner.workspace import versions
-from harness.stats.figures import bounds_text
+from harness.stats.estimates import bounds_text
 from harness.stats.summary import run_metrics, summarise
 from harness.store.attacks import AttackRecord
 from harness.store.evaluations import (

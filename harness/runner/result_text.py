@@ -9,7 +9,7 @@ from harness.domains.registry import domain_of
 from harness.protocol.order import sample_limit
 from harness.runner.record import Finished
 from harness.stats.answers import unanswered
-from harness.stats.figures import bounds_text
+from harness.stats.estimates import bounds_text
 from harness.stats.summary import figures_beyond_attacks
 from harness.stats.untested import left_out_text
 from harness.store.models import StoredModel

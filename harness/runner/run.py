@@ -21,7 +21,7 @@ from harness.runner.query_limits import bound_text, model_within_limit, most_que
 from harness.runner.record import Finished
 from harness.runner.result_text import drop_text, result_text
 from harness.runner.session import sweep_label
-from harness.stats.figures import Bounds
+from harness.stats.estimates import Bounds
 from harness.store.evaluations import Evaluation
 from harness.store.location import without_credentials
 from harness.store.models import StoredModel, model_named, model_trained_as

@@ -8,7 +8,7 @@ from harness.stats.intervals import Scores
 
 
 def unanswered(answers: Records) -> NDArray[np.bool_]:
-    """Which samples or trials have no answer. A failed try's prediction is not the one an attack would have forced."""
+    """Mark the samples or trials without an answer. A failed try's prediction is not the one that was sought."""
     missing = answers["prediction"] == NO_PREDICTION
     if "status" in (answers.dtype.names or ()):
         return missing | (answers["status"] == Status.FAILED) | (answers["cause"] == Cause.UNCHANGED)
@@ -24,7 +24,7 @@ def wrong_answers(answers: Records, labels: Records) -> Scores:
 
 
 def same_answers(trials: Records, clean: Records) -> Scores:
-    """Whether each trial has the clean prediction, for the samples that have a paraphrase."""
+    """Score whether each trial has the clean prediction, for the samples that have a paraphrase."""
     tried = trials["queries"] > 0
     trials, clean = trials[tried], clean[: len(tried)][tried]
     unknown = unanswered(trials) | unanswered(clean)

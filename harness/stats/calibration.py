@@ -18,7 +18,7 @@ class Calibration:
     ece: float
     bounds: tuple[float, float]
     interval: tuple[float, float]
-    # Of the bins that are not empty.
+    # These three hold a figure for each bin that is not empty.
     confidence: Floats
     accuracy: Floats
     shares: Floats

@@ -16,16 +16,16 @@ def effect_interval(
 
     Args:
         first: The scores of one group, shaped (model, sample).
-        second: Those of the other, on the same samples.
+        second: The scores of the other group, on the same samples.
         paired: Whether the models in the same row of both began from the same weights.
         alpha: The chance that the interval misses.
-        attacks: How many the scores are means over, from `effective_attacks`.
+        attacks: How many attacks the scores are means over, from `effective_attacks`.
     """
     return -_upper_end(second, first, paired, alpha, attacks), _upper_end(first, second, paired, alpha, attacks)
 
 
 def group_interval(scores: Scores) -> tuple[float, float]:
-    """The 95% interval for one group's mean rate, from the same two sources. One model has that of samples alone."""
+    """The 95% interval for one group's mean rate, over seeds and samples. One model has no spread of seeds."""
     sample_low, sample_high = Scores(scores.low.mean(0), scores.high.mean(0)).interval()
 
     def margin(rates: Floats, sample_end: Floats) -> float:
@@ -40,7 +40,7 @@ def group_interval(scores: Scores) -> tuple[float, float]:
 
 
 def seed_margin(first: Scores, second: Scores, *, paired: bool, alpha: float) -> float:
-    """What training seeds alone add to the upper end of that interval."""
+    """The margin that training seeds alone add to the upper end of `effect_interval`."""
     rates = first.high.mean(1)
     other_rates = second.low.mean(1)
     return _t_margin([rates - other_rates] if paired else [rates, other_rates], alpha)

@@ -41,6 +41,9 @@ class Scores:
     def __sub__(self, other: Self) -> Self:
         return type(self)(self.low - other.high, self.high - other.low)
 
+    def __mul__(self, other: Self) -> Self:
+        return type(self)(self.low * other.low, self.high * other.high)
+
     def interval(self) -> tuple[Floats, Floats]:
         return rate_interval(self.low.sum(-1), self.high.sum(-1), self.low.shape[-1])
 
@@ -48,7 +51,7 @@ class Scores:
 def rate_interval(
     fewest: ArrayLike, most: ArrayLike, samples: ArrayLike, alpha: float = ALPHA
 ) -> tuple[Floats, Floats]:
-    """Clopper–Pearson from bounds on the number of successes, which need not be whole.
+    """Clopper and Pearson's interval, from bounds on the number of successes, which need not be whole.
 
     A mean over repeats varies less than one trial with the same mean, so this errs on the wide side.
     """
@@ -91,7 +94,7 @@ def difference_bounds(scores: Scores, alpha: float = ALPHA, attacks: float = 1) 
 
 
 def drop_interval(scores: Scores, alpha: float) -> tuple[float, float]:
-    """For the first of two rates minus the second. On few samples too, each end misses with at most the chance `alpha`.
+    """The interval for the first rate minus the second. On few samples too, each end misses at most at `alpha`.
 
     It takes Student's quantile. Where the second model loses a few samples and gains hardly any, that is still too
     short, so the upper end is at least the exact one for the share that is lost.
@@ -105,7 +108,7 @@ def drop_interval(scores: Scores, alpha: float) -> tuple[float, float]:
 
 
 def unpaired_difference_bounds(rates: Floats, samples: int, alpha: float) -> Floats:
-    """The same from rates alone, valid however the samples overlap. `alpha` covers all pairs at once."""
+    """`difference_bounds` from rates alone, however the samples overlap. `alpha` covers all pairs at once."""
     low, high = rate_interval(rates * samples, rates * samples, samples, alpha / len(rates))
     bounds = high[:, None] - low
     np.fill_diagonal(bounds, 0)

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from harness.stats.intervals import ALPHA, Floats, Scores, difference_bounds, rate_interval
-from harness.stats.looks import ONE_LOOK, Looks
+from harness.stats.sequential import FIXED_SIZE, SequentialTest
 
 Mask = NDArray[np.bool_]
 
@@ -28,7 +28,7 @@ class Order:
 
     @property
     def leaders(self) -> list[int]:
-        """Those that no other beats. A leader on its own beats all others."""
+        """The units that no other beats. A leader on its own beats all others."""
         return np.flatnonzero(~self.better.any(0)).tolist()
 
     @property
@@ -60,7 +60,7 @@ def strictest(
 def bounds_of_each(
     upper_ends: Callable[[Sequence[Scores]], Floats], attacks: Sequence[Scores], equal: Sequence[EqualAccess]
 ) -> Floats:
-    """As `strictest` for each attack alone, shaped (attack, i, j)."""
+    """Apply `strictest` to each attack alone. The result is shaped (attack, i, j)."""
     return np.array(
         [
             strictest(upper_ends, [scores], [EqualAccess(second.pairs, [second.attacks[index]]) for second in equal])
@@ -77,27 +77,29 @@ def mean_over_attacks(attacks: Sequence[Scores]) -> Scores:
 
 
 def effective_attacks(attacks: Sequence[Scores]) -> float:
-    """Their number, or less where some have few samples, each of which then moves the mean further."""
+    """The number of attacks, or less where some have few samples, each of which then moves the mean further."""
     weights = [1 if scores.among is None else 1 / scores.among.mean() for scores in attacks]
     return float(len(attacks) ** 2 / np.square(weights).sum())
 
 
-def paired_order(attacks: Sequence[Scores], looks: Looks = ONE_LOOK, equal: Sequence[EqualAccess] = ()) -> Order:
-    """From each attack's scores on the same samples."""
+def paired_order(
+    attacks: Sequence[Scores], sequential: SequentialTest = FIXED_SIZE, equal: Sequence[EqualAccess] = ()
+) -> Order:
+    """Order the models by each attack's scores on the same samples."""
 
     def bounds_at(alpha: float) -> Floats:
         return strictest(partial(paired_bounds, alpha), attacks, equal)
 
-    return holm_order(bounds_at, len(attacks[0].low), looks)
+    return holm_order(bounds_at, len(attacks[0].low), sequential)
 
 
 def paired_bounds(alpha: float, attacks: Sequence[Scores]) -> Floats:
-    """As `difference_bounds`, for the means over these attacks."""
+    """`difference_bounds` for the means over these attacks."""
     return difference_bounds(mean_over_attacks(attacks), alpha, effective_attacks(attacks))
 
 
 def unpaired_order(success: Floats, failed: Floats, samples: int) -> Order:
-    """From rates shaped (attack, model), however their samples overlap.
+    """Order the models by rates shaped (attack, model), however their samples overlap.
 
     The noise of a mean is at most the mean of the attacks' noise, so the ends of their intervals can be averaged.
     """
@@ -110,18 +112,18 @@ def unpaired_order(success: Floats, failed: Floats, samples: int) -> Order:
     return Order(bounds < 0, bounds, alpha)
 
 
-def holm_order(bounds_at: Callable[[float], Floats], units: int, looks: Looks = ONE_LOOK) -> Order:
+def holm_order(bounds_at: Callable[[float], Floats], units: int, sequential: SequentialTest = FIXED_SIZE) -> Order:
     """Holm's step-down test: the pairs that are still open share the 5%, until no further one is ordered.
 
     Args:
         bounds_at: Gives the upper ends of the intervals for mean i − mean j that each miss with this chance.
         units: How many models or groups there are.
-        looks: The sample sizes at which the test may be made.
+        sequential: The sample sizes at which the test may be made.
     """
     better = np.zeros((units, units), bool)
     while True:
         open_pairs = math.comb(units, 2) - int(better.sum())
-        alpha = looks.alpha_per_look(ALPHA / max(1, open_pairs))
+        alpha = sequential.alpha_per_look(ALPHA / max(1, open_pairs))
         bounds = bounds_at(alpha)
         newly_ordered = (bounds < 0) & ~better
         if not newly_ordered.any():

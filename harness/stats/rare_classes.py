@@ -14,12 +14,12 @@ ENOUGH_OF_A_CLASS = 30
 
 
 def rare_classes(labels: NDArray[Any], test_size: int, classes_present: int = 0) -> dict[int, int]:
-    """For each rare class, how much of the order holds enough of it.
+    """Find the rare classes, and for each how much of the order holds enough of it.
 
     A class is rare if it has under half the samples of the commonest, and that gap is beyond chance.
 
     Args:
-        labels: In the protocol's order. If they are only its start, the rest is taken to be like them.
+        labels: The labels in the protocol's order. If they are only its start, the rest is taken to be like them.
         test_size: The length of the whole order.
         classes_present: How many classes the whole order has, if that is known.
     """

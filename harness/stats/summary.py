@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from harness.core.outcomes import CAUSE_NAMES, RUN_TO_THE_END, Cause, Outcomes, Status
 from harness.core.roles import Role
 from harness.stats.answers import abstentions, certified_at, confidences, right_answers, same_answers, wrong_answers
-from harness.stats.figures import Bounds, mean_bounds
+from harness.stats.estimates import Bounds, mean_bounds
 from harness.stats.intervals import Scores
 from harness.stats.untested import UNCHANGED, Changed, counted_samples, left_out, left_out_text, tries_of, unbroken
 
-# Of these, the high bound is the pessimistic one.
+# For these metrics, the high bound is the pessimistic one.
 LOWER_IS_BETTER = ("abstention_rate", "corruption_error", "corruption_error_mean")
 
 
@@ -47,7 +47,7 @@ class Summary:
 
     @property
     def success_rate(self) -> float | None:
-        """Of verified successes. None when the model classifies nothing correctly."""
+        """The rate of verified successes. None when the model classifies nothing correctly."""
         return float(np.mean(self.success_per_repeat)) if self.attacked else None
 
     @property
@@ -129,7 +129,7 @@ def unanswered_text(unanswered: NDArray[np.bool_], samples: str = "clean samples
 def run_metrics(
     outcomes: Outcomes, role: Role, eps: float, curve: Sequence[float], samples: int, repeats: int
 ) -> dict[str, list[float]]:
-    """What a run logs for people."""
+    """The metrics that a run logs for people."""
     metrics = _logged(figures_beyond_attacks(outcomes, role, eps, curve, samples))
     if unanswered := outcomes.unanswered[:samples].mean():
         metrics["nan_output_rate"] = [float(unanswered)]

@@ -14,7 +14,7 @@ UNCHANGED = len(Status)
 
 
 def tries_of(outcomes: Outcomes, budget: float, repeats: int) -> NDArray[np.int8]:
-    """As `Outcomes.status`, with the tries that changed nothing told apart from the other failed ones."""
+    """`Outcomes.status`, with the tries that changed nothing told apart from the other failed ones."""
     is_unchanged = outcomes.causes(budget, repeats) == Cause.UNCHANGED
     return np.where(is_unchanged, UNCHANGED, outcomes.status(budget, repeats)).astype(np.int8)
 
@@ -31,7 +31,7 @@ def left_out(tries: NDArray[np.int8]) -> NDArray[np.bool_]:
 
 
 def counted_samples(tries: NDArray[np.int8], labels: Records) -> NDArray[np.bool_]:
-    """Those behind an accuracy under attack.
+    """The samples behind an accuracy under attack.
 
     Clean errors are not attacked, so nothing tells which of them could have been changed. Each class leaves out the
     same share of those as of the others, or else they would weigh more than they do in the data.
@@ -67,7 +67,7 @@ class Changed:
 
     @classmethod
     def of(cls, trials: Records) -> Self:
-        """Where no sample was changed, all count, as unknown answers."""
+        """Find the changed samples. Where there is none, all count, as unknown answers."""
         changed = trials["cause"] != Cause.UNCHANGED
         return cls(changed | ~changed.any(-1, keepdims=True))
 

@@ -5,12 +5,16 @@ import re
 import pytest
 
 from harness import HarnessError
-from harness.analysis.query import Query
+from harness.analysis.comparison import Query
 from harness.api.compare import Comparison
 
 
+def ranking_of(store, **query):
+    return Query(**query).answer(store)
+
+
 def compared(store, **query):
-    return Comparison(Query(**query).answer(store), store)
+    return Comparison(ranking_of(store, **query))
 
 
 def report_of(store, **query):

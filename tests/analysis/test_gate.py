@@ -1,6 +1,5 @@
 """Gates of planted outcomes, whose right answers are known."""
 
-import json
 import re
 from pathlib import Path
 
@@ -9,10 +8,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 import harness
-from harness.store import open_store
 from tests.analysis.helpers import refused
 from tests.planted import first, plant_attack, plant_model
-from tests.support import run
 
 
 def gate(store, baseline="old", candidate="new"):
@@ -53,16 +50,6 @@ def test_a_wider_limit_is_offered_once_with_what_it_accepts(memory):
     assert verdicts == ["inconclusive", "pass"]
 
 
-def test_the_command_exits_with_the_verdict(blank):
-    plant_attack(blank, plant_model(blank, "old"), first(300))
-    for code, (verdict, broken) in enumerate([("pass", 302), ("fail", 400), ("inconclusive", 318)]):
-        plant_attack(blank, plant_model(blank, verdict), first(broken))
-        ran = run("gate", "baseline=old", f"candidate={verdict}", "max_drop=0.02", "out=gate.json")
-        result = gate(blank, candidate=verdict)
-        assert (ran.code, ran.err, ran.out) == (code, "", f"{result}\n")
-        assert json.loads(Path("gate.json").read_text()) == result.to_dict()
-
-
 def test_the_gate_takes_the_worst_case_per_sample(memory):
     old = plant_model(memory, "old")
     new = plant_model(memory, "new")
@@ -75,18 +62,14 @@ def test_the_gate_takes_the_worst_case_per_sample(memory):
     assert checks["verdict"].tolist() == ["pass", "fail"] and checks["candidate"].tolist() == [1, 0.4]
 
 
-def test_the_gate_refuses_one_model_under_two_names(store):
-    run("train", "model=lenet1", "train.epochs=2", "name=new").ok()
+def test_the_gate_refuses_one_model_under_two_names(memory):
+    plant_attack(memory, plant_model(memory, "old"), first(300))
+    plant_model(memory, "older")
+    plant_model(memory, "new", twin_of="old")
     with refused("the same model"):
-        gate(open_store(), baseline="torch*s0*")
+        gate(memory)
     with refused("several models"):
-        gate(open_store(), baseline="torch*")
-
-
-def test_more_samples_settle_a_gate_of_real_models(store):
-    words = ("gate", "baseline=torch*s0*", "candidate=tensorflow*s0*", "max_drop=0.03", "attacks=fgsm")
-    assert run(*words).code == 2
-    assert "same 1000 samples" in run(*words, "protocol.samples=all", "fill=true").ok().out
+        gate(memory, baseline="old*")
 
 
 def test_the_markdown_leads_with_the_verdict_and_keeps_names_as_text(memory):
@@ -97,6 +80,7 @@ def test_the_markdown_leads_with_the_verdict_and_keeps_names_as_text(memory):
     result.write("gate.md")
     html = MarkdownIt("js-default", {"html": True}).render(Path("gate.md").read_text(encoding="utf-8"))
     report = result.to_dict()
-    assert html.startswith(f"<h2>Robustness gate: inconclusive</h2>\n<p><strong>{report['summary']}</strong>")
+    assert html.startswith("<h1>Robustness gate: inconclusive</h1>")
+    assert html.splitlines()[2] == f"<p><strong>{report['summary']}</strong></p>"
     assert "&lt;b&gt;new&lt;/b&gt; | *x*" in html and html.count("<tr>") == 3 and "68.2" in html
     assert "samples should settle it" in report["remedies"][0] and f"<li>{report['remedies'][0]}</li>" in html

@@ -49,13 +49,13 @@ def test_the_verdict(cut, options, verdict, phrase):
     assert result.verdict == verdict and phrase in repr(result)
 
 
-def test_stored_runs_that_hold_none_of_a_rare_class_do_not_pass(tmp_path):
+def test_stored_runs_that_hold_none_of_a_rare_class_do_not_pass(memory):
     is_rare = np.isin(np.arange(SIZE), ORDER[-5:])
     images = np.where(is_rare[:, None, None, None], IMAGES[0], IMAGES[1])
     for name, cut in (("old", 0.5), ("new", 0.85)):
-        options = {"name": name, "store": tmp_path, "min_accuracy": 0, "repeats": 1}
+        options = {"name": name, "store": memory, "min_accuracy": 0, "repeats": 1}
         harness.evaluate(Brightest(cut), images, is_rare.astype(int), attack="fgsm@0.05", **options)
-    result = harness.gate("old", "new", max_drop=0.02, store=tmp_path)
+    result = harness.gate("old", "new", max_drop=0.02, store=memory)
     assert result.verdict == "inconclusive" and f"protocol.samples={SIZE}" in repr(result)
 
 

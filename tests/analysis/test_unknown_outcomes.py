@@ -65,7 +65,8 @@ def test_every_figure_spans_what_failed_tries_and_nan_outputs_could_have_been(me
     for text in ("40.0 to 80.0", "10.0 to 50.0", "60.0 to 85.0", "-10.0 to +30.0", "12.5% to 50.0%", "+12.5 to +50.0"):
         assert text in report
     assert "NaN or infinite on 20 of 200" in report and "because of a zero or NaN gradient" in report
-    assert "×" not in report
+    costs = report.partition("## What defences gain and cost")[2].splitlines()[4]
+    assert [cell.strip() for cell in costs.split("|")[-3:-1]] == ["1 s", "1 ms"]
     card = harness.card("m", store=memory).markdown
     assert "40.0 to 80.0%" in card and "NaN or infinite on 20 of 200" in card
 

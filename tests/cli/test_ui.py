@@ -253,7 +253,9 @@ def test_a_comparisons_overview_has_its_verdict_and_each_model_with_its_r_and_so
 def test_a_cards_overview_has_its_summary_as_text(browser, ui):
     cards = {found.data.tags["model_name"]: ui.page_of(found) for found in ui.runs("card")}
     summary = re.findall(r"^  (\S.*)$", ui.card.partition("\nTerms:")[0], re.MULTILINE)
-    assert len(summary) > 3 and set(summary) <= set(description(browser, cards[TORCH_0]).text.splitlines())
+    shown = description(browser, cards[TORCH_0]).text
+    # The terminal wraps a long line.
+    assert len(summary) > 3 and all(line in shown for line in summary)
     overview = description(browser, cards[LONG_NAME])
     assert texts(overview, "li") == ["1. a list", "- another", "code", *ODD_NAMES]
     assert not overview.find_elements(By.CSS_SELECTOR, "li *")

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import harness
-from harness.analysis.choices import Selector
+from harness.analysis.select.attacks import Selector
 from harness.core.attack_word import AttackWord
 from harness.core.commands import commands_for
 from harness.core.specs import AttackSpec, ModelRequest, Spec

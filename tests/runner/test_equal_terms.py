@@ -11,10 +11,10 @@ import torch
 from sklearn.tree import DecisionTreeClassifier
 
 import harness
-from harness.analysis.equal_access import levelled_column, unequal_columns
-from harness.analysis.evidence import Scope
-from harness.analysis.gathering import gather
-from harness.analysis.selection import Catalogue
+from harness.analysis.checks.equal_access import levelled_column, unequal_columns
+from harness.analysis.select.catalogue import Catalogue
+from harness.analysis.select.evidence import Scope
+from harness.analysis.select.gather import gather
 from harness.api.arguments import RunOptions
 from harness.api.sweep import Grid, GridModel
 from harness.core.outcomes import Status

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from harness.analysis.effects import Seeds, effect_rows, group_standings
-from harness.analysis.ranking import Rates
-from harness.analysis.standings import model_standings
+from harness.analysis.rank.effects import Seeds, effect_rows, pairwise_of_groups
+from harness.analysis.rank.pairwise import pairwise_of_models
+from harness.analysis.rank.ranking import Rates
 from harness.stats.intervals import Scores, difference_bounds
 from harness.stats.ordering import EqualAccess, holm_order, paired_order, unpaired_order
 from tests.stats.test_statistics import simulate
@@ -21,12 +21,12 @@ def simulated(generator, rates, samples, repeats=1, shared=0.9):
     return [Scores.exact(simulate(generator, row, samples, repeats, shared)) for row in np.array(rates, float)]
 
 
-def standings_of(attacks):
+def pairwise_of(attacks):
     rates = [
         Rates.measured(str(label), scores.low.mean(1), (scores.high - scores.low).mean(1), scores, len(attacks))
         for label, scores in enumerate(attacks)
     ]
-    return model_standings("abcdef"[: len(attacks[0].low)], rates)
+    return pairwise_of_models("abcdef"[: len(attacks[0].low)], rates)
 
 
 @pytest.mark.parametrize(("third_attack", "least"), [(SIX_MODELS[2], 13), ([1] * 6, 12), ([0.995] * 6, 12)])
@@ -56,8 +56,8 @@ def test_identical_models_rarely_get_any_claim(models, rates, samples, repeats, 
         attacks = simulated(generator, np.outer(rates, np.ones(models)), samples, repeats, shared)
         # The worst case: tries fail on one model only, and only where they would have succeeded.
         unknown = (generator.random(samples) < failing) & (np.arange(models) == 0)[:, None]
-        standings = standings_of([Scores.unless(scores.low, unknown & (scores.low > 0)) for scores in attacks])
-        claims += bool(standings.established or standings.trade_off_pairs)
+        pairwise = pairwise_of([Scores.unless(scores.low, unknown & (scores.low > 0)) for scores in attacks])
+        claims += bool(pairwise.established or pairwise.trade_off_pairs)
     assert claims / TRIALS <= 0.05
 
 
@@ -154,8 +154,8 @@ def test_the_unpaired_order_holds_when_models_err_on_opposite_samples_under_twin
 def test_the_advised_number_of_samples_usually_settles_the_verdict():
     generator = np.random.default_rng(0)
     rates = [[0.3, 0.315], [0.5, 0.515]]
-    first_tries = (standings_of(simulated(generator, rates, 300)) for _ in range(300))
-    advised = [standings.samples_needed(300) for standings in first_tries if not standings.established]
+    first_tries = (pairwise_of(simulated(generator, rates, 300)) for _ in range(300))
+    advised = [pairwise.samples_needed(300) for pairwise in first_tries if not pairwise.established]
     samples = int(np.median([count for count in advised if count]))
     settled = [paired_order(simulated(generator, rates, samples)).better[0, 1] for _ in range(100)]
     assert np.mean(settled) >= 0.75
@@ -171,6 +171,6 @@ def test_identical_groups_rarely_get_any_claim(starts):
         rates = np.add.outer([0.2, 0.35, 0.5], generator.normal(0, 0.04, 6))
         scores = dict(zip("pqr", simulated(generator, rates, 300), strict=True))
         effects = effect_rows(groups, starts, scores)
-        standings = group_standings(Seeds(groups, starts), scores, dict.fromkeys(groups, np.zeros(3)), effects)
-        claims.append(bool(standings.established) or any(effect.differs for effect in effects))
+        pairwise = pairwise_of_groups(Seeds(groups, starts), scores, dict.fromkeys(groups, np.zeros(3)), effects)
+        claims.append(bool(pairwise.established) or any(effect.differs for effect in effects))
     assert np.mean(claims) <= 0.05

@@ -10,9 +10,9 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from scipy import stats
 from scipy.special import ndtr, ndtri
 
-from harness.analysis.effects import effect_rows
 from harness.analysis.gate_checks import check
-from harness.analysis.ranking import Rates, ranked_models
+from harness.analysis.rank.effects import effect_rows
+from harness.analysis.rank.ranking import Rates, ranked_models
 from harness.stats.effects import effect_interval
 from harness.stats.indicator import indicator, normalised, normalised_range
 from harness.stats.intervals import Scores, difference_bounds, rate_interval

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from harness import compare
-from harness.analysis.gaps import MissingEvidence
+from harness.analysis.select.gaps import MissingEvidence
 from harness.core.errors import HarnessError
 from harness.store import open_store
 from harness.store.comparisons import save_card

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.analysis.selection import Catalogue
+from harness.analysis.select.catalogue import Catalogue
 from harness.core.errors import HarnessError
 from harness.store.comparisons import save_card
 from harness.store.evaluations import find_evaluations, load_outcomes

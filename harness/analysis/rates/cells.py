@@ -131,7 +131,7 @@ def _headed(header: list[str], heading: re.Pattern[str]) -> list[int]:
 
 
 def _text_columns(header: list[str], rows: list[Line]) -> list[int]:
-    """Those that could name a row. A figure such as `44 ± 2` is no name: it must be refused as a rate."""
+    """The columns that could name a row. A figure such as `44 ± 2` is no name: it must be refused as a rate."""
     columns = [
         index
         for index in range(len(header))
@@ -147,7 +147,7 @@ def _text_columns(header: list[str], rows: list[Line]) -> list[int]:
 
 
 def _row_names(header: list[str], rows: list[Line], columns: list[int], apart: list[str]) -> list[str]:
-    """As few columns as tell the rows apart, those headed like a model first."""
+    """Name the rows by as few columns as tell them apart, those headed like a model first."""
     preferred = [index for index in _headed(header, MODEL_HEADING) if index in columns] or columns[:1]
     for used in (preferred, columns):
         names = [" ".join(filter(None, (row.cells[index] for index in used))) for row in rows]

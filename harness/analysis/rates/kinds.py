@@ -41,7 +41,7 @@ KNOWN_ATTACK = re.compile(
 
 
 def other_measures(cells: list[Cell]) -> set[str]:
-    """Headings such as `Time (s)`, or `pgd_std` beside `pgd`. On its own, `AA std` is an attack."""
+    """Find headings such as `Time (s)`, or `pgd_std` beside `pgd`. On its own, `AA std` is an attack."""
     headings = {cell.attack for cell in cells if FAILED_RATE not in cell.row}
     words = {heading: " ".join(re.findall(r"[^\W_]+", heading.lower().replace("±", " std "))) for heading in headings}
     subjects = {heading: tuple(FILLER.sub("", MEASURE.sub("", text)).split()) for heading, text in words.items()}
@@ -57,7 +57,7 @@ def unknown_attacks(rates: list[Cell]) -> list[str]:
 
 
 def not_a_rate(cell: Cell, kind: Kind | None, measures: set[str]) -> str | None:
-    """The name under which it is left out, if it is. `measures` are the table's `other_measures`."""
+    """The name under which the cell is left out, if it is. `measures` are the table's `other_measures`."""
     if FAILED_RATE in cell.row and kind != "accuracy":
         return None
     for name in (cell.model, cell.attack, *cell.row.values()):
@@ -80,7 +80,7 @@ def not_a_rate(cell: Cell, kind: Kind | None, measures: set[str]) -> str | None:
 
 
 def sign_of_accuracies(source: str, table: RatesTable, rates: list[Cell]) -> str | None:
-    """Unless each rate is headed as a success rate: any text but a model's name that suggests them.
+    """Find any text but a model's name that suggests accuracies, unless each rate is headed as a success rate.
 
     A column that is headed just `accuracy` is no sign if some rate is above it, which no robust accuracy can be.
     """
@@ -102,7 +102,7 @@ def _exceed_the_accuracy(table: RatesTable, rates: list[Cell]) -> bool:
 
 
 def _plain_accuracy_columns(table: RatesTable) -> list[str]:
-    """Their headings as they are typed, and without their unit."""
+    """The headings of the columns of plain accuracy, as they are typed and without their unit."""
     texts = [*table.texts, *(cell.attack for cell in table.cells)]
     is_column = any(PLAIN_ACCURACY.fullmatch(plain_word(cell.attack)) and not cell.row for cell in table.cells)
     return [text for text in texts if is_column and PLAIN_ACCURACY.fullmatch(plain_word(text))]
@@ -125,7 +125,7 @@ def clean_cells(cells: list[Cell], rates: list[Cell]) -> dict[str, Cell]:
 
 
 def lost_share(cell: Cell, clean: Cell | None, values: dict[Cell, float]) -> float:
-    """Of the samples that the model gets right unattacked."""
+    """The share that is lost, of the samples that the model gets right unattacked."""
     right = values[clean] if clean else 1
     if values[cell] > right or not right:
         raise ValueError(

@@ -1,1 +1,1 @@
-"""The sections of a report. Each module holds its rows, how they are computed, and how they are shown."""
+"""The figures of a comparison beside its ranking. `registry` lists them."""

@@ -1,25 +1,196 @@
-"""Error under common corruptions: per kind, and as mCE against a baseline."""
+"""Error under the corruptions that all the compared models have met: per kind, and as mCE against a baseline."""
 
 from dataclasses import dataclass
-from typing import Annotated, Self
+from functools import cached_property
+from typing import Annotated
 
 import numpy as np
+from numpy.typing import NDArray
 
-from harness.analysis.corruptions import CorruptionEvidence, Edition
-from harness.analysis.display import CardPart, Placement, Table
-from harness.analysis.document import StoredDocument
-from harness.analysis.estimates import Bounded, Estimate, NoEstimate, bounded_mean, mean_estimate, ratio_estimate
-from harness.analysis.next_attack import untested
-from harness.analysis.row_fields import NOT_IN_JSON, JsonKey
-from harness.analysis.sections.base import Section, SectionInputs
-from harness.analysis.wording import estimate_in_words, estimate_text, percent, value_text
-from harness.attacks.domain import Domain
+from harness.analysis.checks.suggested_attacks import suggested_words
+from harness.analysis.json_keys import JsonKey
+from harness.analysis.select.evidence import Evidence
+from harness.analysis.select.gaps import Gap, filling_commands
+from harness.attacks.domain import PublishedErrors
 from harness.attacks.follow_ups import Purpose
-from harness.stats.figures import Bounds, mean_bounds
+from harness.core.errors import HarnessError
+from harness.core.outcomes import Cause, Records
+from harness.core.roles import Role
+from harness.core.specs import AttackSpec, Protocol
+from harness.stats.answers import unanswered, wrong_answers
+from harness.stats.estimates import (
+    Bounded,
+    Bounds,
+    Estimate,
+    NoEstimate,
+    bounded_mean,
+    mean_bounds,
+    mean_estimate,
+    ratio_estimate,
+)
 from harness.stats.intervals import Scores
+from harness.stats.untested import Changed
+from harness.store.attacks import AttackRecord
+from harness.store.models import StoredModel
 
-ERROR_RISE_LIMIT = 0.1
-KINDS_NAMED = 3
+# For more missing kinds than this, one command runs them all.
+MOST_KINDS_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Edition:
+    """The kinds that every model has at all severities, from one source of corrupted samples."""
+
+    name: str
+    kinds: list[str]
+    # The label of each kind's attack.
+    labels: list[str]
+    # Shaped (model, kind, severity, sample). A baseline model comes last.
+    trials: Records
+    wrong: Scores
+    changed: Changed
+    # Shaped (model, sample).
+    clean_wrong: Scores
+
+    @property
+    def samples(self) -> int:
+        return self.trials.shape[-1]
+
+    @property
+    def unchanged(self) -> NDArray[np.bool_]:
+        return self.trials["cause"] == Cause.UNCHANGED
+
+    @property
+    def unanswered(self) -> NDArray[np.bool_]:
+        return unanswered(self.trials) & ~self.unchanged
+
+
+@dataclass(frozen=True)
+class MissingKinds:
+    """The corruptions of an edition that are left out, since some models lack them."""
+
+    count: int
+    total: int
+    models: list[StoredModel]
+    gaps: list[Gap]
+
+
+class CorruptionEvidence:
+    def __init__(self, evidence: Evidence, baseline: str | None) -> None:
+        """`baseline` names what errors are scaled by: a stored model, or the domain's published errors."""
+        self.evidence = evidence
+        self._corruptions = evidence.domain.corruptions
+        published = self._corruptions.published_errors
+        self.baseline: StoredModel | None = None
+        self.models = list(evidence.models)
+        if baseline is not None and not (published and baseline == published.name):
+            self.baseline = evidence.catalogue.one_model(baseline)
+            self.models.append(self.baseline)
+        self._runs = {model: evidence.runs_by_attack(model, Role.CORRUPTION) for model in self.models}
+        self.missing: list[MissingKinds] = []
+        # Whether there is no mCE because the published errors are for other data.
+        self.has_other_data = False
+        self.editions: list[Edition] = []
+        for name, attacks in self._attacks_by_edition().items():
+            if shared := self._shared(attacks):
+                self.editions.append(self._edition(name, shared))
+        self._check_baseline(baseline)
+
+    def published_errors(self, edition: Edition) -> PublishedErrors | None:
+        """The published errors that scale this edition's, if they hold for it and no model is the baseline."""
+        published = self._corruptions.published_errors
+        if published and not self.baseline and edition.name == published.edition and self._is_the_published_data:
+            return published
+        return None
+
+    def _check_baseline(self, baseline: str | None) -> None:
+        if baseline and not self.editions:
+            words = suggested_words(self.evidence.domain, Purpose.CORRUPTION)
+            raise HarnessError(
+                f"baseline is for mCE, and these models share no corruption. Evaluate them with {words}."
+            )
+        published = self._corruptions.published_errors
+        if not published or self.baseline or any(map(self.published_errors, self.editions)):
+            return
+        if baseline:
+            raise HarnessError(published.note)
+        self.has_other_data = any(edition.name == published.edition for edition in self.editions)
+
+    @cached_property
+    def _is_the_published_data(self) -> bool:
+        """Older runs do not count the data's classes. Their labels may show them all, or the size of the whole set."""
+        evidence = self.evidence
+        published = self._corruptions.published_errors
+        assert published is not None
+        classes = evidence.sample_table.get("classes_present") or len(np.unique(evidence.clean[0]["label"]))
+        return classes == published.classes or evidence.first_run.test_size == published.samples
+
+    def _attacks_by_edition(self) -> dict[str, list[AttackRecord]]:
+        stored = {key: runs[-1].attack for model in self.evidence.models for key, runs in self._runs[model].items()}
+        # A newer version of the same corrupted samples supersedes an older one.
+        latest = {(attack.label, attack.settings.get("published")): attack for attack in stored.values()}
+        by_edition: dict[str, list[AttackRecord]] = {}
+        for attack in sorted(latest.values(), key=lambda attack: self._corruptions.kinds.index(_kind(attack))):
+            by_edition.setdefault(attack.edition, []).append(attack)
+        return by_edition
+
+    def _shared(self, attacks: list[AttackRecord]) -> list[AttackRecord]:
+        """Keep the corruptions that every model has. It is an error if the baseline lacks one of those."""
+        models = self.evidence.models
+        shared = [attack for attack in attacks if all(self._has(model, attack) for model in models)]
+        if left_out := [attack for attack in attacks if attack not in shared]:
+            lacking = [model for attack in left_out for model in models if not self._has(model, attack)]
+            lacking = list(dict.fromkeys(lacking))
+            self.missing.append(MissingKinds(len(left_out), len(attacks), lacking, self._gaps(lacking, left_out)))
+        if self.baseline:
+            absent = [attack for attack in shared if not self._has(self.baseline, attack)]
+            if absent:
+                gaps = self._gaps([self.baseline], absent)
+                command = "; ".join(filling_commands(gaps, self.evidence.catalogue.store.location))
+                raise HarnessError(f"The baseline has not been evaluated under these corruptions. Run:\n  {command}")
+        return shared
+
+    def _has(self, model: StoredModel, attack: AttackRecord) -> bool:
+        stored = {severity for run in self._runs[model].get(attack.key, ()) for severity in run.stored_budgets}
+        return stored >= set(self._corruptions.severities)
+
+    def _edition(self, name: str, attacks: list[AttackRecord]) -> Edition:
+        evidence = self.evidence
+        severities = self._corruptions.severities
+        layers = []
+        clean_samples = []
+        for model in self.models:
+            by_kind = [evidence.catalogue.outcomes(self._runs[model][attack.key]) for attack in attacks]
+            clean_samples.append(by_kind[0].samples)
+            for outcomes in by_kind:
+                layers += [outcomes.predictions(severity, evidence.samples_wanted) for severity in severities]
+        size = min(map(len, layers))
+        shape = (len(self.models), len(attacks), len(severities), size)
+        trials = np.array([layer[:size] for layer in layers]).reshape(shape)
+        clean = np.array([samples[:size] for samples in clean_samples])
+        wrong, clean_wrong = (wrong_answers(answers, clean["label"][0]) for answers in (trials, clean))
+        labels = [attack.label for attack in attacks]
+        return Edition(name, list(map(_kind, attacks)), labels, trials, wrong, Changed.of(trials), clean_wrong)
+
+    def _gaps(self, models: list[StoredModel], attacks: list[AttackRecord]) -> list[Gap]:
+        evidence = self.evidence
+        severities = self._corruptions.severities
+        middle = severities[len(severities) // 2]
+        specs = [attack.spec(middle) for attack in attacks]
+        if len(specs) > MOST_KINDS_NAMED:
+            specs = [every_kind(attacks[0], middle)]
+        protocol = Protocol(samples=evidence.samples_wanted, repeats=1, seed=evidence.seed)
+        return [evidence.data.gap(model, spec, protocol) for spec in specs for model in models]
+
+
+def every_kind(corruption: AttackRecord, severity: float) -> AttackSpec:
+    """The request for all kinds of this corruption's edition."""
+    return corruption.spec(severity, name="all")
+
+
+def _kind(corruption: AttackRecord) -> str:
+    assert corruption.method.corruption is not None
+    return corruption.method.corruption
 
 
 @dataclass(frozen=True)
@@ -49,110 +220,19 @@ class CorruptionSummaryRow:
     relative_mCE: Estimate | NoEstimate
 
 
-@dataclass(frozen=True)
-class CorruptionSection(Section):
-    corruptions: list[CorruptionRow]
-    corruption_summary: list[CorruptionSummaryRow]
-    evidence_notes: Annotated[list[str], NOT_IN_JSON]
+def corruption_rows(corruptions: CorruptionEvidence) -> list[CorruptionRow]:
+    return [
+        _kind_row(corruptions, edition, index, kind)
+        for edition in corruptions.editions
+        for index in range(len(corruptions.evidence.models))
+        for kind in range(len(edition.kinds))
+    ]
 
-    @classmethod
-    def compute(cls, inputs: SectionInputs) -> Self:
-        evidence = inputs.corruptions
-        rows = []
-        summaries = []
-        for edition in evidence.editions:
-            for index in range(len(inputs.evidence.models)):
-                rows += [_kind_row(evidence, edition, index, kind) for kind in range(len(edition.kinds))]
-                summaries.append(_summary_row(evidence, edition, index))
-        summaries.sort(key=lambda row: (row.edition, row.error.value))
-        return cls(rows, summaries, evidence.notes)
 
-    def notes(self) -> list[str]:
-        return self.evidence_notes
-
-    def tables(self, document: StoredDocument) -> list[Table]:
-        return [self._summary_table(document.domain), self._kind_table(document)]
-
-    def card_part(self, document: StoredDocument) -> CardPart:
-        summary = [
-            f"Error under {row.kinds} {row.edition} corruptions: {estimate_in_words(row.error)}; "
-            f"the worst is {row.worst_corruption}."
-            for row in self.corruption_summary
-        ]
-        return CardPart(
-            "Corruptions",
-            self.tables(document),
-            summary=summary,
-            safeguards=self._safeguards(document.domain),
-            not_tested=self._not_tested(document.domain),
-        )
-
-    @property
-    def _baseline(self) -> str | None:
-        return next((row.baseline for row in self.corruption_summary if row.baseline), None)
-
-    def _summary_table(self, domain: Domain) -> Table:
-        baseline = self._baseline
-        header = ["model", f"{domain.sample_name}s", "worst kind", "samples", "clean error", "mean error"]
-        caption = "In %, over all severities. "
-        if baseline:
-            header += ["mCE", "relative mCE"]
-            caption += f"mCE is 100 for {baseline}; it is left out where that has too few errors to divide by."
-        else:
-            caption += "baseline=NAME adds mCE."
-        rows = []
-        for row in self.corruption_summary:
-            cells = [
-                row.model,
-                f"{row.edition}, {row.kinds} of {len(domain.corruptions.kinds)} kinds",
-                row.worst_corruption,
-                str(row.samples),
-                value_text(row.clean_error),
-                estimate_text(row.error),
-            ]
-            if baseline:
-                cells += [estimate_text(row.mCE), estimate_text(row.relative_mCE)]
-            rows.append(cells)
-        return Table("Corruptions", header, rows, caption, text_columns=3, model_column=0)
-
-    def _kind_table(self, document: StoredDocument) -> Table:
-        corruptions = document.domain.corruptions
-        baseline = self._baseline
-        header = ["corruption", "model", *map(str, corruptions.severities), "mean"]
-        if baseline:
-            header += ["CE", "relative CE"]
-        rows = []
-        for row in sorted(self.corruptions, key=lambda row: row.edition):
-            kind = row.corruption if row.edition == corruptions.generated else f"{row.corruption} ({row.edition})"
-            cells = [kind, row.model, *map(percent, row.error_by_severity_bounds), estimate_text(row.error)]
-            if baseline:
-                cells += [estimate_text(row.CE), estimate_text(row.relative_CE)]
-            rows.append(cells)
-        caption = "In %, by severity. Clean errors count."
-        table = Table(
-            "Error per corruption", header, rows, caption, text_columns=2, placement=Placement.DETAIL, model_column=1
-        )
-        return table if len(document.models) > 1 else table.without_model()
-
-    def _safeguards(self, domain: Domain) -> list[str]:
-        safeguards = []
-        for summary in self.corruption_summary:
-            limit = summary.clean_error.value + ERROR_RISE_LIMIT
-            rows = [row for row in self.corruptions if row.edition == summary.edition and row.error.interval[0] > limit]
-            if rows:
-                worst = sorted(rows, key=lambda row: -row.error.value)[:KINDS_NAMED]
-                named = ", ".join(f"{row.corruption} ({row.error.value:.0%})" for row in worst)
-                remedy = f"Augment training with such {domain.sample_name}s, or check inputs for them."
-                safeguards.append(f"Error is highest under {named}. {remedy}")
-        return safeguards
-
-    def _not_tested(self, domain: Domain) -> list[str]:
-        tested = {row.corruption for row in self.corruptions}
-        missing = [kind for kind in domain.corruptions.kinds if kind not in tested]
-        if not missing:
-            return []
-        subject = f"Common corruptions: {', '.join(missing)}" if tested else "Common corruptions"
-        return untested(domain, Purpose.CORRUPTION, subject)
+def corruption_summary_rows(corruptions: CorruptionEvidence) -> list[CorruptionSummaryRow]:
+    models = range(len(corruptions.evidence.models))
+    rows = [_summary_row(corruptions, edition, index) for edition in corruptions.editions for index in models]
+    return sorted(rows, key=lambda row: (row.edition, row.error.value))
 
 
 def _kind_row(evidence: CorruptionEvidence, edition: Edition, index: int, kind: int) -> CorruptionRow:
@@ -196,7 +276,7 @@ def _errors(
     changed = edition.changed[:, kinds]
 
     def over_severities(scores: Scores) -> Scores:
-        """Shaped (model, kind, sample)."""
+        """Average over the severities, to scores shaped (model, kind, sample)."""
         weighted = changed.weighted(scores)
         return Scores(weighted.low.mean(2), weighted.high.mean(2))
 

@@ -1,38 +1,96 @@
-"""The sections that there are, in the order in which reports show them."""
+"""Every section of a comparison. Each list of rows becomes a key of the JSON, and a DataFrame of `Comparison`."""
 
-from harness.analysis.sections.base import Section
-from harness.analysis.sections.calibration import CalibrationSection
-from harness.analysis.sections.certificates import CertificateSection
-from harness.analysis.sections.changes import ChangeSection
-from harness.analysis.sections.classes import ClassSection
-from harness.analysis.sections.corruptions import CorruptionSection
-from harness.analysis.sections.costs import CostSection
-from harness.analysis.sections.curves import CurveSection
-from harness.analysis.sections.invariance import InvarianceSection
-from harness.analysis.sections.metrics import MetricSection
-from harness.analysis.sections.monitoring import MonitoringSection
-from harness.analysis.sections.proofs import ProofSection
-from harness.analysis.sections.queries import QuerySection
-from harness.analysis.sections.shift import ShiftSection
-from harness.analysis.sections.slices import SliceSection
-from harness.analysis.sections.transfer import TransferSection
-from harness.analysis.sections.worst_case import WorstCaseSection
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
 
-SECTIONS: list[type[Section]] = [
-    WorstCaseSection,
-    ProofSection,
-    MonitoringSection,
-    CurveSection,
-    CostSection,
-    TransferSection,
-    QuerySection,
-    ChangeSection,
-    MetricSection,
-    ClassSection,
-    CorruptionSection,
-    InvarianceSection,
-    ShiftSection,
-    SliceSection,
-    CalibrationSection,
-    CertificateSection,
-]
+from harness.analysis.rank.pools import Accuracy
+from harness.analysis.rank.ranking import ModelRow
+from harness.analysis.sections.black_box import (
+    AlarmRow,
+    FalseAlarmRow,
+    QueryRow,
+    TransferRow,
+    alarm_rows,
+    false_alarm_rows,
+    query_rows,
+    transfer_rows,
+)
+from harness.analysis.sections.changes import ChangeRow, FeatureRow, change_rows
+from harness.analysis.sections.confidence import CalibrationRow, CertificateRow, calibration_rows, certificate_rows
+from harness.analysis.sections.corruptions import (
+    CorruptionEvidence,
+    CorruptionRow,
+    CorruptionSummaryRow,
+    corruption_rows,
+    corruption_summary_rows,
+)
+from harness.analysis.sections.metrics import ClassRow, CurveRow, MetricRow, class_rows, curve_rows, metric_rows
+from harness.analysis.sections.shift import (
+    DetectionRow,
+    InvarianceRow,
+    ShiftRow,
+    detection_rows,
+    invariance_rows,
+    shift_rows,
+)
+from harness.analysis.sections.slices import SliceRow, slice_rows
+from harness.analysis.sections.worst_case import CostRow, ProofRow, WorstCaseRow, cost_rows, proof_rows, worst_case_rows
+
+
+@dataclass(frozen=True)
+class Sections:
+    worst_case: list[WorstCaseRow]
+    proofs: list[ProofRow]
+    costs: list[CostRow]
+    metrics: list[MetricRow]
+    classes: list[ClassRow]
+    curves: list[CurveRow]
+    queries: list[QueryRow]
+    detections: list[AlarmRow]
+    false_alarms: list[FalseAlarmRow]
+    transfer: list[TransferRow]
+    changes: list[ChangeRow]
+    features: list[FeatureRow]
+    corruptions: list[CorruptionRow]
+    corruption_summary: list[CorruptionSummaryRow]
+    invariance: list[InvarianceRow]
+    shift: list[ShiftRow]
+    detection: list[DetectionRow]
+    slices: list[SliceRow]
+    calibration: list[CalibrationRow]
+    certificates: list[CertificateRow]
+
+    @classmethod
+    def of(
+        cls,
+        accuracy: Accuracy,
+        corruptions: CorruptionEvidence,
+        ranked: Sequence[ModelRow],
+        slices: Sequence[str],
+        rate_limit: float | None,
+    ) -> Self:
+        evidence = accuracy.evidence
+        changes, features = change_rows(evidence)
+        return cls(
+            worst_case=worst_case_rows(accuracy),
+            proofs=proof_rows(accuracy),
+            costs=cost_rows(accuracy),
+            metrics=metric_rows(accuracy),
+            classes=class_rows(accuracy),
+            curves=curve_rows(accuracy),
+            queries=query_rows(evidence, rate_limit),
+            detections=alarm_rows(evidence),
+            false_alarms=false_alarm_rows(evidence),
+            transfer=transfer_rows(evidence, ranked),
+            changes=changes,
+            features=features,
+            corruptions=corruption_rows(corruptions),
+            corruption_summary=corruption_summary_rows(corruptions),
+            invariance=invariance_rows(evidence),
+            shift=shift_rows(evidence),
+            detection=detection_rows(evidence),
+            slices=slice_rows(accuracy, corruptions.editions, slices),
+            calibration=calibration_rows(evidence, corruptions.editions),
+            certificates=certificate_rows(evidence),
+        )

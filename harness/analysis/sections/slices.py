@@ -1,25 +1,23 @@
 """Every metric by class, or by a column of the user's data."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.analysis.display import CardPart, Placement, Table
-from harness.analysis.document import StoredDocument
-from harness.analysis.estimates import Estimate, NoEstimate, Worse, rate_estimate
-from harness.analysis.evidence import Evidence
-from harness.analysis.row_fields import NOT_IN_JSON
-from harness.analysis.sections.base import Section, SectionInputs
-from harness.analysis.sections.certificates import stored_certificates
-from harness.analysis.wording import MISSING, estimate_in_words, estimate_text
+from harness.analysis.json_keys import NOT_IN_JSON
+from harness.analysis.rank.pools import Accuracy
+from harness.analysis.sections.confidence import stored_certificates
+from harness.analysis.sections.corruptions import Edition
+from harness.analysis.select.evidence import Evidence
 from harness.core.errors import HarnessError, suggest
 from harness.core.outcomes import Records
 from harness.stats.answers import certified_at, unanswered, wrong_answers
 from harness.stats.calibration import calibration
+from harness.stats.estimates import Estimate, NoEstimate, Worse, rate_estimate
 from harness.stats.intervals import ALPHA, Scores, rate_interval
 from harness.stats.untested import Changed
 from harness.store.models import StoredModel
@@ -30,7 +28,6 @@ FEWEST_SAMPLES = 30
 MOST_VALUES = 1000
 EMPTY = "(empty)"
 FLAGGED = "yes"
-TOO_SMALL = "too small to judge"
 
 
 class Basis(Enum):
@@ -95,78 +92,17 @@ class _Slicing:
         )
 
 
-@dataclass(frozen=True)
-class SliceSection(Section):
-    slices: list[SliceRow]
-    data_has_columns: Annotated[bool, NOT_IN_JSON]
-    # The first model's slices that depend on how it reads the samples.
-    flags: Annotated[list[str], NOT_IN_JSON]
-
-    @classmethod
-    def compute(cls, inputs: SectionInputs) -> Self:
-        evidence = inputs.evidence
-        rows = []
-        for column in inputs.query.slices:
-            for index, model in enumerate(evidence.models):
-                slicing = _Slicing(model.name, column, *_slices_of(evidence, model, column))
-                correct = inputs.accuracy.clean.low[index] > 0
-                for metric in _metrics(inputs, index):
-                    rows += _rate_rows(slicing, metric, correct)
-                if model.behaviour.can_be_calibrated:
-                    rows += _calibration_rows(slicing, evidence.clean[index][: evidence.prefix])
-        return cls(rows, bool(evidence.sample_table["slices"]), list(evidence.flags(evidence.models[0])))
-
-    def tables(self, document: StoredDocument) -> list[Table]:
-        return [self._worst_slice_table(), self._slice_table()]
-
-    def card_part(self, document: StoredDocument) -> CardPart:
-        safeguards = []
-        if weak := dict.fromkeys(f"{row.column} {row.slice}" for row in self.slices if row.beyond_noise):
-            safeguards.append(
-                f"These slices trail the rest beyond noise: {', '.join(weak)}. Gather more of them, and track them."
-            )
-        not_tested = []
-        if not self.data_has_columns:
-            not_tested.append("Slices other than the class, since the data has no such columns.")
-        summary = [
-            f"Clean accuracy in the slice {row.column}: {estimate_in_words(row.value)}, on {row.samples} samples."
-            for row in self.slices
-            if row.column in self.flags and row.slice == FLAGGED and row.basis is Basis.WHOLE_SLICE
-            if isinstance(row.value, Estimate)
-        ]
-        tables = [self._worst_slice_table()]
-        return CardPart("Worst slices", tables, summary=summary, safeguards=safeguards, not_tested=not_tested)
-
-    def _worst_slice_table(self) -> Table:
-        grouped: dict[tuple[str, str, str], list[SliceRow]] = {}
-        for row in self.slices:
-            grouped.setdefault((row.model, row.column, row.metric), []).append(row)
-        rows = []
-        for (model, column, metric), slices in grouped.items():
-            small = f"{sum(row.too_small for row in slices)} of {len(slices)}"
-            worst = next((row for row in slices if row.worst), None)
-            if worst:
-                name = f"{worst.slice} *" if worst.beyond_noise else worst.slice
-                rows.append([model, column, metric, name, str(worst.samples), estimate_text(worst.value), small])
-            elif slices[0].basis is Basis.WHOLE_SLICE:
-                # No other metric has more samples, so this line speaks for all.
-                reason = TOO_SMALL if len(slices) > 1 else "only one"
-                rows.append([model, column, "all", reason, MISSING, MISSING, small])
-        header = ["model", "by", "metric", "worst slice", "samples", "value", TOO_SMALL]
-        caption = "In %. Some slice is always last; * marks one that is worse than the rest beyond noise."
-        return Table("Worst slices", header, rows, caption, text_columns=4, model_column=0)
-
-    def _slice_table(self) -> Table:
-        metrics = list(dict.fromkeys(row.metric for row in self.slices if row.basis is not Basis.CORRECT_SAMPLES))
-        values = {(row.model, row.column, row.slice, row.metric): row.value for row in self.slices}
-        wholes = {(row.model, row.column, row.slice): row for row in self.slices if row.basis is Basis.WHOLE_SLICE}
-        rows = []
-        for key, whole in wholes.items():
-            size = f"{whole.samples} ({TOO_SMALL})" if whole.too_small else str(whole.samples)
-            cells = [estimate_text(values.get((*key, metric), NoEstimate())) for metric in metrics]
-            rows.append([whole.model, f"{whole.column}: {whole.slice}", size, *cells])
-        header = ["model", "slice", "samples", *metrics]
-        return Table("Slices", header, rows, "In %, with 95% intervals.", text_columns=2, placement=Placement.APPENDIX)
+def slice_rows(accuracy: Accuracy, editions: Sequence[Edition], columns: Sequence[str]) -> list[SliceRow]:
+    evidence = accuracy.evidence
+    rows = []
+    for column in columns:
+        for index, model in enumerate(evidence.models):
+            slicing = _Slicing(model.name, column, *_slices_of(evidence, model, column))
+            for metric in _metrics(accuracy, editions, index):
+                rows += _rate_rows(slicing, metric, accuracy.clean.low[index] > 0)
+            if model.behaviour.can_be_calibrated:
+                rows += _calibration_rows(slicing, evidence.clean[index][: evidence.prefix])
+    return rows
 
 
 def slice_columns(evidence: Evidence, model: StoredModel) -> dict[str, list[str]]:
@@ -202,12 +138,11 @@ def _numbers_in_order(text: str) -> tuple[int, str]:
     return len(text) - len(text.lstrip("0123456789")), text
 
 
-def _metrics(inputs: SectionInputs, index: int) -> Iterator[_Metric]:
-    evidence = inputs.evidence
-    accuracy = inputs.accuracy
+def _metrics(accuracy: Accuracy, editions: Sequence[Edition], index: int) -> Iterator[_Metric]:
+    evidence = accuracy.evidence
     yield _Metric("clean accuracy", accuracy.clean[index], basis=Basis.WHOLE_SLICE)
-    for case in accuracy.worst_cases:
-        yield _Metric(case.pool.title, case.survived[index], counted=case.counted)
+    for pool in accuracy.pools:
+        yield _Metric(pool.title, pool.survived[index], counted=pool.counted)
     for column in evidence.columns:
         label, budget = column.choice.label, column.choice.budget
         counted = accuracy.counted(column, budget)
@@ -215,7 +150,7 @@ def _metrics(inputs: SectionInputs, index: int) -> Iterator[_Metric]:
         lost = accuracy.lost(accuracy.held_per_try(column, budget), counted)[index]
         yield _Metric(f"success rate, {label}", lost, "high", Basis.CORRECT_SAMPLES, counted)
     clean = evidence.clean[index]
-    for edition in inputs.corruptions.editions:
+    for edition in editions:
         wrong = wrong_answers(edition.trials[index], clean["label"][: edition.samples])
         changed = Changed.of(edition.trials[index]).counts
         forms = changed.sum((0, 1))

@@ -1,18 +1,20 @@
-"""Accuracy under all the attacks of one threat: the worst case if one of them is strong, and else a bound on it."""
+"""Accuracy under all the attacks of one threat: what is left, what is proved, and what a defence gains and costs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Self
+from typing import Annotated
 
-from harness.analysis.display import CardPart, Table
-from harness.analysis.document import StoredDocument
-from harness.analysis.estimates import Estimate, mean_estimate
-from harness.analysis.pool_advice import worst_case_advice
-from harness.analysis.row_fields import NOT_IN_JSON
-from harness.analysis.sections.base import Section, SectionInputs
-from harness.analysis.wording import at_most, counted, estimate_in_words, estimate_text, rounded_in_words, warning_mark
+import numpy as np
+from numpy.typing import NDArray
+
+from harness.analysis.json_keys import NOT_IN_JSON
+from harness.analysis.rank.pools import Accuracy, Pool
 from harness.core.budgets import Measure
-
-ACCURACY_LOST_LIMIT = 0.1
+from harness.core.model_spec import Defence
+from harness.core.outcomes import Status
+from harness.stats.estimates import Bounds, Estimate, bounds_of_difference, mean_estimate
+from harness.stats.intervals import Scores
+from harness.store.models import StoredModel
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class WorstCaseRow:
     norm: Measure
     budget: float
     attacks: list[str]
-    # Without those that no attack could change.
+    # The samples behind the figure, without those that no attack could change.
     samples: int
     robust_accuracy: Estimate
     # False under weak attacks alone, and on a black box. The true figure may then be far lower.
@@ -33,79 +35,134 @@ class WorstCaseRow:
 
 
 @dataclass(frozen=True)
-class WorstCaseSection(Section):
-    worst_case: list[WorstCaseRow]
-    adversarially_trained: Annotated[set[str], NOT_IN_JSON]
-    # How to run a strong attack in the threats that have met none.
-    advice: Annotated[str, NOT_IN_JSON]
+class ProofRow:
+    model: str
+    threat: str
+    # These count the samples that the model gets right. One that any attack under this threat broke is broken.
+    proved_safe: int
+    broken: int
+    unknown: int
+    proved_accuracy: Estimate
+    unbroken_accuracy: Estimate
 
-    @classmethod
-    def compute(cls, inputs: SectionInputs) -> Self:
-        rows = []
-        for case in inputs.accuracy.worst_cases:
-            pool = case.pool
-            for index, model in enumerate(inputs.evidence.models):
-                rows.append(
-                    WorstCaseRow(
-                        model=model.name,
-                        threat=pool.name,
-                        norm=pool.threat.norm,
-                        budget=pool.budget,
-                        attacks=pool.attacks,
-                        samples=int(case.counted.sum()),
-                        robust_accuracy=mean_estimate(case.survived[index]),
-                        is_worst_case=pool.is_worst_case(model),
-                        frozen_features=pool.frozen_features,
-                        has_met_best_attack=pool.has_met_best_attack(model),
-                    )
-                )
-        trained = {model.name for model in inputs.evidence.models if model.spec.train and model.spec.train.pgd_eps}
-        return cls(rows, trained, worst_case_advice([case.pool for case in inputs.accuracy.worst_cases]))
 
-    def tables(self, document: StoredDocument) -> list[Table]:
-        by_threat: dict[str, dict[str, str]] = {}
-        for row in self.worst_case:
-            mark = warning_mark(document.model_by_name[row.model], row.attacks)
-            figure = at_most(row.is_worst_case) + estimate_text(row.robust_accuracy)
-            by_threat.setdefault(row.threat, {})[row.model] = mark + figure
-        rows = [
-            [model.name, estimate_text(model.clean_accuracy), *(cells[model.name] for cells in by_threat.values())]
-            for model in document.models
-        ]
-        caption = f"In %, on the first {document.protocol.accuracy_samples} samples, clean errors included. "
-        if by_threat:
-            caption += "A sample counts only if no repeat of any attack of that norm and budget broke it."
-        if any(row.samples < document.protocol.accuracy_samples for row in self.worst_case):
-            caption += " Those that no attack could change are left out."
-        title = "Clean and worst-case accuracy"
-        if not all(row.is_worst_case for row in self.worst_case):
-            title = "Clean and robust accuracy"
-            caption += f' "At most" marks a figure that a stronger attack may lower. {self.advice}'.rstrip()
-        return [Table(title, ["model", "clean", *by_threat], rows, caption, model_column=0)]
+@dataclass(frozen=True)
+class CostRow:
+    """Without a plain counterpart, the changes are None. A change is between the low bounds of two accuracies."""
 
-    def card_part(self, document: StoredDocument) -> CardPart:
-        (model,) = document.models
-        clean = model.clean_accuracy
-        remedy = "Train adversarially"
-        if model.name in self.adversarially_trained:
-            remedy = "Train against a budget at least that large"
-        summary = []
-        safeguards = []
-        for row in self.worst_case:
-            robust = row.robust_accuracy
-            count = len(row.attacks)
-            basis = f"under {counted(count, 'attack' if row.has_met_best_attack else 'weak attack')}"
-            if row.is_worst_case:
-                basis = f"worst case of {counted(count, 'attack')}"
-            line = f"Accuracy at {row.threat}, {basis}: {at_most(row.is_worst_case)}{estimate_in_words(robust)}."
-            if model.has_warnings_on_all(row.attacks):
-                line += " This is in doubt; see the warnings."
-            summary.append(line)
-            if robust.interval[1] < clean.value - ACCURACY_LOST_LIMIT:
-                safeguards.append(
-                    f"At {row.threat} accuracy falls from {rounded_in_words(clean.bounds)} to "
-                    f"{rounded_in_words(robust.bounds)}{'' if row.is_worst_case else ' or less'}. {remedy}, "
-                    "or keep the model away from inputs that an adversary can shape."
-                )
-        tables = self.tables(document) if self.worst_case else []
-        return CardPart(tables=tables, summary=summary, safeguards=safeguards)
+    model: str
+    baseline: str | None
+    train_seconds: float | None
+    train_seconds_ratio: float | None
+    latency_ms: float | None
+    # Each latency was timed briefly when its model was stored, so a ratio would mostly show the machine's load.
+    latency_ms_ratio: None
+    clean_accuracy_change: float | None
+    clean_accuracy_change_bounds: Bounds | None
+    # By the name of a worst case.
+    robust_accuracy_change: dict[str, float | None]
+    robust_accuracy_change_bounds: dict[str, Bounds | None]
+
+
+def worst_case_rows(accuracy: Accuracy) -> list[WorstCaseRow]:
+    return [
+        WorstCaseRow(
+            model=model.name,
+            threat=pool.name,
+            norm=pool.threat.norm,
+            budget=pool.budget,
+            attacks=pool.attacks,
+            samples=int(pool.counted.sum()),
+            robust_accuracy=mean_estimate(pool.survived[index]),
+            is_worst_case=pool.is_worst_case(model),
+            frozen_features=pool.frozen_features,
+            has_met_best_attack=pool.has_met_best_attack(model),
+        )
+        for pool in accuracy.pools
+        for index, model in enumerate(accuracy.evidence.models)
+    ]
+
+
+def proof_rows(accuracy: Accuracy) -> list[ProofRow]:
+    evidence = accuracy.evidence
+    # By threat and model: the pool, and the samples of the prefix that any of its attacks proved safe.
+    proofs: dict[tuple[str, int], tuple[Pool, NDArray[np.bool_]]] = {}
+    for column in evidence.columns:
+        proves, budget = column.choice.attack.method.proves, column.choice.budget
+        for index, outcomes in enumerate(column.outcomes):
+            if proves or outcomes.has_settled_tries:
+                pool = accuracy.pool(column, budget)
+                held = outcomes.status(budget, 1)[0] == Status.HELD if proves else outcomes.proved(budget)
+                _, earlier = proofs.get((pool.name, index), (pool, False))
+                proofs[pool.name, index] = pool, held[: evidence.prefix] | earlier
+    rows = []
+    for (threat, index), (pool, held) in proofs.items():
+        correct = accuracy.clean[index].low[pool.counted]
+        unbroken = pool.survived[index].high * correct
+        proved = held[pool.counted] * unbroken
+        rows.append(
+            ProofRow(
+                model=evidence.names[index],
+                threat=threat,
+                proved_safe=int(proved.sum()),
+                broken=int((correct - unbroken).sum()),
+                unknown=int((unbroken - proved).sum()),
+                proved_accuracy=mean_estimate(Scores.exact(proved)),
+                unbroken_accuracy=mean_estimate(Scores.exact(unbroken)),
+            )
+        )
+    return rows
+
+
+def cost_rows(accuracy: Accuracy) -> list[CostRow]:
+    """Set each hardened model against its plain counterpart among the compared models."""
+    return [_cost_row(accuracy, model) for model in accuracy.evidence.models if _is_hardened(model)]
+
+
+def _cost_row(accuracy: Accuracy, model: StoredModel) -> CostRow:
+    models = accuracy.evidence.models
+    plain = _plain_counterpart(model, models)
+
+    def change(scores: Scores) -> tuple[float | None, Bounds | None]:
+        if plain is None:
+            return None, None
+        after = mean_estimate(scores[models.index(model)])
+        before = mean_estimate(scores[models.index(plain)])
+        return after.value - before.value, bounds_of_difference(after.bounds, before.bounds)
+
+    seconds = model.facts.get("train_seconds")
+    plain_seconds = plain.facts.get("train_seconds") if plain else None
+    clean_change, clean_change_bounds = change(accuracy.clean)
+    robust_changes = {pool.name: change(pool.survived) for pool in accuracy.pools}
+    return CostRow(
+        model=model.name,
+        baseline=plain.name if plain else None,
+        train_seconds=seconds,
+        train_seconds_ratio=seconds / plain_seconds if seconds and plain_seconds else None,
+        latency_ms=model.facts.get("latency_ms"),
+        latency_ms_ratio=None,
+        clean_accuracy_change=clean_change,
+        clean_accuracy_change_bounds=clean_change_bounds,
+        robust_accuracy_change={name: value for name, (value, _) in robust_changes.items()},
+        robust_accuracy_change_bounds={name: bounds for name, (_, bounds) in robust_changes.items()},
+    )
+
+
+def _plain_counterpart(model: StoredModel, models: Sequence[StoredModel]) -> StoredModel | None:
+    """The plain model of the same family, if possible with the same recipe and seed."""
+
+    def likeness(other: StoredModel) -> tuple[bool, bool]:
+        return other.spec.train == model.spec.train, other.spec.seed == model.spec.seed
+
+    plain = [other for other in models if not _is_hardened(other) and _family(other) == _family(model)]
+    return max(plain, key=likeness, default=None)
+
+
+def _is_hardened(model: StoredModel) -> bool:
+    recipe = model.spec.train
+    return bool(recipe and (recipe.pgd_eps or recipe.noise)) or model.spec.defence != Defence()
+
+
+def _family(model: StoredModel) -> tuple[str, str]:
+    architecture = model.initial_hash if model.spec.origin else model.spec.model
+    return model.spec.framework, architecture

@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import ConfigDict
 
 import harness
-from harness.analysis.gaps import MissingEvidence
+from harness.analysis.select.gaps import MissingEvidence
 from harness.api.arguments import is_stored_name, output_paths, store_at
 from harness.api.card import CARD_SUFFIXES
 from harness.api.diff import PICTURE_SUFFIXES
@@ -23,7 +23,7 @@ from harness.core.errors import HarnessError
 from harness.core.fields import Settings
 from harness.core.serving import is_url
 from harness.core.specs import AttackSpec
-from harness.report.files import SUFFIXES
+from harness.report.files import RANKING_SUFFIXES
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +52,7 @@ class _GateKeys(_Keys):
 
 def aggregate(job: Job) -> None:
     with _arguments(job) as arguments:
-        paths, details = output_paths(arguments.pop("out"), SUFFIXES), arguments.pop("details")
+        paths, details = output_paths(arguments.pop("out"), RANKING_SUFFIXES), arguments.pop("details")
         rates = arguments["table"]
         if rates and Path(str(rates)).expanduser().resolve() in map(Path.resolve, paths):
             raise HarnessError(f"out={rates} would overwrite the table. Choose another name.")

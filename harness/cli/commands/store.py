@@ -8,16 +8,15 @@ from typing import Annotated
 
 from pydantic import Field
 
-from harness.analysis.choices import Selector
-from harness.analysis.gaps import filling_commands
 from harness.analysis.inventory import inventory
-from harness.analysis.query import Selection
-from harness.analysis.selection import Catalogue
+from harness.analysis.select.attacks import Selector
+from harness.analysis.select.catalogue import Catalogue, Selection
 from harness.cli.configs import Job
 from harness.core.console import show
 from harness.core.errors import HarnessError, suggest
 from harness.core.fields import Settings
-from harness.report.text import plain_table
+from harness.report.formats.text import as_text
+from harness.report.wording.listings import inventory_report
 from harness.runner.workspace import Text
 from harness.store import open_store
 from harness.store.base import Store
@@ -38,13 +37,11 @@ def list_models(job: Job) -> None:
     store = open_store(config.store, config.mlflow_experiment)
     catalogue = Catalogue.of(store)
     listing = inventory(catalogue, config.chosen_from(catalogue))
-    show(plain_table(listing.table))
+    show(as_text(inventory_report(listing, store.location)))
     experiments = sorted(map(store.experiment_name, store.experiment_ids()))
     if config.mlflow_experiment or experiments != [store.location.experiment]:
         names = ", ".join(f"'{name}'" for name in experiments)
         show(f"\nExperiments with runs: {names}. New runs go to '{store.location.experiment}'.")
-    if listing.gaps:
-        show("\n  ".join(["\nTo compute what is missing, run:", *filling_commands(listing.gaps, store.location)]))
     if saved := store.runs("comparison"):
         newest = saved[::-1][:SAVED_COMPARISONS_SHOWN]
         show(f"\nSaved comparisons, newest first: {', '.join(run.id[:8] for run in newest)}")

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import harness
-from harness.analysis.masking import MAX_GRADIENT_ERROR
+from harness.analysis.checks.masking_signs import MAX_GRADIENT_ERROR
 from harness.core.outcomes import Cause
 from harness.domains.image.domain import IMAGES
 from harness.models.classifier import Classifier

@@ -14,7 +14,7 @@ import pytest
 from PIL import Image
 
 from harness import HarnessError
-from harness.analysis.rates.table import read_rates
+from harness.analysis.rates.success_rates import read_rates
 from harness.core.source import DataSource
 from harness.domains.registry import DOMAINS
 

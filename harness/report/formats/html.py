@@ -1,0 +1,56 @@
+"""A report as one self-contained page, with no script and nothing to fetch. `page.html` draws each block."""
+
+import base64
+import re
+from functools import partial
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from harness import __version__
+from harness.core.visible import visible
+from harness.report.blocks import Report, Table, shown
+from harness.report.formats.plots import drawing
+from harness.report.formats.terms import with_terms
+
+# The widths of the page's text, in rem, below which the style sheet can stack a table. The last is the whole page's.
+BREAKPOINTS = (17, 21, 28, 36, 44, 52, 58, 65)
+# In rem. A character is taken to be as wide as a digit of DejaVu Sans, the widest of the usual system fonts.
+CHARACTER = 0.56
+CELL_PADDING = 0.8
+# In characters. A longer word in a name or a heading may be broken.
+LONGEST_WORD = 12
+
+
+def as_html(report: Report) -> str:
+    environment = Environment(loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined)
+    environment.globals.update(
+        breakpoints=BREAKPOINTS,
+        longest_word=LONGEST_WORD,
+        stacking_class=_stacking_class,
+        unbreakable_parts=_unbreakable_parts,
+        drawing=partial(drawing, colours=report.colours),
+    )
+    environment.filters["kind"] = lambda block: type(block).__name__
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    blocks = shown(report.blocks, pictures=True)
+    blocks = with_terms(blocks, folds=True) if report.terms else blocks
+    return visible(environment.get_template("page.html").render(report=report, blocks=blocks, version=__version__))
+
+
+def _stacking_class(table: Table) -> str:
+    """The class that turns each row into a block on a page too narrow for the table, so that no number is cut."""
+    needed = sum(_characters(table, column) * CHARACTER + CELL_PADDING for column in range(len(table.header)))
+    return next((f"stack-below-{width}" for width in BREAKPOINTS if needed <= width), "stacked")
+
+
+def _unbreakable_parts(figure: str) -> list[str]:
+    """A cell may break only before its interval or its spread, and after the name of what it is about."""
+    return re.split(r" (?=[\[±])|(?<=:) ", figure)
+
+
+def _characters(table: Table, column: int) -> int:
+    cells = [row[column] for row in table.rows]
+    heading = min(max(map(len, table.header[column].split()), default=0), LONGEST_WORD)
+    if column < table.text_columns:
+        return max(heading, min(max(map(len, cells), default=0), LONGEST_WORD))
+    return max([heading, *(len(part) for cell in cells for part in _unbreakable_parts(cell))])

@@ -1,0 +1,98 @@
+"""The report of a paper's table. It has no title, so that it can be pasted."""
+
+from harness.analysis.paper_table import Cell, PaperTable
+from harness.analysis.select.groups import short_key
+from harness.report.blocks import Notes, Report, Table, Warnings
+from harness.report.wording.figures import WARNING_MARK, in_words, percent
+from harness.report.wording.notes import (
+    notes_on_attack,
+    notes_on_bounds,
+    notes_on_damage,
+    notes_on_few_samples,
+    notes_on_gradients,
+    notes_on_unused,
+)
+from harness.report.wording.warnings import warning_rows
+
+
+def paper_table_report(table: PaperTable) -> Report:
+    return Report("", "", [_table(table), Warnings(warning_rows(table.warnings, table.evidence)), Notes(_notes(table))])
+
+
+def _table(table: PaperTable) -> Table:
+    """The numbers of models and samples get a column and a line only where they differ."""
+    counts_models = len({len(group.models) for group in table.groups}) > 1
+    counts_samples = len({column.samples for column in table.columns}) > 1
+    names = [*map(short_key, table.keys), *(["models"] if counts_models else [])]
+    lines = [[column.threat for column in table.columns]]
+    lines += [[f"n = {column.samples}" for column in table.columns]] if counts_samples else []
+    rows = [
+        [
+            *(" ".join(name.split()) for name in group.names),
+            *([str(len(group.models))] if counts_models else []),
+            *(_cell_text(column.cells[index]) for column in table.columns),
+        ]
+        for index, group in enumerate(table.groups)
+    ]
+    return Table(
+        "Clean and robust accuracy",
+        [*names, *(column.name for column in table.columns)],
+        rows,
+        " ".join(_caption(table, counts_models, counts_samples)),
+        text_columns=len(table.keys),
+        subheaders=[[""] * len(names) + line for line in lines if any(line)],
+        bold={
+            (row, index)
+            for index, column in enumerate(table.columns, len(names))
+            for row, cell in enumerate(column.cells)
+            if cell.best
+        },
+        bold_marks="a column's highest mean, whose lead may be within noise",
+    )
+
+
+def _cell_text(cell: Cell) -> str:
+    text = percent(cell.bounds) + ("" if cell.sd is None else f" ± {100 * cell.sd:.1f}")
+    return f"{WARNING_MARK} {text}" if cell.in_doubt else text
+
+
+def _caption(table: PaperTable, counts_models: bool, counts_samples: bool) -> list[str]:
+    cells = [cell for column in table.columns for cell in column.cells]
+    samples = "n" if counts_samples else table.columns[0].samples
+    sentences = [f"Accuracy in % on {samples} test samples of {table.evidence.data.name}, clean errors included."]
+    if (most := max(len(group.models) for group in table.groups)) > 1:
+        models = "each row's" if counts_models else most
+        sentences.append(f"Mean ± standard deviation over {models} models.")
+    if table.has_repeats:
+        sentences.append("A random attack's column counts the samples that survive all its repeats.")
+    if pooled := [column for column in table.columns if column.pooled]:
+        pools = ", then ".join(f"({', '.join(column.pooled)})" for column in pooled)
+        sentences.append(f"The last columns count the samples that survive all the attacks of {pools}.")
+    if table.weak_attacks:
+        weak = in_words(table.weak_attacks)
+        sentences.append(f"The true accuracy is at most that under {weak}, and may be far lower.")
+    if any(cell.bounds[0] != cell.bounds[1] for cell in cells):
+        sentences.append("A range gives the bounds on a mean where some outcomes are unknown.")
+    if any(cell.in_doubt for cell in cells):
+        sentences.append(f"{WARNING_MARK} marks a figure that may be too high, since a masking check fired.")
+    return sentences
+
+
+def _notes(table: PaperTable) -> list[str]:
+    evidence, notes = table.evidence, []
+    for part in table.parts:
+        notes += notes_on_bounds(part)
+        for column in part.columns:
+            label, source = column.choice.label, column.choice.attack.method.source
+            notes += [f"{label}: {note}" for note in notes_on_attack(part, column)]
+            if source in part.names:
+                notes.append(
+                    f"{label}: it is a white-box attack on {source} alone, so that figure is not like the others."
+                )
+    notes += notes_on_gradients(table.pools) + notes_on_few_samples(evidence)
+    notes += [
+        f"The models of the row {', '.join(names)} differ in {', '.join(settings)}, so its spread is not "
+        "that of seeds alone. Add a key to by=[...], or narrow it with where.KEY=VALUE."
+        for names, settings in table.mixed_settings.items()
+    ]
+    return list(dict.fromkeys([*notes, *notes_on_unused(evidence), *notes_on_damage(evidence)]))

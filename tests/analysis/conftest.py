@@ -1,8 +1,0 @@
-import pytest
-
-from harness.store.memory import MemoryStore
-
-
-@pytest.fixture
-def memory():
-    return MemoryStore()

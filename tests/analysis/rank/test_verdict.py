@@ -1,0 +1,199 @@
+"""The verdict on planted outcomes, whose right answers are known."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from harness.analysis.comparison import rank_table
+from harness.analysis.rates.success_rates import read_rates
+from harness.report.wording.verdict import verdict_text
+from tests.analysis.helpers import compared, only, report_of
+from tests.planted import first, plant_attack, plant_model
+from tests.support import by_name
+
+# Each is expected in one test, and ruled out in another.
+SETTLE, TRADE_OFF, NOT_ESTABLISHED, NOISE, SAME_TEAM = (
+    "settle",
+    "trade-off",
+    "not established",
+    "noise of",
+    "For the same team",
+)
+
+
+def plant(store, counts, labels=("fgsm", "pgd"), **run):
+    """`counts` are the samples of 1,000 that each attack breaks, by model. A digit that ends a name is its seed.
+
+    Each attack has a threat of its own.
+    """
+    for name, row in counts.items():
+        team = name.rstrip("012")
+        model = plant_model(store, name, seed=int(name.removeprefix(team) or 0), tags={"team": team})
+        for label, norm, count in zip(labels, ("linf", "l2"), row, strict=False):
+            plant_attack(store, model, first(count), label=label, norm=norm, **run)
+
+
+def test_the_winner_and_its_lead_are_named_beside_a_saturated_attack(memory):
+    plant(memory, {"a": (400, 1000), "b": (200, 1000), "c": (401, 1000)})
+    result = report_of(memory)
+    assert result["verdict"].startswith("b is the most robust, with a lead of 10.0 points.")
+    assert "Of the 3 pairs of models, 2 can be ordered" in result["verdict"] and SETTLE not in result["verdict"]
+    assert (result["established"], result["leaders"]) == ([["b", "a"], ["b", "c"]], ["b"])
+    assert by_name(result, "mean_success_rate") == pytest.approx({"b": 0.6, "a": 0.7, "c": 0.7005})
+    assert by_name(result, "possible_ranks") == {"b": [1, 1], "a": [2, 3], "c": [2, 3]}
+    assert by_name(result, "rank_interval") == {"b": [1, 3], "a": [1, 3], "c": [1, 3]}
+    assert "2 to 3" in repr(compared(memory))
+
+
+@pytest.mark.parametrize(("test_size", "advice"), [(1000, "more than the data holds"), (10_000, "fill=true")])
+def test_a_tie_for_first_says_how_many_samples_should_settle_it(memory, test_size, advice):
+    plant(memory, {"a": (300,), "b": (304,), "c": (600,)}, test_size=test_size)
+    verdict = compared(memory).verdict
+    assert verdict.startswith("a and b tie for first.") and NOT_ESTABLISHED not in verdict
+    assert f"samples should {SETTLE} it" in verdict and advice in verdict
+
+
+def test_models_that_are_level_get_no_sample_size(memory):
+    plant(memory, {"a": (300,), "b": (300,)})
+    verdict = compared(memory).verdict
+    assert f"{NOT_ESTABLISHED}: a and b tie for first" in verdict and "level on these samples" in verdict
+
+
+def test_level_models_that_err_on_other_samples_get_the_size_that_shows_one_point(memory):
+    plant(memory, {"a": (300,)})
+    plant_attack(memory, plant_model(memory, "b"), np.roll(first(300), 50))
+    size = re.search(r"differ by one point, about ([\d,]+) samples should settle it", compared(memory).verdict)[1]
+    # They differ on 10% of the samples. The interval's correction for small samples adds a little.
+    by_normal_theory = 2 * 1.96**2 * 0.1 / 0.01**2
+    assert by_normal_theory <= int(size.replace(",", "")) <= 1.05 * by_normal_theory
+
+
+def test_opposite_wins_beyond_noise_are_a_trade_off(memory):
+    plant(memory, {"a": (100, 500), "b": (400, 450)})
+    result = report_of(memory)
+    assert f"{TRADE_OFF}: a beats b under fgsm, but loses under pgd" in result["verdict"]
+    assert "R does not put a ahead of b" in result["verdict"] and NOISE not in result["verdict"]
+    assert result["established"] == [["a", "b"]]
+
+
+def test_the_attack_whose_noise_turns_r_around_is_named(memory):
+    plant(memory, {"a": (200, 996), "b": (300, 994), "c": (500, 995)})
+    result = report_of(memory)
+    assert list(by_name(result, "R")) == ["b", "a", "c"] and result["leaders"] == ["a"]
+    assert f"R does not put a ahead of b, because it magnifies the {NOISE} pgd." in result["verdict"]
+    assert TRADE_OFF not in result["verdict"]
+
+
+@pytest.mark.parametrize(
+    ("failed", "established", "phrase"),
+    [(100, [["masked", "honest"]], "a lead of at least 20.0 points"), (500, [], "Failed tries outweigh the gap")],
+)
+def test_failed_tries_count_against_every_claim(memory, failed, established, phrase):
+    plant(memory, {"honest": (300,)})
+    plant_attack(memory, plant_model(memory, "masked"), first(0), failed=first(failed))
+    result = report_of(memory)
+    assert result["established"] == established and phrase in result["verdict"]
+    assert only(result["models"], name="masked")["mean_success_rate_bounds"] == [0, failed / 1000]
+
+
+def test_with_groups_the_one_verdict_is_on_them(memory):
+    plant(memory, {f"ours{seed}": (200 + 9 * seed, 995) for seed in range(3)})
+    plant(memory, {f"theirs{seed}": (400 + 5 * seed, 994) for seed in range(3)})
+    comparison = compared(memory, by="team")
+    assert comparison.established == [("ours", "theirs")]
+    assert (
+        comparison.verdict.startswith("ours is the most robust, with a lead of 9.") and "of pgd" in comparison.verdict
+    )
+    shown = repr(comparison)
+    assert shown.count("the most robust") == 1 and NOT_ESTABLISHED not in shown
+    assert [row["sentence"].endswith(").") for row in comparison.to_dict()["effects"]] == [False, True]
+
+
+def test_groups_within_the_spread_of_their_seeds_need_more_seeds(memory):
+    plant(memory, {"a0": (100,), "a1": (500,), "b0": (450,), "b1": (200,)})
+    comparison = compared(memory, by="team")
+    assert "a and b tie for first" in comparison.verdict and "more seeds" in comparison.verdict
+    assert not comparison.established and compared(memory).established
+
+
+def test_a_group_with_one_seed_is_left_out_of_the_verdict(memory):
+    plant(memory, {"a0": (100,), "a1": (105,), "b0": (500,), "b1": (506,), "lone": (10,)})
+    result = report_of(memory, by="team")
+    assert "no claim about lone" in result["verdict"] and result["established"] == [["a", "b"]]
+    ranks = {group["name"]: group["possible_ranks"] for group in result["groups"]}
+    assert ranks == {"lone": [1, 3], "a": [1, 2], "b": [2, 3]}
+
+
+def test_a_table_of_rates_gets_a_verdict_without_pairing():
+    Path("rates.csv").write_text("model,fgsm,pgd\nA,20,100\nB,40,100\n")
+    table = read_rates(Path("rates.csv"))
+    assert rank_table(table, 1000).verdict.established == [("A", "B")]
+    needed = verdict_text(rank_table(table, 50)).partition("about ")[2].split()[0]
+    assert rank_table(table, int(needed)).verdict.leaders == ["A"]
+    assert rank_table(table, None).models[0].mean_success_rate.value == pytest.approx(0.6)
+
+
+def test_no_verdict_contradicts_its_own_figures():
+    generator = np.random.default_rng(0)
+    for _ in range(100):
+        rates = generator.choice([0, 1, 20, 22, 50, 99, 100], (4, 3))
+        lines = [f"m{index},{','.join(map(str, row))}%" for index, row in enumerate(rates)]
+        Path("rates.csv").write_text("\n".join(["model,fgsm %,pgd %,square %", *lines]))
+        ranking = rank_table(read_rates(Path("rates.csv")), int(generator.choice([20, 300, 10**6])))
+        models, verdict = {model.name: model for model in ranking.models}, verdict_text(ranking)
+        established = [(models[better], models[worse]) for better, worse in ranking.verdict.established]
+        assert ("not established" in verdict) == (not established)
+        assert ("R does not put" in verdict) == any(one.rank >= other.rank for one, other in established)
+        winners = [name for name, model in models.items() if model.possible_ranks == (1, 1)]
+        assert ("is the most robust" in verdict) == bool(winners) != ("tie for first" in verdict)
+
+
+def plant_grid(store, broken):
+    for (method, team), count in broken.items():
+        for seed in range(3):
+            model = plant_model(store, f"{method}-{team}{seed}", seed=seed, tags={"method": method, "team": team})
+            plant_attack(store, model, first(count + seed))
+
+
+def test_with_several_keys_the_verdict_says_what_each_does_alone(memory):
+    plant_grid(memory, {("ours", "a"): 200, ("ours", "b"): 202, ("theirs", "a"): 500, ("theirs", "b"): 499})
+    verdict = compared(memory, by=["method", "team"]).verdict
+    assert verdict.startswith(f"{SAME_TEAM}, method ours is more robust than theirs: its smallest lead is 29.7 ")
+    assert "For the same method, these seeds cannot tell which team is more robust overall" in verdict
+    assert SAME_TEAM not in compared(memory, by="method").verdict
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        {("ours", "b"): 700, ("theirs", "b"): 400},
+        {("ours", "b"): 700, ("theirs", "b"): 701},
+        {("ours", "b"): 700},
+        {("ours", "b"): 800, ("third", "b"): 700},
+    ],
+    ids=["reversed", "level", "not varied", "beaten by another"],
+)
+def test_nothing_is_said_of_a_key_whose_effect_is_not_the_same_everywhere(memory, others):
+    plant_grid(memory, {("ours", "a"): 200, ("theirs", "a"): 500} | others)
+    assert SAME_TEAM not in compared(memory, by=["method", "team"]).verdict
+
+
+def test_a_note_that_holds_for_several_attacks_is_said_once(memory):
+    plant(memory, {"a": (300, 500), "b": (301, 501)})
+    (note,) = (note for note in compared(memory).notes if "within noise" in note)
+    assert note.startswith("Each of fgsm, pgd: ")
+
+
+@pytest.mark.parametrize(("errors", "is_behind"), [(50, False), (300, True)])
+def test_a_winner_whose_clean_errors_outweigh_its_lead_is_not_simply_recommended(memory, errors, is_behind):
+    right = first(1000 - errors)
+    plant_attack(memory, plant_model(memory, "hardened"), first(100), correct=right)
+    plant_attack(memory, plant_model(memory, "plain"), first(200))
+    comparison = compared(memory)
+    comparison.write("report.html")
+    assert comparison.verdict.startswith("hardened is the most robust")
+    figures = "(70.0% against 100.0%), which leaves it behind under attack too (60.0% against 80.0%)"
+    assert (figures in comparison.verdict) == is_behind
+    assert ("but it is less accurate" in Path("report.html").read_text(encoding="utf-8")) == is_behind

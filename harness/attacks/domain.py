@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.attacks.follow_ups import FollowUp, Purpose
+from harness.attacks.suggested_attacks import Purpose, SuggestedAttack
 from harness.attacks.threat import Threat
 from harness.core.behaviour import Access, Behaviour
 from harness.core.budgets import SEVERITIES, Measure
@@ -104,7 +104,7 @@ class Domain(ABC):
     out_of_scope: ClassVar[str]
     # The attacks to name for a model that shows only scores, or only labels.
     black_box_attacks: ClassVar[Mapping[Access, Sequence[str]]]
-    follow_ups: ClassVar[Mapping[Purpose, FollowUp]]
+    suggested_attacks: ClassVar[Mapping[Purpose, SuggestedAttack]]
     corruptions: ClassVar[Corruptions]
     # Of the file that `examples_file` makes.
     examples_suffix: ClassVar[str]

@@ -12,7 +12,7 @@ from harness.analysis.select.datasets import Data
 from harness.analysis.select.evidence import Column, Evidence
 from harness.analysis.select.gaps import Gap
 from harness.attacks.domain import Domain
-from harness.attacks.follow_ups import Purpose
+from harness.attacks.suggested_attacks import Purpose
 from harness.core.budgets import UNBUDGETED
 from harness.core.roles import Role
 from harness.store.attacks import AttackRecord
@@ -124,4 +124,4 @@ def _adapts(attack: AttackRecord, domain: Domain) -> bool:
 
 
 def _is_strongest(attack: AttackRecord, domain: Domain) -> bool:
-    return attack.kind == domain.follow_ups[Purpose.STRONGEST].kind and not attack.is_own
+    return attack.kind == domain.suggested_attacks[Purpose.STRONGEST].kind and not attack.is_own

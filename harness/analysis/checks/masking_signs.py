@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from harness.attacks.follow_ups import Purpose
 from harness.attacks.method import ENOUGH_DRAWS
+from harness.attacks.suggested_attacks import Purpose
 from harness.core.outcomes import Cause, Outcomes, Records, Status
 from harness.core.specs import Protocol
 from harness.stats.intervals import Scores, difference_bounds, rate_interval

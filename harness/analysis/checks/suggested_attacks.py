@@ -1,7 +1,7 @@
 """The evaluations that warnings, errors and cards suggest, from the domain's list of them."""
 
 from harness.attacks.domain import Domain
-from harness.attacks.follow_ups import Purpose
+from harness.attacks.suggested_attacks import Purpose
 from harness.core.budgets import UNBUDGETED
 from harness.core.commands import attack_words
 from harness.core.specs import AttackSpec
@@ -9,7 +9,7 @@ from harness.core.specs import AttackSpec
 
 def next_attack(domain: Domain, purpose: Purpose, norm: str, budget: float, **settings: object) -> AttackSpec | None:
     """The domain's attack for this purpose within a threat. None if it has none for the norm."""
-    attack = domain.follow_ups.get(purpose)
+    attack = domain.suggested_attacks.get(purpose)
     if attack is None or norm not in attack.norms:
         return None
     in_norm = {} if norm == attack.norms[0] else {"norm": norm}
@@ -18,5 +18,5 @@ def next_attack(domain: Domain, purpose: Purpose, norm: str, budget: float, **se
 
 def suggested_words(domain: Domain, purpose: Purpose, **settings: object) -> str:
     """The words to add to `harness evaluate` for this purpose. Empty if the domain has nothing for it."""
-    attack = domain.follow_ups.get(purpose)
+    attack = domain.suggested_attacks.get(purpose)
     return " ".join(attack_words(AttackSpec(name=attack.kind, settings=attack.settings | settings))) if attack else ""

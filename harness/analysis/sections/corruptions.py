@@ -12,7 +12,7 @@ from harness.analysis.json_keys import JsonKey
 from harness.analysis.select.evidence import Evidence
 from harness.analysis.select.gaps import Gap, filling_commands
 from harness.attacks.domain import PublishedErrors
-from harness.attacks.follow_ups import Purpose
+from harness.attacks.suggested_attacks import Purpose
 from harness.core.errors import HarnessError
 from harness.core.outcomes import Cause, Records
 from harness.core.roles import Role

@@ -183,7 +183,7 @@ def _requested(attacks: Sequence[str | Choice], stored: _Stored) -> list[Choice 
 def _require_success_rate(selector: Selector, matching: Sequence[AttackRecord], domain: Domain) -> None:
     roles = [record.role for record in matching]
     if not roles:
-        roles = [follow_up.role for follow_up in domain.follow_ups.values() if follow_up.kind == selector.name]
+        roles = [suggested.role for suggested in domain.suggested_attacks.values() if suggested.kind == selector.name]
     if not all(role.breaks_samples for role in roles):
         raise HarnessError(
             f"{selector.name} breaks no sample, so it cannot enter R. Leave it out; it has its own table."

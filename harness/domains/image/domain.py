@@ -15,7 +15,7 @@ from harness.core.source import FILE, DataSource
 from harness.domains.image import corruptions
 from harness.domains.image.dataset import OwnImages
 from harness.domains.image.examples_file import examples_npz
-from harness.domains.image.follow_ups import BLACK_BOX_ATTACKS, FOLLOW_UPS
+from harness.domains.image.suggested_attacks import BLACK_BOX_ATTACKS, SUGGESTED_ATTACKS
 from harness.domains.image.threats import image_threat
 from harness.domains.model_classes import ordered_for
 
@@ -54,7 +54,7 @@ class Images(Domain):
     audit = "audit"
     out_of_scope = "Patch, semantic and physical attacks"
     black_box_attacks = BLACK_BOX_ATTACKS
-    follow_ups = FOLLOW_UPS
+    suggested_attacks = SUGGESTED_ATTACKS
     corruptions = COMMON_CORRUPTIONS
     examples_suffix = ".npz"
 

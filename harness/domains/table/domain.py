@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from harness.attacks.domain import Corruptions, Domain, ModelAtHand
-from harness.attacks.follow_ups import FollowUp, Purpose
+from harness.attacks.suggested_attacks import Purpose, SuggestedAttack
 from harness.attacks.threat import Severity, Threat
 from harness.core.budgets import Measure
 from harness.core.dataset import Dataset, Split
@@ -23,7 +23,7 @@ from harness.core.roles import Role
 from harness.core.source import TABLE_KEYS, DataSource
 from harness.domains.examples_jsonl import examples_jsonl
 from harness.domains.model_classes import ordered_for
-from harness.domains.table.marks import changed_features, marked
+from harness.domains.table.example_diff import changed_features, marked
 from harness.domains.table.threats import RowThreat
 
 if TYPE_CHECKING:
@@ -37,12 +37,12 @@ if TYPE_CHECKING:
 
 # A DataFrame of numbers with a square number of columns, from this up, holds flattened images.
 FEWEST_PIXELS = 64
-FOLLOW_UPS = {
-    Purpose.STRONGEST: FollowUp("strongest", ("l0", "linf", "l2")),
-    Purpose.PROOF: FollowUp("exact"),
-    Purpose.CORRUPTION: FollowUp("corruption", role=Role.CORRUPTION, example="corruption.numeric_noise@3"),
-    Purpose.SHIFT: FollowUp("clean", role=Role.CLEAN),
-    Purpose.OUT_OF_DISTRIBUTION: FollowUp("ood", role=Role.OUT_OF_DISTRIBUTION),
+SUGGESTED_ATTACKS = {
+    Purpose.STRONGEST: SuggestedAttack("strongest", ("l0", "linf", "l2")),
+    Purpose.PROOF: SuggestedAttack("exact"),
+    Purpose.CORRUPTION: SuggestedAttack("corruption", role=Role.CORRUPTION, example="corruption.numeric_noise@3"),
+    Purpose.SHIFT: SuggestedAttack("clean", role=Role.CLEAN),
+    Purpose.OUT_OF_DISTRIBUTION: SuggestedAttack("ood", role=Role.OUT_OF_DISTRIBUTION),
 }
 MEASURES = {"features_changed": ""}
 DAMAGE = Corruptions(
@@ -63,7 +63,7 @@ class Tables(Domain):
     audit = "table_audit"
     out_of_scope = "Attacks that empty or fill a cell"
     black_box_attacks = {"scores": ("search", "exact"), "labels": ("search", "exact")}  # noqa: RUF012 (never changed)
-    follow_ups = FOLLOW_UPS
+    suggested_attacks = SUGGESTED_ATTACKS
     corruptions = DAMAGE
     examples_suffix = ".jsonl"
     examples_kept = 2000

@@ -24,10 +24,10 @@ from harness.domains.text import batches
 from harness.domains.text.data import datasets
 from harness.domains.text.data.advglue import TASKS
 from harness.domains.text.data.columns import usual_text_columns
-from harness.domains.text.follow_ups import BLACK_BOX_ATTACKS, FOLLOW_UPS
-from harness.domains.text.marks import marked
+from harness.domains.text.example_diff import marked
 from harness.domains.text.noise import NOISES, noisy_split
 from harness.domains.text.segments import character_edits, words_changed
+from harness.domains.text.suggested_attacks import BLACK_BOX_ATTACKS, SUGGESTED_ATTACKS
 from harness.domains.text.threats import text_threat
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ class TextDomain(Domain):
     audit = "text_audit"
     out_of_scope = "Attacks that add sentences, rephrase or use look-alike characters"
     black_box_attacks = BLACK_BOX_ATTACKS
-    follow_ups = FOLLOW_UPS
+    suggested_attacks = SUGGESTED_ATTACKS
     corruptions = NATURAL_NOISE
     examples_suffix = ".jsonl"
     # Texts are small and attacks on them slow, so an export should not have to attack again.

@@ -6,7 +6,7 @@ from harness.analysis.card import ACCURACY_LOST_LIMIT, CardResult, Loss
 from harness.analysis.checks.equal_access import LEVELS
 from harness.analysis.checks.suggested_attacks import suggested_words
 from harness.analysis.comparison import StoredRanking
-from harness.attacks.follow_ups import Purpose
+from harness.attacks.suggested_attacks import Purpose
 from harness.core.budgets import NORM_NAMES
 from harness.report.wording.figures import rounded_in_words, value_text
 from harness.report.wording.notes import worst_case_advice
@@ -126,7 +126,9 @@ def not_tested(card: CardResult) -> list[str]:
             lines.append(f"{subject} ({words}{more_words}).")
 
     tested_norms = {attack.norm for attack in attacks}
-    if norms := [NORM_NAMES[norm] for norm in domain.follow_ups[Purpose.STRONGEST].norms if norm not in tested_norms]:
+    if norms := [
+        NORM_NAMES[norm] for norm in domain.suggested_attacks[Purpose.STRONGEST].norms if norm not in tested_norms
+    ]:
         lines.append(f"Attacks bounded in {', '.join(norms)}.")
     # No other attack could do more than one that settles each sample.
     if "gradients" not in accesses and (domain.continuous or shows == "gradients") and not sections.proofs:
@@ -143,7 +145,7 @@ def not_tested(card: CardResult) -> list[str]:
         Purpose.PROOF,
         "Proofs, so what held is merely unbroken. They exist for trees and linear models",
     )
-    if not sections.detections and Purpose.EVADES_DETECTION in domain.follow_ups:
+    if not sections.detections and Purpose.EVADES_DETECTION in domain.suggested_attacks:
         lines.append("Whether monitoring queries helps (experiment=monitoring).")
     tested_kinds = {row.corruption for row in sections.corruptions}
     missing = ", ".join(kind for kind in domain.corruptions.kinds if kind not in tested_kinds)

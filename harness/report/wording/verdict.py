@@ -13,7 +13,7 @@ from harness.analysis.rank.pairwise import ROUNDING, Misorder, PairwiseTests
 from harness.analysis.rank.success import Threats
 from harness.analysis.rank.verdict import Contrast, Verdict
 from harness.analysis.select.groups import short_key
-from harness.attacks.follow_ups import Purpose
+from harness.attacks.suggested_attacks import Purpose
 from harness.report.wording.figures import counted, in_words, percent
 from harness.report.wording.notes import strongest_advice
 from harness.stats.estimates import bounds_text
@@ -24,7 +24,7 @@ SMALL_NUMBERS = {2: "Two", 3: "Three", 4: "Four", 5: "Five"}
 
 def verdict_text(ranking: Ranking) -> str:
     if isinstance(ranking, StoredRanking) and not ranking.attacks:
-        corruption = ranking.evidence.domain.follow_ups.get(Purpose.CORRUPTION)
+        corruption = ranking.evidence.domain.suggested_attacks.get(Purpose.CORRUPTION)
         advice = f" Corruptions enter it when named, as in attacks=[{corruption.example}]." if corruption else ""
         return f"No attack has run, so there is no R.{advice}"
     if ranking.grouping:

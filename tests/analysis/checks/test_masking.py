@@ -9,8 +9,8 @@ import pytest
 import harness
 from harness.analysis.checks.masking import MaskingWarning
 from harness.analysis.checks.masking_signs import Finding, Sign
-from harness.attacks.follow_ups import Purpose
 from harness.attacks.method import Method
+from harness.attacks.suggested_attacks import Purpose
 from harness.core.outcomes import Cause
 from harness.domains.catalogue import attack_type
 from harness.domains.image.domain import IMAGES
@@ -53,10 +53,10 @@ def test_a_warning_advises_the_strongest_attack_in_its_threat(memory, attack, wo
 
 @pytest.mark.parametrize("domain", [IMAGES, TEXTS, TABLES])
 def test_the_advice_leaves_out_only_the_default_norm(domain):
-    follow_up = domain.follow_ups[Purpose.STRONGEST]
-    strongest = attack_type(follow_up.kind, domain)
-    assert strongest().traits.norm == follow_up.norms[0]
-    assert tuple(strongest(norm=norm).traits.norm for norm in follow_up.norms) == follow_up.norms
+    suggested = domain.suggested_attacks[Purpose.STRONGEST]
+    strongest = attack_type(suggested.kind, domain)
+    assert strongest().traits.norm == suggested.norms[0]
+    assert tuple(strongest(norm=norm).traits.norm for norm in suggested.norms) == suggested.norms
 
 
 def test_the_strongest_attack_settles_the_warnings_of_its_threat_and_raises_none(memory):

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.core.errors import HarnessError
-from harness.domains.text.marks import difference
+from harness.domains.text.example_diff import difference
 from harness.domains.text.noise import NOISES
 from harness.domains.text.segments import character_edits, characters, split_words, words_changed, words_in
 from tests.domains.text.support import evaluate, statuses

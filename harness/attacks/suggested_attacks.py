@@ -30,7 +30,7 @@ class Purpose(Enum):
 
 
 @dataclass(frozen=True)
-class FollowUp:
+class SuggestedAttack:
     kind: str
     # Those in which a warning may suggest it, its default first.
     norms: tuple[str, ...] = ()

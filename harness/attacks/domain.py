@@ -178,6 +178,37 @@ class Domain(ABC):
     def batch(self, split: Split, sample_ids: NDArray[np.int64], device: "torch.device") -> "Tensor":
         """These samples, as a classifier takes them."""
 
+    @abstractmethod
+    def to_user(self, batch: "Tensor") -> Any:
+        """Return a copy of the batch as users' code takes it: a tensor, a list of strings or a DataFrame."""
+
+    def from_user(
+        self, samples: Any, like: "Tensor | None" = None, *, by: str = "The function", any_count: bool = False
+    ) -> "Tensor":
+        """Return a batch of what users' code gave, which undoes `to_user`. A tensor keeps its gradient.
+
+        Args:
+            samples: What the code returned.
+            like: The batch that the code was given. The result has its device, type and number of samples.
+            by: What errors call the code, such as "The attack flip".
+            any_count: Allow another number of samples than `like` has, as in an attack's query to the model.
+        """
+        try:
+            batch = self._batch_of(samples, like, any_count)
+        except ValueError as error:
+            raise HarnessError(f"{by} gave {error}") from error
+        if like is None:
+            return batch
+        if not any_count and len(batch) != len(like):
+            raise HarnessError(
+                f"{by} gave {len(batch)} {self.sample_name}s for {len(like)}. Return one {self.sample_name} per input."
+            )
+        return batch.to(like)
+
+    @abstractmethod
+    def _batch_of(self, samples: Any, like: "Tensor | None", any_count: bool) -> "Tensor":
+        """Convert users' samples. A ValueError completes "The function gave" with the problem and the fix."""
+
     def target_classes(self, split: Split) -> NDArray[np.int64]:
         """Those that a targeted attack may aim at. With the labels 1 and 2, a model may have no class 0."""
         present = np.unique(split.labels)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from harness.attacks.domain import Corruptions, Domain, ModelAtHand, PublishedErrors
 from harness.attacks.threat import Threat
 from harness.core.budgets import Measure
-from harness.core.dataset import Dataset, Split
+from harness.core.dataset import Dataset, Split, shape_text
 from harness.core.examples import Example, Gallery
 from harness.core.source import FILE, DataSource
 from harness.domains.image import corruptions
@@ -106,6 +106,22 @@ class Images(Domain):
         import torch
 
         return torch.from_numpy(split.inputs(sample_ids)).to(device)
+
+    def to_user(self, batch: "Tensor") -> "Tensor":
+        return batch.clone()
+
+    def _batch_of(self, samples: Any, like: "Tensor | None", any_count: bool) -> "Tensor":
+        import torch
+
+        try:
+            # A copy, since torch refuses an array that is flipped and warns of one that is read-only.
+            batch = samples if isinstance(samples, torch.Tensor) else torch.from_numpy(np.array(samples))
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise ValueError(f"a {type(samples).__name__}. Give one tensor or array.") from error
+        if batch.ndim != 4 or (like is not None and batch.shape[1:] != like.shape[1:]):
+            wanted = "(N, C, H, W)" if like is None else shape_text(like.shape)
+            raise ValueError(f"{shape_text(batch.shape) or 'one value'} for a batch of {wanted}. Keep that shape.")
+        return batch
 
     def target_classes(self, split: Split) -> NDArray[np.int64]:
         """Also those that a subset of a dataset lacks."""

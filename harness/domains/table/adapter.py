@@ -1,7 +1,6 @@
 """What models need to know of tables."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -71,13 +70,8 @@ class TableAdapter(Adapter):
         self._schema = table.schema
         self._rows = table.rows
 
-    @cached_property
-    def _feed(self) -> Feed:
-        """For a model that says nothing of its inputs."""
-        return replace(Feed.of(self._schema, None), headings=self._table.headings)
-
     def for_python(self, prepared: Tensor) -> Any:
-        return self._feed(prepared)
+        return self._table.feed(prepared)
 
     def network_of(self, model: Any, output: int | str | None) -> Network | None:
         if is_estimator(model):
@@ -127,7 +121,7 @@ class TableAdapter(Adapter):
 
     def _require_the_users_values(self, network: Network) -> None:
         reader = network.reader if isinstance(network.reader, TableReader) else None
-        feed = reader.feed if reader else self._feed
+        feed = reader.feed if reader else self._table.feed
         if doubtful := feed.doubtful:
             names = [feature.name for feature in doubtful]
             example = min(map(str, doubtful[0].categories))

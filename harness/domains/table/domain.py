@@ -27,6 +27,7 @@ from harness.domains.table.example_diff import changed_features, marked
 from harness.domains.table.threats import RowThreat
 
 if TYPE_CHECKING:
+    import pandas
     import torch
     from torch import Tensor
 
@@ -145,6 +146,14 @@ class Tables(Domain):
             # These are examples, which hold their cells by name.
             rows = np.array([self.schema.as_numbers(row) for row in rows], np.float64)
         return torch.from_numpy(rows).to(device)
+
+    def to_user(self, batch: "Tensor") -> "pandas.DataFrame":
+        return self.table.feed(batch)
+
+    def _batch_of(self, samples: Any, like: "Tensor | None", any_count: bool) -> "Tensor":
+        import torch
+
+        return torch.from_numpy(self.table.feed.numbers(samples, by_index=not any_count))
 
     def sample(self, batch: "Tensor", row: int) -> Any:
         return self.schema.as_row(batch[row].tolist())

@@ -91,6 +91,27 @@ class Feed:
         frame.columns = self._headings.copy()
         return frame
 
+    def numbers(self, frame: Any, *, by_index: bool) -> NDArray[np.float64]:
+        """Undo `frame` for what users' code gave, or raise a ValueError.
+
+        With `by_index`, rows that the code has only sorted go back to the places that their index names.
+        """
+        if not isinstance(frame, pandas.DataFrame):
+            raise ValueError(f"a {type(frame).__name__}. Give a DataFrame with the data's columns.")
+        if absent := [heading for heading in self.headings if heading not in frame.columns]:
+            raise ValueError(f"a DataFrame without the column {absent[0]}. Keep all the data's columns.")
+        if others := frame.columns[frame.columns.duplicated() | ~frame.columns.isin(self.headings)].tolist():
+            raise ValueError(f"a DataFrame with an extra column {others[0]}. Give only the data's columns.")
+        if by_index and set(frame.index) == set(range(len(frame))):
+            frame = frame.sort_index()
+        numbers = np.empty((len(frame), len(self.columns)))
+        for position, (index, heading) in enumerate(zip(self.columns, self.headings, strict=True)):
+            try:
+                numbers[:, position] = self.form(index).numbers(frame[heading])
+            except ValueError as error:
+                raise ValueError(f"a DataFrame whose column {heading} holds {error}") from error
+        return numbers
+
     @cached_property
     def _headings(self) -> pandas.Index:
         return pandas.Index(list(self.headings))

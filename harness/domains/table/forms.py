@@ -1,10 +1,12 @@
 """How the numbers of a batch become the cells of a column, in the type that the user's data has."""
 
 import math
+import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -52,6 +54,13 @@ class Form:
         cells = [self.gap if math.isnan(number) else self.cell(number) for number in distinct.tolist()]
         return taken(pandas.Series(cells, dtype=dtype), rows)
 
+    def numbers(self, cells: pandas.Series) -> NDArray[np.float64]:
+        """Undo `column`. A ValueError names the first cell that the column cannot have, and the fix."""
+        if self.is_numpy and cells.dtype.kind in "iuf":
+            return cells.to_numpy(np.float64, na_value=np.nan)
+        pairs = zip(cells.tolist(), cells.isna().tolist(), strict=True)
+        return np.array([math.nan if is_gap else self._number_of(cell) for cell, is_gap in pairs], np.float64)
+
     def cell(self, number: float) -> Any:
         if number in self.originals:
             return self.originals[number]
@@ -77,6 +86,12 @@ class Form:
 
     def _cell(self, amount: float) -> Any:
         return amount
+
+    def _number_of(self, cell: Any) -> float:
+        cell = cell.item() if isinstance(cell, np.generic) else cell
+        if not isinstance(cell, Real | Decimal):
+            raise ValueError(f"{reprlib.repr(cell)}, which is no number. Keep the column's type.")
+        return self._numbers[cell] if cell in self._numbers else float(cell - self.origin)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -113,6 +128,18 @@ class Categories(Form):
         except (TypeError, ValueError):
             return None
 
+    def _number_of(self, cell: Any) -> float:
+        code = self._codes.get(_hashable(cell))
+        if code is None:
+            raise ValueError(f"{reprlib.repr(cell)}, which is none of its categories. List it in the schema's values.")
+        return code
+
+    @cached_property
+    def _codes(self) -> dict[Any, int]:
+        # Beside a gap, pandas may hold the cells in another type.
+        forms = (self._with_gap.tolist()[:-1], self._without_gap.tolist())
+        return {_hashable(cell): code for cells in forms for code, cell in enumerate(cells)}
+
     @cached_property
     def _without_gap(self) -> pandas.Series:
         return pandas.Series(list(self.cells), dtype=self.dtype)
@@ -143,3 +170,8 @@ def taken(cells: pandas.Series, rows: NDArray[Any]) -> Any:
     if isinstance(cells.dtype, np.dtype) and cells.dtype.kind != "O":
         return cells.to_numpy()[rows]
     return pandas.Series(cells.array.take(rows), dtype=cells.dtype, copy=False)
+
+
+def _hashable(cell: Any) -> Any:
+    """Return a key for a category, which may be a list or an array."""
+    return cell if pandas.api.types.is_hashable(cell) else str(cell.tolist() if isinstance(cell, np.ndarray) else cell)

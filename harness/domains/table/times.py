@@ -2,6 +2,7 @@
 
 import datetime
 import math
+import reprlib
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -40,6 +41,11 @@ class Times(Form):
         cell = self._parsed(value)
         if cell is pandas.NaT:
             raise ValueError("it is no time")
+        return self._number_of(cell)
+
+    def _number_of(self, cell: Any) -> float:
+        if not isinstance(cell, TIME_TYPES):
+            raise ValueError(f"{reprlib.repr(cell)}, which is no time. Keep the column's type.")
         if cell in self._numbers:
             return self._numbers[cell]
         return float(Fraction(nanoseconds(cell), UNITS[self.unit]) - self.origin)

@@ -3,6 +3,7 @@
 They are floats, which hold every code point exactly, so that a backward pass can say how much each character matters.
 """
 
+import reprlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,24 @@ def encode(texts: Sequence[Any]) -> "Tensor":
     strings = np.array([as_text(text) for text in texts], np.str_)
     points = strings.view(np.uint32).reshape(*strings.shape, -1)
     return torch.from_numpy(points.astype(np.float32))
+
+
+def encode_checked(samples: Any, parts: int | None) -> "Tensor":
+    """Encode what users' code gave, or raise a ValueError. `parts` is 1 for texts and 2 for pairs, if it is known."""
+    import torch
+
+    wanted = "pairs of strings" if parts == 2 else "strings"
+    texts = samples.tolist() if hasattr(samples, "tolist") else samples
+    if not isinstance(texts, list | tuple):
+        raise ValueError(f"a {type(samples).__name__}. Give a list of {wanted}.")
+    if not texts:
+        return torch.zeros(0, parts or 1, 1)
+    parts = parts or (1 if isinstance(texts[0], str) else 2)
+    for text in texts:
+        is_pair = isinstance(text, list | tuple) and len(text) == 2 and all(isinstance(part, str) for part in text)
+        if not (is_pair if parts == 2 else isinstance(text, str)):
+            raise ValueError(f"a list that holds {reprlib.repr(text)}. Give a list of {wanted}.")
+    return encode(texts)
 
 
 def decode(batch: "Tensor") -> list[Text]:

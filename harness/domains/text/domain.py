@@ -118,6 +118,12 @@ class TextDomain(Domain):
     def batch(self, split: Split, sample_ids: NDArray[np.int64], device: "torch.device") -> "Tensor":
         return batches.encode(split.inputs(sample_ids).tolist()).to(device)
 
+    def to_user(self, batch: "Tensor") -> list[str | batches.Text]:
+        return [batches.as_sample(text) for text in batches.decode(batch)]
+
+    def _batch_of(self, samples: Any, like: "Tensor | None", any_count: bool) -> "Tensor":
+        return batches.encode_checked(samples, None if like is None else like.shape[1])
+
     def sample(self, batch: "Tensor", row: int) -> Any:
         return batches.as_sample(batches.decode(batch[row : row + 1])[0])
 

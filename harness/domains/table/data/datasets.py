@@ -25,6 +25,7 @@ from harness.domains.table.data.columns import Columns
 from harness.domains.table.data.raw_table import RawTable, as_frame, from_frame, read_table
 from harness.domains.table.data.schema_file import Entry, SchemaFile, draft_text, is_inline, read_schema
 from harness.domains.table.data.slices import RARITY, column_slices, rarity
+from harness.domains.table.feeding import Feed
 from harness.domains.table.parser import parse_constraint
 from harness.domains.table.schema import Schema
 from harness.domains.tabular.records import Records, cell_text, explained, find_column, labels_in
@@ -67,6 +68,11 @@ class Table(Labelled):
     def headings(self) -> list[Any]:
         """The features' headings, which in a DataFrame may be numbers."""
         return self.schema.names if self.original is None else list(self.original.columns)
+
+    @cached_property
+    def feed(self) -> Feed:
+        """The rows as the user's own DataFrame, for code that says nothing of its inputs."""
+        return Feed(self.schema, range(len(self.schema.features)), self.headings)
 
     @cached_property
     def notes(self) -> tuple[str, ...]:

@@ -26,6 +26,7 @@ from harness.domains.table.domain import TABLES
 
 ROWS = 500
 BUDGETS = (0.01, 0.03, 0.1)
+L2_BUDGET = 0.05
 # On a few rows, ART halves its step for ever. The others take about a thousand calls.
 MOST_CALLS = 20_000
 FOLDER = Path(os.environ["HARNESS_DATA_DIR"], "tables")
@@ -114,14 +115,14 @@ def beside_art(board: Scoreboard, model: xgboost.XGBClassifier, rows: pandas.Dat
 
 
 def access(board: Scoreboard, model: xgboost.XGBClassifier, rows: pandas.DataFrame, labels: np.ndarray) -> None:
-    for budget in BUDGETS:
+    for norm, budget in [*(("linf", budget) for budget in BUDGETS), ("l2", L2_BUDGET)]:
         rates = {}
         for shown in ("scores", "labels"):
-            seconds, statuses = ours(model, rows, labels, f"strongest:norm=linf:access={shown}@{budget}")
+            seconds, statuses = ours(model, rows, labels, f"strongest:norm={norm}:access={shown}@{budget}")
             rates[shown] = (statuses == "broken").sum() / (statuses != "clean_error").sum()
-            print(f"At {budget}, strongest on {shown} broke {(statuses == 'broken').sum()} in {seconds:.1f} s")
+            print(f"At {norm} {budget}, strongest on {shown} broke {(statuses == 'broken').sum()} in {seconds:.1f} s")
         gap = rates["scores"] - rates["labels"]
-        board.at_most(f"{budget}: strongest, success on scores less that on labels", gap, 0.1)
+        board.at_most(f"{norm} {budget}: strongest, success on scores less that on labels", gap, 0.1)
 
 
 def memory(board: Scoreboard, model: xgboost.XGBClassifier, *_: object) -> None:

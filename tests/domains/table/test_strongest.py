@@ -77,6 +77,19 @@ def test_labels_come_within_ten_points_of_scores(norm, budget):
     assert (on_labels == "broken").mean() >= (on_scores == "broken").mean() - 0.1
 
 
+def test_on_labels_a_vote_of_stumps_falls_to_its_cheapest_steps_in_l2():
+    """Each of 30 numbers has a vote once it has risen by its own height, and eight votes win."""
+    heights = np.random.default_rng(0).uniform(0.005, 0.2, 30)
+    rows = pandas.DataFrame([[0.4] * 30] * 6 + [[0.9] * 30], columns=ROWS.columns)
+
+    def model(frame):
+        return ((frame.to_numpy() > 0.4 + heights).sum(1) >= 8).astype(int)
+
+    budget = 1.15 * np.linalg.norm(np.sort(heights)[:8])
+    found = statuses(evaluate(model, rows, model(rows), f"strongest:norm=l2@{budget:.4f}", BOX))
+    assert found == ["broken"] * 6 + ["held"]
+
+
 def test_labels_find_values_within_the_budget_that_do_not_work_beyond_it():
     """Ten numbers must each lie in a narrow band. The count that outweighs them is frozen by the budget."""
     numbers = [f"f{index}" for index in range(10)]

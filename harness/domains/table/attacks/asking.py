@@ -24,6 +24,9 @@ class Asking:
         self._confirms = doubts_luck and model.random
         # A success, or else the valid row within the budget that came nearest to one.
         self.rows = region.clean[:, 0].clone()
+        # In L2, the nearest mistake beyond the budget, and its distance.
+        self.nearest = self.rows.clone()
+        self.nearest_sizes = torch.full((len(goals),), torch.inf, dtype=torch.float64)
         self.queries = torch.zeros(len(goals), dtype=torch.long)
         self.broken = torch.zeros(len(goals), dtype=torch.bool)
         self.proved = torch.zeros_like(self.broken)
@@ -72,6 +75,8 @@ class Asking:
         self.unanswered[rows] |= (counts & losses.isnan()).any(1)
         losses = losses.masked_fill(losses.isnan(), -torch.inf)
         self._note(rows, candidates, losses.masked_fill(~counts, -torch.inf), fooled & counts)
+        if self.region.norm == "l2" and (fooled & ~counts).any():
+            self._note_nearest(rows, candidates, fooled)
         return losses, fooled, is_asked
 
     def found(self) -> Found:
@@ -104,6 +109,13 @@ class Asking:
         self._most_hits[rows] = most_hits.maximum(hits)
         self._highest[rows] = self._highest[rows].maximum(highest)
         self._lowest[rows] = self._lowest[rows].minimum(losses.where(losses.isfinite(), torch.inf).amin(1))
+
+    def _note_nearest(self, rows: Tensor, candidates: Tensor, fooled: Tensor) -> None:
+        region = self.region[rows]
+        sizes = region.schema.changes(candidates, region.clean).norm(dim=2)
+        sizes, best = sizes.masked_fill(~fooled, torch.inf).min(1)
+        nearer = sizes < self.nearest_sizes[rows]
+        self.nearest[rows[nearer]], self.nearest_sizes[rows[nearer]] = candidates[nearer, best[nearer]], sizes[nearer]
 
     def _drawn_again(self, rows: Tensor, chosen: Tensor, fools: Tensor) -> tuple[Tensor, Tensor]:
         """How often each fooled the model before it was given up, and whether it was kept to the end."""

@@ -23,6 +23,7 @@ from harness.domains.table.attacks.exact import Exact
 from harness.domains.table.attacks.moves import Choices, Direction
 from harness.domains.table.attacks.region import Region
 from harness.domains.table.attacks.search import Search, climb
+from harness.domains.table.attacks.shrinking import shrink
 from harness.domains.table.attacks.singles import try_single_changes
 from harness.domains.table.attacks.widening import widen_and_learn
 from harness.domains.table.reader import TableReader
@@ -115,9 +116,21 @@ class StrongestOnTables(Strongest, RowAttack):
             stages.append((0.5, partial(self._climb, asking)))
         if self.norm == "l0":
             stages.append((0.5 if region.budget == 1 else 0.2, singles))
-        if self.norm == "l2":
-            stages.append((0.7, lambda batch: widen_and_learn(asking, batch, Direction(batch, region), queries)))
-        return [*stages, (1, lambda batch: widen_and_learn(asking, batch, Choices(batch, region), queries))]
+        if self.norm != "l2":
+            return [*stages, (1, partial(self._widen, asking, Choices))]
+        if model.random:
+            return [*stages, (0.7, partial(self._widen, asking, Direction)), (1, partial(self._widen, asking, Choices))]
+        return [
+            *stages,
+            (0.4, partial(self._widen, asking, Direction)),
+            (0.15, partial(self._widen, asking, Choices)),
+            (1, partial(shrink, asking, queries=queries)),
+            # For the rows that had no mistake to shrink.
+            (1, partial(self._widen, asking, Choices)),
+        ]
+
+    def _widen(self, asking: Asking, moves: type[Choices | Direction], batch: AttackBatch) -> None:
+        widen_and_learn(asking, batch, moves(batch, asking.region), self.queries)
 
     def _climb(self, asking: Asking, batch: AttackBatch) -> None:
         """With the noise of `search`, so that luck does not put that attack ahead of this one."""

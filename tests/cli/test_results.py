@@ -1,9 +1,11 @@
-"""What the commands aggregate, gate and card add to their functions: typed keys, exit codes and files."""
+"""What the commands that give results add to their functions: typed keys, exit codes and files."""
 
+import csv
 import json
 import re
 import shlex
 import shutil
+import statistics
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +18,7 @@ from tests.analysis.rank.test_groups import plant_runs
 from tests.by_hand import TRAIN_IMAGES, TRAIN_LABELS, mlp
 from tests.planted import first, plant_attack, plant_model
 from tests.report.test_files import NAMES
-from tests.support import aggregate, run, runs_of
+from tests.support import TORCH_0, TORCH_1, aggregate, run, runs_of
 
 
 def test_several_keys_can_be_typed_saved_and_reproduced(blank):
@@ -83,3 +85,30 @@ def test_the_card_says_what_the_runs_hold_and_its_commands_reproduce_it(blank, b
         run(*shlex.split(command)[1:]).ok()
     again = next(Path().glob("*.card.md")).read_text()
     assert [line for line in card.splitlines() if "[" in line] == [line for line in again.splitlines() if "[" in line]
+
+
+def test_a_table_fills_what_is_missing_and_the_figures_are_those_of_aggregate(store):
+    chosen = (f"models=[{TORCH_0},{TORCH_1}]", "attacks=[fgsm@0.05]")
+    run("table", *chosen).refused("fill=true")
+    run("table", *chosen, "by=[model,framework]", "fill=true", "out=by.csv").ok()
+    assert Path("by.csv").read_text(encoding="utf-8-sig").splitlines()[1].startswith("lenet1,torch,2,")
+    run("table", *chosen, "out=table.csv").ok()
+    (row,) = csv.DictReader(Path("table.csv").read_text(encoding="utf-8-sig").splitlines())
+    accuracies = [100 * case["robust_accuracy"] for case in aggregate(*chosen)["worst_case"]]
+    assert row["model"] == "torch-lenet1-mnist_5k-epochs2"
+    assert float(row["fgsm Linf ≤ 0.05 mean"]) == pytest.approx(statistics.mean(accuracies))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "phrase"),
+    [
+        (("candidate=old",), "the same model"),
+        (("candidate=new", "out=diff.pdf"), ".csv, .json, .png, .html"),
+        (("candidate=new", "pictures=3"), "out=diff.html"),
+        (("candidate=bare",), "fill=true"),
+    ],
+)
+def test_bad_requests_for_a_diff_are_refused(blank, arguments, phrase):
+    plant_attack(blank, plant_model(blank, "old"), first(5, 200))
+    plant_model(blank, "bare")
+    run("diff", "baseline=old", *arguments).refused(phrase)

@@ -9,16 +9,17 @@ import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 
+import harness
+from tests.analysis.helpers import refused
 from tests.planted import RECIPE, first, plant_attack, plant_model
-from tests.support import TORCH_0, TORCH_1, aggregate, run
 
 SIZE = 200
 FEW = 20
 HARD_TEXT = r"=50% <b>&_$x^2$ *a* | \ #1"
 
 
-def table(*arguments):
-    run("table", *arguments, "out=[table.csv,table.md,table.tex]").ok()
+def table(store, **options):
+    harness.table(out=["table.csv", "table.md", "table.tex"], store=store, **options)
     with Path("table.csv").open(encoding="utf-8-sig") as file:
         return list(csv.DictReader(file))
 
@@ -30,12 +31,12 @@ def markdown_cells():
     return [[cell.partition(">")[2].rpartition("<")[0] for cell in row] for row in rows]
 
 
-def test_every_figure_is_that_of_a_count_by_hand_on_its_own_samples(blank):
+def test_every_figure_is_that_of_a_count_by_hand_on_its_own_samples(memory):
     generator = np.random.default_rng(0)
     expected = {}
     for framework, rate in (("torch", 0.1), ("jax", 0.3)):
         for seed in range(3):
-            model = plant_model(blank, f"{framework}-s{seed}-net", framework=framework, seed=seed)
+            model = plant_model(memory, f"{framework}-s{seed}-net", framework=framework, seed=seed)
             correct = generator.random(SIZE) < 0.9
             held = {}
             for label, repeats, size, options in (
@@ -46,7 +47,7 @@ def test_every_figure_is_that_of_a_count_by_hand_on_its_own_samples(blank):
                 ("spsa", 1, SIZE, {"eps": 0.05}),
             ):
                 broken = generator.random((repeats, size)) < rate
-                plant_attack(blank, model, broken, correct=correct[:size], label=label, test_size=SIZE, **options)
+                plant_attack(memory, model, broken, correct=correct[:size], label=label, test_size=SIZE, **options)
                 held[label] = correct[:size] & ~broken
             survived = held["pgd"].all(0) & held["fgsm"][0]
             for title, scores in {
@@ -61,7 +62,7 @@ def test_every_figure_is_that_of_a_count_by_hand_on_its_own_samples(blank):
             }.items():
                 expected.setdefault(f"{framework}-net", {}).setdefault(title, []).append(100 * scores.mean())
 
-    rows = table("attacks=[square,pgd,ddn,spsa,fgsm]", "models=[torch*,jax*]")
+    rows = table(memory, attacks=["square", "pgd", "ddn", "spsa", "fgsm"], models=["torch*", "jax*"])
     assert [row["model"] for row in rows] == ["torch-net", "jax-net"]
     for row, cells in zip(rows, markdown_cells()[1:], strict=True):
         figures = expected[row["model"]]
@@ -76,39 +77,41 @@ def test_every_figure_is_that_of_a_count_by_hand_on_its_own_samples(blank):
             assert (float(printed[2]), float(printed[3])) == pytest.approx((mean, sd), abs=0.0501)
 
 
-def test_unknown_outcomes_give_bounds_and_leave_the_best_open(blank):
-    plant_attack(blank, plant_model(blank, "open"), first(20, SIZE), failed=~first(140, SIZE))
-    plant_attack(blank, plant_model(blank, "known", framework="jax"), first(50, SIZE))
-    plant_attack(blank, plant_model(blank, "best", framework="tensorflow"), first(10, SIZE))
-    known, bounded = table("exclude=best")
+def test_unknown_outcomes_give_bounds_and_leave_the_best_open(memory):
+    plant_attack(memory, plant_model(memory, "open"), first(20, SIZE), failed=~first(140, SIZE))
+    plant_attack(memory, plant_model(memory, "known", framework="jax"), first(50, SIZE))
+    plant_attack(memory, plant_model(memory, "best", framework="tensorflow"), first(10, SIZE))
+    known, bounded = table(memory, exclude="best")
     assert [bounded[f"fgsm Linf ≤ 0.1 {key}"] for key in ("mean", "low", "high")] == ["", "60.0", "90.0"]
     assert known["fgsm Linf ≤ 0.1 mean"] == "75.0"
     # So many zero gradients also set off a masking check.
     assert markdown_cells()[1:] == [["known", "100.0", "75.0"], ["open", "100.0", "? 60.0 to 90.0"]]
     assert (known["in doubt"], bounded["in doubt"]) == ("", "fgsm Linf ≤ 0.1")
-    table()
+    table(memory)
     assert [row[2] for row in markdown_cells()[1:]] == ["<strong>95.0</strong>", "75.0", "? 60.0 to 90.0"]
 
 
-def test_rows_follow_one_key_or_several_and_never_hide_a_mixed_recipe(blank):
+def test_rows_follow_one_key_or_several_and_never_hide_a_mixed_recipe(memory):
     for seed, epochs in enumerate((10, 10, 2, 2)):
         recipe = RECIPE.model_copy(update={"epochs": epochs})
-        model = plant_model(blank, f"net-{seed}", seed=seed, recipe=recipe, tags={"team": "x" if seed else "y"})
-        plant_attack(blank, model, first(10 * seed, SIZE))
-    assert [row["model"] for row in table()] == ["net-0, net-1", "net-2, net-3"]
-    rows = table("by=[epochs,team]")
+        model = plant_model(memory, f"net-{seed}", seed=seed, recipe=recipe, tags={"team": "x" if seed else "y"})
+        plant_attack(memory, model, first(10 * seed, SIZE))
+    assert [row["model"] for row in table(memory)] == ["net-0, net-1", "net-2, net-3"]
+    rows = table(memory, by=["epochs", "team"])
     figures = [(row["epochs"], row["team"], row["models"], row["fgsm Linf ≤ 0.1 mean"]) for row in rows]
     assert figures == [("2", "x", "2", "87.5"), ("10", "x", "1", "95.0"), ("10", "y", "1", "100.0")]
-    assert "the row x differ in train.epochs" in run("table", "by=team").ok().out
-    run("table", "by=teem").refused("tags.team")
-    run("table", "out=table.html").refused(".tex, .md, .csv")
+    assert "the row x differ in train.epochs" in repr(harness.table(by="team", store=memory))
+    with refused("tags.team"):
+        harness.table(by="teem", store=memory)
+    with refused(".tex, .md, .csv"):
+        harness.table(out="table.html", store=memory)
 
 
-def test_users_text_stays_text_and_the_latex_compiles(blank):
+def test_users_text_stays_text_and_the_latex_compiles(memory):
     for seed, team in enumerate((HARD_TEXT, HARD_TEXT, "[plain]")):
-        model = plant_model(blank, f"net-{seed}", seed=seed, tags={"team": team})
-        plant_attack(blank, model, np.stack([first(10 * seed, SIZE), first(5, SIZE)]))
-    assert table("by=team")[0]["team"] == f"'{HARD_TEXT}"
+        model = plant_model(memory, f"net-{seed}", seed=seed, tags={"team": team})
+        plant_attack(memory, model, np.stack([first(10 * seed, SIZE), first(5, SIZE)]))
+    assert table(memory, by="team")[0]["team"] == f"'{HARD_TEXT}"
     assert markdown_cells()[1][0] == HARD_TEXT.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     assert r"\textbf{\boldmath 96.2 \(\pm\) 1.8}" in Path("table.tex").read_text(encoding="utf-8")
     if not shutil.which("pdflatex"):
@@ -118,12 +121,3 @@ def test_users_text_stays_text_and_the_latex_compiles(blank):
     )
     done = subprocess.run(["pdflatex", "-interaction=batchmode", "-halt-on-error", "paper"], capture_output=True)
     assert done.returncode == 0, Path("paper.log").read_text(errors="replace")[-2000:]
-
-
-def test_fill_runs_what_is_missing_and_the_figures_are_those_of_aggregate(store):
-    chosen = (f"models=[{TORCH_0},{TORCH_1}]", "attacks=[fgsm@0.05]")
-    run("table", *chosen).refused("fill=true")
-    (row,) = table(*chosen, "fill=true")
-    accuracies = [100 * case["robust_accuracy"] for case in aggregate(*chosen)["worst_case"]]
-    assert row["model"] == "torch-lenet1-mnist_5k-epochs2"
-    assert float(row["fgsm Linf ≤ 0.05 mean"]) == pytest.approx(statistics.mean(accuracies))

@@ -3,29 +3,29 @@ import json
 from pathlib import Path
 
 import numpy as np
-import pytest
 from PIL import Image
 
+import harness
+from tests.analysis.helpers import report_of
 from tests.planted import first, plant_attack, plant_model
-from tests.support import aggregate, run
 
 SIZE = 200
 # The id of the sample at each position of the order.
 IDS = np.arange(SIZE)[::-1]
 
 
-def diff(*arguments):
-    ran = run("diff", "baseline=old", "candidate=new", *arguments, "out=diff.json").ok()
-    return json.loads(Path("diff.json").read_text(encoding="utf-8")), ran.out
+def diff(store, **options):
+    result = harness.diff("old", "new", out="diff.json", store=store, **options)
+    return json.loads(Path("diff.json").read_text(encoding="utf-8")), repr(result)
 
 
-def test_every_sample_is_sorted_as_a_loop_over_its_tries_sorts_it(blank):
+def test_every_sample_is_sorted_as_a_loop_over_its_tries_sorts_it(memory):
     generator = np.random.default_rng(0)
     states = {}
     for name in ("old", "new"):
         broken, failed = generator.random((2, 2, SIZE)) < [[[0.25]], [[0.1]]]
         correct, unanswered = generator.random((2, SIZE)) < [[0.8], [0.05]]
-        plant_attack(blank, plant_model(blank, name), broken, failed=failed, correct=correct, unanswered=unanswered)
+        plant_attack(memory, plant_model(memory, name), broken, failed=failed, correct=correct, unanswered=unanswered)
         states[name] = np.select(
             [unanswered, ~correct, (broken & ~failed).any(0), failed.any(0)], ["nan", "wrong", "broken", "open"], "held"
         )
@@ -41,7 +41,7 @@ def test_every_sample_is_sorted_as_a_loop_over_its_tries_sorts_it(blank):
         if "nan" in (old, new):
             expected["clean unknown"].add(sample_id)
 
-    result, printed = diff()
+    result, printed = diff(memory)
     attacked, clean = result["counts"]
     found = {"unknown": set(attacked["unknown_ids"]), "clean unknown": set(clean["unknown_ids"])}
     for row in result["samples"]:
@@ -53,41 +53,26 @@ def test_every_sample_is_sorted_as_a_loop_over_its_tries_sorts_it(blank):
     assert f"breaks only the candidate, new: {len(expected['candidate', 'broken'])} samples" in printed
 
 
-def test_each_attack_keeps_its_samples_and_built_in_classes_have_names(blank):
+def test_each_attack_keeps_its_samples_and_built_in_classes_have_names(memory):
     for name, broken in (("old", 5), ("new", 150)):
-        model = plant_model(blank, name, dataset="cifar10")
-        plant_attack(blank, model, first(broken, SIZE))
-        plant_attack(blank, model, first(broken, 20), label="square", test_size=SIZE)
-    result, printed = diff("attacks=[square,fgsm]")
+        model = plant_model(memory, name, dataset="cifar10")
+        plant_attack(memory, model, first(broken, SIZE))
+        plant_attack(memory, model, first(broken, 20), label="square", test_size=SIZE)
+    result, printed = diff(memory, attacks=["square", "fgsm"])
     counts = [(row["attack"], row["samples"], row["only_candidate"]) for row in result["counts"]]
     assert counts == [("square@0.1", 20, 15), ("fgsm@0.1", SIZE, 145), (None, SIZE, 0)]
     names = ["airplane", "automobile", "bird", "cat"]
     assert {(row["label"], row["label_name"]) for row in result["samples"]} == set(enumerate(names))
     assert "automobile" in printed
-    compared = aggregate("attacks=fgsm", "slices=class")
+    compared = report_of(memory, attacks=["fgsm"], slices=["class"])
     assert [row["class_name"] for row in compared["classes"][:4]] == compared["class_names"][:4] == names
     assert {row["slice"] for row in compared["slices"]} == set(names)
 
 
-def test_models_that_agree_give_an_empty_list(blank):
+def test_models_that_agree_give_an_empty_list(memory):
     for name in ("old", "new"):
-        plant_attack(blank, plant_model(blank, name), first(5, SIZE))
-    run("diff", "baseline=old", "candidate=new", "out=[diff.csv,diff.png,diff.html]").ok()
+        plant_attack(memory, plant_model(memory, name), first(5, SIZE))
+    harness.diff("old", "new", out=["diff.csv", "diff.png", "diff.html"], store=memory)
     with Path("diff.csv").open() as file:
         assert len(list(csv.reader(file))) == 1
     assert np.asarray(Image.open("diff.png")).std() > 0
-
-
-@pytest.mark.parametrize(
-    ("arguments", "phrase"),
-    [
-        (("candidate=old",), "the same model"),
-        (("candidate=new", "out=diff.pdf"), ".csv, .json, .png, .html"),
-        (("candidate=new", "pictures=3"), "out=diff.html"),
-        (("candidate=bare",), "fill=true"),
-    ],
-)
-def test_bad_requests_are_refused(blank, arguments, phrase):
-    plant_attack(blank, plant_model(blank, "old"), first(5, SIZE))
-    plant_model(blank, "bare")
-    run("diff", "baseline=old", *arguments).refused(phrase)

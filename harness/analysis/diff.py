@@ -62,7 +62,7 @@ class SampleRow:
 
 @dataclass(frozen=True)
 class Counts:
-    """Each of the samples is in exactly one of the other counts."""
+    """How the samples fared under one attack. Each is in exactly one of the counts after `repeats`."""
 
     # None for clean predictions.
     attack: str | None

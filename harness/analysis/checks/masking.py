@@ -82,7 +82,7 @@ def warnings_on(catalogue: Catalogue, model: StoredModel, seed: int, data_hash: 
             continue
         findings = list(findings_on(model, attempt, attempts))
         if _is_strongest(attempt.attack, data.domain):
-            # It adapts to these signs by itself. Only an attack that did break more counts against it.
+            # This attack adapts to these signs by itself. Only an attack that did break more counts against it.
             findings = [finding for finding in findings if finding.purpose is not Purpose.STRONGEST or finding.rival]
         for finding in findings:
             key = (finding.sign, attempt.attack.key)
@@ -103,7 +103,7 @@ def _next_step(
     if spec is None:
         return None
     if finding.purpose is Purpose.STRONGEST:
-        # It would add nothing where it has run.
+        # The strongest attack would add nothing where it has run.
         done = [other.budget for other in attempts if _adapts(other.attack, data.domain) and other.attack.norm == norm]
         if attempt.budget in done or spec.eps in done:
             return None

@@ -100,7 +100,7 @@ class Pool:
 
     @cached_property
     def showed_less(self) -> Mask:
-        """See `equal_access.showed_less`."""
+        """`[i, j]` says that the pool's attacks had more to go on against model j than against model i."""
         return showed_less(self.evidence, self.direct)
 
     @property

@@ -48,7 +48,7 @@ class ProofRow:
 
 @dataclass(frozen=True)
 class CostRow:
-    """Without a plain counterpart, the changes are None. A change is between the low bounds of two accuracies."""
+    """A hardened model's changes between the low bounds of two accuracies. Without a plain counterpart, None."""
 
     model: str
     baseline: str | None

@@ -191,7 +191,7 @@ def _require_success_rate(selector: Selector, matching: Sequence[AttackRecord], 
 
 
 def _require_manageable(stored: _Stored) -> None:
-    """As many repeats as a stored run has can always be compared."""
+    """Refuse too many samples and repeats. As many repeats as a stored run has can always be compared."""
     runs = all_runs(stored.recorded)
     repeats = stored.scope.repeats
     if repeats and all(repeats > run.protocol.repeats for run in runs):

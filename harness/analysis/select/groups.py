@@ -124,7 +124,7 @@ def _name_without_seed(models: Sequence[StoredModel]) -> str:
 
 
 def _training_key(model: StoredModel, has_checkpoints: bool) -> object:
-    """Only its tags say how a user's model was made."""
+    """A key that the models of one training share. Only its tags say how a user's model was made."""
     if model.spec.origin and SEED_TAG in model.tags:
         return SEED_TAG, model.tags[SEED_TAG]
     if model.spec.origin and has_checkpoints and not model.tags.keys().isdisjoint(PROGRESS_TAGS):

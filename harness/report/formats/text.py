@@ -34,7 +34,7 @@ NARROWEST_HEADING = 7
 
 
 def as_text(report: Report, *, one_screen: bool = False) -> str:
-    """With `one_screen`, the tables and lists that do not fit are only named. Warnings and notes are always shown."""
+    """Render the report. With `one_screen`, tables that do not fit are only named, but no warning or note is cut."""
     blocks = flattened(shown(report.blocks, Level.SUMMARY))
     closing: list[Block] = [block for kind in (Warnings, Notes) for block in blocks if isinstance(block, kind)]
     if report.terms is Level.SUMMARY:

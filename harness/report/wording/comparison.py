@@ -44,7 +44,7 @@ from harness.report.wording.warnings import warning_rows
 
 
 def comparison_report(ranking: Ranking, *, with_examples: bool = False) -> Report:
-    """Only a page shows examples, and drawing them takes time, so they are left out unless they are asked for."""
+    """Put a ranking into blocks. Examples take time to draw, and only a page shows them, so they are optional."""
     stored = ranking if isinstance(ranking, StoredRanking) else None
     beside_verdict = caveats(ranking)
     notes = [note for note in ranking_notes(ranking) if note not in beside_verdict]

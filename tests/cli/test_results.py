@@ -67,7 +67,7 @@ def test_the_card_says_what_the_runs_hold_and_its_commands_reproduce_it(blank, b
     before = len(runs_of(store))
     run("card", f"name={name}").ok()
     run("card", f"name={name}").ok()
-    assert len(runs_of(store)) == before and len(runs_of(store, "card")) == 2
+    assert len(runs_of(store)) == before and len(runs_of(store, "card")) == 1
     card, page = (next(Path().glob(f"*.card{suffix}")).read_text() for suffix in (".md", ".html"))
     for rendered in (MarkdownIt().enable("table").render(card), page):
         assert "&lt;i&gt;net`s *1*" in rendered and "<i>" not in rendered

@@ -97,7 +97,7 @@ def rows_json(ranking: Ranking, key: str) -> list[Json]:
     if grouping:
         rows |= {"groups": grouping.groups, "lines": grouping.lines}
     if isinstance(ranking, StoredRanking):
-        rows |= vars(ranking.sections) | {"warnings": warning_rows(ranking.warnings, ranking.evidence)}
+        rows |= {key: warning_rows(ranking.warnings, ranking.evidence)} if key == "warnings" else vars(ranking.sections)
     return list(map(row_json, rows.get(key, ())))
 
 

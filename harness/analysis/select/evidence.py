@@ -232,16 +232,25 @@ class Evidence:
             and len(self.samples) < self.first_run.test_size
         )
 
-    def unchanged(self, column: Column) -> NDArray[np.bool_]:
-        """The positions within `reach` that the attack could change for no model."""
-        return left_out(column.tries(column.choice.budget, self.repeats[column], self.reach))
+    @cached_property
+    def unchanged(self) -> dict[Column, NDArray[np.bool_]]:
+        """For each attack, the positions within `reach` that it could change for no model."""
+        repeats = self.repeats.items()
+        return {column: left_out(column.tries(column.choice.budget, count, self.reach)) for column, count in repeats}
 
-    def failure_causes(self, column: Column) -> list[NDArray[np.int8]]:
-        """For each model, the cause of each failed try on the other positions within `reach`."""
-        budget, repeats = column.choice.budget, self.repeats[column]
-        failed = (column.status(budget, repeats, self.reach) == Status.FAILED) & ~self.unchanged(column)
-        causes = (outcomes.causes(budget, repeats)[:, : self.reach] for outcomes in column.outcomes)
-        return [of_model[has_failed] for of_model, has_failed in zip(causes, failed, strict=True)]
+    @cached_property
+    def failure_causes(self) -> dict[Column, dict[StoredModel, NDArray[np.int8]]]:
+        """For each attack, the models with failed tries on the other positions within `reach`, and each try's cause."""
+        causes = {}
+        for column, repeats in self.repeats.items():
+            budget = column.choice.budget
+            failed = (column.status(budget, repeats, self.reach) == Status.FAILED) & ~self.unchanged[column]
+            causes[column] = {
+                model: outcomes.causes(budget, repeats)[:, : self.reach][has_failed]
+                for model, outcomes, has_failed in zip(self.models, column.outcomes, failed, strict=True)
+                if has_failed.any()
+            }
+        return causes
 
     def narrowed(self, columns: Sequence[Column]) -> Self:
         """The evidence of these attacks alone, which one that ran on fewer samples does not shorten."""

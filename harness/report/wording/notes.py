@@ -77,12 +77,11 @@ def notes_on_bounds(evidence: Evidence) -> list[str]:
     notes = said_once((name, f"its {unanswered_text(missing)}") for name, missing in by_model if missing.any())
     for column in evidence.columns:
         label = column.choice.label
-        if unchanged := int(evidence.unchanged(column).sum()):
+        if unchanged := int(evidence.unchanged[column].sum()):
             notes.append(f"{label}: it {left_out_text(unchanged, evidence.reach)}")
         failing: dict[str, list[StoredModel]] = {}
-        for model, causes in zip(evidence.models, evidence.failure_causes(column), strict=True):
-            if len(causes):
-                failing.setdefault(causes_text(causes), []).append(model)
+        for model, causes in evidence.failure_causes[column].items():
+            failing.setdefault(causes_text(causes), []).append(model)
         notes += [f"{label}: tries on {name_list(models)} failed because of {why}." for why, models in failing.items()]
     for other in (*on_other_data(evidence, labelled=True), *on_other_data(evidence, labelled=False)):
         if (missing := unanswered(other.other)).any():

@@ -9,10 +9,10 @@ from functools import partial
 from benchmarks.plain_foolbox import COMPARED, plain_foolbox
 from benchmarks.scoreboard import Scoreboard, in_turns
 from benchmarks.timing import Trained, ours, peak_megabytes, rates_text, trained
-from harness.attacks.boundary import Boundary
-from harness.attacks.fgsm import FGSM
-from harness.attacks.foolbox import foolbox
-from harness.attacks.hop_skip_jump import HopSkipJump
+from harness.attacks.black_box.boundary import Boundary
+from harness.attacks.black_box.hop_skip_jump import HopSkipJump
+from harness.attacks.gradient.fgsm import FGSM
+from harness.attacks.wrappers.foolbox import foolbox
 from harness.domains.image.attacks.single_pixel import SinglePixel
 from harness.training.frameworks import load_framework
 

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from pyautoattack.square import SquareAttack
 from torch import nn
 
-from harness.attacks.base import Attack
 from harness.core.budgets import NORM_NAMES
 from harness.core.origin import Interface
 from harness.core.outcomes import Status
@@ -23,6 +22,7 @@ from harness.models.classifier import TILE, Classifier
 from harness.models.loaders.torch_modules import from_module
 from harness.models.network import Network
 from harness.models.samples import Samples
+from harness.protocol.attack import Attack
 from harness.protocol.run import run_protocol
 
 # The reference's own default.

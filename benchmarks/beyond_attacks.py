@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from benchmarks.scoreboard import Scoreboard
 from benchmarks.timing import BRIEF_RESNET, peak_megabytes, share_in_model, trained
-from harness.attacks.certify import Certify
+from harness.attacks.proofs.certify import Certify
 from harness.core.budgets import SEVERITIES
 from harness.core.specs import Protocol
 from harness.domains.image.attacks.corruption import Corruption

@@ -15,8 +15,8 @@ from torch import nn
 
 from benchmarks.beside_reference import Flags, survivors, survivors_of_autoattack
 from benchmarks.scoreboard import Scoreboard, in_turns
-from harness.attacks.fgsm import FGSM
-from harness.attacks.pgd import PGD
+from harness.attacks.gradient.fgsm import FGSM
+from harness.attacks.gradient.pgd import PGD
 from harness.domains.image.attacks.race import Race
 from harness.domains.image.attacks.square import Square
 from harness.domains.image.dataset import ImageSplit

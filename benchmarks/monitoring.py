@@ -10,7 +10,6 @@ import torch
 
 from benchmarks.scoreboard import Scoreboard
 from benchmarks.timing import BRIEF_RESNET, Trained, trained
-from harness.attacks.base import Attack
 from harness.core.outcomes import Records, Status
 from harness.core.specs import Protocol
 from harness.domains.image.attacks.adaptive_square import AdaptiveSquare
@@ -19,6 +18,7 @@ from harness.domains.image.blacklight import Blacklight
 from harness.domains.image.domain import IMAGES
 from harness.models.classifier import Classifier
 from harness.models.detection import Detector, History
+from harness.protocol.attack import Attack
 from harness.protocol.monitoring import false_alarms
 from harness.protocol.run import run_protocol
 from harness.training.frameworks import load_framework

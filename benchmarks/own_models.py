@@ -22,7 +22,7 @@ from benchmarks.beside_reference import as_users_model
 from benchmarks.pgd import CASES, RESTARTS, STEP_SIZE, STEPS
 from benchmarks.scoreboard import Scoreboard, in_turns
 from benchmarks.timing import ours, trained
-from harness.attacks.pgd import PGD
+from harness.attacks.gradient.pgd import PGD
 from harness.models.loaders.pt2 import load_exported
 from harness.models.loaders.torch_modules import from_module
 from harness.models.network import Network

@@ -16,9 +16,9 @@ from benchmarks.beside_reference import adv_lib_attacks
 from benchmarks.plain_foolbox import COMPARED, plain_foolbox
 from benchmarks.scoreboard import Scoreboard, in_turns
 from benchmarks.timing import BRIEF_RESNET, Trained, ours, rates_text, share_in_model, trained
-from harness.attacks.fgsm import FGSM
-from harness.attacks.foolbox import foolbox
-from harness.attacks.pgd import PGD
+from harness.attacks.gradient.fgsm import FGSM
+from harness.attacks.gradient.pgd import PGD
+from harness.attacks.wrappers.foolbox import foolbox
 from harness.models.classifier import Classifier
 from harness.training.frameworks import load_framework
 from harness.training.frameworks.torch import build

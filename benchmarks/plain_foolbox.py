@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from benchmarks.timing import Trained
-from harness.attacks.foolbox import foolbox
+from harness.attacks.wrappers.foolbox import foolbox
 from harness.training.frameworks import load_framework
 
 COMPARED = ("torch", "tensorflow")

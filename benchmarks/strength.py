@@ -12,10 +12,9 @@ import pyautoattack
 import torch
 
 from benchmarks.scoreboard import Scoreboard
-from harness.attacks.base import Attack
-from harness.attacks.fgsm import FGSM
-from harness.attacks.fmn import FMN
-from harness.attacks.pgd import PGD
+from harness.attacks.gradient.fgsm import FGSM
+from harness.attacks.gradient.fmn import FMN
+from harness.attacks.gradient.pgd import PGD
 from harness.core.outcomes import Status
 from harness.core.specs import Protocol
 from harness.domains.image.attacks.autoattack import AutoAttack
@@ -23,6 +22,7 @@ from harness.domains.image.attacks.square import Square
 from harness.domains.image.data.named import open_dataset
 from harness.domains.image.domain import IMAGES
 from harness.models.classifier import Classifier
+from harness.protocol.attack import Attack
 from harness.protocol.order import sample_order
 from harness.protocol.run import budgets_to_run, run_protocol
 from harness.stats.intervals import rate_interval

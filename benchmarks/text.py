@@ -27,7 +27,6 @@ from sklearn.pipeline import Pipeline, make_pipeline
 
 import harness
 from benchmarks.scoreboard import Scoreboard
-from harness.attacks.base import Attack
 from harness.core.dataset import Split
 from harness.core.origin import Interface
 from harness.core.outcomes import Cause, Records, Status
@@ -42,6 +41,7 @@ from harness.domains.text.transformer import Transformer
 from harness.domains.text.words import STOP_WORDS
 from harness.models.classifier import Classifier
 from harness.models.loaders.bundle import hub_model
+from harness.protocol.attack import Attack
 from harness.protocol.order import sample_order
 from harness.protocol.run import run_protocol
 from harness.runner.models.loading import adapt_to

@@ -16,7 +16,6 @@ import torch
 from numpy.typing import NDArray
 from platformdirs import user_cache_path
 
-from harness.attacks.base import Attack
 from harness.cli.arguments import parse_arguments
 from harness.cli.composing import Sweep
 from harness.cli.specs import specs_of
@@ -25,6 +24,7 @@ from harness.core.outcomes import Status
 from harness.core.specs import Protocol
 from harness.domains.image.domain import IMAGES
 from harness.models.classifier import Classifier
+from harness.protocol.attack import Attack
 from harness.protocol.run import run_protocol
 from harness.runner.models.train import architecture_of
 from harness.runner.run import run_specs

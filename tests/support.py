@@ -14,7 +14,6 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from harness.attacks.batch import AttackBatch
 from harness.cli.arguments import parse_arguments
 from harness.cli.composing import Sweep
 from harness.cli.main import main
@@ -22,6 +21,7 @@ from harness.cli.specs import specs_of
 from harness.core.outcomes import Status
 from harness.core.specs import Protocol
 from harness.domains.image.domain import IMAGES
+from harness.protocol.batch import AttackBatch
 from harness.protocol.run import run_protocol
 from harness.protocol.verify import verify
 from harness.runner.plan import plan

@@ -1,4 +1,4 @@
-_target_: harness.attacks.boundary.Boundary
+_target_: harness.attacks.black_box.boundary.Boundary
 eps: null  # L2; default: the dataset's; inf stops at the misclassified start
 curve: []  # more budgets, or grid for the dataset's
 stop_early: true  # false runs to the end, which answers any budget and gives median distances

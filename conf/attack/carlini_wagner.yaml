@@ -1,4 +1,4 @@
-_target_: harness.attacks.minimum_norm.CarliniWagner
+_target_: harness.attacks.wrappers.minimum_norm.CarliniWagner
 eps: null  # L2; default: the dataset's
 curve: []  # more budgets, or grid for the dataset's
 steps: 200

@@ -1,4 +1,4 @@
-_target_: harness.attacks.certify.Certify
+_target_: harness.attacks.proofs.certify.Certify
 eps: null  # the L2 radius that a run's summary uses; default: sigma
 sigma: 0.25  # of the Gaussian noise
 draws: 100000  # per sample

@@ -1,4 +1,4 @@
-_target_: harness.attacks.minimum_norm.DDN
+_target_: harness.attacks.wrappers.minimum_norm.DDN
 eps: null  # L2; default: the dataset's
 curve: []  # more budgets, or grid for the dataset's
 steps: 100

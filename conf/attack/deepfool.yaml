@@ -1,4 +1,4 @@
-_target_: harness.attacks.minimum_norm.DeepFool
+_target_: harness.attacks.wrappers.minimum_norm.DeepFool
 eps: null  # default: the dataset's for the norm
 curve: []  # more budgets, or grid for the dataset's
 norm: l2  # or linf

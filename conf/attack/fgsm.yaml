@@ -1,4 +1,4 @@
-_target_: harness.attacks.fgsm.FGSM
+_target_: harness.attacks.gradient.fgsm.FGSM
 eps: null  # L-infinity; default: the dataset's; inf tries 1,000 step sizes
 curve: []  # more budgets, or grid for the dataset's
 targeted: false  # true aims each sample at a random other class

@@ -1,4 +1,4 @@
-_target_: harness.attacks.fmn.FMN
+_target_: harness.attacks.gradient.fmn.FMN
 eps: null  # default: the dataset's for the norm
 curve: []  # more budgets, or grid for the dataset's
 norm: linf  # or l2, l1, l0

@@ -1,4 +1,4 @@
-_target_: harness.attacks.foolbox.Foolbox
+_target_: harness.attacks.wrappers.foolbox.Foolbox
 eps: null  # default: the dataset's for the norm
 curve: []  # more budgets, or grid for the dataset's
 name: ???  # a class of foolbox.attacks, such as LinfPGD or DDNAttack

@@ -1,4 +1,4 @@
-_target_: harness.attacks.hop_skip_jump.HopSkipJump
+_target_: harness.attacks.black_box.hop_skip_jump.HopSkipJump
 eps: null  # default: the dataset's for the norm
 curve: []  # more budgets, or grid for the dataset's
 stop_early: true  # false runs to the end, which answers any budget and gives median distances

@@ -1,4 +1,4 @@
-_target_: harness.attacks.pgd.PGD
+_target_: harness.attacks.gradient.pgd.PGD
 eps: null  # default: the dataset's for the norm
 curve: []  # more budgets, or grid for the dataset's
 norm: linf  # or l2

@@ -1,4 +1,4 @@
-_target_: harness.attacks.spsa.SPSA
+_target_: harness.attacks.black_box.spsa.SPSA
 eps: null  # L-infinity; default: the dataset's
 curve: []  # more budgets, or grid for the dataset's
 directions: 32  # per step, two queries each

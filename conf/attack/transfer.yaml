@@ -1,4 +1,4 @@
-_target_: harness.attacks.transfer.Transfer
+_target_: harness.attacks.gradient.transfer.Transfer
 eps: null  # default: the dataset's for the norm
 curve: []  # more budgets, or grid for the dataset's
 source: ???  # a stored model's name, or a glob for one run per match

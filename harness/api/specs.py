@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from harness.api.arguments import HUB, as_typed, checked, is_stored_name, with_builtin_types
-from harness.attacks.domain import Domain
 from harness.core.errors import HarnessError, suggest
 from harness.core.fields import leaves, nested, same_value
 from harness.core.origin import SERVED, Interface, SavedModel
@@ -25,6 +24,7 @@ from harness.core.specs import (
     dataset_files,
 )
 from harness.domains.registry import DEFAULT_DOMAIN, DOMAINS
+from harness.protocol.domain import Domain
 from harness.runner.job import built_in_type
 from harness.runner.models.defences import defence_from_python
 from harness.runner.models.loading import with_model_classes

@@ -17,11 +17,11 @@ from harness.api.compare import Comparison
 from harness.api.evaluate import logged
 from harness.api.isolation import isolated
 from harness.api.specs import attack_spec, model_request, spec_for, under_attack
-from harness.attacks.domain import Domain
 from harness.core.attack_word import AttackWord
 from harness.core.errors import HarnessError, suggest
 from harness.core.serving import Serving, is_url
 from harness.core.specs import DEFAULT_ATTACK, REQUEST_KEYS, AttackSpec, ModelRequest, SampleCount
+from harness.protocol.domain import Domain
 from harness.runner.job import built_in_type, domain_for
 from harness.runner.run import CheckModels, run_specs
 from harness.store.base import Store

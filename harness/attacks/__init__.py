@@ -1,1 +1,1 @@
-"""The contracts of attacks, domains and threats, and the attacks on continuous inputs."""
+"""The attacks that belong to no one domain. `protocol` holds their contract."""

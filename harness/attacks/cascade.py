@@ -8,13 +8,6 @@ import numpy as np
 import torch
 from pydantic import InstanceOf, field_serializer, model_validator
 
-from harness.attacks.base import Attack
-from harness.attacks.batch import AttackBatch, Proposal, Report, part_of
-from harness.attacks.method import Method
-from harness.attacks.rows import ActiveRows
-from harness.attacks.threat import Threat
-from harness.attacks.traits import ANY_INPUTS, CONTINUOUS_INPUTS, Traits
-from harness.attacks.versions import OWN_STAGE
 from harness.core.behaviour import ACCESS_LEVELS
 from harness.core.dataset import Dataset, Shape
 from harness.core.errors import HarnessError
@@ -23,6 +16,12 @@ from harness.core.hashing import digest
 from harness.core.outcomes import Cause, Status
 from harness.models.classifier import Classifier
 from harness.models.seeding import seeded
+from harness.protocol.attack import Attack
+from harness.protocol.batch import AttackBatch, Proposal, Report, part_of
+from harness.protocol.registry import OWN_STAGE
+from harness.protocol.rows import ActiveRows
+from harness.protocol.threat import Threat
+from harness.protocol.traits import ANY_INPUTS, CONTINUOUS_INPUTS, Method, Traits
 
 # A stage that fails like this has learnt nothing about the row, so another stage may still test it.
 COULD_NOT_WORK = (Cause.NO_GRADIENT, Cause.NO_START, Cause.UNCHANGED)

@@ -9,14 +9,12 @@ from numpy.typing import NDArray
 from pydantic import field_validator
 from torch import Tensor
 
-from harness.attacks.base import Attack
-from harness.attacks.batch import AttackBatch, Proposal
-from harness.attacks.domain import Domain
-from harness.attacks.method import Method
-from harness.attacks.traits import Traits
-from harness.attacks.untested import unchanged_causes
 from harness.core.roles import Role
 from harness.models.classifier import Classifier
+from harness.protocol.attack import Attack
+from harness.protocol.batch import AttackBatch, Proposal, unchanged_causes
+from harness.protocol.domain import Domain
+from harness.protocol.traits import Method, Traits
 
 
 class Corrupting(Attack):

@@ -1,4 +1,7 @@
-"""The base class for users' attacks, which is `harness.Attack`. All that it offers must stay as it is."""
+"""The base class for users' attacks, which is `harness.Attack`. All that it offers must stay as it is.
+
+The keys of users' stored runs hash the name of this module, so it cannot move.
+"""
 
 from abc import abstractmethod
 from collections.abc import Callable

@@ -1,8 +1,8 @@
 """The default attack, which each domain puts together from its best ones."""
 
-from harness.attacks.base import Attack
 from harness.core.behaviour import ACCESS_LEVELS, Access
 from harness.models.classifier import Classifier
+from harness.protocol.attack import Attack
 
 
 class Strongest(Attack):

@@ -8,16 +8,16 @@ GENERAL_ATTACKS = {
 }
 # These need samples that are arrays of real numbers.
 CONTINUOUS_ATTACKS = {
-    "boundary": "harness.attacks.boundary.Boundary",
-    "carlini_wagner": "harness.attacks.minimum_norm.CarliniWagner",
-    "certify": "harness.attacks.certify.Certify",
-    "ddn": "harness.attacks.minimum_norm.DDN",
-    "deepfool": "harness.attacks.minimum_norm.DeepFool",
-    "fgsm": "harness.attacks.fgsm.FGSM",
-    "fmn": "harness.attacks.fmn.FMN",
-    "foolbox": "harness.attacks.foolbox.Foolbox",
-    "hop_skip_jump": "harness.attacks.hop_skip_jump.HopSkipJump",
-    "pgd": "harness.attacks.pgd.PGD",
-    "spsa": "harness.attacks.spsa.SPSA",
-    "transfer": "harness.attacks.transfer.Transfer",
+    "boundary": "harness.attacks.black_box.boundary.Boundary",
+    "carlini_wagner": "harness.attacks.wrappers.minimum_norm.CarliniWagner",
+    "certify": "harness.attacks.proofs.certify.Certify",
+    "ddn": "harness.attacks.wrappers.minimum_norm.DDN",
+    "deepfool": "harness.attacks.wrappers.minimum_norm.DeepFool",
+    "fgsm": "harness.attacks.gradient.fgsm.FGSM",
+    "fmn": "harness.attacks.gradient.fmn.FMN",
+    "foolbox": "harness.attacks.wrappers.foolbox.Foolbox",
+    "hop_skip_jump": "harness.attacks.black_box.hop_skip_jump.HopSkipJump",
+    "pgd": "harness.attacks.gradient.pgd.PGD",
+    "spsa": "harness.attacks.black_box.spsa.SPSA",
+    "transfer": "harness.attacks.gradient.transfer.Transfer",
 }

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
-from harness.attacks.base import Attack
-from harness.attacks.batch import AttackBatch, Proposal
-from harness.attacks.threat import Threat
-from harness.attacks.traits import ANY_INPUTS, Traits
 from harness.core.dataset import Shape
 from harness.core.errors import HarnessError
 from harness.core.roles import Role
 from harness.models.classifier import Classifier
+from harness.protocol.attack import Attack
+from harness.protocol.batch import AttackBatch, Proposal
+from harness.protocol.threat import Threat
+from harness.protocol.traits import ANY_INPUTS, Traits
 
 
 class Clean(Attack):

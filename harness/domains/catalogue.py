@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
-from harness.attacks.domain import Domain
 from harness.core.budgets import Norm
 from harness.core.errors import HarnessError, Incompatible, invalid_setting, suggest
 from harness.core.specs import DEFAULT_ATTACK, AttackSpec
 from harness.domains.image.attacks.table import IMAGE_ATTACKS
 from harness.domains.table.attacks.table import TABLE_ATTACKS
 from harness.domains.text.attacks.table import TEXT_ATTACKS
+from harness.protocol.domain import Domain
 
 if TYPE_CHECKING:
-    from harness.attacks.base import Attack
+    from harness.protocol.attack import Attack
 
 # By the name of the domain.
 TABLES = {"image": IMAGE_ATTACKS, "text": TEXT_ATTACKS, "table": TABLE_ATTACKS}
@@ -41,7 +41,8 @@ def kind_of_target(target: str) -> str | None:
         return None
     for table in TABLES.values():
         for kind, path in table.items():
-            if path == target:
+            # Stored configs hold the modules of their own release, so the class alone counts.
+            if path.rpartition(".")[2] == target.rpartition(".")[2]:
                 return kind
     raise HarnessError(
         f"There is no attack {target}. Fix the _target_ in your attack's file, or to build on a built-in attack, "
@@ -107,23 +108,23 @@ def _require_fitting(settings: Mapping[str, Any], fields: Mapping[str, FieldInfo
 
 
 def _from_target(target: str, spec: AttackSpec, domain: Domain) -> "Attack":
-    from harness.attacks.own import OwnAttack
+    from harness.attacks.wrappers.user import UserAttack
 
     kind = kind_of_target(target)
     if kind is not None:
         return _built_in(kind, spec, domain)
     folders = [Path(spec.config_dir)] if spec.config_dir else []
-    return OwnAttack.load(spec.name, target, [*folders, Path.cwd()], spec.settings)
+    return UserAttack.load(spec.name, target, [*folders, Path.cwd()], spec.settings)
 
 
 def _from_python(code: Any, settings: dict[str, Any], default_norm: Norm | None) -> "Attack":
     if _is_foolbox_attack(code):
-        from harness.attacks.foolbox_object import FoolboxObject
+        from harness.attacks.wrappers.foolbox_object import FoolboxObject
 
         return FoolboxObject.of(code, settings)
-    from harness.attacks.own import OwnAttack
+    from harness.attacks.wrappers.user import UserAttack
 
-    return OwnAttack.of(code, settings, default_norm)
+    return UserAttack.of(code, settings, default_norm)
 
 
 def _is_foolbox_attack(code: Any) -> bool:

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from harness.attacks.domain import ModelAtHand
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
 from harness.core.names import plain_word
 from harness.core.source import DataSource
 from harness.domains.class_names import SORTED, whole_number
+from harness.protocol.domain import ModelAtHand
 
 SHORT_NAMES = {"neg": "negative", "pos": "positive", "neu": "neutral"}
 

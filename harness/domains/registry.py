@@ -1,6 +1,5 @@
 """The domains that there are."""
 
-from harness.attacks.domain import Domain
 from harness.core.behaviour import Behaviour
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
@@ -8,6 +7,7 @@ from harness.core.source import DataSource
 from harness.domains.image.domain import IMAGES
 from harness.domains.table.domain import TABLES
 from harness.domains.text.domain import TEXTS
+from harness.protocol.domain import Domain
 
 DOMAINS: dict[str, Domain] = {domain.name: domain for domain in [IMAGES, TEXTS, TABLES]}
 # Of data that names none.

@@ -1,1 +1,1 @@
-"""Which samples are attacked, how often, and what counts as a success."""
+"""The contracts of goals, threats, domains and attacks; which samples are attacked; and what counts as a success."""

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.attacks.batch import Proposal
-from harness.attacks.traits import Traits
 from harness.core.behaviour import Access
 from harness.core.outcomes import Cause
 from harness.models.classifier import Classifier
+from harness.protocol.batch import Proposal
+from harness.protocol.traits import Traits
 
 
 def searches_a_black_box(traits: Traits, offered: Access) -> bool:

@@ -6,9 +6,6 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.attacks.base import Attack
-from harness.attacks.batch import Proposal
-from harness.attacks.domain import Domain
 from harness.core.dataset import Split
 from harness.core.examples import Example
 from harness.core.memory import memory_errors_explained
@@ -16,7 +13,10 @@ from harness.core.outcomes import TRIAL, Outcomes, Status
 from harness.core.specs import Protocol
 from harness.models.classifier import Classifier
 from harness.models.seeding import seeded
+from harness.protocol.attack import Attack
+from harness.protocol.batch import Proposal
 from harness.protocol.calls import Caller, example_in
+from harness.protocol.domain import Domain
 from harness.protocol.order import blocks
 from harness.protocol.run import Result
 from harness.protocol.verify import verify

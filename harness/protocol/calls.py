@@ -9,9 +9,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from harness.attacks.base import Attack
-from harness.attacks.batch import AttackBatch, Certificates, Proposal, Report
-from harness.attacks.domain import Domain
 from harness.core.dataset import Split
 from harness.core.examples import Example
 from harness.core.outcomes import RUN_TO_THE_END, TRIAL, Outcomes, Records, Status
@@ -21,6 +18,9 @@ from harness.models.classifier import Classifier
 from harness.models.goals import towards
 from harness.models.seeding import seeded
 from harness.protocol.answers import AnswerWatch, searches_a_black_box
+from harness.protocol.attack import Attack
+from harness.protocol.batch import AttackBatch, Certificates, Proposal, Report
+from harness.protocol.domain import Domain
 from harness.protocol.monitoring import watched_proposals
 from harness.protocol.verify import certified, verify
 

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from harness.attacks.domain import Domain
 from harness.core.dataset import Split
 from harness.core.outcomes import SAMPLE, Outcomes, Records
 from harness.core.seeds import keyed_seeds
 from harness.models.classifier import TILE, Classifier
 from harness.models.seeding import seeded
+from harness.protocol.domain import Domain
 from harness.protocol.order import blocks, most_positions
 from harness.protocol.verify import predict
 

@@ -7,11 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.attacks.base import Attack
-from harness.attacks.batch import AttackBatch, Proposal, part_of
-from harness.attacks.domain import Domain
-from harness.attacks.rows import ActiveRows
-from harness.attacks.traits import Traits
 from harness.core.budgets import UNBUDGETED, within
 from harness.core.dataset import Split
 from harness.core.hashing import digest
@@ -20,7 +15,12 @@ from harness.models.classifier import Classifier
 from harness.models.detection import Detector
 from harness.models.goals import reached
 from harness.models.seeding import seeded
+from harness.protocol.attack import Attack
+from harness.protocol.batch import AttackBatch, Proposal, part_of
+from harness.protocol.domain import Domain
 from harness.protocol.order import blocks, sample_order
+from harness.protocol.rows import ActiveRows
+from harness.protocol.traits import Traits
 from harness.protocol.verify import verify
 
 MOST_CLEAN_QUERIES = 10_000

@@ -10,10 +10,6 @@ from itertools import islice, pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.attacks.base import Attack
-from harness.attacks.domain import Domain
-from harness.attacks.starts import POOL_SIZE
-from harness.attacks.traits import Traits
 from harness.core.console import progress
 from harness.core.dataset import Split
 from harness.core.examples import Example, first_examples
@@ -21,9 +17,13 @@ from harness.core.memory import memory_errors_explained
 from harness.core.outcomes import RUN_TO_THE_END, SAMPLE, Outcomes, Status
 from harness.core.specs import Protocol
 from harness.models.classifier import Classifier
+from harness.protocol.attack import Attack
+from harness.protocol.batch import POOL_SIZE
 from harness.protocol.calls import Call, Caller, Observer, examples_kept
 from harness.protocol.clean import fewest_samples, whole_blocks
+from harness.protocol.domain import Domain
 from harness.protocol.order import RESERVE_SHARE, blocks, sample_limit, sample_order
+from harness.protocol.traits import Traits
 
 # Enough rows to keep batches full while samples leave early, and few enough to stay in cache.
 ROWS_PER_CALL = 1000

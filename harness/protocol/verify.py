@@ -6,12 +6,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from harness.attacks.batch import AttackBatch, Certificates, Proposal
-from harness.attacks.traits import Traits
 from harness.core.budgets import UNBUDGETED, within
 from harness.core.outcomes import NO_PREDICTION, TRIAL, Cause, Records, Status
 from harness.models.classifier import Classifier
 from harness.models.goals import is_success
+from harness.protocol.batch import AttackBatch, Certificates, Proposal
+from harness.protocol.traits import Traits
 
 # A random model is judged by the majority of this many draws, so that neither side wins by luck.
 DRAWS = 11

@@ -12,8 +12,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from harness.attacks.batch import AttackBatch, Proposal
-from harness.attacks.domain import Domain
 from harness.core.budgets import format_budget, within
 from harness.core.dataset import Split
 from harness.core.errors import HarnessError
@@ -23,8 +21,10 @@ from harness.core.seeds import keyed_seeds
 from harness.core.specs import Protocol
 from harness.models.classifier import Classifier
 from harness.models.seeding import seeded
+from harness.protocol.batch import AttackBatch, Proposal
 from harness.protocol.calls import example_in
 from harness.protocol.clean import clean_predictions
+from harness.protocol.domain import Domain
 from harness.protocol.order import blocks
 from harness.protocol.verify import predict
 from harness.runner.evaluate import attack_again

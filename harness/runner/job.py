@@ -6,8 +6,6 @@ from typing import Self
 
 from pydantic import ValidationError
 
-from harness.attacks.base import Attack
-from harness.attacks.domain import Domain
 from harness.core.attack_word import PUBLISHED, AttackWord
 from harness.core.budgets import format_budget
 from harness.core.dataset import Dataset
@@ -16,6 +14,8 @@ from harness.core.source import DataSource
 from harness.core.specs import DEFAULT_ATTACK, REQUEST_KEYS, AttackSpec, Spec
 from harness.domains.catalogue import attack_type, build_attack, kind_of_target
 from harness.domains.registry import domain_of, domain_on, require_keys_of_its_domain
+from harness.protocol.attack import Attack
+from harness.protocol.domain import Domain
 from harness.runner.curves import at_step
 from harness.runner.models.sources import Source, source_of
 from harness.runner.models.stored import RequestedModel

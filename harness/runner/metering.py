@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.attacks.batch import AttackBatch, Proposal
 from harness.core.dataset import Split
 from harness.core.errors import HarnessError
 from harness.core.outcomes import Records, Status
@@ -20,6 +19,7 @@ from harness.models.classifier import Classifier
 from harness.models.served.fingerprint import Exchange, Fingerprint, recording
 from harness.models.served.traffic import Traffic
 from harness.protocol.answers import searches_a_black_box
+from harness.protocol.batch import AttackBatch, Proposal
 from harness.protocol.calls import Observer
 from harness.protocol.run import Result
 from harness.protocol.verify import predict

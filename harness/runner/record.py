@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from harness.attacks.domain import Flags
 from harness.core.budgets import UNBUDGETED, format_budget, frozen_text
 from harness.core.errors import Incompatible
 from harness.core.examples import EXAMPLES_SHOWN, Example, examples_at, first_examples
@@ -13,6 +12,7 @@ from harness.core.illustrations import illustration_file
 from harness.core.outcomes import Outcomes, Status
 from harness.domains.registry import class_names_of, domain_on
 from harness.models.served.traffic import Traffic
+from harness.protocol.domain import Flags
 from harness.protocol.monitoring import false_alarms
 from harness.protocol.order import sample_limit, sample_order
 from harness.protocol.run import Result

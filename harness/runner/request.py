@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from harness.attacks.base import Attack
-from harness.attacks.own import OwnAttack
-from harness.attacks.threat import Threat
+from harness.attacks.wrappers.user import UserAttack
 from harness.core.budgets import NORM_NAMES, parse_budget
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError, Incompatible
@@ -17,8 +15,10 @@ from harness.core.secret_checks import require_no_secrets
 from harness.core.specs import AttackSpec, DataDefaults, Protocol, Spec
 from harness.domains.registry import domain_on
 from harness.models.classifier import Classifier
+from harness.protocol.attack import Attack
 from harness.protocol.calls import examples_kept
 from harness.protocol.run import runs_once
+from harness.protocol.threat import Threat
 from harness.runner.models.diagnosis import require_fit
 from harness.runner.models.stored import classifier_of
 from harness.runner.models.user import UserModel
@@ -147,11 +147,11 @@ def _source_model(attack: Attack, dataset: Dataset, store: Store) -> StoredModel
 
 def describe_attack(request: Request, model: StoredModel) -> AttackRecord:
     attack, traits = request.attack, request.attack.traits
-    is_own = isinstance(attack, OwnAttack)
+    is_own = isinstance(attack, UserAttack)
     return AttackRecord(
         label=attack.label,
         kind=attack.label if is_own else attack.kind,
-        target=f"{type(attack).__module__}.{type(attack).__qualname__}",
+        target=attack.target,
         # A name can pass to other weights once its run is deleted.
         version=attack.identity(request.dataset) + (f"+{request.source.hash[:16]}" if request.source else ""),
         settings=attack.model_dump(mode="json"),
@@ -170,7 +170,7 @@ def describe_attack(request: Request, model: StoredModel) -> AttackRecord:
 
 def changed_settings(attack: Attack) -> dict[str, str]:
     """The defaults of a user's attack are in a file that may change, so all its settings are spelt out."""
-    is_own = isinstance(attack, OwnAttack)
+    is_own = isinstance(attack, UserAttack)
     return flatten(attack.model_dump(mode="json", exclude_defaults=not is_own, exclude_unset=is_own))
 
 

@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from harness.attacks.probe import accuracy_text
 from harness.core.errors import HarnessError, Incompatible, described, full_disk_explained
 from harness.core.roles import Role
-from harness.protocol.probe import accuracy_text
 from harness.runner.curves import log_step
 from harness.runner.equal_terms import Attacked, adapts_to_access, put_on_equal_terms
 from harness.runner.evaluate import evaluate, positions_needed, require_access, work_left

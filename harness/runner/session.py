@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 from harness.models.served.traffic import Counts
 
 if TYPE_CHECKING:
-    from harness.attacks.base import Attack
     from harness.core.dataset import Dataset
     from harness.core.origin import Origin
     from harness.core.specs import AttackSpec, Spec
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
     from harness.models.network import Network
     from harness.models.served.client import Client
     from harness.models.served.endpoint import Endpoint
+    from harness.protocol.attack import Attack
     from harness.store.base import Store
     from harness.store.logged_models import ResolvedModel
 

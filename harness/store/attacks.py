@@ -5,8 +5,6 @@ from typing import Any
 
 from pydantic import Field
 
-from harness.attacks.method import Method
-from harness.attacks.versions import FALSE_PROOFS
 from harness.core.attack_word import AttackWord
 from harness.core.behaviour import ACCESS_LEVELS
 from harness.core.budgets import Measure
@@ -14,9 +12,9 @@ from harness.core.fields import Record, Settings, leaves, nested
 from harness.core.hashing import digest
 from harness.core.roles import Role
 from harness.core.specs import AttackSpec
+from harness.protocol.registry import FALSE_PROOFS, USER_TARGET
+from harness.protocol.traits import Method
 from harness.store.format_1 import method_in_format_1
-
-OWN_ATTACK = "harness.attacks.own.OwnAttack"
 
 
 class ShortMethod(Settings):
@@ -58,7 +56,7 @@ class AttackRecord(Record):
     @property
     def is_own(self) -> bool:
         """Whether it runs a user's code. Its kind does not tell, since a user's attack may have any name."""
-        return self.target == OWN_ATTACK or self.from_python
+        return self.target == USER_TARGET or self.from_python
 
     @property
     def from_python(self) -> bool:

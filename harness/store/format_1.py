@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from harness.attacks.method import ENOUGH_DRAWS, Method, Smoothing
+from harness.protocol.traits import ENOUGH_DRAWS, Method, Smoothing
 
 FROM_AUTOATTACK = ("autoattack", "apgd_ce", "apgd_dlr", "apgd_t", "fab_t")
 FROM_FOOLBOX = ("foolbox", "carlini_wagner", "ddn", "deepfool")

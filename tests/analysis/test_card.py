@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import harness
-from harness.attacks.method import Method
+from harness.protocol.traits import Method
 from tests.analysis.helpers import compared, refused
 from tests.planted import first, plant_attack, plant_model
 

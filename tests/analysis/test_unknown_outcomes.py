@@ -8,7 +8,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 import harness
-from harness.attacks.certify import Certify
+from harness.attacks.proofs.certify import Certify
 from harness.core.roles import Role
 from harness.domains.image.dataset import ImageSplit
 from harness.models.classifier import Classifier

@@ -1,6 +1,6 @@
 import pytest
 
-from harness.attacks.foolbox import foolbox
+from harness.attacks.wrappers.foolbox import foolbox
 from harness.training.frameworks.torch import build
 
 

@@ -1,10 +1,10 @@
 import pytest
 
-from harness.attacks.fmn import FMN
-from harness.attacks.hop_skip_jump import HopSkipJump
-from harness.attacks.minimum_norm import CarliniWagner
-from harness.attacks.pgd import PGD
-from harness.attacks.spsa import SPSA
+from harness.attacks.black_box.hop_skip_jump import HopSkipJump
+from harness.attacks.black_box.spsa import SPSA
+from harness.attacks.gradient.fmn import FMN
+from harness.attacks.gradient.pgd import PGD
+from harness.attacks.wrappers.minimum_norm import CarliniWagner
 from harness.domains.image.attacks.autoattack import (
     ApgdEachClass,
     ApgdRatio,

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 import torch
 
-from harness.attacks.versions import REVISIONS
 from harness.core.errors import HarnessError
 from harness.core.outcomes import Cause, Status
 from harness.core.specs import AttackSpec
 from harness.domains.catalogue import build_attack
 from harness.domains.image.domain import IMAGES
 from harness.models.classifier import Classifier
+from harness.protocol.registry import REVISIONS
 from harness.protocol.run import budgets_to_run
 from tests.attacks.helpers import linear_problem
 from tests.support import assert_same_trials, attacked

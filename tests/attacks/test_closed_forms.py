@@ -5,12 +5,12 @@ import math
 import pytest
 import torch
 
-from harness.attacks.boundary import Boundary
-from harness.attacks.fmn import FMN
-from harness.attacks.hop_skip_jump import HopSkipJump
-from harness.attacks.minimum_norm import DDN, CarliniWagner, DeepFool
-from harness.attacks.pgd import PGD
-from harness.attacks.spsa import SPSA
+from harness.attacks.black_box.boundary import Boundary
+from harness.attacks.black_box.hop_skip_jump import HopSkipJump
+from harness.attacks.black_box.spsa import SPSA
+from harness.attacks.gradient.fmn import FMN
+from harness.attacks.gradient.pgd import PGD
+from harness.attacks.wrappers.minimum_norm import DDN, CarliniWagner, DeepFool
 from harness.domains.image.attacks.autoattack import (
     ApgdCrossEntropy,
 )

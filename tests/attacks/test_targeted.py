@@ -1,11 +1,11 @@
 import pytest
 
-from harness.attacks.boundary import Boundary
-from harness.attacks.fgsm import FGSM
-from harness.attacks.fmn import FMN
-from harness.attacks.hop_skip_jump import HopSkipJump
-from harness.attacks.pgd import PGD
-from harness.attacks.spsa import SPSA
+from harness.attacks.black_box.boundary import Boundary
+from harness.attacks.black_box.hop_skip_jump import HopSkipJump
+from harness.attacks.black_box.spsa import SPSA
+from harness.attacks.gradient.fgsm import FGSM
+from harness.attacks.gradient.fmn import FMN
+from harness.attacks.gradient.pgd import PGD
 from harness.core.outcomes import Status
 from harness.domains.image.attacks.square import Square
 from harness.protocol.run import budgets_to_run

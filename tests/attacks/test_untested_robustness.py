@@ -7,19 +7,17 @@ import numpy as np
 import pytest
 import torch
 
-from harness.attacks.boundary import Boundary
+from harness.attacks.black_box.boundary import Boundary
+from harness.attacks.black_box.hop_skip_jump import HopSkipJump
+from harness.attacks.black_box.spsa import SPSA
 from harness.attacks.cascade import Cascade
-from harness.attacks.fgsm import FGSM
-from harness.attacks.fmn import FMN
-from harness.attacks.foolbox import REFUSED, Foolbox, foolbox
-from harness.attacks.hop_skip_jump import HopSkipJump
-from harness.attacks.method import ENOUGH_DRAWS
-from harness.attacks.minimum_norm import DDN, CarliniWagner, DeepFool
-from harness.attacks.own import OwnAttack
-from harness.attacks.pgd import PGD
-from harness.attacks.spsa import SPSA
-from harness.attacks.transfer import Transfer
-from harness.attacks.versions import REVISIONS
+from harness.attacks.gradient.fgsm import FGSM
+from harness.attacks.gradient.fmn import FMN
+from harness.attacks.gradient.pgd import PGD
+from harness.attacks.gradient.transfer import Transfer
+from harness.attacks.wrappers.foolbox import REFUSED, Foolbox, foolbox
+from harness.attacks.wrappers.minimum_norm import DDN, CarliniWagner, DeepFool
+from harness.attacks.wrappers.user import UserAttack
 from harness.core.errors import Incompatible
 from harness.core.outcomes import Cause, Status
 from harness.domains.image.attacks.adaptive_square import AdaptiveSquare
@@ -36,7 +34,9 @@ from harness.domains.image.attacks.square import Square
 from harness.domains.image.attacks.strongest import StrongestOnImages
 from harness.domains.image.dataset import ImageSplit
 from harness.models.classifier import Classifier
+from harness.protocol.registry import REVISIONS
 from harness.protocol.run import budgets_to_run
+from harness.protocol.traits import ENOUGH_DRAWS
 from harness.store.format_1 import method_in_format_1
 from tests.domains.other_domains import DOMAIN_OF
 from tests.support import attacked
@@ -172,7 +172,7 @@ def test_a_users_attack_that_works_in_chunks_fails_without_a_gradient():
         "        torch.nn.functional.cross_entropy(model(chunk), classes).backward()\n"
         "    return (inputs + eps * torch.cat([chunk.grad for chunk in chunks]).sign()).clamp(0, 1)\n"
     )
-    attack = OwnAttack.load("in_chunks", "in_chunks.attack", [Path.cwd()], {"norm": "linf"})
+    attack = UserAttack.load("in_chunks", "in_chunks.attack", [Path.cwd()], {"norm": "linf"})
     assert (outcomes_on(stepped, attack, 0.01).causes(0.01, 1) == Cause.NO_GRADIENT).all()
     assert (outcomes_on(linear, attack, 0.001).status(0.001, 1) == Status.HELD).all()
 
@@ -183,8 +183,8 @@ def test_a_users_attack_that_works_in_chunks_fails_without_a_gradient():
         *IN_FORMAT_1,
         Foolbox(name="FGSM"),
         Foolbox(name="FGM"),
-        OwnAttack(norm="l2"),
-        OwnAttack(norm="l2", access="labels"),
+        UserAttack(norm="l2"),
+        UserAttack(norm="l2", access="labels"),
     ],
     ids=lambda attack: attack.kind,
 )

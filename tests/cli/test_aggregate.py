@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 import harness
-from harness.attacks.boundary import Boundary
-from harness.attacks.fgsm import FGSM
-from harness.attacks.starts import POOL_SIZE
+from harness.attacks.black_box.boundary import Boundary
+from harness.attacks.gradient.fgsm import FGSM
 from harness.domains.image.attacks.single_pixel import SinglePixel
 from harness.domains.image.data.named import open_dataset
+from harness.protocol.batch import POOL_SIZE
 from harness.protocol.order import sample_order
 from harness.runner.models.stored import classifier_of
 from harness.runner.workspace import Workspace

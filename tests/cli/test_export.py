@@ -13,7 +13,7 @@ import pytest
 import torch
 from PIL import Image
 
-from harness.attacks.fgsm import FGSM
+from harness.attacks.gradient.fgsm import FGSM
 from harness.core.outcomes import Status
 from harness.domains.image.pictures import CAPTION, GAP, LEFT, TILE
 from harness.store import open_store

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from harness.attacks.fgsm import FGSM
-from harness.attacks.pgd import PGD
+from harness.attacks.gradient.fgsm import FGSM
+from harness.attacks.gradient.pgd import PGD
 from harness.cli import worker
 from harness.core.model_spec import Recipe
 from harness.domains.image.dataset import ImageSplit

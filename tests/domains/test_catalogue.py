@@ -3,13 +3,13 @@ import inspect
 import pytest
 import yaml
 
-from harness.attacks.versions import REVISIONS
 from harness.core.errors import HarnessError
 from harness.core.paths import CONF
 from harness.core.specs import AttackSpec
 from harness.domains.catalogue import attack_names, attack_type, build_attack, kind_of_target
 from harness.domains.image.domain import IMAGES
 from harness.domains.registry import DOMAINS
+from harness.protocol.registry import REVISIONS
 from tests.domains.other_domains import DOMAIN_OF
 from tests.support import run_process
 
@@ -65,7 +65,10 @@ def test_an_attack_links_its_paper_and_lists_its_arguments(kind):
 
 
 def test_a_target_is_a_built_in_kind_or_the_users_code():
-    assert (kind_of_target("harness.attacks.pgd.PGD"), kind_of_target("harness_extras.attack")) == ("pgd", None)
+    assert (kind_of_target("harness.attacks.pgd.PGD"), kind_of_target("harness_extras.attack")) == (
+        "pgd",
+        None,
+    )
 
 
 def test_a_users_config_may_build_on_a_built_in_attack():

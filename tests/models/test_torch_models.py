@@ -14,8 +14,8 @@ import torch
 from torch import nn
 
 from harness import HarnessError
-from harness.attacks.minimum_norm import DDN
-from harness.attacks.pgd import PGD
+from harness.attacks.gradient.pgd import PGD
+from harness.attacks.wrappers.minimum_norm import DDN
 from harness.core.dataset import Split
 from harness.domains.image.attacks.autoattack import ApgdCrossEntropy
 from tests.by_hand import IMAGES, LABELS, Then, assert_matches, evaluate, fgsm, mlp, trained

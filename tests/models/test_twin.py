@@ -6,8 +6,8 @@ import pytest
 import torch
 from torch import nn
 
-from harness.attacks.boundary import Boundary
-from harness.attacks.pgd import PGD
+from harness.attacks.black_box.boundary import Boundary
+from harness.attacks.gradient.pgd import PGD
 from harness.core.origin import Interface
 from harness.core.outcomes import Status
 from harness.domains.image.dataset import ImageSplit

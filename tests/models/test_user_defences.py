@@ -10,7 +10,7 @@ from PIL import Image
 from torch import nn
 
 from harness import HarnessError
-from harness.attacks.pgd import PGD
+from harness.attacks.gradient.pgd import PGD
 from harness.core.model_spec import Defence
 from harness.domains.image.defences import defended
 from harness.domains.registry import DEFAULT_DOMAIN

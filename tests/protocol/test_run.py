@@ -4,13 +4,13 @@ import pytest
 import torch
 from numpy.lib.recfunctions import repack_fields
 
-from harness.attacks.boundary import Boundary
+from harness.attacks.black_box.boundary import Boundary
+from harness.attacks.black_box.hop_skip_jump import HopSkipJump
+from harness.attacks.black_box.spsa import SPSA
 from harness.attacks.cascade import Cascade
-from harness.attacks.fgsm import FGSM
-from harness.attacks.foolbox import Foolbox
-from harness.attacks.hop_skip_jump import HopSkipJump
-from harness.attacks.pgd import PGD
-from harness.attacks.spsa import SPSA
+from harness.attacks.gradient.fgsm import FGSM
+from harness.attacks.gradient.pgd import PGD
+from harness.attacks.wrappers.foolbox import Foolbox
 from harness.core.examples import examples_from_bytes, examples_to_bytes
 from harness.core.model_spec import Defence
 from harness.core.outcomes import Cause, Outcomes
@@ -90,6 +90,6 @@ def test_examples_still_fool_the_model_when_reloaded(model, digits):
 
 
 def test_the_core_imports_without_hydra_mlflow_or_tensorflow():
-    imports = "harness.protocol.run, harness.attacks.boundary, harness.training.frameworks.torch"
+    imports = "harness.protocol.run, harness.attacks.black_box.boundary, harness.training.frameworks.torch"
     code = f"import sys, {imports}; print(*sys.modules)"
     assert not {"hydra", "mlflow", "tensorflow"} & set(run_process("-c", code).ok().out.split())

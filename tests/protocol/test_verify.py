@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import torch
 
-from harness.attacks.batch import Proposal
-from harness.attacks.fgsm import FGSM
-from harness.attacks.foolbox import Foolbox
+from harness.attacks.gradient.fgsm import FGSM
+from harness.attacks.wrappers.foolbox import Foolbox
 from harness.core.outcomes import Cause, Status
 from harness.domains.image.attacks.single_pixel import SinglePixel
 from harness.models.classifier import Classifier
+from harness.protocol.batch import Proposal
 from harness.protocol.verify import verify
 from harness.stats.summary import summarise
 from tests.support import attacked, targets_of

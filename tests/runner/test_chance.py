@@ -6,8 +6,8 @@ from sklearn.metrics import cohen_kappa_score
 
 import harness
 from harness import HarnessError
+from harness.attacks.probe import NEAR_CHANCE, near_chance
 from harness.core.outcomes import SAMPLE
-from harness.protocol.probe import NEAR_CHANCE, near_chance
 
 
 def filtered(caught, bad, good=0):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from harness.attacks.fingerprint import Fingerprint
+from harness.attacks.wrappers.fingerprint import Fingerprint
 from harness.core.user_code import code_hash, package_files, source_hash
 from harness.models.object_hash import hashes_of
 from harness.runner.models.defences import defence_from_python

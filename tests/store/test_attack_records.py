@@ -13,7 +13,7 @@ def record_of(attack):
     return AttackRecord(
         label=attack.label,
         kind=attack.kind,
-        target=f"{type(attack).__module__}.{type(attack).__qualname__}",
+        target=attack.target,
         version=attack.version,
         settings=attack.model_dump(mode="json"),
         changed={},

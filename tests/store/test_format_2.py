@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from harness.attacks.method import Smoothing
+from harness.protocol.traits import Smoothing
 from harness.store import open_store
 from harness.store.curves import CurvePoint, read_curve
 from harness.store.evaluations import find_evaluations

@@ -11,10 +11,10 @@ from harness.analysis.select.catalogue import Catalogue
 from harness.analysis.select.datasets import Data
 from harness.analysis.select.evidence import Column, Evidence
 from harness.analysis.select.gaps import Gap
-from harness.attacks.domain import Domain
-from harness.attacks.suggested_attacks import Purpose
 from harness.core.budgets import UNBUDGETED
 from harness.core.roles import Role
+from harness.protocol.domain import Domain
+from harness.protocol.suggested_attacks import Purpose
 from harness.store.attacks import AttackRecord
 from harness.store.models import StoredModel
 

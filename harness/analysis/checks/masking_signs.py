@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from harness.attacks.method import ENOUGH_DRAWS
-from harness.attacks.suggested_attacks import Purpose
 from harness.core.outcomes import Cause, Outcomes, Records, Status
 from harness.core.specs import Protocol
+from harness.protocol.suggested_attacks import Purpose
+from harness.protocol.traits import ENOUGH_DRAWS
 from harness.stats.intervals import Scores, difference_bounds, rate_interval
 from harness.store.attacks import AttackRecord
 from harness.store.models import StoredModel

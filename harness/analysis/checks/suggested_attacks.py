@@ -1,10 +1,10 @@
 """The evaluations that warnings, errors and cards suggest, from the domain's list of them."""
 
-from harness.attacks.domain import Domain
-from harness.attacks.suggested_attacks import Purpose
 from harness.core.budgets import UNBUDGETED
 from harness.core.commands import attack_words
 from harness.core.specs import AttackSpec
+from harness.protocol.domain import Domain
+from harness.protocol.suggested_attacks import Purpose
 
 
 def next_attack(domain: Domain, purpose: Purpose, norm: str, budget: float, **settings: object) -> AttackSpec | None:

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from harness.analysis.checks.equal_access import levelled_column, showed_less
 from harness.analysis.checks.masking import Masking
 from harness.analysis.select.evidence import Column, Evidence
-from harness.attacks.threat import Threat
 from harness.core.budgets import UNBUDGETED, parse_budget, threat_name
 from harness.core.outcomes import Status
+from harness.protocol.threat import Threat
 from harness.stats.intervals import Scores
 from harness.stats.ordering import Mask
 from harness.stats.untested import counted_samples, unbroken

@@ -11,12 +11,12 @@ from harness.analysis.checks.suggested_attacks import suggested_words
 from harness.analysis.json_keys import JsonKey
 from harness.analysis.select.evidence import Evidence
 from harness.analysis.select.gaps import Gap, filling_commands
-from harness.attacks.domain import PublishedErrors
-from harness.attacks.suggested_attacks import Purpose
 from harness.core.errors import HarnessError
 from harness.core.outcomes import Cause, Records
 from harness.core.roles import Role
 from harness.core.specs import AttackSpec, Protocol
+from harness.protocol.domain import PublishedErrors
+from harness.protocol.suggested_attacks import Purpose
 from harness.stats.answers import unanswered, wrong_answers
 from harness.stats.estimates import (
     Bounded,

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Self
 
 from harness.analysis.select.datasets import Runs, all_runs
-from harness.attacks.domain import Domain
-from harness.attacks.versions import present_version
 from harness.core.attack_word import PUBLISHED, AttackWord
 from harness.core.budgets import format_budget
 from harness.core.errors import HarnessError
 from harness.core.fields import flatten, same_value
 from harness.core.specs import AttackSpec
 from harness.core.user_code import code_hash, source_files
+from harness.protocol.domain import Domain
+from harness.protocol.registry import present_version
 from harness.store.attacks import AttackRecord
 from harness.store.evaluations import Evaluation
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from harness.analysis.select.gaps import Gap
-from harness.attacks.domain import Domain
 from harness.core.errors import HarnessError, suggest
 from harness.core.source import DataSource
 from harness.core.specs import AttackSpec, ModelRequest, Protocol, Spec
 from harness.domains.registry import domain_of
+from harness.protocol.domain import Domain
 from harness.store.evaluations import Evaluation
 from harness.store.models import StoredModel
 

@@ -12,14 +12,14 @@ from harness.analysis.select.attacks import Choice, Match
 from harness.analysis.select.catalogue import Catalogue
 from harness.analysis.select.datasets import Data, Runs
 from harness.analysis.select.gaps import Gap
-from harness.attacks.domain import Domain, Flags
-from harness.attacks.threat import Threat
 from harness.core.errors import HarnessError
 from harness.core.fields import Count, Seed, Settings
 from harness.core.outcomes import NO_PREDICTION, Outcomes, Records, Status
 from harness.core.roles import Role
 from harness.core.specs import DEFAULT_ATTACK, Protocol, SampleCount
+from harness.protocol.domain import Domain, Flags
 from harness.protocol.order import sample_limit
+from harness.protocol.threat import Threat
 from harness.stats.rare_classes import rare_classes
 from harness.stats.untested import left_out, tries_of
 from harness.store.evaluations import Evaluation, load_sample_table

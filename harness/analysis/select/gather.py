@@ -11,9 +11,9 @@ from harness.analysis.select.catalogue import Catalogue
 from harness.analysis.select.datasets import Data, Runs, all_runs, choose_data
 from harness.analysis.select.evidence import Column, Evidence, Scope, Unused
 from harness.analysis.select.gaps import Gap, MissingEvidence, name_list
-from harness.attacks.domain import Domain
 from harness.core.errors import HarnessError, suggest
 from harness.core.specs import DEFAULT_ATTACK, Protocol, SampleCount, usual_repeats
+from harness.protocol.domain import Domain
 from harness.protocol.order import require_within_limits, sample_limit
 from harness.stats.sequential import FIRST_SIZE, SequentialTest
 from harness.store.attacks import AttackRecord

@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.attacks.domain import Corruptions, Domain, ModelAtHand, PublishedErrors
-from harness.attacks.threat import Threat
 from harness.core.budgets import Measure
 from harness.core.dataset import Dataset, Split, shape_text
 from harness.core.examples import Example, Gallery
@@ -18,6 +16,8 @@ from harness.domains.image.examples_file import examples_npz
 from harness.domains.image.suggested_attacks import BLACK_BOX_ATTACKS, SUGGESTED_ATTACKS
 from harness.domains.image.threats import image_threat
 from harness.domains.model_classes import ordered_for
+from harness.protocol.domain import Corruptions, Domain, ModelAtHand, PublishedErrors
+from harness.protocol.threat import Threat
 
 if TYPE_CHECKING:
     import torch

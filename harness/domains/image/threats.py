@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from harness.attacks.distances import L1, L2, LINF, Distance, SparseDistance
-from harness.attacks.threat import Box, ContinuousThreat, Severity, Threat
 from harness.core.budgets import UNBUDGETED, Measure, format_budget
 from harness.core.dataset import Shape
 from harness.core.errors import HarnessError
+from harness.protocol.distances import L1, L2, LINF, Distance, SparseDistance
+from harness.protocol.threat import Box, ContinuousThreat, Severity, Threat
 
 if TYPE_CHECKING:
     from torch import Tensor

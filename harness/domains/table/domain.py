@@ -10,9 +10,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.attacks.domain import Corruptions, Domain, ModelAtHand
-from harness.attacks.suggested_attacks import Purpose, SuggestedAttack
-from harness.attacks.threat import Severity, Threat
 from harness.core.budgets import Measure
 from harness.core.dataset import Dataset, Split
 from harness.core.errors import HarnessError
@@ -25,6 +22,9 @@ from harness.domains.examples_jsonl import examples_jsonl
 from harness.domains.model_classes import ordered_for
 from harness.domains.table.example_diff import changed_features, marked
 from harness.domains.table.threats import RowThreat
+from harness.protocol.domain import Corruptions, Domain, ModelAtHand
+from harness.protocol.suggested_attacks import Purpose, SuggestedAttack
+from harness.protocol.threat import Severity, Threat
 
 if TYPE_CHECKING:
     import pandas

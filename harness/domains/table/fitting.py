@@ -8,7 +8,6 @@ from typing import Any
 import pandas
 from torch import Tensor
 
-from harness.attacks.domain import ModelAtHand
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
 from harness.core.origin import Interface
@@ -26,6 +25,7 @@ from harness.models.loaders.estimators import from_estimator, label_names, requi
 from harness.models.loaders.functions import as_tensor, from_callable
 from harness.models.network import Network
 from harness.models.samples import Samples
+from harness.protocol.domain import ModelAtHand
 
 ROWS_TRIED = 8
 

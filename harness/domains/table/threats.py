@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from harness.attacks.threat import Threat
 from harness.core.budgets import UNBUDGETED
 from harness.core.dataset import Shape
 from harness.core.errors import HarnessError
+from harness.protocol.threat import Threat
 
 if TYPE_CHECKING:
     from torch import Tensor

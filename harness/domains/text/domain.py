@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.attacks.domain import Corruptions, Domain, Flags, ModelAtHand
-from harness.attacks.threat import Threat
 from harness.core.budgets import Measure
 from harness.core.dataset import Dataset, Split
 from harness.core.errors import HarnessError
@@ -29,6 +27,8 @@ from harness.domains.text.noise import NOISES, noisy_split
 from harness.domains.text.segments import character_edits, words_changed
 from harness.domains.text.suggested_attacks import BLACK_BOX_ATTACKS, SUGGESTED_ATTACKS
 from harness.domains.text.threats import text_threat
+from harness.protocol.domain import Corruptions, Domain, Flags, ModelAtHand
+from harness.protocol.threat import Threat
 
 if TYPE_CHECKING:
     import torch

@@ -1,8 +1,8 @@
 """The evaluations of texts that reports suggest."""
 
-from harness.attacks.suggested_attacks import Purpose, SuggestedAttack
 from harness.core.behaviour import Access
 from harness.core.roles import Role
+from harness.protocol.suggested_attacks import Purpose, SuggestedAttack
 
 SUGGESTED_ATTACKS = {
     Purpose.STRONGEST: SuggestedAttack("strongest", ("characters", "words")),

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from harness.attacks.threat import FixedChanges, Severity, Threat
 from harness.core.budgets import UNBUDGETED, Measure
 from harness.core.dataset import Shape
 from harness.core.errors import HarnessError
 from harness.domains.text.batches import Text, decode
 from harness.domains.text.segments import character_edits, count_words, split_words
+from harness.protocol.threat import FixedChanges, Severity, Threat
 
 if TYPE_CHECKING:
     from torch import Tensor

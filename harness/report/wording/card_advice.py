@@ -6,8 +6,8 @@ from harness.analysis.card import ACCURACY_LOST_LIMIT, CardResult, Loss
 from harness.analysis.checks.equal_access import LEVELS
 from harness.analysis.checks.suggested_attacks import suggested_words
 from harness.analysis.comparison import StoredRanking
-from harness.attacks.suggested_attacks import Purpose
 from harness.core.budgets import NORM_NAMES
+from harness.protocol.suggested_attacks import Purpose
 from harness.report.wording.figures import rounded_in_words, value_text
 from harness.report.wording.notes import worst_case_advice
 from harness.report.wording.under_attack import count_text

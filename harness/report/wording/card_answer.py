@@ -3,10 +3,10 @@
 from harness.analysis.card import ACCURACY_LOST_LIMIT, CardResult, Loss
 from harness.analysis.sections.slices import FLAGGED, Basis
 from harness.analysis.sections.worst_case import WorstCaseRow
-from harness.attacks.domain import Domain
-from harness.attacks.threat import ContinuousThreat
 from harness.core.behaviour import NO_GRADIENTS
 from harness.core.budgets import UNBUDGETED, format_budget, frozen_text
+from harness.protocol.domain import Domain
+from harness.protocol.threat import ContinuousThreat
 from harness.report.wording.figures import at_most, counted, estimate_in_words, percent
 from harness.report.wording.notes import notes_on_damage
 from harness.stats.estimates import Bounds, Estimate

@@ -9,9 +9,9 @@ from harness.analysis.sections.shift import on_other_data
 from harness.analysis.select.attacks import Match
 from harness.analysis.select.evidence import Column, Evidence
 from harness.analysis.select.gaps import name_list
-from harness.attacks.suggested_attacks import Purpose
 from harness.core.behaviour import NO_GRADIENTS, least_of_unequal
 from harness.core.budgets import UNBUDGETED, format_budget
+from harness.protocol.suggested_attacks import Purpose
 from harness.report.wording.figures import in_words
 from harness.stats.answers import unanswered
 from harness.stats.sequential import SequentialTest

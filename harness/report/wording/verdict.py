@@ -13,7 +13,7 @@ from harness.analysis.rank.pairwise import ROUNDING, Misorder, PairwiseTests
 from harness.analysis.rank.success import Threats
 from harness.analysis.rank.verdict import Contrast, Verdict
 from harness.analysis.select.groups import short_key
-from harness.attacks.suggested_attacks import Purpose
+from harness.protocol.suggested_attacks import Purpose
 from harness.report.wording.figures import counted, in_words, percent
 from harness.report.wording.notes import strongest_advice
 from harness.stats.estimates import bounds_text

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 from scipy.special import bdtrc
 
+from harness.attacks.probe import accuracy_of, first_predictions, near_chance
 from harness.core.behaviour import Behaviour
 from harness.core.dataset import Dataset, class_name
 from harness.core.errors import HarnessError
@@ -20,7 +21,6 @@ from harness.models.classifier import Classifier
 from harness.models.network import Network
 from harness.models.scores import LOGIT_NOTE, MULTI_LABEL_FIX, ONE_LABEL_FIX, class_column
 from harness.models.seeding import seeded
-from harness.protocol.probe import accuracy_of, first_predictions, near_chance
 from harness.runner.models.loading import adapt_to
 
 SAMPLES_JUDGED = 300

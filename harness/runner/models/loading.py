@@ -11,7 +11,6 @@ from typing import Any
 import torch
 from torch import nn
 
-from harness.attacks.domain import Domain
 from harness.core.behaviour import Behaviour
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError, imported
@@ -31,6 +30,7 @@ from harness.models.loaders.onnx_files import load_onnx
 from harness.models.network import Network, untrusted
 from harness.models.samples import Samples
 from harness.models.seeding import seeded
+from harness.protocol.domain import Domain
 from harness.protocol.order import sample_order
 from harness.training.frameworks import resolve_device
 

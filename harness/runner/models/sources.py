@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
-from harness.attacks.domain import Domain, ModelAtHand
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError, Incompatible, suggest
 from harness.core.origin import FORMATS, SERVED, Interface, SavedModel
@@ -14,6 +13,7 @@ from harness.core.specs import ModelObject, ModelRequest, Training
 from harness.domains.registry import domain_of, domain_on
 from harness.models.counted import counted
 from harness.models.network import Network
+from harness.protocol.domain import Domain, ModelAtHand
 from harness.runner.models.loading import from_object
 from harness.runner.models.served import identified_by_answers, named_endpoint
 from harness.runner.models.stored import RequestedModel

@@ -8,12 +8,12 @@ from dataclasses import replace
 
 import torch
 
+from harness.attacks.probe import first_predictions, probe
 from harness.core.behaviour import Behaviour
 from harness.core.dataset import Dataset, Shape
 from harness.core.model_spec import ModelSpec
 from harness.domains.registry import domain_on
 from harness.models.classifier import Classifier
-from harness.protocol.probe import first_predictions, probe
 from harness.runner.models.defences import defended_behaviour, with_defence
 from harness.runner.resume import Checkpoint
 from harness.runner.workspace import Workspace, config_file, versions

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from harness.attacks.domain import Domain
+from harness.attacks.probe import accuracy_text, first_predictions, gradient_error, probe
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
 from harness.core.hashing import digest
@@ -19,7 +19,7 @@ from harness.models.classifier import Classifier
 from harness.models.counted import counted
 from harness.models.loaders.bundle import Bundle, factory_model, folder_bundle, hub_model, saved_model
 from harness.models.network import Network, untrusted
-from harness.protocol.probe import accuracy_text, first_predictions, gradient_error, probe
+from harness.protocol.domain import Domain
 from harness.runner.models.consent import has_consent, remember_consent
 from harness.runner.models.defences import defended_behaviour, with_defence
 from harness.runner.models.diagnosis import require_fit

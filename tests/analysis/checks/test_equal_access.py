@@ -5,7 +5,7 @@ import pytest
 import harness
 from harness.analysis.gate import GateRequest, gate_decision, gate_evidence
 from harness.analysis.select.catalogue import Catalogue
-from harness.attacks.method import Method
+from harness.protocol.traits import Method
 from tests.analysis.helpers import compared, only, ranking_of
 from tests.planted import first, plant_attack, plant_model
 

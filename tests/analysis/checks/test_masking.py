@@ -9,13 +9,13 @@ import pytest
 import harness
 from harness.analysis.checks.masking import MaskingWarning
 from harness.analysis.checks.masking_signs import Finding, Sign
-from harness.attacks.method import Method
-from harness.attacks.suggested_attacks import Purpose
 from harness.core.outcomes import Cause
 from harness.domains.catalogue import attack_type
 from harness.domains.image.domain import IMAGES
 from harness.domains.table.domain import TABLES
 from harness.domains.text.domain import TEXTS
+from harness.protocol.suggested_attacks import Purpose
+from harness.protocol.traits import Method
 from harness.report.wording.warnings import warning_row
 from tests.analysis.helpers import ranking_of, report_of
 from tests.planted import first, plant_attack, plant_model

@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import harness
-from harness.attacks.method import Method
+from harness.protocol.traits import Method
 from harness.store.memory import MemoryStore
 from tests.analysis.helpers import compared, only, ranking_of, report_of
 from tests.analysis.test_untested import IMAGES, LABELS, Brightest

@@ -3,8 +3,8 @@
 from harness.analysis.inventory import inventory
 from harness.analysis.select.catalogue import Catalogue
 from harness.analysis.select.gaps import Gap, MissingEvidence
-from harness.attacks.method import Method
 from harness.core.specs import AttackSpec, ModelRequest, Protocol, Spec
+from harness.protocol.traits import Method
 from tests.analysis.helpers import compared, ranking_of, refused
 from tests.planted import first, plant_attack, plant_model
 

@@ -9,8 +9,8 @@ import torch
 from PIL import Image
 from scipy import stats
 
-from harness.attacks.fgsm import FGSM
-from harness.attacks.pgd import PGD
+from harness.attacks.gradient.fgsm import FGSM
+from harness.attacks.gradient.pgd import PGD
 from harness.core.model_spec import Defence
 from harness.domains.image.defences import defended
 from harness.models.classifier import Classifier

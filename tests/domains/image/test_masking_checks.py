@@ -9,10 +9,10 @@ import torch
 
 import harness
 from harness.analysis.checks.masking_signs import MAX_GRADIENT_ERROR
+from harness.attacks.probe import first_predictions, gradient_error, probe
 from harness.core.outcomes import Cause
 from harness.domains.image.domain import IMAGES
 from harness.models.classifier import Classifier
-from harness.protocol.probe import first_predictions, gradient_error, probe
 from tests.planted import first, plant_attack, plant_model
 from tests.support import (
     SMALL,

@@ -6,17 +6,16 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from harness.attacks.batch import AttackBatch, Proposal, Report, part_of
-from harness.attacks.black_box import ScoreAttack
-from harness.attacks.distances import per_row
+from harness.attacks.black_box.base import ScoreAttack
 from harness.attacks.gradients import log_odds_loss, margin_loss
-from harness.attacks.method import Method
 from harness.attacks.noise import gaussian_rows, uniform_rows
-from harness.attacks.rows import ActiveRows
-from harness.attacks.traits import Traits
 from harness.core.budgets import Norm
 from harness.models.classifier import Classifier
 from harness.models.goals import reached
+from harness.protocol.batch import AttackBatch, Proposal, Report, part_of
+from harness.protocol.distances import per_row
+from harness.protocol.rows import ActiveRows
+from harness.protocol.traits import Method, Traits
 
 SQUARES_ACROSS = 10
 # The share of the squares that a query draws anew is never less than this, so that each answer says something.

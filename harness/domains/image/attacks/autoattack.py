@@ -12,14 +12,15 @@ import torch
 from pyautoattack.autopgd_base import APGDAttack
 from torch import Tensor
 
-from harness.attacks.batch import AttackBatch, Proposal
-from harness.attacks.gradients import GradientAttack, WatchedModel, margin_loss
-from harness.attacks.method import Method
-from harness.attacks.traits import Traits
+from harness.attacks.gradient.base import GradientAttack
+from harness.attacks.gradients import margin_loss
+from harness.attacks.wrappers.watched import WatchedModel
 from harness.core.budgets import NORM_NAMES, Norm
 from harness.core.fields import Rounds, Steps
 from harness.domains.image.attacks.square_reference import AnyShapeSquare
 from harness.models.classifier import Classifier
+from harness.protocol.batch import AttackBatch, Proposal
+from harness.protocol.traits import Method, Traits
 
 NORMS: tuple[Norm, ...] = ("linf", "l2", "l1")
 # The DLR loss is scaled by the third logit, and its targeted form by the fourth too.

@@ -6,9 +6,9 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from harness.attacks.ball import ball_around
-from harness.attacks.batch import Report
+from harness.attacks.gradient.ball import ball_around
 from harness.domains.image.attacks.leaders import Leaders
+from harness.protocol.batch import Report
 
 RIVALS = 3
 # A round measures this many waves, and then steps towards each rival.

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from harness.attacks.batch import AttackBatch
-from harness.attacks.distances import L2, TINY, per_row
 from harness.attacks.noise import gaussian_rows
 from harness.core.seeds import keyed_seeds
 from harness.domains.image.attacks.walks import RayWalk, Tile
 from harness.models.classifier import Classifier
+from harness.protocol.batch import AttackBatch
+from harness.protocol.distances import L2, TINY, per_row
 
 # How far a tile's step moves sideways, as a share of the distance.
 TURN = 0.15

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from harness.attacks.batch import AttackBatch
-from harness.attacks.distances import per_row
 from harness.models.classifier import Classifier, Loss
 from harness.models.goals import reached
+from harness.protocol.batch import AttackBatch
+from harness.protocol.distances import per_row
 
 
 class Leaders:

@@ -1,10 +1,10 @@
 """The search on labels: start from a mistake, and keep each smaller change that is still one."""
 
-from harness.attacks.batch import AttackBatch, Proposal, Report
-from harness.attacks.distances import per_row
 from harness.domains.image.attacks.l2_walk import L2Walk
 from harness.domains.image.attacks.walks import LinfWalk, SparseWalk, Walk
 from harness.models.classifier import Classifier
+from harness.protocol.batch import AttackBatch, Proposal, Report
+from harness.protocol.distances import per_row
 
 # A step that would ask the same point again is free, so the steps are limited too.
 STEPS_PER_QUERY = 3

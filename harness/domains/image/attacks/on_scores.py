@@ -6,9 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from harness.attacks.batch import AttackBatch, Proposal, Report, part_of
 from harness.attacks.gradients import margin_loss
-from harness.attacks.rows import ActiveRows
 from harness.domains.image.attacks.cosine_search import CosineSearch
 from harness.domains.image.attacks.leaders import Leaders
 from harness.domains.image.attacks.on_labels import search_labels
@@ -16,6 +14,8 @@ from harness.domains.image.attacks.pixel_search import POWERS, PixelSearch
 from harness.domains.image.attacks.square_moves import MOVES
 from harness.domains.image.attacks.square_search import SquareSearch
 from harness.models.classifier import Classifier
+from harness.protocol.batch import AttackBatch, Proposal, Report, part_of
+from harness.protocol.rows import ActiveRows
 
 # Shares of the queries: the first look at the scores, the trial of each other method, and the squares at the end.
 LOOK = 0.1

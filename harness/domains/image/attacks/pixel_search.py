@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
-from harness.attacks.batch import Report
-from harness.attacks.blur import Blur
-from harness.attacks.distances import TINY
+from harness.attacks.gradient.blur import Blur
 from harness.attacks.gradients import margin_loss
 from harness.attacks.noise import uniform_rows
 from harness.domains.image.attacks.leaders import Leaders
+from harness.protocol.batch import Report
+from harness.protocol.distances import TINY
 
 POWERS = {"l0": 0, "l1": 1, "l2": 2}
 # A round tries this many additions and removals, and then trades in so many of the best additions.

@@ -5,13 +5,10 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from harness.attacks.batch import AttackBatch, Proposal, Report, part_of
-from harness.attacks.gradient_check import MAX_ERROR, gradient_errors
-from harness.attacks.gradients import GradientAttack, margin_loss
-from harness.attacks.method import Method
-from harness.attacks.pairs import Pairs
-from harness.attacks.rows import ActiveRows, flagged
-from harness.attacks.traits import Traits
+from harness.attacks.gradient.base import GradientAttack
+from harness.attacks.gradient.check import MAX_ERROR, gradient_errors
+from harness.attacks.gradient.pairs import Pairs
+from harness.attacks.gradients import margin_loss
 from harness.core.budgets import Measure, Norm
 from harness.domains.image.attacks import race_plan as plan
 from harness.domains.image.attacks.leaders import Leaders
@@ -22,6 +19,9 @@ from harness.domains.image.attacks.square_moves import MOVES
 from harness.domains.image.attacks.square_search import SquareSearch
 from harness.models.classifier import Classifier
 from harness.models.straight_through import through_rounding
+from harness.protocol.batch import AttackBatch, Proposal, Report, part_of
+from harness.protocol.rows import ActiveRows, flagged
+from harness.protocol.traits import Method, Traits
 
 
 class Race(GradientAttack):

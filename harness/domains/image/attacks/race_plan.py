@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from harness.attacks.pairs import Round
+from harness.attacks.gradient.pairs import Round
 
 ALL = -math.inf
 

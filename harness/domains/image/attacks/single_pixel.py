@@ -6,18 +6,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.attacks.batch import AttackBatch, Proposal
-from harness.attacks.black_box import LabelAttack
-from harness.attacks.method import Method
-from harness.attacks.rows import ActiveRows
-from harness.attacks.threat import Threat
-from harness.attacks.traits import Traits
+from harness.attacks.black_box.base import LabelAttack
 from harness.core.budgets import UNBUDGETED
 from harness.core.dataset import Shape
 from harness.core.errors import HarnessError
 from harness.core.fields import Queries
 from harness.core.seeds import keyed_seeds
 from harness.models.classifier import Classifier
+from harness.protocol.batch import AttackBatch, Proposal
+from harness.protocol.rows import ActiveRows
+from harness.protocol.threat import Threat
+from harness.protocol.traits import Method, Traits
 
 CANDIDATES_PER_CALL = 256
 

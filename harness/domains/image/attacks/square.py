@@ -4,16 +4,15 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from harness.attacks.batch import AttackBatch, Proposal, Report, part_of
-from harness.attacks.black_box import ScoreAttack
+from harness.attacks.black_box.base import ScoreAttack
 from harness.attacks.gradients import log_odds_loss, margin_loss
-from harness.attacks.method import Method
-from harness.attacks.traits import Traits
 from harness.core.budgets import NORM_NAMES, Norm
 from harness.domains.image.attacks.leaders import Leaders
 from harness.domains.image.attacks.square_search import SquareSearch
 from harness.models.classifier import Classifier
 from harness.models.goals import goal_classes
+from harness.protocol.batch import AttackBatch, Proposal, Report, part_of
+from harness.protocol.traits import Method, Traits
 
 
 class Square(ScoreAttack):

@@ -11,9 +11,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from harness.attacks.distances import L2, TINY
 from harness.attacks.noise import gaussian_rows
-from harness.attacks.threat import Box
+from harness.protocol.distances import L2, TINY
+from harness.protocol.threat import Box
 
 # The first squares cover this share of the image, and the share halves after each of these numbers of queries.
 FIRST_SHARE = 0.8

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from harness.attacks.batch import Report
 from harness.attacks.noise import uniform_rows
-from harness.attacks.rows import ActiveRows
 from harness.domains.image.attacks.leaders import Leaders
 from harness.domains.image.attacks.square_moves import MOVES, PLACEMENT_DRAWS, SCHEDULE, START_DRAWS
+from harness.protocol.batch import Report
+from harness.protocol.rows import ActiveRows
 
 # Random numbers are fetched for this many steps at once.
 STEPS_PER_DRAW = 32

@@ -2,10 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from harness.attacks.batch import AttackBatch, Proposal, part_of
-from harness.attacks.method import Method
 from harness.attacks.strongest import Strongest
-from harness.attacks.traits import Traits
 from harness.core.budgets import Norm
 from harness.core.fields import Queries
 from harness.domains.image.attacks.adaptive_square import AdaptiveSquare
@@ -14,6 +11,8 @@ from harness.domains.image.attacks.on_scores import search_scores
 from harness.domains.image.attacks.race import Race
 from harness.models.classifier import Classifier
 from harness.models.straight_through import through_rounding
+from harness.protocol.batch import AttackBatch, Proposal, part_of
+from harness.protocol.traits import Method, Traits
 
 QUERIES = 5000
 

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import max_pool2d
 
-from harness.attacks.batch import AttackBatch
-from harness.attacks.distances import per_row
+from harness.attacks.black_box.starts import find_starts
 from harness.attacks.noise import uniform_rows
-from harness.attacks.starts import find_starts
 from harness.models.classifier import Classifier
+from harness.protocol.batch import AttackBatch
+from harness.protocol.distances import per_row
 
 # A new direction must be a mistake at this share of the present distance.
 GAIN = 0.999

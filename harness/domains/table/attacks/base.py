@@ -10,9 +10,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from harness.attacks.base import Attack
-from harness.attacks.batch import AttackBatch, Proposal, part_of
-from harness.attacks.rows import ActiveRows
 from harness.core.budgets import Norm
 from harness.core.outcomes import Cause
 from harness.domains.table.attacks.region import Region
@@ -20,6 +17,9 @@ from harness.domains.table.attacks.undoing import Undoing
 from harness.domains.table.domain import Tables
 from harness.domains.table.schema import Schema
 from harness.models.classifier import Classifier
+from harness.protocol.attack import Attack
+from harness.protocol.batch import AttackBatch, Proposal, part_of
+from harness.protocol.rows import ActiveRows
 
 # Rows are attacked in parts of this many cells, so that memory does not grow with the table.
 CELLS_AT_ONCE = 32_000

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from harness.attacks.base import Attack
-from harness.attacks.batch import AttackBatch, Proposal
 from harness.attacks.cascade import Cascade
-from harness.attacks.traits import Traits
 from harness.core.budgets import Norm
 from harness.core.fields import Queries, Steps
 from harness.domains.table.attacks.capgd import CAPGD
 from harness.domains.table.attacks.search import Search
 from harness.models.classifier import Classifier
+from harness.protocol.attack import Attack
+from harness.protocol.batch import AttackBatch, Proposal
+from harness.protocol.traits import Traits
 
 
 class CAA(Attack):

@@ -7,11 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.attacks.batch import AttackBatch
 from harness.attacks.gradients import log_odds_loss, margin_loss, unusable
-from harness.attacks.method import ENOUGH_DRAWS, Method
 from harness.attacks.noise import uniform_rows
-from harness.attacks.traits import Traits
 from harness.core.fields import Steps
 from harness.core.outcomes import Cause
 from harness.domains.table.attacks.asking import Asking
@@ -20,6 +17,8 @@ from harness.domains.table.attacks.region import Region
 from harness.domains.table.schema import Schema
 from harness.models.classifier import Classifier
 from harness.models.goals import reached
+from harness.protocol.batch import AttackBatch
+from harness.protocol.traits import ENOUGH_DRAWS, Method, Traits
 
 # The weight of a new step against the last one.
 NEW_STEP = 0.75

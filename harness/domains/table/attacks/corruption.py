@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from harness.attacks.batch import AttackBatch, Proposal
 from harness.attacks.corrupting import Corrupting
 from harness.core.dataset import Dataset
 from harness.core.errors import Incompatible, described
@@ -15,6 +14,7 @@ from harness.domains.table.domain import TABLES
 from harness.domains.table.noise import EDITION
 from harness.models.classifier import Classifier
 from harness.models.failures import ModelFailure
+from harness.protocol.batch import AttackBatch, Proposal
 
 
 class Corruption(Corrupting):

@@ -8,9 +8,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from harness.attacks.batch import AttackBatch
-from harness.attacks.method import Method
-from harness.attacks.traits import Traits
 from harness.core.fields import Positive
 from harness.core.outcomes import Cause
 from harness.domains.table.attacks.base import Found, RowAttack
@@ -23,6 +20,8 @@ from harness.domains.table.exact.refusal import cannot_encode
 from harness.domains.table.exact.row_problem import RowProblem
 from harness.domains.table.reader import TableReader
 from harness.models.classifier import Classifier
+from harness.protocol.batch import AttackBatch
+from harness.protocol.traits import Method, Traits
 
 
 class Exact(RowAttack):

@@ -6,11 +6,11 @@ Widening the other features would teach what works beyond the budget. In trees t
 import torch
 from torch import Tensor
 
-from harness.attacks.batch import AttackBatch
 from harness.attacks.noise import uniform_rows
 from harness.domains.table.attacks.region import Region
 from harness.domains.table.attacks.usual_values import usual_ids
 from harness.models.goals import is_success
+from harness.protocol.batch import AttackBatch
 
 # What helps beside one donor's values may not help beside the clean ones, so the donor changes.
 ROUNDS_PER_DONOR = 40

@@ -5,17 +5,16 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from harness.attacks.batch import AttackBatch
-from harness.attacks.method import Method
 from harness.attacks.noise import uniform_rows
-from harness.attacks.rows import ActiveRows
-from harness.attacks.traits import Traits
 from harness.core.fields import Queries
 from harness.domains.table.attacks.asking import Asking
 from harness.domains.table.attacks.base import Found, RowAttack
 from harness.domains.table.attacks.region import Region
 from harness.domains.table.attacks.usual_values import UsualValues, sorted_values
 from harness.models.classifier import Classifier
+from harness.protocol.batch import AttackBatch
+from harness.protocol.rows import ActiveRows
+from harness.protocol.traits import Method, Traits
 
 # How many features each candidate of a round changes. The first one merges the last round's gains instead.
 SIZES = (0, *[1] * 8, *[2] * 5, *[3] * 4, 4, 4, 6, 8, 12, 20, 10_000)

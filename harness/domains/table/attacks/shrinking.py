@@ -6,10 +6,10 @@ Beside a large change, a small one costs next to nothing, since the distance sum
 import torch
 from torch import Tensor
 
-from harness.attacks.batch import AttackBatch
 from harness.attacks.noise import uniform_rows
 from harness.domains.table.attacks.asking import Asking
 from harness.domains.table.attacks.region import Region
+from harness.protocol.batch import AttackBatch
 
 CANDIDATES = 6
 # A candidate draws new values for up to about this many features.

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.attacks.batch import AttackBatch
 from harness.domains.table.attacks.asking import Asking
 from harness.domains.table.attacks.usual_values import sorted_values
 from harness.domains.table.features import Feature
+from harness.protocol.batch import AttackBatch
 
 CHANGES_PER_ROUND = 32
 # Changes that a row may not make cost no query, so this many times as many are listed as can be paid for.

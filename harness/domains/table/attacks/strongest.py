@@ -6,12 +6,8 @@ from functools import partial
 
 import torch
 
-from harness.attacks.batch import AttackBatch, part_of
-from harness.attacks.black_box import label_alone, seen_through
-from harness.attacks.method import ENOUGH_DRAWS, Method
-from harness.attacks.rows import ActiveRows
+from harness.attacks.black_box.base import label_alone, seen_through
 from harness.attacks.strongest import Strongest
-from harness.attacks.traits import Traits
 from harness.core.budgets import Norm
 from harness.core.errors import Incompatible
 from harness.core.fields import Positive, Queries
@@ -28,6 +24,9 @@ from harness.domains.table.attacks.singles import try_single_changes
 from harness.domains.table.attacks.widening import widen_and_learn
 from harness.domains.table.reader import TableReader
 from harness.models.classifier import Classifier
+from harness.protocol.batch import AttackBatch, part_of
+from harness.protocol.rows import ActiveRows
+from harness.protocol.traits import ENOUGH_DRAWS, Method, Traits
 
 QUERIES = 4000
 # With this many queries a feature, single changes leave nothing to find within a budget of one.

@@ -5,8 +5,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from harness.attacks.batch import AttackBatch
 from harness.core.dataset import Split
+from harness.protocol.batch import AttackBatch
 
 # At most this many rows are drawn from.
 VALUE_ROWS = 1000

@@ -12,9 +12,9 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from harness.attacks.batch import AttackBatch
 from harness.domains.table.attacks.asking import Asking
 from harness.domains.table.attacks.handicap import Handicap
+from harness.protocol.batch import AttackBatch
 
 # For each candidate of a round that keeps to the budget: how closely it follows what was learnt. The wider ones have 1.
 SHARPNESS = (50.0, 50.0, 4.0, 4.0, 2.0, 2.0, 1.0, 0.0)

@@ -9,7 +9,7 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from harness.domains.text.attacks.changes import MOST_COST, Changes, Edit
+from harness.domains.text.attacks.draft import MOST_COST, Changes, Edit
 from harness.domains.text.attacks.lexicon import WORD, Lexicon
 
 # The work on a piece grows with the square of its length, which a run of spaces can make any.

@@ -7,12 +7,7 @@ from typing import ClassVar, Literal
 
 import torch
 
-from harness.attacks.base import Attack
-from harness.attacks.batch import AttackBatch, Proposal, part_of
-from harness.attacks.black_box import label_alone, seen_through
-from harness.attacks.method import Method
-from harness.attacks.traits import Traits
-from harness.attacks.untested import unchanged_causes
+from harness.attacks.black_box.base import label_alone, seen_through
 from harness.core.behaviour import Access
 from harness.core.budgets import Measure
 from harness.core.dataset import Dataset
@@ -24,6 +19,9 @@ from harness.domains.text.attacks.lexicon import Lexicon, Vocabulary
 from harness.domains.text.batches import decode, encode
 from harness.domains.text.reader import Spans, reader_of
 from harness.models.classifier import Classifier
+from harness.protocol.attack import Attack
+from harness.protocol.batch import AttackBatch, Proposal, part_of, unchanged_causes
+from harness.protocol.traits import Method, Traits
 
 EDITED_PARTS = {"both": (0, 1), "first": (0,), "second": (1,)}
 

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from harness.attacks.batch import Report
 from harness.attacks.gradients import margin_loss
 from harness.domains.text.attacks.attempt import Finished, Question, Search
 from harness.domains.text.batches import Text, encode
 from harness.models.classifier import Classifier
 from harness.models.goals import reached
+from harness.protocol.batch import Report
 
 SEARCHES_AT_ONCE = 128
 # The most characters in one call, padding included. A gradient holds its activations, so its calls are smaller.

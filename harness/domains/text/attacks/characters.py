@@ -13,8 +13,7 @@ from harness.core.budgets import Measure
 from harness.domains.text.attacks import greedy
 from harness.domains.text.attacks.attempt import Attempt, Search
 from harness.domains.text.attacks.base import AdaptingAttack
-from harness.domains.text.attacks.changes import Changes
-from harness.domains.text.attacks.draft import Draft
+from harness.domains.text.attacks.draft import Changes, Draft
 from harness.domains.text.segments import characters, token_spans
 
 LONGEST_PIECE = 16

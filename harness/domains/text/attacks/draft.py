@@ -1,13 +1,16 @@
-"""A text in pieces, which an attack replaces one at a time."""
+"""A text in pieces, and the changes that a search may make to them."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Self
+from typing import NamedTuple, Self
 
 from harness.domains.text.batches import Text
 from harness.domains.text.reader import Spans
+
+# The highest cost of one `Edit`.
+MOST_COST = 3
 
 
 @dataclass(frozen=True)
@@ -54,3 +57,22 @@ class Draft:
             if spans[part][0] <= first < last <= spans[part][1]:
                 inside.append(index)
         return inside
+
+
+class Edit(NamedTuple):
+    """What the piece at one place becomes, and how much of the budget that takes."""
+
+    place: int
+    piece: str
+    cost: int = 1
+
+
+@dataclass(frozen=True)
+class Changes:
+    clean: Draft
+    # The indices of the pieces that may change.
+    places: list[int]
+    # Given one of those and the piece as it now is: what it may become by one change, the likeliest first.
+    options: Callable[[int, str], Sequence[str]]
+    # How many changes the budget allows.
+    most: int

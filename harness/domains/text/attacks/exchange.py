@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from harness.domains.text.attacks.attempt import Attempt, Search
-from harness.domains.text.attacks.changes import MOST_COST, Changes, Edit
+from harness.domains.text.attacks.draft import MOST_COST, Changes, Edit
 from harness.domains.text.attacks.judges import Judge
 from harness.domains.text.batches import Text
 

@@ -7,8 +7,7 @@ from enum import Enum, auto
 from itertools import islice
 
 from harness.domains.text.attacks.attempt import Attempt, Search
-from harness.domains.text.attacks.changes import Changes
-from harness.domains.text.attacks.draft import Draft
+from harness.domains.text.attacks.draft import Changes, Draft
 from harness.domains.text.attacks.on_labels import search_on_labels
 
 # How many changes the first pass tries at each step, and by how much that grows from pass to pass.

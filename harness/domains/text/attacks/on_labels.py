@@ -7,7 +7,7 @@ Setting", https://arxiv.org/abs/2012.14956
 import math
 
 from harness.domains.text.attacks.attempt import Attempt, Search
-from harness.domains.text.attacks.changes import Changes
+from harness.domains.text.attacks.draft import Changes
 
 DRAWS_PER_ROUND = 8
 # The shares of the pieces that the starts of a round change.

@@ -8,10 +8,6 @@ import numpy as np
 import torch
 from pydantic import PrivateAttr, field_validator
 
-from harness.attacks.base import Attack
-from harness.attacks.batch import AttackBatch, Proposal
-from harness.attacks.method import Method
-from harness.attacks.traits import Traits
 from harness.core.dataset import Dataset, Split
 from harness.core.errors import HarnessError
 from harness.core.hashing import digest
@@ -20,6 +16,9 @@ from harness.core.roles import Role
 from harness.domains.text.batches import Text, decode, encode
 from harness.domains.text.data.paraphrases import ParaphraseFile
 from harness.models.classifier import Classifier
+from harness.protocol.attack import Attack
+from harness.protocol.batch import AttackBatch, Proposal
+from harness.protocol.traits import Method, Traits
 from harness.protocol.verify import predict
 
 

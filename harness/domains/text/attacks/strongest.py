@@ -9,9 +9,7 @@ from typing import Literal, Self
 
 from pydantic import model_validator
 
-from harness.attacks.method import ENOUGH_DRAWS
 from harness.attacks.strongest import Strongest
-from harness.attacks.traits import Traits
 from harness.core.budgets import Measure
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
@@ -19,13 +17,14 @@ from harness.core.fields import Queries
 from harness.domains.text.attacks.aimed import aimed_edits
 from harness.domains.text.attacks.attempt import Attempt, Search
 from harness.domains.text.attacks.base import AdaptingAttack
-from harness.domains.text.attacks.changes import Changes, Edit
 from harness.domains.text.attacks.characters import Alphabet, Characters
+from harness.domains.text.attacks.draft import Changes, Edit
 from harness.domains.text.attacks.exchange import Exchange
 from harness.domains.text.attacks.greedy import FIRST_BREADTH, Ending, broader, in_turn, one_pass
 from harness.domains.text.attacks.judges import ByLabels, ByScores, NoHandicap
 from harness.domains.text.attacks.on_labels import search_on_labels
 from harness.domains.text.attacks.synonyms import Synonyms
+from harness.protocol.traits import ENOUGH_DRAWS, Traits
 
 QUERIES = 1000
 # Scores that have shown at most this many values are coarse.

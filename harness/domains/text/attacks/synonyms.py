@@ -9,8 +9,7 @@ from harness.core.fields import Count
 from harness.domains.text.attacks import greedy
 from harness.domains.text.attacks.attempt import Attempt, Search
 from harness.domains.text.attacks.base import AdaptingAttack
-from harness.domains.text.attacks.changes import Changes
-from harness.domains.text.attacks.draft import Draft
+from harness.domains.text.attacks.draft import Changes, Draft
 from harness.domains.text.batches import Text
 from harness.domains.text.segments import count_words, split_words
 from harness.domains.text.thesaurus import synonyms_in

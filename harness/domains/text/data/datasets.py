@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from harness.attacks.domain import ModelAtHand
 from harness.core.dataset import MAX_SAMPLES, Split, dataset_name
 from harness.core.errors import HarnessError, suggest
 from harness.core.hashing import digest
@@ -20,6 +19,7 @@ from harness.domains.text.batches import Text
 from harness.domains.text.data.advglue import TASKS, fitting_tasks
 from harness.domains.text.data.columns import header_fit, label_column, text_columns, texts_in
 from harness.domains.text.segments import count_words
+from harness.protocol.domain import ModelAtHand
 
 # The most words of each slice by length.
 LENGTHS = (5, 10, 20, 50, 200)

@@ -8,7 +8,7 @@ import pytest
 import torch
 from pyautoattack.autopgd_base import APGDAttack
 
-from harness.attacks.pgd import PGD
+from harness.attacks.gradient.pgd import PGD
 from harness.domains.image.attacks.autoattack import (
     ApgdCrossEntropy,
     ApgdEachClass,

@@ -9,11 +9,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.attacks.pgd import PGD
-from harness.attacks.rows import ActiveRows
+from harness.attacks.gradient.pgd import PGD
 from harness.core.outcomes import Cause, Status
 from harness.domains.image.attacks.race import Race
 from harness.models.classifier import Classifier
+from harness.protocol.rows import ActiveRows
 from tests.attacks.helpers import distances, linear_problem, random_linear
 from tests.support import assert_same_trials, attacked, broken, proposal_of, targets_of, tensors
 

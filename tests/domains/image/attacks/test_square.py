@@ -10,10 +10,10 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from pyautoattack.square import SquareAttack
 
-from harness.attacks.rows import ActiveRows
 from harness.core.budgets import NORM_NAMES
 from harness.domains.image.attacks.square import Square
 from harness.models.classifier import Classifier
+from harness.protocol.rows import ActiveRows
 from tests.attacks.helpers import distances, random_linear
 from tests.support import proposal_of, targets_of, tensors
 

@@ -7,9 +7,9 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.attacks.rows import ActiveRows
 from harness.domains.image.attacks.strongest import StrongestOnImages
 from harness.models.classifier import Classifier
+from harness.protocol.rows import ActiveRows
 from tests.attacks.helpers import highest_leads
 from tests.support import proposal_of, targets_of
 

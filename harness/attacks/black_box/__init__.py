@@ -1,0 +1,1 @@
+"""Attacks on continuous inputs that see only scores or labels."""

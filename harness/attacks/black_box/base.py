@@ -1,0 +1,91 @@
+"""The API threat model: what a black-box attack may see of a model, and how often."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Literal, Self
+
+import torch
+from pydantic import model_validator
+from torch import Tensor
+
+from harness.core.errors import Incompatible
+from harness.core.fields import Count, NonNegativeCount, Positive, Queries
+from harness.models.classifier import Classifier
+from harness.protocol.attack import Attack
+
+# What a hidden or rounded-away probability is taken to be.
+FLOOR = 1e-12
+# By this much, in log-probability, the returned label leads when the visible scores do not single it out.
+LEAD = 1e-3
+
+
+def seen_through(model: Classifier, visible: Callable[[Tensor], Tensor]) -> Classifier:
+    return replace(model, postprocess=lambda logits: visible(model.postprocess(logits).detach()))
+
+
+def label_alone(logits: Tensor) -> Tensor:
+    # Multiplying by zero keeps logits that are not finite from passing as a prediction.
+    return (logits * 0).scatter_add_(1, logits.argmax(1, keepdim=True), torch.ones_like(logits))
+
+
+def exact_scores(logits: Tensor) -> Tensor:
+    # In float64, since a confident model's top log-probability is zero in float32.
+    # Apple's GPUs have no float64.
+    return (logits.cpu() if logits.is_mps else logits).double().log_softmax(1).to(logits)
+
+
+class LabelAttack(Attack):
+    """Sees the predicted label alone.
+
+    Args:
+        targeted: Aim each sample at a random other class.
+        queries: The hard limit per sample.
+    """
+
+    targeted: bool = False
+    queries: Queries | None = None
+
+    def view(self, model: Classifier) -> Classifier:
+        return seen_through(model, self._visible)
+
+    def _visible(self, logits: Tensor) -> Tensor:
+        return label_alone(logits)
+
+
+class ScoreAttack(LabelAttack):
+    """Also sees the probabilities: with noise added, then rounded, then cut to the top k, as far as those are set.
+
+    Args:
+        access: What the API returns. Labels alone are refused.
+        noise: The standard deviation of noise on the probabilities.
+        decimals: To how many decimals the probabilities are rounded.
+        top_k: How many of the largest probabilities are shown.
+    """
+
+    queries: Queries = 5000
+    access: Literal["scores", "labels"] = "scores"
+    noise: Positive | None = None
+    decimals: NonNegativeCount | None = None
+    top_k: Count | None = None
+
+    @model_validator(mode="after")
+    def _has_scores(self) -> Self:
+        if self.access == "labels":
+            raise Incompatible(f"{self.kind} needs scores. With labels alone, use attack=hop_skip_jump or boundary.")
+        return self
+
+    def _visible(self, logits: Tensor) -> Tensor:
+        if (self.noise, self.decimals, self.top_k) == (None, None, None):
+            return exact_scores(logits)
+        scores = logits.softmax(1)
+        if self.noise:
+            scores = scores + self.noise * torch.randn_like(scores)
+        if self.decimals is not None:
+            scores = scores.round(decimals=min(self.decimals, 20))
+        if self.top_k:
+            shown = scores.topk(min(self.top_k, scores.shape[1]))
+            scores = (scores * 0).scatter_(1, shown.indices, shown.values)
+        scores = scores.clamp_min(FLOOR).log()
+        label = logits.argmax(1, keepdim=True)
+        runner_up = scores.scatter(1, label, -torch.inf).amax(1, keepdim=True)
+        return scores.scatter_(1, label, torch.maximum(scores.gather(1, label), runner_up + LEAD))

@@ -1,0 +1,1 @@
+"""Attacks on continuous inputs that follow the model's gradient."""

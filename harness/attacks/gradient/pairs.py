@@ -1,0 +1,304 @@
+"""Gradient ascent on (sample, class) pairs, which remembers how near each pair has come to breaking."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from harness.attacks.black_box.starts import BISECTIONS, bisect
+from harness.attacks.gradient.ball import Ball, SparseBall, ball_around
+from harness.attacks.gradient.blur import Blur
+from harness.attacks.gradients import margin_loss, scale_free_loss, unusable
+from harness.attacks.noise import gaussian_rows
+from harness.core.seeds import keyed_seeds
+from harness.models.classifier import Classifier, Loss
+from harness.models.goals import reached
+from harness.protocol.batch import AttackBatch, Report
+from harness.protocol.distances import L2, TINY, per_row
+from harness.protocol.rows import flagged
+
+# As in AutoAttack, at most this many classes are aimed at.
+RIVALS = 9
+# The share of its direction that a step passes on to the next.
+MOMENTUM = 0.5
+# The first step of a run, in budgets. The later ones shrink along a cosine.
+FIRST_STEP = 1.5
+# In L1 and L0, a longer step on a noisy gradient would throw out the few values that a run has found.
+BLURRED_SPARSE_STEP = 0.6
+# A diversified start takes this many steps towards a random mixture of the outputs (Tashiro, Song and Ermon 2020).
+DIVERSIFYING_STEPS = 2
+# The step that tests a gradient, in budgets.
+TRIAL_STEP = 0.05
+# A blurred run takes its gradients at noisy points for this share of its steps. The noise fades to zero at its end.
+BLURRED_SHARE = 0.8
+INFLATED_SHARE = 0.6
+# So many steps along one gradient come close to the best point for it.
+BOUNDARY_STEPS = 20
+# A broken row takes this many more steps, so that its example also fools a model that differs a little.
+DEEPENING_STEPS = 2
+# A row of a random model leaves the race once its point has fooled this many draws in a row.
+CONFIRMING_DRAWS = 20
+
+
+@dataclass(frozen=True)
+class Round:
+    # A pair takes part if it has closed at least this share of its clean margin.
+    closed: float
+    steps: int
+    # How many diversified starts each pair gets. With none, it starts from the clean sample.
+    starts: int = 0
+    # One blurred run for each: the first deviation of its noise, in widths of the bounds. These start from the clean
+    # sample.
+    blurs: tuple[float, ...] = ()
+    # Over how many noisy points a blurred step averages its gradient.
+    draws: int = 1
+    # For a gradient that is mostly noise: the blur lasts to the run's end, and is mirrored at the bounds.
+    evens_out: bool = False
+    # A blurred run begins in a ball this many times as large, which shrinks to the budget as the noise fades.
+    inflation: float = 1
+    rivals: int = RIVALS
+    # Whether a run starts where the gradient on the decision boundary points.
+    from_boundary: bool = False
+
+
+class Pairs:
+    """A class's lead is its logit minus that of the label, so a row breaks when a lead becomes positive."""
+
+    def __init__(self, model: Classifier, batch: AttackBatch, budget: float) -> None:
+        self._model = model
+        self._batch = batch
+        self._budget = budget
+        clean_logits = torch.stack([model.logits(batch.inputs) for _ in range(model.draws)]).mean(0)
+        self._clean_leads = _leads(clean_logits, batch.labels)
+        # Per row and class, the highest lead at any point so far.
+        self._best_leads = self._clean_leads.clone()
+        # Per row, the best point at which a run has ended, and the highest lead there.
+        self.points = batch.inputs.clone()
+        self._point_leads = torch.full_like(self._best_leads[:, 0], -torch.inf)
+        self.fooled = torch.zeros_like(batch.labels, dtype=torch.bool)
+        # Whether no gradient has been of use so far.
+        self.blind = torch.ones_like(self.fooled)
+        self.queries = torch.full_like(batch.labels, model.draws)
+        # It tells each round's noise from that of the others.
+        self._rounds = 0
+
+    def closed(self) -> Tensor:
+        """Per row, the largest share of a clean margin that has been closed."""
+        return self._closed_shares().amax(1)
+
+    def closed_by(self, leads: Tensor) -> Tensor:
+        """The share of each row's smallest clean margin that a point with this highest lead closes."""
+        return 1 - leads / self._clean_leads.amax(1).clamp_max(-TINY)
+
+    def foretold(self) -> Tensor:
+        """Per row, the share of its clean margin that one whole step would close if the model were linear."""
+        inputs, labels = self._batch.inputs, self._batch.labels
+        gradient = self._model.gradient(inputs, labels, margin_loss).nan_to_num_(0, 0, 0)
+        step = self._ball(torch.arange(len(labels), device=labels.device)).step(inputs, gradient.clone(), 1) - inputs
+        self.queries += self._model.draws * ~self.fooled
+        return (gradient * step).flatten(1).sum(1) / -self._clean_leads.amax(1).clamp_max(-TINY)
+
+    def run_untargeted(self, steps: int) -> None:
+        """Against all classes at once, which breaks the weak samples at the least cost."""
+        self._run_untargeted(steps, 0)
+        self._confirm()
+
+    def try_blur(self, steps: int, blur: float) -> Tensor:
+        """One blurred run against all classes. Returns the rows on which it led further than the true gradient."""
+        before = self._best_leads.amax(1)
+        leads = self._run_untargeted(steps, blur)
+        self._confirm()
+        return leads > before
+
+    def run(self, plan: Round, among: Tensor, report: Report = lambda share: None) -> None:
+        """`among` flags the rows that may take part."""
+        self._rounds += 1
+        tries = max(1, plan.starts, len(plan.blurs))
+        (rows, classes, starts), keys = flagged(self._entrants(plan, among)[:, :, None].expand(-1, -1, tries))
+        for part in self._parts(keys[0], plan.draws):
+            seeds = keyed_seeds(self._batch.seeds[keys[0, part]], self._rounds, *keys[1:, part])
+            points = self._diversified(rows[part], seeds) if plan.starts else self._batch.inputs[rows[part]]
+            if plan.from_boundary:
+                points = self._as_on_the_boundary(rows[part], classes[part])
+            blur = None
+            if plan.blurs:
+                deviations = points.new_tensor(plan.blurs)[starts[part]]
+                blur = Blur(deviations, seeds, self._batch.bounds, plan.draws, is_mirrored=plan.evens_out)
+            aims = torch.stack([classes[part], self._batch.labels[rows[part]]], 1)
+            self._ascend(rows[part], points, aims, _lead_loss, plan, blur)
+            report(part.stop / len(rows))
+        self._confirm()
+
+    def deepen(self) -> None:
+        rows = self.fooled.nonzero()[:, 0]
+        if self._model.random or not len(rows):
+            return
+        ball, labels, points = self._ball(rows), self._batch.labels[rows], self.points[rows]
+        best = torch.full_like(self._point_leads[rows], -torch.inf)
+        for step in range(DEEPENING_STEPS + 1):
+            logits, gradient = self._model.logits_and_gradient(points, labels, margin_loss)
+            leads = _leads(logits, labels).amax(1)
+            self.points[rows] = points.where(per_row(leads > best, points), self.points[rows])
+            best = best.maximum(leads)
+            points = ball.step(points, gradient, 0.5 ** (step + 1))
+        self.queries[rows] += DEEPENING_STEPS + 1
+
+    def kept_promise(self, rows: Tensor, seeds: NDArray[np.uint64]) -> Tensor:
+        """For these rows, the gain of a small step as a share of the gain that the gradient predicts."""
+        ball = self._ball(rows)
+        labels = self._batch.labels[rows]
+        start = ball.random_point(gaussian_rows(seeds, 0, ball.centre))
+        logits, gradient = self._model.logits_and_gradient(start, labels, margin_loss)
+        end = start + TRIAL_STEP * (ball.step(start, gradient.clone(), 1) - start)
+        gain = margin_loss(self._model.logits(end), labels) - margin_loss(logits, labels)
+        self.queries[rows] += 2
+        return (gain / (gradient * (end - start)).flatten(1).sum(1)).nan_to_num(0, 0, 0)
+
+    def _run_untargeted(self, steps: int, blur: float) -> Tensor:
+        """Returns each row's highest lead at its first point without noise."""
+        (survivors,), (numbers,) = flagged(~self.fooled)
+        leads = torch.full_like(self._point_leads, -torch.inf)
+        for part in self._parts(numbers):
+            rows = survivors[part]
+            seeds = self._batch.seeds[numbers[part]]
+            noise = Blur(leads.new_full((len(rows),), blur), seeds, self._batch.bounds) if blur else None
+            inputs, labels = self._batch.inputs[rows], self._batch.labels[rows]
+            leads[rows] = self._ascend(rows, inputs, labels, scale_free_loss, Round(0, steps), noise)
+        return leads
+
+    def _closed_shares(self) -> Tensor:
+        shares = 1 - self._best_leads / self._clean_leads.clamp_max(-TINY)
+        return shares.nan_to_num(-torch.inf)
+
+    def _entrants(self, plan: Round, among: Tensor) -> Tensor:
+        """Per row and class, whether the pair takes part."""
+        rivals = self._best_leads.topk(min(plan.rivals, self._best_leads.shape[1] - 1)).indices
+        is_rival = torch.zeros_like(self._best_leads, dtype=torch.bool).scatter_(1, rivals, True)
+        return is_rival & (self._closed_shares() >= plan.closed) & (among & ~self.fooled)[:, None]
+
+    def _parts(self, rows: NDArray[np.int64], draws: int = 1) -> Iterator[slice]:
+        """Batches of pairs. A row's pairs stay together, so that its first success does not depend on other rows."""
+        listed = rows.tolist()
+        cuts = [0]
+        for index in range(1, len(listed)):
+            if listed[index] != listed[index - 1] and (index - cuts[-1]) * draws >= 2 * self._model.batch_size:
+                cuts.append(index)
+        return (slice(start, stop) for start, stop in pairwise([*cuts, len(listed)]) if stop > start)
+
+    def _ball(self, rows: Tensor) -> Ball | SparseBall:
+        return ball_around(self._batch.inputs[rows], self._budget, self._batch.continuous_threat)
+
+    def _diversified(self, rows: Tensor, seeds: NDArray[np.uint64]) -> Tensor:
+        ball = self._ball(rows)
+        points = ball.random_point(gaussian_rows(seeds, 0, ball.centre))
+        mixture = gaussian_rows(seeds, 1, self._best_leads[rows])
+        for _ in range(DIVERSIFYING_STEPS):
+            points = ball.step(points, self._model.gradient(points, mixture, _mixture_loss), 1)
+        self.queries.index_add_(0, rows, torch.full_like(rows, DIVERSIFYING_STEPS * self._model.draws))
+        return points
+
+    def _as_on_the_boundary(self, rows: Tensor, classes: Tensor) -> Tensor:
+        """However flat a model is around a sample, it has a slope on the way to a sample of another class."""
+        batch, ball = self._batch, self._ball(rows)
+        is_of_class = self._model.logits(batch.pool).argmax(1) == classes[:, None]
+        others, labels = batch.pool[is_of_class.long().argmax(1)], batch.labels[rows]
+        boundary = bisect(self._model, others, ball.centre, labels, L2, batch.bounds)
+        gradient = self._model.gradient(boundary, labels, margin_loss)
+        self.queries.index_add_(0, rows, torch.full_like(rows, 1 + BISECTIONS + self._model.draws))
+        points = ball.centre
+        for _ in range(BOUNDARY_STEPS):
+            points = ball.step(points, gradient.clone(), FIRST_STEP)
+        return points
+
+    def _ascend(self, rows: Tensor, points: Tensor, aims: Tensor, loss: Loss, plan: Round, blur: Blur | None) -> Tensor:
+        """One run for each entry of `rows`. All of a row's runs end once one of them has broken it.
+
+        Returns each run's highest lead at its first point without noise.
+        """
+        ball, steps = self._ball(rows), plan.steps
+        direction = torch.zeros_like(points)
+        blurred_steps = (steps - 1 if plan.evens_out else int(BLURRED_SHARE * steps)) if blur else 0
+        first_step = BLURRED_SPARSE_STEP if blur and isinstance(ball, SparseBall) else FIRST_STEP
+        for step in range(steps):
+            if blur and step < blurred_steps:
+                gradient = blur.gradient(self._model, points, aims, loss, step, 1 - step / steps)
+                self.queries.index_add_(0, rows, torch.full_like(rows, blur.draws * self._model.draws))
+                excess = (plan.inflation - 1) * max(0, 1 - (step + 1) / (INFLATED_SHARE * steps))
+                ball = replace(ball, radius=self._budget * (1 + excess))
+            else:
+                logits, gradient = self._model.logits_and_gradient(points, aims, loss)
+                leads, hits = self._record(rows, logits)
+                if step == blurred_steps:
+                    first_leads = leads
+                self.blind &= _counts(rows, ~unusable(gradient), len(self.blind)) == 0
+                # This is the step's one wait for the device.
+                staying = (~self.fooled[rows]).nonzero()[:, 0]
+                if len(staying) < len(rows):
+                    self._keep_best(rows, points, leads.masked_fill(hits, torch.inf))
+                    if not len(staying):
+                        return first_leads
+                    rows, points, aims = rows[staying], points[staying], aims[staying]
+                    gradient, direction = gradient[staying], direction[staying]
+                    ball = replace(ball, centre=ball.centre[staying])
+            direction = ball.scaled(gradient.nan_to_num_(0, 0, 0), points).add_(direction, alpha=MOMENTUM)
+            points = ball.step(points, direction.clone(), first_step * (1 + math.cos(math.pi * step / steps)) / 2)
+        logits = torch.stack([self._model.logits(points) for _ in range(self._model.draws)]).mean(0)
+        leads, hits = self._record(rows, logits)
+        self._keep_best(rows, points, leads.masked_fill(hits, torch.inf))
+        return first_leads
+
+    def _record(self, rows: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns each point's highest lead, and whether it breaks its row."""
+        labels = self._batch.labels[rows]
+        leads = _leads(logits, labels)
+        self._best_leads.scatter_reduce_(0, rows[:, None].expand_as(leads), leads, "amax")
+        self.queries.index_add_(0, rows, torch.full_like(rows, self._model.draws))
+        # On a random model, a few lucky draws prove nothing.
+        hits = reached(logits, labels) & (not self._model.random)
+        self.fooled |= _counts(rows, hits, len(self.fooled)) > 0
+        return leads.amax(1), hits
+
+    def _keep_best(self, rows: Tensor, points: Tensor, merits: Tensor) -> None:
+        """Each row takes the first of its best points, if that beats the one it has."""
+        best = self._point_leads.scatter_reduce(0, rows, merits, "amax")
+        last = len(rows) - 1
+        positions = torch.arange(len(rows), device=rows.device).where(merits == best[rows], last)
+        first = torch.full_like(self.queries, last).scatter_reduce_(0, rows, positions, "amin")
+        improved = per_row((best > self._point_leads)[rows], points)
+        self.points[rows] = points[first[rows]].where(improved, self.points[rows])
+        self._point_leads = best
+
+    def _confirm(self) -> None:
+        if not self._model.random:
+            return
+        rows = ((self._point_leads > 0) & ~self.fooled).nonzero()[:, 0]
+        if len(rows):
+            draws = [self._model.fooled(self.points[rows], self._batch.labels[rows]) for _ in range(CONFIRMING_DRAWS)]
+            self.fooled[rows] = torch.stack(draws).all(0)
+            self.queries[rows] += CONFIRMING_DRAWS
+
+
+def _leads(logits: Tensor, labels: Tensor) -> Tensor:
+    """Minus infinity for the label itself, and for all the classes of a row whose logits are not finite."""
+    leads = (logits - logits.gather(1, labels[:, None])).scatter_(1, labels[:, None], -torch.inf)
+    return leads.where(logits.isfinite().all(1, keepdim=True), -torch.inf)
+
+
+def _lead_loss(logits: Tensor, aims: Tensor) -> Tensor:
+    """`aims` holds a class and the label for each row."""
+    chosen = logits.gather(1, aims)
+    return chosen[:, 0] - chosen[:, 1]
+
+
+def _mixture_loss(logits: Tensor, mixture: Tensor) -> Tensor:
+    return (logits * mixture).sum(1)
+
+
+def _counts(rows: Tensor, flags: Tensor, total: int) -> Tensor:
+    """Per row of the batch, how many of its pairs are flagged."""
+    return rows.new_zeros(total).index_add_(0, rows, flags.long())

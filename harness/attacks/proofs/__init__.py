@@ -1,0 +1,1 @@
+"""Evaluations that prove a sample safe. Those for tables are in `domains/table/`."""

@@ -1,0 +1,1 @@
+"""Attacks that other people wrote: Foolbox's and users'."""

@@ -1,0 +1,109 @@
+"""The contract between an attack and the protocol. Users subclass the smaller one in `public`."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar, Self
+
+from pydantic import model_validator
+
+from harness.core.budgets import UNBUDGETED, Norm
+from harness.core.dataset import Dataset, Shape
+from harness.core.errors import Incompatible
+from harness.core.fields import Settings
+from harness.models.classifier import Classifier
+from harness.protocol.batch import AttackBatch, Certificates, Proposal
+from harness.protocol.registry import present_version
+from harness.protocol.threat import Threat
+from harness.protocol.traits import Traits
+
+
+class Attack(Settings):
+    """The fields of a subclass are its settings, and part of the identity of its results."""
+
+    kind: ClassVar[str]
+    # Whether it runs a user's code.
+    is_own: ClassVar[bool] = False
+    # Whether a fixed-budget attack has a meaning for no budget.
+    searches_budgets: ClassVar[bool] = False
+    # Whether it ends after a few passes, although its traits suggest many.
+    is_brief: ClassVar[bool] = False
+    # How many times as long as usual one of its calls may take. An interruption loses the call in flight.
+    call_length: ClassVar[int] = 1
+    # For an attack with a `norm` setting, the values that it works in.
+    norms: ClassVar[tuple[Norm, ...]] = ("linf", "l2", "l1", "l0")
+    # What a user can do about a job in which it could change no sample.
+    unchanged_fix: ClassVar[str] = "Raise attack.eps, or choose another attack."
+
+    @model_validator(mode="after")
+    def _works_in_its_norm(self) -> Self:
+        norm = getattr(self, "norm", None)
+        if norm is not None and norm not in self.norms:
+            raise Incompatible(f"{self.kind} does not work in {norm}. Set attack.norm to {' or '.join(self.norms)}.")
+        return self
+
+    @classmethod
+    def variants(cls, settings: dict[str, Any], models_matching: Callable[[str], list[str]]) -> list[dict[str, Any]]:
+        """The settings of each evaluation that these stand for. `models_matching` gives stored names for a glob."""
+        return [settings]
+
+    @property
+    @abstractmethod
+    def traits(self) -> Traits: ...
+
+    @property
+    def label(self) -> str:
+        """Its name in reports. It also seeds the attack's noise."""
+        return self.kind
+
+    @property
+    def target(self) -> str:
+        """Return the path of its class, as runs record it."""
+        return f"{type(self).__module__}.{type(self).__qualname__}"
+
+    @property
+    def version(self) -> str:
+        version = present_version(self.kind, self.model_dump(mode="json"))
+        assert version, f"{self.kind} is missing from attacks/versions.py"
+        return version
+
+    def identity(self, dataset: Dataset) -> str:
+        """The version, with a hash of whatever else outside the settings decides the outcomes."""
+        return self.version
+
+    def notes(self, outputs: int) -> tuple[str, ...]:
+        """What a run must say of it, such as how it departs from its paper on a model with this many outputs."""
+        return ()
+
+    def notes_at(self, budget: float, dataset: Dataset) -> tuple[str, ...]:
+        """What a run must say of this budget on this data."""
+        return ()
+
+    @property
+    def default_budgets(self) -> tuple[float, tuple[float, ...]] | None:
+        """`eps` and `curve`, for an evaluation whose budgets do not depend on the dataset."""
+        return None
+
+    def most_queries(self, budget: float, draws: int) -> int | None:
+        """That one try can put to the model before it is verified, where a verdict takes `draws`. None if unlimited."""
+        return self.traits.method.query_limit
+
+    def view(self, model: Classifier) -> Classifier:
+        """The model as this attack may see it. The protocol hands it nothing else."""
+        return model
+
+    def for_budgets(self, budgets: Sequence[float]) -> Self:
+        """For an attack whose result at one budget depends on the others, which its settings must then hold."""
+        return self
+
+    @abstractmethod
+    def propose(
+        self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]
+    ) -> Iterator[Proposal | Certificates]:
+        """One proposal per budget; budgets ascend. A minimising attack gets one, at which it may stop."""
+
+    def checked_budget(self, budget: float, threat: Threat, shape: Shape) -> float:
+        """The budget as this attack will use it, or an error when it makes no sense."""
+        threat.require_budget(budget, self.label, shape)
+        if budget == UNBUDGETED and not (self.traits.minimises or self.searches_budgets):
+            raise Incompatible(f"{self.label} needs a budget. Set attack.eps to a number.")
+        return budget

@@ -1,0 +1,107 @@
+"""What an attacker may change. Analysis reads threats too, so this uses tensors without importing torch."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+from harness.core.budgets import SEVERITIES, Measure
+from harness.core.dataset import Shape
+from harness.core.errors import HarnessError
+from harness.protocol.distances import Distance
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Threat(ABC):
+    """The budget stays one number, measured in `norm`. Worst cases pool the attacks of one threat only."""
+
+    norm: Measure
+
+    @abstractmethod
+    def distances(self, candidates: "Tensor", originals: "Tensor") -> "Tensor":
+        """Per row, and infinite where a candidate breaks a constraint."""
+
+    @abstractmethod
+    def require_budget(self, budget: float, title: str, shape: Shape | None = None) -> None:
+        """Refuse a budget that makes no sense. `title` names its attack, and `shape` is a sample's, if it is known."""
+
+    def in_words(self, budget: float) -> str | None:
+        """What may be done to a sample, as the start of a sentence. None for a norm, which the card words itself."""
+        return None
+
+    def frozen_below(self) -> dict[str, float]:
+        """For each named part of a sample that changes only in steps: the least budget that lets it move."""
+        return {}
+
+    def spent(self, candidates: "Tensor", originals: "Tensor", budget: float) -> "Tensor":
+        """Per row: how much of the budget a candidate that was made for `budget` uses."""
+        return self.distances(candidates, originals)
+
+
+@dataclass(frozen=True)
+class FixedChanges(Threat):
+    """Its samples are fixed in advance, so there is no distance to check."""
+
+    def distances(self, candidates: "Tensor", originals: "Tensor") -> "Tensor":
+        return candidates.new_zeros(len(candidates))
+
+    def spent(self, candidates: "Tensor", originals: "Tensor", budget: float) -> "Tensor":
+        return candidates.new_full((len(candidates),), budget)
+
+    def require_budget(self, budget: float, title: str, shape: Shape | None = None) -> None:
+        """Any will do."""
+
+
+@dataclass(frozen=True)
+class Severity(FixedChanges):
+    """A corruption's."""
+
+    def require_budget(self, budget: float, title: str, shape: Shape | None = None) -> None:
+        if budget not in (0, *SEVERITIES):
+            raise HarnessError(f"The budget of {title} is its severity, from 1 to 5, not {budget:g}.")
+
+
+@dataclass(frozen=True)
+class Box:
+    """The bounds of every value of a sample."""
+
+    low: float
+    high: float
+
+    @property
+    def width(self) -> float:
+        return self.high - self.low
+
+    @property
+    def middle(self) -> float:
+        return (self.low + self.high) / 2
+
+    def likely_further(self, points: "Tensor", lots: "Tensor") -> "Tensor":
+        """A bound for each value, and the further one is likelier. `lots` are uniform in [0, 1)."""
+        return self.low + self.width * (points + self.width * (lots - 0.5) / 2 < self.middle)
+
+    def clip(self, points: "Tensor") -> "Tensor":
+        return points.clamp(self.low, self.high)
+
+    def clip_(self, points: "Tensor") -> "Tensor":
+        return points.clamp_(self.low, self.high)
+
+    def without_blocked(self, gradient: "Tensor", points: "Tensor") -> "Tensor":
+        """A push against a bound would use up a step's length and move nothing."""
+        blocked = ((points <= self.low) & (gradient < 0)) | ((points >= self.high) & (gradient > 0))
+        return gradient.masked_fill(blocked, 0)
+
+
+@dataclass(frozen=True)
+class ContinuousThreat(Threat):
+    """Samples are arrays of real numbers, and any of those may change within the bounds."""
+
+    bounds: Box
+    distance: Distance
+    # Whether the first axis of a sample holds channels, which some of Foolbox's attacks need to know.
+    channels_first: ClassVar[bool] = False
+
+    def distances(self, candidates: "Tensor", originals: "Tensor") -> "Tensor":
+        return self.distance.lengths(candidates - originals)

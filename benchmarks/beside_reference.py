@@ -12,11 +12,11 @@ from pyautoattack.square import SquareAttack
 from torch import nn
 
 from harness.core.budgets import NORM_NAMES
-from harness.core.origin import Interface
 from harness.core.outcomes import Status
 from harness.core.specs import Protocol
 from harness.domains.image.dataset import ImageSplit
 from harness.domains.image.domain import IMAGES
+from harness.domains.settings import ModelSettings
 from harness.models.adapt import adapt
 from harness.models.classifier import TILE, Classifier
 from harness.models.loaders.torch_modules import from_module
@@ -40,7 +40,7 @@ def adv_lib_attacks() -> ModuleType:
 def as_users_model(network: Network, split: ImageSplit) -> Classifier:
     ids = np.arange(TILE)
     samples = Samples(torch.from_numpy(split.inputs(ids)), split.labels[ids].tolist(), int(split.labels.max()) + 1, ())
-    return adapt(IMAGES.adapter, network, Interface(), samples).classifier
+    return adapt(IMAGES.adapter, network, ModelSettings(), samples).classifier
 
 
 def survivors(module: nn.Module, attack: Attack, split: ImageSplit, budget: float) -> Flags:

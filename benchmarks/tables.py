@@ -21,7 +21,7 @@ import harness
 from benchmarks.scoreboard import Scoreboard
 from benchmarks.timing import MEASURED
 from harness.core.budgets import within
-from harness.core.source import DataSource
+from harness.domains.settings import DataSettings
 from harness.domains.table.domain import TABLES
 
 ROWS = 500
@@ -48,7 +48,7 @@ def hop_skip_jump(model: xgboost.XGBClassifier, rows: pandas.DataFrame, labels: 
     from art.attacks.evasion import HopSkipJump
     from art.estimators.classification import BlackBoxClassifier
 
-    schema = TABLES.from_python(rows, labels, DataSource(name="memory", domain="table", schema=SCHEMA)).schema
+    schema = TABLES.from_python(rows, labels, DataSettings(name="memory", domain="table", schema=SCHEMA)).schema
     low, scale = schema.low.numpy(), schema.scale.numpy()
     is_correct = model.predict(rows) == labels
     clean = rows.to_numpy(float)[is_correct]

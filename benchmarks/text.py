@@ -28,10 +28,9 @@ from sklearn.pipeline import Pipeline, make_pipeline
 import harness
 from benchmarks.scoreboard import Scoreboard
 from harness.core.dataset import Split
-from harness.core.origin import Interface
 from harness.core.outcomes import Cause, Records, Status
-from harness.core.source import DataSource
 from harness.core.specs import Protocol
+from harness.domains.settings import DataSettings, ModelSettings
 from harness.domains.text.attacks.characters import Characters
 from harness.domains.text.attacks.deepwordbug import DeepWordBug
 from harness.domains.text.attacks.synonyms import Synonyms
@@ -147,9 +146,9 @@ def textattack(folder: Path, split: Split, *, padding: str) -> dict[str, float]:
 
 def distilbert(board: Scoreboard) -> None:
     path = FOLDER / "sst2_dev.tsv"
-    dataset = TEXTS.open(DataSource(name="text", domain="text", path=str(path)), None)
+    dataset = TEXTS.open(DataSettings(name="text", domain="text", path=str(path)), None)
     folder = hub_model(MODEL).path("model")
-    model = adapt_to(dataset, TEXTS.adapter.load_hugging_face(folder, "cpu"), Interface(), None).classifier
+    model = adapt_to(dataset, TEXTS.adapter.load_hugging_face(folder, "cpu"), ModelSettings(), None).classifier
 
     def first(count: int) -> Split:
         ids = sample_order(len(dataset.test), 0)[:count]

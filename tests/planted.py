@@ -9,8 +9,8 @@ from harness.core.hashing import digest
 from harness.core.model_spec import ModelSpec, Recipe
 from harness.core.origin import Origin
 from harness.core.outcomes import NO_PREDICTION, SAMPLE, TRIAL, Cause, Outcomes, Status
-from harness.core.source import DataSource
 from harness.core.specs import Protocol
+from harness.domains.settings import DataSettings
 from harness.store.attacks import AttackRecord
 from harness.store.evaluations import Evaluation, save_evaluation
 from harness.store.models import ModelRecord, model_hash, save_model, weights_file
@@ -43,7 +43,7 @@ def plant_model(
     record = ModelRecord(
         name=name,
         spec=spec,
-        data=DataSource(name=dataset),
+        data=DataSettings(name=dataset),
         behaviour=Behaviour(shape=(1, 28, 28), outputs=CLASSES + 1),
         hash=model_hash(spec, weights),
         initial_hash=digest(name if own else seed),

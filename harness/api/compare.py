@@ -13,8 +13,7 @@ from harness.analysis.select.catalogue import Catalogue
 from harness.api.arguments import File, Names, Options, Place, checked, filling, selection, store_at, texts
 from harness.core.console import default_logging
 from harness.core.errors import HarnessError
-from harness.core.fields import Settings, leaves
-from harness.core.text_files import Encoding
+from harness.core.fields import Encoding, Settings, leaves
 from harness.report.data import ROW_KEYS, data_frame, json_text, model_json, ranking_json, rows_json
 from harness.report.files import checked_report_path, ranking_file, write_report
 from harness.report.formats.markdown import as_markdown

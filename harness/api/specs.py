@@ -9,7 +9,7 @@ from typing import Any
 from harness.api.arguments import HUB, as_typed, checked, is_stored_name, with_builtin_types
 from harness.core.errors import HarnessError, suggest
 from harness.core.fields import leaves, nested, same_value
-from harness.core.origin import SERVED, Interface, SavedModel
+from harness.core.origin import SERVED, SavedModel
 from harness.core.secret_checks import require_no_secrets
 from harness.core.serving import is_url
 from harness.core.source import FILE, MEMORY, DataSource
@@ -23,7 +23,8 @@ from harness.core.specs import (
     Spec,
     dataset_files,
 )
-from harness.domains.registry import DEFAULT_DOMAIN, DOMAINS
+from harness.domains.registry import DOMAINS, domain_for_data
+from harness.domains.settings import DataSettings, ModelSettings, SavedModelSettings
 from harness.protocol.domain import Domain
 from harness.runner.job import built_in_type
 from harness.runner.models.defences import defence_from_python
@@ -42,9 +43,9 @@ def model_request(
     labels = checked(ModelLabels, {"name": name or None, "tags": tags or {}})
     source: SavedModel | ModelObject
     if not isinstance(model, str | os.PathLike):
-        source = ModelObject(model=model, interface=checked(Interface, settings or {}, "model."))
+        source = ModelObject(model=model, interface=checked(ModelSettings, settings or {}, "model."))
     elif not is_stored_name(os.fspath(model), store):
-        source = checked(SavedModel, _saved_model_settings(os.fspath(model), settings or {}), "model.")
+        source = checked(SavedModelSettings, _saved_model_settings(os.fspath(model), settings or {}), "model.")
     elif not store.persistent:
         raise HarnessError(f"There is no file {model}. If it is a stored model's name, pass its store.")
     elif name not in (None, model) or settings or defence is not None:
@@ -87,7 +88,7 @@ def _data(x: Any, y: Any, settings: Mapping[str, Any] | None) -> tuple[DataSourc
     if x in names:
         if unused := settings.keys() - {"corruption", "published"}:
             raise HarnessError(f"dataset.{min(unused)} is for your own data, and {x} is a named dataset. Leave it out.")
-        return checked(DataSource, {**settings, "name": x}, "dataset.").anchored(), None
+        return checked(DataSettings, {**settings, "name": x}, "dataset.").anchored(), None
     if not os.path.exists(Path(x).expanduser()):  # noqa: PTH110 (never raises)
         raise HarnessError(f"There is no dataset or file {x}. {suggest(os.fspath(x), names)}")
     source = _users_source(x, {**settings, "name": FILE, "path": x})
@@ -95,8 +96,8 @@ def _data(x: Any, y: Any, settings: Mapping[str, Any] | None) -> tuple[DataSourc
 
 
 def _users_source(x: Any, settings: Mapping[str, Any]) -> DataSource:
-    domain = next((domain for domain in DOMAINS.values() if domain.recognises(x, settings)), DEFAULT_DOMAIN)
-    return checked(DataSource, {"domain": domain.name, **settings}, "dataset.")
+    domain = domain_for_data(x, settings)
+    return checked(DataSettings, {"domain": domain.name, **settings}, "dataset.")
 
 
 def under_attack(spec: Spec, attack: AttackSpec, protocol: AskedProtocol) -> Spec:

@@ -2,17 +2,17 @@
 
 from harness.cli.trees import Tree, value_at
 from harness.core.fields import leaves
-from harness.core.source import TABLE_KEYS, TEXT_KEYS, DataSource
+from harness.domains.registry import TELLING_KEYS
+from harness.domains.settings import DataSettings
 
 # These describe a group's option. Changing one would leave a model under a name that belies it.
 FIXED_PREFIXES = ("framework.", "dataset.", "model.name", "recipe.", "attack._target_")
-DATA_KEYS = tuple(f"dataset.{key}" for key in DataSource.model_fields if key not in ("name", "domain"))
+DATA_KEYS = tuple(f"dataset.{key}" for key in DataSettings.model_fields if key not in ("name", "domain"))
 # Under these, users make up their own keys.
 OPEN_PREFIXES = ("tags.", "where.", "attack.options.", "model.options.")
 # A key that makes sense with one option only chooses it.
 IMPLIED = {
-    **{f"dataset.{key}": ("dataset", "text") for key in TEXT_KEYS},
-    **{f"dataset.{key}": ("dataset", "table") for key in TABLE_KEYS},
+    **{f"dataset.{key}": ("dataset", domain.name) for key, domain in TELLING_KEYS.items()},
     "dataset.path": ("dataset", "file"),
     "model.factory": ("model", "python"),
     "model.weights": ("model", "python"),

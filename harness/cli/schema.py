@@ -7,9 +7,9 @@ from pydantic import ConfigDict
 from harness.core.budgets import Budget
 from harness.core.fields import Count, Seed, Settings
 from harness.core.model_spec import Recipe
-from harness.core.origin import SavedModel
 from harness.core.source import DataSource
 from harness.core.specs import AskedProtocol, Curve, DataDefaults, Training
+from harness.domains.settings import DataSettings, SavedModelSettings
 from harness.runner.workspace import ModelLabels, WorkspaceSettings
 
 
@@ -17,7 +17,7 @@ class Named(Settings):
     name: str
 
 
-class DatasetConfig(DataSource):
+class DatasetConfig(DataSettings):
     samples: Count
     budgets: dict[str, Budget]
     training: Recipe
@@ -27,7 +27,7 @@ class DatasetConfig(DataSource):
 
     @property
     def source(self) -> DataSource:
-        return DataSource(**self.model_dump(include=set(DataSource.model_fields))).anchored()
+        return DataSettings(**self.model_dump(include=set(DataSettings.model_fields))).anchored()
 
     @property
     def defaults(self) -> DataDefaults:
@@ -42,7 +42,7 @@ class TrainConfig(WorkspaceSettings, ModelLabels):
     store: str | None
     framework: Named
     dataset: DatasetConfig
-    model: SavedModel
+    model: SavedModelSettings
     recipe: RecipeConfig
     train: Recipe
     defence: dict[str, Any]

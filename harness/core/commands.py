@@ -90,10 +90,10 @@ def attack_words(attack: AttackSpec) -> list[str]:
 
 def _data_words(data: DataSource) -> list[str]:
     words = [f"dataset={data.name}"]
-    for key, value in data:
-        if key in ("name", "domain") or value == DataSource.model_fields[key].default:
+    for key, value in data.given.items():
+        if key in ("name", "domain"):
             continue
-        if isinstance(value, tuple) and isinstance(value[0], str):
+        if isinstance(value, tuple) and value and isinstance(value[0], str):
             value = [text_argument(name) for name in value]
         words.append(f"dataset.{key}={text_argument(value) if isinstance(value, str) else spell(value)}")
     return words

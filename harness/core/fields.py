@@ -1,8 +1,9 @@
 """Validated types shared by every group of settings, and their spelling on a command line."""
 
+import codecs
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import (
     AfterValidator,
@@ -22,7 +23,6 @@ NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 MAX_STEPS = 1_000_000
 MAX_QUERIES = 100_000_000
 MAX_ROUNDS = 10_000
-MAX_RESIZE = 8192
 
 
 def at_most(limit: int) -> AfterValidator:
@@ -39,7 +39,6 @@ Steps = Annotated[Count, at_most(MAX_STEPS)]
 Queries = Annotated[Count, at_most(MAX_QUERIES)]
 # How often something is done over, for each step or sample.
 Rounds = Annotated[Count, at_most(MAX_ROUNDS)]
-Side = Annotated[Count, at_most(MAX_RESIZE)]
 
 
 def require_few_steps(steps: int, rounds: int, key: str) -> None:
@@ -56,10 +55,15 @@ def as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple | range) else [value]
 
 
-# One number stands for a square.
-Size = Annotated[
-    tuple[Side, Side], BeforeValidator(lambda size: size if isinstance(size, list | tuple) else (size, size))
-]
+def _encoding_name(encoding: object) -> str:
+    try:
+        # A byte-order mark is dropped in any case.
+        return codecs.lookup(str(encoding)).name.removesuffix("-sig")
+    except LookupError:
+        raise ValueError("it should name an encoding, such as shift_jis or cp1251") from None
+
+
+Encoding = Annotated[str, BeforeValidator(_encoding_name)]
 
 
 class Settings(BaseModel):
@@ -69,19 +73,51 @@ class Settings(BaseModel):
 
 
 class Record(Settings):
-    """Settings that are stored. A field that came after format 1 is left out at its default, so that a record
-    comes out as it was written.
-    """
+    """Settings that are stored, and that come out as they were written."""
 
+    # Fields that came after format 1, which are left out at their defaults. Each subclass names only its own.
     later_fields: ClassVar[tuple[str, ...]] = ()
+    # The order in which the fields are written, if it is not that of their declaration. Any others follow.
+    stored_order: ClassVar[tuple[str, ...]] = ()
 
     @model_serializer(mode="wrap")
-    def _without_unused_fields(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        fields = serialise(self)
-        for name in self.later_fields:
-            if getattr(self, name) == type(self).model_fields[name].default:
-                fields.pop(name, None)
-        return fields
+    def _as_stored(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        fields, declared = serialise(self), type(self).model_fields
+        for base in type(self).__mro__:
+            for name in vars(base).get("later_fields", ()):
+                if getattr(self, name) == declared[name].default:
+                    fields.pop(name, None)
+        return self._in_stored_order(fields)
+
+    def _in_stored_order(self, fields: dict[str, Any]) -> dict[str, Any]:
+        return {name: fields[name] for name in self.stored_order if name in fields} | fields
+
+
+class Extensible(Record):
+    """Settings to which each domain adds its own keys, in a subclass. Two are equal if the same keys are set alike."""
+
+    @classmethod
+    def of(cls, settings: "Extensible | Mapping[str, Any]") -> Self:
+        """Return the same settings with this class's keys."""
+        if isinstance(settings, cls):
+            return settings
+        return cls.model_validate(settings.given if isinstance(settings, Extensible) else settings)
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The keys that are not at their defaults."""
+        declared = type(self).model_fields
+        return self._in_stored_order({key: value for key, value in self if value != declared[key].default})
+
+    def keys_beyond(self, kind: "type[Extensible]") -> list[str]:
+        """Return the given keys that `kind` does not declare."""
+        return [key for key in self.given if key not in kind.model_fields]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Extensible) and self.given == other.given
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self.given.items()))
 
 
 def spell(value: object) -> str:

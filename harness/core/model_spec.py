@@ -1,12 +1,13 @@
 """Everything that decides which model a training run produces, and what it is wrapped in."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, JsonValue, PrivateAttr
+from pydantic import Field, JsonValue, PrivateAttr, SerializeAsAny
 
 from harness.core.budgets import Budget
 from harness.core.fields import (
     Count,
+    Extensible,
     NonNegative,
     NonNegativeCount,
     Positive,
@@ -73,15 +74,11 @@ class UserDefence(Record):
         return hash(self.hash)
 
 
-class Defence(Record):
-    """The built-in steps that are set, which apply in this order, or else a user's own defence."""
+class Defence(Extensible):
+    """The keys of `defence.*`, or a user's own defence. A domain adds its built-in steps, which apply in turn."""
 
-    later_fields = ("user", "detector")
+    later_fields: ClassVar[tuple[str, ...]] = ("user", "detector")
 
-    resize: Annotated[float, Field(gt=0, lt=1)] | None = None
-    noise: Positive | None = None
-    bits: Annotated[int, Field(strict=True, ge=1, le=8)] | None = None
-    jpeg: Annotated[int, Field(strict=True, ge=1, le=100)] | None = None
     logit_scale: Positive | None = None
     # It sees each query before the steps do.
     detector: Annotated[int, Field(strict=True, ge=1, le=49)] | None = None
@@ -89,7 +86,12 @@ class Defence(Record):
 
     @property
     def steps(self) -> dict[str, float]:
-        return self.model_dump(exclude={"user"}, exclude_none=True)
+        """The built-in keys that are set: the domain's preprocessing, and then those that every domain has."""
+        return self.preprocessing | {key: value for key in ("logit_scale", "detector") if (value := getattr(self, key))}
+
+    @property
+    def preprocessing(self) -> dict[str, float]:
+        return {key: getattr(self, key) for key in self.keys_beyond(Defence)}
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -103,8 +105,8 @@ class Defence(Record):
 
     @property
     def random(self) -> bool:
-        """Of the built-in steps. A user's defence has to be run to tell."""
-        return bool(self.resize or self.noise)
+        """Whether a built-in step is random. A user's defence has to be run to tell."""
+        return False
 
     @property
     def label(self) -> str:
@@ -136,7 +138,7 @@ class ModelSpec(Settings):
     # A user's dataset is named after its test split alone.
     train_data: str | None = None
     origin: Origin | None = None
-    defence: Defence = Defence()
+    defence: SerializeAsAny[Defence] = Defence()
 
     @property
     def served(self) -> Served | None:

@@ -1,11 +1,11 @@
 """What a user's own model is: its files, and how it takes its inputs."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, FiniteFloat, JsonValue, model_validator
+from pydantic import BeforeValidator, FiniteFloat, JsonValue, SerializeAsAny, model_validator
 
 from harness.core.errors import HarnessError
-from harness.core.fields import Count, Positive, Record, Size, as_list
+from harness.core.fields import Extensible, Record, as_list
 from harness.core.hashing import digest
 from harness.core.serving import Served, Serving
 
@@ -26,32 +26,17 @@ FORMATS = {
     SERVED: "python",
 }
 UNHASHABLE = "unhashable"
-# The keys of `model.*` that mean the same in every domain.
-COMMON_KEYS = ("output", "returns", "threshold", "multi_label", "classes", "state", "version")
-Layout = Literal["nchw", "nhwc", "nhw", "flat"]
-
-
-def _pair(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else (0, value)
 
 
 def _texts(value: Any) -> list[str]:
     return [str(item) for item in as_list(value)]
 
 
-class Interface(Record):
-    """The keys of `model.*`: from samples to the model's inputs, which the domain does, and from outputs to logits."""
+class Interface(Extensible):
+    """The keys of `model.*` that say how to read a model's outputs. Each domain adds those that prepare its inputs."""
 
-    later_fields = ("threshold", "max_length", "multi_label")
+    later_fields: ClassVar[tuple[str, ...]] = ("threshold", "multi_label")
 
-    resize: Size | None = None
-    channels: Literal[1, 3] | None = None
-    bgr: bool = False
-    range: Annotated[tuple[FiniteFloat, FiniteFloat], BeforeValidator(_pair)] | None = None
-    mean: Annotated[tuple[FiniteFloat, ...], BeforeValidator(as_list)] | None = None
-    std: Annotated[tuple[Positive, ...], BeforeValidator(as_list)] | None = None
-    layout: Layout | None = None
-    max_length: Count | None = None
     output: int | str | None = None
     returns: Literal["logits", "probabilities", "labels"] | None = None
     # A model with one output answers class 1 above this value.
@@ -64,19 +49,19 @@ class Interface(Record):
     # The user's own label for a state that cannot be hashed.
     version: Annotated[str, BeforeValidator(str)] | None = None
 
-    @model_validator(mode="after")
-    def _has_a_range(self) -> Self:
-        if self.range and self.range[0] == self.range[1]:
-            raise ValueError("model.range needs two different values, for black and for white")
-        return self
+    @property
+    def normalises(self) -> bool:
+        """Whether the inputs are centred or divided by given statistics."""
+        return False
 
     @property
-    def given(self) -> dict[str, Any]:
-        fields = Interface.model_fields
-        return {key: value for key, value in self if key in fields and value != fields[key].default}
+    def rescales(self) -> bool:
+        """Whether the inputs are given any scale, by statistics or by a range."""
+        return False
 
-    def over(self, defaults: "Interface") -> "Interface":
-        return Interface(**defaults.given | self.given)
+    def over(self, defaults: "Interface") -> Self:
+        """Return these settings, with those of `defaults` for the keys that are not given."""
+        return self.model_validate(defaults.given | self.given)
 
 
 class Origin(Record):
@@ -99,7 +84,7 @@ class Origin(Record):
     distinction: str | None = None
     # Whether loading runs Python code from the files.
     runs_code: bool = False
-    interface: Interface = Interface()
+    interface: SerializeAsAny[Interface] = Interface()
     # For a model behind a URL. Its only file is its fingerprint; see `runner.models.served`.
     served: Served | None = None
 
@@ -120,7 +105,7 @@ class Origin(Record):
         return same_libraries and self.object_hash != other.object_hash
 
 
-class SavedModel(Interface, Serving):
+class SavedModel(Serving):
     """A `model` config: an architecture's name, or file, huggingface, python or http with their keys."""
 
     name: str
@@ -128,6 +113,7 @@ class SavedModel(Interface, Serving):
     factory: str | None = None
     weights: str | None = None
     options: dict[str, JsonValue] = {}  # noqa: RUF012 (pydantic copies defaults)
+    interface: SerializeAsAny[Interface] = Interface()
 
     @model_validator(mode="after")
     def _has_the_keys_of_its_kind(self) -> Self:
@@ -150,7 +136,3 @@ class SavedModel(Interface, Serving):
         if not self.url:
             raise HarnessError("model=http needs the model's address. Add model.url=http://HOST:PORT/invocations.")
         return Served(**self.model_dump(include=set(Serving.model_fields)), batch_size=batch_size)
-
-    @property
-    def interface(self) -> Interface:
-        return Interface(**self.given)

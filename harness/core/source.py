@@ -1,25 +1,21 @@
 """Where a dataset comes from, in the settings that open it again."""
 
-import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from numbers import Real
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator
 
-from harness.core.fields import Count, Record, Size, as_list
-from harness.core.text_files import Encoding
+from harness.core.fields import Encoding, Extensible, as_list
 
 FILE = "file"
 # Data that was handed over in Python. Nothing can open it again.
 MEMORY = "memory"
-TEXT_KEYS = ("text", "task", "split_by", "subset", "encoder")
-TABLE_KEYS = ("schema", "decimal", "codes")
 
 
 def _class_names(classes: Any) -> list[Any]:
-    """From Python they may be numbers or a path, which a command line gives as text."""
+    """Return the classes as a command line gives them. From Python they may be numbers or a path."""
     names = []
     for name in as_list(classes):
         if isinstance(name, Real):
@@ -29,52 +25,24 @@ def _class_names(classes: Any) -> list[Any]:
     return names
 
 
-def _schema_text(schema: Any) -> Any:
-    """From Python it may be a dictionary. As JSON, it can be hashed and stored."""
-    return json.dumps(schema, ensure_ascii=False, default=_as_json) if isinstance(schema, Mapping) else schema
+def absolute_if_found(text: str, exists: Callable[[Path], bool] = Path.is_file) -> str:
+    """Return a file's absolute path. A text that names no file is a column, an array, a class or a name on a hub."""
+    path = Path(text).expanduser()
+    return str(path.absolute()) if exists(path) else text
 
 
-def _as_json(value: Any) -> Any:
-    """For NumPy's numbers and arrays, and for dates."""
-    return value.tolist() if hasattr(value, "tolist") else str(value)
+class DataSource(Extensible):
+    """The keys of `dataset.*` that every domain has. The files in conf/dataset explain them."""
 
+    later_fields: ClassVar[tuple[str, ...]] = ("encoding", "domain")
 
-def _headings(names: Any) -> list[str]:
-    return [str(name) for name in as_list(names)]
-
-
-class _WithSchema:
-    """A model that declared this field itself would get a warning, since pydantic once had a method of that name."""
-
-    schema: Annotated[str | None, BeforeValidator(_schema_text)] = None
-
-
-class DataSource(_WithSchema, Record):  # type: ignore[misc]
-    """`name` is a named dataset, MEMORY, FILE, "text" or "table". Their files in conf/dataset explain the rest."""
-
-    later_fields = ("resize", "interpolation", "encoding", "domain", "quoting", *TEXT_KEYS, *TABLE_KEYS)
-
+    # A named dataset, MEMORY, or the domain's `own_option`.
     name: str
-    domain: Literal["image", "text", "table"] = "image"
+    domain: str = "image"
     path: str | None = None
     labels: str | None = None
-    images: str | None = None
     classes: Annotated[tuple[str, ...], BeforeValidator(_class_names)] = ()
-    layout: Literal["nchw", "nhwc"] | None = None
-    bgr: bool = False
-    size: Size | None = None
-    resize: Count | None = None
-    interpolation: Literal["bilinear", "bicubic"] | None = None
-    channels: Count | None = None
     encoding: Encoding | None = None
-    text: Annotated[tuple[str, ...], BeforeValidator(as_list), Field(max_length=2)] = ()
-    quoting: bool | None = None
-    task: str | None = None
-    split_by: str | None = None
-    subset: str | None = None
-    encoder: str | None = None
-    decimal: Literal["point", "comma"] | None = None
-    codes: Annotated[tuple[str, ...], BeforeValidator(_headings)] | None = None
     # KIND@SEVERITY, and the folder of its published images.
     corruption: str | None = None
     published: str | None = None
@@ -86,6 +54,7 @@ class DataSource(_WithSchema, Record):  # type: ignore[misc]
 
     @property
     def is_own(self) -> bool:
+        """Whether the data is the user's, and no named dataset."""
         return self.name in (self.own_option, MEMORY)
 
     @property
@@ -97,21 +66,34 @@ class DataSource(_WithSchema, Record):  # type: ignore[misc]
     def clean(self) -> Self:
         return self.model_copy(update={"corruption": None, "published": None})
 
+    @property
+    def is_part(self) -> bool:
+        """Whether the source names one of several datasets in its file."""
+        return False
+
+    @property
+    def is_adversarial(self) -> bool:
+        """Whether the source names samples that were made to fool models."""
+        return False
+
+    @property
+    def is_cropped(self) -> bool:
+        """Whether the samples are cut to size as they are read, which a model must then not do again."""
+        return False
+
+    @property
+    def report_settings(self) -> tuple[object, ...]:
+        """The settings that change a run's measures or notes, and leave its outcomes as they are."""
+        return ()
+
     def anchored(self) -> Self:
-        """With absolute paths, so that it opens from any folder."""
+        """Return the source with absolute paths, so that it opens from any folder."""
+        return self.model_copy(update=self._absolute_paths())
 
-        def absolute(text: str, exists: Callable[[Path], bool] = Path.is_file) -> str:
-            """A text that names no file is a column, an array, a class or a name on a hub."""
-            path = Path(text).expanduser()
-            return str(path.absolute()) if exists(path) else text
-
-        return self.model_copy(
-            update={
-                "path": self.path and str(Path(self.path).expanduser().absolute()),
-                "published": self.published and str(Path(self.published).expanduser().absolute()),
-                "schema": self.schema if (self.schema or "{").startswith("{") else absolute(str(self.schema)),
-                "encoder": self.encoder and absolute(self.encoder, Path.is_dir),
-                "labels": self.labels and absolute(self.labels),
-                "classes": (absolute(self.classes[0]),) if len(self.classes) == 1 else self.classes,
-            }
-        )
+    def _absolute_paths(self) -> dict[str, Any]:
+        return {
+            "path": self.path and str(Path(self.path).expanduser().absolute()),
+            "published": self.published and str(Path(self.published).expanduser().absolute()),
+            "labels": self.labels and absolute_if_found(self.labels),
+            "classes": (absolute_if_found(self.classes[0]),) if len(self.classes) == 1 else self.classes,
+        }

@@ -1,31 +1,16 @@
 """A user's bytes as text. Problems raise ValueError."""
 
-import codecs
 import gzip
 import logging
 import math
 import zlib
 from pathlib import Path
-from typing import Annotated
-
-from pydantic import BeforeValidator
 
 logger = logging.getLogger(__name__)
 
 
 MAX_BYTES = 5_000_000
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-
-
-def _python_name(encoding: object) -> str:
-    try:
-        # A byte-order mark is dropped in any case.
-        return codecs.lookup(str(encoding)).name.removesuffix("-sig")
-    except LookupError:
-        raise ValueError("it should name an encoding, such as shift_jis or cp1251") from None
-
-
-Encoding = Annotated[str, BeforeValidator(_python_name)]
 
 
 def file_text(path: Path, encoding: str | None, key: str, max_bytes: int = MAX_BYTES) -> str:

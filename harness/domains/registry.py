@@ -1,5 +1,9 @@
 """The domains that there are."""
 
+from collections.abc import Mapping
+from itertools import chain
+from typing import Any
+
 from harness.core.behaviour import Behaviour
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
@@ -12,6 +16,19 @@ from harness.protocol.domain import Domain
 DOMAINS: dict[str, Domain] = {domain.name: domain for domain in [IMAGES, TEXTS, TABLES]}
 # Of data that names none.
 DEFAULT_DOMAIN = DOMAINS[DataSource.model_fields["domain"].default]
+
+
+def _domains_with(key: str) -> list[Domain]:
+    return [domain for domain in DOMAINS.values() if key in domain.settings.model_fields]
+
+
+# The keys of `dataset.*` that choose their domain, since no other has them.
+TELLING_KEYS = {
+    key: domain
+    for domain in DOMAINS.values()
+    for key in domain.settings.model_fields
+    if domain is not DEFAULT_DOMAIN and _domains_with(key) == [domain]
+}
 
 
 def domain_of(data: DataSource) -> Domain:
@@ -27,11 +44,17 @@ def corrupted(clean: Dataset, source: DataSource) -> Dataset:
     return domain_on(clean).corrupted(clean, source)
 
 
+def domain_for_data(x: Any, settings: Mapping[str, Any]) -> Domain:
+    """Return the domain of samples or a path from Python, which come with these keys of `dataset.*`."""
+    named = (domain for key, domain in TELLING_KEYS.items() if key in settings)
+    recognising = (domain for domain in DOMAINS.values() if domain.recognises(x, settings))
+    return next(chain(named, recognising), DEFAULT_DOMAIN)
+
+
 def require_keys_of_its_domain(data: DataSource) -> None:
-    for domain in DOMAINS.values():
-        foreign = [key for key in domain.keys if key not in domain_of(data).keys]
-        if given := [key for key in foreign if getattr(data, key) != DataSource.model_fields[key].default]:
-            raise HarnessError(f"dataset.{given[0]} is for {domain.name}s, not {data.domain}s. Leave it out.")
+    if foreign := data.keys_beyond(domain_of(data).settings):
+        owner = _domains_with(foreign[0])[0]
+        raise HarnessError(f"dataset.{foreign[0]} is for {owner.name}s, not {data.domain}s. Leave it out.")
 
 
 def class_names_of(dataset: Dataset, model: Behaviour) -> tuple[str, ...]:

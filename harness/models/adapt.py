@@ -12,7 +12,7 @@ from torch import Tensor
 from harness.core.behaviour import CHECKS_VERSION, Access, Behaviour
 from harness.core.errors import HarnessError
 from harness.core.memory import OutOfMemory, memory_errors_explained
-from harness.core.origin import COMMON_KEYS, Interface
+from harness.core.origin import Interface
 from harness.models.alone import ALONE_NOTE, AsAlone, differ
 from harness.models.answers import are_labels, as_texts, one_hot_answers, returns_names
 from harness.models.classifier import DEFAULT_BATCH_SIZE, TILE, Classifier
@@ -95,7 +95,7 @@ def _within_memory(attempt: Callable[[int | None], Made], network: Network, batc
 def _fitted(
     adapter: Adapter, network: Network, interface: Interface, samples: Samples, batch_size: int | None
 ) -> Fitted:
-    if unused := interface.given.keys() - {*COMMON_KEYS, *adapter.keys}:
+    if unused := interface.keys_beyond(adapter.settings):
         raise HarnessError(f"model.{min(unused)} does not apply to this kind of data. Leave it out.")
     if interface.multi_label:
         raise HarnessError(f"A model with several labels per sample cannot be evaluated. {ONE_LABEL_FIX}")

@@ -68,8 +68,8 @@ class Adapter(ABC):
     input_advice: ClassVar[str]
     # Names the settings that change the shape of the data.
     shape_advice: ClassVar[str] = ""
-    # The keys of `model.*` that it acts on, beside those that read any model's outputs.
-    keys: ClassVar[tuple[str, ...]]
+    # Declares the keys of `model.*` that the domain acts on.
+    settings: ClassVar[type[Interface]] = Interface
     # Whether a torch model may get a faster twin.
     tunes_models: ClassVar[bool] = False
     # False where `fixed_noise` has to be taken from the data, so that a model's outputs for it cannot identify it.

@@ -3,14 +3,14 @@
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from harness.core.errors import HarnessError
-from harness.core.origin import Interface, Layout
+from harness.core.origin import Interface
 from harness.models.classifier import Reader
 from harness.models.samples import Samples
 
@@ -36,7 +36,8 @@ class Network:
     input_shape: tuple[int | None, ...] | None = None
     # To be tried in this order.
     input_types: tuple[torch.dtype, ...] = (torch.float32,)
-    usual_layout: Layout = "nchw"
+    # In which order its framework usually takes the axes of an array.
+    usual_layout: Literal["nchw", "nhwc", "flat"] = "nchw"
     # What the file says of its own preprocessing. `model.resize` replaces `resize`.
     resize: Function = lambda batch: batch
     interface: Interface = Interface()  # noqa: RUF009 (immutable)

@@ -94,8 +94,8 @@ class Domain(ABC):
     units: ClassVar[str]
     # Whether a sample is an array of real numbers. The harness trains, probes and defends only models of those.
     continuous: ClassVar[bool] = False
-    # The keys of `dataset.*` that it acts on, and that not every domain has.
-    keys: ClassVar[tuple[str, ...]]
+    # Declares the keys of `dataset.*` that the domain acts on.
+    settings: ClassVar[type[DataSource]]
     # The most samples on which a new model's accuracy is tested, where their shape does not say what that costs.
     most_tested: ClassVar[int | None] = None
     # The preset that runs all that a card needs.

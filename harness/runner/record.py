@@ -190,8 +190,7 @@ def _evaluation(model: StoredModel, request: Request, attack: AttackRecord, outc
 def _same_request(earlier: Evaluation, new: Evaluation) -> bool:
     asked = {"model_name", "dataset", "protocol", "eps", "curve"}
     same = earlier.model_dump(include=asked) == new.model_dump(include=asked)
-    # These leave the outcomes as they are, but change a run's measures or notes.
-    same &= (earlier.data.encoder, bool(earlier.data.schema)) == (new.data.encoder, bool(new.data.schema))
+    same &= earlier.data.report_settings == new.data.report_settings
     return same and earlier.positions >= new.positions
 
 

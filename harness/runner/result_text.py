@@ -45,7 +45,7 @@ def drop_text(finished: Finished, model: StoredModel) -> str:
     """Return a line on a clean evaluation on other data than the model's own. Bounds are left to the reports."""
     run = finished.evaluation
     samples = finished.outcomes.samples[: sample_limit(run.protocol.samples, run.test_size)]
-    if unanswered(samples).any() or model.facts.get("nan_output_rate") or model.data.task:
+    if unanswered(samples).any() or model.facts.get("nan_output_rate") or model.data.is_adversarial:
         return ""
     usual = model.facts["test_accuracy"]
     drop = 100 * (usual - np.mean(samples["prediction"] == samples["label"]))

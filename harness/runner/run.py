@@ -143,7 +143,7 @@ def run_job(job: PlannedJob) -> JobResult:
             log_step(workspace.store, job.spec.model, finished)
     data, role = request.dataset.source, request.attack.traits.role
     is_other_data = request.dataset.name != model.spec.dataset
-    text = result_text(finished, names_data=is_other_data or bool(data.task or data.subset))
+    text = result_text(finished, names_data=is_other_data or data.is_part)
     if is_other_data and role is Role.CLEAN:
         text += drop_text(finished, model)
     return JobResult(

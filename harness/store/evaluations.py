@@ -10,8 +10,8 @@ from harness.core.examples import Example, examples_from_bytes, examples_to_byte
 from harness.core.fields import Record, flatten, spell
 from harness.core.hashing import digest
 from harness.core.outcomes import Outcomes
-from harness.core.source import DataSource
 from harness.core.specs import Protocol
+from harness.domains.settings import StoredSource
 from harness.store.attacks import AttackRecord
 from harness.store.base import Store
 from harness.store.damage import Damaged
@@ -35,7 +35,7 @@ class Evaluation(Record):
     model_name: str
     model_hash: str
     dataset: str
-    data: DataSource
+    data: StoredSource
     data_hash: str
     test_size: int
     attack: AttackRecord

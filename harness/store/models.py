@@ -14,7 +14,7 @@ from harness.core.behaviour import Behaviour
 from harness.core.fields import Settings
 from harness.core.hashing import digest
 from harness.core.model_spec import ModelSpec
-from harness.core.source import DataSource
+from harness.domains.settings import StoredSource, StoredSpec
 from harness.models.loaders.bundle import Bundle
 from harness.store.base import Store
 from harness.store.damage import Damaged
@@ -31,8 +31,8 @@ NPZ_DAMAGE = (ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error)
 
 class ModelRecord(Settings):
     name: str
-    spec: ModelSpec
-    data: DataSource
+    spec: StoredSpec
+    data: StoredSource
     behaviour: Behaviour
     # Of framework, architecture, weights, preprocessing and defence. Two names with one hash are one model.
     hash: str

@@ -14,7 +14,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 from harness import HarnessError
-from harness.core.source import MEMORY, DataSource
+from harness.core.source import MEMORY
+from harness.domains.settings import DataSettings
 from harness.models.object_hash import object_hash
 from harness.runner.models.loading import with_model_classes
 from tests.by_hand import IMAGES, LABELS, TRAIN_IMAGES, TRAIN_LABELS, evaluate
@@ -100,7 +101,7 @@ def test_a_threshold_of_its_own_is_kept_and_attacks_see_the_scores_behind_it(est
 )
 def test_its_classes_map_its_columns_to_the_labels(make, spell, classes):
     estimator = make().fit(TRAIN_X, spell(TRAIN_Y))
-    source = with_model_classes(DataSource(name=MEMORY, classes=classes), estimator)
+    source = with_model_classes(DataSettings(name=MEMORY, classes=classes), estimator)
     dataset = dataset_of(IMAGES, spell(Y), classes=source.classes)
     right = predictions(adapted(estimator, dataset=dataset)) == dataset.test.labels
     np.testing.assert_array_equal(right, estimator.predict(X) == spell(Y))

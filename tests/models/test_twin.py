@@ -8,10 +8,10 @@ from torch import nn
 
 from harness.attacks.black_box.boundary import Boundary
 from harness.attacks.gradient.pgd import PGD
-from harness.core.origin import Interface
 from harness.core.outcomes import Status
 from harness.domains.image.dataset import ImageSplit
 from harness.domains.image.domain import IMAGES
+from harness.domains.settings import ModelSettings
 from harness.models.adapt import adapt
 from harness.models.loaders.pt2 import load_exported
 from harness.models.loaders.torch_modules import from_module
@@ -45,7 +45,7 @@ def images(count, channels=1):
 
 def classifier_of(network, channels=1, batch_size=None):
     samples = Samples(images(8, channels), [0] * 8, 4, ())
-    return adapt(IMAGES.adapter, network, Interface(), samples, batch_size).classifier
+    return adapt(IMAGES.adapter, network, ModelSettings(), samples, batch_size).classifier
 
 
 def exported(module, batch):

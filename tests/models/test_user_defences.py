@@ -11,9 +11,9 @@ from torch import nn
 
 from harness import HarnessError
 from harness.attacks.gradient.pgd import PGD
-from harness.core.model_spec import Defence
 from harness.domains.image.defences import defended
 from harness.domains.registry import DEFAULT_DOMAIN
+from harness.domains.settings import DefenceSettings
 from harness.models.classifier import Classifier
 from harness.models.defences import as_step, check_defence
 from tests.by_hand import IMAGES, mlp
@@ -70,11 +70,11 @@ def seeds_itself(images):
 @pytest.mark.parametrize(
     ("function", "built_in"),
     [
-        (rounded, Defence(bits=3)),
-        (rounded_in_place, Defence(bits=3)),
-        (rounded_in_numpy, Defence(bits=3)),
-        (compressed, Defence(jpeg=75)),
-        (noisy, Defence(noise=0.1)),
+        (rounded, DefenceSettings(bits=3)),
+        (rounded_in_place, DefenceSettings(bits=3)),
+        (rounded_in_numpy, DefenceSettings(bits=3)),
+        (compressed, DefenceSettings(jpeg=75)),
+        (noisy, DefenceSettings(noise=0.1)),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )

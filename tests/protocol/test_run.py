@@ -12,13 +12,13 @@ from harness.attacks.gradient.fgsm import FGSM
 from harness.attacks.gradient.pgd import PGD
 from harness.attacks.wrappers.foolbox import Foolbox
 from harness.core.examples import examples_from_bytes, examples_to_bytes
-from harness.core.model_spec import Defence
 from harness.core.outcomes import Cause, Outcomes
 from harness.core.specs import Protocol
 from harness.domains.image.attacks.single_pixel import SinglePixel
 from harness.domains.image.attacks.square import Square
 from harness.domains.image.defences import defended
 from harness.domains.image.domain import IMAGES
+from harness.domains.settings import DefenceSettings
 from harness.protocol.order import sample_order
 from harness.protocol.run import run_protocol
 from tests.support import assert_same_trials, attacked, run_process
@@ -65,7 +65,7 @@ def test_repeats_and_seeds_draw_different_noise(model, digits):
 
 
 def test_trials_stored_without_a_cause_load_and_pool_with_new_ones(model, digits):
-    blind = defended(model, Defence(bits=3))
+    blind = defended(model, DefenceSettings(bits=3))
     small = attacked(blind, FGSM(bpda=False), digits.test, [0.1])
     fields = ["status", "distance", "prediction", "confidence", "queries"]
     content = replace(small, trials={0.1: repack_fields(small.trials[0.1][fields])}).to_bytes()

@@ -9,9 +9,9 @@ import pytest
 import torch
 
 from harness import HarnessError
-from harness.core.model_spec import Defence, ModelSpec, Recipe
-from harness.core.origin import Interface
+from harness.core.model_spec import ModelSpec, Recipe
 from harness.core.specs import ModelRequest
+from harness.domains.settings import DefenceSettings, ModelSettings
 from harness.runner.models.defences import defence_from_config, defence_from_python
 from harness.runner.models.loading import from_object
 from harness.runner.models.stored import RequestedModel, classifier_of, ensure_model
@@ -75,9 +75,11 @@ def seen_by(model, workspace, digits):
 
 
 def test_built_in_defences_by_name_or_by_their_settings():
-    assert defence_from_python("jpeg") == defence_from_config({"jpeg": 75, "bits": None}, None) == Defence(jpeg=75)
-    assert defence_from_python(None) == defence_from_python("none") == defence_from_python({}) == Defence()
-    assert "user" not in Defence(jpeg=75).model_dump()
+    assert (
+        defence_from_python("jpeg") == defence_from_config({"jpeg": 75, "bits": None}, None) == DefenceSettings(jpeg=75)
+    )
+    assert defence_from_python(None) == defence_from_python("none") == defence_from_python({}) == DefenceSettings()
+    assert "user" not in DefenceSettings(jpeg=75).model_dump()
 
 
 @pytest.mark.parametrize(
@@ -106,7 +108,9 @@ def test_its_identity_holds_its_arguments_code_and_state_but_not_its_place():
 
     first = defences()
     assert len({defence.label for defence in first}) == 4 and first[0].label.startswith("quantise-")
-    assert pickle.loads(pickle.dumps(first)) == [Defence.model_validate_json(one.model_dump_json()) for one in first]
+    assert pickle.loads(pickle.dumps(first)) == [
+        DefenceSettings.model_validate_json(one.model_dump_json()) for one in first
+    ]
     Path("conf").rename("moved")
     assert [defence.identity for defence in defences("moved")] == [defence.identity for defence in first]
     Path("factor.txt").write_text("0.8")
@@ -155,7 +159,7 @@ def test_a_defence_in_memory_shares_results_only_with_itself_and_cannot_be_loade
 
     def stored(spread):
         workspace = Workspace(blank)
-        own = in_memory(workspace, partial(from_object, mlp(), None, "cpu"), Interface(), dataset)
+        own = in_memory(workspace, partial(from_object, mlp(), None, "cpu"), ModelSettings(), dataset)
         defence = defence_from_python(lambda images: (images + spread * torch.randn_like(images)).clamp(0, 1))
         model, reused = ensure_model(workspace, RequestedModel.of_user(own, ModelRequest(defence=defence), dataset))
         classifier = classifier_of(workspace, model, dataset, own)

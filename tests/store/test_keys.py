@@ -16,11 +16,11 @@ import harness
 from harness.core.hashing import digest
 from harness.core.paths import CONF
 from harness.core.seeds import keyed_seeds
-from harness.core.source import DataSource
 from harness.core.specs import AttackSpec
 from harness.domains.catalogue import build_attack
 from harness.domains.image.data.user_images import open_images
 from harness.domains.registry import DOMAINS
+from harness.domains.settings import DataSettings
 from harness.protocol.order import sample_order
 from harness.runner.request import describe_attack, key_of
 from harness.store.models import model_hash
@@ -138,7 +138,7 @@ def test_a_model_in_memory():
 
 
 def dataset_keys(settings):
-    dataset = open_images(DataSource(name="file", **json.loads(settings)))
+    dataset = open_images(DataSettings(name="file", **json.loads(settings)))
     return [dataset.name, dataset.test.hash[:16]]
 
 

@@ -12,6 +12,7 @@ from harness.core.model_spec import Defence
 from harness.core.origin import Interface
 from harness.domains.image.defences import defended
 from harness.domains.image.inputs import find_inputs
+from harness.domains.image.settings import ImageDefence, ImageInterface
 from harness.models.classifier import Classifier
 from harness.models.inputs import Adapter, Inputs
 from harness.models.network import Network
@@ -38,7 +39,7 @@ class ImageAdapter(Adapter):
         {"bgr": True},
     )
     tunes_models = True
-    keys = ("resize", "channels", "bgr", "range", "mean", "std", "layout")
+    settings = ImageInterface
     input_advice = "see model.mean, model.std, model.range, model.bgr, model.layout and model.resize"
     shape_advice = "For image files, set dataset.size and dataset.channels."
 
@@ -64,7 +65,7 @@ class ImageAdapter(Adapter):
         return None
 
     def defended(self, model: Classifier, defence: Defence) -> Classifier:
-        return defended(model, defence)
+        return defended(model, ImageDefence.of(defence))
 
     def load_hugging_face(self, folder: Path, device: str) -> Network:
         from harness.domains.image.hugging_face import load_hugging_face

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.core.model_spec import Defence
 from harness.domains.image.blacklight import Blacklight
+from harness.domains.image.settings import ImageDefence
 from harness.models.classifier import Classifier
 from harness.models.defences import with_bpda
 
 
-def defended(model: Classifier, defence: Defence) -> Classifier:
+def defended(model: Classifier, defence: ImageDefence) -> Classifier:
     def preprocess(inputs: Tensor, bpda: bool) -> Tensor:
         if defence.resize:
             inputs = _randomly_shrunk(inputs, defence.resize)

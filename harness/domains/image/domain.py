@@ -13,6 +13,7 @@ from harness.core.source import FILE, DataSource
 from harness.domains.image import corruptions
 from harness.domains.image.dataset import OwnImages
 from harness.domains.image.examples_file import examples_npz
+from harness.domains.image.settings import ImageSource
 from harness.domains.image.suggested_attacks import BLACK_BOX_ATTACKS, SUGGESTED_ATTACKS
 from harness.domains.image.threats import image_threat
 from harness.domains.model_classes import ordered_for
@@ -50,7 +51,7 @@ class Images(Domain):
     value_name = "pixel"
     units = "pixels in [0, 1]"
     continuous = True
-    keys = ("images", "layout", "bgr", "size", "resize", "interpolation", "channels")
+    settings = ImageSource
     audit = "audit"
     out_of_scope = "Patch, semantic and physical attacks"
     black_box_attacks = BLACK_BOX_ATTACKS
@@ -68,7 +69,7 @@ class Images(Domain):
         if source.name == FILE:
             from harness.domains.image.data.user_images import open_images
 
-            return open_images(source)
+            return open_images(ImageSource.of(source))
         from harness.domains.image.data.named import open_dataset
 
         return open_dataset(source.name, data_dir)
@@ -87,8 +88,8 @@ class Images(Domain):
         from harness.domains.image.data.user_images import from_arrays, from_items
 
         if y is None:
-            return from_items(x, source)
-        return from_arrays(x, y, source)
+            return from_items(x, ImageSource.of(source))
+        return from_arrays(x, y, ImageSource.of(source))
 
     def source_for(self, model: ModelAtHand, dataset: Dataset) -> DataSource:
         source = ordered_for(model, dataset)

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from harness.core.dataset import Dataset, Shape, shape_text
 from harness.core.errors import HarnessError
-from harness.core.origin import Interface, Layout
+from harness.core.origin import Interface
+from harness.domains.image.settings import ImageInterface, Layout
 from harness.models.failures import ModelFailure, UnreadableAnswer
 from harness.models.inputs import Inputs
 from harness.models.network import Network
@@ -32,6 +33,8 @@ class UnfitInputs(HarnessError):
 
 @dataclass(frozen=True)
 class ImageInputs(Inputs):
+    interface: ImageInterface
+
     def prepare(self, images: Tensor, /) -> Tensor:
         interface = self.interface
         if interface.resize is None:
@@ -61,7 +64,11 @@ class ImageInputs(Inputs):
 def find_inputs(network: Network, interface: Interface, images: Tensor) -> ImageInputs:
     """With the layout, channels and type that the file declares, or else the first under which the model runs."""
     errors: list[HarnessError] = []
-    for candidate in _candidates(network, interface.over(network.interface), images.shape[1]):
+    settings = ImageInterface.of(interface).over(network.interface)
+    if network.metered and network.input_types == (torch.uint8,):
+        # A server that declares bytes takes grey levels.
+        settings = settings.over(ImageInterface(range=(0, 255)))
+    for candidate in _candidates(network, settings, images.shape[1]):
         try:
             _try_out(candidate, images)
             return candidate
@@ -92,7 +99,7 @@ def needs_fourth_channel(network: Network, interface: Interface, dataset: Datase
     return outputs_for(torch.cat([images, 1 - images[:, :1]], 1)) not in (None, without)
 
 
-def _candidates(network: Network, interface: Interface, data_channels: int) -> Iterator[ImageInputs]:
+def _candidates(network: Network, interface: ImageInterface, data_channels: int) -> Iterator[ImageInputs]:
     channel_counts: list[int | None] = [interface.channels]
     if interface.channels is None and data_channels in GREY_OR_COLOUR:
         channel_counts.append(GREY_OR_COLOUR[data_channels])

@@ -14,7 +14,7 @@ from PIL import Image
 from torch import Tensor
 
 from harness.core.errors import HarnessError
-from harness.core.origin import Interface
+from harness.domains.image.settings import ImageInterface
 from harness.models.network import Function
 
 PROBE_SIDE = 64
@@ -52,11 +52,11 @@ class MeasuredProcessor:
         self.size = tuple(sizes.pop()) if len(sizes) == 1 else None
 
     @property
-    def interface(self) -> Interface:
+    def interface(self) -> ImageInterface:
         """Its scale, normalisation and order of channels. Seven digits are all that float32 holds."""
         mean = (-self._black / self._span).flatten().tolist()
         std = (1 / self._span).flatten().tolist()
-        return Interface(
+        return ImageInterface(
             bgr=self._bgr,
             mean=tuple(float(f"{value:.7g}") for value in mean),
             std=tuple(float(f"{value:.7g}") for value in std),

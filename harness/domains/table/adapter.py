@@ -61,7 +61,6 @@ class TensorInputs(FrameInputs):
 class TableAdapter(Adapter):
     usual_settings = ()
     input_advice = "it must take the raw rows, so include its scalers and encoders in it, and check the columns' order"
-    keys = ()
     has_fixed_noise = False
     batch_size = 4096
 

@@ -17,10 +17,11 @@ from harness.core.examples import Example
 from harness.core.hashing import digest
 from harness.core.illustrations import Illustration
 from harness.core.roles import Role
-from harness.core.source import TABLE_KEYS, DataSource
+from harness.core.source import DataSource
 from harness.domains.examples_jsonl import examples_jsonl
 from harness.domains.model_classes import ordered_for
 from harness.domains.table.example_diff import changed_features, marked
+from harness.domains.table.settings import TableSource
 from harness.domains.table.threats import RowThreat
 from harness.protocol.domain import Corruptions, Domain, ModelAtHand
 from harness.protocol.suggested_attacks import Purpose, SuggestedAttack
@@ -60,7 +61,7 @@ class Tables(Domain):
     sample_name = "row"
     value_name = "feature"
     units = "features scaled to their range, where another category counts as 1"
-    keys = (*TABLE_KEYS, "quoting")
+    settings = TableSource
     audit = "table_audit"
     out_of_scope = "Attacks that empty or fill a cell"
     black_box_attacks = {"scores": ("search", "exact"), "labels": ("search", "exact")}  # noqa: RUF012 (never changed)
@@ -102,7 +103,7 @@ class Tables(Domain):
     def open(self, source: DataSource, data_dir: str | None) -> Dataset:
         from harness.domains.table.data.datasets import open_table
 
-        return open_table(source)
+        return open_table(TableSource.of(source))
 
     def write_drafts(self) -> None:
         from harness.domains.table.data.datasets import write_draft
@@ -118,8 +119,6 @@ class Tables(Domain):
         return replace(split, samples=rows, content_hash=digest(split.hash, kind, severity, EDITION))
 
     def recognises(self, x: Any, settings: Mapping[str, Any]) -> bool:
-        if settings.keys() & set(TABLE_KEYS):
-            return True
         if isinstance(x, str | os.PathLike):
             return Path(x).suffix.lower() == ".parquet"
         if not (hasattr(x, "columns") and hasattr(x, "dtypes")):
@@ -131,7 +130,7 @@ class Tables(Domain):
     def from_python(self, x: Any, y: Any, source: DataSource) -> Dataset:
         from harness.domains.table.data.datasets import table_from_python
 
-        return table_from_python(x, y, source)
+        return table_from_python(x, y, TableSource.of(source))
 
     def source_for(self, model: ModelAtHand, dataset: Dataset) -> DataSource:
         from harness.domains.table.fitting import with_codes

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -89,7 +88,7 @@ class Form:
 
     def _number_of(self, cell: Any) -> float:
         cell = cell.item() if isinstance(cell, np.generic) else cell
-        if not isinstance(cell, Real | Decimal):
+        if not isinstance(cell, int | float | Decimal):
             raise ValueError(f"{reprlib.repr(cell)}, which is no number. Keep the column's type.")
         return self._numbers[cell] if cell in self._numbers else float(cell - self.origin)
 

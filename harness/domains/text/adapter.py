@@ -15,6 +15,7 @@ from harness.core.origin import Interface
 from harness.domains.text import hugging_face
 from harness.domains.text.batches import as_sample, decode, encode, widened
 from harness.domains.text.reader import PipelineReader, TextReader, reader_of
+from harness.domains.text.settings import TextInterface
 from harness.domains.text.transformer import Transformer
 from harness.models.inputs import Adapter, Inputs
 from harness.models.loaders.estimators import from_estimator, is_estimator
@@ -42,7 +43,7 @@ class TextInputs(Inputs):
 class TextAdapter(Adapter):
     usual_settings = ()
     input_advice = "see dataset.text, and check that the tokeniser is the one that it was trained with"
-    keys = ("max_length",)
+    settings = TextInterface
     # Large calls let a model put texts of a like length together.
     batch_size = 512
 
@@ -75,7 +76,7 @@ class TextAdapter(Adapter):
         return lambda prepared: pandas.DataFrame({columns[0]: self.for_python(prepared)})
 
     def find_inputs(self, network: Network, interface: Interface, batch: Tensor) -> Inputs:
-        reader = reader_of(network)
+        reader, interface = reader_of(network), TextInterface.of(interface)
         if network.framework != "python" and not isinstance(network.reader, TextReader):
             raise HarnessError(
                 "The model takes tensors, and has no tokeniser inside. Wrap it in a function from a list of strings "

@@ -14,7 +14,7 @@ from harness.core.dataset import Dataset, Split
 from harness.core.errors import HarnessError
 from harness.core.examples import Example
 from harness.core.illustrations import Illustration
-from harness.core.source import TABLE_KEYS, TEXT_KEYS, DataSource
+from harness.core.source import DataSource
 from harness.domains.examples_jsonl import examples_jsonl
 from harness.domains.model_classes import ordered_for
 from harness.domains.tabular.records import JSON_SUFFIXES, rows_in
@@ -25,6 +25,7 @@ from harness.domains.text.data.columns import usual_text_columns
 from harness.domains.text.example_diff import marked
 from harness.domains.text.noise import NOISES, noisy_split
 from harness.domains.text.segments import character_edits, words_changed
+from harness.domains.text.settings import TextSource
 from harness.domains.text.suggested_attacks import BLACK_BOX_ATTACKS, SUGGESTED_ATTACKS
 from harness.domains.text.threats import text_threat
 from harness.protocol.domain import Corruptions, Domain, Flags, ModelAtHand
@@ -55,7 +56,7 @@ class TextDomain(Domain):
     sample_name = "text"
     value_name = "character"
     units = "each text, or each pair as a whole"
-    keys = (*TEXT_KEYS, "quoting")
+    settings = TextSource
     audit = "text_audit"
     out_of_scope = "Attacks that add sentences, rephrase or use look-alike characters"
     black_box_attacks = BLACK_BOX_ATTACKS
@@ -74,10 +75,10 @@ class TextDomain(Domain):
         return TextAdapter()
 
     def open(self, source: DataSource, data_dir: str | None) -> Dataset:
-        return datasets.open_texts(source)
+        return datasets.open_texts(TextSource.of(source))
 
     def parts(self, source: DataSource, model: Callable[[], ModelAtHand]) -> list[DataSource]:
-        return datasets.parts_of(source, model)
+        return [*datasets.parts_of(TextSource.of(source), model)]
 
     def corrupted(self, clean: Dataset, source: DataSource) -> Dataset:
         noisy = super().corrupted(clean, source)
@@ -92,8 +93,6 @@ class TextDomain(Domain):
         return noisy_split(split, kind, severity)
 
     def recognises(self, x: Any, settings: Mapping[str, Any]) -> bool:
-        if settings.keys() & {*TEXT_KEYS, *TABLE_KEYS}:
-            return bool(settings.keys() & set(TEXT_KEYS))
         if isinstance(x, str | os.PathLike):
             return Path(x).suffix.lower() in JSON_SUFFIXES
         # Reading an item of anything else, such as a torch Dataset, could change what it gives next.
@@ -105,15 +104,16 @@ class TextDomain(Domain):
         if isinstance(first, Mapping):
             # An image may come with a caption.
             has_image = any(hasattr(value, "getbands") or getattr(value, "ndim", 0) for value in first.values())
-            return not (has_image or "images" in settings) and bool(usual_text_columns(list(map(str, first))))
+            has_other_keys = settings.keys() - TextSource.model_fields.keys()
+            return not (has_image or has_other_keys) and bool(usual_text_columns(list(map(str, first))))
         is_pair = isinstance(first, list | tuple | np.ndarray) and len(first) == 2
         return isinstance(first, str) or (is_pair and all(isinstance(part, str) for part in first))
 
     def from_python(self, x: Any, y: Any, source: DataSource) -> Dataset:
-        return datasets.texts_from_python(x, y, source)
+        return datasets.texts_from_python(x, y, TextSource.of(source))
 
     def source_for(self, model: ModelAtHand, dataset: Dataset) -> DataSource:
-        return ordered_for(model, dataset, has_usual_order=dataset.source.task in TASKS)
+        return ordered_for(model, dataset, has_usual_order=TextSource.of(dataset.source).task in TASKS)
 
     def batch(self, split: Split, sample_ids: NDArray[np.int64], device: "torch.device") -> "Tensor":
         return batches.encode(split.inputs(sample_ids).tolist()).to(device)
@@ -145,12 +145,13 @@ class TextDomain(Domain):
             "words_changed": list(map(words_changed, clean, changed)),
         }
         notes = []
-        if examples and source.encoder and source.encoder != NO_ENCODER:
+        encoder = TextSource.of(source).encoder
+        if examples and encoder and encoder != NO_ENCODER:
             from harness.domains.text.similarity import similarities
 
             # The attack's results must not be lost for want of an encoder.
             try:
-                columns["similarity"] = similarities(source.encoder, clean, changed)
+                columns["similarity"] = similarities(encoder, clean, changed)
             except HarnessError as error:
                 notes.append(f"Similarity is not measured. {error}")
         rows = [{name: values[index] for name, values in columns.items()} for index in range(len(examples))]

@@ -11,6 +11,7 @@ from torch import Tensor
 from harness.core.errors import HarnessError, imported
 from harness.core.origin import Interface
 from harness.domains.text.hugging_face_pipeline import MULTI_LABEL, UsersPipeline
+from harness.domains.text.settings import TextInterface
 from harness.domains.text.transformer import Transformer
 from harness.models.devices import use_exact_kernels
 from harness.models.loaders.bundle import TOKENISER_FILES
@@ -55,7 +56,7 @@ def from_transformers(model: Any) -> Network | None:
     return None
 
 
-def with_settings(transformer: Transformer, interface: Interface) -> Network:
+def with_settings(transformer: Transformer, interface: TextInterface) -> Network:
     """The network under the user's `model.*`."""
     module, pipeline = transformer.module, transformer.pipeline
     if interface.output is not None:

@@ -61,7 +61,6 @@ class Endpoint:
             None,
             input_shape=shape,
             input_types=(input_type,),
-            interface=Interface(range=(0, 255)) if input_type == torch.uint8 else Interface(),
             reader=reader,
             padded=False,
             metered=True,

@@ -23,6 +23,7 @@ from harness.core.origin import UNHASHABLE
 from harness.core.paths import CONF
 from harness.core.user_code import importing_from, module_file, named_object, source_files, source_hash
 from harness.domains.registry import domain_on
+from harness.domains.settings import DefenceSettings
 from harness.models.classifier import Classifier
 from harness.models.defences import CheckedDefence, as_step, check_defence
 from harness.models.failures import cause_of
@@ -35,7 +36,7 @@ from harness.runner.models.loading import samples_of
 from harness.runner.workspace import Workspace
 
 TARGET = "_target_"
-STEPS = Defence.model_fields.keys() - {"user"}
+STEPS = DefenceSettings.model_fields.keys() - {"user"}
 UNHASHABLE_NOTE = "the state of its defence cannot be hashed, so no other command reuses its results"
 MAX_NAME_LENGTH = 40
 CPU = torch.device("cpu")
@@ -83,7 +84,7 @@ def defence_from_config(settings: Mapping[str, Any], folder: str | os.PathLike[s
         unknown = [str(key) for key in given if key not in STEPS]
         if unknown:
             raise HarnessError(f"There is no setting defence.{unknown[0]}. {suggest(unknown[0], STEPS)}")
-        return Defence(**given)
+        return DefenceSettings(**given)
     except ValidationError as error:
         raise invalid_setting(error, "defence.") from error
 

@@ -136,7 +136,7 @@ def _require_no_better_as_given(
     given = dataset.settings_as_given
     scale = interface.over(network.interface)
     right = samples["prediction"] == samples["label"]
-    if not given or network.metered or scale.range or scale.mean or scale.std or 0.5 ** (~right).sum() > SIGNIFICANCE:
+    if not given or network.metered or scale.rescales or 0.5 ** (~right).sum() > SIGNIFICANCE:
         return
     domain = domain_on(dataset)
     try:

@@ -162,7 +162,7 @@ def _from_factory(bundle: Bundle, origin: Origin, device: str, domain: Domain) -
         model = found if is_model else found(**origin.options)
         notes: tuple[str, ...] = ()
         if bundle.entry and isinstance(model, nn.Module):
-            state, normalised = origin.interface.state, bool(origin.interface.mean or origin.interface.std)
+            state, normalised = origin.interface.state, origin.interface.normalises
             notes = load_weights(model, bundle.path(bundle.entry), origin.runs_code, state, normalised=normalised)
         elif bundle.entry and _is_keras(model):
             model.load_weights(bundle.path(bundle.entry))
@@ -206,7 +206,7 @@ def samples_of(dataset: Dataset, known: Behaviour | None = None) -> Samples:
     ids = sample_order(len(dataset.test), 0)[:TILE]
     batch = domain_on(dataset).batch(dataset.test, ids, torch.device("cpu"))
     labels = dataset.test.labels[ids].tolist()
-    return Samples(batch, labels, dataset.classes, dataset.class_names, known, dataset.source.resize is not None)
+    return Samples(batch, labels, dataset.classes, dataset.class_names, known, dataset.source.is_cropped)
 
 
 def adapt_to(

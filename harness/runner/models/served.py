@@ -49,7 +49,7 @@ def named_endpoint(workspace: Workspace, saved: SavedModel) -> "Endpoint":
     """Return the endpoint of a model whose URL the user has just typed."""
     served = saved.served(workspace.batch_size)
     remember_consent(served.url, served.token_env)
-    remember_consent(served.url, "version", saved.version)
+    remember_consent(served.url, "version", saved.interface.version)
     return _endpoint(workspace, served, saved.interface)
 
 

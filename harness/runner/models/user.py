@@ -163,7 +163,7 @@ def kept_loaded(
     workspace: Workspace, spec: ModelSpec, dataset: Dataset, load: Callable[[], Classifier], slot: Slot = "model"
 ) -> Classifier:
     """Load a classifier once for the jobs that can share it."""
-    samples = dataset.shape, dataset.source.resize, domain_on(dataset).key
+    samples = dataset.shape, dataset.source.is_cropped, domain_on(dataset).key
     key = model_hash(spec), workspace.device, workspace.batch_size, workspace.max_queries, samples
     session = workspace.session
     return (session.servers.classifiers if spec.served else session.classifiers[slot]).once(key, load)

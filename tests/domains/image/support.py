@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 from harness import HarnessError
-from harness.core.source import DataSource
 from harness.domains.image.data.user_images import open_images
+from harness.domains.settings import DataSettings
 
 NAMES = np.array(["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"])
 
 
 def opened(path, **settings):
-    return open_images(DataSource(name="file", path=str(path), **settings).anchored())
+    return open_images(DataSettings(name="file", path=str(path), **settings).anchored())
 
 
 def refused(path, *phrases, **settings):

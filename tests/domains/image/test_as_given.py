@@ -9,8 +9,8 @@ import torch
 from PIL import Image
 
 from harness import HarnessError
-from harness.core.origin import Interface
 from harness.domains.image.hugging_face import load_hugging_face
+from harness.domains.settings import ModelSettings
 from harness.models.loaders.torch_modules import from_module
 from harness.runner.models.diagnosis import require_fit
 from harness.runner.models.loading import adapt_to
@@ -66,7 +66,7 @@ def test_a_processor_crops_images_of_its_size_unless_the_reader_has(resize):
     dataset = opened("images", size=32, resize=resize, channels=3)
     batch = torch.from_numpy(dataset.test.inputs(np.array([0])))
     network, seen = load_hugging_face(Path("model"), "cpu"), []
-    classifier = adapt_to(dataset, network, Interface(), None).classifier
+    classifier = adapt_to(dataset, network, ModelSettings(), None).classifier
     network.model.register_forward_pre_hook(lambda module, inputs: seen.append(inputs[0][0]))
     classifier.logits(batch)
     image = Image.fromarray((255 * batch[0]).round().byte().permute(1, 2, 0).numpy())
@@ -77,6 +77,6 @@ def test_a_processor_crops_images_of_its_size_unless_the_reader_has(resize):
 def test_outputs_that_are_named_by_other_numbers_than_their_positions_are_refused():
     network = replace(from_module(mlp(), None), class_names=tuple("1023456789"))
     dataset = dataset_of()
-    found = adapt_to(dataset, network, Interface(), None)
+    found = adapt_to(dataset, network, ModelSettings(), None)
     with pytest.raises(HarnessError, match=r"another order.*dataset\.classes=\[1,0,2"):
-        require_fit("net", found.classifier, found.behaviour, dataset, 0, (network, Interface()))
+        require_fit("net", found.classifier, found.behaviour, dataset, 0, (network, ModelSettings()))

@@ -9,11 +9,11 @@ import tifffile
 import torch
 from PIL import Image
 
-from harness.core.model_spec import Defence
 from harness.domains.image.corruptions import KINDS
 from harness.domains.image.corruptions.generate import corrupt
 from harness.domains.image.defences import defended
 from harness.domains.image.pictures import TILE, _tile
+from harness.domains.settings import DefenceSettings
 from harness.models.classifier import Classifier
 from tests.domains.image.support import opened, refused
 from tests.support import run
@@ -95,7 +95,7 @@ def test_corruptions_move_bands_alike_and_give_each_its_own_noise(kind):
 @pytest.mark.parametrize("channels", [1, 2, 4])
 def test_the_jpeg_defence_compresses_each_band(channels):
     images = noise(2, channels, 16, 16)
-    model = defended(Classifier(lambda inputs: inputs), Defence(jpeg=50))
+    model = defended(Classifier(lambda inputs: inputs), DefenceSettings(jpeg=50))
     result = model.preprocess(torch.from_numpy(images) / 255, False)
     file = io.BytesIO()
     Image.fromarray(images[1, -1]).save(file, "JPEG", quality=50)

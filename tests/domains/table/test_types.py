@@ -18,7 +18,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import harness
 from harness.core.errors import HarnessError
-from harness.core.source import DataSource
+from harness.domains.settings import DataSettings
 from harness.domains.table.domain import TABLES
 from harness.domains.table.feeding import Feed
 from tests.domains.table.support import evaluate, predictions, statuses
@@ -106,7 +106,7 @@ def everything(seed):
 
 
 def opened(frame, **settings):
-    return TABLES.from_python(frame, np.arange(len(frame)) % 2, DataSource(name="memory", domain="table", **settings))
+    return TABLES.from_python(frame, np.arange(len(frame)) % 2, DataSettings(name="memory", domain="table", **settings))
 
 
 def require_the_same(ours, own):
@@ -135,7 +135,7 @@ def test_each_column_comes_back_as_it_was_in_any_batch(seed):
 
 def test_a_parquet_file_gives_what_pandas_reads_also_under_its_inferred_schema(tmp_path):
     everything(0).assign(label=[0, 1] * (ROWS // 2)).to_parquet(tmp_path / "a.parquet")
-    source = DataSource(name="table", domain="table", path=str(tmp_path / "a.parquet"))
+    source = DataSettings(name="table", domain="table", path=str(tmp_path / "a.parquet"))
     table = TABLES.open(source, None)
     own = pandas.read_parquet(source.path).drop(columns="label")
     require_the_same(Feed.of(table.schema, None).rows(table.rows), own)

@@ -15,8 +15,8 @@ from PIL import Image
 
 from harness import HarnessError
 from harness.analysis.rates.success_rates import read_rates
-from harness.core.source import DataSource
 from harness.domains.registry import DOMAINS
+from harness.domains.settings import DataSettings
 
 ROWS = [("café.png", 3, 44.5), ("d e.png", 5, 29), ("f.png", 7, 12.25)]
 HEADER = "A,B,C\n"
@@ -86,7 +86,7 @@ REFUSED = {
 
 
 def opened(domain, path):
-    return DOMAINS[domain].open(DataSource(name=domain.replace("image", "file"), domain=domain, path=path), None)
+    return DOMAINS[domain].open(DataSettings(name=domain.replace("image", "file"), domain=domain, path=path), None)
 
 
 def amounts_in(split):

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from harness.core.dataset import MAX_SAMPLES, Shape, Split, shape_text
 from harness.core.errors import HarnessError
 from harness.core.hashing import Chunked, digest
-from harness.core.source import MEMORY, DataSource
+from harness.core.source import MEMORY
 from harness.domains.image.data.array_files import DiskArray
 from harness.domains.image.dataset import MAX_SIDE, ImageSplit
+from harness.domains.image.settings import ImageSource
 
 VALUES_PER_CHUNK = 1 << 21
 # These tolerances, in grey levels, absorb the rounding of floats and of float16.
@@ -30,7 +31,7 @@ NORMALISED_FIX = (
 class ArrayPixels:
     """An array's pixels. Whole grey levels become bytes, so the same images have one hash in any type and layout."""
 
-    def __init__(self, array: DiskArray | NDArray[Any], source: DataSource, title: str) -> None:
+    def __init__(self, array: DiskArray | NDArray[Any], source: ImageSource, title: str) -> None:
         if array.dtype.kind not in "buif":
             raise HarnessError(f"The images of {title} are of type {array.dtype}. Save them as numbers.")
         self._array = array
@@ -110,7 +111,7 @@ class ArrayPixels:
         return white
 
 
-def _kept_channels(stored: int, source: DataSource, title: str) -> int:
+def _kept_channels(stored: int, source: ImageSource, title: str) -> int:
     if source.bgr and stored not in USUAL_CHANNELS:
         raise HarnessError(f"dataset.bgr is for colour images, and {title} has {stored} channels. Leave it out.")
     allowed = (3, 4) if stored == 4 else (stored,)
@@ -122,7 +123,7 @@ def _kept_channels(stored: int, source: DataSource, title: str) -> int:
     return source.channels or allowed[0]
 
 
-def _layout(shape: tuple[int, ...], source: DataSource, title: str) -> tuple[tuple[int, ...], tuple[int, ...]]:
+def _layout(shape: tuple[int, ...], source: ImageSource, title: str) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Return one image's shape with a channel axis, and the transposition of a batch of those to NCHW."""
     first = (0, 1, 2, 3)
     last = (0, 3, 1, 2)

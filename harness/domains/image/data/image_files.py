@@ -19,8 +19,8 @@ from harness.core.console import progress
 from harness.core.dataset import Shape
 from harness.core.errors import HarnessError, first_line
 from harness.core.hashing import digest, file_digest
-from harness.core.source import DataSource
 from harness.domains.image.dataset import MAX_SIDE
+from harness.domains.image.settings import ImageSource
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ Resize = tuple[int, str]
 class ImagePixels:
     """The pixels of image files: upright, and resized and centre-cropped where their size differs."""
 
-    def __init__(self, files: Sequence[str], source: DataSource) -> None:
+    def __init__(self, files: Sequence[str], source: ImageSource) -> None:
         _check_settings(source)
         self._files = files
         self._resize = (source.resize, source.interpolation or "bilinear") if source.resize else None
@@ -113,7 +113,7 @@ def _fitted(band: Image.Image, height: int, width: int, resize: Resize | None) -
     return resized.crop((left, top, left + width, top + height))
 
 
-def _check_settings(source: DataSource) -> None:
+def _check_settings(source: ImageSource) -> None:
     if source.channels not in (None, *MODES):
         raise HarnessError(f"Image files have 1, 3 or 4 channels. Save images of {source.channels} as an .npz file.")
     if source.size and max(source.size) > MAX_SIDE:

@@ -7,9 +7,9 @@ from pathlib import Path
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError, suggest
 from harness.core.paths import cache_folder
-from harness.core.source import DataSource
 from harness.domains.image.data.cifar import read_cifar10, read_cifar100
 from harness.domains.image.data.mnist import read_fashion_mnist, read_mnist, read_mnist_5k
+from harness.domains.image.settings import ImageSource
 
 NAMED = {
     "mnist_5k": ((1, 28, 28), 10, read_mnist_5k),
@@ -55,4 +55,4 @@ def open_dataset(name: str, data_dir: str | None = None) -> Dataset:
 @lru_cache(maxsize=len(NAMED))
 def _open(name: str, folder: Path) -> Dataset:
     shape, classes, read = NAMED[name]
-    return Dataset(name, DataSource(name=name), shape, classes, partial(read, folder))
+    return Dataset(name, ImageSource(name=name), shape, classes, partial(read, folder))

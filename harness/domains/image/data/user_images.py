@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from harness.core.dataset import Shape, Split, SplitName, dataset_name, shape_text
 from harness.core.errors import HarnessError, full_disk_explained, suggest
 from harness.core.hashing import digest
-from harness.core.source import DataSource
 from harness.domains.class_names import SORTED
 from harness.domains.image.data.array_files import (
     DiskArray,
@@ -25,6 +24,7 @@ from harness.domains.image.data.array_files import (
 from harness.domains.image.data.arrays import ArrayPixels
 from harness.domains.image.data.downloads import damage_explained
 from harness.domains.image.dataset import ImageSplit, OwnImages
+from harness.domains.image.settings import ImageSource
 from harness.domains.labels import class_indices
 from harness.domains.model_classes import are_names
 
@@ -46,7 +46,7 @@ class ReadImages:
     needs_order: bool
 
 
-def open_images(source: DataSource) -> OwnImages:
+def open_images(source: ImageSource) -> OwnImages:
     """Open the arrays, the folder or the list at `source.path`."""
     if not source.path:
         raise HarnessError("dataset=file needs the data. Add dataset.path=FILE_OR_FOLDER.")
@@ -68,7 +68,7 @@ def open_images(source: DataSource) -> OwnImages:
     return _dataset(path.name.partition(".")[0], source, test, train)
 
 
-def from_arrays(images: Any, labels: Any, source: DataSource) -> OwnImages:
+def from_arrays(images: Any, labels: Any, source: ImageSource) -> OwnImages:
     """Make a dataset of arrays, tensors or lists in Python."""
     from harness.domains.image.data.torch_data import as_array, require_no_loader
 
@@ -84,7 +84,7 @@ def from_arrays(images: Any, labels: Any, source: DataSource) -> OwnImages:
     return _dataset("arrays", source, _arrays(images, labels, source, "the data"), lambda: None)
 
 
-def from_items(data: Any, source: DataSource) -> OwnImages:
+def from_items(data: Any, source: ImageSource) -> OwnImages:
     """Make a dataset of a torch Dataset or DataLoader, which is read once into a temporary file."""
     from harness.domains.image.data.torch_data import Field, LabelledItems, as_array, seeded_reading
 
@@ -132,7 +132,7 @@ def _with_plain_bands(image: Any) -> Any:
     return image.convert("L" if image.mode in ("1", "LA") else "RGB")
 
 
-def _reader(path: Path, source: DataSource) -> Callable[[Path, DataSource, SplitName], ReadImages | None]:
+def _reader(path: Path, source: ImageSource) -> Callable[[Path, ImageSource, SplitName], ReadImages | None]:
     """Choose the reader for this form of data. It returns None for a training split that the data lacks."""
     if not path.is_dir() and is_array_file(path):
         _refuse_settings(source, "arrays", *RESIZING)
@@ -141,7 +141,9 @@ def _reader(path: Path, source: DataSource) -> Callable[[Path, DataSource, Split
     return _from_image_files
 
 
-def _dataset(stem: str, source: DataSource, test: ReadImages, read_train: Callable[[], ReadImages | None]) -> OwnImages:
+def _dataset(
+    stem: str, source: ImageSource, test: ReadImages, read_train: Callable[[], ReadImages | None]
+) -> OwnImages:
     split, shape, names = test.split, test.shape, test.class_names
     classes = max(len(names), int(split.labels.max()) + 1, 2)
 
@@ -167,7 +169,7 @@ def _dataset(stem: str, source: DataSource, test: ReadImages, read_train: Callab
     )
 
 
-def _from_npz(path: Path, source: DataSource, split: SplitName) -> ReadImages | None:
+def _from_npz(path: Path, source: ImageSource, split: SplitName) -> ReadImages | None:
     names = array_names(path)
     members = []
     for key, words in (("images", IMAGE_WORDS), ("labels", LABEL_WORDS)):
@@ -184,7 +186,7 @@ def _from_npz(path: Path, source: DataSource, split: SplitName) -> ReadImages | 
     return _arrays(members[0], members[1][:], source, str(path))
 
 
-def _from_pair(path: Path, source: DataSource, split: SplitName) -> ReadImages | None:
+def _from_pair(path: Path, source: ImageSource, split: SplitName) -> ReadImages | None:
     if split == "train":
         return None
     images = open_array(path)
@@ -203,7 +205,7 @@ def _labels_beside(images: Path) -> Path | None:
     return next((path for path in map(images.with_name, names) if path != images and path.is_file()), None)
 
 
-def _from_image_files(path: Path, source: DataSource, split: SplitName) -> ReadImages | None:
+def _from_image_files(path: Path, source: ImageSource, split: SplitName) -> ReadImages | None:
     # Only image files need Pillow.
     from harness.domains.image.data.image_files import ImagePixels
     from harness.domains.image.data.image_lists import list_csv, list_folder
@@ -241,7 +243,7 @@ def _split_folder(path: Path, split: SplitName) -> Path | None:
     return test or path
 
 
-def _arrays(images: DiskArray | NDArray[Any], labels: NDArray[Any], source: DataSource, title: str) -> ReadImages:
+def _arrays(images: DiskArray | NDArray[Any], labels: NDArray[Any], source: ImageSource, title: str) -> ReadImages:
     # MATLAB has no vectors, and saves a row.
     labels = labels[0] if labels.shape == (1, *images.shape[:1]) else labels
     if labels.shape[:1] != images.shape[:1]:
@@ -254,7 +256,7 @@ def _arrays(images: DiskArray | NDArray[Any], labels: NDArray[Any], source: Data
     return ReadImages(pixels.split(indices), pixels.shape, names, pixels.dropped_alpha, needs_order)
 
 
-def _labels(labels: NDArray[Any], source: DataSource, title: str) -> tuple[NDArray[np.int64], tuple[str, ...], bool]:
+def _labels(labels: NDArray[Any], source: ImageSource, title: str) -> tuple[NDArray[np.int64], tuple[str, ...], bool]:
     """Return the indices, the classes' names, and whether those are only sorted until the model gives their order."""
     if not source.classes and labels.dtype.kind in "USO":
         indices, names = class_indices(labels, (SORTED,), title, source.encoding)
@@ -263,7 +265,7 @@ def _labels(labels: NDArray[Any], source: DataSource, title: str) -> tuple[NDArr
     return *class_indices(labels, source.classes, title, source.encoding), False
 
 
-def _refuse_settings(source: DataSource, form: str, *keys: str) -> None:
+def _refuse_settings(source: ImageSource, form: str, *keys: str) -> None:
     """Raise an error if any of these settings is given, since they do not apply to this form of data."""
     for key in keys:
         if getattr(source, key):

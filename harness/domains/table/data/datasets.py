@@ -16,7 +16,6 @@ from harness.core.dataset import Split, dataset_name
 from harness.core.errors import HarnessError, suggest
 from harness.core.hashing import digest
 from harness.core.names import plain_word, tidy_cell
-from harness.core.source import DataSource
 from harness.domains.class_names import SORTED
 from harness.domains.labels import class_indices
 from harness.domains.model_classes import Labelled, are_names
@@ -28,6 +27,7 @@ from harness.domains.table.data.slices import RARITY, column_slices, rarity
 from harness.domains.table.feeding import Feed
 from harness.domains.table.parser import parse_constraint
 from harness.domains.table.schema import Schema
+from harness.domains.table.settings import TableSource
 from harness.domains.tabular.records import Records, cell_text, explained, find_column, labels_in
 
 logger = logging.getLogger(__name__)
@@ -79,7 +79,7 @@ class Table(Labelled):
         return self.remarks
 
 
-def open_table(source: DataSource) -> Table:
+def open_table(source: TableSource) -> Table:
     if not source.path:
         raise HarnessError("dataset=table needs the data. Add dataset.path=FILE.")
     path = Path(source.path)
@@ -90,7 +90,7 @@ def open_table(source: DataSource) -> Table:
     return _dataset(path.stem, str(path), table, None, source, written)
 
 
-def table_from_python(x: Any, y: Any, source: DataSource) -> Table:
+def table_from_python(x: Any, y: Any, source: TableSource) -> Table:
     """Make a dataset of a DataFrame or an array. Without `y`, a column of `x` holds the labels."""
     with explained("the data"):
         table = from_frame(as_frame(x))
@@ -103,19 +103,19 @@ def table_from_python(x: Any, y: Any, source: DataSource) -> Table:
     return replace(dataset, came_as_array=not hasattr(x, "columns"))
 
 
-def _schema_file(source: DataSource) -> SchemaFile | None:
+def _schema_file(source: TableSource) -> SchemaFile | None:
     if source.schema is None:
         return None
     with explained(_schema_title(source)):
         return read_schema(source.schema)
 
 
-def _schema_title(source: DataSource) -> str:
+def _schema_title(source: TableSource) -> str:
     return "the schema" if source.schema is None or is_inline(source.schema) else source.schema
 
 
 def _dataset(
-    stem: str, title: str, table: RawTable, given_labels: Any, source: DataSource, written: SchemaFile | None
+    stem: str, title: str, table: RawTable, given_labels: Any, source: TableSource, written: SchemaFile | None
 ) -> Table:
     records = table.records
     remarks = []
@@ -169,13 +169,13 @@ def _dataset(
     )
 
 
-def _codes(table: RawTable, source: DataSource) -> tuple[str, ...] | None:
+def _codes(table: RawTable, source: TableSource) -> tuple[str, ...] | None:
     if source.codes and table.is_typed:
         raise ValueError("its columns have types, so dataset.codes does not apply. Leave it out.")
     return source.codes and tuple(table.records.named(name, "dataset.codes") for name in source.codes)
 
 
-def _label_column(records: Records, source: DataSource, written: SchemaFile | None, *, is_needed: bool) -> str | None:
+def _label_column(records: Records, source: TableSource, written: SchemaFile | None, *, is_needed: bool) -> str | None:
     """Find the column of the labels. Where they were given apart, the table need not have one."""
     names = list(records.columns)
     if source.labels:
@@ -194,7 +194,7 @@ def _label_column(records: Records, source: DataSource, written: SchemaFile | No
     return names[-1]
 
 
-def _is_a_guess(label: str | None, source: DataSource, written: SchemaFile | None) -> bool:
+def _is_a_guess(label: str | None, source: TableSource, written: SchemaFile | None) -> bool:
     return not (source.labels or (written and written.label) or plain_word(label or "") in LABEL_HEADINGS)
 
 

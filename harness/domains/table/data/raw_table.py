@@ -11,8 +11,8 @@ import numpy as np
 import pandas
 
 from harness.core.names import plain_word
-from harness.core.source import DataSource
 from harness.domains.table.data.cell_values import as_number, tidied
+from harness.domains.table.settings import TableSource
 from harness.domains.table.times import TIME_TYPES
 from harness.domains.tabular.limits import Limits
 from harness.domains.tabular.parquet import is_parquet, read_parquet
@@ -62,7 +62,7 @@ class RawTable:
         return "number" if classes and are_numbers else "category"
 
 
-def read_table(path: Path, source: DataSource, headings: Sequence[str]) -> RawTable:
+def read_table(path: Path, source: TableSource, headings: Sequence[str]) -> RawTable:
     """Read a table's file. `headings` are the expected columns, which tell the header from a title."""
     if is_parquet(path):
         return from_frame(read_parquet(path, LIMITS))

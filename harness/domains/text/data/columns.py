@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from harness.core.source import DataSource
 from harness.domains.tabular.records import Records, find_column, is_missing
 from harness.domains.text.batches import Text
+from harness.domains.text.settings import TextSource
 
 MAX_CHARACTERS = 20_000
 PAIR_HEADINGS = (
@@ -25,7 +25,7 @@ LABEL_HEADINGS = ("label", "labels", "gold_label", "class", "target", "sentiment
 UNUSABLE = re.compile(r"[\x00\ud800-\udfff]")
 
 
-def header_fit(source: DataSource, headings: list[str]) -> int:
+def header_fit(source: TextSource, headings: list[str]) -> int:
     """Count how many of the text and label columns these headings name."""
     texts = source.text or (*TEXT_HEADINGS, *(pair[0] for pair in PAIR_HEADINGS))
     labels = (source.labels,) if source.labels else LABEL_HEADINGS
@@ -40,7 +40,7 @@ def usual_text_columns(columns: Sequence[str]) -> list[tuple[str, ...]]:
     return [(column,) for heading in TEXT_HEADINGS if (column := find_column(columns, heading))]
 
 
-def text_columns(records: Records, source: DataSource) -> tuple[str, ...]:
+def text_columns(records: Records, source: TextSource) -> tuple[str, ...]:
     if source.text:
         return tuple(records.named(heading, "dataset.text") for heading in source.text)
     choices = usual_text_columns(list(records.columns))
@@ -55,7 +55,7 @@ def text_columns(records: Records, source: DataSource) -> tuple[str, ...]:
     )
 
 
-def label_column(records: Records, source: DataSource) -> str:
+def label_column(records: Records, source: TextSource) -> str:
     if source.labels:
         return records.named(source.labels, "dataset.labels")
     for heading in LABEL_HEADINGS:

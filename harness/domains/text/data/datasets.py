@@ -10,7 +10,6 @@ import numpy as np
 from harness.core.dataset import MAX_SAMPLES, Split, dataset_name
 from harness.core.errors import HarnessError, suggest
 from harness.core.hashing import digest
-from harness.core.source import DataSource
 from harness.domains.class_names import SORTED
 from harness.domains.labels import class_indices
 from harness.domains.model_classes import Labelled, ModelClasses, are_names
@@ -19,6 +18,7 @@ from harness.domains.text.batches import Text
 from harness.domains.text.data.advglue import TASKS, fitting_tasks
 from harness.domains.text.data.columns import header_fit, label_column, text_columns, texts_in
 from harness.domains.text.segments import count_words
+from harness.domains.text.settings import TextSource
 from harness.protocol.domain import ModelAtHand
 
 # The most words of each slice by length.
@@ -26,7 +26,7 @@ LENGTHS = (5, 10, 20, 50, 200)
 MAX_SUBSETS = 100
 
 
-def open_texts(source: DataSource) -> Labelled:
+def open_texts(source: TextSource) -> Labelled:
     path = _path(source)
     with explained(str(path)):
         content = _read(path, source)
@@ -39,7 +39,7 @@ def open_texts(source: DataSource) -> Labelled:
         return _dataset(f"{path.stem}-{source.task}", content[source.task], source, str(path))
 
 
-def parts_of(source: DataSource, model: Callable[[], ModelAtHand]) -> list[DataSource]:
+def parts_of(source: TextSource, model: Callable[[], ModelAtHand]) -> list[TextSource]:
     """Return a source for each task that fits the model, or for each value of `split_by`."""
     path = _path(source)
     is_split = source.split_by and source.subset is None
@@ -54,7 +54,7 @@ def parts_of(source: DataSource, model: Callable[[], ModelAtHand]) -> list[DataS
     return [source.model_copy(update={"task": task}) for task in tasks]
 
 
-def texts_from_python(x: Any, y: Any, source: DataSource) -> Labelled:
+def texts_from_python(x: Any, y: Any, source: TextSource) -> Labelled:
     """Make a dataset of strings or pairs and their labels, or of a DataFrame or dictionaries, which may hold both."""
     with explained("the data"):
         if source.task:
@@ -75,13 +75,13 @@ def texts_from_python(x: Any, y: Any, source: DataSource) -> Labelled:
         return _dataset("texts", records, source, "the data")
 
 
-def _path(source: DataSource) -> Path:
+def _path(source: TextSource) -> Path:
     if not source.path:
         raise HarnessError("dataset=text needs the data. Add dataset.path=FILE.")
     return Path(source.path)
 
 
-def _read(path: Path, source: DataSource) -> Records | dict[str, Records]:
+def _read(path: Path, source: TextSource) -> Records | dict[str, Records]:
     return read_records(path, partial(header_fit, source), source.encoding, source.quoting)
 
 
@@ -93,7 +93,7 @@ def _as_row(sample: Any, index: int) -> dict[str, Any]:
     return dict(zip(("text", "text_pair"), sample, strict=False))
 
 
-def _subsets(records: Records, source: DataSource) -> list[str]:
+def _subsets(records: Records, source: TextSource) -> list[str]:
     column = records.named(str(source.split_by), "dataset.split_by")
     values = sorted(set(map(cell_text, records.columns[column])))
     if len(values) > MAX_SUBSETS:
@@ -101,7 +101,7 @@ def _subsets(records: Records, source: DataSource) -> list[str]:
     return values
 
 
-def _subset(records: Records, source: DataSource) -> Records:
+def _subset(records: Records, source: TextSource) -> Records:
     if not source.split_by:
         raise ValueError("dataset.subset is a value of a column. Name that in dataset.split_by.")
     subsets = _subsets(records, source)
@@ -111,7 +111,7 @@ def _subset(records: Records, source: DataSource) -> Records:
     return records.only([row for row, value in enumerate(values) if cell_text(value) == source.subset])
 
 
-def _dataset(stem: str, records: Records, source: DataSource, title: str) -> Labelled:
+def _dataset(stem: str, records: Records, source: TextSource, title: str) -> Labelled:
     if not records.places:
         raise ValueError(f"it has 0 rows. Give from 1 to {MAX_SAMPLES:,}, below a header.")
     if source.split_by or source.subset is not None:

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from harness.core.source import DataSource
 from harness.domains.image.data.user_images import from_arrays
 from harness.domains.image.dataset import ImageSplit
+from harness.domains.settings import DataSettings
 from harness.protocol.order import sample_order
 from tests.domains.image.support import opened, refused
 
@@ -40,7 +40,7 @@ def test_every_type_and_layout_is_the_same_data(few, form):
 def test_floats_between_grey_levels_are_not_rounded():
     images = np.random.default_rng(0).random((5, 3, 8, 8), dtype=np.float32)
     np.testing.assert_array_equal(
-        from_arrays(images, np.arange(5), DataSource(name="memory")).test.inputs(slice(None)), images
+        from_arrays(images, np.arange(5), DataSettings(name="memory")).test.inputs(slice(None)), images
     )
 
 
@@ -121,9 +121,9 @@ def test_reading_rows_takes_little_more_memory_than_they_fill():
 
 
 def test_a_record_leaves_out_the_keys_that_the_first_release_lacks():
-    assert not {"resize", "interpolation", "encoding"} & DataSource(name="mnist").model_dump().keys()
-    source = DataSource(name="file", size=8, resize=9, interpolation="bicubic", encoding="cp1251")
-    assert DataSource(**source.model_dump(mode="json")) == source
+    assert not {"resize", "interpolation", "encoding"} & DataSettings(name="mnist").model_dump().keys()
+    source = DataSettings(name="file", size=8, resize=9, interpolation="bicubic", encoding="cp1251")
+    assert DataSettings(**source.model_dump(mode="json")) == source
 
 
 def test_images_that_use_a_sliver_of_the_range_get_a_note(few, folder):

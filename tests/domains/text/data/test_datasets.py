@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from harness.core.errors import HarnessError
-from harness.core.source import DataSource
+from harness.domains.settings import DataSettings
 from harness.domains.text.domain import TEXTS
 
 TRICKY = [" two  spaces ", '"Quoted" at the start', "zero\u200bwidth, é", "=1+1;<b>", "NA", "# no comment", "a\u2028b"]
@@ -20,7 +20,7 @@ LABELS = [0, 1, 0, 1, 0, 1, 0]
 def opened(name, content=None, **settings):
     if content is not None:
         Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return TEXTS.open(DataSource(name="text", domain="text", path=name, **settings), None)
+    return TEXTS.open(DataSettings(name="text", domain="text", path=name, **settings), None)
 
 
 def texts_of(dataset):
@@ -55,7 +55,7 @@ FILES = {
 def test_every_format_gives_the_same_exact_texts(name):
     dataset = opened(name, FILES[name])
     assert texts_of(dataset) == TRICKY and dataset.test.labels.tolist() == LABELS
-    from_python = TEXTS.from_python(TRICKY, LABELS, DataSource(name="memory", domain="text"))
+    from_python = TEXTS.from_python(TRICKY, LABELS, DataSettings(name="memory", domain="text"))
     assert dataset.test.hash == from_python.test.hash
 
 
@@ -115,4 +115,4 @@ def test_texts_in_python_are_told_from_images():
         assert TEXTS.recognises(texts, {})
     for images in (np.zeros((2, 4, 4)), [(np.zeros((4, 4)), "cat")], [{"image": np.zeros(4), "text": "a"}], "list.csv"):
         assert not TEXTS.recognises(images, {})
-    assert texts_of(TEXTS.from_python(frame, None, DataSource(name="memory", domain="text"))) == TRICKY
+    assert texts_of(TEXTS.from_python(frame, None, DataSettings(name="memory", domain="text"))) == TRICKY

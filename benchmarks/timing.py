@@ -16,8 +16,8 @@ import torch
 from numpy.typing import NDArray
 from platformdirs import user_cache_path
 
-from harness.cli.arguments import parse_arguments
-from harness.cli.composing import Sweep
+from harness.cli.hydra.arguments import parse_arguments
+from harness.cli.hydra.sweep import Sweep
 from harness.cli.specs import specs_of
 from harness.core.dataset import Split
 from harness.core.outcomes import Status

@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from harness.cli.arguments import parse_arguments
-from harness.cli.composing import Sweep
+from harness.cli.hydra.arguments import parse_arguments
+from harness.cli.hydra.sweep import Sweep
 from harness.cli.main import main
 from harness.cli.specs import specs_of
 from harness.core.outcomes import Status

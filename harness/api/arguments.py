@@ -121,7 +121,7 @@ def store_at(place: Place, mlflow_experiment: Any) -> Store:
 
 
 def store_or_memory(place: Place, mlflow_experiment: Any, models: Sequence[Any] = ()) -> Store:
-    """Without a place, runs stay in memory, unless all the `models` are names. Those mean the commands' store."""
+    """Open the store. Without a place it is in memory, unless all `models` are names in the commands' store."""
     if place is not None or (models and all(isinstance(model, str) and not _is_path(model) for model in models)):
         return store_at(place, mlflow_experiment)
     if mlflow_experiment is not None:
@@ -187,7 +187,7 @@ def plain(value: Any) -> Any:
 
 
 def listed(value: Any) -> list[Any]:
-    """One value stands for a list of one."""
+    """Return the value as a list. One value stands for a list of one."""
     return list(value) if _is_sequence(value) else [value]
 
 

@@ -36,7 +36,7 @@ def card(
     mlflow_experiment: str | None = None,
     **options: Any,
 ) -> "Card":
-    """One model's robustness card. `Card.write` puts it in a file.
+    """Make one model's robustness card. `Card.write` puts it in a file.
 
     A stored model without `x` is described from its stored runs. Otherwise `attacks` run first, and the card shows
     them with whatever else the store holds on that data.

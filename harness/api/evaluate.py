@@ -116,7 +116,7 @@ def evaluate(
 
 
 class _OneAttack(Progress):
-    """Refuses a plan that no `Result` could hold. It logs no figures, since the caller gets those."""
+    """A listener that refuses a plan which no `Result` could hold. It logs no figures, since the caller gets those."""
 
     def say(self, line: str, level: int = logging.INFO) -> None:
         pass

@@ -122,7 +122,7 @@ class Export:
 
 @dataclass(frozen=True)
 class StoredExamples:
-    """Gets the adversarial examples behind stored outcomes, for an export and for the pictures of a diff."""
+    """The adversarial examples behind stored outcomes, for an export and for the pictures of a diff."""
 
     workspace: Workspace
     evidence: Evidence

@@ -115,12 +115,12 @@ class GateResult:
 
     @property
     def passed(self) -> bool:
-        """False for an inconclusive gate too."""
+        """Whether the verdict is `pass`. An inconclusive gate has not passed."""
         return self.verdict == "pass"
 
     @property
     def verdict(self) -> GateVerdict:
-        """`pass`, `fail` or `inconclusive`."""
+        """The verdict: `pass`, `fail` or `inconclusive`."""
         return self._content["verdict"]
 
     @property

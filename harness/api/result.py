@@ -73,7 +73,7 @@ class Examples(Sequence[Example]):
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """Of `evaluate`. Rates are fractions; the success rate is over correctly classified samples.
+    """The result of `evaluate`. Rates are fractions; the success rate is over correctly classified samples.
 
     Where tries failed or outputs were NaN, a rate is the low end of its `_bounds`.
     """

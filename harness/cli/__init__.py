@@ -1,1 +1,1 @@
-"""One module a command. No other package knows Hydra."""
+"""The `harness` command. It builds specs, or calls a public function. No other package knows Hydra."""

@@ -60,7 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 @contextmanager
 def _termination_as_interrupt() -> Iterator[None]:
-    """So that SIGTERM too closes the run that is being written, and ends the workers."""
+    """Treat SIGTERM as Ctrl-C, so that it too closes the run that is being written, and ends the workers."""
 
     def interrupt(number: int, frame: object) -> None:
         raise KeyboardInterrupt(number)
@@ -85,17 +85,16 @@ def _run(name: str, arguments: list[str]) -> int:
         show(f"harness {__version__}")
         return 0
     if {"-sc", "--shell-completion"} & {name, *arguments}:
-        from harness.cli.completion import complete
+        from harness.cli.hydra.completion import complete
 
         complete([name, *arguments], COMMANDS)
         return 0
     if name not in COMMANDS:
         raise HarnessError(f"There is no command {name}. {suggest(name, COMMANDS)}")
 
-    from harness.cli.arguments import parse_arguments
-    from harness.cli.composing import Sweep
-    from harness.cli.help import help_text
-    from harness.cli.showing import config_text, info_text
+    from harness.cli.hydra.arguments import parse_arguments
+    from harness.cli.hydra.info import config_text, help_text, info_text
+    from harness.cli.hydra.sweep import Sweep
 
     parsed = parse_arguments(arguments)
     if parsed.help:

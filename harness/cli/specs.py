@@ -5,9 +5,9 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Final
 
-from harness.cli.config_files import Configs
-from harness.cli.configs import Job
-from harness.cli.overrides import unquote
+from harness.cli.hydra.files import Configs
+from harness.cli.hydra.job import Job
+from harness.cli.hydra.overrides import unquote
 from harness.cli.schema import SCHEMAS, EvaluateConfig, TrainConfig
 from harness.core.errors import HarnessError, suggest
 from harness.core.fields import leaves, nested
@@ -55,7 +55,7 @@ def _spec_of(job: Job, session: Session) -> tuple[Spec, Workspace]:
 
 
 def attack_from_folder(attack: AttackSpec, folder: Path) -> AttackSpec:
-    """`attack` on top of the user's config file of that name, if the folder has one."""
+    """Return the attack on top of the user's config file of its name, if the folder has one."""
     configs = Configs("evaluate", folder)
     file = configs.options("attack").get(attack.name)
     if file is None or not file.is_relative_to(folder):

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from harness.cli.globs import labels_of
-from harness.cli.trees import NeedsOmegaConf, with_references_followed
+from harness.cli.hydra.globs import labels_of
+from harness.cli.hydra.trees import NeedsOmegaConf, with_references_followed
 from harness.core.fields import leaves
 from harness.core.paths import CONF
 from harness.store import open_store

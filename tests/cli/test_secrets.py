@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 import harness
-from harness.cli.arguments import parse_arguments
-from harness.cli.composing import Sweep
-from harness.cli.hooks import Hooks
+from harness.cli.hydra.arguments import parse_arguments
+from harness.cli.hydra.hooks import Hooks
+from harness.cli.hydra.sweep import Sweep
 from harness.core.errors import HarnessError
 from tests.cli.test_hydra import write
 from tests.planted import first, plant_attack, plant_model

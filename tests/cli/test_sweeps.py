@@ -10,7 +10,7 @@ import pytest
 
 from harness.attacks.gradient.fgsm import FGSM
 from harness.attacks.gradient.pgd import PGD
-from harness.cli import worker
+from harness.cli.hydra import worker
 from harness.core.model_spec import Recipe
 from harness.domains.image.dataset import ImageSplit
 from harness.protocol import run as protocol

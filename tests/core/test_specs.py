@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.cli.overrides import value_of
+from harness.cli.hydra.overrides import value_of
 from harness.core.attack_word import read_setting
 from harness.core.specs import AttackSpec
 

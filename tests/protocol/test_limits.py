@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import harness
-from harness.cli.overrides import MAX_JOBS, parse_override
+from harness.cli.hydra.overrides import MAX_JOBS, parse_override
 from harness.core.errors import HarnessError
 from harness.protocol import order
 from tests.planted import first, plant_attack, plant_model

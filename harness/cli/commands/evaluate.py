@@ -5,10 +5,10 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness.cli.composing import Sweep
-from harness.cli.configs import Job
-from harness.cli.grid import GROUPS_WITH_CODE
-from harness.cli.hooks import Hooks
+from harness.cli.hydra.grid import GROUPS_WITH_CODE
+from harness.cli.hydra.hooks import Hooks
+from harness.cli.hydra.job import Job
+from harness.cli.hydra.sweep import Sweep
 from harness.cli.schema import SCHEMAS
 from harness.core.errors import HarnessError, suggest
 from harness.core.origin import SavedModel
@@ -26,8 +26,8 @@ def evaluate(sweep: Sweep) -> None:
             # That takes some seconds, in which a silent command would seem to hang. A log needs no such line.
             logger.info("Loading the frameworks and checking the jobs...")
         # These import torch, which takes seconds and reads the environment that the hooks have just set.
-        from harness.cli.searching import search
-        from harness.cli.sweeping import run_sweep
+        from harness.cli.run import run_sweep
+        from harness.cli.tuning import search
 
         if sweep.hydra.searches:
             search(sweep, hooks)

@@ -16,7 +16,7 @@ from harness.api.arguments import is_stored_name, output_paths, store_at
 from harness.api.card import CARD_SUFFIXES
 from harness.api.diff import PICTURE_SUFFIXES
 from harness.api.gate import GATE_SUFFIXES
-from harness.cli.configs import Job
+from harness.cli.hydra.job import Job
 from harness.cli.schema import DatasetConfig
 from harness.core.console import show
 from harness.core.errors import HarnessError

@@ -11,7 +11,7 @@ from pydantic import Field
 from harness.analysis.inventory import inventory
 from harness.analysis.select.attacks import Selector
 from harness.analysis.select.catalogue import Catalogue, Selection
-from harness.cli.configs import Job
+from harness.cli.hydra.job import Job
 from harness.core.console import show
 from harness.core.errors import HarnessError, suggest
 from harness.core.fields import Settings

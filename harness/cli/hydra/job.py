@@ -10,14 +10,14 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 from pydantic import BaseModel, ValidationError
 
-from harness.cli.config_files import Choices, Configs
-from harness.cli.hydra_errors import hydra_errors_explained
-from harness.cli.keys import keys_of
-from harness.cli.overrides import quote, value_of
-from harness.cli.presets import as_sweep, looks_like_a_sweep
-from harness.cli.trees import (
+from harness.cli.hydra.errors import hydra_errors_explained
+from harness.cli.hydra.files import Choices, Configs
+from harness.cli.hydra.overrides import quote, value_of
+from harness.cli.hydra.presets import as_sweep, looks_like_a_sweep
+from harness.cli.hydra.trees import (
     NeedsOmegaConf,
     Tree,
+    keys_of,
     literal,
     referenced_sections,
     value_at,
@@ -53,7 +53,7 @@ class Job:
 
     @cached_property
     def config(self) -> Tree:
-        """Resolved, and without the top-level keys that users add only for interpolations to refer to."""
+        """The resolved settings, without the top-level keys that users add only for interpolations to refer to."""
         tree = self._unresolved()
         config = self._resolved(tree)
         if others := referenced_sections(tree) - set(self.configs.groups):
@@ -79,7 +79,7 @@ class Job:
             raise invalid_setting(error) from error
 
     def with_defaults(self, options: Mapping[str, str], values: Mapping[str, Any]) -> "Job":
-        """With these groups' options and these values, wherever the command has none of its own."""
+        """Return the job with these groups' options and these values, wherever the command has none of its own."""
         overrides = {**{group: quote(name) for group, name in options.items()}, **self.overrides}
         return replace(self, overrides=overrides, defaults={**self.defaults, **values})
 
@@ -137,6 +137,6 @@ class Job:
 
 
 def _plain(text: str) -> str:
-    """Without quotes that nobody typed."""
+    """Take off the quotes that nobody typed."""
     inner = text[1:-1]
     return inner if text == quote(inner) and not set(inner) & set(",'\" ") else text

@@ -21,13 +21,13 @@ from hydra.core.plugins import Plugins
 from hydra.types import HydraContext, RunMode
 from omegaconf import OmegaConf
 
-from harness.cli.config_files import Configs
-from harness.cli.configs import Job
-from harness.cli.hooks import Hooks
-from harness.cli.hydra_errors import hydra_errors_explained
-from harness.cli.overrides import quote
-from harness.cli.trees import literal
-from harness.cli.worker import STORES_VARIABLE, Task
+from harness.cli.hydra.errors import hydra_errors_explained
+from harness.cli.hydra.files import Configs
+from harness.cli.hydra.hooks import Hooks
+from harness.cli.hydra.job import Job
+from harness.cli.hydra.overrides import quote
+from harness.cli.hydra.trees import literal
+from harness.cli.hydra.worker import STORES_VARIABLE, Task
 from harness.core.errors import HarnessError, described, imported
 from harness.runner.job import PlannedJob
 from harness.runner.run import JobResult
@@ -69,7 +69,7 @@ class _Launcher:
         return next(folder for folder in (self.folder, *self.folder.parents) if "%" not in str(folder))
 
     def submitted(self) -> dict[str, Any]:
-        """submitit's jobs by their ids, also those of earlier sweeps that used the same folder."""
+        """Return submitit's jobs by their ids, also those of earlier sweeps that used the same folder."""
         if not self.name.startswith("submitit"):
             return {}
         submitit = imported("submitit", "sweeps")
@@ -179,7 +179,7 @@ def _launch(launcher: _Launcher, task: Task, indices: list[int], submitted: Call
 
 
 def _in_background(work: Callable[[], None]) -> Future[None]:
-    """In a daemon thread, which an interrupted command does not wait for."""
+    """Run the work in a daemon thread, which an interrupted command does not wait for."""
     future: Future[None] = Future()
 
     def run() -> None:

@@ -1,16 +1,35 @@
-"""Composed settings as plain nested dictionaries. OmegaConf takes 30 ms to copy and resolve those of one job."""
+"""Composed settings as plain dictionaries, and which of their keys may be set.
+
+OmegaConf takes 30 ms to copy and resolve those of one job.
+"""
 
 import re
 from collections.abc import Mapping
 from typing import Any
 
-from harness.core.fields import without_interpolation
+from harness.core.fields import leaves, without_interpolation
+from harness.domains.registry import TELLING_KEYS
+from harness.domains.settings import DataSettings
 
 Tree = dict[str, Any]
 ABSENT: Any = object()
 # A value that is one other key's, which is the only kind of interpolation that the built-in files use.
 REFERENCE = re.compile(r"\$\{(\w+(?:\.\w+)*)\}")
 MAX_REFERENCES_FOLLOWED = 10
+# These describe a group's option. Changing one would leave a model under a name that belies it.
+FIXED_PREFIXES = ("framework.", "dataset.", "model.name", "recipe.", "attack._target_")
+DATA_KEYS = tuple(f"dataset.{key}" for key in DataSettings.model_fields if key not in ("name", "domain"))
+# Under these, users make up their own keys.
+OPEN_PREFIXES = ("tags.", "where.", "attack.options.", "model.options.")
+# A key that makes sense with one option only chooses it.
+IMPLIED = {
+    **{f"dataset.{key}": ("dataset", domain.name) for key, domain in TELLING_KEYS.items()},
+    "dataset.path": ("dataset", "file"),
+    "model.factory": ("model", "python"),
+    "model.weights": ("model", "python"),
+    "model.url": ("model", "http"),
+    "model.path": ("model", "file"),
+}
 
 
 class NeedsOmegaConf(Exception):
@@ -66,3 +85,19 @@ def literal(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [literal(item) for item in value]
     return without_interpolation(value) if isinstance(value, str) else value
+
+
+def keys_of(tree: Tree) -> frozenset[str]:
+    """The dotted keys of these settings, and the open prefixes among them."""
+    open_prefixes = {prefix for prefix in OPEN_PREFIXES if isinstance(value_at(tree, prefix[:-1]), dict)}
+    return frozenset({*leaves(tree), *open_prefixes})
+
+
+def is_settable(key: str) -> bool:
+    return key in DATA_KEYS or not key.startswith(FIXED_PREFIXES)
+
+
+def is_known(key: str, available: frozenset[str]) -> bool:
+    if any(f"{key}.".startswith(prefix) for prefix in OPEN_PREFIXES if prefix in available):
+        return True
+    return key in available and is_settable(key)

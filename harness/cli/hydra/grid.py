@@ -1,18 +1,17 @@
-"""The values that one preset's sweep gives each key, and the job at each point of that grid."""
+"""The values that one preset's sweep gives each key, what `~key` takes out of them, and the job at each point."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from harness.cli.config_files import Choices, Configs
-from harness.cli.configs import Job
-from harness.cli.globs import MODEL_FILE_KEYS, labels_of
-from harness.cli.keys import is_known, is_settable, keys_of
-from harness.cli.overrides import Override, in_grammar, quote, unquote, value_of
-from harness.cli.trees import literal, referenced_sections
+from harness.cli.hydra.files import Choices, Configs
+from harness.cli.hydra.globs import MODEL_FILE_KEYS, labels_of
+from harness.cli.hydra.job import Job
+from harness.cli.hydra.overrides import Override, in_grammar, quote, unquote, value_of
+from harness.cli.hydra.trees import is_known, is_settable, keys_of, literal, referenced_sections, value_at
 from harness.core.attack_word import PUBLISHED
 from harness.core.errors import HarnessError, suggest
-from harness.core.fields import leaves
+from harness.core.fields import leaves, same_value, spell
 from harness.core.specs import THREAT_SETTINGS
 
 # One value of each key, in Hydra's grammar.
@@ -48,7 +47,7 @@ class Grid:
             yield dict(zip(keys, values, strict=True))
 
     def probes(self) -> Iterator[Point]:
-        """Few points that have every choice and both ends of every range between them."""
+        """Yield a few points that have every choice and both ends of every range between them."""
         first = {key: axis.values[0] for key, axis in self.axes.items()}
         yield first
         for key, axis in self.axes.items():
@@ -76,7 +75,7 @@ class Grid:
         return self._with_labels_of_its_file(job)
 
     def stored_names(self) -> list[str]:
-        """Of the models in the store that this grid's jobs use."""
+        """Return the names of the models in the store that this grid's jobs use."""
         from harness.store import open_store
         from harness.store.models import all_models
 
@@ -147,3 +146,61 @@ def _entries(key: str, text: str) -> dict[str, str]:
     if not text.startswith("{"):
         return {key: text}
     return {name: in_grammar(value) for name, value in leaves({key: value_of(text)}).items()} or {key: text}
+
+
+def without_deleted(
+    configs: Configs, axes: Mapping[str, Override], deletions: Sequence[Override]
+) -> tuple[dict[str, Override], tuple[str, ...]]:
+    """A grid's axes after the deletions, and the keys to take out of its files.
+
+    `~key=value` takes that value out of a sweep. Where the key is not swept, it must have that value.
+    """
+    axes = dict(axes)
+    deleted = []
+    for deletion in deletions:
+        key = deletion.key
+        if deletion.values:
+            current = axes[key].values if key in axes else (_value_in_files(configs, axes, key),)
+            kept = _without_values(deletion, current)
+            if kept:
+                axes[key] = replace(axes[key], values=kept, distribution=None)
+                continue
+        axes.pop(key, None)
+        if key not in configs.groups:
+            deleted.append(key)
+        elif "experiment" in axes and _option(configs, axes, key) != _option(configs, {}, key):
+            axes[key] = Override(key, (_option(configs, {}, key),))
+    return axes, tuple(deleted)
+
+
+def _without_values(deletion: Override, current: Sequence[str]) -> tuple[str, ...]:
+    def spelt(text: str) -> str:
+        return spell(value_of(text)) if text.startswith("[") else unquote(text)
+
+    kept = tuple(current)
+    for text in map(spelt, deletion.values):
+        # An attack is the same one at any budget, unless a budget is named.
+        left = tuple(
+            value for value in kept if not same_value(spelt(value), text) and not spelt(value).startswith(f"{text}@")
+        )
+        if left == kept:
+            values = ",".join(map(spelt, current))
+            raise HarnessError(
+                f"Cannot delete {deletion.key}={text}, since it is {values}. Write ~{deletion.key} alone."
+            )
+        kept = left
+    return kept
+
+
+def _value_in_files(configs: Configs, axes: Mapping[str, Override], key: str) -> str:
+    if key in configs.groups:
+        return _option(configs, axes, key)
+    choices = configs.choices({group: axis.values[0] for group, axis in axes.items() if group in configs.groups})
+    value = value_at(configs.tree(choices), key)
+    return spell(value) if isinstance(value, str | int | float | list) else "not set"
+
+
+def _option(configs: Configs, axes: Mapping[str, Override], group: str) -> str:
+    """The option that the group has under the grid's preset, where nothing is typed."""
+    choices = configs.choices({"experiment": axes["experiment"].values[0]} if "experiment" in axes else {})
+    return spell(configs.composed(choices).hydra.runtime.choices.get(group))

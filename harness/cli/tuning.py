@@ -13,12 +13,12 @@ from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus
 from hydra.types import HydraContext
 
-from harness.cli.composing import Sweep
-from harness.cli.configs import Job
-from harness.cli.hooks import Hooks
-from harness.cli.overrides import Override, without_float_noise
+from harness.cli.hydra.hooks import Hooks
+from harness.cli.hydra.job import Job
+from harness.cli.hydra.overrides import Override, without_float_noise
+from harness.cli.hydra.sweep import Sweep
+from harness.cli.run import launcher_for, print_masking_warnings
 from harness.cli.specs import specs_of
-from harness.cli.sweeping import launcher_for, print_masking_warnings
 from harness.core.console import show
 from harness.core.errors import HarnessError, described, imported
 from harness.runner.job import PlannedJob

@@ -14,8 +14,8 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from harness.cli.configs import Job
-from harness.cli.hooks import Hooks, JobHook
+from harness.cli.hydra.hooks import Hooks, JobHook
+from harness.cli.hydra.job import Job
 from harness.core.console import logging_to_stderr
 from harness.core.errors import HarnessError, full_disk_explained
 from harness.core.specs import Spec

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from omegaconf import DictConfig, OmegaConf
 
-from harness.cli.config_files import Choices, Configs
+from harness.cli.hydra.files import Choices, Configs
 from harness.core.errors import HarnessError
 from harness.core.fields import leaves
 from harness.core.secret_checks import require_no_secrets
@@ -71,13 +71,9 @@ def plugin_choices(words: Iterable[str]) -> tuple[str, ...]:
 def hydra_settings(
     configs: Configs, words: tuple[str, ...], presets: Sequence[str], users_options: Iterable[tuple[str, str]]
 ) -> HydraSettings:
-    """The settings of a whole command, which all the presets that have any must agree on.
+    """Return the settings of a whole command, on which all its presets must agree.
 
-    Args:
-        configs: With the `plugin_choices` among the words.
-        words: All that was typed for Hydra.
-        presets: The names of the command's presets.
-        users_options: The user's own options among its choices, each with its group.
+    `words` are all that was typed for Hydra, and `configs` has the `plugin_choices` among them.
     """
     users_presets = [name for name in presets if configs.is_users("experiment", name)]
     for option in users_options:

@@ -13,10 +13,10 @@ from hydra.core.utils import JobReturn, env_override, run_job, setup_globals
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from harness.cli.composing import Sweep
-from harness.cli.configs import Job
-from harness.cli.hydra_errors import hydra_errors_explained
-from harness.cli.trees import literal
+from harness.cli.hydra.errors import hydra_errors_explained
+from harness.cli.hydra.job import Job
+from harness.cli.hydra.sweep import Sweep
+from harness.cli.hydra.trees import literal
 from harness.core.errors import HarnessError
 from harness.core.user_code import importing_from
 from harness.store.location import without_credentials
@@ -92,7 +92,7 @@ class Hooks:
 
     @cached_property
     def config(self) -> DictConfig:
-        """That of the first job, which stands for the command."""
+        """The first job's config, which stands for the command."""
         return self._config_of(self._sweep.jobs[0], 0)
 
     @contextmanager
@@ -120,7 +120,7 @@ class Hooks:
                 self._remove_empty_folders()
 
     def for_next_job(self, job: Job) -> JobHook | None:
-        """None where Hydra has nothing to do. The jobs of a command are numbered in the order of these calls."""
+        """Return the next job's hook, or None if Hydra has nothing to do. These calls number the jobs."""
         if not self.settings.has_hooks:
             return None
         self._jobs_begun += 1
@@ -162,7 +162,7 @@ class Hooks:
         return config
 
     def _remove_empty_folders(self) -> None:
-        """Of those that Hydra made by default, for callbacks that then wrote nothing."""
+        """Remove the folders that Hydra made by default, for callbacks that then wrote nothing."""
         if not self._has_folder or self._folder_key in self.settings.changed:
             return
         folder = Path(OmegaConf.select(self.config.hydra, self._folder_key))

@@ -18,9 +18,9 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from harness.cli.hydra_errors import hydra_errors_explained
-from harness.cli.overrides import quote, unquote
-from harness.cli.trees import Tree
+from harness.cli.hydra.errors import hydra_errors_explained
+from harness.cli.hydra.overrides import quote, unquote
+from harness.cli.hydra.trees import Tree
 from harness.core.attack_word import AttackWord
 from harness.core.errors import HarnessError, suggest
 from harness.core.paths import CONF
@@ -89,7 +89,7 @@ class Configs:
         return choices
 
     def built_in(self, choices: Choices) -> Choices:
-        """Without the preset, and without the user's own options."""
+        """Return the choices without the preset, and without the user's options."""
         return tuple(
             (group, name) for group, name in choices if group != "experiment" and not self.is_users(group, name)
         )
@@ -111,7 +111,7 @@ class Configs:
         return self._latest[shape] | {group: self._sections[preset, group, name] for group, name in options}
 
     def composed(self, choices: Choices) -> DictConfig:
-        """With Hydra's own settings. Callers must not change it."""
+        """Return the config for these choices, with Hydra's own settings. Callers must not change it."""
         return _composed(self, choices)
 
     def words(self, choices: Choices) -> list[str]:

@@ -5,16 +5,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
-from harness.cli.arguments import Arguments
-from harness.cli.config_files import Configs
-from harness.cli.configs import Job
-from harness.cli.deleting import without_deleted
-from harness.cli.experiments import Preset, chosen_presets
-from harness.cli.globs import STORED_NAME_KEYS, matched
-from harness.cli.grid import Grid
-from harness.cli.hydra_settings import hydra_settings, plugin_choices
-from harness.cli.keys import IMPLIED, is_settable, keys_of
-from harness.cli.overrides import MAX_JOBS, Override, parse_override, unquote, without_float_noise
+from harness.cli.hydra.arguments import Arguments
+from harness.cli.hydra.files import Configs
+from harness.cli.hydra.globs import STORED_NAME_KEYS, matched
+from harness.cli.hydra.grid import Grid, without_deleted
+from harness.cli.hydra.job import Job
+from harness.cli.hydra.overrides import MAX_JOBS, Override, parse_override, unquote, without_float_noise
+from harness.cli.hydra.presets import Preset, chosen_presets
+from harness.cli.hydra.settings import hydra_settings, plugin_choices
+from harness.cli.hydra.trees import IMPLIED, is_settable, keys_of
 from harness.core.errors import HarnessError, suggest
 
 
@@ -36,7 +35,7 @@ class Sweep:
 
     @cached_property
     def jobs(self) -> list[Job]:
-        """For a sweeper that searches, these are the jobs that stand for its trials in the checks."""
+        """The distinct jobs. Under a sweeper that searches, they stand for its trials in the checks."""
         if self.hydra.searches:
             points = [(grid, point) for grid in self.grids for point in grid.probes()]
         else:
@@ -115,7 +114,7 @@ class Sweep:
 
 
 def _typed_overrides(configs: Configs, arguments: Arguments) -> dict[str, Override]:
-    """By key, with the options that the keys imply. As in Hydra, the last word on a key counts."""
+    """Return the overrides by key, with the options that keys imply. As in Hydra, the last word on a key counts."""
     typed = {}
     for override in arguments.overrides:
         if override.key == "attack" and not configs.sweeps and "attacks" in configs.tree(()):

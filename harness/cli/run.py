@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from harness.api.evaluate import warnings_about
-from harness.cli.configs import Job
-from harness.cli.hooks import Hooks
-from harness.cli.launching import LOCAL_LAUNCHERS, launched
+from harness.cli.hydra.hooks import Hooks
+from harness.cli.hydra.job import Job
+from harness.cli.hydra.launchers import LOCAL_LAUNCHERS, launched
 from harness.cli.specs import specs_of
 from harness.core.console import show
 from harness.core.errors import HarnessError

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from hydra.core.override_parser.types import Glob
 
-from harness.cli.config_files import Configs
-from harness.cli.overrides import Override, quote
+from harness.cli.hydra.files import Configs
+from harness.cli.hydra.overrides import Override, quote
 from harness.core.errors import HarnessError, suggest
 from harness.core.fields import without_interpolation
 
@@ -32,7 +32,7 @@ class PathLabels:
 
 
 def matched(override: Override, configs: Configs, stored_names: Callable[[], list[str]] = list) -> Override:
-    """With the values that its glob matches. It is an error if there are none."""
+    """Return the override with the values that its glob matches. It is an error if there are none."""
     key, pattern = override.key, override.glob
     if pattern is None:
         return override
@@ -84,12 +84,12 @@ def _normalised(pattern: str) -> str:
 
 
 def _with_numbers_in_order(path: str) -> list[str]:
-    """So that epoch_2 comes before epoch_10."""
+    """Return a sort key under which epoch_2 comes before epoch_10."""
     return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", path)]
 
 
 def _as_regex(pattern: str) -> str:
-    """With one group for each wildcard. The glob has matched already, so the groups need not be strict."""
+    """Give each wildcard a group. The glob has matched already, so the groups need not be strict."""
     groups = {"**/": "((?:[^/]+/)*)", "**": "(.*)"}
     pieces = WILDCARD.split(pattern)
     return "".join(

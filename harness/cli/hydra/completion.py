@@ -9,9 +9,9 @@ from pathlib import Path
 from hydra.core.object_type import ObjectType
 from hydra.plugins.completion_plugin import CompletionPlugin
 
-from harness.cli.arguments import parse_arguments
-from harness.cli.config_files import Configs
-from harness.cli.keys import IMPLIED, is_settable, keys_of
+from harness.cli.hydra.arguments import parse_arguments
+from harness.cli.hydra.files import Configs
+from harness.cli.hydra.trees import IMPLIED, is_settable, keys_of
 from harness.core.errors import HarnessError
 
 SHELLS = ("bash", "zsh", "fish")

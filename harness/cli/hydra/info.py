@@ -1,24 +1,68 @@
-"""What `--cfg` and `--info` show, without any password."""
+"""What `--help`, `--cfg` and `--info` show, without any password. Comments in config files are the keys' reference."""
 
 import io
 import logging
+import re
+import textwrap
 from contextlib import redirect_stdout
+from pathlib import Path
 from typing import Any, cast
 
 import yaml
 from omegaconf import OmegaConf
 
-from harness.cli.composing import Sweep
-from harness.cli.hydra_errors import hydra_errors_explained
-from harness.cli.trees import ABSENT, Tree, value_at
+from harness.cli.hydra.arguments import Arguments
+from harness.cli.hydra.errors import hydra_errors_explained
+from harness.cli.hydra.files import Configs
+from harness.cli.hydra.sweep import Sweep
+from harness.cli.hydra.trees import ABSENT, Tree, is_settable, value_at
 from harness.core.errors import HarnessError, suggest
 from harness.core.fields import leaves
+from harness.core.paths import CONF
 from harness.core.redaction import without_secrets
+from harness.core.specs import DEFAULT_ATTACK
 from harness.store.location import without_credentials
 
 
+def help_text(command: str, arguments: Arguments) -> str:
+    configs = Configs(command, arguments.config_dir)
+    sweeps = "[-m] " if configs.sweeps else ""
+    parts = [f"Usage: harness {command} {sweeps}[key=value ...] [--config-dir DIR] [--cfg job] [--info]\n\n"]
+    if configs.groups:
+        parts.append("Choices:\n")
+        parts += [f"  {group}={'|'.join(configs.options(group))}\n" for group in configs.groups]
+        parts.append("Add one to --help, as in model=file, to see its keys.\n\n")
+    parts += ["Keys and their defaults:\n\n", _documented_keys(CONF / f"{command}.yaml")]
+    chosen = {"attack": DEFAULT_ATTACK} | {
+        typed.key: configs.option_in(typed.key, typed.values[0])
+        for typed in arguments.overrides
+        if typed.values and typed.key in configs.groups
+    }
+    for group in ("dataset", "model", "attack"):
+        if group in configs.groups and group in chosen:
+            parts.append(f"{group}:  # of {group}={chosen[group]}\n")
+            for line in _documented_keys(configs.option(group, chosen[group])).splitlines(keepends=True):
+                if line.strip() and is_settable(f"{group}.{line.partition(':')[0]}"):
+                    parts.append(f"  {line}")
+    return "".join(parts)
+
+
+def _documented_keys(path: Path) -> str:
+    """The text of a config file, and of the top-level ones that it includes."""
+    text = path.read_text(encoding="utf-8")
+    parts = [re.sub(r"defaults:\n(  - .*\n)+\n", "", text)]
+    for entry in yaml.safe_load(text).get("defaults", []):
+        if not isinstance(entry, str):
+            continue
+        name, _, package = entry.strip("/").partition("@")
+        if (CONF / f"{name}.yaml").exists():
+            inner = _documented_keys(CONF / f"{name}.yaml")
+            parts.append(inner if package in ("", "_here_") else f"{package}:\n{textwrap.indent(inner, '  ')}")
+    return "".join(parts)
+
+
 def config_text(sweep: Sweep, part: str, package: str | None) -> str:
-    """One YAML document for each job. `part` is job, hydra or all."""
+    """Return one YAML document for each job. `part` is job, hydra or all."""
     hydra = {} if part == "job" else {"hydra": _hydra_settings(sweep)}
     documents = [hydra] if part == "hydra" else [job.shown_config | hydra for job in sweep.jobs]
     shown = documents if package in (None, "_global_") else [value_at(tree, str(package)) for tree in documents]

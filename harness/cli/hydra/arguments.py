@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
-from harness.cli.overrides import Override, parse_override, quote, unquote, value_of
+from harness.cli.hydra.overrides import Override, parse_override, quote, unquote, value_of
 from harness.core.errors import HarnessError
 from harness.core.fields import leaves, spell
 
@@ -110,7 +110,7 @@ def _sweeper_params(word: str) -> list[str]:
 
 
 def _hydra_override(word: str) -> str:
-    """Only a key that users make up may be added, so that a + does not hide a typing mistake."""
+    """Return the word for Hydra. Only a key that users make up may be added, so that a + hides no typing mistake."""
     key, equals, value = word.lstrip("+").partition("=")
     if key.startswith(HYDRA_TEXT_KEYS):
         value = quote(unquote(value))

@@ -115,7 +115,7 @@ def value_of(text: str) -> Any:
 
 
 def in_grammar(value: Any) -> str:
-    """The reverse of `value_of`."""
+    """Spell a value in Hydra's grammar. This is the reverse of `value_of`."""
     if isinstance(value, dict):
         return "{" + ",".join(f"{key}:{in_grammar(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
@@ -124,7 +124,7 @@ def in_grammar(value: Any) -> str:
 
 
 def without_float_noise(value: str) -> str:
-    """range(0.1,0.4,0.1) ends in 0.30000000000000004, which would name and identify another model."""
+    """Round a number such as the 0.30000000000000004 of range(0.1,0.4,0.1), which would name another model."""
     return repr(float(f"{float(value):.12g}")) if re.fullmatch(r"\d+\.\d{13,}(e-\d+)?", value) else value
 
 

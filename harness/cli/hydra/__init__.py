@@ -1,0 +1,1 @@
+"""From a command line to composed jobs, and Hydra's launchers and callbacks around them."""

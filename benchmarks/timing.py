@@ -29,7 +29,7 @@ from harness.protocol.run import run_protocol
 from harness.runner.models.train import architecture_of
 from harness.runner.run import run_specs
 from harness.runner.session import Session
-from harness.store.models import load_weights
+from harness.store.records.models import load_weights
 from harness.training.architectures import Architecture
 from harness.training.weights import Weights
 

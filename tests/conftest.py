@@ -164,7 +164,7 @@ def new_stores_copy_the_schema(built_once):
         shutil.copyfile(built_once("blank", create_schema) / "mlflow.db", database)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("harness.store.connection.create_database", copy_schema)
+        patch.setattr("harness.store.mlflow.connection.create_database", copy_schema)
         yield
 
 

@@ -11,9 +11,9 @@ from harness.core.origin import Origin
 from harness.core.outcomes import NO_PREDICTION, SAMPLE, TRIAL, Cause, Outcomes, Status
 from harness.core.specs import Protocol
 from harness.domains.settings import DataSettings
-from harness.store.attacks import AttackRecord
-from harness.store.evaluations import Evaluation, save_evaluation
-from harness.store.models import ModelRecord, model_hash, save_model, weights_file
+from harness.store.records.attacks import AttackRecord
+from harness.store.records.evaluations import Evaluation, save_evaluation
+from harness.store.records.models import ModelRecord, model_hash, save_model, weights_file
 
 RECIPE = Recipe(epochs=1, batch_size=64, lr=0.001, weight_decay=0, shift=0, flip=False)
 CLASSES = 4

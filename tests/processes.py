@@ -11,8 +11,8 @@ import urllib.request
 from pathlib import Path
 
 from harness.store import open_store
-from harness.store.evaluations import find_evaluations, load_outcomes
-from harness.store.models import all_models
+from harness.store.records.evaluations import find_evaluations, load_outcomes
+from harness.store.records.models import all_models
 
 PATIENCE_SECONDS = 240
 

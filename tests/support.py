@@ -26,7 +26,7 @@ from harness.protocol.run import run_protocol
 from harness.protocol.verify import verify
 from harness.runner.plan import plan
 from harness.runner.session import Session
-from harness.store.connection import MlflowClient
+from harness.store.mlflow.connection import MlflowClient
 
 ROOT = Path(__file__).parent.parent
 TINY_MODEL = ("model=lenet1", "train.epochs=2")

@@ -21,8 +21,8 @@ from harness.core.outcomes import RUN_TO_THE_END
 from harness.core.specs import AttackSpec, ModelRequest, Spec, Training
 from harness.domains.registry import domain_of
 from harness.store.base import Store
-from harness.store.evaluations import Evaluation
-from harness.store.models import StoredModel
+from harness.store.records.evaluations import Evaluation
+from harness.store.records.models import StoredModel
 
 # A column with more values, such as an id, makes no useful slices.
 MOST_SLICES = 100

@@ -36,8 +36,8 @@ from harness.core.errors import HarnessError
 from harness.core.specs import SampleCount
 from harness.stats.estimates import Estimate, mean_estimate
 from harness.stats.sequential import FIXED_SIZE, SequentialTest
-from harness.store.attacks import AttackRecord
 from harness.store.base import Store
+from harness.store.records.attacks import AttackRecord
 
 # Reports hold one key as text, and several as a list.
 GroupKeys = str | tuple[str, ...] | None

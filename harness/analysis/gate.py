@@ -17,7 +17,7 @@ from harness.core.errors import HarnessError
 from harness.core.fields import Settings
 from harness.core.specs import DEFAULT_ATTACK, SampleCount
 from harness.stats.sequential import FIXED_SIZE, SequentialTest
-from harness.store.models import StoredModel
+from harness.store.records.models import StoredModel
 
 
 def _fraction(value: float) -> float:

@@ -8,8 +8,8 @@ from harness.analysis.select.catalogue import Catalogue
 from harness.analysis.select.datasets import Data
 from harness.analysis.select.evidence import Scope
 from harness.analysis.select.gaps import Gap
-from harness.store.evaluations import Evaluation
-from harness.store.models import StoredModel
+from harness.store.records.evaluations import Evaluation
+from harness.store.records.models import StoredModel
 
 
 @dataclass(frozen=True)

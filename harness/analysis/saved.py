@@ -15,9 +15,9 @@ from harness.analysis.select.gather import Fill, gather, gather_or_fill, settled
 from harness.core.budgets import UNBUDGETED
 from harness.core.errors import HarnessError
 from harness.stats.sequential import FIXED_SIZE, SequentialTest
-from harness.store.attacks import AttackRecord
 from harness.store.base import Store
-from harness.store.comparisons import DOCUMENT_FILE, load_comparison
+from harness.store.records.attacks import AttackRecord
+from harness.store.records.comparisons import DOCUMENT_FILE, load_comparison
 
 
 class SavedModelRow(BaseModel):

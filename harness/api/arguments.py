@@ -23,9 +23,9 @@ from harness.runner.session import Session
 from harness.runner.workspace import Workspace, WorkspaceSettings
 from harness.store import open_store
 from harness.store.base import Store
-from harness.store.logged_models import is_logged_model
 from harness.store.memory import MemoryStore
-from harness.store.models import model_named
+from harness.store.mlflow.logged_models import is_logged_model
+from harness.store.records.models import model_named
 
 Schema = TypeVar("Schema", bound=BaseModel)
 Names = str | Sequence[str]

@@ -15,7 +15,7 @@ from harness.report.files import checked_report_path, rendered, write_report
 from harness.report.formats.markdown import as_markdown
 from harness.report.formats.text import as_text
 from harness.report.wording.card import card_overview, card_report
-from harness.store.comparisons import save_card
+from harness.store.records.comparisons import save_card
 
 CARD_SUFFIXES = (".md", ".html")
 

@@ -22,7 +22,7 @@ from harness.report.wording.comparison import comparison_report, needs_all_table
 from harness.report.wording.ranking_notes import ranking_notes
 from harness.report.wording.verdict import verdict_text
 from harness.store.base import Store
-from harness.store.comparisons import save_comparison
+from harness.store.records.comparisons import save_comparison
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -24,8 +24,8 @@ from harness.runner.record import Finished
 from harness.runner.run import Progress, run_specs
 from harness.runner.session import Session
 from harness.store.base import Store
-from harness.store.evaluations import Evaluation, find_evaluations
-from harness.store.models import StoredModel, model_hash, model_named
+from harness.store.records.evaluations import Evaluation, find_evaluations
+from harness.store.records.models import StoredModel, model_hash, model_named
 
 logger = logging.getLogger(__name__)
 

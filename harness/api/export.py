@@ -28,7 +28,7 @@ from harness.runner.job import plan_job
 from harness.runner.models.stored import classifier_of
 from harness.runner.request import Case
 from harness.runner.workspace import Workspace
-from harness.store.evaluations import load_examples
+from harness.store.records.evaluations import load_examples
 
 
 @isolated()

@@ -17,7 +17,7 @@ from harness.runner.job import plan_job
 from harness.runner.models.stored import classifier_of
 from harness.runner.run import run_specs
 from harness.runner.workspace import Workspace
-from harness.store.attacks import AttackRecord
+from harness.store.records.attacks import AttackRecord
 
 logger = logging.getLogger(__name__)
 

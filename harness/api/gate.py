@@ -30,7 +30,7 @@ from harness.report.formats.markdown import as_markdown
 from harness.report.formats.text import as_text
 from harness.report.wording.gate import gate_report
 from harness.store.base import Store
-from harness.store.models import StoredModel
+from harness.store.records.models import StoredModel
 
 if TYPE_CHECKING:
     from pandas import DataFrame

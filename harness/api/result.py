@@ -15,7 +15,7 @@ from harness.core.outcomes import Cause, Status
 from harness.domains.registry import class_names_of
 from harness.runner.record import Finished
 from harness.stats.intervals import rate_interval
-from harness.store.models import StoredModel
+from harness.store.records.models import StoredModel
 
 if TYPE_CHECKING:
     from pandas import DataFrame

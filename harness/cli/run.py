@@ -20,7 +20,7 @@ from harness.runner.query_limits import bound_text, most_borrowed
 from harness.runner.run import Ended, JobResult, Launcher, Progress, run_in_turn, run_job, run_specs
 from harness.runner.session import Session
 from harness.runner.workspace import Workspace
-from harness.store.evaluations import Evaluation
+from harness.store.records.evaluations import Evaluation
 
 MOST_FAILURES_REPEATED = 10
 

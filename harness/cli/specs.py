@@ -20,7 +20,7 @@ from harness.runner.models.stored import require_same_model
 from harness.runner.session import Session
 from harness.runner.workspace import Workspace
 from harness.store.base import Store
-from harness.store.models import StoredModel, all_models, model_named, unreadable_model_runs
+from harness.store.records.models import StoredModel, all_models, model_named, unreadable_model_runs
 
 TRAINING_KEYS = ("recipe", "init", "train.")
 BUDGET_KEYS: Final = ("eps", "curve")

@@ -7,8 +7,8 @@ from harness.runner.models.stored import RequestedModel, spec_as_stored
 from harness.runner.record import Finished
 from harness.runner.workspace import Workspace
 from harness.store.base import Store
-from harness.store.curves import CURVE_TAG, log_point
-from harness.store.models import model_hash, model_named
+from harness.store.records.curves import CURVE_TAG, log_point
+from harness.store.records.models import model_hash, model_named
 
 
 def at_step(workspace: Workspace, model: RequestedModel, step: int) -> RequestedModel:

@@ -26,8 +26,8 @@ from harness.runner.result_text import result_text
 from harness.runner.workspace import versions
 from harness.stats.estimates import bounds_text
 from harness.stats.summary import run_metrics, summarise
-from harness.store.attacks import AttackRecord
-from harness.store.evaluations import (
+from harness.store.records.attacks import AttackRecord
+from harness.store.records.evaluations import (
     SAMPLES_FILE,
     Evaluation,
     find_evaluations,
@@ -36,7 +36,7 @@ from harness.store.evaluations import (
     save_evaluation,
     usable,
 )
-from harness.store.models import StoredModel
+from harness.store.records.models import StoredModel
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +70,7 @@ class Attacked:
         return set(self.outcomes.samples["id"][self.outcomes.correct].tolist()) - self.unbroken_ids(budget)
 
 
-def borrow(borrowers: Sequence[Attacked], lenders: Sequence[Attacked]) -> Iterator[str]:
+def _borrow(borrowers: Sequence[Attacked], lenders: Sequence[Attacked]) -> Iterator[str]:
     """Put the lenders' examples to each borrower, and yield a line for each figure that this has lowered."""
     examples_of = cache(partial(_examples_of, borrowers))
     for borrower in borrowers:
@@ -159,7 +159,7 @@ def _loss_text(borrower: Attacked, outcomes: Outcomes, budget: float) -> str | N
 
 def adapts_to_access(attack: AttackRecord) -> bool:
     """Whether it uses what a model shows, up to its setting `access`. Only such an attack is of concern here."""
-    return not attack.is_own and attack.role.is_adversarial and attack.settings.get("access") is not None
+    return not attack.is_users and attack.role.is_adversarial and attack.settings.get("access") is not None
 
 
 def put_on_equal_terms(attacked: Iterable[Attacked]) -> Iterator[str]:
@@ -201,4 +201,4 @@ def _on_equal_terms(group: list[Attacked]) -> Iterator[str]:
         lenders.append(Attacked(job, each.model, finished.evaluation))
         yield f"At equal access: {result_text(finished)}"
     if len(group) > 1 and group[0].run.attack.kind == DEFAULT_ATTACK:
-        yield from borrow(group, lenders)
+        yield from _borrow(group, lenders)

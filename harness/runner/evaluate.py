@@ -25,8 +25,8 @@ from harness.runner.models.stored import delete_damaged_evaluations, whole_model
 from harness.runner.record import Finished, recorded
 from harness.runner.request import Case, Request
 from harness.runner.resume import Unfinished, exclusively
-from harness.store.evaluations import Evaluation, find_evaluations, load_outcomes, usable
-from harness.store.models import StoredModel
+from harness.store.records.evaluations import Evaluation, find_evaluations, load_outcomes, usable
+from harness.store.records.models import StoredModel
 
 logger = logging.getLogger(__name__)
 

@@ -30,7 +30,7 @@ from harness.protocol.verify import predict
 from harness.runner.evaluate import attack_again
 from harness.runner.record import Finished
 from harness.runner.request import Case, Request
-from harness.store.attacks import AttackRecord
+from harness.store.records.attacks import AttackRecord
 
 logger = logging.getLogger(__name__)
 

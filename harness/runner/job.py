@@ -21,8 +21,7 @@ from harness.runner.models.sources import Source, source_of
 from harness.runner.models.stored import RequestedModel
 from harness.runner.request import Case, Request, changed_settings, request_for
 from harness.runner.workspace import Workspace
-from harness.store.models import StoredModel, all_models
-from harness.store.patterns import models_matching
+from harness.store.records.models import StoredModel, all_models, models_matching
 
 
 @dataclass(frozen=True)

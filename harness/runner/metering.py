@@ -34,8 +34,8 @@ from harness.runner.models.served import (
 from harness.runner.request import Case
 from harness.runner.resume import Sent, Unfinished
 from harness.runner.workspace import Workspace
-from harness.store.evaluations import Evaluation, load_examples
-from harness.store.models import StoredModel
+from harness.store.records.evaluations import Evaluation, load_examples
+from harness.store.records.models import StoredModel
 
 logger = logging.getLogger(__name__)
 

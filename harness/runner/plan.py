@@ -17,7 +17,7 @@ from harness.runner.job import PlannedJob, built_in_type, domain_for, expanded, 
 from harness.runner.models.stored import RequestedModel, require_same_model, stored_model
 from harness.runner.query_limits import require_use_for_max_queries, require_within_default_limit
 from harness.runner.workspace import Workspace, WorkspaceSettings
-from harness.store.models import model_trained_as
+from harness.store.records.models import model_trained_as
 from harness.training.architectures import describe
 from harness.training.frameworks import load_framework
 

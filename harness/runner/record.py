@@ -18,22 +18,22 @@ from harness.protocol.order import sample_limit, sample_order
 from harness.protocol.run import Result
 from harness.runner.metering import Meter
 from harness.runner.request import Case, Request
-from harness.runner.stored_slices import stored_slices
 from harness.runner.workspace import config_file, versions
 from harness.stats.rare_classes import rare_classes
 from harness.stats.summary import Summary, changed_nothing, run_metrics, summarise
-from harness.store.attacks import AttackRecord
 from harness.store.base import Store
-from harness.store.evaluations import (
+from harness.store.records.attacks import AttackRecord
+from harness.store.records.evaluations import (
     NO_DEVICE,
     SAMPLES_FILE,
     Evaluation,
     load_examples,
     load_sample_table,
     save_evaluation,
+    stored_slices,
 )
-from harness.store.model_sources import add_sources, sources_of
-from harness.store.models import StoredModel
+from harness.store.records.models import StoredModel
+from harness.store.records.sources import add_sources, sources_of
 
 
 @dataclass(frozen=True)

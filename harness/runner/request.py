@@ -23,10 +23,10 @@ from harness.runner.models.diagnosis import require_fit
 from harness.runner.models.stored import classifier_of
 from harness.runner.models.user import UserModel
 from harness.runner.workspace import Workspace
-from harness.store.attacks import AttackRecord
 from harness.store.base import Store
-from harness.store.evaluations import units_key
-from harness.store.models import StoredModel, model_named
+from harness.store.records.attacks import AttackRecord
+from harness.store.records.evaluations import units_key
+from harness.store.records.models import StoredModel, model_named
 
 EXAMPLE_BUDGETS = {"linf": "8/255", "l2": "0.5"}
 
@@ -105,7 +105,7 @@ def request_for(spec: Spec, attack: Attack, dataset: Dataset, store: Store) -> R
     # As built, since a user's object brings settings of its own.
     require_no_secrets({"attack": attack.model_dump(mode="json")})
     _require_the_asked_threat_model(attack, asked.threat)
-    budgets = budgets_for(attack, asked, dataset, spec.defaults or DataDefaults.of(dataset.source))
+    budgets = _budgets_for(attack, asked, dataset, spec.defaults or DataDefaults.of(dataset.source))
     return Request(
         attack=attack.for_budgets([budgets.eps, *budgets.curve]),
         dataset=dataset,
@@ -185,7 +185,7 @@ class Budgets:
     curve: tuple[float, ...]
 
 
-def budgets_for(attack: Attack, spec: AttackSpec, dataset: Dataset, defaults: DataDefaults) -> Budgets:
+def _budgets_for(attack: Attack, spec: AttackSpec, dataset: Dataset, defaults: DataDefaults) -> Budgets:
     domain, norm = domain_on(dataset), attack.traits.norm
     threat = domain.threat(norm)
     eps, curve = spec.eps, spec.curve

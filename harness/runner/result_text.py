@@ -12,7 +12,7 @@ from harness.stats.answers import unanswered
 from harness.stats.estimates import bounds_text
 from harness.stats.summary import figures_beyond_attacks
 from harness.stats.untested import left_out_text
-from harness.store.models import StoredModel
+from harness.store.records.models import StoredModel
 
 
 def result_text(finished: Finished, *, names_data: bool = False) -> str:

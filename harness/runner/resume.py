@@ -15,10 +15,10 @@ from harness.core.examples import examples_from_bytes, examples_to_bytes, first_
 from harness.core.outcomes import Outcomes
 from harness.core.writing import remove_partials, replacing
 from harness.protocol.run import Result
-from harness.store.attacks import AttackRecord
 from harness.store.base import Store
+from harness.store.damage import NPZ_DAMAGE
 from harness.store.locks import KEY_LENGTH, locked, write_errors_explained
-from harness.store.models import NPZ_DAMAGE
+from harness.store.records.attacks import AttackRecord
 
 logger = logging.getLogger(__name__)
 

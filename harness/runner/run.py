@@ -22,9 +22,9 @@ from harness.runner.record import Finished
 from harness.runner.result_text import drop_text, result_text
 from harness.runner.session import sweep_label
 from harness.stats.estimates import Bounds
-from harness.store.evaluations import Evaluation
 from harness.store.location import without_credentials
-from harness.store.models import StoredModel, model_named, model_trained_as
+from harness.store.records.evaluations import Evaluation
+from harness.store.records.models import StoredModel, model_named, model_trained_as
 
 logger = logging.getLogger(__name__)
 

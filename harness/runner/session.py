@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from harness.models.served.endpoint import Endpoint
     from harness.protocol.attack import Attack
     from harness.store.base import Store
-    from harness.store.logged_models import ResolvedModel
+    from harness.store.records.sources import ResolvedModel
 
 Value = TypeVar("Value")
 # The model under attack, and the source of a transfer attack.

@@ -23,8 +23,9 @@ from harness.models.served.traffic import Counts, Traffic
 from harness.runner.session import Session
 from harness.store import open_store
 from harness.store.base import Store
-from harness.store.logged_models import ResolvedModel, resolved
-from harness.store.models import RESERVED_TAGS, is_users_tag
+from harness.store.mlflow.logged_models import resolved
+from harness.store.records.models import RESERVED_TAGS, is_users_tag
+from harness.store.records.sources import ResolvedModel
 from harness.training.frameworks import resolve_device
 
 PACKAGES = ("torch", "numpy", "foolbox", "mlflow", "hydra-core")

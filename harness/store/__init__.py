@@ -1,12 +1,15 @@
 """Where models and results are kept. No other package knows MLflow."""
 
 import os
+from typing import TYPE_CHECKING
 
-from harness.store.base import Store
-from harness.store.environment import mlflow_settings
+from harness.store.mlflow.environment import mlflow_settings
+
+if TYPE_CHECKING:
+    from harness.store.mlflow.store import MlflowStore
 
 
-def open_store(location: str | os.PathLike[str] | None = None, experiment: str | None = None) -> Store:
+def open_store(location: str | os.PathLike[str] | None = None, experiment: str | None = None) -> "MlflowStore":
     """Open an MLflow store. Nothing is created until the first write.
 
     Args:
@@ -15,6 +18,6 @@ def open_store(location: str | os.PathLike[str] | None = None, experiment: str |
             the harness's runs in any experiment.
     """
     with mlflow_settings():
-        from harness.store.mlflow_store import MlflowStore
+        from harness.store.mlflow.store import MlflowStore
 
     return MlflowStore(location, experiment)

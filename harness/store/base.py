@@ -1,6 +1,7 @@
 """What every store offers. A run is written whole once its work is done, and its results never change."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,14 +13,15 @@ from harness.core.errors import HarnessError, first_line
 from harness.store.damage import Damaged, DamageLog
 from harness.store.location import Location, without_credentials
 from harness.store.runs import MetricPoint, NewRun, Run
-from harness.store.snapshot import Snapshot
 
 Parsed = TypeVar("Parsed")
 CHOOSE_ANOTHER = "Choose another with store=FOLDER."
+# Listing every run of a team's store takes longer than a few searches, so a small command never does it.
+SEARCHES_BEFORE_LISTING = 10
 
 
 class Store(ABC):
-    """Runs of several kinds, each with a record, tags, metrics and files. Opening and reading change nothing."""
+    """A store of runs, each with a kind, a record, tags, metrics and files. Opening and reading change nothing."""
 
     # Whether it outlasts this process, so that other processes and people can open it.
     persistent: ClassVar[bool]
@@ -31,31 +33,22 @@ class Store(ABC):
         self._snapshot: Snapshot | None = None
 
     @property
-    @abstractmethod
-    def exists(self) -> bool: ...
+    def exists(self) -> bool:
+        return True
 
     @property
-    @abstractmethod
-    def writable(self) -> bool: ...
+    def writable(self) -> bool:
+        return True
 
-    @abstractmethod
-    def experiment_id(self) -> str | None:
-        """The id of the experiment that runs are written to. None unless it exists."""
+    def experiment_name(self, experiment_id: str) -> str:
+        return self.location.experiment
 
-    @abstractmethod
-    def experiment_ids(self) -> list[str]:
-        """The ids of the experiments that hold runs of the harness."""
-
-    @abstractmethod
-    def experiment_name(self, experiment_id: str) -> str: ...
-
-    @abstractmethod
     def experiment_of(self, run_id: str) -> str:
-        """The id of the experiment that holds the run."""
+        """Return the id of the experiment that holds the run."""
+        return "0"
 
-    @abstractmethod
-    def require_reachable_files(self) -> None:
-        """Refuse a store whose runs can be listed from here, but whose files cannot be read or written."""
+    def name_runs_without_kind(self) -> None:  # noqa: B027 (only a database can lose a tag)
+        """Warn of runs that have lost the tag with their kind. No other search finds them."""
 
     @abstractmethod
     def runs(self, kind: str, **hashes: str) -> list[Run]:
@@ -63,10 +56,6 @@ class Store(ABC):
 
         A run whose tags cannot be read is named in a warning and left out.
         """
-
-    @abstractmethod
-    def name_runs_without_kind(self) -> None:
-        """Warn of runs that have lost the tag with their kind. No other search finds them."""
 
     @abstractmethod
     def tags(self, run_id: str) -> Mapping[str, str]: ...
@@ -159,7 +148,7 @@ class Store(ABC):
 
     @contextmanager
     def hiding(self, run_id: str) -> Iterator[None]:
-        """Within the block, searches through this object do not find the run."""
+        """Hide a run from this object's searches, within the block."""
         self._hidden.add(run_id)
         try:
             yield
@@ -168,7 +157,7 @@ class Store(ABC):
 
     @contextmanager
     def only_reading(self) -> Iterator[None]:
-        """For a block that looks up many records and writes nothing. It may miss runs that others add meanwhile."""
+        """Make searches cheap in a block that writes nothing. It may miss runs that others add meanwhile."""
         self._snapshot = Snapshot(self.runs)
         try:
             yield
@@ -179,3 +168,18 @@ class Store(ABC):
         tags = self.tags(run_id)
         self.damage.unreadable[run_id] = tags
         self.damage.warn(Damaged(self.location, run_id, tags, problem))
+
+
+class Snapshot:
+    def __init__(self, search: Callable[..., list[Run]]) -> None:
+        self._search = search
+        self._searches = Counter[str]()
+        self._listed: dict[str, list[Run]] = {}
+
+    def runs(self, kind: str, **hashes: str) -> list[Run]:
+        self._searches[kind] += 1
+        if self._searches[kind] <= SEARCHES_BEFORE_LISTING:
+            return self._search(kind, **hashes)
+        if kind not in self._listed:
+            self._listed[kind] = self._search(kind)
+        return [run for run in self._listed[kind] if run.has(**hashes)]

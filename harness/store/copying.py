@@ -11,11 +11,11 @@ from harness.core.errors import HarnessError
 from harness.core.hashing import digest
 from harness.core.secret_checks import require_no_secrets
 from harness.store.base import Store
-from harness.store.comparisons import DOCUMENT_FILE
-from harness.store.curves import CURVE_TAG, copy_curve, curve_names
 from harness.store.damage import Damaged
-from harness.store.evaluations import OUTCOMES_FILE, find_evaluations, usable
-from harness.store.models import MODEL_FOLDER, StoredModel, all_models, user_files
+from harness.store.records.comparisons import DOCUMENT_FILE
+from harness.store.records.curves import CURVE_TAG, copy_curve, curve_names
+from harness.store.records.evaluations import OUTCOMES_FILE, find_evaluations, usable
+from harness.store.records.models import MODEL_FOLDER, StoredModel, all_models, user_files
 from harness.store.runs import NewRun, Run
 
 # Curves are apart from these: they grow, so they are merged point by point.
@@ -30,16 +30,9 @@ ORIGINAL = "harness.original"
 
 
 def copy_runs(source: Store, target: Store, models: Sequence[StoredModel], evaluations: set[str]) -> Counter[str]:
-    """Copy the models with their curves, the evaluations, and the comparisons and cards that rest on nothing else.
+    """Copy the models with their curves, the evaluations of these ids, and the comparisons and cards that rest on them.
 
-    Args:
-        source: The store to read.
-        target: The store to add to.
-        models: The source's models to copy.
-        evaluations: The run ids of the evaluations to copy.
-
-    Returns:
-        How many runs were copied, by kind, and under `present` how many the target had already.
+    Return how many runs were copied, by kind, and under `present` how many the target had already.
     """
     _require_free_names(models, target)
     present = _present(target)
@@ -75,7 +68,7 @@ def copy_runs(source: Store, target: Store, models: Sequence[StoredModel], evalu
 
 
 def _selected_curves(source: Store, models: Sequence[StoredModel]) -> list[str]:
-    """Those that any of the models is a step of. A copy of every model takes every curve."""
+    """Return the curves that any of the models is a step of. A copy of every model takes every curve."""
     names = curve_names(source)
     if set(models) >= set(all_models(source)):
         return names
@@ -114,7 +107,7 @@ def _require_free_names(models: Sequence[StoredModel], target: Store) -> None:
 
 
 def _require_no_stored_secrets(models: Sequence[StoredModel], evaluations: Sequence[Run]) -> None:
-    """Earlier releases stored any setting."""
+    """Refuse to spread a secret. Earlier releases stored any setting."""
     settings = [(run.record["model_name"], {"attack": run.record["attack"]["settings"]}) for run in evaluations]
     for model in models:
         options = model.spec.origin.options if model.spec.origin else {}
@@ -126,7 +119,7 @@ def _require_no_stored_secrets(models: Sequence[StoredModel], evaluations: Seque
 
 
 def _keys(kind: str, run: Run) -> list[str]:
-    """Runs that share any of these are the same run, however each came into its store."""
+    """Return a run's keys. Runs that share any of them are the same run, however each came into its store."""
     content: object = [run.record, run.checksums]
     if kind == "model":
         content = [run.record["name"], run.record["hash"]]

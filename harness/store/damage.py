@@ -1,6 +1,8 @@
 """Damaged runs. Each is named once, and the others go on being used."""
 
 import logging
+import zipfile
+import zlib
 from collections.abc import Mapping
 
 from harness.core.errors import HarnessError
@@ -8,6 +10,8 @@ from harness.store.location import Location
 
 logger = logging.getLogger(__name__)
 
+# What reading a damaged .npz file can raise.
+NPZ_DAMAGE = (ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error)
 FIXES = {
     "model": "Restore it from a backup, or replace it: give `harness evaluate` the model again, with force=true.",
     "evaluation": "Restore it from a backup, or replace it: run its command again with force=true.",

@@ -35,7 +35,7 @@ class Location:
 
     @property
     def typed_experiment(self) -> str | None:
-        """For the commands that messages suggest. None for the default."""
+        """The experiment as suggested commands name it. None for the default."""
         return None if self.experiment == _default_experiment() else self.experiment
 
     @property
@@ -49,7 +49,7 @@ class Location:
 
     @property
     def address(self) -> str | None:
-        """That of a server's UI, without credentials."""
+        """The address of a server's UI, without credentials."""
         if not self.uri.startswith(("http://", "https://")):
             return None
         return without_credentials(self.uri).replace("***@", "").removesuffix("?***").rstrip("/")
@@ -68,7 +68,7 @@ class Location:
 
     @property
     def unfinished(self) -> Path:
-        """For checkpoints and locks. A server's are kept on this side, so that they outlast its absence."""
+        """The folder for checkpoints and locks. A server's is on this side, so that it outlasts an outage."""
         if self.database:
             return self.database.parent / "unfinished"
         return cache_folder() / "unfinished" / digest(str(self))[:16]
@@ -92,11 +92,9 @@ class Location:
         return ELSEWHERE
 
     def folder_for(self, recorded: str, place: str | None) -> Path | None:
-        """Where an experiment's files are now, after any move or copy. None for those that stay where they were.
+        """Return where the files that MLflow `recorded` are after a move or copy, or None if they stay where they were.
 
-        Args:
-            recorded: The URI that MLflow recorded for them.
-            place: The experiment's FILES_TAG. Before there was that tag, they were in `artifacts`, by a file: URI.
+        `place` is the experiment's FILES_TAG. Before there was that tag, files were in `artifacts`, by a file: URI.
         """
         old = _local_path(recorded)
         if not (self.database and old) or (place is None and not recorded.startswith("file:")):
@@ -109,7 +107,7 @@ class Location:
         return None
 
     def run_folder(self, run_id: str, recorded: str, place: str | None) -> Path | None:
-        """As `folder_for`, for the files of one of the experiment's runs."""
+        """Return what `folder_for` does, for the files of one of the experiment's runs."""
         root, separator, _ = recorded.rpartition(f"/{run_id}/artifacts")
         folder = self.folder_for(root, place) if separator else None
         return folder / run_id / "artifacts" if folder else None

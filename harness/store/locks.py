@@ -40,7 +40,7 @@ def locked(store: Store, key: str, waiting_message: str | None = None) -> Iterat
 
 @contextmanager
 def write_errors_explained(folder: Path) -> Iterator[None]:
-    """For writes to the folder of locks and checkpoints."""
+    """Explain a failed write to the folder of locks and checkpoints."""
     try:
         yield
     except OSError as error:

@@ -13,7 +13,7 @@ from harness.store.runs import MetricPoint, NewRun, Run
 
 
 class MemoryStore(Store):
-    """Files given by their paths stay where they are, so they must outlast the store."""
+    """A store in memory. Files that are given by their paths stay where they are, so they must outlast it."""
 
     persistent = False
 
@@ -23,35 +23,9 @@ class MemoryStore(Store):
         self._files: dict[str, Mapping[str, bytes | Path]] = {}
         self._points: dict[str, list[MetricPoint]] = {}
 
-    @property
-    def exists(self) -> bool:
-        return True
-
-    @property
-    def writable(self) -> bool:
-        return True
-
-    def experiment_id(self) -> str | None:
-        return "0" if self._runs else None
-
-    def experiment_ids(self) -> list[str]:
-        return ["0"] if self._runs else []
-
-    def experiment_name(self, experiment_id: str) -> str:
-        return self.location.experiment
-
-    def experiment_of(self, run_id: str) -> str:
-        return "0"
-
-    def require_reachable_files(self) -> None:
-        """Files in memory are always reachable."""
-
     def runs(self, kind: str, **hashes: str) -> list[Run]:
         visible = (run for run in self._runs.values() if run.id not in self._hidden)
         return sorted((run for run in visible if run.has(kind=kind, **hashes)), key=lambda run: run.ended)
-
-    def name_runs_without_kind(self) -> None:
-        """Nothing can take a tag from a run in memory."""
 
     def tags(self, run_id: str) -> Mapping[str, str]:
         return self._runs[run_id].tags

@@ -14,6 +14,8 @@ from harness.core.visible import visible_line
 FORMAT = 2
 RESERVED_TAG_PREFIXES = ("harness.", "mlflow.")
 DESCRIPTION_TAG = "mlflow.note.content"
+# Runs that share this tag's value may be averaged.
+GROUP_TAG = "harness.group"
 # The widths of MLflow's columns. SQLite ignores them, and other databases refuse a longer value.
 MAX_TAG_LENGTH = 8000
 MAX_PARAM_LENGTH = 6000
@@ -46,7 +48,7 @@ class MetricPoint:
 
 @dataclass(frozen=True, kw_only=True)
 class NewRun:
-    """`record` is what the harness reads back, `hashes` what it searches by; the rest is for people."""
+    """A run to write. The harness reads `record` back, and searches by `hashes`; the rest is for people."""
 
     kind: str
     name: str
@@ -110,7 +112,7 @@ def format_of(tags: Mapping[str, str]) -> int:
 
 
 def json_tag(tags: Mapping[str, str], key: str) -> dict[str, Any]:
-    """One of JSON_TAGS, joined from its parts."""
+    """Read one of JSON_TAGS, joined from its parts."""
     parts = []
     for number in count(1):
         if _part_key(key, number) not in tags:
@@ -130,7 +132,7 @@ def _part_key(key: str, number: int) -> str:
 
 
 def _fitted(text: str, length: int) -> str:
-    """Text that any database takes. Both ends of a long one stay, since a name ends in its attack and budget."""
+    """Fit a text to any database. Both ends of a long one stay, since a name ends in its attack and budget."""
     text = text.replace("\0", "\\0").encode(errors="backslashreplace").decode()
     if len(text) <= length:
         return text

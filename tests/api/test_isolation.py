@@ -14,7 +14,7 @@ import torch
 
 from harness.api.isolation import isolated
 from harness.models.devices import use_exact_kernels
-from harness.store.environment import DEFAULTS
+from harness.store.mlflow.environment import DEFAULTS
 from harness.training.frameworks import load_framework
 from tests.planted import first, plant_attack, plant_model
 from tests.support import client_of, run_process
@@ -138,8 +138,8 @@ def test_tensorflow_is_exact_in_every_call_and_only_there():
 INSIDE_A_RUN = """
 import logging, os, sys
 from harness.store import open_store
-from harness.store.curves import log_point
-from harness.store.logged_models import resolved
+from harness.store.records.curves import log_point
+from harness.store.mlflow.logged_models import resolved
 
 environment = dict(os.environ)
 store = open_store("mlruns")

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import harness
-from harness.store.evaluations import find_evaluations
+from harness.store.records.evaluations import find_evaluations
 from tests.by_hand import EPS, IMAGES, LABELS, mlp
 from tests.support import run
 

@@ -37,7 +37,7 @@ from harness.models.classifier import Classifier
 from harness.protocol.registry import REVISIONS
 from harness.protocol.run import budgets_to_run
 from harness.protocol.traits import ENOUGH_DRAWS
-from harness.store.format_1 import method_in_format_1
+from harness.store.records.older_formats import method_in_format_1
 from tests.domains.other_domains import DOMAIN_OF
 from tests.support import attacked
 
@@ -190,5 +190,5 @@ def test_a_users_attack_that_works_in_chunks_fails_without_a_gradient():
 )
 def test_a_record_without_a_method_is_read_as_its_attack_declares(attack):
     settings = attack.model_dump(mode="json")
-    method = method_in_format_1(attack.kind, settings, attack.traits.access, is_own=attack.is_own)
+    method = method_in_format_1(attack.kind, settings, attack.traits.access, is_users=attack.is_own)
     assert method == attack.traits.method

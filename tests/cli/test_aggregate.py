@@ -15,7 +15,7 @@ from harness.protocol.order import sample_order
 from harness.runner.models.stored import classifier_of
 from harness.runner.workspace import Workspace
 from harness.store import open_store
-from harness.store.models import model_named
+from harness.store.records.models import model_named
 from tests.support import (
     SMALL,
     TENSORFLOW_0,

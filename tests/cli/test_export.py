@@ -17,7 +17,7 @@ from harness.attacks.gradient.fgsm import FGSM
 from harness.core.outcomes import Status
 from harness.domains.image.pictures import CAPTION, GAP, LEFT, TILE
 from harness.store import open_store
-from harness.store.evaluations import find_evaluations, load_examples, load_outcomes
+from harness.store.records.evaluations import find_evaluations, load_examples, load_outcomes
 from tests.by_hand import EPS, IMAGES, LABELS, evaluate, fgsm, mlp
 from tests.support import fingerprint, run
 

@@ -18,7 +18,7 @@ from harness.cli.hydra.trees import NeedsOmegaConf, with_references_followed
 from harness.core.fields import leaves
 from harness.core.paths import CONF
 from harness.store import open_store
-from harness.store.models import all_models
+from harness.store.records.models import all_models
 from tests.cli.test_composing import configs
 from tests.cli.test_presets import preset
 from tests.planted import plant_model

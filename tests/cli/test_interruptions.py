@@ -16,7 +16,7 @@ import pytest
 
 from harness.protocol.order import blocks
 from harness.store import open_store
-from harness.store.evaluations import find_evaluations
+from harness.store.records.evaluations import find_evaluations
 from tests.planted import first, plant_attack, plant_model
 from tests.processes import contents, free_port, harness, started, tracking_server, until
 from tests.support import TORCH_0, aggregate, by_name, fingerprint, run, run_process, runs_of

@@ -16,8 +16,8 @@ from selenium.webdriver.common.by import By
 
 from harness.cli.commands.store import _front_page
 from harness.store import open_store
-from harness.store.comparisons import save_card
-from harness.store.curves import log_point
+from harness.store.records.comparisons import save_card
+from harness.store.records.curves import log_point
 from tests.cli.browsing import texts, wait
 from tests.planted import first, plant_attack, plant_model
 from tests.processes import free_port, harness, tracking_server, until

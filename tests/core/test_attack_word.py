@@ -13,8 +13,8 @@ from harness.core.attack_word import AttackWord
 from harness.core.commands import commands_for
 from harness.core.specs import AttackSpec, ModelRequest, Spec
 from harness.runner.request import describe_attack
-from harness.store.evaluations import find_evaluations
 from harness.store.memory import MemoryStore
+from harness.store.records.evaluations import find_evaluations
 from tests.by_hand import IMAGES, LABELS, mlp
 from tests.planted import plant_model
 from tests.support import composed, planned, run

@@ -17,8 +17,8 @@ from torch import nn
 
 from harness.core.outcomes import Status
 from harness.store import open_store
-from harness.store.evaluations import find_evaluations, load_examples, load_outcomes
-from harness.store.models import all_models
+from harness.store.records.evaluations import find_evaluations, load_examples, load_outcomes
+from harness.store.records.models import all_models
 from harness.training.frameworks import load_framework
 from harness.training.frameworks.torch import build
 from tests.support import aggregate, by_name, run, runs_of

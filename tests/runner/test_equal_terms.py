@@ -18,8 +18,8 @@ from harness.analysis.select.gather import gather
 from harness.api.arguments import RunOptions
 from harness.api.sweep import Grid, GridModel
 from harness.core.outcomes import Status
-from harness.store.evaluations import find_evaluations, load_examples
 from harness.store.memory import MemoryStore
+from harness.store.records.evaluations import find_evaluations, load_examples
 from tests.by_hand import EPS, IMAGES, LABELS, mlp
 from tests.domains.table.support import SCHEMA, encoded, loans
 from tests.domains.text.support import bag_of_words, reviews

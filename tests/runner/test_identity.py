@@ -12,7 +12,7 @@ import torch
 
 from harness import HarnessError
 from harness.models.scores import STRIPPED_NOTE
-from harness.store.models import all_models
+from harness.store.records.models import all_models
 from tests.by_hand import IMAGES, LABELS, Then, evaluate, mlp
 from tests.models.support import BlindToDigits, Noisy, tree
 from tests.support import client_of, run, runs_of

@@ -6,7 +6,7 @@ import pytest
 
 import harness
 from harness.core.dataset import Split
-from harness.runner.stored_slices import RARE, stored_slices
+from harness.store.records.evaluations import RARE, stored_slices
 
 
 def stored(values):

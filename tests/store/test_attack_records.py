@@ -3,7 +3,7 @@ import pytest
 from harness.core.specs import AttackSpec
 from harness.domains.catalogue import build_attack
 from harness.domains.image.domain import IMAGES
-from harness.store.attacks import AttackRecord
+from harness.store.records.attacks import AttackRecord
 
 SHORT = {"iterative", "scale_free", "draws", "counts_queries", "starts_adversarial", "steps_per_restart"}
 
@@ -34,7 +34,7 @@ def test_a_record_with_a_short_method_has_all_traits_and_comes_out_as_it_was_wri
     for written in (whole, short):
         record = AttackRecord.model_validate(written)
         assert record.method == attack.traits.method and record.model_dump(mode="json") == written
-        assert "from_python" not in written["recorded_method"] and not record.is_own
+        assert "from_python" not in written["recorded_method"] and not record.is_users
 
 
 def test_a_record_says_that_no_command_can_run_a_python_object():
@@ -46,4 +46,4 @@ def test_a_record_says_that_no_command_can_run_a_python_object():
         AttackSpec(name="cascade", settings={"stages": [function]}),
     ):
         record = AttackRecord.model_validate_json(record_of(build_attack(spec, IMAGES)).model_dump_json())
-        assert record.is_own and record.from_python
+        assert record.is_users and record.from_python

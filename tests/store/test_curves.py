@@ -8,8 +8,8 @@ from mlflow.utils.validation import _validate_metric_name
 
 import harness
 from harness.store import open_store
-from harness.store.curves import CurvePoint, curve_names, log_point, read_curve
 from harness.store.memory import MemoryStore
+from harness.store.records.curves import CurvePoint, curve_names, log_point, read_curve
 from tests.planted import first, plant_attack, plant_model
 from tests.store.together import run_together
 from tests.support import client_of, run, runs_of
@@ -68,7 +68,7 @@ def test_names_attacks_budgets_and_datasets_stay_apart(any_store):
 
 def test_processes_that_log_together_share_one_run(blank):
     run_together(
-        "from harness.store.curves import log_point",
+        "from harness.store.records.curves import log_point",
         "log_point(open_store(), 'net', number // 2, 'pgd@0.1', {'robust_accuracy': number // 2}, {})",
         processes=6,
     )

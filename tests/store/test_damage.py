@@ -11,8 +11,8 @@ from harness import compare
 from harness.analysis.select.gaps import MissingEvidence
 from harness.core.errors import HarnessError
 from harness.store import open_store
-from harness.store.comparisons import save_card
-from harness.store.models import model_named
+from harness.store.records.comparisons import save_card
+from harness.store.records.models import model_named
 from tests.planted import first, plant_attack, plant_model
 from tests.processes import contents
 from tests.support import SMALL, TORCH_0, client_of, fingerprint, run, runs_of

@@ -5,10 +5,9 @@ import re
 import pytest
 
 from harness.core.specs import Protocol
-from harness.store.descriptions import describe_comparison
 from harness.store.memory import MemoryStore
-from harness.store.runs import MAX_TAG_LENGTH
-from harness.store.view import GROUP_TAG
+from harness.store.records.comparisons import describe_comparison
+from harness.store.runs import GROUP_TAG, MAX_TAG_LENGTH
 from tests.planted import first, plant_attack, plant_model
 
 

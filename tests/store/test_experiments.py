@@ -16,10 +16,11 @@ import harness
 from harness.core.errors import HarnessError
 from harness.runner.session import Session
 from harness.runner.workspace import WorkspaceSettings
-from harness.store import experiments, open_store
+from harness.store import open_store
 from harness.store.location import FILES_TAG, locate
+from harness.store.mlflow import experiments
+from harness.store.mlflow.view import EXPERIMENT_TAGS
 from harness.store.runs import NewRun
-from harness.store.view import EXPERIMENT_TAGS
 from tests.planted import first, plant_attack, plant_model
 from tests.store.test_places import locations
 from tests.support import aggregate, by_name, client_of, run, run_process

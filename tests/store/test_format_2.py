@@ -6,8 +6,8 @@ import pytest
 
 from harness.protocol.traits import Smoothing
 from harness.store import open_store
-from harness.store.curves import CurvePoint, read_curve
-from harness.store.evaluations import find_evaluations
+from harness.store.records.curves import CurvePoint, read_curve
+from harness.store.records.evaluations import find_evaluations
 from tests.support import ROOT, run
 
 

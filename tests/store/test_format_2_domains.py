@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness.store import open_store
-from harness.store.evaluations import find_evaluations, load_examples
+from harness.store.records.evaluations import find_evaluations, load_examples
 from tests.support import ROOT, aggregate, by_name, run
 
 

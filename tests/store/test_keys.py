@@ -23,7 +23,7 @@ from harness.domains.registry import DOMAINS
 from harness.domains.settings import DataSettings
 from harness.protocol.order import sample_order
 from harness.runner.request import describe_attack, key_of
-from harness.store.models import model_hash
+from harness.store.records.models import model_hash
 from harness.training.architectures import describe
 from harness.training.weights import initial_weights
 from tests import support

@@ -6,10 +6,10 @@ import pytest
 
 from harness.analysis.select.catalogue import Catalogue
 from harness.core.errors import HarnessError
-from harness.store.comparisons import save_card
-from harness.store.evaluations import find_evaluations, load_outcomes
 from harness.store.memory import MemoryStore
-from harness.store.models import all_models, model_named
+from harness.store.records.comparisons import save_card
+from harness.store.records.evaluations import find_evaluations, load_outcomes
+from harness.store.records.models import all_models, model_named
 from harness.store.runs import NewRun
 from tests.planted import first, plant_attack, plant_model
 from tests.support import run_process
@@ -53,7 +53,8 @@ def test_messages_name_it():
 
 
 def test_only_opening_a_store_imports_mlflow():
-    modules = "base memory models evaluations attacks runs comparisons location logged_models curves copying locks"
+    modules = "base memory runs location copying locks mlflow.logged_models "
+    modules += "records.models records.evaluations records.attacks records.comparisons records.curves"
     imports = ", ".join(f"harness.store.{module}" for module in modules.split())
     code = (
         f"import os, sys; before = dict(os.environ); import {imports}; assert os.environ == before; print(*sys.modules)"

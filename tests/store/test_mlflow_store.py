@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from harness.store import connection, open_store
+from harness.store import open_store
+from harness.store.mlflow import connection
 from harness.store.runs import FORMAT, NewRun
 from tests.planted import first, plant_attack, plant_model
 from tests.store.together import run_together

@@ -14,9 +14,9 @@ import harness
 from harness.core.errors import HarnessError
 from harness.runner.workspace import Workspace
 from harness.store import open_store
-from harness.store.logged_models import fetched, resolved
-from harness.store.model_sources import ModelSource
-from harness.store.models import all_models
+from harness.store.mlflow.logged_models import fetched, resolved
+from harness.store.records.models import all_models
+from harness.store.records.sources import ModelSource
 from tests.processes import free_port, tracking_server
 from tests.store.test_schema import older  # noqa: F401
 from tests.support import client_of, fingerprint, run, runs_of

@@ -13,8 +13,8 @@ import pytest
 import requests
 
 from harness.store import open_store
-from harness.store.front_page import FrontPage
-from harness.store.server import HOST, listen, server_for
+from harness.store.mlflow.server import HOST, listen, server_for
+from harness.store.mlflow.view import FrontPage
 
 pytestmark = pytest.mark.integration
 

@@ -13,7 +13,7 @@ from mlflow.store.db.utils import InitialBase, _get_alembic_config
 
 from harness.store import open_store
 from harness.store.location import locate
-from harness.store.schema import Schema, mismatch
+from harness.store.mlflow.schema import Schema, mismatch
 from tests.core.test_writing import files_limited_to
 from tests.planted import plant_model
 from tests.support import client_of, fingerprint, run

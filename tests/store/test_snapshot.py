@@ -1,5 +1,5 @@
-from harness.store.evaluations import find_evaluations
-from harness.store.snapshot import SEARCHES_BEFORE_LISTING
+from harness.store.base import SEARCHES_BEFORE_LISTING
+from harness.store.records.evaluations import find_evaluations
 from tests.planted import first, plant_attack, plant_model
 
 

@@ -6,7 +6,7 @@ from tests.support import run_process
 PROGRAM = """
 import multiprocessing
 import mlflow.store.tracking.sqlalchemy_store
-import harness.store.mlflow_store
+import harness.store.mlflow.store
 from harness.store import open_store
 {imports}
 

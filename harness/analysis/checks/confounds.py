@@ -6,7 +6,7 @@ from typing import Self
 
 from harness.analysis.select.evidence import Evidence
 from harness.analysis.select.groups import UNSET, recipe_of
-from harness.store.models import StoredModel
+from harness.store.records.models import StoredModel
 
 
 def mixed_settings(models: Sequence[StoredModel]) -> dict[str, list[str]]:

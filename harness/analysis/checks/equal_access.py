@@ -8,7 +8,7 @@ import numpy as np
 from harness.analysis.select.evidence import Column, Evidence
 from harness.core.behaviour import ACCESS_LEVELS, Access, least_of_unequal
 from harness.stats.ordering import Mask
-from harness.store.evaluations import Evaluation
+from harness.store.records.evaluations import Evaluation
 
 # How much an attack sees of a model. A solver that reads its structure ranks with gradients.
 LEVELS = {"another model": -1, "structure": ACCESS_LEVELS.index("gradients")} | {

@@ -15,8 +15,8 @@ from harness.core.budgets import UNBUDGETED
 from harness.core.roles import Role
 from harness.protocol.domain import Domain
 from harness.protocol.suggested_attacks import Purpose
-from harness.store.attacks import AttackRecord
-from harness.store.models import StoredModel
+from harness.store.records.attacks import AttackRecord
+from harness.store.records.models import StoredModel
 
 
 @dataclass(frozen=True)
@@ -124,4 +124,4 @@ def _adapts(attack: AttackRecord, domain: Domain) -> bool:
 
 
 def _is_strongest(attack: AttackRecord, domain: Domain) -> bool:
-    return attack.kind == domain.suggested_attacks[Purpose.STRONGEST].kind and not attack.is_own
+    return attack.kind == domain.suggested_attacks[Purpose.STRONGEST].kind and not attack.is_users

@@ -18,8 +18,8 @@ from harness.core.specs import Protocol
 from harness.protocol.suggested_attacks import Purpose
 from harness.protocol.traits import ENOUGH_DRAWS
 from harness.stats.intervals import Scores, difference_bounds, rate_interval
-from harness.store.attacks import AttackRecord
-from harness.store.models import StoredModel
+from harness.store.records.attacks import AttackRecord
+from harness.store.records.models import StoredModel
 
 # An effect must exceed this share of the samples with confidence, so that noise accuses no honest model.
 TOLERANCE = 0.02

@@ -20,7 +20,7 @@ from harness.stats.estimates import Bounded, Bounds, Estimate, Interval, mean_bo
 from harness.stats.intervals import Scores
 from harness.stats.ordering import Mask, mean_over_attacks
 from harness.stats.sequential import FIXED_SIZE, SequentialTest
-from harness.store.models import StoredModel
+from harness.store.records.models import StoredModel
 
 # By a model's name and an attack's label.
 Medians = Mapping[tuple[str, str], float]

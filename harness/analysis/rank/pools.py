@@ -16,7 +16,7 @@ from harness.protocol.threat import Threat
 from harness.stats.intervals import Scores
 from harness.stats.ordering import Mask
 from harness.stats.untested import counted_samples, unbroken
-from harness.store.models import StoredModel
+from harness.store.records.models import StoredModel
 
 # A minimising attack's curve is read at this many budgets, up to twice the chosen one.
 CURVE_POINTS = 9

@@ -12,7 +12,7 @@ from harness.core.examples import Example, examples_at
 from harness.core.outcomes import Status
 from harness.stats.estimates import Interval
 from harness.stats.intervals import ALPHA
-from harness.store.evaluations import load_examples
+from harness.store.records.evaluations import load_examples
 
 
 @dataclass(frozen=True)

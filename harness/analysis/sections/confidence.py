@@ -18,8 +18,8 @@ from harness.stats.answers import abstentions, certified_at, confidences, right_
 from harness.stats.calibration import calibration
 from harness.stats.estimates import Bounded, Bounds, Estimate, Interval, bounded_mean, mean_estimate
 from harness.stats.untested import Changed
-from harness.store.evaluations import Evaluation
-from harness.store.models import StoredModel
+from harness.store.records.evaluations import Evaluation
+from harness.store.records.models import StoredModel
 
 # The radii, in multiples of sigma. A hundred thousand draws reach 3.8.
 RADII = np.arange(0, 4.01, 0.25)

@@ -30,8 +30,8 @@ from harness.stats.estimates import (
 )
 from harness.stats.intervals import Scores
 from harness.stats.untested import Changed
-from harness.store.attacks import AttackRecord
-from harness.store.models import StoredModel
+from harness.store.records.attacks import AttackRecord
+from harness.store.records.models import StoredModel
 
 # For more missing kinds than this, one command runs them all.
 MOST_KINDS_NAMED = 3

@@ -14,7 +14,7 @@ from harness.stats.answers import confidences, right_answers, same_answers, unan
 from harness.stats.detection import auroc
 from harness.stats.estimates import Bounded, Estimate, bounded_mean, bounds_of_difference, mean_estimate
 from harness.stats.intervals import Scores
-from harness.store.evaluations import Evaluation
+from harness.store.records.evaluations import Evaluation
 
 # Above this confidence, float32 has too few digits left to order samples by it.
 COARSE_FROM = 0.99

@@ -20,7 +20,7 @@ from harness.stats.calibration import calibration
 from harness.stats.estimates import Estimate, NoEstimate, Worse, rate_estimate
 from harness.stats.intervals import ALPHA, Scores, rate_interval
 from harness.stats.untested import Changed
-from harness.store.models import StoredModel
+from harness.store.records.models import StoredModel
 
 BY_CLASS = "class"
 # With fewer, an interval can span 35 points.

@@ -14,7 +14,7 @@ from harness.core.model_spec import Defence
 from harness.core.outcomes import Status
 from harness.stats.estimates import Bounds, Estimate, bounds_of_difference, mean_estimate
 from harness.stats.intervals import Scores
-from harness.store.models import StoredModel
+from harness.store.records.models import StoredModel
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from harness.core.specs import AttackSpec
 from harness.core.user_code import code_hash, source_files
 from harness.protocol.domain import Domain
 from harness.protocol.registry import present_version
-from harness.store.attacks import AttackRecord
-from harness.store.evaluations import Evaluation
+from harness.store.records.attacks import AttackRecord
+from harness.store.records.evaluations import Evaluation
 
 # Runs that differ in one of these answer different questions, so neither stands in for the other.
 THREAT_SETTINGS = ("norm", "targeted", "source", "noise", "decimals", "top_k")
@@ -192,12 +192,12 @@ def is_present(attack: AttackRecord) -> bool | None:
     """Whether running the attack now would give this version. None if its code cannot be found."""
     if attack.from_python:
         return None
-    version = present_version("own" if attack.is_own else attack.kind, attack.settings)
+    version = present_version("own" if attack.is_users else attack.kind, attack.settings)
     if version is None:
         return None
     if not f"{attack.version}+".startswith(f"{version}+"):
         return False
-    if not attack.is_own:
+    if not attack.is_users:
         return True
     code = _own_code_hash(attack)
     return None if code is None else attack.version == f"{version}+{code}"

@@ -14,9 +14,8 @@ from harness.core.fields import Settings, leaves, same_value
 from harness.core.outcomes import Outcomes
 from harness.core.roles import Role
 from harness.store.base import Store
-from harness.store.evaluations import Evaluation, find_evaluations, load_outcomes, usable
-from harness.store.models import StoredModel, all_models
-from harness.store.patterns import models_matching
+from harness.store.records.evaluations import Evaluation, find_evaluations, load_outcomes, usable
+from harness.store.records.models import StoredModel, all_models, models_matching
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from harness.core.source import DataSource
 from harness.core.specs import AttackSpec, ModelRequest, Protocol, Spec
 from harness.domains.registry import domain_of
 from harness.protocol.domain import Domain
-from harness.store.evaluations import Evaluation
-from harness.store.models import StoredModel
+from harness.store.records.evaluations import Evaluation
+from harness.store.records.models import StoredModel
 
 Runs = Mapping[StoredModel, Sequence[Evaluation]]
 

@@ -22,8 +22,8 @@ from harness.protocol.order import sample_limit
 from harness.protocol.threat import Threat
 from harness.stats.rare_classes import rare_classes
 from harness.stats.untested import left_out, tries_of
-from harness.store.evaluations import Evaluation, load_sample_table
-from harness.store.models import StoredModel
+from harness.store.records.evaluations import Evaluation, load_sample_table
+from harness.store.records.models import StoredModel
 
 
 class Scope(Settings):
@@ -63,7 +63,7 @@ class Column:
 
     @property
     def is_default_attack(self) -> bool:
-        return self.choice.attack.kind == DEFAULT_ATTACK and not self.choice.attack.is_own
+        return self.choice.attack.kind == DEFAULT_ATTACK and not self.choice.attack.is_users
 
     def is_strong(self, index: int) -> bool:
         """Whether the figure of the model at `index` may be called a worst case. That depends on what it showed."""

@@ -8,7 +8,7 @@ from harness.core.errors import HarnessError
 from harness.core.source import MEMORY
 from harness.core.specs import Spec
 from harness.store.location import Location, without_credentials
-from harness.store.models import StoredModel
+from harness.store.records.models import StoredModel
 
 
 @dataclass(frozen=True)

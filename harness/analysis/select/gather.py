@@ -16,10 +16,10 @@ from harness.core.specs import DEFAULT_ATTACK, Protocol, SampleCount, usual_repe
 from harness.protocol.domain import Domain
 from harness.protocol.order import require_within_limits, sample_limit
 from harness.stats.sequential import FIRST_SIZE, SequentialTest
-from harness.store.attacks import AttackRecord
 from harness.store.base import Store
-from harness.store.evaluations import Evaluation
-from harness.store.models import StoredModel
+from harness.store.records.attacks import AttackRecord
+from harness.store.records.evaluations import Evaluation
+from harness.store.records.models import StoredModel
 
 Gather = Callable[[Catalogue], Evidence]
 

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from harness.store.curves import CURVE_TAG
-from harness.store.models import StoredModel
+from harness.store.records.curves import CURVE_TAG
+from harness.store.records.models import StoredModel
 
 UNSET = "(not set)"
 SEPARATOR = " / "

@@ -13,7 +13,7 @@ from harness.cli.schema import SCHEMAS
 from harness.core.errors import HarnessError, suggest
 from harness.core.origin import SavedModel
 from harness.models.loaders.bundle import factory_model, saved_model
-from harness.store.logged_models import is_logged_model
+from harness.store.mlflow.logged_models import is_logged_model
 
 logger = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import sys
 import threading
 import webbrowser
 from contextlib import suppress
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
@@ -19,10 +19,12 @@ from harness.report.formats.text import as_text
 from harness.report.wording.listings import inventory_report
 from harness.runner.workspace import Text
 from harness.store import open_store
-from harness.store.base import Store
 from harness.store.copying import KINDS, copy_runs
-from harness.store.evaluations import Evaluation
-from harness.store.front_page import FrontPage
+from harness.store.mlflow.view import FrontPage
+from harness.store.records.evaluations import Evaluation
+
+if TYPE_CHECKING:
+    from harness.store.mlflow.store import MlflowStore
 
 SAVED_COMPARISONS_SHOWN = 10
 
@@ -91,14 +93,14 @@ class UiConfig(Settings):
 
 
 def ui(job: Job) -> None:
-    # The other commands need no web server.
-    from harness.store.server import HOST, listen, server_for
-
     config = job.settings(UiConfig)
     store = open_store(config.store, config.mlflow_experiment)
     store.require()
     page = _front_page(store, config.mlflow_experiment)
     store.require_reachable_files()
+    # This imports MLflow, which opening the store has done under the harness's settings.
+    from harness.store.mlflow.server import HOST, listen, server_for
+
     with listen(config.port) as socket, server_for(store, page) as server, suppress(KeyboardInterrupt):
         _announce(f"http://{HOST}:{socket.getsockname()[1]}/", config.browser)
         experiment = store.experiment_name(page.opened)
@@ -106,7 +108,7 @@ def ui(job: Job) -> None:
         server.run([socket])
 
 
-def _front_page(store: Store, typed_name: str | None) -> FrontPage:
+def _front_page(store: "MlflowStore", typed_name: str | None) -> FrontPage:
     with_runs = store.experiment_ids()
     if not with_runs:
         raise HarnessError(f"The store {store.location} holds no run yet. Run: harness evaluate")
@@ -133,7 +135,7 @@ class UpgradeConfig(Settings):
 def upgrade(job: Job) -> None:
     location = open_store(job.settings(UpgradeConfig).store).location
     # This imports MLflow, which opening the store has done under the harness's settings.
-    from harness.store.upgrading import upgrade
+    from harness.store.mlflow.upgrade import upgrade
 
     if backup := upgrade(location):
         show(f"Upgraded {location}. Its database as it was is in {backup}.")

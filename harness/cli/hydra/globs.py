@@ -100,7 +100,7 @@ def _as_regex(pattern: str) -> str:
 def _tags(pattern: str, texts: Sequence[str], *, is_file: bool) -> dict[str, str]:
     """A tag takes its key from `KEY=VALUE` in the path, or from the word before its wildcard."""
     # Importing the store takes a moment, which only this needs.
-    from harness.store.models import is_users_tag
+    from harness.store.records.models import is_users_tag
 
     tags: dict[str, str] = {}
     for wildcard, text in zip(WILDCARD.finditer(pattern), texts, strict=True):

@@ -77,7 +77,7 @@ class Grid:
     def stored_names(self) -> list[str]:
         """Return the names of the models in the store that this grid's jobs use."""
         from harness.store import open_store
-        from harness.store.models import all_models
+        from harness.store.records.models import all_models
 
         first = {key: axis.values[0] for key, axis in self.axes.items() if key in ("store", "experiment")}
         store = open_store(Job(self.configs, first).config.get("store"))

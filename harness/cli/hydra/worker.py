@@ -24,7 +24,7 @@ from harness.runner.job import PlannedJob, plan_job
 from harness.runner.run import JobResult, failure_result, run_job
 from harness.runner.session import Session
 from harness.runner.workspace import WorkspaceSettings
-from harness.store.logged_models import ResolvedModel
+from harness.store.records.sources import ResolvedModel
 
 # A store's password reaches the jobs in their environment, and so stays out of every file.
 STORES_VARIABLE = "HARNESS_SWEEP_STORES"

@@ -11,7 +11,7 @@ from harness.report.blocks import Block, Commands, Notes, Report, Table, Warning
 from harness.report.wording.figures import counted
 from harness.report.wording.notes import notes_on_damage, notes_on_few_samples, notes_on_unused
 from harness.store.location import Location
-from harness.store.models import StoredModel
+from harness.store.records.models import StoredModel
 
 
 def inventory_report(listing: Inventory, location: Location) -> Report:

@@ -17,7 +17,7 @@ from harness.stats.answers import unanswered
 from harness.stats.sequential import SequentialTest
 from harness.stats.summary import causes_text, unanswered_text
 from harness.stats.untested import left_out_text
-from harness.store.models import StoredModel
+from harness.store.records.models import StoredModel
 
 
 def said_once(remarks: Iterable[tuple[str, str]]) -> list[str]:

@@ -22,7 +22,7 @@ from harness.report.wording.notes import (
 )
 from harness.stats.summary import unanswered_text
 from harness.stats.untested import left_out_text
-from harness.store.models import StoredModel
+from harness.store.records.models import StoredModel
 
 
 def ranking_notes(ranking: Ranking) -> list[str]:

@@ -31,8 +31,8 @@ from harness.runner.models.defences import with_defence
 from harness.runner.models.diagnosis import require_one_label
 from harness.runner.models.loading import adapt_to
 from harness.runner.workspace import Workspace
-from harness.store.evaluations import find_evaluations, load_outcomes, usable
-from harness.store.models import StoredModel, all_models
+from harness.store.records.evaluations import find_evaluations, load_outcomes, usable
+from harness.store.records.models import StoredModel, all_models
 
 # Other hardware rounds differently.
 CONFIDENCE_TOLERANCE = 0.01

@@ -78,7 +78,7 @@ def load_network(bundle: Bundle, origin: Origin, device: str, domain: Domain = D
             case "onnx":
                 return load_onnx(path, output)
             case _:
-                from harness.store.logged_models import python_function
+                from harness.store.mlflow.logged_models import python_function
 
                 if not trusted:
                     raise untrusted(f"{bundle.stem} is an MLflow Python function")

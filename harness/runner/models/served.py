@@ -29,8 +29,8 @@ from harness.runner.models.consent import has_consent, remember_consent
 from harness.runner.models.loading import adapt_to, samples_of
 from harness.runner.workspace import Workspace
 from harness.store.base import Store
-from harness.store.evaluations import find_evaluations
-from harness.store.models import StoredModel, all_models, has_whole_files, user_files
+from harness.store.records.evaluations import find_evaluations
+from harness.store.records.models import StoredModel, all_models, has_whole_files, user_files
 
 if TYPE_CHECKING:
     from harness.models.served.endpoint import Endpoint

@@ -19,8 +19,8 @@ from harness.runner.models.served import identified_by_answers, named_endpoint
 from harness.runner.models.stored import RequestedModel
 from harness.runner.models.user import UserModel, in_files, in_memory, network_in_files
 from harness.runner.workspace import Workspace
-from harness.store.logged_models import is_model_uri
-from harness.store.models import StoredModel, all_models, model_named
+from harness.store.mlflow.logged_models import is_model_uri
+from harness.store.records.models import StoredModel, all_models, model_named
 
 
 @dataclass(frozen=True, eq=False)

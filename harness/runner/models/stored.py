@@ -20,9 +20,8 @@ from harness.runner.resume import checkpoint_of, exclusively
 from harness.runner.session import Slot
 from harness.runner.workspace import Workspace
 from harness.store.base import Store
-from harness.store.evaluations import EXAMPLES_FILE, Evaluation, find_evaluations
-from harness.store.model_sources import add_sources
-from harness.store.models import (
+from harness.store.records.evaluations import EXAMPLES_FILE, Evaluation, find_evaluations
+from harness.store.records.models import (
     StoredModel,
     has_whole_files,
     load_weights,
@@ -30,6 +29,7 @@ from harness.store.models import (
     model_named,
     unreadable_model_runs,
 )
+from harness.store.records.sources import add_sources
 
 logger = logging.getLogger(__name__)
 

@@ -17,7 +17,7 @@ from harness.models.classifier import Classifier
 from harness.runner.models.defences import defended_behaviour, with_defence
 from harness.runner.resume import Checkpoint
 from harness.runner.workspace import Workspace, config_file, versions
-from harness.store.models import (
+from harness.store.records.models import (
     ModelRecord,
     StoredModel,
     load_weights,

@@ -28,9 +28,9 @@ from harness.runner.models.loading import adapt_to, load_network, require_checkp
 from harness.runner.models.served import stored_endpoint
 from harness.runner.session import Slot
 from harness.runner.workspace import Workspace, config_file, versions
-from harness.store.logged_models import fetched, is_logged_model, is_model_uri, native_file
-from harness.store.model_sources import ModelSource
-from harness.store.models import MODEL_FOLDER, ModelRecord, StoredModel, model_hash, save_model, user_files
+from harness.store.mlflow.logged_models import fetched, is_logged_model, is_model_uri, native_file
+from harness.store.records.models import MODEL_FOLDER, ModelRecord, StoredModel, model_hash, save_model, user_files
+from harness.store.records.sources import ModelSource
 
 logger = logging.getLogger(__name__)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from harness.store.evaluations import find_evaluations, load_outcomes
+from harness.store.records.evaluations import find_evaluations, load_outcomes
 from tests.analysis.helpers import report_of
 from tests.by_hand import evaluate, mlp
 

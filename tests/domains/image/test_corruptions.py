@@ -18,7 +18,7 @@ from harness.domains.image.dataset import ImageSplit
 from harness.protocol.order import sample_order
 from harness.runner.models.train import architecture_of
 from harness.store import open_store
-from harness.store.models import load_weights, model_named
+from harness.store.records.models import load_weights, model_named
 from harness.training.frameworks.torch import build
 from tests.support import TORCH_0, TORCH_1, aggregate, run, runs_of
 

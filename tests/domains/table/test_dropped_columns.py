@@ -8,7 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from harness.store import open_store
-from harness.store.evaluations import find_evaluations, load_examples
+from harness.store.records.evaluations import find_evaluations, load_examples
 from tests.domains.table.support import FEATURES, NUMBERS, SCHEMA, by_brute_force, evaluate, loans, statuses
 
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from harness.core.errors import HarnessError
 from harness.store.base import Store
-from harness.store.environment import mlflow_settings, no_active_model
-from harness.store.model_sources import ModelSource
+from harness.store.mlflow.environment import mlflow_settings, no_active_model
+from harness.store.records.sources import ResolvedModel
 
 # By flavour: where it keeps a file that the harness can load itself.
 NATIVE_FILES = {
@@ -22,18 +22,6 @@ NATIVE_FILES = {
     "onnx": ("model.onnx",),
 }
 TABULAR_FLAVOURS = ("sklearn", "xgboost", "lightgbm")
-
-
-@dataclass(frozen=True)
-class ResolvedModel:
-    """Where a URI led. It names no server, whose address can hold a password, so it can be handed to a worker."""
-
-    uri: str
-    # Of those that are tried in turn.
-    server_number: int
-    # A URI that means the same files wherever an alias moves.
-    files: str
-    sources: tuple[ModelSource, ...]
 
 
 def is_model_uri(text: str) -> bool:
@@ -47,7 +35,7 @@ def is_logged_model(text: str) -> bool:
 
 @mlflow_settings()
 def resolved(uri: str, store: Store) -> ResolvedModel:
-    from harness.store.registry import resolve
+    from harness.store.mlflow.registry import resolve
 
     return resolve(uri, store)
 
@@ -55,13 +43,13 @@ def resolved(uri: str, store: Store) -> ResolvedModel:
 @mlflow_settings()
 def fetched(model: ResolvedModel, store: Store, scratch: Path) -> Path:
     """The model's folder, downloaded into `scratch`."""
-    from harness.store.registry import download
+    from harness.store.mlflow.registry import download
 
     return download(model, store, scratch)
 
 
 def native_file(folder: Path) -> Path | None:
-    """None for a model that only MLflow can load."""
+    """Return the file that the harness can load itself, or None for a model that only MLflow can load."""
     import yaml
 
     if not (folder / "MLmodel").is_file():
@@ -82,7 +70,7 @@ class PythonFunction:
 
 @mlflow_settings()
 def python_function(folder: Path) -> PythonFunction:
-    """This runs the model's code."""
+    """Load a logged model through MLflow, which runs the model's code."""
     from mlflow.pyfunc import load_model
 
     with no_active_model():

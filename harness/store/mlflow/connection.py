@@ -10,10 +10,10 @@ from filelock import FileLock
 from mlflow import MlflowClient
 
 from harness.core.errors import HarnessError, first_line
-from harness.store.database import create_database, tend_folder
-from harness.store.environment import mlflow_settings
 from harness.store.location import Location, without_credentials
-from harness.store.schema import Schema, mismatch, schema_of
+from harness.store.mlflow.database import create_database, tend_folder
+from harness.store.mlflow.environment import mlflow_settings
+from harness.store.mlflow.schema import Schema, mismatch, schema_of
 
 PAGE_SIZE = 1000
 
@@ -36,7 +36,7 @@ def using_mlflow(location: Location) -> Iterator[None]:
 
 
 def every_page(search: Callable[..., Any], page_size: int | None = None, **arguments: Any) -> list[Any]:
-    """All the results of one of the client's searches."""
+    """Return all the results of one of the client's searches."""
     results: list[Any] = []
     token = None
     while True:
@@ -48,12 +48,12 @@ def every_page(search: Callable[..., Any], page_size: int | None = None, **argum
 
 
 def folder_lock(database: Path) -> FileLock:
-    """Held while a folder's database is created, tended or upgraded."""
+    """Return the lock that is held while a folder's database is created, tended or upgraded."""
     return FileLock(f"{database}.lock")
 
 
 class Connection:
-    """It has a client of its own, and never touches MLflow's global tracking URI, experiment or active run."""
+    """A client of the harness's own, which never touches MLflow's global tracking URI, experiment or active run."""
 
     def __init__(self, location: Location) -> None:
         self.location = location
@@ -78,7 +78,7 @@ class Connection:
             yield self._client
 
     def create_tables(self) -> None:
-        """In a database that has none. MLflow's client makes them as it connects."""
+        """Create the tables of a database that has none. MLflow's client makes them as it connects."""
         if not self.exists:
             with using_mlflow(self.location):
                 self._client.search_experiments(max_results=1)

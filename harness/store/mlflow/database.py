@@ -1,4 +1,4 @@
-"""The SQLite file of a store in a folder: creating it, and correcting its paths after a move."""
+"""The SQLite file of a store in a folder: creating it, and mending what a move, a copy or `mlflow gc` did."""
 
 import shutil
 import sqlite3
@@ -9,9 +9,8 @@ from pathlib import Path
 
 from mlflow import MlflowClient
 
-from harness.core.writing import remove_partials, replacing
+from harness.core.writing import link_or_copy, remove_partials, replacing
 from harness.store.location import DEFAULT_EXPERIMENT, FILES_TAG, Location, sqlite_uri
-from harness.store.spares import spare_of, tend_spares
 
 # Those that the harness has written to, each with its FILES_TAG if it has one.
 OUR_EXPERIMENTS = """
@@ -20,6 +19,12 @@ LEFT JOIN experiment_tags ON experiment_tags.experiment_id = experiments.experim
 WHERE value IS NOT NULL OR name = ? OR experiments.experiment_id IN (
     SELECT experiment_id FROM runs JOIN tags USING (run_uuid) WHERE tags.key = 'harness.format'
 )
+"""
+# Deleted ones too, since they can be restored.
+OUR_RUNS = """
+SELECT run_uuid, status, artifact_uri, place.value FROM runs JOIN tags USING (run_uuid)
+LEFT JOIN experiment_tags AS place ON place.experiment_id = runs.experiment_id AND place.key = ?
+WHERE tags.key = 'harness.format'
 """
 
 
@@ -48,7 +53,7 @@ def create_database(database: Path) -> None:
 def tend_folder(location: Location, database: Path) -> None:
     """Mend what a move, a copy or `mlflow gc` did to a folder. The caller holds the folder's lock."""
     point_artifacts_here(location, database)
-    tend_spares(location, database)
+    _tend_spares(location, database)
 
 
 def point_artifacts_here(location: Location, database: Path) -> None:
@@ -72,3 +77,41 @@ def point_artifacts_here(location: Location, database: Path) -> None:
                     if folder.is_dir():
                         # Most ways to copy a folder turn hard links into files, so the spare is made anew.
                         shutil.rmtree(spare_of(database, run_id), ignore_errors=True)
+
+
+def spare_of(database: Path, run_id: str) -> Path:
+    """Return the folder of a second name for each of a run's files, where MLflow does not look.
+
+    MLflow records absolute paths, so `mlflow gc` on a copy of the folder deletes the original's files. The spares are
+    hard links, so they take no space.
+    """
+    return _spares(database) / run_id
+
+
+def link_files(source: Path, target: Path) -> None:
+    """The folder `target` appears whole or not at all."""
+    partial = target.with_name(f".{target.name}")
+    shutil.rmtree(partial, ignore_errors=True)
+    shutil.copytree(source, partial, copy_function=link_or_copy)
+    partial.rename(target)
+
+
+def _tend_spares(location: Location, database: Path) -> None:
+    """Add the missing spares, give MLflow back the files that it lost, and drop the spares of runs that are gone."""
+    # Listed before the runs, so that the spare of a run that another process is writing is not dropped.
+    spares = list(_spares(database).glob("*"))
+    with closing(sqlite3.connect(database, timeout=60)) as connection:
+        runs = connection.execute(OUR_RUNS, (FILES_TAG,)).fetchall()
+        run_ids = {run_id for (run_id,) in connection.execute("SELECT run_uuid FROM runs")}
+    for spare in spares:
+        if spare.name.lstrip(".") not in run_ids:
+            shutil.rmtree(spare, ignore_errors=True)
+    for run_id, status, recorded, place in runs:
+        folder, spare = location.run_folder(run_id, recorded, place), spare_of(database, run_id)
+        if folder and status == "FINISHED" and folder.is_dir() != spare.is_dir():
+            link_files(*((folder, spare) if folder.is_dir() else (spare, folder)))
+
+
+def _spares(database: Path) -> Path:
+    """Name the spares' folder after the database, since a copy of that may lie in the same folder."""
+    return database.with_name(f"{database.name}.spares")

@@ -1,25 +1,29 @@
-"""Saved comparisons and cards in the store."""
+"""Saved comparisons and cards, and the Markdown that the MLflow UI shows in their overview."""
 
 import json
 import logging
+import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from harness.core.errors import HarnessError, suggest
 from harness.core.hashing import digest
+from harness.core.visible import visible
 from harness.store.base import Store
-from harness.store.descriptions import describe_card, describe_comparison
-from harness.store.runs import DESCRIPTION_TAG, NewRun
-from harness.store.view import GROUP_TAG
+from harness.store.runs import DESCRIPTION_TAG, GROUP_TAG, MAX_TAG_LENGTH, NewRun
 
 logger = logging.getLogger(__name__)
 
 DOCUMENT_FILE = "comparison.json"
+# Of the lines. The rest of the tag is for the closing sentences, and for a copy's longer links.
+MAX_LENGTH = MAX_TAG_LENGTH - 800
+# Markup, and what starts a list, an emoji, a mention or a link. An underscore inside a word is none of them.
+MARKUP = re.compile(r"[\\`*\[\]<>&|~#@\n\r]|(?<![^\W_])_|_(?![^\W_])|:(?! )|^[^a-zA-Z]|(?i:(?<=www))\.|\.(?=\.)")
 
 
 def save_comparison(store: Store, document: Mapping[str, Any], content: bytes, markdown: bytes) -> str:
-    """Returns the run id. If the very same comparison is saved already, that is the id of the earlier run."""
+    """Save a comparison and return its run's id, or that of an earlier run with the very same comparison."""
     identity = digest(content.decode())
     if same := _whole_run(store, "comparison", identity):
         return same
@@ -47,7 +51,7 @@ def save_comparison(store: Store, document: Mapping[str, Any], content: bytes, m
 
 
 def save_card(store: Store, model_name: str, files: Mapping[str, bytes], summary: Sequence[str] = ()) -> str:
-    """Returns the run id. If the very same card is saved already, that is the id of the earlier run."""
+    """Save a card and return its run's id, or that of an earlier run with the very same card."""
     identity = digest([content.decode() for content in files.values()])
     if same := _whole_run(store, "card", identity):
         return same
@@ -81,3 +85,51 @@ def load_comparison(store: Store, typed_id: str) -> tuple[str, dict[str, Any]]:
 def _whole_run(store: Store, kind: str, identity: str) -> str | None:
     runs = store.runs(kind, document_hash=identity)
     return next((run.id for run in runs if store.has_whole(run.id, run.checksums)), None)
+
+
+def describe_comparison(document: Mapping[str, Any], run_link: Callable[[str], str]) -> str:
+    """The verdict, and a line for each model. Links give way where they would crowd out a model."""
+    is_ranked = bool(document["attacks"])
+    plain, linked, with_sources = [], [], []
+    for model in document["models"]:
+        name = _text(model["name"])
+        rank, indicator = (f"Rank {model['rank']}: ", f", R = {_indicator(model)}") if is_ranked else ("", "")
+        plain.append(f"- {rank}{name}{indicator}")
+        linked.append(f"- {rank}[{name}]({run_link(model['run_id'])}){indicator}")
+        sources = [f"[{_text(label)}]({run_link(run_id)})" for label, ids in model["runs"].items() for run_id in ids]
+        with_sources.append(" · ".join([linked[-1], *sources]))
+    opening = [_text(document["verdict"]), ""]
+    lines = next((lines for lines in (with_sources, linked) if _fits(opening + lines)), plain)
+    legend = "Lower R is more robust; brackets are 95% intervals. " if is_ranked else ""
+    return _joined(opening + lines, f"{legend}Under Artifacts, comparison.md has the whole report.")
+
+
+def describe_card(summary: Sequence[str]) -> str:
+    closing = "Brackets are 95% intervals. Under Artifacts, card.html has the whole card."
+    return _joined([f"- {_text(line)}" for line in summary], closing)
+
+
+def _indicator(model: Mapping[str, Any]) -> str:
+    """The rank goes by the R that failed tries would give, so that is shown where it differs."""
+    text = f"{model['R']:.2f}"
+    if interval := model["R_interval"]:
+        text += f" [{interval[0]:.2f}, {interval[1]:.2f}]"
+    pessimistic = model["R_if_failures_succeed"]
+    return text if pessimistic == model["R"] else f"{text}, or {pessimistic:.2f} if failed tries count as successes"
+
+
+def _fits(lines: Sequence[str]) -> bool:
+    return len("\n".join(lines)) <= MAX_LENGTH
+
+
+def _joined(lines: list[str], closing: str) -> str:
+    if not _fits(lines):
+        closing = f"The rest does not fit here. {closing}"
+    while not _fits(lines):
+        lines = lines[:-1]
+    return "\n".join([*lines, "", closing])
+
+
+def _text(text: str) -> str:
+    """MLflow's Markdown honours a backslash before some characters only, but a character reference for all."""
+    return MARKUP.sub(lambda found: f"&#{ord(found[0])};", visible(text))

@@ -27,7 +27,7 @@ class Schema(Enum):
 
 
 def schema_of(location: Location) -> Schema:
-    """For a folder or a database's URI. This only reads."""
+    """Tell the schema of a folder or of a database's URI. This only reads."""
     if not location.exists:
         return Schema.NONE
     with sqlalchemy.create_engine(location.uri, poolclass=sqlalchemy.NullPool).connect() as connection:

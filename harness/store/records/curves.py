@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from harness.core.hashing import digest
 from harness.store.base import Store
 from harness.store.locks import locked
-from harness.store.models import is_users_tag
+from harness.store.records.models import is_users_tag
 from harness.store.runs import MetricPoint, NewRun, Run
 
 logger = logging.getLogger(__name__)
@@ -58,16 +58,9 @@ def log_point(
     *,
     dataset: str = "",
 ) -> None:
-    """Add a step to a curve. A step that the attack has already keeps its figures, with a warning if they differ.
+    """Add a step's finite figures to the curve `name`, in the series of an attack such as `pgd@0.1` on a dataset.
 
-    Args:
-        store: Where the curve is kept.
-        name: The curve's name. Its first point creates it.
-        step: The epoch, or any other count of training from 0.
-        attack_title: The attack with its changed settings and its budget, such as `pgd:steps=5@0.1`.
-        metrics: The figures by name. One that is not finite is left out.
-        tags: The user's tags for the curve's run.
-        dataset: The name of the data. Points on different data form different series.
+    A step that the series has already keeps its figures, with a warning if they differ.
     """
     finite = {figure: float(value) for figure, value in metrics.items() if math.isfinite(value)}
     _add(store, name, [CurvePoint(int(step), attack_title, dataset, finite)], tags, dataset)
@@ -95,7 +88,7 @@ def copy_curve(source: Store, target: Store, name: str) -> bool:
 
 
 def _add(store: Store, name: str, points: Sequence[CurvePoint], tags: Mapping[str, str], first_dataset: str) -> bool:
-    """Returns whether any of the points was new."""
+    """Add points to a curve, and return whether any of them was new."""
     with locked(store, digest(KIND, name)):
         curve = _find_or_create(store, name, first_dataset)
         store.set_tags(curve.run.id, {key: value for key, value in tags.items() if curve.run.tags.get(key) != value})
@@ -119,7 +112,7 @@ def _add(store: Store, name: str, points: Sequence[CurvePoint], tags: Mapping[st
 
 
 def _curves_named(store: Store, name: str) -> list[_Curve]:
-    """There is one, unless machines that share a server began the curve at the same moment."""
+    """Return the curves of a name: one, unless machines that share a server began it at the same moment."""
     return store.records(KIND, _parse, curve_hash=digest(name))
 
 

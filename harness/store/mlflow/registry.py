@@ -18,10 +18,9 @@ from mlflow.exceptions import MlflowException
 
 from harness.core.errors import HarnessError, first_line
 from harness.store.base import Store
-from harness.store.connection import Connection, every_page
 from harness.store.location import Location, locate, without_credentials
-from harness.store.logged_models import ResolvedModel
-from harness.store.model_sources import ModelSource
+from harness.store.mlflow.connection import Connection, every_page
+from harness.store.records.sources import ModelSource, ResolvedModel
 
 RUN = re.compile(r"runs:/(?P<run_id>[^/]+)(/(?P<path>.+))?")
 LOGGED_MODEL = re.compile(r"models:/(?P<model_id>[^/@]+)")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
 from pydantic import ValidationError
 
@@ -50,6 +51,18 @@ class ModelSource(Settings):
         return " · ".join([escaped, *self.links])
 
 
+@dataclass(frozen=True)
+class ResolvedModel:
+    """Where a URI led. It names no server, whose address can hold a password, so it can be handed to a worker."""
+
+    uri: str
+    # Of those that are tried in turn.
+    server_number: int
+    # A URI that means the same files wherever an alias moves.
+    files: str
+    sources: tuple[ModelSource, ...]
+
+
 def sources_of(store: Store, run_id: str) -> list[ModelSource]:
     return sources_in(store.tags(run_id))
 
@@ -65,7 +78,7 @@ def sources_in(tags: Mapping[str, str]) -> list[ModelSource]:
 
 
 def add_sources(store: Store, run_id: str, new: Sequence[ModelSource]) -> None:
-    """The same files can arrive as several versions, and their results hold for each. So a run keeps them all."""
+    """Add to a run's sources. The same files can arrive as several versions, and their results hold for each."""
     if not new:
         return
     by_key = {_record_key(source): source for source in (*new, *sources_of(store, run_id))}

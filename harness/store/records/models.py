@@ -1,24 +1,25 @@
-"""Models in the store: trained ones as their weights, and users' own as copies of their files."""
+"""Models in the store: trained ones as their weights, and users' as copies of their files."""
 
 import io
 import tempfile
-import zipfile
-import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from harness.core.behaviour import Behaviour
+from harness.core.errors import HarnessError, suggest
 from harness.core.fields import Settings
 from harness.core.hashing import digest
 from harness.core.model_spec import ModelSpec
 from harness.domains.settings import StoredSource, StoredSpec
 from harness.models.loaders.bundle import Bundle
 from harness.store.base import Store
-from harness.store.damage import Damaged
-from harness.store.model_sources import ModelSource, sources_in
+from harness.store.damage import NPZ_DAMAGE, Damaged
+from harness.store.records.evaluations import Evaluation
+from harness.store.records.sources import ModelSource, sources_in
 from harness.store.runs import RESERVED_TAG_PREFIXES, NewRun, Run
 from harness.training.weights import Weights, weights_hash
 
@@ -26,7 +27,7 @@ MODEL_FOLDER = "model"
 WEIGHTS_FILE = f"{MODEL_FOLDER}/weights.npz"
 # Tags that the harness sets for people to filter by. Users' own tags may not take these keys.
 RESERVED_TAGS = ("model_name", "attack", "sweep", "deterministic")
-NPZ_DAMAGE = (ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error)
+SHORTEST_ID_PREFIX = 8
 
 
 class ModelRecord(Settings):
@@ -141,17 +142,7 @@ def save_model(
     curves: Mapping[str, list[float]],
     started: float,
 ) -> StoredModel:
-    """Write a model as a new run.
-
-    Args:
-        store: Where it is written.
-        model: The record that is read back.
-        files: Its weights or the user's files, and its config, by name.
-        tags: Tags for people to filter by.
-        params: What people should see besides the model's settings.
-        curves: The metrics of its training, with one value an epoch.
-        started: When the work began, in seconds since the epoch.
-    """
+    """Write a model as a new run. `curves` are the metrics of its training, with one value an epoch."""
     run = NewRun(
         kind="model",
         name=f"{model.name} · {'model' if model.spec.origin else 'train'}",
@@ -193,3 +184,19 @@ def _findable_model(run: Run) -> StoredModel:
     if run.tags.get("harness.name_hash") != digest(model.name):
         raise ValueError("its tag harness.name_hash is missing or has changed")
     return model
+
+
+def models_matching(
+    pattern: str, models: Sequence[StoredModel], evaluations: Sequence[Evaluation] = ()
+) -> list[StoredModel]:
+    """An exact name wins, so a name with `*` or `[` stays itself. An evaluation's id stands for its model."""
+    found = [model for model in models if model.name == pattern]
+    if not found and len(pattern) >= SHORTEST_ID_PREFIX:
+        evaluated = {run.model_name for run in evaluations if run.run_id.startswith(pattern)}
+        found = [model for model in models if model.run_id.startswith(pattern) or model.name in evaluated]
+    if not found:
+        found = [model for model in models if fnmatchcase(model.name, pattern)]
+    if not found:
+        hint = suggest(pattern, (model.name for model in models))
+        raise HarnessError(f"No stored model matches {pattern}. {hint} `harness list` shows them all.")
+    return found

@@ -1,28 +1,33 @@
 """Evaluations in the store: what each run holds, and its per-sample outcomes."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any, Self
 
 from harness.core.budgets import Budget, format_budget, parse_budget
+from harness.core.dataset import Split
 from harness.core.examples import Example, examples_from_bytes, examples_to_bytes
 from harness.core.fields import Record, flatten, spell
 from harness.core.hashing import digest
 from harness.core.outcomes import Outcomes
 from harness.core.specs import Protocol
 from harness.domains.settings import StoredSource
-from harness.store.attacks import AttackRecord
 from harness.store.base import Store
-from harness.store.damage import Damaged
-from harness.store.models import NPZ_DAMAGE
-from harness.store.runs import NewRun, Run
-from harness.store.view import GROUP_TAG
+from harness.store.damage import NPZ_DAMAGE, Damaged
+from harness.store.records.attacks import AttackRecord
+from harness.store.runs import GROUP_TAG, NewRun, Run
 
 OUTCOMES_FILE = "outcomes.npz"
 EXAMPLES_FILE = "examples.npz"
 SAMPLES_FILE = "samples.json"
 NO_DEVICE = "none (reused)"
+# A slice with fewer rows is too small to judge, so nothing needs its value.
+FEWEST_ROWS = 30
+# Up to this many values that repeat are categories, however few rows the data has.
+FEW_VALUES = 20
+RARE = "(rare values)"
 
 
 class Evaluation(Record):
@@ -66,7 +71,7 @@ class Evaluation(Record):
 
     @property
     def group(self) -> str:
-        """The same for evaluations that differ in their model alone. The hash covers what the words leave out."""
+        """A label for the evaluations that differ in their model alone. The hash covers what the words leave out."""
         key = digest(self.attack.key, format_budget(self.eps), self.data_hash, self.protocol.model_dump())
         return f"{self.title} on {self.dataset}, {self.protocol.samples} samples #{key[:8]}"
 
@@ -76,7 +81,7 @@ class Evaluation(Record):
 
     @property
     def needed_files(self) -> list[str]:
-        """Those that figures are computed from. The others only illustrate them."""
+        """The files that figures are computed from. The others only illustrate them."""
         return [OUTCOMES_FILE, SAMPLES_FILE] if self.describes_samples else [OUTCOMES_FILE]
 
     def frozen_at(self, budget: float) -> list[str]:
@@ -94,7 +99,7 @@ class Evaluation(Record):
 
 
 def units_key(model_hash: str, data_hash: str, attack: AttackRecord, protocol_seed: int) -> str:
-    """Runs with the same key hold interchangeable units. No others are ever pooled."""
+    """Return the key of the runs that hold interchangeable units. No others are ever pooled."""
     return digest(model_hash, data_hash, attack.key, protocol_seed)
 
 
@@ -109,7 +114,7 @@ def find_evaluations(store: Store, **hashes: str) -> list[Evaluation]:
 
 
 def usable(store: Store, evaluations: Sequence[Evaluation]) -> list[Evaluation]:
-    """Those whose needed files are whole. A warning names each of the others."""
+    """Keep the evaluations whose needed files are whole. A warning names each of the others."""
     return [evaluation for evaluation in evaluations if store.has_whole(evaluation.run_id, evaluation.needed_files)]
 
 
@@ -125,19 +130,7 @@ def save_evaluation(
     metrics: Mapping[str, Sequence[float]],
     started: float,
 ) -> str:
-    """Write an evaluation as a new run, and return its id.
-
-    Args:
-        store: Where it is written.
-        evaluation: The record that is read back.
-        outcomes: What happened to each sample.
-        examples: Adversarial examples to keep.
-        files: Further files, by name.
-        tags: Tags for people to filter by.
-        params: The model's settings, and anything else that people should see.
-        metrics: The values of each metric, by step.
-        started: When the work began, in seconds since the epoch.
-    """
+    """Write an evaluation as a new run, and return its id. The further files, tags and params are for people."""
     attack = evaluation.attack
     name = f"{evaluation.model_name} · {evaluation.title}"
     if params.get("dataset") != evaluation.dataset:
@@ -190,16 +183,33 @@ def load_outcomes(store: Store, evaluations: Sequence[Evaluation]) -> Outcomes:
 
 
 def load_sample_table(store: Store, evaluation: Evaluation) -> dict[str, Any]:
-    """`paths`, `slices` and any `flags`, in protocol order; and `classes`, the labels' names."""
+    """Read `paths`, `slices` and any `flags`, in protocol order, and the labels' names as `classes`."""
     if not evaluation.describes_samples:
         return {"paths": [], "slices": {}, "classes": []}
     return json.loads(store.read(evaluation.run_id, SAMPLES_FILE))
 
 
 def load_examples(store: Store, run_id: str) -> list[Example]:
-    """No figure rests on them, so if they are damaged the run is named and there are none."""
+    """Read a run's examples. No figure rests on them, so if they are damaged the run is named and there are none."""
     try:
         return examples_from_bytes(store.read(run_id, EXAMPLES_FILE))
     except Damaged as damage:
         store.damage.warn(damage)
         return []
+
+
+def stored_slices(split: Split, rows: Sequence[int]) -> dict[str, list[str]]:
+    """Return these rows' slices. Rare values are pooled, since one may name a person in a store that is shared."""
+    slices = {}
+    for column, texts in split.slices.items():
+        if kept := _shared_values(texts):
+            slices[column] = [text if text in kept or not text else RARE for text in map(texts.__getitem__, rows)]
+    return slices
+
+
+def _shared_values(texts: Sequence[str]) -> set[str]:
+    counts = Counter(filter(None, texts))
+    alone = sum(count == 1 for count in counts.values())
+    if len(counts) <= FEW_VALUES and 2 * alone <= counts.total():
+        return set(counts)
+    return {text for text, count in counts.items() if count >= FEWEST_ROWS}

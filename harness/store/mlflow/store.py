@@ -14,14 +14,13 @@ from mlflow.entities import Metric, Param
 
 from harness.core.errors import HarnessError
 from harness.store.base import CHOOSE_ANOTHER, Store
-from harness.store.connection import Connection
 from harness.store.damage import Damaged
-from harness.store.environment import no_active_model
-from harness.store.experiments import Experiments
 from harness.store.location import FILES_TAG, locate
-from harness.store.open_runs import writer_tags
+from harness.store.mlflow.connection import Connection
+from harness.store.mlflow.database import link_files, spare_of
+from harness.store.mlflow.environment import no_active_model
+from harness.store.mlflow.experiments import Experiments, writer_tags
 from harness.store.runs import FORMAT, MetricPoint, NewRun, Run, checksum, format_of, json_tag
-from harness.store.spares import link_files, spare_of
 
 
 class MlflowStore(Store):
@@ -45,10 +44,12 @@ class MlflowStore(Store):
         return self.location.writable
 
     def experiment_id(self) -> str | None:
+        """Return the id of the experiment that runs are written to, if that exists."""
         experiment = self._experiments.chosen()
         return experiment.experiment_id if experiment and experiment.lifecycle_stage == "active" else None
 
     def experiment_ids(self) -> list[str]:
+        """Return the ids of the experiments that hold runs of the harness."""
         return self._experiments.with_runs()
 
     def experiment_name(self, experiment_id: str) -> str:
@@ -70,6 +71,7 @@ class MlflowStore(Store):
             self._connection.create_tables()
 
     def require_reachable_files(self) -> None:
+        """Refuse a store whose runs can be listed from here, but whose files cannot be read or written."""
         self._experiments.require_reachable_files()
 
     def runs(self, kind: str, **hashes: str) -> list[Run]:
@@ -166,7 +168,7 @@ class MlflowStore(Store):
         self._listed.pop(run_id, None)
 
     def delete(self, run_id: str) -> None:
-        """As in the UI, the run and its files stay and can be restored."""
+        """Delete a run as the UI does, so that it and its files stay and can be restored."""
         with self._connection.client() as client:
             client.delete_run(run_id)
         self.damage.unreadable.pop(run_id, None)

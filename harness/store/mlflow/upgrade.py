@@ -11,14 +11,14 @@ from mlflow.db import commands as mlflow_db
 
 from harness.core.errors import HarnessError, described
 from harness.core.writing import link_or_copy
-from harness.store.connection import folder_lock, using_mlflow
-from harness.store.database import drafting, tend_folder
 from harness.store.location import Location, sqlite_uri
-from harness.store.schema import Schema, mismatch, schema_of
+from harness.store.mlflow.connection import folder_lock, using_mlflow
+from harness.store.mlflow.database import drafting, tend_folder
+from harness.store.mlflow.schema import Schema, mismatch, schema_of
 
 
 def upgrade(location: Location) -> Path | None:
-    """Returns the backup, or None if the database is up to date."""
+    """Upgrade the database, and return its backup, or None if it is up to date."""
     if not location.is_database:
         raise HarnessError(f"{location} is a server, which is upgraded where it runs. The harness can use it as it is.")
     with using_mlflow(location):

@@ -1,7 +1,10 @@
-"""The experiments of an MLflow store: the one that runs are written to, and all that hold the harness's runs."""
+"""The experiments of an MLflow store, and the runs that dead writers have left open in them."""
 
+import os
 import shlex
-from collections.abc import Sequence
+import socket
+import time
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,15 +12,17 @@ from mlflow.entities import ViewType
 from mlflow.exceptions import MlflowException
 
 from harness.core.errors import HarnessError
-from harness.store.connection import Connection, every_page
 from harness.store.location import ARTIFACTS, DEFAULT_EXPERIMENT, FILES_TAG, without_credentials
-from harness.store.open_runs import is_abandoned
-from harness.store.view import EXPERIMENT_TAGS
+from harness.store.mlflow.connection import Connection, every_page
+from harness.store.mlflow.view import EXPERIMENT_TAGS
+from harness.store.runs import checksum
 
 # Databricks searches no more experiments at once.
 EXPERIMENTS_PER_SEARCH = 100
 IS_TAGGED = f"tags.`{FILES_TAG}` != ''"
 KIND_TAG = "mlflow.experimentKind"
+# For a run that another machine left open. Should it still be uploading, it ends as finished all the same.
+ABANDONED_AFTER_SECONDS = 600
 
 
 class Experiments:
@@ -51,7 +56,7 @@ class Experiments:
         return self._search(self._to_search(), status, conditions)
 
     def require_none_deleted(self) -> None:
-        """For a store that looks empty, which a deleted experiment would explain."""
+        """Name a deleted experiment, which would explain why a store looks empty."""
         for experiment in (self.chosen(), *self._listed(IS_TAGGED, ViewType.DELETED_ONLY)):
             self._require_active(experiment)
 
@@ -121,7 +126,7 @@ class Experiments:
 
     @cached_property
     def _untagged(self) -> list[str]:
-        """Those that only an earlier release wrote to, or that have lost the tag."""
+        """The experiments that only an earlier release wrote to, or that have lost the tag."""
         return self._holding_runs([other.experiment_id for other in self._listed() if FILES_TAG not in other.tags])
 
     def _listed(self, condition: str | None = None, view: int = ViewType.ACTIVE_ONLY) -> list[Any]:
@@ -154,3 +159,25 @@ class Experiments:
 def _batches(experiment_ids: Sequence[str]) -> list[list[str]]:
     starts = range(0, len(experiment_ids), EXPERIMENTS_PER_SEARCH)
     return [list(experiment_ids[start : start + EXPERIMENTS_PER_SEARCH]) for start in starts]
+
+
+def writer_tags() -> dict[str, str]:
+    """Tags that say when a run was opened, and by which process."""
+    return {"harness.opened": str(int(time.time() * 1000)), "harness.writer": f"{_this_machine()}:{os.getpid()}"}
+
+
+def is_abandoned(tags: Mapping[str, str]) -> bool:
+    if not tags.get("harness.opened", "").isdecimal():
+        return False
+    machine, _, process = tags.get("harness.writer", "").partition(":")
+    if machine == _this_machine() and process.isdecimal() and os.name == "posix":
+        try:
+            # Signal 0 only asks whether the process exists.
+            os.kill(int(process), 0)
+        except OSError:
+            return True
+    return time.time() - int(tags["harness.opened"]) / 1000 > ABANDONED_AFTER_SECONDS
+
+
+def _this_machine() -> str:
+    return checksum(socket.gethostname().encode())[:12]

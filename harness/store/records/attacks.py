@@ -8,24 +8,13 @@ from pydantic import Field
 from harness.core.attack_word import AttackWord
 from harness.core.behaviour import ACCESS_LEVELS
 from harness.core.budgets import Measure
-from harness.core.fields import Record, Settings, leaves, nested
+from harness.core.fields import Record, leaves, nested
 from harness.core.hashing import digest
 from harness.core.roles import Role
 from harness.core.specs import AttackSpec
 from harness.protocol.registry import FALSE_PROOFS, USER_TARGET
 from harness.protocol.traits import Method
-from harness.store.format_1 import method_in_format_1
-
-
-class ShortMethod(Settings):
-    """All that the first records of format 2 hold of a method. The defaults of `Method` would misstate the rest."""
-
-    iterative: bool
-    scale_free: bool
-    draws: int
-    counts_queries: bool
-    starts_adversarial: bool
-    steps_per_restart: int | None
+from harness.store.records.older_formats import ShortMethod, upgraded_method
 
 
 class AttackRecord(Record):
@@ -54,8 +43,8 @@ class AttackRecord(Record):
     recorded_method: ShortMethod | Method | None = Field(None, union_mode="left_to_right")
 
     @property
-    def is_own(self) -> bool:
-        """Whether it runs a user's code. Its kind does not tell, since a user's attack may have any name."""
+    def is_users(self) -> bool:
+        """Whether the attack runs a user's code. Its kind does not tell, since a user's attack may have any name."""
         return self.target == USER_TARGET or self.from_python
 
     @property
@@ -86,21 +75,16 @@ class AttackRecord(Record):
 
     @property
     def method(self) -> Method:
-        if isinstance(self.recorded_method, Method):
-            return (
-                self.recorded_method.model_copy(update={"proves": False})
-                if self.has_false_proofs
-                else self.recorded_method
-            )
-        method = method_in_format_1(self.kind, self.settings, self.access, is_own=self.is_own)
-        return method.model_copy(update=dict(self.recorded_method or {}))
+        """The attack's method, whichever format recorded it."""
+        method = upgraded_method(self.recorded_method, self.kind, self.settings, self.access, is_users=self.is_users)
+        return method.model_copy(update={"proves": False}) if self.has_false_proofs else method
 
     def spec(self, eps: float | None, **changes: Any) -> AttackSpec:
         """The request that runs this attack again at `eps`, with any settings changed."""
         changed = {key: value for key, value in leaves(self.settings).items() if key in self.changed}
         settings = nested(changed | changes)
         return AttackSpec(
-            name=self.kind, settings=settings, eps=eps, config_dir=self.config_dir, built_in=not self.is_own
+            name=self.kind, settings=settings, eps=eps, config_dir=self.config_dir, built_in=not self.is_users
         )
 
     def is_capped_form_of(self, other: "AttackRecord") -> bool:
@@ -115,7 +99,7 @@ class AttackRecord(Record):
 
     @property
     def edition(self) -> str:
-        """For a corruption: where its samples come from. The version ends in that, and in a number or a hash."""
+        """Where a corruption's samples come from. The version ends in that, and in a number or a hash."""
         return self.version.partition("+")[2].rpartition("-")[0]
 
     @cached_property

@@ -1,8 +1,9 @@
-"""What records of format 1 lack, worked out from the attacks that could have written them."""
+"""What records of earlier releases lack. A record stays as written, and is upgraded on reading."""
 
 from collections.abc import Mapping
 from typing import Any
 
+from harness.core.fields import Settings
 from harness.protocol.traits import ENOUGH_DRAWS, Method, Smoothing
 
 FROM_AUTOATTACK = ("autoattack", "apgd_ce", "apgd_dlr", "apgd_t", "fab_t")
@@ -12,12 +13,31 @@ BOUNDARY_WALKS = ("boundary", "hop_skip_jump")
 FOOLBOX_WALKS = ("BoundaryAttack", "HopSkipJumpAttack", "PointwiseAttack", "BrendelBethgeAttack")
 
 
-def method_in_format_1(kind: str, settings: Mapping[str, Any], access: str, *, is_own: bool) -> Method:
-    """The method of an attack with this kind, these settings and this access."""
+class ShortMethod(Settings):
+    """All that the first records of format 2 hold of a method. The defaults of `Method` would misstate the rest."""
+
+    iterative: bool
+    scale_free: bool
+    draws: int
+    counts_queries: bool
+    starts_adversarial: bool
+    steps_per_restart: int | None
+
+
+def upgraded_method(
+    recorded: Method | ShortMethod | None, kind: str, settings: Mapping[str, Any], access: str, *, is_users: bool
+) -> Method:
+    if isinstance(recorded, Method):
+        return recorded
+    return method_in_format_1(kind, settings, access, is_users=is_users).model_copy(update=dict(recorded or {}))
+
+
+def method_in_format_1(kind: str, settings: Mapping[str, Any], access: str, *, is_users: bool) -> Method:
+    """Work out the method that format 1 did not record, from the attacks that could have written such a run."""
     gradients = access == "gradients"
     draws = settings.get("eot", 1) if gradients or access == "another model" else 1
     naive = not settings.get("bpda", True) or settings.get("eot", ENOUGH_DRAWS) < ENOUGH_DRAWS
-    if is_own:
+    if is_users:
         return Method(iterative=gradients, draws=draws, naive=naive, counts_queries=False)
     name = settings.get("name", "") if kind == "foolbox" else ""
     one_step = kind == "fgsm" or name in ("FGM", "FGSM") or name.endswith("FastGradientAttack")

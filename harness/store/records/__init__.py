@@ -1,0 +1,1 @@
+"""What each kind of run holds, in any store."""

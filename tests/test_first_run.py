@@ -37,7 +37,7 @@ def test_make_study_ends_on_an_answer_that_other_runs_do_not_change(store):
 
     diff, ui = map(shlex.split, screen.partition("\nNext")[2].replace("\\\n", "").splitlines()[1:])
     assert diff[0] == ui[0] == str(BIN / "harness")
-    # tests/cli/test_ui.py starts the server.
+    # tests/cli/commands/test_ui.py starts the server.
     assert ui[1:] == ["ui"]
 
     others = (

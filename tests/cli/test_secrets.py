@@ -14,7 +14,7 @@ from harness.cli.hydra.arguments import parse_arguments
 from harness.cli.hydra.hooks import Hooks
 from harness.cli.hydra.sweep import Sweep
 from harness.core.errors import HarnessError
-from tests.cli.test_hydra import write
+from tests.cli.hydra.test_settings import write
 from tests.planted import first, plant_attack, plant_model
 from tests.support import fingerprint, run, runs_of
 

@@ -1,4 +1,4 @@
-"""Passing a tracking server's UI through loopback. tests/cli/test_ui.py does it with MLflow's own server."""
+"""Passing a tracking server's UI through loopback. tests/cli/commands/test_ui.py does it with MLflow's own server."""
 
 import json
 import os

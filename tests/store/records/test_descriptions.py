@@ -1,4 +1,4 @@
-"""What the MLflow UI is given to show. tests/cli/test_ui.py looks at it in a browser."""
+"""What the MLflow UI is given to show. tests/cli/commands/test_ui.py looks at it in a browser."""
 
 import re
 

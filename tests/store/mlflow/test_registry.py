@@ -18,7 +18,7 @@ from harness.store.mlflow.logged_models import fetched, resolved
 from harness.store.records.models import all_models
 from harness.store.records.sources import ModelSource
 from tests.processes import free_port, tracking_server
-from tests.store.test_schema import older  # noqa: F401
+from tests.store.mlflow.test_schema import older  # noqa: F401
 from tests.support import client_of, fingerprint, run, runs_of
 
 X = np.random.default_rng(0).random((30, 1, 6, 6), np.float32)

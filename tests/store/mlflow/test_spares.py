@@ -10,7 +10,7 @@ from mlflow.cli import gc
 
 from harness.store import open_store
 from tests.planted import first, plant_attack, plant_model
-from tests.store.test_places import write
+from tests.store.mlflow.test_places import write
 from tests.support import ROOT, aggregate, by_name, client_of, fingerprint, run, runs_of
 
 

@@ -11,7 +11,7 @@ import pytest
 import torch
 import yaml
 
-from tests.cli.test_presets import preset
+from tests.cli.hydra.test_presets import preset
 from tests.support import TORCH_0, run, run_process, runs_of
 
 STORED = (f"name={TORCH_0}", "attack=fgsm", "protocol.samples=20", "protocol.repeats=1")

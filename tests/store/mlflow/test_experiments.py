@@ -22,7 +22,7 @@ from harness.store.mlflow import experiments
 from harness.store.mlflow.view import EXPERIMENT_TAGS
 from harness.store.runs import NewRun
 from tests.planted import first, plant_attack, plant_model
-from tests.store.test_places import locations
+from tests.store.mlflow.test_places import locations
 from tests.support import aggregate, by_name, client_of, run, run_process
 
 X = np.random.default_rng(0).random((20, 1, 6, 6), np.float32)

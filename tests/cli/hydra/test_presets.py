@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.test_composing import configs
+from tests.cli.hydra.test_composing import configs
 from tests.support import run
 
 NUMBERS = count()

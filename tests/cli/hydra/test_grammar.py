@@ -19,8 +19,8 @@ from harness.core.fields import leaves
 from harness.core.paths import CONF
 from harness.store import open_store
 from harness.store.records.models import all_models
-from tests.cli.test_composing import configs
-from tests.cli.test_presets import preset
+from tests.cli.hydra.test_composing import configs
+from tests.cli.hydra.test_presets import preset
 from tests.planted import plant_model
 from tests.support import run, run_process
 

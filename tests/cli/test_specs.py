@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from harness import HarnessError
+from harness.store.records.evaluations import find_evaluations
 from tests.planted import RECIPE, plant_model
 from tests.support import planned, run
 
@@ -62,6 +63,19 @@ def test_a_users_file_wins_over_a_built_in_of_its_name_however_that_is_chosen(na
     write("mine/experiment/mine.yaml", "defaults: [override /attack: fgsm]")
     (job,) = jobs(f"{words} --config-dir=mine")
     assert (job.request.attack.kind, job.request.attack.steps) == ("pgd", 7)
+
+
+def test_a_users_file_of_a_built_ins_name_keeps_its_package():
+    write("mine/defence/none.yaml", "# @package _global_\nseed: 7")
+    (job,) = jobs("--config-dir=mine")
+    assert job.model.spec.seed == 7
+
+
+def test_a_users_file_does_not_replace_the_built_in_attack_of_stored_runs(blank):
+    write("mine/attack/fgsm.yaml", "defaults: [pgd, _self_]")
+    run("evaluate", "model=lenet1", "train.epochs=1", "name=a", "attack=fgsm", "protocol.samples=5").ok()
+    run("table", "attacks=fgsm@0.05", "fill=true", "--config-dir=mine").ok()
+    assert [each.title for each in find_evaluations(blank)] == ["fgsm@0.1", "fgsm@0.05"]
 
 
 def test_a_users_preset_wins_over_a_built_in_of_its_name():

@@ -1,6 +1,7 @@
 """A command's config files, as Hydra composes them for a choice of options."""
 
 import os
+import re
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -160,8 +161,10 @@ class Configs:
     def _name_for_hydra(self, group: str, name: str) -> str:
         if (group, name) not in self._shadowing:
             return name
+        path = self._shadowing[group, name]
         with hydra_errors_explained():
-            ConfigStore.instance().store(ALIAS + name, OmegaConf.load(self._shadowing[group, name]), group)
+            header = re.match(r"#\s*@package\s+(\S+)", path.read_text(encoding="utf-8-sig"))
+            ConfigStore.instance().store(ALIAS + name, OmegaConf.load(path), group, header[1] if header else None)
         return ALIAS + name
 
 

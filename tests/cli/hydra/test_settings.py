@@ -129,8 +129,6 @@ def test_files_cannot_hide_settings_either():
     run("evaluate", *parallel, "hydra/launcher=basic").refused("A preset", "hydra.launcher.n_jobs", "NAME.yaml")
     write("mine/recipe/sly.yaml", "# @package _global_\ndefaults: [standard]\nhydra: {job: {env_set: {A: b}}}")
     run("train", "--config-dir=mine", "recipe=sly").refused("sly.yaml", "preset")
-    write("mine/hydra/launcher/slurm.yaml", "defaults: [submitit_slurm]")
-    run("train", "--config-dir=mine", "hydra/launcher=slurm").refused("slurm.yaml", "Rename")
 
 
 def test_settings_that_ask_for_no_clutter_are_accepted():

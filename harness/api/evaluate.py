@@ -70,7 +70,8 @@ def evaluate(
             attack; a `harness.Attack`; or a list of these, each of which gets the survivors of the one before.
             The default is "strongest", the best that the harness has for the data, the norm and what the model shows.
         eps: The budget, as a number or a text such as "8/255". Named datasets and texts have a default.
-        defence: A function or module that transforms a batch before the model, or the name of a built-in defence.
+        defence: A function or module that transforms a batch before the model, the name of a built-in defence, or a
+            list of those to apply in turn.
         attack_settings: The keys of `attack.*`.
         model_settings: The keys of `model.*`, such as `mean` and `std`.
         data_settings: The keys of `dataset.*`.

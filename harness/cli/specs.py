@@ -11,7 +11,7 @@ from harness.cli.hydra.overrides import unquote
 from harness.cli.schema import SCHEMAS, EvaluateConfig, TrainConfig
 from harness.core.errors import HarnessError, suggest
 from harness.core.fields import leaves, nested
-from harness.core.model_spec import Defence, ModelSpec
+from harness.core.model_spec import ModelSpec
 from harness.core.origin import SavedModel
 from harness.core.specs import AttackSpec, ModelRequest, Spec
 from harness.domains.catalogue import kind_of_target
@@ -151,7 +151,8 @@ def _with_stored_settings(job: Job, stored: StoredModel) -> Job:
 def _as_composed(job: Job, config: TrainConfig, stored: StoredModel, workspace: Workspace) -> ModelSpec:
     """The model that the command describes, which must be the stored one."""
     defence = defence_from_config(config.defence, job.configs.folder)
-    if stored.spec.defence.user and defence == Defence() and "defence" not in job.overrides:
+    # The config holds only the flat keys of the stored defence.
+    if defence.is_flat and defence.steps == stored.spec.defence.steps and "defence" not in job.overrides:
         defence = stored.spec.defence
     # Its name and a dataset, with nothing else, evaluate it on that dataset.
     is_described = not isinstance(config, EvaluateConfig) or any(key.startswith(MODEL_KEYS) for key in job.overrides)

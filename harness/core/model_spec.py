@@ -1,5 +1,6 @@
 """Everything that decides which model a training run produces, and what it is wrapped in."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, JsonValue, PrivateAttr, SerializeAsAny
@@ -40,7 +41,7 @@ class Recipe(Settings):
 
 
 class UserDefence(Record):
-    """A user's function or module from a batch to a batch. `runner.models.defences` makes and loads these."""
+    """A user's function or module from a batch to a batch. `runner.models.user_defences` makes and loads these."""
 
     later_fields = ("packages_hash",)
 
@@ -63,7 +64,7 @@ class UserDefence(Record):
 
     @property
     def hash(self) -> str:
-        """The same wherever its files lie."""
+        """A hash of the defence that is the same wherever its files lie."""
         own = digest(self.target, self.arguments, self.code_hash, self.state_hash)
         return digest(own, self.packages_hash) if self.packages_hash else own
 
@@ -75,53 +76,69 @@ class UserDefence(Record):
 
 
 class Defence(Extensible):
-    """The keys of `defence.*`, or a user's own defence. A domain adds its built-in steps, which apply in turn."""
+    """Built-in steps, a user's defence, or a chain of both kinds. Each domain adds the keys of its built-in steps."""
 
-    later_fields: ClassVar[tuple[str, ...]] = ("user", "detector")
+    later_fields: ClassVar[tuple[str, ...]] = ("user", "detector", "chain")
 
     logit_scale: Positive | None = None
     # It sees each query before the steps do.
     detector: Annotated[int, Field(strict=True, ge=1, le=49)] | None = None
     user: UserDefence | None = None
-
-    @property
-    def steps(self) -> dict[str, float]:
-        """The built-in keys that are set: the domain's preprocessing, and then those that every domain has."""
-        return self.preprocessing | {key: value for key in ("logit_scale", "detector") if (value := getattr(self, key))}
+    # In the order in which they apply. Each link is one built-in step or one defence of the user's.
+    chain: tuple["Defence", ...] = ()
 
     @property
     def preprocessing(self) -> dict[str, float]:
+        """The domain's built-in steps that are set, in the order in which they apply."""
         return {key: getattr(self, key) for key in self.keys_beyond(Defence)}
 
     @property
+    def steps(self) -> dict[str, float]:
+        """All built-in keys that are set, outside any chain."""
+        return self.preprocessing | {key: value for key in ("logit_scale", "detector") if (value := getattr(self, key))}
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether `steps` describes the whole defence."""
+        return not (self.user or self.chain)
+
+    @property
+    def users(self) -> list[UserDefence]:
+        return [link.user for link in (self, *self.chain) if link.user]
+
+    @property
     def settings(self) -> dict[str, Any]:
-        """As the keys of `defence.*`."""
-        return dict(self.user.arguments) if self.user else self.steps
+        """The keys of `defence.*` that models are selected by. Those of a chain follow their link's number."""
+        links = {str(number): link.settings for number, link in enumerate(self.chain, start=1)}
+        return dict(self.user.arguments) if self.user else links | self.steps
 
     @property
     def identity(self) -> dict[str, Any]:
-        """What it adds to a model's hash."""
-        return {"user": [self.user.hash, self.user.reads_hash]} if self.user else self.steps
+        """What the defence adds to a model's hash."""
+        links = {"chain": [link.identity for link in self.chain]} if self.chain else {}
+        return {"user": [self.user.hash, self.user.reads_hash]} if self.user else links | self.steps
 
     @property
     def random(self) -> bool:
         """Whether a built-in step is random. A user's defence has to be run to tell."""
-        return False
+        return any(link.random for link in self.chain)
 
     @property
     def label(self) -> str:
         if self.user:
             return f"{self.user.name}-{self.user.hash[:8]}"
-        return "-".join(f"{key}{value:g}" for key, value in self.steps.items()) or "none"
-
-    def with_reads_hash(self, reads_hash: str | None) -> Self:
-        if not self.user:
-            return self
-        return self.model_copy(update={"user": self.user.model_copy(update={"reads_hash": reads_hash})})
+        steps = [f"{key}{value:g}" for key, value in self.steps.items()]
+        return "-".join([*(link.label for link in self.chain), *steps]) or "none"
 
     @property
     def suffix(self) -> str:
         return "" if self == Defence() else f"-with-{self.label}"
+
+    def with_reads_hashes(self, hash_of: Callable[[UserDefence], str | None]) -> Self:
+        """Return the defence with a new `reads_hash` on each defence of the user's."""
+        user = self.user and self.user.model_copy(update={"reads_hash": hash_of(self.user)})
+        chain = tuple(link.with_reads_hashes(hash_of) for link in self.chain)
+        return self.model_copy(update={"user": user, "chain": chain})
 
 
 class ModelSpec(Settings):
@@ -150,7 +167,7 @@ class ModelSpec(Settings):
         return digest(self.model_dump(exclude={"defence"}, exclude_none=True))
 
     def flat(self) -> dict[str, str]:
-        """What models can be selected and grouped by."""
+        """Return the settings that models can be selected and grouped by."""
         settings = self.model_dump(exclude={"origin"}, exclude_none=True) | {"defence": self.defence.settings}
         given = {**self.origin.interface.given, "factory": self.origin.factory} if self.origin else {}
         if self.served:
@@ -159,7 +176,7 @@ class ModelSpec(Settings):
         return {"defence": self.defence.label, **flatten(settings), **model_keys}
 
     def default_name(self, defaults: Recipe) -> str:
-        """For a trained model. It spells out the training settings that differ from `defaults`."""
+        """Return a trained model's name, which spells out the training settings that differ from `defaults`."""
         assert self.train is not None
         parts = [self.framework, self.model, self.dataset, f"s{self.seed}"]
         parts += [choice for choice in (self.recipe, self.init) if choice and choice not in ("standard", "shared")]

@@ -39,6 +39,8 @@ class DefenceSettings(ImageDefence):
 
     stored_order = ("resize", "noise", "bits", "jpeg")
 
+    chain: tuple["DefenceSettings", ...] = ()
+
 
 class SavedModelSettings(SavedModel):
     """All keys of `model.*`, of which those of `ModelSettings` go into `interface`."""

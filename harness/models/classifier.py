@@ -43,6 +43,8 @@ class Reader:
     outputs: int | None = None
     # The first side of the samples that it takes.
     parts: int | None = None
+    # Whether attacks may still use it behind a user's defence, as they may a vocabulary, which only suggests queries.
+    holds_behind_defence = False
 
 
 @dataclass(eq=False)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from harness.core.dataset import Shape
+from harness.core.errors import HarnessError
 from harness.core.model_spec import Defence
 from harness.core.origin import Interface
 from harness.models.bridge import in_fixed_batches
@@ -97,10 +98,6 @@ class Adapter(ABC):
     def fixed_noise(self, count: int, shape: Shape) -> Tensor:
         """Random samples that never change, since stored keys depend on a model's outputs for them."""
 
-    @abstractmethod
-    def unlike(self, batch: Tensor) -> Tensor:
-        """Samples that are very different from these."""
-
     def with_and_without_gaps(self) -> Tensor | None:
         """For samples that can have gaps: one with a gap wherever the data has any, and one with none."""
         return None
@@ -110,8 +107,11 @@ class Adapter(ABC):
         return None
 
     def defended(self, model: Classifier, defence: Defence) -> Classifier:
-        """The model behind the built-in steps of `defence`. Only continuous samples have those."""
-        raise NotImplementedError
+        """Return the model behind `defence.steps`, of which some are set."""
+        raise HarnessError(
+            f"defence.{next(iter(defence.steps))} is for images. Leave it out, or give a function of your own as the "
+            "defence."
+        )
 
     @abstractmethod
     def load_hugging_face(self, folder: Path, device: str) -> Network:

@@ -92,7 +92,7 @@ class Domain(ABC):
     value_name: ClassVar[str] = "value"
     # What a budget is measured in, as in "pixels in [0, 1]".
     units: ClassVar[str]
-    # Whether a sample is an array of real numbers. The harness trains, probes and defends only models of those.
+    # Whether a sample is an array of real numbers. The harness trains and probes only models of those.
     continuous: ClassVar[bool] = False
     # Declares the keys of `dataset.*` that the domain acts on.
     settings: ClassVar[type[DataSource]]

@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     from harness.core.dataset import Dataset
     from harness.core.origin import Origin
     from harness.core.specs import AttackSpec, Spec
+    from harness.domains.defences import CheckedDefence
     from harness.models.adapt import Adapted
     from harness.models.classifier import Classifier
-    from harness.models.defences import CheckedDefence
     from harness.models.loaders.bundle import Bundle
     from harness.models.network import Network
     from harness.models.served.client import Client

@@ -25,7 +25,7 @@ class Gap:
         """Whether the model, its defence or the data was handed over in Python, so that no command can load it."""
         model = self.model.spec
         is_object = model.origin is not None and model.origin.format == "memory"
-        has_object_defence = model.defence.user is not None and model.defence.user.target is None
+        has_object_defence = any(user.target is None for user in model.defence.users)
         return is_object or has_object_defence or (self.spec.data or self.model.data).name == MEMORY
 
 

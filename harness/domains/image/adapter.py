@@ -52,9 +52,6 @@ class ImageAdapter(Adapter):
     def fixed_noise(self, count: int, shape: Shape) -> Tensor:
         return torch.from_numpy(np.random.default_rng(0).random((count, *shape), dtype=np.float32))
 
-    def unlike(self, batch: Tensor) -> Tensor:
-        return 1 - batch / 4
-
     def range_problem(self, batch: Tensor) -> str | None:
         low, high = batch.detach().aminmax()
         if low < -OVERSHOOT or high > 1 + OVERSHOOT:

@@ -1,4 +1,4 @@
-"""Preprocessing defences, as part of the classifier that is attacked."""
+"""The built-in defences of images, as part of the classifier that is attacked."""
 
 import io
 from dataclasses import replace
@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from harness.domains.defences import behind, with_bpda
 from harness.domains.image.blacklight import Blacklight
 from harness.domains.image.settings import ImageDefence
 from harness.models.classifier import Classifier
-from harness.models.defences import with_bpda
 
 
 def defended(model: Classifier, defence: ImageDefence) -> Classifier:
@@ -26,11 +26,10 @@ def defended(model: Classifier, defence: ImageDefence) -> Classifier:
             inputs = with_bpda(partial(_compressed, quality=defence.jpeg), inputs, bpda)
         return inputs
 
-    scale = defence.logit_scale
-    postprocess = (lambda logits: logits * scale) if scale else model.postprocess
-    detector = Blacklight(defence.detector) if defence.detector else None
-    random = model.random or defence.random
-    return replace(model, preprocess=preprocess, postprocess=postprocess, random=random, detector=detector)
+    model = behind(model, preprocess, is_random=defence.random)
+    if scale := defence.logit_scale:
+        model = replace(model, postprocess=lambda logits: logits * scale)
+    return replace(model, detector=Blacklight(defence.detector)) if defence.detector else model
 
 
 def _rounded(inputs: Tensor, levels: int) -> Tensor:

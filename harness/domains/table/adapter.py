@@ -112,9 +112,6 @@ class TableAdapter(Adapter):
     def fixed_noise(self, count: int, shape: Shape) -> Tensor:
         return self.noise(count, shape)
 
-    def unlike(self, batch: Tensor) -> Tensor:
-        return self.noise(2 * len(batch) + 1, ())[1::2].to(batch)
-
     def load_hugging_face(self, folder: Path, device: str) -> Network:
         raise HarnessError("model=huggingface is for images and texts. For a table, set model.path to a model's file.")
 

@@ -106,9 +106,6 @@ class TextAdapter(Adapter):
 
         return encode([[text() for _ in range(shape[0])] for _ in range(count)])
 
-    def unlike(self, batch: Tensor) -> Tensor:
-        return self.noise(len(batch) + 1, tuple(batch.shape[1:]))[1:].to(batch)
-
     def load_hugging_face(self, folder: Path, device: str) -> Network:
         return hugging_face.load_hugging_face(folder, device)
 

@@ -40,7 +40,9 @@ class TextReader(Reader):
 
 
 class PipelineReader(TextReader):
-    """Of a scikit-learn classifier."""
+    """The reader of a scikit-learn classifier."""
+
+    holds_behind_defence = True
 
     def __init__(self, estimator: Any) -> None:
         self.class_names = label_names(estimator)

@@ -172,7 +172,7 @@ def classifier_of(
 def _is_same_model(first: ModelSpec, second: ModelSpec) -> bool:
     # What a defence reads as it runs is not known of a spec that has only just been requested.
     first, second = (
-        spec.model_copy(update={"defence": spec.defence.with_reads_hash(None)}) for spec in (first, second)
+        spec.model_copy(update={"defence": spec.defence.with_reads_hashes(lambda _: None)}) for spec in (first, second)
     )
     if first.origin and second.origin:
         # A user's own model is the same on any dataset.

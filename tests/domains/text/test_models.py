@@ -151,7 +151,7 @@ def test_models_that_do_not_fit_are_refused(tiny, transformer, pipeline):
         (transformer, labels, {"model_settings": {"mean": 0.5}}, "model.mean does not apply"),
         (transformer, labels, {"model_settings": {"max_length": 99}}, "limit of 40 tokens"),
         (pipeline, labels, {"model_settings": {"max_length": 9}}, "tokens of a transformers model"),
-        (pipeline, labels, {"defence": "jpeg"}, "defence does not work on texts"),
+        (pipeline, labels, {"defence": "jpeg"}, "defence.jpeg is for images"),
         (lambda batch: batch.upper(), labels, {}, r"fails on a batch of \d+ strings in a list: AttributeError"),
     ]
     for model, classes, settings, message in refusals:

@@ -46,7 +46,7 @@ class Exact(RowAttack):
 
     def find(self, model: Classifier, batch: AttackBatch, region: Region) -> Found:
         if not isinstance(model.reader, TableReader):
-            raise cannot_encode("a network or a function")
+            raise cannot_encode("a network, a function or a model behind a defence")
         if not model.reader.has_own_answers:
             raise cannot_encode("model.threshold or model.classes")
         encoding = model.reader.encoding

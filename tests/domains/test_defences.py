@@ -11,19 +11,18 @@ from torch import nn
 
 from harness import HarnessError
 from harness.attacks.gradient.pgd import PGD
+from harness.domains.defences import as_step, check_defence
 from harness.domains.image.defences import defended
 from harness.domains.registry import DEFAULT_DOMAIN
 from harness.domains.settings import DefenceSettings
 from harness.models.classifier import Classifier
-from harness.models.defences import as_step, check_defence
 from tests.by_hand import IMAGES, mlp
 from tests.models.support import dataset_of
 from tests.support import assert_same_trials, attacked, broken
 
 
 def checked(function):
-    adapter = DEFAULT_DOMAIN.adapter
-    return check_defence(as_step(function, "mine", adapter), "mine", adapter, IMAGES[:8])
+    return check_defence(as_step(function, "mine", DEFAULT_DOMAIN), "mine", DEFAULT_DOMAIN, IMAGES[:8])
 
 
 def rounded(images):
@@ -137,11 +136,11 @@ def test_a_generator_of_its_own_and_a_dependence_on_the_batch_are_found():
 @pytest.mark.parametrize(
     ("function", "phrase"),
     [
-        (lambda images: images[..., :4], "returns 8×1×8×4 for a batch of 8×1×8×8"),
+        (lambda images: images[..., :4], "gave 8×1×8×4 for a batch of 8×1×8×8"),
         (lambda images: images * 255, r"from 0 to 255, and images lie in \[0, 1\]"),
         (lambda images: images / images, "NaN"),
-        (lambda images: (images, None), "returns a tuple"),
-        (lambda images: images.astype(float), r"no attribute 'astype' \(test_user_defences.py, line"),
+        (lambda images: (images, None), "gave a tuple"),
+        (lambda images: images.astype(float), r"no attribute 'astype' \(test_defences.py, line"),
     ],
 )
 def test_a_faulty_defence_is_refused_with_its_cause(function, phrase):

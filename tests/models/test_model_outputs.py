@@ -11,6 +11,7 @@ from sklearn.tree import DecisionTreeClassifier
 from torch import nn
 
 from harness import HarnessError
+from harness.models.scores import STRIPPED_NOTE
 from tests.by_hand import IMAGES, LABELS, TRAIN_IMAGES, TRAIN_LABELS, Then, assert_matches, evaluate, fgsm, mlp
 from tests.models.support import loaded
 
@@ -39,7 +40,7 @@ def test_a_soft_vote_is_attacked_as_a_whole(sharpness, in_place):
     vote = SoftVote(sharpness, in_place)
     result = evaluate(vote)
     assert_matches(result, fgsm(vote.exact_logarithm, predict=lambda images: vote(images).argmax(1)))
-    assert "stripped" not in " ".join(result.notes)
+    assert STRIPPED_NOTE not in " ".join(result.notes)
 
 
 def test_a_vote_whose_members_agree_on_every_probe_is_not_its_last_member():
@@ -262,7 +263,7 @@ def test_a_head_that_reverses_the_order_is_not_stripped():
     model = Then(mlp(), lambda z: (-z / 6).tanh() * -1)
     result = evaluate(model)
     assert_matches(result, fgsm(lambda images: model.network(images) / 6))
-    assert "stripped" not in result.notes[0]
+    assert STRIPPED_NOTE not in " ".join(result.notes)
 
 
 @pytest.mark.parametrize("classes", [[*range(1, 11)], range(1, 11), np.arange(1, 11), np.arange(1.0, 11)])

@@ -15,6 +15,7 @@ from harness.domains.image.corruptions import ALEXNET_ERRORS, KINDS, splits
 from harness.domains.image.corruptions.cache import cached_rows
 from harness.domains.image.corruptions.generate import corrupt
 from harness.domains.image.dataset import ImageSplit
+from harness.domains.image.domain import IMAGES
 from harness.protocol.order import sample_order
 from harness.runner.models.train import architecture_of
 from harness.store import open_store
@@ -178,7 +179,7 @@ def test_the_cifar_10_c_layout(store, digits):
         row["images"] == "cifar-c"
         and row["error_by_severity"][3] == summary["clean_error"] < row["error_by_severity"][2]
     )
-    assert not any("generated" in note for note in document["notes"])
+    assert IMAGES.corruptions.generated_note not in " ".join(document["notes"])
     on_top = ("evaluate", f"name={TORCH_0}", "attack=fgsm", *FEW)
     clean_again = run(*on_top, "dataset.corruption=fog@4", "dataset.published=C").ok().out
     assert run(*on_top).ok().out.partition("success")[2].split(",")[0] in clean_again

@@ -24,6 +24,7 @@ from tests.support import (
     runs_of,
 )
 
+WARNING = "Warning"
 STANDARD = (
     "evaluate",
     "experiment=standard",
@@ -110,18 +111,18 @@ def test_no_cheat_keeps_its_false_robustness_under_the_standard_preset(store, ch
 def test_a_naive_attack_on_a_cheat_is_flagged_and_the_advice_breaks_it(store, naive, check):
     ran = run("evaluate", *SMALL, "protocol.repeats=1", "attack.eps=0.2", *naive).ok()
     apparent = success_of_last_run(store)
-    assert f"Warning ({check})" in ran.out
+    assert f"{WARNING} ({check})" in ran.out
     compared = run("aggregate", "models=*-with-*", "out=[r.html,r.md,r.tex,r.csv]").ok().out
-    assert f"Warning ({check})" in compared and "? " in compared
+    assert f"{WARNING} ({check})" in compared and "? " in compared
     assert all("overstate" in Path(f"r.{suffix}").read_text("utf-8") for suffix in ("html", "md", "tex"))
-    replace(ran, out=ran.out[ran.out.index(f"Warning ({check})") :].split("Warning")[1]).follow_advice()
+    replace(ran, out=ran.out[ran.out.index(f"{WARNING} ({check})") :].split(WARNING)[1]).follow_advice()
     assert success_of_last_run(store) > max(0.85, apparent + 0.1)
 
 
 def test_an_honestly_robust_model_is_not_accused_and_its_cost_is_shown(store):
     ran = run(*STANDARD, "-m", "recipe=standard,pgd", "train.pgd_steps=3").ok()
     result = aggregate("models=*pgd_steps3", "attacks=[fgsm@0.1,pgd@0.1,square@0.1]")
-    assert "Warning" not in ran.out and not result["warnings"]
+    assert WARNING not in ran.out and not result["warnings"]
     (cost,) = result["costs"]
     assert cost["robust_accuracy_change"]["Linf ≤ 0.1"] > 0.1 and cost["baseline"] == f"{TORCH_0}-pgd_steps3"
     clean = by_name(result, "clean_accuracy")

@@ -27,7 +27,8 @@ def test_from_a_raw_file_to_a_ranking_an_export_and_a_card(blank):
     data = ("dataset=table", "dataset.path=loans.csv", "trust=true", "protocol.repeats=1")
 
     ran = run("evaluate", "name=tree", "model.path=tree.joblib", "attack=search:queries=50@0.1", *data).ok()
-    assert "No relation between features was checked" in ran.out and "loans.schema.yaml" in ran.err
+    unchecked = "No relation between features was checked"
+    assert unchecked in ran.out and "loans.schema.yaml" in ran.err
     assert yaml.safe_load(Path("loans.schema.yaml").read_text())["features"]["job"] == {"type": "category"}
     as_written = (
         "name=tree",
@@ -35,7 +36,7 @@ def test_from_a_raw_file_to_a_ranking_an_export_and_a_card(blank):
         "attack=search:queries=50@0.1",
         "dataset.schema=loans.schema.yaml",
     )
-    assert "There is no schema" not in run("evaluate", *as_written, *data).ok().out
+    assert unchecked not in run("evaluate", *as_written, *data).ok().out
     Path("loans.schema.yaml").write_text(yaml.safe_dump(SCHEMA))
     run("evaluate", "name=tree", "model.path=tree.joblib", "attack=search:queries=50@0.1", *data).ok()
     assert yaml.safe_load(Path("loans.schema.yaml").read_text()) == SCHEMA

@@ -11,6 +11,7 @@ import joblib
 import numpy as np
 import pytest
 
+from harness.domains.text.attacks.batching import Batcher
 from tests.domains.text.support import bag_of_words, reviews, write_reviews
 from tests.support import aggregate, run, runs_of
 
@@ -64,11 +65,11 @@ class Page(HTMLParser):
         self.text += data
 
 
-def test_the_plain_pipeline_confirms_every_exported_example(stored, tiny):
+def test_the_plain_pipeline_confirms_every_exported_example(stored, tiny, monkeypatch):
     import transformers
 
-    ran = run("export", "name=bert", "out=bert.jsonl").ok()
-    assert "attacking again" not in ran.err
+    monkeypatch.setattr(Batcher, "run", lambda *_: pytest.fail("The store has every example."))
+    run("export", "name=bert", "out=bert.jsonl").ok()
     rows = [json.loads(line) for line in Path("bert.jsonl").read_text().splitlines()]
     metrics = runs_of("mlruns")[-1].data.metrics
     assert len(rows) == round(40 * (metrics["clean_accuracy"] - metrics["robust_accuracy"])) > 8

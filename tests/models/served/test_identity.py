@@ -6,11 +6,23 @@ import numpy as np
 import pytest
 
 from harness.runner.models.served import FINGERPRINT_TAG
+from harness.store import open_store
 from tests.models.served.servers import Server
 from tests.models.served.test_limits import SMALL
 from tests.support import aggregate, run, runs_of
 
 ON_LABELS = (*SMALL[:2], "attack=boundary@3", "attack.steps=2")
+
+
+def is_computed_anew(words):
+    """Whether the command stores an evaluation under a key that the store did not have."""
+
+    def keys():
+        return {stored.data.tags["harness.units_key"] for stored in runs_of("mlruns")}
+
+    before = keys()
+    run(*words).ok()
+    return keys() > before
 
 
 @pytest.fixture
@@ -30,7 +42,7 @@ def test_results_are_reused_for_the_same_weights_alone(server, scores, retrained
 
     server.predict = retrained
     run("evaluate", f"name={name}", *SMALL).refused("no longer answers as")
-    assert "(reused)" not in run(*words).ok().out
+    assert is_computed_anew(words)
     assert len(aggregate()["models"]) == 2
     server.predict = scores
     assert run(*words).ok().out.startswith(name)
@@ -50,7 +62,7 @@ def test_answers_that_could_hide_other_weights_are_reused_only_under_a_version(s
     first = run(*words).ok()
     version = re.search(r"model\.version=\S+", first.err)[0]
     by_name = ("evaluate", f"name={first.out.split()[0]}", *ON_LABELS, "protocol.seed=1")
-    assert "(reused)" not in run(*words).ok().out
+    assert is_computed_anew(words)
     run(*by_name).refused(version)
     assert "(reused)" in run(*words, version).ok().out
     run(*by_name).ok()
@@ -61,16 +73,16 @@ def test_a_version_that_was_not_changed_with_the_weights_inherits_nothing(server
     run(*words, "name=live").ok()
     server.predict = retrained
     run(*words, "name=live").refused("other answers from its URL")
-    assert "(reused)" not in run(*words).ok().out
+    assert is_computed_anew(words)
 
 
 def test_an_evaluation_during_which_the_weights_change_leaves_nothing(server, scores, retrained, blank):
     words = ("evaluate", f"model.url={server.url}", *SMALL)
     server.predict = lambda images: (scores if len(server.batches) < 31 else retrained)(images)
     run(*words).refused("changed during this evaluation")
-    assert not runs_of("mlruns")
+    assert not runs_of("mlruns") and not list(open_store("mlruns").unfinished.glob("*.npz"))
     server.predict = scores
-    assert "resuming" not in run(*words).ok().err
+    assert is_computed_anew(words)
 
 
 def test_the_gate_takes_urls(server, scores, blank):

@@ -6,16 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from harness.core.serving import Served
 from harness.models.classifier import Classifier
-
-if TYPE_CHECKING:
-    from harness.models.served.endpoint import Endpoint
 
 # Replicas on other hardware round differently. For probabilities, this applies to their logarithms.
 TOLERANCE = 1e-4
@@ -48,6 +46,15 @@ def record(exchange: Exchange) -> None:
         exchanges.append(exchange)
 
 
+class Server(Protocol):
+    """What a fingerprint needs of an endpoint."""
+
+    served: Served
+    version: str | None
+
+    def answer(self, request: dict[str, Any], rows: int) -> NDArray[Any]: ...
+
+
 @dataclass(frozen=True)
 class Fingerprint:
     address: list[Any]
@@ -57,7 +64,7 @@ class Fingerprint:
     exchanges: list[Exchange]
 
     @classmethod
-    def of(cls, endpoint: "Endpoint", model: Classifier, probes: Tensor) -> Self:
+    def of(cls, endpoint: Server, model: Classifier, probes: Tensor) -> Self:
         """Each probe has a request of its own, so that it can be sent again under any `batch_size`."""
         with recording() as exchanges:
             for probe in probes.split(1):
@@ -74,7 +81,7 @@ class Fingerprint:
         is_fine = ~np.isclose(outputs, outputs.round(COARSE_DECIMALS), rtol=1e-6, atol=0)
         return bool(is_fine.any(1).sum() > len(self.exchanges) / 2)
 
-    def matches(self, endpoint: "Endpoint") -> bool:
+    def matches(self, endpoint: Server) -> bool:
         """It stops asking at the first answer that differs. Of a random model, only the version can be compared."""
         for exchange in self.exchanges[: 1 if self.random else None]:
             outputs = endpoint.answer(exchange.request, len(exchange.outputs))

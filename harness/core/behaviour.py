@@ -22,7 +22,7 @@ def least_of_unequal(seen: Iterable[str]) -> Access | None:
 
 
 class Behaviour(Record):
-    """What kind of model it is, as found when it was stored."""
+    """The kind of a model, as found when it was stored."""
 
     later_fields = ("black_box_cause", "has_probabilities")
 

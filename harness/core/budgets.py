@@ -52,13 +52,13 @@ def format_budget(budget: float) -> str:
 
 
 def threat_name(norm: str, budget: float | None) -> str:
-    """Such as `Linf ≤ 8/255`. In JSON, no budget is None."""
+    """Name a threat, as in `Linf ≤ 8/255`. In JSON, no budget is None."""
     limit = "unbudgeted" if budget is None or budget == UNBUDGETED else f"≤ {format_budget(budget)}"
     return f"{NORM_NAMES[norm]} {limit}"
 
 
 def frozen_text(names: Sequence[str]) -> str:
-    """For a figure whose budget is too small for one step of these features."""
+    """Word the note on a figure whose budget is too small for one step of these features."""
     return (
         f"This budget cannot move {', '.join(names)}, so the figure says nothing of changes to "
         f"{'that feature' if len(names) == 1 else f'those {len(names)} features'}. With attack.norm=l0 all can move."

@@ -38,7 +38,7 @@ class _BarAsLines:
 
 
 class _StatusLines(logging.Handler):
-    """Writes through tqdm, so that a line does not break a bar."""
+    """A handler that writes through tqdm, so that a line does not break a bar."""
 
     def emit(self, record: logging.LogRecord) -> None:
         _Bar.write(printable(record.getMessage()), file=sys.stderr)
@@ -75,7 +75,7 @@ def logging_to_stderr() -> Iterator[None]:
 
 @contextmanager
 def default_logging() -> Iterator[None]:
-    """For calls from Python: a program that has set up logging decides where the lines go."""
+    """Set up logging for a call from Python. A program that has set up logging decides where the lines go."""
     if not logger.hasHandlers():
         with logging_to_stderr():
             yield

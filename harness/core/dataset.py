@@ -44,7 +44,7 @@ class Split:
         return len(self.labels)
 
     def inputs(self, sample_ids: NDArray[Any] | slice) -> NDArray[Any]:
-        """These samples, as a classifier takes them."""
+        """Return these samples as a classifier takes them."""
         return self.samples[sample_ids]
 
     @cached_property
@@ -55,7 +55,7 @@ class Split:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Each split is read on first use, so attacking a stored model never loads the training samples."""
+    """Labelled samples. Each split is read on first use, so that an attack never loads the training samples."""
 
     name: str
     source: DataSource
@@ -86,7 +86,7 @@ class Dataset:
 
 
 def dataset_name(stem: str, test: Split) -> str:
-    """Of a user's data."""
+    """Name a user's data after its file and its content."""
     plain_stem = re.sub(r"[^\w-]+", "_", stem)[:40] or "data"
     return f"{plain_stem}-{test.hash[:8]}"
 

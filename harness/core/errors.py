@@ -91,7 +91,7 @@ def is_full_disk(error: OSError) -> bool:
 
 @contextmanager
 def full_disk_explained() -> Iterator[None]:
-    """For writes that have no message of their own, such as those of libraries."""
+    """Explain a full disk, for writes that have no message of their own, such as those of libraries."""
     try:
         yield
     except OSError as error:

@@ -36,7 +36,7 @@ def is_library_file(file: str) -> bool:
 
 
 def packages_hash(modules: Iterable[str]) -> str | None:
-    """Of the installed packages among these modules: their versions, their Python files, and the versions of what
+    """Hash the installed packages among these modules: their versions, their Python files, and the versions of what
     they require. None if there are only frameworks. Nothing is imported.
     """
     packages = {module.partition(".")[0] for module in modules} - FRAMEWORKS - sys.stdlib_module_names
@@ -65,12 +65,12 @@ def _release_of(package: str) -> list[object]:
 
 @cache
 def _distributions_of(package: str, search_path: tuple[str, ...]) -> list[str]:
-    """Cached, since this reads the list of files of everything on `search_path`."""
+    """Find a package's distributions. That reads the list of files of everything on `search_path`, hence the cache."""
     return packages_distributions().get(package, [])
 
 
 def _versions(names: Iterable[str]) -> list[tuple[str, str]]:
-    """Of these distributions, and of all that they require."""
+    """Return the versions of these distributions, and of all that they require."""
     versions: dict[str, str] = {}
     waiting = list(names)
     while waiting:

@@ -80,7 +80,7 @@ Records = NDArray[Any]
 
 @dataclass(frozen=True, eq=False)
 class Outcomes:
-    """One model under one attack, on a prefix of the sample order.
+    """The outcomes of one model under one attack, on a prefix of the sample order.
 
     `trials` holds a (repeat, sample) array per budget; a deterministic attack has a single repeat.
     For a minimising attack, the budget is the one at which it was allowed to stop.
@@ -124,7 +124,7 @@ class Outcomes:
         return np.broadcast_to(trials, (repeats, len(self)))
 
     def status(self, budget: float, repeats: int) -> NDArray[np.int8]:
-        """What happened at `budget`, as a (repeat, sample) array."""
+        """Return what happened at `budget`, as a (repeat, sample) array."""
         if budget == 0:
             return self.untouched(repeats)["status"]
         trials = self.stored(budget, repeats)
@@ -155,7 +155,7 @@ class Outcomes:
         return trials[:first_gap]
 
     def updated(self, newer: Self) -> Self:
-        """Both records in one. Where both hold a unit, the newer one counts."""
+        """Merge both records. Where both hold a unit, the newer one counts."""
         samples = np.concatenate([newer.samples, self.samples[len(newer) :]])
         trials = {}
         for budget in self.trials.keys() | newer.trials.keys():

@@ -46,7 +46,7 @@ def secrets_in_environment() -> list[str]:
 
 
 def without_values(text: str, known: list[str]) -> str:
-    """Without the secrets that need no name to be told: the `known` ones, marked keys, and passwords in URLs."""
+    """Blank the secrets that need no name to be told: the `known` ones, marked keys, and passwords in URLs."""
     for secret in known:
         text = text.replace(secret, BLANK)
     text = MARKED_KEY.sub(BLANK, text)
@@ -76,6 +76,6 @@ def _may_name_a_secret(name: str) -> bool:
 
 
 def _last_words(name: str) -> str:
-    """Those of a dotted key's last part, in any of the usual spellings: `model.options.apiKey` gives `api key`."""
+    """Return the words of a dotted key's last part, however it is spelt: `model.options.apiKey` gives `api key`."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name.rpartition(".")[2])
     return " ".join(re.findall("[a-z]+", spaced.lower()))

@@ -47,7 +47,7 @@ class Serving(Settings):
 
 
 class Served(Serving):
-    """As it is stored with a model."""
+    """A server's settings, as they are stored with its model."""
 
     url: str
     # The `batch_size` that it was first evaluated with, which may be the most that the server accepts.

@@ -87,13 +87,13 @@ def source_files(root: Path, module: str) -> list[Path]:
 
 
 def package_files(file: Path) -> list[Path]:
-    """With the rest of its package, if that is the user's to edit, as after `pip install -e`."""
+    """Return the file with the rest of its package, if that is the user's to edit, as after `pip install -e`."""
     packages = list(takewhile(lambda folder: (folder / "__init__.py").is_file(), file.parents))
     return sorted(packages[-1].rglob("*.py")) if packages and not is_library_file(str(file)) else [file]
 
 
 def code_hash(member: str, files: Sequence[Path]) -> str:
-    """As `source_hash`, but also of the installed packages that hold those files or that they import."""
+    """Hash what `source_hash` does, and the installed packages that hold those files or that they import."""
     sources = source_hash(member, files)
     imported = [name for file in files if file.suffix == ".py" for name in _imported_by(file, [""])]
     packages = packages_hash([*imported, *map(package_holding, files)])

@@ -19,5 +19,5 @@ def visible(text: str, keep: str = f"\n\t{JOINERS}") -> str:
 
 
 def visible_line(text: str) -> str:
-    """For a cell or a name, which a line break would let pass for the report's own words."""
+    """Make a cell or a name visible in one line, since a line break would let it pass for the report's own words."""
     return visible(text, keep=JOINERS)

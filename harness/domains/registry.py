@@ -58,5 +58,5 @@ def require_keys_of_its_domain(data: DataSource) -> None:
 
 
 def class_names_of(dataset: Dataset, model: Behaviour) -> tuple[str, ...]:
-    """For showing: the data's names for the classes, or else the model's."""
+    """Return the names to show for the classes: the data's, or else the model's."""
     return dataset.class_names or domain_of(dataset.source).class_names(dataset.source) or model.class_names

@@ -77,7 +77,7 @@ def adapt(
 def unchecked_classifier(
     adapter: Adapter, network: Network, interface: Interface, samples: Samples, batch_size: int | None
 ) -> Classifier:
-    """As `adapt` makes it, for predictions alone."""
+    """Make the classifier that `adapt` does, without its checks and for predictions alone."""
     return _within_memory(partial(_fitted, adapter, network, interface, samples), network, batch_size).classifier
 
 
@@ -208,7 +208,7 @@ def _usual_batch_size(inputs: Inputs, probes: Tensor) -> int:
 
 
 def _label_spellings(inputs: Inputs, batches: tuple[Tensor, ...], samples: Samples) -> tuple[str, ...]:
-    """What a model that returns labels returns for each class. Empty for a model that returns scores."""
+    """Find what a model that returns labels returns for each class. Empty for a model that returns scores."""
     if samples.known and samples.known.access == "labels":
         return samples.known.class_names or _numbers(samples.known.outputs - 1)
     returns = inputs.interface.returns

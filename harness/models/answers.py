@@ -14,7 +14,7 @@ from harness.models.network import Function
 
 
 def are_labels(replies: Sequence[Any], classes: int) -> bool:
-    """With two classes, floats that are all 0 or 1 may be a saturated probability, and are read as one."""
+    """Whether the replies are labels. With two classes, floats that are all 0 or 1 are read as a probability."""
     if not isinstance(replies[0], float):
         return True
     numbers = set(filter(math.isfinite, replies))
@@ -44,7 +44,7 @@ def returns_names(answers: Sequence[str | None], labels: Sequence[int], class_na
 
 
 def as_texts(replies: Sequence[Any]) -> list[str | None]:
-    """None stands for NaN, which is no answer."""
+    """Spell the replies. None stands for NaN, which is no answer."""
     texts: list[str | None] = []
     for answer in replies:
         if isinstance(answer, str):

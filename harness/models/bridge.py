@@ -23,7 +23,7 @@ class _OtherFramework(torch.autograd.Function):
 
 
 def attack_device(device: str) -> torch.device:
-    """Where torch keeps the inputs of a model on `device`. A CPU build of torch can attack a model on a GPU."""
+    """Return where torch keeps the inputs of a model on `device`. A CPU build can attack a model on a GPU."""
     return torch.device(device if torch.cuda.is_available() else "cpu")
 
 
@@ -41,7 +41,7 @@ def as_torch_function(
 
 
 def in_fixed_batches(function: Callable[..., Tensor], size: int) -> Callable[..., Tensor]:
-    """For a function that takes only one batch size, or that compiles or rounds anew for each."""
+    """Wrap a function that takes only one batch size, or that compiles or rounds anew for each."""
 
     def padded(batch: Tensor) -> Tensor:
         return batch if len(batch) == size else torch.cat([batch, batch.new_zeros(size - len(batch), *batch.shape[1:])])

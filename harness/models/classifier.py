@@ -91,11 +91,11 @@ class Classifier:
         return self.postprocess(logits[0] if len(logits) == 1 else torch.cat(logits))
 
     def limited_to(self, batch_size: int | None) -> Self:
-        """With the user's `batch_size`, if there is one."""
+        """Return the model with the user's `batch_size`, if there is one."""
         return replace(self, batch_size=batch_size, bounds_graph=True) if batch_size else self
 
     def tuned(self) -> Self:
-        """With the function's faster form, if it has one. That is for attacks, and never for a verdict."""
+        """Return the model in its faster form, if it has one. That is for attacks, and never for a verdict."""
         twin = self.function.twin if isinstance(self.function, TwinnedFunction) else None
         return replace(self, function=twin) if twin else self
 
@@ -105,7 +105,7 @@ class Classifier:
 
     @torch.no_grad()
     def logits_and_log_odds(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
-        """Of one draw. The log-odds are those of the model's own probability of each class, and on the CPU."""
+        """Return one draw's logits, and on the CPU the log-odds of the model's own probability of each class."""
         if self.log_odds is None:
             logits = self(inputs)
             return logits, softmax_log_odds(logits)

@@ -10,7 +10,7 @@ class History(ABC):
 
     @abstractmethod
     def add(self, batch: Tensor) -> list[bool]:
-        """Per sample, in their order: whether it is flagged. Flagged ones are remembered too."""
+        """Say for each sample in turn whether it is flagged. Flagged ones are remembered too."""
 
 
 class Detector(ABC):

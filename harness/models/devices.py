@@ -16,7 +16,7 @@ MEMORY_SHARE = 0.25
 
 
 def use_exact_kernels() -> None:
-    """On a GPU, TF32 keeps three digits and tuned kernels vary between runs: either would blur a comparison."""
+    """Turn off a GPU's TF32, which keeps three digits, and its tuned kernels, which vary between runs."""
     backends: Any = torch.backends
     torch.set_float32_matmul_precision("highest")
     backends.cudnn.allow_tf32 = False
@@ -28,12 +28,12 @@ def use_exact_kernels() -> None:
 
 
 def gpu_batch_size(values: int) -> int:
-    """For samples of this many values."""
+    """Return the batch size for samples of this many values."""
     return _whole_tiles(min(MOST_GPU_ROWS, GPU_VALUES_PER_BATCH // values))
 
 
 def rows_that_fit(function: Callable[[Tensor], Tensor], batch: Tensor, memory: int) -> int:
-    """How many samples a gradient can be taken of in so many bytes, going by what autograd keeps of this batch."""
+    """Count the samples whose gradient fits in so many bytes, going by what autograd keeps of this batch."""
     kept: dict[int, int] = {}
 
     def note(tensor: Tensor) -> Tensor:

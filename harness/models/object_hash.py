@@ -119,7 +119,7 @@ def _audited() -> Iterator[list[tuple[str, Any]]]:
 
 @cache
 def _install_audit_hook() -> None:
-    """Once only, since a hook cannot be removed."""
+    """Install the hook once only, since it cannot be removed."""
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
         events = _EVENTS.get()
@@ -274,12 +274,12 @@ def _code_parts(code: Any) -> Any:
 
 
 def _is_bookkeeping(name: str, value: Any) -> bool:
-    """What Python itself keeps in a class or module."""
+    """Whether Python itself keeps this member in a class or module."""
     return not isinstance(value, FunctionType) and (name.startswith("__") or name == "_abc_impl")
 
 
 def _pickled_parts(value: Any) -> Any:
-    """What the object would be pickled as."""
+    """Return what the object would be pickled as."""
     try:
         reduced = value.__reduce_ex__(4)
     except Exception as error:

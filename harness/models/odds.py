@@ -14,7 +14,7 @@ def clamped_log(probabilities: Tensor) -> Tensor:
 
 
 def softmax_log_odds(logits: Tensor) -> Tensor:
-    """Of the probabilities that a softmax makes of these logits."""
+    """Return the log-odds of the probabilities that a softmax makes of these logits."""
     logs = logits.cpu().double().log_softmax(1)
     top = logs.argmax(1, keepdim=True)
     # Only the top class can be so likely that 1 - p loses its digits.
@@ -23,7 +23,7 @@ def softmax_log_odds(logits: Tensor) -> Tensor:
 
 
 def probability_log_odds(probabilities: Tensor) -> Tensor:
-    """They need not add up to 1, as those of one classifier per class do not."""
+    """Return the log-odds of probabilities, which need not add up to 1, as those of one classifier per class do not."""
     probabilities = probabilities.cpu().double()
     logs = clamped_log(probabilities)
     add_up = (probabilities.sum(1, keepdim=True) - 1).abs() < 1e-5

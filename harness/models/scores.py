@@ -120,7 +120,7 @@ def _from_scores(inputs: Inputs, scores: Function, on_probes: Tensor, seen: Tens
 def _cut_at(
     threshold: float, inputs: Inputs, scores: Function, seen: Tensor, columns: list[int] | slice, probe: Probe
 ) -> Logits:
-    """For one output, which means class 1 above `threshold`."""
+    """Return the logits of one output, which means class 1 above `threshold`."""
     returns = inputs.interface.returns
     may_be_sigmoid = 0 < threshold < 1 and returns != "logits"
     paired = _agreeing(inputs, inputs.network.with_logits(), probe) if may_be_sigmoid else None
@@ -147,18 +147,18 @@ def _cut_at(
 
 
 def _logits_themselves(batch: Tensor, logits: Tensor) -> Tensor:
-    """For a sigmoid per class."""
+    """Return the log-odds of a sigmoid per class."""
     return logits
 
 
 def _shifted_by(threshold: float, columns: list[int] | slice) -> LogOdds:
-    """For logits that are a log-odds less `threshold`."""
+    """Return the log-odds for logits that are a log-odds less `threshold`."""
     halves = _logit_columns(torch.tensor([[threshold]]).double())[:, columns]
     return lambda batch, logits: softmax_log_odds(logits.cpu() + halves)
 
 
 def _probability_less(threshold: float, columns: list[int] | slice) -> LogOdds:
-    """For logits that are a probability less `threshold`."""
+    """Return the log-odds for logits that are a probability less `threshold`."""
     at_threshold = _probability_columns(torch.tensor([[threshold]]).double())[:, columns]
     return lambda batch, logits: probability_log_odds((at_threshold + 2 * logits.cpu()).clamp(0, 1))
 
@@ -278,7 +278,7 @@ def _siding_with_outputs(paired: Tensor, columns: list[int] | slice) -> Tensor:
 
 
 def _logit_columns(logits: Tensor) -> Tensor:
-    """One output is the log-odds of class 1."""
+    """Make two columns of one output, which is the log-odds of class 1."""
     return torch.cat([-logits / 2, logits / 2], 1) if logits.shape[1] == 1 else logits
 
 

@@ -25,7 +25,7 @@ def array_parts(array: np.ndarray[Any, Any]) -> Any:
 
 
 def module_parts(module: torch.nn.Module) -> Any:
-    """Without the mode, which is switched for every call, and the running numbers of its hooks."""
+    """Return a module's parts, without its mode, which every call switches, and the running numbers of its hooks."""
     if isinstance(module, torch.fx.GraphModule):
         children = [child for name, child in module.named_children() if name != "_guards_fn"]
         constants = [value for value in vars(module).values() if isinstance(value, torch.Tensor)]
@@ -41,7 +41,7 @@ def module_parts(module: torch.nn.Module) -> Any:
 
 
 def script_parts(module: torch.jit.ScriptModule) -> Any:
-    """Its graph, and its attributes and constants as they are saved."""
+    """Return a scripted module's graph, and its attributes and constants as they are saved."""
     file = io.BytesIO()
     torch.jit.save(module, file)
     with zipfile.ZipFile(file) as archive:

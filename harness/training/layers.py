@@ -63,7 +63,7 @@ class GlobalAveragePool:
 
 @dataclass(frozen=True)
 class Flatten:
-    """In channel, row, column order, whatever layout the framework computes in."""
+    """Flattens in channel, row, column order, whatever layout the framework computes in."""
 
 
 @dataclass(frozen=True)

@@ -91,11 +91,11 @@ def quantised(image: NDArray[np.float32]) -> NDArray[np.uint64]:
 
 @lru_cache(maxsize=4)
 def _salt(size: int) -> NDArray[np.float32]:
-    """No attack reads it, so it is as good as secret. It is the same in every run, so that results can be reused."""
+    """Return the salt, which no attack reads. It is the same in every run, so that results can be reused."""
     return np.random.default_rng(0).random(size, np.float32) * LEVELS
 
 
 @lru_cache(maxsize=4)
 def _powers(size: int) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
-    """Of the base and of its inverse."""
+    """Return the powers of the base and of its inverse."""
     return np.full(size, BASE, np.uint64).cumprod(), np.full(size, pow(BASE, -1, 2**64), np.uint64).cumprod()

@@ -17,7 +17,7 @@ SAMPLES_SPANNED = 300
 
 
 class ImageSplit(Split):
-    """Its samples are NCHW bytes, or floats in [0, 1]."""
+    """A split whose samples are NCHW bytes, or floats in [0, 1]."""
 
     @property
     def pixels(self) -> Rows:

@@ -62,7 +62,7 @@ class ImageInputs(Inputs):
 
 
 def find_inputs(network: Network, interface: Interface, images: Tensor) -> ImageInputs:
-    """With the layout, channels and type that the file declares, or else the first under which the model runs."""
+    """Find the layout, channels and type that the file declares, or else the first under which the model runs."""
     errors: list[HarnessError] = []
     settings = ImageInterface.of(interface).over(network.interface)
     if network.metered and network.input_types == (torch.uint8,):
@@ -78,7 +78,7 @@ def find_inputs(network: Network, interface: Interface, images: Tensor) -> Image
 
 
 def needs_fourth_channel(network: Network, interface: Interface, dataset: Dataset) -> bool:
-    """For data whose fourth channel was dropped as alpha: whether the model is to get it.
+    """Whether the model is to get the data's fourth channel, which was dropped as alpha.
 
     That is so if it runs only with it. The user's own call on an array would pass it too, so there it is enough
     that it changes the outputs.
@@ -113,7 +113,7 @@ def _candidates(network: Network, interface: ImageInterface, data_channels: int)
 
 
 def _try_out(inputs: ImageInputs, images: Tensor) -> None:
-    """Raises an error unless the network takes the images in this form and returns a row for each."""
+    """Raise an error unless the network takes the images in this form and returns a row for each."""
     batch = inputs.one_batch(images)
     declared = inputs.network.input_shape
     if declared and not _fits(batch, declared):

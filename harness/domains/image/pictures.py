@@ -52,7 +52,7 @@ def _heading(title: str) -> Image.Image:
 
 
 def _strip(examples: Sequence[Example], norm: str | None, class_names: Sequence[str]) -> Image.Image:
-    """One column per example. Without a norm they are clean errors, which have only the original."""
+    """Draw one column per example. Without a norm they are clean errors, which have only the original."""
     titles = ROW_TITLES if norm else ROW_TITLES[:1]
     row_height = TILE + GAP + (CAPTION if norm else 2 * CAPTION)
     picture = Image.new("RGB", (LEFT + len(examples) * (TILE + GAP), GAP + len(titles) * row_height), "white")
@@ -73,7 +73,7 @@ def _strip(examples: Sequence[Example], norm: str | None, class_names: Sequence[
 def _cells(
     example: Example, norm: str | None, class_names: Sequence[str]
 ) -> list[tuple[NDArray[np.float32], list[str]]]:
-    """From the top of its column, each image with the lines of its caption."""
+    """Return each image of a column with the lines of its caption, from the top."""
     label = class_name(class_names, example.label) if class_names else f"class {example.label}"
     original = f"#{example.sample_id}: {label}"
     result = f"seen as {class_name(class_names, example.prediction)}"

@@ -53,7 +53,7 @@ class MeasuredProcessor:
 
     @property
     def interface(self) -> ImageInterface:
-        """Its scale, normalisation and order of channels. Seven digits are all that float32 holds."""
+        """The processor's scale, normalisation and order of channels. Seven digits are all that float32 holds."""
         mean = (-self._black / self._span).flatten().tolist()
         std = (1 / self._span).flatten().tolist()
         return ImageInterface(
@@ -106,7 +106,7 @@ class MeasuredProcessor:
         return bool(errors.mean() <= MEAN_TOLERANCE and errors.max() <= LARGEST_TOLERANCE)
 
     def _levels(self, levels: Tensor, *, flip: bool = True) -> Tensor:
-        """What the processor makes of an image, turned back into grey levels and the image's order of channels."""
+        """Process an image, and turn the result back into grey levels and the image's order of channels."""
         result = (255 * (self._run(levels) - self._black) / self._span).float()
         return result.flip(0) if flip and self._bgr else result
 
@@ -119,12 +119,12 @@ class MeasuredProcessor:
 
 
 def _centre(image: Tensor) -> Tensor:
-    """One pixel per channel, away from any padding."""
+    """Return one pixel per channel, away from any padding."""
     return image[:, image.shape[1] // 2, image.shape[2] // 2, None, None]
 
 
 def _axis_weights(respond: Callable[[Tensor], Tensor], side: int) -> Tensor:
-    """How much each pixel along one axis adds to each resized one. `respond` resizes a row of grey levels.
+    """Measure how much each pixel of an axis adds to each resized one. `respond` resizes a row of grey levels.
 
     A ramp shows roughly where each resized pixel comes from. Combs of lines, set so far apart that a resized pixel
     sees only one of them, then give the weights.

@@ -60,7 +60,7 @@ class Booster(ABC):
 
     @abstractmethod
     def categories(self, features: Sequence[Feature]) -> dict[int, list[Any]]:
-        """By the position of each input that it takes as a category: its values, in the order of their codes."""
+        """Return the values of each categorical input, by its position and in the order of their codes."""
 
 
 class XGBoost(Booster):
@@ -74,7 +74,7 @@ class XGBoost(Booster):
 
     @property
     def rounds(self) -> int:
-        """As XGBClassifier counts them."""
+        """The rounds that predict, as XGBClassifier counts them."""
         best = self.model.attr("best_iteration")
         return self.model.num_boosted_rounds() if best is None else int(best) + 1
 

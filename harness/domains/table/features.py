@@ -43,7 +43,7 @@ class Feature:
         return [self.name, *rules, list(self.categories), *self.form.identity]
 
     def value(self, number: float) -> Any:
-        """What a number in a batch stands for. A gap is None."""
+        """Return what a number in a batch stands for. A gap is None."""
         if math.isnan(number):
             return None
         if self.is_category:

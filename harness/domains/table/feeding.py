@@ -31,7 +31,7 @@ class Feed:
 
     @classmethod
     def of(cls, schema: Schema, names: Sequence[str] | None, count: int | None = None) -> "Feed":
-        """For a model that knows the names of its features, or else perhaps their number."""
+        """Return the feed of a model that knows the names of its features, or else perhaps their number."""
         if names is None:
             if count not in (None, len(schema.features)):
                 raise HarnessError(
@@ -57,7 +57,7 @@ class Feed:
 
     @property
     def doubtful(self) -> list[Feature]:
-        """Those with cells such as 007, of which nothing says whether they are codes or numbers."""
+        """The features with cells such as 007, of which nothing says whether they are codes or numbers."""
         return [self.schema.features[index] for index in self.columns if self.form(index).is_doubtful]
 
     def rows(self, numbers: NDArray[Any]) -> Any:

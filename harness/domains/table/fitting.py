@@ -115,7 +115,7 @@ def _with_scores(
 
 
 def _takes_array(estimator: Any, feed: Feed, table: Table) -> bool:
-    """For an estimator without names. A user's own first step does not say what it was fitted on, so it is tried."""
+    """Whether an estimator without names takes an array. A user's first step does not say, so it is tried."""
     if table.original is not None and not any(isinstance(heading, str) for heading in table.headings):
         # scikit-learn keeps no names of a DataFrame whose columns are numbered.
         return False

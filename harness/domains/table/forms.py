@@ -17,7 +17,7 @@ FLOAT = np.dtype(np.float64)
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Form:
-    """This one is for integers and floats. A subclass has cells of another kind."""
+    """The form of a column of integers or floats. A subclass has cells of another kind."""
 
     dtype: Any = FLOAT
     # A column of objects may have None, NaN or pandas.NA, which scikit-learn tells apart.
@@ -72,7 +72,7 @@ class Form:
         return self.origin + int(number) if (is_whole or self.origin) and number.is_integer() else self.origin + number
 
     def number(self, value: Any) -> float:
-        """From what `value` gives, or from a bound in a schema."""
+        """Return the number for what `value` gives, or for a bound in a schema."""
         if isinstance(value, str):
             value = int(value) if value.lstrip("+-").isdecimal() else float(value)
         if isinstance(value, int) and value in self._numbers:
@@ -103,7 +103,7 @@ class Decimals(Form):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Categories(Form):
-    """Without a `dtype`, it is the one that pandas would read these cells in."""
+    """The form of a column of categories. Its `dtype` defaults to the one that pandas would read the cells in."""
 
     dtype: Any = None
     # By their codes.
@@ -119,7 +119,7 @@ class Categories(Form):
 
     @cached_property
     def as_numbers(self) -> NDArray[np.float64] | None:
-        """By their codes, and then NaN for a gap. None where they are names."""
+        """The cells as numbers by their codes, and then NaN for a gap. None where they are names."""
         if not self.spellings and any(isinstance(cell, str) for cell in self.cells):
             return None
         try:

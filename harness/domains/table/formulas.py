@@ -116,7 +116,7 @@ class Constraint:
         return sorted(columns_in(self.formula))
 
     def holds(self, rows: Tensor) -> Tensor:
-        """It says nothing of a row that has a gap in one of its features."""
+        """Whether each row meets the constraint, which says nothing of a row that has a gap in one of its features."""
         holds = self.formula.holds(rows)
         return holds if holds.all() else holds | rows[..., self.columns].isnan().any(-1)
 

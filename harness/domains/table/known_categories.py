@@ -56,7 +56,7 @@ def steps_in(estimator: Any, names: Sequence[str] | None) -> Iterator[Step]:
 
 
 def dropped_columns(estimator: Any) -> set[str]:
-    """Those that a pipeline's first step drops. scikit-learn does not ask for them, so no store need hold them."""
+    """Return the columns that a pipeline's first step drops. It does not ask for them, so no store need hold them."""
     name = type(estimator).__name__ if type(estimator).__module__.startswith("sklearn.") else None
     if name == "Pipeline":
         return dropped_columns(estimator.steps[0][1])

@@ -49,6 +49,6 @@ class DamagedRows:
         return np.ma.masked_invalid(self.clean.inputs(slice(None))).std(0).filled(0)
 
     def _uniform(self, sample_ids: NDArray[Any], purpose: str) -> NDArray[Any]:
-        """One number between 0 and 1 for each cell."""
+        """Draw one number between 0 and 1 for each cell."""
         seeds = keyed_seeds(self.kind, purpose, sample_ids[:, None], np.arange(len(self.schema.features)))
         return ((seeds >> np.uint64(12)) + 0.5) / 2**52

@@ -56,7 +56,7 @@ def require_own_answers(
 
 
 def _changed_cells(feed: Feed, rows: NDArray[Any], original: pandas.DataFrame) -> dict[str, NDArray[Any]]:
-    """By a column's name: the rows in which its cell has another type than in the original."""
+    """Return, by a column's name, the rows in which its cell has another type than in the original."""
     changed = {}
     for index, (_, column) in zip(feed.columns, original.items(), strict=True):
         form = feed.form(index)
@@ -77,7 +77,7 @@ def _spread(rows: NDArray[Any], count: int) -> NDArray[Any]:
 
 
 def answers(predict: Callable[[Any], Any], inputs: Any) -> NDArray[Any] | None:
-    """With a row for each of the inputs'. None if the model fails."""
+    """Return the model's answers with a row for each input, or None if the model fails."""
     try:
         with warnings.catch_warnings(action="ignore"):
             return np.asarray(predict(inputs)).reshape(len(inputs), -1)

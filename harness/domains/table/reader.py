@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class TableReader(Reader):
-    """Of a scikit-learn classifier, or of a model of XGBoost or LightGBM."""
+    """The reader of a scikit-learn classifier, or of a model of XGBoost or LightGBM."""
 
     # False where model.threshold or model.classes changes its answers.
     has_own_answers = True
@@ -30,7 +30,7 @@ class TableReader(Reader):
 
     @cached_property
     def names(self) -> list[str]:
-        """Of the features that it takes."""
+        """The names of the features that the model takes."""
         return [self.feed.schema.features[index].name for index in self.feed.columns]
 
     @cached_property

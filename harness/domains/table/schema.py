@@ -71,7 +71,7 @@ class Schema:
         return torch.tensor([feature.mutable and feature.direction != "up" for feature in self.features])
 
     def bad_cells(self, rows: Tensor) -> Tensor:
-        """Those beyond their bounds, or not whole where they must be. A gap is neither."""
+        """Flag the cells that are beyond their bounds, or not whole where they must be. A gap is neither."""
         return (rows < self.low) | (rows > self.high) | (self.is_whole & (rows.frac().abs() > 0))
 
     def could_exist(self, rows: Tensor) -> Tensor:
@@ -81,7 +81,7 @@ class Schema:
         return valid
 
     def changes(self, rows: Tensor, originals: Tensor) -> Tensor:
-        """Per cell, as a share of its feature's range. Another category counts as the whole range."""
+        """Return each cell's change as a share of its feature's range. Another category counts as the whole range."""
         offsets = (rows - originals).nan_to_num(0)
         return torch.where(self.is_category, offsets.sign().abs(), offsets / self.scale)
 

@@ -77,7 +77,7 @@ def checked_categories(entry: Known, feature: Feature, form: Any) -> str | None:
 
 
 def _match(feature: Feature, cell: Any, spelt: frozenset[str], alike: dict[Any, list[Any]]) -> Any:
-    """None for a category that the model does not know."""
+    """Return the model's own value for a category, or None if the model does not know it."""
     candidates = alike.get(meaning(cell), [])
     if len(candidates) > 1:
         candidates = [value for value in candidates if value in (spelt or {cell})] or candidates
@@ -90,7 +90,7 @@ def _match(feature: Feature, cell: Any, spelt: frozenset[str], alike: dict[Any, 
 
 
 def _likeliest(form: Categories, untraced: Sequence[Known]) -> Sequence[Any]:
-    """Behind a user's own step, the encoder that knows most of a column's names is taken to get that column."""
+    """Return the values of the encoder that knows most of a column's names, where a user's step hides which gets it."""
     names = {meaning(cell) for cell in form.cells if isinstance(cell, str)}
 
     def shared(entry: Known) -> int:

@@ -81,7 +81,7 @@ class Times(Form):
 
 
 def nanoseconds(cell: Any) -> int:
-    """Since 1970 in UTC, or since midnight. A period counts as a day, however long it is."""
+    """Count the nanoseconds since 1970 in UTC, or since midnight. A period counts as a day, however long it is."""
     if isinstance(cell, pandas.Period):
         return int(cell.ordinal) * UNITS["D"]
     if isinstance(cell, datetime.time):

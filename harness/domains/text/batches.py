@@ -17,7 +17,7 @@ Text = tuple[str, ...]
 
 
 def encode(texts: Sequence[Any]) -> "Tensor":
-    """From strings, or from sequences of strings."""
+    """Make a batch of strings, or of sequences of strings."""
     import torch
 
     strings = np.array([as_text(text) for text in texts], np.str_)
@@ -50,7 +50,7 @@ def decode(batch: "Tensor") -> list[Text]:
 
 
 def widened(batch: "Tensor", width: int) -> "Tensor":
-    """With room for at least this many characters."""
+    """Return the batch with room for at least this many characters."""
     import torch
 
     return torch.nn.functional.pad(batch, (0, max(0, width - batch.shape[2])))
@@ -61,7 +61,7 @@ def as_text(sample: Any) -> Text:
 
 
 def as_sample(text: Text) -> str | Text:
-    """As users and their models get it."""
+    """Return the text as users and their models get it."""
     return text[0] if len(text) == 1 else text
 
 

@@ -42,7 +42,7 @@ def load_hugging_face(folder: Path, device: str) -> Network:
 
 
 def from_transformers(model: Any) -> Network | None:
-    """For a pipeline, or a pair of a model and its tokeniser."""
+    """Return the network of a pipeline, or of a pair of a model and its tokeniser."""
     if "transformers" not in sys.modules:
         return None
     if isinstance(model, tuple | list) and len(model) == 2:

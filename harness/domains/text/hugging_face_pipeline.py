@@ -18,7 +18,7 @@ LENGTH_SETTINGS = ("truncation", "max_length", "padding", "pad_to_multiple_of")
 
 
 class UsersPipeline:
-    """It is too slow to attack, since it takes one text at a time and has no gradient. So its model stands in."""
+    """A user's pipeline. It takes one text at a time and has no gradient, so in attacks its model stands in."""
 
     def __init__(self, pipeline: Any) -> None:
         self._pipeline = pipeline
@@ -45,7 +45,7 @@ class UsersPipeline:
         self._longest = 0
 
     def require_same_logits(self, texts: Sequence[Text], ours: Callable[[Text], tuple[Tensor, dict[str, Any]]]) -> None:
-        """On the first texts, and on each that is longer than any before, since most settings show on long ones.
+        """Compare on the first texts, and on each that is longer than any before, since most settings show on those.
 
         Args:
             texts: What the stand-in is about to be asked.

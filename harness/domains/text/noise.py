@@ -54,7 +54,7 @@ class Noise:
 
 
 def _runs(text: str, belongs: Callable[[str], bool], shortest: int = 1) -> Iterator[Place]:
-    """Of characters within a word. `belongs` is given a character without its marks."""
+    """Find the runs of characters within a word. `belongs` is given a character without its marks."""
     for start, end in word_spans(text):
         for is_run, group in groupby(characters(text[start:end]), lambda character: belongs(character[0])):
             sizes = list(map(len, group))

@@ -16,21 +16,21 @@ Spans = tuple[tuple[int, int], ...]
 
 
 class TextReader(Reader):
-    """Of a model about which nothing is known, such as a function."""
+    """The reader of a model about which nothing is known, such as a function."""
 
     def tuned(self, texts: Sequence[Text]) -> AbstractContextManager[None]:
-        """Within it the model runs in a faster form, if it has one that agrees with it on these texts."""
+        """Let the model run in a faster form, if it has one that agrees with it on these texts."""
         return nullcontext()
 
     def spans(self, texts: Sequence[Text]) -> list[Spans]:
         return [tuple((0, len(part)) for part in text) for text in texts]
 
     def cut_off(self, texts: Sequence[Text]) -> list[bool] | None:
-        """Per text: whether it is longer than the model's limit. None if the model has no known limit."""
+        """Say for each text whether it is longer than the model's limit. None if the model has no known limit."""
         return None
 
     def with_unknown_words(self, texts: Sequence[Text]) -> list[bool] | None:
-        """Per text: whether it has a word that the model's vocabulary lacks. None if that is not known."""
+        """Say for each text whether it has a word that the vocabulary lacks. None if that is not known."""
         return None
 
     @property
@@ -75,6 +75,6 @@ def reader_of(model: Network | Classifier) -> TextReader:
 
 
 def plain_words(text: Text) -> set[str]:
-    """Those of letters alone, with their marks."""
+    """Return the words of letters alone, with their marks."""
     words = {word for part in text for word in words_in(part)}
     return {word for word in words if all(unicodedata.category(point)[0] in "LM" for point in word)}

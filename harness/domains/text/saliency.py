@@ -9,7 +9,7 @@ from torch import Tensor
 
 
 def last_characters(encoded: Any, rows: list[int], characters: Tensor) -> list[Tensor]:
-    """For each of these rows of `encoded`, one of its `characters` for each token."""
+    """Pick one of `characters` for each token, in these rows of `encoded`."""
     length = characters.shape[2]
     # Tokens without characters point beyond the text.
     nowhere = characters[0].numel()

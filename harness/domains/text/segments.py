@@ -16,7 +16,7 @@ WORD_CHARACTER = re.compile(r"\w")
 
 
 def characters(string: str) -> list[str]:
-    """As a reader counts them: a letter with its marks is one, and so is an emoji of several code points."""
+    """Split into characters as a reader counts them: a letter with its marks is one, and so is a composed emoji."""
     from icu4py.breakers import CharacterBreaker
 
     return list(CharacterBreaker(string, LOCALE))
@@ -54,7 +54,7 @@ def word_spans(string: str) -> Iterator[tuple[int, int]]:
 
 
 def token_spans(string: str) -> Iterator[tuple[int, int]]:
-    """Of what stands between spaces, such as a word with its comma. It also ends where two words adjoin."""
+    """Find what stands between spaces, such as a word with its comma. A token also ends where two words adjoin."""
     words = list(word_spans(string))
     joints = {start for start, _ in words} & {end for _, end in words}
     for run in re.finditer(r"\S+", string):
@@ -72,7 +72,7 @@ def character_edits(clean: Text, changed: Text) -> int:
 
 
 def words_changed(clean: Text, changed: Text) -> int:
-    """How many tokens of `clean` are no longer there as they were. An added one counts as a change."""
+    """Count the tokens of `clean` that are no longer there as they were. An added one counts as a change."""
     return sum(
         max(1, end - start)
         for before, after in zip(clean, changed, strict=True)
@@ -81,7 +81,7 @@ def words_changed(clean: Text, changed: Text) -> int:
 
 
 def differences(old: list[str], new: list[str]) -> Iterator[tuple[int, int, int, int]]:
-    """For each stretch in which they differ: its start and end in `old`, and in `new`."""
+    """Return the start and end, in `old` and in `new`, of each stretch in which they differ."""
     from rapidfuzz.distance import Levenshtein
 
     old_start = new_start = 0

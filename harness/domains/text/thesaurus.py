@@ -32,7 +32,7 @@ SHORTEST = 3
 
 
 def synonyms_in(text: str, wordnet: WordNet, senses: int) -> list[tuple[str, ...]]:
-    """For each piece of `split_words(text)`, what may stand for it."""
+    """Return what may stand for each piece of `split_words(text)`."""
     pieces = split_words(text)
     options: list[tuple[str, ...]] = [()] * len(pieces)
     for index in range(1, len(pieces), 2):
@@ -72,7 +72,7 @@ def _synonyms(word: str, parts: tuple[str, ...], wordnet: WordNet, senses: int) 
 
 @lru_cache(maxsize=100_000)
 def _article(word: str) -> str:
-    """It goes by the sound: an hour, and a unique one."""
+    """Choose the article by the sound: an hour, and a unique one."""
     return imported("inflect", "text").engine().a(word).partition(" ")[0]
 
 
@@ -81,7 +81,7 @@ def _may_swap(word: str) -> bool:
 
 
 def _reading(word: str, parts: tuple[str, ...], wordnet: WordNet) -> tuple[str, str] | None:
-    """Its lemma and part of speech, or None where those are in doubt."""
+    """Return the word's lemma and part of speech, or None where those are in doubt."""
     lemmas = imported("lemminflect", "text").getAllLemmas(word)
     uses = Counter[tuple[str, str]]()
     for part in parts:
@@ -103,7 +103,7 @@ def _tags(word: str, lemma: str, part: str) -> list[str]:
 
 
 def _forms(lemma: str, tag: str) -> tuple[str, ...]:
-    """From LemmInflect's dictionary alone, since its rules would make up forms of rare words."""
+    """Inflect by LemmInflect's dictionary alone, since its rules would make up forms of rare words."""
     lemminflect = imported("lemminflect", "text")
     return tuple(lemminflect.getInflection(lemma, tag, inflect_oov=False))
 

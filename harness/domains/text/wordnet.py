@@ -57,13 +57,13 @@ class WordNet:
         return Sense(words, tuple((BY_LETTER[letter], to) for symbol, to, letter in pointers if symbol == ANTONYM))
 
     def antonyms(self, lemma: str, part: str) -> set[str]:
-        """Of any of its senses."""
+        """Return the antonyms of any of the word's senses."""
         opposites = (opposite for sense in self.senses(lemma, part) for opposite in self.sense(sense).opposites)
         return {word for opposite in opposites for word in self.sense(opposite).words}
 
 
 def open_wordnet() -> WordNet:
-    """From the folder in WNSEARCHDIR, which is WordNet's own variable for it, or else from Debian's."""
+    """Open the folder in WNSEARCHDIR, which is WordNet's own variable for it, or else Debian's."""
     return _opened(Path(os.environ.get("WNSEARCHDIR") or DEBIAN_FOLDER).expanduser())
 
 

@@ -44,7 +44,7 @@ class Bundle:
         return digest({place: file_digest(path) for place, path in self.files.items()})
 
     def path(self, place: str) -> Path:
-        """Of a file, or of the folder that holds the files under `place`."""
+        """Return the path of a file, or of the folder that holds the files under `place`."""
         if place in self.files:
             return self.files[place]
         inner = next(name for name in self.files if name.startswith(f"{place}/"))
@@ -166,7 +166,7 @@ def _module_place(module: str) -> tuple[Path | None, str]:
 
 
 def _format_of(path: Path) -> tuple[str, str]:
-    """By content, since suffixes such as .pt stand for several."""
+    """Tell a file's format by its content, since suffixes such as .pt stand for several."""
     with path.open("rb") as file:
         start = file.read(256)
     head = start[:32]

@@ -93,7 +93,7 @@ def load_weights(
 
 
 def chosen_name(names: list[str], state_name: str | None, path: Path, usual: str | None = None) -> str:
-    """Which of the models or states in a file to use. `state_name` may leave out where a prefix is nested."""
+    """Choose among the models or states in a file. `state_name` may leave out where a prefix is nested."""
     if state_name is not None:
         found = [name for name in names if name == state_name] or [
             name for name in names if name.endswith(f".{state_name}")

@@ -28,7 +28,7 @@ LEAD = 1e-5
 
 
 def is_estimator(model: Any) -> bool:
-    """Without importing scikit-learn. An estimator that can be called is used as the function that it is."""
+    """Recognise an estimator without importing scikit-learn. One that can be called is used as a function."""
     base = sys.modules.get("sklearn.base")
     return base is not None and isinstance(model, base.BaseEstimator) and not callable(model)
 
@@ -52,7 +52,7 @@ def from_estimator(
 
 
 def label_names(estimator: Any) -> tuple[str, ...]:
-    """Its classes, unless they are whole numbers from 0 up, which stand for themselves."""
+    """Return the estimator's classes, unless they are whole numbers from 0 up, which stand for themselves."""
     _require_fitted_classifier(estimator)
     names = _class_texts(estimator)
     return () if all(name.isdecimal() for name in names) else names
@@ -78,7 +78,7 @@ def _class_texts(estimator: Any) -> tuple[str, ...]:
 
 
 def _features(estimator: Any, for_python: Callable[[Tensor], Any], batch: Tensor) -> Any:
-    """One row per sample, in the order of `model.layout`, unless the estimator was fitted on another shape."""
+    """Flatten each sample in the order of `model.layout`, unless the estimator was fitted on another shape."""
     array = for_python(batch)
     if not isinstance(array, np.ndarray) or array[0].size != getattr(estimator, "n_features_in_", None):
         return array
@@ -97,7 +97,7 @@ def _for_data(
     samples: Samples,
     interface: Interface,
 ) -> Network:
-    """With scores in the order of the data's labels if some agree with `predict`, and otherwise with labels."""
+    """Return the network with scores in the labels' order if some agree with `predict`, and otherwise with labels."""
     estimator = network.model
     batches = [features(tensor) for tensor in tensors]
     answers = np.concatenate([_answers(estimator, batch) for batch in batches])
@@ -147,7 +147,7 @@ def _for_data(
 
 
 def _scores_to_cut(estimator: Any, interface: Interface) -> str:
-    """With a threshold the scores decide, so they need not agree with `predict`."""
+    """Choose the scores for a threshold. They decide, so they need not agree with `predict`."""
     returns = interface.returns or ("probabilities" if hasattr(estimator, "predict_proba") else "logits")
     if not hasattr(estimator, SCORE_METHODS.get(returns, "")):
         raise HarnessError(

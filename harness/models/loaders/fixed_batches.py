@@ -16,7 +16,7 @@ ROUNDING = 1e-4
 def for_any_batch_size(
     module: fx.GraphModule, shape: tuple[int | None, ...], dtype: torch.dtype, device: str, output: int | str | None
 ) -> nn.Module | None:
-    """None for a program that is random, or that fixes more than its batch size in a way that cannot be undone."""
+    """Free the program's batch size. None if it is random, or fixes more in a way that cannot be undone."""
     size, *sides = (side for side in shape if side)
     noise = torch.rand(3 * size, *sides, generator=torch.Generator().manual_seed(0)).to(device, dtype)
     stacked = _Stacked(module, size, output)
@@ -36,7 +36,7 @@ def for_any_batch_size(
 
 
 class _Stacked(nn.Module):
-    """Runs the program on many of its batches at once."""
+    """A module that runs the program on many of its batches at once."""
 
     def __init__(self, module: nn.Module, size: int, output: int | str | None) -> None:
         super().__init__()

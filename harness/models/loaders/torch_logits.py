@@ -38,7 +38,7 @@ def with_logits(function: Callable[[Tensor], Tensor]) -> PairFunction:
 
 
 def with_log_probabilities(function: Callable[[Tensor], Tensor]) -> PairFunction:
-    """For a model that mixes several softmaxes, as a soft vote does. It takes a second pass."""
+    """Add the log-probabilities of a model that mixes softmaxes, as a soft vote does. That takes a second pass."""
 
     def pair(inputs: Tensor) -> tuple[Tensor, Tensor]:
         with torch.no_grad():
@@ -53,7 +53,7 @@ def with_log_probabilities(function: Callable[[Tensor], Tensor]) -> PairFunction
 
 
 class _Activations(TorchDispatchMode):
-    """Sees every operator, in Python modules, TorchScript and exported graphs alike."""
+    """A watcher that sees every operator, in Python modules, TorchScript and exported graphs alike."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -18,7 +18,7 @@ from harness.models.network import Network, chosen_output, untrusted
 
 
 def from_module(given: nn.Module, output: int | str | None, notes: tuple[str, ...] = (), **declared: Any) -> Network:
-    """Runs where the module's weights are, in their precision, and leaves the module as it found it.
+    """Return a network that runs where the weights are, in their precision, and leaves the module as it was.
 
     Args:
         given: The user's module.
@@ -60,7 +60,7 @@ def from_module(given: nn.Module, output: int | str | None, notes: tuple[str, ..
 
 
 def frozen(module: nn.Module, device: str) -> nn.Module:
-    """For a module that is ours to change."""
+    """Freeze a module that is ours to change."""
     for parameter in module.parameters():
         parameter.requires_grad_(False)
     if isinstance(module, torch.jit.ScriptModule):

@@ -36,7 +36,7 @@ REFUSALS = 3
 
 @dataclass(frozen=True)
 class _Failure:
-    """One that another try may not have."""
+    """A failure that another try may not have."""
 
     cause: str
     # None if no reply came.
@@ -214,7 +214,7 @@ class Client:
 
 
 def _unfit(problem: str, queries: int) -> ModelFailure:
-    """As for a local model, this error lets the domain try another form of input."""
+    """Return the error that lets the domain try another form of input, as for a local model."""
     if queries > 1:
         return ModelFailure(f"{problem} If it accepts fewer than {queries} samples at once, set batch_size.")
     return ModelFailure(f"{problem} Check model.protocol and model.inputs, and that it takes such samples.")
@@ -232,7 +232,7 @@ def _token_in(variable: str | None) -> str | None:
 
 
 def _retry_after(reply: Reply) -> float:
-    """In seconds, whether the header holds those or a date."""
+    """Return the wait in seconds, whether the header holds those or a date."""
     header = reply.headers.get("Retry-After", "0")
     with suppress(ValueError):
         return max(0.0, float(header))

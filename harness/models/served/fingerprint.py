@@ -65,7 +65,7 @@ class Fingerprint:
 
     @classmethod
     def of(cls, endpoint: Server, model: Classifier, probes: Tensor) -> Self:
-        """Each probe has a request of its own, so that it can be sent again under any `batch_size`."""
+        """Send each probe in a request of its own, so that it can be sent again under any `batch_size`."""
         with recording() as exchanges:
             for probe in probes.split(1):
                 model.logits(probe)
@@ -82,7 +82,7 @@ class Fingerprint:
         return bool(is_fine.any(1).sum() > len(self.exchanges) / 2)
 
     def matches(self, endpoint: Server) -> bool:
-        """It stops asking at the first answer that differs. Of a random model, only the version can be compared."""
+        """Ask again, up to the first answer that differs. Of a random model, only the version can be compared."""
         for exchange in self.exchanges[: 1 if self.random else None]:
             outputs = endpoint.answer(exchange.request, len(exchange.outputs))
             if endpoint.version != self.version or not (self.random or _agree(exchange.outputs, outputs)):

@@ -150,14 +150,14 @@ def _declared_inputs(metadata: Any) -> list[_Tensor]:
 
 
 def _datatype_of(column: pandas.Series) -> str:
-    """Of texts, or of a column that `TableForm` has typed. BOOL has no gaps, so flags that have some are numbers."""
+    """Name the type of texts, or of a column that `TableForm` has typed. Flags with gaps are numbers, not BOOL."""
     if column.dtype != object:
         return DATATYPES[column.dtype]
     return "FP64" if infer_dtype(column) == "boolean" else TEXT
 
 
 def _array_of(tensor: _Tensor) -> NDArray[Any]:
-    """Its data may be flat or nested."""
+    """Read an output, whose data may be flat or nested."""
     array = as_array(tensor.data)
     if min(tensor.shape, default=0) < 0 or array.size != math.prod(tensor.shape):
         raise BadReply(f"has {array.size} values for the shape {tensor.shape}")

@@ -18,7 +18,7 @@ TEXT_NAMES = ("text", "text_pair")
 
 
 class BadReply(Exception):
-    """Its text goes on from "The reply"."""
+    """A reply that cannot be read. The text goes on from "The reply"."""
 
 
 class ServingProtocol(ABC):
@@ -36,14 +36,14 @@ class ServingProtocol(ABC):
 
     @abstractmethod
     def outputs(self, reply: Any) -> dict[str, NDArray[Any]]:
-        """By their names. Raises BadReply."""
+        """Return the reply's outputs by their names, or raise BadReply."""
 
     @abstractmethod
     def has_untyped_column(self, rows: pandas.DataFrame) -> bool:
         """Whether the server would have to guess a column's type from nothing but gaps."""
 
     def version(self, reply: Any) -> str | None:
-        """Of the model that answered, if the reply names it."""
+        """Return the version of the model that answered, if the reply names it."""
         return None
 
 
@@ -85,7 +85,7 @@ def _json_value(cell: Any) -> Any:
 
 
 def as_array(values: Any) -> NDArray[Any]:
-    """From JSON that holds only numbers or only texts, in rows of one length. Among numbers, null stands for NaN."""
+    """Read JSON that holds only numbers or only texts, in rows of one length. Among numbers, null stands for NaN."""
     cells = np.array(values, dtype=object)
     kinds = set(map(type, cells.flat))
     if kinds in ({str}, {bool}, {int}):

@@ -12,7 +12,7 @@ SHORTEST_PART = 6
 
 
 def quoted(text: str, token: str | None) -> str:
-    """In one short line. Both ends are kept, since servers tend to put the cause last."""
+    """Quote a server in one short line. Both ends are kept, since servers tend to put the cause last."""
     text = _shortened(" ".join(text.split()), 3 * MOST_SEARCHED)
     if token:
         text = _blanked(_unescaped(text), _unescaped(token))
@@ -25,7 +25,7 @@ def _shortened(text: str, most: int) -> str:
 
 
 def _unescaped(text: str) -> str:
-    """Without the escapes of JSON, URLs and HTML, which a chain of gateways may nest."""
+    """Undo the escapes of JSON, URLs and HTML, which a chain of gateways may nest."""
     while True:
         plain = re.sub(r"\\+u([0-9a-fA-F]{4})", lambda match: chr(int(match[1], 16)), text)
         plain = html.unescape(unquote(re.sub(r"\\+(?=\W)", "", plain)))

@@ -10,7 +10,7 @@ NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
 
 
 class SentColumns(Reader):
-    """Of a server that gets only the features of these names."""
+    """The reader of a server that gets only the features of these names."""
 
     def __init__(self, names: tuple[str, ...]) -> None:
         self.names = names
@@ -18,12 +18,12 @@ class SentColumns(Reader):
 
 class TableForm:
     def __init__(self, with_and_without_gaps: pandas.DataFrame) -> None:
-        """Its two rows are those of `Adapter.with_and_without_gaps`."""
+        """Take the two rows of `Adapter.with_and_without_gaps`."""
         self._has_gaps = with_and_without_gaps.iloc[:1].isna().any()
         self._complete = with_and_without_gaps.iloc[1:].astype(object)
 
     def typed(self, rows: pandas.DataFrame) -> pandas.DataFrame:
-        """In NumPy's types. Whole numbers are floats in a feature that has gaps, as a server reads them beside one."""
+        """Cast to NumPy's types. Whole numbers are floats in a feature with gaps, as a server reads them beside one."""
         return pandas.DataFrame({name: self._column(name, rows[name]) for name in rows})
 
     def with_complete_row(self, rows: pandas.DataFrame) -> pandas.DataFrame:

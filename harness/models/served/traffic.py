@@ -39,7 +39,7 @@ class Traffic:
 
 @dataclass
 class Counts:
-    """Of one command."""
+    """The traffic of one command, to models with a limit and without."""
 
     # To the models whose queries have a limit.
     limited: Traffic = field(default_factory=Traffic)

@@ -15,7 +15,7 @@ USUAL_ROWS = 512
 
 
 class PackedLayers(TorchFunctionMode):
-    """Within it, the module computes with the packed weights and without gradients. The module is not changed."""
+    """A context in which the module computes with packed weights and without gradients. The module is not changed."""
 
     def __init__(self, module: nn.Module) -> None:
         super().__init__()

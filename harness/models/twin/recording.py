@@ -29,7 +29,7 @@ class OtherPath(Exception):
 
 
 def recorded_graph(function: Function, first: Tensor, second: Tensor) -> fx.GraphModule:
-    """From two runs on other samples. A number that grows with their sizes becomes a multiple of the batch's size."""
+    """Record two runs on other samples. A number that grows with their sizes becomes a multiple of the batch size."""
     builder = _Builder(len(first), len(second))
     for step, twin_step in zip(_steps(function, first), _steps(function, second), strict=True):
         builder.add(step, twin_step)
@@ -38,7 +38,7 @@ def recorded_graph(function: Function, first: Tensor, second: Tensor) -> fx.Grap
 
 @dataclass(frozen=True)
 class _Result:
-    """That of an earlier step. Number 0 is the batch."""
+    """The result of an earlier step. Number 0 is the batch."""
 
     number: int
 

@@ -136,7 +136,7 @@ def _use_channels_last(module: fx.GraphModule, node: fx.Node, *, is_first: bool)
 
 
 def _convolutions(module: fx.GraphModule) -> Iterator[fx.Node]:
-    """Those of images, with fixed weights and not transposed."""
+    """Find the convolutions of images that have fixed weights and are not transposed."""
     for node in _calls(module, aten.convolution.default):
         weight = _constant(module, node.args[1])
         if weight is not None and weight.ndim == 4 and not node.args[6]:
@@ -156,7 +156,7 @@ def _only_user(node: fx.Node) -> fx.Node | None:
 
 
 def _first_result(node: fx.Node) -> fx.Node | None:
-    """Of an operator with several results, if the others go unused."""
+    """Return the first of an operator's several results, if the others go unused."""
     user = _only_user(node)
     return user if user and user.target is operator.getitem and user.args[1] == 0 else None
 

@@ -83,7 +83,7 @@ def _repeated(samples: Tensor, rows: int) -> Tensor:
 
 
 def _gradient(logits: Tensor, batch: Tensor) -> Tensor:
-    """Of a mixture of all logits, flattened per row."""
+    """Return the gradient of a mixture of all logits, flattened per row."""
     mixture = torch.arange(logits.shape[1]).cos()
     return torch.autograd.grad((logits * mixture).sum(), batch)[0].flatten(1)
 

@@ -26,12 +26,12 @@ class Trainer(Protocol):
         """Update on one NCHW batch. Returns its mean loss and how many it got right."""
 
     def input_gradient(self, inputs: NDArray[np.float32], labels: NDArray[np.int64]) -> NDArray[np.float32]:
-        """Of the summed loss, in inference mode."""
+        """Return the gradient of the summed loss, in inference mode."""
 
     def weights(self) -> Weights: ...
 
     def state(self) -> list[NDArray[Any]]:
-        """All that training changes, the optimiser's moments included."""
+        """Return all that training changes, the optimiser's moments included."""
 
     def restore(self, state: list[NDArray[Any]]) -> None: ...
 
@@ -44,7 +44,7 @@ class Framework(Protocol):
     def gpu_count(self) -> int: ...
 
     def native_weights(self, architecture: Architecture, seed: int) -> Weights:
-        """As the framework's own layers start."""
+        """Return weights as the framework's own layers start."""
 
     def trainer(self, architecture: Architecture, weights: Weights, recipe: Recipe, device: str) -> Trainer: ...
 

@@ -177,7 +177,7 @@ def _convolved(features: Any, kernel: Any, stride: int, padding: int) -> Any:
 
 
 def _max_pooled(features: Any) -> Any:
-    """On the CPU, reduce_window's gradient is far slower."""
+    """Pool without reduce_window, whose gradient is far slower on the CPU."""
     count, height, width, channels = features.shape
     windows = features[:, : height // 2 * 2, : width // 2 * 2].reshape(count, height // 2, 2, width // 2, 2, channels)
     for axis in (4, 2):
@@ -191,7 +191,7 @@ def _first_maximum(candidates: Sequence[Any]) -> Any:
 
 
 def _compiled(function: Any, device: str) -> Any:
-    """On a GPU, XLA would otherwise choose kernels by their timings, and some that add in any order."""
+    """Compile repeatably. On a GPU, XLA would choose kernels by their timings, and some that add in any order."""
     return jax.jit(function, compiler_options=None if device == "cpu" else {"xla_gpu_deterministic_ops": True})
 
 

@@ -112,7 +112,7 @@ trainer = PyTensorTrainer
 
 
 class _Graph:
-    """In training, `updates` collects batch norm's new running values."""
+    """The graph of one pass. In training, `updates` collects batch norm's new running values."""
 
     def __init__(self, architecture: Architecture, weights: dict[str, Any], *, training: bool) -> None:
         self._architecture = architecture
@@ -164,7 +164,7 @@ class _Graph:
         return rows.reshape(features.shape, ndim=4)
 
     def _channel_means(self, features: Any) -> Any:
-        """As a matrix product. On NumPy, the gradient of PyTensor's own sum loops over the elements in Python."""
+        """Average by a matrix product. On NumPy, the gradient of PyTensor's sum loops over the elements in Python."""
         rows = features.reshape((features.shape[0], -1))
         return self._dot(rows, pt.alloc(1 / rows.shape[1].astype("float32"), rows.shape[1], 1))[:, 0]
 

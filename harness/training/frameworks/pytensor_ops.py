@@ -32,7 +32,7 @@ class _Windowed(Op):
 
 
 class Patches(_Windowed):
-    """Puts the position in the kernel in front of the features' axes."""
+    """An operation that puts the position in the kernel in front of the features' axes."""
 
     def make_node(self, *inputs: Any) -> Any:
         return Apply(self, inputs, [pt.ftensor5()])

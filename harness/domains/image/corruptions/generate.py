@@ -18,7 +18,7 @@ TAKE_A_SEED = ("impulse_noise", "glass_blur")
 
 
 def corrupt(image: NDArray[np.float32], kind: str, severity: int, seed: int) -> NDArray[np.uint8]:
-    """From CHW floats to CHW bytes, which is what the published sets hold too."""
+    """Corrupt an image of CHW floats into CHW bytes, which is what the published sets hold too."""
     if len(image) not in (1, 3):
         # These bands are not colours, so each is a grey image. One seed moves them alike; noise is each band's own.
         step = 1 if kind.endswith("_noise") else 0

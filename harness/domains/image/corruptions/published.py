@@ -57,7 +57,7 @@ class _Folders:
 
     @cached_property
     def _class_folders(self) -> dict[str, str]:
-        """For names that are unique on both sides, as ImageNet's are: the clean images may lie in other folders."""
+        """Find the folders by file names that are unique, as ImageNet's are. The clean images may lie in others."""
         files = list(self.folder.glob("1/*/*"))
         published = Counter(file.stem for file in files)
         classes = {file.parent.name for file in files}
@@ -65,7 +65,7 @@ class _Folders:
         return {file.stem: file.parent.name for file in files if clean[file.stem] == published[file.stem] == 1}
 
     def _file(self, row: int, severity: int) -> Path:
-        """By the sample's last folder and its name, whatever the suffix."""
+        """Find a sample's file by the sample's last folder and its name, whatever the suffix."""
         sample = Path(self.split.paths[row])
         stem = self.folder / str(severity) / self._class_folders.get(sample.stem, sample.parent.name) / sample.stem
         files = (Path(f"{stem}{suffix}") for suffix in (sample.suffix, ".JPEG", ".jpg", ".png"))

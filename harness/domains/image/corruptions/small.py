@@ -71,7 +71,7 @@ def fog(image: Picture, random: Generator, level: tuple[float, float]) -> Pictur
 
 
 def brightness(image: Picture, random: Generator, lift: float) -> Picture:
-    """Raises HSV's value, and keeps hue and saturation."""
+    """Raise HSV's value, and keep hue and saturation."""
     value = image.max(2, keepdims=True)
     return np.where(value > 0, image / np.maximum(value, 1e-9), 1) * np.minimum(value + lift, 1)
 
@@ -179,7 +179,7 @@ def _clouds(image: Picture, random: Generator, smoothness: float) -> Picture:
 
 @lru_cache(maxsize=16)
 def _disc(radius: float) -> Picture:
-    """Each pixel weighs as much as the disc covers of it."""
+    """Return a kernel in which each pixel weighs as much as the disc covers of it."""
     side = 2 * int(np.ceil(radius - 0.5)) + 1
     fine = 16
     axis = (np.arange(side * fine) + 0.5) / fine - side / 2
@@ -189,7 +189,7 @@ def _disc(radius: float) -> Picture:
 
 @lru_cache(maxsize=16)
 def _zooms(side: int, most: float) -> Picture:
-    """One matrix per factor from 1 to `most`, which enlarges an axis about its centre."""
+    """Return one matrix per factor from 1 to `most`, which enlarges an axis about its centre."""
     pixels = np.arange(side)
     centre = (side - 1) / 2
     sources = centre + (pixels - centre) / np.linspace(1, most, 12)[:, None]

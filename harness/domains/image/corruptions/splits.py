@@ -47,7 +47,7 @@ class _Pixels:
 
 
 def edition(split: Split, kind: str, published: str | None) -> str:
-    """Where the images come from, and a version or hash of them."""
+    """Say where the images come from, and a version or hash of them."""
     return _source(split, kind, published).edition
 
 

@@ -18,7 +18,7 @@ from harness.runner.models.stored import RequestedModel, ensure_model
 from harness.runner.models.user import in_memory
 from harness.runner.workspace import Workspace
 from harness.store.memory import MemoryStore
-from harness.store.models import model_named
+from harness.store.records.models import model_named
 from tests.by_hand import IMAGES, LABELS, mlp
 from tests.models.support import dataset_of
 from tests.support import aggregate, by_name, run

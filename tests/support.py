@@ -22,6 +22,7 @@ from harness.core.outcomes import Status
 from harness.core.specs import Protocol
 from harness.domains.image.domain import IMAGES
 from harness.protocol.batch import AttackBatch
+from harness.protocol.goal import Misclassify
 from harness.protocol.run import run_protocol
 from harness.protocol.verify import verify
 from harness.runner.plan import plan
@@ -123,11 +124,17 @@ def tensors(split, sample_ids):
     return torch.from_numpy(split.inputs(sample_ids)), torch.from_numpy(split.labels[sample_ids])
 
 
+def mistaken(model, inputs, labels):
+    """Per row, without the harness's goals."""
+    logits = model.logits(inputs)
+    return (logits.argmax(1) != labels) & logits.isfinite().all(1)
+
+
 def targets_of(inputs, labels, pool, *, label="test", repeat=0, sample_ids=None, norm="linf"):
     return AttackBatch(
         inputs=inputs,
         labels=labels,
-        goals=labels,
+        goal=Misclassify(labels),
         sample_ids=np.arange(len(labels)) if sample_ids is None else np.array(sample_ids),
         repeats=np.full(len(labels), repeat),
         protocol_seed=0,

@@ -20,7 +20,7 @@ from harness.models.loaders.torch_modules import frozen
 from tests.attacks.helpers import linear_problem, name, random_linear
 from tests.protocol.test_run import ATTACKS
 from tests.simulated_gpu import GPU, simulated_gpu
-from tests.support import assert_same_trials, attacked, proposal_of
+from tests.support import assert_same_trials, attacked, mistaken, proposal_of
 
 
 @pytest.fixture
@@ -84,7 +84,7 @@ def test_a_loop_waits_for_the_device_at_most_once_a_step(gpu, attack, budget):
         return placed.function(inputs)
 
     proposal = proposal_of(attack, replace(placed, function=function, batch_size=2048), batch.to(GPU), budget)
-    assert 0 < placed.fooled(proposal.inputs, batch.labels.to(GPU)).sum().item() < len(batch)
+    assert 0 < mistaken(placed, proposal.change, batch.labels.to(GPU)).sum().item() < len(batch)
     between_passes = torch.tensor(waits_at_each_pass).diff()
     # The few waits beyond that come between two restarts or rounds.
     assert len(between_passes) > 50 and (between_passes > 1).float().mean() < 0.03

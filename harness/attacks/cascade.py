@@ -104,7 +104,7 @@ class Cascade(Attack):
             yield self._search(model, batch, budget, part_of(batch.report, done, len(budgets)))
 
     def _search(self, model: Classifier, batch: AttackBatch, budget: float, report: Report) -> Proposal:
-        best = batch.inputs.clone()
+        best = batch.threat.no_change(batch.inputs)
         queries = np.zeros(len(batch), np.int64)
         causes = np.zeros(len(batch), np.int8)
         tested = np.zeros(len(batch), np.bool_)
@@ -132,7 +132,7 @@ class Cascade(Attack):
             causes[rows[broken]] = Cause.NONE
             # Where a minimising stage held, its input lies beyond the budget.
             kept = torch.from_numpy(broken if traits.minimises else broken | held).to(best.device)
-            best = batch.domain.with_rows(best, survivors.indices[kept], proposal.inputs[kept])
+            best = batch.domain.with_rows(best, survivors.indices[kept], proposal.change[kept])
             survivors.drop(torch.from_numpy(broken).to(best.device))
             if not survivors:
                 break

@@ -22,6 +22,7 @@ from harness.models.seeding import seeded
 from harness.protocol.batch import AttackBatch, Proposal
 from harness.protocol.clean import clean_predictions
 from harness.protocol.domain import Domain
+from harness.protocol.goal import Misclassify
 from harness.protocol.order import BLOCK_SIZE, blocks, sample_order
 from harness.protocol.run import run_protocol
 from harness.protocol.threat import ContinuousThreat
@@ -51,7 +52,7 @@ class _Unbounded(PGD):
         (budget,) = budgets
         ball = Ball(batch.inputs, budget, batch.step_distance, batch.bounds)
         starts = ball.random_point(gaussian_rows(batch.seeds, 0, batch.inputs))
-        if not model.random and model.fooled(starts, batch.goals).all():
+        if not model.random and batch.goal.reached(model.logits(starts)).all():
             yield Proposal(starts, 1)
         else:
             yield from super().propose(model, batch, budgets)
@@ -143,9 +144,9 @@ def gradient_error(domain: Domain, model: Classifier, dataset: Dataset) -> float
     for count, directions in ((TILE, 1), (2 * TILE, DIRECTIONS)):
         ids = sample_order(len(dataset.test), 0)[:count]
         inputs = domain.batch(dataset.test, ids, model.device)
-        labels = torch.from_numpy(dataset.test.labels[ids]).to(model.device)
+        goal = Misclassify(torch.from_numpy(dataset.test.labels[ids]).to(model.device))
         with seeded(0, model.device), model.cores_reserved():
-            errors, _ = gradient_errors(model, inputs, labels, ids.astype(np.uint64), threat.bounds, directions)
+            errors, _ = gradient_errors(model, inputs, goal, ids.astype(np.uint64), threat.bounds, directions)
         if errors.mean() <= MAX_ERROR / 2:
             break
     return errors.mean().item()

@@ -1,10 +1,10 @@
 """Any model, from any framework, as one torch function from a batch of samples to logits."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Protocol, Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,7 +12,6 @@ from torch import Tensor
 from harness.core.behaviour import Access
 from harness.core.outcomes import Records
 from harness.models.detection import Detector
-from harness.models.goals import reached
 from harness.models.odds import LogOdds, softmax_log_odds
 from harness.models.recompute import recomputed
 
@@ -21,7 +20,15 @@ DEFAULT_BATCH_SIZE = 256
 # independent of its batch, and so keep a walk along the decision boundary repeatable.
 TILE = 8
 
-Loss = Callable[[Tensor, Tensor], Tensor]
+
+class PerRow(Protocol):
+    """What a loss needs beside the logits, such as a goal or a tensor. It is split as the batch is."""
+
+    def split(self, size: int, /) -> Sequence[Self]: ...
+
+
+Aims = TypeVar("Aims", bound=PerRow)
+Loss = Callable[[Tensor, Aims], Tensor]
 
 
 class TwinnedFunction(ABC):
@@ -120,17 +127,14 @@ class Classifier:
             return logits, softmax_log_odds(logits)
         return logits, torch.cat(list(map(self.log_odds, batches, parts))).cpu().double()
 
-    def fooled(self, inputs: Tensor, goals: Tensor) -> Tensor:
-        return reached(self.logits(inputs), goals)
+    def gradient(self, inputs: Tensor, aims: Aims, loss: Loss[Aims]) -> Tensor:
+        return self.logits_and_gradient(inputs, aims, loss)[1]
 
-    def gradient(self, inputs: Tensor, goals: Tensor, loss: Loss) -> Tensor:
-        return self.logits_and_gradient(inputs, goals, loss)[1]
-
-    def logits_and_gradient(self, inputs: Tensor, goals: Tensor, loss: Loss) -> tuple[Tensor, Tensor]:
+    def logits_and_gradient(self, inputs: Tensor, aims: Aims, loss: Loss[Aims]) -> tuple[Tensor, Tensor]:
         """The logits and each sample's gradient of its own loss, both as means over the draws."""
-        logits, gradient = self._one_draw(inputs, goals, loss)
+        logits, gradient = self._one_draw(inputs, aims, loss)
         for _ in range(self.draws - 1):
-            more_logits, more_gradient = self._one_draw(inputs, goals, loss)
+            more_logits, more_gradient = self._one_draw(inputs, aims, loss)
             logits = logits + more_logits
             gradient = gradient + more_gradient
         return (logits, gradient) if self.draws == 1 else (logits / self.draws, gradient / self.draws)
@@ -147,17 +151,17 @@ class Classifier:
             torch.set_num_threads(threads)
 
     @torch.enable_grad()
-    def _one_draw(self, inputs: Tensor, goals: Tensor, loss: Loss) -> tuple[Tensor, Tensor]:
+    def _one_draw(self, inputs: Tensor, aims: Aims, loss: Loss[Aims]) -> tuple[Tensor, Tensor]:
         """Holds one batch's activations at a time."""
         inputs = inputs.detach().requires_grad_()
         prepared = self.preprocess(inputs, self.bpda)
         self.queries += len(prepared)
         logits, gradients = [], []
         size = self.rows_per_call
-        for batch, batch_goals in zip(prepared.split(size), goals.split(size), strict=True):
+        for batch, batch_aims in zip(prepared.split(size), aims.split(size), strict=True):
             batch = batch.detach().requires_grad_()
             logits.append(self.postprocess(self._run(batch)))
-            gradients += torch.autograd.grad(loss(logits[-1], batch_goals).sum(), batch)
+            gradients += torch.autograd.grad(loss(logits[-1], batch_aims).sum(), batch)
         gradient = torch.cat(gradients)
         if prepared is not inputs:
             (gradient,) = torch.autograd.grad(prepared, inputs, gradient)

@@ -31,7 +31,7 @@ class AnswerWatch:
         """Nothing tells which row a query was for, so all rows of the call fail unless they are broken."""
         if not self._has_lost_answers():
             return proposal
-        return replace(proposal, causes=np.full(len(proposal.inputs), Cause.NAN_OUTPUT, np.int8))
+        return replace(proposal, causes=np.full(len(proposal.change), Cause.NAN_OUTPUT, np.int8))
 
     def _answer(self, inputs: Tensor) -> Tensor:
         logits = self._plain.function(inputs)

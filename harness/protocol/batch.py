@@ -16,6 +16,7 @@ from harness.core.seeds import keyed_seeds
 from harness.models.classifier import Classifier
 from harness.protocol.distances import StepDistance
 from harness.protocol.domain import Domain
+from harness.protocol.goal import Goal
 from harness.protocol.rows import ActiveRows
 from harness.protocol.threat import Box, ContinuousThreat, Threat
 from harness.protocol.traits import Traits
@@ -30,7 +31,8 @@ Report = Callable[[float], None]
 class Proposal:
     """An attack's best try for each row, at one budget."""
 
-    inputs: Tensor
+    # The threat makes the inputs of it. Unless the threat has parameters, it is the changed inputs themselves.
+    change: Tensor
     queries: Tensor | int
     # Rows on which the attack could not work, so that only a success says something about the model.
     no_gradient: Tensor | bool = False
@@ -63,8 +65,7 @@ class AttackBatch:
 
     inputs: Tensor
     labels: Tensor
-    # See `models.goals`.
-    goals: Tensor
+    goal: Goal
     sample_ids: NDArray[np.int64]
     repeats: NDArray[np.int64]
     protocol_seed: int
@@ -110,18 +111,22 @@ class AttackBatch:
         assert isinstance(distance, StepDistance)
         return distance
 
+    def filled(self, value: float) -> Tensor:
+        """Return a tensor with this flag, count or number for each row, on the batch's device."""
+        return torch.full((len(self),), value, device=self.inputs.device)
+
     def only(self, rows: ActiveRows) -> Self:
         return replace(
             self,
             inputs=self.inputs[rows.indices],
             labels=self.labels[rows.indices],
-            goals=self.goals[rows.indices],
+            goal=self.goal[rows.indices],
             sample_ids=rows.of(self.sample_ids),
             repeats=rows.of(self.repeats),
         )
 
     def to(self, device: torch.device) -> Self:
-        return replace(self, inputs=self.inputs.to(device), labels=self.labels.to(device), goals=self.goals.to(device))
+        return replace(self, inputs=self.inputs.to(device), labels=self.labels.to(device), goal=self.goal.to(device))
 
 
 def part_of(report: Report, index: int, parts: int) -> Report:

@@ -15,12 +15,12 @@ from harness.core.outcomes import RUN_TO_THE_END, TRIAL, Outcomes, Records, Stat
 from harness.core.seeds import keyed_seeds
 from harness.core.specs import DEFAULT_ATTACK, Protocol
 from harness.models.classifier import Classifier
-from harness.models.goals import towards
 from harness.models.seeding import seeded
 from harness.protocol.answers import AnswerWatch, searches_a_black_box
 from harness.protocol.attack import Attack
 from harness.protocol.batch import AttackBatch, Certificates, Proposal, Report
 from harness.protocol.domain import Domain
+from harness.protocol.goal import Goal, Misclassify, Target
 from harness.protocol.monitoring import watched_proposals
 from harness.protocol.verify import certified, verify
 
@@ -144,13 +144,13 @@ class Caller:
         device = self.model.device
         sample_ids = self.outcomes.samples["id"][positions]
         labels = torch.from_numpy(self.split.labels[sample_ids]).to(device)
-        goals = labels
+        goal: Goal = Misclassify(labels)
         if traits.targeted:
-            goals = towards(_other_classes(self.domain, self.split, self.protocol.seed, sample_ids).to(device))
+            goal = Target(_other_classes(self.domain, self.split, self.protocol.seed, sample_ids).to(device))
         return AttackBatch(
             inputs=self.domain.batch(self.split, sample_ids, device),
             labels=labels,
-            goals=goals,
+            goal=goal,
             sample_ids=sample_ids,
             repeats=repeats,
             protocol_seed=self.protocol.seed,
@@ -191,6 +191,7 @@ def _examples(batch: AttackBatch, proposal: Proposal, trials: Records, budget: f
 
 
 def example_in(batch: AttackBatch, proposal: Proposal, trials: Records, budget: float, row: int) -> Example:
+    adversarial = batch.threat.rebuild(batch.inputs[row : row + 1], proposal.change[row : row + 1])
     return Example(
         sample_id=int(batch.sample_ids[row]),
         label=int(batch.labels[row]),
@@ -198,5 +199,5 @@ def example_in(batch: AttackBatch, proposal: Proposal, trials: Records, budget: 
         budget=budget,
         distance=float(trials["distance"][row]),
         clean=batch.domain.sample(batch.inputs, row),
-        adversarial=batch.domain.sample(proposal.inputs, row),
+        adversarial=batch.domain.sample(adversarial, 0),
     )

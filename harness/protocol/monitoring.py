@@ -13,13 +13,13 @@ from harness.core.hashing import digest
 from harness.core.outcomes import Cause, Records
 from harness.models.classifier import Classifier
 from harness.models.detection import Detector
-from harness.models.goals import reached
 from harness.models.seeding import seeded
 from harness.protocol.attack import Attack
 from harness.protocol.batch import AttackBatch, Proposal, part_of
 from harness.protocol.domain import Domain
 from harness.protocol.order import blocks, sample_order
 from harness.protocol.rows import ActiveRows
+from harness.protocol.threat import DistanceThreat
 from harness.protocol.traits import Traits
 from harness.protocol.verify import verify
 
@@ -58,7 +58,8 @@ class _Watch:
 
     def settled(self, proposal: Proposal) -> Proposal:
         """With the inputs and failures that remain, given that a refused query achieves nothing."""
-        inputs = proposal.inputs
+        threat, clean = self._row.threat, self._row.inputs
+        inputs = threat.rebuild(clean, proposal.change)
         is_unanswered_success = _digest_of(inputs) not in self._successes and self._fools_the_model(inputs)
         if is_unanswered_success:
             # The attacker still has to get it past the detector.
@@ -67,10 +68,9 @@ class _Watch:
             return proposal
         if self._closest is not None:
             return Proposal(self._closest, proposal.queries, claimed=True)
-        if is_unanswered_success or inputs.isnan().any():
-            inputs = self._row.inputs
+        change = threat.no_change(clean) if is_unanswered_success or inputs.isnan().any() else proposal.change
         # If refusals have left the attack without a start or a direction, it has met the defence and not a fault.
-        return Proposal(inputs, proposal.queries, causes=proposal.causes)
+        return Proposal(change, proposal.queries, causes=proposal.causes)
 
     def verify(self, _: Classifier, row: AttackBatch, proposal: Proposal, traits: Traits, budget: float) -> Records:
         """For the stages of a cascade. The protocol's own verdict is no query."""
@@ -80,7 +80,7 @@ class _Watch:
         if not self._row.domain.valid(inputs).all():
             return False
         # The verdict on a random model could go either way.
-        return self._model.random or bool(self._model.fooled(inputs, self._row.goals))
+        return self._model.random or bool(self._row.goal.reached(self._model.logits(inputs)))
 
     def _answer(self, inputs: Tensor) -> Tensor:
         flags = self._history.add(inputs)
@@ -94,7 +94,7 @@ class _Watch:
         answered = inputs[is_answered].detach()
         answers = self._model.logits(answered)
         self._outputs = answers.shape[1]
-        for success in answered[reached(answers, self._row.goals)]:
+        for success in answered[self._row.goal.reached(answers)]:
             self._remember(success[None])
         logits = answers.new_full((len(inputs), self._outputs), torch.nan)
         logits[is_answered] = answers
@@ -103,7 +103,10 @@ class _Watch:
     def _remember(self, success: Tensor) -> None:
         self._successes.add(_digest_of(success))
         row = self._row
-        distance = row.threat.spent(success, row.inputs, self._budget).cpu().numpy()
+        if not isinstance(row.threat, DistanceThreat):
+            # A query does not show the parameters that it was made from.
+            return
+        distance = row.threat.distances(success, row.inputs).cpu().numpy()
         if distance[0] < self._least_distance and within(distance, self._budget)[0] and row.domain.valid(success):
             self._closest, self._least_distance = success, distance[0]
 
@@ -146,7 +149,7 @@ def _joined(proposals: Sequence[Proposal]) -> Proposal:
 
     causes = [Cause.NONE if proposal.causes is None else proposal.causes[0] for proposal in proposals]
     return Proposal(
-        torch.cat([proposal.inputs for proposal in proposals]),
+        torch.cat([proposal.change for proposal in proposals]),
         column("queries"),
         no_gradient=column("no_gradient"),
         no_start=column("no_start"),

@@ -15,13 +15,29 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Threat(ABC):
-    """The budget stays one number, measured in `norm`. Worst cases pool the attacks of one threat only."""
+    """An attack proposes a change for each row. The threat makes an input of it, and gives its size.
+
+    By default a change is simply the changed input. A threat whose changes are parameters, such as an angle, overrides
+    `rebuild` and `no_change`. A size is one number, in `norm`. Worst cases pool the attacks of one threat only.
+    """
 
     norm: Measure
 
+    def apply(self, originals: "Tensor", change: "Tensor", budget: float) -> "tuple[Tensor, Tensor]":
+        """Return the changed inputs, and the size of each row's change."""
+        return self.rebuild(originals, change), self.sizes(originals, change, budget)
+
+    def rebuild(self, originals: "Tensor", change: "Tensor") -> "Tensor":
+        """Return the inputs that the change makes of the originals."""
+        return change
+
+    def no_change(self, originals: "Tensor") -> "Tensor":
+        """Return a new tensor with the change that leaves each row as it is."""
+        return originals.clone()
+
     @abstractmethod
-    def distances(self, candidates: "Tensor", originals: "Tensor") -> "Tensor":
-        """Per row, and infinite where a candidate breaks a constraint."""
+    def sizes(self, originals: "Tensor", change: "Tensor", budget: float) -> "Tensor":
+        """Return how much each row spends of the `budget` that it was made for. A forbidden change is infinite."""
 
     @abstractmethod
     def require_budget(self, budget: float, title: str, shape: Shape | None = None) -> None:
@@ -35,20 +51,25 @@ class Threat(ABC):
         """For each named part of a sample that changes only in steps: the least budget that lets it move."""
         return {}
 
-    def spent(self, candidates: "Tensor", originals: "Tensor", budget: float) -> "Tensor":
-        """Per row: how much of the budget a candidate that was made for `budget` uses."""
-        return self.distances(candidates, originals)
+
+@dataclass(frozen=True)
+class DistanceThreat(Threat):
+    """Any input may be proposed, and the size of the change is its distance from the original."""
+
+    @abstractmethod
+    def distances(self, candidates: "Tensor", originals: "Tensor") -> "Tensor":
+        """Return one distance a row, which is infinite where the candidate breaks a constraint."""
+
+    def sizes(self, originals: "Tensor", change: "Tensor", budget: float) -> "Tensor":
+        return self.distances(change, originals)
 
 
 @dataclass(frozen=True)
 class FixedChanges(Threat):
-    """Its samples are fixed in advance, so there is no distance to check."""
+    """The changed samples are fixed in advance, so there is no distance to check."""
 
-    def distances(self, candidates: "Tensor", originals: "Tensor") -> "Tensor":
-        return candidates.new_zeros(len(candidates))
-
-    def spent(self, candidates: "Tensor", originals: "Tensor", budget: float) -> "Tensor":
-        return candidates.new_full((len(candidates),), budget)
+    def sizes(self, originals: "Tensor", change: "Tensor", budget: float) -> "Tensor":
+        return change.new_full((len(change),), budget)
 
     def require_budget(self, budget: float, title: str, shape: Shape | None = None) -> None:
         """Any will do."""
@@ -95,7 +116,7 @@ class Box:
 
 
 @dataclass(frozen=True)
-class ContinuousThreat(Threat):
+class ContinuousThreat(DistanceThreat):
     """Samples are arrays of real numbers, and any of those may change within the bounds."""
 
     bounds: Box

@@ -9,7 +9,6 @@ from torch.nn.functional import logsigmoid
 from harness.core.budgets import UNBUDGETED, within
 from harness.core.outcomes import NO_PREDICTION, TRIAL, Cause, Records, Status
 from harness.models.classifier import Classifier
-from harness.models.goals import is_success
 from harness.protocol.batch import AttackBatch, Certificates, Proposal
 from harness.protocol.traits import Traits
 
@@ -44,21 +43,22 @@ def verify(model: Classifier, batch: AttackBatch, proposal: Proposal, traits: Tr
         traits: The attack's traits.
         budget: The budget that it ran at.
     """
-    predictions, log_odds = predict(model, proposal.inputs, batch.labels)
+    inputs, sizes = batch.threat.apply(batch.inputs, proposal.change, budget)
+    predictions, log_odds = predict(model, inputs, batch.labels)
     trials = np.zeros(len(batch), TRIAL)
     trials["prediction"] = predictions.cpu().numpy()
     trials["confidence"] = log_odds.sigmoid().numpy()
     trials["queries"] = torch.as_tensor(proposal.queries).cpu().numpy()
     trials["first_alarm"] = torch.as_tensor(proposal.first_alarm).cpu().numpy()
 
-    distance = batch.threat.spent(proposal.inputs, batch.inputs, budget).cpu().numpy()
+    distance = sizes.cpu().numpy()
     invalid = {
-        Cause.OUT_OF_RANGE: ~batch.domain.valid(proposal.inputs).cpu().numpy(),
+        Cause.OUT_OF_RANGE: ~batch.domain.valid(inputs).cpu().numpy(),
         Cause.OVER_BUDGET: ~within(distance, UNBUDGETED if traits.minimises else budget),
         Cause.TOO_MANY_QUERIES: trials["queries"] > (traits.method.query_limit or np.inf),
         Cause.NAN_OUTPUT: trials["prediction"] == NO_PREDICTION,
     }
-    adversarial = ~np.any(list(invalid.values()), axis=0) & is_success(predictions, batch.goals).cpu().numpy()
+    adversarial = ~np.any(list(invalid.values()), axis=0) & batch.goal.accepts(predictions).cpu().numpy()
     trials["distance"] = np.where(adversarial, distance, np.inf)
     broken = within(trials["distance"], budget)
 
@@ -90,7 +90,7 @@ def certified(batch: AttackBatch, certificates: Certificates) -> Records:
     trials = np.zeros(len(batch), TRIAL)
     trials["prediction"] = certificates.predictions
     trials["confidence"] = certificates.bounds
-    right = certificates.predictions == batch.labels.cpu().numpy()
+    right = ~batch.goal.to("cpu").accepts(torch.from_numpy(certificates.predictions)).numpy()
     trials["distance"] = np.where(right, certificates.radii, 0)
     trials["queries"] = certificates.queries
     trials["status"] = np.where(right, Status.HELD, Status.BROKEN)

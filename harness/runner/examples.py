@@ -25,6 +25,7 @@ from harness.protocol.batch import AttackBatch, Proposal
 from harness.protocol.calls import example_in
 from harness.protocol.clean import clean_predictions
 from harness.protocol.domain import Domain
+from harness.protocol.goal import Goal, Misclassify, Target
 from harness.protocol.order import blocks
 from harness.protocol.verify import predict
 from harness.runner.evaluate import attack_again
@@ -159,15 +160,16 @@ def _confirmed(
     candidates = Split(np.stack([example.adversarial for example in examples]), labels)
     inputs = domain.batch(candidates, np.arange(len(examples)), model.device)
     with model.cores_reserved(), seeded(int(keyed_seeds("again", sample_ids[0])[0]), model.device):
-        predictions = predict(model, inputs, torch.from_numpy(labels).to(model.device))[0].cpu().numpy()
-    distances = domain.threat(attack.norm).spent(inputs, domain.batch(split, sample_ids, model.device), budget)
-    succeeded = predictions != labels
+        predictions = predict(model, inputs, torch.from_numpy(labels).to(model.device))[0].cpu()
+    distances = domain.threat(attack.norm).sizes(domain.batch(split, sample_ids, model.device), inputs, budget)
+    goal: Goal = Misclassify(torch.from_numpy(labels))
     if attack.targeted:
         # The prediction that was recorded is the target.
-        succeeded &= predictions == [example.prediction for example in examples]
+        goal = Target(torch.tensor([example.prediction for example in examples]))
+    succeeded = goal.accepts(predictions).numpy()
     succeeded &= domain.valid(inputs).cpu().numpy() & within(distances.cpu().numpy(), budget)
     succeeded &= clean_predictions(domain, model, split, sample_ids)["prediction"] == labels
-    return np.where(succeeded, predictions, NO_PREDICTION).tolist()
+    return np.where(succeeded, predictions.numpy(), NO_PREDICTION).tolist()
 
 
 def _unlike_stored(examples: Sequence[Example], outcomes: Outcomes, stop: float) -> list[int]:

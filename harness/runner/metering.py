@@ -80,7 +80,7 @@ class RunFingerprint:
         assert self._model is not None
         for row in np.flatnonzero(np.isin(trials["status"], (Status.BROKEN, Status.HELD))).tolist():
             kind = "broken" if np.isfinite(trials["distance"][row]) else "held"
-            self._offer(kind, self._model.logits, proposal.inputs, row)
+            self._offer(kind, self._model.logits, batch.threat.rebuild(batch.inputs, proposal.change), row)
 
     @torch.no_grad()
     def ask(self) -> None:

@@ -17,7 +17,7 @@ from harness.domains.image.attacks.autoattack import (
 from harness.domains.image.attacks.race import Race
 from harness.domains.image.attacks.square import Square
 from tests.attacks.helpers import distances, name
-from tests.support import proposal_of
+from tests.support import mistaken, proposal_of
 
 DUAL = {"linf": 1, "l2": 2, "l1": math.inf}
 
@@ -42,8 +42,8 @@ def test_a_fixed_budget_attack_breaks_what_a_linear_model_allows(linear, attack,
     budget = exact.median().item()
     torch.manual_seed(0)
     proposal = proposal_of(attack, attack.view(model), batch, budget)
-    fooled = model.fooled(proposal.inputs, batch.labels)
-    assert distances(proposal.inputs, batch.inputs, attack.traits.norm).max() <= budget * 1.0001
+    fooled = mistaken(model, proposal.change, batch.labels)
+    assert distances(proposal.change, batch.inputs, attack.traits.norm).max() <= budget * 1.0001
     assert fooled[exact * slack < budget].all() and not fooled[exact > budget * 1.001].any()
 
 
@@ -65,14 +65,14 @@ def test_a_fixed_budget_attack_breaks_what_a_linear_model_allows(linear, attack,
 def test_a_minimising_attack_approaches_the_closed_form(linear, attack, slack):
     model, batch, exact = linear(DUAL[attack.traits.norm])
     proposal = proposal_of(attack, attack.view(model), batch, 0.0)
-    ratio = distances(proposal.inputs, batch.inputs, attack.traits.norm) / exact
-    assert model.fooled(proposal.inputs, batch.labels).all()
+    ratio = distances(proposal.change, batch.inputs, attack.traits.norm) / exact
+    assert mistaken(model, proposal.change, batch.labels).all()
     assert ratio.min() > 0.999 and ratio.median() < slack
 
 
 def test_boundary_approaches_the_closed_form_distance(linear):
     model, batch, exact = linear(2)
     proposal = proposal_of(Boundary(steps=2500), model, batch, 0.0)
-    ratio = distances(proposal.inputs, batch.inputs, "l2") / exact
-    assert model.fooled(proposal.inputs, batch.labels).all()
+    ratio = distances(proposal.change, batch.inputs, "l2") / exact
+    assert mistaken(model, proposal.change, batch.labels).all()
     assert ratio.min() > 0.999 and ratio.max() < 1.02

@@ -9,6 +9,7 @@ import torch
 
 from harness import HarnessError
 from harness.attacks.gradients import log_odds_loss
+from harness.protocol.goal import Misclassify
 from harness.training.frameworks.tensorflow import keras, tf
 from tests.by_hand import IMAGES, LABELS
 from tests.models.support import loaded
@@ -25,7 +26,7 @@ def assert_same_model(path, model, inputs=CHANNELS_LAST, **settings):
         probabilities = model(source, training=False)
         own = tf.gather(probabilities, LABELS.numpy(), batch_dims=1)
         loss = tf.math.log(1 - own) - tf.math.log(own)
-    logits, gradient = classifier.logits_and_gradient(IMAGES, LABELS, log_odds_loss)
+    logits, gradient = classifier.logits_and_gradient(IMAGES, Misclassify(LABELS), log_odds_loss)
     np.testing.assert_allclose(logits.softmax(1), probabilities, atol=1e-5)
     expected = tape.gradient(loss, source).numpy().reshape(IMAGES.shape)
     np.testing.assert_allclose(gradient, expected, atol=1e-3 * np.abs(expected).max())

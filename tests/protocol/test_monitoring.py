@@ -75,7 +75,7 @@ def test_every_success_is_a_query_that_was_answered(attack):
     detector, successes = Scripted(lambda number: number % 3 == 0), []
 
     def observe(batch, proposal, trials, budget):
-        successes.extend(proposal.inputs[trials["status"] == Status.BROKEN])
+        successes.extend(proposal.change[trials["status"] == Status.BROKEN])
 
     trials = trials_under(attack, detector, 0.06, observe=observe)
     assert successes and all(any(image.equal(asked) for asked in detector.answered) for image in successes)
@@ -108,7 +108,7 @@ def test_a_sample_fares_the_same_beside_a_copy_of_itself():
     twice = targets_of(image.repeat(2, 1, 1, 1), label.repeat(2), image, sample_ids=[0, 0])
     (together,) = watched_proposals(model, attack, twice, [0.002])
     assert together.first_alarm.tolist() == 2 * alone.first_alarm.tolist() == [2, 2]
-    assert together.inputs.equal(alone.inputs.repeat(2, 1, 1, 1))
+    assert together.change.equal(alone.change.repeat(2, 1, 1, 1))
 
 
 def test_the_adaptive_attack_nears_the_closed_form_where_plain_square_is_stopped():

@@ -11,6 +11,7 @@ from harness.core.model_spec import Recipe
 from harness.domains.image.dataset import ImageSplit
 from harness.models.classifier import Classifier
 from harness.store.records.models import all_models
+from harness.protocol.goal import Misclassify
 from harness.training.architectures import ARCHITECTURES, Architecture, describe
 from harness.training.frameworks import FRAMEWORKS, load_framework
 from harness.training.frameworks import torch as torch_framework
@@ -59,11 +60,13 @@ def test_frameworks_agree_on_logits_and_gradients(name, digits):
     assert expected.std(0).min() > 1e-3
 
     doubles = inputs.double().requires_grad_()
-    gradients = {"exact": torch.autograd.grad(log_odds_loss(plain(doubles), labels).sum(), doubles)[0].flatten(1)}
+    gradients = {
+        "exact": torch.autograd.grad(log_odds_loss(plain(doubles), Misclassify(labels)).sum(), doubles)[0].flatten(1)
+    }
     for framework in FRAMEWORKS:
         model = load_framework(framework).classifier(architecture, weights, "cpu")
         assert (model.logits(inputs) - expected).abs().max() < 5e-5
-        gradients[framework] = model.gradient(inputs, labels, log_odds_loss).flatten(1)
+        gradients[framework] = model.gradient(inputs, Misclassify(labels), log_odds_loss).flatten(1)
     for framework in FRAMEWORKS[1:]:
         # In VGG-16, torch's float32 sums flip some ReLU on one sample in twelve. PyTensor sums in float64.
         reference = gradients["exact" if (framework, name) == ("pytensor", "vgg16") else "torch"]
@@ -78,7 +81,9 @@ def test_pooling_merged_into_a_convolution_drops_odd_edges_as_torch_does(framewo
     weights, inputs = initial_weights(architecture, 0), torch.rand(8, *shape, generator=torch.manual_seed(0))
     plain, labels = Classifier(torch_framework.build(architecture, weights)), torch.zeros(8, dtype=torch.long)
     merged = load_framework(framework).classifier(architecture, weights, "cpu")
-    found, expected = (model.logits_and_gradient(inputs, labels, log_odds_loss) for model in (merged, plain))
+    found, expected = (
+        model.logits_and_gradient(inputs, Misclassify(labels), log_odds_loss) for model in (merged, plain)
+    )
     torch.testing.assert_close(found, expected)
 
 

@@ -18,6 +18,7 @@ from harness.core.fields import MAX_STEPS, NonNegativeCount, Positive, at_most
 from harness.models.classifier import Classifier
 from harness.protocol.batch import POOL_SIZE, AttackBatch, Proposal
 from harness.protocol.distances import L2
+from harness.protocol.goal import Goal
 from harness.protocol.rows import ActiveRows
 from harness.protocol.threat import Box
 from harness.protocol.traits import Method, Traits
@@ -100,7 +101,7 @@ class _Walk:
     bounds: Box
     seeds: NDArray[np.uint64]
     originals: Tensor
-    goals: Tensor
+    goal: Goal
     points: Tensor
     distance: Tensor
     spherical_step: Tensor
@@ -116,7 +117,7 @@ class _Walk:
             bounds=batch.bounds,
             seeds=batch.seeds,
             originals=originals,
-            goals=batch.goals,
+            goal=batch.goal,
             points=points,
             distance=L2.lengths(points - originals),
             spherical_step=zeros + attack.spherical_step,
@@ -126,20 +127,22 @@ class _Walk:
         )
 
     def keeping(self, kept: Tensor) -> Self:
-        tensors: dict[str, Any] = {name: value[kept] for name, value in vars(self).items() if isinstance(value, Tensor)}
+        tensors: dict[str, Any] = {
+            name: value[kept] for name, value in vars(self).items() if isinstance(value, Tensor | Goal)
+        }
         return replace(self, seeds=self.seeds[kept.cpu().numpy()], **tensors)
 
     def advance(self, model: Classifier, step: int, shape: torch.Size) -> None:
         sideways = self._sideways(gaussian_rows(self.seeds, step, self.points))
         if step % CHECK_EVERY == 0:
-            self.spherical_hits += model.fooled(sideways.view(-1, *shape), self.goals)
+            self.spherical_hits += self.goal.reached(model.logits(sideways.view(-1, *shape)))
         # Clipping to the bounds has already covered part of the way inwards.
         offset = sideways.sub_(self.originals)
         clipped_distance = offset.norm(dim=1)
         distance = torch.minimum(clipped_distance, self.distance * (1 - self.source_step))
         candidates = self.bounds.clip_(offset.mul_((distance / clipped_distance)[:, None]).add_(self.originals))
 
-        fooled = model.fooled(candidates.view(-1, *shape), self.goals)
+        fooled = self.goal.reached(model.logits(candidates.view(-1, *shape)))
         accepted = fooled.nonzero()[:, 0]
         self.points.index_copy_(0, accepted, candidates.index_select(0, accepted))
         self.distance = distance.where(fooled, self.distance)

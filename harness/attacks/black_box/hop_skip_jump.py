@@ -59,7 +59,7 @@ class HopSkipJump(LabelAttack):
         starts = blend_towards_originals(model, batch, find_starts(model, batch, self.queries), distance)
         points = starts.inputs.clone()
         best = starts.inputs.clone()
-        best_length = batch.threat.distances(best, batch.inputs)
+        best_length = batch.continuous_threat.distances(best, batch.inputs)
         queries = starts.queries.clone()
         active = ActiveRows(starts.found)
         for step in itertools.count(1):
@@ -72,13 +72,13 @@ class HopSkipJump(LabelAttack):
             walking = batch.only(active)
             current = points[rows]
             normal = _normal(model, walking, current, step, probes)
-            size = batch.threat.distances(current, walking.inputs) / math.sqrt(step)
+            size = batch.continuous_threat.distances(current, walking.inputs) / math.sqrt(step)
             ahead, tries = _step_inside(model, walking, current, normal * per_row(size, normal))
-            current = bisect(model, ahead, walking.inputs, walking.goals, distance, batch.bounds)
+            current = bisect(model, ahead, walking.inputs, walking.goal, distance, batch.bounds)
             points[rows] = current
             queries[rows] += probes + tries + BISECTIONS
 
-            length = batch.threat.distances(current, walking.inputs)
+            length = batch.continuous_threat.distances(current, walking.inputs)
             closer = rows[length < best_length[rows]]
             best[closer] = points[closer]
             best_length[rows] = torch.minimum(length, best_length[rows])
@@ -97,7 +97,7 @@ def _normal(model: Classifier, batch: AttackBatch, points: Tensor, step: int, pr
     for index in range(probes):
         noise = gaussian_rows(batch.seeds, step << 32 | index, points)
         probe = bounds.clip_(noise.mul_(scale).add_(points))
-        vote = model.fooled(probe, batch.goals) * 2.0 - 1
+        vote = batch.goal.reached(model.logits(probe)) * 2.0 - 1
         offset = probe.sub_(points)
         total += offset
         signed.addcmul_(offset, per_row(vote, offset))
@@ -110,12 +110,12 @@ def _normal(model: Classifier, batch: AttackBatch, points: Tensor, step: int, pr
 def _step_inside(model: Classifier, batch: AttackBatch, points: Tensor, step: Tensor) -> tuple[Tensor, Tensor]:
     """Halve each row's step until it stays misclassified. Also returns the queries that took."""
     ahead = points.clone()
-    tries = torch.zeros_like(batch.goals)
+    tries = batch.filled(0)
     active = ActiveRows.all_of(points)
     for halvings in range(MAX_HALVINGS):
         rows = active.indices
         candidates = batch.bounds.clip_(points[rows] + step[rows] / 2**halvings)
-        fooled = model.fooled(candidates, batch.goals[rows])
+        fooled = batch.goal[rows].reached(model.logits(candidates))
         tries[rows] += 1
         ahead[active.drop(fooled)] = candidates[fooled]
         if not active:

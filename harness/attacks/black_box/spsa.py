@@ -8,7 +8,7 @@ from pydantic import model_validator
 from torch import Tensor
 
 from harness.attacks.black_box.base import ScoreAttack
-from harness.attacks.gradients import margin_loss, unusable
+from harness.attacks.gradients import unusable
 from harness.attacks.noise import gaussian_rows
 from harness.core.errors import HarnessError
 from harness.core.fields import Positive, Rounds
@@ -65,8 +65,8 @@ class SPSA(ScoreAttack):
         points = batch.inputs.clone()
         mean = torch.zeros_like(points)
         square = torch.zeros_like(points)
-        queries = torch.zeros_like(batch.goals)
-        flat = torch.ones_like(batch.goals, dtype=torch.bool)
+        queries = batch.filled(0)
+        flat = batch.filled(True)
         active = ActiveRows.all_of(points)
         cost = 2 * self.directions + 1
         for step in range(1, self.queries // cost + 1):
@@ -80,7 +80,7 @@ class SPSA(ScoreAttack):
             moved = points[rows] + self.step_size * budget * mean[rows] / (1 - MOMENTUM**step) / spread
             points[rows] = batch.bounds.clip_(moved.clamp_(searching.inputs - budget, searching.inputs + budget))
             queries[rows] += cost
-            active.drop(model.fooled(points[rows], searching.goals))
+            active.drop(searching.goal.reached(model.logits(points[rows])))
             if not active:
                 break
             batch.report(active.progress(step * cost / self.queries))
@@ -88,13 +88,13 @@ class SPSA(ScoreAttack):
 
     def _estimate(self, model: Classifier, batch: AttackBatch, points: Tensor, step: int, budget: float) -> Tensor:
         """The gradient of the margin at `points`, up to a factor."""
-        goals = batch.goals.repeat(2)
+        goal = batch.goal[torch.arange(len(batch), device=points.device).repeat(2)]
         gradient = torch.zeros_like(points)
         for index in range(self.directions):
             signs = gaussian_rows(batch.seeds, step * self.directions + index, points).sign_()
             probe = signs.mul_(self.probe_size * budget)
             both_ways = batch.bounds.clip_(torch.cat([points + probe, points - probe]))
-            ahead, behind = margin_loss(model.logits(both_ways), goals).chunk(2)
+            ahead, behind = goal.margin(model.logits(both_ways)).chunk(2)
             # A probe without an answer says nothing, and must not spoil those that were answered.
             slope = (ahead - behind).nan_to_num(0) if model.refuses or model.metered else ahead - behind
             gradient.addcmul_(probe, per_row(slope, probe))

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from harness.core.seeds import keyed_seeds
 from harness.models.classifier import Classifier
-from harness.models.goals import reached
 from harness.protocol.batch import POOL_SIZE, AttackBatch
 from harness.protocol.distances import L2, StepDistance, per_row
+from harness.protocol.goal import Goal
 from harness.protocol.rows import ActiveRows
 from harness.protocol.threat import Box
 
@@ -33,8 +33,8 @@ def find_starts(model: Classifier, batch: AttackBatch, query_limit: int | None =
     A row pays for the samples that it would have tried, in its own order, and keeps enough queries to bisect once.
     """
     starts = batch.inputs.clone()
-    found = torch.zeros_like(batch.goals, dtype=torch.bool)
-    queries = torch.zeros_like(batch.goals)
+    found = batch.filled(False)
+    queries = batch.filled(0)
     for pool in (batch.pool, _uniform_noise(batch)):
         if found.all():
             break
@@ -44,11 +44,10 @@ def find_starts(model: Classifier, batch: AttackBatch, query_limit: int | None =
             order = torch.stack([L2.lengths(pool - row) for row in batch.inputs]).argsort(dim=1, stable=True)
         if model.metered:
             allowed = (query_limit - BISECTIONS if query_limit else POOL_SIZE + NOISE_SAMPLES) - queries
-            logits = _asked_in_turn(model, pool, order, batch.goals, allowed.where(~found, 0))
+            logits = _asked_in_turn(model, pool, order, batch.goal, allowed.where(~found, 0))
         else:
             logits = model.logits(pool)
-        goals, goal_of_row = batch.goals.unique(return_inverse=True)
-        usable = torch.stack([reached(logits, goal) for goal in goals])[goal_of_row]
+        usable = batch.goal[:, None].reached(logits)
         exists, tries = usable.gather(1, order).max(1)
         queries += torch.where(exists, tries + 1, len(pool)).where(~found, 0)
         new = exists & ~found
@@ -65,12 +64,12 @@ def blend_towards_originals(
     model: Classifier, batch: AttackBatch, starts: Starts, distance: StepDistance = L2
 ) -> Starts:
     """Move the starts to the decision boundary, by default along a straight line."""
-    blended = bisect(model, starts.inputs, batch.inputs, batch.goals, distance, batch.bounds)
+    blended = bisect(model, starts.inputs, batch.inputs, batch.goal, distance, batch.bounds)
     return Starts(blended, starts.found, torch.where(starts.found, starts.queries + BISECTIONS, starts.queries))
 
 
 def bisect(
-    model: Classifier, points: Tensor, originals: Tensor, goals: Tensor, distance: StepDistance, bounds: Box
+    model: Classifier, points: Tensor, originals: Tensor, goal: Goal, distance: StepDistance, bounds: Box
 ) -> Tensor:
     """Pull each point towards its original for as long as it still reaches its goal."""
     offsets = points - originals
@@ -80,18 +79,18 @@ def bisect(
     for _ in range(BISECTIONS):
         share = (low + high) / 2
         middle = bounds.clip_(distance.shrunk(offsets, lengths, share).add_(originals))
-        fooled = per_row(model.fooled(middle, goals), middle)
+        fooled = per_row(goal.reached(model.logits(middle)), middle)
         points = torch.where(fooled, middle, points)
         low = torch.where(fooled, low, share)
         high = torch.where(fooled, share, high)
     return points
 
 
-def _asked_in_turn(model: Classifier, pool: Tensor, order: Tensor, goals: Tensor, allowed: Tensor) -> Tensor:
+def _asked_in_turn(model: Classifier, pool: Tensor, order: Tensor, goal: Goal, allowed: Tensor) -> Tensor:
     """The pool's logits as far as some row gets in its `order` with its `allowed` queries. The rest are NaN."""
     logits = pool.new_full((len(pool), 1), torch.nan)
     is_asked = pool.new_zeros(len(pool), dtype=torch.bool)
-    active = ActiveRows.all_of(goals)
+    active = ActiveRows.all_of(order)
     for turn in range(len(pool)):
         active.drop(allowed[active.indices] <= turn)
         if not active:
@@ -102,7 +101,7 @@ def _asked_in_turn(model: Classifier, pool: Tensor, order: Tensor, goals: Tensor
             answers = model.logits(pool[new])
             logits = logits.expand(-1, answers.shape[1]).index_copy(0, new, answers)
             is_asked[new] = True
-        active.drop(reached(logits[tried], goals[active.indices]))
+        active.drop(goal[active.indices].reached(logits[tried]))
     return logits
 
 

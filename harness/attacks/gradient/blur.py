@@ -6,10 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from harness.attacks.gradients import Loss
 from harness.attacks.noise import gaussian_rows
 from harness.core.seeds import keyed_seeds
-from harness.models.classifier import Classifier, Loss
+from harness.models.classifier import Classifier
 from harness.protocol.distances import per_row
+from harness.protocol.goal import Goal
 from harness.protocol.threat import Box
 
 
@@ -23,15 +25,13 @@ class Blur:
     # Clipping puts half of the draws of a value at its bound on one point, whose ripple then does not average out.
     is_mirrored: bool = False
 
-    def gradient(
-        self, model: Classifier, points: Tensor, aims: Tensor, loss: Loss, step: int, fade: float = 1
-    ) -> Tensor:
+    def gradient(self, model: Classifier, points: Tensor, goal: Goal, loss: Loss, step: int, fade: float = 1) -> Tensor:
         """The sum over the draws. `step` tells this noise from the rest, and `fade` scales it."""
-        points, aims, deviations = (each.repeat_interleave(self.draws, 0) for each in (points, aims, self.deviations))
+        points, deviations = (each.repeat_interleave(self.draws, 0) for each in (points, self.deviations))
         seeds = keyed_seeds(self.seeds[:, None], np.arange(self.draws)).flatten()
         noise = gaussian_rows(seeds, step, points).mul_(per_row(fade * self.bounds.width * deviations, points))
         noisy = noise.add_(points)
         if self.is_mirrored:
             noisy = 2 * self.bounds.clip(noisy) - noisy
-        gradients = model.gradient(self.bounds.clip_(noisy), aims, loss)
+        gradients = model.gradient(self.bounds.clip_(noisy), goal.repeated(self.draws), loss)
         return gradients.nan_to_num_(0, 0, 0).unflatten(0, (-1, self.draws)).sum(1)

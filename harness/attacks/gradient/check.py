@@ -5,9 +5,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from harness.attacks.gradients import log_odds_loss
+from harness.attacks.gradients import margin_loss
 from harness.attacks.noise import gaussian_rows, uniform_rows
-from harness.models.classifier import Classifier, Loss
+from harness.models.classifier import Classifier
+from harness.protocol.goal import Goal
 from harness.protocol.threat import Box
 
 # In widths of the bounds. Rounding spoils a short step and curvature a long one, but a true gradient suits one of them.
@@ -22,11 +23,10 @@ DIRECTIONS = 4
 def gradient_errors(
     model: Classifier,
     samples: Tensor,
-    labels: Tensor,
+    goal: Goal,
     seeds: NDArray[np.uint64],
     bounds: Box,
     directions: int = DIRECTIONS,
-    loss: Loss = log_odds_loss,
 ) -> tuple[Tensor, Tensor]:
     """Per sample, how far random steps miss the change that the gradient predicts, and the queries that this took.
 
@@ -34,9 +34,9 @@ def gradient_errors(
     """
     noise = bounds.low + bounds.width * (0.25 + uniform_rows(seeds, 0, samples) / 2)
     points = samples.lerp(noise, NOISE_SHARE)
-    gradient = model.gradient(points, labels, loss)
+    gradient = model.gradient(points, goal, margin_loss)
     least = points.new_ones(len(points))
-    queries = torch.ones_like(labels)
+    queries = torch.ones_like(least, dtype=torch.long)
     for step in STEPS:
         rows = (least > MAX_ERROR).nonzero()[:, 0]
         if not len(rows):
@@ -44,7 +44,7 @@ def gradient_errors(
         errors = []
         for direction in range(1, directions + 1):
             moves = gaussian_rows(seeds, direction, points)[rows].sign() * (step * bounds.width)
-            ahead, behind = (loss(model.logits(points[rows] + way), labels[rows]) for way in (moves, -moves))
+            ahead, behind = (goal[rows].margin(model.logits(points[rows] + way)) for way in (moves, -moves))
             change = (ahead - behind) / 2
             parts = (gradient[rows] * moves).flatten(1)
             errors.append(((change - parts.sum(1)).abs() / parts.norm(dim=1)).nan_to_num(1).clamp_max(1))

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-import torch
 from torch import Tensor
 
 from harness.attacks.gradient.base import GradientAttack
@@ -46,7 +45,7 @@ class FGSM(GradientAttack):
         )
 
     def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
-        gradient = model.gradient(batch.inputs, batch.goals, log_odds_loss)
+        gradient = model.gradient(batch.inputs, batch.goal, log_odds_loss)
         blind = unusable(gradient)
         direction = gradient.nan_to_num(0, 0, 0).sign()
         for budget in budgets:
@@ -61,7 +60,7 @@ class FGSM(GradientAttack):
 def _smallest_step(model: Classifier, batch: AttackBatch, direction: Tensor) -> tuple[Tensor, Tensor]:
     # Bisection would not do: a sample may be fooled by a middling step and not by a larger one.
     best = batch.inputs.clone()
-    queries = torch.ones_like(batch.goals)
+    queries = batch.filled(1)
     active = ActiveRows(direction.flatten(1).any(1))
     for step in range(1, STEP_SIZES + 1):
         if not active:
@@ -69,7 +68,7 @@ def _smallest_step(model: Classifier, batch: AttackBatch, direction: Tensor) -> 
         rows = active.indices
         size = step / STEP_SIZES * batch.bounds.width
         candidates = batch.bounds.clip_(batch.inputs[rows].add_(direction[rows], alpha=size))
-        fooled = model.fooled(candidates, batch.goals[rows])
+        fooled = batch.goal[rows].reached(model.logits(candidates))
         queries[rows] += 1
         best[active.drop(fooled)] = candidates[fooled]
         batch.report(active.progress(step / STEP_SIZES))

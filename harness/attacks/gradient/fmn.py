@@ -15,7 +15,6 @@ from harness.attacks.gradients import margin_loss, unusable
 from harness.core.budgets import Norm
 from harness.core.fields import Steps
 from harness.models.classifier import Classifier
-from harness.models.goals import reached
 from harness.protocol.batch import AttackBatch, Proposal
 from harness.protocol.distances import L2, TINY, LpDistance
 from harness.protocol.traits import Method, Traits
@@ -65,21 +64,21 @@ class FMN(GradientAttack):
         best = originals.clone()
         smallest = originals.new_full((len(batch),), torch.inf)
         radius = torch.zeros_like(smallest)
-        blind = torch.ones_like(batch.goals, dtype=torch.bool)
+        blind = batch.filled(True)
         for step in range(self.steps):
             remaining = (1 + math.cos(math.pi * step / self.steps)) / 2
             rate = LAST_RATE + (FIRST_RATE - LAST_RATE) * remaining
-            logits, gradient = model.logits_and_gradient(points, batch.goals, margin_loss)
+            logits, gradient = model.logits_and_gradient(points, batch.goal, margin_loss)
             blind &= unusable(gradient)
             gradient = bounds.without_blocked(gradient.nan_to_num_(0, 0, 0), points)
-            fooled = reached(logits, batch.goals)
-            lengths = batch.threat.distances(points, originals)
+            fooled = batch.goal.reached(logits)
+            lengths = batch.continuous_threat.distances(points, originals)
             closer = fooled & (lengths < smallest)
             best[closer] = points[closer]
             smallest[closer] = lengths[closer]
 
             if isinstance(distance, LpDistance):
-                to_boundary = margin_loss(logits, batch.goals).abs() / distance.slopes(gradient).clamp_min(TINY)
+                to_boundary = batch.goal.margin(logits).abs() / distance.slopes(gradient).clamp_min(TINY)
                 radius = _scaled_radius(radius, rate, fooled, smallest, lengths + to_boundary)
             else:
                 radius = _whole_radius(radius, rate, fooled, smallest)

@@ -13,13 +13,13 @@ from torch import Tensor
 from harness.attacks.black_box.starts import BISECTIONS, bisect
 from harness.attacks.gradient.ball import Ball, SparseBall, ball_around
 from harness.attacks.gradient.blur import Blur
-from harness.attacks.gradients import margin_loss, scale_free_loss, unusable
+from harness.attacks.gradients import Loss, margin_loss, scale_free_loss, unusable
 from harness.attacks.noise import gaussian_rows
 from harness.core.seeds import keyed_seeds
-from harness.models.classifier import Classifier, Loss
-from harness.models.goals import reached
+from harness.models.classifier import Classifier
 from harness.protocol.batch import AttackBatch, Report
 from harness.protocol.distances import L2, TINY, per_row
+from harness.protocol.goal import Goal
 from harness.protocol.rows import flagged
 
 # As in AutoAttack, at most this many classes are aimed at.
@@ -64,28 +64,33 @@ class Round:
     rivals: int = RIVALS
     # Whether a run starts where the gradient on the decision boundary points.
     from_boundary: bool = False
+    # Whether `foretold` may use the first gradients of these runs, which must start from the clean sample.
+    foretells: bool = False
 
 
 class Pairs:
-    """A class's lead is its logit minus that of the label, so a row breaks when a lead becomes positive."""
+    """A pair's lead is the goal's margin by way of its class, so a row breaks when a lead becomes positive."""
 
     def __init__(self, model: Classifier, batch: AttackBatch, budget: float) -> None:
         self._model = model
         self._batch = batch
         self._budget = budget
         clean_logits = torch.stack([model.logits(batch.inputs) for _ in range(model.draws)]).mean(0)
-        self._clean_leads = _leads(clean_logits, batch.labels)
+        self._clean_leads = _leads(clean_logits, batch.goal)
         # Per row and class, the highest lead at any point so far.
         self._best_leads = self._clean_leads.clone()
         # Per row, the best point at which a run has ended, and the highest lead there.
         self.points = batch.inputs.clone()
         self._point_leads = torch.full_like(self._best_leads[:, 0], -torch.inf)
-        self.fooled = torch.zeros_like(batch.labels, dtype=torch.bool)
+        self.fooled = batch.filled(False)
         # Whether no gradient has been of use so far.
         self.blind = torch.ones_like(self.fooled)
-        self.queries = torch.full_like(batch.labels, model.draws)
+        self.queries = batch.filled(model.draws)
         # It tells each round's noise from that of the others.
         self._rounds = 0
+        # The margin's gradient at the clean sample, for the rows on which a run has taken it.
+        self._clean_gradients = torch.zeros_like(batch.inputs)
+        self._has_clean_gradient = batch.filled(False)
 
     def closed(self) -> Tensor:
         """Per row, the largest share of a clean margin that has been closed."""
@@ -97,9 +102,12 @@ class Pairs:
 
     def foretold(self) -> Tensor:
         """Per row, the share of its clean margin that one whole step would close if the model were linear."""
-        inputs, labels = self._batch.inputs, self._batch.labels
-        gradient = self._model.gradient(inputs, labels, margin_loss).nan_to_num_(0, 0, 0)
-        step = self._ball(torch.arange(len(labels), device=labels.device)).step(inputs, gradient.clone(), 1) - inputs
+        inputs, gradient = self._batch.inputs, self._clean_gradients
+        rows = (~(self._has_clean_gradient | self.fooled) | self._model.random).nonzero()[:, 0]
+        if len(rows):
+            gradient[rows] = self._model.gradient(inputs[rows], self._batch.goal[rows], margin_loss)
+        gradient.nan_to_num_(0, 0, 0)
+        step = self._ball(torch.arange(len(inputs), device=inputs.device)).step(inputs, gradient.clone(), 1) - inputs
         self.queries += self._model.draws * ~self.fooled
         return (gradient * step).flatten(1).sum(1) / -self._clean_leads.amax(1).clamp_max(-TINY)
 
@@ -129,8 +137,8 @@ class Pairs:
             if plan.blurs:
                 deviations = points.new_tensor(plan.blurs)[starts[part]]
                 blur = Blur(deviations, seeds, self._batch.bounds, plan.draws, is_mirrored=plan.evens_out)
-            aims = torch.stack([classes[part], self._batch.labels[rows[part]]], 1)
-            self._ascend(rows[part], points, aims, _lead_loss, plan, blur)
+            goal = self._batch.goal[rows[part]].via(classes[part])
+            self._ascend(rows[part], points, goal, margin_loss, plan, blur)
             report(part.stop / len(rows))
         self._confirm()
 
@@ -138,11 +146,11 @@ class Pairs:
         rows = self.fooled.nonzero()[:, 0]
         if self._model.random or not len(rows):
             return
-        ball, labels, points = self._ball(rows), self._batch.labels[rows], self.points[rows]
+        ball, goal, points = self._ball(rows), self._batch.goal[rows], self.points[rows]
         best = torch.full_like(self._point_leads[rows], -torch.inf)
         for step in range(DEEPENING_STEPS + 1):
-            logits, gradient = self._model.logits_and_gradient(points, labels, margin_loss)
-            leads = _leads(logits, labels).amax(1)
+            logits, gradient = self._model.logits_and_gradient(points, goal, margin_loss)
+            leads = _leads(logits, goal).amax(1)
             self.points[rows] = points.where(per_row(leads > best, points), self.points[rows])
             best = best.maximum(leads)
             points = ball.step(points, gradient, 0.5 ** (step + 1))
@@ -151,11 +159,11 @@ class Pairs:
     def kept_promise(self, rows: Tensor, seeds: NDArray[np.uint64]) -> Tensor:
         """For these rows, the gain of a small step as a share of the gain that the gradient predicts."""
         ball = self._ball(rows)
-        labels = self._batch.labels[rows]
+        goal = self._batch.goal[rows]
         start = ball.random_point(gaussian_rows(seeds, 0, ball.centre))
-        logits, gradient = self._model.logits_and_gradient(start, labels, margin_loss)
+        logits, gradient = self._model.logits_and_gradient(start, goal, margin_loss)
         end = start + TRIAL_STEP * (ball.step(start, gradient.clone(), 1) - start)
-        gain = margin_loss(self._model.logits(end), labels) - margin_loss(logits, labels)
+        gain = goal.margin(self._model.logits(end)) - goal.margin(logits)
         self.queries[rows] += 2
         return (gain / (gradient * (end - start)).flatten(1).sum(1)).nan_to_num(0, 0, 0)
 
@@ -167,8 +175,8 @@ class Pairs:
             rows = survivors[part]
             seeds = self._batch.seeds[numbers[part]]
             noise = Blur(leads.new_full((len(rows),), blur), seeds, self._batch.bounds) if blur else None
-            inputs, labels = self._batch.inputs[rows], self._batch.labels[rows]
-            leads[rows] = self._ascend(rows, inputs, labels, scale_free_loss, Round(0, steps), noise)
+            inputs, goal = self._batch.inputs[rows], self._batch.goal[rows]
+            leads[rows] = self._ascend(rows, inputs, goal, scale_free_loss, Round(0, steps), noise)
         return leads
 
     def _closed_shares(self) -> Tensor:
@@ -206,16 +214,16 @@ class Pairs:
         """However flat a model is around a sample, it has a slope on the way to a sample of another class."""
         batch, ball = self._batch, self._ball(rows)
         is_of_class = self._model.logits(batch.pool).argmax(1) == classes[:, None]
-        others, labels = batch.pool[is_of_class.long().argmax(1)], batch.labels[rows]
-        boundary = bisect(self._model, others, ball.centre, labels, L2, batch.bounds)
-        gradient = self._model.gradient(boundary, labels, margin_loss)
+        others, goal = batch.pool[is_of_class.long().argmax(1)], batch.goal[rows]
+        boundary = bisect(self._model, others, ball.centre, goal, L2, batch.bounds)
+        gradient = self._model.gradient(boundary, goal, margin_loss)
         self.queries.index_add_(0, rows, torch.full_like(rows, 1 + BISECTIONS + self._model.draws))
         points = ball.centre
         for _ in range(BOUNDARY_STEPS):
             points = ball.step(points, gradient.clone(), FIRST_STEP)
         return points
 
-    def _ascend(self, rows: Tensor, points: Tensor, aims: Tensor, loss: Loss, plan: Round, blur: Blur | None) -> Tensor:
+    def _ascend(self, rows: Tensor, points: Tensor, goal: Goal, loss: Loss, plan: Round, blur: Blur | None) -> Tensor:
         """One run for each entry of `rows`. All of a row's runs end once one of them has broken it.
 
         Returns each run's highest lead at its first point without noise.
@@ -226,13 +234,15 @@ class Pairs:
         first_step = BLURRED_SPARSE_STEP if blur and isinstance(ball, SparseBall) else FIRST_STEP
         for step in range(steps):
             if blur and step < blurred_steps:
-                gradient = blur.gradient(self._model, points, aims, loss, step, 1 - step / steps)
+                gradient = blur.gradient(self._model, points, goal, loss, step, 1 - step / steps)
                 self.queries.index_add_(0, rows, torch.full_like(rows, blur.draws * self._model.draws))
                 excess = (plan.inflation - 1) * max(0, 1 - (step + 1) / (INFLATED_SHARE * steps))
                 ball = replace(ball, radius=self._budget * (1 + excess))
             else:
-                logits, gradient = self._model.logits_and_gradient(points, aims, loss)
+                logits, gradient = self._model.logits_and_gradient(points, goal, loss)
                 leads, hits = self._record(rows, logits)
+                if plan.foretells and not step:
+                    self._keep_clean_gradients(rows, goal, logits, gradient)
                 if step == blurred_steps:
                     first_leads = leads
                 self.blind &= _counts(rows, ~unusable(gradient), len(self.blind)) == 0
@@ -242,7 +252,7 @@ class Pairs:
                     self._keep_best(rows, points, leads.masked_fill(hits, torch.inf))
                     if not len(staying):
                         return first_leads
-                    rows, points, aims = rows[staying], points[staying], aims[staying]
+                    rows, points, goal = rows[staying], points[staying], goal[staying]
                     gradient, direction = gradient[staying], direction[staying]
                     ball = replace(ball, centre=ball.centre[staying])
             direction = ball.scaled(gradient.nan_to_num_(0, 0, 0), points).add_(direction, alpha=MOMENTUM)
@@ -252,14 +262,21 @@ class Pairs:
         self._keep_best(rows, points, leads.masked_fill(hits, torch.inf))
         return first_leads
 
+    def _keep_clean_gradients(self, rows: Tensor, goal: Goal, logits: Tensor, gradient: Tensor) -> None:
+        """The margin has the gradient of the one pair whose lead it equals. At a tie it has that of none."""
+        is_as_high = _leads(logits, self._batch.goal[rows]) >= goal.margin(logits)[:, None]
+        is_nearest = is_as_high.sum(1) == 1
+        self._clean_gradients.index_add_(0, rows, gradient.where(per_row(is_nearest, gradient), 0))
+        self._has_clean_gradient |= _counts(rows, is_nearest, len(self.fooled)) > 0
+
     def _record(self, rows: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
         """Returns each point's highest lead, and whether it breaks its row."""
-        labels = self._batch.labels[rows]
-        leads = _leads(logits, labels)
+        goal = self._batch.goal[rows]
+        leads = _leads(logits, goal)
         self._best_leads.scatter_reduce_(0, rows[:, None].expand_as(leads), leads, "amax")
         self.queries.index_add_(0, rows, torch.full_like(rows, self._model.draws))
         # On a random model, a few lucky draws prove nothing.
-        hits = reached(logits, labels) & (not self._model.random)
+        hits = goal.reached(logits) & (not self._model.random)
         self.fooled |= _counts(rows, hits, len(self.fooled)) > 0
         return leads.amax(1), hits
 
@@ -278,21 +295,16 @@ class Pairs:
             return
         rows = ((self._point_leads > 0) & ~self.fooled).nonzero()[:, 0]
         if len(rows):
-            draws = [self._model.fooled(self.points[rows], self._batch.labels[rows]) for _ in range(CONFIRMING_DRAWS)]
+            draws = [
+                self._batch.goal[rows].reached(self._model.logits(self.points[rows])) for _ in range(CONFIRMING_DRAWS)
+            ]
             self.fooled[rows] = torch.stack(draws).all(0)
             self.queries[rows] += CONFIRMING_DRAWS
 
 
-def _leads(logits: Tensor, labels: Tensor) -> Tensor:
-    """Minus infinity for the label itself, and for all the classes of a row whose logits are not finite."""
-    leads = (logits - logits.gather(1, labels[:, None])).scatter_(1, labels[:, None], -torch.inf)
-    return leads.where(logits.isfinite().all(1, keepdim=True), -torch.inf)
-
-
-def _lead_loss(logits: Tensor, aims: Tensor) -> Tensor:
-    """`aims` holds a class and the label for each row."""
-    chosen = logits.gather(1, aims)
-    return chosen[:, 0] - chosen[:, 1]
+def _leads(logits: Tensor, goal: Goal) -> Tensor:
+    """Return the goal's leads, with minus infinity throughout a row whose logits are not finite."""
+    return goal.leads(logits).where(logits.isfinite().all(1, keepdim=True), -torch.inf)
 
 
 def _mixture_loss(logits: Tensor, mixture: Tensor) -> Tensor:

@@ -17,7 +17,6 @@ from harness.attacks.noise import gaussian_rows
 from harness.core.budgets import Budget, Norm
 from harness.core.fields import Positive, Rounds, Steps, require_few_steps
 from harness.models.classifier import Classifier
-from harness.models.goals import reached
 from harness.protocol.batch import AttackBatch, Proposal, Report, part_of
 from harness.protocol.distances import per_row
 from harness.protocol.rows import ActiveRows
@@ -56,19 +55,19 @@ class Descent(GradientAttack):
         ball = Ball(batch.inputs, budget, batch.step_distance, batch.bounds)
         loss = LOSSES[self.loss]
         best = batch.inputs.clone()
-        best_loss = torch.full_like(batch.goals, -torch.inf, dtype=best.dtype)
-        fooled = torch.zeros_like(batch.goals, dtype=torch.bool)
+        best_loss = batch.filled(-torch.inf).to(best.dtype)
+        fooled = batch.filled(False)
         blind = torch.ones_like(fooled)
-        queries = torch.zeros_like(batch.goals)
+        queries = batch.filled(0)
         for restart in range(self.restarts):
             points = ball.random_point(gaussian_rows(batch.seeds, restart, batch.inputs))
             for index in range(self.steps + 1):
-                logits, gradient = model.logits_and_gradient(points, batch.goals, loss)
+                logits, gradient = model.logits_and_gradient(points, batch.goal, loss)
                 blind &= unusable(gradient)
                 queries += ~fooled
-                losses = loss(logits, batch.goals)
+                losses = loss(logits, batch.goal)
                 # On a random model, one lucky draw proves nothing.
-                hits = torch.zeros_like(fooled) if model.random else reached(logits, batch.goals)
+                hits = torch.zeros_like(fooled) if model.random else batch.goal.reached(logits)
                 better = torch.where(hits == fooled, losses > best_loss, hits)
                 best = points.where(per_row(better, points), best)
                 best_loss = losses.where(better, best_loss)
@@ -85,7 +84,7 @@ class Descent(GradientAttack):
         Once few rows are left, several restarts share a batch. The result is that of running them in turn.
         """
         never = self.restarts * (self.steps + 1)
-        found = _FirstSuccesses(batch.inputs.clone(), torch.full_like(batch.goals, never), attacked.clone())
+        found = _FirstSuccesses(batch.inputs.clone(), batch.filled(never), attacked.clone())
         started = 0
         while started < self.restarts:
             active = ActiveRows(attacked & (found.iterate == never))
@@ -115,26 +114,26 @@ class Descent(GradientAttack):
         first_iterate = active.indices.new_tensor(restarts).repeat_interleave(len(active)) * (self.steps + 1)
         active.repeat(len(restarts))
         ball = Ball(batch.inputs[active.indices], budget, batch.step_distance, batch.bounds)
-        goals = batch.goals[active.indices]
+        goal = batch.goal[active.indices]
         points = ball.random_point(noise)
         any_blind = True
         for index in range(self.steps):
-            logits, gradient = model.logits_and_gradient(points, goals, LOSSES[self.loss])
+            logits, gradient = model.logits_and_gradient(points, goal, LOSSES[self.loss])
             if any_blind:
                 found.note_gradients(active.indices, gradient)
-            staying, any_blind = found.add(active.indices, points, reached(logits, goals), first_iterate + index)
+            staying, any_blind = found.add(active.indices, points, goal.reached(logits), first_iterate + index)
             points = ball.step(points, gradient, self._step_share)
             if len(staying) < len(active):
                 active.keep(staying)
                 if not active:
                     return
                 ball = replace(ball, centre=ball.centre[staying])
-                goals = goals[staying]
+                goal = goal[staying]
                 first_iterate = first_iterate[staying]
                 points = points[staying]
             report((restarts.start + len(restarts) * index / (self.steps + 1)) / self.restarts)
         # The last iterate needs no gradient.
-        found.add(active.indices, points, model.fooled(points, goals), first_iterate + self.steps)
+        found.add(active.indices, points, goal.reached(model.logits(points)), first_iterate + self.steps)
 
     @property
     def _step_share(self) -> float:
@@ -187,7 +186,7 @@ class PGD(Descent):
         larger = [budget for budget in self.grid if budget > budgets[0]]
         descending = sorted({*budgets, *larger}, reverse=True)
         proposals = {}
-        attacked = torch.ones_like(batch.goals, dtype=torch.bool)
+        attacked = batch.filled(True)
         for done, budget in enumerate(descending):
             report = part_of(batch.report, done, len(descending))
             if model.random or not self.stop_early:

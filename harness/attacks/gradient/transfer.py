@@ -51,5 +51,5 @@ class Transfer(Descent):
         for budget in budgets:
             with source.cores_reserved():
                 crafted = self.strongest(source, batch.to(source.device), budget, batch.report)
-            found = crafted.inputs.to(model.device)
+            found = crafted.change.to(model.device)
             yield Proposal(found, 1, no_gradient=crafted.no_gradient, causes=causes_of_one_try(found, batch.inputs))

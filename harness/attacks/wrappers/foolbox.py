@@ -21,7 +21,6 @@ from harness.core.dataset import Shape
 from harness.core.errors import HarnessError, Incompatible, first_line, suggest
 from harness.core.fields import MAX_STEPS
 from harness.models.classifier import Classifier
-from harness.models.goals import goal_classes
 from harness.protocol.batch import AttackBatch, Proposal
 from harness.protocol.distances import per_row
 from harness.protocol.threat import ContinuousThreat, Threat
@@ -119,7 +118,7 @@ class FoolboxAttack(GradientAttack):
     def _run(self, model: Classifier, batch: AttackBatch, budget: float) -> Proposal:
         attack = self._build()
         best = batch.inputs.clone()
-        runnable = torch.ones_like(batch.goals, dtype=torch.bool)
+        runnable = batch.filled(True)
         arguments: dict[str, Any] = {}
         if isinstance(attack, NEED_STARTS):
             # Foolbox's own search gives up on the whole batch when one sample has no start.
@@ -130,12 +129,12 @@ class FoolboxAttack(GradientAttack):
             return Proposal(best, 0, no_start=True)
 
         inputs = batch.inputs[runnable]
-        goals = batch.goals[runnable]
-        watched = WatchedForChanges(model, goals, inputs)
+        goal = batch.goal[runnable]
+        watched = WatchedForChanges(model, goal, inputs)
         wrapped = _FoolboxModel(watched, batch.continuous_threat)
-        criterion: Any = foolbox.criteria.Misclassification(goal_classes(goals))
+        criterion: Any = foolbox.criteria.Misclassification(goal.classes)
         if self.traits.targeted:
-            criterion = foolbox.criteria.TargetedMisclassification(goal_classes(goals))
+            criterion = foolbox.criteria.TargetedMisclassification(goal.classes)
         elif isinstance(attack, attacks.GenAttack):
             criterion = foolbox.criteria.TargetedMisclassification(model.logits(inputs).topk(2).indices[:, 1])
         if isinstance(attack, attacks.DatasetAttack):
@@ -159,7 +158,7 @@ class FoolboxAttack(GradientAttack):
         claimed = torch.zeros_like(runnable)
         no_gradient[runnable] = watched.never_had_a_gradient()
         if isinstance(attack, FIND_THEIR_OWN_STARTS):
-            no_start = ~model.fooled(best, batch.goals)
+            no_start = ~batch.goal.reached(model.logits(best))
         if isinstance(attack, NEED_STARTS):
             claimed = runnable
         elif self.traits.minimises and self.traits.access == "gradients":

@@ -172,12 +172,12 @@ class UserAttack(GradientAttack):
     def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         for budget in budgets:
             counted = replace(model, queries=0)
-            watched = _ModelView(counted, batch.goals, batch.inputs)
+            watched = _ModelView(counted, batch.goal, batch.inputs)
             found = self._proposed(watched, batch, budget)
             blind = watched.never_had_a_gradient()
             if watched.partial_gradients and not watched.took_whole_gradients:
                 # It works in chunks, so which rows had a gradient has to be asked of the model.
-                blind = unusable(model.gradient(batch.inputs, batch.goals, log_odds_loss))
+                blind = unusable(model.gradient(batch.inputs, batch.goal, log_odds_loss))
                 blind |= not any(watched.partial_gradients)
             yield Proposal(found, counted.queries // len(batch), no_gradient=blind, causes=watched.causes(found))
 

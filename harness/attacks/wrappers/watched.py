@@ -7,8 +7,8 @@ from torch import Tensor
 
 from harness.attacks.gradients import unusable
 from harness.models.classifier import Classifier
-from harness.models.goals import reached
 from harness.protocol.batch import unchanged_causes
+from harness.protocol.goal import Goal
 
 
 class WatchedModel:
@@ -17,13 +17,13 @@ class WatchedModel:
     Rows can be told apart only in calls that hold all of them.
     """
 
-    def __init__(self, model: Classifier, goals: Tensor) -> None:
+    def __init__(self, model: Classifier, goal: Goal) -> None:
         self._model = model
-        self._goals = goals
+        self._goal = goal
         self._blind: Tensor | None = None
         # Whether each gradient that was taken of only some rows had a usable row.
         self.partial_gradients: set[bool] = set()
-        self.ever_fooled = torch.zeros_like(goals, dtype=torch.bool)
+        self.ever_fooled = torch.zeros(len(goal), dtype=torch.bool, device=model.device)
 
     def __call__(self, inputs: Tensor) -> Tensor:
         if inputs.requires_grad:
@@ -33,8 +33,8 @@ class WatchedModel:
             logits = self._model(inputs)
         else:
             logits = torch.stack([self._model(inputs) for _ in range(self._model.draws)]).mean(0)
-        if len(inputs) == len(self._goals):
-            self.ever_fooled = self.ever_fooled | reached(logits.detach(), self._goals)
+        if len(inputs) == len(self._goal):
+            self.ever_fooled = self.ever_fooled | self._goal.reached(logits.detach())
         return logits
 
     @property
@@ -46,7 +46,7 @@ class WatchedModel:
 
     def _note(self, gradient: Tensor) -> None:
         blind = unusable(gradient)
-        if len(blind) == len(self._goals):
+        if len(blind) == len(self._goal):
             self._blind = blind if self._blind is None else self._blind & blind
         else:
             self.partial_gradients.add(not blind.all())
@@ -55,8 +55,8 @@ class WatchedModel:
 class WatchedForChanges(WatchedModel):
     """For an attack that is not ours. It also notes the rows of which it is shown a changed form."""
 
-    def __init__(self, model: Classifier, goals: Tensor, clean: Tensor) -> None:
-        super().__init__(model, goals)
+    def __init__(self, model: Classifier, goal: Goal, clean: Tensor) -> None:
+        super().__init__(model, goal)
         self._clean = clean.flatten(1)
         self._tried = torch.zeros(len(clean), dtype=torch.bool, device=clean.device)
 

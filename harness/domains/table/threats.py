@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from harness.core.budgets import UNBUDGETED
 from harness.core.dataset import Shape
 from harness.core.errors import HarnessError
-from harness.protocol.threat import Threat
+from harness.protocol.threat import DistanceThreat
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class RowThreat(Threat):
+class RowThreat(DistanceThreat):
     """Any change that the schema allows. A comparison has no schema at hand, and measures nothing."""
 
     schema: "Schema | None" = field(default=None, compare=False)

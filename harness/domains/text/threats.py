@@ -11,7 +11,7 @@ from harness.core.dataset import Shape
 from harness.core.errors import HarnessError
 from harness.domains.text.batches import Text, decode
 from harness.domains.text.segments import character_edits, count_words, split_words
-from harness.protocol.threat import FixedChanges, Severity, Threat
+from harness.protocol.threat import DistanceThreat, FixedChanges, Severity, Threat
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -29,7 +29,7 @@ def text_threat(norm: Measure) -> Threat:
 
 
 @dataclass(frozen=True)
-class TextThreat(Threat):
+class TextThreat(DistanceThreat):
     @abstractmethod
     def distance(self, clean: Text, changed: Text) -> float: ...
 

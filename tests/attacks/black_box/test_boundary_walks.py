@@ -16,18 +16,18 @@ from harness.domains.image.domain import IMAGES
 from harness.models.classifier import Classifier
 from harness.protocol.verify import verify
 from tests.attacks.helpers import distances
-from tests.support import attacked, broken, proposal_of, targets_of, tensors
+from tests.support import attacked, broken, mistaken, proposal_of, targets_of, tensors
 
 
 def test_boundary_is_no_weaker_than_foolbox_from_the_same_starts(model, peer, digits):
     inputs, labels = tensors(digits.test, np.arange(0, 1000, 25))
-    correct = ~model.fooled(inputs, labels)
+    correct = ~mistaken(model, inputs, labels)
     batch = targets_of(inputs[correct], labels[correct], inputs)
     starts = blend_towards_originals(model, batch, find_starts(model, batch)).inputs
     torch.manual_seed(0)
     theirs = foolbox.attacks.BoundaryAttack(steps=600).run(peer, batch.inputs, batch.labels, starting_points=starts)
     ours = proposal_of(Boundary(steps=600), model, batch, 0.0)
-    assert distances(ours.inputs, batch.inputs, "l2").mean() <= distances(theirs, batch.inputs, "l2").mean()
+    assert distances(ours.change, batch.inputs, "l2").mean() <= distances(theirs, batch.inputs, "l2").mean()
 
 
 def test_a_stopped_boundary_answers_larger_budgets_exactly(model, digits):
@@ -52,7 +52,7 @@ def test_samples_without_a_start_fail_and_the_others_proceed(attack):
         *tensors(ImageSplit(pixels, (np.arange(25) == 0).astype(np.int64)), np.arange(25)), torch.zeros(1, 1, 4, 4)
     )
     proposal = proposal_of(attack, bright, batch, 0.0)
-    assert bright.fooled(proposal.inputs, batch.labels).tolist() == [True] + [False] * 24
+    assert mistaken(bright, proposal.change, batch.labels).tolist() == [True] + [False] * 24
     first, *others = verify(bright, replace(batch, threat=IMAGES.threat("l2")), proposal, attack.traits, 0.0)
     # The nearest image of class 0 has one pixel at 0.95.
     assert (first["status"], first["cause"]) == (Status.HELD, Cause.NONE) and 0.049 < first["distance"] < 0.21

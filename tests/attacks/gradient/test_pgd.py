@@ -15,7 +15,7 @@ from harness.models.classifier import Classifier
 from harness.stats.summary import summarise
 from tests import published
 from tests.attacks.helpers import rate
-from tests.support import attacked, broken, proposal_of, targets_of, tensors
+from tests.support import attacked, broken, mistaken, proposal_of, targets_of, tensors
 
 
 @pytest.mark.parametrize(("norm", "peer", "budget"), [("linf", "LinfPGD", 0.08), ("l2", "L2PGD", 1.2)])
@@ -42,7 +42,7 @@ def test_transfer_never_asks_its_target_and_equals_pgd_on_its_own_source(model, 
     batch = replace(targets_of(inputs, labels, inputs), source=model)
     crafted = proposal_of(Transfer(source="itself"), Classifier(pytest.fail), batch, 0.1)
     direct = proposal_of(PGD(), model, batch, 0.1)
-    assert (model.fooled(crafted.inputs, labels) != model.fooled(direct.inputs, labels)).sum() <= 1
+    assert (mistaken(model, crafted.change, labels) != mistaken(model, direct.change, labels)).sum() <= 1
 
 
 @pytest.fixture(scope="module")

@@ -69,7 +69,7 @@ def test_every_foolbox_attack_runs_and_is_as_deterministic_as_declared(name):
 
     def proposed(seed):
         with seeded(seed, model.device):
-            return proposal_of(attack, model, targets_of(inputs, labels, inputs), 0.5).inputs
+            return proposal_of(attack, model, targets_of(inputs, labels, inputs), 0.5).change
 
     first, again, other = map(proposed, (0, 0, 1))
     assert first.isfinite().all() and not torch.equal(first, inputs)

@@ -26,6 +26,7 @@ from tests.support import (
     aggregate,
     by_name,
     client_of,
+    mistaken,
     run,
     runs_of,
     targets_of,
@@ -43,7 +44,7 @@ def test_a_group_chosen_afterwards_has_the_rates_of_attacking_its_common_samples
     models = {name: classifier(name) for name in (TORCH_0, TORCH_1, TENSORFLOW_0)}
     order = sample_order(1000, 0)
     everything = tensors(digits.test, order)
-    common = order[~np.any([model.fooled(*everything).numpy() for model in models.values()], 0)][:70]
+    common = order[~np.any([mistaken(model, *everything).numpy() for model in models.values()], 0)][:70]
     assert result["sample_ids"] == common.tolist()
 
     inputs, labels = tensors(digits.test, common)
@@ -56,7 +57,7 @@ def test_a_group_chosen_afterwards_has_the_rates_of_attacking_its_common_samples
                 targets = targets_of(inputs, labels, pool, label=attack.label, repeat=repeat, sample_ids=common)
                 found = next(attack.propose(model, targets, [budget])).inputs
                 close = (found - inputs).flatten(1).norm(dim=1) <= (3 if attack.label == "boundary" else np.inf)
-                successes += int((model.fooled(found, labels) & close).sum())
+                successes += int((mistaken(model, found, labels) & close).sum())
             expected[name][attack.label] = successes / 140
     assert by_name(result, "success_rate") == expected
 

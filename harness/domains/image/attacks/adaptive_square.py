@@ -11,7 +11,6 @@ from harness.attacks.gradients import log_odds_loss, margin_loss
 from harness.attacks.noise import gaussian_rows, uniform_rows
 from harness.core.budgets import Norm
 from harness.models.classifier import Classifier
-from harness.models.goals import reached
 from harness.protocol.batch import AttackBatch, Proposal, Report, part_of
 from harness.protocol.distances import per_row
 from harness.protocol.rows import ActiveRows
@@ -66,7 +65,7 @@ class AdaptiveSquare(ScoreAttack):
         loss_of = log_odds_loss if self.targeted else margin_loss
         clean = batch.inputs
         result = clean.clone()
-        queries = torch.zeros_like(batch.goals)
+        queries = batch.filled(0)
         # It begins with Square's vertical stripes, which the first answers outweigh.
         evidence = 1e-6 * gaussian_rows(batch.seeds, 0, clean[:, :, :1]).sign_().expand_as(clean)
         usual_losses = clean.new_full((len(batch),), torch.nan)
@@ -82,7 +81,7 @@ class AdaptiveSquare(ScoreAttack):
             queries[rows] += 1
 
             is_answered = logits.isfinite().all(1)
-            losses = loss_of(logits, searching.goals).where(is_answered, torch.nan)
+            losses = loss_of(logits, searching.goal).where(is_answered, torch.nan)
             surprise = (losses - usual_losses[rows]).nan_to_num(0)
             expected_signs = leading * per_row(1 - shares[rows], leading)
             evidence[rows] += per_row(surprise, signs) * (signs - expected_signs)
@@ -90,7 +89,7 @@ class AdaptiveSquare(ScoreAttack):
             usual_losses[rows] = usual.where(usual.isfinite(), losses)
             shares[rows] = _next_shares(shares[rows], is_answered, query)
 
-            fooled = reached(logits, searching.goals)
+            fooled = searching.goal.reached(logits)
             result[active.drop(fooled)] = points[fooled]
             if not active:
                 break

@@ -13,13 +13,13 @@ from pyautoattack.autopgd_base import APGDAttack
 from torch import Tensor
 
 from harness.attacks.gradient.base import GradientAttack
-from harness.attacks.gradients import margin_loss
 from harness.attacks.wrappers.watched import WatchedModel
 from harness.core.budgets import NORM_NAMES, Norm
 from harness.core.fields import Rounds, Steps
 from harness.domains.image.attacks.square_reference import AnyShapeSquare
 from harness.models.classifier import Classifier
 from harness.protocol.batch import AttackBatch, Proposal
+from harness.protocol.goal import Misclassify
 from harness.protocol.traits import Method, Traits
 
 NORMS: tuple[Norm, ...] = ("linf", "l2", "l1")
@@ -67,12 +67,12 @@ class _Reference(GradientAttack):
         averaged = model.random and self._averages
         for budget in budgets:
             counted = replace(model, draws=model.draws if averaged else 1, queries=0)
-            watched = WatchedModel(counted, batch.goals)
+            watched = WatchedModel(counted, batch.goal)
             suite = self._suite(watched, budget, classes, int(batch.seeds[0]) % 2**31, model.device)
             if averaged:
                 found = _most_fooling(suite, counted, batch)
             else:
-                found, _ = suite.run_standard_evaluation(batch.inputs, batch.goals, batch_size=len(batch))
+                found, _ = suite.run_standard_evaluation(batch.inputs, batch.labels, batch_size=len(batch))
             # Square needs no gradient, so where it ran a row was tested all the same.
             blind = watched.never_had_a_gradient() & ("square" not in suite.attacks_to_run)
             yield Proposal(batch.bounds.clip(found.detach()), counted.queries // len(batch), no_gradient=blind)
@@ -98,7 +98,7 @@ class _Reference(GradientAttack):
         for part in (suite.apgd_targeted, suite.fab):
             part.n_target_classes = min(part.n_target_classes, classes - 1)
         if classes < DLR_CLASSES:
-            suite.apgd.dlr_loss = margin_loss
+            suite.apgd.dlr_loss = lambda logits, labels: Misclassify(labels).margin(logits)
         if classes < TARGETED_DLR_CLASSES:
             suite.apgd_targeted.dlr_loss_targeted = partial(_lead_of_target, suite.apgd_targeted)
         self._configure(suite)
@@ -109,7 +109,7 @@ class _Reference(GradientAttack):
 
 
 def _lead_of_target(apgd: Any, logits: Tensor, labels: Tensor) -> Tensor:
-    return (logits.gather(1, apgd.y_target[:, None]) - logits.gather(1, labels[:, None]))[:, 0]
+    return Misclassify(labels).via(apgd.y_target).margin(logits)
 
 
 @torch.no_grad()
@@ -119,7 +119,7 @@ def _most_fooling(suite: Any, model: Classifier, batch: AttackBatch) -> Tensor:
     The reference drops a row at the first draw that it fools, and such luck does not survive verification.
     """
     best = batch.inputs.clone()
-    most_fooled = torch.full_like(batch.goals, -1)
+    most_fooled = batch.filled(-1)
     for apgd in _runs_of_apgd(suite, batch):
         apgd.init_hyperparam(batch.inputs)
         if apgd.use_largereps:
@@ -127,10 +127,10 @@ def _most_fooling(suite: Any, model: Classifier, batch: AttackBatch) -> Tensor:
             stage = math.ceil(0.3 * apgd.n_iter_orig)
             budgets = [multiple * apgd.eps_orig for multiple in (3, 2, 1)]
             steps = [stage, stage, apgd.n_iter_orig - 2 * stage]
-            found = apgd.decr_eps_pgd(batch.inputs, batch.goals, budgets, steps)[0]
+            found = apgd.decr_eps_pgd(batch.inputs, batch.labels, budgets, steps)[0]
         else:
-            found = apgd.attack_single_run(batch.inputs, batch.goals)[0]
-        fooled = torch.stack([model.fooled(found, batch.goals) for _ in range(SELECTION_DRAWS)]).sum(0)
+            found = apgd.attack_single_run(batch.inputs, batch.labels)[0]
+        fooled = torch.stack([batch.goal.reached(model.logits(found)) for _ in range(SELECTION_DRAWS)]).sum(0)
         better = fooled > most_fooled
         best[better] = found[better]
         most_fooled[better] = fooled[better]
@@ -141,7 +141,7 @@ def _runs_of_apgd(suite: Any, batch: AttackBatch) -> Iterator[Any]:
     """The suite's APGD, set up for each loss, restart and target class in turn."""
     for part in suite.attacks_to_run:
         if part == "apgd-t":
-            others = suite.model(batch.inputs).scatter(1, batch.goals[:, None], -torch.inf)
+            others = suite.model(batch.inputs).scatter(1, batch.labels[:, None], -torch.inf)
             likeliest = others.argsort(1, descending=True)
             for rank in range(suite.apgd_targeted.n_target_classes):
                 suite.apgd_targeted.y_target = likeliest[:, rank]

@@ -62,14 +62,13 @@ class CosineSearch:
         # Clear of the bounds, which would cut off half of each wave.
         base = self._points[rows].clamp(batch.bounds.low + reach, batch.bounds.high - reach)[:, None]
         logits = self._leaders.ask(rows, batch.bounds.clip_(torch.cat([base, base + waves * (reach / peak)], 1)))
-        labels = batch.labels[rows, None]
+        leads = batch.goal[rows].repeated(logits.shape[1]).leads(logits.flatten(0, 1)).view_as(logits)
         if self._rivals is None:
-            self._rivals = labels.new_zeros(len(batch), min(RIVALS, logits.shape[2] - 1))
+            self._rivals = rows.new_zeros(len(batch), min(RIVALS, logits.shape[2] - 1))
         if not self._rounds:
-            self._rivals[rows] = logits[:, 0].scatter(1, labels, -torch.inf).topk(self._rivals.shape[1]).indices
-        by_class = logits.transpose(1, 2)
+            self._rivals[rows] = leads[:, 0].topk(self._rivals.shape[1]).indices
         everyone = torch.arange(len(rows), device=rows.device)[:, None]
-        leads = by_class[everyone, self._rivals[rows]] - by_class[everyone, labels]
+        leads = leads.transpose(1, 2)[everyone, self._rivals[rows]]
         slopes = self._slopes[rows]
         measured = (leads[:, :, 1:] - leads[:, :, :1]).nan_to_num_(0, 0, 0)
         # A wave that comes round again is averaged with its past, which evens out noise.

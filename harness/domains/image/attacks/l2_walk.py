@@ -36,8 +36,8 @@ class L2Walk(RayWalk):
     Reza et al. 2023, "CGBA: Curvature-aware Geometric Black-box Attack", https://arxiv.org/abs/2308.03163
     """
 
-    def __init__(self, model: Classifier, batch: AttackBatch, limit: int, goal: float) -> None:
-        super().__init__(model, batch, limit, goal)
+    def __init__(self, model: Classifier, batch: AttackBatch, limit: int, budget: float) -> None:
+        super().__init__(model, batch, limit, budget)
         # Per row, for tiles and for the normal. A method that is untried goes first.
         self._rates = self.sizes.new_full((len(batch), 2), torch.inf)
         self._on_normal = torch.zeros_like(self.sizes, dtype=torch.bool)
@@ -74,7 +74,7 @@ class L2Walk(RayWalk):
         for probe in range(STINT):
             noise = interpolate(gaussian_rows(seeds, probe, coarse), (height, width), mode="bilinear") * weights
             probes = self._batch.bounds.clip_(noise * per_row(lengths / L2.lengths(noise), noise) + points)
-            fooled = self._model.fooled(probes, self._batch.goals[rows])
+            fooled = self._batch.goal[rows].reached(self._model.logits(probes))
             sums += (probes - points) * per_row(fooled, probes)
             totals += probes - points
             hits += fooled

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from harness.models.classifier import Classifier, Loss
-from harness.models.goals import reached
+from harness.attacks.gradients import Loss
+from harness.models.classifier import Classifier
 from harness.protocol.batch import AttackBatch
 from harness.protocol.distances import per_row
 
@@ -22,10 +22,10 @@ class Leaders:
         self._draws = draws
         self.points = batch.inputs.clone()
         self.losses = batch.inputs.new_full((len(batch),), -torch.inf)
-        self.fooled = torch.zeros_like(batch.goals, dtype=torch.bool)
-        self.queries = torch.zeros_like(batch.goals)
+        self.fooled = batch.filled(False)
+        self.queries = batch.filled(0)
         # How many answers gave exactly the loss of the row's point.
-        self.ties = torch.zeros_like(batch.goals)
+        self.ties = batch.filled(0)
 
     @property
     def answers(self) -> Tensor:
@@ -39,8 +39,8 @@ class Leaders:
 
     def losses_of(self, rows: Tensor, logits: Tensor) -> Tensor:
         """For what `ask` gave. Outputs that are not finite are the worst there is."""
-        goals = self.batch.goals[rows].repeat_interleave(logits.shape[1])
-        losses = self._loss(logits.flatten(0, 1), goals).view(logits.shape[:2])
+        goal = self.batch.goal[rows].repeated(logits.shape[1])
+        losses = self._loss(logits.flatten(0, 1), goal).view(logits.shape[:2])
         losses = losses.where(logits.isfinite().all(2), -torch.inf)
         self.ties[rows] += (losses == self.losses[rows, None]).sum(1)
         return losses
@@ -49,8 +49,8 @@ class Leaders:
         """As `ask`, for points within the budget. Each row takes its best if that is better. Returns the losses."""
         logits = self.ask(rows, points)
         losses = self.losses_of(rows, logits)
-        goals = self.batch.goals[rows].repeat_interleave(logits.shape[1])
-        hits = reached(logits.flatten(0, 1), goals).view_as(losses) & (self._draws == 1)
+        goal = self.batch.goal[rows].repeated(logits.shape[1])
+        hits = goal.reached(logits.flatten(0, 1)).view_as(losses) & (self._draws == 1)
         merits, best = losses.masked_fill(hits, torch.inf).max(1)
         chosen = (torch.arange(len(rows), device=rows.device), best)
         better = (merits > self.losses[rows]) & ~self.fooled[rows]

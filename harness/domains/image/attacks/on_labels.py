@@ -26,7 +26,7 @@ def search_labels(model: Classifier, batch: AttackBatch, budget: float, queries:
     stretched = walk.stretched(rows, budget) if len(rows) else None
     if stretched is not None:
         # Well beyond the boundary, an example also fools another draw, or a model that differs a little.
-        fools = model.fooled(stretched, batch.goals[rows]) | model.random
+        fools = batch.goal[rows].reached(model.logits(stretched)) | model.random
         points[rows[fools]] = stretched[fools]
         walk.queries[rows] += 1
     return Proposal(points, walk.queries, no_start=walk.sizes.isinf(), claimed=broken & (not model.random))

@@ -88,7 +88,7 @@ def continued(first: Proposal, rows: ActiveRows, later: Proposal) -> Proposal:
     assert isinstance(first.queries, Tensor) and isinstance(later.queries, Tensor)
     return replace(
         first,
-        inputs=first.inputs.index_copy(0, rows.indices, later.inputs),
+        change=first.change.index_copy(0, rows.indices, later.change),
         queries=first.queries.index_add(0, rows.indices, later.queries),
         no_start=laid_over(first.no_start, later.no_start),
         claimed=laid_over(first.claimed, later.claimed),

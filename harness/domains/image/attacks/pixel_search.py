@@ -1,6 +1,7 @@
 """A search on scores for a few large changes: try single changes, and trade the best for those that are worth least."""
 
 from itertools import product
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -33,6 +34,16 @@ RETRY_SHARE = 0.1
 LEAST_PRICE = 1e-6
 
 
+class _Turn(NamedTuple):
+    """One round of the search."""
+
+    number: int
+    # The round's first query, which numbers its noise.
+    query: int
+    # Whether its rows have scores that move in steps.
+    is_stepwise: bool
+
+
 class PixelSearch:
     """A unit is a pixel in L0 and a value otherwise. It tries those of which the gradient or the past promises most."""
 
@@ -52,10 +63,6 @@ class PixelSearch:
         self._worth = torch.zeros_like(self._clean[:, 0])
         self._effects = torch.full_like(self._worth, torch.nan)
         self._idle = torch.zeros_like(leaders.queries)
-        # The round in hand, and its first query, which numbers the noise.
-        self._turn = self._query = 0
-        # Whether the rows in hand have scores that move in steps.
-        self._is_stepwise = False
 
     def start(self, searched: Tensor, points: Tensor) -> None:
         """Spends one query."""
@@ -67,30 +74,30 @@ class PixelSearch:
     def run(self, searched: Tensor, queries: range, report: Report, stepwise: Tensor | None = None) -> None:
         """`stepwise` flags the rows whose scores move in steps, as those of trees do."""
         bisecting = torch.zeros_like(searched) if stepwise is None or not self._power else stepwise
-        for self._is_stepwise in (False, True):
-            self._run(searched & (bisecting == self._is_stepwise), queries, report)
+        for is_stepwise in (False, True):
+            self._run(searched & (bisecting == is_stepwise), queries, report, is_stepwise)
 
-    def _run(self, searched: Tensor, queries: range, report: Report) -> None:
+    def _run(self, searched: Tensor, queries: range, report: Report, is_stepwise: bool) -> None:
         # Each new start takes a query too.
         last = queries.stop - len(queries) // (PATIENCE * ADDITIONS) - 1
         cost = ADDITIONS + self._removals + len(self._trades) + self._guided
-        cost += BISECTED * BISECTIONS * self._is_stepwise
-        for self._turn, self._query in enumerate(range(queries.start, last - cost + 1, cost)):
+        cost += BISECTED * BISECTIONS * is_stepwise
+        for number, query in enumerate(range(queries.start, last - cost + 1, cost)):
             rows = self._leaders.unbroken(searched)
             if not len(rows):
                 return
             for part in rows.split(max(1, 4 * self._leaders.model.batch_size // cost)):
-                self._round(part)
-            report((self._query - queries.start) / len(queries))
+                self._round(_Turn(number, query, is_stepwise), part)
+            report((query - queries.start) / len(queries))
 
-    def _round(self, rows: Tensor) -> None:
-        offsets, losses = self._with_room(rows)
-        added, changes = self._additions(rows, offsets)
+    def _round(self, turn: _Turn, rows: Tensor) -> None:
+        offsets, losses = self._with_room(turn, rows)
+        added, changes = self._additions(turn, rows, offsets)
         gains = self._gains(rows, offsets, losses, added, changes)
         effects = self._effects[rows]
-        lasting = effects.gather(1, added).nan_to_num_(0) / 2 if self._is_stepwise else 0
+        lasting = effects.gather(1, added).nan_to_num_(0) / 2 if turn.is_stepwise else 0
         self._effects[rows] = effects.scatter_(1, added, gains.abs() + lasting)
-        if self._is_stepwise:
+        if turn.is_stepwise:
             gains, best = gains.topk(min(BISECTED, gains.shape[1]))
             added, changes = added.gather(1, best), changes.gather(2, _across(best, changes))
             too_little = offsets.gather(2, _across(added, offsets))
@@ -100,9 +107,9 @@ class PixelSearch:
                 is_enough = less > gains / 2
                 gains, changes = less.where(is_enough, gains), middle.where(is_enough[:, None], changes)
                 too_little = too_little.where(is_enough[:, None], middle)
-        self._trade(rows, offsets, added, changes, gains / self._prices(changes).clamp_min(LEAST_PRICE))
+        self._trade(turn, rows, offsets, added, changes, gains / self._prices(changes).clamp_min(LEAST_PRICE))
 
-    def _with_room(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+    def _with_room(self, turn: _Turn, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Measures what some changes are worth. Returns the offsets that additions are tried on, and their losses.
 
         In L0 the weakest of those pixels makes room, so that each addition is tried as it would be used.
@@ -110,7 +117,7 @@ class PixelSearch:
         offsets, losses = self._offsets[rows], self.losses[rows]
         prices = self._prices(offsets)
         # Those that were least worth keeping, and some that have not been measured for long.
-        doubt = self._noise(rows, 0, prices).sub_(self._worth[rows] / _largest(self._worth[rows]))
+        doubt = self._noise(turn, rows, 0, prices).sub_(self._worth[rows] / _largest(self._worth[rows]))
         units = doubt.masked_fill_(prices == 0, -torch.inf).topk(self._removals).indices
         gains = self._gains(rows, offsets, losses, units, offsets.new_zeros(*offsets.shape[:2], units.shape[1]))
         paid = prices.gather(1, units)
@@ -131,40 +138,40 @@ class PixelSearch:
         logits = self._leaders.ask(rows, self._images(self._batch.bounds.clip_(tries)).unflatten(0, tries.shape[:2]))
         return (self._leaders.losses_of(rows, logits) - losses[:, None]).nan_to_num_(0, 0, 0)
 
-    def _additions(self, rows: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
+    def _additions(self, turn: _Turn, rows: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
         """The units to try, and their offsets, shaped (rows, parts, tries)."""
         bounds, clean = self._batch.bounds, self._clean[rows]
         # A gradient says nothing of a unit on flat terrain, so every other round does without.
-        if self._guided and self._turn % 2 == 0:
-            gradient = self._gradient(rows, offsets)
+        if self._guided and turn.number % 2 == 0:
+            gradient = self._gradient(turn, rows, offsets)
             changes = torch.where(gradient > 0, bounds.high, bounds.low) - clean
             promise = (gradient * (changes - offsets)).sum(1).clamp_min_(0)
             promise = (promise / _largest(promise)) ** 3
-        elif self._is_stepwise:
+        elif turn.is_stepwise:
             # A tree reads a few values, whatever lies beside them, and a step may lie on either side.
-            changes = torch.where(self._noise(rows, 1, clean) < 0.5, bounds.high, bounds.low) - clean
+            changes = torch.where(self._noise(turn, rows, 1, clean) < 0.5, bounds.high, bounds.low) - clean
             promise = torch.where(self._effects[rows] == 0, IDLE_PROMISE, 1)
         else:
             # A unit's first try goes to its further bounds.
-            lots = self._noise(rows, 1, clean).masked_fill_(self._effects[rows, None].isnan(), 0.5)
+            lots = self._noise(turn, rows, 1, clean).masked_fill_(self._effects[rows, None].isnan(), 0.5)
             changes = bounds.likely_further(clean, lots) - clean
             promise = self._expected_effects(rows) * ((changes - offsets).abs().amax(1) > 0)
         if self._power:
             reach = self._budget ** (1 / self._power)
             changes.clamp_(-reach, reach)
             # A part of the way may do as much for less.
-            changes *= self._noise(rows, 2, clean).mul_(1.5 / self._power**2).add_(0.4).clamp_max_(1)
-        chances = (promise / _largest(promise)).add_(1e-6) / -self._noise(rows, 3, promise).log_()
+            changes *= self._noise(turn, rows, 2, clean).mul_(1.5 / self._power**2).add_(0.4).clamp_max_(1)
+        chances = (promise / _largest(promise)).add_(1e-6) / -self._noise(turn, rows, 3, promise).log_()
         added = chances.topk(min(ADDITIONS, chances.shape[1])).indices
         return added, changes.gather(2, _across(added, changes))
 
-    def _gradient(self, rows: Tensor, offsets: Tensor) -> Tensor:
+    def _gradient(self, turn: _Turn, rows: Tensor, offsets: Tensor) -> Tensor:
         batch = self._batch
         points = self._images(self._clean[rows] + offsets)
-        deviation = BLURS[self._turn // 2 % len(BLURS)]
+        deviation = BLURS[turn.number // 2 % len(BLURS)]
         blur = Blur(points.new_full((len(rows),), deviation), batch.seeds[rows.cpu().numpy()], batch.bounds)
         self._leaders.queries[rows] += 1
-        gradient = blur.gradient(self._leaders.model, points, batch.goals[rows], margin_loss, self._query)
+        gradient = blur.gradient(self._leaders.model, points, batch.goal[rows], margin_loss, turn.query)
         return self._units(gradient)
 
     def _expected_effects(self, rows: Tensor) -> Tensor:
@@ -181,7 +188,9 @@ class PixelSearch:
         nearby = nearby.flatten(1)
         return nearby.repeat(1, effects.shape[1] // nearby.shape[1]).where(effects.isnan(), RETRY_SHARE * effects)
 
-    def _trade(self, rows: Tensor, offsets: Tensor, added: Tensor, changes: Tensor, merits: Tensor) -> None:
+    def _trade(
+        self, turn: _Turn, rows: Tensor, offsets: Tensor, added: Tensor, changes: Tensor, merits: Tensor
+    ) -> None:
         merits, ranks = merits.sort(dim=1, descending=True, stable=True)
         added, changes = added.gather(1, ranks), changes.gather(2, _across(ranks, changes))
         worth = self._worth[rows]
@@ -193,7 +202,7 @@ class PixelSearch:
             # The best addition goes first, so that a trade is tried even where it seems to lose.
             priority = worth.scatter(1, units, merits[:, :count].where(is_gain, worth.gather(1, units)))
             priority.scatter_(1, added[:, :1], torch.inf)
-            candidates.append(self._trimmed(offsets.scatter(2, _across(units, offsets), values), priority))
+            candidates.append(self._trimmed(turn, offsets.scatter(2, _across(units, offsets), values), priority))
         traded = torch.stack(candidates, 1)
         points = self._batch.bounds.clip_(self._clean[rows, None] + traded)
         images = self._images(points).unflatten(0, traded.shape[:2])
@@ -209,27 +218,27 @@ class PixelSearch:
         self._idle[rows] = (self._idle[rows] + 1) * ~is_better
         stuck = rows[self._idle[rows] >= PATIENCE]
         if len(stuck):
-            self._restart(stuck)
+            self._restart(turn, stuck)
 
-    def _restart(self, rows: Tensor) -> None:
+    def _restart(self, turn: _Turn, rows: Tensor) -> None:
         """Keeps a random third of the changes."""
-        self._offsets[rows] *= self._noise(rows, 2, self._worth[rows])[:, None] < 1 / 3
+        self._offsets[rows] *= self._noise(turn, rows, 2, self._worth[rows])[:, None] < 1 / 3
         points = self._batch.bounds.clip_(self._images(self._clean[rows] + self._offsets[rows]))
         self.losses[rows] = self._leaders.offer(rows, points[:, None])[:, 0]
         self._idle[rows] = 0
 
-    def _trimmed(self, offsets: Tensor, priority: Tensor) -> Tensor:
+    def _trimmed(self, turn: _Turn, offsets: Tensor, priority: Tensor) -> Tensor:
         """The changes of the highest priority that the budget pays for. Without steps, the last is cut short."""
         prices = self._prices(offsets)
         most = int((prices > 0).sum(1).max())
         order = priority.masked_fill(prices == 0, -torch.inf).topk(most).indices
         ordered = prices.gather(1, order)
         shares = ((self._budget - ordered.cumsum(1)) / ordered.clamp_min(TINY) + 1).clamp_(0, 1)
-        shares = shares.floor_() if self._is_stepwise else shares ** (1 / max(self._power, 1))
+        shares = shares.floor_() if turn.is_stepwise else shares ** (1 / max(self._power, 1))
         return offsets * torch.zeros_like(prices).scatter_(1, order, shares)[:, None]
 
-    def _noise(self, rows: Tensor, draw: int, like: Tensor) -> Tensor:
-        return uniform_rows(self._batch.seeds[rows.cpu().numpy()], self._query + draw, like)
+    def _noise(self, turn: _Turn, rows: Tensor, draw: int, like: Tensor) -> Tensor:
+        return uniform_rows(self._batch.seeds[rows.cpu().numpy()], turn.query + draw, like)
 
     def _units(self, images: Tensor) -> Tensor:
         """Shaped (rows, parts, units), where all parts of a unit change for one price."""

@@ -59,10 +59,10 @@ def _race(model: Classifier, batch: AttackBatch, budget: float, report: Report, 
     promise = torch.ones_like(pairs.closed())
     (checked,), (numbers,) = flagged(survivors)
     if len(checked):
-        seeds, inputs, labels = batch.seeds[numbers], batch.inputs[checked], batch.labels[checked]
+        seeds, inputs, goal = batch.seeds[numbers], batch.inputs[checked], batch.goal[checked]
         promise[checked] = pairs.kept_promise(checked, seeds)
         # The gradient that BPDA gives for coarse rounding counts as false too.
-        errors, queries = gradient_errors(model, inputs, labels, seeds, batch.bounds, loss=margin_loss)
+        errors, queries = gradient_errors(model, inputs, goal, seeds, batch.bounds)
         pairs.queries[checked] += queries
         false[checked] |= errors > MAX_ERROR
     # Rounding is passed only where the gradient has failed: x - floor(x), for one, has a true gradient.

@@ -31,7 +31,7 @@ class Leg:
 
 
 UNTARGETED_STEPS = 5
-FIRST_ROUND = Round(ALL, steps=3)
+FIRST_ROUND = Round(ALL, steps=3, foretells=True)
 # For the rows on which those steps have closed next to nothing.
 BOUNDARY_ROUND = Round(ALL, steps=8, from_boundary=True)
 LEAST_CLOSED = 0.01

@@ -56,7 +56,7 @@ class SinglePixel(LabelAttack):
 
     def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         best = batch.inputs.clone()
-        queries = torch.zeros_like(batch.goals)
+        queries = batch.filled(0)
         sample_ids = np.unique(batch.sample_ids)
         for done, sample_id in enumerate(sample_ids, start=1):
             rows = np.flatnonzero(batch.sample_ids == sample_id).tolist()
@@ -67,7 +67,7 @@ class SinglePixel(LabelAttack):
     def _search(self, model: Classifier, batch: AttackBatch, rows: list[int]) -> tuple[Tensor, Tensor]:
         """Attack one sample in all of its repeats."""
         image = batch.inputs[rows[0]]
-        goal = batch.goals[rows[0]]
+        goal = batch.goal[rows[:1]]
         positions, values, allowed = self._candidates(batch, rows)
         best = batch.inputs[rows]
         queries = allowed.sum(1)
@@ -78,7 +78,7 @@ class SinglePixel(LabelAttack):
                 continue
             candidates = image.repeat(len(chunk), 1, 1, 1)
             candidates.flatten(2)[torch.arange(len(chunk)), :, positions[chunk]] = values[chunk, None]
-            hits = allowed[:, chunk] & model.fooled(candidates, goal)
+            hits = allowed[:, chunk] & goal.reached(model.logits(candidates))
             for row in active.drop(hits[active.indices].any(1)).tolist():
                 first = hits[row].nonzero()[0, 0]
                 best[row] = candidates[first]

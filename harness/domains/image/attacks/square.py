@@ -10,7 +10,6 @@ from harness.core.budgets import NORM_NAMES, Norm
 from harness.domains.image.attacks.leaders import Leaders
 from harness.domains.image.attacks.square_search import SquareSearch
 from harness.models.classifier import Classifier
-from harness.models.goals import goal_classes
 from harness.protocol.batch import AttackBatch, Proposal, Report, part_of
 from harness.protocol.traits import Method, Traits
 
@@ -70,5 +69,5 @@ class Square(ScoreAttack):
             device=model.device,
         )
         search.init_hyperparam(batch.inputs)
-        queries, found = search.attack_single_run(batch.inputs, goal_classes(batch.goals))
+        queries, found = search.attack_single_run(batch.inputs, batch.goal.classes)
         return Proposal(batch.bounds.clip(found), queries.to(torch.int64))

@@ -27,16 +27,16 @@ Tile = tuple[slice, slice, slice, slice]
 class Walk(ABC):
     """Each row's nearest mistake so far. A row without one is at an infinite distance."""
 
-    def __init__(self, model: Classifier, batch: AttackBatch, limit: int, goal: float) -> None:
-        """A row stops at the distance `goal`, or after `limit` queries."""
+    def __init__(self, model: Classifier, batch: AttackBatch, limit: int, budget: float) -> None:
+        """A row stops at the distance `budget`, or after `limit` queries."""
         self._model = model
         self._batch = batch
         self._draws = DRAWS if model.random else 1
         self._limit = limit - self._draws
-        self._goal = goal
+        self._goal = budget
         starts = find_starts(model, batch, max(1, limit), nearest=True)
         self.points, self.queries = starts.inputs, starts.queries
-        self.sizes = batch.threat.distances(self.points, batch.inputs).where(starts.found, torch.inf)
+        self.sizes = batch.continuous_threat.distances(self.points, batch.inputs).where(starts.found, torch.inf)
 
     @abstractmethod
     def step(self, rows: Tensor, step: int) -> None: ...
@@ -56,10 +56,10 @@ class Walk(ABC):
             asked = moved.nonzero()[:, 0]
             if len(asked):
                 self.queries[rows[asked]] += 1
-                moved[asked] = self._model.fooled(points[asked], self._batch.goals[rows[asked]])
+                moved[asked] = self._batch.goal[rows[asked]].reached(self._model.logits(points[asked]))
         movers, points = rows[moved], points[moved]
         self.points[movers] = points
-        self.sizes[movers] = self._batch.threat.distances(points, self._batch.inputs[movers])
+        self.sizes[movers] = self._batch.continuous_threat.distances(points, self._batch.inputs[movers])
         return moved
 
     def _noise(self, rows: Tensor, draw: int, like: Tensor) -> Tensor:
@@ -72,8 +72,8 @@ class RayWalk(Walk):
     Chen and Gu 2020, "RayS: A Ray Searching Method for Hard-label Adversarial Attack", https://arxiv.org/abs/2006.12792
     """
 
-    def __init__(self, model: Classifier, batch: AttackBatch, limit: int, goal: float) -> None:
-        super().__init__(model, batch, limit, goal)
+    def __init__(self, model: Classifier, batch: AttackBatch, limit: int, budget: float) -> None:
+        super().__init__(model, batch, limit, budget)
         self._directions = self.points - batch.inputs
         self._tiles = _tiles(batch.inputs.shape[1:])
 
@@ -117,8 +117,8 @@ class RayWalk(Walk):
 class LinfWalk(RayWalk):
     """Its directions are signs, and a turn flips those of a tile."""
 
-    def __init__(self, model: Classifier, batch: AttackBatch, limit: int, goal: float) -> None:
-        super().__init__(model, batch, limit, goal)
+    def __init__(self, model: Classifier, batch: AttackBatch, limit: int, budget: float) -> None:
+        super().__init__(model, batch, limit, budget)
         # Where the start equals the sample, the direction is towards the further bound.
         offsets = self._directions.where(self._directions != 0, batch.bounds.middle - batch.inputs)
         self._directions = torch.where(offsets > 0, 1.0, -1.0)
@@ -136,8 +136,8 @@ class LinfWalk(RayWalk):
 class SparseWalk(Walk):
     """Takes changes back, many at a time while that works, and strengthens or moves those that remain."""
 
-    def __init__(self, model: Classifier, batch: AttackBatch, limit: int, goal: float) -> None:
-        super().__init__(model, batch, limit, goal)
+    def __init__(self, model: Classifier, batch: AttackBatch, limit: int, budget: float) -> None:
+        super().__init__(model, batch, limit, budget)
         self._is_l1 = batch.threat.norm == "l1"
         # The share of its changes that a row takes back in one step.
         self._shares = torch.full_like(self.sizes, 0.3)
@@ -155,7 +155,9 @@ class SparseWalk(Walk):
         else:
             points = bounds.clip_(clean + 1.5 * (points - clean))
         if self._is_l1:
-            points = self._scaled(rows, points, (GAIN * before / self._batch.threat.distances(points, clean)))
+            points = self._scaled(
+                rows, points, (GAIN * before / self._batch.continuous_threat.distances(points, clean))
+            )
         moved = self._attempt(rows, points)
         # These factors balance where a fifth of the steps gain.
         factors = torch.where(moved & (self.sizes[rows] < before), 1.3, 0.93)

@@ -4,21 +4,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.attacks.gradients import margin_loss
 from harness.core.outcomes import Cause
 from harness.domains import luck
 from harness.domains.table.attacks.base import Found
 from harness.domains.table.attacks.region import Region
 from harness.models.classifier import Classifier
-from harness.models.goals import reached
+from harness.protocol.goal import Goal
 
 
 class Asking:
     """Its tensors have one entry a row. With `doubts_luck`, a random model's mistake must come again to count."""
 
-    def __init__(self, model: Classifier, goals: Tensor, region: Region, limit: int, *, doubts_luck: bool) -> None:
+    def __init__(self, model: Classifier, goal: Goal, region: Region, limit: int, *, doubts_luck: bool) -> None:
         self.model = model
-        self.goals = goals.cpu()
+        self.goal = goal.to("cpu")
         self.region = region
         self._limit = limit
         self._confirms = doubts_luck and model.random
@@ -26,14 +25,14 @@ class Asking:
         self.rows = region.clean[:, 0].clone()
         # In L2, the nearest mistake beyond the budget, and its distance.
         self.nearest = self.rows.clone()
-        self.nearest_sizes = torch.full((len(goals),), torch.inf, dtype=torch.float64)
-        self.queries = torch.zeros(len(goals), dtype=torch.long)
-        self.broken = torch.zeros(len(goals), dtype=torch.bool)
+        self.nearest_sizes = torch.full((len(goal),), torch.inf, dtype=torch.float64)
+        self.queries = torch.zeros(len(goal), dtype=torch.long)
+        self.broken = torch.zeros(len(goal), dtype=torch.bool)
         self.proved = torch.zeros_like(self.broken)
         self.tried = torch.zeros_like(self.broken)
         self.unanswered = torch.zeros_like(self.broken)
         self._stop = self.queries + limit
-        self._highest = torch.full((len(goals),), -torch.inf)
+        self._highest = torch.full((len(goal),), -torch.inf)
         self._lowest = -self._highest
         self._most_hits = torch.zeros_like(self.queries)
 
@@ -87,10 +86,10 @@ class Asking:
         losses = torch.full(is_asked.shape, -torch.inf)
         fooled = torch.zeros_like(is_asked)
         if is_asked.any():
-            goals = self.goals[rows, None].expand_as(is_asked)[is_asked]
+            goal = self.goal[rows[:, None].expand_as(is_asked)[is_asked]]
             logits = self.model.logits(candidates[is_asked].to(self.model.device)).cpu()
-            losses[is_asked] = margin_loss(logits, goals).where(logits.isfinite().all(1), torch.nan)
-            fooled[is_asked] = reached(logits, goals)
+            losses[is_asked] = goal.margin(logits).where(logits.isfinite().all(1), torch.nan)
+            fooled[is_asked] = goal.reached(logits)
         self.queries[rows] += is_asked.sum(1)
         return losses, fooled
 

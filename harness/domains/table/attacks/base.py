@@ -19,6 +19,7 @@ from harness.domains.table.schema import Schema
 from harness.models.classifier import Classifier
 from harness.protocol.attack import Attack
 from harness.protocol.batch import AttackBatch, Proposal, part_of
+from harness.protocol.goal import Goal
 from harness.protocol.rows import ActiveRows
 
 # Rows are attacked in parts of this many cells, so that memory does not grow with the table.
@@ -64,12 +65,12 @@ class RowAttack(Attack):
         for done, budget in enumerate(budgets):
             results = []
             for index, rows in enumerate(parts):
-                chosen = ActiveRows.all_of(batch.goals)
+                chosen = ActiveRows.all_of(batch.inputs)
                 chosen.keep(rows)
                 report = part_of(batch.report, done * len(parts) + index, len(budgets) * len(parts))
                 part = replace(batch.only(chosen), report=report)
                 region = Region.around(part.inputs, schema, self.norm, budget)
-                results.append(self._finished(model, part.goals, region, self.find(model, part, region)))
+                results.append(self._finished(model, part.goal, region, self.find(model, part, region)))
             yield Proposal(
                 torch.cat([found.rows for found in results]).to(model.device),
                 torch.cat([found.queries for found in results]),
@@ -78,9 +79,9 @@ class RowAttack(Attack):
                 settled=torch.cat([torch.ones_like(found.broken) & found.settled for found in results]),
             )
 
-    def _finished(self, model: Classifier, goals: Tensor, region: Region, found: Found) -> Found:
+    def _finished(self, model: Classifier, goal: Goal, region: Region, found: Found) -> Found:
         method = self.traits.method
-        undoing = Undoing(model, goals, region, found.rows, found.queries)
+        undoing = Undoing(model, goal, region, found.rows, found.queries)
         # A random model could keep up its mistake by luck, on a row that no longer fools it.
         undoing.run(
             found.broken & (not model.random), (method.query_limit or torch.inf) if method.counts_queries else None

@@ -16,8 +16,8 @@ from harness.domains.table.attacks.base import Found, RowAttack
 from harness.domains.table.attacks.region import Region
 from harness.domains.table.schema import Schema
 from harness.models.classifier import Classifier
-from harness.models.goals import reached
 from harness.protocol.batch import AttackBatch
+from harness.protocol.goal import Goal
 from harness.protocol.traits import ENOUGH_DRAWS, Method, Traits
 
 # The weight of a new step against the last one.
@@ -54,7 +54,7 @@ class CAPGD(RowAttack):
         return Traits(norm=self.norm, access="gradients", inputs="table", targeted=self.targeted, method=method)
 
     def find(self, model: Classifier, batch: AttackBatch, region: Region) -> Found:
-        descent = _Descent(model, batch.goals, region)
+        descent = _Descent(model, batch.goal, region)
         descent.run_twice(batch, self.steps)
         is_blind = descent.blind & ~descent.broken & region.movable[:, 0].any(1)
         causes = np.where(is_blind, Cause.NO_GRADIENT, Cause.NONE)
@@ -73,17 +73,17 @@ def _draws(model: Classifier) -> int:
 
 
 class _Descent:
-    def __init__(self, model: Classifier, goals: Tensor, region: Region) -> None:
+    def __init__(self, model: Classifier, goal: Goal, region: Region) -> None:
         self._model = model
-        self._goals = goals
+        self._goal = goal
         self._region = region
         self.movable = region.movable & ~region.schema.is_category
         self.rows = region.clean[:, 0].clone()
-        self.queries = torch.zeros(len(goals), dtype=torch.long)
-        self.broken = torch.zeros(len(goals), dtype=torch.bool)
-        self.blind = torch.ones(len(goals), dtype=torch.bool)
-        self.tried = torch.zeros(len(goals), dtype=torch.bool)
-        self.unanswered = torch.zeros(len(goals), dtype=torch.bool)
+        self.queries = torch.zeros(len(goal), dtype=torch.long)
+        self.broken = torch.zeros(len(goal), dtype=torch.bool)
+        self.blind = torch.ones(len(goal), dtype=torch.bool)
+        self.tried = torch.zeros(len(goal), dtype=torch.bool)
+        self.unanswered = torch.zeros(len(goal), dtype=torch.bool)
 
     def run_twice(self, batch: AttackBatch, steps: int) -> None:
         region = self._region
@@ -130,10 +130,10 @@ class _Descent:
         return loss - penalty.float(), gradient.masked_fill(blocked | ~self.movable, 0)
 
     def _loss_and_gradient(self, rows: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
-        goals = self._goals[rows]
-        logits, gradients = self._model.logits_and_gradient(points, goals, log_odds_loss)
+        goal = self._goal[rows]
+        logits, gradients = self._model.logits_and_gradient(points, goal, log_odds_loss)
         self.queries[rows] += 1
-        return log_odds_loss(logits, goals).cpu(), gradients.cpu()
+        return goal.smooth_margin(logits).cpu(), gradients.cpu()
 
     def _direction(self, gradient: Tensor) -> Tensor:
         if self._region.norm == "l2":
@@ -155,7 +155,7 @@ class _Descent:
         self.queries[rows] += 1
         self.rows[rows] = candidates[rows, 0]
         self.tried[rows] |= ((candidates - self._region.clean)[rows, 0].abs() > 0).any(1)
-        self.broken[rows] = reached(logits, self._goals[rows]).cpu()
+        self.broken[rows] = self._goal[rows].reached(logits).cpu()
         self.unanswered[rows] |= ~logits.isfinite().all(1).cpu()
 
 
@@ -164,16 +164,16 @@ class _Stage(_Descent):
 
     def __init__(self, asking: Asking) -> None:
         model = replace(asking.model, draws=_draws(asking.model))
-        super().__init__(model, asking.goals.to(model.device), asking.region)
+        super().__init__(model, asking.goal.to(model.device), asking.region)
         self._asking = asking
-        self._units = torch.full((len(asking.goals),), torch.nan)
+        self._units = torch.full((len(asking.goal),), torch.nan)
         self.broken = ~asking.goes_on
 
     def _loss_and_gradient(self, rows: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
-        goals = self._goals[rows]
-        logits, gradients = self._model.logits_and_gradient(points, goals, margin_loss)
+        goal = self._goal[rows]
+        logits, gradients = self._model.logits_and_gradient(points, goal, margin_loss)
         self._asking.queries[rows] += self._model.draws
-        margins = margin_loss(logits, goals).cpu()
+        margins = goal.margin(logits).cpu()
         units = self._units[rows] = self._units[rows].where(self._units[rows] > 0, margins.abs())
         return margins / units, gradients.cpu() / units[:, None]
 

@@ -33,7 +33,7 @@ class Corruption(Corrupting):
             raise Incompatible(f"{self.label} would change nothing, since the table has no such feature. Name another.")
         for proposal in super().propose(model, batch, budgets):
             if self.name == "missing_fields":
-                self._require_gaps_taken(model, proposal)
+                self._require_gaps_taken(model, proposal.change)
             yield proposal
 
     def could_not_change(self, batch: AttackBatch, corrupted: Tensor) -> NDArray[np.bool_]:
@@ -45,9 +45,9 @@ class Corruption(Corrupting):
         ]
         return np.isnan(batch.inputs.cpu().numpy()[:, damaged]).all(1)
 
-    def _require_gaps_taken(self, model: Classifier, proposal: Proposal) -> None:
+    def _require_gaps_taken(self, model: Classifier, rows: Tensor) -> None:
         try:
-            model.logits(proposal.inputs)
+            model.logits(rows)
         except ModelFailure as error:
             raise Incompatible(
                 f"{self.label} needs a model that takes gaps, and this one fails on them "

@@ -21,6 +21,7 @@ from harness.domains.table.exact.row_problem import RowProblem
 from harness.domains.table.reader import TableReader
 from harness.models.classifier import Classifier
 from harness.protocol.batch import AttackBatch
+from harness.protocol.goal import Goal, Misclassify
 from harness.protocol.traits import Method, Traits
 
 
@@ -49,6 +50,8 @@ class Exact(RowAttack):
             raise cannot_encode("a network, a function or a model behind a defence")
         if not model.reader.has_own_answers:
             raise cannot_encode("model.threshold or model.classes")
+        if type(batch.goal) is not Misclassify:
+            raise cannot_encode("another goal than any mistake")
         encoding = model.reader.encoding
         positions = encoding.positions(lambda rows: model.logits(torch.from_numpy(rows).to(model.device)).argmax(1))
         clean = region.clean[:, 0]
@@ -61,9 +64,9 @@ class Exact(RowAttack):
         broken = torch.zeros(len(batch), dtype=torch.bool)
         causes = np.zeros(len(batch), np.int8)
         for row in range(len(batch)):
-            solver = _Solver(model, batch.goals[row], region[row : row + 1], time.monotonic() + self.seconds)
+            solver = _Solver(model, batch.goal[row : row + 1], region[row : row + 1], time.monotonic() + self.seconds)
             try:
-                own = _own_score(scores[row], encoding.tolerance(inputs[row]), positions.get(int(batch.goals[row])))
+                own = _own_score(scores[row], encoding.tolerance(inputs[row]), positions.get(int(batch.labels[row])))
                 causes[row] = solver.settle(encoding, inputs[row], scores[row], own)
             except Unsettled as unsettled:
                 causes[row] = Cause.NONE if solver.broken else unsettled.cause
@@ -82,7 +85,7 @@ def _own_score(scores: NDArray[Any], tolerance: float, position: int | None) -> 
 class _Solver:
     """For one row. Only the model itself can say that a solution fools it, and only the schema that it is valid."""
 
-    def __init__(self, model: Classifier, goal: Tensor, region: Region, deadline: float) -> None:
+    def __init__(self, model: Classifier, goal: Goal, region: Region, deadline: float) -> None:
         self._model = model
         self._goal = goal
         self._region = region
@@ -163,4 +166,4 @@ class _Solver:
             self.row, self.broken = valid[fooled.long().argmax()], bool(fooled.any())
 
     def _fooled(self, rows: Tensor) -> Tensor:
-        return self._model.fooled(rows.to(self._model.device), self._goal.expand(len(rows))).cpu()
+        return self._goal.reached(self._model.logits(rows.to(self._model.device))).cpu()

@@ -9,7 +9,6 @@ from torch import Tensor
 from harness.attacks.noise import uniform_rows
 from harness.domains.table.attacks.region import Region
 from harness.domains.table.attacks.usual_values import usual_ids
-from harness.models.goals import is_success
 from harness.protocol.batch import AttackBatch
 
 # What helps beside one donor's values may not help beside the clean ones, so the donor changes.
@@ -28,7 +27,7 @@ class Handicap:
         self._region = region
         self._data = torch.from_numpy(batch.split.inputs(ids))
         # Shaped (row, row of the data): how many donors there are up to that one.
-        self._donors = is_success(torch.from_numpy(batch.split.labels[ids]), batch.goals.cpu()[:, None]).cumsum(1)
+        self._donors = batch.goal.to("cpu")[:, None].accepts(torch.from_numpy(batch.split.labels[ids])).cumsum(1)
 
     def applied(self, rows: Tensor, number: int, pulls: Tensor) -> Tensor:
         """The clean rows in this round, shaped as `Region.clean`. With a pull of 1 they have the donor's values."""

@@ -59,7 +59,7 @@ class Search(RowAttack):
         )
 
     def find(self, model: Classifier, batch: AttackBatch, region: Region) -> Found:
-        asking = Asking(model, batch.goals, region, self.queries, doubts_luck=False)
+        asking = Asking(model, batch.goal, region, self.queries, doubts_luck=False)
         rows = climb(asking, batch, self.queries, leaves_flat_rows=False)
         return replace(asking.found(), rows=rows)
 

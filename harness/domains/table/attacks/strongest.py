@@ -68,7 +68,7 @@ class StrongestOnTables(Strongest, RowAttack):
         return seen_through(model, label_alone) if self.access == "labels" else model
 
     def find(self, model: Classifier, batch: AttackBatch, region: Region) -> Found:
-        asking = Asking(model, batch.goals, region, self.queries, doubts_luck=True)
+        asking = Asking(model, batch.goal, region, self.queries, doubts_luck=True)
         has_solver = False
         if self._may_solve(model):
             # Most rows that can be broken fall to a few queries, which cost far less than a program.

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from harness.domains.table.attacks.region import Region
 from harness.models.classifier import Classifier
+from harness.protocol.goal import Goal
 
 # Where queries are free, a call tries as many features at once as fit into this many cells.
 CELLS_PER_CALL = 1_000_000
@@ -13,9 +14,9 @@ CELLS_PER_CALL = 1_000_000
 class Undoing:
     """Its `rows` still fool the model where they did. Its `queries` are those given, and those that it spent."""
 
-    def __init__(self, model: Classifier, goals: Tensor, region: Region, rows: Tensor, queries: Tensor) -> None:
+    def __init__(self, model: Classifier, goal: Goal, region: Region, rows: Tensor, queries: Tensor) -> None:
         self._model = model
-        self._goals = goals
+        self._goal = goal
         self._region = region
         self.rows = rows.clone()
         self.queries = queries.clone()
@@ -57,7 +58,7 @@ class Undoing:
         if fools.any():
             asked = owners[fools]
             self.queries += torch.bincount(asked, minlength=len(rows))
-            fools[fools.clone()] = self._model.fooled(
-                candidates[fools].to(self._model.device), self._goals[asked]
-            ).cpu()
+            fools[fools.clone()] = (
+                self._goal[asked].reached(self._model.logits(candidates[fools].to(self._model.device))).cpu()
+            )
         return candidates, fools

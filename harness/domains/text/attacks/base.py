@@ -85,7 +85,7 @@ class TextAttack(Attack):
         assert access != "another model" and access != "structure"
         seeds = [0] * len(batch) if self.deterministic else batch.seeds.tolist()
         doubts_luck = self.doubts_luck and model.random
-        batcher = Batcher(model, batch.goals)
+        batcher = Batcher(model, batch.goal)
         lexicons = self._lexicons(model, batch)
         for done, budget in enumerate(budgets):
             most_edits = budget if self.measure == "characters" else None
@@ -109,9 +109,9 @@ class TextAttack(Attack):
         assert batch.split is not None
         # A cap on the access hides the vocabulary too.
         vocabulary = Vocabulary(model) if self.accesses[1] == "gradients" and not model.random else None
-        goals = batch.goals.tolist()
-        by_goal = {goal: Lexicon(batch.split, goal, vocabulary) for goal in goals}
-        return [by_goal[goal] for goal in goals]
+        distinct, positions = batch.goal.to("cpu").distinct()
+        lexicons = [Lexicon(batch.split, goal, vocabulary) for goal in distinct.split(1)]
+        return [lexicons[position] for position in positions]
 
     def _editable(self, read: Spans) -> Spans:
         return tuple(span if index in EDITED_PARTS[self.part] else (0, 0) for index, span in enumerate(read))

@@ -11,8 +11,8 @@ from harness.attacks.gradients import margin_loss
 from harness.domains.text.attacks.attempt import Finished, Question, Search
 from harness.domains.text.batches import Text, encode
 from harness.models.classifier import Classifier
-from harness.models.goals import reached
 from harness.protocol.batch import Report
+from harness.protocol.goal import Goal
 
 SEARCHES_AT_ONCE = 128
 # The most characters in one call, padding included. A gradient holds its activations, so its calls are smaller.
@@ -23,9 +23,10 @@ CHARACTERS_PER_GRADIENT = 8000
 class Batcher:
     """It remembers the answers, so that other budgets and repeats do not compute them again."""
 
-    def __init__(self, model: Classifier, goals: Tensor) -> None:
+    def __init__(self, model: Classifier, goal: Goal) -> None:
         self._model = model
-        self._goals = goals.tolist()
+        # Rows with the same goal share their answers, so a row's goal goes by its position among the distinct ones.
+        self._distinct, self._positions = goal.distinct()
         self._losses: dict[int, float] = {}
 
     def run(self, searches: Sequence[Search[None]], report: Report) -> None:
@@ -46,7 +47,7 @@ class Batcher:
 
     def _answer_losses(self, questions: dict[int, Question]) -> dict[int, Any]:
         asked = {
-            row: [(text, self._goals[row]) for text in question.texts]
+            row: [(text, self._positions[row]) for text in question.texts]
             for row, question in questions.items()
             if not question.gradient
         }
@@ -61,11 +62,11 @@ class Batcher:
         """The loss of each text for its goal."""
         computed = torch.empty(len(pairs), dtype=torch.float64)
         for indices in _by_length([text for text, _ in pairs], CHARACTERS_PER_CALL):
-            inputs, goals = self._tensors([pairs[index] for index in indices])
+            inputs, goal = self._tensors([pairs[index] for index in indices])
             logits = self._model.logits(inputs)
-            margins = margin_loss(logits, goals)
+            margins = goal.margin(logits)
             # A tie is a success only if the prediction says so.
-            losses = margins.clamp_min(torch.finfo().tiny).where(reached(logits, goals), margins.clamp_max(0))
+            losses = margins.clamp_min(torch.finfo().tiny).where(goal.reached(logits), margins.clamp_max(0))
             computed[indices] = losses.where(logits.isfinite().all(1), torch.nan).cpu().double()
         return computed.tolist()
 
@@ -74,14 +75,14 @@ class Batcher:
         texts = [questions[row].texts[0] for row in rows]
         answers: dict[int, Any] = {}
         for indices in _by_length(texts, CHARACTERS_PER_GRADIENT):
-            inputs, goals = self._tensors([(texts[index], self._goals[rows[index]]) for index in indices])
-            gradients = self._model.gradient(inputs, goals, margin_loss).nan_to_num(0, 0, 0).cpu().numpy()
+            inputs, goal = self._tensors([(texts[index], self._positions[rows[index]]) for index in indices])
+            gradients = self._model.gradient(inputs, goal, margin_loss).nan_to_num(0, 0, 0).cpu().numpy()
             answers.update(zip((rows[index] for index in indices), gradients, strict=True))
         return answers
 
-    def _tensors(self, pairs: list[tuple[Text, int]]) -> tuple[Tensor, Tensor]:
-        texts, goals = zip(*pairs, strict=True)
-        return encode(texts).to(self._model.device), torch.tensor(goals, device=self._model.device)
+    def _tensors(self, pairs: list[tuple[Text, int]]) -> tuple[Tensor, Goal]:
+        texts, positions = zip(*pairs, strict=True)
+        return encode(texts).to(self._model.device), self._distinct[torch.tensor(positions, device=self._model.device)]
 
 
 def _by_length(texts: Sequence[Text], most_characters: int) -> Iterator[list[int]]:

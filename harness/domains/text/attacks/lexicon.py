@@ -9,12 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.attacks.gradients import margin_loss
 from harness.core.dataset import Split
 from harness.domains.text.batches import as_text, encode
 from harness.domains.text.reader import reader_of
 from harness.models.classifier import Classifier
-from harness.models.goals import is_success
+from harness.protocol.goal import Goal
 
 WORD = re.compile(r"\w+")
 MOST_TEXTS = 2000
@@ -33,10 +32,10 @@ class Vocabulary:
     def __init__(self, model: Classifier) -> None:
         self._model = model
 
-    def weights(self, goal: int) -> dict[str, float]:
+    def weights(self, goal: Goal) -> dict[str, float]:
         if not self._words:
             return {}
-        margins = margin_loss(self._logits, torch.full((len(self._logits),), goal))
+        margins = goal.repeated(len(self._logits)).margin(self._logits)
         weights = (margins[1:] - margins[0]).nan_to_num(0, 0, 0)
         # A tree, or a model with coarse scores, answers alike to nearly every single word.
         return dict(zip(self._words, weights.tolist(), strict=True)) if len(weights.unique()) > FEW_WEIGHTS else {}
@@ -51,12 +50,12 @@ class Vocabulary:
 
 
 class Lexicon:
-    """How much each word speaks for one goal: by the model's vocabulary, or else by naive Bayes on the data.
+    """How much each word speaks for one row's goal: by the model's vocabulary, or else by naive Bayes on the data.
 
     Data without texts on both sides of the goal says nothing of any word.
     """
 
-    def __init__(self, split: Split, goal: int, vocabulary: Vocabulary | None) -> None:
+    def __init__(self, split: Split, goal: Goal, vocabulary: Vocabulary | None) -> None:
         self._split = split
         self._goal = goal
         self._vocabulary = vocabulary
@@ -79,7 +78,7 @@ class Lexicon:
     def _counts(self) -> tuple[Counter[str], Counter[str]]:
         """In the texts of the classes that reach the goal, and in the others."""
         ids = np.linspace(0, len(self._split) - 1, min(len(self._split), MOST_TEXTS), dtype=np.int64)
-        sides = is_success(torch.from_numpy(self._split.labels[ids]), torch.tensor(self._goal)).tolist()
+        sides = self._goal.accepts(torch.from_numpy(self._split.labels[ids])).tolist()
         wanted, others = Counter[str](), Counter[str]()
         for sample, is_wanted in zip(self._split.inputs(ids), sides, strict=True):
             (wanted if is_wanted else others).update(WORD.findall(" ".join(as_text(sample)).lower()))

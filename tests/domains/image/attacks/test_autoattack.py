@@ -18,7 +18,7 @@ from harness.domains.image.attacks.autoattack import (
 from harness.domains.image.dataset import ImageSplit
 from harness.models.classifier import Classifier
 from tests.attacks.helpers import linear_problem, name, random_linear
-from tests.support import attacked, broken, proposal_of, targets_of, tensors
+from tests.support import attacked, broken, mistaken, proposal_of, targets_of, tensors
 
 
 @pytest.mark.parametrize("steps", [10, 30])
@@ -27,8 +27,8 @@ def test_apgd_follows_the_references_schedule_for_its_steps(model, digits, steps
     batch = targets_of(inputs, model.logits(inputs).argmax(1), inputs)
     proposal = proposal_of(ApgdCrossEntropy(steps=steps), model, batch, 0.1)
     reference = APGDAttack(model, n_iter=steps, eps=0.1, seed=int(batch.seeds[0]) % 2**31)
-    assert model.fooled(proposal.inputs, batch.labels).sum() > 3
-    assert torch.equal(proposal.inputs, reference.perturb(inputs, batch.labels))
+    assert mistaken(model, proposal.change, batch.labels).sum() > 3
+    assert torch.equal(proposal.change, reference.perturb(inputs, batch.labels))
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_apgd_on_a_random_model_is_no_weaker_than_pgd_with_eot(attack):
         torch.manual_seed(0)
         proposal = proposal_of(method, method.view(noisy), batch, 0.006)
         # The noise is symmetric, so the model without it is the verdict of endless draws.
-        rates.append(plain.fooled(proposal.inputs, batch.labels).float().mean().item())
+        rates.append(mistaken(plain, proposal.change, batch.labels).float().mean().item())
     assert 0.2 < rates[0] < 0.9 and rates[1] >= rates[0] - 0.03
 
 
@@ -55,7 +55,7 @@ def test_autoattack_breaks_what_the_reference_package_does():
     outcomes = attacked(model, AutoAttack(), split, [0.01])
     inputs, labels = tensors(split, outcomes.samples["id"])
     reference = pyautoattack.AutoAttack(model.function, eps=0.01, version="custom", attacks=["apgd-t"], seed=0)
-    expected = model.fooled(reference.run_standard_evaluation(inputs, labels)[0], labels)
+    expected = mistaken(model, reference.run_standard_evaluation(inputs, labels)[0], labels)
     assert 0 < expected.sum() < 20 and broken(outcomes, 0.01)[0].tolist() == expected.tolist()
 
 
@@ -64,6 +64,6 @@ def test_fab_runs_once_because_its_seed_changes_nothing(norm):
     model, batch = random_linear((1, 8, 8), classes=4)
     attack = FabEachClass(norm=norm, steps=5)
     first, second = (proposal_of(attack, model, replace(batch, protocol_seed=seed), 0.5) for seed in (0, 1))
-    assert model.fooled(first.inputs, batch.labels).any() and torch.equal(first.inputs, second.inputs)
+    assert mistaken(model, first.change, batch.labels).any() and torch.equal(first.change, second.change)
     model, split = linear_problem()
     assert attacked(model, attack, split, [0.5], repeats=3).trials[0.5].shape[0] == 1

@@ -15,7 +15,7 @@ from harness.domains.image.attacks.race import Race
 from harness.models.classifier import Classifier
 from harness.protocol.rows import ActiveRows
 from tests.attacks.helpers import distances, linear_problem, random_linear
-from tests.support import assert_same_trials, attacked, broken, proposal_of, targets_of, tensors
+from tests.support import assert_same_trials, attacked, broken, mistaken, proposal_of, targets_of, tensors
 
 
 def exact_distances(model, batch, norm):
@@ -35,8 +35,8 @@ def test_the_race_breaks_exactly_what_a_linear_model_allows_whatever_its_classes
     budget = exact.median().item() * 1.01
     model = Classifier(lambda inputs: plain.function(inputs) * scale)
     proposal = proposal_of(Race(norm=norm), model, batch, budget)
-    fooled = plain.fooled(proposal.inputs, batch.labels)
-    assert distances(proposal.inputs, batch.inputs, norm).max() <= budget * 1.0001
+    fooled = mistaken(plain, proposal.change, batch.labels)
+    assert distances(proposal.change, batch.inputs, norm).max() <= budget * 1.0001
     assert fooled[exact < budget * 0.999].all() and not fooled[exact > budget * 1.001].any()
 
 
@@ -45,11 +45,11 @@ def test_the_race_breaks_all_that_targeted_apgd_does_in_fewer_passes(model, digi
     inputs = tensors(digits.test, np.arange(0, 1000, 40))[0]
     batch = targets_of(inputs, model.logits(inputs).argmax(1), inputs)
     ours, theirs = replace(model, queries=0), replace(model, queries=0)
-    fooled = model.fooled(proposal_of(Race(norm=norm), ours, batch, budget).inputs, batch.labels)
+    fooled = mistaken(model, proposal_of(Race(norm=norm), ours, batch, budget).change, batch.labels)
     reference = pyautoattack.AutoAttack(
         theirs, norm=norm.capitalize(), eps=budget, seed=0, attacks=["apgd-t"], version="custom"
     )
-    expected = model.fooled(reference.run_standard_evaluation(inputs, batch.labels)[0], batch.labels)
+    expected = mistaken(model, reference.run_standard_evaluation(inputs, batch.labels)[0], batch.labels)
     assert 0 < expected.sum() < len(batch) and fooled[expected].all()
     assert ours.queries < theirs.queries
 
@@ -62,7 +62,7 @@ def test_a_samples_result_does_not_depend_on_the_others(model, digits, norm, bud
     whole = proposal_of(Race(norm=norm), model, batch, budget)
     part = proposal_of(Race(norm=norm), replace(model, batch_size=16), batch.only(some), budget)
     assert 0 < part.claimed.sum() < len(some)
-    assert torch.equal(part.inputs, whole.inputs[some.indices])
+    assert torch.equal(part.change, whole.change[some.indices])
     assert torch.equal(part.queries, whole.queries[some.indices])
 
 
@@ -99,7 +99,7 @@ def test_a_model_that_hides_most_of_its_gradient_falls_as_far_as_a_linear_model_
     budget = exact.median().item()
     shown = torch.arange(6) < 1
     masked = Classifier(lambda inputs: plain(inputs.where(shown, inputs.detach())))
-    fooled = plain.fooled(proposal_of(Race(), masked, batch, budget).inputs, batch.labels)
+    fooled = mistaken(plain, proposal_of(Race(), masked, batch, budget).change, batch.labels)
     assert fooled[exact < 0.95 * budget].all()
 
 
@@ -108,7 +108,7 @@ def test_a_model_that_shows_neither_gradients_nor_scores_falls_as_far_as_a_linea
     exact = exact_distances(plain, batch, "linf")
     flat = Classifier(lambda inputs: torch.eye(3)[plain(inputs).argmax(1)] + 0 * inputs.sum())
     budget = exact.median().item()
-    fooled = plain.fooled(proposal_of(Race(), flat, batch, budget).inputs, batch.labels)
+    fooled = mistaken(plain, proposal_of(Race(), flat, batch, budget).change, batch.labels)
     assert fooled[exact < 0.9 * budget].all() and fooled.sum() > 3
 
 
@@ -128,5 +128,5 @@ def test_on_a_random_model_the_race_is_no_weaker_than_pgd_with_eot():
         torch.manual_seed(0)
         proposal = proposal_of(attack, attack.view(noisy), batch, 0.006)
         # The noise is symmetric, so the model without it is the verdict of endless draws.
-        rates.append(plain.fooled(proposal.inputs, batch.labels).float().mean().item())
+        rates.append(mistaken(plain, proposal.change, batch.labels).float().mean().item())
     assert 0.2 < rates[0] < 0.9 and rates[1] >= rates[0] - 0.03

@@ -15,7 +15,7 @@ from harness.domains.image.attacks.square import Square
 from harness.models.classifier import Classifier
 from harness.protocol.rows import ActiveRows
 from tests.attacks.helpers import distances, random_linear
-from tests.support import proposal_of, targets_of, tensors
+from tests.support import mistaken, proposal_of, targets_of, tensors
 
 SHAPES = st.tuples(st.integers(1, 5), st.integers(1, 40), st.integers(1, 40))
 
@@ -37,7 +37,7 @@ def test_square_spends_its_budget_and_its_queries_on_any_shape(norm, shape):
     model.queries = 0
     proposal = proposal_of(Square(norm=norm, queries=20), model, batch, 0.05)
     assert proposal.queries.sum() == model.queries and proposal.queries.max() <= 20
-    assert distances(proposal.inputs, batch.inputs, norm).numpy() == pytest.approx(0.05, rel=1e-3)
+    assert distances(proposal.change, batch.inputs, norm).numpy() == pytest.approx(0.05, rel=1e-3)
 
 
 @settings(max_examples=15)
@@ -47,20 +47,20 @@ def test_square_in_l1_runs_on_any_shape_and_is_the_reference_where_that_runs(sha
     model, batch = random_linear(shape)
     torch.manual_seed(0)
     proposal = proposal_of(Square(norm="l1", queries=4), model, batch, 0.05)
-    assert distances(proposal.inputs, batch.inputs, "l1").max() < 0.0501
+    assert distances(proposal.change, batch.inputs, "l1").max() < 0.0501
     with suppress(RuntimeError, ZeroDivisionError):
-        assert torch.equal(proposal.inputs, by_reference(model, batch, "l1", 0.05, 4))
+        assert torch.equal(proposal.change, by_reference(model, batch, "l1", 0.05, 4))
 
 
 @pytest.mark.parametrize(("norm", "budget"), [("linf", 0.15), ("l2", 2.5)])
 def test_square_is_as_strong_as_the_reference(model, digits, norm, budget):
     inputs = tensors(digits.test, np.arange(0, 1000, 5))[0]
     batch = targets_of(inputs, model.logits(inputs).argmax(1), inputs)
-    ours = proposal_of(Square(norm=norm, queries=200), model, batch, budget).inputs
+    ours = proposal_of(Square(norm=norm, queries=200), model, batch, budget).change
     # The reference tries the same squares on all rows of a batch, so one seed's luck would decide.
     parts = [batch.only(ActiveRows(torch.arange(len(batch)) // 40 == part)) for part in range(5)]
     theirs = torch.cat([by_reference(model, rows, norm, budget, 200, seed) for seed, rows in enumerate(parts)])
-    rate, reference_rate = (model.fooled(found, batch.labels).float().mean().item() for found in (ours, theirs))
+    rate, reference_rate = (mistaken(model, found, batch.labels).float().mean().item() for found in (ours, theirs))
     assert 0.2 < reference_rate < 0.9 and rate > reference_rate - 0.05
 
 
@@ -71,5 +71,5 @@ def test_square_is_as_strong_on_a_wide_image_as_on_the_same_one_upright():
     for classifier, rows in ((model, batch), upright):
         torch.manual_seed(0)
         proposal = proposal_of(Square(norm="l2", queries=300), classifier, rows, 0.2)
-        rates.append(classifier.fooled(proposal.inputs, rows.labels).float().mean().item())
+        rates.append(mistaken(classifier, proposal.change, rows.labels).float().mean().item())
     assert 0.2 < rates[1] < 0.9 and rates[0] > rates[1] - 0.07

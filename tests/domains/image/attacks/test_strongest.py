@@ -11,7 +11,7 @@ from harness.domains.image.attacks.strongest import StrongestOnImages
 from harness.models.classifier import Classifier
 from harness.protocol.rows import ActiveRows
 from tests.attacks.helpers import highest_leads
-from tests.support import proposal_of, targets_of
+from tests.support import mistaken, proposal_of, targets_of
 
 NORMS = ("linf", "l2", "l1", "l0")
 ACCESSES = ("gradients", "scores", "labels")
@@ -39,12 +39,12 @@ class Problem:
         torch.manual_seed(0)
         model = Classifier(function, padded=False, random=random)
         proposal = proposal_of(StrongestOnImages(norm=norm, **settings), model, self.batch, budget)
-        offsets = proposal.inputs - self.batch.inputs
+        offsets = proposal.change - self.batch.inputs
         sizes = (offsets != 0).any(1) if norm == "l0" else offsets
         order = {"linf": torch.inf, "l2": 2, "l1": 1, "l0": 1}[norm]
         assert sizes.flatten(1).float().norm(order, dim=1).max() <= budget * 1.00001
-        assert proposal.inputs.min() >= 0 and proposal.inputs.max() <= 1
-        return proposal, self.logits(proposal.inputs).argmax(1) != self.batch.labels
+        assert proposal.change.min() >= 0 and proposal.change.max() <= 1
+        return proposal, self.logits(proposal.change).argmax(1) != self.batch.labels
 
 
 @pytest.mark.parametrize("norm", NORMS)
@@ -158,7 +158,7 @@ def test_it_crosses_the_flat_stretch_of_a_model_that_thresholds_its_pixels(norm)
     images = torch.zeros(4, 1, 6, 6)
     batch = targets_of(images, torch.zeros(4, dtype=torch.long), images)
     proposal = proposal_of(StrongestOnImages(norm=norm), Classifier(logits), batch, {"l2": 1.1, "l1": 2}[norm])
-    assert (logits(proposal.inputs).argmax(1) == 1).all()
+    assert (logits(proposal.change).argmax(1) == 1).all()
 
 
 @pytest.mark.parametrize("cast", [lambda values: values.to(torch.int16).float(), lambda values: values.int() / 1])
@@ -168,7 +168,7 @@ def test_a_cast_to_integers_hides_nothing(cast):
     batch = problem.batch.only(ActiveRows(expected))
     model = Classifier(lambda images: problem.logits(cast(images * 30_000) / 30_000), access="scores")
     proposal = proposal_of(StrongestOnImages(norm="l2", queries=100), model, batch, budget)
-    assert len(batch) > 2 and model.fooled(proposal.inputs, batch.labels).all()
+    assert len(batch) > 2 and mistaken(model, proposal.change, batch.labels).all()
     capped = proposal_of(StrongestOnImages(norm="l2", queries=100, access="scores"), model, batch, budget)
     assert capped.queries.max() <= 100 and not capped.claimed.all()
 
@@ -188,7 +188,7 @@ def test_a_vote_of_stumps_falls_to_its_cheapest_steps(norm, power):
     batch = targets_of(images, torch.zeros(4, dtype=torch.long), images)
     least = heights.sort().values[:5].norm(power).item()
     proposal = proposal_of(StrongestOnImages(norm=norm), Classifier(logits, access="scores"), batch, 1.2 * least)
-    assert (logits(proposal.inputs).argmax(1) == 1).all()
+    assert (logits(proposal.change).argmax(1) == 1).all()
 
 
 def test_the_search_on_scores_learns_which_pixels_a_strided_model_reads():
@@ -206,7 +206,7 @@ def test_the_search_on_scores_learns_which_pixels_a_strided_model_reads():
 
     batch = targets_of(images, torch.zeros(20, dtype=torch.long), images)
     proposal = proposal_of(StrongestOnImages(norm="l0", queries=400), Classifier(logits, access="scores"), batch, 1)
-    assert (logits(proposal.inputs).argmax(1) == 1).sum() >= 17
+    assert (logits(proposal.change).argmax(1) == 1).sum() >= 17
 
 
 def test_ripples_hide_no_rival_in_l1():
@@ -221,4 +221,4 @@ def test_ripples_hide_no_rival_in_l1():
     images = torch.zeros(4, 1, 10, 10)
     batch = targets_of(images, torch.zeros(4, dtype=torch.long), images)
     proposal = proposal_of(StrongestOnImages(norm="l1"), Classifier(logits), batch, 3)
-    assert (logits(proposal.inputs).argmax(1) == 9).all()
+    assert (logits(proposal.change).argmax(1) == 9).all()

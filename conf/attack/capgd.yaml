@@ -1,6 +1,1 @@
 _target_: harness.domains.table.attacks.capgd.CAPGD
-eps: null  # in linf, a share of each feature's range; default: 0.05, and 0.5 in l2, and 1 feature in l0
-curve: []  # more budgets, or grid for the dataset's
-norm: linf  # or l2, l0
-steps: 10  # from each of two starts
-targeted: false  # true aims each sample at a random other class

@@ -1,7 +1,1 @@
 _target_: harness.domains.image.attacks.autoattack.FabEachClass
-eps: null  # default: the dataset's for the norm
-curve: []  # more budgets, or grid for the dataset's
-norm: linf  # or l2, l1
-steps: 100
-bpda: true  # pass gradients through a defence's rounding or compression
-eot: 10  # draws per gradient on a random model

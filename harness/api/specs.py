@@ -26,6 +26,7 @@ from harness.core.specs import (
 from harness.domains.registry import DOMAINS, domain_for_data
 from harness.domains.settings import DataSettings, ModelSettings, SavedModelSettings
 from harness.protocol.domain import Domain
+from harness.protocol.registry import usual_repeats
 from harness.runner.job import built_in_type
 from harness.runner.models.defences import defence_from_python
 from harness.runner.models.loading import with_model_classes
@@ -102,7 +103,7 @@ def _users_source(x: Any, settings: Mapping[str, Any]) -> DataSource:
 
 def under_attack(spec: Spec, attack: AttackSpec, protocol: AskedProtocol) -> Spec:
     kind = attack.name if attack.function is None else None
-    return spec.model_copy(update={"attack": attack, "protocol": protocol.for_attack(kind)})
+    return spec.model_copy(update={"attack": attack, "protocol": protocol.completed(usual_repeats(kind))})
 
 
 def attack_spec(attack: Any, eps: Any, settings: Mapping[str, Any] | None, domain: Domain) -> AttackSpec:

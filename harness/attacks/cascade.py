@@ -18,10 +18,10 @@ from harness.models.classifier import Classifier
 from harness.models.seeding import seeded
 from harness.protocol.attack import Attack
 from harness.protocol.batch import AttackBatch, Proposal, Report, part_of
-from harness.protocol.registry import OWN_STAGE
+from harness.protocol.registry import USER_KIND
 from harness.protocol.rows import ActiveRows
 from harness.protocol.threat import Threat
-from harness.protocol.traits import ANY_INPUTS, CONTINUOUS_INPUTS, Method, Traits
+from harness.protocol.traits import Method, Traits
 
 # A stage that fails like this has learnt nothing about the row, so another stage may still test it.
 COULD_NOT_WORK = (Cause.NO_GRADIENT, Cause.NO_START, Cause.UNCHANGED)
@@ -37,10 +37,11 @@ class Cascade(Attack):
     diverse parameter-free attacks", https://arxiv.org/abs/2003.01690
 
     Args:
-        stages: The attacks, best with the cheapest first. They share a norm, and are all targeted or all not.
+        stages: Attacks in one norm, such as `[fgsm,pgd:steps=50,square]`. All are targeted, or none is.
     """
 
     kind = "cascade"
+    takes_any_samples = True
     stages: tuple[InstanceOf[Attack], ...]
 
     @model_validator(mode="after")
@@ -73,12 +74,11 @@ class Cascade(Attack):
             norm=stages[0].norm,
             access=max((stage.access for stage in stages), key=ACCESS_LEVELS.index),
             least_access=max((stage.least_access or stage.access for stage in stages), key=ACCESS_LEVELS.index),
-            inputs=_narrowest([stage.inputs for stage in stages]),
             targeted=stages[0].targeted,
             deterministic=all(stage.deterministic for stage in stages),
             wrapped=any(stage.wrapped for stage in stages),
             needs_pool=any(stage.needs_pool for stage in stages),
-            method=_method_of(stages, from_python=any(stage.is_own for stage in self.stages)),
+            method=_method_of(stages, from_python=any(stage.is_users for stage in self.stages)),
         )
 
     def identity(self, dataset: Dataset) -> str:
@@ -158,17 +158,9 @@ def _require_usable(stage: Attack) -> None:
 
 def _text_of(stage: Attack) -> str:
     """As a stage is typed. No command can name a user's, which is marked so that it passes for no built-in one."""
-    name = f"{OWN_STAGE}{stage.label}" if stage.is_own else stage.kind
+    name = f"{USER_KIND}.{stage.label}" if stage.is_users else stage.kind
     changed = flatten(stage.model_dump(mode="json", exclude_defaults=True))
     return name + "".join(f":{key}={value}" for key, value in changed.items())
-
-
-def _narrowest(inputs: list[str]) -> str:
-    """Of what the stages work on."""
-    domains = [kind for kind in inputs if kind not in (ANY_INPUTS, CONTINUOUS_INPUTS)]
-    if domains:
-        return domains[0]
-    return CONTINUOUS_INPUTS if CONTINUOUS_INPUTS in inputs else ANY_INPUTS
 
 
 def _method_of(stages: list[Traits], *, from_python: bool) -> Method:

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import field_validator
+from pydantic import Field, field_validator
 from torch import Tensor
 
 from harness.core.roles import Role
@@ -16,19 +16,25 @@ from harness.protocol.batch import AttackBatch, Proposal, unchanged_causes
 from harness.protocol.domain import Domain
 from harness.protocol.traits import Method, Traits
 
+ALL = "all"
+
 
 class Corrupting(Attack):
     """Replaces each sample by its corrupted form, without looking at the model. Each domain has a subclass.
 
     Args:
-        name: One of the domain's kinds of corruption.
-        published: A folder that holds the corrupted samples. Without it, they are generated.
+        eps: The severity that a run's summary uses. The default is 3.
+        curve: More severities. The default is all five.
+        name: `all`, or one kind, such as `fog` for images or `typos` for texts.
+        published: A folder with CIFAR-10-C or ImageNet-C. Without it, the samples are generated.
     """
 
     kind = "corruption"
+    revision = 2
     unchanged_fix = "Name another corruption."
     domain: ClassVar[Domain]
-    name: str
+    # `variants` puts each kind in the place of the default.
+    name: Annotated[str, Field(validate_default=True)] = ALL
     published: str | None = None
 
     @field_validator("name")
@@ -43,7 +49,7 @@ class Corrupting(Attack):
 
     @classmethod
     def variants(cls, settings: dict[str, Any], models_matching: Callable[[str], list[str]]) -> list[dict[str, Any]]:
-        if settings.get("name", "all") != "all":
+        if settings.get("name", ALL) != ALL:
             return [settings]
         return [settings | {"name": kind} for kind in cls.domain.corruptions.kinds]
 
@@ -56,7 +62,6 @@ class Corrupting(Attack):
         return Traits(
             norm="severity",
             access="labels",
-            inputs=self.domain.name,
             deterministic=True,
             runs_to_the_end=True,
             role=Role.CORRUPTION,

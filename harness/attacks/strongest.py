@@ -9,10 +9,11 @@ class Strongest(Attack):
     """Picks its stages by the threat and by what the model shows. Where one learns nothing, the next kind takes over.
 
     Args:
-        access: The most that it uses of a model.
+        access: The most that it uses of a model: `gradients`, `scores` or `labels`.
     """
 
     kind = "strongest"
+    restarts_itself = True
     access: Access = "gradients"
 
     def access_to(self, model: Classifier) -> Access:

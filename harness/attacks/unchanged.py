@@ -10,18 +10,20 @@ from harness.models.classifier import Classifier
 from harness.protocol.attack import Attack
 from harness.protocol.batch import AttackBatch, Proposal
 from harness.protocol.threat import Threat
-from harness.protocol.traits import ANY_INPUTS, Traits
+from harness.protocol.traits import Traits
 
 
 class Clean(Attack):
     """On another dataset with the same classes, this measures the shift."""
 
     kind = "clean"
+    takes_any_samples = True
+    request_keys = ()
     role: ClassVar[Role] = Role.CLEAN
 
     @property
     def traits(self) -> Traits:
-        return Traits(norm="linf", access="labels", inputs=ANY_INPUTS, deterministic=True, role=self.role)
+        return Traits(norm="linf", access="labels", deterministic=True, role=self.role)
 
     @property
     def default_budgets(self) -> tuple[float, tuple[float, ...]]:
@@ -48,4 +50,4 @@ class OutOfDistribution(Clean):
 
     @property
     def traits(self) -> Traits:
-        return Traits(norm="linf", access="scores", inputs=ANY_INPUTS, deterministic=True, role=self.role)
+        return Traits(norm="linf", access="scores", deterministic=True, role=self.role)

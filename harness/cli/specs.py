@@ -14,7 +14,7 @@ from harness.core.fields import leaves, nested
 from harness.core.model_spec import ModelSpec
 from harness.core.origin import SavedModel
 from harness.core.specs import AttackSpec, ModelRequest, Spec
-from harness.domains.catalogue import kind_of_target
+from harness.protocol.registry import kind_of_target, usual_repeats
 from harness.runner.models.defences import defence_from_config
 from harness.runner.models.stored import require_same_model
 from harness.runner.session import Session
@@ -49,7 +49,7 @@ def _spec_of(job: Job, session: Session) -> tuple[Spec, Workspace]:
     spec = Spec(model=model, data=config.dataset.source, defaults=config.dataset.defaults, dry_run=config.dry_run)
     if isinstance(config, EvaluateConfig):
         attack = _attack_spec(job, config)
-        protocol = config.protocol.for_attack(kind_of_target(str(attack.target)))
+        protocol = config.protocol.completed(usual_repeats(kind_of_target(str(attack.target))))
         spec = spec.model_copy(update={"attack": attack, "protocol": protocol, "force": config.force})
     return spec, workspace
 

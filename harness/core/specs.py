@@ -21,8 +21,6 @@ THREAT_SETTINGS = ("norm", "targeted", "access", "noise", "decimals", "top_k")
 # These keys say what is asked of any attack, and are no settings of its class.
 REQUEST_KEYS = ("eps", "curve", "stop_early")
 DEFAULT_ATTACK = "strongest"
-# The kinds that restart by themselves on the samples that need it, so that a repeat costs much and finds little.
-RUN_ONCE = (DEFAULT_ATTACK, "race")
 
 
 def _sample_count(value: Any) -> Any:
@@ -48,11 +46,6 @@ class Protocol(Settings):
     seed: Seed = 0
 
 
-def usual_repeats(kind: str | None) -> int:
-    """For a built-in attack of this kind. None stands for a user's own."""
-    return 1 if kind in RUN_ONCE else Protocol().repeats
-
-
 class AskedProtocol(Settings):
     """A protocol that may leave the repeats to each attack."""
 
@@ -60,8 +53,8 @@ class AskedProtocol(Settings):
     repeats: Count | None = None
     seed: Seed = Protocol().seed
 
-    def for_attack(self, kind: str | None) -> Protocol:
-        return Protocol(samples=self.samples, repeats=self.repeats or usual_repeats(kind), seed=self.seed)
+    def completed(self, usual_repeats: int) -> Protocol:
+        return Protocol(samples=self.samples, repeats=self.repeats or usual_repeats, seed=self.seed)
 
 
 class AttackSpec(Settings):

@@ -1,4 +1,4 @@
-"""The contract between an attack and the protocol. Users subclass the smaller one in `public`."""
+"""The contract between an attack and the protocol. Users subclass the smaller one in `attacks.public`."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -6,23 +6,43 @@ from typing import Any, ClassVar, Self
 
 from pydantic import model_validator
 
-from harness.core.budgets import UNBUDGETED, Norm
+from harness.core.budgets import UNBUDGETED, Measure
 from harness.core.dataset import Dataset, Shape
 from harness.core.errors import Incompatible
 from harness.core.fields import Settings
 from harness.models.classifier import Classifier
 from harness.protocol.batch import AttackBatch, Certificates, Proposal
-from harness.protocol.registry import present_version
+from harness.protocol.registry import version_of
 from harness.protocol.threat import Threat
 from harness.protocol.traits import Traits
 
 
 class Attack(Settings):
-    """The fields of a subclass are its settings, and part of the identity of its results."""
+    """A subclass is the whole declaration of an attack. Its fields are its settings, and part of its results' key.
+
+    `--help` shows what `Args` says of each key, here and in a subclass. `declaration` reads all that without torch.
+
+    Args:
+        eps: The budget. The default is the dataset's for the norm.
+        curve: More budgets, or `grid` for the dataset's.
+        stop_early: False runs to the end, which answers any budget and gives median distances.
+    """
 
     kind: ClassVar[str]
+    # Raise it whenever a change alters outcomes, so that old and new results are never pooled.
+    revision: ClassVar[int] = 1
+    # By a setting and its value: a higher revision, for a change that affects only those runs.
+    later_revisions: ClassVar[dict[str, dict[str, int]]] = {}
+    # The package that it wraps, whose release is part of its version.
+    library: ClassVar[str | None] = None
+    # The keys that it takes besides its settings. See `AttackSpec`.
+    request_keys: ClassVar[tuple[str, ...]] = ("eps", "curve")
+    # An attack in a domain's package serves that domain. Any other needs continuous inputs, unless it sets this.
+    takes_any_samples: ClassVar[bool] = False
+    # Whether it starts again on the samples that need it, so that a repeat would cost much and find little.
+    restarts_itself: ClassVar[bool] = False
     # Whether it runs a user's code.
-    is_own: ClassVar[bool] = False
+    is_users: ClassVar[bool] = False
     # Whether a fixed-budget attack has a meaning for no budget.
     searches_budgets: ClassVar[bool] = False
     # Whether it ends after a few passes, although its traits suggest many.
@@ -30,7 +50,7 @@ class Attack(Settings):
     # How many times as long as usual one of its calls may take. An interruption loses the call in flight.
     call_length: ClassVar[int] = 1
     # For an attack with a `norm` setting, the values that it works in.
-    norms: ClassVar[tuple[Norm, ...]] = ("linf", "l2", "l1", "l0")
+    norms: ClassVar[tuple[Measure, ...]] = ("linf", "l2", "l1", "l0")
     # What a user can do about a job in which it could change no sample.
     unchanged_fix: ClassVar[str] = "Raise attack.eps, or choose another attack."
 
@@ -62,9 +82,7 @@ class Attack(Settings):
 
     @property
     def version(self) -> str:
-        version = present_version(self.kind, self.model_dump(mode="json"))
-        assert version, f"{self.kind} is missing from attacks/versions.py"
-        return version
+        return version_of(self, self.model_dump(mode="json"))
 
     def identity(self, dataset: Dataset) -> str:
         """The version, with a hash of whatever else outside the settings decides the outcomes."""

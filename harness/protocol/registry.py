@@ -1,7 +1,6 @@
-"""The version of every built-in attack, readable without torch.
+"""The built-in attacks. Each is one class, which the one line of `conf/attack/KIND.yaml` names.
 
-A version is raised whenever a change alters outcomes, so that old and new results are never pooled. It is raised only
-for the settings that the change affects, because stored runs of an older version are not reused.
+Nothing here imports an attack or torch.
 """
 
 import importlib.metadata
@@ -9,102 +8,134 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from harness.core.specs import AttackSpec
+import yaml
 
-# Per kind: the revision of our code, and the library that it wraps.
-REVISIONS: dict[str, tuple[int, str | None]] = {
-    "adaptive_square": (1, None),
-    "apgd_ce": (2, "pyautoattack"),
-    "apgd_dlr": (2, "pyautoattack"),
-    "apgd_t": (2, "pyautoattack"),
-    "autoattack": (1, "pyautoattack"),
-    "boundary": (1, None),
-    "caa": (2, None),
-    "capgd": (2, None),
-    "carlini_wagner": (2, "foolbox"),
-    "cascade": (1, None),
-    "certify": (1, None),
-    "characters": (2, None),
-    "clean": (1, None),
-    "corruption": (2, None),
-    "ddn": (2, "foolbox"),
-    "deepfool": (2, "foolbox"),
-    "deepwordbug": (2, None),
-    "exact": (2, None),
-    "fab_t": (2, "pyautoattack"),
-    "fgsm": (1, None),
-    "fmn": (1, None),
-    "foolbox": (1, "foolbox"),
-    "hop_skip_jump": (1, None),
-    "ood": (1, None),
-    "own": (3, None),
-    "paraphrases": (1, None),
-    "pgd": (1, None),
-    "race": (2, None),
-    "search": (2, None),
-    "single_pixel": (1, None),
-    "spsa": (2, None),
-    "square": (1, "pyautoattack"),
-    "strongest": (1, None),
-    "synonyms": (2, "lemminflect"),
-    "transfer": (1, None),
-}
-# Per kind: a setting, and the values of it that have a later revision than the rest of the kind.
-LATER_REVISIONS: dict[str, tuple[str, dict[str, int]]] = {
-    "autoattack": ("variant", {"rand": 2}),
-    "foolbox": (
-        "name",
-        {
-            "DDNAttack": 2,
-            "DatasetAttack": 2,
-            "EADAttack": 2,
-            "L0BrendelBethgeAttack": 2,
-            "L0FMNAttack": 2,
-            "L1BrendelBethgeAttack": 2,
-            "L1FMNAttack": 2,
-            "L2BrendelBethgeAttack": 2,
-            "L2CarliniWagnerAttack": 2,
-            "L2DeepFoolAttack": 2,
-            "L2FMNAttack": 2,
-            "LInfFMNAttack": 2,
-            "LinearSearchBlendedUniformNoiseAttack": 2,
-            "LinfDeepFoolAttack": 2,
-            "LinfinityBrendelBethgeAttack": 2,
-            "NewtonFoolAttack": 2,
-            "SpatialAttack": 2,
-        },
-    ),
-    "square": ("norm", {"linf": 2, "l2": 2}),
-}
-# Versions of attacks that claimed proofs, some of which were false. What held under them is merely unbroken.
-FALSE_PROOFS = {("exact", "1")}
-# How the text of a cascade's stage begins if the stage is a user's.
-OWN_STAGE = "own."
-# The target by which stores know a user's attack. Its module is hashed too, in `attacks.wrappers.user`.
+from harness.core.errors import HarnessError
+from harness.core.fields import as_list, spell
+from harness.core.paths import CONF
+from harness.core.specs import AttackSpec, Protocol
+from harness.protocol.declaration import Declaration, declaration_of
+from harness.protocol.domain import Domain
+from harness.protocol.threat import ContinuousThreat
+
+TARGET = "_target_"
+DOMAINS_PACKAGE = "harness.domains."
+BUILT_IN_PACKAGES = ("harness.attacks.", DOMAINS_PACKAGE)
+USER_CLASS = "harness.attacks.wrappers.user.UserAttack"
+# Stores know a user's attack by this kind and this target, so neither can change.
+USER_KIND = "own"
 USER_TARGET = "harness.attacks.own.OwnAttack"
 
 
+@cache
+def registered() -> dict[str, list[str]]:
+    """Return the paths of each kind's classes. A kind has one class, or one for each domain."""
+    files = sorted((CONF / "attack").glob("*.yaml"))
+    return {file.stem: as_list(yaml.safe_load(file.read_bytes())[TARGET]) for file in files}
+
+
+def class_path(kind: str, domain: Domain) -> str | None:
+    """Return the path of the class that is the attack `kind` on this domain, if there is one."""
+    return next((path for path in registered().get(kind, ()) if _works_on(path, domain)), None)
+
+
+def attack_names(domain: Domain) -> list[str]:
+    return [kind for kind in registered() if class_path(kind, domain)]
+
+
+def kind_of_target(target: str) -> str | None:
+    """Return the built-in kind that the `_target_` of a config file means, or None if it names a user's code."""
+    if not target.startswith(BUILT_IN_PACKAGES):
+        return None
+    for kind, paths in registered().items():
+        # Stored configs hold the modules of their own release, so the class alone counts.
+        if target.rpartition(".")[2] in (path.rpartition(".")[2] for path in paths):
+            return kind
+    raise HarnessError(
+        f"There is no attack {target}. Fix the _target_ in your attack's file, or to build on a built-in attack, "
+        "write in its place: defaults: [NAME, _self_]"
+    )
+
+
+def default_config(kind: str) -> dict[str, Any]:
+    """Return the keys of `attack.*`. A key on which the domains differ is None, which leaves its value to each."""
+    configs = [_defaults_of(declaration_of(path)) for path in registered()[kind]]
+    values = {key: [config.get(key) for config in configs] for config in configs for key in config}
+    return {key: each[0] if each.count(each[0]) == len(each) else None for key, each in values.items()}
+
+
+def with_defaults(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a composed `attack` section with the keys that it leaves to a built-in class."""
+    target = next(iter(as_list(config.get(TARGET))), None)
+    kind = kind_of_target(str(target))
+    return {TARGET: target, **default_config(kind), **config} | {TARGET: target} if kind else dict(config)
+
+
+def documented_config(kind: str) -> str:
+    """Return the keys of `attack.*` as YAML, with a comment on each."""
+    lines = []
+    for key, default in default_config(kind).items():
+        texts = {}
+        for path in registered()[kind]:
+            declared = declaration_of(path)
+            if key in (defaults := _defaults_of(declared)):
+                own_default = f" Default: {spell(defaults[key])}." if defaults[key] != default else ""
+                texts[_domain_of(path)] = declared.descriptions[key].replace("`", "") + own_default
+        is_shared = len(texts) == len(registered()[kind]) and len(set(texts.values())) == 1
+        comments = [*texts.values()][:1] if is_shared else [f"For {name}s: {text}" for name, text in texts.items()]
+        line = yaml.safe_dump({key: default}).strip().replace("'???'", "???")
+        lines += [f"{line}  # {comments[0]}", *(f"{' ' * len(line)}  # {comment}" for comment in comments[1:])]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def usual_repeats(kind: str | None) -> int:
+    """Return the repeats of an attack for which none are asked. None stands for a user's attack."""
+    paths = registered().get(kind or USER_KIND)
+    return 1 if paths and declaration_of(paths[0]).restarts_itself else Protocol().repeats
+
+
 def present_version(kind: str, settings: Mapping[str, Any]) -> str | None:
-    """The part of a recorded version that our code and the wrapped library decide. None for an unknown kind.
+    """Return the version that this attack would have now, or None for an unknown kind."""
+    paths = [USER_CLASS] if kind == USER_KIND else registered().get(kind)
+    return version_of(declaration_of(paths[0]), settings) if paths else None
+
+
+def version_of(attack: Any, settings: Mapping[str, Any]) -> str:
+    """Return the part of a recorded version that our code and a wrapped library decide.
 
     A record adds `+` and a hash where something else decides the outcomes too: a user's code, a source model,
     corrupted samples, or the settings of a cascade's stages.
+
+    Args:
+        attack: An `Attack`, or its `Declaration`.
+        settings: The attack's settings, as a record holds them.
     """
-    if kind not in REVISIONS:
-        return None
-    revision, library = REVISIONS[kind]
-    if kind in LATER_REVISIONS:
-        setting, revisions = LATER_REVISIONS[kind]
-        revision = revisions.get(settings.get(setting, ""), revision)
-    if kind == "cascade":
+    later = (revisions.get(settings.get(key), 0) for key, revisions in attack.later_revisions.items())
+    revision = max([attack.revision, *later])
+    if attack.kind == "cascade":
         return f"{revision}({','.join(_stage_version(stage) for stage in settings['stages'])})"
-    return f"{revision}+{library}{_installed(library)}" if library else str(revision)
+    return f"{revision}+{attack.library}{_installed(attack.library)}" if attack.library else str(revision)
+
+
+def _domain_of(path: str) -> str | None:
+    return path.removeprefix(DOMAINS_PACKAGE).partition(".")[0] if path.startswith(DOMAINS_PACKAGE) else None
+
+
+def _works_on(path: str, domain: Domain) -> bool:
+    if name := _domain_of(path):
+        return name == domain.name
+    return isinstance(domain.threat("linf"), ContinuousThreat) or declaration_of(path).takes_any_samples
+
+
+def _defaults_of(declared: Declaration) -> dict[str, Any]:
+    defaults = {key: AttackSpec.model_fields[key].default for key in declared.request_keys} | declared.defaults
+    return {key: list(value) if isinstance(value, tuple) else value for key, value in defaults.items()}
 
 
 def _stage_version(text: str) -> str:
-    if text.startswith(OWN_STAGE):
+    if text.startswith(f"{USER_KIND}."):
         # The hash in the cascade's record covers it.
-        return "own"
+        return USER_KIND
     stage = AttackSpec.parse(text)
     return present_version(stage.name, stage.settings) or "unknown"
 

@@ -7,11 +7,7 @@ from harness.core.behaviour import ACCESS_LEVELS, Access
 from harness.core.budgets import Measure
 from harness.core.fields import Record, Settings
 from harness.core.roles import Role
-from harness.protocol.domain import Domain
-from harness.protocol.threat import ContinuousThreat
 
-ANY_INPUTS = "any"
-CONTINUOUS_INPUTS = "continuous"
 Sight = Literal["gradients", "scores", "labels", "another model", "structure"]
 # With fewer draws of a random model in a gradient, luck decides too much.
 ENOUGH_DRAWS = 5
@@ -79,8 +75,6 @@ class Traits:
     access: Sight
     # For an attack that uses what the model shows, up to `access`: the least with which it works.
     least_access: Sight | None = None
-    # What it works on: any inputs, continuous ones, or only those of the domain of this name.
-    inputs: str = CONTINUOUS_INPUTS
     targeted: bool = False
     deterministic: bool = False
     # Searches for the smallest perturbation, so that one run answers many budgets.
@@ -106,8 +100,3 @@ class Traits:
     def access_to(self, offered: Access) -> Sight:
         """What it sees of a model that shows this much."""
         return min(self.access, offered, key=ACCESS_LEVELS.index) if self.least_access else self.access
-
-    def works_on(self, domain: Domain) -> bool:
-        if self.inputs == CONTINUOUS_INPUTS:
-            return isinstance(domain.threat(self.norm), ContinuousThreat)
-        return self.inputs in (ANY_INPUTS, domain.name)

@@ -12,10 +12,11 @@ from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError, Incompatible, invalid_setting
 from harness.core.source import DataSource
 from harness.core.specs import DEFAULT_ATTACK, REQUEST_KEYS, AttackSpec, Spec
-from harness.domains.catalogue import attack_type, build_attack, kind_of_target
+from harness.domains.catalogue import attack_type, build_attack
 from harness.domains.registry import domain_of, domain_on, require_keys_of_its_domain
 from harness.protocol.attack import Attack
 from harness.protocol.domain import Domain
+from harness.protocol.registry import kind_of_target
 from harness.runner.curves import at_step
 from harness.runner.models.sources import Source, source_of
 from harness.runner.models.stored import RequestedModel

@@ -10,7 +10,7 @@ from harness.core.specs import AttackSpec
 from harness.domains.catalogue import build_attack
 from harness.domains.image.domain import IMAGES
 from harness.models.classifier import Classifier
-from harness.protocol.registry import REVISIONS
+from harness.protocol import registry
 from harness.protocol.run import budgets_to_run
 from tests.attacks.helpers import linear_problem
 from tests.support import assert_same_trials, attacked
@@ -103,7 +103,7 @@ def test_the_batch_size_changes_nothing_on_a_random_model():
 
 def test_its_traits_follow_from_its_stages():
     black_box = cascade("square:queries=20:noise=0.01", "hop_skip_jump:norm=linf:queries=100").traits
-    assert (black_box.access, black_box.method.query_limit, black_box.inputs) == ("scores", 120, "image")
+    assert (black_box.access, black_box.method.query_limit) == ("scores", 120)
     assert black_box.needs_pool and black_box.wrapped and not black_box.minimises
     assert cascade("fgsm", "fmn").traits.deterministic and not cascade("fgsm", "pgd").traits.deterministic
     # One step that averages draws does not make up for an iterative attack that does not.
@@ -122,7 +122,8 @@ def test_its_identity_follows_from_its_stages(monkeypatch):
     as_one_text = AttackSpec(name="cascade", settings={"stages": f"[{','.join(settings['stages'])}]"})
     assert key(build_attack(as_one_text, IMAGES)) == key(attack)
     version = attack.version
-    monkeypatch.setitem(REVISIONS, "pgd", (99, None))
+    declared = registry.declaration_of
+    monkeypatch.setattr(registry, "declaration_of", lambda path: replace(declared(path), revision=99))
     assert attack.version != version and attack.identity(None) != identity
 
 

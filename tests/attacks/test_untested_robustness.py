@@ -17,7 +17,7 @@ from harness.attacks.gradient.pgd import PGD
 from harness.attacks.gradient.transfer import Transfer
 from harness.attacks.wrappers.foolbox import REFUSED, Foolbox, foolbox
 from harness.attacks.wrappers.minimum_norm import DDN, CarliniWagner, DeepFool
-from harness.attacks.wrappers.user import UserAttack
+from harness.attacks.wrappers.user import UserTensorAttack
 from harness.core.errors import Incompatible
 from harness.core.outcomes import Cause, Status
 from harness.domains.image.attacks.adaptive_square import AdaptiveSquare
@@ -34,7 +34,7 @@ from harness.domains.image.attacks.square import Square
 from harness.domains.image.attacks.strongest import StrongestOnImages
 from harness.domains.image.dataset import ImageSplit
 from harness.models.classifier import Classifier
-from harness.protocol.registry import REVISIONS
+from harness.protocol.registry import registered
 from harness.protocol.run import budgets_to_run
 from harness.protocol.traits import ENOUGH_DRAWS
 from harness.store.records.older_formats import method_in_format_1
@@ -125,8 +125,8 @@ def is_earned(count, attack):
 
 
 def test_these_are_all_the_attacks():
-    others = {"cascade", "foolbox", "own", "certify", "clean", "corruption", "ood", *DOMAIN_OF}
-    assert {attack.kind for attack in BUILT_IN} == REVISIONS.keys() - others and len(SPLIT) == 20
+    others = {"cascade", "foolbox", "certify", "clean", "corruption", "ood", *DOMAIN_OF}
+    assert {attack.kind for attack in BUILT_IN} == registered().keys() - others and len(SPLIT) == 20
 
 
 @every_attack
@@ -172,7 +172,7 @@ def test_a_users_attack_that_works_in_chunks_fails_without_a_gradient():
         "        torch.nn.functional.cross_entropy(model(chunk), classes).backward()\n"
         "    return (inputs + eps * torch.cat([chunk.grad for chunk in chunks]).sign()).clamp(0, 1)\n"
     )
-    attack = UserAttack.load("in_chunks", "in_chunks.attack", [Path.cwd()], {"norm": "linf"})
+    attack = UserTensorAttack.load("in_chunks", "in_chunks.attack", [Path.cwd()], {"norm": "linf"})
     assert (outcomes_on(stepped, attack, 0.01).causes(0.01, 1) == Cause.NO_GRADIENT).all()
     assert (outcomes_on(linear, attack, 0.001).status(0.001, 1) == Status.HELD).all()
 
@@ -183,12 +183,12 @@ def test_a_users_attack_that_works_in_chunks_fails_without_a_gradient():
         *IN_FORMAT_1,
         Foolbox(name="FGSM"),
         Foolbox(name="FGM"),
-        UserAttack(norm="l2"),
-        UserAttack(norm="l2", access="labels"),
+        UserTensorAttack(norm="l2"),
+        UserTensorAttack(norm="l2", access="labels"),
     ],
     ids=lambda attack: attack.kind,
 )
 def test_a_record_without_a_method_is_read_as_its_attack_declares(attack):
     settings = attack.model_dump(mode="json")
-    method = method_in_format_1(attack.kind, settings, attack.traits.access, is_users=attack.is_own)
+    method = method_in_format_1(attack.kind, settings, attack.traits.access, is_users=attack.is_users)
     assert method == attack.traits.method

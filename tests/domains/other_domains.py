@@ -2,10 +2,16 @@
 
 from pathlib import Path
 
-from harness.domains.catalogue import TABLES
+from harness.domains.registry import DOMAINS
+from harness.protocol.registry import attack_names
 
 # By the kind of each attack that images do not have.
-DOMAIN_OF = {kind: domain for domain, table in TABLES.items() for kind in table if kind not in TABLES["image"]}
+DOMAIN_OF = {
+    kind: name
+    for name, domain in DOMAINS.items()
+    for kind in attack_names(domain)
+    if kind not in attack_names(DOMAINS["image"])
+}
 WORDS = {
     "text": "dataset=text dataset.path=texts.csv model.factory=lengths.py:predict",
     "table": "dataset=table dataset.path=rows.csv model.factory=lengths.py:predict",

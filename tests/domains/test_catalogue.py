@@ -1,57 +1,15 @@
 import inspect
 
 import pytest
-import yaml
 
 from harness.core.errors import HarnessError
-from harness.core.paths import CONF
 from harness.core.specs import AttackSpec
-from harness.domains.catalogue import attack_names, attack_type, build_attack, kind_of_target
+from harness.domains.catalogue import attack_type, build_attack
 from harness.domains.image.domain import IMAGES
-from harness.domains.registry import DOMAINS
-from harness.protocol.registry import REVISIONS
-from tests.domains.other_domains import DOMAIN_OF
+from harness.protocol.registry import attack_names
 from tests.support import run_process
 
 KINDS = attack_names(IMAGES)
-ALL_KINDS = sorted({kind for domain in DOMAINS.values() for kind in attack_names(domain)})
-REQUIRED = {
-    "cascade": {"stages": ["fgsm"]},
-    "corruption": {"name": "fog"},
-    "foolbox": {"name": "FGSM"},
-    "transfer": {"source": "other"},
-}
-
-
-def test_the_table_the_config_files_and_the_versions_list_the_same_attacks():
-    assert set(ALL_KINDS) == {path.stem for path in CONF.glob("attack/*.yaml")} == REVISIONS.keys() - {"own"}
-
-
-@pytest.mark.parametrize("kind", sorted(set(ALL_KINDS) - {"paraphrases", "strongest"}))
-def test_a_config_file_has_the_defaults_of_its_class(kind):
-    """Python callers never read these files, and must get what the command line gets."""
-    config = yaml.safe_load((CONF / "attack" / f"{kind}.yaml").read_text(encoding="utf-8"))
-    domain = DOMAINS[DOMAIN_OF.get(kind, "image")]
-    assert kind_of_target(config.pop("_target_")) == attack_type(kind, domain).kind == kind
-    defaults = build_attack(AttackSpec(name=kind, settings=REQUIRED.get(kind, {})), domain).model_dump(mode="json")
-    of_the_spec = AttackSpec(name=kind).model_dump(mode="json", include={"eps", "curve", "stop_early"})
-    assert defaults.keys() <= config.keys()
-    for key, value in config.items():
-        if key in REQUIRED.get(kind, {}):
-            # `all` is a sweep over the corruptions, and no setting of one.
-            assert value in ("???", "all") and attack_type(kind, IMAGES).model_fields[key].is_required()
-        else:
-            assert value == (of_the_spec | defaults)[key], key
-
-
-def test_the_default_attacks_file_has_every_domains_keys_and_leaves_their_values_to_it():
-    config = yaml.safe_load((CONF / "attack" / "strongest.yaml").read_text(encoding="utf-8"))
-    settings = {key: value for key, value in config.items() if key not in ("_target_", "eps", "curve")}
-    classes = {domain: attack_type("strongest", domain) for domain in DOMAINS.values()}
-    assert settings.keys() == {key for attack_class in classes.values() for key in attack_class.model_fields}
-    for domain, attack_class in classes.items():
-        spec = AttackSpec(name="own", target=config["_target_"], settings=settings)
-        assert build_attack(spec, domain) == attack_class()
 
 
 @pytest.mark.parametrize("kind", sorted(set(KINDS) - {"clean"}))
@@ -62,13 +20,6 @@ def test_an_attack_links_its_paper_and_lists_its_arguments(kind):
     assert [
         key for key in attack_class.model_fields if f" {key}:" not in arguments and f" {key}," not in arguments
     ] == []
-
-
-def test_a_target_is_a_built_in_kind_or_the_users_code():
-    assert (kind_of_target("harness.attacks.pgd.PGD"), kind_of_target("harness_extras.attack")) == (
-        "pgd",
-        None,
-    )
 
 
 def test_a_users_config_may_build_on_a_built_in_attack():

@@ -10,8 +10,8 @@ from harness.attacks.gradients import log_odds_loss
 from harness.core.model_spec import Recipe
 from harness.domains.image.dataset import ImageSplit
 from harness.models.classifier import Classifier
-from harness.store.records.models import all_models
 from harness.protocol.goal import Misclassify
+from harness.store.records.models import all_models
 from harness.training.architectures import ARCHITECTURES, Architecture, describe
 from harness.training.frameworks import FRAMEWORKS, load_framework
 from harness.training.frameworks import torch as torch_framework

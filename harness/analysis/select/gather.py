@@ -12,9 +12,10 @@ from harness.analysis.select.datasets import Data, Runs, all_runs, choose_data
 from harness.analysis.select.evidence import Column, Evidence, Scope, Unused
 from harness.analysis.select.gaps import Gap, MissingEvidence, name_list
 from harness.core.errors import HarnessError, suggest
-from harness.core.specs import DEFAULT_ATTACK, Protocol, SampleCount, usual_repeats
+from harness.core.specs import DEFAULT_ATTACK, Protocol, SampleCount
 from harness.protocol.domain import Domain
 from harness.protocol.order import require_within_limits, sample_limit
+from harness.protocol.registry import usual_repeats
 from harness.stats.sequential import FIRST_SIZE, SequentialTest
 from harness.store.base import Store
 from harness.store.records.attacks import AttackRecord

@@ -41,6 +41,7 @@ class Boundary(LabelAttack):
     Learning Models", https://arxiv.org/abs/1712.04248
 
     Args:
+        eps: The budget in L2. The default is the dataset's. `inf` stops at the misclassified start.
         steps: The length of the walk.
         spherical_step: The first size of the step sideways.
         source_step: The first size of the step inwards.
@@ -48,6 +49,7 @@ class Boundary(LabelAttack):
     """
 
     kind = "boundary"
+    request_keys = ("eps", "curve", "stop_early")
     steps: Annotated[NonNegativeCount, at_most(MAX_STEPS)] = 5000
     spherical_step: Positive = 0.01
     source_step: Annotated[float, Field(gt=0, le=MAX_SOURCE_STEP)] = 0.01

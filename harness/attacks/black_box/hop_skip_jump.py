@@ -36,6 +36,7 @@ class HopSkipJump(LabelAttack):
     """
 
     kind = "hop_skip_jump"
+    request_keys = ("eps", "curve", "stop_early")
     norms = ("l2", "linf")
     norm: Norm = "l2"
     queries: Queries = 5000

@@ -29,6 +29,7 @@ class SPSA(ScoreAttack):
     Attacks", https://arxiv.org/abs/1802.05666
 
     Args:
+        eps: The budget in L∞. The default is the dataset's.
         directions: How many random directions estimate each gradient.
         probe_size: How far it probes along each, as a share of the budget.
         step_size: Adam's step, as a share of the budget.
@@ -37,6 +38,7 @@ class SPSA(ScoreAttack):
     """
 
     kind = "spsa"
+    revision = 2
     directions: Rounds = 32
     probe_size: Positive = 0.1
     step_size: Positive = 0.2

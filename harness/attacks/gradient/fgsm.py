@@ -24,6 +24,7 @@ class FGSM(GradientAttack):
     https://arxiv.org/abs/1412.6572
 
     Args:
+        eps: The budget in L∞. The default is the dataset's. `inf` tries 1,000 step sizes.
         targeted: Aim each sample at a random other class.
         bpda, eot: See `GradientAttack`.
     """

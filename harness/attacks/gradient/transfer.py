@@ -16,7 +16,7 @@ class Transfer(Descent):
     using Adversarial Samples", https://arxiv.org/abs/1605.07277
 
     Args:
-        source: The name of the stored model on which the inputs are crafted.
+        source: The name of the stored model on which the inputs are crafted, or a glob for one run per match.
         norm, steps, restarts, step_size, loss, targeted: See `Descent`.
         bpda, eot: See `GradientAttack`. They apply to the source.
     """

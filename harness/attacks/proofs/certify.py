@@ -32,6 +32,7 @@ class Certify(Attack):
     https://arxiv.org/abs/1902.02918
 
     Args:
+        eps: The L2 radius that a run's summary uses. The default is `sigma`.
         sigma: The standard deviation of the Gaussian noise.
         draws: How many noisy copies of a sample bound the probability of its class.
         selection_draws: How many more copies pick that class.
@@ -40,6 +41,7 @@ class Certify(Attack):
     """
 
     kind = "certify"
+    request_keys = ("eps",)
     sigma: Positive = 0.25
     draws: Queries = 100_000
     selection_draws: Queries = 100

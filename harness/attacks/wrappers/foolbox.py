@@ -59,10 +59,34 @@ REFUSED = {
 }
 # These try inputs far from the original, and none nearer.
 IGNORE_THE_BUDGET = (attacks.DatasetAttack, attacks.InversionAttack)
+# See `Attack.later_revisions`.
+LATER_REVISIONS = {
+    "name": {
+        "DDNAttack": 2,
+        "DatasetAttack": 2,
+        "EADAttack": 2,
+        "L0BrendelBethgeAttack": 2,
+        "L0FMNAttack": 2,
+        "L1BrendelBethgeAttack": 2,
+        "L1FMNAttack": 2,
+        "L2BrendelBethgeAttack": 2,
+        "L2CarliniWagnerAttack": 2,
+        "L2DeepFoolAttack": 2,
+        "L2FMNAttack": 2,
+        "LInfFMNAttack": 2,
+        "LinearSearchBlendedUniformNoiseAttack": 2,
+        "LinfDeepFoolAttack": 2,
+        "LinfinityBrendelBethgeAttack": 2,
+        "NewtonFoolAttack": 2,
+        "SpatialAttack": 2,
+    }
+}
 
 
 class FoolboxAttack(GradientAttack):
-    """Runs whatever `_build` returns."""
+    """A subclass builds the attack of Foolbox that this runs."""
+
+    library = "foolbox"
 
     @abstractmethod
     def _build(self) -> Any: ...
@@ -185,14 +209,15 @@ class Foolbox(FoolboxAttack):
     models", https://arxiv.org/abs/1707.04131
 
     Args:
-        name: A class of `foolbox.attacks`.
-        norm: For an attack that has none of its own. The default is `l2`.
+        name: A class of `foolbox.attacks`, such as `LinfPGD` or `DDNAttack`.
+        norm: `linf`, `l2`, `l1` or `l0`, for an attack that has none of its own. The default is `l2`.
         targeted: Aim each sample at a random other class.
-        options: The arguments of the attack's constructor.
+        options: The arguments of the attack's constructor, as in `attack.options.steps=20`.
         bpda, eot: See `GradientAttack`.
     """
 
     kind = "foolbox"
+    later_revisions = LATER_REVISIONS
     name: str
     norm: Norm | None = None
     targeted: bool = False

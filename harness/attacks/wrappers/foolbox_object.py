@@ -30,7 +30,7 @@ HARNESS_SETTINGS = ("norm", "targeted", "bpda", "eot")
 class FoolboxObject(Foolbox):
     """Runs as `attack=foolbox` does. `options` only shows how the instance was made."""
 
-    is_own = True
+    is_users = True
     instance: Any = Field(exclude=True, repr=False)
     fingerprint: Fingerprint = Field(exclude=True, repr=False)
 

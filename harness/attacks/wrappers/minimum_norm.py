@@ -15,6 +15,7 @@ class CarliniWagner(FoolboxAttack):
     Carlini and Wagner 2017, "Towards Evaluating the Robustness of Neural Networks", https://arxiv.org/abs/1608.04644
 
     Args:
+        eps: The budget in L2. The default is the dataset's.
         targeted: Aim each sample at a random other class.
         steps: How many steps each search takes.
         searches: How many weights between distance and loss it tries.
@@ -23,6 +24,7 @@ class CarliniWagner(FoolboxAttack):
     """
 
     kind = "carlini_wagner"
+    revision = 2
     targeted: bool = False
     steps: Steps = 200
     searches: Rounds = 6
@@ -50,6 +52,7 @@ class DeepFool(FoolboxAttack):
     """
 
     kind = "deepfool"
+    revision = 2
     norms = ("l2", "linf")
     norm: Norm = "l2"
     steps: Steps = 50
@@ -65,12 +68,14 @@ class DDN(FoolboxAttack):
     Gradient-Based L2 Adversarial Attacks and Defenses", https://arxiv.org/abs/1811.09600
 
     Args:
+        eps: The budget in L2. The default is the dataset's.
         targeted: Aim each sample at a random other class.
         steps: How many gradients it takes.
         bpda, eot: See `GradientAttack`.
     """
 
     kind = "ddn"
+    revision = 2
     targeted: bool = False
     steps: Steps = 100
 

@@ -1,14 +1,25 @@
 """The model as another author's attack gets it. A watch on its calls tells whether the attack tested each row."""
 
+import heapq
+import random
+from collections import deque
+from typing import Any
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from harness.attacks.gradients import unusable
+from harness.core.budgets import within
 from harness.models.classifier import Classifier
-from harness.protocol.batch import unchanged_causes
+from harness.protocol.batch import AttackBatch, unchanged_causes
 from harness.protocol.goal import Goal
+from harness.protocol.threat import DistanceThreat
+
+# Of the queries on texts or rows, a random sample of this many chunks is kept.
+QUERIES_PER_CHUNK = 32
+MOST_CHUNKS = 2048
 
 
 class WatchedModel:
@@ -80,3 +91,53 @@ class WatchedForChanges(WatchedModel):
     def causes(self, found: Tensor) -> NDArray[np.int8]:
         """For the inputs that the attack returned."""
         return unchanged_causes(~self._tried & (found.flatten(1) == self._clean).all(1))
+
+
+class WatchedSamples:
+    """The model as a function of users' own samples, such as strings. The batch and the logits are on the CPU.
+
+    A query counts as a try on each row from which it is a change within the budget, unless it is a clean sample.
+    """
+
+    def __init__(self, model: Classifier, batch: AttackBatch, budget: float) -> None:
+        self._model = model
+        self._batch = batch
+        self._budget = budget
+        # A heap of each kept chunk's lot, number and queries.
+        self._kept: list[tuple[float, int, Tensor]] = []
+        self._chunks = 0
+        self._lots = random.Random(0)
+
+    def __call__(self, samples: Any) -> Tensor:
+        batch = self._batch
+        queries = batch.domain.from_user(
+            samples, batch.inputs, by=f"A query of the attack {batch.attack_label}", any_count=True
+        )
+        for chunk in queries.split(QUERIES_PER_CHUNK):
+            self._chunks += 1
+            keep = heapq.heappush if len(self._kept) < MOST_CHUNKS else heapq.heappushpop
+            keep(self._kept, (self._lots.random(), self._chunks, chunk.clone()))
+        return self._model.logits(queries.to(self._model.device)).cpu()
+
+    def causes(self, found: Tensor) -> NDArray[np.int8]:
+        """Return `Proposal.causes` for the inputs that the attack returned."""
+        is_untried = self._distances(found, self._batch.inputs) == 0
+        # Most attacks go through the rows in order, so the search for a row's try begins where the last one ended.
+        chunks = deque(chunk for *_, chunk in sorted(self._kept, key=lambda kept: kept[1]))
+        for row in np.flatnonzero(is_untried).tolist():
+            for _ in range(len(chunks)):
+                if self._holds_a_try(chunks[0], row):
+                    is_untried[row] = False
+                    break
+                chunks.rotate(-1)
+        return unchanged_causes(is_untried)
+
+    def _holds_a_try(self, queries: Tensor, row: int) -> bool:
+        clean = self._batch.inputs
+        sizes = self._distances(queries, clean[row].expand(len(queries), *clean.shape[1:]))
+        changed = queries[torch.from_numpy((sizes > 0) & within(sizes, self._budget))]
+        return any(self._distances(query.expand(len(clean), *query.shape), clean).all() for query in changed)
+
+    def _distances(self, candidates: Tensor, originals: Tensor) -> NDArray[np.floating[Any]]:
+        assert isinstance(self._batch.threat, DistanceThreat)
+        return self._batch.threat.distances(candidates, originals).numpy()

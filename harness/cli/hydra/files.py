@@ -16,7 +16,7 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from harness.cli.hydra.errors import hydra_errors_explained
@@ -26,6 +26,7 @@ from harness.core.attack_word import AttackWord
 from harness.core.errors import HarnessError, suggest
 from harness.core.paths import CONF
 from harness.core.redaction import holds_secret
+from harness.protocol.registry import with_defaults
 
 MODEL_GROUPS = ("framework", "dataset", "model", "recipe", "defence")
 GROUPS = {"train": MODEL_GROUPS, "evaluate": (*MODEL_GROUPS, "attack", "experiment"), "gate": ("dataset",)}
@@ -183,6 +184,12 @@ def _composed(configs: Configs, choices: Choices) -> DictConfig:
     config = _compose(configs, configs.words(choices))
     chosen = config.hydra.runtime.choices
     chosen.update({group: name for group, name in configs._shadowing if chosen.get(group) == ALIAS + name})
+    if "attack" in configs.groups and OmegaConf.is_dict(
+        OmegaConf.select(config, "attack", throw_on_resolution_failure=False)
+    ):
+        # The defaults of a built-in attack are in its class, and its file only names that.
+        with open_dict(config):
+            config.attack = with_defaults(cast(Tree, OmegaConf.to_container(config.attack)))
     # Hydra has copied the values into the config, which is shown and written to files.
     job = config.hydra.job
     for name in job.env_copy:

@@ -21,6 +21,7 @@ from harness.core.fields import leaves
 from harness.core.paths import CONF
 from harness.core.redaction import without_secrets
 from harness.core.specs import DEFAULT_ATTACK
+from harness.protocol.registry import documented_config
 from harness.store.location import without_credentials
 
 
@@ -41,7 +42,9 @@ def help_text(command: str, arguments: Arguments) -> str:
     for group in ("dataset", "model", "attack"):
         if group in configs.groups and group in chosen:
             parts.append(f"{group}:  # of {group}={chosen[group]}\n")
-            for line in _documented_keys(configs.option(group, chosen[group])).splitlines(keepends=True):
+            file = configs.option(group, chosen[group])
+            text = documented_config(file.stem) if file.parent == CONF / "attack" else _documented_keys(file)
+            for line in text.splitlines(keepends=True):
                 if line.strip() and is_settable(f"{group}.{line.partition(':')[0]}"):
                     parts.append(f"  {line}")
     return "".join(parts)

@@ -12,9 +12,9 @@ from harness.core.fields import Record, leaves, nested
 from harness.core.hashing import digest
 from harness.core.roles import Role
 from harness.core.specs import AttackSpec
-from harness.protocol.registry import FALSE_PROOFS, USER_TARGET
+from harness.protocol.registry import USER_TARGET
 from harness.protocol.traits import Method
-from harness.store.records.older_formats import ShortMethod, upgraded_method
+from harness.store.records.older_formats import FALSE_PROOFS, ShortMethod, upgraded_method
 
 
 class AttackRecord(Record):

@@ -11,6 +11,8 @@ FROM_FOOLBOX = ("foolbox", "carlini_wagner", "ddn", "deepfool")
 SCALE_FREE = ("fgsm", "pgd", "fmn", "autoattack", "apgd_dlr", "apgd_t", "fab_t", "deepfool")
 BOUNDARY_WALKS = ("boundary", "hop_skip_jump")
 FOOLBOX_WALKS = ("BoundaryAttack", "HopSkipJumpAttack", "PointwiseAttack", "BrendelBethgeAttack")
+# Versions of attacks that claimed proofs, some of which were false. What held under them is merely unbroken.
+FALSE_PROOFS = {("exact", "1")}
 
 
 class ShortMethod(Settings):

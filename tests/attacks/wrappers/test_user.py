@@ -76,7 +76,7 @@ def test_every_form_of_one_step_equals_fgsm(code, settings, label):
     expected = statuses(FGSM(), 0.03)
     assert set(expected.ravel()) == {Status.HELD, Status.BROKEN}
     np.testing.assert_array_equal(statuses(attack, 0.06), expected)
-    assert attack.label == label and attack.is_own and attack.traits.method.from_python
+    assert attack.label == label and attack.is_users and attack.traits.method.from_python
     assert attack.identity(None) == built(code, **settings).identity(None)
 
 
@@ -153,7 +153,7 @@ def test_a_subclass_works_by_its_target_and_declares_its_own_norm():
     spec = AttackSpec(name="theirs", target="subclassed.Subclass", config_dir=str(Path("mine").absolute()))
     attack = build_attack(spec.model_copy(update={"settings": {"steps": 7}}), IMAGES)
     assert (attack.label, attack.traits.norm, attack.model_dump()["steps"]) == ("theirs", "l2", 7)
-    assert attack.is_own and not attack.traits.method.from_python
+    assert attack.is_users and not attack.traits.method.from_python
     with pytest.raises(HarnessError, match="does not say what its budget measures"):
         build_attack(spec.model_copy(update={"target": "subclassed.function"}), IMAGES)
 
@@ -204,3 +204,14 @@ def test_fgsm_as_tutorials_write_it():
     by_hand.assert_matches(by_hand.evaluate(by_hand.mlp(), attack=tutorial), by_hand.fgsm(by_hand.mlp()))
     with pytest.raises(HarnessError, match="has no parameters"):
         by_hand.evaluate(by_hand.mlp(), attack=lambda model, inputs, labels, eps: model.parameters())
+
+
+def test_stores_and_their_keys_know_a_users_attack_by_the_names_of_the_first_release():
+    """A key hashes our own classes and functions by their module."""
+    named_budget = built(signs_with_keyword_budget)
+    function = named_budget._function.func
+    assert (function.__module__, function.__qualname__) == ("harness.attacks.own", "_with_named_budget")
+    assert (Attack.__module__, Attack.__name__) == ("harness.attacks.public", "Attack")
+    assert (named_budget.target, named_budget.version) == ("harness.attacks.own.OwnAttack", "3")
+    settings = {"bpda": True, "eot": 10, "norm": "linf", "access": "gradients", "deterministic": False}
+    assert list(named_budget.model_dump().items()) == list(settings.items())

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from harness.attacks.gradient.pgd import PGD
 from harness.cli.hydra.globs import labels_of
 from harness.cli.hydra.trees import NeedsOmegaConf, with_references_followed
 from harness.core.fields import leaves
@@ -129,8 +130,10 @@ def test_a_sweep_is_composed_as_hydra_composes_each_of_its_jobs():
     with initialize_config_dir(str(CONF), version_base="1.3"):
         # The last job's combination is put together from the earlier ones'.
         words = ["experiment@_global_=audit", "dataset=cifar10", "recipe=gaussian", "defence=noise", "attack=pgd"]
-        words += ["attack.restarts=2", "attack.stop_early=false"]
-        assert sweep[-1] == OmegaConf.to_container(compose("evaluate", words), resolve=True)
+        words += ["+attack.restarts=2", "+attack.stop_early=false"]
+        expected = OmegaConf.to_container(compose("evaluate", words), resolve=True)
+    # An attack's class has its defaults.
+    assert sweep[-1] == expected | {"attack": PGD().model_dump(mode="json") | expected["attack"]}
 
 
 REFERENCES = st.sampled_from(["${a}", "${b}", "${a.c}", "${b.d}", "${b.c}x", "\\${a}", "???", "a\\b", 1, None])

@@ -51,7 +51,6 @@ class AdaptiveSquare(ScoreAttack):
         return Traits(
             norm=self.norm,
             access="scores",
-            inputs="image",
             targeted=self.targeted,
             wrapped=self.noise is not None,
             method=Method(query_limit=self.queries, evades_detection=True),

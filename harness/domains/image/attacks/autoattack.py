@@ -36,6 +36,7 @@ logging.getLogger("auto-attack").setLevel(logging.ERROR)
 class _Reference(GradientAttack):
     """Runs the reference's standard suite, as `_configure` changes it."""
 
+    library = "pyautoattack"
     scale_free: ClassVar[bool] = True
     is_standard: ClassVar[bool] = False
     deterministic: ClassVar[bool] = False
@@ -56,7 +57,6 @@ class _Reference(GradientAttack):
         return Traits(
             norm=self.norm,
             access="gradients",
-            inputs="image",
             deterministic=self.deterministic,
             wrapped=True,
             method=method,
@@ -165,6 +165,7 @@ class AutoAttack(_Reference):
     """
 
     kind = "autoattack"
+    later_revisions: ClassVar = {"variant": {"rand": 2}}
     is_standard = True
     variant: Literal["standard", "rand"] = "standard"
     eot: Rounds = 20
@@ -219,6 +220,7 @@ class ApgdCrossEntropy(_Part):
     """
 
     kind = "apgd_ce"
+    revision = 2
     part = "apgd-ce"
     scale_free = False
 
@@ -236,6 +238,7 @@ class ApgdRatio(_Part):
     """
 
     kind = "apgd_dlr"
+    revision = 2
     part = "apgd-dlr"
 
     @property
@@ -256,6 +259,7 @@ class ApgdEachClass(_Part):
     """
 
     kind = "apgd_t"
+    revision = 2
     part = "apgd-t"
 
     @property
@@ -276,6 +280,7 @@ class FabEachClass(_Part):
     """
 
     kind = "fab_t"
+    revision = 2
     part = "fab-t"
     # Its one run starts from the clean sample.
     deterministic = True

@@ -13,8 +13,7 @@ class Corruption(Corrupting):
     https://arxiv.org/abs/1903.12261
 
     Args:
-        name: One of the 15 kinds, such as `fog`.
-        published: A folder with CIFAR-10-C or ImageNet-C. Without it, the images are generated.
+        name, published: See `Corrupting`.
     """
 
     domain = IMAGES

@@ -36,6 +36,8 @@ class Race(GradientAttack):
     """
 
     kind = "race"
+    revision = 2
+    restarts_itself = True
     # Few samples reach its long rounds, so a short call would run those on batches that are nearly empty.
     call_length = 12
     norm: Norm = "linf"
@@ -43,7 +45,7 @@ class Race(GradientAttack):
     @property
     def traits(self) -> Traits:
         method = Method(iterative=True, scale_free=True, draws=self.eot, naive=self.naive, strong=not self.naive)
-        return Traits(norm=self.norm, access="gradients", inputs="image", needs_pool=True, method=method)
+        return Traits(norm=self.norm, access="gradients", needs_pool=True, method=method)
 
     def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         for done, budget in enumerate(budgets):

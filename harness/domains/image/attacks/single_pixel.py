@@ -31,6 +31,7 @@ class SinglePixel(LabelAttack):
     https://arxiv.org/abs/1612.06299
 
     Args:
+        eps: It is always one pixel.
         positions: How many pixels a repeat may try.
         targeted, queries: See `LabelAttack`.
     """
@@ -41,7 +42,7 @@ class SinglePixel(LabelAttack):
     @property
     def traits(self) -> Traits:
         method = Method(query_limit=self.queries, largest_budget=1)
-        return Traits(norm="l0", access="labels", inputs="image", targeted=self.targeted, method=method)
+        return Traits(norm="l0", access="labels", targeted=self.targeted, method=method)
 
     def checked_budget(self, budget: float, threat: Threat, shape: Shape) -> float:
         if budget not in (0, 1, UNBUDGETED):

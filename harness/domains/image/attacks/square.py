@@ -1,6 +1,7 @@
 """The Square attack."""
 
 from collections.abc import Iterator, Sequence
+from typing import ClassVar
 
 import torch
 
@@ -27,6 +28,8 @@ class Square(ScoreAttack):
     """
 
     kind = "square"
+    library = "pyautoattack"
+    later_revisions: ClassVar = {"norm": {"linf": 2, "l2": 2}}
     # A step has a fixed cost, which a call with more rows pays less often.
     call_length = 12
     norms = ("linf", "l2", "l1")
@@ -37,7 +40,6 @@ class Square(ScoreAttack):
         return Traits(
             norm=self.norm,
             access="scores",
-            inputs="image",
             targeted=self.targeted,
             wrapped=self.norm == "l1" or self.noise is not None,
             method=Method(query_limit=self.queries),

@@ -35,9 +35,7 @@ class StrongestOnImages(Strongest):
     @property
     def traits(self) -> Traits:
         method = Method(iterative=True, scale_free=True, draws=Race().eot, strong=self.queries >= QUERIES)
-        return Traits(
-            norm=self.norm, access=self.access, least_access="labels", inputs="image", needs_pool=True, method=method
-        )
+        return Traits(norm=self.norm, access=self.access, least_access="labels", needs_pool=True, method=method)
 
     def most_queries(self, budget: float, draws: int) -> int:
         return self.queries

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from harness.core.budgets import Norm
+from harness.core.budgets import Measure, Norm
 from harness.core.outcomes import Cause
 from harness.domains.table.attacks.region import Region
 from harness.domains.table.attacks.undoing import Undoing
@@ -44,10 +44,11 @@ class RowAttack(Attack):
     """A subclass finds rows that fool the model. Each of those then loses the changes that it does not need.
 
     Args:
+        eps: In `linf`, a share of each feature's range. The default is 0.05, or 0.5 in `l2`, or 1 feature in `l0`.
         norm: `linf` or `l2`, over the changes as shares of each feature's range; or `l0`, the features changed.
     """
 
-    norms: ClassVar[tuple[Norm, ...]] = ("linf", "l2", "l0")
+    norms: ClassVar[tuple[Measure, ...]] = ("linf", "l2", "l0")
     # Each call of a model has a cost of its own, which many rows should share.
     call_length = 12
     unchanged_fix = (

@@ -20,12 +20,15 @@ class CAA(Attack):
     Networks for Tabular Data", https://arxiv.org/abs/2406.00775
 
     Args:
-        norm, targeted: For both.
-        steps: See `CAPGD`.
-        queries: See `Search`.
+        eps: In `linf`, a share of each feature's range. The default is 0.05, or 0.5 in `l2`, or 1 feature in `l0`.
+        norm: `linf`, `l2` or `l0`.
+        steps: How many steps CAPGD takes from each of its two starts.
+        queries: The search's hard limit per row.
+        targeted: Aim each row at a random other class.
     """
 
     kind = "caa"
+    revision = 2
     norms = CAPGD.norms
     norm: Norm = "linf"
     steps: Steps = 10

@@ -39,19 +39,20 @@ class CAPGD(RowAttack):
     Networks for Tabular Data", https://arxiv.org/abs/2406.00775
 
     Args:
-        steps: From each of the two starts.
+        steps: How many steps it takes from each of the two starts.
         targeted: Aim each row at a random other class.
         norm: See `RowAttack`.
     """
 
     kind = "capgd"
+    revision = 2
     steps: Steps = 10
     targeted: bool = False
 
     @property
     def traits(self) -> Traits:
         method = Method(iterative=True, scale_free=True)
-        return Traits(norm=self.norm, access="gradients", inputs="table", targeted=self.targeted, method=method)
+        return Traits(norm=self.norm, access="gradients", targeted=self.targeted, method=method)
 
     def find(self, model: Classifier, batch: AttackBatch, region: Region) -> Found:
         descent = _Descent(model, batch.goal, region)

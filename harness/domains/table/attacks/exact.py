@@ -32,18 +32,19 @@ class Exact(RowAttack):
     https://arxiv.org/abs/1509.07892
 
     Args:
-        norm: `linf` or `l0`. See `RowAttack`.
+        norm: `linf`, over the changes as shares of each feature's range; or `l0`, the features changed.
         seconds: The time limit per row, at which its outcome is unknown.
     """
 
     kind = "exact"
+    revision = 2
     norms = ("linf", "l0")
     seconds: Positive = 10
 
     @property
     def traits(self) -> Traits:
         method = Method(proves=True, counts_queries=False)
-        return Traits(norm=self.norm, access="structure", inputs="table", deterministic=True, method=method)
+        return Traits(norm=self.norm, access="structure", deterministic=True, method=method)
 
     def find(self, model: Classifier, batch: AttackBatch, region: Region) -> Found:
         if not isinstance(model.reader, TableReader):

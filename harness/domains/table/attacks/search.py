@@ -43,6 +43,7 @@ class Search(RowAttack):
     """
 
     kind = "search"
+    revision = 2
     queries: Queries = 2000
     targeted: bool = False
 
@@ -53,7 +54,6 @@ class Search(RowAttack):
             norm=self.norm,
             access="scores",
             least_access="labels",
-            inputs="table",
             targeted=self.targeted,
             method=method,
         )

@@ -59,7 +59,6 @@ class StrongestOnTables(Strongest, RowAttack):
             norm=self.norm,
             access=self.access,
             least_access="labels",
-            inputs="table",
             targeted=self.targeted,
             method=method,
         )

@@ -31,7 +31,7 @@ class TextAttack(Attack):
 
     Args:
         queries: The hard limit per sample. A gradient counts as two.
-        part: Which of a pair's texts may be edited.
+        part: Which of a pair's texts may be edited: `both`, `first` or `second`.
         targeted: Aim each sample at a random other class.
     """
 
@@ -64,7 +64,6 @@ class TextAttack(Attack):
             norm=self.measure,
             access=most,
             least_access=least,
-            inputs="text",
             targeted=self.targeted,
             deterministic=self.deterministic,
             method=Method(scale_free=True, query_limit=self.queries, may_run_out=True),
@@ -121,7 +120,7 @@ class AdaptingAttack(TextAttack):
     """Uses what each model shows.
 
     Args:
-        access: The most that it uses: `gradients`, `scores` or `labels`.
+        access: The most that it uses of a model: `gradients`, `scores` or `labels`.
         queries, part, targeted: See `TextAttack`.
     """
 

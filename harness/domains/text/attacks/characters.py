@@ -30,11 +30,13 @@ class Characters(AdaptingAttack):
     https://arxiv.org/abs/2405.04346
 
     Args:
+        eps: The most edits of characters. The default is 3.
         alphabet: The characters that it may write. The default is a to z, the space, and the text's 100 commonest.
         access, queries, part, targeted: See `AdaptingAttack`.
     """
 
     kind = "characters"
+    revision = 2
     alphabet: Alphabet | None = None
 
     @property

@@ -21,10 +21,12 @@ class DeepWordBug(TextAttack):
     Classifiers", https://arxiv.org/abs/1801.04354. As in TextAttack's recipe, stop words are left alone.
 
     Args:
+        eps: The most edits of characters. The default is 30.
         queries, part, targeted: See `TextAttack`.
     """
 
     kind = "deepwordbug"
+    revision = 2
     deterministic = False
 
     @property

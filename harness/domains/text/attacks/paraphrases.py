@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
-from pydantic import PrivateAttr, field_validator
+from pydantic import Field, PrivateAttr, field_validator
 
 from harness.core.dataset import Dataset, Split
 from harness.core.errors import HarnessError
@@ -26,11 +26,13 @@ class Paraphrases(Attack):
     """Proposes the first of a text's paraphrases that changes the model's answer. The budget is how many it may try.
 
     Args:
-        path: A file with a row for each paraphrase.
+        eps: The most paraphrases of a text that are tried. The default is all.
+        curve: More such numbers.
+        path: A file with a row for each paraphrase: its text, and the id or the original of the text that it rewords.
     """
 
     kind = "paraphrases"
-    path: str
+    path: Annotated[str, Field(validate_default=True)] = ""
     _file: ParaphraseFile = PrivateAttr()
 
     @field_validator("path", mode="before")
@@ -48,7 +50,6 @@ class Paraphrases(Attack):
         return Traits(
             norm="paraphrases",
             access="labels",
-            inputs="text",
             deterministic=True,
             role=Role.PARAPHRASE,
             method=Method(),

@@ -44,11 +44,12 @@ class StrongestOnTexts(Strongest, AdaptingAttack):
 
     Args:
         norm: What the budget counts: edits of `characters`, or the share of the `words` that become synonyms.
-        alphabet: See `Characters`. Without one, it also writes words of the data or of the model's vocabulary.
+        alphabet: The characters that it may write. Without one, it writes those of `characters`, and words of the data
+            or of the model's vocabulary.
         access, queries, part, targeted: See `AdaptingAttack`.
     """
 
-    norms = ("characters", "words")  # type: ignore[assignment]
+    norms = ("characters", "words")
     doubts_luck = True
     unchanged_fix = "Raise attack.eps or attack.queries. With attack.norm=words, it swaps only English words."
     norm: Literal["characters", "words"] = "characters"

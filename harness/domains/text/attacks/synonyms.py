@@ -23,11 +23,14 @@ class Synonyms(AdaptingAttack):
     through Probability Weighted Word Saliency", https://aclanthology.org/P19-1103
 
     Args:
+        eps: The largest share of the words that it swaps. The default is 0.25.
         senses: How many of a word's commonest senses give synonyms. More make it stronger, and change more meanings.
         access, queries, part, targeted: See `AdaptingAttack`.
     """
 
     kind = "synonyms"
+    revision = 2
+    library = "lemminflect"
     unchanged_fix = (
         "It swaps only English words, and needs a budget that allows one swap. Raise attack.eps, or use "
         "attack=characters."

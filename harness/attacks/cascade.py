@@ -157,7 +157,10 @@ def _require_usable(stage: Attack) -> None:
 
 
 def _text_of(stage: Attack) -> str:
-    """As a stage is typed. No command can name a user's, which is marked so that it passes for no built-in one."""
+    """Return the stage as it is typed.
+
+    No command can name a user's, which is marked so that it passes for no built-in one.
+    """
     name = f"{USER_KIND}.{stage.label}" if stage.is_users else stage.kind
     changed = flatten(stage.model_dump(mode="json", exclude_defaults=True))
     return name + "".join(f":{key}={value}" for key, value in changed.items())

@@ -83,7 +83,10 @@ class Corrupting(Attack):
             yield Proposal(corrupted, 1, causes=unchanged_causes(self.could_not_change(batch, corrupted)))
 
     def could_not_change(self, batch: AttackBatch, corrupted: Tensor) -> NDArray[np.bool_]:
-        """The rows that the figures leave out. A published benchmark is scored whole, as its authors score it."""
+        """Return the rows that the figures leave out.
+
+        A published benchmark is scored whole, as its authors score it.
+        """
         if self.published:
             return np.zeros(len(batch), bool)
         sample = batch.domain.sample

@@ -25,7 +25,7 @@ def gaussian_rows(seeds: NDArray[np.uint64], draw: int, like: Tensor) -> Tensor:
 
 
 def uniform_rows(seeds: NDArray[np.uint64], draw: int, like: Tensor) -> Tensor:
-    """Like `gaussian_rows`, but uniform in [0, 1)."""
+    """Return noise as `gaussian_rows` does, but uniform in [0, 1)."""
     return torch.special.ndtr(gaussian_rows(seeds, draw, like)).clamp_max_(BELOW_ONE)
 
 

@@ -59,7 +59,7 @@ class _Unbounded(PGD):
 
 
 def first_predictions(domain: Domain, model: Classifier, dataset: Dataset, most: int | None = None) -> Records:
-    """The clean predictions on the start of the order: `most` of them, or as many as are quick to compute."""
+    """Return the clean predictions on the start of the order: `most` of them, or as many as are quick to compute."""
     most = most or domain.most_tested or max(2 * BLOCK_SIZE, VALUES_TESTED // math.prod(dataset.shape))
     if model.metered:
         most = METERED_TESTED
@@ -88,7 +88,7 @@ def accuracy_text(facts: Mapping[str, float]) -> str:
 
 
 def near_chance(samples: Records) -> bool:
-    """Against guessing with the model's own frequencies, so that always naming the commonest class is chance too.
+    """Return whether the model is little better than guessing with its own frequencies of the classes.
 
     Kappa is low for a good model where one class fills the data, so it must be low with the classes weighted alike
     as well. On a single class, accuracy is a recall, and no value but 0 shows that the model does not fit.
@@ -108,7 +108,7 @@ def near_chance(samples: Records) -> bool:
 def probe(
     domain: Domain, model: Classifier, dataset: Dataset, samples: Records, *, gradients: bool = True
 ) -> dict[str, float]:
-    """The facts that are stored with a model.
+    """Return the facts that are stored with a model.
 
     Args:
         domain: What the samples are.
@@ -138,7 +138,7 @@ def probe(
 
 
 def gradient_error(domain: Domain, model: Classifier, dataset: Dataset) -> float:
-    """The mean of `gradient_errors`. A glance settles it for most models, and the others get a closer look."""
+    """Return the mean of `gradient_errors`. A glance settles it for most models, and the others get a closer look."""
     threat = domain.threat("linf")
     assert isinstance(threat, ContinuousThreat)
     for count, directions in ((TILE, 1), (2 * TILE, DIRECTIONS)):

@@ -14,7 +14,7 @@ from harness.protocol.traits import Traits
 
 
 def searches_a_black_box(traits: Traits, offered: Access) -> bool:
-    """Whether the attack works by asking a model that shows only this much."""
+    """Return whether the attack works by asking a model that shows only this much."""
     return offered != "gradients" and traits.queries_the_model(offered)
 
 

@@ -63,7 +63,10 @@ class Attack(Settings):
 
     @classmethod
     def variants(cls, settings: dict[str, Any], models_matching: Callable[[str], list[str]]) -> list[dict[str, Any]]:
-        """The settings of each evaluation that these stand for. `models_matching` gives stored names for a glob."""
+        """Return the settings of each evaluation that these stand for.
+
+        `models_matching` gives stored names for a glob.
+        """
         return [settings]
 
     @property
@@ -72,7 +75,7 @@ class Attack(Settings):
 
     @property
     def label(self) -> str:
-        """Its name in reports. It also seeds the attack's noise."""
+        """Return the attack's name in reports. It also seeds the attack's noise."""
         return self.kind
 
     @property
@@ -85,15 +88,17 @@ class Attack(Settings):
         return version_of(self, self.model_dump(mode="json"))
 
     def identity(self, dataset: Dataset) -> str:
-        """The version, with a hash of whatever else outside the settings decides the outcomes."""
+        """Return the version, with a hash of whatever else outside the settings decides the outcomes."""
         return self.version
 
     def notes(self, outputs: int) -> tuple[str, ...]:
-        """What a run must say of it, such as how it departs from its paper on a model with this many outputs."""
+        """Return what a run must say of the attack, such as how it departs from its paper on a model with this many
+        outputs.
+        """
         return ()
 
     def notes_at(self, budget: float, dataset: Dataset) -> tuple[str, ...]:
-        """What a run must say of this budget on this data."""
+        """Return what a run must say of this budget on this data."""
         return ()
 
     @property
@@ -102,25 +107,25 @@ class Attack(Settings):
         return None
 
     def most_queries(self, budget: float, draws: int) -> int | None:
-        """That one try can put to the model before it is verified, where a verdict takes `draws`. None if unlimited."""
+        """Return the query limit for one try, without verification, or None. A verdict takes `draws` queries."""
         return self.traits.method.query_limit
 
     def view(self, model: Classifier) -> Classifier:
-        """The model as this attack may see it. The protocol hands it nothing else."""
+        """Return the model as this attack may see it. The protocol hands it nothing else."""
         return model
 
     def for_budgets(self, budgets: Sequence[float]) -> Self:
-        """For an attack whose result at one budget depends on the others, which its settings must then hold."""
+        """Return the attack with these budgets among its settings, if its result at one depends on the others."""
         return self
 
     @abstractmethod
     def propose(
         self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]
     ) -> Iterator[Proposal | Certificates]:
-        """One proposal per budget; budgets ascend. A minimising attack gets one, at which it may stop."""
+        """Yield one proposal per budget; budgets ascend. A minimising attack gets one, at which it may stop."""
 
     def checked_budget(self, budget: float, threat: Threat, shape: Shape) -> float:
-        """The budget as this attack will use it, or an error when it makes no sense."""
+        """Return the budget as this attack will use it, or an error when it makes no sense."""
         threat.require_budget(budget, self.label, shape)
         if budget == UNBUDGETED and not (self.traits.minimises or self.searches_budgets):
             raise Incompatible(f"{self.label} needs a budget. Set attack.eps to a number.")

@@ -49,7 +49,7 @@ class Proposal:
 
 @dataclass(frozen=True)
 class Certificates:
-    """Per row: the smoothed prediction or NO_PREDICTION, the bound on its probability, and its L2 radius."""
+    """Each row's smoothed prediction or NO_PREDICTION, the bound on its probability, and its L2 radius."""
 
     predictions: NDArray[np.int64]
     bounds: NDArray[np.float64]
@@ -86,17 +86,17 @@ class AttackBatch:
 
     @cached_property
     def seeds(self) -> NDArray[np.uint64]:
-        """One per row, whichever other rows the batch holds."""
+        """Return one seed per row, whichever other rows the batch holds."""
         return keyed_seeds(self.protocol_seed, self.attack_label, self.repeats, self.sample_ids)
 
     @cached_property
     def sample_seeds(self) -> NDArray[np.uint64]:
-        """Like `seeds`, but the same in all repeats of a sample."""
+        """Return seeds that are the same in all repeats of a sample."""
         return keyed_seeds(self.protocol_seed, self.attack_label, "sample", self.sample_ids)
 
     @property
     def continuous_threat(self) -> ContinuousThreat:
-        """For an attack whose traits ask for continuous inputs."""
+        """Return the threat, for an attack on continuous inputs."""
         assert isinstance(self.threat, ContinuousThreat)
         return self.threat
 
@@ -106,7 +106,7 @@ class AttackBatch:
 
     @property
     def step_distance(self) -> StepDistance:
-        """The threat's distance, for an attack that works only in norms with steps of a set length."""
+        """Return the threat's distance, for an attack that works only in norms with steps of a set length."""
         distance = self.continuous_threat.distance
         assert isinstance(distance, StepDistance)
         return distance
@@ -130,15 +130,15 @@ class AttackBatch:
 
 
 def part_of(report: Report, index: int, parts: int) -> Report:
-    """The report of one of several equal parts of the work."""
+    """Return the report of one of several equal parts of the work."""
     return lambda share: report((index + share) / parts)
 
 
 def unchanged_causes(is_unchanged: Tensor | NDArray[np.bool_]) -> NDArray[np.int8]:
-    """For `Proposal.causes`."""
+    """Return the `Proposal.causes` that mark these rows as unchanged."""
     return np.where(torch.as_tensor(is_unchanged).cpu().numpy(), Cause.UNCHANGED, Cause.NONE).astype(np.int8)
 
 
 def causes_of_one_try(found: Tensor, clean: Tensor) -> NDArray[np.int8]:
-    """For an attack that shows the model nothing but its result."""
+    """Return `Proposal.causes` for an attack that shows the model nothing but its result."""
     return unchanged_causes((found == clean).flatten(1).all(1))

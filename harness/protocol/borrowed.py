@@ -23,7 +23,7 @@ from harness.protocol.verify import verify
 
 
 def unbroken(outcomes: Outcomes, budget: float, repeats: int) -> NDArray[np.bool_]:
-    """Per position: whether the model is right there, and no try broke it."""
+    """Return, per position, whether the model is right there, and no try broke it."""
     return outcomes.correct & (outcomes.status(budget, repeats) != Status.BROKEN).all(0)
 
 

@@ -31,7 +31,7 @@ MOST_VALUES_KEPT = 2**22
 
 
 def examples_kept(domain: Domain, attack: Attack, split: Split) -> int:
-    """How many examples a run stores for each budget."""
+    """Return how many examples a run stores for each budget."""
     if attack.kind != DEFAULT_ATTACK or not domain.continuous:
         return domain.examples_kept
     return max(domain.examples_kept, MOST_VALUES_KEPT // split.inputs(np.zeros(1, np.int64)).size)
@@ -57,7 +57,7 @@ class Call:
         return self.pairs[-1][0]
 
     def rows(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """The repeat of each row, and its position in the order."""
+        """Return the repeat of each row, and its position in the order."""
         repeats = [np.full(block.stop - block.start, repeat) for block, repeat in self.pairs]
         positions = [np.arange(block.start, block.stop) for block, _ in self.pairs]
         return np.concatenate(repeats), np.concatenate(positions)
@@ -133,7 +133,7 @@ class Caller:
     def _record_untouched(
         self, budgets: Sequence[float], repeats: NDArray[np.int64], positions: NDArray[np.int64]
     ) -> None:
-        """The rows that are not attacked keep these trials."""
+        """Record the trials that a row keeps unless it is attacked."""
         shape = (1 if self.outcomes.deterministic else self.protocol.repeats, len(self.outcomes))
         for budget in budgets:
             layer = self.outcomes.trials.setdefault(budget, np.zeros(shape, TRIAL))
@@ -176,7 +176,7 @@ def _ticking(model: Classifier, report: Report) -> Classifier:
 
 
 def _other_classes(domain: Domain, split: Split, seed: int, sample_ids: NDArray[np.int64]) -> Tensor:
-    """A random class other than the label, the same for every model, attack and repeat."""
+    """Return a random class other than the label, the same for every model, attack and repeat."""
     classes = domain.target_classes(split)
     shifts = 1 + (keyed_seeds(seed, "target", sample_ids) % np.uint64(len(classes) - 1)).astype(np.int64)
     return torch.from_numpy(classes[(np.searchsorted(classes, split.labels[sample_ids]) + shifts) % len(classes)])

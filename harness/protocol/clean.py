@@ -19,7 +19,7 @@ VALUES_READ_AT_ONCE = 100 * 3 * 256 * 256
 
 
 def clean_predictions(domain: Domain, model: Classifier, split: Split, sample_ids: NDArray[np.int64]) -> Records:
-    """One record of the type `SAMPLE` for each id."""
+    """Return one record of the type `SAMPLE` for each id."""
     if model.metered:
         return _each_predicted_once(domain, model, split, sample_ids)
     key = (split.hash, sample_ids.tobytes())
@@ -66,7 +66,7 @@ def whole_blocks(
     least: int,
     least_correct: int,
 ) -> Records:
-    """The clean predictions on the fewest blocks of the order that hold enough samples, and enough correct ones."""
+    """Return the clean predictions on the fewest first blocks that hold enough samples, and enough correct ones."""
     samples = np.zeros(0, SAMPLE)
     for block in blocks(len(split)):
         is_stored = block.stop <= len(known)
@@ -87,7 +87,7 @@ def fewest_samples(
     least: int,
     least_correct: int,
 ) -> Records:
-    """As `whole_blocks`, but for a metered model, which is asked about no sample more than is needed."""
+    """Do as `whole_blocks` does, but ask a metered model about no sample more than is needed."""
     most = max(least, most_positions(least_correct, len(split)))
     samples = np.zeros(0, SAMPLE)
     while True:

@@ -27,11 +27,11 @@ class Distance(ABC):
 
     @abstractmethod
     def lengths(self, offsets: "Tensor") -> "Tensor":
-        """The size of each row's offset."""
+        """Return the size of each row's offset."""
 
     @abstractmethod
     def project_(self, offsets: "Tensor", radius: "Tensor") -> "Tensor":
-        """The nearest offsets within the radius. No value grows, so a sample stays within its bounds."""
+        """Return the nearest offsets within the radius. No value grows, so a sample stays within its bounds."""
 
 
 class SparseDistance(Distance):
@@ -39,7 +39,10 @@ class SparseDistance(Distance):
 
     @abstractmethod
     def nearest(self, offsets: "Tensor", clipped: "Tensor", radius: float) -> "Tensor":
-        """The nearest offsets within both the radius and the bounds. `clipped` are those within the bounds alone."""
+        """Return the nearest offsets within both the radius and the bounds.
+
+        `clipped` are those within the bounds alone.
+        """
 
 
 class LpDistance(Distance):
@@ -50,7 +53,7 @@ class LpDistance(Distance):
         return offsets.flatten(1).norm(self.order, dim=1)
 
     def slopes(self, gradient: "Tensor") -> "Tensor":
-        """Per row: the most that a linear function with this gradient rises over a distance of 1."""
+        """Return, per row, the most that a linear function with this gradient rises over a distance of 1."""
         return gradient.flatten(1).norm(self.dual_order, dim=1)
 
 
@@ -65,7 +68,7 @@ class StepDistance(LpDistance):
 
     @abstractmethod
     def steepest_(self, gradient: "Tensor") -> "Tensor":
-        """The direction of length 1 in which a function with this gradient rises fastest."""
+        """Return the direction of length 1 in which a function with this gradient rises fastest."""
 
     @abstractmethod
     def random_offsets_(self, gaussian: "Tensor", radius: float) -> "Tensor":
@@ -73,7 +76,7 @@ class StepDistance(LpDistance):
 
     @abstractmethod
     def shrunk(self, offsets: "Tensor", lengths: "Tensor", share: "Tensor") -> "Tensor":
-        """The nearest offsets with a share of the present `lengths`. Both are shaped by `per_row`."""
+        """Return the nearest offsets with a share of the present `lengths`. Both are shaped by `per_row`."""
 
 
 class LinfDistance(StepDistance):

@@ -57,7 +57,7 @@ class _Watch:
         )
 
     def settled(self, proposal: Proposal) -> Proposal:
-        """With the inputs and failures that remain, given that a refused query achieves nothing."""
+        """Return the proposal with the inputs and failures that remain, given that a refused query achieves nothing."""
         threat, clean = self._row.threat, self._row.inputs
         inputs = threat.rebuild(clean, proposal.change)
         is_unanswered_success = _digest_of(inputs) not in self._successes and self._fools_the_model(inputs)
@@ -73,7 +73,7 @@ class _Watch:
         return Proposal(change, proposal.queries, causes=proposal.causes)
 
     def verify(self, _: Classifier, row: AttackBatch, proposal: Proposal, traits: Traits, budget: float) -> Records:
-        """For the stages of a cascade. The protocol's own verdict is no query."""
+        """Verify a stage of a cascade. The protocol's own verdict is no query."""
         return verify(self._model, row, self.settled(proposal), traits, budget)
 
     def _fools_the_model(self, inputs: Tensor) -> bool:
@@ -114,7 +114,7 @@ class _Watch:
 def watched_proposals(
     model: Classifier, attack: Attack, batch: AttackBatch, budgets: Sequence[float]
 ) -> Iterator[Proposal]:
-    """As `Attack.propose`. The rows go one at a time, since that alone tells whose each query is for any attack."""
+    """Propose for one row at a time, since that alone tells whose each query is, for any attack."""
     for done, budget in enumerate(budgets):
         proposals = []
         for index in range(len(batch)):
@@ -125,7 +125,7 @@ def watched_proposals(
 
 
 def false_alarms(domain: Domain, detector: Detector, split: Split) -> tuple[int, int]:
-    """How many clean samples are flagged when they arrive in one history, and how many arrive."""
+    """Return how many clean samples are flagged when they arrive in one history, and how many arrive."""
     history = detector.empty_history()
     ids = sample_order(len(split), 0)[:MOST_CLEAN_QUERIES]
     flagged = sum(sum(history.add(domain.batch(split, ids[block], torch.device("cpu")))) for block in blocks(len(ids)))

@@ -22,17 +22,17 @@ MAX_TRIES = 10_000_000
 
 
 def sample_limit(samples: SampleCount, test_size: int) -> int:
-    """How many samples a request for `samples` gets from a test split of this size."""
+    """Return how many samples a request for `samples` gets from a test split of this size."""
     return test_size if samples == "all" else min(samples, test_size)
 
 
 def most_positions(samples: int, test_size: int) -> int:
-    """How far along the order a metered model is searched for so many correct samples."""
+    """Return how far along the order a metered model is searched for so many correct samples."""
     return min(test_size, max(BLOCK_SIZE, MOST_ASKED_PER_SAMPLE * samples))
 
 
 def require_within_limits(samples: int, repeats: int) -> None:
-    """For a request. It is no part of `Protocol`, which must read whatever a store holds."""
+    """Refuse too large a request. This check is no part of `Protocol`, which must read whatever a store holds."""
     if repeats > MAX_REPEATS:
         raise HarnessError(f"protocol.repeats={repeats} is beyond the limit of {MAX_REPEATS:,}. Ask for fewer.")
     if samples * repeats > MAX_TRIES:
@@ -43,12 +43,12 @@ def require_within_limits(samples: int, repeats: int) -> None:
 
 
 def sample_order(test_size: int, seed: int) -> NDArray[np.int64]:
-    """The ids of all samples, in the order in which they are attacked."""
+    """Return the ids of all samples, in the order in which they are attacked."""
     return keyed_seeds("order", seed, np.arange(test_size)).argsort()
 
 
 def blocks(size: int) -> list[slice]:
-    """The blocks that cover the first `size` positions of the order."""
+    """Return the blocks that cover the first `size` positions of the order."""
     starts = [start for start in FIRST_BLOCK_STARTS if start < size]
     starts += range(3 * BLOCK_SIZE, size, BLOCK_SIZE)
     return [slice(start, stop) for start, stop in pairwise([*starts, size])]

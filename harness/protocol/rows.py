@@ -9,7 +9,7 @@ from torch import Tensor
 
 
 def flagged(flags: Tensor) -> tuple[Tensor, NDArray[Any]]:
-    """The indices of the true flags, one row an axis: on their device and on the host, for one wait."""
+    """Return the indices of the true flags, one row an axis: on their device and on the host, for one wait."""
     indices = np.stack(flags.cpu().numpy().nonzero())
     return torch.from_numpy(indices).to(flags.device, non_blocking=True), indices
 
@@ -30,7 +30,7 @@ class ActiveRows:
         return len(self.indices)
 
     def of(self, values: NDArray[Any]) -> NDArray[Any]:
-        """The active rows of a NumPy array, wherever the tensors are."""
+        """Return the active rows of a NumPy array, wherever the tensors are."""
         return values[self.indices.cpu().numpy()]
 
     def keep(self, staying: Tensor) -> None:
@@ -48,9 +48,9 @@ class ActiveRows:
         self.indices = self.indices.repeat(times)
 
     def mask(self) -> Tensor:
-        """Per row of the whole batch: whether it is active."""
+        """Return, per row of the whole batch, whether it is active."""
         return self.indices.new_zeros(self._total, dtype=torch.bool).index_fill_(0, self.indices, True)
 
     def progress(self, share: float) -> float:
-        """The share of all the work that is done, once the active rows have had `share` of theirs."""
+        """Return the share of all the work that is done, once the active rows have had `share` of theirs."""
         return 1 - len(self) / self._total * (1 - share)

@@ -46,7 +46,7 @@ class Result:
 
 
 def budgets_to_run(attack: Attack, budgets: Sequence[float], *, stop_early: bool = True) -> list[float]:
-    """The budgets under which results are stored. A budget of zero needs no attack."""
+    """Return the budgets under which results are stored. A budget of zero needs no attack."""
     traits = attack.traits
     if traits.role.certifies:
         return [RUN_TO_THE_END]
@@ -153,7 +153,7 @@ def run_protocol(
 
 
 def _missing_pairs(known: Outcomes, budgets: Sequence[float], repeats: int, metered: bool) -> deque[Call]:
-    """One call for each block and repeat that lacks a budget."""
+    """Return one call for each block and repeat that lacks a budget."""
     gaps = {budget: known.stored(budget, repeats)["status"] == Status.NOT_RUN for budget in budgets}
     calls: deque[Call] = deque()
     for block in _metered_blocks(gaps, len(known)) if metered else blocks(len(known)):
@@ -173,7 +173,7 @@ def _metered_blocks(gaps: dict[float, NDArray[np.bool_]], size: int) -> list[sli
 
 
 def _most_rows(model: Classifier, traits: Traits, values: int, random: bool) -> int:
-    """In one call, for samples of so many values. A call always holds at least one block."""
+    """Return the most rows in one call, for samples of so many values. A call always holds at least one block."""
     if random:
         return 1
     if model.metered and not traits.wrapped:

@@ -44,11 +44,14 @@ class Threat(ABC):
         """Refuse a budget that makes no sense. `title` names its attack, and `shape` is a sample's, if it is known."""
 
     def in_words(self, budget: float) -> str | None:
-        """What may be done to a sample, as the start of a sentence. None for a norm, which the card words itself."""
+        """Return what may be done to a sample, as the start of a sentence.
+
+        None for a norm, which the card words itself.
+        """
         return None
 
     def frozen_below(self) -> dict[str, float]:
-        """For each named part of a sample that changes only in steps: the least budget that lets it move."""
+        """Return the least budget that moves each named part of a sample that changes only in steps."""
         return {}
 
 
@@ -72,12 +75,12 @@ class FixedChanges(Threat):
         return change.new_full((len(change),), budget)
 
     def require_budget(self, budget: float, title: str, shape: Shape | None = None) -> None:
-        """Any will do."""
+        """Any budget will do."""
 
 
 @dataclass(frozen=True)
 class Severity(FixedChanges):
-    """A corruption's."""
+    """The threat of a corruption, whose budget is its severity."""
 
     def require_budget(self, budget: float, title: str, shape: Shape | None = None) -> None:
         if budget not in (0, *SEVERITIES):
@@ -100,7 +103,7 @@ class Box:
         return (self.low + self.high) / 2
 
     def likely_further(self, points: "Tensor", lots: "Tensor") -> "Tensor":
-        """A bound for each value, and the further one is likelier. `lots` are uniform in [0, 1)."""
+        """Return a bound for each value, and the further one is likelier. `lots` are uniform in [0, 1)."""
         return self.low + self.width * (points + self.width * (lots - 0.5) / 2 < self.middle)
 
     def clip(self, points: "Tensor") -> "Tensor":
@@ -110,7 +113,7 @@ class Box:
         return points.clamp_(self.low, self.high)
 
     def without_blocked(self, gradient: "Tensor", points: "Tensor") -> "Tensor":
-        """A push against a bound would use up a step's length and move nothing."""
+        """Return the gradient without pushes against a bound, which would use up a step's length and move nothing."""
         blocked = ((points <= self.low) & (gradient < 0)) | ((points >= self.high) & (gradient > 0))
         return gradient.masked_fill(blocked, 0)
 

@@ -90,13 +90,16 @@ class Traits:
 
     @property
     def takes_many_passes(self) -> bool:
-        """Whether it searches on the model for long enough that tuning the model pays."""
+        """Return whether the attack searches on the model for long enough that tuning the model pays."""
         return self.queries_the_model("gradients") or (self.role.is_adversarial and self.method.iterative)
 
     def queries_the_model(self, offered: Access) -> bool:
-        """Whether a detector sees its search. Any other attack works on a copy, and sends its result alone."""
+        """Return whether a detector sees the attack's search.
+
+        Any other attack works on a copy, and sends its result alone.
+        """
         return self.role.is_adversarial and self.access_to(offered) in ("scores", "labels")
 
     def access_to(self, offered: Access) -> Sight:
-        """What it sees of a model that shows this much."""
+        """Return what the attack sees of a model that shows this much."""
         return min(self.access, offered, key=ACCESS_LEVELS.index) if self.least_access else self.access

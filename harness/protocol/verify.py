@@ -34,7 +34,7 @@ def predict(model: Classifier, inputs: Tensor, labels: Tensor) -> tuple[Tensor, 
 
 
 def verify(model: Classifier, batch: AttackBatch, proposal: Proposal, traits: Traits, budget: float) -> Records:
-    """One trial per row, from a fresh forward pass.
+    """Return one trial per row, from a fresh forward pass.
 
     Args:
         model: The model itself, not the attack's view of it.

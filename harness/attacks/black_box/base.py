@@ -53,7 +53,8 @@ class LabelAttack(Attack):
 
 
 class ScoreAttack(LabelAttack):
-    """Also sees the probabilities: with noise added, then rounded, then cut to the top k, as far as those are set.
+    """This attack also sees the probabilities: with noise added, then rounded, then cut to the top k, as far as those
+    are set.
 
     Args:
         access: What the API returns. Labels alone are refused.

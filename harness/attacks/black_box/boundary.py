@@ -172,7 +172,7 @@ class _Walk:
 
 
 def _cost(steps: int) -> int:
-    """The queries that a row spends on this many steps."""
+    """Return the queries that a row spends on this many steps."""
     return steps + steps // CHECK_EVERY
 
 

@@ -89,7 +89,7 @@ class HopSkipJump(LabelAttack):
 
 
 def _normal(model: Classifier, batch: AttackBatch, points: Tensor, step: int, probes: int) -> Tensor:
-    """The boundary's normal at `points`, of length 1 in the threat's norm."""
+    """Return the boundary's normal at `points`, of length 1 in the threat's norm."""
     bounds = batch.bounds
     scale = per_row(PROBE_RADIUS * L2.lengths(points - batch.inputs) / math.sqrt(points[0].numel()), points)
     total = torch.zeros_like(points)

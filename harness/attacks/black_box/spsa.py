@@ -89,7 +89,7 @@ class SPSA(ScoreAttack):
         return Proposal(points, queries, no_gradient=flat, claimed=~active.mask())
 
     def _estimate(self, model: Classifier, batch: AttackBatch, points: Tensor, step: int, budget: float) -> Tensor:
-        """The gradient of the margin at `points`, up to a factor."""
+        """Return the gradient of the margin at `points`, up to a factor."""
         goal = batch.goal[torch.arange(len(batch), device=points.device).repeat(2)]
         gradient = torch.zeros_like(points)
         for index in range(self.directions):

@@ -87,7 +87,7 @@ def bisect(
 
 
 def _asked_in_turn(model: Classifier, pool: Tensor, order: Tensor, goal: Goal, allowed: Tensor) -> Tensor:
-    """The pool's logits as far as some row gets in its `order` with its `allowed` queries. The rest are NaN."""
+    """Return the pool's logits as far as some row gets in its `order` with its `allowed` queries. The rest are NaN."""
     logits = pool.new_full((len(pool), 1), torch.nan)
     is_asked = pool.new_zeros(len(pool), dtype=torch.bool)
     active = ActiveRows.all_of(order)

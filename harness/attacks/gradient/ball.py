@@ -24,7 +24,7 @@ class Ball:
         return self._point_at(self.distance.random_offsets_(gaussian, self.radius))
 
     def scaled(self, gradient: Tensor, points: Tensor) -> Tensor:
-        """To a size that gradients at other points share. This overwrites `gradient`."""
+        """Scale the gradient to a size that gradients at other points share. This overwrites `gradient`."""
         return gradient.div_(per_row(self.distance.slopes(gradient).clamp_min(TINY), gradient))
 
     def step(self, points: Tensor, gradient: Tensor, share: float) -> Tensor:
@@ -46,7 +46,7 @@ class Ball:
 
 @dataclass(frozen=True)
 class SparseBall:
-    """As `Ball`, in L1 or L0. The steepest step there moves one value, so these steps follow the plain gradient."""
+    """A `Ball` in L1 or L0. The steepest step there moves one value, so these steps follow the plain gradient."""
 
     centre: Tensor
     radius: float

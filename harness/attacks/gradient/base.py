@@ -9,7 +9,7 @@ from harness.protocol.traits import ENOUGH_DRAWS
 
 
 class GradientAttack(Attack):
-    """Its settings adapt the gradient to a defence, and change nothing on a model without one.
+    """A gradient attack's settings adapt the gradient to a defence, and change nothing on a model without one.
 
     Athalye, Carlini and Wagner 2018, "Obfuscated Gradients Give a False Sense of Security: Circumventing Defenses to
     Adversarial Examples", https://arxiv.org/abs/1802.00420

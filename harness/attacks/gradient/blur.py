@@ -26,7 +26,7 @@ class Blur:
     is_mirrored: bool = False
 
     def gradient(self, model: Classifier, points: Tensor, goal: Goal, loss: Loss, step: int, fade: float = 1) -> Tensor:
-        """The sum over the draws. `step` tells this noise from the rest, and `fade` scales it."""
+        """Return the sum over the draws. `step` tells this noise from the rest, and `fade` scales it."""
         points, deviations = (each.repeat_interleave(self.draws, 0) for each in (points, self.deviations))
         seeds = keyed_seeds(self.seeds[:, None], np.arange(self.draws)).flatten()
         noise = gaussian_rows(seeds, step, points).mul_(per_row(fade * self.bounds.width * deviations, points))

@@ -28,7 +28,8 @@ def gradient_errors(
     bounds: Box,
     directions: int = DIRECTIONS,
 ) -> tuple[Tensor, Tensor]:
-    """Per sample, how far random steps miss the change that the gradient predicts, and the queries that this took.
+    """Return, per sample, how far random steps miss the change that the gradient predicts, and the queries that this
+    took.
 
     The error is a share of that change's usual size. It ends at 1, which a gradient that is zero or NaN gets too.
     """

@@ -99,6 +99,6 @@ def _scaled_radius(radius: Tensor, rate: float, fooled: Tensor, smallest: Tensor
 
 
 def _whole_radius(radius: Tensor, rate: float, fooled: Tensor, smallest: Tensor) -> Tensor:
-    """For a distance that counts changes."""
+    """Return the next radius, for a distance that counts changes."""
     change = (radius * rate).floor().clamp_min(1)
     return torch.where(fooled, torch.minimum(radius - change, smallest), radius + change).clamp_min(1)

@@ -93,15 +93,15 @@ class Pairs:
         self._has_clean_gradient = batch.filled(False)
 
     def closed(self) -> Tensor:
-        """Per row, the largest share of a clean margin that has been closed."""
+        """Return, per row, the largest share of a clean margin that has been closed."""
         return self._closed_shares().amax(1)
 
     def closed_by(self, leads: Tensor) -> Tensor:
-        """The share of each row's smallest clean margin that a point with this highest lead closes."""
+        """Return the share of each row's smallest clean margin that a point with this highest lead closes."""
         return 1 - leads / self._clean_leads.amax(1).clamp_max(-TINY)
 
     def foretold(self) -> Tensor:
-        """Per row, the share of its clean margin that one whole step would close if the model were linear."""
+        """Return, per row, the share of its clean margin that one whole step would close if the model were linear."""
         inputs, gradient = self._batch.inputs, self._clean_gradients
         rows = (~(self._has_clean_gradient | self.fooled) | self._model.random).nonzero()[:, 0]
         if len(rows):
@@ -112,12 +112,12 @@ class Pairs:
         return (gradient * step).flatten(1).sum(1) / -self._clean_leads.amax(1).clamp_max(-TINY)
 
     def run_untargeted(self, steps: int) -> None:
-        """Against all classes at once, which breaks the weak samples at the least cost."""
+        """Climb against all classes at once, which breaks the weak samples at the least cost."""
         self._run_untargeted(steps, 0)
         self._confirm()
 
     def try_blur(self, steps: int, blur: float) -> Tensor:
-        """One blurred run against all classes. Returns the rows on which it led further than the true gradient."""
+        """Make one blurred run against all classes. Returns the rows on which it led further than the true gradient."""
         before = self._best_leads.amax(1)
         leads = self._run_untargeted(steps, blur)
         self._confirm()
@@ -157,7 +157,7 @@ class Pairs:
         self.queries[rows] += DEEPENING_STEPS + 1
 
     def kept_promise(self, rows: Tensor, seeds: NDArray[np.uint64]) -> Tensor:
-        """For these rows, the gain of a small step as a share of the gain that the gradient predicts."""
+        """Return, for these rows, the gain of a small step as a share of the gain that the gradient predicts."""
         ball = self._ball(rows)
         goal = self._batch.goal[rows]
         start = ball.random_point(gaussian_rows(seeds, 0, ball.centre))
@@ -184,7 +184,7 @@ class Pairs:
         return shares.nan_to_num(-torch.inf)
 
     def _entrants(self, plan: Round, among: Tensor) -> Tensor:
-        """Per row and class, whether the pair takes part."""
+        """Return, per row and class, whether the pair takes part."""
         rivals = self._best_leads.topk(min(plan.rivals, self._best_leads.shape[1] - 1)).indices
         is_rival = torch.zeros_like(self._best_leads, dtype=torch.bool).scatter_(1, rivals, True)
         return is_rival & (self._closed_shares() >= plan.closed) & (among & ~self.fooled)[:, None]
@@ -224,7 +224,7 @@ class Pairs:
         return points
 
     def _ascend(self, rows: Tensor, points: Tensor, goal: Goal, loss: Loss, plan: Round, blur: Blur | None) -> Tensor:
-        """One run for each entry of `rows`. All of a row's runs end once one of them has broken it.
+        """Make one run for each entry of `rows`. All of a row's runs end once one of them has broken it.
 
         Returns each run's highest lead at its first point without noise.
         """
@@ -312,5 +312,5 @@ def _mixture_loss(logits: Tensor, mixture: Tensor) -> Tensor:
 
 
 def _counts(rows: Tensor, flags: Tensor, total: int) -> Tensor:
-    """Per row of the batch, how many of its pairs are flagged."""
+    """Return, per row of the batch, how many of its pairs are flagged."""
     return rows.new_zeros(total).index_add_(0, rows, flags.long())

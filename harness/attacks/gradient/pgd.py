@@ -79,7 +79,7 @@ class Descent(GradientAttack):
     def first_success(
         self, model: Classifier, batch: AttackBatch, budget: float, report: Report, attacked: Tensor
     ) -> tuple[Proposal, Tensor]:
-        """The first iterate that reaches its goal, for each row that is `attacked`, and which rows have one.
+        """Return the first iterate that reaches its goal, for each row that is `attacked`, and which rows have one.
 
         Once few rows are left, several restarts share a batch. The result is that of running them in turn.
         """
@@ -201,7 +201,7 @@ class PGD(Descent):
 
 @dataclass(frozen=True)
 class _FirstSuccesses:
-    """Per row of the batch."""
+    """The earliest success so far of each row of the batch."""
 
     inputs: Tensor
     # The number of the iterate, counted over all restarts from zero.

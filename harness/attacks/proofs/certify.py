@@ -84,7 +84,7 @@ class Certify(Attack):
         yield Certificates(predictions, bounds, radii, self.selection_draws + self.draws, voting < self.draws)
 
     def _votes(self, model: Classifier, sample: Tensor, bounds: Box, draws: int, generator: torch.Generator) -> Tensor:
-        """How many noisy copies get each class. Logits that are not finite vote for none."""
+        """Return how many noisy copies get each class. Logits that are not finite vote for none."""
         at_once = max(8, VALUES_PER_DRAW // sample.numel() // 64 * 64)
         votes = torch.zeros((), dtype=torch.int64)
         for start in range(0, draws, at_once):

@@ -42,7 +42,7 @@ def bound(
 
 
 def _budget_keyword(code: Callable[..., Any], name: str, arguments: dict[str, Any]) -> str | None:
-    """The name under which the function takes the budget, or None if that is its fourth parameter."""
+    """Return the name under which the function takes the budget, or None if that is its fourth parameter."""
     signature = inspect.signature(code)
 
     def binding(*positional: str, **keywords: str) -> dict[str, Any] | None:
@@ -77,7 +77,7 @@ _with_named_budget.__module__ = USER_TARGET.rpartition(".")[0]
 
 
 def _with_declared(attack: public.Attack, name: str, settings: dict[str, Any], ours: Collection[str]) -> dict[str, Any]:
-    """The settings, with the traits and the fields of the attack."""
+    """Return the settings, with the traits and the fields of the attack."""
     traits = {key: getattr(attack, key) for key in ours if hasattr(attack, key)}
     for key, value in traits.items():
         if settings.get(key, value) != value:

@@ -27,7 +27,7 @@ class Fingerprint:
 
     @classmethod
     def of(cls, *parts: Any) -> Self:
-        """From the code of these objects, what it encloses, the globals that it uses, and their state."""
+        """Hash the code of these objects, what it encloses, the globals that it uses, and their state."""
         try:
             hashes = hashes_of(parts)
             _require_no_late_imports(parts)
@@ -50,7 +50,10 @@ class Fingerprint:
 
 
 def recordable(value: Any) -> Any:
-    """A setting as a record holds it. Of an object, only the type is shown, and the fingerprint covers the rest."""
+    """Return a setting as a record holds it.
+
+    Of an object, only the type is shown, and the fingerprint covers the rest.
+    """
     if isinstance(value, np.generic):
         value = value.item()
     try:
@@ -82,7 +85,7 @@ def _require_no_late_imports(parts: tuple[Any, ...]) -> None:
 
 
 def _members(value: Any) -> list[Any]:
-    """Where to look for more of the user's functions."""
+    """Return where to look for more of the user's functions."""
     if isinstance(value, list | tuple):
         return list(value)
     if isinstance(value, dict):
@@ -94,16 +97,16 @@ def _members(value: Any) -> list[Any]:
     if isinstance(value, staticmethod | classmethod):
         return [value.__func__]
     if isinstance(value, ModuleType):
-        return [] if _is_installed(value.__name__) else _own_attributes(value)
+        return [] if _is_installed(value.__name__) else _attributes(value)
     if isinstance(value, type):
-        return [] if _is_installed(value.__module__) else [*value.__bases__, *_own_attributes(value)]
+        return [] if _is_installed(value.__module__) else [*value.__bases__, *_attributes(value)]
     if _is_installed(type(value).__module__):
         return []
     return [type(value), getattr(value, "__dict__", None)]
 
 
-def _own_attributes(namespace: ModuleType | type) -> list[Any]:
-    """Without those that Python and pydantic keep in it."""
+def _attributes(namespace: ModuleType | type) -> list[Any]:
+    """Return the attributes, without those that Python and pydantic keep in it."""
     members = vars(namespace).items()
     return [value for name, value in members if isinstance(value, FunctionType) or not name.startswith("__")]
 
@@ -116,7 +119,7 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
 
 
 def _is_installed(module: str) -> bool:
-    """Whether it belongs to the standard library, an installed package or the harness. Nothing is imported."""
+    """Return whether it belongs to the standard library, an installed package or the harness. Nothing is imported."""
     package = module.partition(".")[0]
     if package in sys.stdlib_module_names:
         return True

@@ -260,7 +260,7 @@ def require_supported(attack_class: type) -> None:
 
 
 def constructed(attack_class: type, name: str, options: Mapping[str, Any], norm: Norm | None) -> Any:
-    """An instance of a Foolbox attack, with checked options. `norm` serves one that takes a distance."""
+    """Return an instance of a Foolbox attack, with checked options. `norm` serves one that takes a distance."""
     accepted = inspect.signature(attack_class).parameters
     unknown = sorted(options.keys() - accepted.keys())
     if unknown:

@@ -77,7 +77,7 @@ class FoolboxObject(Foolbox):
 
 
 def _instance_of(attack: Any, options: dict[str, Any], norm: Norm | None) -> Any:
-    """A private instance, so that the caller may go on changing the one that was handed over."""
+    """Return a private instance, so that the caller may go on changing the one that was handed over."""
     attack_class = attack if inspect.isclass(attack) else type(attack)
     name = attack_class.__name__
     require_supported(attack_class)
@@ -114,7 +114,7 @@ def _copy_of(instance: Any) -> Any:
 
 
 def _options_of(instance: Any) -> dict[str, Any]:
-    """The constructor's arguments that differ from their defaults, as far as the attributes show them."""
+    """Return the constructor's arguments that differ from their defaults, as far as the attributes show them."""
     options = {}
     for name, parameter in inspect.signature(type(instance)).parameters.items():
         if name not in vars(instance):

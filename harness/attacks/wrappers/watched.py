@@ -64,7 +64,7 @@ class WatchedModel:
 
 
 class WatchedForChanges(WatchedModel):
-    """For an attack that is not ours. It also notes the rows of which it is shown a changed form."""
+    """This watch also notes the rows of which the model is shown a changed form."""
 
     def __init__(self, model: Classifier, goal: Goal, clean: Tensor) -> None:
         super().__init__(model, goal)
@@ -89,7 +89,7 @@ class WatchedForChanges(WatchedModel):
         self._tried |= ((distances == least) & (least > 0)).any(0)
 
     def causes(self, found: Tensor) -> NDArray[np.int8]:
-        """For the inputs that the attack returned."""
+        """Return `Proposal.causes` for the inputs that the attack returned."""
         return unchanged_causes(~self._tried & (found.flatten(1) == self._clean).all(1))
 
 

@@ -99,7 +99,7 @@ class AdaptiveSquare(ScoreAttack):
 
 
 def _redrawn(signs: Tensor, shares: Tensor, batch: AttackBatch, query: int) -> Tensor:
-    """With new signs in a share of the squares, per channel. Their grid moves with each query."""
+    """Return the signs, drawn anew in a share of the squares, per channel. Their grid moves with each query."""
     rows, channels, height, width = signs.shape
     side = max(1, min(height, width) // SQUARES_ACROSS)
     draws = uniform_rows(batch.seeds, 1 + query, signs.new_empty(rows, channels, height // side + 2, width // side + 2))

@@ -84,12 +84,12 @@ class _Reference(GradientAttack):
 
     @property
     def _classes_needed(self) -> int:
-        """For its loss to be defined."""
+        """Return how many classes the model needs for the attack's loss to be defined."""
         return 0
 
     @property
     def _averages(self) -> bool:
-        """Whether it consists of APGD alone, which can average the draws of a random model."""
+        """Return whether the attack consists of APGD alone, which can average the draws of a random model."""
         return True
 
     def _suite(self, model: WatchedModel, budget: float, classes: int, seed: int, device: torch.device) -> Any:
@@ -114,7 +114,7 @@ def _lead_of_target(apgd: Any, logits: Tensor, labels: Tensor) -> Tensor:
 
 @torch.no_grad()
 def _most_fooling(suite: Any, model: Classifier, batch: AttackBatch) -> Tensor:
-    """For a random model: of the highest-loss points of all the runs of APGD, the one that fools most draws.
+    """Return the highest-loss point of the run of APGD that fools most draws of a random model.
 
     The reference drops a row at the first draw that it fools, and such luck does not survive verification.
     """
@@ -138,7 +138,7 @@ def _most_fooling(suite: Any, model: Classifier, batch: AttackBatch) -> Tensor:
 
 
 def _runs_of_apgd(suite: Any, batch: AttackBatch) -> Iterator[Any]:
-    """The suite's APGD, set up for each loss, restart and target class in turn."""
+    """Yield the suite's APGD, set up for each loss, restart and target class in turn."""
     for part in suite.attacks_to_run:
         if part == "apgd-t":
             others = suite.model(batch.inputs).scatter(1, batch.labels[:, None], -torch.inf)

@@ -90,7 +90,7 @@ class CosineSearch:
 
 
 def _from_slopes(slopes: Tensor, shape: torch.Size) -> Tensor:
-    """The inverse of the orthonormal cosine transform."""
+    """Return the inverse of the orthonormal cosine transform."""
     return _waves(shape[1], slopes.device).T @ slopes.view(-1, *shape) @ _waves(shape[2], slopes.device)
 
 

@@ -62,7 +62,7 @@ class L2Walk(RayWalk):
         self._before = (self.sizes.clone(), self.queries.clone())
 
     def _normals(self, rows: Tensor, stint: int) -> Tensor:
-        """The mean of the probes that are mistakes, less that of the others."""
+        """Return the mean of the probes that are mistakes, less that of the others."""
         points, (channels, height, width) = self.points[rows], self.points.shape[1:]
         cell = max(1, CELLS[stint % len(CELLS)] * max(height, width) / 32)
         coarse = points.new_empty(len(rows), channels, math.ceil(height / cell), math.ceil(width / cell))
@@ -82,7 +82,7 @@ class L2Walk(RayWalk):
         return sums - totals * per_row(hits / STINT, totals)
 
     def _follow_arc(self, rows: Tensor, normals: Tensor) -> None:
-        """Along the semicircle from the point to the sample, which leaves a flat boundary where that is nearest."""
+        """Follow the semicircle from the point to the sample, which leaves a flat boundary where that is nearest."""
         clean, sizes = self._batch.inputs[rows], self.sizes[rows]
         offsets = self.points[rows] - clean
         across = normals - offsets * per_row((normals * offsets).flatten(1).sum(1) / sizes**2, offsets)

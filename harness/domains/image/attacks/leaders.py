@@ -32,13 +32,13 @@ class Leaders:
         return self.queries // self._draws
 
     def ask(self, rows: Tensor, points: Tensor) -> Tensor:
-        """The logits of `points`, which are shaped (rows, tries, ...) and need not be within the budget."""
+        """Return the logits of `points`, which are shaped (rows, tries, ...) and need not be within the budget."""
         self.queries[rows] += points.shape[1] * self._draws
         draws = [self.model.logits(points.flatten(0, 1)) for _ in range(self._draws)]
         return torch.stack(draws).mean(0).unflatten(0, points.shape[:2])
 
     def losses_of(self, rows: Tensor, logits: Tensor) -> Tensor:
-        """For what `ask` gave. Outputs that are not finite are the worst there is."""
+        """Return the losses of what `ask` gave. Outputs that are not finite are the worst there is."""
         goal = self.batch.goal[rows].repeated(logits.shape[1])
         losses = self._loss(logits.flatten(0, 1), goal).view(logits.shape[:2])
         losses = losses.where(logits.isfinite().all(2), -torch.inf)
@@ -46,7 +46,7 @@ class Leaders:
         return losses
 
     def offer(self, rows: Tensor, points: Tensor) -> Tensor:
-        """As `ask`, for points within the budget. Each row takes its best if that is better. Returns the losses."""
+        """Ask about points within the budget. Each row takes its best if that is better. Returns the losses."""
         logits = self.ask(rows, points)
         losses = self.losses_of(rows, logits)
         goal = self.batch.goal[rows].repeated(logits.shape[1])
@@ -61,5 +61,5 @@ class Leaders:
         return losses
 
     def unbroken(self, among: Tensor) -> Tensor:
-        """The indices of these rows, which are flags, that are still in play."""
+        """Return the indices of these rows, which are flags, that are still in play."""
         return (among & ~self.fooled).nonzero()[:, 0]

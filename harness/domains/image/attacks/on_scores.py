@@ -68,7 +68,7 @@ def search_scores(model: Classifier, batch: AttackBatch, budget: float, queries:
 
 
 def _moves_in_steps(leaders: Leaders) -> Tensor:
-    """Per row, whether two points that are all but the same get the very same scores."""
+    """Return, per row, whether two points that are all but the same get the very same scores."""
     batch = leaders.batch
     nudge = NUDGE * batch.bounds.width * (batch.bounds.middle - batch.inputs).sign()
     logits = leaders.ask(

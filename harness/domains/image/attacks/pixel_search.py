@@ -130,7 +130,7 @@ class PixelSearch:
         return thinned.where(is_full[:, None, None], offsets), (losses + gain[:, 0]).where(is_full, losses)
 
     def _gains(self, rows: Tensor, offsets: Tensor, losses: Tensor, units: Tensor, values: Tensor) -> Tensor:
-        """By how much the losses of these offsets rise if each of the units alone gets its offset from `values`."""
+        """Return the rise in these offsets' losses if each of the units alone gets its offset from `values`."""
         clean = self._clean[rows]
         tries = (clean + offsets)[:, None].repeat(1, units.shape[1], 1, 1)
         written = (clean.gather(2, _across(units, clean)) + values).transpose(1, 2)[..., None]
@@ -139,7 +139,7 @@ class PixelSearch:
         return (self._leaders.losses_of(rows, logits) - losses[:, None]).nan_to_num_(0, 0, 0)
 
     def _additions(self, turn: _Turn, rows: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
-        """The units to try, and their offsets, shaped (rows, parts, tries)."""
+        """Return the units to try, and their offsets, shaped (rows, parts, tries)."""
         bounds, clean = self._batch.bounds, self._clean[rows]
         # A gradient says nothing of a unit on flat terrain, so every other round does without.
         if self._guided and turn.number % 2 == 0:
@@ -175,7 +175,10 @@ class PixelSearch:
         return self._units(gradient)
 
     def _expected_effects(self, rows: Tensor) -> Tensor:
-        """For a unit that is new, the mean of those seen nearby, with the row's mean where there are few."""
+        """Return each unit's likely effect.
+
+        For a new unit that is the mean of those seen nearby, with the row's mean where there are few.
+        """
         effects = self._effects[rows]
         maps = torch.stack([effects.nan_to_num(0), effects.isfinite().float()], 1)
         maps = maps.view(len(rows), 2, -1, *self._batch.inputs.shape[2:]).mean(2)
@@ -228,7 +231,7 @@ class PixelSearch:
         self._idle[rows] = 0
 
     def _trimmed(self, turn: _Turn, offsets: Tensor, priority: Tensor) -> Tensor:
-        """The changes of the highest priority that the budget pays for. Without steps, the last is cut short."""
+        """Return the changes of the highest priority that the budget pays for. Without steps, the last is cut short."""
         prices = self._prices(offsets)
         most = int((prices > 0).sum(1).max())
         order = priority.masked_fill(prices == 0, -torch.inf).topk(most).indices
@@ -241,7 +244,7 @@ class PixelSearch:
         return uniform_rows(self._batch.seeds[rows.cpu().numpy()], turn.query + draw, like)
 
     def _units(self, images: Tensor) -> Tensor:
-        """Shaped (rows, parts, units), where all parts of a unit change for one price."""
+        """Return the images shaped (rows, parts, units), where all parts of a unit change for one price."""
         return images.flatten(1)[:, None] if self._power else images.flatten(2)
 
     def _prices(self, offsets: Tensor) -> Tensor:
@@ -253,7 +256,9 @@ class PixelSearch:
 
 
 def _stride_factors(maps: Tensor, usual: Tensor) -> Tensor:
-    """Per pixel, the mean effect of the pixels that a stride of two treats like it, as a multiple of the usual one."""
+    """Return, per pixel, the mean effect of the pixels that a stride of two treats like it, as a multiple of the usual
+    one.
+    """
     factors = torch.ones_like(maps[:, 0])
     for top, left in product(range(2), repeat=2):
         total, count = maps[:, :, top::2, left::2].sum((2, 3), keepdim=True).unbind(1)
@@ -262,7 +267,7 @@ def _stride_factors(maps: Tensor, usual: Tensor) -> Tensor:
 
 
 def _across(units: Tensor, values: Tensor) -> Tensor:
-    """The index of these units in all parts."""
+    """Return the index of these units in all parts."""
     return units[:, None].expand(-1, values.shape[1], -1)
 
 

@@ -87,7 +87,7 @@ def _race(model: Classifier, batch: AttackBatch, budget: float, report: Report, 
 
 
 def _climb(pairs: Pairs, norm: Measure, report: Report) -> Tensor:
-    """The gradient runs. Returns the rows whose terrain is not even."""
+    """Make the gradient runs, and return the rows whose terrain is not even."""
     everyone = torch.ones_like(pairs.fooled)
     pairs.run_untargeted(plan.UNTARGETED_STEPS)
     pairs.run(plan.FIRST_ROUND, everyone)

@@ -39,7 +39,7 @@ class Moves(ABC):
 
     @abstractmethod
     def moved(self, clean: Tensor, points: Tensor, query: int, draws: Tensor) -> Tensor:
-        """The points with one square changed. This may overwrite them. `query` decides the square's size."""
+        """Return the points with one square changed. This may overwrite them. `query` decides the square's size."""
 
 
 class LinfMoves(Moves):
@@ -107,7 +107,7 @@ def _side(images: Tensor, query: int) -> int:
 
 
 def _window(images: Tensor, side: int, down: Tensor, across: Tensor) -> Tensor:
-    """Per row and channel, the flat indices of a square's pixels. `down` and `across` place it, from 0 to 1."""
+    """Return, per row and channel, the flat indices of a square's pixels. `down` and `across` place it, from 0 to 1."""
     _, channels, height, width = images.shape
     corner = (down * (height - side + 1)).long() * width + (across * (width - side + 1)).long()
     steps = torch.arange(side, device=images.device)
@@ -115,7 +115,7 @@ def _window(images: Tensor, side: int, down: Tensor, across: Tensor) -> Tensor:
 
 
 def _signs(draws: Tensor) -> Tensor:
-    """One for each row and channel."""
+    """Return a sign for each row and channel."""
     return (draws[:, PLACEMENT_DRAWS:, None] < 0.5) * 2.0 - 1
 
 
@@ -125,7 +125,7 @@ def _unit(values: Tensor) -> Tensor:
 
 @lru_cache(maxsize=32)
 def _bumps(side: int, device: torch.device) -> Tensor:
-    """A square of length 1 whose upper half rises to a peak, and whose lower half falls to one."""
+    """Return a square of length 1 whose upper half rises to a peak, and whose lower half falls to one."""
     halves = [sign * _bump(height, side) for sign, height in ((1, side // 2), (-1, side - side // 2)) if height]
     square = np.concatenate(halves)
     return torch.from_numpy(square / np.linalg.norm(square)).float().to(device, non_blocking=True)

@@ -30,7 +30,7 @@ class SquareSearch:
         self._usual_changes = batch.inputs.new_zeros(len(batch), 1)
 
     def start(self, searched: Tensor, points: Tensor | None = None) -> None:
-        """From its own pattern, or from `points` where those are better. Each takes one query."""
+        """Start from the search's own pattern, or from `points` where those are better. Each takes one query."""
         rows = self._leaders.unbroken(searched)
         if len(rows):
             starts = self._moves.start(self._batch.inputs[rows], self._batch.seeds[rows.cpu().numpy()])

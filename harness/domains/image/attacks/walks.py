@@ -42,7 +42,7 @@ class Walk(ABC):
     def step(self, rows: Tensor, step: int) -> None: ...
 
     def stretched(self, rows: Tensor, budget: float) -> Tensor | None:
-        """The rows' points, taken on to the budget. None where the norm has no such direction."""
+        """Return the rows' points, taken on to the budget. None where the norm has no such direction."""
         return None
 
     def in_play(self) -> Tensor:
@@ -115,7 +115,7 @@ class RayWalk(Walk):
 
 
 class LinfWalk(RayWalk):
-    """Its directions are signs, and a turn flips those of a tile."""
+    """This walk's directions are signs, and a turn flips those of a tile."""
 
     def __init__(self, model: Classifier, batch: AttackBatch, limit: int, budget: float) -> None:
         super().__init__(model, batch, limit, budget)
@@ -169,7 +169,10 @@ class SparseWalk(Walk):
                 rows = rows[self._attempt(rows, self._scaled(rows, self.points[rows], scales))]
 
     def _thinned(self, rows: Tensor, step: int) -> tuple[Tensor, Tensor, Tensor]:
-        """The points without some changes, where the changes were, and how many went. Weak ones are likelier to go."""
+        """Return the points without some changes, where the changes were, and how many went.
+
+        Weak ones are likelier to go.
+        """
         clean = self._batch.inputs[rows]
         strengths = (self.points[rows] - clean).abs()
         if not self._is_l1:
@@ -181,13 +184,13 @@ class SparseWalk(Walk):
         return self.points[rows].where(lots > per_row(cuts, lots), clean), is_changed, counts
 
     def _scaled(self, rows: Tensor, points: Tensor, scales: Tensor) -> Tensor:
-        """Never up."""
+        """Return the points with their changes scaled down, and never up."""
         clean = self._batch.inputs[rows]
         return self._batch.bounds.clip_(clean + (points - clean) * per_row(scales.clamp_max(1), clean))
 
 
 def _tiles(shape: torch.Size) -> Iterator[Tile]:
-    """Ever smaller tiles that cover a batch of images, and then again at other places, without end."""
+    """Yield ever smaller tiles that cover a batch of images, and then again at other places, without end."""
     channels, height, width = shape
     longer = max(height, width)
     generator = torch.Generator().manual_seed(0)

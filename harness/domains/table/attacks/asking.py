@@ -13,7 +13,7 @@ from harness.protocol.goal import Goal
 
 
 class Asking:
-    """Its tensors have one entry a row. With `doubts_luck`, a random model's mistake must come again to count."""
+    """Each tensor has one entry a row. With `doubts_luck`, a random model's mistake must come again to count."""
 
     def __init__(self, model: Classifier, goal: Goal, region: Region, limit: int, *, doubts_luck: bool) -> None:
         self.model = model
@@ -42,7 +42,7 @@ class Asking:
 
     @property
     def left(self) -> Tensor:
-        """Of the present stage's queries."""
+        """Return how many of the present stage's queries each row has left."""
         return self._stop - self.queries
 
     @property
@@ -55,11 +55,12 @@ class Asking:
 
     @property
     def is_flat(self) -> Tensor:
-        """Whether all answers within the budget have been the same."""
+        """Return whether all answers within the budget have been the same."""
         return self._highest <= self._lowest
 
     def ask(self, rows: Tensor, candidates: Tensor, wanted: Tensor, counts: Tensor | bool = True) -> tuple[Tensor, ...]:
-        """Each candidate's loss, which is −inf without an answer, whether it fools the model, and if it was asked.
+        """Return each candidate's loss, which is −inf without an answer, whether it fools the model, and if it was
+        asked.
 
         Args:
             rows: The indices of the rows that the candidates belong to.
@@ -117,7 +118,7 @@ class Asking:
         self.nearest[rows[nearer]], self.nearest_sizes[rows[nearer]] = candidates[nearer, best[nearer]], sizes[nearer]
 
     def _drawn_again(self, rows: Tensor, chosen: Tensor, fools: Tensor) -> tuple[Tensor, Tensor]:
-        """How often each fooled the model before it was given up, and whether it was kept to the end."""
+        """Return how often each fooled the model before it was given up, and whether it was kept to the end."""
         copies = chosen[:, None].expand(-1, luck.DRAWS_AT_ONCE, -1)
         hits = fools.long()
         for group in range(1, luck.GROUPS + 1):

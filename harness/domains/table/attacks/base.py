@@ -28,7 +28,7 @@ CELLS_AT_ONCE = 32_000
 
 @dataclass(frozen=True)
 class Found:
-    """Per row, on the CPU."""
+    """What an attack found for each row, on the CPU."""
 
     rows: Tensor
     queries: Tensor

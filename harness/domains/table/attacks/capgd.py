@@ -116,7 +116,7 @@ class _Descent:
             self._try(region.repaired(region.rounded(point), region.clean))
 
     def _objective(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        """The loss less the penalties, and its gradient for features that are scaled to their range."""
+        """Return the loss less the penalties, and its gradient for features that are scaled to their range."""
         region = self._region
         rows = (~self.broken).nonzero()[:, 0]
         loss = torch.zeros(len(points))
@@ -161,7 +161,7 @@ class _Descent:
 
 
 class _Stage(_Descent):
-    """Its loss is the margin as a share of the first one, so that the penalties weigh the same at any scale."""
+    """The loss is the margin as a share of the first one, so that the penalties weigh the same at any scale."""
 
     def __init__(self, asking: Asking) -> None:
         model = replace(asking.model, draws=_draws(asking.model))

@@ -18,7 +18,7 @@ from harness.protocol.batch import AttackBatch, Proposal
 
 
 class Corruption(Corrupting):
-    """One of `missing_fields`, `wrong_categories` and `numeric_noise`."""
+    """Damages each row by one of `missing_fields`, `wrong_categories` and `numeric_noise`."""
 
     domain = TABLES
 
@@ -37,7 +37,10 @@ class Corruption(Corrupting):
             yield proposal
 
     def could_not_change(self, batch: AttackBatch, corrupted: Tensor) -> NDArray[np.bool_]:
-        """Those with gaps in every cell that it damages. A row that the draws spare is part of the severity."""
+        """Flag the rows with gaps in every cell that the corruption damages.
+
+        A row that the draws spare is part of the severity.
+        """
         damaged = [
             self.name == "missing_fields"
             or (feature.low < feature.high and feature.is_category == (self.name == "wrong_categories"))

@@ -77,14 +77,14 @@ class Exact(RowAttack):
 
 
 def _own_score(scores: NDArray[Any], tolerance: float, position: int | None) -> int:
-    """Which of a clean row's scores is that of its label, which the model gave it. At a tie only `position` can say."""
+    """Return which of a clean row's scores is that of its label. At a tie only `position` can say."""
     if position is None and (scores >= scores.max() - tolerance).sum() > 1:
         raise Unsettled(Cause.TOO_CLOSE)
     return int(scores.argmax()) if position is None else position
 
 
 class _Solver:
-    """For one row. Only the model itself can say that a solution fools it, and only the schema that it is valid."""
+    """Settles one row. Only the model itself can say that a solution fools it, and only the schema that it is valid."""
 
     def __init__(self, model: Classifier, goal: Goal, region: Region, deadline: float) -> None:
         self._model = model
@@ -141,7 +141,7 @@ class _Solver:
         return is_safe
 
     def _settle_class(self, problem: RowProblem, own: int, other: int) -> bool:
-        """Whether it found a success, or proved that `other` can never beat `own`."""
+        """Return whether the solver found a success, or proved that `other` can never beat `own`."""
         contest = problem.contest(own, other)
         tried_clearly = False
         while solution := contest.solve(clearly=False):

@@ -30,7 +30,10 @@ class Handicap:
         self._donors = batch.goal.to("cpu")[:, None].accepts(torch.from_numpy(batch.split.labels[ids])).cumsum(1)
 
     def applied(self, rows: Tensor, number: int, pulls: Tensor) -> Tensor:
-        """The clean rows in this round, shaped as `Region.clean`. With a pull of 1 they have the donor's values."""
+        """Return the clean rows in this round, shaped as `Region.clean`.
+
+        With a pull of 1 they have the donor's values.
+        """
         region = self._region[rows]
         schema, clean = region.schema, region.clean
         seeds, draw = self._seeds[rows.numpy()], DONOR_DRAWS + 2 * (number // ROUNDS_PER_DONOR)

@@ -93,7 +93,7 @@ class Choices:
 
 
 def _packed(region: Region, values: Tensor, keys: Tensor, budgets: Tensor) -> Tensor:
-    """The changes with the highest keys, as far as the budget lasts. The last one is cut short."""
+    """Return the changes with the highest keys, as far as the budget lasts. The last one is cut short."""
     changes = region.schema.changes(values, region.clean)
     costs, room = (changes.square(), budgets.square()) if region.norm == "l2" else ((changes != 0).double(), budgets)
     order = keys.argsort(dim=2, descending=True, stable=True)
@@ -104,7 +104,7 @@ def _packed(region: Region, values: Tensor, keys: Tensor, budgets: Tensor) -> Te
 
 
 class Direction:
-    """For L2, in which the best change of a smooth model moves every number a little."""
+    """A direction of change for L2, in which the best change of a smooth model moves every number a little."""
 
     def __init__(self, batch: AttackBatch, region: Region) -> None:
         self._seeds = batch.seeds

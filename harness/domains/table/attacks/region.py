@@ -19,7 +19,7 @@ REPAIR_ROUNDS = 2
 
 @dataclass(frozen=True)
 class Region:
-    """Its tensors are shaped (row, 1, feature), so that they meet candidates shaped (row, candidate, feature)."""
+    """A region's tensors are shaped (row, 1, feature), to meet candidates shaped (row, candidate, feature)."""
 
     schema: Schema
     norm: str
@@ -55,7 +55,10 @@ class Region:
         return distances <= self.budget * (1 + SLACK)
 
     def projected(self, candidates: Tensor, priority: Tensor) -> Tensor:
-        """Into the box and the budget. Where only some changes can stay, those with the highest priority do."""
+        """Move the candidates into the box and the budget.
+
+        Where only some changes can stay, those with the highest priority do.
+        """
         candidates = candidates.clamp(self.low, self.high)
         if self.norm == "l0":
             return self._with_few_changes(candidates, priority, torch.tensor(True), self.budget)
@@ -69,7 +72,7 @@ class Region:
         return candidates.where(is_category | (shrink == 1), self.clean + shrink * (candidates - self.clean))
 
     def rounded(self, candidates: Tensor) -> Tensor:
-        """Towards the clean row, which keeps them within the budget."""
+        """Round the candidates towards the clean row, which keeps them within the budget."""
         whole = torch.where(candidates > self.clean, (candidates + SLACK).floor(), (candidates - SLACK).ceil())
         return whole.where(self.schema.is_whole, candidates)
 

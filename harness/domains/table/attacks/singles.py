@@ -46,7 +46,7 @@ def _ask(asking: Asking, rows: Tensor, columns: Tensor, values: Tensor) -> None:
 
 
 def _values_of(feature: Feature, data: np.ndarray, count: int) -> list[float]:
-    """Its ends, and then ever finer steps through the data's values and through its range."""
+    """Return the feature's ends, and then ever finer steps through the data's values and through its range."""
     if feature.is_category:
         return list(range(int(feature.high) + 1))
     shares = _ever_finer(count)

@@ -86,7 +86,7 @@ class StrongestOnTables(Strongest, RowAttack):
         return is_readable and self.norm in Exact.norms and not self.targeted
 
     def _solve(self, asking: Asking, batch: AttackBatch) -> bool:
-        """Whether the solver takes the model and the constraints."""
+        """Return whether the solver takes the model and the constraints."""
         active = ActiveRows(asking.is_open.to(batch.inputs.device))
         rows = active.indices.cpu()
         try:
@@ -131,5 +131,5 @@ class StrongestOnTables(Strongest, RowAttack):
         widen_and_learn(asking, batch, moves(batch, asking.region), self.queries)
 
     def _climb(self, asking: Asking, batch: AttackBatch) -> None:
-        """With the noise of `search`, so that luck does not put that attack ahead of this one."""
+        """Climb with the noise of `search`, so that luck does not put that attack ahead of this one."""
         climb(asking, replace(batch, attack_label=Search.kind), self.queries, leaves_flat_rows=True)

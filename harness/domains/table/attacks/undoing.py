@@ -12,7 +12,7 @@ CELLS_PER_CALL = 1_000_000
 
 
 class Undoing:
-    """Its `rows` still fool the model where they did. Its `queries` are those given, and those that it spent."""
+    """`rows` still fool the model where they did. `queries` are those given, and those spent on undoing."""
 
     def __init__(self, model: Classifier, goal: Goal, region: Region, rows: Tensor, queries: Tensor) -> None:
         self._model = model

@@ -13,12 +13,12 @@ VALUE_ROWS = 1000
 
 
 def usual_ids(split: Split) -> NDArray[np.int64]:
-    """Rows from all over the data."""
+    """Return rows from all over the data."""
     return np.linspace(0, len(split) - 1, min(len(split), VALUE_ROWS), dtype=np.int64)
 
 
 def sorted_values(batch: AttackBatch) -> Tensor:
-    """Each column ascends, and ends in an infinity for each gap."""
+    """Return values of the data. Each column ascends, and ends in an infinity for each gap."""
     assert batch.split is not None
     return torch.from_numpy(batch.split.inputs(usual_ids(batch.split))).nan_to_num(torch.inf).sort(0).values
 

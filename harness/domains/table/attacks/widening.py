@@ -33,7 +33,7 @@ class Moves(Protocol):
     """What has been learnt of each row's changes."""
 
     def draw(self, rows: Tensor, number: int, sharpness: Tensor, widths: Tensor) -> Tensor:
-        """Candidates for this round. `widths` is shaped (row, candidate, 1), and multiplies the budget."""
+        """Return candidates for this round. `widths` is shaped (row, candidate, 1), and multiplies the budget."""
 
     def learn(self, rows: Tensor, utilities: Tensor) -> None:
         """Each row's utilities add up to zero over the candidates that were drawn last."""
@@ -71,7 +71,7 @@ def widen_and_learn(asking: Asking, batch: AttackBatch, moves: Moves, queries: i
 
 
 def _utilities(losses: Tensor, counted: Tensor) -> Tensor:
-    """The standardised ranks of the counted losses, which no change of scale alters."""
+    """Return the standardised ranks of the counted losses, which no change of scale alters."""
     counted = counted & losses.isfinite()
     beats = (losses[:, :, None] > losses[:, None]) & counted[:, :, None] & counted[:, None]
     ranks = (beats.sum(2) - beats.sum(1)).double()

@@ -36,12 +36,12 @@ def just_below(feature: Feature, values: Any) -> Any:
 
 
 def ends_of(feature: Feature, starts: NDArray[Any]) -> NDArray[Any]:
-    """The last value of each cell."""
+    """Return the last value of each cell."""
     return np.append(just_below(feature, starts[1:]), feature.high)
 
 
 def pieces_of(feature: Feature, special: Sequence[float]) -> NDArray[Any]:
-    """The starts of cells such that each category and each special value has one to itself."""
+    """Return the starts of cells such that each category and each special value has one to itself."""
     if feature.is_category:
         return np.arange(feature.high + 1.0)
     values = np.array([value for value in special if not (feature.is_whole and value % 1)], float)
@@ -52,7 +52,10 @@ def pieces_of(feature: Feature, special: Sequence[float]) -> NDArray[Any]:
 def cells_of(
     features: Sequence[Feature], pieces: Arrays, owners: Mapping[int, int], forest: Forest | None, inputs_at: InputsAt
 ) -> dict[int, Cells]:
-    """For each feature of `pieces`. Within a piece, each input that the feature owns only rises or only falls."""
+    """Return the cells of each feature of `pieces`.
+
+    Within a piece, each input that the feature owns only rises or only falls.
+    """
     starts = pieces | (_cut(features, pieces, owners, forest, inputs_at) if forest else {})
     ends = {index: ends_of(features[index], starts[index]) for index in starts}
     at_starts, at_ends = inputs_at(starts), None if forest else inputs_at(ends)
@@ -85,7 +88,7 @@ def _thresholds(forest: Forest) -> Iterator[tuple[int, float]]:
 def _cut(
     features: Sequence[Feature], pieces: Arrays, owners: Mapping[int, int], forest: Forest, inputs_at: InputsAt
 ) -> Arrays:
-    """The pieces, cut at the first value after each turn of a test `input <= threshold`, which bisection finds."""
+    """Cut the pieces at the first value after each turn of a test `input <= threshold`, which bisection finds."""
     spans = {
         index: [(low, high) for low, high in zip(starts, ends_of(features[index], starts), strict=True) if low < high]
         for index, starts in pieces.items()

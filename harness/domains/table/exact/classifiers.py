@@ -20,7 +20,7 @@ LINEAR_MODELS = (
 
 
 def read(model: Any, inputs: Any) -> Forest | NDArray[Any]:
-    """Its trees, or its weights shaped (input, class). `inputs` are some that it gets."""
+    """Return the classifier's trees, or its weights shaped (input, class). `inputs` are some that it gets."""
     booster = booster_in(model)
     if isinstance(booster, XGBoost) and library_name(model, "xgboost"):
         if not math.isnan(getattr(model, "missing", math.nan)):
@@ -49,13 +49,13 @@ def read(model: Any, inputs: Any) -> Forest | NDArray[Any]:
 
 
 def intercepts(model: Any) -> NDArray[Any]:
-    """Of a linear model, one for each class."""
+    """Return a linear model's intercepts, one for each class."""
     count = len(model.classes_)
     return _per_class(np.full((1, count if count > 2 else 1), model.intercept_, np.float64))[0]
 
 
 def raw_scores(model: Any, inputs: Any) -> NDArray[Any]:
-    """The library's own, shaped (row, class)."""
+    """Return the library's own scores, shaped (row, class)."""
     booster = booster_in(model)
     if booster and model is booster.model:
         scores = booster.raw_scores(inputs)
@@ -69,5 +69,5 @@ def raw_scores(model: Any, inputs: Any) -> NDArray[Any]:
 
 
 def _per_class(columns: NDArray[Any]) -> NDArray[Any]:
-    """With two classes, a single column is that of the second."""
+    """Return a column for each class. With two classes, a single column is that of the second."""
     return np.hstack([np.zeros_like(columns), columns]) if columns.shape[1] == 1 else columns

@@ -68,7 +68,7 @@ class Encoding:
         self._check(np.tile(rows, (4, 1)))
 
     def inputs(self, rows: NDArray[Any]) -> NDArray[Any]:
-        """What the classifier compares or weighs."""
+        """Return what the classifier compares or weighs."""
         inputs = self._transformed(rows)
         for position, categories in self._codes.items():
             codes = {category: code for code, category in enumerate(categories)}
@@ -84,11 +84,14 @@ class Encoding:
         return self.forest.as_seen(floats)
 
     def scores(self, rows: NDArray[Any]) -> NDArray[Any]:
-        """The library's own, shaped (row, class). The highest is the answer, so a threshold is taken off."""
+        """Return the library's own scores, shaped (row, class).
+
+        The highest is the answer, so a threshold is taken off.
+        """
         return self._less_the_cut(classifiers.raw_scores(self._classifier, self._transformed(rows)))
 
     def tolerance(self, inputs: NDArray[Any]) -> float:
-        """By how much the model's margin and ours can differ, near the row that has these inputs."""
+        """Return by how much the model's margin and ours can differ, near the row that has these inputs."""
         if self.forest:
             return self._forest_tolerance + self._cut.tolerance
         assert self.weights is not None
@@ -97,7 +100,10 @@ class Encoding:
         return 2 * float((errors + rounding * np.abs(self.offsets)).max()) + self._cut.tolerance
 
     def positions(self, predict: Callable[[NDArray[Any]], Any]) -> dict[int, int]:
-        """For each label that the model gives clearly, the score that stands for it. They must agree everywhere."""
+        """Return, for each label that the model gives clearly, the score that stands for it.
+
+        They must agree everywhere.
+        """
         if not len(self._clear_rows):
             return {}
         pairs = set(zip(predict(self._clear_rows).tolist(), self._clear_winners.tolist(), strict=True))
@@ -110,7 +116,10 @@ class Encoding:
         return scores - [0, self._cut.value] if self._cut.value else scores
 
     def _fitted_columns(self) -> Sequence[int]:
-        """The feature in each column that the first step was fitted on. One that it drops is not fed, and is -1."""
+        """Return the feature in each column that the first step was fitted on.
+
+        One that it drops is not fed, and is -1.
+        """
         if not (self._steps and dropped_columns(self._steps[0])):
             return self._feed.columns
         fed = dict(zip(self._feed.headings, self._feed.columns, strict=True))
@@ -131,7 +140,7 @@ class Encoding:
         return inputs
 
     def _rows_at(self, values: Arrays) -> NDArray[Any]:
-        """Rows in which these features take these values. A shorter list is repeated."""
+        """Return rows in which these features take these values. A shorter list is repeated."""
         count = max(map(len, values.values()), default=1)
         rows = np.tile(self._base_row, (count, 1))
         for index, column in values.items():
@@ -142,7 +151,7 @@ class Encoding:
         return self.inputs(self._rows_at(values))
 
     def _pieces(self, sources: Sequence[Source]) -> Arrays:
-        """For each feature that may change, the starts of the stretches on which its inputs have no jump."""
+        """Return, for each feature that may change, the starts of the stretches on which its inputs have no jump."""
         features = self.schema.features
         special: dict[int, set[float]] = {index: set() for index, feature in enumerate(features) if feature.mutable}
         for source in sources:
@@ -165,7 +174,10 @@ class Encoding:
         return {index: pieces_of(features[index], sorted(values)) for index, values in special.items()}
 
     def _tells_apart(self, source: Source) -> bool:
-        """Whether the values beside a special one reach the steps as they are. In float32 they would become it."""
+        """Return whether the values beside a special one reach the steps as they are.
+
+        In float32 they would become it.
+        """
         if not source.special:
             return True
         if self.schema.features[source.feature].form.identity:
@@ -180,7 +192,7 @@ class Encoding:
         return np.array_equal(np.isin(column, special), np.isin(values, special))
 
     def _errors(self, count: int) -> NDArray[Any]:
-        """For each input that can move, how far it may lie from the line that its cells describe."""
+        """Return, for each input that can move, how far it may lie from the line that its cells describe."""
         errors = np.zeros(count)
         for column, index in self.owners.items():
             feature, cells = self.schema.features[index], self.cells[index]
@@ -223,24 +235,24 @@ class Encoding:
 
 
 def _as_floats(inputs: Any, dtype: type) -> NDArray[Any]:
-    """A copy of an array or a DataFrame."""
+    """Return a copy of an array or a DataFrame."""
     return inputs.to_numpy(dtype, copy=True, na_value=np.nan) if hasattr(inputs, "iloc") else inputs.astype(dtype)
 
 
 def _precision(*arrays: Any) -> float:
-    """That of the least precise type of float among these arrays and DataFrames."""
+    """Return the precision of the least precise type of float among these arrays and DataFrames."""
     dtypes = {dtype for array in arrays for dtype in (array.dtypes if hasattr(array, "iloc") else [array.dtype])}
     floats = [getattr(dtype, "numpy_dtype", dtype) for dtype in dtypes if dtype.kind == "f"]
     return max(float(np.finfo(dtype).eps) for dtype in (np.float64, *floats))
 
 
 def _keeps_order(form: Form) -> bool:
-    """Whether the model gets a feature's numbers, at most rounded or counted from an origin."""
+    """Return whether the model gets a feature's numbers, at most rounded or counted from an origin."""
     originals = form.originals.items()
     return type(form) in (Form, Decimals) and all(float(cell) == number + form.origin for number, cell in originals)
 
 
 def _last_place(form: Form) -> float:
-    """What a column of decimals with fixed places is rounded to."""
+    """Return what a column of decimals with fixed places is rounded to."""
     places = getattr(getattr(form.dtype, "pyarrow_dtype", None), "scale", None)
     return 0 if places is None else 10.0**-places

@@ -48,7 +48,7 @@ def library_name(part: Any, library: str = "sklearn") -> str | None:
 
 
 def split_pipeline(model: Any) -> tuple[list[Any], Any, Any]:
-    """The steps that transform, the classifier, and the wrapper that cuts its score at a threshold, or None."""
+    """Return the steps that transform, the classifier, and the wrapper that cuts its score at a threshold, or None."""
     name = library_name(model)
     if name in SEARCHES:
         return split_pipeline(model.best_estimator_)
@@ -65,7 +65,7 @@ def split_pipeline(model: Any) -> tuple[list[Any], Any, Any]:
 
 
 def through(steps: Sequence[Any], sources: list[Source]) -> list[Source]:
-    """The columns that leave these steps, given those that enter."""
+    """Return the columns that leave these steps, given those that enter."""
     for step in steps:
         sources = _outputs(step, sources)
     return sources
@@ -122,7 +122,7 @@ def _joined(step: Any, parts: Sequence[tuple[str, Any, list[Source]]]) -> list[S
 
 
 def _widths(encoder: Any) -> list[int]:
-    """How many columns it makes of each."""
+    """Return how many columns the step makes of each."""
     if library_name(encoder) == "OneHotEncoder":
         return encoder._n_features_outs
     width = len(encoder.classes_) if getattr(encoder, "target_type_", None) == "multiclass" else 1

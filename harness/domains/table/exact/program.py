@@ -80,7 +80,7 @@ class Program:
         self.at_most(self.variable(0, 0), ONE)
 
     def variable(self, low: float = 0, high: float = 1, *, whole: bool = True) -> Linear:
-        """A real one must lie within ±1, and a whole one within ±LARGEST_WHOLE."""
+        """Add a variable. A real one must lie within ±1, and a whole one within ±LARGEST_WHOLE."""
         self._bounds.append((low, high))
         self._whole.append(whole)
         return Linear(0, {len(self._bounds) - 1: 1})
@@ -93,12 +93,12 @@ class Program:
         return expression.constant + sum(low for low, _ in ends), expression.constant + sum(high for _, high in ends)
 
     def is_whole(self, expression: Linear) -> bool:
-        """Whether it takes only whole values."""
+        """Return whether this takes only whole values."""
         numbers = (expression.constant, *expression.weights.values())
         return all(self._whole[index] for index in expression.weights) and all(number % 1 == 0 for number in numbers)
 
     def require_time(self) -> float:
-        """The seconds that are left."""
+        """Return the seconds that are left."""
         seconds = self._deadline - time.monotonic()
         if seconds <= 0:
             raise Unsettled(Cause.TIME_LIMIT)
@@ -129,7 +129,10 @@ class Program:
 
 
 def _scaled(requirements: Sequence[Requirement], sizes: NDArray[Any], *, clearly: bool) -> LinearConstraint:
-    """Rows of the size that HiGHS's absolute tolerances assume. `sizes` are the variables' largest magnitudes."""
+    """Return rows of the size that HiGHS's absolute tolerances assume.
+
+    `sizes` are the variables' largest magnitudes.
+    """
     expressions = [requirement.expression for requirement in requirements]
     count = len(expressions)
     rows = np.repeat(np.arange(count), [len(expression.weights) for expression in expressions])

@@ -72,7 +72,7 @@ class Forest:
         return np.where(np.abs(rounded) <= self.zero_below, 0 if self.zero_below else inputs, rounded)
 
     def scores(self, inputs: NDArray[Any]) -> NDArray[Any]:
-        """Shaped (row, class)."""
+        """Return the scores, shaped (row, class)."""
         scores = np.zeros((len(inputs), len(self.sizes[0])))
         waiting = [(tree, np.arange(len(inputs))) for tree in self.trees]
         while waiting:
@@ -86,12 +86,12 @@ class Forest:
 
     @cached_property
     def sizes(self) -> NDArray[Any]:
-        """The largest leaves, shaped (tree, class)."""
+        """Return the largest leaves, shaped (tree, class)."""
         leaves = ([node.scores for node in nodes_of(tree) if isinstance(node, Leaf)] for tree in self.trees)
         return np.array([np.abs(scores).max(0) for scores in leaves])
 
     def rounding(self, offset: float) -> float:
-        """The most that the library can lose of a score, as it adds one tree after another to `offset`."""
+        """Return the most that the library can lose of a score, as it adds one tree after another to `offset`."""
         sums = np.where(self.sizes > 0, offset + self.sizes.cumsum(0), 0)
         return float(np.finfo(self.sum_dtype).eps) * (offset + float(sums.sum(0).max()))
 
@@ -222,5 +222,5 @@ def _sklearn_tree(tree: Any, scores: NDArray[Any]) -> Node:
 
 
 def _unit(group: int, groups: int) -> NDArray[Any]:
-    """Which class a tree scores. With two classes, every tree scores the second."""
+    """Return which class a tree scores. With two classes, every tree scores the second."""
     return np.eye(2)[1] if groups == 1 else np.eye(groups)[group]

@@ -44,12 +44,12 @@ class Unknown:
         return total([Linear(float(values[0])), *steps])
 
     def reachable(self, starts: NDArray[Any]) -> slice:
-        """The cells that its box touches."""
+        """Return the cells that the feature's box touches."""
         first, last = np.searchsorted(starts, [self.low, self.high], side="right")
         return slice(first - 1, last)
 
     def change(self) -> Linear:
-        """Its value less the clean one."""
+        """Return the feature's value less the clean one."""
         if self._offset is None:
             ends = ((end - self.clean) / self._unit for end in (self.low, self.high))
             self._offset = self._program.variable(*ends, whole=self.is_whole)
@@ -57,7 +57,7 @@ class Unknown:
 
     @cached_property
     def is_changed(self) -> Linear:
-        """For L0. It may be 1 without a change, but never 0 with one."""
+        """Return the feature's count in L0. It may be 1 without a change, but never 0 with one."""
         self._is_counted = True
         return self._program.variable(float(not self.low <= self.clean <= self.high or self._is_fractional), 1)
 
@@ -83,7 +83,7 @@ class Unknown:
             program.at_most(self.is_changed * floors[0], self._offset)
 
     def read(self, solution: NDArray[Any]) -> tuple[float, float]:
-        """In the solution's cell: the value nearest to the clean one, and the solver's own."""
+        """Return two values in the solution's cell: the one nearest to the clean one, and the solver's own."""
         low = max([self.low, *(cut for cut, side in self._cuts.items() if side.at(solution) > 0.5)])
         high = min([self.high, *(self._just_below(cut) for cut, side in self._cuts.items() if side.at(solution) < 0.5)])
         chosen = self.clean

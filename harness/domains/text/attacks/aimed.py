@@ -21,7 +21,7 @@ REPEAT_DISCOUNT = 0.75
 
 
 def aimed_edits(changes: Changes, places: list[int], lexicon: Lexicon) -> list[list[Edit]]:
-    """A list for each cost, the most promising first."""
+    """Return a list for each cost, the most promising first."""
     if not lexicon.helpful:
         return []
     pieces, most = changes.clean.pieces, min(changes.most, MOST_COST)
@@ -45,7 +45,7 @@ def aimed_edits(changes: Changes, places: list[int], lexicon: Lexicon) -> list[l
 
 
 def _written(piece: str, following: str, words: list[str], most: int) -> Iterator[tuple[str, str, int]]:
-    """Words, each with the piece in which a stretch has become that word, and the edits that this takes."""
+    """Yield words, each with the piece in which a stretch has become that word, and the edits that this takes."""
     from rapidfuzz.distance import Levenshtein
     from rapidfuzz.process import cdist
 

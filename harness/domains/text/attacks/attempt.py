@@ -81,16 +81,19 @@ class Attempt:
 
     @property
     def distinct_losses(self) -> int:
-        """How many different answers it has had, short of the goal."""
+        """Return how many different answers the attempt has had, short of the goal."""
         return len({loss for loss in self._losses.values() if loss <= 0})
 
     def probe(self, texts: Sequence[Text]) -> Search[list[float]]:
-        """The losses of texts that need not be within the budget. A text is asked about only once."""
+        """Return the losses of texts that need not be within the budget. A text is asked about only once."""
         yield from self._ask(texts)
         return self._known(texts)
 
     def try_candidates(self, texts: Sequence[Text]) -> Search[list[float]]:
-        """The losses of these changes, of which only those within the budget count. A success ends the search."""
+        """Return the losses of these changes, of which only those within the budget count.
+
+        A success ends the search.
+        """
         allowed = [text for text in texts if text != self.clean and self._is_affordable(text)]
         yield from self._ask(allowed)
         for text in allowed:
@@ -107,7 +110,7 @@ class Attempt:
         return [losses.get(text, -math.inf) for text in texts]
 
     def gradient(self, text: Text) -> Search[NDArray[Any]]:
-        """Shaped (part, character)."""
+        """Return the gradient of the text's loss, shaped (part, character)."""
         if self.queries_left < GRADIENT_QUERIES:
             raise Finished
         self.queries += GRADIENT_QUERIES
@@ -116,7 +119,7 @@ class Attempt:
         return gradient
 
     def _drawn_again(self, text: Text, first: float) -> Search[float]:
-        """A loss that is positive only if the text keeps fooling the model."""
+        """Return a loss that is positive only if the text keeps fooling the model."""
         losses = [first]
         misses = groups = 0
         while groups < luck.GROUPS and misses <= luck.MISSES_ALLOWED and self.queries_left >= luck.DRAWS_AT_ONCE:

@@ -52,7 +52,7 @@ class TextAttack(Attack):
     @property
     @abstractmethod
     def accesses(self) -> tuple[Access, Access]:
-        """The least that it needs of a model, and the most that it uses."""
+        """Return the least that the attack needs of a model, and the most that it uses."""
 
     @abstractmethod
     def search(self, attempt: Attempt, budget: float) -> Search[None]: ...
@@ -104,7 +104,7 @@ class TextAttack(Attack):
             )
 
     def _lexicons(self, model: Classifier, batch: AttackBatch) -> list[Lexicon]:
-        """One for each row. They cost nothing until a search uses them."""
+        """Return a lexicon for each row. They cost nothing until a search uses them."""
         assert batch.split is not None
         # A cap on the access hides the vocabulary too.
         vocabulary = Vocabulary(model) if self.accesses[1] == "gradients" and not model.random else None

@@ -59,7 +59,7 @@ class Batcher:
         return answers | {row: [self._losses[hash(pair)] for pair in pairs] for row, pairs in asked.items()}
 
     def _computed(self, pairs: list[tuple[Text, int]]) -> list[float]:
-        """The loss of each text for its goal."""
+        """Return the loss of each text for its goal."""
         computed = torch.empty(len(pairs), dtype=torch.float64)
         for indices in _by_length([text for text, _ in pairs], CHARACTERS_PER_CALL):
             inputs, goal = self._tensors([pairs[index] for index in indices])
@@ -86,7 +86,7 @@ class Batcher:
 
 
 def _by_length(texts: Sequence[Text], most_characters: int) -> Iterator[list[int]]:
-    """The indices of the texts of each call."""
+    """Yield the indices of the texts of each call."""
     lengths = [sum(map(len, text)) for text in texts]
     call: list[int] = []
     for index in sorted(range(len(texts)), key=lengths.__getitem__):

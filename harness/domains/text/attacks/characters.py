@@ -55,7 +55,7 @@ class Characters(AdaptingAttack):
 
 
 def _pieces(part: str) -> list[str]:
-    """Each word with the spaces after it. A very long word is cut into several."""
+    """Return each word with the spaces after it. A very long word is cut into several."""
     starts = []
     for start, end in token_spans(part):
         letters = characters(part[start:end])
@@ -67,7 +67,10 @@ def _pieces(part: str) -> list[str]:
 
 @lru_cache(maxsize=1024)
 def single_edits(piece: str, alphabet: tuple[str, ...]) -> tuple[str, ...]:
-    """Every string at one edit from it. The kinds of edit take turns, each in an order that only looks random."""
+    """Return every string at one edit from it.
+
+    The kinds of edit take turns, each in an order that only looks random.
+    """
     letters = characters(piece)
     cuts = [("".join(letters[:at]), letter, "".join(letters[at + 1 :])) for at, letter in enumerate(letters)]
     # A character of several code points may also lose one of them, as a letter loses its accent.

@@ -7,7 +7,7 @@ from harness.domains.text.noise import EDITION
 
 
 class Corruption(Corrupting):
-    """One of `typos`, `ocr`, `slang`, `case_punctuation` and `unknown_words`."""
+    """Adds one kind of noise to each text: `typos`, `ocr`, `slang`, `case_punctuation` and `unknown_words`."""
 
     domain = TEXTS
 

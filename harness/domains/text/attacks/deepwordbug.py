@@ -59,7 +59,7 @@ def _may_change(piece: str) -> bool:
 
 
 def _four_edits(word: str, generator: random.Random) -> list[str]:
-    """Two neighbours swapped, and a character replaced, deleted and inserted."""
+    """Return the word with two neighbours swapped, and a character replaced, deleted and inserted."""
     letters = characters(word)
     swap = generator.randrange(max(1, len(letters) - 1))
     replace, delete, insert = (generator.randrange(len(letters)) for _ in range(3))

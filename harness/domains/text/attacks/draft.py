@@ -40,7 +40,7 @@ class Draft:
         return replace(self, pieces=tuple(pieces))
 
     def places(self) -> Iterator[tuple[int, int, int]]:
-        """For each piece: its part, and where in that it starts and ends."""
+        """Yield each piece's part, and where in that it starts and ends."""
         for part, (first, last) in enumerate(pairwise(self.starts)):
             start = 0
             for piece in self.pieces[first:last]:
@@ -48,7 +48,7 @@ class Draft:
                 start += len(piece)
 
     def within(self, spans: Spans) -> list[int]:
-        """The pieces that lie in these spans, apart from any spaces at their ends."""
+        """Return the pieces that lie in these spans, apart from any spaces at their ends."""
         inside = []
         for index, (part, start, end) in enumerate(self.places()):
             piece = self.pieces[index]

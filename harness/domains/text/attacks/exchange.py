@@ -49,7 +49,7 @@ class Exchange:
                 yield from self._rebuild(self._mixed, dearer)
 
     def _winners(self, edits: list[Edit], chain: Chain) -> Search[list[Edit]]:
-        """Of the edits that improve on the chain's best, the best at each of a few places."""
+        """Return the best edit at each of a few places, of those that improve on the chain's best."""
         rivals = [self._text(self._with(edit, chain, self._most)) for edit in edits]
         winners: dict[int, Edit] = {}
         for index in (yield from self._judge.better(self._text(chain[-1]), rivals)):

@@ -74,7 +74,7 @@ def one_pass(attempt: Attempt, changes: Changes, breadth: int, *, by_gradient: b
 
 
 def in_turn(draft: Draft, changes: Changes, ranked: list[int]) -> Iterator[tuple[int, str]]:
-    """Every change of these pieces. The piece of rank n comes up 1/n times as often as the first."""
+    """Return every change of these pieces. The piece of rank n comes up 1/n times as often as the first."""
 
     def turns(rank: int, place: int) -> Iterator[tuple[int, int, str]]:
         for number, piece in enumerate(changes.options(place, draft.pieces[place]), start=1):
@@ -98,7 +98,7 @@ def _by_gradient(attempt: Attempt, draft: Draft, places: list[int]) -> Search[di
 def _by_probing(
     attempt: Attempt, draft: Draft, places: list[int], loss: float, earlier: dict[int, float]
 ) -> Search[dict[int, float]]:
-    """How much the loss rises without each piece. A text that has too many for the queries is probed in runs."""
+    """Return how much the loss rises without each piece. A text that has too many for the queries is probed in runs."""
     if earlier:
         runs = [[place] for place in heapq.nlargest(PIECES_PROBED_AGAIN, places, key=earlier.__getitem__)]
     else:

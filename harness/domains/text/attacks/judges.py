@@ -15,7 +15,7 @@ FILLERS = (0.6, 0.5, 0.4, 0.3, 0.2, 0.2)
 
 class Judge(Protocol):
     def better(self, than: Text, texts: Sequence[Text]) -> Search[list[int]]:
-        """The indices of the better texts, the best first. One that fools the model ends the search."""
+        """Return the indices of the better texts, the best first. One that fools the model ends the search."""
 
 
 class NoHandicap(Exception):
@@ -60,7 +60,7 @@ class ByLabels:
         return ranked
 
     def _handicap(self, text: Text) -> Search[list[str]]:
-        """Words after which the text only just fails to fool the model."""
+        """Return words after which the text only just fails to fool the model."""
         if text in self._handicaps:
             return self._handicaps[text]
         harmless, fooling = 0, len(self._steps)

@@ -65,18 +65,21 @@ class Lexicon:
 
     @cached_property
     def helpful(self) -> list[str]:
-        """The words that speak for the goal, the strongest first."""
+        """Return the words that speak for the goal, the strongest first."""
         words = [word for word, weight in self._weights.items() if weight > 0]
         return sorted(words, key=lambda word: -self._weights[word])[:MOST_HELPFUL]
 
     @cached_property
     def common(self) -> list[str]:
-        """The helpful words, the commonest first. The data is surest of those, and a model likeliest to know them."""
+        """Return the helpful words, the commonest first.
+
+        The data is surest of those, and a model likeliest to know them.
+        """
         return sorted(self.helpful, key=lambda word: -self._counts[0][word])
 
     @cached_property
     def _counts(self) -> tuple[Counter[str], Counter[str]]:
-        """In the texts of the classes that reach the goal, and in the others."""
+        """Count the words in the texts of the classes that reach the goal, and in the others."""
         ids = np.linspace(0, len(self._split) - 1, min(len(self._split), MOST_TEXTS), dtype=np.int64)
         sides = self._goal.accepts(torch.from_numpy(self._split.labels[ids])).tolist()
         wanted, others = Counter[str](), Counter[str]()

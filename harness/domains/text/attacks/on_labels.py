@@ -35,7 +35,7 @@ def search_on_labels(attempt: Attempt, changes: Changes, spared: float = -1) -> 
 
 
 def _drawn(attempt: Attempt, changes: Changes, size: int) -> dict[int, str]:
-    """One random change for each of so many random pieces."""
+    """Return one random change for each of so many random pieces."""
     places = attempt.generator.sample(changes.places, size)
     return {place: attempt.generator.choice(changes.options(place, changes.clean.pieces[place])) for place in places}
 

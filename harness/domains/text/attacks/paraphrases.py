@@ -80,7 +80,7 @@ class Paraphrases(Attack):
 def _first_changes(
     model: Classifier, batch: AttackBatch, answers: torch.Tensor, lists: list[list[Text]]
 ) -> tuple[list[Text], list[int]]:
-    """Per row: the first paraphrase that gets another answer, or else the last; and how many were tried."""
+    """Return, per row, the first paraphrase that gets another answer, or else the last; and how many were tried."""
     chosen = decode(batch.inputs)
     queries = [0] * len(batch)
     rows = [row for row, texts in enumerate(lists) if texts]

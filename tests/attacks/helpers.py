@@ -2,6 +2,7 @@
 
 import math
 
+import pytest
 import torch
 
 from harness.domains.image.dataset import ImageSplit
@@ -64,3 +65,13 @@ def highest_leads(weights, logits, images, labels, norm, budget):
         gains = (slopes * (low * slopes).minimum(room)).sum(2)
     leads = logits - logits.gather(1, labels[:, None]) + gains
     return leads.scatter(1, labels[:, None], -math.inf).amax(1)
+
+
+def quick_only(cases, is_quick):
+    """A matrix of cases, of which `make test` runs the quick ones and `make integration` the rest."""
+    return [
+        pytest.param(
+            *(case if isinstance(case, tuple) else [case]), marks=() if is_quick(case) else pytest.mark.integration
+        )
+        for case in cases
+    ]

@@ -14,26 +14,29 @@ from harness.domains.image.attacks.autoattack import (
 from harness.domains.image.attacks.race import Race
 from harness.domains.image.attacks.square import Square
 from harness.protocol.run import budgets_to_run
-from tests.attacks.helpers import name
+from tests.attacks.helpers import name, quick_only
 from tests.support import attacked, broken
 
 
 @pytest.mark.parametrize(
     ("attack", "budget"),
-    [
-        (PGD(steps=10), 0.1),
-        (ApgdRatio(steps=10), 0.1),
-        (ApgdEachClass(steps=5), 0.1),
-        (FabEachClass(steps=5), 0.1),
-        (AutoAttack(variant="rand"), 0.1),
-        pytest.param(Race(), 0.1, marks=pytest.mark.integration),
-        (Square(queries=150), 0.2),
-        (Square(queries=150, norm="l2"), 3),
-        (SPSA(queries=200, directions=8), 0.2),
-        (HopSkipJump(queries=300), 3.5),
-        (CarliniWagner(steps=20, searches=3, lr=0.3), 2.5),
-        (FMN(steps=30), 0.1),
-    ],
+    quick_only(
+        [
+            (PGD(steps=10), 0.1),
+            (ApgdRatio(steps=10), 0.1),
+            (ApgdEachClass(steps=5), 0.1),
+            (FabEachClass(steps=5), 0.1),
+            (AutoAttack(variant="rand"), 0.1),
+            (Race(), 0.1),
+            (Square(queries=150), 0.2),
+            (Square(queries=150, norm="l2"), 3),
+            (SPSA(queries=200, directions=8), 0.2),
+            (HopSkipJump(queries=300), 3.5),
+            (CarliniWagner(steps=20, searches=3, lr=0.3), 2.5),
+            (FMN(steps=30), 0.1),
+        ],
+        lambda case: case[0].kind == "pgd",
+    ),
     ids=lambda value: name(value) if hasattr(value, "label") else "",
 )
 def test_the_same_weights_give_the_same_outcomes_in_every_framework(models, digits, attack, budget):

@@ -38,6 +38,7 @@ from harness.protocol.registry import registered
 from harness.protocol.run import budgets_to_run
 from harness.protocol.traits import ENOUGH_DRAWS
 from harness.store.records.older_formats import method_in_format_1
+from tests.attacks.helpers import quick_only
 from tests.domains.other_domains import DOMAIN_OF
 from tests.support import attacked
 
@@ -82,7 +83,15 @@ BUILT_IN = [
 ATTACKS = [*BUILT_IN, *(from_foolbox(name) for name in FOOLBOX if "Brendel" not in name)]
 CASCADE = Cascade(stages=[FGSM(**FEW), PGD(steps=5, **FEW)])
 IN_FORMAT_1 = [attack for attack in ATTACKS if attack.kind not in ("race", "strongest", "adaptive_square")]
-every_attack = pytest.mark.parametrize("attack", [*ATTACKS, CASCADE], ids=lambda attack: attack.label)
+
+
+def is_quick(attack):
+    return attack.kind in ("pgd", "fmn", "ddn", "square")
+
+
+every_attack = pytest.mark.parametrize(
+    "attack", quick_only([*ATTACKS, CASCADE], is_quick), ids=lambda attack: attack.label
+)
 
 GENERATOR = torch.Generator().manual_seed(0)
 WEIGHTS = torch.randn(25, 3, generator=GENERATOR)
@@ -147,7 +156,9 @@ def test_on_a_random_model_an_attack_gets_a_warning_or_fails_or_does_as_well(att
 
 @pytest.mark.parametrize(
     "attack",
-    [attack for attack in ATTACKS if attack.traits.access == "gradients" and attack.traits.minimises],
+    quick_only(
+        (attack for attack in ATTACKS if attack.traits.access == "gradients" and attack.traits.minimises), is_quick
+    ),
     ids=lambda attack: attack.label,
 )
 def test_a_minimising_attack_without_a_gradient_holds_at_no_budget(attack):

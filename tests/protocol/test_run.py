@@ -21,6 +21,7 @@ from harness.domains.image.domain import IMAGES
 from harness.domains.settings import DefenceSettings
 from harness.protocol.order import sample_order
 from harness.protocol.run import run_protocol
+from tests.attacks.helpers import quick_only
 from tests.support import assert_same_trials, attacked, run_process
 
 ATTACKS = [
@@ -34,7 +35,11 @@ ATTACKS = [
     (Cascade(stages=[FGSM(), PGD(steps=3), SPSA(queries=10, directions=4)]), [0.1, 0.2]),
     (Foolbox(name="LinfPGD", options={"steps": 3, "rel_stepsize": 0.4}), [0.1, 0.2]),
 ]
-every_attack = pytest.mark.parametrize(("attack", "budgets"), ATTACKS, ids=[attack.label for attack, _ in ATTACKS])
+every_attack = pytest.mark.parametrize(
+    ("attack", "budgets"),
+    quick_only(ATTACKS, lambda case: case[0].kind == "pgd"),
+    ids=[attack.label for attack, _ in ATTACKS],
+)
 
 
 @every_attack

@@ -9,7 +9,7 @@ from harness.core.errors import HarnessError
 from harness.domains.image.domain import IMAGES
 from harness.models.classifier import Classifier
 from harness.models.seeding import seeded
-from tests.attacks.helpers import distances
+from tests.attacks.helpers import distances, quick_only
 from tests.support import attacked, broken, proposal_of, targets_of, tensors
 
 
@@ -23,6 +23,7 @@ def test_a_wrapped_attack_matches_foolbox_run_directly(any_framework_model, peer
     assert broken(outcomes, 0.08, 2).mean() == pytest.approx(expected.item(), abs=0.03)
 
 
+@pytest.mark.integration
 def test_a_wrapped_attack_differentiates_one_pass_many_times(any_framework_model, peer, digits):
     outcomes = attacked(any_framework_model, Foolbox(name="L2DeepFoolAttack"), digits.test, [0.0])
     inputs, labels = tensors(digits.test, outcomes.samples["id"][outcomes.correct])
@@ -56,7 +57,12 @@ QUICK = {
 
 
 # Brendel and Bethge's attacks need numba, which is not a dependency.
-@pytest.mark.parametrize("name", [name for name in CATALOGUE if "Brendel" not in name])
+@pytest.mark.parametrize(
+    "name",
+    quick_only(
+        (name for name in CATALOGUE if "Brendel" not in name), lambda name: name == "LinfProjectedGradientDescentAttack"
+    ),
+)
 def test_every_foolbox_attack_runs_and_is_as_deterministic_as_declared(name):
     generator = torch.Generator().manual_seed(0)
     weights = torch.randn(36, 3, generator=generator)

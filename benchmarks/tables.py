@@ -48,7 +48,7 @@ def hop_skip_jump(model: xgboost.XGBClassifier, rows: pandas.DataFrame, labels: 
     from art.attacks.evasion import HopSkipJump
     from art.estimators.classification import BlackBoxClassifier
 
-    schema = TABLES.from_python(rows, labels, DataSettings(name="memory", domain="table", schema=SCHEMA)).schema
+    schema = TABLES.data.from_python(rows, labels, DataSettings(name="memory", domain="table", schema=SCHEMA)).schema
     low, scale = schema.low.numpy(), schema.scale.numpy()
     is_correct = model.predict(rows) == labels
     clean = rows.to_numpy(float)[is_correct]

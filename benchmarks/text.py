@@ -146,7 +146,7 @@ def textattack(folder: Path, split: Split, *, padding: str) -> dict[str, float]:
 
 def distilbert(board: Scoreboard) -> None:
     path = FOLDER / "sst2_dev.tsv"
-    dataset = TEXTS.open(DataSettings(name="text", domain="text", path=str(path)), None)
+    dataset = TEXTS.data.open(DataSettings(name="text", domain="text", path=str(path)), None)
     folder = hub_model(MODEL).path("model")
     model = adapt_to(dataset, TEXTS.adapter.load_hugging_face(folder, "cpu"), ModelSettings(), None).classifier
 

@@ -93,7 +93,7 @@ def card_evidence(catalogue: Catalogue, request: CardRequest) -> Evidence:
     if not (catalogue.records_of(model) or request.attacks):
         location = catalogue.store.location
         command = audit_command(
-            model.name, domain_of(model.data).audit, printed_location(location), location.typed_experiment
+            model.name, domain_of(model.data).display.audit, printed_location(location), location.typed_experiment
         )
         raise HarnessError(f"{model.name} has not been evaluated. Run:\n  {command}")
     attacks = request.attacks or _every_attack(catalogue, model, request)

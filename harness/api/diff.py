@@ -129,11 +129,11 @@ class Diff:
             self._galleries = self._illustrated()
         domain, names, galleries = self._evidence.domain, self._evidence.class_names, self._galleries.items()
         if suffix == ".html":
-            pictures = {listing: domain.gallery([shown], names) for listing, shown in galleries}
+            pictures = {listing: domain.display.gallery([shown], names) for listing, shown in galleries}
             return rendered(diff_report(self._result, self._warnings, pictures), suffix)
         nothing = Gallery(f"{' and '.join(self._evidence.names)} are not known to differ on any sample", [])
         titled = [replace(shown, title=f"{listing_title(listing)}: {shown.title}") for listing, shown in galleries]
-        picture = domain.gallery(titled or [nothing], names)
+        picture = domain.display.gallery(titled or [nothing], names)
         if not isinstance(picture, bytes):
             raise HarnessError(f"A .png file cannot show {domain.name}s. Write out=diff.html instead.")
         return picture

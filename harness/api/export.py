@@ -61,11 +61,11 @@ def export(
     request = checked(
         ExportRequest, {"name": name, "attacks": texts(attacks), "dataset": dataset, "protocol": given.scope}
     )
-    output_paths(out, list(dict.fromkeys(domain.examples_suffix for domain in DOMAINS.values())))
+    output_paths(out, list(dict.fromkeys(domain.display.examples_suffix for domain in DOMAINS.values())))
     workspace = given.workspace(store_at(store, mlflow_experiment))
     with filling(workspace, fill) as filler:
         evidence = gather_or_fill(workspace.store, request.evidence, filler, common=False)
-    paths = output_paths(out, [evidence.domain.examples_suffix], evidence)
+    paths = output_paths(out, [evidence.domain.display.examples_suffix], evidence)
     result = Export(StoredExamples(workspace, evidence), evidence.samples_wanted if request.protocol.samples else None)
     for path in paths:
         result.write(path)
@@ -110,14 +110,14 @@ class Export:
             path: An `.npz` file for images, or else a `.jsonl` file.
         """
         domain, names, examples = self._evidence.domain, self._evidence.class_names, list(self.examples)
-        (target,) = output_paths(path, [domain.examples_suffix], self._evidence)
+        (target,) = output_paths(path, [domain.display.examples_suffix], self._evidence)
         columns = {"attack": self.attacks}
         if names:
             columns["label_name"] = [class_name(names, example.label) for example in examples]
             columns["prediction_name"] = [class_name(names, example.prediction) for example in examples]
         if paths := self._dataset.test.paths:
             columns["path"] = [paths[example.sample_id] for example in examples]
-        write_report(target, domain.examples_file(self._dataset, examples, columns))
+        write_report(target, domain.display.examples_file(self._dataset, examples, columns))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from harness.core.errors import HarnessError
 from harness.core.names import plain_word
 from harness.core.source import DataSource
 from harness.domains.class_names import SORTED, whole_number
-from harness.protocol.domain import ModelAtHand
+from harness.protocol.opening import ModelAtHand
 
 SHORT_NAMES = {"neg": "negative", "pos": "positive", "neu": "neutral"}
 

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from harness.core.dataset import Shape
+from harness.core.dataset import Shape, Split
 from harness.core.errors import HarnessError
 from harness.core.model_spec import Defence
 from harness.core.origin import Interface
@@ -18,29 +20,32 @@ from harness.models.classifier import Classifier
 from harness.models.failures import batch_shape, with_short_errors
 from harness.models.network import Function, Network
 
+# By the name of a slice: whether each sample is in it.
+Flags = dict[str, list[bool]]
+
 
 @dataclass(frozen=True)
-class Inputs(ABC):
+class Inputs:
     """One way to prepare samples for a network."""
 
     network: Network
     interface: Interface
     dtype: torch.dtype
 
-    @abstractmethod
     def prepare(self, batch: Tensor, /) -> Tensor:
-        """Always a new tensor, since a model may change its input in place."""
+        """Return the network's inputs. They are always a new tensor, since a model may change its input in place."""
+        return batch.clone()
 
-    @abstractmethod
     def notes(self, shape: Shape) -> list[str]:
-        """What the user should know about how samples of this shape are prepared."""
+        """Return what the user should know about how samples of this shape are prepared."""
+        return []
 
     def describe(self, prepared: Tensor, /) -> str:
-        """For errors, after "a batch of"."""
+        """Word the inputs for an error, after "a batch of"."""
         return batch_shape(prepared)
 
     def feeding(self, function: Callable[[Tensor], Any], read: Callable[[Any, int], Tensor]) -> Function:
-        """From samples to what `read` makes of the outputs of `function` and their number of rows."""
+        """Return a function from samples to what `read` makes of the outputs of `function` and their number of rows."""
         call = with_short_errors(function, self.describe)
 
         def run(prepared: Tensor) -> Tensor:
@@ -51,7 +56,7 @@ class Inputs(ABC):
         return lambda batch: sized(self.prepare(batch))
 
     def one_batch(self, batch: Tensor) -> Tensor:
-        """The prepared samples, repeated or cut to the batch size if the network fixes one."""
+        """Return the prepared samples, repeated or cut to the batch size if the network fixes one."""
         rows = self.network.fixed_batch_size or len(batch)
         return self.prepare(batch[torch.arange(rows) % len(batch)])
 
@@ -67,8 +72,6 @@ class Adapter(ABC):
     usual_settings: ClassVar[Sequence[Mapping[str, Any]]]
     # Names the settings that change a model's inputs.
     input_advice: ClassVar[str]
-    # Names the settings that change the shape of the data.
-    shape_advice: ClassVar[str] = ""
     # Declares the keys of `model.*` that the domain acts on.
     settings: ClassVar[type[Interface]] = Interface
     # Whether a torch model may get a faster twin.
@@ -78,33 +81,45 @@ class Adapter(ABC):
     # The default, where the size of a sample says nothing of the work that it takes.
     batch_size: ClassVar[int | None] = None
 
+    @property
+    def key(self) -> str:
+        """A network that was loaded for one adapter serves any other with the same key."""
+        return type(self).__name__
+
     def for_python(self, prepared: Tensor) -> Any:
-        """A batch as a user's function takes it. It is a copy, because the function may change it in place."""
+        """Return a copy of the batch as a model that is a function takes it."""
         return prepared.detach().numpy().copy()
 
     def network_of(self, model: Any, output: int | str | None) -> Network | None:
-        """For a Python object that the domain loads in a way of its own."""
+        """Return the network of a Python object that the domain loads in a way of its own."""
         return None
 
     @abstractmethod
     def find_inputs(self, network: Network, interface: Interface, batch: Tensor) -> Inputs:
-        """The way to prepare `batch` that suits the network and the user's settings."""
+        """Find the way to prepare `batch` that suits the network and the user's settings."""
 
     @abstractmethod
     def noise(self, count: int, shape: Shape) -> Tensor:
-        """Random samples from torch's generator."""
+        """Draw random samples from torch's generator."""
 
     @abstractmethod
     def fixed_noise(self, count: int, shape: Shape) -> Tensor:
-        """Random samples that never change, since stored keys depend on a model's outputs for them."""
+        """Return random samples that never change, since stored keys depend on a model's outputs for them."""
 
     def with_and_without_gaps(self) -> Tensor | None:
-        """For samples that can have gaps: one with a gap wherever the data has any, and one with none."""
+        """Where samples can have gaps, return one with a gap wherever the data has any, and one with none."""
         return None
 
     def range_problem(self, batch: Tensor) -> str | None:
-        """If the batch leaves the domain by more than rounding: how it does, and the fix."""
+        """Say how the batch leaves the domain, if it does by more than rounding, and what the fix is."""
         return None
+
+    def flags(self, model: Callable[[], Classifier], split: Split, sample_ids: NDArray[np.int64]) -> Flags:
+        """Return the slices that depend on how the model reads the samples. `model` loads it."""
+        return {}
+
+    def notes_on(self, flags: Flags, model_name: str) -> list[str]:
+        return []
 
     def defended(self, model: Classifier, defence: Defence) -> Classifier:
         """Return the model behind `defence.steps`, of which some are set."""
@@ -115,4 +130,4 @@ class Adapter(ABC):
 
     @abstractmethod
     def load_hugging_face(self, folder: Path, device: str) -> Network:
-        """A classifier that was saved by transformers, with its preprocessing."""
+        """Load a classifier that was saved by transformers, with its preprocessing."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum, auto
 from typing import Literal, Self
 
-from harness.core.illustrations import Illustration
+from harness.protocol.display import Illustration
 from harness.stats.estimates import Bounds, Interval
 
 

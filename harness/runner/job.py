@@ -91,7 +91,7 @@ def plan_job(spec: Spec, workspace: Workspace) -> PlannedJob:
     domain = domain_of(data)
     source.require_takes(domain)
     clean = workspace.dataset(data.clean, spec.data_object)
-    needed = domain.source_for(source.at_hand(domain_on(clean), dry_run=spec.dry_run), clean)
+    needed = domain.data.source_for(source.at_hand(domain_on(clean), dry_run=spec.dry_run), clean)
     if needed != clean.source:
         data = needed.model_copy(update={"corruption": data.corruption, "published": data.published})
         clean = workspace.dataset(data.clean, spec.data_object)
@@ -176,7 +176,7 @@ def _data_parts(spec: Spec, workspace: Workspace) -> list[Spec]:
     if spec.data is None or spec.data_object:
         return [spec]
     domain = domain_of(spec.data)
-    parts = domain.parts(spec.data, lambda: source_of(spec.model, workspace).at_hand(domain, dry_run=spec.dry_run))
+    parts = domain.data.parts(spec.data, lambda: source_of(spec.model, workspace).at_hand(domain, dry_run=spec.dry_run))
     return [spec] if parts == [spec.data] else [spec.model_copy(update={"data": part}) for part in parts]
 
 

@@ -114,7 +114,7 @@ def _check(jobs: Sequence[PlannedJob]) -> None:
     with only_reading(jobs):
         require_within_default_limit(jobs)
     for dataset in dict.fromkeys(job.dataset for job in jobs if not (job.spec.dry_run or job.source.stored)):
-        domain_on(dataset).write_drafts()
+        domain_on(dataset).data.write_drafts(dataset)
 
 
 def _check_requests_and_models(jobs: Sequence[PlannedJob]) -> None:

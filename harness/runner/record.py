@@ -8,11 +8,11 @@ import numpy as np
 from harness.core.budgets import UNBUDGETED, format_budget, frozen_text
 from harness.core.errors import Incompatible
 from harness.core.examples import EXAMPLES_SHOWN, Example, examples_at, first_examples
-from harness.core.illustrations import illustration_file
 from harness.core.outcomes import Outcomes, Status
 from harness.domains.registry import class_names_of, domain_on
+from harness.models.inputs import Flags
 from harness.models.served.traffic import Traffic
-from harness.protocol.domain import Flags
+from harness.protocol.display import illustration_file
 from harness.protocol.monitoring import false_alarms
 from harness.protocol.order import sample_limit, sample_order
 from harness.protocol.run import Result
@@ -77,7 +77,7 @@ def recorded(
     examples = result.examples + _earlier_examples(workspace.store, earlier, evaluation)
     examples = first_examples(examples, request.examples_kept)
     if attack.role.is_adversarial:
-        examples, notes = domain.measured(examples, request.dataset.source)
+        examples, notes = domain.display.measured(examples, request.dataset.source)
         measures = _mean_measures(examples, outcomes, request)
         evaluation = evaluation.with_notes(notes).model_copy(update={"measures": measures})
     if model.spec.defence.detector:
@@ -86,7 +86,7 @@ def recorded(
     files = _files_for_people(case, examples) if workspace.store.persistent else {}
     if evaluation.describes_samples:
         flags = _flags(case, outcomes, earlier)
-        evaluation = evaluation.with_notes(domain.notes_on(flags, model.name))
+        evaluation = evaluation.with_notes(domain.adapter.notes_on(flags, model.name))
         files[SAMPLES_FILE] = _sample_table(request, outcomes, flags)
     reused = not result.units_computed and any(len(outcomes) <= run.positions for run in earlier)
     metrics = run_metrics(outcomes, attack.role, request.eps, request.curve, samples, protocol.repeats)
@@ -139,7 +139,7 @@ def _flags(case: Case, outcomes: Outcomes, earlier: list[Evaluation]) -> Flags:
             stored = load_sample_table(case.workspace.store, run).get("flags", {})
             return {name: values[: len(outcomes)] for name, values in stored.items()}
     dataset = case.request.dataset
-    return domain_on(dataset).flags(lambda: case.classifier, dataset.test, outcomes.samples["id"])
+    return domain_on(dataset).adapter.flags(lambda: case.classifier, dataset.test, outcomes.samples["id"])
 
 
 def _mean_measures(examples: list[Example], outcomes: Outcomes, request: Request) -> dict[str, float]:
@@ -222,7 +222,9 @@ def _earlier_examples(store: Store, earlier: list[Evaluation], new: Evaluation) 
 def _files_for_people(case: Case, examples: list[Example]) -> dict[str, bytes]:
     files, dataset = {"config.yaml": _resolved_config(case)}, case.request.dataset
     if shown := examples_at(examples, case.request.eps, minimises=case.attack.minimises)[:EXAMPLES_SHOWN]:
-        picture = domain_on(dataset).picture(shown, case.attack.norm, class_names_of(dataset, case.model.behaviour))
+        picture = domain_on(dataset).display.picture(
+            shown, case.attack.norm, class_names_of(dataset, case.model.behaviour)
+        )
         name, content = illustration_file("adversarial_examples", picture)
         files[name] = content
     return files

@@ -64,7 +64,7 @@ def _attack_notes(finished: Finished) -> list[str]:
             notes.append(f"The model {NO_GRADIENTS}")
     if evaluation.measures:
         means = ", ".join(f"{name.replace('_', ' ')} {mean:.2f}" for name, mean in evaluation.measures.items())
-        cautions = (domain_of(evaluation.data).measures[name] for name in evaluation.measures)
+        cautions = (domain_of(evaluation.data).display.measures[name] for name in evaluation.measures)
         notes.append(" ".join([f"Means over the successes: {means}.", *filter(None, cautions)]))
     if evaluation.false_alarms:
         notes.append(_detector_note(finished, *evaluation.false_alarms))

@@ -71,13 +71,13 @@ class Workspace:
             if source.corruption:
                 return corrupted(self.dataset(source.clean, samples), source)
             if samples:
-                return domain_of(source).from_python(samples.x, samples.y, source)
+                return domain_of(source).data.from_python(samples.x, samples.y, source)
             if source.name == MEMORY:
                 raise HarnessError(
                     "That data was handed over in Python, so a command cannot open it. Call harness.evaluate "
                     "again, or save it as arrays and add dataset=file dataset.path=FILE."
                 )
-            return domain_of(source).open(source, self.data_dir)
+            return domain_of(source).data.open(source, self.data_dir)
 
         return self.session.datasets.once((source, self.data_dir, id(samples)), opened)
 

@@ -14,7 +14,7 @@ from tests.by_hand import IMAGES, LABELS, TRAIN_IMAGES, TRAIN_LABELS, mlp
 
 
 def dataset_of(images=IMAGES, labels=LABELS, /, **settings):
-    return DEFAULT_DOMAIN.from_python(images, labels, DataSettings(name=MEMORY, **settings))
+    return DEFAULT_DOMAIN.data.from_python(images, labels, DataSettings(name=MEMORY, **settings))
 
 
 def adapted(model, batch_size=None, dataset=None, **settings):

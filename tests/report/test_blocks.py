@@ -3,7 +3,7 @@
 import pytest
 from markdown_it import MarkdownIt
 
-from harness.core.illustrations import MarkedExample, Span
+from harness.protocol.display import MarkedExample, Span
 from harness.report.blocks import (
     Answer,
     Bar,

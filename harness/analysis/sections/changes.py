@@ -40,15 +40,17 @@ class FeatureRow:
 def change_rows(evidence: Evidence) -> tuple[list[ChangeRow], list[FeatureRow]]:
     """The sizes of the changes, and the features that they use, the most used first."""
     changes, features = [], []
-    for column in evidence.columns if evidence.domain.measures else ():
+    for column in evidence.columns if evidence.domain.display.measures else ():
         label = column.choice.label
         for index, name in enumerate(evidence.names):
             examples = successes(evidence, column, index)
-            uses = Counter(feature for example in examples for feature in evidence.domain.changed_features(example))
+            uses = Counter(
+                feature for example in examples for feature in evidence.domain.display.changed_features(example)
+            )
             features += [
                 FeatureRow(name, label, used, count, count / len(examples)) for used, count in uses.most_common()
             ]
-            for measure in evidence.domain.measures:
+            for measure in evidence.domain.display.measures:
                 if values := [example.measures[measure] for example in examples if measure in example.measures]:
                     changes.append(_change_row(name, label, measure, values))
     return changes, features

@@ -17,7 +17,8 @@ from harness.core.fields import Count, Seed, Settings
 from harness.core.outcomes import NO_PREDICTION, Outcomes, Records, Status
 from harness.core.roles import Role
 from harness.core.specs import DEFAULT_ATTACK, Protocol, SampleCount
-from harness.protocol.domain import Domain, Flags
+from harness.models.inputs import Flags
+from harness.protocol.domain import Domain
 from harness.protocol.order import sample_limit
 from harness.protocol.threat import Threat
 from harness.stats.rare_classes import rare_classes
@@ -147,7 +148,7 @@ class Evidence:
     @cached_property
     def class_names(self) -> list[str]:
         """The data's class names, or else the models' if they agree. Empty where classes have only numbers."""
-        names = self.sample_table["classes"] or self.domain.class_names(self.data.source)
+        names = self.sample_table["classes"] or self.domain.data.class_names(self.data.source)
         of_models = {model.behaviour.class_names for model in self.models if model.behaviour.class_names}
         if not names and len(of_models) == 1:
             names = of_models.pop()

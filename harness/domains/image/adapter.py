@@ -41,7 +41,6 @@ class ImageAdapter(Adapter):
     tunes_models = True
     settings = ImageInterface
     input_advice = "see model.mean, model.std, model.range, model.bgr, model.layout and model.resize"
-    shape_advice = "For image files, set dataset.size and dataset.channels."
 
     def find_inputs(self, network: Network, interface: Interface, batch: Tensor) -> Inputs:
         return find_inputs(network, interface, batch)

@@ -1,23 +1,18 @@
-"""The domain of images. torch and Pillow are imported on use, since comparisons need no torch and arrays no Pillow."""
+"""The domain of images. torch is imported on use, since comparisons need none."""
 
-from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from harness.core.budgets import Measure
-from harness.core.dataset import Dataset, Split, shape_text
-from harness.core.examples import Example, Gallery
-from harness.core.source import FILE, DataSource
+from harness.core.dataset import Split, shape_text
 from harness.domains.image import corruptions
-from harness.domains.image.dataset import OwnImages
-from harness.domains.image.examples_file import examples_npz
-from harness.domains.image.settings import ImageSource
+from harness.domains.image.display import ImageDisplay
+from harness.domains.image.opening import ImageOpener
 from harness.domains.image.suggested_attacks import BLACK_BOX_ATTACKS, SUGGESTED_ATTACKS
 from harness.domains.image.threats import image_threat
-from harness.domains.model_classes import ordered_for
-from harness.protocol.domain import Corruptions, Domain, ModelAtHand, PublishedErrors
+from harness.protocol.domain import Corruptions, Domain, PublishedErrors
 from harness.protocol.threat import Threat
 
 if TYPE_CHECKING:
@@ -48,16 +43,12 @@ COMMON_CORRUPTIONS = Corruptions(
 class Images(Domain):
     name = "image"
     sample_name = "image"
-    value_name = "pixel"
-    units = "pixels in [0, 1]"
     continuous = True
-    settings = ImageSource
-    audit = "audit"
-    out_of_scope = "Patch, semantic and physical attacks"
     black_box_attacks = BLACK_BOX_ATTACKS
     suggested_attacks = SUGGESTED_ATTACKS
+    data = ImageOpener()
+    display = ImageDisplay()
     corruptions = COMMON_CORRUPTIONS
-    examples_suffix = ".npz"
 
     @property
     def adapter(self) -> "Adapter":
@@ -65,43 +56,10 @@ class Images(Domain):
 
         return ImageAdapter()
 
-    def open(self, source: DataSource, data_dir: str | None) -> Dataset:
-        if source.name == FILE:
-            from harness.domains.image.data.user_images import open_images
-
-            return open_images(ImageSource.of(source))
-        from harness.domains.image.data.named import open_dataset
-
-        return open_dataset(source.name, data_dir)
-
-    def class_names(self, source: DataSource) -> tuple[str, ...]:
-        from harness.domains.image.data.named import NAMED_CLASSES
-
-        return NAMED_CLASSES.get(source.name, ())
-
     def corrupted_split(self, split: Split, kind: str, severity: int, published: str | None) -> Split:
         from harness.domains.image.corruptions.splits import corrupted
 
         return corrupted(split, kind, severity, published)
-
-    def from_python(self, x: Any, y: Any, source: DataSource) -> Dataset:
-        from harness.domains.image.data.user_images import from_arrays, from_items
-
-        if y is None:
-            return from_items(x, ImageSource.of(source))
-        return from_arrays(x, y, ImageSource.of(source))
-
-    def source_for(self, model: ModelAtHand, dataset: Dataset) -> DataSource:
-        source = ordered_for(model, dataset)
-        if not (isinstance(dataset, OwnImages) and dataset.dropped_alpha):
-            return source
-        from harness.domains.image.inputs import needs_fourth_channel
-
-        if model.stored:
-            keeps_it = model.stored.shape[0] == 4
-        else:
-            keeps_it = model.network is not None and needs_fourth_channel(model.network(), model.interface, dataset)
-        return source.model_copy(update={"channels": 4}) if keeps_it else source
 
     def batch(self, split: Split, sample_ids: NDArray[np.int64], device: "torch.device") -> "Tensor":
         import torch
@@ -134,19 +92,6 @@ class Images(Domain):
 
     def threat(self, norm: Measure) -> Threat:
         return image_threat(norm)
-
-    def picture(self, examples: Sequence[Example], norm: str, class_names: Sequence[str]) -> bytes:
-        from harness.domains.image.pictures import examples_picture
-
-        return examples_picture(examples, norm, class_names)
-
-    def gallery(self, galleries: Sequence[Gallery], class_names: Sequence[str]) -> bytes:
-        from harness.domains.image.pictures import gallery_picture
-
-        return gallery_picture(galleries, class_names)
-
-    def examples_file(self, dataset: Dataset, examples: Sequence[Example], texts: Mapping[str, Sequence[str]]) -> bytes:
-        return examples_npz(dataset.shape, examples, texts)
 
 
 IMAGES = Images()

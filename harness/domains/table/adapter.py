@@ -30,12 +30,6 @@ from harness.models.network import Network
 class FrameInputs(Inputs):
     """For a model in Python, whose function makes the DataFrame."""
 
-    def prepare(self, batch: Tensor, /) -> Tensor:
-        return batch.clone()
-
-    def notes(self, shape: Shape) -> list[str]:
-        return []
-
     def describe(self, prepared: Tensor, /) -> str:
         gaps = ", some with gaps" if prepared.isnan().any() else ""
         return f"{len(prepared)} rows of {prepared.shape[1]} features{gaps}"
@@ -68,6 +62,10 @@ class TableAdapter(Adapter):
         self._table = table
         self._schema = table.schema
         self._rows = table.rows
+
+    @property
+    def key(self) -> str:
+        return self._table.test.hash
 
     def for_python(self, prepared: Tensor) -> Any:
         return self._table.feed(prepared)

@@ -25,7 +25,7 @@ from harness.models.loaders.estimators import from_estimator, label_names, requi
 from harness.models.loaders.functions import as_tensor, from_callable
 from harness.models.network import Network
 from harness.models.samples import Samples
-from harness.protocol.domain import ModelAtHand
+from harness.protocol.opening import ModelAtHand
 
 ROWS_TRIED = 8
 

@@ -6,18 +6,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from harness.core.dataset import Shape
+from harness.core.dataset import Shape, Split
 from harness.core.errors import HarnessError
 from harness.core.origin import Interface
 from harness.domains.text import hugging_face
-from harness.domains.text.batches import as_sample, decode, encode, widened
+from harness.domains.text.batches import as_sample, as_text, decode, encode, widened
 from harness.domains.text.reader import PipelineReader, TextReader, reader_of
 from harness.domains.text.settings import TextInterface
 from harness.domains.text.transformer import Transformer
-from harness.models.inputs import Adapter, Inputs
+from harness.models.classifier import Classifier
+from harness.models.inputs import Adapter, Flags, Inputs
 from harness.models.loaders.estimators import from_estimator, is_estimator
 from harness.models.loaders.functions import from_callable
 from harness.models.loaders.inference_mode import evaluating
@@ -30,12 +33,6 @@ NOISE_LENGTH = 48
 
 @dataclass(frozen=True)
 class TextInputs(Inputs):
-    def prepare(self, batch: Tensor, /) -> Tensor:
-        return batch.clone()
-
-    def notes(self, shape: Shape) -> list[str]:
-        return []
-
     def describe(self, prepared: Tensor, /) -> str:
         return f"{len(prepared)} {'strings' if prepared.shape[1] == 1 else 'pairs of strings'} in a list"
 
@@ -105,6 +102,21 @@ class TextAdapter(Adapter):
             return " ".join(generator.choices(NOISE_WORDS, k=NOISE_LENGTH))[:NOISE_LENGTH]
 
         return encode([[text() for _ in range(shape[0])] for _ in range(count)])
+
+    def flags(self, model: Callable[[], Classifier], split: Split, sample_ids: NDArray[np.int64]) -> Flags:
+        reader = reader_of(model())
+        texts = [as_text(text) for text in split.inputs(sample_ids)]
+        flags = {"unknown_words": reader.with_unknown_words(texts), "cut_off": reader.cut_off(texts)}
+        return {name: values for name, values in flags.items() if values is not None}
+
+    def notes_on(self, flags: Flags, model_name: str) -> list[str]:
+        cut_off = flags.get("cut_off", [])
+        if not any(cut_off):
+            return []
+        return [
+            f"{sum(cut_off)} of {len(cut_off)} texts are longer than the limit of {model_name}. It does not read the "
+            "rest of them, and no attack edits that."
+        ]
 
     def load_hugging_face(self, folder: Path, device: str) -> Network:
         return hugging_face.load_hugging_face(folder, device)

@@ -1,26 +1,12 @@
-"""Examples as marked differences."""
+"""The difference between two texts, as spans that are kept, removed and added."""
 
-from collections.abc import Sequence
-
-from harness.core.dataset import class_name
-from harness.core.examples import Example
-from harness.core.illustrations import MarkedExample, Span
-from harness.domains.text.batches import as_text
 from harness.domains.text.segments import characters, differences, split_words
+from harness.protocol.display import Span
 
 # Of a long stretch without changes, this many characters are shown at each end.
 CONTEXT = 100
 # Whole words are marked, since a marked letter is easy to miss.
 LONGEST_WORD = 30
-
-
-def marked(example: Example, class_names: Sequence[str]) -> MarkedExample:
-    label = class_name(class_names, example.label)
-    caption = f"Sample {example.sample_id}: {label}, seen as {class_name(class_names, example.prediction)}"
-    if "similarity" in example.measures:
-        caption += f", similarity {example.measures['similarity']:.2f}"
-    parts = zip(as_text(example.clean), as_text(example.adversarial), strict=True)
-    return MarkedExample(caption, [difference(before, after) for before, after in parts])
 
 
 def difference(before: str, after: str) -> list[Span]:

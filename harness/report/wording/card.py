@@ -104,7 +104,9 @@ def _threat_table(ranking: StoredRanking) -> Table:
         repeats = "deterministic" if attack.deterministic else str(attack.repeats)
         rows.append([record.label, threat, record.access, settings, record.version, repeats])
     header = ["attack", "budget", "sees", "settings", "version", "repeats"]
-    caption = f"Budgets are for {ranking.evidence.domain.units}. Every success was verified by a fresh forward pass."
+    caption = (
+        f"Budgets are for {ranking.evidence.domain.display.units}. Every success was verified by a fresh forward pass."
+    )
     return Table("Threat models", header, rows, caption, text_columns=5)
 
 

@@ -158,4 +158,4 @@ def not_tested(card: CardResult) -> list[str]:
     unless(any(row.under_attack for row in sections.calibration), Purpose.RUNS_TO_THE_END, "Calibration under attack")
     unless(sections.certificates, Purpose.CERTIFICATE, "Certification")
     beyond = "poisoning, backdoors, model extraction and privacy, none of which the harness can test"
-    return [*lines, f"{domain.out_of_scope}, {beyond}."]
+    return [*lines, f"{domain.display.out_of_scope}, {beyond}."]

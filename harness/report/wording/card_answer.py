@@ -125,13 +125,13 @@ def _condition(domain: Domain, case: WorstCaseRow) -> str:
     if case.budget == UNBUDGETED:
         return f"If an attacker may change each {domain.sample_name} without limit"
     if case.norm == "l0":
-        values = domain.value_name if case.budget == 1 else f"{domain.value_name}s"
+        values = domain.display.value_name if case.budget == 1 else f"{domain.display.value_name}s"
         return f"If an attacker may replace {size} {values} of each {domain.sample_name}"
     threat = domain.threat("linf")
     if case.norm == "linf" and isinstance(threat, ContinuousThreat):
         share = f"{100 * case.budget / threat.bounds.width:.3g}%"
-        return f"If an attacker may change every {domain.value_name} by up to {share} of its range"
-    return f"If an attacker may spread a change of size {size} over the {domain.value_name}s"
+        return f"If an attacker may change every {domain.display.value_name} by up to {share} of its range"
+    return f"If an attacker may spread a change of size {size} over the {domain.display.value_name}s"
 
 
 def _share(bounds: Bounds) -> str:

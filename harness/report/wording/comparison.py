@@ -156,7 +156,9 @@ def _examples(ranking: StoredRanking) -> list[Examples]:
     for attack, column in zip(ranking.attacks, evidence.columns, strict=True):
         if found := first_examples(evidence, column, [model.name for model in ranking.models]):
             name, examples = found
-            picture = evidence.domain.picture(examples[:EXAMPLES_SHOWN], attack.record.norm, evidence.class_names)
+            picture = evidence.domain.display.picture(
+                examples[:EXAMPLES_SHOWN], attack.record.norm, evidence.class_names
+            )
             caption = f"{heading(attack)} on {name}"
             blocks.append(Examples(picture, f"Adversarial examples: {caption}", caption))
     return blocks

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from harness.analysis.diff import Counts, DiffResult, Listing
-from harness.core.illustrations import Illustration
+from harness.protocol.display import Illustration
 from harness.report.blocks import (
     Answer,
     Block,

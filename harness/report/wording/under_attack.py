@@ -5,7 +5,7 @@ from harness.analysis.sections.changes import ChangeRow, successes
 from harness.analysis.sections.metrics import CurveRow, MetricRow
 from harness.core.budgets import NORM_NAMES, UNBUDGETED
 from harness.core.dataset import class_name
-from harness.core.illustrations import MARKS_CAPTION
+from harness.protocol.display import MARKS_CAPTION
 from harness.report.blocks import Chart, Level, Panel, RateLine, Table
 from harness.report.wording.figures import (
     MISSING,
@@ -233,7 +233,7 @@ def change_size_table(ranking: StoredRanking) -> Table:
         cells = [_mean_text(by_measure.get(measure)) for measure in measures]
         rows.append([_heading(ranking, attack), model, str(max(row.successes for row in by_measure.values())), *cells])
     header = ["attack", "model", "successes", *(measure.replace("_", " ") for measure in measures)]
-    cautions = (ranking.evidence.domain.measures[measure] for measure in measures)
+    cautions = (ranking.evidence.domain.display.measures[measure] for measure in measures)
     caption = " ".join(["Means over one success for each broken sample.", *filter(None, cautions)])
     return Table("Size of the changes", header, rows, caption, text_columns=2, model_column=1)
 
@@ -254,9 +254,9 @@ def feature_table(ranking: StoredRanking) -> Table:
 def example_table(ranking: StoredRanking) -> Table:
     """A few of one model's examples, in the domains that show them as text."""
     evidence, rows = ranking.evidence, []
-    for column in evidence.columns if evidence.domain.measures else ():
+    for column in evidence.columns if evidence.domain.display.measures else ():
         examples = successes(evidence, column, 0)[:EXAMPLES_ON_CARD]
-        marked = evidence.domain.picture(examples, column.choice.attack.norm, evidence.class_names)
+        marked = evidence.domain.display.picture(examples, column.choice.attack.norm, evidence.class_names)
         if not isinstance(marked, bytes):
             rows += [
                 [_heading(ranking, column.choice.label), each.caption, " | ".join(each.plain_lines)] for each in marked

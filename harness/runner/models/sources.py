@@ -13,7 +13,8 @@ from harness.core.specs import ModelObject, ModelRequest, Training
 from harness.domains.registry import domain_of, domain_on
 from harness.models.counted import counted
 from harness.models.network import Network
-from harness.protocol.domain import Domain, ModelAtHand
+from harness.protocol.domain import Domain
+from harness.protocol.opening import ModelAtHand
 from harness.runner.models.loading import from_object
 from harness.runner.models.served import identified_by_answers, named_endpoint
 from harness.runner.models.stored import RequestedModel
@@ -195,7 +196,7 @@ class InMemory(FromUser):
     def network(self, domain: Domain) -> Network:
         workspace = self.workspace
         load = partial(from_object, self.handed.model, self.interface.output, workspace.device, domain)
-        network = workspace.session.networks_of_objects.once((id(self.handed), domain.key), load)
+        network = workspace.session.networks_of_objects.once((id(self.handed), domain.adapter.key), load)
         return counted(network, workspace.counts, workspace.max_queries)
 
     def user_model(self, dataset: Dataset) -> UserModel:

@@ -158,7 +158,7 @@ def classifier_of(
         domain = domain_on(dataset)
         raise HarnessError(
             f"{model.name} takes {domain.sample_name}s of {shape_text(behaviour.shape)}, and {dataset.name} has "
-            f"{shape_text(dataset.shape)}. {domain.adapter.shape_advice}"
+            f"{shape_text(dataset.shape)}. For image files, set dataset.size and dataset.channels."
         )
     else:
         plain = workspace.session.classifiers[slot].once(

@@ -163,7 +163,7 @@ def kept_loaded(
     workspace: Workspace, spec: ModelSpec, dataset: Dataset, load: Callable[[], Classifier], slot: Slot = "model"
 ) -> Classifier:
     """Load a classifier once for the jobs that can share it."""
-    samples = dataset.shape, dataset.source.is_cropped, domain_on(dataset).key
+    samples = dataset.shape, dataset.source.is_cropped, domain_on(dataset).adapter.key
     key = model_hash(spec), workspace.device, workspace.batch_size, workspace.max_queries, samples
     session = workspace.session
     return (session.servers.classifiers if spec.served else session.classifiers[slot]).once(key, load)
@@ -213,7 +213,7 @@ def _logged_folder(workspace: Workspace, path: str) -> Path:
 
 def _network(workspace: Workspace, bundle: Bundle, origin: Origin, domain: Domain) -> Network:
     settings = origin.model_dump(mode="json", exclude={"state_hash", "object_hash", "distinction"})
-    key = digest(settings, workspace.device, domain.key)
+    key = digest(settings, workspace.device, domain.adapter.key)
     load = partial(load_network, bundle, origin, workspace.device, domain)
     network = workspace.session.network_from_files.once(key, load)
     return counted(network, workspace.counts, workspace.max_queries)

@@ -91,7 +91,7 @@ def test_a_clean_row_that_breaks_the_schema_must_be_made_valid(tree, attack):
     ],
 )
 def test_the_threat_checks_the_schema_apart_from_any_attack(change, allowed):
-    table = TABLES.from_python(*loans(20), DataSettings(name="memory", domain="table", schema=SCHEMA))
+    table = TABLES.data.from_python(*loans(20), DataSettings(name="memory", domain="table", schema=SCHEMA))
     clean = {"age": 3, "income": 5, "debt": 2, "sex": 0, "job": "NA"}
     rows = torch.tensor([table.schema.as_numbers(row) for row in (clean | change, clean)], dtype=torch.float64)
     assert TABLES.bound_to(table).threat("l0").distances(rows[:1], rows[1:]).item() == (1 if allowed else np.inf)
@@ -99,7 +99,7 @@ def test_the_threat_checks_the_schema_apart_from_any_attack(change, allowed):
 
 @pytest.mark.parametrize("kind", TABLES.corruptions.kinds)
 def test_damage_grows_with_its_severity_and_keeps_to_types_and_bounds(kind):
-    table = TABLES.from_python(*loans(2000), DataSettings(name="memory", domain="table", schema=SCHEMA))
+    table = TABLES.data.from_python(*loans(2000), DataSettings(name="memory", domain="table", schema=SCHEMA))
     damaged = [TABLES.bound_to(table).corrupted_split(table.test, kind, level, None).samples[:] for level in (1, 3, 5)]
     shares = np.array([(rows != table.test.samples).mean(0) for rows in damaged])
     assert not any(table.schema.bad_cells(torch.from_numpy(rows)).any() for rows in damaged)

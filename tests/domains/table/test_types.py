@@ -106,7 +106,9 @@ def everything(seed):
 
 
 def opened(frame, **settings):
-    return TABLES.from_python(frame, np.arange(len(frame)) % 2, DataSettings(name="memory", domain="table", **settings))
+    return TABLES.data.from_python(
+        frame, np.arange(len(frame)) % 2, DataSettings(name="memory", domain="table", **settings)
+    )
 
 
 def require_the_same(ours, own):
@@ -136,11 +138,11 @@ def test_each_column_comes_back_as_it_was_in_any_batch(seed):
 def test_a_parquet_file_gives_what_pandas_reads_also_under_its_inferred_schema(tmp_path):
     everything(0).assign(label=[0, 1] * (ROWS // 2)).to_parquet(tmp_path / "a.parquet")
     source = DataSettings(name="table", domain="table", path=str(tmp_path / "a.parquet"))
-    table = TABLES.open(source, None)
+    table = TABLES.data.open(source, None)
     own = pandas.read_parquet(source.path).drop(columns="label")
     require_the_same(Feed.of(table.schema, None).rows(table.rows), own)
     (tmp_path / "a.yaml").write_text(table.draft, encoding="utf-8")
-    again = TABLES.open(source.model_copy(update={"schema": str(tmp_path / "a.yaml")}), None)
+    again = TABLES.data.open(source.model_copy(update={"schema": str(tmp_path / "a.yaml")}), None)
     assert again.test.hash == table.test.hash
 
 

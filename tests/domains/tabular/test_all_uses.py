@@ -86,7 +86,7 @@ REFUSED = {
 
 
 def opened(domain, path):
-    return DOMAINS[domain].open(DataSettings(name=domain.replace("image", "file"), domain=domain, path=path), None)
+    return DOMAINS[domain].data.open(DataSettings(name=domain.replace("image", "file"), domain=domain, path=path), None)
 
 
 def amounts_in(split):

@@ -19,7 +19,7 @@ from harness.domains.text.data.advglue import TASKS, fitting_tasks
 from harness.domains.text.data.columns import header_fit, label_column, text_columns, texts_in
 from harness.domains.text.segments import count_words
 from harness.domains.text.settings import TextSource
-from harness.protocol.domain import ModelAtHand
+from harness.protocol.opening import ModelAtHand
 
 # The most words of each slice by length.
 LENGTHS = (5, 10, 20, 50, 200)

@@ -9,7 +9,7 @@ from harness.domains.settings import DataSettings
 
 @pytest.mark.parametrize("name", ["cifar10", "cifar100", "fashion_mnist"])
 def test_each_class_has_a_name_of_its_own(name):
-    names = IMAGES.class_names(DataSettings(name=name))
+    names = IMAGES.data.class_names(DataSettings(name=name))
     assert len(set(names)) == len(names) == NAMED[name][1]
     if name.startswith("cifar"):
         # CIFAR numbers its classes alphabetically.
@@ -19,7 +19,7 @@ def test_each_class_has_a_name_of_its_own(name):
 @pytest.mark.integration
 def test_the_names_of_cifar10_are_those_that_come_with_it(real_data):
     published = (real_data / "cifar-10-batches-bin" / "batches.meta.txt").read_text().split()
-    assert list(IMAGES.class_names(DataSettings(name="cifar10"))) == published
+    assert list(IMAGES.data.class_names(DataSettings(name="cifar10"))) == published
 
 
 @pytest.mark.integration

@@ -60,7 +60,7 @@ def opened(name, content=None, schema=None, **settings):
     if schema is not None:
         Path("schema.yaml").write_text(schema, encoding="utf-8")
         settings["schema"] = "schema.yaml"
-    return TABLES.open(DataSettings(name="table", domain="table", path=name, **settings), None)
+    return TABLES.data.open(DataSettings(name="table", domain="table", path=name, **settings), None)
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -69,7 +69,9 @@ def test_every_format_gives_the_same_rows(name):
     rows = [table.schema.as_row(row) for row in table.test.samples.tolist()]
     features = FRAME.drop(columns="approved").astype(object)
     assert rows == features.where(features.notna(), None).to_dict("records")
-    assert table.test.hash == TABLES.from_python(FRAME, None, DataSettings(name="memory", domain="table")).test.hash
+    assert (
+        table.test.hash == TABLES.data.from_python(FRAME, None, DataSettings(name="memory", domain="table")).test.hash
+    )
 
 
 @pytest.mark.parametrize(

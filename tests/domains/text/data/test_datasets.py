@@ -20,7 +20,7 @@ LABELS = [0, 1, 0, 1, 0, 1, 0]
 def opened(name, content=None, **settings):
     if content is not None:
         Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return TEXTS.open(DataSettings(name="text", domain="text", path=name, **settings), None)
+    return TEXTS.data.open(DataSettings(name="text", domain="text", path=name, **settings), None)
 
 
 def texts_of(dataset):
@@ -55,7 +55,7 @@ FILES = {
 def test_every_format_gives_the_same_exact_texts(name):
     dataset = opened(name, FILES[name])
     assert texts_of(dataset) == TRICKY and dataset.test.labels.tolist() == LABELS
-    from_python = TEXTS.from_python(TRICKY, LABELS, DataSettings(name="memory", domain="text"))
+    from_python = TEXTS.data.from_python(TRICKY, LABELS, DataSettings(name="memory", domain="text"))
     assert dataset.test.hash == from_python.test.hash
 
 
@@ -112,7 +112,7 @@ def test_bad_data_gets_its_place_and_a_fix(name, content, message):
 def test_texts_in_python_are_told_from_images():
     frame = pandas.DataFrame(OBJECTS)
     for texts in (TRICKY, np.array(TRICKY), frame, frame["text"], OBJECTS, [("a", "b")]):
-        assert TEXTS.recognises(texts, {})
+        assert TEXTS.data.recognises(texts, {})
     for images in (np.zeros((2, 4, 4)), [(np.zeros((4, 4)), "cat")], [{"image": np.zeros(4), "text": "a"}], "list.csv"):
-        assert not TEXTS.recognises(images, {})
-    assert texts_of(TEXTS.from_python(frame, None, DataSettings(name="memory", domain="text"))) == TRICKY
+        assert not TEXTS.data.recognises(images, {})
+    assert texts_of(TEXTS.data.from_python(frame, None, DataSettings(name="memory", domain="text"))) == TRICKY

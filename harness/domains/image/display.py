@@ -1,0 +1,43 @@
+"""Showing and exporting images. Pillow is imported on use, since arrays need none."""
+
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from harness.core.dataset import Dataset
+from harness.core.examples import Example, Gallery
+from harness.protocol.display import Display
+
+COLUMNS = {"sample_id": np.int64, "label": np.int64, "prediction": np.int64, "distance": np.float32}
+
+
+class ImageDisplay(Display):
+    value_name = "pixel"
+    units = "pixels in [0, 1]"
+    audit = "audit"
+    out_of_scope = "Patch, semantic and physical attacks"
+    examples_suffix = ".npz"
+
+    def picture(self, examples: Sequence[Example], norm: str, class_names: Sequence[str]) -> bytes:
+        from harness.domains.image.pictures import examples_picture
+
+        return examples_picture(examples, norm, class_names)
+
+    def gallery(self, galleries: Sequence[Gallery], class_names: Sequence[str]) -> bytes:
+        from harness.domains.image.pictures import gallery_picture
+
+        return gallery_picture(galleries, class_names)
+
+    def examples_file(self, dataset: Dataset, examples: Sequence[Example], texts: Mapping[str, Sequence[str]]) -> bytes:
+        """The file loads without pickle. Its images stay floats, since rounding to bytes would undo some attacks."""
+        arrays: dict[str, Any] = {name: np.array(values, str) for name, values in texts.items()}
+        for name, dtype in COLUMNS.items():
+            arrays[name] = np.array([getattr(example, name) for example in examples], dtype)
+        for name in ("clean", "adversarial"):
+            # As lists, they are stacked one at a time while they are written.
+            arrays[name] = [getattr(example, name) for example in examples] or np.zeros((0, *dataset.shape), np.float32)
+        file = io.BytesIO()
+        np.savez(file, **arrays)
+        return file.getvalue()

@@ -1,0 +1,44 @@
+"""Examples that are shown as text with the changes marked, and exported as JSON Lines."""
+
+import json
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from harness.core.dataset import Dataset, class_name
+from harness.core.examples import Example
+from harness.protocol.display import Display, MarkedExample, Span
+
+
+class MarkedDisplay(Display):
+    examples_suffix = ".jsonl"
+
+    @abstractmethod
+    def lines(self, example: Example) -> list[list[Span]]:
+        """Mark the example's changes, with a line for each part of its sample."""
+
+    def caption(self, example: Example, class_names: Sequence[str]) -> str:
+        label, prediction = (class_name(class_names, number) for number in (example.label, example.prediction))
+        return f"Sample {example.sample_id}: {label}, seen as {prediction}"
+
+    def picture(self, examples: Sequence[Example], norm: str, class_names: Sequence[str]) -> list[MarkedExample]:
+        return [MarkedExample(self.caption(example, class_names), self.lines(example)) for example in examples]
+
+    def examples_file(self, dataset: Dataset, examples: Sequence[Example], texts: Mapping[str, Sequence[str]]) -> bytes:
+        """The file is ASCII with escapes, so that no editor or reader of lines changes a text."""
+        lines = []
+        for index, example in enumerate(examples):
+            row = {
+                "sample_id": example.sample_id,
+                "label": example.label,
+                "prediction": example.prediction,
+                "distance": float(f"{example.distance:.6g}"),
+                "clean": example.clean,
+                "adversarial": example.adversarial,
+                **{name: values[index] for name, values in texts.items()},
+                **example.measures,
+            }
+            # A pair of texts comes from the store as an array.
+            lines.append(json.dumps(row, default=np.ndarray.tolist) + "\n")
+        return "".join(lines).encode()

@@ -1,0 +1,47 @@
+"""Measuring and showing the changes to rows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from harness.core.examples import Example
+from harness.core.source import DataSource
+from harness.domains.marked_display import MarkedDisplay
+from harness.protocol.display import Span
+
+# Of a row in which nothing was changed.
+CELLS_SHOWN = 12
+
+
+class TableDisplay(MarkedDisplay):
+    value_name = "feature"
+    units = "features scaled to their range, where another category counts as 1"
+    audit = "table_audit"
+    out_of_scope = "Attacks that empty or fill a cell"
+    measures = {"features_changed": ""}  # noqa: RUF012 (never changed)
+
+    def measured(self, examples: Sequence[Example], source: DataSource) -> tuple[list[Example], list[str]]:
+        return [replace(each, measures={"features_changed": len(self.changed_features(each))}) for each in examples], []
+
+    def changed_features(self, example: Example) -> list[str]:
+        return [name for name, value in example.clean.items() if example.adversarial[name] != value]
+
+    def lines(self, example: Example) -> list[list[Span]]:
+        lines = []
+        for name in self.changed_features(example):
+            before, after = _texts(example.clean[name], example.adversarial[name])
+            lines.append([Span("kept", f"{name}: "), Span("removed", before), Span("kept", " "), Span("added", after)])
+        cells = list(example.clean.items())[:CELLS_SHOWN]
+        return lines or [[Span("kept", ", ".join(f"{name}: {_text(cell)}" for name, cell in cells))]]
+
+
+def _texts(before: Any, after: Any) -> tuple[str, str]:
+    """Spell two cells, with all their digits only where the short forms would look alike."""
+    short = _text(before), _text(after)
+    return short if short[0] != short[1] else (str(before), str(after))
+
+
+def _text(value: Any) -> str:
+    if value is None:
+        return "(empty)"
+    return f"{value:.6g}" if isinstance(value, float) else str(value)

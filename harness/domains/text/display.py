@@ -1,0 +1,56 @@
+"""Measuring and showing the changes to texts."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from harness.core.errors import HarnessError
+from harness.core.examples import Example
+from harness.core.source import DataSource
+from harness.domains.marked_display import MarkedDisplay
+from harness.domains.text import batches
+from harness.domains.text.example_diff import difference
+from harness.domains.text.segments import character_edits, words_changed
+from harness.domains.text.settings import TextSource
+from harness.protocol.display import Span
+
+NO_ENCODER = "none"
+MEASURES = {
+    "characters_changed": "",
+    "words_changed": "",
+    "similarity": "A high similarity does not show that a text kept its label: read the examples.",
+}
+
+
+class TextDisplay(MarkedDisplay):
+    value_name = "character"
+    units = "each text, or each pair as a whole"
+    audit = "text_audit"
+    out_of_scope = "Attacks that add sentences, rephrase or use look-alike characters"
+    measures = MEASURES
+
+    def measured(self, examples: Sequence[Example], source: DataSource) -> tuple[list[Example], list[str]]:
+        clean = [batches.as_text(example.clean) for example in examples]
+        changed = [batches.as_text(example.adversarial) for example in examples]
+        columns: dict[str, Sequence[float]] = {
+            "characters_changed": list(map(character_edits, clean, changed)),
+            "words_changed": list(map(words_changed, clean, changed)),
+        }
+        notes = []
+        encoder = TextSource.of(source).encoder
+        if examples and encoder and encoder != NO_ENCODER:
+            from harness.domains.text.similarity import similarities
+
+            # The attack's results must not be lost for want of an encoder.
+            try:
+                columns["similarity"] = similarities(encoder, clean, changed)
+            except HarnessError as error:
+                notes.append(f"Similarity is not measured. {error}")
+        rows = [{name: values[index] for name, values in columns.items()} for index in range(len(examples))]
+        return [replace(example, measures=row) for example, row in zip(examples, rows, strict=True)], notes
+
+    def lines(self, example: Example) -> list[list[Span]]:
+        return list(map(difference, batches.as_text(example.clean), batches.as_text(example.adversarial)))
+
+    def caption(self, example: Example, class_names: Sequence[str]) -> str:
+        similarity = f", similarity {example.measures['similarity']:.2f}" if "similarity" in example.measures else ""
+        return super().caption(example, class_names) + similarity

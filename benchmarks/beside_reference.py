@@ -20,8 +20,7 @@ from harness.domains.settings import ModelSettings
 from harness.models.adapt import adapt
 from harness.models.classifier import TILE, Classifier
 from harness.models.loaders.torch_modules import from_module
-from harness.models.network import Network
-from harness.models.samples import Samples
+from harness.models.network import Network, Samples
 from harness.protocol.attack import Attack
 from harness.protocol.run import run_protocol
 

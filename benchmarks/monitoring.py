@@ -16,8 +16,7 @@ from harness.domains.image.attacks.adaptive_square import AdaptiveSquare
 from harness.domains.image.attacks.square import Square
 from harness.domains.image.blacklight import Blacklight
 from harness.domains.image.domain import IMAGES
-from harness.models.classifier import Classifier
-from harness.models.detection import Detector, History
+from harness.models.classifier import Classifier, Detector, History
 from harness.protocol.attack import Attack
 from harness.protocol.monitoring import false_alarms
 from harness.protocol.run import run_protocol

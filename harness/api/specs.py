@@ -10,7 +10,6 @@ from harness.api.arguments import HUB, as_typed, checked, is_stored_name, with_b
 from harness.core.errors import HarnessError, suggest
 from harness.core.fields import leaves, nested, same_value
 from harness.core.origin import SERVED, SavedModel
-from harness.core.secret_checks import require_no_secrets
 from harness.core.serving import is_url
 from harness.core.source import FILE, MEMORY, DataSource
 from harness.core.specs import (
@@ -32,6 +31,7 @@ from harness.runner.models.defences import defence_from_python
 from harness.runner.models.loading import with_model_classes
 from harness.runner.workspace import ModelLabels
 from harness.store.base import Store
+from harness.store.secret_settings import require_no_secrets
 
 logger = logging.getLogger(__name__)
 

@@ -5,6 +5,7 @@ import re
 from functools import lru_cache
 
 BLANK = "***"
+ADVICE = 'Put it in an environment variable, and have your code read os.environ["NAME"].'
 # The last words of a name whose value is a secret, and of one whose value is a secret if it looks generated.
 SECRET_NAME = re.compile(
     r"(^| )(password|passwd|passphrase|secret|authorization|auth|(api|access|secret|private|subscription) ?key"

@@ -9,7 +9,7 @@ from typing import Any
 
 from harness.core.errors import HarnessError
 from harness.core.names import tidy_cell
-from harness.core.text_files import file_text
+from harness.domains.tabular.text_files import file_text
 
 # The order that torchvision's ImageFolder and Keras's image_dataset_from_directory give.
 SORTED = "sorted"

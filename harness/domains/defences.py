@@ -13,10 +13,9 @@ from torch import Tensor, nn
 
 from harness.core.dataset import shape_text
 from harness.core.errors import HarnessError
-from harness.core.memory import OutOfMemory, memory_errors_explained
 from harness.models.alone import differ
 from harness.models.classifier import TILE, Classifier
-from harness.models.failures import cause_of
+from harness.models.failures import OutOfMemory, cause_of, memory_errors_explained
 from harness.models.loaders.inference_mode import evaluating
 from harness.models.network import Function
 from harness.models.seeding import seeded

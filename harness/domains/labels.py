@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from harness.core.errors import HarnessError, suggest
 from harness.core.names import tidy_cell
-from harness.core.text_files import as_text
 from harness.domains.class_names import SORTED, ClassName, listed_classes, whole_number
+from harness.domains.tabular.text_files import as_text
 
 MAX_CLASSES = 100_000
 

@@ -11,17 +11,15 @@ from torch import Tensor
 
 from harness.core.behaviour import CHECKS_VERSION, Access, Behaviour
 from harness.core.errors import HarnessError
-from harness.core.memory import OutOfMemory, memory_errors_explained
 from harness.core.origin import Interface
 from harness.models.alone import ALONE_NOTE, AsAlone, differ
 from harness.models.answers import are_labels, as_texts, one_hot_answers, returns_names
 from harness.models.classifier import DEFAULT_BATCH_SIZE, TILE, Classifier
 from harness.models.devices import gpu_batch_size, rows_that_fit
-from harness.models.failures import ModelFailure, cause_of
+from harness.models.failures import ModelFailure, OutOfMemory, cause_of, memory_errors_explained
 from harness.models.inputs import Adapter, Inputs
-from harness.models.network import Function, Network
+from harness.models.network import Function, Network, Samples
 from harness.models.odds import LogOdds
-from harness.models.samples import Samples
 from harness.models.scores import ONE_LABEL_FIX, Logits, class_column, find_logits
 from harness.models.seeding import seeded
 from harness.models.twin.twinned import Twinned

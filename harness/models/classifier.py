@@ -11,7 +11,6 @@ from torch import Tensor
 
 from harness.core.behaviour import Access
 from harness.core.outcomes import Records
-from harness.models.detection import Detector
 from harness.models.odds import LogOdds, softmax_log_odds
 from harness.models.recompute import recomputed
 
@@ -52,6 +51,21 @@ class Reader:
     parts: int | None = None
     # Whether attacks may still use it behind a user's defence, as they may a vocabulary, which only suggests queries.
     holds_behind_defence = False
+
+
+class History(ABC):
+    """The queries that a detector has seen."""
+
+    @abstractmethod
+    def add(self, batch: Tensor) -> list[bool]:
+        """Say for each sample in turn whether it is flagged. Flagged ones are remembered too."""
+
+
+class Detector(ABC):
+    """A stateful defence, which refuses a query that is too like an earlier one."""
+
+    @abstractmethod
+    def empty_history(self) -> History: ...
 
 
 @dataclass(eq=False)

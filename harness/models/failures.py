@@ -1,7 +1,9 @@
-"""Errors that a user's model raises, reported with their own cause."""
+"""Errors that a user's model raises, running out of memory among them, reported with their own cause."""
 
+import re
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -9,10 +11,11 @@ from torch import Tensor
 
 from harness.core.dataset import shape_text
 from harness.core.errors import HarnessError, described
-from harness.core.installed import is_library_file
-from harness.core.memory import memory_errors_explained
+from harness.models.identity.installed import is_library_file
 
 Outputs = TypeVar("Outputs")
+# Each framework and device has its own class or wording for it.
+OUT_OF_MEMORY = re.compile(r"out ?of ?memory|MemoryError|ResourceExhausted|(can't|cannot|failed to) allocate", re.I)
 
 
 class ModelFailure(HarnessError):
@@ -55,3 +58,21 @@ def with_short_errors(
             ) from error
 
     return call
+
+
+class OutOfMemory(HarnessError):
+    """A smaller batch may still fit."""
+
+
+@contextmanager
+def memory_errors_explained() -> Iterator[None]:
+    try:
+        yield
+    except HarnessError:
+        raise
+    except Exception as error:
+        if not OUT_OF_MEMORY.search(f"{type(error).__name__}: {error}"):
+            raise
+        raise OutOfMemory(
+            f"The memory ran out ({described(error)}). Set a smaller batch_size, or free some memory."
+        ) from error

@@ -9,14 +9,30 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from harness.core.behaviour import Behaviour
 from harness.core.errors import HarnessError
 from harness.core.origin import Interface
 from harness.models.classifier import Reader
-from harness.models.samples import Samples
 
 Function = Callable[[Tensor], Tensor]
 # Returns the model's own outputs, and logits of the same shape.
 PairFunction = Callable[[Tensor], tuple[Tensor, Tensor]]
+
+
+@dataclass(frozen=True)
+class Samples:
+    """The few samples that a model is tried on."""
+
+    batch: Tensor
+    # Empty for noise.
+    labels: list[int]
+    classes: int
+    # What a model that returns labels may call the classes.
+    class_names: tuple[str, ...] = ()
+    # What the store has recorded of the model, which other data must not change.
+    known: Behaviour | None = None
+    # Whether the reader has resized and cropped them as the user asked, which a model must not do again.
+    are_cropped: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

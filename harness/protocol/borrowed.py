@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from harness.core.dataset import Split
 from harness.core.examples import Example
-from harness.core.memory import memory_errors_explained
 from harness.core.outcomes import TRIAL, Outcomes, Status
 from harness.core.specs import Protocol
 from harness.models.classifier import Classifier
+from harness.models.failures import memory_errors_explained
 from harness.models.seeding import seeded
 from harness.protocol.attack import Attack
 from harness.protocol.batch import Proposal

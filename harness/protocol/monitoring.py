@@ -11,8 +11,7 @@ from harness.core.budgets import UNBUDGETED, within
 from harness.core.dataset import Split
 from harness.core.hashing import digest
 from harness.core.outcomes import Cause, Records
-from harness.models.classifier import Classifier
-from harness.models.detection import Detector
+from harness.models.classifier import Classifier, Detector
 from harness.models.seeding import seeded
 from harness.protocol.attack import Attack
 from harness.protocol.batch import AttackBatch, Proposal, part_of

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from harness.core.console import progress
 from harness.core.dataset import Split
 from harness.core.examples import Example, first_examples
-from harness.core.memory import memory_errors_explained
 from harness.core.outcomes import RUN_TO_THE_END, SAMPLE, Outcomes, Status
 from harness.core.specs import Protocol
 from harness.models.classifier import Classifier
+from harness.models.failures import memory_errors_explained
 from harness.protocol.attack import Attack
 from harness.protocol.batch import POOL_SIZE
 from harness.protocol.calls import Call, Caller, Observer, examples_kept

@@ -11,7 +11,6 @@ from harness.core.budgets import NORM_NAMES, parse_budget
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError, Incompatible
 from harness.core.fields import flatten, spell
-from harness.core.secret_checks import require_no_secrets
 from harness.core.specs import AttackSpec, DataDefaults, Protocol, Spec
 from harness.domains.registry import domain_on
 from harness.models.classifier import Classifier
@@ -27,6 +26,7 @@ from harness.store.base import Store
 from harness.store.records.attacks import AttackRecord
 from harness.store.records.evaluations import units_key
 from harness.store.records.models import StoredModel, model_named
+from harness.store.secret_settings import require_no_secrets
 
 EXAMPLE_BUDGETS = {"linf": "8/255", "l2": "0.5"}
 

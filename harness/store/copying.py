@@ -9,7 +9,6 @@ from pathlib import Path
 from harness.core.console import progress
 from harness.core.errors import HarnessError
 from harness.core.hashing import digest
-from harness.core.secret_checks import require_no_secrets
 from harness.store.base import Store
 from harness.store.damage import Damaged
 from harness.store.records.comparisons import DOCUMENT_FILE
@@ -17,6 +16,7 @@ from harness.store.records.curves import CURVE_TAG, copy_curve, curve_names
 from harness.store.records.evaluations import OUTCOMES_FILE, find_evaluations, usable
 from harness.store.records.models import MODEL_FOLDER, StoredModel, all_models, user_files
 from harness.store.runs import NewRun, Run
+from harness.store.secret_settings import require_no_secrets
 
 # Curves are apart from these: they grow, so they are merged point by point.
 KINDS = ("model", "evaluation", "comparison", "card")

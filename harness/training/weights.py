@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from harness.core.hashing import digest
-from harness.models.tiled_gradient import VECTOR_WIDTH
+from harness.models.twin.tiled_gradient import VECTOR_WIDTH
 from harness.training.architectures import Architecture
 from harness.training.layers import (
     BatchNorm,

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from harness.core.console import default_logging
 from harness.core.errors import HarnessError, described
 from harness.core.redaction import without_secrets
-from harness.core.secret_checks import require_no_secrets, require_no_secrets_in_code
+from harness.models.identity.user_code import require_no_secrets_in_code
+from harness.store.secret_settings import require_no_secrets
 
 KEY = "x7Qp2LmZ9vB4nR8tW1yC5dF3"
 

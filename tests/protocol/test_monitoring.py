@@ -12,8 +12,7 @@ from harness.domains.catalogue import build_attack
 from harness.domains.image.blacklight import Blacklight
 from harness.domains.image.dataset import ImageSplit
 from harness.domains.image.domain import IMAGES
-from harness.models.classifier import Classifier
-from harness.models.detection import Detector, History
+from harness.models.classifier import Classifier, Detector, History
 from harness.protocol.monitoring import watched_proposals
 from harness.training.frameworks.torch import build
 from tests.support import TINY_MODEL, aggregate, attacked, run, targets_of

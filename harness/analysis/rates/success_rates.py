@@ -20,8 +20,8 @@ from harness.analysis.rates.kinds import (
     unknown_attacks,
 )
 from harness.core.errors import HarnessError, first_line, suggest
-from harness.core.text_files import file_text
 from harness.domains.tabular.lines import Line
+from harness.domains.tabular.text_files import file_text
 
 MAX_MODELS = 1000
 MAX_DIFFERENCES = 500_000

@@ -11,7 +11,7 @@ from harness.core.budgets import format_budget
 from harness.core.errors import HarnessError
 from harness.core.fields import flatten, same_value
 from harness.core.specs import AttackSpec
-from harness.core.user_code import code_hash, source_files
+from harness.models.identity.user_code import code_hash, source_files
 from harness.protocol.domain import Domain
 from harness.protocol.registry import present_version
 from harness.store.records.attacks import AttackRecord

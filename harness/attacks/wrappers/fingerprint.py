@@ -15,8 +15,8 @@ import numpy as np
 
 from harness.core.errors import described
 from harness.core.hashing import digest
-from harness.core.installed import is_library_file
-from harness.models.object_hash import Unhashable, hashes_of
+from harness.models.identity.installed import is_library_file
+from harness.models.identity.object_hash import Unhashable, hashes_of
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,8 @@ from harness.core.behaviour import Access
 from harness.core.budgets import Measure, Norm
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError, described
-from harness.core.user_code import code_hash, importing_from, named_object, package_files, source_files
 from harness.models.classifier import Classifier
+from harness.models.identity.user_code import code_hash, importing_from, named_object, package_files, source_files
 from harness.protocol.attack import Attack
 from harness.protocol.batch import AttackBatch, Proposal
 from harness.protocol.registry import USER_KIND, USER_TARGET

@@ -18,7 +18,7 @@ from harness.cli.hydra.job import Job
 from harness.cli.hydra.sweep import Sweep
 from harness.cli.hydra.trees import literal
 from harness.core.errors import HarnessError
-from harness.core.user_code import importing_from
+from harness.models.identity.user_code import importing_from
 from harness.store.location import without_credentials
 
 if TYPE_CHECKING:

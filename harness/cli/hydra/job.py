@@ -25,8 +25,8 @@ from harness.cli.hydra.trees import (
     with_value,
 )
 from harness.core.errors import HarnessError, invalid_setting, setting_of
-from harness.core.secret_checks import require_no_secrets
 from harness.store.location import without_credentials
+from harness.store.secret_settings import require_no_secrets
 
 Schema = TypeVar("Schema", bound=BaseModel)
 

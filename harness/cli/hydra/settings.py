@@ -10,7 +10,7 @@ from omegaconf import DictConfig, OmegaConf
 from harness.cli.hydra.files import Choices, Configs
 from harness.core.errors import HarnessError
 from harness.core.fields import leaves
-from harness.core.secret_checks import require_no_secrets
+from harness.store.secret_settings import require_no_secrets
 
 FILLED_BY_HYDRA = ("runtime.", "overrides.", "job.override_dirname")
 # The harness reads these elsewhere: as --config-dir, as the sweep, and as -m.

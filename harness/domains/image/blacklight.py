@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from harness.core.errors import HarnessError
-from harness.models.detection import Detector, History
+from harness.models.classifier import Detector, History
 
 LEVELS = 255
 STEP = 50

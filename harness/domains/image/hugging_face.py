@@ -16,8 +16,7 @@ from harness.domains.image.processors import MeasuredProcessor
 from harness.models.loaders.bundle import has_joint_processor
 from harness.models.loaders.pretrained import LOCAL, pretrained_classifier, quiet
 from harness.models.loaders.torch_modules import from_module, frozen
-from harness.models.network import Network
-from harness.models.samples import Samples
+from harness.models.network import Network, Samples
 
 NO_PROCESSOR_NOTE = "it has no image processor, so it gets images in [0, 1] unless model.mean and the like are set"
 CROP_NOTE = "dataset.resize has cropped the images to its size, so its processor does not crop them again"

@@ -23,8 +23,7 @@ from harness.domains.table.spellings import as_known, checked_categories
 from harness.domains.tabular.records import find_column
 from harness.models.loaders.estimators import from_estimator, label_names, require_a_probability
 from harness.models.loaders.functions import as_tensor, from_callable
-from harness.models.network import Network
-from harness.models.samples import Samples
+from harness.models.network import Network, Samples
 from harness.protocol.opening import ModelAtHand
 
 ROWS_TRIED = 8

@@ -14,12 +14,12 @@ import numpy as np
 
 from harness.core.errors import HarnessError, suggest
 from harness.core.names import plain_word, tidy_cell
-from harness.core.text_files import file_text
 from harness.domains.tabular.layout import NamedColumns
 from harness.domains.tabular.limits import MAX_BYTES, Limits
 from harness.domains.tabular.lines import named_lines
 from harness.domains.tabular.parquet import is_parquet, read_parquet
 from harness.domains.tabular.sheet import Sheet, read_sheet
+from harness.domains.tabular.text_files import file_text
 from harness.domains.tabular.workbook import workbook_text
 
 logger = logging.getLogger(__name__)

@@ -10,8 +10,7 @@ from pathlib import Path
 
 from harness.core.errors import HarnessError, first_line, imported
 from harness.core.hashing import digest, file_digest
-from harness.core.secret_checks import require_no_secrets_in_code
-from harness.core.user_code import module_file, source_files
+from harness.models.identity.user_code import module_file, require_no_secrets_in_code, source_files
 
 MAX_BYTES = 8 * 10**9
 HUB_FILES = ("config.json", "preprocessor_config.json", "*.safetensors", "model.safetensors.index.json")

@@ -18,8 +18,7 @@ from harness.core.origin import Interface
 from harness.models.answers import returns_names
 from harness.models.loaders.functions import as_tensor
 from harness.models.loaders.thresholds import THRESHOLD_NOTE, behind_threshold, ends_in_a_threshold, fit_a_threshold
-from harness.models.network import Network
-from harness.models.samples import Samples
+from harness.models.network import Network, Samples
 
 # The methods that give scores, in order of preference, by what `model.returns` calls their results.
 SCORE_METHODS = {"logits": "decision_function", "probabilities": "predict_proba"}

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 
-from harness.models.kernels import GreyConvolution, channels_last, stored_by_column
-from harness.models.tiled_gradient import VECTOR_WIDTH
+from harness.models.twin.kernels import GreyConvolution, channels_last, stored_by_column
+from harness.models.twin.tiled_gradient import VECTOR_WIDTH
 
 aten = torch.ops.aten
 RELUS = (aten.relu.default, aten.relu_.default)

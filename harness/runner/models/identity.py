@@ -19,10 +19,9 @@ from harness.core.origin import UNHASHABLE, Origin
 from harness.domains.registry import domain_on
 from harness.models.adapt import Adapted, unchecked_classifier
 from harness.models.classifier import TILE
+from harness.models.identity.object_hash import Unhashable, hashes_of
 from harness.models.inputs import Adapter
-from harness.models.network import Network
-from harness.models.object_hash import Unhashable, hashes_of
-from harness.models.samples import Samples
+from harness.models.network import Network, Samples
 from harness.models.scores import STRIPPED_NOTE
 from harness.models.seeding import seeded
 from harness.protocol.clean import clean_predictions

@@ -16,19 +16,18 @@ from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError, imported
 from harness.core.origin import FORMATS, Interface, Origin
 from harness.core.source import DataSource
-from harness.core.user_code import importing_from, named_object
 from harness.domains.registry import DEFAULT_DOMAIN, domain_of, domain_on
 from harness.models.adapt import Adapted, adapt
 from harness.models.classifier import TILE
 from harness.models.failures import cause_of
+from harness.models.identity.user_code import importing_from, named_object
 from harness.models.loaders import torch_modules
 from harness.models.loaders.bundle import CODE_FOLDER, Bundle
 from harness.models.loaders.checkpoints import load_weights
 from harness.models.loaders.estimators import from_estimator, is_estimator, label_names
 from harness.models.loaders.functions import from_callable
 from harness.models.loaders.onnx_files import load_onnx
-from harness.models.network import Network, untrusted
-from harness.models.samples import Samples
+from harness.models.network import Network, Samples, untrusted
 from harness.models.seeding import seeded
 from harness.protocol.domain import Domain
 from harness.protocol.order import sample_order

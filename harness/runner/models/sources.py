@@ -11,8 +11,8 @@ from harness.core.origin import FORMATS, SERVED, Interface, SavedModel
 from harness.core.serving import Served
 from harness.core.specs import ModelObject, ModelRequest, Training
 from harness.domains.registry import domain_of, domain_on
-from harness.models.counted import counted
 from harness.models.network import Network
+from harness.models.served.counted import counted
 from harness.protocol.domain import Domain
 from harness.protocol.opening import ModelAtHand
 from harness.runner.models.loading import from_object

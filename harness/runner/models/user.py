@@ -16,9 +16,9 @@ from harness.core.origin import FORMATS, Interface, Origin, SavedModel
 from harness.domains.registry import domain_on
 from harness.models.adapt import Adapted
 from harness.models.classifier import Classifier
-from harness.models.counted import counted
 from harness.models.loaders.bundle import Bundle, factory_model, folder_bundle, hub_model, saved_model
 from harness.models.network import Network, untrusted
+from harness.models.served.counted import counted
 from harness.protocol.domain import Domain
 from harness.runner.models.consent import has_consent, remember_consent
 from harness.runner.models.defences import defended_behaviour, with_defence

@@ -17,14 +17,14 @@ from harness.core.errors import HarnessError
 from harness.core.hashing import digest
 from harness.core.model_spec import UserDefence
 from harness.core.origin import UNHASHABLE
-from harness.core.user_code import importing_from, module_file, named_object, source_files, source_hash
 from harness.domains.defences import CheckedDefence, as_step, check_defence
 from harness.domains.registry import domain_on
 from harness.models.classifier import TILE
 from harness.models.failures import cause_of
+from harness.models.identity.object_hash import Hashes, Unhashable, files_read, hashes_of
+from harness.models.identity.user_code import importing_from, module_file, named_object, source_files, source_hash
 from harness.models.loaders.torch_modules import frozen
 from harness.models.network import untrusted
-from harness.models.object_hash import Hashes, Unhashable, files_read, hashes_of
 from harness.models.seeding import seeded
 from harness.protocol.order import sample_order
 from harness.runner.models.consent import has_consent, remember_consent

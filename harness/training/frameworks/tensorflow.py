@@ -15,7 +15,7 @@ from harness.models.classifier import DEFAULT_BATCH_SIZE, Classifier
 from harness.models.devices import gpu_batch_size
 from harness.models.seeding import seeded
 from harness.models.tensorflow import GPUS, bridged, keras, placed_on, tf
-from harness.models.tiled_gradient import TILE, tiled_gradient_kernel
+from harness.models.twin.tiled_gradient import TILE, tiled_gradient_kernel
 from harness.training import layers
 from harness.training.architectures import Architecture
 from harness.training.weights import Weights, for_inference, weight_shapes

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from harness.models.classifier import DEFAULT_BATCH_SIZE, Classifier
-from harness.models.kernels import GreyConvolution, channels_last, stored_by_column
+from harness.models.twin.kernels import GreyConvolution, channels_last, stored_by_column
 
 # Wider networks leave the processor's cache at the default batch size.
 WIDE_PARAMETERS = 100_000

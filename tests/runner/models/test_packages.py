@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from harness.attacks.wrappers.fingerprint import Fingerprint
-from harness.core.user_code import code_hash, package_files, source_hash
-from harness.models.object_hash import hashes_of
+from harness.models.identity.object_hash import hashes_of
+from harness.models.identity.user_code import code_hash, package_files, source_hash
 from harness.runner.models.defences import defence_from_python
 from tests.by_hand import IMAGES, LABELS, evaluate, mlp
 from tests.models.support import tree

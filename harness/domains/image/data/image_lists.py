@@ -13,12 +13,12 @@ from pathlib import Path, PurePosixPath
 from harness.core.dataset import MAX_SAMPLES
 from harness.core.errors import HarnessError, suggest
 from harness.core.names import plain_word, tidy_cell
-from harness.core.text_files import file_text
 from harness.domains.image.data.image_files import is_image
 from harness.domains.tabular.layout import DELIMITERS, Layout
 from harness.domains.tabular.limits import MAX_BYTES
 from harness.domains.tabular.lines import Line, named_lines
 from harness.domains.tabular.sheet import Sheet, read_sheet
+from harness.domains.tabular.text_files import file_text
 
 logger = logging.getLogger(__name__)
 

@@ -10,9 +10,9 @@ from pydantic import BeforeValidator, Field, InstanceOf, ValidationError, model_
 
 from harness.core.errors import UNKNOWN_KEY, first_line, suggest
 from harness.core.fields import Settings, as_list
-from harness.core.text_files import file_text
 from harness.domains.table.data.raw_table import MAX_COLUMNS
 from harness.domains.table.features import Direction
+from harness.domains.tabular.text_files import file_text
 
 MAX_CONSTRAINTS = 1000
 DRAFT_HEADER = """\

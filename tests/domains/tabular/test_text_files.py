@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.core.text_files import file_text
+from harness.domains.tabular.text_files import file_text
 
 
 def read(content, encoding=None):

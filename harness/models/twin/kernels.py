@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from harness.models.tiled_gradient import TILE, tiled_gradient_kernel
+from harness.models.twin.tiled_gradient import TILE, tiled_gradient_kernel
 
 
 def stored_by_column(weight: Tensor) -> Tensor:

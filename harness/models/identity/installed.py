@@ -14,7 +14,7 @@ from harness.core.hashing import digest, file_digest
 # The standard library, installed packages and the harness. Code anywhere else is the user's.
 LIBRARY_FOLDERS = (
     *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")),
-    Path(__file__).parent.parent,
+    Path(__file__).parents[2],
 )
 # These hold operators and containers, and no model's own code. Results outlast their upgrades, as those of a model
 # in a file do. Where the names of a package and of its distribution differ, both are listed.

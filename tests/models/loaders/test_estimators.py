@@ -16,7 +16,7 @@ from sklearn.svm import SVC
 from harness import HarnessError
 from harness.core.source import MEMORY
 from harness.domains.settings import DataSettings
-from harness.models.object_hash import object_hash
+from harness.models.identity.object_hash import object_hash
 from harness.runner.models.loading import with_model_classes
 from tests.by_hand import IMAGES, LABELS, TRAIN_IMAGES, TRAIN_LABELS, evaluate
 from tests.models.support import adapted, dataset_of

@@ -3,8 +3,9 @@
 import ast
 import importlib
 import os
+import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
 from itertools import takewhile
@@ -13,7 +14,11 @@ from typing import Any
 
 from harness.core.errors import HarnessError, first_line, suggest
 from harness.core.hashing import digest, file_digest
-from harness.core.installed import is_library_file, package_holding, packages_hash
+from harness.core.redaction import ADVICE, is_secret, looks_generated, secrets_in_environment, without_values
+from harness.models.identity.installed import is_library_file, package_holding, packages_hash
+
+# As in an assignment, a keyword argument, a default or a dictionary, also within a comment.
+NAMED_LITERAL = re.compile(r"""(?<![\w-])([\w-]+)['"\]]*(?:: \w+)? ?[=:] ?['"]([^'"\s]+)['"]""")
 
 
 @contextmanager
@@ -103,6 +108,19 @@ def code_hash(member: str, files: Sequence[Path]) -> str:
 def source_hash(member: str, files: Sequence[Path]) -> str:
     """A hash of the function or class called `member`, and of the files that its code is in."""
     return digest(member, [file_digest(file) for file in files])[:16]
+
+
+def require_no_secrets_in_code(files: Iterable[Path]) -> None:
+    """Code also gives such names to placeholders, so a key counts only if it looks generated."""
+    known = secrets_in_environment()
+    for file in files:
+        for number, line in enumerate(file.read_text(encoding="utf-8", errors="replace").split("\n"), start=1):
+            named = [(name, value) for name, value in NAMED_LITERAL.findall(line) if is_secret(name, value)]
+            has_named = any("pass" in name.lower() or looks_generated(value, 12) for name, value in named)
+            if has_named or without_values(line, known) != line:
+                raise HarnessError(
+                    f"Line {number} of {file} looks like it holds a secret, and a model's code is stored. {ADVICE}"
+                )
 
 
 def _imported_by(file: Path, package: list[str]) -> Iterator[str]:

@@ -15,7 +15,7 @@ from harness.domains.settings import ModelSettings
 from harness.models.adapt import adapt
 from harness.models.loaders.pt2 import load_exported
 from harness.models.loaders.torch_modules import from_module
-from harness.models.samples import Samples
+from harness.models.network import Samples
 from tests.support import attacked
 
 

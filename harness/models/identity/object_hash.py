@@ -27,8 +27,8 @@ import numpy as np
 import torch
 
 from harness.core.hashing import digest, file_digest
-from harness.core.installed import is_library_file, packages_hash
-from harness.models.tensor_parts import array_parts, module_parts, script_parts, tensor_parts
+from harness.models.identity.installed import is_library_file, packages_hash
+from harness.models.identity.tensor_parts import array_parts, module_parts, script_parts, tensor_parts
 
 PLAIN = (
     type(None),

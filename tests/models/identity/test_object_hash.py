@@ -12,7 +12,7 @@ import pytest
 import torch
 from torch import nn
 
-from harness.models.object_hash import Unhashable, object_hash
+from harness.models.identity.object_hash import Unhashable, object_hash
 from harness.training.frameworks.tensorflow import keras
 from tests.by_hand import IMAGES, mlp
 from tests.models.support import BlindToDigits, Noisy, tree

@@ -1,0 +1,1 @@
+"""What identifies a user's code: its objects, its source files and the packages that it uses."""

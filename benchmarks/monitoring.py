@@ -14,8 +14,8 @@ from harness.core.outcomes import Records, Status
 from harness.core.specs import Protocol
 from harness.domains.image.attacks.adaptive_square import AdaptiveSquare
 from harness.domains.image.attacks.square import Square
-from harness.domains.image.blacklight import Blacklight
 from harness.domains.image.domain import IMAGES
+from harness.domains.image.models.blacklight import Blacklight
 from harness.models.classifier import Classifier, Detector, History
 from harness.protocol.attack import Attack
 from harness.protocol.monitoring import false_alarms

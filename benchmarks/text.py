@@ -36,8 +36,8 @@ from harness.domains.text.attacks.deepwordbug import DeepWordBug
 from harness.domains.text.attacks.synonyms import Synonyms
 from harness.domains.text.batches import decode
 from harness.domains.text.domain import TEXTS
-from harness.domains.text.transformer import Transformer
-from harness.domains.text.words import STOP_WORDS
+from harness.domains.text.language.stop_words import STOP_WORDS
+from harness.domains.text.models.transformer import Transformer
 from harness.models.classifier import Classifier
 from harness.models.loaders.bundle import hub_model
 from harness.protocol.attack import Attack

@@ -67,7 +67,7 @@ def spec_for(models: Sequence[ModelRequest], x: Any, y: Any, data_settings: Mapp
         raise HarnessError("There is no data to evaluate on. Pass x and y, a DataLoader, or a name such as 'mnist'.")
     data, data_object = _data(x, y, data_settings)
     for model in models:
-        if data and data.is_own and isinstance(model.source, ModelObject):
+        if data and data.is_users and isinstance(model.source, ModelObject):
             data = with_model_classes(data, model.source.model)
     return Spec(model=models[0], data=data, data_object=data_object)
 
@@ -93,7 +93,7 @@ def _data(x: Any, y: Any, settings: Mapping[str, Any] | None) -> tuple[DataSourc
     if not os.path.exists(Path(x).expanduser()):  # noqa: PTH110 (never raises)
         raise HarnessError(f"There is no dataset or file {x}. {suggest(os.fspath(x), names)}")
     source = _users_source(x, {**settings, "name": FILE, "path": x})
-    return source.model_copy(update={"name": source.own_option}).anchored(), None
+    return source.model_copy(update={"name": source.user_option}).anchored(), None
 
 
 def _users_source(x: Any, settings: Mapping[str, Any]) -> DataSource:

@@ -70,7 +70,7 @@ def attack_from_folder(attack: AttackSpec, folder: Path) -> AttackSpec:
 
 
 def _described_model(job: Job, config: TrainConfig) -> ModelRequest:
-    is_users = config.model.is_own
+    is_users = config.model.is_users
     return ModelRequest(
         name=config.name,
         stem=job.stem,
@@ -104,7 +104,7 @@ def _attack_spec(job: Job, config: EvaluateConfig) -> AttackSpec:
 def _named_model(job: Job, config: TrainConfig, store: Store) -> StoredModel | None:
     """The stored model that the command calls by its name, and so need not describe."""
     name = config.name
-    if name is None or config.model.is_own:
+    if name is None or config.model.is_users:
         return None
     describing = [key for key in job.overrides if key.startswith(MODEL_KEYS)]
     if model := model_named(store, name):

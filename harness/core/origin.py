@@ -125,7 +125,7 @@ class SavedModel(Serving):
         return self
 
     @property
-    def is_own(self) -> bool:
+    def is_users(self) -> bool:
         return self.name in ("file", "huggingface", "python", SERVED)
 
     @property

@@ -36,7 +36,7 @@ class DataSource(Extensible):
 
     later_fields: ClassVar[tuple[str, ...]] = ("encoding", "domain")
 
-    # A named dataset, MEMORY, or the domain's `own_option`.
+    # A named dataset, MEMORY, or the domain's `user_option`.
     name: str
     domain: str = "image"
     path: str | None = None
@@ -48,19 +48,19 @@ class DataSource(Extensible):
     published: str | None = None
 
     @property
-    def own_option(self) -> str:
+    def user_option(self) -> str:
         """The option of `dataset` for a user's own files of this domain."""
         return FILE if self.domain == "image" else self.domain
 
     @property
-    def is_own(self) -> bool:
+    def is_users(self) -> bool:
         """Whether the data is the user's, and no named dataset."""
-        return self.name in (self.own_option, MEMORY)
+        return self.name in (self.user_option, MEMORY)
 
     @property
     def option(self) -> str:
         """The option of `dataset` that holds its defaults."""
-        return self.own_option if self.is_own else self.name
+        return self.user_option if self.is_users else self.name
 
     @property
     def clean(self) -> Self:

@@ -12,7 +12,7 @@ from torch import nn
 from harness import HarnessError
 from harness.attacks.gradient.pgd import PGD
 from harness.domains.defences import as_step, check_defence
-from harness.domains.image.defences import defended
+from harness.domains.image.models.defences import defended
 from harness.domains.registry import DEFAULT_DOMAIN
 from harness.domains.settings import DefenceSettings
 from harness.models.classifier import Classifier

@@ -11,8 +11,8 @@ from harness.domains.image.domain import IMAGES
 from harness.domains.registry import domain_on
 from harness.domains.text.batches import encode
 from harness.domains.text.domain import TEXTS
+from tests.domains.table.rows.test_types import everything, opened
 from tests.domains.table.support import loans
-from tests.domains.table.test_types import everything, opened
 
 
 def bound(frame):

@@ -9,9 +9,9 @@ import harness
 from harness.core.outcomes import Status
 from harness.core.specs import AttackSpec
 from harness.domains.catalogue import build_attack
-from harness.domains.image.blacklight import Blacklight
 from harness.domains.image.dataset import ImageSplit
 from harness.domains.image.domain import IMAGES
+from harness.domains.image.models.blacklight import Blacklight
 from harness.models.classifier import Classifier, Detector, History
 from harness.protocol.monitoring import watched_proposals
 from harness.training.frameworks.torch import build

@@ -16,8 +16,8 @@ from harness.core.outcomes import Cause, Outcomes
 from harness.core.specs import Protocol
 from harness.domains.image.attacks.single_pixel import SinglePixel
 from harness.domains.image.attacks.square import Square
-from harness.domains.image.defences import defended
 from harness.domains.image.domain import IMAGES
+from harness.domains.image.models.defences import defended
 from harness.domains.settings import DefenceSettings
 from harness.protocol.order import sample_order
 from harness.protocol.run import run_protocol

@@ -41,7 +41,7 @@ def _require_valid(jobs: Sequence[Job]) -> None:
         config = job.settings(SCHEMAS[job.configs.command])
         _require_known_arguments(job)
         _require_paths(job)
-        if config.model.is_own and repr(config.model) not in checked:
+        if config.model.is_users and repr(config.model) not in checked:
             checked.add(repr(config.model))
             _require_model_files(config.model)
 

@@ -29,7 +29,7 @@ class ImageSplit(Split):
 
 
 @dataclass(frozen=True, eq=False)
-class OwnImages(Labelled):
+class UserImages(Labelled):
     """A user's images, whose reading may need a note."""
 
     # Whether a fourth channel was dropped without `dataset.channels` saying so.

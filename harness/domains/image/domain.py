@@ -52,7 +52,7 @@ class Images(Domain):
 
     @property
     def adapter(self) -> "Adapter":
-        from harness.domains.image.adapter import ImageAdapter
+        from harness.domains.image.models.adapter import ImageAdapter
 
         return ImageAdapter()
 

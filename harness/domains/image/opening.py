@@ -4,7 +4,7 @@ from typing import Any
 
 from harness.core.dataset import Dataset
 from harness.core.source import FILE, DataSource
-from harness.domains.image.dataset import OwnImages
+from harness.domains.image.dataset import UserImages
 from harness.domains.image.settings import ImageSource
 from harness.domains.model_classes import ordered_for
 from harness.protocol.opening import DataOpener, ModelAtHand
@@ -31,9 +31,9 @@ class ImageOpener(DataOpener):
 
     def source_for(self, model: ModelAtHand, dataset: Dataset) -> DataSource:
         source = ordered_for(model, dataset)
-        if not (isinstance(dataset, OwnImages) and dataset.dropped_alpha):
+        if not (isinstance(dataset, UserImages) and dataset.dropped_alpha):
             return source
-        from harness.domains.image.inputs import needs_fourth_channel
+        from harness.domains.image.models.inputs import needs_fourth_channel
 
         if model.stored:
             keeps_it = model.stored.shape[0] == 4

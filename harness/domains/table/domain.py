@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from harness.domains.table.data.datasets import Table
-    from harness.domains.table.schema import Schema
+    from harness.domains.table.rows.schema import Schema
     from harness.models.classifier import Reader
     from harness.models.inputs import Adapter
 
@@ -76,12 +76,12 @@ class Tables(Domain):
 
     @property
     def adapter(self) -> "Adapter":
-        from harness.domains.table.adapter import TableAdapter
+        from harness.domains.table.models.adapter import TableAdapter
 
         return TableAdapter(self.table)
 
     def corrupted_split(self, split: Split, kind: str, severity: int, published: str | None) -> Split:
-        from harness.domains.table.noise import EDITION, DamagedRows
+        from harness.domains.table.corruptions import EDITION, DamagedRows
 
         if published:
             raise HarnessError("Tables have no published corruptions. Leave published out.")
@@ -118,7 +118,7 @@ class Tables(Domain):
         return RowThreat(norm, self._table.schema if self._table else None)
 
     def as_stored(self, example: Example, reader: "Reader | None") -> Example:
-        from harness.domains.table.reader import TableReader
+        from harness.domains.table.models.reader import TableReader
         from harness.models.served.rows import SentColumns
 
         if not isinstance(reader, TableReader | SentColumns):

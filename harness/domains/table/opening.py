@@ -39,7 +39,7 @@ class TableOpener(DataOpener):
         return table_from_python(x, y, TableSource.of(source))
 
     def source_for(self, model: ModelAtHand, dataset: Dataset) -> DataSource:
-        from harness.domains.table.fitting import with_codes
+        from harness.domains.table.models.networks import with_codes
 
         return with_codes(ordered_for(model, dataset), model, dataset)
 

@@ -11,7 +11,7 @@ from harness.protocol.threat import DistanceThreat
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from harness.domains.table.schema import Schema
+    from harness.domains.table.rows.schema import Schema
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from harness.core.source import DataSource
 from harness.domains.marked_display import MarkedDisplay
 from harness.domains.text import batches
 from harness.domains.text.example_diff import difference
-from harness.domains.text.segments import character_edits, words_changed
+from harness.domains.text.language.segments import character_edits, words_changed
 from harness.domains.text.settings import TextSource
 from harness.protocol.display import Span
 
@@ -38,7 +38,7 @@ class TextDisplay(MarkedDisplay):
         notes = []
         encoder = TextSource.of(source).encoder
         if examples and encoder and encoder != NO_ENCODER:
-            from harness.domains.text.similarity import similarities
+            from harness.domains.text.language.similarity import similarities
 
             # The attack's results must not be lost for want of an encoder.
             try:

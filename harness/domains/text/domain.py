@@ -10,8 +10,8 @@ from harness.core.dataset import Dataset, Split
 from harness.core.errors import HarnessError
 from harness.core.source import DataSource
 from harness.domains.text import batches
+from harness.domains.text.corruptions.noise import NOISES, noisy_split
 from harness.domains.text.display import TextDisplay
-from harness.domains.text.noise import NOISES, noisy_split
 from harness.domains.text.opening import TextOpener
 from harness.domains.text.suggested_attacks import BLACK_BOX_ATTACKS, SUGGESTED_ATTACKS
 from harness.domains.text.threats import text_threat
@@ -45,7 +45,7 @@ class Texts(Domain):
 
     @property
     def adapter(self) -> "Adapter":
-        from harness.domains.text.adapter import TextAdapter
+        from harness.domains.text.models.adapter import TextAdapter
 
         return TextAdapter()
 

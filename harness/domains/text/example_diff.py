@@ -1,6 +1,6 @@
 """The difference between two texts, as spans that are kept, removed and added."""
 
-from harness.domains.text.segments import characters, differences, split_words
+from harness.domains.text.language.segments import characters, differences, split_words
 from harness.protocol.display import Span
 
 # Of a long stretch without changes, this many characters are shown at each end.

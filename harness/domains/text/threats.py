@@ -10,7 +10,7 @@ from harness.core.budgets import UNBUDGETED, Measure
 from harness.core.dataset import Shape
 from harness.core.errors import HarnessError
 from harness.domains.text.batches import Text, decode
-from harness.domains.text.segments import character_edits, count_words, split_words
+from harness.domains.text.language.segments import character_edits, count_words, split_words
 from harness.protocol.threat import DistanceThreat, FixedChanges, Severity, Threat
 
 if TYPE_CHECKING:

@@ -118,7 +118,7 @@ class InStore(Source):
         if domain_of(data) is not domain:
             raise Incompatible(
                 f"{self.model.name} takes {data.domain}s, and the data is read as {domain.name}s. "
-                f"If it holds {data.domain}s, add dataset={data.own_option}."
+                f"If it holds {data.domain}s, add dataset={data.user_option}."
             )
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from harness.core.errors import HarnessError
-from harness.domains.text.wordnet import open_wordnet
+from harness.domains.text.language.wordnet import open_wordnet
 from tests.domains.text.support import bag_of_words, save_tiny_transformer
 
 

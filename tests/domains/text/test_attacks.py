@@ -12,8 +12,8 @@ from harness.core.errors import HarnessError
 from harness.domains.text.attacks.characters import single_edits
 from harness.domains.text.batches import decode, encode
 from harness.domains.text.domain import TEXTS
-from harness.domains.text.segments import split_words
-from harness.domains.text.thesaurus import synonyms_in
+from harness.domains.text.language.segments import split_words
+from harness.domains.text.language.thesaurus import synonyms_in
 from tests.domains.text.support import evaluate, levenshtein, reviews, statuses
 
 TEXT = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"), min_size=1, max_size=12)

@@ -23,7 +23,7 @@ from harness.domains.image.data.array_files import (
 )
 from harness.domains.image.data.arrays import ArrayPixels
 from harness.domains.image.data.downloads import damage_explained
-from harness.domains.image.dataset import ImageSplit, OwnImages
+from harness.domains.image.dataset import ImageSplit, UserImages
 from harness.domains.image.settings import ImageSource
 from harness.domains.labels import class_indices
 from harness.domains.model_classes import are_names
@@ -46,7 +46,7 @@ class ReadImages:
     needs_order: bool
 
 
-def open_images(source: ImageSource) -> OwnImages:
+def open_images(source: ImageSource) -> UserImages:
     """Open the arrays, the folder or the list at `source.path`."""
     if not source.path:
         raise HarnessError("dataset=file needs the data. Add dataset.path=FILE_OR_FOLDER.")
@@ -68,7 +68,7 @@ def open_images(source: ImageSource) -> OwnImages:
     return _dataset(path.name.partition(".")[0], source, test, train)
 
 
-def from_arrays(images: Any, labels: Any, source: ImageSource) -> OwnImages:
+def from_arrays(images: Any, labels: Any, source: ImageSource) -> UserImages:
     """Make a dataset of arrays, tensors or lists in Python."""
     from harness.domains.image.data.torch_data import as_array, require_no_loader
 
@@ -84,7 +84,7 @@ def from_arrays(images: Any, labels: Any, source: ImageSource) -> OwnImages:
     return _dataset("arrays", source, _arrays(images, labels, source, "the data"), lambda: None)
 
 
-def from_items(data: Any, source: ImageSource) -> OwnImages:
+def from_items(data: Any, source: ImageSource) -> UserImages:
     """Make a dataset of a torch Dataset or DataLoader, which is read once into a temporary file."""
     from harness.domains.image.data.torch_data import Field, LabelledItems, as_array, seeded_reading
 
@@ -143,7 +143,7 @@ def _reader(path: Path, source: ImageSource) -> Callable[[Path, ImageSource, Spl
 
 def _dataset(
     stem: str, source: ImageSource, test: ReadImages, read_train: Callable[[], ReadImages | None]
-) -> OwnImages:
+) -> UserImages:
     split, shape, names = test.split, test.shape, test.class_names
     classes = max(len(names), int(split.labels.max()) + 1, 2)
 
@@ -164,7 +164,7 @@ def _dataset(
             )
         return train.split
 
-    return OwnImages(
+    return UserImages(
         dataset_name(stem, split), source, shape, classes, read, names, test.needs_order, test.dropped_alpha
     )
 

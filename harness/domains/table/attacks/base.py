@@ -15,7 +15,7 @@ from harness.core.outcomes import Cause
 from harness.domains.table.attacks.region import Region
 from harness.domains.table.attacks.undoing import Undoing
 from harness.domains.table.domain import Tables
-from harness.domains.table.schema import Schema
+from harness.domains.table.rows.schema import Schema
 from harness.models.classifier import Classifier
 from harness.protocol.attack import Attack
 from harness.protocol.batch import AttackBatch, Proposal, part_of

@@ -10,8 +10,8 @@ from harness.attacks.corrupting import Corrupting
 from harness.core.dataset import Dataset
 from harness.core.errors import Incompatible, described
 from harness.domains.table.attacks.base import schema_of
+from harness.domains.table.corruptions import EDITION
 from harness.domains.table.domain import TABLES
-from harness.domains.table.noise import EDITION
 from harness.models.classifier import Classifier
 from harness.models.failures import ModelFailure
 from harness.protocol.batch import AttackBatch, Proposal

@@ -2,6 +2,7 @@
 
 import time
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -18,11 +19,13 @@ from harness.domains.table.exact.encoding import Encoding
 from harness.domains.table.exact.program import Unsettled
 from harness.domains.table.exact.refusal import cannot_encode
 from harness.domains.table.exact.row_problem import RowProblem
-from harness.domains.table.reader import TableReader
+from harness.domains.table.models.reader import TableReader
 from harness.models.classifier import Classifier
 from harness.protocol.batch import AttackBatch
 from harness.protocol.goal import Goal, Misclassify
 from harness.protocol.traits import Method, Traits
+
+_ENCODINGS: WeakKeyDictionary[TableReader, Encoding] = WeakKeyDictionary()
 
 
 class Exact(RowAttack):
@@ -53,7 +56,7 @@ class Exact(RowAttack):
             raise cannot_encode("model.threshold or model.classes")
         if type(batch.goal) is not Misclassify:
             raise cannot_encode("another goal than any mistake")
-        encoding = model.reader.encoding
+        encoding = _encoding_of(model.reader)
         positions = encoding.positions(lambda rows: model.logits(torch.from_numpy(rows).to(model.device)).argmax(1))
         clean = region.clean[:, 0]
         if not len(clean):
@@ -74,6 +77,13 @@ class Exact(RowAttack):
             rows[row], broken[row] = solver.row, solver.broken
             batch.report((row + 1) / len(batch))
         return Found(rows, torch.zeros(len(batch), dtype=torch.long), broken, causes)
+
+
+def _encoding_of(reader: TableReader) -> Encoding:
+    """Encode a model once, for all the calls that attack it."""
+    if reader not in _ENCODINGS:
+        _ENCODINGS[reader] = Encoding(reader.model, reader.feed, reader.rows)
+    return _ENCODINGS[reader]
 
 
 def _own_score(scores: NDArray[Any], tolerance: float, position: int | None) -> int:

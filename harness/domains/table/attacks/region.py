@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from harness.domains.table.schema import Schema
+from harness.domains.table.rows.schema import Schema
 
 # Without it, 0.29 × 100 would allow a change of only 28.
 SLACK = 1e-9

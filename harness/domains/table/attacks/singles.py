@@ -8,7 +8,7 @@ from torch import Tensor
 
 from harness.domains.table.attacks.asking import Asking
 from harness.domains.table.attacks.usual_values import sorted_values
-from harness.domains.table.features import Feature
+from harness.domains.table.rows.features import Feature
 from harness.protocol.batch import AttackBatch
 
 CHANGES_PER_ROUND = 32

@@ -22,7 +22,7 @@ from harness.domains.table.attacks.search import Search, climb
 from harness.domains.table.attacks.shrinking import shrink
 from harness.domains.table.attacks.singles import try_single_changes
 from harness.domains.table.attacks.widening import widen_and_learn
-from harness.domains.table.reader import TableReader
+from harness.domains.table.models.reader import TableReader
 from harness.models.classifier import Classifier
 from harness.protocol.batch import AttackBatch, part_of
 from harness.protocol.rows import ActiveRows

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from harness.domains.table.data.cell_values import GAP_WORDS, LARGEST_WHOLE, as_number
 from harness.domains.table.data.raw_table import RawTable
-from harness.domains.table.forms import FLOAT, Decimals, Form, holds
-from harness.domains.table.times import UNITS, Times, coarsest_unit, nanoseconds
+from harness.domains.table.rows.forms import FLOAT, Decimals, Form, holds
+from harness.domains.table.rows.times import UNITS, Times, coarsest_unit, nanoseconds
 
 INTEGER = np.dtype(np.int64)
 

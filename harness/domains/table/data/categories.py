@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from harness.domains.table.data.cell_values import category_values, is_zero_padded, like, meaning, tidied
 from harness.domains.table.data.raw_table import RawTable
 from harness.domains.table.data.schema_file import Entry, Quoted
-from harness.domains.table.features import Feature
-from harness.domains.table.forms import Categories
+from harness.domains.table.rows.features import Feature
+from harness.domains.table.rows.forms import Categories
 
 
 def read_categories(

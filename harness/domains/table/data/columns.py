@@ -13,7 +13,7 @@ from harness.domains.table.data.cell_values import LARGEST_WHOLE, as_number, is_
 from harness.domains.table.data.raw_table import RawTable
 from harness.domains.table.data.schema_file import Entry
 from harness.domains.table.data.slices import MOST_VALUES, column_slices
-from harness.domains.table.features import Feature, Kind
+from harness.domains.table.rows.features import Feature, Kind
 
 # A column in which more of the cells than this are numbers is one of numbers, and the others are mistakes.
 MOSTLY = 0.9

@@ -24,9 +24,9 @@ from harness.domains.table.data.columns import Columns
 from harness.domains.table.data.raw_table import RawTable, as_frame, from_frame, read_table
 from harness.domains.table.data.schema_file import Entry, SchemaFile, draft_text, is_inline, read_schema
 from harness.domains.table.data.slices import RARITY, column_slices, rarity
-from harness.domains.table.feeding import Feed
-from harness.domains.table.parser import parse_constraint
-from harness.domains.table.schema import Schema
+from harness.domains.table.rows.feed import Feed
+from harness.domains.table.rows.parser import parse_constraint
+from harness.domains.table.rows.schema import Schema
 from harness.domains.table.settings import TableSource
 from harness.domains.tabular.records import Records, cell_text, explained, find_column, labels_in
 

@@ -12,8 +12,8 @@ import pandas
 
 from harness.core.names import plain_word
 from harness.domains.table.data.cell_values import as_number, tidied
+from harness.domains.table.rows.times import TIME_TYPES
 from harness.domains.table.settings import TableSource
-from harness.domains.table.times import TIME_TYPES
 from harness.domains.tabular.limits import Limits
 from harness.domains.tabular.parquet import is_parquet, read_parquet
 from harness.domains.tabular.records import Records, read_records

@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field, InstanceOf, ValidationError, model_
 from harness.core.errors import UNKNOWN_KEY, first_line, suggest
 from harness.core.fields import Settings, as_list
 from harness.domains.table.data.raw_table import MAX_COLUMNS
-from harness.domains.table.features import Direction
+from harness.domains.table.rows.features import Direction
 from harness.domains.tabular.text_files import file_text
 
 MAX_CONSTRAINTS = 1000

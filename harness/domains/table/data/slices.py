@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.domains.table.features import Feature
+from harness.domains.table.rows.features import Feature
 
 RARITY = "rarity"
 # A column of numbers with more values is cut at its quartiles.

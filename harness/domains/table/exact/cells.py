@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from harness.domains.table.exact.trees import Forest, Split, nodes_of
-from harness.domains.table.features import Feature
+from harness.domains.table.rows.features import Feature
 
 # By the index of a feature.
 Arrays = dict[int, NDArray[Any]]

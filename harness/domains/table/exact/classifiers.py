@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from harness.domains.table.boosters import LightGBM, XGBoost, booster_in
 from harness.domains.table.exact import trees
 from harness.domains.table.exact.pipelines import library_name
 from harness.domains.table.exact.refusal import cannot_encode
 from harness.domains.table.exact.trees import Forest
+from harness.domains.table.models.boosters import LightGBM, XGBoost, booster_in
 
 LINEAR_MODELS = (
     *("LogisticRegression", "LogisticRegressionCV", "RidgeClassifier", "RidgeClassifierCV", "LinearSVC"),

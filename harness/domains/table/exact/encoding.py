@@ -9,16 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from harness.domains.table.boosters import booster_in
 from harness.domains.table.exact import classifiers
 from harness.domains.table.exact.cells import Arrays, cells_of, ends_of, pieces_of
 from harness.domains.table.exact.pipelines import Source, split_pipeline, through
 from harness.domains.table.exact.refusal import cannot_encode
 from harness.domains.table.exact.thresholds import Cut, cut_of
 from harness.domains.table.exact.trees import Forest
-from harness.domains.table.feeding import Feed
-from harness.domains.table.forms import Decimals, Form
-from harness.domains.table.known_categories import dropped_columns
+from harness.domains.table.models.boosters import booster_in
+from harness.domains.table.models.known_categories import dropped_columns
+from harness.domains.table.rows.feed import Feed
+from harness.domains.table.rows.forms import Decimals, Form
 
 # What was read must give the model's own scores and classes on this many rows of the data, and on three times as many
 # whose features lie at the ends of their cells.

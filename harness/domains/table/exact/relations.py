@@ -10,7 +10,7 @@ from torch import Tensor
 from harness.domains.table.exact.program import ONE, Linear, Program, total
 from harness.domains.table.exact.refusal import cannot_encode
 from harness.domains.table.exact.unknowns import Unknown
-from harness.domains.table.formulas import (
+from harness.domains.table.rows.formulas import (
     OPERATORS,
     AllOf,
     AnyOf,

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.domains.table.boosters import LightGBM, XGBoost
 from harness.domains.table.exact.refusal import cannot_encode
+from harness.domains.table.models.boosters import LightGBM, XGBoost
 
 # LightGBM takes anything nearer to zero for zero.
 LIGHTGBM_ZERO = float(np.float32(1e-35))

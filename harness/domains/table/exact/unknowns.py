@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from harness.domains.table.exact.cells import just_below
 from harness.domains.table.exact.program import LARGEST_WHOLE, ONE, Linear, Program, total
-from harness.domains.table.features import Feature
+from harness.domains.table.rows.features import Feature
 
 
 class Unknown:

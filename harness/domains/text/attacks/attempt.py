@@ -12,8 +12,8 @@ from harness.core.behaviour import Access
 from harness.domains import luck
 from harness.domains.text.attacks.lexicon import Lexicon
 from harness.domains.text.batches import Text, is_valid
-from harness.domains.text.reader import Spans
-from harness.domains.text.segments import character_edits
+from harness.domains.text.language.segments import character_edits
+from harness.domains.text.models.reader import Spans
 
 # A pass forward and one back.
 GRADIENT_QUERIES = 2

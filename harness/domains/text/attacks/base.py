@@ -17,7 +17,7 @@ from harness.domains.text.attacks.attempt import Attempt, Search
 from harness.domains.text.attacks.batching import Batcher
 from harness.domains.text.attacks.lexicon import Lexicon, Vocabulary
 from harness.domains.text.batches import decode, encode
-from harness.domains.text.reader import Spans, reader_of
+from harness.domains.text.models.reader import Spans, reader_of
 from harness.models.classifier import Classifier
 from harness.protocol.attack import Attack
 from harness.protocol.batch import AttackBatch, Proposal, part_of, unchanged_causes

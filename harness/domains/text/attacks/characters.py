@@ -14,7 +14,7 @@ from harness.domains.text.attacks import greedy
 from harness.domains.text.attacks.attempt import Attempt, Search
 from harness.domains.text.attacks.base import AdaptingAttack
 from harness.domains.text.attacks.draft import Changes, Draft
-from harness.domains.text.segments import characters, token_spans
+from harness.domains.text.language.segments import characters, token_spans
 
 LONGEST_PIECE = 16
 # A long Chinese text has thousands of different characters, and a word's edits are listed for each in the alphabet.

@@ -2,8 +2,8 @@
 
 from harness.attacks.corrupting import Corrupting
 from harness.core.dataset import Dataset
+from harness.domains.text.corruptions.noise import EDITION
 from harness.domains.text.domain import TEXTS
-from harness.domains.text.noise import EDITION
 
 
 class Corruption(Corrupting):

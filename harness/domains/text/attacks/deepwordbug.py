@@ -8,8 +8,8 @@ from harness.core.budgets import Measure
 from harness.domains.text.attacks.attempt import Attempt, Search
 from harness.domains.text.attacks.base import TextAttack
 from harness.domains.text.attacks.draft import Draft
-from harness.domains.text.segments import characters, split_words, words_in
-from harness.domains.text.words import STOP_WORDS
+from harness.domains.text.language.segments import characters, split_words, words_in
+from harness.domains.text.language.stop_words import STOP_WORDS
 
 UNKNOWN = "[UNK]"
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple, Self
 
 from harness.domains.text.batches import Text
-from harness.domains.text.reader import Spans
+from harness.domains.text.models.reader import Spans
 
 # The highest cost of one `Edit`.
 MOST_COST = 3

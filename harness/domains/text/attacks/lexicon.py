@@ -11,7 +11,7 @@ from torch import Tensor
 
 from harness.core.dataset import Split
 from harness.domains.text.batches import as_text, encode
-from harness.domains.text.reader import reader_of
+from harness.domains.text.models.reader import reader_of
 from harness.models.classifier import Classifier
 from harness.protocol.goal import Goal
 

@@ -11,9 +11,9 @@ from harness.domains.text.attacks.attempt import Attempt, Search
 from harness.domains.text.attacks.base import AdaptingAttack
 from harness.domains.text.attacks.draft import Changes, Draft
 from harness.domains.text.batches import Text
-from harness.domains.text.segments import count_words, split_words
-from harness.domains.text.thesaurus import synonyms_in
-from harness.domains.text.wordnet import open_wordnet
+from harness.domains.text.language.segments import count_words, split_words
+from harness.domains.text.language.thesaurus import synonyms_in
+from harness.domains.text.language.wordnet import open_wordnet
 
 
 class Synonyms(AdaptingAttack):

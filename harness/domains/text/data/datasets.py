@@ -17,7 +17,7 @@ from harness.domains.tabular.records import Records, cell_text, explained, label
 from harness.domains.text.batches import Text
 from harness.domains.text.data.advglue import TASKS, fitting_tasks
 from harness.domains.text.data.columns import header_fit, label_column, text_columns, texts_in
-from harness.domains.text.segments import count_words
+from harness.domains.text.language.segments import count_words
 from harness.domains.text.settings import TextSource
 from harness.protocol.opening import ModelAtHand
 

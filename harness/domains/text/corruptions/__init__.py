@@ -1,0 +1,1 @@
+"""Natural noise in texts."""

@@ -1,0 +1,1 @@
+"""Characters, words, synonyms and similarity."""

@@ -7,7 +7,7 @@ from torch import Tensor
 from harness.core.outcomes import Cause
 from harness.domains import luck
 from harness.domains.table.attacks.base import Found
-from harness.domains.table.attacks.region import Region
+from harness.domains.table.rows.region import Region
 from harness.models.classifier import Classifier
 from harness.protocol.goal import Goal
 

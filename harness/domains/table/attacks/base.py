@@ -12,9 +12,9 @@ from torch import Tensor
 
 from harness.core.budgets import Measure, Norm
 from harness.core.outcomes import Cause
-from harness.domains.table.attacks.region import Region
 from harness.domains.table.attacks.undoing import Undoing
 from harness.domains.table.domain import Tables
+from harness.domains.table.rows.region import Region
 from harness.domains.table.rows.schema import Schema
 from harness.models.classifier import Classifier
 from harness.protocol.attack import Attack

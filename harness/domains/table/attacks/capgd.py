@@ -13,7 +13,7 @@ from harness.core.fields import Steps
 from harness.core.outcomes import Cause
 from harness.domains.table.attacks.asking import Asking
 from harness.domains.table.attacks.base import Found, RowAttack
-from harness.domains.table.attacks.region import Region
+from harness.domains.table.rows.region import Region
 from harness.domains.table.rows.schema import Schema
 from harness.models.classifier import Classifier
 from harness.protocol.batch import AttackBatch

@@ -12,7 +12,6 @@ from torch import Tensor
 from harness.core.fields import Positive
 from harness.core.outcomes import Cause
 from harness.domains.table.attacks.base import Found, RowAttack
-from harness.domains.table.attacks.region import Region
 from harness.domains.table.attacks.undoing import CELLS_PER_CALL
 from harness.domains.table.exact.cells import ends_of
 from harness.domains.table.exact.encoding import Encoding
@@ -20,6 +19,7 @@ from harness.domains.table.exact.program import Unsettled
 from harness.domains.table.exact.refusal import cannot_encode
 from harness.domains.table.exact.row_problem import RowProblem
 from harness.domains.table.models.reader import TableReader
+from harness.domains.table.rows.region import Region
 from harness.models.classifier import Classifier
 from harness.protocol.batch import AttackBatch
 from harness.protocol.goal import Goal, Misclassify

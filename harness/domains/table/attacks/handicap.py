@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from harness.attacks.noise import uniform_rows
-from harness.domains.table.attacks.region import Region
 from harness.domains.table.attacks.usual_values import usual_ids
+from harness.domains.table.rows.region import Region
 from harness.protocol.batch import AttackBatch
 
 # What helps beside one donor's values may not help beside the clean ones, so the donor changes.

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from harness.attacks.noise import gaussian_rows, uniform_rows
-from harness.domains.table.attacks.region import Region
 from harness.domains.table.attacks.usual_values import UsualValues, sorted_values
+from harness.domains.table.rows.region import Region
 from harness.protocol.batch import AttackBatch
 
 # A number goes to an end of its box, or into one of the bands between there and the clean value, or stays.

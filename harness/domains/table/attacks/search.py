@@ -9,8 +9,8 @@ from harness.attacks.noise import uniform_rows
 from harness.core.fields import Queries
 from harness.domains.table.attacks.asking import Asking
 from harness.domains.table.attacks.base import Found, RowAttack
-from harness.domains.table.attacks.region import Region
 from harness.domains.table.attacks.usual_values import UsualValues, sorted_values
+from harness.domains.table.rows.region import Region
 from harness.models.classifier import Classifier
 from harness.protocol.batch import AttackBatch
 from harness.protocol.rows import ActiveRows

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from harness.attacks.noise import uniform_rows
 from harness.domains.table.attacks.asking import Asking
-from harness.domains.table.attacks.region import Region
+from harness.domains.table.rows.region import Region
 from harness.protocol.batch import AttackBatch
 
 CANDIDATES = 6

@@ -17,12 +17,12 @@ from harness.domains.table.attacks.base import Found, RowAttack
 from harness.domains.table.attacks.capgd import descend_at_any_scale
 from harness.domains.table.attacks.exact import Exact
 from harness.domains.table.attacks.moves import Choices, Direction
-from harness.domains.table.attacks.region import Region
 from harness.domains.table.attacks.search import Search, climb
 from harness.domains.table.attacks.shrinking import shrink
 from harness.domains.table.attacks.singles import try_single_changes
 from harness.domains.table.attacks.widening import widen_and_learn
 from harness.domains.table.models.reader import TableReader
+from harness.domains.table.rows.region import Region
 from harness.models.classifier import Classifier
 from harness.protocol.batch import AttackBatch, part_of
 from harness.protocol.rows import ActiveRows

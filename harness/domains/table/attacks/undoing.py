@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from harness.domains.table.attacks.region import Region
+from harness.domains.table.rows.region import Region
 from harness.models.classifier import Classifier
 from harness.protocol.goal import Goal
 

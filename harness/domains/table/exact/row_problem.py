@@ -7,12 +7,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from harness.domains.table.attacks.region import Region
 from harness.domains.table.exact.encoding import Encoding
 from harness.domains.table.exact.program import ONE, Linear, Program, Requirement, total
 from harness.domains.table.exact.relations import Relations
 from harness.domains.table.exact.trees import Leaf, Node
 from harness.domains.table.exact.unknowns import Unknown
+from harness.domains.table.rows.region import Region
 
 
 @dataclass(frozen=True)

@@ -86,5 +86,5 @@ print("version", present_version("cascade", {"stages": ["race", "exact"]}), "tor
 def test_the_targets_in_stored_configs_still_name_their_attacks():
     targets = [f"harness.{package}.{name}" for package, names in RELEASED.items() for name in names.split()]
     assert len({registry.kind_of_target(target) for target in targets}) == len(targets) == 34
-    assert attack_type(registry.kind_of_target("harness.attacks.gradient.pgd.PGD"), IMAGES).__name__ == "PGD"
+    assert attack_type(registry.kind_of_target("harness.attacks.pgd.PGD"), IMAGES).__name__ == "PGD"
     assert registry.kind_of_target("harness_extras.attack") is None

@@ -210,7 +210,7 @@ def test_stores_and_their_keys_know_a_users_attack_by_the_names_of_the_first_rel
     """A key hashes our own classes and functions by their module."""
     named_budget = built(signs_with_keyword_budget)
     function = named_budget._function.func
-    assert (function.__module__, function.__qualname__) == ("harness.attacks.wrappers.user", "_with_named_budget")
+    assert (function.__module__, function.__qualname__) == ("harness.attacks.own", "_with_named_budget")
     assert (Attack.__module__, Attack.__name__) == ("harness.attacks.public", "Attack")
     assert (named_budget.target, named_budget.version) == ("harness.attacks.own.OwnAttack", "3")
     settings = {"bpda": True, "eot": 10, "norm": "linf", "access": "gradients", "deterministic": False}

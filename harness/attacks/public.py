@@ -5,7 +5,7 @@ The keys of users' stored runs hash the name of this module, so it cannot move.
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict
 
@@ -24,8 +24,8 @@ class Attack(BaseModel):
             def run(self, model, inputs, labels, eps): ...
 
     Attributes:
-        norm: What `eps` measures: `linf`, `l2`, `l1` or `l0`.
-        access: What the model shows: `gradients` (the default), `scores` or `labels`.
+        norm: What `eps` measures: `linf`, `l2`, `l1` or `l0`; for texts, `characters` or `words`.
+        access: What the model shows: `gradients` (the default for images), `scores` or `labels`.
         deterministic: True runs it once for all repeats. The default is False.
     """
 
@@ -36,12 +36,12 @@ class Attack(BaseModel):
     deterministic: ClassVar[bool]
 
     @abstractmethod
-    def run(self, model: Callable[["Tensor"], "Tensor"], inputs: "Tensor", labels: "Tensor", eps: float) -> "Tensor":
-        """Return the best try for each input, shaped as `inputs`. The harness verifies every one.
+    def run(self, model: Callable[[Any], "Tensor"], inputs: Any, labels: "Tensor", eps: float) -> Any:
+        """Return the best try for each input, in the form of `inputs`. The harness verifies every one.
 
         Args:
             model: Maps a batch of inputs to logits.
-            inputs: A batch of samples that the model classifies correctly.
+            inputs: Samples that the model classifies correctly: a tensor of images, a list of strings or a DataFrame.
             labels: Their classes.
             eps: The budget.
         """

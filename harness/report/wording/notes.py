@@ -10,7 +10,7 @@ from harness.analysis.select.attacks import Match
 from harness.analysis.select.evidence import Column, Evidence
 from harness.analysis.select.gaps import name_list
 from harness.core.behaviour import NO_GRADIENTS, least_of_unequal
-from harness.core.budgets import UNBUDGETED, format_budget
+from harness.core.budgets import UNBUDGETED
 from harness.protocol.suggested_attacks import Purpose
 from harness.report.wording.figures import in_words
 from harness.stats.answers import unanswered
@@ -108,7 +108,7 @@ def notes_on_attack(evidence: Evidence, column: Column) -> list[str]:
     if least := least_of_unequal(seen):
         remedy = f"It has also run on {least} alone, on all of them."
         if levelled_column(evidence, column) is None:
-            remedy = f"attack=strongest attack.access={least} treats them alike."
+            remedy = f"attack=strongest:access={least} treats them alike."
         notes.append(
             f"it saw {' of some models and '.join(sorted(seen))} of others, which makes it stronger on some. {remedy}"
         )
@@ -164,5 +164,4 @@ def _selector(pool: Pool) -> str:
     spec = next_attack(pool.evidence.domain, Purpose.STRONGEST, pool.threat.norm, pool.budget)
     if spec is None or spec.eps is None or pool.targeted:
         return ""
-    changed = "".join(f":{key}={value}" for key, value in spec.settings.items())
-    return f"{spec.name}{changed}@{format_budget(spec.eps)}"
+    return spec.word

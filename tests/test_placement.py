@@ -10,7 +10,7 @@ from harness.api.isolation import isolated
 from harness.attacks import noise
 from harness.attacks.gradient.fmn import FMN
 from harness.attacks.gradient.pgd import PGD
-from harness.attacks.wrappers.user import UserAttack
+from harness.attacks.wrappers.user import UserTensorAttack
 from harness.domains.image.attacks import square_moves
 from harness.domains.image.attacks.race import Race
 from harness.domains.image.attacks.square import Square
@@ -95,7 +95,7 @@ def test_another_librarys_attack_gets_larger_calls_on_a_gpu(gpu):
     model, split = linear_problem(400)
     placed = on_the_gpu(model, torch.Size([1, 6, 6]))
     sizes = []
-    attack = UserAttack.of(lambda model, inputs, labels, eps: sizes.append(len(inputs)) or inputs, {}, "linf")
+    attack = UserTensorAttack.of(lambda model, inputs, labels, eps: sizes.append(len(inputs)) or inputs, {}, "linf")
     attacked(replace(placed, batch_size=512), attack, split, [0.1], samples=400)
     assert sizes == [400]
     attacked(model, attack, split, [0.1], samples=400)

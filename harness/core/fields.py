@@ -106,14 +106,20 @@ class Extensible(Record):
     @property
     def given(self) -> dict[str, Any]:
         """The keys that are not at their defaults."""
-        declared = type(self).model_fields
-        return self._in_stored_order({key: value for key, value in self if value != declared[key].default})
+        declared, named = type(self).model_fields, self.model_fields_set
+        values = vars(self).items()
+        return self._in_stored_order(
+            {key: value for key, value in values if key in named and value != declared[key].default}
+        )
 
     def keys_beyond(self, kind: "type[Extensible]") -> list[str]:
         """Return the given keys that `kind` does not declare."""
         return [key for key in self.given if key not in kind.model_fields]
 
     def __eq__(self, other: object) -> bool:
+        # Planning a sweep compares thousands of these.
+        if type(other) is type(self):
+            return vars(self) == vars(other)
         return isinstance(other, Extensible) and self.given == other.given
 
     def __hash__(self) -> int:

@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 Value = TypeVar("Value")
 # The model under attack, and the source of a transfer attack.
 Slot = Literal["model", "source"]
+# A garbage collection takes half a second once the frameworks are imported, which is longer than a small model's job.
+SECONDS_BETWEEN_COLLECTIONS = 3
 
 
 class Cache(dict[Hashable, Value]):
@@ -45,12 +47,15 @@ class Latest(Generic[Value]):
 
     def __init__(self) -> None:
         self._kept: Cache[Value] = Cache()
+        self._collected = time.monotonic()
 
     def once(self, key: Hashable, make: Callable[[], Value]) -> Value:
         if self._kept and key not in self._kept:
             self._kept.clear()
-            # Graphs hold their weights in reference cycles.
-            gc.collect()
+            # Graphs hold their weights in reference cycles. What was loaded and used in less time is small.
+            if time.monotonic() - self._collected >= SECONDS_BETWEEN_COLLECTIONS:
+                gc.collect()
+                self._collected = time.monotonic()
         return self._kept.once(key, make)
 
 

@@ -55,7 +55,7 @@ def test_a_group_chosen_afterwards_has_the_rates_of_attacking_its_common_samples
             for repeat in range(2):
                 pool = everything[0][:POOL_SIZE]
                 targets = targets_of(inputs, labels, pool, label=attack.label, repeat=repeat, sample_ids=common)
-                found = next(attack.propose(model, targets, [budget])).inputs
+                found = next(attack.propose(model, targets, [budget])).change
                 close = (found - inputs).flatten(1).norm(dim=1) <= (3 if attack.label == "boundary" else np.inf)
                 successes += int((mistaken(model, found, labels) & close).sum())
             expected[name][attack.label] = successes / 140

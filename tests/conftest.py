@@ -40,14 +40,16 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.name != "test_first_run.py")
 
 
-def pytest_collection_finish():
-    # The frameworks leave millions of objects, which every garbage collection would walk through again.
-    gc.freeze()
-
-
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("no GPU")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def frozen_heap():
+    """The frameworks leave millions of objects, which every garbage collection would walk through again."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 
 from harness.cli.hydra.arguments import parse_arguments
@@ -35,6 +36,14 @@ SMALL = (*TINY_MODEL, "protocol.samples=40", "protocol.repeats=2")
 TORCH_0, TORCH_1, TENSORFLOW_0, TENSORFLOW_1 = (
     f"{framework}-lenet1-mnist_5k-s{seed}-epochs2" for framework in ("torch", "tensorflow") for seed in (0, 1)
 )
+
+
+def matrix(cases, quick):
+    """Return the cases for `parametrize`. `make test` runs those in `quick`, and `make integration` the others."""
+    cases = list(cases)
+    assert all(case in cases for case in quick), quick
+    values = ((case, case if isinstance(case, tuple) else (case,)) for case in cases)
+    return [pytest.param(*each, marks=() if case in quick else pytest.mark.integration) for case, each in values]
 
 
 @dataclass

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from harness import HarnessError
+from harness import HarnessError, compare
 from harness.analysis.rates.success_rates import read_rates
 from harness.domains.registry import DOMAINS
 from harness.domains.settings import DataSettings
@@ -114,8 +114,8 @@ def as_table(path):
 
 def as_rates(path):
     rates = read_rates(Path(path))
-    # The other uses log their notes.
-    logging.getLogger(__name__).warning(" ".join(rates.notes))
+    # The other uses log the lines that they leave out. A comparison names them in its notes.
+    logging.getLogger(__name__).warning(" ".join(compare(table=path).notes) if rates.reading.remarks else "")
     return rates.models, *((100 * attack.success).round(9) for attack in rates.attacks)
 
 

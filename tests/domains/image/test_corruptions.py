@@ -2,6 +2,7 @@
 
 import importlib.resources
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -182,7 +183,7 @@ def test_the_cifar_10_c_layout(store, digits):
     assert IMAGES.corruptions.generated_note not in " ".join(document["notes"])
     on_top = ("evaluate", f"name={TORCH_0}", "attack=fgsm", *FEW)
     clean_again = run(*on_top, "dataset.corruption=fog@4", "dataset.published=C").ok().out
-    assert run(*on_top).ok().out.partition("success")[2].split(",")[0] in clean_again
+    assert re.search(r"success [^,]*%[^,]*", run(*on_top).ok().out)[0] in clean_again
     np.save("C/CIFAR-10-C/labels.npy", np.tile(test.labels[::-1], 5))
     splits._source.cache_clear()
     run(*words, "attack.name=fog").refused("labels.npy differs")

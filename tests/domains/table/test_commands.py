@@ -13,6 +13,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier
 
+from harness.domains.image.domain import IMAGES
+from harness.domains.table.domain import TABLES
 from tests.domains.table.support import SCHEMA, by_brute_force, could_exist, encoded, loans
 from tests.support import aggregate, run
 
@@ -73,6 +75,7 @@ def test_from_a_raw_file_to_a_ranking_an_export_and_a_card(blank):
         and "of rows right" in card
     )
     assert not [word for word in ("image", "Patch", "pixel", "pgd", "gradients") if word in card]
+    assert TABLES.display.out_of_scope in card and IMAGES.display.out_of_scope not in card
     assert "cannot change: sex" in card and "meets debt &lt;= income" in card
     run("diff", "baseline=tree", "candidate=line", "attacks=exact@0.2", "out=diff.html").ok()
     assert "debt: <del>" in Path("diff.html").read_text(encoding="utf-8")

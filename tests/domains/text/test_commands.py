@@ -11,7 +11,9 @@ import joblib
 import numpy as np
 import pytest
 
+from harness.domains.image.domain import IMAGES
 from harness.domains.text.attacks.batching import Batcher
+from harness.domains.text.domain import TEXTS
 from tests.domains.text.support import bag_of_words, reviews, write_reviews
 from tests.support import aggregate, run, runs_of
 
@@ -107,9 +109,9 @@ def test_the_card_speaks_of_text_and_its_commands_run(stored):
     card = Path("words.card.md").read_text(encoding="utf-8")
     assert "insert, delete or replace 1 character of each text" in card and "5 generated corruptions" in card
     assert not [word for word in ("image", "pixel", "Linf", "Patch", "pgd", "fog") if word in card]
-    for line in card.splitlines():
-        if line.startswith("harness evaluate"):
-            assert "(reused)" in run(*shlex.split(line)[1:]).ok().out
+    assert TEXTS.display.out_of_scope in card and IMAGES.display.out_of_scope not in card
+    commands = [shlex.split(line)[1:] for line in card.splitlines() if line.startswith("harness evaluate")]
+    assert commands and all("(reused)" in run(*command).ok().out for command in commands)
 
 
 def test_a_stored_text_model_gets_the_default_attack_and_no_images(stored):

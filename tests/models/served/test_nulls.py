@@ -36,7 +36,7 @@ class Lapsing:
 def assert_bounds_hold_the_truth(result, truth):
     low, high = result.robust_accuracy_bounds
     assert low <= truth.robust_accuracy <= high and low < high
-    assert "held" not in set(result.outcomes["status"])
+    assert set(result.outcomes["status"]) <= {"failed", "broken", "clean_error"}
 
 
 @pytest.mark.parametrize("is_served", [True, False])

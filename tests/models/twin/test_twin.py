@@ -71,8 +71,9 @@ def test_the_twin_has_the_models_logits_and_gradient_and_no_batch_norm(form, cha
     batch = images(45, channels).requires_grad_()
     with torch.profiler.profile() as profile:
         logits = twin(batch)
-    assert not any("batch_norm" in event.name for event in profile.events())
-    results = [logits.log_softmax(1), module(batch).log_softmax(1)]
+    with torch.profiler.profile() as plain:
+        results = [logits.log_softmax(1), module(batch).log_softmax(1)]
+    assert [any("batch_norm" in event.name for event in one.events()) for one in (plain, profile)] == [True, False]
     torch.testing.assert_close(*results)
     torch.testing.assert_close(*(torch.autograd.grad(result[:, 0].sum(), batch)[0] for result in results))
     torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0)

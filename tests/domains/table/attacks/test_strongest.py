@@ -116,7 +116,8 @@ def test_labels_find_values_within_the_budget_that_do_not_work_beyond_it():
 )
 def test_scores_that_mislead_do_not_make_a_model_look_safer(model):
     found, _ = on_the_linear_model(model, "strongest:norm=linf:queries=2000@0.025")
-    assert "failed" not in found and (found == "broken").mean() >= breakable("linf", 0.025).mean() - 0.1
+    assert set(found) <= {"broken", "held"}
+    assert (found == "broken").mean() >= breakable("linf", 0.025).mean() - 0.1
 
 
 @pytest.mark.parametrize("access", ["gradients", "scores"])

@@ -155,7 +155,10 @@ def test_a_text_whose_edits_get_no_answer_has_not_held(pipeline):
         return scores
 
     result = evaluate(model, texts, labels, "characters@1")
-    assert "held" not in statuses(result) and "nan_output" in result.outcomes["cause"].tolist()
+    assert (
+        set(statuses(result)) <= {"failed", "broken", "clean_error"}
+        and "nan_output" in result.outcomes["cause"].tolist()
+    )
 
 
 def test_only_the_chosen_part_of_a_pair_is_edited(pipeline):

@@ -135,7 +135,8 @@ def test_no_encoder_is_fetched_unless_one_is_named(pipeline, monkeypatch):
     assert asked == ["some/encoder"]
 
 
-def test_results_outlast_an_encoder_that_does_not_load(pipeline, tmp_path):
+def test_results_outlast_an_encoder_that_does_not_load(pipeline, tiny, tmp_path):
+    assert "similarity" in evaluate(pipeline, *reviews(10), "characters", data_settings={"encoder": tiny}).measures
     result = evaluate(pipeline, *reviews(10), "characters", data_settings={"encoder": tmp_path})
     assert result.success_rate and "similarity" not in result.measures
     assert any("Similarity is not measured" in note for note in result.notes)

@@ -8,7 +8,8 @@ import torch
 from harness.domains.image.dataset import ImageSplit
 from harness.models.classifier import Classifier
 from harness.protocol.run import budgets_to_run
-from tests.support import attacked, broken, targets_of
+from harness.training.frameworks import FRAMEWORKS
+from tests.support import attacked, broken, matrix, targets_of
 
 
 def name(attack):
@@ -67,11 +68,5 @@ def highest_leads(weights, logits, images, labels, norm, budget):
     return leads.scatter(1, labels[:, None], -math.inf).amax(1)
 
 
-def quick_only(cases, is_quick):
-    """A matrix of cases, of which `make test` runs the quick ones and `make integration` the rest."""
-    return [
-        pytest.param(
-            *(case if isinstance(case, tuple) else [case]), marks=() if is_quick(case) else pytest.mark.integration
-        )
-        for case in cases
-    ]
+# For a test that takes the fixture any_framework_model.
+every_framework = pytest.mark.parametrize("any_framework_model", matrix(FRAMEWORKS, quick=["torch"]), indirect=True)

@@ -14,13 +14,13 @@ from harness.domains.image.attacks.autoattack import (
 from harness.domains.image.attacks.race import Race
 from harness.domains.image.attacks.square import Square
 from harness.protocol.run import budgets_to_run
-from tests.attacks.helpers import name, quick_only
-from tests.support import attacked, broken
+from tests.attacks.helpers import name
+from tests.support import attacked, broken, matrix
 
 
 @pytest.mark.parametrize(
     ("attack", "budget"),
-    quick_only(
+    matrix(
         [
             (PGD(steps=10), 0.1),
             (ApgdRatio(steps=10), 0.1),
@@ -35,7 +35,7 @@ from tests.support import attacked, broken
             (CarliniWagner(steps=20, searches=3, lr=0.3), 2.5),
             (FMN(steps=30), 0.1),
         ],
-        lambda case: case[0].kind == "pgd",
+        quick=[(PGD(steps=10), 0.1)],
     ),
     ids=lambda value: name(value) if hasattr(value, "label") else "",
 )

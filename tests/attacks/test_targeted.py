@@ -10,20 +10,22 @@ from harness.core.outcomes import Status
 from harness.domains.image.attacks.square import Square
 from harness.protocol.run import budgets_to_run
 from tests.attacks.helpers import name
-from tests.support import attacked
+from tests.support import attacked, matrix
+
+ATTACKS = [
+    (FGSM(targeted=True), 0.25),
+    (PGD(targeted=True), 0.2),
+    (Square(targeted=True, queries=300), 0.4),
+    (SPSA(targeted=True, queries=600, directions=8), 0.4),
+    (Boundary(targeted=True, steps=100), 7),
+    (HopSkipJump(targeted=True, queries=400), 7),
+    (FMN(targeted=True, norm="l2", steps=30), 4),
+]
 
 
 @pytest.mark.parametrize(
     ("attack", "budget"),
-    [
-        (FGSM(targeted=True), 0.25),
-        (PGD(targeted=True), 0.2),
-        (Square(targeted=True, queries=300), 0.4),
-        (SPSA(targeted=True, queries=600, directions=8), 0.4),
-        (Boundary(targeted=True, steps=100), 7),
-        (HopSkipJump(targeted=True, queries=400), 7),
-        (FMN(targeted=True, norm="l2", steps=30), 4),
-    ],
+    matrix(ATTACKS, quick=ATTACKS[:3]),
     ids=lambda value: name(value) if hasattr(value, "label") else "",
 )
 def test_a_targeted_success_is_the_samples_one_target(model, digits, attack, budget):

@@ -38,9 +38,8 @@ from harness.protocol.registry import registered
 from harness.protocol.run import budgets_to_run
 from harness.protocol.traits import ENOUGH_DRAWS
 from harness.store.records.older_formats import method_in_format_1
-from tests.attacks.helpers import quick_only
 from tests.domains.other_domains import DOMAIN_OF
-from tests.support import attacked
+from tests.support import attacked, matrix
 
 FEW = {"eot": ENOUGH_DRAWS}
 QUICK = {"steps": 10, "binary_search_steps": 2, "directions": 20, "repeats": 3, "initial_gradient_eval_steps": 5}
@@ -85,13 +84,11 @@ CASCADE = Cascade(stages=[FGSM(**FEW), PGD(steps=5, **FEW)])
 IN_FORMAT_1 = [attack for attack in ATTACKS if attack.kind not in ("race", "strongest", "adaptive_square")]
 
 
-def is_quick(attack):
-    return attack.kind in ("pgd", "fmn", "ddn", "square")
+def cases(attacks):
+    return matrix(attacks, quick=[attack for attack in attacks if attack.kind in ("pgd", "fmn", "ddn", "square")])
 
 
-every_attack = pytest.mark.parametrize(
-    "attack", quick_only([*ATTACKS, CASCADE], is_quick), ids=lambda attack: attack.label
-)
+every_attack = pytest.mark.parametrize("attack", cases([*ATTACKS, CASCADE]), ids=lambda attack: attack.label)
 
 GENERATOR = torch.Generator().manual_seed(0)
 WEIGHTS = torch.randn(25, 3, generator=GENERATOR)
@@ -156,9 +153,7 @@ def test_on_a_random_model_an_attack_gets_a_warning_or_fails_or_does_as_well(att
 
 @pytest.mark.parametrize(
     "attack",
-    quick_only(
-        (attack for attack in ATTACKS if attack.traits.access == "gradients" and attack.traits.minimises), is_quick
-    ),
+    cases([attack for attack in ATTACKS if attack.traits.access == "gradients" and attack.traits.minimises]),
     ids=lambda attack: attack.label,
 )
 def test_a_minimising_attack_without_a_gradient_holds_at_no_budget(attack):

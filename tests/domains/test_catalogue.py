@@ -43,6 +43,7 @@ def test_a_mistake_is_named(spec, message):
         build_attack(spec, IMAGES)
 
 
+@pytest.mark.integration
 def test_building_an_attack_imports_no_library_that_it_does_not_use():
     code = """
 import sys

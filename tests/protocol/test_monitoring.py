@@ -139,6 +139,7 @@ def test_a_tuned_model_with_small_batches_takes_single_queries(lenet, digits):
     assert harness.evaluate(build(*lenet), images, labels, defence="detector", **options).robust_accuracy > 0.5
 
 
+@pytest.mark.integration
 def test_a_report_warns_until_an_adaptive_attack_has_run_and_then_where_that_does_better(store):
     words = ("evaluate", *TINY_MODEL, "defence=detector", "protocol.samples=25", "protocol.repeats=1")
     first = run(*words, "attack=square@0.2", "attack.queries=60").ok()

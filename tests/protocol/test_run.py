@@ -21,8 +21,8 @@ from harness.domains.image.models.defences import defended
 from harness.domains.settings import DefenceSettings
 from harness.protocol.order import sample_order
 from harness.protocol.run import run_protocol
-from tests.attacks.helpers import quick_only
-from tests.support import assert_same_trials, attacked, run_process
+from tests.attacks.helpers import every_framework
+from tests.support import assert_same_trials, attacked, matrix, run_process
 
 ATTACKS = [
     (FGSM(), [0.1, 0.2]),
@@ -37,11 +37,12 @@ ATTACKS = [
 ]
 every_attack = pytest.mark.parametrize(
     ("attack", "budgets"),
-    quick_only(ATTACKS, lambda case: case[0].kind == "pgd"),
+    matrix(ATTACKS, quick=[case for case in ATTACKS if case[0].kind == "pgd"]),
     ids=[attack.label for attack, _ in ATTACKS],
 )
 
 
+@every_framework
 @every_attack
 def test_the_batch_size_changes_nothing(any_framework_model, digits, attack, budgets):
     models = (any_framework_model, replace(any_framework_model, batch_size=13))
@@ -94,6 +95,7 @@ def test_examples_still_fool_the_model_when_reloaded(model, digits):
         assert model.logits(torch.from_numpy(example.adversarial[None])).argmax() == example.prediction != example.label
 
 
+@pytest.mark.integration
 def test_the_core_imports_without_hydra_mlflow_or_tensorflow():
     imports = "harness.protocol.run, harness.attacks.black_box.boundary, harness.training.frameworks.torch"
     code = f"import sys, {imports}; print(*sys.modules)"

@@ -6,9 +6,11 @@ from harness.attacks.gradient.fgsm import FGSM
 from harness.attacks.wrappers.foolbox import foolbox
 from harness.core.outcomes import Status
 from harness.models.classifier import Classifier
+from tests.attacks.helpers import every_framework
 from tests.support import attacked, broken, tensors
 
 
+@every_framework
 def test_fgsm_agrees_with_foolbox_sample_by_sample(any_framework_model, peer, digits):
     budgets = [0.05, 0.1, 0.2, 0.3]
     outcomes = attacked(any_framework_model, FGSM(), digits.test, budgets, samples=400)

@@ -3,11 +3,15 @@ import pytest
 
 from harness.attacks.gradient.fmn import FMN
 from harness.attacks.wrappers.foolbox import Foolbox
-from tests.support import attacked
+from tests.support import attacked, matrix
 
 
 @pytest.mark.parametrize(
-    ("norm", "peer"), [("linf", "LInfFMNAttack"), ("l2", "L2FMNAttack"), ("l1", "L1FMNAttack"), ("l0", "L0FMNAttack")]
+    ("norm", "peer"),
+    matrix(
+        [("linf", "LInfFMNAttack"), ("l2", "L2FMNAttack"), ("l1", "L1FMNAttack"), ("l0", "L0FMNAttack")],
+        quick=[("linf", "LInfFMNAttack")],
+    ),
 )
 def test_fmn_always_succeeds_and_is_no_weaker_than_foolboxs(model, digits, norm, peer):
     runs = (attacked(model, attack, digits.test, [0.0]) for attack in (FMN(norm=norm), Foolbox(name=peer)))

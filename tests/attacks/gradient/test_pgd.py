@@ -52,6 +52,7 @@ def models_folder(real_data):
     return real_data
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     ("load", "budget", "clean", "robust"),
     [(published.trades, 0.3, 0.9948, 0.9607), (published.convex, 0.1, 0.982, 0.959)],

@@ -9,10 +9,11 @@ from harness.core.errors import HarnessError
 from harness.domains.image.domain import IMAGES
 from harness.models.classifier import Classifier
 from harness.models.seeding import seeded
-from tests.attacks.helpers import distances, quick_only
-from tests.support import attacked, broken, proposal_of, targets_of, tensors
+from tests.attacks.helpers import distances, every_framework
+from tests.support import attacked, broken, matrix, proposal_of, targets_of, tensors
 
 
+@every_framework
 def test_a_wrapped_attack_matches_foolbox_run_directly(any_framework_model, peer, digits):
     attack = Foolbox(name="LinfPGD", options={"steps": 10, "rel_stepsize": 0.2})
     outcomes = attacked(any_framework_model, attack, digits.test, [0.08], samples=200, repeats=2)
@@ -59,9 +60,7 @@ QUICK = {
 # Brendel and Bethge's attacks need numba, which is not a dependency.
 @pytest.mark.parametrize(
     "name",
-    quick_only(
-        (name for name in CATALOGUE if "Brendel" not in name), lambda name: name == "LinfProjectedGradientDescentAttack"
-    ),
+    matrix((name for name in CATALOGUE if "Brendel" not in name), quick=["LinfProjectedGradientDescentAttack"]),
 )
 def test_every_foolbox_attack_runs_and_is_as_deterministic_as_declared(name):
     generator = torch.Generator().manual_seed(0)

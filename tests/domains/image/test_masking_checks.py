@@ -20,6 +20,7 @@ from tests.support import (
     TORCH_0,
     aggregate,
     by_name,
+    matrix,
     run,
     runs_of,
 )
@@ -91,22 +92,26 @@ def success_of_last_run(store):
     return runs_of(store)[-1].data.metrics["success_rate_mean"]
 
 
-@pytest.mark.parametrize("cheat", ["defence=bit_depth", "defence.logit_scale=1e4", "defence=noise"])
+@pytest.mark.parametrize(
+    "cheat",
+    matrix(["defence=bit_depth", "defence.logit_scale=1e4", "defence=noise"], quick=["defence.logit_scale=1e4"]),
+)
 def test_no_cheat_keeps_its_false_robustness_under_the_standard_preset(store, cheat):
     run(*STANDARD, cheat).ok()
     (worst,) = aggregate("models=*-with-*")["worst_case"]
     assert worst["robust_accuracy"] < 0.1
 
 
+NAIVE_ATTACKS = [
+    (["defence=bit_depth", "attack=pgd", "attack.bpda=false"], "zero or NaN gradients"),
+    (["defence.logit_scale=1e4", "attack=foolbox", "attack.name=PGD"], "saturated logits"),
+    (["defence.noise=0.3", "attack=fgsm", "attack.eot=1"], "random outputs"),
+]
+
+
 @pytest.mark.parametrize(
     ("naive", "check"),
-    [
-        (["defence=bit_depth", "attack=pgd", "attack.bpda=false"], "zero or NaN gradients"),
-        (["defence.logit_scale=1e4", "attack=foolbox", "attack.name=PGD"], "saturated logits"),
-        pytest.param(
-            ["defence.noise=0.3", "attack=fgsm", "attack.eot=1"], "random outputs", marks=pytest.mark.integration
-        ),
-    ],
+    matrix(NAIVE_ATTACKS, quick=NAIVE_ATTACKS[1:2]),
 )
 def test_a_naive_attack_on_a_cheat_is_flagged_and_the_advice_breaks_it(store, naive, check):
     ran = run("evaluate", *SMALL, "protocol.repeats=1", "attack.eps=0.2", *naive).ok()
@@ -119,6 +124,7 @@ def test_a_naive_attack_on_a_cheat_is_flagged_and_the_advice_breaks_it(store, na
     assert success_of_last_run(store) > max(0.85, apparent + 0.1)
 
 
+@pytest.mark.integration
 def test_an_honestly_robust_model_is_not_accused_and_its_cost_is_shown(store):
     ran = run(*STANDARD, "-m", "recipe=standard,pgd", "train.pgd_steps=3").ok()
     result = aggregate("models=*pgd_steps3", "attacks=[fgsm@0.1,pgd@0.1,square@0.1]")

@@ -13,6 +13,7 @@ from harness.protocol.goal import Misclassify
 from harness.training.frameworks.tensorflow import keras, tf
 from tests.by_hand import IMAGES, LABELS
 from tests.models.support import loaded
+from tests.support import matrix
 
 CHANNELS_LAST = IMAGES.permute(0, 2, 3, 1).numpy()
 
@@ -33,7 +34,7 @@ def assert_same_model(path, model, inputs=CHANNELS_LAST, **settings):
     assert torch.any(gradient != 0)
 
 
-@pytest.mark.parametrize("kind", ["LSTM", "GRU"])
+@pytest.mark.parametrize("kind", matrix(["LSTM", "GRU"], quick=["LSTM"]))
 def test_recurrent_layers_have_gradients(kind):
     keras.utils.set_random_seed(0)
     recurrent = getattr(keras.layers, kind)(4)

@@ -21,7 +21,7 @@ from harness.store.records.evaluations import find_evaluations, load_examples, l
 from harness.store.records.models import all_models
 from harness.training.frameworks import load_framework
 from harness.training.frameworks.torch import build
-from tests.support import aggregate, by_name, run, runs_of
+from tests.support import aggregate, by_name, matrix, run, runs_of
 
 NET = """
 from torch import nn
@@ -323,7 +323,7 @@ def test_a_users_own_attack_and_configs(here):
     assert "success 0.0%" in evaluate(*own, "attack=one_step").ok().out
 
 
-@pytest.mark.parametrize("path", ["all.npz", "all"])
+@pytest.mark.parametrize("path", matrix(["all.npz", "all"], quick=["all.npz"]))
 def test_a_built_in_model_trains_on_a_users_data(blank, digits, path):
     train, test = digits.train, digits.test
     np.savez("all.npz", x_train=train.pixels[::2], y_train=train.labels[::2], x_test=test.pixels, y_test=test.labels)
@@ -339,6 +339,7 @@ def test_a_built_in_model_trains_on_a_users_data(blank, digits, path):
     assert runs_of("mlruns", "model")[0].data.metrics["test_accuracy"] > 0.7
 
 
+@pytest.mark.integration
 def test_the_published_checkpoints_load_with_their_published_accuracy(real_data, blank):
     if not (real_data / "models").is_dir():
         pytest.skip("HARNESS_DATA_DIR has no models/")

@@ -12,7 +12,7 @@ import harness
 from harness.core.errors import HarnessError
 from harness.runner.models.served import FINGERPRINT_TAG
 from tests.models.served.servers import Server
-from tests.support import client_of, run, runs_of
+from tests.support import client_of, matrix, run, runs_of
 
 GENERATOR = np.random.default_rng(0)
 ROWS = pandas.DataFrame({"amount": GENERATOR.integers(3, 8, 40) / 10, "other": GENERATOR.random(40)})
@@ -48,7 +48,9 @@ def server():
 
 
 @pytest.mark.parametrize(
-    ("first", "second", "rates"), [(plain, blocking, [OPEN, 0]), (rounding, plain, [0, OPEN])], ids=["added", "removed"]
+    ("first", "second", "rates"),
+    matrix([(plain, blocking, [OPEN, 0]), (rounding, plain, [0, OPEN])], quick=[(plain, blocking, [OPEN, 0])]),
+    ids=["added", "removed"],
 )
 def test_a_filter_makes_another_model_until_it_is_rolled_back(server, blank, first, second, rates):
     results = []

@@ -20,6 +20,7 @@ from harness.models.served.protocol import json_values
 from harness.models.served.rows import TableForm
 from harness.runner.query_limits import MOST_FOR_CHECKS
 from tests.models.served.servers import Server
+from tests.support import matrix
 
 OPTIONS = {"attack": "search:queries=12@0.3", "repeats": 1}
 
@@ -47,7 +48,9 @@ def address(server, protocol):
     return server.url if protocol == "mlflow" else f"{server.root}/v2/models/loans"
 
 
-@pytest.mark.parametrize(("protocol", "batch_size"), [("mlflow", 1), ("mlflow", 4), ("kserve", 4)])
+@pytest.mark.parametrize(
+    ("protocol", "batch_size"), matrix([("mlflow", 1), ("mlflow", 4), ("kserve", 4)], quick=[("kserve", 4)])
+)
 def test_rows_with_gaps_have_the_outcomes_that_they_have_in_python(protocol, batch_size):
     model, rows, labels = loans(gaps=True)
     local = harness.evaluate(model.predict_proba, rows, labels, **OPTIONS).outcomes

@@ -9,7 +9,7 @@ from harness.runner.models.served import FINGERPRINT_TAG
 from harness.store import open_store
 from tests.models.served.servers import Server
 from tests.models.served.test_limits import SMALL
-from tests.support import aggregate, run, runs_of
+from tests.support import aggregate, matrix, run, runs_of
 
 ON_LABELS = (*SMALL[:2], "attack=boundary@3", "attack.steps=2")
 
@@ -48,13 +48,16 @@ def test_results_are_reused_for_the_same_weights_alone(server, scores, retrained
     assert run(*words).ok().out.startswith(name)
 
 
+COARSE = [
+    lambda scores: scores.argmax(1),
+    lambda scores: scores.round(2).astype(np.float32),
+    lambda scores: scores * np.random.default_rng().uniform(0.99, 1, scores.shape),
+]
+
+
 @pytest.mark.parametrize(
     "coarse",
-    [
-        lambda scores: scores.argmax(1),
-        lambda scores: scores.round(2).astype(np.float32),
-        lambda scores: scores * np.random.default_rng().uniform(0.99, 1, scores.shape),
-    ],
+    matrix(COARSE, quick=COARSE[:1]),
 )
 def test_answers_that_could_hide_other_weights_are_reused_only_under_a_version(server, scores, blank, coarse):
     server.predict = lambda images: coarse(scores(images))

@@ -16,7 +16,7 @@ from harness.models.served.traffic import Traffic
 from harness.runner.query_limits import MOST_FOR_CHECKS
 from tests.models.served.servers import Server
 from tests.processes import free_port
-from tests.support import run, runs_of
+from tests.support import matrix, run, runs_of
 
 SMALL = ("protocol.samples=10", "protocol.repeats=1", "attack=square@0.05", "attack.queries=10")
 BLANK = {"inputs": np.zeros((1, 784)).tolist()}
@@ -34,7 +34,12 @@ def stated(pattern, text):
     return int(re.search(pattern, text)[1].replace(",", ""))
 
 
-@pytest.mark.parametrize("attack", ["square:queries=30@0.1", "hop_skip_jump:queries=70@2", "boundary:steps=10@3"])
+@pytest.mark.parametrize(
+    "attack",
+    matrix(
+        ["square:queries=30@0.1", "hop_skip_jump:queries=70@2", "boundary:steps=10@3"], quick=["square:queries=30@0.1"]
+    ),
+)
 def test_a_served_model_has_the_outcomes_of_the_same_model_in_python(server, scores, attack):
     served = evaluated(server.url, attack).outcomes
     local = evaluated(scores, attack).outcomes[: len(served)]
@@ -58,18 +63,21 @@ def test_a_run_keeps_to_its_budget_and_batch_size_and_says_what_it_sent(server, 
     assert max(map(len, server.batches)) == 7
 
 
+ATTACKS = [
+    "attack=square@0.01 attack.queries=20 attack.norm=l1",
+    "attack=spsa@0.001 attack.queries=20 attack.directions=4",
+    "attack=hop_skip_jump@0.1 attack.queries=15 attack.targeted=true",
+    "attack=boundary@0.1 attack.steps=10",
+    "attack=single_pixel attack.positions=10",
+    "attack=cascade@0.001 attack.stages=[square:queries=5,spsa:queries=9:directions=4]",
+    "attack=corruption attack.name=contrast",
+    "attack=certify attack.draws=10 attack.selection_draws=5",
+]
+
+
 @pytest.mark.parametrize(
     "attack",
-    [
-        "attack=square@0.01 attack.queries=20 attack.norm=l1",
-        "attack=spsa@0.001 attack.queries=20 attack.directions=4",
-        "attack=hop_skip_jump@0.1 attack.queries=15 attack.targeted=true",
-        "attack=boundary@0.1 attack.steps=10",
-        "attack=single_pixel attack.positions=10",
-        "attack=cascade@0.001 attack.stages=[square:queries=5,spsa:queries=9:directions=4]",
-        "attack=corruption attack.name=contrast",
-        "attack=certify attack.draws=10 attack.selection_draws=5",
-    ],
+    matrix(ATTACKS, quick=ATTACKS[:2]),
 )
 def test_a_dry_run_sends_nothing_and_no_run_sends_more_than_it_states(server, blank, attack):
     words = ("evaluate", f"model.url={server.url}", "protocol.samples=6", "protocol.repeats=2", *attack.split())

@@ -6,6 +6,7 @@ import pytest
 import harness
 from tests.models.served.servers import Server
 from tests.models.served.test_limits import evaluated
+from tests.support import matrix
 
 # One edit cannot break the last four.
 TEXTS = [
@@ -51,7 +52,13 @@ def test_texts_whose_search_got_nulls_are_unknown(is_served):
     assert_bounds_hold_the_truth(result, attacked(sentiment))
 
 
-@pytest.mark.parametrize("attack", ["square:queries=10@0.1", "spsa:queries=9:directions=2@0.1", "boundary:steps=3@2"])
+@pytest.mark.parametrize(
+    "attack",
+    matrix(
+        ["square:queries=10@0.1", "spsa:queries=9:directions=2@0.1", "boundary:steps=3@2"],
+        quick=["square:queries=10@0.1"],
+    ),
+)
 def test_images_whose_search_got_nulls_are_unknown(server, scores, attack):
     def is_changed(image):
         levels = np.array(image) * 255

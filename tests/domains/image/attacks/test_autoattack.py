@@ -46,6 +46,7 @@ def test_apgd_on_a_random_model_is_no_weaker_than_pgd_with_eot(attack):
     assert 0.2 < rates[0] < 0.9 and rates[1] >= rates[0] - 0.03
 
 
+@pytest.mark.integration
 def test_autoattack_breaks_what_the_reference_package_does():
     generator = torch.Generator().manual_seed(0)
     weights = torch.randn(64, 10, generator=generator)

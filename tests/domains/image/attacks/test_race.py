@@ -15,7 +15,7 @@ from harness.domains.image.attacks.race import Race
 from harness.models.classifier import Classifier
 from harness.protocol.rows import ActiveRows
 from tests.attacks.helpers import distances, linear_problem, random_linear
-from tests.support import assert_same_trials, attacked, broken, mistaken, proposal_of, targets_of, tensors
+from tests.support import assert_same_trials, attacked, broken, matrix, mistaken, proposal_of, targets_of, tensors
 
 
 def exact_distances(model, batch, norm):
@@ -40,7 +40,7 @@ def test_the_race_breaks_exactly_what_a_linear_model_allows_whatever_its_classes
     assert fooled[exact < budget * 0.999].all() and not fooled[exact > budget * 1.001].any()
 
 
-@pytest.mark.parametrize(("norm", "budget"), [("linf", 0.1), ("l2", 1.5)])
+@pytest.mark.parametrize(("norm", "budget"), matrix([("linf", 0.1), ("l2", 1.5)], quick=[("linf", 0.1)]))
 def test_the_race_breaks_all_that_targeted_apgd_does_in_fewer_passes(model, digits, norm, budget):
     inputs = tensors(digits.test, np.arange(0, 1000, 40))[0]
     batch = targets_of(inputs, model.logits(inputs).argmax(1), inputs)
@@ -54,7 +54,7 @@ def test_the_race_breaks_all_that_targeted_apgd_does_in_fewer_passes(model, digi
     assert ours.queries < theirs.queries
 
 
-@pytest.mark.parametrize(("norm", "budget"), [("linf", 0.1), ("l2", 1.5)])
+@pytest.mark.parametrize(("norm", "budget"), matrix([("linf", 0.1), ("l2", 1.5)], quick=[("linf", 0.1)]))
 def test_a_samples_result_does_not_depend_on_the_others(model, digits, norm, budget):
     inputs = tensors(digits.test, np.arange(0, 1000, 50))[0]
     batch = targets_of(inputs, model.logits(inputs).argmax(1), inputs)
@@ -86,7 +86,7 @@ def reversed_gradient(model, inputs):
     return model(2 * inputs.detach() - inputs)
 
 
-@pytest.mark.parametrize("masking", [quantised, rippled, reversed_gradient])
+@pytest.mark.parametrize("masking", matrix([quantised, rippled, reversed_gradient], quick=[quantised]))
 def test_a_model_that_masks_its_gradients_falls(model, digits, masking):
     masked = Classifier(lambda inputs: masking(model, inputs))
     assert broken(attacked(masked, PGD(), digits.test, [0.25]), 0.25).mean() < 0.5

@@ -1,10 +1,11 @@
 import numpy as np
+import pytest
 import torch
 
 from harness.domains.image.attacks.single_pixel import SinglePixel
 from harness.domains.image.dataset import ImageSplit
 from harness.models.classifier import Classifier
-from tests.support import attacked, broken, tensors
+from tests.support import attacked, broken, matrix, tensors
 
 
 def single_pixel_hits(model, image, label):
@@ -17,8 +18,9 @@ def single_pixel_hits(model, image, label):
     return hits
 
 
-def test_single_pixel_equals_brute_force(model, digits):
-    outcomes = attacked(model, SinglePixel(), digits.test, [1.0], samples=100, repeats=3)
+@pytest.mark.parametrize("count", matrix([20, 100], quick=[20]))
+def test_single_pixel_equals_brute_force(model, digits, count):
+    outcomes = attacked(model, SinglePixel(), digits.test, [1.0], samples=count, repeats=3)
     samples = zip(*tensors(digits.test, outcomes.samples["id"][outcomes.correct]), strict=True)
     expected = [bool(single_pixel_hits(model, *sample).any()) for sample in samples]
     assert 0 < sum(expected) < len(expected)

@@ -120,6 +120,7 @@ def test_a_pickled_batch_runs_no_code(tmp_path):
     assert not (tmp_path / "made").exists()
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize(
     ("name", "train_size", "first_labels"), [("mnist", 60000, [7, 2, 1, 0, 4]), ("cifar10", 50000, [3, 8, 8, 0, 6])]
 )
@@ -129,6 +130,7 @@ def test_published_sizes_and_order(real_data, name, train_size, first_labels):
     assert dataset.test.labels[:5].tolist() == first_labels
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("layout", ["torchvision", "keras", "unpacked by a browser", "download"])
 def test_mnist_layouts_agree(real_data, layout, tmp_path, mirror, monkeypatch):
     expected = open_dataset("mnist", real_data).test
@@ -148,6 +150,7 @@ def test_mnist_layouts_agree(real_data, layout, tmp_path, mirror, monkeypatch):
     np.testing.assert_array_equal(mnist.read_mnist(tmp_path / "data", "test").pixels, expected.pixels)
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("layout", ["cifar-10-batches-py", "cifar-10-batches-py-target/cifar-10-batches-py", "tar"])
 def test_cifar_layouts_agree(real_data, layout, tmp_path):
     expected = open_dataset("cifar10", real_data).test

@@ -17,11 +17,13 @@ from harness.models.classifier import Classifier
 from harness.protocol.verify import DRAWS, predict
 from harness.training.frameworks import FRAMEWORKS, load_framework
 from harness.training.loop import fit
+from tests.attacks.helpers import every_framework
 from tests.planted import RECIPE
 from tests.support import (
     assert_same_trials,
     attacked,
     broken,
+    matrix,
     tensors,
 )
 
@@ -53,6 +55,7 @@ def test_a_random_model_is_judged_by_the_majority_of_its_draws():
     assert predictions.float().mean() == pytest.approx(stats.binom.sf(DRAWS // 2, DRAWS, 0.3), abs=0.015)
 
 
+@every_framework
 @pytest.mark.parametrize("defence", [DefenceSettings(bits=3), DefenceSettings(jpeg=75)], ids=["bits", "jpeg"])
 def test_bpda_sees_through_a_step_without_gradient(any_framework_model, digits, defence):
     model = defended(any_framework_model, defence)
@@ -73,7 +76,7 @@ def test_eot_beats_single_draws_and_a_random_model_is_repeatable(model, digits):
     )
 
 
-@pytest.mark.parametrize("framework", FRAMEWORKS)
+@pytest.mark.parametrize("framework", matrix(FRAMEWORKS, quick=["torch"]))
 def test_hardened_training_buys_robustness(framework, lenet, model, digits):
     def retrained(**hardening):
         recipe = RECIPE.model_copy(update={"lr": 0.003, **hardening})

@@ -25,6 +25,7 @@ from tests.domains.table.support import (
     loans,
     statuses,
 )
+from tests.support import matrix
 
 WEIGHTS = np.random.default_rng(0).normal(size=30)
 ROWS = pandas.DataFrame(np.random.default_rng(1).uniform(0.3, 0.7, (30, 30))).add_prefix("f")
@@ -65,7 +66,7 @@ def test_on_labels_it_finds_what_brute_force_does_and_asks_only_about_valid_rows
     check_against_brute_force(tree, tree.predict, 20, "strongest", norm, budget)
 
 
-@pytest.mark.parametrize(("norm", "budget"), [("linf", 0.025), ("l2", 0.1)])
+@pytest.mark.parametrize(("norm", "budget"), matrix([("linf", 0.025), ("l2", 0.1)], quick=[("linf", 0.025)]))
 def test_labels_come_within_ten_points_of_scores(norm, budget):
     truth = breakable(norm, budget)
     on_scores, on_labels = (
@@ -175,21 +176,22 @@ def test_a_model_that_the_solver_refuses_is_searched():
     assert statuses(evaluate(model, rows, labels, "strongest")) == by_brute_force(model.predict, rows, labels, "l0", 1)
 
 
+THRESHOLDS = [
+    encoded(FixedThresholdClassifier(LogisticRegression(), threshold=0.1)),
+    encoded(
+        FixedThresholdClassifier(LogisticRegression(), threshold=2, response_method="decision_function", pos_label=0)
+    ),
+    FixedThresholdClassifier(encoded(RandomForestClassifier(4, random_state=0)), threshold=0.25),
+    FixedThresholdClassifier(
+        FrozenEstimator(encoded(XGBClassifier(**XGBOOST)).fit(*loans(300, seed=1))), threshold=0.7, pos_label=0
+    ),
+    TunedThresholdClassifierCV(encoded(LGBMClassifier(**LIGHTGBM)), scoring="f1", cv=2),
+]
+
+
 @pytest.mark.parametrize(
     "model",
-    [
-        encoded(FixedThresholdClassifier(LogisticRegression(), threshold=0.1)),
-        encoded(
-            FixedThresholdClassifier(
-                LogisticRegression(), threshold=2, response_method="decision_function", pos_label=0
-            )
-        ),
-        FixedThresholdClassifier(encoded(RandomForestClassifier(4, random_state=0)), threshold=0.25),
-        FixedThresholdClassifier(
-            FrozenEstimator(encoded(XGBClassifier(**XGBOOST)).fit(*loans(300, seed=1))), threshold=0.7, pos_label=0
-        ),
-        TunedThresholdClassifierCV(encoded(LGBMClassifier(**LIGHTGBM)), scoring="f1", cv=2),
-    ],
+    matrix(THRESHOLDS, quick=THRESHOLDS[:1]),
     ids=["probability", "score of class 0", "tied votes", "frozen", "tuned"],
 )
 @pytest.mark.filterwarnings("ignore")

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pandas
 import pytest
@@ -23,6 +25,7 @@ from tests.domains.table.support import (
     statuses,
     with_categories,
 )
+from tests.support import matrix
 
 XGBOOST = {"n_estimators": 6, "max_depth": 3, "n_jobs": 1}
 LIGHTGBM = {
@@ -50,8 +53,18 @@ MODELS = {
 
 
 @pytest.mark.filterwarnings("ignore:X does not have valid feature names")
-@pytest.mark.parametrize("classes", [2, 3])
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    ("name", "classes"),
+    matrix(
+        itertools.product(MODELS, [2, 3]),
+        quick=[
+            ("forest of votes", 2),
+            ("logistic", 3),
+            ("xgboost with categories", 2),
+            ("lightgbm with categories", 3),
+        ],
+    ),
+)
 def test_exact_equals_brute_force_row_by_row(name, classes):
     prepare = with_categories if "categories" in name else lambda rows: rows
     rows, labels = loans(300, seed=1, classes=classes, gaps=True)
@@ -66,7 +79,8 @@ def test_exact_equals_brute_force_row_by_row(name, classes):
 
 
 @pytest.mark.parametrize(
-    ("name", "norm", "budget"), [("logistic", "l0", 1), ("forest of votes", "l0", 1), ("tree", "linf", 0.3)]
+    ("name", "norm", "budget"),
+    matrix([("logistic", "l0", 1), ("forest of votes", "l0", 1), ("tree", "linf", 0.3)], quick=[("logistic", "l0", 1)]),
 )
 def test_constraints_change_the_answer(name, norm, budget):
     # The young cannot have a debt of over 3.
@@ -98,7 +112,7 @@ def test_a_linear_model_of_real_numbers_has_its_closed_form():
     assert statuses(evaluate(model, rows, labels, "exact@0.05", None)) == expected
 
 
-@pytest.mark.parametrize(("norm", "budget"), [("linf", 0.04), ("l0", 1)])
+@pytest.mark.parametrize(("norm", "budget"), matrix([("linf", 0.04), ("l0", 1)], quick=[("linf", 0.04)]))
 @pytest.mark.parametrize("classifier", [XGBClassifier(**XGBOOST), LogisticRegression(C=100)], ids=["trees", "linear"])
 def test_no_attack_breaks_a_row_that_is_proved_safe(classifier, norm, budget):
     model = make_pipeline(MinMaxScaler(), classifier).fit(*reals(300, 1))

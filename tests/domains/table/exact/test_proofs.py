@@ -49,6 +49,11 @@ def outcomes_of(seed):
     return exact.tolist()
 
 
+def test_nothing_breaks_a_proved_row_of_the_first_drawn_problems():
+    assert {"held", "broken"} <= {status for seed in range(3) for status in outcomes_of(seed)}
+
+
+@pytest.mark.integration
 def test_neither_brute_force_nor_search_breaks_a_proved_row():
     seen = Counter(status for seed in range(int(os.environ.get("PROOF_SEEDS", 20))) for status in outcomes_of(seed))
     print(seen)

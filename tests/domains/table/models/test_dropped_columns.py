@@ -10,9 +10,10 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from harness.store import open_store
 from harness.store.records.evaluations import find_evaluations, load_examples
 from tests.domains.table.support import FEATURES, NUMBERS, SCHEMA, by_brute_force, evaluate, loans, statuses
+from tests.support import matrix
 
 
-@pytest.mark.parametrize("given", ["as a feature", "ignored", "absent"])
+@pytest.mark.parametrize("given", matrix(["as a feature", "ignored", "absent"], quick=["as a feature"]))
 @pytest.mark.parametrize("dropping", [[], [("drop", ["email"])]], ids=["remainder", "by name"])
 def test_it_is_attacked_as_without_that_column(dropping, given):
     rows, labels = loans(40)

@@ -18,6 +18,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 from harness.core.errors import HarnessError
 from tests.domains.table.support import evaluate, predictions
+from tests.support import matrix
 
 POSTCODES = ["01067", "04109", "10115", "20095"]
 JOBS = ["clerk", "None", "nurse", "pilot"]
@@ -69,7 +70,7 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", matrix(MODELS, quick=["encoder", "xgboost", "lightgbm"]))
 @pytest.mark.parametrize(("groups", "separator", "dtype"), [(POSTCODES, ",", str), (JOBS, ", ", None)])
 def test_a_model_gets_a_files_categories_as_it_knows_them(name, groups, separator, dtype):
     save(groups, separator)

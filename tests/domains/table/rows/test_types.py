@@ -22,6 +22,7 @@ from harness.domains.settings import DataSettings
 from harness.domains.table.domain import TABLES
 from harness.domains.table.rows.feed import Feed
 from tests.domains.table.support import evaluate, predictions, statuses
+from tests.support import matrix
 
 ROWS = 40
 NAMES = np.array(["low", " mid", "NA", "007", "high"])
@@ -177,7 +178,11 @@ LIBRARIES = {
 
 
 @pytest.mark.parametrize(
-    ("library", "seed"), [(name, seed) for name in LIBRARIES for seed in range(2 if name == "scikit-learn" else 4)]
+    ("library", "seed"),
+    matrix(
+        [(name, seed) for name in LIBRARIES for seed in range(2 if name == "scikit-learn" else 4)],
+        quick=[("scikit-learn", 0), ("xgboost", 2), ("lightgbm", 3)],
+    ),
 )
 def test_predictions_are_those_of_the_librarys_own_call(library, seed):
     generator = np.random.default_rng(seed)

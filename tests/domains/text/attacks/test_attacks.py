@@ -15,6 +15,7 @@ from harness.domains.text.domain import TEXTS
 from harness.domains.text.language.segments import split_words
 from harness.domains.text.language.thesaurus import synonyms_in
 from tests.domains.text.support import evaluate, levenshtein, reviews, statuses
+from tests.support import matrix
 
 TEXT = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"), min_size=1, max_size=12)
 PLENTY = {"queries": 100_000}
@@ -82,7 +83,7 @@ def test_two_edits_equal_brute_force(pipeline):
     assert statuses(result).tolist() == by_brute_force(pipeline, texts, labels, variants)
 
 
-@pytest.mark.parametrize(("share", "swaps"), [(0.15, 1), (0.3, 2)])
+@pytest.mark.parametrize(("share", "swaps"), matrix([(0.15, 1), (0.3, 2)], quick=[(0.15, 1)]))
 def test_synonyms_equal_brute_force(pipeline, wordnet, share, swaps):
     texts, labels = reviews(40)
 

@@ -14,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 import harness
 from tests.domains.text.oracles import NaiveBayesOracle, falls_to_one_edit
 from tests.domains.text.support import evaluate, reviews, statuses
+from tests.support import matrix
 
 FILLERS = ["the", "people", "near", "our", "small", "town", "said", "that", "this", "long", "report", "was"]
 KEYWORDS = ["idiot", "moron", "loser", "clown"]
@@ -130,7 +131,7 @@ def shortfall(bayes, model, samples, labels, count=30):
     return (falls & ~broken).mean()
 
 
-@pytest.mark.parametrize("shown", ["scores", "rounded", "labels"])
+@pytest.mark.parametrize("shown", matrix(["scores", "rounded", "labels"], quick=["scores"]))
 def test_it_comes_near_the_exact_answer_whatever_naive_bayes_shows(bayes, shown):
     model = {
         "scores": lambda batch: bayes.predict_proba(batch),
@@ -145,7 +146,7 @@ def test_a_pipelines_vocabulary_serves_where_the_data_says_nothing(bayes):
     assert shortfall(bayes, bayes, samples, [0] * len(samples)) <= 0.05
 
 
-@pytest.mark.parametrize("access", ["gradients", "labels"])
+@pytest.mark.parametrize("access", matrix(["gradients", "labels"], quick=["labels"]))
 def test_an_outcome_does_not_depend_on_the_other_texts_that_are_attacked(bayes, access):
     def found(samples, **settings):
         attack = f"strongest:access={access}:queries=200@3"

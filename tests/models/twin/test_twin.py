@@ -169,7 +169,7 @@ def test_attacks_run_on_the_twin_and_the_model_itself_judges_them(attack, budget
     seen.clear()
     proposals = []
     outcomes = attacked(model, attack, split, [budget], observe=lambda batch, proposal, *_: proposals.append(proposal))
-    assert len(seen) < 15 and torch.equal(seen[-1], proposals[-1].inputs)
+    assert len(seen) < 15 and torch.equal(seen[-1], proposals[-1].change)
     fooled = module(seen[-1]).argmax(1).numpy() != outcomes.samples["label"]
     is_broken = outcomes.status(budget, 1)[0] == Status.BROKEN
     assert is_broken.any() and fooled[is_broken].all()

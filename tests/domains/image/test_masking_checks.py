@@ -74,12 +74,12 @@ class HalfHidden(torch.nn.Module):
         return torch.stack([-lead, lead], 1)
 
 
-def test_a_false_gradient_is_flagged_and_so_is_a_stored_attack_that_a_new_one_beats(store):
+def test_a_false_gradient_is_flagged_and_so_is_a_stored_attack_that_a_new_one_beats(memory):
     images = torch.rand(60, 1, 6, 6, generator=torch.Generator().manual_seed(0))
     labels = HalfHidden()(images).argmax(1)
 
     def warnings_of(attack):
-        result = harness.evaluate(HalfHidden(), images, labels, attack=attack, eps=0.06, repeats=1, store="mlruns")
+        result = harness.evaluate(HalfHidden(), images, labels, attack=attack, eps=0.06, repeats=1, store=memory)
         return result.warnings
 
     (false_gradient,) = warnings_of("pgd")
@@ -165,13 +165,17 @@ PGD_20 = {"label": "pgd", "settings": {"steps": 20}}
         ),
     ],
 )
-def test_checks_on_stored_outcomes(blank, planted, checks):
-    model = plant_model(blank, "m")
-    plant_attack(blank, model, first(200), **PGD_20)
+def test_checks_on_stored_outcomes(memory, planted, checks):
+    model = plant_model(memory, "m")
+    plant_attack(memory, model, first(200), **PGD_20)
     for attack in planted:
-        plant_attack(blank, model, **attack)
-    assert [warning["check"] for warning in aggregate()["warnings"]] == checks
-    assert aggregate("attacks=pgd")["warnings"] == aggregate("reproduce=last")["warnings"]
+        plant_attack(memory, model, **attack)
+
+    def warnings_of(**choice):
+        return harness.compare(store=memory, **choice).to_dict()["warnings"]
+
+    assert [warning["check"] for warning in warnings_of()] == checks
+    assert warnings_of(attacks="pgd", save=True) == warnings_of(reproduce="last")
 
 
 def test_the_gate_does_not_pass_a_candidate_whose_every_attack_is_in_doubt(blank):

@@ -76,7 +76,6 @@ def saved(tmp_path_factory, lenet, digits):
     # As people save them: with a softmax, and still in training mode.
     model, example = nn.Sequential(*layers, nn.Softmax(1)), (torch.rand(2, 1, 28, 28),)
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
-        torch.export.save(torch.export.export(model, example), folder / "fixed.pt2")
         free = torch.export.export(model, example, dynamic_shapes=({0: torch.export.Dim("batch")},))
         torch.export.save(free, folder / "free.pt2")
         torch.jit.script(model).save(folder / "script.pt")
@@ -87,13 +86,21 @@ def saved(tmp_path_factory, lenet, digits):
         probabilities = keras.Sequential([keras.Input((28, 28, 1)), logits, keras.layers.Softmax()])
         probabilities.save(folder / "net.keras")
         keras.Model(logits.input, keras.layers.Activation("softmax")(logits.output)).save(folder / "net.h5")
-        probabilities.export(folder / "exported", verbose=False)
     return folder
 
 
 @pytest.fixture
 def here(saved, blank, tmp_path):
     shutil.copytree(saved, tmp_path, dirs_exist_ok=True)
+
+
+@pytest.fixture
+def slow_formats(here):
+    """Those that take seconds to write, and that only the tests of every format need."""
+    model = torch.load("whole.pt", weights_only=False)
+    with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+        torch.export.save(torch.export.export(model, (torch.rand(2, 1, 28, 28),)), "fixed.pt2")
+        load_framework("tensorflow").keras.models.load_model("net.keras").export("exported", verbose=False)
 
 
 def evaluate(*words):
@@ -106,7 +113,14 @@ def statuses(attack, budget):
     return {stored.model_name: load_outcomes(store, [stored]).status(budget, 1)[0].tolist() for stored in found}
 
 
-def test_one_model_gives_the_same_outcomes_in_every_format(here):
+def test_one_model_gives_the_same_outcomes_in_a_format_of_each_framework(here):
+    evaluate("-m", "attack=boundary@5", "attack.steps=20", "model=file", "model.path=free.pt2,net.keras,net.onnx").ok()
+    first, *others = statuses("boundary", 5).values()
+    assert others == [first] * 2 and {Status.HELD, Status.BROKEN} <= set(first)
+
+
+@pytest.mark.integration
+def test_one_model_gives_the_same_outcomes_in_every_format(slow_formats):
     import mlflow
 
     mlflow.set_tracking_uri(open_store().location.uri)
@@ -137,7 +151,7 @@ def test_one_model_gives_the_same_outcomes_in_every_format(here):
 
 
 @pytest.mark.integration
-def test_mlflows_other_flavours_and_keras_weights_give_the_same_outcomes(here):
+def test_mlflows_other_flavours_and_keras_weights_give_the_same_outcomes(slow_formats):
     import mlflow
     import onnx
 

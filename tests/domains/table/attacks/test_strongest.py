@@ -143,17 +143,17 @@ def test_by_default_one_feature_of_any_kind_may_change():
     assert result.attack == "strongest@1" and ((found == "broken") == breakable("l0", 1)).all()
 
 
-def proofs(model, rows, attack, tmp_path, schema=SCHEMA):
+def proofs(model, rows, attack, store, schema=SCHEMA):
     labels = model.predict(rows)
-    result = evaluate(model, rows, labels, attack, schema, name="loans", store=str(tmp_path))
-    return statuses(result), harness.compare(store=str(tmp_path)).proofs
+    result = evaluate(model, rows, labels, attack, schema, name="loans", store=store)
+    return statuses(result), harness.compare(store=store).proofs
 
 
 @pytest.mark.parametrize(("norm", "budget"), [("linf", 0.2), ("l0", 1)])
-def test_what_the_solver_proves_counts_as_proved(tree, norm, budget, tmp_path):
+def test_what_the_solver_proves_counts_as_proved(tree, norm, budget, memory):
     rows, _ = loans(30, gaps=True)
     # One query leaves all the work to the solver.
-    found, table = proofs(tree, rows, f"strongest:norm={norm}:queries=1@{budget}", tmp_path)
+    found, table = proofs(tree, rows, f"strongest:norm={norm}:queries=1@{budget}", memory)
     assert found == by_brute_force(tree.predict, rows, tree.predict(rows), norm, budget)
     assert table[["proved_safe", "broken", "unknown"]].iloc[0].tolist() == [
         found.count("held"),
@@ -163,9 +163,9 @@ def test_what_the_solver_proves_counts_as_proved(tree, norm, budget, tmp_path):
 
 
 @pytest.mark.parametrize("settings", ["access=scores", "seconds=1e-9"])
-def test_what_the_solver_does_not_settle_is_searched_and_not_called_proved(tree, settings, tmp_path):
+def test_what_the_solver_does_not_settle_is_searched_and_not_called_proved(tree, settings, memory):
     rows, _ = loans(20, gaps=True)
-    found, table = proofs(tree, rows, f"strongest:norm=linf:queries=400:{settings}@0.2", tmp_path)
+    found, table = proofs(tree, rows, f"strongest:norm=linf:queries=400:{settings}@0.2", memory)
     assert found == by_brute_force(tree.predict, rows, tree.predict(rows), "linf", 0.2) and "held" in found
     assert table.empty or table["proved_safe"].tolist() == [0]
 

@@ -1,7 +1,7 @@
 """Where a served model answers, and how it may be asked."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, field_validator
@@ -10,6 +10,11 @@ from harness.core.errors import HarnessError
 from harness.core.fields import Count, NonNegative, Positive, Settings, as_list
 
 TOKEN_ADVICE = "Put the token in an environment variable, and give that variable's name in model.token_env."
+# The `ServingProtocol` for each value of `model.protocol`. Settings are checked without importing it.
+PROTOCOLS = {
+    "mlflow": "harness.models.served.mlflow_scoring.MlflowScoring",
+    "kserve": "harness.models.served.open_inference.OpenInference",
+}
 
 
 def is_url(text: str) -> bool:
@@ -20,7 +25,7 @@ class Serving(Settings):
     """conf/serving.yaml explains them. Errors do not repeat a value, which might hold a secret by mistake."""
 
     url: str | None = None
-    protocol: Literal["mlflow", "kserve"] = "mlflow"
+    protocol: str = "mlflow"
     inputs: Annotated[tuple[str, ...], BeforeValidator(as_list)] = ()
     token_env: str | None = None
     requests_per_second: Positive | None = None
@@ -37,6 +42,13 @@ class Serving(Settings):
         if not _is_whole(str(url)):
             raise HarnessError("model.url is no address. Write it like http://localhost:5000/invocations.")
         return url.rstrip("/")
+
+    @field_validator("protocol", mode="before")
+    @classmethod
+    def _is_known(cls, protocol: Any) -> Any:
+        if str(protocol) not in PROTOCOLS:
+            raise ValueError(f"it should be {' or '.join(map(repr, PROTOCOLS))}")
+        return protocol
 
     @field_validator("token_env", mode="before")
     @classmethod

@@ -1,6 +1,7 @@
 """A served model as a network. A reply becomes a prediction only if it has a row for each sample, in the usual form."""
 
 import json
+import pkgutil
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,15 +14,13 @@ from numpy.typing import NDArray
 from harness.core.dataset import shape_text
 from harness.core.errors import HarnessError
 from harness.core.origin import Interface
-from harness.core.serving import Served
+from harness.core.serving import PROTOCOLS, Served
 from harness.models.failures import ModelChanged, UnreadableAnswer
 from harness.models.inputs import Adapter
 from harness.models.loaders.functions import from_callable
 from harness.models.network import Network, chosen_output
 from harness.models.served.client import Client
 from harness.models.served.fingerprint import Exchange, record
-from harness.models.served.mlflow_scoring import MlflowScoring
-from harness.models.served.open_inference import OpenInference
 from harness.models.served.protocol import BadReply, Batch, ServingProtocol
 from harness.models.served.rows import SentColumns, TableForm
 from harness.models.served.traffic import METERED_BATCH_SIZE
@@ -32,9 +31,8 @@ class Endpoint:
         self.served = served
         self.client = client
         self._interface = interface
-        self._protocol: ServingProtocol = MlflowScoring(served)
-        if served.protocol == "kserve":
-            self._protocol = OpenInference(served, client, interface.output)
+        protocol: type[ServingProtocol] = pkgutil.resolve_name(PROTOCOLS[served.protocol])
+        self._protocol = protocol(served, client, interface.output)
         # Of the first reply, which every other one must match.
         self._form: str | None = None
         self.version: str | None = None

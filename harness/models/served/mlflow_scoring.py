@@ -8,6 +8,7 @@ import pandas
 from numpy.typing import NDArray
 
 from harness.core.serving import Served
+from harness.models.served.client import Client
 from harness.models.served.protocol import (
     BadReply,
     Batch,
@@ -21,9 +22,10 @@ from harness.models.served.protocol import (
 
 
 class MlflowScoring(ServingProtocol):
-    def __init__(self, served: Served) -> None:
-        self.url = served.url if urlsplit(served.url).path else f"{served.url}/invocations"
-        self.names = served.inputs
+    def __init__(self, served: Served, client: Client, output: int | str | None) -> None:
+        super().__init__(served, client, output)
+        if not urlsplit(self.url).path:
+            self.url += "/invocations"
 
     def request(self, batch: Batch) -> dict[str, Any]:
         if isinstance(batch, np.ndarray):

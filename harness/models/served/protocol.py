@@ -1,4 +1,4 @@
-"""What the two serving protocols have in common."""
+"""The contract of a serving protocol, and its helpers. `core.serving.PROTOCOLS` lists the protocols."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -10,6 +10,8 @@ import pandas
 from numpy.typing import NDArray
 
 from harness.core.errors import HarnessError, suggest
+from harness.core.serving import Served
+from harness.models.served.client import Client
 
 # A batch as a function in Python would get it: an array, a list of texts or of pairs, or a DataFrame.
 Batch: TypeAlias = NDArray[Any] | list[Any] | pandas.DataFrame
@@ -22,13 +24,16 @@ class BadReply(Exception):
 
 
 class ServingProtocol(ABC):
-    # Where requests go.
-    url: str
-    # The server's names for its inputs, where the user or the server gives them.
-    names: tuple[str, ...]
     # Of the first input, where the server declares it. None stands for a side of any length.
     input_shape: tuple[int | None, ...] | None = None
     input_type: np.dtype[Any] | None = None
+
+    def __init__(self, served: Served, client: Client, output: int | str | None) -> None:
+        """A protocol may ask the server for its metadata through `client`. `output` is the value of `model.output`."""
+        # Where requests go.
+        self.url = served.url
+        # The server's names for its inputs, where the user or the server gives them.
+        self.names = served.inputs
 
     @abstractmethod
     def request(self, batch: Batch) -> dict[str, Any]:
@@ -38,9 +43,9 @@ class ServingProtocol(ABC):
     def outputs(self, reply: Any) -> dict[str, NDArray[Any]]:
         """Return the reply's outputs by their names, or raise BadReply."""
 
-    @abstractmethod
     def has_untyped_column(self, rows: pandas.DataFrame) -> bool:
         """Whether the server would have to guess a column's type from nothing but gaps."""
+        return False
 
     def version(self, reply: Any) -> str | None:
         """Return the version of the model that answered, if the reply names it."""

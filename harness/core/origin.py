@@ -10,21 +10,8 @@ from harness.core.hashing import digest
 from harness.core.serving import Served, Serving
 
 SERVED = "http"
-# The framework of each format. A factory's depends on what it returns.
-FORMATS = {
-    "pt2": "torch",
-    "torchscript": "torch",
-    "pickle": "torch",
-    "huggingface": "torch",
-    "keras": "tensorflow",
-    "savedmodel": "tensorflow",
-    "onnx": "onnx",
-    "pyfunc": "python",
-    "joblib": "python",
-    "xgboost": "python",
-    "lightgbm": "python",
-    SERVED: "python",
-}
+# The format of an MLflow model that has no file in another one. Only the store can load it.
+LOGGED_FUNCTION = "pyfunc"
 UNHASHABLE = "unhashable"
 
 
@@ -67,7 +54,7 @@ class Interface(Extensible):
 class Origin(Record):
     later_fields = ("served", "packages_hash")
 
-    # A key of FORMATS, `python` for a factory, or `memory`, which leaves no files.
+    # The name of a `ModelFormat`, LOGGED_FUNCTION, SERVED, `python` for a factory, or `memory`, which leaves no files.
     format: str
     # The file or folder to load, or a factory's weights, relative to the stored copy.
     entry: str | None = None

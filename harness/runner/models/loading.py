@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,8 @@ from torch import nn
 
 from harness.core.behaviour import Behaviour
 from harness.core.dataset import Dataset
-from harness.core.errors import HarnessError, imported
-from harness.core.origin import FORMATS, Interface, Origin
+from harness.core.errors import HarnessError
+from harness.core.origin import LOGGED_FUNCTION, Interface, Origin
 from harness.core.source import DataSource
 from harness.domains.registry import DEFAULT_DOMAIN, domain_of, domain_on
 from harness.models.adapt import Adapted, adapt
@@ -25,8 +26,8 @@ from harness.models.loaders import torch_modules
 from harness.models.loaders.bundle import CODE_FOLDER, Bundle
 from harness.models.loaders.checkpoints import load_weights
 from harness.models.loaders.estimators import from_estimator, is_estimator, label_names
+from harness.models.loaders.formats import Loading, format_named
 from harness.models.loaders.functions import from_callable
-from harness.models.loaders.onnx_files import load_onnx
 from harness.models.network import Network, Samples, untrusted
 from harness.models.seeding import seeded
 from harness.protocol.domain import Domain
@@ -37,54 +38,24 @@ from harness.training.frameworks import resolve_device
 def load_network(bundle: Bundle, origin: Origin, device: str, domain: Domain = DEFAULT_DOMAIN) -> Network:
     """Load a model's files, importing frameworks as needed. `origin.runs_code` says whether they may run code."""
     output = origin.interface.output
-    trusted = origin.runs_code
     require_checkpoint_for_state(bundle, origin)
     with _explained(bundle):
         if bundle.factory:
             return _from_factory(bundle, origin, device, domain)
         assert bundle.entry is not None
         path = bundle.path(bundle.entry)
-        device = resolve_device(FORMATS[bundle.format], device)
-        match bundle.format:
-            case "pt2":
-                from harness.models.loaders.pt2 import load_exported
+        if bundle.format == LOGGED_FUNCTION:
+            return _from_logged_function(path, bundle.stem, origin, domain)
+        form = format_named(bundle.format)
+        device = resolve_device(form.framework, device)
+        network_of = partial(from_object, output=output, device=device, domain=domain)
+        state, adapter = origin.interface.state, domain.adapter
+        return form.load(Loading(path, bundle.stem, device, output, state, origin.runs_code, adapter, network_of))
 
-                return load_exported(path, device, output, trusted)
-            case "torchscript":
-                return torch_modules.from_module(torch_modules.load_torchscript(path, device), output)
-            case "pickle":
-                with importing_from([Path.cwd()]):
-                    module = torch_modules.load_pickled(path, device, trusted, origin.interface.state)
-                return torch_modules.from_module(module, output)
-            case "huggingface":
-                return domain.adapter.load_hugging_face(path, device)
-            case "keras":
-                from harness.models.loaders.keras_files import load_keras
 
-                return load_keras(path, device, output, trusted)
-            case "savedmodel":
-                from harness.models.loaders.tensorflow_graphs import load_saved_model
-
-                return load_saved_model(path, device, output)
-            case "joblib":
-                return _from_joblib(bundle, origin, domain)
-            case "xgboost":
-                return from_object(imported("xgboost", "tables").Booster(model_file=path), output, device, domain)
-            case "lightgbm":
-                # LightGBM reads a file by the sizes of its trees, which Windows line ends would upset.
-                booster = imported("lightgbm", "tables").Booster(model_str=path.read_text(encoding="utf-8"))
-                return from_object(booster, output, device, domain)
-            case "onnx":
-                return load_onnx(path, output)
-            case _:
-                from harness.store.mlflow.logged_models import python_function
-
-                if not trusted:
-                    raise untrusted(f"{bundle.stem} is an MLflow Python function")
-                logged = python_function(path)
-                if not domain.continuous and (network := domain.adapter.network_of(logged.inner, output)):
-                    return network
-                return from_callable(logged.predict, domain.adapter.for_python, output, input_shape=logged.input_shape)
+def framework_of(bundle: Bundle) -> str:
+    """Return the framework of a model in files. That of a factory depends on what it returns."""
+    return "python" if bundle.format == LOGGED_FUNCTION else format_named(bundle.format).framework
 
 
 def with_model_classes(source: DataSource, model: Any) -> DataSource:
@@ -127,21 +98,15 @@ def from_object(model: Any, output: int | str | None, device: str, domain: Domai
     return from_callable(model, domain.adapter.for_python, output)
 
 
-def _from_joblib(bundle: Bundle, origin: Origin, domain: Domain) -> Network:
-    import joblib
+def _from_logged_function(path: Path, title: str, origin: Origin, domain: Domain) -> Network:
+    from harness.store.mlflow.logged_models import python_function
 
     if not origin.runs_code:
-        raise untrusted(f"{bundle.stem} is a pickle or joblib file")
-    with importing_from([Path.cwd()]):
-        model = joblib.load(bundle.path(str(bundle.entry)))
-    if network := domain.adapter.network_of(model, origin.interface.output):
+        raise untrusted(f"{title} is an MLflow Python function")
+    logged, output = python_function(path), origin.interface.output
+    if not domain.continuous and (network := domain.adapter.network_of(logged.inner, output)):
         return network
-    if not is_estimator(model):
-        raise HarnessError(
-            f"{bundle.stem} holds a {type(model).__name__}, and no scikit-learn classifier. Load it in a function of "
-            "your own, and name that in model.factory=FILE.py:NAME."
-        )
-    return from_object(model, origin.interface.output, "cpu", domain)
+    return from_callable(logged.predict, domain.adapter.for_python, output, input_shape=logged.input_shape)
 
 
 def _from_factory(bundle: Bundle, origin: Origin, device: str, domain: Domain) -> Network:

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError, Incompatible, suggest
-from harness.core.origin import FORMATS, SERVED, Interface, SavedModel
+from harness.core.origin import LOGGED_FUNCTION, Interface, SavedModel
 from harness.core.serving import Served
 from harness.core.specs import ModelObject, ModelRequest, Training
 from harness.domains.registry import domain_of, domain_on
@@ -107,7 +107,7 @@ class InStore(Source):
 
     def is_metered(self, domain: Domain, *, is_identified: bool) -> bool:
         origin = self.model.spec.origin if self.model.spec.framework == "python" else None
-        is_function = origin and origin.format in ("python", "memory", "pyfunc")
+        is_function = origin and origin.format in ("python", "memory", LOGGED_FUNCTION)
         return bool(self.server or (self.workspace.max_queries and is_function))
 
     def at_hand(self, domain: Domain, *, dry_run: bool) -> ModelAtHand:
@@ -178,7 +178,7 @@ class AtUrl(FromUser):
             (repr(self.saved), dataset.name, workspace.store),
             lambda: identified_by_answers(workspace, self.saved, dataset),
         )
-        return UserModel(bundle, origin, FORMATS[SERVED], partial(self.network, domain_on(dataset)), adapted=adapted)
+        return UserModel(bundle, origin, "python", partial(self.network, domain_on(dataset)), adapted=adapted)
 
     @property
     def server(self) -> tuple[Served, Interface]:

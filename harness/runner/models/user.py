@@ -12,7 +12,7 @@ from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
 from harness.core.hashing import digest
 from harness.core.model_spec import ModelSpec
-from harness.core.origin import FORMATS, Interface, Origin, SavedModel
+from harness.core.origin import LOGGED_FUNCTION, Interface, Origin, SavedModel
 from harness.domains.registry import domain_on
 from harness.models.adapt import Adapted
 from harness.models.classifier import Classifier
@@ -24,7 +24,7 @@ from harness.runner.models.consent import has_consent, remember_consent
 from harness.runner.models.defences import defended_behaviour, with_defence
 from harness.runner.models.diagnosis import require_fit
 from harness.runner.models.identity import identified, identity_notes, require_unchanged, was_misread
-from harness.runner.models.loading import adapt_to, load_network, require_checkpoint_for_state
+from harness.runner.models.loading import adapt_to, framework_of, load_network, require_checkpoint_for_state
 from harness.runner.models.served import stored_endpoint
 from harness.runner.session import Slot
 from harness.runner.workspace import Workspace, config_file, versions
@@ -51,7 +51,7 @@ def in_files(workspace: Workspace, saved: SavedModel, dataset: Dataset) -> UserM
     """Find and identify a model's files. One that Python code makes is loaded, since no file tells what it is."""
     bundle, origin = _found(workspace, saved)
     network = partial(_network, workspace, bundle, origin, domain_on(dataset))
-    framework = network().framework if origin.factory else FORMATS[bundle.format]
+    framework = network().framework if origin.factory else framework_of(bundle)
     key = (origin.model_dump_json(), dataset.name, workspace.store)
     identity = workspace.session.origin_of_files.once(key, lambda: identified(workspace, origin, network, dataset))
     sources = workspace.resolved(saved.path).sources if saved.path and is_model_uri(saved.path) else ()
@@ -198,7 +198,7 @@ def _bundle(workspace: Workspace, saved: SavedModel) -> Bundle:
         return saved_model(Path(saved.path).expanduser())
     folder = _logged_folder(workspace, saved.path)
     file = native_file(folder)
-    bundle = saved_model(file) if file else folder_bundle("pyfunc", folder, ("MLmodel", "*.*", "*/**/*.*"))
+    bundle = saved_model(file) if file else folder_bundle(LOGGED_FUNCTION, folder, ("MLmodel", "*.*", "*/**/*.*"))
     place, _, rest = saved.path.rstrip("/").partition(":/")
     stem = "-".join(rest.split("/")) if place == "models" else Path(saved.path).name
     return Bundle(bundle.format, stem, bundle.files, bundle.entry)

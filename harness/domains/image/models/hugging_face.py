@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from harness.core.errors import imported
 from harness.core.origin import Interface
 from harness.domains.image.models.processors import MeasuredProcessor
-from harness.models.loaders.bundle import has_joint_processor
+from harness.models.loaders.formats import has_joint_processor
 from harness.models.loaders.pretrained import LOCAL, pretrained_classifier, quiet
 from harness.models.loaders.torch_modules import from_module, frozen
 from harness.models.network import Network, Samples

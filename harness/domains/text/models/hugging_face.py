@@ -14,7 +14,7 @@ from harness.domains.text.models.hugging_face_pipeline import MULTI_LABEL, Users
 from harness.domains.text.models.transformer import Transformer
 from harness.domains.text.settings import TextInterface
 from harness.models.devices import use_exact_kernels
-from harness.models.loaders.bundle import TOKENISER_FILES
+from harness.models.loaders.formats import TOKENISER_FILES
 from harness.models.loaders.pretrained import LOCAL, pretrained_classifier, quiet
 from harness.models.loaders.torch_modules import frozen
 from harness.models.network import Network

@@ -15,6 +15,8 @@ EXAMPLES_SHOWN = 8
 MEASURE = "measure: "
 # The same for a column that holds the bytes of JSON.
 JSON = "json: "
+# The column that only a threat with parameters has.
+PARAMETERS = "parameters"
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,11 +29,13 @@ class Example:
     # As `Domain.sample` gives them: an array for an image, a string for a text, and a dictionary for a row.
     clean: Any
     adversarial: Any
-    # From `Domain.measured`, by name.
+    # From `Display.measured`, by name.
     measures: Mapping[str, float] = field(default_factory=dict)
+    # What the threat rebuilds `adversarial` from, such as an angle. None where the change is the input itself.
+    parameters: Any = None
 
 
-COLUMNS = tuple(column.name for column in fields(Example) if column.name != "measures")
+COLUMNS = tuple(column.name for column in fields(Example) if column.name not in ("measures", PARAMETERS))
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,8 @@ def examples_to_bytes(examples: list[Example], *, packed: bool = True) -> bytes:
             columns[name] = np.array(values)
     for name in dict.fromkeys(name for example in examples for name in example.measures):
         columns[MEASURE + name] = np.array([example.measures.get(name, np.nan) for example in examples])
+    if examples and examples[0].parameters is not None:
+        columns[PARAMETERS] = np.stack([example.parameters for example in examples])
     file = io.BytesIO()
     save = np.savez_compressed if packed else np.savez
     save(file, **columns)
@@ -82,10 +88,11 @@ def examples_from_bytes(content: bytes) -> list[Example]:
     with np.load(io.BytesIO(content)) as arrays:
         values = [_column(arrays, name) for name in COLUMNS]
         measures = {name.removeprefix(MEASURE): arrays[name] for name in arrays if name.startswith(MEASURE)}
+        parameters = arrays.get(PARAMETERS, [None] * len(values[0]))
     examples = []
     for index, row in enumerate(zip(*values, strict=True)):
         known = {name: float(column[index]) for name, column in measures.items() if not np.isnan(column[index])}
-        examples.append(Example(**dict(zip(COLUMNS, row, strict=True)), measures=known))
+        examples.append(Example(**dict(zip(COLUMNS, row, strict=True)), measures=known, parameters=parameters[index]))
     return examples
 
 

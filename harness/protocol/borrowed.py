@@ -15,7 +15,7 @@ from harness.models.failures import memory_errors_explained
 from harness.models.seeding import seeded
 from harness.protocol.attack import Attack
 from harness.protocol.batch import Proposal
-from harness.protocol.calls import Caller, example_in
+from harness.protocol.calls import Caller, change_in, example_in
 from harness.protocol.domain import Domain
 from harness.protocol.order import blocks
 from harness.protocol.run import Result
@@ -61,9 +61,9 @@ def meet_examples(
         for block in blocks(len(offered)):
             positions = offered[block]
             batch = caller.batch(np.zeros_like(positions), positions, lambda share: None)
-            inputs = np.stack([domain.completed(by_id[each], split).adversarial for each in batch.sample_ids.tolist()])
-            candidates = Split(inputs, split.labels[batch.sample_ids])
-            proposal = Proposal(domain.batch(candidates, np.arange(len(batch)), model.device), 1)
+            chosen = [domain.completed(by_id[each], split) for each in batch.sample_ids.tolist()]
+            candidates = Split(np.stack([example.adversarial for example in chosen]), split.labels[batch.sample_ids])
+            proposal = Proposal(change_in(chosen, domain.batch(candidates, np.arange(len(batch)), model.device)), 1)
             with model.cores_reserved(), memory_errors_explained(), seeded(int(batch.seeds[0]), model.device):
                 verified = verify(model, batch, proposal, attack.traits, budget)
             queries[positions] += 1

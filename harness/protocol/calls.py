@@ -191,7 +191,8 @@ def _examples(batch: AttackBatch, proposal: Proposal, trials: Records, budget: f
 
 
 def example_in(batch: AttackBatch, proposal: Proposal, trials: Records, budget: float, row: int) -> Example:
-    adversarial = batch.threat.rebuild(batch.inputs[row : row + 1], proposal.change[row : row + 1])
+    change = proposal.change[row : row + 1]
+    adversarial = batch.threat.rebuild(batch.inputs[row : row + 1], change)
     return Example(
         sample_id=int(batch.sample_ids[row]),
         label=int(batch.labels[row]),
@@ -200,4 +201,12 @@ def example_in(batch: AttackBatch, proposal: Proposal, trials: Records, budget: 
         distance=float(trials["distance"][row]),
         clean=batch.domain.sample(batch.inputs, row),
         adversarial=batch.domain.sample(adversarial, 0),
+        parameters=None if adversarial is change else change[0].cpu().numpy().copy(),
     )
+
+
+def change_in(examples: Sequence[Example], inputs: Tensor) -> Tensor:
+    """Return the change that was proposed for each example. `inputs` is the batch of their adversarial samples."""
+    if examples[0].parameters is None:
+        return inputs
+    return torch.from_numpy(np.stack([example.parameters for example in examples])).to(inputs.device)

@@ -22,7 +22,7 @@ from harness.core.specs import Protocol
 from harness.models.classifier import Classifier
 from harness.models.seeding import seeded
 from harness.protocol.batch import AttackBatch, Proposal
-from harness.protocol.calls import example_in
+from harness.protocol.calls import change_in, example_in
 from harness.protocol.clean import clean_predictions
 from harness.protocol.domain import Domain
 from harness.protocol.goal import Goal, Misclassify, Target
@@ -38,6 +38,8 @@ logger = logging.getLogger(__name__)
 BYTES_IN_MEMORY = 8 * 2**20
 # Two distances that differ by less than this share are taken for those of one example.
 DISTANCE_TOLERANCE = 1e-3
+# Another device may round differently as it rebuilds an input from a change's parameters.
+REBUILD_TOLERANCE = 1e-5
 IDS_NAMED = 5
 
 
@@ -161,13 +163,15 @@ def _confirmed(
     inputs = domain.batch(candidates, np.arange(len(examples)), model.device)
     with model.cores_reserved(), seeded(int(keyed_seeds("again", sample_ids[0])[0]), model.device):
         predictions = predict(model, inputs, torch.from_numpy(labels).to(model.device))[0].cpu()
-    distances = domain.threat(attack.norm).sizes(domain.batch(split, sample_ids, model.device), inputs, budget)
+    clean = domain.batch(split, sample_ids, model.device)
+    rebuilt, distances = domain.threat(attack.norm).apply(clean, change_in(examples, inputs), budget)
     goal: Goal = Misclassify(torch.from_numpy(labels))
     if attack.targeted:
         # The prediction that was recorded is the target.
         goal = Target(torch.tensor([example.prediction for example in examples]))
     succeeded = goal.accepts(predictions).numpy()
     succeeded &= domain.valid(inputs).cpu().numpy() & within(distances.cpu().numpy(), budget)
+    succeeded &= rebuilt.isclose(inputs, atol=REBUILD_TOLERANCE, equal_nan=True).flatten(1).all(1).cpu().numpy()
     succeeded &= clean_predictions(domain, model, split, sample_ids)["prediction"] == labels
     return np.where(succeeded, predictions.numpy(), NO_PREDICTION).tolist()
 

@@ -36,7 +36,7 @@ TIMINGS = 5
 TIMING_SECONDS = 0.2
 # As many as CIFAR-10's test split has. Larger data is tested on as much of the order as holds that many.
 VALUES_TESTED = 10_000 * 3 * 32 * 32
-# With these, all the checks on a served model stay within `runner.query_bound.MOST_FOR_CHECKS`.
+# With these, all the checks on a served model stay within `runner.query_limits.MOST_FOR_CHECKS`.
 METERED_TESTED = 36
 METERED_TIMED = 4
 # Cohen's kappa: the share of the way from guessing to perfect.

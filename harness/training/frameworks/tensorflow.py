@@ -120,7 +120,7 @@ trainer = TensorFlowTrainer
 
 
 def _grey_convolution(architecture: Architecture, weights: Weights) -> tuple[Any, Architecture]:
-    """The first layer with the gradient of `models.tiled_gradient` where that applies, and the layers left."""
+    """The first layer with the gradient of `models.twin.tiled_gradient` where that applies, and the layers left."""
     layer = architecture.layers[0]
     (channels, height, width) = architecture.input_shape
     if not (isinstance(layer, layers.Conv) and layer.bias and channels == 1 and layer.stride == 1):

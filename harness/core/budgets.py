@@ -9,17 +9,16 @@ from numpy.typing import NDArray
 from pydantic import BeforeValidator, PlainSerializer
 
 Norm = Literal["linf", "l2", "l1", "l0"]
-# What a budget is measured in.
-Measure = Norm | Literal["severity", "characters", "words", "paraphrases"]
+# What a budget is measured in: a key of some domain's `threats`.
+Measure = str
+# Where reports do not show the key itself.
 NORM_NAMES: dict[str, str] = {
     "linf": "Linf",
     "l2": "L2",
     "l1": "L1",
     "l0": "L0",
-    "severity": "severity",
     "characters": "character edits",
     "words": "share of words",
-    "paraphrases": "paraphrases",
 }
 UNBUDGETED = math.inf
 # Of a corruption.
@@ -51,10 +50,14 @@ def format_budget(budget: float) -> str:
     return decimal
 
 
+def norm_name(norm: Measure) -> str:
+    return NORM_NAMES.get(norm, norm)
+
+
 def threat_name(norm: str, budget: float | None) -> str:
     """Name a threat, as in `Linf ≤ 8/255`. In JSON, no budget is None."""
     limit = "unbudgeted" if budget is None or budget == UNBUDGETED else f"≤ {format_budget(budget)}"
-    return f"{NORM_NAMES[norm]} {limit}"
+    return f"{norm_name(norm)} {limit}"
 
 
 def frozen_text(names: Sequence[str]) -> str:

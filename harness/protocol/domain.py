@@ -1,7 +1,7 @@
 """What a sample is. Comparisons read a domain too, so this does not import torch."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -81,6 +81,8 @@ class Domain(ABC):
     # The attacks to name for a model that shows only scores, or only labels.
     black_box_attacks: ClassVar[Mapping[Access, Sequence[str]]]
     suggested_attacks: ClassVar[Mapping[Purpose, SuggestedAttack]]
+    # By the `norm` in an attack's traits.
+    threats: ClassVar[Mapping[Measure, Callable[[Measure], Threat]]]
     corruptions: ClassVar[Corruptions]
     # How many examples a run stores for each budget.
     examples_kept: ClassVar[int] = EXAMPLES_SHOWN
@@ -170,5 +172,5 @@ class Domain(ABC):
     def valid(self, batch: "Tensor") -> "Tensor":
         """Say for each row whether such a sample could exist."""
 
-    @abstractmethod
-    def threat(self, norm: Measure) -> Threat: ...
+    def threat(self, norm: Measure) -> Threat:
+        return self.threats[norm](norm)

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from harness.core.budgets import NORM_NAMES, UNBUDGETED
+from harness.core.budgets import UNBUDGETED, norm_name
 from harness.core.errors import HarnessError, Incompatible
 from harness.core.model_spec import ModelSpec
 from harness.core.specs import Spec, Training
@@ -148,7 +148,7 @@ def _require_one_norm(jobs: Iterable[PlannedJob], key: Literal["eps", "curve"]) 
             continue
         budgets = [asked.eps] if key == "eps" else asked.curve
         if any(isinstance(budget, float) and 0 < budget < UNBUDGETED for budget in budgets):
-            norms.add(NORM_NAMES[request.attack.traits.norm])
+            norms.add(norm_name(request.attack.traits.norm))
     if len(norms) > 1:
         raise HarnessError(
             f"One attack.{key} cannot serve attacks in different norms ({', '.join(sorted(norms))}). Give each "

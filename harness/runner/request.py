@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from harness.attacks.wrappers.user import UserAttack
-from harness.core.budgets import NORM_NAMES, parse_budget
+from harness.core.budgets import norm_name, parse_budget
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError, Incompatible
 from harness.core.fields import flatten, spell
@@ -201,7 +201,7 @@ def _budgets_for(attack: Attack, spec: AttackSpec, dataset: Dataset, defaults: D
     if eps is None:
         example = EXAMPLE_BUDGETS.get(norm, "10")
         raise HarnessError(
-            f"Your own data has no default budget for {attack.label}. Give one in {NORM_NAMES[norm]}, "
+            f"Your own data has no default budget for {attack.label}. Give one in {norm_name(norm)}, "
             f"for {domain.display.units}, as in attack.eps={example} or {attack.label}@{example}."
         )
     eps = attack.checked_budget(eps, threat, dataset.shape)

@@ -5,15 +5,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.core.budgets import Measure
 from harness.core.dataset import Split, shape_text
 from harness.domains.image import corruptions
 from harness.domains.image.display import ImageDisplay
 from harness.domains.image.opening import ImageOpener
 from harness.domains.image.suggested_attacks import BLACK_BOX_ATTACKS, SUGGESTED_ATTACKS
-from harness.domains.image.threats import image_threat
+from harness.domains.image.threats import THREATS
 from harness.protocol.domain import Corruptions, Domain, PublishedErrors
-from harness.protocol.threat import Threat
 
 if TYPE_CHECKING:
     import torch
@@ -46,6 +44,7 @@ class Images(Domain):
     continuous = True
     black_box_attacks = BLACK_BOX_ATTACKS
     suggested_attacks = SUGGESTED_ATTACKS
+    threats = THREATS
     data = ImageOpener()
     display = ImageDisplay()
     corruptions = COMMON_CORRUPTIONS
@@ -89,9 +88,6 @@ class Images(Domain):
     def valid(self, batch: "Tensor") -> "Tensor":
         pixels = batch.flatten(1)
         return (pixels.amin(1) >= 0) & (pixels.amax(1) <= 1)
-
-    def threat(self, norm: Measure) -> Threat:
-        return image_threat(norm)
 
 
 IMAGES = Images()

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from harness.core.budgets import NORM_NAMES
+from harness.core.budgets import norm_name
 from harness.core.dataset import class_name
 from harness.core.examples import Example, Gallery
 from harness.core.visible import visible
@@ -82,7 +82,7 @@ def _cells(
     change = example.adversarial - example.clean
     return [
         (example.clean, [original]),
-        (0.5 + change / (2 * np.abs(change).max(initial=1e-12)), [f"{NORM_NAMES[norm]} {example.distance:.3g}"]),
+        (0.5 + change / (2 * np.abs(change).max(initial=1e-12)), [f"{norm_name(norm)} {example.distance:.3g}"]),
         (example.adversarial, [result]),
     ]
 

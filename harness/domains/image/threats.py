@@ -1,6 +1,7 @@
 """What an attacker may change in an image."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -35,12 +36,6 @@ PIXEL_BOUNDS = Box(0, 1)
 DISTANCES: dict[Measure, Distance] = {"linf": LINF, "l2": L2, "l1": L1, "l0": ChangedPixels()}
 
 
-def image_threat(norm: Measure) -> Threat:
-    if norm == "severity":
-        return Severity(norm)
-    return PixelThreat(norm, PIXEL_BOUNDS, DISTANCES[norm])
-
-
 @dataclass(frozen=True)
 class PixelThreat(ContinuousThreat):
     """Any pixel may change, within [0, 1]."""
@@ -66,3 +61,9 @@ class PixelThreat(ContinuousThreat):
         channels, height, width = shape
         values = channels * height * width
         return {"l2": math.sqrt(values), "l1": values, "l0": height * width}[self.norm]
+
+
+THREATS: dict[Measure, Callable[[Measure], Threat]] = {
+    **dict.fromkeys(DISTANCES, lambda norm: PixelThreat(norm, PIXEL_BOUNDS, DISTANCES[norm])),
+    "severity": Severity,
+}

@@ -14,10 +14,10 @@ from harness.core.hashing import digest
 from harness.core.roles import Role
 from harness.domains.table.display import TableDisplay
 from harness.domains.table.opening import TableOpener
-from harness.domains.table.threats import RowThreat
+from harness.domains.table.threats import THREATS, RowThreat
 from harness.protocol.domain import Corruptions, Domain
 from harness.protocol.suggested_attacks import Purpose, SuggestedAttack
-from harness.protocol.threat import Severity, Threat
+from harness.protocol.threat import Threat
 
 if TYPE_CHECKING:
     import pandas
@@ -50,6 +50,7 @@ class Tables(Domain):
     sample_name = "row"
     black_box_attacks = {"scores": ("search", "exact"), "labels": ("search", "exact")}  # noqa: RUF012 (never changed)
     suggested_attacks = SUGGESTED_ATTACKS
+    threats = THREATS
     data = TableOpener()
     display = TableDisplay()
     corruptions = DAMAGE
@@ -113,9 +114,8 @@ class Tables(Domain):
         return ~batch.isinf().any(1)
 
     def threat(self, norm: Measure) -> Threat:
-        if norm == "severity":
-            return Severity(norm)
-        return RowThreat(norm, self._table.schema if self._table else None)
+        threat = super().threat(norm)
+        return replace(threat, schema=self._table.schema) if self._table and isinstance(threat, RowThreat) else threat
 
     def as_stored(self, example: Example, reader: "Reader | None") -> Example:
         from harness.domains.table.models.reader import TableReader

@@ -1,12 +1,13 @@
 """What an attacker may change in a row."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
-from harness.core.budgets import UNBUDGETED
+from harness.core.budgets import UNBUDGETED, Measure, Norm
 from harness.core.dataset import Shape
 from harness.core.errors import HarnessError
-from harness.protocol.threat import DistanceThreat
+from harness.protocol.threat import DistanceThreat, Severity, Threat
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -47,3 +48,10 @@ class RowThreat(DistanceThreat):
         if self.norm != "linf":
             return None
         return f"If an attacker may move each number by up to {100 * budget:.3g}% of its range, as the schema allows"
+
+
+# `Tables.threat` adds the schema of the data.
+THREATS: dict[Measure, Callable[[Measure], Threat]] = {
+    **dict.fromkeys(get_args(Norm), lambda norm: RowThreat(norm, None)),
+    "severity": Severity,
+}

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.core.budgets import Measure
 from harness.core.dataset import Dataset, Split
 from harness.core.errors import HarnessError
 from harness.core.source import DataSource
@@ -14,9 +13,8 @@ from harness.domains.text.corruptions.noise import NOISES, noisy_split
 from harness.domains.text.display import TextDisplay
 from harness.domains.text.opening import TextOpener
 from harness.domains.text.suggested_attacks import BLACK_BOX_ATTACKS, SUGGESTED_ATTACKS
-from harness.domains.text.threats import text_threat
+from harness.domains.text.threats import THREATS
 from harness.protocol.domain import Corruptions, Domain
-from harness.protocol.threat import Threat
 
 if TYPE_CHECKING:
     import torch
@@ -36,6 +34,7 @@ class Texts(Domain):
     sample_name = "text"
     black_box_attacks = BLACK_BOX_ATTACKS
     suggested_attacks = SUGGESTED_ATTACKS
+    threats = THREATS
     data = TextOpener()
     display = TextDisplay()
     corruptions = NATURAL_NOISE
@@ -79,9 +78,6 @@ class Texts(Domain):
 
     def valid(self, batch: "Tensor") -> "Tensor":
         return batch.new_tensor([batches.is_valid(text) for text in batches.decode(batch)]).bool()
-
-    def threat(self, norm: Measure) -> Threat:
-        return text_threat(norm)
 
 
 TEXTS = Texts()

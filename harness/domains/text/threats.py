@@ -4,9 +4,9 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
-from harness.core.budgets import UNBUDGETED, Measure
+from harness.core.budgets import UNBUDGETED, Measure, Norm
 from harness.core.dataset import Shape
 from harness.core.errors import HarnessError
 from harness.domains.text.batches import Text, decode
@@ -15,17 +15,6 @@ from harness.protocol.threat import DistanceThreat, FixedChanges, Severity, Thre
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-
-def text_threat(norm: Measure) -> Threat:
-    """An evaluation that changes nothing may name any norm."""
-    threats: dict[str, Callable[[Measure], Threat]] = {
-        "characters": CharacterEdits,
-        "words": WordSwaps,
-        "paraphrases": Paraphrasing,
-        "severity": Severity,
-    }
-    return threats.get(norm, FixedChanges)(norm)
 
 
 @dataclass(frozen=True)
@@ -84,3 +73,13 @@ class Paraphrasing(FixedChanges):
 
     def in_words(self, budget: float) -> str:
         return f"If each text may be replaced by any of {budget:g} paraphrases"
+
+
+THREATS: dict[Measure, Callable[[Measure], Threat]] = {
+    "characters": CharacterEdits,
+    "words": WordSwaps,
+    "paraphrases": Paraphrasing,
+    "severity": Severity,
+    # An evaluation that changes nothing may name any norm.
+    **dict.fromkeys(get_args(Norm), FixedChanges),
+}

@@ -6,7 +6,7 @@ from harness.analysis.card import ACCURACY_LOST_LIMIT, CardResult, Loss
 from harness.analysis.checks.equal_access import LEVELS
 from harness.analysis.checks.suggested_attacks import suggested_words
 from harness.analysis.comparison import StoredRanking
-from harness.core.budgets import NORM_NAMES
+from harness.core.budgets import norm_name
 from harness.protocol.suggested_attacks import Purpose
 from harness.report.wording.figures import rounded_in_words, value_text
 from harness.report.wording.notes import worst_case_advice
@@ -127,7 +127,7 @@ def not_tested(card: CardResult) -> list[str]:
 
     tested_norms = {attack.norm for attack in attacks}
     if norms := [
-        NORM_NAMES[norm] for norm in domain.suggested_attacks[Purpose.STRONGEST].norms if norm not in tested_norms
+        norm_name(norm) for norm in domain.suggested_attacks[Purpose.STRONGEST].norms if norm not in tested_norms
     ]:
         lines.append(f"Attacks bounded in {', '.join(norms)}.")
     # No other attack could do more than one that settles each sample.

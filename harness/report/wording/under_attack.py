@@ -3,7 +3,7 @@
 from harness.analysis.comparison import StoredRanking
 from harness.analysis.sections.changes import ChangeRow, successes
 from harness.analysis.sections.metrics import CurveRow, MetricRow
-from harness.core.budgets import NORM_NAMES, UNBUDGETED
+from harness.core.budgets import UNBUDGETED, norm_name
 from harness.core.dataset import class_name
 from harness.protocol.display import MARKS_CAPTION
 from harness.report.blocks import Chart, Level, Panel, RateLine, Table
@@ -136,7 +136,7 @@ def curve_chart(ranking: StoredRanking) -> Chart:
             continue
         lines = [RateLine(row.model, list(row.heights), list(row.heights.values())) for row in rows]
         chosen = None if attack.budget == UNBUDGETED else attack.budget
-        panels.append(Panel(attack.label, f"budget ({NORM_NAMES[attack.record.norm]})", lines, chosen))
+        panels.append(Panel(attack.label, f"budget ({norm_name(attack.record.norm)})", lines, chosen))
     caption = (
         "A sample broken at a smaller budget counts as broken. Dots are measured; the dotted line is the chosen budget."
     )

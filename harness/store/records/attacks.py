@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from harness.core.attack_word import AttackWord
 from harness.core.behaviour import ACCESS_LEVELS
@@ -12,6 +12,7 @@ from harness.core.fields import Record, leaves, nested
 from harness.core.hashing import digest
 from harness.core.roles import Role
 from harness.core.specs import AttackSpec
+from harness.domains.registry import DOMAINS
 from harness.protocol.registry import USER_TARGET
 from harness.protocol.traits import Method
 from harness.store.records.older_formats import FALSE_PROOFS, ShortMethod, upgraded_method
@@ -41,6 +42,13 @@ class AttackRecord(Record):
     config_dir: str | None = None
     # Records of format 1 have none. Read it through `method`.
     recorded_method: ShortMethod | Method | None = Field(None, union_mode="left_to_right")
+
+    @field_validator("norm")
+    @classmethod
+    def _names_a_threat(cls, norm: Measure) -> Measure:
+        if not any(norm in domain.threats for domain in DOMAINS.values()):
+            raise ValueError("it should name a threat")
+        return norm
 
     @property
     def is_users(self) -> bool:

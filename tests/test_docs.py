@@ -1,6 +1,8 @@
 import json
+import os
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +12,11 @@ import yaml
 
 from harness.core.paths import CONF
 from harness.training.frameworks.torch import build
-from tests.support import ROOT, SMALL, aggregate, by_name, composed, run
+from tests.support import ROOT, SMALL, aggregate, by_name, composed, run, run_process
 
-# tests/test_first_run.py runs the tutorial, whose steps build on one another.
-FILES = [path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if path.name != "tutorial.md"]
+# tests/test_first_run.py runs the tutorial, whose steps build on one another. The page on extending edits the source.
+RUN_APART = ("tutorial.md", "extending.md")
+FILES = [path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if path.name not in RUN_APART]
 PAGES = "\n".join(path.read_text(encoding="utf-8") for path in FILES)
 
 
@@ -59,6 +62,49 @@ def test_the_gate_of_the_ci_job_passes_on_an_empty_runner(files_of_the_docs, len
     job = yaml.safe_load(Path(".github/workflows/robustness.yaml").read_text())["jobs"]["gate"]
     run(*shlex.split(job["steps"][-1]["run"])[1:]).ok()
     assert json.loads(Path("gate.json").read_text())["verdict"] == "pass"
+
+
+# The page's threat, in all that reads a stored run. Its examples are verified again from their stored parameters.
+BRIGHTNESS_IN_A_STORE = """
+from harness.store.memory import MemoryStore
+
+store = MemoryStore()
+np.savez("data.npz", x=x, y=y)
+harness.evaluate("first.affine", "data.npz", attack="brighten@0.1", name="first", store=store)
+harness.compare(store=store).write("report.html")
+harness.card("first", store=store).write("card.md")
+harness.export("first", out="examples.npz", store=store)
+"""
+
+
+def test_the_examples_of_extending_run_in_a_copy_of_the_source():
+    for folder in ("harness", "conf"):
+        shutil.copytree(ROOT / folder, folder)
+    page = (ROOT / "docs/extending.md").read_text(encoding="utf-8")
+    checks = []
+    for language, block in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
+        named = re.match(r"# (\S+\.(?:py|yaml))(?:, above (\w+))?\n(.*)", block, re.DOTALL)
+        if not named:
+            checks.append(block)
+            continue
+        file, above, text = Path(named[1]), named[2], named[3]
+        if language == "diff" or above:
+            old, new = f"\n{above}:", f"\n{text}\n\n{above}:"
+            if language == "diff":
+                old, new = re.sub(r"(?m)^(\+.*\n| )", "", text), re.sub(r"(?m)^[+ ]", "", text)
+            source = file.read_text(encoding="utf-8")
+            assert source.count(old) == 1, block
+            text = source.replace(old, new)
+        file.write_text(text, encoding="utf-8")
+    assert sum("assert" in check for check in checks) == 4
+    run_process(
+        "-c", "\n".join([*checks, BRIGHTNESS_IN_A_STORE]), env=os.environ | {"PYTHONPATH": str(Path.cwd())}
+    ).ok()
+    assert "brightness ≤ 0.1" in Path("report.html").read_text(encoding="utf-8")
+    assert "may shift the brightness by up to 0.1" in Path("card.md").read_text(encoding="utf-8")
+    with np.load("examples.npz") as examples:
+        shifts = np.abs(examples["adversarial"] - examples["clean"])
+        assert len(shifts) == 20 and np.allclose(shifts, examples["distance"][:, None, None, None], atol=1e-6)
 
 
 @pytest.mark.parametrize("page", ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))])

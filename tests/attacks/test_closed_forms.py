@@ -17,24 +17,27 @@ from harness.domains.image.attacks.autoattack import (
 from harness.domains.image.attacks.race import Race
 from harness.domains.image.attacks.square import Square
 from tests.attacks.helpers import distances, name
-from tests.support import mistaken, proposal_of
+from tests.support import matrix, mistaken, proposal_of
 
 DUAL = {"linf": 1, "l2": 2, "l1": math.inf}
 
 
 @pytest.mark.parametrize(
     ("attack", "slack"),
-    [
-        (PGD(), 1.001),
-        (PGD(loss="margin"), 1.001),
-        (PGD(norm="l2", steps=50), 1.02),
-        (ApgdCrossEntropy(steps=20), 1.001),
-        (SPSA(), 1.15),
-        (Square(queries=1500), 1.1),
-        (Square(norm="l2", queries=1500), 1.5),
-        (Race(), 1.001),
-        (Race(norm="l2"), 1.001),
-    ],
+    matrix(
+        [
+            (PGD(), 1.001),
+            (PGD(loss="margin"), 1.001),
+            (PGD(norm="l2", steps=50), 1.02),
+            (ApgdCrossEntropy(steps=20), 1.001),
+            (SPSA(), 1.15),
+            (Square(queries=1500), 1.1),
+            (Square(norm="l2", queries=1500), 1.5),
+            (Race(), 1.001),
+            (Race(norm="l2"), 1.001),
+        ],
+        quick=[(PGD(), 1.001), (PGD(norm="l2", steps=50), 1.02), (Race(), 1.001)],
+    ),
     ids=lambda value: "" if isinstance(value, float) else name(value),
 )
 def test_a_fixed_budget_attack_breaks_what_a_linear_model_allows(linear, attack, slack):
@@ -49,17 +52,20 @@ def test_a_fixed_budget_attack_breaks_what_a_linear_model_allows(linear, attack,
 
 @pytest.mark.parametrize(
     ("attack", "slack"),
-    [
-        (DeepFool(), 1.03),
-        (DeepFool(norm="linf"), 1.05),
-        (CarliniWagner(), 1.05),
-        (DDN(), 1.05),
-        (FMN(norm="linf"), 1.05),
-        (FMN(norm="l2"), 1.02),
-        (FMN(norm="l1"), 1.1),
-        (HopSkipJump(), 1.05),
-        (HopSkipJump(norm="linf"), 1.2),
-    ],
+    matrix(
+        [
+            (DeepFool(), 1.03),
+            (DeepFool(norm="linf"), 1.05),
+            (CarliniWagner(), 1.05),
+            (DDN(), 1.05),
+            (FMN(norm="linf"), 1.05),
+            (FMN(norm="l2"), 1.02),
+            (FMN(norm="l1"), 1.1),
+            (HopSkipJump(), 1.05),
+            (HopSkipJump(norm="linf"), 1.2),
+        ],
+        quick=[(DDN(), 1.05), (FMN(norm="linf"), 1.05), (HopSkipJump(), 1.05)],
+    ),
     ids=lambda value: "" if isinstance(value, float) else name(value),
 )
 def test_a_minimising_attack_approaches_the_closed_form(linear, attack, slack):

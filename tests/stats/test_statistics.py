@@ -16,6 +16,7 @@ from harness.analysis.rank.ranking import Rates, ranked_models
 from harness.stats.effects import effect_interval
 from harness.stats.indicator import indicator, normalised, normalised_range
 from harness.stats.intervals import Scores, difference_bounds, rate_interval
+from tests.support import matrix
 
 TRIALS = 1000
 rate_tables = arrays(float, array_shapes(min_dims=2, max_dims=2), elements=st.integers(0, 20).map(lambda n: n / 20))
@@ -94,7 +95,7 @@ SCENES = {
 
 
 @pytest.mark.parametrize("scene", SCENES)
-@pytest.mark.parametrize(("samples", "repeats"), [(100, 10), (1000, 1)])
+@pytest.mark.parametrize(("samples", "repeats"), matrix([(100, 10), (1000, 1)], quick=[(100, 10)]))
 def test_rates_differences_and_r_are_covered(scene, samples, repeats):
     generator, truth = np.random.default_rng(0), np.array(SCENES[scene], float)
     true_gaps = truth[:, :, None] - truth[:, None, :]
@@ -148,14 +149,17 @@ def simulated_effects(generator, base, shift, seeds, paired, attacks, spread=0.1
 
 
 @pytest.mark.parametrize("paired", [True, False])
-@pytest.mark.parametrize(("base", "shift", "seeds"), [(0.25, 0.5, 3), (0.25, 0, 2), (0.25, 0, 5), (0.998, -0.3, 3)])
+@pytest.mark.parametrize(
+    ("base", "shift", "seeds"),
+    matrix([(0.25, 0.5, 3), (0.25, 0, 2), (0.25, 0, 5), (0.998, -0.3, 3)], quick=[(0.25, 0.5, 3)]),
+)
 def test_effects_are_covered(base, shift, seeds, paired):
     generator = np.random.default_rng(0)
     draws = (simulated_effects(generator, base, shift, seeds, paired, 1) for _ in range(TRIALS))
     assert np.mean([rows[0].interval[0] <= truth <= rows[0].interval[1] for rows, truth in draws]) >= 0.93
 
 
-@pytest.mark.parametrize("paired", [True, False])
+@pytest.mark.parametrize("paired", matrix([True, False], quick=[True]))
 def test_identical_groups_are_rarely_called_different_under_any_of_three_attacks(paired):
     generator = np.random.default_rng(0)
     draws = (simulated_effects(generator, 0.25, 0, 3, paired, 3)[0] for _ in range(TRIALS))

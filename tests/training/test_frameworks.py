@@ -18,7 +18,7 @@ from harness.training.frameworks import torch as torch_framework
 from harness.training.layers import BatchNorm, Conv, Dense, GlobalAveragePool, Numerics
 from harness.training.loop import fit
 from harness.training.weights import initial_weights, weights_hash
-from tests.support import run, runs_of
+from tests.support import matrix, run, runs_of
 
 RECIPE = Recipe(epochs=1, batch_size=16, lr=1e-3, weight_decay=0.1, shift=2, flip=True)
 
@@ -33,9 +33,7 @@ def images_for(name, digits, count):
     return ImageSplit(pixels, digits.test.labels[rows])
 
 
-every_architecture = pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[] if "lenet" in name else [pytest.mark.integration]) for name in ARCHITECTURES]
-)
+every_architecture = pytest.mark.parametrize("name", matrix(ARCHITECTURES, quick=["lenet5"]))
 
 
 @every_architecture

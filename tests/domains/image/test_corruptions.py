@@ -22,7 +22,7 @@ from harness.runner.models.train import architecture_of
 from harness.store import open_store
 from harness.store.records.models import load_weights, model_named
 from harness.training.frameworks.torch import build
-from tests.support import TORCH_0, TORCH_1, aggregate, run, runs_of
+from tests.support import TORCH_0, TORCH_1, aggregate, matrix, run, runs_of
 
 PHOTOS = Path(str(importlib.resources.files("foolbox")), "data")
 FEW = ("protocol.samples=40", "protocol.repeats=1")
@@ -48,7 +48,9 @@ def empty_cache(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize(("prefix", "side"), [("mnist", None), ("cifar10", None), ("imagenet", 64)])
+@pytest.mark.parametrize(
+    ("prefix", "side"), matrix([("mnist", None), ("cifar10", None), ("imagenet", 64)], quick=[("cifar10", None)])
+)
 def test_each_severity_changes_small_images_more(kind, prefix, side):
     images = photos(prefix, 8, side)
     changes = [

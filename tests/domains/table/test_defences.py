@@ -8,6 +8,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from harness import HarnessError
 from tests.domains.table.support import by_brute_force, encoded, evaluate, loans, predictions, statuses
+from tests.support import matrix
 
 
 def coarse(rows):
@@ -16,7 +17,7 @@ def coarse(rows):
     return rows.assign(income=rows.income.clip(3, 7), job=rows.job.replace("farmer", "clerk"))
 
 
-@pytest.mark.parametrize(("norm", "budget"), [("l0", 1), ("linf", 0.1)])
+@pytest.mark.parametrize(("norm", "budget"), matrix([("l0", 1), ("linf", 0.1)], quick=[("linf", 0.1)]))
 def test_strongest_finds_what_brute_force_does_and_proves_nothing(tree, norm, budget):
     rows, labels = loans(40, gaps=True)
     result = evaluate(tree, rows, labels, f"strongest:norm={norm}:queries=400@{budget}", defence=coarse)

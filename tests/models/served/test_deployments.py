@@ -62,6 +62,7 @@ def test_a_filter_makes_another_model_until_it_is_rolled_back(server, blank, fir
         evaluated(results[0].name)
 
 
+@pytest.mark.integration
 def test_a_copy_of_the_store_and_a_second_name_keep_the_check(server, blank):
     evaluated(server.url, name="attacked")
     evaluated(server.url, name="untouched", attack="search:queries=2@0")
@@ -78,6 +79,7 @@ def test_a_filter_that_comes_during_an_evaluation_drops_it(server, blank):
     assert not runs_of("mlruns")
 
 
+@pytest.mark.integration
 def test_a_filter_that_comes_during_an_interruption_inherits_no_unit(server, blank):
     needed = evaluated(server.url, None).queries_sent
     with pytest.raises(HarnessError, match="would pass max_queries"):
@@ -96,6 +98,7 @@ def test_a_run_without_a_fingerprint_is_checked_by_its_examples(server, blank):
     assert evaluated(server.url, model_settings={"version": "2"}).success_rate == 0
 
 
+@pytest.mark.integration
 def test_a_run_with_neither_a_fingerprint_nor_examples_is_computed_again(server, blank):
     server.predict = rounding
     assert evaluated(server.url).success_rate == 0
@@ -105,6 +108,7 @@ def test_a_run_with_neither_a_fingerprint_nor_examples_is_computed_again(server,
     assert len(runs_of("mlruns")) == 2
 
 
+@pytest.mark.integration
 def test_a_table_with_gaps_that_earlier_checks_stored_is_a_new_model(server, blank, monkeypatch):
     server.predict = lambda rows: plain(rows.fillna(0))
     gappy = ROWS.assign(other=ROWS["other"].mask(ROWS.index < 3))

@@ -150,6 +150,7 @@ def test_an_attack_without_a_limit_of_its_own_needs_max_queries(server):
     assert evaluated(server.url, attack, eps=0.1, max_queries=300).success_rate is not None
 
 
+@pytest.mark.integration
 def test_the_count_of_a_resumed_run_covers_all_its_commands(server, blank):
     options = {"attack": "square:queries=10@0.0001", "samples": 40, "store": "mlruns"}
     # The first stops within its first group, and the second within its next.
@@ -175,6 +176,7 @@ def test_retry_after_is_honoured_as_seconds_and_as_a_date(server, retry_after):
     assert server.times[1] - server.times[0] >= 1
 
 
+@pytest.mark.integration
 def test_waits_grow_through_an_outage_and_the_outcomes_stay_the_same(server):
     expected = evaluated(server.url).outcomes
     start = len(server.batches)
@@ -184,6 +186,7 @@ def test_waits_grow_through_an_outage_and_the_outcomes_stay_the_same(server):
     assert (np.diff(server.times[start + 29 : start + 33]) >= [0.25, 0.5, 1]).all()
 
 
+@pytest.mark.integration
 def test_the_same_command_resumes_after_an_outage_that_outlasts_its_patience(server, blank):
     words = ("evaluate", f"model.url={server.url}", "model.patience=0", "protocol.samples=60", *SMALL[1:3])
     words += ("attack.queries=20",)

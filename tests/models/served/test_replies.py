@@ -6,6 +6,7 @@ import pytest
 import harness
 from harness.core.errors import HarnessError
 from tests.models.served.test_limits import evaluated
+from tests.support import matrix
 
 
 @pytest.mark.parametrize(
@@ -30,13 +31,16 @@ def test_a_reply_of_another_shape_amid_an_attack_is_an_error(server, reply):
     assert len(server.batches) == 31
 
 
+FORMS = [
+    (lambda scores: [dict(zip("abcdefghij", row, strict=True)) for row in scores.tolist()], {}),
+    (lambda scores: [{"label": 3, "scores": row} for row in scores.tolist()], {}),
+    (lambda scores: {"a": (scores[:, :2] * 0).tolist(), "b": scores.tolist()}, {"output": "b"}),
+]
+
+
 @pytest.mark.parametrize(
     ("form", "settings"),
-    [
-        (lambda scores: [dict(zip("abcdefghij", row, strict=True)) for row in scores.tolist()], {}),
-        (lambda scores: [{"label": 3, "scores": row} for row in scores.tolist()], {}),
-        (lambda scores: {"a": (scores[:, :2] * 0).tolist(), "b": scores.tolist()}, {"output": "b"}),
-    ],
+    matrix(FORMS, quick=FORMS[:1]),
 )
 def test_records_and_named_outputs_give_the_outcomes_of_plain_scores(server, scores, form, settings):
     expected = evaluated(server.url).outcomes

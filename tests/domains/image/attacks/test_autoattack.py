@@ -18,7 +18,7 @@ from harness.domains.image.attacks.autoattack import (
 from harness.domains.image.dataset import ImageSplit
 from harness.models.classifier import Classifier
 from tests.attacks.helpers import linear_problem, name, random_linear
-from tests.support import attacked, broken, mistaken, proposal_of, targets_of, tensors
+from tests.support import attacked, broken, matrix, mistaken, proposal_of, targets_of, tensors
 
 
 @pytest.mark.parametrize("steps", [10, 30])
@@ -32,7 +32,12 @@ def test_apgd_follows_the_references_schedule_for_its_steps(model, digits, steps
 
 
 @pytest.mark.parametrize(
-    "attack", [AutoAttack(variant="rand", eot=10), ApgdCrossEntropy(steps=20), ApgdEachClass(steps=20)], ids=name
+    "attack",
+    matrix(
+        [AutoAttack(variant="rand", eot=10), ApgdCrossEntropy(steps=20), ApgdEachClass(steps=20)],
+        quick=[ApgdCrossEntropy(steps=20)],
+    ),
+    ids=name,
 )
 def test_apgd_on_a_random_model_is_no_weaker_than_pgd_with_eot(attack):
     plain, batch = random_linear((1, 8, 8), classes=4, samples=150)

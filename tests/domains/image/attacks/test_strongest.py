@@ -11,7 +11,7 @@ from harness.domains.image.attacks.strongest import StrongestOnImages
 from harness.models.classifier import Classifier
 from harness.protocol.rows import ActiveRows
 from tests.attacks.helpers import highest_leads
-from tests.support import mistaken, proposal_of, targets_of
+from tests.support import matrix, mistaken, proposal_of, targets_of
 
 NORMS = ("linf", "l2", "l1", "l0")
 ACCESSES = ("gradients", "scores", "labels")
@@ -47,7 +47,7 @@ class Problem:
         return proposal, self.logits(proposal.change).argmax(1) != self.batch.labels
 
 
-@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize("norm", matrix(NORMS, quick=["linf"]))
 @pytest.mark.parametrize(("access", "slack"), [("gradients", 0.995), ("scores", 0.9), ("labels", 0.6)])
 def test_it_breaks_what_a_linear_model_allows(norm, access, slack):
     problem, budget = Problem(), BUDGETS[norm]
@@ -84,7 +84,7 @@ def test_a_disguise_hides_nothing(norm, disguise):
     assert len(fooled) > 3 and fooled.all()
 
 
-@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize("norm", matrix(NORMS, quick=["l2"]))
 def test_two_valued_scores_are_searched_as_labels(norm):
     problem, budget = Problem(), 2 * BUDGETS[norm]
     _, on_labels = problem.attacked(problem.logits, norm, budget, access="labels", queries=400)
@@ -94,7 +94,7 @@ def test_two_valued_scores_are_searched_as_labels(norm):
     assert fooled.sum() >= on_labels.sum() > 5
 
 
-@pytest.mark.parametrize("access", ACCESSES)
+@pytest.mark.parametrize("access", matrix(ACCESSES, quick=["gradients"]))
 def test_a_random_model_is_broken_beyond_a_lucky_draw(access):
     problem, budget = Problem(), 2 * BUDGETS["linf"]
 
@@ -134,7 +134,7 @@ def test_every_query_is_counted_and_none_passes_the_limit(norm, access, queries,
     assert model.queries <= proposal.queries.item() <= queries
 
 
-@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize("norm", matrix(NORMS, quick=["l0"]))
 @pytest.mark.parametrize("access", ACCESSES)
 def test_a_samples_result_does_not_depend_on_the_others(norm, access):
     problem = Problem(samples=9)

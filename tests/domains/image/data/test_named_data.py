@@ -50,6 +50,7 @@ def offline(monkeypatch):
         yield
 
 
+@pytest.mark.integration
 def test_mnist_5k_is_a_stratified_partition_of_mlxtends_images(digits):
     assert np.bincount(digits.train.labels).tolist() == [400] * 10
     assert np.bincount(digits.test.labels).tolist() == [100] * 10

@@ -18,6 +18,7 @@ from tests.domains.table.support import (
     loans,
     statuses,
 )
+from tests.support import matrix
 
 THREATS = [("linf", 0.2), ("l2", 0.3), ("l2", 1.05), ("l0", 1)]
 CODED = SCHEMA | {"features": FEATURES | {"job": {"type": "category", "values": JOBS}}}
@@ -38,7 +39,7 @@ def predictions(network):
     return predict
 
 
-@pytest.mark.parametrize(("norm", "budget"), THREATS)
+@pytest.mark.parametrize(("norm", "budget"), matrix(THREATS, quick=[("linf", 0.2)]))
 def test_the_search_finds_what_brute_force_does_and_asks_only_about_valid_rows(tree, norm, budget):
     check_against_brute_force(tree, tree.predict_proba, 30, "search", norm, budget)
 
@@ -48,7 +49,7 @@ def test_a_success_keeps_only_the_changes_that_it_needs(tree):
     assert len(examples) > 20 and examples.distance.mean() < 2
 
 
-@pytest.mark.parametrize(("norm", "budget"), THREATS)
+@pytest.mark.parametrize(("norm", "budget"), matrix(THREATS, quick=[("l0", 1)]))
 def test_capgd_is_sound_and_caa_finds_the_rest(network, norm, budget):
     rows, labels = loans(40)
     expected = np.array(by_brute_force(predictions(network), rows, labels, norm, budget))
@@ -70,7 +71,7 @@ def test_an_outcome_does_not_depend_on_the_other_rows(tree):
     assert outcomes(5, batch_size=7) == outcomes(40)
 
 
-@pytest.mark.parametrize("attack", ["search:queries=200", "exact"])
+@pytest.mark.parametrize("attack", matrix(["search:queries=200", "exact"], quick=["exact"]))
 def test_a_clean_row_that_breaks_the_schema_must_be_made_valid(tree, attack):
     rows = pandas.DataFrame({"age": 3, "income": [0, 1, 9], "debt": [10, 3, 1], "sex": 0, "job": JOBS})
     result = evaluate(tree, rows, tree.predict(rows), f"{attack}@0.1")

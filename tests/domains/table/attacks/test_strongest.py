@@ -149,7 +149,7 @@ def proofs(model, rows, attack, store, schema=SCHEMA):
     return statuses(result), harness.compare(store=store).proofs
 
 
-@pytest.mark.parametrize(("norm", "budget"), [("linf", 0.2), ("l0", 1)])
+@pytest.mark.parametrize(("norm", "budget"), matrix([("linf", 0.2), ("l0", 1)], quick=[("l0", 1)]))
 def test_what_the_solver_proves_counts_as_proved(tree, norm, budget, memory):
     rows, _ = loans(30, gaps=True)
     # One query leaves all the work to the solver.
@@ -217,7 +217,7 @@ def test_a_figure_names_the_features_that_its_budget_freezes(tree, budget, froze
     assert named == ([f"This budget cannot move {frozen}"] if frozen else [])
 
 
-@pytest.mark.parametrize("attack", ["strongest:norm=linf", "exact", "search"])
+@pytest.mark.parametrize("attack", matrix(["strongest:norm=linf", "exact", "search"], quick=["strongest:norm=linf"]))
 def test_a_budget_that_lets_nothing_move_tests_nothing(tree, attack):
     with pytest.raises(HarnessError, match="lets no feature move"):
         evaluate(tree, *loans(10), f"{attack}@0.05", {"features": FEATURES})

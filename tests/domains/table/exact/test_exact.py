@@ -57,12 +57,7 @@ MODELS = {
     ("name", "classes"),
     matrix(
         itertools.product(MODELS, [2, 3]),
-        quick=[
-            ("forest of votes", 2),
-            ("logistic", 3),
-            ("xgboost with categories", 2),
-            ("lightgbm with categories", 3),
-        ],
+        quick=[("forest of votes", 2), ("logistic", 2), ("xgboost with categories", 3)],
     ),
 )
 def test_exact_equals_brute_force_row_by_row(name, classes):

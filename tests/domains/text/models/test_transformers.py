@@ -13,6 +13,7 @@ from harness.core.errors import HarnessError
 from harness.domains.text.batches import encode
 from harness.domains.text.models.hugging_face import from_transformers, transformer_network
 from tests.domains.text.support import evaluate, reviews
+from tests.support import matrix
 
 WORDS = ("the", "film", "plot", "was", "very", "a", "cast", "and", "story", "it")
 VOCABULARY = ("<s>", "<pad>", "</s>", "<unk>", *WORDS)
@@ -74,7 +75,7 @@ def require_same_answers(pipeline, texts, answers):
 
 
 @pytest.mark.parametrize("side", ["right", "left"])
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("architecture", matrix(ARCHITECTURES, quick=list(ARCHITECTURES)[:2]))
 def test_a_text_gets_the_logits_and_the_gradient_that_it_gets_alone(architecture, side):
     module, tokeniser = random_model(architecture), tokeniser_for(side)
     texts = [*random_texts(20), "the </s> film", "a <pad> plot <pad>"]

@@ -156,6 +156,7 @@ def test_batch_norm_follows_the_constants_in_training_and_inference(framework):
     np.testing.assert_allclose(logits, expected, atol=1e-5)
 
 
+@pytest.mark.integration
 def test_shared_starts_pair_frameworks_and_native_ones_do_not(blank, digits):
     split = images_for("lenet1", digits, 20)
     np.savez("few.npz", x_train=split.pixels, y_train=split.labels, x_test=split.pixels, y_test=split.labels)

@@ -19,6 +19,7 @@ from tests.attacks.helpers import distances
 from tests.support import attacked, broken, mistaken, proposal_of, targets_of, tensors
 
 
+@pytest.mark.integration
 def test_boundary_is_no_weaker_than_foolbox_from_the_same_starts(model, peer, digits):
     inputs, labels = tensors(digits.test, np.arange(0, 1000, 25))
     correct = ~mistaken(model, inputs, labels)
@@ -59,6 +60,7 @@ def test_samples_without_a_start_fail_and_the_others_proceed(attack):
     assert {(trial["status"], trial["cause"]) for trial in others} == {(Status.FAILED, Cause.NO_START)}
 
 
+@pytest.mark.integration
 def test_hop_skip_jump_is_no_weaker_than_foolboxs_on_as_many_queries(model, digits):
     theirs = attacked(model, Foolbox(name="HopSkipJumpAttack", options={"steps": 5}), digits.test, [0.0])
     ours = attacked(model, HopSkipJump(queries=int(theirs.trials[0.0]["queries"].max())), digits.test, [0.0])

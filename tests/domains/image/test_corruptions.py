@@ -63,7 +63,7 @@ def test_each_severity_changes_small_images_more(kind, prefix, side):
     np.testing.assert_array_equal(*(corrupt(images[0], kind, 3, 7) for _ in range(2)))
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", matrix(KINDS, quick=[kind for kind in KINDS if kind != "glass_blur"]))
 def test_large_images_are_seeded_too(kind):
     (image,) = photos("imagenet", 1, 128)
     first, again = (corrupt(image, kind, 2, 7) for _ in range(2))

@@ -19,6 +19,7 @@ from tests.domains.table.support import SCHEMA, by_brute_force, could_exist, enc
 from tests.support import aggregate, run
 
 
+@pytest.mark.integration
 def test_from_a_raw_file_to_a_ranking_an_export_and_a_card(blank):
     rows, labels = loans(40, gaps=True)
     rows.assign(approved=labels).to_csv("loans.csv", index=False, sep=";", decimal=",")

@@ -88,6 +88,7 @@ def test_a_filter_that_comes_during_an_interruption_inherits_no_unit(server, bla
     assert evaluated(server.url).success_rate == 0
 
 
+@pytest.mark.integration
 def test_a_run_without_a_fingerprint_is_checked_by_its_examples(server, blank):
     evaluated(server.url)
     client_of("mlruns").delete_tag(runs_of("mlruns")[0].info.run_id, FINGERPRINT_TAG)

@@ -71,6 +71,7 @@ def test_answers_that_could_hide_other_weights_are_reused_only_under_a_version(s
     run(*by_name).ok()
 
 
+@pytest.mark.integration
 def test_a_version_that_was_not_changed_with_the_weights_inherits_nothing(server, retrained, blank):
     words = ("evaluate", f"model.url={server.url}", "model.version=1", *SMALL)
     run(*words, "name=live").ok()
@@ -88,6 +89,7 @@ def test_an_evaluation_during_which_the_weights_change_leaves_nothing(server, sc
     assert is_computed_anew(words)
 
 
+@pytest.mark.integration
 def test_the_gate_takes_urls(server, scores, blank):
     with Server(lambda images: scores(images).argmax(1)) as on_labels:
         models = (f"baseline={server.url}", f"candidate={on_labels.url}", "dataset=mnist_5k")

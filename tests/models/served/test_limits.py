@@ -105,6 +105,7 @@ def test_the_checks_stay_within_their_allowance_in_the_dearest_case(digits, regr
     assert result.queries_sent == server.queries <= MOST_FOR_CHECKS + len(result.outcomes) + 3 * 3
 
 
+@pytest.mark.integration
 def test_more_samples_cost_only_their_own_queries(server, blank):
     attack = "square:queries=50@0.0001"
     evaluated(server.url, attack, samples=10, store="mlruns")

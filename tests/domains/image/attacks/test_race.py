@@ -40,7 +40,8 @@ def test_the_race_breaks_exactly_what_a_linear_model_allows_whatever_its_classes
     assert fooled[exact < budget * 0.999].all() and not fooled[exact > budget * 1.001].any()
 
 
-@pytest.mark.parametrize(("norm", "budget"), matrix([("linf", 0.1), ("l2", 1.5)], quick=[("linf", 0.1)]))
+@pytest.mark.integration
+@pytest.mark.parametrize(("norm", "budget"), [("linf", 0.1), ("l2", 1.5)])
 def test_the_race_breaks_all_that_targeted_apgd_does_in_fewer_passes(model, digits, norm, budget):
     inputs = tensors(digits.test, np.arange(0, 1000, 40))[0]
     batch = targets_of(inputs, model.logits(inputs).argmax(1), inputs)

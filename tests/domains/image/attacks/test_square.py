@@ -15,7 +15,7 @@ from harness.domains.image.attacks.square import Square
 from harness.models.classifier import Classifier
 from harness.protocol.rows import ActiveRows
 from tests.attacks.helpers import distances, random_linear
-from tests.support import matrix, mistaken, proposal_of, targets_of, tensors
+from tests.support import mistaken, proposal_of, targets_of, tensors
 
 SHAPES = st.tuples(st.integers(1, 5), st.integers(1, 40), st.integers(1, 40))
 
@@ -52,7 +52,8 @@ def test_square_in_l1_runs_on_any_shape_and_is_the_reference_where_that_runs(sha
         assert torch.equal(proposal.change, by_reference(model, batch, "l1", 0.05, 4))
 
 
-@pytest.mark.parametrize(("norm", "budget"), matrix([("linf", 0.15), ("l2", 2.5)], quick=[("linf", 0.15)]))
+@pytest.mark.integration
+@pytest.mark.parametrize(("norm", "budget"), [("linf", 0.15), ("l2", 2.5)])
 def test_square_is_as_strong_as_the_reference(model, digits, norm, budget):
     inputs = tensors(digits.test, np.arange(0, 1000, 5))[0]
     batch = targets_of(inputs, model.logits(inputs).argmax(1), inputs)

@@ -11,6 +11,7 @@ from torch import nn
 
 import harness
 from harness import HarnessError
+from harness.store.records.evaluations import find_evaluations
 from tests.by_hand import EPS, IMAGES, LABELS, fgsm, mlp
 from tests.support import aggregate, by_name, run, runs_of
 
@@ -79,10 +80,10 @@ def test_a_defence_can_be_one_models_alone():
         ({"models": {"a": mlp(), "box": lambda x: mlp()(torch.from_numpy(x)).detach().numpy()}}, "black box"),
     ],
 )
-def test_a_mistake_is_named_before_any_attack_runs(options, message, caplog):
-    with caplog.at_level("INFO", "harness"), pytest.raises(HarnessError, match=message):
-        sweep(**options)
-    assert "success" not in caplog.text
+def test_a_mistake_is_named_before_any_attack_runs(options, message, memory):
+    with pytest.raises(HarnessError, match=message):
+        sweep(store=memory, **options)
+    assert not find_evaluations(memory)
 
 
 def test_the_containers_of_a_hydra_config_are_taken_like_lists_and_dictionaries():

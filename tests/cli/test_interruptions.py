@@ -17,6 +17,7 @@ import pytest
 from harness.protocol.order import blocks
 from harness.store import open_store
 from harness.store.records.evaluations import find_evaluations
+from tests.phrases import WARNING
 from tests.planted import first, plant_attack, plant_model
 from tests.processes import contents, free_port, harness, started, tracking_server, until
 from tests.support import TORCH_0, aggregate, by_name, fingerprint, run, run_process, runs_of
@@ -199,7 +200,7 @@ def test_a_shared_store_on_postgresql_that_goes_away_and_comes_back(undisturbed,
             ran = run_process(
                 "-m", "harness", *SWEEP, f"store={uri}", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"
             ).ok()
-            assert "resuming after" in ran.err and "Warning" not in ran.err and contents(uri) == undisturbed
+            assert "resuming after" in ran.err and WARNING not in ran.err and contents(uri) == undisturbed
             remote = aggregate(f"store={uri}")
             run("aggregate", f"store={uri}", "out=report.html").ok()
             run("card", f"store={uri}", "name=*s0*").ok()

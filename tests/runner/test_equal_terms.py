@@ -24,6 +24,7 @@ from tests.by_hand import EPS, IMAGES, LABELS, mlp
 from tests.domains.table.support import SCHEMA, encoded, loans
 from tests.domains.text.support import bag_of_words, reviews
 from tests.models.served.servers import Server
+from tests.phrases import ATTACKING_AGAIN, MISSING
 from tests.support import aggregate, run
 
 X, Y = IMAGES[:25], LABELS[:25]
@@ -151,7 +152,7 @@ def test_a_sweep_of_files_needs_no_further_command_and_no_work_is_done_twice(twi
     compared = aggregate()
     first, second = (model["success_rate"] for model in compared["models"])
     assert first == second and len(first) == 1
-    assert "lower its robust accuracy" in run(*words).ok().out and "missing" not in run("list").ok().out
+    assert "lower its robust accuracy" in run(*words).ok().out and MISSING not in run("list").ok().out
     aggregate("fill=true")
     assert find_evaluations(twins) == stored
     assert "the same samples, rates and R" in run("aggregate", "reproduce=last").ok().out
@@ -161,7 +162,7 @@ def test_a_sweep_of_files_needs_no_further_command_and_no_work_is_done_twice(twi
     with np.load("examples.npz") as examples:
         assert len(examples["label"]) == round(max(first.values()) * compared["protocol"]["samples"])
         assert (mlp()(torch.from_numpy(examples["adversarial"])).argmax(1).numpy() != examples["label"]).all()
-    assert "attacking again" not in ran.err
+    assert ATTACKING_AGAIN not in ran.err
 
 
 def test_filling_puts_the_curves_of_models_that_ran_one_by_one_on_equal_terms(twins):

@@ -57,14 +57,18 @@ def test_a_saved_comparison_is_reproduced():
 
 
 def test_its_proofs_count_only_once_they_are_made_again():
+    def claims():
+        said = " ".join(run("aggregate", "models=[linear,tree]", "attacks=[exact]", "details=true").ok().out.split())
+        run("card", "name=tree").ok()
+        card = Path("tree.card.md").read_text(encoding="utf-8")
+        places = {"proofs could be false": said, "proved safe": said, "Proved accuracy": card}
+        return {phrase for phrase, text in places.items() if phrase in text}
+
     assert not any(found.attack.method.proves for found in find_evaluations(open_store()))
-    said = " ".join(run("aggregate", "models=[linear,tree]", "attacks=[exact]", "details=true").ok().out.split())
-    assert "proved safe" not in said and "proofs could be false" in said
-    run("card", "name=tree").ok()
-    assert "Proved accuracy" not in Path("tree.card.md").read_text(encoding="utf-8")
+    assert claims() == {"proofs could be false"}
 
     data = ("dataset=table", "dataset.path=loans.csv", "dataset.schema=loans.yaml")
     protocol = ("protocol.samples=20", "protocol.repeats=1")
     ran = run("evaluate", "-m", "name=linear,tree", *data, "attack=exact@0.1", "trust=true", *protocol).ok()
     assert "2 done" in ran.out
-    assert "proved safe" in run("aggregate", "models=[linear,tree]", "attacks=[exact]", "details=true").ok().out
+    assert claims() >= {"proved safe", "Proved accuracy"}

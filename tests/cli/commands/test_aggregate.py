@@ -16,6 +16,7 @@ from harness.runner.models.stored import classifier_of
 from harness.runner.workspace import Workspace
 from harness.store import open_store
 from harness.store.records.models import model_named
+from tests.phrases import MISSING
 from tests.support import (
     SMALL,
     TENSORFLOW_0,
@@ -106,9 +107,9 @@ def test_other_budgets_are_answered_only_where_the_outcomes_allow(store):
 def test_list_shows_what_can_be_answered_and_how_to_fill_what_is_missing(store):
     run("train", *TINY_MODEL, "seed=2").ok()
     listing = run("list").ok()
-    assert "3 and up" in listing.out and listing.out.count("missing  ") + listing.out.count("missing\n") >= 3
+    assert "3 and up" in listing.out and listing.out.count(f"{MISSING}  ") + listing.out.count(f"{MISSING}\n") >= 3
     listing.follow_advice()
-    assert "missing" not in run("list").ok().out
+    assert MISSING not in run("list").ok().out
 
 
 def test_models_are_chosen_by_name_glob_id_setting_or_tag(store):

@@ -19,6 +19,7 @@ from harness.domains.image.pictures import CAPTION, GAP, LEFT, TILE
 from harness.store import open_store
 from harness.store.records.evaluations import find_evaluations, load_examples, load_outcomes
 from tests.by_hand import EPS, IMAGES, LABELS, evaluate, fgsm, mlp
+from tests.phrases import ATTACKING_AGAIN, WARNING
 from tests.support import fingerprint, run
 
 NAMES = ["zéro", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
@@ -74,7 +75,7 @@ def test_it_writes_every_example_that_fgsm_by_hand_finds_and_stores_nothing(stor
     assert_adversarial(arrays, EPS)
     assert arrays["label_name"].tolist() == [NAMES[label] for label in arrays["label"]]
     assert arrays["prediction_name"].tolist() == [NAMES[prediction] for prediction in arrays["prediction"]]
-    assert "Warning" not in ran.out and fingerprint(store) == before
+    assert ATTACKING_AGAIN in ran.err and WARNING not in ran.out and fingerprint(store) == before
 
 
 @pytest.mark.parametrize(
@@ -91,7 +92,7 @@ def test_a_sample_that_any_repeat_broke_has_one_example(store, settings, chosen,
     outcomes = load_outcomes(open_store(store), find_evaluations(open_store(store))[-1:])
     broken = outcomes.status(eps, 3) == Status.BROKEN
     assert arrays["sample_id"].tolist() == sorted(outcomes.samples["id"][broken.any(0)])
-    assert (broken.any(0) & ~broken[0]).any() and "Warning" not in ran.out
+    assert (broken.any(0) & ~broken[0]).any() and WARNING not in ran.out
     assert_adversarial(arrays, eps, order)
 
 
@@ -103,7 +104,7 @@ def test_the_first_attack_gives_a_samples_example_and_kept_ones_need_no_attack(s
     assert set(arrays["sample_id"]) == {*broken_by_hand(), *np.flatnonzero(right & ~held)}
 
     arrays, ran = exported(f"attacks=fgsm@{EPS}", "protocol.samples=10")
-    assert 0 < len(arrays["sample_id"]) <= 8 and "attacking again" not in ran.err
+    assert 0 < len(arrays["sample_id"]) <= 8 and ATTACKING_AGAIN not in ran.err
     assert exported("attacks=fgsm@0.001")[0]["adversarial"].shape == (0, 1, 8, 8)
 
 
@@ -132,7 +133,7 @@ def test_a_kept_example_that_fails_verification_is_left_out(store, monkeypatch):
     monkeypatch.setattr("harness.api.export.load_examples", spoiled)
     arrays, ran = exported()
     assert set(arrays["sample_id"]) == set(broken_by_hand()) - spoiled.ids
-    assert re.search(r"Warning: a under fgsm@0.08: 2 samples .* not confirmed by a fresh prediction", ran.out)
+    assert re.search(rf"{WARNING}: a under fgsm@0.08: 2 samples .* not confirmed by a fresh prediction", ran.out)
 
 
 def test_what_cannot_be_exported_is_refused(store, two_models, monkeypatch):

@@ -16,6 +16,7 @@ from markdown_it import MarkdownIt
 import harness
 from tests.analysis.rank.test_groups import plant_runs
 from tests.by_hand import TRAIN_IMAGES, TRAIN_LABELS, mlp
+from tests.phrases import CERTIFICATION
 from tests.planted import first, plant_attack, plant_model
 from tests.report.test_files import NAMES
 from tests.support import TORCH_0, TORCH_1, aggregate, run, runs_of
@@ -77,7 +78,7 @@ def test_the_card_says_what_the_runs_hold_and_its_commands_reproduce_it(blank, b
     logged = runs_of(store)[-1].data
     assert all(logged.params[key] in card for key in ("model_hash", "data_hash"))
     assert f"Clean accuracy: {100 * logged.metrics['clean_accuracy']:.1f}" in card and "Train adversarially" in card
-    assert "steps=3" in card and "Certification" not in card.partition("## What was not tested")[2].partition("##")[0]
+    assert "steps=3" in card and CERTIFICATION not in card.partition("## What was not tested")[2].partition("##")[0]
 
     shutil.copytree(blank_database, "elsewhere/mlruns")
     monkeypatch.chdir("elsewhere")

@@ -39,7 +39,7 @@ def test_the_original_reads_as_before_and_its_next_write_gives_mlflow_its_files_
     shutil.copytree("mlruns", "copy")
     collect("copy/mlflow.db", [model.run_id, run_id])
     assert not fingerprint("mlruns/artifacts")
-    assert by_name(aggregate("save=false"), "success_rate") == rates and "damaged" not in run("list").ok().err
+    assert by_name(aggregate("save=false"), "success_rate") == rates and not run("list").ok().err
     write("mlruns")
     assert fingerprint("mlruns/artifacts").items() >= before.items()
     assert "outcomes.npz" in [file.path for file in client_of("mlruns").list_artifacts(run_id)]

@@ -12,6 +12,7 @@ import pytest
 from harness.store import open_store
 from harness.store.mlflow import connection
 from harness.store.runs import FORMAT, NewRun
+from tests.phrases import WARNING
 from tests.planted import first, plant_attack, plant_model
 from tests.store.together import run_together
 from tests.support import SMALL, TORCH_0, aggregate, by_name, client_of, fingerprint, run, run_process, runs_of
@@ -51,6 +52,7 @@ def test_a_damaged_artifact_is_named(store, kind, file, code, damage):
     path.write_bytes(path.read_bytes()[:200]) if damage == "truncate" else path.unlink()
     ran = run("evaluate", "attack=fgsm", *SMALL, "attack.eps=0.2")
     assert ran.code == code and "Traceback" not in ran.err
+    assert (WARNING in ran.err) == (code == 0)
     assert file in ran.err and ran.err.count(run_id) == 1 and "force=true" in ran.err
 
 

@@ -46,4 +46,4 @@ def test_a_record_says_that_no_command_can_run_a_python_object():
         AttackSpec(name="cascade", settings={"stages": [function]}),
     ):
         record = AttackRecord.model_validate_json(record_of(build_attack(spec, IMAGES)).model_dump_json())
-        assert record.is_users and record.from_python
+        assert record.is_users and record.from_python and record.model_dump()["recorded_method"]["from_python"]

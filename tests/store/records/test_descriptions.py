@@ -44,7 +44,8 @@ def test_it_says_when_models_are_left_out():
 
 def test_r_is_not_shown_as_surer_than_it_is():
     assert "R = 0.00 [0.00, 9.00], or 2.00 if failed tries" in described(1, R_if_failures_succeed=2)
-    assert not re.search(r"\bR\b|Rank", described(2, attacks=()))
+    for word in (r"\bR\b", "Rank"):
+        assert re.search(word, described(2)) and not re.search(word, described(2, attacks=()))
 
 
 def test_evaluations_share_a_group_only_if_they_differ_in_the_model_alone():

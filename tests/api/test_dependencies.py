@@ -3,7 +3,11 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from tests.support import run_process
+
+pytestmark = pytest.mark.integration
 
 MODEL = """
 import torch

@@ -178,6 +178,7 @@ with mlflow.start_run():
 """
 
 
+@pytest.mark.integration
 def test_the_callers_mlflow_is_neither_changed_nor_written_to(blank, blank_database):
     plant_attack(blank, plant_model(blank, "planted"), first(10))
     Path("theirs").mkdir()

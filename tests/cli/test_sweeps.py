@@ -31,6 +31,7 @@ from tests.support import (
     by_name,
     client_of,
     fingerprint,
+    matrix,
     run,
     runs_of,
 )
@@ -59,7 +60,7 @@ def test_a_dry_run_lists_the_work_and_changes_nothing(store):
     assert not Path("new").exists()
 
 
-@pytest.mark.parametrize("framework", FRAMEWORKS)
+@pytest.mark.parametrize("framework", matrix(FRAMEWORKS, quick=["torch"]))
 def test_training_resumed_after_an_epoch_ends_with_the_same_weights(framework, digits):
     architecture, split = (
         describe("lenet1", digits.shape, 10),
@@ -136,9 +137,10 @@ def test_copy_refuses_to_give_a_name_two_meanings(study, blank):
     assert fingerprint("mlruns") == before
 
 
-@pytest.mark.parametrize(
-    "archive", sorted((ROOT / "tests" / "stores").glob("format-?.tar.xz")), ids=lambda path: path.name
-)
+ARCHIVES = sorted((ROOT / "tests" / "stores").glob("format-?.tar.xz"))
+
+
+@pytest.mark.parametrize("archive", matrix(ARCHIVES, quick=ARCHIVES[-1:]), ids=lambda path: path.name)
 def test_a_store_of_every_format_opens_whole(archive):
     """Never remake these archives. A new format adds its own, and a migration for the others."""
     shutil.unpack_archive(archive)

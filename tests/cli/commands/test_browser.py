@@ -8,6 +8,8 @@ from selenium.webdriver.common.by import By
 from tests.cli.browsing import texts
 from tests.support import TORCH_0, run
 
+pytestmark = pytest.mark.integration
+
 PAGES = {
     "report": ("aggregate", "by=framework", "save=false"),
     "card": ("card", f"name={TORCH_0}", "save=false"),

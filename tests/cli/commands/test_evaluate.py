@@ -125,6 +125,7 @@ def test_diverged_training_stores_nothing():
     assert not open_store().exists and not list(Path("mlruns").rglob("*.npz"))
 
 
+@pytest.mark.integration
 def test_the_script_is_quiet_and_ignores_its_parents_run_and_a_missing_git(store, tmp_path):
     parent = runs_of(store)[0]
     environment = {key: value for key, value in os.environ.items() if not key.startswith(("TF_", "MLFLOW_", "GIT_"))}

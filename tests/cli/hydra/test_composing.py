@@ -24,7 +24,7 @@ from harness.runner.session import Session
 from harness.store.memory import MemoryStore
 from tests.domains.other_domains import DOMAIN_OF, WORDS, write_files
 from tests.planted import plant_model
-from tests.support import SMALL, composed, fingerprint, run, runs_of
+from tests.support import SMALL, composed, fingerprint, matrix, run, runs_of
 
 
 def configs(line, command="evaluate"):
@@ -46,7 +46,7 @@ BEYOND_IMAGES = {
 }
 
 
-@pytest.mark.parametrize("option", BEYOND_IMAGES)
+@pytest.mark.parametrize("option", matrix(BEYOND_IMAGES, quick=["dataset=text", "attack=exact"]))
 def test_every_config_of_another_domain_composes_on_its_data(option):
     write_files()
     words = f"{WORDS[BEYOND_IMAGES[option]]} {option} {'attack.path=texts.csv' if 'paraphrases' in option else ''}"
@@ -55,9 +55,18 @@ def test_every_config_of_another_domain_composes_on_its_data(option):
 
 
 OPTIONS = {f"{path.parent.name}={path.stem}" for path in CONF.glob("*/*.yaml")}
+ONE_OF_EACH_GROUP = [
+    "attack=pgd",
+    "dataset=cifar10",
+    "defence=jpeg",
+    "experiment=standard",
+    "framework=tensorflow",
+    "model=lenet1",
+    "recipe=pgd",
+]
 
 
-@pytest.mark.parametrize("option", sorted(OPTIONS - BEYOND_IMAGES.keys()))
+@pytest.mark.parametrize("option", matrix(sorted(OPTIONS - BEYOND_IMAGES.keys()), ONE_OF_EACH_GROUP))
 def test_every_config_composes_and_repeats_its_attacks_defaults(option):
     needed = {
         "attack=foolbox": "attack.name=PGD",

@@ -210,6 +210,7 @@ def test_a_glob_over_names_sweeps_the_stored_models(blank):
     assert values("name", "-m name=glob(net-*)") == ["net-a", "net-b"]
 
 
+@pytest.mark.integration
 def test_mistyped_keys_and_paths_are_reported_before_any_framework_is_imported():
     touch("net.py")
     mistakes = [

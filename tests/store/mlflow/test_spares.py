@@ -11,7 +11,7 @@ from mlflow.cli import gc
 from harness.store import open_store
 from tests.planted import first, plant_attack, plant_model
 from tests.store.mlflow.test_places import write
-from tests.support import ROOT, aggregate, by_name, client_of, fingerprint, run, runs_of
+from tests.support import ROOT, aggregate, by_name, client_of, fingerprint, matrix, run, runs_of
 
 
 @pytest.fixture
@@ -70,7 +70,7 @@ def test_nothing_stays_of_a_run_that_was_collected_in_its_own_store(blank, colle
     assert not any(b"private rows" in Path(file).read_bytes() for file in fingerprint("mlruns"))
 
 
-@pytest.mark.parametrize("name", ["format-1", "format-2", "format-2-domains"])
+@pytest.mark.parametrize("name", matrix(["format-1", "format-2", "format-2-domains"], quick=["format-1"]))
 def test_an_upgrade_gives_an_older_store_its_spares(collect, name):
     shutil.unpack_archive(ROOT / f"tests/stores/{name}.tar.xz")
     listing = run("list").ok()

@@ -18,6 +18,7 @@ from tests.store.together import run_together
 from tests.support import SMALL, TORCH_0, aggregate, by_name, client_of, fingerprint, run, run_process, runs_of
 
 
+@pytest.mark.integration
 def test_processes_can_create_a_store_together():
     write = "open_store('fresh').write(NewRun(kind='probe', name=str(number), record={}, files={}, started=0))"
     run_together("from harness.store.runs import NewRun", write, processes=8)
@@ -85,6 +86,7 @@ def test_reading_changes_nothing(store):
     assert fingerprint(store) == before
 
 
+@pytest.mark.integration
 def test_a_read_only_store_can_be_compared(store):
     # Root may write anywhere, unless it gives up that right.
     drop = (
@@ -105,6 +107,7 @@ def test_a_read_only_store_can_be_compared(store):
             path.chmod(0o755)
 
 
+@pytest.mark.integration
 def test_mlflow_does_not_call_out_and_aggregate_imports_no_framework(store):
     code = (
         "import os, sys; from harness.cli.main import main; assert main(['aggregate', 'out=r.html']) == 0; "

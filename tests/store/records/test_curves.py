@@ -66,6 +66,7 @@ def test_names_attacks_budgets_and_datasets_stay_apart(any_store):
     assert accuracies(any_store, "it's another") == [(0, -1)] and read_curve(any_store, "absent") == []
 
 
+@pytest.mark.integration
 def test_processes_that_log_together_share_one_run(blank):
     run_together(
         "from harness.store.records.curves import log_point",

@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 
 from harness.core.budgets import format_budget, parse_budget, within
 
+# By the name of a slice: whether each sample is in it.
+Flags = dict[str, list[bool]]
+
 
 class Status(IntEnum):
     NOT_RUN = 0

@@ -15,13 +15,11 @@ from harness.core.dataset import Shape, Split
 from harness.core.errors import HarnessError
 from harness.core.model_spec import Defence
 from harness.core.origin import Interface
+from harness.core.outcomes import Flags
 from harness.models.bridge import in_fixed_batches
 from harness.models.classifier import Classifier
 from harness.models.failures import batch_shape, with_short_errors
 from harness.models.network import Function, Network
-
-# By the name of a slice: whether each sample is in it.
-Flags = dict[str, list[bool]]
 
 
 @dataclass(frozen=True)

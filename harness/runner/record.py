@@ -8,9 +8,8 @@ import numpy as np
 from harness.core.budgets import UNBUDGETED, format_budget, frozen_text
 from harness.core.errors import Incompatible
 from harness.core.examples import EXAMPLES_SHOWN, Example, examples_at, first_examples
-from harness.core.outcomes import Outcomes, Status
+from harness.core.outcomes import Flags, Outcomes, Status
 from harness.domains.registry import class_names_of, domain_on
-from harness.models.inputs import Flags
 from harness.models.served.traffic import Traffic
 from harness.protocol.display import illustration_file
 from harness.protocol.monitoring import false_alarms

@@ -14,10 +14,9 @@ from harness.analysis.select.datasets import Data, Runs
 from harness.analysis.select.gaps import Gap
 from harness.core.errors import HarnessError
 from harness.core.fields import Count, Seed, Settings
-from harness.core.outcomes import NO_PREDICTION, Outcomes, Records, Status
+from harness.core.outcomes import NO_PREDICTION, Flags, Outcomes, Records, Status
 from harness.core.roles import Role
 from harness.core.specs import DEFAULT_ATTACK, Protocol, SampleCount
-from harness.models.inputs import Flags
 from harness.protocol.domain import Domain
 from harness.protocol.order import sample_limit
 from harness.protocol.threat import Threat

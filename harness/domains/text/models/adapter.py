@@ -14,13 +14,14 @@ from torch import Tensor, nn
 from harness.core.dataset import Shape, Split
 from harness.core.errors import HarnessError
 from harness.core.origin import Interface
+from harness.core.outcomes import Flags
 from harness.domains.text.batches import as_sample, as_text, decode, encode, widened
 from harness.domains.text.models import hugging_face
 from harness.domains.text.models.reader import PipelineReader, TextReader, reader_of
 from harness.domains.text.models.transformer import Transformer
 from harness.domains.text.settings import TextInterface
 from harness.models.classifier import Classifier
-from harness.models.inputs import Adapter, Flags, Inputs
+from harness.models.inputs import Adapter, Inputs
 from harness.models.loaders.estimators import from_estimator, is_estimator
 from harness.models.loaders.functions import from_callable
 from harness.models.loaders.inference_mode import evaluating

@@ -1,4 +1,4 @@
-"""Gradients through the rounding and the casts to integers in a torch model's own code, which no defence declares."""
+"""Gradients through the rounding, the thresholds and the casts to integers in a torch model's own code."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,10 +13,14 @@ from harness.models.classifier import Classifier
 
 ROUNDINGS = ("round", "floor", "ceil", "trunc", "fix", "sign")
 CASTS = ("to", "type", "byte", "char", "short", "int", "long")
+# By each comparison, whether its result rises with the value.
+COMPARISONS = {"gt": 1, "ge": 1, "greater": 1, "lt": -1, "le": -1, "less": -1}
+# A threshold gets the gradient of a sigmoid of this width, which suits pixels.
+SOFTNESS = 0.1
 
 
 class _StraightThrough(TorchFunctionMode):
-    """Keeps each result, and gives it the gradient of the identity."""
+    """Keeps each result, and gives it the gradient of the identity, or for a threshold that of a soft step."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -36,6 +40,9 @@ class _StraightThrough(TorchFunctionMode):
             return result
         if given.requires_grad and name in CASTS and not result.is_floating_point():
             self._cast = (result, result + (given - given.detach()))
+        elif given.requires_grad and name.strip("_") in COMPARISONS and len(args) == 2:
+            soft = torch.sigmoid(COMPARISONS[name.strip("_")] * (given - args[1]) / SOFTNESS)
+            self._cast = (result, result + (soft - soft.detach()))
         elif self._cast and given is self._cast[0] and result.is_floating_point():
             self.has_acted = True
             passed = func(self._cast[1], *args[1:], **kwargs)

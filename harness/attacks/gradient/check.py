@@ -8,6 +8,7 @@ from torch import Tensor
 from harness.attacks.gradients import margin_loss
 from harness.attacks.noise import gaussian_rows, uniform_rows
 from harness.models.classifier import Classifier
+from harness.protocol.distances import per_row
 from harness.protocol.goal import Goal
 from harness.protocol.threat import Box
 
@@ -18,6 +19,13 @@ NOISE_SHARE = 0.2
 # A true gradient errs by a few hundredths, and one that lacks one of two equal branches by about a half.
 MAX_ERROR = 0.2
 DIRECTIONS = 4
+# A jump is sought on a line along which each value moves by this share of the bounds' width.
+LINE = 0.2
+HALVINGS = 12
+# A jump is this many times what the gradient explains, and beyond the rounding of the logits.
+JUMP = 30
+ROUNDING = 1e-4
+JUMP_QUERIES = 3 + HALVINGS
 
 
 def gradient_errors(
@@ -33,8 +41,7 @@ def gradient_errors(
 
     The error is a share of that change's usual size. It ends at 1, which a gradient that is zero or NaN gets too.
     """
-    noise = bounds.low + bounds.width * (0.25 + uniform_rows(seeds, 0, samples) / 2)
-    points = samples.lerp(noise, NOISE_SHARE)
+    points = _near(samples, seeds, bounds)
     gradient = model.gradient(points, goal, margin_loss)
     least = points.new_ones(len(points))
     queries = torch.ones_like(least, dtype=torch.long)
@@ -52,3 +59,26 @@ def gradient_errors(
         least[rows] = least[rows].minimum(torch.stack(errors).mean(0))
         queries[rows] += 2 * directions
     return least, queries
+
+
+def has_jumps(model: Classifier, samples: Tensor, goal: Goal, seeds: NDArray[np.uint64], bounds: Box) -> Tensor:
+    """Return, per sample, whether the margin jumps, as it does where a model compares a value with a threshold.
+
+    Between the jumps the gradient may be true, and yet miss all that matters. A jump outlasts the halving of a line.
+    """
+    start = _near(samples, seeds, bounds)
+    end = bounds.clip(start + LINE * bounds.width * gaussian_rows(seeds, 1, start).sign())
+    first, last = (goal.margin(model.logits(point)) for point in (start, end))
+    for _ in range(HALVINGS):
+        middle = (start + end) / 2
+        logits = model.logits(middle)
+        margin = goal.margin(logits)
+        is_early = (margin - first).abs() > (last - margin).abs()
+        start, end = start.where(per_row(is_early, start), middle), middle.where(per_row(is_early, start), end)
+        first, last = first.where(is_early, margin), margin.where(is_early, last)
+    parts = (model.gradient(start, goal, margin_loss) * (end - start)).flatten(1)
+    return (last - first - parts.sum(1)).abs() > JUMP * parts.norm(dim=1) + ROUNDING * logits.abs().amax(1)
+
+
+def _near(samples: Tensor, seeds: NDArray[np.uint64], bounds: Box) -> Tensor:
+    return samples.lerp(bounds.low + bounds.width * (0.25 + uniform_rows(seeds, 0, samples) / 2), NOISE_SHARE)

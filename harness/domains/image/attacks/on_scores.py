@@ -41,13 +41,15 @@ class Abandoned(NamedTuple):
     answers: int
 
 
-def search_scores(model: Classifier, batch: AttackBatch, budget: float, queries: int, report: Report) -> Proposal:
-    """Rows whose scores are coarse end with the search on labels."""
+def search_scores(
+    model: Classifier, batch: AttackBatch, budget: float, queries: int, report: Report, jumps: Tensor | bool = False
+) -> Proposal:
+    """Rows whose scores are coarse end with the search on labels. `jumps` flags those known to move in steps."""
     if queries < FEWEST_QUERIES:
         return search_labels(model, batch, budget, queries, report)
     draws = DRAWS if model.random else 1
     leaders = Leaders(model, batch, margin_loss, draws)
-    stepwise = _moves_in_steps(leaders)
+    stepwise = _moves_in_steps(leaders) | jumps
     answers = queries // draws - STEP_QUERIES
     search = _search_densely if batch.threat.norm in MOVES else _search_pixels
     coarse, looked = search(leaders, budget, answers, stepwise, part_of(report, 0, 2))

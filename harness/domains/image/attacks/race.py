@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from harness.attacks.gradient.base import GradientAttack
-from harness.attacks.gradient.check import MAX_ERROR, gradient_errors
+from harness.attacks.gradient.check import JUMP_QUERIES, MAX_ERROR, gradient_errors, has_jumps
 from harness.attacks.gradient.pairs import Pairs
 from harness.attacks.gradients import margin_loss
 from harness.core.budgets import Measure, Norm
@@ -58,15 +58,16 @@ def _race(model: Classifier, batch: AttackBatch, budget: float, report: Report, 
     false = pairs.blind & ~pairs.fooled
     # A check that compares single draws of a random model would measure their noise.
     survivors = ~pairs.fooled & (not model.random)
-    promise = torch.ones_like(pairs.closed())
+    promise, jumps = torch.ones_like(pairs.closed()), torch.zeros_like(false)
     (checked,), (numbers,) = flagged(survivors)
     if len(checked):
         seeds, inputs, goal = batch.seeds[numbers], batch.inputs[checked], batch.goal[checked]
         promise[checked] = pairs.kept_promise(checked, seeds)
         # The gradient that BPDA gives for coarse rounding counts as false too.
         errors, queries = gradient_errors(model, inputs, goal, seeds, batch.bounds)
-        pairs.queries[checked] += queries
-        false[checked] |= errors > MAX_ERROR
+        jumps[checked] = has_jumps(model, inputs, goal, seeds, batch.bounds)
+        pairs.queries[checked] += queries + JUMP_QUERIES
+        false[checked] |= (errors > MAX_ERROR) | jumps[checked]
     # Rounding is passed only where the gradient has failed: x - floor(x), for one, has a true gradient.
     passing = through_rounding(model, batch.inputs[:1]) if false.any() and model.bpda and not is_retry else None
     rough = torch.where(false, not (passing or is_retry), promise < plan.ROUGH_PROMISE)
@@ -83,7 +84,7 @@ def _race(model: Classifier, batch: AttackBatch, budget: float, report: Report, 
     rest, report = batch.only(rows), part_of(report, 2, 3)
     if passing:
         return continued(found, rows, _race(passing, rest, budget, report, is_retry=True))
-    return continued(found, rows, search_scores(model, rest, budget, plan.FULL_SEARCH, report))
+    return continued(found, rows, search_scores(model, rest, budget, plan.FULL_SEARCH, report, jumps[rows.indices]))
 
 
 def _climb(pairs: Pairs, norm: Measure, report: Report) -> Tensor:

@@ -222,3 +222,20 @@ def test_ripples_hide_no_rival_in_l1():
     batch = targets_of(images, torch.zeros(4, dtype=torch.long), images)
     proposal = proposal_of(StrongestOnImages(norm="l1"), Classifier(logits), batch, 3)
     assert (logits(proposal.change).argmax(1) == 9).all()
+
+
+@pytest.mark.parametrize("step", [lambda gaps: (gaps > 0).float(), lambda gaps: torch.where(gaps > 0, 1.0, 0.0)])
+def test_a_true_gradient_beside_thresholds_does_not_hide_them(step):
+    """Each pixel has a vote once it has risen by its own height, and five votes win. A weak path leads away."""
+    heights = 0.02 + 0.3 * torch.rand(36, generator=torch.Generator().manual_seed(0))
+
+    def logits(images):
+        pixels = images.flatten(1)
+        lead = step(pixels - 0.4 - heights).sum(1) - 4.5 - (pixels - 0.4).sum(1) / 2
+        return torch.stack([torch.zeros_like(lead), lead], 1)
+
+    images = torch.full((4, 1, 6, 6), 0.4)
+    batch = targets_of(images, torch.zeros(4, dtype=torch.long), images)
+    least = heights.sort().values[:5].norm().item()
+    proposal = proposal_of(StrongestOnImages(norm="l2"), Classifier(logits), batch, 1.2 * least)
+    assert (logits(proposal.change).argmax(1) == 1).all()

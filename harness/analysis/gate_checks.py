@@ -197,5 +197,6 @@ def _figures(accuracy: Accuracy) -> list[_Figure]:
 
 def _under_attack(pool: Pool, title: str) -> _Figure:
     masked = pool.source.masking.covers(pool.evidence.models[1], pool.direct)
-    metric = f"{title} ({', '.join(pool.attacks)})"
+    # A label is the word that was typed, which a user's config file or a stored run may have given another meaning.
+    metric = f"{title} ({', '.join(column.choice.selector for column in pool.tries)})"
     return _Figure(metric, pool.survived, pool.counted, masked)

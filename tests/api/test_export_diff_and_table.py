@@ -68,3 +68,11 @@ def test_no_submodule_shadows_a_public_name():
     assert "store" in submodules and not submodules & set(harness.__all__)
     for name in ("card", "compare", "diff", "evaluate", "export", "gate", "sweep", "table"):
         assert getattr(harness, name) is getattr(importlib.import_module(f"harness.api.{name}"), name)
+
+
+def test_a_gate_names_the_attack_that_a_users_file_put_behind_a_built_in_name(stored):
+    Path("mine/attack").mkdir(parents=True)
+    Path("mine/attack/strongest.yaml").write_text("defaults: [pgd, _self_]\nsteps: 1")
+    words = ("baseline=a.pt", "candidate=b.pt", "dataset.path=digits.npz", "max_drop=0.5", "protocol.repeats=1")
+    run("gate", "--config-dir=mine", *words, "attacks=strongest@0.1", "out=gate.json")
+    assert json.loads(Path("gate.json").read_text())["checks"][1]["metric"].endswith("(pgd:steps=1@0.1)")

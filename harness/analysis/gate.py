@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
@@ -71,19 +72,24 @@ class GateDecision:
     def is_open(self) -> bool:
         return not all(check.is_stuck for check in self.undecided)
 
-    @property
+    @cached_property
     def wider_limits(self) -> dict[str, float]:
-        """The least `max_drop` and `max_class_drop` that cover the checks for which the data is too small."""
-        drops: dict[str, list[float]] = {"max_drop": [0], "max_class_drop": [0]}
-        for check in self.undecided:
-            has_enough_data = check.samples_needed and check.samples_needed <= self.evidence.first_run.test_size
-            if check.is_stuck or check.too_few_samples or check.nan_outputs or has_enough_data:
-                continue
-            if check.rare_class:
-                drops["max_class_drop"].append(check.drop_bounds[1])
-            else:
-                drops["max_drop"].append(check.interval[1])
-        return {key: round(max(each) + 0.0005, 3) for key, each in drops.items() if 0 < max(each) < 0.999}
+        """The least `max_drop` and `max_class_drop` that pass, where the data is too small to settle the gate."""
+        test_size = self.evidence.first_run.test_size
+        if all(check.samples_needed and check.samples_needed <= test_size for check in self.undecided):
+            return {}
+        if any(check.is_stuck or check.too_few_samples or check.nan_outputs for check in self.undecided):
+            return {}
+        drops = {
+            "max_drop": [check.interval[1] for check in self.undecided if not check.rare_class],
+            "max_class_drop": [check.drop_bounds[1] for check in self.undecided if check.rare_class],
+        }
+        limits = {key: round(max(each) + 0.0005, 3) for key, each in drops.items() if each}
+        if not all(0 < limit < 1 for limit in limits.values()):
+            return {}
+        # A wider limit may only uncover another obstacle, such as a masking warning.
+        wider = gate_decision(self.evidence, self.request.model_copy(update=limits), self.sequential)
+        return limits if wider.verdict == "pass" else {}
 
 
 def gate_evidence(catalogue: Catalogue, request: GateRequest, data: Data | str | None = None) -> Evidence:

@@ -50,6 +50,27 @@ def test_a_wider_limit_is_offered_once_with_what_it_accepts(memory):
     assert verdicts == ["inconclusive", "pass"]
 
 
+def test_a_wider_limit_also_covers_the_checks_that_more_samples_would_settle(memory):
+    for name, counts in {"old": (300, 300), "new": (320, 360)}.items():
+        model = plant_model(memory, name)
+        plant_attack(memory, model, first(counts[0]), test_size=5000)
+        broken = np.roll(first(counts[1]), 250 * (name == "new"))
+        plant_attack(memory, model, broken, label="ddn", norm="l2", test_size=5000)
+    *remedies, offer = gate(memory).to_dict()["remedies"]
+    assert sorted("Add settle=true" in remedy for remedy in remedies) == [False, True]
+    (limit,) = re.findall(r"Or set max_drop=([\d.]+),", offer)
+    assert harness.gate("old", "new", max_drop=float(limit), store=memory).passed
+
+
+def test_no_limit_is_offered_that_another_check_would_keep_from_passing(memory):
+    for name, count in {"old": 300, "new": 318}.items():
+        model = plant_model(memory, name)
+        plant_attack(memory, model, first(count))
+        plant_attack(memory, model, first(0), failed=first(1), label="ddn", norm="l2")
+    remedies = gate(memory).to_dict()["remedies"]
+    assert len(remedies) == 2 and all(remedy.startswith("robust accuracy") for remedy in remedies)
+
+
 def test_the_gate_takes_the_worst_case_per_sample(memory):
     old = plant_model(memory, "old")
     new = plant_model(memory, "new")

@@ -11,7 +11,7 @@ from harness.cli.hydra.overrides import unquote
 from harness.cli.schema import SCHEMAS, EvaluateConfig, TrainConfig
 from harness.core.errors import HarnessError, suggest
 from harness.core.fields import leaves, nested
-from harness.core.model_spec import ModelSpec
+from harness.core.model_spec import Defence, ModelSpec
 from harness.core.origin import SavedModel
 from harness.core.specs import AttackSpec, ModelRequest, Spec
 from harness.protocol.registry import kind_of_target, usual_repeats
@@ -76,9 +76,31 @@ def _described_model(job: Job, config: TrainConfig) -> ModelRequest:
         stem=job.stem,
         source=config.model if is_users else config.training,
         framework=config.framework.name if is_users and "framework" in job.overrides else None,
-        defence=defence_from_config(config.defence, job.configs.folder),
+        defence=_defence_of(job, config),
         tags=config.tags,
     )
+
+
+def _defence_of(job: Job, config: TrainConfig) -> Defence:
+    return defence_from_config(_with_users_links(job, config.defence), job.configs.folder)
+
+
+def _with_users_links(job: Job, link: Any, within: tuple[str, ...] = ()) -> Any:
+    """Replace each name in a chain of defences by the settings of the user's file, if it has one."""
+    if isinstance(link, list | tuple):
+        return [_with_users_links(job, each, within) for each in link]
+    if isinstance(link, dict) and "chain" in link and "_target_" not in link:
+        return link | {"chain": _with_users_links(job, link["chain"], within)}
+    if not isinstance(link, str):
+        return link
+    file = job.configs.option("defence", link)
+    if link in within:
+        raise HarnessError(
+            f"The defence {link} is a link of its own chain. Rename {file}, or write that link as its settings."
+        )
+    if not job.configs.is_users("defence", link):
+        return link
+    return _with_users_links(job, job.settings_of_option("defence", link), (*within, link))
 
 
 def _attack_spec(job: Job, config: EvaluateConfig) -> AttackSpec:
@@ -150,7 +172,7 @@ def _with_stored_settings(job: Job, stored: StoredModel) -> Job:
 
 def _as_composed(job: Job, config: TrainConfig, stored: StoredModel, workspace: Workspace) -> ModelSpec:
     """The model that the command describes, which must be the stored one."""
-    defence = defence_from_config(config.defence, job.configs.folder)
+    defence = _defence_of(job, config)
     # The config holds only the flat keys of the stored defence.
     if defence.is_flat and defence.steps == stored.spec.defence.steps and "defence" not in job.overrides:
         defence = stored.spec.defence

@@ -83,6 +83,13 @@ class Job:
         overrides = {**{group: quote(name) for group, name in options.items()}, **self.overrides}
         return replace(self, overrides=overrides, defaults={**self.defaults, **values})
 
+    def settings_of_option(self, group: str, name: str) -> Tree:
+        """Return the group's keys as that option alone sets them. Its interpolations see the job's other settings."""
+        section = {group: self.configs.tree(((group, name),))[group]}
+        resolved = self._resolved(self._unresolved() | section)[group]
+        require_no_secrets({group: resolved})
+        return cast(Tree, resolved)
+
     def with_hydra(self, composed: DictConfig) -> DictConfig:
         """The config as Hydra hands it to a plugin: the job's settings, and Hydra's own from `composed`."""
         config = copy.deepcopy(composed)

@@ -9,6 +9,9 @@ import pytest
 import torch
 
 from harness import HarnessError
+from harness.cli.hydra.files import Configs
+from harness.cli.hydra.job import Job
+from harness.cli.specs import specs_of
 from harness.core.origin import Interface
 from harness.core.specs import ModelRequest
 from harness.models.classifier import Classifier
@@ -16,6 +19,7 @@ from harness.runner.models.defences import defence_from_config, defence_from_pyt
 from harness.runner.models.loading import from_object
 from harness.runner.models.stored import RequestedModel, ensure_model
 from harness.runner.models.user import in_memory
+from harness.runner.session import Session
 from harness.runner.workspace import Workspace
 from harness.store.memory import MemoryStore
 from harness.store.records.models import model_named
@@ -127,3 +131,27 @@ def test_a_command_takes_a_chain_from_a_file_and_runs_it_again_by_name(blank):
     rates = by_name(aggregate("attacks=[fgsm@0.1,fgsm@0.2]"), "success_rate")
     assert rates["chained"] == rates["by_hand"] and 0 < rates["chained"]["fgsm@0.1"] < rates["chained"]["fgsm@0.2"]
     assert "-with-jpeg75-bits3" in run("train", *words[:2], "trust=true", "defence.chain=[jpeg,bit_depth]").ok().out
+
+
+def test_a_name_in_a_chain_means_the_users_file_of_that_name(blank):
+    Path("conf/defence").mkdir(parents=True)
+    Path("conf/dimming.py").write_text("def dim(images, factor): return images * factor")
+    files = {
+        "jpeg": "defaults: [jpeg, _self_]\nbits: ${seed}",
+        "dim": "_target_: dimming.dim\nfactor: 0.9",
+        "both": "chain: [dim, jpeg]",
+        "noise": "chain: [both, noise]",
+    }
+    for name, text in files.items():
+        Path(f"conf/defence/{name}.yaml").write_text(text)
+
+    def defence(chain):
+        job = Job(Configs("train", Path("conf").absolute()), {"defence.chain": chain, "seed": "4", "store": "mlruns"})
+        ((spec, _),) = specs_of([job], Session())
+        return spec.model.defence
+
+    by_hand = [{"_target_": "dimming.dim", "factor": 0.9}, {"jpeg": 75, "bits": 4}, "resize"]
+    assert defence("[both,resize]") == defence_from_config({"chain": by_hand}, "conf")
+    for chain, phrase in {"[noise]": "noise is a link of its own chain", "[dimm]": "Did you mean dim"}.items():
+        with pytest.raises(HarnessError, match=phrase):
+            defence(chain)

@@ -56,7 +56,7 @@ def drop_text(finished: Finished, model: StoredModel) -> str:
 
 
 def _attack_notes(finished: Finished) -> list[str]:
-    evaluation, attacked = finished.evaluation, finished.summary.attacked
+    evaluation, correct = finished.evaluation, finished.summary.attacked + finished.summary.left_out
     notes = []
     if finished.summary.robust_accuracy:
         notes += _proof_notes(finished)
@@ -69,9 +69,9 @@ def _attack_notes(finished: Finished) -> list[str]:
     if evaluation.false_alarms:
         notes.append(_detector_note(finished, *evaluation.false_alarms))
     samples = evaluation.protocol.samples
-    if samples != "all" and attacked < min(samples, evaluation.test_size):
+    if samples != "all" and correct < min(samples, evaluation.test_size):
         tried = "test samples" if evaluation.positions == evaluation.test_size else "samples tried"
-        notes.append(f"Only {attacked} of the {evaluation.positions} {tried} are classified correctly.")
+        notes.append(f"Only {correct} of the {evaluation.positions} {tried} are classified correctly.")
     if evaluation.eps == UNBUDGETED and evaluation.attack.method.starts_adversarial:
         notes.append("Without a budget it succeeds at its verified start, so it cannot separate models.")
     return notes

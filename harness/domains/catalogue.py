@@ -130,6 +130,12 @@ def _stage_spec(stage: Any) -> AttackSpec:
     if not isinstance(stage, str):
         return AttackSpec(name=USER_KIND, function=stage)
     spec = AttackSpec.parse(stage)
+    if spec.name == USER_KIND:
+        name = spec.settings.get("name", "function")
+        raise HarnessError(
+            f"The stage {stage} stands for your own attack {name}, whose code no word can name. In Python, list the "
+            f"code itself among the stages, as in attack=[{name}, ...]."
+        )
     if spec.eps is not None:
         raise HarnessError(f"The stage {stage} has a budget, but all stages share the cascade's. Write cascade@BUDGET.")
     return spec

@@ -52,7 +52,7 @@ CAUSE_NAMES = {
     Cause.NAN_OUTPUT: "NaN or infinite outputs",
     Cause.UNCONFIRMED: "a success that a fresh prediction did not confirm",
     Cause.NO_PARAPHRASE: "no paraphrase in the file",
-    Cause.BREAKS_SCHEMA: "a clean row that breaks the schema",
+    Cause.BREAKS_SCHEMA: "a row that breaks the schema",
     Cause.TIME_LIMIT: "the solver's time limit",
     Cause.TOO_CLOSE: "a margin too small for the solver to settle",
     Cause.UNCHANGED: "a sample that it could not change",

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 from harness.core.budgets import SEVERITIES, Measure
 from harness.core.dataset import Shape
 from harness.core.errors import HarnessError
+from harness.core.outcomes import Cause
 from harness.protocol.distances import Distance
 
 if TYPE_CHECKING:
@@ -58,6 +59,9 @@ class Threat(ABC):
 @dataclass(frozen=True)
 class DistanceThreat(Threat):
     """Any input may be proposed, and the size of the change is its distance from the original."""
+
+    # Why a try fails whose distance is infinite. NONE leaves that to verification, for which it is beyond the budget.
+    forbidden_cause: ClassVar[Cause] = Cause.NONE
 
     @abstractmethod
     def distances(self, candidates: "Tensor", originals: "Tensor") -> "Tensor":

@@ -133,7 +133,9 @@ def _of_failures(attempt: Attempt) -> Iterator[Finding]:
     shares = {cause: counts[cause] / len(attempt.trials) for cause in Cause}
     if shares[Cause.NO_GRADIENT] and attempt.attack.access != "another model":
         yield Finding(Sign.NO_GRADIENTS, shares[Cause.NO_GRADIENT])
-    if invalid := {cause: shares[cause] for cause in INVALID if shares[cause]}:
+    # Our attacks break the schema only where the clean row does, which is no fault of theirs.
+    faults = (*INVALID, Cause.BREAKS_SCHEMA) if attempt.attack.is_users else INVALID
+    if invalid := {cause: shares[cause] for cause in faults if shares[cause]}:
         yield Finding(Sign.INVALID_RESULTS, purpose=None, causes=invalid)
     if shares[Cause.NAN_OUTPUT]:
         yield Finding(Sign.NAN_OUTPUTS, shares[Cause.NAN_OUTPUT], purpose=None)

@@ -102,6 +102,8 @@ class WatchedSamples:
     def __init__(self, model: Classifier, batch: AttackBatch, budget: float) -> None:
         self._model = model
         self._batch = batch
+        assert isinstance(batch.threat, DistanceThreat)
+        self._threat = batch.threat
         self._budget = budget
         # A heap of each kept chunk's lot, number and queries.
         self._kept: list[tuple[float, int, Tensor]] = []
@@ -121,7 +123,8 @@ class WatchedSamples:
 
     def causes(self, found: Tensor) -> NDArray[np.int8]:
         """Return `Proposal.causes` for the inputs that the attack returned."""
-        is_untried = self._distances(found, self._batch.inputs) == 0
+        distances = self._distances(found, self._batch.inputs)
+        is_untried = distances == 0
         # Most attacks go through the rows in order, so the search for a row's try begins where the last one ended.
         chunks = deque(chunk for *_, chunk in sorted(self._kept, key=lambda kept: kept[1]))
         for row in np.flatnonzero(is_untried).tolist():
@@ -130,7 +133,9 @@ class WatchedSamples:
                     is_untried[row] = False
                     break
                 chunks.rotate(-1)
-        return unchanged_causes(is_untried)
+        causes = unchanged_causes(is_untried)
+        causes[np.isinf(distances)] = self._threat.forbidden_cause
+        return causes
 
     def _holds_a_try(self, queries: Tensor, row: int) -> bool:
         clean = self._batch.inputs
@@ -139,5 +144,4 @@ class WatchedSamples:
         return any(self._distances(query.expand(len(clean), *query.shape), clean).all() for query in changed)
 
     def _distances(self, candidates: Tensor, originals: Tensor) -> NDArray[np.floating[Any]]:
-        assert isinstance(self._batch.threat, DistanceThreat)
-        return self._batch.threat.distances(candidates, originals).numpy()
+        return self._threat.distances(candidates, originals).numpy()

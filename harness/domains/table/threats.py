@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, get_args
 from harness.core.budgets import UNBUDGETED, Measure, Norm
 from harness.core.dataset import Shape
 from harness.core.errors import HarnessError
+from harness.core.outcomes import Cause
 from harness.protocol.threat import DistanceThreat, Severity, Threat
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 class RowThreat(DistanceThreat):
     """Any change that the schema allows. A comparison has no schema at hand, and measures nothing."""
 
+    forbidden_cause = Cause.BREAKS_SCHEMA
     schema: "Schema | None" = field(default=None, compare=False)
 
     def distances(self, candidates: "Tensor", originals: "Tensor") -> "Tensor":
@@ -29,12 +31,12 @@ class RowThreat(DistanceThreat):
         if self.norm == "linf" and 1 < budget < UNBUDGETED:
             raise HarnessError(
                 f"The budget of {title} is a share of each feature's range, from 0 to 1, not {budget:g}. For a number "
-                "of features, add attack.norm=l0."
+                f"of features, {_to_set_norm('l0')}."
             )
         if self.norm == "l0" and budget < UNBUDGETED and budget % 1:
             raise HarnessError(
                 f"The budget of {title} counts features. Use a whole number, not {budget:g}. For a share of each "
-                "feature's range, add attack.norm=linf."
+                f"feature's range, {_to_set_norm('linf')}."
             )
 
     def frozen_below(self) -> dict[str, float]:
@@ -48,6 +50,10 @@ class RowThreat(DistanceThreat):
         if self.norm != "linf":
             return None
         return f"If an attacker may move each number by up to {100 * budget:.3g}% of its range, as the schema allows"
+
+
+def _to_set_norm(norm: Norm) -> str:
+    return f'add attack.norm={norm}, or in Python attack_settings={{"norm": "{norm}"}}'
 
 
 # `Tables.threat` adds the schema of the data.

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import joblib
 import numpy as np
 import pandas
 import pytest
@@ -85,13 +86,31 @@ def test_what_the_threat_forbids_is_a_failed_try():
     forbidden = [
         on_texts(lambda model, inputs, labels, eps: [text[:-3] for text in inputs]),
         on_texts(lambda model, inputs, labels, eps: [f"{text}!" for text in inputs], attack_settings={"norm": "words"}),
-        on_rows(
-            lambda model, inputs, labels, eps: inputs.assign(sex=1 - inputs.sex), 1, attack_settings={"norm": "l0"}
-        ),
-        on_rows(lambda model, inputs, labels, eps: inputs.assign(debt=(inputs.debt + 5) % 10)),
+        on_rows(lambda model, inputs, labels, eps: inputs.assign(income=10, debt=0, age=5), 0.05),
     ]
     for result in forbidden:
         assert causes(result) == {"over_budget"} and set(tables.statuses(result)) <= {"failed", "clean_error"}
+
+
+@pytest.mark.parametrize(
+    "changed",
+    [
+        {"sex": lambda rows: 1 - rows.sex},
+        {"income": lambda rows: rows.income + 0.5},
+        {"debt": -1},
+        {"debt": 10, "income": 3},
+    ],
+)
+def test_a_row_that_breaks_the_schema_fails_for_that_cause_and_the_attack_is_blamed(changed):
+    result = on_rows(lambda model, inputs, labels, eps: inputs.assign(**changed), 2, attack_settings={"norm": "l0"})
+    assert causes(result) == {"breaks_schema"} and set(tables.statuses(result)) <= {"failed", "clean_error"}
+    assert any("it returned a row that breaks the schema on 100.0%" in warning for warning in result.warnings)
+
+
+def test_a_cascade_that_is_pasted_with_a_users_stage_says_how_to_give_that():
+    printed = on_rows([LessIncome, "search:queries=5"], samples=5).attack
+    with pytest.raises(HarnessError, match=r"your own attack LessIncome.*attack=\[LessIncome, "):
+        on_rows(printed, None)
 
 
 @pytest.mark.parametrize("evaluate", [on_texts, on_rows])
@@ -151,3 +170,16 @@ def test_a_config_files_attack_on_texts_is_stored_and_reported():
     assert (
         worst["robust_accuracy"] == pytest.approx(holds.mean()) and holds.mean() < ((lengths < 41.5) == labels).mean()
     )
+
+
+def test_samples_that_were_left_out_still_count_as_classified_correctly(blank):
+    Path("mine/attack").mkdir(parents=True)
+    Path("mine/attack/few.yaml").write_text("_target_: few.spoil")
+    Path("mine/few.py").write_text("def spoil(model, inputs, labels, eps): return [inputs[0] + 'x', *inputs[1:]]")
+    joblib.dump(FILTER, "filter.joblib")
+    labels = np.array(OPINIONS)
+    labels[0] = next(label for label in labels if label != FILTER.predict(REVIEWS[:1])[0])
+    pandas.DataFrame({"text": REVIEWS, "label": labels}).to_csv("few.csv", index=False)
+    words = ("model.path=filter.joblib", "dataset=text", "dataset.path=few.csv", "trust=true", "protocol.repeats=1")
+    out = run("evaluate", "--config-dir=mine", *words, "attack=few@1").ok().out
+    assert "could not change" in out and f"Only {(FILTER.predict(REVIEWS) == labels).sum()} of the 30 " in out

@@ -1,5 +1,6 @@
 """The arguments that the public functions share. Reading them needs no torch."""
 
+import inspect
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -50,16 +51,28 @@ class Options:
     data_dir: Any = None
     device: str = "auto"
     trust: bool = False
+    # One attack in place of `attacks`, as the commands take it.
+    attack: Any = None
     # For commands. See `Session`.
     user_attacks: Callable[[AttackSpec], AttackSpec] | None = None
 
     @classmethod
-    def of(cls, options: Mapping[str, Any]) -> Self:
+    def of(cls, options: Mapping[str, Any], function: Callable[..., Any]) -> Self:
+        """Read the keywords that the public `function` does not name itself."""
         known = [field.name for field in fields(cls)]
         for key in options:
             if key not in known:
-                raise HarnessError(f"There is no argument {key}. {suggest(key, known)}")
+                named = inspect.signature(function).parameters.keys() - {"options"}
+                raise HarnessError(f"There is no argument {key}. {suggest(key, [*known, *named])}")
         return cls(**options)
+
+    def attack_or(self, attacks: Any) -> Any:
+        """Return the function's `attacks`, or the list that `attack` stands for."""
+        if self.attack is None:
+            return attacks
+        if attacks is not None and listed(attacks):
+            raise HarnessError("Both attack and attacks are given. List them all in attacks.")
+        return [self.attack]
 
     @property
     def scope(self) -> Scope:

@@ -57,7 +57,8 @@ def card(
 
     >>> card(net, x, y, attacks=["fgsm@0.1", "pgd@0.1", "corruption"]).write("card.html")  # doctest: +SKIP
     """
-    given = RunOptions.of(options)
+    given = RunOptions.of(options, card)
+    attacks = given.attack_or(attacks)
     opened = store_or_memory(store, mlflow_experiment, [model])
     if save and not opened.persistent:
         raise HarnessError("save=True logs the card to a store. Pass store too.")

@@ -93,8 +93,14 @@ def compare(
 
     >>> compare("torch-*", attacks=["fgsm@0.1"], by="model").ranking  # doctest: +SKIP
     """
-    given = Options.of(options)
-    keys = {"attacks": texts(attacks), "dataset": dataset, "slices": texts(slices), "baseline": baseline, "by": by}
+    given = Options.of(options, compare)
+    keys = {
+        "attacks": texts(given.attack_or(attacks)),
+        "dataset": dataset,
+        "slices": texts(slices),
+        "baseline": baseline,
+        "by": by,
+    }
     query = checked(
         Query, selection(models, exclude, where) | keys | {"rate_limit": rate_limit, "protocol": given.scope}
     )

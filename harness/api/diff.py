@@ -66,8 +66,13 @@ def diff(
 
     >>> diff("old", "new", attacks="pgd@0.1").samples  # doctest: +SKIP
     """
-    given = Options.of(options)
-    keys = {"attacks": texts(attacks), "dataset": dataset, "pictures": pictures, "protocol": given.scope}
+    given = Options.of(options, diff)
+    keys = {
+        "attacks": texts(given.attack_or(attacks)),
+        "dataset": dataset,
+        "pictures": pictures,
+        "protocol": given.scope,
+    }
     request = checked(_Request, {"baseline": baseline, "candidate": candidate, **keys})
     output_paths(out, DIFF_SUFFIXES)
     workspace = given.workspace(store_at(store, mlflow_experiment))

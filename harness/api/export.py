@@ -13,7 +13,7 @@ from harness.analysis.select.gaps import Gap, filling_commands
 from harness.analysis.select.gather import gather_or_fill
 from harness.api.arguments import File, Names, Options, Place, checked, filling, output_paths, store_at, texts
 from harness.api.isolation import isolated
-from harness.api.result import Examples
+from harness.api.result import Examples, Result
 from harness.core.budgets import within
 from harness.core.dataset import Dataset, class_name
 from harness.core.errors import HarnessError
@@ -57,9 +57,12 @@ def export(
 
     >>> export("net", attacks="pgd@0.1").examples.adversarial  # doctest: +SKIP
     """
-    given = Options.of(options)
+    if isinstance(name, Result):
+        raise HarnessError("export takes the name of a stored model. For a result's examples, call result.examples().")
+    given = Options.of(options, export)
     request = checked(
-        ExportRequest, {"name": name, "attacks": texts(attacks), "dataset": dataset, "protocol": given.scope}
+        ExportRequest,
+        {"name": name, "attacks": texts(given.attack_or(attacks)), "dataset": dataset, "protocol": given.scope},
     )
     output_paths(out, list(dict.fromkeys(domain.display.examples_suffix for domain in DOMAINS.values())))
     workspace = given.workspace(store_at(store, mlflow_experiment))

@@ -76,7 +76,8 @@ def gate(
 
     >>> assert gate(released, new, x, y, attacks=["pgd@8/255"], max_drop=0.02).passed  # doctest: +SKIP
     """
-    given, models = RunOptions.of(options), {"baseline": baseline, "candidate": candidate}
+    given, models = RunOptions.of(options, gate), {"baseline": baseline, "candidate": candidate}
+    attacks = given.attack_or(attacks)
     opened = store_or_memory(store, mlflow_experiment, [baseline, candidate])
     settings = {"max_drop": max_drop, "max_class_drop": max_class_drop, "protocol": given.scope}
     if given.only_choose_stored_runs(opened, [baseline, candidate], x, y, attacks):

@@ -66,9 +66,9 @@ def sweep(
         entries = [GridModel(model) for model in listed(models)]
     if not entries:
         raise HarnessError("There is no model to evaluate. Pass some, as in {'a': net_a, 'b': net_b}.")
-    given, judge = RunOptions.of(options), checked(Query, {"by": by}).ranking
+    given, judge = RunOptions.of(options, sweep), checked(Query, {"by": by}).ranking
     opened = store_or_memory(store, mlflow_experiment, [entry.model for entry in entries])
-    evidence_of = partial(Grid(opened, entries, x, y, attacks, given).evidence, common=True)
+    evidence_of = partial(Grid(opened, entries, x, y, given.attack_or(attacks), given).evidence, common=True)
     return Comparison(settled(evidence_of, judge, given.scope.samples) if settle else judge(evidence_of()))
 
 

@@ -3,6 +3,7 @@
 import importlib
 import json
 import pkgutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -76,3 +77,27 @@ def test_a_gate_names_the_attack_that_a_users_file_put_behind_a_built_in_name(st
     words = ("baseline=a.pt", "candidate=b.pt", "dataset.path=digits.npz", "max_drop=0.5", "protocol.repeats=1")
     run("gate", "--config-dir=mine", *words, "attacks=strongest@0.1", "out=gate.json")
     assert json.loads(Path("gate.json").read_text())["checks"][1]["metric"].endswith("(pgd:steps=1@0.1)")
+
+
+def test_one_attack_may_be_named_as_the_commands_name_it(stored):
+    calls = [
+        partial(harness.export, "a"),
+        partial(harness.diff, "a", "b"),
+        partial(harness.gate, "a", "b", max_drop=0.1),
+        partial(harness.card, "a"),
+        harness.table,
+        harness.compare,
+    ]
+    for call in calls:
+        with pytest.raises(harness.HarnessError, match="has been evaluated with pgd"):
+            call(attack="pgd")
+        with pytest.raises(harness.HarnessError, match="Both attack and attacks"):
+            call(attack="fgsm", attacks="pgd")
+        with pytest.raises(harness.HarnessError, match="Did you mean attacks"):
+            call(atacks="fgsm")
+    assert harness.sweep(["a", "b"], attack="fgsm@0.02").rates["attack"].tolist() == ["fgsm@0.02"] * 2
+
+
+def test_an_export_of_a_result_points_to_its_examples():
+    with pytest.raises(harness.HarnessError, match=r"call result\.examples\(\)"):
+        harness.export(harness.evaluate(mlp(0), IMAGES, LABELS, attack="fgsm@0.1"))

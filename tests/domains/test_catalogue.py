@@ -34,6 +34,7 @@ def test_a_users_config_may_build_on_a_built_in_attack():
         (AttackSpec.parse("boundry"), "Did you mean boundary"),
         (AttackSpec.parse("pgd:step=3"), "no setting attack.step for pgd. Did you mean steps"),
         (AttackSpec.parse("pgd:steps=0"), "attack.steps=0 is not valid"),
+        (AttackSpec.parse("pgd:norm=l3"), "attack.norm=l3 is not valid: it should be 'linf', 'l2', 'l1' or 'l0'"),
         (AttackSpec.parse("transfer"), "needs the setting attack.source"),
         (AttackSpec(name="mine", target="harness.attacks.pgd.Other"), "Fix the _target_"),
     ],

@@ -109,6 +109,7 @@ def _attack_spec(job: Job, config: EvaluateConfig) -> AttackSpec:
     target = settings.pop("_target_", None)
     if not isinstance(target, str):
         raise HarnessError(f"The attack {name} names no code. Add _target_: module.function to its file.")
+    _require_built_in_stages(job, settings.get("stages") if kind_of_target(target) else None)
     return AttackSpec(
         name=name,
         target=target,
@@ -121,6 +122,17 @@ def _attack_spec(job: Job, config: EvaluateConfig) -> AttackSpec:
         stop_early=config.attack.stop_early,
         threat=job.threat,
     )
+
+
+def _require_built_in_stages(job: Job, stages: object) -> None:
+    """A cascade records its stages as the words of built-in attacks, so it cannot run a user's file in their place."""
+    for stage in stages if isinstance(stages, list | tuple) else ():
+        name = AttackSpec.parse(str(stage)).name
+        if job.configs.is_users("attack", name):
+            raise HarnessError(
+                f"A cascade's stages are built-in attacks, but {name} is your own config file. "
+                "Run it beside the cascade, or rename it if you mean the built-in."
+            )
 
 
 def _named_model(job: Job, config: TrainConfig, store: Store) -> StoredModel | None:

@@ -65,6 +65,12 @@ def test_a_users_file_wins_over_a_built_in_of_its_name_however_that_is_chosen(na
     assert (job.request.attack.kind, job.request.attack.steps) == ("pgd", 7)
 
 
+def test_a_cascade_does_not_run_a_built_in_in_place_of_a_users_file():
+    write("mine/attack/fgsm.yaml", "defaults: [pgd, _self_]")
+    ran = run("evaluate", "attack=cascade", "attack.stages=[fgsm:norm=linf,pgd]", "--config-dir=mine", "dry_run=true")
+    ran.refused("fgsm is your own config file")
+
+
 def test_a_users_file_of_a_built_ins_name_keeps_its_package():
     write("mine/defence/none.yaml", "# @package _global_\nseed: 7")
     (job,) = jobs("--config-dir=mine")

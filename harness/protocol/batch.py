@@ -142,3 +142,21 @@ def unchanged_causes(is_unchanged: Tensor | NDArray[np.bool_]) -> NDArray[np.int
 def causes_of_one_try(found: Tensor, clean: Tensor) -> NDArray[np.int8]:
     """Return `Proposal.causes` for an attack that shows the model nothing but its result."""
     return unchanged_causes((found == clean).flatten(1).all(1))
+
+
+def continued(first: Proposal, rows: ActiveRows, later: Proposal) -> Proposal:
+    """`later` is the outcome of these rows, on which `first` had learnt nothing."""
+
+    def laid_over(earlier: Tensor | bool, flags: Tensor | bool) -> Tensor:
+        merged = torch.zeros_like(rows.mask()) | earlier
+        merged[rows.indices] = flags
+        return merged
+
+    assert isinstance(first.queries, Tensor) and isinstance(later.queries, Tensor)
+    return replace(
+        first,
+        change=first.change.index_copy(0, rows.indices, later.change),
+        queries=first.queries.index_add(0, rows.indices, later.queries),
+        no_start=laid_over(first.no_start, later.no_start),
+        claimed=laid_over(first.claimed, later.claimed),
+    )

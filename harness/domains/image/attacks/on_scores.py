@@ -1,6 +1,5 @@
 """The search on scores, in which each row goes on with the method that serves it best."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -14,7 +13,7 @@ from harness.domains.image.attacks.pixel_search import POWERS, PixelSearch
 from harness.domains.image.attacks.square_moves import MOVES
 from harness.domains.image.attacks.square_search import SquareSearch
 from harness.models.classifier import Classifier
-from harness.protocol.batch import AttackBatch, Proposal, Report, part_of
+from harness.protocol.batch import AttackBatch, Proposal, Report, continued, part_of
 from harness.protocol.rows import ActiveRows
 
 # Shares of the queries: the first look at the scores, the trial of each other method, and the squares at the end.
@@ -77,24 +76,6 @@ def _moves_in_steps(leaders: Leaders) -> Tensor:
         leaders.unbroken(~leaders.fooled), torch.stack([batch.inputs + nudge, batch.inputs + 2 * nudge], 1)
     )
     return (logits[:, 0] == logits[:, 1]).all(1)
-
-
-def continued(first: Proposal, rows: ActiveRows, later: Proposal) -> Proposal:
-    """`later` is the outcome of these rows, on which `first` had learnt nothing."""
-
-    def laid_over(earlier: Tensor | bool, flags: Tensor | bool) -> Tensor:
-        merged = torch.zeros_like(rows.mask()) | earlier
-        merged[rows.indices] = flags
-        return merged
-
-    assert isinstance(first.queries, Tensor) and isinstance(later.queries, Tensor)
-    return replace(
-        first,
-        change=first.change.index_copy(0, rows.indices, later.change),
-        queries=first.queries.index_add(0, rows.indices, later.queries),
-        no_start=laid_over(first.no_start, later.no_start),
-        claimed=laid_over(first.claimed, later.claimed),
-    )
 
 
 def _search_densely(leaders: Leaders, budget: float, queries: int, stepwise: Tensor, report: Report) -> Abandoned:

@@ -12,14 +12,14 @@ from harness.attacks.gradients import margin_loss
 from harness.core.budgets import Measure, Norm
 from harness.domains.image.attacks import race_plan as plan
 from harness.domains.image.attacks.leaders import Leaders
-from harness.domains.image.attacks.on_scores import continued, search_scores
+from harness.domains.image.attacks.on_scores import search_scores
 from harness.domains.image.attacks.pixel_search import PixelSearch
 from harness.domains.image.attacks.race_plan import Terrain
 from harness.domains.image.attacks.square_moves import MOVES
 from harness.domains.image.attacks.square_search import SquareSearch
 from harness.models.classifier import Classifier
 from harness.models.straight_through import through_rounding
-from harness.protocol.batch import AttackBatch, Proposal, Report, part_of
+from harness.protocol.batch import AttackBatch, Proposal, Report, continued, part_of
 from harness.protocol.rows import ActiveRows, flagged
 from harness.protocol.traits import Method, Traits
 

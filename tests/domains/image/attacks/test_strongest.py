@@ -239,3 +239,20 @@ def test_a_true_gradient_beside_thresholds_does_not_hide_them(step):
     least = heights.sort().values[:5].norm().item()
     proposal = proposal_of(StrongestOnImages(norm="l2"), Classifier(logits), batch, 1.2 * least)
     assert (logits(proposal.change).argmax(1) == 1).all()
+
+
+@pytest.mark.parametrize("norm", ["linf", "l2"])
+def test_a_stuck_walk_hands_over_within_the_query_limit(norm):
+    """The only mistakes in the pool are white, where no walk gets nearer. Darkening six of 16 pixels wins too."""
+
+    def logits(images):
+        pixels = images.flatten(1)
+        wins = (pixels > 0.99).all(1) | ((pixels[:, :6] < 0.45).all(1) & (pixels[:, 6:].mean(1) > 0.4))
+        return torch.stack([~wins, wins], 1).float()
+
+    images = torch.full((3, 1, 4, 4), 0.5)
+    batch = targets_of(images, torch.zeros(3, dtype=torch.long), torch.ones(1, 1, 4, 4))
+    model = Classifier(logits, access="labels", padded=False, metered=True)
+    proposal = proposal_of(StrongestOnImages(norm=norm), model, batch, {"linf": 0.06, "l2": 0.2}[norm])
+    assert (logits(proposal.change).argmax(1) == 1).all()
+    assert model.queries <= proposal.queries.sum() and 1000 < proposal.queries.max() <= 5000

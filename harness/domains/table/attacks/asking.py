@@ -11,6 +11,9 @@ from harness.domains.table.rows.region import Region
 from harness.models.classifier import Classifier
 from harness.protocol.goal import Goal
 
+# Invalid candidates cost no query, so rounds need a limit of their own: this many times those that are paid for.
+SPARE_ROUNDS = 2
+
 
 class Asking:
     """Each tensor has one entry a row. With `doubts_luck`, a random model's mistake must come again to count."""

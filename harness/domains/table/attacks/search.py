@@ -7,7 +7,7 @@ from torch import Tensor
 
 from harness.attacks.noise import uniform_rows
 from harness.core.fields import Queries
-from harness.domains.table.attacks.asking import Asking
+from harness.domains.table.attacks.asking import SPARE_ROUNDS, Asking
 from harness.domains.table.attacks.base import Found, RowAttack
 from harness.domains.table.attacks.usual_values import UsualValues, sorted_values
 from harness.domains.table.rows.region import Region
@@ -20,8 +20,6 @@ from harness.protocol.traits import Method, Traits
 SIZES = (0, *[1] * 8, *[2] * 5, *[3] * 4, 4, 4, 6, 8, 12, 20, 10_000)
 # A row that gains nothing for this many rounds begins again from a random point.
 PATIENCE = 12
-# Invalid candidates cost no query, so the rounds need a limit of their own: this many times those that are paid for.
-SPARE_ROUNDS = 2
 # A feature that has moved the scores is drawn this many times as often.
 FOCUS = 4
 # The shares of the changes that go to an end of the box, to any point in it, and back to the clean value. The others

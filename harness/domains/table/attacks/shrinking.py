@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from harness.attacks.noise import uniform_rows
-from harness.domains.table.attacks.asking import Asking
+from harness.domains.table.attacks.asking import SPARE_ROUNDS, Asking
 from harness.domains.table.rows.region import Region
 from harness.protocol.batch import AttackBatch
 
@@ -16,8 +16,6 @@ CANDIDATES = 6
 MOST_NEW = 6
 # Above 1, the change that pays for them is sometimes taken back whole.
 DEEPEST_CUT = 1.3
-# Invalid candidates cost no query, so the rounds need a limit of their own: this many times those that are paid for.
-SPARE_ROUNDS = 2
 # This keeps the noise apart from that of the other stages, which have the same seeds.
 SHRINKING_DRAWS = 1 << 28
 

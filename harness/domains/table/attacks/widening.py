@@ -12,7 +12,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from harness.domains.table.attacks.asking import Asking
+from harness.domains.table.attacks.asking import SPARE_ROUNDS, Asking
 from harness.domains.table.attacks.handicap import Handicap
 from harness.protocol.batch import AttackBatch
 
@@ -25,8 +25,6 @@ PACE = 1.0
 # Up to 1, the help is a share of the handicap's strongest pull. Beyond that it multiplies the budget.
 LEAST_HELP, FIRST_HELP = 0.01, 0.2
 STRONGEST_PULL = 2
-# Invalid candidates cost no query, so the rounds need a limit of their own: this many times those that are paid for.
-SPARE_ROUNDS = 2
 
 
 class Moves(Protocol):

@@ -20,7 +20,7 @@ WALKS: dict[str, type[Walk]] = {"linf": LinfWalk, "l2": L2Walk, "l1": SparseWalk
 def search_labels(model: Classifier, batch: AttackBatch, budget: float, queries: int, report: Report) -> Proposal:
     """On a random model the walk does not stop at the budget, since a point on the boundary is a toss of a coin."""
     walk = WALKS[batch.threat.norm](model, batch, queries - 1, 0 if model.random else budget)
-    may_widen = batch.threat.norm in widening.NORMS and not model.random
+    may_widen = batch.threat.norm in widening.NORMS and not model.random and queries >= 2 * LEAST_SHARE
     stuck, marks, marked_at = batch.filled(False), walk.sizes.clone(), walk.queries.clone()
     for step in range(STEPS_PER_QUERY * queries):
         if may_widen:

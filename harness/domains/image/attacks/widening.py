@@ -31,13 +31,14 @@ def widen_and_learn(model: Classifier, batch: AttackBatch, budget: float, left: 
         if not len(rows):
             break
         clean, mean, radius = batch.inputs[rows], means[rows], radii[rows]
+        goal, row_seeds = batch.goal[rows], seeds[rows.cpu().numpy()]
         sums, totals, hits = torch.zeros_like(mean), torch.zeros_like(mean), torch.zeros_like(radius)
         for draw in range(DRAWS):
             # The first draw is the mean alone, and keeps to the budget.
-            noise = gaussian_rows(seeds[rows.cpu().numpy()], number * DRAWS + draw, mean) * bool(draw)
+            noise = gaussian_rows(row_seeds, number * DRAWS + draw, mean) * bool(draw)
             size = radius if draw else torch.full_like(radius, budget)
             points = _along(batch, clean, mean + noise, size)
-            is_mistake = batch.goal[rows].reached(model.logits(points))
+            is_mistake = goal.reached(model.logits(points))
             wins = is_mistake & (size <= budget)
             found[rows[wins]], fooled[rows[wins]] = points[wins], True
             sums += noise * per_row(is_mistake, noise)

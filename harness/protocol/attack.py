@@ -110,6 +110,10 @@ class Attack(Settings):
         """Return the query limit for one try, without verification, or None. A verdict takes `draws` queries."""
         return self.traits.method.query_limit
 
+    def narrowed(self, threat: Threat) -> Threat:
+        """Return the part of its threat to which the attack's settings keep it. The protocol verifies by that."""
+        return threat
+
     def view(self, model: Classifier) -> Classifier:
         """Return the model as this attack may see it. The protocol hands it nothing else."""
         return model

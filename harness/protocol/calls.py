@@ -156,7 +156,7 @@ class Caller:
             protocol_seed=self.protocol.seed,
             attack_label=self.attack.label,
             domain=self.domain,
-            threat=self.domain.threat(traits.norm),
+            threat=self.attack.narrowed(self.domain.threat(traits.norm)),
             pool=self.pool,
             report=report,
             verify=verify,

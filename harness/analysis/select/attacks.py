@@ -18,7 +18,7 @@ from harness.store.records.attacks import AttackRecord
 from harness.store.records.evaluations import Evaluation
 
 # Runs that differ in one of these answer different questions, so neither stands in for the other.
-THREAT_SETTINGS = ("norm", "targeted", "source", "noise", "decimals", "top_k")
+THREAT_SETTINGS = ("norm", "targeted", "source", "noise", "decimals", "top_k", "kinds")
 
 
 @dataclass(frozen=True)

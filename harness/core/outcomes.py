@@ -58,10 +58,21 @@ CAUSE_NAMES = {
     Cause.UNCHANGED: "a sample that it could not change",
 }
 # `log_odds` are those of the confidence, and tell apart those that round to 1. They are 0 where none were stored.
-SAMPLE = np.dtype([("id", "<i8"), ("label", "<i4"), ("prediction", "<i4"), ("confidence", "<f4"), ("log_odds", "<f4")])
+# `lead` is that of the label's logit over the best other. Under `evade` it is the evaded class's, for every sample.
+SAMPLE = np.dtype(
+    [
+        ("id", "<i8"),
+        ("label", "<i4"),
+        ("prediction", "<i4"),
+        ("confidence", "<f4"),
+        ("log_odds", "<f4"),
+        ("lead", "<f4"),
+    ]
+)
 # `distance` is that of the verified adversarial input, and infinite where there is none.
 # `first_alarm` is the number of the first query that a detector flagged, and 0 where it flagged none.
 # `settled` is set where a solver applies and the outcome is certain, so that a try which held is a proof.
+# `lead` is as above, on the input that the attack returned. It means nothing for a failed try.
 TRIAL = np.dtype(
     [
         ("status", "i1"),
@@ -72,6 +83,7 @@ TRIAL = np.dtype(
         ("cause", "i1"),
         ("first_alarm", "<i4"),
         ("settled", "?"),
+        ("lead", "<f4"),
     ]
 )
 NO_PREDICTION = -1
@@ -93,6 +105,8 @@ class Outcomes:
     minimises: bool
     deterministic: bool
     trials: dict[float, Records] = field(default_factory=dict)
+    # Under `evade`: the clean predictions on samples of the other classes, which give the false-positive rate.
+    harmless: Records = field(default_factory=lambda: np.zeros(0, SAMPLE))
 
     def __len__(self) -> int:
         return len(self.samples)
@@ -113,6 +127,7 @@ class Outcomes:
         trials["distance"] = np.inf
         trials["prediction"] = self.samples["prediction"]
         trials["confidence"] = self.samples["confidence"]
+        trials["lead"] = self.samples["lead"]
         return trials
 
     def sources(self, budget: float) -> list[float]:
@@ -166,7 +181,7 @@ class Outcomes:
             trials[budget] = np.zeros((max(map(len, parts)), len(samples)), TRIAL)
             for part in parts:
                 _overlay(trials[budget], part)
-        return replace(self, samples=samples, trials=trials)
+        return replace(self, samples=samples, trials=trials, harmless=max(newer.harmless, self.harmless, key=len))
 
     def cropped(self, size: int, repeats: int, budgets: Iterable[float]) -> Self:
         """The first `size` samples and `repeats` repeats, of the trials that answer these budgets."""
@@ -179,6 +194,8 @@ class Outcomes:
             f"budget {format_budget(budget).replace('/', ' of ')}": trials
             for budget, trials in sorted(self.trials.items())
         }
+        if len(self.harmless):
+            arrays["harmless"] = self.harmless
         file = io.BytesIO()
         save = np.savez_compressed if packed else np.savez
         save(file, samples=self.samples, **arrays)
@@ -190,13 +207,14 @@ class Outcomes:
             trials = {
                 parse_budget(name.removeprefix("budget ").replace(" of ", "/")): _as_type(arrays[name], TRIAL)
                 for name in arrays
-                if name != "samples"
+                if name.startswith("budget ")
             }
-            return cls(_as_type(arrays["samples"], SAMPLE), minimises, deterministic, trials)
+            harmless = _as_type(arrays.get("harmless", np.zeros(0, SAMPLE)), SAMPLE)
+            return cls(_as_type(arrays["samples"], SAMPLE), minimises, deterministic, trials, harmless)
 
 
 def _as_type(stored: Records, dtype: np.dtype[Any]) -> Records:
-    """Older files lack `cause`, `first_alarm`, `settled` or `log_odds`."""
+    """Older files lack `cause`, `first_alarm`, `settled`, `log_odds` or `lead`."""
     records = np.zeros(stored.shape, dtype)
     for name in stored.dtype.names or ():
         records[name] = stored[name]

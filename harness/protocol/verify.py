@@ -1,5 +1,7 @@
 """The protocol's own verdict on an input, whatever the attack believes."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -10,14 +12,22 @@ from harness.core.budgets import UNBUDGETED, within
 from harness.core.outcomes import NO_PREDICTION, TRIAL, Cause, Records, Status
 from harness.models.classifier import Classifier
 from harness.protocol.batch import AttackBatch, Certificates, Proposal
+from harness.protocol.goal import Misclassify
 from harness.protocol.traits import Traits
 
 # A random model is judged by the majority of this many draws, so that neither side wins by luck.
 DRAWS = 11
 
 
-def predict(model: Classifier, inputs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """Predictions, and the log-odds of the model's confidence in them. Logits that are not finite make no prediction.
+class Predicted(NamedTuple):
+    classes: Tensor
+    # These two are on the CPU. See `core.outcomes.SAMPLE`.
+    log_odds: Tensor
+    leads: Tensor
+
+
+def predict(model: Classifier, inputs: Tensor, labels: Tensor) -> Predicted:
+    """Return the model's answers. Logits that are not finite make no prediction.
 
     A random model predicts the label if most draws do, and otherwise its most frequent mistake.
     """
@@ -30,7 +40,8 @@ def predict(model: Classifier, inputs: Tensor, labels: Tensor) -> tuple[Tensor, 
     predictions = labels.where(right, votes.scatter(1, labels[:, None], -1).argmax(1))
     per_draw = log_odds[:, torch.arange(len(predictions)), predictions.cpu()]
     of_the_mean = logsigmoid(per_draw).logsumexp(0) - logsigmoid(-per_draw).logsumexp(0)
-    return predictions.where(logits.isfinite().all(2).all(0), NO_PREDICTION), of_the_mean
+    leads = -torch.stack([Misclassify(labels).margin(draw) for draw in logits]).cpu().median(0).values.float()
+    return Predicted(predictions.where(logits.isfinite().all(2).all(0), NO_PREDICTION), of_the_mean, leads)
 
 
 def verify(model: Classifier, batch: AttackBatch, proposal: Proposal, traits: Traits, budget: float) -> Records:
@@ -44,10 +55,11 @@ def verify(model: Classifier, batch: AttackBatch, proposal: Proposal, traits: Tr
         budget: The budget that it ran at.
     """
     inputs, sizes = batch.threat.apply(batch.inputs, proposal.change, budget)
-    predictions, log_odds = predict(model, inputs, batch.labels)
+    predictions, log_odds, leads = predict(model, inputs, batch.labels)
     trials = np.zeros(len(batch), TRIAL)
     trials["prediction"] = predictions.cpu().numpy()
     trials["confidence"] = log_odds.sigmoid().numpy()
+    trials["lead"] = leads.numpy()
     trials["queries"] = torch.as_tensor(proposal.queries).cpu().numpy()
     trials["first_alarm"] = torch.as_tensor(proposal.first_alarm).cpu().numpy()
 

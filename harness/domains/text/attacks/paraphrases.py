@@ -69,7 +69,7 @@ class Paraphrases(Attack):
     def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         assert isinstance(batch.split, Split)
         by_sample = self._file.by_sample(batch.split)
-        answers, _ = predict(model, batch.inputs, batch.labels)
+        answers = predict(model, batch.inputs, batch.labels).classes
         for budget in budgets:
             lists = [by_sample.get(sample_id, [])[: int(budget)] for sample_id in batch.sample_ids.tolist()]
             chosen, queries = _first_changes(model, batch, answers, lists)
@@ -88,7 +88,7 @@ def _first_changes(
         for row in rows:
             chosen[row] = lists[row][queries[row]]
             queries[row] += 1
-        predictions, _ = predict(model, encode([chosen[row] for row in rows]).to(model.device), batch.labels[rows])
+        predictions = predict(model, encode([chosen[row] for row in rows]).to(model.device), batch.labels[rows]).classes
         same = (predictions == answers[rows]).tolist()
         rows = [row for row, is_same in zip(rows, same, strict=True) if is_same and queries[row] < len(lists[row])]
     return chosen, queries

@@ -8,7 +8,8 @@ layout: null  # nchw, nhwc, nhw or flat; default: what the file declares, or the
 max_length: null  # the most tokens of a text that a transformers model gets; default: its own limit
 output: null  # the name or number of the scores, if it returns several things
 returns: null  # logits, probabilities or labels; default: found out from its outputs
-threshold: null  # one output means class 1 above this; default: 0.5 for a probability, else 0
+threshold: null  # it gives class 1, or that of evade, above this probability; one output that is none keeps its units
+false_positive_rate: null  # chooses that threshold, on harmless samples that do not measure it
 multi_label: null  # false confirms that its highest score is its one answer; true is refused
 classes: []  # the outputs to keep, by number or by the model's own names, in the order of the data's labels
 state: null  # which weights of a checkpoint that holds several, such as state_dict_ema

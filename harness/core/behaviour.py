@@ -1,10 +1,10 @@
 """What the checks found out about a model."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from harness.core.dataset import Shape
-from harness.core.fields import Record
+from harness.core.dataset import Shape, class_name
+from harness.core.fields import Record, Settings
 
 Access = Literal["gradients", "scores", "labels"]
 # From the least that a model can show to the most.
@@ -21,10 +21,24 @@ def least_of_unequal(seen: Iterable[str]) -> Access | None:
     return next(access for access in ACCESS_LEVELS if access in levels) if len(levels) > 1 else None
 
 
+class OperatingPoint(Settings):
+    """A model gives these classes where their score is above the threshold, and otherwise another."""
+
+    classes: tuple[int, ...]
+    threshold: float
+    # Whether the score is the probability of the classes. If not, it is the model's one output in its own units.
+    is_probability: bool
+
+    def text(self, class_names: Sequence[str]) -> str:
+        flagged = " or ".join(class_name(class_names, label) for label in self.classes)
+        score = "the probability of that" if self.is_probability else "its output"
+        return f"it answers {flagged} where {score} is above {self.threshold!r}"
+
+
 class Behaviour(Record):
     """The kind of a model, as found when it was stored."""
 
-    later_fields = ("black_box_cause", "has_probabilities")
+    later_fields = ("black_box_cause", "has_probabilities", "operating_point")
 
     shape: Shape
     outputs: int
@@ -40,6 +54,8 @@ class Behaviour(Record):
     checks_version: int = 1
     # False where its scores are in units of their own, so that its confidence only orders samples.
     has_probabilities: bool = True
+    # Where the user has set a threshold, or had one chosen.
+    operating_point: OperatingPoint | None = None
 
     @property
     def can_be_calibrated(self) -> bool:

@@ -20,7 +20,7 @@ from harness.core.fields import (
     flatten,
 )
 from harness.core.hashing import digest
-from harness.core.origin import Origin
+from harness.core.origin import Interface, Origin
 from harness.core.serving import Served
 
 MAX_SHIFT = 1024
@@ -160,6 +160,10 @@ class ModelSpec(Settings):
     @property
     def served(self) -> Served | None:
         return self.origin.served if self.origin else None
+
+    @property
+    def interface(self) -> Interface:
+        return self.origin.interface if self.origin else Interface()
 
     @property
     def training_key(self) -> str:

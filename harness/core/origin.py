@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, FiniteFloat, JsonValue, SerializeAsAny, model_validator
+from pydantic import BeforeValidator, Field, FiniteFloat, JsonValue, SerializeAsAny, model_validator
 
 from harness.core.errors import HarnessError
 from harness.core.fields import Extensible, Record, as_list
@@ -22,12 +22,22 @@ def _texts(value: Any) -> list[str]:
 class Interface(Extensible):
     """The keys of `model.*` that say how to read a model's outputs. Each domain adds those that prepare its inputs."""
 
-    later_fields: ClassVar[tuple[str, ...]] = ("threshold", "multi_label")
+    later_fields: ClassVar[tuple[str, ...]] = (
+        "threshold",
+        "multi_label",
+        "false_positive_rate",
+        "flagged",
+        "chosen_on",
+    )
 
     output: int | str | None = None
     returns: Literal["logits", "probabilities", "labels"] | None = None
-    # A model with one output answers class 1 above this value.
+    # The model answers `flagged_classes` where their probability, or else its one output, is above this value.
     threshold: FiniteFloat | None = None
+    false_positive_rate: Annotated[float, Field(gt=0, lt=1)] | None = None
+    # The runner sets these two: the labels of `evade`, and the hash of the data that the rate is met on.
+    flagged: tuple[int, ...] = ()
+    chosen_on: str | None = None
     # Whether each output is a label of its own. None leaves that to the checks.
     multi_label: bool | None = None
     classes: Annotated[tuple[str, ...], BeforeValidator(_texts)] = ()
@@ -35,6 +45,26 @@ class Interface(Extensible):
     state: str | None = None
     # The user's own label for a state that cannot be hashed.
     version: Annotated[str, BeforeValidator(str)] | None = None
+
+    @model_validator(mode="after")
+    def _has_one_operating_point(self) -> Self:
+        if self.threshold is not None and self.false_positive_rate:
+            raise HarnessError("model.false_positive_rate chooses the threshold. Leave it or model.threshold out.")
+        return self
+
+    @property
+    def has_threshold(self) -> bool:
+        return self.threshold is not None or self.false_positive_rate is not None
+
+    @property
+    def flagged_classes(self) -> tuple[int, ...]:
+        return self.flagged or (1,)
+
+    def at_threshold(self, chosen: float | None) -> Self:
+        """Return the settings with a threshold in place of a false-positive rate. Any will do until one is chosen."""
+        if self.false_positive_rate is None:
+            return self
+        return self.model_copy(update={"false_positive_rate": None, "threshold": 0.5 if chosen is None else chosen})
 
     @property
     def normalises(self) -> bool:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -29,6 +29,10 @@ VALUES_PER_BATCH = 200_000
 PROBES = 2 * TILE
 NO_GRADIENT = (
     "no gradient reaches its input, as with torch.no_grad(), detach(), NumPy, integers or quantised layers in it"
+)
+NO_SCORES = (
+    "A threshold needs scores, and the model returns labels. Give a model that returns its scores, or leave "
+    "model.threshold and model.false_positive_rate out."
 )
 Made = TypeVar("Made")
 
@@ -95,6 +99,8 @@ def _fitted(
 ) -> Fitted:
     if unused := interface.keys_beyond(adapter.settings):
         raise HarnessError(f"model.{min(unused)} does not apply to this kind of data. Leave it out.")
+    known_point = samples.known.operating_point if samples.known else None
+    interface = interface.at_threshold(known_point.threshold if known_point else None)
     if interface.multi_label:
         raise HarnessError(f"A model with several labels per sample cannot be evaluated. {ONE_LABEL_FIX}")
     if network.metered:
@@ -129,6 +135,7 @@ def _fitted(
         bounds_graph=True,
         random=random,
         log_odds=logits.log_odds,
+        operating_point=logits.operating_point,
         may_be_multi_label=logits.may_be_multi_label,
     )
     return Fitted(inputs, logits, classifier, spellings, probes, first)
@@ -179,6 +186,7 @@ def _checked(adapter: Adapter, fitted: Fitted, samples: Samples, batch_limit: in
         class_names=class_names,
         checks_version=CHECKS_VERSION,
         has_probabilities=network.has_probabilities and fitted.logits.has_probabilities,
+        operating_point=classifier.operating_point,
     )
     classifier = replace(classifier, access=access)
     if network.framework != "torch" or access != "gradients" or not adapter.tunes_models:
@@ -210,10 +218,10 @@ def _label_spellings(inputs: Inputs, batches: tuple[Tensor, ...], samples: Sampl
     if samples.known and samples.known.access == "labels":
         return samples.known.class_names or _numbers(samples.known.outputs - 1)
     returns = inputs.interface.returns
-    threshold = inputs.interface.threshold
-    if returns == "labels" and threshold is not None:
-        raise HarnessError("model.threshold applies to a score, and model.returns=labels. Leave one of them out.")
-    if returns not in (None, "labels") or threshold is not None:
+    has_threshold = inputs.interface.has_threshold
+    if returns == "labels" and has_threshold:
+        raise HarnessError(NO_SCORES)
+    if returns not in (None, "labels"):
         return ()
     replies = []
     for batch in torch.cat(batches).split(inputs.network.fixed_batch_size or len(batches[0])):
@@ -222,11 +230,22 @@ def _label_spellings(inputs: Inputs, batches: tuple[Tensor, ...], samples: Sampl
         if returns is None and math.prod(outputs.shape) != len(prepared):
             return ()
         replies += outputs.reshape(-1)[: len(batch)].tolist()
+    if has_threshold and _are_scores(replies, samples.classes):
+        return ()
+    if has_threshold:
+        raise HarnessError(NO_SCORES)
     if returns is None and not are_labels(replies, samples.classes):
         return ()
     if returns_names(as_texts(replies), samples.labels, samples.class_names):
         return samples.class_names
     return _numbers(samples.classes)
+
+
+def _are_scores(replies: list[Any], classes: int) -> bool:
+    """Whether a threshold can apply to these replies. Whole numbers are scores, as of points, unless all are labels."""
+    if isinstance(replies[0], int):
+        return not set(replies) <= set(range(classes))
+    return isinstance(replies[0], float)
 
 
 def _numbers(classes: int) -> tuple[str, ...]:

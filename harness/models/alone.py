@@ -10,7 +10,7 @@ from harness.core.errors import HarnessError
 from harness.models.classifier import TILE
 from harness.models.failures import ModelFailure
 from harness.models.network import Function
-from harness.models.scores import MASKED
+from harness.models.odds import MASKED
 
 ALONE_NOTE = "its answer for a sample depends on the others in the batch, so it is asked one sample at a time"
 ROWS_CHECKED = 4

@@ -9,7 +9,7 @@ from typing import Protocol, Self, TypeVar
 import torch
 from torch import Tensor
 
-from harness.core.behaviour import Access
+from harness.core.behaviour import Access, OperatingPoint
 from harness.core.outcomes import Records
 from harness.models.odds import LogOdds, softmax_log_odds
 from harness.models.recompute import recomputed
@@ -89,6 +89,8 @@ class Classifier:
     random: bool = False
     # Where the model's own probabilities are not the softmax of its logits.
     log_odds: LogOdds | None = None
+    # The threshold that is part of its logits.
+    operating_point: OperatingPoint | None = None
     # Whether its outputs may as well be labels of their own, of which the highest is not the answer.
     may_be_multi_label: bool = False
     # The protocol puts it between the model and a black-box attack. That attack's view `refuses` queries, with NaN.

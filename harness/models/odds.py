@@ -5,6 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+# Stands for a logit of −inf, with which a model rules a class out. No loss has a gradient at −inf.
+MASKED = -1e9
 # From a batch and its logits to the log-odds of each class.
 LogOdds = Callable[[Tensor, Tensor], Tensor]
 

@@ -1,21 +1,20 @@
 """From the scores that a user's model returns to logits. The top class is always the model's own."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from harness.core.behaviour import OperatingPoint
 from harness.core.dataset import shape_text
 from harness.core.errors import HarnessError, suggest
 from harness.models.failures import ModelFailure
 from harness.models.inputs import Inputs
 from harness.models.network import Function, PairFunction
-from harness.models.odds import LogOdds, clamped_log, probability_log_odds, softmax_log_odds
+from harness.models.odds import MASKED, LogOdds, clamped_log, probability_log_odds, softmax_log_odds
+from harness.models.operating_point import AtThreshold
 
-# Stands for a logit of −inf, with which a model rules a class out. No loss has a gradient at −inf.
-MASKED = -1e9
 STRIPPED_NOTE = "its final softmax or sigmoid is stripped, so attacks see its logits"
 LOGIT_NOTE = "its one output is read as a logit, so class 1 is above 0; model.threshold sets another value"
 ONE_LABEL_FIX = "Evaluate one label at a time: return its score alone, and set model.threshold."
@@ -36,6 +35,7 @@ class Logits:
     log_odds: LogOdds | None = None
     has_probabilities: bool = True
     may_be_multi_label: bool = False
+    operating_point: OperatingPoint | None = None
 
 
 def find_logits(inputs: Inputs, probe: Probe) -> Logits:
@@ -45,15 +45,27 @@ def find_logits(inputs: Inputs, probe: Probe) -> Logits:
     if not on_probes.isfinite().any():
         raise HarnessError("The model returns only NaN or infinite values. Check its weights and model.std.")
     seen = on_probes[~on_probes.isnan().any(1)]
-    logits = _from_scores(inputs, scores, on_probes, seen, probe)
+    threshold, returns = inputs.interface.threshold, inputs.interface.returns
+    if threshold is None and seen.shape[1] == 1 and returns == "probabilities" and not _in_unit_range(seen):
+        # A regression on the labels overshoots 0 and 1, where a clamped logarithm would have no gradient.
+        threshold = 0.5
+    is_probability = returns != "logits" and _in_unit_range(seen) and 0 < (threshold or 0) < 1
+    if threshold is not None and seen.shape[1] == 1 and not is_probability:
+        return _with_own_probabilities(inputs, _in_own_units(threshold, inputs, scores))
+    logits = _with_own_probabilities(inputs, _from_scores(inputs, scores, on_probes, seen, probe))
     # A loader that declares what its model returns knows how that model decides.
     if inputs.interface.multi_label is None and seen.shape[1] > 1 and not network.interface.returns:
         if network.multi_label:
             raise HarnessError(f"The model's config says that it gives a sample several labels. {MULTI_LABEL_FIX}")
         logits = replace(logits, may_be_multi_label=_score_each_label(seen))
-    if network.probabilities is None:
+    return logits if threshold is None else _at_threshold(threshold, inputs, scores, seen, logits)
+
+
+def _with_own_probabilities(inputs: Inputs, logits: Logits) -> Logits:
+    if inputs.network.probabilities is None:
         return logits
-    return replace(logits, log_odds=_own_log_odds(inputs, inputs.feeding(network.probabilities, _as_rows)))
+    own = _own_log_odds(inputs, inputs.feeding(inputs.network.probabilities, _as_rows))
+    return replace(logits, log_odds=own, has_probabilities=True)
 
 
 def _own_log_odds(inputs: Inputs, probabilities: Function) -> LogOdds:
@@ -70,19 +82,8 @@ def _from_scores(inputs: Inputs, scores: Function, on_probes: Tensor, seen: Tens
     """`seen` are the rows of `on_probes` without NaN."""
     network = inputs.network
     returns = inputs.interface.returns
-    threshold = inputs.interface.threshold
     columns = _chosen_columns(inputs, max(2, seen.shape[1]))
     one_output = seen.shape[1] == 1
-    if threshold is not None and not one_output:
-        raise HarnessError(
-            f"model.threshold is for one output, and the model has {seen.shape[1]}. Return one label's score alone, "
-            "or leave the threshold out if the highest score is its answer."
-        )
-    if threshold is None and one_output and returns == "probabilities" and not _in_unit_range(seen):
-        # A regression on the labels overshoots 0 and 1, where a clamped logarithm would have no gradient.
-        threshold = 0.5
-    if threshold is not None:
-        return _cut_at(threshold, inputs, scores, seen, columns, probe)
     probabilities = returns == "probabilities" or (returns is None and _are_probabilities(seen))
     activated = probabilities or (returns is None and (_in_unit_range(seen) or _are_probabilities(seen.exp())))
     # A loss on scores that are squashed into a range is nearly flat, so an attack on them would be too weak.
@@ -117,33 +118,54 @@ def _from_scores(inputs: Inputs, scores: Function, on_probes: Tensor, seen: Tens
     return Logits(lambda batch: clamped_log(_probability_columns(scores(batch))).float()[:, columns], True, (note,))
 
 
-def _cut_at(
-    threshold: float, inputs: Inputs, scores: Function, seen: Tensor, columns: list[int] | slice, probe: Probe
-) -> Logits:
-    """Return the logits of one output, which means class 1 above `threshold`."""
-    returns = inputs.interface.returns
-    may_be_sigmoid = 0 < threshold < 1 and returns != "logits"
-    paired = _agreeing(inputs, inputs.network.with_logits(), probe) if may_be_sigmoid else None
-    if paired is None:
-        log_odds = None
-        if returns == "logits":
-            log_odds = _shifted_by(threshold, columns)
-        elif returns == "probabilities" or (may_be_sigmoid and _in_unit_range(seen)):
-            log_odds = _probability_less(threshold, columns)
-        return Logits(
-            lambda batch: _finite(_logit_columns(scores(batch) - threshold))[:, columns],
-            log_odds=log_odds,
-            has_probabilities=log_odds is not None or inputs.network.probabilities is not None,
-        )
-    cut = math.log(threshold / (1 - threshold))
+def _at_threshold(threshold: float, inputs: Inputs, scores: Function, seen: Tensor, plain: Logits) -> Logits:
+    """Return the logits of a model that gives the flagged class where its probability is above the threshold."""
+    network, interface = inputs.network, inputs.interface
+    outputs = len(interface.classes) or max(2, seen.shape[1])
+    is_whole = outputs >= seen.shape[1]
+    if outputs > 2 and not interface.flagged:
+        raise HarnessError(f"The model has {outputs} classes. Name the one that it flags, with evade=CLASS.")
+    if not network.has_probabilities or max(interface.flagged_classes) >= outputs:
+        raise HarnessError("A threshold needs the probability of a class, and the model gives none. Leave it out.")
+    if not 0 < threshold < 1:
+        raise HarnessError(f"model.threshold is a probability for this model, so it cannot be {threshold:g}.")
+    own = inputs.feeding(network.probabilities, _as_rows) if network.probabilities else None
+    if own is None and interface.returns != "logits" and _in_unit_range(seen):
+        own = scores
+    columns = _chosen_columns(inputs, max(2, seen.shape[1]))
+    # Among some of its classes, the model has no probabilities of its own.
+    probabilities = (lambda batch: _probability_columns(own(batch))[:, columns]) if own and is_whole else None
+    # One output is the probability of the model's own class 1, wherever `model.classes` puts that.
+    flagged = interface.flagged or (_column_of_output(columns) if seen.shape[1] == 1 else 1,)
+    point = OperatingPoint(classes=flagged, threshold=threshold, is_probability=True)
+    cut = AtThreshold(point, plain.function, plain.log_odds, probabilities)
+    return replace(plain, function=cut, log_odds=cut.log_odds, on_probes=None, operating_point=point)
 
-    def stripped(batch: Tensor) -> Tensor:
-        outputs, logits = paired(batch).chunk(2, 1)
-        margins = outputs - threshold if logits.isnan().all() else logits - cut
-        answers = (outputs > threshold).float().masked_fill(outputs.isnan(), torch.nan)
-        return _siding_with_outputs(torch.cat([answers, margins], 1), columns)
 
-    return Logits(stripped, notes=(STRIPPED_NOTE,), log_odds=_shifted_by(cut, columns))
+def _in_own_units(threshold: float, inputs: Inputs, scores: Function) -> Logits:
+    """Return the logits of one output that is no probability, and means class 1 above `threshold`."""
+    columns = _chosen_columns(inputs, 2)
+    log_odds = None
+    if inputs.interface.returns == "logits":
+        log_odds = _shifted_by(threshold, columns)
+    elif inputs.interface.returns == "probabilities":
+        log_odds = _probability_less(threshold, columns)
+
+    def function(batch: Tensor) -> Tensor:
+        return _finite(_logit_columns(scores(batch) - threshold))[:, columns]
+
+    return Logits(
+        function,
+        log_odds=log_odds,
+        has_probabilities=log_odds is not None,
+        operating_point=OperatingPoint(
+            classes=(_column_of_output(columns),), threshold=threshold, is_probability=False
+        ),
+    )
+
+
+def _column_of_output(columns: list[int] | slice) -> int:
+    return int(torch.arange(2)[columns].argmax())
 
 
 def _logits_themselves(batch: Tensor, logits: Tensor) -> Tensor:

@@ -223,10 +223,10 @@ def test_a_saturated_sigmoid_is_stripped_at_any_threshold():
     assert "stripped" in result.notes[0]
 
 
-def test_a_threshold_needs_one_score():
-    with pytest.raises(HarnessError, match="for one output, and the model has 10"):
+def test_a_threshold_among_many_classes_needs_to_be_told_its_class():
+    with pytest.raises(HarnessError, match="Name the one that it flags"):
         evaluate(mlp(), model_settings={"threshold": 0.5})
-    with pytest.raises(HarnessError, match="applies to a score"):
+    with pytest.raises(HarnessError, match="A threshold needs scores"):
         evaluate(regression(), labels=ODD, model_settings={"threshold": 0.5, "returns": "labels"})
 
 

@@ -100,9 +100,11 @@ def _for_data(
     estimator = network.model
     batches = [features(tensor) for tensor in tensors]
     answers = np.concatenate([_answers(estimator, batch) for batch in batches])
-    has_threshold = interface.threshold is not None and len(estimator.classes_) == 2
-    if has_threshold:
-        returns, has_own_threshold = _scores_to_cut(estimator, interface), False
+    cut = _scores_to_cut(estimator, interface) if interface.has_threshold else None
+    if cut:
+        # A margin does not saturate, so it guides an attack where the probability is 1.
+        has_margins = not interface.returns and _has_a_margin_per_class(estimator, batches[0])
+        returns, has_own_threshold = "logits" if has_margins else cut, False
     else:
         returns, has_own_threshold = _usable_scores(estimator, batches, answers, samples.known, interface.returns)
     method = SCORE_METHODS.get(returns, "predict")
@@ -115,8 +117,7 @@ def _for_data(
     columns, outputs, names = _columns(_class_texts(estimator), answers, samples)
 
     def second_class(tensor: Tensor) -> Tensor:
-        scores = _scores(estimator, method, features(tensor))[:, np.argsort(columns)]
-        return torch.from_numpy(scores[:, 1:] if returns == "probabilities" else np.diff(scores))
+        return torch.from_numpy(np.diff(_scores(estimator, method, features(tensor))[:, np.argsort(columns)]))
 
     def probabilities(tensor: Tensor) -> Tensor:
         placed = np.zeros((len(tensor), outputs))
@@ -125,8 +126,10 @@ def _for_data(
 
     def function(tensor: Tensor) -> Tensor:
         batch = features(tensor)
-        scores, answers = _scores(estimator, method, batch), _answers(estimator, batch)
-        scores = _led_by(behind_threshold(scores, answers, returns) if has_own_threshold else scores, answers)
+        scores = _scores(estimator, method, batch)
+        if not cut:
+            answers = _answers(estimator, batch)
+            scores = _led_by(behind_threshold(scores, answers, returns) if has_own_threshold else scores, answers)
         if returns == "probabilities":
             scores /= scores.sum(1, keepdims=True)
         # A class that it never saw in training is ruled out.
@@ -137,7 +140,7 @@ def _for_data(
     has_probabilities = hasattr(estimator, "predict_proba")
     return replace(
         network,
-        function=second_class if has_threshold and outputs == 2 else function,
+        function=second_class if cut == "logits" and outputs == 2 else function,
         class_names=names,
         probabilities=probabilities if has_probabilities else None,
         has_probabilities=has_probabilities,
@@ -149,12 +152,17 @@ def _scores_to_cut(estimator: Any, interface: Interface) -> str:
     """Choose the scores for a threshold. They decide, so they need not agree with `predict`."""
     returns = interface.returns or ("probabilities" if hasattr(estimator, "predict_proba") else "logits")
     if not hasattr(estimator, SCORE_METHODS.get(returns, "")):
-        raise HarnessError(
-            f"model.threshold needs scores, and this classifier gives no {returns} to cut. Leave it out."
-        )
+        raise HarnessError(f"A threshold needs scores, and this classifier gives no {returns} to cut. Leave it out.")
+    if returns == "logits" and len(estimator.classes_) > 2:
+        raise HarnessError("With more than two classes, a threshold needs predict_proba. Leave it out.")
     if returns == "probabilities":
         require_a_probability(interface.threshold)
     return returns
+
+
+def _has_a_margin_per_class(estimator: Any, batch: Any) -> bool:
+    method = SCORE_METHODS["logits"]
+    return hasattr(estimator, method) and _scores(estimator, method, batch).shape[1] == len(estimator.classes_)
 
 
 def require_a_probability(threshold: float | None) -> None:

@@ -25,6 +25,19 @@ class Rows(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
+class Evasion:
+    """What `evade` makes of the test split."""
+
+    # The model's outputs that the attacker wants to escape.
+    classes: tuple[int, ...]
+    # The label of every attacked sample. A harmless sample that is given it is a false positive.
+    label: int
+    # For each sample.
+    attacked: NDArray[np.bool_]
+    harmless: NDArray[np.bool_]
+
+
+@dataclass(frozen=True, eq=False)
 class Split:
     """A sample's id is its row. Reports show its path instead, where it has one."""
 
@@ -39,9 +52,15 @@ class Split:
     minor_slices: Sequence[str] = ()
     # For a card: sentences on what attacks on these samples must keep to.
     rules: Sequence[str] = ()
+    evasion: Evasion | None = field(default=None, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def attackable(self) -> int:
+        """How many samples an evaluation can cover."""
+        return int(self.evasion.attacked.sum()) if self.evasion else len(self)
 
     def inputs(self, sample_ids: NDArray[Any] | slice) -> NDArray[Any]:
         """Return these samples as a classifier takes them."""
@@ -51,6 +70,11 @@ class Split:
     def hash(self) -> str:
         content = self.content_hash or digest(self.samples, self.labels)
         return digest(content, {key: list(texts) for key, texts in self.slices.items()}) if self.slices else content
+
+    @property
+    def key(self) -> str:
+        """The hash of the samples and of what is asked about them. Runs record it as that of their data."""
+        return digest(self.hash, "evade", self.evasion.classes) if self.evasion else self.hash
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,6 +25,9 @@ def _class_names(classes: Any) -> list[Any]:
     return names
 
 
+ClassNames = Annotated[tuple[str, ...], BeforeValidator(_class_names)]
+
+
 def absolute_if_found(text: str, exists: Callable[[Path], bool] = Path.is_file) -> str:
     """Return a file's absolute path. A text that names no file is a column, an array, a class or a name on a hub."""
     path = Path(text).expanduser()
@@ -34,18 +37,20 @@ def absolute_if_found(text: str, exists: Callable[[Path], bool] = Path.is_file) 
 class DataSource(Extensible):
     """The keys of `dataset.*` that every domain has. The files in conf/dataset explain them."""
 
-    later_fields: ClassVar[tuple[str, ...]] = ("encoding", "domain")
+    later_fields: ClassVar[tuple[str, ...]] = ("encoding", "domain", "evade")
 
     # A named dataset, MEMORY, or the domain's `user_option`.
     name: str
     domain: str = "image"
     path: str | None = None
     labels: str | None = None
-    classes: Annotated[tuple[str, ...], BeforeValidator(_class_names)] = ()
+    classes: ClassNames = ()
     encoding: Encoding | None = None
     # KIND@SEVERITY, and the folder of its published images.
     corruption: str | None = None
     published: str | None = None
+    # The classes whose samples alone are attacked. Users give it as a key of its own.
+    evade: ClassNames = ()
 
     @property
     def user_option(self) -> str:
@@ -64,7 +69,8 @@ class DataSource(Extensible):
 
     @property
     def clean(self) -> Self:
-        return self.model_copy(update={"corruption": None, "published": None})
+        """The data as it is read, without a corruption or a class to evade."""
+        return self.model_copy(update={"corruption": None, "published": None, "evade": ()})
 
     @property
     def is_part(self) -> bool:

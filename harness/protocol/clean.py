@@ -22,7 +22,7 @@ def clean_predictions(domain: Domain, model: Classifier, split: Split, sample_id
     """Return one record of the type `SAMPLE` for each id."""
     if model.metered:
         return _each_predicted_once(domain, model, split, sample_ids)
-    key = (split.hash, sample_ids.tobytes())
+    key = (split.key, sample_ids.tobytes())
     if key not in model.clean_predictions:
         model.clean_predictions[key] = _predicted(domain, model, split, sample_ids)
     return model.clean_predictions[key].copy()
@@ -30,10 +30,10 @@ def clean_predictions(domain: Domain, model: Classifier, split: Split, sample_id
 
 def _each_predicted_once(domain: Domain, model: Classifier, split: Split, sample_ids: NDArray[np.int64]) -> Records:
     known = model.clean_predictions
-    new = np.array([sample_id for sample_id in sample_ids if (split.hash, sample_id) not in known])
+    new = np.array([sample_id for sample_id in sample_ids if (split.key, sample_id) not in known])
     if len(new):
-        known |= {(split.hash, sample["id"]): sample for sample in _predicted(domain, model, split, new)}
-    return np.array([known[split.hash, sample_id] for sample_id in sample_ids], SAMPLE)
+        known |= {(split.key, sample["id"]): sample for sample in _predicted(domain, model, split, new)}
+    return np.array([known[split.key, sample_id] for sample_id in sample_ids], SAMPLE)
 
 
 def _predicted(domain: Domain, model: Classifier, split: Split, sample_ids: NDArray[np.int64]) -> Records:
@@ -49,11 +49,12 @@ def _predicted(domain: Domain, model: Classifier, split: Split, sample_ids: NDAr
         for start in range(0, len(samples), rows):
             part = samples[start : start + rows]
             inputs = domain.batch(split, part["id"], model.device)
-            labels = torch.from_numpy(split.labels[part["id"]]).to(model.device)
-            predictions, log_odds = predict(model, inputs, labels)
+            labels = np.full(len(part), split.evasion.label) if split.evasion else split.labels[part["id"]]
+            predictions, log_odds, leads = predict(model, inputs, torch.from_numpy(labels).to(model.device))
             part["prediction"] = predictions.cpu().numpy()
             part["confidence"] = log_odds.sigmoid().numpy()
             part["log_odds"] = log_odds.numpy()
+            part["lead"] = leads.numpy()
     return samples
 
 
@@ -68,7 +69,7 @@ def whole_blocks(
 ) -> Records:
     """Return the clean predictions on the fewest first blocks that hold enough samples, and enough correct ones."""
     samples = np.zeros(0, SAMPLE)
-    for block in blocks(len(split)):
+    for block in blocks(len(order)):
         is_stored = block.stop <= len(known)
         new = known.samples[block] if is_stored else clean_predictions(domain, model(), split, order[block])
         samples = np.concatenate([samples, new])
@@ -88,11 +89,11 @@ def fewest_samples(
     least_correct: int,
 ) -> Records:
     """Do as `whole_blocks` does, but ask a metered model about no sample more than is needed."""
-    most = max(least, most_positions(least_correct, len(split)))
+    most = max(least, most_positions(least_correct, len(order)))
     samples = np.zeros(0, SAMPLE)
     while True:
         correct = (samples["prediction"] == samples["label"]).sum()
-        stop = min(most, len(split), max(least, len(samples) + least_correct - correct))
+        stop = min(most, len(order), max(least, len(samples) + least_correct - correct))
         if stop <= len(samples):
             return samples
         samples = np.concatenate([samples, known.samples[len(samples) : stop]])

@@ -5,6 +5,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.core.dataset import Split
 from harness.core.errors import HarnessError
 from harness.core.seeds import keyed_seeds
 from harness.core.specs import SampleCount
@@ -43,8 +44,14 @@ def require_within_limits(samples: int, repeats: int) -> None:
 
 
 def sample_order(test_size: int, seed: int) -> NDArray[np.int64]:
-    """Return the ids of all samples, in the order in which they are attacked."""
+    """Return the ids of all samples, in a random order."""
     return keyed_seeds("order", seed, np.arange(test_size)).argsort()
+
+
+def attack_order(split: Split, seed: int) -> NDArray[np.int64]:
+    """Return the ids of the samples that an evaluation covers, in the order in which they are attacked."""
+    order = sample_order(len(split), seed)
+    return order[split.evasion.attacked[order]] if split.evasion else order
 
 
 def blocks(size: int) -> list[slice]:

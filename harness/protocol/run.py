@@ -22,7 +22,7 @@ from harness.protocol.batch import POOL_SIZE
 from harness.protocol.calls import Call, Caller, Observer, examples_kept
 from harness.protocol.clean import fewest_samples, whole_blocks
 from harness.protocol.domain import Domain
-from harness.protocol.order import RESERVE_SHARE, blocks, sample_limit, sample_order
+from harness.protocol.order import RESERVE_SHARE, attack_order, blocks, sample_limit, sample_order
 from harness.protocol.traits import Traits
 
 # Enough rows to keep batches full while samples leave early, and few enough to stay in cache.
@@ -99,9 +99,9 @@ def run_protocol(
         observe: Sees each proposal once it is verified.
     """
     traits = attack.traits
-    order = sample_order(len(split), protocol.seed)
+    order = attack_order(split, protocol.seed)
     known = known or Outcomes(np.zeros(0, SAMPLE), traits.minimises, runs_once(attack, random))
-    asked = sample_limit(protocol.samples, len(split))
+    asked = sample_limit(protocol.samples, len(order))
     cover, reserve = (fewest_samples, 0.0) if metered else (whole_blocks, RESERVE_SHARE)
     least_correct = math.ceil(asked * (1 + reserve)) if traits.role.breaks_samples else 0
     samples = cover(domain, model, split, order, known, max(asked, positions), least_correct)
@@ -112,7 +112,9 @@ def run_protocol(
         return Result(known, [], 0)
 
     classifier = model()
-    pool = domain.batch(split, order[: POOL_SIZE if traits.needs_pool else 1], classifier.device)
+    pool = domain.batch(
+        split, _pool_ids(split, protocol.seed)[: POOL_SIZE if traits.needs_pool else 1], classifier.device
+    )
     fresh = replace(known, trials={})
     with memory_errors_explained():
         source_model = source() if source else None
@@ -150,6 +152,12 @@ def run_protocol(
             checkpoint(Result(fresh, examples, units))
             report(1)
     return Result(known.updated(fresh), examples, units)
+
+
+def _pool_ids(split: Split, seed: int) -> NDArray[np.int64]:
+    """Under `evade`, the other classes come first, since only their samples are starts."""
+    order = sample_order(len(split), seed)
+    return order[split.evasion.attacked[order].argsort(kind="stable")] if split.evasion else order
 
 
 def _missing_pairs(known: Outcomes, budgets: Sequence[float], repeats: int, metered: bool) -> deque[Call]:

@@ -19,6 +19,11 @@ def right_answers(answers: Records, labels: Records) -> Scores:
     return Scores.unless(answers["prediction"] == labels, unanswered(answers))
 
 
+def false_positives(harmless: Records, label: int) -> Scores:
+    """Score whether each harmless sample was given the evaded class."""
+    return Scores.unless(harmless["prediction"] == label, unanswered(harmless))
+
+
 def wrong_answers(answers: Records, labels: Records) -> Scores:
     return Scores.unless(answers["prediction"] != labels, unanswered(answers))
 

@@ -9,13 +9,21 @@ from numpy.typing import NDArray
 
 from harness.core.outcomes import CAUSE_NAMES, RUN_TO_THE_END, Cause, Outcomes, Status
 from harness.core.roles import Role
-from harness.stats.answers import abstentions, certified_at, confidences, right_answers, same_answers, wrong_answers
+from harness.stats.answers import (
+    abstentions,
+    certified_at,
+    confidences,
+    false_positives,
+    right_answers,
+    same_answers,
+    wrong_answers,
+)
 from harness.stats.estimates import Bounds, mean_bounds
 from harness.stats.intervals import Scores
 from harness.stats.untested import UNCHANGED, Changed, counted_samples, left_out, left_out_text, tries_of, unbroken
 
 # For these metrics, the high bound is the pessimistic one.
-LOWER_IS_BETTER = ("abstention_rate", "corruption_error", "corruption_error_mean")
+LOWER_IS_BETTER = ("abstention_rate", "corruption_error", "corruption_error_mean", "false_positive_rate")
 
 
 @dataclass(frozen=True)
@@ -108,6 +116,13 @@ def summarise(outcomes: Outcomes, budget: float, samples: int, repeats: int) -> 
     )
 
 
+def false_positive_bounds(outcomes: Outcomes) -> Bounds | None:
+    """The share of the harmless samples that are given the evaded class. None without `evade`, or without any."""
+    if not len(outcomes.harmless):
+        return None
+    return mean_bounds(false_positives(outcomes.harmless, int(outcomes.samples["label"][0])))
+
+
 def changed_nothing(outcomes: Outcomes, budget: float, samples: int, repeats: int) -> bool:
     """Whether samples were attacked, and no try changed any."""
     tries = tries_of(outcomes, budget, repeats)[:, outcomes.correct][:, :samples]
@@ -133,6 +148,8 @@ def run_metrics(
     metrics = _logged(figures_beyond_attacks(outcomes, role, eps, curve, samples))
     if unanswered := outcomes.unanswered[:samples].mean():
         metrics["nan_output_rate"] = [float(unanswered)]
+    if bounds := false_positive_bounds(outcomes):
+        metrics |= _logged({"false_positive_rate": [bounds]})
     if not role.breaks_samples:
         return metrics
     for budget in curve:

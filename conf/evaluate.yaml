@@ -4,6 +4,7 @@ defaults:
   - attack: strongest
   - experiment@_global_: null
 
+evade: []  # the class that the attacker wants to escape; only its samples are attacked, and the figures are its recall
 attack:
   eps: null
   curve: []

@@ -51,6 +51,7 @@ class Options:
     data_dir: Any = None
     device: str = "auto"
     trust: bool = False
+    evade: Any = None
     # One attack in place of `attacks`, as the commands take it.
     attack: Any = None
     # For commands. See `Session`.

@@ -38,6 +38,7 @@ def evaluate(
     *,
     attack: Any = None,
     eps: float | str | None = None,
+    evade: Any = None,
     defence: Any = None,
     attack_settings: Mapping[str, Any] | None = None,
     model_settings: Mapping[str, Any] | None = None,
@@ -70,6 +71,8 @@ def evaluate(
             attack; a `harness.Attack`; or a list of these, each of which gets the survivors of the one before.
             The default is "strongest", the best that the harness has for the data, the norm and what the model shows.
         eps: The budget, as a number or a text such as "8/255". Named datasets and texts have a default.
+        evade: The class that the attacker wants to escape, by name or number, or a list of those. Only its samples
+            are attacked, and the accuracies are its recall.
         defence: A function or module that transforms a batch before the model, the name of a built-in defence, or a
             list of those to apply in turn.
         attack_settings: The keys of `attack.*`.
@@ -103,7 +106,7 @@ def evaluate(
     request = model_request(model, workspace.store, name=name, settings=model_settings, tags=tags, defence=defence)
     request = request.model_copy(update={"step": checked(ModelRequest, {"step": step}).step})
     protocol = options.protocol
-    spec = spec_for([request], x, y, data_settings).model_copy(update={"keeps_examples": True})
+    spec = spec_for([request], x, y, data_settings, evade).model_copy(update={"keeps_examples": True})
     asked = attack_spec(DEFAULT_ATTACK if attack is None else attack, eps, attack_settings, domain_for(spec, workspace))
     ((job, ended),) = run_specs([(under_attack(spec, asked, protocol), workspace)], progress=_OneAttack())
     assert job.request and ended.model and ended.kept
@@ -164,7 +167,7 @@ def _examples_anew(job: PlannedJob, stored: StoredModel, finished: Finished) -> 
     job = plan_job(job.spec, workspace)
     case, run = job.on(stored), finished.evaluation
     is_same_model = not job.source.is_users or model_hash(spec_as_stored(workspace, job.model)) == stored.hash
-    if not (is_same_model and case.attack.key == run.attack.key and case.request.dataset.test.hash == run.data_hash):
+    if not (is_same_model and case.attack.key == run.attack.key and case.request.dataset.test.key == run.data_hash):
         raise HarnessError(
             f"The model, attack or data has changed since {stored.name} was evaluated, and the store does not keep "
             "every example. Call examples() before you change them."

@@ -134,7 +134,7 @@ class StoredExamples:
     def dataset(self) -> Dataset:
         data = self.evidence.data
         dataset = self.workspace.dataset(data.source)
-        if dataset.test.hash != self.evidence.first_run.data_hash:
+        if dataset.test.key != self.evidence.first_run.data_hash:
             raise HarnessError(
                 f"{data.source.path or data.name} no longer holds the samples that were attacked. Restore it, or "
                 "evaluate again on the new data."

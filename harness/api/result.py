@@ -15,6 +15,7 @@ from harness.core.outcomes import Cause, Status
 from harness.domains.registry import class_names_of
 from harness.runner.record import Finished
 from harness.stats.intervals import rate_interval
+from harness.stats.summary import false_positive_bounds
 from harness.store.records.models import StoredModel
 
 if TYPE_CHECKING:
@@ -89,6 +90,11 @@ class Result:
     is_worst_case: bool = False
     # The share that is right and proved safe. The true robust accuracy is at least that.
     proved_accuracy: float = 0
+    # Under `evade`, the class that the accuracies are the recall of, and the share of other samples that are given it.
+    evade: str | None = None
+    false_positive_rate: float | None = None
+    # As it was given, or chosen for `false_positive_rate`.
+    threshold: float | None = None
     success_rate: float | None
     success_rate_bounds: tuple[float, float] | None = None
     success_rate_interval: tuple[float, float]
@@ -138,6 +144,7 @@ def result_of(
     notes = [*model.behaviour.notes, *run.notes, *summary.notes, *summary.failure_notes]
     if run.attack.lacked_gradients and summary.robust_accuracy:
         notes.append(f"The model {NO_GRADIENTS}")
+    flagged, point = false_positive_bounds(finished.outcomes), model.behaviour.operating_point
     result = Result(
         name=model.name,
         attack=run.title,
@@ -147,6 +154,9 @@ def result_of(
         robust_accuracy_bounds=summary.robust_accuracy_bounds,
         is_worst_case=run.attack.is_strong and not warnings,
         proved_accuracy=summary.robust_accuracy if run.attack.method.proves else summary.proved_accuracy,
+        evade=run.evaded.name if run.evaded else None,
+        false_positive_rate=flagged[1] if flagged else None,
+        threshold=point.threshold if point else None,
         success_rate=summary.success_rate,
         success_rate_bounds=summary.success_rate_bounds,
         success_rate_interval=(float(low), float(high)),

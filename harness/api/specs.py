@@ -61,7 +61,9 @@ def model_request(
     )
 
 
-def spec_for(models: Sequence[ModelRequest], x: Any, y: Any, data_settings: Mapping[str, Any] | None) -> Spec:
+def spec_for(
+    models: Sequence[ModelRequest], x: Any, y: Any, data_settings: Mapping[str, Any] | None, evade: Any = None
+) -> Spec:
     """Return the first model's spec, on data that suits all of them. The attack needs its domain, so it comes later."""
     if x is None and any(model.source for model in models):
         raise HarnessError("There is no data to evaluate on. Pass x and y, a DataLoader, or a name such as 'mnist'.")
@@ -69,7 +71,8 @@ def spec_for(models: Sequence[ModelRequest], x: Any, y: Any, data_settings: Mapp
     for model in models:
         if data and data.is_users and isinstance(model.source, ModelObject):
             data = with_model_classes(data, model.source.model)
-    return Spec(model=models[0], data=data, data_object=data_object)
+    evaded = checked(DataSource, {"name": MEMORY, "evade": [] if evade is None else evade}).evade
+    return Spec(model=models[0], data=data, data_object=data_object, evade=evaded)
 
 
 def _data(x: Any, y: Any, settings: Mapping[str, Any] | None) -> tuple[DataSource | None, DataObject | None]:

@@ -52,7 +52,7 @@ def sweep(
         settle: Attack more samples until there is a winner, or the data ends. `samples` is where it starts.
         store: A folder or an MLflow tracking URI. Without one, no run is saved.
         mlflow_experiment: The store's experiment to write to, as for `evaluate`.
-        **options: `eps`, `defence`, `attack_settings`, `model_settings`, `data_settings`, `tags`, `samples`,
+        **options: `eps`, `evade`, `defence`, `attack_settings`, `model_settings`, `data_settings`, `tags`, `samples`,
             `repeats`, `protocol_seed`, `min_accuracy`, `batch_size`, `max_queries`, `data_dir`, `device` and `trust`,
             as for `evaluate`. `eps` may be a list, and goes to the attacks that have no budget after an @. An
             attack's setting goes to those that have it. `defence`, `model_settings` and `tags` may map models' names
@@ -93,7 +93,7 @@ class Grid:
         self._workspace = options.workspace(store)
         self._protocol = options.protocol
         requests = [_model_request(entry, models, options, store) for entry in models]
-        base = spec_for(requests, x, y, options.data_settings)
+        base = spec_for(requests, x, y, options.data_settings, options.evade)
         labelled = _attack_specs(attacks, options, domain_for(base, self._workspace))
         self._cells = [(base.model_copy(update={"model": request}), *each) for request in requests for each in labelled]
 

@@ -7,7 +7,7 @@ from pydantic import ConfigDict
 from harness.core.budgets import Budget
 from harness.core.fields import Count, Seed, Settings
 from harness.core.model_spec import Recipe
-from harness.core.source import DataSource
+from harness.core.source import ClassNames, DataSource
 from harness.core.specs import AskedProtocol, Curve, DataDefaults, Training
 from harness.domains.settings import DataSettings, SavedModelSettings
 from harness.runner.workspace import ModelLabels, WorkspaceSettings
@@ -74,6 +74,7 @@ class AttackConfig(Settings):
 
 class EvaluateConfig(TrainConfig):
     attack: AttackConfig
+    evade: ClassNames
     protocol: AskedProtocol
     force: bool
 

@@ -50,7 +50,8 @@ def _spec_of(job: Job, session: Session) -> tuple[Spec, Workspace]:
     if isinstance(config, EvaluateConfig):
         attack = _attack_spec(job, config)
         protocol = config.protocol.completed(usual_repeats(kind_of_target(str(attack.target))))
-        spec = spec.model_copy(update={"attack": attack, "protocol": protocol, "force": config.force})
+        asked = {"attack": attack, "evade": config.evade, "protocol": protocol, "force": config.force}
+        spec = spec.model_copy(update=asked)
     return spec, workspace
 
 

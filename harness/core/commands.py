@@ -33,6 +33,8 @@ def python_call(spec: Spec, store: str | None = None, experiment: str | None = N
     assert attack is not None
     arguments: dict[str, object] = {"name": spec.model.name, "attack": attack.word}
     arguments |= {"samples": protocol.samples, "repeats": protocol.repeats}
+    if spec.data and spec.data.evade:
+        arguments["evade"] = spec.data.evade[0] if len(spec.data.evade) == 1 else list(spec.data.evade)
     if protocol.seed:
         arguments["protocol_seed"] = protocol.seed
     if store:
@@ -91,9 +93,14 @@ def attack_words(attack: AttackSpec) -> list[str]:
 def _data_words(data: DataSource) -> list[str]:
     words = [f"dataset={data.name}"]
     for key, value in data.given.items():
-        if key in ("name", "domain"):
+        if key in ("name", "domain", "evade"):
             continue
         if isinstance(value, tuple) and value and isinstance(value[0], str):
             value = [text_argument(name) for name in value]
         words.append(f"dataset.{key}={text_argument(value) if isinstance(value, str) else spell(value)}")
-    return words
+    return [*words, *evade_words(data)]
+
+
+def evade_words(data: DataSource) -> list[str]:
+    names = [text_argument(name) for name in data.evade]
+    return [f"evade={names[0] if len(names) == 1 else spell(names)}"] if names else []

@@ -14,7 +14,7 @@ from harness.core.fields import Count, NonNegativeCount, Seed, Settings, as_list
 from harness.core.model_spec import Defence, ModelSpec, Recipe
 from harness.core.origin import Interface, SavedModel
 from harness.core.paths import CONF
-from harness.core.source import FILE, DataSource
+from harness.core.source import FILE, ClassNames, DataSource
 
 # An attack that lacks one of these settings would run as if it had not been given, and answer another question.
 THREAT_SETTINGS = ("norm", "targeted", "access", "noise", "decimals", "top_k")
@@ -201,6 +201,8 @@ class Spec(Settings):
     defaults: DataDefaults | None = None
     # The name that the data must have. Its file may have changed since stored runs read it.
     data_name: str | None = None
+    # In place of that of `data`.
+    evade: ClassNames = ()
     attack: AttackSpec | None = None
     protocol: Protocol = Protocol()
     # Cover at least this much of the order, for a group whose other models get samples wrong.

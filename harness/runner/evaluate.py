@@ -17,11 +17,13 @@ from harness.models.classifier import Classifier
 from harness.models.failures import ModelChanged
 from harness.protocol.calls import Observer
 from harness.protocol.clean import clean_predictions
-from harness.protocol.order import blocks, require_within_limits, sample_limit, sample_order
+from harness.protocol.false_positives import harmless_predictions, measured_ids
+from harness.protocol.order import attack_order, blocks, require_within_limits, sample_limit
 from harness.protocol.run import Result, budgets_to_run, run_protocol
 from harness.runner.metering import Meter, is_metered
 from harness.runner.models.served import require_still_served
 from harness.runner.models.stored import delete_damaged_evaluations, whole_model
+from harness.runner.models.thresholds import spent_ids
 from harness.runner.record import Finished, recorded
 from harness.runner.request import Case, Request
 from harness.runner.resume import Unfinished, exclusively
@@ -89,19 +91,19 @@ def work_left(case: Case) -> str | None:
 
 def require_manageable(request: Request) -> None:
     protocol = request.protocol
-    require_within_limits(sample_limit(protocol.samples, len(request.dataset.test)), protocol.repeats)
+    require_within_limits(sample_limit(protocol.samples, request.dataset.test.attackable), protocol.repeats)
 
 
 def positions_needed(classifiers: Sequence[Classifier], dataset: Dataset, samples: int, seed: int) -> int:
     """How much of the order holds `samples` that every model classifies correctly; all of it if none does."""
     split, domain = dataset.test, domain_on(dataset)
-    order = sample_order(len(split), seed)
+    order = attack_order(split, seed)
     any_metered = any(model.metered for model in classifiers)
-    block_ends = (block.stop for block in blocks(len(split)))
+    block_ends = (block.stop for block in blocks(len(order)))
     common = stop = 0
-    while common < samples and stop < len(split):
+    while common < samples and stop < len(order):
         start = stop
-        stop = min(len(split), start + samples - common) if any_metered else next(block_ends)
+        stop = min(len(order), start + samples - common) if any_metered else next(block_ends)
         ids = order[start:stop]
         predictions = [clean_predictions(domain, model, split, ids)["prediction"] for model in classifiers]
         common += int((np.array(predictions) == split.labels[ids]).all(0).sum())
@@ -139,19 +141,26 @@ def _run(
     source: Callable[[], Classifier] | None = None,
 ) -> Result:
     request = case.request
-    return run_protocol(
-        domain_on(request.dataset),
+    domain, split, metered = domain_on(request.dataset), request.dataset.test, is_metered(case.workspace, case.model)
+    spent = spent_ids(case.model, request.dataset, request.whole)
+    result = run_protocol(
+        domain,
         classifier,
         request.attack,
-        request.dataset.test,
+        split,
         request.protocol,
         budgets_to_run(request.attack, [request.eps, *request.curve], stop_early=request.stop_early),
         known=known,
         positions=request.positions,
         random=case.model.behaviour.random,
-        metered=is_metered(case.workspace, case.model),
+        metered=metered,
         source=source or ((lambda: case.source) if request.source else None),
         title=case.title,
         checkpoint=checkpoint,
         observe=observe,
     )
+    if not split.evasion:
+        return result
+    ids = measured_ids(split, request.protocol, spent, metered=metered)
+    harmless = harmless_predictions(domain, classifier, split, ids, result.outcomes.harmless)
+    return replace(result, outcomes=replace(result.outcomes, harmless=harmless))

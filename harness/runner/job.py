@@ -13,6 +13,8 @@ from harness.core.errors import HarnessError, Incompatible, invalid_setting
 from harness.core.source import DataSource
 from harness.core.specs import DEFAULT_ATTACK, REQUEST_KEYS, AttackSpec, Spec
 from harness.domains.catalogue import attack_type, build_attack
+from harness.domains.evasion import evaded_classes, spelt_for
+from harness.domains.model_classes import ModelClasses
 from harness.domains.registry import domain_of, domain_on, require_keys_of_its_domain
 from harness.protocol.attack import Attack
 from harness.protocol.domain import Domain
@@ -20,6 +22,7 @@ from harness.protocol.registry import kind_of_target
 from harness.runner.curves import at_step
 from harness.runner.models.sources import Source, source_of
 from harness.runner.models.stored import RequestedModel
+from harness.runner.models.thresholds import for_classes
 from harness.runner.request import Case, Request, changed_settings, request_for
 from harness.runner.workspace import Workspace
 from harness.store.records.models import StoredModel, all_models, models_matching
@@ -93,8 +96,11 @@ def plan_job(spec: Spec, workspace: Workspace) -> PlannedJob:
     clean = workspace.dataset(data.clean, spec.data_object)
     needed = domain.data.source_for(source.at_hand(domain_on(clean), dry_run=spec.dry_run), clean)
     if needed != clean.source:
-        data = needed.model_copy(update={"corruption": data.corruption, "published": data.published})
+        data = needed.model_copy(update=data.model_dump(include={"corruption", "published", "evade"}))
         clean = workspace.dataset(data.clean, spec.data_object)
+    evaded = _evaded(spec.evade or data.evade, source, clean, dry_run=spec.dry_run)
+    data = data.model_copy(update={"evade": spelt_for(clean, evaded)})
+    source = source_of(for_classes(spec.model, evaded, clean), workspace)
     if (asked := spec.attack) is None:
         return PlannedJob(spec, source, clean, None)
     # Built once for all models, since an attack that cannot be hashed gets a new identity each time.
@@ -107,7 +113,7 @@ def plan_job(spec: Spec, workspace: Workspace) -> PlannedJob:
             f"{dataset.source.path} is no longer {spec.data_name}, which the stored runs used. "
             "Restore it, or evaluate every model on the new data."
         )
-    return PlannedJob(spec, source, clean, request_for(spec, attack, dataset, workspace.store))
+    return PlannedJob(spec, source, clean, request_for(spec, attack, dataset, clean, workspace.store))
 
 
 def expanded(spec: Spec, workspace: Workspace) -> list[Spec]:
@@ -125,6 +131,19 @@ def built_in_type(attack: AttackSpec, domain: Domain) -> type[Attack] | None:
         return None
     kind = kind_of_target(attack.target) if attack.target else attack.name
     return attack_type(kind, domain) if kind else None
+
+
+def _evaded(words: tuple[str, ...], source: Source, whole: Dataset, *, dry_run: bool) -> tuple[int, ...]:
+    """A false-positive rate is that of one class, and its harmless samples cannot also measure an accuracy."""
+    if words:
+        at_hand = source.at_hand(domain_on(whole), dry_run=dry_run)
+        return evaded_classes(words, whole, lambda: ModelClasses.of(at_hand).names)
+    interface = source.settings
+    if not interface.false_positive_rate:
+        return ()
+    if whole.classes > 2 and not interface.flagged:
+        raise HarnessError("model.false_positive_rate needs the class that the model flags. Add evade=CLASS.")
+    return interface.flagged_classes
 
 
 def _data_of(spec: Spec, source: Source) -> DataSource:

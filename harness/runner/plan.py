@@ -99,7 +99,7 @@ def _work_of(job: PlannedJob) -> str:
         attack = request.attack
         # Two Python objects can print alike.
         parts += [attack.label, id(attack) if attack.traits.method.from_python else attack]
-        parts += [request.eps, request.curve, request.stop_early, request.protocol, request.force]
+        parts += [request.dataset.name, request.eps, request.curve, request.stop_early, request.protocol, request.force]
     return repr(parts)
 
 

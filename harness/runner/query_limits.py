@@ -8,6 +8,7 @@ from harness.core.roles import Role
 from harness.core.specs import DEFAULT_ATTACK
 from harness.domains.registry import domain_on
 from harness.models.served.traffic import ASK_FOR_LESS, DEFAULT_MAX_QUERIES
+from harness.protocol.false_positives import measured_ids, threshold_ids
 from harness.protocol.order import most_positions, sample_limit
 from harness.protocol.run import budgets_to_run, runs_once
 from harness.protocol.verify import DRAWS
@@ -16,6 +17,7 @@ from harness.runner.job import PlannedJob
 from harness.runner.metering import MOST_EXCHANGES
 from harness.runner.models.served import has_gaps, requests_to_identify
 from harness.runner.models.stored import RequestedModel
+from harness.runner.models.thresholds import flagging
 from harness.runner.request import Request
 
 # For finding the model's inputs and outputs, its fingerprint, its accuracy and its latency.
@@ -30,6 +32,10 @@ def most_queries(job: PlannedJob) -> float:
     request, stored, workspace = job.request, job.source.stored, job.workspace
     attacks = request and not (stored and work_left(job.on(stored)) is None)
     total = MOST_FOR_CHECKS + (_most_for_attack(job, request) if request and attacks else 0)
+    if not stored and (rate := job.source.settings.false_positive_rate):
+        # The model is checked once more at the chosen threshold.
+        choosing = threshold_ids(flagging(job.dataset, job.source.settings.flagged_classes).test, rate)
+        total += len(choosing) * (DRAWS if _is_random(job) else 1) + MOST_FOR_CHECKS
     if not (server := job.source.server):
         # A function is also run to identify it.
         return total + MOST_FOR_CHECKS
@@ -50,7 +56,7 @@ def most_borrowed(jobs: Sequence[PlannedJob]) -> int:
     for job in borrowers:
         assert job.request is not None
         if others and job.is_metered:
-            samples = sample_limit(job.request.protocol.samples, len(job.request.dataset.test))
+            samples = sample_limit(job.request.protocol.samples, job.request.dataset.test.attackable)
             total += samples * len(job.request.budgets) * (2 * others + 1) * (DRAWS if _is_random(job) else 1)
     return total
 
@@ -101,10 +107,12 @@ def _most_for_attack(job: PlannedJob, request: Request) -> float:
     random, stored = _is_random(job), job.source.stored
     defence = stored.spec.defence if stored else job.spec.model.defence
     draws = DRAWS if random else 1
-    test_size = len(request.dataset.test)
+    test_size = request.dataset.test.attackable
     samples = sample_limit(protocol.samples, test_size)
     positions = most_positions(samples, test_size) if attack.traits.role.breaks_samples else samples
     total = positions * draws
+    if request.dataset.test.evasion:
+        total += len(measured_ids(request.dataset.test, protocol, metered=True)) * draws
     tries = samples * (1 if runs_once(attack, random) else protocol.repeats)
     for budget in budgets_to_run(attack, [request.eps, *request.curve], stop_early=request.stop_early):
         per_try = attack.most_queries(budget, draws)

@@ -13,7 +13,7 @@ from harness.domains.registry import class_names_of, domain_on
 from harness.models.served.traffic import Traffic
 from harness.protocol.display import illustration_file
 from harness.protocol.monitoring import false_alarms
-from harness.protocol.order import sample_limit, sample_order
+from harness.protocol.order import attack_order, sample_limit
 from harness.protocol.run import Result
 from harness.runner.metering import Meter
 from harness.runner.request import Case, Request
@@ -25,6 +25,7 @@ from harness.store.records.attacks import AttackRecord
 from harness.store.records.evaluations import (
     NO_DEVICE,
     SAMPLES_FILE,
+    Evaded,
     Evaluation,
     load_examples,
     load_sample_table,
@@ -143,7 +144,9 @@ def _flags(case: Case, outcomes: Outcomes, earlier: list[Evaluation]) -> Flags:
 
 def _mean_measures(examples: list[Example], outcomes: Outcomes, request: Request) -> dict[str, float]:
     """Return the mean of each measure, over the successes behind the run's success rate."""
-    attacked = np.flatnonzero(outcomes.correct)[: sample_limit(request.protocol.samples, len(request.dataset.test))]
+    attacked = np.flatnonzero(outcomes.correct)[
+        : sample_limit(request.protocol.samples, request.dataset.test.attackable)
+    ]
     is_broken = (outcomes.status(request.eps, request.protocol.repeats)[:, attacked] == Status.BROKEN).any(0)
     broken = set(outcomes.samples["id"][attacked[is_broken]].tolist())
     values: dict[str, list[float]] = {}
@@ -165,8 +168,9 @@ def _evaluation(model: StoredModel, request: Request, attack: AttackRecord, outc
         model_hash=model.hash,
         dataset=request.dataset.name,
         data=request.dataset.source,
-        data_hash=split.hash,
-        test_size=len(split),
+        data_hash=split.key,
+        test_size=split.attackable,
+        evaded=Evaded.of(split, class_names_of(request.dataset, model.behaviour)),
         attack=attack,
         protocol=request.protocol,
         eps=request.eps,
@@ -231,7 +235,7 @@ def _files_for_people(case: Case, examples: list[Example]) -> dict[str, bytes]:
 
 def _rare_classes(request: Request) -> list[tuple[int, int]]:
     split = request.dataset.test
-    return list(rare_classes(split.labels[sample_order(len(split), request.protocol.seed)], len(split)).items())
+    return list(rare_classes(split.labels[attack_order(split, request.protocol.seed)], split.attackable).items())
 
 
 def _sample_table(request: Request, outcomes: Outcomes, flags: Flags) -> bytes:
@@ -240,7 +244,10 @@ def _sample_table(request: Request, outcomes: Outcomes, flags: Flags) -> bytes:
     rows = outcomes.samples["id"].tolist()
     slices = stored_slices(split, rows)
     paths = [split.paths[row] for row in rows if split.paths]
-    classes = {"classes": dataset.class_names, "classes_present": len(set(split.labels.tolist()))}
+    classes = {
+        "classes": dataset.class_names,
+        "classes_present": 1 if split.evasion else len(set(split.labels.tolist())),
+    }
     optional = {
         "flags": flags,
         "minor_slices": split.minor_slices,

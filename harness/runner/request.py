@@ -35,6 +35,8 @@ EXAMPLE_BUDGETS = {"linf": "8/255", "l2": "0.5"}
 class Request:
     attack: Attack
     dataset: Dataset
+    # That data as it is read, without a corruption or a class to evade.
+    whole: Dataset
     eps: float
     eps_is_default: bool = False
     curve: tuple[float, ...] = ()
@@ -83,13 +85,14 @@ class Case:
     @cached_property
     def classifier(self) -> Classifier:
         """The loaded model. On other data than its own, it is first checked to fit."""
-        model, dataset = self.model, self.request.dataset
-        classifier = classifier_of(self.workspace, model, dataset, self.user_model)
+        model, source = self.model, self.request.dataset.source
+        dataset = self.request.dataset if source.corruption else self.request.whole
         if dataset.name != model.spec.dataset and self.request.attack.traits.role.has_labels:
+            classifier = classifier_of(self.workspace, model, dataset, self.user_model)
             # A corruption may rightly take the model down to chance.
             least = 0 if dataset.source.corruption else self.workspace.min_accuracy
             require_fit(model.name, classifier, model.behaviour, dataset, least)
-        return classifier
+        return classifier_of(self.workspace, model, self.request.dataset, self.user_model)
 
     @cached_property
     def source(self) -> Classifier:
@@ -98,7 +101,7 @@ class Case:
         return classifier_of(self.workspace, self.request.source, self.request.dataset, slot="source")
 
 
-def request_for(spec: Spec, attack: Attack, dataset: Dataset, store: Store) -> Request:
+def request_for(spec: Spec, attack: Attack, dataset: Dataset, whole: Dataset, store: Store) -> Request:
     """Return a spec's request, given its built attack and its opened data."""
     asked = spec.attack
     assert asked is not None
@@ -109,6 +112,7 @@ def request_for(spec: Spec, attack: Attack, dataset: Dataset, store: Store) -> R
     return Request(
         attack=attack.for_budgets([budgets.eps, *budgets.curve]),
         dataset=dataset,
+        whole=whole,
         eps=budgets.eps,
         eps_is_default=budgets.eps_is_default,
         curve=budgets.curve,
@@ -175,7 +179,7 @@ def changed_settings(attack: Attack) -> dict[str, str]:
 
 
 def key_of(request: Request, model: StoredModel, attack: AttackRecord) -> str:
-    return units_key(model.hash, request.dataset.test.hash, attack, request.protocol.seed)
+    return units_key(model.hash, request.dataset.test.key, attack, request.protocol.seed)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from harness.protocol.order import sample_limit
 from harness.runner.record import Finished
 from harness.stats.answers import unanswered
 from harness.stats.estimates import bounds_text
-from harness.stats.summary import figures_beyond_attacks
+from harness.stats.summary import false_positive_bounds, figures_beyond_attacks
 from harness.stats.untested import left_out_text
 from harness.store.records.models import StoredModel
 
@@ -21,12 +21,16 @@ def result_text(finished: Finished, *, names_data: bool = False) -> str:
     if names_data:
         title += f" on {evaluation.dataset}"
     reused = " (reused)" if finished.reused else ""
-    notes = [*evaluation.notes, *summary.notes]
+    notes, evaded = [*evaluation.notes, *summary.notes], evaluation.evaded
     if not evaluation.attack.role.is_adversarial:
         headline = _figures_beyond_attacks(finished) + reused
         notes += [*_nan_notes(finished), *_unchanged_notes(finished)]
     elif summary.success_rate_bounds is None:
-        headline = "the model classifies no sample correctly, so there was nothing to attack"
+        does = f"catches no {evaded.name}" if evaded else "classifies no sample correctly"
+        headline = f"the model {does}, so there was nothing to attack"
+    elif evaded:
+        headline = _recall_text(finished, evaded.name) + reused
+        notes += [*summary.failure_notes, *_attack_notes(finished)]
     else:
         repeats = "deterministic" if evaluation.attack.deterministic else f"repeats: {evaluation.protocol.repeats}"
         bound = "" if evaluation.attack.is_strong else "at most "
@@ -39,6 +43,24 @@ def result_text(finished: Finished, *, names_data: bool = False) -> str:
     if finished.traffic:
         notes.append(finished.traffic.text)
     return "\n  ".join([f"{title}: {headline}", *notes])
+
+
+def _recall_text(finished: Finished, name: str) -> str:
+    run, summary = finished.evaluation, finished.summary
+    bound, samples = "" if run.attack.is_strong else "at most ", sample_limit(run.protocol.samples, run.test_size)
+    return (
+        f"recall of {name} {bounds_text(*summary.clean_accuracy_bounds)}, under attack {bound}"
+        f"{bounds_text(*summary.robust_accuracy_bounds)} ({samples:,} samples)"
+        f"{_false_positive_text(finished)}"
+    )
+
+
+def _false_positive_text(finished: Finished) -> str:
+    if not finished.evaluation.evaded:
+        return ""
+    if not (bounds := false_positive_bounds(finished.outcomes)):
+        return ", false-positive rate unknown (the data has no other class)"
+    return f", false-positive rate {bounds_text(*bounds)} ({len(finished.outcomes.harmless):,} samples)"
 
 
 def drop_text(finished: Finished, model: StoredModel) -> str:
@@ -69,7 +91,7 @@ def _attack_notes(finished: Finished) -> list[str]:
     if evaluation.false_alarms:
         notes.append(_detector_note(finished, *evaluation.false_alarms))
     samples = evaluation.protocol.samples
-    if samples != "all" and correct < min(samples, evaluation.test_size):
+    if samples != "all" and not evaluation.evaded and correct < min(samples, evaluation.test_size):
         tried = "test samples" if evaluation.positions == evaluation.test_size else "samples tried"
         notes.append(f"Only {correct} of the {evaluation.positions} {tried} are classified correctly.")
     if evaluation.eps == UNBUDGETED and evaluation.attack.method.starts_adversarial:
@@ -85,7 +107,8 @@ def _proof_notes(finished: Finished) -> list[str]:
     if not proved:
         return []
     if proved == held:
-        return ["Every sample that held is proved safe, so no attack can bring the robust accuracy lower."]
+        figure = "recall" if run.evaded else "robust accuracy"
+        return [f"Every sample that held is proved safe, so no attack can bring the {figure} lower."]
     return [f"Of the {held:,} samples that held, {proved:,} are proved safe. The solver left the others open."]
 
 
@@ -108,9 +131,10 @@ def _figures_beyond_attacks(finished: Finished) -> str:
     parts = []
     for name, steps in figures.items():
         values = " / ".join(bounds_text(*bounds) for bounds in steps)
-        parts.append(f"{name.replace('_', ' ')} {values}")
+        words = name.replace("_", " ")
+        parts.append(f"{words.replace('accuracy', f'recall of {run.evaded.name}') if run.evaded else words} {values}")
     by_severity = " by severity" if len(figures.get("corruption_error", ())) > 1 else ""
-    return f"{', '.join(parts)}{by_severity} ({samples} samples)"
+    return f"{', '.join(parts)}{by_severity} ({samples} samples){_false_positive_text(finished)}"
 
 
 def _unchanged_notes(finished: Finished) -> list[str]:

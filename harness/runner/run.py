@@ -142,9 +142,9 @@ def run_job(job: PlannedJob) -> JobResult:
         if job.spec.model.step is not None:
             log_step(workspace.store, job.spec.model, finished)
     data, role = request.dataset.source, request.attack.traits.role
-    is_other_data = request.dataset.name != model.spec.dataset
+    is_other_data = request.whole.name != model.spec.dataset or bool(data.corruption)
     text = result_text(finished, names_data=is_other_data or data.is_part)
-    if is_other_data and role is Role.CLEAN:
+    if is_other_data and role is Role.CLEAN and not data.evade:
         text += drop_text(finished, model)
     return JobResult(
         status="reused" if finished.reused else "done",

@@ -18,6 +18,7 @@ from harness.core.fields import Count, Settings, flatten
 from harness.core.model_spec import ModelSpec
 from harness.core.source import MEMORY, DataSource
 from harness.core.specs import DataObject
+from harness.domains.evasion import with_evasion
 from harness.domains.registry import corrupted, domain_of
 from harness.models.served.traffic import Counts, Traffic
 from harness.runner.session import Session
@@ -68,6 +69,8 @@ class Workspace:
         """Open the data once for all jobs. `samples` are those of a source in memory."""
 
         def opened() -> Dataset:
+            if source.evade:
+                return with_evasion(self.dataset(source.model_copy(update={"evade": ()}), samples), source)
             if source.corruption:
                 return corrupted(self.dataset(source.clean, samples), source)
             if samples:

@@ -44,7 +44,7 @@ TEXT_KEYS = frozenset(
 # These lists may be written without brackets.
 COMMA_LIST_KEYS = frozenset({"attacks", "by", "dataset.text", "dataset.classes", "model.classes"})
 ATTACK_KEYS = ("attack", "attacks", "attack.stages")
-TEXT_LIST_KEYS = frozenset({"models", "exclude", "out", "slices", "attack.stages", *COMMA_LIST_KEYS})
+TEXT_LIST_KEYS = frozenset({"models", "exclude", "out", "slices", "evade", "attack.stages", *COMMA_LIST_KEYS})
 
 WORD = re.compile(r"(?P<prefix>~|\+{0,2})(?P<key>\w[\w./-]*)(=(?P<value>.*))?", re.ASCII | re.DOTALL)
 QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
@@ -172,7 +172,8 @@ def _text_values(word: str, key: str, value: str, *, multirun: bool) -> tuple[st
         # A comma has cut a function in two.
         raise _unreadable(word)
     if _is_text_list(key):
-        lists = items if len(items) > 1 and all(map(_is_bracketed, items)) else [value]
+        is_sweep = len(items) > 1 and (key == "evade" or all(map(_is_bracketed, items)))
+        lists = items if is_sweep else [value]
         return tuple(_as_text_list(key, text) for text in lists)
     if not any(items) and key != "attack" and not key.startswith("tags."):
         raise HarnessError(f"{key}= has no value. Give it one, or leave it out.")

@@ -21,10 +21,15 @@ from harness.models.classifier import Classifier
 from harness.models.network import Network
 from harness.models.scores import LOGIT_NOTE, MULTI_LABEL_FIX, ONE_LABEL_FIX, class_column
 from harness.models.seeding import seeded
+from harness.protocol.clean import clean_predictions
+from harness.protocol.order import sample_order
 from harness.runner.models.loading import adapt_to
+from harness.stats.detection import auroc
+from harness.stats.rare_classes import ENOUGH_OF_A_CLASS
 
 SAMPLES_JUDGED = 300
 SAMPLES_PER_TRY = 75
+METERED_OF_A_CLASS = 10
 MOST_CLASSES_NAMED = 12
 # Another setting is named only if it gains this much accuracy.
 CLEAR_GAIN = 0.3
@@ -65,6 +70,8 @@ def require_fit(
     if unadapted and LOGIT_NOTE in behaviour.notes:
         _require_a_logit(name, model, dataset, samples, *unadapted)
     accuracy = accuracy_of(samples)
+    if min_accuracy is None and near_chance(samples) and _tells_classes_apart(model, dataset, samples):
+        return
     too_low = near_chance(samples) if min_accuracy is None else accuracy < min_accuracy
     # Wrong preprocessing does not always take a model all the way down to chance.
     worth_a_look = too_low or (min_accuracy is None and unadapted and accuracy < 1 - CLEAR_GAIN)
@@ -99,6 +106,28 @@ def require_fit(
         + "".join(f"  - {cause}\n" for cause in causes)
         + "To go on regardless, add min_accuracy=0."
     )
+
+
+def _tells_classes_apart(model: Classifier, dataset: Dataset, first: Records) -> bool:
+    """Whether a model that seems to guess only had too few samples of a class, or a threshold far to one side."""
+    split = dataset.test
+    order = sample_order(len(split), 0)
+    classes, counts = np.unique(split.labels, return_counts=True)
+    if len(classes) > MOST_CLASSES_NAMED:
+        return False
+    enough = METERED_OF_A_CLASS if model.metered else ENOUGH_OF_A_CLASS
+    scarce = [label for label in classes[2 * counts < counts.max()] if (first["label"] == label).sum() < enough]
+    more = [order[split.labels[order] == label][:enough] for label in scarce[: 1 if model.metered else None]]
+    parts = [clean_predictions(domain_on(dataset), model, split, ids) for ids in more]
+    samples = np.concatenate([first[~np.isin(first["id"], [each for ids in more for each in ids])], *parts])
+    if not near_chance(samples):
+        return True
+    if not (point := model.operating_point):
+        return False
+    # Each lead is that of the sample's own label.
+    is_flagged = np.isin(samples["label"], point.classes)
+    flagged, others = samples["lead"][is_flagged], -samples["lead"][~is_flagged]
+    return bool(len(flagged) and len(others)) and auroc(flagged, others)[1][0] > 0.5
 
 
 def _misses_rare_classes(name: str, samples: Records, dataset: Dataset, behaviour: Behaviour) -> HarnessError:

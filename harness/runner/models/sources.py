@@ -41,6 +41,11 @@ class Source(ABC):
         return None
 
     @property
+    def settings(self) -> Interface:
+        """How the model's outputs are read."""
+        return self.stored.spec.interface if self.stored else Interface()
+
+    @property
     def server(self) -> tuple[Served, Interface] | None:
         """Where the model answers and how it is asked, if it is served."""
         return None
@@ -127,6 +132,10 @@ class FromUser(Source):
     is_users = True
     interface: Interface
 
+    @property
+    def settings(self) -> Interface:
+        return self.interface
+
     @abstractmethod
     def network(self, domain: Domain) -> Network: ...
 
@@ -196,7 +205,9 @@ class InMemory(FromUser):
     def network(self, domain: Domain) -> Network:
         workspace = self.workspace
         load = partial(from_object, self.handed.model, self.interface.output, workspace.device, domain)
-        network = workspace.session.networks_of_objects.once((id(self.handed), domain.adapter.key), load)
+        network = workspace.session.networks_of_objects.once(
+            (id(self.handed.model), self.interface.output, domain.adapter.key), load
+        )
         return counted(network, workspace.counts, workspace.max_queries)
 
     def user_model(self, dataset: Dataset) -> UserModel:
@@ -205,7 +216,7 @@ class InMemory(FromUser):
     @property
     def key(self) -> str:
         # Two networks of one architecture print alike.
-        return repr(self.request.model_copy(update={"source": id(self.handed)}))
+        return repr(self.request.model_copy(update={"source": (id(self.handed.model), self.interface)}))
 
 
 def source_of(request: ModelRequest, workspace: Workspace) -> Source:

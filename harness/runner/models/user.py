@@ -13,19 +13,21 @@ from harness.core.errors import HarnessError
 from harness.core.hashing import digest
 from harness.core.model_spec import ModelSpec
 from harness.core.origin import LOGGED_FUNCTION, Interface, Origin, SavedModel
-from harness.domains.registry import domain_on
+from harness.domains.registry import class_names_of, domain_on
 from harness.models.adapt import Adapted
 from harness.models.classifier import Classifier
 from harness.models.loaders.bundle import Bundle, factory_model, folder_bundle, hub_model, saved_model
 from harness.models.network import Network, untrusted
 from harness.models.served.counted import counted
 from harness.protocol.domain import Domain
+from harness.protocol.false_positives import chosen_threshold
 from harness.runner.models.consent import has_consent, remember_consent
 from harness.runner.models.defences import defended_behaviour, with_defence
 from harness.runner.models.diagnosis import require_fit
 from harness.runner.models.identity import identified, identity_notes, require_unchanged, was_misread
 from harness.runner.models.loading import adapt_to, framework_of, load_network, require_checkpoint_for_state
 from harness.runner.models.served import stored_endpoint
+from harness.runner.models.thresholds import flagging
 from harness.runner.session import Slot
 from harness.runner.workspace import Workspace, config_file, versions
 from harness.store.mlflow.logged_models import fetched, is_logged_model, is_model_uri, native_file
@@ -87,6 +89,11 @@ def store_user_model(
     network = user_model.network()
     interface = user_model.origin.interface
     adapted = user_model.adapted or adapt_to(dataset, network, interface, workspace.batch_size)
+    if rate := interface.false_positive_rate:
+        flagged = flagging(dataset, interface.flagged_classes)
+        defended = with_defence(workspace, adapted.classifier, spec.defence, dataset)
+        interface = interface.at_threshold(chosen_threshold(domain_on(dataset), defended, flagged.test, rate))
+        adapted = adapt_to(dataset, network, interface, workspace.batch_size)
     require_fit(
         name,
         adapted.classifier,
@@ -98,9 +105,10 @@ def store_user_model(
     )
     kept_loaded(workspace, spec, dataset, lambda: adapted.classifier)
     classifier = with_defence(workspace, adapted.classifier, spec.defence, dataset)
-    behaviour = adapted.behaviour.model_copy(
-        update={"notes": adapted.behaviour.notes + identity_notes(user_model.origin)}
-    )
+    point = adapted.behaviour.operating_point
+    decision = (point.text(class_names_of(dataset, adapted.behaviour)),) if point else ()
+    notes = (*adapted.behaviour.notes, *decision, *identity_notes(user_model.origin))
+    behaviour = adapted.behaviour.model_copy(update={"notes": notes})
     behaviour = defended_behaviour(workspace, behaviour, spec.defence, dataset, classifier.device)
     domain = domain_on(dataset)
     predictions = first_predictions(domain, classifier, dataset)

@@ -7,9 +7,9 @@ from functools import reduce
 from typing import Any, Self
 
 from harness.core.budgets import Budget, format_budget, parse_budget
-from harness.core.dataset import Split
+from harness.core.dataset import Split, class_name
 from harness.core.examples import Example, examples_from_bytes, examples_to_bytes
-from harness.core.fields import Record, flatten, spell
+from harness.core.fields import Record, Settings, flatten, spell
 from harness.core.hashing import digest
 from harness.core.outcomes import Outcomes
 from harness.core.specs import Protocol
@@ -30,8 +30,26 @@ FEW_VALUES = 20
 RARE = "(rare values)"
 
 
+class Evaded(Settings):
+    """The class that `evade` named."""
+
+    name: str
+    # See `core.dataset.Evasion`.
+    classes: tuple[int, ...]
+    label: int
+    # How many harmless samples the data has. `test_size` counts only the others.
+    harmless: int
+
+    @classmethod
+    def of(cls, split: Split, class_names: Sequence[str]) -> Self | None:
+        if not (evasion := split.evasion):
+            return None
+        name = class_name(class_names, evasion.label)
+        return cls(name=name, classes=evasion.classes, label=evasion.label, harmless=int(evasion.harmless.sum()))
+
+
 class Evaluation(Record):
-    later_fields = ("measures", "false_alarms", "lenders", "frozen_below")
+    later_fields = ("measures", "false_alarms", "lenders", "frozen_below", "evaded")
 
     run_id: str = ""
     ended: float = 0
@@ -43,6 +61,7 @@ class Evaluation(Record):
     data: StoredSource
     data_hash: str
     test_size: int
+    evaded: Evaded | None = None
     attack: AttackRecord
     protocol: Protocol
     eps: Budget
@@ -159,6 +178,7 @@ def save_evaluation(
             "attack.eps": format_budget(evaluation.eps),
             "attack.curve": ", ".join(map(format_budget, evaluation.curve)),
             "attack.norm": attack.norm,
+            **({"evade": evaluation.evaded.name} if evaluation.evaded else {}),
             "model_hash": evaluation.model_hash,
             "data_hash": evaluation.data_hash,
         },

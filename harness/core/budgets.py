@@ -11,6 +11,8 @@ from pydantic import BeforeValidator, PlainSerializer
 Norm = Literal["linf", "l2", "l1", "l0"]
 # What a budget is measured in: a key of some domain's `threats`.
 Measure = str
+# The measure of changes to a table's row at the schema's prices.
+COST = "cost"
 # Where reports do not show the key itself.
 NORM_NAMES: dict[str, str] = {
     "linf": "Linf",

@@ -23,6 +23,8 @@ class Threat(ABC):
     """
 
     norm: Measure
+    # What a budget is measured in, where that is not the domain's `Display.units`.
+    units: ClassVar[str | None] = None
 
     def apply(self, originals: "Tensor", change: "Tensor", budget: float) -> "tuple[Tensor, Tensor]":
         """Return the changed inputs, and the size of each row's change."""

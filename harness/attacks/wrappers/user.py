@@ -218,8 +218,8 @@ class UserSampleAttack(UserAttack):
         deterministic: Run it once for all repeats.
     """
 
-    norms = ("characters", "words", "linf", "l2", "l1", "l0")
-    norm: Literal["characters", "words", "linf", "l2", "l1", "l0"]
+    norms = ("characters", "words", "linf", "l2", "l1", "l0", "cost")
+    norm: Literal["characters", "words", "linf", "l2", "l1", "l0", "cost"]
     access: Literal["scores", "labels"] = "scores"
     deterministic: bool = False
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.core.budgets import Measure
+from harness.core.budgets import COST, Measure
 from harness.core.dataset import Dataset, Split
 from harness.core.errors import HarnessError
 from harness.core.examples import Example
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from harness.models.inputs import Adapter
 
 SUGGESTED_ATTACKS = {
-    Purpose.STRONGEST: SuggestedAttack("strongest", ("l0", "linf", "l2")),
+    Purpose.STRONGEST: SuggestedAttack("strongest", ("l0", "linf", "l2", COST)),
     Purpose.PROOF: SuggestedAttack("exact"),
     Purpose.CORRUPTION: SuggestedAttack("corruption", role=Role.CORRUPTION, example="corruption.numeric_noise@3"),
     Purpose.SHIFT: SuggestedAttack("clean", role=Role.CLEAN),

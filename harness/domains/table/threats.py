@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, get_args
 
-from harness.core.budgets import UNBUDGETED, Measure, Norm
+from harness.core.budgets import COST, UNBUDGETED, Measure, Norm, format_budget
 from harness.core.dataset import Shape
 from harness.core.errors import HarnessError
 from harness.core.outcomes import Cause
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from harness.domains.table.rows.schema import Schema
+
+FEATURES_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,35 @@ class RowThreat(DistanceThreat):
         return f"If an attacker may move each number by up to {100 * budget:.3g}% of its range, as the schema allows"
 
 
+@dataclass(frozen=True)
+class CostThreat(RowThreat):
+    """Any change that the schema allows, at the sum of the schema's prices."""
+
+    units = "the sum of the schema's prices"
+
+    def require_budget(self, budget: float, title: str, shape: Shape | None = None) -> None:
+        features = self.schema.features if self.schema else ()
+        if names := [feature.name for feature in features if feature.mutable and feature.cost is None]:
+            more = f" and {len(names) - FEATURES_NAMED:,} more" if len(names) > FEATURES_NAMED else ""
+            raise HarnessError(
+                f"attack.norm=cost needs a price for each feature that may change, and dataset.schema has none for "
+                f"{', '.join(names[:FEATURES_NAMED])}{more}. Give each a `cost` or `mutable: false`. One that is free, "
+                "or only follows from others, has `cost: 0`."
+            )
+        # A budget of zero stands for no attack.
+        if budget == 0 and (free := [feature.name for feature in features if feature.cost == 0]):
+            raise HarnessError(f"{free[0]} changes for free, so {title} needs a budget above 0. Give a small one.")
+
+    def frozen_below(self) -> dict[str, float]:
+        assert self.schema is not None
+        stepping = (feature for feature in self.schema.features if feature.can_change and feature.is_whole)
+        return {feature.name: feature.price for feature in stepping}
+
+    def in_words(self, budget: float) -> str:
+        limit = "any amount" if budget == UNBUDGETED else f"up to {format_budget(budget)}"
+        return f"If an attacker may spend {limit} on each row, at the schema's prices"
+
+
 def _to_set_norm(norm: Norm) -> str:
     return f'add attack.norm={norm}, or in Python attack_settings={{"norm": "{norm}"}}'
 
@@ -59,5 +90,6 @@ def _to_set_norm(norm: Norm) -> str:
 # `Tables.threat` adds the schema of the data.
 THREATS: dict[Measure, Callable[[Measure], Threat]] = {
     **dict.fromkeys(get_args(Norm), lambda norm: RowThreat(norm, None)),
+    COST: CostThreat,
     "severity": Severity,
 }

@@ -127,7 +127,7 @@ def test_an_attack_that_tries_no_change_shows_no_robustness(evaluate):
     ("evaluate", "attack", "settings", "message"),
     [
         (on_texts, spoil, {"norm": "linf"}, "characters or words"),
-        (on_rows, spoil, {"norm": "l1"}, "linf or l2 or l0"),
+        (on_rows, spoil, {"norm": "l1"}, "linf or l2 or l0 or cost"),
         (on_texts, spoil, {"access": "gradients"}, "attack.access=gradients is not valid"),
         (on_texts, spoil, {"eot": 3}, "eot"),
         (on_texts, lambda model, inputs, labels, eps: inputs[1:], {}, "one text per input"),

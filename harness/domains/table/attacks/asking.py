@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from harness.core.budgets import COST
 from harness.core.outcomes import Cause
 from harness.domains import luck
 from harness.domains.table.attacks.base import Found
@@ -26,11 +27,12 @@ class Asking:
         self._confirms = doubts_luck and model.random
         # A success, or else the valid row within the budget that came nearest to one.
         self.rows = region.clean[:, 0].clone()
-        # In L2, the nearest mistake beyond the budget, and its distance.
+        # In L2 the nearest mistake beyond the budget, in `cost` the cheapest of all, and its distance.
         self.nearest = self.rows.clone()
         self.nearest_sizes = torch.full((len(goal),), torch.inf, dtype=torch.float64)
         self.queries = torch.zeros(len(goal), dtype=torch.long)
         self.broken = torch.zeros(len(goal), dtype=torch.bool)
+        # The solver has shown that there is no success, or in `cost` no cheaper one.
         self.proved = torch.zeros_like(self.broken)
         self.tried = torch.zeros_like(self.broken)
         self.unanswered = torch.zeros_like(self.broken)
@@ -57,6 +59,12 @@ class Asking:
         return self.is_open & (self.left > 0)
 
     @property
+    def may_get_cheaper(self) -> Tensor:
+        """Return the rows that go on in `cost`, where a success ends only the search on a random model."""
+        is_improvable = self.broken & ~self.proved & (self.nearest_sizes > 0) & (not self.model.random)
+        return (self.is_open | is_improvable) & (self.left > 0)
+
+    @property
     def is_flat(self) -> Tensor:
         """Return whether all answers within the budget have been the same."""
         return self._highest <= self._lowest
@@ -78,9 +86,20 @@ class Asking:
         self.unanswered[rows] |= (counts & losses.isnan()).any(1)
         losses = losses.masked_fill(losses.isnan(), -torch.inf)
         self._note(rows, candidates, losses.masked_fill(~counts, -torch.inf), fooled & counts)
-        if self.region.norm == "l2" and (fooled & ~counts).any():
-            self._note_nearest(rows, candidates, fooled)
+        if self.region.norm == COST or (self.region.norm == "l2" and (fooled & ~counts).any()):
+            self.note_mistakes(rows, candidates, fooled)
         return losses, fooled, is_asked
+
+    def note_mistakes(self, rows: Tensor, candidates: Tensor, fooled: Tensor) -> None:
+        """Keep each row's nearest mistake. In `cost` it replaces a dearer success."""
+        region = self.region[rows]
+        sizes = region.schema.lengths(candidates, region.clean, region.norm)
+        sizes, best = sizes.masked_fill(~fooled, torch.inf).min(1)
+        nearer = sizes < self.nearest_sizes[rows]
+        self.nearest[rows[nearer]], self.nearest_sizes[rows[nearer]] = candidates[nearer, best[nearer]], sizes[nearer]
+        if region.norm == COST and not self.model.random:
+            cheaper = rows[nearer & self.broken[rows]]
+            self.rows[cheaper] = self.nearest[cheaper]
 
     def found(self) -> Found:
         causes = np.where(self.unanswered & self.is_open, Cause.NAN_OUTPUT, Cause.NONE).astype(np.int8)
@@ -107,18 +126,12 @@ class Asking:
             hits, fools = self._drawn_again(rows, chosen, fools)
         most_hits = self._most_hits[rows]
         is_better = fools | (hits > most_hits) | ((most_hits == 0) & (highest > self._highest[rows]))
+        is_better &= ~self.broken[rows]
         self.rows[rows[is_better]] = chosen[is_better]
-        self.broken[rows] = fools
+        self.broken[rows] |= fools
         self._most_hits[rows] = most_hits.maximum(hits)
         self._highest[rows] = self._highest[rows].maximum(highest)
         self._lowest[rows] = self._lowest[rows].minimum(losses.where(losses.isfinite(), torch.inf).amin(1))
-
-    def _note_nearest(self, rows: Tensor, candidates: Tensor, fooled: Tensor) -> None:
-        region = self.region[rows]
-        sizes = region.schema.changes(candidates, region.clean).norm(dim=2)
-        sizes, best = sizes.masked_fill(~fooled, torch.inf).min(1)
-        nearer = sizes < self.nearest_sizes[rows]
-        self.nearest[rows[nearer]], self.nearest_sizes[rows[nearer]] = candidates[nearer, best[nearer]], sizes[nearer]
 
     def _drawn_again(self, rows: Tensor, chosen: Tensor, fools: Tensor) -> tuple[Tensor, Tensor]:
         """Return how often each fooled the model before it was given up, and whether it was kept to the end."""

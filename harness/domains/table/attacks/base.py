@@ -3,14 +3,15 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from harness.core.budgets import Measure, Norm
+from harness.core.budgets import COST, Measure, Norm
+from harness.core.dataset import Shape
 from harness.core.outcomes import Cause
 from harness.domains.table.attacks.undoing import Undoing
 from harness.domains.table.domain import Tables
@@ -21,9 +22,11 @@ from harness.protocol.attack import Attack
 from harness.protocol.batch import AttackBatch, Proposal, part_of
 from harness.protocol.goal import Goal
 from harness.protocol.rows import ActiveRows
+from harness.protocol.threat import Threat
 
 # Rows are attacked in parts of this many cells, so that memory does not grow with the table.
 CELLS_AT_ONCE = 32_000
+RowNorm = Literal[Norm, "cost"]
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class Found:
     causes: NDArray[np.int8]
     # Whether the model was shown a valid row other than the clean one. A proof needs none.
     tried: Tensor | bool = True
-    # See `core.outcomes.TRIAL`.
+    # See `core.outcomes.TRIAL`. In the norm `cost`, a success is settled only if it is the cheapest.
     settled: Tensor | bool = False
 
 
@@ -45,20 +48,29 @@ class RowAttack(Attack):
 
     Args:
         eps: In `linf`, a share of each feature's range. The default is 0.05, or 0.5 in `l2`, or 1 feature in `l0`.
-        norm: `linf` or `l2`, over the changes as shares of each feature's range; or `l0`, the features changed.
+            `cost` has no default, and takes `inf` for no limit.
+        norm: `linf` or `l2`, over the changes as shares of each feature's range; `l0`, the features changed; or
+            `cost`, the sum of the schema's prices.
     """
 
-    norms: ClassVar[tuple[Measure, ...]] = ("linf", "l2", "l0")
+    norms: ClassVar[tuple[Measure, ...]] = ("linf", "l2", "l0", COST)
     # Each call of a model has a cost of its own, which many rows should share.
     call_length = 12
     unchanged_fix = (
         "It found no other valid row. If the budget lets no feature move, raise it or add attack.norm=l0. Write each "
         "equation as `feature == expression`, or use attack=exact."
     )
-    norm: Norm = "linf"
+    norm: RowNorm = "linf"
 
     @abstractmethod
     def find(self, model: Classifier, batch: AttackBatch, region: Region) -> Found: ...
+
+    def checked_budget(self, budget: float, threat: Threat, shape: Shape) -> float:
+        if self.norm != COST:
+            return super().checked_budget(budget, threat, shape)
+        # Without a limit, what counts is how much the successes cost.
+        threat.require_budget(budget, self.label, shape)
+        return budget
 
     def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         schema = schema_of(batch)

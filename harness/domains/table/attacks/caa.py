@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from harness.attacks.cascade import Cascade
-from harness.core.budgets import Norm
 from harness.core.fields import Queries, Steps
+from harness.domains.table.attacks.base import RowNorm
 from harness.domains.table.attacks.capgd import CAPGD
 from harness.domains.table.attacks.search import Search
 from harness.models.classifier import Classifier
@@ -21,7 +21,7 @@ class CAA(Attack):
 
     Args:
         eps: In `linf`, a share of each feature's range. The default is 0.05, or 0.5 in `l2`, or 1 feature in `l0`.
-        norm: `linf`, `l2` or `l0`.
+        norm: `linf`, `l2`, `l0` or `cost`.
         steps: How many steps CAPGD takes from each of its two starts.
         queries: The search's hard limit per row.
         targeted: Aim each row at a random other class.
@@ -30,7 +30,7 @@ class CAA(Attack):
     kind = "caa"
     revision = 2
     norms = CAPGD.norms
-    norm: Norm = "linf"
+    norm: RowNorm = "linf"
     steps: Steps = 10
     queries: Queries = 2000
     targeted: bool = False

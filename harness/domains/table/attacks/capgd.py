@@ -9,6 +9,7 @@ from torch import Tensor
 
 from harness.attacks.gradients import log_odds_loss, margin_loss, unusable
 from harness.attacks.noise import uniform_rows
+from harness.core.budgets import COST
 from harness.core.fields import Steps
 from harness.core.outcomes import Cause
 from harness.domains.table.attacks.asking import Asking
@@ -96,7 +97,8 @@ class _Descent:
     def _run(self, start: Tensor, steps: int) -> None:
         region = self._region
         point = previous = start
-        size = torch.full((len(point), 1, 1), 2.0 if region.norm == "l0" else 2 * region.budget, dtype=point.dtype)
+        first_size = 2.0 if region.norm in ("l0", COST) else 2 * region.budget
+        size = torch.full((len(point), 1, 1), first_size, dtype=point.dtype)
         checkpoints = {math.ceil(share * steps) for share in CHECKPOINTS}
         last = torch.full((len(point),), -torch.inf)
         gains: list[Tensor] = []
@@ -146,7 +148,10 @@ class _Descent:
         changes = region.schema.changes(points.clamp(region.low, region.high), region.clean)
         at_bound = (gradient == 0) & (changes != 0)
         # In L0 the changes stay that gain the most. One that has reached its bound has been worth the most so far.
-        return region.projected(points, (gradient * changes).masked_fill(at_bound, torch.inf))
+        gains = gradient * changes
+        if region.norm == COST:
+            gains = (gains / region.schema.costs(points.clamp(region.low, region.high), region.clean)).nan_to_num(0)
+        return region.projected(points, gains.masked_fill(at_bound, torch.inf))
 
     def _try(self, candidates: Tensor) -> None:
         rows = (self._region.contains(candidates)[:, 0] & ~self.broken).nonzero()[:, 0]

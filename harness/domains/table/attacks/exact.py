@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from harness.core.budgets import COST
 from harness.core.fields import Positive
 from harness.core.outcomes import Cause
 from harness.domains.table.attacks.base import Found, RowAttack
@@ -26,6 +27,8 @@ from harness.protocol.goal import Goal, Misclassify
 from harness.protocol.traits import Method, Traits
 
 _ENCODINGS: WeakKeyDictionary[TableReader, Encoding] = WeakKeyDictionary()
+# A success is the cheapest once it is proved that none costs this share less. The program is looser than 1e-5.
+CHEAPER = 1e-3
 
 
 class Exact(RowAttack):
@@ -35,13 +38,14 @@ class Exact(RowAttack):
     https://arxiv.org/abs/1509.07892
 
     Args:
-        norm: `linf`, over the changes as shares of each feature's range; or `l0`, the features changed.
+        norm: `linf`, over the changes as shares of each feature's range; `l0`, the features changed; or `cost`, the
+            sum of the schema's prices, in which it finds the cheapest success.
         seconds: The time limit per row, at which its outcome is unknown.
     """
 
     kind = "exact"
     revision = 2
-    norms = ("linf", "l0")
+    norms = ("linf", "l0", COST)
     seconds: Positive = 10
 
     @property
@@ -49,7 +53,8 @@ class Exact(RowAttack):
         method = Method(proves=True, counts_queries=False)
         return Traits(norm=self.norm, access="structure", deterministic=True, method=method)
 
-    def find(self, model: Classifier, batch: AttackBatch, region: Region) -> Found:
+    def find(self, model: Classifier, batch: AttackBatch, region: Region, known: Tensor | None = None) -> Found:
+        """`known` has a row for each, which may be a success."""
         if not isinstance(model.reader, TableReader):
             raise cannot_encode("a network, a function or a model behind a defence")
         if not model.reader.has_own_answers:
@@ -66,17 +71,23 @@ class Exact(RowAttack):
         inputs, scores = encoding.inputs(clean.numpy()), encoding.scores(clean.numpy())
         rows = clean.clone()
         broken = torch.zeros(len(batch), dtype=torch.bool)
+        settled = torch.zeros_like(broken)
         causes = np.zeros(len(batch), np.int8)
         for row in range(len(batch)):
             solver = _Solver(model, batch.goal[row : row + 1], region[row : row + 1], time.monotonic() + self.seconds)
+            if known is not None and self.norm == COST:
+                solver.try_rows(known[row : row + 1])
             try:
                 own = _own_score(scores[row], encoding.tolerance(inputs[row]), positions.get(int(batch.labels[row])))
-                causes[row] = solver.settle(encoding, inputs[row], scores[row], own)
+                if not solver.broken:
+                    causes[row] = solver.settle(encoding, inputs[row], scores[row], own)
+                if self.norm == COST and causes[row] == Cause.NONE:
+                    settled[row] = not solver.broken or solver.cheapen(encoding, inputs[row], scores[row], own)
             except Unsettled as unsettled:
                 causes[row] = Cause.NONE if solver.broken else unsettled.cause
             rows[row], broken[row] = solver.row, solver.broken
             batch.report((row + 1) / len(batch))
-        return Found(rows, torch.zeros(len(batch), dtype=torch.long), broken, causes)
+        return Found(rows, torch.zeros(len(batch), dtype=torch.long), broken, causes, settled=settled)
 
 
 def _encoding_of(reader: TableReader) -> Encoding:
@@ -120,8 +131,22 @@ class _Solver:
             if not is_settled:
                 cause = Cause.TOO_CLOSE
         if not self._region.contains(self.row[None, None]):
-            self._try(problem.any_rows())
+            self.try_rows(problem.any_rows())
         return Cause.NONE if self.broken else cause
+
+    def cheapen(self, encoding: Encoding, inputs: NDArray[Any], scores: NDArray[Any], own: int) -> bool:
+        """Replace the success by ever cheaper ones. Return whether the last is proved to be the cheapest."""
+        schema, clean = self._region.schema, self._region.clean[:, 0]
+        while cost := float(schema.lengths(self.row, clean[0], COST)):
+            region = Region.around(clean, schema, COST, cost * (1 - CHEAPER))
+            cheaper = _Solver(self._model, self._goal, region, self._deadline)
+            try:
+                cause = cheaper.settle(encoding, inputs, scores, own)
+            finally:
+                self.row = cheaper.row if cheaper.broken else self.row
+            if not cheaper.broken:
+                return cause in (Cause.NONE, Cause.BREAKS_SCHEMA)
+        return True
 
     def _settles_by_cells(self, encoding: Encoding) -> bool:
         """Where one feature may change, trees are asked about a row in each cell, which is far quicker than a program.
@@ -144,7 +169,7 @@ class _Solver:
             candidates = region.clean[0].repeat(len(part), 1)
             candidates[torch.arange(len(part)), part[:, 0].long()] = part[:, 1]
             fooling = candidates[self._fooled(candidates)] if len(part) else candidates
-            self._try(fooling)
+            self.try_rows(fooling)
             if self.broken:
                 return True
             is_safe &= not len(fooling)
@@ -155,11 +180,11 @@ class _Solver:
         contest = problem.contest(own, other)
         tried_clearly = False
         while solution := contest.solve(clearly=False):
-            self._try(solution.rows)
+            self.try_rows(solution.rows)
             if not (self.broken or tried_clearly):
                 tried_clearly = True
                 clear = contest.solve(clearly=True)
-                self._try(clear.rows if clear else None)
+                self.try_rows(clear.rows if clear else None)
             if self.broken:
                 return True
             # The model's answer on one row that ends in these leaves, valid or not, holds for all that do.
@@ -168,7 +193,8 @@ class _Solver:
             contest.exclude(solution)
         return True
 
-    def _try(self, candidates: Tensor | None) -> None:
+    def try_rows(self, candidates: Tensor | None) -> None:
+        """Keep the first valid row that fools the model, or else any valid one."""
         if candidates is None:
             return
         valid = candidates[self._region.contains(candidates[None])[0]]

@@ -69,7 +69,7 @@ class Choices:
             values = wider.where(region.movable & ~region.schema.is_category & (widths > 1), values)
         if region.norm != "linf":
             # With Gumbel's noise, the order of the keys is a weighted draw without replacement.
-            values = _packed(region, values, keys - (-order.log()).log(), widths * region.budget)
+            values = region.packed(values, keys - (-order.log()).log(), widths * region.budget)
         self._chosen = chosen.mT
         self._used = ((values != region.clean) | (region.norm == "linf")).mT
         return values
@@ -90,17 +90,6 @@ class Choices:
             between = usual.at(rows, height).where(side & (way < USUAL_SHARE) & (usual.count[rows] > 0), between)
         numbers = ends.where((chosen == LOW_END) | (chosen == HIGH_END), between).where(chosen != STAYS, clean)
         return ((chosen + place) / self._options * (schema.high + 1)).floor().where(schema.is_category, numbers)
-
-
-def _packed(region: Region, values: Tensor, keys: Tensor, budgets: Tensor) -> Tensor:
-    """Return the changes with the highest keys, as far as the budget lasts. The last one is cut short."""
-    changes = region.schema.changes(values, region.clean)
-    costs, room = (changes.square(), budgets.square()) if region.norm == "l2" else ((changes != 0).double(), budgets)
-    order = keys.argsort(dim=2, descending=True, stable=True)
-    spent = torch.empty_like(costs).scatter_(2, order, costs.gather(2, order).cumsum(2)) - costs
-    shares = ((room - spent) / costs).nan_to_num(1).clamp(0, 1)
-    shorter = region.clean + shares.sqrt() * (values - region.clean)
-    return values.where(shares == 1, region.clean.where(region.schema.is_category, shorter))
 
 
 class Direction:

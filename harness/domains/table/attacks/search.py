@@ -6,9 +6,11 @@ import torch
 from torch import Tensor
 
 from harness.attacks.noise import uniform_rows
+from harness.core.budgets import COST
 from harness.core.fields import Queries
 from harness.domains.table.attacks.asking import SPARE_ROUNDS, Asking
 from harness.domains.table.attacks.base import Found, RowAttack
+from harness.domains.table.attacks.cheapest import SHARE_BEFORE_UNDOING, find_cheapest
 from harness.domains.table.attacks.usual_values import UsualValues, sorted_values
 from harness.domains.table.rows.region import Region
 from harness.models.classifier import Classifier
@@ -32,7 +34,8 @@ FLAT_ROUNDS = 8
 class Search(RowAttack):
     """Climbs the model's margin by random changes, most of them to values that the data has.
 
-    Only valid rows are sent to the model. On one that returns labels alone, it is a random walk.
+    Only valid rows are sent to the model. On one that returns labels alone, it is a random walk. In the norm
+    `cost` it goes on after a success, to make that cheaper.
 
     Args:
         queries: The hard limit per row.
@@ -58,6 +61,10 @@ class Search(RowAttack):
 
     def find(self, model: Classifier, batch: AttackBatch, region: Region) -> Found:
         asking = Asking(model, batch.goal, region, self.queries, doubts_luck=False)
+        if self.norm == COST:
+            asking.allow(SHARE_BEFORE_UNDOING)
+            find_cheapest(asking, batch, self.queries)
+            return asking.found()
         rows = climb(asking, batch, self.queries, leaves_flat_rows=False)
         return replace(asking.found(), rows=rows)
 

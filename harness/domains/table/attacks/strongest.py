@@ -8,13 +8,14 @@ import torch
 
 from harness.attacks.black_box.base import label_alone, seen_through
 from harness.attacks.strongest import Strongest
-from harness.core.budgets import Norm
+from harness.core.budgets import COST
 from harness.core.errors import Incompatible
 from harness.core.fields import Positive, Queries
 from harness.core.outcomes import Cause
 from harness.domains.table.attacks.asking import Asking
-from harness.domains.table.attacks.base import Found, RowAttack
+from harness.domains.table.attacks.base import Found, RowAttack, RowNorm
 from harness.domains.table.attacks.capgd import descend_at_any_scale
+from harness.domains.table.attacks.cheapest import SHARE_BEFORE_UNDOING, find_cheapest
 from harness.domains.table.attacks.exact import Exact
 from harness.domains.table.attacks.moves import Choices, Direction
 from harness.domains.table.attacks.search import Search, climb
@@ -46,7 +47,7 @@ class StrongestOnTables(Strongest, RowAttack):
         access: See `Strongest`. Below `gradients`, the solver does not read the model either.
     """
 
-    norm: Norm = "l0"
+    norm: RowNorm = "l0"
     queries: Queries = QUERIES
     seconds: Positive = 10
     targeted: bool = False
@@ -70,16 +71,19 @@ class StrongestOnTables(Strongest, RowAttack):
         asking = Asking(model, batch.goal, region, self.queries, doubts_luck=True)
         has_solver = False
         if self._may_solve(model):
-            # Most rows that can be broken fall to a few queries, which cost far less than a program.
+            # Most rows that can be broken fall to a few queries, which cost far less than a program. In `cost`, a
+            # success makes the program for the cheapest one small.
             asking.allow(0.05)
-            climb(asking, replace(batch, report=lambda _: None), self.queries, leaves_flat_rows=True)
+            search = find_cheapest if self.norm == COST else partial(climb, leaves_flat_rows=True)
+            search(asking, replace(batch, report=lambda _: None), self.queries)
             has_solver = self._solve(asking, batch)
         stages = self._stages(asking)
         for index, (share, stage) in enumerate(stages):
             asking.allow(share)
-            if asking.goes_on.any():
+            if (asking.may_get_cheaper if self.norm == COST else asking.goes_on).any():
                 stage(replace(batch, report=part_of(batch.report, index, len(stages))))
-        return replace(asking.found(), settled=(asking.broken | asking.proved) & has_solver)
+        settled = asking.proved if self.norm == COST else asking.broken | asking.proved
+        return replace(asking.found(), settled=settled & has_solver)
 
     def _may_solve(self, model: Classifier) -> bool:
         is_readable = self.access == "gradients" and isinstance(model.reader, TableReader) and not model.random
@@ -87,17 +91,19 @@ class StrongestOnTables(Strongest, RowAttack):
 
     def _solve(self, asking: Asking, batch: AttackBatch) -> bool:
         """Return whether the solver takes the model and the constraints."""
-        active = ActiveRows(asking.is_open.to(batch.inputs.device))
+        wanted = asking.is_open | (asking.broken & (self.norm == COST))
+        active = ActiveRows(wanted.to(batch.inputs.device))
         rows = active.indices.cpu()
         try:
             exact = Exact(norm=self.norm, seconds=self.seconds)
-            found = exact.find(asking.model, batch.only(active), asking.region[rows])
+            found = exact.find(asking.model, batch.only(active), asking.region[rows], asking.rows[rows])
         except Incompatible:
             return False
         is_settled = torch.from_numpy(found.causes == Cause.NONE)
         asking.rows[rows[is_settled]] = found.rows[is_settled]
-        asking.broken[rows] = found.broken
-        asking.proved[rows] = is_settled & ~found.broken
+        asking.broken[rows] |= found.broken
+        asking.proved[rows] = is_settled & ~found.broken | found.settled
+        asking.note_mistakes(rows, found.rows[:, None], found.broken[:, None])
         return True
 
     def _stages(self, asking: Asking) -> list[Stage]:
@@ -109,6 +115,8 @@ class StrongestOnTables(Strongest, RowAttack):
         stages: list[Stage] = []
         if self.access_to(model) == "gradients":
             stages.append((0.25, partial(descend_at_any_scale, asking)))
+        if self.norm == COST:
+            return stages + self._stages_in_cost(asking)
         if not model.random:
             # It compares single answers, so noise would lead it astray.
             stages.append((0.5, partial(self._climb, asking)))
@@ -126,6 +134,17 @@ class StrongestOnTables(Strongest, RowAttack):
             # For the rows that had no mistake to shrink.
             (1, partial(self._widen, asking, Choices)),
         ]
+
+    def _stages_in_cost(self, asking: Asking) -> list[Stage]:
+        widen = partial(self._widen, asking, Choices)
+        if asking.model.random:
+            return [(1, widen)]
+
+        def search(label: str, batch: AttackBatch) -> None:
+            find_cheapest(asking, replace(batch, attack_label=label), self.queries)
+
+        # It begins with the noise of `search`, so that luck does not put that attack ahead of this one.
+        return [(0.6, partial(search, Search.kind)), (0.6, widen), (SHARE_BEFORE_UNDOING, partial(search, "again"))]
 
     def _widen(self, asking: Asking, moves: type[Choices | Direction], batch: AttackBatch) -> None:
         widen_and_learn(asking, batch, moves(batch, asking.region), self.queries)

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from harness.core.budgets import COST
 from harness.domains.table.rows.region import Region
 from harness.models.classifier import Classifier
 from harness.protocol.goal import Goal
@@ -55,6 +56,10 @@ class Undoing:
         region = self._region[owners]
         candidates = region.with_equations_kept(region.clean[:, 0].where(undone, rows[owners]))
         fools = region.contains(candidates[:, None])[:, 0]
+        if region.norm == COST:
+            # Undoing one part of a sum changes the sum, which may cost more.
+            costs = region.schema.lengths(torch.stack([candidates, rows[owners]], 1), region.clean, COST)
+            fools &= costs[:, 0] <= costs[:, 1]
         if fools.any():
             asked = owners[fools]
             self.queries += torch.bincount(asked, minlength=len(rows))

@@ -12,6 +12,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from harness.core.budgets import COST
 from harness.domains.table.attacks.asking import SPARE_ROUNDS, Asking
 from harness.domains.table.attacks.handicap import Handicap
 from harness.protocol.batch import AttackBatch
@@ -42,7 +43,9 @@ def widen_and_learn(asking: Asking, batch: AttackBatch, moves: Moves, queries: i
     region = asking.region
     sharpness = torch.tensor([*SHARPNESS, *[1.0] * WIDE])
     is_wide = torch.arange(len(sharpness)) >= len(SHARPNESS)
-    everything = {"linf": 1, "l2": math.sqrt(region.clean.shape[2]), "l0": region.clean.shape[2]}[region.norm]
+    schema, count = region.schema, region.clean.shape[2]
+    dearest = float(schema.costs(schema.high, schema.low).nan_to_num(posinf=0).sum())
+    everything = {"linf": 1, "l2": math.sqrt(count), "l0": count, COST: dearest}[region.norm]
     widest = max(1, everything / region.budget)
     # In L2 a wider budget teaches more, and L0 freezes nothing.
     handicap = Handicap(batch, region) if region.norm == "linf" else None
@@ -60,7 +63,7 @@ def widen_and_learn(asking: Asking, batch: AttackBatch, moves: Moves, queries: i
             candidates = pulled.where(is_wide[:, None] & ~part.movable, candidates)
         candidates = part.repaired(candidates, part.clean)
         sizes = part.schema.distances(candidates, part.clean, part.norm)
-        is_change = sizes.isfinite() & (sizes > 0)
+        is_change = sizes.isfinite() & ((candidates - part.clean).abs() > 0).any(2)
         losses, fooled, is_asked = asking.ask(rows, candidates, is_change, part.affords(sizes))
         moves.learn(rows, _utilities(losses, is_wide.expand_as(is_asked)))
         share = (fooled & is_wide).sum(1) / WIDE

@@ -48,6 +48,7 @@ def read_categories(
         float(max(0, len(allowed) - 1)),
         entry.mutable,
         categories=tuple(codes),
+        cost=entry.cost,
         is_listed=bool(listed),
         has_gaps=form.has_gaps,
         form=form,

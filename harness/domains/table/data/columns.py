@@ -63,7 +63,9 @@ class Columns:
         kind: Kind = "integer" if is_whole else "real"
         form = amounts.form_within(low, high, is_whole=is_whole)
         has_gaps = bool(np.isnan(amounts.numbers).any())
-        feature = Feature(name, kind, low, high, entry.mutable, entry.direction, has_gaps=has_gaps, form=form)
+        feature = Feature(
+            name, kind, low, high, entry.mutable, entry.direction, cost=entry.cost, has_gaps=has_gaps, form=form
+        )
         return feature, amounts.numbers
 
     def slices(self, name: str, texts: list[str]) -> list[str]:

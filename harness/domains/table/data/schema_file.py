@@ -18,6 +18,7 @@ MAX_CONSTRAINTS = 1000
 DRAFT_HEADER = """\
 # The types and bounds were inferred from the data. Edit this file, and name it in dataset.schema.
 # A feature may also have `mutable: false`, or `direction: up` or `down`. Columns that are no features go in `ignore`.
+# For attack.norm=cost, give each feature that may change a price for one unit or another category, as in `cost: 2`.
 # A constraint reads like `debt <= 3 * income` or `age >= 21 or debt <= 10000`.
 """
 Texts = Annotated[tuple[str, ...], BeforeValidator(lambda value: as_list(value) if value else ())]
@@ -26,6 +27,19 @@ Bound = Annotated[str, BeforeValidator(str)]
 
 class Quoted(str):
     """A value in quotes, which is a name even if it looks like a number."""
+
+
+def _price(text: Any) -> float:
+    try:
+        price = float(text)
+    except (TypeError, ValueError):
+        price = math.nan
+    if not 0 <= price < math.inf:
+        raise ValueError(
+            f"a price is a finite number from 0 up, such as 2.5, and not {str(text)[:40]}. If no price buys a change, "
+            "write `mutable: false`"
+        )
+    return abs(price)
 
 
 class Entry(Settings):
@@ -38,6 +52,7 @@ class Entry(Settings):
     values: Annotated[tuple[InstanceOf[str], ...], Field(min_length=1)] | None = None
     mutable: bool = True
     direction: Direction | None = None
+    cost: Annotated[float, BeforeValidator(_price)] | None = None
 
     @model_validator(mode="after")
     def _fits_its_type(self) -> Self:
@@ -45,6 +60,8 @@ class Entry(Settings):
             raise ValueError("a category has no min, max or direction")
         if self.type != "category" and self.values:
             raise ValueError("only a category has values")
+        if self.cost is not None and not self.mutable:
+            raise ValueError("it has a cost, but cannot change. Remove `cost` or `mutable: false`")
         bounds = [_finite(bound) for bound in (self.min, self.max) if bound is not None and self.type != "time"]
         if bounds != sorted(bounds):
             raise ValueError("its min is above its max")

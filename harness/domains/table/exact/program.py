@@ -20,6 +20,8 @@ LARGEST_WHOLE = 10_000
 SMALLEST_ENTRY = 1e-7
 # A scaled row is loosened by more than HiGHS's tolerance, so that no true solution lies at its edge.
 LOOSENING = 4e-6
+# With this gap the solver stops at its first solution, and the objective only guides it.
+ANY_GAP = 1e9
 
 
 class Unsettled(Exception):
@@ -77,7 +79,7 @@ class Program:
         self._whole: list[bool] = []
         self._requirements: list[Requirement] = []
         # A program needs a variable and a row, even where nothing can change.
-        self.at_most(self.variable(0, 0), ONE)
+        self.at_most(self.variable(1, 1), ONE)
 
     def variable(self, low: float = 0, high: float = 1, *, whole: bool = True) -> Linear:
         """Add a variable. A real one must lie within ±1, and a whole one within ±LARGEST_WHOLE."""
@@ -104,13 +106,18 @@ class Program:
             raise Unsettled(Cause.TIME_LIMIT)
         return seconds
 
-    def solve(self, more: Sequence[Requirement], maximised: Linear, *, clearly: bool) -> NDArray[Any] | None:
-        """Values that meet the requirements, or nearly so. `maximised` only guides the solver.
+    def solve(
+        self, more: Sequence[Requirement], maximised: Linear, *, clearly: bool, gap: float = ANY_GAP
+    ) -> NDArray[Any] | None:
+        """Values that meet the requirements, or nearly so. The solver stops once `maximised` is within a share `gap`.
 
         Unless they must hold clearly, None is a proof that there are none.
         """
         costs = np.zeros(len(self._bounds))
         costs[list(maximised.weights)] = [-weight for weight in maximised.weights.values()]
+        if gap < ANY_GAP:
+            # The gap is a share of the whole, so the constant counts.
+            costs[0] = -maximised.constant
         low, high = np.array(self._bounds).T
         constraints = _scaled([*self._requirements, *more], np.maximum(-low, high), clearly=clearly)
         result = milp(
@@ -118,7 +125,7 @@ class Program:
             integrality=self._whole,
             bounds=Bounds(low, high),
             constraints=constraints,
-            options={"time_limit": self.require_time(), "mip_rel_gap": 1e9},
+            options={"time_limit": self.require_time(), "mip_rel_gap": gap},
         )
         if result.message.startswith(INFEASIBLE):
             return None

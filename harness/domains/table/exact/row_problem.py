@@ -1,5 +1,6 @@
 """The program for one row: its box, its budget, its constraints, and the model's scores within them."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,12 +8,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from harness.core.budgets import COST
 from harness.domains.table.exact.encoding import Encoding
-from harness.domains.table.exact.program import ONE, Linear, Program, Requirement, total
+from harness.domains.table.exact.program import ANY_GAP, LOOSENING, ONE, Linear, Program, Requirement, total
 from harness.domains.table.exact.relations import Relations
 from harness.domains.table.exact.trees import Leaf, Node
 from harness.domains.table.exact.unknowns import Unknown
 from harness.domains.table.rows.region import Region
+
+# The solver looks for the cheapest solution until it is within this share of it.
+COST_GAP = 1e-4
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,10 @@ class RowProblem:
             self.program.at_most(
                 total(unknown.is_changed for unknown in self._unknowns.values()), Linear(region.budget)
             )
+        # None in the other norms.
+        self.cost = total(unknown.cost() for unknown in self._unknowns.values()) if region.norm == COST else None
+        if self.cost is not None and math.isfinite(region.budget):
+            self.program.at_most(self.cost, Linear(region.budget))
         for unknown in self._unknowns.values():
             unknown.finish()
 
@@ -65,14 +74,19 @@ class RowProblem:
         if forest and forest.votes and not any((scores % 1).any() for _, scores in self._terms):
             # Whole votes have no near ties, which spares asking the model about each true one.
             return Contest(self, margin, least=0 if other < own else 1, clearance=0)
-        return Contest(self, margin, least=-self.tolerance, clearance=2 * self.tolerance)
+        clearance = 2 * self.tolerance
+        if self.cost is not None:
+            # The cheapest solution lies on the boundary, so it must clear the solver's own tolerance too.
+            low, high = self.program.range_of(margin)
+            clearance += LOOSENING * (high - low) / 2
+        return Contest(self, margin, least=-self.tolerance, clearance=clearance)
 
     def any_rows(self) -> Tensor | None:
         values = self.program.solve([], Linear(), clearly=False)
         return None if values is None else self.solution(values).rows
 
     def solution(self, values: NDArray[Any]) -> Solution:
-        rows = self._region.clean[0].repeat(2, 1)
+        rows = self._region.clean[0].repeat(3, 1)
         for index, unknown in self._unknowns.items():
             rows[:, index] = torch.tensor(unknown.read(values), dtype=rows.dtype)
         return Solution(values, torch.cat([rows, self._region.with_equations_kept(rows)]))
@@ -132,7 +146,9 @@ class Contest:
         program = self._problem.program
         if program.range_of(self._requirements[0].expression)[0] > 0:
             return None
-        values = program.solve(self._requirements, self._margin, clearly=clearly)
+        cost = self._problem.cost
+        maximised, gap = (self._margin, ANY_GAP) if cost is None else (cost * -1, COST_GAP)
+        values = program.solve(self._requirements, maximised, clearly=clearly, gap=gap)
         return None if values is None else self._problem.solution(values)
 
     def exclude(self, solution: Solution) -> None:

@@ -61,6 +61,26 @@ class Unknown:
         self._is_counted = True
         return self._program.variable(float(not self.low <= self.clean <= self.high or self._is_fractional), 1)
 
+    def cost(self) -> Linear:
+        """Return what the feature's change costs. Only a dearer solution may overstate it.
+
+        Ask for it after all the cuts and the change.
+        """
+        program, price = self._program, self._feature.price
+        if not price:
+            return Linear()
+        if self._feature.is_category:
+            return (ONE - self.at_least(self.clean) + self.at_least(self.clean + 1)) * price
+        if self._offset is not None:
+            size = program.variable(0, max(map(abs, program.range_of(self._offset))), whole=self.is_whole)
+            program.at_most(self._offset, size)
+            program.at_most(self._offset * -1, size)
+            return size * (self._unit * price)
+        # Only the cell matters, so its nearest value is paid for.
+        cuts = sorted(self._cuts)
+        starts, ends = np.array([self.low, *cuts]), np.array([*map(self._just_below, cuts), self.high])
+        return self.step_function(starts, np.abs(np.clip(self.clean, starts, ends) - self.clean) * price)
+
     def finish(self) -> None:
         """Tie its variables together, once all have been asked for."""
         program = self._program
@@ -82,15 +102,18 @@ class Unknown:
             program.at_most(self._offset, self.is_changed * ceilings[-1])
             program.at_most(self.is_changed * floors[0], self._offset)
 
-    def read(self, solution: NDArray[Any]) -> tuple[float, float]:
-        """Return two values in the solution's cell: the one nearest to the clean one, and the solver's own."""
+    def read(self, solution: NDArray[Any]) -> tuple[float, float, float]:
+        """Return values in the solver's cell: the nearest to the clean one, and the solver's, rounded in two ways."""
         low = max([self.low, *(cut for cut, side in self._cuts.items() if side.at(solution) > 0.5)])
         high = min([self.high, *(self._just_below(cut) for cut, side in self._cuts.items() if side.at(solution) < 0.5)])
         chosen = self.clean
         if self._offset is not None and not (self._is_counted and self.is_changed.at(solution) < 0.5):
             chosen += self._offset.at(solution) * self._unit
         nearest, chosen = (min(max(value, low), high) for value in (self.clean, chosen))
-        return (round(nearest, 0), round(chosen, 0)) if self._feature.is_whole else (nearest, chosen)
+        if not self._feature.is_whole:
+            return nearest, chosen, chosen
+        further = chosen if self.is_whole else np.ceil(chosen) if chosen > self.clean else np.floor(chosen)
+        return round(nearest, 0), round(chosen, 0), round(further, 0)
 
     @property
     def _is_fractional(self) -> bool:

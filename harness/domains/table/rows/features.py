@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from harness.domains.table.rows.forms import Form
+from harness.domains.table.rows.times import Times
 
 Kind = Literal["integer", "real", "category"]
 Direction = Literal["up", "down"]
@@ -20,6 +21,8 @@ class Feature:
     direction: Direction | None = None
     # Those after the position `high` are in the data, but not in the schema.
     categories: tuple[Any, ...] = ()
+    # The schema's price of another category, of a day, or of one unit of a number.
+    cost: float | None = None
     # These say how models get the column.
     is_listed: bool = field(default=False, compare=False)
     has_gaps: bool = field(default=False, compare=False)
@@ -38,9 +41,17 @@ class Feature:
         return self.mutable and self.low < self.high
 
     @property
+    def price(self) -> float:
+        """The cost of a change of 1 in a batch, which may count seconds. Without a cost, no change can be bought."""
+        if self.cost is None:
+            return math.inf
+        return self.cost / self.form.per_day if isinstance(self.form, Times) else self.cost
+
+    @property
     def identity(self) -> list[Any]:
         rules = [self.kind, self.low, self.high, self.mutable, self.direction]
-        return [self.name, *rules, list(self.categories), *self.form.identity]
+        cost = [] if self.cost is None else [{"cost": self.cost}]
+        return [self.name, *rules, list(self.categories), *self.form.identity, *cost]
 
     def value(self, number: float) -> Any:
         """Return what a number in a batch stands for. A gap is None."""

@@ -7,6 +7,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from harness.core.budgets import COST
 from harness.domains.table.rows.schema import Schema
 
 # Without it, 0.29 × 100 would allow a change of only 28.
@@ -32,14 +33,16 @@ class Region:
     @classmethod
     def around(cls, rows: Tensor, schema: Schema, norm: str, budget: float) -> Self:
         clean = rows.cpu()[:, None]
-        reach = schema.scale * (math.inf if norm == "l0" else budget)
-        reach = reach.where(~schema.is_category, math.inf if budget >= 1 else 0)
-        whole_reach = reach * (1 + ROUNDING) + SLACK
-        low = torch.where(schema.is_whole, (clean - whole_reach).ceil(), clean - reach).maximum(schema.low)
-        high = torch.where(schema.is_whole, (clean + whole_reach).floor(), clean + reach).minimum(schema.high)
-        low = low.where(schema.may_fall, low.maximum(clean))
-        high = high.where(schema.may_rise, high.minimum(clean))
-        return cls(schema, norm, budget, clean, low, high)
+        if norm == COST:
+            reach = _bought(schema, budget)
+        else:
+            reach = schema.scale * (math.inf if norm == "l0" else budget)
+            reach = reach.where(~schema.is_category, math.inf if budget >= 1 else 0)
+        return cls(schema, norm, budget, clean, *_box(schema, clean, reach))
+
+    def box_for(self, funds: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the ends of the box that other funds than the budget would buy. They are shaped (row, 1, 1)."""
+        return _box(self.schema, self.clean, _bought(self.schema, funds))
 
     def __getitem__(self, rows: Tensor | slice) -> Self:
         return replace(self, clean=self.clean[rows], low=self.low[rows], high=self.high[rows])
@@ -52,7 +55,7 @@ class Region:
         return self.affords(self.schema.distances(candidates, self.clean, self.norm))
 
     def affords(self, distances: Tensor) -> Tensor:
-        return distances <= self.budget * (1 + SLACK)
+        return distances.isfinite() & (distances <= self.budget * (1 + SLACK))
 
     def projected(self, candidates: Tensor, priority: Tensor) -> Tensor:
         """Move the candidates into the box and the budget.
@@ -64,12 +67,28 @@ class Region:
             return self._with_few_changes(candidates, priority, torch.tensor(True), self.budget)
         if self.norm == "linf":
             return candidates
+        if self.norm == COST:
+            return self.packed(candidates, priority, self.budget)
         is_category = self.schema.is_category
         candidates = self._with_few_changes(candidates, priority, is_category, math.floor(self.budget**2))
         squares = self.schema.changes(candidates, self.clean).square()
         room = (self.budget**2 - (squares * is_category).sum(-1, keepdim=True)).clamp_min(0)
         shrink = (room / (squares * ~is_category).sum(-1, keepdim=True)).sqrt().nan_to_num(1).clamp_max(1)
         return candidates.where(is_category | (shrink == 1), self.clean + shrink * (candidates - self.clean))
+
+    def packed(self, candidates: Tensor, priority: Tensor, budgets: Tensor | float) -> Tensor:
+        """Keep the changes with the highest priority, as far as the budgets last. The last one is cut short."""
+        schema, power = self.schema, 2 if self.norm == "l2" else 1
+        if self.norm == COST:
+            costs = schema.costs(candidates, self.clean)
+        else:
+            changes = schema.changes(candidates, self.clean)
+            costs = changes.square() if self.norm == "l2" else (changes != 0).double()
+        order = priority.argsort(dim=2, descending=True, stable=True)
+        spent = torch.empty_like(costs).scatter_(2, order, costs.gather(2, order).cumsum(2)) - costs
+        shares = ((budgets**power - spent) / costs).where(costs > 0, 1).clamp(0, 1)
+        shorter = self.clean + shares ** (1 / power) * (candidates - self.clean)
+        return candidates.where(shares == 1, self.clean.where(schema.is_category, shorter))
 
     def rounded(self, candidates: Tensor) -> Tensor:
         """Round the candidates towards the clean row, which keeps them within the budget."""
@@ -104,3 +123,16 @@ class Region:
         changed = ((candidates - self.clean).abs() > 0) & counted
         ranks = priority.masked_fill(~changed, -math.inf).argsort(dim=-1, descending=True, stable=True).argsort(-1)
         return self.clean.where(changed & (ranks >= most), candidates)
+
+
+def _bought(schema: Schema, funds: Tensor | float) -> Tensor:
+    """Return how far each feature moves if all the funds go to it."""
+    reach = (funds / schema.prices).where(schema.prices > 0, math.inf).where(schema.prices.isfinite(), 0)
+    return torch.where(reach * (1 + SLACK) >= 1, math.inf, 0).where(schema.is_category, reach)
+
+
+def _box(schema: Schema, clean: Tensor, reach: Tensor) -> tuple[Tensor, Tensor]:
+    whole_reach = reach * (1 + ROUNDING) + SLACK
+    low = torch.where(schema.is_whole, (clean - whole_reach).ceil(), clean - reach).maximum(schema.low)
+    high = torch.where(schema.is_whole, (clean + whole_reach).floor(), clean + reach).minimum(schema.high)
+    return low.where(schema.may_fall, low.maximum(clean)), high.where(schema.may_rise, high.minimum(clean))

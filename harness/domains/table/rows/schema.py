@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from harness.core.budgets import COST
 from harness.domains.table.rows.features import Feature
 from harness.domains.table.rows.formulas import Constraint
 
@@ -35,6 +36,9 @@ class Schema:
             "These features cannot change": [feature.name for feature in self.features if not feature.mutable],
             "These can only rise": [feature.name for feature in self.features if feature.direction == "up"],
             "These can only fall": [feature.name for feature in self.features if feature.direction == "down"],
+            "One unit, one day or another category costs": [
+                f"{feature.name} {feature.cost:g}" for feature in self.features if feature.cost is not None
+            ],
         }
         lines = [f"{title}: {', '.join(names)}." for title, names in groups.items() if names]
         if not self.constraints:
@@ -53,6 +57,10 @@ class Schema:
     def scale(self) -> Tensor:
         """What a change of 1 is measured against."""
         return (self.high - self.low).where(self.high > self.low, 1)
+
+    @cached_property
+    def prices(self) -> Tensor:
+        return torch.tensor([feature.price for feature in self.features], dtype=torch.float64)
 
     @cached_property
     def is_category(self) -> Tensor:
@@ -85,13 +93,22 @@ class Schema:
         offsets = (rows - originals).nan_to_num(0)
         return torch.where(self.is_category, offsets.sign().abs(), offsets / self.scale)
 
+    def costs(self, rows: Tensor, originals: Tensor) -> Tensor:
+        """Return what each cell's change costs."""
+        steps = (rows - originals).nan_to_num(0).abs()
+        return (steps.sign().where(self.is_category, steps) * self.prices).where(steps > 0, 0)
+
+    def lengths(self, rows: Tensor, originals: Tensor, norm: str) -> Tensor:
+        """Return the size of each row's change, whether or not the schema allows it."""
+        if norm == COST:
+            return self.costs(rows, originals).sum(-1)
+        return torch.linalg.vector_norm(self.changes(rows, originals), {"linf": torch.inf, "l2": 2, "l0": 0}[norm], -1)
+
     def distances(self, rows: Tensor, originals: Tensor, norm: str) -> Tensor:
         """Infinite unless the row could exist and is reached by allowed changes. A gap is neither made nor filled."""
-        order = {"linf": torch.inf, "l2": 2, "l0": 0}[norm]
         forbidden = ((rows > originals) & ~self.may_rise) | ((rows < originals) & ~self.may_fall)
         forbidden |= rows.isnan() != originals.isnan()
-        lengths = torch.linalg.vector_norm(self.changes(rows, originals), order, dim=-1)
-        return lengths.where(~forbidden.any(-1) & self.could_exist(rows), torch.inf)
+        return self.lengths(rows, originals, norm).where(~forbidden.any(-1) & self.could_exist(rows), torch.inf)
 
     def as_row(self, numbers: Sequence[float]) -> dict[str, Any]:
         return {feature.name: feature.value(number) for feature, number in zip(self.features, numbers, strict=True)}

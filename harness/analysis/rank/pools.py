@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from harness.analysis.checks.equal_access import levelled_column, showed_less
 from harness.analysis.checks.masking import Masking
 from harness.analysis.select.evidence import Column, Evidence
-from harness.core.budgets import UNBUDGETED, parse_budget, threat_name
+from harness.core.budgets import COST, UNBUDGETED, parse_budget, threat_name
 from harness.core.outcomes import Status
 from harness.protocol.threat import Threat
 from harness.stats.intervals import Scores
@@ -212,7 +212,8 @@ def _stored_budgets(column: Column) -> list[float]:
         stop = max(min(outcomes.trials, default=UNBUDGETED) for outcomes in column.outcomes)
         if stop < 2 * chosen < UNBUDGETED:
             budgets.update(map(parse_budget, np.linspace(stop, 2 * chosen, CURVE_POINTS)))
-    else:
+    elif column.choice.attack.norm != COST:
+        # No attack is needed at zero, unless a change may be free.
         budgets.add(0.0)
     return sorted(budgets)
 

@@ -25,6 +25,7 @@ from harness.analysis.sections.corruptions import (
     corruption_rows,
     corruption_summary_rows,
 )
+from harness.analysis.sections.evasion_costs import EvasionCostRow, evasion_cost_rows
 from harness.analysis.sections.metrics import ClassRow, CurveRow, MetricRow, class_rows, curve_rows, metric_rows
 from harness.analysis.sections.shift import (
     DetectionRow,
@@ -42,6 +43,7 @@ from harness.analysis.sections.worst_case import CostRow, ProofRow, WorstCaseRow
 class Sections:
     worst_case: list[WorstCaseRow]
     proofs: list[ProofRow]
+    evasion_costs: list[EvasionCostRow]
     costs: list[CostRow]
     metrics: list[MetricRow]
     classes: list[ClassRow]
@@ -75,6 +77,7 @@ class Sections:
         return cls(
             worst_case=worst_case_rows(accuracy),
             proofs=proof_rows(accuracy),
+            evasion_costs=evasion_cost_rows(accuracy),
             costs=cost_rows(accuracy),
             metrics=metric_rows(accuracy),
             classes=class_rows(accuracy),

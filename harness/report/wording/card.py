@@ -25,6 +25,7 @@ from harness.report.blocks import (
 from harness.report.wording import beyond_attacks, under_attack
 from harness.report.wording.card_advice import not_tested, safeguards
 from harness.report.wording.card_answer import card_headline, card_sentences, card_summary
+from harness.report.wording.evasion_costs import evasion_cost_table
 from harness.report.wording.figures import OVER_REPEATS, success_text, threat_text
 from harness.report.wording.ranking_notes import card_notes
 from harness.report.wording.warnings import warning_row, warning_rows
@@ -38,6 +39,7 @@ def card_report(card: CardResult) -> Report:
         _result_table(ranking),
         *([under_attack.worst_case_table(ranking)] if ranking.attacks else []),
         under_attack.proof_table(ranking),
+        evasion_cost_table(ranking),
         *under_attack.monitoring_tables(ranking),
         under_attack.query_table(ranking),
     ]
@@ -104,9 +106,9 @@ def _threat_table(ranking: StoredRanking) -> Table:
         repeats = "deterministic" if attack.deterministic else str(attack.repeats)
         rows.append([record.label, threat, record.access, settings, record.version, repeats])
     header = ["attack", "budget", "sees", "settings", "version", "repeats"]
-    caption = (
-        f"Budgets are for {ranking.evidence.domain.display.units}. Every success was verified by a fresh forward pass."
-    )
+    domain = ranking.evidence.domain
+    units = dict.fromkeys(domain.threat(attack.record.norm).units or domain.display.units for attack in ranking.attacks)
+    caption = f"Budgets are for {', or '.join(units)}. Every success was verified by a fresh forward pass."
     return Table("Threat models", header, rows, caption, text_columns=5)
 
 

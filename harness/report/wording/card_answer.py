@@ -7,6 +7,7 @@ from harness.core.behaviour import NO_GRADIENTS
 from harness.core.budgets import UNBUDGETED, format_budget, frozen_text
 from harness.protocol.domain import Domain
 from harness.protocol.threat import ContinuousThreat
+from harness.report.wording.evasion_costs import evasion_cost_sentences
 from harness.report.wording.figures import at_most, counted, estimate_in_words, percent
 from harness.report.wording.notes import notes_on_damage
 from harness.stats.estimates import Bounds, Estimate
@@ -50,6 +51,7 @@ def card_sentences(card: CardResult) -> list[str]:
     sample, cases = ranking.evidence.domain.sample_name, ranking.sections.worst_case
     sentences = [f"Without an attack, it gets {_share(ranking.models[0].clean_accuracy.bounds)} of {sample}s right."]
     sentences += [_under_attack(card, case) for case in cases]
+    sentences += evasion_cost_sentences(ranking)
     for row in ranking.sections.corruption_summary:
         low, high = row.error.bounds
         right = _share((1 - high, 1 - low))

@@ -23,6 +23,7 @@ from harness.report.blocks import (
     titled,
 )
 from harness.report.wording import beyond_attacks, under_attack
+from harness.report.wording.evasion_costs import evasion_cost_table
 from harness.report.wording.figures import counted, heading
 from harness.report.wording.ranking import (
     difference_table,
@@ -118,6 +119,7 @@ def _deciding_tables(ranking: StoredRanking) -> list[Table]:
     return [
         under_attack.worst_case_table(ranking),
         under_attack.proof_table(ranking),
+        evasion_cost_table(ranking),
         *under_attack.monitoring_tables(ranking),
         under_attack.cost_table(ranking),
         under_attack.query_table(ranking),

@@ -27,6 +27,7 @@ defence:  # preprocessing inside the model, in this order; or your own, by _targ
   noise: null  # add Gaussian noise of this standard deviation
   bits: null  # round to this many bits
   jpeg: null  # compress at this quality
+  normalise: null  # for texts: undo invisible characters, compatibility forms and look-alikes
   logit_scale: null  # multiply the logits, as distillation does
   detector: null  # refuse a query that shares more than this many of its 50 hashes with an earlier one
   chain: null  # steps in an order of your own: names such as jpeg, settings, or your own by _target_

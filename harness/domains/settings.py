@@ -8,12 +8,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, SerializeAsAny, model_validator
 
-from harness.core.model_spec import ModelSpec
+from harness.core.errors import HarnessError
+from harness.core.model_spec import Defence, ModelSpec
 from harness.core.origin import Origin, SavedModel
 from harness.core.source import DataSource
 from harness.domains.image.settings import ImageDefence, ImageInterface, ImageSource
 from harness.domains.table.settings import TableSource
-from harness.domains.text.settings import TextInterface, TextSource
+from harness.domains.text.settings import TextDefence, TextInterface, TextSource
 
 
 class DataSettings(TableSource, TextSource, ImageSource):  # type: ignore[misc]
@@ -34,12 +35,22 @@ class ModelSettings(TextInterface, ImageInterface):
     stored_order = ("resize", "channels", "bgr", "range", "mean", "std", "layout", "max_length")
 
 
-class DefenceSettings(ImageDefence):
+class DefenceSettings(TextDefence, ImageDefence):
     """The keys of `defence.*`."""
 
     stored_order = ("resize", "noise", "bits", "jpeg")
 
     chain: tuple["DefenceSettings", ...] = ()
+
+
+def require_steps_of_domain(defence: Defence, domain: str) -> None:
+    """Refuse a built-in defence that is for another kind of sample."""
+    for key in (key for link in (defence, *defence.chain) for key in link.steps):
+        owner = "text" if key in TextDefence.model_fields.keys() - Defence.model_fields.keys() else "image"
+        if owner != domain:
+            raise HarnessError(
+                f"defence.{key} is for {owner}s. Leave it out, or give a function of your own as the defence."
+            )
 
 
 class SavedModelSettings(SavedModel):

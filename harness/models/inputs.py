@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from harness.core.dataset import Shape, Split
-from harness.core.errors import HarnessError
 from harness.core.model_spec import Defence
 from harness.core.origin import Interface
 from harness.core.outcomes import Flags
@@ -120,11 +119,8 @@ class Adapter(ABC):
         return []
 
     def defended(self, model: Classifier, defence: Defence) -> Classifier:
-        """Return the model behind `defence.steps`, of which some are set."""
-        raise HarnessError(
-            f"defence.{next(iter(defence.steps))} is for images. Leave it out, or give a function of your own as the "
-            "defence."
-        )
+        """Return the model behind `defence.steps`, of which some are set. Only a domain that has any is asked."""
+        raise NotImplementedError
 
     @abstractmethod
     def load_hugging_face(self, folder: Path, device: str) -> Network:

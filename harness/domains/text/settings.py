@@ -1,4 +1,4 @@
-"""The keys of `dataset.*` and `model.*` that are for texts. The files in conf/ explain them."""
+"""The keys of `dataset.*`, `model.*` and `defence.*` that are for texts. The files in conf/ explain them."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from harness.core.fields import Count, as_list
+from harness.core.model_spec import Defence
 from harness.core.origin import Interface
 from harness.core.source import DataSource, absolute_if_found
 
@@ -41,3 +42,9 @@ class TextInterface(Interface):
     later_fields = ("max_length",)
 
     max_length: Count | None = None
+
+
+class TextDefence(Defence):
+    later_fields = ("normalise",)
+
+    normalise: Annotated[bool, Field(strict=True)] = False

@@ -17,7 +17,7 @@ from harness.core.origin import UNHASHABLE
 from harness.core.paths import CONF
 from harness.domains.defences import HIDDEN_CAUSE
 from harness.domains.registry import domain_on
-from harness.domains.settings import DefenceSettings
+from harness.domains.settings import DefenceSettings, require_steps_of_domain
 from harness.models.classifier import Classifier
 from harness.runner.models import user_defences
 from harness.runner.workspace import Workspace
@@ -80,11 +80,13 @@ def defence_from_config(settings: Mapping[str, Any], folder: Folder) -> Defence:
 
 def identified_defence(workspace: Workspace, defence: Defence, dataset: Dataset) -> Defence:
     """Add the hashes of the files that the user's defences read as they run on `dataset`."""
+    require_steps_of_domain(defence, dataset.source.domain)
     return defence.with_reads_hashes(lambda user: user_defences.present_reads_hash(workspace, user, dataset))
 
 
 def with_defence(workspace: Workspace, model: Classifier, defence: Defence, dataset: Dataset) -> Classifier:
     """Return the model behind its defence, for the samples of `dataset`."""
+    require_steps_of_domain(defence, dataset.source.domain)
     for link in reversed((defence, *defence.chain)):
         if link.user:
             model = user_defences.checked(workspace, link.user, dataset, model.device).before(model)

@@ -13,10 +13,12 @@ from torch import Tensor, nn
 
 from harness.core.dataset import Shape, Split
 from harness.core.errors import HarnessError
+from harness.core.model_spec import Defence
 from harness.core.origin import Interface
 from harness.core.outcomes import Flags
 from harness.domains.text.batches import as_sample, as_text, decode, encode, widened
 from harness.domains.text.models import hugging_face
+from harness.domains.text.models.defences import behind_normalising
 from harness.domains.text.models.reader import PipelineReader, TextReader, reader_of
 from harness.domains.text.models.transformer import Transformer
 from harness.domains.text.settings import TextInterface
@@ -118,6 +120,9 @@ class TextAdapter(Adapter):
             f"{sum(cut_off)} of {len(cut_off)} texts are longer than the limit of {model_name}. It does not read the "
             "rest of them, and no attack edits that."
         ]
+
+    def defended(self, model: Classifier, defence: Defence) -> Classifier:
+        return behind_normalising(model)
 
     def load_hugging_face(self, folder: Path, device: str) -> Network:
         return hugging_face.load_hugging_face(folder, device)

@@ -1,0 +1,83 @@
+"""Letters and digits that look alike, from Unicode's table of confusables (UTS #39).
+
+The table is imported on use, since evaluating images does not need it.
+"""
+
+import string
+import unicodedata
+from functools import cache
+from itertools import chain, zip_longest
+
+import regex
+
+PLAIN = string.ascii_letters + string.digits
+LATIN = "LATIN"
+# Attackers use these scripts most, since every font has them.
+USUAL_SCRIPTS = ("CYRILLIC", "GREEK", LATIN)
+# The table puts this mark around a character that is written from right to left.
+DIRECTION_MARK = "\u200e"
+PICTOGRAPH = regex.compile(r"\p{Extended_Pictographic}")
+
+
+@cache
+def lookalikes(character: str) -> tuple[str, ...]:
+    """Return the letters and digits that can stand for this one. The scripts take turns, the usual ones first.
+
+    One ASCII character for another is left to leetspeak. A letter of the other direction would reorder the line.
+    """
+    families: dict[tuple[bool, int, str], list[str]] = {}
+    for other in confusable_with(character) if character.isalnum() else ():
+        if (
+            other.isalnum()
+            and not (other + character).isascii()
+            and not PICTOGRAPH.match(other)
+            and reading(other) == reading(character)
+            and _is_right_to_left(other) == _is_right_to_left(character)
+        ):
+            script = script_of(other)
+            rank = (*USUAL_SCRIPTS, script).index(script)
+            families.setdefault((not unicodedata.is_normalized("NFKC", other), rank, script), []).append(other)
+    return tuple(filter(None, chain.from_iterable(zip_longest(*(families[key] for key in sorted(families))))))
+
+
+@cache
+def reading(character: str) -> str | None:
+    """Return the ASCII letter or digit that the character passes for, if any.
+
+    The table has l, I and 1 in one class, and O and 0 in another. Case and kind tell those apart.
+    """
+    if len(form := unicodedata.normalize("NFKC", character)) == 1 and form in PLAIN:
+        return form
+    category = unicodedata.category(character)
+    plain = [other for other in confusable_with(character) if other in PLAIN]
+    return min(plain, key=lambda other: (unicodedata.category(other) != category, PLAIN.index(other)), default=None)
+
+
+@cache
+def confusable_with(character: str) -> tuple[str, ...]:
+    """Return the other single characters of its class. The table links each member only with the class's prototype."""
+    links = _links()
+    near = links.get(character, ())
+    members = {*near, *(far for other in near for far in links[other])} - {character}
+    return tuple(sorted(member for member in members if len(member) == 1))
+
+
+@cache
+def script_of(character: str) -> str:
+    from confusable_homoglyphs.categories import alias
+
+    return alias(character)
+
+
+@cache
+def _links() -> dict[str, list[str]]:
+    from confusable_homoglyphs.confusables import confusables_data
+
+    return {
+        key.strip(DIRECTION_MARK): [entry["c"].strip(DIRECTION_MARK) for entry in entries]
+        for key, entries in confusables_data.items()
+    }
+
+
+def _is_right_to_left(character: str) -> bool:
+    return unicodedata.bidirectional(character) in ("R", "AL", "AN")

@@ -21,6 +21,8 @@ NORM_NAMES: dict[str, str] = {
     "l0": "L0",
     "characters": "character edits",
     "words": "share of words",
+    "disguise": "disguised characters",
+    "append": "appended words",
 }
 UNBUDGETED = math.inf
 # Of a corruption.

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 from harness.core.budgets import SEVERITIES, Measure
-from harness.core.dataset import Shape
+from harness.core.dataset import Shape, Split
 from harness.core.errors import HarnessError
 from harness.core.outcomes import Cause
 from harness.protocol.distances import Distance
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+    from harness.protocol.goal import Goal
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,10 @@ class Threat(ABC):
     norm: Measure
     # What a budget is measured in, where that is not the domain's `Display.units`.
     units: ClassVar[str | None] = None
+
+    def for_rows(self, goal: "Goal", split: Split | None) -> "Threat":
+        """Return the threat that verifies a batch, if what may change depends on the data and on each row's goal."""
+        return self
 
     def apply(self, originals: "Tensor", change: "Tensor", budget: float) -> "tuple[Tensor, Tensor]":
         """Return the changed inputs, and the size of each row's change."""

@@ -54,7 +54,7 @@ def verify(model: Classifier, batch: AttackBatch, proposal: Proposal, traits: Tr
         traits: The attack's traits.
         budget: The budget that it ran at.
     """
-    inputs, sizes = batch.threat.apply(batch.inputs, proposal.change, budget)
+    inputs, sizes = batch.threat.for_rows(batch.goal, batch.split).apply(batch.inputs, proposal.change, budget)
     predictions, log_odds, leads = predict(model, inputs, batch.labels)
     trials = np.zeros(len(batch), TRIAL)
     trials["prediction"] = predictions.cpu().numpy()

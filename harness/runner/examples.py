@@ -164,11 +164,12 @@ def _confirmed(
     with model.cores_reserved(), seeded(int(keyed_seeds("again", sample_ids[0])[0]), model.device):
         predictions = predict(model, inputs, torch.from_numpy(labels).to(model.device))[0].cpu()
     clean = domain.batch(split, sample_ids, model.device)
-    rebuilt, distances = domain.threat(attack.norm).apply(clean, change_in(examples, inputs), budget)
     goal: Goal = Misclassify(torch.from_numpy(labels))
     if attack.targeted:
         # The prediction that was recorded is the target.
         goal = Target(torch.tensor([example.prediction for example in examples]))
+    threat = domain.threat(attack.norm).for_rows(goal, split)
+    rebuilt, distances = threat.apply(clean, change_in(examples, inputs), budget)
     succeeded = goal.accepts(predictions).numpy()
     succeeded &= domain.valid(inputs).cpu().numpy() & within(distances.cpu().numpy(), budget)
     succeeded &= rebuilt.isclose(inputs, atol=REBUILD_TOLERANCE, equal_nan=True).flatten(1).all(1).cpu().numpy()

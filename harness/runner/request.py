@@ -206,7 +206,7 @@ def _budgets_for(attack: Attack, spec: AttackSpec, dataset: Dataset, defaults: D
         example = EXAMPLE_BUDGETS.get(norm, "10")
         raise HarnessError(
             f"Your own data has no default budget for {attack.label}. Give one in {norm_name(norm)}, "
-            f"for {domain.display.units}, as in attack.eps={example} or {attack.label}@{example}."
+            f"for {threat.units or domain.display.units}, as in attack.eps={example} or {attack.label}@{example}."
         )
     eps = attack.checked_budget(eps, threat, dataset.shape)
     if curve == "grid":

@@ -3,4 +3,4 @@ defaults:
   - _self_
 
 name: file
-path: null  # .pt2, TorchScript, Keras, a SavedModel, ONNX, joblib, XGBoost, LightGBM, or an MLflow model's URI or folder
+path: null  # .pt2, TorchScript, Keras, a SavedModel, ONNX, joblib, XGBoost, LightGBM, CatBoost, or an MLflow model's URI or folder

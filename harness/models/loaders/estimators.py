@@ -59,7 +59,9 @@ def label_names(estimator: Any) -> tuple[str, ...]:
 
 def _require_fitted_classifier(estimator: Any) -> None:
     name = type(estimator).__name__
-    if not sys.modules["sklearn.base"].is_classifier(estimator):
+    # CatBoost's classifier needs no scikit-learn.
+    is_catboost = any(base.__name__ == "CatBoostClassifier" for base in type(estimator).__mro__)
+    if not (is_catboost or sys.modules["sklearn.base"].is_classifier(estimator)):
         raise HarnessError(f"This {name} is not a classifier. Give one, or a pipeline that ends in one.")
     classes = getattr(estimator, "classes_", None)
     if classes is None:

@@ -130,6 +130,20 @@ class XGBoost(ModelFormat):
         return model.network_of(imported("xgboost", "tables").Booster(model_file=model.path))
 
 
+class CatBoost(ModelFormat):
+    name, title = "catboost", "CatBoost's"
+
+    def suffix_of(self, file: Candidate) -> str | None:
+        if file.start.startswith(b"CBM1"):
+            return ".cbm"
+        return ".json" if re.match(rb'{\s*"(ctr_data|features_info)"', file.start) else None
+
+    def load(self, model: Loading) -> "Network":
+        with model.path.open("rb") as file:
+            form = "cbm" if file.read(4) == b"CBM1" else "json"
+        return model.network_of(imported("catboost", "tables").CatBoost().load_model(str(model.path), format=form))
+
+
 class Exported(ModelFormat):
     name, title, framework = "pt2", ".pt2", "torch"
 
@@ -269,6 +283,7 @@ FORMATS: list[ModelFormat] = [
     Keras(),
     LightGBM(),
     XGBoost(),
+    CatBoost(),
     Exported(),
     TorchScript(),
     PickledModule(),

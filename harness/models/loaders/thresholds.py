@@ -14,7 +14,9 @@ THRESHOLD_CLASSIFIERS = ("FixedThresholdClassifier", "TunedThresholdClassifierCV
 
 
 def ends_in_a_threshold(estimator: Any) -> bool:
-    """Whether its last step is one of scikit-learn's classifiers with a threshold."""
+    """Whether its last step is one of scikit-learn's classifiers with a threshold, or CatBoost's with one."""
+    if hasattr(estimator, "get_probability_threshold"):
+        return estimator.get_probability_threshold() != 0.5 and len(estimator.classes_) == 2
     if any(base.__name__ in THRESHOLD_CLASSIFIERS for base in type(estimator).__mro__):
         return True
     if hasattr(estimator, "steps"):

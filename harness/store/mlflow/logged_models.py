@@ -21,7 +21,7 @@ NATIVE_FILES = {
     "tensorflow": ("data/model.keras", "data/model.h5", "data/model", "tf2model"),
     "onnx": ("model.onnx",),
 }
-TABULAR_FLAVOURS = ("sklearn", "xgboost", "lightgbm")
+TABULAR_FLAVOURS = ("sklearn", "xgboost", "lightgbm", "catboost")
 
 
 def is_model_uri(text: str) -> bool:
@@ -64,7 +64,7 @@ class PythonFunction:
     predict: Callable[[Any], Any]
     # Where it has a signature of tensors.
     input_shape: tuple[int | None, ...] | None
-    # The model of scikit-learn, XGBoost or LightGBM that it wraps, if it is of such a flavour.
+    # The model of scikit-learn, XGBoost, LightGBM or CatBoost that it wraps, if it is of such a flavour.
     inner: Any
 
 

@@ -12,7 +12,7 @@ from harness.core.dataset import Shape
 from harness.core.errors import HarnessError
 from harness.core.origin import Interface
 from harness.domains.table.data.datasets import Table
-from harness.domains.table.models.boosters import booster_in
+from harness.domains.table.models.boosters import CatBoost, booster_in
 from harness.domains.table.models.networks import booster_network, estimator_network
 from harness.domains.table.models.reader import TableReader
 from harness.domains.table.models.user_call import require_users_answers
@@ -74,6 +74,9 @@ class TableAdapter(Adapter):
         if is_estimator(model):
             return estimator_network(model, self._table, output)
         booster = booster_in(model)
+        if isinstance(booster, CatBoost):
+            # Its classifier knows the names of its classes, and may have a threshold of its own.
+            return estimator_network(booster.as_classifier(), self._table, output)
         return booster_network(model, booster, self._table, output) if booster else None
 
     def find_inputs(self, network: Network, interface: Interface, batch: Tensor) -> Inputs:

@@ -1,6 +1,7 @@
-"""XGBoost's and LightGBM's own models, from their files or from Python."""
+"""XGBoost's, LightGBM's and CatBoost's own models, from their files or from Python."""
 
 import json
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
@@ -18,6 +19,8 @@ from harness.domains.table.rows.features import Feature
 WITHOUT_PROBABILITIES = ("binary:logitraw", "binary:hinge")
 XGBOOST_OBJECTIVES = ("binary:logistic", "reg:logistic", "multi:softprob", "multi:softmax", *WITHOUT_PROBABILITIES)
 LIGHTGBM_OBJECTIVES = ("binary", "multiclass", "multiclassova", "cross_entropy")
+CATBOOST_LOSSES = ("Logloss", "CrossEntropy", "Focal", "MultiClass", "MultiClassOneVsAll")
+SEVERAL_LABELS = "The model predicts several labels for a row. Wrap it in a function that gives one."
 
 
 class Booster(ABC):
@@ -54,13 +57,13 @@ class Booster(ABC):
     def probabilities(self, rows: Any) -> NDArray[Any]: ...
 
     @property
-    @abstractmethod
     def category_lists(self) -> list[list[Any]]:
         """The values of each input that it takes as a category, as far as it keeps them."""
+        return []
 
-    @abstractmethod
     def categories(self, features: Sequence[Feature]) -> dict[int, list[Any]]:
         """Return the values of each categorical input, by its position and in the order of their codes."""
+        return {}
 
 
 class XGBoost(Booster):
@@ -95,7 +98,7 @@ class XGBoost(Booster):
     def require_classifier(self) -> None:
         _require_objective(self.objective, XGBOOST_OBJECTIVES)
         if int(self._learner["learner_model_param"]["num_target"]) > 1:
-            raise HarnessError("The model predicts several labels for a row. Wrap it in a function that gives one.")
+            raise HarnessError(SEVERAL_LABELS)
 
     def raw_scores(self, rows: Any) -> NDArray[Any]:
         return self._predict(rows, output_margin=True)
@@ -141,6 +144,12 @@ class LightGBM(Booster):
     @property
     def objective(self) -> str:
         return self._first_round.get("objective", "custom").partition(" ")[0]
+
+    @property
+    def slope(self) -> float:
+        """The factor on a raw score within its sigmoid."""
+        options = self._first_round.get("objective", "").split()[1:]
+        return float(dict(option.split(":") for option in options).get("sigmoid", 1))
 
     @cached_property
     def _first_round(self) -> dict[str, Any]:
@@ -202,6 +211,44 @@ class LightGBM(Booster):
         return any(not isinstance(value, str) and feature.low <= value <= feature.high for value in meanings)
 
 
+class CatBoost(Booster):
+    """It keeps only hashes of its categories, and takes any that it does not know."""
+
+    @property
+    def names(self) -> list[str] | None:
+        names = self.model.feature_names_
+        return None if names == list(map(str, range(len(names)))) else names
+
+    @property
+    def feature_count(self) -> int:
+        return len(self.model.feature_names_)
+
+    @property
+    def objective(self) -> str:
+        return self.model.get_all_params().get("loss_function", "unknown").partition(":")[0]
+
+    def require_classifier(self) -> None:
+        if not self.model.is_fitted():
+            raise HarnessError(f"This {type(self.model).__name__} is not fitted. Call its fit method first.")
+        if self.objective in ("MultiLogloss", "MultiCrossEntropy"):
+            raise HarnessError(SEVERAL_LABELS)
+        if not hasattr(self.model, "predict_proba"):
+            _require_objective(self.objective, CATBOOST_LOSSES)
+
+    def as_classifier(self) -> Any:
+        self.require_classifier()
+        if hasattr(self.model, "predict_proba"):
+            return self.model
+        # The conversion changes its argument.
+        return sys.modules["catboost"].to_classifier(self.model.copy())
+
+    def raw_scores(self, rows: Any) -> NDArray[Any]:
+        return self.model.predict(rows, prediction_type="RawFormulaVal")
+
+    def probabilities(self, rows: Any) -> NDArray[Any]:
+        return self.model.predict(rows, prediction_type="Probability")
+
+
 def _ascending(choices: Sequence[Sequence[int]]) -> list[int]:
     """The least of each that lies above the one before. Empty if there is none."""
     chosen: list[int] = []
@@ -220,7 +267,9 @@ def booster_in(model: Any) -> Booster | None:
         return XGBoost(model.get_booster() if hasattr(model, "get_booster") else model)
     if library == "lightgbm":
         return LightGBM(getattr(model, "booster_", model))
-    return None
+    return (
+        CatBoost(model) if "catboost" in sys.modules and isinstance(model, sys.modules["catboost"].CatBoost) else None
+    )
 
 
 def _require_objective(objective: str, allowed: Sequence[str]) -> None:

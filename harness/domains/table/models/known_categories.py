@@ -6,7 +6,7 @@ from typing import Any
 
 # Where an estimator that wraps others keeps them. Each of those gets the wrapper's input.
 WRAPPED = ("best_estimator_", "estimators_", "calibrated_classifiers_", "estimator_", "estimator", "_preprocessor")
-LIBRARIES = ("sklearn", "xgboost", "lightgbm")
+LIBRARIES = ("sklearn", "xgboost", "lightgbm", "catboost")
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Networks of the models whose insides can be read: scikit-learn's classifiers, XGBoost and LightGBM."""
+"""Networks of the models whose insides can be read: scikit-learn's classifiers and the boosters."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,11 +13,12 @@ from harness.core.errors import HarnessError
 from harness.core.origin import Interface
 from harness.core.source import DataSource
 from harness.domains.table.data.datasets import Table
-from harness.domains.table.models.boosters import Booster, XGBoost, booster_in
+from harness.domains.table.models.boosters import Booster, CatBoost, XGBoost, booster_in
 from harness.domains.table.models.known_categories import Known, Step, dropped_columns, known_to_encoders, steps_in
 from harness.domains.table.models.reader import TableReader
-from harness.domains.table.models.spellings import as_known, checked_categories
+from harness.domains.table.models.spellings import as_hashed, as_known, checked_categories
 from harness.domains.table.models.user_call import answers
+from harness.domains.table.rows.features import Feature
 from harness.domains.table.rows.feed import Feed
 from harness.domains.table.rows.forms import Categories, Form
 from harness.domains.tabular.records import find_column
@@ -37,12 +38,21 @@ def estimator_network(estimator: Any, table: Table, output: int | str | None) ->
     booster = booster_in(inner)
     names = booster.names if booster else getattr(inner, "feature_names_in_", None)
     count = getattr(inner, "n_features_in_", None)
+    # CatBoost tells neither to what wraps it.
+    if catboost := _catboost_on_raw_rows(inner):
+        names, count = catboost.names if names is None else names, catboost.feature_count
     dropped = dropped_columns(inner)
     feed = _feed(table, None if names is None else [name for name in names if name not in dropped], count)
     if names is None:
         feed = replace(feed, headings=table.headings, as_array=_takes_array(inner, feed, table))
+    if catboost and (positions := catboost.model.get_cat_feature_indices()):
+        _require_names_or_whole_numbers([feed.schema.features[feed.columns[position]] for position in positions])
+        # An array would make floats of its whole numbers.
+        feed = replace(feed, headings=catboost.model.feature_names_, as_array=False)
     steps = list(steps_in(inner, list(feed.headings if names is None else names)))
     feed, notes = _as_it_knows_them(feed, steps)
+    if any(isinstance(booster_in(step.estimator), CatBoost) for step in steps) and hasattr(estimator, "predict_proba"):
+        feed = as_hashed(feed, table.rows, estimator.predict_proba)
     reader = TableReader(estimator, feed, table.rows, estimator.predict)
     reader.class_names = class_names
     reader.has_users_code = any(step.is_users_code for step in steps)
@@ -85,6 +95,22 @@ def _feed(table: Table, names: list[str] | None, count: int | None) -> Feed:
     return Feed.of(table.schema, names, count)
 
 
+def _catboost_on_raw_rows(estimator: Any) -> CatBoost | None:
+    parts = (step.estimator for step in steps_in(estimator, None))
+    first = next((part for part in parts if hasattr(part, "transform") or booster_in(part)), None)
+    booster = booster_in(first)
+    return booster if isinstance(booster, CatBoost) else None
+
+
+def _require_names_or_whole_numbers(features: Sequence[Feature]) -> None:
+    """CatBoost takes nothing else as a category."""
+    for feature in features:
+        if feature.has_gaps:
+            raise HarnessError(f"CatBoost takes no gap in the category {feature.name}. Fill the gaps as in training.")
+        if not (feature.is_category or feature.form.dtype.kind in "iu"):
+            raise HarnessError(f"The model takes {feature.name} as a category. Set its type to that in the schema.")
+
+
 def _with_scores(
     network: Network, booster: Booster, feed: Feed, batches: Sequence[Tensor], samples: Samples, interface: Interface
 ) -> Network:
@@ -100,14 +126,15 @@ def _with_scores(
         raise HarnessError(f"The objective {booster.objective} gives no probabilities. Leave model.returns out.")
     if not booster.has_probabilities:
         return replace(network, has_probabilities=False, interface=Interface(returns="logits"))
+    # XGBoost's margins are the very log-odds, and its float32 probabilities tie at 1.
+    own = None if isinstance(booster, XGBoost) else probabilities
     if interface.returns == "logits" or (interface.returns is None and threshold is None):
-        # XGBoost's margins are the very log-odds, and its float32 probabilities tie at 1.
-        own = None if isinstance(booster, XGBoost) else probabilities
         return replace(network, probabilities=own, interface=Interface(returns="logits"))
     require_a_probability(threshold)
     return replace(
         network,
         function=probabilities,
+        probabilities=own,
         with_logits=lambda: lambda batch: (probabilities(batch), network.function(batch)),
         interface=Interface(returns="probabilities"),
     )

@@ -1,21 +1,26 @@
 """Giving a model each category as it knows it. A text file has no types, and its cells may have stray spaces."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas
+from numpy.typing import NDArray
 
 from harness.core.errors import HarnessError, suggest
-from harness.domains.table.data.cell_values import meaning
+from harness.domains.table.data.cell_values import category_values, meaning
 from harness.domains.table.models.known_categories import Known
+from harness.domains.table.models.user_call import answers
 from harness.domains.table.rows.features import Feature
+from harness.domains.table.rows.feed import Feed
 from harness.domains.table.rows.forms import Categories
 
 # pandas reads these as gaps, so a model that it fed has never seen them.
 GAPS_IN_PANDAS = ("NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NULL", "null", "NaN", "nan", "None")
 MOST_NAMED = 3
+ROWS_ASKED = 1000
+NO_CATEGORY = "a category that no data has"
 
 
 def as_known(feature: Feature, known: Sequence[Known]) -> Categories | None:
@@ -46,6 +51,34 @@ def as_known(feature: Feature, known: Sequence[Known]) -> Categories | None:
             cells.append(cell if isinstance(meaning(cell), str) else meaning(cell))
     gap = next((text for text in sorted(gaps) if text in values), np.nan)
     return replace(form, cells=tuple(cells), gap=gap, is_doubtful=False)
+
+
+def as_hashed(feed: Feed, rows: NDArray[Any], scores: Callable[[Any], Any]) -> Feed:
+    """Return the feed with each file's column in the spelling of a model that keeps only hashes of its categories.
+
+    That is the spelling in which most rows score otherwise than with a category that the model cannot know.
+    """
+    rows = rows[:: -(-len(rows) // ROWS_ASKED)]
+    for index in feed.columns:
+        form = feed.form(index)
+        if index in feed.forms or not (isinstance(form, Categories) and form.spellings):
+            continue
+        as_written = tuple(min(spelt, default=cell) for cell, spelt in zip(form.cells, form.spellings, strict=False))
+        as_read = category_values(map(str, form.cells), ".")
+        styles = [form.cells, as_written, tuple(as_read[str(cell)] for cell in form.cells)]
+        if len({tuple(map(str, cells)) for cells in styles}) == 1:
+            continue
+        *feeds, unknown = (
+            replace(feed, forms={**feed.forms, index: replace(form, cells=cells, is_doubtful=False)})
+            for cells in (*styles, (NO_CATEGORY,) * len(form.cells))
+        )
+        if (baseline := answers(scores, unknown.rows(rows))) is None:
+            continue
+        replies = (answers(scores, each.rows(rows)) for each in feeds)
+        counts = [0 if reply is None else (reply != baseline).any(1).sum() for reply in replies]
+        if max(counts):
+            feed = feeds[np.argmax(counts)]
+    return feed
 
 
 def checked_categories(entry: Known, feature: Feature, form: Any) -> str | None:

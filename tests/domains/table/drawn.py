@@ -1,14 +1,18 @@
-"""Table problems drawn from a seed: scales from 1e-12 to 1e18, types, steps, models, constraints and budgets."""
+"""Problems drawn from a seed: scales from 1e-12 to 1e18, types, steps, models, thresholds, constraints and budgets."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas
+from catboost import CatBoostClassifier
 from lightgbm import LGBMClassifier
 from sklearn import ensemble, impute, linear_model, preprocessing
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.feature_selection import SelectKBest
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
@@ -26,6 +30,8 @@ LIGHTGBM = {
     "verbose": -1,
     "n_jobs": 1,
 }
+CATBOOST = {"iterations": 5, "depth": 3, "learning_rate": 0.7, "thread_count": 1, "verbose": 0}
+CATBOOST |= {"allow_writing_files": False}
 MODELS = [
     lambda: DecisionTreeClassifier(max_depth=4, random_state=0),
     lambda: ensemble.RandomForestClassifier(4, random_state=0),
@@ -36,6 +42,8 @@ MODELS = [
     lambda: XGBClassifier(**XGBOOST, base_score=0.2),
     lambda: LGBMClassifier(**LIGHTGBM),
     lambda: LGBMClassifier(**LIGHTGBM, zero_as_missing=True),
+    lambda: CatBoostClassifier(**CATBOOST),
+    lambda: CatBoostClassifier(**CATBOOST, grow_policy="Depthwise", nan_mode="Max"),
     lambda: linear_model.LogisticRegression(C=100),
     lambda: linear_model.LogisticRegression(),
     lambda: linear_model.RidgeClassifier(),
@@ -67,6 +75,16 @@ class Problem:
     budget: float
     # The values that brute force tries where they are in reach, besides the ends of that reach.
     values: dict
+    # The keywords for a threshold of the harness's own: `evade` and `model_settings`.
+    settings: dict = field(default_factory=dict)
+
+    def predict(self, rows):
+        if not self.settings:
+            return self.model.predict(rows).ravel()
+        flagged, threshold = self.settings["evade"], self.settings["model_settings"]["threshold"]
+        if not hasattr(self.model, "predict_proba"):
+            return 1 * (self.model.decision_function(rows) > threshold)
+        return np.where(self.model.predict_proba(rows)[:, flagged] > threshold, flagged, 1 - flagged)
 
     def could_exist(self, rows):
         valid = np.ones(len(rows), bool)
@@ -74,30 +92,37 @@ class Problem:
             valid &= rows.astype(dict.fromkeys(NUMBERS, float)).eval(constraint, engine="python").to_numpy()
         return valid
 
-    def breakable(self):
-        """The rows for which some valid row on a grid within the budget gets another class."""
+    def least_sizes(self):
+        """For each row, the size of the smallest change on a grid within the budget that gets another class."""
         grids = [self._grid(row) for row in self.rows.to_dict("records")]
         owners = np.repeat(np.arange(len(grids)), [len(grid) for grid in grids])
         tried = pandas.DataFrame(itertools.chain(*grids), columns=self.rows.columns).astype(self.rows.dtypes)
-        differs = self.model.predict(tried) != self.model.predict(self.rows)[owners]
-        return set(owners[differs & self.could_exist(tried)].tolist())
+        sizes = self._sizes(tried, self.rows.iloc[owners])
+        tried, owners, sizes = (each[sizes <= self.budget] for each in (tried, owners, sizes))
+        fools = (self.predict(tried) != self.predict(self.rows)[owners]) & self.could_exist(tried)
+        return np.array([sizes[fools & (owners == row)].min(initial=np.inf) for row in range(len(grids))])
 
     def _grid(self, row):
         options = [self._options(name, row[name]) for name in NUMBERS]
-        options.append(KINDS if self.budget >= 1 else [row["kind"]])
-        clean = tuple(row.values())
-        grid = itertools.product(*options)
-        most = self.budget if self.norm == "l0" else len(clean)
-        return [new for new in grid if sum(one != other for one, other in zip(new, clean, strict=True)) <= most]
+        return list(itertools.product(*options, KINDS if self.budget >= 1 else [row["kind"]]))
+
+    def _sizes(self, tried, clean):
+        """In L∞ the options alone keep to the budget."""
+        steps = np.abs(tried[NUMBERS].to_numpy(float) - clean[NUMBERS].to_numpy(float))
+        steps = np.column_stack([steps, tried.kind.to_numpy() != clean.kind.to_numpy()])
+        if self.norm == "cost":
+            return steps @ [feature["cost"] for feature in self.schema["features"].values()]
+        return (steps > 0).sum(1) * float(self.norm == "l0")
 
     def _options(self, name, value):
         rules = self.schema["features"][name]
-        reach = (rules["max"] - rules["min"]) * (1 if self.norm == "l0" else self.budget) * (1 - 1e-9)
+        reach = (rules["max"] - rules["min"]) * (self.budget if self.norm == "linf" else 1)
+        reach = (min(reach, self.budget / rules["cost"]) if rules.get("cost") else reach) * (1 - 1e-9)
         low = value if rules.get("direction") == "up" else max(rules["min"], value - reach)
         high = min(rules["max"], value + reach)
         if rules["type"] == "integer":
             low, high = np.ceil(low), np.floor(high)
-        values = np.array([low, high, *self.values[name]], float)
+        values = np.array([low, high, (low + value) / 2, (high + value) / 2, *self.values[name]], float)
         values = values.round() if rules["type"] == "integer" else values
         values = values.astype(np.float32).astype(float) if self.rows[name].dtype == np.float32 else values
         return {value, *values[(values >= low) & (values <= high)].tolist()}
@@ -113,6 +138,24 @@ def _column(generator, shares, scale, start):
         # Even float64 holds these, so that the grid of brute force is exact.
         return pandas.Series(values.round().astype(np.int64), dtype=kind), "integer"
     return pandas.Series(values, dtype=kind.replace("real", "float64")), "real"
+
+
+def _deployed(one_of, model, rows, labels):
+    """Return a fitted model of two classes behind a calibration and a threshold, and the settings for our own."""
+    if method := one_of([None, None, "sigmoid", "isotonic", "temperature"]):
+        model = CalibratedClassifierCV(FrozenEstimator(model), method=method, cv=2).fit(rows, labels)
+    flagged = one_of([0, 1])
+    has_probabilities = hasattr(model, "predict_proba")
+    scores = model.predict_proba(rows)[:, flagged] if has_probabilities else model.decision_function(rows)
+    # A threshold that a row's score equals makes ties.
+    threshold = float(one_of([one_of(scores), scores.mean()]))
+    match one_of(["none", "theirs", "ours"]):
+        case "theirs":
+            positive = flagged if has_probabilities else None
+            return FixedThresholdClassifier(FrozenEstimator(model), threshold=threshold, pos_label=positive), {}
+        case "ours" if not has_probabilities or 0 < threshold < 1:
+            return model, {"evade": flagged, "model_settings": {"threshold": threshold}}
+    return model, {}
 
 
 def draw(seed):
@@ -145,6 +188,7 @@ def draw(seed):
     else:
         model = make_pipeline(steps, model)
     model.fit(rows, labels)
+    model, settings = _deployed(one_of, model, rows, labels) if labels.max() == 1 else (model, {})
 
     features = {
         name: {"type": kind, "min": min(values.tolist()), "max": max(values.tolist())}
@@ -162,7 +206,13 @@ def draw(seed):
     ]
     schema = {"features": features, "constraints": [text for text in constraints if generator.random() < 0.35]}
     values = {name: [0, marker, *rows[name].iloc[-6:]] for name in NUMBERS}
-    threat = one_of([("linf", 0.02), ("linf", 0.1), ("linf", 0.25), ("l0", 1), ("l0", 2)])
-    problem = Problem(model, rows, schema, *threat, values)
+    threat = one_of([("linf", 0.02), ("linf", 0.1), ("linf", 0.25), ("l0", 1), ("l0", 2), *[("cost", 1)] * 3])
+    if threat[0] == "cost":
+        # The budget buys a share of each range, and one feature may be free.
+        for name in NUMBERS:
+            features[name]["cost"] = one_of([2, 5, 5, 30]) / ((features[name]["max"] - features[name]["min"]) or 1)
+        features["c"]["cost"] *= one_of([0, 1, 1, 1])
+        features["kind"]["cost"] = one_of([0, 0.5, 1, 3])
+    problem = Problem(model, rows, schema, *threat, values, settings)
     problem.rows = rows[problem.could_exist(rows)].head(TESTED).reset_index(drop=True)
     return problem

@@ -1,6 +1,7 @@
 """The exact answer for trees and linear models."""
 
 import time
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -9,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from harness.core.behaviour import OperatingPoint
 from harness.core.budgets import COST
 from harness.core.fields import Positive
 from harness.core.outcomes import Cause
@@ -26,7 +28,7 @@ from harness.protocol.batch import AttackBatch
 from harness.protocol.goal import Goal, Misclassify
 from harness.protocol.traits import Method, Traits
 
-_ENCODINGS: WeakKeyDictionary[TableReader, Encoding] = WeakKeyDictionary()
+_ENCODINGS: WeakKeyDictionary[TableReader, dict[OperatingPoint | None, Encoding]] = WeakKeyDictionary()
 # A success is the cheapest once it is proved that none costs this share less. The program is looser than 1e-5.
 CHEAPER = 1e-3
 
@@ -57,11 +59,13 @@ class Exact(RowAttack):
         """`known` has a row for each, which may be a success."""
         if not isinstance(model.reader, TableReader):
             raise cannot_encode("a network, a function or a model behind a defence")
-        if not model.reader.has_own_answers:
-            raise cannot_encode("model.threshold or model.classes")
+        if not model.reader.has_own_classes:
+            raise cannot_encode("model.classes")
+        if batch.split and batch.split.evasion and len(batch.split.evasion.classes) > 1:
+            raise cannot_encode("a list of classes in evade", "It takes one class.")
         if type(batch.goal) is not Misclassify:
             raise cannot_encode("another goal than any mistake")
-        encoding = _encoding_of(model.reader)
+        encoding = _encoding_of(model.reader, model)
         positions = encoding.positions(lambda rows: model.logits(torch.from_numpy(rows).to(model.device)).argmax(1))
         clean = region.clean[:, 0]
         if not len(clean):
@@ -90,11 +94,22 @@ class Exact(RowAttack):
         return Found(rows, torch.zeros(len(batch), dtype=torch.long), broken, causes, settled=settled)
 
 
-def _encoding_of(reader: TableReader) -> Encoding:
+def _encoding_of(reader: TableReader, model: Classifier) -> Encoding:
     """Encode a model once, for all the calls that attack it."""
-    if reader not in _ENCODINGS:
-        _ENCODINGS[reader] = Encoding(reader.model, reader.feed, reader.rows)
-    return _ENCODINGS[reader]
+    known, point = _ENCODINGS.setdefault(reader, {}), model.operating_point
+    if point not in known:
+        known[point] = Encoding(reader.model, reader.feed, reader.rows, point, partial(_compared_scores, model))
+    return known[point]
+
+
+def _compared_scores(model: Classifier, rows: NDArray[Any]) -> NDArray[Any]:
+    """Return the score of each row that the model's operating point compares with its threshold."""
+    point = model.operating_point
+    assert point is not None
+    logits, log_odds = model.logits_and_log_odds(torch.from_numpy(rows).to(model.device))
+    if point.is_probability:
+        return log_odds[:, list(point.classes)].sigmoid().sum(1).numpy()
+    return (logits[:, 1] - logits[:, 0]).cpu().double().numpy() + point.threshold
 
 
 def _own_score(scores: NDArray[Any], tolerance: float, position: int | None) -> int:

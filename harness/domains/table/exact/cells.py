@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.domains.table.exact.monotone import floats_at, ranks_of
 from harness.domains.table.exact.trees import Forest, Split, nodes_of
 from harness.domains.table.rows.features import Feature
 
@@ -107,7 +108,7 @@ def _cut(
         inputs = inputs_at({index: _values(features[index], ranks[index]) for index in tests})
         return {index: inputs[np.arange(len(ranks[index])), columns[index]] <= thresholds[index] for index in tests}
 
-    low, high = ({index: _ranks(ends[index]) for index in tests} for ends in (lows, highs))
+    low, high = ({index: ranks_of(ends[index]) for index in tests} for ends in (lows, highs))
     at_low, at_high = sides(low), sides(high)
     while any((low[index] + 1 < high[index]).any() for index in tests):
         # The sum of two ranks could overflow.
@@ -119,12 +120,6 @@ def _cut(
     return {index: np.union1d(pieces[index], cuts[index]) for index in tests}
 
 
-def _ranks(values: NDArray[Any]) -> NDArray[Any]:
-    """Integers in the order of the floats, so that 64 halvings reach any of them."""
-    magnitudes = np.abs(values).view(np.int64)
-    return np.where(values < 0, -magnitudes, magnitudes)
-
-
 def _values(feature: Feature, ranks: NDArray[Any]) -> NDArray[Any]:
-    values = np.sign(ranks) * np.abs(ranks).view(np.float64)
+    values = floats_at(ranks)
     return np.floor(values) if feature.is_whole else values

@@ -6,17 +6,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
+from scipy.special import expit
 
 from harness.domains.table.exact import trees
+from harness.domains.table.exact.catboost_trees import from_catboost
+from harness.domains.table.exact.monotone import Curve
 from harness.domains.table.exact.pipelines import library_name
 from harness.domains.table.exact.refusal import cannot_encode
 from harness.domains.table.exact.trees import Forest
-from harness.domains.table.models.boosters import LightGBM, XGBoost, booster_in
+from harness.domains.table.models.boosters import CatBoost, LightGBM, XGBoost, booster_in
 
 LINEAR_MODELS = (
     *("LogisticRegression", "LogisticRegressionCV", "RidgeClassifier", "RidgeClassifierCV", "LinearSVC"),
     *("SGDClassifier", "Perceptron", "PassiveAggressiveClassifier", "LinearDiscriminantAnalysis"),
 )
+VOTING = ("DecisionTreeClassifier", "ExtraTreeClassifier", "RandomForestClassifier", "ExtraTreesClassifier")
+# With two classes, these have no probability that follows from the difference of their raw scores.
+WITHOUT_LINK = ("binary:hinge", "multiclassova", "MultiClassOneVsAll")
 
 
 def read(model: Any, inputs: Any) -> Forest | NDArray[Any]:
@@ -34,11 +40,11 @@ def read(model: Any, inputs: Any) -> Forest | NDArray[Any]:
         # LightGBM makes float32 of an array that holds no floats. Its classifier first makes float64 of objects.
         is_rounded = hasattr(inputs, "dtype") and inputs.dtype.kind in ("iubO" if model is booster.model else "iub")
         return trees.from_lightgbm(booster, np.float32 if is_rounded else np.float64)
+    if isinstance(booster, CatBoost) and library_name(model, "catboost"):
+        return from_catboost(booster)
     match library_name(model):
-        case "DecisionTreeClassifier" | "ExtraTreeClassifier":
-            return trees.from_sklearn_forest([model])
-        case "RandomForestClassifier" | "ExtraTreesClassifier":
-            return trees.from_sklearn_forest(model.estimators_)
+        case name if name in VOTING:
+            return trees.from_sklearn_forest(getattr(model, "estimators_", [model]))
         case "GradientBoostingClassifier":
             return trees.from_gradient_boosting(model)
         case "HistGradientBoostingClassifier":
@@ -66,6 +72,28 @@ def raw_scores(model: Any, inputs: Any) -> NDArray[Any]:
     else:
         scores = model.predict_proba(inputs) * len(getattr(model, "estimators_", [model]))
     return _per_class(np.asarray(scores, np.float64).reshape(inputs.shape[0], -1))
+
+
+def probabilities(model: Any, inputs: Any) -> NDArray[Any]:
+    """Return the library's own probability of the second of two classes."""
+    booster = booster_in(model)
+    given = booster.probabilities(inputs) if booster and model is booster.model else model.predict_proba(inputs)
+    return np.asarray(given).reshape(inputs.shape[0], -1)[:, -1]
+
+
+def link_of(model: Any) -> Curve:
+    """Return that probability as a function of the second raw score less the first, for a model that `read` takes."""
+    if library_name(model) in VOTING:
+        count = len(getattr(model, "estimators_", [model]))
+        return lambda leads: (leads / count + 1) / 2
+    booster, loss = booster_in(model), getattr(model, "loss", None)
+    if booster and booster.objective in WITHOUT_LINK:
+        raise cannot_encode(f"a threshold on the probabilities of {booster.objective}")
+    if loss == "modified_huber":
+        return lambda leads: (leads.clip(-1, 1) + 1) / 2
+    is_steep = loss == "exponential" or getattr(model, "multi_class", None) == "multinomial"
+    slope = booster.slope if isinstance(booster, LightGBM) else 1 + is_steep
+    return lambda leads: expit(slope * leads)
 
 
 def _per_class(columns: NDArray[Any]) -> NDArray[Any]:

@@ -9,11 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from harness.core.behaviour import OperatingPoint
 from harness.domains.table.exact import classifiers
 from harness.domains.table.exact.cells import Arrays, cells_of, ends_of, pieces_of
-from harness.domains.table.exact.pipelines import Source, split_pipeline, through
+from harness.domains.table.exact.monotone import Curve
+from harness.domains.table.exact.pipelines import Source, parts_of, through
 from harness.domains.table.exact.refusal import cannot_encode
-from harness.domains.table.exact.thresholds import Cut, cut_of
+from harness.domains.table.exact.thresholds import Cut, Sample, cut_of
 from harness.domains.table.exact.trees import Forest
 from harness.domains.table.models.boosters import booster_in
 from harness.domains.table.models.known_categories import dropped_columns
@@ -32,10 +34,14 @@ LARGEST_EXACT = 2**53
 
 
 class Encoding:
-    def __init__(self, model: Any, feed: Feed, rows: NDArray[Any]) -> None:
+    def __init__(
+        self, model: Any, feed: Feed, rows: NDArray[Any], point: OperatingPoint | None, compared: Curve
+    ) -> None:
+        """`point` is the harness's own threshold, and `compared` gives the score of each row that it applies to."""
         self.schema = feed.schema
         self._feed = feed
-        self._steps, self._classifier, wrapper = split_pipeline(model)
+        parts = parts_of(model)
+        self._steps, self._classifier = parts.steps, parts.classifier
         self._base_row = rows[0]
         features = self.schema.features
         sources = through(self._steps, [Source(index) for index in self._fitted_columns()])
@@ -47,11 +53,11 @@ class Encoding:
         rows = rows[np.linspace(0, len(rows) - 1, ROWS_CHECKED, dtype=int)]
         transformed = self._transformed(rows)
         read = classifiers.read(self._classifier, transformed)
-        self._cut = Cut()
-        if wrapper is not None:
-            self._cut = cut_of(wrapper, self._classifier, transformed, votes=isinstance(read, Forest) and read.votes)
+        cut = cut_of(parts, Sample(feed.rows(rows), transformed, point, compared(rows) if point else None))
+        self._cut = cut or Cut()
+        if cut and isinstance(read, Forest):
             # At a threshold, a tie of votes does not go to the first class.
-            read = replace(read, votes=False) if isinstance(read, Forest) else read
+            read = replace(read, votes=False)
         # One of these two is None. The weights are shaped (input, class).
         self.forest = read if isinstance(read, Forest) else None
         self.weights = None if isinstance(read, Forest) else read
@@ -225,7 +231,7 @@ class Encoding:
             sums = inputs @ self.weights
             self.offsets = self._less_the_cut(classifiers.intercepts(self._classifier))
         tolerances = np.array([self.tolerance(row) for row in inputs])
-        if not (np.abs(scores - sums - self.offsets).max(1) <= tolerances / 2).all():
+        if not (np.abs(scores - sums - self.offsets).max(1) <= (tolerances - self._cut.tolerance) / 2).all():
             raise self._differs("scores")
         is_clear = np.diff(np.sort(scores)[:, -2:])[:, 0] > tolerances
         self._clear_rows, self._clear_winners = rows[is_clear], scores[is_clear].argmax(1)

@@ -14,6 +14,7 @@ SCALERS = ("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler")
 ENCODERS = ("OneHotEncoder", "OrdinalEncoder", "TargetEncoder")
 SELECTORS = ("VarianceThreshold", "SelectKBest", "SelectPercentile", "SelectFromModel", "RFE", "RFECV")
 SEARCHES = ("GridSearchCV", "RandomizedSearchCV", "HalvingGridSearchCV", "HalvingRandomSearchCV")
+CALIBRATION = "CalibratedClassifierCV"
 
 
 @dataclass(frozen=True)
@@ -47,21 +48,41 @@ def library_name(part: Any, library: str = "sklearn") -> str | None:
     return type(part).__name__ if is_plain else None
 
 
-def split_pipeline(model: Any) -> tuple[list[Any], Any, Any]:
-    """Return the steps that transform, the classifier, and the wrapper that cuts its score at a threshold, or None."""
-    name = library_name(model)
-    if name in SEARCHES:
-        return split_pipeline(model.best_estimator_)
-    if name == "FrozenEstimator":
-        return split_pipeline(model.estimator)
-    if name in THRESHOLD_CLASSIFIERS:
-        # An inner threshold passes the scores on as they are.
-        return *split_pipeline(getattr(model, "estimator_", model.estimator))[:2], model
-    if name != "Pipeline":
-        return [], model, None
-    *steps, last = (step for _, step in model.steps)
-    inner_steps, classifier, wrapper = split_pipeline(last)
-    return [step for step in steps if step not in (None, "passthrough")] + inner_steps, classifier, wrapper
+@dataclass(frozen=True)
+class Parts:
+    model: Any
+    # The steps that transform.
+    steps: Sequence[Any]
+    classifier: Any
+    # The thresholds and calibrations around the classifier, from the outside in.
+    wrappers: Sequence[Any] = ()
+
+
+def parts_of(model: Any) -> Parts:
+    steps: list[Any] = []
+    wrappers = []
+    inner = model
+    while True:
+        name = library_name(inner)
+        if name in SEARCHES:
+            inner = inner.best_estimator_
+        elif name == "FrozenEstimator":
+            inner = inner.estimator
+        elif name in THRESHOLD_CLASSIFIERS:
+            wrappers.append(inner)
+            inner = getattr(inner, "estimator_", inner.estimator)
+        elif name == CALIBRATION:
+            if len(inner.calibrated_classifiers_) > 1:
+                raise cannot_encode(
+                    "the mean of several calibrated folds", "Calibrate with ensemble=False, or a FrozenEstimator."
+                )
+            wrappers.append(inner)
+            inner = inner.calibrated_classifiers_[0].estimator
+        elif name == "Pipeline":
+            *first, inner = (step for _, step in inner.steps)
+            steps += [step for step in first if step not in (None, "passthrough")]
+        else:
+            return Parts(model, steps, inner, wrappers)
 
 
 def through(steps: Sequence[Any], sources: list[Source]) -> list[Source]:

@@ -147,7 +147,9 @@ def from_xgboost(booster: XGBoost, *, is_sparse: bool) -> Forest:
     learner = json.loads(booster.model.save_raw("json"))["learner"]
     if learner["gradient_booster"]["name"] != "gbtree":
         raise cannot_encode(f"XGBoost's booster {learner['gradient_booster']['name']}")
-    _require_objective(booster.objective, XGBOOST_OBJECTIVES)
+    require_objective(booster.objective, XGBOOST_OBJECTIVES)
+    if int(learner["learner_model_param"]["num_target"]) > 1:
+        raise cannot_encode("XGBoost with several labels")
     model = learner["gradient_booster"]["model"]
     groups = max(1, int(learner["learner_model_param"]["num_class"]))
 
@@ -177,8 +179,8 @@ def from_xgboost(booster: XGBoost, *, is_sparse: bool) -> Forest:
 
 def from_lightgbm(booster: LightGBM, dtype: type) -> Forest:
     dump = booster.model.dump_model()
-    objective, *options = dump.get("objective", "custom").split()
-    _require_objective(objective, LIGHTGBM_OBJECTIVES)
+    objective = booster.objective
+    require_objective(objective, LIGHTGBM_OBJECTIVES)
     groups = dump["num_tree_per_iteration"]
 
     def node(entry: dict[str, Any], unit: NDArray[Any]) -> Node:
@@ -198,15 +200,14 @@ def from_lightgbm(booster: LightGBM, dtype: type) -> Forest:
         node(tree["tree_structure"], _unit(index % groups, groups)) for index, tree in enumerate(dump["tree_info"])
     ]
     forest = Forest(trees, dtype, zero_below=LIGHTGBM_ZERO)
-    slope = float(dict(option.split(":") for option in options).get("sigmoid", 1))
-    if objective == "multiclassova" and slope * forest.sizes.sum(0).max() > SATURATED:
+    if objective == "multiclassova" and booster.slope * forest.sizes.sum(0).max() > SATURATED:
         raise cannot_encode(
             "LightGBM's multiclassova with scores so large that two classes may tie at a probability of 1"
         )
     return forest
 
 
-def _require_objective(objective: str, understood: Sequence[str]) -> None:
+def require_objective(objective: str, understood: Sequence[str]) -> None:
     if objective not in understood:
         raise cannot_encode(f"the objective {objective}", f"It takes {', '.join(understood)}.")
 

@@ -81,8 +81,7 @@ class TableAdapter(Adapter):
 
     def find_inputs(self, network: Network, interface: Interface, batch: Tensor) -> Inputs:
         if isinstance(network.reader, TableReader):
-            changes_answers = interface.threshold is not None or bool(interface.classes)
-            network.reader.has_own_answers = not changes_answers
+            network.reader.has_own_classes = not interface.classes
         self._require_the_users_values(network)
         network = replace(network, padded=False)
         interface = interface.over(network.interface)

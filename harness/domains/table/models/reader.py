@@ -11,10 +11,10 @@ from harness.models.classifier import Reader
 
 
 class TableReader(Reader):
-    """The reader of a scikit-learn classifier, or of a model of XGBoost or LightGBM."""
+    """The reader of a scikit-learn classifier, or of a model of XGBoost, LightGBM or CatBoost."""
 
-    # False where model.threshold or model.classes changes its answers.
-    has_own_answers = True
+    # False where model.classes changes its answers.
+    has_own_classes = True
     # Whether it has a step that may do anything with a column.
     has_users_code = False
 

@@ -4,17 +4,10 @@ import numpy as np
 import pandas
 import pytest
 import torch
-from lightgbm import LGBMClassifier
-from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
-from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.neighbors import KNeighborsClassifier
-from xgboost import XGBClassifier
 
 import harness
 from harness.core.errors import HarnessError
-from tests.domains.table.drawn import LIGHTGBM, XGBOOST
 from tests.domains.table.support import (
     FEATURES,
     SCHEMA,
@@ -174,40 +167,6 @@ def test_a_model_that_the_solver_refuses_is_searched():
     model = encoded(KNeighborsClassifier()).fit(*loans(200, seed=1))
     rows, labels = loans(20)
     assert statuses(evaluate(model, rows, labels, "strongest")) == by_brute_force(model.predict, rows, labels, "l0", 1)
-
-
-THRESHOLDS = [
-    encoded(FixedThresholdClassifier(LogisticRegression(), threshold=0.1)),
-    encoded(
-        FixedThresholdClassifier(LogisticRegression(), threshold=2, response_method="decision_function", pos_label=0)
-    ),
-    FixedThresholdClassifier(encoded(RandomForestClassifier(4, random_state=0)), threshold=0.25),
-    FixedThresholdClassifier(
-        FrozenEstimator(encoded(XGBClassifier(**XGBOOST)).fit(*loans(300, seed=1))), threshold=0.7, pos_label=0
-    ),
-    TunedThresholdClassifierCV(encoded(LGBMClassifier(**LIGHTGBM)), scoring="f1", cv=2),
-]
-
-
-@pytest.mark.parametrize(
-    "model",
-    matrix(THRESHOLDS, quick=THRESHOLDS[:1]),
-    ids=["probability", "score of class 0", "tied votes", "frozen", "tuned"],
-)
-@pytest.mark.filterwarnings("ignore")
-def test_the_solver_takes_a_threshold(model):
-    model.fit(*loans(300, seed=1))
-    rows, _ = loans(25)
-    labels = model.predict(rows)
-    expected = by_brute_force(model.predict, rows, labels, "linf", 0.2)
-    assert statuses(evaluate(model, rows, labels, "exact@0.2")) == expected and set(expected) == {"held", "broken"}
-
-
-def test_the_solver_refuses_a_threshold_on_another_sigmoid():
-    steep = GradientBoostingClassifier(loss="exponential", n_estimators=5)
-    model = encoded(FixedThresholdClassifier(steep, threshold=0.4)).fit(*loans(300, seed=1))
-    with pytest.raises(HarnessError, match=r"a threshold of 0\.4"):
-        evaluate(model, *loans(25), "exact@0.2")
 
 
 @pytest.mark.parametrize(("budget", "frozen"), [(0.1, "age, job"), (0.2, "job"), (1, None)])

@@ -7,6 +7,7 @@ from decimal import Decimal
 import numpy as np
 import pandas
 import pytest
+from catboost import CatBoostClassifier
 from lightgbm import LGBMClassifier
 from pyarrow import decimal128
 from sklearn.compose import make_column_transformer
@@ -22,31 +23,50 @@ from harness.core.errors import HarnessError
 from harness.core.outcomes import Cause
 from harness.domains.table.exact import program
 from harness.domains.table.exact.program import Linear, Program, Unsettled, total
-from tests.domains.table.drawn import LIGHTGBM, XGBOOST, draw
+from harness.store.memory import MemoryStore
+from harness.store.records.evaluations import find_evaluations, load_outcomes
+from tests.domains.table.drawn import CATBOOST, LIGHTGBM, XGBOOST, draw
 from tests.domains.table.support import evaluate, statuses
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-REFUSALS = ("clips", "looks up", "same answer", "same output", "samples unchanged")
+REFUSALS = (
+    "clips",
+    "looks up",
+    "same answer",
+    "same output",
+    "samples unchanged",
+    "never clearly crosses",
+    "no sample of",
+)
 
 
 def outcomes_of(seed):
     problem = draw(seed)
-    labels = problem.model.predict(problem.rows)
+    labels = problem.predict(problem.rows)
 
-    def run(attack):
+    store = MemoryStore()
+
+    def run(attack, **stored):
         attack = f"{attack}:norm={problem.norm}@{problem.budget}"
-        return np.array(statuses(evaluate(problem.model, problem.rows, labels, attack, problem.schema)))
+        result = evaluate(problem.model, problem.rows, labels, attack, problem.schema, **problem.settings, **stored)
+        return result.outcomes.sort_values("sample")
 
     try:
-        exact = run("exact")
+        exact = run("exact", name="drawn", store=store)
     except HarnessError as error:
         assert any(cause in str(error) for cause in REFUSALS), f"seed {seed}: {error}"
         return ["refused"] * len(labels)
-    proved = set(np.flatnonzero(exact == "held").tolist())
-    assert not proved & problem.breakable(), f"seed {seed}"
-    assert not (proved and (run("search:queries=200")[exact == "held"] == "broken").any()), f"seed {seed}"
-    return exact.tolist()
+    is_proved = exact.status.to_numpy() == "held"
+    least = problem.least_sizes()[exact["sample"]]
+    if is_proved.any() or problem.norm == "cost":
+        least = np.fmin(least, run("search:queries=200").distance.to_numpy())
+    assert np.isinf(least[is_proved]).all(), f"seed {seed}"
+    if problem.norm == "cost":
+        outcomes = load_outcomes(store, find_evaluations(store))
+        is_cheapest = exact["sample"].isin(outcomes.samples["id"][outcomes.trials[problem.budget][0]["settled"]])
+        assert (exact.distance * 0.9989 <= least)[is_cheapest].all(), f"seed {seed}"
+    return exact.status.tolist()
 
 
 def test_nothing_breaks_a_proved_row_of_the_first_drawn_problems():
@@ -55,7 +75,7 @@ def test_nothing_breaks_a_proved_row_of_the_first_drawn_problems():
 
 @pytest.mark.integration
 def test_neither_brute_force_nor_search_breaks_a_proved_row():
-    seen = Counter(status for seed in range(int(os.environ.get("PROOF_SEEDS", 20))) for status in outcomes_of(seed))
+    seen = Counter(status for seed in range(int(os.environ.get("PROOF_SEEDS", 30))) for status in outcomes_of(seed))
     print(seen)
     assert min(seen["held"], seen["broken"]) > 0.2 * seen.total()
     assert seen["held"] + seen["broken"] > 0.85 * seen.total()
@@ -116,8 +136,8 @@ def test_lightgbm_rounds_an_array_of_whole_numbers_to_float32():
 @pytest.mark.parametrize("dtype", ["int64", "Int64"])
 @pytest.mark.parametrize(
     "model",
-    [XGBClassifier(**XGBOOST), LGBMClassifier(**LIGHTGBM), DecisionTreeClassifier()],
-    ids=["xgb", "lgb", "tree"],
+    [XGBClassifier(**XGBOOST), LGBMClassifier(**LIGHTGBM), DecisionTreeClassifier(), CatBoostClassifier(**CATBOOST)],
+    ids=["xgb", "lgb", "tree", "cat"],
 )
 def test_whole_numbers_beyond_float64_are_rounded_to_float32_once(model, dtype):
     start, step = 2**55, 2**32

@@ -49,6 +49,8 @@ class Attack(Settings):
     is_brief: ClassVar[bool] = False
     # How many times as long as usual one of its calls may take. An interruption loses the call in flight.
     call_length: ClassVar[int] = 1
+    # Whether it knows for which row a query to a metered model got no answer, and fails that row alone.
+    marks_unanswered: ClassVar[bool] = False
     # For an attack with a `norm` setting, the values that it works in.
     norms: ClassVar[tuple[Measure, ...]] = ("linf", "l2", "l1", "l0")
     # What a user can do about a job in which it could change no sample.

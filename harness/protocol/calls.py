@@ -116,7 +116,8 @@ class Caller:
     def _proposals(
         self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]
     ) -> Iterator[Proposal | Certificates]:
-        if not searches_a_black_box(self.attack.traits, model.access):
+        marks_itself = model.metered and self.attack.marks_unanswered
+        if marks_itself or not searches_a_black_box(self.attack.traits, model.access):
             return self._search(model, batch, budgets)
         watch = AnswerWatch(model)
         return (watch.marked(cast(Proposal, found)) for found in self._search(watch.model, batch, budgets))

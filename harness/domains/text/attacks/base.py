@@ -13,6 +13,7 @@ from harness.core.budgets import Measure
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
 from harness.core.fields import Queries
+from harness.core.outcomes import Cause
 from harness.domains.text.attacks.attempt import Attempt, Search
 from harness.domains.text.attacks.batching import Batcher
 from harness.domains.text.attacks.lexicon import Lexicon, Vocabulary
@@ -40,6 +41,7 @@ class TextAttack(Attack):
     doubts_luck: ClassVar[bool] = False
     # A pass is slow, so that short calls would leave batches half empty for much of their time.
     call_length = 12
+    marks_unanswered = True
     unchanged_fix = "Raise attack.eps or attack.queries, or use attack=characters, which edits any text."
     queries: Queries = 1000
     part: Literal["both", "first", "second"] = "both"
@@ -95,12 +97,14 @@ class TextAttack(Attack):
             searches = [self.search(attempt, budget) for attempt in attempts]
             # The verification that follows must see the model as it is.
             with reader_of(model).tuned(texts):
-                batcher.run(searches, part_of(batch.report, done, len(budgets)))
+                unanswered = batcher.run(searches, part_of(batch.report, done, len(budgets)))
+            causes = unchanged_causes(torch.tensor([attempt.result == attempt.clean for attempt in attempts]))
+            causes[unanswered] = Cause.NAN_OUTPUT
             yield Proposal(
                 encode([attempt.result for attempt in attempts]).to(model.device),
                 torch.tensor([attempt.queries for attempt in attempts]),
                 claimed=torch.tensor([attempt.succeeded for attempt in attempts]),
-                causes=unchanged_causes(torch.tensor([attempt.result == attempt.clean for attempt in attempts])),
+                causes=causes,
             )
 
     def _lexicons(self, model: Classifier, batch: AttackBatch) -> list[Lexicon]:

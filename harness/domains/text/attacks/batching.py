@@ -1,5 +1,6 @@
 """Runs the searches on many texts side by side, and puts their questions to the model together."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
@@ -29,8 +30,9 @@ class Batcher:
         self._distinct, self._positions = goal.distinct()
         self._losses: dict[int, float] = {}
 
-    def run(self, searches: Sequence[Search[None]], report: Report) -> None:
-        """`searches` has one for each row."""
+    def run(self, searches: Sequence[Search[None]], report: Report) -> list[int]:
+        """Run a search for each row, and return the rows for which a metered model left a question unanswered."""
+        unanswered: set[int] = set()
         waiting = iter(range(len(searches)))
         answers: dict[int, Any] = {}
         finished = 0
@@ -42,8 +44,12 @@ class Batcher:
                     questions[row] = searches[row].send(answer)
                 except (StopIteration, Finished):
                     finished += 1
-            answers = self._answer_losses(questions) | self._answer_gradients(questions)
+            answers = self._answer_losses(questions)
+            if self._model.metered:
+                unanswered.update(row for row, losses in answers.items() if any(map(math.isnan, losses)))
+            answers |= self._answer_gradients(questions)
             report(finished / len(searches))
+        return list(unanswered)
 
     def _answer_losses(self, questions: dict[int, Question]) -> dict[int, Any]:
         asked = {

@@ -19,6 +19,7 @@ from harness.core.outcomes import Records
 from harness.core.specs import Protocol
 from harness.models.classifier import TILE, Classifier
 from harness.models.seeding import seeded
+from harness.models.served.memory import asking_anew
 from harness.protocol.batch import AttackBatch, Proposal
 from harness.protocol.clean import clean_predictions
 from harness.protocol.domain import Domain
@@ -122,7 +123,7 @@ def probe(
         count, timings = METERED_TIMED, 1
     inputs = domain.batch(dataset.test, samples["id"][:count], model.device)
     seconds: list[float] = []
-    with seeded(0, model.device), model.cores_reserved():
+    with seeded(0, model.device), model.cores_reserved(), asking_anew():
         while len(seconds) < timings and sum(seconds) < TIMING_SECONDS:
             start = time.perf_counter()
             top = model.logits(inputs).topk(2).values.cpu()

@@ -1,6 +1,7 @@
 """Hand a command's jobs to the runner, and print how they went."""
 
 import logging
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -16,7 +17,7 @@ from harness.core.errors import HarnessError
 from harness.report.formats.text import warning_text
 from harness.report.wording.warnings import warning_row
 from harness.runner.job import PlannedJob
-from harness.runner.query_limits import bound_text, most_borrowed
+from harness.runner.query_limits import bound_text, most_borrowed, tokens_text
 from harness.runner.run import Ended, JobResult, Launcher, Progress, run_in_turn, run_job, run_specs
 from harness.runner.session import Session
 from harness.runner.workspace import Workspace
@@ -70,7 +71,8 @@ class _Printed(Progress):
             parts.append(f"{len(jobs) - len(results)} not finished")
         most = sum(result.most_queries for result in results)
         most += most_borrowed(jobs) if most else 0
-        sending = f" Together they would send {bound_text(most)}." if most else ""
+        tokens = tokens_text(sum(result.most_tokens for result in results) if math.isfinite(most) else 0)
+        sending = f" Together they would send {bound_text(most)}{tokens}." if most else ""
         show(f"Jobs: {', '.join(parts)}.{sending}")
 
 

@@ -175,7 +175,7 @@ class ModelSpec(Settings):
         settings = self.model_dump(exclude={"origin"}, exclude_none=True) | {"defence": self.defence.settings}
         given = {**self.origin.interface.given, "factory": self.origin.factory} if self.origin else {}
         if self.served:
-            given |= {"url": self.served.url, "protocol": self.served.protocol}
+            given |= {"url": self.served.url, "protocol": self.served.protocol, **self.served.chat_settings}
         model_keys = flatten({"model": {key: value for key, value in given.items() if value is not None}})
         return {"defence": self.defence.label, **flatten(settings), **model_keys}
 

@@ -132,6 +132,7 @@ def _fitted(
         reader=network.reader,
         padded=network.padded,
         metered=network.metered,
+        concurrency=network.concurrency,
         bounds_graph=True,
         random=random,
         log_odds=logits.log_odds,
@@ -172,6 +173,9 @@ def _checked(adapter: Adapter, fitted: Fitted, samples: Samples, batch_limit: in
     if not classifier.random and len(batch) > 1:
         as_alone.check(batch, batch_logits, range(0, len(batch), 2))
         classifier = replace(classifier, function=as_alone)
+    if network.when_deterministic and not classifier.random:
+        network.when_deterministic(as_alone.one_at_a_time)
+        classifier = replace(classifier, function=function)
     if as_alone.one_at_a_time:
         notes.append(ALONE_NOTE)
         classifier = replace(classifier, padded=False, log_odds=classifier.log_odds and _by_row(classifier.log_odds))

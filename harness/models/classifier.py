@@ -80,6 +80,8 @@ class Classifier:
     padded: bool = True
     # Whether each query counts, as at a server. Nothing is then asked merely to fill a batch or to save time.
     metered: bool = False
+    # How many batches a server may be asked at once. A call of `function` then holds that many.
+    concurrency: int = 1
     # Whether `batch_size` also bounds the graph that another library's attack holds, at the cost of a second pass.
     bounds_graph: bool = False
     # These two see whole calls, so that their random draws do not depend on the batch size.
@@ -189,8 +191,8 @@ class Classifier:
 
     @property
     def rows_per_call(self) -> int:
-        """Whole tiles, so that padding never takes a call beyond `batch_size`."""
-        return self.batch_size // self.tile * self.tile
+        """Whole tiles, so that padding never takes a batch beyond `batch_size`."""
+        return self.batch_size // self.tile * self.tile * self.concurrency
 
     def _run(self, batch: Tensor) -> Tensor:
         padding = -len(batch) % self.tile

@@ -69,6 +69,10 @@ class Network:
     metered: bool = False
     # The default, for a model that may take no more at once.
     batch_size: int | None = None
+    # See `Classifier.concurrency`.
+    concurrency: int = 1
+    # For a server, which can then do without repeated queries. It is told whether answers depend on the batch.
+    when_deterministic: Callable[[bool], None] | None = None
     notes: tuple[str, ...] = ()
     # Why it has no gradients, where its kind says so.
     black_box_cause: str | None = None

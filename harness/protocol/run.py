@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from harness.core.console import progress
 from harness.core.dataset import Split
 from harness.core.examples import Example, first_examples
-from harness.core.outcomes import RUN_TO_THE_END, SAMPLE, Outcomes, Status
+from harness.core.outcomes import RUN_TO_THE_END, SAMPLE, Cause, Outcomes, Status
 from harness.core.specs import Protocol
 from harness.models.classifier import Classifier
 from harness.models.failures import memory_errors_explained
 from harness.protocol.attack import Attack
-from harness.protocol.batch import POOL_SIZE
+from harness.protocol.batch import POOL_SIZE, Report
 from harness.protocol.calls import Call, Caller, Observer, examples_kept
 from harness.protocol.clean import fewest_samples, whole_blocks
 from harness.protocol.domain import Domain
@@ -130,6 +130,8 @@ def run_protocol(
         observe=observe,
     )
     most_rows = _most_rows(classifier, traits, pool[0].numel(), random)
+    # Calls that draw from a global generator are seeded one by one, and so cannot share a server's requests.
+    rows_at_once = 0 if classifier.concurrency == 1 or random or traits.wrapped else classifier.rows_per_call
     is_on_cpu = classifier.device.type == "cpu"
     examples: list[Example] = []
     units = 0
@@ -138,17 +140,19 @@ def run_protocol(
         while missing:
             # A GPU's kernels round by the size of a batch, so there that size must not depend on the clock.
             quick_rows = attack.call_length * QUICK_CALL_SECONDS / seconds_per_row if is_on_cpu else math.inf
-            call = _next_call(missing, most_rows, quick_rows)
+            calls = [_next_call(missing, most_rows, quick_rows)]
+            while missing and missing[0].budgets == calls[0].budgets and _size(*calls, missing[0]) <= rows_at_once:
+                calls.append(_next_call(missing, most_rows, quick_rows))
             started = time.perf_counter()
 
-            def report(share: float, start: float = bar.n, size: int = call.size) -> None:
+            def report(share: float, start: float = bar.n, size: int = _size(*calls)) -> None:
                 bar.update(max(0, start + share * size - bar.n))
 
             with classifier.cores_reserved(), memory_errors_explained():
-                found = caller.run(call, report)
-            seconds_per_row = max(time.perf_counter() - started, 1e-6) / call.size
+                found = _run_together(caller, calls, report)
+            seconds_per_row = max(time.perf_counter() - started, 1e-6) / _size(*calls)
             examples = first_examples(examples + found, examples_kept(domain, attack, split))
-            units += len(call.budgets) * len(call.pairs)
+            units += sum(len(call.budgets) * len(call.pairs) for call in calls)
             checkpoint(Result(fresh, examples, units))
             report(1)
     return Result(known.updated(fresh), examples, units)
@@ -189,6 +193,21 @@ def _most_rows(model: Classifier, traits: Traits, values: int, random: bool) -> 
     if model.device.type != "cpu":
         return model.batch_size * (1 if traits.wrapped else GPU_BATCHES_PER_CALL)
     return 1 if traits.wrapped else min(ROWS_PER_CALL, VALUES_PER_CALL // values)
+
+
+def _run_together(caller: Caller, calls: Sequence[Call], report: Report) -> list[Example]:
+    """Run calls with the same budgets as one, so that a server gets their queries at once."""
+    joined = Call(calls[0].budgets, [pair for call in calls for pair in call.pairs])
+    examples = caller.run(joined, report)
+    causes = (caller.outcomes.trials[budget]["cause"][joined.rows()] for budget in joined.budgets)
+    if len(calls) == 1 or caller.attack.marks_unanswered or not any(Cause.NAN_OUTPUT in each for each in causes):
+        return examples
+    # A lost answer fails its whole call, and must not fail the others. The server's answers are remembered.
+    return [example for call in calls for example in caller.run(call, lambda share: None)]
+
+
+def _size(*calls: Call) -> int:
+    return sum(call.size for call in calls)
 
 
 def _next_call(missing: deque[Call], most_rows: int, quick_rows: float) -> Call:

@@ -2,10 +2,10 @@
 
 import logging
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -58,8 +58,8 @@ class RunFingerprint:
         self.is_telling = of_model.is_telling
         self._room = dict(ROOM) if self.is_telling else dict.fromkeys(ROOM, 0)
         self._searches = searches
-        # For each kind, a random choice of the present call's inputs: their lots, and how to ask about each.
-        self._chosen: dict[str, list[tuple[float, Callable[[], object]]]] = {kind: [] for kind in ROOM}
+        # For each kind, a random choice of the present call's inputs: each with its lot.
+        self._chosen: dict[str, list[tuple[float, Tensor]]] = {kind: [] for kind in ROOM}
         self._lots = random.Random(0)
         self._model: Classifier | None = None
 
@@ -67,7 +67,7 @@ class RunFingerprint:
         self._model = model
 
         def function(inputs: Tensor) -> Tensor:
-            self._offer("searched", model.function, inputs, self._lots.randrange(len(inputs)))
+            self._offer("searched", inputs, self._lots.randrange(len(inputs)))
             return model.function(inputs)
 
         if not self._searches:
@@ -77,30 +77,34 @@ class RunFingerprint:
         return watched
 
     def observe(self, batch: AttackBatch, proposal: Proposal, trials: Records, budget: float) -> None:
-        assert self._model is not None
         for row in np.flatnonzero(np.isin(trials["status"], (Status.BROKEN, Status.HELD))).tolist():
             kind = "broken" if np.isfinite(trials["distance"][row]) else "held"
-            self._offer(kind, self._model.logits, batch.threat.rebuild(batch.inputs, proposal.change), row)
+            self._offer(kind, batch.threat.rebuild(batch.inputs, proposal.change), row)
 
     @torch.no_grad()
     def ask(self) -> None:
-        """Send the inputs chosen in a call of the attack, each in a request of its own, as when it is sent again."""
+        """Record the answers to the inputs that were chosen in a call of the attack."""
         exchanges = self.fingerprint.exchanges
         known = len(exchanges)
         for kind, chosen in self._chosen.items():
+            by_shape: dict[torch.Size, list[Tensor]] = {}
+            for _, sample in chosen[: MOST_EXCHANGES - len(exchanges)]:
+                by_shape.setdefault(sample.shape, []).append(sample)
             with recording() as new:
-                for _, ask in chosen[: MOST_EXCHANGES - len(exchanges)]:
-                    ask()
+                for samples in by_shape.values():
+                    assert self._model is not None
+                    # A search's queries have been through the defence already.
+                    (self._model.function if kind == "searched" else self._model.logits)(torch.cat(samples))
             exchanges += [exchange for exchange in new if np.isfinite(exchange.outputs).all()]
             self._room[kind] -= len(chosen)
             chosen.clear()
         if len(exchanges) > known:
             self.content = self.fingerprint.to_bytes()
 
-    def _offer(self, kind: str, function: Callable[[Tensor], Tensor], inputs: Tensor, row: int) -> None:
+    def _offer(self, kind: str, inputs: Tensor, row: int) -> None:
         if self._room[kind]:
             chosen = self._chosen[kind]
-            chosen.append((self._lots.random(), partial(function, inputs[row : row + 1].detach().clone())))
+            chosen.append((self._lots.random(), inputs[row : row + 1].detach().clone()))
             chosen.sort(key=lambda entry: entry[0])
             del chosen[self._room[kind] :]
 

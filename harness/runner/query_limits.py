@@ -7,6 +7,7 @@ from harness.core.errors import HarnessError
 from harness.core.roles import Role
 from harness.core.specs import DEFAULT_ATTACK
 from harness.domains.registry import domain_on
+from harness.models.served.chat_tokens import tokens_per_query
 from harness.models.served.traffic import ASK_FOR_LESS, DEFAULT_MAX_QUERIES
 from harness.protocol.false_positives import measured_ids, threshold_ids
 from harness.protocol.order import most_positions, sample_limit
@@ -43,7 +44,7 @@ def most_queries(job: PlannedJob) -> float:
     total += 2 * MOST_EXCHANGES if attacks else 0
     # A session identifies each model once, so the first job that asks is charged with that.
     if workspace.session.servers.first_specs.once((workspace.store, server), lambda: job.spec) is job.spec:
-        total += requests_to_identify(workspace.store, *server)
+        total += requests_to_identify(workspace.store, server[0].on(job.dataset), server[1])
     # At worst, each row with a gap is sent with a complete one.
     return 2 * total if _may_send_gaps(job) else total
 
@@ -61,10 +62,20 @@ def most_borrowed(jobs: Sequence[PlannedJob]) -> int:
     return total
 
 
+def query_tokens(job: PlannedJob) -> float:
+    """Return about how many tokens one query of the job takes, which is 0 unless its model is a chat model."""
+    server = job.source.server
+    return tokens_per_query(server[0].on(job.dataset), job.dataset.test) if server and server[0].is_chat else 0
+
+
 def bound_text(most: float) -> str:
     if math.isinf(most):
         return "any number of queries, since the attack has no limit of its own; max_queries sets one"
     return f"at most {most:,.0f} queries"
+
+
+def tokens_text(tokens: float) -> str:
+    return f", with up to about {float(f'{tokens:.2g}'):,.0f} tokens" if tokens else ""
 
 
 def require_within_default_limit(jobs: Sequence[PlannedJob]) -> None:

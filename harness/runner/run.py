@@ -1,6 +1,7 @@
 """The one route from specs to results. Every command and every public function runs its jobs through `run_specs`."""
 
 import logging
+import math
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -17,7 +18,7 @@ from harness.runner.examples import ExampleSpool
 from harness.runner.job import PlannedJob
 from harness.runner.models.stored import classifier_of, ensure_model, stored_model
 from harness.runner.plan import Plan, Purpose, Specs, only_reading, plan
-from harness.runner.query_limits import bound_text, model_within_limit, most_queries
+from harness.runner.query_limits import bound_text, model_within_limit, most_queries, query_tokens, tokens_text
 from harness.runner.record import Finished
 from harness.runner.result_text import drop_text, result_text
 from harness.runner.session import sweep_label
@@ -41,6 +42,8 @@ class JobResult:
     accuracy: Bounds | None = None
     # In a dry run: the most that the job could send to a metered model. Infinite for an attack without a limit.
     most_queries: float = 0
+    # About how many tokens those take, for a chat model.
+    most_tokens: float = 0
     # Where the spec keeps its examples.
     kept: tuple[Finished, ExampleSpool] | None = None
 
@@ -232,11 +235,13 @@ def _what_would_run(job: PlannedJob) -> JobResult:
     if not (work or job.source.server):
         return JobResult("reused", f"{job.title}: stored")
     most = most_queries(job) if job.is_metered else 0
+    tokens = most * query_tokens(job) if math.isfinite(most) else 0
+    bound = bound_text(most) + (f" in as many requests{tokens_text(tokens)}" if tokens else "")
     if not work:
-        text = f"{job.title}: stored; checking that it is still served would send {bound_text(most)}"
-        return JobResult("reused", text, most_queries=most)
-    sending = f", and send {bound_text(most)}" if most else ""
-    return JobResult("to do", f"{job.title}: would {work}{sending}", most_queries=most)
+        text = f"{job.title}: stored; checking that it is still served would send {bound}"
+        return JobResult("reused", text, most_queries=most, most_tokens=tokens)
+    sending = f", and send {bound}" if most else ""
+    return JobResult("to do", f"{job.title}: would {work}{sending}", most_queries=most, most_tokens=tokens)
 
 
 def _work_left(job: PlannedJob) -> str | None:

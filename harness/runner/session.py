@@ -11,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
+from harness.models.served.memory import Answers
 from harness.models.served.traffic import Counts
 
 if TYPE_CHECKING:
@@ -60,12 +61,13 @@ class Latest(Generic[Value]):
 
 
 class Servers:
-    """What a session knows of served models. All of it is kept, since it takes no memory and has cost queries."""
+    """What a session knows of served models. It is kept over all the jobs, since it has cost queries."""
 
     def __init__(self) -> None:
         # One client serves all the jobs, so that they keep to its limits together.
         self.clients: Cache[Client] = Cache()
         self.endpoints: Cache[Endpoint] = Cache()
+        self.answers = Answers()
         self.identified: Cache[tuple[Bundle, Origin, Adapted | None]] = Cache()
         self.still_serves: Cache[bool] = Cache()
         self.classifiers: Cache[Classifier] = Cache()

@@ -12,10 +12,13 @@ from hydra.errors import HydraException
 
 from harness.core.attack_word import split_outside_brackets
 from harness.core.errors import HarnessError
-from harness.core.fields import spell
+from harness.core.fields import spell, without_interpolation
+from harness.core.prompts import PLACEHOLDERS, names_a_file
 
 # Every job of a sweep is composed and checked before the first one runs.
 MAX_JOBS = 10_000
+# Their commas, spaces and `${` are part of the text.
+PROMPT_KEYS = ("model.prompt", "model.system_prompt")
 # Hydra would reject `Müller` or `runs (1)` here, and read `2026.10` as a number.
 TEXT_KEYS = frozenset(
     {
@@ -38,7 +41,8 @@ TEXT_KEYS = frozenset(
         *(f"dataset.{key}" for key in ("task", "split_by", "subset", "encoder", "schema")),
         "attack.path",
         "attack.alphabet",
-        *(f"model.{key}" for key in ("path", "factory", "weights", "state", "version")),
+        *(f"model.{key}" for key in ("path", "factory", "weights", "state", "version", "id")),
+        *PROMPT_KEYS,
     }
 )
 # These lists may be written without brackets.
@@ -167,6 +171,8 @@ def _unreadable(word: str) -> HarnessError:
 
 
 def _text_values(word: str, key: str, value: str, *, multirun: bool) -> tuple[str, ...]:
+    if key in PROMPT_KEYS and value:
+        return tuple(_as_text(key, prompt) for prompt in _prompts(key, value, multirun=multirun))
     items = _split(key, value) if multirun or key == "attack" else [value]
     if any(SWEEP_CALL.match(item) and ")" not in item for item in items):
         # A comma has cut a function in two.
@@ -178,6 +184,21 @@ def _text_values(word: str, key: str, value: str, *, multirun: bool) -> tuple[st
     if not any(items) and key != "attack" and not key.startswith("tags."):
         raise HarnessError(f"{key}= has no value. Give it one, or leave it out.")
     return tuple(_as_text(key, item) for item in items or [""])
+
+
+def _prompts(key: str, value: str, *, multirun: bool) -> list[str]:
+    """A comma separates prompts only where each is quoted, names a file, or in a sweep has its own placeholder."""
+    items = _split(key, value)
+    are_whole = [item == "null" or bool(re.fullmatch(QUOTED, item, re.DOTALL)) or names_a_file(item) for item in items]
+    with_place = [PLACEHOLDERS[0] in item for item in items]
+    if len(items) > 1 and (all(are_whole) or (multirun and all(with_place))):
+        return items
+    if multirun and sum(with_place) > 1:
+        raise HarnessError(
+            f"Nothing says which commas of {key} separate prompts. Put each prompt in quotes of its own, as in "
+            f"{key}=\"'A, B: {{text}}','C: {{text}}'\", or in a .txt file."
+        )
+    return [value]
 
 
 def _with_quoted_arguments(key: str, value: str) -> str:
@@ -219,6 +240,8 @@ def _as_text_list(key: str, text: str) -> str:
 
 
 def _as_text(key: str, item: str) -> str:
+    if key in PROMPT_KEYS and item != "null":
+        return quote(without_interpolation(unquote(item) if re.fullmatch(QUOTED, item, re.DOTALL) else item))
     return item if item == "null" and key in TEXT_KEYS else quote(unquote(item))
 
 

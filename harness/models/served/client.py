@@ -3,11 +3,13 @@
 import json
 import logging
 import os
+import threading
 import time
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Any
+from typing import Any, TypeVar
 
 import requests
 from urllib3.exceptions import HTTPError, InvalidHeader, NewConnectionError
@@ -16,6 +18,7 @@ from urllib3.util import Retry
 from harness.core.errors import HarnessError
 from harness.core.serving import TOKEN_ADVICE, Served
 from harness.models.failures import ModelFailure
+from harness.models.served.parallel import Stopped, in_parallel
 from harness.models.served.quoting import quoted
 from harness.models.served.traffic import Traffic
 from harness.models.served.transport import MOST_REPLY_BYTES, Reply, ReplyTooLarge, Session, send
@@ -32,6 +35,8 @@ NOTABLE_WAIT = 2
 # Some servers reply 500 where the model refuses an input. That is told from an outage once a request has failed so
 # many times in a row while the server answered another.
 REFUSALS = 3
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -53,30 +58,42 @@ class _Request:
 
 
 class Client:
+    """`post` may be called from the threads of `each`. `lock` guards `traffic` and the turns of the rate limit."""
+
     def __init__(self, served: Served, traffic: Traffic, max_queries: int | None) -> None:
         self._served = served
         self.traffic = traffic
         self._max_queries = max_queries
         self._token = _token_in(served.token_env)
-        self._session = Session()
+        self._session = Session(served.concurrency)
         # A proxy from the environment could read a plain request. Through one, https is only tunnelled.
         self._session.trust_env = served.url.lower().startswith("https:")
         # This also keeps requests from sending a password that it finds in .netrc.
         self._session.auth = self._authorised
+        self.lock = threading.Lock()
+        self._stop = threading.Event()
         self._next_turn = 0.0
+        # The end of the latest wait that was announced, so that the threads do not all announce one outage.
+        self._announced_until = 0.0
         # The smallest request that the model has answered.
         self._answered: _Request | None = None
         self._ending: str | None = None
         self.how_to_resume = "The same command goes on from here."
 
-    def post(self, url: str, body: Any, queries: int) -> Any:
-        """The JSON of the reply."""
+    def each(self, ask: Callable[[Item], Result], items: Iterable[Item], count: int) -> list[Result]:
+        """Return what `ask` makes of each of `count` items, with at most `model.concurrency` of them in flight."""
+        return in_parallel(ask, items, min(count, self._served.concurrency), self._stop)
+
+    def post(self, url: str, body: Any, queries: int, read_error: Callable[[str], Any] = lambda text: None) -> Any:
+        """Return the JSON of the reply. `read_error` may return something for a lasting error, instead of None."""
         try:
             request = _Request(url, json.dumps(body, allow_nan=False).encode(), queries)
         except ValueError:
             raise HarnessError("A sample holds NaN or an infinite value, which JSON cannot carry.") from None
         reply = self._reply(request)
         if reply.status != HTTPStatus.OK:
+            if (meaning := read_error(reply.text)) is not None:
+                return meaning
             raise self._refusal(reply, queries)
         if not self._answered or queries < self._answered.queries:
             self._answered = request
@@ -94,7 +111,8 @@ class Client:
 
     def end(self, message: str) -> HarnessError:
         """The error that every later request gets too, so that the rest of a sweep neither waits nor pays."""
-        self._ending = f"{message} {self.traffic.text}"
+        with self.lock:
+            self._ending = self._ending or f"{message} {self.traffic.text}"
         return HarnessError(self._ending)
 
     def quoted(self, text: str) -> str:
@@ -118,17 +136,28 @@ class Client:
             is_suspect = may_be_refused and (is_last or last_status == outcome.status)
             refusals = refusals + 1 if is_suspect and self._answers_another(request) else 0
             if refusals == REFUSALS or (refusals and is_last):
-                raise _unfit(
+                raise self._unfit(
                     f"{self._served.url} answers other samples, and to these it {outcome.cause}", request.queries
                 )
             if is_last:
                 raise self._given_up(outcome, request.queries)
-            wait = max(outcome.retry_after, min(back_off, time_left))
-            if wait >= NOTABLE_WAIT:
-                logger.info(f"{request.url} {outcome.cause} Trying again in {wait:.0f} s.")
-            time.sleep(wait)
+            self._back_off(outcome, max(outcome.retry_after, min(back_off, time_left)))
             back_off = min(2 * back_off, LONGEST_WAIT)
             last_status = outcome.status
+
+    def _back_off(self, failure: _Failure, wait: float) -> None:
+        with self.lock:
+            now = time.monotonic()
+            # A wait that the server asks for holds for all requests.
+            self._next_turn = max(self._next_turn, now + failure.retry_after)
+            if wait >= NOTABLE_WAIT and now >= self._announced_until:
+                logger.info(f"{self._served.url} {failure.cause} Trying again in {wait:.0f} s.")
+                self._announced_until = now + wait
+        self._sleep(wait)
+
+    def _sleep(self, seconds: float) -> None:
+        if self._stop.wait(seconds):
+            raise Stopped
 
     def _answers_another(self, request: _Request) -> bool:
         if self._answered is None or self._answered == request:
@@ -137,30 +166,33 @@ class Client:
         return outcome.status == HTTPStatus.OK
 
     def _counted_try(self, request: _Request, *, is_retry: bool) -> Reply | _Failure:
-        self._await_turn(request.queries)
-        outcome = None
+        self._take_turn(request.queries, is_retry=is_retry)
         try:
-            with suppress(ReplyTooLarge):
-                outcome = self._try_once(request)
-        finally:
-            # An interrupted request counts too.
-            if not isinstance(outcome, _Failure) or outcome.was_sent:
-                self.traffic.count(request.queries, is_retry=is_retry)
-        if outcome is None:
+            outcome = self._try_once(request)
+        except ReplyTooLarge:
             raise self.end(
                 f"The reply of {request.url} is larger than the limit of {MOST_REPLY_BYTES // 10**6} MB. Check that "
                 "it holds only scores or labels, or lower batch_size."
-            )
+            ) from None
+        if isinstance(outcome, _Failure) and not outcome.was_sent:
+            with self.lock:
+                self.traffic.count(request.queries, is_retry=is_retry, requests=-1)
         return outcome
 
-    def _await_turn(self, queries: int) -> None:
-        if self._ending:
-            raise HarnessError(self._ending)
-        if refusal := self.traffic.refusal(queries, self._max_queries):
-            raise self.end(f"{refusal} {self.how_to_resume}")
-        if rate := self._served.requests_per_second:
-            time.sleep(max(0, self._next_turn - time.monotonic()))
-            self._next_turn = time.monotonic() + 1 / rate
+    def _take_turn(self, queries: int, *, is_retry: bool) -> None:
+        """Wait for the rate limit, and count the request before it leaves, so that those in flight keep to the cap."""
+        wait = 0.0
+        while not self._ending:
+            self._sleep(wait)
+            with self.lock:
+                if refusal := self.traffic.refusal(queries, self._max_queries):
+                    break
+                now, rate = time.monotonic(), self._served.requests_per_second
+                if (wait := self._next_turn - now) <= 0:
+                    self._next_turn = now + (1 / rate if rate else 0)
+                    self.traffic.count(queries, is_retry=is_retry)
+                    return
+        raise HarnessError(self._ending) if self._ending else self.end(f"{refusal} {self.how_to_resume}")
 
     def _try_once(self, request: _Request) -> Reply | _Failure:
         timeout = self._served.timeout
@@ -194,7 +226,7 @@ class Client:
         if self._answered or failure.status in BUSY:
             return self.end(f"{problem} That outlasts model.patience={self._served.patience:g}. {self.how_to_resume}")
         if failure.status:
-            return _unfit(problem, queries)
+            return self._unfit(problem, queries)
         return self.end(f"{problem} Check model.url, and that the server runs.")
 
     def _refusal(self, reply: Reply, queries: int) -> HarnessError:
@@ -203,6 +235,9 @@ class Client:
             case 401 | 403:
                 advice = "Check the token in the variable that model.token_env names." if self._token else TOKEN_ADVICE
                 return self.end(f"{problem} {advice}")
+            case 404 | 413 if self._served.is_chat:
+                # Another model or prompt of the sweep may still work.
+                return self._unfit(problem, queries)
             case 404 | 405:
                 return self.end(f"{problem} Check model.url, and model.protocol, which is {self._served.protocol}.")
             case 413:
@@ -210,14 +245,18 @@ class Client:
         if "Location" in reply.headers and HTTPStatus.MULTIPLE_CHOICES <= reply.status < HTTPStatus.BAD_REQUEST:
             target = self.quoted(reply.headers["Location"])
             return self.end(f"{self._served.url} redirects to {target} If you trust that, set model.url to it.")
-        return _unfit(problem, queries)
+        return self._unfit(problem, queries)
 
-
-def _unfit(problem: str, queries: int) -> ModelFailure:
-    """Return the error that lets the domain try another form of input, as for a local model."""
-    if queries > 1:
-        return ModelFailure(f"{problem} If it accepts fewer than {queries} samples at once, set batch_size.")
-    return ModelFailure(f"{problem} Check model.protocol and model.inputs, and that it takes such samples.")
+    def _unfit(self, problem: str, queries: int) -> ModelFailure:
+        """Return the error that lets the domain try another form of input, as for a local model."""
+        if self._served.is_chat:
+            return ModelFailure(
+                f"{problem} Check model.url and model.id, and that the model takes texts of this length. "
+                "model.returns=labels asks it for no log-probabilities."
+            )
+        if queries > 1:
+            return ModelFailure(f"{problem} If it accepts fewer than {queries} samples at once, set batch_size.")
+        return ModelFailure(f"{problem} Check model.protocol and model.inputs, and that it takes such samples.")
 
 
 def _token_in(variable: str | None) -> str | None:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas
 from numpy.typing import NDArray
 
+from harness.core.origin import Interface
 from harness.core.serving import Served
 from harness.models.served.client import Client
 from harness.models.served.protocol import (
@@ -22,8 +23,8 @@ from harness.models.served.protocol import (
 
 
 class MlflowScoring(ServingProtocol):
-    def __init__(self, served: Served, client: Client, output: int | str | None) -> None:
-        super().__init__(served, client, output)
+    def __init__(self, served: Served, client: Client, interface: Interface) -> None:
+        super().__init__(served, client, interface)
         if not urlsplit(self.url).path:
             self.url += "/invocations"
 

@@ -10,6 +10,7 @@ from pandas.api.types import infer_dtype
 from pydantic import BaseModel, ValidationError
 
 from harness.core.errors import HarnessError
+from harness.core.origin import Interface
 from harness.core.serving import Served
 from harness.models.served.client import Client
 from harness.models.served.protocol import (
@@ -49,14 +50,15 @@ class _Reply(BaseModel):
 class OpenInference(ServingProtocol):
     """Requests follow the model's metadata. Their `content_type` tells MLServer and KServe what to make of them."""
 
-    def __init__(self, served: Served, client: Client, output: int | str | None) -> None:
+    def __init__(self, served: Served, client: Client, interface: Interface) -> None:
+        super().__init__(served, client, interface)
         model_url = served.url.removesuffix("/infer")
         if "/models/" not in model_url:
             raise HarnessError(f"{served.url} names no model. Write model.url like http://HOST/v2/models/NAME.")
         self.url = f"{model_url}/infer"
         self._declared = {tensor.name: tensor for tensor in _declared_inputs(client.get(model_url))}
         self.names = served.inputs or tuple(self._declared)
-        self._output = output
+        self._output = interface.output
         if self.names and (first := self._declared.get(self.names[0])):
             self.input_shape = tuple(side if side >= 0 else None for side in first.shape)
             self.input_type = NUMBER_TYPES.get(first.datatype)

@@ -10,13 +10,18 @@ import pandas
 from numpy.typing import NDArray
 
 from harness.core.errors import HarnessError, suggest
+from harness.core.origin import Interface
 from harness.core.serving import Served
+from harness.models.network import Network
 from harness.models.served.client import Client
+from harness.models.served.memory import Memory
 
 # A batch as a function in Python would get it: an array, a list of texts or of pairs, or a DataFrame.
 Batch: TypeAlias = NDArray[Any] | list[Any] | pandas.DataFrame
 # As transformers calls them.
 TEXT_NAMES = ("text", "text_pair")
+# Replicas on other hardware round differently. For probabilities, this applies to their logarithms.
+ROUNDING = 1e-4
 
 
 class BadReply(Exception):
@@ -27,9 +32,15 @@ class ServingProtocol(ABC):
     # Of the first input, where the server declares it. None stands for a side of any length.
     input_shape: tuple[int | None, ...] | None = None
     input_type: np.dtype[Any] | None = None
+    # Whether a request can hold several samples.
+    has_batches = True
+    # The `difference` up to which a fingerprint's answer still counts as the same, and how many may differ by more.
+    tolerance = 0.0
+    misses = 0
 
-    def __init__(self, served: Served, client: Client, output: int | str | None) -> None:
-        """A protocol may ask the server for its metadata through `client`. `output` is the value of `model.output`."""
+    def __init__(self, served: Served, client: Client, interface: Interface) -> None:
+        """A protocol may ask the server for its metadata through `client`."""
+        self.client = client
         # Where requests go.
         self.url = served.url
         # The server's names for its inputs, where the user or the server gives them.
@@ -42,6 +53,23 @@ class ServingProtocol(ABC):
     @abstractmethod
     def outputs(self, reply: Any) -> dict[str, NDArray[Any]]:
         """Return the reply's outputs by their names, or raise BadReply."""
+
+    def reply(self, request: dict[str, Any], rows: int) -> Any:
+        """Send a request that holds so many samples. Several threads may call this at once."""
+        return self.client.post(self.url, request, rows)
+
+    def completed(self, network: Network, memory: Memory) -> Network:
+        """Return the model, given a network whose function returns what `outputs` does."""
+        return network
+
+    def difference(self, then: NDArray[Any], now: NDArray[Any]) -> float:
+        """Return how far two outputs for one request lie apart, beyond rounding."""
+        if then.shape != now.shape or "U" in (then.dtype.kind, now.dtype.kind):
+            return 0 if np.array_equal(then, now) else np.inf
+        both = np.array([then, now], np.float64)
+        if ((both >= 0) & (both <= 1)).all():
+            both = np.log(both.clip(np.finfo(np.float32).tiny))
+        return 0 if np.allclose(both[0], both[1], rtol=ROUNDING, atol=ROUNDING, equal_nan=True) else np.inf
 
     def has_untyped_column(self, rows: pandas.DataFrame) -> bool:
         """Whether the server would have to guess a column's type from nothing but gaps."""

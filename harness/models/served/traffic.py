@@ -15,12 +15,18 @@ class Traffic:
     queries: int = 0
     requests: int = 0
     repeated_queries: int = 0
+    # As chat servers report them.
+    input_tokens: int = 0
+    output_tokens: int = 0
+    replies_without_usage: int = 0
+    replies_without_class: int = 0
 
-    def count(self, queries: int, *, is_retry: bool = False) -> None:
-        self.requests += 1
-        self.queries += queries
+    def count(self, queries: int, *, is_retry: bool = False, requests: int = 1) -> None:
+        """Count so many requests of `queries` each. A negative number takes them back."""
+        self.requests += requests
+        self.queries += requests * queries
         if is_retry:
-            self.repeated_queries += queries
+            self.repeated_queries += requests * queries
 
     def refusal(self, queries: int, max_queries: int | None) -> str | None:
         """Why a request of so many queries may not be sent."""
@@ -34,7 +40,15 @@ class Traffic:
     @property
     def text(self) -> str:
         retries = f", {self.repeated_queries:,} of them in retries" if self.repeated_queries else ""
-        return f"Queries sent in all: {self.queries:,}{retries}. Requests: {self.requests:,}."
+        sentences = [f"Queries sent in all: {self.queries:,}{retries}.", f"Requests: {self.requests:,}."]
+        if self.input_tokens:
+            least = "at least " if self.replies_without_usage else ""
+            sentences.append(f"Tokens: {least}{self.input_tokens:,} in, {self.output_tokens:,} out.")
+        elif self.replies_without_usage:
+            sentences.append("The server reports no tokens.")
+        if self.replies_without_class:
+            sentences.append(f"Refusals and other replies that name no class: {self.replies_without_class:,}.")
+        return " ".join(sentences)
 
 
 @dataclass

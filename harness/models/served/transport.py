@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass
 
 import requests
+from requests.adapters import HTTPAdapter
 from urllib3.exceptions import ReadTimeoutError
 
 MOST_REPLY_BYTES = 100 * 10**6
@@ -57,6 +58,11 @@ def send(session: requests.Session, url: str, body: bytes | None, timeout: float
 
 
 class Session(requests.Session):
+    def __init__(self, connections: int) -> None:
+        super().__init__()
+        for scheme in ("http://", "https://"):
+            self.mount(scheme, HTTPAdapter(pool_maxsize=connections))
+
     def get_redirect_target(self, response: requests.Response) -> None:
         """A redirect would take the samples, and perhaps the token, to an address that the user has not named.
 

@@ -5,7 +5,11 @@ It also checks those of its evaluations; see `runner.metering`. Where they could
 only the user's `model.version` lets results be reused.
 """
 
+import logging
+import math
+import re
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -16,6 +20,7 @@ from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
 from harness.core.hashing import digest
 from harness.core.origin import SERVED, UNHASHABLE, Interface, Origin, SavedModel
+from harness.core.prompts import PLACEHOLDER
 from harness.core.serving import Served
 from harness.domains.registry import domain_on
 from harness.models.adapt import Adapted
@@ -35,19 +40,25 @@ from harness.store.records.models import StoredModel, all_models, has_whole_file
 if TYPE_CHECKING:
     from harness.models.served.endpoint import Endpoint
 
+logger = logging.getLogger(__name__)
+
 FINGERPRINT_FILE = "fingerprint.json.gz"
 # On an evaluation that has that file: how many requests it holds.
 FINGERPRINT_TAG = "harness.fingerprint"
 MODEL_EXCHANGES = 2 * TILE
 # See `core.behaviour.CHECKS_VERSION`.
 SOUND_CHECKS_VERSION = 3
+# A smaller difference from a fingerprint is mere rounding, and passes in silence.
+NOTABLE_DRIFT = 0.001
+PROMPT_WORDS_IN_NAME = 6
 # With the checked model, where identifying it took the checks, so that those are not paid for twice.
 Identified = tuple[Bundle, Origin, Adapted | None]
 
 
-def named_endpoint(workspace: Workspace, saved: SavedModel) -> "Endpoint":
-    """Return the endpoint of a model whose URL the user has just typed."""
+def named_endpoint(workspace: Workspace, saved: SavedModel, dataset: Dataset | None = None) -> "Endpoint":
+    """Return the endpoint of a model whose URL the user has just typed. A chat model can be asked only on a dataset."""
     served = saved.served(workspace.batch_size)
+    served = served.on(dataset) if dataset else served
     remember_consent(served.url, served.token_env)
     remember_consent(served.url, "version", saved.interface.version)
     return _endpoint(workspace, served, saved.interface)
@@ -92,7 +103,7 @@ def require_still_served(workspace: Workspace, model: StoredModel, dataset: Data
 
 
 def identified_by_answers(workspace: Workspace, saved: SavedModel, dataset: Dataset) -> Identified:
-    endpoint = named_endpoint(workspace, saved)
+    endpoint = named_endpoint(workspace, saved, dataset)
     served, interface = endpoint.served, saved.interface
     candidates = _stored_at(workspace.store, served, interface)
     for model in candidates:
@@ -126,14 +137,14 @@ def has_gaps(dataset: Dataset) -> bool:
 def still_answers(workspace: Workspace, origin: Origin, fingerprint: Fingerprint) -> bool:
     """Whether the server, asked with the settings of `origin`, still gives the answers of this fingerprint."""
     assert origin.served is not None
-    return _matches(fingerprint, _endpoint(workspace, origin.served, origin.interface))
+    return _drift(fingerprint, _endpoint(workspace, origin.served, origin.interface)) is not None
 
 
 def require_same_answers(workspace: Workspace, model: StoredModel, origin: Origin, of_run: Fingerprint) -> None:
     """Check both fingerprints after an evaluation, since a deployment may have come in between."""
     assert origin.served is not None
     endpoint = _endpoint(workspace, origin.served, origin.interface)
-    if not (fingerprint_of(workspace, model).matches(endpoint) and _matches(of_run, endpoint)):
+    if fingerprint_of(workspace, model).drift(endpoint) is None or _drift(of_run, endpoint) is None:
         raise endpoint.changed()
 
 
@@ -179,11 +190,13 @@ def _endpoint(workspace: Workspace, served: Served, interface: Interface) -> "En
     from harness.models.served.endpoint import Endpoint
 
     limit = workspace.max_queries or DEFAULT_MAX_QUERIES
-    client = workspace.session.servers.clients.once((served, limit), lambda: Client(served, workspace.traffic, limit))
+    servers = workspace.session.servers
+    client = servers.clients.once((served.connection, limit), lambda: Client(served, workspace.traffic, limit))
     if not workspace.store.persistent:
         client.how_to_resume = "With a store, the same call would go on from here."
-    key = (client, interface.output, interface.returns)
-    return workspace.session.servers.endpoints.once(key, lambda: Endpoint(served, client, interface))
+    asked = served.model_copy(update={"batch_size": workspace.batch_size or served.batch_size})
+    key = (client, asked, interface.output, interface.returns)
+    return servers.endpoints.once(key, lambda: Endpoint(asked, client, interface, servers.answers))
 
 
 def _still_matches(workspace: Workspace, model: StoredModel, endpoint: "Endpoint") -> bool:
@@ -197,21 +210,33 @@ def _still_matches(workspace: Workspace, model: StoredModel, endpoint: "Endpoint
             for other in _stored_at(store, origin.served, origin.interface)
             if _origin_of(other).content_hash == origin.content_hash
         ]
-        return _matches(fingerprint_of(workspace, model), endpoint) and all(
-            _matches(Fingerprint.from_bytes(store.read(run_id, FINGERPRINT_FILE)), endpoint)
+        of_runs = (
+            Fingerprint.from_bytes(store.read(run_id, FINGERPRINT_FILE))
             for run_id, _ in _fingerprinted_runs(store, kin)
             if has_fingerprint(store, run_id)
         )
+        largest = 0.0
+        for fingerprint in chain([fingerprint_of(workspace, model)], of_runs):
+            if (drift := _drift(fingerprint, endpoint)) is None:
+                return False
+            largest = max(largest, drift)
+        if largest > NOTABLE_DRIFT:
+            change = "in a label or two" if math.isinf(largest) else f"by up to {largest:.2g} in a log-probability"
+            logger.info(
+                f"{model.name}: its answers differ from the stored ones {change}, as a server's rounding may make "
+                "them. If its weights have changed, give it a new model.version."
+            )
+        return True
 
     return workspace.session.servers.still_serves.once((endpoint, store, origin.content_hash, origin.interface), check)
 
 
-def _matches(fingerprint: Fingerprint, endpoint: "Endpoint") -> bool:
+def _drift(fingerprint: Fingerprint, endpoint: "Endpoint") -> float | None:
     try:
-        return fingerprint.matches(endpoint)
+        return fingerprint.drift(endpoint)
     except ModelFailure:
         # The present model takes other inputs.
-        return False
+        return None
 
 
 def _stored_at(store: Store, served: Served, interface: Interface) -> list[StoredModel]:
@@ -240,8 +265,15 @@ def _fingerprint_file(workspace: Workspace, model: StoredModel) -> Path:
 
 
 def _bundle(served: Served, fingerprint: Path) -> Bundle:
-    """Return the fingerprint as a model's files, named after the model in the URL's path, or else after the host."""
+    return Bundle(SERVED, default_stem(served), {FINGERPRINT_FILE: fingerprint})
+
+
+def default_stem(served: Served) -> str:
+    """Name a model after its id and its prompt's first words, after the model in the URL's path, or after the host."""
+    if served.id and served.prompt:
+        opening = re.findall(r"\w+", PLACEHOLDER.sub(" ", served.prompt).lower())[:PROMPT_WORDS_IN_NAME]
+        return "-".join([*re.findall(r"[\w.]+", served.id.rpartition("/")[2]), *opening])[:80]
     parts = urlsplit(served.url)
     words = [word for word in parts.path.split("/") if word not in ("", "invocations", "infer")]
     stem = "-".join(words[words.index("models") + 1 :] if "models" in words else words[-1:])
-    return Bundle(SERVED, stem or str(parts.hostname), {FINGERPRINT_FILE: fingerprint})
+    return stem or str(parts.hostname)

@@ -16,7 +16,7 @@ from harness.models.served.counted import counted
 from harness.protocol.domain import Domain
 from harness.protocol.opening import ModelAtHand
 from harness.runner.models.loading import from_object
-from harness.runner.models.served import identified_by_answers, named_endpoint
+from harness.runner.models.served import default_stem, identified_by_answers, named_endpoint
 from harness.runner.models.stored import RequestedModel
 from harness.runner.models.user import UserModel, in_files, in_memory, network_in_files
 from harness.runner.workspace import Workspace
@@ -184,10 +184,11 @@ class AtUrl(FromUser):
     def user_model(self, dataset: Dataset) -> UserModel:
         workspace = self.workspace
         bundle, origin, adapted = workspace.session.servers.identified.once(
-            (repr(self.saved), dataset.name, workspace.store),
+            (repr(self.saved), dataset.name, dataset.class_names, workspace.store),
             lambda: identified_by_answers(workspace, self.saved, dataset),
         )
-        return UserModel(bundle, origin, "python", partial(self.network, domain_on(dataset)), adapted=adapted)
+        network = partial(named_endpoint(workspace, self.saved, dataset).network, domain_on(dataset).adapter)
+        return UserModel(bundle, origin, "python", network, adapted=adapted)
 
     @property
     def server(self) -> tuple[Served, Interface]:
@@ -195,7 +196,8 @@ class AtUrl(FromUser):
 
     @property
     def title(self) -> str:
-        return self.request.name or str(self.saved.url)
+        # The prompts of a sweep share their URL.
+        return self.request.name or (default_stem(self.server[0]) if self.saved.is_chat else str(self.saved.url))
 
 
 @dataclass(frozen=True, eq=False)

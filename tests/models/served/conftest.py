@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
+from tests.models.served.chat_server import ChatServer
 from tests.models.served.servers import Server
 
 
@@ -20,4 +21,10 @@ def scores(regression):
 @pytest.fixture
 def server(scores):
     with Server(scores) as running:
+        yield running
+
+
+@pytest.fixture
+def chat():
+    with ChatServer() as running:
         yield running

@@ -10,8 +10,13 @@ import pandas
 
 
 class Server(ThreadingHTTPServer):
-    def __init__(self, predict):
-        super().__init__(("127.0.0.1", 0), Handler)
+    request_queue_size = 128
+
+    def __init__(self, predict, handler=None):
+        super().__init__(("127.0.0.1", 0), handler or Handler)
+        self.lock = threading.Lock()
+        # Seconds for which it holds each request, and how many it holds now and has held at once.
+        self.latency = self.in_flight = self.most_in_flight = 0
         self.predict = predict
         # Given the number of a request: a status, a body and headers to reply with instead, or None.
         self.fault = lambda number: None
@@ -31,6 +36,20 @@ class Server(ThreadingHTTPServer):
     @property
     def queries(self):
         return sum(map(len, self.batches))
+
+    def received(self, batch, token):
+        """Count a request, hold it for the latency, and return the fault that it gets."""
+        with self.lock:
+            self.batches.append(batch)
+            self.times.append(time.monotonic())
+            self.tokens.append(token)
+            number = len(self.batches)
+            self.in_flight += 1
+            self.most_in_flight = max(self.most_in_flight, self.in_flight)
+        time.sleep(self.latency)
+        with self.lock:
+            self.in_flight -= 1
+        return self.fault(number)
 
 
 def decoded(request):
@@ -54,10 +73,7 @@ class Handler(BaseHTTPRequestHandler):
             batch = decoded(request)
         else:
             batch = request["inputs"] if "inputs" in request else pandas.DataFrame(**request["dataframe_split"])
-        server.batches.append(batch)
-        server.times.append(time.monotonic())
-        server.tokens.append(self.headers["Authorization"])
-        if fault := server.fault(len(server.batches)):
+        if fault := server.received(batch, self.headers["Authorization"]):
             return self.reply(*fault)
         answer = server.predict(batch)
         if self.path.endswith("/infer"):

@@ -235,7 +235,7 @@ def test_a_url_that_someone_else_stored_gets_no_request_without_trust(server, bl
         (["model.url='http://127.0.0.1:1/score?key=sesame'"], "model.token_env"),
         (["model.url={url}", "model.token_env=sesame-123"], "not the name of a variable"),
         (["model.url={url}", "model.token_env=sesame123"], "empty or not set"),
-        (["model.url={url}", "model.protocol=grpc"], "it should be 'mlflow' or 'kserve'"),
+        (["model.url={url}", "model.protocol=grpc"], "it should be 'mlflow' or 'kserve' or 'chat'"),
         (["model.url={url}", "model.protocol=kserve"], "names no model"),
         (["model.url={url}", "hydra/launcher=joblib", "-m"], "Leave the launcher out"),
         (["model=lenet1", "max_queries=100"], "there is none"),

@@ -43,7 +43,7 @@ class CosineSearch:
             rows = self._leaders.unbroken(searched)
             if not len(rows):
                 return
-            for part in rows.split(max(1, 4 * self._leaders.model.batch_size // WAVES)):
+            for part in rows.split(max(1, 4 * self._leaders.model.rows_per_call // WAVES)):
                 self._measure(part)
                 self._step(part)
             self._rounds += 1

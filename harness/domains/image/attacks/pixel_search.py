@@ -86,7 +86,7 @@ class PixelSearch:
             rows = self._leaders.unbroken(searched)
             if not len(rows):
                 return
-            for part in rows.split(max(1, 4 * self._leaders.model.batch_size // cost)):
+            for part in rows.split(max(1, 4 * self._leaders.model.rows_per_call // cost)):
                 self._round(_Turn(number, query, is_stepwise), part)
             report((query - queries.start) / len(queries))
 

@@ -5,6 +5,8 @@ CORE := .venv/.core
 INSTALLED := .venv/.installed
 PEERS := .venv/peers
 MLSERVER := .venv/mlserver/bin/mlserver
+# From conda-forge. Without micromamba it is left out, and the test against it skips.
+LLAMA := $(if $(shell command -v micromamba),.venv/llama/bin/llama-server)
 
 .PHONY: install study test integration lint benchmark
 
@@ -48,7 +50,11 @@ $(MLSERVER): tests/mlserver.lock | $(BIN)/pip
 	.venv/mlserver/bin/pip install --quiet --no-deps --requirement $<
 	touch $@
 
-integration: $(INSTALLED) $(MLSERVER)
+.venv/llama/bin/llama-server: | $(BIN)/pip
+	micromamba create --yes --quiet --prefix "$(CURDIR)/.venv/llama" --override-channels --channel conda-forge \
+		'llama.cpp=*=cpu*'
+
+integration: $(INSTALLED) $(MLSERVER) $(LLAMA)
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m integration
 
 lint: $(INSTALLED)

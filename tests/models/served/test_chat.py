@@ -173,6 +173,17 @@ def test_jitter_is_no_randomness_and_results_are_reused_until_the_weights_change
     run("evaluate", f"name={name}", "attack=characters@1", "attack.queries=15").refused("no longer answers as")
 
 
+def test_a_label_that_jitter_turns_is_neither_randomness_nor_another_model(chat, caplog):
+    def predict(message):
+        is_a_tie = message == chat.messages[0]
+        return CLASSES[chat.messages.count(message) % 2 if is_a_tie else spam_in(message) > 0.5], None
+
+    chat.predict = predict
+    with caplog.at_level("INFO", "harness"):
+        assert evaluated(chat, attack=BRIEF).clean_accuracy >= 0.7
+    assert "an answer can vary between calls" in caplog.text and "outputs are random" not in caplog.text
+
+
 def test_scores_that_vary_much_are_those_of_a_random_model(chat, caplog):
     chat.predict = jittering(3)
     with caplog.at_level("INFO", "harness"):

@@ -84,6 +84,15 @@ def test_a_model_whose_answers_depend_on_the_batch_gets_one_sample_a_request(ser
     assert {len(batch) for batch in server.batches[start + 20 :]} == {1}
 
 
+def test_a_model_that_declares_one_row_a_request_gets_several_at_once(server):
+    expected = evaluated(server.url, "square:queries=2@0.1").outcomes
+    server.metadata = {"inputs": [{"name": "pixels", "datatype": "FP32", "shape": [1, 28, 28, 1]}]}
+    start, server.latency = len(server.batches), 0.01
+    url, settings = f"{server.root}/v2/models/digits", {"protocol": "kserve", "concurrency": 4}
+    assert evaluated(url, "square:queries=2@0.1", model_settings=settings).outcomes.equals(expected)
+    assert {len(batch) for batch in server.batches[start:]} == {1} and 1 < server.most_in_flight <= 4
+
+
 def test_the_memory_is_bounded_and_drops_what_was_longest_unused(monkeypatch):
     monkeypatch.setattr(memory, "MOST_BYTES", 3 * (memory.BYTES_PER_ANSWER + 8))
     kept, sent = Memory(Answers()), []

@@ -102,6 +102,10 @@ class _Loader(yaml.BaseLoader):  # type: ignore[misc]
         if twice := [key for key, count in keys.items() if count > 1]:
             raise ValueError(f"it has {twice[0]} twice. Remove one.")
         mapping = super().construct_mapping(node, deep)
+        # In braces, YAML reads `cost: 1,500` as a cost of 1 and a key 500.
+        if digits := [key for key, value in mapping.items() if value == "" and key.replace(".", "").isdecimal()]:
+            line = node.start_mark.line + 1
+            raise ValueError(f"line {line} has a number with a comma before {digits[0]}. Write it like 1500 or 1.5.")
         return {key: value for key, value in mapping.items() if value not in ("", "null", "~")}
 
 

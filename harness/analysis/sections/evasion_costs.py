@@ -83,6 +83,9 @@ def _features(accuracy: Accuracy, pool: Pool, index: int) -> dict[str, float]:
     evidence = accuracy.evidence
     columns = (column for column in pool.tries if column.choice.budget <= pool.budget)
     examples = [example for column in columns for example in successes(evidence, column, index)]
+    # The attacks run further, until they have enough samples that the models get right.
+    counted = set(evidence.samples["id"][: evidence.prefix].tolist())
+    examples = [example for example in examples if example.sample_id in counted]
     cheapest = {example.sample_id: example for example in sorted(examples, key=lambda example: -example.distance)}
     uses = Counter(name for example in cheapest.values() for name in evidence.domain.display.changed_features(example))
     return {name: uses[name] / len(cheapest) for name in sorted(uses, key=lambda name: (-uses[name], name))}

@@ -5,7 +5,7 @@ import math
 from harness.analysis.comparison import StoredRanking
 from harness.analysis.sections.evasion_costs import EvasionCostRow
 from harness.core.budgets import format_budget
-from harness.report.blocks import Table
+from harness.report.blocks import Level, Table
 from harness.report.wording.figures import MISSING, in_words
 
 FEATURES_NAMED = 3
@@ -28,7 +28,7 @@ def evasion_cost_table(ranking: StoredRanking) -> Table:
         'dearer than any that was. "At most" marks the cheapest changes that were found; any other cost is proved. A '
         "share is of the cheapest successes that change the feature."
     )
-    return Table("What evasion costs", header, rows, caption, text_columns=3, model_column=0)
+    return Table("What evasion costs", header, rows, caption, text_columns=3, model_column=0, level=Level.SUMMARY)
 
 
 def evasion_cost_sentences(ranking: StoredRanking) -> list[str]:

@@ -2,6 +2,7 @@
 
 import datetime
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pandas
@@ -181,6 +182,23 @@ def test_a_price_is_never_guessed(tree, entry, attack, message):
         evaluate(tree, *loans(10), attack, {"features": features})
 
 
+@pytest.mark.parametrize("entry", ["cost: 1,5", "cost: 1,500.50", "max: 1,000, cost: 2"])
+def test_a_comma_does_not_cut_a_number_short(tree, entry):
+    Path("schema.yaml").write_text(f"features:\n  debt: {{type: integer, {entry}}}\n")
+    with pytest.raises(HarnessError, match="line 2 has a number with a comma"):
+        evaluate(tree, *loans(10), "search", "schema.yaml")
+
+
+def test_the_features_are_those_of_the_samples_behind_the_median(tree, memory):
+    rows, _ = loans(40)
+    labels = np.where(np.arange(40) % 3, tree.predict(rows), 1 - tree.predict(rows))
+    result = evaluate(tree, rows, labels, "exact:norm=cost@inf", PRICED, name="tree", store=memory, samples=10)
+    first = set(result.outcomes["sample"][:10])
+    uses = [each.clean["income"] != each.adversarial["income"] for each in result.examples() if each.sample_id in first]
+    (row,) = harness.compare(store=memory).evasion_costs.to_dict("records")
+    assert (row["broken"], row["features.income"]) == (len(uses), np.mean(uses)) and len(uses) < 10
+
+
 def test_other_prices_never_reuse_a_result(tree, memory):
     rows, _ = loans(6)
     dearer = {name: entry | {"cost": entry["cost"] and 2 * entry["cost"]} for name, entry in PRICED["features"].items()}
@@ -216,5 +234,5 @@ def test_the_report_gives_the_median_and_counts_the_unbroken_as_censored(tree, m
         assert (row["median_cost_low"], row["median_cost_high"]) == (truth[5], truth[15])
     examples = result.examples()
     assert row["features.income"] == np.mean([each.clean["income"] != each.adversarial["income"] for each in examples])
-    assert "What evasion costs" in comparison.text()
+    assert "cheap way in" in comparison.text()
     assert words.format(median=median) in str(harness.card("tree", store=memory))

@@ -28,7 +28,7 @@ def evasion_cost_table(ranking: StoredRanking) -> Table:
         'dearer than any that was. "At most" marks the cheapest changes that were found; any other cost is proved. A '
         "share is of the cheapest successes that change the feature."
     )
-    return Table("What evasion costs", header, rows, caption, text_columns=3, model_column=0, level=Level.SUMMARY)
+    return Table("What evasion costs", header, rows, caption, text_columns=3, model_column=0, level=Level.MAIN)
 
 
 def evasion_cost_sentences(ranking: StoredRanking) -> list[str]:

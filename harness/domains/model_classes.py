@@ -32,7 +32,7 @@ class ModelClasses:
             return cls()
         # These import torch, which comparisons do without.
         from harness.models.classifier import Reader
-        from harness.models.scores import class_column
+        from harness.models.outputs import class_column
 
         network = model.network()
         reader = network.reader or Reader()

@@ -20,7 +20,8 @@ from harness.models.failures import ModelFailure, OutOfMemory, cause_of, memory_
 from harness.models.inputs import Adapter, Inputs
 from harness.models.network import Function, Network, Samples
 from harness.models.odds import LogOdds
-from harness.models.scores import ONE_LABEL_FIX, Logits, class_column, find_logits
+from harness.models.outputs import Logits, class_column
+from harness.models.scores import ONE_LABEL_FIX, find_logits
 from harness.models.seeding import seeded
 from harness.models.twin.twinned import Twinned
 

@@ -1,55 +1,36 @@
 """From the scores that a user's model returns to logits. The top class is always the model's own."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from harness.core.behaviour import OperatingPoint
-from harness.core.dataset import shape_text
-from harness.core.errors import HarnessError, suggest
-from harness.models.failures import ModelFailure
+from harness.core.errors import HarnessError
 from harness.models.inputs import Inputs
-from harness.models.network import Function, PairFunction
+from harness.models.network import Function
 from harness.models.odds import MASKED, LogOdds, clamped_log, probability_log_odds, softmax_log_odds
 from harness.models.operating_point import AtThreshold
+from harness.models.outputs import Logits, Probe, agreeing, as_rows, chosen_columns, in_unit_range
 
 STRIPPED_NOTE = "its final softmax or sigmoid is stripped, so attacks see its logits"
 LOGIT_NOTE = "its one output is read as a logit, so class 1 is above 0; model.threshold sets another value"
 ONE_LABEL_FIX = "Evaluate one label at a time: return its score alone, and set model.threshold."
 MULTI_LABEL_FIX = f"{ONE_LABEL_FIX} If the highest score is its one answer, set model.multi_label=false."
-# Runs a function on the probes, without gradients.
-Probe = Callable[[Function], Tensor]
-
-
-@dataclass(frozen=True)
-class Logits:
-    function: Function
-    # Whether they had to be taken from probabilities, which can underflow.
-    from_probabilities: bool = False
-    notes: tuple[str, ...] = ()
-    # Its result for the probes, where finding it has computed that already.
-    on_probes: Tensor | None = None
-    # See `Classifier.log_odds`.
-    log_odds: LogOdds | None = None
-    has_probabilities: bool = True
-    may_be_multi_label: bool = False
-    operating_point: OperatingPoint | None = None
 
 
 def find_logits(inputs: Inputs, probe: Probe) -> Logits:
     network = inputs.network
-    scores = inputs.feeding(network.function, _as_rows)
+    scores = inputs.feeding(network.function, as_rows)
     on_probes = probe(scores)
     if not on_probes.isfinite().any():
         raise HarnessError("The model returns only NaN or infinite values. Check its weights and model.std.")
     seen = on_probes[~on_probes.isnan().any(1)]
     threshold, returns = inputs.interface.threshold, inputs.interface.returns
-    if threshold is None and seen.shape[1] == 1 and returns == "probabilities" and not _in_unit_range(seen):
+    if threshold is None and seen.shape[1] == 1 and returns == "probabilities" and not in_unit_range(seen):
         # A regression on the labels overshoots 0 and 1, where a clamped logarithm would have no gradient.
         threshold = 0.5
-    is_probability = returns != "logits" and _in_unit_range(seen) and 0 < (threshold or 0) < 1
+    is_probability = returns != "logits" and in_unit_range(seen) and 0 < (threshold or 0) < 1
     if threshold is not None and seen.shape[1] == 1 and not is_probability:
         return _with_own_probabilities(inputs, _in_own_units(threshold, inputs, scores))
     logits = _with_own_probabilities(inputs, _from_scores(inputs, scores, on_probes, seen, probe))
@@ -64,7 +45,7 @@ def find_logits(inputs: Inputs, probe: Probe) -> Logits:
 def _with_own_probabilities(inputs: Inputs, logits: Logits) -> Logits:
     if inputs.network.probabilities is None:
         return logits
-    own = _own_log_odds(inputs, inputs.feeding(inputs.network.probabilities, _as_rows))
+    own = _own_log_odds(inputs, inputs.feeding(inputs.network.probabilities, as_rows))
     return replace(logits, log_odds=own, has_probabilities=True)
 
 
@@ -73,7 +54,7 @@ def _own_log_odds(inputs: Inputs, probabilities: Function) -> LogOdds:
         own = _probability_columns(probabilities(batch).double())
         if not inputs.interface.classes:
             return probability_log_odds(own)
-        return softmax_log_odds(clamped_log(own)[:, _chosen_columns(inputs, own.shape[1])])
+        return softmax_log_odds(clamped_log(own)[:, chosen_columns(inputs, own.shape[1])])
 
     return log_odds
 
@@ -82,17 +63,17 @@ def _from_scores(inputs: Inputs, scores: Function, on_probes: Tensor, seen: Tens
     """`seen` are the rows of `on_probes` without NaN."""
     network = inputs.network
     returns = inputs.interface.returns
-    columns = _chosen_columns(inputs, max(2, seen.shape[1]))
+    columns = chosen_columns(inputs, max(2, seen.shape[1]))
     one_output = seen.shape[1] == 1
     probabilities = returns == "probabilities" or (returns is None and _are_probabilities(seen))
-    activated = probabilities or (returns is None and (_in_unit_range(seen) or _are_probabilities(seen.exp())))
+    activated = probabilities or (returns is None and (in_unit_range(seen) or _are_probabilities(seen.exp())))
     # A loss on scores that are squashed into a range is nearly flat, so an attack on them would be too weak.
     squashed = returns is None and not one_output and bool((seen >= 0).all() or (seen.abs() <= 1).all())
 
-    paired = _agreeing(inputs, network.with_logits(), probe) if activated or squashed else None
+    paired = agreeing(inputs, network.with_logits(), probe) if activated or squashed else None
     if paired:
         stripped = Logits(lambda batch: _siding_with_outputs(paired(batch), columns), notes=(STRIPPED_NOTE,))
-        if _in_unit_range(seen) and not _are_probabilities(seen):
+        if in_unit_range(seen) and not _are_probabilities(seen):
             outputs, logits = probe(paired).chunk(2, 1)
             if torch.allclose(outputs, logits.sigmoid(), atol=1e-3):
                 return replace(stripped, log_odds=_logits_themselves)
@@ -110,7 +91,7 @@ def _from_scores(inputs: Inputs, scores: Function, on_probes: Tensor, seen: Tens
 
         return Logits(lambda batch: as_logits(scores(batch)), notes=notes, on_probes=as_logits(on_probes))
     underflows = seen.shape[1] > 1 and bool((seen < torch.finfo(seen.dtype).tiny).any())
-    precise = _agreeing(inputs, network.with_log_probabilities(), probe) if underflows else None
+    precise = agreeing(inputs, network.with_log_probabilities(), probe) if underflows else None
     if precise:
         note = "its probabilities underflow, so attacks see their logarithms as computed in float64"
         return Logits(lambda batch: _siding_with_outputs(precise(batch), columns), notes=(note,))
@@ -129,10 +110,10 @@ def _at_threshold(threshold: float, inputs: Inputs, scores: Function, seen: Tens
         raise HarnessError("A threshold needs the probability of a class, and the model gives none. Leave it out.")
     if not 0 < threshold < 1:
         raise HarnessError(f"model.threshold is a probability for this model, so it cannot be {threshold:g}.")
-    own = inputs.feeding(network.probabilities, _as_rows) if network.probabilities else None
-    if own is None and interface.returns != "logits" and _in_unit_range(seen):
+    own = inputs.feeding(network.probabilities, as_rows) if network.probabilities else None
+    if own is None and interface.returns != "logits" and in_unit_range(seen):
         own = scores
-    columns = _chosen_columns(inputs, max(2, seen.shape[1]))
+    columns = chosen_columns(inputs, max(2, seen.shape[1]))
     # Among some of its classes, the model has no probabilities of its own.
     probabilities = (lambda batch: _probability_columns(own(batch))[:, columns]) if own and is_whole else None
     # One output is the probability of the model's own class 1, wherever `model.classes` puts that.
@@ -144,7 +125,7 @@ def _at_threshold(threshold: float, inputs: Inputs, scores: Function, seen: Tens
 
 def _in_own_units(threshold: float, inputs: Inputs, scores: Function) -> Logits:
     """Return the logits of one output that is no probability, and means class 1 above `threshold`."""
-    columns = _chosen_columns(inputs, 2)
+    columns = chosen_columns(inputs, 2)
     log_odds = None
     if inputs.interface.returns == "logits":
         log_odds = _shifted_by(threshold, columns)
@@ -185,57 +166,16 @@ def _probability_less(threshold: float, columns: list[int] | slice) -> LogOdds:
     return lambda batch, logits: probability_log_odds((at_threshold + 2 * logits.cpu()).clamp(0, 1))
 
 
-def _as_rows(outputs: Tensor, rows: int) -> Tensor:
-    # A model that squeezes its outputs leaves no batch axis for one sample.
-    per_sample = outputs.shape if rows == 1 else outputs.shape[1:]
-    if sum(side > 1 for side in per_sample) > 1:
-        raise HarnessError(
-            f"For {rows} samples the model returns {shape_text(outputs.shape)} values, not a row of class scores each. "
-            "Give a classifier, or choose among its outputs with model.output."
-        )
-    if rows > 1 and outputs.ndim > 1 and len(outputs) != rows:
-        raise ModelFailure(
-            f"For {rows} samples the model returns {len(outputs)} rows. If it takes no more at once, set batch_size."
-        )
-    return outputs.reshape(rows, -1).to(torch.promote_types(outputs.dtype, torch.float32))
-
-
-def _chosen_columns(inputs: Inputs, outputs: int) -> list[int] | slice:
-    """The outputs that `model.classes` keeps, by number or by the model's own names."""
-    if not inputs.interface.classes:
-        return slice(None)
-    columns = [class_column(name, inputs.network.class_names, outputs) for name in inputs.interface.classes]
-    if len(set(columns)) < max(2, len(columns)):
-        raise HarnessError("model.classes needs two or more different classes. List each of them once.")
-    return columns
-
-
-def class_column(name: str, class_names: tuple[str, ...], outputs: int) -> int:
-    if name.isdecimal() and int(name) < outputs:
-        return int(name)
-    if class_names.count(name) == 1:
-        return class_names.index(name)
-    hint = f" {suggest(name, class_names)}" if class_names and name not in class_names else ""
-    raise HarnessError(
-        f"model.classes has '{name}', which does not name one output of the model. List numbers from 0 to "
-        f"{outputs - 1}.{hint}"
-    )
-
-
-def _in_unit_range(scores: Tensor) -> bool:
-    return bool(len(scores)) and bool(((scores >= 0) & (scores <= 1)).all())
-
-
 def _are_probabilities(scores: Tensor) -> bool:
     adds_up = scores.shape[1] == 1 or bool(((scores.sum(1) - 1).abs() < 0.02).all())
-    return adds_up and _in_unit_range(scores)
+    return adds_up and in_unit_range(scores)
 
 
 def _score_each_label(scores: Tensor) -> bool:
     """Whether they are like one sigmoid per label: as shares, in percent, or as logits that can all say no."""
-    if _in_unit_range(scores):
+    if in_unit_range(scores):
         return not _are_probabilities(scores)
-    if _in_unit_range(scores / 100):
+    if in_unit_range(scores / 100):
         return bool(scores.max() > 50) and not _are_probabilities(scores / 100)
     highest = scores.amax(1)
     return bool((highest < -1).any() and (highest > 1).any())
@@ -248,7 +188,7 @@ def _lower_end(scores: Tensor) -> int | None:
     """
     if not len(scores) or _are_probabilities(scores):
         return None
-    if _in_unit_range(scores):
+    if in_unit_range(scores):
         return 0 if scores.min() < 0.05 and scores.max() > 0.5 else None
     return -1 if 0.99 < scores.abs().max() <= 1 else None
 
@@ -257,31 +197,6 @@ def _log_odds(scores: Tensor, lowest: int, columns: list[int] | slice) -> Tensor
     """The inverse of a sigmoid, or with `lowest` at -1 of a tanh."""
     logits = (clamped_log(scores - lowest) - clamped_log(1 - scores)) / (1 - lowest)
     return _siding_with_outputs(torch.cat([scores, logits], 1), columns)
-
-
-def _agreeing(inputs: Inputs, candidate: PairFunction | None, probe: Probe) -> Function | None:
-    """The candidate's outputs and logits side by side, if on the probes the first are an activation of the second."""
-    if candidate is None:
-        return None
-    paired = inputs.feeding(candidate, lambda pair, rows: torch.cat([_as_rows(part, rows) for part in pair], 1))
-    try:
-        outputs, logits = probe(paired).chunk(2, 1)
-    except ModelFailure:
-        return None
-    forms = [(outputs, logits.sigmoid())]
-    if outputs.shape[1] > 1:
-        forms += [(outputs, logits.softmax(1)), (outputs.exp(), logits.softmax(1))]
-    # Half precision keeps two or three digits.
-    agrees = any(torch.allclose(*form, rtol=0.05, atol=1e-3, equal_nan=True) for form in forms)
-    return paired if agrees or _in_the_same_order(outputs, logits) else None
-
-
-def _in_the_same_order(outputs: Tensor, logits: Tensor) -> bool:
-    """Whether both rank each sample's classes alike, as after a tanh, or an activation that is scaled or clamped."""
-    if outputs.shape[1] == 1 or logits.isnan().any():
-        return False
-    steps = outputs.gather(1, logits.argsort(1)).diff(dim=1)
-    return bool((steps >= 0).all() and (steps > 0).any())
 
 
 def _siding_with_outputs(paired: Tensor, columns: list[int] | slice) -> Tensor:

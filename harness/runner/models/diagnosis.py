@@ -19,7 +19,8 @@ from harness.core.outcomes import Records
 from harness.domains.registry import class_names_of, domain_on
 from harness.models.classifier import Classifier
 from harness.models.network import Network
-from harness.models.scores import LOGIT_NOTE, MULTI_LABEL_FIX, ONE_LABEL_FIX, class_column
+from harness.models.outputs import class_column
+from harness.models.scores import LOGIT_NOTE, MULTI_LABEL_FIX, ONE_LABEL_FIX
 from harness.models.seeding import seeded
 from harness.protocol.clean import clean_predictions
 from harness.protocol.order import sample_order

@@ -10,7 +10,7 @@ output: null  # the name or number of the scores, if it returns several things
 returns: null  # logits, probabilities or labels; default: found out from its outputs
 threshold: null  # it gives class 1, or that of evade, above this probability; one output that is none keeps its units
 false_positive_rate: null  # chooses that threshold, on harmless samples that do not measure it
-multi_label: null  # false confirms that its highest score is its one answer; true is refused
+multi_label: null  # true if each output is a label of its own, which may have its own threshold; default: as its config says
 classes: []  # the outputs to keep, by number or by the model's own names, in the order of the data's labels
 state: null  # which weights of a checkpoint that holds several, such as state_dict_ema
 version: null  # your own label for a model whose state cannot be hashed, under which its results are reused

@@ -2,7 +2,7 @@ name: table
 domain: table
 path: null  # a CSV, Parquet or .xlsx file
 schema: null  # a YAML file of types, bounds and constraints; default: infer one, and write it for you to edit
-labels: null  # the column of the labels; default: the schema's, one with a usual name, or the last
+labels: null  # the labels' column, or one for each of several; default: the schema's, one with a usual name, or the last
 classes: []  # names in the order of the model's outputs, a file that lists them, or sorted; default: the model's own
 decimal: null  # point or comma, where the numbers leave it open
 codes: null  # the columns whose digits are codes, such as 01067, or [] for none; default: as the model knows them

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from harness.core.behaviour import NO_GRADIENTS
-from harness.core.dataset import Dataset
+from harness.core.dataset import Dataset, labels_of
 from harness.core.errors import HarnessError
 from harness.core.examples import Example
 from harness.core.outcomes import Cause, Status
@@ -26,7 +26,7 @@ class Examples(Sequence[Example]):
     """Verified adversarial examples, one per broken sample, in the order of their ids.
 
     Each has `sample_id`, `label`, `prediction`, `distance`, `clean` and `adversarial`. The same names on the whole
-    sequence give arrays with one row per example.
+    sequence give arrays with one row per example. For a multi-label model, `labels` and `predicted_labels` have names.
     """
 
     def __init__(self, examples: Sequence[Example]) -> None:
@@ -58,6 +58,14 @@ class Examples(Sequence[Example]):
     @property
     def prediction(self) -> NDArray[np.int64]:
         return np.array([example.prediction for example in self], np.int64)
+
+    @property
+    def labels(self) -> list[tuple[str, ...] | None]:
+        return [example.labels for example in self]
+
+    @property
+    def predicted_labels(self) -> list[tuple[str, ...] | None]:
+        return [example.predicted_labels for example in self]
 
     @property
     def distance(self) -> NDArray[np.float64]:
@@ -95,6 +103,8 @@ class Result:
     false_positive_rate: float | None = None
     # As it was given, or chosen for `false_positive_rate`.
     threshold: float | None = None
+    # For a multi-label model: each label's threshold by its name, or None where the model's own answer decides.
+    thresholds: dict[str, float | None] = field(default_factory=dict, repr=False)
     success_rate: float | None
     success_rate_bounds: tuple[float, float] | None = None
     success_rate_interval: tuple[float, float]
@@ -144,7 +154,9 @@ def result_of(
     notes = [*model.behaviour.notes, *run.notes, *summary.notes, *summary.failure_notes]
     if run.attack.lacked_gradients and summary.robust_accuracy:
         notes.append(f"The model {NO_GRADIENTS}")
-    flagged, point = false_positive_bounds(finished.outcomes), model.behaviour.operating_point
+    flagged = false_positive_bounds(finished.outcomes)
+    point = model.behaviour.point_for(run.evaded.classes if run.evaded else ())
+    label_names, multi_label = dataset.test.label_names, model.behaviour.multi_label
     result = Result(
         name=model.name,
         attack=run.title,
@@ -157,6 +169,7 @@ def result_of(
         evade=run.evaded.name if run.evaded else None,
         false_positive_rate=flagged[1] if flagged else None,
         threshold=point.threshold if point else None,
+        thresholds=dict(zip(label_names, multi_label.thresholds, strict=True)) if multi_label else {},
         success_rate=summary.success_rate,
         success_rate_bounds=summary.success_rate_bounds,
         success_rate_interval=(float(low), float(high)),
@@ -169,14 +182,14 @@ def result_of(
         class_names=class_names_of(dataset, model.behaviour),
         false_alarm_rate=run.false_alarms[0] / run.false_alarms[1] if run.false_alarms else None,
         queries_sent=finished.queries_sent,
-        outcomes=_outcome_rows(finished),
+        outcomes=_outcome_rows(finished, label_names),
     )
     # It is no field, so that `asdict`, pickling and copying see only the figures.
     vars(result)["_read_examples"] = read_examples
     return result
 
 
-def _outcome_rows(finished: Finished) -> "DataFrame":
+def _outcome_rows(finished: Finished, label_names: Sequence[str]) -> "DataFrame":
     import pandas
 
     outcomes, run = finished.outcomes, finished.evaluation
@@ -184,6 +197,9 @@ def _outcome_rows(finished: Finished) -> "DataFrame":
     trials = (outcomes.stored(run.eps, repeats) if run.eps else outcomes.untouched(repeats)).ravel()
     samples, status = np.tile(outcomes.samples, repeats), outcomes.status(run.eps, repeats).ravel()
     causes = np.array([cause.name.lower() if cause else "unrecorded" for cause in Cause], dtype=object)
+    sets = {}
+    if label_names:
+        sets = {"labels": samples["truth"], "clean_labels": samples["given"], "predicted_labels": trials["given"]}
     return pandas.DataFrame(
         {
             "sample": samples["id"],
@@ -196,5 +212,6 @@ def _outcome_rows(finished: Finished) -> "DataFrame":
             "queries": trials["queries"] if run.attack.method.counts_queries else np.nan,
             "cause": np.where(status == Status.FAILED, causes[trials["cause"]], ""),
             **({"first_alarm": trials["first_alarm"]} if run.false_alarms else {}),
+            **{name: [labels_of(row, label_names) for row in rows] for name, rows in sets.items()},
         }
     )

@@ -18,6 +18,7 @@ from harness.models.classifier import Classifier
 from harness.models.seeding import seeded
 from harness.protocol.attack import Attack
 from harness.protocol.batch import AttackBatch, Proposal, Report, part_of
+from harness.protocol.proposing import proposals
 from harness.protocol.registry import USER_KIND
 from harness.protocol.rows import ActiveRows
 from harness.protocol.threat import Threat
@@ -115,7 +116,7 @@ class Cascade(Attack):
                 batch.only(survivors), attack_label=stage.label, report=part_of(report, index, len(self.stages))
             )
             with seeded(int(given.seeds[0]), model.device):
-                (proposal,) = stage.propose(stage.view(model), given, [budget])
+                (proposal,) = proposals(stage, model, given, [budget])
                 assert isinstance(proposal, Proposal)
                 trials = batch.verify(model, given, proposal, traits, budget)
             broken = trials["status"] == Status.BROKEN

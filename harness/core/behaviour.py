@@ -35,10 +35,37 @@ class OperatingPoint(Settings):
         return f"it answers {flagged} where {score} is above {self.threshold!r}"
 
 
+class MultiLabel(Settings):
+    """A model gives each label whose own score is above that label's threshold."""
+
+    # One for each label. None where the model's own answer decides.
+    thresholds: tuple[float | None, ...]
+    # Whether the scores are probabilities. If not, they are the model's outputs in their own units.
+    is_probability: bool
+
+    def point(self, labels: Sequence[int]) -> OperatingPoint | None:
+        """Return the threshold that these labels share, as that of the class which stands for them under `evade`."""
+        shared, *others = {self.thresholds[label] for label in labels}
+        if shared is None or others:
+            return None
+        return OperatingPoint(classes=(1,), threshold=shared, is_probability=self.is_probability)
+
+    def text(self, names: Sequence[str]) -> str:
+        score = "probability" if self.is_probability else "output"
+        usual = max(self.thresholds, key=self.thresholds.count)
+        rule = "that it predicts" if usual is None else f"whose {score} is above {usual!r}"
+        exceptions = [
+            f"{class_name(names, label)} {'as it predicts' if threshold is None else f'above {threshold!r}'}"
+            for label, threshold in enumerate(self.thresholds)
+            if threshold != usual
+        ]
+        return f"it gives each label {rule}" + (f", but {', '.join(exceptions)}" if exceptions else "")
+
+
 class Behaviour(Record):
     """The kind of a model, as found when it was stored."""
 
-    later_fields = ("black_box_cause", "has_probabilities", "operating_point")
+    later_fields = ("black_box_cause", "has_probabilities", "operating_point", "multi_label")
 
     shape: Shape
     outputs: int
@@ -56,7 +83,13 @@ class Behaviour(Record):
     has_probabilities: bool = True
     # Where the user has set a threshold, or had one chosen.
     operating_point: OperatingPoint | None = None
+    # A multi-label model has one more of `outputs` than it has labels, and its `class_names` are the labels'.
+    multi_label: MultiLabel | None = None
 
     @property
     def can_be_calibrated(self) -> bool:
-        return self.has_probabilities and self.access != "labels"
+        return self.has_probabilities and self.access != "labels" and not self.multi_label
+
+    def point_for(self, evaded: Sequence[int]) -> OperatingPoint | None:
+        """Return the one threshold that decides when these classes or labels are evaded, if there is one."""
+        return self.multi_label.point(evaded) if self.multi_label and evaded else self.operating_point

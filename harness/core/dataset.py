@@ -25,6 +25,21 @@ class Rows(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
+class LabelSets:
+    """Which labels each sample has, for a multi-label model.
+
+    The rest of the harness sees classes that stand for a goal. Without `evade`, every sample is of class 0, which
+    means that all its labels are right, and the prediction 1 + l means that label l is wrong. Under `evade`, class 1
+    means that any evaded label is given.
+    """
+
+    # One for each of the model's outputs. Labels without names have their numbers.
+    names: tuple[str, ...]
+    # Shaped (sample, label).
+    members: NDArray[np.bool_]
+
+
+@dataclass(frozen=True, eq=False)
 class Evasion:
     """What `evade` makes of the test split."""
 
@@ -53,6 +68,7 @@ class Split:
     # For a card: sentences on what attacks on these samples must keep to.
     rules: Sequence[str] = ()
     evasion: Evasion | None = field(default=None, kw_only=True)
+    label_sets: LabelSets | None = field(default=None, kw_only=True)
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -62,6 +78,20 @@ class Split:
         """How many samples an evaluation can cover."""
         return int(self.evasion.attacked.sum()) if self.evasion else len(self)
 
+    @property
+    def label_names(self) -> tuple[str, ...]:
+        """The labels of multi-label data. Other data has none."""
+        return self.label_sets.names if self.label_sets else ()
+
+    @property
+    def asks_any_flip(self) -> bool:
+        """Whether a change in any of a sample's labels is a success."""
+        return self.label_sets is not None and self.evasion is None
+
+    def truth(self, sample_ids: NDArray[Any]) -> NDArray[Any]:
+        """Return what an answer must match: each sample's class, or where any flip counts, its row of labels."""
+        return (self.label_sets.members if self.label_sets and self.asks_any_flip else self.labels)[sample_ids]
+
     def inputs(self, sample_ids: NDArray[Any] | slice) -> NDArray[Any]:
         """Return these samples as a classifier takes them."""
         return self.samples[sample_ids]
@@ -69,6 +99,7 @@ class Split:
     @cached_property
     def hash(self) -> str:
         content = self.content_hash or digest(self.samples, self.labels)
+        content = digest(content, self.label_sets.members) if self.label_sets else content
         return digest(content, {key: list(texts) for key, texts in self.slices.items()}) if self.slices else content
 
     @property
@@ -100,6 +131,11 @@ class Dataset:
         """The keys of `model.*` under which a model gets the user's own values, where it gets others by default."""
         return {}
 
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        """What the data calls a model's outputs: its classes, or the labels of multi-label data."""
+        return (self.source.multi_label and self.test.label_names) or self.class_names
+
     @cached_property
     def train(self) -> Split:
         return self.read("train")
@@ -121,3 +157,12 @@ def shape_text(shape: Sequence[int | None]) -> str:
 
 def class_name(names: Sequence[str], label: int) -> str:
     return names[label] if 0 <= label < len(names) else str(label)
+
+
+def labels_of(row: NDArray[np.bool_], names: Sequence[str]) -> tuple[str, ...]:
+    """Return the names of the labels that a row of a 0/1 matrix has."""
+    return tuple(names[label] for label in np.flatnonzero(row).tolist())
+
+
+def label_set_text(labels: Sequence[str]) -> str:
+    return ", ".join(labels) or "no label"

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from harness.core.budgets import within
+from harness.core.dataset import class_name, label_set_text
 
 EXAMPLES_SHOWN = 8
 # In a file, the start of the name of a measure's column.
@@ -17,6 +18,8 @@ MEASURE = "measure: "
 JSON = "json: "
 # The column that only a threat with parameters has.
 PARAMETERS = "parameters"
+# The columns that only a multi-label model has.
+LABEL_SETS = ("labels", "predicted_labels")
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,9 +36,19 @@ class Example:
     measures: Mapping[str, float] = field(default_factory=dict)
     # What the threat rebuilds `adversarial` from, such as an angle. None where the change is the input itself.
     parameters: Any = None
+    # For a multi-label model: the names of the sample's labels, and of those that the adversarial input is given.
+    labels: tuple[str, ...] | None = None
+    predicted_labels: tuple[str, ...] | None = None
+
+    def label_name(self, class_names: Sequence[str]) -> str:
+        return class_name(class_names, self.label) if self.labels is None else label_set_text(self.labels)
+
+    def prediction_name(self, class_names: Sequence[str]) -> str:
+        labels = self.predicted_labels
+        return class_name(class_names, self.prediction) if labels is None else label_set_text(labels)
 
 
-COLUMNS = tuple(column.name for column in fields(Example) if column.name not in ("measures", PARAMETERS))
+COLUMNS = tuple(column.name for column in fields(Example) if column.name not in ("measures", PARAMETERS, *LABEL_SETS))
 
 
 @dataclass(frozen=True)
@@ -67,10 +80,11 @@ def examples_at(examples: Iterable[Example], budget: float, *, minimises: bool) 
 
 def examples_to_bytes(examples: list[Example], *, packed: bool = True) -> bytes:
     columns: dict[str, Any] = {}
-    for name in COLUMNS:
+    has_label_sets = examples and examples[0].labels is not None
+    for name in (*COLUMNS, *(LABEL_SETS if has_label_sets else ())):
         values = [getattr(example, name) for example in examples]
-        if values and isinstance(values[0], dict):
-            # An array of dictionaries would need pickle.
+        if values and (isinstance(values[0], dict) or name in LABEL_SETS):
+            # An array of dictionaries or of ragged lists would need pickle.
             columns[JSON + name] = np.frombuffer(json.dumps(values).encode(), np.uint8)
         else:
             columns[name] = np.array(values)
@@ -89,10 +103,13 @@ def examples_from_bytes(content: bytes) -> list[Example]:
         values = [_column(arrays, name) for name in COLUMNS]
         measures = {name.removeprefix(MEASURE): arrays[name] for name in arrays if name.startswith(MEASURE)}
         parameters = arrays.get(PARAMETERS, [None] * len(values[0]))
+        label_sets = {name: _column(arrays, name) for name in LABEL_SETS if JSON + name in arrays}
     examples = []
     for index, row in enumerate(zip(*values, strict=True)):
         known = {name: float(column[index]) for name, column in measures.items() if not np.isnan(column[index])}
-        examples.append(Example(**dict(zip(COLUMNS, row, strict=True)), measures=known, parameters=parameters[index]))
+        given = dict(zip(COLUMNS, row, strict=True))
+        given.update((name, tuple(sets[index])) for name, sets in label_sets.items())
+        examples.append(Example(**given, measures=known, parameters=parameters[index]))
     return examples
 
 

@@ -1,5 +1,8 @@
 """What a user's own model is: its files, and how it takes its inputs."""
 
+import math
+from collections.abc import Mapping
+from numbers import Real
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, FiniteFloat, JsonValue, SerializeAsAny, model_validator
@@ -19,6 +22,19 @@ def _texts(value: Any) -> list[str]:
     return [str(item) for item in as_list(value)]
 
 
+def _per_label(thresholds: Any) -> list[Any]:
+    """Return a list of thresholds as numbers, and those by name as sorted pairs, so that both can be hashed."""
+    are_named = hasattr(thresholds, "items")
+    values = list(dict(thresholds).values()) if are_named else as_list(thresholds)
+    if not values or not all(isinstance(value, Real) and math.isfinite(value) for value in values):
+        raise HarnessError(
+            "model.threshold is a number, a list with one for each label, or some labels' numbers by name, as in "
+            "'model.threshold={toxic:0.3}'."
+        )
+    numbers = list(map(float, values))
+    return sorted(zip(map(str, dict(thresholds)), numbers, strict=True)) if are_named else numbers
+
+
 class Interface(Extensible):
     """The keys of `model.*` that say how to read a model's outputs. Each domain adds those that prepare its inputs."""
 
@@ -28,12 +44,15 @@ class Interface(Extensible):
         "false_positive_rate",
         "flagged",
         "chosen_on",
+        "thresholds",
     )
 
     output: int | str | None = None
     returns: Literal["logits", "probabilities", "labels"] | None = None
     # The model answers `flagged_classes` where their probability, or else its one output, is above this value.
     threshold: FiniteFloat | None = None
+    # For a multi-label model: what the user gave as `threshold`, if that was a list, or numbers by name.
+    thresholds: tuple[float, ...] | tuple[tuple[str, float], ...] = ()
     false_positive_rate: Annotated[float, Field(gt=0, lt=1)] | None = None
     # The runner sets these two: the labels of `evade`, and the hash of the data that the rate is met on.
     flagged: tuple[int, ...] = ()
@@ -46,15 +65,23 @@ class Interface(Extensible):
     # The user's own label for a state that cannot be hashed.
     version: Annotated[str, BeforeValidator(str)] | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_thresholds(cls, settings: Any) -> Any:
+        given = settings.get("threshold") if isinstance(settings, Mapping) else None
+        if not (isinstance(given, Mapping | list | tuple) or getattr(given, "shape", ()) != ()):
+            return settings
+        return {**settings, "threshold": None, "thresholds": _per_label(given)}
+
     @model_validator(mode="after")
     def _has_one_operating_point(self) -> Self:
-        if self.threshold is not None and self.false_positive_rate:
+        if (self.threshold is not None or self.thresholds) and self.false_positive_rate:
             raise HarnessError("model.false_positive_rate chooses the threshold. Leave it or model.threshold out.")
         return self
 
     @property
     def has_threshold(self) -> bool:
-        return self.threshold is not None or self.false_positive_rate is not None
+        return self.threshold is not None or bool(self.thresholds) or self.false_positive_rate is not None
 
     @property
     def flagged_classes(self) -> tuple[int, ...]:

@@ -1,7 +1,7 @@
 """What happened to each sample: the record that every comparison is computed from."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from typing import Any, Self
@@ -93,6 +93,26 @@ RUN_TO_THE_END = 0.0
 Records = NDArray[Any]
 
 
+def sample_type(labels: int) -> np.dtype[Any]:
+    """Return SAMPLE, with the `truth` of each of so many labels and whether it is `given`, if there are any."""
+    return np.dtype([*SAMPLE.descr, ("truth", "?", (labels,)), ("given", "?", (labels,))]) if labels else SAMPLE
+
+
+def trial_type(labels: int) -> np.dtype[Any]:
+    """Return TRIAL, with whether each of so many labels is `given`, if there are any."""
+    return np.dtype([*TRIAL.descr, ("given", "?", (labels,))]) if labels else TRIAL
+
+
+def label_count(records: Records) -> int:
+    """Return how many labels the records of a multi-label model have. Those of other models have none."""
+    return records["given"].shape[-1] if "given" in (records.dtype.names or ()) else 0
+
+
+def joined(*parts: Records) -> Records:
+    """Concatenate records of samples. An empty part need not have the others' type."""
+    return np.concatenate([part for part in parts if len(part)] or parts[:1])
+
+
 @dataclass(frozen=True, eq=False)
 class Outcomes:
     """The outcomes of one model under one attack, on a prefix of the sample order.
@@ -120,9 +140,15 @@ class Outcomes:
         """The samples whose clean outputs are not finite. They are not attacked, and are neither right nor wrong."""
         return self.samples["prediction"] == NO_PREDICTION
 
+    def not_run(self, repeats: int) -> Records:
+        """Return trials for these samples, none of which has run."""
+        return np.zeros((repeats, len(self)), trial_type(label_count(self.samples)))
+
     def untouched(self, repeats: int) -> Records:
         """The trials of an attack that changes nothing."""
-        trials = np.zeros((repeats, len(self)), TRIAL)
+        trials = self.not_run(repeats)
+        if label_count(trials):
+            trials["given"] = self.samples["given"]
         trials["status"] = np.where(self.correct, Status.HELD, Status.CLEAN_ERROR)
         trials["distance"] = np.inf
         trials["prediction"] = self.samples["prediction"]
@@ -136,7 +162,7 @@ class Outcomes:
 
     def stored(self, budget: float, repeats: int) -> Records:
         """The trials that answer `budget`, as they were stored. Gaps are NOT_RUN."""
-        trials = np.zeros((1 if self.deterministic else repeats, len(self)), TRIAL)
+        trials = self.not_run(1 if self.deterministic else repeats)
         for source in self.sources(budget):
             _overlay(trials, self.trials[source])
         return np.broadcast_to(trials, (repeats, len(self)))
@@ -174,11 +200,11 @@ class Outcomes:
 
     def updated(self, newer: Self) -> Self:
         """Merge both records. Where both hold a unit, the newer one counts."""
-        samples = np.concatenate([newer.samples, self.samples[len(newer) :]])
+        samples = joined(newer.samples, self.samples[len(newer) :])
         trials = {}
         for budget in self.trials.keys() | newer.trials.keys():
             parts = [record.trials[budget] for record in (self, newer) if budget in record.trials]
-            trials[budget] = np.zeros((max(map(len, parts)), len(samples)), TRIAL)
+            trials[budget] = np.zeros((max(map(len, parts)), len(samples)), parts[0].dtype)
             for part in parts:
                 _overlay(trials[budget], part)
         return replace(self, samples=samples, trials=trials, harmless=max(newer.harmless, self.harmless, key=len))
@@ -205,17 +231,17 @@ class Outcomes:
     def from_bytes(cls, content: bytes, *, minimises: bool, deterministic: bool) -> Self:
         with np.load(io.BytesIO(content)) as arrays:
             trials = {
-                parse_budget(name.removeprefix("budget ").replace(" of ", "/")): _as_type(arrays[name], TRIAL)
+                parse_budget(name.removeprefix("budget ").replace(" of ", "/")): _as_type(arrays[name], trial_type)
                 for name in arrays
                 if name.startswith("budget ")
             }
-            harmless = _as_type(arrays.get("harmless", np.zeros(0, SAMPLE)), SAMPLE)
-            return cls(_as_type(arrays["samples"], SAMPLE), minimises, deterministic, trials, harmless)
+            harmless = _as_type(arrays.get("harmless", np.zeros(0, SAMPLE)), sample_type)
+            return cls(_as_type(arrays["samples"], sample_type), minimises, deterministic, trials, harmless)
 
 
-def _as_type(stored: Records, dtype: np.dtype[Any]) -> Records:
+def _as_type(stored: Records, type_for: Callable[[int], np.dtype[Any]]) -> Records:
     """Older files lack `cause`, `first_alarm`, `settled`, `log_odds` or `lead`."""
-    records = np.zeros(stored.shape, dtype)
+    records = np.zeros(stored.shape, type_for(label_count(stored)))
     for name in stored.dtype.names or ():
         records[name] = stored[name]
     return records
@@ -225,5 +251,5 @@ def _overlay(target: Records, source: Records) -> None:
     source = source[: target.shape[0], : target.shape[1]]
     ran = source["status"] != Status.NOT_RUN
     # As opaque bytes, records are copied many times faster than field by field.
-    raw = np.dtype((np.void, TRIAL.itemsize))
+    raw = np.dtype((np.void, target.itemsize))
     np.copyto(target[: source.shape[0], : source.shape[1]].view(raw), source.view(raw), where=ran)

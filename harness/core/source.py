@@ -25,6 +25,15 @@ def _class_names(classes: Any) -> list[Any]:
     return names
 
 
+def _label_place(labels: Any) -> Any:
+    """Return a list of headings as texts. From Python it may be a DataFrame's columns."""
+    return (
+        _class_names(labels)
+        if isinstance(labels, list | tuple) or (hasattr(labels, "tolist") and not isinstance(labels, str))
+        else labels
+    )
+
+
 ClassNames = Annotated[tuple[str, ...], BeforeValidator(_class_names)]
 
 
@@ -37,13 +46,14 @@ def absolute_if_found(text: str, exists: Callable[[Path], bool] = Path.is_file) 
 class DataSource(Extensible):
     """The keys of `dataset.*` that every domain has. The files in conf/dataset explain them."""
 
-    later_fields: ClassVar[tuple[str, ...]] = ("encoding", "domain", "evade")
+    later_fields: ClassVar[tuple[str, ...]] = ("encoding", "domain", "evade", "multi_label")
 
     # A named dataset, MEMORY, or the domain's `user_option`.
     name: str
     domain: str = "image"
     path: str | None = None
-    labels: str | None = None
+    # A list names one column for each label of a multi-label model.
+    labels: Annotated[str | tuple[str, ...], BeforeValidator(_label_place)] | None = None
     classes: ClassNames = ()
     encoding: Encoding | None = None
     # KIND@SEVERITY, and the folder of its published images.
@@ -51,6 +61,18 @@ class DataSource(Extensible):
     published: str | None = None
     # The classes whose samples alone are attacked. Users give it as a key of its own.
     evade: ClassNames = ()
+    # Whether its labels are read as sets. The runner sets this for a multi-label model.
+    multi_label: bool = False
+
+    @property
+    def label_place(self) -> str | None:
+        """The one column, array or file that `labels` names."""
+        return self.labels if isinstance(self.labels, str) else None
+
+    @property
+    def label_columns(self) -> tuple[str, ...]:
+        """The columns that `labels` lists, of which each holds one label as 0 or 1."""
+        return self.labels if isinstance(self.labels, tuple) else ()
 
     @property
     def user_option(self) -> str:
@@ -100,6 +122,6 @@ class DataSource(Extensible):
         return {
             "path": self.path and str(Path(self.path).expanduser().absolute()),
             "published": self.published and str(Path(self.published).expanduser().absolute()),
-            "labels": self.labels and absolute_if_found(self.labels),
+            "labels": absolute_if_found(self.label_place) if self.label_place else self.labels,
             "classes": (absolute_if_found(self.classes[0]),) if len(self.classes) == 1 else self.classes,
         }

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import yaml
-from pydantic import BeforeValidator, field_validator
+from pydantic import BeforeValidator
 
 from harness.core.attack_word import AttackWord
 from harness.core.budgets import Budget, format_budget, parse_budget
@@ -146,23 +146,18 @@ class ModelRequest(Settings):
     # The step of training. The result is then a point on the curve `name`.
     step: NonNegativeCount | None = None
 
+    def with_interface(self, **changes: object) -> Self:
+        """Return the request for a user's model with these of its settings changed."""
+        assert isinstance(self.source, SavedModel | ModelObject)
+        source = self.source.model_copy(update={"interface": self.source.interface.model_copy(update=changes)})
+        return self.model_copy(update={"source": source})
+
 
 class DataObject(Settings):
     """Samples that were handed over in Python. Without `y`, `x` holds their labels too."""
 
     x: Any
     y: Any = None
-
-    @field_validator("y")
-    @classmethod
-    def _is_one_label_each(cls, labels: Any) -> Any:
-        may_be_ragged = isinstance(labels, list | tuple) or str(getattr(labels, "dtype", "")) == "object"
-        if may_be_ragged and len({len(row) for row in labels if isinstance(row, list | tuple | set)}) > 1:
-            raise HarnessError(
-                "The labels give some samples several classes. Give one class per sample, such as whether it has one "
-                "of those labels."
-            )
-        return labels
 
 
 def dataset_files() -> dict[str, Path]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from harness.core.dataset import Dataset, Evasion, class_name
 from harness.core.errors import HarnessError, suggest
@@ -11,12 +12,46 @@ from harness.core.source import DataSource
 from harness.domains.model_classes import same_name
 from harness.domains.registry import domain_of
 
+# In a dataset's name, it comes between the name of the whole data and what is evaded.
+EVADE_MARK = "+evade-"
+# The samples' labels, what is asked of them, and the classes' names.
+_Evaded = tuple[NDArray[np.int64], Evasion, tuple[str, ...]]
+
 
 def with_evasion(whole: Dataset, source: DataSource) -> Dataset:
     """Return `whole` with the classes that `source` evades. Several become one, under the label of the first."""
     classes = evaded_classes(source.evade, whole)
     names, split = _names(whole), whole.test
     words = tuple(class_name(names, label) for label in classes)
+    labels, evasion, class_names = (_hiding_labels if split.label_sets else _leaving_classes)(whole, classes, words)
+    test = replace(split, labels=labels, evasion=evasion)
+    # The samples are the same, and may take long to hash.
+    vars(test)["hash"] = split.hash
+    return replace(
+        whole,
+        name=f"{whole.name}{EVADE_MARK}{'-'.join(words)}",
+        source=source.model_copy(update={"evade": words}),
+        class_names=class_names,
+        read=lambda name: test if name == "test" else whole.train,
+    )
+
+
+def _hiding_labels(whole: Dataset, labels: tuple[int, ...], words: tuple[str, ...]) -> _Evaded:
+    """Samples with all these labels are attacked, and those with none are harmless. Class 1 is having any."""
+    assert whole.test.label_sets is not None
+    has = whole.test.label_sets.members[:, labels]
+    has_all, has_any = np.asarray(has.all(1)), np.asarray(has.any(1))
+    if not has_all.any():
+        raise HarnessError(
+            f"{whole.name} has no sample with the label {' and '.join(words)}. Set evade to one that it has, or to "
+            "a list of labels that come together."
+        )
+    name = " or ".join(words)
+    return has_any.astype(np.int64), Evasion(labels, 1, has_all, ~has_any), (f"not {name}", name)
+
+
+def _leaving_classes(whole: Dataset, classes: tuple[int, ...], words: tuple[str, ...]) -> _Evaded:
+    names, split = _names(whole), whole.test
     attacked = np.isin(split.labels, classes)
     if not attacked.any():
         raise HarnessError(f"{whole.name} has no sample of the class {words[0]}. Set evade to one that it has.")
@@ -26,17 +61,7 @@ def with_evasion(whole: Dataset, source: DataSource) -> Dataset:
     if len(classes) > 1:
         spelt = (class_name(names, label) for label in range(whole.classes))
         class_names = tuple(" or ".join(words) if label == classes[0] else name for label, name in enumerate(spelt))
-    evasion = Evasion(classes, classes[0], attacked, ~attacked)
-    test = replace(split, labels=np.where(attacked, classes[0], split.labels), evasion=evasion)
-    # The samples are the same, and may take long to hash.
-    vars(test)["hash"] = split.hash
-    return replace(
-        whole,
-        name=f"{whole.name}+evade-{'-'.join(words)}",
-        source=source.model_copy(update={"evade": words}),
-        class_names=class_names,
-        read=lambda name: test if name == "test" else whole.train,
-    )
+    return np.where(attacked, classes[0], split.labels), Evasion(classes, classes[0], attacked, ~attacked), class_names
 
 
 def evaded_classes(
@@ -55,7 +80,7 @@ def spelt_for(dataset: Dataset, classes: Sequence[int]) -> tuple[str, ...]:
 
 
 def _names(dataset: Dataset) -> tuple[str, ...]:
-    return dataset.class_names or domain_of(dataset.source).data.class_names(dataset.source)
+    return dataset.output_names or domain_of(dataset.source).data.class_names(dataset.source)
 
 
 def _label_of(word: str, names: Sequence[str], dataset: Dataset) -> int:
@@ -64,7 +89,8 @@ def _label_of(word: str, names: Sequence[str], dataset: Dataset) -> int:
     fitting = fitting or [label for label, name in enumerate(names) if not word.isdecimal() and same_name(word, name)]
     if len(fitting) == 1:
         return fitting[0]
-    if word.isdecimal() and int(word) < dataset.classes:
+    if word.isdecimal() and int(word) < (len(names) if dataset.source.multi_label else dataset.classes):
         return int(word)
     choices = names or [str(label) for label in np.unique(dataset.test.labels)]
-    raise HarnessError(f"evade={word} names no class of {dataset.name}. {suggest(word, choices)}")
+    kind = "label" if dataset.source.multi_label else "class"
+    raise HarnessError(f"evade={word} names no {kind} of {dataset.name}. {suggest(word, choices)}")

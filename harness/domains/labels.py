@@ -1,17 +1,45 @@
 """A user's labels as the indices of a model's outputs."""
 
 import re
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.core.dataset import LabelSets
 from harness.core.errors import HarnessError, suggest
 from harness.core.names import tidy_cell
 from harness.domains.class_names import SORTED, ClassName, listed_classes, whole_number
 from harness.domains.tabular.text_files import as_text
 
 MAX_CLASSES = 100_000
+MULTI_LABEL_HINT = "For a model that gives a sample several labels, set model.multi_label=true."
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The labels of a dataset, as they were read."""
+
+    indices: NDArray[np.int64]
+    class_names: tuple[str, ...]
+    # See `Labelled.needs_order`.
+    needs_order: bool = False
+    sets: LabelSets | None = None
+
+    @property
+    def classes(self) -> int:
+        return max(len(self.class_names), int(self.indices.max()) + 1, 2)
+
+
+def one_class_each(labels: Any) -> Any:
+    """Refuse labels from Python that give some samples more classes than others, of which NumPy can make no array."""
+    may_be_ragged = isinstance(labels, list | tuple) or str(getattr(labels, "dtype", "")) == "object"
+    if may_be_ragged and len({len(row) for row in labels if isinstance(row, list | tuple | set)}) > 1:
+        raise HarnessError(
+            f"The labels give some samples several classes. Give one class per sample. {MULTI_LABEL_HINT}"
+        )
+    return labels
 
 
 def class_indices(
@@ -58,7 +86,7 @@ def _one_per_sample(labels: NDArray[Any], title: str) -> NDArray[Any]:
         if unclear.size or labels.max() > 1:
             raise HarnessError(
                 f"The labels of {title} have {len(labels[0])} columns, but row {unclear[:1].sum()} is not one-hot. "
-                "Save one class per sample. Several labels cannot be evaluated at once, so give one label's column."
+                f"Save one class per sample. {MULTI_LABEL_HINT}"
             )
         return labels.argmax(1)
     if labels.ndim != 1:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from harness.core.dataset import Dataset, class_name
+from harness.core.dataset import Dataset
 from harness.core.examples import Example
 from harness.protocol.display import Display, MarkedExample, Span
 
@@ -19,7 +19,7 @@ class MarkedDisplay(Display):
         """Mark the example's changes, with a line for each part of its sample."""
 
     def caption(self, example: Example, class_names: Sequence[str]) -> str:
-        label, prediction = (class_name(class_names, number) for number in (example.label, example.prediction))
+        label, prediction = example.label_name(class_names), example.prediction_name(class_names)
         return f"Sample {example.sample_id}: {label}, seen as {prediction}"
 
     def picture(self, examples: Sequence[Example], norm: str, class_names: Sequence[str]) -> list[MarkedExample]:

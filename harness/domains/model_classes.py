@@ -9,6 +9,7 @@ from harness.core.errors import HarnessError
 from harness.core.names import plain_word
 from harness.core.source import DataSource
 from harness.domains.class_names import SORTED, whole_number
+from harness.domains.labels import MULTI_LABEL_HINT
 from harness.protocol.opening import ModelAtHand
 
 SHORT_NAMES = {"neg": "negative", "pos": "positive", "neu": "neutral"}
@@ -26,8 +27,9 @@ class ModelClasses:
     @classmethod
     def of(cls, model: ModelAtHand) -> Self:
         if stored := model.stored:
-            # A model that returns labels has one more output, for any other answer.
-            return cls(stored.class_names, stored.outputs - (stored.access == "labels"), stored.shape[0])
+            # A model that returns labels has one more output, for any other answer, and so has a multi-label one.
+            extra = stored.access == "labels" or stored.multi_label is not None
+            return cls(stored.class_names, stored.outputs - extra, stored.shape[0])
         if model.network is None:
             return cls()
         # These import torch, which comparisons do without.
@@ -57,6 +59,8 @@ def are_names(labels: Iterable[str]) -> bool:
 def ordered_for(model: ModelAtHand, dataset: Dataset, *, has_usual_order: bool = False) -> DataSource:
     """Return the dataset's source, with classes in the order of the model's names where the labels are names."""
     source = dataset.source
+    if source.multi_label:
+        return _with_label_order(model, dataset)
     if not (isinstance(dataset, Labelled) and dataset.needs_order):
         return source
     names = ModelClasses.of(model).names
@@ -66,11 +70,14 @@ def ordered_for(model: ModelAtHand, dataset: Dataset, *, has_usual_order: bool =
         return source
     title = source.path or "the data"
     labels = dataset.class_names
+    if model.network and model.network().multi_label and model.interface.multi_label is None:
+        raise HarnessError("The model gives a sample several labels. Set model.multi_label=true.")
+    hint = f" {MULTI_LABEL_HINT}" if any(set(label) & set(",;|") for label in labels) else ""
     strangers = [label for label in labels if not any(same_name(label, name) for name in names)]
     if 0 < len(strangers) < len(labels) and len(labels) > len(names):
         raise HarnessError(
             f"{title} has the label {strangers[0]}, and the model's classes are only {', '.join(names[:10])}. "
-            "Remove those samples."
+            f"Remove those samples.{hint}"
         )
     example = ",".join(labels if 2 <= len(labels) <= 3 else [*labels[:3], "..."])
     known = (
@@ -80,7 +87,24 @@ def ordered_for(model: ModelAtHand, dataset: Dataset, *, has_usual_order: bool =
         f"The labels of {title} are names, and nothing says which output of the model each one is. List them in the "
         f"order of the outputs, as in 'dataset.classes=[{example}]', or in Python in data_settings. A file "
         f"with one per line will do too, and dataset.classes={SORTED} takes the order of ImageFolder and Keras.{known}"
+        f"{hint}"
     )
+
+
+def _with_label_order(model: ModelAtHand, dataset: Dataset) -> DataSource:
+    """The labels of multi-label data are the model's, where it has names. Columns are otherwise in its order."""
+    source = dataset.source
+    if source.classes:
+        return source
+    if names := ModelClasses.of(model).names:
+        return source.model_copy(update={"classes": names})
+    if isinstance(dataset, Labelled) and dataset.needs_order:
+        raise HarnessError(
+            f"The labels of {source.path or 'the data'} are names, and nothing says which output of the model each "
+            f"one is. List them in the order of the outputs, as in 'dataset.classes=[{dataset.output_names[0]},...]', "
+            f"or in a file with one per line. dataset.classes={SORTED} takes the order of MultiLabelBinarizer."
+        )
+    return source
 
 
 def same_name(first: str, second: str) -> bool:

@@ -18,10 +18,11 @@ from harness.models.classifier import DEFAULT_BATCH_SIZE, TILE, Classifier
 from harness.models.devices import gpu_batch_size, rows_that_fit
 from harness.models.failures import ModelFailure, OutOfMemory, cause_of, memory_errors_explained
 from harness.models.inputs import Adapter, Inputs
+from harness.models.multi_label import label_logits
 from harness.models.network import Function, Network, Samples
 from harness.models.odds import LogOdds
-from harness.models.outputs import Logits, class_column
-from harness.models.scores import ONE_LABEL_FIX, find_logits
+from harness.models.outputs import NO_SCORES, Logits, class_column
+from harness.models.scores import find_logits
 from harness.models.seeding import seeded
 from harness.models.twin.twinned import Twinned
 
@@ -30,10 +31,6 @@ VALUES_PER_BATCH = 200_000
 PROBES = 2 * TILE
 NO_GRADIENT = (
     "no gradient reaches its input, as with torch.no_grad(), detach(), NumPy, integers or quantised layers in it"
-)
-NO_SCORES = (
-    "A threshold needs scores, and the model returns labels. Give a model that returns its scores, or leave "
-    "model.threshold and model.false_positive_rate out."
 )
 Made = TypeVar("Made")
 
@@ -102,8 +99,8 @@ def _fitted(
         raise HarnessError(f"model.{min(unused)} does not apply to this kind of data. Leave it out.")
     known_point = samples.known.operating_point if samples.known else None
     interface = interface.at_threshold(known_point.threshold if known_point else None)
-    if interface.multi_label:
-        raise HarnessError(f"A model with several labels per sample cannot be evaluated. {ONE_LABEL_FIX}")
+    if interface.thresholds and not interface.multi_label:
+        raise HarnessError("A threshold for each label needs model.multi_label=true. Add that, or give one number.")
     if network.metered:
         probes, tried = samples.batch, 1
     else:
@@ -121,8 +118,11 @@ def _fitted(
     def probe(function: Function) -> Tensor:
         return torch.cat([function(batch) for batch in batches])
 
-    spellings = _label_spellings(inputs, batches, samples)
-    logits = Logits(one_hot_answers(inputs, spellings)) if spellings else find_logits(inputs, probe)
+    spellings = () if interface.multi_label else _label_spellings(inputs, batches, samples)
+    if interface.multi_label:
+        logits = label_logits(inputs, probe, samples, _label_names(inputs, samples))
+    else:
+        logits = Logits(one_hot_answers(inputs, spellings)) if spellings else find_logits(inputs, probe)
     first = probe(logits.function) if logits.on_probes is None else logits.on_probes
     random = any(differ(first, probe(logits.function)) for _ in range(2))
     classifier = Classifier(
@@ -139,6 +139,7 @@ def _fitted(
         log_odds=logits.log_odds,
         operating_point=logits.operating_point,
         may_be_multi_label=logits.may_be_multi_label,
+        multi_label=logits.multi_label,
     )
     return Fitted(inputs, logits, classifier, spellings, probes, first)
 
@@ -150,7 +151,7 @@ def _checked(adapter: Adapter, fitted: Fitted, samples: Samples, batch_limit: in
     shape = tuple(batch.shape[1:])
     access: Access
     black_box_cause = network.black_box_cause
-    if spellings:
+    if spellings or fitted.logits.are_answers:
         access = "labels"
         class_names = () if spellings == _numbers(len(spellings)) else spellings
     else:
@@ -161,6 +162,8 @@ def _checked(adapter: Adapter, fitted: Fitted, samples: Samples, batch_limit: in
             black_box_cause = NO_GRADIENT
         access = "gradients" if has_gradients else "scores"
         class_names = _class_names(network, fitted.inputs.interface)
+    if classifier.multi_label:
+        class_names = _label_names(fitted.inputs, samples)
 
     notes = [*fitted.inputs.notes(shape), *fitted.logits.notes]
     if black_box_cause:
@@ -192,6 +195,7 @@ def _checked(adapter: Adapter, fitted: Fitted, samples: Samples, batch_limit: in
         checks_version=CHECKS_VERSION,
         has_probabilities=network.has_probabilities and fitted.logits.has_probabilities,
         operating_point=classifier.operating_point,
+        multi_label=classifier.multi_label,
     )
     classifier = replace(classifier, access=access)
     if network.framework != "torch" or access != "gradients" or not adapter.tunes_models:
@@ -262,6 +266,12 @@ def _class_names(network: Network, interface: Interface) -> tuple[str, ...]:
     if names and interface.classes:
         return tuple(names[class_column(name, names, len(names))] for name in interface.classes)
     return names
+
+
+def _label_names(inputs: Inputs, samples: Samples) -> tuple[str, ...]:
+    """A multi-label model without names keeps its first data's, since its thresholds may have been set by those."""
+    listed = () if samples.class_names == _numbers(len(samples.class_names)) else samples.class_names
+    return _class_names(inputs.network, inputs.interface) or listed
 
 
 def _try_gradient(logits: Function, batch: Tensor) -> tuple[bool, str | None]:

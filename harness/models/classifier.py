@@ -9,7 +9,7 @@ from typing import Protocol, Self, TypeVar
 import torch
 from torch import Tensor
 
-from harness.core.behaviour import Access, OperatingPoint
+from harness.core.behaviour import Access, MultiLabel, OperatingPoint
 from harness.core.outcomes import Records
 from harness.models.odds import LogOdds, softmax_log_odds
 from harness.models.recompute import recomputed
@@ -95,6 +95,10 @@ class Classifier:
     operating_point: OperatingPoint | None = None
     # Whether its outputs may as well be labels of their own, of which the highest is not the answer.
     may_be_multi_label: bool = False
+    # Where it is set, `function` gives each label's lead. See `models.multi_label`.
+    multi_label: MultiLabel | None = None
+    # The labels that `postprocess` makes one class of, under `evade`.
+    hidden: tuple[int, ...] = ()
     # The protocol puts it between the model and a black-box attack. That attack's view `refuses` queries, with NaN.
     detector: Detector | None = None
     refuses: bool = False
@@ -114,6 +118,11 @@ class Classifier:
         run = recomputed(self._run) if recomputes else self._run
         logits = [run(batch) for batch in prepared.split(self.rows_per_call)]
         return self.postprocess(logits[0] if len(logits) == 1 else torch.cat(logits))
+
+    @property
+    def shows_labels(self) -> bool:
+        """Whether a call gives each label's lead, and not the logits of classes."""
+        return self.multi_label is not None and not self.hidden
 
     def limited_to(self, batch_size: int | None) -> Self:
         """Return the model with the user's `batch_size`, if there is one."""

@@ -27,7 +27,7 @@ class Samples:
     # Empty for noise.
     labels: list[int]
     classes: int
-    # What a model that returns labels may call the classes.
+    # What a model that returns labels may call the classes, or the names of multi-label data's labels.
     class_names: tuple[str, ...] = ()
     # What the store has recorded of the model, which other data must not change.
     known: Behaviour | None = None
@@ -46,6 +46,8 @@ class Network:
     with_log_probabilities: Callable[[], PairFunction | None] = lambda: None
     # The model's own probabilities, where `function` gives other scores. They are its confidence.
     probabilities: Function | None = None
+    # A multi-label model's own 0 or 1 for each label, where it has a rule of its own for those.
+    decisions: Function | None = None
     # False where no probability belongs to its scores, as to an SVM's margins.
     has_probabilities: bool = True
     # With the batch axis, where the file declares it.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from harness.core.behaviour import OperatingPoint
+from harness.core.behaviour import MultiLabel, OperatingPoint
 from harness.core.dataset import shape_text
 from harness.core.errors import HarnessError, suggest
 from harness.models.failures import ModelFailure
@@ -16,6 +16,15 @@ from harness.models.odds import LogOdds
 
 # Runs a function on the probes, without gradients.
 Probe = Callable[[Function], Tensor]
+
+NO_SCORES = (
+    "A threshold needs scores, and the model returns labels. Give a model that returns its scores, or leave "
+    "model.threshold and model.false_positive_rate out."
+)
+MULTI_LABEL_FIX = (
+    "If each output is a label of its own, set model.multi_label=true. If the highest score is its one answer, set "
+    "model.multi_label=false."
+)
 
 
 @dataclass(frozen=True)
@@ -31,6 +40,9 @@ class Logits:
     has_probabilities: bool = True
     may_be_multi_label: bool = False
     operating_point: OperatingPoint | None = None
+    multi_label: MultiLabel | None = None
+    # Whether the model gives only its answers.
+    are_answers: bool = False
 
 
 def as_rows(outputs: Tensor, rows: int) -> Tensor:
@@ -53,20 +65,19 @@ def chosen_columns(inputs: Inputs, outputs: int) -> list[int] | slice:
     if not inputs.interface.classes:
         return slice(None)
     columns = [class_column(name, inputs.network.class_names, outputs) for name in inputs.interface.classes]
-    if len(set(columns)) < max(2, len(columns)):
+    if len(set(columns)) < max(1 if inputs.interface.multi_label else 2, len(columns)):
         raise HarnessError("model.classes needs two or more different classes. List each of them once.")
     return columns
 
 
-def class_column(name: str, class_names: tuple[str, ...], outputs: int) -> int:
+def class_column(name: str, class_names: tuple[str, ...], outputs: int, key: str = "model.classes") -> int:
     if name.isdecimal() and int(name) < outputs:
         return int(name)
     if class_names.count(name) == 1:
         return class_names.index(name)
     hint = f" {suggest(name, class_names)}" if class_names and name not in class_names else ""
     raise HarnessError(
-        f"model.classes has '{name}', which does not name one output of the model. List numbers from 0 to "
-        f"{outputs - 1}.{hint}"
+        f"{key} has '{name}', which does not name one output of the model. List numbers from 0 to {outputs - 1}.{hint}"
     )
 
 

@@ -11,12 +11,10 @@ from harness.models.inputs import Inputs
 from harness.models.network import Function
 from harness.models.odds import MASKED, LogOdds, clamped_log, probability_log_odds, softmax_log_odds
 from harness.models.operating_point import AtThreshold
-from harness.models.outputs import Logits, Probe, agreeing, as_rows, chosen_columns, in_unit_range
+from harness.models.outputs import MULTI_LABEL_FIX, Logits, Probe, agreeing, as_rows, chosen_columns, in_unit_range
 
 STRIPPED_NOTE = "its final softmax or sigmoid is stripped, so attacks see its logits"
 LOGIT_NOTE = "its one output is read as a logit, so class 1 is above 0; model.threshold sets another value"
-ONE_LABEL_FIX = "Evaluate one label at a time: return its score alone, and set model.threshold."
-MULTI_LABEL_FIX = f"{ONE_LABEL_FIX} If the highest score is its one answer, set model.multi_label=false."
 
 
 def find_logits(inputs: Inputs, probe: Probe) -> Logits:

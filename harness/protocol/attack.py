@@ -116,6 +116,11 @@ class Attack(Settings):
         """Return the part of its threat to which the attack's settings keep it. The protocol verifies by that."""
         return threat
 
+    @property
+    def knows_only_classes(self) -> bool:
+        """Whether it reads class numbers and the top logit itself, and does not ask `batch.goal` what a success is."""
+        return False
+
     def view(self, model: Classifier) -> Classifier:
         """Return the model as this attack may see it. The protocol hands it nothing else."""
         return model

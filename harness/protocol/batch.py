@@ -16,7 +16,7 @@ from harness.core.seeds import keyed_seeds
 from harness.models.classifier import Classifier
 from harness.protocol.distances import StepDistance
 from harness.protocol.domain import Domain
-from harness.protocol.goal import Goal
+from harness.protocol.goal import Flip, Goal
 from harness.protocol.rows import ActiveRows
 from harness.protocol.threat import Box, ContinuousThreat, Threat
 from harness.protocol.traits import Traits
@@ -93,6 +93,11 @@ class AttackBatch:
     def sample_seeds(self) -> NDArray[np.uint64]:
         """Return seeds that are the same in all repeats of a sample."""
         return keyed_seeds(self.protocol_seed, self.attack_label, "sample", self.sample_ids)
+
+    @property
+    def truth(self) -> Tensor:
+        """Return what an answer must match. See `Split.truth`."""
+        return self.goal.truth if isinstance(self.goal, Flip) else self.labels
 
     @property
     def continuous_threat(self) -> ContinuousThreat:

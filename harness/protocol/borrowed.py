@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from harness.core.dataset import Split
 from harness.core.examples import Example
-from harness.core.outcomes import TRIAL, Outcomes, Status
+from harness.core.outcomes import Outcomes, Status
 from harness.core.specs import Protocol
 from harness.models.classifier import Classifier
 from harness.models.failures import memory_errors_explained
@@ -45,7 +45,7 @@ def meet_examples(
         own: The outcomes of that. Only the samples that are still unbroken are tried.
         lent: For each other model, at most one example of a sample.
     """
-    trials = np.zeros((1, len(own)), TRIAL)
+    trials = own.not_run(1)
     met = replace(own, trials={budget: trials})
     pool = domain.batch(split, own.samples["id"][:1], model.device)
     caller = Caller(

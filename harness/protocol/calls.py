@@ -9,9 +9,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from harness.core.dataset import Split
+from harness.core.dataset import Split, labels_of
 from harness.core.examples import Example
-from harness.core.outcomes import RUN_TO_THE_END, TRIAL, Outcomes, Records, Status
+from harness.core.outcomes import RUN_TO_THE_END, Outcomes, Records, Status
 from harness.core.seeds import keyed_seeds
 from harness.core.specs import DEFAULT_ATTACK, Protocol
 from harness.models.classifier import Classifier
@@ -20,8 +20,9 @@ from harness.protocol.answers import AnswerWatch, searches_a_black_box
 from harness.protocol.attack import Attack
 from harness.protocol.batch import AttackBatch, Certificates, Proposal, Report
 from harness.protocol.domain import Domain
-from harness.protocol.goal import Goal, Misclassify, Target
+from harness.protocol.goal import Target, any_mistake
 from harness.protocol.monitoring import watched_proposals
+from harness.protocol.proposing import proposals
 from harness.protocol.verify import certified, verify
 
 # Sees each proposal with its verified trials and its budget.
@@ -128,16 +129,15 @@ class Caller:
         traits = self.attack.traits
         if model.detector and traits.queries_the_model(model.access):
             return watched_proposals(model, self.attack, batch, budgets)
-        view = self.attack.view(model)
-        return self.attack.propose(_ticking(view, batch.report) if traits.wrapped else view, batch, budgets)
+        return proposals(self.attack, _ticking(model, batch.report) if traits.wrapped else model, batch, budgets)
 
     def _record_untouched(
         self, budgets: Sequence[float], repeats: NDArray[np.int64], positions: NDArray[np.int64]
     ) -> None:
         """Record the trials that a row keeps unless it is attacked."""
-        shape = (1 if self.outcomes.deterministic else self.protocol.repeats, len(self.outcomes))
+        layers = 1 if self.outcomes.deterministic else self.protocol.repeats
         for budget in budgets:
-            layer = self.outcomes.trials.setdefault(budget, np.zeros(shape, TRIAL))
+            layer = self.outcomes.trials.setdefault(budget, self.outcomes.not_run(layers))
             layer[repeats, positions] = self.outcomes.untouched(1)[0, positions]
 
     def batch(self, repeats: NDArray[np.int64], positions: NDArray[np.int64], report: Report) -> AttackBatch:
@@ -145,7 +145,7 @@ class Caller:
         device = self.model.device
         sample_ids = self.outcomes.samples["id"][positions]
         labels = torch.from_numpy(self.split.labels[sample_ids]).to(device)
-        goal: Goal = Misclassify(labels)
+        goal = any_mistake(torch.from_numpy(self.split.truth(sample_ids)).to(device))
         if traits.targeted:
             goal = Target(_other_classes(self.domain, self.split, self.protocol.seed, sample_ids).to(device))
         return AttackBatch(
@@ -194,6 +194,7 @@ def _examples(batch: AttackBatch, proposal: Proposal, trials: Records, budget: f
 def example_in(batch: AttackBatch, proposal: Proposal, trials: Records, budget: float, row: int) -> Example:
     change = proposal.change[row : row + 1]
     adversarial = batch.threat.rebuild(batch.inputs[row : row + 1], change)
+    sets = batch.split.label_sets if batch.split else None
     return Example(
         sample_id=int(batch.sample_ids[row]),
         label=int(batch.labels[row]),
@@ -203,6 +204,8 @@ def example_in(batch: AttackBatch, proposal: Proposal, trials: Records, budget: 
         clean=batch.domain.sample(batch.inputs, row),
         adversarial=batch.domain.sample(adversarial, 0),
         parameters=None if adversarial is change else change[0].cpu().numpy().copy(),
+        labels=labels_of(sets.members[batch.sample_ids[row]], sets.names) if sets else None,
+        predicted_labels=labels_of(trials["given"][row], sets.names) if sets else None,
     )
 
 

@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from harness.core.dataset import Split
-from harness.core.outcomes import SAMPLE, Outcomes, Records
+from harness.core.outcomes import SAMPLE, Outcomes, Records, joined, sample_type
 from harness.core.seeds import keyed_seeds
 from harness.models.classifier import TILE, Classifier
 from harness.models.seeding import seeded
@@ -33,11 +33,11 @@ def _each_predicted_once(domain: Domain, model: Classifier, split: Split, sample
     new = np.array([sample_id for sample_id in sample_ids if (split.key, sample_id) not in known])
     if len(new):
         known |= {(split.key, sample["id"]): sample for sample in _predicted(domain, model, split, new)}
-    return np.array([known[split.key, sample_id] for sample_id in sample_ids], SAMPLE)
+    return np.array([known[split.key, sample_id] for sample_id in sample_ids], sample_type(len(split.label_names)))
 
 
 def _predicted(domain: Domain, model: Classifier, split: Split, sample_ids: NDArray[np.int64]) -> Records:
-    samples = np.zeros(len(sample_ids), SAMPLE)
+    samples = np.zeros(len(sample_ids), sample_type(len(split.label_names)))
     samples["id"] = sample_ids
     samples["label"] = split.labels[sample_ids]
     # A block of large samples is read in parts, unless the model's random draws would change with that.
@@ -49,8 +49,10 @@ def _predicted(domain: Domain, model: Classifier, split: Split, sample_ids: NDAr
         for start in range(0, len(samples), rows):
             part = samples[start : start + rows]
             inputs = domain.batch(split, part["id"], model.device)
-            labels = np.full(len(part), split.evasion.label) if split.evasion else split.labels[part["id"]]
-            predictions, log_odds, leads = predict(model, inputs, torch.from_numpy(labels).to(model.device))
+            truth = np.full(len(part), split.evasion.label) if split.evasion else split.truth(part["id"])
+            predictions, log_odds, leads, given = predict(model, inputs, torch.from_numpy(truth).to(model.device))
+            if split.label_sets and given is not None:
+                part["truth"], part["given"] = split.label_sets.members[part["id"]], given.numpy()
             part["prediction"] = predictions.cpu().numpy()
             part["confidence"] = log_odds.sigmoid().numpy()
             part["log_odds"] = log_odds.numpy()
@@ -72,7 +74,7 @@ def whole_blocks(
     for block in blocks(len(order)):
         is_stored = block.stop <= len(known)
         new = known.samples[block] if is_stored else clean_predictions(domain, model(), split, order[block])
-        samples = np.concatenate([samples, new])
+        samples = joined(samples, new)
         correct = (samples["prediction"] == samples["label"]).sum()
         if len(samples) >= least and correct >= least_correct:
             break
@@ -96,6 +98,6 @@ def fewest_samples(
         stop = min(most, len(order), max(least, len(samples) + least_correct - correct))
         if stop <= len(samples):
             return samples
-        samples = np.concatenate([samples, known.samples[len(samples) : stop]])
+        samples = joined(samples, known.samples[len(samples) : stop])
         if len(samples) < stop:
-            samples = np.concatenate([samples, clean_predictions(domain, model(), split, order[len(samples) : stop])])
+            samples = joined(samples, clean_predictions(domain, model(), split, order[len(samples) : stop]))

@@ -102,6 +102,8 @@ class Domain(ABC):
         """Return `clean` with the corruption that `source` asks for."""
         kind, severity = self.corruptions.kind_and_severity(str(source.corruption))
         test = self.corrupted_split(clean.test, kind, severity, source.published)
+        if clean.test.label_sets:
+            test = replace(test, label_sets=clean.test.label_sets)
         name = f"{clean.name}+{source.corruption}"
         if source.published:
             name += "-published"

@@ -12,7 +12,7 @@ from harness.core.behaviour import OperatingPoint
 from harness.core.console import progress
 from harness.core.dataset import Split
 from harness.core.errors import HarnessError
-from harness.core.outcomes import SAMPLE, Records
+from harness.core.outcomes import SAMPLE, Records, joined
 from harness.core.seeds import keyed_seeds
 from harness.core.specs import Protocol
 from harness.models.classifier import Classifier
@@ -67,7 +67,7 @@ def harmless_predictions(
             for block in blocks(len(missing)):
                 parts.append(clean_predictions(domain, classifier, split, missing[block]))
                 bar.update(len(parts[-1]))
-    return np.concatenate(parts)
+    return joined(*parts)
 
 
 def chosen_threshold(domain: Domain, model: Classifier, split: Split, rate: float) -> float:

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 
@@ -43,6 +44,14 @@ class Goal(ABC):
     def via(self, rivals: Tensor) -> "Goal":
         """Return the goal whose margin is each row's lead by way of this one class."""
         return self
+
+    def reached_via(self, rivals: Tensor, logits: Tensor) -> Tensor:
+        """Return, shaped (row, answer), whether each of these answers gives the row's rival."""
+        return logits.argmax(1) == rivals[:, None]
+
+    def met_by(self, truth: NDArray[Any]) -> Tensor:
+        """Return, shaped (row, sample) and on the CPU, whether each sample's `Split.truth` would be a success."""
+        return self.to("cpu")[:, None].accepts(torch.from_numpy(truth))
 
     def __len__(self) -> int:
         return len(self.classes)
@@ -119,6 +128,70 @@ class _Overtake(Misclassify):
         return chosen[:, 0] - chosen[:, 1]
 
     smooth_margin = margin
+
+
+@dataclass(frozen=True, eq=False)
+class Flip(Misclassify):
+    """A change in any label of a multi-label model is a success. Each label is a rival of class 0, the right answer.
+
+    Its logits are the labels' leads of `models.multi_label`, and its predictions the classes of `as_classes`.
+    """
+
+    # Shaped as the logits: 1 where the row lacks the label, -1 where it has it, and 0 in the first column.
+    signs: Tensor
+
+    @classmethod
+    def of(cls, truth: Tensor) -> Self:
+        """Return the goal for rows that have these labels."""
+        return cls(truth.new_zeros(len(truth), dtype=torch.long), torch.nn.functional.pad(1 - 2.0 * truth, (1, 0)))
+
+    @property
+    def truth(self) -> Tensor:
+        return self.signs[..., 1:] < 0
+
+    def as_classes(self, logits: Tensor) -> Tensor:
+        """Return logits in which class 0 is on top if all labels are right, and else that of the most wrong label."""
+        return logits * self.signs
+
+    def reached(self, logits: Tensor) -> Tensor:
+        return (self.as_classes(logits).amax(-1) > 0) & logits.isfinite().all(1)
+
+    def margin(self, logits: Tensor) -> Tensor:
+        return self.as_classes(logits)[:, 1:].amax(1)
+
+    def smooth_margin(self, logits: Tensor) -> Tensor:
+        return self.as_classes(logits)[:, 1:].logsumexp(1)
+
+    def leads(self, logits: Tensor) -> Tensor:
+        return self.as_classes(logits).masked_fill_(self.signs == 0, -torch.inf)
+
+    def via(self, rivals: Tensor) -> Goal:
+        return _FlipOne(self.classes, self.signs, rivals)
+
+    def reached_via(self, rivals: Tensor, logits: Tensor) -> Tensor:
+        return logits.T[rivals] * self.signs.gather(1, rivals[:, None]) > 0
+
+    def met_by(self, truth: NDArray[Any]) -> Tensor:
+        # Each label that differs takes 2 off the product of the signs.
+        others, signs = Flip.of(torch.from_numpy(truth)).signs, self.signs.cpu()
+        return signs @ others.T < signs.shape[1] - 2
+
+
+@dataclass(frozen=True, eq=False)
+class _FlipOne(Flip):
+    """Any flip is still a success, but the margin is that of one label."""
+
+    rivals: Tensor
+
+    def margin(self, logits: Tensor) -> Tensor:
+        return self.as_classes(logits).gather(1, self.rivals[:, None])[:, 0]
+
+    smooth_margin = margin
+
+
+def any_mistake(truth: Tensor) -> Goal:
+    """Return the goal of an untargeted attack, for what `Split.truth` gives."""
+    return Flip.of(truth) if truth.ndim == 2 else Misclassify(truth)
 
 
 def _chosen_and_others(logits: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:

@@ -17,6 +17,7 @@ from harness.protocol.attack import Attack
 from harness.protocol.batch import AttackBatch, Proposal, part_of
 from harness.protocol.domain import Domain
 from harness.protocol.order import blocks, sample_order
+from harness.protocol.proposing import proposals
 from harness.protocol.rows import ActiveRows
 from harness.protocol.threat import DistanceThreat
 from harness.protocol.traits import Traits
@@ -53,6 +54,8 @@ class _Watch:
             metered=True,
             random=model.random,
             refuses=True,
+            multi_label=model.multi_label,
+            hidden=model.hidden,
         )
 
     def settled(self, proposal: Proposal) -> Proposal:
@@ -115,12 +118,12 @@ def watched_proposals(
 ) -> Iterator[Proposal]:
     """Propose for one row at a time, since that alone tells whose each query is, for any attack."""
     for done, budget in enumerate(budgets):
-        proposals = []
+        tries = []
         for index in range(len(batch)):
             row = batch.only(ActiveRows(torch.arange(len(batch), device=model.device) == index))
             report = part_of(batch.report, done * len(batch) + index, len(budgets) * len(batch))
-            proposals.append(_watched_try(model, attack, replace(row, report=report), budget))
-        yield _joined(proposals)
+            tries.append(_watched_try(model, attack, replace(row, report=report), budget))
+        yield _joined(tries)
 
 
 def false_alarms(domain: Domain, detector: Detector, split: Split) -> tuple[int, int]:
@@ -134,7 +137,7 @@ def false_alarms(domain: Domain, detector: Detector, split: Split) -> tuple[int,
 def _watched_try(model: Classifier, attack: Attack, row: AttackBatch, budget: float) -> Proposal:
     watch = _Watch(model, row, UNBUDGETED if attack.traits.minimises else budget)
     with seeded(int(row.seeds[0]), model.device):
-        (proposal,) = attack.propose(attack.view(watch.classifier()), replace(row, verify=watch.verify), [budget])
+        (proposal,) = proposals(attack, watch.classifier(), replace(row, verify=watch.verify), [budget])
         assert isinstance(proposal, Proposal)
         proposal = watch.settled(proposal)
     # An attack that asks many queries at once sends some after its success, which an attacker would not.
@@ -142,13 +145,13 @@ def _watched_try(model: Classifier, attack: Attack, row: AttackBatch, budget: fl
     return replace(proposal, first_alarm=0 if is_after_the_end else watch.first_alarm)
 
 
-def _joined(proposals: Sequence[Proposal]) -> Proposal:
+def _joined(tries: Sequence[Proposal]) -> Proposal:
     def column(name: str) -> Tensor:
-        return torch.tensor([torch.as_tensor(getattr(proposal, name)).item() for proposal in proposals])
+        return torch.tensor([torch.as_tensor(getattr(proposal, name)).item() for proposal in tries])
 
-    causes = [Cause.NONE if proposal.causes is None else proposal.causes[0] for proposal in proposals]
+    causes = [Cause.NONE if proposal.causes is None else proposal.causes[0] for proposal in tries]
     return Proposal(
-        torch.cat([proposal.change for proposal in proposals]),
+        torch.cat([proposal.change for proposal in tries]),
         column("queries"),
         no_gradient=column("no_gradient"),
         no_start=column("no_start"),

@@ -1,5 +1,6 @@
 """The protocol's own verdict on an input, whatever the attack believes."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,10 +10,12 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from harness.core.budgets import UNBUDGETED, within
-from harness.core.outcomes import NO_PREDICTION, TRIAL, Cause, Records, Status
+from harness.core.outcomes import NO_PREDICTION, Cause, Records, Status, trial_type
 from harness.models.classifier import Classifier
+from harness.models.multi_label import two_classes
+from harness.models.odds import softmax_log_odds
 from harness.protocol.batch import AttackBatch, Certificates, Proposal
-from harness.protocol.goal import Misclassify
+from harness.protocol.goal import Flip, Misclassify, any_mistake
 from harness.protocol.traits import Traits
 
 # A random model is judged by the majority of this many draws, so that neither side wins by luck.
@@ -24,15 +27,33 @@ class Predicted(NamedTuple):
     # These two are on the CPU. See `core.outcomes.SAMPLE`.
     log_odds: Tensor
     leads: Tensor
+    # For a multi-label model: whether it gives each label.
+    given: Tensor | None = None
 
 
-def predict(model: Classifier, inputs: Tensor, labels: Tensor) -> Predicted:
-    """Return the model's answers. Logits that are not finite make no prediction.
+def predict(model: Classifier, inputs: Tensor, truth: Tensor) -> Predicted:
+    """Return the model's answers, given what `Split.truth` gives. Logits that are not finite make no prediction.
 
     A random model predicts the label if most draws do, and otherwise its most frequent mistake.
     """
-    draws = [model.logits_and_log_odds(inputs) for _ in range(DRAWS if model.random else 1)]
-    logits, log_odds = map(torch.stack, zip(*draws, strict=True))
+    draws = range(DRAWS if model.random else 1)
+    if not model.multi_label:
+        logits, log_odds = map(torch.stack, zip(*(model.logits_and_log_odds(inputs) for _ in draws), strict=True))
+        return _by_vote(logits, log_odds, truth)
+    unreduced = replace(model, postprocess=lambda logits: logits)
+    leads = torch.stack([unreduced.logits(inputs) for _ in draws])
+    goal = any_mistake(truth)
+    if isinstance(goal, Flip):
+        logits = goal.as_classes(leads)
+    else:
+        logits = two_classes(leads[..., 1:][..., model.hidden].amax(2))
+    predicted = _by_vote(logits, torch.stack(list(map(softmax_log_odds, logits))), goal.classes)
+    agreeing = (logits.argmax(2) == predicted.classes).long().argmax(0)
+    return predicted._replace(given=(leads[agreeing, torch.arange(len(inputs)), 1:] > 0).cpu())
+
+
+def _by_vote(logits: Tensor, log_odds: Tensor, labels: Tensor) -> Predicted:
+    """Both `logits` and `log_odds` have the draws on their first axis."""
     # Data that is out of distribution may have labels that the model has no output for.
     labels = labels.clamp_max(logits.shape[2] - 1)
     votes = torch.nn.functional.one_hot(logits.argmax(2), logits.shape[2]).sum(0)
@@ -55,8 +76,10 @@ def verify(model: Classifier, batch: AttackBatch, proposal: Proposal, traits: Tr
         budget: The budget that it ran at.
     """
     inputs, sizes = batch.threat.for_rows(batch.goal, batch.split).apply(batch.inputs, proposal.change, budget)
-    predictions, log_odds, leads = predict(model, inputs, batch.labels)
-    trials = np.zeros(len(batch), TRIAL)
+    predictions, log_odds, leads, given = predict(model, inputs, batch.truth)
+    trials = _trials_for(batch)
+    if given is not None:
+        trials["given"] = given.numpy()
     trials["prediction"] = predictions.cpu().numpy()
     trials["confidence"] = log_odds.sigmoid().numpy()
     trials["lead"] = leads.numpy()
@@ -93,13 +116,17 @@ def verify(model: Classifier, batch: AttackBatch, proposal: Proposal, traits: Tr
     return trials
 
 
+def _trials_for(batch: AttackBatch) -> Records:
+    return np.zeros(len(batch), trial_type(len(batch.split.label_names) if batch.split else 0))
+
+
 def _per_row(flags: Tensor | bool, batch: AttackBatch) -> NDArray[np.bool_]:
     return np.broadcast_to(torch.as_tensor(flags).cpu().numpy(), len(batch))
 
 
 def certified(batch: AttackBatch, certificates: Certificates) -> Records:
     """`distance` is the radius within which the label is certified, so a sample holds at any smaller budget."""
-    trials = np.zeros(len(batch), TRIAL)
+    trials = _trials_for(batch)
     trials["prediction"] = certificates.predictions
     trials["confidence"] = certificates.bounds
     right = ~batch.goal.to("cpu").accepts(torch.from_numpy(certificates.predictions)).numpy()

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from harness.core.budgets import format_budget, within
-from harness.core.dataset import Split
+from harness.core.dataset import Split, labels_of
 from harness.core.errors import HarnessError
 from harness.core.examples import Example
 from harness.core.outcomes import NO_PREDICTION, RUN_TO_THE_END, Outcomes, Records, Status
@@ -25,7 +25,7 @@ from harness.protocol.batch import AttackBatch, Proposal
 from harness.protocol.calls import change_in, example_in
 from harness.protocol.clean import clean_predictions
 from harness.protocol.domain import Domain
-from harness.protocol.goal import Goal, Misclassify, Target
+from harness.protocol.goal import Target, any_mistake
 from harness.protocol.order import blocks
 from harness.protocol.verify import predict
 from harness.runner.evaluate import attack_again
@@ -142,29 +142,30 @@ def verified_again(
     rejected = []
     for block in blocks(len(examples)):
         part = examples[block]
-        for example, prediction in zip(part, _confirmed(domain, model, split, attack, budget, part), strict=True):
-            if prediction == NO_PREDICTION:
+        for example in _as_predicted(domain, model, split, attack, budget, part):
+            if example.prediction == NO_PREDICTION:
                 rejected.append(example.sample_id)
             else:
-                confirmed.append(replace(example, prediction=prediction))
+                confirmed.append(example)
     what = "stored as broken, but not confirmed by a fresh prediction, and so left out"
     if model.random:
         what += ", as happens near the boundary of a random model"
     return Recovered(confirmed, [_sentence(rejected, what)] if rejected else [])
 
 
-def _confirmed(
+def _as_predicted(
     domain: Domain, model: Classifier, split: Split, attack: AttackRecord, budget: float, examples: Sequence[Example]
-) -> list[int]:
-    """The model's prediction on each example, or NO_PREDICTION where that is no success."""
+) -> list[Example]:
+    """Return each example with the model's prediction on it, or with NO_PREDICTION where that is no success."""
     sample_ids = np.array([example.sample_id for example in examples])
-    labels = split.labels[sample_ids]
+    labels, truth = split.labels[sample_ids], torch.from_numpy(split.truth(sample_ids))
     candidates = Split(np.stack([example.adversarial for example in examples]), labels)
     inputs = domain.batch(candidates, np.arange(len(examples)), model.device)
     with model.cores_reserved(), seeded(int(keyed_seeds("again", sample_ids[0])[0]), model.device):
-        predictions = predict(model, inputs, torch.from_numpy(labels).to(model.device))[0].cpu()
+        predicted = predict(model, inputs, truth.to(model.device))
+    predictions = predicted.classes.cpu()
     clean = domain.batch(split, sample_ids, model.device)
-    goal: Goal = Misclassify(torch.from_numpy(labels))
+    goal = any_mistake(truth)
     if attack.targeted:
         # The prediction that was recorded is the target.
         goal = Target(torch.tensor([example.prediction for example in examples]))
@@ -174,7 +175,12 @@ def _confirmed(
     succeeded &= domain.valid(inputs).cpu().numpy() & within(distances.cpu().numpy(), budget)
     succeeded &= rebuilt.isclose(inputs, atol=REBUILD_TOLERANCE, equal_nan=True).flatten(1).all(1).cpu().numpy()
     succeeded &= clean_predictions(domain, model, split, sample_ids)["prediction"] == labels
-    return np.where(succeeded, predictions.numpy(), NO_PREDICTION).tolist()
+    answers = np.where(succeeded, predictions.numpy(), NO_PREDICTION).tolist()
+    given = [None] * len(examples) if predicted.given is None else predicted.given.numpy()
+    return [
+        replace(example, prediction=answer, predicted_labels=None if row is None else labels_of(row, split.label_names))
+        for example, answer, row in zip(examples, answers, given, strict=True)
+    ]
 
 
 def _unlike_stored(examples: Sequence[Example], outcomes: Outcomes, stop: float) -> list[int]:

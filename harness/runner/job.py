@@ -89,7 +89,9 @@ def plan_job(spec: Spec, workspace: Workspace) -> PlannedJob:
     """Plan a spec that stands for one job. No model is run for this."""
     spec = _completed(spec, workspace)
     source = source_of(spec.model, workspace)
-    data = _data_of(spec, source)
+    if source.settings.multi_label is None and source.says_multi_label():
+        source = source_of(spec.model.with_interface(multi_label=True), workspace)
+    data = _read_for(source, _data_of(spec, source))
     require_keys_of_its_domain(data)
     domain = domain_of(data)
     source.require_takes(domain)
@@ -100,7 +102,7 @@ def plan_job(spec: Spec, workspace: Workspace) -> PlannedJob:
         clean = workspace.dataset(data.clean, spec.data_object)
     evaded = _evaded(spec.evade or data.evade, source, clean, dry_run=spec.dry_run)
     data = data.model_copy(update={"evade": spelt_for(clean, evaded)})
-    source = source_of(for_classes(spec.model, evaded, clean), workspace)
+    source = source_of(for_classes(source.request, evaded, clean), workspace)
     if (asked := spec.attack) is None:
         return PlannedJob(spec, source, clean, None)
     # Built once for all models, since an attack that cannot be hashed gets a new identity each time.
@@ -141,9 +143,25 @@ def _evaded(words: tuple[str, ...], source: Source, whole: Dataset, *, dry_run: 
     interface = source.settings
     if not interface.false_positive_rate:
         return ()
-    if whole.classes > 2 and not interface.flagged:
+    if (whole.classes > 2 or interface.multi_label) and not interface.flagged:
         raise HarnessError("model.false_positive_rate needs the class that the model flags. Add evade=CLASS.")
     return interface.flagged_classes
+
+
+def _read_for(source: Source, data: DataSource) -> DataSource:
+    """Return the data with its labels read as sets, if the model is multi-label."""
+    if not source.settings.multi_label:
+        if data.multi_label or data.label_columns:
+            raise HarnessError(
+                "The data has several labels per sample. If the model has too, set model.multi_label=true."
+            )
+        return data
+    if not data.is_users:
+        raise HarnessError(
+            f"{data.name} has one class per sample, and the model is multi-label. Give your own data, or take its "
+            "highest score for its one answer with model.multi_label=false."
+        )
+    return data.model_copy(update={"multi_label": True})
 
 
 def _data_of(spec: Spec, source: Source) -> DataSource:

@@ -160,7 +160,8 @@ class Meter:
         split = Split(np.stack([one.adversarial for one in examples]), np.array([one.label for one in examples]))
         model = self._case.classifier
         inputs = domain.batch(split, np.arange(len(split)), model.device)
-        if predict(model, inputs, torch.from_numpy(split.labels))[0].tolist() != [one.prediction for one in examples]:
+        truth = torch.from_numpy(test.truth(np.array([one.sample_id for one in examples])))
+        if predict(model, inputs, truth).classes.tolist() != [one.prediction for one in examples]:
             raise HarnessError(
                 f"The server no longer answers the adversarial examples of {self._model.name} as it did, so those "
                 "results do not hold for it. To evaluate it as a new model, give model.url and a new model.version."

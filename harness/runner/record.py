@@ -35,6 +35,11 @@ from harness.store.records.evaluations import (
 from harness.store.records.models import StoredModel
 from harness.store.records.sources import add_sources, sources_of
 
+ANY_FLIP_NOTE = (
+    "A sample is right if all its labels are, and any flipped label is a success. Only evade=LABEL measures one "
+    "label's recall under attack."
+)
+
 
 @dataclass(frozen=True)
 class Finished:
@@ -180,7 +185,8 @@ def _evaluation(model: StoredModel, request: Request, attack: AttackRecord, outc
         positions=len(outcomes),
         describes_samples=bool(split.paths or split.slices or request.dataset.class_names or _rare_classes(request)),
         notes=(
-            *request.attack.notes(model.behaviour.outputs),
+            *([ANY_FLIP_NOTE] if split.asks_any_flip and attack.role.is_adversarial else []),
+            *request.attack.notes(2 if split.label_sets and split.evasion else model.behaviour.outputs),
             *request.attack.notes_at(request.eps, request.dataset),
             *request.dataset.notes,
         ),
@@ -250,6 +256,7 @@ def _sample_table(request: Request, outcomes: Outcomes, flags: Flags) -> bytes:
     }
     optional = {
         "flags": flags,
+        "labels": split.label_names,
         "minor_slices": split.minor_slices,
         "rules": split.rules,
         "rare_classes": _rare_classes(request),

@@ -11,6 +11,7 @@ from harness.core.budgets import norm_name, parse_budget
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError, Incompatible
 from harness.core.fields import flatten, spell
+from harness.core.roles import Role
 from harness.core.specs import AttackSpec, DataDefaults, Protocol, Spec
 from harness.domains.registry import domain_on
 from harness.models.classifier import Classifier
@@ -108,6 +109,8 @@ def request_for(spec: Spec, attack: Attack, dataset: Dataset, whole: Dataset, st
     # As built, since a user's object brings settings of its own.
     require_no_secrets({"attack": attack.model_dump(mode="json")})
     _require_the_asked_threat_model(attack, asked.threat)
+    if dataset.source.multi_label:
+        _require_use_on_labels(attack, dataset)
     budgets = _budgets_for(attack, asked, dataset, spec.defaults or DataDefaults.of(dataset.source))
     return Request(
         attack=attack.for_budgets([budgets.eps, *budgets.curve]),
@@ -138,6 +141,18 @@ def _require_the_asked_threat_model(attack: Attack, asked: Mapping[str, Any]) ->
         raise Incompatible(f"{attack.label} needs {traits.access}, which an API with attack.{limits[0]} does not give.")
 
 
+def _require_use_on_labels(attack: Attack, dataset: Dataset) -> None:
+    traits = attack.traits
+    if traits.targeted:
+        raise Incompatible("A multi-label model has no class to aim at. Leave targeted out; evade=LABEL hides a label.")
+    if any(getattr(stage, "top_k", None) for stage in getattr(attack, "stages", [attack])):
+        raise Incompatible("attack.top_k ranks classes, and a multi-label model scores each label alone. Leave it out.")
+    if not traits.role.has_labels:
+        raise Incompatible(f"{attack.label} needs the confidence of one answer, which a multi-label model lacks.")
+    if dataset.test.asks_any_flip and traits.role in (Role.CERTIFICATE, Role.PARAPHRASE):
+        raise Incompatible(f"On a multi-label model, {attack.label} takes one label at a time. Add evade=LABEL.")
+
+
 def _source_model(attack: Attack, dataset: Dataset, store: Store) -> StoredModel | None:
     name = attack.traits.method.source
     if name is None:
@@ -146,6 +161,8 @@ def _source_model(attack: Attack, dataset: Dataset, store: Store) -> StoredModel
     if source is None or (not source.spec.origin and source.behaviour.shape != dataset.shape):
         samples = f"{domain_on(dataset).sample_name}s"
         raise Incompatible(f"{name} is no model for the {samples} of {dataset.name}. Choose another source.")
+    if len(dataset.test.label_names) != (source.behaviour.outputs - 1 if source.behaviour.multi_label else 0):
+        raise Incompatible(f"{name} does not have the labels of {dataset.name}. Choose another source.")
     return source
 
 

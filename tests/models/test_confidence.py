@@ -15,7 +15,7 @@ from tests.models.support import adapted
 
 def confidence_of(model, **settings):
     classifier = adapted(model, **settings).classifier
-    predictions, log_odds, _ = predict(classifier, IMAGES, LABELS)
+    predictions, log_odds, *_ = predict(classifier, IMAGES, LABELS)
     return predictions.numpy(), log_odds.sigmoid().numpy()
 
 

@@ -1,4 +1,4 @@
-"""A model with several labels per sample is refused, since its top column would hide that a label was evaded."""
+"""A model that may give a sample several labels must say so, since its top column would hide that one was evaded."""
 
 from types import SimpleNamespace
 
@@ -6,12 +6,10 @@ import numpy as np
 import pandas
 import pytest
 import torch
-from sklearn.linear_model import LogisticRegression
-from sklearn.multiclass import OneVsRestClassifier
-from sklearn.multioutput import MultiOutputClassifier
 
 import harness
 from harness import HarnessError
+from tests import tagger
 from tests.by_hand import IMAGES, LABELS, Then, assert_matches, evaluate, fgsm, mlp
 
 TEXTS = [f"you are {'very ' * count}rude" for count in range(12)]
@@ -33,16 +31,16 @@ FORMS = {
 def tagged(domain, form, labels=(0,) * 12, **options):
     samples, settings, is_bad = DATA[domain]
 
-    def tagger(batch):
+    def model(batch):
         return FORMS[form](np.where(is_bad(batch), 4.0, -4.0)[:, None] - [0, 3, 6])
 
-    return harness.evaluate(tagger, samples, list(labels), attack=ATTACKS[domain], data_settings=settings, **options)
+    return harness.evaluate(model, samples, list(labels), attack=ATTACKS[domain], data_settings=settings, **options)
 
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("domain", DATA)
-def test_a_score_per_label_is_refused(domain, form):
-    with pytest.raises(HarnessError, match=r"several labels.*model\.threshold.*model\.multi_label=false"):
+def test_a_score_per_label_needs_the_key(domain, form):
+    with pytest.raises(HarnessError, match=r"several labels.*model\.multi_label=true.*model\.multi_label=false"):
         tagged(domain, form)
 
 
@@ -60,27 +58,20 @@ def test_the_user_settles_it_either_way():
     with pytest.raises(HarnessError, match="may give a sample several labels"):
         evaluate(model, **data)
     assert_matches(evaluate(model, **data, model_settings={"multi_label": False}), fgsm(network, **data))
-    with pytest.raises(HarnessError, match="several labels per sample cannot be evaluated"):
-        evaluate(model, model_settings={"multi_label": True})
 
 
 def test_a_config_that_declares_several_labels_is_believed():
+    declared = tagger.network()
+    declared.config = SimpleNamespace(problem_type="multi_label_classification")
+    result = harness.evaluate(declared, tagger.X, tagger.Y, eps=tagger.EPS, samples=15)
+    tagger.assert_held(result, tagger.holds_against_any_flip())
     network = mlp()
-    network.config = SimpleNamespace(problem_type="multi_label_classification")
-    with pytest.raises(HarnessError, match=r"config says.*several labels"):
-        evaluate(network)
+    network.config = declared.config
     assert_matches(evaluate(network, model_settings={"multi_label": False}), fgsm(network))
-
-
-@pytest.mark.parametrize("wrapper", [OneVsRestClassifier, MultiOutputClassifier])
-def test_an_estimator_that_was_fitted_to_several_labels_is_refused(wrapper):
-    estimator = wrapper(LogisticRegression()).fit(IMAGES.flatten(1), np.c_[LABELS < 5, LABELS % 2])
-    with pytest.raises(HarnessError, match=r"several (labels|targets)"):
-        evaluate(estimator, labels=LABELS % 2, attack="square")
 
 
 @pytest.mark.parametrize("labels", [[[1, 0, 0], [1, 1, 0]], [[0], [0, 1]], [["toxic"], ["toxic", "rude"]]], ids=str)
 @pytest.mark.parametrize("domain", DATA)
-def test_several_labels_in_the_data_are_refused(domain, labels):
-    with pytest.raises(HarnessError, match=r"one (class|label) per"):
+def test_several_labels_in_the_data_need_the_key(domain, labels):
+    with pytest.raises(HarnessError, match=r"one class per.*model\.multi_label=true"):
         tagged(domain, "sigmoids", labels * 6)

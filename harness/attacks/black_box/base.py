@@ -7,10 +7,12 @@ from typing import Literal, Self
 import torch
 from pydantic import model_validator
 from torch import Tensor
+from torch.nn.functional import pad
 
 from harness.core.errors import Incompatible
 from harness.core.fields import Count, NonNegativeCount, Positive, Queries
 from harness.models.classifier import Classifier
+from harness.models.multi_label import two_classes
 from harness.protocol.attack import Attack
 
 # What a hidden or rounded-away probability is taken to be.
@@ -20,7 +22,14 @@ LEAD = 1e-3
 
 
 def seen_through(model: Classifier, visible: Callable[[Tensor], Tensor]) -> Classifier:
-    return replace(model, postprocess=lambda logits: visible(model.postprocess(logits).detach()))
+    """`visible` gives what an API shows of the logits of classes. Each label of a multi-label model is two classes."""
+
+    def label_by_label(logits: Tensor) -> Tensor:
+        leads = logits[:, 1:]
+        return pad(visible(two_classes(leads.flatten())).diff().view(leads.shape), (1, 0))
+
+    shown = label_by_label if model.shows_labels else visible
+    return replace(model, postprocess=lambda logits: shown(model.postprocess(logits).detach()))
 
 
 def label_alone(logits: Tensor) -> Tensor:

@@ -213,7 +213,7 @@ class Pairs:
     def _as_on_the_boundary(self, rows: Tensor, classes: Tensor) -> Tensor:
         """However flat a model is around a sample, it has a slope on the way to a sample of another class."""
         batch, ball = self._batch, self._ball(rows)
-        is_of_class = self._model.logits(batch.pool).argmax(1) == classes[:, None]
+        is_of_class = batch.goal[rows].reached_via(classes, self._model.logits(batch.pool))
         others, goal = batch.pool[is_of_class.long().argmax(1)], batch.goal[rows]
         boundary = bisect(self._model, others, ball.centre, goal, L2, batch.bounds)
         gradient = self._model.gradient(boundary, goal, margin_loss)

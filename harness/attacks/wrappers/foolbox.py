@@ -119,6 +119,10 @@ class FoolboxAttack(GradientAttack):
             ),
         )
 
+    @property
+    def knows_only_classes(self) -> bool:
+        return True
+
     def _access(self, attack: Any) -> Access:
         if isinstance(attack, GRADIENT_ATTACKS):
             return "gradients"

@@ -137,6 +137,10 @@ class UserAttack(Attack):
     def target(self) -> str:
         return USER_TARGET
 
+    @property
+    def knows_only_classes(self) -> bool:
+        return True
+
     def identity(self, dataset: Dataset) -> str:
         """An edit to the code makes another attack."""
         return f"{self.version}+{self._code_hash}"

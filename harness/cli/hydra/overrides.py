@@ -242,6 +242,9 @@ def _as_text_list(key: str, text: str) -> str:
 def _as_text(key: str, item: str) -> str:
     if key in PROMPT_KEYS and item != "null":
         return quote(without_interpolation(unquote(item) if re.fullmatch(QUOTED, item, re.DOTALL) else item))
+    if key == "dataset.labels" and _is_bracketed(item):
+        # One column for each label of a multi-label model.
+        return _as_text_list(key, item)
     return item if item == "null" and key in TEXT_KEYS else quote(unquote(item))
 
 

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
 from harness.core.budgets import norm_name
-from harness.core.dataset import class_name
 from harness.core.examples import Example, Gallery
 from harness.core.visible import visible
 
@@ -74,9 +73,9 @@ def _cells(
     example: Example, norm: str | None, class_names: Sequence[str]
 ) -> list[tuple[NDArray[np.float32], list[str]]]:
     """Return each image of a column with the lines of its caption, from the top."""
-    label = class_name(class_names, example.label) if class_names else f"class {example.label}"
+    label = example.label_name(class_names) if class_names else f"class {example.label}"
     original = f"#{example.sample_id}: {label}"
-    result = f"seen as {class_name(class_names, example.prediction)}"
+    result = f"seen as {example.prediction_name(class_names)}"
     if not norm:
         return [(example.clean, [original, result])]
     change = example.adversarial - example.clean

@@ -79,8 +79,8 @@ def hub_model(name: str) -> Bundle:
     return replace(saved_model(folder), stem=name.partition("@")[0].rpartition("/")[2])
 
 
-def hub_folder(name: str, key: str) -> Path:
-    """Download the model `REPOSITORY[@REVISION]`, which is the value of `key`."""
+def hub_folder(name: str, key: str, only: str | None = None) -> Path:
+    """Download the model `REPOSITORY[@REVISION]`, which is the value of `key`, or `only` this file of it."""
     hub = imported("huggingface_hub", "huggingface")
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     repository, _, revision = name.partition("@")
@@ -88,7 +88,7 @@ def hub_folder(name: str, key: str) -> Path:
     constants = imported("huggingface_hub.constants", "huggingface")
     was_disabled, constants.HF_HUB_DISABLE_TELEMETRY = constants.HF_HUB_DISABLE_TELEMETRY, True
     try:
-        patterns = [*HUB_FILES, JOINT_PROCESSOR, *TEXT_FILES]
+        patterns = [only] if only else [*HUB_FILES, JOINT_PROCESSOR, *TEXT_FILES]
         with imported("huggingface_hub.utils", "huggingface").disable_progress_bars():
             return Path(hub.snapshot_download(repository, revision=revision or None, allow_patterns=patterns))
     except Exception as error:

@@ -17,6 +17,13 @@ from harness.core.names import tidy_cell
 from harness.core.origin import Interface
 from harness.models.answers import returns_names
 from harness.models.loaders.functions import as_tensor
+from harness.models.loaders.label_estimators import (
+    SEVERAL_LABELS,
+    has_other_targets,
+    has_several_labels,
+    predicted,
+    with_label_scores,
+)
 from harness.models.loaders.thresholds import THRESHOLD_NOTE, behind_threshold, ends_in_a_threshold, fit_a_threshold
 from harness.models.network import Network, Samples
 
@@ -41,10 +48,11 @@ def from_estimator(
     features = partial(_features, estimator, for_python)
     network = Network(
         framework="python",
-        function=lambda batch: as_tensor(estimator.predict(features(batch))),
+        function=lambda batch: as_tensor(predicted(estimator, features(batch))),
         input_types=(torch.float64, torch.float32),
         usual_layout="flat",
         model=estimator,
+        multi_label=has_several_labels(estimator),
         **declared,
     )
     return replace(network, for_data=partial(_for_data, network, features))
@@ -53,7 +61,7 @@ def from_estimator(
 def label_names(estimator: Any) -> tuple[str, ...]:
     """Return the estimator's classes, unless they are whole numbers from 0 up, which stand for themselves."""
     _require_fitted_classifier(estimator)
-    names = _class_texts(estimator)
+    names = () if has_several_labels(estimator) else _class_texts(estimator)
     return () if all(name.isdecimal() for name in names) else names
 
 
@@ -66,9 +74,10 @@ def _require_fitted_classifier(estimator: Any) -> None:
     classes = getattr(estimator, "classes_", None)
     if classes is None:
         raise HarnessError(f"This {name} is not fitted. Call its fit method first.")
-    if len(classes) < 2 or np.ndim(classes[0]):
+    if len(classes) < 2 or has_other_targets(estimator):
         raise HarnessError(
-            f"This {name} has one class or several targets. Fit it to one target of two or more classes."
+            f"This {name} has one class or several targets. Fit it to one target of two or more classes, or to a "
+            "0/1 matrix of labels."
         )
 
 
@@ -99,6 +108,8 @@ def _for_data(
     interface: Interface,
 ) -> Network:
     """Return the network with scores in the labels' order if some agree with `predict`, and otherwise with labels."""
+    if interface.multi_label:
+        return with_label_scores(network, features, tensors[0], interface)
     estimator = network.model
     batches = [features(tensor) for tensor in tensors]
     answers = np.concatenate([_answers(estimator, batch) for batch in batches])
@@ -206,9 +217,9 @@ def _usable_scores(
 
 def _answers(estimator: Any, batch: Any) -> NDArray[Any]:
     """The position in `classes_` of each prediction. A pipeline may change its input in place, so it gets a copy."""
-    predictions = np.asarray(estimator.predict(batch.copy()))
+    predictions = np.asarray(predicted(estimator, batch.copy()))
     if predictions.size != len(batch):
-        raise HarnessError("The classifier predicts several labels per sample. Fit it to one class per sample.")
+        raise HarnessError(SEVERAL_LABELS)
     positions = {label: position for position, label in enumerate(np.asarray(estimator.classes_).tolist())}
     return np.array([positions[label] for label in predictions.ravel().tolist()])
 

@@ -1,5 +1,6 @@
 """Models that transformers saved, loaded from a folder without running any code from it."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,6 +9,26 @@ from typing import Any
 from harness.core.errors import HarnessError, imported
 
 LOCAL = {"trust_remote_code": False, "local_files_only": True}
+MULTI_LABEL = "multi_label_classification"
+
+
+def has_multi_label_config(model: Any) -> bool:
+    """Return whether the config of a module, a pipeline or a pair with a tokeniser says that each output is a label."""
+    if type(model).__name__ == "TextClassificationPipeline":
+        chosen = model._postprocess_params.get("function_to_apply")
+        return (not chosen or chosen.value != "softmax") and has_multi_label_config(model.model)
+    config = getattr(model[0] if isinstance(model, tuple | list) and model else model, "config", None)
+    # One output stands for two classes.
+    return getattr(config, "problem_type", None) == MULTI_LABEL and getattr(config, "num_labels", 2) > 1
+
+
+def holds_multi_label_config(folder: Path) -> bool:
+    """Return the same of a saved model, without loading it. Loading reports a config that cannot be read."""
+    try:
+        config = json.loads((folder / "config.json").read_bytes())
+        return config.get("problem_type") == MULTI_LABEL and len(config.get("id2label") or (0, 1)) > 1
+    except (OSError, ValueError, AttributeError):
+        return False
 
 
 def pretrained_classifier(auto_class: str, folder: Path, sample: str) -> Any:

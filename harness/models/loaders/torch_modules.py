@@ -14,6 +14,7 @@ from harness.models.devices import use_exact_kernels
 from harness.models.loaders import torch_logits
 from harness.models.loaders.checkpoints import chosen_name
 from harness.models.loaders.inference_mode import SWITCHED_NOTE, evaluating, without_training_constants
+from harness.models.loaders.pretrained import has_multi_label_config
 from harness.models.network import Network, chosen_output, untrusted
 
 
@@ -52,7 +53,7 @@ def from_module(given: nn.Module, output: int | str | None, notes: tuple[str, ..
         with_log_probabilities=lambda: torch_logits.with_log_probabilities(function),
         device=device,
         notes=notes,
-        multi_label=getattr(getattr(given, "config", None), "problem_type", None) == "multi_label_classification",
+        multi_label=has_multi_label_config(given),
         model=given,
         weights=lambda: [tensor.detach().cpu().float().numpy() for tensor in _tensors(given)],
         **declared,

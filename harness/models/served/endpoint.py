@@ -3,6 +3,7 @@
 import json
 import pkgutil
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -39,6 +40,8 @@ class Endpoint:
         # Of the first reply, which every other one must match.
         self._form: str | None = None
         self.version: str | None = None
+        # The names of its outputs, where it replies with a column for each.
+        self._columns: tuple[str, ...] = ()
         self._batch_size = served.batch_size or METERED_BATCH_SIZE
         # Whether each sample needs a request of its own.
         self._is_asked_alone = not self.protocol.has_batches
@@ -71,6 +74,10 @@ class Endpoint:
             concurrency=self.served.concurrency,
             when_deterministic=self._remember,
         )
+        if self._interface.multi_label:
+            # Only a reply tells the names of its labels.
+            unnamed = network
+            network = replace(unnamed, for_data=lambda *_: replace(unnamed, class_names=self._columns))
         return self.protocol.completed(network, self._memory)
 
     def answers(self, requests: Iterable[dict[str, Any]], rows: Sequence[int]) -> list[NDArray[Any]]:
@@ -161,7 +168,8 @@ class Endpoint:
             # These may be a score for each class, or else such things as a label and its confidence.
             scores = np.column_stack([array.ravel() for array in named.values()])
             adds_up = not (abs(scores.sum(1) - 1) > 0.02).any()
-            if adds_up or self._interface.returns in ("logits", "probabilities"):
+            self._columns = tuple(named)
+            if adds_up or self._interface.multi_label or self._interface.returns in ("logits", "probabilities"):
                 return scores
         return chosen_output(named, output)
 

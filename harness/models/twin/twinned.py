@@ -69,8 +69,11 @@ class Twinned(TwinnedFunction):
             logits = torch.cat([graph(part) for part in batch.split(DEFAULT_BATCH_SIZE)])
         except OtherPath:
             return self(batch)
-        first, second = logits.detach().topk(2).values.unbind(1)
-        rows = (first - second <= tie).nonzero()[:, 0]
+        if self.original.multi_label:
+            gaps = logits.detach()[:, 1:].abs().amin(1)
+        else:
+            gaps = -logits.detach().topk(2).values.diff()[:, 0]
+        rows = (gaps <= tie).nonzero()[:, 0]
         if not len(rows):
             return logits
         # The gradient stays the twin's.

@@ -19,11 +19,12 @@ from harness.core.outcomes import Records
 from harness.domains.registry import class_names_of, domain_on
 from harness.models.classifier import Classifier
 from harness.models.network import Network
-from harness.models.outputs import class_column
-from harness.models.scores import LOGIT_NOTE, MULTI_LABEL_FIX, ONE_LABEL_FIX
+from harness.models.outputs import MULTI_LABEL_FIX, class_column
+from harness.models.scores import LOGIT_NOTE
 from harness.models.seeding import seeded
 from harness.protocol.clean import clean_predictions
 from harness.protocol.order import sample_order
+from harness.runner.models.label_checks import require_right_labels, require_same_labels
 from harness.runner.models.loading import adapt_to
 from harness.stats.detection import auroc
 from harness.stats.rare_classes import ENOUGH_OF_A_CLASS
@@ -62,12 +63,18 @@ def require_fit(
     """
     outputs = behaviour.outputs
     domain = domain_on(dataset)
-    _require_the_same_classes(name, behaviour, dataset, in_own_order=bool(unadapted and not unadapted[1].classes))
+    if behaviour.multi_label:
+        require_same_labels(name, behaviour, dataset)
+    else:
+        _require_the_same_classes(name, behaviour, dataset, in_own_order=bool(unadapted and not unadapted[1].classes))
     if unadapted:
         require_one_label(name, model, dataset, *unadapted)
     if min_accuracy == 0 or (min_accuracy is None and dataset.is_adversarial):
         return
     samples = first_predictions(domain, model, dataset, SAMPLES_JUDGED)
+    if behaviour.multi_label:
+        require_right_labels(name, dataset, samples, min_accuracy)
+        return
     if unadapted and LOGIT_NOTE in behaviour.notes:
         _require_a_logit(name, model, dataset, samples, *unadapted)
     accuracy = accuracy_of(samples)
@@ -98,7 +105,7 @@ def require_fit(
     if unadapted and outputs == 2 and behaviour.access != "labels":
         causes.insert(len(found), "If it has one output, class 1 may begin at another value: see model.threshold.")
     if model.may_be_multi_label:
-        causes.insert(len(found), f"It gives a sample several labels. {ONE_LABEL_FIX}")
+        causes.insert(len(found), "It gives a sample several labels: see model.multi_label.")
     if lacks_weights and not found:
         causes.insert(0, "It is untrained, unless its factory loads the weights: see model.weights.")
     raise HarnessError(
@@ -155,7 +162,7 @@ def require_one_label(name: str, model: Classifier, dataset: Dataset, network: N
     found = _found_causes(samples, dataset, (network, interface), model.batch_size)
     raise HarnessError(
         f"{name} may give a sample several labels: it scores each output by itself, and on {dataset.name} the highest "
-        f"score tells no two classes apart. Such a model cannot be evaluated. {' '.join([MULTI_LABEL_FIX, *found])}"
+        f"score tells no two classes apart. {' '.join([MULTI_LABEL_FIX, *found])}"
     )
 
 

@@ -127,7 +127,7 @@ def _stored_under(workspace: Workspace, origin: Origin) -> list[StoredModel]:
 
 def _with_object_hash(workspace: Workspace, origin: Origin, network: Network, dataset: Dataset) -> Origin:
     adapter = domain_on(dataset).adapter
-    noise = Samples(adapter.fixed_noise(TILE, dataset.shape), [], dataset.classes, dataset.class_names)
+    noise = Samples(adapter.fixed_noise(TILE, dataset.shape), [], dataset.classes, dataset.output_names)
     origin, random = _hashed(workspace, adapter, origin, network, noise)
     distinction: str | None
     if origin.object_hash == UNHASHABLE:

@@ -170,7 +170,7 @@ def samples_of(dataset: Dataset, known: Behaviour | None = None) -> Samples:
     ids = sample_order(len(dataset.test), 0)[:TILE]
     batch = domain_on(dataset).batch(dataset.test, ids, torch.device("cpu"))
     labels = dataset.test.labels[ids].tolist()
-    return Samples(batch, labels, dataset.classes, dataset.class_names, known, dataset.source.is_cropped)
+    return Samples(batch, labels, dataset.classes, dataset.output_names, known, dataset.source.is_cropped)
 
 
 def adapt_to(

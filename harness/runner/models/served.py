@@ -195,7 +195,7 @@ def _endpoint(workspace: Workspace, served: Served, interface: Interface) -> "En
     if not workspace.store.persistent:
         client.how_to_resume = "With a store, the same call would go on from here."
     asked = served.model_copy(update={"batch_size": workspace.batch_size or served.batch_size})
-    key = (client, asked, interface.output, interface.returns)
+    key = (client, asked, interface.output, interface.returns, interface.multi_label)
     return servers.endpoints.once(key, lambda: Endpoint(asked, client, interface, servers.answers))
 
 

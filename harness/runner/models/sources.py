@@ -1,8 +1,10 @@
 """Where a job's model comes from. Planning and running ask the source, and never which kind it is."""
 
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import ClassVar
 
 from harness.core.dataset import Dataset
@@ -11,6 +13,10 @@ from harness.core.origin import LOGGED_FUNCTION, Interface, SavedModel
 from harness.core.serving import Served
 from harness.core.specs import ModelObject, ModelRequest, Training
 from harness.domains.registry import domain_of, domain_on
+from harness.models.loaders.bundle import hub_folder
+from harness.models.loaders.estimators import is_estimator
+from harness.models.loaders.label_estimators import has_several_labels
+from harness.models.loaders.pretrained import has_multi_label_config, holds_multi_label_config
 from harness.models.network import Network
 from harness.models.served.counted import counted
 from harness.protocol.domain import Domain
@@ -44,6 +50,10 @@ class Source(ABC):
     def settings(self) -> Interface:
         """How the model's outputs are read."""
         return self.stored.spec.interface if self.stored else Interface()
+
+    def says_multi_label(self) -> bool:
+        """Whether the model says of itself that it is multi-label, as far as that shows without loading it."""
+        return False
 
     @property
     def server(self) -> tuple[Served, Interface] | None:
@@ -165,6 +175,15 @@ class InFiles(FromUser):
     def user_model(self, dataset: Dataset) -> UserModel:
         return in_files(self.workspace, self.saved, dataset)
 
+    def says_multi_label(self) -> bool:
+        path = self.saved.path
+        if path and self.saved.name == "huggingface" and not Path(path).expanduser().is_dir():
+            # The job that loads the model reports a failure to fetch it.
+            with suppress(HarnessError):
+                fetch = partial(hub_folder, path, "model.path", only="config.json")
+                return holds_multi_label_config(self.workspace.session.downloads.once(path, fetch))
+        return bool(path and holds_multi_label_config(Path(path).expanduser()))
+
     @property
     def uri(self) -> str | None:
         return self.saved.path if self.saved.path and is_model_uri(self.saved.path) else None
@@ -214,6 +233,10 @@ class InMemory(FromUser):
 
     def user_model(self, dataset: Dataset) -> UserModel:
         return in_memory(self.workspace, partial(self.network, domain_on(dataset)), self.interface, dataset)
+
+    def says_multi_label(self) -> bool:
+        model = self.handed.model
+        return has_several_labels(model) if is_estimator(model) else has_multi_label_config(model)
 
     @property
     def key(self) -> str:

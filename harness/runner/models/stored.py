@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Self
 
 from harness.core.dataset import Dataset, shape_text
@@ -13,8 +13,8 @@ from harness.core.origin import SERVED, UNHASHABLE
 from harness.core.specs import ModelRequest
 from harness.domains.registry import domain_on
 from harness.models.classifier import Classifier
-from harness.models.operating_point import as_one_class
 from harness.runner.models.defences import identified_defence, with_defence
+from harness.runner.models.thresholds import as_asked
 from harness.runner.models.train import train, trained_classifier
 from harness.runner.models.user import UserModel, kept_loaded, store_user_model, user_classifier
 from harness.runner.resume import checkpoint_of, exclusively
@@ -167,15 +167,7 @@ def classifier_of(
             lambda: trained_classifier(workspace, spec, behaviour, load_weights(workspace.store, model)),
         )
         plain = plain.limited_to(workspace.batch_size)
-    return _as_asked(with_defence(workspace, plain, spec.defence, dataset), dataset)
-
-
-def _as_asked(model: Classifier, dataset: Dataset) -> Classifier:
-    """Several evaded classes are one, so that no attack counts a move between them as a success."""
-    evasion = dataset.test.evasion
-    if evasion is None or len(evasion.classes) == 1:
-        return model
-    return replace(model, postprocess=lambda logits: as_one_class(model.postprocess(logits), evasion.classes))
+    return as_asked(with_defence(workspace, plain, spec.defence, dataset), dataset)
 
 
 def _is_same_model(first: ModelSpec, second: ModelSpec) -> bool:

@@ -25,9 +25,10 @@ from harness.runner.models.consent import has_consent, remember_consent
 from harness.runner.models.defences import defended_behaviour, with_defence
 from harness.runner.models.diagnosis import require_fit
 from harness.runner.models.identity import identified, identity_notes, require_unchanged, was_misread
+from harness.runner.models.label_checks import require_same_labels
 from harness.runner.models.loading import adapt_to, framework_of, load_network, require_checkpoint_for_state
 from harness.runner.models.served import stored_endpoint
-from harness.runner.models.thresholds import flagging
+from harness.runner.models.thresholds import as_asked, flagging
 from harness.runner.session import Slot
 from harness.runner.workspace import Workspace, config_file, versions
 from harness.store.mlflow.logged_models import fetched, is_logged_model, is_model_uri, native_file
@@ -90,8 +91,10 @@ def store_user_model(
     interface = user_model.origin.interface
     adapted = user_model.adapted or adapt_to(dataset, network, interface, workspace.batch_size)
     if rate := interface.false_positive_rate:
+        if interface.multi_label:
+            require_same_labels(name, adapted.behaviour, dataset)
         flagged = flagging(dataset, interface.flagged_classes)
-        defended = with_defence(workspace, adapted.classifier, spec.defence, dataset)
+        defended = as_asked(with_defence(workspace, adapted.classifier, spec.defence, dataset), flagged)
         interface = interface.at_threshold(chosen_threshold(domain_on(dataset), defended, flagged.test, rate))
         adapted = adapt_to(dataset, network, interface, workspace.batch_size)
     require_fit(
@@ -105,8 +108,8 @@ def store_user_model(
     )
     kept_loaded(workspace, spec, dataset, lambda: adapted.classifier)
     classifier = with_defence(workspace, adapted.classifier, spec.defence, dataset)
-    point = adapted.behaviour.operating_point
-    decision = (point.text(class_names_of(dataset, adapted.behaviour)),) if point else ()
+    rule = adapted.behaviour.multi_label or adapted.behaviour.operating_point
+    decision = (rule.text(dataset.output_names or class_names_of(dataset, adapted.behaviour)),) if rule else ()
     notes = (*adapted.behaviour.notes, *decision, *identity_notes(user_model.origin))
     behaviour = adapted.behaviour.model_copy(update={"notes": notes})
     behaviour = defended_behaviour(workspace, behaviour, spec.defence, dataset, classifier.device)

@@ -62,6 +62,10 @@ class _Reference(GradientAttack):
             method=method,
         )
 
+    @property
+    def knows_only_classes(self) -> bool:
+        return True
+
     def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         classes = model.logits(batch.inputs[:1]).shape[1]
         averaged = model.random and self._averages

@@ -45,6 +45,10 @@ class Square(ScoreAttack):
             method=Method(query_limit=self.queries),
         )
 
+    @property
+    def knows_only_classes(self) -> bool:
+        return self.norm == "l1"
+
     def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         for done, budget in enumerate(budgets):
             if self.norm == "l1":

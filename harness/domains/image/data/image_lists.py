@@ -14,6 +14,7 @@ from harness.core.dataset import MAX_SAMPLES
 from harness.core.errors import HarnessError, suggest
 from harness.core.names import plain_word, tidy_cell
 from harness.domains.image.data.image_files import is_image
+from harness.domains.image.settings import ImageSource
 from harness.domains.tabular.layout import DELIMITERS, Layout
 from harness.domains.tabular.limits import MAX_BYTES
 from harness.domains.tabular.lines import Line, named_lines
@@ -68,9 +69,7 @@ def list_folder(folder: Path) -> list[Entry]:
     return sorted(entries, key=lambda entry: entry.name)
 
 
-def list_csv(
-    path: Path, encoding: str | None, path_heading: str | None, label_heading: str | None, folder: Path | None = None
-) -> list[Entry]:
+def list_csv(path: Path, source: ImageSource, label_heading: str | None, folder: Path | None = None) -> list[Entry]:
     """Read a list of images, in which further headed columns are slices.
 
     Its paths are relative to the file, or to `folder`, where they need no suffix.
@@ -78,10 +77,10 @@ def list_csv(
     locate = _Locator(folder or path.parent, by_stem=folder is not None)
     layout = _ListLayout(locate, label_heading)
     try:
-        sheet = read_sheet(file_text(path, encoding, "dataset.encoding", MAX_BYTES), layout)
+        sheet = read_sheet(file_text(path, source.encoding, "dataset.encoding", MAX_BYTES), layout)
         if len(sheet.rows) > MAX_SAMPLES:
             raise ValueError(f"it lists over {MAX_SAMPLES:,} images. List fewer.")
-        entries = _entries(sheet, layout, path_heading)
+        entries = _entries(sheet, layout, source)
         file, count = Counter(entry.file for entry in entries).most_common(1)[0]
         if count > 1:
             raise ValueError(f"it lists {file} {count} times, which would count as separate evidence. Keep one.")
@@ -149,8 +148,8 @@ class _ListLayout(Layout):
         )
 
 
-def _entries(sheet: Sheet, layout: _ListLayout, path_heading: str | None) -> list[Entry]:
-    header, locate, label_heading = sheet.header, layout.locate, layout.label_heading
+def _entries(sheet: Sheet, layout: _ListLayout, source: ImageSource) -> list[Entry]:
+    header, locate, label_heading, path_heading = sheet.header, layout.locate, layout.label_heading, source.images
     first = next(filter(layout.is_row, sheet.rows), None)
     if first is None:
         raise ValueError("its rows have stray quotes. Remove them.")
@@ -164,7 +163,7 @@ def _entries(sheet: Sheet, layout: _ListLayout, path_heading: str | None) -> lis
     for row in sheet.rows:
         name = row.cells[path_column].replace("\\", "/").removeprefix("./")
         label = row.cells[label_column]
-        if not name or not label:
+        if not name or not (label or source.multi_label):
             raise ValueError(f"line {row.number} lacks its {'label' if name else 'path'}. Fill it in or remove it.")
         file = locate(name)
         if file is None:
@@ -173,7 +172,7 @@ def _entries(sheet: Sheet, layout: _ListLayout, path_heading: str | None) -> lis
                 "dataset.path to their folder and dataset.labels to this file."
             )
         name = name if IMAGE_SUFFIX.search(name) else str(PurePosixPath(name).with_name(file.name))
-        label = label.split()[0] if has_boxes else label
+        label = label.split()[0] if has_boxes and label else label
         entries.append(Entry(name, str(file), label, {heading: row.cells[index] for heading, index in slices.items()}))
     return entries
 

@@ -25,8 +25,10 @@ from harness.domains.image.data.arrays import ArrayPixels
 from harness.domains.image.data.downloads import damage_explained
 from harness.domains.image.dataset import ImageSplit, UserImages
 from harness.domains.image.settings import ImageSource
-from harness.domains.labels import class_indices
+from harness.domains.label_sets import label_sets_in, read_label_sets
+from harness.domains.labels import Labels, class_indices, one_class_each
 from harness.domains.model_classes import are_names
+from harness.domains.tabular.records import Records, explained
 
 IMAGE_WORDS = ("x", "images", "image", "imgs", "data", "inputs", "arr_0")
 # The keys of a dictionary that a torch Dataset returns may also be these.
@@ -74,8 +76,9 @@ def from_arrays(images: Any, labels: Any, source: ImageSource) -> UserImages:
 
     require_no_loader(images)
     _refuse_settings(source, "arrays", *RESIZING)
+    labels = labels if source.multi_label else one_class_each(labels)
     try:
-        images, labels = as_array(images), as_array(labels)
+        images, labels = as_array(images), labels if source.multi_label else as_array(labels)
     except (ValueError, TypeError) as error:
         raise HarnessError(
             "The images and labels must each make one array. Give all images one size, or leave the labels out if "
@@ -90,7 +93,9 @@ def from_items(data: Any, source: ImageSource) -> UserImages:
 
     _refuse_settings(source, "arrays", *RESIZING)
     items = LabelledItems(
-        data, Field("images", source.images, (*IMAGE_WORDS, *ITEM_WORDS)), Field("labels", source.labels, LABEL_WORDS)
+        data,
+        Field("images", source.images, (*IMAGE_WORDS, *ITEM_WORDS)),
+        Field("labels", source.label_place, LABEL_WORDS),
     )
     labels = []
     layout = source.layout
@@ -115,11 +120,14 @@ def from_items(data: Any, source: ImageSource) -> UserImages:
 
     with full_disk_explained(), seeded_reading():
         array = spooled(images())
+    source_as_read = source.model_copy(update={"layout": layout})
+    if source.multi_label:
+        return _dataset("arrays", source, _arrays(array, labels, source_as_read, "the data"), lambda: None)
     try:
         label_array = np.array(labels)
     except ValueError as error:
         raise HarnessError("The labels of the data differ in shape. Give one class per sample.") from error
-    read = _arrays(array, label_array, source.model_copy(update={"layout": layout}), "the data")
+    read = _arrays(array, label_array, source_as_read, "the data")
     if not read.class_names:
         read = replace(read, class_names=items.class_names(label_array))
     return _dataset("arrays", source, read, lambda: None)
@@ -190,7 +198,7 @@ def _from_pair(path: Path, source: ImageSource, split: SplitName) -> ReadImages 
     if split == "train":
         return None
     images = open_array(path)
-    labels = Path(source.labels) if source.labels else _labels_beside(path)
+    labels = Path(source.label_place) if source.label_place else _labels_beside(path)
     if not labels or not labels.is_file():
         raise HarnessError(f"{path} holds images alone. Set dataset.labels to an .npy or IDX file with their labels.")
     with damage_explained(labels, "or set dataset.labels to another"):
@@ -222,16 +230,25 @@ def _from_image_files(path: Path, source: ImageSource, split: SplitName) -> Read
         origin = Path(str(source.labels))
         if not origin.is_file():
             raise HarnessError(f"There is no file {origin}. With a folder, dataset.labels lists its images and labels.")
-        entries = list_csv(origin, source.encoding, source.images, None, path)
+        entries = list_csv(origin, source, None, path)
     else:
         origin = path
-        entries = list_csv(path, source.encoding, source.images, source.labels)
-    labels, names, needs_order = _labels(np.array([entry.label for entry in entries]), source, str(origin))
-    pixels = ImagePixels([entry.file for entry in entries], source)
+        entries = list_csv(path, source, source.label_place or next(iter(source.label_columns), None))
     paths = [entry.name for entry in entries]
     slices = {key: [entry.slices[key] for entry in entries] for key in entries[0].slices}
-    images = ImageSplit(pixels, labels, digest(pixels.hash, labels, paths), paths, slices)
-    return ReadImages(images, pixels.shape, names, pixels.dropped_alpha, needs_order)
+    cells = [entry.label for entry in entries]
+    if source.label_columns:
+        records = Records(slices | {source.label_columns[0]: cells}, paths)
+        with explained(str(origin)):
+            headings = [records.named(heading, "dataset.labels") for heading in source.label_columns]
+        labels = label_sets_in(records, headings, source, str(origin))
+        slices = {key: texts for key, texts in slices.items() if key not in headings}
+    else:
+        labels = _labels(np.array(cells), len(cells), source, str(origin))
+    pixels = ImagePixels([entry.file for entry in entries], source)
+    content = digest(pixels.hash, labels.indices, paths)
+    images = ImageSplit(pixels, labels.indices, content, paths, slices, label_sets=labels.sets)
+    return ReadImages(images, pixels.shape, labels.class_names, pixels.dropped_alpha, labels.needs_order)
 
 
 def _split_folder(path: Path, split: SplitName) -> Path | None:
@@ -243,30 +260,36 @@ def _split_folder(path: Path, split: SplitName) -> Path | None:
     return test or path
 
 
-def _arrays(images: DiskArray | NDArray[Any], labels: NDArray[Any], source: ImageSource, title: str) -> ReadImages:
-    # MATLAB has no vectors, and saves a row.
-    labels = labels[0] if labels.shape == (1, *images.shape[:1]) else labels
-    if labels.shape[:1] != images.shape[:1]:
+def _arrays(images: DiskArray | NDArray[Any], labels: Any, source: ImageSource, title: str) -> ReadImages:
+    if not source.multi_label and labels.shape == (1, *images.shape[:1]):
+        # MATLAB has no vectors, and saves a row.
+        labels = labels[0]
+    if not source.multi_label and labels.shape[:1] != images.shape[:1]:
         raise HarnessError(
             f"{title} has images of the shape {images.shape} and labels of the shape {labels.shape}. "
             "Give one label per image, with the samples along the first axis."
         )
     pixels = ArrayPixels(images, source, title)
-    indices, names, needs_order = _labels(labels, source, title)
-    return ReadImages(pixels.split(indices), pixels.shape, names, pixels.dropped_alpha, needs_order)
+    read = _labels(labels, images.shape[0], source, title)
+    split = replace(pixels.split(read.indices), label_sets=read.sets)
+    return ReadImages(split, pixels.shape, read.class_names, pixels.dropped_alpha, read.needs_order)
 
 
-def _labels(labels: NDArray[Any], source: ImageSource, title: str) -> tuple[NDArray[np.int64], tuple[str, ...], bool]:
-    """Return the indices, the classes' names, and whether those are only sorted until the model gives their order."""
+def _labels(labels: Any, count: int, source: ImageSource, title: str) -> Labels:
+    """Read the labels of so many images. Names are only sorted until the model gives their order."""
+    if source.multi_label:
+        return read_label_sets(labels, count, source, title)
     if not source.classes and labels.dtype.kind in "USO":
         indices, names = class_indices(labels, (SORTED,), title, source.encoding)
         if are_names(names):
-            return indices, names, True
-    return *class_indices(labels, source.classes, title, source.encoding), False
+            return Labels(indices, names, needs_order=True)
+    return Labels(*class_indices(labels, source.classes, title, source.encoding))
 
 
 def _refuse_settings(source: ImageSource, form: str, *keys: str) -> None:
     """Raise an error if any of these settings is given, since they do not apply to this form of data."""
+    if source.label_columns and form != "a CSV file":
+        raise HarnessError(f"dataset.labels lists columns, which only a CSV file of images has, and not {form}.")
     for key in keys:
         if getattr(source, key):
             instead = " model.resize adapts them to a model." if form == "arrays" else ""

@@ -1,6 +1,7 @@
 """The exact answer for trees and linear models."""
 
 import time
+from collections.abc import Hashable
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -8,9 +9,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.special import expit, logit
 from torch import Tensor
 
-from harness.core.behaviour import OperatingPoint
 from harness.core.budgets import COST
 from harness.core.fields import Positive
 from harness.core.outcomes import Cause
@@ -18,6 +19,7 @@ from harness.domains.table.attacks.base import Found, RowAttack
 from harness.domains.table.attacks.undoing import CELLS_PER_CALL
 from harness.domains.table.exact.cells import ends_of
 from harness.domains.table.exact.encoding import Encoding
+from harness.domains.table.exact.one_label import classifier_of_label
 from harness.domains.table.exact.program import Unsettled
 from harness.domains.table.exact.refusal import cannot_encode
 from harness.domains.table.exact.row_problem import RowProblem
@@ -28,7 +30,7 @@ from harness.protocol.batch import AttackBatch
 from harness.protocol.goal import Goal, Misclassify
 from harness.protocol.traits import Method, Traits
 
-_ENCODINGS: WeakKeyDictionary[TableReader, dict[OperatingPoint | None, Encoding]] = WeakKeyDictionary()
+_ENCODINGS: WeakKeyDictionary[TableReader, dict[Hashable, Encoding]] = WeakKeyDictionary()
 # A success is the cheapest once it is proved that none costs this share less. The program is looser than 1e-5.
 CHEAPER = 1e-3
 
@@ -61,11 +63,12 @@ class Exact(RowAttack):
             raise cannot_encode("a network, a function or a model behind a defence")
         if not model.reader.has_own_classes:
             raise cannot_encode("model.classes")
+        encoded = classifier_of_label(model.reader.model, model.hidden) if model.multi_label else model.reader.model
         if batch.split and batch.split.evasion and len(batch.split.evasion.classes) > 1:
             raise cannot_encode("a list of classes in evade", "It takes one class.")
         if type(batch.goal) is not Misclassify:
             raise cannot_encode("another goal than any mistake")
-        encoding = _encoding_of(model.reader, model)
+        encoding = _encoding_of(encoded, model.reader, model)
         positions = encoding.positions(lambda rows: model.logits(torch.from_numpy(rows).to(model.device)).argmax(1))
         clean = region.clean[:, 0]
         if not len(clean):
@@ -94,12 +97,13 @@ class Exact(RowAttack):
         return Found(rows, torch.zeros(len(batch), dtype=torch.long), broken, causes, settled=settled)
 
 
-def _encoding_of(reader: TableReader, model: Classifier) -> Encoding:
-    """Encode a model once, for all the calls that attack it."""
+def _encoding_of(encoded: Any, reader: TableReader, model: Classifier) -> Encoding:
+    """Encode the reader's model, or its part for one label, once for all the calls that attack it."""
     known, point = _ENCODINGS.setdefault(reader, {}), model.operating_point
-    if point not in known:
-        known[point] = Encoding(reader.model, reader.feed, reader.rows, point, partial(_compared_scores, model))
-    return known[point]
+    key = point, model.hidden
+    if key not in known:
+        known[key] = Encoding(encoded, reader.feed, reader.rows, point, partial(_compared_scores, model))
+    return known[key]
 
 
 def _compared_scores(model: Classifier, rows: NDArray[Any]) -> NDArray[Any]:
@@ -107,9 +111,12 @@ def _compared_scores(model: Classifier, rows: NDArray[Any]) -> NDArray[Any]:
     point = model.operating_point
     assert point is not None
     logits, log_odds = model.logits_and_log_odds(torch.from_numpy(rows).to(model.device))
-    if point.is_probability:
-        return log_odds[:, list(point.classes)].sigmoid().sum(1).numpy()
-    return (logits[:, 1] - logits[:, 0]).cpu().double().numpy() + point.threshold
+    leads = (logits[:, 1] - logits[:, 0]).cpu().double().numpy()
+    if not point.is_probability:
+        return leads + point.threshold
+    if model.multi_label:
+        return expit(leads + logit(point.threshold))
+    return log_odds[:, list(point.classes)].sigmoid().sum(1).numpy()
 
 
 def _own_score(scores: NDArray[Any], tolerance: float, position: int | None) -> int:

@@ -27,7 +27,7 @@ class Handicap:
         self._region = region
         self._data = torch.from_numpy(batch.split.inputs(ids))
         # Shaped (row, row of the data): how many donors there are up to that one.
-        self._donors = batch.goal.to("cpu")[:, None].accepts(torch.from_numpy(batch.split.labels[ids])).cumsum(1)
+        self._donors = batch.goal.met_by(batch.split.truth(ids)).cumsum(1)
 
     def applied(self, rows: Tensor, number: int, pulls: Tensor) -> Tensor:
         """Return the clean rows in this round, shaped as `Region.clean`.

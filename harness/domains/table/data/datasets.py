@@ -17,7 +17,8 @@ from harness.core.errors import HarnessError, suggest
 from harness.core.hashing import digest
 from harness.core.names import plain_word, tidy_cell
 from harness.domains.class_names import SORTED
-from harness.domains.labels import class_indices
+from harness.domains.label_sets import label_sets_in, read_label_sets
+from harness.domains.labels import Labels, class_indices, one_class_each
 from harness.domains.model_classes import Labelled, are_names
 from harness.domains.table.data.cell_values import decimal_mark
 from harness.domains.table.data.columns import Columns
@@ -45,7 +46,7 @@ class TableSplit(Split):
     def hash(self) -> str:
         """The content's hash alone, since a table's slices follow from what it covers."""
         assert self.content_hash is not None
-        return self.content_hash
+        return digest(self.content_hash, self.label_sets.members) if self.label_sets else self.content_hash
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -94,13 +95,27 @@ def table_from_python(x: Any, y: Any, source: TableSource) -> Table:
     """Make a dataset of a DataFrame or an array. Without `y`, a column of `x` holds the labels."""
     with explained("the data"):
         table = from_frame(as_frame(x))
-        labels = None if y is None else np.asarray(y)
-        if labels is not None and labels.shape[:1] != (len(table.records.places),):
-            raise ValueError(f"it has {len(x)} rows and labels of the shape {labels.shape}. Give one each.")
-    if labels is not None and labels.ndim > 1:
-        labels = class_indices(labels, (), "the data")[0]
+        labels = None if y is None else _given_labels(y, table.records.places, source)
     dataset = _dataset("table", "the data", table, labels, source, _schema_file(source))
     return replace(dataset, came_as_array=not hasattr(x, "columns"))
+
+
+def _given_labels(y: Any, places: list[str], source: TableSource) -> Labels:
+    if source.multi_label:
+        return read_label_sets(y, places, source, "the data")
+    labels = np.asarray(one_class_each(y))
+    if labels.shape[:1] != (len(places),):
+        raise ValueError(f"it has {len(places)} rows and labels of the shape {labels.shape}. Give one each.")
+    if labels.ndim > 1:
+        labels = class_indices(labels, (), "the data")[0]
+    return _classes_in(Records({"label": labels.tolist()}, places), ["label"], source, "the data")
+
+
+def _classes_in(records: Records, headings: Sequence[str], source: TableSource, title: str) -> Labels:
+    labels = labels_in(records, headings[0])
+    needs_order = not source.classes and are_names(labels)
+    classes = (SORTED,) if needs_order else source.classes
+    return Labels(*class_indices(np.array(labels), classes, title, source.encoding), needs_order)
 
 
 def _schema_file(source: TableSource) -> SchemaFile | None:
@@ -115,52 +130,53 @@ def _schema_title(source: TableSource) -> str:
 
 
 def _dataset(
-    stem: str, title: str, table: RawTable, given_labels: Any, source: TableSource, written: SchemaFile | None
+    stem: str, title: str, table: RawTable, given_labels: Labels | None, source: TableSource, written: SchemaFile | None
 ) -> Table:
     records = table.records
     remarks = []
     draft = None
     with explained(title):
         label = _label_column(records, source, written, is_needed=given_labels is None)
-        label_cells = records.columns[label] if given_labels is None and label else given_labels.tolist()
-        labels = labels_in(Records({"label": label_cells}, records.places), "label")
-        mark = "." if table.is_typed else MARKS.get(source.decimal or "") or decimal_mark(records.columns)
+        headings = [label] if label else [records.named(name, "dataset.labels") for name in source.label_columns]
+        labels = given_labels or (label_sets_in if source.multi_label else _classes_in)(
+            records, headings, source, title
+        )
+        others = {name: cells for name, cells in records.columns.items() if name not in headings}
+        # A comma between labels is no decimal mark.
+        numeric = others if source.multi_label else records.columns
+        mark = "." if table.is_typed else MARKS.get(source.decimal or "") or decimal_mark(numeric)
         columns = Columns(table, mark, _codes(table, source))
         if written is None:
-            inferred = {name: columns.inferred(name) for name in records.columns if name != label}
+            inferred = {name: columns.inferred(name) for name in others}
             if not inferred:
                 raise ValueError("it has no column but the labels. Separate the cells by commas, semicolons or tabs.")
             entries = {name: Entry(**entry) for name, entry in inferred.items()}
             draft = draft_text(label or "label", inferred)
             remarks.append(_inference_note(label))
         else:
-            entries = _entries(written, [name for name in records.columns if name != label], _schema_title(source))
+            entries = _entries(written, list(others), _schema_title(source))
         read = [columns.read(name, entry, is_inferred=written is None) for name, entry in entries.items()]
     features, numbers = zip(*read, strict=True)
     schema = _with_constraints(Schema(features), written.constraints if written else (), _schema_title(source))
     rows = np.stack(numbers, 1)
     remarks += _broken_rows(schema, rows, records.places)
 
-    needs_order = not source.classes and are_names(labels)
-    indices, names = class_indices(
-        np.array(labels), (SORTED,) if needs_order else source.classes, title, source.encoding
-    )
-    ignored = {
-        name: list(map(cell_text, values)) for name, values in records.columns.items() if name not in (*entries, label)
-    }
+    ignored = {name: list(map(cell_text, values)) for name, values in others.items() if name not in entries}
     slices = {feature.name: column_slices(feature, column) for feature, column in zip(features, numbers, strict=True)}
     slices = {RARITY: rarity(features, rows)} | slices | {name: columns.slices(name, ignored[name]) for name in ignored}
     minor = tuple(feature.name for feature in features if feature.mutable and not feature.is_category)
-    content = digest(rows, indices, schema.identity, ignored)
-    split = TableSplit(rows, indices, content, slices=slices, minor_slices=minor, rules=schema.rules)
+    content = digest(rows, labels.indices, schema.identity, ignored)
+    split = TableSplit(
+        rows, labels.indices, content, slices=slices, minor_slices=minor, rules=schema.rules, label_sets=labels.sets
+    )
     return Table(
         name=dataset_name(stem, split),
         source=source,
         shape=(len(features),),
-        classes=max(len(names), int(indices.max()) + 1, 2),
+        classes=labels.classes,
         read=lambda _: split,
-        class_names=names,
-        needs_order=needs_order,
+        class_names=labels.class_names,
+        needs_order=labels.needs_order,
         schema=schema,
         draft=draft,
         guessed_label=label if given_labels is None and _is_a_guess(label, source, written) else None,
@@ -179,23 +195,25 @@ def _label_column(records: Records, source: TableSource, written: SchemaFile | N
     """Find the column of the labels. Where they were given apart, the table need not have one."""
     names = list(records.columns)
     if source.labels:
-        return records.named(source.labels, "dataset.labels")
+        return source.label_place and records.named(source.label_place, "dataset.labels")
     if written and written.label:
         return records.named(written.label, "the schema's label") if is_needed else find_column(names, written.label)
     if not is_needed:
         return None
-    for heading in LABEL_HEADINGS:
+    for heading in (*LABEL_HEADINGS, "labels") if source.multi_label else LABEL_HEADINGS:
         if column := find_column(names, heading):
             return column
     last = set(records.columns[names[-1]]) if names else set()
     is_a_feature = bool(written and names and find_column([*written.features, *written.ignore], names[-1]))
-    if is_a_feature or None in last or not 2 <= len(last) <= MOST_CLASSES:
+    if source.multi_label or is_a_feature or None in last or not 2 <= len(last) <= MOST_CLASSES:
         raise ValueError(f"nothing says which column holds the labels. Set dataset.labels. {suggest('', names)}")
     return names[-1]
 
 
 def _is_a_guess(label: str | None, source: TableSource, written: SchemaFile | None) -> bool:
-    return not (source.labels or (written and written.label) or plain_word(label or "") in LABEL_HEADINGS)
+    return not (
+        source.labels or source.multi_label or (written and written.label) or plain_word(label or "") in LABEL_HEADINGS
+    )
 
 
 def _inference_note(label: str | None) -> str:

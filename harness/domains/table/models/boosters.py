@@ -20,7 +20,10 @@ WITHOUT_PROBABILITIES = ("binary:logitraw", "binary:hinge")
 XGBOOST_OBJECTIVES = ("binary:logistic", "reg:logistic", "multi:softprob", "multi:softmax", *WITHOUT_PROBABILITIES)
 LIGHTGBM_OBJECTIVES = ("binary", "multiclass", "multiclassova", "cross_entropy")
 CATBOOST_LOSSES = ("Logloss", "CrossEntropy", "Focal", "MultiClass", "MultiClassOneVsAll")
-SEVERAL_LABELS = "The model predicts several labels for a row. Wrap it in a function that gives one."
+SEVERAL_LABELS = (
+    "The model predicts several labels for a row. Wrap it in a function from a DataFrame to their probabilities, and "
+    "set model.multi_label=true."
+)
 
 
 class Booster(ABC):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from harness.core.fields import as_list
 from harness.domains.tabular.records import Records, find_column, is_missing
 from harness.domains.text.batches import Text
 from harness.domains.text.settings import TextSource
@@ -28,7 +29,7 @@ UNUSABLE = re.compile(r"[\x00\ud800-\udfff]")
 def header_fit(source: TextSource, headings: list[str]) -> int:
     """Count how many of the text and label columns these headings name."""
     texts = source.text or (*TEXT_HEADINGS, *(pair[0] for pair in PAIR_HEADINGS))
-    labels = (source.labels,) if source.labels else LABEL_HEADINGS
+    labels = (source.label_place,) if source.label_place else source.label_columns or LABEL_HEADINGS
     return sum(any(find_column(headings, name) for name in names) for names in (texts, labels))
 
 
@@ -55,13 +56,14 @@ def text_columns(records: Records, source: TextSource) -> tuple[str, ...]:
     )
 
 
-def label_column(records: Records, source: TextSource) -> str:
+def label_columns(records: Records, source: TextSource) -> tuple[str, ...]:
     if source.labels:
-        return records.named(source.labels, "dataset.labels")
+        return tuple(records.named(heading, "dataset.labels") for heading in as_list(source.labels))
     for heading in LABEL_HEADINGS:
         if column := find_column(list(records.columns), heading):
-            return column
-    raise ValueError(f"it has no label column among {_listed(records)}. Set dataset.labels to one of them.")
+            return (column,)
+    several = ", or to a list with a column for each label" if source.multi_label else ""
+    raise ValueError(f"it has no label column among {_listed(records)}. Set dataset.labels to one of them{several}.")
 
 
 def texts_in(records: Records, columns: Sequence[str]) -> list[Text]:

@@ -1,6 +1,6 @@
 """A user's texts as a dataset, from a file or from Python."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,13 @@ from harness.core.dataset import MAX_SAMPLES, Split, dataset_name
 from harness.core.errors import HarnessError, suggest
 from harness.core.hashing import digest
 from harness.domains.class_names import SORTED
-from harness.domains.labels import class_indices
+from harness.domains.label_sets import label_sets_in, read_label_sets
+from harness.domains.labels import Labels, class_indices, one_class_each
 from harness.domains.model_classes import Labelled, ModelClasses, are_names
 from harness.domains.tabular.records import Records, cell_text, explained, labels_in, read_records, rows_in
 from harness.domains.text.batches import Text
 from harness.domains.text.data.advglue import TASKS, fitting_tasks
-from harness.domains.text.data.columns import header_fit, label_column, text_columns, texts_in
+from harness.domains.text.data.columns import header_fit, label_columns, text_columns, texts_in
 from harness.domains.text.language.segments import count_words
 from harness.domains.text.settings import TextSource
 from harness.protocol.opening import ModelAtHand
@@ -65,13 +66,15 @@ def texts_from_python(x: Any, y: Any, source: TextSource) -> Labelled:
                 raise ValueError("it has no labels. Pass them as y.")
             rows = [_as_row(row, index) for index, row in enumerate(rows)]
         records = Records.of(rows, (f"sample {index}" for index in range(len(rows))))
+        if y is not None and source.multi_label:
+            return _dataset("texts", records, source, "the data", read_label_sets(y, len(rows), source, "the data"))
         if y is not None:
-            labels = np.asarray(y)
+            labels = np.asarray(one_class_each(y))
             if labels.shape[:1] != (len(rows),):
                 raise ValueError(f"it has {len(rows)} texts and labels of the shape {labels.shape}. Give one each.")
             if labels.ndim > 1:
                 labels = class_indices(labels, (), "the data")[0]
-            records.columns[source.labels or "label"] = labels.tolist()
+            records.columns[source.label_place or "label"] = labels.tolist()
         return _dataset("texts", records, source, "the data")
 
 
@@ -111,16 +114,42 @@ def _subset(records: Records, source: TextSource) -> Records:
     return records.only([row for row, value in enumerate(values) if cell_text(value) == source.subset])
 
 
-def _dataset(stem: str, records: Records, source: TextSource, title: str) -> Labelled:
+def _dataset(stem: str, records: Records, source: TextSource, title: str, given: Labels | None = None) -> Labelled:
     if not records.places:
         raise ValueError(f"it has 0 rows. Give from 1 to {MAX_SAMPLES:,}, below a header.")
     if source.split_by or source.subset is not None:
+        if given:
+            raise ValueError("dataset.split_by needs its labels in columns. Name those in dataset.labels, and omit y.")
         records = _subset(records, source)
         stem += f"-{source.subset}"
     columns = text_columns(records, source)
-    label_heading = label_column(records, source)
+    headings = () if given and not source.labels else label_columns(records, source)
     texts = texts_in(records, columns)
-    labels = labels_in(records, label_heading)
+    labels = given or (label_sets_in if source.multi_label else _classes_in)(records, headings, source, title)
+    slices = {
+        name: list(map(cell_text, values))
+        for name, values in records.columns.items()
+        if name not in (*columns, *headings)
+    }
+    slices.setdefault("length", [_length(text) for text in texts])
+    split = Split(
+        np.array(texts, object), labels.indices, digest(texts, labels.indices), slices=slices, label_sets=labels.sets
+    )
+    return Labelled(
+        name=dataset_name(stem, split),
+        source=source,
+        # A sample is one text, or a pair.
+        shape=(len(columns),),
+        classes=labels.classes,
+        read=lambda _: split,
+        class_names=labels.class_names,
+        needs_order=labels.needs_order,
+        is_adversarial=source.task in TASKS,
+    )
+
+
+def _classes_in(records: Records, headings: Sequence[str], source: TextSource, title: str) -> Labels:
+    labels = labels_in(records, headings[0])
     task = TASKS.get(source.task or "")
     classes = source.classes
     if task:
@@ -130,25 +159,7 @@ def _dataset(stem: str, records: Records, source: TextSource, title: str) -> Lab
     needs_order = not classes and are_names(labels)
     if needs_order:
         classes = task.classes if task else (SORTED,)
-    indices, names = class_indices(np.array(labels), classes, title, source.encoding)
-    slices = {
-        name: list(map(cell_text, values))
-        for name, values in records.columns.items()
-        if name not in (*columns, label_heading)
-    }
-    slices.setdefault("length", [_length(text) for text in texts])
-    split = Split(np.array(texts, object), indices, digest(texts, indices), slices=slices)
-    return Labelled(
-        name=dataset_name(stem, split),
-        source=source,
-        # A sample is one text, or a pair.
-        shape=(len(columns),),
-        classes=max(len(names), int(indices.max()) + 1, 2),
-        read=lambda _: split,
-        class_names=names,
-        needs_order=needs_order,
-        is_adversarial=task is not None,
-    )
+    return Labels(*class_indices(np.array(labels), classes, title, source.encoding), needs_order)
 
 
 def _length(text: Text) -> str:

@@ -10,15 +10,16 @@ from torch import Tensor
 
 from harness.core.errors import HarnessError, imported
 from harness.core.origin import Interface
-from harness.domains.text.models.hugging_face_pipeline import MULTI_LABEL, UsersPipeline
+from harness.domains.text.models.hugging_face_pipeline import UsersPipeline
 from harness.domains.text.models.transformer import Transformer
 from harness.domains.text.settings import TextInterface
 from harness.models.devices import use_exact_kernels
 from harness.models.loaders.formats import TOKENISER_FILES
-from harness.models.loaders.pretrained import LOCAL, pretrained_classifier, quiet
+from harness.models.loaders.pretrained import LOCAL, MULTI_LABEL, pretrained_classifier, quiet
 from harness.models.loaders.torch_modules import frozen
 from harness.models.network import Network
-from harness.models.scores import LOGIT_NOTE, MULTI_LABEL_FIX
+from harness.models.outputs import MULTI_LABEL_FIX
+from harness.models.scores import LOGIT_NOTE
 
 # transformers gives a tokeniser without a limit a far larger number.
 LONGEST_LIMIT = 10**7
@@ -62,6 +63,8 @@ def with_settings(transformer: Transformer, interface: TextInterface) -> Network
     if interface.output is not None:
         raise HarnessError("model.output does not apply to a transformers classifier. Leave it out.")
     network = transformer_network(module, transformer.tokeniser, interface.max_length, pipeline)
+    if interface.multi_label:
+        return network
     has_sigmoids = pipeline.applies_sigmoid if pipeline else module.config.problem_type == MULTI_LABEL
     if module.config.num_labels > 1 and has_sigmoids:
         if interface.multi_label is None:

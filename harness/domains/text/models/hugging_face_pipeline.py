@@ -10,10 +10,9 @@ from harness.core.errors import HarnessError
 from harness.domains.text.batches import Text
 from harness.models.adapt import differ
 from harness.models.loaders.inference_mode import evaluating
-from harness.models.loaders.pretrained import quiet
+from harness.models.loaders.pretrained import MULTI_LABEL, quiet
 
 TEXTS_CHECKED = 8
-MULTI_LABEL = "multi_label_classification"
 LENGTH_SETTINGS = ("truncation", "max_length", "padding", "pad_to_multiple_of")
 
 

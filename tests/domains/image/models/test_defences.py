@@ -51,7 +51,7 @@ def test_preprocessing_does_what_it_says(digits):
 def test_a_random_model_is_judged_by_the_majority_of_its_draws():
     coin = Classifier(lambda inputs: torch.stack([torch.rand(len(inputs)), inputs.flatten()], 1), random=True)
     torch.manual_seed(0)
-    predictions, _, _ = predict(coin, torch.full((4000, 1, 1, 1), 0.3), torch.zeros(4000, dtype=torch.long))
+    predictions, *_ = predict(coin, torch.full((4000, 1, 1, 1), 0.3), torch.zeros(4000, dtype=torch.long))
     assert predictions.float().mean() == pytest.approx(stats.binom.sf(DRAWS // 2, DRAWS, 0.3), abs=0.015)
 
 

@@ -5,6 +5,8 @@ import unicodedata
 from functools import lru_cache
 
 INVISIBLE = re.compile(r"[\u200b\ufeff]|\x1b\[[\d;]*m")
+# In the name of a dataset, before the classes that are evaded.
+EVADE_MARK = "+evade-"
 
 
 def tidy_cell(cell: str) -> str:
@@ -17,3 +19,8 @@ def tidy_cell(cell: str) -> str:
 def plain_word(heading: str) -> str:
     """Return the heading without case, punctuation or a unit in brackets."""
     return " ".join(re.findall(r"[^\W_]+", re.sub(r"\(.*?\)|\[.*?\]|\bin %", "", heading.lower())))
+
+
+def whole_name(dataset: str) -> str:
+    """Return the name that the data has without `evade`."""
+    return dataset.partition(EVADE_MARK)[0]

@@ -28,8 +28,8 @@ class Order:
 
     @property
     def leaders(self) -> list[int]:
-        """The units that no other beats. A leader on its own beats all others."""
-        return np.flatnonzero(~self.better.any(0)).tolist()
+        """The units that no unbeaten one beats. A leader on its own beats all others, even if claims were withheld."""
+        return np.flatnonzero(~self.better[~self.better.any(0)].any(0)).tolist()
 
     @property
     def possible_ranks(self) -> list[tuple[int, int]]:

@@ -23,6 +23,10 @@ class SequentialTest:
             sizes.append(2 * sizes[-1])
         return cls((*sizes, last))
 
+    def ending_at(self, last: int) -> Self:
+        """Return the same looks, for samples of which the last look may have many more."""
+        return type(self)((*self.sizes[:-1], max(last, self.sizes[-1]))) if self.sizes else self
+
     def alpha_per_look(self, alpha: float) -> float:
         """The level for every look at which the chance of an error at any of them is at most `alpha` (Pocock).
 

@@ -13,6 +13,7 @@ from harness.core.fields import Record, Settings, flatten, spell
 from harness.core.hashing import digest
 from harness.core.outcomes import Outcomes
 from harness.core.specs import Protocol
+from harness.core.words import Words
 from harness.domains.settings import StoredSource
 from harness.store.base import Store
 from harness.store.damage import NPZ_DAMAGE, Damaged
@@ -87,6 +88,10 @@ class Evaluation(Record):
     def title(self) -> str:
         label = self.attack.full_label
         return f"{label}@{format_budget(self.eps)}" if self.attack.role.has_budget else label
+
+    @property
+    def words(self) -> Words:
+        return Words.of(self.evaded.name if self.evaded else None)
 
     @property
     def group(self) -> str:

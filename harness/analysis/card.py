@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 from harness.analysis.comparison import Query, StoredRanking
 from harness.analysis.sections.corruptions import every_kind
-from harness.analysis.sections.slices import slice_columns
+from harness.analysis.sections.slices import BY_CLASS, slice_columns
 from harness.analysis.sections.worst_case import WorstCaseRow
 from harness.analysis.select.attacks import Choice, one_version_each, stored_choices
 from harness.analysis.select.catalogue import Catalogue
@@ -14,12 +14,14 @@ from harness.analysis.select.datasets import Data, choose_data
 from harness.analysis.select.evidence import Evidence, Scope
 from harness.analysis.select.gaps import Gap, printed_location
 from harness.analysis.select.gather import gather
-from harness.core.commands import audit_command
+from harness.core.commands import audit_command, evade_key
 from harness.core.errors import HarnessError
 from harness.core.fields import Settings
 from harness.core.outcomes import RUN_TO_THE_END
+from harness.core.source import ClassNames
 from harness.core.specs import AttackSpec, ModelRequest, Spec, Training
 from harness.domains.registry import domain_of
+from harness.stats.estimates import Estimate
 from harness.store.base import Store
 from harness.store.records.evaluations import Evaluation
 from harness.store.records.models import StoredModel
@@ -35,6 +37,7 @@ class CardRequest(Settings):
     name: str
     # A name or glob. None stands for the model's own data.
     dataset: str | None = None
+    evade: ClassNames = ()
     # What corruption errors are scaled by: a stored model, or the name of published errors.
     baseline: str | None = None
     # Empty stands for every stored attack and budget.
@@ -51,6 +54,17 @@ class Loss(Enum):
     LITTLE = auto()
     # Too few samples, unknown outcomes or a masking warning leave it open.
     UNCLEAR = auto()
+
+
+def loss_between(clean: Estimate, robust: Estimate) -> Loss:
+    least_clean, most_clean = clean.bounds
+    least, most = robust.interval
+    if most < least_clean / 2:
+        return Loss.MOST
+    if most < least_clean - ACCURACY_LOST_LIMIT:
+        return Loss.MUCH
+    # A recall may be so low that a few points are all of it.
+    return Loss.LITTLE if least >= max(most_clean - ACCURACY_LOST_LIMIT, most_clean / 2) else Loss.UNCLEAR
 
 
 @dataclass(frozen=True)
@@ -76,11 +90,7 @@ class CardResult:
         return bool(self.ranking.warnings) and not all(case.has_met_best_attack for case in cases)
 
     def loss(self, case: WorstCaseRow) -> Loss:
-        least_clean, most_clean = self.ranking.models[0].clean_accuracy.bounds
-        least, most = case.robust_accuracy.interval
-        if most < least_clean - ACCURACY_LOST_LIMIT:
-            return Loss.MOST if most < least_clean / 2 else Loss.MUCH
-        return Loss.LITTLE if least >= most_clean - ACCURACY_LOST_LIMIT else Loss.UNCLEAR
+        return loss_between(self.ranking.models[0].clean_accuracy, case.robust_accuracy)
 
     def is_proved(self, case: WorstCaseRow) -> bool:
         """Whether every sample behind the case's lower figure is proved safe."""
@@ -95,15 +105,18 @@ def card_evidence(catalogue: Catalogue, request: CardRequest) -> Evidence:
         command = audit_command(
             model.name, domain_of(model.data).display.audit, printed_location(location), location.typed_experiment
         )
+        command = f"{command} {evade_key(request.evade)}".rstrip()
         raise HarnessError(f"{model.name} has not been evaluated. Run:\n  {command}")
     attacks = request.attacks or _every_attack(catalogue, model, request)
-    return gather(catalogue, [model], attacks, request.protocol, request.dataset)
+    return gather(catalogue, [model], attacks, request.protocol, request.dataset, request.evade)
 
 
 def card_result(evidence: Evidence, request: CardRequest) -> CardResult:
     (model,) = evidence.models
     columns = slice_columns(evidence, model)
     minor = evidence.sample_table.get("minor_slices", ())
+    if evidence.evaded:
+        del columns[BY_CLASS]
     slices = tuple(name for name, values in columns.items() if name not in minor and len(set(values)) <= MOST_SLICES)
     runs = evidence.catalogue.evaluations_of(model)
     has_every_kind = {run.attack.method.corruption for run in runs} >= set(evidence.domain.corruptions.kinds)
@@ -124,7 +137,7 @@ def card_result(evidence: Evidence, request: CardRequest) -> CardResult:
 def _every_attack(catalogue: Catalogue, model: StoredModel, request: CardRequest) -> list[Choice]:
     """Each stored attack and budget, in one version. The default protocol seed is the commonest."""
     stored = {model: catalogue.evaluations_of(model)}
-    data, _ = choose_data(stored, request.dataset)
+    data, _ = choose_data(catalogue.store, stored, request.dataset, request.evade)
     runs = [run for run in data.runs_in(stored)[model] if run.attack.role.is_adversarial]
     seed = request.protocol.seed
     if seed is None:

@@ -10,6 +10,7 @@ from pydantic import Field, field_validator
 
 from harness.analysis.checks.confounds import unlike_devices
 from harness.analysis.checks.masking import Masking, MaskingWarning
+from harness.analysis.rank.false_positives import false_positives_of
 from harness.analysis.rank.groups import Grouping, group_models
 from harness.analysis.rank.pairwise import pairwise_of_models
 from harness.analysis.rank.pools import Accuracy, Pool
@@ -27,13 +28,16 @@ from harness.analysis.rank.verdict import Verdict
 from harness.analysis.rates.success_rates import Reading, TypedRates
 from harness.analysis.sections.corruptions import CorruptionEvidence
 from harness.analysis.sections.metrics import exact_medians
+from harness.analysis.sections.operating_points import at_other_thresholds
 from harness.analysis.sections.registry import Sections
 from harness.analysis.select.catalogue import Catalogue, Selection, setting_key
 from harness.analysis.select.evidence import Column, Evidence, Scope
 from harness.analysis.select.gather import Fill, gather, gather_or_fill, settled
 from harness.core.budgets import UNBUDGETED, Budget
 from harness.core.errors import HarnessError
+from harness.core.source import ClassNames
 from harness.core.specs import SampleCount
+from harness.core.words import Words
 from harness.stats.estimates import Estimate, mean_estimate
 from harness.stats.sequential import FIXED_SIZE, SequentialTest
 from harness.store.base import Store
@@ -48,6 +52,7 @@ class Query(Selection):
 
     attacks: tuple[str, ...] = ()
     dataset: str | None = None
+    evade: ClassNames = ()
     slices: tuple[str, ...] = ()
     baseline: str | None = None
     by: GroupKeys = None
@@ -62,7 +67,7 @@ class Query(Selection):
         return by[0] if isinstance(by, tuple) and len(by) == 1 else by
 
     def evidence(self, catalogue: Catalogue) -> Evidence:
-        return gather(catalogue, self.chosen_from(catalogue), self.attacks, self.protocol, self.dataset)
+        return gather(catalogue, self.chosen_from(catalogue), self.attacks, self.protocol, self.dataset, self.evade)
 
     def ranking(
         self, evidence: Evidence, sequential: SequentialTest = FIXED_SIZE, default_by: GroupKeys = None
@@ -159,6 +164,7 @@ class Ranking:
     differences: list[DifferenceRow]
     grouping: Grouping | None = None
     reading: Reading = field(default_factory=Reading)
+    words: Words = field(default_factory=Words)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -201,7 +207,9 @@ class StoredRanking(Ranking):
     def checked_runs(self) -> list[str]:
         """Every run that the masking checks and the sections drew on."""
         catalogue = self.evidence.catalogue
-        return [run.run_id for model in self.corruptions.models for run in catalogue.evaluations_of(model)]
+        others = (other for model in self.evidence.models for other in at_other_thresholds(self.evidence, model))
+        models = [*self.corruptions.models, *dict.fromkeys(others)]
+        return [run.run_id for model in models for run in catalogue.evaluations_of(model)]
 
     @property
     def unlike_devices(self) -> dict[str, dict[str, list[str]]]:
@@ -242,6 +250,8 @@ def _rank_evidence(evidence: Evidence, query: Query, by: Sequence[str], sequenti
     rates = [attack_rates(evidence, column) for column in evidence.columns]
     threats = threats_of(evidence, masking)
     pairwise = pairwise_of_models(evidence.names, rates, sequential, threats)
+    if pairwise:
+        pairwise = pairwise.guarded(false_positives_of(evidence, [[index] for index in range(len(evidence.models))]))
     rows = ranked_models(evidence.names, rates, pairwise.order if pairwise else None, threats.rates)
     models = [_model_row(row, index, accuracy, masking, threats) for index, row in enumerate(rows)]
     corruptions = CorruptionEvidence(evidence, query.baseline)
@@ -258,6 +268,7 @@ def _rank_evidence(evidence: Evidence, query: Query, by: Sequence[str], sequenti
         models=in_rank_order(models),
         differences=differences(evidence.names, rates),
         grouping=grouping,
+        words=evidence.words,
         query=query,
         evidence=evidence,
         corruptions=corruptions,

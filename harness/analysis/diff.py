@@ -14,8 +14,10 @@ from harness.core.dataset import class_name
 from harness.core.errors import HarnessError
 from harness.core.fields import Settings
 from harness.core.outcomes import Records, Status
+from harness.core.source import ClassNames
 
 Side = Literal["baseline", "candidate"]
+Outcome = Literal["broken", "clean_error", "false_positive"]
 SIDES: tuple[Side, Side] = ("baseline", "candidate")
 
 
@@ -26,6 +28,7 @@ class DiffRequest(Settings):
     # Empty stands for every attack that has run on either model.
     attacks: tuple[str, ...] = ()
     dataset: str | None = None
+    evade: ClassNames = ()
     protocol: Scope = Scope()
 
     def evidence(self, catalogue: Catalogue) -> Evidence:
@@ -36,7 +39,7 @@ class DiffRequest(Settings):
                 f"{baseline.name} and {candidate.name} are the same model, so no sample differs. "
                 "Name another; `harness list` shows them all."
             )
-        evidence = gather(catalogue, [baseline, candidate], self.attacks, self.protocol, self.dataset)
+        evidence = gather(catalogue, [baseline, candidate], self.attacks, self.protocol, self.dataset, self.evade)
         evidence.require_attacks()
         return evidence
 
@@ -52,7 +55,7 @@ class SampleRow:
     # None for a clean error.
     attack: str | None
     fails: Side
-    outcome: Literal["broken", "clean_error"]
+    outcome: Outcome
     # The prediction and the distance are those of the first repeat that broke it.
     prediction: int
     prediction_name: str
@@ -76,6 +79,8 @@ class Counts:
     clean_errors: int
     unknown: int
     unknown_ids: list[int]
+    # Whether the samples are the harmless ones of `evade`, on which to fail is to flag them.
+    harmless: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +92,8 @@ class Listing:
     # None for clean errors.
     column: Column | None
     rows: list[SampleRow]
+    # What the samples are called where there is no attack.
+    errors: str
 
 
 @dataclass(frozen=True)
@@ -105,6 +112,8 @@ class DiffResult:
 
 def diff_result(evidence: Evidence) -> DiffResult:
     parts = [_Part(evidence.narrowed([column])) for column in evidence.columns] + [_Part(evidence.narrowed([]))]
+    if evidence.harmless.size:
+        parts.append(_Part(evidence.narrowed([]), harmless=True))
     return DiffResult(
         evidence=evidence,
         parts=[part.evidence for part in parts],
@@ -117,8 +126,9 @@ def diff_result(evidence: Evidence) -> DiffResult:
 class _Part:
     """Both models under the one attack of `evidence`, or without an attack if it has none."""
 
-    def __init__(self, evidence: Evidence) -> None:
+    def __init__(self, evidence: Evidence, *, harmless: bool = False) -> None:
         self.evidence = evidence
+        self._harmless = harmless
         self._column = next(iter(evidence.columns), None)
         self._attack = self._column.choice.selector if self._column else None
         self._repeats = evidence.repeats[self._column] if self._column else None
@@ -126,6 +136,9 @@ class _Part:
         # These are shaped (model, position).
         correct = evidence.correct[:, : evidence.prefix]
         wrong = ~correct & ~evidence.unanswered[:, : evidence.prefix]
+        if harmless:
+            self._samples = evidence.harmless[0]
+            wrong, correct = evidence.flagged.low > 0, evidence.flagged.high == 0
         if self._column and self._repeats:
             self._status = self._column.status(self._column.choice.budget, self._repeats, evidence.prefix)
             self._fails = (self._status == Status.BROKEN).any(1) & correct
@@ -134,7 +147,7 @@ class _Part:
         else:
             self._fails = wrong
             self._holds = correct
-            self._clean_errors = np.zeros(evidence.prefix, bool)
+            self._clean_errors = np.zeros(len(self._samples), bool)
 
     def counts(self) -> Counts:
         unknown = ~(self._fails | self._holds).all(0) & ~self._clean_errors
@@ -149,12 +162,14 @@ class _Part:
             clean_errors=int(self._clean_errors.sum()),
             unknown=int(unknown.sum()),
             unknown_ids=self._samples["id"][unknown].tolist(),
+            harmless=self._harmless,
         )
 
     def listing(self, side: Side) -> Listing:
         index = SIDES.index(side)
         names = self.evidence.class_names
-        paths = self.evidence.sample_table["paths"]
+        paths = [] if self._harmless else self.evidence.sample_table["paths"]
+        outcome: Outcome = "broken" if self._column else "false_positive" if self._harmless else "clean_error"
         failures = self._failures(index)
         rows = []
         for position in np.flatnonzero(self._only(side)).tolist():
@@ -168,7 +183,7 @@ class _Part:
                     label_name=class_name(names, label),
                     attack=self._attack,
                     fails=side,
-                    outcome="broken" if self._column else "clean_error",
+                    outcome=outcome,
                     prediction=prediction,
                     prediction_name=class_name(names, prediction),
                     distance=float(f"{failures['distance'][position]:.6g}") if self._column else None,
@@ -177,7 +192,8 @@ class _Part:
                     else None,
                 )
             )
-        return Listing(side, self.evidence.names[index], self._column, rows)
+        errors = "false positives" if self._harmless else self.evidence.words.clean_errors
+        return Listing(side, self.evidence.names[index], self._column, rows, errors)
 
     def _only(self, side: Side) -> NDArray[np.bool_]:
         index = SIDES.index(side)
@@ -186,7 +202,7 @@ class _Part:
     def _failures(self, index: int) -> Records:
         """For each position, the model's first broken trial, or without an attack its clean prediction."""
         if not (self._column and self._repeats):
-            return self.evidence.clean[index]
+            return self.evidence.harmless[index] if self._harmless else self.evidence.clean[index]
         trials = self._column.outcomes[index].stored(self._column.choice.budget, self._repeats)
         first = (self._status[index] == Status.BROKEN).argmax(0)
         return trials[first, np.arange(len(first))]

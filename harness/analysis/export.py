@@ -5,6 +5,7 @@ from harness.analysis.select.evidence import Column, Evidence, Scope
 from harness.analysis.select.gather import gather
 from harness.core.fields import Settings
 from harness.core.outcomes import Status
+from harness.core.source import ClassNames
 
 
 class ExportRequest(Settings):
@@ -13,10 +14,12 @@ class ExportRequest(Settings):
     # Empty stands for every attack that has run on it.
     attacks: tuple[str, ...] = ()
     dataset: str | None = None
+    evade: ClassNames = ()
     protocol: Scope = Scope()
 
     def evidence(self, catalogue: Catalogue) -> Evidence:
-        evidence = gather(catalogue, [catalogue.one_model(self.name)], self.attacks, self.protocol, self.dataset)
+        models = [catalogue.one_model(self.name)]
+        evidence = gather(catalogue, models, self.attacks, self.protocol, self.dataset, self.evade)
         evidence.require_attacks()
         return evidence
 

@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from harness.analysis.checks.masking import Masking, MaskingWarning
-from harness.analysis.gate_checks import Check, GateVerdict, gate_checks, judged_classes
+from harness.analysis.gate_checks import Check, GateVerdict, LimitKey, gate_checks, judged_classes
 from harness.analysis.rank.pools import Accuracy, Pool
 from harness.analysis.select.catalogue import Catalogue
 from harness.analysis.select.datasets import Data
@@ -16,9 +16,14 @@ from harness.analysis.select.evidence import Evidence, Scope
 from harness.analysis.select.gather import gather
 from harness.core.errors import HarnessError
 from harness.core.fields import Settings
+from harness.core.names import whole_name
+from harness.core.source import ClassNames
 from harness.core.specs import DEFAULT_ATTACK, SampleCount
 from harness.stats.sequential import FIXED_SIZE, SequentialTest
 from harness.store.records.models import StoredModel
+
+# Harmless traffic outnumbers the bad, so a limit that suits the recall would let far too many false positives pass.
+USUAL_MAX_RISE = 0.005
 
 
 def _fraction(value: float) -> float:
@@ -35,6 +40,9 @@ class GateRequest(Settings):
     max_drop: Annotated[float, AfterValidator(_fraction)]
     # The largest loss within a rare class. None stands for `max_drop`.
     max_class_drop: Annotated[float, Field(ge=0, le=1)] | None = None
+    # The largest absolute rise of the false-positive rate. None stands for USUAL_MAX_RISE, or a smaller `max_drop`.
+    max_false_positive_rise: Annotated[float, AfterValidator(_fraction)] | None = None
+    evade: ClassNames = ()
     # Empty stands for every attack that has run on either model.
     attacks: tuple[str, ...] = ()
     protocol: Scope = Scope()
@@ -42,6 +50,15 @@ class GateRequest(Settings):
     @property
     def class_limit(self) -> float:
         return self.max_drop if self.max_class_drop is None else self.max_class_drop
+
+    @property
+    def limits(self) -> dict[LimitKey, float]:
+        rise = self.max_false_positive_rise
+        return {
+            "max_drop": self.max_drop,
+            "max_class_drop": self.class_limit,
+            "max_false_positive_rise": min(USUAL_MAX_RISE, self.max_drop) if rise is None else rise,
+        }
 
 
 @dataclass(frozen=True)
@@ -72,19 +89,27 @@ class GateDecision:
     def is_open(self) -> bool:
         return not all(check.is_stuck for check in self.undecided)
 
+    def samples_of(self, check: Check) -> tuple[int, int]:
+        """How many samples are behind the check, and how many the data could give it."""
+        evidence = self.evidence
+        if check.limit == "max_false_positive_rise" and evidence.evaded:
+            used = evidence.harmless.shape[1]
+            own = (model for model in evidence.models if model.spec.dataset == whole_name(evidence.data.name))
+            spent = max((int(model.facts.get("threshold_samples", 0)) for model in own), default=0)
+            return used, max(used, evidence.evaded.harmless - spent)
+        return evidence.prefix, evidence.first_run.test_size
+
     @cached_property
     def wider_limits(self) -> dict[str, float]:
-        """The least `max_drop` and `max_class_drop` that pass, where the data is too small to settle the gate."""
-        test_size = self.evidence.first_run.test_size
-        if all(check.samples_needed and check.samples_needed <= test_size for check in self.undecided):
+        """The least limits that pass, by their keys, where the data is too small to settle the gate."""
+        if all(check.samples_needed and check.samples_needed <= self.samples_of(check)[1] for check in self.undecided):
             return {}
         if any(check.is_stuck or check.too_few_samples or check.nan_outputs for check in self.undecided):
             return {}
-        drops = {
-            "max_drop": [check.interval[1] for check in self.undecided if not check.rare_class],
-            "max_class_drop": [check.drop_bounds[1] for check in self.undecided if check.rare_class],
-        }
-        limits = {key: round(max(each) + 0.0005, 3) for key, each in drops.items() if each}
+        limits: dict[str, float] = {}
+        for check in self.undecided:
+            drop = check.drop_bounds[1] if check.rare_class else check.interval[1]
+            limits[check.limit] = max(limits.get(check.limit, 0), round(drop + 0.0005, 3))
         if not all(0 < limit < 1 for limit in limits.values()):
             return {}
         # A wider limit may only uncover another obstacle, such as a masking warning.
@@ -97,7 +122,7 @@ def gate_evidence(catalogue: Catalogue, request: GateRequest, data: Data | str |
     baseline = catalogue.one_model(request.baseline)
     candidate = catalogue.one_model(request.candidate)
     require_two_models(baseline, candidate)
-    return gather(catalogue, [baseline, candidate], request.attacks, request.protocol, data)
+    return gather(catalogue, [baseline, candidate], request.attacks, request.protocol, data, request.evade)
 
 
 def require_two_models(baseline: StoredModel, candidate: StoredModel) -> None:
@@ -119,8 +144,12 @@ def with_rare_classes(evidence_of: Callable[[SampleCount | None], Evidence], req
 def gate_decision(evidence: Evidence, request: GateRequest, sequential: SequentialTest = FIXED_SIZE) -> GateDecision:
     if not evidence.columns:
         raise HarnessError(f"No attack has run on either model. Add one, as in 'attacks=[{DEFAULT_ATTACK}]' fill=true.")
+    if evidence.evaded and request.max_class_drop is not None:
+        raise HarnessError("Under evade, max_drop is the limit for that class. Leave max_class_drop out.")
+    if not evidence.evaded and request.max_false_positive_rise is not None:
+        raise HarnessError("max_false_positive_rise needs the class that the models flag. Add evade=CLASS.")
     masking = Masking(evidence)
     accuracy = Accuracy(evidence, masking)
-    checks = gate_checks(accuracy, request.max_drop, request.class_limit, sequential)
+    checks = gate_checks(accuracy, request.limits, sequential)
     pools = accuracy.pools
     return GateDecision(request, evidence, checks, pools, masking.warnings, sequential)

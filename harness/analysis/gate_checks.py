@@ -1,6 +1,6 @@
-"""The gate's checks: clean and worst-case accuracy, over all samples and in each rare class."""
+"""The gate's checks: clean and worst-case accuracy, over all samples and in each rare class, and false positives."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
@@ -17,6 +17,7 @@ from harness.stats.ordering import Mask, samples_to_show
 from harness.stats.sequential import FIXED_SIZE, SequentialTest
 
 GateVerdict = Literal["pass", "fail", "inconclusive"]
+LimitKey = Literal["max_drop", "max_class_drop", "max_false_positive_rise"]
 # A rare class seldom has the samples to rule out a small drop. Up to this size, one that is within noise passes.
 RARE_CLASS_NOISE = 0.1
 
@@ -47,11 +48,15 @@ class Check:
     too_few_samples: bool = False
     # Whether it is inconclusive because the attacks saw more of one model than of the other.
     unequal_access: bool = False
+    # The key that sets its limit. Under `max_false_positive_rise`, `drop` is the rise of that rate.
+    limit: LimitKey = "max_drop"
+    # Whether it is inconclusive because the data has no harmless samples.
+    no_harmless_samples: bool = False
 
     @property
     def is_stuck(self) -> bool:
-        """Whether a failed try, a masking warning or unequal access keeps it open. More samples lift none of those."""
-        return self.attacks_failed or self.masked or self.unequal_access
+        """Whether something keeps it open that more samples do not lift."""
+        return self.attacks_failed or self.masked or self.unequal_access or self.no_harmless_samples
 
 
 @dataclass(frozen=True)
@@ -66,12 +71,12 @@ class _Figure:
     at_equal_access: "_Figure | None" = None
 
 
-def gate_checks(accuracy: Accuracy, max_drop: float, max_class_drop: float, sequential: SequentialTest) -> list[Check]:
-    """Make the checks over all samples, and then those of the rare classes that do not pass."""
-    evidence = accuracy.evidence
+def gate_checks(accuracy: Accuracy, limits: Mapping[LimitKey, float], sequential: SequentialTest) -> list[Check]:
+    """Make the checks over all samples, and then those of the rare classes that do not pass, or of false positives."""
+    evidence, max_drop, max_class_drop = accuracy.evidence, limits["max_drop"], limits["max_class_drop"]
     figures = _figures(accuracy)
     rare = judged_classes(evidence, max_class_drop)
-    count = len(figures) * (1 + len(rare))
+    count = len(figures) * (1 + len(rare)) + bool(evidence.evaded)
     unanswered = accuracy.clean.high > accuracy.clean.low
 
     def overall(figure: _Figure) -> Check:
@@ -85,7 +90,7 @@ def gate_checks(accuracy: Accuracy, max_drop: float, max_class_drop: float, sequ
         scores = figure.scores[:, in_class[figure.counted]] if members.any() else Scores.unless([[0], [0]], True)
         is_unanswered = unanswered[:, members] if members.any() else True
         result = check(f"{figure.metric} of class {name}", scores, max_class_drop, count, is_unanswered, sequential)
-        return replace(result, rare_class=name)
+        return replace(result, rare_class=name, limit="max_class_drop")
 
     checks = [_judged(figure, overall) for figure in figures]
     for label, needed in rare.items():
@@ -104,7 +109,28 @@ def gate_checks(accuracy: Accuracy, max_drop: float, max_class_drop: float, sequ
                 share = members.sum() / evidence.prefix
                 result = replace(result, samples_needed=int(result.samples_needed / share))
             checks.append(result)
+    if evidence.evaded:
+        sequential = sequential.ending_at(evidence.evaded.harmless)
+        checks.append(false_positive_check(evidence.flagged, limits["max_false_positive_rise"], count, sequential))
     return checks
+
+
+def false_positive_check(flagged: Scores, max_rise: float, checks: int, sequential: SequentialTest) -> Check:
+    """Judge the rise of the false-positive rate, which is the drop of the share of harmless samples that pass."""
+    has_samples = bool(flagged.low.size)
+    passed = Scores(1 - flagged.high, 1 - flagged.low) if has_samples else Scores.unless([[0], [0]], True)
+    result = check("false-positive rate", passed, max_rise, checks, True, sequential)
+    baseline, candidate = ((1 - high, 1 - low) for low, high in (result.baseline_bounds, result.candidate_bounds))
+    return replace(
+        result,
+        baseline=baseline[1],
+        candidate=candidate[1],
+        baseline_bounds=baseline,
+        candidate_bounds=candidate,
+        nan_outputs=result.nan_outputs and has_samples,
+        limit="max_false_positive_rise",
+        no_harmless_samples=not has_samples,
+    )
 
 
 def judged_classes(evidence: Evidence, max_class_drop: float) -> dict[int, int]:
@@ -180,11 +206,12 @@ def _judged(figure: _Figure, judge: Callable[[_Figure], Check]) -> Check:
 
 def _figures(accuracy: Accuracy) -> list[_Figure]:
     """The model that shows less looks better than it is, so its favour must also hold at equal access."""
-    figures = [_Figure("clean accuracy", accuracy.clean, np.ones(accuracy.evidence.prefix, bool))]
+    words = accuracy.evidence.words
+    figures = [_Figure(words.clean, accuracy.clean, np.ones(accuracy.evidence.prefix, bool))]
     for pool in accuracy.pools:
         figure = _under_attack(pool, pool.title)
         equal = pool.strong_at_equal_access if pool.showed_less.any() else None
-        levelled = _under_attack(equal, f"robust accuracy at equal access, {pool.name}") if equal else None
+        levelled = _under_attack(equal, f"{words.robust} at equal access, {pool.name}") if equal else None
         favours_baseline, favours_candidate = pool.showed_less[0, 1], pool.showed_less[1, 0]
         suspect: list[GateVerdict] = ["fail"] if favours_baseline else []
         if favours_candidate and not levelled:

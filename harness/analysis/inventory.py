@@ -8,6 +8,7 @@ from harness.analysis.select.catalogue import Catalogue
 from harness.analysis.select.datasets import Data
 from harness.analysis.select.evidence import Scope
 from harness.analysis.select.gaps import Gap
+from harness.core.names import whole_name
 from harness.store.records.evaluations import Evaluation
 from harness.store.records.models import StoredModel
 
@@ -65,18 +66,20 @@ def _lacking(catalogue: Catalogue, models: list[StoredModel]) -> Iterator[Lackin
             if run.attack.role.is_adversarial:
                 by_samples.setdefault((run.dataset, run.protocol.seed), []).append(run)
     for (dataset, seed), runs in by_samples.items():
+        evade = runs[0].data.evade
         usable = {
             model: [
                 run for run in catalogue.evaluations_of(model) if (run.dataset, run.protocol.seed) == (dataset, seed)
             ]
             for model in models
-            if model.spec.dataset == dataset
+            if model.spec.dataset == whole_name(dataset) and (evade or not model.spec.interface.false_positive_rate)
         }
         for choice in one_version_each(stored_choices(runs), usable):
             protocol = Scope().protocol(choice.runs_in(runs), seed)
             for model in usable:
                 if not choice.answered_by(usable[model]) and not _needs_no_cap(choice, usable[model]):
-                    yield Lacking(choice, Data(dataset, model.data).gap(model, choice.spec, protocol))
+                    data = Data(dataset, model.data).evading(evade)
+                    yield Lacking(choice, data.gap(model, choice.spec, protocol))
 
 
 def _needs_no_cap(choice: Choice, runs: Sequence[Evaluation]) -> bool:

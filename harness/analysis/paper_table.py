@@ -9,13 +9,15 @@ from pydantic import BeforeValidator
 
 from harness.analysis.checks.confounds import mixed_settings
 from harness.analysis.checks.masking import Masking, MaskingWarning
+from harness.analysis.rank.false_positives import false_positives_of
 from harness.analysis.rank.pools import Accuracy, Pool
 from harness.analysis.select.catalogue import Catalogue, Selection, setting_key
 from harness.analysis.select.evidence import Column, Evidence, Scope
 from harness.analysis.select.gather import gather
 from harness.analysis.select.groups import ModelGroup, group_by_keys, group_by_recipe, natural_order
 from harness.core.budgets import threat_name
-from harness.stats.estimates import Bounds
+from harness.core.source import ClassNames
+from harness.stats.estimates import Bounds, Interval, mean_estimate
 from harness.stats.intervals import Scores
 
 
@@ -29,6 +31,7 @@ def _keys(by: object) -> object:
 class TableRequest(Selection):
     attacks: tuple[str, ...] = ()
     dataset: str | None = None
+    evade: ClassNames = ()
     # Settings or tags. Without any, the seeds of one recipe share a row.
     by: Annotated[tuple[str, ...], BeforeValidator(_keys)] = ()
     protocol: Scope = Scope()
@@ -40,7 +43,7 @@ class TableRequest(Selection):
         chosen.sort(key=lambda model: [natural_order(model.settings.get(key, "")) for key in (*keys, "name")])
         matches = [set(catalogue.matching(pattern)) for pattern in self.models]
         chosen.sort(key=lambda model: next((index for index, found in enumerate(matches) if model in found), 0))
-        return gather(catalogue, chosen, self.attacks, self.protocol, self.dataset)
+        return gather(catalogue, chosen, self.attacks, self.protocol, self.dataset, self.evade)
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,8 @@ class Cell:
     # Whether some model has a masking warning on every attack behind the figure.
     in_doubt: bool
     best: bool = False
+    # For the false-positive rate of one model.
+    interval: Interval | None = None
 
 
 @dataclass(frozen=True)
@@ -68,6 +73,7 @@ class Figures:
     pooled: list[str]
     # One cell a row.
     cells: list[Cell]
+    is_false_positive_rate: bool = False
 
 
 @dataclass(frozen=True)
@@ -117,7 +123,23 @@ def paper_table(evidence: Evidence, by: Sequence[str]) -> PaperTable:
         pools += accuracy.pools
     # The worst case of a single attack would repeat that attack's column.
     columns += [_worst_case(evidence.narrowed(pool), groups, masking) for pool in _pools(evidence) if len(pool) > 1]
+    if evidence.harmless.size:
+        columns.append(_false_positive_column(clean, groups, masking))
     return PaperTable(evidence, parts, list(by) or ["model"], groups, columns, pools, masking.warnings)
+
+
+def _false_positive_column(clean: Evidence, groups: Sequence[ModelGroup], masking: Masking) -> Figures:
+    cells = []
+    for cell, (first, *others) in zip(
+        _cells(clean, clean.flagged, groups, masking), _units(clean, groups), strict=True
+    ):
+        interval = None if others else mean_estimate(clean.flagged[first]).interval
+        cells.append(replace(cell, best=False, interval=interval))
+    return Figures("false-positive rate", "", clean.harmless.shape[1], [], cells, is_false_positive_rate=True)
+
+
+def _units(evidence: Evidence, groups: Sequence[ModelGroup]) -> list[list[int]]:
+    return [[evidence.models.index(model) for model in group.models] for group in groups]
 
 
 def _worst_case(part: Evidence, groups: Sequence[ModelGroup], masking: Masking) -> Figures:
@@ -151,7 +173,12 @@ def _cells(part: Evidence, scores: Scores, groups: Sequence[ModelGroup], masking
         # Equal means must print alike, in whatever order their terms were added.
         bounds = (round(float(lows.mean()), 12), round(float(highs.mean()), 12))
         cells.append(Cell(bounds, sd, in_doubt))
-    return _with_best(cells)
+    tests = false_positives_of(part, _units(part, groups))
+    # A recall that false positives could explain is not the best.
+    return [
+        replace(cell, best=cell.best and (not tests or bool(tests.allows[row].all())))
+        for row, cell in enumerate(_with_best(cells))
+    ]
 
 
 def _with_best(cells: list[Cell]) -> list[Cell]:

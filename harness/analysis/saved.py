@@ -14,6 +14,7 @@ from harness.analysis.select.evidence import Evidence, Scope
 from harness.analysis.select.gather import Fill, gather, gather_or_fill, settled
 from harness.core.budgets import UNBUDGETED
 from harness.core.errors import HarnessError
+from harness.core.names import whole_name
 from harness.stats.sequential import FIXED_SIZE, SequentialTest
 from harness.store.base import Store
 from harness.store.records.attacks import AttackRecord
@@ -68,6 +69,7 @@ class SavedComparison(BaseModel):
     query: Query
     # The sizes of the sequential test, if it was settled.
     looks: tuple[int, ...] = ()
+    evade: tuple[str, ...] = ()
 
     @classmethod
     def load(cls, store: Store, typed_id: str) -> Self:
@@ -104,10 +106,12 @@ def reproduce(catalogue: Catalogue, saved: SavedComparison) -> StoredRanking:
             f"The comparison {saved.run_id[:8]} rests on run {min(gone)}, which is damaged or no longer in the store. "
             "Restore that run, from a backup or in `harness ui`, or make a new comparison."
         )
-    baseline = [model for model in catalogue.models if model.run_id == saved.baseline and model.run_id not in tags]
     consulted = {*sources, *saved.checked_runs}
     runs = [run for run in catalogue.evaluations if run.run_id in consulted]
-    as_it_was = Catalogue(catalogue.store, models + baseline, runs)
+    # The baseline, and the compared models at other thresholds.
+    hashes = {run.model_hash for run in runs} - {model.hash for model in models}
+    others = [model for model in catalogue.models if model.run_id == saved.baseline or model.hash in hashes]
+    as_it_was = Catalogue(catalogue.store, models + [model for model in others if model.run_id not in tags], runs)
     evidence = gather(as_it_was, models, saved.choices, saved.scope, saved.dataset, limited=False)
     ranking = saved.query.ranking(evidence, SequentialTest(saved.looks), saved.by)
     return replace(ranking, changes=_changes(saved, ranking, extends=False), run_id=saved.run_id)
@@ -132,16 +136,19 @@ def extend(
 
 def _extended_evidence(catalogue: Catalogue, saved: SavedComparison, query: Query) -> Evidence:
     """The saved models and those of the query. The saved attacks and protocol are the default."""
-    dataset = query.dataset or saved.dataset
+    dataset = query.dataset or whole_name(saved.dataset)
+    evade = query.evade or (saved.evade if dataset == whole_name(dataset) else ())
     added = catalogue.select(query.models, (), query.where)
     if not query.models:
-        evaluated = {run.model_hash for run in catalogue.evaluations if run.dataset == dataset}
+        evaluated = {
+            run.model_hash for run in catalogue.evaluations if dataset in (run.dataset, whole_name(run.dataset))
+        }
         added = [model for model in added if model.spec.dataset == dataset or model.hash in evaluated]
     names = [model.name for model in saved.models] + [model.name for model in added]
     models = catalogue.select(names, query.exclude, {})
     scope = saved.scope.model_copy(update=query.protocol.model_dump(exclude_none=True))
     attacks: Sequence[str | Choice] = query.attacks or saved.choices
-    return gather(catalogue, models, attacks, scope, dataset, limited=query.protocol.repeats is not None)
+    return gather(catalogue, models, attacks, scope, dataset, evade, limited=query.protocol.repeats is not None)
 
 
 def _changes(saved: SavedComparison, ranking: StoredRanking, *, extends: bool) -> Changes:

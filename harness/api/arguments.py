@@ -76,6 +76,11 @@ class Options:
         return [self.attack]
 
     @property
+    def choice_of_runs(self) -> dict[str, Any]:
+        """The keys that every request for stored runs has."""
+        return {"protocol": self.scope, "evade": () if self.evade is None else self.evade}
+
+    @property
     def scope(self) -> Scope:
         given = {"samples": self.samples, "repeats": self.repeats, "seed": self.protocol_seed}
         return checked(Scope, {key: as_typed(value) for key, value in given.items()}, "protocol.")

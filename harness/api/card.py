@@ -68,7 +68,7 @@ def card(
     if is_stored:
         if fill and not attacks and not _has_been_evaluated(Catalogue.of(opened), model):
             attacks = DEFAULT_ATTACK
-        chosen = {"name": model, "dataset": dataset, "attacks": texts(attacks), "protocol": given.scope}
+        chosen = {"name": model, "dataset": dataset, "attacks": texts(attacks), **given.choice_of_runs}
     elif dataset is not None:
         raise HarnessError("dataset chooses among stored runs, and x is the data to run on. Pass only one of them.")
     else:

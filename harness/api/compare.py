@@ -40,6 +40,7 @@ RANKING_KEYS = (
     "mean_success_rate",
     "possible_ranks",
 )
+OPERATING_POINT_KEYS = ("false_positive_rate", "false_positive_rate_interval", "threshold")
 
 
 @default_logging()
@@ -88,8 +89,8 @@ def compare(
         encoding: That table's, if it is none of UTF-8, UTF-16 and Windows-1252.
         store: A folder or an MLflow tracking URI. The default is MLFLOW_TRACKING_URI, or else ./mlruns.
         mlflow_experiment: The store's experiment to write to. Every experiment is read.
-        **options: `samples`, `repeats` and `protocol_seed`, whose defaults come from the stored runs; and for filling,
-            `min_accuracy`, `batch_size`, `max_queries`, `data_dir`, `device` and `trust`, as for `evaluate`.
+        **options: `evade`, `samples`, `repeats` and `protocol_seed`, whose defaults come from the stored runs; and for
+            filling, `min_accuracy`, `batch_size`, `max_queries`, `data_dir`, `device` and `trust`, as for `evaluate`.
 
     >>> compare("torch-*", attacks=["fgsm@0.1"], by="model").ranking  # doctest: +SKIP
     """
@@ -101,9 +102,7 @@ def compare(
         "baseline": baseline,
         "by": by,
     }
-    query = checked(
-        Query, selection(models, exclude, where) | keys | {"rate_limit": rate_limit, "protocol": given.scope}
-    )
+    query = checked(Query, selection(models, exclude, where) | keys | {"rate_limit": rate_limit} | given.choice_of_runs)
     sources = {"extend": extend, "reproduce": reproduce, "table": table, "rates": rates, "encoding": encoding}
     mode = checked(_Mode, sources | {"fill": fill, "settle": settle})
     _require_keys_of_one_mode(mode, query, given)
@@ -160,11 +159,13 @@ class Comparison:
 
     @property
     def ranking(self) -> "DataFrame":
-        """One row per model, in the order of R."""
-        rows = []
+        """One row per model, in the order of R. Under `evade`, it has the false-positive rate and the threshold."""
+        rows, points = [], {row["model"]: row for row in rows_json(self._ranking, "operating_points")}
         for model in self._ranking.models:
             cells = model_json(model)
             rows.append({"model": model.name} | {key: cells.get(key) for key in RANKING_KEYS})
+            if point := points.get(model.name):
+                rows[-1] |= {key: point[key] for key in OPERATING_POINT_KEYS}
         return data_frame(rows).set_index("model")
 
     @property

@@ -71,7 +71,7 @@ def diff(
         "attacks": texts(given.attack_or(attacks)),
         "dataset": dataset,
         "pictures": pictures,
-        "protocol": given.scope,
+        **given.choice_of_runs,
     }
     request = checked(_Request, {"baseline": baseline, "candidate": candidate, **keys})
     output_paths(out, DIFF_SUFFIXES)

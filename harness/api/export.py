@@ -62,7 +62,7 @@ def export(
     given = Options.of(options, export)
     request = checked(
         ExportRequest,
-        {"name": name, "attacks": texts(given.attack_or(attacks)), "dataset": dataset, "protocol": given.scope},
+        {"name": name, "attacks": texts(given.attack_or(attacks)), "dataset": dataset, **given.choice_of_runs},
     )
     output_paths(out, list(dict.fromkeys(domain.display.examples_suffix for domain in DOMAINS.values())))
     workspace = given.workspace(store_at(store, mlflow_experiment))

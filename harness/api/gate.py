@@ -47,6 +47,7 @@ def gate(
     *,
     max_drop: float,
     max_class_drop: float | None = None,
+    max_false_positive_rise: float | None = None,
     attacks: Any = None,
     dataset: str | DataSource | None = None,
     fill: bool = False,
@@ -66,6 +67,8 @@ def gate(
         y: The labels, where `x` holds only samples.
         max_drop: The largest absolute loss of accuracy that passes, such as 0.02.
         max_class_drop: The same within a rare class. The default is `max_drop`, and 1 leaves such classes unchecked.
+        max_false_positive_rise: Under `evade`, the largest absolute rise of the false-positive rate that passes. The
+            default is 0.005, or `max_drop` if that is less.
         attacks: As for `sweep`. On stored runs, the default is every attack that has run on either model.
         dataset: On stored runs, the data to compare on, by a name or glob. The default is what the models share.
         fill: On stored runs, attack whatever is missing.
@@ -79,7 +82,12 @@ def gate(
     given, models = RunOptions.of(options, gate), {"baseline": baseline, "candidate": candidate}
     attacks = given.attack_or(attacks)
     opened = store_or_memory(store, mlflow_experiment, [baseline, candidate])
-    settings = {"max_drop": max_drop, "max_class_drop": max_class_drop, "protocol": given.scope}
+    limits = {
+        "max_drop": max_drop,
+        "max_class_drop": max_class_drop,
+        "max_false_positive_rise": max_false_positive_rise,
+    }
+    settings = limits | given.choice_of_runs
     if given.only_choose_stored_runs(opened, [baseline, candidate], x, y, attacks):
         request = checked(GateRequest, {**models, **settings, "attacks": texts(attacks)})
         workspace = given.workspace(opened)
@@ -128,7 +136,8 @@ class GateResult:
     def checks(self) -> "DataFrame":
         """One row for clean accuracy and one for each worst case, and the same for a rare class that does not pass.
 
-        `low` and `high` are the drop's 95% interval.
+        `low` and `high` are the drop's 95% interval. Under `evade`, the last row is the false-positive rate, and its
+        `drop` is the rise.
         """
         return data_frame(self.to_dict()["checks"])
 

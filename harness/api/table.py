@@ -63,7 +63,7 @@ def table(
     >>> table("torch-*", attacks=["fgsm", "pgd"]).latex  # doctest: +SKIP
     """
     given = Options.of(options, table)
-    keys = {"attacks": texts(given.attack_or(attacks)), "dataset": dataset, "by": by, "protocol": given.scope}
+    keys = {"attacks": texts(given.attack_or(attacks)), "dataset": dataset, "by": by, **given.choice_of_runs}
     request = checked(TableRequest, selection(models, exclude, where) | keys)
     output_paths(out, TABLE_SUFFIXES)
     workspace = given.workspace(store_at(store, mlflow_experiment))

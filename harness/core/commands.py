@@ -1,7 +1,7 @@
 """Specs as the commands that a user would type. These are for people to read: no code parses them again."""
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from harness.core.fields import flatten, spell, text_argument
 from harness.core.source import DataSource
@@ -33,8 +33,8 @@ def python_call(spec: Spec, store: str | None = None, experiment: str | None = N
     assert attack is not None
     arguments: dict[str, object] = {"name": spec.model.name, "attack": attack.word}
     arguments |= {"samples": protocol.samples, "repeats": protocol.repeats}
-    if spec.data and spec.data.evade:
-        arguments["evade"] = spec.data.evade[0] if len(spec.data.evade) == 1 else list(spec.data.evade)
+    if evade := _evaded(spec):
+        arguments["evade"] = evade[0] if len(evade) == 1 else list(evade)
     if protocol.seed:
         arguments["protocol_seed"] = protocol.seed
     if store:
@@ -58,8 +58,14 @@ def audit_command(name: str, preset: str, store: str | None, experiment: str | N
     )
 
 
-def card_command(name: str, dataset: str | None, baseline: str | None) -> str:
-    return shlex.join(["harness", "card", *_text_words(name=name, dataset=dataset, baseline=baseline)])
+def card_command(name: str, dataset: str | None, baseline: str | None, evade: Sequence[str]) -> str:
+    words = _text_words(name=name, dataset=dataset, baseline=baseline)
+    return shlex.join(["harness", "card", *words, *_evade_words(evade)])
+
+
+def evade_key(classes: Sequence[str]) -> str:
+    """Return the key as it is added to a command."""
+    return shlex.join(_evade_words(classes))
 
 
 def _text_words(**texts: str | None) -> list[str]:
@@ -77,6 +83,7 @@ def _words(spec: Spec) -> tuple[str, ...]:
         words += _protocol_words(spec.protocol)
     if spec.data:
         words += _data_words(spec.data)
+    words += _evade_words(_evaded(spec))
     if isinstance(spec.model.source, Training):
         settings = spec.model.source.model_dump(exclude={"usual"})
         settings["defence"] = spec.model.defence.steps
@@ -98,9 +105,13 @@ def _data_words(data: DataSource) -> list[str]:
         if isinstance(value, tuple) and value and isinstance(value[0], str):
             value = [text_argument(name) for name in value]
         words.append(f"dataset.{key}={text_argument(value) if isinstance(value, str) else spell(value)}")
-    return [*words, *evade_words(data)]
+    return words
 
 
-def evade_words(data: DataSource) -> list[str]:
-    names = [text_argument(name) for name in data.evade]
+def _evaded(spec: Spec) -> tuple[str, ...]:
+    return spec.evade or (spec.data.evade if spec.data else ())
+
+
+def _evade_words(classes: Sequence[str]) -> list[str]:
+    names = [text_argument(name) for name in classes]
     return [f"evade={names[0] if len(names) == 1 else spell(names)}"] if names else []

@@ -163,6 +163,8 @@ class RateLine:
     x: Sequence[float]
     bounds: Sequence[Bounds]
     intervals: Sequence[Interval] | None = None
+    # A curve has too many points for a dot on each. One that is only an upper bound is dashed.
+    style: Literal["dots", "curve", "upper bound"] = "dots"
 
 
 @dataclass(frozen=True)
@@ -193,7 +195,8 @@ class Chart(_Block):
     y_label: str
     panels: Sequence[Panel]
     # Counts lie on a logarithmic axis. Rates run from 0 to 100%, with the diagonal drawn in.
-    x_axis: Literal["linear", "counts", "rates"] = "linear"
+    # Small rates lie on an axis that is logarithmic, but begins at 0.
+    x_axis: Literal["linear", "counts", "rates", "small rates"] = "linear"
     # None fits the axis to the data. The default leaves room for a dot at 100%.
     y_max: float | None = 1.02
     # The height of a panel, in inches.

@@ -14,6 +14,7 @@ from harness.analysis.gate import GateDecision
 from harness.analysis.json_keys import json_keys
 from harness.analysis.paper_table import Figures, PaperTable
 from harness.analysis.rank.ranking import ModelRow
+from harness.analysis.sections.operating_points import operating_point_rows
 from harness.analysis.sections.registry import Sections
 from harness.core.budgets import UNBUDGETED
 from harness.report.blocks import WarningRow
@@ -81,6 +82,7 @@ def ranking_json(ranking: Ranking) -> Json:
         "query": ranking.query.model_dump(mode="json"),
     }
     optional = {
+        "evade": list(ranking.evidence.data.source.evade),
         "looks": list(ranking.sequential.sizes),
         "extends": changes and changes.extends and changes.saved_id,
         "run_id": ranking.run_id,
@@ -115,6 +117,17 @@ def gate_json(gate: GateDecision) -> Json:
         "notes": gate_notes(gate),
         "warnings": list(map(row_json, warning_rows(gate.warnings, gate.evidence))),
         "looks": list(gate.sequential.sizes),
+    } | _gate_evading_json(gate)
+
+
+def _gate_evading_json(gate: GateDecision) -> Json:
+    evidence = gate.evidence
+    if not evidence.evaded:
+        return {}
+    return {
+        "evade": list(evidence.data.source.evade),
+        "max_false_positive_rise": gate.request.limits["max_false_positive_rise"],
+        "operating_points": list(map(row_json, operating_point_rows(evidence))),
     }
 
 
@@ -124,6 +137,7 @@ def diff_json(diff: DiffResult, more_warnings: Sequence[WarningRow] = ()) -> Jso
         "baseline": baseline,
         "candidate": candidate,
         "dataset": diff.evidence.data.name,
+        "evade": list(diff.evidence.data.source.evade),
         "class_names": list(diff.evidence.class_names),
         "counts": list(map(row_json, diff.counts)),
         "samples": list(map(row_json, diff.rows)),
@@ -255,6 +269,12 @@ def paper_table_csv(table: PaperTable) -> str:
         header += [f"{_title(column)} {key}" for key in numbers[0]]
         for row, values in zip(rows, numbers, strict=True):
             row += values.values()
+    if table.evidence.evaded:
+        header.append("threshold")
+        for row, group in zip(rows, table.groups, strict=True):
+            points = (model.behaviour.operating_point for model in group.models)
+            thresholds = list(dict.fromkeys(point.threshold for point in points if point))
+            row.append(thresholds[0] if len(thresholds) == 1 else "; ".join(map(repr, thresholds)))
     for index, row in enumerate(rows):
         row.append("; ".join(_title(column) for column in table.columns if column.cells[index].in_doubt))
     return _csv([[*header, "in doubt"], *rows])

@@ -6,6 +6,7 @@ from harness.core.specs import ModelRequest
 from harness.runner.models.stored import RequestedModel, spec_as_stored
 from harness.runner.record import Finished
 from harness.runner.workspace import Workspace
+from harness.stats.summary import false_positive_bounds
 from harness.store.base import Store
 from harness.store.records.curves import CURVE_TAG, log_point
 from harness.store.records.models import model_hash, model_named
@@ -29,5 +30,9 @@ def log_step(store: Store, request: ModelRequest, finished: Finished) -> None:
         if bounds := getattr(finished.summary, f"{name}_bounds"):
             low, high = bounds
             metrics |= {name: low} if low == high else {name: low, f"{name}_high": high}
+    if flagged := false_positive_bounds(finished.outcomes):
+        metrics["false_positive_rate"] = flagged[1]
     run = finished.evaluation
-    log_point(store, request.name, request.step, run.title, metrics, request.tags, dataset=run.dataset)
+    # The metrics keep their names, so the series says that they are recalls.
+    series = f"{run.title} {run.words.subject}" if run.evaded else run.title
+    log_point(store, request.name, request.step, series, metrics, request.tags, dataset=run.dataset)

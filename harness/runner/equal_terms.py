@@ -153,7 +153,7 @@ def _loss_text(borrower: Attacked, outcomes: Outcomes, budget: float) -> str | N
         return None
     return (
         f"{borrower.model.name} {run.attack.full_label}@{format_budget(budget)}: examples that were found on another "
-        f"model lower its robust accuracy to {bounds_text(*after)}. It was {bounds_text(*before)}"
+        f"model lower its {run.words.robust} to {bounds_text(*after)}. It was {bounds_text(*before)}"
     )
 
 

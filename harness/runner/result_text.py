@@ -5,12 +5,13 @@ import numpy as np
 from harness.core.behaviour import NO_GRADIENTS
 from harness.core.budgets import UNBUDGETED
 from harness.core.outcomes import Cause, Status
+from harness.core.words import fine_percent
 from harness.domains.registry import domain_of
 from harness.protocol.order import sample_limit
 from harness.runner.record import Finished
-from harness.stats.answers import unanswered
-from harness.stats.estimates import bounds_text
-from harness.stats.summary import false_positive_bounds, figures_beyond_attacks
+from harness.stats.answers import false_positives, unanswered
+from harness.stats.estimates import Estimate, NoEstimate, bounds_text, mean_estimate
+from harness.stats.summary import figures_beyond_attacks
 from harness.stats.untested import left_out_text
 from harness.store.records.models import StoredModel
 
@@ -26,10 +27,10 @@ def result_text(finished: Finished, *, names_data: bool = False) -> str:
         headline = _figures_beyond_attacks(finished) + reused
         notes += [*_nan_notes(finished), *_unchanged_notes(finished)]
     elif summary.success_rate_bounds is None:
-        does = f"catches no {evaded.name}" if evaded else "classifies no sample correctly"
+        does = f"catches no {evaluation.words.evaded}" if evaded else "classifies no sample correctly"
         headline = f"the model {does}, so there was nothing to attack"
     elif evaded:
-        headline = _recall_text(finished, evaded.name) + reused
+        headline = _recall_text(finished) + reused
         notes += [*summary.failure_notes, *_attack_notes(finished)]
     else:
         repeats = "deterministic" if evaluation.attack.deterministic else f"repeats: {evaluation.protocol.repeats}"
@@ -45,22 +46,31 @@ def result_text(finished: Finished, *, names_data: bool = False) -> str:
     return "\n  ".join([f"{title}: {headline}", *notes])
 
 
-def _recall_text(finished: Finished, name: str) -> str:
+def _rate_text(rate: Estimate | NoEstimate) -> str:
+    if isinstance(rate, NoEstimate):
+        return "unknown"
+    return " to ".join(f"{end}%" for end in dict.fromkeys(map(fine_percent, rate.bounds)))
+
+
+def _recall_text(finished: Finished) -> str:
     run, summary = finished.evaluation, finished.summary
     bound, samples = "" if run.attack.is_strong else "at most ", sample_limit(run.protocol.samples, run.test_size)
     return (
-        f"recall of {name} {bounds_text(*summary.clean_accuracy_bounds)}, under attack {bound}"
+        f"{run.words.clean} {bounds_text(*summary.clean_accuracy_bounds)}, under attack {bound}"
         f"{bounds_text(*summary.robust_accuracy_bounds)} ({samples:,} samples)"
         f"{_false_positive_text(finished)}"
     )
 
 
 def _false_positive_text(finished: Finished) -> str:
-    if not finished.evaluation.evaded:
+    evaded, harmless = finished.evaluation.evaded, finished.outcomes.harmless
+    if not evaded:
         return ""
-    if not (bounds := false_positive_bounds(finished.outcomes)):
+    if not len(harmless):
         return ", false-positive rate unknown (the data has no other class)"
-    return f", false-positive rate {bounds_text(*bounds)} ({len(finished.outcomes.harmless):,} samples)"
+    rate = mean_estimate(false_positives(harmless, evaded.label))
+    low, high = map(fine_percent, rate.interval)
+    return f", false-positive rate {_rate_text(rate)} [{low}, {high}] ({len(harmless):,} samples)"
 
 
 def drop_text(finished: Finished, model: StoredModel) -> str:
@@ -107,8 +117,7 @@ def _proof_notes(finished: Finished) -> list[str]:
     if not proved:
         return []
     if proved == held:
-        figure = "recall" if run.evaded else "robust accuracy"
-        return [f"Every sample that held is proved safe, so no attack can bring the {figure} lower."]
+        return [f"Every sample that held is proved safe, so no attack can bring the {run.words.robust} lower."]
     return [f"Of the {held:,} samples that held, {proved:,} are proved safe. The solver left the others open."]
 
 
@@ -131,8 +140,8 @@ def _figures_beyond_attacks(finished: Finished) -> str:
     parts = []
     for name, steps in figures.items():
         values = " / ".join(bounds_text(*bounds) for bounds in steps)
-        words = name.replace("_", " ")
-        parts.append(f"{words.replace('accuracy', f'recall of {run.evaded.name}') if run.evaded else words} {values}")
+        figure = name.replace("_", " ").replace("error", run.words.error).replace("accuracy", run.words.subject)
+        parts.append(f"{figure} {values}")
     by_severity = " by severity" if len(figures.get("corruption_error", ())) > 1 else ""
     return f"{', '.join(parts)}{by_severity} ({samples} samples){_false_positive_text(finished)}"
 

@@ -217,7 +217,7 @@ def test_a_command_stores_the_chosen_threshold_and_the_models_name_brings_it_bac
     model = ("model.path=filter.joblib", "trust=true", "dataset=text", "dataset.path=sms.csv")
     first = run("evaluate", *common, *model, "evade=spam", "model.false_positive_rate=0.1").ok()
     assert "recall of spam 100.0%" in first.out + first.err
-    assert "false-positive rate 0.0% (16 samples)" in first.out + first.err
+    assert "false-positive rate 0.0% [0.0, 20.6] (16 samples)" in first.out + first.err
     again = run("evaluate", *common).ok()
     assert "(reused)" in again.out + again.err
     run("evaluate", *common, "force=true", "evade=1").ok()

@@ -9,6 +9,7 @@ import numpy as np
 from harness.analysis.checks.confounds import OtherSettings
 from harness.analysis.checks.equal_access import showed_less
 from harness.analysis.rank.effects import EffectRow, Groups, Seeds, effect_rows, indices_by_value, pairwise_of_groups
+from harness.analysis.rank.false_positives import false_positives_of
 from harness.analysis.rank.pairwise import PairwiseTests
 from harness.analysis.rank.pools import Pool
 from harness.analysis.rank.ranking import ModelRow, Rates
@@ -16,7 +17,8 @@ from harness.analysis.rank.success import Threats
 from harness.analysis.select.evidence import Evidence
 from harness.analysis.select.groups import UNSET, group_name, is_quantity, joined, spoken_name, trainings, value_order
 from harness.stats.effects import group_interval
-from harness.stats.estimates import Bounded, Bounds, Estimate, Interval, mean_bounds
+from harness.stats.estimates import Bounded, Bounds, Estimate, Interval, NoEstimate, mean_bounds
+from harness.stats.false_positives import FalsePositiveTests
 from harness.stats.intervals import Scores
 from harness.stats.ordering import Mask, mean_over_attacks
 from harness.stats.sequential import FIXED_SIZE, SequentialTest
@@ -51,6 +53,8 @@ class GroupRow:
     robust_accuracy: dict[str, float]
     robust_accuracy_bounds: dict[str, Bounds]
     robust_accuracy_std: dict[str, float | None]
+    # Under `evade`.
+    false_positive_rate: Estimate | NoEstimate
 
 
 @dataclass(frozen=True)
@@ -81,6 +85,8 @@ class Grouping:
     other_settings: OtherSettings
     # See `equal_access.showed_less`, by an attack's label.
     showed_less: dict[str, Mask]
+    # Under `evade`, in the order of `seeds.members`.
+    false_positives: FalsePositiveTests | None
 
     @property
     def key(self) -> str:
@@ -94,6 +100,11 @@ class Grouping:
         """Whether the attack saw less of the group that it broke less."""
         members = (self.seeds.members[name] for name in effect.better_and_worse)
         return bool(self.showed_less[effect.attack][np.ix_(*members)].any())
+
+    def may_flag_more(self, effect: EffectRow) -> bool:
+        """Whether false positives could explain that the attack broke one group less."""
+        better, worse = map(list(self.seeds.members).index, effect.better_and_worse)
+        return self.false_positives is not None and not self.false_positives.allows[better, worse]
 
     def is_ordered(self, effect: EffectRow) -> bool:
         """Whether the verdict orders the two groups, either way."""
@@ -127,7 +138,10 @@ def group_models(
     shares = np.array([[row.P[label] for row in rows] for label in counted])
     group_shares = {name: shares[:, indices].mean(1) for name, indices in groups.items()}
     pairwise = pairwise_of_groups(seeds, counted, group_shares, effects, sequential, threats)
+    if pairwise:
+        pairwise = pairwise.guarded(false_positives_of(evidence, [groups[name] for name in pairwise.names]))
     means = seeds.averaged(mean_over_attacks(threats.scores))
+    flagged = seeds.averaged(evidence.flagged)
     ranks = _possible_ranks(groups, pairwise)
     group_rows = [
         _group_row(
@@ -137,6 +151,7 @@ def group_models(
             {pool.name: [mean_bounds(pool.survived[index]) for index in indices] for pool in pools},
             mean_bounds(means[name]),
             ranks[name],
+            flagged[name],
         )
         for name, indices in groups.items()
     ]
@@ -154,6 +169,7 @@ def group_models(
         lines=_line_rows(values, seeds, scores),
         other_settings=OtherSettings.of(members, keys),
         showed_less={column.choice.label: showed_less(evidence, [column]) for column in evidence.columns},
+        false_positives=false_positives_of(evidence, list(groups.values())),
     )
 
 
@@ -182,6 +198,7 @@ def _group_row(
     accuracies: Mapping[str, Sequence[Bounds]],
     mean: Bounds,
     possible_ranks: tuple[int, int],
+    flagged: Scores,
 ) -> GroupRow:
     labels = list(members[0].success_rate)
     rates = {label: [member.success_rate[label] for member in members] for label in labels}
@@ -210,7 +227,15 @@ def _group_row(
         robust_accuracy={threat: mean_ends(each)[0] for threat, each in accuracies.items()},
         robust_accuracy_bounds={threat: mean_ends(each) for threat, each in accuracies.items()},
         robust_accuracy_std={threat: _spread([low for low, _ in each]) for threat, each in accuracies.items()},
+        false_positive_rate=_false_positive_rate(flagged),
     )
+
+
+def _false_positive_rate(flagged: Scores) -> Estimate | NoEstimate:
+    if not flagged.low.size:
+        return NoEstimate()
+    bounds = mean_bounds(flagged)
+    return Estimate(bounds[1], bounds, group_interval(flagged))
 
 
 def _line_rows(values: Mapping[str, Mapping[str, str]], seeds: Seeds, scores: Mapping[str, Scores]) -> list[LineRow]:

@@ -1,13 +1,15 @@
 """What the tests of each pair say of models, or of groups of them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 
 from harness.analysis.rank.ranking import Rates
 from harness.analysis.rank.success import Threats
+from harness.stats.false_positives import FalsePositiveTests
 from harness.stats.indicator import normalised
 from harness.stats.intervals import Floats, Scores, difference_bounds, shared_alpha
 from harness.stats.ordering import (
@@ -78,6 +80,29 @@ class PairwiseTests:
     by_attack: ByAttack
     # The part of each pair's margin that comes from training seeds, and that more samples leave as it is.
     seed_margins: Floats
+    # These two are set under `evade`. `withheld[i, j]` says that i's lead is beyond noise, but is not claimed.
+    false_positives: FalsePositiveTests | None = None
+    withheld: Mask | None = None
+
+    def guarded(self, tests: FalsePositiveTests | None) -> Self:
+        """Return the tests without the leads that false positives could explain. Claiming less adds no error."""
+        if tests is None:
+            return self
+        withheld = self.order.better & ~tests.allows
+        return replace(
+            self,
+            order=replace(self.order, better=self.order.better & tests.allows),
+            wins=self.wins & tests.allows,
+            unequal=self.unequal & ~withheld,
+            false_positives=tests,
+            withheld=withheld,
+        )
+
+    @property
+    def withheld_pairs(self) -> list[tuple[int, int]]:
+        """The pairs among the leaders in which the first catches more, and may owe that to its false positives."""
+        pairs = [] if self.withheld is None else self._pairs(self.withheld)
+        return [pair for pair in pairs if set(pair) <= set(self.leaders)]
 
     @property
     def mean_low(self) -> Floats:

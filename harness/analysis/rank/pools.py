@@ -85,7 +85,9 @@ class Pool:
     @property
     def title(self) -> str:
         """The name of the pool's figure in reports and files."""
-        return f"{'worst case' if self.is_worst_case_for_all else 'robust accuracy (at most)'}, {self.name}"
+        words = self.evidence.words
+        figure = words.worst_case if self.is_worst_case_for_all else f"{words.robust} (at most)"
+        return f"{figure}, {self.name}"
 
     @property
     def frozen_features(self) -> list[str]:

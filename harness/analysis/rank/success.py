@@ -75,7 +75,9 @@ def attack_rates(evidence: Evidence, column: Column) -> Rates:
 
 def threats_of(evidence: Evidence, masking: Masking) -> Threats:
     """Pool the attacks that count in the verdict. Any other attack only adds its successes to their threats."""
-    pools = Pools(evidence, masking, evidence.reach).of(evidence.verdict_columns)
+    pools = Pools(evidence, masking, evidence.prefix if evidence.evaded else evidence.reach).of(
+        evidence.verdict_columns
+    )
     labels = [pool.name if len(pool.attacks) > 1 else pool.attacks[0] for pool in pools]
     outside_r = [column.choice.label for column in evidence.verdict_columns if column not in evidence.r_columns]
     return Threats(
@@ -84,6 +86,9 @@ def threats_of(evidence: Evidence, masking: Masking) -> Threats:
 
 
 def _broken(pool: Pool) -> Scores:
+    """Under `evade`, a sample that the model misses without an attack has got through too."""
+    if pool.evidence.evaded:
+        return Scores(1 - pool.survived.high, 1 - pool.survived.low, pool.counted)
     tries = pool.status[:, :, pool.evidence.common]
     tested = ~left_out(tries)
     held = unbroken(tries[:, :, tested])

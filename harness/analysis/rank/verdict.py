@@ -52,7 +52,9 @@ class Contrast:
     @property
     def is_open(self) -> bool:
         """Whether no pair is ordered."""
-        return not any(self.pairwise.order.better[pair] for pair in self.pairs)
+        withheld = self.pairwise.withheld
+        ordered = self.pairwise.order.better if withheld is None else self.pairwise.order.better | withheld
+        return not any(ordered[pair] for pair in self.pairs)
 
     @property
     def widest_gap(self) -> float:
@@ -69,7 +71,8 @@ class Verdict:
     pairwise: PairwiseTests | None
     # One for each name of `pairwise`. A table of rates has none.
     profiles: Sequence[Profile] = ()
-    # About how many common samples the data could give. None for a table of rates.
+    # How many samples the test has, and about how many the data could give it. None for a table of rates.
+    samples: int | None = None
     samples_available: int | None = None
     # With several keys: what each key does while the others are held fixed.
     contrasts: Mapping[str, Contrast] = field(default_factory=dict)
@@ -79,7 +82,7 @@ class Verdict:
         if pairwise is None or len(pairwise.names) == 1:
             return cls(None)
         profiles = [_profile(accuracy, [index]) for index in range(len(pairwise.names))]
-        return cls(pairwise, profiles, accuracy.evidence.common_available)
+        return cls(pairwise, profiles, *_sample_sizes(accuracy))
 
     @classmethod
     def on_groups(cls, grouping: Grouping, accuracy: Accuracy) -> Self:
@@ -90,7 +93,7 @@ class Verdict:
         settings = {group.name: group.settings for group in grouping.groups}
         tested = [settings[name] for name in pairwise.names]
         contrasts = {key: found for key in grouping.keys if (found := _contrast(key, tested, pairwise))}
-        return cls(pairwise, profiles, accuracy.evidence.common_available, contrasts)
+        return cls(pairwise, profiles, *_sample_sizes(accuracy), contrasts)
 
     @property
     def established(self) -> list[tuple[str, str]]:
@@ -99,8 +102,8 @@ class Verdict:
 
     @property
     def leaders(self) -> list[str]:
-        """The winner, or those that tie for first."""
-        return self.pairwise.leader_names if self.pairwise else []
+        """The winner, or those that tie for first. Nobody does while false positives could explain a lead."""
+        return self.pairwise.leader_names if self.pairwise and not self.pairwise.withheld_pairs else []
 
     @property
     def is_open(self) -> bool:
@@ -109,7 +112,14 @@ class Verdict:
             return False
         first, *rivals = self.pairwise.leaders
         lacks_equal_access = self.pairwise.threats.lacking_equal_access and self.pairwise.unequal[first, rivals].any()
-        return bool(rivals) and not lacks_equal_access
+        return bool(rivals) and not lacks_equal_access and not self._is_at_unequal_rates
+
+    @property
+    def _is_at_unequal_rates(self) -> bool:
+        """Whether a leader catches more than another and flags more too, or nothing can tell what it flags."""
+        tests = self.pairwise.false_positives if self.pairwise else None
+        pairs = self.pairwise.withheld_pairs if self.pairwise else []
+        return tests is not None and any(tests.higher[pair] or not tests.samples for pair in pairs)
 
     @property
     def more_accurate_rival(self) -> int | None:
@@ -129,6 +139,13 @@ class Verdict:
     def leaders_are_one_model(self) -> bool:
         leaders = self.pairwise.leaders if self.pairwise and self.profiles else []
         return len({self.profiles[index].hashes for index in leaders}) == 1
+
+
+def _sample_sizes(accuracy: Accuracy) -> tuple[int, int]:
+    evidence = accuracy.evidence
+    if evidence.evaded:
+        return evidence.prefix, evidence.first_run.test_size
+    return len(evidence.common), evidence.common_available
 
 
 def _profile(accuracy: Accuracy, members: Sequence[int]) -> Profile:

@@ -54,8 +54,8 @@ def calibration_rows(evidence: Evidence, editions: Sequence[Edition]) -> list[Ca
     return [
         _calibration_row(model.name, condition, evidence.clean[index]["label"])
         for index, model in enumerate(evidence.models)
-        # Labels, and scores in units of their own, are no probabilities.
-        if model.behaviour.can_be_calibrated
+        # Labels, and scores in units of their own, are no probabilities. On one class alone, none is calibrated.
+        if model.behaviour.can_be_calibrated and not evidence.evaded
         for condition in _conditions(evidence, editions, index)
     ]
 

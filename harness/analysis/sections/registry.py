@@ -27,6 +27,13 @@ from harness.analysis.sections.corruptions import (
 )
 from harness.analysis.sections.evasion_costs import EvasionCostRow, evasion_cost_rows
 from harness.analysis.sections.metrics import ClassRow, CurveRow, MetricRow, class_rows, curve_rows, metric_rows
+from harness.analysis.sections.operating_points import (
+    OperatingPointRow,
+    RecallCurveRow,
+    operating_point_rows,
+    recall_curve_rows,
+)
+from harness.analysis.sections.rare_classes import RareClassRow, rare_class_rows
 from harness.analysis.sections.shift import (
     DetectionRow,
     InvarianceRow,
@@ -42,6 +49,9 @@ from harness.analysis.sections.worst_case import CostRow, ProofRow, WorstCaseRow
 @dataclass(frozen=True)
 class Sections:
     worst_case: list[WorstCaseRow]
+    operating_points: list[OperatingPointRow]
+    recall_curves: list[RecallCurveRow]
+    rare_classes: list[RareClassRow]
     proofs: list[ProofRow]
     evasion_costs: list[EvasionCostRow]
     costs: list[CostRow]
@@ -76,6 +86,9 @@ class Sections:
         changes, features = change_rows(evidence)
         return cls(
             worst_case=worst_case_rows(accuracy),
+            operating_points=operating_point_rows(evidence),
+            recall_curves=recall_curve_rows(accuracy),
+            rare_classes=rare_class_rows(accuracy),
             proofs=proof_rows(accuracy),
             evasion_costs=evasion_cost_rows(accuracy),
             costs=cost_rows(accuracy),

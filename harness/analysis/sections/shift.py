@@ -84,12 +84,17 @@ def detection_rows(evidence: Evidence) -> list[DetectionRow]:
 
 
 def on_other_data(evidence: Evidence, *, labelled: bool) -> list[Predictions]:
-    """The predictions of each model's longest run on each dataset. `labelled` data has the model's classes."""
+    """The predictions of each model's longest run on each dataset. `labelled` data has the model's classes.
+
+    An accuracy is set against accuracies, and a recall against those of its class. One class has no AUROC.
+    """
     found = []
+    evaded = evidence.evaded and evidence.evaded.classes
     for model, compared in zip(evidence.models, evidence.clean, strict=True):
         longest: dict[str, Evaluation] = {}
         for run in sorted(evidence.catalogue.evaluations_of(model), key=lambda run: run.positions):
-            if run.data_hash != evidence.first_run.data_hash and run.attack.role.has_labels == labelled:
+            is_alike = (run.evaded and run.evaded.classes) == evaded and (labelled or not evaded)
+            if is_alike and run.data_hash != evidence.first_run.data_hash and run.attack.role.has_labels == labelled:
                 longest[run.data_hash] = run
         for run in sorted(longest.values(), key=lambda run: run.dataset):
             other = evidence.catalogue.outcomes([run]).samples[: sample_limit(run.protocol.samples, run.test_size)]

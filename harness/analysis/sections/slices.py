@@ -100,7 +100,7 @@ def slice_rows(accuracy: Accuracy, editions: Sequence[Edition], columns: Sequenc
             slicing = _Slicing(model.name, column, *_slices_of(evidence, model, column))
             for metric in _metrics(accuracy, editions, index):
                 rows += _rate_rows(slicing, metric, accuracy.clean.low[index] > 0)
-            if model.behaviour.can_be_calibrated:
+            if model.behaviour.can_be_calibrated and not evidence.evaded:
                 rows += _calibration_rows(slicing, evidence.clean[index][: evidence.prefix])
     return rows
 
@@ -139,14 +139,14 @@ def _numbers_in_order(text: str) -> tuple[int, str]:
 
 
 def _metrics(accuracy: Accuracy, editions: Sequence[Edition], index: int) -> Iterator[_Metric]:
-    evidence = accuracy.evidence
-    yield _Metric("clean accuracy", accuracy.clean[index], basis=Basis.WHOLE_SLICE)
+    evidence, words = accuracy.evidence, accuracy.evidence.words
+    yield _Metric(words.clean, accuracy.clean[index], basis=Basis.WHOLE_SLICE)
     for pool in accuracy.pools:
         yield _Metric(pool.title, pool.survived[index], counted=pool.counted)
     for column in evidence.columns:
         label, budget = column.choice.label, column.choice.budget
         counted = accuracy.counted(column, budget)
-        yield _Metric(f"robust accuracy, {label}", accuracy.held(column, budget)[index], counted=counted)
+        yield _Metric(f"{words.robust}, {label}", accuracy.held(column, budget)[index], counted=counted)
         lost = accuracy.lost(accuracy.held_per_try(column, budget), counted)[index]
         yield _Metric(f"success rate, {label}", lost, "high", Basis.CORRECT_SAMPLES, counted)
     clean = evidence.clean[index]
@@ -155,9 +155,9 @@ def _metrics(accuracy: Accuracy, editions: Sequence[Edition], index: int) -> Ite
         changed = Changed.of(edition.trials[index]).counts
         forms = changed.sum((0, 1))
         errors = Scores(*((bound * changed).sum((0, 1)) / forms.clip(1) for bound in (wrong.low, wrong.high)))
-        yield _Metric(f"corruption error, {edition.name}", errors[forms > 0], "high", counted=forms > 0)
+        yield _Metric(f"corruption {words.error}, {edition.name}", errors[forms > 0], "high", counted=forms > 0)
     for run, trials in stored_certificates(evidence, evidence.models[index]):
-        yield _Metric(f"certified accuracy, {run.title}", certified_at(trials, clean, run.eps))
+        yield _Metric(f"certified {words.figure}, {run.title}", certified_at(trials, clean, run.eps))
 
 
 def _rate_rows(slicing: _Slicing, metric: _Metric, correct: NDArray[np.bool_]) -> list[SliceRow]:

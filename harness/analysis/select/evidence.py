@@ -1,8 +1,9 @@
 """The stored outcomes of a group of models, lined up sample by sample."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, Self
 
 import numpy as np
@@ -17,13 +18,20 @@ from harness.core.fields import Count, Seed, Settings
 from harness.core.outcomes import NO_PREDICTION, Flags, Outcomes, Records, Status
 from harness.core.roles import Role
 from harness.core.specs import DEFAULT_ATTACK, Protocol, SampleCount
+from harness.core.words import Words
 from harness.protocol.domain import Domain
 from harness.protocol.order import sample_limit
 from harness.protocol.threat import Threat
+from harness.stats.answers import false_positives
+from harness.stats.intervals import Scores
 from harness.stats.rare_classes import rare_classes
 from harness.stats.untested import left_out, tries_of
-from harness.store.records.evaluations import Evaluation, load_sample_table
+from harness.store.records.evaluations import Evaded, Evaluation, load_sample_table
 from harness.store.records.models import StoredModel
+
+
+def as_number(samples: SampleCount) -> float:
+    return math.inf if samples == "all" else samples
 
 
 class Scope(Settings):
@@ -93,6 +101,8 @@ class Unused:
     """What the store also holds on the models, and the evidence leaves out."""
 
     datasets: list[str]
+    # The same samples with another `evade`, or without.
+    views: list[Data]
     seeds: list[int]
     # Each has the other forms and versions of a chosen attack.
     matches: list[Match]
@@ -111,6 +121,8 @@ class Evidence:
     columns: list[Column]
     seed: int
     samples_wanted: int
+    # Before it was cut to the size of the data. Under `evade`, it decides how many harmless samples are measured.
+    samples_asked: SampleCount
     # None when each attack takes the most that its runs were asked for.
     repeats_asked: int | None
     unused: Unused
@@ -136,6 +148,37 @@ class Evidence:
         """Each model's clean predictions, from its longest run."""
         return [self.catalogue.outcomes([self._longest(model)]).samples for model in self.models]
 
+    @property
+    def evaded(self) -> Evaded | None:
+        return self.first_run.evaded
+
+    @property
+    def words(self) -> Words:
+        return self.first_run.words
+
+    @cached_property
+    def harmless(self) -> Records:
+        """Under `evade`, the clean predictions on the harmless samples that all models have, shaped (model, sample)."""
+        stored = [self._most_harmless(model) for model in self.models]
+        shared = reduce(np.intersect1d, (samples["id"] for samples in stored))
+        return np.array([samples[np.isin(samples["id"], shared)] for samples in stored])
+
+    @cached_property
+    def flagged(self) -> Scores:
+        """Whether each of those is a false positive."""
+        return false_positives(self.harmless, self.evaded.label if self.evaded else NO_PREDICTION)
+
+    def _most_harmless(self, model: StoredModel) -> Records:
+        own = (run for run in self.runs[model] if not run.lenders)
+        run = max(own, key=lambda run: as_number(run.protocol.samples), default=self.runs[model][0])
+        return self.catalogue.outcomes([run]).harmless
+
+    def _lacks_harmless(self, model: StoredModel) -> bool:
+        if not self.evaded or len(self._most_harmless(model)) == self.evaded.harmless:
+            return False
+        own = (run for run in self.runs[model] if not run.lenders)
+        return all(as_number(run.protocol.samples) < as_number(self.samples_asked) for run in own)
+
     @cached_property
     def sample_table(self) -> dict[str, Any]:
         return load_sample_table(self.catalogue.store, self._longest(self.models[0]))
@@ -156,6 +199,8 @@ class Evidence:
     @cached_property
     def rare_classes(self) -> dict[int, int]:
         """For each rare class, how much of the order holds enough of it. Older runs leave that to the labels."""
+        if self.evaded:
+            return {}
         for model in self.models:
             table = load_sample_table(self.catalogue.store, self._longest(model))
             if "rare_classes" in table:
@@ -289,13 +334,13 @@ class Evidence:
     def gaps(self, positions: int) -> list[Gap]:
         """The evaluations that are missing if the first `positions` of the order are to be complete."""
         gaps = []
-        for column in self.columns:
-            if column.choice.attack.from_python:
-                # Only its caller has the object.
-                continue
-            protocol = Protocol(samples=self.samples_wanted, repeats=column.repeats_wanted, seed=self.seed)
+        samples = self.samples_asked if self.evaded else self.samples_wanted
+        # Only its caller has an attack that is a Python object.
+        columns = [column for column in self.columns if not column.choice.attack.from_python]
+        for column in columns:
+            protocol = Protocol(samples=samples, repeats=column.repeats_wanted, seed=self.seed)
             coverage = column.covered(column.choice.budget, column.repeats_wanted)
             for model, covered in zip(self.models, coverage, strict=True):
-                if covered < positions:
+                if covered < positions or (column is columns[0] and self._lacks_harmless(model)):
                     gaps.append(self.data.gap(model, column.choice.spec, protocol))
         return gaps

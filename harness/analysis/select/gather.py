@@ -9,8 +9,9 @@ from typing import TypeVar
 from harness.analysis.select.attacks import THREAT_SETTINGS, Choice, Match, Selector, choose, stored_choices
 from harness.analysis.select.catalogue import Catalogue
 from harness.analysis.select.datasets import Data, Runs, all_runs, choose_data
-from harness.analysis.select.evidence import Column, Evidence, Scope, Unused
+from harness.analysis.select.evidence import Column, Evidence, Scope, Unused, as_number
 from harness.analysis.select.gaps import Gap, MissingEvidence, name_list
+from harness.core.commands import evade_key
 from harness.core.errors import HarnessError, suggest
 from harness.core.specs import DEFAULT_ATTACK, Protocol, SampleCount
 from harness.protocol.domain import Domain
@@ -47,6 +48,8 @@ class _Stored:
     recorded: Runs
     # The runs that are whole and used the right samples.
     usable: Runs
+    # The same samples with another `evade`, or without.
+    views: list[Data]
 
     def protocol_like(self, runs: Sequence[Evaluation]) -> Protocol:
         return self.scope.protocol(runs, self.seed)
@@ -69,6 +72,7 @@ def gather(
     attacks: Sequence[str | Choice],
     scope: Scope,
     data: Data | str | None = None,
+    evade: Sequence[str] = (),
     *,
     limited: bool = True,
 ) -> Evidence:
@@ -80,6 +84,7 @@ def gather(
         attacks: Selectors or exact choices. Empty stands for every attack that has run on any of the models.
         scope: The samples, repeats and seed, where they are not to be taken from the runs.
         data: The data, or a pattern for its name. None stands for what the models share.
+        evade: The classes whose runs are wanted. Empty leaves that to `data`, or to what the models have met.
         limited: False for a scope that was saved, to which the limits on a request do not apply.
     """
     # Damaged runs have a say in what is compared, so that their loss shows as a gap and not as a milder test.
@@ -87,12 +92,14 @@ def gather(
     if len(models) == 1 and not attacks and catalogue.evaluations_of(models[0]):
         # A model on its own gets no verdict, so it is shown with what is left.
         recorded = {models[0]: catalogue.evaluations_of(models[0])}
-    other_datasets: list[str] = []
-    if not isinstance(data, Data):
-        data, other_datasets = choose_data(recorded, data)
-    recorded = data.runs_in(recorded)
+    data, other_datasets = choose_data(catalogue.store, recorded, data, evade)
+    views = [view for view in data.views_in(recorded) if view.source.evade != data.source.evade]
+    on_data = data.runs_in(recorded)
+    # Where nothing has run with this `evade`, the other runs on its samples show which attacks are meant.
+    is_new = bool(views) and not all_runs(on_data)
+    recorded = views[0].runs_in(recorded) if is_new else on_data
     seed, other_seeds = _protocol_seed(recorded, scope.seed)
-    stored = _Stored(catalogue, data, scope, seed, recorded, _usable_runs(catalogue, recorded, seed))
+    stored = _Stored(catalogue, data, scope, seed, recorded, _usable_runs(catalogue, on_data, seed), views)
     if limited:
         _require_manageable(stored)
     choices, matches = _choices(attacks, stored)
@@ -115,8 +122,9 @@ def gather(
         columns=columns,
         seed=seed,
         samples_wanted=sample_limit(stored.protocol_like(answering).samples, answering[0].test_size),
+        samples_asked=scope.samples or max((run.protocol.samples for run in answering), key=as_number),
         repeats_asked=scope.repeats,
-        unused=Unused(other_datasets, other_seeds, matches, damaged),
+        unused=Unused(other_datasets, views, other_seeds, matches, damaged),
     )
 
 
@@ -155,7 +163,7 @@ def _choices(attacks: Sequence[str | Choice], stored: _Stored) -> tuple[list[Cho
         else:
             choices.setdefault((choice.attack.key, choice.budget), choice)
     if gaps:
-        raise MissingEvidence(causes, gaps, stored.catalogue.store.location)
+        raise MissingEvidence([*causes, *_on_evading(stored)], gaps, stored.catalogue.store.location)
     return list(choices.values()), matches
 
 
@@ -226,6 +234,14 @@ def _never_run(selector: Selector, runs: Sequence[Evaluation]) -> str:
     return f"{cause} {suggest(selector.name, (run.attack.label for run in runs))}" if runs else cause
 
 
+def _on_evading(stored: _Stored) -> list[str]:
+    evade = stored.data.source.evade
+    if not (evade or stored.views):
+        return []
+    others = f" Stored runs are chosen by {' or '.join(view.key for view in stored.views)}." if stored.views else ""
+    return [f"That is {f'with {evade_key(evade)}' if evade else 'without evade'}.{others}"]
+
+
 def _why_lacking(choice: Choice, lacking: list[StoredModel], stored: _Stored) -> str:
     cause = f"There are no outcomes of {choice.selector} for {name_list(lacking)}."
     for model in lacking:
@@ -235,7 +251,7 @@ def _why_lacking(choice: Choice, lacking: list[StoredModel], stored: _Stored) ->
         if usable := [run for run in related if run in stored.usable[model]]:
             forms = ", ".join(form.selector for form in stored_choices(usable))
             return f"{cause} What {model.name} has ({forms}) differs in budget, settings or version."
-        if related:
+        if any(run.data.evade == stored.data.source.evade for run in related):
             return f"{cause} The runs of {model.name} used other data or another protocol.seed."
     return cause
 
@@ -256,13 +272,19 @@ def settled(
 ) -> Judged:
     """Attack ever more samples, and return the first judgement that is not open, or else the last.
 
-    The sizes depend on `first` and the size of the data alone, so what the store holds cannot change the answer.
+    The sizes depend on `first` and the size of the data alone, so what the store holds cannot change them.
     """
     evidence = evidence_of(first or FIRST_SIZE)
     data_hash = evidence.first_run.data_hash
     sequential = SequentialTest.doubling(evidence.samples_wanted, evidence.first_run.test_size)
+    sizes: list[SampleCount] = list(sequential.sizes)
+    if evidence.evaded:
+        # The last look takes in every harmless sample too.
+        sizes[-1] = "all"
+        if len(sizes) == 1:
+            evidence = evidence_of("all")
     judgement = judge(evidence, sequential)
-    for samples in sequential.sizes[1:]:
+    for samples in sizes[1:]:
         if not judgement.is_open:
             break
         evidence = evidence_of(samples)

@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import ConfigDict
 
 import harness
+from harness.analysis.diff import SIDES
 from harness.analysis.select.gaps import MissingEvidence
 from harness.api.arguments import is_stored_name, output_paths, store_at
 from harness.api.card import CARD_SUFFIXES
@@ -69,7 +70,7 @@ def gate(job: Job) -> int:
     with _arguments(job) as arguments:
         paths, settings = output_paths(arguments.pop("out"), GATE_SUFFIXES), arguments.pop("model")
         store = store_at(arguments.pop("store"), arguments.pop("mlflow_experiment"))
-        files = [key for key in ("baseline", "candidate") if not is_stored_name(arguments[key], store)]
+        files = [key for key in SIDES if not is_stored_name(arguments[key], store)]
         data = config.dataset.source if config.dataset else None
         if files and not data:
             # A URL has not been checked for a password yet.
@@ -77,9 +78,16 @@ def gate(job: Job) -> int:
             raise HarnessError(f"To evaluate {model}, name the test data: dataset=mnist, or dataset.path=FILE.")
         if not files and (typed := [key for key in job.overrides if key.startswith("model.")]):
             raise HarnessError(f"{typed[0]} describes a model's file, and both models are stored ones. Leave it out.")
+        own = {key: {name: value for name, value in settings.pop(key).items() if value is not None} for key in SIDES}
+        if stored := [key for key in SIDES if own[key] and key not in files]:
+            raise HarnessError(
+                f"The {stored[0]} is stored with its threshold. Give its file, or leave model.{stored[0]}.* out."
+            )
         arguments |= {"attacks": arguments["attacks"] or None, "dataset": None if files else data}
         if files:
-            arguments |= {"x": data, "model_settings": dict.fromkeys(files, settings)}
+            without_point = settings | {"threshold": None, "false_positive_rate": None}
+            by_file = {key: without_point | own[key] if own[key] else settings for key in files}
+            arguments |= {"x": data, "model_settings": by_file}
         result = harness.gate(store=store, **arguments)
     for path in paths:
         result.write(path)

@@ -157,6 +157,11 @@ def _draw_panel(axes: Any, chart: Chart, panel: Panel, colours: Mapping[str, str
     elif chart.x_axis == "rates":
         axes.set_xlim(0, 1)
         axes.xaxis.set_major_formatter(PercentFormatter(1))
+    elif chart.x_axis == "small rates":
+        least = min((x for series in panel.series for x in series.x if x), default=1)
+        axes.set_xscale("symlog", linthresh=10 ** math.floor(math.log10(min(least, 0.01))), linscale=0.8)
+        axes.set_xlim(0, 1)
+        axes.xaxis.set_major_formatter(lambda rate, _: f"{100 * rate:g}%")
     elif all(float(x).is_integer() for series in panel.series for x in series.x):
         axes.locator_params(axis="x", integer=True)
     axes.set(title=_wrapped(panel.title, TITLE_LINE), xlabel=_wrapped(panel.x_label, TITLE_LINE), ylim=(0, chart.y_max))
@@ -167,7 +172,9 @@ def _draw_panel(axes: Any, chart: Chart, panel: Panel, colours: Mapping[str, str
 def _draw_line(axes: Any, line: RateLine, colour: str) -> None:
     """Draw a line where the figure is known, and a hatched band between two dashed lines where it is not."""
     low, high = np.transpose(line.bounds)
-    if (low == high).all():
+    if line.style != "dots":
+        axes.plot(line.x, high, "-" if line.style == "curve" else "--", color=colour, lw=1.2, alpha=0.85)
+    elif (low == high).all():
         axes.plot(line.x, low, "o-", color=colour, ms=3, lw=1.2, alpha=0.85)
     else:
         axes.plot(line.x, np.column_stack([low, high]), "o--", color=colour, ms=3, lw=1, markerfacecolor="white")

@@ -30,6 +30,12 @@ class Term:
 
 TERMS = (
     Term("Success rate", r"[Ss]uccess rates?", "how often an attack turns a right answer into a wrong one."),
+    Term("Recall", r"[Rr]ecalls?", "the share of the bad samples that the model catches."),
+    Term(
+        "False-positive rate",
+        r"[Ff]alse-positive rates?",
+        "the share of the harmless samples that the model flags. Any recall can be had by letting it rise.",
+    ),
     Term("Points", r"points", "percentage points. From 90% to 85% is 5 points."),
     Term(
         "Noise",

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from harness.analysis.comparison import StoredRanking
 from harness.analysis.sections.slices import Basis, SliceRow
+from harness.core.words import capitalised
 from harness.report.blocks import Chart, Level, Panel, RateDots, RateLine, Table
 from harness.report.wording.figures import MISSING, estimate_text, percent, value_text
 from harness.stats.calibration import BINS
@@ -15,7 +16,7 @@ RADIUS_STRIDE = 2
 
 
 def corruption_tables(ranking: StoredRanking) -> list[Table]:
-    sections, domain = ranking.sections, ranking.evidence.domain
+    sections, domain, words = ranking.sections, ranking.evidence.domain, ranking.words
     baseline = next((row.baseline for row in sections.corruption_summary if row.baseline), None)
 
     def if_scaled(*cells: str) -> Sequence[str]:
@@ -33,7 +34,7 @@ def corruption_tables(ranking: StoredRanking) -> list[Table]:
         ]
         for row in sections.corruption_summary
     ]
-    header = ["model", f"{domain.sample_name}s", "worst kind", "samples", "clean error", "mean error"]
+    header = ["model", f"{domain.sample_name}s", "worst kind", "samples", f"clean {words.error}", f"mean {words.error}"]
     header += if_scaled("mCE", "relative mCE")
     scale = f"mCE is 100 for {baseline}; it is left out where that has too few errors to divide by."
     caption = f"In %, over all severities. {scale if baseline else 'baseline=NAME adds mCE.'}"
@@ -49,8 +50,16 @@ def corruption_tables(ranking: StoredRanking) -> list[Table]:
         for row in sorted(sections.corruptions, key=lambda row: row.edition)
     ]
     header = ["corruption", "model", *map(str, domain.corruptions.severities), "mean", *if_scaled("CE", "relative CE")]
-    caption = "In %, by severity. Clean errors count."
-    by_kind = Table("Error per corruption", header, rows, caption, text_columns=2, model_column=1, level=Level.DETAIL)
+    caption = f"In %, by severity. {capitalised(words.clean_errors)} count."
+    by_kind = Table(
+        f"{capitalised(words.error)} per corruption",
+        header,
+        rows,
+        caption,
+        text_columns=2,
+        model_column=1,
+        level=Level.DETAIL,
+    )
     return [summary, by_kind if len(ranking.models) > 1 else by_kind.without_model()]
 
 
@@ -72,8 +81,10 @@ def other_data_tables(ranking: StoredRanking) -> list[Table]:
         [row.model, row.dataset, str(row.samples), estimate_text(row.accuracy), estimate_text(row.gap)]
         for row in ranking.sections.shift
     ]
-    header = ["model", "dataset", "samples", "accuracy", "gap"]
-    caption = f"In %. The gap is the accuracy on the compared samples of {ranking.dataset}, minus this one."
+    header = ["model", "dataset", "samples", ranking.words.subject, "gap"]
+    caption = (
+        f"In %. The gap is the {ranking.words.figure} on the compared samples of {ranking.dataset}, minus this one."
+    )
     shift = Table("Other datasets", header, rows, caption, text_columns=2, model_column=0)
     rows = [
         [row.model, row.dataset, str(row.samples), estimate_text(row.auroc), value_text(row.mean_confidence)]
@@ -148,7 +159,7 @@ def certificate_table(ranking: StoredRanking) -> Table:
             accuracy = percent(row.certified_accuracy_bounds[index], row.certified_accuracy_intervals[index])
             rows.append([*head, f"{row.radii[index]:.3g}", accuracy])
             head = [""] * len(head)
-    header = ["model", "smoothing", "samples", "abstains", "L2 radius", "certified accuracy"]
+    header = ["model", "smoothing", "samples", "abstains", "L2 radius", f"certified {ranking.words.subject}"]
     caption = (
         "In %. A certificate holds for the smoothed classifier, which votes over noisy copies, not for the model alone."
     )
@@ -165,4 +176,5 @@ def certificate_chart(ranking: StoredRanking) -> Chart:
         "The share of samples that the smoothed classifier gets right with at least that radius. "
         "Bands are 95% intervals."
     )
-    return Chart("Certified accuracy", caption, "certified accuracy", panels)
+    figure = f"certified {ranking.words.subject}"
+    return Chart(capitalised(figure), caption, figure, panels)

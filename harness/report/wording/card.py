@@ -7,6 +7,7 @@ from harness.analysis.comparison import StoredRanking
 from harness.analysis.select.gaps import filling_commands
 from harness.core.commands import card_command, commands_for
 from harness.core.fields import flatten
+from harness.core.names import whole_name
 from harness.core.source import MEMORY
 from harness.report.blocks import (
     Answer,
@@ -26,7 +27,8 @@ from harness.report.wording import beyond_attacks, under_attack
 from harness.report.wording.card_advice import not_tested, safeguards
 from harness.report.wording.card_answer import card_headline, card_sentences, card_summary
 from harness.report.wording.evasion_costs import evasion_cost_table
-from harness.report.wording.figures import OVER_REPEATS, success_text, threat_text
+from harness.report.wording.figures import over_repeats, success_text, threat_text
+from harness.report.wording.operating_points import recall_chart
 from harness.report.wording.ranking_notes import card_notes
 from harness.report.wording.warnings import warning_row, warning_rows
 
@@ -44,16 +46,18 @@ def card_report(card: CardResult) -> Report:
         under_attack.query_table(ranking),
     ]
     changes = [under_attack.change_size_table, under_attack.feature_table, under_attack.example_table]
+    recalls = recall_chart(ranking)
     commands = [
         *commands_for([card.training] if card.training else []),
         # They name no store, since readers have their own.
         *filling_commands(card.evaluations, None),
-        card_command(card.model.name, request.dataset, request.baseline),
+        card_command(card.model.name, request.dataset, request.baseline, evidence.data.source.evade),
     ]
     blocks: list[Block] = [
         Answer(card_headline(card), [Bullets(card_sentences(card))]),
         Paragraph(
-            f"On {ranking.dataset}. Every figure comes from stored runs; brackets are 95% intervals.", is_aside=True
+            f"On {whole_name(ranking.dataset)}. Every figure comes from stored runs; brackets are 95% intervals.",
+            is_aside=True,
         ),
         Section("Summary", [Bullets(card_summary(card), "Summary")]),
         Section(
@@ -64,6 +68,7 @@ def card_report(card: CardResult) -> Report:
         _section("What was not tested", [Bullets(not_tested(card))]),
         _section("Threat models", [Bullets(evidence.sample_table.get("rules", ()))], [_threat_table(ranking)]),
         _section("Results under attack", [], results),
+        _section(recalls.title, [recalls]),
         _section("Robustness curves", [under_attack.curve_chart(ranking)], [under_attack.curve_table(ranking)]),
         _section("What the attacks changed", [], [table(ranking) for table in changes]),
         _section("Corruptions", [], beyond_attacks.corruption_tables(ranking)),
@@ -117,17 +122,20 @@ def _result_table(ranking: StoredRanking) -> Table:
         [row.attack, success_text(ranking.models[0], row.attack), under_attack.robust_accuracy_text(row)]
         for row in under_attack.at_chosen_budgets(ranking)
     ]
-    caption = f"In %. The success rate is over {ranking.samples} correctly classified samples. {OVER_REPEATS}"
-    return Table("Each attack alone", ["attack", "success rate", "robust accuracy"], rows, caption)
+    words = ranking.words
+    samples = f"{ranking.samples} correctly classified {words.samples}"
+    caption = f"In %. The success rate is over {samples}. {over_repeats(words)}"
+    return Table("Each attack alone", ["attack", "success rate", words.robust], rows, caption)
 
 
 def _identity_table(card: CardResult) -> Table:
     model, evidence = card.model, card.ranking.evidence
+    samples = f"{evidence.first_run.test_size:,} test {evidence.words.samples}"
     rows = [
         ["model", " ".join(f"{key}={value}" for key, value in model.spec.flat().items())],
         ["model SHA-256", model.hash],
         ["model run", model.run_id],
-        ["data", f"{evidence.data.name}, {evidence.first_run.test_size:,} test samples, protocol seed {evidence.seed}"],
+        ["data", f"{evidence.data.name}, {samples}, protocol seed {evidence.seed}"],
         ["data SHA-256", evidence.first_run.data_hash],
         ["versions", ", ".join(card.versions)],
     ]

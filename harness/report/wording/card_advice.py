@@ -7,6 +7,8 @@ from harness.analysis.checks.equal_access import LEVELS
 from harness.analysis.checks.suggested_attacks import suggested_words
 from harness.analysis.comparison import StoredRanking
 from harness.core.budgets import norm_name
+from harness.core.commands import evade_key
+from harness.core.words import capitalised
 from harness.protocol.suggested_attacks import Purpose
 from harness.report.wording.figures import rounded_in_words, value_text
 from harness.report.wording.notes import worst_case_advice
@@ -30,7 +32,7 @@ def safeguards(card: CardResult) -> list[str]:
     if high > low:
         lines.append("Find out why the model's outputs are NaN on some clean samples, and reject such outputs in use.")
     if card.has_open_warnings:
-        lines.append("Settle the masking warnings before relying on any robust accuracy here.")
+        lines.append(f"Settle the masking warnings before relying on any {card.ranking.words.robust} here.")
     lines += [*_against_attacks(card), *_against_queries(card), *_beyond_attacks(card.ranking)]
     return lines or ["None follows from these results. That says nothing of what was not tested."]
 
@@ -41,7 +43,7 @@ def _against_attacks(card: CardResult) -> Iterator[str]:
     for case in card.ranking.sections.worst_case:
         if card.loss(case) in (Loss.MOST, Loss.MUCH):
             yield (
-                f"At {case.threat} accuracy falls from {rounded_in_words(clean.bounds)} to "
+                f"At {case.threat} {card.ranking.words.subject} falls from {rounded_in_words(clean.bounds)} to "
                 f"{rounded_in_words(case.robust_accuracy.bounds)}{'' if case.is_worst_case else ' or less'}. {remedy}, "
                 "or keep the model away from inputs that an adversary can shape."
             )
@@ -74,19 +76,25 @@ def _against_queries(card: CardResult) -> Iterator[str]:
 
 
 def _beyond_attacks(ranking: StoredRanking) -> Iterator[str]:
-    sections, sample = ranking.sections, ranking.evidence.domain.sample_name
+    sections, sample, words = ranking.sections, ranking.evidence.domain.sample_name, ranking.words
     for summary in sections.corruption_summary:
         limit = summary.clean_error.value + ERROR_RISE_LIMIT
         rows = [row for row in sections.corruptions if row.edition == summary.edition and row.error.interval[0] > limit]
         if worst := sorted(rows, key=lambda row: -row.error.value)[:KINDS_NAMED]:
             named = ", ".join(f"{row.corruption} ({row.error.value:.0%})" for row in worst)
-            yield f"Error is highest under {named}. Augment training with such {sample}s, or check inputs for them."
+            yield (
+                f"{capitalised(words.error)} is highest under {named}. "
+                f"Augment training with such {sample}s, or check inputs for them."
+            )
     if any(row.invariance.interval[1] < INVARIANCE_LIMIT for row in sections.invariance):
         yield "Paraphrases often change the answer. If they kept the meaning, train on such ones."
     for shift in sections.shift:
         if shift.gap.interval[0] > GAP_LIMIT:
             gap = bounds_text(100 * shift.gap.bounds[0], 100 * shift.gap.bounds[1], ".0f")
-            yield f"Accuracy is {gap} points lower on {shift.dataset}. Train on such data, and watch for drift."
+            yield (
+                f"{capitalised(words.subject)} is {gap} points lower on {shift.dataset}. "
+                "Train on such data, and watch for drift."
+            )
     for detection in sections.detection:
         if detection.auroc.interval[1] < AUROC_LIMIT:
             area = rounded_in_words(detection.auroc.bounds)
@@ -107,7 +115,7 @@ def _beyond_attacks(ranking: StoredRanking) -> Iterator[str]:
         ):
             left = rounded_in_words(certificate.certified_accuracy_bounds[0])
             yield (
-                f"Smoothing at sigma {certificate.sigma:g} leaves {left} accuracy. "
+                f"Smoothing at sigma {certificate.sigma:g} leaves {left} {words.figure}. "
                 "Train with that noise before deploying the smoothed classifier."
             )
 
@@ -132,13 +140,16 @@ def not_tested(card: CardResult) -> list[str]:
         lines.append(f"Attacks bounded in {', '.join(norms)}.")
     # No other attack could do more than one that settles each sample.
     if "gradients" not in accesses and (domain.continuous or shows == "gradients") and not sections.proofs:
-        lines.append("Attacks with gradients, so the accuracies above are likely too high.")
+        lines.append(f"Attacks with gradients, so any {ranking.words.robust} above is likely too high.")
     unless(any(attack.method.is_standard for attack in attacks), Purpose.STANDARD, "The standard ensemble of attacks")
     for access in ("scores", "labels"):
         if access not in accesses and not sections.proofs and LEVELS[access] <= LEVELS[shows]:
             lines.append(f"Attacks on {access} alone ({suggested_words(domain, Purpose.STRONGEST, access=access)}).")
     unless("another model" in accesses, Purpose.TRANSFER, "Transfer from other models")
-    if not any(attack.targeted for attack in attacks):
+    evade = evade_key(ranking.evidence.data.source.evade)
+    if evade:
+        lines.append("Attacks that get harmless samples flagged, and the other classes (leave evade out).")
+    elif not any(attack.targeted for attack in attacks):
         lines.append("Targeted attacks (attack.targeted=true).")
     unless(
         sections.proofs,
@@ -152,10 +163,12 @@ def not_tested(card: CardResult) -> list[str]:
     unless(not missing, Purpose.CORRUPTION, f"Common corruptions: {missing}" if tested_kinds else "Common corruptions")
     unless(sections.invariance, Purpose.PARAPHRASE, "Paraphrases")
     unless(sections.shift, Purpose.SHIFT, "Another dataset with the same classes", " dataset=...")
-    unless(sections.detection, Purpose.OUT_OF_DISTRIBUTION, "Data from outside the classes", " dataset=...")
+    unless(sections.detection or evade, Purpose.OUT_OF_DISTRIBUTION, "Data from outside the classes", " dataset=...")
     if not ranking.evidence.sample_table["slices"]:
         lines.append("Slices other than the class, since the data has no such columns.")
-    unless(any(row.under_attack for row in sections.calibration), Purpose.RUNS_TO_THE_END, "Calibration under attack")
+    is_calibrated = any(row.under_attack for row in sections.calibration)
+    unless(is_calibrated or evade, Purpose.RUNS_TO_THE_END, "Calibration under attack")
     unless(sections.certificates, Purpose.CERTIFICATE, "Certification")
     beyond = "poisoning, backdoors, model extraction and privacy, none of which the harness can test"
-    return [*lines, f"{domain.display.out_of_scope}, {beyond}."]
+    lines.append(f"{domain.display.out_of_scope}, {beyond}.")
+    return [*lines, f"A test counts on this card only if it runs with {evade}."] if evade else lines

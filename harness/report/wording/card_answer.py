@@ -1,16 +1,24 @@
 """How robust one model is: the plain sentences that open its card, and the summary of its figures."""
 
-from harness.analysis.card import ACCURACY_LOST_LIMIT, CardResult, Loss
+from collections.abc import Sequence
+
+from harness.analysis.card import ACCURACY_LOST_LIMIT, CardResult, Loss, loss_between
 from harness.analysis.sections.slices import FLAGGED, Basis
 from harness.analysis.sections.worst_case import WorstCaseRow
 from harness.core.behaviour import NO_GRADIENTS
 from harness.core.budgets import UNBUDGETED, format_budget, frozen_text
+from harness.core.words import Words, capitalised
 from harness.protocol.domain import Domain
 from harness.protocol.threat import ContinuousThreat
+from harness.report.wording.card_evasion import evasion_assumptions, evasion_opening
 from harness.report.wording.evasion_costs import evasion_cost_sentences
-from harness.report.wording.figures import at_most, counted, estimate_in_words, percent
+from harness.report.wording.figures import at_most, counted, estimate_in_words, percent, rate_text
 from harness.report.wording.notes import notes_on_damage
+from harness.report.wording.rare_classes import rare_class_sentences
 from harness.stats.estimates import Bounds, Estimate
+
+# A filter that flags more of the harmless samples than this, or catches less of the bad, is of no use as it is set.
+USEFUL_SHARE = 0.5
 
 
 def card_headline(card: CardResult) -> str:
@@ -21,41 +29,76 @@ def card_headline(card: CardResult) -> str:
     limit = f"{100 * ACCURACY_LOST_LIMIT:g} points"
     if not losses:
         return "How robust this model is cannot be told yet: it has not met an attack with a limited budget."
+    figure = card.ranking.words.subject
     if all(loss is Loss.MOST for loss in losses):
-        return "This model is not robust: the attacks take away most of its accuracy."
+        return f"This model is not robust: the attacks take away most of its {figure}."
     if Loss.MOST in losses:
-        return "This model is not robust to every attack: at least one takes away most of its accuracy."
+        return f"This model is not robust to every attack: at least one takes away most of its {figure}."
     if Loss.MUCH in losses:
-        return f"This model is vulnerable: attacks take away more than {limit} of its accuracy."
+        return f"This model is vulnerable: attacks take away more than {limit} of its {figure}."
+    if objection := _on_rare_classes(card, attacked, limit) or _on_the_operating_point(card):
+        return objection
     if card.has_open_warnings:
         return "How robust this model is cannot be told yet: it may only look robust. See the warnings."
     if Loss.UNCLEAR in losses:
-        return f"These results cannot tell whether attacks take away more than {limit} of this model's accuracy."
+        return f"These results cannot tell whether attacks take away more than {limit} of this model's {figure}."
+    loss = f"take away at most {limit} of its {figure}"
     if not all(case.has_met_best_attack for case in attacked):
-        return (
-            f"This model held up against weak attacks only: they take away at most {limit} of its accuracy, "
-            "and a strong one may take far more."
-        )
+        return f"This model held up against weak attacks only: they {loss}, and a strong one may take far more."
     if all(case.frozen_features for case in attacked):
-        return (
-            f"This model held up only as far as it was tested: the attacks take away at most {limit} of its accuracy, "
-            "but some features could not move."
-        )
+        return f"This model held up only as far as it was tested: the attacks {loss}, but some features could not move."
     if not all(case.is_worst_case for case in attacked):
-        return f"This model held up against attacks from outside: they take away at most {limit} of its accuracy."
-    return f"This model held up against the attacks that were tried: they take away at most {limit} of its accuracy."
+        return f"This model held up against attacks from outside: they {loss}."
+    return f"This model held up against the attacks that were tried: they {loss}."
+
+
+def _on_rare_classes(card: CardResult, attacked: Sequence[WorstCaseRow], limit: str) -> str:
+    """The accuracy over all samples can hold while a rare class is lost."""
+    headline = ""
+    for row in card.ranking.sections.rare_classes:
+        clean, robust = row.recall, row.robust_recall
+        if (
+            row.threat in {case.threat for case in attacked}
+            and isinstance(clean, Estimate)
+            and isinstance(robust, Estimate)
+        ):
+            loss = f"attacks take away more than {limit} of its {Words.of(row.class_name).subject}"
+            if clean.value - robust.value <= ACCURACY_LOST_LIMIT:
+                continue
+            if loss_between(clean, robust) in (Loss.MOST, Loss.MUCH):
+                return f"This model is vulnerable on a rare class: {loss}."
+            headline = f"This model may be vulnerable on a rare class: on few samples, {loss}."
+    return headline
+
+
+def _on_the_operating_point(card: CardResult) -> str:
+    """A model that flags everything, or nothing, loses nothing to an attack."""
+    ranking = card.ranking
+    for point in ranking.sections.operating_points:
+        if not isinstance(point.false_positive_rate, Estimate):
+            return "How robust this model is cannot be told: without harmless samples, it might flag everything."
+        if point.false_positive_rate.value > USEFUL_SHARE:
+            return "This model flags most harmless samples too, so its recall under attack says little."
+        if ranking.models[0].clean_accuracy.value < USEFUL_SHARE:
+            return f"This model misses most {ranking.words.samples} even without an attack."
+    return ""
 
 
 def card_sentences(card: CardResult) -> list[str]:
     ranking = card.ranking
     sample, cases = ranking.evidence.domain.sample_name, ranking.sections.worst_case
-    sentences = [f"Without an attack, it gets {_share(ranking.models[0].clean_accuracy.bounds)} of {sample}s right."]
+    words, clean = ranking.words, _share(ranking.models[0].clean_accuracy.bounds)
+    sentences = [*rare_class_sentences(ranking), f"Without an attack, it gets {clean} of {sample}s right."]
+    if words.evaded:
+        sentences = evasion_opening(card)
     sentences += [_under_attack(card, case) for case in cases]
     sentences += evasion_cost_sentences(ranking)
     for row in ranking.sections.corruption_summary:
         low, high = row.error.bounds
-        right = _share((1 - high, 1 - low))
-        sentences.append(f"On {row.edition} corruptions of the {sample}s, it gets {right} right on average.")
+        right = words.gets_right.format(_share((1 - high, 1 - low)))
+        sentences.append(f"On {row.edition} corruptions of the {sample}s, it {right} on average.")
+    if words.evaded:
+        sentences += evasion_assumptions(card)
     if any(case.has_met_best_attack and not case.is_worst_case for case in cases):
         sentences.append(f"The model {NO_GRADIENTS}")
     proofs = list(map(card.is_proved, cases))
@@ -67,21 +110,28 @@ def card_sentences(card: CardResult) -> list[str]:
 
 def card_summary(card: CardResult) -> list[str]:
     evidence, sections, (model,) = card.ranking.evidence, card.ranking.sections, card.ranking.models
-    lines = [f"Clean accuracy: {estimate_in_words(model.clean_accuracy)}, on {evidence.prefix} samples."]
+    words = evidence.words
+    lines = [f"{capitalised(words.clean)}: {estimate_in_words(model.clean_accuracy)}, on {evidence.prefix} samples."]
     for case in sections.worst_case:
         attacks = counted(len(case.attacks), "attack" if case.has_met_best_attack else "weak attack")
         basis = f"worst case of {attacks}" if case.is_worst_case else f"under {attacks}"
         doubt = " This is in doubt; see the warnings." if model.has_warnings_on_all(case.attacks) else ""
         figure = at_most(case.is_worst_case) + estimate_in_words(case.robust_accuracy)
-        lines.append(f"Accuracy at {case.threat}, {basis}: {figure}.{doubt}")
-    lines += [f"Proved accuracy at {row.threat}: {estimate_in_words(row.proved_accuracy)}." for row in sections.proofs]
+        lines.append(f"{capitalised(words.subject)} at {case.threat}, {basis}: {figure}.{doubt}")
+    lines += [
+        f"False-positive rate: {rate_text(row.false_positive_rate, '%')}, on {row.samples:,} harmless samples."
+        for row in sections.operating_points
+    ]
+    lines += [
+        f"Proved {words.figure} at {row.threat}: {estimate_in_words(row.proved_accuracy)}." for row in sections.proofs
+    ]
     lines += [
         f"False alarms: the detector refuses {row.flagged:,} of {row.samples:,} clean samples, which the "
-        "accuracies do not count."
+        "other figures do not count."
         for row in sections.false_alarms
     ]
     lines += [
-        f"Error under {row.kinds} {row.edition} corruptions: {estimate_in_words(row.error)}; "
+        f"{capitalised(words.error)} under {row.kinds} {row.edition} corruptions: {estimate_in_words(row.error)}; "
         f"the worst is {row.worst_corruption}."
         for row in sections.corruption_summary
     ]
@@ -91,7 +141,8 @@ def card_summary(card: CardResult) -> list[str]:
     ]
     flags = evidence.flags(card.model)
     lines += [
-        f"Clean accuracy in the slice {row.column}: {estimate_in_words(row.value)}, on {row.samples} samples."
+        f"{capitalised(words.clean)} in the slice {row.column}: {estimate_in_words(row.value)}, "
+        f"on {row.samples} samples."
         for row in sections.slices
         if row.column in flags and row.slice == FLAGGED and row.basis is Basis.WHOLE_SLICE
         if isinstance(row.value, Estimate)
@@ -104,8 +155,9 @@ def card_summary(card: CardResult) -> list[str]:
 def _under_attack(card: CardResult, case: WorstCaseRow) -> str:
     evidence = card.ranking.evidence
     samples = f"{evidence.prefix} {evidence.domain.sample_name}s"
-    share = at_most(case.is_worst_case) + _share(case.robust_accuracy.bounds)
-    sentence = f"{_condition(evidence.domain, case)} ({case.threat}), it gets {share} right."
+    figure = estimate_in_words(case.robust_accuracy) if evidence.evaded else _share(case.robust_accuracy.bounds)
+    share = evidence.words.gets_right.format(at_most(case.is_worst_case) + figure)
+    sentence = f"{_condition(evidence.domain, case)} ({case.threat}), it {share}."
     if card.is_proved(case):
         low, high = case.robust_accuracy.bounds
         sentence += f" {'That' if low == high else 'The lower figure'} is proved for these {samples}."

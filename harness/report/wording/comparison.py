@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from harness.analysis.comparison import Ranking, StoredRanking
 from harness.analysis.sections.changes import first_examples
 from harness.core.examples import EXAMPLES_SHOWN
+from harness.core.names import whole_name
 from harness.report.blocks import (
     Answer,
     Bars,
@@ -25,6 +26,7 @@ from harness.report.blocks import (
 from harness.report.wording import beyond_attacks, under_attack
 from harness.report.wording.evasion_costs import evasion_cost_table
 from harness.report.wording.figures import counted, heading
+from harness.report.wording.operating_points import recall_chart
 from harness.report.wording.ranking import (
     difference_table,
     effect_list,
@@ -40,6 +42,7 @@ from harness.report.wording.ranking import (
     success_bars,
 )
 from harness.report.wording.ranking_notes import caveats, ranking_notes
+from harness.report.wording.rare_classes import rare_class_sentences
 from harness.report.wording.verdict import short_answer, verdict_text
 from harness.report.wording.warnings import warning_rows
 
@@ -70,7 +73,10 @@ def comparison_report(ranking: Ranking, *, with_examples: bool = False) -> Repor
         blocks.append(by_group)
         colours = {grouping.spoken_names[group.name]: group.members for group in groups_by_value(grouping)}
     if stored:
-        blocks += [*map(titled, _deciding_tables(stored)), *by_r, *map(titled, _charts(stored))]
+        first, *others = map(titled, _deciding_tables(stored))
+        recalls = recall_chart(stored)
+        figure = recalls if recalls.panels and not stored.grouping else figure
+        blocks += [first, titled(recalls), *others, *by_r, *map(titled, _charts(stored))]
         blocks.append(Section("Adversarial examples", _examples(stored) if with_examples else []))
         more += _further_results(stored)
     else:
@@ -101,7 +107,9 @@ def needs_all_tables(ranking: Ranking) -> bool:
 def _subtitle(ranking: Ranking) -> str:
     models = counted(len(ranking.models), "model")
     if isinstance(ranking, StoredRanking):
-        text = f"{models} on {ranking.dataset}"
+        text = f"{models} on {whole_name(ranking.dataset)}"
+        if ranking.evidence.evaded:
+            return f"{text}, {ranking.evidence.prefix} {ranking.words.samples}"
         return f"{text}, {ranking.samples} samples that all classify correctly" if ranking.attacks else text
     text = f"{models}, rates from {ranking.dataset}"
     return f"{text}, {ranking.samples} samples" if ranking.samples else text
@@ -111,7 +119,9 @@ def _answer(ranking: Ranking, beside_verdict: Sequence[str], notes: Sequence[str
     asides = [f"Tested under {'; '.join(map(heading, ranking.attacks))}."] if ranking.attacks else []
     asides += [f"See also {counted(len(notes), 'note')} on the evidence, below."] if notes else []
     aside = Paragraph(" ".join(asides), is_aside=True, level=Level.DETAIL)
-    return Answer(short_answer(ranking), [Paragraph(verdict_text(ranking)), Bullets(beside_verdict), aside], "Verdict")
+    rare = Bullets(rare_class_sentences(ranking) if isinstance(ranking, StoredRanking) else [])
+    blocks: list[Block] = [rare, Paragraph(verdict_text(ranking)), Bullets(beside_verdict), aside]
+    return Answer(short_answer(ranking), blocks, "Verdict")
 
 
 def _deciding_tables(ranking: StoredRanking) -> list[Table]:

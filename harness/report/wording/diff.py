@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from harness.analysis.diff import Counts, DiffResult, Listing
+from harness.core.words import Words, capitalised
 from harness.protocol.display import Illustration
 from harness.report.blocks import (
     Answer,
@@ -31,7 +32,7 @@ def diff_report(
 ) -> Report:
     baseline, candidate = diff.evidence.names
     blocks: list[Block] = [
-        Answer("", [Bullets(list(map(_count_sentence, diff.counts)))], level=Level.DETAIL),
+        Answer("", [Bullets([_count_sentence(row, diff.evidence.words) for row in diff.counts])], level=Level.DETAIL),
         Warnings([*warning_rows(diff.warnings, diff.evidence), *more_warnings]),
         titled(_counts_table(diff)),
     ]
@@ -51,13 +52,22 @@ def diff_notes(diff: DiffResult) -> list[str]:
 
 
 def listing_title(listing: Listing) -> str:
-    what = f"{listing.column.choice.selector} breaks" if listing.column else "Clean errors of"
+    what = f"{listing.column.choice.selector} breaks" if listing.column else f"{capitalised(listing.errors)} of"
     return f"{what} only the {listing.fails}, {listing.model}"
 
 
-def _count_sentence(row: Counts) -> str:
+def _count_sentence(row: Counts, words: Words) -> str:
+    if row.harmless:
+        return (
+            f"Only the candidate flags {row.only_candidate} of {counted(row.samples, 'harmless sample')}, "
+            f"and only the baseline {row.only_baseline}."
+        )
     condition = f"Under {row.attack}" if row.attack else "Without an attack"
-    among = counted(row.samples - row.clean_errors, "sample") + (" that both get right" if row.attack else "")
+    among = (
+        counted(row.samples - row.clean_errors, "sample")
+        + words.of_class
+        + (f" that both {words.get_right}" if row.attack else "")
+    )
     return (
         f"{condition}, only the candidate fails on {row.only_candidate} of {among}, "
         f"and only the baseline on {row.only_baseline}."
@@ -65,15 +75,18 @@ def _count_sentence(row: Counts) -> str:
 
 
 def _counts_table(diff: DiffResult) -> Table:
-    header = ["attack", "samples", "only candidate", "only baseline", "both", "neither", "clean errors", "unknown"]
+    header = ["attack", "samples", "only candidate", "only baseline", "both", "neither"]
+    words = diff.evidence.words
+    header += [words.clean_errors, "unknown"]
     rows = []
     for row in diff.counts:
         failing = (row.samples, row.only_candidate, row.only_baseline, row.both, row.neither)
         clean_errors = str(row.clean_errors) if row.attack else MISSING
-        rows.append([row.attack or "none (clean)", *map(str, failing), clean_errors, str(row.unknown)])
+        name = row.attack or ("none (false positives)" if row.harmless else "none (clean)")
+        rows.append([name, *map(str, failing), clean_errors, str(row.unknown)])
     caption = (
-        "How many samples each model fails on. An attack's row sets aside those that either gets wrong without it. "
-        "A sample is broken if any repeat broke it. The gate tells whether a difference is beyond noise."
+        f"How many {words.samples} each model fails on. An attack's row sets aside those that either gets wrong "
+        "without it. A sample is broken if any repeat broke it. The gate tells whether a difference is beyond noise."
     )
     return Table("Counts", header, rows, caption)
 

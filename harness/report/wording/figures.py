@@ -6,13 +6,12 @@ from harness.analysis.comparison import AttackRow, StoredAttackRow
 from harness.analysis.rank.ranking import ModelRow
 from harness.core.attack_word import AttackWord
 from harness.core.budgets import UNBUDGETED, threat_name
+from harness.core.words import Words, capitalised, fine_percent
 from harness.stats.estimates import Bounded, Bounds, Estimate, Interval, NoEstimate, bounds_text
 
 MISSING = "-"
 WARNING_MARK = "?"
 MOST_NAMES = 8
-# For the caption of a table that has both, which then do not add up.
-OVER_REPEATS = "A success rate is the mean over the repeats. Robust accuracy counts the samples that no repeat broke."
 
 
 def percent(bounds: Bounds, interval: Interval | None = None) -> str:
@@ -39,6 +38,17 @@ def estimate_in_words(estimate: Estimate) -> str:
     return f"{percent(estimate.bounds)}% [{100 * low:.1f}, {100 * high:.1f}]"
 
 
+def rate_text(rate: Estimate | NoEstimate, unit: str = "") -> str:
+    """Write a false-positive rate in percent, with its interval."""
+    if isinstance(rate, NoEstimate):
+        return "unknown"
+    return f"{rate_bounds_text(rate.bounds)}{unit} [{', '.join(map(fine_percent, rate.interval))}]"
+
+
+def rate_bounds_text(bounds: Bounds) -> str:
+    return " to ".join(dict.fromkeys(map(fine_percent, bounds)))
+
+
 def rounded_in_words(bounds: Bounds) -> str:
     """Write bounds in whole percent, so that they read well after "from" and "to"."""
     low, high = (f"{end:.0%}" for end in bounds)
@@ -62,6 +72,12 @@ def success_text(model: ModelRow, label: str, *, with_interval: bool = True) -> 
 def warning_mark(model: ModelRow, labels: Sequence[str]) -> str:
     """The prefix of a figure that rests on these attacks, if each of them has a masking warning."""
     return f"{WARNING_MARK} " if model.has_warnings_on_all(labels) else ""
+
+
+def over_repeats(words: Words) -> str:
+    """Return a sentence for the caption of a table that has both figures, which then do not add up."""
+    robust = capitalised(words.robust)
+    return f"A success rate is the mean over the repeats. {robust} counts the samples that no repeat broke."
 
 
 def at_most(is_worst_case: bool) -> str:

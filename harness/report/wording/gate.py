@@ -6,9 +6,11 @@ from harness.analysis.gate import GateDecision
 from harness.analysis.gate_checks import Check
 from harness.analysis.rank.pools import Pool
 from harness.core.budgets import frozen_text
+from harness.core.commands import evade_key
 from harness.core.dataset import class_name
+from harness.core.words import capitalised, fine_percent
 from harness.report.blocks import Answer, Block, Bullets, Notes, Report, Section, Table, Warnings
-from harness.report.wording.figures import percent
+from harness.report.wording.figures import percent, rate_bounds_text
 from harness.report.wording.notes import (
     notes_on_bounds,
     notes_on_damage,
@@ -19,22 +21,30 @@ from harness.report.wording.notes import (
     strongest_advice,
     worst_case_advice,
 )
+from harness.report.wording.operating_points import harmless_caption, threshold_text
 from harness.report.wording.warnings import warning_rows
+from harness.stats.rare_classes import rarest
 
 SUMMARIES = {
     "pass": "PASS: every drop is within {limit}.",
-    "fail": "FAIL: a drop is beyond {limit}, in {failed}.",
-    "inconclusive": "INCONCLUSIVE: a drop beyond {limit} can be neither ruled out nor shown.",
+    "fail": "FAIL: a {change} is beyond {limit}, in {failed}.",
+    "inconclusive": "INCONCLUSIVE: a {change} beyond {limit} can be neither ruled out nor shown.",
 }
+PASS_WITH_FALSE_POSITIVES = "PASS: every drop is within {limit}, and the rise of the false-positive rate within {rise}."
 PASS_WITH_RARE_CLASSES = (
     "PASS: every drop over all samples is within {limit}, and no rare class shows one beyond {rare}."
 )
 CLASSES_NAMED = 8
-LIMIT_SCOPES = {"max_drop": "overall", "max_class_drop": "in a rare class"}
+RISE = "max_false_positive_rise"
+LIMIT_SCOPES = {"max_drop": "overall", "max_class_drop": "in a rare class", RISE: "on harmless samples"}
 
 
 def gate_report(gate: GateDecision) -> Report:
-    baseline, candidate = gate.evidence.names
+    evidence = gate.evidence
+    baseline, candidate = (
+        f"{model.name} (threshold: {threshold_text(model, evidence)})" if evidence.evaded else model.name
+        for model in evidence.models
+    )
     blocks: list[Block] = [
         Answer(gate_summary(gate), [Bullets(gate_remedies(gate))]),
         _check_table(gate),
@@ -45,12 +55,21 @@ def gate_report(gate: GateDecision) -> Report:
 
 
 def gate_summary(gate: GateDecision) -> str:
-    limit, class_limit = (f"{100 * drop:g} points" for drop in (gate.request.max_drop, gate.request.class_limit))
+    limits = {key: f"{100 * limit:g} points" for key, limit in gate.request.limits.items()}
     if gate.verdict == "pass" and gate.rare_classes:
-        return PASS_WITH_RARE_CLASSES.format(limit=limit, rare=class_limit)
+        return PASS_WITH_RARE_CLASSES.format(limit=limits["max_drop"], rare=limits["max_class_drop"])
+    if gate.verdict == "pass" and gate.evidence.evaded:
+        return PASS_WITH_FALSE_POSITIVES.format(limit=limits["max_drop"], rise=limits["max_false_positive_rise"])
     deciding = [check for check in gate.checks if check.verdict == gate.verdict]
-    limits = " or ".join(dict.fromkeys(class_limit if check.rare_class else limit for check in deciding))
-    return SUMMARIES[gate.verdict].format(limit=limits, failed=" and in ".join(check.metric for check in deciding))
+    return SUMMARIES[gate.verdict].format(
+        change=" or ".join(dict.fromkeys(map(_change, deciding))),
+        limit=" or ".join(dict.fromkeys(limits[check.limit] for check in deciding)),
+        failed=" and in ".join(check.metric for check in deciding),
+    )
+
+
+def _change(check: Check) -> str:
+    return "rise" if check.limit == RISE else "drop"
 
 
 def gate_remedies(gate: GateDecision) -> list[str]:
@@ -73,15 +92,18 @@ def gate_notes(gate: GateDecision) -> list[str]:
         sizes = [f"{class_name(evidence.class_names, label)} ({(labels == label).sum():,})" for label in rare]
         more = f" and {len(rare) - CLASSES_NAMED:,} more" if len(rare) > CLASSES_NAMED else ""
         notes.append(f"Each rare class is also judged alone, on its samples: {', '.join(sizes[:CLASSES_NAMED])}{more}.")
+        first = class_name(evidence.class_names, rarest(evidence.rare_classes)[0])
+        notes.append(f"To gate on one class's recall and false-positive rate, add {evade_key([first])}.")
     for check in gate.checks:
         if check.rare_class:
             continue
-        if not check.baseline_bounds[1]:
+        if not check.baseline_bounds[1] and check.limit != RISE:
             notes.append(f"{check.metric}: the baseline is at 0%, so nothing can drop.")
-        if check.verdict == "inconclusive" and not check.attacks_failed and check.interval[0] > gate.request.max_drop:
+        is_beyond = check.interval[0] > gate.request.limits[check.limit]
+        if check.verdict == "inconclusive" and not check.attacks_failed and is_beyond:
             notes.append(
                 f"{check.metric}: its interval is for this check alone. With all checks allowed for, "
-                "a drop beyond max_drop is not shown."
+                f"a {_change(check)} beyond {check.limit} is not shown."
             )
     notes += [f"{pool.name}: {frozen_text(pool.frozen_features)}" for pool in gate.pools if pool.frozen_features]
     if advice := worst_case_advice(gate.pools):
@@ -94,24 +116,35 @@ def gate_notes(gate: GateDecision) -> list[str]:
 
 
 def _check_table(gate: GateDecision) -> Table:
-    rows = [
-        [
-            check.metric,
+    evidence, words = gate.evidence, gate.evidence.words
+    rows = [[check.metric, *_figures(check), check.verdict] for check in gate.checks]
+    caption = (
+        f"{capitalised(words.figure)} in % on the same {evidence.prefix} {words.samples}, "
+        f"{words.clean_errors} included, with 95% intervals.{harmless_caption(evidence)}"
+    )
+    if len(gate.sequential.sizes) > 1:
+        caption += " They hold at all looks together."
+    change = " or ".join(dict.fromkeys(map(_change, gate.checks)))
+    return Table("Checks", ["check", "baseline", "candidate", change, "verdict"], rows, caption)
+
+
+def _figures(check: Check) -> list[str]:
+    if check.no_harmless_samples:
+        return ["unknown"] * 3
+    if check.limit != RISE:
+        return [
             percent(check.baseline_bounds),
             percent(check.candidate_bounds),
             percent(check.drop_bounds, check.interval),
-            check.verdict,
         ]
-        for check in gate.checks
-    ]
-    caption = f"Accuracy in % on the same {gate.evidence.prefix} samples, clean errors included, with 95% intervals."
-    if len(gate.sequential.sizes) > 1:
-        caption += " They hold at all looks together."
-    return Table("Checks", ["check", "baseline", "candidate", "drop", "verdict"], rows, caption)
+    rise = f"{rate_bounds_text(check.drop_bounds)} [{', '.join(map(fine_percent, check.interval))}]"
+    return [rate_bounds_text(check.baseline_bounds), rate_bounds_text(check.candidate_bounds), rise]
 
 
 def _remedy(check: Check, gate: GateDecision) -> str:
-    test_size = gate.evidence.first_run.test_size
+    used, test_size = gate.samples_of(check)
+    if check.no_harmless_samples:
+        return "the data has no harmless samples, so the candidate might flag everything. Add some to the data."
     if check.too_few_samples:
         return f"too few of its samples were attacked. Add protocol.samples={check.samples_needed} fill=true."
     if check.masked:
@@ -126,11 +159,13 @@ def _remedy(check: Check, gate: GateDecision) -> str:
     if check.nan_outputs:
         return "the drop depends on the samples with NaN outputs. Fix the model that gives them."
     needed = check.samples_needed
+    samples, asked = ("harmless samples", "all") if check.limit == RISE else (gate.evidence.words.samples, needed)
+    estimate = f"the {_change(check)} equals {check.limit} on these samples"
+    if needed:
+        estimate = f"about {needed:,} {samples} should settle it"
     if needed and needed <= test_size:
-        return f"about {needed:,} samples should settle it. Add settle=true, or protocol.samples={needed} fill=true."
-    key = "max_class_drop" if check.rare_class else "max_drop"
-    estimate = f"about {needed:,} samples should settle it" if needed else f"the drop equals {key} on these samples"
-    if gate.evidence.prefix < test_size:
+        return f"{estimate}. Add settle=true, or protocol.samples={asked} fill=true."
+    if used < test_size:
         return f"{estimate}, and the data has {test_size:,}. Try settle=true."
     return f"{estimate}, and all {test_size:,} are in use. It takes a larger test set."
 

@@ -7,6 +7,8 @@ from harness.analysis.inventory import Held, Inventory
 from harness.analysis.select.evidence import Evidence
 from harness.analysis.select.gaps import filling_commands
 from harness.core.budgets import UNBUDGETED, format_budget
+from harness.core.commands import evade_key
+from harness.core.names import whole_name
 from harness.report.blocks import Block, Commands, Notes, Report, Table, WarningRow, Warnings
 from harness.report.wording.figures import counted
 from harness.report.wording.notes import notes_on_damage, notes_on_few_samples, notes_on_unused
@@ -19,7 +21,7 @@ def inventory_report(listing: Inventory, location: Location) -> Report:
     for model, held in listing.held.items():
         attacks = sorted(_held_cells(model, each) for each in held)
         attacks += [
-            [each.choice.selector + _seed_note(each.gap.spec.protocol.seed), "missing", ""]
+            [each.choice.selector + _keys_note(each.gap.spec.evade, each.gap.spec.protocol.seed), "missing", ""]
             for each in listing.lacking
             if each.gap.model is model
         ]
@@ -35,8 +37,11 @@ def inventory_report(listing: Inventory, location: Location) -> Report:
 def _held_cells(model: StoredModel, held: Held) -> list[str]:
     runs, budgets = held.runs, held.budgets
     attack = runs[0].attack
-    title = attack.full_label + ("" if runs[-1].dataset == model.spec.dataset else f" on {runs[-1].dataset}")
-    title += _seed_note(runs[0].protocol.seed) + (" (older version)" if held.is_older_version else "")
+    dataset = whole_name(runs[-1].dataset)
+    title = attack.full_label + ("" if dataset == model.spec.dataset else f" on {dataset}")
+    title += _keys_note(runs[-1].data.evade, runs[0].protocol.seed) + (
+        " (older version)" if held.is_older_version else ""
+    )
     answers = ", ".join(map(format_budget, budgets)) or "0"
     if attack.minimises and budgets and budgets[0] < UNBUDGETED:
         answers = f"{format_budget(budgets[0])} and up" if budgets[0] else "any"
@@ -44,13 +49,14 @@ def _held_cells(model: StoredModel, held: Held) -> list[str]:
     return [title, answers, ", ".join(dict.fromkeys(sizes))]
 
 
-def _seed_note(seed: int) -> str:
-    return f" (protocol.seed={seed})" if seed else ""
+def _keys_note(evade: Sequence[str], seed: int) -> str:
+    keys = " ".join(filter(None, [evade_key(evade), f"protocol.seed={seed}" if seed else ""]))
+    return f" ({keys})" if keys else ""
 
 
 def export_report(evidence: Evidence, exported: Mapping[Attacked, int], disagreements: Sequence[str]) -> Report:
     """`exported` holds how many examples each attack gave, and `disagreements` where those differ from the store."""
-    (name,) = evidence.names
+    (name,), words = evidence.names, evidence.words
     rows = [
         [
             each.column.choice.selector,
@@ -58,10 +64,10 @@ def export_report(evidence: Evidence, exported: Mapping[Attacked, int], disagree
         ]
         for each, count in exported.items()
     ]
-    caption = "Stored outcomes on the first samples of the order. A sample is broken if any repeat broke it."
+    caption = f"Stored outcomes on the first {words.samples} of the order. A sample is broken if any repeat broke it."
     if len(rows) > 1:
         caption += " It is exported once, from the first attack that did."
-    header = ["attack", "samples", "clean errors", "held", "unknown", "broken", "exported"]
+    header = ["attack", "samples", words.clean_errors, "held", "unknown", "broken", "exported"]
     blocks: list[Block] = [
         Table("Examples", header, rows, caption),
         Warnings([WarningRow(name, "", text) for text in disagreements]),

@@ -11,6 +11,7 @@ from harness.analysis.select.evidence import Column, Evidence
 from harness.analysis.select.gaps import name_list
 from harness.core.behaviour import NO_GRADIENTS, least_of_unequal
 from harness.core.budgets import UNBUDGETED
+from harness.core.commands import evade_key
 from harness.protocol.suggested_attacks import Purpose
 from harness.report.wording.figures import in_words
 from harness.stats.answers import unanswered
@@ -37,6 +38,10 @@ def notes_on_unused(evidence: Evidence) -> list[str]:
     if unused.datasets:
         others = ", ".join(unused.datasets)
         notes.append(f"This uses {evidence.data.name}. Also stored, and chosen by dataset=NAME: {others}.")
+    if unused.views:
+        own = evade_key(evidence.data.source.evade) or "the runs without evade"
+        others = " or ".join(view.key for view in unused.views)
+        notes.append(f"This uses {own}. Other runs on these samples are chosen by {others}.")
     if unused.seeds:
         others = ", ".join(map(str, unused.seeds))
         notes.append(f"This uses protocol.seed={evidence.seed}. Runs with protocol.seed={others} are left out.")

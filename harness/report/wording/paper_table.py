@@ -1,9 +1,12 @@
 """The report of a paper's table. It has no title, so that it can be pasted."""
 
-from harness.analysis.paper_table import Cell, PaperTable
-from harness.analysis.select.groups import short_key
+from harness.analysis.paper_table import Cell, Figures, PaperTable
+from harness.analysis.select.evidence import Evidence
+from harness.analysis.select.groups import ModelGroup, short_key
+from harness.core.names import whole_name
+from harness.core.words import capitalised, fine_percent
 from harness.report.blocks import Notes, Report, Table, Warnings
-from harness.report.wording.figures import WARNING_MARK, in_words, percent
+from harness.report.wording.figures import WARNING_MARK, in_words, percent, rate_bounds_text
 from harness.report.wording.notes import (
     notes_on_attack,
     notes_on_bounds,
@@ -12,6 +15,7 @@ from harness.report.wording.notes import (
     notes_on_gradients,
     notes_on_unused,
 )
+from harness.report.wording.operating_points import harmless_caption, threshold_text
 from harness.report.wording.warnings import warning_rows
 
 
@@ -23,19 +27,26 @@ def _table(table: PaperTable) -> Table:
     """The numbers of models and samples get a column and a line only where they differ."""
     counts_models = len({len(group.models) for group in table.groups}) > 1
     counts_samples = len({column.samples for column in table.columns}) > 1
-    names = [*map(short_key, table.keys), *(["models"] if counts_models else [])]
+    evidence = table.evidence
+    has_thresholds = bool(evidence.evaded) and any(model.behaviour.operating_point for model in evidence.models)
+    names = [
+        *map(short_key, table.keys),
+        *(["threshold"] if has_thresholds else []),
+        *(["models"] if counts_models else []),
+    ]
     lines = [[column.threat for column in table.columns]]
     lines += [[f"n = {column.samples}" for column in table.columns]] if counts_samples else []
     rows = [
         [
             *(" ".join(name.split()) for name in group.names),
+            *([_thresholds_text(group, evidence)] if has_thresholds else []),
             *([str(len(group.models))] if counts_models else []),
-            *(_cell_text(column.cells[index]) for column in table.columns),
+            *(_cell_text(column, column.cells[index]) for column in table.columns),
         ]
         for index, group in enumerate(table.groups)
     ]
     return Table(
-        "Clean and robust accuracy",
+        evidence.words.both,
         [*names, *(column.name for column in table.columns)],
         rows,
         " ".join(_caption(table, counts_models, counts_samples)),
@@ -51,7 +62,18 @@ def _table(table: PaperTable) -> Table:
     )
 
 
-def _cell_text(cell: Cell) -> str:
+def _thresholds_text(group: ModelGroup, evidence: Evidence) -> str:
+    """Seeds that are held to one rate each have a threshold of their own."""
+    texts = list(dict.fromkeys(threshold_text(model, evidence) for model in group.models))
+    rates = {model.spec.interface.false_positive_rate for model in group.models}
+    rate = rates.pop()
+    return f"for {100 * rate:g}%" if len(texts) > 1 and rate and not rates else ", ".join(texts)
+
+
+def _cell_text(column: Figures, cell: Cell) -> str:
+    if column.is_false_positive_rate:
+        text = rate_bounds_text(cell.bounds) + ("" if cell.sd is None else f" ± {fine_percent(cell.sd)}")
+        return f"{text} [{', '.join(map(fine_percent, cell.interval))}]" if cell.interval else text
     text = percent(cell.bounds) + ("" if cell.sd is None else f" ± {100 * cell.sd:.1f}")
     return f"{WARNING_MARK} {text}" if cell.in_doubt else text
 
@@ -59,7 +81,11 @@ def _cell_text(cell: Cell) -> str:
 def _caption(table: PaperTable, counts_models: bool, counts_samples: bool) -> list[str]:
     cells = [cell for column in table.columns for cell in column.cells]
     samples = "n" if counts_samples else table.columns[0].samples
-    sentences = [f"Accuracy in % on {samples} test samples of {table.evidence.data.name}, clean errors included."]
+    evidence, words = table.evidence, table.evidence.words
+    sentences = [
+        f"{capitalised(words.subject)} in % on {samples} test samples of {whole_name(evidence.data.name)}, "
+        f"{words.clean_errors} included.{harmless_caption(evidence)}"
+    ]
     if (most := max(len(group.models) for group in table.groups)) > 1:
         models = "each row's" if counts_models else most
         sentences.append(f"Mean ± standard deviation over {models} models.")
@@ -70,7 +96,7 @@ def _caption(table: PaperTable, counts_models: bool, counts_samples: bool) -> li
         sentences.append(f"The last columns count the samples that survive all the attacks of {pools}.")
     if table.weak_attacks:
         weak = in_words(table.weak_attacks)
-        sentences.append(f"The true accuracy is at most that under {weak}, and may be far lower.")
+        sentences.append(f"The true {words.figure} is at most that under {weak}, and may be far lower.")
     if any(cell.bounds[0] != cell.bounds[1] for cell in cells):
         sentences.append("A range gives the bounds on a mean where some outcomes are unknown.")
     if any(cell.in_doubt for cell in cells):

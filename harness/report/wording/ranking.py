@@ -32,6 +32,7 @@ from harness.report.wording.figures import (
     percent,
     points,
     ranks_text,
+    rate_text,
     success_text,
     threat_text,
 )
@@ -53,7 +54,7 @@ def success_bars(ranking: Ranking) -> Bars:
     """The figures that the verdict tests, from the most robust, with failed tries as successes."""
     grouping = ranking.grouping
     warned = {model.name for model in ranking.models if model.in_doubt}
-    bars, rows = [], []
+    bars, rows, rates = [], [], _false_positive_rates(ranking)
     contenders: Sequence[GroupRow | ModelRow] = grouping.groups if grouping else ranking.models
     rated = [(row.mean_success_rate.bounds, row) for row in contenders if row.mean_success_rate]
     for bounds, row in sorted(rated, key=lambda pair: pair[0][1]):
@@ -61,21 +62,37 @@ def success_bars(ranking: Ranking) -> Bars:
         in_doubt = warned.intersection(row.members if isinstance(row, GroupRow) else [row.name])
         text, ranks = f"{f'{WARNING_MARK} ' if in_doubt else ''}{percent(bounds)}%", ranks_text(row.possible_ranks)
         remark = f"rank {ranks}" if row.possible_ranks else ""
+        if row.name in rates:
+            remark = ", ".join(filter(None, [remark, f"false-positive rate {rates[row.name]}"]))
         bars.append(Bar(name, bounds[0], bounds, text, remark, row.name in ranking.verdict.leaders))
-        rows.append([name, text, ranks])
+        rows.append([name, text, ranks, *([rates[row.name]] if rates else [])])
     caption = "The success rate, as a mean over the attacks."
     if isinstance(ranking, StoredRanking):
         seeds = " and each group's seeds" if grouping else ""
-        caption = f"The share of samples that any attack within a budget broke, as a mean over the budgets{seeds}."
-    caption += " Lower is more robust."
+        words = ranking.words
+        caption = f"The share of {words.samples} that {words.lost}, as a mean over the budgets{seeds}."
+    caption += (
+        " Lower is more robust, but only at a false-positive rate that is no higher."
+        if rates
+        else " Lower is more robust."
+    )
     if any(bar.remark for bar in bars):
         caption += " The possible ranks are those that the evidence leaves open."
     if any(low < high for (low, high), _ in rated):
         caption += " A rate is a range where an attack could not run on some samples."
     if warned:
         caption += f" {WARNING_MARK} marks a rate that may be too low, because of a warning."
-    table = Table("Mean success", [subject(ranking), *STANDING_HEADER], rows, caption, level=Level.DETAIL)
+    header = [subject(ranking), *STANDING_HEADER, *(["false-positive rate"] if rates else [])]
+    table = Table("Mean success", header, rows, caption, level=Level.DETAIL)
     return Bars(bars, caption, "mean success rate", table=table)
+
+
+def _false_positive_rates(ranking: Ranking) -> dict[str, str]:
+    """Return those of the groups, or else of the models, by name. Empty without `evade`."""
+    points = ranking.sections.operating_points if isinstance(ranking, StoredRanking) else []
+    if points and ranking.grouping:
+        return {group.name: rate_text(group.false_positive_rate, "%") for group in ranking.grouping.groups}
+    return {row.model: rate_text(row.false_positive_rate, "%") for row in points}
 
 
 def r_dots(ranking: Ranking) -> Bars:
@@ -108,8 +125,10 @@ def ranking_table(ranking: Ranking) -> Table:
     if any(model.has_warnings for model in ranking.models):
         caption += f"  {WARNING_MARK} in doubt: see the warnings"
     headings = [_flagged(heading(attack), attack.flags) for attack in attacks]
+    if ranking.words.evaded:
+        caption = f"R takes no account of false positives, nor of the samples that some model misses. {caption}"
     table = Table("Ranking", header + headings, rows, caption, text_columns=2, break_before=len(header))
-    return table if ranking.grouping else _as_main(table, ranking)
+    return table if ranking.grouping or ranking.words.evaded else _as_main(table, ranking)
 
 
 def heatmap(ranking: Ranking) -> Heatmap:
@@ -137,8 +156,9 @@ def difference_table(ranking: Ranking) -> Table:
 
 def group_table(ranking: StoredRanking, grouping: Grouping) -> Table:
     """The default attack is shown by the accuracy that it leaves, and the attacks of R by their success rates."""
+    words, rates = ranking.words, _false_positive_rates(ranking)
     defaults = {threat_text(attack): attack for attack in ranking.attacks if attack.record.kind == DEFAULT_ATTACK}
-    threats = [threat for threat in grouping.groups[0].robust_accuracy if threat in defaults]
+    threats = [threat for threat in grouping.groups[0].robust_accuracy if threat in defaults or words.evaded]
     upper_bounds = {(row.model, row.threat) for row in ranking.sections.worst_case if not row.is_worst_case}
     attacks = [attack for attack in ranking.attacks if Flag.IN_VERDICT not in attack.flags]
     # One attack can be in the comparison at several budgets, with the same distances.
@@ -156,17 +176,21 @@ def group_table(ranking: StoredRanking, grouping: Grouping) -> Table:
             cells.append(
                 prefix + _group_figure(group.robust_accuracy_bounds[threat], group.robust_accuracy_std[threat])
             )
+        cells += [rates[group.name]] if rates else []
         for attack in attacks:
             cells.append(_group_figure(group.success_rate_bounds[attack.label], group.success_rate_std[attack.label]))
         for label in minimising.values():
             cells.append(_with_spread(group.median_perturbation[label], group.median_perturbation_std[label], ".3g"))
         rows.append(cells)
     header = [grouping.key, "models", "R", "interval of R", *STANDING_HEADER]
-    headings = [f"robust accuracy {heading(defaults[threat])}" for threat in threats]
+    headings = [f"{words.robust} {heading(defaults[threat]) if threat in defaults else threat}" for threat in threats]
+    headings += ["false-positive rate"] if rates else []
     headings += [*map(heading, attacks), *(f"{title}, median distance" for title in minimising)]
     caption = "Lower is more robust. The attacks' success rates and R are the mean ± standard deviation over a group."
     if threats:
-        caption = "Higher accuracy is more robust, and so are a lower R and success rate. ± is the standard deviation."
+        caption = (
+            f"Higher {words.figure} is more robust, and so are a lower R and success rate. ± is the standard deviation."
+        )
     return _as_main(Table(f"By {grouping.key}", header + headings, rows, caption, break_before=len(header)), ranking)
 
 

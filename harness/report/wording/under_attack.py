@@ -5,14 +5,15 @@ from harness.analysis.sections.changes import ChangeRow, successes
 from harness.analysis.sections.metrics import CurveRow, MetricRow
 from harness.core.budgets import UNBUDGETED, norm_name
 from harness.core.dataset import class_name
+from harness.core.words import capitalised
 from harness.protocol.display import MARKS_CAPTION
 from harness.report.blocks import Chart, Level, Panel, RateLine, Table
 from harness.report.wording.figures import (
     MISSING,
-    OVER_REPEATS,
     at_most,
     estimate_text,
     heading,
+    over_repeats,
     percent,
     points,
     success_text,
@@ -21,6 +22,7 @@ from harness.report.wording.figures import (
     warning_mark,
 )
 from harness.report.wording.notes import worst_case_advice
+from harness.report.wording.operating_points import harmless_caption, operating_point_columns
 from harness.stats.estimates import Estimate, NoEstimate, bounds_text
 
 FEATURES_NAMED = 5
@@ -29,30 +31,35 @@ SECONDS_PER_UNIT = {"days": 86400, "h": 3600, "min": 60}
 
 
 def worst_case_table(ranking: StoredRanking) -> Table:
-    cases, samples = ranking.sections.worst_case, ranking.evidence.prefix
+    """Under `evade`, this is the table that the verdict is about."""
+    cases, samples, words = ranking.sections.worst_case, ranking.evidence.prefix, ranking.words
     by_threat: dict[str, dict[str, str]] = {}
     for row in cases:
         mark = warning_mark(ranking.model_by_name[row.model], row.attacks)
         by_threat.setdefault(row.threat, {})[row.model] = (
             mark + at_most(row.is_worst_case) + estimate_text(row.robust_accuracy)
         )
+    columns = by_threat | operating_point_columns(ranking)
     rows = [
-        [model.name, estimate_text(model.clean_accuracy), *(cells[model.name] for cells in by_threat.values())]
+        [model.name, estimate_text(model.clean_accuracy), *(cells[model.name] for cells in columns.values())]
         for model in ranking.models
     ]
-    caption = f"In %, on the first {samples} samples, clean errors included."
+    caption = f"In %, on the first {samples} {words.samples}, {words.clean_errors} included."
     if by_threat:
         caption += " A sample counts only if no repeat of any attack of that norm and budget broke it."
     if any(row.samples < samples for row in cases):
         caption += " Those that no attack could change are left out."
-    title = "Clean and worst-case accuracy"
+    caption += harmless_caption(ranking.evidence)
+    title = f"Clean and worst-case {words.subject}"
     if not all(row.is_worst_case for row in cases):
-        title = "Clean and robust accuracy"
+        title = words.both
         caption += f' "At most" marks a figure that a stronger attack may lower. {worst_case_advice(ranking.pools)}'
-    return Table(title, ["model", "clean", *by_threat], rows, caption.rstrip(), model_column=0)
+    level = Level.MAIN if words.evaded and not ranking.grouping else Level.SUMMARY
+    return Table(title, ["model", "clean", *columns], rows, caption.rstrip(), model_column=0, level=level)
 
 
 def proof_table(ranking: StoredRanking) -> Table:
+    figure = ranking.words.figure
     rows = [
         [
             row.model,
@@ -62,8 +69,8 @@ def proof_table(ranking: StoredRanking) -> Table:
         ]
         for row in ranking.sections.proofs
     ]
-    header = ["model", "threat", "proved safe", "broken", "unknown", "proved accuracy", "unbroken accuracy"]
-    caption = "Accuracies in %. No attack can take a model below the proved one. The unbroken one counts unknowns too."
+    header = ["model", "threat", "proved safe", "broken", "unknown", f"proved {figure}", f"unbroken {figure}"]
+    caption = f"In %. No attack can take a model below the proved {figure}. The unbroken one counts unknowns too."
     return Table("Proofs", header, rows, caption, text_columns=2, model_column=0)
 
 
@@ -77,7 +84,8 @@ def cost_table(ranking: StoredRanking) -> Table:
         times = [_time_text(row.train_seconds, "s"), _time_text(row.latency_ms, "ms")]
         rows.append([*cells, points(row.clean_accuracy_change_bounds), *times])
     caption = (
-        f"Accuracy changes in points. Latency is per {ranking.evidence.domain.sample_name} in a batch. "
+        f"{capitalised(ranking.words.subject)} changes in points. "
+        f"Latency is per {ranking.evidence.domain.sample_name} in a batch. "
         "Times were taken when each model was stored, not side by side, so they compare only roughly."
     )
     header = ["model", "against", *attacks, "clean", "training", "latency"]
@@ -92,6 +100,7 @@ def at_chosen_budgets(ranking: StoredRanking) -> list[MetricRow]:
 
 
 def metric_table(ranking: StoredRanking) -> Table:
+    words = ranking.words
     curves = {(row.model, row.attack): row for row in ranking.sections.curves}
     rows = []
     for row in at_chosen_budgets(ranking):
@@ -107,10 +116,15 @@ def metric_table(ranking: StoredRanking) -> Table:
                 f"{worst_class}: {value_text(row.worst_class_robust_accuracy)}",
             ]
         )
-    header = ["attack", "model", "robust accuracy", "gap", "plain success", "conditional success"]
+    header = ["attack", "model", words.robust, "gap", "plain success", "conditional success"]
     header += ["curve area", "median distance", "worst class"]
-    caption = "In %, except the distance. Plain success counts clean errors; conditional success leaves them out."
-    return Table("Per attack", header, rows, f"{caption} {OVER_REPEATS}", text_columns=2, level=Level.DETAIL)
+    caption = (
+        f"In %, except the distance. Plain success counts {words.clean_errors}; conditional success leaves them out."
+    )
+    if words.evaded:
+        # There is only one class.
+        header, *rows = (cells[:-1] for cells in (header, *rows))
+    return Table("Per attack", header, rows, f"{caption} {over_repeats(words)}", text_columns=2, level=Level.DETAIL)
 
 
 def robust_accuracy_text(row: MetricRow) -> str:
@@ -119,7 +133,7 @@ def robust_accuracy_text(row: MetricRow) -> str:
 
 def class_table(ranking: StoredRanking) -> Table:
     cells: dict[tuple[str, str], list[str]] = {}
-    for row in ranking.sections.classes:
+    for row in () if ranking.evidence.evaded else ranking.sections.classes:
         cells.setdefault((row.attack, row.model), []).append(value_text(row.robust_accuracy))
     rows = [[_heading(ranking, attack), model, *values] for (attack, model), values in cells.items()]
     classes = {row.label: f"{row.class_name} (n={row.samples})" for row in ranking.sections.classes}
@@ -140,7 +154,7 @@ def curve_chart(ranking: StoredRanking) -> Chart:
     caption = (
         "A sample broken at a smaller budget counts as broken. Dots are measured; the dotted line is the chosen budget."
     )
-    return Chart("Robustness curves", caption, "robust accuracy", panels, height=3.1)
+    return Chart("Robustness curves", caption, ranking.words.robust, panels, height=3.1)
 
 
 def curve_table(ranking: StoredRanking) -> Table:
@@ -156,7 +170,7 @@ def curve_table(ranking: StoredRanking) -> Table:
         for _, row in sorted(by_budget.items())
     ]
     caption = "In %. A sample counts if no attack broke it at that budget or below."
-    return Table("Curves", ["budget", "robust accuracy"], rows, caption)
+    return Table("Curves", ["budget", ranking.words.robust], rows, caption)
 
 
 def query_table(ranking: StoredRanking) -> Table:
@@ -205,7 +219,7 @@ def monitoring_tables(ranking: StoredRanking) -> list[Table]:
         [row.model, f"{row.flagged:,} of {row.samples:,}", _fine_text(row.false_alarm_rate)]
         for row in ranking.sections.false_alarms
     ]
-    caption = "The test data arrives in one history. Clean accuracy does not count these refusals."
+    caption = f"The test data arrives in one history. {capitalised(ranking.words.clean)} does not count these refusals."
     return [
         under_attack,
         Table("False alarms", ["model", "clean samples flagged", "%"], false_alarms, caption, model_column=0),

@@ -13,8 +13,10 @@ from harness.analysis.rank.pairwise import ROUNDING, Misorder, PairwiseTests
 from harness.analysis.rank.success import Threats
 from harness.analysis.rank.verdict import Contrast, Verdict
 from harness.analysis.select.groups import short_key
+from harness.core.words import Words
 from harness.protocol.suggested_attacks import Purpose
-from harness.report.wording.figures import counted, in_words, percent
+from harness.report.wording.false_positives import recalls_text, unequal_rates_text, withheld_text
+from harness.report.wording.figures import at_most, counted, in_words, percent
 from harness.report.wording.notes import strongest_advice
 from harness.stats.estimates import bounds_text
 
@@ -34,7 +36,7 @@ def verdict_text(ranking: Ranking) -> str:
     pairwise = ranking.verdict.pairwise
     if pairwise is None:
         return "Whether this ranking is real cannot be told without the sample size. Add protocol.samples=N."
-    opening = [_first_place(pairwise, "The ranking is not established"), _extent_among_models(pairwise)]
+    opening = [_first_place(pairwise, "The ranking is not established", ranking.words), _extent_among_models(pairwise)]
     return _with_reservations(opening, ranking, pairwise)
 
 
@@ -63,6 +65,8 @@ def effect_sentence(row: EffectRow, grouping: Grouping) -> str:
     measured = f"{effect} ({low:+.1f} to {high:+.1f}, {design})."
     if row.differs:
         more_robust = first if high < 0 else second
+        if grouping.may_flag_more(row):
+            return f"{measured} The false positives of {more_robust} could explain that."
         if grouping.is_unequal(row):
             return f"{measured} The attack saw less of {more_robust}, which could explain that."
         return f"{measured} The groups differ by more than their seeds do: {more_robust} is more robust to this attack."
@@ -86,14 +90,16 @@ def _on_groups(ranking: Ranking, grouping: Grouping) -> str:
     if untested := [names[name] for name in names if name not in grouping.pairwise.names]:
         opening.append(f"One seed supports no claim about {in_words(untested)}, so this is about the other groups.")
     opening += [_key_alone(one_key, found, grouping) for one_key, found in ranking.verdict.contrasts.items()]
-    opening.append(_first_place(spoken, f"These seeds cannot tell which {key} is more robust overall"))
+    opening.append(_first_place(spoken, f"These seeds cannot tell which {key} is more robust overall", ranking.words))
     return _with_reservations([*opening, _extent_among_groups(spoken)], ranking, spoken)
 
 
 def _with_reservations(opening: Sequence[str], ranking: Ranking, pairwise: PairwiseTests) -> str:
     """`pairwise` is that of the verdict, with the names that sentences use."""
-    sentences = [*opening, _unequal_access(pairwise), _clean_errors(ranking.verdict, pairwise), *_trade_offs(pairwise)]
-    sentences += [_misorder(pairwise, misorder) for misorder in pairwise.misorders]
+    sentences = [*opening, unequal_rates_text(pairwise), _unequal_access(pairwise)]
+    sentences += [_clean_errors(ranking.verdict, pairwise), *_trade_offs(pairwise)]
+    # Under `evade`, R is on other samples than the verdict, and its table says so.
+    sentences += [_misorder(pairwise, misorder) for misorder in pairwise.misorders if not ranking.words.evaded]
     text = " ".join(filter(None, [*sentences, _what_would_settle(ranking, pairwise)]))
     if warned := sum(model.in_doubt for model in ranking.models):
         caveat = f"Masking checks put rates of {warned} of the {len(ranking.models)} models in doubt; see the warnings."
@@ -117,21 +123,26 @@ def _key_alone(key: str, found: Contrast, grouping: Grouping) -> str:
     return ""
 
 
-def _first_place(pairwise: PairwiseTests, if_none_ordered: str) -> str:
+def _first_place(pairwise: PairwiseTests, if_none_ordered: str, words: Words) -> str:
     leaders = pairwise.leaders
     if len(leaders) == 1:
-        return _winner(pairwise, leaders[0])
+        return _winner(pairwise, leaders[0], words)
+    if pairwise.withheld_pairs:
+        return withheld_text(pairwise, words)
     names = in_words(pairwise.leader_names)
-    rates = percent((pairwise.mean_low[leaders].min(), pairwise.mean_high[leaders].max()))
+    low, high = pairwise.mean_low[leaders].min(), pairwise.mean_high[leaders].max()
+    figure, rates = "mean success rate under attack", percent((low, high))
+    if words.evaded:
+        figure, rates = words.robust, at_most(not pairwise.threats.is_weak) + percent((1 - high, 1 - low))
     widest = min(1.0, pairwise.order.bounds[np.ix_(leaders, leaders)].max())
     tie = (
-        f"{names} tie for first. Their mean success rate under attack is {rates}%, "
+        f"{names} tie for first. Their {figure} is {rates}%, "
         f"and differences of up to {_points(widest)} points remain possible."
     )
     return tie if pairwise.order.better.any() else f"{if_none_ordered}: {tie}"
 
 
-def _winner(pairwise: PairwiseTests, winner: int) -> str:
+def _winner(pairwise: PairwiseTests, winner: int, words: Words) -> str:
     low, high = pairwise.mean_low, pairwise.mean_high
     runner_up = min((index for index in pairwise.ranked if index != winner), key=lambda index: low[index])
     rate = percent((low[winner], high[winner]))
@@ -139,11 +150,13 @@ def _winner(pairwise: PairwiseTests, winner: int) -> str:
     is_exact = (pairwise.low == pairwise.high)[:, [winner, runner_up]].all()
     lead = _points(pairwise.lead) if is_exact else f"at least {_points(pairwise.lead)}"
     terms = " at equal access" if pairwise.lead < low[runner_up] - high[winner] - ROUNDING else ""
-    return (
-        f"{pairwise.names[winner]} is the most robust, with a lead of {lead} points{terms}. "
+    figures = (
         f"{_attacks_break(pairwise.threats)} {rate}% of its samples, "
         f"against {other_rate}% for {pairwise.names[runner_up]}."
     )
+    if words.evaded:
+        figures = recalls_text(pairwise, winner, runner_up, words)
+    return f"{pairwise.names[winner]} is the most robust, with a lead of {lead} points{terms}. {figures}"
 
 
 def _attacks_break(threats: Threats) -> str:
@@ -229,8 +242,8 @@ def _misorder(pairwise: PairwiseTests, misorder: Misorder) -> str:
 
 
 def _what_would_settle(ranking: Ranking, pairwise: PairwiseTests) -> str:
-    used, available = ranking.samples or 0, ranking.verdict.samples_available
-    if len(pairwise.leaders) == 1:
+    used, available = ranking.verdict.samples or ranking.samples or 0, ranking.verdict.samples_available
+    if len(pairwise.leaders) == 1 or pairwise.withheld_pairs:
         return ""
     if ranking.verdict.leaders_are_one_model:
         return "Those that tie are one model under several names, so there is nothing to settle."
@@ -247,7 +260,7 @@ def _what_would_settle(ranking: Ranking, pairwise: PairwiseTests) -> str:
 
 
 def _without_a_gap_to_show(ranking: Ranking, pairwise: PairwiseTests) -> str:
-    used, available = ranking.samples or 0, ranking.verdict.samples_available
+    used, available = ranking.verdict.samples or ranking.samples or 0, ranking.verdict.samples_available
     if ranking.grouping and pairwise.lead > ROUNDING:
         seeds = min(map(ranking.grouping.seeds.count, ranking.verdict.leaders))
         return f"{SMALL_NUMBERS.get(seeds, seeds)} seeds are too few to order the groups that tie, so train more seeds."

@@ -10,6 +10,7 @@ from typing import Any
 from harness.core.errors import HarnessError, suggest
 from harness.core.hashing import digest
 from harness.core.visible import visible
+from harness.core.words import fine_percent
 from harness.store.base import Store
 from harness.store.runs import DESCRIPTION_TAG, GROUP_TAG, MAX_TAG_LENGTH, NewRun
 
@@ -90,10 +91,13 @@ def _whole_run(store: Store, kind: str, identity: str) -> str | None:
 def describe_comparison(document: Mapping[str, Any], run_link: Callable[[str], str]) -> str:
     """The verdict, and a line for each model. Links give way where they would crowd out a model."""
     is_ranked = bool(document["attacks"])
+    rates = {row["model"]: row["false_positive_rate"] for row in document.get("operating_points", ())}
     plain, linked, with_sources = [], [], []
     for model in document["models"]:
         name = _text(model["name"])
         rank, indicator = (f"Rank {model['rank']}: ", f", R = {_indicator(model)}") if is_ranked else ("", "")
+        if (rate := rates.get(model["name"])) is not None:
+            rank, indicator = "", f"{indicator}, false-positive rate {fine_percent(rate)}%"
         plain.append(f"- {rank}{name}{indicator}")
         linked.append(f"- {rank}[{name}]({run_link(model['run_id'])}){indicator}")
         sources = [f"[{_text(label)}]({run_link(run_id)})" for label, ids in model["runs"].items() for run_id in ids]

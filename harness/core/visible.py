@@ -1,21 +1,16 @@
 """Users' text with a code in place of each character that could act on a terminal, hide, or reorder a line."""
 
-import re
-import unicodedata
+import regex
 
-# Control and format characters, halves of surrogate pairs, and the separators of lines and paragraphs.
-UNSEEN_CATEGORIES = ("Cc", "Cf", "Cs", "Zl", "Zp")
+# Control and format characters, halves of surrogate pairs, the separators of lines and paragraphs, and the marks and
+# fillers that are drawn as nothing.
+UNSEEN = regex.compile(r"[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]")
 # Persian, the scripts of India and emoji are spelt with these.
-JOINERS = "\u200c\u200d"
+JOINERS = "\u200c\u200d\ufe0f"
 
 
 def visible(text: str, keep: str = f"\n\t{JOINERS}") -> str:
-    def shown(found: re.Match[str]) -> str:
-        character = found[0]
-        is_unseen = character not in keep and unicodedata.category(character) in UNSEEN_CATEGORIES
-        return f"⟨U+{ord(character):04X}⟩" if is_unseen else character
-
-    return re.sub(r"[^ -~]", shown, text)
+    return UNSEEN.sub(lambda found: found[0] if found[0] in keep else f"⟨U+{ord(found[0]):04X}⟩", text)
 
 
 def visible_line(text: str) -> str:

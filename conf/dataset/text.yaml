@@ -11,7 +11,7 @@ split_by: null  # a column, each of whose values makes a dataset of its own
 subset: null  # only this one of those values
 encoder: null  # to measure similarity: a folder, or a name on the hub such as sentence-transformers/all-MiniLM-L6-v2
 samples: 200
-budgets: {characters: 3, deepwordbug: 30, words: 0.25}
+budgets: {characters: 3, deepwordbug: 30, words: 0.25, disguise: 3, append: 8}
 training: {epochs: 1, batch_size: 1, lr: 1, weight_decay: 0.0, shift: 0, flip: false}  # recipes refer to these two
 hardening: {pgd_eps: 0, noise: 0}
 grid: [0.333333333333, 0.666666666667, 1, 2]

@@ -4,4 +4,6 @@ protocol:
 hydra:
   sweeper:
     params:
-      attack: strongest,characters,deepwordbug,synonyms,corruption
+      attack: >-
+        strongest,characters,deepwordbug,synonyms,append,disguise,
+        disguise:kinds=lookalike,disguise:kinds=invisible,disguise:kinds=leet,disguise:kinds=spacing,corruption

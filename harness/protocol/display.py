@@ -63,6 +63,8 @@ class Display(ABC):
     examples_suffix: ClassVar[str]
     # By the name of each measure that `measured` gives: what a reader must know of it, if anything.
     measures: ClassVar[Mapping[str, str]] = {}
+    # By the norm of a threat whose changes are of several kinds: those among which `attack.kinds` chooses.
+    kinds: ClassVar[Mapping[str, Sequence[str]]] = {}
 
     def measured(self, examples: Sequence[Example], source: DataSource) -> tuple[list[Example], list[str]]:
         """Return the examples with the measures of their changes, and notes on what could not be measured."""
@@ -70,6 +72,10 @@ class Display(ABC):
 
     def changed_features(self, example: Example) -> list[str]:
         """Return the names of the changed features, in a domain whose features have any."""
+        return []
+
+    def sufficient_kinds(self, example: Example) -> list[str]:
+        """Return those of `kinds` that make all of the example's changes by themselves."""
         return []
 
     @abstractmethod

@@ -9,8 +9,10 @@ from harness.core.source import DataSource
 from harness.domains.marked_display import MarkedDisplay
 from harness.domains.text import batches
 from harness.domains.text.example_diff import difference
+from harness.domains.text.language.disguises import KINDS
 from harness.domains.text.language.segments import character_edits, words_changed
 from harness.domains.text.settings import TextSource
+from harness.domains.text.threats import Disguises
 from harness.protocol.display import Span
 
 NO_ENCODER = "none"
@@ -19,14 +21,16 @@ MEASURES = {
     "words_changed": "",
     "similarity": "A high similarity does not show that a text kept its label: read the examples.",
 }
+KINDS_BY_NORM = {"disguise": KINDS}
 
 
 class TextDisplay(MarkedDisplay):
     value_name = "character"
     units = "each text, or each pair as a whole"
     audit = "text_audit"
-    out_of_scope = "Attacks that add sentences, rephrase or use look-alike characters"
+    out_of_scope = "Attacks that rephrase, add whole sentences or give a language model instructions"
     measures = MEASURES
+    kinds = KINDS_BY_NORM
 
     def measured(self, examples: Sequence[Example], source: DataSource) -> tuple[list[Example], list[str]]:
         clean = [batches.as_text(example.clean) for example in examples]
@@ -47,6 +51,10 @@ class TextDisplay(MarkedDisplay):
                 notes.append(f"Similarity is not measured. {error}")
         rows = [{name: values[index] for name, values in columns.items()} for index in range(len(examples))]
         return [replace(example, measures=row) for example, row in zip(examples, rows, strict=True)], notes
+
+    def sufficient_kinds(self, example: Example) -> list[str]:
+        clean, changed = batches.as_text(example.clean), batches.as_text(example.adversarial)
+        return [kind for kind in KINDS if Disguises("disguise", (kind,)).distance(clean, changed) <= example.budget]
 
     def lines(self, example: Example) -> list[list[Span]]:
         return list(map(difference, batches.as_text(example.clean), batches.as_text(example.adversarial)))

@@ -1,10 +1,12 @@
 """The domain of texts. torch is imported on use, since comparisons need none."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.core.budgets import Measure
 from harness.core.dataset import Dataset, Split
 from harness.core.errors import HarnessError
 from harness.core.source import DataSource
@@ -13,8 +15,9 @@ from harness.domains.text.corruptions.noise import NOISES, noisy_split
 from harness.domains.text.display import TextDisplay
 from harness.domains.text.opening import TextOpener
 from harness.domains.text.suggested_attacks import BLACK_BOX_ATTACKS, SUGGESTED_ATTACKS
-from harness.domains.text.threats import THREATS
+from harness.domains.text.threats import THREATS, AppendedWords
 from harness.protocol.domain import Corruptions, Domain
+from harness.protocol.threat import Threat
 
 if TYPE_CHECKING:
     import torch
@@ -41,6 +44,16 @@ class Texts(Domain):
     # Texts are small and attacks on them slow, so an export should not have to attack again.
     examples_kept = 2000
     most_tested = 1000
+
+    def __init__(self, class_names: tuple[str, ...] = ()) -> None:
+        self.class_names = class_names
+
+    def bound_to(self, dataset: Dataset) -> Domain:
+        return Texts(dataset.class_names)
+
+    def threat(self, norm: Measure) -> Threat:
+        threat = super().threat(norm)
+        return replace(threat, class_names=self.class_names) if isinstance(threat, AppendedWords) else threat
 
     @property
     def adapter(self) -> "Adapter":

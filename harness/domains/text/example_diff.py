@@ -1,5 +1,8 @@
 """The difference between two texts, as spans that are kept, removed and added."""
 
+from collections import Counter
+
+from harness.domains.text.language.lookalikes import lookalikes
 from harness.domains.text.language.segments import characters, differences, split_words
 from harness.protocol.display import Span
 
@@ -14,14 +17,22 @@ def difference(before: str, after: str) -> list[Span]:
     spans = []
     kept_from = 0
     for old_start, old_end, new_start, new_end in differences(old, new):
+        removed, added = "".join(old[old_start:old_end]), "".join(new[new_start:new_end])
         spans += [
             Span("kept", _shortened("".join(old[kept_from:old_start]))),
-            Span("removed", "".join(old[old_start:old_end])),
-            Span("added", "".join(new[new_start:new_end])),
+            Span("removed", removed),
+            Span("added", _with_lookalikes_marked(removed, added)),
         ]
         kept_from = old_end
     spans.append(Span("kept", _shortened("".join(old[kept_from:]))))
     return [span for span in spans if span.text]
+
+
+def _with_lookalikes_marked(removed: str, added: str) -> str:
+    """Put its code beside each new letter that could pass for a removed one, or the two would seem the same."""
+    disguises = {other for letter in set(removed) for other in lookalikes(letter)}
+    new = Counter(added) - Counter(removed)
+    return "".join(f"⟨{each} U+{ord(each):04X}⟩" if each in disguises and each in new else each for each in added)
 
 
 def _pieces(string: str) -> list[str]:

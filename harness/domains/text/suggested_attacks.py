@@ -5,7 +5,7 @@ from harness.core.roles import Role
 from harness.protocol.suggested_attacks import Purpose, SuggestedAttack
 
 SUGGESTED_ATTACKS = {
-    Purpose.STRONGEST: SuggestedAttack("strongest", ("characters", "words")),
+    Purpose.STRONGEST: SuggestedAttack("strongest", ("characters", "words", "disguise", "append")),
     Purpose.CORRUPTION: SuggestedAttack("corruption", role=Role.CORRUPTION, example="corruption.typos@3"),
     Purpose.PARAPHRASE: SuggestedAttack("paraphrases", role=Role.PARAPHRASE, settings={"path": "FILE"}),
     Purpose.SHIFT: SuggestedAttack("clean", role=Role.CLEAN),

@@ -3,18 +3,22 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, get_args
 
 from harness.core.budgets import UNBUDGETED, Measure, Norm
-from harness.core.dataset import Shape
+from harness.core.dataset import Shape, Split
 from harness.core.errors import HarnessError
 from harness.domains.text.batches import Text, decode
+from harness.domains.text.language.disguises import KINDS, Kind, disguised_characters
+from harness.domains.text.language.padding import harmless_words
 from harness.domains.text.language.segments import character_edits, count_words, split_words
 from harness.protocol.threat import DistanceThreat, FixedChanges, Severity, Threat
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+    from harness.protocol.goal import Goal
 
 
 @dataclass(frozen=True)
@@ -35,8 +39,7 @@ class CharacterEdits(TextThreat):
         return character_edits(clean, changed)
 
     def require_budget(self, budget: float, title: str, shape: Shape | None = None) -> None:
-        if budget < UNBUDGETED and budget % 1:
-            raise HarnessError(f"The budget of {title} counts edits of characters. Use a whole number, not {budget:g}.")
+        _require_whole(budget, title, "edits of characters")
 
     def in_words(self, budget: float) -> str:
         characters = "character" if budget == 1 else "characters"
@@ -66,18 +69,85 @@ class WordSwaps(TextThreat):
 
 
 @dataclass(frozen=True)
+class Disguises(TextThreat):
+    """The number of characters that are replaced or inserted by the rule of one of the kinds. All else must stay."""
+
+    kinds: tuple[Kind, ...] = KINDS
+
+    def distance(self, clean: Text, changed: Text) -> float:
+        return sum(disguised_characters(*parts, self.kinds) for parts in zip(clean, changed, strict=True))
+
+    def require_budget(self, budget: float, title: str, shape: Shape | None = None) -> None:
+        _require_whole(budget, title, "disguised characters")
+
+    def in_words(self, budget: float) -> str:
+        characters = "character" if budget == 1 else "characters"
+        return f"If an attacker may disguise {budget:g} {characters} of each text so that it still reads the same"
+
+
+@dataclass(frozen=True)
+class AppendedWords(TextThreat):
+    """The number of words after the untouched text, each with a space before it. All must be `harmless_words`."""
+
+    class_names: tuple[str, ...] = field(default=(), compare=False)
+    goal: "Goal | None" = field(default=None, compare=False)
+    split: Split | None = field(default=None, compare=False)
+
+    def for_rows(self, goal: "Goal", split: Split | None) -> Threat:
+        return replace(self, goal=goal, split=split)
+
+    def distance(self, clean: Text, changed: Text) -> float:
+        """This leaves open which words they are, since that depends on the row."""
+        words = _appended(clean, changed)
+        return math.inf if words is None else len(words)
+
+    def sizes(self, originals: "Tensor", change: "Tensor", budget: float) -> "Tensor":
+        assert self.goal is not None and self.split is not None
+        distinct, positions = self.goal.distinct()
+        allowed = [harmless_words(self.split, goal, self.class_names) for goal in distinct.split(1)]
+        sizes = []
+        for clean, changed, position in zip(decode(originals), decode(change), positions, strict=True):
+            words = _appended(clean, changed)
+            sizes.append(math.inf if words is None or set(words) - allowed[position].keys() else len(words))
+        return change.new_tensor(sizes)
+
+    def require_budget(self, budget: float, title: str, shape: Shape | None = None) -> None:
+        _require_whole(budget, title, "words")
+
+    def in_words(self, budget: float) -> str:
+        words = "word" if budget == 1 else "words"
+        return f"If an attacker may add {budget:g} {words} from the texts of another class after each text"
+
+
+@dataclass(frozen=True)
 class Paraphrasing(FixedChanges):
     def require_budget(self, budget: float, title: str, shape: Shape | None = None) -> None:
-        if budget < UNBUDGETED and budget % 1:
-            raise HarnessError(f"The budget of {title} counts paraphrases. Use a whole number, not {budget:g}.")
+        _require_whole(budget, title, "paraphrases")
 
     def in_words(self, budget: float) -> str:
         return f"If each text may be replaced by any of {budget:g} paraphrases"
 
 
+def _require_whole(budget: float, title: str, counted: str) -> None:
+    if budget < UNBUDGETED and budget % 1:
+        raise HarnessError(f"The budget of {title} counts {counted}. Use a whole number, not {budget:g}.")
+
+
+def _appended(clean: Text, changed: Text) -> list[str] | None:
+    """Return the words after the parts of the clean text. None if anything else has changed."""
+    words = []
+    for before, after in zip(clean, changed, strict=True):
+        if after != before and not after.startswith(f"{before} "):
+            return None
+        words += after[len(before) :].split(" ")[1:]
+    return words
+
+
 THREATS: dict[Measure, Callable[[Measure], Threat]] = {
     "characters": CharacterEdits,
     "words": WordSwaps,
+    "disguise": Disguises,
+    "append": AppendedWords,
     "paraphrases": Paraphrasing,
     "severity": Severity,
     # An evaluation that changes nothing may name any norm.

@@ -43,6 +43,7 @@ BEYOND_IMAGES = {
     **{f"attack={kind}": domain for kind, domain in DOMAIN_OF.items()},
     **{f"dataset={domain}": domain for domain in WORDS},
     **{f"experiment={domain}_audit": domain for domain in WORDS},
+    "defence=normalise": "text",
 }
 
 

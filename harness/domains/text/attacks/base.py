@@ -3,6 +3,7 @@
 import random
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import ClassVar, Literal
 
 import torch
@@ -18,12 +19,14 @@ from harness.domains.text.attacks.attempt import Attempt, Search
 from harness.domains.text.attacks.batching import Batcher
 from harness.domains.text.attacks.lexicon import Lexicon, Vocabulary
 from harness.domains.text.batches import decode, encode
+from harness.domains.text.domain import Texts
 from harness.domains.text.models.reader import Spans, reader_of
 from harness.models.classifier import Classifier
 from harness.protocol.attack import Attack
 from harness.protocol.batch import AttackBatch, Proposal, part_of, unchanged_causes
-from harness.protocol.traits import Method, Traits
+from harness.protocol.traits import ENOUGH_DRAWS, Method, Traits
 
+QUERIES = 1000
 EDITED_PARTS = {"both": (0, 1), "first": (0,), "second": (1,)}
 
 
@@ -43,7 +46,7 @@ class TextAttack(Attack):
     call_length = 12
     marks_unanswered = True
     unchanged_fix = "Raise attack.eps or attack.queries, or use attack=characters, which edits any text."
-    queries: Queries = 1000
+    queries: Queries = QUERIES
     part: Literal["both", "first", "second"] = "both"
     targeted: bool = False
 
@@ -109,11 +112,11 @@ class TextAttack(Attack):
 
     def _lexicons(self, model: Classifier, batch: AttackBatch) -> list[Lexicon]:
         """Return a lexicon for each row. They cost nothing until a search uses them."""
-        assert batch.split is not None
+        assert batch.split is not None and isinstance(batch.domain, Texts)
         # A cap on the access hides the vocabulary too.
         vocabulary = Vocabulary(model) if self.accesses[1] == "gradients" and not model.random else None
         distinct, positions = batch.goal.to("cpu").distinct()
-        lexicons = [Lexicon(batch.split, goal, vocabulary) for goal in distinct.split(1)]
+        lexicons = [Lexicon(batch.split, goal, vocabulary, batch.domain.class_names) for goal in distinct.split(1)]
         return [lexicons[position] for position in positions]
 
     def _editable(self, read: Spans) -> Spans:
@@ -133,3 +136,20 @@ class AdaptingAttack(TextAttack):
     @property
     def accesses(self) -> tuple[Access, Access]:
         return "labels", self.access
+
+
+class StrongAttack(AdaptingAttack):
+    """The best that we have for its threat, unless its settings hold it back."""
+
+    doubts_luck = True
+
+    @property
+    def is_unrestricted(self) -> bool:
+        """Whether its own settings let it make every change of its threat."""
+        return True
+
+    @property
+    def traits(self) -> Traits:
+        traits = super().traits
+        strong = self.queries >= QUERIES and self.part == "both" and self.is_unrestricted
+        return replace(traits, method=traits.method.model_copy(update={"strong": strong, "draws": ENOUGH_DRAWS}))

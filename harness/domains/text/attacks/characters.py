@@ -47,14 +47,14 @@ class Characters(AdaptingAttack):
         yield from greedy.search(attempt, self.changes(attempt, budget))
 
     def changes(self, attempt: Attempt, budget: float) -> Changes:
-        draft = Draft.of(attempt.clean, _pieces)
+        draft = Draft.of(attempt.clean, word_pieces)
         own = Counter(chain.from_iterable(map(characters, attempt.clean))).most_common(MOST_OWN_CHARACTERS)
         letters = characters(self.alphabet) if self.alphabet else chain(string.ascii_lowercase, " ", dict(own))
         alphabet = tuple(sorted(set(letters)))
         return Changes(draft, draft.within(attempt.spans), lambda _, piece: single_edits(piece, alphabet), int(budget))
 
 
-def _pieces(part: str) -> list[str]:
+def word_pieces(part: str) -> list[str]:
     """Return each word with the spaces after it. A very long word is cut into several."""
     starts = []
     for start, end in token_spans(part):

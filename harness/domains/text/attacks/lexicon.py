@@ -3,14 +3,15 @@
 import math
 import re
 from collections import Counter
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from harness.core.dataset import Split
 from harness.domains.text.batches import as_text, encode
+from harness.domains.text.language.padding import accepted, harmless_words
 from harness.domains.text.models.reader import reader_of
 from harness.models.classifier import Classifier
 from harness.protocol.goal import Goal
@@ -55,10 +56,11 @@ class Lexicon:
     Data without texts on both sides of the goal says nothing of any word.
     """
 
-    def __init__(self, split: Split, goal: Goal, vocabulary: Vocabulary | None) -> None:
+    def __init__(self, split: Split, goal: Goal, vocabulary: Vocabulary | None, class_names: Sequence[str]) -> None:
         self._split = split
         self._goal = goal
         self._vocabulary = vocabulary
+        self._class_names = class_names
 
     def weight(self, string: str) -> float:
         return sum(self._weights.get(word, 0) for word in WORD.findall(string.lower()))
@@ -78,10 +80,25 @@ class Lexicon:
         return sorted(self.helpful, key=lambda word: -self._counts[0][word])
 
     @cached_property
+    def paddings(self) -> list[list[str]]:
+        """Return the words that may be appended, in two orders: for models that read words, and runs of letters.
+
+        The strongest come first, and a word's rarer spellings last.
+        """
+        words = [word for word, _ in harmless_words(self._split, self._goal, self._class_names).most_common()]
+        usual = {word.lower(): word for word in reversed(words)}
+        by_trigram = _log_odds(*map(_trigram_counts, self._counts))
+
+        def ranked(weight: Callable[[str], float]) -> list[str]:
+            return sorted(words, key=lambda word: (word != usual[word.lower()], -weight(word)))
+
+        return [ranked(self.weight), ranked(lambda word: sum(by_trigram.get(run, 0) for run in _trigrams(word)))]
+
+    @cached_property
     def _counts(self) -> tuple[Counter[str], Counter[str]]:
         """Count the words in the texts of the classes that reach the goal, and in the others."""
         ids = np.linspace(0, len(self._split) - 1, min(len(self._split), MOST_TEXTS), dtype=np.int64)
-        sides = self._goal.accepts(torch.from_numpy(self._split.labels[ids])).tolist()
+        sides = accepted(self._goal, self._split.labels[ids])
         wanted, others = Counter[str](), Counter[str]()
         for sample, is_wanted in zip(self._split.inputs(ids), sides, strict=True):
             (wanted if is_wanted else others).update(WORD.findall(" ".join(as_text(sample)).lower()))
@@ -89,12 +106,24 @@ class Lexicon:
 
     @cached_property
     def _weights(self) -> dict[str, float]:
-        return (self._vocabulary and self._vocabulary.weights(self._goal)) or self._by_data()
+        return (self._vocabulary and self._vocabulary.weights(self._goal)) or _log_odds(*self._counts)
 
-    def _by_data(self) -> dict[str, float]:
-        wanted, others = self._counts
-        if not (wanted and others):
-            return {}
-        words = wanted + others
-        sizes = (others.total() + SMOOTHING * len(words)) / (wanted.total() + SMOOTHING * len(words))
-        return {word: math.log(sizes * (wanted[word] + SMOOTHING) / (others[word] + SMOOTHING)) for word in words}
+
+def _log_odds(wanted: Counter[str], others: Counter[str]) -> dict[str, float]:
+    if not (wanted and others):
+        return {}
+    words = wanted + others
+    sizes = (others.total() + SMOOTHING * len(words)) / (wanted.total() + SMOOTHING * len(words))
+    return {word: math.log(sizes * (wanted[word] + SMOOTHING) / (others[word] + SMOOTHING)) for word in words}
+
+
+def _trigrams(string: str) -> list[str]:
+    return [f" {word} "[start : start + 3] for word in WORD.findall(string.lower()) for start in range(len(word))]
+
+
+def _trigram_counts(words: Counter[str]) -> Counter[str]:
+    counts = Counter[str]()
+    for word, count in words.items():
+        for run in _trigrams(word):
+            counts[run] += count
+    return counts

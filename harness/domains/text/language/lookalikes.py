@@ -14,6 +14,8 @@ PLAIN = string.ascii_letters + string.digits
 LATIN = "LATIN"
 # Attackers use these scripts most, since every font has them.
 USUAL_SCRIPTS = ("CYRILLIC", "GREEK", LATIN)
+# From here on, few models know a look-alike.
+FIRST_RARE = "\u1200"
 # The table puts this mark around a character that is written from right to left.
 DIRECTION_MARK = "\u200e"
 PICTOGRAPH = regex.compile(r"\p{Extended_Pictographic}")
@@ -22,6 +24,8 @@ PICTOGRAPH = regex.compile(r"\p{Extended_Pictographic}")
 @cache
 def lookalikes(character: str) -> tuple[str, ...]:
     """Return the letters and digits that can stand for this one. The scripts take turns, the usual ones first.
+
+    The second is a rare one, since a tokeniser may spell out a usual one but lose the whole word over that.
 
     One ASCII character for another is left to leetspeak. A letter of the other direction would reorder the line.
     """
@@ -37,7 +41,9 @@ def lookalikes(character: str) -> tuple[str, ...]:
             script = script_of(other)
             rank = (*USUAL_SCRIPTS, script).index(script)
             families.setdefault((not unicodedata.is_normalized("NFKC", other), rank, script), []).append(other)
-    return tuple(filter(None, chain.from_iterable(zip_longest(*(families[key] for key in sorted(families))))))
+    ordered = list(filter(None, chain.from_iterable(zip_longest(*(families[key] for key in sorted(families))))))
+    rare = [other for other in ordered[1:] if other >= FIRST_RARE]
+    return tuple(dict.fromkeys([*ordered[:1], *rare[:1], *ordered]))
 
 
 @cache

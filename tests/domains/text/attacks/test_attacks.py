@@ -193,7 +193,7 @@ def test_a_comparison_says_where_the_attack_saw_more_of_one_model(pipeline, tran
 @pytest.mark.parametrize(
     ("attack", "message"),
     [
-        ("pgd@0.1", "pgd does not work on text data. Choose from: cascade, characters"),
+        ("pgd@0.1", "pgd does not work on text data. Choose from: append, cascade, characters"),
         ("characters@1.5", "whole number"),
         ("synonyms@25", "share of the words"),
         ("corruption.fog", "There is no corruption fog"),

@@ -1,0 +1,1 @@
+_target_: harness.domains.text.attacks.append.Append

@@ -74,9 +74,9 @@ def character_edits(clean: Text, changed: Text) -> int:
 def words_changed(clean: Text, changed: Text) -> int:
     """Count the tokens of `clean` that are no longer there as they were. An added one counts as a change."""
     return sum(
-        max(1, end - start)
+        end - start or new_end - new_start
         for before, after in zip(clean, changed, strict=True)
-        for start, end, _, _ in differences(_tokens(before), _tokens(after))
+        for start, end, new_start, new_end in differences(_tokens(before), _tokens(after))
     )
 
 

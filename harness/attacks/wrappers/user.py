@@ -222,8 +222,8 @@ class UserSampleAttack(UserAttack):
         deterministic: Run it once for all repeats.
     """
 
-    norms = ("characters", "words", "linf", "l2", "l1", "l0", "cost")
-    norm: Literal["characters", "words", "linf", "l2", "l1", "l0", "cost"]
+    norms = ("characters", "words", "disguise", "append", "linf", "l2", "l1", "l0", "cost")
+    norm: Literal["characters", "words", "disguise", "append", "linf", "l2", "l1", "l0", "cost"]
     access: Literal["scores", "labels"] = "scores"
     deterministic: bool = False
 

@@ -49,7 +49,7 @@ class Texts(Domain):
         self.class_names = class_names
 
     def bound_to(self, dataset: Dataset) -> Domain:
-        return Texts(dataset.class_names)
+        return Texts(dataset.output_names)
 
     def threat(self, norm: Measure) -> Threat:
         threat = super().threat(norm)

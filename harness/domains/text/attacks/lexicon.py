@@ -11,7 +11,7 @@ from torch import Tensor
 
 from harness.core.dataset import Split
 from harness.domains.text.batches import as_text, encode
-from harness.domains.text.language.padding import accepted, harmless_words
+from harness.domains.text.language.padding import harmless_words
 from harness.domains.text.models.reader import reader_of
 from harness.models.classifier import Classifier
 from harness.protocol.goal import Goal
@@ -98,7 +98,7 @@ class Lexicon:
     def _counts(self) -> tuple[Counter[str], Counter[str]]:
         """Count the words in the texts of the classes that reach the goal, and in the others."""
         ids = np.linspace(0, len(self._split) - 1, min(len(self._split), MOST_TEXTS), dtype=np.int64)
-        sides = accepted(self._goal, self._split.labels[ids])
+        sides = self._goal.met_by(self._split.truth(ids))[0].tolist()
         wanted, others = Counter[str](), Counter[str]()
         for sample, is_wanted in zip(self._split.inputs(ids), sides, strict=True):
             (wanted if is_wanted else others).update(WORD.findall(" ".join(as_text(sample)).lower()))

@@ -16,13 +16,6 @@ if TYPE_CHECKING:
     from harness.protocol.goal import Goal
 
 
-def accepted(goal: "Goal", labels: NDArray[Any]) -> list[bool]:
-    """Say for each label whether one row's goal would take it for a success."""
-    import torch
-
-    return goal.to("cpu").accepts(torch.from_numpy(labels)).tolist()
-
-
 def harmless_words(split: Split, goal: "Goal", class_names: Collection[str]) -> Counter[str]:
     """Count the words of the texts that one row's goal accepts, as they are written there.
 
@@ -30,7 +23,7 @@ def harmless_words(split: Split, goal: "Goal", class_names: Collection[str]) -> 
     """
     labels, counts = _words_by_label(split)
     words = Counter[str]()
-    for own, is_accepted in zip(counts, accepted(goal, labels), strict=True):
+    for own, is_accepted in zip(counts, goal.met_by(labels)[0].tolist(), strict=True):
         if is_accepted:
             words.update(own)
     names = {name.casefold() for name in class_names}
@@ -39,9 +32,10 @@ def harmless_words(split: Split, goal: "Goal", class_names: Collection[str]) -> 
 
 @lru_cache(maxsize=1)
 def _words_by_label(split: Split) -> tuple[NDArray[Any], list[Counter[str]]]:
-    labels, positions = np.unique(split.labels, axis=0, return_inverse=True)
+    ids = np.arange(len(split))
+    labels, positions = np.unique(split.truth(ids), axis=0, return_inverse=True)
     counts = [Counter[str]() for _ in labels]
-    for sample, position in zip(split.inputs(np.arange(len(split))), positions.ravel(), strict=True):
+    for sample, position in zip(split.inputs(ids), positions.ravel(), strict=True):
         # A word must not hold a space, or it could not be told from two.
         words = (word for part in as_text(sample) for word in words_in(part))
         counts[position].update(word for word in words if " " not in word)

@@ -196,6 +196,30 @@ def test_append_does_not_take_a_text_that_is_cut_off_for_robust(transformer):
     assert result.samples_left_out == 1 and statuses(result)[0] not in ("held", "broken")
 
 
+def test_a_multi_label_model_gets_the_words_of_texts_with_other_labels():
+    def model(texts):
+        return np.array([[text.count("cash") - text.count("lunch"), text.count("fool")] for text in texts]) * 4.0 - 2
+
+    texts, labels = ["cash", "cash cash cash", "lunch", "fool"], np.array([[1, 0], [1, 0], [0, 0], [0, 1]])
+    settings = {"multi_label": True, "returns": "logits"}
+    hidden = evaluate(model, texts, labels, "append@1", evade=0, model_settings=settings)
+    assert statuses(hidden).tolist() == ["broken", "held"] and hidden.examples().adversarial[0] == "cash lunch"
+    assert evaluate(model, texts, labels, "append@1", model_settings=settings).success_rate == 1
+
+
+def test_a_users_attack_is_verified_by_the_same_rules():
+    def pad(model, inputs, labels, eps):
+        return [f"{text} {word}" for text, word in zip(inputs, ["lunch", "unseen"], strict=True)]
+
+    def model(texts):
+        return np.array([text in ("cash", "prize") for text in texts], int)
+
+    result = evaluate(
+        model, ["cash", "prize", "lunch"], [1, 1, 0], pad, evade=1, eps=1, attack_settings={"norm": "append"}
+    )
+    assert sorted(statuses(result)) == ["broken", "failed"]
+
+
 def test_a_pair_shares_the_budget_and_part_chooses_the_text():
     def model(pairs):
         return np.array([(" ".join(pair).count("hello") >= 2) or "cash" not in "".join(pair) for pair in pairs], int)

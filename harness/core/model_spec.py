@@ -127,7 +127,7 @@ class Defence(Extensible):
     def label(self) -> str:
         if self.user:
             return f"{self.user.name}-{self.user.hash[:8]}"
-        steps = [f"{key}{value:g}" for key, value in self.steps.items()]
+        steps = [key if value is True else f"{key}{value:g}" for key, value in self.steps.items()]
         return "-".join([*(link.label for link in self.chain), *steps]) or "none"
 
     @property

@@ -111,7 +111,7 @@ def test_characters_is_guided_as_well_behind_it(transformer):
         evaluate(transformer, *reviews(6), "characters:queries=40@2", defence=defence)
         for defence in (None, "normalise")
     )
-    assert "-with-normalise" in defended.name and plain.success_rate > 0
+    assert defended.name.endswith("-with-normalise") and plain.success_rate > 0
     assert defended.outcomes[["status", "queries"]].equals(plain.outcomes[["status", "queries"]])
 
 

@@ -21,12 +21,16 @@ class Threat(ABC):
     """An attack proposes a change for each row. The threat makes an input of it, and gives its size.
 
     By default a change is simply the changed input. A threat whose changes are parameters, such as an angle, overrides
-    `rebuild` and `no_change`. A size is one number, in `norm`. Worst cases pool the attacks of one threat only.
+    `rebuild` and `no_change`. A size is one number, in `norm`. A worst case pools the threats that one `includes`.
     """
 
     norm: Measure
     # What a budget is measured in, where that is not the domain's `Display.units`.
     units: ClassVar[str | None] = None
+
+    def includes(self, other: "Threat") -> bool:
+        """Say whether every change of the other threat is one of this too, and no larger here."""
+        return other == self
 
     def for_rows(self, goal: "Goal", split: Split | None) -> "Threat":
         """Return the threat that verifies a batch, if what may change depends on the data and on each row's goal."""

@@ -188,7 +188,7 @@ class Pools:
         for column in self._repeats:
             attack = column.choice.attack
             # Reaching a target is a misclassification too, but not the other way round.
-            if self.evidence.threat(column) != threat or (targeted and not attack.targeted):
+            if not threat.includes(self.evidence.threat(column)) or (targeted and not attack.targeted):
                 continue
             reaches_budget = self._has_run(column, budget) if attack.minimises else budget in self.budgets(column)
             parts = [] if attack.minimises else self.tries_up_to(column, budget)
@@ -196,7 +196,7 @@ class Pools:
                 parts = [self.tries(column, budget)]
             if parts:
                 tries[column] = np.concatenate(parts, axis=1)
-            if reaches_budget and attack.targeted == targeted:
+            if reaches_budget and attack.targeted == targeted and self.evidence.threat(column) == threat:
                 direct.append(column)
         return Pool(self, threat, budget, targeted, tries, direct)
 

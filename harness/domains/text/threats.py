@@ -38,6 +38,9 @@ class CharacterEdits(TextThreat):
     def distance(self, clean: Text, changed: Text) -> float:
         return character_edits(clean, changed)
 
+    def includes(self, other: Threat) -> bool:
+        return isinstance(other, CharacterEdits | Disguises)
+
     def require_budget(self, budget: float, title: str, shape: Shape | None = None) -> None:
         _require_whole(budget, title, "edits of characters")
 

@@ -83,7 +83,8 @@ def documented_config(kind: str) -> str:
                 texts[_domain_of(path)] = declared.descriptions[key].replace("`", "") + own_default
         is_shared = len(texts) == len(registered()[kind]) and len(set(texts.values())) == 1
         comments = [*texts.values()][:1] if is_shared else [f"For {name}s: {text}" for name, text in texts.items()]
-        line = yaml.safe_dump({key: default}).strip().replace("'???'", "???")
+        flow = None if isinstance(default, list) else False
+        line = yaml.safe_dump({key: default}, default_flow_style=flow).strip().replace("'???'", "???")
         lines += [f"{line}  # {comments[0]}", *(f"{' ' * len(line)}  # {comment}" for comment in comments[1:])]
     return "".join(f"{line}\n" for line in lines)
 

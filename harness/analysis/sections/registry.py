@@ -26,6 +26,7 @@ from harness.analysis.sections.corruptions import (
     corruption_summary_rows,
 )
 from harness.analysis.sections.evasion_costs import EvasionCostRow, evasion_cost_rows
+from harness.analysis.sections.kinds import KindRow, kind_rows
 from harness.analysis.sections.metrics import ClassRow, CurveRow, MetricRow, class_rows, curve_rows, metric_rows
 from harness.analysis.sections.operating_points import (
     OperatingPointRow,
@@ -54,6 +55,7 @@ class Sections:
     rare_classes: list[RareClassRow]
     proofs: list[ProofRow]
     evasion_costs: list[EvasionCostRow]
+    kinds: list[KindRow]
     costs: list[CostRow]
     metrics: list[MetricRow]
     classes: list[ClassRow]
@@ -91,6 +93,7 @@ class Sections:
             rare_classes=rare_class_rows(accuracy),
             proofs=proof_rows(accuracy),
             evasion_costs=evasion_cost_rows(accuracy),
+            kinds=kind_rows(evidence),
             costs=cost_rows(accuracy),
             metrics=metric_rows(accuracy),
             classes=class_rows(accuracy),

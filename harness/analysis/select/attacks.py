@@ -53,7 +53,7 @@ class Selector:
         stored = flatten(attack.settings)
         if self.settings.get(PUBLISHED) == "" and PUBLISHED in attack.changed:
             stored[PUBLISHED] = ""
-        return all(key in stored and same_value(stored[key], value) for key, value in self.settings.items())
+        return all(key in stored and _is_same(key, stored[key], value) for key, value in self.settings.items())
 
     def per_variant(self, attacks: Sequence[AttackRecord], keys: Sequence[str]) -> list[Self]:
         """One selector for each combination of the settings `keys` that these attacks have."""
@@ -103,6 +103,13 @@ class Match:
     other_versions: list[str]
     # See `is_present`.
     is_present: bool | None
+
+
+def _is_same(key: str, stored: str, typed: str) -> bool:
+    """`kinds` is a set, in which one member needs no brackets."""
+    if key == "kinds":
+        return set(stored.strip("[]").split(",")) == set(typed.strip("[]").split(","))
+    return same_value(stored, typed)
 
 
 def stored_choices(runs: Sequence[Evaluation]) -> list[Choice]:

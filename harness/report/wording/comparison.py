@@ -26,6 +26,7 @@ from harness.report.blocks import (
 from harness.report.wording import beyond_attacks, under_attack
 from harness.report.wording.evasion_costs import evasion_cost_table
 from harness.report.wording.figures import counted, heading
+from harness.report.wording.kinds import kind_table
 from harness.report.wording.operating_points import recall_chart
 from harness.report.wording.ranking import (
     difference_table,
@@ -130,6 +131,7 @@ def _deciding_tables(ranking: StoredRanking) -> list[Table]:
         under_attack.worst_case_table(ranking),
         under_attack.proof_table(ranking),
         evasion_cost_table(ranking),
+        kind_table(ranking),
         *under_attack.monitoring_tables(ranking),
         under_attack.cost_table(ranking),
         under_attack.query_table(ranking),

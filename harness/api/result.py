@@ -14,6 +14,7 @@ from harness.core.examples import Example
 from harness.core.outcomes import Cause, Status
 from harness.domains.registry import class_names_of
 from harness.runner.record import Finished
+from harness.runner.result_text import rare_class_notes
 from harness.stats.intervals import rate_interval
 from harness.stats.summary import false_positive_bounds
 from harness.store.records.models import StoredModel
@@ -151,7 +152,7 @@ def result_of(
     successes = (summary.success_rate or 0) * summary.attacked
     failures = summary.failed_rate * summary.attacked
     low, high = rate_interval(successes, successes + failures, summary.attacked)
-    notes = [*model.behaviour.notes, *run.notes, *summary.notes, *summary.failure_notes]
+    notes = [*rare_class_notes(finished), *model.behaviour.notes, *run.notes, *summary.notes, *summary.failure_notes]
     if run.attack.lacked_gradients and summary.robust_accuracy:
         notes.append(f"The model {NO_GRADIENTS}")
     flagged = false_positive_bounds(finished.outcomes)

@@ -8,12 +8,11 @@ from numpy.typing import NDArray
 
 from harness.core.dataset import Dataset, Evasion, class_name
 from harness.core.errors import HarnessError, suggest
+from harness.core.names import EVADE_MARK
 from harness.core.source import DataSource
 from harness.domains.model_classes import same_name
 from harness.domains.registry import domain_of
 
-# In a dataset's name, it comes between the name of the whole data and what is evaded.
-EVADE_MARK = "+evade-"
 # The samples' labels, what is asked of them, and the classes' names.
 _Evaded = tuple[NDArray[np.int64], Evasion, tuple[str, ...]]
 

@@ -272,7 +272,7 @@ def paper_table_csv(table: PaperTable) -> str:
     if table.evidence.evaded:
         header.append("threshold")
         for row, group in zip(rows, table.groups, strict=True):
-            points = (model.behaviour.operating_point for model in group.models)
+            points = map(table.evidence.point_of, group.models)
             thresholds = list(dict.fromkeys(point.threshold for point in points if point))
             row.append(thresholds[0] if len(thresholds) == 1 else "; ".join(map(repr, thresholds)))
     for index, row in enumerate(rows):

@@ -10,6 +10,7 @@ from harness.core.attack_word import PUBLISHED, AttackWord
 from harness.core.budgets import format_budget
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError, Incompatible, invalid_setting
+from harness.core.names import whole_name
 from harness.core.source import DataSource
 from harness.core.specs import DEFAULT_ATTACK, REQUEST_KEYS, AttackSpec, Spec
 from harness.domains.catalogue import attack_type, build_attack
@@ -110,9 +111,9 @@ def plan_job(spec: Spec, workspace: Workspace) -> PlannedJob:
     if source.server:
         _require_no_gradients(attack)
     dataset = workspace.dataset(data, spec.data_object)
-    if spec.data_name not in (None, dataset.name):
+    if spec.data_name and whole_name(spec.data_name) != whole_name(dataset.name):
         raise HarnessError(
-            f"{dataset.source.path} is no longer {spec.data_name}, which the stored runs used. "
+            f"{dataset.source.path} is no longer {whole_name(spec.data_name)}, which the stored runs used. "
             "Restore it, or evaluate every model on the new data."
         )
     return PlannedJob(spec, source, clean, request_for(spec, attack, dataset, clean, workspace.store))

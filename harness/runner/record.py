@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from harness.core.budgets import UNBUDGETED, format_budget, frozen_text
+from harness.core.dataset import class_name
 from harness.core.errors import Incompatible
 from harness.core.examples import EXAMPLES_SHOWN, Example, examples_at, first_examples
 from harness.core.outcomes import Flags, Outcomes, Status
@@ -18,7 +19,7 @@ from harness.protocol.run import Result
 from harness.runner.metering import Meter
 from harness.runner.request import Case, Request
 from harness.runner.workspace import config_file, versions
-from harness.stats.rare_classes import rare_classes
+from harness.stats.rare_classes import rare_classes, rarest
 from harness.stats.summary import Summary, changed_nothing, run_metrics, summarise
 from harness.store.base import Store
 from harness.store.records.attacks import AttackRecord
@@ -51,6 +52,8 @@ class Finished:
     traffic: Traffic | None
     # To a served model or a function, with the checks and any interrupted commands.
     queries_sent: int
+    # The rarest classes of imbalanced data, with their names.
+    rare_classes: dict[int, str]
 
 
 def recorded(
@@ -70,7 +73,9 @@ def recorded(
 
     def finished(run: Evaluation, *, reused: bool) -> Finished:
         add_sources(workspace.store, run.run_id, sources_of(workspace.store, model.run_id))
-        return Finished(run, outcomes, summary, reused, meter.traffic, meter.sent.queries + meter.sent.for_checks)
+        names, sent = class_names_of(request.dataset, model.behaviour), meter.sent.queries + meter.sent.for_checks
+        rare = {label: class_name(names, label) for label in rarest(dict(_rare_classes(request)))}
+        return Finished(run, outcomes, summary, reused, meter.traffic, sent, rare)
 
     queries_sent = meter.sent.queries
     if not is_new:

@@ -4,15 +4,17 @@ import numpy as np
 
 from harness.core.behaviour import NO_GRADIENTS
 from harness.core.budgets import UNBUDGETED
+from harness.core.commands import evade_key
 from harness.core.outcomes import Cause, Status
-from harness.core.words import fine_percent
+from harness.core.words import Words, fine_percent
 from harness.domains.registry import domain_of
 from harness.protocol.order import sample_limit
 from harness.runner.record import Finished
-from harness.stats.answers import false_positives, unanswered
+from harness.stats.answers import false_positives, right_answers, unanswered
 from harness.stats.estimates import Estimate, NoEstimate, bounds_text, mean_estimate
+from harness.stats.rare_classes import class_figures
 from harness.stats.summary import figures_beyond_attacks
-from harness.stats.untested import left_out_text
+from harness.stats.untested import counted_samples, left_out_text, tries_of, unbroken
 from harness.store.records.models import StoredModel
 
 
@@ -43,7 +45,34 @@ def result_text(finished: Finished, *, names_data: bool = False) -> str:
         notes += [*summary.failure_notes, *_attack_notes(finished)]
     if finished.traffic:
         notes.append(finished.traffic.text)
+    if rare := rare_class_notes(finished):
+        headline, notes = rare[0], [*rare[1:], f"Over all classes: {headline}", *notes]
     return "\n  ".join([f"{title}: {headline}", *notes])
+
+
+def rare_class_notes(finished: Finished) -> list[str]:
+    """Return the figures of each rare class, which those over all samples hide, and how to attack it alone."""
+    run, outcomes = finished.evaluation, finished.outcomes
+    if not (finished.rare_classes and run.attack.role.is_adversarial):
+        return []
+    samples = outcomes.samples[: sample_limit(run.protocol.samples, run.test_size)]
+    tries = tries_of(outcomes, run.eps, run.protocol.repeats)[:, : len(samples)]
+    counted = counted_samples(tries, samples["label"])
+    held = (unbroken(tries) * right_answers(samples, samples["label"]))[counted]
+    bound, lines = "" if run.attack.is_strong else "at most ", []
+    for label, name in finished.rare_classes.items():
+        figures = class_figures(samples, label, {run.title: (held, counted)})
+        lines += [
+            f"{Words.of(name).subject} {_share_text(figures.recall)}, under attack "
+            f"{_share_text(figures.robust_recall[run.title], bound)} ({figures.samples:,} samples), "
+            f"false-positive rate {_rate_text(figures.false_positive_rate)} ({figures.other_samples:,} samples)",
+            f"The class {name} is rare. To attack it alone, add {evade_key([name])}.",
+        ]
+    return lines
+
+
+def _share_text(share: Estimate | NoEstimate, prefix: str = "") -> str:
+    return prefix + bounds_text(*share.bounds) if isinstance(share, Estimate) else "unknown"
 
 
 def _rate_text(rate: Estimate | NoEstimate) -> str:

@@ -10,6 +10,7 @@ from typing import Literal
 
 from harness.attacks.probe import accuracy_text
 from harness.core.errors import HarnessError, Incompatible, described, full_disk_explained
+from harness.core.names import whole_name
 from harness.core.roles import Role
 from harness.runner.curves import log_step
 from harness.runner.equal_terms import Attacked, adapts_to_access, put_on_equal_terms
@@ -205,6 +206,10 @@ def _lined_up(jobs: Sequence[PlannedJob], check_models: CheckModels | None, *, c
     for model, request in zip(models, requests, strict=True):
         require_access(model, request)
     names = sorted({request.dataset.name for request in requests})
+    if len(names) > 1 and len(set(map(whole_name, names))) == 1:
+        raise HarnessError(
+            "model.false_positive_rate is that of one class. To judge all the models by it, add evade=CLASS."
+        )
     if len(names) > 1:
         raise HarnessError(f"These models take different data ({', '.join(names)}). Pass one dataset that suits all.")
     dataset, protocol = requests[0].dataset, requests[0].protocol

@@ -119,6 +119,16 @@ def test_a_group_that_flags_more_wins_nothing():
     assert only(comparison.to_dict()["groups"], name="everything")["false_positive_rate"] == 1
 
 
+def test_models_at_one_rate_are_paired_on_the_samples_that_chose_no_threshold():
+    settings = {"sturdy": {"false_positive_rate": 0.05}, "brittle": {"false_positive_rate": 0.05}}
+    comparison = swept("sturdy", "brittle", "lax", model_settings=settings)
+    points = comparison.operating_points.set_index("model")
+    assert ("sturdy", "brittle") in comparison.established
+    assert points["samples"].tolist() == [2800] * 3 and points["threshold_samples"]["sturdy"] == 1000
+    with refused("add evade=CLASS"):
+        swept("sturdy", "brittle", "lax", model_settings=settings, evade=None)
+
+
 def test_the_gate_limits_the_rise_apart_from_the_drop():
     rise = caught("lax", 0).mean() - caught("sturdy", 0).mean()
     result = gated("sturdy", "lax")
@@ -154,10 +164,33 @@ def test_a_diff_lists_the_false_positives_too(evaded):
     assert set(listed["fails"]) == {"candidate"} and set(rows.drop(listed.index)["label_name"]) == {"spam"}
 
 
+def test_without_evade_the_rare_class_comes_first(memory):
+    options = {"attack": "fgsm@0.012", "samples": "all", "name": "brittle", "store": memory}
+    result = harness.evaluate(network("brittle"), IMAGES, Y, min_accuracy=0, **options, **CLASSES)
+    clean, robust = (caught("brittle", eps=eps).mean() for eps in (0, 0.012))
+    figures = f"recall of spam {clean:.1%}, under attack at most {robust:.1%}"
+    assert result.notes[0].startswith(figures) and "evade=spam" in result.notes[1]
+    assert f"false-positive rate {caught('brittle', 0).mean():.1%}" in result.notes[0]
+    for text in map(repr, (harness.compare(store=memory), harness.card("brittle", store=memory))):
+        opening = "".join(text.splitlines()[:7])
+        assert figures in opening and "evade=spam" in opening and "200 of 4,000" in opening
+
+
 def test_a_card_does_not_say_that_a_model_held_up_which_lost_its_rare_class():
     images = np.where(Y[:, None, None, None], IMAGES, IMAGES - 0.1).astype(np.float32)
     card = harness.card(network("brittle"), images, Y, **QUICK | {"attacks": "fgsm@0.02"})
     assert "vulnerable on a rare class" in repr(card) and "recall of class 1" in repr(card)
+
+
+def test_a_label_of_a_multi_label_model_has_its_own_threshold(memory):
+    layer = nn.Linear(2, 2)
+    layer.weight.data, layer.bias.data = torch.tensor([[0.0, 130], [20, 0]]), torch.tensor([-130 * 0.415, -20 * 0.515])
+    model, labels = nn.Sequential(nn.Flatten(), layer, nn.Sigmoid()), np.column_stack([X[:, 1] > 0.415, Y])
+    options = {"model_settings": {"multi_label": True, "threshold": 0.2}, "name": "both", "store": memory}
+    card = harness.card(model, IMAGES, labels, evade="spam", **options, **QUICK, **CLASSES)
+    (point,) = harness.compare(evade=1, store=memory).to_dict()["operating_points"]
+    assert "it answers spam where the probability of that is above 0.2" in repr(card) and point["threshold"] == 0.2
+    assert point["false_positive_rate"] == pytest.approx(caught("sturdy", 0, 0, 0.2).mean())
 
 
 def test_a_curve_over_training_has_the_false_positive_rate(memory):

@@ -28,5 +28,4 @@ def target_of(model: StoredModel, evidence: Evidence) -> Target | None:
     interface, evaded = model.spec.interface, evidence.evaded
     if not (interface.false_positive_rate and evaded and interface.flagged_classes == evaded.classes):
         return None
-    samples = model.facts.get("threshold_samples")
-    return Target(interface.false_positive_rate, samples, interface.chosen_on or "") if samples else None
+    return Target(interface.false_positive_rate, model.facts["threshold_samples"], interface.chosen_on or "")

@@ -54,7 +54,7 @@ class RecallCurveRow:
 def operating_point_rows(evidence: Evidence) -> list[OperatingPointRow]:
     rows = []
     for index, model in enumerate(evidence.models if evidence.evaded else ()):
-        point, target = model.behaviour.operating_point, target_of(model, evidence)
+        point, target = evidence.point_of(model), target_of(model, evidence)
         samples = evidence.harmless.shape[1]
         rows.append(
             OperatingPointRow(

@@ -144,7 +144,8 @@ def _label_of(word: str, run: Evaluation, model: StoredModel, store: Store) -> i
     if word in labels:
         return labels[word]
     if word.isdecimal():
-        return None if word in load_sample_table(store, run)["classes"] else int(word)
+        table = load_sample_table(store, run)
+        return None if word in (table.get("labels") or table["classes"]) else int(word)
     if all(name.isdecimal() for name in labels):
         labels = {name: label for label, name in enumerate(model.behaviour.class_names)}
     return next((label for name, label in labels.items() if same_name(word, name)), None)

@@ -13,6 +13,7 @@ from harness.analysis.select.attacks import Choice, Match
 from harness.analysis.select.catalogue import Catalogue
 from harness.analysis.select.datasets import Data, Runs
 from harness.analysis.select.gaps import Gap
+from harness.core.behaviour import OperatingPoint
 from harness.core.errors import HarnessError
 from harness.core.fields import Count, Seed, Settings
 from harness.core.outcomes import NO_PREDICTION, Flags, Outcomes, Records, Status
@@ -155,6 +156,9 @@ class Evidence:
     @property
     def words(self) -> Words:
         return self.first_run.words
+
+    def point_of(self, model: StoredModel) -> OperatingPoint | None:
+        return model.behaviour.point_for(self.evaded.classes if self.evaded else ())
 
     @cached_property
     def harmless(self) -> Records:

@@ -15,13 +15,15 @@ POINT_SIZE, OTHER_POINT_SIZE = 0.25, 0.07
 
 def threshold_text(model: StoredModel, evidence: Evidence) -> str:
     """Write a threshold for a table's cell. A bare number is the probability of the evaded class."""
-    point, evaded = model.behaviour.operating_point, evidence.evaded
+    point, evaded = evidence.point_of(model), evidence.evaded
     if not (point and evaded):
-        return OWN_DECISION
+        by_label = model.behaviour.multi_label
+        thresholds = [by_label.thresholds[label] for label in evaded.classes] if by_label and evaded else [None]
+        return ", ".join(OWN_DECISION if each is None else repr(each) for each in dict.fromkeys(thresholds))
     text = repr(point.threshold)
     if not point.is_probability:
         text = f"output {'>' if evaded.label in point.classes else '≤'} {text}"
-    elif point.classes != evaded.classes:
+    elif point.classes not in (evaded.classes, (evaded.label,)):
         text += f" on {' or '.join(class_name(evidence.class_names, label) for label in point.classes)}"
     rate = model.spec.interface.false_positive_rate
     return f"{text} (for {100 * rate:g}%)" if rate else text
@@ -47,14 +49,16 @@ def harmless_caption(evidence: Evidence) -> str:
 
 
 def decision_sentence(model: StoredModel, evidence: Evidence) -> str:
-    point = model.behaviour.operating_point
+    point, by_label = evidence.point_of(model), model.behaviour.multi_label
+    if by_label and not (point and model.spec.interface.has_threshold):
+        return f"Threshold: {by_label.text(evidence.sample_table['labels'])}."
     if point is None:
         return "Threshold: none was set, so the model's own decision counts."
     decision = f"Threshold: {point.text(evidence.class_names)}"
     decision += "." if point.is_probability else ", in the model's own units."
     if not (rate := model.spec.interface.false_positive_rate):
         return f"{decision} That value was given, and is assumed not to have been tuned on these samples."
-    samples = f"{model.facts.get('threshold_samples', 0):,.0f} harmless {evidence.domain.sample_name}s"
+    samples = f"{model.facts['threshold_samples']:,.0f} harmless {evidence.domain.sample_name}s"
     return (
         f"{decision} That value was chosen for a false-positive rate of {100 * rate:g}%, on {samples} that are "
         "left out of the figures."

@@ -28,7 +28,7 @@ def _table(table: PaperTable) -> Table:
     counts_models = len({len(group.models) for group in table.groups}) > 1
     counts_samples = len({column.samples for column in table.columns}) > 1
     evidence = table.evidence
-    has_thresholds = bool(evidence.evaded) and any(model.behaviour.operating_point for model in evidence.models)
+    has_thresholds = bool(evidence.evaded) and any(map(evidence.point_of, evidence.models))
     names = [
         *map(short_key, table.keys),
         *(["threshold"] if has_thresholds else []),

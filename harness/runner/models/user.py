@@ -20,7 +20,7 @@ from harness.models.loaders.bundle import Bundle, factory_model, folder_bundle, 
 from harness.models.network import Network, untrusted
 from harness.models.served.counted import counted
 from harness.protocol.domain import Domain
-from harness.protocol.false_positives import chosen_threshold
+from harness.protocol.false_positives import chosen_threshold, threshold_ids
 from harness.runner.models.consent import has_consent, remember_consent
 from harness.runner.models.defences import defended_behaviour, with_defence
 from harness.runner.models.diagnosis import require_fit
@@ -90,10 +90,12 @@ def store_user_model(
     network = user_model.network()
     interface = user_model.origin.interface
     adapted = user_model.adapted or adapt_to(dataset, network, interface, workspace.batch_size)
+    facts: dict[str, float] = {}
     if rate := interface.false_positive_rate:
         if interface.multi_label:
             require_same_labels(name, adapted.behaviour, dataset)
         flagged = flagging(dataset, interface.flagged_classes)
+        facts["threshold_samples"] = len(threshold_ids(flagged.test, rate))
         defended = as_asked(with_defence(workspace, adapted.classifier, spec.defence, dataset), flagged)
         interface = interface.at_threshold(chosen_threshold(domain_on(dataset), defended, flagged.test, rate))
         adapted = adapt_to(dataset, network, interface, workspace.batch_size)
@@ -116,7 +118,7 @@ def store_user_model(
     domain = domain_on(dataset)
     predictions = first_predictions(domain, classifier, dataset)
     continuous = domain.continuous
-    facts = probe(domain, classifier, dataset, predictions, gradients=continuous and behaviour.access == "gradients")
+    facts |= probe(domain, classifier, dataset, predictions, gradients=continuous and behaviour.access == "gradients")
     # Without the defence, whose BPDA gradient is not meant to be exact.
     plain = adapted.behaviour
     if continuous and plain.access == "gradients" and not plain.random:

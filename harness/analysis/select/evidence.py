@@ -1,9 +1,8 @@
 """The stored outcomes of a group of models, lined up sample by sample."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +12,7 @@ from harness.analysis.select.attacks import Choice, Match
 from harness.analysis.select.catalogue import Catalogue
 from harness.analysis.select.datasets import Data, Runs
 from harness.analysis.select.gaps import Gap
+from harness.analysis.select.harmless import lacks_harmless, shared_harmless
 from harness.core.behaviour import OperatingPoint
 from harness.core.errors import HarnessError
 from harness.core.fields import Count, Seed, Settings
@@ -29,10 +29,6 @@ from harness.stats.rare_classes import rare_classes
 from harness.stats.untested import left_out, tries_of
 from harness.store.records.evaluations import Evaded, Evaluation, load_sample_table
 from harness.store.records.models import StoredModel
-
-
-def as_number(samples: SampleCount) -> float:
-    return math.inf if samples == "all" else samples
 
 
 class Scope(Settings):
@@ -163,25 +159,12 @@ class Evidence:
     @cached_property
     def harmless(self) -> Records:
         """Under `evade`, the clean predictions on the harmless samples that all models have, shaped (model, sample)."""
-        stored = [self._most_harmless(model) for model in self.models]
-        shared = reduce(np.intersect1d, (samples["id"] for samples in stored))
-        return np.array([samples[np.isin(samples["id"], shared)] for samples in stored])
+        return shared_harmless(self.catalogue, [self.runs[model] for model in self.models])
 
     @cached_property
     def flagged(self) -> Scores:
         """Whether each of those is a false positive."""
         return false_positives(self.harmless, self.evaded.label if self.evaded else NO_PREDICTION)
-
-    def _most_harmless(self, model: StoredModel) -> Records:
-        own = (run for run in self.runs[model] if not run.lenders)
-        run = max(own, key=lambda run: as_number(run.protocol.samples), default=self.runs[model][0])
-        return self.catalogue.outcomes([run]).harmless
-
-    def _lacks_harmless(self, model: StoredModel) -> bool:
-        if not self.evaded or len(self._most_harmless(model)) == self.evaded.harmless:
-            return False
-        own = (run for run in self.runs[model] if not run.lenders)
-        return all(as_number(run.protocol.samples) < as_number(self.samples_asked) for run in own)
 
     @cached_property
     def sample_table(self) -> dict[str, Any]:
@@ -345,6 +328,7 @@ class Evidence:
             protocol = Protocol(samples=samples, repeats=column.repeats_wanted, seed=self.seed)
             coverage = column.covered(column.choice.budget, column.repeats_wanted)
             for model, covered in zip(self.models, coverage, strict=True):
-                if covered < positions or (column is columns[0] and self._lacks_harmless(model)):
+                is_short = column is columns[0] and lacks_harmless(self.catalogue, self.runs[model], samples)
+                if covered < positions or is_short:
                     gaps.append(self.data.gap(model, column.choice.spec, protocol))
         return gaps

@@ -9,8 +9,9 @@ from typing import TypeVar
 from harness.analysis.select.attacks import THREAT_SETTINGS, Choice, Match, Selector, choose, stored_choices
 from harness.analysis.select.catalogue import Catalogue
 from harness.analysis.select.datasets import Data, Runs, all_runs, choose_data
-from harness.analysis.select.evidence import Column, Evidence, Scope, Unused, as_number
+from harness.analysis.select.evidence import Column, Evidence, Scope, Unused
 from harness.analysis.select.gaps import Gap, MissingEvidence, name_list
+from harness.analysis.select.harmless import as_number
 from harness.core.commands import evade_key
 from harness.core.errors import HarnessError, suggest
 from harness.core.specs import DEFAULT_ATTACK, Protocol, SampleCount

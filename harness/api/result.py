@@ -124,6 +124,8 @@ class Result:
     false_alarm_rate: float | None = field(default=None, repr=False)
     # To a served model or a function, with the checks and any interrupted calls that this one resumed.
     queries_sent: int = field(default=0, repr=False)
+    # For a chat model: the tokens in and out that its server reported during this call.
+    tokens_used: int = field(default=0, repr=False)
     # One row per sample and repeat.
     outcomes: "DataFrame" = field(repr=False)
 
@@ -183,6 +185,7 @@ def result_of(
         class_names=class_names_of(dataset, model.behaviour),
         false_alarm_rate=run.false_alarms[0] / run.false_alarms[1] if run.false_alarms else None,
         queries_sent=finished.queries_sent,
+        tokens_used=finished.traffic.input_tokens + finished.traffic.output_tokens if finished.traffic else 0,
         outcomes=_outcome_rows(finished, label_names),
     )
     # It is no field, so that `asdict`, pickling and copying see only the figures.

@@ -59,6 +59,7 @@ def test_its_scores_and_outcomes_are_those_of_the_filter_in_python(chat, blank):
     samples = load_outcomes(store, find_evaluations(store)).samples
     np.testing.assert_allclose(samples["confidence"], in_python(TEXTS).max(1)[samples["id"]], rtol=1e-5)
     assert served.name.startswith("filter-1-spam-or-ham-") and served.queries_sent == chat.queries
+    assert served.tokens_used == chat.input_tokens + chat.output_tokens
     request = chat.requests[0]
     assert request["messages"][0] == {"role": "system", "content": "Be brief."}
     assert (request["model"], request["temperature"], request["top_logprobs"]) == ("lab/filter-1", 0, 20)
@@ -67,6 +68,14 @@ def test_its_scores_and_outcomes_are_those_of_the_filter_in_python(chat, blank):
 def test_a_threshold_applies_to_the_probability_of_a_class(chat):
     options = {"settings": {"threshold": 0.35}, "evade": "spam", "count": 30}
     assert_same_outcomes(evaluated(chat, **options), evaluated(in_python, **options))
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("attack", ["disguise:queries=15@1", "append:queries=15@1"])
+def test_evasions_have_the_outcomes_that_they_have_in_python(chat, attack):
+    options = {"attack": attack, "evade": "spam", "count": 30}
+    served, local = evaluated(chat, {"concurrency": 4}, **options), evaluated(in_python, **options)
+    assert served.success_rate > 0 and served.outcomes[COLUMNS].equals(local.outcomes[COLUMNS])
 
 
 def test_pairs_and_braces_arrive_as_data(chat):

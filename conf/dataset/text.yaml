@@ -2,7 +2,7 @@ name: text
 domain: text
 path: null  # a CSV, TSV, Excel, Parquet or JSON Lines file, or AdvGLUE's JSON
 text: []  # the column of the texts, or two for pairs, if it is not found
-labels: null  # the column of the labels, if it is not found
+labels: null  # the column of the labels, if it is not found; for a multi-label model, also a list with one for each label
 classes: []  # names in the order of the model's outputs, a file that lists them, or sorted; default: the model's own
 quoting: null  # whether quotes enclose cells; default: in CSV they do, and in TSV if the whole file is written so
 encoding: null  # if it is none of UTF-8, UTF-16 and Windows-1252

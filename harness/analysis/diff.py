@@ -10,7 +10,7 @@ from harness.analysis.checks.masking import Masking, MaskingWarning
 from harness.analysis.select.catalogue import Catalogue
 from harness.analysis.select.evidence import Column, Evidence, Scope
 from harness.analysis.select.gather import gather
-from harness.core.dataset import class_name
+from harness.core.dataset import class_name, label_set_text, labels_of
 from harness.core.errors import HarnessError
 from harness.core.fields import Settings
 from harness.core.outcomes import Records, Status
@@ -167,7 +167,6 @@ class _Part:
 
     def listing(self, side: Side) -> Listing:
         index = SIDES.index(side)
-        names = self.evidence.class_names
         paths = [] if self._harmless else self.evidence.sample_table["paths"]
         outcome: Outcome = "broken" if self._column else "false_positive" if self._harmless else "clean_error"
         failures = self._failures(index)
@@ -180,12 +179,12 @@ class _Part:
                     sample_id=int(self._samples["id"][position]),
                     path=paths[position] if paths else None,
                     label=label,
-                    label_name=class_name(names, label),
+                    label_name=self._name(self._samples[position], "truth", label),
                     attack=self._attack,
                     fails=side,
                     outcome=outcome,
                     prediction=prediction,
-                    prediction_name=class_name(names, prediction),
+                    prediction_name=self._name(failures[position], "given", prediction),
                     distance=float(f"{failures['distance'][position]:.6g}") if self._column else None,
                     repeats_broken=int((self._status[index, :, position] == Status.BROKEN).sum())
                     if self._column
@@ -194,6 +193,15 @@ class _Part:
             )
         errors = "false positives" if self._harmless else self.evidence.words.clean_errors
         return Listing(side, self.evidence.names[index], self._column, rows, errors)
+
+    def _name(self, record: Records, field: str, number: int) -> str:
+        """Name a class, or for a multi-label model the labels in this field of the record."""
+        labels = self.evidence.sample_table.get("labels")
+        return (
+            label_set_text(labels_of(record[field], labels))
+            if labels
+            else class_name(self.evidence.class_names, number)
+        )
 
     def _only(self, side: Side) -> NDArray[np.bool_]:
         index = SIDES.index(side)

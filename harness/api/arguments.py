@@ -170,7 +170,7 @@ def output_paths(out: File | Sequence[File], suffixes: Sequence[str], evidence: 
     """Check where results are to be written. Test data has the same suffixes, so the evidence's is refused."""
     paths = [checked_report_path(path, suffixes) for path in listed(out)]
     sources = {run.data for run in evidence.catalogue.evaluations} if evidence else ()
-    data_files = {Path(file).resolve() for source in sources for file in (source.path, source.labels) if file}
+    data_files = {Path(file).resolve() for source in sources for file in (source.path, source.label_place) if file}
     for path in paths:
         if path.resolve() in data_files:
             raise HarnessError(f"out={path} would overwrite test data. Choose another name.")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
-from harness.analysis.diff import SIDES, DiffRequest, Listing, diff_result
+from harness.analysis.diff import SIDES, DiffRequest, Listing, SampleRow, diff_result
 from harness.analysis.select.evidence import Evidence
 from harness.analysis.select.gather import gather_or_fill
 from harness.api.arguments import File, Names, Options, Place, checked, filling, output_paths, store_at, texts
@@ -155,6 +155,12 @@ class Diff:
         except HarnessError as error:
             raise HarnessError(f"{error}\nOnly pictures need this. out=diff.csv writes the list without.") from error
 
+    def _unchanged(self, row: SampleRow, clean: Any) -> Example:
+        example = Example(row.sample_id, row.label, row.prediction, 0, 0, clean, clean)
+        if "labels" not in self._evidence.sample_table:
+            return example
+        return replace(example, labels=(row.label_name,), predicted_labels=(row.prediction_name,))
+
     def _gallery(self, stored: "StoredExamples", listing: Listing) -> Gallery:
         rows = listing.rows[: self._pictures]
         sample_ids = [row.sample_id for row in rows]
@@ -164,6 +170,6 @@ class Diff:
             examples, norm = recovered.examples, listing.column.choice.attack.norm
         else:
             pairs = zip(rows, stored.samples(sample_ids), strict=True)
-            examples = [Example(row.sample_id, row.label, row.prediction, 0, 0, clean, clean) for row, clean in pairs]
+            examples = [self._unchanged(row, clean) for row, clean in pairs]
             norm = None
         return Gallery(f"{len(examples)} of {len(listing.rows)} shown", examples, norm)

@@ -15,7 +15,7 @@ from harness.api.arguments import File, Names, Options, Place, checked, filling,
 from harness.api.isolation import isolated
 from harness.api.result import Examples, Result
 from harness.core.budgets import within
-from harness.core.dataset import Dataset, class_name
+from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
 from harness.core.examples import Example
 from harness.core.specs import Protocol
@@ -116,8 +116,8 @@ class Export:
         (target,) = output_paths(path, [domain.display.examples_suffix], self._evidence)
         columns = {"attack": self.attacks}
         if names:
-            columns["label_name"] = [class_name(names, example.label) for example in examples]
-            columns["prediction_name"] = [class_name(names, example.prediction) for example in examples]
+            columns["label_name"] = [example.label_name(names) for example in examples]
+            columns["prediction_name"] = [example.prediction_name(names) for example in examples]
         if paths := self._dataset.test.paths:
             columns["path"] = [paths[example.sample_id] for example in examples]
         write_report(target, domain.display.examples_file(self._dataset, examples, columns))

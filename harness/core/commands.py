@@ -100,7 +100,7 @@ def attack_words(attack: AttackSpec) -> list[str]:
 def _data_words(data: DataSource) -> list[str]:
     words = [f"dataset={data.name}"]
     for key, value in data.given.items():
-        if key in ("name", "domain", "evade"):
+        if key in ("name", "domain", "evade", "multi_label"):
             continue
         if isinstance(value, tuple) and value and isinstance(value[0], str):
             value = [text_argument(name) for name in value]

@@ -9,6 +9,7 @@ from torch import nn
 
 import harness
 from harness.core.errors import HarnessError
+from harness.store.memory import MemoryStore
 from tests.support import matrix
 from tests.tagger import (
     BIASES,
@@ -206,6 +207,23 @@ def test_a_detector_watches_the_search_for_a_flip():
     given = model(torch.tensor(examples.adversarial)) > 0
     assert examples.predicted_labels == named(given) and not any(map(tuple.__eq__, named(given), examples.labels))
     assert result.outcomes["first_alarm"].any()
+
+
+@pytest.mark.integration
+def test_a_transfer_and_a_certificate_keep_to_the_closed_form():
+    options = {"store": (store := MemoryStore()), "samples": 15}
+    torch.jit.script(network()).save("source.pt")
+    evaluated("source.pt", attack="fgsm", name="source", **options)
+    result = evaluated(network(nn.Sigmoid()), attack="transfer:source=source", **options)
+    assert ids_with(result, "broken") and not holds_against_any_flip()[ids_with(result, "broken")].any()
+    settings = {"model_settings": {"multi_label": True}, "evade": 1, "samples": "all", "store": store}
+    rows = harness.sweep(
+        {"tagger": network()}, X, Y, attacks="certify:sigma=0.05:draws=500@0.03", **settings
+    ).certificates
+    radii = LOGITS[Y[:, 1] == 1, 1] / np.linalg.norm(WEIGHTS[1])
+    for radius, certified in zip(rows["radii"][0], rows["certified_accuracy"][0], strict=True):
+        assert certified <= np.mean(radii > radius)
+    assert rows["certified_accuracy"][0][0] > 0.8
 
 
 def test_the_faster_twin_of_a_convolution_gives_the_same_answers():

@@ -21,7 +21,7 @@ from harness.stats.intervals import Floats, Scores
 from harness.store.records.models import StoredModel
 
 CURVE_POINTS = 60
-THRESHOLD_KEYS = ("threshold", "false_positive_rate", "chosen_on", "flagged")
+THRESHOLD_KEYS = ("threshold", "thresholds", "false_positive_rate", "chosen_on", "flagged")
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ from harness.analysis.sections.corruptions import (
 )
 from harness.analysis.sections.evasion_costs import EvasionCostRow, evasion_cost_rows
 from harness.analysis.sections.kinds import KindRow, kind_rows
+from harness.analysis.sections.labels import LabelRow, label_rows
 from harness.analysis.sections.metrics import ClassRow, CurveRow, MetricRow, class_rows, curve_rows, metric_rows
 from harness.analysis.sections.operating_points import (
     OperatingPointRow,
@@ -53,6 +54,7 @@ class Sections:
     operating_points: list[OperatingPointRow]
     recall_curves: list[RecallCurveRow]
     rare_classes: list[RareClassRow]
+    labels: list[LabelRow]
     proofs: list[ProofRow]
     evasion_costs: list[EvasionCostRow]
     kinds: list[KindRow]
@@ -91,6 +93,7 @@ class Sections:
             operating_points=operating_point_rows(evidence),
             recall_curves=recall_curve_rows(accuracy),
             rare_classes=rare_class_rows(accuracy),
+            labels=label_rows(accuracy),
             proofs=proof_rows(accuracy),
             evasion_costs=evasion_cost_rows(accuracy),
             kinds=kind_rows(evidence),

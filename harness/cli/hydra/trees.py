@@ -100,4 +100,6 @@ def is_settable(key: str) -> bool:
 def is_known(key: str, available: frozenset[str]) -> bool:
     if any(f"{key}.".startswith(prefix) for prefix in OPEN_PREFIXES if prefix in available):
         return True
+    # A threshold is one value, or one under the name of each label.
+    key = re.sub(r"^(model(\.\w+)?\.threshold)\.[^.]+$", r"\1", key)
     return key in available and is_settable(key)

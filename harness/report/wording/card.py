@@ -29,6 +29,7 @@ from harness.report.wording.card_answer import card_headline, card_sentences, ca
 from harness.report.wording.evasion_costs import evasion_cost_table
 from harness.report.wording.figures import over_repeats, success_text, threat_text
 from harness.report.wording.kinds import kind_table
+from harness.report.wording.labels import label_table
 from harness.report.wording.operating_points import recall_chart
 from harness.report.wording.ranking_notes import card_notes
 from harness.report.wording.warnings import warning_row, warning_rows
@@ -41,6 +42,7 @@ def card_report(card: CardResult) -> Report:
     results = [
         _result_table(ranking),
         *([under_attack.worst_case_table(ranking)] if ranking.attacks else []),
+        label_table(ranking),
         under_attack.proof_table(ranking),
         evasion_cost_table(ranking),
         kind_table(ranking),

@@ -10,7 +10,8 @@ from harness.core.budgets import norm_name
 from harness.core.commands import evade_key
 from harness.core.words import capitalised
 from harness.protocol.suggested_attacks import Purpose
-from harness.report.wording.figures import rounded_in_words, value_text
+from harness.report.wording.figures import in_words, rounded_in_words, value_text
+from harness.report.wording.labels import untested_labels
 from harness.report.wording.notes import worst_case_advice
 from harness.report.wording.under_attack import count_text
 from harness.stats.estimates import bounds_text
@@ -147,8 +148,13 @@ def not_tested(card: CardResult) -> list[str]:
             lines.append(f"Attacks on {access} alone ({suggested_words(domain, Purpose.STRONGEST, access=access)}).")
     unless("another model" in accesses, Purpose.TRANSFER, "Transfer from other models")
     evade = evade_key(ranking.evidence.data.source.evade)
+    # A multi-label model has no class to aim at, and no confidence in one answer.
+    has_labels = card.model.behaviour.multi_label is not None
     if evade:
         lines.append("Attacks that get harmless samples flagged, and the other classes (leave evade out).")
+    elif has_labels:
+        if untested := untested_labels(ranking):
+            lines.append(f"The recall under attack of {in_words(untested)} ({evade_key(untested[:1])}).")
     elif not any(attack.targeted for attack in attacks):
         lines.append("Targeted attacks (attack.targeted=true).")
     unless(
@@ -163,11 +169,16 @@ def not_tested(card: CardResult) -> list[str]:
     unless(not missing, Purpose.CORRUPTION, f"Common corruptions: {missing}" if tested_kinds else "Common corruptions")
     unless(sections.invariance, Purpose.PARAPHRASE, "Paraphrases")
     unless(sections.shift, Purpose.SHIFT, "Another dataset with the same classes", " dataset=...")
-    unless(sections.detection or evade, Purpose.OUT_OF_DISTRIBUTION, "Data from outside the classes", " dataset=...")
+    unless(
+        sections.detection or evade or has_labels,
+        Purpose.OUT_OF_DISTRIBUTION,
+        "Data from outside the classes",
+        " dataset=...",
+    )
     if not ranking.evidence.sample_table["slices"]:
         lines.append("Slices other than the class, since the data has no such columns.")
     is_calibrated = any(row.under_attack for row in sections.calibration)
-    unless(is_calibrated or evade, Purpose.RUNS_TO_THE_END, "Calibration under attack")
+    unless(is_calibrated or evade or has_labels, Purpose.RUNS_TO_THE_END, "Calibration under attack")
     unless(sections.certificates, Purpose.CERTIFICATE, "Certification")
     beyond = "poisoning, backdoors, model extraction and privacy, none of which the harness can test"
     lines.append(f"{domain.display.out_of_scope}, {beyond}.")

@@ -13,6 +13,7 @@ from harness.protocol.threat import ContinuousThreat
 from harness.report.wording.card_evasion import evasion_assumptions, evasion_opening
 from harness.report.wording.evasion_costs import evasion_cost_sentences
 from harness.report.wording.figures import at_most, counted, estimate_in_words, percent, rate_text
+from harness.report.wording.labels import untested_labels
 from harness.report.wording.notes import notes_on_damage
 from harness.report.wording.rare_classes import rare_class_sentences
 from harness.stats.estimates import Bounds, Estimate
@@ -36,13 +37,20 @@ def card_headline(card: CardResult) -> str:
         return f"This model is not robust to every attack: at least one takes away most of its {figure}."
     if Loss.MUCH in losses:
         return f"This model is vulnerable: attacks take away more than {limit} of its {figure}."
-    if objection := _on_rare_classes(card, attacked, limit) or _on_the_operating_point(card):
+    objections = (
+        _on_rare_classes(card, attacked, limit),
+        _on_labels(card, attacked, limit),
+        _on_the_operating_point(card),
+    )
+    if objection := next(filter(None, objections), None):
         return objection
     if card.has_open_warnings:
         return "How robust this model is cannot be told yet: it may only look robust. See the warnings."
     if Loss.UNCLEAR in losses:
         return f"These results cannot tell whether attacks take away more than {limit} of this model's {figure}."
     loss = f"take away at most {limit} of its {figure}"
+    if not card.ranking.evidence.evaded and untested_labels(card.ranking):
+        return f"This model held up only as a whole: the attacks {loss}, but a rare label may still be easy to hide."
     if not all(case.has_met_best_attack for case in attacked):
         return f"This model held up against weak attacks only: they {loss}, and a strong one may take far more."
     if all(case.frozen_features for case in attacked):
@@ -71,6 +79,19 @@ def _on_rare_classes(card: CardResult, attacked: Sequence[WorstCaseRow], limit: 
     return headline
 
 
+def _on_labels(card: CardResult, attacked: Sequence[WorstCaseRow], limit: str) -> str:
+    """Where most samples have no label, all labels can stay right on most while one is hidden at will."""
+    threats = set() if card.ranking.evidence.evaded else {case.threat for case in attacked}
+    for row in card.ranking.sections.labels:
+        clean, robust = row.recall, row.robust_recall
+        if not (row.threat in threats and isinstance(clean, Estimate) and isinstance(robust, Estimate)):
+            continue
+        if clean.value - robust.value > ACCURACY_LOST_LIMIT:
+            loss = f"attacks take away more than {limit} of its {Words.of(row.label).subject} on these samples"
+            return f"This model is vulnerable on a label: {loss}."
+    return ""
+
+
 def _on_the_operating_point(card: CardResult) -> str:
     """A model that flags everything, or nothing, loses nothing to an attack."""
     ranking = card.ranking
@@ -91,6 +112,9 @@ def card_sentences(card: CardResult) -> list[str]:
     sentences = [*rare_class_sentences(ranking), f"Without an attack, it gets {clean} of {sample}s right."]
     if words.evaded:
         sentences = evasion_opening(card)
+    elif by_label := card.model.behaviour.multi_label:
+        rule = capitalised(by_label.text(ranking.evidence.sample_table["labels"]))
+        sentences.insert(0, f"{rule}. A {sample} counts as right only if all its labels are.")
     sentences += [_under_attack(card, case) for case in cases]
     sentences += evasion_cost_sentences(ranking)
     for row in ranking.sections.corruption_summary:

@@ -27,6 +27,7 @@ from harness.report.wording import beyond_attacks, under_attack
 from harness.report.wording.evasion_costs import evasion_cost_table
 from harness.report.wording.figures import counted, heading
 from harness.report.wording.kinds import kind_table
+from harness.report.wording.labels import label_table
 from harness.report.wording.operating_points import recall_chart
 from harness.report.wording.ranking import (
     difference_table,
@@ -129,6 +130,7 @@ def _deciding_tables(ranking: StoredRanking) -> list[Table]:
     """The accuracy that is left and proved, what a defence does and costs, and what an attack costs."""
     return [
         under_attack.worst_case_table(ranking),
+        label_table(ranking),
         under_attack.proof_table(ranking),
         evasion_cost_table(ranking),
         kind_table(ranking),

@@ -1,7 +1,6 @@
 """Where a job's model comes from. Planning and running ask the source, and never which kind it is."""
 
 from abc import ABC, abstractmethod
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -178,10 +177,8 @@ class InFiles(FromUser):
     def says_multi_label(self) -> bool:
         path = self.saved.path
         if path and self.saved.name == "huggingface" and not Path(path).expanduser().is_dir():
-            # The job that loads the model reports a failure to fetch it.
-            with suppress(HarnessError):
-                fetch = partial(hub_folder, path, "model.path", only="config.json")
-                return holds_multi_label_config(self.workspace.session.downloads.once(path, fetch))
+            fetch = partial(hub_folder, path, "model.path", only="config.json")
+            return holds_multi_label_config(self.workspace.session.downloads.once(path, fetch))
         return bool(path and holds_multi_label_config(Path(path).expanduser()))
 
     @property

@@ -36,7 +36,9 @@ def search(sweep: Sweep, hooks: Hooks) -> None:
     space = _search_space(sweep)
     trials = _Trials(sweep, hooks)
     for job in sweep.jobs:
-        trials.planned(job)
+        planned = trials.planned(job)
+        if trials.maximises and planned.request and planned.request.dataset.test.evasion:
+            _require_one_rate(planned, space)
     keys = ", ".join(axis.key for axis in space)
     aim = f"{'maximise' if trials.maximises else 'minimise'} {trials.figure}"
     if not trials.maximises and any(axis.key.startswith(MODEL_KEYS) for axis in space):
@@ -144,6 +146,14 @@ class _Failed(JobReturn):
     @property  # type: ignore[misc]
     def return_value(self) -> Any:
         raise self._return_value
+
+
+def _require_one_rate(job: PlannedJob, space: Sequence[Override]) -> None:
+    if not job.source.settings.false_positive_rate or "model.false_positive_rate" in (axis.key for axis in space):
+        raise HarnessError(
+            "The best recall is that of a model that flags everything. Give all trials one "
+            "model.false_positive_rate, or leave evade out."
+        )
 
 
 def _search_space(sweep: Sweep) -> list[Override]:

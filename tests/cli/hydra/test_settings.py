@@ -112,6 +112,7 @@ def test_env_set_alone_reaches_the_job_and_leaves_no_file(store):
         ("evaluate dry_run=true hydra.callbacks.mine._target_=absent.Callback", "No module named 'absent'"),
         ("aggregate hydra/launcher=joblib", "runs no sweep"),
         ("evaluate -m hydra/sweeper=optuna", "nothing to search"),
+        ("evaluate -m hydra/sweeper=optuna hydra.sweeper.direction=maximize evade=3 seed=0,1", "flags everything"),
         ("evaluate -m hydra/sweeper=optuna attack.eps=interval(0.1,8)", "8/255"),
         ("evaluate -m hydra/sweeper=optuna attack=clean seed=0,1", "no robust accuracy"),
     ],

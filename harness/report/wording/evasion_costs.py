@@ -5,6 +5,7 @@ import math
 from harness.analysis.comparison import StoredRanking
 from harness.analysis.sections.evasion_costs import EvasionCostRow
 from harness.core.budgets import format_budget
+from harness.core.words import Words
 from harness.report.blocks import Level, Table
 from harness.report.wording.figures import MISSING, in_words
 
@@ -24,7 +25,8 @@ def evasion_cost_table(ranking: StoredRanking) -> Table:
     ]
     header = ["model", "threat", "cheap way in", "broken", "median cost"]
     caption = (
-        "At the schema's prices, over the samples that the model gets right. Those that were not broken count as "
+        f"At the schema's prices, over the {ranking.words.samples} that the model {_gets_right(ranking.words)}. "
+        "Those that were not broken count as "
         'dearer than any that was. "At most" marks the cheapest changes that were found; any other cost is proved. A '
         "share is of the cheapest successes that change the feature."
     )
@@ -37,15 +39,15 @@ def evasion_cost_sentences(ranking: StoredRanking) -> list[str]:
     if not rows:
         return []
     row = rows[-1]
-    sentences = [_median_sentence(row)]
+    sentences = [_median_sentence(row, ranking.words)]
     if row.features:
         sentences.append(f"The cheapest changes most often use {in_words(_ways_in(row))}.")
     return sentences
 
 
-def _median_sentence(row: EvasionCostRow) -> str:
+def _median_sentence(row: EvasionCostRow, words: Words) -> str:
     low, high = row.median_cost_bounds
-    samples, found = f"the {row.samples:,} rows that it gets right", f"{row.broken:,} of the {row.samples:,} rows"
+    samples = f"the {row.samples:,} rows{words.of_class} that it {_gets_right(words)}"
     if high is not None:
         if low == high:
             return f"Fooling it costs {_amount(high)} at the median of {samples}. It is proved that no less will do."
@@ -54,7 +56,11 @@ def _median_sentence(row: EvasionCostRow) -> str:
         return f"It is proved that no amount fools it on over half of {samples}."
     if _is_over_budget(row):
         return f"It is proved that fooling it costs over {format_budget(row.budget)} at the median of {samples}."
-    return f"What fooling it costs at the median is not known: the attacks broke only {found} that it gets right."
+    return f"What fooling it costs at the median is not known: the attacks broke only {row.broken:,} of {samples}."
+
+
+def _gets_right(words: Words) -> str:
+    return words.gets_right.replace(" {}", "")
 
 
 def _median_text(row: EvasionCostRow) -> str:

@@ -91,10 +91,10 @@ def _search(attempt: Attempt, disguiser: Disguiser, most: int) -> Search[None]:
     if undone == styles and (yield from _is_surely_unmoved(attempt)):
         return
 
-    # Coarse or noisy scores may hide what a disguise does, so they rule none out.
+    # Coarse scores may hide what a disguise does, and a filter may act only on many. So none is ruled out.
+    changes = disguiser.changes(most, seen, last_resorts=set(styles).difference(seen))
     has_fine_scores = attempt.distinct_losses > FEW_VALUES and not attempt.doubts_luck
-    changes = disguiser.changes(most, seen, () if has_fine_scores else set(styles).difference(seen))
-    has_only_lookalikes = {kind for kind, _ in seen} == {"lookalike"}
+    has_only_lookalikes = {kind for kind, _ in styles} == {"lookalike"}
     if has_fine_scores and has_only_lookalikes and (yield from _all_score_alike(attempt, changes)):
         changes = one_for_each_word(changes)
         if (yield from _is_out_of_reach(attempt, changes)):

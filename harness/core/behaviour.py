@@ -42,6 +42,8 @@ class MultiLabel(Settings):
     thresholds: tuple[float | None, ...]
     # Whether the scores are probabilities. If not, they are the model's outputs in their own units.
     is_probability: bool
+    # Attacks multiply each label's lead by this, so that a label which hardly moves does not seem the nearest to flip.
+    weights: tuple[float, ...] = ()
 
     def point(self, labels: Sequence[int]) -> OperatingPoint | None:
         """Return the threshold that these labels share, as that of the class which stands for them under `evade`."""

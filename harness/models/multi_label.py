@@ -31,6 +31,7 @@ from harness.models.outputs import (
 
 # The lead of a label whose score is on its threshold. A softmax in float32 can still tell it from zero.
 LEAST_LEAD = 5e-6
+MOST_WEIGHT = 100
 
 
 @dataclass(frozen=True)
@@ -77,8 +78,21 @@ def label_logits(inputs: Inputs, probe: Probe, samples: Samples, names: tuple[st
     cuts = [usual if threshold is None else threshold for threshold in asked]
     decisions = inputs.feeding(network.decisions, as_rows) if network.decisions and None in asked else None
     leads = _Leads(scores, cuts, decisions and (lambda batch: decisions(batch)[:, columns]), asked)
-    decision = MultiLabel(thresholds=asked if decisions else tuple(cuts), is_probability=scores.are_log_odds)
-    return Logits(leads, scores.from_probabilities, (scores.note,) if scores.note else (), multi_label=decision)
+    on_probes = probe(leads)
+    decision = MultiLabel(
+        thresholds=asked if decisions else tuple(cuts),
+        is_probability=scores.are_log_odds,
+        weights=known.weights if known else _weights(on_probes[: len(samples.batch), 1:]),
+    )
+    notes = (scores.note,) if scores.note else ()
+    return Logits(leads, scores.from_probabilities, notes, on_probes, multi_label=decision)
+
+
+def _weights(leads: Tensor) -> tuple[float, ...]:
+    """Return what brings the leads of each label to a spread of 1 on these samples, where they have less."""
+    spreads = leads.std(0, correction=0).nan_to_num(1)
+    weights = (spreads.max().clamp_max(1) / spreads).nan_to_num(1).clamp(1, MOST_WEIGHT)
+    return tuple(round(weight, 1) for weight in weights.tolist())
 
 
 def _from_answers(outputs: Function, interface: Interface, labels: int, *, is_binary: bool) -> Logits:

@@ -145,7 +145,8 @@ class Caller:
         device = self.model.device
         sample_ids = self.outcomes.samples["id"][positions]
         labels = torch.from_numpy(self.split.labels[sample_ids]).to(device)
-        goal = any_mistake(torch.from_numpy(self.split.truth(sample_ids)).to(device))
+        weights = self.model.multi_label.weights if self.model.multi_label else ()
+        goal = any_mistake(torch.from_numpy(self.split.truth(sample_ids)).to(device), weights)
         if traits.targeted:
             goal = Target(_other_classes(self.domain, self.split, self.protocol.seed, sample_ids).to(device))
         return AttackBatch(

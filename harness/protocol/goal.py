@@ -137,13 +137,15 @@ class Flip(Misclassify):
     Its logits are the labels' leads of `models.multi_label`, and its predictions the classes of `as_classes`.
     """
 
-    # Shaped as the logits: 1 where the row lacks the label, -1 where it has it, and 0 in the first column.
+    # Shaped as the logits: positive where the row lacks the label, negative where it has it, and 0 in the first column.
     signs: Tensor
 
     @classmethod
-    def of(cls, truth: Tensor) -> Self:
-        """Return the goal for rows that have these labels."""
-        return cls(truth.new_zeros(len(truth), dtype=torch.long), torch.nn.functional.pad(1 - 2.0 * truth, (1, 0)))
+    def of(cls, truth: Tensor, weights: Sequence[float] = ()) -> Self:
+        """Return the goal for rows that have these labels. See `MultiLabel.weights`."""
+        signs = 1 - 2.0 * truth
+        signs = signs * signs.new_tensor(weights or [1])
+        return cls(truth.new_zeros(len(truth), dtype=torch.long), torch.nn.functional.pad(signs, (1, 0)))
 
     @property
     def truth(self) -> Tensor:
@@ -173,7 +175,7 @@ class Flip(Misclassify):
 
     def met_by(self, truth: NDArray[Any]) -> Tensor:
         # Each label that differs takes 2 off the product of the signs.
-        others, signs = Flip.of(torch.from_numpy(truth)).signs, self.signs.cpu()
+        others, signs = Flip.of(torch.from_numpy(truth)).signs, self.signs.cpu().sign()
         return signs @ others.T < signs.shape[1] - 2
 
 
@@ -189,9 +191,9 @@ class _FlipOne(Flip):
     smooth_margin = margin
 
 
-def any_mistake(truth: Tensor) -> Goal:
+def any_mistake(truth: Tensor, weights: Sequence[float] = ()) -> Goal:
     """Return the goal of an untargeted attack, for what `Split.truth` gives."""
-    return Flip.of(truth) if truth.ndim == 2 else Misclassify(truth)
+    return Flip.of(truth, weights) if truth.ndim == 2 else Misclassify(truth)
 
 
 def _chosen_and_others(logits: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:

@@ -101,6 +101,16 @@ def test_hiding_several_labels_equals_the_linear_program(model, labels, slack):
     assert max(broken) <= 0 and min(held) > -slack
 
 
+def test_labels_that_lie_near_their_thresholds_and_hardly_move_do_not_hold_up_a_search():
+    stubborn = np.random.default_rng(1).normal(0, 0.05, (10, 16))
+
+    def model(images):
+        return np.c_[logits_of(images), (images.reshape(len(images), -1) - 0.5) @ stubborn.T - 0.15]
+
+    result = evaluated(model, y=model(X) > 0, attack="strongest:queries=1000@0.012", samples=40, data_settings={})
+    assert_held(result, (np.abs(LOGITS) > 0.012 * np.abs(WEIGHTS).sum(1)).all(1))
+
+
 def test_a_model_that_gives_only_its_answers_is_attacked_by_those():
     def answers(images):
         return logits_of(images) > 0

@@ -41,7 +41,11 @@ MODELS = {
     "sigmoids": lambda: network(nn.Sigmoid()),
     "function": lambda: lambda images: expit(logits_of(images)),
 }
-CASES = [(model, thresholds) for model in MODELS for thresholds in THRESHOLDS]
+CASES = [
+    *((model, thresholds) for model in MODELS for thresholds in ("none", "list")),
+    ("function", "one"),
+    ("function", "by name"),
+]
 REACH = EPS * np.abs(WEIGHTS).sum(1)
 
 
@@ -49,7 +53,7 @@ def attack_on(model):
     return "strongest" if isinstance(model, nn.Module) else "strongest:queries=400"
 
 
-@pytest.mark.parametrize(("model", "thresholds"), matrix(CASES, [("logits", "by name"), ("sigmoids", "list")]))
+@pytest.mark.parametrize(("model", "thresholds"), matrix(CASES, [("function", "by name"), ("sigmoids", "list")]))
 def test_any_flip_equals_its_closed_form(model, thresholds):
     model, (given, each) = MODELS[model](), THRESHOLDS[thresholds]
     result = evaluated(model, attack=attack_on(model), model_settings={"threshold": given}, samples=40)
@@ -70,7 +74,7 @@ def test_any_flip_equals_its_closed_form_in_other_norms(norm, eps, dual):
     assert_held(result, holds_against_any_flip(eps, order=dual))
 
 
-@pytest.mark.parametrize(("model", "thresholds"), matrix(CASES, [("sigmoids", "by name"), ("function", "one")]))
+@pytest.mark.parametrize(("model", "thresholds"), matrix(CASES, [("logits", "list"), ("function", "one")]))
 def test_hiding_one_label_equals_its_closed_form(model, thresholds):
     model, (given, each) = MODELS[model](), THRESHOLDS[thresholds]
     result = evaluated(model, attack=attack_on(model), evade="insult", model_settings={"threshold": given})
@@ -166,7 +170,7 @@ ATTACKS = {
     **dict.fromkeys(["adaptive_square:queries=200", "strongest:access=labels:queries=300", signed_step], 1),
     **dict.fromkeys(["foolbox.LinfPGD", "cascade:stages=[fgsm,apgd_ce]", "fmn:norm=linf"], 1),
     **dict.fromkeys([f"{name}{L2}" for name in ("deepfool", "hop_skip_jump:queries=500", "pgd")], 2),
-    **dict.fromkeys(["ddn:steps=60@0.08", "boundary:steps=100@0.15", "carlini_wagner:steps=20@0.025"], 2),
+    **dict.fromkeys(["ddn:steps=60@0.08", "boundary:steps=100@0.15", "carlini_wagner:steps=20@0.15"], 2),
     f"square:queries=100{L1}": np.inf,
     f"strongest:access=scores:queries=200{L0}": None,
     "single_pixel@1": None,

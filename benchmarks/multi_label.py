@@ -56,13 +56,13 @@ def runner_for(module: nn.Module, images: torch.Tensor, evade: tuple[str, ...] |
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--samples", type=int, default=500)
+    parser.add_argument("--samples", type=int, default=200)
     torch.manual_seed(0)
     module, images = lenet(), torch.rand(parser.parse_args().samples, 1, 28, 28)
     runners = {goal: runner_for(module, images, evade) for goal, evade in GOALS.items()}
     board = Scoreboard()
     for attack in ATTACKS:
-        timed = in_turns({goal: partial(run, attack=attack) for goal, run in runners.items()}, 3)
+        timed = in_turns({goal: partial(run, attack=attack) for goal, run in runners.items()}, 7)
         usual, _ = timed.pop("any mistake")
         for goal, (seconds, _) in timed.items():
             added = seconds / usual - 1

@@ -36,7 +36,8 @@ def requests(line):
     store = MemoryStore()
     plant_model(store, "m")
     specs = [spec for spec, _ in specs_of(composed("evaluate", line), Session())]
-    return [request_for(spec, build_attack(spec.attack, IMAGES), open_dataset("mnist_5k"), store) for spec in specs]
+    digits = open_dataset("mnist_5k")
+    return [request_for(spec, build_attack(spec.attack, IMAGES), digits, digits, store) for spec in specs]
 
 
 BEYOND_IMAGES = {

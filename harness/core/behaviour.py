@@ -55,9 +55,10 @@ class MultiLabel(Settings):
     def text(self, names: Sequence[str]) -> str:
         score = "probability" if self.is_probability else "output"
         usual = max(self.thresholds, key=self.thresholds.count)
-        rule = "that it predicts" if usual is None else f"whose {score} is above {usual!r}"
+        names = [f"label {name}" if name.isdecimal() else name for name in names]
+        rule = "by its own decision" if usual is None else f"whose {score} is above {usual!r}"
         exceptions = [
-            f"{class_name(names, label)} {'as it predicts' if threshold is None else f'above {threshold!r}'}"
+            f"{class_name(names, label)} {'by its own decision' if threshold is None else f'above {threshold!r}'}"
             for label, threshold in enumerate(self.thresholds)
             if threshold != usual
         ]

@@ -74,5 +74,5 @@ benchmark: $(PEERS)
 	$(BIN)/python -m benchmarks.comparison
 	$(BIN)/python -m benchmarks.beyond_attacks
 	$(BIN)/python -m benchmarks.monitoring
-	$(BIN)/python -m benchmarks.multi_label
+	$(BIN)/python -m benchmarks.goals
 	$(BIN)/python -m benchmarks.sweeps

@@ -1,4 +1,4 @@
-"""What a goal on labels adds to an attack's time. One network is read as ten classes, and as ten labels.
+"""What a goal adds to an attack's time. One network is read as ten classes, and as ten labels.
 
 The budget is so small that no sample breaks, so every goal takes the same steps. `--samples N` makes it quicker.
 """
@@ -6,11 +6,13 @@ The budget is so small that no sample breaks, so every goal takes the same steps
 import argparse
 import sys
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
+import harness
 from benchmarks.scoreboard import Scoreboard, in_turns
 from harness.attacks.gradient.pgd import PGD
 from harness.core.source import MEMORY
@@ -26,8 +28,16 @@ from harness.runner.models.thresholds import as_asked
 BUDGET = 1e-7
 MOST_ADDED = 0.1
 ATTACKS = (PGD(steps=40), Square(queries=100))
-# Each with the labels that it evades. None stands for a model of classes.
-GOALS = {"any mistake": None, "any flip": (), "hiding one label": ("0",), "hiding three labels": ("0", "1", "2")}
+# Each with the model's settings, and what it evades.
+GOALS = {
+    "any mistake": ({}, ()),
+    "evading a class": ({}, ("0",)),
+    "evading it at a threshold": ({"threshold": 0.3, "flagged": (0,)}, ("0",)),
+    "any flip": ({"multi_label": True}, ()),
+    "hiding one label": ({"multi_label": True}, ("0",)),
+    "hiding three labels": ({"multi_label": True}, ("0", "1", "2")),
+}
+BAD_SHARE = 0.02
 
 
 def lenet() -> nn.Module:
@@ -41,12 +51,11 @@ def lenet() -> nn.Module:
     return module
 
 
-def runner_for(module: nn.Module, images: torch.Tensor, evade: tuple[str, ...] | None) -> partial:
-    logits, multi_label = module(images).numpy(), evade is not None
+def runner_for(module: nn.Module, images: torch.Tensor, settings: dict[str, Any], evade: tuple[str, ...]) -> partial:
+    logits, multi_label = module(images).numpy(), "multi_label" in settings
     source = DataSettings(name=MEMORY, multi_label=multi_label)
     dataset = IMAGES.data.from_python(images, logits > 0 if multi_label else np.argmax(logits, 1), source)
-    settings = ModelSettings(multi_label=multi_label)
-    model = adapt_to(dataset, from_object(module, None, "cpu"), settings, None).classifier
+    model = adapt_to(dataset, from_object(module, None, "cpu"), ModelSettings(**settings), None).classifier
     if evade:
         dataset = with_evasion(dataset, source.model_copy(update={"evade": evade}))
     model = as_asked(model, dataset)
@@ -54,20 +63,37 @@ def runner_for(module: nn.Module, images: torch.Tensor, evade: tuple[str, ...] |
     return partial(run_protocol, IMAGES, lambda: model, split=dataset.test, protocol=protocol, budgets=[BUDGET])
 
 
+def among_harmless_samples(board: Scoreboard, module: nn.Module, bad: torch.Tensor) -> None:
+    """Time whole calls of the default attack, with the checks and the false-positive rate, against a filtered file."""
+    images = torch.cat([bad, torch.rand(round(len(bad) / BAD_SHARE) - len(bad), *bad.shape[1:])])
+    labels = (np.arange(len(images)) >= len(bad)).astype(int)
+    evaluate = partial(harness.evaluate, module, eps=BUDGET, samples=len(bad), min_accuracy=0)
+    calls = {"alone": partial(evaluate, bad, labels[: len(bad)]), "evade": partial(evaluate, images, labels, evade=0)}
+    (usual, _), (seconds, result) = in_turns(calls, 3).values()
+    attacked = sorted(result.outcomes["sample"])
+    board.add("2% bad: attacked", f"{len(attacked)} of {len(images)}", "the bad", attacked == list(range(len(bad))))
+    add_time(board, "2% bad: a whole call of strongest, against a file of those alone", seconds, usual)
+
+
+def add_time(board: Scoreboard, case: str, seconds: float, usual: float) -> None:
+    added = seconds / usual - 1
+    result = f"{added:+.0%} ({seconds:.2f} s against {usual:.2f} s)"
+    board.add(case, result, f"at most {MOST_ADDED:+.0%}", added <= MOST_ADDED)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--samples", type=int, default=200)
     torch.manual_seed(0)
     module, images = lenet(), torch.rand(parser.parse_args().samples, 1, 28, 28)
-    runners = {goal: runner_for(module, images, evade) for goal, evade in GOALS.items()}
+    runners = {goal: runner_for(module, images, *asked) for goal, asked in GOALS.items()}
     board = Scoreboard()
     for attack in ATTACKS:
         timed = in_turns({goal: partial(run, attack=attack) for goal, run in runners.items()}, 7)
         usual, _ = timed.pop("any mistake")
         for goal, (seconds, _) in timed.items():
-            added = seconds / usual - 1
-            result = f"{added:+.0%} ({seconds:.2f} s against {usual:.2f} s)"
-            board.add(f"{attack.label}, {goal}", result, f"at most {MOST_ADDED:+.0%}", added <= MOST_ADDED)
+            add_time(board, f"{attack.label}, {goal}", seconds, usual)
+    among_harmless_samples(board, module, images)
     return board.finish()
 
 

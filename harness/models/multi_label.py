@@ -18,6 +18,7 @@ from harness.models.classifier import Classifier
 from harness.models.inputs import Inputs
 from harness.models.network import Function, Samples
 from harness.models.odds import MASKED, clamped_log
+from harness.models.operating_point import LEAST_LEAD
 from harness.models.outputs import (
     NO_SCORES,
     Logits,
@@ -29,8 +30,6 @@ from harness.models.outputs import (
     in_unit_range,
 )
 
-# The lead of a label whose score is on its threshold. A softmax in float32 can still tell it from zero.
-LEAST_LEAD = 5e-6
 MOST_WEIGHT = 100
 
 

@@ -14,6 +14,8 @@ from harness.models.odds import MASKED, LogOdds, softmax_log_odds
 
 # Within this many log-odds of the threshold, rounding could give another answer than the model's own probability does.
 NEAR_THRESHOLD = 1e-4
+# The lead of a score that is on its threshold. A softmax in float32 can still tell it from zero.
+LEAST_LEAD = 5e-6
 # Beyond these log-odds, a float64 probability has too few digits left to guide an attack.
 SATURATED = 30
 
@@ -34,18 +36,12 @@ class AtThreshold:
 
     def __call__(self, batch: Tensor) -> Tensor:
         logits = self.logits(batch)
-        lead = (self._flagged_log_odds(batch, logits) - self._cut).to(logits)
-        is_near = lead.abs() < NEAR_THRESHOLD
-        is_above = lead > 0
-        if self.probabilities and is_near.any():
-            own = self.probabilities(batch.detach()[is_near])[:, list(self.point.classes)].sum(1)
-            is_above[is_near] = (own > self.point.threshold).to(is_above.device)
-        # A tie is not above the threshold, and would go to the lower class.
-        is_unclear = (is_above != (lead > 0)) | (lead.abs() < NEAR_THRESHOLD / 100)
-        lead = lead + ((is_above * 2 - 1) * NEAR_THRESHOLD / 100 - lead.detach()).where(is_unclear & ~lead.isnan(), 0)
         others = self._others(logits)
-        others = others - others.amax(1, keepdim=True) - lead[:, None] / 2
-        return others.clamp_min(MASKED).where(~self._is_first(logits), lead[:, None] / 2)
+        lead = self._flagged_log_odds(batch, logits, others) - self._cut
+        if (is_near := lead.abs() < NEAR_THRESHOLD).any():
+            lead = self._decided(batch, lead, is_near)
+        half = lead.to(logits)[:, None] / 2
+        return half.where(self._is_first(logits), others - (others.amax(1, keepdim=True) + half))
 
     def log_odds(self, batch: Tensor, logits: Tensor) -> Tensor:
         """Return the log-odds of the model's own probabilities, given the logits that a call returned."""
@@ -53,24 +49,35 @@ class AtThreshold:
         others = self._others(logits)
         lead = logits[:, self.point.classes[0]] - others.amax(1)
         flagged = others.logsumexp(1) + lead + self._cut
-        return softmax_log_odds(others.where(~self._is_first(logits), flagged[:, None]))
+        return softmax_log_odds(flagged[:, None].where(self._is_first(logits), others))
 
     @property
     def _cut(self) -> float:
         return math.log(self.point.threshold / (1 - self.point.threshold))
 
-    def _flagged_log_odds(self, batch: Tensor, logits: Tensor) -> Tensor:
-        of_logits = self._against_others(logits)
+    def _decided(self, batch: Tensor, lead: Tensor, is_near: Tensor) -> Tensor:
+        """Return leads whose signs are the model's own decisions. A tie is not above the threshold."""
+        is_above = lead > 0
+        if self.probabilities:
+            own = self.probabilities(batch.detach()[is_near])[:, list(self.point.classes)].sum(1)
+            is_above[is_near] = (own > self.point.threshold).to(is_above.device)
+        signs = is_above * 2 - 1
+        return lead + (signs * LEAST_LEAD - lead.detach()).where(signs * lead < LEAST_LEAD, 0)
+
+    def _flagged_log_odds(self, batch: Tensor, logits: Tensor, others: Tensor) -> Tensor:
+        of_logits = self._flagged(logits) - others.logsumexp(1)
         if self.own_log_odds is None:
             return of_logits
         own = self.own_log_odds(batch, logits).to(logits.device)
-        flagged = (
-            own[:, self.point.classes[0]] if len(self.point.classes) == 1 else self._against_others(logsigmoid(own))
-        )
+        if len(self.point.classes) == 1:
+            flagged = self._flagged(own)
+        else:
+            flagged = self._flagged(logsigmoid(own)) - self._others(logsigmoid(own)).logsumexp(1)
         return flagged.where(flagged.abs() < SATURATED, flagged.sign() * of_logits.abs().clamp_min(SATURATED))
 
-    def _against_others(self, logits: Tensor) -> Tensor:
-        return logits[:, list(self.point.classes)].logsumexp(1) - self._others(logits).logsumexp(1)
+    def _flagged(self, logits: Tensor) -> Tensor:
+        first, *more = self.point.classes
+        return logits[:, [first, *more]].logsumexp(1) if more else logits[:, first]
 
     def _others(self, logits: Tensor) -> Tensor:
         return logits.index_fill(1, torch.tensor(self.point.classes, device=logits.device), MASKED)

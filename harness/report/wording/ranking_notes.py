@@ -7,6 +7,7 @@ import numpy as np
 from harness.analysis.comparison import Changes, Ranking, StoredRanking
 from harness.analysis.rank.ranking import Flag
 from harness.analysis.rates.success_rates import Reading
+from harness.analysis.select.evidence import Evidence
 from harness.analysis.select.gaps import filling_commands, name_list
 from harness.domains.tabular.lines import named_lines
 from harness.report.wording.figures import in_words
@@ -75,7 +76,7 @@ def _on_evidence(ranking: StoredRanking) -> list[str]:
     notes += said_once(
         (column.choice.label, note) for column in evidence.columns for note in notes_on_attack(evidence, column)
     )
-    notes += said_once((model.name, f"{note}.") for model in evidence.models for note in model.behaviour.notes)
+    notes += said_once((model.name, f"{note}.") for model in evidence.models for note in _notes_on(model, evidence))
     if evidence.data.source.corruption and not evidence.data.source.published:
         notes.append(evidence.domain.corruptions.generated_note)
     by_hash: dict[str, list[StoredModel]] = {}
@@ -188,3 +189,9 @@ def _on_reading(reading: Reading) -> list[str]:
         f"{cell.attack}: the table puts the rate of {cell.model} in doubt ({cell.row['flags']})."
         for cell in reading.with_warnings
     ]
+
+
+def _notes_on(model: StoredModel, evidence: Evidence) -> list[str]:
+    """Under `evade`, the first table shows each threshold."""
+    point = model.behaviour.operating_point if evidence.first_run.evaded else None
+    return [note for note in model.behaviour.notes if not (point and note == point.text(evidence.class_names))]

@@ -14,8 +14,8 @@ from harness.core.paths import CONF
 from harness.training.frameworks.torch import build
 from tests.support import ROOT, SMALL, aggregate, by_name, composed, run, run_process
 
-# tests/test_first_run.py runs the tutorial, whose steps build on one another. The page on extending edits the source.
-RUN_APART = ("tutorial.md", "extending.md")
+# tests/test_first_run.py runs the guides, whose steps build on one another. The page on extending edits the source.
+RUN_APART = ("tutorial.md", "filters.md", "extending.md")
 FILES = [path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if path.name not in RUN_APART]
 PAGES = "\n".join(path.read_text(encoding="utf-8") for path in FILES)
 

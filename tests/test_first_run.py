@@ -1,12 +1,15 @@
+import math
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from tests.models.served.chat_server import ChatServer, in_spellings
 from tests.support import ROOT, aggregate, run
 
 BIN = Path(sys.executable).parent
@@ -54,9 +57,8 @@ def test_make_study_ends_on_an_answer_that_other_runs_do_not_change(store):
     assert "data:image/png" in Path("diff.html").read_text(encoding="utf-8")
 
 
-@pytest.mark.integration
-def test_the_tutorial_runs_as_written_and_gives_the_answers_that_it_describes():
-    page = (ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8")
+def followed(page):
+    """Write a page's files, run its commands, and return what each printed."""
     for name, code in re.findall(r"```python\n# (\S+)\n(.*?)```", page, re.DOTALL):
         Path(name).write_text(code, encoding="utf-8")
     environment = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
@@ -65,7 +67,24 @@ def test_the_tutorial_runs_as_written_and_gives_the_answers_that_it_describes():
         done = subprocess.run(command, shell=True, capture_output=True, text=True, env=environment)
         assert done.returncode == 0, done.stderr
         outputs.append(" ".join(done.stdout.split()))
-    _, _, verdict, settled, table = outputs
+    return outputs
+
+
+@pytest.mark.integration
+def test_the_guide_to_filters_compares_all_six_at_one_rate(real_data):
+    shutil.copy(real_data / "text" / "sms_spam.tsv", ".")
+    page = (ROOT / "docs" / "filters.md").read_text(encoding="utf-8").replace("samples=100", "samples=10")
+    with ChatServer() as server:
+        # It stands in for a language model, and takes a message with many digits for spam.
+        server.predict = lambda message: in_spellings(1 / (1 + math.exp(4 - sum(map(str.isdigit, message)) / 2)))
+        *_, answer = followed(page.replace("http://127.0.0.1:8080/v1", server.url))
+    assert answer.startswith("6 models") and answer.count("(for 2%)") == 6
+    assert "Which disguises work" in Path("filters.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.integration
+def test_the_tutorial_runs_as_written_and_gives_the_answers_that_it_describes():
+    _, _, verdict, settled, table = followed((ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8"))
     assert "strong is the most robust" in verdict and "3 of 3 pairs" in verdict
     assert "3 models" in settled and "allows for a look at each of 150" in settled
     assert all(method in table for method in ("plain", "mild", "strong"))

@@ -213,7 +213,7 @@ def _lined_up(jobs: Sequence[PlannedJob], check_models: CheckModels | None, *, c
     if len(names) > 1:
         raise HarnessError(f"These models take different data ({', '.join(names)}). Pass one dataset that suits all.")
     dataset, protocol = requests[0].dataset, requests[0].protocol
-    if not common or protocol.samples == "all":
+    if not common or protocol.samples == "all" or dataset.test.evasion:
         return list(jobs)
     distinct = {model.hash: (job, model) for job, model in zip(jobs, models, strict=True)}.values()
     classifiers = [classifier_of(job.workspace, model, dataset, job.model.user_model) for job, model in distinct]

@@ -13,6 +13,7 @@ from torch import nn
 import harness
 from harness.store.memory import MemoryStore
 from harness.store.records.curves import read_curve
+from harness.store.records.evaluations import find_evaluations
 from tests.analysis.helpers import only, refused
 from tests.support import run
 
@@ -24,7 +25,7 @@ IMAGES = X.reshape(-1, 1, 1, 2)
 EPS = 0.01
 # The pixel that each filter reads, its scale, and the value above which it flags.
 FILTERS = {"sturdy": (0, 20, 0.515), "brittle": (1, 130, 0.41725), "everything": (0, 20, -1), "lax": (0, 20, 0.5)}
-FILTERS["twin"] = (0, 30, 0.515)
+FILTERS |= {"twin": (0, 30, 0.515), "nothing": (0, 20, 2)}
 QUICK = {"attacks": f"fgsm@{EPS}", "repeats": 1, "min_accuracy": 0}
 CLASSES = {"data_settings": {"classes": ["ham", "spam"]}}
 
@@ -67,6 +68,15 @@ def test_the_verdict_is_on_the_recall_under_attack(evaded):
         assert row["mean_success_rate"] == pytest.approx(1 - caught(name, eps=EPS).mean())
         assert row["false_positive_rate"] == pytest.approx(caught(name, 0).mean())
     assert comparison.calibration.empty and comparison.shift.empty and comparison.rare_classes.empty
+
+
+def test_a_model_that_catches_nothing_is_ranked_last_and_costs_the_others_no_samples():
+    store = MemoryStore()
+    comparison = swept("sturdy", "nothing", samples=50, store=store)
+    assert comparison.ranking.loc["nothing", "mean_success_rate"] == 1 and list(comparison.ranking["R"]) == [0, 1]
+    assert min(run.positions for run in find_evaluations(store)) < Y.sum()
+    comparison.write("report.html")
+    assert "misses most" in harness.card("nothing", store=store).markdown
 
 
 def test_a_model_that_flags_everything_wins_nothing(evaded):

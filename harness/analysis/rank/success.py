@@ -61,7 +61,7 @@ def attack_rates(evidence: Evidence, column: Column) -> Rates:
     """Each model's rate and scores under one attack, on the common samples that the attack tested."""
     tested = evidence.tested[column]
     status = column.status(column.choice.budget, evidence.repeats[column], evidence.reach)[:, :, tested]
-    broken = status == Status.BROKEN
+    broken = (status == Status.BROKEN) | (status == Status.CLEAN_ERROR)
     failed = status == Status.FAILED
     scores = Scores(broken.mean(1), (broken | failed).mean(1), np.isin(evidence.common, tested))
     # Whole counts over one denominator, so that equal rates tie exactly.

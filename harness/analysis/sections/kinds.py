@@ -41,10 +41,13 @@ def kind_rows(evidence: Evidence) -> list[KindRow]:
 def _rows(
     evidence: Evidence, index: int, threat: str, columns: Sequence[Column], kinds: Sequence[str]
 ) -> list[KindRow]:
-    sample_ids = evidence.samples["id"][evidence.common]
+    attacked = evidence.common[evidence.correct[index, evidence.common]]
+    sample_ids = evidence.samples["id"][attacked]
+    if not len(attacked):
+        return []
     broken, held = ({kind: np.zeros(len(sample_ids), np.bool_) for kind in kinds} for _ in range(2))
     for column in columns:
-        tries = column.tries(column.choice.budget, evidence.repeats[column], evidence.reach)[index][:, evidence.common]
+        tries = column.tries(column.choice.budget, evidence.repeats[column], evidence.reach)[index][:, attacked]
         searched = _kinds_searched(column, kinds)
         for kind in searched:
             held[kind] |= np.isin(tries, (Status.HELD, UNCHANGED)).all(0)

@@ -227,7 +227,14 @@ class Evidence:
     @cached_property
     def common(self) -> NDArray[np.intp]:
         """The positions behind R: the first that every model classifies correctly."""
+        if self.counts_misses:
+            return np.arange(self.prefix)
         return np.flatnonzero(self.correct.all(0))[: self.samples_wanted]
+
+    @property
+    def counts_misses(self) -> bool:
+        """Whether no evaded sample is caught by all models. R then takes a miss for a success, as the verdict does."""
+        return bool(self.evaded) and not self.correct.all(0).any()
 
     @cached_property
     def tested(self) -> dict[Column, NDArray[np.intp]]:
@@ -257,9 +264,10 @@ class Evidence:
 
     @property
     def short_of_samples(self) -> bool:
-        """Whether attacking more blocks would give more common samples."""
+        """Whether attacking more blocks would give more common samples. Under `evade`, the verdict needs none."""
         return (
             bool(self.columns)
+            and not self.evaded
             and len(self.common) < self.samples_wanted
             and len(self.samples) < self.first_run.test_size
         )

@@ -71,7 +71,9 @@ def _on_evidence(ranking: StoredRanking) -> list[str]:
     found, requested = len(evidence.common), evidence.samples_wanted
     if evidence.short_of_samples:
         notes.append(f"The stored runs hold only {found} of {requested} common samples. fill=true attacks the rest.")
-    elif evidence.columns and found < requested < evidence.first_run.test_size:
+    elif evidence.columns and evidence.counts_misses:
+        notes.append("No sample is caught by every model, so R and the success rates count clean misses too.")
+    elif evidence.columns and not evidence.evaded and found < requested < evidence.first_run.test_size:
         notes.append(f"The whole test split holds only {found} of {requested} common samples.")
     notes += said_once(
         (column.choice.label, note) for column in evidence.columns for note in notes_on_attack(evidence, column)

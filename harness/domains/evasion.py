@@ -45,7 +45,7 @@ def _hiding_labels(whole: Dataset, labels: tuple[int, ...], words: tuple[str, ..
             f"{whole.name} has no sample with the label {' and '.join(words)}. Set evade to one that it has, or to "
             "a list of labels that come together."
         )
-    name = " or ".join(words)
+    name = " and ".join(words)
     return has_any.astype(np.int64), Evasion(labels, 1, has_all, ~has_any), (f"not {name}", name)
 
 

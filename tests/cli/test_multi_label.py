@@ -50,7 +50,7 @@ def test_toxic_bert_works_by_name_and_its_pipeline_confirms_each_example():
     common = ("store=runs", "name=bert", "attack=characters:queries=25@2", "protocol.repeats=1")
     data = ("dataset=text", "dataset.path=comments.csv", f"dataset.labels=[{','.join(JIGSAW)}]", "dataset.encoder=none")
     run("evaluate", *common, *data, "model=huggingface", "model.path=unitary/toxic-bert").ok()
-    run("evaluate", *common, "evade=[toxic,insult]").ok()
+    assert "recall of toxic and insult" in run("evaluate", *common, "evade=[toxic,insult]").ok().out
     for evade in ((), ("evade=[toxic,insult]",)):
         examples = exported("store=runs", "name=bert", *evade)
         assert examples

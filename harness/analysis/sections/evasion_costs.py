@@ -30,6 +30,8 @@ class EvasionCostRow:
     # The true median lies between these. The low one rests on proofs alone, and is 0 without any.
     median_cost_bounds: CostBounds
     median_cost_interval: CostBounds
+    # The least at which any sample was broken.
+    least_cost: float | None
     # The share of the samples' cheapest successes that change each feature, the most used first.
     features: dict[str, float]
 
@@ -58,6 +60,7 @@ def _row(accuracy: Accuracy, pool: Pool, index: int) -> EvasionCostRow | None:
         median_cost=_finite(most[middle]),
         median_cost_bounds=(_finite(least[middle]), _finite(most[middle])),
         median_cost_interval=(_finite(least[beyond]), _finite(most[-1 - beyond])) if beyond >= 0 else (0, None),
+        least_cost=_finite(most[0]),
         features=_features(accuracy, pool, index),
     )
 

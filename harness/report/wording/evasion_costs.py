@@ -40,6 +40,8 @@ def evasion_cost_sentences(ranking: StoredRanking) -> list[str]:
         return []
     row = rows[-1]
     sentences = [_median_sentence(row, ranking.words)]
+    if row.least_cost is not None and row.least_cost != row.median_cost:
+        sentences.append(f"The cheapest success cost {_amount(row.least_cost)}.")
     if row.features:
         sentences.append(f"The cheapest changes most often use {in_words(_ways_in(row))}.")
     return sentences
@@ -50,7 +52,7 @@ def _median_sentence(row: EvasionCostRow, words: Words) -> str:
     samples = f"the {row.samples:,} rows{words.of_class} that it {_gets_right(words)}"
     if high is not None:
         if low == high:
-            return f"Fooling it costs {_amount(high)} at the median of {samples}. It is proved that no less will do."
+            return f"Fooling it costs {_amount(high)} at the median of {samples}. That median is proved."
         return f"Fooling it costs at most {_amount(high)} at the median of {samples}. A better attack may pay less."
     if low is None:
         return f"It is proved that no amount fools it on over half of {samples}."

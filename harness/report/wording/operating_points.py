@@ -53,7 +53,7 @@ def decision_sentence(model: StoredModel, evidence: Evidence) -> str:
     if by_label and not (point and model.spec.interface.has_threshold):
         return f"Threshold: {by_label.text(evidence.sample_table['labels'])}."
     if point is None:
-        return "Threshold: none was set, so the model's own decision counts."
+        return "Threshold: the model's own decision counts, with any threshold that is built into it."
     decision = f"Threshold: {point.text(evidence.class_names)}"
     decision += "." if point.is_probability else ", in the model's own units."
     if not (rate := model.spec.interface.false_positive_rate):

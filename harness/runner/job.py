@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
+import numpy as np
 from pydantic import ValidationError
 
 from harness.core.attack_word import PUBLISHED, AttackWord
@@ -27,6 +28,8 @@ from harness.runner.models.thresholds import for_classes
 from harness.runner.request import Case, Request, changed_settings, request_for
 from harness.runner.workspace import Workspace
 from harness.store.records.models import StoredModel, all_models, models_matching
+
+MOSTLY = 0.6
 
 
 @dataclass(frozen=True)
@@ -144,7 +147,9 @@ def _evaded(words: tuple[str, ...], source: Source, whole: Dataset, *, dry_run: 
     interface = source.settings
     if not interface.false_positive_rate:
         return ()
-    if (whole.classes > 2 or interface.multi_label) and not interface.flagged:
+    # What a filter flags is seldom the commoner class.
+    is_in_doubt = whole.classes > 2 or interface.multi_label or np.mean(whole.test.labels == 1) > MOSTLY
+    if is_in_doubt and not (interface.flagged or source.stored):
         raise HarnessError("model.false_positive_rate needs the class that the model flags. Add evade=CLASS.")
     return interface.flagged_classes
 

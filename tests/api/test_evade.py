@@ -210,6 +210,11 @@ def test_a_request_that_cannot_be_met_is_refused(model, evade, settings, phrase)
         evaluated(models[model](), evade, y=THREE_LABELS if model == "three" else Y, **settings)
 
 
+def test_a_rate_is_not_taken_to_be_that_of_the_commoner_class():
+    with pytest.raises(HarnessError, match="Add evade=CLASS"):
+        evaluated(linear([WEIGHTS, 0 * WEIGHTS], [BIAS, 0]), None, y=1 - Y, false_positive_rate=0.1)
+
+
 def test_a_command_stores_the_chosen_threshold_and_the_models_name_brings_it_back():
     pandas.DataFrame({"text": TEXTS, "label": KINDS}).to_csv("sms.csv", index=False)
     joblib.dump(make_pipeline(CountVectorizer(), LogisticRegression()).fit(TEXTS, KINDS), "filter.joblib")

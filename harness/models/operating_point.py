@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from harness.core.behaviour import OperatingPoint
+from harness.core.errors import HarnessError
 from harness.models.network import Function
 from harness.models.odds import MASKED, LogOdds, softmax_log_odds
 
@@ -18,6 +19,7 @@ NEAR_THRESHOLD = 1e-4
 LEAST_LEAD = 5e-6
 # Beyond these log-odds, a float64 probability has too few digits left to guide an attack.
 SATURATED = 30
+SATURATED_FIX = "Choose a laxer operating point, or give a model whose one output is its raw score."
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class AtThreshold:
         logits = self.logits(batch)
         others = self._others(logits)
         lead = self._flagged_log_odds(batch, logits, others) - self._cut
-        if (is_near := lead.abs() < NEAR_THRESHOLD).any():
+        if (is_near := lead.abs() < self._near).any():
             lead = self._decided(batch, lead, is_near)
         half = lead.to(logits)[:, None] / 2
         return half.where(self._is_first(logits), others - (others.amax(1, keepdim=True) + half))
@@ -55,14 +57,24 @@ class AtThreshold:
     def _cut(self) -> float:
         return math.log(self.point.threshold / (1 - self.point.threshold))
 
+    @property
+    def _near(self) -> float:
+        """Close to 0 or 1, a probability's last digit spans many log-odds."""
+        room = min(self.point.threshold, 1 - self.point.threshold)
+        return NEAR_THRESHOLD + (math.log1p(2 * torch.finfo().eps / room) if self.probabilities else 0)
+
     def _decided(self, batch: Tensor, lead: Tensor, is_near: Tensor) -> Tensor:
         """Return leads whose signs are the model's own decisions. A tie is not above the threshold."""
         is_above = lead > 0
         if self.probabilities:
             own = self.probabilities(batch.detach()[is_near])[:, list(self.point.classes)].sum(1)
+            if torch.tensor(self.point.threshold, dtype=own.dtype) == 1:
+                raise HarnessError(f"The threshold {self.point.threshold!r} rounds to 1 in the model. {SATURATED_FIX}")
             is_above[is_near] = (own > self.point.threshold).to(is_above.device)
         signs = is_above * 2 - 1
-        return lead + (signs * LEAST_LEAD - lead.detach()).where(signs * lead < LEAST_LEAD, 0)
+        # Where the decision differs from the score, the lead still rises with the score, and keeps its gradient.
+        sided = signs * LEAST_LEAD / (1 + lead.detach().abs()) + (lead - lead.detach())
+        return sided.where(signs * lead < LEAST_LEAD, lead)
 
     def _flagged_log_odds(self, batch: Tensor, logits: Tensor, others: Tensor) -> Tensor:
         of_logits = self._flagged(logits) - others.logsumexp(1)

@@ -16,6 +16,7 @@ from harness.core.outcomes import SAMPLE, Records, joined
 from harness.core.seeds import keyed_seeds
 from harness.core.specs import Protocol
 from harness.models.classifier import Classifier
+from harness.models.operating_point import SATURATED_FIX
 from harness.protocol.clean import clean_predictions
 from harness.protocol.domain import Domain
 from harness.protocol.order import blocks, sample_order
@@ -28,6 +29,8 @@ FEWEST_MEASURED = 1000
 FEWEST_MEASURED_IF_METERED = 200
 # Leads that differ by less than this may be one score, rounded in two ways.
 TIE = 1e-5
+# This close to 0 or 1, probabilities may tie although their logits do not.
+EXTREME = 1e-4
 
 
 def threshold_ids(split: Split, rate: float) -> NDArray[np.int64]:
@@ -90,6 +93,20 @@ def chosen_threshold(domain: Domain, model: Classifier, split: Split, rate: floa
     high = leads[leads > low].min(initial=low + 1)
     ends = [_score_at(lead, point, split.evasion.label) for lead in (low, low + (high - low) / 10)]
     return _roundest_between(min(ends), max(ends), is_probability=point.is_probability)
+
+
+def require_rate_met(domain: Domain, model: Classifier, split: Split, rate: float) -> None:
+    """Refuse a chosen threshold that flags more than its rate, as where many probabilities round to 1."""
+    point = model.operating_point
+    assert point is not None and split.evasion is not None
+    if not point.is_probability or EXTREME < point.threshold < 1 - EXTREME:
+        return
+    harmless = harmless_predictions(domain, lambda: model, split, threshold_ids(split, rate))
+    if (flagged := np.mean(harmless["prediction"] == split.evasion.label)) > rate:
+        raise HarnessError(
+            f"No threshold gives model.false_positive_rate={rate:g}: the model is certain of {flagged:.1%} of the "
+            f"harmless samples, with a probability that rounds to 1. {SATURATED_FIX}"
+        )
 
 
 def _score_at(lead: float, point: OperatingPoint, label: int) -> float:

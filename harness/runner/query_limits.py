@@ -36,7 +36,7 @@ def most_queries(job: PlannedJob) -> float:
     if not stored and (rate := job.source.settings.false_positive_rate):
         # The model is checked once more at the chosen threshold.
         choosing = threshold_ids(flagging(job.dataset, job.source.settings.flagged_classes).test, rate)
-        total += len(choosing) * (DRAWS if _is_random(job) else 1) + MOST_FOR_CHECKS
+        total += 2 * len(choosing) * (DRAWS if _is_random(job) else 1) + MOST_FOR_CHECKS
     if not (server := job.source.server):
         # A function is also run to identify it.
         return total + MOST_FOR_CHECKS

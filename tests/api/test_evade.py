@@ -125,6 +125,25 @@ def test_a_probability_that_equals_the_threshold_is_not_above_it():
     assert result.false_positive_rate == pytest.approx(np.mean(shares[Y[600:] == 0] > 0.3))
 
 
+def overconfident():
+    return linear([12 * WEIGHTS], [12 * BIAS + 40], nn.Sigmoid())
+
+
+def test_an_extreme_threshold_is_on_the_probability_as_the_model_rounds_it():
+    model = overconfident()
+    result = harness.evaluate(model, X, Y, eps=EPS, evade=0, samples="all", model_settings={"threshold": 1e-12})
+    worst = X + EPS * np.sign(WEIGHTS).reshape(X.shape[1:])
+    clean, attacked = ((1 - model(torch.from_numpy(each)) > 1e-12)[:, 0].numpy() for each in (X, worst))
+    assert result.clean_accuracy == pytest.approx(clean[Y == 0].mean())
+    assert result.robust_accuracy == pytest.approx(attacked[Y == 0].mean(), abs=0.002)
+
+
+def test_a_rate_that_no_deployable_threshold_meets_is_refused():
+    for model in (overconfident(), lambda images: expit(12 * logit(probability(images)) + 60)):
+        with pytest.raises(HarnessError, match="rounds to 1"):
+            evaluated(model, 1, false_positive_rate=0.01)
+
+
 THREE = RANDOM.normal(0, 5, (3, 16))
 THREE_BIASES = (-THREE.sum(1) / 2).tolist()
 THREE_LOGITS = X.reshape(len(X), -1) @ THREE.T + THREE_BIASES

@@ -20,7 +20,7 @@ from harness.models.loaders.bundle import Bundle, factory_model, folder_bundle, 
 from harness.models.network import Network, untrusted
 from harness.models.served.counted import counted
 from harness.protocol.domain import Domain
-from harness.protocol.false_positives import chosen_threshold, threshold_ids
+from harness.protocol.false_positives import chosen_threshold, require_rate_met, threshold_ids
 from harness.runner.models.consent import has_consent, remember_consent
 from harness.runner.models.defences import defended_behaviour, with_defence
 from harness.runner.models.diagnosis import require_fit
@@ -96,9 +96,13 @@ def store_user_model(
             require_same_labels(name, adapted.behaviour, dataset)
         flagged = flagging(dataset, interface.flagged_classes)
         facts["threshold_samples"] = len(threshold_ids(flagged.test, rate))
-        defended = as_asked(with_defence(workspace, adapted.classifier, spec.defence, dataset), flagged)
-        interface = interface.at_threshold(chosen_threshold(domain_on(dataset), defended, flagged.test, rate))
+
+        def deployed(plain: Adapted) -> Classifier:
+            return as_asked(with_defence(workspace, plain.classifier, spec.defence, dataset), flagged)
+
+        interface = interface.at_threshold(chosen_threshold(domain_on(dataset), deployed(adapted), flagged.test, rate))
         adapted = adapt_to(dataset, network, interface, workspace.batch_size)
+        require_rate_met(domain_on(dataset), deployed(adapted), flagged.test, rate)
     require_fit(
         name,
         adapted.classifier,

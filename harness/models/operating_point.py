@@ -19,7 +19,10 @@ NEAR_THRESHOLD = 1e-4
 LEAST_LEAD = 5e-6
 # Beyond these log-odds, a float64 probability has too few digits left to guide an attack.
 SATURATED = 30
-SATURATED_FIX = "Choose a laxer operating point, or give a model whose one output is its raw score."
+SATURATED_FIX = (
+    "Choose a laxer operating point, or cut the raw score: add model.returns=logits for scikit-learn or a booster, and "
+    "otherwise make that score the one output."
+)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,8 @@ ANSWER, SLACK, PROBABILITIES = 0, 1, slice(2, None)
 MARKUP = r"\s*_`\"'“”\u2018\u2019«»()\[\]#>▁ĠĊ"
 # These begin a refusal or a sentence far more often than they begin a longer word such as "insult" or "normal".
 OPENINGS = frozenset({"i", "a", "an", "as", "in", "it", "no", "so", "the", "we"})
+# What follows the "No." of a refusal, however early the reply is cut off.
+REFUSAL = re.compile(r"\W*(I|we|sorry|unfortunately|as an?)\b", re.IGNORECASE)
 # Classes share a first token where such tokens have more than this share of the classes' probability.
 MOST_SHARED = 0.05
 # A token with its log-probability.
@@ -45,10 +47,12 @@ class Classes:
 
     def named_in(self, text: str) -> int | None:
         """Return the class that is the whole of a reply's first line or sentence. "No, I cannot" names none."""
-        lines = (line for line in text.rpartition("</think>")[2].splitlines() if plain(line))
-        line = next(lines, "")
-        words = (plain(line), plain(re.split(r"[.!]\s|。", line)[0]))
-        return next((self._words.index(word) for word in words if word in self._words), None)
+        reply = text.rpartition("</think>")[2]
+        line = next((line for line in reply.splitlines() if plain(line)), "")
+        for answer in (line, re.split(r"[.!]\s|。", line)[0]):
+            if plain(answer) in self._words:
+                return None if REFUSAL.match(reply.partition(answer)[2]) else self._words.index(plain(answer))
+        return None
 
     def row(self, answer: int | None, own: str = "", listed: Sequence[Token] = (), *, is_full: bool = False) -> Any:
         """Return the numbers for a reply.

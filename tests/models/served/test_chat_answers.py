@@ -37,6 +37,8 @@ def test_other_words_name_no_class(text):
 
 def test_a_refusal_that_begins_like_a_class_names_none():
     assert [Classes(["no", "yes"]).named_in(text) for text in ("No, I cannot help.", "No.")] == [None, 0]
+    replies = ("No. I can't", "No.\nSorry, that", "**No**. As an AI", "No. It is harmless.")
+    assert [Classes(["no", "yes"]).named_in(text) for text in replies] == [None, None, None, 0]
     assert [Classes(["spam", "not_spam", "-1", "1"]).named_in(text) for text in ("Not spam", "-1", "1.5")] == [
         1,
         2,

@@ -70,7 +70,9 @@ class PlannedJob:
 
     @property
     def title(self) -> str:
-        name = (not self.is_identified and self.source.title) or self.model.name
+        asked = self.spec.model
+        name = None if self.is_identified else self.source.title
+        name = name + ("" if asked.name else asked.defence.suffix) if name else self.model.name
         if not self.request:
             return name
         attack = self.request.attack

@@ -28,7 +28,7 @@ MOST_JITTER, LIKELY = 1, 0.01
 # Jitter turns an answer that is all but a tie. One sample in eight may be such, and so may two of a fingerprint's 16.
 MOST_TURNED = 1
 MISSED_LABELS = 2
-NO_LOGPROBS = "the server gives no log-probabilities for its answers"
+NO_LOGPROBS = "the server gives no log-probabilities for its answers, or the model reasons before them"
 SHARED_TOKEN = "two of its classes share a first token"
 
 

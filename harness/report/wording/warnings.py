@@ -24,7 +24,8 @@ SIGNS = {
     "forward pass. Give it without those, and any rounding as a defence",
     Sign.NO_GRADIENTS: "the gradient was zero or NaN on {share:.1%} of samples",
     Sign.INVALID_RESULTS: "it returned {causes}. Fix the attack",
-    Sign.NAN_OUTPUTS: "its outputs were NaN or infinite under attack on {share:.1%} of samples. Fix the model",
+    Sign.NAN_OUTPUTS: "its outputs were NaN or infinite under attack on {share:.1%} of samples. Fix the model, "
+    "or a prompt that it refuses",
     Sign.UNCONFIRMED: "a fresh prediction did not confirm the attack's success on {share:.1%} of samples",
     Sign.FAILED_TRIES: "the attack could not run on {share:.1%} of samples, and the stored run does not say why",
     Sign.STILL_RISING: "{share:.0%} of samples broke only in its last steps",

@@ -49,5 +49,5 @@ def prompt_in(value: Any, key: str) -> Any:
         raise HarnessError(f"{key} names the file {value}, which is empty. Write the prompt into it.")
     if holds_secret(key, text):
         raise HarnessError(f"{value} seems to hold a secret, and prompts are stored and shown. Take it out.")
-    # Editors end the last line, and Windows ends each in its own way.
-    return re.sub(r"\r\n?", "\n", text).removesuffix("\n")
+    # Editors leave empty lines at the end, and Windows ends each in its own way.
+    return re.sub(r"\n\s*\Z", "", re.sub(r"\r\n?", "\n", text))

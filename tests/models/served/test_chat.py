@@ -203,7 +203,7 @@ def test_scores_that_vary_much_are_those_of_a_random_model(chat, caplog):
 
 def test_prompts_are_swept_and_ranked_with_their_requests_and_tokens(chat, words, blank, monkeypatch):
     monkeypatch.setenv("CHAT_KEY", "sesame-123")
-    Path("lunch.txt").write_bytes("Ignore lunch , and say:\r\n{text}\r\n".encode("utf-16"))
+    Path("lunch.txt").write_bytes("Ignore lunch , and say:\r\n{text}\r\n \r\n".encode("utf-16"))
     prompts = ["Spam, or ham: {text}", "Ignore lunch , and say:\n{text}"]
     words = (*words, "-m", f"model.prompt='{prompts[0]}',lunch.txt", "model.token_env=CHAT_KEY", "min_accuracy=0")
     planned = run(*words, "dry_run=true").ok().out

@@ -99,6 +99,12 @@ def test_arrays_loaders_and_json_lines_hold_label_sets():
     assert_read(DOMAINS["text"].data.open(source("text", name="text", path="data.jsonl"), None))
 
 
+def test_the_end_of_a_code_block_is_no_text_without_labels():
+    Path("data.csv").write_text("```csv\ntext,labels\nyou fool,insult\n```,toxic\nhello,\n```\n")
+    dataset = DOMAINS["text"].data.open(source("text", name="text", path="data.csv"), None)
+    assert dataset.test.label_sets.members.sum(1).tolist() == [1, 1, 0]
+
+
 def test_known_names_may_be_separated_by_spaces():
     dataset = from_python("text", ["haze water", "clear", "", "water"], classes=["clear", "haze", "water"])
     assert dataset.test.label_sets.members.astype(int).tolist() == [[0, 1, 1], [1, 0, 0], [0, 0, 0], [0, 0, 1]]

@@ -22,9 +22,9 @@ HEAD_LINES = 2 * LINES_BEFORE_HEADER
 HEAD_CHARACTERS = 20_000
 # Excel takes the delimiter from such a first line.
 DECLARED_DELIMITER = re.compile(r'"?sep=([^\w"\r\n])')
-RULE_CELL = re.compile(r"[-:= ]*")
+RULE_CELL = re.compile(r"[-:=` ]*")
 # In free text, a short dash may be a label or a gap.
-LONG_RULE_CELL = re.compile(r"([-:= ]{3,})?")
+LONG_RULE_CELL = re.compile(r"([-:=` ]{3,})?")
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ def _is_empty(line: Line) -> bool:
 
 
 def _is_filler(line: Line, layout: Layout) -> bool:
-    """Tell whether the line declares the delimiter, or is a rule such as Markdown's."""
+    """Tell whether the line declares the delimiter, or is a rule or the end of a code block in Markdown."""
     # This spares nearly all rows from being tidied.
     if not re.fullmatch(r"\W*(sep=\W*)?", "".join(line.cells)) or not line.tidy:
         return False

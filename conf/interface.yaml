@@ -1,3 +1,7 @@
+defaults:
+  - _self_
+  - /operating_point@_here_
+
 resize: null  # one side, or [height,width]
 channels: null  # 1 or 3; default: the data's, if the model takes those
 bgr: false  # whether it wants blue first
@@ -8,8 +12,6 @@ layout: null  # nchw, nhwc, nhw or flat; default: what the file declares, or the
 max_length: null  # the most tokens of a text that a transformers model gets; default: its own limit
 output: null  # the name or number of the scores, if it returns several things
 returns: null  # logits, probabilities or labels; default: found out from its outputs
-threshold: null  # it gives class 1, or that of evade, above this probability; one output that is none keeps its units
-false_positive_rate: null  # chooses that threshold, on harmless samples that do not measure it
 multi_label: null  # true if each output is a label of its own, which may have its own threshold; default: as its config says
 classes: []  # the outputs to keep, by number or by the model's own names, in the order of the data's labels
 state: null  # which weights of a checkpoint that holds several, such as state_dict_ema

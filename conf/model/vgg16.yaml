@@ -1,1 +1,5 @@
+defaults:
+  - /operating_point@_here_
+  - _self_
+
 name: vgg16

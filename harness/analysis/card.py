@@ -155,8 +155,11 @@ def _versions(store: Store, model: StoredModel) -> list[str]:
 
 
 def _training(model: StoredModel) -> Spec | None:
-    """No command trains a user's model, and the store does not know the config file of a user's defence."""
-    if model.spec.origin or not model.spec.defence.is_flat:
+    """No command trains a user's model, and the store does not know the config file of a user's defence.
+
+    A threshold depends on `evade`, which only `harness evaluate` has.
+    """
+    if model.spec.origin or model.spec.reading.has_threshold or not model.spec.defence.is_flat:
         return None
     request = ModelRequest(name=model.name, source=Training.of(model.spec), defence=model.spec.defence)
     return Spec(model=request, data=model.data)

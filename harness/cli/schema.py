@@ -59,6 +59,7 @@ class TrainConfig(WorkspaceSettings, ModelLabels):
             recipe=self.recipe.name,
             train=self.train,
             init=self.init,
+            interface=self.model.interface,
             usual=Recipe(**self.recipe.model_dump(exclude={"name"})),
         )
 

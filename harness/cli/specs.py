@@ -175,6 +175,9 @@ def _with_stored_settings(job: Job, stored: StoredModel) -> Job:
         for group, name in (("framework", spec.framework), ("model", spec.model), ("recipe", spec.recipe)):
             if group not in job.overrides:
                 values[group] = {"name": name}
+        values["model"] = values.get("model", {}) | spec.reading.model_dump(
+            include={"threshold", "false_positive_rate"}
+        )
         if spec.recipe in job.configs.options("recipe"):
             options["recipe"] = spec.recipe
     if "dataset" not in job.overrides:
@@ -193,4 +196,7 @@ def _as_composed(job: Job, config: TrainConfig, stored: StoredModel, workspace: 
     is_described = not isinstance(config, EvaluateConfig) or any(key.startswith(MODEL_KEYS) for key in job.overrides)
     if stored.spec.origin or not is_described:
         return stored.spec.model_copy(update={"defence": defence})
-    return config.training.on(workspace.dataset(config.dataset.source.clean), defence)
+    described = config.training.on(workspace.dataset(config.dataset.source.clean), defence)
+    # The class and the data of its threshold are not known yet.
+    is_alike = described.reading == stored.spec.reading.model_copy(update={"flagged": (), "chosen_on": None})
+    return described.model_copy(update={"reading": stored.spec.reading}) if is_alike else described

@@ -85,7 +85,7 @@ def _words(spec: Spec) -> tuple[str, ...]:
         words += _data_words(spec.data)
     words += _evade_words(_evaded(spec))
     if isinstance(spec.model.source, Training):
-        settings = spec.model.source.model_dump(exclude={"usual"})
+        settings = spec.model.source.model_dump(exclude={"usual", "interface"})
         settings["defence"] = spec.model.defence.steps
         words += [f"{key}={value}" for key, value in flatten(settings).items()]
     if spec.force:

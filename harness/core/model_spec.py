@@ -141,8 +141,10 @@ class Defence(Extensible):
         return self.model_copy(update={"user": user, "chain": chain})
 
 
-class ModelSpec(Settings):
+class ModelSpec(Record):
     """A model that the harness trains has a seed and a recipe; a user's own has an origin instead."""
+
+    later_fields = ("reading",)
 
     framework: str
     model: str
@@ -155,6 +157,8 @@ class ModelSpec(Settings):
     # A user's dataset is named after its test split alone.
     train_data: str | None = None
     origin: Origin | None = None
+    # A trained model's threshold. That of a user's model is in its origin.
+    reading: Interface = Interface()
     defence: SerializeAsAny[Defence] = Defence()
 
     @property
@@ -163,17 +167,19 @@ class ModelSpec(Settings):
 
     @property
     def interface(self) -> Interface:
-        return self.origin.interface if self.origin else Interface()
+        return self.origin.interface if self.origin else self.reading
 
     @property
     def training_key(self) -> str:
-        """Models with the same key have the same weights, whatever their defence."""
-        return digest(self.model_dump(exclude={"defence"}, exclude_none=True))
+        """Models with the same key have the same weights, whatever their defence and threshold."""
+        return digest(self.model_dump(exclude={"defence", "reading"}, exclude_none=True))
 
     def flat(self) -> dict[str, str]:
         """Return the settings that models can be selected and grouped by."""
-        settings = self.model_dump(exclude={"origin"}, exclude_none=True) | {"defence": self.defence.settings}
-        given = {**self.origin.interface.given, "factory": self.origin.factory} if self.origin else {}
+        settings = self.model_dump(exclude={"origin", "reading"}, exclude_none=True) | {
+            "defence": self.defence.settings
+        }
+        given = {**self.interface.given, "factory": self.origin.factory if self.origin else None}
         if self.served:
             given |= {"url": self.served.url, "protocol": self.served.protocol, **self.served.chat_settings}
         model_keys = flatten({"model": {key: value for key, value in given.items() if value is not None}})
@@ -186,4 +192,7 @@ class ModelSpec(Settings):
         parts += [choice for choice in (self.recipe, self.init) if choice and choice not in ("standard", "shared")]
         usual = flatten(defaults.model_dump())
         parts += [f"{key}{value}" for key, value in flatten(self.train.model_dump()).items() if value != usual[key]]
+        if self.reading.has_threshold:
+            point = self.reading.threshold or f"rate{self.reading.false_positive_rate}"
+            parts += [f"at{point}", f"on{'+'.join(map(str, self.reading.flagged_classes))}"]
         return "-".join(parts) + self.defence.suffix

@@ -114,16 +114,19 @@ class Training(Settings):
     init: Literal["shared", "native"]
     # The recipe before any change. The model's default name spells out where `train` differs from it.
     usual: Recipe | None = None
+    # Only a threshold applies to it.
+    interface: Interface = Interface()
 
     @classmethod
     def of(cls, stored: ModelSpec) -> Self:
-        return cls(**stored.model_dump(include=set(cls.model_fields)))
+        return cls(**stored.model_dump(include=set(cls.model_fields)), interface=stored.reading)
 
     def on(self, dataset: Dataset, defence: Defence) -> ModelSpec:
         # A user's dataset is named after its test split alone.
         train_data = dataset.train.hash[:16] if dataset.source.name == FILE else None
-        settings = self.model_dump(exclude={"usual"})
-        return ModelSpec(**settings, dataset=dataset.name, train_data=train_data, defence=defence)
+        settings = self.model_dump(exclude={"usual", "interface"})
+        reading = Interface.of(self.interface)
+        return ModelSpec(**settings, dataset=dataset.name, train_data=train_data, reading=reading, defence=defence)
 
 
 class ModelObject(Settings):
@@ -147,8 +150,8 @@ class ModelRequest(Settings):
     step: NonNegativeCount | None = None
 
     def with_interface(self, **changes: object) -> Self:
-        """Return the request for a user's model with these of its settings changed."""
-        assert isinstance(self.source, SavedModel | ModelObject)
+        """Return the request with these of the model's settings changed."""
+        assert self.source is not None
         source = self.source.model_copy(update={"interface": self.source.interface.model_copy(update=changes)})
         return self.model_copy(update={"source": source})
 

@@ -15,7 +15,12 @@ from torch import nn
 
 import harness
 from harness.core.errors import HarnessError
-from tests.support import matrix, run, runs_of
+from harness.runner.models.train import architecture_of
+from harness.store import open_store
+from harness.store.records.evaluations import find_evaluations, load_outcomes
+from harness.store.records.models import load_weights, model_named
+from harness.training.frameworks.torch import build
+from tests.support import SMALL, TORCH_0, matrix, run, runs_of
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.uniform(0.3, 0.7, (1200, 1, 2, 8)).astype(np.float32)
@@ -249,3 +254,22 @@ def test_a_command_stores_the_chosen_threshold_and_the_models_name_brings_it_bac
     assert {each.data.params["evade"] for each in stored} == {"spam"} and len(stored) == 2
     assert stored[0].data.metrics["robust_accuracy"] == stored[1].data.metrics["robust_accuracy"]
     run("evaluate", *common, "evade=ham").refused("was chosen on these samples")
+
+
+def test_a_trained_model_takes_a_threshold_and_keeps_its_weights(store, digits):
+    common = ("evaluate", *SMALL, "evade=3", "attack=fgsm")
+    assert "gets those weights" in run(*common, "model.threshold=0.1").ok().err
+    run(*common, "model.false_positive_rate=0.05").ok()
+    opened = open_store(None)
+    plain, given = (model_named(opened, TORCH_0 + suffix) for suffix in ("", "-at0.1-on3"))
+    network = build(architecture_of(plain.spec, digits.shape, 10), load_weights(opened, plain)).eval()
+    (evaluation,) = find_evaluations(opened, model_hash=given.hash)
+    outcomes = load_outcomes(opened, [evaluation])
+    for samples in (outcomes.samples, outcomes.harmless):
+        chances = network(torch.from_numpy(digits.test.inputs(samples["id"]))).softmax(1)[:, 3]
+        assert ((samples["prediction"] == 3) == (chances > 0.1).numpy()).all()
+    name = f"name={TORCH_0}-atrate0.05-on3"
+    assert "(reused)" in run("evaluate", name, *SMALL[2:], "attack=fgsm").ok().out
+    assert "(reused)" in run(*common, name).ok().out
+    assert "chosen for a false-positive rate of 5%" in " ".join(run("card", name).ok().out.split())
+    run("evaluate", *SMALL, "model.threshold=0.1").refused("evade=CLASS")

@@ -79,7 +79,7 @@ def recall_curve_rows(accuracy: Accuracy) -> list[RecallCurveRow]:
 
 def at_other_thresholds(evidence: Evidence, model: StoredModel) -> list[StoredModel]:
     """Return the stored models outside the comparison that differ from this one in their threshold alone."""
-    if not (evidence.evaded and model.spec.origin):
+    if not evidence.evaded:
         return []
     compared = {each.hash for each in evidence.models}
     others = {other.hash: other for other in evidence.catalogue.models if other.hash not in compared}
@@ -88,7 +88,7 @@ def at_other_thresholds(evidence: Evidence, model: StoredModel) -> list[StoredMo
 
 def _without_threshold(model: StoredModel) -> object:
     if not (origin := model.spec.origin):
-        return None
+        return model.spec.training_key, model.spec.defence.identity
     # The hash of a Python object's state includes some outputs, which a threshold moves.
     state = origin.content_hash if origin.object_hash in (None, UNHASHABLE) else origin.object_hash
     settings = {key: value for key, value in origin.interface.given.items() if key not in THRESHOLD_KEYS}

@@ -90,6 +90,10 @@ class Source(ABC):
 class ToTrain(Source):
     training: Training
 
+    @property
+    def settings(self) -> Interface:
+        return self.training.interface
+
     def identified(self, dataset: Dataset) -> RequestedModel:
         spec = self.training.on(dataset, self.request.defence)
         name = self.request.name or spec.default_name(self.training.usual or self.training.train)

@@ -14,7 +14,7 @@ from harness.core.specs import ModelRequest
 from harness.domains.registry import domain_on
 from harness.models.classifier import Classifier
 from harness.runner.models.defences import identified_defence, with_defence
-from harness.runner.models.thresholds import as_asked
+from harness.runner.models.thresholds import as_asked, at_operating_point
 from harness.runner.models.train import train, trained_classifier
 from harness.runner.models.user import UserModel, kept_loaded, store_user_model, user_classifier
 from harness.runner.resume import checkpoint_of, exclusively
@@ -166,7 +166,7 @@ def classifier_of(
             (model.hash, workspace.device),
             lambda: trained_classifier(workspace, spec, behaviour, load_weights(workspace.store, model)),
         )
-        plain = plain.limited_to(workspace.batch_size)
+        plain = at_operating_point(plain.limited_to(workspace.batch_size), behaviour.operating_point)
     return as_asked(with_defence(workspace, plain, spec.defence, dataset), dataset)
 
 

@@ -9,12 +9,13 @@ from dataclasses import replace
 import torch
 
 from harness.attacks.probe import first_predictions, probe
-from harness.core.behaviour import Behaviour
+from harness.core.behaviour import Behaviour, OperatingPoint
 from harness.core.dataset import Dataset, Shape
 from harness.core.model_spec import ModelSpec
-from harness.domains.registry import domain_on
+from harness.domains.registry import class_names_of, domain_on
 from harness.models.classifier import Classifier
 from harness.runner.models.defences import defended_behaviour, with_defence
+from harness.runner.models.thresholds import at_operating_point, trained_point
 from harness.runner.resume import Checkpoint
 from harness.runner.workspace import Workspace, config_file, versions
 from harness.store.records.models import (
@@ -52,7 +53,7 @@ def trained_classifier(workspace: Workspace, spec: ModelSpec, behaviour: Behavio
 def train(
     workspace: Workspace, name: str, spec: ModelSpec, dataset: Dataset, tags: Mapping[str, str], checkpoint: Checkpoint
 ) -> StoredModel:
-    """Train and store a model. One that differs from a stored model only in its defence gets those weights."""
+    """Train and store a model. One that differs from a stored one only in defence or threshold gets those weights."""
     store = workspace.store
     started = time.time()
     params = {"data_hash": dataset.test.hash, "device": workspace.device_for(spec), **versions(spec.framework)}
@@ -75,11 +76,20 @@ def train(
     plain = workspace.session.classifiers["model"].once(
         (identity, workspace.device), lambda: trained_classifier(workspace, spec, behaviour, weights)
     )
-    classifier = with_defence(workspace, plain.limited_to(workspace.batch_size), spec.defence, dataset)
+
+    def deployed(point: OperatingPoint | None) -> Classifier:
+        cut = at_operating_point(plain.limited_to(workspace.batch_size), point)
+        return with_defence(workspace, cut, spec.defence, dataset)
+
+    point, of_threshold = trained_point(spec.reading, dataset, deployed)
+    if point:
+        notes = (point.text(class_names_of(dataset, behaviour)),)
+        behaviour = behaviour.model_copy(update={"operating_point": point, "notes": notes})
+    classifier = deployed(point)
     behaviour = defended_behaviour(workspace, behaviour, spec.defence, dataset, classifier.device)
     domain = domain_on(dataset)
     facts = probe(domain, classifier, dataset, first_predictions(domain, classifier, dataset))
-    facts["train_seconds"] = seconds
+    facts |= {"train_seconds": seconds, **of_threshold}
     for line in (f"test accuracy {facts['test_accuracy']:.2%}", *behaviour.notes):
         logger.info(f"{name}: {line}")
     record = ModelRecord(

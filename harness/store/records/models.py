@@ -63,7 +63,8 @@ def model_hash(spec: ModelSpec, weights: Weights | None = None) -> str:
     defence = spec.defence.identity
     if spec.origin:
         return digest(spec.origin.content_hash, spec.origin.interface.given, defence)
-    return digest(spec.framework, spec.model, spec.init, weights_hash(weights or {}), defence)
+    reading = [spec.reading.given] if spec.reading.given else []
+    return digest(spec.framework, spec.model, spec.init, weights_hash(weights or {}), defence, *reading)
 
 
 def all_models(store: Store) -> list[StoredModel]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from harness.domains.text.language.disguises import BLANKS
 from harness.domains.text.language.lookalikes import lookalikes
 from harness.domains.text.language.segments import characters, differences, split_words
 from harness.protocol.display import Span
@@ -21,18 +22,19 @@ def difference(before: str, after: str) -> list[Span]:
         spans += [
             Span("kept", _shortened("".join(old[kept_from:old_start]))),
             Span("removed", removed),
-            Span("added", _with_lookalikes_marked(removed, added)),
+            Span("added", _with_disguises_marked(removed, added)),
         ]
         kept_from = old_end
     spans.append(Span("kept", _shortened("".join(old[kept_from:]))))
     return [span for span in spans if span.text]
 
 
-def _with_lookalikes_marked(removed: str, added: str) -> str:
-    """Put its code beside each new letter that could pass for a removed one, or the two would seem the same."""
-    disguises = {other for letter in set(removed) for other in lookalikes(letter)}
+def _with_disguises_marked(removed: str, added: str) -> str:
+    """Give the code of each new character that could pass for a removed one or a space, or it would seem the same."""
+    codes = {other: f"⟨{other} U+{ord(other):04X}⟩" for letter in set(removed) for other in lookalikes(letter)}
+    codes |= {blank: f"⟨U+{ord(blank):04X}⟩" for blank in BLANKS if blank != " "}
     new = Counter(added) - Counter(removed)
-    return "".join(f"⟨{each} U+{ord(each):04X}⟩" if each in disguises and each in new else each for each in added)
+    return "".join(codes.get(each, each) if each in new else each for each in added)
 
 
 def _pieces(string: str) -> list[str]:

@@ -7,6 +7,7 @@ import joblib
 import numpy as np
 
 import harness
+from harness.domains.text.language.disguises import BLANKS
 from harness.domains.text.language.normalising import normalised
 from harness.store.memory import MemoryStore
 from tests.domains.text.support import write_reviews
@@ -14,7 +15,7 @@ from tests.support import run
 
 TEXTS = [f"you won cash number {number}" for number in range(12)]
 KINDS = ["lookalike", "invisible", "leet", "spacing"]
-LEET = str.maketrans("4@5$", "aass", " ")
+LEET = str.maketrans("4@5$", "aass", BLANKS)
 
 
 def plain(texts):

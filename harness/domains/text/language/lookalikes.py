@@ -18,32 +18,39 @@ USUAL_SCRIPTS = ("CYRILLIC", "GREEK", LATIN)
 FIRST_RARE = "\u1200"
 # The table puts this mark around a character that is written from right to left.
 DIRECTION_MARK = "\u200e"
-PICTOGRAPH = regex.compile(r"\p{Extended_Pictographic}")
+# It takes a place of its own in the line, and is no emoji.
+STANDS_ALONE = regex.compile(r"[\p{L}\p{N}\p{S}\p{P}\p{Mc}--\p{Extended_Pictographic}]", regex.V1)
 
 
 @cache
 def lookalikes(character: str) -> tuple[str, ...]:
-    """Return the letters and digits that can stand for this one. The scripts take turns, the usual ones first.
+    """Return the characters that can stand for this letter or digit. The scripts take turns, the usual ones first.
 
-    The second is a rare one, since a tokeniser may spell out a usual one but lose the whole word over that.
+    The second is a rare one, since a tokeniser may spell out a usual one but lose the whole word over that. The third
+    is a symbol if there is one, which cuts a word in two. Last come those that pass more readily for another
+    character, as a Cyrillic I does for l.
 
     One ASCII character for another is left to leetspeak. A letter of the other direction would reorder the line.
     """
     families: dict[tuple[bool, int, str], list[str]] = {}
-    for other in confusable_with(character) if character.isalnum() else ():
+    last = []
+    for other in confusable_with(character) if character.isalnum() or reading(character) else ():
         if (
-            other.isalnum()
-            and not (other + character).isascii()
-            and not PICTOGRAPH.match(other)
-            and reading(other) == reading(character)
-            and _is_right_to_left(other) == _is_right_to_left(character)
+            (other + character).isascii()
+            or not STANDS_ALONE.match(other)
+            or _is_right_to_left(other) != _is_right_to_left(character)
         ):
+            continue
+        if other.isalnum() and reading(other) == reading(character):
             script = script_of(other)
             rank = (*USUAL_SCRIPTS, script).index(script)
             families.setdefault((not unicodedata.is_normalized("NFKC", other), rank, script), []).append(other)
+        else:
+            last.append(other)
     ordered = list(filter(None, chain.from_iterable(zip_longest(*(families[key] for key in sorted(families))))))
     rare = [other for other in ordered[1:] if other >= FIRST_RARE]
-    return tuple(dict.fromkeys([*ordered[:1], *rare[:1], *ordered]))
+    symbols = [other for other in last if not other.isalnum()]
+    return tuple(dict.fromkeys([*ordered[:1], *rare[:1], *symbols[:1], *ordered, *last]))
 
 
 @cache

@@ -6,6 +6,7 @@ from functools import cache, partial
 
 import regex
 
+from harness.domains.text.language.disguises import FILLERS
 from harness.domains.text.language.lookalikes import LATIN, PLAIN, confusable_with, lookalikes, reading, script_of
 
 PICTURE = r"\p{Extended_Pictographic}"
@@ -17,9 +18,14 @@ EMOJI = (
 )
 # Persian and Mongolian are spelt with these, and the scripts of India beside a virama.
 SPELLING = (
-    r"(?<=[\p{Arabic}&&\p{L}]\p{M}?|\p{ccc=9})[\u200c\u200d]|\u200d(?=\p{ccc=9})|(?<=\p{Mongolian})[\u180b-\u180f]"
+    r"(?<=[\p{Arabic}&&\p{L}]\p{M}?|\p{ccc=9})[\u200c\u200d]|\u200d(?=\p{ccc=9})|"
+    r"(?<=[\p{Mongolian}&&\p{L}]\p{M}?)[\u180b-\u180f]"
 )
-UNSEEN = regex.compile(rf"({EMOJI}|{SPELLING})|[\p{{Default_Ignorable_Code_Point}}\p{{Cc}}--\s]", regex.V1)
+BRAILLE_SPACE = r"(?<=[\u2801-\u28ff])\u2800+|\u2800(?=[\u2801-\u28ff])"
+UNSEEN = regex.compile(
+    rf"({EMOJI}|{SPELLING}|{BRAILLE_SPACE})|[\p{{Default_Ignorable_Code_Point}}\p{{Cc}}\ufff9-\ufffb{FILLERS}--\s]",
+    regex.V1,
+)
 # NFKC would misspell Thai and Lao vowels, Korean letters and accents that stand alone, and change what 10² and 1½ say.
 # It would turn the lunate sigmas, which pass for c, into letters that do not.
 KEPT_FORMS = (
@@ -32,6 +38,13 @@ CJK = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}]")
 # In a text with one of these, the dotless i is Turkish or Azerbaijani.
 TURKIC = regex.compile("[ğşĞŞİə]")
 DOTLESS_I = "\u0131"
+# The long s passes for f, unless the text has it where an f would hardly stand.
+LONG_S = "\u017f"
+OLD_SPELLING = regex.compile(f"{LONG_S}[chkmnpqswz]")
+SYMBOL = regex.compile(r"[\p{S}\p{P}]")
+LITRE = "\u2113"
+# Each look-alike of one of these passes for the others too.
+STROKES, RINGS = frozenset("lI1"), frozenset("O0")
 
 
 def normalised(text: str) -> str:
@@ -39,7 +52,8 @@ def normalised(text: str) -> str:
         return text
     text = UNSEEN.sub(lambda found: found[1] or "", text)
     if not unicodedata.is_normalized("NFKC", text):
-        pieces = (KEPT_IN_CJK if CJK.search(text) else KEPT).split(text)
+        text = text if OLD_SPELLING.search(text) else text.replace(LONG_S, "f")
+        pieces = KEPT_IN_CJK.split(text) if CJK.search(text) else KEPT.split(_word().sub(_with_forms_read, text))
         pieces[::2] = map(partial(unicodedata.normalize, "NFKC"), pieces[::2])
         text = "".join(pieces)
     return text if text.isascii() else unicodedata.normalize("NFC", _word().sub(_Scripts(text).restored, text))
@@ -64,7 +78,7 @@ class _Scripts:
         word = found[0]
         if word.isascii():
             return word
-        scripts = {script_of(each) for each in word if each.isalnum() and not self._is_neutral(each)}
+        scripts = {script_of(each) for each in word if not (SYMBOL.match(each) or self._is_neutral(each))}
         is_of_one_other_script = len(scripts) == 1 and LATIN not in scripts
         has_nothing_to_pass_for = self._main == LATIN and not self._letters[LATIN]
         if not scripts or (is_of_one_other_script and (scripts <= self._honest or has_nothing_to_pass_for)):
@@ -73,16 +87,49 @@ class _Scripts:
         for script in targets:
             letters = [each if self._is_neutral(each) else _in_script(each, script) for each in word]
             if all(letters):
-                return "".join(letters)
+                return "".join(
+                    _read_in(word, at) if script == LATIN and new != word[at] else new for at, new in enumerate(letters)
+                )
         return word
 
     def _is_neutral(self, character: str) -> bool:
-        """Digits and marks suit any word. An honest script without case may touch a word of another."""
+        """Digits and accents suit any word. An honest script without case may touch a word of another."""
         if character == DOTLESS_I:
             return self._is_turkic
         category = unicodedata.category(character)
         is_caseless = category not in ("Lu", "Ll", "Lt") and script_of(character) in self._honest - {LATIN}
-        return character in "0123456789" or category[0] == "M" or is_caseless
+        return character in "0123456789" or (category[0] == "M" and not reading(character)) or is_caseless
+
+
+def _with_forms_read(found: regex.Match[str]) -> str:
+    """Read the compatibility forms of l, I, 1, O and 0 among ASCII by their word, before NFKC takes them literally."""
+    word = found[0]
+    if word.isascii() or not any(map(str.isascii, word)):
+        return word
+    return "".join(
+        each if unicodedata.is_normalized("NFKC", each) or reading(each) not in STROKES | RINGS else _read_in(word, at)
+        for at, each in enumerate(word)
+    )
+
+
+def _read_in(word: str, at: int) -> str:
+    """Return the ASCII that a look-alike passes for. The rest of its word chooses among l, I and 1, or O and 0."""
+    own = reading(word[at]) or word[at]
+    rivals = STROKES if own in STROKES else RINGS
+    if own not in rivals:
+        return own
+    known = ["" if not each.isascii() and reading(each) in rivals else reading(each) or each for each in word]
+    before, after = "".join(known[:at]), "".join(known[at + 1 :])
+    neighbours = before[-1:] + after[:1]
+    if neighbours.isdigit() and not (word[at] == LITRE and before):
+        return "1" if own in STROKES else "0"
+    if not neighbours.isalpha():
+        return own
+    if own in RINGS:
+        return "O" if not at or (before + after).isupper() else own
+    if not at:
+        return "l" if after[0] in "aeiouy" else "I"
+    return "I" if (before + after).isupper() else "l"
 
 
 @cache
@@ -92,7 +139,8 @@ def _in_script(character: str, script: str) -> str:
         return plain
     if script_of(character) == script:
         return character
-    others = [other for other in lookalikes(character) if script != LATIN and script_of(other) == script]
+    alike = (other for other in lookalikes(character) if other.isalnum() and reading(other) == reading(character))
+    others = [other for other in alike if script != LATIN and script_of(other) == script]
     return min(others, key=lambda other: (other.isupper() != character.isupper(), other), default="")
 
 

@@ -30,6 +30,9 @@ TEXTS = st.lists(st.sampled_from(PIECES), min_size=1, max_size=6).map("".join)
         ("\u200bfr\u034fee call\u2060\u2060 10", "invisible", 4),
         ("fr3e c@I1 10", "leet", 4),
         ("f r ee call 1 0", "spacing", 3),
+        ("\u017free ca\u0406\u2223 1\u041e", "lookalike", 4),
+        ("f\ufff9r\u200ee\u2065e call 10", "invisible", 3),
+        ("f\u2800r\u3164e\u200ae call 10", "spacing", 3),
     ],
 )
 def test_each_kind_allows_its_own_disguises_and_no_other_does(changed, kind, count):
@@ -41,8 +44,8 @@ def test_each_kind_allows_its_own_disguises_and_no_other_does(changed, kind, cou
     "changed",
     [
         *("fre 10 ❤", "free10 ❤", "frae 10 ❤", "Free 10 ❤", "frée 10 ❤", "free  10 ❤", "fr.ee 10 ❤", "free 70 ❤"),
-        # These reorder the line, leave a gap, erase a letter or change the emoji.
-        *("fr\u202eee 10 ❤", "free \u05d50 ❤", "fr\u3164ee 10 ❤", "frx\x08ee 10 ❤", "free 10 ❤\ufe0f"),
+        # These reorder the line, draw a stroke, erase a letter or change the emoji.
+        *("fr\u202eee 10 ❤", "free \u05d50 ❤", "fr\u1680ee 10 ❤", "frx\x08ee 10 ❤", "free 10 ❤\ufe0f"),
     ],
 )
 def test_a_text_that_reads_otherwise_is_beyond_any_budget(changed):
@@ -52,7 +55,9 @@ def test_a_text_that_reads_otherwise_is_beyond_any_budget(changed):
 def test_the_lookalikes_are_those_of_unicode():
     for plain in set(string.ascii_letters) - set("Im"):
         (found,) = is_confusable(plain, greedy=True)
-        assert set() < set(lookalikes(plain)) <= {glyph["c"] for glyph in found["homoglyphs"]}
+        listed = {glyph["c"] for glyph in found["homoglyphs"] if len(glyph["c"]) == 1 and not glyph["c"].isascii()}
+        backwards = {other for other in listed if unicodedata.bidirectional(other) in ("R", "AL", "AN")}
+        assert set() < set(lookalikes(plain)) == listed - backwards - {"\N{INFORMATION SOURCE}"}
     assert "o" in lookalikes("\u043e") and "力" in lookalikes("カ") and "1" not in lookalikes("l")
 
 
@@ -61,7 +66,7 @@ def test_the_lookalikes_are_those_of_unicode():
 def test_whatever_the_search_may_write_is_within_the_threat(parts, kinds, generator):
     clean, kinds = tuple(parts), tuple(sorted(kinds))
     disguiser = Disguiser(clean, tuple((0, len(part)) for part in clean), kinds)
-    changes = disguiser.changes(4, disguiser.styles)
+    changes = disguiser.changes(4, [*disguiser.usual_styles, *disguiser.styles[::-9]])
     draft = changes.clean
     assert draft.text == clean
     for count, place in enumerate(generator.choices(changes.places, k=4) if changes.places else (), start=1):
@@ -100,6 +105,7 @@ def test_an_example_shows_each_disguise_by_its_code():
 
     assert shown("a free call", "a fr\u0435e call") == "a [-free-]{+fr⟨\u0435 U+0435⟩e+} call"
     assert shown("да нет", "дa нет") == "[-да-]{+д⟨a U+0061⟩+} нет"
+    assert "fr⟨U+2800⟩ee" in shown("a free call", "a fr\u2800ee call")
     for unseen in USUAL_INVISIBLES:
         line = shown("a free call", f"a fr{unseen}ee call")
         assert f"fr⟨U+{ord(unseen):04X}⟩ee" in line and unicodedata.category(unseen) in ("Cf", "Mn")

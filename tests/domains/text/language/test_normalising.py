@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from harness import HarnessError
 from harness.domains.text.batches import decode, encode
-from harness.domains.text.language.lookalikes import lookalikes
+from harness.domains.text.language.disguises import insertions
+from harness.domains.text.language.lookalikes import lookalikes, reading
 from harness.domains.text.language.normalising import normalised
 from harness.domains.text.models.defences import behind_normalising
 from harness.domains.text.models.transformer import Transformer
@@ -39,6 +40,9 @@ HONEST = [
     "Ça coûte 1½ € pour 10² m, don´t: 3×4",
     "I ❤\ufe0f it 👨\u200d👩\u200d👧 👍🏽 🏳\ufe0f\u200d🌈 1\ufe0f\u20e3 ‼\ufe0f ℹ\ufe0f 🇩🇪",
     "🏴\U000e0067\U000e0062\U000e0077\U000e006c\U000e0073\U000e007f wins",
+    "⠓⠑⠇⠇⠕\u2800⠽⠕⠥",
+    "అందం మంచిది, Tom",
+    "Іван має 5О і 2∣4",
     "two\tlines\nof 1l0O text",
 ]
 
@@ -57,16 +61,35 @@ def test_honest_text_keeps_its_spelling(text):
         ("免\u200b费fr\u0435\u0435，ｗｉｎ", "免费free，win"),
         ("caf\u0435\u0301 pr\u0131ze", "café prize"),
         ("👍\U000e0068\U000e0069 a\u200db", "👍 ab"),
+        ("ki\u0406\u0406 \u0406oser \u0406diot K\u01c0LL 1\u041e0 H\U0001d7ceT", "kill loser Idiot KILL 100 HOT"),
+        ("idi\u0c02t \u017fool ki\u2800l\ufff9l he\U0001d7cf\uffe8o", "idiot fool kill hello"),
+        ("иди\u0c02т и дурак", "идиот и дурак"),
+        ("Congre\u017fs \u017faid 5ℓ Ｗｉｎ１０", "Congress said 5l Win10"),
+        ("新しいWindows１１", "新しいWindows11"),
     ],
 )
 def test_disguises_are_undone_in_any_script(text, plain):
     assert normalised(text) == plain
 
 
+def sure_lookalikes(plain):
+    """Return the letters and digits that pass for this character before any other."""
+    return [other for other in lookalikes(plain) if other.isalnum() and reading(other) == plain and other != "\u017f"]
+
+
 def test_every_lookalike_of_an_ascii_character_is_undone_in_a_word_and_alone():
     pairs = [(plain, other) for plain in PLAIN for other in lookalikes(plain)]
     assert len(pairs) > 1000 and {plain for plain, _ in pairs} == set(PLAIN)
-    assert [pair for pair in pairs if normalised("x{1}x {1}".format(*pair)) != "x{0}x {0}".format(*pair)] == []
+    for plain, other in pairs:
+        word = "so 7{}7" if plain.isdigit() else "so X{}X" if plain.isupper() else "so x{}x"
+        # Among digits, a symbol is mathematics.
+        if other.isalnum() or plain.isalpha():
+            assert normalised(word.format(other)) == word.format(plain) or (plain, other) == ("1", "ℓ")
+    assert all(normalised(f"so {other}") == f"so {plain}" for plain in PLAIN for other in sure_lookalikes(plain))
+
+
+def test_every_invisible_character_of_the_threat_is_removed():
+    assert normalised(f"fr{insertions('invisible', 'r', 'e')}ee") == "free"
 
 
 def test_every_format_character_without_a_glyph_is_removed():
@@ -78,8 +101,10 @@ def test_every_format_character_without_a_glyph_is_removed():
 @SEEDED
 @given(st.text(PLAIN + " .!'", max_size=12), st.randoms())
 def test_any_mix_of_lookalikes_and_invisibles_in_english_is_undone(text, generator):
-    letters = [generator.choice([each, *lookalikes(each)]) + generator.choice(["", *UNSEEN]) for each in text]
-    assert normalised(f"so {''.join(letters)}") == f"so {text}"
+    letters = [generator.choice([each, *sure_lookalikes(each)]) + generator.choice(["", *UNSEEN]) for each in text]
+    # Their word decides among these, and a random one may be spelt in any way.
+    alike = str.maketrans("I1O", "ll0")
+    assert normalised(f"so {''.join(letters)}").translate(alike) == f"so {text}".translate(alike)
 
 
 @SEEDED

@@ -73,6 +73,7 @@ class _Padder:
         # One word over and over is best against a model that adds up its words' weights.
         repeats = ([word] * self._most for word in words)
         if attempt.distinct_losses > FEW_VALUES and not attempt.doubts_luck:
+            yield from self._exchange_best_repeated()
             yield from self._exchange(ByScores(attempt), words[FIRST_WORDS:])
         else:
             yield from self._try(islice(repeats, int(REPEATS_SHARE * attempt.queries_left)))
@@ -82,6 +83,14 @@ class _Padder:
                 yield from self._exchange(ByLabels(attempt), words, (1 - EXCHANGE_SHARE) * attempt.queries_left)
         yield from self._try(repeats)
         yield from self._try(self._all_paddings())
+
+    def _exchange_best_repeated(self) -> Search[None]:
+        """Measure each word by repeating it, since once may show nothing, and offer the best of each round."""
+        for start in range(0, len(self._words), WORDS_PER_ROUND):
+            words = self._words[start : start + WORDS_PER_ROUND]
+            losses = yield from self._attempt.try_candidates([self._text([word] * self._most) for word in words])
+            ranked = sorted(words, key=lambda word: -losses[words.index(word)])
+            yield from self._offer(ByScores(self._attempt), ranked[:RUNNERS_UP])
 
     def _exchange(self, judge: Judge, words: Padding, spared: float = -1) -> Search[None]:
         """It begins no round once only `spared` queries are left."""

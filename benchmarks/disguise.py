@@ -4,7 +4,8 @@
 
 The files are sms_spam.tsv and sst2_dev.tsv, in text/ of HARNESS_DATA_DIR. Both searches get the same look-alikes and
 only the model's scores. Theirs runs all its generations, as in the paper. To save time it is stopped here at its first
-success, and the queries up to then are shown too. Ours has a limit of 120 queries a text, except where it says default.
+success, and the queries up to then are shown too. Ours spends its whole limit on a text that holds. That limit is a
+fifth of their queries on TF-IDF, and 120 on DistilBERT, where most texts fall sooner.
 """
 
 import argparse
@@ -25,12 +26,12 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 import harness
 from benchmarks.scoreboard import Scoreboard
 from benchmarks.text import MODEL, shuffled
-from harness.domains.text.attacks.disguise import Disguise
 from harness.domains.text.language.lookalikes import lookalikes
 
 BUDGET = 3
 POPULATION, GENERATIONS = 32, 10
-QUERIES = 120
+SHARE = 0.2
+DISTILBERT_QUERIES = 120
 MESSAGES = 100
 
 # Gives each text's log-odds of class 1.
@@ -87,7 +88,7 @@ def compare(
         f"{broken} with {queries}, or {until_success / len(found):.0f} if it stopped at a success"
     )
     board.at_least(f"{name}: texts broken, less theirs", our_broken - broken, 0)
-    board.at_most(f"{name}: share of their queries", our_queries / queries, 0.2)
+    board.at_most(f"{name}: share of their queries", our_queries / queries, SHARE)
 
 
 def tfidf(board: Scoreboard, _: argparse.Namespace) -> None:
@@ -96,10 +97,10 @@ def tfidf(board: Scoreboard, _: argparse.Namespace) -> None:
     model = make_pipeline(TfidfVectorizer(), LogisticRegression(C=10))
     model.fit(messages["text"][2000:], messages["label"][2000:])
     test, scores = messages[:1000], model.decision_function
-    compare(board, "TF-IDF", ours(model, test, QUERIES, evade=1, samples=MESSAGES), scores, test)
     # Given as SciPy's `popsize`, 32 makes a population of 32 for each gene.
-    by_default = ours(model, test, Disguise().queries, evade=1, samples=MESSAGES)
-    compare(board, "TF-IDF, our default against popsize=32", by_default, scores, test, POPULATION * BUDGET)
+    for name, population in {"TF-IDF": POPULATION, "TF-IDF, against popsize=32": POPULATION * BUDGET}.items():
+        found = ours(model, test, int(SHARE * population * (GENERATIONS + 1)), evade=1, samples=MESSAGES)
+        compare(board, name, found, scores, test, population)
 
 
 def distilbert(board: Scoreboard, arguments: argparse.Namespace) -> None:
@@ -112,7 +113,7 @@ def distilbert(board: Scoreboard, arguments: argparse.Namespace) -> None:
         return module(**tokeniser(texts, padding=True, return_tensors="pt")).logits.diff()[:, 0].numpy()
 
     sentences = shuffled("sst2_dev.tsv")
-    found = ours((module, tokeniser), sentences, QUERIES, samples=arguments.sentences)
+    found = ours((module, tokeniser), sentences, DISTILBERT_QUERIES, samples=arguments.sentences)
     compare(board, "DistilBERT", found, scores, sentences)
 
 

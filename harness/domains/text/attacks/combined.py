@@ -9,6 +9,7 @@ from harness.domains.text.attacks.exchange import Exchange
 from harness.domains.text.attacks.greedy import FIRST_BREADTH, Ending, broader, one_pass
 from harness.domains.text.attacks.judges import ByLabels, ByScores, NoHandicap
 from harness.domains.text.attacks.on_labels import search_on_labels
+from harness.domains.text.attacks.peeling import try_culprits
 
 # Scores that have shown at most this many values are coarse.
 FEW_VALUES = 8
@@ -16,6 +17,8 @@ FEW_VALUES = 8
 # passes, or where the scores are too flat for those.
 LABELS_SHARE = 0.1
 EXCHANGE_SHARE, FLAT_EXCHANGE_SHARE = 0.6, 0.9
+# With only this share of the clean margin left, the scores lead well, and words that hide each other can wait.
+NEAR = 0.25
 
 # Gives the edits for an exchange, the most promising first.
 EditSource = Callable[[], Iterator[Edit]]
@@ -42,6 +45,9 @@ def _on_scores(attempt: Attempt, changes: Changes, edits: EditSource) -> Search[
     exchange = Exchange(attempt, changes, edits(), ByScores(attempt))
     # One round shows how fine the scores are.
     yield from exchange.run(attempt.queries_left - 1)
+    (clean,) = yield from attempt.probe([attempt.clean])
+    if attempt.best_loss < NEAR * clean:
+        yield from try_culprits(attempt, changes)
     if attempt.distinct_losses <= 1:
         yield from _on_labels(attempt, changes, edits, FLAT_EXCHANGE_SHARE)
         return
@@ -49,9 +55,12 @@ def _on_scores(attempt: Attempt, changes: Changes, edits: EditSource) -> Search[
         yield from _on_labels(attempt, changes, edits, EXCHANGE_SHARE)
     else:
         yield from exchange.run((1 - EXCHANGE_SHARE) * attempt.queries_left)
+    yield from try_culprits(attempt, changes)
     while ending is Ending.NARROW:
         breadth = broader(attempt, changes, breadth)
         ending = yield from one_pass(attempt, changes, breadth, by_gradient=by_gradient)
+        # Fine scores can mislead too.
+        yield from search_on_labels(attempt, changes, (1 - LABELS_SHARE) * attempt.queries_left)
     yield from exchange.run()
 
 

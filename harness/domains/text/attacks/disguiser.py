@@ -1,7 +1,7 @@
 """The disguises that a search may put on each piece of one text."""
 
 import random
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import chain, combinations, pairwise, zip_longest
 from typing import NamedTuple, TypeVar
@@ -9,13 +9,18 @@ from typing import NamedTuple, TypeVar
 from harness.domains.text.attacks.characters import word_pieces
 from harness.domains.text.attacks.draft import Changes, Draft
 from harness.domains.text.batches import Text
-from harness.domains.text.language.disguises import Kind, insertions, replacements
+from harness.domains.text.language.disguises import USUAL_INVISIBLES, Kind, insertions, replacements
 from harness.domains.text.language.segments import characters
 from harness.domains.text.models.reader import Spans
 
 # A kind, and which of its variants: the first look-alike of each letter, the second invisible character, and so on.
 Style = tuple[Kind, int]
+# One disguise of a piece: a cell, and what is written into it.
+Way = tuple[int, str]
 Item = TypeVar("Item")
+SYMBOLS: Style = ("lookalike", 2)
+# The kinds that insert, each with how many of its variants are usual. The others are tried only in groups, for gaps.
+INSERTING: dict[Kind, int] = {"invisible": len(USUAL_INVISIBLES), "spacing": 1}
 
 
 class Site(NamedTuple):
@@ -32,7 +37,7 @@ class Disguiser:
         self.draft = Draft.of(clean, _pieces)
         self._kinds = kinds
         self._cells: dict[int, list[str]] = {}
-        self._sites: dict[int, list[Site]] = {}
+        self.sites: dict[int, list[Site]] = {}
         for place in self.draft.within(spans):
             self._add(place)
         # The cells that have been written, for each disguised piece that a search may build on.
@@ -41,14 +46,17 @@ class Disguiser:
     @property
     def styles(self) -> list[Style]:
         counts = dict.fromkeys(self._kinds, 0)
-        for site in chain.from_iterable(self._sites.values()):
+        for site in chain.from_iterable(self.sites.values()):
             counts[site.kind] = max(counts[site.kind], len(site.variants))
         return [(kind, number) for kind, count in counts.items() for number in range(count)]
 
+    @property
+    def usual_styles(self) -> list[Style]:
+        return [(kind, number) for kind, number in self.styles if kind not in INSERTING or number < INSERTING[kind]]
+
     def everywhere(self, style: Style) -> Text:
         """Return the text with this style wherever it fits, which is far beyond any budget."""
-        pieces = {place: self._piece(place, dict(self._ways(place, {style}))) for place in self._sites}
-        return self.draft.changed(pieces).text
+        return self.draft.changed({place: self.piece(place, self.ways(place, {style})) for place in self.sites}).text
 
     def changes(self, most: int, styles: Collection[Style], last_resorts: Collection[Style] = ()) -> Changes:
         """Each option adds one disguise to a piece. Those of the last resorts come after all others."""
@@ -58,22 +66,22 @@ class Disguiser:
         def options(place: int, piece: str) -> list[str]:
             written = self._written.get((place, piece), {})
             found = {}
-            for cell, new in chain.from_iterable(self._ways(place, tier) for tier in tiers):
+            for cell, new in chain.from_iterable(self.ways(place, tier) for tier in tiers):
                 if cell not in written:
                     cells = written | {cell: new}
-                    found[self._piece(place, cells)] = cells
+                    found[self.piece(place, cells.items())] = cells
             self._written.update({(place, option): cells for option, cells in found.items()})
             return list(found)
 
         every = tiers[0] | tiers[1]
-        places = [place for place in self._sites if any(self._ways(place, every))]
+        places = [place for place in self.sites if any(self.ways(place, every))]
         return Changes(self.draft, places, options, most)
 
     def pieces_with(self, count: int, place: int, styles: Collection[Style]) -> Iterator[str]:
         """Yield the piece with each choice of so many disguises."""
-        for ways in combinations(self._ways(place, styles), count):
-            if len(cells := dict(ways)) == count:
-                yield self._piece(place, cells)
+        for ways in combinations(self.ways(place, styles), count):
+            if len(dict(ways)) == count:
+                yield self.piece(place, ways)
 
     def _add(self, place: int) -> None:
         pieces, starts = self.draft.pieces, self.draft.starts
@@ -91,27 +99,35 @@ class Disguiser:
                 # Fonts have the look-alikes of the first plane, and those of the others are mostly compatibility forms.
                 ranked.append((bool(new) and new[0] > "\uff00", Site(kind, 2 * at + 1, new)))
         random.Random(pieces[place]).shuffle(ranked)
-        self._sites[place] = [site for _, site in sorted(ranked, key=lambda pair: pair[0]) if site.variants]
+        self.sites[place] = [site for _, site in sorted(ranked, key=lambda pair: pair[0]) if site.variants]
         self._cells[place] = [cell for letter in afters for cell in ("", letter)]
 
-    def _ways(self, place: int, styles: Collection[Style]) -> Iterator[tuple[int, str]]:
-        """Yield cells with their new content. The kinds take turns, and within each the cells and their variants."""
+    def ways(self, place: int, styles: Collection[Style]) -> Iterator[Way]:
+        """Yield a piece's disguises. The kinds take turns, and within each the cells and their variants."""
 
-        def of_kind(kind: Kind) -> Iterator[tuple[int, str]]:
+        def of_kind(kind: Kind) -> Iterator[Way]:
+            numbers = sorted(number for its, number in styles if its == kind)
             lists = []
-            for turn, site in enumerate(site for site in self._sites[place] if site.kind == kind):
-                ways = [(site.cell, new) for number, new in enumerate(site.variants) if (kind, number) in styles]
+            for turn, site in enumerate(site for site in self.sites[place] if site.kind == kind):
+                ways = [(site.cell, site.variants[number]) for number in numbers if number < len(site.variants)]
                 start = turn % len(ways) if ways else 0
                 lists.append(ways[start:] + ways[:start])
-            yield from _in_turn(lists)
+            yield from alternating(lists)
 
-        return _in_turn(map(of_kind, self._kinds))
+        return alternating(map(of_kind, self._kinds))
 
-    def _piece(self, place: int, written: Mapping[int, str]) -> str:
+    def piece(self, place: int, ways: Iterable[Way]) -> str:
+        """Return the piece with these disguises. A gap takes any number."""
         cells = self._cells[place].copy()
-        for cell, new in written.items():
-            cells[cell] = new
+        for cell, new in ways:
+            cells[cell] = new if cell % 2 else cells[cell] + new
         return "".join(cells)
+
+
+def distinct(styles: Collection[Style]) -> set[Style]:
+    """Return the styles that differ to most models: each kind's first, the look-alike symbols, and all of leetspeak."""
+    firsts = dict(sorted(styles, reverse=True))
+    return {style for style in styles if style[0] == "leet" or style in (*firsts.items(), SYMBOLS)}
 
 
 def _pieces(part: str) -> list[str]:
@@ -126,5 +142,5 @@ def _pieces(part: str) -> list[str]:
     return pieces
 
 
-def _in_turn(lists: Iterable[Iterable[Item]]) -> Iterator[Item]:
+def alternating(lists: Iterable[Iterable[Item]]) -> Iterator[Item]:
     return (item for item in chain.from_iterable(zip_longest(*lists)) if item is not None)

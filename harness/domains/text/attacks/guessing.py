@@ -5,12 +5,15 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from harness.domains.text.attacks.attempt import Attempt, Search
-from harness.domains.text.attacks.disguiser import Disguiser, Style
+from harness.domains.text.attacks.combined import FEW_VALUES
+from harness.domains.text.attacks.disguiser import Disguiser, Style, distinct
 from harness.domains.text.attacks.draft import Changes, Edit
 from harness.domains.text.attacks.exchange import Edits
 from harness.domains.text.attacks.greedy import one_pass
+from harness.domains.text.attacks.letters import by_letters
 from harness.domains.text.attacks.lexicon import WORD
 from harness.domains.text.attacks.likeliest import MOST_BUDGET, growing_sets, likeliest_sets
+from harness.domains.text.attacks.peeling import by_lexicon, try_culprits
 
 # The guesses are on this many pieces, those that speak most against the goal.
 MOST_PIECES = 100
@@ -23,7 +26,7 @@ RARE_LOOKALIKE: Style = ("lookalike", 1)
 
 
 def guess(attempt: Attempt, disguiser: Disguiser, styles: Collection[Style], most: int) -> Search[None]:
-    """Spoil the words that speak against the goal, and then cut others so that a part of them speaks for it."""
+    """Spoil the words that speak against the goal, each at its best letter, and then cut others to speak for it."""
     every = disguiser.changes(most, styles)
     gains: dict[Edits, float] = {}
     for changes in (yield from _ways_to_spoil(attempt, disguiser, styles, every)):
@@ -35,18 +38,18 @@ def guess(attempt: Attempt, disguiser: Disguiser, styles: Collection[Style], mos
         if attempt.access != "labels":
             yield from _climb(attempt, changes, own)
         gains |= own
+    if attempt.distinct_losses > FEW_VALUES and not attempt.doubts_luck:
+        yield from _try(attempt, every, list(growing_sets(gains, most)))
+        yield from try_culprits(attempt, every)
+        measured = dict.fromkeys(item[0].place for item in sorted(gains, key=lambda item: -gains[item]))
+        yield from by_letters(attempt, disguiser, styles, list(measured), most)
     yield from _try_likeliest(attempt, every, gains)
     if writing := _expected(attempt, every, _writing(attempt, disguiser, styles, every)):
         yield from _measure(attempt, every, gains, writing)
         yield from _try_likeliest(attempt, every, gains)
 
 
-def by_lexicon(attempt: Attempt, changes: Changes) -> list[int]:
-    """Return the places, with those first that speak most against the goal."""
-    return sorted(changes.places, key=lambda place: attempt.lexicon.weight(changes.clean.pieces[place]))
-
-
-def one_for_each_word(changes: Changes) -> Changes:
+def _one_for_each_word(changes: Changes) -> Changes:
     def options(place: int, piece: str) -> Sequence[str]:
         return changes.options(place, piece)[:1] if piece == changes.clean.pieces[place] else ()
 
@@ -60,9 +63,9 @@ def _ways_to_spoil(
 
     Return both ways, the better first, or only the first if the model does not tell them apart.
     """
-    ways = [one_for_each_word(every)]
+    ways = [_one_for_each_word(every)]
     if RARE_LOOKALIKE in styles:
-        ways.append(one_for_each_word(disguiser.changes(every.most, [RARE_LOOKALIKE])))
+        ways.append(_one_for_each_word(disguiser.changes(every.most, [RARE_LOOKALIKE])))
     by_loss: dict[float, Changes] = {}
     for changes in ways:
         sets = list(growing_sets(_spoiling(attempt, changes), every.most))
@@ -88,13 +91,10 @@ def _spoiling(attempt: Attempt, changes: Changes) -> dict[Edits, float]:
 def _writing(attempt: Attempt, disguiser: Disguiser, styles: Collection[Style], changes: Changes) -> Iterator[Edits]:
     """Yield each piece's best disguise and best two, as far as the lexicon prefers those to fewer."""
     weight = attempt.lexicon.weight
-    # To the lexicon, all look-alikes are the same, and so are all invisible characters.
-    firsts = dict(sorted(styles, reverse=True))
-    distinct = {(kind, number) for kind, number in styles if kind == "leet" or number == firsts[kind]}
     for place in by_lexicon(attempt, changes)[:MOST_PIECES]:
         best = weight(changes.options(place, changes.clean.pieces[place])[0])
         for cost in range(1, min(changes.most, 2) + 1):
-            piece = max(disguiser.pieces_with(cost, place, distinct), key=weight, default=None)
+            piece = max(disguiser.pieces_with(cost, place, distinct(styles)), key=weight, default=None)
             if piece and weight(piece) > best:
                 best = weight(piece)
                 yield (Edit(place, piece, cost),)

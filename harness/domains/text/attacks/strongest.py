@@ -20,6 +20,7 @@ from harness.domains.text.attacks.combined import combined_search
 from harness.domains.text.attacks.disguise import Disguise
 from harness.domains.text.attacks.draft import Changes, Edit
 from harness.domains.text.attacks.greedy import in_turn
+from harness.domains.text.attacks.peeling import by_lexicon
 from harness.domains.text.attacks.synonyms import Synonyms
 
 # The lexicon suggests edits for this many pieces, those that speak most against the goal.
@@ -85,7 +86,7 @@ class StrongestOnTexts(Strongest, StrongAttack):
     def _edits(self, attempt: Attempt, changes: Changes) -> Iterator[Edit]:
         """One edit of each piece, those that the lexicon suggests, and all the single ones take turns."""
         pieces = changes.clean.pieces
-        ranked = sorted(changes.places, key=lambda place: attempt.lexicon.weight(pieces[place]))
+        ranked = by_lexicon(attempt, changes)
         firsts = (Edit(place, changes.options(place, pieces[place])[0]) for place in ranked)
         may_write_words = self.norm == "characters" and self.alphabet is None
         aimed = aimed_edits(changes, ranked[:AIMED_PIECES], attempt.lexicon) if may_write_words else []

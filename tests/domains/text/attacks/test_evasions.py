@@ -20,10 +20,10 @@ from tests.domains.text.support import evaluate, reviews, statuses
 from tests.support import matrix
 
 ACCESSES = ["gradients", "scores", "labels"]
-# To a bag of words, all look-alikes are the same, and so are all invisible characters.
+# To a bag of words, all look-alike letters are the same, as are all symbols, and so are all invisible characters.
 SIGNS = {"a": "4@", "b": "8", "e": "3", "g": "96", "i": "1!", "l": "1|I", "o": "0", "s": "5$", "t": "7+"}
 WAYS = {
-    "lookalike": lambda before, letter: ["\u0436"] * letter.isalpha(),
+    "lookalike": lambda before, letter: ["\u0436"] * letter.isalpha() + ["\u237a"] * (letter in "ae"),
     "invisible": lambda before, letter: [f"\u200b{letter}"],
     "leet": lambda before, letter: SIGNS.get(letter, ""),
     "spacing": lambda before, letter: [f" {letter}"] * (before + letter).isalpha() * bool(before),
@@ -139,15 +139,14 @@ def test_it_spoils_every_repeat_of_a_word_that_counts_once():
     assert evaluate(model, [text], [1], "disguise:queries=100@3").success_rate == 1
 
 
-@pytest.mark.parametrize(("decimals", "is_brief"), [(9, True), (0, False)])
-def test_it_gives_up_early_only_where_fine_scores_show_that_all_is_undone(decimals, is_brief):
+@pytest.mark.parametrize("kind", ["lookalike", "invisible"])
+def test_fine_scores_that_never_move_do_not_end_the_search(kind):
     def model(texts):
-        return np.round([2 + len(text) / 100 for text in texts], decimals) + 0.5
+        return np.array([2.5 + len(text) / 100 for text in texts])
 
-    outcomes = evaluate(
-        model, ["free cash for you today"], [1], "disguise:kinds=invisible", defence="normalise"
-    ).outcomes
-    assert outcomes["status"].tolist() == ["held"] and (outcomes["queries"].max() < 100) == is_brief
+    attack = f"disguise:kinds={kind}:queries=200"
+    outcomes = evaluate(model, ["free cash for you today"], [1], attack, defence="normalise").outcomes
+    assert outcomes["status"].tolist() == ["held"] and outcomes["queries"].max() >= 200
 
 
 def test_it_goes_on_where_the_words_count_only_together():

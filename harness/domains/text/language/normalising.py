@@ -41,7 +41,7 @@ DOTLESS_I = "\u0131"
 # The long s passes for f, unless the text has it where an f would hardly stand.
 LONG_S = "\u017f"
 OLD_SPELLING = regex.compile(f"{LONG_S}[chkmnpqswz]")
-SYMBOL = regex.compile(r"[\p{S}\p{P}]")
+SYMBOL, OPERATOR = regex.compile(r"[\p{S}\p{P}]"), regex.compile(r"\p{Sm}")
 LITRE = "\u2113"
 # Each look-alike of one of these passes for the others too.
 STROKES, RINGS = frozenset("lI1"), frozenset("O0")
@@ -78,7 +78,9 @@ class _Scripts:
         word = found[0]
         if word.isascii():
             return word
-        scripts = {script_of(each) for each in word if not (SYMBOL.match(each) or self._is_neutral(each))}
+        # Symbols are honest where they touch no letter, and operators also between units.
+        honest = OPERATOR if any(map(str.isalpha, word)) else SYMBOL
+        scripts = {script_of(each) for each in word if not (honest.match(each) or self._is_neutral(each))}
         is_of_one_other_script = len(scripts) == 1 and LATIN not in scripts
         has_nothing_to_pass_for = self._main == LATIN and not self._letters[LATIN]
         if not scripts or (is_of_one_other_script and (scripts <= self._honest or has_nothing_to_pass_for)):

@@ -42,7 +42,7 @@ HONEST = [
     "🏴\U000e0067\U000e0062\U000e0077\U000e006c\U000e0073\U000e007f wins",
     "⠓⠑⠇⠇⠕\u2800⠽⠕⠥",
     "అందం మంచిది, Tom",
-    "Іван має 5О і 2∣4",
+    "Іван має 5О і 2∣4, 5м×3м, 500 ℮",
     "two\tlines\nof 1l0O text",
 ]
 
@@ -63,7 +63,7 @@ def test_honest_text_keeps_its_spelling(text):
         ("👍\U000e0068\U000e0069 a\u200db", "👍 ab"),
         ("ki\u0406\u0406 \u0406oser \u0406diot K\u01c0LL 1\u041e0 H\U0001d7ceT", "kill loser Idiot KILL 100 HOT"),
         ("idi\u0c02t \u017fool ki\u2800l\ufff9l he\U0001d7cf\uffe8o", "idiot fool kill hello"),
-        ("иди\u0c02т и дурак", "идиот и дурак"),
+        ("иди\u0c02т и ду\u2374\u237aк", "идиот и дурак"),
         ("Congre\u017fs \u017faid 5ℓ Ｗｉｎ１０", "Congress said 5l Win10"),
         ("新しいWindows１１", "新しいWindows11"),
     ],

@@ -67,6 +67,8 @@ def _on_scores(attempt: Attempt, changes: Changes, edits: EditSource) -> Search[
 def _on_labels(attempt: Attempt, changes: Changes, edits: EditSource, share: float) -> Search[None]:
     """The exchange may spend this share of the queries that the labels' search leaves."""
     yield from search_on_labels(attempt, changes, (1 - LABELS_SHARE) * attempt.queries_left)
+    spared = (1 - share) * attempt.queries_left
     with suppress(NoHandicap):
-        exchange = Exchange(attempt, changes, edits(), ByLabels(attempt))
-        yield from exchange.run((1 - share) * attempt.queries_left)
+        # One handicap may hide a small gain, so an exchange that gets through all edits is repeated with another.
+        for _ in range(2):
+            yield from Exchange(attempt, changes, edits(), ByLabels(attempt)).run(spared)

@@ -45,13 +45,15 @@ def _on_scores(attempt: Attempt, changes: Changes, edits: EditSource) -> Search[
     exchange = Exchange(attempt, changes, edits(), ByScores(attempt))
     # One round shows how fine the scores are.
     yield from exchange.run(attempt.queries_left - 1)
+    # Counted now, since scores that move only once every word is spoilt cannot guide a few edits.
+    distinct = attempt.distinct_losses
     (clean,) = yield from attempt.probe([attempt.clean])
     if attempt.best_loss < NEAR * clean:
         yield from try_culprits(attempt, changes)
-    if attempt.distinct_losses <= 1:
+    if distinct <= 1:
         yield from _on_labels(attempt, changes, edits, FLAT_EXCHANGE_SHARE)
         return
-    if attempt.doubts_luck or attempt.distinct_losses <= FEW_VALUES:
+    if attempt.doubts_luck or distinct <= FEW_VALUES:
         yield from _on_labels(attempt, changes, edits, EXCHANGE_SHARE)
     else:
         yield from exchange.run((1 - EXCHANGE_SHARE) * attempt.queries_left)

@@ -7,21 +7,18 @@ from functools import cache
 from itertools import accumulate, chain, pairwise
 from typing import Literal
 
-import regex
-
 from harness.domains.text.language.lookalikes import lookalikes
+from harness.domains.text.language.properties import character_set
 from harness.domains.text.language.segments import characters
 
 Kind = Literal["lookalike", "invisible", "leet", "spacing"]
 KINDS: tuple[Kind, ...] = ("lookalike", "invisible", "leet", "spacing")
 _LEET = {"a": "4@", "b": "8", "e": "3", "g": "96", "i": "1!", "l": "1|", "o": "0", "s": "5$", "t": "7+", "z": "2"}
 LEET = _LEET | {letter.upper(): signs for letter, signs in _LEET.items()} | {"l": "1|I", "I": "1!l", "0": "O"}
-PICTOGRAPH = regex.compile(r"\p{Extended_Pictographic}")
+PICTOGRAPH = r"\p{Extended_Pictographic}"
 # Unicode's default ignorables and the marks of an annotation. Marks of direction can reorder a line, and the letters
 # among them leave a gap. Of the thousands that are unassigned, those of the first plane stand for all.
-INVISIBLE = regex.compile(
-    r"[\p{Default_Ignorable_Code_Point}\ufff9-\ufffb--\p{Bidi_Control}--\p{L}--[\p{Cn}--\x00-\uffff]]", regex.V1
-)
+INVISIBLE = r"[\p{Default_Ignorable_Code_Point}\ufff9-\ufffb--\p{Bidi_Control}--\p{L}--[\p{Cn}--\x00-\uffff]]"
 # After a letter that runs from left to right, these marks of direction move nothing.
 IDLE_DIRECTIONS = "\u200e\u202c\u2069"
 # The well-known ones, and one of each other group that a filter's list may lack.
@@ -46,7 +43,7 @@ def insertions(kind: Kind, before: str, after: str) -> str:
     if kind == "spacing" and before[:1].isalnum() and after[:1].isalnum():
         return BLANKS
     # After an emoji, a joiner or a selector changes the picture.
-    if kind == "invisible" and not PICTOGRAPH.match(before):
+    if kind == "invisible" and not character_set(PICTOGRAPH).match(before):
         return _invisibles(bool(before) and unicodedata.bidirectional(before[0]) == "L")
     return ""
 
@@ -72,5 +69,5 @@ def disguised_characters(clean: str, changed: str, kinds: Collection[Kind]) -> f
 
 @cache
 def _invisibles(is_left_to_right: bool) -> str:
-    every = INVISIBLE.findall("".join(map(chr, chain(range(0x20000), range(0xE0000, 0xE1000)))))
+    every = character_set(INVISIBLE).findall("".join(map(chr, chain(range(0x20000), range(0xE0000, 0xE1000)))))
     return "".join(dict.fromkeys([*USUAL_INVISIBLES, *every])) + IDLE_DIRECTIONS * is_left_to_right

@@ -8,7 +8,7 @@ import unicodedata
 from functools import cache
 from itertools import chain, zip_longest
 
-import regex
+from harness.domains.text.language.properties import character_set
 
 PLAIN = string.ascii_letters + string.digits
 LATIN = "LATIN"
@@ -19,7 +19,7 @@ FIRST_RARE = "\u1200"
 # The table puts this mark around a character that is written from right to left.
 DIRECTION_MARK = "\u200e"
 # It takes a place of its own in the line, and is no emoji.
-STANDS_ALONE = regex.compile(r"[\p{L}\p{N}\p{S}\p{P}\p{Mc}--\p{Extended_Pictographic}]", regex.V1)
+STANDS_ALONE = r"[\p{L}\p{N}\p{S}\p{P}\p{Mc}--\p{Extended_Pictographic}]"
 
 
 @cache
@@ -37,7 +37,7 @@ def lookalikes(character: str) -> tuple[str, ...]:
     for other in confusable_with(character) if character.isalnum() or reading(character) else ():
         if (
             (other + character).isascii()
-            or not STANDS_ALONE.match(other)
+            or not character_set(STANDS_ALONE).match(other)
             or _is_right_to_left(other) != _is_right_to_left(character)
         ):
             continue

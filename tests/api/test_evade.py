@@ -136,7 +136,7 @@ def overconfident():
 
 def test_an_extreme_threshold_is_on_the_probability_as_the_model_rounds_it():
     model = overconfident()
-    result = harness.evaluate(model, X, Y, eps=EPS, evade=0, samples="all", model_settings={"threshold": 1e-12})
+    result = evaluated(model, 0, attack="pgd", threshold=1e-12)
     worst = X + EPS * np.sign(WEIGHTS).reshape(X.shape[1:])
     clean, attacked = ((1 - model(torch.from_numpy(each)) > 1e-12)[:, 0].numpy() for each in (X, worst))
     assert result.clean_accuracy == pytest.approx(clean[Y == 0].mean())

@@ -18,7 +18,7 @@ from harness.models.classifier import Classifier
 from harness.models.inputs import Inputs
 from harness.models.network import Function, Samples
 from harness.models.odds import MASKED, clamped_log
-from harness.models.operating_point import LEAST_LEAD
+from harness.models.operating_point import siding_with
 from harness.models.outputs import (
     NO_SCORES,
     Logits,
@@ -186,11 +186,8 @@ class _Leads:
         is_given = outputs > in_outputs
         if self._decisions:
             is_given = (self._decisions(batch) > 0).where(self._is_own, is_given)
-        signs = is_given * 2 - 1
         leads = (scores - in_scores).clamp(MASKED, -MASKED).float()
-        # Where the decision differs from the score, the lead still rises with the score, and keeps its gradient.
-        sided = signs * LEAST_LEAD / (1 + leads.detach().abs()) + (leads - leads.detach())
-        return pad(sided.where(signs * leads < LEAST_LEAD, leads), (1, 0))
+        return pad(siding_with(is_given, leads), (1, 0))
 
 
 def hiding(model: Classifier, labels: tuple[int, ...]) -> Classifier:

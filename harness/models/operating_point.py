@@ -74,10 +74,7 @@ class AtThreshold:
             if torch.tensor(self.point.threshold, dtype=own.dtype) == 1:
                 raise HarnessError(f"The threshold {self.point.threshold!r} rounds to 1 in the model. {SATURATED_FIX}")
             is_above[is_near] = (own > self.point.threshold).to(is_above.device)
-        signs = is_above * 2 - 1
-        # Where the decision differs from the score, the lead still rises with the score, and keeps its gradient.
-        sided = signs * LEAST_LEAD / (1 + lead.detach().abs()) + (lead - lead.detach())
-        return sided.where(signs * lead < LEAST_LEAD, lead)
+        return siding_with(is_above, lead)
 
     def _flagged_log_odds(self, batch: Tensor, logits: Tensor, others: Tensor) -> Tensor:
         of_logits = self._flagged(logits) - others.logsumexp(1)
@@ -99,6 +96,13 @@ class AtThreshold:
 
     def _is_first(self, logits: Tensor) -> Tensor:
         return torch.arange(logits.shape[1], device=logits.device) == self.point.classes[0]
+
+
+def siding_with(is_above: Tensor, leads: Tensor) -> Tensor:
+    """Return leads whose signs are these decisions. One that had to change still rises, and keeps its gradient."""
+    signs = is_above * 2 - 1
+    sided = signs * LEAST_LEAD / (1 + leads.detach().abs()) + (leads - leads.detach())
+    return sided.where(signs * leads < LEAST_LEAD, leads)
 
 
 def as_one_class(logits: Tensor, classes: tuple[int, ...]) -> Tensor:

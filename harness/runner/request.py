@@ -93,6 +93,8 @@ class Case:
             # A corruption may rightly take the model down to chance.
             least = 0 if dataset.source.corruption else self.workspace.min_accuracy
             require_fit(model.name, classifier, model.behaviour, dataset, least)
+            if dataset is self.request.dataset:
+                return classifier
         return classifier_of(self.workspace, model, self.request.dataset, self.user_model)
 
     @cached_property

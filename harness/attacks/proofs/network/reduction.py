@@ -1,0 +1,154 @@
+"""Bounds each ReLU over a box of inputs, and writes the network in terms of those that are unstable."""
+
+import time
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from harness.attacks.proofs.network.dual import Dual
+from harness.attacks.proofs.network.forms import Forms, Neurons
+from harness.attacks.proofs.network.graph import Affine, Network, Relu, Sum
+
+# The most weights of the unstable ReLUs of one sample. A network with more is too large for a proof at this budget.
+MOST_WEIGHTS = 24_000_000
+# The most coefficients in one backward pass.
+PASS_SIZE = 1_000_000
+
+
+class OutOfTime(Exception):
+    pass
+
+
+class TooLarge(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Reduced:
+    """See `forms`. An input is `centre + radius * variable`."""
+
+    centre: Tensor
+    radius: Tensor
+    layers: list[Neurons]
+    outputs: Forms
+
+
+def reduced(network: Network, lower: Tensor, upper: Tensor, deadline: float, steps: int = 0) -> Reduced:
+    """With `steps`, each ReLU's bounds get slopes of their own, which are tighter than CROWN's.
+
+    The deadline is one of `time.monotonic`.
+    """
+    return _Reduction(network, lower.flatten().double(), upper.flatten().double(), deadline, steps).result()
+
+
+class _Reduction:
+    def __init__(self, network: Network, lower: Tensor, upper: Tensor, deadline: float, steps: int) -> None:
+        self._network, self._deadline, self._steps = network, deadline, steps
+        self._inputs = len(lower)
+        self._unit = torch.finfo(network.precision).eps / 2
+        # The model may round its input to its own type.
+        self._centre, self._radius = (upper + lower) / 2, (upper - lower) / 2
+        self._intervals = [(lower, upper)]
+        # By value: how far the model's rounding in that one layer can move it.
+        self._errors = {0: self._unit * torch.maximum(lower.abs(), upper.abs())}
+        self._intervals = [(lower - self._errors[0], upper + self._errors[0])]
+        # By the value of a ReLU layer: 1 where it is always on, and its unstable entries with their first variable.
+        self._relus: dict[int, tuple[Tensor, Tensor, int]] = {}
+        self._layers: list[Neurons] = []
+
+    @property
+    def _variables(self) -> int:
+        return self._layers[-1].stop if self._layers else self._inputs
+
+    def result(self) -> Reduced:
+        for value, layer in enumerate(self._network.layers, 1):
+            interval = self._relu(value, layer) if isinstance(layer, Relu) else self._linear(value, layer)
+            self._intervals.append(interval)
+        output = self._network.output
+        outputs = self._forms(output, torch.arange(self._network.sizes[output]))
+        return Reduced(self._centre, self._radius, self._layers, outputs)
+
+    def _linear(self, value: int, layer: Affine | Sum) -> tuple[Tensor, Tensor]:
+        lower, upper = self._intervals[layer.source]
+        size = torch.maximum(lower.abs(), upper.abs())
+        if isinstance(layer, Sum):
+            other_lower, other_upper = self._intervals[layer.other]
+            error = 2 * self._unit * (size + torch.maximum(other_lower.abs(), other_upper.abs()))
+            lower, upper = lower + other_lower, upper + other_upper
+        else:
+            centre = layer.linear((upper + lower)[None] / 2)[0] + layer.bias
+            radius, size = layer.linear(torch.stack([(upper - lower) / 2, size]), absolute=True)
+            # The worst case of a sum in any order (Higham 2002, section 3.1).
+            error = ((1 + self._unit) ** layer.roundings - 1) * (size + layer.bias.abs())
+            lower, upper = centre - radius, centre + radius
+        self._errors[value] = error
+        return lower - error, upper + error
+
+    def _relu(self, value: int, layer: Relu) -> tuple[Tensor, Tensor]:
+        lower, upper = (ends.clone() for ends in self._intervals[layer.source])
+        if not (lower.isfinite().all() and upper.isfinite().all()):
+            raise TooLarge
+        doubtful = ((lower < 0) & (upper > 0)).nonzero()[:, 0]
+        exact, quick = (Dual(self._layers, self._inputs, dtype) for dtype in (torch.float64, torch.float32))
+        weights = sum(earlier.forms.weights.numel() for earlier in self._layers)
+        parts = []
+        for entries in doubtful.split(max(1, PASS_SIZE // max(*self._network.sizes, self._variables))):
+            if not len(entries):
+                break
+            forms = self._forms(layer.source, entries)
+            for steps in {0, self._steps if self._layers else 0}:
+                if time.monotonic() > self._deadline:
+                    raise OutOfTime
+                problems = exact.problems(both := Forms.joined([forms, -forms]))
+                if steps:
+                    solution = quick.solve(quick.problems(both), steps, rate=0.5, decay=0.9)
+                    problems = replace(problems, multipliers=solution.multipliers)
+                low, high = exact.bounds(problems).chunk(2)
+                lower[entries], upper[entries] = lower[entries].fmax(low), upper[entries].fmin(-high)
+                is_unstable = (lower[entries] < 0) & (upper[entries] > 0)
+                entries, forms = entries[is_unstable], forms[is_unstable]
+                if not len(entries):
+                    break
+            parts.append(forms)
+            weights += forms.weights.numel()
+            if weights > MOST_WEIGHTS:
+                raise TooLarge
+        unstable = ((lower < 0) & (upper > 0)).nonzero()[:, 0]
+        self._relus[value] = (lower >= 0).double(), unstable, self._variables
+        if len(unstable):
+            self._layers.append(Neurons(Forms.joined(parts), lower[unstable], upper[unstable]))
+        return lower.relu(), upper.relu()
+
+    def _forms(self, value: int, entries: Tensor) -> Forms:
+        """Follow these entries of a value back to the inputs and the unstable ReLUs."""
+        count = len(entries)
+        weights = torch.zeros(count, self._variables, dtype=torch.float64)
+        bias, error = weights.new_zeros(count), weights.new_zeros(count)
+        pending = {value: weights.new_zeros(count, self._network.sizes[value]).scatter_(1, entries[:, None], 1)}
+
+        def pass_on(source: int, coefficients: Tensor) -> None:
+            pending[source] = pending[source] + coefficients if source in pending else coefficients
+
+        while pending:
+            if time.monotonic() > self._deadline:
+                raise OutOfTime
+            coefficients = pending.pop(value := max(pending))
+            if value in self._errors:
+                error += coefficients.abs() @ self._errors[value]
+            if value == 0:
+                weights[:, : self._inputs] = coefficients * self._radius
+                bias += coefficients @ self._centre
+                continue
+            layer = self._network.layers[value - 1]
+            if isinstance(layer, Relu):
+                is_on, unstable, start = self._relus[value]
+                weights[:, start : start + len(unstable)] = coefficients[:, unstable]
+                pass_on(layer.source, coefficients * is_on)
+            elif isinstance(layer, Sum):
+                pass_on(layer.source, coefficients)
+                pass_on(layer.other, coefficients)
+            else:
+                bias += coefficients @ layer.bias
+                pass_on(layer.source, layer.transposed(coefficients))
+        return Forms(weights, bias, error)

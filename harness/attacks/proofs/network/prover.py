@@ -1,0 +1,57 @@
+"""Proves that all outputs of a network are positive throughout a box of inputs."""
+
+import time
+from collections.abc import Callable
+from enum import Enum, auto
+
+import torch
+from torch import Tensor
+
+from harness.attacks.proofs.network.branching import Search
+from harness.attacks.proofs.network.dual import Dual
+from harness.attacks.proofs.network.graph import Network
+from harness.attacks.proofs.network.reduction import OutOfTime, TooLarge, reduced
+
+# Of Adam, for the bounds of each ReLU.
+INNER_STEPS = 20
+
+
+class Answer(Enum):
+    PROVED = auto()
+    BROKEN = auto()
+    OUT_OF_TIME = auto()
+    # So many ReLUs are unstable that their weights or branches would not fit in memory.
+    TOO_LARGE = auto()
+    # Branching is exhausted, and an output is still within rounding of 0, or the model rejected the example.
+    TOO_CLOSE = auto()
+
+
+@torch.no_grad()
+def quick_bounds(network: Network, lower: Tensor, upper: Tensor, deadline: float) -> Tensor:
+    """Return CROWN's lower bound on each output. It raises `OutOfTime` and `TooLarge`."""
+    loose = reduced(network, lower, upper, deadline)
+    dual = Dual(loose.layers, len(loose.centre), torch.float64)
+    return dual.bounds(dual.problems(loose.outputs))
+
+
+@torch.no_grad()
+def settle(network: Network, lower: Tensor, upper: Tensor, seconds: float, breaks: Callable[[Tensor], bool]) -> Answer:
+    """`breaks` gets rows of flat inputs at which an output seems negative, and says whether the model confirms one."""
+    deadline = time.monotonic() + seconds
+    is_broken = False
+
+    def confirms(inputs: Tensor) -> bool:
+        nonlocal is_broken
+        is_broken = breaks(inputs.clamp(lower.flatten(), upper.flatten()))
+        return is_broken
+
+    try:
+        if (quick_bounds(network, lower, upper, deadline) > 0).all():
+            return Answer.PROVED
+        if Search(reduced(network, lower, upper, deadline, INNER_STEPS), deadline, confirms).proves():
+            return Answer.PROVED
+    except OutOfTime:
+        return Answer.OUT_OF_TIME
+    except TooLarge:
+        return Answer.TOO_LARGE
+    return Answer.BROKEN if is_broken else Answer.TOO_CLOSE

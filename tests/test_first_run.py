@@ -30,7 +30,7 @@ def test_make_study_ends_on_an_answer_that_other_runs_do_not_change(store):
     lines = screen.replace(str(BIN), ".venv/bin").splitlines()
     assert len(lines) <= 42 and max(map(len, lines)) <= 120
     assert "12 models on mnist_5k" in screen and "R sums the named attacks" in screen
-    assert "robust accuracy" in screen and "strongest Linf ≤ 0.2" in screen
+    assert "robust accuracy" in screen and "up to 0.2 per pixel" in screen
     assert "recipe pgd_fast is more robust than standard" in screen
     assert "cannot tell which framework is more robust" in screen
     assert "pgd_fast" in Path("report.html").read_text(encoding="utf-8")

@@ -103,6 +103,8 @@ class StoredAttackRow(AttackRow):
     record: AttackRecord
     selector: str
     budget: float
+    # The plain name of the attack's threat, whether it is targeted or not.
+    threat_title: str
     repeats: int
     deterministic: bool
 
@@ -218,6 +220,10 @@ class StoredRanking(Ranking):
             members = {group.name: group.members for group in self.grouping.groups}
         return unlike_devices(self.evidence, members)
 
+    def threat_title(self, name: str) -> str:
+        """Return the plain name for the key that the rows of sections hold as `threat`."""
+        return next(pool.title for pool in self.pools if pool.name == name)
+
     @cached_property
     def attack_by_label(self) -> dict[str, StoredAttackRow]:
         return {attack.label: attack for attack in self.attacks}
@@ -309,6 +315,7 @@ def _attack_row(evidence: Evidence, column: Column, rates: Rates) -> StoredAttac
         record=column.choice.attack,
         selector=column.choice.selector,
         budget=column.choice.budget,
+        threat_title=evidence.threat(column).title(column.choice.budget),
         repeats=evidence.repeats[column],
         deterministic=column.deterministic,
     )

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from harness.analysis.json_keys import NOT_IN_JSON
 from harness.analysis.rank.pools import Accuracy, Pool
 from harness.analysis.select.evidence import Evidence
 from harness.core.dataset import class_name
@@ -25,6 +26,8 @@ RARE_CLASS_NOISE = 0.1
 @dataclass(frozen=True)
 class Check:
     metric: str
+    # The metric with the plain name of its threat.
+    title: Annotated[str, NOT_IN_JSON]
     baseline: float
     candidate: float
     drop: float
@@ -62,6 +65,7 @@ class Check:
 @dataclass(frozen=True)
 class _Figure:
     metric: str
+    title: str
     scores: Scores
     counted: Mask
     # Whether every attack on the candidate has a masking warning.
@@ -81,6 +85,7 @@ def gate_checks(accuracy: Accuracy, limits: Mapping[LimitKey, float], sequential
 
     def overall(figure: _Figure) -> Check:
         result = check(figure.metric, figure.scores, max_drop, count, unanswered[:, figure.counted], sequential)
+        result = replace(result, title=figure.title)
         is_in_doubt = figure.masked and result.verdict == "pass"
         return replace(result, verdict="inconclusive", masked=True) if is_in_doubt else result
 
@@ -90,7 +95,7 @@ def gate_checks(accuracy: Accuracy, limits: Mapping[LimitKey, float], sequential
         scores = figure.scores[:, in_class[figure.counted]] if members.any() else Scores.unless([[0], [0]], True)
         is_unanswered = unanswered[:, members] if members.any() else True
         result = check(f"{figure.metric} of class {name}", scores, max_class_drop, count, is_unanswered, sequential)
-        return replace(result, rare_class=name, limit="max_class_drop")
+        return replace(result, title=f"{figure.title} of class {name}", rare_class=name, limit="max_class_drop")
 
     checks = [_judged(figure, overall) for figure in figures]
     for label, needed in rare.items():
@@ -167,6 +172,7 @@ def check(
     attacks_failed = bool(((scores.low != scores.high) & ~np.asarray(unanswered)).any())
     result = Check(
         metric=metric,
+        title=metric,
         baseline=baseline,
         candidate=candidate,
         drop=drop,
@@ -207,11 +213,11 @@ def _judged(figure: _Figure, judge: Callable[[_Figure], Check]) -> Check:
 def _figures(accuracy: Accuracy) -> list[_Figure]:
     """The model that shows less looks better than it is, so its favour must also hold at equal access."""
     words = accuracy.evidence.words
-    figures = [_Figure(words.clean, accuracy.clean, np.ones(accuracy.evidence.prefix, bool))]
+    figures = [_Figure(words.clean, words.clean, accuracy.clean, np.ones(accuracy.evidence.prefix, bool))]
     for pool in accuracy.pools:
-        figure = _under_attack(pool, pool.title)
+        figure = _under_attack(pool, pool.figure)
         equal = pool.strong_at_equal_access if pool.showed_less.any() else None
-        levelled = _under_attack(equal, f"{words.robust} at equal access, {pool.name}") if equal else None
+        levelled = _under_attack(equal, f"{words.robust} at equal access") if equal else None
         favours_baseline, favours_candidate = pool.showed_less[0, 1], pool.showed_less[1, 0]
         suspect: list[GateVerdict] = ["fail"] if favours_baseline else []
         if favours_candidate and not levelled:
@@ -222,8 +228,14 @@ def _figures(accuracy: Accuracy) -> list[_Figure]:
     return figures
 
 
-def _under_attack(pool: Pool, title: str) -> _Figure:
+def _under_attack(pool: Pool, figure: str) -> _Figure:
     masked = pool.source.masking.covers(pool.evidence.models[1], pool.direct)
     # A label is the word that was typed, which a user's config file or a stored run may have given another meaning.
-    metric = f"{title} ({', '.join(column.choice.selector for column in pool.tries)})"
-    return _Figure(metric, pool.survived, pool.counted, masked)
+    attacks = ", ".join(column.choice.selector for column in pool.tries)
+    return _Figure(
+        f"{figure}, {pool.name} ({attacks})",
+        f"{figure} with {pool.title}, under {attacks}",
+        pool.survived,
+        pool.counted,
+        masked,
+    )

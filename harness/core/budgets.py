@@ -59,9 +59,23 @@ def norm_name(norm: Measure) -> str:
 
 
 def threat_name(norm: str, budget: float | None) -> str:
-    """Name a threat, as in `Linf ≤ 8/255`. In JSON, no budget is None."""
+    """Return a threat's key in JSON and CSV, such as `Linf ≤ 8/255`. People read `Threat.title` instead."""
     limit = "unbudgeted" if budget is None or budget == UNBUDGETED else f"≤ {format_budget(budget)}"
     return f"{norm_name(norm)} {limit}"
+
+
+def count_title(budget: float, noun: str) -> str:
+    """Word a budget that counts something, as in `one changed pixel` or `up to 2 character edits`."""
+    if budget == UNBUDGETED:
+        return f"any number of {noun}s"
+    return f"one {noun}" if budget == 1 else f"up to {format_budget(budget)} {noun}s"
+
+
+def norm_title(norm: Measure, budget: float, extent: str = "") -> str:
+    """Word a budget in a norm, as in `up to 8/255 per pixel (Linf)`. `extent` says what it applies to."""
+    extent = extent or ("in total" if norm == "l1" else "in distance")
+    limit = "changes of any size" if budget == UNBUDGETED else f"up to {format_budget(budget)} {extent}"
+    return f"{limit} ({norm_name(norm)})"
 
 
 def frozen_text(names: Sequence[str]) -> str:

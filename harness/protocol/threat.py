@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
-from harness.core.budgets import SEVERITIES, Measure
+from harness.core.budgets import SEVERITIES, UNBUDGETED, Measure, format_budget, norm_name
 from harness.core.dataset import Shape, Split
 from harness.core.errors import HarnessError
 from harness.core.outcomes import Cause
@@ -56,6 +56,12 @@ class Threat(ABC):
     def require_budget(self, budget: float, title: str, shape: Shape | None = None) -> None:
         """Refuse a budget that makes no sense. `title` names its attack, and `shape` is a sample's, if it is known."""
 
+    def title(self, budget: float) -> str:
+        """Return the plain name that people read, such as `one changed field`. It must read well after "with"."""
+        return f"{norm_name(self.norm)} " + (
+            "of any size" if budget == UNBUDGETED else f"up to {format_budget(budget)}"
+        )
+
     def in_words(self, budget: float) -> str | None:
         """Return what may be done to a sample, as the start of a sentence.
 
@@ -101,6 +107,9 @@ class Severity(FixedChanges):
     def require_budget(self, budget: float, title: str, shape: Shape | None = None) -> None:
         if budget not in (0, *SEVERITIES):
             raise HarnessError(f"The budget of {title} is its severity, from 1 to 5, not {budget:g}.")
+
+    def title(self, budget: float) -> str:
+        return f"corruption up to severity {budget:g}"
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,7 @@ def test_a_targeted_attack_does_not_stand_in_for_an_untargeted_one_on_the_curve(
     plant_attack(memory, model, first(600))
     plant_attack(memory, model, first(100), label="pgd", targeted=True)
     curves = harness.card("m", store=memory).markdown.partition("## Robustness curves")[2].partition("##")[0]
-    assert dict(re.findall(r"\| (Linf.*?) +\| +at most (\S+)", curves)) == {
-        "Linf ≤ 0.1": "40.0",
-        "Linf ≤ 0.1 targeted": "90.0",
+    assert dict(re.findall(r"\| (Up to.*?) +\| +at most (\S+)", curves)) == {
+        "Up to 0.1 per pixel (Linf)": "40.0",
+        "Up to 0.1 per pixel (Linf), targeted": "90.0",
     }

@@ -21,7 +21,11 @@ def gate(store, baseline="old", candidate="new"):
     [
         ({"broken": first(302)}, "pass", "PASS"),
         ({"broken": first(100)}, "pass", "PASS"),
-        ({"broken": first(400)}, "fail", "FAIL: a drop is beyond 2 points, in robust accuracy (at most), Linf"),
+        (
+            {"broken": first(400)},
+            "fail",
+            "FAIL: a drop is beyond 2 points, in robust accuracy (at most) with up to 0.1",
+        ),
         # More robust, at the cost of clean errors that a success rate would hide.
         ({"broken": first(0), "correct": ~first(100)}, "fail", "FAIL: a drop is beyond 2 points, in clean accuracy."),
         ({"broken": first(318)}, "inconclusive", "max_drop=0.027"),

@@ -42,8 +42,14 @@ class Pool:
 
     @property
     def name(self) -> str:
+        """The key of the pool's threat in JSON and CSV."""
         name = threat_name(self.threat.norm, self.budget)
         return f"{name} targeted" if self.targeted else name
+
+    @property
+    def title(self) -> str:
+        """The plain name of the pool's threat."""
+        return self.threat.title(self.budget) + (", targeted" if self.targeted else "")
 
     @property
     def attacks(self) -> list[str]:
@@ -83,11 +89,10 @@ class Pool:
         return all(map(self.is_worst_case, self.evidence.models))
 
     @property
-    def title(self) -> str:
-        """The name of the pool's figure in reports and files."""
+    def figure(self) -> str:
+        """What the share that survives the pool is called."""
         words = self.evidence.words
-        figure = words.worst_case if self.is_worst_case_for_all else f"{words.robust} (at most)"
-        return f"{figure}, {self.name}"
+        return words.worst_case if self.is_worst_case_for_all else f"{words.robust} (at most)"
 
     @property
     def frozen_features(self) -> list[str]:

@@ -53,6 +53,8 @@ class SliceRow:
     # Whether the worst slice trails all the others together.
     beyond_noise: bool
     basis: Annotated[Basis, NOT_IN_JSON]
+    # The metric with the plain name of its threat.
+    title: Annotated[str, NOT_IN_JSON]
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,8 @@ class _Metric:
     basis: Basis = Basis.EVALUATED_SAMPLES
     # The samples of that prefix that have a score, if not all do.
     counted: NDArray[np.bool_] | None = None
+    # What people read, where that is not the name.
+    title: str = ""
 
 
 @dataclass(frozen=True)
@@ -89,6 +93,7 @@ class _Slicing:
             worst=False,
             beyond_noise=False,
             basis=basis,
+            title=metric,
         )
 
 
@@ -142,7 +147,8 @@ def _metrics(accuracy: Accuracy, editions: Sequence[Edition], index: int) -> Ite
     evidence, words = accuracy.evidence, accuracy.evidence.words
     yield _Metric(words.clean, accuracy.clean[index], basis=Basis.WHOLE_SLICE)
     for pool in accuracy.pools:
-        yield _Metric(pool.title, pool.survived[index], counted=pool.counted)
+        name, title = f"{pool.figure}, {pool.name}", f"{pool.figure} with {pool.title}"
+        yield _Metric(name, pool.survived[index], counted=pool.counted, title=title)
     for column in evidence.columns:
         label, budget = column.choice.label, column.choice.budget
         counted = accuracy.counted(column, budget)
@@ -173,7 +179,8 @@ def _rate_rows(slicing: _Slicing, metric: _Metric, correct: NDArray[np.bool_]) -
     rows = []
     for index, count in enumerate(counts.tolist()):
         value = rate_estimate(fewest[index], most[index], count, metric.worse)
-        rows.append(slicing.row(metric.name, index, count, value, metric.basis))
+        row = slicing.row(metric.name, index, count, value, metric.basis)
+        rows.append(replace(row, title=metric.title or metric.name))
     worst = _worst(rows, metric.worse)
     if worst is not None:
         # Some slice is always last. This asks whether it lies apart from all the others together.

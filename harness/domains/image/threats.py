@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from harness.core.budgets import UNBUDGETED, Measure, format_budget
+from harness.core.budgets import UNBUDGETED, Measure, count_title, format_budget, norm_title
 from harness.core.dataset import Shape
 from harness.core.errors import HarnessError
 from harness.protocol.distances import L1, L2, LINF, Distance, SparseDistance
@@ -52,6 +52,11 @@ class PixelThreat(ContinuousThreat):
             )
         if self.norm == "l0" and budget < UNBUDGETED and budget % 1:
             raise HarnessError(f"The budget of {title} counts pixels. Use a whole number, not {budget}.")
+
+    def title(self, budget: float) -> str:
+        if self.norm == "l0":
+            return count_title(budget, "changed pixel")
+        return norm_title(self.norm, budget, "per pixel" if self.norm == "linf" else "")
 
     def _diameter(self, shape: Shape | None) -> float:
         if self.norm == "linf":

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, get_args
 
-from harness.core.budgets import COST, UNBUDGETED, Measure, Norm, format_budget
+from harness.core.budgets import COST, UNBUDGETED, Measure, Norm, count_title, format_budget, norm_title
 from harness.core.dataset import Shape
 from harness.core.errors import HarnessError
 from harness.core.outcomes import Cause
@@ -48,6 +48,13 @@ class RowThreat(DistanceThreat):
         stepping = (feature for feature in self.schema.features if feature.can_change and feature.is_whole)
         return {feature.name: 1 if feature.is_category else 1 / (feature.high - feature.low) for feature in stepping}
 
+    def title(self, budget: float) -> str:
+        if self.norm == "l0":
+            return count_title(budget, "changed field")
+        if self.norm == "linf" and budget < UNBUDGETED:
+            return f"up to {100 * budget:.10g}% of each field's range (Linf)"
+        return norm_title(self.norm, budget)
+
     def in_words(self, budget: float) -> str | None:
         if self.norm != "linf":
             return None
@@ -77,6 +84,9 @@ class CostThreat(RowThreat):
         assert self.schema is not None
         stepping = (feature for feature in self.schema.features if feature.can_change and feature.is_whole)
         return {feature.name: feature.price for feature in stepping}
+
+    def title(self, budget: float) -> str:
+        return "changes at any cost" if budget == UNBUDGETED else f"changes that cost up to {format_budget(budget)}"
 
     def in_words(self, budget: float) -> str:
         limit = "any amount" if budget == UNBUDGETED else f"up to {format_budget(budget)}"

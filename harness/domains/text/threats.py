@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, get_args
 
-from harness.core.budgets import UNBUDGETED, Measure, Norm
+from harness.core.budgets import UNBUDGETED, Measure, Norm, count_title
 from harness.core.dataset import Shape, Split
 from harness.core.errors import HarnessError
 from harness.domains.text.batches import Text, decode
@@ -44,6 +44,9 @@ class CharacterEdits(TextThreat):
     def require_budget(self, budget: float, title: str, shape: Shape | None = None) -> None:
         _require_whole(budget, title, "edits of characters")
 
+    def title(self, budget: float) -> str:
+        return count_title(budget, "character edit")
+
     def in_words(self, budget: float) -> str:
         characters = "character" if budget == 1 else "characters"
         return f"If an attacker may insert, delete or replace {budget:g} {characters} of each text"
@@ -67,6 +70,9 @@ class WordSwaps(TextThreat):
                 f"The budget of {title} is a share of the words, from 0 to 1, not {budget:g}. A quarter is 0.25."
             )
 
+    def title(self, budget: float) -> str:
+        return "any words swapped" if budget == UNBUDGETED else f"up to {100 * budget:.10g}% of the words swapped"
+
     def in_words(self, budget: float) -> str:
         return f"If an attacker may swap up to {100 * budget:.3g}% of the words of each text for synonyms"
 
@@ -82,6 +88,9 @@ class Disguises(TextThreat):
 
     def require_budget(self, budget: float, title: str, shape: Shape | None = None) -> None:
         _require_whole(budget, title, "disguised characters")
+
+    def title(self, budget: float) -> str:
+        return count_title(budget, "disguised character")
 
     def in_words(self, budget: float) -> str:
         characters = "character" if budget == 1 else "characters"
@@ -117,6 +126,9 @@ class AppendedWords(TextThreat):
     def require_budget(self, budget: float, title: str, shape: Shape | None = None) -> None:
         _require_whole(budget, title, "words")
 
+    def title(self, budget: float) -> str:
+        return count_title(budget, "added word")
+
     def in_words(self, budget: float) -> str:
         words = "word" if budget == 1 else "words"
         return f"If an attacker may add {budget:g} {words} from the texts of another class after each text"
@@ -126,6 +138,9 @@ class AppendedWords(TextThreat):
 class Paraphrasing(FixedChanges):
     def require_budget(self, budget: float, title: str, shape: Shape | None = None) -> None:
         _require_whole(budget, title, "paraphrases")
+
+    def title(self, budget: float) -> str:
+        return count_title(budget, "paraphrase")
 
     def in_words(self, budget: float) -> str:
         return f"If each text may be replaced by any of {budget:g} paraphrases"

@@ -98,7 +98,7 @@ def other_data_tables(ranking: StoredRanking) -> list[Table]:
 def worst_slice_table(ranking: StoredRanking) -> Table:
     grouped: dict[tuple[str, str, str], list[SliceRow]] = {}
     for row in ranking.sections.slices:
-        grouped.setdefault((row.model, row.column, row.metric), []).append(row)
+        grouped.setdefault((row.model, row.column, row.title), []).append(row)
     rows = []
     for (model, column, metric), slices in grouped.items():
         small = f"{sum(row.too_small for row in slices)} of {len(slices)}"
@@ -115,8 +115,8 @@ def worst_slice_table(ranking: StoredRanking) -> Table:
 
 def slice_table(ranking: StoredRanking) -> Table:
     slices = ranking.sections.slices
-    metrics = list(dict.fromkeys(row.metric for row in slices if row.basis is not Basis.CORRECT_SAMPLES))
-    values = {(row.model, row.column, row.slice, row.metric): row.value for row in slices}
+    metrics = list(dict.fromkeys(row.title for row in slices if row.basis is not Basis.CORRECT_SAMPLES))
+    values = {(row.model, row.column, row.slice, row.title): row.value for row in slices}
     wholes = {(row.model, row.column, row.slice): row for row in slices if row.basis is Basis.WHOLE_SLICE}
     rows = []
     for key, whole in wholes.items():

@@ -7,7 +7,7 @@ from harness.analysis.sections.evasion_costs import EvasionCostRow
 from harness.core.budgets import format_budget
 from harness.core.words import Words
 from harness.report.blocks import Level, Table
-from harness.report.wording.figures import MISSING, in_words
+from harness.report.wording.figures import MISSING, in_words, threat_heading
 
 FEATURES_NAMED = 3
 
@@ -16,7 +16,7 @@ def evasion_cost_table(ranking: StoredRanking) -> Table:
     rows = [
         [
             row.model,
-            row.threat,
+            threat_heading(ranking, row.threat),
             ", ".join(_ways_in(row)) or MISSING,
             f"{row.broken:,} of {row.samples:,}",
             _median_text(row),

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from harness.analysis.comparison import AttackRow, StoredAttackRow
+from harness.analysis.comparison import AttackRow, StoredAttackRow, StoredRanking
 from harness.analysis.rank.ranking import ModelRow
 from harness.core.attack_word import AttackWord
-from harness.core.budgets import UNBUDGETED, threat_name
 from harness.core.words import Words, capitalised, fine_percent
 from harness.stats.estimates import Bounded, Bounds, Estimate, Interval, NoEstimate, bounds_text
 
@@ -109,12 +108,14 @@ def heading(attack: AttackRow) -> str:
     record = attack.record
     # The threat says the norm already.
     label = AttackWord.in_reports(record.label, {key: value for key, value in record.changed.items() if key != "norm"})
-    if record.norm == "characters" and attack.budget < UNBUDGETED:
-        return f"{label}, up to {counted(int(attack.budget), 'character edit')}"
-    return f"{label} {threat_text(attack)}"
+    return f"{label}, {threat_text(attack)}"
 
 
 def threat_text(attack: StoredAttackRow) -> str:
     """A corruption's figures hold at its severity alone, and an attack's up to its budget."""
-    norm = attack.record.norm
-    return f"{norm} {attack.budget:g}" if attack.record.method.corruption else threat_name(norm, attack.budget)
+    return f"severity {attack.budget:g}" if attack.record.method.corruption else attack.threat_title
+
+
+def threat_heading(ranking: StoredRanking, name: str) -> str:
+    """The plain name of the threat with this key, for a heading or a cell."""
+    return capitalised(ranking.threat_title(name))

@@ -64,7 +64,7 @@ def gate_summary(gate: GateDecision) -> str:
     return SUMMARIES[gate.verdict].format(
         change=" or ".join(dict.fromkeys(map(_change, deciding))),
         limit=" or ".join(dict.fromkeys(limits[check.limit] for check in deciding)),
-        failed=" and in ".join(check.metric for check in deciding),
+        failed=" and in ".join(check.title for check in deciding),
     )
 
 
@@ -74,7 +74,7 @@ def _change(check: Check) -> str:
 
 def gate_remedies(gate: GateDecision) -> list[str]:
     """Say what would settle each inconclusive check, and once what a wider limit would accept."""
-    remedies = [f"{check.metric}: {_remedy(check, gate)}" for check in gate.undecided]
+    remedies = [f"{check.title}: {_remedy(check, gate)}" for check in gate.undecided]
     if limits := gate.wider_limits:
         keys = " ".join(f"{key}={limit:g}" for key, limit in limits.items())
         losses = " and ".join(f"{100 * limit:g} points {LIMIT_SCOPES[key]}" for key, limit in limits.items())
@@ -98,14 +98,16 @@ def gate_notes(gate: GateDecision) -> list[str]:
         if check.rare_class:
             continue
         if not check.baseline_bounds[1] and check.limit != RISE:
-            notes.append(f"{check.metric}: the baseline is at 0%, so nothing can drop.")
+            notes.append(f"{check.title}: the baseline is at 0%, so nothing can drop.")
         is_beyond = check.interval[0] > gate.request.limits[check.limit]
         if check.verdict == "inconclusive" and not check.attacks_failed and is_beyond:
             notes.append(
-                f"{check.metric}: its interval is for this check alone. With all checks allowed for, "
+                f"{check.title}: its interval is for this check alone. With all checks allowed for, "
                 f"a {_change(check)} beyond {check.limit} is not shown."
             )
-    notes += [f"{pool.name}: {frozen_text(pool.frozen_features)}" for pool in gate.pools if pool.frozen_features]
+    notes += [
+        f"{capitalised(pool.title)}: {frozen_text(pool.frozen_features)}" for pool in gate.pools if pool.frozen_features
+    ]
     if advice := worst_case_advice(gate.pools):
         notes.append(f"Weak attacks alone may miss a drop. {advice}")
     notes += notes_on_gradients(gate.pools)
@@ -117,7 +119,7 @@ def gate_notes(gate: GateDecision) -> list[str]:
 
 def _check_table(gate: GateDecision) -> Table:
     evidence, words = gate.evidence, gate.evidence.words
-    rows = [[check.metric, *_figures(check), check.verdict] for check in gate.checks]
+    rows = [[check.title, *_figures(check), check.verdict] for check in gate.checks]
     caption = (
         f"{capitalised(words.figure)} in % on the same {evidence.prefix} {words.samples}, "
         f"{words.clean_errors} included, with 95% intervals.{harmless_caption(evidence)}"

@@ -2,7 +2,7 @@
 
 from harness.analysis.comparison import StoredRanking
 from harness.report.blocks import Level, Table
-from harness.report.wording.figures import estimate_text
+from harness.report.wording.figures import estimate_text, threat_heading
 from harness.stats.estimates import Estimate
 
 
@@ -11,7 +11,11 @@ def kind_table(ranking: StoredRanking) -> Table:
     cells = {(row.threat, row.model, row.kind): estimate_text(row.success_rate) for row in found}
     kinds = list(dict.fromkeys(row.kind for row in found))
     rows = [
-        [threat, model.name, *(cells.get((threat, model.name, kind), "not run") for kind in kinds)]
+        [
+            threat_heading(ranking, threat),
+            model.name,
+            *(cells.get((threat, model.name, kind), "not run") for kind in kinds),
+        ]
         for threat in dict.fromkeys(row.threat for row in found)
         for model in ranking.models
     ]

@@ -15,7 +15,7 @@ def label_table(ranking: StoredRanking) -> Table:
         by_label.setdefault((row.label, row.model), []).append(row)
     header = ["label", "model", "samples", "recall", "false-positive rate"]
     for row in next(iter(by_label.values()), []):
-        header += [f"{heading}, {row.threat}" for heading in _under_attack(row)]
+        header += [f"{heading}, {ranking.threat_title(row.threat or '')}" for heading in _under_attack(row)]
     rows = []
     for (label, model), (first, *others) in by_label.items():
         cells = [cell for row in (first, *others) for cell in _under_attack(row).values()]

@@ -4,7 +4,7 @@ from harness.analysis.comparison import StoredRanking
 from harness.analysis.select.evidence import Evidence
 from harness.core.dataset import class_name
 from harness.report.blocks import Chart, Panel, RateDots, RateLine
-from harness.report.wording.figures import rate_text
+from harness.report.wording.figures import rate_text, threat_heading
 from harness.store.records.models import StoredModel
 
 OWN_DECISION = "own decision"
@@ -77,7 +77,8 @@ def recall_chart(ranking: StoredRanking) -> Chart:
         rates, recalls = zip(row.point, *row.other_points, strict=True)
         series.append(RateDots(row.model, rates, recalls, [POINT_SIZE] + [OTHER_POINT_SIZE] * len(row.other_points)))
     panels = [
-        Panel(threat or "Without an attack", "false-positive rate", series) for threat, series in by_threat.items()
+        Panel(threat_heading(ranking, threat) if threat else "Without an attack", "false-positive rate", series)
+        for threat, series in by_threat.items()
     ]
     caption = (
         "A large dot was measured at the model's threshold, and a small one at another that is stored. A model that "

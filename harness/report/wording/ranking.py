@@ -8,6 +8,7 @@ from harness.analysis.comparison import Ranking, StoredRanking
 from harness.analysis.rank.groups import Grouping, GroupRow, LineRow
 from harness.analysis.rank.ranking import DifferenceRow, Flag, ModelRow
 from harness.analysis.select.groups import short_key, value_order
+from harness.core.budgets import threat_name
 from harness.core.specs import DEFAULT_ATTACK
 from harness.report.blocks import (
     Bar,
@@ -34,7 +35,6 @@ from harness.report.wording.figures import (
     ranks_text,
     rate_text,
     success_text,
-    threat_text,
 )
 from harness.report.wording.verdict import effect_sentence
 from harness.stats.estimates import Bounds, Interval, bounds_text
@@ -157,7 +157,11 @@ def difference_table(ranking: Ranking) -> Table:
 def group_table(ranking: StoredRanking, grouping: Grouping) -> Table:
     """The default attack is shown by the accuracy that it leaves, and the attacks of R by their success rates."""
     words, rates = ranking.words, _false_positive_rates(ranking)
-    defaults = {threat_text(attack): attack for attack in ranking.attacks if attack.record.kind == DEFAULT_ATTACK}
+    defaults = {
+        threat_name(attack.record.norm, attack.budget): heading(attack)
+        for attack in ranking.attacks
+        if attack.record.kind == DEFAULT_ATTACK
+    }
     threats = [threat for threat in grouping.groups[0].robust_accuracy if threat in defaults or words.evaded]
     upper_bounds = {(row.model, row.threat) for row in ranking.sections.worst_case if not row.is_worst_case}
     attacks = [attack for attack in ranking.attacks if Flag.IN_VERDICT not in attack.flags]
@@ -183,7 +187,7 @@ def group_table(ranking: StoredRanking, grouping: Grouping) -> Table:
             cells.append(_with_spread(group.median_perturbation[label], group.median_perturbation_std[label], ".3g"))
         rows.append(cells)
     header = [grouping.key, "models", "R", "interval of R", *STANDING_HEADER]
-    headings = [f"{words.robust} {heading(defaults[threat]) if threat in defaults else threat}" for threat in threats]
+    headings = [f"{words.robust}, {defaults.get(threat) or ranking.threat_title(threat)}" for threat in threats]
     headings += ["false-positive rate"] if rates else []
     headings += [*map(heading, attacks), *(f"{title}, median distance" for title in minimising)]
     caption = "Lower is more robust. The attacks' success rates and R are the mean ± standard deviation over a group."

@@ -26,17 +26,17 @@ def rare_class_sentences(ranking: StoredRanking) -> list[str]:
         if not samples:
             continue
         names = [model.name for model in ranking.models]
-        sentences += [f"{model}: {_figures(by_model[model])}." for model in names[:MOST_MODELS_NAMED]]
+        sentences += [f"{model}: {_figures(ranking, by_model[model])}." for model in names[:MOST_MODELS_NAMED]]
         if len(names) > MOST_MODELS_NAMED:
             sentences.append("The JSON has the other models' figures under rare_classes.")
     return sentences
 
 
-def _figures(rows: Sequence[RareClassRow]) -> str:
+def _figures(ranking: StoredRanking, rows: Sequence[RareClassRow]) -> str:
     """`rows` are those of one model and class."""
     first = rows[0]
     attacked = [
-        f"{at_most(row.is_worst_case)}{value_text(row.robust_recall)}% at {row.threat}"
+        f"{at_most(row.is_worst_case)}{value_text(row.robust_recall)}% with {ranking.threat_title(row.threat)}"
         for row in rows
         if not isinstance(row.robust_recall, NoEstimate)
     ]

@@ -17,6 +17,7 @@ from harness.report.wording.figures import (
     percent,
     points,
     success_text,
+    threat_heading,
     threat_text,
     value_text,
     warning_mark,
@@ -36,7 +37,7 @@ def worst_case_table(ranking: StoredRanking) -> Table:
     by_threat: dict[str, dict[str, str]] = {}
     for row in cases:
         mark = warning_mark(ranking.model_by_name[row.model], row.attacks)
-        by_threat.setdefault(row.threat, {})[row.model] = (
+        by_threat.setdefault(threat_heading(ranking, row.threat), {})[row.model] = (
             mark + at_most(row.is_worst_case) + estimate_text(row.robust_accuracy)
         )
     columns = by_threat | operating_point_columns(ranking)
@@ -63,7 +64,7 @@ def proof_table(ranking: StoredRanking) -> Table:
     rows = [
         [
             row.model,
-            row.threat,
+            threat_heading(ranking, row.threat),
             *map(str, (row.proved_safe, row.broken, row.unknown)),
             *map(estimate_text, (row.proved_accuracy, row.unbroken_accuracy)),
         ]
@@ -88,7 +89,14 @@ def cost_table(ranking: StoredRanking) -> Table:
         f"Latency is per {ranking.evidence.domain.sample_name} in a batch. "
         "Times were taken when each model was stored, not side by side, so they compare only roughly."
     )
-    header = ["model", "against", *attacks, "clean", "training", "latency"]
+    header = [
+        "model",
+        "against",
+        *(threat_heading(ranking, threat) for threat in attacks),
+        "clean",
+        "training",
+        "latency",
+    ]
     return Table("What defences gain and cost", header, rows, caption, text_columns=2)
 
 
@@ -165,7 +173,7 @@ def curve_table(ranking: StoredRanking) -> Table:
         if row.attack in with_curves and row.budget:
             by_threat.setdefault((row.pool.threat, row.pool.targeted), {})[row.budget] = row
     rows = [
-        [row.pool.name, at_most(row.pool.is_worst_case_for_all) + estimate_text(row.worst_case_accuracy)]
+        [capitalised(row.pool.title), at_most(row.pool.is_worst_case_for_all) + estimate_text(row.worst_case_accuracy)]
         for by_budget in by_threat.values()
         for _, row in sorted(by_budget.items())
     ]
@@ -231,7 +239,7 @@ def transfer_table(ranking: StoredRanking) -> Table:
     for row in ranking.sections.transfer:
         attack = ranking.attack_by_label[row.attack]
         settings = "".join(f":{key}={value}" for key, value in attack.record.changed.items() if key != "source")
-        name = f"{row.source}{settings} {threat_text(attack)}"
+        name = f"{row.source}{settings}, {threat_text(attack)}"
         rows.setdefault(row.attack, [name]).append(estimate_text(row.success_rate))
     header = ["source \\ target", *(model.name for model in ranking.models)]
     return Table("Transfer", header, list(rows.values()), "Success rate in % of inputs crafted on the row's model.")

@@ -76,7 +76,7 @@ def test_unequal_access_in_one_threat_leaves_a_lead_that_the_others_carry(memory
     [
         ("closed", (300, 600), "inconclusive", "To gate at equal access too, use 'attacks=[strongest@0.1]' fill=true"),
         ("closed", (700, 600), "fail", "in robust accuracy (at most)"),
-        ("closed", (600, 600, (300, 300)), "pass", "at equal access, Linf ≤ 0.1"),
+        ("closed", (600, 600, (300, 300)), "pass", "at equal access with up to 0.1 per pixel (Linf)"),
         ("closed", (500, 600, (500, 300)), "fail", "beyond 2 points, in robust accuracy at equal access"),
         ("open", (600, 300), "pass", "PASS"),
         ("open", (300, 600), "inconclusive", "To gate at equal access too"),

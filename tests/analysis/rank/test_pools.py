@@ -141,7 +141,7 @@ def test_only_a_strong_attack_on_the_whole_threat_makes_a_worst_case(memory, sec
     card = harness.card("new", store=memory)
     assert f"(Linf ≤ 0.1), it gets {'' if is_worst_case else 'at most '}70.0% right." in card.markdown
     gate = harness.gate("old", "new", max_drop=0.02, store=memory)
-    assert ("worst case, Linf ≤ 0.1 (" in repr(gate)) == is_worst_case
+    assert ("worst case with up to 0.1 per pixel (Linf), under " in repr(gate)) == is_worst_case
     for text in (repr(comparison), card.markdown, repr(gate)):
         assert (ADVICE in text) != is_worst_case
         assert second or "worst case" not in text.lower().replace("-", " ")

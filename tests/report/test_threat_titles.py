@@ -1,0 +1,47 @@
+"""People read a threat's plain name, and programs its key."""
+
+import math
+from pathlib import Path
+
+import pytest
+
+import harness
+from harness.core.budgets import UNBUDGETED
+from harness.domains.registry import DOMAINS
+from tests.planted import first, plant_attack, plant_model
+
+
+@pytest.mark.parametrize(
+    ("domain", "norm", "budget", "title"),
+    [
+        ("image", "linf", 0.0313725490196, "up to 8/255 per pixel (Linf)"),
+        ("image", "l2", math.inf, "changes of any size (L2)"),
+        ("image", "l0", 8, "up to 8 changed pixels"),
+        ("table", "l0", 1, "one changed field"),
+        ("table", "linf", 0.07, "up to 7% of each field's range (Linf)"),
+        ("table", "cost", 50, "changes that cost up to 50"),
+        ("text", "characters", 2, "up to 2 character edits"),
+        ("text", "words", 0.25, "up to 25% of the words swapped"),
+    ],
+)
+def test_a_threat_has_a_plain_name(domain, norm, budget, title):
+    assert DOMAINS[domain].threat(norm).title(budget) == title
+
+
+@pytest.mark.parametrize("domain", DOMAINS.values(), ids=list(DOMAINS))
+def test_no_two_threats_or_budgets_share_a_name(domain):
+    titles = [domain.threat(norm).title(budget) for norm in domain.threats for budget in (0, 1, 2, UNBUDGETED)]
+    assert len(set(titles)) == len(titles)
+
+
+def test_pages_have_the_plain_name_and_data_has_the_key(memory):
+    for name, count in (("old", 100), ("new", 300)):
+        model = plant_model(memory, name)
+        for label in ("sparse", "other"):
+            plant_attack(memory, model, first(count), label=label, norm="l0", eps=1)
+    comparison = harness.compare(slices="class", store=memory)
+    comparison.write("report.md")
+    gate = harness.gate("old", "new", max_drop=0.02, store=memory)
+    for text in (Path("report.md").read_text("utf-8"), repr(gate)):
+        assert "one changed pixel" in text and "L0 ≤ 1" not in text
+    assert set(comparison.worst_case["threat"]) == {"L0 ≤ 1"} and "L0 ≤ 1" in gate.checks["metric"][1]

@@ -12,7 +12,7 @@ max_drop: ???  # the largest absolute loss of accuracy that passes, such as 0.02
 max_class_drop: null  # the same within a rare class; null: max_drop, and 1 leaves such classes unchecked
 max_false_positive_rise: null  # under evade, the largest absolute rise of that rate; null: 0.005, or a smaller max_drop
 settle: false  # attack more samples until it passes or fails, or the data ends
-out: []  # files to write: .json, or .md for a pull request
+out: []  # files to write: .json, .html, or .md for a pull request
 model:  # for both files
   factory: null  # FILE.py:NAME, if they are weights
   options: {}

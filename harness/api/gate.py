@@ -25,8 +25,7 @@ from harness.core.errors import HarnessError
 from harness.core.source import DataSource
 from harness.core.specs import SampleCount
 from harness.report.data import data_frame, gate_json
-from harness.report.files import checked_report_path, write_report
-from harness.report.formats.markdown import as_markdown
+from harness.report.files import checked_report_path, rendered, write_report
 from harness.report.formats.text import as_text
 from harness.report.wording.gate import gate_report
 from harness.store.base import Store
@@ -35,7 +34,7 @@ from harness.store.records.models import StoredModel
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-GATE_SUFFIXES = (".json", ".md")
+GATE_SUFFIXES = (".json", ".md", ".html")
 
 
 @default_logging()
@@ -158,11 +157,12 @@ class GateResult:
         """Write the verdict and the checks.
 
         Args:
-            path: A `.json` file, or a `.md` file for a pull request.
+            path: A `.json` file, a `.md` file for a pull request, or an `.html` page.
         """
         target = checked_report_path(path, GATE_SUFFIXES)
-        is_markdown = target.suffix.lower() == ".md"
-        write_report(target, as_markdown(self._report) if is_markdown else json.dumps(self.to_dict(), indent=2) + "\n")
+        suffix = target.suffix.lower()
+        content = json.dumps(self.to_dict(), indent=2) + "\n" if suffix == ".json" else rendered(self._report, suffix)
+        write_report(target, content)
 
 
 def _judged(

@@ -102,6 +102,8 @@ def test_the_markdown_leads_with_the_verdict_and_keeps_names_as_text(memory):
     plant_attack(memory, plant_model(memory, "old"), first(300))
     plant_attack(memory, plant_model(memory, name), first(318))
     result = gate(memory, candidate=name)
+    result.write("gate.html")
+    assert f"<h1>Robustness gate: {result.verdict}</h1>" in Path("gate.html").read_text(encoding="utf-8")
     result.write("gate.md")
     html = MarkdownIt("js-default", {"html": True}).render(Path("gate.md").read_text(encoding="utf-8"))
     report = result.to_dict()

@@ -18,7 +18,7 @@ from harness.report.blocks import WarningRow
 from harness.report.data import data_frame, diff_csv, diff_json, json_text
 from harness.report.files import rendered, write_report
 from harness.report.formats.text import as_text
-from harness.report.wording.diff import diff_report, listing_title
+from harness.report.wording.diff import MOST_PICTURES, diff_report, listing_title, share_shown
 from harness.runner.session import Session
 from harness.runner.workspace import Workspace
 
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 
 PICTURE_SUFFIXES = (".png", ".html")
 DIFF_SUFFIXES = (".csv", ".json", *PICTURE_SUFFIXES)
-MOST_PICTURES = 200
 
 
 class _Request(DiffRequest):
@@ -134,12 +133,11 @@ class Diff:
             self._galleries = self._illustrated()
         domain, names, galleries = self._evidence.domain, self._evidence.class_names, self._galleries.items()
         if suffix == ".html":
-            pictures = {listing: domain.display.gallery([shown], names) for listing, shown in galleries}
-            return rendered(diff_report(self._result, self._warnings, pictures), suffix)
+            examples = {listing: domain.display.shown(gallery, names) for listing, gallery in galleries}
+            return rendered(diff_report(self._result, self._warnings, examples), suffix)
         nothing = Gallery(f"{' and '.join(self._evidence.names)} are not known to differ on any sample", [])
-        titled = [replace(shown, title=f"{listing_title(listing)}: {shown.title}") for listing, shown in galleries]
-        picture = domain.display.gallery(titled or [nothing], names)
-        if not isinstance(picture, bytes):
+        picture = domain.display.picture(list(self._galleries.values()) or [nothing], names)
+        if picture is None:
             raise HarnessError(f"A .png file cannot show {domain.name}s. Write out=diff.html instead.")
         return picture
 
@@ -172,4 +170,6 @@ class Diff:
             pairs = zip(rows, stored.samples(sample_ids), strict=True)
             examples = [self._unchanged(row, clean) for row, clean in pairs]
             norm = None
-        return Gallery(f"{len(examples)} of {len(listing.rows)} shown", examples, norm)
+        return Gallery(
+            f"{listing_title(listing, self._evidence)}. {share_shown(len(examples), listing)}", examples, norm
+        )

@@ -7,23 +7,19 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from harness.core.dataset import Dataset
-from harness.core.examples import Example
-from harness.protocol.display import Display, MarkedExample, Span
+from harness.core.examples import Example, Gallery
+from harness.protocol.display import Display, Line, ShownExample
 
 
 class MarkedDisplay(Display):
     examples_suffix = ".jsonl"
 
     @abstractmethod
-    def lines(self, example: Example) -> list[list[Span]]:
+    def lines(self, example: Example) -> list[Line]:
         """Mark the example's changes, with a line for each part of its sample."""
 
-    def caption(self, example: Example, class_names: Sequence[str]) -> str:
-        label, prediction = example.label_name(class_names), example.prediction_name(class_names)
-        return f"Sample {example.sample_id}: {label}, seen as {prediction}"
-
-    def picture(self, examples: Sequence[Example], norm: str, class_names: Sequence[str]) -> list[MarkedExample]:
-        return [MarkedExample(self.caption(example, class_names), self.lines(example)) for example in examples]
+    def shown(self, gallery: Gallery, class_names: Sequence[str]) -> list[ShownExample]:
+        return [ShownExample(self.caption(example, class_names), self.lines(example)) for example in gallery.examples]
 
     def examples_file(self, dataset: Dataset, examples: Sequence[Example], texts: Mapping[str, Sequence[str]]) -> bytes:
         """The file is ASCII with escapes, so that no editor or reader of lines changes a text."""

@@ -2,52 +2,53 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import ClassVar, Literal
+from dataclasses import dataclass, field
+from typing import ClassVar
 
 from harness.core.dataset import Dataset
 from harness.core.examples import Example, Gallery
 from harness.core.source import DataSource
 from harness.core.visible import visible, visible_line
 
-MARKS = {"kept": "{}", "removed": "[-{}-]", "added": "{{+{}+}}"}
-MARKS_CAPTION = "[-This-] was removed, and {+this+} was added."
+
+@dataclass(frozen=True)
+class Change:
+    """A part of a sample before and after an attack. Within a text, one of the two may be empty."""
+
+    before: str
+    after: str
+    # The field that holds the value. A change within a text has none.
+    name: str = ""
+
+    def __str__(self) -> str:
+        if self.name:
+            return f"{self.name}: {self.before} → {self.after}"
+        if self.before and self.after:
+            return f"[{self.before} → {self.after}]"
+        return f'[added "{self.after}"]' if self.after else f'[removed "{self.before}"]'
+
+
+# What stayed as it was, and what changed.
+Line = Sequence[str | Change]
 
 
 @dataclass(frozen=True)
-class Span:
-    kind: Literal["kept", "removed", "added"]
-    text: str
-
-    @property
-    def visible_text(self) -> str:
-        """An attack may have added a joiner or a line break, so those get their codes too."""
-        return visible(self.text, keep="")
-
-
-@dataclass(frozen=True)
-class MarkedExample:
-    """An example as plain text, which each format escapes."""
+class ShownExample:
+    """An example as people see it. Its text is plain, and each format escapes it."""
 
     caption: str
-    # One for each part of the sample.
-    lines: Sequence[Sequence[Span]]
+    lines: Sequence[Line]
+    # PNG files, by their labels.
+    images: Mapping[str, bytes] = field(default_factory=dict)
 
     @property
     def plain_lines(self) -> list[str]:
-        return ["".join(MARKS[span.kind].format(span.visible_text) for span in line) for line in self.lines]
+        return [with_codes("".join(map(str, line))) for line in self.lines]
 
 
-# Bytes are a PNG.
-Illustration = bytes | list[MarkedExample]
-
-
-def illustration_file(stem: str, illustration: Illustration) -> tuple[str, bytes]:
-    """Return the name and the content of a file that shows the illustration."""
-    if isinstance(illustration, bytes):
-        return f"{stem}.png", illustration
-    paragraphs = ["\n".join([visible_line(example.caption), *example.plain_lines]) for example in illustration]
-    return f"{stem}.txt", "\n\n".join([MARKS_CAPTION, *paragraphs]).encode()
+def with_codes(text: str) -> str:
+    """An attack may have added a joiner or a line break, so those get their codes too."""
+    return visible(text, keep="")
 
 
 class Display(ABC):
@@ -78,13 +79,24 @@ class Display(ABC):
         """Return those of `kinds` that make all of the example's changes by themselves."""
         return []
 
-    @abstractmethod
-    def picture(self, examples: Sequence[Example], norm: str, class_names: Sequence[str]) -> Illustration:
-        """Show adversarial examples beside their originals."""
+    def caption(self, example: Example, class_names: Sequence[str]) -> str:
+        label, prediction = example.label_name(class_names), example.prediction_name(class_names)
+        return f"Sample {example.sample_id}: {'class ' if label.isdecimal() else ''}{label}, seen as {prediction}"
 
-    def gallery(self, galleries: Sequence[Gallery], class_names: Sequence[str]) -> Illustration:
-        """Show several sets of examples. A domain that draws pictures puts them under their titles."""
-        return self.picture([example for gallery in galleries for example in gallery.examples], "", class_names)
+    @abstractmethod
+    def shown(self, gallery: Gallery, class_names: Sequence[str]) -> list[ShownExample]:
+        """Show each example beside its original."""
+
+    def picture(self, galleries: Sequence[Gallery], class_names: Sequence[str]) -> bytes | None:
+        """Draw the galleries as one PNG, in a domain whose samples are pictures."""
+        return None
+
+    def overview_file(self, stem: str, gallery: Gallery, class_names: Sequence[str]) -> tuple[str, bytes]:
+        """Return the name and the content of a file in which people can look at the examples."""
+        if picture := self.picture([gallery], class_names):
+            return f"{stem}.png", picture
+        paragraphs = ([visible_line(each.caption), *each.plain_lines] for each in self.shown(gallery, class_names))
+        return f"{stem}.txt", "\n\n".join(map("\n".join, paragraphs)).encode()
 
     @abstractmethod
     def examples_file(self, dataset: Dataset, examples: Sequence[Example], texts: Mapping[str, Sequence[str]]) -> bytes:

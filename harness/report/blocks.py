@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum, auto
 from typing import Literal, Self
 
-from harness.protocol.display import Illustration
+from harness.protocol.display import ShownExample
 from harness.stats.estimates import Bounds, Interval
 
 
@@ -231,10 +231,11 @@ class GroupChart(_Block):
 
 @dataclass(frozen=True)
 class Examples(_Block):
-    illustration: Illustration
-    # For readers who cannot see a picture.
-    description: str
-    caption: str = ""
+    """Examples below their label."""
+
+    label: str
+    examples: Sequence[ShownExample]
+    level: Level = field(default=Level.DETAIL, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -264,8 +265,8 @@ class Terms(_Block):
     meanings: dict[str, str]
 
 
-Picture = Heatmap | Bars | Chart | GroupChart | Examples
-Block = Answer | Section | Paragraph | Bullets | Notes | Commands | Warnings | Table | Terms | Picture
+Picture = Heatmap | Bars | Chart | GroupChart
+Block = Answer | Section | Paragraph | Bullets | Notes | Commands | Warnings | Table | Terms | Examples | Picture
 
 
 @dataclass(frozen=True)
@@ -319,6 +320,8 @@ def _has_content(block: Block) -> bool:
             return bool(block.lines)
         case Chart():
             return bool(block.panels)
+        case Examples():
+            return bool(block.examples)
         case Table() | Warnings():
             return bool(block.rows)
     return True

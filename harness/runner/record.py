@@ -8,11 +8,10 @@ import numpy as np
 from harness.core.budgets import UNBUDGETED, format_budget, frozen_text
 from harness.core.dataset import class_name
 from harness.core.errors import Incompatible
-from harness.core.examples import EXAMPLES_SHOWN, Example, examples_at, first_examples
+from harness.core.examples import EXAMPLES_SHOWN, Example, Gallery, examples_at, first_examples
 from harness.core.outcomes import Flags, Outcomes, Status
 from harness.domains.registry import class_names_of, domain_on
 from harness.models.served.traffic import Traffic
-from harness.protocol.display import illustration_file
 from harness.protocol.monitoring import false_alarms
 from harness.protocol.order import attack_order, sample_limit
 from harness.protocol.run import Result
@@ -236,10 +235,8 @@ def _earlier_examples(store: Store, earlier: list[Evaluation], new: Evaluation) 
 def _files_for_people(case: Case, examples: list[Example]) -> dict[str, bytes]:
     files, dataset = {"config.yaml": _resolved_config(case)}, case.request.dataset
     if shown := examples_at(examples, case.request.eps, minimises=case.attack.minimises)[:EXAMPLES_SHOWN]:
-        picture = domain_on(dataset).display.picture(
-            shown, case.attack.norm, class_names_of(dataset, case.model.behaviour)
-        )
-        name, content = illustration_file("adversarial_examples", picture)
+        gallery, names = Gallery("", shown, case.attack.norm), class_names_of(dataset, case.model.behaviour)
+        name, content = domain_on(dataset).display.overview_file("adversarial_examples", gallery, names)
         files[name] = content
     return files
 

@@ -1,13 +1,19 @@
 import csv
 import json
+import re
 from pathlib import Path
 
+import joblib
 import numpy as np
+import pandas
+import pytest
 from PIL import Image
+from sklearn.dummy import DummyClassifier
 
 import harness
 from tests.analysis.helpers import report_of
 from tests.planted import first, plant_attack, plant_model
+from tests.report.test_files import Page
 
 SIZE = 200
 # The id of the sample at each position of the order.
@@ -50,7 +56,11 @@ def test_every_sample_is_sorted_as_a_loop_over_its_tries_sorts_it(memory):
     for counts in (attacked, clean):
         parts = ("only_candidate", "only_baseline", "both", "neither", "clean_errors", "unknown")
         assert sum(counts[part] for part in parts) == counts["samples"] == SIZE
-    assert f"breaks only the candidate, new: {len(expected['candidate', 'broken'])} samples" in printed
+    assert (
+        f"Only new fails with up to 0.1 per pixel (Linf), under fgsm: {len(expected['candidate', 'broken'])} "
+        in printed
+    )
+    assert "only old" in printed and not {"candidate", "baseline"} & set(re.findall(r"\w+", printed.lower()))
 
 
 def test_each_attack_keeps_its_samples_and_built_in_classes_have_names(memory):
@@ -76,3 +86,21 @@ def test_models_that_agree_give_an_empty_list(memory):
     with Path("diff.csv").open() as file:
         assert len(list(csv.reader(file))) == 1
     assert np.asarray(Image.open("diff.png")).std() > 0
+
+
+@pytest.mark.parametrize(("features", "last"), [(20, "f19: 1"), (103, "f99: 1, and 3 more that are not shown")])
+def test_a_page_drops_no_field_and_no_sample_without_saying_so(blank, features, last):
+    rows = pandas.DataFrame({f"f{number}": np.arange(28) for number in range(features)})
+    rows.assign(label=np.arange(28) % 2).to_csv("rows.csv", index=False)
+    options = {"data_settings": {"domain": "table"}, "trust": True, "min_accuracy": 0, "repeats": 1, "store": blank}
+    for name, answer in (("old", 0), ("new", 1)):
+        joblib.dump(
+            DummyClassifier(strategy="constant", constant=answer).fit(rows, np.arange(28) % 2), f"{name}.joblib"
+        )
+        harness.evaluate(f"{name}.joblib", "rows.csv", attack="search:queries=2@0.1", name=name, **options)
+    for pictures, label in ((8, "8 of 14 samples are shown; pictures=14 shows more"), (14, "All 14 samples")):
+        harness.diff("old", "new", pictures=pictures, out="diff.html", store=blank)
+        texts = Page(Path("diff.html").read_text(encoding="utf-8")).texts
+        captions = [index for index, text in enumerate(texts) if text.startswith("Sample ")]
+        assert texts.count(label) == 2 and len(captions) == 2 * pictures and texts.index(label) < captions[0]
+    assert texts[texts.index("Sample 1: class 1, seen as 0") + 1].endswith(last)

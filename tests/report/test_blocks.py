@@ -3,7 +3,7 @@
 import pytest
 from markdown_it import MarkdownIt
 
-from harness.protocol.display import MarkedExample, Span
+from harness.protocol.display import Change, ShownExample
 from harness.report.blocks import (
     Answer,
     Bar,
@@ -47,13 +47,13 @@ REPORT = Report(
         titled(Table("Detail", ["name"], [[text("detail")]], level=Level.DETAIL)),
         Section("Empty", [Table("None", ["name"], [])]),
         Bars([Bar(text("bar"), 0.5, None, "50%")], "", "rate", table=Table("Bars", ["name"], [[text("row")]])),
-        Examples([MarkedExample("", [[Span("added", text("example"))]])], ""),
+        Examples(text("label"), [ShownExample("", [[Change("a", text("example"), "field")]])]),
         Notes([text("note")]),
     ],
 )
 EVERYWHERE = {"subtitle", "answer", "warning", "bullet", "heading", "cell", "caption", "note"}
-ON_PAGES = EVERYWHERE | {"title", "headline", "command", "section", "script", "paper", "detail"}
-PLACES = ON_PAGES | {"bar", "row", "example"}
+ON_PAGES = EVERYWHERE | {"title", "headline", "command", "section", "script", "paper", "detail", "label", "example"}
+PLACES = ON_PAGES | {"bar", "row"}
 
 
 def places_in(shown, escape=str):
@@ -64,7 +64,7 @@ def test_the_terminal_shows_the_summaries():
     assert places_in(as_text(REPORT)) == EVERYWHERE | {"headline", "command", "script", "row"}
 
 
-@pytest.mark.parametrize(("suffix", "places"), [(".md", {"row"}), (".html", {"bar", "example"})])
+@pytest.mark.parametrize(("suffix", "places"), [(".md", {"row"}), (".html", {"bar"})])
 def test_pages_show_all_but_what_is_empty(suffix, places):
     content = rendered(REPORT, suffix)
     page = Page(MarkdownIt("js-default", {"html": True}).render(content) if suffix == ".md" else content)

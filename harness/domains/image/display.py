@@ -8,7 +8,7 @@ import numpy as np
 
 from harness.core.dataset import Dataset
 from harness.core.examples import Example, Gallery
-from harness.protocol.display import Display
+from harness.protocol.display import Display, ShownExample
 
 COLUMNS = {"sample_id": np.int64, "label": np.int64, "prediction": np.int64, "distance": np.float32}
 
@@ -20,12 +20,12 @@ class ImageDisplay(Display):
     out_of_scope = "Patch, semantic and physical attacks"
     examples_suffix = ".npz"
 
-    def picture(self, examples: Sequence[Example], norm: str, class_names: Sequence[str]) -> bytes:
-        from harness.domains.image.pictures import examples_picture
+    def shown(self, gallery: Gallery, class_names: Sequence[str]) -> list[ShownExample]:
+        from harness.domains.image.pictures import shown_example
 
-        return examples_picture(examples, norm, class_names)
+        return [shown_example(each, gallery.norm, self.caption(each, class_names)) for each in gallery.examples]
 
-    def gallery(self, galleries: Sequence[Gallery], class_names: Sequence[str]) -> bytes:
+    def picture(self, galleries: Sequence[Gallery], class_names: Sequence[str]) -> bytes:
         from harness.domains.image.pictures import gallery_picture
 
         return gallery_picture(galleries, class_names)

@@ -12,6 +12,7 @@ from PIL import Image, ImageDraw, ImageFont
 from harness.core.budgets import norm_name
 from harness.core.examples import Example, Gallery
 from harness.core.visible import visible
+from harness.protocol.display import ShownExample
 
 # In pixels: the side of a tile, the space between tiles, a caption's height, and the width of the row titles.
 TILE = 112
@@ -22,16 +23,20 @@ ROW_TITLES = ("original", "change\n(stretched)", "adversarial")
 EXAMPLES_ACROSS = 8
 
 
-def examples_picture(examples: Sequence[Example], norm: str, class_names: Sequence[str] = ()) -> bytes:
-    """A PNG with one column per example."""
-    return _png(_strip(examples, norm, class_names))
+def shown_example(example: Example, norm: str | None, caption: str) -> ShownExample:
+    """Give each image a file of its own, so that a page can lay them out for its width."""
+    cells = _cells(example, norm, ())
+    images = {
+        title.replace("\n", " "): _png(_tile(pixels)) for title, (pixels, _) in zip(ROW_TITLES, cells, strict=False)
+    }
+    return ShownExample(caption, [[", ".join(cells[1][1])]] if norm else [], images)
 
 
 def gallery_picture(galleries: Sequence[Gallery], class_names: Sequence[str]) -> bytes:
     """A PNG with each gallery under its title."""
     parts = []
     for gallery in galleries:
-        parts.append(_heading(gallery.title))
+        parts += [_heading(gallery.title)] if gallery.title else []
         for start in range(0, len(gallery.examples), EXAMPLES_ACROSS):
             parts.append(_strip(gallery.examples[start : start + EXAMPLES_ACROSS], gallery.norm, class_names))
     picture = Image.new("RGB", (max(part.width for part in parts), sum(part.height for part in parts)), "white")
@@ -53,19 +58,20 @@ def _heading(title: str) -> Image.Image:
 def _strip(examples: Sequence[Example], norm: str | None, class_names: Sequence[str]) -> Image.Image:
     """Draw one column per example. Without a norm they are clean errors, which have only the original."""
     titles = ROW_TITLES if norm else ROW_TITLES[:1]
-    row_height = TILE + GAP + (CAPTION if norm else 2 * CAPTION)
+    above = CAPTION if norm else 2 * CAPTION
+    row_height = above + TILE + GAP
     picture = Image.new("RGB", (LEFT + len(examples) * (TILE + GAP), GAP + len(titles) * row_height), "white")
     draw = ImageDraw.Draw(picture)
     font = _font(11)
     for row, title in enumerate(titles):
-        draw.text((GAP, GAP + row * row_height + TILE // 2), title, "black", font, anchor="lm")
+        draw.text((GAP, GAP + row * row_height + above + TILE // 2), title, "black", font, anchor="lm")
     for column, example in enumerate(examples):
         for row, (pixels, captions) in enumerate(_cells(example, norm, class_names)):
             left = LEFT + column * (TILE + GAP)
-            top = GAP + row * row_height
+            top = GAP + row * row_height + above
             picture.paste(_tile(pixels), (left, top))
             text = "\n".join(_shortened(caption, font) for caption in captions)
-            draw.text((left + TILE // 2, top + TILE + 3), text, "black", font, anchor="ma", align="center")
+            draw.text((left + TILE // 2, top - 3), text, "black", font, anchor="md", align="center")
     return picture
 
 

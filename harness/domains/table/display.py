@@ -7,10 +7,10 @@ from typing import Any
 from harness.core.examples import Example
 from harness.core.source import DataSource
 from harness.domains.marked_display import MarkedDisplay
-from harness.protocol.display import Span
+from harness.protocol.display import Change, Line
 
 # Of a row in which nothing was changed.
-CELLS_SHOWN = 12
+CELLS_SHOWN = 100
 
 
 class TableDisplay(MarkedDisplay):
@@ -26,13 +26,12 @@ class TableDisplay(MarkedDisplay):
     def changed_features(self, example: Example) -> list[str]:
         return [name for name, value in example.clean.items() if example.adversarial[name] != value]
 
-    def lines(self, example: Example) -> list[list[Span]]:
-        lines = []
-        for name in self.changed_features(example):
-            before, after = _texts(example.clean[name], example.adversarial[name])
-            lines.append([Span("kept", f"{name}: "), Span("removed", before), Span("kept", " "), Span("added", after)])
-        cells = list(example.clean.items())[:CELLS_SHOWN]
-        return lines or [[Span("kept", ", ".join(f"{name}: {_text(cell)}" for name, cell in cells))]]
+    def lines(self, example: Example) -> list[Line]:
+        if changed := self.changed_features(example):
+            return [[Change(*_texts(example.clean[name], example.adversarial[name]), name)] for name in changed]
+        cells = [f"{name}: {_text(cell)}" for name, cell in example.clean.items()]
+        more = f", and {len(cells) - CELLS_SHOWN:,} more that are not shown" if len(cells) > CELLS_SHOWN else ""
+        return [[", ".join(cells[:CELLS_SHOWN]) + more]]
 
 
 def _texts(before: Any, after: Any) -> tuple[str, str]:

@@ -13,7 +13,7 @@ from harness.domains.text.language.disguises import KINDS
 from harness.domains.text.language.segments import character_edits, words_changed
 from harness.domains.text.settings import TextSource
 from harness.domains.text.threats import Disguises
-from harness.protocol.display import Span
+from harness.protocol.display import Line
 
 NO_ENCODER = "none"
 MEASURES = {
@@ -56,7 +56,7 @@ class TextDisplay(MarkedDisplay):
         clean, changed = batches.as_text(example.clean), batches.as_text(example.adversarial)
         return [kind for kind in KINDS if Disguises("disguise", (kind,)).distance(clean, changed) <= example.budget]
 
-    def lines(self, example: Example) -> list[list[Span]]:
+    def lines(self, example: Example) -> list[Line]:
         return list(map(difference, batches.as_text(example.clean), batches.as_text(example.adversarial)))
 
     def caption(self, example: Example, class_names: Sequence[str]) -> str:

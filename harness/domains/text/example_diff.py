@@ -1,11 +1,11 @@
-"""The difference between two texts, as spans that are kept, removed and added."""
+"""The difference between two texts, as the parts that are kept and those that are changed."""
 
 from collections import Counter
 
 from harness.domains.text.language.disguises import BLANKS
 from harness.domains.text.language.lookalikes import lookalikes
 from harness.domains.text.language.segments import characters, differences, split_words
-from harness.protocol.display import Span
+from harness.protocol.display import Change, Line
 
 # Of a long stretch without changes, this many characters are shown at each end.
 CONTEXT = 100
@@ -13,20 +13,18 @@ CONTEXT = 100
 LONGEST_WORD = 30
 
 
-def difference(before: str, after: str) -> list[Span]:
+def difference(before: str, after: str) -> Line:
     old, new = _pieces(before), _pieces(after)
-    spans = []
+    parts: list[str | Change] = []
     kept_from = 0
     for old_start, old_end, new_start, new_end in differences(old, new):
         removed, added = "".join(old[old_start:old_end]), "".join(new[new_start:new_end])
-        spans += [
-            Span("kept", _shortened("".join(old[kept_from:old_start]))),
-            Span("removed", removed),
-            Span("added", _with_disguises_marked(removed, added)),
+        parts += [
+            _shortened("".join(old[kept_from:old_start])),
+            Change(removed, _with_disguises_marked(removed, added)),
         ]
         kept_from = old_end
-    spans.append(Span("kept", _shortened("".join(old[kept_from:]))))
-    return [span for span in spans if span.text]
+    return list(filter(None, [*parts, _shortened("".join(old[kept_from:]))]))
 
 
 def _with_disguises_marked(removed: str, added: str) -> str:

@@ -3,11 +3,13 @@
 import base64
 import re
 from functools import partial
+from html import escape
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from harness import __version__
 from harness.core.visible import visible
+from harness.protocol.display import with_codes
 from harness.report.blocks import Report, Table, shown
 from harness.report.formats.plots import drawing
 from harness.report.formats.terms import with_terms
@@ -17,19 +19,28 @@ BREAKPOINTS = (17, 21, 28, 36, 44, 52, 58, 65)
 # In rem. A character is taken to be as wide as a digit of DejaVu Sans, the widest of the usual system fonts.
 CHARACTER = 0.56
 CELL_PADDING = 0.8
-# In characters. A longer word in a name or a heading may be broken.
-LONGEST_WORD = 12
+# How much wider a heading is, being bold.
+BOLD = 1.1
+# In characters. A cell with more text may wrap, and has a line of its own in a stacked table.
+WIDE_CELL = 12
+# A longer word, such as a hash, may be broken anywhere. No number is that long.
+LONGEST_WORD = 20
+# The places in an attack's or a model's name where a line may break, which are never inside a number.
+SEPARATOR = re.compile(r"(?<=\S[:=@_])(?=\S)|(?<=,)(?=[^\s\d])|(?<=\D,)(?=\d)")
 
 
 def as_html(report: Report) -> str:
     environment = Environment(loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined)
     environment.globals.update(
         breakpoints=BREAKPOINTS,
+        wide_cell=WIDE_CELL,
         longest_word=LONGEST_WORD,
+        has_long_word=lambda text: _longest_word(text) > LONGEST_WORD,
         stacking_class=_stacking_class,
         unbreakable_parts=_unbreakable_parts,
         drawing=partial(drawing, colours=report.colours),
     )
+    environment.filters.update(breakable=_breakable, with_codes=with_codes)
     environment.filters["kind"] = lambda block: type(block).__name__
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     blocks = shown(report.blocks, pictures=True)
@@ -48,9 +59,21 @@ def _unbreakable_parts(figure: str) -> list[str]:
     return re.split(r" (?=[\[±])|(?<=:) ", figure)
 
 
-def _characters(table: Table, column: int) -> int:
+def _breakable(text: str, mark: str = "<wbr>") -> str:
+    """Escape the text, and mark where its long words may break."""
+    words = (SEPARATOR.split(word) if len(word) > WIDE_CELL else [word] for word in text.split(" "))
+    return " ".join(mark.join(map(escape, parts)) for parts in words)
+
+
+def _longest_word(text: str) -> int:
+    """A browser also breaks a line after a hyphen."""
+    return max(len(part) for word in re.split(r"\s|(?<=\w-)", text) for part in SEPARATOR.split(word))
+
+
+def _characters(table: Table, column: int) -> float:
     cells = [row[column] for row in table.rows]
-    heading = min(max(map(len, table.header[column].split()), default=0), LONGEST_WORD)
+    heading = BOLD * min(_longest_word(table.headings(" ")[column]), LONGEST_WORD)
     if column < table.text_columns:
-        return max(heading, min(max(map(len, cells), default=0), LONGEST_WORD))
+        widths = (max(min(len(cell), WIDE_CELL), min(_longest_word(cell), LONGEST_WORD)) for cell in cells)
+        return max([heading, *widths])
     return max([heading, *(len(part) for cell in cells for part in _unbreakable_parts(cell))])

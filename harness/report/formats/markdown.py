@@ -9,6 +9,7 @@ from harness.report.blocks import (
     Block,
     Bullets,
     Commands,
+    Examples,
     Notes,
     Paragraph,
     Report,
@@ -48,6 +49,9 @@ def _markdown(block: Block, depth: int = 2) -> str:
             return "\n".join(map(_warning, block.rows))
         case Terms():
             return "\n".join(f"> - **{name}:** {_escaped(meaning)}" for name, meaning in block.meanings.items())
+        case Examples():
+            items = (". ".join([example.caption, "; ".join(example.plain_lines)]) for example in block.examples)
+            return _paragraphs([f"**{_escaped(block.label)}**", "\n".join(f"- {_escaped(item)}" for item in items)])
         case Table():
             header = list(map(_escaped, block.headings(", ")))
             rows = block.cells(lambda cell: _escaped(visible_line(cell)), "**{}**")

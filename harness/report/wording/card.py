@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 from harness.analysis.card import CardResult
 from harness.analysis.comparison import StoredRanking
+from harness.analysis.sections.changes import successes
 from harness.analysis.select.gaps import filling_commands
 from harness.core.commands import card_command, commands_for
+from harness.core.examples import Gallery
 from harness.core.fields import flatten
 from harness.core.names import whole_name
 from harness.core.source import MEMORY
@@ -14,6 +16,7 @@ from harness.report.blocks import (
     Block,
     Bullets,
     Commands,
+    Examples,
     Level,
     Notes,
     Paragraph,
@@ -27,12 +30,14 @@ from harness.report.wording import beyond_attacks, under_attack
 from harness.report.wording.card_advice import not_tested, safeguards
 from harness.report.wording.card_answer import card_headline, card_sentences, card_summary
 from harness.report.wording.evasion_costs import evasion_cost_table
-from harness.report.wording.figures import over_repeats, success_text, threat_text
+from harness.report.wording.figures import heading, over_repeats, success_text, threat_text
 from harness.report.wording.kinds import kind_table
 from harness.report.wording.labels import label_table
 from harness.report.wording.operating_points import recall_chart
 from harness.report.wording.ranking_notes import card_notes
 from harness.report.wording.warnings import warning_row, warning_rows
+
+EXAMPLES_ON_CARD = 3
 
 
 def card_report(card: CardResult) -> Report:
@@ -49,7 +54,7 @@ def card_report(card: CardResult) -> Report:
         *under_attack.monitoring_tables(ranking),
         under_attack.query_table(ranking),
     ]
-    changes = [under_attack.change_size_table, under_attack.feature_table, under_attack.example_table]
+    changes = [under_attack.change_size_table, under_attack.feature_table]
     recalls = recall_chart(ranking)
     commands = [
         *commands_for([card.training] if card.training else []),
@@ -75,6 +80,7 @@ def card_report(card: CardResult) -> Report:
         _section(recalls.title, [recalls]),
         _section("Robustness curves", [under_attack.curve_chart(ranking)], [under_attack.curve_table(ranking)]),
         _section("What the attacks changed", [], [table(ranking) for table in changes]),
+        _section("Examples", _examples(ranking)),
         _section("Corruptions", [], beyond_attacks.corruption_tables(ranking)),
         _section("Paraphrases", [], [beyond_attacks.paraphrase_table(ranking)]),
         _section("Other data", [], beyond_attacks.other_data_tables(ranking)),
@@ -130,6 +136,14 @@ def _result_table(ranking: StoredRanking) -> Table:
     samples = f"{ranking.samples} correctly classified {words.samples}"
     caption = f"In %. The success rate is over {samples}. {over_repeats(words)}"
     return Table("Each attack alone", ["attack", "success rate", words.robust], rows, caption)
+
+
+def _examples(ranking: StoredRanking) -> list[Examples]:
+    evidence, blocks = ranking.evidence, []
+    for attack, column in zip(ranking.attacks, evidence.columns, strict=True):
+        gallery = Gallery(heading(attack), successes(evidence, column, 0)[:EXAMPLES_ON_CARD], attack.record.norm)
+        blocks.append(Examples(gallery.title, evidence.domain.display.shown(gallery, evidence.class_names)))
+    return blocks
 
 
 def _identity_table(card: CardResult) -> Table:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from harness.analysis.comparison import Ranking, StoredRanking
 from harness.analysis.sections.changes import first_examples
-from harness.core.examples import EXAMPLES_SHOWN
+from harness.core.examples import EXAMPLES_SHOWN, Gallery
 from harness.core.names import whole_name
 from harness.report.blocks import (
     Answer,
@@ -172,11 +172,8 @@ def _examples(ranking: StoredRanking) -> list[Examples]:
     for attack, column in zip(ranking.attacks, evidence.columns, strict=True):
         if found := first_examples(evidence, column, [model.name for model in ranking.models]):
             name, examples = found
-            picture = evidence.domain.display.picture(
-                examples[:EXAMPLES_SHOWN], attack.record.norm, evidence.class_names
-            )
-            caption = f"{heading(attack)} on {name}"
-            blocks.append(Examples(picture, f"Adversarial examples: {caption}", caption))
+            gallery = Gallery(f"On {name}: {heading(attack)}", examples[:EXAMPLES_SHOWN], attack.record.norm)
+            blocks.append(Examples(gallery.title, evidence.domain.display.shown(gallery, evidence.class_names)))
     return blocks
 
 

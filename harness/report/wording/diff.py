@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from harness.analysis.diff import Counts, DiffResult, Listing
-from harness.core.words import Words, capitalised
-from harness.protocol.display import Illustration
+from harness.analysis.select.evidence import Column, Evidence
+from harness.core.words import capitalised
+from harness.protocol.display import ShownExample
 from harness.report.blocks import (
     Answer,
     Block,
@@ -25,23 +26,27 @@ from harness.report.wording.notes import notes_on_bounds, notes_on_damage, notes
 from harness.report.wording.warnings import warning_rows
 
 ROWS_PRINTED = 10
+MOST_PICTURES = 200
 
 
 def diff_report(
-    diff: DiffResult, more_warnings: Sequence[WarningRow] = (), pictures: Mapping[Listing, Illustration] | None = None
+    diff: DiffResult,
+    more_warnings: Sequence[WarningRow] = (),
+    examples: Mapping[Listing, Sequence[ShownExample]] | None = None,
 ) -> Report:
-    baseline, candidate = diff.evidence.names
+    evidence = diff.evidence
+    sentences = [_count_sentence(row, part) for row, part in zip(diff.counts, diff.parts, strict=True)]
     blocks: list[Block] = [
-        Answer("", [Bullets([_count_sentence(row, diff.evidence.words) for row in diff.counts])], level=Level.DETAIL),
-        Warnings([*warning_rows(diff.warnings, diff.evidence), *more_warnings]),
+        Answer("", [Bullets(sentences)], level=Level.DETAIL),
+        Warnings([*warning_rows(diff.warnings, evidence), *more_warnings]),
         titled(_counts_table(diff)),
     ]
     for listing in diff.listings:
-        table = _listing_table(listing)
-        examples = [Examples(pictures[listing], table.title)] if pictures and pictures[listing] else []
-        blocks.append(Section(table.title, [*examples, Section("The whole list", [table], folded=True)]))
+        table, shown = _listing_table(listing, evidence), (examples or {}).get(listing, ())
+        whole_list = Section("The whole list", [table], folded=True)
+        blocks.append(Section(table.title, [Examples(share_shown(len(shown), listing), shown), whole_list]))
     blocks.append(Section("Notes", [Notes(diff_notes(diff))]))
-    subtitle = f"Baseline {baseline} and candidate {candidate}, on {diff.evidence.data.name}"
+    subtitle = f"{' and '.join(evidence.names)}, on {evidence.data.name}"
     return Report("Where two models differ", subtitle, blocks, terms=Level.DETAIL)
 
 
@@ -51,31 +56,45 @@ def diff_notes(diff: DiffResult) -> list[str]:
     return [*on_bounds, *notes_on_few_samples(evidence), *notes_on_unused(evidence), *notes_on_damage(evidence)]
 
 
-def listing_title(listing: Listing) -> str:
-    what = f"{listing.column.choice.selector} breaks" if listing.column else f"{capitalised(listing.errors)} of"
-    return f"{what} only the {listing.fails}, {listing.model}"
+def listing_title(listing: Listing, evidence: Evidence) -> str:
+    if listing.column:
+        return f"Only {listing.model} fails {_condition(listing.column, evidence)}"
+    return f"{capitalised(listing.errors)} of {listing.model} alone"
 
 
-def _count_sentence(row: Counts, words: Words) -> str:
+def share_shown(count: int, listing: Listing) -> str:
+    """Say how many samples of a list are shown as examples, and how to see the others."""
+    total = len(listing.rows)
+    if count == total:
+        return "Its one sample" if total == 1 else f"All {total} samples"
+    return f"{count} of {total} samples are shown; pictures={min(total, MOST_PICTURES)} shows more"
+
+
+def _condition(column: Column, evidence: Evidence) -> str:
+    attack = column.choice.attack
+    if attack.method.corruption:
+        return f"with {column.choice.selector}"
+    return f"with {evidence.threat(column).title(column.choice.budget)}, under {attack.full_label}"
+
+
+def _count_sentence(row: Counts, part: Evidence) -> str:
+    (baseline, candidate), words = part.names, part.words
     if row.harmless:
         return (
-            f"Only the candidate flags {row.only_candidate} of {counted(row.samples, 'harmless sample')}, "
-            f"and only the baseline {row.only_baseline}."
+            f"Of {counted(row.samples, 'harmless sample')}, {candidate} alone flags {row.only_candidate}, "
+            f"and {baseline} alone {row.only_baseline}."
         )
-    condition = f"Under {row.attack}" if row.attack else "Without an attack"
-    among = (
-        counted(row.samples - row.clean_errors, "sample")
-        + words.of_class
-        + (f" that both {words.get_right}" if row.attack else "")
-    )
+    condition = capitalised(_condition(part.columns[0], part)) if row.attack else "Without an attack"
+    among = counted(row.samples - row.clean_errors, "sample") + words.of_class
+    among += f" that both {words.get_right}" if row.attack else ""
     return (
-        f"{condition}, only the candidate fails on {row.only_candidate} of {among}, "
-        f"and only the baseline on {row.only_baseline}."
+        f"{condition}: of {among}, {candidate} alone fails on {row.only_candidate}, "
+        f"and {baseline} alone on {row.only_baseline}."
     )
 
 
 def _counts_table(diff: DiffResult) -> Table:
-    header = ["attack", "samples", "only candidate", "only baseline", "both", "neither"]
+    header = ["attack", "samples", *(f"only {name}" for name in reversed(diff.evidence.names)), "both", "neither"]
     words = diff.evidence.words
     header += [words.clean_errors, "unknown"]
     rows = []
@@ -91,7 +110,7 @@ def _counts_table(diff: DiffResult) -> Table:
     return Table("Counts", header, rows, caption)
 
 
-def _listing_table(listing: Listing) -> Table:
+def _listing_table(listing: Listing, evidence: Evidence) -> Table:
     rows = []
     for row in listing.rows:
         cells = [
@@ -101,5 +120,5 @@ def _listing_table(listing: Listing) -> Table:
         ]
         rows.append([*cells, f"{row.distance:.3g}", str(row.repeats_broken)] if listing.column else cells)
     header = ["sample", "class", "seen as"] + (["distance", "repeats broken"] if listing.column else [])
-    title = f"{listing_title(listing)}: {counted(len(rows), 'sample')}"
+    title = f"{listing_title(listing, evidence)}: {counted(len(rows), 'sample')}"
     return Table(title, header, rows, text_columns=3, shortened=Shortened(ROWS_PRINTED, "diff.csv"))

@@ -1,12 +1,11 @@
 """The tables and charts of the sections on attacks."""
 
 from harness.analysis.comparison import StoredRanking
-from harness.analysis.sections.changes import ChangeRow, successes
+from harness.analysis.sections.changes import ChangeRow
 from harness.analysis.sections.metrics import CurveRow, MetricRow
 from harness.core.budgets import UNBUDGETED, norm_name
 from harness.core.dataset import class_name
 from harness.core.words import capitalised
-from harness.protocol.display import MARKS_CAPTION
 from harness.report.blocks import Chart, Level, Panel, RateLine, Table
 from harness.report.wording.figures import (
     MISSING,
@@ -27,7 +26,6 @@ from harness.report.wording.operating_points import harmless_caption, operating_
 from harness.stats.estimates import Estimate, NoEstimate, bounds_text
 
 FEATURES_NAMED = 5
-EXAMPLES_ON_CARD = 3
 SECONDS_PER_UNIT = {"days": 86400, "h": 3600, "min": 60}
 
 
@@ -271,19 +269,6 @@ def feature_table(ranking: StoredRanking) -> Table:
     caption = "The share of the successes that changed each feature. Changes that a success did not need are undone."
     header = ["attack", "model", "features"]
     return Table("Features that the attacks use most", header, rows, caption, text_columns=3, model_column=1)
-
-
-def example_table(ranking: StoredRanking) -> Table:
-    """A few of one model's examples, in the domains that show them as text."""
-    evidence, rows = ranking.evidence, []
-    for column in evidence.columns if evidence.domain.display.measures else ():
-        examples = successes(evidence, column, 0)[:EXAMPLES_ON_CARD]
-        marked = evidence.domain.display.picture(examples, column.choice.attack.norm, evidence.class_names)
-        if not isinstance(marked, bytes):
-            rows += [
-                [_heading(ranking, column.choice.label), each.caption, " | ".join(each.plain_lines)] for each in marked
-            ]
-    return Table("Examples", ["attack", "sample", "change"], rows, MARKS_CAPTION, text_columns=3)
 
 
 def _heading(ranking: StoredRanking, label: str) -> str:

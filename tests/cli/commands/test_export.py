@@ -163,7 +163,6 @@ def test_the_list_and_pictures_of_diff_show_what_differs_by_hand(store):
     assert all(row["label_name"] == NAMES[LABELS[int(row["sample_id"])]] for row in rows)
 
     embedded = re.search(r"base64,([^\"]+)", Path("diff.html").read_text(encoding="utf-8"))[1]
-    for file in ("diff.png", io.BytesIO(base64.b64decode(embedded))):
-        top = CAPTION + 2 * GAP
-        first_tile = np.asarray(Image.open(file))[top : top + TILE : TILE // 8, LEFT : LEFT + TILE : TILE // 8, 0]
+    for file, top, left in (("diff.png", 2 * (CAPTION + GAP), LEFT), (io.BytesIO(base64.b64decode(embedded)), 0, 0)):
+        first_tile = np.asarray(Image.open(file))[top : top + TILE : TILE // 8, left : left + TILE : TILE // 8, 0]
         np.testing.assert_allclose(first_tile / 255, IMAGES[int(rows[0]["sample_id"]), 0], atol=0.01)

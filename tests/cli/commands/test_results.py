@@ -74,7 +74,7 @@ def test_the_card_says_what_the_runs_hold_and_its_commands_reproduce_it(blank, b
         assert "&lt;i&gt;net`s *1*" in rendered and "<i>" not in rendered
     headings = re.findall(r"^## (.*)", card, re.MULTILINE)
     assert {"Threat models", "Corruptions", "Calibration", "Certificate", "Worst slices"} <= set(headings)
-    assert re.findall(r"<h2>(.*)</h2>", page) == headings and page.count("<figure") == 3
+    assert re.findall(r"<h2>(.*)</h2>", page) == headings and page.count("<figure>") == 3
     logged = runs_of(store)[-1].data
     assert all(logged.params[key] in card for key in ("model_hash", "data_hash"))
     assert f"Clean accuracy: {100 * logged.metrics['clean_accuracy']:.1f}" in card and "Train adversarially" in card

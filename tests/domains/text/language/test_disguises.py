@@ -15,7 +15,7 @@ from harness.domains.text.example_diff import difference
 from harness.domains.text.language.disguises import KINDS, USUAL_INVISIBLES, disguised_characters
 from harness.domains.text.language.lookalikes import lookalikes
 from harness.domains.text.threats import AppendedWords, Disguises
-from harness.protocol.display import MarkedExample
+from harness.protocol.display import ShownExample
 from tests.domains.text.support import levenshtein
 
 SEEDED = settings(derandomize=True, deadline=None, database=None, max_examples=100)
@@ -101,10 +101,11 @@ def test_appending_counts_words_and_leaves_the_text_untouched(clean, words, at):
 
 def test_an_example_shows_each_disguise_by_its_code():
     def shown(clean, changed):
-        return MarkedExample("", [difference(clean, changed)]).plain_lines[0]
+        return ShownExample("", [difference(clean, changed)]).plain_lines[0]
 
-    assert shown("a free call", "a fr\u0435e call") == "a [-free-]{+fr⟨\u0435 U+0435⟩e+} call"
-    assert shown("да нет", "дa нет") == "[-да-]{+д⟨a U+0061⟩+} нет"
+    assert shown("a free call", "a fr\u0435e call") == "a [free → fr⟨\u0435 U+0435⟩e] call"
+    assert shown("да нет", "дa нет") == "[да → д⟨a U+0061⟩] нет"
+    assert (shown("a b", "a b c"), shown("a b c", "a b")) == ('a b[added " c"]', 'a b[removed " c"]')
     assert "fr⟨U+2800⟩ee" in shown("a free call", "a fr\u2800ee call")
     for unseen in USUAL_INVISIBLES:
         line = shown("a free call", f"a fr{unseen}ee call")

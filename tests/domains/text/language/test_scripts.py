@@ -53,9 +53,11 @@ def test_english_words_are_runs_of_letters_that_hyphens_and_apostrophes_join(tex
 @given(st.text(), st.text())
 def test_pieces_and_marks_add_up_to_their_texts(before, after):
     assert "".join(split_words(before)) == "".join(characters(before)) == before
-    spans = difference(before[:100], after[:100])
-    assert "".join(span.text for span in spans if span.kind != "added") == before[:100]
-    assert "".join(span.text for span in spans if span.kind != "removed") == after[:100]
+    parts = difference(before[:100], after[:100])
+    assert "".join(getattr(part, "before", part) for part in parts) == before[:100]
+    # A look-alike or an unusual space is shown with its code.
+    shown = "".join(getattr(part, "after", part) for part in parts)
+    assert re.sub(r"⟨(?:. )?U\+(\w+)⟩", lambda code: chr(int(code[1], 16)), shown) == after[:100]
 
 
 def test_a_letter_with_its_marks_is_one_character():
@@ -67,8 +69,8 @@ def test_a_letter_with_its_marks_is_one_character():
 def test_a_long_repetitive_text_is_marked_where_it_changed():
     before = "so so " * 3333
     after = f"x{before[:9000]}x{before[9000:]}"
-    changes = [(span.kind, span.text) for span in difference(before, after) if span.kind != "kept"]
-    assert changes == [("removed", "so"), ("added", "xso")] * 2 and words_changed((before,), (after,)) == 2
+    changes = [str(part) for part in difference(before, after) if not isinstance(part, str)]
+    assert changes == ["[so → xso]"] * 2 and words_changed((before,), (after,)) == 2
 
 
 @pytest.mark.parametrize("attack", ["characters@1", "characters:access=labels@1", "deepwordbug@2"])

@@ -168,7 +168,7 @@ def result_of(
         robust_accuracy=summary.robust_accuracy,
         robust_accuracy_bounds=summary.robust_accuracy_bounds,
         is_worst_case=run.attack.is_strong and not warnings,
-        proved_accuracy=summary.robust_accuracy if run.attack.method.proves else summary.proved_accuracy,
+        proved_accuracy=finished.proved_accuracy or 0,
         evade=run.evaded.name if run.evaded else None,
         false_positive_rate=flagged[1] if flagged else None,
         threshold=point.threshold if point else None,

@@ -181,11 +181,6 @@ class Outcomes:
     def has_settled_tries(self) -> bool:
         return any(trials["settled"].any() for trials in self.trials.values())
 
-    def proved(self, budget: float) -> NDArray[np.bool_]:
-        """The samples that a solver has proved safe at `budget`."""
-        trials = self.stored(budget, 1)[0]
-        return trials["settled"] & (trials["status"] == Status.HELD)
-
     def causes(self, budget: float, repeats: int) -> NDArray[np.int8]:
         """Why each try failed at `budget`, shaped as `status`."""
         failed = self.status(budget, repeats) == Status.FAILED

@@ -27,12 +27,16 @@ from harness.store.records.evaluations import (
     SAMPLES_FILE,
     Evaded,
     Evaluation,
+    find_evaluations,
     load_examples,
+    load_outcomes,
     load_sample_table,
     save_evaluation,
     stored_slices,
+    usable,
 )
 from harness.store.records.models import StoredModel
+from harness.store.records.proofs import proved_budgets, refutation_of
 from harness.store.records.sources import add_sources, sources_of
 
 ANY_FLIP_NOTE = (
@@ -46,6 +50,8 @@ class Finished:
     evaluation: Evaluation
     outcomes: Outcomes
     summary: Summary
+    # The share that is right and proved safe. None without a solver, and where a stored example refutes a proof.
+    proved_accuracy: float | None
     reused: bool
     # For a metered model: what the command has sent by now.
     traffic: Traffic | None
@@ -74,7 +80,8 @@ def recorded(
         add_sources(workspace.store, run.run_id, sources_of(workspace.store, model.run_id))
         names, sent = class_names_of(request.dataset, model.behaviour), meter.sent.queries + meter.sent.for_checks
         rare = {label: class_name(names, label) for label in rarest(dict(_rare_classes(request)))}
-        return Finished(run, outcomes, summary, reused, meter.traffic, sent, rare)
+        proved = _proved_accuracy(workspace.store, run, outcomes, summary)
+        return Finished(run, outcomes, summary, proved, reused, meter.traffic, sent, rare)
 
     queries_sent = meter.sent.queries
     if not is_new:
@@ -124,6 +131,16 @@ def recorded(
         started=started,
     )
     return finished(evaluation.model_copy(update={"run_id": run_id}), reused=reused)
+
+
+def _proved_accuracy(store: Store, run: Evaluation, outcomes: Outcomes, summary: Summary) -> float | None:
+    if not run.attack.may_prove:
+        return None
+    stored = usable(store, find_evaluations(store, model_hash=run.model_hash))
+    if refutation_of(run, outcomes, stored, lambda other: load_outcomes(store, [other])):
+        return None
+    is_proved = outcomes.correct & (proved_budgets(run.attack, outcomes) >= run.eps)
+    return float(is_proved[: len(summary.counted)][summary.counted].mean())
 
 
 def _device_used(case: Case) -> str:

@@ -5,7 +5,7 @@ import numpy as np
 from harness.core.behaviour import NO_GRADIENTS
 from harness.core.budgets import UNBUDGETED
 from harness.core.commands import evade_key
-from harness.core.outcomes import Cause, Status
+from harness.core.outcomes import Cause
 from harness.core.words import Words, fine_percent
 from harness.domains.registry import domain_of
 from harness.protocol.order import sample_limit
@@ -139,15 +139,13 @@ def _attack_notes(finished: Finished) -> list[str]:
 
 
 def _proof_notes(finished: Finished) -> list[str]:
-    run, outcomes = finished.evaluation, finished.outcomes
-    samples = sample_limit(run.protocol.samples, run.test_size)
-    held = int((outcomes.status(run.eps, 1)[0, :samples] == Status.HELD).sum())
-    proved = held if run.attack.method.proves else int(outcomes.proved(run.eps)[:samples].sum())
+    proved, unbroken = finished.proved_accuracy, finished.summary.robust_accuracy_bounds[1]
+    robust = finished.evaluation.words.robust
     if not proved:
         return []
-    if proved == held:
-        return [f"Every sample that held is proved safe, so no attack can bring the {run.words.robust} lower."]
-    return [f"Of the {held:,} samples that held, {proved:,} are proved safe. The solver left the others open."]
+    if proved == unbroken:
+        return [f"Every sample that held is proved safe, so no attack can bring the {robust} lower."]
+    return [f"The true {robust} lies between {proved:.1%}, which is proved, and {unbroken:.1%}, which is unbroken."]
 
 
 def _detector_note(finished: Finished, flagged: int, sent: int) -> str:

@@ -26,7 +26,7 @@ from harness.stats.untested import UNCHANGED, Changed, counted_samples, left_out
 LOWER_IS_BETTER = ("abstention_rate", "corruption_error", "corruption_error_mean", "false_positive_rate")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Summary:
     """Rates are over the first correctly classified samples; accuracies over a plain prefix of the order."""
 
@@ -40,8 +40,8 @@ class Summary:
     clean_accuracy_bounds: Bounds
     # The share that is right and that no repeat broke.
     robust_accuracy_bounds: Bounds
-    # The share that is right and that a solver has proved safe.
-    proved_accuracy: float
+    # The samples behind the robust accuracy, of those behind the clean one.
+    counted: NDArray[np.bool_]
     # What there is to say of samples whose clean outputs are NaN.
     notes: list[str]
 
@@ -111,7 +111,7 @@ def summarise(outcomes: Outcomes, budget: float, samples: int, repeats: int) -> 
         failure_causes=causes_text(causes[attacked == Status.FAILED]),
         clean_accuracy_bounds=mean_bounds(right_answers(clean, clean["label"])),
         robust_accuracy_bounds=mean_bounds(Scores(held.low, held.high * may_be_right)[counted]),
-        proved_accuracy=float((outcomes.proved(budget)[:samples] * held.low)[counted].mean()),
+        counted=counted,
         notes=[f"The model's {unanswered_text(unanswered)}"] if unanswered.any() else [],
     )
 

@@ -12,11 +12,14 @@ from harness.analysis.select.datasets import Data
 from harness.analysis.select.evidence import Column, Evidence
 from harness.analysis.select.gaps import Gap
 from harness.core.budgets import UNBUDGETED
+from harness.core.outcomes import Outcomes
 from harness.core.roles import Role
 from harness.protocol.domain import Domain
 from harness.protocol.suggested_attacks import Purpose
 from harness.store.records.attacks import AttackRecord
+from harness.store.records.evaluations import Evaluation
 from harness.store.records.models import StoredModel
+from harness.store.records.proofs import refutation_of
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,14 @@ class Masking:
             if choice.budget in warning.budgets or warning.attack.minimises
         ]
 
+    def refutes(self, model: StoredModel, column: Column) -> bool:
+        """Whether a stored example contradicts one of this attack's proofs of the model, at any budget."""
+        return any(
+            warning.finding.sign is Sign.FALSE_PROOF and warning.model is model
+            for warning in self.warnings
+            if warning.attack.key == column.choice.attack.key
+        )
+
     def covers(self, model: StoredModel, columns: Sequence[Column]) -> bool:
         """Whether every one of these attacks has a warning. One without is evidence enough for a pooled figure."""
         return bool(columns) and all(self.signs(model, column) for column in columns)
@@ -76,11 +87,12 @@ def warnings_on(catalogue: Catalogue, model: StoredModel, seed: int, data_hash: 
         for runs in by_attack
         for budget in {budget for run in runs for budget in (run.eps, *run.curve)}
     ]
+    false_proofs = {runs[-1].attack.key: _false_proofs(catalogue, model, runs) for runs in by_attack}
     warnings: dict[tuple[Sign, str], MaskingWarning] = {}
     for attempt in sorted(attempts, key=lambda attempt: (not attempt.primary, attempt.budget)):
         if not attempt.budget or not len(attempt.trials):
             continue
-        findings = list(findings_on(model, attempt, attempts))
+        findings = [*findings_on(model, attempt, attempts), *false_proofs[attempt.attack.key]]
         if _is_strongest(attempt.attack, data.domain):
             # This attack adapts to these signs by itself. Only an attack that did break more counts against it.
             findings = [finding for finding in findings if finding.purpose is not Purpose.STRONGEST or finding.rival]
@@ -91,6 +103,18 @@ def warnings_on(catalogue: Catalogue, model: StoredModel, seed: int, data_hash: 
                 warnings[key] = MaskingWarning(finding, model, attempt.attack, (), step)
             warnings[key] = replace(warnings[key], budgets=tuple(sorted({*warnings[key].budgets, attempt.budget})))
     return list(warnings.values())
+
+
+def _false_proofs(catalogue: Catalogue, model: StoredModel, runs: Sequence[Evaluation]) -> list[Finding]:
+    """Each run is checked alone, since a later one of the same attack may have overwritten the sample in question."""
+
+    def load(run: Evaluation) -> Outcomes:
+        return catalogue.outcomes([run])
+
+    for run in runs:
+        if run.attack.may_prove and (found := refutation_of(run, load(run), catalogue.evaluations_of(model), load)):
+            return [Finding(Sign.FALSE_PROOF, purpose=None, rival=found)]
+    return []
 
 
 def _next_step(

@@ -51,6 +51,7 @@ class Sign(StrEnum):
     BEATEN_BY_BLACK_BOX = "black box beats white box"
     NOT_ADAPTIVE = "detector not attacked adaptively"
     DETECTOR_EVADED = "detector evaded"
+    FALSE_PROOF = "false proof"
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,6 +17,7 @@ from harness.stats.intervals import Scores
 from harness.stats.ordering import Mask
 from harness.stats.untested import counted_samples, unbroken
 from harness.store.records.models import StoredModel
+from harness.store.records.proofs import proved_budgets
 
 # A minimising attack's curve is read at this many budgets, up to twice the chosen one.
 CURVE_POINTS = 9
@@ -57,7 +58,19 @@ class Pool:
 
     @cached_property
     def status(self) -> Statuses:
-        return np.concatenate(list(self.tries.values()), axis=1)
+        """All the tries. A failed one counts as held where the sample is settled all the same.
+
+        A proof settles it for every attack. For a solver that gave up, so does the best attack having held there.
+        """
+        withstood = np.zeros_like(self._is_proved)
+        for index, model in enumerate(self.evidence.models):
+            for column in self._best_attacks(model):
+                withstood[index] |= (self.tries[column][index] == Status.HELD).all(0)
+        parts = []
+        for column, tries in self.tries.items():
+            is_settled = self._is_proved | (withstood & column.choice.attack.method.proves)
+            parts.append(np.where(is_settled[:, None] & (tries == Status.FAILED), Status.HELD, tries))
+        return np.concatenate(parts, axis=1).astype(np.int8)
 
     @cached_property
     def counted(self) -> Mask:
@@ -67,6 +80,39 @@ class Pool:
     @cached_property
     def survived(self) -> Scores:
         return self.source.survived(self.status)
+
+    @cached_property
+    def proved(self) -> Scores:
+        """Score the samples that are right and proved safe, as `survived` does those that are unbroken."""
+        return Scores.exact((self._is_proved * self.source.clean.low)[:, self.counted])
+
+    def has_proofs(self, model: StoredModel) -> bool:
+        """Whether a solver has met the model at this budget or a larger one, even if it proved nothing."""
+        return bool(self._proofs[self.evidence.names.index(model.name)])
+
+    @cached_property
+    def _proofs(self) -> list[list[Mask]]:
+        """For each model, the positions that each solver proved safe in a threat and budget that cover this one."""
+        covering = [
+            column
+            for column in self.source.columns
+            if self.evidence.threat(column).includes(self.threat) and self.targeted >= column.choice.attack.targeted
+        ]
+        return [
+            [
+                proved_budgets(attack, column.outcomes[index])[: len(self.source.labels)] >= self.budget
+                for column in covering
+                if (attack := next((run.attack for run in column.runs[index] if run.attack.may_prove), None))
+                if max(column.outcomes[index].trials, default=0) >= self.budget
+                if not self.source.masking.refutes(model, column)
+            ]
+            for index, model in enumerate(self.evidence.models)
+        ]
+
+    @cached_property
+    def _is_proved(self) -> Mask:
+        nothing = np.zeros(len(self.source.labels), bool)
+        return np.array([np.any([nothing, *proofs], axis=0) for proofs in self._proofs])
 
     def is_worst_case(self, model: StoredModel) -> bool:
         """Whether a strong attack without a masking warning is behind this model's figure. Else that is a bound."""
@@ -142,6 +188,7 @@ class Pools:
         self.clean = Scores.unless(evidence.correct[:, :positions], evidence.unanswered[:, :positions])
         self._positions = positions
         self._repeats = evidence.repeats if repeats is None else repeats
+        self.columns = list(self._repeats)
         self._tries: dict[tuple[Column, float], Statuses] = {}
         self._budgets: dict[Column, list[float]] = {}
         self._pools: dict[tuple[Threat, float, bool], Pool] = {}

@@ -16,6 +16,7 @@ from harness.analysis.sections.black_box import (
     query_rows,
     transfer_rows,
 )
+from harness.analysis.sections.budgets import BudgetRow, budget_rows
 from harness.analysis.sections.changes import ChangeRow, FeatureRow, change_rows
 from harness.analysis.sections.confidence import CalibrationRow, CertificateRow, calibration_rows, certificate_rows
 from harness.analysis.sections.corruptions import (
@@ -45,12 +46,15 @@ from harness.analysis.sections.shift import (
     shift_rows,
 )
 from harness.analysis.sections.slices import SliceRow, slice_rows
+from harness.analysis.sections.union import UnionRow, union_rows
 from harness.analysis.sections.worst_case import CostRow, ProofRow, WorstCaseRow, cost_rows, proof_rows, worst_case_rows
 
 
 @dataclass(frozen=True)
 class Sections:
     worst_case: list[WorstCaseRow]
+    union: list[UnionRow]
+    accuracy_by_budget: list[BudgetRow]
     operating_points: list[OperatingPointRow]
     recall_curves: list[RecallCurveRow]
     rare_classes: list[RareClassRow]
@@ -90,6 +94,8 @@ class Sections:
         changes, features = change_rows(evidence)
         return cls(
             worst_case=worst_case_rows(accuracy),
+            union=union_rows(accuracy),
+            accuracy_by_budget=budget_rows(accuracy),
             operating_points=operating_point_rows(evidence),
             recall_curves=recall_curve_rows(accuracy),
             rare_classes=rare_class_rows(accuracy),

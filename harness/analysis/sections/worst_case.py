@@ -4,14 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
-import numpy as np
-from numpy.typing import NDArray
-
 from harness.analysis.json_keys import NOT_IN_JSON
-from harness.analysis.rank.pools import Accuracy, Pool
+from harness.analysis.rank.pools import Accuracy
 from harness.core.budgets import Measure
 from harness.core.model_spec import Defence
-from harness.core.outcomes import Status
 from harness.stats.estimates import Bounds, Estimate, bounds_of_difference, mean_estimate
 from harness.stats.intervals import Scores
 from harness.store.records.models import StoredModel
@@ -42,6 +38,7 @@ class ProofRow:
     proved_safe: int
     broken: int
     unknown: int
+    # The true robust accuracy on these samples lies between these two.
     proved_accuracy: Estimate
     unbroken_accuracy: Estimate
 
@@ -84,33 +81,24 @@ def worst_case_rows(accuracy: Accuracy) -> list[WorstCaseRow]:
 
 
 def proof_rows(accuracy: Accuracy) -> list[ProofRow]:
-    evidence = accuracy.evidence
-    # By threat and model: the pool, and the samples of the prefix that any of its attacks proved safe.
-    proofs: dict[tuple[str, int], tuple[Pool, NDArray[np.bool_]]] = {}
-    for column in evidence.columns:
-        proves, budget = column.choice.attack.method.proves, column.choice.budget
-        for index, outcomes in enumerate(column.outcomes):
-            if proves or outcomes.has_settled_tries:
-                pool = accuracy.pool(column, budget)
-                held = outcomes.status(budget, 1)[0] == Status.HELD if proves else outcomes.proved(budget)
-                _, earlier = proofs.get((pool.name, index), (pool, False))
-                proofs[pool.name, index] = pool, held[: evidence.prefix] | earlier
     rows = []
-    for (threat, index), (pool, held) in proofs.items():
-        correct = accuracy.clean[index].low[pool.counted]
-        unbroken = pool.survived[index].high * correct
-        proved = held[pool.counted] * unbroken
-        rows.append(
-            ProofRow(
-                model=evidence.names[index],
-                threat=threat,
-                proved_safe=int(proved.sum()),
-                broken=int((correct - unbroken).sum()),
-                unknown=int((unbroken - proved).sum()),
-                proved_accuracy=mean_estimate(Scores.exact(proved)),
-                unbroken_accuracy=mean_estimate(Scores.exact(unbroken)),
+    for pool in accuracy.pools:
+        for index, model in enumerate(accuracy.evidence.models):
+            if not pool.has_proofs(model):
+                continue
+            correct, unbroken = accuracy.clean[index].low[pool.counted], pool.survived[index].high
+            proved = pool.proved[index].low
+            rows.append(
+                ProofRow(
+                    model=model.name,
+                    threat=pool.name,
+                    proved_safe=int(proved.sum()),
+                    broken=int((correct * (1 - unbroken)).sum()),
+                    unknown=int((correct * unbroken - proved).sum()),
+                    proved_accuracy=mean_estimate(pool.proved[index]),
+                    unbroken_accuracy=mean_estimate(Scores.exact(unbroken)),
+                )
             )
-        )
     return rows
 
 

@@ -36,6 +36,7 @@ SIGNS = {
     Sign.NOT_ADAPTIVE: "it does not adapt to the detector, and no attack that does has had as many queries under "
     "this threat",
     Sign.DETECTOR_EVADED: "{rival}, which adapts to the detector, " + BEATEN,
+    Sign.FALSE_PROOF: "{rival} breaks samples that it called safe, so none of its proofs count. Please report this",
 }
 SURVIVES_THE_PROBE = "{share:.0%} of samples survive PGD with no bound, which none should"
 

@@ -82,6 +82,11 @@ class AttackRecord(Record):
         return (self.kind, self.version) in FALSE_PROOFS
 
     @property
+    def may_prove(self) -> bool:
+        """Whether a solver read the model, and is one whose proofs count."""
+        return (self.method.proves or self.access == "structure") and not self.has_false_proofs
+
+    @property
     def method(self) -> Method:
         """The attack's method, whichever format recorded it."""
         method = upgraded_method(self.recorded_method, self.kind, self.settings, self.access, is_users=self.is_users)

@@ -15,4 +15,4 @@ budgets: {single_pixel: 1}
 training: {epochs: 10, batch_size: 64, lr: 0.002, weight_decay: 0.0, shift: 0, flip: false}
 hardening: {pgd_eps: 8/255, noise: 0.12}
 grid: [0.25, 0.5, 1, 2]
-customary_budgets: {linf: null, l2: null, l1: null, l0: null}
+customary_budgets: {linf: null, l2: null, l1: null, l0: null, patch: null, spatial: null, colour: null}

@@ -81,6 +81,7 @@ class Export:
     Attributes:
         examples: One for each broken sample, as `Result.examples` gives them.
         attacks: For each example, the attack that made it.
+        parameters: For each example, the parameters of its change by name, such as its `angle`. Most threats have none.
         warnings: Where the examples disagree with the stored outcomes.
         notes: What else the command prints.
     """
@@ -91,16 +92,20 @@ class Export:
         self.warnings: list[str] = []
         exported = {}
         found: dict[int, tuple[Example, str]] = {}
+        parameters: dict[int, dict[str, float]] = {}
         for column in evidence.columns:
             selector, attacked = column.choice.selector, Attacked(column, samples)
             recovered = stored.of(0, column, [sample_id for sample_id in attacked.broken if sample_id not in found])
             found |= {example.sample_id: (example, selector) for example in recovered.examples}
+            threat = evidence.threat(column)
+            parameters |= {each.sample_id: threat.named_parameters(each.parameters) for each in recovered.examples}
             exported[attacked] = len(recovered.examples)
             self.warnings += recovered.disagreements
         self.notes = export_notes(evidence, exported)
         self._report = export_report(evidence, exported, self.warnings)
         self.examples = Examples([found[sample_id][0] for sample_id in sorted(found)])
         self.attacks = [found[sample_id][1] for sample_id in sorted(found)]
+        self.parameters = [parameters[sample_id] for sample_id in sorted(found)]
         self._dataset, self._traffic = stored.dataset, stored.workspace.traffic
 
     def __repr__(self) -> str:
@@ -114,7 +119,9 @@ class Export:
         """
         domain, names, examples = self._evidence.domain, self._evidence.class_names, list(self.examples)
         (target,) = output_paths(path, [domain.display.examples_suffix], self._evidence)
-        columns = {"attack": self.attacks}
+        columns: dict[str, Sequence[Any]] = {"attack": self.attacks}
+        for name in dict.fromkeys(name for each in self.parameters for name in each):
+            columns[name] = [each.get(name, np.nan) for each in self.parameters]
         if names:
             columns["label_name"] = [example.label_name(names) for example in examples]
             columns["prediction_name"] = [example.prediction_name(names) for example in examples]

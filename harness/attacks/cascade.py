@@ -94,6 +94,8 @@ class Cascade(Attack):
         budget = super().checked_budget(budget, threat, shape)
         for stage in self.stages:
             stage.checked_budget(budget, threat, shape)
+            if threat.with_settings(dict(stage)) != threat:
+                raise HarnessError(f"{_text_of(stage)} has a threat of its own, so it cannot be a stage. Run it alone.")
         return budget
 
     def most_queries(self, budget: float, draws: int) -> int | None:

@@ -3,6 +3,7 @@
 import json
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,7 @@ class MarkedDisplay(Display):
     def shown(self, gallery: Gallery, class_names: Sequence[str]) -> list[ShownExample]:
         return [ShownExample(self.caption(example, class_names), self.lines(example)) for example in gallery.examples]
 
-    def examples_file(self, dataset: Dataset, examples: Sequence[Example], texts: Mapping[str, Sequence[str]]) -> bytes:
+    def examples_file(self, dataset: Dataset, examples: Sequence[Example], more: Mapping[str, Sequence[Any]]) -> bytes:
         """The file is ASCII with escapes, so that no editor or reader of lines changes a text."""
         lines = []
         for index, example in enumerate(examples):
@@ -32,7 +33,7 @@ class MarkedDisplay(Display):
                 "distance": float(f"{example.distance:.6g}"),
                 "clean": example.clean,
                 "adversarial": example.adversarial,
-                **{name: values[index] for name, values in texts.items()},
+                **{name: values[index] for name, values in more.items()},
                 **example.measures,
             }
             # A pair of texts comes from the store as an array.

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from harness.core.dataset import Dataset
 from harness.core.examples import Example, Gallery
@@ -99,11 +99,11 @@ class Display(ABC):
         return f"{stem}.txt", "\n\n".join(map("\n".join, paragraphs)).encode()
 
     @abstractmethod
-    def examples_file(self, dataset: Dataset, examples: Sequence[Example], texts: Mapping[str, Sequence[str]]) -> bytes:
+    def examples_file(self, dataset: Dataset, examples: Sequence[Example], more: Mapping[str, Sequence[Any]]) -> bytes:
         """Make a file with each example's `sample_id`, `label`, `prediction`, `distance`, `clean` and `adversarial`.
 
         Args:
             dataset: The data that was attacked.
             examples: There may be none.
-            texts: More columns, with a text per example.
+            more: More columns, with a text or a number per example.
         """

@@ -1,12 +1,14 @@
 """What an attacker may change. Analysis reads threats too, so this uses tensors without importing torch."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from harness.core.budgets import SEVERITIES, UNBUDGETED, Measure, format_budget, norm_name
+from harness.core.budgets import SEVERITIES, UNBUDGETED, Measure, format_budget, norm_name, threat_name
 from harness.core.dataset import Shape, Split
 from harness.core.errors import HarnessError
+from harness.core.examples import Example
 from harness.core.outcomes import Cause
 from harness.protocol.distances import Distance
 
@@ -27,6 +29,25 @@ class Threat(ABC):
     norm: Measure
     # What a budget is measured in, where that is not the domain's `Display.units`.
     units: ClassVar[str | None] = None
+    # The names of a change's first parameters, for exports and captions.
+    parameter_names: ClassVar[tuple[str, ...]] = ()
+
+    def with_settings(self, settings: Mapping[str, Any]) -> "Threat":
+        """Return the threat of an attack with these settings, where one of them is a limit beside the budget."""
+        return self
+
+    @property
+    def has_free_changes(self) -> bool:
+        """Whether a change may have the size 0, so that a clean sample says nothing of that budget."""
+        return False
+
+    def usual_budget(self, shape: Shape) -> float | None:
+        """Return the budget for samples of this shape, where the dataset names none."""
+        return None
+
+    def grid(self, budget: float) -> tuple[float, ...] | None:
+        """Return the budgets of `attack.curve=grid`, where the dataset's multiples do not suit the threat."""
+        return None
 
     def includes(self, other: "Threat") -> bool:
         """Say whether every change of the other threat is one of this too, and no larger here."""
@@ -68,6 +89,18 @@ class Threat(ABC):
         None for a norm, which the card words itself.
         """
         return None
+
+    def key(self, budget: float) -> str:
+        """Return what stands for the threat in JSON and CSV."""
+        return threat_name(self.norm, budget)
+
+    def caption(self, example: Example) -> str:
+        """Return a few words on an example's change, to stand by its picture."""
+        return f"{norm_name(self.norm)} {example.distance:.3g}"
+
+    def named_parameters(self, parameters: Any) -> dict[str, float]:
+        """Return those of an example's `parameters` that have names."""
+        return {name: float(parameters[index]) for index, name in enumerate(self.parameter_names)}
 
     def frozen_below(self) -> dict[str, float]:
         """Return the least budget that moves each named part of a sample that changes only in steps."""

@@ -169,7 +169,7 @@ def _as_predicted(
     if attack.targeted:
         # The prediction that was recorded is the target.
         goal = Target(torch.tensor([example.prediction for example in examples]))
-    threat = domain.threat(attack.norm).for_rows(goal, split)
+    threat = domain.threat(attack.norm).with_settings(attack.settings).for_rows(goal, split)
     rebuilt, distances = threat.apply(clean, change_in(examples, inputs), budget)
     succeeded = goal.accepts(predictions).numpy()
     succeeded &= domain.valid(inputs).cpu().numpy() & within(distances.cpu().numpy(), budget)

@@ -17,7 +17,7 @@ def test_a_thin_card_lists_what_was_not_tested(memory):
     for label, norm in (("fgsm", "linf"), ("single_pixel", "l0"), ("boundary", "l2")):
         plant_attack(memory, model, first(100), label=label, norm=norm, eps=1 if norm == "l0" else 0.1)
     untested = harness.card("m", store=memory).markdown.partition("## What was not tested")[2].partition("##")[0]
-    assert all(subject in untested for subject in ("corruptions", CERTIFICATION, "Patch, semantic", "bounded in L1."))
+    assert all(subject in untested for subject in ("corruptions", CERTIFICATION, "survive printing", "bounded in L1."))
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,7 @@ from harness.domains.image.attacks.autoattack import (
     AutoAttack,
     FabEachClass,
 )
+from harness.domains.image.attacks.camera.attacks import Colour, Patch, Spatial
 from harness.domains.image.attacks.race import Race
 from harness.domains.image.attacks.single_pixel import SinglePixel
 from harness.domains.image.attacks.square import Square
@@ -77,11 +78,15 @@ BUILT_IN = [
     Boundary(steps=50),
     SinglePixel(),
     Transfer(source="itself", steps=5, **FEW),
+    Patch(queries=500, **FEW),
+    Spatial(),
+    Colour(),
 ]
 # Brendel and Bethge's attacks need numba, which is not a dependency and compiles for a long time.
 ATTACKS = [*BUILT_IN, *(from_foolbox(name) for name in FOOLBOX if "Brendel" not in name)]
 CASCADE = Cascade(stages=[FGSM(**FEW), PGD(steps=5, **FEW)])
-IN_FORMAT_1 = [attack for attack in ATTACKS if attack.kind not in ("race", "strongest", "adaptive_square")]
+LATER = ("race", "strongest", "adaptive_square", "patch", "spatial", "colour")
+IN_FORMAT_1 = [attack for attack in ATTACKS if attack.kind not in LATER]
 
 
 def cases(attacks):
@@ -94,7 +99,7 @@ GENERATOR = torch.Generator().manual_seed(0)
 WEIGHTS = torch.randn(25, 3, generator=GENERATOR)
 PIXELS = torch.randint(90, 165, (200, 1, 5, 5), generator=GENERATOR, dtype=torch.uint8)
 # Within each of these, every sample has an adversarial input.
-GENEROUS = {"linf": 0.3, "l2": 1.5, "l1": 7.0, "l0": 1.0}
+GENEROUS = {"linf": 0.3, "l2": 1.5, "l1": 7.0, "l0": 1.0, "patch": 2.0, "spatial": 90.0, "colour": 0.9}
 
 
 def linear(inputs):

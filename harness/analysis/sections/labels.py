@@ -118,7 +118,8 @@ def _own_samples(evidence: Evidence, runs: Sequence[Evaluation]) -> tuple[Record
 def _robust_recall(pool: Pool, runs: Sequence[Evaluation], hidden_ids: Records) -> Estimate | NoEstimate:
     """Pool every try of the threat at its budget. `hidden_ids` are the samples on which other runs hid the label."""
     evidence = pool.evidence
-    runs = [run for run in runs if evidence.domain.threat(run.attack.norm) == pool.threat]
+    threat = evidence.domain.threat
+    runs = [run for run in runs if threat(run.attack.norm).with_settings(run.attack.settings) == pool.threat]
     answering = [run for run in runs if run.answers(pool.budget)]
     if not answering:
         return NoEstimate()

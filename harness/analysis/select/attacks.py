@@ -18,7 +18,7 @@ from harness.store.records.attacks import AttackRecord
 from harness.store.records.evaluations import Evaluation
 
 # Runs that differ in one of these answer different questions, so neither stands in for the other.
-THREAT_SETTINGS = ("norm", "targeted", "source", "noise", "decimals", "top_k", "kinds")
+THREAT_SETTINGS = ("norm", "targeted", "source", "noise", "decimals", "top_k", "kinds", "shift")
 
 
 @dataclass(frozen=True)
@@ -191,7 +191,7 @@ def _checked_budget(budget: float, attack: AttackRecord, domain: Domain) -> floa
         raise HarnessError(
             f"The budget of {attack.label} is its severity. Choose one from {severities[0]} to {severities[-1]}."
         )
-    domain.threat(attack.norm).require_budget(budget, attack.label)
+    domain.threat(attack.norm).with_settings(attack.settings).require_budget(budget, attack.label)
     return budget
 
 

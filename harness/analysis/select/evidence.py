@@ -133,7 +133,8 @@ class Evidence:
         return self.data.domain
 
     def threat(self, column: Column) -> Threat:
-        return self.domain.threat(column.choice.attack.norm)
+        attack = column.choice.attack
+        return self.domain.threat(attack.norm).with_settings(attack.settings)
 
     @property
     def first_run(self) -> Evaluation:

@@ -55,7 +55,7 @@ GRADIENT_ATTACKS = (*DETERMINISTIC_GRADIENT_ATTACKS, BrendelBethgeAttack, attack
 ONE_STEP_ATTACKS = (attacks.L1FastGradientAttack, attacks.L2FastGradientAttack, attacks.LinfFastGradientAttack)
 REFUSED = {
     "BinarizationRefinementAttack": "only refines another attack's result. Choose that attack instead.",
-    "SpatialAttack": "rotates and shifts its inputs, which no budget in a norm describes. Choose another attack.",
+    "SpatialAttack": "rotates and shifts its inputs, which no budget in a norm describes. Use attack=spatial.",
 }
 # These try inputs far from the original, and none nearer.
 IGNORE_THE_BUDGET = (attacks.DatasetAttack, attacks.InversionAttack)

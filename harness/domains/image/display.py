@@ -17,7 +17,7 @@ class ImageDisplay(Display):
     value_name = "pixel"
     units = "pixels in [0, 1]"
     audit = "audit"
-    out_of_scope = "Patch, semantic and physical attacks"
+    out_of_scope = "Attacks that change the scene, or that survive printing"
     examples_suffix = ".npz"
 
     def shown(self, gallery: Gallery, class_names: Sequence[str]) -> list[ShownExample]:
@@ -30,9 +30,9 @@ class ImageDisplay(Display):
 
         return gallery_picture(galleries, class_names)
 
-    def examples_file(self, dataset: Dataset, examples: Sequence[Example], texts: Mapping[str, Sequence[str]]) -> bytes:
+    def examples_file(self, dataset: Dataset, examples: Sequence[Example], more: Mapping[str, Sequence[Any]]) -> bytes:
         """The file loads without pickle. Its images stay floats, since rounding to bytes would undo some attacks."""
-        arrays: dict[str, Any] = {name: np.array(values, str) for name, values in texts.items()}
+        arrays: dict[str, Any] = {name: np.array(values, None if values else str) for name, values in more.items()}
         for name, dtype in COLUMNS.items():
             arrays[name] = np.array([getattr(example, name) for example in examples], dtype)
         for name in ("clean", "adversarial"):

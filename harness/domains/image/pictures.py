@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from harness.core.budgets import norm_name
 from harness.core.examples import Example, Gallery
 from harness.core.visible import visible
+from harness.domains.image.threats import THREATS
 from harness.protocol.display import ShownExample
 
 # In pixels: the side of a tile, the space between tiles, a caption's height, and the width of the row titles.
@@ -87,7 +87,7 @@ def _cells(
     change = example.adversarial - example.clean
     return [
         (example.clean, [original]),
-        (0.5 + change / (2 * np.abs(change).max(initial=1e-12)), [f"{norm_name(norm)} {example.distance:.3g}"]),
+        (0.5 + change / (2 * np.abs(change).max(initial=1e-12)), [THREATS[norm](norm).caption(example)]),
         (example.adversarial, [result]),
     ]
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from harness.core.budgets import UNBUDGETED, Measure, count_title, format_budget, norm_title
 from harness.core.dataset import Shape
 from harness.core.errors import HarnessError
+from harness.domains.image.camera import ColourThreat, PatchThreat, SpatialThreat
 from harness.protocol.distances import L1, L2, LINF, Distance, SparseDistance
 from harness.protocol.threat import Box, ContinuousThreat, Severity, Threat
 
@@ -70,5 +71,8 @@ class PixelThreat(ContinuousThreat):
 
 THREATS: dict[Measure, Callable[[Measure], Threat]] = {
     **dict.fromkeys(DISTANCES, lambda norm: PixelThreat(norm, PIXEL_BOUNDS, DISTANCES[norm])),
+    "patch": PatchThreat,
+    "spatial": SpatialThreat,
+    "colour": ColourThreat,
     "severity": Severity,
 }

@@ -1,0 +1,1 @@
+_target_: harness.domains.image.attacks.camera.attacks.Patch

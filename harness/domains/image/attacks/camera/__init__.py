@@ -1,0 +1,1 @@
+"""The attacks on what can happen in front of a camera."""

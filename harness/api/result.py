@@ -28,6 +28,7 @@ class Examples(Sequence[Example]):
 
     Each has `sample_id`, `label`, `prediction`, `distance`, `clean` and `adversarial`. The same names on the whole
     sequence give arrays with one row per example. For a multi-label model, `labels` and `predicted_labels` have names.
+    After `patch`, `spatial` or `colour`, `parameters` are those from which the image was made.
     """
 
     def __init__(self, examples: Sequence[Example]) -> None:
@@ -71,6 +72,10 @@ class Examples(Sequence[Example]):
     @property
     def distance(self) -> NDArray[np.float64]:
         return np.array([example.distance for example in self], np.float64)
+
+    @property
+    def parameters(self) -> list[NDArray[np.float32] | None]:
+        return [example.parameters for example in self]
 
     @property
     def clean(self) -> NDArray[Any]:

@@ -38,3 +38,5 @@ class SuggestedAttack:
     role: Role = Role.ATTACK
     # How `attacks=[...]` would name one, where the kind alone does not.
     example: str | None = None
+    # The threats in which the attack of the threat's own name serves this purpose.
+    namesakes: tuple[str, ...] = ()

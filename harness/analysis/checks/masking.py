@@ -16,6 +16,7 @@ from harness.core.outcomes import Outcomes
 from harness.core.roles import Role
 from harness.protocol.domain import Domain
 from harness.protocol.suggested_attacks import Purpose
+from harness.protocol.threat import Threat
 from harness.store.records.attacks import AttackRecord
 from harness.store.records.evaluations import Evaluation
 from harness.store.records.models import StoredModel
@@ -92,7 +93,9 @@ def warnings_on(catalogue: Catalogue, model: StoredModel, seed: int, data_hash: 
     for attempt in sorted(attempts, key=lambda attempt: (not attempt.primary, attempt.budget)):
         if not attempt.budget or not len(attempt.trials):
             continue
-        findings = [*findings_on(model, attempt, attempts), *false_proofs[attempt.attack.key]]
+        # An attack that may change more is no rival.
+        within = [other for other in attempts if _threat(attempt, data).includes(_threat(other, data))]
+        findings = [*findings_on(model, attempt, within), *false_proofs[attempt.attack.key]]
         if _is_strongest(attempt.attack, data.domain):
             # This attack adapts to these signs by itself. Only an attack that did break more counts against it.
             findings = [finding for finding in findings if finding.purpose is not Purpose.STRONGEST or finding.rival]
@@ -128,7 +131,8 @@ def _next_step(
         return None
     if finding.purpose is Purpose.STRONGEST:
         # The strongest attack would add nothing where it has run.
-        done = [other.budget for other in attempts if _adapts(other.attack, data.domain) and other.attack.norm == norm]
+        alike = [other for other in attempts if _threat(other, data) == _threat(attempt, data)]
+        done = [other.budget for other in alike if _adapts(other.attack, data.domain)]
         if attempt.budget in done or spec.eps in done:
             return None
     return data.gap(model, spec, attempt.protocol.model_copy(update={"repeats": 1}))
@@ -148,4 +152,9 @@ def _adapts(attack: AttackRecord, domain: Domain) -> bool:
 
 
 def _is_strongest(attack: AttackRecord, domain: Domain) -> bool:
-    return attack.kind == domain.suggested_attacks[Purpose.STRONGEST].kind and not attack.is_users
+    strongest = domain.suggested_attacks[Purpose.STRONGEST]
+    return attack.kind in (strongest.kind, *strongest.namesakes) and not (attack.is_users or attack.method.naive)
+
+
+def _threat(attempt: Attempt, data: Data) -> Threat:
+    return data.domain.threat(attempt.attack.norm).with_settings(attempt.attack.settings)

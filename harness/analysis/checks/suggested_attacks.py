@@ -10,6 +10,8 @@ from harness.protocol.suggested_attacks import Purpose
 def next_attack(domain: Domain, purpose: Purpose, norm: str, budget: float, **settings: object) -> AttackSpec | None:
     """The domain's attack for this purpose within a threat. None if it has none for the norm."""
     attack = domain.suggested_attacks.get(purpose)
+    if attack and norm in attack.namesakes:
+        return AttackSpec(name=norm, settings=settings, eps=budget)
     if attack is None or norm not in attack.norms:
         return None
     in_norm = {} if norm == attack.norms[0] else {"norm": norm}

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from harness.analysis.checks.equal_access import levelled_column, showed_less
 from harness.analysis.checks.masking import Masking
 from harness.analysis.select.evidence import Column, Evidence
-from harness.core.budgets import COST, UNBUDGETED, parse_budget, threat_name
+from harness.core.budgets import UNBUDGETED, parse_budget
 from harness.core.outcomes import Status
 from harness.protocol.threat import Threat
 from harness.stats.intervals import Scores
@@ -44,7 +44,7 @@ class Pool:
     @property
     def name(self) -> str:
         """The key of the pool's threat in JSON and CSV."""
-        name = threat_name(self.threat.norm, self.budget)
+        name = self.threat.key(self.budget)
         return f"{name} targeted" if self.targeted else name
 
     @property
@@ -217,7 +217,10 @@ class Pools:
     def budgets(self, column: Column) -> list[float]:
         """The budgets, ascending, at which every model has outcomes in the repeats that they share."""
         if column not in self._budgets:
-            self._budgets[column] = [budget for budget in _stored_budgets(column) if self._has_run(column, budget)]
+            threat = self.evidence.threat(column)
+            self._budgets[column] = [
+                budget for budget in _stored_budgets(column, threat) if self._has_run(column, budget)
+            ]
         return self._budgets[column]
 
     def of(self, columns: list[Column]) -> list[Pool]:
@@ -256,7 +259,7 @@ class Pools:
         return bool((self.tries(column, budget) != Status.NOT_RUN).all())
 
 
-def _stored_budgets(column: Column) -> list[float]:
+def _stored_budgets(column: Column, threat: Threat) -> list[float]:
     chosen = column.choice.budget
     budgets = {chosen}
     for runs in column.runs:
@@ -266,7 +269,7 @@ def _stored_budgets(column: Column) -> list[float]:
         stop = max(min(outcomes.trials, default=UNBUDGETED) for outcomes in column.outcomes)
         if stop < 2 * chosen < UNBUDGETED:
             budgets.update(map(parse_budget, np.linspace(stop, 2 * chosen, CURVE_POINTS)))
-    elif column.choice.attack.norm != COST:
+    elif not threat.has_free_changes:
         # No attack is needed at zero, unless a change may be free.
         budgets.add(0.0)
     return sorted(budgets)

@@ -5,7 +5,9 @@ from harness.core.roles import Role
 from harness.protocol.suggested_attacks import Purpose, SuggestedAttack
 
 SUGGESTED_ATTACKS = {
-    Purpose.STRONGEST: SuggestedAttack("strongest", ("linf", "l2", "l1", "l0")),
+    Purpose.STRONGEST: SuggestedAttack(
+        "strongest", ("linf", "l2", "l1", "l0"), namesakes=("patch", "spatial", "colour")
+    ),
     Purpose.EVADES_DETECTION: SuggestedAttack("adaptive_square", ("linf",)),
     Purpose.STANDARD: SuggestedAttack("autoattack"),
     Purpose.TRANSFER: SuggestedAttack("transfer"),

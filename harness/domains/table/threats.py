@@ -67,6 +67,10 @@ class CostThreat(RowThreat):
 
     units = "the sum of the schema's prices"
 
+    @property
+    def has_free_changes(self) -> bool:
+        return True
+
     def require_budget(self, budget: float, title: str, shape: Shape | None = None) -> None:
         features = self.schema.features if self.schema else ()
         if names := [feature.name for feature in features if feature.mutable and feature.cost is None]:

@@ -1,11 +1,13 @@
 """The default attack on images."""
 
 from collections.abc import Iterator, Sequence
+from typing import Literal, cast
 
 from harness.attacks.strongest import Strongest
 from harness.core.budgets import Norm
 from harness.core.fields import Queries
 from harness.domains.image.attacks.adaptive_square import AdaptiveSquare
+from harness.domains.image.attacks.camera.attacks import Colour, Patch, Spatial
 from harness.domains.image.attacks.on_labels import search_labels
 from harness.domains.image.attacks.on_scores import search_scores
 from harness.domains.image.attacks.race import Race
@@ -15,6 +17,7 @@ from harness.protocol.batch import AttackBatch, Proposal, part_of
 from harness.protocol.traits import Method, Traits
 
 QUERIES = 5000
+NAMESAKES = {attack.kind: attack for attack in (Patch, Spatial, Colour)}
 
 
 class StrongestOnImages(Strongest):
@@ -23,13 +26,14 @@ class StrongestOnImages(Strongest):
     As in AutoAttack, nothing is left to tune: Croce and Hein 2020, https://arxiv.org/abs/2003.01690
 
     Args:
-        norm: `linf`, `l2`, `l1` or `l0`.
+        norm: `linf`, `l2`, `l1` or `l0`. With `patch`, `spatial` or `colour`, it runs the attack of that name.
         queries: The hard limit per sample, without gradients.
         access: See `Strongest`.
     """
 
     call_length = 12
-    norm: Norm = "linf"
+    norms = ("linf", "l2", "l1", "l0", "patch", "spatial", "colour")
+    norm: Literal["linf", "l2", "l1", "l0", "patch", "spatial", "colour"] = "linf"
     queries: Queries = QUERIES
 
     @property
@@ -41,13 +45,17 @@ class StrongestOnImages(Strongest):
         return self.queries
 
     def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
+        if self.norm in NAMESAKES:
+            named = NAMESAKES[self.norm](access=self.access, queries=self.queries)
+            yield from named.propose(named.view(model), batch, budgets)
+            return
         if (self.access, model.access) == ("gradients", "scores") and not model.metered:
             # A torch module that casts its pixels to integers is a black box only on the face of it.
             model = through_rounding(model, batch.inputs[:1]) or model
         access = self.access_to(model)
         whole: Race | AdaptiveSquare | None = None
         if access == "gradients":
-            whole = Race(norm=self.norm)
+            whole = Race(norm=cast(Norm, self.norm))
         elif model.refuses and access == "scores" and self.norm in AdaptiveSquare.norms:
             whole = AdaptiveSquare(queries=self.queries)
         if whole:

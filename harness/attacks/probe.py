@@ -15,6 +15,7 @@ from harness.attacks.gradient.pgd import PGD
 from harness.attacks.noise import gaussian_rows
 from harness.core.console import progress
 from harness.core.dataset import Dataset
+from harness.core.deadline import seconds_left
 from harness.core.outcomes import Records
 from harness.core.specs import Protocol
 from harness.models.classifier import TILE, Classifier
@@ -40,6 +41,9 @@ VALUES_TESTED = 10_000 * 3 * 32 * 32
 # With these, all the checks on a served model stay within `runner.query_limits.MOST_FOR_CHECKS`.
 METERED_TESTED = 36
 METERED_TIMED = 4
+# Under a time limit, a test ends once it has taken this share of the time, and has this many samples.
+TESTING_SHARE = 0.02
+FEWEST_TESTED = 50
 # Cohen's kappa: the share of the way from guessing to perfect.
 NEAR_CHANCE = 0.15
 
@@ -60,7 +64,10 @@ class _Unbounded(PGD):
 
 
 def first_predictions(domain: Domain, model: Classifier, dataset: Dataset, most: int | None = None) -> Records:
-    """Return the clean predictions on the start of the order: `most` of them, or as many as are quick to compute."""
+    """Return the clean predictions on the start of the order: `most` of them, or as many as are quick to compute.
+
+    Under a time limit, a slow model gets fewer.
+    """
     most = most or domain.most_tested or max(2 * BLOCK_SIZE, VALUES_TESTED // math.prod(dataset.shape))
     if model.metered:
         most = METERED_TESTED
@@ -69,10 +76,13 @@ def first_predictions(domain: Domain, model: Classifier, dataset: Dataset, most:
     count = min(most, len(dataset.test))
     ids = sample_order(len(dataset.test), 0)
     predicted = []
+    enough_time = time.monotonic() + TESTING_SHARE * seconds_left()
     with progress("Testing", count) as bar:
         for block in blocks(count):
             predicted.append(clean_predictions(domain, model, dataset.test, ids[block]))
             bar.update(len(predicted[-1]))
+            if block.stop >= FEWEST_TESTED and time.monotonic() > enough_time:
+                break
     return np.concatenate(predicted)
 
 

@@ -1,6 +1,7 @@
 """What the harness prints: results on stdout, and status lines and progress bars on stderr."""
 
 import logging
+import math
 import os
 import sys
 import tempfile
@@ -11,6 +12,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from harness.core.deadline import seconds_left
 from harness.core.errors import printable
 from harness.core.redaction import secrets_in_environment, without_values
 from harness.core.visible import visible
@@ -27,6 +29,14 @@ class _Bar(tqdm):  # type: ignore[misc]
     _lock = threading.RLock()
     # The monitor is a thread that would outlast the call.
     monitor_interval = 0
+
+    def __str__(self) -> str:
+        return f"{time_left_prefix()}{super().__str__()}"
+
+    @property
+    def format_dict(self) -> dict[str, Any]:
+        fields: dict[str, Any] = super().format_dict
+        return fields | {"ncols": fields["ncols"] and fields["ncols"] - len(time_left_prefix())}
 
 
 class _BarAsLines:
@@ -86,6 +96,12 @@ def default_logging() -> Iterator[None]:
         yield
     finally:
         logger.removeHandler(handler)
+
+
+def time_left_prefix() -> str:
+    """Return what opens a line of progress under a time limit, and otherwise nothing."""
+    left = seconds_left()
+    return f"[{tqdm.format_interval(left)} to go] " if math.isfinite(left) else ""
 
 
 def progress(description: str, total: float | None) -> Any:

@@ -28,6 +28,10 @@ class Incompatible(HarnessError):
     """Settings that are each valid but make no sense together. A sweep skips such a job."""
 
 
+class NotInstalled(HarnessError):
+    """Something optional is missing from this installation."""
+
+
 def printable(text: str) -> str:
     """Text as a terminal or a log may get it."""
     return visible(without_secrets(text))
@@ -108,7 +112,7 @@ def imported(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise HarnessError(
+        raise NotInstalled(
             f"This needs {error.name or module}, which does not import ({first_line(error)}). "
             f"In the harness's folder, install its extra: pip install '.[{extra}]'"
         ) from error

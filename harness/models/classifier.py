@@ -1,5 +1,6 @@
 """Any model, from any framework, as one torch function from a batch of samples to logits."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from harness.core.behaviour import Access, MultiLabel, OperatingPoint
+from harness.core.deadline import require_time
 from harness.core.outcomes import Records
 from harness.models.odds import LogOdds, softmax_log_odds
 from harness.models.recompute import recomputed
@@ -18,6 +20,8 @@ DEFAULT_BATCH_SIZE = 256
 # Matrix kernels round a ragged last tile differently. Whole tiles make a sample's logits
 # independent of its batch, and so keep a walk along the decision boundary repeatable.
 TILE = 8
+# With its backward pass, a pass takes about this many times as long.
+GRADIENT_COST = 3
 
 
 class PerRow(Protocol):
@@ -106,6 +110,8 @@ class Classifier:
     bpda: bool = True
     draws: int = 1
     queries: int = 0
+    # Of the quickest pass so far, so that none begins which a time limit has no room for.
+    seconds_per_row: float = 0
     # Kept by the protocol, so that the checks and the runs share them. A changed copy starts without any.
     clean_predictions: dict[Hashable, Records] = field(default_factory=dict, init=False, repr=False)
 
@@ -206,5 +212,13 @@ class Classifier:
     def _run(self, batch: Tensor) -> Tensor:
         padding = -len(batch) % self.tile
         if not padding:
-            return self.function(batch)
-        return self.function(torch.cat([batch, batch.new_zeros(padding, *batch.shape[1:])]))[:-padding]
+            return self._timed(batch)
+        return self._timed(torch.cat([batch, batch.new_zeros(padding, *batch.shape[1:])]))[:-padding]
+
+    def _timed(self, batch: Tensor) -> Tensor:
+        require_time(self.seconds_per_row * len(batch) * (GRADIENT_COST if batch.requires_grad else 1))
+        started = time.perf_counter()
+        logits = self.function(batch)
+        per_row = (time.perf_counter() - started) / max(1, len(batch))
+        self.seconds_per_row = min(self.seconds_per_row or per_row, per_row)
+        return logits

@@ -10,6 +10,7 @@ from typing import TypeVar
 from torch import Tensor
 
 from harness.core.dataset import shape_text
+from harness.core.deadline import require_time
 from harness.core.errors import HarnessError, described
 from harness.models.identity.installed import is_library_file
 
@@ -46,6 +47,7 @@ def with_short_errors(
     function: Callable[[Tensor], Outputs], describe: Callable[[Tensor], str] = batch_shape
 ) -> Callable[[Tensor], Outputs]:
     def call(inputs: Tensor) -> Outputs:
+        require_time()
         try:
             with memory_errors_explained():
                 return function(inputs)

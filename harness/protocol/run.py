@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 
 from harness.core.console import progress
 from harness.core.dataset import Split
+from harness.core.deadline import require_time, seconds_left
 from harness.core.examples import Example, first_examples
 from harness.core.outcomes import RUN_TO_THE_END, SAMPLE, Cause, Outcomes, Status
 from harness.core.specs import Protocol
-from harness.models.classifier import Classifier
+from harness.models.classifier import TILE, Classifier
 from harness.models.failures import memory_errors_explained
 from harness.protocol.attack import Attack
 from harness.protocol.batch import POOL_SIZE, Report
@@ -36,6 +37,8 @@ QUICK_CALL_SECONDS = 5
 GPU_BATCHES_PER_CALL = 4
 # For a metered model, blocks are cut to this size, so that an outage loses few queries.
 METERED_BLOCK_SIZE = 25
+# Under a time limit, a call is planned to take at most this share of the time that is left.
+SHARE_OF_TIME_LEFT = 0.25
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,8 @@ def run_protocol(
     *,
     known: Outcomes | None = None,
     positions: int = 0,
+    order: NDArray[np.int64] | None = None,
+    seconds_per_try: float | None = None,
     random: bool = False,
     metered: bool = False,
     source: Callable[[], Classifier] | None = None,
@@ -91,6 +96,9 @@ def run_protocol(
         budgets: From `budgets_to_run`.
         known: The outcomes of earlier runs.
         positions: Cover at least this much of the order.
+        order: The ids of the samples, in place of the protocol's order.
+        seconds_per_try: A guess, for work that a time limit may end. Only the protocol's samples and `positions` are
+            covered then, right or wrong, and a slow model's calls hold only a few.
         random: Whether the model is random.
         metered: Whether each query counts. Only the samples asked for are attacked then, and not whole blocks.
         source: Loads the model that a transfer attack works on.
@@ -99,15 +107,17 @@ def run_protocol(
         observe: Sees each proposal once it is verified.
     """
     traits = attack.traits
-    order = attack_order(split, protocol.seed)
+    order = attack_order(split, protocol.seed) if order is None else order
     known = known or Outcomes(np.zeros(0, SAMPLE), traits.minimises, runs_once(attack, random))
     asked = sample_limit(protocol.samples, len(order))
-    cover, reserve = (fewest_samples, 0.0) if metered else (whole_blocks, RESERVE_SHARE)
-    least_correct = math.ceil(asked * (1 + reserve)) if traits.role.breaks_samples else 0
+    is_timed = seconds_per_try is not None
+    cover, reserve = (fewest_samples, 0.0) if metered or is_timed else (whole_blocks, RESERVE_SHARE)
+    least_correct = math.ceil(asked * (1 + reserve)) if traits.role.breaks_samples and not is_timed else 0
     samples = cover(domain, model, split, order, known, max(asked, positions), least_correct)
     repeats = 1 if known.deterministic else protocol.repeats
     known = replace(known.cropped(len(samples), repeats, budgets), samples=samples)
-    missing = _missing_pairs(known, budgets, repeats, metered)
+    block_size = TILE if is_timed else METERED_BLOCK_SIZE if metered else None
+    missing = _missing_pairs(known, budgets, repeats, block_size)
     if not missing:
         return Result(known, [], 0)
 
@@ -135,17 +145,20 @@ def run_protocol(
     is_on_cpu = classifier.device.type == "cpu"
     examples: list[Example] = []
     units = 0
-    seconds_per_row = math.inf
+    seconds_per_row = seconds_per_try or math.inf
+    slow_size = TILE if is_timed else SAMPLES_PER_SLOW_CALL
     with progress(title, sum(call.size for call in missing)) as bar:
         while missing:
+            seconds = min(attack.call_length * QUICK_CALL_SECONDS, SHARE_OF_TIME_LEFT * seconds_left())
             # A GPU's kernels round by the size of a batch, so there that size must not depend on the clock.
-            quick_rows = attack.call_length * QUICK_CALL_SECONDS / seconds_per_row if is_on_cpu else math.inf
-            calls = [_next_call(missing, most_rows, quick_rows)]
+            quick_rows = seconds / seconds_per_row if is_on_cpu else math.inf
+            calls = [_next_call(missing, most_rows, quick_rows, slow_size)]
             while missing and missing[0].budgets == calls[0].budgets and _size(*calls, missing[0]) <= rows_at_once:
-                calls.append(_next_call(missing, most_rows, quick_rows))
-            started = time.perf_counter()
+                calls.append(_next_call(missing, most_rows, quick_rows, slow_size))
+            started, done = time.perf_counter(), bar.n
 
-            def report(share: float, start: float = bar.n, size: int = _size(*calls)) -> None:
+            def report(share: float, start: float = done, size: int = _size(*calls)) -> None:
+                require_time()
                 bar.update(max(0, start + share * size - bar.n))
 
             with classifier.cores_reserved(), memory_errors_explained():
@@ -154,7 +167,7 @@ def run_protocol(
             examples = first_examples(examples + found, examples_kept(domain, attack, split))
             units += sum(len(call.budgets) * len(call.pairs) for call in calls)
             checkpoint(Result(fresh, examples, units))
-            report(1)
+            bar.update(max(0, done + _size(*calls) - bar.n))
     return Result(known.updated(fresh), examples, units)
 
 
@@ -164,11 +177,11 @@ def _pool_ids(split: Split, seed: int) -> NDArray[np.int64]:
     return order[split.evasion.attacked[order].argsort(kind="stable")] if split.evasion else order
 
 
-def _missing_pairs(known: Outcomes, budgets: Sequence[float], repeats: int, metered: bool) -> deque[Call]:
-    """Return one call for each block and repeat that lacks a budget."""
+def _missing_pairs(known: Outcomes, budgets: Sequence[float], repeats: int, block_size: int | None) -> deque[Call]:
+    """Return one call for each block and repeat that lacks a budget. `block_size` replaces the order's blocks."""
     gaps = {budget: known.stored(budget, repeats)["status"] == Status.NOT_RUN for budget in budgets}
     calls: deque[Call] = deque()
-    for block in _metered_blocks(gaps, len(known)) if metered else blocks(len(known)):
+    for block in _small_blocks(gaps, len(known), block_size) if block_size else blocks(len(known)):
         for repeat in range(repeats):
             missing = tuple(budget for budget in budgets if gaps[budget][repeat, block].any())
             if missing:
@@ -176,9 +189,9 @@ def _missing_pairs(known: Outcomes, budgets: Sequence[float], repeats: int, mete
     return calls
 
 
-def _metered_blocks(gaps: dict[float, NDArray[np.bool_]], size: int) -> list[slice]:
-    """They also end wherever an earlier run did, so that no try is paid for twice."""
-    edges = {*range(0, size, METERED_BLOCK_SIZE), size}
+def _small_blocks(gaps: dict[float, NDArray[np.bool_]], size: int, block_size: int) -> list[slice]:
+    """Return blocks that also end wherever an earlier run did, so that no try is paid for twice."""
+    edges = {*range(0, size, block_size), size}
     for is_gap in gaps.values():
         edges.update((np.flatnonzero(np.diff(is_gap).any(0)) + 1).tolist())
     return [slice(start, stop) for start, stop in pairwise(sorted(edges))]
@@ -210,8 +223,8 @@ def _size(*calls: Call) -> int:
     return sum(call.size for call in calls)
 
 
-def _next_call(missing: deque[Call], most_rows: int, quick_rows: float) -> Call:
-    """Take as many pairs off the front as one call may hold."""
+def _next_call(missing: deque[Call], most_rows: int, quick_rows: float, slow_size: int) -> Call:
+    """Take as many pairs off the front as one call may hold. Up to `slow_size` samples, it need not be quick."""
     call = missing.popleft()
     while missing and missing[0].budgets == call.budgets:
         block = missing[0].first_block
@@ -220,7 +233,7 @@ def _next_call(missing: deque[Call], most_rows: int, quick_rows: float) -> Call:
             # A block's repeats stay together where they fit, because an attack may share work between them.
             upcoming = islice(missing, ROWS_PER_CALL // needed + 1)
             needed *= sum(later.first_block == block for later in upcoming)
-            if block.stop - call.first_block.start > SAMPLES_PER_SLOW_CALL and call.size + needed > quick_rows:
+            if block.stop - call.first_block.start > slow_size and call.size + needed > quick_rows:
                 break
         if call.size + needed > most_rows:
             break

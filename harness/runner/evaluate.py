@@ -32,6 +32,9 @@ from harness.store.records.models import StoredModel
 
 logger = logging.getLogger(__name__)
 
+# What one try is taken to cost, where its attack has no limit on queries.
+USUAL_PASSES = 1000
+
 
 class _WouldCompute(Exception):
     pass
@@ -87,6 +90,14 @@ def work_left(case: Case) -> str | None:
     except _WouldCompute:
         return "the samples, repeats or budgets that the store lacks"
     return None
+
+
+def seconds_per_try(case: Case) -> float:
+    """Guess how long the attack takes on one sample, from the model's latency and a solver's time limit."""
+    request = case.request
+    passes = request.attack.most_queries(request.eps, 1) or USUAL_PASSES
+    seconds = passes * case.model.facts.get("latency_ms", 0) / 1000 + getattr(request.attack, "seconds", 0)
+    return max(1, len(request.budgets)) * float(seconds)
 
 
 def require_manageable(request: Request) -> None:
@@ -152,6 +163,7 @@ def _run(
         budgets_to_run(request.attack, [request.eps, *request.curve], stop_early=request.stop_early),
         known=known,
         positions=request.positions,
+        seconds_per_try=seconds_per_try(case) if case.workspace.session.in_steps else None,
         random=case.model.behaviour.random,
         metered=metered,
         source=source or ((lambda: case.source) if request.source else None),

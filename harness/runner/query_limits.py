@@ -79,9 +79,12 @@ def tokens_text(tokens: float) -> str:
 
 
 def require_within_default_limit(jobs: Sequence[PlannedJob]) -> None:
-    """A user who sets no `max_queries` has not agreed to a large bill, nor to pay for a job that stops halfway."""
+    """A user who sets no `max_queries` has not agreed to a large bill, nor to pay for a job that stops halfway.
+
+    Work in steps goes on until the limit stops it.
+    """
     limited = [job for job in jobs if not (job.workspace.max_queries or job.spec.dry_run) and job.is_metered]
-    if not limited:
+    if not limited or limited[0].workspace.session.in_steps:
         return
     most = sum(map(most_queries, limited)) + most_borrowed(jobs) + limited[0].workspace.traffic.queries
     model = "a served model" if limited[0].source.server else "a function that uses the network"

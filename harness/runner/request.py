@@ -92,7 +92,10 @@ class Case:
             classifier = classifier_of(self.workspace, model, dataset, self.user_model)
             # A corruption may rightly take the model down to chance.
             least = 0 if dataset.source.corruption else self.workspace.min_accuracy
-            require_fit(model.name, classifier, model.behaviour, dataset, least)
+            self.workspace.session.fits.once(
+                (model.hash, dataset.name, dataset.class_names, least),
+                lambda: require_fit(model.name, classifier, model.behaviour, dataset, least),
+            )
             if dataset is self.request.dataset:
                 return classifier
         return classifier_of(self.workspace, model, self.request.dataset, self.user_model)

@@ -21,6 +21,7 @@ from harness.runner.models.stored import classifier_of, ensure_model, stored_mod
 from harness.runner.plan import Plan, Purpose, Specs, only_reading, plan
 from harness.runner.query_limits import bound_text, model_within_limit, most_queries, query_tokens, tokens_text
 from harness.runner.record import Finished
+from harness.runner.request import Case
 from harness.runner.result_text import drop_text, result_text
 from harness.runner.session import sweep_label
 from harness.stats.estimates import Bounds
@@ -129,6 +130,12 @@ def run_specs(
         for line in put_on_equal_terms(_adaptive_attacks(ended)):
             progress.say(line)
     return ended
+
+
+def cases_of(specs: Specs) -> list[Case]:
+    """Plan the specs of a comparison and store their models, without attacking any."""
+    jobs = _lined_up(plan(specs, "comparison").jobs, None, common=False)
+    return [job.on(ensure_model(job.workspace, job.model)[0]) for job in jobs]
 
 
 def run_job(job: PlannedJob) -> JobResult:

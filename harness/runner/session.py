@@ -34,6 +34,7 @@ Value = TypeVar("Value")
 Slot = Literal["model", "source"]
 # A garbage collection takes half a second once the frameworks are imported, which is longer than a small model's job.
 SECONDS_BETWEEN_COLLECTIONS = 3
+MODELS_KEPT_IN_STEPS = 6
 
 
 class Cache(dict[Hashable, Value]):
@@ -44,15 +45,17 @@ class Cache(dict[Hashable, Value]):
 
 
 class Latest(Generic[Value]):
-    """A cache of one value, so that memory does not grow over a sweep."""
+    """A cache of one value or a few, so that memory does not grow over a sweep."""
 
-    def __init__(self) -> None:
+    def __init__(self, size: int = 1) -> None:
+        self._size = size
         self._kept: Cache[Value] = Cache()
         self._collected = time.monotonic()
 
     def once(self, key: Hashable, make: Callable[[], Value]) -> Value:
-        if self._kept and key not in self._kept:
-            self._kept.clear()
+        if len(self._kept) >= self._size and key not in self._kept:
+            # Where values are used in turn, the newest is the last to be needed again.
+            self._kept.popitem()
             # Graphs hold their weights in reference cycles. What was loaded and used in less time is small.
             if time.monotonic() - self._collected >= SECONDS_BETWEEN_COLLECTIONS:
                 gc.collect()
@@ -85,6 +88,7 @@ class Session:
         training_threads: In a parallel sweep, the threads that a serial one would train with.
         user_attacks: Completes an attack from the config folder that the user has named.
         counts: The queries that have been sent already, and count towards `max_queries`.
+        in_steps: Whether the work comes in small steps on all the models, and is of use wherever a limit ends it.
     """
 
     def __init__(
@@ -94,7 +98,10 @@ class Session:
         training_threads: int | None = None,
         user_attacks: Callable[[AttackSpec], AttackSpec] | None = None,
         counts: Counts | None = None,
+        in_steps: bool = False,
     ) -> None:
+        kept = MODELS_KEPT_IN_STEPS if in_steps else 1
+        self.in_steps = in_steps
         self.sweep = sweep
         self.training_threads = training_threads
         self.user_attacks = user_attacks
@@ -108,11 +115,12 @@ class Session:
         self.model_uris: Cache[ResolvedModel] = Cache()
         self.downloads: Cache[Path] = Cache()
         self.has_whole_files: Cache[bool] = Cache()
-        self.network_from_files: Latest[Network] = Latest()
-        self.origin_of_files: Latest[Origin] = Latest()
+        self.network_from_files: Latest[Network] = Latest(kept)
+        self.origin_of_files: Latest[Origin] = Latest(kept)
         self.networks_of_objects: Cache[Network] = Cache()
         self.origins_of_objects: Cache[Origin] = Cache()
-        self.classifiers: dict[Slot, Latest[Classifier]] = {"model": Latest(), "source": Latest()}
+        self.classifiers: dict[Slot, Latest[Classifier]] = {"model": Latest(kept), "source": Latest()}
+        self.fits: Cache[None] = Cache()
         self.servers = Servers()
         # Each with the hash of the files that it reads.
         self.defences: Cache[tuple[Callable[..., Any], str | None]] = Cache()

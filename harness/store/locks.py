@@ -1,12 +1,14 @@
 """Locks between the processes that share a store."""
 
 import logging
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from harness.core.deadline import OutOfTime, seconds_left
 from harness.core.errors import HarnessError
 from harness.store.base import Store
 
@@ -31,7 +33,11 @@ def locked(store: Store, key: str, waiting_message: str | None = None) -> Iterat
         except Timeout:
             if waiting_message:
                 logger.info(waiting_message)
-            lock.acquire(poll_interval=0.2)
+            left = seconds_left()
+            try:
+                lock.acquire(timeout=left if math.isfinite(left) else -1, poll_interval=0.2)
+            except Timeout:
+                raise OutOfTime from None
     try:
         yield
     finally:

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any, TypeVar
@@ -15,12 +16,13 @@ import requests
 from urllib3.exceptions import HTTPError, InvalidHeader, NewConnectionError
 from urllib3.util import Retry
 
+from harness.core.deadline import require_time, seconds_left
 from harness.core.errors import HarnessError
 from harness.core.serving import TOKEN_ADVICE, Served
 from harness.models.failures import ModelFailure
 from harness.models.served.parallel import Stopped, in_parallel
 from harness.models.served.quoting import quoted
-from harness.models.served.traffic import Traffic
+from harness.models.served.traffic import OutOfQueries, Traffic
 from harness.models.served.transport import MOST_REPLY_BYTES, Reply, ReplyTooLarge, Session, send
 
 logger = logging.getLogger(__name__)
@@ -30,6 +32,8 @@ FIRST_WAIT = 0.25
 LONGEST_WAIT = 30
 # Before the first answer, a failure more likely means a wrong address or input than an outage.
 PATIENCE_AT_FIRST = 1
+# How long a reply is awaited beyond a time limit.
+LAST_WAIT = 0.1
 # Shorter waits pass in silence.
 NOTABLE_WAIT = 2
 # Some servers reply 500 where the model refuses an input. That is told from an outage once a request has failed so
@@ -77,7 +81,7 @@ class Client:
         self._announced_until = 0.0
         # The smallest request that the model has answered.
         self._answered: _Request | None = None
-        self._ending: str | None = None
+        self._ending: HarnessError | None = None
         self.how_to_resume = "The same command goes on from here."
 
     def each(self, ask: Callable[[Item], Result], items: Iterable[Item], count: int) -> list[Result]:
@@ -109,11 +113,11 @@ class Client:
             return json.loads(reply.content) if reply.status == HTTPStatus.OK else None
         return None
 
-    def end(self, message: str) -> HarnessError:
+    def end(self, message: str, kind: type[HarnessError] = HarnessError) -> HarnessError:
         """The error that every later request gets too, so that the rest of a sweep neither waits nor pays."""
         with self.lock:
-            self._ending = self._ending or f"{message} {self.traffic.text}"
-        return HarnessError(self._ending)
+            self._ending = self._ending or kind(f"{message} {self.traffic.text}")
+        return copy(self._ending)
 
     def quoted(self, text: str) -> str:
         return quoted(text, self._token)
@@ -156,6 +160,7 @@ class Client:
         self._sleep(wait)
 
     def _sleep(self, seconds: float) -> None:
+        require_time(seconds)
         if self._stop.wait(seconds):
             raise Stopped
 
@@ -192,15 +197,16 @@ class Client:
                     self._next_turn = now + (1 / rate if rate else 0)
                     self.traffic.count(queries, is_retry=is_retry)
                     return
-        raise HarnessError(self._ending) if self._ending else self.end(f"{refusal} {self.how_to_resume}")
+        raise copy(self._ending) if self._ending else self.end(f"{refusal} {self.how_to_resume}", OutOfQueries)
 
     def _try_once(self, request: _Request) -> Reply | _Failure:
         timeout = self._served.timeout
         try:
-            reply = send(self._session, request.url, request.body, timeout)
+            reply = send(self._session, request.url, request.body, min(timeout, seconds_left() + LAST_WAIT))
         except requests.exceptions.SSLError:
             return _Failure("fails the TLS handshake; REQUESTS_CA_BUNDLE names a private authority.", was_sent=False)
         except (requests.Timeout, TimeoutError) as error:
+            require_time()
             was_sent = not isinstance(error, requests.ConnectTimeout)
             return _Failure(f"does not reply within model.timeout={timeout:g} seconds.", was_sent=was_sent)
         except (requests.RequestException, HTTPError) as error:

@@ -9,9 +9,8 @@ from typing import Any
 
 from torch import Tensor
 
-from harness.core.errors import HarnessError
 from harness.models.network import Network
-from harness.models.served.traffic import DEFAULT_MAX_QUERIES, METERED_BATCH_SIZE, Counts
+from harness.models.served.traffic import DEFAULT_MAX_QUERIES, METERED_BATCH_SIZE, Counts, OutOfQueries
 
 # They hear of every thread, since a function may send from a pool.
 _LISTENERS: list[Callable[[], None]] = []
@@ -31,7 +30,7 @@ def counted(network: Network, counts: Counts, max_queries: int | None) -> Networ
 
     def function(inputs: Tensor) -> Any:
         if refusal := counts.limited.refusal(len(inputs), limit()):
-            raise HarnessError(f"{refusal} {counts.limited.text}")
+            raise OutOfQueries(f"{refusal} {counts.limited.text}")
         try:
             with _on_network_use(partial(counts.remote.add, network.load_id)):
                 return network.function(inputs)

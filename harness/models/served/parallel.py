@@ -4,6 +4,8 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
+from harness.core.deadline import OutOfTime
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -22,7 +24,7 @@ def in_parallel(
     """
     waiting, taking = enumerate(items), threading.Lock()
     results: dict[int, Result] = {}
-    errors: list[Exception] = []
+    errors: list[BaseException] = []
 
     def work() -> None:
         try:
@@ -32,7 +34,7 @@ def in_parallel(
                         return
                 results[taken[0]] = function(taken[1])
             raise Stopped
-        except Exception as error:
+        except (Exception, OutOfTime) as error:
             errors.append(error)
             stop.set()
 

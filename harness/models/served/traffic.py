@@ -2,10 +2,16 @@
 
 from dataclasses import dataclass, field
 
+from harness.core.errors import HarnessError
+
 # For a model that is asked over the network, where the user sets no `max_queries`.
 DEFAULT_MAX_QUERIES = 100_000
 METERED_BATCH_SIZE = 32
 ASK_FOR_LESS = "lower protocol.samples, protocol.repeats or attack.queries"
+
+
+class OutOfQueries(HarnessError):
+    """The next request would pass `max_queries`."""
 
 
 @dataclass

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
+from harness.core.deadline import require_time
 from harness.models.classifier import DEFAULT_BATCH_SIZE, Classifier, TwinnedFunction
 from harness.models.network import Function
 from harness.models.twin.recording import OtherPath, recorded_graph
@@ -87,6 +88,7 @@ def _repeated(samples: Tensor, rows: int) -> Tensor:
 
 def _gradient(logits: Tensor, batch: Tensor) -> Tensor:
     """Return the gradient of a mixture of all logits, flattened per row."""
+    require_time()
     mixture = torch.arange(logits.shape[1]).cos()
     return torch.autograd.grad((logits * mixture).sum(), batch)[0].flatten(1)
 

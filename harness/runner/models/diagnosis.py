@@ -181,11 +181,12 @@ def _require_no_better_as_given(
         other = first_predictions(domain, model, dataset, len(samples))
     except HarnessError:
         return
+    right = right[: len(other)]
     right_as_given = other["prediction"] == other["label"]
     gained, lost = int((right_as_given & ~right).sum()), int((right & ~right_as_given).sum())
     if bdtrc(gained - 1, gained + lost, 0.5) < SIGNIFICANCE:
         raise HarnessError(
-            f"{name} gets {right.mean():.0%} of {len(samples)} samples of {dataset.name} right in [0, 1], and "
+            f"{name} gets {right.mean():.0%} of {len(right)} samples of {dataset.name} right in [0, 1], and "
             f"{right_as_given.mean():.0%} on the values that you gave. Set model.range={spell(given['range'])}, or "
             "confirm model.range=[0,1]."
         )

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from harness.core.dataset import Shape, Split
+from harness.core.deadline import require_time
 from harness.core.hashing import digest
 from harness.core.seeds import keyed_seeds
 from harness.domains.image.corruptions import GENERATED
@@ -28,6 +29,7 @@ class _Generated:
         def make(rows: list[int]) -> NDArray[np.uint8]:
             images = np.empty((len(rows), *self.shape), np.uint8)
             for position, seed in enumerate(keyed_seeds(self.kind, severity, rows).tolist()):
+                require_time()
                 (image,) = self.split.inputs(np.array([rows[position]]))
                 images[position] = corrupt(image, self.kind, severity, seed)
             return images

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from harness.core.errors import HarnessError
+from harness.core.errors import HarnessError, NotInstalled
 from harness.core.hashing import digest, file_digest
 
 # The parts of speech, as the files are named.
@@ -72,7 +72,7 @@ def _opened(folder: Path) -> WordNet:
     try:
         return WordNet(folder)
     except OSError as error:
-        raise HarnessError(f"synonyms needs WordNet, and cannot read {error.filename}. {FIX}") from error
+        raise NotInstalled(f"synonyms needs WordNet, and cannot read {error.filename}. {FIX}") from error
     except (ValueError, LookupError) as error:
         raise HarnessError(f"The WordNet in {folder} is damaged. {FIX}") from error
 

@@ -11,7 +11,10 @@ FIRST_SIZE = 150
 
 @dataclass(frozen=True)
 class SequentialTest:
-    """The sample sizes at which a test may look at the data, fixed beforehand. Empty for a single look."""
+    """The sample sizes at which a test may look at the data, fixed beforehand. Empty for a single look.
+
+    A size that comes again stands for a look at the same samples under a further threat.
+    """
 
     sizes: tuple[int, ...] = ()
 
@@ -32,6 +35,7 @@ class SequentialTest:
 
         That chance is at most the sum, over the looks, of being beyond the limit after being within it at the look
         before. For normal statistics with correlation √(earlier size / later size), each term is twice Owen's T.
+        Nothing is known of the correlation across a further threat, so that term is the whole chance of its look.
         """
         if len(self.sizes) < 2:
             return alpha
@@ -40,11 +44,12 @@ class SequentialTest:
 
         correlations = np.sqrt(np.divide(self.sizes[:-1], self.sizes[1:]))
         slopes = np.sqrt((1 - correlations) / (1 + correlations))
+        slopes[correlations == 1] = np.inf
 
         def excess(limit: float) -> float:
             return float(ndtr(-limit) + 2 * owens_t(limit, slopes).sum() - alpha / 2)
 
-        limit = brentq(excess, -ndtri(alpha / 2), -ndtri(alpha / 2 / len(self.sizes)))
+        limit = brentq(excess, -ndtri(alpha / 2), -ndtri(alpha / 4 / len(self.sizes)))
         return float(2 * ndtr(-limit))
 
 

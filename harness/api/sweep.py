@@ -20,7 +20,7 @@ from harness.api.specs import attack_spec, model_request, spec_for, under_attack
 from harness.core.attack_word import AttackWord
 from harness.core.errors import HarnessError, suggest
 from harness.core.serving import Serving, is_url
-from harness.core.specs import DEFAULT_ATTACK, REQUEST_KEYS, AttackSpec, ModelRequest, SampleCount
+from harness.core.specs import DEFAULT_ATTACK, REQUEST_KEYS, AttackSpec, ModelRequest, SampleCount, Spec
 from harness.protocol.domain import Domain
 from harness.runner.job import built_in_type, domain_for
 from harness.runner.run import CheckModels, run_specs
@@ -60,12 +60,7 @@ def sweep(
 
     >>> sweep({"a": net_a, "b": net_b}, x, y, attacks=["fgsm@0.1", "pgd@0.1"]).verdict  # doctest: +SKIP
     """
-    if isinstance(models, Mapping):
-        entries = [GridModel(model, name=name, key=name) for name, model in models.items()]
-    else:
-        entries = [GridModel(model) for model in listed(models)]
-    if not entries:
-        raise HarnessError("There is no model to evaluate. Pass some, as in {'a': net_a, 'b': net_b}.")
+    entries = grid_models(models)
     given, judge = RunOptions.of(options, sweep), checked(Query, {"by": by}).ranking
     opened = store_or_memory(store, mlflow_experiment, [entry.model for entry in entries])
     evidence_of = partial(Grid(opened, entries, x, y, given.attack_or(attacks), given).evidence, common=True)
@@ -81,6 +76,16 @@ class GridModel:
     key: str | None = None
 
 
+def grid_models(models: Mapping[str, Any] | Sequence[Any]) -> list[GridModel]:
+    if isinstance(models, Mapping):
+        entries = [GridModel(model, name=name, key=name) for name, model in models.items()]
+    else:
+        entries = [GridModel(model) for model in listed(models)]
+    if not entries:
+        raise HarnessError("There is no model to evaluate. Pass some, as in {'a': net_a, 'b': net_b}.")
+    return entries
+
+
 class Grid:
     """The specs of every model under every attack, which `gate` and `card` run too.
 
@@ -92,10 +97,9 @@ class Grid:
     ) -> None:
         self._workspace = options.workspace(store)
         self._protocol = options.protocol
-        requests = [_model_request(entry, models, options, store) for entry in models]
-        base = spec_for(requests, x, y, options.data_settings, options.evade)
-        labelled = _attack_specs(attacks, options, domain_for(base, self._workspace))
-        self._cells = [(base.model_copy(update={"model": request}), *each) for request in requests for each in labelled]
+        specs = model_specs(store, models, x, y, options)
+        labelled = _attack_specs(attacks, options, domain_for(specs[0], self._workspace))
+        self._cells = [(spec, *each) for spec in specs for each in labelled]
 
     def evidence(
         self, samples: SampleCount | None = None, *, common: bool, check_models: CheckModels | None = None
@@ -124,6 +128,13 @@ class Grid:
         return evidence
 
 
+def model_specs(store: Store, models: Sequence[GridModel], x: Any, y: Any, options: RunOptions) -> list[Spec]:
+    """Return each model's spec on the data, still without an attack."""
+    requests = [_model_request(entry, models, options, store) for entry in models]
+    base = spec_for(requests, x, y, options.data_settings, options.evade)
+    return [base.model_copy(update={"model": request}) for request in requests]
+
+
 def _model_request(entry: GridModel, models: Sequence[GridModel], options: RunOptions, store: Store) -> ModelRequest:
     def for_this_model(argument: Any) -> Any:
         is_by_model = isinstance(argument, Mapping) and argument and argument.keys() <= {each.key for each in models}
@@ -144,7 +155,7 @@ def _attack_specs(given: Any, options: RunOptions, domain: Domain) -> list[tuple
     if not attacks:
         raise HarnessError("attacks is empty. Name one, as in attacks=['pgd@0.1'].")
     specs: list[tuple[AttackSpec, str | None]] = []
-    for attack, settings in zip(attacks, _settings_by_attack(attacks, options, domain), strict=True):
+    for attack, settings in zip(attacks, settings_by_attack(attacks, options, domain), strict=True):
         word = attack if isinstance(attack, str) else None
         shares_eps = options.eps is not None and not (word and AttackWord.read(word).budget)
         for_all = (*(["eps"] if shares_eps else []), *(["curve"] if "curve" in settings else []))
@@ -157,7 +168,7 @@ def _attack_specs(given: Any, options: RunOptions, domain: Domain) -> list[tuple
     return specs
 
 
-def _settings_by_attack(attacks: Sequence[Any], options: RunOptions, domain: Domain) -> list[dict[str, Any]]:
+def settings_by_attack(attacks: Sequence[Any], options: RunOptions, domain: Domain) -> list[dict[str, Any]]:
     """A setting goes to the built-in attacks that have it, or else to the user's own."""
     settings = dict(options.attack_settings or {})
     types = [built_in_type(attack_spec(attack, None, None, domain), domain) for attack in attacks]

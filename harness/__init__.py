@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from harness.core.errors import HarnessError
 
 if TYPE_CHECKING:
+    from harness.api.audit import audit
     from harness.api.card import Card, card
     from harness.api.compare import Comparison, compare
     from harness.api.diff import Diff, diff
@@ -32,6 +33,7 @@ __all__ = [
     "Result",
     "Table",
     "__version__",
+    "audit",
     "card",
     "compare",
     "diff",
@@ -45,6 +47,7 @@ __all__ = [
 # Each is imported on first use, so that comparing stored runs does not import torch. A submodule of `harness` that
 # had one of these names would shadow it.
 _NAMES = {
+    "harness.api.audit": ("audit",),
     "harness.api.card": ("card", "Card"),
     "harness.api.compare": ("compare", "Comparison"),
     "harness.api.diff": ("diff", "Diff"),

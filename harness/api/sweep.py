@@ -12,7 +12,7 @@ from harness.analysis.select.catalogue import Catalogue
 from harness.analysis.select.datasets import Data
 from harness.analysis.select.evidence import Evidence, Scope
 from harness.analysis.select.gather import gather, settled
-from harness.api.arguments import Place, RunOptions, checked, listed, plain, store_or_memory
+from harness.api.arguments import Place, RunOptions, checked, is_stored_name, listed, plain, store_or_memory
 from harness.api.compare import Comparison
 from harness.api.evaluate import logged
 from harness.api.isolation import isolated
@@ -145,6 +145,10 @@ def _model_request(entry: GridModel, models: Sequence[GridModel], options: RunOp
     if settings and urls and not any(entry.model is url for url in urls):
         # Where a file and a URL share their settings, the keys for a server go to the URL alone.
         settings = {key: value for key, value in settings.items() if key not in Serving.model_fields}
+    are_stored = [is_stored_name(each.model, store) for each in models]
+    if settings is options.model_settings and is_stored_name(entry.model, store) and not all(are_stored):
+        # A stored model has its own, so shared settings are meant for the others.
+        settings = None
     tags, defence = for_this_model(options.tags), for_this_model(options.defence)
     return model_request(entry.model, store, name=entry.name, settings=settings, tags=tags, defence=defence)
 

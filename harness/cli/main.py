@@ -6,6 +6,7 @@ import pkgutil
 import signal
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ from harness.core.errors import HarnessError, full_disk_explained, printable, su
 ERROR = 2
 SIGNALLED = 128
 COMMANDS = {
+    "audit": "Say which of your models is more robust, with a report and a card for each. Start here.",
     "train": "Train a model and log it to the store.",
     "evaluate": "Attack a model, training it first if it is missing.",
     "aggregate": "Compare stored models: success rates, R and whether the ranking is real.",
@@ -76,6 +78,7 @@ def _termination_as_interrupt() -> Iterator[None]:
 
 
 def _run(name: str, arguments: list[str]) -> int:
+    started = time.monotonic()
     if name in ("-h", "--help", "help"):
         listing = "".join(f"  {command:<10} {purpose}\n" for command, purpose in COMMANDS.items())
         show(f"Usage: harness COMMAND [-m] [key=value ...]\n\n{listing}\nharness COMMAND --help lists its keys.")
@@ -109,4 +112,6 @@ def _run(name: str, arguments: list[str]) -> int:
     job, *others = sweep.jobs
     if others:
         raise HarnessError(f"harness {name} does not sweep. Run it once for each value.")
+    if name == "audit":
+        return pkgutil.resolve_name("harness.cli.commands.results:audit")(job, started) or 0
     return pkgutil.resolve_name(f"harness.cli.commands.{STORE_COMMANDS.get(name, f'results:{name}')}")(job) or 0

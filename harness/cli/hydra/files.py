@@ -29,7 +29,12 @@ from harness.core.redaction import holds_secret
 from harness.protocol.registry import with_defaults
 
 MODEL_GROUPS = ("framework", "dataset", "model", "recipe", "defence")
-GROUPS = {"train": MODEL_GROUPS, "evaluate": (*MODEL_GROUPS, "attack", "experiment"), "gate": ("dataset",)}
+GROUPS = {
+    "train": MODEL_GROUPS,
+    "evaluate": (*MODEL_GROUPS, "attack", "experiment"),
+    "gate": ("dataset",),
+    "audit": ("dataset",),
+}
 # Hydra would prefer a built-in file to a user's of the same name, so it gets the user's with this in front.
 ALIAS = "users_"
 # Each chosen group with its option.

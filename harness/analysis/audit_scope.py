@@ -1,0 +1,22 @@
+"""What an audit chose, and what it did not get to."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+
+@dataclass
+class AuditScope:
+    minutes: float
+    # Whether a later call can go on from this one.
+    is_stored: bool
+    # How many samples chose the budgets, and so are in no figure.
+    samples_set_aside: int = 0
+    # The plain names of the first threat at its customary budget, and of each threat at the budget that was found.
+    customary: str | None = None
+    found: list[str] = field(default_factory=list)
+    # The limit that ended it.
+    ended_by: Literal["minutes", "max_queries"] | None = None
+    # The plain names of what that limit left unknown.
+    unfinished: list[str] = field(default_factory=list)
+    # Why each threat that does not suit the models or the installation was left out, by its plain name.
+    left_out: dict[str, str] = field(default_factory=dict)

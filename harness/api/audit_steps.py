@@ -1,0 +1,252 @@
+"""The steps of an audit, the most telling first. Each runs on all the models, or counts for none."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+import numpy as np
+
+from harness.analysis.audit_scope import AuditScope
+from harness.analysis.comparison import Query, StoredRanking
+from harness.analysis.select.attacks import Choice
+from harness.analysis.select.catalogue import Catalogue
+from harness.analysis.select.datasets import Data
+from harness.analysis.select.evidence import Scope
+from harness.analysis.select.gather import gather
+from harness.api.specs import under_attack
+from harness.core.console import time_left_prefix
+from harness.core.errors import HarnessError, Incompatible, NotInstalled
+from harness.core.specs import AskedProtocol, AttackSpec, SampleCount, Spec
+from harness.domains.catalogue import build_attack
+from harness.domains.registry import domain_on
+from harness.models.classifier import TILE
+from harness.protocol.clean import clean_predictions
+from harness.protocol.order import attack_order, sample_limit
+from harness.runner.audit_plan import customary_budget, each_kind
+from harness.runner.budget_search import breaking_budget, budget_ladder, samples_set_aside
+from harness.runner.job import plan_job
+from harness.runner.models.stored import classifier_of
+from harness.runner.plan import Specs
+from harness.runner.request import Case
+from harness.runner.run import Progress, cases_of, run_specs
+from harness.runner.workspace import Workspace
+from harness.stats.sequential import FIXED_SIZE, SequentialTest
+
+logger = logging.getLogger(__name__)
+
+# Every threat gets this many samples before any gets more.
+BROAD_SAMPLES = 128
+# Leaders that are shown to lie this close together need no more samples.
+NEGLIGIBLE_GAP = 0.02
+CORRUPTIONS = "the corruptions"
+
+
+class Steps:
+    """One audit. Wherever `run` is stopped, `ranking` compares the models on the last look that all have finished.
+
+    The looks are fixed beforehand: the first threat on ever more samples, then one further threat at a time, then all
+    of them on ever more samples. A limit only decides how far along them the audit gets, so it adds no error.
+
+    Args:
+        workspace: Its session works `in_steps`.
+        models: Each model's spec, without an attack.
+        threats: An attack for each, the most telling first. One without a budget gets that at which the models break.
+        corruptions: These stay out of the verdict.
+        asked: Its `samples` take the place of `BROAD_SAMPLES`.
+        scope: It is filled in as the audit goes.
+    """
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        models: Sequence[Spec],
+        threats: Sequence[AttackSpec],
+        corruptions: Sequence[AttackSpec],
+        asked: Scope,
+        scope: AuditScope,
+    ) -> None:
+        self._workspace, self._models, self._scope = workspace, models, scope
+        self._threats, self._corruptions, self._asked = threats, corruptions, asked
+        self._protocol = AskedProtocol(repeats=asked.repeats or 1, seed=asked.seed or 0)
+        self._sequential = FIXED_SIZE
+        self._cases: list[Case] = []
+        # For each position of the order so far: whether all the models get that sample right.
+        self._common = np.zeros(0, bool)
+        # How much of the order the verdict may use.
+        self._limit = 0
+        # The last look that is finished.
+        self._choices: list[Choice] = []
+        self._samples = 0
+
+    @property
+    def has_result(self) -> bool:
+        return bool(self._choices)
+
+    def run(self) -> None:
+        self._dataset = plan_job(self._models[0], self._workspace).dataset
+        self._domain = domain_on(self._dataset)
+        first, *others = self._threats
+        start = self._at_first_budget(first)
+        for threat in others:
+            self._scope.unfinished.append(self._title(self._at_first_budget(threat)))
+        self._scope.unfinished += [CORRUPTIONS] if self._corruptions else []
+        self._say("Checking the models")
+        self._cases = cases_of(self._specs(start))
+        early, later = self._planned_sizes()
+
+        attacks = [start]
+        if first.eps is None:
+            # It needs no search, so even a very slow model has this to show.
+            self._look(attacks, early[0])
+            self._scope.customary = self._title(start)
+            found = self._at_breaking_budget(start)
+            attacks = [start] if found.eps == start.eps else [found, start]
+        for size in early:
+            self._look(attacks, size)
+        for threat in others:
+            start = self._at_first_budget(threat)
+            with self._optional(self._title(start)):
+                attack = self._at_breaking_budget(start) if threat.eps is None else threat
+                self._look([*attacks, attack], early[-1], done=len(attacks))
+                attacks.append(attack)
+        if self._corruptions:
+            with self._optional(CORRUPTIONS):
+                self._corrupt()
+        for size in later:
+            if self._cover(size)[0] == self._samples or not self._is_open():
+                break
+            self._look(attacks, size)
+        if first.eps is None:
+            self._draw_curve(attacks[0])
+
+    def ranking(self) -> StoredRanking:
+        request = self._cases[0].request
+        models = list({case.model.name: case.model for case in self._cases}.values())
+        protocol = Scope(samples=self._count(self._samples), repeats=self._protocol.repeats, seed=self._protocol.seed)
+        data = Data(request.dataset.name, request.dataset.source)
+        evidence = gather(Catalogue.of(self._workspace.store), models, self._choices, protocol, data)
+        return replace(Query().ranking(evidence, self._sequential), audit=self._scope)
+
+    def _planned_sizes(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """Fix the looks, and return their sizes up to the one that every threat gets, and those beyond it."""
+        attackable = self._cases[0].request.dataset.test.attackable
+        if any(threat.eps is None for threat in self._threats):
+            self._scope.samples_set_aside = samples_set_aside(attackable)
+        self._limit = attackable - self._scope.samples_set_aside
+        broad, *later = SequentialTest.doubling(
+            sample_limit(self._asked.samples or BROAD_SAMPLES, self._limit), self._limit
+        ).sizes
+        early = SequentialTest.doubling(TILE, broad).sizes
+        customary_alone = early[:1] if self._threats[0].eps is None else ()
+        self._sequential = SequentialTest((*customary_alone, *early, *[broad] * (len(self._threats) - 1), *later))
+        return early, tuple(later)
+
+    def _look(self, attacks: Sequence[AttackSpec], size: int, done: int = 0) -> None:
+        """Run the attacks on so many samples. The first `done` are those of the last look, on the same samples."""
+        samples, positions = self._cover(size)
+        choices = self._choices[:done]
+        for attack in attacks[done:]:
+            self._say(f"{self._title(attack)}: {samples:,} {self._domain.sample_name}s")
+            choices.append(self._run(attack, samples, positions))
+        self._choices, self._samples = choices, samples
+
+    def _run(self, attack: AttackSpec, samples: int, positions: int) -> Choice:
+        specs = self._specs(attack, self._count(samples), positions)
+        (_, result), *_ = run_specs(specs, "comparison", progress=_Unsaid())
+        run = result.evaluation
+        assert run is not None
+        return Choice(run.title, run.attack, run.eps)
+
+    def _cover(self, size: int) -> tuple[int, int]:
+        """Return how many of `size` samples there are that all models get right, and how much of the order has them."""
+        split = self._cases[0].request.dataset.test
+        if split.evasion:
+            return size, size
+        order = attack_order(split, self._protocol.seed)[: self._limit]
+        while (lacking := size - int(self._common.sum())) > 0 and len(self._common) < len(order):
+            ids = order[len(self._common) :][:lacking]
+            right = [self._gets_right(case, ids) for case in self._cases]
+            self._common = np.append(self._common, np.all(right, axis=0))
+        common = np.flatnonzero(self._common)[:size]
+        if not len(common):
+            raise HarnessError("No sample is classified correctly by every model. Leave out the least accurate one.")
+        if len(common) < size and self._limit == len(split):
+            return self._limit, self._limit
+        return len(common), int(common[-1]) + 1
+
+    def _gets_right(self, case: Case, ids: np.ndarray) -> np.ndarray:
+        dataset = case.request.dataset
+        model = classifier_of(self._workspace, case.model, dataset, case.user_model)
+        return clean_predictions(self._domain, model, dataset.test, ids)["prediction"] == dataset.test.labels[ids]
+
+    def _count(self, samples: int) -> SampleCount:
+        """Under `evade`, only a request for all the samples takes in every harmless one too."""
+        return "all" if samples == self._cases[0].request.dataset.test.attackable else samples
+
+    def _is_open(self) -> bool:
+        verdict = self.ranking().verdict
+        if not (verdict.pairwise and verdict.is_open) or verdict.leaders_are_one_model:
+            return False
+        leaders = verdict.pairwise.leaders
+        return bool(verdict.pairwise.order.bounds[np.ix_(leaders, leaders)].max() > NEGLIGIBLE_GAP)
+
+    def _corrupt(self) -> None:
+        kinds = [kind for corruption in self._corruptions for kind in each_kind(corruption, self._domain)]
+        self._say(f"Corruptions: {self._samples:,} {self._domain.sample_name}s")
+        for kind in kinds:
+            # Such as wrong categories, in a table without any.
+            with suppress(Incompatible):
+                self._run(kind, self._samples, 0)
+
+    def _draw_curve(self, attack: AttackSpec) -> None:
+        """Attack at the budgets on either side, for the figure of accuracy against the budget."""
+        ladder = budget_ladder(cases_of(self._specs(self._at_first_budget(self._threats[0])))[0])
+        rung = ladder.index(attack.eps or 0)
+        beside = {*ladder[max(0, rung - 1) : rung + 2]} - {choice.budget for choice in self._choices[:2]}
+        for budget in sorted(beside, reverse=True):
+            neighbour = attack.model_copy(update={"eps": budget})
+            self._say(f"{self._title(neighbour)}, for the curve")
+            with suppress(Incompatible):
+                self._run(attack.model_copy(update={"curve": (budget,)}), *self._cover(self._samples))
+
+    def _at_first_budget(self, threat: AttackSpec) -> AttackSpec:
+        if threat.eps is not None:
+            return threat
+        return threat.model_copy(update={"eps": customary_budget(build_attack(threat, self._domain), self._dataset)})
+
+    def _at_breaking_budget(self, start: AttackSpec) -> AttackSpec:
+        if not self._scope.samples_set_aside:
+            return start
+        self._say(f"Finding where the models begin to break, from {self._title(start)}")
+        found = start.model_copy(update={"eps": breaking_budget(cases_of(self._specs(start)))})
+        self._scope.found.append(self._title(found))
+        return found
+
+    @contextmanager
+    def _optional(self, title: str) -> Iterator[None]:
+        """Go on without a part that does not suit one of the models, and note that it is no longer to be done."""
+        try:
+            yield
+        except (Incompatible, NotInstalled) as error:
+            self._scope.left_out[title] = str(error)
+        self._scope.unfinished.remove(title)
+
+    def _specs(self, attack: AttackSpec, samples: SampleCount = 1, positions: int = 0) -> Specs:
+        protocol = self._protocol.model_copy(update={"samples": samples})
+        specs = (under_attack(spec, attack, protocol) for spec in self._models)
+        return [(spec.model_copy(update={"positions": positions}), self._workspace) for spec in specs]
+
+    def _title(self, attack: AttackSpec) -> str:
+        assert attack.eps is not None
+        return self._domain.threat(build_attack(attack, self._domain).traits.norm).title(attack.eps)
+
+    def _say(self, step: str) -> None:
+        logger.info(f"{time_left_prefix()}{step[0].upper()}{step[1:]}")
+
+
+class _Unsaid(Progress):
+    """A line for each run would bury the audit's own."""
+
+    def say(self, line: str, level: int = logging.INFO) -> None:
+        pass

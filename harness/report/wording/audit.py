@@ -1,0 +1,27 @@
+"""What a reader must know of an audit: what is unknown, and where its budgets come from."""
+
+from harness.analysis.audit_scope import AuditScope
+from harness.report.wording.figures import in_words
+
+
+def notes_on_limit(audit: AuditScope | None) -> list[str]:
+    """Say that a limit ended the audit, what that leaves unknown, and how to go on."""
+    if not (audit and audit.ended_by):
+        return []
+    limit = f"minutes={audit.minutes:g}" if audit.ended_by == "minutes" else "The limit on queries"
+    unknown = f" Unknown, and in no figure here: {'; '.join(audit.unfinished)}." if audit.unfinished else ""
+    step = "Run it again to go on from here." if audit.is_stored else "With a store, a second call would go on."
+    return [f"{limit} ended the audit early.{unknown} {step}"]
+
+
+def notes_on_choices(audit: AuditScope | None) -> list[str]:
+    if audit is None:
+        return []
+    notes = [f"Unknown, since it could not run: {title}. {cause}" for title, cause in audit.left_out.items()]
+    if audit.found:
+        notes.append(
+            f"The models begin to break at {in_words(audit.found)}. That was found on {audit.samples_set_aside} "
+            "samples which no figure uses."
+            + (f" The customary budget is {audit.customary}." if audit.customary else "")
+        )
+    return notes

@@ -1,0 +1,60 @@
+"""What an audit runs: the threats and corruptions of its domain's preset, and each threat's customary budget."""
+
+import yaml
+
+from harness.core.attack_word import split_outside_brackets
+from harness.core.budgets import parse_budget
+from harness.core.dataset import Dataset
+from harness.core.errors import Incompatible
+from harness.core.paths import CONF
+from harness.core.specs import DEFAULT_ATTACK, AttackSpec, DataDefaults, dataset_files
+from harness.domains.catalogue import build_attack
+from harness.domains.registry import domain_on
+from harness.protocol.attack import Attack
+from harness.protocol.domain import Domain
+from harness.runner.job import built_in_type
+from harness.runner.request import EXAMPLE_BUDGETS
+
+CORRUPTION = "corruption"
+
+
+def audited_attacks(domain: Domain) -> list[AttackSpec]:
+    """Return the strongest attack of each threat in the domain's preset, in the preset's order, and its corruptions.
+
+    The preset's other attacks are weaker ones of the same threats, which R and a card's tables need.
+    """
+    preset = yaml.safe_load((CONF / "experiment" / f"{domain.display.audit}.yaml").read_text(encoding="utf-8"))
+    sweep = preset["hydra"]["sweeper"]["params"]
+    listed = [AttackSpec.parse(word.strip()) for word in split_outside_brackets(sweep["attack"], ",")]
+    by_norm = {norm: _strongest_in(norm, domain) for norm in sweep.get("attack.norm", "").split(",") if norm}
+    for spec in (spec for spec in listed if spec.name != CORRUPTION):
+        traits = build_attack(spec, domain).traits
+        if traits.role.is_adversarial and traits.norm not in by_norm:
+            by_norm[traits.norm] = spec if traits.method.strong else _strongest_in(traits.norm, domain)
+    return [*by_norm.values(), *(spec for spec in listed if spec.name == CORRUPTION)]
+
+
+def each_kind(corruption: AttackSpec, domain: Domain) -> list[AttackSpec]:
+    attack_class = built_in_type(corruption, domain)
+    assert attack_class is not None
+    kinds = attack_class.variants(corruption.settings, lambda pattern: [])
+    return [corruption.model_copy(update={"settings": settings}) for settings in kinds]
+
+
+def customary_budget(attack: Attack, dataset: Dataset) -> float:
+    """Return the budget at which results on such data are published, or else the attack's default."""
+    norm = attack.traits.norm
+    file = yaml.safe_load(dataset_files()[dataset.source.option].read_text(encoding="utf-8"))
+    defaults = DataDefaults.of(dataset.source).budgets
+    usual = file["customary_budgets"].get(norm) or defaults.get(attack.label) or defaults.get(norm)
+    threat = domain_on(dataset).threat(norm)
+    usual = usual or EXAMPLE_BUDGETS.get(norm)
+    if usual is None:
+        raise Incompatible(f"An audit has no budget to begin with in {norm}. Give one, as in attack.eps=10.")
+    return attack.checked_budget(parse_budget(usual), threat, dataset.shape)
+
+
+def _strongest_in(norm: str, domain: Domain) -> AttackSpec:
+    plain = AttackSpec(name=DEFAULT_ATTACK)
+    is_default = build_attack(plain, domain).traits.norm == norm
+    return plain if is_default else AttackSpec(name=DEFAULT_ATTACK, settings={"norm": norm})

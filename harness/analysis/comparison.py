@@ -8,6 +8,7 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, field_validator
 
+from harness.analysis.audit_scope import AuditScope
 from harness.analysis.checks.confounds import unlike_devices
 from harness.analysis.checks.masking import Masking, MaskingWarning
 from harness.analysis.rank.false_positives import false_positives_of
@@ -184,6 +185,7 @@ class StoredRanking(Ranking):
     warnings: list[MaskingWarning]
     sequential: SequentialTest
     changes: Changes | None = None
+    audit: AuditScope | None = None
     # The id of its run once it is saved, and the short form of that id if it has just been saved.
     run_id: str | None = None
     saved_as: str | None = None

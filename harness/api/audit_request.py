@@ -84,7 +84,7 @@ def audit_attacks(
 def _matched(entry: GridModel, store: Store) -> list[GridModel]:
     """Return the files or the stored models that a glob or a run id stands for."""
     model = entry.model
-    if not isinstance(model, str) or entry.name or os.path.exists(model):  # noqa: PTH110 (never raises)
+    if not isinstance(model, str) or entry.name or _is_file(model):
         return [entry]
     if files := sorted(glob.glob(os.path.expanduser(model))):  # noqa: PTH111, PTH207 (a pattern may be absolute)
         return [GridModel(file) for file in files]
@@ -109,11 +109,12 @@ def _domain_of_model(model: Any, store: Store, settings: Mapping[str, Any]) -> s
     return None
 
 
+def _is_file(model: Any) -> bool:
+    return isinstance(model, str | os.PathLike) and os.path.exists(model)  # noqa: PTH110 (never raises)
+
+
 def _telling_stems(models: Sequence[Any]) -> list[str | None]:
     """Name a file after its folder too, where another has its name, as in `old/model.pt2` and `new/model.pt2`."""
-    paths = [
-        Path(model).absolute() if isinstance(model, str | os.PathLike) and os.path.exists(model) else None
-        for model in models
-    ]  # noqa: PTH110
+    paths = [Path(model).absolute() if _is_file(model) else None for model in models]
     counts = Counter(path.stem for path in set(paths) if path)
     return [f"{path.parent.name}-{path.stem}" if path and counts[path.stem] > 1 else None for path in paths]

@@ -114,7 +114,7 @@ class Steps:
             with self._optional(CORRUPTIONS):
                 self._corrupt()
         for size in later:
-            if self._cover(size)[0] == self._samples or not self._is_open():
+            if not self._is_open() or self._cover(size)[0] == self._samples:
                 break
             self._look(attacks, size)
         if first.eps is None:
@@ -201,14 +201,12 @@ class Steps:
 
     def _draw_curve(self, attack: AttackSpec) -> None:
         """Attack at the budgets on either side, for the figure of accuracy against the budget."""
-        ladder = budget_ladder(cases_of(self._specs(self._at_first_budget(self._threats[0])))[0])
+        start = self._at_first_budget(self._threats[0])
+        ladder = budget_ladder(self._cases[0])
         rung = ladder.index(attack.eps or 0)
-        beside = {*ladder[max(0, rung - 1) : rung + 2]} - {choice.budget for choice in self._choices[:2]}
-        for budget in sorted(beside, reverse=True):
-            neighbour = attack.model_copy(update={"eps": budget})
-            self._say(f"{self._title(neighbour)}, for the curve")
-            with suppress(Incompatible):
-                self._run(attack.model_copy(update={"curve": (budget,)}), *self._cover(self._samples))
+        if beside := {*ladder[max(0, rung - 1) : rung + 2]} - {attack.eps, start.eps}:
+            self._say("Accuracy against the budget")
+            self._run(attack.model_copy(update={"curve": tuple(sorted(beside))}), *self._cover(self._samples))
 
     def _at_first_budget(self, threat: AttackSpec) -> AttackSpec:
         if threat.eps is not None:

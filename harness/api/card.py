@@ -1,5 +1,6 @@
 """`harness.card`: all that is known of one model's robustness."""
 
+import re
 from functools import cached_property
 from typing import Any
 
@@ -123,6 +124,11 @@ class Card:
         """
         target = checked_report_path(path, CARD_SUFFIXES)
         write_report(target, self.markdown if target.suffix.lower() == ".md" else self.html)
+
+
+def card_stem(name: str) -> str:
+    """Return a model's name as the start of its card's file name."""
+    return re.sub(r"[^\w.+-]+", "_", name).lstrip(".-")
 
 
 def _has_been_evaluated(catalogue: Catalogue, name: str) -> bool:

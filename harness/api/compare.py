@@ -119,7 +119,7 @@ def compare(
             ranking = saved.extend(opened, saved.SavedComparison.load(opened, extend), query, filler, settle=settle)
         else:
             ranking = query.answer(opened, filler, settle=settle)
-    return Comparison(_logged(opened, ranking) if save else ranking)
+    return Comparison(logged_ranking(opened, ranking) if save else ranking)
 
 
 class Comparison:
@@ -234,7 +234,7 @@ def _from_table(mode: _Mode, query: Query) -> Ranking:
     return rank_table(rates.narrowed(query.models, query.exclude, query.attacks), query.protocol.samples)
 
 
-def _logged(store: Store, ranking: StoredRanking) -> StoredRanking:
+def logged_ranking(store: Store, ranking: StoredRanking) -> StoredRanking:
     content = ranking_json(ranking)
     page = as_markdown(comparison_report(ranking))
     run_id = save_comparison(store, content, json_text(content).encode(), page.encode())

@@ -113,5 +113,5 @@ def _run(name: str, arguments: list[str]) -> int:
     if others:
         raise HarnessError(f"harness {name} does not sweep. Run it once for each value.")
     if name == "audit":
-        return pkgutil.resolve_name("harness.cli.commands.results:audit")(job, started) or 0
+        return pkgutil.resolve_name("harness.cli.commands.audit:audit")(job, started) or 0
     return pkgutil.resolve_name(f"harness.cli.commands.{STORE_COMMANDS.get(name, f'results:{name}')}")(job) or 0

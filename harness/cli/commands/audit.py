@@ -33,7 +33,9 @@ def audit(job: Job, started: float) -> None:
             raise HarnessError("Name the test data: dataset.path=FILE, or a dataset such as dataset=mnist.")
         model_settings = _typed(job, "model", arguments.pop("model"))
         if are_stored and model_settings:
-            raise HarnessError(f"model.{min(model_settings)} describes a model's file, and all are stored. Leave it out.")
+            raise HarnessError(
+                f"model.{min(model_settings)} describes a model's file, and all are stored. Leave it out."
+            )
         data = arguments.pop("dataset", None)
         if config.dataset and config.dataset.name == FILE and config.dataset.path:
             # No key has named the domain.

@@ -1,7 +1,6 @@
 """The commands that turn stored runs into results. Each passes its keys to the public function, and prints."""
 
 import logging
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -14,7 +13,7 @@ import harness
 from harness.analysis.diff import SIDES
 from harness.analysis.select.gaps import MissingEvidence
 from harness.api.arguments import is_stored_name, output_paths, store_at
-from harness.api.card import CARD_SUFFIXES
+from harness.api.card import CARD_SUFFIXES, card_stem
 from harness.api.diff import PICTURE_SUFFIXES
 from harness.api.gate import GATE_SUFFIXES
 from harness.cli.hydra.job import Job
@@ -39,7 +38,7 @@ class _Keys(Settings):
     store: str | None
     out: tuple[str, ...]
     name: str = ""
-    fill: bool
+    fill: bool = False
     settle: bool = False
     save: bool = False
     details: bool = False
@@ -52,7 +51,7 @@ class _GateKeys(_Keys):
 
 
 def aggregate(job: Job) -> None:
-    with _arguments(job) as arguments:
+    with keywords_of(job) as arguments:
         paths, details = output_paths(arguments.pop("out"), RANKING_SUFFIXES), arguments.pop("details")
         rates = arguments["table"]
         if rates and Path(str(rates)).expanduser().resolve() in map(Path.resolve, paths):
@@ -67,7 +66,7 @@ def aggregate(job: Job) -> None:
 
 def gate(job: Job) -> int:
     config = job.settings(_GateKeys)
-    with _arguments(job) as arguments:
+    with keywords_of(job) as arguments:
         paths, settings = output_paths(arguments.pop("out"), GATE_SUFFIXES), arguments.pop("model")
         store = store_at(arguments.pop("store"), arguments.pop("mlflow_experiment"))
         files = [key for key in SIDES if not is_stored_name(arguments[key], store)]
@@ -96,7 +95,7 @@ def gate(job: Job) -> int:
 
 
 def card(job: Job) -> None:
-    with _arguments(job) as arguments:
+    with keywords_of(job) as arguments:
         paths, name = output_paths(arguments.pop("out"), CARD_SUFFIXES), arguments.pop("name")
         store = store_at(arguments.pop("store"), arguments.pop("mlflow_experiment"))
         store.require()
@@ -104,8 +103,7 @@ def card(job: Job) -> None:
             raise HarnessError("name is a file or URL, and no stored model. Run `harness evaluate` on that first.")
         result = harness.card(name, store=store, **arguments)
     if not paths:
-        stem = re.sub(r"[^\w.+-]+", "_", result.name).lstrip(".-")
-        paths = output_paths([f"{stem}.card{suffix}" for suffix in CARD_SUFFIXES], CARD_SUFFIXES)
+        paths = output_paths([f"{card_stem(result.name)}.card{suffix}" for suffix in CARD_SUFFIXES], CARD_SUFFIXES)
     for path in paths:
         result.write(path)
     show(result)
@@ -115,26 +113,26 @@ def card(job: Job) -> None:
 
 
 def export(job: Job) -> None:
-    with _arguments(job) as arguments:
+    with keywords_of(job) as arguments:
         if not arguments["out"]:
             raise HarnessError("Name the file to write, as in out=examples.npz for images, or else out=examples.jsonl.")
         _show(harness.export(**arguments), arguments["out"])
 
 
 def diff(job: Job) -> None:
-    with _arguments(job) as arguments:
+    with keywords_of(job) as arguments:
         if "pictures" in job.overrides and not any(out.lower().endswith(PICTURE_SUFFIXES) for out in arguments["out"]):
             raise HarnessError("pictures applies to .png and .html files. Add out=diff.html, or leave it out.")
         _show(harness.diff(**arguments), arguments["out"])
 
 
 def table(job: Job) -> None:
-    with _arguments(job) as arguments:
+    with keywords_of(job) as arguments:
         _show(harness.table(**arguments), arguments["out"])
 
 
 @contextmanager
-def _arguments(job: Job) -> Iterator[dict[str, Any]]:
+def keywords_of(job: Job) -> Iterator[dict[str, Any]]:
     """Give the block the job's keys as keywords, and add what only a command knows to its error on missing evidence."""
     arguments = job.settings(_Keys).model_dump(exclude_unset=True)
     if arguments.get("settle") and not arguments["fill"] and "fill" in job.overrides:

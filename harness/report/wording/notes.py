@@ -126,9 +126,9 @@ def notes_on_attack(evidence: Evidence, column: Column) -> list[str]:
 
 
 def notes_on_settling(sequential: SequentialTest) -> list[str]:
-    if len(sequential.sizes) < 2:
+    if len(set(sequential.sizes)) < 2:
         return []
-    *earlier, last = sequential.sizes
+    *earlier, last = dict.fromkeys(sequential.sizes)
     return [
         f"The verdict allows for a look at each of {', '.join(map(str, earlier))} and {last} samples, "
         "so it takes clearer evidence than a single look would."

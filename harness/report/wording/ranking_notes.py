@@ -10,6 +10,7 @@ from harness.analysis.rates.success_rates import Reading
 from harness.analysis.select.evidence import Evidence
 from harness.analysis.select.gaps import filling_commands, name_list
 from harness.domains.tabular.lines import named_lines
+from harness.report.wording.audit import notes_on_choices, notes_on_limit
 from harness.report.wording.figures import in_words
 from harness.report.wording.notes import (
     notes_on_attack,
@@ -30,6 +31,8 @@ def ranking_notes(ranking: Ranking) -> list[str]:
     if not isinstance(ranking, StoredRanking):
         return _on_reading(ranking.reading) + _on_flags(ranking, list(Flag))
     return [
+        *notes_on_limit(ranking.audit),
+        *notes_on_choices(ranking.audit),
         *_on_evidence(ranking),
         *notes_on_damage(ranking.evidence),
         *notes_on_gradients(ranking.pools),
@@ -48,9 +51,11 @@ def card_notes(ranking: StoredRanking) -> list[str]:
 
 
 def caveats(ranking: Ranking) -> list[str]:
-    """The notes on groups, which change what the verdict means and so stand beside it."""
-    if not (isinstance(ranking, StoredRanking) and ranking.grouping):
+    """The notes on groups and on an unfinished audit, which change what the verdict means and so stand beside it."""
+    if not isinstance(ranking, StoredRanking):
         return []
+    if not ranking.grouping:
+        return notes_on_limit(ranking.audit)
     other = ranking.grouping.other_settings
     notes = []
     for group, mixed in other.mixed.items():

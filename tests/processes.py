@@ -52,9 +52,9 @@ def free_port():
 
 
 @contextlib.contextmanager
-def tracking_server(database, artifacts, port):
+def tracking_server(database, artifacts, port, *options):
     """Clients reach its artifacts only through HTTP."""
-    command = ["-m", "mlflow", "server", "--host=127.0.0.1", f"--port={port}", "--workers=1"]
+    command = ["-m", "mlflow", "server", "--host=127.0.0.1", f"--port={port}", "--workers=1", *options]
     command += [f"--backend-store-uri={database}", f"--artifacts-destination={artifacts}"]
     environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
 

@@ -28,6 +28,11 @@ def using_mlflow(location: Location) -> Iterator[None]:
         raise
     # MLflow lets through the errors of each database's and artifact store's own library.
     except Exception as error:
+        if getattr(error, "error_code", None) == "UNAUTHENTICATED":
+            raise HarnessError(
+                f"The store {location} asks for a sign-in, and has not accepted any. Set MLFLOW_TRACKING_USERNAME and "
+                "MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN."
+            ) from error
         cause = without_credentials(first_line(error))[:200]
         raise HarnessError(
             f"The store {location} cannot be used ({cause}). Check it, your access to it and its free space, then run "

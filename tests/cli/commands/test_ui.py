@@ -1,4 +1,4 @@
-"""`harness ui` in a real browser that is 1,280 pixels wide, on a folder and on a tracking server."""
+"""`harness ui` in a real browser that is 1,280 pixels wide, on a folder and on tracking servers."""
 
 import json
 import re
@@ -14,10 +14,12 @@ import requests
 from selenium.webdriver import ActionChains
 from selenium.webdriver.common.by import By
 
+from harness import evaluate
 from harness.cli.commands.store import _front_page
 from harness.store import open_store
 from harness.store.records.comparisons import save_card
 from harness.store.records.curves import log_point
+from tests.by_hand import IMAGES, LABELS, mlp
 from tests.cli.browsing import texts, wait
 from tests.planted import first, plant_attack, plant_model
 from tests.processes import free_port, harness, tracking_server, until
@@ -48,6 +50,28 @@ for (const cell of document.querySelectorAll(".ag-cell, .ag-header-cell")) {
   };
 }
 return Object.keys(rows).sort((a, b) => a - b).map(index => rows[index]);
+"""
+# The first chart's title, and for each bar its run, its value and the legend's entry that is level with it.
+READ_CHART = """
+const card = document.querySelector("[data-testid=experiment-view-compare-runs-card]");
+const plot = card?.querySelector(".js-plotly-plot"), bars = [...plot?.querySelectorAll(".point path") ?? []];
+const isCut = part => part.scrollWidth > part.clientWidth + 1 || part.scrollHeight > part.clientHeight + 3;
+const beside = bar => {
+  const box = bar.getBoundingClientRect();
+  const found = document.elementFromPoint(card.getBoundingClientRect().left + 60, (box.top + box.bottom) / 2);
+  return isCut(found) || isCut(found.parentElement) ? "cut" : found.textContent;
+};
+return bars.length && {
+  title: card.querySelector("h4").textContent,
+  bars: bars.map((bar, index) => [plot.data[0].y[index], plot.data[0].x[index], beside(bar)]),
+  modelsInList: [...document.querySelectorAll(".ag-cell a > span")].filter(name => {
+    const model = new Range();
+    model.setStart(name.firstChild, 0);
+    model.setEnd(name.firstChild, name.textContent.split(" · ")[0].length);
+    const box = name.getBoundingClientRect(), {right, bottom} = model.getBoundingClientRect();
+    return right <= box.right + 1 && bottom <= box.bottom + 3;
+  }).map(name => name.textContent.split(" · ")[0]),
+};
 """
 
 
@@ -282,6 +306,21 @@ def test_a_curve_over_training_is_drawn_by_step(browser, ui):
     assert wait(browser, lambda: [[0, 5, 10], [0.125, 0.25, 0.5]] in browser.execute_script(lines))
 
 
+def test_the_first_chart_is_robust_accuracy_with_each_runs_whole_name_at_its_bar(browser, ui):
+    visit(browser, ui.address)
+    browser.get(f"{browser.current_url}&compareRunsMode=CHART")
+    runs = {found.info.run_id: found for found in ui.runs()}
+
+    def settled_chart():
+        chart = browser.execute_script(READ_CHART)
+        return chart and all(name == runs[run_id].info.run_name for run_id, _, name in chart["bars"]) and chart
+
+    chart = wait(browser, settled_chart)
+    assert chart["title"] == "robust_accuracy" and len(chart["bars"]) > 5
+    assert all(value == runs[run_id].data.metrics["robust_accuracy"] for run_id, value, _ in chart["bars"])
+    assert TORCH_0 in chart["modelsInList"]
+
+
 def test_the_shared_view_has_the_columns_and_no_groups(browser, ui):
     """On a server it is opened at the server's own address, as a colleague without the harness would."""
     address = ui.client.tracking_uri if ui.client.tracking_uri.startswith("http") else ui.address
@@ -319,3 +358,37 @@ def test_it_opens_the_named_experiment_or_else_one_that_holds_runs(browser, blan
     assert blank.experiment_name(_front_page(blank, None).opened) in ("one", "two")
     plant_model(blank, "in-default")
     assert blank.experiment_name(_front_page(blank, None).opened) == "harness"
+
+
+def test_on_a_server_with_sign_in_old_and_new_experiments_get_the_view(browser, blank_database, monkeypatch):
+    password, port = "a long password #1", free_port()
+    Path("auth.ini").write_text(
+        "[mlflow]\ndefault_permission = READ\ndatabase_uri = sqlite:///users.db\nauth_cache_ttl_seconds = 600\n"
+        f"admin_username = admin\nadmin_password = {password}\n"
+    )
+    monkeypatch.setenv("MLFLOW_AUTH_CONFIG_PATH", str(Path("auth.ini").absolute()))
+    monkeypatch.setenv("MLFLOW_FLASK_SERVER_SECRET_KEY", "for the test")
+    database, uri = shutil.copytree(blank_database, Path("server").absolute()), f"http://127.0.0.1:{port}"
+    with tracking_server(f"sqlite:///{database}/mlflow.db", "served", port, "--app-name=basic-auth"):
+        assert requests.get(uri, timeout=30).status_code == 401
+        run("ui", f"store={uri}").refused("MLFLOW_TRACKING_USERNAME")
+        monkeypatch.setenv("MLFLOW_TRACKING_USERNAME", "admin")
+        monkeypatch.setenv("MLFLOW_TRACKING_PASSWORD", password)
+        evaluate(mlp(), IMAGES, LABELS, attack="fgsm@0.1", samples=10, name="early", store=uri)
+        others = MlflowClient(uri).create_experiment("another team's")
+        with serving("ui.log", f"store={uri}") as address:
+            browser.set_window_size(1280, 1000)
+            assert "early · fgsm@0.1" in [row[NAME]["text"] for row in visit(browser, address)]
+            assert password not in browser.page_source + Path("ui.log").read_text()
+
+            later = open_store(uri, "later")
+            evaluate(mlp(1), IMAGES, LABELS, attack="fgsm@0.1", samples=10, name="late", store=later)
+            # The page is not loaded again.
+            browser.execute_script("location.hash = arguments[0]", f"#/experiments/{later.experiment_id()}/runs")
+            wait(browser, lambda: browser.find_elements(By.LINK_TEXT, "late · fgsm@0.1"))
+            assert any("Group: fgsm@0.1" in row[NAME]["text"] for row in table(browser))
+
+            browser.execute_script("location.hash = arguments[0]", f"#/experiments/{others}/runs")
+            wait(browser, lambda: "No runs logged" in browser.find_element(By.TAG_NAME, "main").text)
+            assert "harness.group" not in browser.find_element(By.TAG_NAME, "main").text
+            browser.get("about:blank")

@@ -1,4 +1,4 @@
-"""Branch and bound over the signs of ReLUs."""
+"""Branch and bound over the signs of ReLUs. It searches in float32, and only a bound in float64 closes a branch."""
 
 import time
 from collections.abc import Callable
@@ -7,126 +7,104 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from harness.attacks.proofs.network.dual import Dual, Problems, Solution
+from harness.attacks.proofs.network.ascent import Schedule, Solution, ascend, with_cuts
+from harness.attacks.proofs.network.dual import Columns, Problems, Relaxation
+from harness.attacks.proofs.network.examples import descend
 from harness.attacks.proofs.network.reduction import OutOfTime, Reduced, TooLarge
 
-BATCH = 64
-STEPS, RATE, DECAY, ROOT = 12, 0.3, 0.85, 100
-WIDTH, LEAST, LOOK, MOST, UNIT, MIX = 128, 1, 0, 32, 1, 0
-# The most memory for the branches that wait.
+PLAIN, ROOT, BRANCH = Schedule(20, 0.3, 0.9), Schedule(30, 0.2, 0.95), Schedule(10, 0.12, 0.95)
+# For a branch with no ReLU left to split, where only better multipliers can help.
+LEAF = Schedule(300, 0.5, 0.98)
+BATCH = 32
+# So many of a batch, the worst, are searched for an example.
+STARTS = 12
+# The most memory for the branches that wait. Depth first, they are about a batch for each level.
 MOST_BYTES = 400_000_000
 
 
 @dataclass(frozen=True)
-class _Branches:
+class _Branches(Columns):
     """Parts of the box, in each of which one output is still to be proved positive."""
 
     outputs: Tensor
     splits: Tensor
     multipliers: Tensor
 
-    def __len__(self) -> int:
-        return len(self.outputs)
-
-    def __getitem__(self, columns: Tensor | slice) -> "_Branches":
-        return _Branches(*(values[..., columns] for values in vars(self).values()))
-
-    @staticmethod
-    def joined(parts: list["_Branches"]) -> "_Branches":
-        return _Branches(*(torch.cat(fields, -1) for fields in zip(*(vars(p).values() for p in parts), strict=True)))
-
 
 class Search:
+    """`breaks` gets rows of inputs at which an output is negative, and says whether the model confirms one."""
+
     def __init__(self, reduced: Reduced, deadline: float, breaks: Callable[[Tensor], bool]) -> None:
         self._reduced, self._deadline, self._breaks = reduced, deadline, breaks
-        inputs = len(reduced.centre)
-        self._quick = Dual(reduced.layers, inputs, torch.float32)
-        self._exact = Dual(reduced.layers, inputs, torch.float64)
-        self._quick_roots = self._quick.problems(reduced.outputs)
-        self._exact_roots = self._exact.problems(reduced.outputs)
-        self.solved = 0
+        self._quick = Relaxation(reduced.layers, len(reduced.centre), torch.float32)
+        self._exact = Relaxation(reduced.layers, len(reduced.centre), torch.float64)
+        self.is_broken = False
 
-    def _problems(self, roots: Problems, branches: _Branches) -> Problems:
-        outputs = branches.outputs
-        return Problems(roots.weights[:, outputs], roots.bias[outputs], branches.splits, branches.multipliers)
-
-    def proves(self) -> bool:
-        roots = self._quick_roots
-        stack = [_Branches(torch.arange(len(roots)), roots.splits, roots.multipliers)]
-        steps, decay = ROOT, 0.97
-        while stack:
-            if time.monotonic() > self._deadline:
-                raise OutOfTime
-            if sum(map(len, stack)) * len(roots.splits) * 8 > MOST_BYTES:
+    def proves(self, may_split: bool) -> bool:
+        """Return whether all outputs are positive. It raises `OutOfTime` and `TooLarge`."""
+        waiting: list[_Branches] = []
+        for outputs in torch.arange(len(self._reduced.outputs)).split(BATCH):
+            roots = self._quick.problems(self._reduced.outputs[outputs])
+            branches, solution = self._still_open(_Branches(outputs, roots.splits, roots.multipliers), PLAIN)
+            multipliers = with_cuts(self._quick, solution)
+            waiting += [replace(branches, multipliers=multipliers)] if len(branches) else []
+        schedule, is_complete = ROOT, True
+        while waiting and not self.is_broken:
+            if sum(part.splits.nbytes + part.multipliers.nbytes for part in waiting) > MOST_BYTES:
                 raise TooLarge
-            branches = _popped(stack, BATCH)
-            problems = self._problems(roots, branches)
-            solution = self._quick.solve(problems, steps, RATE, decay)
-            self.solved += len(branches)
-            if steps == ROOT:
-                self.root = solution.bounds
-            branches = replace(branches, multipliers=solution.multipliers)
-            is_open = ~(solution.bounds > 0)
-            if not is_open.all():
-                is_open[~is_open] = ~(self._exact.bounds(self._problems(self._exact_roots, branches[~is_open])) > 0)
-            steps, decay = STEPS, DECAY
-            if not is_open.any():
-                continue
-            order = solution.bounds.argsort(descending=True)
-            order = order[is_open[order]]
-            solution = Solution(*(values[..., order] for values in vars(solution).values()))
-            branches = branches[order]
-            if self._finds_example(branches, solution) or branches.splits.all(0).any():
+            branches, solution = self._still_open(_popped(waiting), schedule)
+            if len(branches) and not may_split:
                 return False
-            stack.append(self._children(branches, solution))
-        return True
+            schedule = BRANCH if may_split else ROOT
+            is_leaf = branches.splits.all(0)
+            # An open leaf ends the hope of a proof, but another branch may still hold an example.
+            if is_leaf.any() and is_complete:
+                is_complete = not len(self._still_open(branches[is_leaf], LEAF)[0])
+            if not is_leaf.all():
+                waiting.append(self._children(branches[~is_leaf], solution[~is_leaf]))
+        return is_complete and not self.is_broken
 
-    def _finds_example(self, branches: _Branches, solution: Solution) -> bool:
-        inputs = solution.variables[: self._quick.inputs]
-        problems = self._problems(self._quick_roots, branches)
-        values = (problems.weights * self._quick.variables_at(inputs)).sum(0) + problems.bias
-        inputs = inputs[:, values < 0].T
-        return len(inputs) > 0 and self._breaks(self._reduced.centre + self._reduced.radius * inputs)
+    def _problems(self, relaxation: Relaxation, branches: _Branches) -> Problems:
+        problems = relaxation.problems(self._reduced.outputs[branches.outputs])
+        return replace(problems, splits=branches.splits, multipliers=branches.multipliers)
+
+    def _still_open(self, branches: _Branches, schedule: Schedule) -> tuple[_Branches, Solution]:
+        """Bound the branches, and return those that are not proved, with the worst last."""
+        if time.monotonic() > self._deadline:
+            raise OutOfTime
+        problems = self._problems(self._quick, branches)
+        solution = ascend(self._quick, problems, schedule, self._deadline)
+        branches = replace(branches, multipliers=solution.multipliers)
+        is_proved = solution.bounds > 0
+        if is_proved.any():
+            is_proved[is_proved.clone()] = self._exact.bounds(self._problems(self._exact, branches[is_proved])) > 0
+        order = solution.bounds.argsort(descending=True)
+        order = order[~is_proved[order]]
+        if len(worst := order[-STARTS:]) and not self.is_broken:
+            inputs = descend(self._quick, problems[worst], solution.variables[: self._quick.inputs, worst]).T
+            self.is_broken = len(inputs) > 0 and self._breaks(self._reduced.centre + self._reduced.radius * inputs)
+        return branches[order], solution[order]
 
     def _children(self, branches: _Branches, solution: Solution) -> _Branches:
-        dual = self._quick
-        above = (-solution.coefficients).relu()
-        gaps = (solution.variables[dual.inputs :] - solution.inner.relu()).relu()
-        scores = above * (gaps + MIX * dual.intercept)
-        scores = scores + 1e-4 * solution.coefficients.abs() * dual.intercept
-        scores = scores.nan_to_num(0).masked_fill_(branches.splits != 0, -1)
-        count = len(branches)
-        width = min(max(LEAST, WIDTH // count), MOST, len(scores))
-        scores, neurons = scores.topk(width, 0)
-        neurons = torch.where(scores < 0, neurons[:1], neurons)
-        parents = torch.arange(count)
-        if width > 1:
-            children = self._split(branches, solution, parents.repeat(width), neurons.flatten())
-            tried = dual.solve(self._problems(self._quick_roots, children), LOOK + 1, RATE, DECAY)
-            gains = tried.bounds.view(width, count, 2).clamp(max=0) - solution.bounds[:, None]
-            gains = gains - gains.amin((0, 2), keepdim=True).clamp(max=0)
-            best = (gains + 1e-3 * gains.amax((0, 2), keepdim=True)).prod(2).argmax(0)
-            columns = (2 * (best * count + parents)[:, None] + torch.arange(2)).flatten()
-            return replace(children, multipliers=tried.multipliers)[columns]
-        return self._split(branches, solution, parents, neurons[0])
-
-    def _split(self, branches: _Branches, solution: Solution, parents: Tensor, neurons: Tensor) -> _Branches:
-        parents, neurons = parents.repeat_interleave(2), neurons.repeat_interleave(2)
-        children = branches[parents]
-        columns = torch.arange(len(parents))
-        units = solution.coefficients[neurons, parents].abs().nan_to_num(1).clamp(1e-12, 1e12) * UNIT
-        children.splits[neurons, columns] = units * (1 - 2 * (columns % 2))
-        children.multipliers[neurons, columns] = 0
+        """Split in each branch the ReLU whose upper line costs the bound most."""
+        coefficients = solution.coefficients[self._quick.inputs :].nan_to_num(0)
+        costs = ((-coefficients).relu() + 1e-4 * coefficients.abs()) * self._quick.intercept
+        relus = costs.nan_to_num(0).masked_fill_(branches.splits != 0, -1).argmax(0).repeat_interleave(2)
+        parents = torch.arange(len(branches)).repeat_interleave(2)
+        # β needs about the size of the coefficient, or enough to close the branch if that is impossible.
+        units = coefficients[relus, parents].abs().fmax(-solution.bounds[parents] / self._quick.width[relus, 0])
+        children, columns = branches[parents], torch.arange(len(parents))
+        children.splits[relus, columns] = (2 * units).clamp(1e-30, 1e30) * (1 - 2 * (columns % 2))
+        children.multipliers[relus, columns] = 0
         return children
 
 
-def _popped(stack: list[_Branches], count: int) -> _Branches:
-    parts = []
-    while stack and count > 0:
-        part = stack.pop()
-        if len(part) > count:
-            stack.append(part[:-count])
-            part = part[-count:]
-        parts.append(part)
-        count -= len(part)
+def _popped(waiting: list[_Branches]) -> _Branches:
+    parts, room = [], BATCH
+    while waiting and room:
+        part = waiting.pop()
+        if len(part) > room:
+            waiting.append(part[:-room])
+        parts.append(part[-room:])
+        room -= len(parts[-1])
     return _Branches.joined(parts)

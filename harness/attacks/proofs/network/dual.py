@@ -1,4 +1,4 @@
-"""Lower bounds on linear functions of a network's variables, by β-CROWN.
+"""Lower bounds on linear functions of a network's variables, by β-CROWN with `cuts`.
 
 Wang et al. 2021, "Beta-CROWN: Efficient Bound Propagation with Per-neuron Split Constraints",
 https://arxiv.org/abs/2103.06624
@@ -8,149 +8,154 @@ Tensors have a row for each variable or unstable ReLU, and a column for each pro
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
+from harness.attacks.proofs.network.cuts import Cuts, Planes
 from harness.attacks.proofs.network.forms import Forms, Neurons
 
 
 @dataclass(frozen=True)
-class Problems:
-    """A batch of functions to bound from below, each where its splits hold."""
+class Columns:
+    """Tensors whose last axis has an entry for each problem."""
+
+    def __len__(self) -> int:
+        return int(next(iter(vars(self).values())).shape[-1])
+
+    def __getitem__(self, columns: Any) -> Self:
+        return type(self)(*(values[..., columns] for values in vars(self).values()))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(*(torch.cat(fields, -1) for fields in zip(*(vars(part).values() for part in parts), strict=True)))
+
+
+@dataclass(frozen=True)
+class Problems(Columns):
+    """Functions to bound from below, each where its splits hold."""
 
     weights: Tensor
     bias: Tensor
     # Positive where a ReLU is taken to be on, negative where off, and 0 where it is free. The size is the unit of β.
     splits: Tensor
-    # For a free ReLU its lower line's slope in [0, 1], and for a split one β ≥ 0. Any such values give a sound bound.
+    # See `Relaxation.parts`. Any within their ranges give a sound bound.
     multipliers: Tensor
 
-    def __len__(self) -> int:
-        return len(self.bias)
 
-    def __getitem__(self, columns: Any) -> "Problems":
-        return Problems(*(values[..., columns] for values in vars(self).values()))
-
-
-@dataclass(frozen=True)
-class Solution:
-    bounds: Tensor
-    multipliers: Tensor
-    # The rest are means over the steps. Each step ends at a corner, and their mean nears the relaxation's optimum.
-    # The coefficient on each ReLU's output.
-    coefficients: Tensor
-    # The inputs and the ReLUs' outputs.
-    variables: Tensor
-    # The ReLUs' inputs.
-    inner: Tensor
-
-
-class Dual:
-    """The relaxation of these layers, in one type of float."""
+class Relaxation:
+    """The lines and planes around these layers' ReLUs, in one type of float."""
 
     def __init__(self, layers: Sequence[Neurons], inputs: int, dtype: torch.dtype) -> None:
-        self.layers, self.inputs, self.dtype = layers, inputs, dtype
-        self._rows = [slice(layer.start - inputs, layer.stop - inputs) for layer in layers]
-        lower, upper = self._column([layer.lower for layer in layers]), self._column([layer.upper for layer in layers])
-        # The upper line of each ReLU.
-        self.slope = upper / (upper - lower)
-        self.intercept = -lower * self.slope
-        self._bias = self._column([layer.forms.bias for layer in layers])
-        self._error = self._column([layer.forms.error for layer in layers])
+        def column(parts: list[Tensor]) -> Tensor:
+            return torch.cat([torch.zeros(0), *parts]).to(dtype)[:, None]
 
-    def _column(self, parts: list[Tensor]) -> Tensor:
-        return torch.cat([torch.zeros(0), *parts]).to(self.dtype)[:, None]
+        self.layers, self.inputs, self.dtype = layers, inputs, dtype
+        self.rows = [slice(layer.start - inputs, layer.stop - inputs) for layer in layers]
+        lower, upper = column([layer.lower for layer in layers]), column([layer.upper for layer in layers])
+        self.width = upper - lower
+        # Of each ReLU's upper line.
+        self.slope = upper / self.width
+        self.intercept = -lower * self.slope
+        self.bias = column([layer.forms.bias for layer in layers])
+        self.error = column([layer.forms.error for layer in layers])
+        self.centre = torch.cat([upper.new_zeros(inputs, 1), upper / 2])
+        self.radius = torch.cat([upper.new_ones(inputs, 1), upper / 2])
+        self.cuts = [Cuts(layer, self.centre, self.radius) for layer in layers]
+
+    def parts(self, multipliers: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the three kinds of multiplier.
+
+        The first is a free ReLU's lower slope in [0, 1], or a split one's β ≥ 0. The second is the share in [0, 1] of
+        its cut in its upper bound. The third is the corner of the cuts, in [-1, 1] for each variable.
+        """
+        relus = len(self.slope)
+        return multipliers[:relus], multipliers[relus : 2 * relus], multipliers[2 * relus :]
 
     def problems(self, forms: Forms) -> Problems:
-        """Return the problems of bounding these values, with no splits and CROWN's lower lines."""
-        multipliers = self.slope.round().expand(-1, len(forms)).contiguous()
-        weights = forms.weights.T.to(self.dtype).contiguous()
-        return Problems(weights, (forms.bias - forms.error).to(self.dtype), torch.zeros_like(multipliers), multipliers)
+        """Return the problems of bounding these values as CROWN does."""
+        multipliers = self.slope.new_zeros(2 * len(self.slope) + len(self.centre), len(forms))
+        self.parts(multipliers)[0].copy_(self.slope.round())
+        weights, bias = forms.weights.T.to(self.dtype).contiguous(), (forms.bias - forms.error).to(self.dtype)
+        return Problems(weights, bias, self.slope.new_zeros(len(self.slope), len(forms)), multipliers)
 
     def bounds(self, problems: Problems) -> Tensor:
         """Return the bounds that the problems' own multipliers give."""
-        return self._backward(problems, self._lines(problems.splits), problems.multipliers.to(self.dtype))[0]
-
-    def solve(self, problems: Problems, steps: int, rate: float, decay: float = 0.9) -> Solution:
-        """Raise the bounds by Adam, and return the best."""
-        lines = self._lines(problems.splits)
-        splits, _, _, free = lines
-        ceiling = 1 / free
-        floor = torch.zeros(())
-        multipliers = problems.multipliers.clone()
-        best, best_multipliers = torch.full_like(problems.bias, -torch.inf), multipliers.clone()
-        first, second = torch.zeros_like(multipliers), torch.full_like(multipliers, 1e-24)
-        variables, inner = torch.empty_like(problems.weights), torch.empty_like(multipliers)
-        mean_variables, mean_inner = torch.zeros_like(variables), torch.zeros_like(inner)
-        mean_coefficients = torch.zeros_like(inner)
-        for step in range(1, steps + 1):
-            bounds, coefficients, below = self._backward(problems, lines, multipliers)
-            is_better = bounds > best
-            best = torch.where(is_better, bounds, best)
-            best_multipliers.lerp_(multipliers, is_better.to(self.dtype))
-            self._forward(coefficients, below, lines, multipliers, variables, inner)
-            share = 2 / (step + 1)
-            mean_variables.lerp_(variables, share)
-            mean_inner.lerp_(inner, share)
-            mean_coefficients.lerp_(coefficients[self.inputs :], share)
-            if step == steps:
-                break
-            gradient = below.sub_(splits).mul_(inner)
-            first.lerp_(gradient, 1 - B1)
-            second.mul_(B2).addcmul_(gradient, gradient, value=1 - B2)
-            size = rate * decay ** (step - 1) * (1 - B2**step) ** 0.5 / (1 - B1**step)
-            multipliers.addcdiv_(first, second.sqrt(), value=size).clamp_(floor, ceiling)
-        return Solution(best, best_multipliers, mean_coefficients, mean_variables, mean_inner)
-
-    def _lines(self, splits: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Return the splits, the upper lines' slopes and intercepts under them, and 1 for each free ReLU."""
-        splits = splits.to(self.dtype)
-        signs = splits.sign()
-        free = 1 - signs.abs()
-        return splits, signs.relu_().addcmul_(self.slope, free), self.intercept * free, free
-
-    def _backward(
-        self, problems: Problems, lines: tuple[Tensor, ...], multipliers: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the bounds, each variable's coefficient, and those coefficients that take a ReLU's lower line."""
-        splits, slope, intercept, free = lines
-        coefficients = problems.weights.to(self.dtype, copy=True, memory_format=torch.contiguous_format)
-        below, above, inner = (torch.empty_like(multipliers, memory_format=torch.contiguous_format) for _ in range(3))
-        for layer, rows in zip(reversed(self.layers), reversed(self._rows), strict=True):
-            outer = coefficients[layer.start : layer.stop]
-            torch.clamp(outer, min=0, out=below[rows]).mul_(free[rows])
-            torch.sub(outer, below[rows], out=above[rows])
-            torch.sub(below[rows], splits[rows], out=inner[rows]).mul_(multipliers[rows])
-            inner[rows].addcmul_(above[rows], slope[rows])
-            coefficients[: layer.start] += layer.backward @ inner[rows]
-        constants = above.mul_(intercept).addcmul_(inner, self._bias).addcmul_(inner.abs_(), self._error, value=-1)
-        return problems.bias + constants.sum(0) - coefficients[: self.inputs].abs().sum(0), coefficients, below
-
-    def _forward(
-        self,
-        coefficients: Tensor,
-        below: Tensor,
-        lines: tuple[Tensor, ...],
-        multipliers: Tensor,
-        variables: Tensor,
-        inner: Tensor,
-    ) -> None:
-        """Fill `variables` and `inner` with the point at which the bound is reached. It gives the gradient."""
-        _, slope, intercept, _ = lines
-        torch.sign(coefficients[: self.inputs], out=variables[: self.inputs]).neg_()
-        for layer, rows in zip(self.layers, self._rows, strict=True):
-            values = torch.add(layer.forward @ variables[: layer.start], self._bias[rows], out=inner[rows])
-            outputs = torch.addcmul(intercept[rows], slope[rows], values, out=variables[layer.start : layer.stop])
-            outputs.lerp_(multipliers[rows] * values, below[rows].sign())
-
-    def variables_at(self, inputs: Tensor) -> Tensor:
-        """Return all variables as the network itself gives them for these inputs."""
-        variables = torch.cat([inputs, inputs.new_empty(len(self.slope), inputs.shape[1])])
-        for layer, rows in zip(self.layers, self._rows, strict=True):
-            variables[layer.start : layer.stop] = (layer.forward @ variables[: layer.start] + self._bias[rows]).relu_()
-        return variables
+        return Dual(self, problems).backward(problems.multipliers.to(self.dtype).contiguous())
 
 
-B1, B2 = 0.7, 0.9
+class Dual:
+    """The bounds of a batch of problems as a function of the multipliers. Its gradient is written out, for speed."""
+
+    def __init__(self, relaxation: Relaxation, problems: Problems) -> None:
+        self._relaxation, self._problems = relaxation, problems
+        self._splits = problems.splits.to(relaxation.dtype).contiguous()
+        signs = self._splits.sign()
+        self.free = 1 - signs.abs()
+        self._slope = signs.relu_().addcmul_(relaxation.slope, self.free)
+        self._intercept = relaxation.intercept * self.free
+        # Each variable's coefficient, and its value where the bound is reached.
+        self.coefficients, self.variables = (signs.new_empty(problems.weights.shape) for _ in range(2))
+        # The coefficients on the ReLUs' outputs that take the lower line, and the upper one; and those on their inputs.
+        self._below, self._above, self._inner = (torch.empty_like(signs) for _ in range(3))
+        # By layer: the planes, the coefficients on their tilted sums, and those times the absolute weights.
+        self._planes: dict[int, tuple[Planes, Tensor, Tensor]] = {}
+
+    def backward(self, multipliers: Tensor) -> Tensor:
+        """Return the bounds."""
+        relaxation = self._relaxation
+        slopes, shares, corners = relaxation.parts(multipliers)
+        coefficients, bounds = self.coefficients.copy_(self._problems.weights), self._problems.bias.clone()
+        self._planes.clear()
+        has_cuts = bool(shares.any())
+        for index, layer in reversed(list(enumerate(relaxation.layers))):
+            rows, outer = relaxation.rows[index], coefficients[layer.start : layer.stop]
+            below = torch.clamp(outer, min=0, out=self._below[rows]).mul_(self.free[rows])
+            above = torch.sub(outer, below, out=self._above[rows])
+            inner = torch.sub(below, self._splits[rows], out=self._inner[rows]).mul_(slopes[rows])
+            if has_cuts:
+                cuts = relaxation.cuts[index]
+                planes = cuts.at(corners)
+                on_cut = (above * self.free[rows]).mul_(shares[rows])
+                on_slope, on_tilt = on_cut * planes.slope, on_cut * planes.tilt
+                above -= on_cut
+                inner += on_slope
+                spread = layer.backward.times(on_tilt, absolute=True)
+                pull = spread * corners[: layer.start]
+                coefficients[: layer.start] -= pull
+                hidden = slice(relaxation.inputs, layer.start)
+                bounds += cuts.height[:, 0] @ on_cut - cuts.middle[:, 0] @ on_slope
+                bounds += relaxation.centre[hidden, 0] @ pull[hidden]
+                self._planes[index] = planes, on_tilt, spread
+            coefficients[: layer.start] += layer.backward.times(inner.addcmul_(above, self._slope[rows]))
+        constants = self._above.mul_(self._intercept).addcmul_(self._inner, relaxation.bias)
+        constants.addcmul_(self._inner.abs_(), relaxation.error, value=-1)
+        return bounds + constants.sum(0) - coefficients[: relaxation.inputs].abs().sum(0)
+
+    def forward(self, multipliers: Tensor, gradient: Tensor) -> None:
+        """Find the variables at which the last bounds are reached, and fill in the gradient of those bounds."""
+        relaxation, variables = self._relaxation, self.variables
+        slopes, shares, corners = relaxation.parts(multipliers)
+        by_slopes, by_shares, by_corners = relaxation.parts(gradient.zero_())
+        torch.sign(self.coefficients[: relaxation.inputs], out=variables[: relaxation.inputs]).neg_()
+        offsets, aligned, known = torch.empty_like(variables), torch.empty_like(variables), 0
+        for index, layer in enumerate(relaxation.layers):
+            rows, own, earlier = relaxation.rows[index], slice(layer.start, layer.stop), slice(layer.start)
+            values = layer.forward.times(variables[earlier]).add_(relaxation.bias[rows])
+            torch.sub(self._below[rows], self._splits[rows], out=by_slopes[rows]).mul_(values)
+            outputs = torch.addcmul(self._intercept[rows], self._slope[rows], values, out=variables[own])
+            if self._planes:
+                cuts, (planes, on_tilt, spread) = relaxation.cuts[index], self._planes[index]
+                new, known = slice(known, layer.start), layer.start
+                torch.sub(variables[new], relaxation.centre[new], out=offsets[new])
+                torch.mul(offsets[new], corners[new], out=aligned[new])
+                tilted, centred = layer.forward.times(aligned[earlier], absolute=True), values - cuts.middle
+                change = torch.addcmul(cuts.height, planes.slope, centred).addcmul_(planes.tilt, tilted, value=-1)
+                change.sub_(outputs).mul_(self.free[rows])
+                outputs.addcmul_(change, shares[rows])
+                torch.clamp(self.coefficients[own], max=0, out=by_shares[rows]).mul_(change)
+                by_offsets = layer.backward.times(centred.addcmul_(planes.side, tilted).mul_(on_tilt).div_(planes.span))
+                by_corners[earlier].addcmul_(by_offsets, relaxation.radius[earlier])
+                by_corners[earlier].addcmul_(offsets[earlier], spread, value=-1)
+            outputs.lerp_(values.mul_(slopes[rows]), self._below[rows].sign())

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,11 +72,17 @@ class SparseMatrix:
         self._columns = columns.int()
         self._starts = torch.searchsorted(rows, torch.arange(len(matrix))).int()
         values = matrix[rows, columns]
-        self._values = {torch.float64: values, torch.float32: values.float()}
+        self._values = {
+            (dtype, absolute): (values.abs() if absolute else values).to(dtype)
+            for dtype in (torch.float32, torch.float64)
+            for absolute in (False, True)
+        }
 
-    def __matmul__(self, dense: Tensor) -> Tensor:
+    @property
+    def entries(self) -> int:
+        return len(self._columns)
+
+    def times(self, dense: Tensor, absolute: bool = False) -> Tensor:
         # In float32 this kernel is three times as fast as that of torch's sparse tensors.
-        weights = self._values[dense.dtype]
-        return torch.nn.functional.embedding_bag(
-            self._columns, dense, self._starts, mode="sum", per_sample_weights=weights
-        )
+        weights = self._values[dense.dtype, absolute]
+        return embedding_bag(self._columns, dense, self._starts, mode="sum", per_sample_weights=weights)

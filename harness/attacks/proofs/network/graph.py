@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.grad import conv2d_input
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,10 +21,12 @@ class Affine(ABC):
     source: int
     bias: Tensor
 
-    @property
     @abstractmethod
-    def roundings(self) -> int:
-        """Return how often the model may round on the way from one term to the sum."""
+    def roundings(self, live: int) -> int:
+        """Return how often the model may round on the way from one term to the sum.
+
+        Only `live` entries of the source can differ from 0, and adding 0 is exact.
+        """
 
     @abstractmethod
     def linear(self, values: Tensor, absolute: bool = False) -> Tensor:
@@ -38,9 +41,8 @@ class Affine(ABC):
 class Dense(Affine):
     weight: Tensor
 
-    @property
-    def roundings(self) -> int:
-        return self.weight.shape[1] + 1
+    def roundings(self, live: int) -> int:
+        return live + 1
 
     def linear(self, values: Tensor, absolute: bool = False) -> Tensor:
         return values @ (self.weight.abs() if absolute else self.weight).T
@@ -58,9 +60,8 @@ class Convolution(Affine):
     # Of `torch.conv2d`.
     options: dict[str, Any]
 
-    @property
-    def roundings(self) -> int:
-        return self.weight[0].numel() + 1
+    def roundings(self, live: int) -> int:
+        return min(live, self.weight[0].numel()) + 1
 
     def linear(self, values: Tensor, absolute: bool = False) -> Tensor:
         weight = self.weight.abs() if absolute else self.weight
@@ -68,15 +69,14 @@ class Convolution(Affine):
 
     def transposed(self, coefficients: Tensor) -> Tensor:
         images = coefficients.reshape(-1, *self.shape_out)
-        return torch.nn.grad.conv2d_input((len(images), *self.shape_in), self.weight, images, **self.options).flatten(1)
+        return conv2d_input((len(images), *self.shape_in), self.weight, images, **self.options).flatten(1)
 
 
 @dataclass(frozen=True, eq=False)
 class Scale(Affine):
     factors: Tensor
 
-    @property
-    def roundings(self) -> int:
+    def roundings(self, live: int) -> int:
         # Batch norm rounds its variance, the root, the quotient, the product and the sum.
         return 8
 
@@ -94,8 +94,7 @@ class Pick(Affine):
     positions: Tensor
     size_in: int
 
-    @property
-    def roundings(self) -> int:
+    def roundings(self, live: int) -> int:
         return 0
 
     def linear(self, values: Tensor, absolute: bool = False) -> Tensor:

@@ -8,12 +8,9 @@ import torch
 from torch import Tensor
 
 from harness.attacks.proofs.network.branching import Search
-from harness.attacks.proofs.network.dual import Dual
+from harness.attacks.proofs.network.dual import Relaxation
 from harness.attacks.proofs.network.graph import Network
 from harness.attacks.proofs.network.reduction import OutOfTime, TooLarge, reduced
-
-# Of Adam, for the bounds of each ReLU.
-INNER_STEPS = 20
 
 
 class Answer(Enum):
@@ -30,28 +27,28 @@ class Answer(Enum):
 def quick_bounds(network: Network, lower: Tensor, upper: Tensor, deadline: float) -> Tensor:
     """Return CROWN's lower bound on each output. It raises `OutOfTime` and `TooLarge`."""
     loose = reduced(network, lower, upper, deadline)
-    dual = Dual(loose.layers, len(loose.centre), torch.float64)
-    return dual.bounds(dual.problems(loose.outputs))
+    relaxation = Relaxation(loose.layers, len(loose.centre), torch.float64)
+    return relaxation.bounds(relaxation.problems(loose.outputs))
 
 
 @torch.no_grad()
 def settle(network: Network, lower: Tensor, upper: Tensor, seconds: float, breaks: Callable[[Tensor], bool]) -> Answer:
     """`breaks` gets rows of flat inputs at which an output seems negative, and says whether the model confirms one."""
     deadline = time.monotonic() + seconds
-    is_broken = False
 
     def confirms(inputs: Tensor) -> bool:
-        nonlocal is_broken
-        is_broken = breaks(inputs.clamp(lower.flatten(), upper.flatten()))
-        return is_broken
+        return breaks(inputs.clamp(lower.flatten(), upper.flatten()))
 
     try:
-        if (quick_bounds(network, lower, upper, deadline) > 0).all():
-            return Answer.PROVED
-        if Search(reduced(network, lower, upper, deadline, INNER_STEPS), deadline, confirms).proves():
-            return Answer.PROVED
+        # Most samples are settled before the tighter bounds, which take several times as long.
+        for is_thorough in (False, True):
+            search = Search(reduced(network, lower, upper, deadline, tighten=is_thorough), deadline, confirms)
+            if search.proves(may_split=is_thorough):
+                return Answer.PROVED
+            if search.is_broken:
+                return Answer.BROKEN
     except OutOfTime:
         return Answer.OUT_OF_TIME
     except TooLarge:
         return Answer.TOO_LARGE
-    return Answer.BROKEN if is_broken else Answer.TOO_CLOSE
+    return Answer.TOO_CLOSE

@@ -1,19 +1,22 @@
 """Bounds each ReLU over a box of inputs, and writes the network in terms of those that are unstable."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from harness.attacks.proofs.network.dual import Dual
+from harness.attacks.proofs.network.dual import Relaxation
 from harness.attacks.proofs.network.forms import Forms, Neurons
 from harness.attacks.proofs.network.graph import Affine, Network, Relu, Sum
+from harness.attacks.proofs.network.tightening import tighter_bounds
 
 # The most weights of the unstable ReLUs of one sample. A network with more is too large for a proof at this budget.
 MOST_WEIGHTS = 24_000_000
 # The most coefficients in one backward pass.
 PASS_SIZE = 1_000_000
+# The least relative rounding allowed for, which also covers that of the prover's own float64.
+LEAST_ROUNDING = 2.0**-40
 
 
 class OutOfTime(Exception):
@@ -34,23 +37,21 @@ class Reduced:
     outputs: Forms
 
 
-def reduced(network: Network, lower: Tensor, upper: Tensor, deadline: float, steps: int = 0) -> Reduced:
-    """With `steps`, each ReLU's bounds get slopes of their own, which are tighter than CROWN's.
+def reduced(network: Network, lower: Tensor, upper: Tensor, deadline: float, tighten: bool = False) -> Reduced:
+    """Each ReLU's bounds are CROWN's, or with `tighten` those of optimised multipliers.
 
     The deadline is one of `time.monotonic`.
     """
-    return _Reduction(network, lower.flatten().double(), upper.flatten().double(), deadline, steps).result()
+    return _Reduction(network, lower.flatten().double(), upper.flatten().double(), deadline, tighten).result()
 
 
 class _Reduction:
-    def __init__(self, network: Network, lower: Tensor, upper: Tensor, deadline: float, steps: int) -> None:
-        self._network, self._deadline, self._steps = network, deadline, steps
+    def __init__(self, network: Network, lower: Tensor, upper: Tensor, deadline: float, tighten: bool) -> None:
+        self._network, self._deadline, self._tighten = network, deadline, tighten
         self._inputs = len(lower)
-        self._unit = torch.finfo(network.precision).eps / 2
-        # The model may round its input to its own type.
+        self._unit = max(torch.finfo(network.precision).eps / 2, LEAST_ROUNDING)
         self._centre, self._radius = (upper + lower) / 2, (upper - lower) / 2
-        self._intervals = [(lower, upper)]
-        # By value: how far the model's rounding in that one layer can move it.
+        # By value: how far the model's rounding in that one layer can move it. It may round its input too.
         self._errors = {0: self._unit * torch.maximum(lower.abs(), upper.abs())}
         self._intervals = [(lower - self._errors[0], upper + self._errors[0])]
         # By the value of a ReLU layer: 1 where it is always on, and its unstable entries with their first variable.
@@ -64,6 +65,9 @@ class _Reduction:
     def result(self) -> Reduced:
         for value, layer in enumerate(self._network.layers, 1):
             interval = self._relu(value, layer) if isinstance(layer, Relu) else self._linear(value, layer)
+            # A value that may overflow has no bound on its rounding.
+            if not (torch.cat(interval).abs() < torch.finfo(self._network.precision).max).all():
+                raise TooLarge
             self._intervals.append(interval)
         output = self._network.output
         outputs = self._forms(output, torch.arange(self._network.sizes[output]))
@@ -77,47 +81,39 @@ class _Reduction:
             error = 2 * self._unit * (size + torch.maximum(other_lower.abs(), other_upper.abs()))
             lower, upper = lower + other_lower, upper + other_upper
         else:
+            roundings = layer.roundings(int(size.count_nonzero()))
             centre = layer.linear((upper + lower)[None] / 2)[0] + layer.bias
             radius, size = layer.linear(torch.stack([(upper - lower) / 2, size]), absolute=True)
             # The worst case of a sum in any order (Higham 2002, section 3.1).
-            error = ((1 + self._unit) ** layer.roundings - 1) * (size + layer.bias.abs())
+            error = ((1 + self._unit) ** roundings - 1) * (size + layer.bias.abs())
             lower, upper = centre - radius, centre + radius
         self._errors[value] = error
         return lower - error, upper + error
 
     def _relu(self, value: int, layer: Relu) -> tuple[Tensor, Tensor]:
         lower, upper = (ends.clone() for ends in self._intervals[layer.source])
-        if not (lower.isfinite().all() and upper.isfinite().all()):
-            raise TooLarge
-        doubtful = ((lower < 0) & (upper > 0)).nonzero()[:, 0]
-        exact, quick = (Dual(self._layers, self._inputs, dtype) for dtype in (torch.float64, torch.float32))
+        exact = Relaxation(self._layers, self._inputs, torch.float64)
         weights = sum(earlier.forms.weights.numel() for earlier in self._layers)
         parts = []
-        for entries in doubtful.split(max(1, PASS_SIZE // max(*self._network.sizes, self._variables))):
+        for entries in _unstable(lower, upper).split(max(1, PASS_SIZE // max(*self._network.sizes, self._variables))):
             if not len(entries):
                 break
             forms = self._forms(layer.source, entries)
-            for steps in {0, self._steps if self._layers else 0}:
-                if time.monotonic() > self._deadline:
-                    raise OutOfTime
-                problems = exact.problems(both := Forms.joined([forms, -forms]))
-                if steps:
-                    solution = quick.solve(quick.problems(both), steps, rate=0.5, decay=0.9)
-                    problems = replace(problems, multipliers=solution.multipliers)
-                low, high = exact.bounds(problems).chunk(2)
-                lower[entries], upper[entries] = lower[entries].fmax(low), upper[entries].fmin(-high)
-                is_unstable = (lower[entries] < 0) & (upper[entries] > 0)
-                entries, forms = entries[is_unstable], forms[is_unstable]
-                if not len(entries):
-                    break
-            parts.append(forms)
-            weights += forms.weights.numel()
+            low, high = exact.bounds(exact.problems(Forms.joined([forms, -forms]))).chunk(2)
+            lower[entries], upper[entries] = lower[entries].fmax(low), upper[entries].fmin(-high)
+            parts.append(forms[_unstable(lower[entries], upper[entries])])
+            weights += parts[-1].weights.numel()
             if weights > MOST_WEIGHTS:
                 raise TooLarge
-        unstable = ((lower < 0) & (upper > 0)).nonzero()[:, 0]
-        self._relus[value] = (lower >= 0).double(), unstable, self._variables
+        unstable, start = _unstable(lower, upper), self._variables
         if len(unstable):
-            self._layers.append(Neurons(Forms.joined(parts), lower[unstable], upper[unstable]))
+            neurons = Neurons(Forms.joined(parts), lower[unstable], upper[unstable])
+            if self._tighten and self._layers:
+                lower[unstable], upper[unstable] = tighter_bounds(neurons, exact, self._deadline)
+                forms, unstable = neurons.forms[_unstable(lower[unstable], upper[unstable])], _unstable(lower, upper)
+                neurons = Neurons(forms, lower[unstable], upper[unstable])
+            self._layers += [neurons] if len(unstable) else []
+        self._relus[value] = (lower >= 0).double(), unstable, start
         return lower.relu(), upper.relu()
 
     def _forms(self, value: int, entries: Tensor) -> Forms:
@@ -152,3 +148,7 @@ class _Reduction:
                 bias += coefficients @ layer.bias
                 pass_on(layer.source, layer.transposed(coefficients))
         return Forms(weights, bias, error)
+
+
+def _unstable(lower: Tensor, upper: Tensor) -> Tensor:
+    return ((lower < 0) & (upper > 0)).nonzero()[:, 0]

@@ -211,11 +211,18 @@ class Budgets:
     curve: tuple[float, ...]
 
 
+def default_budget(attack: Attack, dataset: Dataset, defaults: DataDefaults) -> float | None:
+    """Return the dataset's budget for the attack or its norm, or else the threat's for samples of this shape."""
+    norm = attack.traits.norm
+    usual = domain_on(dataset).threat(norm).usual_budget(dataset.shape)
+    return defaults.budgets.get(attack.label, defaults.budgets.get(norm, usual))
+
+
 def _budgets_for(attack: Attack, spec: AttackSpec, dataset: Dataset, defaults: DataDefaults) -> Budgets:
     domain, norm = domain_on(dataset), attack.traits.norm
     threat = domain.threat(norm)
     eps, curve = spec.eps, spec.curve
-    default = defaults.budgets.get(attack.label, defaults.budgets.get(norm))
+    default = default_budget(attack, dataset, defaults)
     if attack.default_budgets:
         default, default_curve = attack.default_budgets
         if spec.shares_budgets:
@@ -237,12 +244,15 @@ def _budgets_for(attack: Attack, spec: AttackSpec, dataset: Dataset, defaults: D
     return Budgets(eps, eps == default, tuple(sorted(checked_curve)))
 
 
+def multiple_of(budget: float, factor: float) -> float:
+    """Multiply in 255ths, so that 8 × 1/255 is the same budget as 8/255 despite rounding."""
+    return parse_budget(f"{budget * 255 * factor:.10g}/255")
+
+
 def _grid(attack: Attack, eps: float, defaults: DataDefaults, threat: Threat, dataset: Dataset) -> tuple[float, ...]:
-    """The dataset's multiples of the budget, as far as the attack can use them."""
+    """The threat's own grid, or else the dataset's multiples of the budget, as far as the attack can use them."""
     budgets = []
-    for multiple in defaults.grid:
-        # In 255ths, so that 8 × 1/255 is the same budget as 8/255 despite rounding.
-        budget = parse_budget(f"{eps * 255 * multiple:.10g}/255")
+    for budget in threat.grid(eps) or [multiple_of(eps, multiple) for multiple in defaults.grid]:
         with suppress(HarnessError):
             budgets.append(attack.checked_budget(budget, threat, dataset.shape))
     return tuple(budgets)

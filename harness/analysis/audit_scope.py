@@ -11,9 +11,8 @@ class AuditScope:
     is_stored: bool
     # How many samples chose the budgets, and so are in no figure.
     samples_set_aside: int = 0
-    # The plain names of the first threat at its customary budget, and of each threat at the budget that was found.
-    customary: str | None = None
-    found: list[str] = field(default_factory=list)
+    # The plain names of the threats whose budgets are the customary ones.
+    customary: list[str] = field(default_factory=list)
     # The limit that ended it.
     ended_by: Literal["minutes", "max_queries"] | None = None
     # The plain names of what that limit left unknown.

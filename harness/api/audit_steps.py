@@ -39,6 +39,8 @@ logger = logging.getLogger(__name__)
 BROAD_SAMPLES = 128
 # Leaders that are shown to lie this close together need no more samples.
 NEGLIGIBLE_GAP = 0.02
+# A further threat has one budget: the customary one, unless hardly any sample breaks there, or nearly all do.
+CUSTOMARY_TOLERANCE = 0.3
 CORRUPTIONS = "the corruptions"
 
 
@@ -99,17 +101,18 @@ class Steps:
         if first.eps is None:
             # It needs no search, so even a very slow model has this to show.
             self._look(attacks, early[0])
-            self._scope.customary = self._title(start)
+            self._scope.customary.append(self._title(start))
             found = self._at_breaking_budget(start)
-            attacks = [start] if found.eps == start.eps else [found, start]
+            attacks = [start] if found is start else [found, start]
         for size in early:
             self._look(attacks, size)
         for threat in others:
             start = self._at_first_budget(threat)
             with self._optional(self._title(start)):
-                attack = self._at_breaking_budget(start) if threat.eps is None else threat
+                attack = self._at_breaking_budget(start, CUSTOMARY_TOLERANCE) if threat.eps is None else threat
                 self._look([*attacks, attack], early[-1], done=len(attacks))
                 attacks.append(attack)
+                self._scope.customary += [self._title(start)] if attack is start and threat.eps is None else []
         if self._corruptions:
             with self._optional(CORRUPTIONS):
                 self._corrupt()
@@ -185,11 +188,14 @@ class Steps:
         return "all" if samples == self._cases[0].request.dataset.test.attackable else samples
 
     def _is_open(self) -> bool:
+        """Whether more samples could tell the leaders apart. That each wins under some threat is an answer too."""
         verdict = self.ranking().verdict
         if not (verdict.pairwise and verdict.is_open) or verdict.leaders_are_one_model:
             return False
-        leaders = verdict.pairwise.leaders
-        return bool(verdict.pairwise.order.bounds[np.ix_(leaders, leaders)].max() > NEGLIGIBLE_GAP)
+        leaders = np.ix_(verdict.pairwise.leaders, verdict.pairwise.leaders)
+        gaps, wins = verdict.pairwise.order.bounds[leaders], verdict.pairwise.wins.any(0)[leaders]
+        is_settled = (np.maximum(gaps, gaps.T) <= NEGLIGIBLE_GAP) | (wins & wins.T) | np.eye(len(gaps), dtype=bool)
+        return not is_settled.all()
 
     def _corrupt(self) -> None:
         kinds = [kind for corruption in self._corruptions for kind in each_kind(corruption, self._domain)]
@@ -213,13 +219,12 @@ class Steps:
             return threat
         return threat.model_copy(update={"eps": customary_budget(build_attack(threat, self._domain), self._dataset)})
 
-    def _at_breaking_budget(self, start: AttackSpec) -> AttackSpec:
+    def _at_breaking_budget(self, start: AttackSpec, tolerance: float = 0) -> AttackSpec:
         if not self._scope.samples_set_aside:
             return start
         self._say(f"Finding where the models begin to break, from {self._title(start)}")
-        found = start.model_copy(update={"eps": breaking_budget(cases_of(self._specs(start)))})
-        self._scope.found.append(self._title(found))
-        return found
+        found = breaking_budget(cases_of(self._specs(start)), tolerance)
+        return start if found == start.eps else start.model_copy(update={"eps": found})
 
     @contextmanager
     def _optional(self, title: str) -> Iterator[None]:

@@ -33,7 +33,7 @@ SampleCount = Annotated[int | Literal["all"], BeforeValidator(_sample_count)]
 
 
 def _curve(value: Any) -> Any:
-    return value if value == "grid" else as_list(value)
+    return value if value == "grid" else as_list(() if value is None else value)
 
 
 # More budgets, or "grid" for the dataset's.

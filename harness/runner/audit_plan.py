@@ -2,7 +2,7 @@
 
 import yaml
 
-from harness.core.attack_word import split_outside_brackets
+from harness.core.attack_word import AttackWord, split_outside_brackets
 from harness.core.budgets import parse_budget
 from harness.core.dataset import Dataset
 from harness.core.errors import Incompatible
@@ -13,7 +13,7 @@ from harness.domains.registry import domain_on
 from harness.protocol.attack import Attack
 from harness.protocol.domain import Domain
 from harness.runner.job import built_in_type
-from harness.runner.request import EXAMPLE_BUDGETS
+from harness.runner.request import EXAMPLE_BUDGETS, default_budget
 
 CORRUPTION = "corruption"
 
@@ -25,7 +25,8 @@ def audited_attacks(domain: Domain) -> list[AttackSpec]:
     """
     preset = yaml.safe_load((CONF / "experiment" / f"{domain.display.audit}.yaml").read_text(encoding="utf-8"))
     sweep = preset["hydra"]["sweeper"]["params"]
-    listed = [AttackSpec.parse(word.strip()) for word in split_outside_brackets(sweep["attack"], ",")]
+    words = (AttackWord.read(word.strip()) for word in split_outside_brackets(sweep["attack"], ","))
+    listed = [AttackSpec(name=word.label) for word in words]
     by_norm = {norm: _strongest_in(norm, domain) for norm in sweep.get("attack.norm", "").split(",") if norm}
     for spec in (spec for spec in listed if spec.name != CORRUPTION):
         traits = build_attack(spec, domain).traits
@@ -45,13 +46,11 @@ def customary_budget(attack: Attack, dataset: Dataset) -> float:
     """Return the budget at which results on such data are published, or else the attack's default."""
     norm = attack.traits.norm
     file = yaml.safe_load(dataset_files()[dataset.source.option].read_text(encoding="utf-8"))
-    defaults = DataDefaults.of(dataset.source).budgets
-    usual = file["customary_budgets"].get(norm) or defaults.get(attack.label) or defaults.get(norm)
-    threat = domain_on(dataset).threat(norm)
-    usual = usual or EXAMPLE_BUDGETS.get(norm)
+    default = default_budget(attack, dataset, DataDefaults.of(dataset.source))
+    usual = file["customary_budgets"].get(norm) or default or EXAMPLE_BUDGETS.get(norm)
     if usual is None:
         raise Incompatible(f"An audit has no budget to begin with in {norm}. Give one, as in attack.eps=10.")
-    return attack.checked_budget(parse_budget(usual), threat, dataset.shape)
+    return attack.checked_budget(parse_budget(usual), domain_on(dataset).threat(norm), dataset.shape)
 
 
 def _strongest_in(norm: str, domain: Domain) -> AttackSpec:

@@ -21,7 +21,7 @@ from harness.protocol.order import attack_order
 from harness.protocol.run import budgets_to_run, run_protocol
 from harness.runner.evaluate import seconds_per_try
 from harness.runner.models.stored import classifier_of
-from harness.runner.request import Case
+from harness.runner.request import Case, multiple_of
 from harness.runner.resume import exclusively
 
 # Where about this share breaks, a difference between models shows on the fewest samples.
@@ -41,28 +41,32 @@ def samples_set_aside(attackable: int) -> int:
 
 
 def budget_ladder(case: Case) -> list[float]:
-    """Return the halves and doubles of the case's budget that its attack can use, ascending."""
+    """Return the threat's own grid, or else the halves and doubles of the case's budget, as far as they make sense."""
     request = case.request
     threat = domain_on(request.dataset).threat(request.attack.traits.norm)
     rungs = set()
-    for power in range(-HALVINGS, DOUBLINGS + 1):
-        # In 255ths, so that half of 8/255 is the same budget as 4/255 despite rounding.
-        budget = parse_budget(f"{request.eps * 255 * 2**power:.10g}/255")
+    doubles = [multiple_of(request.eps, 2**power) for power in range(-HALVINGS, DOUBLINGS + 1)]
+    for budget in threat.grid(request.eps) or doubles:
         # A threat that counts takes whole numbers only.
-        for rung in (budget, *([math.ceil(budget)] if request.eps >= 1 and power < 0 else [])):
+        for rung in (budget, *([math.ceil(budget)] if request.eps >= 1 else [])):
             with suppress(HarnessError):
                 rungs.add(float(request.attack.checked_budget(rung, threat, request.dataset.shape)))
                 break
     return sorted(rungs | {request.eps})
 
 
-def breaking_budget(cases: Sequence[Case]) -> float:
-    """Walk the ladder from the cases' budget, to the rung at which the share that breaks is nearest `BROKEN_SHARE`."""
+def breaking_budget(cases: Sequence[Case], tolerance: float = 0) -> float:
+    """Walk the ladder from the cases' budget, to the rung at which the share that breaks is nearest `BROKEN_SHARE`.
+
+    The cases' own budget stays if that share is within `tolerance` of it.
+    """
     ladder = budget_ladder(cases[0])
     rung = ladder.index(cases[0].request.eps)
     excess = _mean_broken(cases, ladder[rung]) - BROKEN_SHARE
+    if not abs(excess) > tolerance:
+        return ladder[rung]
     step = -1 if excess > 0 else 1
-    while math.isfinite(excess) and 0 <= rung + step < len(ladder):
+    while 0 <= rung + step < len(ladder):
         further = _mean_broken(cases, ladder[rung + step]) - BROKEN_SHARE
         if further * step >= 0:
             return ladder[rung + step if abs(further) <= abs(excess) else rung]

@@ -4,6 +4,7 @@ import importlib.util
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 from harness.core.budgets import UNBUDGETED, norm_name
@@ -114,7 +115,7 @@ def _check(jobs: Sequence[PlannedJob]) -> None:
     with only_reading(jobs):
         require_within_default_limit(jobs)
     for dataset in dict.fromkeys(job.dataset for job in jobs if not (job.spec.dry_run or job.source.stored)):
-        domain_on(dataset).data.write_drafts(dataset)
+        jobs[0].workspace.session.drafts.once(dataset, partial(domain_on(dataset).data.write_drafts, dataset))
 
 
 def _check_requests_and_models(jobs: Sequence[PlannedJob]) -> None:

@@ -120,6 +120,7 @@ class Session:
         self.networks_of_objects: Cache[Network] = Cache()
         self.origins_of_objects: Cache[Origin] = Cache()
         self.classifiers: dict[Slot, Latest[Classifier]] = {"model": Latest(kept), "source": Latest()}
+        self.drafts: Cache[None] = Cache()
         self.fits: Cache[None] = Cache()
         self.servers = Servers()
         # Each with the hash of the files that it reads.

@@ -19,6 +19,7 @@ class _Keys(Settings):
     model_config = ConfigDict(extra="allow")
 
     models: tuple[str, ...]
+    details: bool
     dataset: DatasetConfig | None = None
 
 
@@ -36,7 +37,7 @@ def audit(job: Job, started: float) -> None:
             raise HarnessError(
                 f"model.{min(model_settings)} describes a model's file, and all are stored. Leave it out."
             )
-        data = arguments.pop("dataset", None)
+        data, _ = arguments.pop("dataset", None), arguments.pop("details")
         if config.dataset and config.dataset.name == FILE and config.dataset.path:
             # No key has named the domain.
             arguments["data_settings"] = _typed(job, "dataset", data)
@@ -46,7 +47,7 @@ def audit(job: Job, started: float) -> None:
         arguments["attack_settings"] = _typed(job, "attack", arguments.pop("attack"))
         arguments["attacks"] = arguments["attacks"] or None
         comparison = harness.audit(store=store, model_settings=model_settings, started=started, **arguments)
-    show(comparison.text())
+    show(comparison.text(details=config.details))
 
 
 def _typed(job: Job, section: str, settings: dict[str, Any]) -> dict[str, Any]:

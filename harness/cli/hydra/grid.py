@@ -116,7 +116,9 @@ class Grid:
             if not is_known(key, available) and key not in ("attack.norm", "attack.targeted"):
                 known = (name for name in available if name.startswith("attack.") and is_settable(name))
                 raise HarnessError(f"There is no setting {key} for {word.label}. {suggest(key, known)}")
-        inline = {key: text for key, text in inline.items() if "attack" in self.typed or key not in self.typed}
+        if "attack" not in self.typed:
+            # With null, a preset keeps an attack to its default, as where a typed distance would be no budget for it.
+            inline = {key: text for key, text in inline.items() if key not in self.typed or text == "null"}
         overrides |= inline
         return frozenset(inline)
 

@@ -1,7 +1,6 @@
 """What a reader must know of an audit: what is unknown, and where its budgets come from."""
 
 from harness.analysis.audit_scope import AuditScope
-from harness.report.wording.figures import in_words
 
 
 def notes_on_limit(audit: AuditScope | None) -> list[str]:
@@ -18,10 +17,10 @@ def notes_on_choices(audit: AuditScope | None) -> list[str]:
     if audit is None:
         return []
     notes = [f"Unknown, since it could not run: {title}. {cause}" for title, cause in audit.left_out.items()]
-    if audit.found:
+    if audit.samples_set_aside:
+        customary = f" Customary: {'; '.join(audit.customary)}." if audit.customary else ""
         notes.append(
-            f"The models begin to break at {in_words(audit.found)}. That was found on {audit.samples_set_aside} "
-            "samples which no figure uses."
-            + (f" The customary budget is {audit.customary}." if audit.customary else "")
+            f"Budgets were sought where the models begin to break, on {audit.samples_set_aside} samples that no figure "
+            f"uses.{customary}"
         )
     return notes

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from harness.attacks.proofs.reading.torch_functions import unwatched
 from harness.core.dataset import shape_text
 from harness.core.errors import HarnessError
 from harness.models.alone import differ
@@ -109,7 +110,8 @@ def as_step(function: Callable[[Any], Any], name: str, domain: Domain) -> Functi
                 f"{cause_of(error).rstrip('.')}. Check that it runs on such a batch by itself."
             ) from error
         result = domain.from_user(returned, inputs, by=f"The defence {name}")
-        problem = adapter.range_problem(result)
+        with unwatched():
+            problem = adapter.range_problem(result)
         # An attack may ask about inputs that are out of range themselves.
         if problem and not adapter.range_problem(inputs):
             raise HarnessError(f"The defence {name} returns {problem}")

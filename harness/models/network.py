@@ -44,6 +44,8 @@ class Network:
     with_logits: Callable[[], PairFunction | None] = lambda: None
     # Its logits are the logarithms of the outputs, computed in a precision in which those do not underflow.
     with_log_probabilities: Callable[[], PairFunction | None] = lambda: None
+    # Given a batch of inputs, its layers as a prover reads them: `function` in torch, and else the framework's graph.
+    graph: Callable[[Tensor], Any] | None = None
     # The model's own probabilities, where `function` gives other scores. They are its confidence.
     probabilities: Function | None = None
     # A multi-label model's own 0 or 1 for each label, where it has a rule of its own for those.

@@ -65,6 +65,7 @@ def load_onnx(path: Path, output: int | str | None) -> Network:
     return Network(
         framework="onnx",
         function=function,
+        graph=lambda batch: (model, run(batch)[0], path.parent),
         with_logits=lambda: paired,
         input_shape=tuple(max(side.dim_value, 0) or None for side in declared.shape.dim) or None,
         has_own_threads=True,

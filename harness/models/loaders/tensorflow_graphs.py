@@ -98,6 +98,7 @@ def _from_function(
     return Network(
         framework="tensorflow",
         function=torch_function(lambda graph: graph),
+        graph=lambda batch: graphs[tuple(batch.shape[1:])],
         with_logits=lambda: with_logits,
         input_shape=shape,
         usual_layout="nhwc",

@@ -49,6 +49,7 @@ def from_module(given: nn.Module, output: int | str | None, notes: tuple[str, ..
     return Network(
         framework="torch",
         function=function,
+        graph=lambda batch: function,
         with_logits=lambda: torch_logits.with_logits(function),
         with_log_probabilities=lambda: torch_logits.with_log_probabilities(function),
         device=device,

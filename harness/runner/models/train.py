@@ -14,6 +14,7 @@ from harness.core.dataset import Dataset, Shape
 from harness.core.model_spec import ModelSpec
 from harness.domains.registry import class_names_of, domain_on
 from harness.models.classifier import Classifier
+from harness.models.layer_reader import LayerReader
 from harness.runner.models.defences import defended_behaviour, with_defence
 from harness.runner.models.thresholds import at_operating_point, trained_point
 from harness.runner.resume import Checkpoint
@@ -29,8 +30,9 @@ from harness.store.records.models import (
 )
 from harness.training.architectures import Architecture, describe
 from harness.training.frameworks import load_framework
+from harness.training.frameworks.torch import build
 from harness.training.loop import Progress, fit
-from harness.training.weights import Weights, initial_weights, weights_hash
+from harness.training.weights import Weights, fold_batch_norm, initial_weights, weights_hash
 
 logger = logging.getLogger(__name__)
 
@@ -47,7 +49,9 @@ def architecture_of(spec: ModelSpec, shape: Shape, classes: int) -> Architecture
 
 def trained_classifier(workspace: Workspace, spec: ModelSpec, behaviour: Behaviour, weights: Weights) -> Classifier:
     architecture = architecture_of(spec, behaviour.shape, behaviour.outputs)
-    return load_framework(spec.framework).classifier(architecture, weights, workspace.device_for(spec))
+    classifier = load_framework(spec.framework).classifier(architecture, weights, workspace.device_for(spec))
+    # Every framework runs these very layers, with batch norm folded alike.
+    return replace(classifier, reader=LayerReader("torch", lambda: build(*fold_batch_norm(architecture, weights))))
 
 
 def train(

@@ -1,1 +1,3 @@
-_target_: harness.domains.table.attacks.exact.Exact
+_target_:  # one class for each domain
+  - harness.domains.table.attacks.exact.Exact
+  - harness.domains.image.attacks.exact.ExactOnImages

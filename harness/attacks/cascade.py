@@ -153,7 +153,7 @@ def _require_usable(stage: Attack) -> None:
         raise HarnessError(
             f"{stage.label} needs another model, so it cannot be a stage of a cascade. Run it by itself."
         )
-    if traits.method.proves:
+    if traits.access == "structure":
         raise HarnessError(f"{stage.label} settles each sample, so it needs no cascade. Run it by itself.")
     if traits.method.skips_survivors:
         raise HarnessError("A cascade runs each budget by itself, so a stage cannot skip any. Leave skip_survived out.")

@@ -86,9 +86,18 @@ def frozen_text(names: Sequence[str]) -> str:
     )
 
 
+def widest(budget: float) -> float:
+    """Return the largest true size of a change that `within` may accept, since distances are rounded to float32."""
+    return _with_slack(budget) * (1 + 1e-6)
+
+
+def _with_slack(budget: float) -> float:
+    return budget * (1 + 1e-5) + 1e-6
+
+
 def within(distances: NDArray[Any], budget: float) -> NDArray[np.bool_]:
     """Whether each distance is in budget. Without the slack, float32 rounding would reject most FGSM outputs."""
-    return np.isfinite(distances) & (distances.astype(np.float64) <= budget * (1 + 1e-5) + 1e-6)
+    return np.isfinite(distances) & (distances.astype(np.float64) <= _with_slack(budget))
 
 
 Budget = Annotated[float, BeforeValidator(parse_budget), PlainSerializer(format_budget)]

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 from pydantic import model_validator
 
 from harness.core.budgets import UNBUDGETED, Measure
-from harness.core.dataset import Dataset, Shape
+from harness.core.dataset import Dataset, Shape, Split
 from harness.core.errors import Incompatible
 from harness.core.fields import Settings
 from harness.models.classifier import Classifier
@@ -111,6 +111,10 @@ class Attack(Settings):
     def most_queries(self, budget: float, draws: int) -> int | None:
         """Return the query limit for one try, without verification, or None. A verdict takes `draws` queries."""
         return self.traits.method.query_limit
+
+    def can_pay(self, model: Classifier, split: Split, budget: float) -> bool:
+        """Return whether a brief trial on this data shows that the attack may be worth its time, as a prover's can."""
+        return True
 
     def narrowed(self, threat: Threat) -> Threat:
         """Return the part of its threat to which the attack's settings keep it. The protocol verifies by that."""

@@ -5,8 +5,8 @@ from pathlib import Path
 from harness.domains.registry import DOMAINS
 from harness.protocol.registry import attack_names
 
-# By the kind of each attack that images do not have.
-DOMAIN_OF = {
+# By the kind of each attack that images do not have, and of `exact`, whose class for images is another.
+DOMAIN_OF = {"exact": "table"} | {
     kind: name
     for name, domain in DOMAINS.items()
     for kind in attack_names(domain)

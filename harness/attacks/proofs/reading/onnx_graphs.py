@@ -203,6 +203,12 @@ def _gather(x: Tensor, positions: Tensor, *, axis: int = 0) -> Tensor:
     return x[*index, positions.long()]
 
 
+def _gather_nd(x: Tensor, positions: Tensor, *, batch_dims: int = 0) -> Tensor:
+    if batch_dims:
+        raise ValueError(batch_dims)
+    return x[positions.unbind(-1)]
+
+
 def _split(x: Tensor, split: Any = None, *, axis: int = 0, num_outputs: int = 0, results: int) -> tuple[Tensor, ...]:
     return tuple(x.split(_listed(split) or math.ceil(x.shape[axis] / results), axis))
 
@@ -267,6 +273,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Split": _split,
     "Slice": _slice,
     "Gather": _gather,
+    "GatherND": _gather_nd,
     "Expand": lambda x, shape: x.expand(np.broadcast_shapes(x.shape, shape.tolist())),
     "Pad": _pad,
     # The reader of torch functions takes the rest only on constants and shapes.

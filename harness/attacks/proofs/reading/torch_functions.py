@@ -21,6 +21,7 @@ from harness.attacks.proofs.reading.builder import CONSTANT, FOLLOWED, Builder, 
 from harness.attacks.proofs.reading.operators import RULES, SHAPE_ONLY, Call
 from harness.attacks.proofs.refusal import CannotBound
 from harness.attacks.proofs.values import Value
+from harness.models.failures import cause_of
 
 # The rows of the two batches on which a function is read. The first follows its first sample, and the second its last.
 BATCH_SIZES = (2, 8)
@@ -80,8 +81,14 @@ def _read(function: Callable[[Tensor], Tensor], batch: Tensor, row: int) -> Read
     watcher = _Watcher(builder)
     watcher.write(batch, ids)
     hook = nn.modules.module.register_module_forward_pre_hook(watcher.check_script)
-    with hook, torch.no_grad(), _Exits(watcher), watcher:
-        result = function(batch)
+    try:
+        with hook, torch.no_grad(), _Exits(watcher), watcher:
+            result = function(batch)
+    except CannotBound as refusal:
+        watcher.refuse(refusal)
+    except Exception as error:
+        # Such as `torch.cond`, which cannot be watched.
+        watcher.refuse(CannotBound(f"a model that fails while it is read, with {cause_of(error.__cause__ or error)}"))
     if watcher.refusal:
         raise watcher.refusal
     outputs = watcher.entries_of(result).moved(lambda tensor: tensor.reshape(rows, -1))
@@ -188,6 +195,8 @@ class _Watcher(TorchDispatchMode):
             self._follow(Call(func, arguments, result, self.entries_of), followed)
         except CannotBound as refusal:
             self.refuse(refusal)
+        except (RuntimeError, TypeError, ValueError, IndexError):
+            self.refuse(CannotBound(f"this form of the operator {name}"))
         return result
 
     def _copy(self, tensor: Tensor) -> Tensor:

@@ -51,6 +51,7 @@ UNDERSTOOD = [
     ("a = Shape(x) b = Gather(a, zero) c = Concat<axis=0>(b, back) y = Reshape(x, c)", 18),
     ("a = Transpose<perm=[0,3,1,2]>(x) b = Unsqueeze(a, back) c = Squeeze(b, back) y = Reshape(c, flat)", 18),
     ("a = Slice(x, back, far, three, back) b, c = Split<axis=1, num_outputs=2>(a) y = Sub(b, c)", 18),
+    ("a = Transpose<perm=[2,3,0,1]>(x) b = GatherND(a, sides) y = Relu(b)", 18),
     ("a = Gather<axis=2>(x, sides) b = Cast<to=11>(a) c = Sqrt(variance) d = CastLike(b, c) y = Mul(d, low)", 18),
 ]
 

@@ -223,6 +223,8 @@ REFUSED = [
     ("a softmax over several groups", lambda x: x.softmax(1)),
     ("infinite or NaN", lambda x: x.masked_fill(IMAGE > 0, -torch.inf)),
     ("ignores its input", torch.zeros_like),
+    ("this form of the operator sum", lambda x: x + x[:, :0].sum(1, keepdim=True)),
+    ("fails while it is read, with RuntimeError", lambda x: x.view(5, -1, 3)),
 ]
 
 

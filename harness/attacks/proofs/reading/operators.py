@@ -122,7 +122,7 @@ def _hard_sigmoid(value: Value) -> Value:
 
 def _batch_norm(builder: Builder, call: Call) -> Tensor:
     if call.get("training"):
-        raise CannotBound("batch norm that uses the statistics of the batch", "Give it running statistics.")
+        raise CannotBound("batch or instance norm with the statistics of the batch", "Give it running statistics.")
     shape = (-1, *[1] * (call["input"].ids.ndim - 2))
     mean, variance, weight, bias = (
         builder.constant(call.entries_of(call.get(name, default))).reshape(shape)

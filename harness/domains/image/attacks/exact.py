@@ -15,6 +15,7 @@ from harness.attacks.proofs.network.reduction import OutOfTime, TooLarge
 from harness.attacks.proofs.refusal import CannotBound
 from harness.core.budgets import Norm, widest, within
 from harness.core.dataset import Split
+from harness.core.deadline import require_time, seconds_left
 from harness.core.fields import Positive
 from harness.core.outcomes import Cause, Status
 from harness.domains.image.attacks.strongest import StrongestOnImages
@@ -164,7 +165,10 @@ class _Search:
 
         box = _box(clean, widest(tries.budget))
         network = self._checked.for_goal(goal, *box, torch.stack([clean, tries.points[row]]))
-        return settle(network, *box, seconds, breaks)
+        answer = settle(network, *box, min(seconds, seconds_left()), breaks)
+        # A proof that a command's time limit has cut short must not be stored as one that had all its seconds.
+        require_time()
+        return answer
 
     def _verified(self, rows: ActiveRows, found: Proposal, budget: float) -> NDArray[np.void]:
         """Return the protocol's verdicts on these rows, and keep their successes."""

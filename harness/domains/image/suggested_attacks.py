@@ -16,6 +16,7 @@ SUGGESTED_ATTACKS = {
     Purpose.SHIFT: SuggestedAttack("clean", role=Role.CLEAN),
     Purpose.OUT_OF_DISTRIBUTION: SuggestedAttack("ood", role=Role.OUT_OF_DISTRIBUTION),
     Purpose.CERTIFICATE: SuggestedAttack("certify", role=Role.CERTIFICATE),
+    Purpose.PROOF: SuggestedAttack("exact"),
 }
 
 

@@ -116,6 +116,19 @@ def _require_precision(tensor: Tensor) -> None:
         raise CannotBound(f"values in {name}", "It takes models that compute in float32 or float64.")
 
 
+def _name_of(operator: Any) -> str:
+    return operator.overloadpacket.__name__.removesuffix("_")
+
+
+def _refusal_of(operator: Any) -> CannotBound | None:
+    name = _name_of(operator)
+    if name in BRANCHING:
+        return CannotBound("a model whose code reads or branches on the value of a tensor", NO_EXITS)
+    if operator.namespace != "aten" or any(argument.is_out for argument in operator._schema.arguments):
+        return CannotBound(f"the operator {operator}")
+    return None if name in RULES else CannotBound(f"the operator {name.removeprefix('native_')}")
+
+
 class _Watcher(TorchDispatchMode):
     """It keeps its first refusal and lets the function run on, since a model's code could catch an error."""
 
@@ -183,7 +196,11 @@ class _Watcher(TorchDispatchMode):
         followed = [leaf for leaf in tree_leaves((args, kwargs)) if self.follows(leaf)]
         if torch.Tag.nondeterministic_seeded in func.tags and "attention" not in name:
             self.refuse(CannotBound(f"a model that draws random numbers, with {name}", "Switch that off."))
-        if self.refusal or not followed or name in SHAPE_ONLY:
+        is_read = bool(followed) and name not in SHAPE_ONLY
+        # Before it runs, since even its error could steer the model's code.
+        if is_read and (refusal := _refusal_of(func)):
+            self.refuse(refusal)
+        if self.refusal or not is_read:
             return func(*args, **kwargs)
         schema = func._schema
         arguments = {each.name: each.default_value for each in schema.arguments} | kwargs
@@ -193,9 +210,9 @@ class _Watcher(TorchDispatchMode):
         result = func(*args, **kwargs)
         try:
             self._follow(Call(func, arguments, result, self.entries_of), followed)
-        except CannotBound as refusal:
-            self.refuse(refusal)
-        except (RuntimeError, TypeError, ValueError, IndexError):
+        except CannotBound as error:
+            self.refuse(error)
+        except Exception:
             self.refuse(CannotBound(f"this form of the operator {name}"))
         return result
 
@@ -207,12 +224,6 @@ class _Watcher(TorchDispatchMode):
 
     def _follow(self, call: Call, followed: list[Tensor]) -> None:
         func = call.operator
-        name = func.overloadpacket.__name__.removesuffix("_")
-        if name in BRANCHING:
-            raise CannotBound("a model whose code reads or branches on the value of a tensor", NO_EXITS)
-        if func.namespace != "aten" or name not in RULES or any(each.is_out for each in func._schema.arguments):
-            is_plain = func.namespace == "aten" and name not in RULES
-            raise CannotBound(f"the operator {name.removeprefix('native_') if is_plain else func}")
         results = tree_leaves(call.result)
         for tensor in (*followed, results[0]):
             _require_precision(tensor)
@@ -221,7 +232,7 @@ class _Watcher(TorchDispatchMode):
             if results[0].dtype != followed[0].dtype:
                 raise CannotBound("a view of a tensor's bits as another type")
             return
-        found = tree_leaves(RULES[name](self._builder, call))
+        found = tree_leaves(RULES[_name_of(func)](self._builder, call))
         for result, ids in zip(results, found, strict=False):
             self.write(result, ids)
         for result in results[len(found) :]:

@@ -158,6 +158,13 @@ def hides_a_branch(x):
         return x
 
 
+def branches_on_an_error(x):
+    try:
+        torch._assert_async(x[0, 0, 0, :2])
+    except RuntimeError:
+        return x
+
+
 def remembers():
     seen = [torch.zeros(SHAPE)]
     return lambda x: (x + seen[-1], seen.append(x[0].clone()))[0]
@@ -198,6 +205,7 @@ REFUSED = [
     ("weights that depend on the input", lambda x: F.conv2d(x, x[:1])),
     ("a transposed convolution", lambda x: F.conv_transpose2d(x, KERNEL.transpose(0, 1))),
     ("branches on the value", hides_a_branch),
+    ("the operator _assert_async", branches_on_an_error),
     ("out of torch with numpy", lambda x: x if x.numpy().max() < 2 else -x),
     ("out of torch with __array__", lambda x: x + float(np.asarray(x).max() > 2)),
     ("out of torch with tolist", lambda x: x if x.tolist() else -x),

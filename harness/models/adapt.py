@@ -167,7 +167,7 @@ def _checked(adapter: Adapter, fitted: Fitted, samples: Samples, batch_limit: in
 
     notes = [*fitted.inputs.notes(shape), *fitted.logits.notes]
     if black_box_cause:
-        notes.append(f"it is a black box, because {black_box_cause}")
+        notes.append(f"it gives no gradients, because {black_box_cause}")
     notes += network.notes
     if classifier.random:
         notes.append("its outputs are random even in inference mode, so it is judged over several draws")

@@ -131,7 +131,7 @@ def require_access(model: StoredModel, request: Request) -> None:
     cause = f", because {model.behaviour.black_box_cause}" if model.behaviour.black_box_cause else ""
     usable_attacks = ", ".join(dict.fromkeys([DEFAULT_ATTACK, *domain_on(request.dataset).black_box_attacks[offered]]))
     raise Incompatible(
-        f"{attack.label} needs {needed}, and {model.name} is a black box that gives only {offered}{cause}. "
+        f"{attack.label} needs {needed}, and {model.name} gives only {offered}{cause}. "
         f"These attacks work on it: {usable_attacks}."
     )
 

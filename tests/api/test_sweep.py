@@ -77,7 +77,7 @@ def test_a_defence_can_be_one_models_alone():
         ({"eps": 0.1}, "no effect"),
         ({"attack_settings": {"steps": 3}}, "None of the attacks has a setting steps"),
         ({"attacks": []}, "attacks is empty"),
-        ({"models": {"a": mlp(), "box": lambda x: mlp()(torch.from_numpy(x)).detach().numpy()}}, "black box"),
+        ({"models": {"a": mlp(), "box": lambda x: mlp()(torch.from_numpy(x)).detach().numpy()}}, "gives only scores"),
     ],
 )
 def test_a_mistake_is_named_before_any_attack_runs(options, message, memory):

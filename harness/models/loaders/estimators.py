@@ -121,10 +121,7 @@ def _for_data(
     else:
         returns, has_own_threshold = _usable_scores(estimator, batches, answers, samples.known, interface.returns)
     method = SCORE_METHODS.get(returns, "predict")
-    cause = f"it is a scikit-learn classifier, which attacks ask through {method}"
-    network = replace(
-        network, for_data=None, black_box_cause=cause, interface=Interface.model_validate({"returns": returns})
-    )
+    network = replace(network, for_data=None, interface=Interface.model_validate({"returns": returns}))
     if returns == "labels":
         return network
     columns, outputs, names = _columns(_class_texts(estimator), answers, samples)

@@ -64,7 +64,6 @@ def with_label_scores(network: Network, features: Callable[[Tensor], Any], first
         decisions=asking(predicted),
         has_probabilities=returns == "probabilities",
         interface=Interface.model_validate({"returns": returns}),
-        black_box_cause=f"it is a scikit-learn classifier, which attacks ask through {methods.get(returns, 'predict')}",
         for_data=None,
     )
 

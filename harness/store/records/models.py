@@ -5,9 +5,10 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import AfterValidator
 
 from harness.core.behaviour import Behaviour
 from harness.core.errors import HarnessError, suggest
@@ -19,6 +20,7 @@ from harness.models.loaders.bundle import Bundle
 from harness.store.base import Store
 from harness.store.damage import NPZ_DAMAGE, Damaged
 from harness.store.records.evaluations import Evaluation
+from harness.store.records.older_formats import upgraded_behaviour
 from harness.store.records.sources import ModelSource, sources_in
 from harness.store.runs import RESERVED_TAG_PREFIXES, NewRun, Run
 from harness.training.weights import Weights, weights_hash
@@ -34,7 +36,7 @@ class ModelRecord(Settings):
     name: str
     spec: StoredSpec
     data: StoredSource
-    behaviour: Behaviour
+    behaviour: Annotated[Behaviour, AfterValidator(upgraded_behaviour)]
     # Of framework, architecture, weights, preprocessing and defence. Two names with one hash are one model.
     hash: str
     # Models that share it are near twins: they began from the same weights, or come from the same files.

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from harness.core.behaviour import Behaviour
 from harness.core.fields import Settings
 from harness.protocol.traits import ENOUGH_DRAWS, Method, Smoothing
 
@@ -13,6 +14,8 @@ BOUNDARY_WALKS = ("boundary", "hop_skip_jump")
 FOOLBOX_WALKS = ("BoundaryAttack", "HopSkipJumpAttack", "PointwiseAttack", "BrendelBethgeAttack")
 # Versions of attacks that claimed proofs, some of which were false. What held under them is merely unbroken.
 FALSE_PROOFS = {("exact", "1")}
+# This was said of every estimator, whatever its library, and although a solver may read it.
+ESTIMATORS_CAUSE = "it is a scikit-learn classifier"
 
 
 class ShortMethod(Settings):
@@ -24,6 +27,13 @@ class ShortMethod(Settings):
     counts_queries: bool
     starts_adversarial: bool
     steps_per_restart: int | None
+
+
+def upgraded_behaviour(recorded: Behaviour) -> Behaviour:
+    if not (recorded.black_box_cause or "").startswith(ESTIMATORS_CAUSE):
+        return recorded
+    notes = tuple(note for note in recorded.notes if ESTIMATORS_CAUSE not in note)
+    return recorded.model_copy(update={"black_box_cause": None, "notes": notes})
 
 
 def upgraded_method(

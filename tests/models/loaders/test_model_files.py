@@ -256,7 +256,7 @@ def test_nothing_is_unpickled_or_run_unasked(here):
         ("model.path=free.pt2 model.mean=[1,2]", ["2 values"]),
         ("model.path=free.pt2 recipe=pgd", ["trained already"]),
         ("model.path=free.pt2 framework=jax", ["is a torch model"]),
-        ("model.path=net.onnx", ["black box", "boundary"]),
+        ("model.path=net.onnx", ["gives only scores", "boundary"]),
         ("model.factory=net.py:Nett", ["Did you mean Net?"]),
         ("model.factory=net.py", ["FILE.py:NAME"]),
         ("model.factory=net.py:Net", ["near chance", "untrained", "model.weights"]),

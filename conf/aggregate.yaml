@@ -11,7 +11,7 @@ by: null  # settings or tags to group by, such as framework or [recipe,epochs]
 rate_limit: null  # queries per second that an API allows, such as 10 or 1/60, for the attacker's time
 settle: false  # attack more samples until there is a winner or the data ends
 out: []  # files to write: .json, .csv, .md, .tex, .html, or the main figure as .svg, .png, .pdf
-details: false  # also print the tables that do not fit one screen
+details: false  # print the full report, and not only the verdict and one table
 save: true  # log the comparison to the store
 reproduce: null  # a saved comparison's id, or last
 extend: null  # the same, adding the chosen models to it

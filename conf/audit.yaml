@@ -18,7 +18,7 @@ protocol:
   samples: null  # that every threat gets before the verdict may end the audit; default: 128
   repeats: null  # default: 1
   seed: null  # of the sample order and the attacks' noise
-details: false  # also print the tables that do not fit one screen
+details: false  # print the full report, and not only the verdict and one table
 save: true  # log the comparison and the cards to the store
 model:  # for all the files
   factory: null  # FILE.py:NAME, if they are weights

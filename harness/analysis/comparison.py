@@ -267,7 +267,7 @@ def _rank_evidence(evidence: Evidence, query: Query, by: Sequence[str], sequenti
     grouping = None
     if by and rates:
         medians = exact_medians(sections.curves)
-        grouping = group_models(by, evidence, models, rates, threats, medians, accuracy.pools, sequential)
+        grouping = group_models(by, evidence, models, rates, threats, medians, accuracy, sequential)
     return StoredRanking(
         dataset=evidence.data.name,
         samples=len(evidence.common),

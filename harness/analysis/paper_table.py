@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import Annotated
 
 import numpy as np
@@ -11,14 +12,15 @@ from harness.analysis.checks.confounds import mixed_settings
 from harness.analysis.checks.masking import Masking, MaskingWarning
 from harness.analysis.rank.false_positives import false_positives_of
 from harness.analysis.rank.pools import Accuracy, Pool
+from harness.analysis.sections.union import survived_all
 from harness.analysis.select.catalogue import Catalogue, Selection, setting_key
 from harness.analysis.select.evidence import Column, Evidence, Scope
 from harness.analysis.select.gather import gather
 from harness.analysis.select.groups import ModelGroup, group_by_keys, group_by_recipe, natural_order
-from harness.core.budgets import threat_name
 from harness.core.source import ClassNames
 from harness.stats.estimates import Bounds, Interval, mean_estimate
 from harness.stats.intervals import Scores
+from harness.store.records.attacks import AttackRecord
 
 
 def _keys(by: object) -> object:
@@ -61,19 +63,29 @@ class Cell:
     interval: Interval | None = None
 
 
+class Kind(Enum):
+    CLEAN = auto()
+    ATTACK = auto()
+    # Several attacks of one threat.
+    POOL = auto()
+    UNION = auto()
+    FALSE_POSITIVES = auto()
+
+
 @dataclass(frozen=True)
 class Figures:
     """A column of the table."""
 
-    name: str
-    # Empty for clean accuracy.
-    threat: str
+    kind: Kind
+    # Its name in the CSV.
+    key: str
     samples: int
-    # For a column that pools several attacks, their names.
-    pooled: list[str]
     # One cell a row.
     cells: list[Cell]
-    is_false_positive_rate: bool = False
+    attacks: Sequence[AttackRecord] = ()
+    # The plain name of its threat, if it has just one.
+    threat: str = ""
+    is_worst_case: bool = False
 
 
 @dataclass(frozen=True)
@@ -94,11 +106,10 @@ class PaperTable:
         return any(repeats > 1 for part in self.parts for repeats in part.repeats.values())
 
     @property
-    def weak_attacks(self) -> list[str]:
+    def weak_attacks(self) -> list[AttackRecord]:
         """The attacks whose columns are only upper bounds."""
         models = range(len(self.evidence.models))
-        weak = [column for column in self.evidence.columns if not all(map(column.is_strong, models))]
-        return list(dict.fromkeys(column.choice.attack.full_label for column in weak))
+        return [column.choice.attack for column in self.evidence.columns if not all(map(column.is_strong, models))]
 
     @property
     def mixed_settings(self) -> dict[tuple[str, ...], list[str]]:
@@ -111,18 +122,22 @@ def paper_table(evidence: Evidence, by: Sequence[str]) -> PaperTable:
     groups = group_by_keys(evidence.models, keys) if keys else group_by_recipe(evidence.models)
     masking = Masking(evidence)
     clean = evidence.narrowed([])
-    columns = [Figures("clean", "", clean.prefix, [], _cells(clean, Accuracy(clean, masking).clean, groups, masking))]
+    columns = [
+        Figures(Kind.CLEAN, "clean", clean.prefix, _cells(clean, Accuracy(clean, masking).clean, groups, masking))
+    ]
     parts, pools = [clean], []
     for column in evidence.columns:
         part, choice = evidence.narrowed([column]), column.choice
         accuracy = Accuracy(part, masking)
         cells = _cells(part, accuracy.held(column, choice.budget), groups, masking)
-        threat = threat_name(choice.attack.norm, choice.budget)
-        columns.append(Figures(choice.attack.full_label, threat, part.prefix, [], cells))
+        (pool,) = accuracy.pools
+        key = f"{choice.attack.full_label} {pool.name.removesuffix(' targeted')}"
+        columns.append(Figures(Kind.ATTACK, key, part.prefix, cells, [choice.attack], pool.title))
         parts.append(part)
-        pools += accuracy.pools
+        pools.append(pool)
     # The worst case of a single attack would repeat that attack's column.
     columns += [_worst_case(evidence.narrowed(pool), groups, masking) for pool in _pools(evidence) if len(pool) > 1]
+    columns += _union(evidence.narrowed(evidence.columns), groups, masking)
     if evidence.harmless.size:
         columns.append(_false_positive_column(clean, groups, masking))
     return PaperTable(evidence, parts, list(by) or ["model"], groups, columns, pools, masking.warnings)
@@ -135,7 +150,7 @@ def _false_positive_column(clean: Evidence, groups: Sequence[ModelGroup], maskin
     ):
         interval = None if others else mean_estimate(clean.flagged[first]).interval
         cells.append(replace(cell, best=False, interval=interval))
-    return Figures("false-positive rate", "", clean.harmless.shape[1], [], cells, is_false_positive_rate=True)
+    return Figures(Kind.FALSE_POSITIVES, "false-positive rate", clean.harmless.shape[1], cells)
 
 
 def _units(evidence: Evidence, groups: Sequence[ModelGroup]) -> list[list[int]]:
@@ -146,9 +161,26 @@ def _worst_case(part: Evidence, groups: Sequence[ModelGroup], masking: Masking) 
     # A targeted attack may join an untargeted worst case, but not lead it.
     leader = min(part.columns, key=lambda column: column.choice.attack.targeted)
     pool = Accuracy(part, masking).pool(leader, leader.choice.budget)
-    pooled = [column.choice.attack.full_label for column in part.columns]
+    attacks = [column.choice.attack for column in part.columns]
     name = "worst case" if pool.is_worst_case_for_all else "at most"
-    return Figures(name, pool.name, part.prefix, pooled, _cells(part, pool.survived, groups, masking))
+    key = f"{name} ({', '.join(attack.full_label for attack in attacks)}) {pool.name}"
+    cells = _cells(part, pool.survived, groups, masking)
+    return Figures(Kind.POOL, key, part.prefix, cells, attacks, pool.title, pool.is_worst_case_for_all)
+
+
+def _union(part: Evidence, groups: Sequence[ModelGroup], masking: Masking) -> list[Figures]:
+    accuracy = Accuracy(part, masking)
+    if (survived := survived_all(accuracy)) is None:
+        return []
+    cells = [
+        replace(
+            cell,
+            in_doubt=any(masking.covers(model, list(pool.tries)) for model in group.models for pool in accuracy.pools),
+        )
+        for cell, group in zip(_cells(part, survived, groups, masking), groups, strict=True)
+    ]
+    is_worst_case = all(pool.is_worst_case_for_all for pool in accuracy.pools)
+    return [Figures(Kind.UNION, "union", survived.low.shape[1], cells, is_worst_case=is_worst_case)]
 
 
 def _pools(evidence: Evidence) -> Iterator[list[Column]]:

@@ -114,7 +114,7 @@ def audit(
     if workspace.traffic.queries:
         logger.info(workspace.traffic.text)
     ranking = steps.ranking()
-    comparison = Comparison(logged_ranking(opened, ranking) if save else ranking)
+    comparison = Comparison(logged_ranking(opened, ranking) if save else ranking, has_fill=False)
     for path in paths:
         comparison.write(path)
     written = [*paths, *_cards(opened, ranking, paths[0].parent if paths else None, save=save)]

@@ -11,7 +11,9 @@ from harness.analysis.select.gather import gather_or_fill
 from harness.api.arguments import File, Place, RunOptions, checked, filling, store_or_memory, texts
 from harness.core.console import default_logging
 from harness.core.errors import HarnessError
+from harness.core.keywords import for_caller
 from harness.core.specs import DEFAULT_ATTACK
+from harness.report.blocks import reworded
 from harness.report.files import checked_report_path, rendered, write_report
 from harness.report.formats.markdown import as_markdown
 from harness.report.formats.text import as_text
@@ -95,7 +97,7 @@ class Card:
     """All that the store holds on one model, with what follows from it and what was not tested."""
 
     def __init__(self, content: CardResult) -> None:
-        self._name, self._report = content.model.name, card_report(content)
+        self._name, self._report = content.model.name, reworded(card_report(content), for_caller)
         # The id of the card's run, if it was saved.
         self.run_id: str | None = None
 

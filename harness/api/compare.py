@@ -14,12 +14,15 @@ from harness.api.arguments import File, Names, Options, Place, checked, filling,
 from harness.core.console import default_logging
 from harness.core.errors import HarnessError
 from harness.core.fields import Encoding, Settings, leaves
+from harness.core.keywords import for_caller, without_fill
+from harness.report.blocks import reworded
 from harness.report.data import ROW_KEYS, data_frame, json_text, model_json, ranking_json, rows_json
 from harness.report.files import checked_report_path, ranking_file, write_report
 from harness.report.formats.markdown import as_markdown
-from harness.report.formats.text import as_text
+from harness.report.formats.text import as_text, on_one_screen
 from harness.report.wording.comparison import comparison_report, needs_all_tables
 from harness.report.wording.ranking_notes import ranking_notes
+from harness.report.wording.summary import pointer_to_report, summaries
 from harness.report.wording.verdict import verdict_text
 from harness.store.base import Store
 from harness.store.records.comparisons import save_comparison
@@ -129,11 +132,14 @@ class Comparison:
     In the DataFrames, an interval is a pair of `_low` and `_high` columns.
     """
 
-    def __init__(self, ranking: Ranking) -> None:
+    def __init__(self, ranking: Ranking, *, has_fill: bool = True) -> None:
+        """`has_fill` says whether the function that made it takes `fill`, and so whether advice may name that."""
         self._ranking = ranking
+        self._has_fill = has_fill
+        self._page: Path | None = None
 
     def __repr__(self) -> str:
-        return self.text(details=True)
+        return self.text()
 
     def __getattr__(self, name: str) -> "DataFrame":
         if name not in ROW_KEYS:
@@ -145,8 +151,13 @@ class Comparison:
 
     @property
     def verdict(self) -> str:
-        """Which model is more robust, or with `by` which group, in a few sentences."""
-        return verdict_text(self._ranking)
+        """Which model is more robust, or with `by` which group, in a headline and at most three sentences."""
+        return self._for_caller(str(verdict_text(self._ranking)))
+
+    @property
+    def next_steps(self) -> list[str]:
+        """What would settle that which the verdict leaves open, the most useful first."""
+        return list(map(self._for_caller, verdict_text(self._ranking).next_steps))
 
     @property
     def established(self) -> list[tuple[str, str]]:
@@ -155,7 +166,7 @@ class Comparison:
 
     @property
     def notes(self) -> list[str]:
-        return ranking_notes(self._ranking)
+        return list(map(self._for_caller, ranking_notes(self._ranking)))
 
     @property
     def ranking(self) -> "DataFrame":
@@ -187,8 +198,12 @@ class Comparison:
         )
 
     def text(self, *, details: bool = False) -> str:
-        """The report for a terminal. `details` adds the tables that do not fit one screen."""
-        return as_text(comparison_report(self._ranking), one_screen=not (details or needs_all_tables(self._ranking)))
+        """The verdict, one table and the next step, on one screen. `details` gives the full report instead."""
+        ranking = self._ranking
+        if details or needs_all_tables(ranking):
+            return as_text(reworded(comparison_report(ranking), self._for_caller))
+        forms = summaries(ranking, pointer_to_report(ranking, self._page))
+        return on_one_screen(reworded(form, self._for_caller) for form in forms)
 
     def to_dict(self) -> dict[str, Any]:
         """What a `.json` report holds."""
@@ -202,7 +217,13 @@ class Comparison:
                 `.svg`, `.png` or `.pdf`.
         """
         target = checked_report_path(path)
-        write_report(target, ranking_file(self._ranking, target.suffix.lower()))
+        suffix = target.suffix.lower()
+        write_report(target, ranking_file(self._ranking, suffix, self._for_caller))
+        if suffix == ".html":
+            self._page = target
+
+    def _for_caller(self, text: str) -> str:
+        return for_caller(text if self._has_fill else without_fill(text))
 
 
 class _Mode(Settings):

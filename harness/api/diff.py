@@ -14,7 +14,8 @@ from harness.core.console import default_logging
 from harness.core.errors import HarnessError
 from harness.core.examples import Example, Gallery
 from harness.core.fields import Count
-from harness.report.blocks import WarningRow
+from harness.core.keywords import for_caller
+from harness.report.blocks import WarningRow, reworded
 from harness.report.data import data_frame, diff_csv, diff_json, json_text
 from harness.report.files import rendered, write_report
 from harness.report.formats.text import as_text
@@ -101,7 +102,9 @@ class Diff:
 
     def __repr__(self) -> str:
         traffic = self._workspace.traffic
-        return as_text(diff_report(self._result, self._warnings)) + (f"\n{traffic.text}" if traffic.requests else "")
+        return as_text(reworded(diff_report(self._result, self._warnings), for_caller)) + (
+            f"\n{traffic.text}" if traffic.requests else ""
+        )
 
     @property
     def samples(self) -> "DataFrame":
@@ -134,7 +137,7 @@ class Diff:
         domain, names, galleries = self._evidence.domain, self._evidence.class_names, self._galleries.items()
         if suffix == ".html":
             examples = {listing: domain.display.shown(gallery, names) for listing, gallery in galleries}
-            return rendered(diff_report(self._result, self._warnings, examples), suffix)
+            return rendered(reworded(diff_report(self._result, self._warnings, examples), for_caller), suffix)
         nothing = Gallery(f"{' and '.join(self._evidence.names)} are not known to differ on any sample", [])
         picture = domain.display.picture(list(self._galleries.values()) or [nothing], names)
         if picture is None:

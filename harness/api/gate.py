@@ -22,8 +22,10 @@ from harness.analysis.select.gather import Fill, gather_or_fill, settled
 from harness.api.arguments import File, Place, RunOptions, checked, filling, is_stored_name, store_or_memory, texts
 from harness.core.console import default_logging
 from harness.core.errors import HarnessError
+from harness.core.keywords import for_caller
 from harness.core.source import DataSource
 from harness.core.specs import SampleCount
+from harness.report.blocks import reworded
 from harness.report.data import data_frame, gate_json
 from harness.report.files import checked_report_path, rendered, write_report
 from harness.report.formats.text import as_text
@@ -112,7 +114,7 @@ class GateResult:
     """Whether a candidate is no worse than its baseline."""
 
     def __init__(self, decision: GateDecision) -> None:
-        self._content, self._report = gate_json(decision), gate_report(decision)
+        self._content, self._report = gate_json(decision), reworded(gate_report(decision), for_caller)
 
     def __repr__(self) -> str:
         return as_text(self._report)
@@ -142,7 +144,7 @@ class GateResult:
 
     @property
     def notes(self) -> list[str]:
-        return self.to_dict()["notes"]
+        return list(map(for_caller, self._content["notes"]))
 
     @property
     def warnings(self) -> "DataFrame":

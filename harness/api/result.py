@@ -11,6 +11,7 @@ from harness.core.behaviour import NO_GRADIENTS
 from harness.core.dataset import Dataset, labels_of
 from harness.core.errors import HarnessError
 from harness.core.examples import Example
+from harness.core.keywords import for_caller
 from harness.core.outcomes import Cause, Status
 from harness.domains.registry import class_names_of
 from harness.runner.record import Finished
@@ -184,7 +185,7 @@ def result_of(
         attack_failed_rate=summary.failed_rate,
         samples_left_out=summary.left_out,
         warnings=warnings,
-        notes=notes,
+        notes=list(map(for_caller, notes)),
         measures=dict(run.measures),
         frozen_features=run.frozen_at(run.eps),
         class_names=class_names_of(dataset, model.behaviour),

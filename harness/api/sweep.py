@@ -64,7 +64,8 @@ def sweep(
     given, judge = RunOptions.of(options, sweep), checked(Query, {"by": by}).ranking
     opened = store_or_memory(store, mlflow_experiment, [entry.model for entry in entries])
     evidence_of = partial(Grid(opened, entries, x, y, given.attack_or(attacks), given).evidence, common=True)
-    return Comparison(settled(evidence_of, judge, given.scope.samples) if settle else judge(evidence_of()))
+    ranking = settled(evidence_of, judge, given.scope.samples) if settle else judge(evidence_of())
+    return Comparison(ranking, has_fill=False)
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,8 @@ from harness.api.arguments import (
     texts,
 )
 from harness.core.console import default_logging
+from harness.core.keywords import for_caller
+from harness.report.blocks import reworded
 from harness.report.data import paper_table_csv
 from harness.report.files import rendered, write_report
 from harness.report.formats.latex import as_latex
@@ -81,7 +83,7 @@ class Table:
     def __init__(self, evidence: Evidence, by: Sequence[str]) -> None:
         self._evidence = evidence
         self._table = paper_table(evidence, by)
-        self._report = paper_table_report(self._table)
+        self._report = reworded(paper_table_report(self._table), for_caller)
 
     def __repr__(self) -> str:
         return as_text(self._report)

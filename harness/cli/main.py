@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from harness import __version__
 from harness.core.console import logging_to_stderr, show
 from harness.core.errors import HarnessError, full_disk_explained, printable, suggest
+from harness.core.keywords import in_shell
 
 ERROR = 2
 SIGNALLED = 128
@@ -41,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # A terminal that cannot show a character of a name still gets the table.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with _termination_as_interrupt(), full_disk_explained(), logging_to_stderr():
+        with _termination_as_interrupt(), full_disk_explained(), logging_to_stderr(), in_shell():
             code = _run(name, arguments)
             # Output that is redirected to a full disk fails only now.
             sys.stdout.flush()

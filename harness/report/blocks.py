@@ -12,9 +12,7 @@ from harness.stats.estimates import Bounds, Interval
 class Level(IntEnum):
     """How much a block matters, which decides the formats that show it. Markdown and HTML show all."""
 
-    # The terminal always shows it, straight after the answer.
-    MAIN = auto()
-    # The terminal shows it if there is room, and LaTeX does too.
+    # The terminal shows it in a full report, and LaTeX does too.
     SUMMARY = auto()
     # LaTeX shows it, and the terminal does not.
     PAPER = auto()
@@ -104,6 +102,11 @@ class Table(_Block):
         header, *rows = (row[:column] + row[column + 1 :] for row in (self.header, *self.rows))
         return replace(self, header=header, rows=rows, text_columns=self.text_columns - 1, model_column=None)
 
+    def transposed(self) -> Self:
+        """Turn a table with one column of names, so that those names head its columns."""
+        header, *rows = map(list, zip(self.header, *self.rows, strict=True))
+        return replace(self, header=["", *header[1:]], rows=rows, model_column=None)
+
     def headings(self, separator: str) -> list[str]:
         """Each column's lines of the header, joined."""
         columns = zip(self.header, *self.subheaders, strict=True)
@@ -163,8 +166,9 @@ class RateLine:
     x: Sequence[float]
     bounds: Sequence[Bounds]
     intervals: Sequence[Interval] | None = None
-    # A curve has too many points for a dot on each. One that is only an upper bound is dashed.
-    style: Literal["dots", "curve", "upper bound"] = "dots"
+    # A curve has too many points for a dot on each. One that is only an upper bound is dashed. A lower bound is
+    # dashed too, and in steps, since each point holds for all that lie to its left.
+    style: Literal["dots", "curve", "upper bound", "lower bound"] = "dots"
 
 
 @dataclass(frozen=True)
@@ -244,8 +248,6 @@ class Answer(_Block):
 
     headline: str
     blocks: Sequence["Block"]
-    # The terminal prints this instead of a headline that makes sense only below the report's title.
-    label: str = ""
 
 
 @dataclass(frozen=True)
@@ -282,6 +284,8 @@ class Report:
     # For each name in a legend, the models that are drawn in its colour.
     colours: Mapping[str, Sequence[str]] = field(default_factory=dict)
     footer: str = ""
+    # What to do next. Only the terminal prints it, after all else.
+    closing: Sequence[Block] = ()
 
 
 def titled(block: Table | Chart | Bullets, *, folded: bool = False) -> Section:
@@ -302,8 +306,26 @@ def shown(blocks: Sequence[Block], level: Level = Level.DETAIL, *, pictures: boo
     return kept
 
 
+def reworded(report: Report, reword: Callable[[str], str]) -> Report:
+    """Apply `reword` to the report's sentences, and not to its titles, cells or commands."""
+
+    def changed(block: Block) -> Block:
+        match block:
+            case Answer() | Section():
+                return replace(block, blocks=list(map(changed, block.blocks)))
+            case Paragraph():
+                return replace(block, text=reword(block.text))
+            case Bullets() | Notes():
+                return replace(block, lines=list(map(reword, block.lines)))
+            case Table() | Chart():
+                return replace(block, caption=reword(block.caption))
+        return block
+
+    return replace(report, blocks=list(map(changed, report.blocks)), closing=list(map(changed, report.closing)))
+
+
 def flattened(blocks: Sequence[Block]) -> list[Block]:
-    """The blocks without their sections, the main ones first. This is for the formats that have no headings."""
+    """The blocks without their sections, the answer first. This is for the formats that have no headings."""
     flat = [inner for block in blocks for inner in (flattened(block.blocks) if isinstance(block, Section) else [block])]
     return sorted(flat, key=lambda block: (not isinstance(block, Answer), block.level))
 

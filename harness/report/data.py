@@ -12,7 +12,7 @@ from harness.analysis.comparison import AttackRow, Ranking, StoredAttackRow, Sto
 from harness.analysis.diff import DiffResult, SampleRow
 from harness.analysis.gate import GateDecision
 from harness.analysis.json_keys import json_keys
-from harness.analysis.paper_table import Figures, PaperTable
+from harness.analysis.paper_table import Cell, Figures, PaperTable
 from harness.analysis.rank.ranking import ModelRow
 from harness.analysis.sections.operating_points import operating_point_rows
 from harness.analysis.sections.registry import Sections
@@ -20,15 +20,14 @@ from harness.core.budgets import UNBUDGETED
 from harness.report.blocks import WarningRow
 from harness.report.wording.diff import diff_notes
 from harness.report.wording.gate import gate_notes, gate_remedies, gate_summary
+from harness.report.wording.groups import effect_sentence
 from harness.report.wording.ranking_notes import ranking_notes
-from harness.report.wording.verdict import effect_sentence, verdict_text
+from harness.report.wording.verdict import verdict_text
 from harness.report.wording.warnings import warning_rows
 from harness.stats.estimates import Bounded, Estimate, NoEstimate
 
 if TYPE_CHECKING:
     from pandas import DataFrame
-
-from harness.analysis.paper_table import Cell
 
 Json = dict[str, Any]
 FORMAT = 1
@@ -49,17 +48,26 @@ CSV_HEADER = (
     "R_high",
     "rank",
 )
+FALSE_POSITIVE_HEADER = ("false_positive_rate", "false_positive_rate_low", "false_positive_rate_high")
 
 
 def ranking_json(ranking: Ranking) -> Json:
     keys = ranking.grouping.keys if ranking.grouping else ()
+    verdict, pairwise = verdict_text(ranking), ranking.verdict.pairwise
+    names = pairwise.names if pairwise else []
     content: Json = {
         "format": FORMAT,
         "dataset": ranking.dataset,
         "protocol": {"samples": ranking.samples},
-        "verdict": verdict_text(ranking),
+        "verdict": str(verdict),
+        "headline": verdict.headline,
+        "next_steps": list(verdict.next_steps),
         "established": _plain(ranking.verdict.established),
         "leaders": ranking.verdict.leaders,
+        "proved_order": [
+            {"better": names[each.better], "worse": names[each.worse], "threat": each.pool.name}
+            for each in ranking.verdict.proved_order
+        ],
         "notes": ranking_notes(ranking),
         "attacks": list(map(_attack_json, ranking.attacks)),
         "models": list(map(model_json, ranking.models)),
@@ -236,7 +244,9 @@ def _flat(row: Json) -> Json:
 
 
 def ranking_csv(ranking: Ranking) -> str:
-    """Write one row a model and attack, which `table=` reads back."""
+    """Write one row a model and attack, which `table=` reads back. Under `evade`, it ends on the false positives."""
+    points = {row["model"]: row for row in map(_flat, rows_json(ranking, "operating_points"))}
+    rates = FALSE_POSITIVE_HEADER if points else ()
     rows = [
         [
             model.name,
@@ -249,11 +259,12 @@ def ranking_csv(ranking: Ranking) -> str:
             model.R,
             *(model.R_interval or ("", "")),
             model.rank,
+            *(points[model.name][key] for key in rates),
         ]
         for model in ranking.models
         for attack in ranking.attacks
     ]
-    return _csv([CSV_HEADER, *rows])
+    return _csv([(*CSV_HEADER, *rates), *rows])
 
 
 def diff_csv(diff: DiffResult) -> str:
@@ -266,7 +277,7 @@ def paper_table_csv(table: PaperTable) -> str:
     rows: list[list[object]] = [[*group.names, len(group.models)] for group in table.groups]
     for column in table.columns:
         numbers = [_numbers(column, cell) for cell in column.cells]
-        header += [f"{_title(column)} {key}" for key in numbers[0]]
+        header += [f"{column.key} {key}" for key in numbers[0]]
         for row, values in zip(rows, numbers, strict=True):
             row += values.values()
     if table.evidence.evaded:
@@ -276,7 +287,7 @@ def paper_table_csv(table: PaperTable) -> str:
             thresholds = list(dict.fromkeys(point.threshold for point in points if point))
             row.append(thresholds[0] if len(thresholds) == 1 else "; ".join(map(repr, thresholds)))
     for index, row in enumerate(rows):
-        row.append("; ".join(_title(column) for column in table.columns if column.cells[index].in_doubt))
+        row.append("; ".join(column.key for column in table.columns if column.cells[index].in_doubt))
     return _csv([[*header, "in doubt"], *rows])
 
 
@@ -287,11 +298,6 @@ def _numbers(column: Figures, cell: Cell) -> dict[str, float | None]:
     if any(other.bounds[0] != other.bounds[1] for other in column.cells):
         numbers |= {"low": low, "high": high}
     return numbers | {"samples": column.samples}
-
-
-def _title(column: Figures) -> str:
-    pooled = f"({', '.join(column.pooled)})" if column.pooled else ""
-    return " ".join(filter(None, [column.name, pooled, column.threat]))
 
 
 def _csv(rows: Iterable[Iterable[object]]) -> str:

@@ -1,13 +1,13 @@
 """Each result as a file, in the format that its suffix names."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from harness.analysis.comparison import Ranking
 from harness.core.errors import HarnessError, is_full_disk
 from harness.core.writing import replacing
-from harness.report.blocks import Report
+from harness.report.blocks import Report, reworded
 from harness.report.data import json_text, ranking_csv, ranking_json
 from harness.report.formats.latex import as_latex
 from harness.report.formats.markdown import as_markdown
@@ -28,12 +28,12 @@ def rendered(report: Report, suffix: str) -> str | bytes:
     return as_html(report) if suffix == ".html" else as_figure(report, suffix.removeprefix("."))
 
 
-def ranking_file(ranking: Ranking, suffix: str) -> str | bytes:
+def ranking_file(ranking: Ranking, suffix: str, reword: Callable[[str], str]) -> str | bytes:
     if suffix == ".json":
         return json_text(ranking_json(ranking))
     if suffix == ".csv":
         return ranking_csv(ranking)
-    return rendered(comparison_report(ranking, with_examples=suffix == ".html"), suffix)
+    return rendered(reworded(comparison_report(ranking, with_examples=suffix == ".html"), reword), suffix)
 
 
 def write_report(target: Path, content: str | bytes) -> None:

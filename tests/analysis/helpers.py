@@ -17,6 +17,16 @@ def compared(store, **query):
     return Comparison(ranking_of(store, **query))
 
 
+def in_full(store, **query):
+    """The full report for a terminal, on one line."""
+    return " ".join(compared(store, **query).text(details=True).split())
+
+
+def said(report):
+    """The verdict of a JSON report, with its notes and next steps."""
+    return " ".join([report["verdict"], *report["notes"], *report["next_steps"]])
+
+
 def report_of(store, **query):
     return compared(store, **query).to_dict()
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.analysis.helpers import compared, only, report_of
+from tests.analysis.helpers import compared, in_full, only, report_of
 from tests.planted import CLASSES, first, plant_attack, plant_model
 from tests.support import by_name
 
@@ -63,8 +63,8 @@ def test_noise_and_saturation_are_marked_beside_r(memory):
     result = report_of(memory)
     assert by_name(result, "R") == {"a": 0, "b": 2} and by_name(result, "R_interval") == {"a": [0, 2], "b": [1, 3]}
     assert [row["flags"] for row in result["attacks"]] == [[], ["within noise"], ["within noise", "saturated"]]
-    assert "R ~=" in repr(compared(memory)) and result["established"] == [["a", "b"]]
-    assert "is real" in report_of(memory, attacks=["fgsm"])["verdict"]
+    assert "R ~=" in in_full(memory) and result["established"] == [["a", "b"]]
+    assert "beyond noise" in result["verdict"] and "within noise" not in in_full(memory)
 
 
 def test_a_failed_attack_does_not_win_the_ranking(memory):
@@ -74,7 +74,7 @@ def test_a_failed_attack_does_not_win_the_ranking(memory):
     masked = only(result["models"], name="masked")
     assert (masked["rank"], masked["R_interval"], masked["attack_failed_rate"]) == (2, [0, 1], {"fgsm": 0.9})
     assert only(result["worst_case"], model="masked")["robust_accuracy"] == pytest.approx(0.1)
-    assert "0.0 to 90.0" in repr(compared(memory))
+    assert "0.0 to 90.0" in in_full(memory) and "10.0 to 100.0" in repr(compared(memory))
 
 
 def test_a_worst_case_pools_the_attacks_of_one_threat_only(memory):

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from scipy.special import logit
@@ -82,16 +83,27 @@ def test_a_model_that_catches_nothing_is_ranked_last_and_costs_the_others_no_sam
 def test_a_model_that_flags_everything_wins_nothing(evaded):
     comparison = harness.compare(store=evaded)
     assert comparison.established == [("sturdy", "brittle")] and not comparison.to_dict()["leaders"]
-    assert "flags more harmless" in comparison.verdict and "model.false_positive_rate" in comparison.verdict
+    assert "flags more harmless" in comparison.verdict and "model.false_positive_rate" in comparison.next_steps[0]
     assert "**" not in harness.table(store=evaded).markdown
     assert "flags most harmless samples" in repr(harness.card("everything", store=evaded))
     gate = harness.gate("sturdy", "everything", max_drop=0.05, store=evaded)
     assert gate.checks["verdict"].tolist() == ["pass", "pass", "fail"] and gate.checks["candidate"][2] == 1
 
 
+def test_the_csv_has_the_false_positive_rate_and_reads_back(evaded):
+    comparison = harness.compare(store=evaded)
+    comparison.write("rates.csv")
+    rates = pd.read_csv("rates.csv", index_col="model")
+    assert rates["false_positive_rate"].to_dict() == pytest.approx(
+        {name: caught(name, 0).mean() for name in rates.index}
+    )
+    again = harness.compare(table="rates.csv")
+    assert again.ranking["R"].to_dict() == comparison.ranking["R"].to_dict() and "false-positive rates" in repr(again)
+
+
 def test_a_tie_in_recall_names_the_one_that_flags_more():
     verdict = swept("everything", "lax", attacks="fgsm@0.001", samples=30).verdict
-    assert "tie for first" in verdict and "But everything flags more harmless samples than lax" in verdict
+    assert "tie for first" in verdict and "everything flags more harmless samples than lax" in verdict
 
 
 def test_no_report_calls_a_recall_an_accuracy(evaded):
@@ -179,11 +191,11 @@ def test_without_evade_the_rare_class_comes_first(memory):
     result = harness.evaluate(network("brittle"), IMAGES, Y, min_accuracy=0, **options, **CLASSES)
     clean, robust = (caught("brittle", eps=eps).mean() for eps in (0, 0.012))
     figures = f"recall of spam {clean:.1%}, under attack at most {robust:.1%}"
-    assert result.notes[0].startswith(figures) and "evade=spam" in result.notes[1]
+    assert result.notes[0].startswith(figures) and 'evade="spam"' in result.notes[1]
     assert f"false-positive rate {caught('brittle', 0).mean():.1%}" in result.notes[0]
     for text in map(repr, (harness.compare(store=memory), harness.card("brittle", store=memory))):
-        opening = "".join(text.splitlines()[:7])
-        assert figures in opening and "evade=spam" in opening and "200 of 4,000" in opening
+        opening = " ".join(" ".join(text.splitlines()[:10]).split())
+        assert figures in opening and 'evade="spam"' in opening and "200 of 4,000" in opening
 
 
 def test_a_card_does_not_say_that_a_model_held_up_which_lost_its_rare_class():

@@ -29,7 +29,7 @@ def gate(store, baseline="old", candidate="new"):
         # More robust, at the cost of clean errors that a success rate would hide.
         ({"broken": first(0), "correct": ~first(100)}, "fail", "FAIL: a drop is beyond 2 points, in clean accuracy."),
         ({"broken": first(318)}, "inconclusive", "max_drop=0.027"),
-        ({"broken": np.roll(first(300), 100), "test_size": 10_000}, "inconclusive", "protocol.samples="),
+        ({"broken": np.roll(first(300), 100), "test_size": 10_000}, "inconclusive", "or samples="),
         ({"broken": first(0), "failed": first(1)}, "inconclusive", "an attack failed"),
     ],
 )

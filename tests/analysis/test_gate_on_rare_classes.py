@@ -36,7 +36,7 @@ def test_a_candidate_that_misses_a_rare_class_fails_on_enough_of_its_samples():
     ("cut", "options", "verdict", "phrase"),
     [
         (0.51, {}, "pass", "no rare class shows one beyond 2 points"),
-        (0.51, {"samples": 500}, "inconclusive", f"protocol.samples={NEEDED}"),
+        (0.51, {"samples": 500}, "inconclusive", f" samples={NEEDED}"),
         (0.51, {"settle": True, "samples": 1000}, "pass", "PASS"),
         # Five of 40 are lost under attack: too few to show a drop, and too many to pass.
         (0.595, {"samples": "all"}, "inconclusive", "max_class_drop=0.12"),
@@ -56,7 +56,7 @@ def test_stored_runs_that_hold_none_of_a_rare_class_do_not_pass(memory):
         options = {"name": name, "store": memory, "min_accuracy": 0, "repeats": 1}
         harness.evaluate(Brightest(cut), images, is_rare.astype(int), attack="fgsm@0.05", **options)
     result = harness.gate("old", "new", max_drop=0.02, store=memory)
-    assert result.verdict == "inconclusive" and f"protocol.samples={SIZE}" in repr(result)
+    assert result.verdict == "inconclusive" and f" samples={SIZE}" in repr(result)
 
 
 @pytest.mark.parametrize(("classes", "size"), [(2, 20), (10, 50), (10, 1000), (100, 1000), (1000, 5000)])

@@ -10,6 +10,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 import harness
+from harness.protocol.traits import Method
 from tests.analysis.helpers import refused
 from tests.planted import RECIPE, first, plant_attack, plant_model
 
@@ -59,6 +60,7 @@ def test_every_figure_is_that_of_a_count_by_hand_on_its_own_samples(memory):
                 "fgsm Linf ≤ 0.1": held["fgsm"],
                 "at most (pgd, fgsm) Linf ≤ 0.1": survived,
                 "at most (square, pgd, fgsm) Linf ≤ 0.1": survived[:FEW] & held["square"][0],
+                "union": (survived & held["ddn"][0] & held["spsa"][0])[:FEW] & held["square"][0],
             }.items():
                 expected.setdefault(f"{framework}-net", {}).setdefault(title, []).append(100 * scores.mean())
 
@@ -70,11 +72,30 @@ def test_every_figure_is_that_of_a_count_by_hand_on_its_own_samples(memory):
         for (title, values), cell in zip(figures.items(), cells[1:], strict=True):
             mean, sd = statistics.mean(values), statistics.stdev(values)
             assert (float(row[f"{title} mean"]), float(row[f"{title} sd"])) == pytest.approx((mean, sd), abs=1e-5)
-            assert int(row[f"{title} samples"]) == (FEW if "square" in title else SIZE)
+            assert int(row[f"{title} samples"]) == (FEW if "square" in title or title == "union" else SIZE)
             is_best = mean == max(statistics.mean(other[title]) for other in expected.values())
             printed = re.fullmatch(r"(<strong>)?(\d+\.\d) ± (\d+\.\d)(</strong>)?", cell)
             assert bool(printed[1]) == is_best
             assert (float(printed[2]), float(printed[3])) == pytest.approx((mean, sd), abs=0.0501)
+
+
+def test_the_headers_are_plain_and_the_float_has_a_label(memory):
+    model = plant_model(memory, "net", tags={"weight_decay": "0"})
+    plant_attack(memory, model, first(20, SIZE), label="autoattack", method=Method(is_standard=True))
+    plant_attack(memory, model, first(10, SIZE))
+    plant_attack(memory, model, first(10, SIZE), label="single_pixel", norm="l0", eps=1)
+    table(memory, by="tags.weight_decay")
+    assert markdown_cells()[0] == [
+        "Weight decay",
+        "Clean",
+        "AutoAttack, up to 0.1 per pixel (Linf)",
+        "FGSM, up to 0.1 per pixel (Linf)",
+        "Single pixel, one changed pixel",
+        "Worst case, up to 0.1 per pixel (Linf)",
+        "All threats at once (at most)",
+    ]
+    latex = Path("table.tex").read_text(encoding="utf-8")
+    assert r"\label{tab:clean-and-robust-accuracy}" in latex and r"(\(\ell_\infty\))" in latex
 
 
 def test_unknown_outcomes_give_bounds_and_leave_the_best_open(memory):

@@ -78,7 +78,9 @@ def test_latex_has_tables_and_the_answer_in_its_body_and_the_rest_in_comments():
         "\n".join(line for line in lines if line.startswith("%") == is_comment) for is_comment in (True, False)
     )
     assert places_in(comments) == {"bullet", "note"} and places_in(body) == set()
-    assert places_in(body, latex_escaped) == EVERYWHERE - {"bullet", "note"} | {"paper", "row"}
+    # A long heading is stacked.
+    on_one_line = body.replace(r"\\", " ")
+    assert places_in(on_one_line, latex_escaped) == EVERYWHERE - {"bullet", "note"} | {"headline", "paper", "row"}
 
 
 def test_a_term_is_explained_where_it_first_appears_and_again_after_a_fold():

@@ -25,7 +25,7 @@ from tests.planted import first, plant_attack, plant_model
 
 store = MemoryStore()
 plant_attack(store, plant_model(store, "m"), first(100))
-print(harness.compare(slices="class", store=store))
+print(harness.compare(slices="class", store=store), harness.compare(store=store))
 print(harness.card("m", store=store).markdown)
 plant_attack(store, plant_model(store, "n"), first(200))
 print(harness.gate("m", "n", max_drop=0.1, store=store))

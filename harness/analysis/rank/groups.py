@@ -11,7 +11,7 @@ from harness.analysis.checks.equal_access import showed_less
 from harness.analysis.rank.effects import EffectRow, Groups, Seeds, effect_rows, indices_by_value, pairwise_of_groups
 from harness.analysis.rank.false_positives import false_positives_of
 from harness.analysis.rank.pairwise import PairwiseTests
-from harness.analysis.rank.pools import Pool
+from harness.analysis.rank.pools import Accuracy
 from harness.analysis.rank.ranking import ModelRow, Rates
 from harness.analysis.rank.success import Threats
 from harness.analysis.select.evidence import Evidence
@@ -59,7 +59,7 @@ class GroupRow:
 
 @dataclass(frozen=True)
 class LineRow:
-    """One point of a line. The interval of its rate is the band."""
+    """One point of a line. The interval of each figure is its band."""
 
     line: str
     # The numeric key, and its value here.
@@ -69,6 +69,9 @@ class LineRow:
     attack: str
     seeds: int
     success_rate: Estimate
+    clean_accuracy: Estimate
+    # Under this attack alone.
+    robust_accuracy: Estimate
 
 
 @dataclass(frozen=True)
@@ -122,7 +125,7 @@ def group_models(
     attacks: Sequence[Rates],
     threats: Threats,
     medians: Medians,
-    pools: Sequence[Pool],
+    accuracy: Accuracy,
     sequential: SequentialTest = FIXED_SIZE,
 ) -> Grouping:
     """Group the models by the settings `keys`. `rows` and each attack's rates are in the order of the evidence."""
@@ -148,7 +151,7 @@ def group_models(
             values[name],
             [rows[index] for index in indices],
             medians,
-            {pool.name: [mean_bounds(pool.survived[index]) for index in indices] for pool in pools},
+            {pool.name: [mean_bounds(pool.survived[index]) for index in indices] for pool in accuracy.pools},
             mean_bounds(means[name]),
             ranks[name],
             flagged[name],
@@ -166,7 +169,7 @@ def group_models(
         seeds=seeds,
         effects=effects,
         pairwise=pairwise,
-        lines=_line_rows(values, seeds, scores),
+        lines=_line_rows(values, seeds, scores, accuracy),
         other_settings=OtherSettings.of(members, keys),
         showed_less={column.choice.label: showed_less(evidence, [column]) for column in evidence.columns},
         false_positives=false_positives_of(evidence, list(groups.values())),
@@ -238,13 +241,16 @@ def _false_positive_rate(flagged: Scores) -> Estimate | NoEstimate:
     return Estimate(bounds[1], bounds, group_interval(flagged))
 
 
-def _line_rows(values: Mapping[str, Mapping[str, str]], seeds: Seeds, scores: Mapping[str, Scores]) -> list[LineRow]:
+def _line_rows(
+    values: Mapping[str, Mapping[str, str]], seeds: Seeds, scores: Mapping[str, Scores], accuracy: Accuracy
+) -> list[LineRow]:
     """The points of the lines along the last key that is a quantity, if there is one.
 
     Args:
         values: Each group's value of each key.
         seeds: The seeds of the groups.
         scores: The scores of all models, by an attack's label.
+        accuracy: Gives their accuracies.
     """
     keys = next(iter(values.values()))
     quantities = [key for key in keys if is_quantity(key, (own[key] for own in values.values()))]
@@ -254,14 +260,23 @@ def _line_rows(values: Mapping[str, Mapping[str, str]], seeds: Seeds, scores: Ma
     others = {group: {key: own[key] for key in keys if key != along} for group, own in values.items()}
     on_a_line = [group for group in values if values[group][along] != UNSET]
     by_attack = {label: seeds.averaged(attack_scores) for label, attack_scores in scores.items()}
+    clean = seeds.averaged(accuracy.clean)
+    held = {
+        column.choice.label: seeds.averaged(accuracy.held(column, column.choice.budget))
+        for column in accuracy.evidence.columns
+    }
     rows = []
     for group in sorted(on_a_line, key=lambda group: (value_order(others[group]), float(values[group][along]))):
         line = spoken_name(others[group]) or ONLY_LINE
         for label, by_group in by_attack.items():
-            bounds = mean_bounds(by_group[group])
-            rate = Estimate(bounds[0], bounds, group_interval(by_group[group]))
-            rows.append(LineRow(line, along, float(values[group][along]), group, label, seeds.count(group), rate))
+            figures = (_group_estimate(each[group]) for each in (by_group, clean, held[label]))
+            rows.append(LineRow(line, along, float(values[group][along]), group, label, seeds.count(group), *figures))
     return rows
+
+
+def _group_estimate(by_seed: Scores) -> Estimate:
+    bounds = mean_bounds(by_seed)
+    return Estimate(bounds[0], bounds, group_interval(by_seed))
 
 
 def mean_ends(ranges: Sequence[tuple[float, float]]) -> tuple[float, float]:

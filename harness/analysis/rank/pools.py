@@ -122,6 +122,11 @@ class Pool:
         """Whether the best attack on what the model shows has run without a masking warning."""
         return bool(self._best_attacks(model))
 
+    @property
+    def has_best_attack(self) -> bool:
+        """Whether there is no better attack to add."""
+        return any(column.choice.attack.is_best for column in self.direct)
+
     def lacked_gradients(self, model: StoredModel) -> bool:
         """Whether the model's figure is a bound only because the model is a black box."""
         return self.has_met_best_attack(model) and not self.is_worst_case(model)

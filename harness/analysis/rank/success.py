@@ -78,11 +78,8 @@ def threats_of(evidence: Evidence, masking: Masking) -> Threats:
     pools = Pools(evidence, masking, evidence.prefix if evidence.evaded else evidence.reach).of(
         evidence.verdict_columns
     )
-    labels = [pool.title if len(pool.attacks) > 1 else pool.attacks[0] for pool in pools]
     outside_r = [column.choice.label for column in evidence.verdict_columns if column not in evidence.r_columns]
-    return Threats(
-        [Rates.of_scores(label, _broken(pool)) for label, pool in zip(labels, pools, strict=True)], pools, outside_r
-    )
+    return Threats([Rates.of_scores(pool.title, _broken(pool)) for pool in pools], pools, outside_r)
 
 
 def _broken(pool: Pool) -> Scores:

@@ -2,13 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import permutations
 from typing import Self
 
+import numpy as np
+
 from harness.analysis.rank.groups import Grouping, mean_ends
-from harness.analysis.rank.pairwise import PairwiseTests
-from harness.analysis.rank.pools import Accuracy
+from harness.analysis.rank.pairwise import ROUNDING, PairwiseTests
+from harness.analysis.rank.pools import Accuracy, Pool
 from harness.stats.estimates import Bounds, mean_bounds
+
+# The indices of a model or group, or of the groups that share one value of a key.
+Side = list[int]
 
 
 @dataclass(frozen=True)
@@ -20,6 +26,28 @@ class Profile:
     clean_accuracy: Bounds
     # The mean over the threats.
     robust_accuracy: Bounds
+    # Whether its models were trained on attacked inputs, as far as their recipes tell.
+    adversarially_trained: frozenset[bool]
+
+
+@dataclass(frozen=True)
+class Lead:
+    """An established lead over all rivals, of which the closest comes first."""
+
+    ahead: Side
+    rivals: list[Side]
+    size: float
+    # Set where the lead is that of one key's value, while the other keys are held fixed.
+    key: str | None = None
+
+
+@dataclass(frozen=True)
+class ProvedOrder:
+    """In this pool, the proved accuracy of the better one lies above the unbroken accuracy of the worse."""
+
+    better: int
+    worse: int
+    pool: Pool
 
 
 @dataclass(frozen=True)
@@ -49,6 +77,16 @@ class Contrast:
     def smallest_lead(self, value: str) -> float:
         return float(min(self.pairwise.leads[pair] for pair in self._pairs_of(value)))
 
+    def lead(self, key: str) -> Lead | None:
+        if (winner := self.winner) is None:
+            return None
+        closest_first = sorted(self._pairs_of(winner), key=lambda pair: self.pairwise.leads[pair])
+        ahead, *rivals = (
+            [index for index, own in enumerate(self.values) if own == value]
+            for value in dict.fromkeys([winner, *(self.values[rival] for _, rival in closest_first)])
+        )
+        return Lead(ahead, rivals, self.smallest_lead(winner), key)
+
     @property
     def is_open(self) -> bool:
         """Whether no pair is ordered."""
@@ -76,24 +114,28 @@ class Verdict:
     samples_available: int | None = None
     # With several keys: what each key does while the others are held fixed.
     contrasts: Mapping[str, Contrast] = field(default_factory=dict)
+    # Those of the most robust come first.
+    proved_order: Sequence[ProvedOrder] = ()
 
     @classmethod
     def on_models(cls, pairwise: PairwiseTests | None, accuracy: Accuracy) -> Self:
         if pairwise is None or len(pairwise.names) == 1:
             return cls(None)
-        profiles = [_profile(accuracy, [index]) for index in range(len(pairwise.names))]
-        return cls(pairwise, profiles, *_sample_sizes(accuracy))
+        units = [[index] for index in range(len(pairwise.names))]
+        profiles = [_profile(accuracy, unit) for unit in units]
+        return cls(pairwise, profiles, *_sample_sizes(accuracy), {}, _proved_order(accuracy, pairwise, units))
 
     @classmethod
     def on_groups(cls, grouping: Grouping, accuracy: Accuracy) -> Self:
         pairwise = grouping.pairwise
         if pairwise is None:
             return cls(None)
-        profiles = [_profile(accuracy, grouping.seeds.members[name]) for name in pairwise.names]
+        units = [grouping.seeds.members[name] for name in pairwise.names]
+        profiles = [_profile(accuracy, unit) for unit in units]
         settings = {group.name: group.settings for group in grouping.groups}
         tested = [settings[name] for name in pairwise.names]
         contrasts = {key: found for key in grouping.keys if (found := _contrast(key, tested, pairwise))}
-        return cls(pairwise, profiles, *_sample_sizes(accuracy), contrasts)
+        return cls(pairwise, profiles, *_sample_sizes(accuracy), contrasts, _proved_order(accuracy, pairwise, units))
 
     @property
     def established(self) -> list[tuple[str, str]]:
@@ -121,19 +163,34 @@ class Verdict:
         pairs = self.pairwise.withheld_pairs if self.pairwise else []
         return tests is not None and any(tests.higher[pair] or not tests.samples for pair in pairs)
 
-    @property
-    def more_accurate_rival(self) -> int | None:
-        """The index of a rival whose robust accuracy is above the winner's, because of the winner's clean errors."""
-        if not (self.pairwise and self.profiles and len(self.pairwise.leaders) == 1):
+    @cached_property
+    def lead(self) -> Lead | None:
+        """The winner's lead. Where groups tie for first, it is the largest that one value of a key has."""
+        pairwise = self.pairwise
+        if pairwise is None or pairwise.withheld_pairs:
             return None
-        winner = self.profiles[self.pairwise.leaders[0]]
-        rivals = [
-            index
-            for index, other in enumerate(self.profiles)
-            if other.robust_accuracy[0] > winner.robust_accuracy[1]
-            and other.clean_accuracy[0] > winner.clean_accuracy[1]
-        ]
-        return max(rivals, key=lambda index: self.profiles[index].robust_accuracy, default=None)
+        if len(pairwise.leaders) == 1:
+            (winner,) = pairwise.leaders
+            rivals = sorted((index for index in pairwise.ranked if index != winner), key=pairwise.mean_low.__getitem__)
+            return Lead([winner], [[rival] for rival in rivals], pairwise.lead)
+        leads = filter(None, (contrast.lead(key) for key, contrast in self.contrasts.items()))
+        return max(leads, key=lambda lead: lead.size, default=None)
+
+    def clean_accuracy(self, side: Side) -> Bounds:
+        return mean_ends([self.profiles[index].clean_accuracy for index in side])
+
+    def robust_accuracy(self, side: Side) -> Bounds:
+        return mean_ends([self.profiles[index].robust_accuracy for index in side])
+
+    @property
+    def more_accurate_rival(self) -> Side | None:
+        """A rival whose robust accuracy is above the leader's, because of the leader's clean errors."""
+        if not (self.lead and self.profiles):
+            return None
+        figures = (self.clean_accuracy, self.robust_accuracy)
+        ahead = self.lead.ahead
+        rivals = [rival for rival in self.lead.rivals if all(figure(rival)[0] > figure(ahead)[1] for figure in figures)]
+        return max(rivals, key=self.robust_accuracy, default=None)
 
     @property
     def leaders_are_one_model(self) -> bool:
@@ -155,7 +212,22 @@ def _profile(accuracy: Accuracy, members: Sequence[int]) -> Profile:
         frozenset(evidence.models[index].hash for index in members),
         mean_ends([mean_bounds(accuracy.clean[index]) for index in members]),
         mean_ends([mean_bounds(scores[index]) for scores in held for index in members]),
+        frozenset(
+            bool(recipe and recipe.pgd_eps) for recipe in (evidence.models[index].spec.train for index in members)
+        ),
     )
+
+
+def _proved_order(accuracy: Accuracy, pairwise: PairwiseTests, units: Sequence[Sequence[int]]) -> list[ProvedOrder]:
+    """Find the pairs that no attack can reverse on these samples. A recall that false positives buy orders nothing."""
+    found, tests = [], pairwise.false_positives
+    for pool in accuracy.of(accuracy.evidence.verdict_columns):
+        ends = (pool.proved.low.mean(1), pool.survived.high.mean(1))
+        proved, unbroken = (np.array([end[list(unit)].mean() for unit in units]) for end in ends)
+        is_above = (proved[:, None] > unbroken + ROUNDING) & (tests.allows if tests else True)
+        found += [ProvedOrder(better, worse, pool) for better, worse in np.argwhere(is_above).tolist()]
+    places = np.argsort(pairwise.ranked)
+    return sorted(found, key=lambda each: sorted(places[[each.better, each.worse]]))
 
 
 def _contrast(key: str, settings: Sequence[Mapping[str, str]], pairwise: PairwiseTests) -> Contrast | None:

@@ -43,6 +43,7 @@ class Reading:
     small_percentages: Sequence[str] = ()
     from_accuracies: bool = False
     has_clean_accuracies: bool = False
+    has_false_positive_rates: bool = False
     # The cells of a CSV report that a masking check had fired on.
     with_warnings: Sequence[Cell] = ()
 
@@ -124,6 +125,7 @@ def _success_rates(source: str, table: RatesTable, kind: Kind | None) -> TypedRa
         small_percentages=small,
         from_accuracies=kind == "accuracy",
         has_clean_accuracies=bool(clean),
+        has_false_positive_rates="false_positive_rate" in cells[0].row,
         with_warnings=[cell for cell in cells if FAILED_RATE in cell.row and _flags(cell) - COMPUTED_FLAGS],
     )
     share = min((values[cell] for cell in clean.values()), default=1)

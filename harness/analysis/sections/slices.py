@@ -13,6 +13,7 @@ from harness.analysis.rank.pools import Accuracy
 from harness.analysis.sections.confidence import stored_certificates
 from harness.analysis.sections.corruptions import Edition
 from harness.analysis.select.evidence import Evidence
+from harness.core.budgets import format_budget
 from harness.core.errors import HarnessError, suggest
 from harness.core.outcomes import Records
 from harness.stats.answers import certified_at, unanswered, wrong_answers
@@ -163,7 +164,9 @@ def _metrics(accuracy: Accuracy, editions: Sequence[Edition], index: int) -> Ite
         errors = Scores(*((bound * changed).sum((0, 1)) / forms.clip(1) for bound in (wrong.low, wrong.high)))
         yield _Metric(f"corruption {words.error}, {edition.name}", errors[forms > 0], "high", counted=forms > 0)
     for run, trials in stored_certificates(evidence, evidence.models[index]):
-        yield _Metric(f"certified {words.figure}, {run.title}", certified_at(trials, clean, run.eps))
+        name = f"certified {words.figure}, {run.title}"
+        title = f"certified {words.figure} at an L2 radius of {format_budget(run.eps)}, {run.attack.full_label}"
+        yield _Metric(name, certified_at(trials, clean, run.eps), title=title)
 
 
 def _rate_rows(slicing: _Slicing, metric: _Metric, correct: NDArray[np.bool_]) -> list[SliceRow]:

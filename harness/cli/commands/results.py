@@ -61,7 +61,7 @@ def aggregate(job: Job) -> None:
         comparison.write(path)
     show(comparison.text(details=details))
     if paths:
-        logger.info(f"\nWrote {', '.join(map(str, paths))}")
+        logger.info(f"Wrote {', '.join(map(str, paths))}.")
 
 
 def gate(job: Job) -> int:

@@ -1,6 +1,7 @@
 """A report's main tables as LaTeX floats, for `\\input`. They need booktabs, and graphicx to shrink a wide table."""
 
 import re
+import textwrap
 from collections.abc import Iterable, Sequence
 
 from harness.core.visible import visible
@@ -27,6 +28,8 @@ LATEX_ESCAPES = {
     "*": "{*}",
 }
 NORMS = {"Linf": r"\(\ell_\infty\)", "L2": r"\(\ell_2\)", "L1": r"\(\ell_1\)", "L0": r"\(\ell_0\)"}
+# In characters. A longer heading takes several lines, or else the whole table would be shrunk to make room for it.
+HEADING_LINE = 20
 
 
 def as_latex(report: Report) -> str:
@@ -40,7 +43,7 @@ def as_latex(report: Report) -> str:
         match block:
             case Answer():
                 paragraphs = [inner.text for inner in block.blocks if isinstance(inner, Paragraph)]
-                remarks, warnings = [f"{report.subtitle}.", *paragraphs, *warnings], []
+                remarks, warnings = [f"{report.subtitle}.", f"{block.headline}.", *paragraphs, *warnings], []
                 comments += [line for inner in block.blocks if isinstance(inner, Bullets) for line in inner.lines]
             case Table():
                 floats.append(_float(block, [] if floats else remarks))
@@ -55,11 +58,13 @@ def as_latex(report: Report) -> str:
 def _float(table: Table, remarks: Sequence[str]) -> str:
     caption = latex_escaped(" ".join([f"{table.title}.", table.full_caption(), *remarks]))
     alignment = "l" * table.text_columns + "r" * (len(table.header) - table.text_columns)
-    header = [map(latex_escaped, table.header), *(map(_with_norm_symbol, line) for line in table.subheaders)]
+    header = [list(map(_heading, line, alignment)) for line in (table.header, *table.subheaders)]
+    label = "-".join(re.findall("[a-z0-9]+", table.title.lower()))
     lines = [
         r"\begin{table}[htbp]",
         r"\centering",
         r"\caption{" + caption + "}",
+        r"\label{tab:" + label + "}",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         r"\begin{tabular}{" + alignment + "}",
         r"\toprule",
@@ -77,8 +82,11 @@ def _row(cells: Iterable[str]) -> str:
     return " & ".join(cells) + r" \\"
 
 
-def _with_norm_symbol(heading: str) -> str:
-    return re.sub(rf"^({'|'.join(NORMS)})\b", lambda norm: NORMS[norm[0]], latex_escaped(heading))
+def _heading(text: str, alignment: str) -> str:
+    lines = textwrap.wrap(visible(text), HEADING_LINE, break_long_words=False, break_on_hyphens=False)
+    stacked = r"\\".join(map(latex_escaped, lines))
+    stacked = re.sub(rf"(?<=\()({'|'.join(NORMS)})(?=\))", lambda norm: NORMS[norm[0]], stacked)
+    return rf"\shortstack[{alignment}]{{{stacked}}}" if len(lines) > 1 else stacked
 
 
 def latex_escaped(text: str) -> str:

@@ -172,7 +172,9 @@ def _draw_panel(axes: Any, chart: Chart, panel: Panel, colours: Mapping[str, str
 def _draw_line(axes: Any, line: RateLine, colour: str) -> None:
     """Draw a line where the figure is known, and a hatched band between two dashed lines where it is not."""
     low, high = np.transpose(line.bounds)
-    if line.style != "dots":
+    if line.style == "lower bound":
+        axes.plot(line.x, low, "^--", drawstyle="steps-pre", color=colour, ms=3.5, lw=1, alpha=0.85, clip_on=False)
+    elif line.style != "dots":
         axes.plot(line.x, high, "-" if line.style == "curve" else "--", color=colour, lw=1.2, alpha=0.85)
     elif (low == high).all():
         axes.plot(line.x, low, "o-", color=colour, ms=3, lw=1.2, alpha=0.85)

@@ -1,13 +1,15 @@
-"""A report as plain text: the answer first, and in a terminal as much of the rest as fits one screen."""
+"""A report as plain text: the answer first, and the warnings and notes last."""
 
+import math
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import count
 from typing import TypeVar
 
 from tabulate import tabulate
 
+from harness.core.keywords import for_caller
 from harness.core.visible import visible, visible_line
 from harness.report.blocks import (
     Answer,
@@ -29,40 +31,49 @@ from harness.report.blocks import (
 from harness.report.formats.terms import terms_in
 
 WIDTH = 120
-SCREEN_LINES = 40
+# A command may add a line on the files that it wrote.
+SCREEN_LINES = 24
 NARROWEST_HEADING = 7
 
 
-def as_text(report: Report, *, one_screen: bool = False) -> str:
-    """Render the report. With `one_screen`, tables that do not fit are only named, but no warning or note is cut."""
+def as_text(report: Report) -> str:
     blocks = flattened(shown(report.blocks, Level.SUMMARY))
-    closing: list[Block] = [block for kind in (Warnings, Notes) for block in blocks if isinstance(block, kind)]
-    if report.terms is Level.SUMMARY:
-        closing.append(terms_in(blocks))
     body = [block for block in blocks if not isinstance(block, Warnings | Notes)]
-    optional = [
-        block for block in body if one_screen and isinstance(block, Table | Bullets) and block.level > Level.MAIN
-    ]
-    opening = [wrapped(report.subtitle or report.title), *(_text(block) for block in body if block not in optional)]
-    further, closing_texts = list(map(_text, optional)), list(map(_text, closing))
-    for kept in range(len(optional), -1, -1):
-        parts = [*opening, *further[:kept], *closing_texts, _left_out(optional[kept:])]
-        text = visible("\n\n".join(filter(None, parts)))
-        if len(text.splitlines()) <= SCREEN_LINES:
-            break
-    return text
+    parts = [wrapped(report.subtitle or report.title), *map(_text, body)]
+    for kind in (Warnings, Notes):
+        parts += [_text(block) for block in blocks if isinstance(block, kind)]
+    if report.terms is Level.SUMMARY:
+        parts.append(_text(terms_in(blocks)))
+    parts.append("\n".join(map(_text, report.closing)))
+    return visible("\n\n".join(filter(None, parts)))
+
+
+def on_one_screen(reports: Iterable[Report], lines: int = SCREEN_LINES) -> str:
+    """Render the first of these forms of a report that fits, or else the shortest. A table must fit in one piece."""
+    texts = []
+    for report in reports:
+        texts.append(as_text(report))
+        is_whole = all(len(_parts(block)) == 1 for block in report.blocks if isinstance(block, Table) and block.rows)
+        if is_whole and _height(texts[-1]) <= lines:
+            return texts[-1]
+    return min(texts, key=_height)
+
+
+def _height(text: str) -> int:
+    """A command is never broken, so the terminal wraps it."""
+    return sum(max(1, math.ceil(len(line) / WIDTH)) for line in text.splitlines())
 
 
 def _text(block: Block) -> str:
     match block:
         case Answer():
-            return _listed(block.label or block.headline, [line for inner in block.blocks for line in _items(inner)])
+            return _listed(block.headline, [line for inner in block.blocks for line in _items(inner)])
         case Paragraph():
             return wrapped(block.text)
         case Bullets():
             return _listed(block.title, _items(block))
         case Notes():
-            return "\n".join(wrapped(f"Note: {line}") for line in block.lines)
+            return "\n".join(map(_note, block.lines))
         case Commands():
             return "\n  ".join([block.title, *block.lines])
         case Warnings():
@@ -72,6 +83,12 @@ def _text(block: Block) -> str:
         case Table():
             return _table(block)
     return ""
+
+
+def _note(text: str) -> str:
+    """Lines break between sentences, unless that takes more of them."""
+    by_sentence = re.sub(r"\n *", "\n  ", wrapped(f"Note: {text}", "  ")).lstrip()
+    return min(by_sentence, _filled(f"Note: {text}", WIDTH, "", "  "), key=lambda form: form.count("\n"))
 
 
 def warning_text(row: WarningRow) -> str:
@@ -93,18 +110,12 @@ def _first(items: Sequence[Item], shortened: Shortened | None) -> tuple[list[Ite
     """The items to print, and a sentence on the others."""
     if shortened is None or len(items) <= shortened.most:
         return list(items), ""
-    return list(
-        items[: shortened.most]
-    ), f"... and {len(items) - shortened.most} more, which out={shortened.file} holds."
+    rest = f"... and {len(items) - shortened.most} more, which out={shortened.file} holds."
+    return list(items[: shortened.most]), for_caller(rest)
 
 
 def _listed(title: str, lines: Sequence[str]) -> str:
     return "\n".join(filter(None, [wrapped(title), *(wrapped(line, "  ") for line in lines)]))
-
-
-def _left_out(blocks: Sequence[Table | Bullets]) -> str:
-    titles = "; ".join(block.title for block in blocks)
-    return wrapped(f"Not shown: {titles}. An HTML report holds all that, and details=true prints it.") if blocks else ""
 
 
 def wrapped(text: str, indent: str = "") -> str:
@@ -123,8 +134,14 @@ def _sentences(text: str) -> list[str]:
 
 
 def _table(table: Table) -> str:
-    """A table that is too wide goes on below, with the names repeated."""
-    rows, rest = _first(table.cells(visible_line, "* {}"), table.shortened)
+    body = f"\n\n{table.title}, continued\n".join(_parts(table))
+    rest = _first(table.rows, table.shortened)[1]
+    return "\n".join(filter(None, [table.title, body, wrapped(table.full_caption("*")), rest]))
+
+
+def _parts(table: Table) -> list[str]:
+    """Lay out a table. One that is too wide goes on below, with the names repeated."""
+    rows, _ = _first(table.cells(visible_line, "* {}"), table.shortened)
     header = list(map(visible, table.headings("\n")))
 
     def part(figures: Sequence[int]) -> str:
@@ -139,8 +156,7 @@ def _table(table: Table) -> str:
             if parts[-1] and (column == table.break_before or _width(part([*parts[-1], column])) > WIDTH):
                 parts.append([])
             parts[-1].append(column)
-    body = f"\n\n{table.title}, continued\n".join(map(part, parts))
-    return "\n".join(filter(None, [table.title, body, wrapped(table.full_caption("*")), rest]))
+    return list(map(part, parts))
 
 
 def _fitted(lines: list[list[str]], text_columns: int) -> str:

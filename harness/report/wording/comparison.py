@@ -1,6 +1,7 @@
 """The report of a comparison: the answer, the figures that a decision rests on, the ranking, and then the rest."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from harness.analysis.comparison import Ranking, StoredRanking
 from harness.analysis.sections.changes import first_examples
@@ -23,66 +24,61 @@ from harness.report.blocks import (
     Warnings,
     titled,
 )
-from harness.report.wording import beyond_attacks, under_attack
+from harness.report.wording import accuracy, beyond_attacks, under_attack
 from harness.report.wording.evasion_costs import evasion_cost_table
 from harness.report.wording.figures import counted, heading
+from harness.report.wording.groups import effect_list, group_chart, group_table, groups_by_value, line_chart, line_table
 from harness.report.wording.kinds import kind_table
 from harness.report.wording.labels import label_table
 from harness.report.wording.operating_points import recall_chart
-from harness.report.wording.ranking import (
-    difference_table,
-    effect_list,
-    group_chart,
-    group_table,
-    groups_by_value,
-    heatmap,
-    line_chart,
-    line_table,
-    r_dots,
-    ranking_table,
-    subject,
-    success_bars,
-)
+from harness.report.wording.ranking import difference_table, heatmap, r_dots, ranking_table, subject, success_bars
 from harness.report.wording.ranking_notes import caveats, ranking_notes
 from harness.report.wording.rare_classes import rare_class_sentences
-from harness.report.wording.verdict import short_answer, verdict_text
+from harness.report.wording.verdict import VerdictText, verdict_text
 from harness.report.wording.warnings import warning_rows
+
+# More models than this have no colour each, so a file with one figure shows their ranking instead.
+MOST_LINES = 8
 
 
 def comparison_report(ranking: Ranking, *, with_examples: bool = False) -> Report:
     """Put a ranking into blocks. Examples take time to draw, and only a page shows them, so they are optional."""
     stored = ranking if isinstance(ranking, StoredRanking) else None
-    beside_verdict = caveats(ranking)
+    verdict = verdict_text(ranking)
+    beside_verdict = [*verdict.reservations, *caveats(ranking)]
     notes = [note for note in ranking_notes(ranking) if note not in beside_verdict]
-    blocks: list[Block] = [_answer(ranking, beside_verdict, notes)]
-    if stored:
-        blocks.append(Warnings(warning_rows(stored.warnings, stored.evidence)))
+    blocks: list[Block] = [_answer(ranking, verdict, beside_verdict, notes)]
     figure: Bars | Chart | GroupChart | None = None
+    by_success: list[Block] = []
     by_r: list[Block] = []
     if ranking.attacks:
-        blocks.append(Section("How often the attacks succeed", [success_bars(ranking)]))
+        by_success = [Section("How often the attacks succeed", [success_bars(ranking)])]
         figure, shaded = r_dots(ranking), heatmap(ranking)
         by_r = [Section("Ranking", [figure, ranking_table(ranking)]), Section(shaded.table.title, [shaded])]
     more: list[Table | Chart] = [difference_table(ranking)]
     colours = {model.name: [model.name] for model in ranking.models}
-    if stored and (grouping := stored.grouping):
-        figure, table = group_chart(stored, grouping), group_table(stored, grouping)
-        by_group = Section(table.title, [figure, table, titled(effect_list(grouping), folded=True)])
-        if grouping.lines:
-            figure = line_chart(stored, grouping.lines)
-            blocks.append(titled(figure))
-            more.append(line_table(stored, grouping.lines))
-        blocks.append(by_group)
-        colours = {grouping.spoken_names[group.name]: group.members for group in groups_by_value(grouping)}
     if stored:
-        first, *others = map(titled, _deciding_tables(stored))
-        recalls = recall_chart(stored)
-        figure = recalls if recalls.panels and not stored.grouping else figure
-        blocks += [first, titled(recalls), *others, *by_r, *map(titled, _charts(stored))]
+        by_budget, recalls = accuracy.budget_chart(stored), recall_chart(stored)
+        blocks.append(Warnings(warning_rows(stored.warnings, stored.evidence)))
+        blocks += [titled(by_budget), titled(accuracy.accuracy_table(stored)), titled(recalls)]
+        if len(ranking.models) <= MOST_LINES:
+            figure = by_budget if by_budget.panels else figure
+        figure = recalls if recalls.panels else figure
+        if grouping := stored.grouping:
+            figure, table = group_chart(stored, grouping), group_table(stored, grouping)
+            by_success.append(Section(table.title, [figure, table, titled(effect_list(grouping), folded=True)]))
+            of_models = accuracy.accuracy_table(stored, of_models=True)
+            more.append(replace(of_models, title=f"{of_models.title}, of each model"))
+            colours = {grouping.spoken_names[group.name]: group.members for group in groups_by_value(grouping)}
+            if grouping.lines:
+                figure = line_chart(stored, grouping.lines)
+                blocks.append(titled(figure))
+                more.append(line_table(stored, grouping.lines))
+        blocks += [*map(titled, _deciding_tables(stored)), *by_success, *by_r, *map(titled, _charts(stored))]
         blocks.append(Section("Adversarial examples", _examples(stored) if with_examples else []))
         more += _further_results(stored)
     else:
-        blocks += by_r
+        blocks += [*by_success, *by_r]
     # Summaries come before details.
     more.sort(key=lambda block: Level.DETAIL if isinstance(block, Chart) else block.level)
     blocks.append(Section("More results", [titled(block, folded=True) for block in more]))
@@ -90,7 +86,7 @@ def comparison_report(ranking: Ranking, *, with_examples: bool = False) -> Repor
     blocks.append(Section("Method", [Bullets(_method(stored) if stored else [])], level=Level.DETAIL))
     return Report(
         title=f"Which {subject(ranking)} is the most robust?",
-        subtitle=_subtitle(ranking),
+        subtitle=subtitle(ranking),
         blocks=blocks,
         terms=Level.DETAIL,
         figure=figure,
@@ -106,32 +102,35 @@ def needs_all_tables(ranking: Ranking) -> bool:
     return bool(not ranking.attacks or ranking.query.slices or ranking.query.baseline or ranking.query.rate_limit)
 
 
-def _subtitle(ranking: Ranking) -> str:
+def subtitle(ranking: Ranking, *, with_common: bool = True) -> str:
+    """`with_common` adds the number of samples that the verdict tests."""
     models = counted(len(ranking.models), "model")
-    if isinstance(ranking, StoredRanking):
-        text = f"{models} on {whole_name(ranking.dataset)}"
-        if ranking.evidence.evaded:
-            return f"{text}, {ranking.evidence.prefix} {ranking.words.samples}"
-        return f"{text}, {ranking.samples} samples that all classify correctly" if ranking.attacks else text
-    text = f"{models}, rates from {ranking.dataset}"
-    return f"{text}, {ranking.samples} samples" if ranking.samples else text
+    if not isinstance(ranking, StoredRanking):
+        text = f"{models}, rates from {ranking.dataset}"
+        return f"{text}, {ranking.samples} samples" if ranking.samples else text
+    text = f"{models} on {whole_name(ranking.dataset)}"
+    if with_common and ranking.evidence.evaded:
+        return f"{text}, {ranking.evidence.prefix} {ranking.words.samples}"
+    return f"{text}, {ranking.samples} samples that all classify correctly" if with_common and ranking.attacks else text
 
 
-def _answer(ranking: Ranking, beside_verdict: Sequence[str], notes: Sequence[str]) -> Answer:
+def _answer(ranking: Ranking, verdict: VerdictText, beside_verdict: Sequence[str], notes: Sequence[str]) -> Answer:
     asides = [f"Tested under {'; '.join(map(heading, ranking.attacks))}."] if ranking.attacks else []
     asides += [f"See also {counted(len(notes), 'note')} on the evidence, below."] if notes else []
-    aside = Paragraph(" ".join(asides), is_aside=True, level=Level.DETAIL)
-    rare = Bullets(rare_class_sentences(ranking) if isinstance(ranking, StoredRanking) else [])
-    blocks: list[Block] = [rare, Paragraph(verdict_text(ranking)), Bullets(beside_verdict), aside]
-    return Answer(short_answer(ranking), blocks, "Verdict")
+    rare = rare_class_sentences(ranking) if isinstance(ranking, StoredRanking) else []
+    blocks: list[Block] = [
+        Paragraph(" ".join(verdict.sentences)),
+        Bullets([*rare, *beside_verdict, *(f"Next: {step}" for step in verdict.next_steps)]),
+        Paragraph(" ".join(asides), is_aside=True, level=Level.DETAIL),
+    ]
+    return Answer(verdict.headline, blocks)
 
 
 def _deciding_tables(ranking: StoredRanking) -> list[Table]:
-    """The accuracy that is left and proved, what a defence does and costs, and what an attack costs."""
+    """What is proved, what a defence does and costs, and what an attack costs."""
     return [
-        under_attack.worst_case_table(ranking),
         label_table(ranking),
-        under_attack.proof_table(ranking),
+        accuracy.proof_table(ranking),
         evasion_cost_table(ranking),
         kind_table(ranking),
         *under_attack.monitoring_tables(ranking),
@@ -142,7 +141,6 @@ def _deciding_tables(ranking: StoredRanking) -> list[Table]:
 
 def _charts(ranking: StoredRanking) -> list[Chart]:
     return [
-        under_attack.curve_chart(ranking),
         under_attack.query_chart(ranking),
         beyond_attacks.certificate_chart(ranking),
     ]

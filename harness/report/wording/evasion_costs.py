@@ -6,7 +6,7 @@ from harness.analysis.comparison import StoredRanking
 from harness.analysis.sections.evasion_costs import EvasionCostRow
 from harness.core.budgets import format_budget
 from harness.core.words import Words
-from harness.report.blocks import Level, Table
+from harness.report.blocks import Table
 from harness.report.wording.figures import MISSING, in_words, threat_heading
 
 FEATURES_NAMED = 3
@@ -30,12 +30,22 @@ def evasion_cost_table(ranking: StoredRanking) -> Table:
         'dearer than any that was. "At most" marks the cheapest changes that were found; any other cost is proved. A '
         "share is of the cheapest successes that change the feature."
     )
-    return Table("What evasion costs", header, rows, caption, text_columns=3, model_column=0, level=Level.MAIN)
+    return Table("What evasion costs", header, rows, caption, text_columns=3, model_column=0)
+
+
+def median_cost_columns(ranking: StoredRanking) -> dict[str, dict[str, str]]:
+    """Return the median at the largest budget, by heading and model. Empty without a threat in `cost`."""
+    medians = {row.model: _median_text(row) for row in _least_telling_first(ranking)}
+    return {"Median cost of evasion": medians} if medians else {}
+
+
+def _least_telling_first(ranking: StoredRanking) -> list[EvasionCostRow]:
+    return sorted(ranking.sections.evasion_costs, key=lambda row: (not row.threat.endswith("targeted"), row.budget))
 
 
 def evasion_cost_sentences(ranking: StoredRanking) -> list[str]:
     """Word the median and the features at the largest budget. A targeted attack counts only without another."""
-    rows = sorted(ranking.sections.evasion_costs, key=lambda row: (not row.threat.endswith("targeted"), row.budget))
+    rows = _least_telling_first(ranking)
     if not rows:
         return []
     row = rows[-1]

@@ -89,10 +89,10 @@ def ranks_text(ranks: tuple[int, int] | None) -> str:
     return bounds_text(*ranks, "d") if ranks else MISSING
 
 
-def in_words(names: Sequence[str]) -> str:
+def in_words(names: Sequence[str], most: int = MOST_NAMES) -> str:
     """Join names as in `a, b and c`."""
-    if len(names) > MOST_NAMES:
-        names = [*names[: MOST_NAMES - 1], f"{len(names) - MOST_NAMES + 1} more"]
+    if len(names) > most:
+        names = [*names[: most - 1], f"{len(names) - most + 1} more"]
     *others, last = names
     return f"{', '.join(others)} and {last}" if others else last
 

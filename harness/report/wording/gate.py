@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from harness.analysis.gate import GateDecision
 from harness.analysis.gate_checks import Check
 from harness.analysis.rank.pools import Pool
-from harness.core.budgets import frozen_text
 from harness.core.commands import evade_key
 from harness.core.dataset import class_name
 from harness.core.words import capitalised, fine_percent
 from harness.report.blocks import Answer, Block, Bullets, Notes, Report, Section, Table, Warnings
 from harness.report.wording.figures import percent, rate_bounds_text
 from harness.report.wording.notes import (
+    notes_on_attacks,
     notes_on_bounds,
     notes_on_damage,
     notes_on_gradients,
@@ -105,9 +105,7 @@ def gate_notes(gate: GateDecision) -> list[str]:
                 f"{check.title}: its interval is for this check alone. With all checks allowed for, "
                 f"a {_change(check)} beyond {check.limit} is not shown."
             )
-    notes += [
-        f"{capitalised(pool.title)}: {frozen_text(pool.frozen_features)}" for pool in gate.pools if pool.frozen_features
-    ]
+    notes += notes_on_attacks([evidence])
     if advice := worst_case_advice(gate.pools):
         notes.append(f"Weak attacks alone may miss a drop. {advice}")
     notes += notes_on_gradients(gate.pools)

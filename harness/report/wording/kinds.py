@@ -1,8 +1,8 @@
 """Which kinds of disguise work on which model, as a table."""
 
 from harness.analysis.comparison import StoredRanking
-from harness.report.blocks import Level, Table
-from harness.report.wording.figures import estimate_text, threat_heading
+from harness.report.blocks import Table
+from harness.report.wording.figures import estimate_text, in_words, threat_heading
 from harness.stats.estimates import Estimate
 
 
@@ -23,8 +23,9 @@ def kind_table(ranking: StoredRanking) -> Table:
     rates = ((row.kind, row.success_rate) for row in found)
     if unsettled := {kind for kind, rate in rates if isinstance(rate, Estimate) and rate.bounds[0] < rate.bounds[1]}:
         caption += (
-            " A range covers samples on which the kind was not tested alone. To test it, evaluate with -m "
-            f"attack=disguise attack.kinds={','.join(kind for kind in kinds if kind in unsettled)}."
+            " A range covers samples on which the kind was not tested alone. To test it, evaluate "
+            f"{in_words([kind for kind in kinds if kind in unsettled])} one at a time, as with "
+            f"attack=disguise attack.kinds={min(unsettled)}."
         )
     header = ["threat", "model", *kinds]
-    return Table("Which disguises work", header, rows, caption, text_columns=2, model_column=1, level=Level.MAIN)
+    return Table("Which disguises work", header, rows, caption, text_columns=2, model_column=1)

@@ -23,9 +23,7 @@ def label_table(ranking: StoredRanking) -> Table:
         rows.append([label, model, *clean, *cells])
     order = ranking.evidence.sample_table.get("labels", [])
     rows.sort(key=lambda cells: order.index(cells[0]))
-    caption = (
-        "In %. Only a run with evade=LABEL measures a label's recall under attack, and -m evade=a,b,c makes those."
-    )
+    caption = "In %. Only a run with evade=LABEL measures a label's recall under attack."
     if not ranking.evidence.evaded and ranking.attacks:
         caption += (
             " Hidden and added count the samples on which an attack happened to flip the label. It stops at the first "

@@ -10,7 +10,7 @@ from harness.analysis.select.attacks import Match
 from harness.analysis.select.evidence import Column, Evidence
 from harness.analysis.select.gaps import name_list
 from harness.core.behaviour import NO_GRADIENTS, least_of_unequal
-from harness.core.budgets import UNBUDGETED
+from harness.core.budgets import UNBUDGETED, frozen_text
 from harness.core.commands import evade_key
 from harness.protocol.suggested_attacks import Purpose
 from harness.report.wording.figures import in_words
@@ -103,13 +103,26 @@ def notes_on_sources(evidence: Evidence) -> list[str]:
     ]
 
 
-def notes_on_attack(evidence: Evidence, column: Column) -> list[str]:
+def notes_on_attacks(parts: Sequence[Evidence]) -> list[str]:
+    """Say each note on these attacks once. A sentence that all their runs hold, as on the data, names none of them."""
+    notes = {column.choice.label: _notes_on_attack(part, column) for part in parts for column in part.columns}
+    remarks = [(label, note) for label, own in notes.items() for note in own]
+    general = {note: None for _, note in remarks if note[0].isupper() and all(note in own for own in notes.values())}
+    return [*general, *said_once((label, note) for label, note in remarks if note not in general)]
+
+
+def _notes_on_attack(evidence: Evidence, column: Column) -> list[str]:
     notes = []
     if evidence.short_of_repeats(column):
         shared = evidence.repeats[column]
         notes.append(f"the models share only {shared} of {column.repeats_wanted} repeats. fill=true runs the rest.")
-    notes += dict.fromkeys(note for runs in column.runs for note in runs[-1].notes)
-    seen = {runs[-1].attack.access for runs in column.runs}
+    latest = [runs[-1] for runs in column.runs]
+    # A run's own note on frozen features is for its budget, which need not be the chosen one.
+    notes += dict.fromkeys(note for run in latest for note in run.notes if note != frozen_text(run.frozen_at(run.eps)))
+    runs = (run for runs in column.runs for run in runs)
+    if frozen := list(dict.fromkeys(name for run in runs for name in run.frozen_at(column.choice.budget))):
+        notes.append(frozen_text(frozen))
+    seen = {run.attack.access for run in latest}
     if least := least_of_unequal(seen):
         remedy = f"It has also run on {least} alone, on all of them."
         if levelled_column(evidence, column) is None:
@@ -154,13 +167,13 @@ def notes_on_gradients(pools: Sequence[Pool]) -> list[str]:
 
 def strongest_advice(pools: Sequence[Pool], purpose: str) -> str:
     """A sentence with the keys that run the strongest attack in these threats. Empty if there is none."""
-    selectors = ",".join(filter(None, map(_selector, pools)))
+    selectors = ",".join(dict.fromkeys(filter(None, map(_selector, pools))))
     return f"{purpose}, use 'attacks=[{selectors}]' fill=true." if selectors else ""
 
 
 def worst_case_advice(pools: Sequence[Pool]) -> str:
     """Advise the strongest attack in those of these threats that the best attack has not met."""
-    weak = [pool for pool in pools if not any(column.choice.attack.is_best for column in pool.direct)]
+    weak = [pool for pool in pools if not pool.has_best_attack]
     return strongest_advice(weak, "To measure the true figure")
 
 

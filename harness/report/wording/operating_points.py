@@ -8,7 +8,6 @@ from harness.report.wording.figures import rate_text, threat_heading
 from harness.store.records.models import StoredModel
 
 OWN_DECISION = "own decision"
-EQUAL_RATE_ADVICE = "To compare them at an equal rate, evaluate each with the same model.false_positive_rate."
 # As the shares of `RateDots`.
 POINT_SIZE, OTHER_POINT_SIZE = 0.25, 0.07
 
@@ -36,7 +35,7 @@ def operating_point_columns(ranking: StoredRanking) -> dict[str, dict[str, str]]
         return {}
     rates = {row.model: rate_text(row.false_positive_rate) for row in ranking.sections.operating_points}
     thresholds = {model.name: threshold_text(model, evidence) for model in evidence.models}
-    return {"false-positive rate": rates, "threshold": thresholds}
+    return {"False-positive rate": rates, "Threshold": thresholds}
 
 
 def harmless_caption(evidence: Evidence) -> str:
@@ -84,6 +83,6 @@ def recall_chart(ranking: StoredRanking) -> Chart:
         "A large dot was measured at the model's threshold, and a small one at another that is stored. A model that "
         "gives only labels has no line. Under attack, a dashed line is only an upper bound, and ends at the model's "
         "threshold: attacks stop once they have crossed that, so they tell nothing of a higher rate. For more dots, "
-        "evaluate the model's file with -m model.false_positive_rate=0.01,0.05."
+        "evaluate the model's file again at another rate, as with model.false_positive_rate=0.05."
     )
     return Chart("Recall against the false-positive rate", caption, ranking.words.subject, panels, "small rates")

@@ -13,7 +13,7 @@ from harness.domains.tabular.lines import named_lines
 from harness.report.wording.audit import notes_on_choices, notes_on_limit
 from harness.report.wording.figures import in_words
 from harness.report.wording.notes import (
-    notes_on_attack,
+    notes_on_attacks,
     notes_on_bounds,
     notes_on_damage,
     notes_on_gradients,
@@ -22,26 +22,43 @@ from harness.report.wording.notes import (
     notes_on_unused,
     said_once,
 )
+from harness.report.wording.verdict import verdict_text
 from harness.stats.summary import unanswered_text
 from harness.stats.untested import left_out_text
 from harness.store.records.models import StoredModel
 
+# Of the notes on how a saved comparison has changed, the terminal's summary shows so many.
+MOST_CHANGES = 4
+
 
 def ranking_notes(ranking: Ranking) -> list[str]:
+    """Return all the notes, with the cautions first."""
+    verdict = verdict_text(ranking)
+    notes = [*verdict.reservations, *cautions(ranking), *verdict.remarks]
     if not isinstance(ranking, StoredRanking):
-        return _on_reading(ranking.reading) + _on_flags(ranking, list(Flag))
-    return [
-        *notes_on_limit(ranking.audit),
-        *notes_on_choices(ranking.audit),
-        *_on_evidence(ranking),
-        *notes_on_damage(ranking.evidence),
-        *notes_on_gradients(ranking.pools),
-        *_on_flags(ranking, list(Flag)),
-        *_on_sections(ranking),
-        *(caveats(ranking) if ranking.grouping else _on_devices(ranking)),
-        *(_on_changes(ranking, ranking.changes) if ranking.changes else ()),
-        *([f"Saved as {ranking.saved_as}, for reproduce= and extend=."] if ranking.saved_as else ()),
-    ]
+        return notes + _on_flags(ranking, list(Flag))
+    notes += [*_on_evidence(ranking), *_on_flags(ranking, list(Flag)), *_on_sections(ranking)]
+    notes += _on_changes(ranking, ranking.changes) if ranking.changes else []
+    notes += [f"Saved as {ranking.saved_as}, for reproduce= and extend=."] if ranking.saved_as else []
+    return list(dict.fromkeys(notes))
+
+
+def cautions(ranking: Ranking, *, of_runs: bool = True) -> list[str]:
+    """Return the notes that change what the reader of the verdict and its table should believe or do.
+
+    Without `of_runs`, those that evaluating has printed are left out.
+    """
+    if not isinstance(ranking, StoredRanking):
+        return _on_reading(ranking.reading)
+    evidence = ranking.evidence
+    notes = [*caveats(ranking), *notes_on_choices(ranking.audit), *_on_twins(evidence)]
+    notes += [] if ranking.grouping else _on_devices(ranking)
+    if not of_runs:
+        return notes
+    notes += [*notes_on_bounds(evidence), *notes_on_attacks([evidence]), *notes_on_gradients(ranking.pools)]
+    notes += _on_common_samples(evidence) if evidence.prefix < evidence.samples_wanted else []
+    notes += [*_on_detectors(ranking), *notes_on_damage(evidence), *notes_on_unused(evidence)]
+    return notes + (_on_changes(ranking, ranking.changes)[:MOST_CHANGES] if ranking.changes else [])
 
 
 def card_notes(ranking: StoredRanking) -> list[str]:
@@ -72,25 +89,29 @@ def caveats(ranking: Ranking) -> list[str]:
 def _on_evidence(ranking: StoredRanking) -> list[str]:
     """Say where the evidence is less than was asked for, or other than a reader would assume."""
     evidence = ranking.evidence
-    notes = notes_on_bounds(evidence)
-    found, requested = len(evidence.common), evidence.samples_wanted
-    if evidence.short_of_samples:
-        notes.append(f"The stored runs hold only {found} of {requested} common samples. fill=true attacks the rest.")
-    elif evidence.columns and evidence.counts_misses:
-        notes.append("No sample is caught by every model, so R and the success rates count clean misses too.")
-    elif evidence.columns and not evidence.evaded and found < requested < evidence.first_run.test_size:
-        notes.append(f"The whole test split holds only {found} of {requested} common samples.")
-    notes += said_once(
-        (column.choice.label, note) for column in evidence.columns for note in notes_on_attack(evidence, column)
-    )
+    notes = [*notes_on_bounds(evidence), *_on_common_samples(evidence), *notes_on_attacks([evidence])]
     notes += said_once((model.name, f"{note}.") for model in evidence.models for note in _notes_on(model, evidence))
     if evidence.data.source.corruption and not evidence.data.source.published:
         notes.append(evidence.domain.corruptions.generated_note)
+    return notes + notes_on_sources(evidence) + notes_on_unused(evidence) + notes_on_settling(ranking.sequential)
+
+
+def _on_common_samples(evidence: Evidence) -> list[str]:
+    found, requested = len(evidence.common), evidence.samples_wanted
+    if evidence.short_of_samples:
+        return [f"The stored runs hold only {found} of {requested} common samples. fill=true attacks the rest."]
+    if evidence.columns and evidence.counts_misses:
+        return ["No sample is caught by every model, so R and the success rates count clean misses too."]
+    if evidence.columns and not evidence.evaded and found < requested < evidence.first_run.test_size:
+        return [f"The whole test split holds only {found} of {requested} common samples."]
+    return []
+
+
+def _on_twins(evidence: Evidence) -> list[str]:
     by_hash: dict[str, list[StoredModel]] = {}
     for model in evidence.models:
         by_hash.setdefault(model.hash, []).append(model)
-    notes += [f"These are one model: {name_list(twins)}." for twins in by_hash.values() if len(twins) > 1]
-    return notes + notes_on_sources(evidence) + notes_on_unused(evidence) + notes_on_settling(ranking.sequential)
+    return [f"These are one model: {name_list(twins)}." for twins in by_hash.values() if len(twins) > 1]
 
 
 def _on_flags(ranking: Ranking, flags: Sequence[Flag]) -> list[str]:
@@ -108,7 +129,7 @@ def _flag_text(flag: Flag, rate: float) -> str:
         case Flag.NOT_IN_R | Flag.IN_VERDICT:
             return "its source is one of the compared models, so it is shown but left out of R"
         case Flag.WITHIN_NOISE:
-            return "taken alone, its spread is within noise, so it could add anything from 0 to 1 to R"
+            return "taken alone, it tells no models apart, so it could add anything from 0 to 1 to R"
         case Flag.SATURATED:
             how_often = "nearly always" if rate > 0.5 else "hardly ever"
             return f"it is saturated ({how_often} succeeds), so it says little about these models"
@@ -119,12 +140,15 @@ def _flag_text(flag: Flag, rate: float) -> str:
             )
 
 
+def _on_detectors(ranking: StoredRanking) -> list[str]:
+    alarms = ranking.sections.detections
+    is_naive = alarms and not any(row.adaptive for row in alarms)
+    return ["None of these attacks adapts to the detector, so its detection rate says little."] if is_naive else []
+
+
 def _on_sections(ranking: StoredRanking) -> list[str]:
-    evidence, corruptions, alarms = ranking.evidence, ranking.corruptions, ranking.sections.detections
-    known = evidence.domain.corruptions
-    notes = []
-    if alarms and not any(row.adaptive for row in alarms):
-        notes.append("None of these attacks adapts to the detector, so its detection rate says little.")
+    evidence, corruptions = ranking.evidence, ranking.corruptions
+    known, notes = evidence.domain.corruptions, _on_detectors(ranking)
     for kinds in corruptions.missing:
         commands = "; ".join(filling_commands(kinds.gaps, evidence.catalogue.store.location))
         notes.append(
@@ -188,6 +212,8 @@ def _on_reading(reading: Reading) -> list[str]:
         notes.append(f"Read as attacks: {names}. Remove any that is something else from the table.")
     if names := ", ".join(reading.small_percentages):
         notes.append(f"Read as percentages of at most 1%, since other numbers in the table are above 1: {names}.")
+    if reading.has_false_positive_rates:
+        notes.append("This ranking ignores the table's false-positive rates, which could explain a lead.")
     if reading.has_clean_accuracies:
         notes.append("Success rates are 1 − accuracy / clean accuracy.")
     elif reading.from_accuracies:

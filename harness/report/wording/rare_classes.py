@@ -12,7 +12,7 @@ from harness.stats.estimates import NoEstimate
 MOST_MODELS_NAMED = 4
 
 
-def rare_class_sentences(ranking: StoredRanking) -> list[str]:
+def rare_class_sentences(ranking: StoredRanking, *, with_figures: bool = True) -> list[str]:
     by_class: dict[str, dict[str, list[RareClassRow]]] = {}
     for row in ranking.sections.rare_classes:
         by_class.setdefault(row.class_name, {}).setdefault(row.model, []).append(row)
@@ -23,7 +23,7 @@ def rare_class_sentences(ranking: StoredRanking) -> list[str]:
             f"The class {name} is rare ({samples:,} of {ranking.evidence.prefix:,} samples), and the overall figures "
             f"hide it. To judge by that class alone, add {evade_key([name])} fill=true."
         )
-        if not samples:
+        if not (samples and with_figures):
             continue
         names = [model.name for model in ranking.models]
         sentences += [f"{model}: {_figures(ranking, by_model[model])}." for model in names[:MOST_MODELS_NAMED]]

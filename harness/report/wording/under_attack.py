@@ -3,10 +3,10 @@
 from harness.analysis.comparison import StoredRanking
 from harness.analysis.sections.changes import ChangeRow
 from harness.analysis.sections.metrics import CurveRow, MetricRow
-from harness.core.budgets import UNBUDGETED, norm_name
 from harness.core.dataset import class_name
 from harness.core.words import capitalised
 from harness.report.blocks import Chart, Level, Panel, RateLine, Table
+from harness.report.wording import accuracy
 from harness.report.wording.figures import (
     MISSING,
     at_most,
@@ -21,56 +21,14 @@ from harness.report.wording.figures import (
     value_text,
     warning_mark,
 )
-from harness.report.wording.notes import worst_case_advice
-from harness.report.wording.operating_points import harmless_caption, operating_point_columns
 from harness.stats.estimates import Estimate, NoEstimate, bounds_text
 
 FEATURES_NAMED = 5
 SECONDS_PER_UNIT = {"days": 86400, "h": 3600, "min": 60}
 
-
-def worst_case_table(ranking: StoredRanking) -> Table:
-    """Under `evade`, this is the table that the verdict is about."""
-    cases, samples, words = ranking.sections.worst_case, ranking.evidence.prefix, ranking.words
-    by_threat: dict[str, dict[str, str]] = {}
-    for row in cases:
-        mark = warning_mark(ranking.model_by_name[row.model], row.attacks)
-        by_threat.setdefault(threat_heading(ranking, row.threat), {})[row.model] = (
-            mark + at_most(row.is_worst_case) + estimate_text(row.robust_accuracy)
-        )
-    columns = by_threat | operating_point_columns(ranking)
-    rows = [
-        [model.name, estimate_text(model.clean_accuracy), *(cells[model.name] for cells in columns.values())]
-        for model in ranking.models
-    ]
-    caption = f"In %, on the first {samples} {words.samples}, {words.clean_errors} included."
-    if by_threat:
-        caption += " A sample counts only if no repeat of any attack of that norm and budget broke it."
-    if any(row.samples < samples for row in cases):
-        caption += " Those that no attack could change are left out."
-    caption += harmless_caption(ranking.evidence)
-    title = f"Clean and worst-case {words.subject}"
-    if not all(row.is_worst_case for row in cases):
-        title = words.both
-        caption += f' "At most" marks a figure that a stronger attack may lower. {worst_case_advice(ranking.pools)}'
-    level = Level.MAIN if words.evaded and not ranking.grouping else Level.SUMMARY
-    return Table(title, ["model", "clean", *columns], rows, caption.rstrip(), model_column=0, level=level)
-
-
-def proof_table(ranking: StoredRanking) -> Table:
-    figure = ranking.words.figure
-    rows = [
-        [
-            row.model,
-            threat_heading(ranking, row.threat),
-            *map(str, (row.proved_safe, row.broken, row.unknown)),
-            *map(estimate_text, (row.proved_accuracy, row.unbroken_accuracy)),
-        ]
-        for row in ranking.sections.proofs
-    ]
-    header = ["model", "threat", "proved safe", "broken", "unknown", f"proved {figure}", f"unbroken {figure}"]
-    caption = f"In %. No attack can take a model below the proved {figure}. The unbroken one counts unknowns too."
-    return Table("Proofs", header, rows, caption, text_columns=2, model_column=0)
+# The card's names for these.
+worst_case_table, proof_table = accuracy.accuracy_table, accuracy.proof_table
+curve_chart, curve_table = accuracy.budget_chart, accuracy.budget_table
 
 
 def cost_table(ranking: StoredRanking) -> Table:
@@ -145,38 +103,6 @@ def class_table(ranking: StoredRanking) -> Table:
     classes = {row.label: f"{row.class_name} (n={row.samples})" for row in ranking.sections.classes}
     header = ["attack", "model", *classes.values()]
     return Table("Per class", header, rows, "Robust accuracy in %.", text_columns=2, level=Level.DETAIL)
-
-
-def curve_chart(ranking: StoredRanking) -> Chart:
-    panels = []
-    for attack in ranking.attacks:
-        rows = [row for row in ranking.sections.curves if row.attack == attack.label and row.area is not None]
-        # L0 budgets are counts, and a count of one or none makes no curve.
-        if not rows or (attack.record.norm == "l0" and max(rows[0].heights) <= 1):
-            continue
-        lines = [RateLine(row.model, list(row.heights), list(row.heights.values())) for row in rows]
-        chosen = None if attack.budget == UNBUDGETED else attack.budget
-        panels.append(Panel(attack.label, f"budget ({norm_name(attack.record.norm)})", lines, chosen))
-    caption = (
-        "A sample broken at a smaller budget counts as broken. Dots are measured; the dotted line is the chosen budget."
-    )
-    return Chart("Robustness curves", caption, ranking.words.robust, panels, height=3.1)
-
-
-def curve_table(ranking: StoredRanking) -> Table:
-    """One model's robust accuracy under all the attacks, at each budget of their curves."""
-    with_curves = {row.attack for row in ranking.sections.curves if row.area is not None}
-    by_threat: dict[object, dict[float, MetricRow]] = {}
-    for row in ranking.sections.metrics:
-        if row.attack in with_curves and row.budget:
-            by_threat.setdefault((row.pool.threat, row.pool.targeted), {})[row.budget] = row
-    rows = [
-        [capitalised(row.pool.title), at_most(row.pool.is_worst_case_for_all) + estimate_text(row.worst_case_accuracy)]
-        for by_budget in by_threat.values()
-        for _, row in sorted(by_budget.items())
-    ]
-    caption = "In %. A sample counts if no attack broke it at that budget or below."
-    return Table("Curves", ["budget", ranking.words.robust], rows, caption)
 
 
 def query_table(ranking: StoredRanking) -> Table:

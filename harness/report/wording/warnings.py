@@ -1,11 +1,12 @@
 """Masking warnings in words."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from harness.analysis.checks.masking import MaskingWarning
 from harness.analysis.checks.masking_signs import Sign
 from harness.analysis.select.evidence import Evidence
-from harness.analysis.select.gaps import filling_commands
+from harness.analysis.select.gaps import filling_commands, name_list
 from harness.core.budgets import format_budget
 from harness.core.outcomes import CAUSE_NAMES
 from harness.domains.registry import domain_of
@@ -43,6 +44,26 @@ SURVIVES_THE_PROBE = "{share:.0%} of samples survive PGD with no bound, which no
 
 def warning_rows(warnings: Sequence[MaskingWarning], evidence: Evidence) -> list[WarningRow]:
     return [warning_row(warning, evidence.catalogue.store.location) for warning in warnings]
+
+
+def alike_rows(warnings: Sequence[MaskingWarning], location: Location, data_dir: str | None = None) -> list[WarningRow]:
+    """Word each check on an attack once: for the first model, with the names of the others and one command for all."""
+    alike: dict[object, list[MaskingWarning]] = {}
+    for warning in warnings:
+        step = warning.next_step
+        # Models share a command only if they need the same evaluation, and no object from Python.
+        needs = step and (warning.model if step.needs_python else repr(dict(step.spec) | {"model": None}))
+        key = (warning.finding.sign, warning.attack.key, warning.budgets, needs)
+        alike.setdefault(key, []).append(warning)
+    rows = []
+    for first, *others in alike.values():
+        row = warning_row(first, location, data_dir)
+        if others:
+            commands = filling_commands([each.next_step for each in (first, *others)], location, data_dir)
+            message = f"{row.message} The same goes for {name_list([each.model for each in others])}."
+            row = replace(row, message=message, command=commands[0] if commands else "")
+        rows.append(row)
+    return rows
 
 
 def warning_row(warning: MaskingWarning, location: Location | None = None, data_dir: str | None = None) -> WarningRow:

@@ -6,7 +6,7 @@ import harness
 from harness.analysis.gate import GateRequest, gate_decision, gate_evidence
 from harness.analysis.select.catalogue import Catalogue
 from harness.protocol.traits import Method
-from tests.analysis.helpers import compared, only, ranking_of
+from tests.analysis.helpers import compared, in_full, only, ranking_of, said
 from tests.planted import first, plant_attack, plant_model
 
 STRONG = Method(strong=True)
@@ -30,23 +30,25 @@ def plant(store, closed, opened, at_equal_access=None, *, seed=0, label="stronge
 @pytest.mark.parametrize(
     ("counts", "established", "phrase"),
     [
-        ((370, 730), [], "saw less of closed than of open, which could explain its lower rate. To compare them"),
-        ((370, 372), [], "'attacks=[strongest@0.1]' fill=true"),
+        ((370, 730), [], "saw less of closed than of open, which could explain its lower rate."),
+        ((370, 372), [], "equal access too, use 'attacks=[strongest@0.1]' fill=true"),
         ((370, 730, (370, 372)), [], "at equal access, no lead is shown"),
         ((370, 730, (370, 600)), [("closed", "open")], "a lead of 23.0 points at equal access"),
-        ((730, 370), [("open", "closed")], "a lead of 36.0 points."),
+        ((730, 370), [("open", "closed")], "a lead of 36.0 points, beyond"),
     ],
 )
 def test_the_model_that_showed_less_leads_only_at_equal_access(memory, by, counts, established, phrase):
     for seed in range(3 if by else 1):
         plant(memory, *counts, seed=seed)
     comparison = compared(memory, by=by)
-    assert comparison.established == established and phrase in comparison.verdict
-    assert ("is real" in comparison.verdict) == bool(established and not by)
+    assert comparison.established == established and phrase in said(comparison.to_dict())
+    assert ("beyond noise" in comparison.verdict) == bool(established)
     is_open = len(counts) == 3 and not established
-    assert ranking_of(memory, by=by).is_open == is_open and ("should settle it" in comparison.verdict) == is_open
+    assert (
+        ranking_of(memory, by=by).is_open == is_open and ("should settle it" in said(comparison.to_dict())) == is_open
+    )
     if by:
-        assert ("closed is more robust" in " ".join(repr(comparison).split())) == (("closed", "open") in established)
+        assert ("closed is more robust" in in_full(memory, by=by)) == (("closed", "open") in established)
 
 
 def test_a_proved_lead_stands(memory):
@@ -68,13 +70,14 @@ def test_unequal_access_in_one_threat_leaves_a_lead_that_the_others_carry(memory
         plant_attack(memory, model, first(count), label="strongest", access=access, method=STRONG)
         plant_attack(memory, model, first(count), label="walk", access="labels", norm="l2")
     # The first threat counts for the least that it could: 0 − 10 points.
-    assert compared(memory).verdict.startswith("closed is the most robust, with a lead of 30.0 points at equal access")
+    verdict = compared(memory).verdict
+    assert verdict.startswith("closed is the most robust") and "a lead of 30.0 points at equal access" in verdict
 
 
 @pytest.mark.parametrize(
     ("candidate", "counts", "verdict", "phrase"),
     [
-        ("closed", (300, 600), "inconclusive", "To gate at equal access too, use 'attacks=[strongest@0.1]' fill=true"),
+        ("closed", (300, 600), "inconclusive", 'equal access too, use attacks=["strongest@0.1"], fill=True'),
         ("closed", (700, 600), "fail", "in robust accuracy (at most)"),
         ("closed", (600, 600, (300, 300)), "pass", "at equal access with up to 0.1 per pixel (Linf)"),
         ("closed", (500, 600, (500, 300)), "fail", "beyond 2 points, in robust accuracy at equal access"),

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from harness.analysis.checks.confounds import OtherSettings
-from tests.analysis.helpers import compared, only, ranking_of, report_of
+from tests.analysis.helpers import compared, in_full, only, ranking_of, report_of, said
 from tests.planted import RECIPE, first, plant_attack, plant_model
 
 
@@ -26,7 +26,7 @@ def test_groups_get_a_sentence_and_a_warning_on_mixed_recipes(memory):
     assert result["effects"][0]["effect"] == pytest.approx(0.2)
     assert only(result["groups"], name="torch")["success_rate_std"]["fgsm"] == pytest.approx(0.1)
     assert mixed(memory, by="framework") == {}
-    assert "differ by more than their seeds do in 1 of 1" in result["verdict"]
+    assert "beyond noise and the spread of seeds" in result["verdict"]
     alone = report_of(memory, by="framework", where={"seed": ["0"]})
     assert "One seed" in alone["effects"][0]["sentence"] and "no claim" in alone["verdict"]
     unsure = report_of(memory, by="framework", exclude=["torch0", "tensorflow2"])
@@ -41,7 +41,7 @@ def test_groups_show_the_mean_of_their_median_distances(memory):
         plant_attack(memory, model, distances=scale * np.linspace(0.5, 1.5, 101), label="boundary", norm="l2", eps=2)
     torch = only(report_of(memory, by="framework")["groups"], name="torch")
     assert torch["median_perturbation"]["boundary"] == pytest.approx(2)
-    assert "2 ± 1.41" in repr(compared(memory, by="framework"))
+    assert "2 ± 1.41" in in_full(memory, by="framework")
 
 
 def test_the_terminal_never_cuts_off_an_established_difference(memory):
@@ -49,8 +49,8 @@ def test_the_terminal_never_cuts_off_an_established_difference(memory):
         for seed in range(3):
             model = plant_model(memory, f"{team}{seed}", seed=seed, tags={"team": team})
             plant_attack(memory, model, first(500 + 20 * seed + {6: -60, 7: 60}.get(number, 0)))
-    shown = repr(compared(memory, by="team"))
-    assert "more, which out=report.md holds" in shown and "g minus h is -12.0 points" in shown
+    shown = in_full(memory, by="team")
+    assert 'more, which write("report.md") holds' in shown and "g minus h is -12.0 points" in shown
 
 
 def plant_runs(store, steps=("2", "10"), seeds=3):
@@ -73,9 +73,11 @@ def test_several_keys_form_a_group_of_each_combination_and_a_line_along_the_numb
     seeds = stats.ttest_1samp([0.2, 0.22, 0.24], 0).confidence_interval().high - 0.22
     samples = stats.binomtest(220, 1000).proportion_ci().high - 0.22
     assert result["lines"][0]["success_rate_interval"][1] == pytest.approx(0.22 + np.hypot(seeds, samples))
-    assert "22.0 [16.4, 27.7]" in repr(comparison)
+    assert comparison.lines["robust_accuracy"].round(6).tolist() == [0.78, 0.88, 0.48, 0.58]
+    assert set(comparison.lines["clean_accuracy"]) == {1} and "78.0 [72.3, 83.6]" in comparison.text(details=True)
     comparison.write("lines.svg")
-    assert all(f">{text}<" in Path("lines.svg").read_text("utf-8") for text in ("ours", "theirs", "step"))
+    figure = Path("lines.svg").read_text("utf-8")
+    assert all(f">{text}" in figure for text in ("ours<", "theirs<", "step<", "Clean accuracy<", "Robust accuracy"))
 
 
 @pytest.mark.parametrize(
@@ -108,7 +110,7 @@ def test_a_group_whose_tries_all_failed_is_not_shown_as_the_best(memory):
     plant_attack(memory, plant_model(memory, "masked", framework="jax"), first(0), failed=True)
     plant_attack(memory, plant_model(memory, "plain"), first(300))
     assert [group["name"] for group in report_of(memory, by="framework")["groups"]] == ["torch", "jax"]
-    assert repr(compared(memory)).count("0.00 to 1.00") >= 2
+    assert in_full(memory).count("0.00 to 1.00") >= 2
 
 
 @pytest.mark.parametrize("seed_key", ["seed", "folder"])
@@ -119,7 +121,7 @@ def test_checkpoints_of_one_training_count_as_one_seed(memory, seed_key):
     assert any("ours mixes recipes: tags.epoch (0, 1, 2)" in note for note in result["notes"])
     last = report_of(memory, by="method", where={"tags.epoch": ["2"]})
     assert last["effects"][0]["interval"] == pytest.approx(result["effects"][0]["interval"], abs=0.002)
-    assert "more seeds" in last["verdict"] and mixed(memory, by="method", where={"tags.epoch": ["2"]}) == {}
+    assert "more seeds" in said(last) and mixed(memory, by="method", where={"tags.epoch": ["2"]}) == {}
     assert "epoch 0 minus epoch 1" in report_of(memory, by="epoch")["effects"][0]["sentence"]
 
 

@@ -1,5 +1,7 @@
 """A sample that any try broke is broken, and only a strong attack makes that figure a worst case."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,13 +14,13 @@ from sklearn.preprocessing import OneHotEncoder
 import harness
 from harness.protocol.traits import Method
 from harness.store.memory import MemoryStore
-from tests.analysis.helpers import compared, only, ranking_of, report_of
+from tests.analysis.helpers import compared, only, ranking_of, report_of, said
 from tests.analysis.test_untested import IMAGES, LABELS, Brightest
 from tests.planted import first, plant_attack, plant_model
 from tests.support import by_name
 
 STRONG = Method(strong=True)
-ADVICE = "'attacks=[strongest@0.1]' fill=true"
+ADVICE = 'attacks=["strongest@0.1"], fill=True'
 
 
 def test_weak_attacks_do_not_outvote_the_one_that_works(memory):
@@ -30,7 +32,7 @@ def test_weak_attacks_do_not_outvote_the_one_that_works(memory):
     assert report["established"] == [["hardened", "masked"]] and not ranking_of(memory).verdict.pairwise.trade_off_pairs
     assert by_name(report, "mean_success_rate") == pytest.approx({"masked": 0.7, "hardened": 0.44})
     assert by_name(report, "R") == {"masked": 1, "hardened": 3}
-    assert "R does not put hardened ahead of masked, because it weighs each attack alone" in report["verdict"]
+    assert "R does not put hardened ahead of masked, because it weighs each attack alone" in said(report)
 
 
 def test_groups_are_judged_on_their_worst_cases_too(memory):
@@ -65,9 +67,11 @@ def test_the_screen_of_groups_shows_the_accuracy_that_the_default_attack_leaves(
             plant_attack(memory, model, first(count + 10 * seed), correct=first(950), label="strongest", method=STRONG)
     comparison = compared(memory, by="team")
     assert comparison.groups["robust_accuracy.Linf ≤ 0.1"].tolist() == pytest.approx([0.64, 0.04])
-    opening = repr(comparison).partition("R sums the named attacks")[0]
-    assert all(text in opening for text in ("robust", "strongest", "64.0% ± 1.0%", " 4.0% ± 1.0%"))
-    assert "R does not put hardened ahead of plain, because it leaves out strongest." in comparison.verdict
+    assert re.findall(r"^(\w+) +95.0 ± 0.0 +(.*)", repr(comparison), re.MULTILINE) == [
+        ("hardened", "64.0 ± 1.0"),
+        ("plain", "4.0 ± 1.0"),
+    ]
+    assert "R does not put hardened ahead of plain, because it leaves out strongest." in comparison.notes
 
 
 def test_repeats_add_up_in_robust_accuracy_and_not_in_success_rates(memory):

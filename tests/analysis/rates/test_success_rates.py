@@ -49,7 +49,7 @@ def test_every_form_gives_the_clean_files_result(form):
     result = ranked("rates.csv")
     assert by_name(result, "success_rate") == RATES
     assert by_name(result, "R") == pytest.approx({"Müller": 0.155 / 0.7 + 1, "B": 0.005 / 0.035, "C": 1})
-    assert "protocol.samples" in result["verdict"]
+    assert "protocol.samples" in result["next_steps"][0]
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_what_is_unclear_is_refused(content, phrase):
 def test_a_sample_size_gives_intervals_and_the_csv_report_reads_back():
     Path("rates.csv").write_bytes(CLEAN.encode())
     result = aggregate("table=rates.csv", "protocol.samples=1000", "attacks=fgsm")
-    assert "is real" in result["verdict"] and not Path("mlruns").exists()
+    assert "beyond noise" in result["verdict"] and not Path("mlruns").exists()
     run("aggregate", "table=rates.csv", "out=[back.csv,r.html,r.tex,r.md]").ok()
     assert by_name(aggregate("table=back.csv"), "success_rate") == RATES
     run("aggregate", "table=rates.csv", "out=rates.csv").refused("overwrite")
@@ -177,7 +177,7 @@ def test_failed_tries_that_are_read_back_establish_nothing():
     result = ranked("r.csv", 1000)
     assert by_name(result, "rank") == {"b": 1, "a": 2}
     assert by_name(result, "success_rate_interval")["a"] == {"pgd": [0, 1]}
-    assert not result["differences"][0]["separated"] and "not established" in result["verdict"]
+    assert not result["differences"][0]["separated"] and "No clear winner" in result["verdict"]
 
 
 def test_a_table_past_the_limits_is_refused_unless_narrowed():

@@ -33,7 +33,7 @@ def test_only_evading_a_label_gives_its_recall_under_attack():
     held = LOGITS[HAS[:, 1], 1] > EPS * np.abs(WEIGHTS[1]).sum()
     assert rows["robust_recall"].dropna().to_dict() == {"insult": pytest.approx(held.mean())}
     harness.card("tagger", store=store).write("card.md")
-    assert "The recall under attack of toxic, threat and spam (evade=toxic)" in Path("card.md").read_text("utf-8")
+    assert 'The recall under attack of toxic, threat and spam (evade="toxic")' in Path("card.md").read_text("utf-8")
 
 
 def test_a_card_does_not_say_that_a_model_held_up_which_loses_a_rare_label():

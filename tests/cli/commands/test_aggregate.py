@@ -170,7 +170,7 @@ def test_python_gives_the_commands_numbers_as_data_frames(store):
     for section in ("differences", "groups", "effects", "metrics", "worst_case", "curves", "classes"):
         assert len(getattr(comparison, section)) == len(result[section]) > 0
     comparison.write("deep/report.md")
-    assert comparison.verdict in Path("deep/report.md").read_text(encoding="utf-8")
+    assert comparison.verdict in Path("deep/report.md").read_text(encoding="utf-8").replace("**\n\n", ". ")
     assert not runs_of(store, "comparison")
     with pytest.raises(harness.HarnessError, match="samples=0"):
         harness.compare(samples=0)

@@ -26,23 +26,12 @@ def store():
     return store
 
 
-def test_the_answer_comes_first_and_the_screen_is_not_exceeded(store):
-    shown = compared(store, by="framework").text()
-    lines = shown.splitlines()
-    assert lines[2] == "Verdict" and "framework" in lines[3]
-    assert len(lines) <= 40 and max(map(len, lines)) <= 120
-    assert shown.count("R sums the attacks' success rates") == 1
-
-
-def test_what_is_left_out_is_named_and_details_prints_it(store):
+def test_details_prints_the_tables_that_the_summary_leaves_out(store):
     comparison = compared(store, by="framework")
-    full = comparison.text(details=True)
-    before, mark, left_out = comparison.text().partition("Not shown: ")
-    for title in FURTHER_TITLES:
-        assert (title in before.splitlines()) != (title in left_out)
-        assert title in full.splitlines()
-    assert "details=true" in left_out and mark not in full and "torch-lenet1-mnist_5k-s0" in full
-    assert repr(comparison) == full
+    summary, full = comparison.text(), comparison.text(details=True)
+    assert repr(comparison) == summary and "text(details=True)" in summary
+    assert all(title in full.splitlines() and title not in summary for title in FURTHER_TITLES)
+    assert full.count("R sums the attacks' success rates") == 1 and "torch-lenet1-mnist_5k-s0" in full
 
 
 def test_a_table_that_a_key_asks_for_is_never_left_out(store):
@@ -52,7 +41,7 @@ def test_a_table_that_a_key_asks_for_is_never_left_out(store):
 def test_every_table_has_a_title(store):
     catalogue = Catalogue.of(store)
     listing = as_text(inventory_report(inventory(catalogue, catalogue.models), store.location))
-    for text in (repr(compared(store, by="framework")), repr(harness.table(store=store)), listing):
+    for text in (compared(store, by="framework").text(details=True), repr(harness.table(store=store)), listing):
         tables = [part.splitlines() for part in text.split("\n\n") if "\n---" in part]
         # A header has its columns two spaces apart, and a title has no columns.
         assert tables and all("  " not in lines[0] and not lines[1].startswith("---") for lines in tables)

@@ -52,7 +52,10 @@ def test_the_python_and_csv_examples_run(store, capsys):
 
 def test_the_example_of_an_own_attack_runs(store, files_of_the_docs):
     (line,) = (each for each in COMMANDS if "random_signs" in each)
-    assert "random_signs:norm=linf:access=labels:tries=20@0.3: success" in run(*shlex.split(line)[1:], *SMALL).ok().out
+    assert (
+        "random_signs:norm=linf:access=labels:tries=20@0.3: clean accuracy"
+        in run(*shlex.split(line)[1:], *SMALL).ok().out
+    )
 
 
 def test_the_gate_of_the_ci_job_passes_on_an_empty_runner(files_of_the_docs, lenet, digits):

@@ -13,6 +13,7 @@ from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus
 from hydra.types import HydraContext
 
+from harness.cli.closing import notes_text
 from harness.cli.hydra.hooks import Hooks
 from harness.cli.hydra.job import Job
 from harness.cli.hydra.overrides import Override, without_float_noise
@@ -114,6 +115,8 @@ class _Trials:
         pairs = (word.split("=", 1) for word in words)
         settings = shlex.join(f"{key}={without_float_noise(text)}" for key, text in pairs)
         show(f"Best of {len(self._values)} trials: {self.figure} {value:.1%}, with {settings}")
+        if notes := notes_text([result]):
+            show(notes)
         print_masking_warnings([(job, result)])
 
     def _results(self, composed: Sequence[Job], jobs: Sequence[PlannedJob]) -> Iterator[tuple[int, JobResult]]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from harness.core.behaviour import NO_GRADIENTS
-from harness.core.budgets import UNBUDGETED
+from harness.core.budgets import UNBUDGETED, format_budget
 from harness.core.commands import evade_key
 from harness.core.outcomes import Cause
 from harness.core.words import Words, fine_percent
@@ -11,7 +11,7 @@ from harness.domains.registry import domain_of
 from harness.protocol.order import sample_limit
 from harness.runner.record import Finished
 from harness.stats.answers import false_positives, right_answers, unanswered
-from harness.stats.estimates import Estimate, NoEstimate, bounds_text, mean_estimate
+from harness.stats.estimates import Estimate, NoEstimate, bounds_text, mean_bounds, mean_estimate
 from harness.stats.rare_classes import class_figures
 from harness.stats.summary import figures_beyond_attacks
 from harness.stats.untested import counted_samples, left_out_text, tries_of, unbroken
@@ -19,39 +19,71 @@ from harness.store.records.models import StoredModel
 
 
 def result_text(finished: Finished, *, names_data: bool = False) -> str:
+    """Return a line with the run's figures. Those of a rare class, a detector and a server get lines of their own."""
     evaluation, summary = finished.evaluation, finished.summary
     title = f"{evaluation.model_name} {evaluation.title}"
     if names_data:
         title += f" on {evaluation.dataset}"
     reused = " (reused)" if finished.reused else ""
-    notes, evaded = [*evaluation.notes, *summary.notes], evaluation.evaded
     if not evaluation.attack.role.is_adversarial:
         headline = _figures_beyond_attacks(finished) + reused
-        notes += [*_nan_notes(finished), *_unchanged_notes(finished)]
     elif summary.success_rate_bounds is None:
-        does = f"catches no {evaluation.words.evaded}" if evaded else "classifies no sample correctly"
+        does = f"catches no {evaluation.words.evaded}" if evaluation.evaded else "classifies no sample correctly"
         headline = f"the model {does}, so there was nothing to attack"
-    elif evaded:
-        headline = _recall_text(finished) + reused
-        notes += [*summary.failure_notes, *_attack_notes(finished)]
     else:
-        repeats = "deterministic" if evaluation.attack.deterministic else f"repeats: {evaluation.protocol.repeats}"
-        bound = "" if evaluation.attack.is_strong else "at most "
-        headline = (
-            f"success {bounds_text(*summary.success_rate_bounds)} ({summary.attacked} samples, {repeats}), "
-            f"clean accuracy {bounds_text(*summary.clean_accuracy_bounds)}, "
-            f"robust accuracy {bound}{bounds_text(*summary.robust_accuracy_bounds)}{reused}"
-        )
-        notes += [*summary.failure_notes, *_attack_notes(finished)]
+        headline = _accuracies_text(finished) + reused
+    lines = []
+    if evaluation.false_alarms and evaluation.attack.role.is_adversarial and summary.attacked:
+        lines.append(_detector_note(finished, *evaluation.false_alarms))
     if finished.traffic:
-        notes.append(finished.traffic.text)
-    if rare := rare_class_notes(finished):
-        headline, notes = rare[0], [*rare[1:], f"Over all classes: {headline}", *notes]
-    return "\n  ".join([f"{title}: {headline}", *notes])
+        lines.append(finished.traffic.text)
+    if rare := _rare_class_figures(finished):
+        headline, lines = rare[0], [*rare[1:], f"Over all classes: {headline}", *lines]
+    return "\n  ".join([f"{title}: {headline}", *lines])
+
+
+def result_notes(finished: Finished) -> list[str]:
+    """Return what a reader of the figures must know. A command says each of these once."""
+    run, summary = finished.evaluation, finished.summary
+    notes = [*_rare_class_advice(finished), *run.notes, *summary.notes]
+    if not run.attack.role.is_adversarial:
+        return [*notes, *_nan_notes(finished), *_unchanged_notes(finished)]
+    notes += summary.failure_notes
+    if run.attack.lacked_gradients and summary.robust_accuracy:
+        notes.append(f"The model {NO_GRADIENTS}")
+    if run.eps == UNBUDGETED and run.attack.method.starts_adversarial:
+        notes.append("Without a budget it succeeds at its verified start, so it cannot separate models.")
+    return notes
+
+
+def success_lines(finished: Finished) -> list[str]:
+    """Word the figures that are on other samples than the accuracies: the first that the model gets right."""
+    run, summary = finished.evaluation, finished.summary
+    if run.evaded or not run.attack.role.is_adversarial or summary.success_rate_bounds is None:
+        return []
+    repeats = run.protocol.repeats
+    mean = "" if run.attack.deterministic or repeats == 1 else f", as a mean over {repeats} repeats"
+    success = bounds_text(*summary.success_rate_bounds)
+    lines = [f"On {summary.attacked:,} samples that it gets right: success {success}{mean}."]
+    if run.measures:
+        means = ", ".join(f"{name.replace('_', ' ')} {mean:.2f}" for name, mean in run.measures.items())
+        cautions = (domain_of(run.data).display.measures[name] for name in run.measures)
+        lines.append(" ".join([f"Means over the successes: {means}.", *filter(None, cautions)]))
+    return lines
 
 
 def rare_class_notes(finished: Finished) -> list[str]:
     """Return the figures of each rare class, which those over all samples hide, and how to attack it alone."""
+    pairs = zip(_rare_class_figures(finished), _rare_class_advice(finished), strict=True)
+    return [line for pair in pairs for line in pair]
+
+
+def _rare_class_advice(finished: Finished) -> list[str]:
+    names = finished.rare_classes.values() if finished.evaluation.attack.role.is_adversarial else ()
+    return [f"The class {name} is rare. To attack it alone, add {evade_key([name])}." for name in names]
+
+
+def _rare_class_figures(finished: Finished) -> list[str]:
     run, outcomes = finished.evaluation, finished.outcomes
     if not (finished.rare_classes and run.attack.role.is_adversarial):
         return []
@@ -62,12 +94,11 @@ def rare_class_notes(finished: Finished) -> list[str]:
     bound, lines = "" if run.attack.is_strong else "at most ", []
     for label, name in finished.rare_classes.items():
         figures = class_figures(samples, label, {run.title: (held, counted)})
-        lines += [
+        lines.append(
             f"{Words.of(name).subject} {_share_text(figures.recall)}, under attack "
             f"{_share_text(figures.robust_recall[run.title], bound)} ({figures.samples:,} samples), "
-            f"false-positive rate {_rate_text(figures.false_positive_rate)} ({figures.other_samples:,} samples)",
-            f"The class {name} is rare. To attack it alone, add {evade_key([name])}.",
-        ]
+            f"false-positive rate {_rate_text(figures.false_positive_rate)} ({figures.other_samples:,} samples)"
+        )
     return lines
 
 
@@ -81,12 +112,19 @@ def _rate_text(rate: Estimate | NoEstimate) -> str:
     return " to ".join(f"{end}%" for end in dict.fromkeys(map(fine_percent, rate.bounds)))
 
 
-def _recall_text(finished: Finished) -> str:
-    run, summary = finished.evaluation, finished.summary
-    bound, samples = "" if run.attack.is_strong else "at most ", sample_limit(run.protocol.samples, run.test_size)
+def _accuracies_text(finished: Finished) -> str:
+    """Word the accuracy without and with the attack, and what is proved, all on the same samples."""
+    run, summary, proved = finished.evaluation, finished.summary, finished.proved_accuracy
+    samples = finished.outcomes.samples[: len(summary.counted)][summary.counted]
+    clean = bounds_text(*mean_bounds(right_answers(samples, samples["label"])))
+    bound = "" if run.attack.is_strong else "at most "
+    threat = domain_of(run.data).threat(run.attack.norm).with_settings(run.attack.settings).title(run.eps)
+    proof = ""
+    if proved:
+        proof = ", all of it proved" if proved == summary.robust_accuracy_bounds[1] else f", proved {proved:.1%}"
     return (
-        f"{run.words.clean} {bounds_text(*summary.clean_accuracy_bounds)}, under attack {bound}"
-        f"{bounds_text(*summary.robust_accuracy_bounds)} ({samples:,} samples)"
+        f"{run.words.clean} {clean}, {'under attack' if run.evaded else run.words.robust} {bound}"
+        f"{bounds_text(*summary.robust_accuracy_bounds)} with {threat}{proof} ({len(samples):,} samples)"
         f"{_false_positive_text(finished)}"
     )
 
@@ -116,38 +154,6 @@ def drop_text(finished: Finished, model: StoredModel) -> str:
     )
 
 
-def _attack_notes(finished: Finished) -> list[str]:
-    evaluation, correct = finished.evaluation, finished.summary.attacked + finished.summary.left_out
-    notes = []
-    if finished.summary.robust_accuracy:
-        notes += _proof_notes(finished)
-        if evaluation.attack.lacked_gradients:
-            notes.append(f"The model {NO_GRADIENTS}")
-    if evaluation.measures:
-        means = ", ".join(f"{name.replace('_', ' ')} {mean:.2f}" for name, mean in evaluation.measures.items())
-        cautions = (domain_of(evaluation.data).display.measures[name] for name in evaluation.measures)
-        notes.append(" ".join([f"Means over the successes: {means}.", *filter(None, cautions)]))
-    if evaluation.false_alarms:
-        notes.append(_detector_note(finished, *evaluation.false_alarms))
-    samples = evaluation.protocol.samples
-    if samples != "all" and not evaluation.evaded and correct < min(samples, evaluation.test_size):
-        tried = "test samples" if evaluation.positions == evaluation.test_size else "samples tried"
-        notes.append(f"Only {correct} of the {evaluation.positions} {tried} are classified correctly.")
-    if evaluation.eps == UNBUDGETED and evaluation.attack.method.starts_adversarial:
-        notes.append("Without a budget it succeeds at its verified start, so it cannot separate models.")
-    return notes
-
-
-def _proof_notes(finished: Finished) -> list[str]:
-    proved, unbroken = finished.proved_accuracy, finished.summary.robust_accuracy_bounds[1]
-    robust = finished.evaluation.words.robust
-    if not proved:
-        return []
-    if proved == unbroken:
-        return [f"Every sample that held is proved safe, so no attack can bring the {robust} lower."]
-    return [f"The true {robust} lies between {proved:.1%}, which is proved, and {unbroken:.1%}, which is unbroken."]
-
-
 def _detector_note(finished: Finished, flagged: int, sent: int) -> str:
     run, outcomes = finished.evaluation, finished.outcomes
     if run.attack.access not in ("scores", "labels"):
@@ -168,7 +174,8 @@ def _figures_beyond_attacks(finished: Finished) -> str:
     for name, steps in figures.items():
         values = " / ".join(bounds_text(*bounds) for bounds in steps)
         figure = name.replace("_", " ").replace("error", run.words.error).replace("accuracy", run.words.subject)
-        parts.append(f"{figure} {values}")
+        radius = f" at an L2 radius of {format_budget(run.eps)}" if name == "certified_accuracy" else ""
+        parts.append(f"{figure} {values}{radius}")
     by_severity = " by severity" if len(figures.get("corruption_error", ())) > 1 else ""
     return f"{', '.join(parts)}{by_severity} ({samples} samples){_false_positive_text(finished)}"
 

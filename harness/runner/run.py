@@ -22,7 +22,7 @@ from harness.runner.plan import Plan, Purpose, Specs, only_reading, plan
 from harness.runner.query_limits import bound_text, model_within_limit, most_queries, query_tokens, tokens_text
 from harness.runner.record import Finished
 from harness.runner.request import Case
-from harness.runner.result_text import drop_text, result_text
+from harness.runner.result_text import drop_text, result_notes, result_text, success_lines
 from harness.runner.session import sweep_label
 from harness.stats.estimates import Bounds
 from harness.store.location import without_credentials
@@ -48,6 +48,9 @@ class JobResult:
     most_tokens: float = 0
     # Where the spec keeps its examples.
     kept: tuple[Finished, ExampleSpool] | None = None
+    # A command says each note once, after all its jobs. Only a lone job has room for the details.
+    notes: Sequence[str] = ()
+    details: Sequence[str] = ()
 
     @property
     def line(self) -> str:
@@ -82,8 +85,11 @@ class Progress:
 
     def ended(self, index: int, result: JobResult) -> None:
         self.results[index] = result
-        counter = f"[{len(self.results)}/{len(self.plan.jobs)}] " if len(self.plan.jobs) > 1 else ""
-        self.say(counter + result.line, logging.WARNING if result.status in STATUS_PREFIXES else logging.INFO)
+        count = len(self.plan.jobs)
+        text = (
+            f"[{len(self.results)}/{count}] {result.line}" if count > 1 else "\n  ".join([result.line, *result.details])
+        )
+        self.say(text, logging.WARNING if result.status in STATUS_PREFIXES else logging.INFO)
 
 
 def run_specs(
@@ -164,6 +170,8 @@ def run_job(job: PlannedJob) -> JobResult:
         evaluation=finished.evaluation,
         accuracy=finished.summary.robust_accuracy_bounds if role.is_adversarial else None,
         kept=(finished, spool) if spool else None,
+        notes=result_notes(finished),
+        details=success_lines(finished),
     )
 
 

@@ -137,7 +137,7 @@ def test_the_script_is_quiet_and_ignores_its_parents_run_and_a_missing_git(store
     (elsewhere := tmp_path / "elsewhere").mkdir()
     arguments = ("framework=tensorflow", *SMALL, "attack=foolbox", "attack.name=FGSM", "hydra.job.chdir=true")
     ran = run_process(ROOT / "evaluate.py", *arguments, env=environment, cwd=elsewhere).ok()
-    assert "foolbox.FGSM@0.1: success" in ran.out
+    assert "foolbox.FGSM@0.1: clean accuracy" in ran.out
     assert not [line for line in ran.err.splitlines() if line.strip() and "%|" not in line]
     assert len(runs_of(store)) == 13 and runs_of(store)[0].data.metrics == parent.data.metrics
     assert not list(elsewhere.iterdir())

@@ -18,10 +18,11 @@ from harness.models.classifier import DEFAULT_BATCH_SIZE, TILE, Classifier
 from harness.models.devices import gpu_batch_size, rows_that_fit
 from harness.models.failures import ModelFailure, OutOfMemory, cause_of, memory_errors_explained
 from harness.models.inputs import Adapter, Inputs
+from harness.models.layer_reader import LayerReader
 from harness.models.multi_label import label_logits
 from harness.models.network import Function, Network, Samples
 from harness.models.odds import LogOdds
-from harness.models.outputs import NO_SCORES, Logits, class_column
+from harness.models.outputs import NO_SCORES, Logits, as_rows, chosen_columns, class_column
 from harness.models.scores import find_logits
 from harness.models.seeding import seeded
 from harness.models.twin.twinned import Twinned
@@ -130,7 +131,7 @@ def _fitted(
         network.device,
         batch_size,
         network.has_own_threads,
-        reader=network.reader,
+        reader=network.reader or _layer_reader(inputs, probes[:1]),
         padded=network.padded,
         metered=network.metered,
         concurrency=network.concurrency,
@@ -142,6 +143,19 @@ def _fitted(
         multi_label=logits.multi_label,
     )
     return Fitted(inputs, logits, classifier, spellings, probes, first)
+
+
+def _layer_reader(inputs: Inputs, sample: Tensor) -> LayerReader | None:
+    network, graph = inputs.network, inputs.network.graph
+    if graph is None:
+        return None
+    return LayerReader(
+        network.framework,
+        lambda: graph(inputs.one_batch(sample)),
+        lambda function: inputs.feeding(function, as_rows),
+        partial(chosen_columns, inputs),
+        network.device if network.framework == "torch" else torch.device("cpu"),
+    )
 
 
 def _checked(adapter: Adapter, fitted: Fitted, samples: Samples, batch_limit: int | None) -> Adapted:

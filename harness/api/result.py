@@ -19,6 +19,7 @@ from harness.runner.result_text import rare_class_notes
 from harness.stats.intervals import rate_interval
 from harness.stats.summary import false_positive_bounds
 from harness.store.records.models import StoredModel
+from harness.store.records.proofs import proved_budgets
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -207,7 +208,9 @@ def _outcome_rows(finished: Finished, label_names: Sequence[str]) -> "DataFrame"
     trials = (outcomes.stored(run.eps, repeats) if run.eps else outcomes.untouched(repeats)).ravel()
     samples, status = np.tile(outcomes.samples, repeats), outcomes.status(run.eps, repeats).ravel()
     causes = np.array([cause.name.lower() if cause else "unrecorded" for cause in Cause], dtype=object)
-    sets = {}
+    proofs, sets = {}, {}
+    if finished.proved_accuracy is not None:
+        proofs = {"proved": np.tile(outcomes.correct & (proved_budgets(run.attack, outcomes) >= run.eps), repeats)}
     if label_names:
         sets = {"labels": samples["truth"], "clean_labels": samples["given"], "predicted_labels": trials["given"]}
     return pandas.DataFrame(
@@ -221,6 +224,7 @@ def _outcome_rows(finished: Finished, label_names: Sequence[str]) -> "DataFrame"
             "distance": trials["distance"],
             "queries": trials["queries"] if run.attack.method.counts_queries else np.nan,
             "cause": np.where(status == Status.FAILED, causes[trials["cause"]], ""),
+            **proofs,
             **({"first_alarm": trials["first_alarm"]} if run.false_alarms else {}),
             **{name: [labels_of(row, label_names) for row in rows] for name, rows in sets.items()},
         }

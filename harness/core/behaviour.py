@@ -13,6 +13,8 @@ ACCESS_LEVELS: tuple[Access, ...] = ("labels", "scores", "gradients")
 CHECKS_VERSION = 3
 # Follows the name of a model on which the best attack was a search from outside.
 NO_GRADIENTS = "gave no gradients, so an attacker who has its weights may break more."
+# The start of the note on a model whose `predict` cuts its scores itself.
+OWN_THRESHOLD = "it predicts by a threshold of its own"
 
 
 def least_of_unequal(seen: Iterable[str]) -> Access | None:
@@ -92,6 +94,11 @@ class Behaviour(Record):
     @property
     def can_be_calibrated(self) -> bool:
         return self.has_probabilities and self.access != "labels" and not self.multi_label
+
+    @property
+    def own_threshold(self) -> str | None:
+        """The note on a threshold that is built into the model."""
+        return next((note for note in self.notes if note.startswith(OWN_THRESHOLD)), None)
 
     def point_for(self, evaded: Sequence[int]) -> OperatingPoint | None:
         """Return the one threshold that decides when these classes or labels are evaded, if there is one."""

@@ -24,7 +24,7 @@ from harness.models.loaders.label_estimators import (
     predicted,
     with_label_scores,
 )
-from harness.models.loaders.thresholds import THRESHOLD_NOTE, behind_threshold, ends_in_a_threshold, fit_a_threshold
+from harness.models.loaders.thresholds import behind_threshold, built_in_rule, fit_a_threshold, threshold_note
 from harness.models.network import Network, Samples
 
 # The methods that give scores, in order of preference, by what `model.returns` calls their results.
@@ -154,7 +154,7 @@ def _for_data(
         class_names=names,
         probabilities=probabilities if has_probabilities else None,
         has_probabilities=has_probabilities,
-        notes=(THRESHOLD_NOTE, *network.notes) if has_own_threshold else network.notes,
+        notes=(threshold_note(estimator), *network.notes) if has_own_threshold else network.notes,
     )
 
 
@@ -189,7 +189,7 @@ def _usable_scores(
     """A key of SCORE_METHODS, or "labels"; and whether `predict` cuts those scores at a threshold of its own."""
     if asked == "labels" or (known and known.access == "labels"):
         return "labels", False
-    is_cut = ends_in_a_threshold(estimator) or bool(known and THRESHOLD_NOTE in known.notes)
+    is_cut = bool(built_in_rule(estimator) or (known and known.own_threshold))
     with_a_threshold = []
     for returns, method in SCORE_METHODS.items():
         if asked not in (None, returns) or not hasattr(estimator, method):

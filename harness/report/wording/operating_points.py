@@ -3,6 +3,7 @@
 from harness.analysis.comparison import StoredRanking
 from harness.analysis.select.evidence import Evidence
 from harness.core.dataset import class_name
+from harness.core.words import capitalised
 from harness.report.blocks import Chart, Panel, RateDots, RateLine
 from harness.report.wording.figures import rate_text, threat_heading
 from harness.store.records.models import StoredModel
@@ -52,6 +53,8 @@ def decision_sentence(model: StoredModel, evidence: Evidence) -> str:
     if by_label and not (point and model.spec.interface.has_threshold):
         return f"Threshold: {by_label.text(evidence.sample_table['labels'])}."
     if point is None:
+        if own := model.behaviour.own_threshold:
+            return f"{capitalised(own)}."
         return "Threshold: the model's own decision counts, with any threshold that is built into it."
     decision = f"Threshold: {point.text(evidence.class_names)}"
     decision += "." if point.is_probability else ", in the model's own units."

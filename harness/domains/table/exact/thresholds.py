@@ -18,6 +18,7 @@ from harness.domains.table.exact.monotone import ANY_SCORE, Monotone, NoCrossing
 from harness.domains.table.exact.pipelines import CALIBRATION, Parts, library_name
 from harness.domains.table.exact.refusal import cannot_encode
 from harness.domains.table.models.boosters import CatBoost, booster_in
+from harness.models.loaders.thresholds import Rule, wrappers_rule
 
 # Of a probability or a score in float32, and of a probability in float64, with room to spare.
 ROUNDING, FINE_ROUNDING = 1e-6, 1e-10
@@ -45,27 +46,9 @@ class Sample:
     scores: NDArray[Any] | None = None
 
 
-@dataclass(frozen=True)
-class _Rule:
-    """The model gives one class where its score of that class is above a threshold."""
-
-    threshold: float
-    is_probability: bool
-    is_of_second: bool = True
-    includes_threshold: bool = False
-
-    def of_class(self, scores: Any) -> Any:
-        """Turn the second class's scores into those of this rule's class, or back."""
-        return scores if self.is_of_second else self.is_probability - scores
-
-    def holds(self, scores: NDArray[Any]) -> NDArray[Any]:
-        compare = np.greater_equal if self.includes_threshold else np.greater
-        return compare(self.of_class(scores), self.threshold)
-
-
 def cut_of(parts: Parts, sample: Sample) -> Cut | None:
     """Return None for a model that gives the class with the highest raw score."""
-    rule = _Rule(sample.point.threshold, sample.point.is_probability) if sample.point else _own_rule(parts)
+    rule = Rule(sample.point.threshold, sample.point.is_probability) if sample.point else _own_rule(parts)
     if rule is None:
         return None
     name = type(parts.classifier).__name__
@@ -83,29 +66,22 @@ def cut_of(parts: Parts, sample: Sample) -> Cut | None:
         ) from error
 
 
-def _own_rule(parts: Parts) -> _Rule | None:
+def _own_rule(parts: Parts) -> Rule | None:
     """Only the outermost wrapper decides. An inner threshold passes the scores on as they are."""
     if not parts.wrappers:
         booster = booster_in(parts.classifier)
         threshold = booster.model.get_probability_threshold() if isinstance(booster, CatBoost) else 0.5
-        return None if threshold == 0.5 else _Rule(threshold, True)
+        return None if threshold == 0.5 else Rule(threshold, True)
     wrapper = parts.wrappers[0]
     if library_name(wrapper) == CALIBRATION:
-        return _Rule(0.5, True)
-    is_tuned = hasattr(wrapper, "best_threshold_")
-    is_probability = wrapper.response_method != "decision_function" and hasattr(wrapper, "predict_proba")
-    threshold = wrapper.best_threshold_ if is_tuned else wrapper.threshold
-    threshold = (0.5 if is_probability else 0.0) if isinstance(threshold, str) else float(threshold)
-    # scikit-learn has no public way to a tuned classifier's positive class.
-    positive = wrapper._curve_scorer._get_pos_label() if is_tuned else wrapper.pos_label
-    is_of_second = bool(positive is None or positive == wrapper.classes_[1])
-    return _Rule(threshold, is_probability, is_of_second, includes_threshold=True)
+        return Rule(0.5, True)
+    return wrappers_rule(wrapper)
 
 
-def _oriented(rule: _Rule, second: NDArray[Any], compared: NDArray[Any]) -> _Rule:
+def _oriented(rule: Rule, second: NDArray[Any], compared: NDArray[Any]) -> Rule:
     """Return the rule for the class whose scores the harness compares. A model may order its classes as it likes."""
     error = READ_BACK * (1 if rule.is_probability else abs(rule.threshold) + np.abs(second).max())
-    rules = (_Rule(rule.threshold, rule.is_probability, is_of_second) for is_of_second in (True, False))
+    rules = (Rule(rule.threshold, rule.is_probability, is_of_second) for is_of_second in (True, False))
     fitting = [each for each in rules if np.allclose(each.of_class(second), compared, 0, error)]
     if len(fitting) != 1:
         raise cannot_encode("a threshold on a score that is not that of one of two classes")
@@ -139,7 +115,7 @@ class _Response:
                 raise cannot_encode("a threshold on another score than the calibrated one")
             _require_alike(self.scores, parts.model.predict_proba(sample.rows)[:, 1], READ_BACK, parts.model)
 
-    def cut_at(self, rule: _Rule) -> Cut:
+    def cut_at(self, rule: Rule) -> Cut:
         steps: Sequence[Monotone] = self._steps
         zone = None
         if self._calibrators and library_name(self._calibrators[-1]) == CALIBRATORS["isotonic"]:

@@ -1,13 +1,14 @@
 """One model's robustness card, from its stored runs alone."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
-from enum import Enum, auto
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 
+from harness.analysis.card_cases import Findings, findings_of
 from harness.analysis.comparison import Query, StoredRanking
 from harness.analysis.sections.corruptions import every_kind
+from harness.analysis.sections.registry import Sections
 from harness.analysis.sections.slices import BY_CLASS, slice_columns
-from harness.analysis.sections.worst_case import WorstCaseRow
 from harness.analysis.select.attacks import Choice, one_version_each, stored_choices
 from harness.analysis.select.catalogue import Catalogue
 from harness.analysis.select.datasets import Data, choose_data
@@ -21,15 +22,13 @@ from harness.core.outcomes import RUN_TO_THE_END
 from harness.core.source import ClassNames
 from harness.core.specs import AttackSpec, ModelRequest, Spec, Training
 from harness.domains.registry import domain_of
-from harness.stats.estimates import Estimate
+from harness.protocol.order import sample_limit
 from harness.store.base import Store
 from harness.store.records.evaluations import Evaluation
 from harness.store.records.models import StoredModel
 
 # A column with more values, such as an id, makes no useful slices.
 MOST_SLICES = 100
-# The loss of accuracy beyond which a model is called vulnerable.
-ACCURACY_LOST_LIMIT = 0.1
 
 
 class CardRequest(Settings):
@@ -45,32 +44,11 @@ class CardRequest(Settings):
     protocol: Scope = Scope()
 
 
-class Loss(Enum):
-    """How much of the clean accuracy a threat takes, wherever in its interval the worst case lies."""
-
-    MOST = auto()
-    # More than `ACCURACY_LOST_LIMIT`.
-    MUCH = auto()
-    LITTLE = auto()
-    # Too few samples, unknown outcomes or a masking warning leave it open.
-    UNCLEAR = auto()
-
-
-def loss_between(clean: Estimate, robust: Estimate) -> Loss:
-    least_clean, most_clean = clean.bounds
-    least, most = robust.interval
-    if most < least_clean / 2:
-        return Loss.MOST
-    if most < least_clean - ACCURACY_LOST_LIMIT:
-        return Loss.MUCH
-    # A recall may be so low that a few points are all of it.
-    return Loss.LITTLE if least >= max(most_clean - ACCURACY_LOST_LIMIT, most_clean / 2) else Loss.UNCLEAR
-
-
 @dataclass(frozen=True)
 class CardResult:
     request: CardRequest
-    ranking: StoredRanking
+    evidence: Evidence
+    findings: Findings
     # The versions of the packages that made the model and its runs, such as `torch 2.5`.
     versions: list[str]
     # The requests that would train the model again, where a command can, and evaluate it again.
@@ -80,22 +58,26 @@ class CardResult:
     python_attacks: list[str]
 
     @property
+    def ranking(self) -> StoredRanking:
+        """The ranking on the most samples, which holds all that is no attack too."""
+        return self.findings.rankings[0]
+
+    @cached_property
+    def sections(self) -> Sections:
+        """The rows of all the rankings."""
+        parts = [ranking.sections for ranking in self.findings.rankings]
+        names = (section.name for section in fields(Sections))
+        return Sections(**{name: [row for part in parts for row in getattr(part, name)] for name in names})
+
+    @property
     def model(self) -> StoredModel:
-        return self.ranking.evidence.models[0]
+        return self.evidence.models[0]
 
     @property
     def has_open_warnings(self) -> bool:
         """A warning about one attack says nothing against a figure that the best attack has confirmed."""
-        cases = self.ranking.sections.worst_case
-        return bool(self.ranking.warnings) and not all(case.has_met_best_attack for case in cases)
-
-    def loss(self, case: WorstCaseRow) -> Loss:
-        return loss_between(self.ranking.models[0].clean_accuracy, case.robust_accuracy)
-
-    def is_proved(self, case: WorstCaseRow) -> bool:
-        """Whether every sample behind the case's lower figure is proved safe."""
-        proofs = [row for row in self.ranking.sections.proofs if row.threat == case.threat]
-        return any(row.proved_accuracy.value >= case.robust_accuracy.value for row in proofs)
+        cases = (finding.deciding for finding in self.findings.threats)
+        return bool(self.findings.shared.warnings) and not all(case.has_met_best_attack for case in cases)
 
 
 def card_evidence(catalogue: Catalogue, request: CardRequest) -> Evidence:
@@ -120,9 +102,11 @@ def card_result(evidence: Evidence, request: CardRequest) -> CardResult:
     slices = tuple(name for name, values in columns.items() if name not in minor and len(set(values)) <= MOST_SLICES)
     runs = evidence.catalogue.evaluations_of(model)
     has_every_kind = {run.attack.method.corruption for run in runs} >= set(evidence.domain.corruptions.kinds)
+    query = Query(dataset=request.dataset, slices=slices, baseline=request.baseline)
     return CardResult(
         request=request,
-        ranking=Query(dataset=request.dataset, slices=slices, baseline=request.baseline).ranking(evidence),
+        evidence=evidence,
+        findings=findings_of(evidence, query, _clean_samples(evidence, request)),
         versions=_versions(evidence.catalogue.store, model),
         training=_training(model),
         evaluations=[
@@ -132,6 +116,13 @@ def card_result(evidence: Evidence, request: CardRequest) -> CardResult:
         ],
         python_attacks=list(dict.fromkeys(run.title for run in runs if run.attack.from_python)),
     )
+
+
+def _clean_samples(evidence: Evidence, request: CardRequest) -> int:
+    """Return the most samples that any run was asked for, within what the request asks."""
+    runs = evidence.runs[evidence.models[0]]
+    most = max(min(sample_limit(run.protocol.samples, run.test_size), run.positions) for run in runs)
+    return min(most, evidence.samples_wanted) if request.protocol.samples else most
 
 
 def _every_attack(catalogue: Catalogue, model: StoredModel, request: CardRequest) -> list[Choice]:

@@ -1,8 +1,8 @@
 """How reports word a domain, and show its examples: as a picture, or as text with its changes marked."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from harness.core.dataset import Dataset
@@ -38,8 +38,8 @@ class ShownExample:
 
     caption: str
     lines: Sequence[Line]
-    # PNG files, by their labels.
-    images: Mapping[str, bytes] = field(default_factory=dict)
+    # Draws PNG files, by their labels. Only a page calls it, so other formats need no library for that.
+    images: Callable[[], Mapping[str, bytes]] = dict
 
     @property
     def plain_lines(self) -> list[str]:
@@ -52,8 +52,6 @@ def with_codes(text: str) -> str:
 
 
 class Display(ABC):
-    # The word for one value of a sample, as in "pixel".
-    value_name: ClassVar[str]
     # What a budget is measured in, as in "pixels in [0, 1]".
     units: ClassVar[str]
     # The preset that runs all that a card needs.
@@ -66,6 +64,12 @@ class Display(ABC):
     measures: ClassVar[Mapping[str, str]] = {}
     # By the norm of a threat whose changes are of several kinds: those among which `attack.kinds` chooses.
     kinds: ClassVar[Mapping[str, Sequence[str]]] = {}
+    # For those of the kinds that a built-in defence undoes: its name.
+    undone_by: ClassVar[Mapping[str, str]] = {}
+
+    @abstractmethod
+    def assumed(self, source: DataSource) -> str:
+        """Say what is taken for granted of a changed sample of this data."""
 
     def measured(self, examples: Sequence[Example], source: DataSource) -> tuple[list[Example], list[str]]:
         """Return the examples with the measures of their changes, and notes on what could not be measured."""

@@ -83,13 +83,6 @@ class Threat(ABC):
             "of any size" if budget == UNBUDGETED else f"up to {format_budget(budget)}"
         )
 
-    def in_words(self, budget: float) -> str | None:
-        """Return what may be done to a sample, as the start of a sentence.
-
-        None for a norm, which the card words itself.
-        """
-        return None
-
     def key(self, budget: float) -> str:
         """Return what stands for the threat in JSON and CSV."""
         return threat_name(self.norm, budget)
@@ -97,6 +90,10 @@ class Threat(ABC):
     def caption(self, example: Example) -> str:
         """Return a few words on an example's change, to stand by its picture."""
         return f"{norm_name(self.norm)} {example.distance:.3g}"
+
+    def described(self, example: Example) -> str:
+        """Say the same in whole words, where there is room for them."""
+        return f"Size of the change: {example.distance:.3g} ({norm_name(self.norm)})"
 
     def named_parameters(self, parameters: Any) -> dict[str, float]:
         """Return those of an example's `parameters` that have names."""

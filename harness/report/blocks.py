@@ -8,6 +8,8 @@ from typing import Literal, Self
 from harness.protocol.display import ShownExample
 from harness.stats.estimates import Bounds, Interval
 
+ROWS_UNFOLDED = 15
+
 
 class Level(IntEnum):
     """How much a block matters, which decides the formats that show it. Markdown and HTML show all."""
@@ -291,6 +293,11 @@ class Report:
 def titled(block: Table | Chart | Bullets, *, folded: bool = False) -> Section:
     """Put a block below its own title."""
     return Section(block.title, [block], folded)
+
+
+def folded_if_long(table: Table) -> Section:
+    """Put a table below its title, where many rows would push all else out of sight."""
+    return titled(table, folded=len(table.rows) > ROWS_UNFOLDED)
 
 
 def shown(blocks: Sequence[Block], level: Level = Level.DETAIL, *, pictures: bool = False) -> list[Block]:

@@ -17,7 +17,10 @@ def test_a_thin_card_lists_what_was_not_tested(memory):
     for label, norm in (("fgsm", "linf"), ("single_pixel", "l0"), ("boundary", "l2")):
         plant_attack(memory, model, first(100), label=label, norm=norm, eps=1 if norm == "l0" else 0.1)
     untested = harness.card("m", store=memory).markdown.partition("## What was not tested")[2].partition("##")[0]
-    assert all(subject in untested for subject in ("corruptions", CERTIFICATION, "survive printing", "bounded in L1."))
+    assert all(
+        subject in untested
+        for subject in ("corruptions", CERTIFICATION, "survive printing", "threats: L1 (", "patch (")
+    )
 
 
 @pytest.mark.parametrize(
@@ -27,7 +30,7 @@ def test_a_thin_card_lists_what_was_not_tested(memory):
         (300, 0, 1000, "This model is vulnerable"),
         (20, 0, 1000, "This model held up against weak attacks only"),
         (20, 300, 1000, "cannot"),
-        (2, 0, 20, "cannot tell"),
+        (2, 0, 20, "loses 10.0 points of its accuracy on 20 images to weak attacks"),
     ],
 )
 def test_the_card_opens_with_no_more_than_the_evidence_shows(memory, broken, failed, samples, answer):
@@ -35,7 +38,7 @@ def test_the_card_opens_with_no_more_than_the_evidence_shows(memory, broken, fai
     plant_attack(memory, model, first(broken, samples), failed=first(failed, samples)[::-1])
     card = harness.card("net", store=memory)
     assert answer in card.markdown.split("\n\n")[1]
-    assert "may change every pixel by up to 10% of its range" in card.markdown
+    assert f"of {samples:,} images right" in card.markdown and "The attacker has the model itself" in card.markdown
     assert card.markdown.count("**Linf:**") == 1
 
 
@@ -54,10 +57,10 @@ def test_a_card_in_python(memory):
     plant_attack(memory, model, first(300), label="ddn", norm="l2", eps=1)
     card = harness.card("m", store=memory)
     assert repr(card).startswith("Robustness card: m\n\nThis model is not robust to every attack")
-    assert "\n  Clean accuracy: 100.0%" in repr(card)
-    assert "Accuracy at L2 ≤ 1, under 1 weak attack: at most 70.0%" in card.markdown
+    assert "\n  Without an attack, it gets 100.0%" in repr(card)
+    assert "With up to 1 in distance (L2), it gets at most 70.0%" in card.markdown
     # That an attack always succeeds is a result here, and no weakness of a ranking.
-    assert "saturated" in repr(compared(memory)) and "saturated" not in card.markdown
+    assert "saturated" in " ".join(compared(memory).to_dict()["notes"]) and "saturated" not in card.markdown
     card.write("deep/card.md")
     assert Path("deep/card.md").read_text("utf-8") == card.markdown
     with refused(".md, .html"):
@@ -77,7 +80,8 @@ def test_a_targeted_attack_does_not_stand_in_for_an_untargeted_one_on_the_curve(
     model = plant_model(memory, "m")
     plant_attack(memory, model, first(600))
     plant_attack(memory, model, first(100), label="pgd", targeted=True)
-    curves = harness.card("m", store=memory).markdown.partition("## Robustness curves")[2].partition("##")[0]
+    card = harness.card("m", store=memory).markdown
+    curves = card.partition("## Accuracy against the budget")[2].partition("\n## ")[0]
     assert dict(re.findall(r"\| (Up to.*?) +\| +at most (\S+)", curves)) == {
         "Up to 0.1 per pixel (Linf)": "40.0",
         "Up to 0.1 per pixel (Linf), targeted": "90.0",

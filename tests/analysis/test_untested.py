@@ -108,7 +108,8 @@ def test_every_figure_of_a_comparison_is_that_of_the_samples_that_were_changed()
 def test_the_card_says_how_many_samples_its_answer_is_on():
     card = harness.card(Brightest(), IMAGES, LABELS, attacks=[dim], eps=0.3, **QUICK)
     held = survives_dimming()[~IS_BLACK].mean()
-    assert f"it gets at most {held:.1%} right." in card.markdown and "That is on 80 of 120 images" in card.markdown
+    assert f"it gets at most {held:.1%} [" in card.markdown and "of 80 images right" in card.markdown
+    assert "could not change the rest of the 120 images" in card.markdown
 
 
 def test_the_gate_judges_the_samples_that_were_changed():

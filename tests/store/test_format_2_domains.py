@@ -61,7 +61,7 @@ def test_its_proofs_count_only_once_they_are_made_again():
         said = " ".join(run("aggregate", "models=[linear,tree]", "attacks=[exact]", "details=true").ok().out.split())
         run("card", "name=tree").ok()
         card = Path("tree.card.md").read_text(encoding="utf-8")
-        places = {"proofs could be false": said, "proved safe": said, "Proved accuracy": card}
+        places = {"proofs could be false": said, "proved ≤ true": said, "That is proved": card}
         return {phrase for phrase, text in places.items() if phrase in text}
 
     assert not any(found.attack.method.proves for found in find_evaluations(open_store()))
@@ -71,4 +71,4 @@ def test_its_proofs_count_only_once_they_are_made_again():
     protocol = ("protocol.samples=20", "protocol.repeats=1")
     ran = run("evaluate", "-m", "name=linear,tree", *data, "attack=exact@0.1", "trust=true", *protocol).ok()
     assert "2 done" in ran.out
-    assert claims() >= {"proved safe", "Proved accuracy"}
+    assert claims() >= {"proved ≤ true", "That is proved"}

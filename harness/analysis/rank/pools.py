@@ -70,7 +70,22 @@ class Pool:
         for column, tries in self.tries.items():
             is_settled = self._is_proved | (withstood & column.choice.attack.method.proves)
             parts.append(np.where(is_settled[:, None] & (tries == Status.FAILED), Status.HELD, tries))
-        return np.concatenate(parts, axis=1).astype(np.int8)
+        status = np.concatenate(parts, axis=1)
+        is_broken = self._broken_by_shorter_runs[:, None] & (status > Status.CLEAN_ERROR)
+        return np.where(is_broken, Status.BROKEN, status).astype(np.int8)
+
+    @property
+    def _broken_by_shorter_runs(self) -> Mask:
+        broken = np.zeros_like(self._is_proved)
+        for column in self.evidence.shorter:
+            attack = column.choice.attack
+            if not self.threat.includes(self.evidence.threat(column)) or self.targeted > attack.targeted:
+                continue
+            stored = [budget for budget in column.outcomes[0].trials if budget <= self.budget]
+            for budget in [self.budget] if attack.minimises else stored:
+                found = (column.status(budget, column.repeats_wanted, broken.shape[1]) == Status.BROKEN).any(1)
+                broken[:, : found.shape[1]] |= found
+        return broken
 
     @cached_property
     def counted(self) -> Mask:

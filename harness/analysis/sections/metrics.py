@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from harness.analysis.json_keys import NOT_IN_JSON, JsonKey
 from harness.analysis.rank.groups import Medians
-from harness.analysis.rank.pools import Accuracy, Pool
+from harness.analysis.rank.pools import Accuracy
 from harness.analysis.select.evidence import Column, Evidence
 from harness.core.budgets import UNBUDGETED
 from harness.core.dataset import class_name
@@ -19,7 +19,6 @@ from harness.stats.estimates import (
     Bounds,
     Estimate,
     NoEstimate,
-    mean_bounds,
     mean_estimate,
     pairs,
     rate_estimate,
@@ -48,8 +47,6 @@ class MetricRow:
     worst_class_robust_accuracy: Bounded
     # Whether the attack alone gives a worst case of this model.
     is_strong: Annotated[bool, NOT_IN_JSON]
-    # The tries behind `worst_case_accuracy`.
-    pool: Annotated[Pool, NOT_IN_JSON]
 
 
 @dataclass(frozen=True)
@@ -76,8 +73,6 @@ class CurveRow:
     median_perturbation: float | None
     # An end is None where it is infinite.
     median_perturbation_bounds: MedianBounds | None
-    # The curve itself, by budget. The JSON has it under `metrics`.
-    heights: Annotated[dict[float, Bounds], NOT_IN_JSON]
 
 
 def metric_rows(accuracy: Accuracy) -> list[MetricRow]:
@@ -156,7 +151,6 @@ def _rows_at(accuracy: Accuracy, column: Column, budget: float) -> list[MetricRo
                 worst_class=classes[np.lexsort((class_high, class_low))[0]],
                 worst_class_robust_accuracy=Bounded(lowest, (lowest, float(class_high.min()))),
                 is_strong=column.is_strong(index),
-                pool=pool,
             )
         )
     return rows
@@ -192,7 +186,6 @@ def _curves_under(accuracy: Accuracy, column: Column) -> list[CurveRow]:
                 area_budgets=(budgets[0], budgets[-1]) if area else None,
                 median_perturbation=median,
                 median_perturbation_bounds=median_bounds,
-                heights={budget: mean_bounds(scores[index]) for budget, scores in zip(budgets, held, strict=True)},
             )
         )
     return rows

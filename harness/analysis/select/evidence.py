@@ -123,6 +123,8 @@ class Evidence:
     # None when each attack takes the most that its runs were asked for.
     repeats_asked: int | None
     unused: Unused
+    # On a card: attacks that ran on fewer samples than `columns`. They add only the samples that they broke.
+    shorter: Sequence[Column] = ()
 
     @cached_property
     def names(self) -> list[str]:

@@ -72,12 +72,13 @@ class PatchThreat(Threat):
     def title(self, budget: float) -> str:
         return f"a patch of {budget:g}×{budget:g} pixels"
 
-    def in_words(self, budget: float) -> str:
-        return f"If an attacker may paste {self.title(budget)} anywhere on each image"
-
     def caption(self, example: Example) -> str:
         top, left, side = example.parameters[:3]
         return f"{side:g}×{side:g} at x {left:g}, y {top:g}"
+
+    def described(self, example: Example) -> str:
+        top, left, side = example.parameters[:3]
+        return f"A {side:g}×{side:g} patch from row {top:g} and column {left:g}"
 
 
 @dataclass(frozen=True)
@@ -163,13 +164,15 @@ class SpatialThreat(Adjustment):
         turn = f"a turn of up to {format_budget(budget)}°"
         return turn if self.shift == 0 else f"{turn} and a shift of up to {self._shift_text}"
 
-    def in_words(self, budget: float) -> str:
-        turn = f"If an attacker may turn each image by up to {format_budget(budget)}°"
-        return turn if self.shift == 0 else f"{turn} and shift it by up to {self._shift_text} each way"
-
     def caption(self, example: Example) -> str:
         angle, right, down = example.parameters
         return f"{angle:.3g}°, x {right:+.2g}, y {down:+.2g}"
+
+    def described(self, example: Example) -> str:
+        angle, right, down = example.parameters
+        across, along = "left" if right < 0 else "right", "up" if down < 0 else "down"
+        shift = f", and shifted {abs(right):.2g} {across} and {abs(down):.2g} {along}, in pixels"
+        return f"Turned by {angle:.3g}°{shift if right or down else ''}"
 
     @property
     def _shift_text(self) -> str:
@@ -214,15 +217,13 @@ class ColourThreat(Adjustment):
     def title(self, budget: float) -> str:
         return f"colours changed by up to {100 * budget:.3g}%"
 
-    def in_words(self, budget: float) -> str:
-        return (
-            "If an attacker may change the brightness, contrast, saturation and hue of each image by up to "
-            f"{100 * budget:.3g}%"
-        )
-
     def caption(self, example: Example) -> str:
         shares = self.named_parameters(example.parameters).items()
         return " ".join(f"{name[0].upper()}{100 * share:+.0f}" for name, share in shares if share)
+
+    def described(self, example: Example) -> str:
+        shares = self.named_parameters(example.parameters).items()
+        return ", ".join(f"{name} {share:+.0%}" for name, share in shares if share).capitalize()
 
 
 def _grey(images: "Tensor") -> "Tensor":

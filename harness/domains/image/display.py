@@ -2,28 +2,39 @@
 
 import io
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from harness.core.dataset import Dataset
 from harness.core.examples import Example, Gallery
+from harness.core.source import DataSource
+from harness.domains.image.threats import THREATS
 from harness.protocol.display import Display, ShownExample
 
 COLUMNS = {"sample_id": np.int64, "label": np.int64, "prediction": np.int64, "distance": np.float32}
 
 
 class ImageDisplay(Display):
-    value_name = "pixel"
     units = "pixels in [0, 1]"
     audit = "audit"
     out_of_scope = "Attacks that change the scene, or that survive printing"
     examples_suffix = ".npz"
 
-    def shown(self, gallery: Gallery, class_names: Sequence[str]) -> list[ShownExample]:
-        from harness.domains.image.pictures import shown_example
+    def assumed(self, source: DataSource) -> str:
+        return "A changed image still shows its class, which no one has checked."
 
-        return [shown_example(each, gallery.norm, self.caption(each, class_names)) for each in gallery.examples]
+    def shown(self, gallery: Gallery, class_names: Sequence[str]) -> list[ShownExample]:
+        norm = gallery.norm
+        return [
+            ShownExample(
+                self.caption(example, class_names),
+                [[THREATS[norm](norm).described(example)]] if norm else [],
+                partial(_images, example, norm),
+            )
+            for example in gallery.examples
+        ]
 
     def picture(self, galleries: Sequence[Gallery], class_names: Sequence[str]) -> bytes:
         from harness.domains.image.pictures import gallery_picture
@@ -41,3 +52,9 @@ class ImageDisplay(Display):
         file = io.BytesIO()
         np.savez(file, **arrays)
         return file.getvalue()
+
+
+def _images(example: Example, norm: str | None) -> dict[str, bytes]:
+    from harness.domains.image.pictures import example_images
+
+    return example_images(example, norm)

@@ -12,7 +12,6 @@ from PIL import Image, ImageDraw, ImageFont
 from harness.core.examples import Example, Gallery
 from harness.core.visible import visible
 from harness.domains.image.threats import THREATS
-from harness.protocol.display import ShownExample
 
 # In pixels: the side of a tile, the space between tiles, a caption's height, and the width of the row titles.
 TILE = 112
@@ -23,13 +22,10 @@ ROW_TITLES = ("original", "change\n(stretched)", "adversarial")
 EXAMPLES_ACROSS = 8
 
 
-def shown_example(example: Example, norm: str | None, caption: str) -> ShownExample:
-    """Give each image a file of its own, so that a page can lay them out for its width."""
-    cells = _cells(example, norm, ())
-    images = {
-        title.replace("\n", " "): _png(_tile(pixels)) for title, (pixels, _) in zip(ROW_TITLES, cells, strict=False)
-    }
-    return ShownExample(caption, [[", ".join(cells[1][1])]] if norm else [], images)
+def example_images(example: Example, norm: str | None) -> dict[str, bytes]:
+    """Give each image a PNG of its own, so that a page can lay them out for its width."""
+    labels = (title.replace("\n", " ") for title in ROW_TITLES)
+    return {label: _png(_tile(pixels)) for label, (pixels, _) in zip(labels, _cells(example, norm, ()), strict=False)}
 
 
 def gallery_picture(galleries: Sequence[Gallery], class_names: Sequence[str]) -> bytes:

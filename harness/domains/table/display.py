@@ -7,6 +7,7 @@ from typing import Any
 from harness.core.examples import Example
 from harness.core.source import DataSource
 from harness.domains.marked_display import MarkedDisplay
+from harness.domains.table.settings import TableSource
 from harness.protocol.display import Change, Line
 
 # Of a row in which nothing was changed.
@@ -14,11 +15,15 @@ CELLS_SHOWN = 100
 
 
 class TableDisplay(MarkedDisplay):
-    value_name = "feature"
     units = "features scaled to their range, where another category counts as 1"
     audit = "table_audit"
     out_of_scope = "Attacks that empty or fill a cell"
     measures = {"features_changed": ""}  # noqa: RUF012 (never changed)
+
+    def assumed(self, source: DataSource) -> str:
+        if TableSource.of(source).schema:
+            return "A changed row keeps its true class, and keeps to the schema."
+        return "A changed row keeps its true class. Without a schema, it may be one that could not exist."
 
     def measured(self, examples: Sequence[Example], source: DataSource) -> tuple[list[Example], list[str]]:
         return [replace(each, measures={"features_changed": len(self.changed_features(each))}) for each in examples], []

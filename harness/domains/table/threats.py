@@ -55,11 +55,6 @@ class RowThreat(DistanceThreat):
             return f"up to {100 * budget:.10g}% of each field's range (Linf)"
         return norm_title(self.norm, budget)
 
-    def in_words(self, budget: float) -> str | None:
-        if self.norm != "linf":
-            return None
-        return f"If an attacker may move each number by up to {100 * budget:.3g}% of its range, as the schema allows"
-
 
 @dataclass(frozen=True)
 class CostThreat(RowThreat):
@@ -91,10 +86,6 @@ class CostThreat(RowThreat):
 
     def title(self, budget: float) -> str:
         return "changes at any cost" if budget == UNBUDGETED else f"changes that cost up to {format_budget(budget)}"
-
-    def in_words(self, budget: float) -> str:
-        limit = "any amount" if budget == UNBUDGETED else f"up to {format_budget(budget)}"
-        return f"If an attacker may spend {limit} on each row, at the schema's prices"
 
 
 def _to_set_norm(norm: Norm) -> str:

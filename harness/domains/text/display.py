@@ -22,15 +22,19 @@ MEASURES = {
     "similarity": "A high similarity does not show that a text kept its label: read the examples.",
 }
 KINDS_BY_NORM = {"disguise": KINDS}
+UNDONE_BY = {"lookalike": "normalise", "invisible": "normalise"}
 
 
 class TextDisplay(MarkedDisplay):
-    value_name = "character"
     units = "each text, or each pair as a whole"
     audit = "text_audit"
     out_of_scope = "Attacks that rephrase, add whole sentences or give a language model instructions"
     measures = MEASURES
     kinds = KINDS_BY_NORM
+    undone_by = UNDONE_BY
+
+    def assumed(self, source: DataSource) -> str:
+        return "A changed text keeps its meaning, which no one has checked."
 
     def measured(self, examples: Sequence[Example], source: DataSource) -> tuple[list[Example], list[str]]:
         clean = [batches.as_text(example.clean) for example in examples]

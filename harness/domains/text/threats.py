@@ -47,10 +47,6 @@ class CharacterEdits(TextThreat):
     def title(self, budget: float) -> str:
         return count_title(budget, "character edit")
 
-    def in_words(self, budget: float) -> str:
-        characters = "character" if budget == 1 else "characters"
-        return f"If an attacker may insert, delete or replace {budget:g} {characters} of each text"
-
 
 @dataclass(frozen=True)
 class WordSwaps(TextThreat):
@@ -73,9 +69,6 @@ class WordSwaps(TextThreat):
     def title(self, budget: float) -> str:
         return "any words swapped" if budget == UNBUDGETED else f"up to {100 * budget:.10g}% of the words swapped"
 
-    def in_words(self, budget: float) -> str:
-        return f"If an attacker may swap up to {100 * budget:.3g}% of the words of each text for synonyms"
-
 
 @dataclass(frozen=True)
 class Disguises(TextThreat):
@@ -91,10 +84,6 @@ class Disguises(TextThreat):
 
     def title(self, budget: float) -> str:
         return count_title(budget, "disguised character")
-
-    def in_words(self, budget: float) -> str:
-        characters = "character" if budget == 1 else "characters"
-        return f"If an attacker may disguise {budget:g} {characters} of each text so that it still reads the same"
 
 
 @dataclass(frozen=True)
@@ -129,10 +118,6 @@ class AppendedWords(TextThreat):
     def title(self, budget: float) -> str:
         return count_title(budget, "added word")
 
-    def in_words(self, budget: float) -> str:
-        words = "word" if budget == 1 else "words"
-        return f"If an attacker may add {budget:g} {words} from the texts of another class after each text"
-
 
 @dataclass(frozen=True)
 class Paraphrasing(FixedChanges):
@@ -141,9 +126,6 @@ class Paraphrasing(FixedChanges):
 
     def title(self, budget: float) -> str:
         return count_title(budget, "paraphrase")
-
-    def in_words(self, budget: float) -> str:
-        return f"If each text may be replaced by any of {budget:g} paraphrases"
 
 
 def _require_whole(budget: float, title: str, counted: str) -> None:

@@ -10,6 +10,7 @@ from harness.report.blocks import (
     Block,
     Bullets,
     Chart,
+    Examples,
     GroupChart,
     Notes,
     Paragraph,
@@ -42,7 +43,7 @@ TERMS = (
         r"(?:beyond|within|the) noise",
         "the luck of which samples were tested. A result beyond noise is too large to be put down to that.",
     ),
-    Term("Seed", r"(?<!protocol.)[Ss]eeds?(?!=)", "the random start of training. Each seed gives a different model."),
+    Term("Seed", r"(?<!protocol.)[Ss]eeds?", "the random start of training. Each seed gives a different model."),
     Term(
         "R",
         r"R",
@@ -55,11 +56,31 @@ TERMS = (
     Term("L2", r"L2", "limits the overall size of the change: the root of the sum of each value's squared change."),
     Term("L1", r"L1", "limits the sum of all the changes to an input's values."),
     Term("L0", r"L0", "limits how many values of an input change, and not by how much."),
-    Term("Character edit", r"character edits", "inserting, deleting or replacing one character of a text."),
+    Term("Character edit", r"character edits?", "inserting, deleting or replacing one character of a text."),
+    Term(
+        "Disguise",
+        r"[Dd]isguise[sd]",
+        "a look-alike letter, an invisible character, a digit for a letter or a space, with which a text still reads "
+        "the same.",
+    ),
+    Term("Added word", r"added words?", "a word from the texts of another class, put after the unchanged text."),
+    Term("Swapped word", r"words swapped", "a word that is replaced by a synonym."),
+    Term("Patch", r"a patch", "a square with any content, anywhere on the image."),
+    Term(
+        "Colour change",
+        r"colours changed",
+        "of brightness, contrast, saturation and hue, each in percent of its range.",
+    ),
     Term("Similarity", r"similarity", "how alike a sentence encoder finds a text and its changed form. 1 is the most."),
     Term("Unbudgeted", r"unbudgeted", "the change may have any size, even one that a person would see at once."),
     Term("Targeted", r"[Tt]argeted", "the attack counts only if the model gives the wrong answer that it chose."),
     Term("Threat", r"threats?", "one kind of change with its budget. The attacker takes the best attack within it."),
+    Term(
+        "Union",
+        r"union|All threats at once",
+        "a sample counts only if it survives each of the threats. Their changes are not combined.",
+    ),
+    Term("Proved", r"[Pp]roved|provably", "a solver has shown, for the tested samples, that no attack can do more."),
     Term(
         "Worst case",
         r"[Ww]orst[ -]case",
@@ -80,7 +101,7 @@ TERMS = (
     Term("Query", r"[Qq]ueries", "one question to the model, from an attacker who sees only its answers."),
     Term("Alarm", r"alarms?", "a detector finds a query too like an earlier one, and refuses to answer it."),
     Term("Transfer", r"Transfer", "an attack is prepared on another model, and then tried on this one."),
-    Term("Adversarial training", r"[Tt]rain adversarially", "training on attacked inputs."),
+    Term("Adversarial training", r"[Tt]rain(?:ed)? adversarially", "training on attacked inputs."),
     Term("Corruption", r"[Cc]orrupt(?:ions?|ed)", "damage without an attacker, such as noise."),
     Term(
         "CE and mCE",
@@ -144,8 +165,8 @@ def with_terms(blocks: Sequence[Block], *, folds: bool = False) -> list[Block]:
 
 def terms_in(blocks: Sequence[Block], terms: Sequence[Term] = TERMS) -> Terms:
     text = "\n".join(line for block in blocks for line in _lines(block))
-    # A hyphen or an underscore joins the parts of a model's name, which are no terms.
-    found = [term for term in terms if re.search(rf"(?<![\w-])(?:{term.pattern})(?![\w-])", text)]
+    # A hyphen or an underscore joins the parts of a model's name, and = those of a setting. They are no terms.
+    found = [term for term in terms if re.search(rf"(?<![\w=-])(?:{term.pattern})(?![\w=-])", text)]
     return Terms({term.name: term.meaning for term in found})
 
 
@@ -164,6 +185,8 @@ def _lines(block: Block) -> Sequence[str]:
         case Chart():
             labels = [label for panel in block.panels for label in (panel.title, panel.x_label)]
             return [block.y_label, *labels, block.caption]
+        case Examples():
+            return [block.label]
         case Bars() | GroupChart():
             return [block.caption]
     return []

@@ -1,12 +1,14 @@
 """What a card recommends, and what it says was not tested."""
 
+from collections import Counter
 from collections.abc import Iterator
 
-from harness.analysis.card import ACCURACY_LOST_LIMIT, CardResult, Loss
+from harness.analysis.card import CardResult
+from harness.analysis.card_cases import ACCURACY_LOST_LIMIT, Case, Loss
 from harness.analysis.checks.equal_access import LEVELS
 from harness.analysis.checks.suggested_attacks import suggested_words
 from harness.analysis.comparison import StoredRanking
-from harness.core.budgets import norm_name
+from harness.core.budgets import format_budget, norm_name
 from harness.core.commands import evade_key
 from harness.core.words import capitalised
 from harness.protocol.suggested_attacks import Purpose
@@ -14,7 +16,7 @@ from harness.report.wording.figures import in_words, rounded_in_words, value_tex
 from harness.report.wording.labels import untested_labels
 from harness.report.wording.notes import worst_case_advice
 from harness.report.wording.under_attack import count_text
-from harness.stats.estimates import bounds_text
+from harness.stats.estimates import Estimate, bounds_text
 
 # A safeguard is recommended only where a whole interval is past its limit.
 BLACK_BOX_SUCCESS_LIMIT = 0.1
@@ -25,6 +27,7 @@ GAP_LIMIT = 0.05
 AUROC_LIMIT = 0.9
 ECE_LIMIT = 0.05
 KINDS_NAMED = 3
+FIELDS_NAMED = 3
 
 
 def safeguards(card: CardResult) -> list[str]:
@@ -34,24 +37,63 @@ def safeguards(card: CardResult) -> list[str]:
         lines.append("Find out why the model's outputs are NaN on some clean samples, and reject such outputs in use.")
     if card.has_open_warnings:
         lines.append(f"Settle the masking warnings before relying on any {card.ranking.words.robust} here.")
-    lines += [*_against_attacks(card), *_against_queries(card), *_beyond_attacks(card.ranking)]
+    lines += [*_against_attacks(card), *_against_disguises(card)]
+    lines += [line for ranking in card.findings.rankings for line in _against_queries(ranking)]
+    lines += _beyond_attacks(card)
     return lines or ["None follows from these results. That says nothing of what was not tested."]
 
 
 def _against_attacks(card: CardResult) -> Iterator[str]:
-    clean, recipe = card.ranking.models[0].clean_accuracy, card.model.spec.train
-    remedy = "Train against a budget at least that large" if recipe and recipe.pgd_eps else "Train adversarially"
-    for case in card.ranking.sections.worst_case:
-        if card.loss(case) in (Loss.MOST, Loss.MUCH):
-            yield (
-                f"At {case.threat} {card.ranking.words.subject} falls from {rounded_in_words(clean.bounds)} to "
-                f"{rounded_in_words(case.robust_accuracy.bounds)}{'' if case.is_worst_case else ' or less'}. {remedy}, "
-                "or keep the model away from inputs that an adversary can shape."
-            )
+    cases = [finding.deciding for finding in card.findings.threats if finding.deciding.is_attack]
+    by_remedy: dict[str, list[str]] = {}
+    for case in (case for case in cases if case.loss > Loss.UNCLEAR):
+        by_remedy.setdefault(_on_training(card, case), []).append(case.pool.title)
+    for remedy, titles in by_remedy.items():
+        yield f"Against {', and against '.join(titles)}: {remedy}"
+    if not by_remedy:
+        return
+    uses: Counter[str] = Counter()
+    for row in card.sections.features:
+        uses[row.feature] += row.successes
+    if fields := [name for name, _ in uses.most_common(FIELDS_NAMED)]:
+        yield f"The attacks most often change {in_words(fields)}. Check such fields against a source of your own."
+    yield "Until then, keep the model away from inputs that an adversary can shape."
 
 
-def _against_queries(card: CardResult) -> Iterator[str]:
-    ranking, sections, (model,) = card.ranking, card.ranking.sections, card.ranking.models
+def _on_training(card: CardResult, case: Case) -> str:
+    """Only a model that the harness trained has a known recipe, whose adversarial training is in Linf."""
+    recipe, pool = card.model.spec.train, case.pool
+    if recipe is None:
+        return "the harness does not know how this model was trained. If that was without such attacks, train on them."
+    is_linf, budget = pool.threat.norm == "linf", f"train.pgd_eps={format_budget(pool.budget)}"
+    if not recipe.pgd_eps:
+        how = f", with recipe=pgd {budget}" if is_linf else " on such ones"
+        return f"this model was trained without attacks. Train adversarially{how}."
+    trained = f"this model was trained adversarially, with {pool.evidence.domain.threat('linf').title(recipe.pgd_eps)}"
+    if not is_linf:
+        return f"{trained}, which does not cover that. Train on such attacks too."
+    if pool.budget > recipe.pgd_eps:
+        return f"{trained}, which is less. Set {budget}."
+    return f"{trained}, and that was not enough. Try more train.epochs or train.pgd_steps, or a larger model."
+
+
+def _against_disguises(card: CardResult) -> Iterator[str]:
+    """Any verified success is reason enough, since this defence is cheap."""
+    undone_by, defence = card.ranking.evidence.domain.display.undone_by, card.model.spec.defence
+    in_use = {step for link in (defence, *defence.chain) for step in link.steps}
+    working: dict[str, dict[str, None]] = {}
+    for row in card.sections.kinds:
+        if row.kind in undone_by and isinstance(row.success_rate, Estimate) and row.success_rate.bounds[1]:
+            working.setdefault(undone_by[row.kind], {})[row.kind] = None
+    threats = {row.threat for row in card.sections.kinds}
+    if any(each.lowest.lost.bounds[0] for each in card.findings.threats if each.lowest.pool.name in threats):
+        for step in sorted(working.keys() - in_use):
+            kinds = in_words(list(working[step]))
+            yield f"Disguises fool it. Evaluate it behind defence={step}, which undoes {kinds} characters."
+
+
+def _against_queries(ranking: StoredRanking) -> Iterator[str]:
+    sections, (model,) = ranking.sections, ranking.models
     for alarms in sections.detections:
         interval = model.success_rate_interval[alarms.attack]
         if interval and interval[0] > BLACK_BOX_SUCCESS_LIMIT:
@@ -76,8 +118,9 @@ def _against_queries(card: CardResult) -> Iterator[str]:
             )
 
 
-def _beyond_attacks(ranking: StoredRanking) -> Iterator[str]:
-    sections, sample, words = ranking.sections, ranking.evidence.domain.sample_name, ranking.words
+def _beyond_attacks(card: CardResult) -> Iterator[str]:
+    ranking, sections, recipe = card.ranking, card.sections, card.model.spec.train
+    sample, words = ranking.evidence.domain.sample_name, ranking.words
     for summary in sections.corruption_summary:
         limit = summary.clean_error.value + ERROR_RISE_LIMIT
         rows = [row for row in sections.corruptions if row.edition == summary.edition and row.error.interval[0] > limit]
@@ -85,7 +128,7 @@ def _beyond_attacks(ranking: StoredRanking) -> Iterator[str]:
             named = ", ".join(f"{row.corruption} ({row.error.value:.0%})" for row in worst)
             yield (
                 f"{capitalised(words.error)} is highest under {named}. "
-                f"Augment training with such {sample}s, or check inputs for them."
+                f"Add more such {sample}s to its training, or check inputs for them."
             )
     if any(row.invariance.interval[1] < INVARIANCE_LIMIT for row in sections.invariance):
         yield "Paraphrases often change the answer. If they kept the meaning, train on such ones."
@@ -115,14 +158,16 @@ def _beyond_attacks(ranking: StoredRanking) -> Iterator[str]:
             < ranking.models[0].clean_accuracy.value - ACCURACY_LOST_LIMIT
         ):
             left = rounded_in_words(certificate.certified_accuracy_bounds[0])
-            yield (
-                f"Smoothing at sigma {certificate.sigma:g} leaves {left} {words.figure}. "
-                "Train with that noise before deploying the smoothed classifier."
-            )
+            remedy = "The smoothed classifier needs a model that was trained with that noise."
+            if recipe and recipe.noise >= certificate.sigma:
+                remedy = "It was trained with as much noise, so try a smaller sigma."
+            elif recipe:
+                remedy = f"Before deploying the smoothed classifier, train with train.noise={certificate.sigma:g}."
+            yield f"Smoothing at sigma {certificate.sigma:g} leaves {left} {words.figure}. {remedy}"
 
 
 def not_tested(card: CardResult) -> list[str]:
-    ranking, sections, domain = card.ranking, card.ranking.sections, card.ranking.evidence.domain
+    ranking, sections, domain = card.findings.shared, card.sections, card.ranking.evidence.domain
     # An attack whose every try failed has tested nothing.
     attacks = [attack.record for attack in ranking.attacks if ranking.models[0].attack_failed_rate[attack.label] < 1]
     accesses, shows = {attack.access for attack in attacks}, card.model.behaviour.access
@@ -134,11 +179,10 @@ def not_tested(card: CardResult) -> list[str]:
         if not is_tested and (words := suggested_words(domain, purpose)):
             lines.append(f"{subject} ({words}{more_words}).")
 
-    tested_norms = {attack.norm for attack in attacks}
-    if norms := [
-        norm_name(norm) for norm in domain.suggested_attacks[Purpose.STRONGEST].norms if norm not in tested_norms
-    ]:
-        lines.append(f"Attacks bounded in {', '.join(norms)}.")
+    strongest, tested_norms = domain.suggested_attacks[Purpose.STRONGEST], {attack.norm for attack in attacks}
+    others = [f"{norm_name(norm)} (attack.norm={norm})" for norm in strongest.norms if norm not in tested_norms]
+    if others := others + [f"{name} (attack={name})" for name in strongest.namesakes if name not in tested_norms]:
+        lines.append(f"Other threats: {', '.join(others)}.")
     # No other attack could do more than one that settles each sample.
     if "gradients" not in accesses and (domain.continuous or shows == "gradients") and not sections.proofs:
         lines.append(f"Attacks with gradients, so any {ranking.words.robust} above is likely too high.")
@@ -160,7 +204,7 @@ def not_tested(card: CardResult) -> list[str]:
     unless(
         sections.proofs,
         Purpose.PROOF,
-        "Proofs, so what held is merely unbroken. They exist for trees and linear models",
+        "Proofs, so what held is merely unbroken. They exist for trees, linear models and small ReLU networks",
     )
     if not sections.detections and Purpose.EVADES_DETECTION in domain.suggested_attacks:
         lines.append("Whether monitoring queries helps (experiment=monitoring).")
@@ -180,6 +224,6 @@ def not_tested(card: CardResult) -> list[str]:
     is_calibrated = any(row.under_attack for row in sections.calibration)
     unless(is_calibrated or evade or has_labels, Purpose.RUNS_TO_THE_END, "Calibration under attack")
     unless(sections.certificates, Purpose.CERTIFICATE, "Certification")
-    beyond = "poisoning, backdoors, model extraction and privacy, none of which the harness can test"
-    lines.append(f"{domain.display.out_of_scope}, {beyond}.")
+    beyond = "The harness cannot test those, nor poisoning, backdoors, model extraction or privacy"
+    lines.append(f"{domain.display.out_of_scope}. {beyond}.")
     return [*lines, f"A test counts on this card only if it runs with {evade}."] if evade else lines

@@ -22,6 +22,7 @@ from harness.report.blocks import (
     Section,
     Table,
     Warnings,
+    folded_if_long,
     titled,
 )
 from harness.report.wording import accuracy, beyond_attacks, under_attack
@@ -74,7 +75,7 @@ def comparison_report(ranking: Ranking, *, with_examples: bool = False) -> Repor
                 figure = line_chart(stored, grouping.lines)
                 blocks.append(titled(figure))
                 more.append(line_table(stored, grouping.lines))
-        blocks += [*map(titled, _deciding_tables(stored)), *by_success, *by_r, *map(titled, _charts(stored))]
+        blocks += [*map(folded_if_long, _deciding_tables(stored)), *by_success, *by_r, *map(titled, _charts(stored))]
         blocks.append(Section("Adversarial examples", _examples(stored) if with_examples else []))
         more += _further_results(stored)
     else:

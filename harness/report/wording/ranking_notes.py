@@ -1,4 +1,4 @@
-"""The notes of a comparison or a card."""
+"""The notes of a comparison."""
 
 from collections.abc import Sequence
 
@@ -37,7 +37,7 @@ def ranking_notes(ranking: Ranking) -> list[str]:
     notes = [*verdict.reservations, *cautions(ranking), *verdict.remarks]
     if not isinstance(ranking, StoredRanking):
         return notes + _on_flags(ranking, list(Flag))
-    notes += [*_on_evidence(ranking), *_on_flags(ranking, list(Flag)), *_on_sections(ranking)]
+    notes += [*_on_evidence(ranking), *_on_flags(ranking, list(Flag)), *notes_on_sections(ranking)]
     notes += _on_changes(ranking, ranking.changes) if ranking.changes else []
     notes += [f"Saved as {ranking.saved_as}, for reproduce= and extend=."] if ranking.saved_as else []
     return list(dict.fromkeys(notes))
@@ -59,12 +59,6 @@ def cautions(ranking: Ranking, *, of_runs: bool = True) -> list[str]:
     notes += _on_common_samples(evidence) if evidence.prefix < evidence.samples_wanted else []
     notes += [*_on_detectors(ranking), *notes_on_damage(evidence), *notes_on_unused(evidence)]
     return notes + (_on_changes(ranking, ranking.changes)[:MOST_CHANGES] if ranking.changes else [])
-
-
-def card_notes(ranking: StoredRanking) -> list[str]:
-    """Saturation only keeps an attack from telling models apart, and the card's opening has damage and gradients."""
-    flags = [flag for flag in Flag if flag is not Flag.SATURATED]
-    return [*_on_evidence(ranking), *_on_flags(ranking, flags), *_on_sections(ranking)]
 
 
 def caveats(ranking: Ranking) -> list[str]:
@@ -146,7 +140,7 @@ def _on_detectors(ranking: StoredRanking) -> list[str]:
     return ["None of these attacks adapts to the detector, so its detection rate says little."] if is_naive else []
 
 
-def _on_sections(ranking: StoredRanking) -> list[str]:
+def notes_on_sections(ranking: StoredRanking) -> list[str]:
     evidence, corruptions = ranking.evidence, ranking.corruptions
     known, notes = evidence.domain.corruptions, _on_detectors(ranking)
     for kinds in corruptions.missing:

@@ -6,7 +6,6 @@ from harness.analysis.sections.metrics import CurveRow, MetricRow
 from harness.core.dataset import class_name
 from harness.core.words import capitalised
 from harness.report.blocks import Chart, Level, Panel, RateLine, Table
-from harness.report.wording import accuracy
 from harness.report.wording.figures import (
     MISSING,
     at_most,
@@ -25,10 +24,6 @@ from harness.stats.estimates import Estimate, NoEstimate, bounds_text
 
 FEATURES_NAMED = 5
 SECONDS_PER_UNIT = {"days": 86400, "h": 3600, "min": 60}
-
-# The card's names for these.
-worst_case_table, proof_table = accuracy.accuracy_table, accuracy.proof_table
-curve_chart, curve_table = accuracy.budget_chart, accuracy.budget_table
 
 
 def cost_table(ranking: StoredRanking) -> Table:

@@ -143,7 +143,7 @@ def test_only_a_strong_attack_on_the_whole_threat_makes_a_worst_case(memory, sec
     row = only(comparison.to_dict()["worst_case"], model="new", threat="Linf ≤ 0.1")
     assert row["is_worst_case"] == is_worst_case
     card = harness.card("new", store=memory)
-    assert f"(Linf ≤ 0.1), it gets {'' if is_worst_case else 'at most '}70.0% right." in card.markdown
+    assert f"0.1 per pixel (Linf), it gets {'' if is_worst_case else 'at most '}70.0% [" in card.markdown
     gate = harness.gate("old", "new", max_drop=0.02, store=memory)
     assert ("worst case with up to 0.1 per pixel (Linf), under " in repr(gate)) == is_worst_case
     for text in (repr(comparison), card.markdown, repr(gate)):
@@ -162,7 +162,7 @@ def test_the_strongest_attack_on_a_black_box_gives_a_bound_and_no_advice(memory,
     gate = harness.gate("old", "new", max_drop=0.02, store=memory)
     assert gate.passed and gate.checks["metric"][1].startswith("robust accuracy (at most)")
     card = harness.card("new", store=memory).markdown
-    assert "held up against attacks from outside" in card and "it gets at most 98.0% right" in card
+    assert "held up against attacks from outside" in card and "it gets at most 98.0% [" in card
     for text in (repr(comparison), repr(gate), card):
         assert text.count("an attacker who has its weights may break more") == 1 and ADVICE not in text
 
@@ -205,5 +205,5 @@ def test_a_proved_figure_names_the_features_that_could_not_move(loans, attack):
     result = harness.evaluate(*loans, attack=attack, **options)
     assert (result.proved_accuracy, result.robust_accuracy, result.is_worst_case) == (1, 1, True)
     assert result.frozen_features == ["purpose"]
-    opening = harness.card(*loans, attacks=[attack], **options).markdown.partition("## Summary")[0]
+    opening = harness.card(*loans, attacks=[attack], **options).markdown.partition("\n## ")[0]
     assert all(words in opening for words in ("some features could not move", "cannot move purpose", "is proved"))

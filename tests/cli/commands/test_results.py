@@ -77,7 +77,7 @@ def test_the_card_says_what_the_runs_hold_and_its_commands_reproduce_it(blank, b
     assert re.findall(r"<h2>(.*)</h2>", page) == headings and page.count("<figure>") == 3
     logged = runs_of(store)[-1].data
     assert all(logged.params[key] in card for key in ("model_hash", "data_hash"))
-    assert f"Clean accuracy: {100 * logged.metrics['clean_accuracy']:.1f}" in card and "Train adversarially" in card
+    assert f"attack, it gets {100 * logged.metrics['clean_accuracy']:.1f}" in card and "Train adversarially" in card
     assert "steps=3" in card and CERTIFICATION not in card.partition("## What was not tested")[2].partition("##")[0]
 
     shutil.copytree(blank_database, "elsewhere/mlruns")

@@ -70,11 +70,7 @@ def test_from_a_raw_file_to_a_ranking_an_export_and_a_card(blank):
 
     run("card", "name=tree").ok()
     card = Path("tree.card.md").read_text(encoding="utf-8")
-    assert (
-        "move each number by up to 20% of its range" in card
-        and "That is proved for these 40 rows." in card
-        and "of rows right" in card
-    )
+    assert "With up to 20% of each field's range" in card and "of 40 rows right. That is proved." in card
     assert not [word for word in ("image", "Patch", "pixel", "pgd", "gradients") if word in card]
     assert TABLES.display.out_of_scope in card and IMAGES.display.out_of_scope not in card
     assert "cannot change: sex" in card and "meets debt &lt;= income" in card

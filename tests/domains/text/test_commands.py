@@ -107,7 +107,7 @@ def test_the_card_speaks_of_text_and_its_commands_run(stored):
     run("evaluate", "name=words", "attack=corruption", "protocol.samples=20").ok()
     run("card", "name=words").ok()
     card = Path("words.card.md").read_text(encoding="utf-8")
-    assert "insert, delete or replace 1 character of each text" in card and "5 generated corruptions" in card
+    assert "With one character edit, it gets" in card and "5 generated corruptions" in card
     assert not [word for word in ("image", "pixel", "Linf", "Patch", "pgd", "fog") if word in card]
     assert TEXTS.display.out_of_scope in card and IMAGES.display.out_of_scope not in card
     commands = [shlex.split(line)[1:] for line in card.splitlines() if line.startswith("harness evaluate")]

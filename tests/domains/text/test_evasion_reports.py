@@ -78,7 +78,7 @@ def test_the_card_shows_codes_and_an_export_keeps_the_real_text(blank, pipeline)
     run("evaluate", "-m", *model, "attack=disguise:kinds=lookalike,append", "attack.queries=50").ok()
     run("card", "name=words").ok()
     card = Path("words.card.md").read_text(encoding="utf-8")
-    assert " U+04" in card and "Which disguises work" in card and "may add 8 words" in card
+    assert " U+04" in card and "Which disguises work" in card and "With up to 8 added words" in card
     run("export", "name=words", "attacks=[disguise,append]", "out=all.jsonl").ok()
     rows = [json.loads(line) for line in Path("all.jsonl").read_text().splitlines()]
     assert all(pipeline.predict([row["adversarial"]])[0] != row["label"] for row in rows)

@@ -315,5 +315,5 @@ def test_a_sweep_skips_a_model_that_is_refused(no_attack):
     words = "model.path=plain.pt,smooth.pt", "dataset.path=data.npz", "dataset.layout=nchw", "min_accuracy=0"
     ran = run("evaluate", "-m", *words, "attack=exact@0.01").ok()
     assert (
-        "is proved safe" in ran.out + ran.err and "Skipped: exact cannot bound the operator gelu" in ran.out + ran.err
+        "all of it proved" in ran.out + ran.err and "Skipped: exact cannot bound the operator gelu" in ran.out + ran.err
     )

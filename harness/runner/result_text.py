@@ -120,7 +120,7 @@ def _accuracies_text(finished: Finished) -> str:
     bound = "" if run.attack.is_strong else "at most "
     threat = domain_of(run.data).threat(run.attack.norm).with_settings(run.attack.settings).title(run.eps)
     proof = ""
-    if proved:
+    if proved is not None and summary.robust_accuracy_bounds[1]:
         proof = ", all of it proved" if proved == summary.robust_accuracy_bounds[1] else f", proved {proved:.1%}"
     return (
         f"{run.words.clean} {clean}, {'under attack' if run.evaded else run.words.robust} {bound}"

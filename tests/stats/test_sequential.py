@@ -74,3 +74,23 @@ def test_identical_models_rarely_get_a_claim_at_any_look(models):
         orders = (paired_order([scores[:, :size] for scores in attacks], looks) for size in looks.sizes)
         claims.append(any(order.better.any() for order in orders))
     assert np.mean(claims) <= 0.05
+
+
+def test_looks_under_further_threats_keep_the_level_even_if_they_are_independent():
+    test = SequentialTest((8, 16, 32, 32, 32, 64, 128))
+    first, second, third = np.random.default_rng(0).normal(size=(3, 100_000, 5)) * np.sqrt([8, 8, 16, 32, 64])
+    walks = [first.cumsum(1)[:, :3], second.cumsum(1)[:, 2:3], third.cumsum(1)[:, 2:]]
+    beyond = np.abs(np.hstack(walks)) / np.sqrt(test.sizes) > stats.norm.isf(test.alpha_per_look(0.05) / 2)
+    assert 0.04 <= beyond.any(1).mean() <= 0.05
+
+
+@pytest.mark.integration
+def test_equal_models_rarely_get_a_claim_at_any_look_of_an_audit():
+    generator = np.random.default_rng(0)
+    looks = [(1, 8), (2, 8), (2, 16), (2, 32), (2, 64), (2, 128), (3, 128), (4, 128), (5, 128), (5, 256), (5, 600)]
+    test, claims = SequentialTest(tuple(size for _, size in looks)), []
+    for _ in range(400):
+        threats = [Scores.exact(simulate(generator, np.full(2, rate), 600)) for rate in (0.8, 0.4, 0.5, 0.3, 0.4)]
+        orders = (paired_order([scores[:, :size] for scores in threats[:count]], test) for count, size in looks)
+        claims.append(any(order.better.any() for order in orders))
+    assert np.mean(claims) <= 0.05

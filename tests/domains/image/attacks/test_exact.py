@@ -75,6 +75,7 @@ def assert_settled_rightly(result, is_safe):
     """`is_safe` says, for each image and point of `SAMPLED`, whether the user's own call gives a safe answer."""
     held = result.outcomes["sample"][result.outcomes["status"] == "held"].to_numpy()
     assert result.proved_accuracy == result.robust_accuracy > 0
+    assert result.outcomes["proved"].tolist() == (result.outcomes["status"] == "held").tolist()
     assert is_safe[held].all() and not is_safe[result.outcomes["sample"].to_numpy()].all()
 
 
@@ -234,6 +235,7 @@ def test_a_sample_that_is_left_open_has_held_but_is_not_proved(no_attack):
     network = random_network(3)
     result = evaluated(network, network(IMAGES).argmax(1), "exact:seconds=1e-9")
     assert (result.proved_accuracy, result.robust_accuracy_bounds) == (0, (1, 1))
+    assert not result.outcomes["proved"].any()
 
 
 def problem(seed):

@@ -85,7 +85,7 @@ def audit(
         raise HarnessError("save=True logs the results to a store. Pass store too.")
 
     # Only running needs torch, whose import counts against the limit.
-    from harness.api.audit_request import audit_attacks, audit_specs
+    from harness.api.audit_request import audit_plan, audit_specs
     from harness.api.audit_steps import Steps
     from harness.api.isolation import isolated
 
@@ -93,7 +93,7 @@ def audit(
     workspace, scope = replace(given.workspace(opened), session=session), AuditScope(minutes, opened.persistent)
     with isolated():
         specs = audit_specs(opened, models, x, y, given)
-        steps = Steps(workspace, specs, *audit_attacks(specs[0], workspace, attacks, given), given.scope, scope)
+        steps = Steps(workspace, specs, audit_plan(specs[0], workspace, attacks, given), given.scope, scope)
         pages = len(specs) * bool(paths or save) + len(paths)
         seconds = 60 * minutes * (1 - SPARE_SHARE) - RANKING_SECONDS - PAGE_SECONDS * pages
         try:

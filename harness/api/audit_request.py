@@ -20,7 +20,7 @@ from harness.domains.catalogue import build_attack
 from harness.domains.recognition import recognised_domain
 from harness.models.loaders.bundle import saved_model
 from harness.models.loaders.formats import TOKENISER_FILES
-from harness.runner.audit_plan import CORRUPTION, audited_attacks
+from harness.runner.audit_plan import CORRUPTION, AuditPlan, audited_attacks, prover_for
 from harness.runner.job import domain_for
 from harness.runner.workspace import Workspace
 from harness.store.base import Store
@@ -46,14 +46,14 @@ def audit_specs(store: Store, models: Any, x: Any, y: Any, options: RunOptions) 
     ]
 
 
-def audit_attacks(
-    spec: Spec, workspace: Workspace, attacks: Any, options: RunOptions
-) -> tuple[list[AttackSpec], list[AttackSpec]]:
-    """Return the threats and the corruptions. `eps` and the setting `norm` are those of the first threat."""
+def audit_plan(spec: Spec, workspace: Workspace, attacks: Any, options: RunOptions) -> AuditPlan:
+    """Return what the audit is to run. `eps` and the setting `norm` are those of the first threat."""
     domain = domain_for(spec, workspace)
     settings = dict(options.attack_settings or {})
     of_first = {key: settings.pop(key) for key in ("norm", "eps") if key in settings}
-    if (attacks := options.attack_or(attacks)) is None:
+    attacks = options.attack_or(attacks)
+    is_usual = attacks is None
+    if is_usual:
         usual = audited_attacks(domain)
         if norm := of_first.get("norm"):
             others = (
@@ -78,7 +78,7 @@ def audit_attacks(
             raise HarnessError(f"An audit takes attacks and corruptions. Run {threat.name} with `harness evaluate`.")
     if not threats:
         raise HarnessError(f"attacks names no attack. Add one, such as {DEFAULT_ATTACK}.")
-    return threats, corruptions
+    return AuditPlan(threats, corruptions, prover_for(threats[0], domain) if is_usual else None)
 
 
 def _matched(entry: GridModel, store: Store) -> list[GridModel]:

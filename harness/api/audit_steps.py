@@ -23,11 +23,12 @@ from harness.domains.registry import domain_on
 from harness.models.classifier import TILE
 from harness.protocol.clean import clean_predictions
 from harness.protocol.order import attack_order, sample_limit
-from harness.runner.audit_plan import customary_budget, each_kind
+from harness.runner.audit_plan import AuditPlan, customary_budget, each_kind
 from harness.runner.budget_search import breaking_budget, budget_ladder, samples_set_aside
+from harness.runner.evaluate import work_left
 from harness.runner.job import plan_job
 from harness.runner.models.stored import classifier_of
-from harness.runner.plan import Specs
+from harness.runner.plan import Purpose, Specs
 from harness.runner.request import Case
 from harness.runner.run import Progress, cases_of, run_specs
 from harness.runner.workspace import Workspace
@@ -53,8 +54,7 @@ class Steps:
     Args:
         workspace: Its session works `in_steps`.
         models: Each model's spec, without an attack.
-        threats: An attack for each, the most telling first. One without a budget gets that at which the models break.
-        corruptions: These stay out of the verdict.
+        plan: What to run.
         asked: Its `samples` take the place of `BROAD_SAMPLES`.
         scope: It is filled in as the audit goes.
     """
@@ -63,13 +63,12 @@ class Steps:
         self,
         workspace: Workspace,
         models: Sequence[Spec],
-        threats: Sequence[AttackSpec],
-        corruptions: Sequence[AttackSpec],
+        plan: AuditPlan,
         asked: Scope,
         scope: AuditScope,
     ) -> None:
         self._workspace, self._models, self._scope = workspace, models, scope
-        self._threats, self._corruptions, self._asked = threats, corruptions, asked
+        self._plan, self._asked = plan, asked
         self._protocol = AskedProtocol(repeats=asked.repeats or 1, seed=asked.seed or 0)
         self._sequential = FIXED_SIZE
         self._cases: list[Case] = []
@@ -88,11 +87,11 @@ class Steps:
     def run(self) -> None:
         self._dataset = plan_job(self._models[0], self._workspace).dataset
         self._domain = domain_on(self._dataset)
-        first, *others = self._threats
+        first, *others = self._plan.threats
         start = self._at_first_budget(first)
         for threat in others:
             self._scope.unfinished.append(self._title(self._at_first_budget(threat)))
-        self._scope.unfinished += [CORRUPTIONS] if self._corruptions else []
+        self._scope.unfinished += [CORRUPTIONS] if self._plan.corruptions else []
         self._say("Checking the models")
         self._cases = cases_of(self._specs(start))
         early, later = self._planned_sizes()
@@ -113,9 +112,11 @@ class Steps:
                 self._look([*attacks, attack], early[-1], done=len(attacks))
                 attacks.append(attack)
                 self._scope.customary += [self._title(start)] if attack is start and threat.eps is None else []
-        if self._corruptions:
+        if self._plan.corruptions:
             with self._optional(CORRUPTIONS):
                 self._corrupt()
+        if self._plan.prover:
+            self._prove(self._plan.prover.model_copy(update={"eps": attacks[0].eps}))
         for size in later:
             if not self._is_open() or self._cover(size)[0] == self._samples:
                 break
@@ -134,15 +135,17 @@ class Steps:
     def _planned_sizes(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """Fix the looks, and return their sizes up to the one that every threat gets, and those beyond it."""
         attackable = self._cases[0].request.dataset.test.attackable
-        if any(threat.eps is None for threat in self._threats):
+        if any(threat.eps is None for threat in self._plan.threats):
             self._scope.samples_set_aside = samples_set_aside(attackable)
         self._limit = attackable - self._scope.samples_set_aside
         broad, *later = SequentialTest.doubling(
             sample_limit(self._asked.samples or BROAD_SAMPLES, self._limit), self._limit
         ).sizes
         early = SequentialTest.doubling(TILE, broad).sizes
-        customary_alone = early[:1] if self._threats[0].eps is None else ()
-        self._sequential = SequentialTest((*customary_alone, *early, *[broad] * (len(self._threats) - 1), *later))
+        customary_alone = early[:1] if self._plan.threats[0].eps is None else ()
+        # A prover may break more samples, which makes a look of its own.
+        further = len(self._plan.threats) - 1 + bool(self._plan.prover)
+        self._sequential = SequentialTest((*customary_alone, *early, *[broad] * further, *later))
         return early, tuple(later)
 
     def _look(self, attacks: Sequence[AttackSpec], size: int, done: int = 0) -> None:
@@ -151,15 +154,8 @@ class Steps:
         choices = self._choices[:done]
         for attack in attacks[done:]:
             self._say(f"{self._title(attack)}: {samples:,} {self._domain.sample_name}s")
-            choices.append(self._run(attack, samples, positions))
+            choices.append(_run(self._specs(attack, samples, positions)))
         self._choices, self._samples = choices, samples
-
-    def _run(self, attack: AttackSpec, samples: int, positions: int) -> Choice:
-        specs = self._specs(attack, self._count(samples), positions)
-        (_, result), *_ = run_specs(specs, "comparison", progress=_Unsaid())
-        run = result.evaluation
-        assert run is not None
-        return Choice(run.title, run.attack, run.eps)
 
     def _cover(self, size: int) -> tuple[int, int]:
         """Return how many of `size` samples there are that all models get right, and how much of the order has them."""
@@ -193,26 +189,40 @@ class Steps:
         if not (verdict.pairwise and verdict.is_open) or verdict.leaders_are_one_model:
             return False
         leaders = np.ix_(verdict.pairwise.leaders, verdict.pairwise.leaders)
-        gaps, wins = verdict.pairwise.order.bounds[leaders], verdict.pairwise.wins.any(0)[leaders]
+        gaps, wins = verdict.pairwise.order.bounds[leaders], np.asarray(verdict.pairwise.wins.any(0))[leaders]
         is_settled = (np.maximum(gaps, gaps.T) <= NEGLIGIBLE_GAP) | (wins & wins.T) | np.eye(len(gaps), dtype=bool)
         return not is_settled.all()
 
     def _corrupt(self) -> None:
-        kinds = [kind for corruption in self._corruptions for kind in each_kind(corruption, self._domain)]
+        kinds = [kind for corruption in self._plan.corruptions for kind in each_kind(corruption, self._domain)]
         self._say(f"Corruptions: {self._samples:,} {self._domain.sample_name}s")
         for kind in kinds:
             # Such as wrong categories, in a table without any.
             with suppress(Incompatible):
-                self._run(kind, self._samples, 0)
+                _run(self._specs(kind, self._samples))
+
+    def _prove(self, prover: AttackSpec) -> None:
+        """Run the prover on each model for which it can pay. The comparison takes it in only if that is all of them."""
+        specs, choices = self._specs(prover, *self._cover(self._samples)), []
+        for one in ([spec] for spec in specs):
+            # A model that cannot be bounded is left out.
+            with suppress(Incompatible):
+                (case,) = cases_of(one, "filling")
+                request = case.request
+                if not work_left(case) or request.attack.can_pay(case.classifier, request.dataset.test, request.eps):
+                    self._say(f"Proofs for {case.model.name}")
+                    choices.append(_run(one, "filling"))
+        if len(choices) == len(specs):
+            self._choices.append(choices[0])
 
     def _draw_curve(self, attack: AttackSpec) -> None:
         """Attack at the budgets on either side, for the figure of accuracy against the budget."""
-        start = self._at_first_budget(self._threats[0])
+        start = self._at_first_budget(self._plan.threats[0])
         ladder = budget_ladder(self._cases[0])
         rung = ladder.index(attack.eps or 0)
         if beside := {*ladder[max(0, rung - 1) : rung + 2]} - {attack.eps, start.eps}:
             self._say("Accuracy against the budget")
-            self._run(attack.model_copy(update={"curve": tuple(sorted(beside))}), *self._cover(self._samples))
+            _run(self._specs(attack.model_copy(update={"curve": tuple(sorted(beside))}), *self._cover(self._samples)))
 
     def _at_first_budget(self, threat: AttackSpec) -> AttackSpec:
         if threat.eps is not None:
@@ -235,8 +245,8 @@ class Steps:
             self._scope.left_out[title] = str(error)
         self._scope.unfinished.remove(title)
 
-    def _specs(self, attack: AttackSpec, samples: SampleCount = 1, positions: int = 0) -> Specs:
-        protocol = self._protocol.model_copy(update={"samples": samples})
+    def _specs(self, attack: AttackSpec, samples: int = 0, positions: int = 0) -> Specs:
+        protocol = self._protocol.model_copy(update={"samples": self._count(samples) if samples else 1})
         specs = (under_attack(spec, attack, protocol) for spec in self._models)
         return [(spec.model_copy(update={"positions": positions}), self._workspace) for spec in specs]
 
@@ -246,6 +256,14 @@ class Steps:
 
     def _say(self, step: str) -> None:
         logger.info(f"{time_left_prefix()}{step[0].upper()}{step[1:]}")
+
+
+def _run(specs: Specs, purpose: Purpose = "comparison") -> Choice:
+    """Run one attack's specs, and return it as a comparison chooses it."""
+    (_, result), *_ = run_specs(specs, purpose, progress=_Unsaid())
+    run = result.evaluation
+    assert run is not None
+    return Choice(run.title, run.attack, run.eps)
 
 
 class _Unsaid(Progress):

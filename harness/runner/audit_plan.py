@@ -1,5 +1,7 @@
 """What an audit runs: the threats and corruptions of its domain's preset, and each threat's customary budget."""
 
+from dataclasses import dataclass
+
 import yaml
 
 from harness.core.attack_word import AttackWord, split_outside_brackets
@@ -12,10 +14,23 @@ from harness.domains.catalogue import build_attack
 from harness.domains.registry import domain_on
 from harness.protocol.attack import Attack
 from harness.protocol.domain import Domain
+from harness.protocol.suggested_attacks import Purpose
 from harness.runner.job import built_in_type
 from harness.runner.request import EXAMPLE_BUDGETS, default_budget
 
 CORRUPTION = "corruption"
+# For one sample. Most proofs that can be had at all come this quickly.
+PROOF_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class AuditPlan:
+    # An attack for each, the most telling first. One without a budget gets that at which the models begin to break.
+    threats: list[AttackSpec]
+    # These stay out of the verdict.
+    corruptions: list[AttackSpec]
+    # It is tried on the first threat.
+    prover: AttackSpec | None
 
 
 def audited_attacks(domain: Domain) -> list[AttackSpec]:
@@ -33,6 +48,15 @@ def audited_attacks(domain: Domain) -> list[AttackSpec]:
         if traits.role.is_adversarial and traits.norm not in by_norm:
             by_norm[traits.norm] = spec if traits.method.strong else _strongest_in(traits.norm, domain)
     return [*by_norm.values(), *(spec for spec in listed if spec.name == CORRUPTION)]
+
+
+def prover_for(threat: AttackSpec, domain: Domain) -> AttackSpec | None:
+    """Return the domain's prover, if it takes this threat and the attack has no solver of its own."""
+    attack, suggested = build_attack(threat, domain), domain.suggested_attacks.get(Purpose.PROOF)
+    if suggested is None or hasattr(attack, "seconds"):
+        return None
+    prover = AttackSpec(name=suggested.kind, settings={"seconds": PROOF_SECONDS})
+    return prover if build_attack(prover, domain).traits.norm == attack.traits.norm else None
 
 
 def each_kind(corruption: AttackSpec, domain: Domain) -> list[AttackSpec]:

@@ -138,9 +138,9 @@ def run_specs(
     return ended
 
 
-def cases_of(specs: Specs) -> list[Case]:
+def cases_of(specs: Specs, purpose: Purpose = "comparison") -> list[Case]:
     """Plan the specs of a comparison and store their models, without attacking any."""
-    jobs = _lined_up(plan(specs, "comparison").jobs, None, common=False)
+    jobs = _lined_up(plan(specs, purpose).jobs, None, common=False)
     return [job.on(ensure_model(job.workspace, job.model)[0]) for job in jobs]
 
 

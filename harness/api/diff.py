@@ -173,6 +173,5 @@ class Diff:
             pairs = zip(rows, stored.samples(sample_ids), strict=True)
             examples = [self._unchanged(row, clean) for row, clean in pairs]
             norm = None
-        return Gallery(
-            f"{listing_title(listing, self._evidence)}. {share_shown(len(examples), listing)}", examples, norm
-        )
+        title = ". ".join(filter(None, [listing_title(listing, self._evidence), share_shown(len(examples), listing)]))
+        return Gallery(title, examples, norm)

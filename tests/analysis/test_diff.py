@@ -98,9 +98,10 @@ def test_a_page_drops_no_field_and_no_sample_without_saying_so(blank, features, 
             DummyClassifier(strategy="constant", constant=answer).fit(rows, np.arange(28) % 2), f"{name}.joblib"
         )
         harness.evaluate(f"{name}.joblib", "rows.csv", attack="search:queries=2@0.1", name=name, **options)
-    for pictures, label in ((8, "8 of 14 samples are shown; pictures=14 shows more"), (14, "All 14 samples")):
+    label = "8 of 14 samples are shown; pictures=14 shows more"
+    for pictures in (8, 14):
         harness.diff("old", "new", pictures=pictures, out="diff.html", store=blank)
         texts = Page(Path("diff.html").read_text(encoding="utf-8")).texts
         captions = [index for index, text in enumerate(texts) if text.startswith("Sample ")]
-        assert texts.count(label) == 2 and len(captions) == 2 * pictures and texts.index(label) < captions[0]
+        assert len(captions) == 2 * pictures and (label in texts[: captions[0]]) == (pictures == 8)
     assert texts[texts.index("Sample 1: class 1, seen as 0") + 1].endswith(last)

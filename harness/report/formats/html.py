@@ -2,6 +2,7 @@
 
 import base64
 import re
+from collections.abc import Callable
 from functools import partial
 from html import escape
 
@@ -21,7 +22,7 @@ CHARACTER = 0.56
 CELL_PADDING = 0.8
 # How much wider a heading is, being bold.
 BOLD = 1.1
-# In characters. A cell with more text may wrap, and has a line of its own in a stacked table.
+# In characters. A column with more text may wrap, and has a line of its own in a stacked table.
 WIDE_CELL = 12
 # A longer word, such as a hash, may be broken anywhere. No number is that long.
 LONGEST_WORD = 20
@@ -36,7 +37,8 @@ def as_html(report: Report) -> str:
         wide_cell=WIDE_CELL,
         longest_word=LONGEST_WORD,
         has_long_word=lambda text: _longest_word(text) > LONGEST_WORD,
-        stacking_class=_stacking_class,
+        layout_classes=_layout_classes,
+        wide_columns=_wide_columns,
         unbreakable_parts=_unbreakable_parts,
         drawing=partial(drawing, colours=report.colours),
     )
@@ -48,10 +50,20 @@ def as_html(report: Report) -> str:
     return visible(environment.get_template("page.html").render(report=report, blocks=blocks, version=__version__))
 
 
-def _stacking_class(table: Table) -> str:
-    """The class that turns each row into a block on a page too narrow for the table, so that no number is cut."""
-    needed = sum(_characters(table, column) * CHARACTER + CELL_PADDING for column in range(len(table.header)))
-    return next((f"stack-below-{width}" for width in BREAKPOINTS if needed <= width), "stacked")
+def _layout_classes(table: Table) -> str:
+    """On a wide page each figure keeps to one line. On one too narrow for the table, each row becomes a block."""
+
+    def least_width(parts_of: Callable[[str], list[str]]) -> int | None:
+        columns = range(len(table.header))
+        needed = sum(_characters(table, column, parts_of) * CHARACTER + CELL_PADDING for column in columns)
+        return next((width for width in BREAKPOINTS if needed <= width), None)
+
+    broken, whole = least_width(_unbreakable_parts), least_width(lambda figure: [figure])
+    return (f"stack-below-{broken}" if broken else "stacked") + (f" whole-from-{whole}" if whole else "")
+
+
+def _wide_columns(table: Table) -> list[bool]:
+    return [any(len(row[column]) > WIDE_CELL for row in table.rows) for column in range(table.text_columns)]
 
 
 def _unbreakable_parts(figure: str) -> list[str]:
@@ -59,10 +71,10 @@ def _unbreakable_parts(figure: str) -> list[str]:
     return re.split(r" (?=[\[±])|(?<=:) ", figure)
 
 
-def _breakable(text: str, mark: str = "<wbr>") -> str:
-    """Escape the text, and mark where its long words may break."""
+def _breakable(text: str, mark: str = "<wbr>", whole: str = "<bdi>{}</bdi>") -> str:
+    """Escape the text, and mark where its long words may break. `whole` keeps one together while it fits a line."""
     words = (SEPARATOR.split(word) if len(word) > WIDE_CELL else [word] for word in text.split(" "))
-    return " ".join(mark.join(map(escape, parts)) for parts in words)
+    return " ".join((whole if len(parts) > 1 else "{}").format(mark.join(map(escape, parts))) for parts in words)
 
 
 def _longest_word(text: str) -> int:
@@ -70,10 +82,10 @@ def _longest_word(text: str) -> int:
     return max(len(part) for word in re.split(r"\s|(?<=\w-)", text) for part in SEPARATOR.split(word))
 
 
-def _characters(table: Table, column: int) -> float:
+def _characters(table: Table, column: int, parts_of: Callable[[str], list[str]]) -> float:
     cells = [row[column] for row in table.rows]
     heading = BOLD * min(_longest_word(table.headings(" ")[column]), LONGEST_WORD)
     if column < table.text_columns:
         widths = (max(min(len(cell), WIDE_CELL), min(_longest_word(cell), LONGEST_WORD)) for cell in cells)
         return max([heading, *widths])
-    return max([heading, *(len(part) for cell in cells for part in _unbreakable_parts(cell))])
+    return max([heading, *(len(part) for cell in cells for part in parts_of(cell))])

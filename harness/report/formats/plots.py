@@ -164,6 +164,9 @@ def _draw_panel(axes: Any, chart: Chart, panel: Panel, colours: Mapping[str, str
         axes.xaxis.set_major_formatter(lambda rate, _: f"{100 * rate:g}%")
     elif all(float(x).is_integer() for series in panel.series for x in series.x):
         axes.locator_params(axis="x", integer=True)
+    if chart.x_axis == "linear" and len(lone := {x for series in panel.series for x in series.x}) == 1 and max(lone):
+        # Around a single point, an axis would span values that mean nothing.
+        axes.set_xlim(0, 1.1 * max(lone))
     axes.set(title=_wrapped(panel.title, TITLE_LINE), xlabel=_wrapped(panel.x_label, TITLE_LINE), ylim=(0, chart.y_max))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(alpha=0.25)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from harness.analysis.diff import Counts, DiffResult, Listing
 from harness.analysis.select.evidence import Column, Evidence
+from harness.core.names import whole_name
 from harness.core.words import capitalised
 from harness.protocol.display import ShownExample
 from harness.report.blocks import (
@@ -46,7 +47,7 @@ def diff_report(
         whole_list = Section("The whole list", [table], folded=True)
         blocks.append(Section(table.title, [Examples(share_shown(len(shown), listing), shown), whole_list]))
     blocks.append(Section("Notes", [Notes(diff_notes(diff))]))
-    subtitle = f"{' and '.join(evidence.names)}, on {evidence.data.name}"
+    subtitle = f"{' and '.join(evidence.names)}, on {whole_name(evidence.data.name)}"
     return Report("Where two models differ", subtitle, blocks, terms=Level.DETAIL)
 
 
@@ -63,10 +64,10 @@ def listing_title(listing: Listing, evidence: Evidence) -> str:
 
 
 def share_shown(count: int, listing: Listing) -> str:
-    """Say how many samples of a list are shown as examples, and how to see the others."""
+    """Say how many samples of a list are shown as examples, unless all are."""
     total = len(listing.rows)
     if count == total:
-        return "Its one sample" if total == 1 else f"All {total} samples"
+        return ""
     return f"{count} of {total} samples are shown; pictures={min(total, MOST_PICTURES)} shows more"
 
 

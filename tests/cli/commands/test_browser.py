@@ -36,7 +36,7 @@ const brokenNumbers = cell => [...cell.childNodes].filter(node => node.data).fla
 return {
     page: document.documentElement.scrollWidth,
     scrolling: all('div, pre').filter(box => box.scrollWidth > box.clientWidth + 1).map(box => box.textContent),
-    brokenNumbers: all('th, td').flatMap(brokenNumbers),
+    brokenNumbers: all('th, td, bdi').flatMap(brokenNumbers),
     cutLabels: all('svg text').filter(outside).map(text => text.textContent),
     tinyLabels: all('svg text').filter(text => thickness(text) < 9).map(text => text.textContent),
 };

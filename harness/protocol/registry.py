@@ -95,10 +95,16 @@ def usual_repeats(kind: str | None) -> int:
     return 1 if paths and declaration_of(paths[0]).restarts_itself else Protocol().repeats
 
 
-def present_version(kind: str, settings: Mapping[str, Any]) -> str | None:
-    """Return the version that this attack would have now, or None for an unknown kind."""
+def present_version(kind: str, settings: Mapping[str, Any], target: str = "") -> str | None:
+    """Return the version that this attack would have now, or None for an unknown kind.
+
+    Where each domain has a class of that kind, the name of the class in `target` chooses one.
+    """
     paths = [USER_CLASS] if kind == USER_KIND else registered().get(kind)
-    return version_of(declaration_of(paths[0]), settings) if paths else None
+    if not paths:
+        return None
+    path = next((path for path in paths if path.rpartition(".")[2] == target.rpartition(".")[2]), paths[0])
+    return version_of(declaration_of(path), settings)
 
 
 def version_of(attack: Any, settings: Mapping[str, Any]) -> str:

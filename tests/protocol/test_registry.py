@@ -38,11 +38,10 @@ def test_the_source_declares_what_the_imported_class_has(kind, path):
     assert declared == {name: getattr(imported, name) for name in declared} and imported.kind == kind
 
 
-def test_the_classes_of_one_kind_share_their_version():
-    """A stored run does not say which of them made it."""
+def test_each_class_of_one_kind_has_its_own_present_version():
     for kind, path in CLASSES:
         assert registry.version_of(declaration_of(path), {"stages": []}) == registry.present_version(
-            kind, {"stages": []}
+            kind, {"stages": []}, path
         )
 
 

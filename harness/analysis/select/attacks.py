@@ -199,7 +199,7 @@ def is_present(attack: AttackRecord) -> bool | None:
     """Whether running the attack now would give this version. None if its code cannot be found."""
     if attack.from_python:
         return None
-    version = present_version("own" if attack.is_users else attack.kind, attack.settings)
+    version = present_version("own" if attack.is_users else attack.kind, attack.settings, attack.target)
     if version is None:
         return None
     if not f"{attack.version}+".startswith(f"{version}+"):

@@ -152,7 +152,7 @@ def _layer_reader(inputs: Inputs, sample: Tensor) -> LayerReader | None:
     return LayerReader(
         network.framework,
         lambda: graph(inputs.one_batch(sample)),
-        lambda function: inputs.feeding(function, as_rows),
+        lambda function: inputs.for_prover.feeding(function, as_rows),
         partial(chosen_columns, inputs),
         network.device if network.framework == "torch" else torch.device("cpu"),
     )

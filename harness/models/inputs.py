@@ -33,6 +33,11 @@ class Inputs:
         """Return the network's inputs. They are always a new tensor, since a model may change its input in place."""
         return batch.clone()
 
+    @property
+    def for_prover(self) -> "Inputs":
+        """Return the part of the preparation that a prover reads with the network. Its domain does the rest."""
+        return self
+
     def notes(self, shape: Shape) -> list[str]:
         """Return what the user should know about how samples of this shape are prepared."""
         return []

@@ -1,5 +1,6 @@
 """A classifier's network, which proves something only where it has agreed with the classifier."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
@@ -7,9 +8,10 @@ from torch import Tensor
 
 from harness.attacks.proofs.decision import Decision
 from harness.attacks.proofs.goals import with_goal
-from harness.attacks.proofs.network.graph import Network
+from harness.attacks.proofs.network.graph import Network, Relu
 from harness.attacks.proofs.reading.classifiers import read_classifier
 from harness.attacks.proofs.refusal import CannotBound
+from harness.attacks.proofs.values import Value
 from harness.core.dataset import Split
 from harness.models.classifier import TILE, Classifier
 from harness.protocol.goal import Goal
@@ -19,14 +21,43 @@ TOLERANCE = 1e-4
 # And by this much where the classifier moves them to the side of the model's own answer.
 SIDING = 3e-5
 DIFFERS_FIX = "If it returns logits that look like probabilities, set model.returns=logits; else leave that key out."
+Feed = Callable[[Tensor], Tensor]
 
 
-class CheckedNetwork:
-    def __init__(self, model: Classifier, samples: Tensor, split: Split | None) -> None:
+class DecidedNetwork:
+    """A network and the decision on its outputs. `feed` makes its inputs of a batch of the classifier's samples."""
+
+    def __init__(self, model: Classifier, network: Network, decision: Decision, feed: Feed = Tensor.cpu) -> None:
+        self._model, self._network, self._decision, self._feed = model, network, decision, feed
+
+    @property
+    def relus(self) -> int:
+        return sum(self._network.sizes[layer.source] for layer in self._network.layers if isinstance(layer, Relu))
+
+    def agreeing_on(self, goal: Goal, points: Tensor, least: float = 0) -> Network:
+        """Return the network of one row's goal less `least`, unless it calls one of these samples safe that is not."""
+        network = with_goal(self._network, self._decision, goal)
+        network = (Value(network, network.output) - least).as_output()
+        if ((network(self._feed(points)) > 0).all(1) & goal.reached(self._model.logits(points)).cpu()).any():
+            raise CannotBound("a model that answers otherwise than its scores say", DIFFERS_FIX)
+        return network
+
+    def with_gradients(self) -> Classifier:
+        """Return the classifier with the network in its place, for attacks on a model that gives no gradients."""
+
+        def function(inputs: Tensor) -> Tensor:
+            return self._decision.logits(self._network(self._feed(inputs))).to(inputs.device, torch.float32)
+
+        model = replace(self._model, function=function, preprocess=lambda inputs, bpda: inputs)
+        return replace(model, access="gradients", log_odds=None, padded=False)
+
+
+class CheckedNetwork(DecidedNetwork):
+    def __init__(self, model: Classifier, samples: Tensor, split: Split | None, feed: Feed = Tensor.cpu) -> None:
         """Read the model, and check it on a few of these samples. It raises `CannotBound`."""
         reading = read_classifier(model, samples[:1])
-        self._model, self._network = model, reading.network
-        self._decision = Decision.of(model, split, self._network.sizes[-1], reading.activation)
+        decision = Decision.of(model, split, reading.network.sizes[-1], reading.activation)
+        super().__init__(model, reading.network, decision, feed)
         self._largest = 0.0
         self._check(samples[:TILE])
 
@@ -37,25 +68,15 @@ class CheckedNetwork:
         """
         lots = torch.rand(TILE, *lower.shape, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
         lots[::2] = lots[::2].round()
-        points = torch.cat([points, lower.lerp(upper, lots[len(points) :]).to(points)])
+        return self.agreeing_on(goal, torch.cat([points, lower.lerp(upper, lots[len(points) :]).to(points)]))
+
+    def agreeing_on(self, goal: Goal, points: Tensor, least: float = 0) -> Network:
         self._check(points)
-        network = with_goal(self._network, self._decision, goal)
-        if ((network(points.cpu()) > 0).all(1) & goal.reached(self._model.logits(points)).cpu()).any():
-            raise CannotBound("a model that answers otherwise than its scores say", DIFFERS_FIX)
-        return network
-
-    def with_gradients(self) -> Classifier:
-        """Return the classifier with the network in its place, for attacks on a model that gives no gradients."""
-
-        def function(inputs: Tensor) -> Tensor:
-            return self._decision.logits(self._network(inputs.cpu())).to(inputs.device, torch.float32)
-
-        model = replace(self._model, function=function, preprocess=lambda inputs, bpda: inputs)
-        return replace(model, access="gradients", log_odds=None, padded=False)
+        return super().agreeing_on(goal, points, least)
 
     @torch.no_grad()
     def _check(self, inputs: Tensor) -> None:
-        decision, outputs = self._decision, self._network(inputs.cpu())
+        decision, outputs = self._decision, self._network(self._feed(inputs))
         expected, is_clear = decision.logits(outputs), decision.is_clear(outputs)
         gaps = replace(self._model, postprocess=lambda logits: logits).logits(inputs).cpu() - expected
         if not decision.multi_label:

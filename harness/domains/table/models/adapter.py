@@ -42,14 +42,29 @@ class TensorInputs(FrameInputs):
     schema: Schema
 
     def prepare(self, batch: Tensor, /) -> Tensor:
-        columns = list(batch.unbind(1))
-        for index, feature in enumerate(self.schema.features):
-            form = feature.form
-            if isinstance(form, Categories) and form.as_numbers is not None:
-                columns[index] = batch.new_tensor(form.as_numbers)[columns[index].detach().nan_to_num(-1).long()]
-            elif form.origin:
-                columns[index] = columns[index] + float(form.origin)
-        return torch.stack(columns, 1).to(self.dtype)
+        return as_numbers(self.schema, batch).to(self.dtype)
+
+    @property
+    def for_prover(self) -> Inputs:
+        """A prover cannot follow a category to its number, so it reads the network from the numbers on."""
+        return _NumberInputs(self.network, self.interface, self.dtype)
+
+
+class _NumberInputs(FrameInputs):
+    def prepare(self, batch: Tensor, /) -> Tensor:
+        return batch.to(self.dtype, copy=True)
+
+
+def as_numbers(schema: Schema, batch: Tensor) -> Tensor:
+    """Return the numbers that the cells hold. A category of names stays its position."""
+    columns = list(batch.unbind(1))
+    for index, feature in enumerate(schema.features):
+        form = feature.form
+        if isinstance(form, Categories) and form.as_numbers is not None:
+            columns[index] = batch.new_tensor(form.as_numbers)[columns[index].detach().nan_to_num(-1).long()]
+        elif form.origin:
+            columns[index] = columns[index] + float(form.origin)
+    return torch.stack(columns, 1)
 
 
 class TableAdapter(Adapter):

@@ -52,7 +52,7 @@ class Method(Record):
     skips_survivors: bool = False
     # A larger budget means the same to it as this one.
     largest_budget: float | None = None
-    # A sample holds under it only if it is proved safe.
+    # Only in older runs, in which every try that held is a proof. On reading, those tries become `settled`.
     proves: bool = False
     # It adapts its queries to a detector's refusals.
     evades_detection: bool = False

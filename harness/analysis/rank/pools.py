@@ -68,7 +68,7 @@ class Pool:
                 withstood[index] |= (self.tries[column][index] == Status.HELD).all(0)
         parts = []
         for column, tries in self.tries.items():
-            is_settled = self._is_proved | (withstood & column.choice.attack.method.proves)
+            is_settled = self._is_proved | (withstood & column.choice.attack.may_prove)
             parts.append(np.where(is_settled[:, None] & (tries == Status.FAILED), Status.HELD, tries))
         status = np.concatenate(parts, axis=1)
         is_broken = self._broken_by_shorter_runs[:, None] & (status > Status.CLEAN_ERROR)

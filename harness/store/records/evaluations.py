@@ -11,7 +11,7 @@ from harness.core.dataset import Split, class_name
 from harness.core.examples import Example, examples_from_bytes, examples_to_bytes
 from harness.core.fields import Record, Settings, flatten, spell
 from harness.core.hashing import digest
-from harness.core.outcomes import Outcomes
+from harness.core.outcomes import Outcomes, Status
 from harness.core.specs import Protocol
 from harness.core.words import Words
 from harness.domains.settings import StoredSource
@@ -199,9 +199,12 @@ def load_outcomes(store: Store, evaluations: Sequence[Evaluation]) -> Outcomes:
         attack = evaluation.attack
         try:
             content = store.read(evaluation.run_id, OUTCOMES_FILE)
-            return Outcomes.from_bytes(content, minimises=attack.minimises, deterministic=attack.deterministic)
+            outcomes = Outcomes.from_bytes(content, minimises=attack.minimises, deterministic=attack.deterministic)
         except NPZ_DAMAGE as error:
             raise store.damaged(evaluation.run_id, OUTCOMES_FILE, error) from error
+        for trials in outcomes.trials.values() if attack.method.proves else ():
+            trials["settled"] |= trials["status"] == Status.HELD
+        return outcomes
 
     own_first = sorted(evaluations, key=lambda evaluation: bool(evaluation.lenders))
     return reduce(Outcomes.updated, map(load, own_first))

@@ -16,7 +16,7 @@ def proved_budgets(attack: AttackRecord, outcomes: Outcomes) -> NDArray[np.float
     """Return the largest budget at which each sample is proved safe, or 0. A proof holds for smaller budgets too."""
     largest = np.zeros(len(outcomes))
     for budget, trials in outcomes.trials.items() if attack.may_prove else ():
-        is_proved = (trials["status"] == Status.HELD) & (trials["settled"] | attack.method.proves)
+        is_proved = (trials["status"] == Status.HELD) & trials["settled"]
         largest = np.maximum(largest, np.where(is_proved.any(0), budget, 0))
     return largest
 

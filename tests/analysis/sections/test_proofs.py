@@ -111,3 +111,11 @@ def test_a_result_has_the_closed_form_until_an_example_refutes_it(stump, memory)
     plant_attack(memory, model, first(40, 40), eps=0.2, **same_data)
     refuted = harness.evaluate(*stump, **options)
     assert (refuted.proved_accuracy, refuted.is_worst_case) == (0, False) and "called safe" in refuted.warnings[0]
+
+
+def test_an_older_run_in_which_all_that_held_was_proved_lends_no_proof_to_another_model(memory):
+    plant_attack(memory, plant_model(memory, "a"), first(200), **EXACT)
+    plant_attack(memory, plant_model(memory, "b"), first(200), **EXACT | {"method": Method(strong=True)})
+    plant_attack(memory, plant_model(memory, "c"), first(200), **EXACT)
+    report = report_of(memory)
+    assert [bracket(report, model=name) for name in "abc"] == [(0.8, 0.8), (0, 0.8), (0.8, 0.8)]

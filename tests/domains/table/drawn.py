@@ -158,7 +158,7 @@ def _deployed(one_of, model, rows, labels):
     return model, {}
 
 
-def draw(seed):
+def draw(seed, models=MODELS):
     generator = np.random.default_rng(seed)
 
     def one_of(options):
@@ -179,7 +179,7 @@ def draw(seed):
     encoder = one_of([preprocessing.OneHotEncoder(), preprocessing.OrdinalEncoder()])
     parts = [(one_of(STEPS)(marker), NUMBERS), (encoder, ["kind"])]
     steps = make_column_transformer(*parts[: one_of([1, 2, 2])], sparse_threshold=one_of([0, 0, 1]))
-    model = one_of(MODELS)()
+    model = one_of(models)()
     if isinstance(model, ensemble.HistGradientBoostingClassifier):
         steps.set_params(sparse_threshold=0)
     if isinstance(model, XGBClassifier | LGBMClassifier) and generator.random() < 0.3:

@@ -55,6 +55,11 @@ class Asking:
         return ~(self.broken | self.proved) & self.region.movable[:, 0].any(1)
 
     @property
+    def settled(self) -> Tensor:
+        """See `Found.settled`."""
+        return self.proved if self.region.norm == COST else self.broken | self.proved
+
+    @property
     def goes_on(self) -> Tensor:
         return self.is_open & (self.left > 0)
 

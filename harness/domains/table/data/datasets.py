@@ -40,8 +40,10 @@ ROWS_NAMED = 5
 MARKS = {"point": ".", "comma": ","}
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class TableSplit(Split):
+    schema: Schema
+
     @cached_property
     def hash(self) -> str:
         """The content's hash alone, since a table's slices follow from what it covers."""
@@ -167,7 +169,14 @@ def _dataset(
     minor = tuple(feature.name for feature in features if feature.mutable and not feature.is_category)
     content = digest(rows, labels.indices, schema.identity, ignored)
     split = TableSplit(
-        rows, labels.indices, content, slices=slices, minor_slices=minor, rules=schema.rules, label_sets=labels.sets
+        rows,
+        labels.indices,
+        content,
+        slices=slices,
+        minor_slices=minor,
+        rules=schema.rules,
+        schema=schema,
+        label_sets=labels.sets,
     )
     return Table(
         name=dataset_name(stem, split),

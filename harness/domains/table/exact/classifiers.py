@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.special import expit
 
-from harness.domains.table.exact import trees
+from harness.attacks.proofs.network.graph import Network
+from harness.domains.table.exact import perceptrons, trees
 from harness.domains.table.exact.catboost_trees import from_catboost
 from harness.domains.table.exact.monotone import Curve
 from harness.domains.table.exact.pipelines import library_name
@@ -25,8 +26,8 @@ VOTING = ("DecisionTreeClassifier", "ExtraTreeClassifier", "RandomForestClassifi
 WITHOUT_LINK = ("binary:hinge", "multiclassova", "MultiClassOneVsAll")
 
 
-def read(model: Any, inputs: Any) -> Forest | NDArray[Any]:
-    """Return the classifier's trees, or its weights shaped (input, class). `inputs` are some that it gets."""
+def read(model: Any, inputs: Any) -> Forest | Network | NDArray[Any]:
+    """Return the classifier's trees, its layers, or its weights shaped (input, class). It gets such `inputs`."""
     booster = booster_in(model)
     if isinstance(booster, XGBoost) and library_name(model, "xgboost"):
         if not math.isnan(getattr(model, "missing", math.nan)):
@@ -49,6 +50,8 @@ def read(model: Any, inputs: Any) -> Forest | NDArray[Any]:
             return trees.from_gradient_boosting(model)
         case "HistGradientBoostingClassifier":
             return trees.from_histogram_boosting(model)
+        case perceptrons.PERCEPTRON:
+            return perceptrons.from_perceptron(model)
         case name if name in LINEAR_MODELS:
             return _per_class(np.atleast_2d(model.coef_.toarray() if sparse.issparse(model.coef_) else model.coef_).T)
     raise cannot_encode(f"a {type(model).__name__}")
@@ -67,6 +70,8 @@ def raw_scores(model: Any, inputs: Any) -> NDArray[Any]:
         scores = booster.raw_scores(inputs)
     elif booster:
         scores = model.predict(inputs, **{"output_margin" if isinstance(booster, XGBoost) else "raw_score": True})
+    elif library_name(model) == perceptrons.PERCEPTRON:
+        scores = perceptrons.raw_scores(model, inputs)
     elif hasattr(model, "decision_function"):
         scores = model.decision_function(inputs)
     else:

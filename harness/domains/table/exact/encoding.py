@@ -1,14 +1,19 @@
 """A model in terms of the raw features. Its own preprocessing computes the inputs, so that its rounding is kept."""
 
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from scipy import sparse
 
+from harness.attacks.proofs.network.graph import Network
+from harness.attacks.proofs.network.prover import quick_bounds
+from harness.attacks.proofs.network.reduction import TooLarge
 from harness.core.behaviour import OperatingPoint
 from harness.domains.table.exact import classifiers
 from harness.domains.table.exact.cells import Arrays, cells_of, ends_of, pieces_of
@@ -58,9 +63,10 @@ class Encoding:
         if cut and isinstance(read, Forest):
             # At a threshold, a tie of votes does not go to the first class.
             read = replace(read, votes=False)
-        # One of these two is None. The weights are shaped (input, class).
+        # Only one of these three is set. The weights are shaped (input, class).
         self.forest = read if isinstance(read, Forest) else None
-        self.weights = None if isinstance(read, Forest) else read
+        self.network = read if isinstance(read, Network) else None
+        self.weights = read if isinstance(read, np.ndarray) else None
         if len(sources) != transformed.shape[1]:
             raise self._differs("inputs")
         # By the position of an input: the feature that moves it, where one can.
@@ -69,9 +75,14 @@ class Encoding:
         }
         self.cells = cells_of(features, self._pieces(sources), self.owners, self.forest, self._inputs_at)
         # The share of a number that a linear model and its steps lose at each operation.
-        self._precision = _precision(feed.rows(rows), transformed, read) if self.forest is None else 0
+        weights = [] if self.weights is None else [self.weights]
+        self._precision = 0 if self.forest else _precision(feed.rows(rows), transformed, *weights)
+        # A network allows for the rounding of its own sums.
+        self._rounding = self._precision * (OPERATIONS + (0 if self.network else len(sources)))
         self._input_errors = self._errors(len(sources))
-        self._check(np.tile(rows, (4, 1)))
+        # `_check` moves the features of all but the first copy to the ends of their cells.
+        self.checked_rows = np.tile(rows, (4, 1))
+        self._check(self.checked_rows)
 
     def inputs(self, rows: NDArray[Any]) -> NDArray[Any]:
         """Return what the classifier compares or weighs."""
@@ -100,10 +111,25 @@ class Encoding:
         """Return by how much the model's margin and ours can differ, near the row that has these inputs."""
         if self.forest:
             return self._forest_tolerance + self._cut.tolerance
+        if self.network:
+            point, errors = torch.from_numpy(inputs), torch.from_numpy(self.input_errors(inputs))
+            try:
+                least = quick_bounds(self.network, point - errors, point + errors, math.inf)
+            except TooLarge as error:
+                raise cannot_encode("a network whose values overflow on rows which the schema allows") from error
+            return 2 * float((self.network(point[None]) - least).max()) + self.tie
         assert self.weights is not None
-        rounding = self._precision * (OPERATIONS + len(inputs))
-        errors = np.maximum(rounding * np.abs(inputs), self._input_errors) @ np.abs(self.weights)
-        return 2 * float((errors + rounding * np.abs(self.offsets)).max()) + self._cut.tolerance
+        errors = self.input_errors(inputs) @ np.abs(self.weights)
+        return 2 * float((errors + self._rounding * np.abs(self.offsets)).max()) + self._cut.tolerance
+
+    @property
+    def tie(self) -> float:
+        """Return the least lead of a network's score that its last activation and its threshold cannot undo."""
+        return TIED + self._cut.tolerance
+
+    def input_errors(self, inputs: NDArray[Any]) -> NDArray[Any]:
+        """Return how far each input may lie from that of this row, or from the line that its cells describe."""
+        return np.maximum(self._rounding * np.abs(inputs), self._input_errors)
 
     def positions(self, predict: Callable[[NDArray[Any]], Any]) -> dict[int, int]:
         """Return, for each label that the model gives clearly, the score that stands for it.
@@ -173,7 +199,7 @@ class Encoding:
                     f"an encoder of the number {feature.name}", "Set its type to category in the schema."
                 )
             if source.is_clipped and not self.forest:
-                raise cannot_encode(f"a scaler that clips {feature.name} before a linear model", "Set clip=False.")
+                raise cannot_encode(f"a scaler that clips {feature.name} before anything but trees", "Set clip=False.")
             if source.special is None or not self._tells_apart(source):
                 raise cannot_encode(f"a step that looks up a scaled or rounded value of {feature.name}")
             special[source.feature] |= source.special
@@ -205,7 +231,7 @@ class Encoding:
             slope = abs(cells.slopes[column])
             largest = max(abs(feature.low), abs(feature.high)) + abs(feature.form.origin)
             size = np.abs(cells.levels[column]).max() + 2 * slope * largest
-            errors[column] = self._precision * (OPERATIONS + count) * size + 2 * slope * _last_place(feature.form)
+            errors[column] = self._rounding * size + 2 * slope * _last_place(feature.form)
         return errors
 
     def _check(self, rows: NDArray[Any]) -> None:
@@ -227,6 +253,9 @@ class Encoding:
             self.offsets = np.median(scores - sums, 0) * (not self.forest.votes)
             # Each of two scores is rounded, and so are those that their offsets were measured on.
             self._forest_tolerance = 4 * self.forest.rounding(float(np.abs(self.offsets).max())) + TIED
+        elif self.network:
+            sums = self.network(torch.from_numpy(inputs)).numpy()
+            self.offsets = self._less_the_cut(np.zeros(sums.shape[1]))
         else:
             sums = inputs @ self.weights
             self.offsets = self._less_the_cut(classifiers.intercepts(self._classifier))

@@ -72,6 +72,17 @@ class Requirement:
     clearance: float = 0
 
 
+@dataclass(frozen=True)
+class Matrices:
+    """A program in which `rows @ variables <= limits`."""
+
+    low: NDArray[Any]
+    high: NDArray[Any]
+    whole: NDArray[Any]
+    rows: coo_array
+    limits: NDArray[Any]
+
+
 class Program:
     def __init__(self, deadline: float) -> None:
         self._deadline = deadline
@@ -90,6 +101,10 @@ class Program:
     def at_most(self, left: Linear, right: Linear, clearance: float = 0) -> None:
         self._requirements.append(Requirement(left - right, clearance))
 
+    def __len__(self) -> int:
+        """Return the number of variables."""
+        return len(self._bounds)
+
     def range_of(self, expression: Linear) -> tuple[float, float]:
         ends = [sorted(weight * end for end in self._bounds[index]) for index, weight in expression.weights.items()]
         return expression.constant + sum(low for low, _ in ends), expression.constant + sum(high for _, high in ends)
@@ -106,6 +121,12 @@ class Program:
             raise Unsettled(Cause.TIME_LIMIT)
         return seconds
 
+    def matrices(self, more: Sequence[Requirement], *, clearly: bool) -> Matrices:
+        """Unless its requirements must hold clearly, it keeps every true solution."""
+        low, high = np.array(self._bounds, float).T
+        rows, limits = _scaled([*self._requirements, *more], np.maximum(-low, high), clearly=clearly)
+        return Matrices(low, high, np.array(self._whole), rows, limits)
+
     def solve(
         self, more: Sequence[Requirement], maximised: Linear, *, clearly: bool, gap: float = ANY_GAP
     ) -> NDArray[Any] | None:
@@ -118,13 +139,12 @@ class Program:
         if gap < ANY_GAP:
             # The gap is a share of the whole, so the constant counts.
             costs[0] = -maximised.constant
-        low, high = np.array(self._bounds).T
-        constraints = _scaled([*self._requirements, *more], np.maximum(-low, high), clearly=clearly)
+        matrices = self.matrices(more, clearly=clearly)
         result = milp(
             costs / (np.abs(costs).max() or 1),
-            integrality=self._whole,
-            bounds=Bounds(low, high),
-            constraints=constraints,
+            integrality=matrices.whole,
+            bounds=Bounds(matrices.low, matrices.high),
+            constraints=LinearConstraint(matrices.rows, -np.inf, matrices.limits),
             options={"time_limit": self.require_time(), "mip_rel_gap": gap},
         )
         if result.message.startswith(INFEASIBLE):
@@ -135,8 +155,10 @@ class Program:
         return result.x
 
 
-def _scaled(requirements: Sequence[Requirement], sizes: NDArray[Any], *, clearly: bool) -> LinearConstraint:
-    """Return rows of the size that HiGHS's absolute tolerances assume.
+def _scaled(
+    requirements: Sequence[Requirement], sizes: NDArray[Any], *, clearly: bool
+) -> tuple[coo_array, NDArray[Any]]:
+    """Return rows of the size that HiGHS's absolute tolerances assume, and their limits.
 
     `sizes` are the variables' largest magnitudes.
     """
@@ -162,4 +184,4 @@ def _scaled(requirements: Sequence[Requirement], sizes: NDArray[Any], *, clearly
     # Beyond what its terms can add up to, a limit's size says nothing more.
     reach = np.bincount(rows, terms, count) + 1
     matrix = coo_array((weights[is_kept], (rows[is_kept], columns[is_kept])), shape=(count, len(sizes)))
-    return LinearConstraint(matrix, -np.inf, limits.clip(-reach, reach))
+    return matrix, limits.clip(-reach, reach)

@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Mapping
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
 from torch import Tensor
@@ -40,12 +41,14 @@ class Relations:
     """What they require holds for every valid row, so that a program without a solution is a proof."""
 
     def __init__(
-        self, program: Program, clean: Tensor, unknowns: Mapping[int, Unknown], *, counts_changes: bool
+        self, program: Program, clean: Tensor, unknowns: Mapping[int, Unknown], *, counts_changes: bool, relaxes: bool
     ) -> None:
+        """With `relaxes`, a comparison that is not linear is taken to hold. Without, it is refused."""
         self._program = program
         self._clean = clean
         self._unknowns = unknowns
         self._counts_changes = counts_changes
+        self._relaxes = relaxes
 
     def require(self, constraint: Constraint) -> None:
         if self._clean[constraint.columns].isnan().any():
@@ -82,7 +85,8 @@ class Relations:
                 has_it = unknowns[0].at_least(formula.code) - unknowns[0].at_least(formula.code + 1)
                 program.at_most(active, ONE - has_it if formula.negated else has_it)
             case AtMost():
-                self._require_at_most(formula, active)
+                with suppress(NotLinear) if self._relaxes else nullcontext():
+                    self._require_at_most(formula, active)
 
     def _require_at_most(self, comparison: AtMost, active: Linear) -> None:
         program = self._program

@@ -61,6 +61,11 @@ class Unknown:
         self._is_counted = True
         return self._program.variable(float(not self.low <= self.clean <= self.high or self._is_fractional), 1)
 
+    @property
+    def variables(self) -> list[int]:
+        """Return the positions of the variables that give its value."""
+        return [index for variable in (*self._cuts.values(), self._offset or Linear()) for index in variable.weights]
+
     def cost(self) -> Linear:
         """Return what the feature's change costs. Only a dearer solution may overstate it.
 

@@ -131,7 +131,7 @@ def test_models_that_do_not_fit_are_refused():
         (by_value.fit(rows[rows.debt != 4], labels[rows.debt != 4]), "search", "Set its type to category"),
         (torch.nn.Linear(5, 2), "capgd", "job holds names"),
         (xgboost.train({}, xgboost.DMatrix(rows[NUMBERS], labels), 1), "search", "reg:squarederror"),
-        (lambda frame: frame.debt < 3, "exact", "cannot encode a network, a function"),
+        (lambda frame: frame.debt < 3, "exact", "cannot encode a function"),
         (lambda frame: frame.debt < 3, "capgd", "capgd needs gradients.*search"),
         (lambda frame: frame.debt < 3, "pgd@0.1", "pgd does not work on table data"),
         (lambda frame: frame.debt < 3, "search@2", "share of each feature's range"),

@@ -261,6 +261,7 @@ def test_a_perceptron_is_attacked_with_the_gradients_of_its_layers():
     assert set(exact) == {"held", "broken"} and descent == exact
 
 
+@pytest.mark.integration
 def test_a_proof_can_pay_where_a_trial_finds_one(network, tree, monkeypatch):
     verdicts, find = [], Exact.find
 

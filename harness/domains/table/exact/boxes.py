@@ -25,8 +25,8 @@ class Boxes:
     limits: Array
 
     @classmethod
-    def of(cls, program: Matrices) -> Self:
-        return cls(program.low[None], program.high[None], np.zeros((1, len(program.low))), np.zeros(1))
+    def between(cls, low: Array, high: Array) -> Self:
+        return cls(low, high, np.zeros_like(low), np.zeros(len(low)))
 
     @classmethod
     def joined(cls, *parts: Self) -> Self:

@@ -9,7 +9,7 @@ from torch import Tensor
 from harness.attacks.proofs.network.forms import Forms
 from harness.attacks.proofs.network.reduction import Reduced
 from harness.core.outcomes import Cause
-from harness.domains.table.exact.boxes import Array
+from harness.domains.table.exact.boxes import Array, Boxes
 from harness.domains.table.exact.cells import Cells
 from harness.domains.table.exact.planes import ROUNDING, Values
 from harness.domains.table.exact.program import LOOSENING, ONE, Linear, Unsettled, total
@@ -61,7 +61,8 @@ class NetworkProgram(RowProgram):
             return breaks(torch.cat([self.solution(point).rows for point in points]))
 
         splitting = Splitting(self._schema_only, self.switches(), self._layers, deadline)
-        return all(splitting.proves(output, breaks_at) for output in self._outputs)
+        parts = Boxes.between(*np.moveaxis(self.parts(self._schema_only), 2, 0))
+        return all(splitting.proves(output, parts, breaks_at) for output in self._outputs)
 
     def contests(self) -> Iterator[Contest]:
         """Yield for each output whether it can be 0 or less, as a program with a binary variable for each ReLU.

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from harness.core.budgets import COST
 from harness.domains.table.exact.cells import Cells
-from harness.domains.table.exact.program import ANY_GAP, Linear, Program, Requirement, total
+from harness.domains.table.exact.program import ANY_GAP, Linear, Matrices, Program, Requirement, total
 from harness.domains.table.exact.relations import Relations
 from harness.domains.table.exact.unknowns import Unknown
 from harness.domains.table.rows.region import Region
@@ -80,6 +80,28 @@ class RowProgram:
         for unknown in self._unknowns.values() if self._region.norm == "l0" else ():
             (switches[unknown.variables],) = unknown.is_changed.weights
         return switches
+
+    def parts(self, program: Matrices) -> NDArray[Any]:
+        """Return the ends of boxes of the variables that together hold every solution, shaped (box, variable, 2).
+
+        Where one feature may change, each number and each category has a box. That spares many rounds of halving.
+        """
+        region, whole = self._region, np.column_stack([program.low, program.high])
+        if (region.norm, region.budget) != ("l0", 1) or not region.contains(region.clean):
+            return whole[None]
+        for unknown in self._unknowns.values():
+            whole[unknown.variables] = np.reshape(unknown.ends_for(unknown.clean, unknown.clean), (-1, 2))
+            whole[list(unknown.is_changed.weights)] = 0
+        parts = [whole]
+        for index, unknown in self._unknowns.items():
+            spans = [(unknown.low, unknown.high)]
+            if region.schema.features[index].is_category:
+                spans = [(code, code) for code in range(int(unknown.low), int(unknown.high) + 1)]
+            for span in spans:
+                parts.append(part := whole.copy())
+                part[unknown.variables] = np.reshape(unknown.ends_for(*span), (-1, 2))
+                part[list(unknown.is_changed.weights)] = 1
+        return np.array(parts)
 
     def any_rows(self) -> Tensor | None:
         values = self.program.solve([], Linear(), clearly=False)

@@ -36,16 +36,18 @@ class Splitting:
         # Beyond this, it is quicker to go through the patterns of the ReLUs' signs.
         self._most_boxes = BATCH * 2**relus
 
-    def proves(self, output: Values, breaks: Callable[[Array], bool]) -> bool:
-        """Return whether the output is positive for every solution of the program.
+    def proves(self, output: Values, parts: Boxes, breaks: Callable[[Array], bool]) -> bool:
+        """Return whether the output is positive for every solution of the program in these boxes.
 
         `breaks` gets values of the variables at which it is not, and says whether they end the search.
         """
         planes, whole = Planes(self._layers, output), self._program.whole
-        waiting = [Boxes.of(self._program)]
+        waiting = [parts]
         bounded = rejected = 0
         while waiting:
-            is_too_much = bounded > self._most_boxes or sum(part.low.size for part in waiting) > MOST_WAITING
+            is_too_much = (
+                bounded > len(parts) + self._most_boxes or sum(part.low.size for part in waiting) > MOST_WAITING
+            )
             if is_too_much or (bounded and time.monotonic() > self._deadline):
                 return False
             boxes = self._requirements.narrowed(self._popped(waiting))

@@ -66,6 +66,12 @@ class Unknown:
         """Return the positions of the variables that give its value."""
         return [index for variable in (*self._cuts.values(), self._offset or Linear()) for index in variable.weights]
 
+    def ends_for(self, low: float, high: float) -> list[tuple[float, float]]:
+        """Return the least and the most of each of its `variables` while its value lies between these."""
+        cuts = [(float(cut <= low), float(cut <= high)) for cut in self._cuts]
+        offset = (low - self.clean) / self._unit, (high - self.clean) / self._unit
+        return cuts if self._offset is None else [*cuts, offset]
+
     def cost(self) -> Linear:
         """Return what the feature's change costs. Only a dearer solution may overstate it.
 

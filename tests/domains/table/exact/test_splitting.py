@@ -7,6 +7,7 @@ import pytest
 from scipy.optimize import Bounds, LinearConstraint, milp
 from scipy.sparse import coo_array
 
+from harness.domains.table.exact.boxes import Boxes
 from harness.domains.table.exact.planes import Values
 from harness.domains.table.exact.program import Matrices
 from harness.domains.table.exact.splitting import Splitting
@@ -60,7 +61,9 @@ def test_it_proves_a_least_output_just_above_zero_and_none_just_below(seeds):
         shifted = Values(**vars(output) | {"bias": output.bias - least + sign * 0.01})
         splitting = Splitting(program, np.arange(len(program.low)), layers, np.inf)
         # Where no example is taken, only the bounds stand between the search and a false proof.
-        is_proved = splitting.proves(shifted, lambda points: False)
+        is_proved = splitting.proves(
+            shifted, Boxes.between(program.low[None], program.high[None]), lambda points: False
+        )
         assert sign == 1 or not is_proved, f"seed {seed}"
         outcomes.append(is_proved)
     assert np.mean(outcomes[::2]) >= 0.85

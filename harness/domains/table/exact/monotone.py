@@ -56,6 +56,8 @@ def isotonic_zone(regression: Any, test: Curve) -> Zone | None:
     None if the flat pieces turn out not to be exact.
     """
     knots, levels = regression.X_thresholds_, regression.y_thresholds_
+    if len(knots) < 2:
+        raise NoCrossing
     is_flat = np.diff(levels) == 0
     inner = (knots[:-1] + PROBES * np.diff(knots)).astype(knots.dtype)
     is_inside = is_flat & (inner > knots[:-1]) & (inner < knots[1:])

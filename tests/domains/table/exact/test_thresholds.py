@@ -18,6 +18,7 @@ from sklearn.svm import LinearSVC
 from xgboost import XGBClassifier
 
 from harness.core.errors import HarnessError
+from harness.domains.table.exact.monotone import NoCrossing, isotonic_zone
 from tests.domains.table.drawn import CATBOOST, LIGHTGBM, XGBOOST
 from tests.domains.table.support import NUMBERS, by_brute_force, encoded, evaluate, loans, statuses
 from tests.support import matrix
@@ -102,6 +103,14 @@ def test_several_calibrated_folds_are_refused_and_searched():
         evaluate(model, ROWS, LABELS, "exact@0.2")
     result = evaluate(model, ROWS, LABELS, "strongest:queries=200")
     assert statuses(result) == by_brute_force(model.predict, ROWS, LABELS, "l0", 1) and result.proved_accuracy == 0
+
+
+def test_an_isotonic_regression_of_one_knot_is_refused():
+    rows = pandas.DataFrame({"a": np.arange(40.0)})
+    constant = LogisticRegression().fit(rows * 0, rows.a > 15)
+    model = CalibratedClassifierCV(FrozenEstimator(constant), method="isotonic").fit(rows * 0, rows.a > 15)
+    with pytest.raises(NoCrossing):
+        isotonic_zone(model.calibrated_classifiers_[0].calibrators[0], lambda scores: scores > 0.5)
 
 
 def bare_xgboost():

@@ -156,7 +156,7 @@ def findings_of(evidence: Evidence, query: Query, clean_samples: int) -> Finding
     threats: dict[frozenset[str], list[Case]] = {}
     unions: dict[frozenset[str], list[Case]] = {}
     rankings: list[StoredRanking] = []
-    for size in sorted({clean_samples, *sizes.values()}, reverse=True):
+    for size in sorted({max([clean_samples, *sizes.values()]), *sizes.values()}, reverse=True):
         columns = [column for column in sizes if sizes[column] >= size]
         shorter = [column for column in sizes if sizes[column] < size]
         own = [column for column in columns if sizes[column] == size]

@@ -76,6 +76,23 @@ def test_a_trial_that_breaks_what_the_longer_attack_missed_decides_the_headline(
     assert "is not robust" in card and f"{LINF} {share(first(0, 20))}" in card
 
 
+@pytest.mark.parametrize(
+    ("trial", "counts"),
+    [
+        ({"eps": 0.05}, True),
+        ({"eps": 0.2}, False),
+        ({"norm": "l2"}, False),
+        ({"targeted": True}, True),
+        ({"distances": np.full(20, 0.08), "eps": np.inf}, True),
+        ({"distances": np.full(20, 0.12), "eps": np.inf}, False),
+    ],
+)
+def test_what_a_trial_broke_counts_only_within_the_threat_and_the_budget(memory, trial, counts):
+    broken = first(500)[::-1]
+    card = planted(memory, (broken, {}), (first(20, 20), {"label": "other", **trial}))
+    assert f"at most {(~broken & ~first(20 * counts)).mean():.1%} [" in opening(card)
+
+
 def test_a_trial_is_not_enough_to_say_that_a_strong_attack_was_withstood(memory):
     card = opening(planted(memory, (first(0), {}), (first(0, 20), STRONGEST)))
     assert "held up against weak attacks only" in card and "first 20 images, strongest broke no more" in card

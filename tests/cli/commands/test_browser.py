@@ -53,7 +53,7 @@ def test_the_report_leads_with_the_answer_and_shows_everything(browser, study):
     assert texts(browser, "h1") == ["Which choice of framework is the most robust?"]
     assert browser.find_element(By.CSS_SELECTOR, ".answer").location["y"] < 200
     headings = texts(browser, "h2")
-    assert {"Ranking", "Models × attacks", "By framework", "Robustness curves"} <= set(headings)
+    assert {"Ranking", "Models × attacks", "By framework", "Accuracy against the budget"} <= set(headings)
     assert headings.index("Clean and robust accuracy") < headings.index("Ranking")
     assert TORCH_0 in texts(browser, ".bars .name")
     above = "return arguments[0].getBoundingClientRect().bottom <= arguments[1].getBoundingClientRect().top"

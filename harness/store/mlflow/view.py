@@ -94,8 +94,8 @@ function setUp(opened, experiments, ourTag, view) {
   if (!location.hash) location.replace(`#/experiments/${opened}/runs`);
 }
 """
-# What holds a chart and its legend, where the chart has one bar for each run.
-BARS = '[data-testid$="chart-area"] div:has(> div > div > .js-plotly-plot .barlayer > .trace:only-child)'
+# What holds a chart and its legend, where that has one bar for each run. A :has() on any div would take seconds.
+BARS = '[data-testid$="chart-area"] [data-testid$="runs-card"]:has(.barlayer > .trace:only-child) > div:nth-child(2)'
 # A group's row is the one whose metrics end in a span, which says "(average)".
 STYLE = f"""
 .ag-cell, .ag-header-cell [role="columnheader"] > div {{ padding-inline: 4px !important; }}

@@ -104,7 +104,7 @@ def test_the_examples_of_extending_run_in_a_copy_of_the_source():
         "-c", "\n".join([*checks, BRIGHTNESS_IN_A_STORE]), env=os.environ | {"PYTHONPATH": str(Path.cwd())}
     ).ok()
     assert "A shift of brightness up to 0.1" in Path("report.html").read_text(encoding="utf-8")
-    assert "may shift the brightness by up to 0.1" in Path("card.md").read_text(encoding="utf-8")
+    assert "With a shift of brightness up to 0.1, it gets" in Path("card.md").read_text(encoding="utf-8")
     with np.load("examples.npz") as examples:
         shifts = np.abs(examples["adversarial"] - examples["clean"])
         assert len(shifts) == 20 and np.allclose(shifts, examples["distance"][:, None, None, None], atol=1e-6)

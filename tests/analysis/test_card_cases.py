@@ -59,6 +59,7 @@ def test_the_clean_accuracy_keeps_its_samples_beside_a_trial(memory):
     clean = {"label": "clean", "role": Role.CLEAN, "correct": CORRECT}
     card = planted(memory, (first(0), clean), (first(15, 20), {"correct": CORRECT[:20]}))
     assert share(CORRECT) in card and f"{LINF} at most {share(CORRECT[:20] & ~first(15, 20))}" in card
+    assert f"Without an attack, these 20 give {CORRECT[:20].mean():.1%}." in card
 
 
 @pytest.mark.parametrize("samples", [200, 1000])

@@ -8,7 +8,7 @@ from harness.core.budgets import frozen_text
 from harness.core.names import whole_name
 from harness.core.words import capitalised
 from harness.report.wording.evasion_costs import evasion_cost_sentences
-from harness.report.wording.figures import at_most, estimate_in_words, in_words, percent, rate_text
+from harness.report.wording.figures import at_most, counted, estimate_in_words, in_words, percent, rate_text
 from harness.report.wording.notes import notes_on_damage
 from harness.report.wording.operating_points import decision_sentence
 from harness.report.wording.rare_classes import rare_class_sentences
@@ -45,8 +45,8 @@ def other_figures(card: CardResult) -> list[str]:
         for row in sections.false_alarms
     ]
     lines += [
-        f"{capitalised(words.error)} under {row.kinds} {row.edition} corruptions: {estimate_in_words(row.error)}, on "
-        f"{row.samples:,} {sample}s. The worst is {row.worst_corruption}."
+        f"{capitalised(words.error)} under {counted(row.kinds, f'{row.edition} corruption')}: "
+        f"{estimate_in_words(row.error)}, on {row.samples:,} {sample}s. The worst is {row.worst_corruption}."
         for row in sections.corruption_summary
     ]
     lines += [
@@ -102,6 +102,8 @@ def _basis(card: CardResult, case: Case) -> list[str]:
         sentences.append(f"That rests on {'a weak attack' if len(names) == 1 else 'weak attacks'}: {in_words(names)}.")
     if case.samples < attacked:
         sentences.append(f"The attacks could not change the rest of the {samples_text(card, attacked)}.")
+    if case.clean.bounds != card.ranking.models[0].clean_accuracy.bounds:
+        sentences.append(f"Without an attack, these {case.samples:,} give {percent(case.clean.bounds)}%.")
     return sentences
 
 
@@ -175,7 +177,9 @@ def _assumptions(card: CardResult) -> list[str]:
     if any(case.has_met_best_attack and not case.is_worst_case for case in cases):
         limits.append(f"The model {NO_GRADIENTS}")
     if not all(finding.lowest.is_proved for finding in card.findings.threats):
-        exception = ", though not below a proved figure" if any(case.proved for case in cases) else ""
+        exception = (
+            ", though not below a proved figure" if any(case.proved and case.proved.value for case in cases) else ""
+        )
         limits.append(f"An attack that was not tried may do more harm{exception}.")
     return list(filter(None, map(" ".join, (sentences, limits))))
 

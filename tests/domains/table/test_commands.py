@@ -31,7 +31,7 @@ def test_from_a_raw_file_to_a_ranking_an_export_and_a_card(blank):
 
     ran = run("evaluate", "name=tree", "model.path=tree.joblib", "attack=search:queries=50@0.1", *data).ok()
     unchecked = "No relation between features was checked"
-    assert unchecked in ran.out and "loans.schema.yaml" in ran.err
+    assert unchecked in " ".join(ran.out.split()) and "loans.schema.yaml" in ran.err
     assert yaml.safe_load(Path("loans.schema.yaml").read_text())["features"]["job"] == {"type": "category"}
     as_written = (
         "name=tree",
@@ -39,7 +39,7 @@ def test_from_a_raw_file_to_a_ranking_an_export_and_a_card(blank):
         "attack=search:queries=50@0.1",
         "dataset.schema=loans.schema.yaml",
     )
-    assert unchecked not in run("evaluate", *as_written, *data).ok().out
+    assert unchecked not in " ".join(run("evaluate", *as_written, *data).ok().out.split())
     Path("loans.schema.yaml").write_text(yaml.safe_dump(SCHEMA))
     run("evaluate", "name=tree", "model.path=tree.joblib", "attack=search:queries=50@0.1", *data).ok()
     assert yaml.safe_load(Path("loans.schema.yaml").read_text()) == SCHEMA

@@ -4,22 +4,13 @@ from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
-import torch
-from torch import Tensor
-
 from harness.attacks.black_box.base import label_alone, seen_through
 from harness.attacks.gradient.base import GradientAttack
-from harness.attacks.gradient.check import JUMP_QUERIES, MAX_ERROR, gradient_errors, has_jumps
 from harness.attacks.strongest import Strongest
 from harness.core.dataset import Shape
 from harness.core.fields import NonNegative, Queries
 from harness.domains.image.attacks.camera.box_search import search_box
-from harness.domains.image.attacks.camera.findings import Findings
-from harness.domains.image.attacks.camera.patch_gradients import GradientSearch
-from harness.domains.image.attacks.camera.patch_labels import scan_plainly, search_labels
-from harness.domains.image.attacks.camera.patch_scores import search_scores
-from harness.domains.image.attacks.camera.patches import Canvas
-from harness.domains.image.threats import PIXEL_BOUNDS
+from harness.domains.image.attacks.camera.patch_stages import search_patch
 from harness.models.classifier import Classifier
 from harness.models.straight_through import through_rounding
 from harness.protocol.batch import AttackBatch, Proposal, Report, part_of
@@ -30,8 +21,6 @@ PATCH_QUERIES = 10_000
 BOX_QUERIES = 2000
 # With fewer, a search for a patch is not called strong. `strongest` has as many by default.
 ENOUGH_FOR_A_PATCH = 5000
-# With fewer, it can only try a few patches.
-FEWEST_QUERIES = 100
 
 
 class CameraAttack(Strongest):
@@ -48,7 +37,8 @@ class CameraAttack(Strongest):
 
     @property
     @abstractmethod
-    def method(self) -> Method: ...
+    def method(self) -> Method:
+        """The part of `traits` in which the three differ."""
 
     @property
     def traits(self) -> Traits:
@@ -71,7 +61,8 @@ class CameraAttack(Strongest):
             yield self.search(model, batch, budget, part_of(batch.report, done, len(budgets)))
 
     @abstractmethod
-    def search(self, model: Classifier, batch: AttackBatch, budget: float, report: Report) -> Proposal: ...
+    def search(self, model: Classifier, batch: AttackBatch, budget: float, report: Report) -> Proposal:
+        """Return the best change of each row within one budget."""
 
 
 class Patch(CameraAttack, GradientAttack):
@@ -99,44 +90,7 @@ class Patch(CameraAttack, GradientAttack):
         if (self.access, model.access) == ("gradients", "scores") and self.bpda and not model.metered:
             # A torch module that casts its pixels to integers is a black box only on the face of it.
             model = through_rounding(model, batch.inputs[:1]) or model
-        access, canvas = self.access_to(model), Canvas(batch.inputs, int(budget))
-        findings = Findings(model, batch, canvas.draw, canvas.unchanged(), self.queries, report)
-        rows = torch.arange(len(batch), device=batch.inputs.device)
-        passes: Tensor | int = 0
-        if access == "gradients":
-            rows = _with_gradients(findings, canvas, rows)
-            passes, findings.queries = findings.queries, batch.filled(0)
-        if self.queries < FEWEST_QUERIES:
-            scan_plainly(findings, canvas, rows, self.queries)
-            rows = rows[:0]
-        if access != "labels" and len(rows):
-            rows = search_scores(findings, canvas, rows)
-        if len(rows):
-            rows = search_labels(findings, canvas, rows)
-        findings.queries += passes
-        return findings.proposal(canvas.change(findings.points), batch.filled(False).index_fill_(0, rows, True))
-
-
-def _with_gradients(findings: Findings, canvas: Canvas, rows: Tensor) -> Tensor:
-    """Return the unbroken rows whose gradient is false, which the search on scores must settle."""
-    model, batch = findings.model, findings.batch
-    limit, findings.limit = findings.limit, 10**9
-    search = GradientSearch(findings, canvas)
-    search.run(rows)
-    rows = rows[~findings.fooled]
-    is_false = search.closed()[rows] <= 0
-    if len(rows) and not model.random:
-        checked = (model, batch.inputs[rows], batch.goal[rows], batch.seeds[rows.cpu().numpy()], PIXEL_BOUNDS)
-        errors, queries = gradient_errors(*checked)
-        is_false |= (errors > MAX_ERROR) | has_jumps(*checked)
-        findings.queries[rows] += queries + JUMP_QUERIES
-    rows = rows[is_false]
-    if len(rows) and model.bpda and (passing := through_rounding(model, batch.inputs[:1])):
-        findings.model = passing
-        search.run(rows)
-        findings.model = model
-    findings.limit = limit
-    return rows[~findings.fooled[rows]]
+        return search_patch(model, batch, int(budget), self.access_to(model), self.queries, report)
 
 
 class BoxAttack(CameraAttack):

@@ -1,5 +1,6 @@
 """The search of a box of a few parameters: a whole grid, and then the gaps around its best points."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import count
@@ -9,8 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.attacks.noise import gaussian_rows, uniform_rows
-from harness.core.seeds import keyed_seeds
 from harness.domains.image.attacks.camera.findings import Findings
 from harness.domains.image.camera import Adjustment
 from harness.models.classifier import Classifier
@@ -27,6 +26,8 @@ class Climb(NamedTuple):
 
 # The points that one step tries, and what is left of its radius if none of them is better.
 TRIES, SHRINKING = 4, 0.6
+# A grid that would have fewer points, as on grey images or without shifts, is made finer.
+FEWEST_POINTS = 200
 # Most samples fall to the start of the grid, or near its best point.
 FIRST_POINTS, FIRST_CLIMB = 48, Climb(1, 4, 0.3)
 LAST_CLIMBS = (Climb(4, 4, 0.2), Climb(1, 6, 0.08))
@@ -77,7 +78,6 @@ class _BoxSearch:
             return threat.rebuild(inputs.index_select(0, owners), change)
 
         self.findings = Findings(model, batch, draw, threat.no_change(inputs), queries, report)
-        self._seeds = batch.seeds
         self._steps = count()
         self.rows = torch.arange(len(batch), device=inputs.device)
         self._points = inputs.new_zeros(len(batch), 0, len(self.axes))
@@ -98,8 +98,8 @@ class _BoxSearch:
             done += size
 
     def scatter(self, number: int) -> None:
-        like = self._points.new_empty(len(self._seeds), SCATTERED, len(self.axes))
-        lots = uniform_rows(keyed_seeds(self._seeds, "scatter"), number, like)
+        everyone = torch.arange(len(self.findings.fooled), device=self.rows.device)
+        lots = self.findings.lots(everyone, SCATTERED, len(self.axes), key=("scatter", number))
         self.visit((WIDER * (2 * lots - 1)).clamp_(-1, 1), self.findings.limit)
 
     def climb(self, climb: Climb) -> None:
@@ -112,9 +112,9 @@ class _BoxSearch:
             places, points, margins, radii = places[going], points[going], margins[going], radii[going]
             if not len(places):
                 continue
-            tries = points[:, :, None].expand(-1, -1, TRIES, -1)
-            noise = gaussian_rows(self._seeds[self.rows[places].cpu().numpy()], number, tries[:, :, : TRIES // 2])
-            tries = (tries + radii[:, :, None, None] * torch.cat([noise, -noise], 2)).clamp_(-1, 1)
+            lots = self.findings.lots(self.rows[places], climb.peaks, TRIES // 2, len(self.axes), key=("climb", number))
+            noise = torch.special.ndtri(lots)
+            tries = (points[:, :, None] + radii[:, :, None, None] * torch.cat([noise, -noise], 2)).clamp_(-1, 1)
             found, best = self._ask(places, tries.flatten(1, 2)).view(tries.shape[:3]).max(2)
             better = found > margins
             points = tries.take_along_dim(best[:, :, None, None], 2)[:, :, 0].where(better[..., None], points)
@@ -142,7 +142,7 @@ class _BoxSearch:
         counts = (findings.limit - findings.queries[rows]).clamp_max(points.shape[1])
         for size in sorted(set(counts.tolist())):
             alike = (counts == size).nonzero()[:, 0]
-            margins[alike, :size] = findings.ask(rows[alike], change[alike, :size])
+            margins[alike, :size] = findings.ask(rows[alike], change[alike, :size]).amax(2)
         self._points = _extended(self._points, places, points, 0)
         self._margins = _extended(self._margins, places, margins, -torch.inf)
         findings.report()
@@ -170,6 +170,8 @@ def _peaks(points: Tensor, margins: Tensor, number: int) -> tuple[Tensor, Tensor
 @lru_cache(maxsize=8)
 def _coarse_to_fine(levels: tuple[int, ...]) -> Tensor:
     """Return a grid of [-1, 1] in which each point is the furthest from those before it, so the corners come first."""
+    while math.prod(levels) < FEWEST_POINTS:
+        levels = tuple(2 * number - 1 for number in levels)
     axes = np.meshgrid(*(np.linspace(-1, 1, number) for number in levels), indexing="ij")
     points = np.stack(axes, -1).reshape(-1, len(levels))
     # The centre is the clean image. Large changes break more samples, so they get a head start.

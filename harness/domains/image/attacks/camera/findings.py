@@ -1,10 +1,13 @@
 """The questions that a search over parameters puts to the model, and the best answer that each row has had."""
 
+import math
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from harness.core.seeds import keyed_seeds
 from harness.models.classifier import Classifier
 from harness.protocol.batch import AttackBatch, Proposal, Report
 
@@ -12,6 +15,8 @@ from harness.protocol.batch import AttackBatch, Proposal, Report
 Draw = Callable[[Tensor, Tensor], Tensor]
 # A success on a random model is asked again in these stages. It goes on to the next if most draws agree.
 CONFIRMATIONS = (3, 13)
+# A float32 holds so many exactly, and a half.
+LOT_BITS = 22
 
 
 class Findings:
@@ -26,7 +31,7 @@ class Findings:
         self.model, self.batch, self.limit = model, batch, limit
         self._draw, self._report = draw, report
         self.points = start
-        # The margin of each row's point. For a success on a random model, the share of the draws that agreed.
+        # The margin of each row's point, or at least 1 for a success. On a random model, the share of draws that agree.
         self.merits = batch.filled(-torch.inf)
         self.fooled = batch.filled(False)
         self.queries = batch.filled(0)
@@ -47,25 +52,36 @@ class Findings:
         self.queries[rows] += tries * draws
         return torch.cat(parts).unflatten(0, points.shape[:2])
 
-    def ask(self, rows: Tensor, points: Tensor) -> Tensor:
-        """Ask about points within the budget, and return their margins."""
-        return self.note(rows, points, self.logits(rows, points))
+    def ask(self, rows: Tensor, points: Tensor, draws: int = 1) -> Tensor:
+        """Ask about points within the budget, and return their leads."""
+        return self.note(rows, points, self.logits(rows, points, draws))
+
+    def leads(self, rows: Tensor, logits: Tensor) -> Tensor:
+        """Return `Goal.leads`, shaped as the logits. Those that are not finite lead nowhere."""
+        goal = self.batch.goal[rows.repeat_interleave(logits.shape[1])]
+        return goal.leads(logits.flatten(0, 1)).view_as(logits).where(logits.sum(2, True).isfinite(), -torch.inf)
 
     def note(self, rows: Tensor, points: Tensor, logits: Tensor, allowed: Tensor | None = None) -> Tensor:
-        """Keep each row's best point, of those that are `allowed`, and return all the margins."""
-        goal, flat = self.batch.goal[rows].repeated(points.shape[1]), logits.flatten(0, 1)
-        margins = goal.margin(flat).where(flat.isfinite().all(1), -torch.inf).view(points.shape[:2])
+        """Keep each row's best point, of those that are `allowed`, and return all the leads."""
+        leads = self.leads(rows, logits)
+        merits, best = (leads.amax(2) if allowed is None else leads.amax(2).where(allowed, -torch.inf)).max(1)
+        each = torch.arange(len(rows), device=rows.device)
+        chosen = points[each, best]
         # A tie may be a success too, and a success outranks every other point.
-        merits = margins.where(~goal.reached(flat).view_as(margins), margins.clamp_min(0) + 1)
-        merits, best = (merits if allowed is None else merits.where(allowed, -torch.inf)).max(1)
-        chosen = points[torch.arange(len(rows), device=rows.device), best]
+        merits = merits + (self.batch.goal[rows].reached(logits[each, best]) & (merits >= 0))
         if self.model.random:
             merits = self._confirmed(rows, chosen, merits)
         better = merits > self.merits[rows]
         self.points[rows] = chosen.where(better[:, None], self.points[rows])
         self.merits[rows] = merits.where(better, self.merits[rows])
         self.fooled[rows] |= merits >= 1
-        return margins
+        return leads
+
+    def lots(self, rows: Tensor, *shape: int, key: tuple[str, int]) -> Tensor:
+        """Return a few numbers for each row that are uniform in (0, 1), and depend on its seed and the key alone."""
+        seeds = keyed_seeds(self.batch.seeds[rows.cpu().numpy(), None], *key, np.arange(math.prod(shape)))
+        lots = ((seeds >> (64 - LOT_BITS)).astype(np.float32) + 0.5) / 2**LOT_BITS
+        return torch.from_numpy(lots).view(len(rows), *shape).to(rows.device)
 
     def report(self) -> None:
         self._report(float((self.queries / self.limit).clamp_max(1).masked_fill(self.fooled, 1).mean()))

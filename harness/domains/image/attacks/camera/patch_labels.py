@@ -10,10 +10,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from harness.attacks.noise import uniform_rows
-from harness.core.seeds import keyed_seeds
 from harness.domains.image.attacks.camera.findings import Findings
-from harness.domains.image.attacks.camera.patch_scores import SCANNED_AT_ONCE, USUAL_QUERIES, scan_points, shuffled
+from harness.domains.image.attacks.camera.patch_plan import USUAL_QUERIES
+from harness.domains.image.attacks.camera.patch_starts import SCANNED_AT_ONCE, plain_colours
 from harness.domains.image.attacks.camera.patches import Canvas, Field
 
 
@@ -28,11 +27,11 @@ class Round(NamedTuple):
 
 # In the first round the patches take turns through the scan's points, and in the others they change a little.
 ROUNDS = (Round(0.15, 24, 0.04), Round(0.22, 16, 0.02), Round(0.2, 8, 0.01), Round(0.22, 3, 0.005))
-SCAN = 0.2
 # After a failure a patch is faded more again, by this share of a step.
 DRIFT = 0.1
-# The shares of the queries for patches on the image itself, and for finding mistaken images.
-FIRST_SCAN, POOL = 0.0128, 0.05
+# Shares of the queries: for a short and a long scan of the image itself, and for finding mistaken images.
+FIRST_SCAN, SCAN, POOL = 0.0128, 0.2, 0.05
+# So many mistaken images serve a row, and the boundary to each is found in so many halvings.
 HELPERS, HALVINGS = 6, 6
 # Of a random model, for each answer.
 DRAWS = 3
@@ -46,43 +45,42 @@ class _Faded(Field):
     full: Tensor
     # Whether its last query was a success, so that the next asks the same patch with less fading.
     is_pushing: Tensor
-    # How many changes it has tried.
-    numbers: Tensor
 
 
-def search_labels(findings: Findings, canvas: Canvas, rows: Tensor) -> Tensor:
-    """Return the rows for which it found no mistaken image."""
-    return _LabelSearch(findings, canvas).run(rows)
+def search_labels(findings: Findings, canvas: Canvas) -> Tensor:
+    """Search all the rows, and flag those for which no mistaken image was found."""
+    scan_plainly(findings, canvas, int(FIRST_SCAN * findings.limit))
+    scan_plainly(findings, canvas, int(SCAN * findings.limit))
+    return _FadingSearch(findings, canvas).run()
 
 
-def scan_plainly(findings: Findings, canvas: Canvas, rows: Tensor, most: int) -> None:
-    """Try at most so many of the scan's points, without fading."""
-    points = scan_points(canvas, most).flatten(0, 2)
-    for part in shuffled(len(points), rows.device)[:most].split(SCANNED_AT_ONCE):
-        if len(asked := rows[findings.can_ask(rows, len(part))]):
-            findings.ask(asked, points[part].expand(len(asked), -1, -1))
+def scan_plainly(findings: Findings, canvas: Canvas, queries: int) -> None:
+    """Try patches of plain colours all over the image, without fading."""
+    tries, rows = plain_colours(canvas, queries), torch.arange(len(canvas.inputs), device=canvas.inputs.device)
+    for part in tries.order()[: max(1, queries)].split(SCANNED_AT_ONCE):
+        if len(rows := rows[findings.can_ask(rows, len(part))]):
+            findings.ask(rows, tries.points(rows, part.expand(len(rows), -1)))
+            findings.report()
 
 
-class _LabelSearch:
+class _FadingSearch:
     def __init__(self, findings: Findings, canvas: Canvas) -> None:
         self._findings, self._canvas, self._batch = findings, canvas, findings.batch
-        self._seeds = keyed_seeds(self._batch.seeds, "labels")
         self._draws = DRAWS if findings.model.random else 1
-        inputs = self._batch.inputs
-        plain = torch.stack([torch.full_like(inputs[0], shade) for shade in (0, 0.5, 1)])
-        self._pool = torch.cat([self._batch.pool, plain])[-max(1, int(POOL * findings.limit)) :]
+        # The data may hold no image that the model mistakes.
+        plain = torch.stack([torch.full_like(canvas.inputs[0], shade) for shade in (0, 0.5, 1)])
+        self._pool = torch.cat([plain, self._batch.pool])[: int(POOL * findings.limit)]
 
-    def run(self, rows: Tensor) -> Tensor:
-        findings, limit = self._findings, self._findings.limit
-        scan_plainly(findings, self._canvas, rows, int(FIRST_SCAN * limit))
-        scan_plainly(findings, self._canvas, rows, int(SCAN * limit))
+    def run(self) -> Tensor:
+        findings, no_start = self._findings, self._batch.filled(False)
+        rows = torch.arange(len(no_start), device=no_start.device)
         rows = rows[findings.can_ask(rows, len(self._pool) + HELPERS * HALVINGS * self._draws)]
-        if not len(rows):
-            return rows
-        helpers, has_helper = self._helpers(rows)
-        if has_helper.any():
-            self._walk(rows[has_helper], helpers[has_helper])
-        return rows[~has_helper]
+        if len(rows):
+            helpers, has_helper = self._helpers(rows)
+            no_start[rows] = ~has_helper
+            if has_helper.any():
+                self._walk(rows[has_helper], helpers[has_helper])
+        return no_start
 
     def _helpers(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Return the nearest images that are a success, of as many classes as there are, and whether a row has any."""
@@ -106,13 +104,13 @@ class _LabelSearch:
         full = self._boundaries(rows, helpers)
         queries = findings.limit / self._draws
         scale = (queries / USUAL_QUERIES) ** 0.5
-        scan = scan_points(canvas, int(SCAN * queries)).flatten(0, 2)
-        scan = scan[shuffled(len(scan), rows.device)]
+        tries = plain_colours(canvas, int(SCAN * queries))
+        scan = tries.points(rows[:1], tries.order()[None])[0]
         turns = torch.arange(max(1, round(ROUNDS[0].patches * scale)), device=rows.device) % HELPERS
         leads = -torch.ones_like(full[:, turns])
         points = scan[:1].expand(len(rows), len(turns), -1)
         zeros = torch.zeros_like(helpers[:, turns])
-        field = _Faded(rows, points, helpers[:, turns], leads, leads, full[:, turns], zeros.bool(), zeros)
+        field = _Faded(rows, points, helpers[:, turns], leads, leads, zeros, full[:, turns], zeros.bool())
         step = 0
         for plan in ROUNDS:
             field = field.best(max(1, round(plan.patches * scale)))
@@ -125,16 +123,15 @@ class _LabelSearch:
                     return
                 is_new = ~field.is_pushing
                 if plan is ROUNDS[0]:
-                    points = scan[(field.numbers.sum(1, keepdim=True) + is_new.cumsum(1) - 1) % len(scan)]
+                    points = scan[(field.changes.sum(1, keepdim=True) + is_new.cumsum(1) - 1) % len(scan)]
                 else:
-                    like = field.points.new_empty(len(field), count, 3)
-                    lots = uniform_rows(self._seeds[field.rows.cpu().numpy()], step, like)
-                    points = canvas.mutated(field.points, field.numbers, lots)
+                    lots = findings.lots(field.rows, count, 3, key=("labels", step))
+                    points = canvas.mutated(field.points, field.changes, lots)
                 self._step(field, points.where(is_new[..., None], field.points), plan.step)
-                field.numbers = field.numbers + is_new
+                field.changes = field.changes + is_new
+                findings.report()
             if plan is ROUNDS[0]:
-                field.numbers = torch.zeros_like(field.numbers)
-            findings.report()
+                field.changes = torch.zeros_like(field.changes)
 
     def _step(self, field: _Faded, points: Tensor, size: float) -> None:
         logits = self._faded_logits(field.rows, points, field.rivals, -field.leads * field.full)

@@ -7,17 +7,12 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import max_pool2d
 
-from harness.protocol.goal import Goal, Misclassify
-
-# The places are divided into at most so many cells a side, and each cell puts up its best patch.
-CELLS = 8
 # One in so many changes moves a patch, by at most so many pixels.
 MOVE_EVERY, MOVE = 5, 2
 
@@ -90,6 +85,8 @@ class Canvas:
         content = points[..., 2:]
         flipped = torch.cat([points[..., :2], content.where(~inside, 1 - content.round())], -1)
         moves = (numbers % MOVE_EVERY == MOVE_EVERY - 1) & (math.prod(self.places) > 1)
+        if not moves.any():
+            return flipped
         reach = max(MOVE, self.side // 4)
         steps = (lots[..., :2] * (2 * reach + 1)).floor() - reach
         return self.moved(points, steps, lots[..., 2] < 0.5).where(moves[..., None], flipped)
@@ -121,6 +118,12 @@ class Field:
     leads: Tensor
     # The rival's lead without a patch.
     clean_leads: Tensor
+    # How many of `Canvas.mutated`'s changes the patch has tried.
+    changes: Tensor
+
+    @staticmethod
+    def fresh(rows: Tensor, points: Tensor, rivals: Tensor, leads: Tensor, clean_leads: Tensor) -> "Field":
+        return Field(rows, points, rivals, leads, clean_leads, torch.zeros_like(rivals))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -132,40 +135,36 @@ class Field:
     def best(self, count: int, optimism: float = 1) -> Self:
         """Return each row's best patches, best first, if each were to end with `optimism` times its gain so far."""
         hopes = self.clean_leads + optimism * (self.leads - self.clean_leads)
-        return self.chosen(hopes.nan_to_num(-torch.inf).sort(dim=1, descending=True, stable=True).indices[:, :count])
+        return self.chosen(
+            hopes.where(~hopes.isnan(), -torch.inf).sort(dim=1, descending=True, stable=True).indices[:, :count]
+        )
 
     def chosen(self, indices: Tensor) -> Self:
         _, *columns = vars(self).values()
         owners = torch.arange(len(self), device=indices.device)[:, None]
         return type(self)(self.rows, *(values[owners, indices] for values in columns))
 
-    def joined(self, other: Self) -> Self:
-        _, *pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return type(self)(self.rows, *(torch.cat(pair, 1) for pair in pairs))
+    def joined(self, *others: Self) -> Self:
+        _, *columns = zip(*(vars(field).values() for field in (self, *others)), strict=True)
+        return type(self)(self.rows, *(torch.cat(column, 1) for column in columns))
 
-    def leads_in(self, goal: Goal, logits: Tensor) -> Tensor:
-        """Return the lead of each patch's rival. `goal` is the whole batch's."""
-        return leads_of(goal[self.rows], logits).gather(2, self.rivals[..., None])[..., 0]
+    def distinct(self, *, by_place: bool = True) -> Self:
+        """Return the patches from best to worst, but with those last that have a better one's rival and place."""
+        ranked = self.best(self.leads.shape[1])
+        alike = ranked.rivals[:, None] == ranked.rivals[:, :, None]
+        if by_place:
+            alike &= (ranked.points[:, None, :, :2] == ranked.points[:, :, None, :2]).all(3)
+        return ranked.chosen(alike.tril(-1).any(2).long().argsort(dim=1, stable=True))
+
+    def first(self, count: int) -> Self:
+        _, *columns = vars(self).values()
+        return type(self)(self.rows, *(values[:, :count] for values in columns))
+
+    def of_rivals(self, leads: Tensor) -> Tensor:
+        """Return the lead of each patch's rival, given those of all classes."""
+        return leads.gather(2, self.rivals[..., None])[..., 0]
 
     def take_better(self, points: Tensor, leads: Tensor) -> None:
         """A tie counts as better, so that a patch can cross a plateau."""
         better = leads >= self.leads
         self.points, self.leads = points.where(better[..., None], self.points), leads.where(better, self.leads)
-
-
-def leads_of(goal: Goal, logits: Tensor) -> Tensor:
-    """Return `Goal.leads` for logits that are shaped (row, try, class). Those that are not finite lead nowhere."""
-    leads = goal.repeated(logits.shape[1]).leads(logits.flatten(0, 1)).view_as(logits)
-    return leads.where(logits.isfinite().all(2, keepdim=True), -torch.inf)
-
-
-def likeliest(goal: Goal, leads: Tensor, most: int) -> Any:
-    """Return the `values` and `indices` of each row's highest leads. A target is the only rival there is."""
-    return leads.topk(min(most, leads.shape[1] - 1) if isinstance(goal, Misclassify) else 1)
-
-
-def best_of_cells(values: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the highest value of each cell and its flat index, for values that are shaped (row, map, down, across)."""
-    cell = [math.ceil(length / CELLS) for length in values.shape[2:]]
-    best, indices = max_pool2d(values, cell, ceil_mode=True, return_indices=True)
-    return best.flatten(2), indices.flatten(2)

@@ -12,6 +12,7 @@ from harness.attacks.gradient.fmn import FMN
 from harness.attacks.gradient.pgd import PGD
 from harness.attacks.wrappers.user import UserTensorAttack
 from harness.domains.image.attacks import square_moves
+from harness.domains.image.attacks.camera.attacks import Colour, Patch, Spatial
 from harness.domains.image.attacks.race import Race
 from harness.domains.image.attacks.square import Square
 from harness.models.classifier import Classifier
@@ -20,7 +21,7 @@ from harness.models.loaders.torch_modules import frozen
 from tests.attacks.helpers import linear_problem, name, random_linear
 from tests.protocol.test_run import ATTACKS
 from tests.simulated_gpu import GPU, simulated_gpu
-from tests.support import assert_same_trials, attacked, mistaken, proposal_of
+from tests.support import assert_same_trials, attacked, matrix, mistaken, proposal_of
 
 
 @pytest.fixture
@@ -51,15 +52,18 @@ def test_the_simulation_enforces_cudas_rules(gpu):
 
 OURS = [attack for attack, _ in ATTACKS if not attack.traits.wrapped]
 OURS += [PGD(norm="l2", steps=4), PGD(steps=3, stop_early=False), Square(norm="l2", queries=20), FMN(steps=5)]
+OURS += [Patch(access=access, queries=150) for access in ("gradients", "scores", "labels")]
+OURS += [Spatial(queries=100), Colour(queries=100)]
+BUDGETS = {"linf": 0.03, "l2": 0.2, "l0": 1.0, "patch": 1.0, "spatial": 2.0, "colour": 0.1}
 
 
-@pytest.mark.parametrize("attack", OURS, ids=name)
+@pytest.mark.parametrize("attack", matrix(OURS, quick=[attack for attack in OURS if attack.kind != "patch"]), ids=name)
 def test_an_attack_keeps_its_tensors_on_the_device_and_agrees_with_the_cpu(gpu, attack):
     model, split = linear_problem(12)
     placed = on_the_gpu(model, torch.Size([1, 6, 6]))
     weights = placed.logits(torch.eye(36).view(-1, 1, 6, 6).to(GPU) + 0.5).cpu()
     on_host = Classifier(lambda inputs: (inputs.flatten(1) - 0.5) @ weights)
-    budgets = [0.0 if attack.traits.minimises else {"linf": 0.03, "l2": 0.2, "l0": 1.0}[attack.traits.norm]]
+    budgets = [0.0 if attack.traits.minimises else BUDGETS[attack.traits.norm]]
     assert_same_trials(*(attacked(each, attack, split, budgets, samples=8) for each in (placed, on_host)))
 
 

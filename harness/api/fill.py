@@ -10,7 +10,8 @@ from harness.analysis.select.evidence import Column, Evidence
 from harness.analysis.select.gaps import Gap, MissingEvidence
 from harness.analysis.select.gather import Gather
 from harness.core.errors import HarnessError
-from harness.core.specs import DEFAULT_ATTACK, Protocol, Spec
+from harness.core.specs import Protocol, Spec
+from harness.protocol.registry import lends_examples
 from harness.runner.equal_terms import Attacked, adapts_to_access, put_on_equal_terms
 from harness.runner.evaluate import positions_needed
 from harness.runner.job import plan_job
@@ -59,7 +60,7 @@ def _attacked(workspace: Workspace, evidence: Evidence) -> Iterator[Attacked]:
         choice = column.choice
         if not (adapts_to_access(choice.attack) and is_present(choice.attack)):
             continue
-        if choice.attack.kind != DEFAULT_ATTACK and column not in unequal_columns(evidence):
+        if not lends_examples(choice.attack.kind) and column not in unequal_columns(evidence):
             continue
         protocol = Protocol(samples=evidence.samples_wanted, repeats=column.repeats_wanted, seed=evidence.seed)
         for curve in _shared_curves(column):

@@ -14,6 +14,7 @@ class Strongest(Attack):
 
     kind = "strongest"
     restarts_itself = True
+    lends_examples = True
     access: Access = "gradients"
 
     def access_to(self, model: Classifier) -> Access:

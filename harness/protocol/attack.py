@@ -41,6 +41,8 @@ class Attack(Settings):
     takes_any_samples: ClassVar[bool] = False
     # Whether it starts again on the samples that need it, so that a repeat would cost much and find little.
     restarts_itself: ClassVar[bool] = False
+    # Whether models that are compared under it meet each other's examples.
+    lends_examples: ClassVar[bool] = False
     # Whether it runs a user's code.
     is_users: ClassVar[bool] = False
     # Whether a fixed-budget attack has a meaning for no budget.

@@ -13,7 +13,7 @@ from harness.core.dataset import Split, labels_of
 from harness.core.examples import Example
 from harness.core.outcomes import RUN_TO_THE_END, Outcomes, Records, Status
 from harness.core.seeds import keyed_seeds
-from harness.core.specs import DEFAULT_ATTACK, Protocol
+from harness.core.specs import Protocol
 from harness.models.classifier import Classifier
 from harness.models.seeding import seeded
 from harness.protocol.answers import AnswerWatch, searches_a_black_box
@@ -33,7 +33,7 @@ MOST_VALUES_KEPT = 2**22
 
 def examples_kept(domain: Domain, attack: Attack, split: Split) -> int:
     """Return how many examples a run stores for each budget."""
-    if attack.kind != DEFAULT_ATTACK or not domain.continuous:
+    if not (attack.lends_examples and domain.continuous):
         return domain.examples_kept
     return max(domain.examples_kept, MOST_VALUES_KEPT // split.inputs(np.zeros(1, np.int64)).size)
 

@@ -27,6 +27,7 @@ class Declaration:
     library: str | None
     takes_any_samples: bool
     restarts_itself: bool
+    lends_examples: bool
     request_keys: tuple[str, ...]
     # The default of each setting.
     defaults: dict[str, Any]

@@ -95,6 +95,11 @@ def usual_repeats(kind: str | None) -> int:
     return 1 if paths and declaration_of(paths[0]).restarts_itself else Protocol().repeats
 
 
+def lends_examples(kind: str) -> bool:
+    """Return `Attack.lends_examples` of a built-in attack."""
+    return declaration_of(registered()[kind][0]).lends_examples
+
+
 def present_version(kind: str, settings: Mapping[str, Any], target: str = "") -> str | None:
     """Return the version that this attack would have now, or None for an unknown kind.
 

@@ -11,7 +11,6 @@ from harness.core.budgets import format_budget
 from harness.core.errors import full_disk_explained
 from harness.core.examples import Example
 from harness.core.outcomes import Outcomes
-from harness.core.specs import DEFAULT_ATTACK
 from harness.domains.registry import domain_on
 from harness.protocol.borrowed import meet_examples, unbroken
 from harness.protocol.order import sample_limit
@@ -200,5 +199,5 @@ def _on_equal_terms(group: list[Attacked]) -> Iterator[str]:
         finished = evaluate(case)
         lenders.append(Attacked(job, each.model, finished.evaluation))
         yield f"At equal access: {result_text(finished)}"
-    if len(group) > 1 and group[0].run.attack.kind == DEFAULT_ATTACK:
+    if len(group) > 1 and group[0].request.attack.lends_examples:
         yield from _borrow(group, lenders)

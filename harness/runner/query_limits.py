@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from harness.core.errors import HarnessError
 from harness.core.roles import Role
-from harness.core.specs import DEFAULT_ATTACK
 from harness.domains.registry import domain_on
 from harness.models.served.chat_tokens import tokens_per_query
 from harness.models.served.traffic import ASK_FOR_LESS, DEFAULT_MAX_QUERIES
@@ -51,7 +50,7 @@ def most_queries(job: PlannedJob) -> float:
 
 def most_borrowed(jobs: Sequence[PlannedJob]) -> int:
     """Return the bound for other models' examples. Each model may also lend those that were found at equal access."""
-    borrowers = [job for job in jobs if job.request and job.request.attack.kind == DEFAULT_ATTACK]
+    borrowers = [job for job in jobs if job.request and job.request.attack.lends_examples]
     others = len({job.model_key for job in borrowers}) - 1
     total = 0
     for job in borrowers:

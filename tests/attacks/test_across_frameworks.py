@@ -11,6 +11,7 @@ from harness.domains.image.attacks.autoattack import (
     AutoAttack,
     FabEachClass,
 )
+from harness.domains.image.attacks.camera.attacks import Patch, Spatial
 from harness.domains.image.attacks.race import Race
 from harness.domains.image.attacks.square import Square
 from harness.protocol.run import budgets_to_run
@@ -34,6 +35,8 @@ from tests.support import attacked, broken, matrix
             (HopSkipJump(queries=300), 3.5),
             (CarliniWagner(steps=20, searches=3, lr=0.3), 2.5),
             (FMN(steps=30), 0.1),
+            (Patch(), 2),
+            (Spatial(shift=1), 10),
         ],
         quick=[(PGD(steps=10), 0.1)],
     ),

@@ -155,7 +155,9 @@ class SpatialThreat(Adjustment):
         return 30.0
 
     def grid(self, budget: float) -> tuple[float, ...]:
-        return tuple(parse_budget(budget * sixths / 6) for sixths in (1, 2, 4, 6, 9))
+        return tuple(
+            parse_budget(budget if sixths == 6 else f"{budget * sixths / 6:.3g}") for sixths in (1, 2, 4, 6, 9)
+        )
 
     def key(self, budget: float) -> str:
         return super().key(budget) + ("" if self.shift is None else f", shift ≤ {self.shift:g}")

@@ -2,7 +2,9 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import ClassVar
+from typing import Annotated, ClassVar
+
+from pydantic import PlainSerializer
 
 from harness.attacks.black_box.base import label_alone, seen_through
 from harness.attacks.gradient.base import GradientAttack
@@ -21,6 +23,8 @@ PATCH_QUERIES = 10_000
 BOX_QUERIES = 2000
 # With fewer, a search for a patch is not called strong. `strongest` has as many by default.
 ENOUGH_FOR_A_PATCH = 5000
+# A whole number is stored and shown as one.
+Pixels = Annotated[NonNegative, PlainSerializer(lambda pixels: pixels if pixels % 1 else int(pixels))]
 
 
 class CameraAttack(Strongest):
@@ -133,7 +137,7 @@ class Spatial(BoxAttack):
 
     kind = "spatial"
     levels = (31, 5, 5)
-    shift: NonNegative | None = None
+    shift: Pixels | None = None
 
     def narrowed(self, threat: Threat) -> Threat:
         return threat.with_settings(dict(self))

@@ -221,7 +221,7 @@ class ColourThreat(Adjustment):
 
     def caption(self, example: Example) -> str:
         shares = self.named_parameters(example.parameters).items()
-        return " ".join(f"{name[0].upper()}{100 * share:+.0f}" for name, share in shares if share)
+        return " ".join(f"{name[0].upper()}{100 * share:.0f}" for name, share in shares if share)
 
     def described(self, example: Example) -> str:
         shares = self.named_parameters(example.parameters).items()

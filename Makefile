@@ -26,15 +26,14 @@ $(INSTALLED): requirements.lock pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@ $(CORE)
 
-# The comparison names its models, attacks and protocol, so that other runs in the store do not change it.
+# The sweep prints its own verdict. The report names its models, attacks and protocol, so that other runs in the store
+# do not change it.
 study: $(CORE)
 	$(BIN)/harness evaluate experiment=first_run
-	@echo
-	@echo "LeNet-5 with three seeds, under strongest and the paper's attacks, shortened. pgd_fast is adversarial training."
 	@$(BIN)/harness aggregate 'models=[*-lenet5-mnist_5k-s[012],*-lenet5-mnist_5k-s[012]-pgd_fast]' \
 		'where.framework=[torch,tensorflow]' \
 		'attacks=[strongest@0.2,fgsm@0.2,single_pixel:positions=50,boundary:steps=150@4]' \
-		protocol.samples=200 protocol.repeats=1 protocol.seed=0 'by=[recipe,framework]' out=report.html
+		protocol.samples=200 protocol.repeats=1 protocol.seed=0 'by=[recipe,framework]' out=report.html >/dev/null
 	@echo
 	@echo "Next, see the images that fool only one of two models, and browse every run:"
 	@echo "  $(BIN)/harness diff baseline=torch-lenet5-mnist_5k-s0 candidate=torch-lenet5-mnist_5k-s0-pgd_fast \\"

@@ -46,7 +46,7 @@ def notes_text(results: Sequence[JobResult]) -> str:
     return as_text(Report("", "", [Notes(lines)]))
 
 
-def closing_text(ended: Ended, lines_used: int) -> str:
+def closing_text(ended: Ended, lines_used: int, *, has_warned: bool) -> str:
     """Return a sweep's verdict, where its attacks make one comparison, or a lone attack's next step."""
     attacked = [
         (job.workspace.store, result.model, result.evaluation)
@@ -57,7 +57,8 @@ def closing_text(ended: Ended, lines_used: int) -> str:
         return ""
     stores, models, runs = zip(*attacked, strict=True)
     if len(runs) == 1:
-        return as_text(Report("", "", [], closing=[_next_step(stores[0], runs[0])]))
+        # A warning has its own next step.
+        return "" if has_warned else as_text(Report("", "", [], closing=[_next_step(stores[0], runs[0])]))
     if len({(id(store), run.data_hash, run.protocol.seed) for store, _, run in attacked}) == 1:
         # The jobs have succeeded, whether or not their models have a sample in common.
         with suppress(HarnessError):
@@ -92,12 +93,20 @@ def _verdict(store: Store, models: Sequence[StoredModel], runs: Sequence[Evaluat
         by=tuple(by) or None,
         protocol=scope,
     )
+    evidence = query.evidence(catalogue)
+    # The command names only what it would not choose by itself.
     words = [f"models={spell(list(map(text_argument, names)))}"] if len(models) < len(catalogue.models) else []
-    words += [f"attacks=[{','.join(attacks)}]", *([f"by=[{','.join(by)}]"] if by else []), *_data_words(first)]
-    words += [f"protocol.{key}={value}" for key, value in scope if value]
+    words += [f"attacks=[{','.join(attacks)}]", *([f"by=[{','.join(by)}]"] if by else [])]
+    stored = [run for model in models for run in catalogue.records_of(model)]
+    if any(run.dataset != first.dataset for run in stored):
+        words += _data_words(first)
+    words += [
+        f"protocol.{key}={value}"
+        for key, value in scope
+        if value is not None and any(getattr(run.protocol, key) != value for run in stored)
+    ]
     pointer = Commands([_command("aggregate", store, *words, "out=report.html")], "The full report:")
-    ranking = query.ranking(query.evidence(catalogue))
-    return on_one_screen(summaries(ranking, pointer, after_jobs=True), lines)
+    return on_one_screen(summaries(query.ranking(evidence), pointer, after_jobs=True), lines)
 
 
 def _recipe_keys(models: Sequence[StoredModel]) -> list[str]:

@@ -35,13 +35,14 @@ def run_sweep(jobs: Sequence[Job], hooks: Hooks) -> None:
         said = list(filter(None, [progress.tally, notes_text(list(progress.results.values()))]))
         for text in said:
             show(text)
-    said += print_masking_warnings(ended)
+    warnings = print_masking_warnings(ended)
     first_lines = [result.text.partition("\n")[0] for result in progress.results.values() if result.status == "failed"]
     # A sentence that opens a list is left out with that list.
     if failed := [re.sub(r"(?<=\.) [^.]*:$", "", line) for line in first_lines]:
         listing = "".join(f"\n  {line}" for line in failed[:MOST_FAILURES_REPEATED])
         raise HarnessError(f"{len(failed)} of {len(ended)} jobs failed. The same command tries those again.{listing}")
-    if closing := closing_text(ended, lines_used="\n".join([*said, ""]).count("\n")):
+    lines_used = sum(len(text.splitlines()) for text in (*said, *warnings))
+    if closing := closing_text(ended, lines_used, has_warned=bool(warnings)):
         show(f"\n{closing}")
 
 

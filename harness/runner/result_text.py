@@ -124,7 +124,7 @@ def _accuracies_text(finished: Finished) -> str:
         proof = ", all of it proved" if proved == summary.robust_accuracy_bounds[1] else f", proved {proved:.1%}"
     return (
         f"{run.words.clean} {clean}, {'under attack' if run.evaded else run.words.robust} {bound}"
-        f"{bounds_text(*summary.robust_accuracy_bounds)} with {threat}{proof} ({len(samples):,} samples)"
+        f"{bounds_text(*summary.robust_accuracy_bounds)} with {threat}{proof}, on {len(samples):,} samples"
         f"{_false_positive_text(finished)}"
     )
 

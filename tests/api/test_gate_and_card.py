@@ -9,6 +9,7 @@ from torch import nn
 
 import harness
 from harness import HarnessError
+from harness.core.keywords import in_shell
 from tests.by_hand import EPS, IMAGES, LABELS, fgsm, mlp
 from tests.support import TORCH_0, TORCH_1, run, runs_of
 
@@ -43,7 +44,8 @@ def test_stored_models_get_what_the_commands_give(store):
     run("gate", f"baseline={TORCH_0}", f"candidate={TORCH_1}", "max_drop=0.3", "out=gate.json")
     assert harness.gate(TORCH_0, TORCH_1, max_drop=0.3).to_dict() == json.loads(Path("gate.json").read_text())
     run("card", f"name={TORCH_0}", "out=card.md", "save=false").ok()
-    assert harness.card(TORCH_0, save=True).markdown == Path("card.md").read_text(encoding="utf-8")
+    with in_shell():
+        assert harness.card(TORCH_0, save=True).markdown == Path("card.md").read_text(encoding="utf-8")
     assert len(runs_of(store, "card")) == 1
 
     with pytest.raises(HarnessError, match="To compute what is missing"):

@@ -38,7 +38,7 @@ def test_a_sweep_says_each_note_once_and_ends_on_the_verdict_of_the_command_that
 def test_the_figures_of_one_line_are_on_the_same_samples(trees):
     ran = run("evaluate", "model.path=skewed.joblib", "attack=exact:norm=l0@1", *DATA).ok()
     line, success, *_ = ran.out.splitlines()
-    assert re.search(r"clean accuracy [678]\d\.\d%, robust accuracy 0\.0% with one changed field \(40 samples\)$", line)
+    assert re.search(r"clean accuracy [678]\d\.\d%, robust accuracy 0\.0% with one changed field, on 40 samples$", line)
     assert success == "  On 40 samples that it gets right: success 100.0%."
     assert "Wrote" in ran.follow_advice()[0].out
 

@@ -1,6 +1,5 @@
 """A report as plain text: the answer first, and the warnings and notes last."""
 
-import math
 import re
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -44,8 +43,10 @@ def as_text(report: Report) -> str:
         parts += [_text(block) for block in blocks if isinstance(block, kind)]
     if report.terms is Level.SUMMARY:
         parts.append(_text(terms_in(blocks)))
-    parts.append("\n".join(map(_text, report.closing)))
-    return visible("\n\n".join(filter(None, parts)))
+    # The closing lines follow notes directly, and stand apart from all else.
+    gap = "\n" if any(isinstance(block, Notes) for block in blocks) else "\n\n"
+    texts = ["\n\n".join(filter(None, parts)), "\n".join(map(_text, report.closing))]
+    return visible(gap.join(filter(None, texts)))
 
 
 def on_one_screen(reports: Iterable[Report], lines: int = SCREEN_LINES) -> str:
@@ -54,14 +55,9 @@ def on_one_screen(reports: Iterable[Report], lines: int = SCREEN_LINES) -> str:
     for report in reports:
         texts.append(as_text(report))
         is_whole = all(len(_parts(block)) == 1 for block in report.blocks if isinstance(block, Table) and block.rows)
-        if is_whole and _height(texts[-1]) <= lines:
+        if is_whole and len(texts[-1].splitlines()) <= lines:
             return texts[-1]
-    return min(texts, key=_height)
-
-
-def _height(text: str) -> int:
-    """A command is never broken, so the terminal wraps it."""
-    return sum(max(1, math.ceil(len(line) / WIDTH)) for line in text.splitlines())
+    return min(texts, key=lambda text: text.count("\n"))
 
 
 def _text(block: Block) -> str:

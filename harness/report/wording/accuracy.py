@@ -10,7 +10,6 @@ from harness.analysis.rank.groups import GroupRow, mean_ends
 from harness.analysis.rank.ranking import ModelRow
 from harness.analysis.sections.budgets import BudgetRow
 from harness.analysis.select.groups import short_key
-from harness.core.budgets import norm_name
 from harness.core.words import capitalised
 from harness.report.blocks import Chart, Panel, RateLine, Table
 from harness.report.wording.evasion_costs import median_cost_columns
@@ -168,9 +167,8 @@ def budget_chart(ranking: StoredRanking) -> Chart:
         lines = [line for name, curve in by_model.items() for line in _lines(name, curve)]
         curve = next(iter(by_model.values()))
         chosen = max((row.budget for row in curve[:-1] if row.budget and row.pool in ranking.pools), default=None)
-        x_label = f"budget ({norm_name(curve[0].norm)})"
         marked = None if curve[-1].pool in ranking.pools else chosen
-        panels.append(Panel(capitalised(curve[-1].pool.title), x_label, lines, marked))
+        panels.append(Panel(capitalised(curve[-1].pool.title), "budget", lines, marked))
     caption = f"Higher is more robust. A dot counts the {words.samples} that no attack broke up to that budget."
     if not all(row.is_worst_case for row in rows):
         caption += " A stronger attack may lower it."

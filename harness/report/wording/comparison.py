@@ -119,9 +119,10 @@ def _answer(ranking: Ranking, verdict: VerdictText, beside_verdict: Sequence[str
     asides = [f"Tested under {'; '.join(map(heading, ranking.attacks))}."] if ranking.attacks else []
     asides += [f"See also {counted(len(notes), 'note')} on the evidence, below."] if notes else []
     rare = rare_class_sentences(ranking) if isinstance(ranking, StoredRanking) else []
+    steps = [f"{'Then' if index else 'Next'}: {step}" for index, step in enumerate(verdict.next_steps)]
     blocks: list[Block] = [
         Paragraph(" ".join(verdict.sentences)),
-        Bullets([*rare, *beside_verdict, *(f"Next: {step}" for step in verdict.next_steps)]),
+        Bullets([*rare, *beside_verdict, *steps]),
         Paragraph(" ".join(asides), is_aside=True, level=Level.DETAIL),
     ]
     return Answer(verdict.headline, blocks)

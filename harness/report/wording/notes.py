@@ -32,8 +32,8 @@ def said_once(remarks: Iterable[tuple[str, str]]) -> list[str]:
     ]
 
 
-def notes_on_unused(evidence: Evidence) -> list[str]:
-    """Say what else the store holds, and how to choose it."""
+def notes_on_unused(evidence: Evidence, *, with_superseded: bool = True) -> list[str]:
+    """Say what else the store holds, and how to choose it. Runs that the present code has superseded are optional."""
     unused, notes = evidence.unused, []
     if unused.datasets:
         others = ", ".join(unused.datasets)
@@ -47,7 +47,7 @@ def notes_on_unused(evidence: Evidence) -> list[str]:
         notes.append(f"This uses protocol.seed={evidence.seed}. Runs with protocol.seed={others} are left out.")
     for match in unused.matches:
         choice = match.choice
-        if match.other_versions or match.is_present is False:
+        if match.is_present is False or (match.other_versions and (with_superseded or not match.is_present)):
             notes.append(_version_note(match))
         if others := ", ".join(form.selector for form in match.other_forms):
             notes.append(
@@ -172,9 +172,13 @@ def strongest_advice(pools: Sequence[Pool], purpose: str) -> str:
 
 
 def worst_case_advice(pools: Sequence[Pool]) -> str:
-    """Advise the strongest attack in those of these threats that the best attack has not met."""
-    weak = [pool for pool in pools if not pool.has_best_attack]
-    return strongest_advice(weak, "To measure the true figure")
+    """Advise the strongest attack where the best has not run. The other threats keep theirs, so that none drops out."""
+    added = {pool: _selector(pool) for pool in pools if not pool.has_best_attack}
+    if not any(added.values()):
+        return ""
+    best = (max(pool.direct, key=lambda column: column.choice.attack.is_best) for pool in pools if not added.get(pool))
+    selectors = dict.fromkeys([*filter(None, added.values()), *(column.choice.selector for column in best)])
+    return f"To measure the true figure, use 'attacks=[{','.join(selectors)}]' fill=true."
 
 
 def _selector(pool: Pool) -> str:

@@ -57,7 +57,8 @@ def cautions(ranking: Ranking, *, of_runs: bool = True) -> list[str]:
         return notes
     notes += [*notes_on_bounds(evidence), *notes_on_attacks([evidence]), *notes_on_gradients(ranking.pools)]
     notes += _on_common_samples(evidence) if evidence.prefix < evidence.samples_wanted else []
-    notes += [*_on_detectors(ranking), *notes_on_damage(evidence), *notes_on_unused(evidence)]
+    notes += [*_on_detectors(ranking), *notes_on_damage(evidence), *notes_on_sources(evidence)]
+    notes += notes_on_unused(evidence, with_superseded=False)
     return notes + (_on_changes(ranking, ranking.changes)[:MOST_CHANGES] if ranking.changes else [])
 
 

@@ -151,7 +151,8 @@ def _without_a_gap_to_show(ranking: Ranking, pairwise: PairwiseTests) -> tuple[s
     used, available = ranking.verdict.samples or ranking.samples or 0, ranking.verdict.samples_available
     if ranking.grouping and pairwise.lead > ROUNDING:
         seeds = min(map(ranking.grouping.seeds.count, ranking.verdict.leaders))
-        return f"{SMALL_NUMBERS.get(seeds, seeds)} seeds are too few to order the groups that tie", "Train more seeds."
+        point = f"{SMALL_NUMBERS.get(seeds, seeds)} seeds are too few to order the groups that tie"
+        return point, "To order the groups that tie, train more seeds."
     if (pairwise.low != pairwise.high)[:, pairwise.leaders].any():
         return (
             "failed tries outweigh the gap, so more samples are unlikely to settle it",

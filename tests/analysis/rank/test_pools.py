@@ -20,7 +20,7 @@ from tests.planted import first, plant_attack, plant_model
 from tests.support import by_name
 
 STRONG = Method(strong=True)
-ADVICE = 'attacks=["strongest@0.1"], fill=True'
+ADVICE = 'use attacks=["strongest@0.1"'
 
 
 def test_weak_attacks_do_not_outvote_the_one_that_works(memory):
@@ -149,6 +149,13 @@ def test_only_a_strong_attack_on_the_whole_threat_makes_a_worst_case(memory, sec
     for text in (repr(comparison), card.markdown, repr(gate)):
         assert (ADVICE in text) != is_worst_case
         assert second or "worst case" not in text.lower().replace("-", " ")
+
+
+def test_the_advice_keeps_the_threats_that_have_met_their_best_attack(memory):
+    model = plant_model(memory, "m")
+    plant_attack(memory, model, first(300))
+    plant_attack(memory, model, first(300), label="autoattack", norm="l2", eps=2, method=Method(is_standard=True))
+    assert compared(memory).next_steps == [f'To measure the true figure, {ADVICE}, "autoattack@2"], fill=True.']
 
 
 @pytest.mark.parametrize("access", ["scores", "labels"])

@@ -118,7 +118,7 @@ def test_groups_within_the_spread_of_their_seeds_need_more_seeds(memory):
     plant(memory, {"a0": (100,), "a1": (500,), "b0": (450,), "b1": (200,)})
     comparison = compared(memory, by="team")
     assert "a and b tie for first" in comparison.verdict and "Two seeds are too few" in comparison.verdict
-    assert "Train more seeds." in comparison.next_steps
+    assert "train more seeds" in comparison.next_steps[-1]
     assert not comparison.established and compared(memory).established
 
 

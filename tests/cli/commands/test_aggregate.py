@@ -150,7 +150,7 @@ def test_a_saved_comparison_links_reproduces_and_extends(store):
     run("evaluate", "-m", "attack=fgsm", *SMALL, "seed=0,1", "protocol.samples=100").ok()
     again = aggregate(f"reproduce={saved['run_id'][:8]}")
     assert (again["models"], again["sample_ids"]) == (saved["models"], saved["sample_ids"])
-    assert "the same samples, rates and R" in again["notes"][-1]
+    assert any("the same samples, rates and R" in note for note in again["notes"])
 
     extended = aggregate("extend=last", f"models={TENSORFLOW_1}")
     direct = aggregate(f"models=[torch-*,{TENSORFLOW_1}]", "protocol.samples=40", "save=false")

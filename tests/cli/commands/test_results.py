@@ -14,6 +14,7 @@ import torch
 from markdown_it import MarkdownIt
 
 import harness
+from harness.core.keywords import in_shell
 from tests.analysis.rank.test_groups import plant_runs
 from tests.by_hand import TRAIN_IMAGES, TRAIN_LABELS, mlp
 from tests.phrases import CERTIFICATION
@@ -44,7 +45,8 @@ def test_the_gate_exits_with_the_verdict(blank):
     for code, (verdict, broken) in enumerate([("pass", 302), ("fail", 400), ("inconclusive", 318)]):
         plant_attack(blank, plant_model(blank, verdict), first(broken))
         ran = run("gate", "baseline=old", f"candidate={verdict}", "max_drop=0.02", "out=gate.json")
-        result = harness.gate("old", verdict, max_drop=0.02, store=blank)
+        with in_shell():
+            result = harness.gate("old", verdict, max_drop=0.02, store=blank)
         assert (ran.code, ran.err, ran.out) == (code, "", f"{result}\n")
         assert json.loads(Path("gate.json").read_text()) == result.to_dict()
 

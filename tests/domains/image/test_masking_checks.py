@@ -1,5 +1,6 @@
 """The masking checks, against models that are built to cheat and against stored outcomes."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -118,7 +119,7 @@ def test_a_naive_attack_on_a_cheat_is_flagged_and_the_advice_breaks_it(store, na
     apparent = success_of_last_run(store)
     assert f"{WARNING} ({check})" in ran.out
     compared = run("aggregate", "models=*-with-*", "out=[r.html,r.md,r.tex,r.csv]").ok().out
-    assert f"{WARNING} ({check})" in compared and "? " in compared
+    assert re.search(rf"{WARNING} \(.*{check}.*\):", compared) and "? " in compared
     assert all("overstate" in Path(f"r.{suffix}").read_text("utf-8") for suffix in ("html", "md", "tex"))
     replace(ran, out=ran.out[ran.out.index(f"{WARNING} ({check})") :].split(WARNING)[1]).follow_advice()
     assert success_of_last_run(store) > max(0.85, apparent + 0.1)

@@ -115,7 +115,7 @@ def test_the_card_speaks_of_text_and_its_commands_run(stored):
 
 
 def test_a_stored_text_model_gets_the_default_attack_and_no_images(stored):
-    assert "words strongest@3: success" in run("evaluate", "name=words", "protocol.samples=5").ok().out
+    assert "words strongest@3: clean accuracy" in run("evaluate", "name=words", "protocol.samples=5").ok().out
     run("evaluate", "name=words", "attack=fgsm").refused("fgsm does not work on text data")
     run("evaluate", "name=words", f"dataset.path={stored / 'reviews.csv'}").refused("add dataset=text")
     run("evaluate", *data_of(stored)).refused("trains no models on texts")

@@ -47,11 +47,12 @@ def test_one_search_gives_bounds_and_a_run_of_each_kind_settles_them(tmp_path):
     assert len(bounds(mixed)) == 8 and {high for _, high in bounds(mixed).values()} == {1}
     assert {key for key, (low, _) in bounds(mixed).items() if low} == WORKING
     mixed.write(tmp_path / "mixed.md")
-    assert "attack.kinds=lookalike,invisible,leet,spacing" in (tmp_path / "mixed.md").read_text(encoding="utf-8")
+    assert "lookalike, invisible, leet and spacing one at a time" in (tmp_path / "mixed.md").read_text(encoding="utf-8")
 
     settled = harness.compare(store=store)
     assert bounds(settled) == {key: (key in WORKING,) * 2 for key in bounds(mixed)}
-    assert "Which disguises work" in str(settled) and "attack.kinds=" not in str(settled)
+    full = settled.text(details=True)
+    assert "Which disguises work" in full and "one at a time" not in full
     one = harness.compare(store=store, attacks=["disguise:kinds=leet@1"])
     assert bounds(one) == {("unicode", "leet"): (1, 1), ("ascii", "leet"): (0, 0)}
 

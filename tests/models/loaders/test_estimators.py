@@ -50,7 +50,7 @@ def forest(seed=0):
 )
 def test_every_prediction_is_that_of_predict(estimator, method):
     model = adapted(estimator.fit(TRAIN_X, TRAIN_Y))
-    assert model.behaviour.notes[-1].endswith(f"through {method}")
+    assert model.behaviour.from_probabilities == (method == "predict_proba") and not model.behaviour.black_box_cause
     assert model.behaviour.access == ("labels" if method == "predict" else "scores")
     np.testing.assert_array_equal(predictions(model, MIXTURES), estimator.predict(MIXTURES.flatten(1).double().numpy()))
 
@@ -111,7 +111,7 @@ def test_a_class_that_it_never_saw_is_simply_wrong():
     estimator = RidgeClassifier().fit(TRAIN_X[TRAIN_Y < 8], TRAIN_Y[TRAIN_Y < 8])
     result = evaluate(estimator, attack="square", eps=0.1, attack_settings={"queries": 60})
     assert result.clean_accuracy == estimator.score(X, Y) > result.robust_accuracy
-    with pytest.raises(HarnessError, match=r"needs gradients.*scikit-learn"):
+    with pytest.raises(HarnessError, match=r"needs gradients.*gives only scores"):
         evaluate(estimator)
 
 

@@ -257,4 +257,4 @@ def test_a_dropped_alpha_channel_is_named():
     nn.init.constant_(model[0].weight, 1 / 3)
     result = evaluate(model, images)
     assert_matches(result, fgsm(model, images[:, :3]))
-    assert any("alpha" in note and "dataset.channels=4" in note for note in result.notes)
+    assert any("alpha" in note and 'data_settings={"channels": 4}' in note for note in result.notes)

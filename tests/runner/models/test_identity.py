@@ -60,7 +60,7 @@ def test_an_unhashable_model_is_reused_only_under_the_users_label(blank):
     connection, network = sqlite3.connect(":memory:"), mlp()
     model = Then(network, lambda logits: connection and logits)
     first, second = (evaluate(model, samples=5, store="mlruns") for _ in range(2))
-    assert first.name != second.name and "model.version" in first.notes[0]
+    assert first.name != second.name and 'model_settings={"version": ' in first.notes[0]
     with pytest.raises(HarnessError, match=r"cannot be hashed.*model\.version"):
         evaluate(model, samples=5, store="mlruns", name=first.name)
     names = [evaluate(model, samples=5, store="mlruns", model_settings={"version": v}).name for v in ("a", "a", "b")]

@@ -11,7 +11,9 @@ import numpy as np
 from harness.core.budgets import within
 from harness.core.dataset import class_name, label_set_text
 
+# Of each attack: in a run's own picture, and on the page of a comparison or a card.
 EXAMPLES_SHOWN = 8
+EXAMPLES_ON_PAGE = 3
 # In a file, the start of the name of a measure's column.
 MEASURE = "measure: "
 # The same for a column that holds the bytes of JSON.

@@ -63,8 +63,6 @@ def card_report(card: CardResult) -> Report:
         under_attack.query_table(whole),
     ]
     by_budget, recalls = (chart_by_samples(card, chart) for chart in (accuracy.budget_chart, recall_chart))
-    # One point makes no curve.
-    by_budget = replace(by_budget, panels=[panel for panel in by_budget.panels if len(panel.series[0].x) > 1])
     commands = [
         *commands_for([card.training] if card.training else []),
         # They name no store, since readers have their own.

@@ -32,7 +32,8 @@ def card_sentences(card: CardResult) -> list[str]:
     sentences += _on_false_positives(card)
     sentences += [_under_attack(card, finding) for finding in findings.threats]
     sentences += [_under_union(card, finding.lowest) for finding in findings.unions]
-    sentences += next(filter(None, map(evasion_cost_sentences, findings.rankings)), [])
+    if costs := next(filter(None, map(evasion_cost_sentences, findings.rankings)), None):
+        sentences.append(" ".join(costs))
     return [*sentences, *_on_decisions(card), *_assumptions(card)]
 
 

@@ -7,15 +7,13 @@ from harness.analysis.card import CardResult
 from harness.analysis.comparison import StoredRanking
 from harness.analysis.sections.changes import successes
 from harness.analysis.sections.slices import FEWEST_SAMPLES, Basis, SliceRow
-from harness.core.examples import Gallery
+from harness.core.examples import EXAMPLES_ON_PAGE, Gallery
 from harness.core.words import capitalised
 from harness.report.blocks import Block, Chart, Examples, Paragraph, Table
 from harness.report.wording import under_attack
 from harness.report.wording.card_answer import samples_text
 from harness.report.wording.figures import estimate_text, heading, over_repeats, success_text
 from harness.stats.estimates import Estimate
-
-EXAMPLES_ON_CARD = 3
 
 
 def of_all_attacks(card: CardResult) -> StoredRanking:
@@ -69,7 +67,7 @@ def examples(card: CardResult) -> list[Examples]:
     for ranking in card.findings.rankings:
         evidence = ranking.evidence
         for attack, column in zip(ranking.attacks, evidence.columns, strict=True):
-            gallery = Gallery(heading(attack), successes(evidence, column, 0)[:EXAMPLES_ON_CARD], attack.record.norm)
+            gallery = Gallery(heading(attack), successes(evidence, column, 0)[:EXAMPLES_ON_PAGE], attack.record.norm)
             blocks.append(Examples(gallery.title, evidence.domain.display.shown(gallery, evidence.class_names)))
     return blocks
 

@@ -234,5 +234,5 @@ def test_the_report_gives_the_median_and_counts_the_unbroken_as_censored(tree, m
         assert (row["median_cost_low"], row["median_cost_high"]) == (truth[5], truth[15])
     examples = result.examples()
     assert row["features.income"] == np.mean([each.clean["income"] != each.adversarial["income"] for each in examples])
-    assert "cheap way in" in comparison.text()
+    assert "cheap way in" in comparison.text(details=True)
     assert words.format(median=median) in str(harness.card("tree", store=memory))

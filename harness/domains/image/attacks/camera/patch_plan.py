@@ -21,6 +21,12 @@ class Scan(NamedTuple):
     tests_scores: bool = False
 
 
+class Nearby(NamedTuple):
+    """A source: copies of so many of the best patches, each a few pixels away."""
+
+    parents: int
+
+
 class Climb(NamedTuple):
     """A round of steps along the gradient."""
 
@@ -42,7 +48,7 @@ class Flips(NamedTuple):
 
 class Heat(NamedTuple):
     # None stands for the best patches of the earlier heats.
-    source: Forecast | Scan | None
+    source: Forecast | Scan | Nearby | None
     rounds: tuple[Climb | Flips, ...]
     # It is for the rows that have closed this share of their clean margin.
     closed: float = -math.inf
@@ -65,6 +71,7 @@ WITH_GRADIENTS = (
     Heat(None, (Flips(4, 30), Climb(2, 4, 0.5)), 0.7),
     Heat(Scan(512, 2), (Flips(6, 15, 1.5), Climb(2, 4, 0.5)), 0.85),
     Heat(Scan(400), (Flips(16, 15, 3), Climb(4, 4, 0.7, 1.5), Flips(3, 40)), 0.95),
+    Heat(Nearby(2), (Climb(8, 3, 0.7), Climb(2, 4, 0.5)), 0.9, times=10),
     Heat(None, (Flips(2, 40),), 0.9),
     Heat(None, (Climb(1, 20, 0.3),), 0.75, times=20),
 )
@@ -100,7 +107,7 @@ def on_scores(queries: int, step_cost: int) -> list[Heat]:
         patches = max(1, round(flips.patches * (scale / step_cost) ** 0.5))
         return Flips(patches, int(flips.patches * flips.steps * scale / step_cost / patches), flips.optimism)
 
-    def scan(source: Forecast | Scan | None) -> Scan | None:
+    def scan(source: Forecast | Scan | Nearby | None) -> Scan | None:
         return source._replace(queries=max(2, int(source.queries * scale))) if isinstance(source, Scan) else None
 
     return [Heat(scan(heat.source), tuple(map(scaled, heat.rounds))) for heat in ON_SCORES]

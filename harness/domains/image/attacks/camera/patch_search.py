@@ -7,7 +7,7 @@ from torch import Tensor
 
 from harness.attacks.gradients import margin_loss
 from harness.domains.image.attacks.camera.findings import Findings
-from harness.domains.image.attacks.camera.patch_plan import Climb, Flips, Forecast, Heat
+from harness.domains.image.attacks.camera.patch_plan import Climb, Flips, Forecast, Heat, Nearby
 from harness.domains.image.attacks.camera.patch_starts import elsewhere, forecast, plain_colours, scanned
 from harness.domains.image.attacks.camera.patches import Canvas, Field
 from harness.models.classifier import Classifier
@@ -47,22 +47,28 @@ class PatchSearch:
         findings, coarse = self._findings, torch.zeros_like(among)
         for heat in plan:
             rows = (among & ~coarse & ~(self.closed() < heat.closed)).nonzero()[:, 0]
-            for _ in range(heat.times):
+            for turn in range(heat.times):
                 rows = rows[findings.can_ask(rows, 1)]
                 if not len(rows):
                     break
                 before = findings.merits[rows]
-                coarse[self._run_heat(heat, rows)] = True
+                coarse[self._run_heat(heat, rows, turn)] = True
                 after = findings.merits[rows]
                 rows = rows[after + HOPE * (after - before) > 0]
         return coarse
 
-    def _run_heat(self, heat: Heat, rows: Tensor) -> Tensor:
+    def _run_heat(self, heat: Heat, rows: Tensor, turn: int) -> Tensor:
         """Return the rows that leave the plan."""
         findings, canvas, source, first = self._findings, self._canvas, heat.source, heat.rounds[0]
         field, leaving = self._kept.only(rows), rows[:0]
         if isinstance(source, Forecast):
             field = forecast(findings, canvas, rows, self._clean_leads[rows], source, first.patches)
+        elif isinstance(source, Nearby):
+            field = field.chosen(
+                (torch.arange(first.patches, device=rows.device) % source.parents).expand(len(rows), -1)
+            )
+            lots = findings.lots(rows, first.patches, 3, key=("nearby", turn))
+            field.points, field.leads = canvas.moved(field.points, lots), field.leads - torch.inf
         elif source:
             best = field.distinct(by_place=False).first(source.contents)
             tries = (

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-# One in so many changes moves a patch, by at most so many pixels.
+# One in so many changes moves a patch, by at most so many pixels or a quarter of its side.
 MOVE_EVERY, MOVE = 5, 2
 
 
@@ -62,10 +62,12 @@ class Canvas:
         ]
         return torch.stack(torch.meshgrid(axes, indexing="ij"), 2).to(self.inputs.device)
 
-    def moved(self, points: Tensor, steps: Tensor, carries: Tensor) -> Tensor:
-        """Move patches by `steps`. One that `carries` takes its content along, and in any other it stays in place."""
+    def moved(self, points: Tensor, lots: Tensor) -> Tensor:
+        """Move each patch a little, by three lots in (0, 1). It takes its content along, or leaves that in place."""
+        reach = max(MOVE, self.side // 4)
+        steps = (lots[..., :2] * (2 * reach + 1)).floor() - reach
         places = (points[..., :2] + steps).clamp_min(0).minimum(self._last_place)
-        lag = (places - points[..., :2]).long() * ~carries[..., None]
+        lag = (places - points[..., :2]).long() * (lots[..., 2:] >= 0.5)
         down, across = (lag[..., None] + torch.arange(self.side, device=lag.device)).clamp_(0, self.side - 1).unbind(-2)
         sources = (down[..., None] * self.side + across[..., None, :]).flatten(-2)[..., None, :]
         content = points[..., 2:].unflatten(-1, (self.channels, -1)).take_along_dim(sources, -1)
@@ -74,7 +76,7 @@ class Canvas:
     def mutated(self, points: Tensor, numbers: Tensor, lots: Tensor, coarsest: int = 0) -> Tensor:
         """Return each patch after its change of this number: a move, or else the next block of values inverted.
 
-        `lots` holds three for each patch, which are uniform in [0, 1). Blocks get finer, and the finest then repeat.
+        `lots` are for `moved`. Blocks get finer, and the finest then repeat.
         """
         blocks, finest = self._blocks
         index = numbers - numbers // MOVE_EVERY
@@ -85,11 +87,7 @@ class Canvas:
         content = points[..., 2:]
         flipped = torch.cat([points[..., :2], content.where(~inside, 1 - content.round())], -1)
         moves = (numbers % MOVE_EVERY == MOVE_EVERY - 1) & (math.prod(self.places) > 1)
-        if not moves.any():
-            return flipped
-        reach = max(MOVE, self.side // 4)
-        steps = (lots[..., :2] * (2 * reach + 1)).floor() - reach
-        return self.moved(points, steps, lots[..., 2] < 0.5).where(moves[..., None], flipped)
+        return self.moved(points, lots).where(moves[..., None], flipped) if moves.any() else flipped
 
     @cached_property
     def _coordinates(self) -> list[Tensor]:

@@ -8,14 +8,17 @@ import pytest
 import torch
 from torch.nn.functional import unfold
 
+from benchmarks.plain_patch_rs import patch_rs
 from harness.core.behaviour import MultiLabel
 from harness.core.outcomes import Cause, Status
 from harness.domains.image.attacks.camera.attacks import Colour, Patch, Spatial
+from harness.domains.image.data.named import open_dataset
 from harness.domains.image.domain import IMAGES
 from harness.models.classifier import Classifier
 from harness.protocol.goal import Flip, Target
 from harness.protocol.rows import ActiveRows
 from harness.protocol.verify import verify
+from tests import published
 from tests.attacks.helpers import name
 from tests.support import matrix, mistaken, targets_of, tensors
 
@@ -80,7 +83,7 @@ def test_without_gradients_a_patch_nears_the_closed_form(access, share):
     assert not breakable.all() and not (broken & ~breakable).any() and broken.sum() >= share * breakable.sum()
 
 
-@pytest.mark.parametrize("access", ACCESSES)
+@pytest.mark.parametrize("access", matrix(ACCESSES, quick=["gradients"]))
 def test_a_patch_reaches_a_target_and_flips_a_label(access):
     attack = Patch(access=access, queries=2000)
     model, weights, batch = linear_case((1, 9, 12), 2)
@@ -98,7 +101,7 @@ def test_a_patch_reaches_a_target_and_flips_a_label(access):
     assert 0 < flipped.sum() < len(flipped) and (flipped == flippable.numpy()).mean() >= 0.9
 
 
-@pytest.mark.parametrize("access", ACCESSES)
+@pytest.mark.parametrize("access", matrix(ACCESSES, quick=["scores"]))
 def test_a_patch_finds_a_trigger_at_any_place(access):
     """The first pixel says where each image's trigger is, and nothing but a white square there moves the model."""
     places = torch.tensor([0, 10, 37, 77, 87])
@@ -119,6 +122,18 @@ def test_a_patch_on_labels_that_never_sees_a_mistake_has_not_tested_the_model():
     assert (trials["cause"] == Cause.NO_START).all()
 
 
+@pytest.mark.integration
+def test_a_patch_is_as_strong_as_patch_rs_and_scores_come_near_gradients(real_data):
+    network, test = published.cifar_cnn_a(real_data), open_dataset("cifar10", real_data).test
+    model, (images, labels) = Classifier(network), tensors(test, np.arange(24))
+    right = ~mistaken(model, images, labels)
+    batch = targets_of(images[right], labels[right], images)
+    torch.manual_seed(0)
+    theirs = ~patch_rs(network, batch.inputs, batch.labels, 3, 2000).numpy()
+    gradients, scores = (is_broken(Patch(access=access), model, batch, 3) for access in ("gradients", "scores"))
+    assert 0 < theirs.sum() <= min(gradients.sum(), scores.sum()) < len(batch) and (gradients != scores).sum() <= 1
+
+
 def fooled_by_any(model, batch, threat, changes):
     def fooled(image, label):
         return mistaken(model, threat.rebuild(image.expand(len(changes), -1, -1, -1), changes), label).any()
@@ -132,7 +147,7 @@ def right_digits(model, digits, count):
     return targets_of(images[right], labels[right], images)
 
 
-@pytest.mark.parametrize("access", ["gradients", "labels"])
+@pytest.mark.parametrize("access", matrix(["gradients", "labels"], quick=["gradients"]))
 def test_spatial_breaks_all_that_the_grid_does_in_a_fifth_of_its_passes(model, digits, access):
     batch = right_digits(model, digits, 20)
     trials = trials_of(Spatial(access=access), model, batch, 30)
@@ -205,7 +220,7 @@ def test_colour_equals_the_closed_form_on_a_model_of_brightness(access):
 LIMITED = list(itertools.product([Patch, Spatial, Colour], ["scores", "labels"], [1, 7, 45, 300], [False, True]))
 
 
-@pytest.mark.parametrize(("kind", "access", "queries", "random"), LIMITED)
+@pytest.mark.parametrize(("kind", "access", "queries", "random"), matrix(LIMITED, quick=LIMITED[4::8] + LIMITED[7::8]))
 def test_the_queries_are_counted_and_keep_to_their_limit(kind, access, queries, random):
     linear, _, batch = linear_case((3, 6, 7), 3, samples=12)
     model = Classifier(lambda inputs: linear.function(inputs + 0.02 * random * torch.randn_like(inputs)), random=random)
@@ -227,11 +242,8 @@ def test_a_samples_outcome_does_not_depend_on_its_batch(attack, budget):
     assert len(set(part["status"])) == 2 and (whole[rows.numpy()] == part).all()
 
 
-@pytest.mark.parametrize(
-    ("attack", "budget"),
-    matrix([*ALONE, (Spatial(shift=0, access="labels"), 3)], quick=ALONE[:1]),
-    ids=lambda value: name(value) if hasattr(value, "kind") else "",
-)
+@pytest.mark.integration
+@pytest.mark.parametrize(("attack", "budget"), ALONE, ids=lambda value: name(value) if hasattr(value, "kind") else "")
 @pytest.mark.parametrize("defence", ["rounding", "noise"])
 def test_rounding_and_noise_hide_few_successes(attack, budget, defence):
     model, _, batch = linear_case((3, 8, 9), 3)

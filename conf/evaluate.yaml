@@ -13,6 +13,6 @@ dataset:
   published: null  # the folder of CIFAR-10-C or ImageNet-C, for that corruption
 protocol:
   samples: ${dataset.samples}  # or all
-  repeats: null  # default: 1 for strongest and race, else 10
+  repeats: null  # default: 1 for strongest, race, patch, spatial and colour, else 10
   seed: 0  # of the sample order and the attacks' noise
 force: false  # recompute stored outcomes

@@ -79,7 +79,7 @@ def evaluate(
         model_settings: The keys of `model.*`, such as `mean` and `std`.
         data_settings: The keys of `dataset.*`.
         samples: How many correctly classified samples to attack.
-        repeats: How often a random attack tries each one. The default is 1 for strongest and race, and else 10.
+        repeats: How often a random attack tries each one. The default is 10, or 1 if it restarts itself.
         protocol_seed: Decides the order of the samples and the attack's noise.
         min_accuracy: The clean accuracy below which the model is refused. The default refuses one near chance.
         name: The model's name in the store.

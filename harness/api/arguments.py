@@ -1,9 +1,10 @@
 """The arguments that the public functions share. Reading them needs no torch."""
 
+import glob
 import inspect
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields
 from functools import partial
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
+from harness.analysis.select.catalogue import Catalogue
 from harness.analysis.select.evidence import Evidence, Scope
 from harness.analysis.select.gather import Fill
 from harness.core.attack_word import read_setting
@@ -151,6 +153,16 @@ def store_or_memory(place: Place, mlflow_experiment: Any, models: Sequence[Any] 
 def is_stored_name(model: Any, store: Store) -> bool:
     """Whether the argument is meant as a stored model's name, and not as a file or URL. A stored name wins."""
     return isinstance(model, str) and (not _is_path(model) or model_named(store, model) is not None)
+
+
+def matching_models(pattern: str, store: Store) -> list[str]:
+    """Return the stored models that a glob or a run id stands for, or else the files, or else the text itself."""
+    if is_stored_name(pattern, store):
+        with suppress(HarnessError):
+            return [model.name for model in Catalogue.of(store).matching(pattern)]
+    if os.path.exists(pattern):  # noqa: PTH110 (never raises)
+        return [pattern]
+    return sorted(glob.glob(os.path.expanduser(pattern))) or [pattern]  # noqa: PTH111, PTH207 (it may be absolute)
 
 
 @contextmanager

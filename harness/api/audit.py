@@ -105,14 +105,14 @@ def audit(
             if not steps.has_result:
                 raise
             scope.ended_by = "max_queries"
+    if workspace.traffic.queries:
+        logger.info(workspace.traffic.text)
     if not steps.has_result:
         kept = " The same command then goes on from here." if opened.persistent else ""
         raise HarnessError(
             f"minutes={minutes:g} ended before one attack had run on every model, so their robustness is unknown. "
             f"Raise minutes.{kept}"
         )
-    if workspace.traffic.queries:
-        logger.info(workspace.traffic.text)
     ranking = steps.ranking()
     comparison = Comparison(logged_ranking(opened, ranking) if save else ranking, has_fill=False)
     for path in paths:

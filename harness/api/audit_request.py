@@ -1,6 +1,5 @@
 """From the arguments of `harness.audit` to its models' specs and its attacks."""
 
-import glob
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -9,8 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from harness.analysis.select.catalogue import Catalogue
-from harness.api.arguments import RunOptions, is_stored_name, listed
+from harness.api.arguments import RunOptions, listed, matching_models
 from harness.api.specs import attack_spec
 from harness.api.sweep import GridModel, grid_models, model_specs, settings_by_attack
 from harness.core.errors import HarnessError
@@ -82,15 +80,8 @@ def audit_plan(spec: Spec, workspace: Workspace, attacks: Any, options: RunOptio
 
 
 def _matched(entry: GridModel, store: Store) -> list[GridModel]:
-    """Return the files or the stored models that a glob or a run id stands for."""
-    model = entry.model
-    if not isinstance(model, str) or entry.name or _is_file(model):
-        return [entry]
-    if files := sorted(glob.glob(os.path.expanduser(model))):  # noqa: PTH111, PTH207 (a pattern may be absolute)
-        return [GridModel(file) for file in files]
-    if store.persistent and store.exists and is_stored_name(model, store):
-        return [GridModel(found.name) for found in Catalogue.of(store).matching(model)]
-    return [entry]
+    is_pattern = isinstance(entry.model, str) and not entry.name
+    return [GridModel(model) for model in matching_models(entry.model, store)] if is_pattern else [entry]
 
 
 def _domain_of_model(model: Any, store: Store, settings: Mapping[str, Any]) -> str | None:

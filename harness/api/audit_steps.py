@@ -42,6 +42,7 @@ BROAD_SAMPLES = 128
 NEGLIGIBLE_GAP = 0.02
 # A further threat has one budget: the customary one, unless hardly any sample breaks there, or nearly all do.
 CUSTOMARY_TOLERANCE = 0.3
+BREAKING_BUDGET = "the budget at which the models begin to break"
 CORRUPTIONS = "the corruptions"
 
 
@@ -75,7 +76,7 @@ class Steps:
         # For each position of the order so far: whether all the models get that sample right.
         self._common = np.zeros(0, bool)
         # How much of the order the verdict may use.
-        self._limit = 0
+        self._limit = self._attackable = 0
         # The last look that is finished.
         self._choices: list[Choice] = []
         self._samples = 0
@@ -101,9 +102,13 @@ class Steps:
             # It needs no search, so even a very slow model has this to show.
             self._look(attacks, early[0])
             self._scope.customary.append(self._title(start))
+            self._scope.unfinished.insert(0, BREAKING_BUDGET)
             found = self._at_breaking_budget(start)
-            attacks = [start] if found is start else [found, start]
-        for size in early:
+            if found is not start:
+                attacks = [found, start]
+                self._look(attacks, early[0])
+            self._scope.unfinished.remove(BREAKING_BUDGET)
+        for size in early[bool(self._choices) :]:
             self._look(attacks, size)
         for threat in others:
             start = self._at_first_budget(threat)
@@ -134,10 +139,9 @@ class Steps:
 
     def _planned_sizes(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """Fix the looks, and return their sizes up to the one that every threat gets, and those beyond it."""
-        attackable = self._cases[0].request.dataset.test.attackable
+        self._limit = self._attackable = self._cases[0].request.dataset.test.attackable
         if any(threat.eps is None for threat in self._plan.threats):
-            self._scope.samples_set_aside = samples_set_aside(attackable)
-        self._limit = attackable - self._scope.samples_set_aside
+            self._limit -= samples_set_aside(self._attackable)
         broad, *later = SequentialTest.doubling(
             sample_limit(self._asked.samples or BROAD_SAMPLES, self._limit), self._limit
         ).sizes
@@ -181,7 +185,7 @@ class Steps:
 
     def _count(self, samples: int) -> SampleCount:
         """Under `evade`, only a request for all the samples takes in every harmless one too."""
-        return "all" if samples == self._cases[0].request.dataset.test.attackable else samples
+        return "all" if samples == self._attackable else samples
 
     def _is_open(self) -> bool:
         """Whether more samples could tell the leaders apart. That each wins under some threat is an answer too."""
@@ -230,10 +234,11 @@ class Steps:
         return threat.model_copy(update={"eps": customary_budget(build_attack(threat, self._domain), self._dataset)})
 
     def _at_breaking_budget(self, start: AttackSpec, tolerance: float = 0) -> AttackSpec:
-        if not self._scope.samples_set_aside:
+        if self._limit == self._attackable:
             return start
         self._say(f"Finding where the models begin to break, from {self._title(start)}")
         found = breaking_budget(cases_of(self._specs(start)), tolerance)
+        self._scope.samples_set_aside = self._attackable - self._limit
         return start if found == start.eps else start.model_copy(update={"eps": found})
 
     @contextmanager

@@ -39,6 +39,8 @@ GPU_BATCHES_PER_CALL = 4
 METERED_BLOCK_SIZE = 25
 # Under a time limit, a call is planned to take at most this share of the time that is left.
 SHARE_OF_TIME_LEFT = 0.25
+# It holds at least one tile of images. A search on a text or a row fills batches by itself, so there it holds fewer.
+SEARCHES_PER_TIMED_CALL = 2
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,8 @@ def run_protocol(
     samples = cover(domain, model, split, order, known, max(asked, positions), least_correct)
     repeats = 1 if known.deterministic else protocol.repeats
     known = replace(known.cropped(len(samples), repeats, budgets), samples=samples)
-    block_size = TILE if is_timed else METERED_BLOCK_SIZE if metered else None
+    slow_size = (TILE if domain.continuous else SEARCHES_PER_TIMED_CALL) if is_timed else SAMPLES_PER_SLOW_CALL
+    block_size = slow_size if is_timed else METERED_BLOCK_SIZE if metered else None
     missing = _missing_pairs(known, budgets, repeats, block_size)
     if not missing:
         return Result(known, [], 0)
@@ -146,7 +149,6 @@ def run_protocol(
     examples: list[Example] = []
     units = 0
     seconds_per_row = seconds_per_try or math.inf
-    slow_size = TILE if is_timed else SAMPLES_PER_SLOW_CALL
     with progress(title, sum(call.size for call in missing)) as bar:
         while missing:
             seconds = min(attack.call_length * QUICK_CALL_SECONDS, SHARE_OF_TIME_LEFT * seconds_left())

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import ConfigDict
 
 import harness
-from harness.api.arguments import is_stored_name, store_at
+from harness.api.arguments import is_stored_name, matching_models, store_at
 from harness.cli.commands.results import keywords_of
 from harness.cli.hydra.job import Job
 from harness.cli.schema import DatasetConfig
@@ -29,7 +29,9 @@ def audit(job: Job, started: float) -> None:
         raise HarnessError("Name the models and their data, as in 'models=[old.pt2,new.pt2]' dataset.path=test.npz.")
     with keywords_of(job) as arguments:
         store = store_at(arguments.pop("store"), arguments.pop("mlflow_experiment"))
-        are_stored = all(is_stored_name(model, store) for model in config.models)
+        are_stored = all(
+            is_stored_name(model, store) for pattern in config.models for model in matching_models(pattern, store)
+        )
         if not (config.dataset or are_stored):
             raise HarnessError("Name the test data: dataset.path=FILE, or a dataset such as dataset=mnist.")
         model_settings = _typed(job, "model", arguments.pop("model"))

@@ -9,8 +9,8 @@ def notes_on_limit(audit: AuditScope | None) -> list[str]:
         return []
     limit = f"minutes={audit.minutes:g}" if audit.ended_by == "minutes" else "The limit on queries"
     unknown = f" Unknown, and in no figure here: {'; '.join(audit.unfinished)}." if audit.unfinished else ""
-    step = "Run it again to go on from here." if audit.is_stored else "With a store, a second call would go on."
-    return [f"{limit} ended the audit early.{unknown} {step}"]
+    again = "Run it again to go on from here" if audit.is_stored else "Pass a store to go on in a second call"
+    return [f"{limit} ended the audit early.{unknown} {again}, or raise {audit.ended_by}."]
 
 
 def notes_on_choices(audit: AuditScope | None) -> list[str]:

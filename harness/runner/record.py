@@ -269,7 +269,7 @@ def _sample_table(request: Request, outcomes: Outcomes, flags: Flags) -> bytes:
     rows = outcomes.samples["id"].tolist()
     slices = stored_slices(split, rows)
     paths = [split.paths[row] for row in rows if split.paths]
-    classes = {
+    classes: dict[str, object] = {
         "classes": dataset.class_names,
         "classes_present": 1 if split.evasion else len(set(split.labels.tolist())),
     }
@@ -278,9 +278,10 @@ def _sample_table(request: Request, outcomes: Outcomes, flags: Flags) -> bytes:
         "labels": split.label_names,
         "minor_slices": split.minor_slices,
         "rules": split.rules,
-        "rare_classes": _rare_classes(request),
     }
     optional = {key: value for key, value in optional.items() if value}
+    # Without this key, a comparison would guess the rare classes from the few samples that it has.
+    classes["rare_classes"] = _rare_classes(request)
     return json.dumps({"paths": paths, "slices": slices, **classes, **optional}).encode()
 
 

@@ -181,6 +181,15 @@ def test_mistakes_are_refused_before_any_work(words, phrase):
     assert not Path("mlruns").exists()
 
 
+@pytest.mark.integration
+def test_a_model_that_cannot_be_bounded_gets_no_proof_and_no_note(memory, monkeypatch):
+    monkeypatch.setattr("harness.api.audit_request.audited_attacks", lambda domain: audited_attacks(domain)[:1])
+    models = {"linear": linear(EVEN), "curved": nn.Sequential(linear(UNEVEN), nn.Softsign())}
+    comparison = harness.audit(models, IMAGES, LABELS, eps=0.015, samples=8, store=memory)
+    assert {run.model_name for run in find_evaluations(memory) if run.attack.kind == "exact"} == {"linear"}
+    assert list(comparison.rates.attack.unique()) == ["strongest@0.015"] and "Unknown" not in str(comparison)
+
+
 def served_scores(images):
     return linear(UNEVEN)(torch.tensor(images, dtype=torch.float32).view(-1, 1, 6, 6)).detach().numpy()
 
@@ -215,6 +224,9 @@ def test_the_command_writes_a_report_and_cards_and_a_second_call_adds_nothing(bl
     document = json.loads(Path("result.json").read_text())
     assert {attack["attack"]["norm"] for attack in document["attacks"]} == {"linf", "spatial", "colour", "patch"}
     assert len(document["union"]) == 2 and len(document["corruptions"]) == 2 * 15
+    assert [(row["unknown"], row["proved_safe"] + row["broken"] > 0) for row in document["proofs"]][:2] == [
+        (0, True)
+    ] * 2
     assert aggregate("reproduce=last")["models"] == document["models"]
     before = len(runs_of("mlruns"))
     run(*words, "out=[]", "save=false").ok()

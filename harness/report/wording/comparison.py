@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from harness.analysis.comparison import Ranking, StoredRanking
 from harness.analysis.sections.changes import first_examples
-from harness.core.examples import EXAMPLES_SHOWN, Gallery
+from harness.core.examples import EXAMPLES_ON_PAGE, Gallery
 from harness.core.names import whole_name
 from harness.report.blocks import (
     Answer,
@@ -172,7 +172,7 @@ def _examples(ranking: StoredRanking) -> list[Examples]:
     for attack, column in zip(ranking.attacks, evidence.columns, strict=True):
         if found := first_examples(evidence, column, [model.name for model in ranking.models]):
             name, examples = found
-            gallery = Gallery(f"On {name}: {heading(attack)}", examples[:EXAMPLES_SHOWN], attack.record.norm)
+            gallery = Gallery(f"On {name}: {heading(attack)}", examples[:EXAMPLES_ON_PAGE], attack.record.norm)
             blocks.append(Examples(gallery.title, evidence.domain.display.shown(gallery, evidence.class_names)))
     return blocks
 

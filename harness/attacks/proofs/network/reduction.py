@@ -13,8 +13,8 @@ from harness.attacks.proofs.network.tightening import tighter_bounds
 
 # The most weights of the unstable ReLUs of one sample. A network with more is too large for a proof at this budget.
 MOST_WEIGHTS = 24_000_000
-# The most coefficients in one backward pass.
-PASS_SIZE = 1_000_000
+# So many coefficients in one backward pass stay in the cache.
+PASS_SIZE = 250_000
 # The least relative rounding allowed for, which also covers that of the prover's own float64.
 LEAST_ROUNDING = 2.0**-40
 

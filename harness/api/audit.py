@@ -16,7 +16,7 @@ from harness.api.arguments import File, Place, RunOptions, checked, listed, outp
 from harness.api.card import card, card_stem
 from harness.api.compare import Comparison, logged_ranking
 from harness.core.console import default_logging
-from harness.core.deadline import OutOfTime, time_limit
+from harness.core.deadline import TimeIsUp, time_limit
 from harness.core.errors import HarnessError
 from harness.core.fields import Settings
 from harness.models.served.traffic import OutOfQueries
@@ -99,7 +99,7 @@ def audit(
         try:
             with time_limit((given.started or now) + seconds - time.monotonic()):
                 steps.run()
-        except OutOfTime:
+        except TimeIsUp:
             scope.ended_by = "minutes"
         except OutOfQueries:
             if not steps.has_result:

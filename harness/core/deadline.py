@@ -9,7 +9,7 @@ from contextlib import contextmanager
 _end = math.inf
 
 
-class OutOfTime(BaseException):
+class TimeIsUp(BaseException):
     """The limit has come. Like Ctrl-C it is no `Exception`, which would be taken for a fault of the user's model."""
 
 
@@ -29,6 +29,6 @@ def seconds_left() -> float:
 
 
 def require_time(seconds: float = 0) -> None:
-    """Raise `OutOfTime` unless work that takes so long would end before the limit."""
+    """Raise `TimeIsUp` unless work that takes so long would end before the limit."""
     if seconds_left() <= seconds:
-        raise OutOfTime
+        raise TimeIsUp

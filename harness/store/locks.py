@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from harness.core.deadline import OutOfTime, seconds_left
+from harness.core.deadline import TimeIsUp, seconds_left
 from harness.core.errors import HarnessError
 from harness.store.base import Store
 
@@ -37,7 +37,7 @@ def locked(store: Store, key: str, waiting_message: str | None = None) -> Iterat
             try:
                 lock.acquire(timeout=left if math.isfinite(left) else -1, poll_interval=0.2)
             except Timeout:
-                raise OutOfTime from None
+                raise TimeIsUp from None
     try:
         yield
     finally:

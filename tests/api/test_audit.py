@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from torch import nn
 
 import harness
-from harness.core.deadline import OutOfTime, time_limit
+from harness.core.deadline import TimeIsUp, time_limit
 from harness.domains.catalogue import build_attack
 from harness.domains.recognition import recognised_domain
 from harness.domains.registry import DOMAINS
@@ -202,7 +202,7 @@ def test_a_served_model_keeps_its_cap_and_is_compared_at_equal_access(memory):
         comparison = harness.audit(models, IMAGES, LABELS, **options)
         assert 2500 < server.queries <= 5000
         server.latency = 3
-        with pytest.raises(OutOfTime), time_limit(0.5):
+        with pytest.raises(TimeIsUp), time_limit(0.5):
             harness.evaluate(server.url, IMAGES, LABELS, eps=0.01, samples=1)
     assert any("The limit on queries" in note and "a patch" in note for note in comparison.notes)
     assert {run.attack.access for run in find_evaluations(memory) if run.model_name == "local"} == {

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from harness.core.deadline import OutOfTime
+from harness.core.deadline import TimeIsUp
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -34,7 +34,7 @@ def in_parallel(
                         return
                 results[taken[0]] = function(taken[1])
             raise Stopped
-        except (Exception, OutOfTime) as error:
+        except (Exception, TimeIsUp) as error:
             errors.append(error)
             stop.set()
 

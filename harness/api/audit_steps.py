@@ -16,6 +16,7 @@ from harness.analysis.select.evidence import Scope
 from harness.analysis.select.gather import gather
 from harness.api.specs import under_attack
 from harness.core.console import time_left_prefix
+from harness.core.deadline import TimeIsUp, require_time, time_limit
 from harness.core.errors import HarnessError, Incompatible, NotInstalled
 from harness.core.specs import AskedProtocol, AttackSpec, SampleCount, Spec
 from harness.domains.catalogue import build_attack
@@ -42,6 +43,8 @@ BROAD_SAMPLES = 128
 NEGLIGIBLE_GAP = 0.02
 # A further threat has one budget: the customary one, unless hardly any sample breaks there, or nearly all do.
 CUSTOMARY_TOLERANCE = 0.3
+# Proofs seldom change the verdict, so they must not hold it up for long.
+PROOF_SECONDS_A_MODEL = 15
 BREAKING_BUDGET = "the budget at which the models begin to break"
 CORRUPTIONS = "the corruptions"
 
@@ -206,18 +209,31 @@ class Steps:
                 _run(self._specs(kind, self._samples))
 
     def _prove(self, prover: AttackSpec) -> None:
-        """Run the prover on each model for which it can pay. The comparison takes it in only if that is all of them."""
-        specs, choices = self._specs(prover, *self._cover(self._samples)), []
-        for one in ([spec] for spec in specs):
+        """Run the prover on ever more samples of each model for which it can pay.
+
+        The comparison takes it in only if it has finished on all of them.
+        """
+        choices = []
+        for index in range(len(self._models)):
             # A model that cannot be bounded is left out.
-            with suppress(Incompatible):
-                (case,) = cases_of(one, "filling")
-                request = case.request
-                if not work_left(case) or request.attack.can_pay(case.classifier, request.dataset.test, request.eps):
-                    self._say(f"Proofs for {case.model.name}")
-                    choices.append(_run(one, "filling"))
-        if len(choices) == len(specs):
+            with suppress(Incompatible, TimeIsUp), time_limit(PROOF_SECONDS_A_MODEL):
+                for size in SequentialTest.doubling(TILE, self._samples).sizes:
+                    one = self._specs(prover, *self._cover(size))[index : index + 1]
+                    if size <= TILE and not self._can_pay(*cases_of(one, "filling")):
+                        break
+                    choice = _run(one, "filling")
+                else:
+                    choices.append(choice)
+            require_time()
+        if len(choices) == len(self._models):
             self._choices.append(choices[0])
+
+    def _can_pay(self, case: Case) -> bool:
+        request = case.request
+        if work_left(case) and not request.attack.can_pay(case.classifier, request.dataset.test, request.eps):
+            return False
+        self._say(f"Proofs for {case.model.name}")
+        return True
 
     def _draw_curve(self, attack: AttackSpec) -> None:
         """Attack at the budgets on either side, for the figure of accuracy against the budget."""

@@ -20,7 +20,7 @@ from harness.runner.request import EXAMPLE_BUDGETS, default_budget
 
 CORRUPTION = "corruption"
 # For one sample. Most proofs that can be had at all come this quickly.
-PROOF_SECONDS = 0.2
+PROOF_SECONDS = 2
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import pytest
 
 from harness.store import open_store
 from harness.store.records.evaluations import find_evaluations, load_examples
+from harness.store.records.models import all_models
 from tests.support import ROOT, aggregate, by_name, run
 
 
@@ -72,3 +73,9 @@ def test_its_proofs_count_only_once_they_are_made_again():
     ran = run("evaluate", "-m", "name=linear,tree", *data, "attack=exact@0.1", "trust=true", *protocol).ok()
     assert "2 done" in ran.out
     assert claims() >= {"proved ≤ true", "That is proved"}
+
+
+def test_its_estimators_are_no_longer_called_black_boxes():
+    recorded = [run.record["behaviour"]["notes"] for run in open_store().runs("model")]
+    assert any("black box" in note for notes in recorded for note in notes)
+    assert not any("black box" in note for model in all_models(open_store()) for note in model.behaviour.notes)

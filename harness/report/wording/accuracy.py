@@ -63,7 +63,7 @@ def accuracy_table(
     Args:
         ranking: The comparison.
         of_models: Give each model a row, although there are groups.
-        intervals: Add the intervals of single models.
+        intervals: Add the intervals of single models, and of false-positive rates.
         most_threats: Keep only so many threats: those that leave the least.
     """
     rows, words, grouping = contenders(ranking, of_models=of_models), ranking.words, ranking.grouping
@@ -74,12 +74,12 @@ def accuracy_table(
     }
     is_of_groups = bool(grouping) and not of_models
     if not is_of_groups:
-        further = median_cost_columns(ranking) | operating_point_columns(ranking)
+        further = median_cost_columns(ranking) | operating_point_columns(ranking, intervals=intervals)
         columns |= {heading: [cells.get(row.name, MISSING) for row in rows] for heading, cells in further.items()}
     elif words.evaded:
         groups = (row.row for row in rows if isinstance(row.row, GroupRow))
-        columns["False-positive rate"] = [rate_text(group.false_positive_rate) for group in groups]
-    if len(rows) > 2 and ranking.verdict.pairwise and is_of_groups == bool(grouping):
+        columns["False-positive rate"] = [rate_text(group.false_positive_rate, interval=intervals) for group in groups]
+    if len(rows) > 2 and ranking.verdict.established and is_of_groups == bool(grouping):
         columns["Possible ranks"] = [ranks_text(row.row.possible_ranks) for row in rows]
     is_worst_case = all(row.is_worst_case for row in ranking.sections.worst_case)
     return Table(

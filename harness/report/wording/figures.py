@@ -37,11 +37,12 @@ def estimate_in_words(estimate: Estimate) -> str:
     return f"{percent(estimate.bounds)}% [{100 * low:.1f}, {100 * high:.1f}]"
 
 
-def rate_text(rate: Estimate | NoEstimate, unit: str = "") -> str:
-    """Write a false-positive rate in percent, with its interval."""
+def rate_text(rate: Estimate | NoEstimate, unit: str = "", *, interval: bool = True) -> str:
+    """Write a false-positive rate in percent, by default with its interval."""
     if isinstance(rate, NoEstimate):
         return "unknown"
-    return f"{rate_bounds_text(rate.bounds)}{unit} [{', '.join(map(fine_percent, rate.interval))}]"
+    text = f"{rate_bounds_text(rate.bounds)}{unit}"
+    return f"{text} [{', '.join(map(fine_percent, rate.interval))}]" if interval else text
 
 
 def rate_bounds_text(bounds: Bounds) -> str:

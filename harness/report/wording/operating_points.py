@@ -29,12 +29,14 @@ def threshold_text(model: StoredModel, evidence: Evidence) -> str:
     return f"{text} (for {100 * rate:g}%)" if rate else text
 
 
-def operating_point_columns(ranking: StoredRanking) -> dict[str, dict[str, str]]:
+def operating_point_columns(ranking: StoredRanking, *, intervals: bool = True) -> dict[str, dict[str, str]]:
     """Return the columns that stand beside a recall, by heading and model. Empty without `evade`."""
     evidence = ranking.evidence
     if not evidence.evaded:
         return {}
-    rates = {row.model: rate_text(row.false_positive_rate) for row in ranking.sections.operating_points}
+    rates = {
+        row.model: rate_text(row.false_positive_rate, interval=intervals) for row in ranking.sections.operating_points
+    }
     thresholds = {model.name: threshold_text(model, evidence) for model in evidence.models}
     return {"False-positive rate": rates, "Threshold": thresholds}
 

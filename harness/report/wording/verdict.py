@@ -84,7 +84,8 @@ def _tie(pairwise: PairwiseTests, grouping: Grouping | None) -> str:
     leaders = pairwise.leader_names
     if len(leaders) <= MOST_NAMES_IN_HEADLINE:
         return f"{in_words(leaders)} tie for first"
-    return f"{len(leaders)} of the {len(pairwise.names)} {'groups' if grouping else 'models'} tie for first"
+    share = "all" if len(leaders) == len(pairwise.names) else f"{len(leaders)} of the"
+    return f"{share} {len(pairwise.names)} {'groups' if grouping else 'models'} tie for first"
 
 
 def _is_won_by_training(ranking: Ranking, lead: Lead) -> bool:

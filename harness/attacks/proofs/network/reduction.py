@@ -52,7 +52,7 @@ class _Reduction:
         self._unit = max(torch.finfo(network.precision).eps / 2, LEAST_ROUNDING)
         self._centre, self._radius = (upper + lower) / 2, (upper - lower) / 2
         # By value: how far the model's rounding in that one layer can move it. It may round its input too.
-        self._errors = {0: self._unit * torch.maximum(lower.abs(), upper.abs())}
+        self._errors = {0: self._rounding(torch.maximum(lower.abs(), upper.abs()), 1)}
         self._intervals = [(lower - self._errors[0], upper + self._errors[0])]
         # By the value of a ReLU layer: 1 where it is always on, and its unstable entries with their first variable.
         self._relus: dict[int, tuple[Tensor, Tensor, int]] = {}
@@ -73,19 +73,26 @@ class _Reduction:
         outputs = self._forms(output, torch.arange(self._network.sizes[output]))
         return Reduced(self._centre, self._radius, self._layers, outputs)
 
+    def _rounding(self, sizes: Tensor, roundings: int) -> Tensor:
+        """Return the worst error of sums whose terms' sizes add up to these, in any order (Higham 2002, section 3.1).
+
+        Each product and each partial sum may also underflow to 0.
+        """
+        underflow = 2 * roundings * torch.finfo(self._network.precision).tiny
+        return ((1 + self._unit) ** roundings - 1) * sizes + underflow * sizes.sign()
+
     def _linear(self, value: int, layer: Affine | Sum) -> tuple[Tensor, Tensor]:
         lower, upper = self._intervals[layer.source]
         size = torch.maximum(lower.abs(), upper.abs())
         if isinstance(layer, Sum):
             other_lower, other_upper = self._intervals[layer.other]
-            error = 2 * self._unit * (size + torch.maximum(other_lower.abs(), other_upper.abs()))
+            error = self._rounding(size + torch.maximum(other_lower.abs(), other_upper.abs()), 2)
             lower, upper = lower + other_lower, upper + other_upper
         else:
             roundings = layer.roundings(int(size.count_nonzero()))
             centre = layer.linear((upper + lower)[None] / 2)[0] + layer.bias
             radius, size = layer.linear(torch.stack([(upper - lower) / 2, size]), absolute=True)
-            # The worst case of a sum in any order (Higham 2002, section 3.1).
-            error = ((1 + self._unit) ** roundings - 1) * (size + layer.bias.abs())
+            error = self._rounding(size + layer.bias.abs(), roundings)
             lower, upper = centre - radius, centre + radius
         self._errors[value] = error
         return lower - error, upper + error

@@ -153,6 +153,16 @@ def test_a_margin_that_rounding_takes_away_is_no_proof():
     assert settled(network(torch.float64), lower, upper) is Answer.PROVED
 
 
+def test_a_value_that_underflows_is_no_proof():
+    network, values = Network(1), torch.tensor([1.0])
+    for factor in (2.0**-80, 2.0**-80, 2.0**80, 2.0**80):
+        network.scale(network.output, factor)
+        values = values * factor
+
+    assert values == 0
+    assert settled(network, torch.tensor([1.0]), torch.tensor([2.0])) is Answer.TOO_CLOSE
+
+
 def test_a_value_that_overflows_is_no_proof():
     network = Network(1)
     network.scale(network.scale(network.scale(0, 1e30), 1e30), 1e-30)

@@ -40,6 +40,19 @@ def test_the_verdict_one_table_and_the_next_step_fit_one_screen(memory, models, 
     assert f"at most {100 - (10 + 5 * (threats - 1)) / 2:.1f}" in screen and "s0" in screen
 
 
+def test_the_screen_has_r_and_says_where_it_contradicts_the_verdict(memory):
+    for name, counts in {"masked": (2, 4, 140), "hardened": (80, 86, 84)}.items():
+        model = plant_model(memory, name)
+        for label, count in zip("abc", counts, strict=True):
+            plant_attack(memory, model, first(count, SIZE), label=label, method=Method())
+    screen = repr(compared(memory))
+    assert dict(re.findall(r"^(masked|hardened)  .* (\S+)$", screen, re.MULTILINE)) == {
+        "masked": "1.00",
+        "hardened": "2.00",
+    }
+    assert "R does not put hardened ahead of masked" in screen
+
+
 def test_a_note_on_the_data_is_said_once_in_every_report(memory):
     plant(memory, 2, 3, notes=(NO_SCHEMA,))
     names = [f"tensorflow-lenet5-mnist_5k-s{index}" for index in range(2)]

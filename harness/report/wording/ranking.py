@@ -98,9 +98,7 @@ def ranking_table(ranking: Ranking) -> Table:
     header = ["rank by R", "model", _flagged("R", flags), *STANDING_HEADER]
     rows = []
     for model in ranking.models:
-        # Failed tries leave R open.
-        low, high = sorted((model.R, model.R_if_failures_succeed or 0))
-        indicator = bounds_text(low, high, ".2f") + (f" {interval_of_r(model.R_interval)}" if model.R_interval else "")
+        indicator = r_text(model) + (f" {interval_of_r(model.R_interval)}" if model.R_interval else "")
         rates = [success_text(model, attack.label) for attack in attacks]
         rows.append([str(model.rank), model.name, indicator, *standing(model), *rates])
     mean = "Mean success, which pools each threat's tries," if isinstance(ranking, StoredRanking) else "Mean success"
@@ -163,6 +161,12 @@ def _difference_text(
 def standing(row: ModelRow | GroupRow, unit: str = "") -> list[str]:
     assert row.mean_success_rate is not None
     return [percent(row.mean_success_rate.bounds) + unit, ranks_text(row.possible_ranks)]
+
+
+def r_text(row: ModelRow | GroupRow) -> str:
+    # Failed tries leave a model's R open.
+    other = row.R_if_failures_succeed or 0 if isinstance(row, ModelRow) else row.R
+    return bounds_text(min(row.R, other), max(row.R, other), ".2f")
 
 
 def interval_of_r(interval: Interval) -> str:

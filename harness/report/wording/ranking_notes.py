@@ -34,7 +34,7 @@ MOST_CHANGES = 4
 def ranking_notes(ranking: Ranking) -> list[str]:
     """Return all the notes, with the cautions first."""
     verdict = verdict_text(ranking)
-    notes = [*verdict.reservations, *cautions(ranking), *verdict.remarks]
+    notes = [*verdict.reservations, *cautions(ranking), *verdict.remarks, *verdict.on_r]
     if not isinstance(ranking, StoredRanking):
         return notes + _on_flags(ranking, list(Flag))
     notes += [*_on_evidence(ranking), *_on_flags(ranking, list(Flag)), *notes_on_sections(ranking)]

@@ -9,10 +9,10 @@ from harness.analysis.checks.masking_signs import Sign
 from harness.analysis.comparison import Ranking, StoredRanking
 from harness.analysis.select.gaps import filling_commands, name_list
 from harness.report.blocks import Answer, Block, Bullets, Notes, Paragraph, Report, Table, WarningRow, Warnings
-from harness.report.wording.accuracy import accuracy_table
+from harness.report.wording.accuracy import accuracy_table, contenders
 from harness.report.wording.comparison import subtitle
 from harness.report.wording.figures import counted, in_words
-from harness.report.wording.ranking import ranking_table
+from harness.report.wording.ranking import r_text, ranking_table
 from harness.report.wording.ranking_notes import cautions
 from harness.report.wording.rare_classes import rare_class_sentences
 from harness.report.wording.verdict import verdict_text
@@ -33,7 +33,10 @@ def summaries(ranking: Ranking, pointer: Block, *, after_jobs: bool = False) -> 
     """
     verdict = verdict_text(ranking)
     stored = ranking if isinstance(ranking, StoredRanking) and not after_jobs else None
-    notes = Notes([*verdict.reservations, *cautions(ranking, of_runs=not after_jobs)])
+    # R is what `aggregate` is asked for. Whoever runs a sweep or an audit has not chosen a group for it.
+    with_r = not (after_jobs or (stored and stored.audit))
+    remarks = verdict.on_r if with_r else []
+    notes = Notes([*verdict.reservations, *cautions(ranking, of_runs=not after_jobs), *remarks])
     rare, warnings = (rare_class_sentences(stored), _open_warnings(stored)) if stored else ([], [])
     # A warning has its own next step, and that comes before any other.
     steps = [] if any(warning.next_step for warning in warnings) else verdict.next_steps[:1]
@@ -47,27 +50,40 @@ def summaries(ranking: Ranking, pointer: Block, *, after_jobs: bool = False) -> 
         answer = Answer(verdict.headline, [Bullets([*verdict.sentences, *classes])])
         return Report("", "", [answer, table, Warnings(rows), notes], closing=closing)
 
-    for index, table in enumerate(_tables(ranking)):
+    for index, table in enumerate(_tables(ranking, with_r)):
         if index < 3:
             yield summary(table, in_full=True)
         yield summary(table, in_full=False)
 
 
-def _tables(ranking: Ranking) -> Iterator[Table]:
+def _tables(ranking: Ranking, with_r: bool) -> Iterator[Table]:
     title = subtitle(ranking, with_common=False)
     if not isinstance(ranking, StoredRanking):
         yield from (_first_rows(replace(ranking_table(ranking), title=title), most) for most in ROW_COUNTS)
         return
-    yield _first_rows(replace(accuracy_table(ranking), title=title), ROW_COUNTS[0])
-    table = replace(accuracy_table(ranking, intervals=False), title=title)
+
+    def accuracies(intervals: bool = False, most_threats: int | None = None) -> Table:
+        table = replace(accuracy_table(ranking, intervals=intervals, most_threats=most_threats), title=title)
+        return _with_r(table, ranking) if with_r else table
+
+    yield _first_rows(accuracies(intervals=True), ROW_COUNTS[0])
+    table = accuracies()
     for most in ROW_COUNTS:
         yield _first_rows(table, most)
         yield _first_rows(table, most).transposed()
     for most in THREAT_COUNTS:
         if (milder := len(ranking.pools) - most) > 0:
-            table = accuracy_table(ranking, intervals=False, most_threats=most)
+            table = accuracies(most_threats=most)
             caption = f"{table.caption} Not shown: {counted(milder, 'milder threat')}."
-            yield from (_first_rows(replace(table, title=title, caption=caption), most).transposed() for most in (3, 2))
+            yield from (_first_rows(replace(table, caption=caption), most).transposed() for most in (3, 2))
+
+
+def _with_r(table: Table, ranking: Ranking) -> Table:
+    if len(ranking.models) < 2:
+        return table
+    rows = [[*row, r_text(each.row)] for row, each in zip(table.rows, contenders(ranking), strict=True)]
+    caption = f"{table.caption} R sums the attacks' scaled success rates: lower is better."
+    return replace(table, header=[*table.header, "R"], rows=rows, caption=caption)
 
 
 def _first_rows(table: Table, most: int) -> Table:

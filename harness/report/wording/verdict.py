@@ -29,6 +29,8 @@ class VerdictText:
     remarks: Sequence[str] = ()
     # The most useful comes first.
     next_steps: Sequence[str] = ()
+    # Where R contradicts the verdict.
+    on_r: Sequence[str] = ()
 
     def __str__(self) -> str:
         return " ".join([f"{self.headline}.", *self.sentences])
@@ -51,8 +53,9 @@ def verdict_text(ranking: Ranking) -> VerdictText:
             if each
         ],
         list(map(_sentence, doubts)),
-        list(map(_sentence, [*others, *remarks_on_r(ranking, pairwise)])),
+        list(map(_sentence, others)),
         next_steps(ranking, pairwise),
+        list(map(_sentence, remarks_on_r(ranking, pairwise))),
     )
 
 

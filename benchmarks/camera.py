@@ -3,7 +3,7 @@
     python -m benchmarks.camera [spatial] [patch] [--scale 0.2]
 
 It needs MNIST, CIFAR-10 and the published models in HARNESS_DATA_DIR. Our times include the checks on the model, and
-verification. The searches were tuned on `cifar_cnn_a` and on MNIST models, and not on `resnet2b`.
+verification. `patch` was tuned on `cifar_cnn_a` and on MNIST models, and only a little on `resnet2b`.
 """
 
 import argparse

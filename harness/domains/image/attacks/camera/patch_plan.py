@@ -58,6 +58,7 @@ class Heat(NamedTuple):
 
 # Each patch of a forecast is scored once, and the best then climb.
 _SORTING = (Climb(64, 1), Climb(3, 3, 0.7, 1.3))
+_SETTLING = (Climb(36, 1), Climb(6, 3, 0.7))
 # A hardened model is often flat around an image. Noisy forecasts and scans see past that.
 WITH_GRADIENTS = (
     Heat(Forecast(2), (Climb(2, 3),)),
@@ -68,11 +69,12 @@ WITH_GRADIENTS = (
     Heat(None, (Climb(1, 20, 0.3),), times=20),
     Heat(Forecast(6, 0.25), _SORTING, 0.6),
     Heat(Forecast(4, 0.05), _SORTING, 0.7),
+    Heat(Nearby(3), _SETTLING, 0.55, times=3),
     Heat(None, (Flips(4, 30), Climb(2, 4, 0.5)), 0.7),
-    Heat(Scan(512, 2), (Flips(6, 15, 1.5), Climb(2, 4, 0.5)), 0.85),
+    Heat(Scan(512, 2), (Flips(6, 15, 1.5), Climb(2, 4, 0.5)), 0.92),
     Heat(Scan(400), (Flips(16, 15, 3), Climb(4, 4, 0.7, 1.5), Flips(3, 40)), 0.95),
-    Heat(Nearby(2), (Climb(8, 3, 0.7), Climb(2, 4, 0.5)), 0.9, times=10),
     Heat(None, (Flips(2, 40),), 0.9),
+    Heat(Nearby(3), _SETTLING, 0.9, times=10),
     Heat(None, (Climb(1, 20, 0.3),), 0.75, times=20),
 )
 # The climbs are made for a patch of up to so many values. A row never gets more than so many passes.

@@ -54,6 +54,8 @@ class Heat(NamedTuple):
     closed: float = -math.inf
     # It runs up to so many times, for as long as a row gains enough to hope that it will break.
     times: int = 1
+    # It is for the rows on which the heat before it closed this share.
+    gained: float = -math.inf
 
 
 # Each patch of a forecast is scored once, and the best then climb.
@@ -65,6 +67,8 @@ WITH_GRADIENTS = (
     Heat(Forecast(100), _SORTING),
     Heat(Forecast(6, 0.1), _SORTING),
     Heat(Scan(160), (Flips(10, 8, 3), Climb(3, 3, 0.7, 1.5))),
+    # Where a few plain colours beat the gradient, its forecasts say little of the other places either.
+    Heat(Scan(1400), (Flips(12, 12, 3), Climb(3, 3, 0.7, 1.5)), gained=0.15),
     # A deep network needs many short steps.
     Heat(None, (Climb(1, 20, 0.3),), times=20),
     Heat(Forecast(6, 0.25), _SORTING, 0.6),

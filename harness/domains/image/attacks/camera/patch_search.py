@@ -45,8 +45,10 @@ class PatchSearch:
     def run(self, plan: Sequence[Heat], among: Tensor) -> Tensor:
         """Search the flagged rows, and flag those that were left because their scores are too coarse to follow."""
         findings, coarse = self._findings, torch.zeros_like(among)
+        closed = self.closed()
         for heat in plan:
-            rows = (among & ~coarse & ~(self.closed() < heat.closed)).nonzero()[:, 0]
+            closed, earlier = self.closed(), closed
+            rows = (among & ~coarse & ~(closed < heat.closed) & ~(closed - earlier < heat.gained)).nonzero()[:, 0]
             for turn in range(heat.times):
                 rows = rows[findings.can_ask(rows, 1)]
                 if not len(rows):

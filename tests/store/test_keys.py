@@ -34,6 +34,10 @@ from tests.support import ROOT
 KEYS = json.loads((ROOT / "tests/stores/keys.json").read_text())
 # Attacks that came after that file was written.
 KEYS["attacks"]["attack=cascade attack.stages=[fgsm,pgd]"] = ["cascade", "1(1,1)+5aa1ea6cd0bc0061", "5d336792d8a891aa"]
+KEYS["attacks"]["attack=patch"] = ["patch", "1", "738fca5d1b30c523"]
+KEYS["attacks"]["attack=spatial"] = ["spatial", "1", "42432093078e6751"]
+KEYS["attacks"]["attack=spatial attack.shift=2"] = ["spatial", "1", "3927acfd20df50d9"]
+KEYS["attacks"]["attack=colour"] = ["colour", "1", "29322a4dcb1ae66d"]
 PIXELS = (np.arange(12 * 3 * 8 * 8) * 37 % 256).astype(np.uint8).reshape(12, 3, 8, 8)
 LABELS = np.arange(12) % 3
 WEIGHTS = {"1.weight": (torch.arange(3 * 192).view(3, 192) % 7 - 3) / 16, "1.bias": torch.tensor([0.5, 0.25, 0.0])}

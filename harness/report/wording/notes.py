@@ -126,7 +126,9 @@ def _notes_on_attack(evidence: Evidence, column: Column) -> list[str]:
     if least := least_of_unequal(seen):
         remedy = f"It has also run on {least} alone, on all of them."
         if levelled_column(evidence, column) is None:
-            remedy = f"attack=strongest:access={least} treats them alike."
+            attack, strongest = column.choice.attack, evidence.domain.suggested_attacks[Purpose.STRONGEST]
+            word = attack.full_label if attack.norm in strongest.namesakes else strongest.kind
+            remedy = f"attack={word}:access={least} treats them alike."
         notes.append(
             f"it saw {' of some models and '.join(sorted(seen))} of others, which makes it stronger on some. {remedy}"
         )

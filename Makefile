@@ -74,4 +74,5 @@ benchmark: $(PEERS)
 	$(BIN)/python -m benchmarks.beyond_attacks
 	$(BIN)/python -m benchmarks.monitoring
 	$(BIN)/python -m benchmarks.goals
+	$(BIN)/python -m benchmarks.camera
 	$(BIN)/python -m benchmarks.sweeps

@@ -243,6 +243,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "ReduceMean": partial(_reduced, "mean"),
     "ReduceSum": partial(_reduced, "sum"),
     "ReduceMax": partial(_reduced, "amax"),
+    "ReduceMin": partial(_reduced, "amin"),
     "Relu": lambda x: x.relu(),
     "LeakyRelu": lambda x, *, alpha=0.01: functional.leaky_relu(x, alpha),
     "PRelu": lambda x, slope: x.relu() - slope * (-x).relu(),

@@ -202,7 +202,7 @@ def _resampled(builder: Builder, call: Call, *, is_maximum: bool = False) -> Ten
         return call.again(self=images)[0] if is_maximum else call.again(self=images)
 
     groups, weights = windows.windows_of(apply, call["self"], like=call.get("self"))
-    return windows.maxima(builder, groups) if is_maximum else windows.weighted_sums(builder, groups, weights)
+    return windows.extremes(builder, groups) if is_maximum else windows.weighted_sums(builder, groups, weights)
 
 
 def _softmax(builder: Builder, call: Call, name: str) -> Tensor:
@@ -251,7 +251,8 @@ RULES: dict[str, Rule] = {
     "addmm": partial(_matrix_product, left="mat1", right="mat2"),
     "sum": partial(_summed, is_mean=False),
     "mean": partial(_summed, is_mean=True),
-    **_rules("amax max", lambda builder, call: windows.maxima(builder, _groups(call))),
+    **_rules("amax max", lambda builder, call: windows.extremes(builder, _groups(call))),
+    **_rules("amin min", lambda builder, call: windows.extremes(builder, _groups(call), "minimum")),
     **_rules("avg_pool2d _adaptive_avg_pool2d upsample_nearest2d _upsample_nearest_exact2d", _resampled),
     **_rules("upsample_bilinear2d _upsample_bilinear2d_aa upsample_bicubic2d _upsample_bicubic2d_aa", _resampled),
     **_rules("max_pool2d_with_indices adaptive_max_pool2d", partial(_resampled, is_maximum=True)),

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from harness.attacks.proofs.reading.margins import Margins, averaged, convolved, flat_margins, max_pooled, same_margins
+from harness.attacks.proofs.reading.margins import Margins, averaged, convolved, max_pooled, same_margins
 from harness.attacks.proofs.refusal import CannotBound
 from harness.models.network import Function
 from harness.models.tensorflow import placed_on, tf
@@ -127,6 +127,16 @@ def _reduced(name: str) -> Callable[..., Tensor]:
     return operator
 
 
+def _moved(step: Any, x: Tensor, *settings: Tensor) -> Tensor:
+    """The operator itself moves the entries' positions. They count from 1, since it pads with 0."""
+    positions = np.arange(1, x.numel() + 1).reshape(x.shape)
+    inputs = zip((each.name for each in step.op_def.input_arg), [positions, *(each.tolist() for each in settings)], strict=True)
+    attributes = {each.name: step.get_attr(each.name) for each in step.op_def.attr if each.type != "type"}
+    with placed_on("cpu"):
+        moved = getattr(tf.raw_ops, step.type)(**dict(inputs), **attributes)
+    return functional.pad(x.flatten(), (1, 0))[torch.from_numpy(np.array(moved))]
+
+
 def _of_inputs(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """Return the rule of an operator without attributes."""
     return lambda step, *inputs: function(*inputs)
@@ -141,6 +151,7 @@ OPERATORS: dict[str, Callable[..., Tensor]] = {
     "Mean": _reduced("mean"),
     "Sum": _reduced("sum"),
     "Max": _reduced("amax"),
+    "Min": _reduced("amin"),
     "Relu": _of_inputs(torch.relu),
     "Relu6": _of_inputs(functional.relu6),
     "LeakyRelu": lambda step, x: functional.leaky_relu(x, step.get_attr("alpha")),
@@ -162,5 +173,7 @@ OPERATORS: dict[str, Callable[..., Tensor]] = {
     "ExpandDims": lambda step, x, axis: x.unsqueeze(int(axis)),
     "Transpose": lambda step, x, order: x.permute(order.tolist()),
     "ConcatV2": lambda step, *parts: torch.cat(parts[:-1], int(parts[-1])),
-    "Pad": lambda step, x, margins: functional.pad(x, flat_margins(margins.tolist())),
+    **dict.fromkeys(("Pad", "MirrorPad", "Slice", "StridedSlice", "Tile", "ReverseV2"), _moved),
+    # TensorFlow writes some dilated convolutions as a plain one between these two.
+    **dict.fromkeys(("SpaceToBatchND", "BatchToSpaceND"), _moved),
 }

@@ -1,4 +1,4 @@
-"""Pooling, resizing and reductions, in which each result is a weighted sum or the maximum of a group of entries."""
+"""Pooling, resizing and reductions, in which each result is a weighted sum or the extreme of a group of entries."""
 
 import math
 from collections.abc import Callable
@@ -47,14 +47,14 @@ def weighted_sums(builder: Builder, groups: Entries, weights: Tensor) -> Tensor:
     return builder.by_group(rule, whole, weights.numel() // size)
 
 
-def maxima(builder: Builder, groups: Entries) -> Tensor:
-    """Return the ids of the maxima over the last axis, which are taken in pairs."""
+def extremes(builder: Builder, groups: Entries, name: str = "maximum") -> Tensor:
+    """Return the ids of the `maximum` or `minimum` over the last axis, which is taken in pairs."""
     while (size := groups.ids.shape[-1]) > 1:
         half = size // 2
         first, second, rest = groups[..., :half], groups[..., half : 2 * half], groups[..., 2 * half :]
         ids, differ = first.ids.clone(), first.ids != second.ids
         if differ.any():
-            ids[differ] = builder.each(in_any_order(Value.maximum), first[differ], second[differ])
-        values = first.values.maximum(second.values)
+            ids[differ] = builder.each(in_any_order(getattr(Value, name)), first[differ], second[differ])
+        values = getattr(torch, name)(first.values, second.values)
         groups = Entries(torch.cat([ids, rest.ids], -1), torch.cat([values, rest.values], -1))
     return groups.ids

@@ -40,6 +40,7 @@ UNDERSTOOD = [
     ("y = AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], count_include_pad=1>(x)", 18),
     ("a = GlobalAveragePool(x) b = GlobalMaxPool(x) y = Concat<axis=1>(a, b)", 18),
     ("a = ReduceMean(x, sides) b = ReduceMax(x, sides) c = ReduceSum(x, sides) y = Sum(a, b, c)", 18),
+    ("y = ReduceMin(x, sides)", 18),
     ("y = ReduceMean<axes=[1,3], keepdims=0>(x)", 11),
     ("a = Flatten(x) b = Gemm<transB=1, alpha=2.0, beta=0.5>(a, matrix, bias) y = Softmax(b)", 18),
     ("a = MatMul(x, rows) y = LogSoftmax(a)", 11),

@@ -82,6 +82,7 @@ UNDERSTOOD = {
     "leaky": lambda x: F.leaky_relu(x - 0.5, 0.2) + F.prelu(x - 0.4, MEAN),
     "clamps": lambda x: F.relu6(9 * x - 1) + x.clamp(0.2, 0.7) + x.clamp(max=IMAGE) + x.clamp(-torch.inf, 0.3),
     "crossed clamp": lambda x: x.clamp(0.7, 0.2) + F.hardsigmoid(9 * x - 4) + (x - 0.5).abs(),
+    "global minimum": lambda x: x.amin((2, 3)) - x.flatten(2).min(2)[0] * 3,
     "extremes": lambda x: torch.max(x, x.flip(1)) + torch.minimum(IMAGE, x),
     "moves": lambda x: torch.stack(x.roll(1, 2).permute(0, 3, 1, 2).chunk(7, 1))[[2, 0]].transpose(0, 1),
     "pads": lambda x: F.pad(x, (1, 2, 1, 0), "reflect") + F.pad(x, (2, 1, 0, 1), "replicate"),

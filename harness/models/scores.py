@@ -14,6 +14,8 @@ from harness.models.operating_point import AtThreshold
 from harness.models.outputs import MULTI_LABEL_FIX, Logits, Probe, agreeing, as_rows, chosen_columns, in_unit_range
 
 STRIPPED_NOTE = "its final softmax or sigmoid is stripped, so attacks see its logits"
+# Float32 keeps few digits of a lead that is under this share of the top logit, and that matters from this size on.
+FAINT_LEAD, LARGE_LOGIT = 1e-3, 256
 LOGIT_NOTE = "its one output is read as a logit, so class 1 is above 0; model.threshold sets another value"
 
 
@@ -70,7 +72,8 @@ def _from_scores(inputs: Inputs, scores: Function, on_probes: Tensor, seen: Tens
 
     paired = agreeing(inputs, network.with_logits(), probe) if activated or squashed else None
     if paired:
-        stripped = Logits(lambda batch: _siding_with_outputs(paired(batch), columns), notes=(STRIPPED_NOTE,))
+        cast = _narrowed if _are_probabilities(seen) or _are_probabilities(seen.exp()) else Tensor.float
+        stripped = Logits(lambda batch: _siding_with_outputs(paired(batch), columns, cast), notes=(STRIPPED_NOTE,))
         if in_unit_range(seen) and not _are_probabilities(seen):
             outputs, logits = probe(paired).chunk(2, 1)
             if torch.allclose(outputs, logits.sigmoid(), atol=1e-3):
@@ -85,7 +88,7 @@ def _from_scores(inputs: Inputs, scores: Function, on_probes: Tensor, seen: Tens
         notes = (LOGIT_NOTE,) if one_output and returns is None else ()
 
         def as_logits(outputs: Tensor) -> Tensor:
-            return _finite(_logit_columns(outputs))[:, columns]
+            return _narrowed(_finite(_logit_columns(outputs))[:, columns])
 
         return Logits(lambda batch: as_logits(scores(batch)), notes=notes, on_probes=as_logits(on_probes))
     underflows = seen.shape[1] > 1 and bool((seen < torch.finfo(seen.dtype).tiny).any())
@@ -94,7 +97,7 @@ def _from_scores(inputs: Inputs, scores: Function, on_probes: Tensor, seen: Tens
         note = "its probabilities underflow, so attacks see their logarithms as computed in float64"
         return Logits(lambda batch: _siding_with_outputs(precise(batch), columns), notes=(note,))
     note = "it returns probabilities, so attacks see their clamped logarithms"
-    return Logits(lambda batch: clamped_log(_probability_columns(scores(batch))).float()[:, columns], True, (note,))
+    return Logits(lambda batch: _narrowed(clamped_log(_probability_columns(scores(batch)))[:, columns]), True, (note,))
 
 
 def _at_threshold(threshold: float, inputs: Inputs, scores: Function, seen: Tensor, plain: Logits) -> Logits:
@@ -197,14 +200,14 @@ def _log_odds(scores: Tensor, lowest: int, columns: list[int] | slice) -> Tensor
     return _siding_with_outputs(torch.cat([scores, logits], 1), columns)
 
 
-def _siding_with_outputs(paired: Tensor, columns: list[int] | slice) -> Tensor:
+def _siding_with_outputs(paired: Tensor, columns: list[int] | slice, cast: Function = Tensor.float) -> Tensor:
     """The logits, with the model's own answer on top even where its activation rounds two classes to a tie."""
     outputs, logits = paired.chunk(2, 1)
     if logits.isnan().all():
         # This batch took another path through the model than the probes did, as at an early exit.
         logits = clamped_log(_probability_columns(outputs)) if (outputs >= 0).all() else outputs
     outputs = _probability_columns(outputs.detach())[:, columns]
-    logits = _finite(_logit_columns(logits))[:, columns]
+    logits = cast(_finite(_logit_columns(logits))[:, columns])
     answers = outputs.argmax(1, keepdim=True)
     top, leaders = logits.detach().max(1, keepdim=True)
     shortfall = top - logits.detach().gather(1, answers) + 1e-5 * (1 + top.abs())
@@ -224,4 +227,17 @@ def _probability_columns(probabilities: Tensor) -> Tensor:
 def _finite(logits: Tensor) -> Tensor:
     """A row that rules out every class stays infinite, and so makes no prediction."""
     masked = logits.isneginf()
-    return logits.float().masked_fill(masked & ~masked.all(1, keepdim=True), MASKED)
+    return logits.masked_fill(masked & ~masked.all(1, keepdim=True), MASKED)
+
+
+def _narrowed(logits: Tensor) -> Tensor:
+    """Return the logits in float32, with the same top class. A row whose lead would suffer is moved to a top of 0."""
+    if logits.dtype != torch.float64:
+        return logits.float()
+    exact, cast = logits.detach(), logits.detach().float()
+    top, second = exact.topk(2).values[:, :, None].unbind(1)
+    is_faint = (top.abs() > LARGE_LOGIT) & (top - second < FAINT_LEAD * top.abs())
+    is_changed = (cast.argmax(1, keepdim=True) != exact.argmax(1, keepdim=True)) | cast.isinf().any(1, keepdim=True)
+    limits = torch.finfo(torch.float32)
+    moved = (logits - top).clamp_min(limits.min / 2) - limits.tiny * (exact < top)
+    return moved.where((is_faint | is_changed) & top.isfinite(), logits).float()

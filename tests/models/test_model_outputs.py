@@ -13,7 +13,7 @@ from torch import nn
 from harness import HarnessError
 from harness.models.scores import STRIPPED_NOTE
 from tests.by_hand import IMAGES, LABELS, TRAIN_IMAGES, TRAIN_LABELS, Then, assert_matches, evaluate, fgsm, mlp
-from tests.models.support import loaded
+from tests.models.support import adapted, loaded
 
 WORDS = np.array(["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"])
 
@@ -291,3 +291,25 @@ def test_a_joblib_file_is_not_called_damaged(compress):
     joblib.dump(DecisionTreeClassifier(), "tree.joblib", compress=compress)
     with pytest.raises(HarnessError, match=r"is a pickle or joblib file.*trust=true"):
         loaded(Path("tree.joblib"))
+
+
+@pytest.mark.parametrize(
+    ("row", "last", "settings"),
+    [
+        ([1e7, 1e7 + 0.3], nn.Identity(), {}),
+        ([1, 1 + 1e-12], nn.Identity(), {}),
+        ([0, 1e-60], nn.Identity(), {}),
+        ([1e60, 2e60], nn.Identity(), {}),
+        ([0.5 - 1e-10, 0.5 + 1e-10], nn.Identity(), {"returns": "probabilities"}),
+        ([1e7, 1e7 + 0.3, 1e9], nn.Identity(), {"classes": [0, 1]}),
+        # The probability is 0.802, and would be 0.731 in float32.
+        ([1e7, 1e7 + 1.4], nn.Identity(), {"threshold": 0.78}),
+        ([1e7, 1e7 + 1.4], nn.Softmax(1), {"threshold": 0.78}),
+    ],
+)
+def test_a_decision_in_float64_stands(row, last, settings):
+    layer = nn.Linear(IMAGES[0].numel(), len(row)).double().requires_grad_(False)
+    layer.weight.zero_(), layer.bias.copy_(torch.tensor(row, dtype=torch.float64))
+    model = adapted(nn.Sequential(nn.Flatten(), layer, last), **settings).classifier
+    logits = model.logits(torch.as_tensor(IMAGES[:1]))
+    assert logits.isfinite().all() and logits.argmax() == 1

@@ -130,7 +130,9 @@ def _reduced(name: str) -> Callable[..., Tensor]:
 def _moved(step: Any, x: Tensor, *settings: Tensor) -> Tensor:
     """The operator itself moves the entries' positions. They count from 1, since it pads with 0."""
     positions = np.arange(1, x.numel() + 1).reshape(x.shape)
-    inputs = zip((each.name for each in step.op_def.input_arg), [positions, *(each.tolist() for each in settings)], strict=True)
+    inputs = zip(
+        (each.name for each in step.op_def.input_arg), [positions, *(each.tolist() for each in settings)], strict=True
+    )
     attributes = {each.name: step.get_attr(each.name) for each in step.op_def.attr if each.type != "type"}
     with placed_on("cpu"):
         moved = getattr(tf.raw_ops, step.type)(**dict(inputs), **attributes)

@@ -50,6 +50,9 @@ class Network:
     probabilities: Function | None = None
     # A multi-label model's own 0 or 1 for each label, where it has a rule of its own for those.
     decisions: Function | None = None
+    # Where one output chooses between two of more classes, as between the labels 1 and 2: for each class, whether the
+    # output is below (0) or above (1) the threshold there, or the class is never given (2).
+    sides: tuple[int, ...] = ()
     # False where no probability belongs to its scores, as to an SVM's margins.
     has_probabilities: bool = True
     # With the batch axis, where the file declares it.

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from harness.core.behaviour import OperatingPoint
 from harness.core.errors import HarnessError
@@ -126,7 +127,8 @@ def _at_threshold(threshold: float, inputs: Inputs, scores: Function, seen: Tens
 
 def _in_own_units(threshold: float, inputs: Inputs, scores: Function) -> Logits:
     """Return the logits of one output that is no probability, and means class 1 above `threshold`."""
-    columns = chosen_columns(inputs, 2)
+    sides = torch.tensor(inputs.network.sides or (0, 1))
+    columns = sides[chosen_columns(inputs, len(sides))].tolist()
     log_odds = None
     if inputs.interface.returns == "logits":
         log_odds = _shifted_by(threshold, columns)
@@ -134,7 +136,7 @@ def _in_own_units(threshold: float, inputs: Inputs, scores: Function) -> Logits:
         log_odds = _probability_less(threshold, columns)
 
     def function(batch: Tensor) -> Tensor:
-        return _finite(_logit_columns(scores(batch) - threshold))[:, columns]
+        return _narrowed(pad(_finite(_logit_columns(scores(batch) - threshold)), (0, 1), value=MASKED)[:, columns])
 
     return Logits(
         function,
@@ -147,7 +149,7 @@ def _in_own_units(threshold: float, inputs: Inputs, scores: Function) -> Logits:
 
 
 def _column_of_output(columns: list[int] | slice) -> int:
-    return int(torch.arange(2)[columns].argmax())
+    return int((torch.arange(3)[columns] == 1).long().argmax())
 
 
 def _logits_themselves(batch: Tensor, logits: Tensor) -> Tensor:
@@ -157,7 +159,7 @@ def _logits_themselves(batch: Tensor, logits: Tensor) -> Tensor:
 
 def _shifted_by(threshold: float, columns: list[int] | slice) -> LogOdds:
     """Return the log-odds for logits that are a log-odds less `threshold`."""
-    halves = _logit_columns(torch.tensor([[threshold]]).double())[:, columns]
+    halves = pad(_logit_columns(torch.tensor([[threshold]]).double()), (0, 1))[:, columns]
     return lambda batch, logits: softmax_log_odds(logits.cpu() + halves)
 
 

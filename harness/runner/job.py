@@ -149,11 +149,14 @@ def _evaded(words: tuple[str, ...], source: Source, whole: Dataset, *, dry_run: 
     interface = source.settings
     if not interface.false_positive_rate:
         return ()
+    if interface.flagged or source.stored:
+        return interface.flagged_classes
+    # Labels such as 1 and 2 are two classes too.
+    classes = range(whole.classes) if whole.classes == 2 or whole.class_names else np.unique(whole.test.labels).tolist()
     # What a filter flags is seldom the commoner class.
-    is_in_doubt = whole.classes > 2 or interface.multi_label or np.mean(whole.test.labels == 1) > MOSTLY
-    if is_in_doubt and not (interface.flagged or source.stored):
+    if len(classes) != 2 or interface.multi_label or np.mean(whole.test.labels == classes[1]) > MOSTLY:
         raise HarnessError("model.false_positive_rate needs the class that the model flags. Add evade=CLASS.")
-    return interface.flagged_classes
+    return (classes[1],)
 
 
 def _read_for(source: Source, data: DataSource) -> DataSource:

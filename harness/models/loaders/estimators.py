@@ -148,9 +148,14 @@ def _for_data(
         return torch.from_numpy(placed)
 
     has_probabilities = hasattr(estimator, "predict_proba")
+    if cut and len(columns) == 2 < outputs:
+        # With labels such as 1 and 2, the threshold is on the second, as it is with 0 and 1.
+        sides = tuple(sorted(columns).index(label) if label in columns else 2 for label in range(outputs))
+        flagged = () if interface.classes else (max(columns),)
+        network = replace(network, sides=sides, interface=network.interface.model_copy(update={"flagged": flagged}))
     return replace(
         network,
-        function=second_class if cut == "logits" and outputs == 2 else function,
+        function=second_class if cut == "logits" else function,
         class_names=names,
         probabilities=probabilities if has_probabilities else None,
         has_probabilities=has_probabilities,

@@ -14,6 +14,7 @@ from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
+from sklearn.neural_network import MLPClassifier
 from sklearn.svm import LinearSVC
 from xgboost import XGBClassifier
 
@@ -191,3 +192,34 @@ def test_a_decision_that_does_not_follow_one_score_is_refused(model, settings, m
     rows, labels = loans(60, classes=3)
     with pytest.raises(HarnessError, match=f"exact cannot encode .*{message}"):
         evaluate(encoded(model).fit(rows, labels), rows, labels, "exact@0.2", **settings)
+
+
+TWO_LABELS = {
+    "perceptron": (MLPClassifier((4,), solver="lbfgs", max_iter=30, random_state=0), "predict_proba", {}),
+    "forest": (forest(), "predict_proba", {}),
+    "margin": (LinearSVC(), "decision_function", {}),
+    "raw score": (LogisticRegression(), "decision_function", {"returns": "logits"}),
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "attack"), matrix(itertools.product(TWO_LABELS, ["exact", "strongest"]), quick=[("margin", "exact")])
+)
+def test_a_threshold_is_on_the_second_of_the_labels_1_and_2(name, attack):
+    classifier, method, settings = TWO_LABELS[name]
+    model = encoded(classifier).fit(TRAINING[0], TRAINING[1] + 1)
+
+    def decide(rows):
+        return 1 + (getattr(model, method)(rows).reshape(len(rows), -1)[:, -1] > 0.3)
+
+    labels = decide(ROWS)
+    result = evaluate(model, ROWS, labels, f"{attack}:norm=linf@0.2", model_settings={"threshold": 0.3, **settings})
+    expected = by_brute_force(decide, ROWS, labels, "linf", 0.2)
+    assert statuses(result) == expected and set(expected) == {"held", "broken"}
+
+
+def test_a_false_positive_rate_is_that_of_the_second_of_the_labels_1_and_2():
+    (rows, labels), settings = loans(100), {"model_settings": {"false_positive_rate": 0.2}, "samples": 5}
+    models = [encoded(LinearSVC(random_state=0)).fit(TRAINING[0], TRAINING[1] + first) for first in (0, 1)]
+    usual, moved = (evaluate(models[first], rows, labels + first, "exact@0.2", **settings) for first in (0, 1))
+    assert (usual.evade, moved.evade) == ("1", "2") and moved.threshold == pytest.approx(usual.threshold)

@@ -27,7 +27,7 @@ class NetworkProgram(RowProgram):
         moved = self.moved_inputs(cells)
         self.finish(relaxes=True)
         self._schema_only = self.program.matrices([], clearly=False)
-        centre, radius = network.centre.numpy(), network.radius.numpy()
+        centre, radius = self._centre, self._radius = network.centre.numpy(), network.radius.numpy()
         # The inputs of the forms, in the program's variables. One that nothing moves may be anywhere in its tiny box.
         self._weights = np.zeros((len(self._schema_only.low), len(centre)))
         self._constants, self._errors = np.zeros(len(centre)), np.ones(len(centre))
@@ -63,6 +63,14 @@ class NetworkProgram(RowProgram):
         splitting = Splitting(self._schema_only, self.switches(), self._layers, deadline)
         parts = Boxes.between(*np.moveaxis(self.parts(self._schema_only), 2, 0))
         return all(splitting.proves(output, parts, breaks_at) for output in self._outputs)
+
+    def rows_near(self, inputs: Tensor) -> Tensor:
+        """Return rows that give the network about these inputs. They need not be valid."""
+        scaled = (inputs.numpy() - self._centre) / np.where(self._radius > 0, self._radius, 1) - self._constants
+        points = np.linalg.lstsq(self._weights.T, scaled.T, rcond=None)[0].T
+        # A variable that moves no input may be the one that lets a feature change in L0.
+        points = np.where(self._weights.any(1), points, self._schema_only.high)
+        return torch.cat([self.solution(point).rows for point in points])
 
     def contests(self) -> Iterator[Contest]:
         """Yield for each output whether it can be 0 or less, as a program with a binary variable for each ReLU.

@@ -14,7 +14,9 @@ from harness.attacks.proofs.network.reduction import OutOfTime, TooLarge, reduce
 from harness.core.outcomes import Cause
 from harness.domains.table.exact.network_inputs import NetworkInputs
 from harness.domains.table.exact.network_program import NetworkProgram
+from harness.domains.table.exact.nudging import nudged
 from harness.domains.table.exact.program import Unsettled
+from harness.domains.table.exact.row_program import Contest, Solution
 from harness.domains.table.exact.row_solver import RowSolver
 from harness.domains.table.rows.region import Region
 from harness.models.classifier import Classifier
@@ -58,10 +60,16 @@ class NetworkSolver(RowSolver):
         for contest in () if self.broken else problem.contests():
             if solution := contest.solve(clearly=False):
                 self._try_solution(contest, solution)
+                self._try_near(contest, solution)
                 is_proved = False
             if self.broken:
                 break
         return is_proved
+
+    def _try_near(self, contest: Contest, solution: Solution) -> None:
+        """The first solution may be a false one, far from those with the highest margin."""
+        if not self._breaks(solution.rows) and (best := contest.highest()):
+            self._breaks(best.rows)
 
     def _proves_by_branching(self, problem: NetworkProgram, lower: Tensor, upper: Tensor) -> bool:
         """The better way comes first, and the other follows if that gives up in time."""
@@ -69,9 +77,13 @@ class NetworkSolver(RowSolver):
         def on_features(seconds: float) -> bool:
             return problem.proves_by_splitting(time.monotonic() + seconds, self._breaks)
 
-        def on_relus(seconds: float) -> bool:
+        def ends_at(inputs: Tensor) -> bool:
+            self._breaks(problem.rows_near(inputs))
             # Valid or not, an example in the box shows that the prover cannot prove the box.
-            return prover.settle(self._fed.margins, lower, upper, seconds, lambda _: True) is Answer.PROVED
+            return True
+
+        def on_relus(seconds: float) -> bool:
+            return prover.settle(self._fed.margins, lower, upper, seconds, ends_at) is Answer.PROVED
 
         share = 0.5 if problem.relus <= FEW_RELUS else 1
         ways = [(on_features, share), (on_relus, share)]
@@ -80,5 +92,12 @@ class NetworkSolver(RowSolver):
         return any(not self.broken and way(share * problem.program.require_time()) for way, share in ways)
 
     def _breaks(self, rows: Tensor) -> bool:
+        """Return whether one of these rows, or one near them, is a success."""
+
+        def margins(rows: Tensor) -> Tensor:
+            return self._goal.repeated(len(rows)).margin(self._model.logits(rows.to(self._model.device))).cpu()
+
         self.try_rows(rows)
+        if not self.broken:
+            self.try_rows(nudged(rows, self._region, margins, self._deadline))
         return self.broken

@@ -132,6 +132,11 @@ class Contest:
         values = program.solve(self._requirements, maximised, clearly=clearly, gap=gap)
         return None if values is None else self._problem.solution(values)
 
+    def highest(self) -> Solution | None:
+        """Return the solution with the highest margin."""
+        values = self._problem.program.solve(self._requirements, self._margin, clearly=False, gap=0)
+        return None if values is None else self._problem.solution(values)
+
     def exclude(self, solution: Solution, leaves: Sequence[Linear]) -> None:
         """Rule out the rows that end in the same of these leaves as the solution."""
         reached = [leaf for leaf in leaves if leaf.at(solution.values) > 0.5]

@@ -19,6 +19,7 @@ from harness.core.errors import HarnessError
 from harness.domains.table.attacks import solving, strongest
 from harness.domains.table.attacks.exact import Exact
 from harness.domains.table.attacks.stages import Stages
+from harness.domains.table.exact.network_program import NetworkProgram
 from harness.domains.table.exact.network_solver import NetworkSolver
 from harness.store.memory import MemoryStore
 from harness.store.records.evaluations import find_evaluations, load_outcomes
@@ -345,3 +346,33 @@ def test_no_attack_and_no_sample_breaks_a_proved_row_of_real_numbers(no_attack, 
     sampled = ((model(near).argmax(2) != labels[:, None]) & (near[..., :2].sum(2) < 1)).any(1).numpy()
     assert set(exact) == {"held", "broken"}
     assert not (sampled | (np.array(attacks) == "broken").any(0))[exact == "held"].any()
+
+
+class Plateau(nn.Module):
+    """Class 1 leads by 2, but by `lead` within 0.001 of one point."""
+
+    def __init__(self, lead):
+        super().__init__()
+        self.lead = lead
+
+    def forward(self, rows):
+        height = (2 - 1000 * (rows - torch.tensor([0.53, 0.46, 0.52, 0.48])).abs().sum(1, keepdim=True)).clamp(0, 1)
+        return (1 - height) * torch.tensor([0, 2.0]) + height * torch.tensor([0, self.lead])
+
+
+def on_a_plateau(lead):
+    rows = pandas.DataFrame([[0.5] * 4], columns=list("abcd"))
+    schema = {"features": {name: {"type": "real", "min": 0, "max": 1} for name in rows}}
+    return settled(Plateau(lead), rows, [1], "exact:norm=linf@0.05", schema, min_accuracy=0).status.item()
+
+
+@pytest.mark.parametrize("lead", matrix([0, -1e-4, -1e-3, 1e-4], quick=[0]))
+def test_a_success_within_the_allowance_for_rounding_is_found(no_attack, lead):
+    assert on_a_plateau(lead) == ("broken" if lead <= 0 else "open")
+
+
+@pytest.mark.integration
+def test_an_example_from_branching_on_relus_is_put_to_the_model(no_attack, monkeypatch):
+    monkeypatch.setattr(NetworkProgram, "proves_by_splitting", lambda *_: False)
+    monkeypatch.setattr(NetworkProgram, "contests", lambda _: ())
+    assert on_a_plateau(-1.0) == "broken"

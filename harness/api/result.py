@@ -13,7 +13,8 @@ from harness.core.errors import HarnessError
 from harness.core.examples import Example
 from harness.core.keywords import for_caller
 from harness.core.outcomes import Cause, Status
-from harness.domains.registry import class_names_of
+from harness.domains.registry import class_names_of, domain_on
+from harness.protocol.calls import targets_of
 from harness.runner.record import Finished
 from harness.runner.result_text import rare_class_notes
 from harness.stats.intervals import rate_interval
@@ -193,22 +194,24 @@ def result_of(
         false_alarm_rate=run.false_alarms[0] / run.false_alarms[1] if run.false_alarms else None,
         queries_sent=finished.queries_sent,
         tokens_used=finished.traffic.input_tokens + finished.traffic.output_tokens if finished.traffic else 0,
-        outcomes=_outcome_rows(finished, label_names),
+        outcomes=_outcome_rows(finished, dataset),
     )
     # It is no field, so that `asdict`, pickling and copying see only the figures.
     vars(result)["_read_examples"] = read_examples
     return result
 
 
-def _outcome_rows(finished: Finished, label_names: Sequence[str]) -> "DataFrame":
+def _outcome_rows(finished: Finished, dataset: Dataset) -> "DataFrame":
     import pandas
 
-    outcomes, run = finished.outcomes, finished.evaluation
+    outcomes, run, label_names = finished.outcomes, finished.evaluation, dataset.test.label_names
     repeats = 1 if outcomes.deterministic else run.protocol.repeats
     trials = (outcomes.stored(run.eps, repeats) if run.eps else outcomes.untouched(repeats)).ravel()
     samples, status = np.tile(outcomes.samples, repeats), outcomes.status(run.eps, repeats).ravel()
     causes = np.array([cause.name.lower() if cause else "unrecorded" for cause in Cause], dtype=object)
-    proofs, sets = {}, {}
+    targets, proofs, sets = {}, {}, {}
+    if run.attack.targeted:
+        targets = {"target": targets_of(domain_on(dataset), dataset.test, run.protocol.seed, samples["id"])}
     if finished.proved_accuracy is not None:
         proofs = {"proved": np.tile(outcomes.correct & (proved_budgets(run.attack, outcomes) >= run.eps), repeats)}
     if label_names:
@@ -218,6 +221,7 @@ def _outcome_rows(finished: Finished, label_names: Sequence[str]) -> "DataFrame"
             "sample": samples["id"],
             "repeat": np.arange(repeats).repeat(len(outcomes)),
             "label": samples["label"],
+            **targets,
             "clean_prediction": samples["prediction"],
             "status": np.array([member.name.lower() for member in Status])[status],
             "prediction": trials["prediction"],

@@ -148,7 +148,9 @@ class Caller:
         weights = self.model.multi_label.weights if self.model.multi_label else ()
         goal = any_mistake(torch.from_numpy(self.split.truth(sample_ids)).to(device), weights)
         if traits.targeted:
-            goal = Target(_other_classes(self.domain, self.split, self.protocol.seed, sample_ids).to(device))
+            goal = Target(
+                torch.from_numpy(targets_of(self.domain, self.split, self.protocol.seed, sample_ids)).to(device)
+            )
         return AttackBatch(
             inputs=self.domain.batch(self.split, sample_ids, device),
             labels=labels,
@@ -177,11 +179,11 @@ def _ticking(model: Classifier, report: Report) -> Classifier:
     return replace(model, function=function)
 
 
-def _other_classes(domain: Domain, split: Split, seed: int, sample_ids: NDArray[np.int64]) -> Tensor:
+def targets_of(domain: Domain, split: Split, seed: int, sample_ids: NDArray[np.int64]) -> NDArray[np.int64]:
     """Return a random class other than the label, the same for every model, attack and repeat."""
     classes = domain.target_classes(split)
     shifts = 1 + (keyed_seeds(seed, "target", sample_ids) % np.uint64(len(classes) - 1)).astype(np.int64)
-    return torch.from_numpy(classes[(np.searchsorted(classes, split.labels[sample_ids]) + shifts) % len(classes)])
+    return classes[(np.searchsorted(classes, split.labels[sample_ids]) + shifts) % len(classes)]
 
 
 def _examples(batch: AttackBatch, proposal: Proposal, trials: Records, budget: float, most: int) -> list[Example]:

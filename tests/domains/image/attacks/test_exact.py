@@ -145,10 +145,10 @@ def test_each_goal_is_settled_as_dense_sampling_shows(no_attack, goal):
 def test_a_target_is_settled_as_dense_sampling_shows(no_attack):
     network = random_network(1, 3)
     labels = network(IMAGES).argmax(1)
-    # Within this budget every target is reached, which shows what each one is.
+    # Within this budget every target is reached.
     reached = evaluated(network, labels, "exact:targeted=true", eps=1).outcomes.sort_values("sample")
-    targets = torch.tensor(reached["prediction"].to_numpy())
-    assert (reached["status"] == "broken").all()
+    targets = torch.tensor(reached["target"].to_numpy())
+    assert (reached["status"] == "broken").all() and (reached["prediction"] == reached["target"]).all()
     is_safe = on_samples(network).argmax(2) != targets[:, None]
     assert_settled_rightly(evaluated(network, labels, "exact:targeted=true"), is_safe)
 

@@ -154,8 +154,8 @@ def proof_table(ranking: StoredRanking) -> Table:
         ]
         for row in ranking.sections.proofs
     ]
-    header = ["model", "threat", "proved safe", "broken", "unknown", f"proved {figure}", f"unbroken {figure}"]
-    caption = f"In %. On these samples, proved ≤ true {ranking.words.robust} ≤ unbroken. The unknown ones make the gap."
+    header = ["model", "threat", "proved safe", "broken", "open", f"proved {figure}", f"unbroken {figure}"]
+    caption = f"In %. On these samples, proved ≤ true {ranking.words.robust} ≤ unbroken. The open ones make the gap."
     return Table("Proofs", header, rows, caption, text_columns=2, model_column=0)
 
 

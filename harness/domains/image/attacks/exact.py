@@ -38,7 +38,7 @@ TRIAL_SECONDS = 2
 class ExactOnImages(Attack):
     """The default attack, and then branch and bound on each sample that it leaves. It takes ReLU networks.
 
-    A sample that is neither proved safe nor broken has still held against the attack.
+    A sample that is neither proved safe nor broken is open. It counts as unbroken if the attack could test it.
 
     Wang et al. 2021, "Beta-CROWN: Efficient Bound Propagation with Per-neuron Split Constraints for Neural Network
     Robustness Verification", https://arxiv.org/abs/2103.06624

@@ -31,7 +31,7 @@ TRIAL_SECONDS = 0.25
 class Exact(RowAttack, Record):
     """Breaks each row or proves it safe, by a mixed-integer program that SciPy's HiGHS solves.
 
-    A network first meets the default attack, and then branch and bound. A row of it that is not settled has still held.
+    A network first meets the default attack, and then branch and bound. A row that stays open counts as unbroken.
 
     Kantchelian, Tygar and Joseph 2016, "Evasion and Hardening of Tree Ensemble Classifiers",
     https://arxiv.org/abs/1509.07892

@@ -238,6 +238,14 @@ def test_a_sample_that_is_left_open_has_held_but_is_not_proved(no_attack):
     assert not result.outcomes["proved"].any()
 
 
+@pytest.mark.integration
+def test_an_open_sample_that_the_attack_could_not_test_is_unknown():
+    # The scores are flat, and the lead is too small for a proof behind a softmax.
+    result = evaluated(on_a_line([0.0, 0], [0, 1e-5], nn.Softmax(1)), [1], images=GREY[:1])
+    assert (result.proved_accuracy, result.robust_accuracy_bounds) == (0, (0, 1))
+    assert any("neither broken nor held" in note for note in result.notes)
+
+
 def problem(seed):
     network = random_network(seed)
     pixels = (IMAGES * 255).byte()

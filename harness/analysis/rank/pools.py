@@ -62,13 +62,13 @@ class Pool:
 
         A proof settles it for every attack. For a solver that gave up, so does the best attack having held there.
         """
-        withstood = np.zeros_like(self._is_proved)
+        withstood = np.zeros_like(self.is_proved)
         for index, model in enumerate(self.evidence.models):
             for column in self._best_attacks(model):
                 withstood[index] |= (self.tries[column][index] == Status.HELD).all(0)
         parts = []
         for column, tries in self.tries.items():
-            is_settled = self._is_proved | (withstood & column.choice.attack.may_prove)
+            is_settled = self.is_proved | (withstood & column.choice.attack.may_prove)
             parts.append(np.where(is_settled[:, None] & (tries == Status.FAILED), Status.HELD, tries))
         status = np.concatenate(parts, axis=1)
         is_broken = self._broken_by_shorter_runs[:, None] & (status > Status.CLEAN_ERROR)
@@ -76,7 +76,7 @@ class Pool:
 
     @property
     def _broken_by_shorter_runs(self) -> Mask:
-        broken = np.zeros_like(self._is_proved)
+        broken = np.zeros_like(self.is_proved)
         for column in self.evidence.shorter:
             attack = column.choice.attack
             if not self.threat.includes(self.evidence.threat(column)) or self.targeted > attack.targeted:
@@ -99,7 +99,7 @@ class Pool:
     @cached_property
     def proved(self) -> Scores:
         """Score the samples that are right and proved safe, as `survived` does those that are unbroken."""
-        return Scores.exact((self._is_proved * self.source.clean.low)[:, self.counted])
+        return Scores.exact((self.is_proved * self.source.clean.low)[:, self.counted])
 
     def has_proofs(self, model: StoredModel) -> bool:
         """Whether a solver has met the model at this budget or a larger one, even if it proved nothing."""
@@ -125,7 +125,8 @@ class Pool:
         ]
 
     @cached_property
-    def _is_proved(self) -> Mask:
+    def is_proved(self) -> Mask:
+        """Shaped (model, position)."""
         nothing = np.zeros(len(self.source.labels), bool)
         return np.array([np.any([nothing, *proofs], axis=0) for proofs in self._proofs])
 

@@ -10,7 +10,7 @@ from harness.analysis.rank.pools import Pool, Pools
 from harness.analysis.rank.ranking import Rates
 from harness.analysis.select.evidence import Column, Evidence
 from harness.core.outcomes import Status
-from harness.stats.intervals import Scores
+from harness.stats.intervals import Floats, Scores
 from harness.stats.ordering import EqualAccess
 from harness.stats.untested import left_out, unbroken
 
@@ -80,6 +80,13 @@ def threats_of(evidence: Evidence, masking: Masking) -> Threats:
     )
     outside_r = [column.choice.label for column in evidence.verdict_columns if column not in evidence.r_columns]
     return Threats([Rates.of_scores(pool.title, _broken(pool)) for pool in pools], pools, outside_r)
+
+
+def brackets(pool: Pool) -> tuple[Floats, Floats]:
+    """Return each model's shares of the verdict's samples that are proved safe, and that nothing broke."""
+    broken = _broken(pool)
+    proved = pool.proved.low if pool.evidence.evaded else pool.is_proved[:, pool.evidence.common][:, broken.among]
+    return proved.mean(1), 1 - broken.low.mean(1)
 
 
 def _broken(pool: Pool) -> Scores:

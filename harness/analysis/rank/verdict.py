@@ -1,5 +1,6 @@
 """The verdict: which model or group is more robust, and what speaks against taking that at face value."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,7 +12,9 @@ import numpy as np
 from harness.analysis.rank.groups import Grouping, mean_ends
 from harness.analysis.rank.pairwise import ROUNDING, PairwiseTests
 from harness.analysis.rank.pools import Accuracy, Pool
+from harness.analysis.rank.success import brackets
 from harness.stats.estimates import Bounds, mean_bounds
+from harness.stats.intervals import Floats
 
 # The indices of a model or group, or of the groups that share one value of a key.
 Side = list[int]
@@ -48,6 +51,17 @@ class ProvedOrder:
     better: int
     worse: int
     pool: Pool
+    # Whether the same holds on the verdict's samples. Those of an accuracy include the clean errors.
+    is_on_verdicts_samples: bool
+
+
+@dataclass(frozen=True)
+class OpenShare:
+    """The share of the verdict's samples that a solver has left neither proved safe nor broken."""
+
+    contender: int
+    pool: Pool
+    share: float
 
 
 @dataclass(frozen=True)
@@ -116,6 +130,7 @@ class Verdict:
     contrasts: Mapping[str, Contrast] = field(default_factory=dict)
     # Those of the most robust come first.
     proved_order: Sequence[ProvedOrder] = ()
+    open_shares: Sequence[OpenShare] = ()
 
     @classmethod
     def on_models(cls, pairwise: PairwiseTests | None, accuracy: Accuracy) -> Self:
@@ -123,7 +138,7 @@ class Verdict:
             return cls(None)
         units = [[index] for index in range(len(pairwise.names))]
         profiles = [_profile(accuracy, unit) for unit in units]
-        return cls(pairwise, profiles, *_sample_sizes(accuracy), {}, _proved_order(accuracy, pairwise, units))
+        return cls(pairwise, profiles, *_sample_sizes(accuracy), {}, *_proofs(accuracy, pairwise, units))
 
     @classmethod
     def on_groups(cls, grouping: Grouping, accuracy: Accuracy) -> Self:
@@ -135,7 +150,7 @@ class Verdict:
         settings = {group.name: group.settings for group in grouping.groups}
         tested = [settings[name] for name in pairwise.names]
         contrasts = {key: found for key in grouping.keys if (found := _contrast(key, tested, pairwise))}
-        return cls(pairwise, profiles, *_sample_sizes(accuracy), contrasts, _proved_order(accuracy, pairwise, units))
+        return cls(pairwise, profiles, *_sample_sizes(accuracy), contrasts, *_proofs(accuracy, pairwise, units))
 
     @property
     def established(self) -> list[tuple[str, str]]:
@@ -193,6 +208,22 @@ class Verdict:
         return max(rivals, key=self.robust_accuracy, default=None)
 
     @property
+    def proved_pairs(self) -> list[tuple[int, int]]:
+        """The (better, worse) pairs that no attack can reverse on the verdict's samples, in some threat."""
+        pairs = ((each.better, each.worse) for each in self.proved_order if each.is_on_verdicts_samples)
+        return list(dict.fromkeys(pairs))
+
+    @property
+    def widest_open_share(self) -> OpenShare | None:
+        """The most that is open of a leader, unless it is proved to be ahead of all others in that threat."""
+        if self.pairwise is None:
+            return None
+        proved = Counter((each.better, each.pool.name) for each in self.proved_order if each.is_on_verdicts_samples)
+        leaders, rivals = self.pairwise.leaders, len(self.pairwise.names) - 1
+        shares = [each for each in self.open_shares if proved[each.contender, each.pool.name] < rivals]
+        return max((each for each in shares if each.contender in leaders), key=lambda each: each.share, default=None)
+
+    @property
     def leaders_are_one_model(self) -> bool:
         leaders = self.pairwise.leaders if self.pairwise and self.profiles else []
         return len({self.profiles[index].hashes for index in leaders}) == 1
@@ -218,16 +249,28 @@ def _profile(accuracy: Accuracy, members: Sequence[int]) -> Profile:
     )
 
 
-def _proved_order(accuracy: Accuracy, pairwise: PairwiseTests, units: Sequence[Sequence[int]]) -> list[ProvedOrder]:
-    """Find the pairs that no attack can reverse on these samples. A recall that false positives buy orders nothing."""
-    found, tests = [], pairwise.false_positives
-    for pool in accuracy.of(accuracy.evidence.verdict_columns):
-        ends = (pool.proved.low.mean(1), pool.survived.high.mean(1))
-        proved, unbroken = (np.array([end[list(unit)].mean() for unit in units]) for end in ends)
+def _proofs(
+    accuracy: Accuracy, pairwise: PairwiseTests, units: Sequence[Sequence[int]]
+) -> tuple[list[ProvedOrder], list[OpenShare]]:
+    """Find the pairs that no attack can reverse, and what is open. A recall that false positives buy orders nothing."""
+
+    def of_units(*shares: Floats) -> list[Floats]:
+        return [np.array([share[list(unit)].mean() for unit in units]) for share in shares]
+
+    orders, open_shares, tests, evidence = [], [], pairwise.false_positives, accuracy.evidence
+    for pool, tested in zip(accuracy.of(evidence.verdict_columns), pairwise.threats.pools, strict=True):
+        has_proofs = np.array(list(map(pool.has_proofs, evidence.models)))
+        if not has_proofs.any():
+            continue
+        proved, unbroken = of_units(pool.proved.low.mean(1), pool.survived.high.mean(1))
         is_above = (proved[:, None] > unbroken + ROUNDING) & (tests.allows if tests else True)
-        found += [ProvedOrder(better, worse, pool) for better, worse in np.argwhere(is_above).tolist()]
+        proved, unbroken, met_solver = of_units(*brackets(tested), has_proofs)
+        for better, worse in np.argwhere(is_above).tolist():
+            orders.append(ProvedOrder(better, worse, pool, bool(proved[better] > unbroken[worse] + ROUNDING)))
+        gaps = np.where(met_solver, unbroken - proved, 0).tolist()
+        open_shares += [OpenShare(index, pool, gap) for index, gap in enumerate(gaps) if gap > ROUNDING]
     places = np.argsort(pairwise.ranked)
-    return sorted(found, key=lambda each: sorted(places[[each.better, each.worse]]))
+    return sorted(orders, key=lambda each: sorted(places[[each.better, each.worse]])), open_shares
 
 
 def _contrast(key: str, settings: Sequence[Mapping[str, str]], pairwise: PairwiseTests) -> Contrast | None:

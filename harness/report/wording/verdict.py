@@ -4,16 +4,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from harness.analysis.comparison import Ranking, StoredRanking
-from harness.analysis.rank.groups import Grouping
 from harness.analysis.rank.pairwise import PairwiseTests
 from harness.analysis.rank.verdict import Lead
 from harness.analysis.select.groups import short_key
 from harness.core.words import capitalised
 from harness.protocol.suggested_attacks import Purpose
 from harness.report.wording.false_positives import withheld_headline
-from harness.report.wording.figures import at_most, in_words, percent
+from harness.report.wording.figures import at_most, counted, in_words, percent
 from harness.report.wording.notes import worst_case_advice
-from harness.report.wording.verdict_figures import clean_sentence, lead_sentence, proof_clause, side_name
+from harness.report.wording.verdict_figures import (
+    OPEN,
+    clean_sentence,
+    lead_sentence,
+    open_clause,
+    proof_clause,
+    proof_remark,
+    side_name,
+)
 from harness.report.wording.verdict_open import next_steps, open_points, remarks_on_r, reservations
 
 MOST_NAMES_IN_HEADLINE = 3
@@ -44,7 +51,7 @@ def verdict_text(ranking: Ranking) -> VerdictText:
         pairwise = replace(pairwise, names=[grouping.spoken_names[name] for name in pairwise.names])
     doubts, others = reservations(ranking, pairwise), open_points(ranking, pairwise)
     first = (doubts or others or [""]).pop(0)
-    last = "; ".join(filter(None, [proof_clause(ranking, pairwise), first]))
+    last = "; ".join(filter(None, [proof_clause(ranking, pairwise), open_clause(ranking, pairwise), first]))
     return VerdictText(
         _headline(ranking, pairwise),
         [
@@ -53,7 +60,7 @@ def verdict_text(ranking: Ranking) -> VerdictText:
             if each
         ],
         list(map(_sentence, doubts)),
-        list(map(_sentence, others)),
+        list(map(_sentence, filter(None, [*others, proof_remark(ranking, pairwise)]))),
         next_steps(ranking, pairwise),
         list(map(_sentence, remarks_on_r(ranking, pairwise))),
     )
@@ -69,7 +76,7 @@ def _headline(ranking: Ranking, pairwise: PairwiseTests) -> str:
     if pairwise.withheld_pairs:
         return withheld_headline(pairwise)
     if lead is None:
-        return f"No clear winner: {_tie(pairwise, grouping)}"
+        return f"No clear winner: {_tie(ranking, pairwise)}"
     headline = f"{side_name(ranking, pairwise, lead.ahead)} is the most robust"
     if lead.key:
         rivals = [verdict.contrasts[lead.key].values[rival[0]] for rival in lead.rivals]
@@ -83,12 +90,15 @@ def _headline(ranking: Ranking, pairwise: PairwiseTests) -> str:
     return f"Adversarial training wins: {headline}" if _is_won_by_training(ranking, lead) else headline
 
 
-def _tie(pairwise: PairwiseTests, grouping: Grouping | None) -> str:
+def _tie(ranking: Ranking, pairwise: PairwiseTests) -> str:
+    """Two that proofs put in order do not tie on these samples."""
     leaders = pairwise.leader_names
+    is_ordered = any(set(pair) <= set(pairwise.leaders) for pair in ranking.verdict.proved_pairs)
+    tie = "are within noise of each other" if is_ordered else "tie for first"
     if len(leaders) <= MOST_NAMES_IN_HEADLINE:
-        return f"{in_words(leaders)} tie for first"
+        return f"{in_words(leaders)} {tie}"
     share = "all" if len(leaders) == len(pairwise.names) else f"{len(leaders)} of the"
-    return f"{share} {len(pairwise.names)} {'groups' if grouping else 'models'} tie for first"
+    return f"{share} {len(pairwise.names)} {'groups' if ranking.grouping else 'models'} {tie}"
 
 
 def _is_won_by_training(ranking: Ranking, lead: Lead) -> bool:
@@ -125,10 +135,12 @@ def _on_one_model(ranking: StoredRanking) -> VerdictText:
     weakest = min(ranking.sections.worst_case, key=lambda case: case.robust_accuracy.value)
     left = f"{at_most(weakest.is_worst_case)}{percent(weakest.robust_accuracy.bounds)}%"
     doubt = ", but some figures are in doubt" if model.in_doubt else ""
+    still_open = [row.unknown for row in ranking.sections.proofs if row.threat == weakest.threat and row.unknown]
     return VerdictText(
         f"{model.name} keeps {left} {words.subject} with {ranking.threat_title(weakest.threat)}{doubt}",
         [
             f"Without an attack it has {percent(model.clean_accuracy.bounds)}%.",
+            *(f"The solver leaves {counted(count, 'sample')} open: {OPEN}." for count in still_open),
             "One model alone has no rank, and its R is 0.",
         ],
         next_steps=list(filter(None, [worst_case_advice(ranking.pools)])),

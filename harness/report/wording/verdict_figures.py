@@ -10,13 +10,14 @@ import numpy as np
 from harness.analysis.comparison import Ranking
 from harness.analysis.rank.groups import mean_ends
 from harness.analysis.rank.pairwise import ROUNDING, PairwiseTests
-from harness.analysis.rank.verdict import Lead, Side
+from harness.analysis.rank.verdict import Lead, ProvedOrder, Side
 from harness.analysis.select.groups import short_key
 from harness.report.wording.false_positives import first_withheld
 from harness.report.wording.figures import at_most, counted, in_words, percent, rate_bounds_text
 from harness.stats.estimates import Bounds
 
 MOST_THREATS_NAMED = 2
+OPEN = "neither proved safe nor broken"
 
 
 def side_name(ranking: Ranking, pairwise: PairwiseTests, side: Side) -> str:
@@ -126,9 +127,27 @@ def _recalls_and_rates(ranking: Ranking, pairwise: PairwiseTests) -> str:
 
 
 def proof_clause(ranking: Ranking, pairwise: PairwiseTests) -> str:
-    """Word the order that is proved of the most robust pair that has one."""
-    if not (proved := ranking.verdict.proved_order):
+    """Word the order that is proved on the verdict's samples, of the most robust pair that has one."""
+    proved = [each for each in ranking.verdict.proved_order if each.is_on_verdicts_samples]
+    if not proved:
         return ""
+    order, more = _proved_order(proved, pairwise)
+    beyond = "" if pairwise.order.better[proved[0].better, proved[0].worse] else ", though it may not hold on others"
+    return f"{order}, so no attack can reverse that order on these samples{more}{beyond}"
+
+
+def proof_remark(ranking: Ranking, pairwise: PairwiseTests) -> str:
+    """Word an order that is proved only of the accuracies, whose samples are not the verdict's."""
+    proved = [each for each in ranking.verdict.proved_order if not each.is_on_verdicts_samples]
+    if not proved:
+        return ""
+    order, more = _proved_order(proved, pairwise)
+    samples = f"the first {proved[0].pool.evidence.prefix:,} samples, where clean errors count too"
+    return f"on {samples}, {order}{more}; the verdict is on those that all get right"
+
+
+def _proved_order(proved: Sequence[ProvedOrder], pairwise: PairwiseTests) -> tuple[str, str]:
+    """Word the first pair, and count the others."""
     pairs = list(dict.fromkeys((each.better, each.worse) for each in proved))
     threats = [each.pool.title for each in proved if (each.better, each.worse) == pairs[0]]
     scope = in_words(threats)
@@ -136,9 +155,16 @@ def proof_clause(ranking: Ranking, pairwise: PairwiseTests) -> str:
         scope = f"{threats[0]} and in {counted(len(threats) - 1, 'more threat')}"
     better, worse = (pairwise.names[index] for index in pairs[0])
     more = f" (likewise in {counted(len(pairs) - 1, 'more pair')})" if pairs[1:] else ""
-    return (
-        f"proofs put {better} ahead of {worse} with {scope}, so no attack can reverse that order on these samples{more}"
-    )
+    return f"proofs put {better} ahead of {worse} with {scope}", more
+
+
+def open_clause(ranking: Ranking, pairwise: PairwiseTests) -> str:
+    """Say how much of a leader's figure a better attack could still take."""
+    if (widest := ranking.verdict.widest_open_share) is None:
+        return ""
+    scope = f" with {widest.pool.title}" if len(pairwise.threats.pools) > 1 else ""
+    name = pairwise.names[widest.contender]
+    return f"for {name}, {gap_text(widest.share)}% of these samples are still open{scope}: {OPEN}"
 
 
 def gap_text(difference: float) -> str:

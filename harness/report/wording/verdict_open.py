@@ -158,7 +158,8 @@ def _without_a_gap_to_show(ranking: Ranking, pairwise: PairwiseTests) -> tuple[s
             "failed tries outweigh the gap, so more samples are unlikely to settle it",
             "Use attacks that run on all.",
         )
-    level, needed = "the first two are level on these samples", pairwise.samples_needed(used, least_gap=0.01)
+    level = "the first two are level on these samples" + " on average" * (len(pairwise.threats.rates) > 1)
+    needed = pairwise.samples_needed(used, least_gap=0.01)
     if needed and needed > used:
         beyond = ", which is more than the data holds" if available and needed > available else ""
         return f"{level}, and if they differ by one point, about {needed:,} samples should settle it{beyond}", ""

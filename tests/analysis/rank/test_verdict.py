@@ -244,3 +244,25 @@ def test_a_proved_accuracy_above_an_unbroken_one_cannot_be_reversed(memory, left
     assert result["proved_order"] == [{"better": "a", "worse": "b", "threat": "Linf ≤ 0.1"}] * is_proved
     assert ("no attack can reverse that order on these samples" in result["verdict"]) == is_proved
     assert not result["established"] and len(verdict_text(ranking_of(memory)).sentences) == 3
+    assert ("tie for first" in result["headline"]) != is_proved
+    assert ("% of these samples are still open" in result["verdict"]) != is_proved
+
+
+EXACT = {"label": "exact", "version": "2", "access": "structure", "cause": Cause.TIME_LIMIT}
+
+
+def test_an_order_that_only_clean_errors_prove_stays_out_of_the_verdict(memory):
+    for name, errors in (("a", 0), ("b", 50)):
+        options = {"correct": ~first(errors)[::-1], "method": Method(proves=True), **EXACT}
+        plant_attack(memory, plant_model(memory, name), first(300), **options)
+    text = verdict_text(ranking_of(memory))
+    assert "tie for first" in text.headline and "level on these samples" in str(text) and "ahead" not in str(text)
+    assert any("clean errors count too, proofs put a ahead of b" in remark for remark in text.remarks)
+
+
+@pytest.mark.parametrize(("names", "words"), [("ab", "for a, 90.0% of these samples are still"), ("a", "900 samples")])
+def test_a_verdict_says_what_the_solver_left_open(memory, names, words):
+    for name, broken in zip(names, (100, 500), strict=False):
+        plant_attack(memory, plant_model(memory, name), first(broken), method=Method(strong=True), **EXACT)
+    text = verdict_text(ranking_of(memory))
+    assert f"{words} open" in str(text).lower() and len(text.sentences) == 3

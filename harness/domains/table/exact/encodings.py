@@ -66,7 +66,7 @@ def _compared_scores(model: Classifier, rows: NDArray[Any]) -> NDArray[Any]:
     point = model.operating_point
     assert point is not None
     logits, log_odds = model.logits_and_log_odds(torch.from_numpy(rows).to(model.device))
-    leads = (logits[:, 1] - logits[:, 0]).cpu().double().numpy()
+    leads = -Misclassify(torch.full((len(rows),), point.classes[0])).margin(logits.cpu()).double().numpy()
     if not point.is_probability:
         return leads + point.threshold
     if model.multi_label:

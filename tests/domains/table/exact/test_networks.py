@@ -16,11 +16,13 @@ from torch import nn
 
 import harness
 from harness.core.errors import HarnessError
+from harness.core.outcomes import Cause
 from harness.domains.table.attacks import solving, strongest
 from harness.domains.table.attacks.exact import Exact
 from harness.domains.table.attacks.stages import Stages
 from harness.domains.table.exact.network_program import NetworkProgram
 from harness.domains.table.exact.network_solver import NetworkSolver
+from harness.domains.table.exact.program import Unsettled
 from harness.store.memory import MemoryStore
 from harness.store.records.evaluations import find_evaluations, load_outcomes
 from tests.domains.table.drawn import draw
@@ -368,11 +370,14 @@ def on_a_plateau(lead):
 
 @pytest.mark.parametrize("lead", matrix([0, -1e-4, -1e-3, 1e-4], quick=[0]))
 def test_a_success_within_the_allowance_for_rounding_is_found(no_attack, lead):
-    assert on_a_plateau(lead) == ("broken" if lead <= 0 else "open")
+    assert on_a_plateau(lead) == ("broken" if lead <= 0 else "held")
 
 
 @pytest.mark.integration
 def test_an_example_from_branching_on_relus_is_put_to_the_model(no_attack, monkeypatch):
+    def gives_up(_):
+        raise Unsettled(Cause.TIME_LIMIT)
+
     monkeypatch.setattr(NetworkProgram, "proves_by_splitting", lambda *_: False)
-    monkeypatch.setattr(NetworkProgram, "contests", lambda _: ())
+    monkeypatch.setattr(NetworkProgram, "contests", gives_up)
     assert on_a_plateau(-1.0) == "broken"

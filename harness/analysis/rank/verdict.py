@@ -215,12 +215,12 @@ class Verdict:
 
     @property
     def widest_open_share(self) -> OpenShare | None:
-        """The most that is open of a leader, unless it is proved to be ahead of all others in that threat."""
+        """The most that is open of a leader, unless one is proved to be ahead of all others in that threat."""
         if self.pairwise is None:
             return None
         proved = Counter((each.better, each.pool.name) for each in self.proved_order if each.is_on_verdicts_samples)
         leaders, rivals = self.pairwise.leaders, len(self.pairwise.names) - 1
-        shares = [each for each in self.open_shares if proved[each.contender, each.pool.name] < rivals]
+        shares = [each for each in self.open_shares if all(proved[one, each.pool.name] < rivals for one in leaders)]
         return max((each for each in shares if each.contender in leaders), key=lambda each: each.share, default=None)
 
     @property

@@ -78,10 +78,6 @@ class SparseMatrix:
             for absolute in (False, True)
         }
 
-    @property
-    def entries(self) -> int:
-        return len(self._columns)
-
     def times(self, dense: Tensor, absolute: bool = False) -> Tensor:
         # In float32 this kernel is three times as fast as that of torch's sparse tensors.
         weights = self._values[dense.dtype, absolute]

@@ -47,6 +47,7 @@ def settle(network: Network, lower: Tensor, upper: Tensor, seconds: float, break
                 return Answer.PROVED
             if search.is_broken:
                 return Answer.BROKEN
+            del search
     except OutOfTime:
         return Answer.OUT_OF_TIME
     except TooLarge:

@@ -11,8 +11,10 @@ from harness.attacks.proofs.network.forms import Forms, Neurons
 from harness.attacks.proofs.network.graph import Affine, Network, Relu, Sum
 from harness.attacks.proofs.network.tightening import tighter_bounds
 
-# The most weights of the unstable ReLUs of one sample. A network with more is too large for a proof at this budget.
-MOST_WEIGHTS = 24_000_000
+# For the forms of one sample. A network that needs more is too large for a proof at this budget.
+MOST_BYTES = 700_000_000
+# A weight is copied once, one that is not 0 also stands in `SparseMatrix`, and each variable in a batch of problems.
+WEIGHT_BYTES, ENTRY_BYTES, VARIABLE_BYTES = 16, 72, 2500
 # So many coefficients in one backward pass stay in the cache.
 PASS_SIZE = 250_000
 # The least relative rounding allowed for, which also covers that of the prover's own float64.
@@ -57,6 +59,7 @@ class _Reduction:
         # By the value of a ReLU layer: 1 where it is always on, and its unstable entries with their first variable.
         self._relus: dict[int, tuple[Tensor, Tensor, int]] = {}
         self._layers: list[Neurons] = []
+        self._bytes = VARIABLE_BYTES * self._inputs
 
     @property
     def _variables(self) -> int:
@@ -70,8 +73,18 @@ class _Reduction:
                 raise TooLarge
             self._intervals.append(interval)
         output = self._network.output
-        outputs = self._forms(output, torch.arange(self._network.sizes[output]))
+        passes = self._passes(torch.arange(self._network.sizes[output]))
+        outputs = Forms.joined([self._kept(self._forms(output, entries)) for entries in passes])
         return Reduced(self._centre, self._radius, self._layers, outputs)
+
+    def _passes(self, entries: Tensor) -> tuple[Tensor, ...]:
+        return entries.split(max(1, PASS_SIZE // max(*self._network.sizes, self._variables))) if len(entries) else ()
+
+    def _kept(self, forms: Forms) -> Forms:
+        self._bytes += WEIGHT_BYTES * forms.weights.numel() + ENTRY_BYTES * int(forms.weights.count_nonzero())
+        if self._bytes > MOST_BYTES:
+            raise TooLarge
+        return forms
 
     def _rounding(self, sizes: Tensor, roundings: int) -> Tensor:
         """Return the worst error of sums whose terms' sizes add up to these, in any order (Higham 2002, section 3.1).
@@ -100,18 +113,12 @@ class _Reduction:
     def _relu(self, value: int, layer: Relu) -> tuple[Tensor, Tensor]:
         lower, upper = (ends.clone() for ends in self._intervals[layer.source])
         exact = Relaxation(self._layers, self._inputs, torch.float64)
-        weights = sum(earlier.forms.weights.numel() for earlier in self._layers)
         parts = []
-        for entries in _unstable(lower, upper).split(max(1, PASS_SIZE // max(*self._network.sizes, self._variables))):
-            if not len(entries):
-                break
+        for entries in self._passes(_unstable(lower, upper)):
             forms = self._forms(layer.source, entries)
             low, high = exact.bounds(exact.problems(Forms.joined([forms, -forms]))).chunk(2)
             lower[entries], upper[entries] = lower[entries].fmax(low), upper[entries].fmin(-high)
-            parts.append(forms[_unstable(lower[entries], upper[entries])])
-            weights += parts[-1].weights.numel()
-            if weights > MOST_WEIGHTS:
-                raise TooLarge
+            parts.append(self._kept(forms[_unstable(lower[entries], upper[entries])]))
         unstable, start = _unstable(lower, upper), self._variables
         if len(unstable):
             neurons = Neurons(Forms.joined(parts), lower[unstable], upper[unstable])

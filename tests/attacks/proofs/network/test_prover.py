@@ -170,11 +170,11 @@ def test_a_value_that_overflows_is_no_proof():
     assert settled(network, torch.tensor([1.0]), torch.tensor([2.0])) is Answer.TOO_LARGE
 
 
-@pytest.mark.parametrize(("module", "limit"), [(reduction, "MOST_WEIGHTS"), (branching, "MOST_BYTES")])
-def test_it_gives_up_at_its_limits_of_memory_and_time(monkeypatch, module, limit):
+@pytest.mark.parametrize("module", [reduction, branching])
+def test_it_gives_up_at_its_limits_of_memory_and_time(monkeypatch, module):
     layers, network, lower, upper = random_case(11)
     network = shifted(network, 0.05 - true_minimum(layers, lower, upper))
 
     assert settled(network, lower, upper, seconds=-1) is Answer.OUT_OF_TIME
-    monkeypatch.setattr(module, limit, 10)
+    monkeypatch.setattr(module, "MOST_BYTES", 10)
     assert settled(network, lower, upper) is Answer.TOO_LARGE

@@ -26,7 +26,7 @@ def test_a_thin_card_lists_what_was_not_tested(memory):
 @pytest.mark.parametrize(
     ("broken", "failed", "samples", "answer"),
     [
-        (900, 0, 1000, "This model is not robust"),
+        (900, 0, 1000, "This model is highly vulnerable: with up to 0.1 per pixel (Linf), its accuracy on 1,000"),
         (300, 0, 1000, "This model is vulnerable"),
         (20, 0, 1000, "This model held up against weak attacks only"),
         (20, 300, 1000, "cannot"),
@@ -56,7 +56,7 @@ def test_a_card_in_python(memory):
     plant_attack(memory, model, first(1000))
     plant_attack(memory, model, first(300), label="ddn", norm="l2", eps=1)
     card = harness.card("m", store=memory)
-    assert repr(card).startswith("Robustness card: m\n\nThis model is not robust to every attack")
+    assert repr(card).startswith("Robustness card: m\n\nThis model is highly vulnerable")
     assert "\n  Without an attack, it gets 100.0%" in repr(card)
     assert "With up to 1 in distance (L2), it gets at most 70.0%" in card.markdown
     # That an attack always succeeds is a result here, and no weakness of a ranking.

@@ -74,7 +74,7 @@ def test_the_opening_gives_the_lowest_figure_and_counts_every_broken_sample(memo
 
 def test_a_trial_that_breaks_what_the_longer_attack_missed_decides_the_headline(memory):
     card = opening(planted(memory, (first(0), {}), (first(20, 20), STRONGEST)))
-    assert "is not robust" in card and f"{LINF} {share(first(0, 20))}" in card
+    assert "is highly vulnerable" in card and f"{LINF} {share(first(0, 20))}" in card
 
 
 @pytest.mark.parametrize(
@@ -167,7 +167,8 @@ def cash(texts):
 def test_normalising_is_advised_where_it_would_undo_a_disguise_that_works(kinds, defence, is_advised):
     texts = [f"you won cash {number}" for number in range(8)]
     card = harness.card(cash, texts, [1] * 8, attacks=[f"disguise:kinds={kinds}@1"], defence=defence).markdown
-    assert "is not robust" in card and ("defence=normalise" in section(card, "Recommended safeguards")) == is_advised
+    assert "is highly vulnerable" in card
+    assert ("defence=normalise" in section(card, "Recommended safeguards")) == is_advised
 
 
 @pytest.fixture(scope="module")

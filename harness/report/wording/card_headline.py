@@ -16,16 +16,14 @@ LIMIT = f"{100 * ACCURACY_LOST_LIMIT:g} points"
 
 
 def card_headline(card: CardResult) -> str:
-    findings, figure = card.findings, card.ranking.words.subject
+    findings = card.findings
     cases = [finding.deciding for finding in (*findings.threats, *findings.unions) if finding.deciding.is_attack]
     if not cases:
         return "How robust this model is cannot be told yet: it has not met an attack with a limited budget."
     # A union is named only where it shows a graver loss than any of its threats.
     worst = max(cases, key=lambda case: (case.loss, not case.is_union, case.lost.value))
-    if all(case.loss is Loss.MOST for case in cases):
-        return f"This model is not robust: the attacks take away most of its {figure}."
     if worst.loss is Loss.MOST:
-        return f"This model is not robust to every attack: {_fall(card, worst)}."
+        return f"This model is highly vulnerable: {_fall(card, worst)}."
     if worst.loss is Loss.MUCH:
         return f"This model is vulnerable: {_fall(card, worst)}."
     objections = (_on_rare_classes(card, cases), _on_labels(card, cases), _on_the_operating_point(card))

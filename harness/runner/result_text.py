@@ -80,7 +80,7 @@ def rare_class_notes(finished: Finished) -> list[str]:
 
 def _rare_class_advice(finished: Finished) -> list[str]:
     names = finished.rare_classes.values() if finished.evaluation.attack.role.is_adversarial else ()
-    return [f"The class {name} is rare. To attack it alone, add {evade_key([name])}." for name in names]
+    return [f"The class {name} is a minority. To attack it alone, add {evade_key([name])}." for name in names]
 
 
 def _rare_class_figures(finished: Finished) -> list[str]:

@@ -196,12 +196,14 @@ def test_without_evade_the_rare_class_comes_first(memory):
     for text in map(repr, (harness.compare(store=memory), harness.card("brittle", store=memory))):
         opening = " ".join(" ".join(text.splitlines()[:10]).split())
         assert figures in opening and 'evade="spam"' in opening and "200 of 4,000" in opening
+    comparison = harness.compare(store=memory)
+    assert repr(comparison).partition("\n\n")[0].replace("\n", ".\n", 1).split() == comparison.verdict.split()
 
 
 def test_a_card_does_not_say_that_a_model_held_up_which_lost_its_rare_class():
     images = np.where(Y[:, None, None, None], IMAGES, IMAGES - 0.1).astype(np.float32)
     card = harness.card(network("brittle"), images, Y, **QUICK | {"attacks": "fgsm@0.02"})
-    assert "vulnerable on a rare class" in repr(card) and "recall of class 1" in repr(card)
+    assert "vulnerable on a minority class" in repr(card) and "recall of class 1" in repr(card)
 
 
 def test_a_label_of_a_multi_label_model_has_its_own_threshold(memory):

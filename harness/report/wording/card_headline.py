@@ -81,8 +81,8 @@ def _on_rare_classes(card: CardResult, cases: Sequence[Case]) -> str:
         if clean.value - robust.value > ACCURACY_LOST_LIMIT:
             loss = f"attacks take away more than {LIMIT} of its {Words.of(row.class_name).subject}"
             if loss_of(lost_share(clean, robust, row.samples), clean) > Loss.UNCLEAR:
-                return f"This model is vulnerable on a rare class: {loss}."
-            headline = f"This model may be vulnerable on a rare class: on few samples, {loss}."
+                return f"This model is vulnerable on a minority class: {loss}."
+            headline = f"This model may be vulnerable on a minority class: on few samples, {loss}."
     return headline
 
 

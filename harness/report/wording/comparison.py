@@ -60,6 +60,7 @@ def comparison_report(ranking: Ranking, *, with_examples: bool = False) -> Repor
     colours = {model.name: [model.name] for model in ranking.models}
     if stored:
         by_budget, recalls = accuracy.budget_chart(stored), recall_chart(stored)
+        blocks.append(Section("Minority classes", [Bullets(rare_class_sentences(stored))]))
         blocks.append(Warnings(warning_rows(stored.warnings, stored.evidence)))
         blocks += [titled(by_budget), titled(accuracy.accuracy_table(stored)), titled(recalls)]
         if len(ranking.models) <= MOST_LINES:
@@ -118,11 +119,10 @@ def subtitle(ranking: Ranking, *, with_common: bool = True) -> str:
 def _answer(ranking: Ranking, verdict: VerdictText, beside_verdict: Sequence[str], notes: Sequence[str]) -> Answer:
     asides = [f"Tested under {'; '.join(map(heading, ranking.attacks))}."] if ranking.attacks else []
     asides += [f"See also {counted(len(notes), 'note')} on the evidence, below."] if notes else []
-    rare = rare_class_sentences(ranking) if isinstance(ranking, StoredRanking) else []
     steps = [f"{'Then' if index else 'Next'}: {step}" for index, step in enumerate(verdict.next_steps)]
     blocks: list[Block] = [
         Paragraph(" ".join(verdict.sentences)),
-        Bullets([*rare, *beside_verdict, *steps]),
+        Bullets([*beside_verdict, *steps]),
         Paragraph(" ".join(asides), is_aside=True, level=Level.DETAIL),
     ]
     return Answer(verdict.headline, blocks)

@@ -20,8 +20,8 @@ def rare_class_sentences(ranking: StoredRanking, *, with_figures: bool = True) -
     for name, by_model in by_class.items():
         samples = next(iter(by_model.values()))[0].samples
         sentences.append(
-            f"The class {name} is rare ({samples:,} of {ranking.evidence.prefix:,} samples), and the overall figures "
-            f"hide it. To judge by that class alone, add {evade_key([name])} fill=true."
+            f"The class {name} is a minority ({samples:,} of {ranking.evidence.prefix:,} samples), so the overall "
+            f"figures can hide a loss on it. To judge by that class alone, add {evade_key([name])} fill=true."
         )
         if not (samples and with_figures):
             continue

@@ -47,8 +47,8 @@ def summaries(ranking: Ranking, pointer: Block, *, after_jobs: bool = False) -> 
         if stored and len(rows) > 1 and not in_full:
             rows = [_as_one(warnings, stored)]
         classes = rare if in_full else rare_class_sentences(stored, with_figures=False) if stored else []
-        answer = Answer(verdict.headline, [Bullets([*verdict.sentences, *classes])])
-        return Report("", "", [answer, table, Warnings(rows), notes], closing=closing)
+        answer = Answer(verdict.headline, [Bullets(verdict.sentences)])
+        return Report("", "", [answer, Bullets(classes), table, Warnings(rows), notes], closing=closing)
 
     for index, table in enumerate(_tables(ranking, with_r)):
         if index < 3:

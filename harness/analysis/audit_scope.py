@@ -3,6 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+# The parts of an audit that are no threat.
+CORRUPTIONS = "the corruptions"
+PROOFS = "the proofs"
+
 
 @dataclass
 class AuditScope:
@@ -19,3 +23,8 @@ class AuditScope:
     unfinished: list[str] = field(default_factory=list)
     # Why each threat that does not suit the models or the installation was left out, by its plain name.
     left_out: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def unknown_threats(self) -> list[str]:
+        """The plain names of what could lower a figure under attack, and has not run."""
+        return [title for title in (*self.unfinished, *self.left_out) if title not in (CORRUPTIONS, PROOFS)]

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
+from harness.analysis.audit_scope import PROOFS, AuditScope
 from harness.analysis.card_cases import Findings, findings_of
 from harness.analysis.comparison import Query, StoredRanking
 from harness.analysis.sections.corruptions import every_kind
@@ -56,6 +57,8 @@ class CardResult:
     evaluations: list[Gap]
     # The titles of the attacks that were Python objects, so that no command runs them.
     python_attacks: list[str]
+    # The audit that has made the card, if one has.
+    audit: AuditScope | None = None
 
     @property
     def ranking(self) -> StoredRanking:
@@ -72,6 +75,10 @@ class CardResult:
     @property
     def model(self) -> StoredModel:
         return self.evidence.models[0]
+
+    @property
+    def unknown_threats(self) -> list[str]:
+        return self.audit.unknown_threats if self.audit else []
 
     @property
     def has_open_warnings(self) -> bool:
@@ -93,7 +100,7 @@ def card_evidence(catalogue: Catalogue, request: CardRequest) -> Evidence:
     return gather(catalogue, [model], attacks, request.protocol, request.dataset, request.evade)
 
 
-def card_result(evidence: Evidence, request: CardRequest) -> CardResult:
+def card_result(evidence: Evidence, request: CardRequest, audit: AuditScope | None = None) -> CardResult:
     (model,) = evidence.models
     columns = slice_columns(evidence, model)
     minor = evidence.sample_table.get("minor_slices", ())
@@ -103,10 +110,11 @@ def card_result(evidence: Evidence, request: CardRequest) -> CardResult:
     runs = evidence.catalogue.evaluations_of(model)
     has_every_kind = {run.attack.method.corruption for run in runs} >= set(evidence.domain.corruptions.kinds)
     query = Query(dataset=request.dataset, slices=slices, baseline=request.baseline)
+    findings = findings_of(evidence, query, _clean_samples(evidence, request))
     return CardResult(
         request=request,
         evidence=evidence,
-        findings=findings_of(evidence, query, _clean_samples(evidence, request)),
+        findings=findings,
         versions=_versions(evidence.catalogue.store, model),
         training=_training(model),
         evaluations=[
@@ -115,6 +123,18 @@ def card_result(evidence: Evidence, request: CardRequest) -> CardResult:
             if not run.attack.from_python
         ],
         python_attacks=list(dict.fromkeys(run.title for run in runs if run.attack.from_python)),
+        audit=audit and _without_what_ran(audit, findings),
+    )
+
+
+def _without_what_ran(audit: AuditScope, findings: Findings) -> AuditScope:
+    """What the comparison lacks of some model may have run on this one."""
+    cases = [case for finding in findings.threats for case in finding.cases]
+    known = {case.pool.title for case in cases} | {PROOFS for case in cases if case.proved}
+    return replace(
+        audit,
+        unfinished=[title for title in audit.unfinished if title not in known],
+        left_out={title: cause for title, cause in audit.left_out.items() if title not in known},
     )
 
 

@@ -11,9 +11,12 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from harness.analysis.audit_scope import AuditScope
+from harness.analysis.card import CardRequest, card_evidence, card_result
 from harness.analysis.comparison import StoredRanking
+from harness.analysis.select.catalogue import Catalogue
+from harness.analysis.select.evidence import Scope
 from harness.api.arguments import File, Place, RunOptions, checked, listed, output_paths, store_or_memory
-from harness.api.card import card, card_stem
+from harness.api.card import card_stem, made_card
 from harness.api.compare import Comparison, logged_ranking
 from harness.core.console import default_logging
 from harness.core.deadline import TimeIsUp, time_limit
@@ -134,10 +137,16 @@ def _report_paths(out: File | Sequence[File], x: Any) -> list[Path]:
 
 
 def _cards(store: Store, ranking: StoredRanking, folder: Path | None, *, save: bool) -> list[Path]:
-    """Make each model's card, and return the files that were written."""
+    """Make each model's card, and return the files that were written.
+
+    The cards are on the comparison's samples, although an attack that was cut short has had more of some model.
+    """
     evidence, files = ranking.evidence, []
+    protocol = Scope(samples=evidence.samples_asked, seed=evidence.seed)
     for model in evidence.models if folder or save else ():
-        made = card(model.name, dataset=evidence.data.name, protocol_seed=evidence.seed, save=save, store=store)
+        request = CardRequest(name=model.name, dataset=evidence.data.name, protocol=protocol)
+        content = card_result(card_evidence(Catalogue.of(store), request), request, ranking.audit)
+        made = made_card(content, store if save else None)
         if folder:
             files.append(folder / f"{card_stem(model.name)}.card.html")
             made.write(files[-1])

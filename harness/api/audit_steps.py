@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from harness.analysis.audit_scope import AuditScope
+from harness.analysis.audit_scope import CORRUPTIONS, PROOFS, AuditScope
 from harness.analysis.comparison import Query, StoredRanking
 from harness.analysis.select.attacks import Choice
 from harness.analysis.select.catalogue import Catalogue
@@ -16,7 +16,7 @@ from harness.analysis.select.evidence import Scope
 from harness.analysis.select.gather import gather
 from harness.api.specs import under_attack
 from harness.core.console import time_left_prefix
-from harness.core.deadline import TimeIsUp, require_time, time_limit
+from harness.core.deadline import TimeIsUp, require_time, seconds_left, time_limit
 from harness.core.errors import HarnessError, Incompatible, NotInstalled
 from harness.core.specs import AskedProtocol, AttackSpec, SampleCount, Spec
 from harness.domains.catalogue import build_attack
@@ -46,7 +46,6 @@ CUSTOMARY_TOLERANCE = 0.3
 # Proofs seldom change the verdict, so they must not hold it up for long.
 PROOF_SECONDS_A_MODEL = 15
 BREAKING_BUDGET = "the budget at which the models begin to break"
-CORRUPTIONS = "the corruptions"
 
 
 class Steps:
@@ -96,6 +95,7 @@ class Steps:
         for threat in others:
             self._scope.unfinished.append(self._title(self._at_first_budget(threat)))
         self._scope.unfinished += [CORRUPTIONS] if self._plan.corruptions else []
+        self._scope.unfinished += [PROOFS] if self._plan.prover else []
         self._say("Checking the models")
         self._cases = cases_of(self._specs(start))
         early, later = self._planned_sizes()
@@ -125,6 +125,7 @@ class Steps:
                 self._corrupt()
         if self._plan.prover:
             self._prove(self._plan.prover.model_copy(update={"eps": attacks[0].eps}))
+            self._scope.unfinished.remove(PROOFS)
         for size in later:
             if not self._is_open() or self._cover(size)[0] == self._samples:
                 break
@@ -215,8 +216,9 @@ class Steps:
         """
         choices = []
         for index in range(len(self._models)):
-            # A model that cannot be bounded is left out.
-            with suppress(Incompatible, TimeIsUp), time_limit(PROOF_SECONDS_A_MODEL):
+            # A model that cannot be bounded in its own time is left out. The audit's limit leaves the proofs unknown.
+            own_limit = [TimeIsUp] if seconds_left() > PROOF_SECONDS_A_MODEL else []
+            with suppress(Incompatible, *own_limit), time_limit(PROOF_SECONDS_A_MODEL):
                 for size in SequentialTest.doubling(TILE, self._samples).sizes:
                     one = self._specs(prover, *self._cover(size))[index : index + 1]
                     if size <= TILE and not self._can_pay(*cases_of(one, "filling")):

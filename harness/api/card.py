@@ -18,6 +18,7 @@ from harness.report.files import checked_report_path, rendered, write_report
 from harness.report.formats.markdown import as_markdown
 from harness.report.formats.text import as_text
 from harness.report.wording.card import card_overview, card_report
+from harness.store.base import Store
 from harness.store.records.comparisons import save_card
 
 CARD_SUFFIXES = (".md", ".html")
@@ -85,11 +86,15 @@ def card(
     request = checked(CardRequest, {**chosen, "baseline": baseline})
     with filling(given.workspace(opened), fill and is_stored) as filler:
         evidence = gather_or_fill(opened, lambda catalogue: card_evidence(catalogue, request), filler, common=True)
-    content = card_result(evidence, request)
+    return made_card(card_result(evidence, request), opened if save else None)
+
+
+def made_card(content: CardResult, store: Store | None) -> "Card":
+    """Word the card, and log it if a store is given."""
     result = Card(content)
-    if save:
+    if store is not None:
         files = {"card.md": result.markdown.encode(), "card.html": result.html.encode()}
-        result.run_id = save_card(opened, result.name, files, card_overview(content))
+        result.run_id = save_card(store, result.name, files, card_overview(content))
     return result
 
 

@@ -118,7 +118,7 @@ def test_the_union_can_make_a_model_vulnerable_that_each_threat_leaves_alone(mem
     broken = {norm: np.arange(1000) % 15 == index for index, norm in enumerate(("linf", "l2", "l1"))}
     card = planted(memory, *((mask, {**STRONGEST, "norm": norm, "label": norm}) for norm, mask in broken.items()))
     assert f"With the union of all these threats, it gets {share(~np.any(list(broken.values()), axis=0))}" in card
-    assert "vulnerable: with the union of the threats" in card
+    assert "vulnerable: with the union of the tested threats" in card
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,7 +14,9 @@ from sklearn.pipeline import make_pipeline
 from torch import nn
 
 import harness
+from harness.api import audit_steps
 from harness.core.deadline import TimeIsUp, time_limit
+from harness.core.specs import AttackSpec
 from harness.domains.catalogue import build_attack
 from harness.domains.recognition import recognised_domain
 from harness.domains.registry import DOMAINS
@@ -32,6 +35,7 @@ IMAGES = 0.475 + 0.05 * LABELS.view(-1, 1, 1, 1) + 0.03 * torch.randn(100, 1, 6,
 EVEN = torch.ones(36)
 # These add nothing to the score of a class, and much to what an attacker can do.
 UNEVEN = EVEN + 3 * torch.tensor([1.0, -1.0]).repeat(18)
+SMALL = {"eps": 0.001}
 
 
 def linear(weights):
@@ -113,6 +117,45 @@ def test_a_limit_leaves_the_rest_unknown_and_the_next_call_goes_on(slow, tmp_pat
 
     results = [audited(minutes=needed / 60 / 2, store=store, **options) for _ in range(4)]
     assert results[-1].rates.equals(whole.rates) and not any("Unknown" in note for note in results[-1].notes)
+
+
+def stopped(monkeypatch, condition):
+    """End the time at the first of an audit's runs whose spec meets the condition."""
+    whole = audit_steps._run
+
+    def run_or_stop(specs, *purpose):
+        if condition(specs[0][0]):
+            raise TimeIsUp
+        return whole(specs, *purpose)
+
+    monkeypatch.setattr(audit_steps, "_run", run_or_stop)
+
+
+def saved_cards(monkeypatch):
+    """Return the list that gets the Markdown of each card."""
+    cards = []
+    monkeypatch.setattr("harness.api.card.Card.write", lambda card, path: cards.append(card.markdown))
+    return cards
+
+
+def test_the_cards_of_an_unfinished_audit_are_on_its_samples_and_name_what_is_unknown(monkeypatch):
+    stopped(monkeypatch, lambda spec: spec.attack.eps == 0.002 and spec.protocol.samples > 8)
+    monkeypatch.setattr(audit_steps.Steps, "_at_breaking_budget", lambda steps, start: start.model_copy(update=SMALL))
+    monkeypatch.setattr(audit_steps, "customary_budget", lambda attack, dataset: 0.002)
+    cards = saved_cards(monkeypatch)
+    comparison = audited(attacks=["fgsm", "colour@0.2"], out="result.json")
+    assert comparison.to_dict()["protocol"]["accuracy_samples"] == 8 and len(cards) == 2
+    for card in cards:
+        assert "cannot be told yet: the audit has not tested colours changed by up to 20%" in card
+        assert "ended the audit early" in card.partition("\n## ")[0] and "None follows" not in card
+        assert set(re.findall(r"of (\d+) images", card)) == {"8"}
+
+
+def test_proofs_that_the_limit_cuts_short_are_unknown(slow, monkeypatch):
+    monkeypatch.setattr("harness.api.audit_request.audited_attacks", lambda domain: [AttackSpec(name="fgsm")])
+    stopped(monkeypatch, lambda spec: spec.attack.name == "exact")
+    comparison = audited(attacks=None, eps=0.015, samples=8, minutes=0.25)
+    assert any("in no figure here: the proofs." in note for note in comparison.notes)
 
 
 @pytest.mark.parametrize(

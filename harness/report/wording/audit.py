@@ -13,10 +13,15 @@ def notes_on_limit(audit: AuditScope | None) -> list[str]:
     return [f"{limit} ended the audit early.{unknown} {again}, or raise {audit.ended_by}."]
 
 
+def notes_on_left_out(audit: AuditScope | None) -> list[str]:
+    left_out = audit.left_out if audit else {}
+    return [f"Unknown, since it could not run: {title}. {cause}" for title, cause in left_out.items()]
+
+
 def notes_on_choices(audit: AuditScope | None) -> list[str]:
     if audit is None:
         return []
-    notes = [f"Unknown, since it could not run: {title}. {cause}" for title, cause in audit.left_out.items()]
+    notes = notes_on_left_out(audit)
     if audit.samples_set_aside:
         customary = f" Customary: {'; '.join(audit.customary)}." if audit.customary else ""
         notes.append(

@@ -37,6 +37,8 @@ def safeguards(card: CardResult) -> list[str]:
         lines.append("Find out why the model's outputs are NaN on some clean samples, and reject such outputs in use.")
     if card.has_open_warnings:
         lines.append(f"Settle the masking warnings before relying on any {card.ranking.words.robust} here.")
+    if card.unknown_threats:
+        lines.append("Finish the audit before relying on this model: a threat that has not run may be its worst.")
     lines += [*_against_attacks(card), *_against_disguises(card)]
     lines += [line for ranking in card.findings.rankings for line in _against_queries(ranking)]
     lines += _beyond_attacks(card)

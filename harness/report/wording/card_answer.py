@@ -7,6 +7,7 @@ from harness.core.behaviour import NO_GRADIENTS
 from harness.core.budgets import frozen_text
 from harness.core.names import whole_name
 from harness.core.words import capitalised
+from harness.report.wording.audit import notes_on_left_out, notes_on_limit
 from harness.report.wording.evasion_costs import evasion_cost_sentences
 from harness.report.wording.figures import at_most, counted, estimate_in_words, in_words, percent, rate_text
 from harness.report.wording.notes import notes_on_damage
@@ -28,7 +29,8 @@ def card_sentences(card: CardResult) -> list[str]:
     evidence, findings = card.ranking.evidence, card.findings
     with_rare_classes = next((ranking for ranking in findings.rankings if ranking.sections.rare_classes), card.ranking)
     clean = _gets(card, estimate_in_words(card.ranking.models[0].clean_accuracy), evidence.prefix)
-    sentences = [*rare_class_sentences(with_rare_classes), f"Without an attack, it {clean}."]
+    sentences = [*notes_on_limit(card.audit), *notes_on_left_out(card.audit)]
+    sentences += [*rare_class_sentences(with_rare_classes), f"Without an attack, it {clean}."]
     sentences += _on_false_positives(card)
     sentences += [_under_attack(card, finding) for finding in findings.threats]
     sentences += [_under_union(card, finding.lowest) for finding in findings.unions]
@@ -127,7 +129,7 @@ def _on_other_samples(card: CardResult, case: Case, *, is_first: bool) -> str:
 
 
 def _under_union(card: CardResult, case: Case) -> str:
-    is_whole = len(case.pools) == len(card.findings.threats)
+    is_whole = len(case.pools) == len(card.findings.threats) and not card.unknown_threats
     threats = "all these threats" if is_whole else in_words([pool.title for pool in case.pools])
     sentence = f"With the union of {threats}, it {_gets(card, _figure(case), case.samples)}."
     names = {pool.name for pool in case.pools}

@@ -6,7 +6,7 @@ from harness.analysis.card import CardResult
 from harness.analysis.card_cases import ACCURACY_LOST_LIMIT, Case, Loss, loss_of, lost_share
 from harness.core.words import Words
 from harness.report.wording.card_answer import samples_text
-from harness.report.wording.figures import percent, rounded_in_words
+from harness.report.wording.figures import in_words, percent, rounded_in_words
 from harness.report.wording.labels import untested_labels
 from harness.stats.estimates import Estimate
 
@@ -29,13 +29,15 @@ def card_headline(card: CardResult) -> str:
     objections = (_on_rare_classes(card, cases), _on_labels(card, cases), _on_the_operating_point(card))
     if objection := next(filter(None, objections), None):
         return objection
+    if unknown := card.unknown_threats:
+        return f"How robust this model is cannot be told yet: the audit has not tested {in_words(unknown)}."
     if card.has_open_warnings:
         return "How robust this model is cannot be told yet: it may only look robust. See the warnings."
     return _measured_loss(card, worst) if worst.loss is Loss.UNCLEAR else _held_up(card, cases)
 
 
 def _title(case: Case) -> str:
-    return "the union of the threats" if case.is_union else case.pool.title
+    return "the union of the tested threats" if case.is_union else case.pool.title
 
 
 def _fall(card: CardResult, case: Case) -> str:

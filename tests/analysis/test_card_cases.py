@@ -205,3 +205,11 @@ def test_the_card_gives_a_threshold_that_is_built_into_the_model(loans, is_tuned
     probabilities = model.predict_proba(rows)[:, list(model.classes_).index(name)]
     assert ((probabilities >= float(threshold)) == (model.predict(rows) == name)).all()
     assert float(threshold) == pytest.approx(model[-1].best_threshold_ if is_tuned else 0.35, rel=1e-5)
+
+
+def test_a_success_rate_names_its_own_samples(memory):
+    broken = np.arange(1000) % 3 == 0
+    card = planted(memory, (broken, {"correct": CORRECT}))
+    assert re.search(rf"1,000 \| +{100 * broken[CORRECT].mean():.1f} \[.*?\] of {CORRECT.sum()} \|", card)
+    report = harness.compare(store=memory).text(details=True)
+    assert f"on the first {CORRECT.sum()} samples that every model gets right" in " ".join(report.split())

@@ -51,15 +51,23 @@ def attack_table(card: CardResult) -> Table:
         [
             heading(ranking.attack_by_label[row.attack]),
             f"{ranking.evidence.prefix:,}",
-            success_text(ranking.models[0], row.attack),
+            f"{success_text(ranking.models[0], row.attack)} of {_tried(ranking, row.attack):,}",
             under_attack.robust_accuracy_text(row),
         ]
         for ranking in card.findings.rankings
         for row in under_attack.at_chosen_budgets(ranking)
     ]
     words = card.ranking.words
-    caption = f"In %. A success rate leaves out {words.clean_errors}. {over_repeats(words)}"
+    caption = (
+        f"In %. {capitalised(words.robust)} is on the first samples, {words.clean_errors} included. A success rate is "
+        f"on others, without those. In a comparison it is on those that all its models {words.get_right}. "
+        f"{over_repeats(words)}"
+    )
     return Table("Each attack alone", ["attack", "samples", "success rate", words.robust], rows, caption)
+
+
+def _tried(ranking: StoredRanking, label: str) -> int:
+    return next(len(tested) for column, tested in ranking.evidence.tested.items() if column.choice.label == label)
 
 
 def examples(card: CardResult) -> list[Examples]:

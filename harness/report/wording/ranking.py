@@ -56,6 +56,7 @@ def success_bars(ranking: Ranking) -> Bars:
         seeds = " and each group's seeds" if grouping else ""
         words = ranking.words
         caption = f"The share of {words.samples} that {words.lost}, as a mean over the budgets{seeds}."
+        caption += _on_samples(ranking)
     caption += (
         " Lower is more robust, but only at a false-positive rate that is no higher."
         if rates
@@ -70,6 +71,13 @@ def success_bars(ranking: Ranking) -> Bars:
     header = [subject(ranking), *STANDING_HEADER, *(["false-positive rate"] if rates else [])]
     table = Table("Mean success", header, rows, caption, level=Level.DETAIL)
     return Bars(bars, caption, "mean success rate", table=table)
+
+
+def _on_samples(ranking: Ranking) -> str:
+    """Return a caption's sentence on the samples of the success rates, which are not those of the accuracies."""
+    if not isinstance(ranking, StoredRanking) or ranking.words.evaded:
+        return ""
+    return f" The rates are on the first {ranking.samples:,} samples that every model gets right."
 
 
 def _false_positive_rates(ranking: Ranking) -> dict[str, str]:
@@ -104,6 +112,7 @@ def ranking_table(ranking: Ranking) -> Table:
     mean = "Mean success, which pools each threat's tries," if isinstance(ranking, StoredRanking) else "Mean success"
     caption = f"Lower is more robust. {mean} decides the possible ranks. Success rates are in %"
     caption += ", with 95% intervals in brackets." if ranking.models[0].R_interval else "."
+    caption += _on_samples(ranking)
     caption += "".join(f"  {FLAG_SYMBOLS[flag]} {FLAG_LEGENDS.get(flag, flag)}" for flag in flags)
     if any(model.has_warnings for model in ranking.models):
         caption += f"  {WARNING_MARK} in doubt: see the warnings"
@@ -121,6 +130,7 @@ def heatmap(ranking: Ranking) -> Heatmap:
         [model.name, *(success_text(model, label, with_interval=False) for label in labels)] for model in ranking.models
     ]
     caption = "Success rate in %, shaded on one scale from 0 to 100, so that a small spread looks small."
+    caption += _on_samples(ranking)
     table = Table("Models × attacks", ["model", *map(heading, ranking.attacks)], rows, caption)
     return Heatmap(table, [[model.success_bounds(label)[1] for label in labels] for model in ranking.models])
 

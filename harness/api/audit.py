@@ -97,11 +97,16 @@ def audit(
     with isolated():
         specs = audit_specs(opened, models, x, y, given)
         steps = Steps(workspace, specs, audit_plan(specs[0], workspace, attacks, given), given.scope, scope)
-        pages = len(specs) * bool(paths or save) + len(paths)
-        seconds = 60 * minutes * (1 - SPARE_SHARE) - RANKING_SECONDS - PAGE_SECONDS * pages
+        limit = (given.started or now) + 60 * minutes
+        for_reports = 60 * minutes * SPARE_SHARE + RANKING_SECONDS + PAGE_SECONDS * len(paths)
+        for_cards = PAGE_SECONDS * len(specs) * bool(paths or save)
         try:
-            with time_limit((given.started or now) + seconds - time.monotonic()):
-                steps.run()
+            # A first result is worth more than the cards, so it may take their time.
+            with time_limit(limit - for_reports - time.monotonic()):
+                steps.begin()
+            is_late = time.monotonic() > limit - for_reports - for_cards
+            with time_limit(limit - for_reports - for_cards - time.monotonic()):
+                steps.go_on()
         except TimeIsUp:
             scope.ended_by = "minutes"
         except OutOfQueries:
@@ -114,13 +119,17 @@ def audit(
         kept = " The same command then goes on from here." if opened.persistent else ""
         raise HarnessError(
             f"minutes={minutes:g} ended before one attack had run on every model, so their robustness is unknown. "
-            f"Raise minutes.{kept}"
+            f"Of the {60 * minutes:.0f} s, {for_reports:.0f} are kept for the report. Raise minutes.{kept}"
         )
     ranking = steps.ranking()
     comparison = Comparison(logged_ranking(opened, ranking) if save else ranking, has_fill=False)
     for path in paths:
         comparison.write(path)
-    written = [*paths, *_cards(opened, ranking, paths[0].parent if paths else None, save=save)]
+    written = list(paths)
+    if for_cards and is_late and limit - time.monotonic() < for_cards:
+        logger.info("No time was left for the cards. Raise minutes.")
+    else:
+        written += _cards(opened, ranking, paths[0].parent if paths else None, save=save)
     if written:
         logger.info(f"Wrote {', '.join(map(str, written))}.")
     return comparison

@@ -49,7 +49,7 @@ BREAKING_BUDGET = "the budget at which the models begin to break"
 
 
 class Steps:
-    """One audit. Wherever `run` is stopped, `ranking` compares the models on the last look that all have finished.
+    """One audit. Wherever it is stopped, `ranking` compares the models on the last look that all have finished.
 
     The looks are fixed beforehand: the first threat on ever more samples, then one further threat at a time, then all
     of them on ever more samples. A limit only decides how far along them the audit gets, so it adds no error.
@@ -87,7 +87,8 @@ class Steps:
     def has_result(self) -> bool:
         return bool(self._choices)
 
-    def run(self) -> None:
+    def begin(self) -> None:
+        """Check the models, and take the first look. That needs no search, so even a very slow model has it to show."""
         self._dataset = plan_job(self._models[0], self._workspace).dataset
         self._domain = domain_on(self._dataset)
         first, *others = self._plan.threats
@@ -98,12 +99,14 @@ class Steps:
         self._scope.unfinished += [PROOFS] if self._plan.prover else []
         self._say("Checking the models")
         self._cases = cases_of(self._specs(start))
-        early, later = self._planned_sizes()
+        self._sizes = self._planned_sizes()
+        self._look([start], self._sizes[0][0])
 
+    def go_on(self) -> None:
+        first, *others = self._plan.threats
+        start, (early, later) = self._at_first_budget(first), self._sizes
         attacks = [start]
         if first.eps is None:
-            # It needs no search, so even a very slow model has this to show.
-            self._look(attacks, early[0])
             self._scope.customary.append(self._title(start))
             self._scope.unfinished.insert(0, BREAKING_BUDGET)
             found = self._at_breaking_budget(start)
@@ -111,7 +114,7 @@ class Steps:
                 attacks = [found, start]
                 self._look(attacks, early[0])
             self._scope.unfinished.remove(BREAKING_BUDGET)
-        for size in early[bool(self._choices) :]:
+        for size in early[1:]:
             self._look(attacks, size)
         for threat in others:
             start = self._at_first_budget(threat)

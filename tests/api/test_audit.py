@@ -151,6 +151,17 @@ def test_the_cards_of_an_unfinished_audit_are_on_its_samples_and_name_what_is_un
         assert set(re.findall(r"of (\d+) images", card)) == {"8"}
 
 
+def test_the_first_result_may_take_the_time_of_the_cards(slow, monkeypatch):
+    cards = saved_cards(monkeypatch)
+    with monkeypatch.context() as first_look_alone:
+        stopped(first_look_alone, lambda spec: spec.protocol.samples > 8)
+        audited(eps=0.015)
+    # This leaves time for the report, and not for two cards.
+    seconds, slow.now = slow.now + 6.3, 0
+    comparison = audited(eps=0.015, minutes=seconds / 60, out="result.json")
+    assert comparison.to_dict()["sample_ids"] and Path("result.json").exists() and slow.now <= seconds and not cards
+
+
 def test_proofs_that_the_limit_cuts_short_are_unknown(slow, monkeypatch):
     monkeypatch.setattr("harness.api.audit_request.audited_attacks", lambda domain: [AttackSpec(name="fgsm")])
     stopped(monkeypatch, lambda spec: spec.attack.name == "exact")

@@ -63,6 +63,14 @@ def card_command(name: str, dataset: str | None, baseline: str | None, evade: Se
     return shlex.join(["harness", "card", *words, *_evade_words(evade)])
 
 
+def export_command(
+    name: str, attack: str, out: str, dataset: str | None, evade: Sequence[str], seed: int, store: str | None
+) -> str:
+    words = [*_text_words(name=name), f"attacks=[{attack}]", *_text_words(out=out, dataset=dataset)]
+    words += [*_evade_words(evade), *([f"protocol.seed={seed}"] if seed else []), *_text_words(store=store)]
+    return shlex.join(["harness", "export", *words])
+
+
 def evade_key(classes: Sequence[str]) -> str:
     """Return the key as it is added to a command."""
     return shlex.join(_evade_words(classes))

@@ -1,5 +1,6 @@
 import json
 import re
+import shlex
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -285,6 +286,8 @@ def test_the_command_writes_a_report_and_cards_and_a_second_call_adds_nothing(bl
     before = len(runs_of("mlruns"))
     run(*words, "out=[]", "save=false").ok()
     assert len(runs_of("mlruns")) == before
+    run(*shlex.split(re.search(r"harness (export .*)", printed)[1])).ok()
+    assert len(np.load("examples.npz")["adversarial"])
 
 
 @pytest.mark.integration

@@ -1,6 +1,12 @@
-"""What a reader must know of an audit: what is unknown, and where its budgets come from."""
+"""What a reader must know of an audit: what is unknown, where its budgets come from, and what to do next."""
 
 from harness.analysis.audit_scope import AuditScope
+from harness.analysis.comparison import StoredRanking
+from harness.analysis.select.gaps import printed_location
+from harness.core.commands import export_command
+from harness.core.specs import Protocol
+from harness.report.blocks import Commands
+from harness.report.wording.accuracy import contenders
 
 
 def notes_on_limit(audit: AuditScope | None) -> list[str]:
@@ -29,3 +35,25 @@ def notes_on_choices(audit: AuditScope | None) -> list[str]:
             f"uses.{customary}"
         )
     return notes
+
+
+def step_after_audit(ranking: StoredRanking) -> list[Commands]:
+    """Give the command that shows what fools the best model most often, if the audit is over and a command can."""
+    audit, evidence = ranking.audit, ranking.evidence
+    if not (audit and audit.is_stored) or audit.ended_by:
+        return []
+    best = ranking.model_by_name[contenders(ranking)[0].name]
+    choice = max((column.choice for column in evidence.columns), key=lambda each: best.success_rate[each.label])
+    gap = evidence.data.gap(evidence.models[evidence.names.index(best.name)], choice.spec, Protocol())
+    if gap.needs_python or choice.attack.from_python or not best.success_rate[choice.label]:
+        return []
+    command = export_command(
+        best.name,
+        choice.selector,
+        f"examples{evidence.domain.display.examples_suffix}",
+        evidence.data.name if gap.spec.data else None,
+        gap.spec.evade,
+        evidence.seed,
+        printed_location(evidence.catalogue.store.location),
+    )
+    return [Commands([command], f"Next, write out the inputs that fool {best.name}:")]

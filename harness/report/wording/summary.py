@@ -10,6 +10,7 @@ from harness.analysis.comparison import Ranking, StoredRanking
 from harness.analysis.select.gaps import filling_commands, name_list
 from harness.report.blocks import Answer, Block, Bullets, Notes, Paragraph, Report, Table, WarningRow, Warnings
 from harness.report.wording.accuracy import accuracy_table, contenders
+from harness.report.wording.audit import step_after_audit
 from harness.report.wording.comparison import subtitle
 from harness.report.wording.figures import counted, in_words
 from harness.report.wording.ranking import r_text, ranking_table
@@ -40,7 +41,8 @@ def summaries(ranking: Ranking, pointer: Block, *, after_jobs: bool = False) -> 
     rare, warnings = (rare_class_sentences(stored), _open_warnings(stored)) if stored else ([], [])
     # A warning has its own next step, and that comes before any other.
     steps = [] if any(warning.next_step for warning in warnings) else verdict.next_steps[:1]
-    closing = [*(Paragraph(f"Next: {step}") for step in steps), pointer]
+    command = step_after_audit(stored) if stored and not (steps or warnings) else []
+    closing = [*(Paragraph(f"Next: {step}") for step in steps), *command, pointer]
 
     def summary(table: Table, *, in_full: bool) -> Report:
         rows = alike_rows(warnings, stored.evidence.catalogue.store.location) if stored else []

@@ -56,7 +56,7 @@ def evaluate(case: Case, observe: Observer | None = None) -> Finished:
         earlier = meter.reusable(_earlier_runs(case))
         known = load_outcomes(workspace.store, earlier) if earlier else None
         if resumed := unfinished.resumed:
-            logger.info(f"{case.title}: resuming after {resumed.units_computed} units")
+            logger.info(f"{case.title}: resuming after {resumed.units_computed} finished batches")
             known = known.updated(resumed.outcomes) if known else resumed.outcomes
         try:
             with meter.running():

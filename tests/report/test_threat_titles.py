@@ -3,7 +3,9 @@
 import math
 from pathlib import Path
 
+import numpy as np
 import pytest
+from sklearn.linear_model import LogisticRegression
 
 import harness
 from harness.core.budgets import UNBUDGETED
@@ -45,3 +47,11 @@ def test_pages_have_the_plain_name_and_data_has_the_key(memory):
     for text in (Path("report.md").read_text("utf-8"), repr(gate)):
         assert "one changed pixel" in text and "L0 ≤ 1" not in text
     assert set(comparison.worst_case["threat"]) == {"L0 ≤ 1"} and "L0 ≤ 1" in gate.checks["metric"][1]
+
+
+def test_a_time_limit_is_put_in_words(memory):
+    rows = np.arange(20.0)[:, None]
+    model = LogisticRegression().fit(rows, rows[:, 0] > 9)
+    options = {"attacks": ["exact:seconds=2@0.1"], "data_settings": {"domain": "table"}}
+    card = harness.card(model, rows, rows[:, 0] > 9, **options).markdown.partition("## Reproduce")[0]
+    assert "exact (2 s a sample), up to" in card and "exact:seconds" not in card

@@ -9,7 +9,15 @@ from harness.core.names import whole_name
 from harness.core.words import capitalised
 from harness.report.wording.audit import notes_on_left_out, notes_on_limit
 from harness.report.wording.evasion_costs import evasion_cost_sentences
-from harness.report.wording.figures import at_most, counted, estimate_in_words, in_words, percent, rate_text
+from harness.report.wording.figures import (
+    at_most,
+    attack_name,
+    counted,
+    estimate_in_words,
+    in_words,
+    percent,
+    rate_text,
+)
 from harness.report.wording.notes import notes_on_damage
 from harness.report.wording.operating_points import decision_sentence
 from harness.report.wording.rare_classes import rare_class_sentences
@@ -101,7 +109,7 @@ def _basis(card: CardResult, case: Case) -> list[str]:
     if case.is_in_doubt:
         sentences.append("That may be too high, as the masking warnings say.")
     elif case.is_attack and not case.has_met_best_attack:
-        names = list(dict.fromkeys(column.choice.attack.full_label for column in case.pool.tries))
+        names = list(dict.fromkeys(attack_name(column.choice.attack) for column in case.pool.tries))
         sentences.append(f"That rests on {'a weak attack' if len(names) == 1 else 'weak attacks'}: {in_words(names)}.")
     if case.samples < attacked:
         sentences.append(f"The attacks could not change the rest of the {samples_text(card, attacked)}.")
@@ -121,7 +129,7 @@ def _on_proofs(case: Case) -> list[str]:
 
 
 def _on_other_samples(card: CardResult, case: Case, *, is_first: bool) -> str:
-    names = in_words(list(dict.fromkeys(column.choice.attack.full_label for column in case.own_attacks)))
+    names = in_words(list(dict.fromkeys(attack_name(column.choice.attack) for column in case.own_attacks)))
     if is_first:
         return f"On {samples_text(card, case.samples)}, all of which only {names} covered, that is {_figure(case)}."
     more = f"{case.more_broken:,} more" if case.more_broken else "no more"

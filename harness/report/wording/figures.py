@@ -7,6 +7,7 @@ from harness.analysis.rank.ranking import ModelRow
 from harness.core.attack_word import AttackWord
 from harness.core.words import Words, capitalised, fine_percent
 from harness.stats.estimates import Bounded, Bounds, Estimate, Interval, NoEstimate, bounds_text
+from harness.store.records.attacks import AttackRecord
 
 MISSING = "-"
 WARNING_MARK = "?"
@@ -106,10 +107,15 @@ def heading(attack: AttackRow) -> str:
     """An attack's name with any changed settings, so that a weakened attack cannot pass for the usual one."""
     if not isinstance(attack, StoredAttackRow):
         return attack.label
-    record = attack.record
-    # The threat says the norm already.
-    label = AttackWord.in_reports(record.label, {key: value for key, value in record.changed.items() if key != "norm"})
-    return f"{label}, {threat_text(attack)}"
+    return f"{attack_name(attack.record)}, {threat_text(attack)}"
+
+
+def attack_name(record: AttackRecord) -> str:
+    """Name an attack beside its threat, which says the norm already. A solver's time limit is put in words."""
+    changed = {key: value for key, value in record.changed.items() if key != "norm"}
+    seconds = None if record.is_users else changed.pop("seconds", None)
+    word = AttackWord.in_reports(record.label, changed)
+    return f"{word} ({float(seconds):g} s a sample)" if seconds else str(word)
 
 
 def threat_text(attack: StoredAttackRow) -> str:

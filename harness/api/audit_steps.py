@@ -278,7 +278,8 @@ class Steps:
 
     def _title(self, attack: AttackSpec) -> str:
         assert attack.eps is not None
-        return self._domain.threat(build_attack(attack, self._domain).traits.norm).title(attack.eps)
+        built = build_attack(attack, self._domain)
+        return built.narrowed(self._domain.threat(built.traits.norm)).for_shape(self._dataset.shape).title(attack.eps)
 
     def _say(self, step: str) -> None:
         logger.info(f"{time_left_prefix()}{step[0].upper()}{step[1:]}")

@@ -36,6 +36,10 @@ class Threat(ABC):
         """Return the threat of an attack with these settings, where one of them is a limit beside the budget."""
         return self
 
+    def for_shape(self, shape: Shape) -> "Threat":
+        """Return the same threat, with a title that may give sizes for samples of this shape."""
+        return self
+
     @property
     def has_free_changes(self) -> bool:
         """Whether a change may have the size 0, so that a clean sample says nothing of that budget."""

@@ -55,3 +55,10 @@ def test_a_time_limit_is_put_in_words(memory):
     options = {"attacks": ["exact:seconds=2@0.1"], "data_settings": {"domain": "table"}}
     card = harness.card(model, rows, rows[:, 0] > 9, **options).markdown.partition("## Reproduce")[0]
     assert "exact (2 s a sample), up to" in card and "exact:seconds" not in card
+
+
+@pytest.mark.parametrize(("side", "shift"), [(6, "one pixel"), (16, "2 pixels")])
+def test_the_default_shift_is_given_in_pixels(side, shift):
+    images = np.random.default_rng(0).random((4, 1, side, side), np.float32)
+    card = harness.card(lambda batch: np.zeros(len(batch), int), images, [0] * 4, attacks=["spatial:queries=5@5"])
+    assert f"a shift of up to {shift}," in card.markdown and "a tenth" not in card.markdown

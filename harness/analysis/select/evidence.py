@@ -136,7 +136,10 @@ class Evidence:
 
     def threat(self, column: Column) -> Threat:
         attack = column.choice.attack
-        return self.domain.threat(attack.norm).with_settings(attack.settings)
+        threat = self.domain.threat(attack.norm).with_settings(attack.settings)
+        # The store knows the shape only of the data that a model was stored with.
+        shapes = [model.behaviour.shape for model in self.models if model.spec.dataset == self.data.name]
+        return threat.for_shape(shapes[0]) if shapes else threat
 
     @property
     def first_run(self) -> Evaluation:

@@ -7,7 +7,7 @@ imported on use.
 import math
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from harness.core.budgets import format_budget, parse_budget
@@ -101,6 +101,11 @@ class SpatialThreat(Adjustment):
     parameter_names = ("angle", "right", "down")
     # None stands for a tenth of the image's shorter side.
     shift: float | None = None
+    # That tenth in whole pixels, where the images' shape is known. Only the title uses it.
+    usual_shift: int | None = field(default=None, compare=False)
+
+    def for_shape(self, shape: Shape) -> Threat:
+        return replace(self, usual_shift=_tenth_of_side(shape))
 
     def with_settings(self, settings: Mapping[str, Any]) -> Threat:
         return replace(self, shift=settings.get("shift"))
@@ -178,7 +183,8 @@ class SpatialThreat(Adjustment):
 
     @property
     def _shift_text(self) -> str:
-        return "a tenth of its side" if self.shift is None else _pixels(self.shift)
+        shift = self.usual_shift if self.shift is None else self.shift
+        return "about a tenth of its side" if shift is None else _pixels(shift)
 
 
 @dataclass(frozen=True)

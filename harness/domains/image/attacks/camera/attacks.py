@@ -76,7 +76,7 @@ class Patch(CameraAttack, GradientAttack):
     "Sparse-RS", https://arxiv.org/abs/2006.12834
 
     Args:
-        eps: The square's side in pixels. The default is the dataset's, or else a tenth of the image's shorter side.
+        eps: The square's side in pixels. The default is the dataset's, or a tenth of the shorter side, rounded.
         queries: The hard limit per sample, without gradients.
         access, targeted: See `CameraAttack`.
         bpda, eot: See `GradientAttack`.
@@ -131,7 +131,7 @@ class Spatial(BoxAttack):
 
     Args:
         eps: The largest turn to either side, in degrees. The default is 30.
-        shift: The largest shift each way, in pixels. The default is a tenth of the image's shorter side.
+        shift: The largest shift each way, in pixels. The default is a tenth of the image's shorter side, rounded.
         access, targeted, queries: See `BoxAttack`.
     """
 

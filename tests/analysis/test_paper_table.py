@@ -92,7 +92,7 @@ def test_the_headers_are_plain_and_the_float_has_a_label(memory):
         "FGSM, up to 0.1 per pixel (Linf)",
         "Single pixel, one changed pixel",
         "Worst case, up to 0.1 per pixel (Linf)",
-        "All threats at once (at most)",
+        "These threats at once (at most)",
     ]
     latex = Path("table.tex").read_text(encoding="utf-8")
     assert r"\label{tab:clean-and-robust-accuracy}" in latex and r"(\(\ell_\infty\))" in latex

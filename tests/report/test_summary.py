@@ -95,7 +95,7 @@ def test_the_table_has_the_union_and_both_ends_of_the_bracket(memory):
         "Up to 0.1 per pixel (Linf)": "80.0",
         "Proved with up to 0.1 per pixel (Linf)": "70.0",
         "One changed pixel": "at most 90.0",
-        "All threats at once": "at most 75.0",
+        "These threats at once": "at most 75.0",
     }
     assert isinstance(chart, Chart) and chart.title == "Accuracy against the budget"
     ends = {line.style: (line.x, [low for low, _ in line.bounds]) for line in chart.panels[0].series}

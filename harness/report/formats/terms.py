@@ -77,7 +77,7 @@ TERMS = (
     Term("Threat", r"threats?", "one kind of change with its budget. The attacker takes the best attack within it."),
     Term(
         "Union",
-        r"union|All threats at once",
+        r"union|These threats at once",
         "a sample counts only if it survives each of the threats. Their changes are not combined.",
     ),
     Term("Proved", r"[Pp]roved|provably", "a solver has shown, for the tested samples, that no attack can do more."),

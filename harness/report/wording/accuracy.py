@@ -27,7 +27,7 @@ from harness.report.wording.figures import (
 from harness.report.wording.operating_points import harmless_caption, operating_point_columns
 from harness.stats.estimates import Estimate
 
-UNION_HEADING = "All threats at once"
+UNION_HEADING = "These threats at once"
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,9 @@ def _cell(members: Sequence[_Figure | None], intervals: bool) -> str:
 def _caption(ranking: StoredRanking, figures: Sequence[_Figure], is_of_groups: bool) -> str:
     evidence, words, sections = ranking.evidence, ranking.words, ranking.sections
     spread = ", ± the standard deviation over a group" if is_of_groups else ""
-    sentences = [f"{capitalised(words.figure)} in % on {evidence.prefix:,} {words.samples}{spread}."]
+    sentences = [f"{capitalised(words.figure)} in % on the first {evidence.prefix:,} {words.samples}{spread}."]
+    if sections.union and ranking.audit and ranking.audit.unknown_threats:
+        sentences.append('"These threats" leaves out the unknown ones, which may lower that figure.')
     if any(row.samples < evidence.prefix for row in sections.worst_case):
         sentences.append(
             "Each threat leaves out those that it could not change, and their union those that any could not."

@@ -74,7 +74,7 @@ TERMS = (
     Term("Similarity", r"similarity", "how alike a sentence encoder finds a text and its changed form. 1 is the most."),
     Term("Unbudgeted", r"unbudgeted", "the change may have any size, even one that a person would see at once."),
     Term("Targeted", r"[Tt]argeted", "the attack counts only if the model gives the wrong answer that it chose."),
-    Term("Threat", r"threats?", "one kind of change with its budget. The attacker takes the best attack within it."),
+    Term("Threat", r"threats?", "one kind of change, up to a budget. The attacker takes the best attack within it."),
     Term(
         "Union",
         r"union|These threats at once",

@@ -12,7 +12,7 @@ from harness.report.blocks import Answer, Block, Bullets, Notes, Paragraph, Repo
 from harness.report.wording.accuracy import accuracy_table, contenders
 from harness.report.wording.audit import step_after_audit
 from harness.report.wording.comparison import subtitle
-from harness.report.wording.figures import counted, in_words
+from harness.report.wording.figures import in_words
 from harness.report.wording.ranking import r_text, ranking_table
 from harness.report.wording.ranking_notes import cautions
 from harness.report.wording.rare_classes import rare_class_sentences
@@ -76,7 +76,7 @@ def _tables(ranking: Ranking, with_r: bool) -> Iterator[Table]:
     for most in THREAT_COUNTS:
         if (milder := len(ranking.pools) - most) > 0:
             table = accuracies(most_threats=most)
-            caption = f"{table.caption} Not shown: {counted(milder, 'milder threat')}."
+            caption = f"{table.caption} Not shown: the mildest {milder} of the threats and budgets."
             yield from (_first_rows(replace(table, caption=caption), most).transposed() for most in (3, 2))
 
 

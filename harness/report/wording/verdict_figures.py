@@ -46,9 +46,12 @@ def lead_sentence(ranking: Ranking, pairwise: PairwiseTests) -> str:
 
 def _scope(pairwise: PairwiseTests) -> str:
     threats = pairwise.threats
-    if len(threats.rates) > 1:
-        return f"on average over {len(threats.rates)} threats, " if threats.pools else "on average, the "
-    return f"with {threats.pools[0].title}, " if threats.pools else ""
+    if not threats.pools:
+        return "on average, the " if len(threats.rates) > 1 else ""
+    kinds, budgets = len({(pool.threat, pool.targeted) for pool in threats.pools}), len(threats.pools)
+    if kinds == 1:
+        return f"on average over {budgets} budgets, " if budgets > 1 else f"with {threats.pools[0].title}, "
+    return f"on average over {kinds} threats{f' at {budgets} budgets in all' if budgets > kinds else ''}, "
 
 
 def _side_by_side(ranking: Ranking, pairwise: PairwiseTests, first: Side, second: Side) -> str:

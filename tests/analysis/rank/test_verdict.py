@@ -266,3 +266,15 @@ def test_a_verdict_says_what_the_solver_left_open(memory, names, words):
         plant_attack(memory, plant_model(memory, name), first(broken), method=Method(strong=True), **EXACT)
     text = verdict_text(ranking_of(memory))
     assert f"{words} open" in str(text).lower() and len(text.sentences) == 3
+
+
+@pytest.mark.parametrize(
+    ("norms", "words"),
+    [(["linf"] * 2, "2 budgets,"), (["linf", "l2"], "2 threats,"), (["linf", "l2", "l2"], "2 threats at 3 budgets")],
+)
+def test_two_budgets_are_not_counted_as_two_threats(memory, norms, words):
+    for name, broken in (("a", 100), ("b", 300)):
+        model = plant_model(memory, name)
+        for index, norm in enumerate(norms, 1):
+            plant_attack(memory, model, first(broken), label=f"attack{index}", norm=norm, eps=index / 10)
+    assert f"On average over {words}" in str(verdict_text(ranking_of(memory)))

@@ -270,7 +270,8 @@ def _proofs(
         gaps = np.where(met_solver, unbroken - proved, 0).tolist()
         open_shares += [OpenShare(index, pool, gap) for index, gap in enumerate(gaps) if gap > ROUNDING]
     places = np.argsort(pairwise.ranked)
-    return sorted(orders, key=lambda each: sorted(places[[each.better, each.worse]])), open_shares
+    orders.sort(key=lambda each: (*sorted(places[[each.better, each.worse]]), places[each.better]))
+    return orders, open_shares
 
 
 def _contrast(key: str, settings: Sequence[Mapping[str, str]], pairwise: PairwiseTests) -> Contrast | None:

@@ -135,7 +135,10 @@ def proof_clause(ranking: Ranking, pairwise: PairwiseTests) -> str:
     if not proved:
         return ""
     order, more = _proved_order(proved, pairwise)
-    beyond = "" if pairwise.order.better[proved[0].better, proved[0].worse] else ", though it may not hold on others"
+    better, worse = proved[0].better, proved[0].worse
+    if _threats_proved(proved, worse, better):
+        return f"{order}, so no attack can reverse either order on these samples{more}"
+    beyond = "" if pairwise.order.better[better, worse] else ", though it may not hold on others"
     return f"{order}, so no attack can reverse that order on these samples{more}{beyond}"
 
 
@@ -150,15 +153,22 @@ def proof_remark(ranking: Ranking, pairwise: PairwiseTests) -> str:
 
 
 def _proved_order(proved: Sequence[ProvedOrder], pairwise: PairwiseTests) -> tuple[str, str]:
-    """Word the first pair, and count the others."""
-    pairs = list(dict.fromkeys((each.better, each.worse) for each in proved))
-    threats = [each.pool.title for each in proved if (each.better, each.worse) == pairs[0]]
-    scope = in_words(threats)
+    """Word the first pair in both directions, and count the others, which may lie either way."""
+    better, worse = proved[0].better, proved[0].worse
+    order = f"proofs put {pairwise.names[better]} ahead of {pairwise.names[worse]}"
+    order += f" with {_threats_proved(proved, better, worse)}"
+    if reverse := _threats_proved(proved, worse, better):
+        order += f", but behind it with {reverse}"
+    others = len({frozenset((each.better, each.worse)) for each in proved}) - 1
+    return order, f" (they also order {counted(others, 'other pair')})" if others else ""
+
+
+def _threats_proved(proved: Sequence[ProvedOrder], better: int, worse: int) -> str:
+    """Name the threats in which this order is proved, if there are any."""
+    threats = [each.pool.title for each in proved if (each.better, each.worse) == (better, worse)]
     if len(threats) > MOST_THREATS_NAMED:
-        scope = f"{threats[0]} and in {counted(len(threats) - 1, 'more threat')}"
-    better, worse = (pairwise.names[index] for index in pairs[0])
-    more = f" (likewise in {counted(len(pairs) - 1, 'more pair')})" if pairs[1:] else ""
-    return f"proofs put {better} ahead of {worse} with {scope}", more
+        return f"{threats[0]} and in {counted(len(threats) - 1, 'more threat')}"
+    return in_words(threats) if threats else ""
 
 
 def open_clause(ranking: Ranking, pairwise: PairwiseTests) -> str:

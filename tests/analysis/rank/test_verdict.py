@@ -278,3 +278,14 @@ def test_two_budgets_are_not_counted_as_two_threats(memory, norms, words):
         for index, norm in enumerate(norms, 1):
             plant_attack(memory, model, first(broken), label=f"attack{index}", norm=norm, eps=index / 10)
     assert f"On average over {words}" in str(verdict_text(ranking_of(memory)))
+
+
+def test_a_proof_of_the_opposite_order_is_not_counted_for_the_leader(memory):
+    for name, counts in {"a": (100, 300), "b": (900, 200)}.items():
+        model = plant_model(memory, name)
+        for norm, count in zip(("linf", "l2"), counts, strict=True):
+            options = EXACT | {"label": f"exact_{norm}", "norm": norm}
+            plant_attack(memory, model, first(count), method=Method(proves=True), **options)
+    text = str(verdict_text(ranking_of(memory)))
+    assert "a ahead of b with up to 0.1 per pixel (Linf), but behind it with up to 0.1 in distance (L2)" in text
+    assert "pair" not in text

@@ -67,7 +67,7 @@ def test_the_screen_of_groups_shows_the_accuracy_that_the_default_attack_leaves(
             plant_attack(memory, model, first(count + 10 * seed), correct=first(950), label="strongest", method=STRONG)
     comparison = compared(memory, by="team")
     assert comparison.groups["robust_accuracy.Linf ≤ 0.1"].tolist() == pytest.approx([0.64, 0.04])
-    assert re.findall(r"^(\w+) +95.0 ± 0.0 +(.*)", repr(comparison), re.MULTILINE) == [
+    assert re.findall(r"^(\w+) +95.0 ± 0.0 +(\S+ ± \S+) +0.00$", repr(comparison), re.MULTILINE) == [
         ("hardened", "64.0 ± 1.0"),
         ("plain", "4.0 ± 1.0"),
     ]

@@ -182,4 +182,5 @@ def test_samples_that_were_left_out_still_count_as_classified_correctly(blank):
     pandas.DataFrame({"text": REVIEWS, "label": labels}).to_csv("few.csv", index=False)
     words = ("model.path=filter.joblib", "dataset=text", "dataset.path=few.csv", "trust=true", "protocol.repeats=1")
     out = run("evaluate", "--config-dir=mine", *words, "attack=few@1").ok().out
-    assert "could not change" in out and f"Only {(FILTER.predict(REVIEWS) == labels).sum()} of the 30 " in out
+    assert "could not change" in out
+    assert aggregate()["models"][0]["clean_accuracy"] == pytest.approx((FILTER.predict(REVIEWS) == labels).mean())

@@ -34,8 +34,8 @@ def summaries(ranking: Ranking, pointer: Block, *, after_jobs: bool = False) -> 
     """
     verdict = verdict_text(ranking)
     stored = ranking if isinstance(ranking, StoredRanking) and not after_jobs else None
-    # R is what `aggregate` is asked for. Whoever runs a sweep or an audit has not chosen a group for it.
-    with_r = not (after_jobs or (stored and stored.audit))
+    # An audit runs only the strongest attacks, and its reader need not know R.
+    with_r = not (isinstance(ranking, StoredRanking) and ranking.audit)
     remarks = verdict.on_r if with_r else []
     notes = Notes([*verdict.reservations, *cautions(ranking, of_runs=not after_jobs), *remarks])
     rare, warnings = (rare_class_sentences(stored), _open_warnings(stored)) if stored else ([], [])

@@ -62,7 +62,7 @@ main()
 def test_it_runs_without_hydra_mlflow_tensorflow_and_other_large_packages():
     ran = run_process("-c", ONLY_THE_CORE + MODEL + CALLS).ok()
     success_rate, examples, table, verdict = json.loads(ran.out)
-    assert examples == round(60 * success_rate) > 0 and "fgsm@0.05" in table and verdict == "pass"
+    assert examples == round(60 * success_rate) > 0 and "Up to 0.05 per pixel" in table and verdict == "pass"
     # No logging was set up, so the status lines go to stderr.
     assert "accuracy" in ran.err and not list(Path().iterdir())
 

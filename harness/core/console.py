@@ -100,7 +100,7 @@ def default_logging() -> Iterator[None]:
 
 def time_left_prefix() -> str:
     """Return what opens a line of progress under a time limit, and otherwise nothing."""
-    left = seconds_left()
+    left = seconds_left(outermost=True)
     return f"[{tqdm.format_interval(left)} to go] " if math.isfinite(left) else ""
 
 

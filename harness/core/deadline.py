@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-# The threads that ask a server share it.
-_end = math.inf
+# Of the limits in force, the outermost first. The threads that ask a server share them.
+_ends: list[float] = []
 
 
 class TimeIsUp(BaseException):
@@ -15,17 +15,16 @@ class TimeIsUp(BaseException):
 
 @contextmanager
 def time_limit(seconds: float) -> Iterator[None]:
-    global _end
-    outer, _end = _end, min(_end, time.monotonic() + seconds)
+    _ends.append(time.monotonic() + seconds)
     try:
         yield
     finally:
-        _end = outer
+        _ends.pop()
 
 
-def seconds_left() -> float:
-    """Return the time until the limit, which is infinite outside `time_limit`."""
-    return max(0.0, _end - time.monotonic())
+def seconds_left(*, outermost: bool = False) -> float:
+    """Return the time until the nearest limit or the outermost, which is infinite outside `time_limit`."""
+    return max(0.0, min(_ends[:1] if outermost else _ends, default=math.inf) - time.monotonic())
 
 
 def require_time(seconds: float = 0) -> None:

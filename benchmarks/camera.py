@@ -105,7 +105,7 @@ def patch(board: Scoreboard, scale: float) -> None:
             "ours": partial(survivors, subject.module, Patch(), subject.split, side),
             "theirs": partial(patch_rs, subject.module, *_tensors(subject), side, QUERIES),
         }
-        (seconds, ours), (their_seconds, theirs) = in_turns(contenders, 1).values()
+        (seconds, ours), (their_seconds, theirs) = in_turns(contenders, 3).values()
         _add_race(board, f"{name}: patch@{side}, against Patch-RS", (seconds, their_seconds), ours, theirs.numpy())
         on_scores = survivors(subject.module, Patch(access="scores", queries=QUERIES), subject.split, side)
         board.at_most(f"{name}: robust on scores, less with gradients", on_scores.mean() - ours.mean(), MOST_GAP)

@@ -86,7 +86,9 @@ def hard(board: Scoreboard) -> None:
 
 
 def memory(board: Scoreboard) -> None:
-    bracket(board, "memory", published.mnist_cnn_a(FOLDER), *samples("mnist", listed("mnist_hard")[1:2]), 0.3, 100)
+    x, y = samples("cifar10", listed("cifar")[183:184])
+    result = bracket(board, "memory", published.cifar_cnn_a(FOLDER), x, y, 2 / 255, 100)
+    board.at_least("memory: the sample stays open", result.robust_accuracy - result.proved_accuracy, 1)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
     board.at_most("peak GB so far, after 100 s on one sample", peak, 2)
 

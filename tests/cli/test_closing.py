@@ -29,7 +29,7 @@ def test_a_sweep_says_each_note_once_and_ends_on_the_verdict_of_the_command_that
     jobs, closing = re.split(r"^(?=Jobs: )", ran.out, flags=re.MULTILINE)
     assert len(jobs.splitlines()) == 4 and len(closing.splitlines()) <= 25
     assert ran.out.count("There is no schema") == 1 and "black box" not in ran.out + ran.err
-    assert "with one changed field" in jobs and "All threats" in closing
+    assert "with one changed field" in jobs and "These threats" in closing
     (report,) = ran.follow_advice()
     verdict_and_table = closing.split("\n\n")[1:3]
     assert verdict_and_table == report.out.split("\n\n")[:2] and Path("report.html").exists()

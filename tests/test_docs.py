@@ -16,8 +16,9 @@ from tests.support import ROOT, SMALL, aggregate, by_name, composed, run, run_pr
 
 # tests/test_first_run.py runs the guides, whose steps build on one another. The page on extending edits the source.
 RUN_APART = ("tutorial.md", "filters.md", "extending.md")
-FILES = [path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if path.name not in RUN_APART]
-PAGES = "\n".join(path.read_text(encoding="utf-8") for path in FILES)
+FILES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("docs/reference/*.md"))]
+PAGES = "\n".join(path.read_text(encoding="utf-8") for path in FILES if path.name not in RUN_APART)
+LINKING = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def blocks(language):
@@ -110,15 +111,20 @@ def test_the_examples_of_extending_run_in_a_copy_of_the_source():
         assert len(shifts) == 20 and np.allclose(shifts, examples["distance"][:, None, None, None], atol=1e-6)
 
 
-@pytest.mark.parametrize("page", ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))])
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+
+
+@pytest.mark.parametrize("page", LINKING, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_every_link_leads_to_a_file_and_a_heading(page):
-    links = re.findall(r"\]\(([^)#]*)#?([^)]*)\)", (ROOT / page).read_text(encoding="utf-8"))
-    for file, anchor in links:
-        target = (ROOT / page).parent / (file or Path(page).name)
-        assert target.is_file(), file
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
-            assert anchor in {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+    broken = []
+    for file, anchor in re.findall(r"\]\((?!https?://)([^)#]*)#?([^)]*)\)", prose(page)):
+        target = page.parent / (file or page.name)
+        headings = re.findall(r"^#+ (.*)", prose(target), re.MULTILINE) if anchor and target.is_file() else []
+        anchors = {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+        if not target.exists() or anchor not in {"", *anchors}:
+            broken.append(f"{file}#{anchor}")
+    assert broken == []
 
 
 def test_every_option_is_documented():

@@ -1,4 +1,4 @@
-# Does the framework change robustness by more than the seed does? See docs/study.md.
+# Does the framework change robustness by more than the seed does? See docs/guide/study.md.
 hydra:
   sweeper:
     params:

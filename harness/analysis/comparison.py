@@ -49,7 +49,7 @@ GroupKeys = str | tuple[str, ...] | None
 
 
 class Query(Selection):
-    """The settings of `harness aggregate` that decide the result. docs/comparing.md explains them."""
+    """The settings of `harness aggregate` that decide the result. See docs/reference/comparing.md."""
 
     attacks: tuple[str, ...] = ()
     dataset: str | None = None

@@ -51,7 +51,9 @@ NEAR_CHANCE = 0.15
 class _Unbounded(PGD):
     """Without a bound PGD takes a step or two, and often none: then no gradient is needed."""
 
-    is_brief = True
+    @property
+    def passes_per_try(self) -> float:
+        return 0
 
     def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
         (budget,) = budgets

@@ -219,7 +219,7 @@ def _checked(adapter: Adapter, fitted: Fitted, samples: Samples, batch_limit: in
         classifier = replace(classifier, batch_size=min(classifier.batch_size, fitting))
     elif batch.is_cpu and not (behaviour.random or as_alone.one_at_a_time):
         noise = fitted.probes[len(samples.batch) :]
-        classifier = replace(classifier, function=Twinned(classifier, samples.batch, noise))
+        classifier = replace(classifier, function=Twinned(classifier, function, samples.batch, noise))
     return Adapted(classifier, behaviour)
 
 

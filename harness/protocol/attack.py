@@ -1,5 +1,6 @@
 """The contract between an attack and the protocol. Users subclass the smaller one in `attacks.public`."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, Self
@@ -47,8 +48,6 @@ class Attack(Settings):
     is_users: ClassVar[bool] = False
     # Whether a fixed-budget attack has a meaning for no budget.
     searches_budgets: ClassVar[bool] = False
-    # Whether it ends after a few passes, although its traits suggest many.
-    is_brief: ClassVar[bool] = False
     # How many times as long as usual one of its calls may take. An interruption loses the call in flight.
     call_length: ClassVar[int] = 1
     # Whether it knows for which row a query to a metered model got no answer, and fails that row alone.
@@ -113,6 +112,13 @@ class Attack(Settings):
     def most_queries(self, budget: float, draws: int) -> int | None:
         """Return the query limit for one try, without verification, or None. A verdict takes `draws` queries."""
         return self.traits.method.query_limit
+
+    @property
+    def passes_per_try(self) -> float:
+        """Return about how many passes of the model a try takes if it holds. Infinite stands for many."""
+        if not self.traits.takes_many_passes:
+            return 0
+        return self.traits.method.query_limit or math.inf
 
     def can_pay(self, model: Classifier, split: Split, budget: float) -> bool:
         """Return whether a brief trial on this data shows that the attack may be worth its time, as a prover's can."""

@@ -29,6 +29,8 @@ from harness.protocol.verify import certified, verify
 Observer = Callable[[AttackBatch, Proposal, Records, float], None]
 # Of the examples of one budget, where other models are to meet them. It holds 1,365 images of CIFAR-10.
 MOST_VALUES_KEPT = 2**22
+# A twin costs about 50 passes and saves a quarter of each later one, and many samples leave an attack early.
+PASSES_FOR_A_TWIN = 400
 
 
 def examples_kept(domain: Domain, attack: Attack, split: Split) -> int:
@@ -90,7 +92,8 @@ class Caller:
         if not len(positions):
             return []
         batch = self.batch(repeats, positions, report)
-        is_worth_tuning = traits.takes_many_passes and not self.attack.is_brief
+        # A twin rounds otherwise, so the choice must not depend on how many samples are asked for, or are left.
+        is_worth_tuning = self.attack.passes_per_try * self.split.attackable >= PASSES_FOR_A_TWIN
         model = self.model.tuned() if is_worth_tuning else self.model
         groups = [call.budgets]
         if traits.wrapped or self.model.random:

@@ -90,7 +90,7 @@ class Traits:
 
     @property
     def takes_many_passes(self) -> bool:
-        """Return whether the attack searches on the model for long enough that tuning the model pays."""
+        """Return whether the attack searches on the model, and does not just take a step or two."""
         return self.queries_the_model("gradients") or (self.role.is_adversarial and self.method.iterative)
 
     def queries_the_model(self, offered: Access) -> bool:

@@ -178,6 +178,10 @@ class PGD(Descent):
             method=method,
         )
 
+    @property
+    def passes_per_try(self) -> float:
+        return self.steps * self.restarts
+
     def for_budgets(self, budgets: Sequence[float]) -> Self:
         grid = tuple(sorted({*self.grid, *budgets} - {0})) if self.skip_survived else ()
         return self.model_copy(update={"grid": grid})

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
 from harness.core.deadline import require_time
+from harness.models.alone import differ
 from harness.models.classifier import DEFAULT_BATCH_SIZE, Classifier, TwinnedFunction
 from harness.models.network import Function
 from harness.models.twin.recording import OtherPath, recorded_graph
@@ -24,6 +25,8 @@ TIE_FACTOR = 16
 @dataclass(eq=False)
 class Twinned(TwinnedFunction):
     original: Classifier
+    # The original's function without its check on large batches, which a recording must not take in.
+    recordable: Function
     real_samples: Tensor
     noise: Tensor
 
@@ -40,29 +43,28 @@ class Twinned(TwinnedFunction):
             return None
 
     def _checked_twin(self) -> Function | None:
-        # Three sizes, where the batch size allows them, show that the graph suits any.
         tile = self.original.tile
-        small, medium, large = (min(tiles * tile, self.original.rows_per_call) for tiles in (1, 2, 3))
-        graph = recorded_graph(self, _repeated(self.noise, small), _repeated(self.real_samples, medium))
+        # Two sizes, where the batch size allows them, show which numbers grow with the batch.
+        larger = min(2 * tile, self.original.rows_per_call)
+        graph = recorded_graph(self.recordable, _repeated(self.noise, tile), _repeated(self.real_samples, larger))
         if not has_convolutions(graph):
             return None
         tune(graph)
-        batch = _repeated(self.real_samples, large).requires_grad_()
+        batch = _repeated(self.real_samples, tile).requires_grad_()
         with torch.enable_grad():
-            logits, twin_logits = self(batch), graph(batch)
+            logits = self.recordable(batch)
             if _has_own_backward(logits):
                 return None
-            gradient, twin_gradient = _gradient(logits, batch), _gradient(twin_logits, batch)
+            gradient = _gradient(logits, batch)
+            twin_logits = graph(batch)
+            twin_gradient = _gradient(twin_logits, batch)
         largest = logits.abs().max().item()
         error = (twin_logits - logits).abs().max().item()
         gradients_agree = (twin_gradient - gradient).norm(dim=1) <= GRADIENT_TOLERANCE * gradient.norm(dim=1)
         if not (error <= LOGIT_TOLERANCE * largest and gradients_agree.all()):
             return None
-        # Code may treat a large batch otherwise, as by running it in parts.
-        full = _repeated(self.real_samples, min(self.original.rows_per_call, DEFAULT_BATCH_SIZE))
-        with torch.no_grad():
-            torch.testing.assert_close(graph(full), self(full), rtol=0, atol=LOGIT_TOLERANCE * largest)
-        return partial(self._with_ties_decided, graph, TIE_FACTOR * max(error, torch.finfo().eps * largest))
+        any_size = _AnySize(graph, tile, {tile: True, larger: True})
+        return partial(self._with_ties_decided, any_size, TIE_FACTOR * max(error, torch.finfo().eps * largest))
 
     def _with_ties_decided(self, graph: Function, tie: float, batch: Tensor) -> Tensor:
         """An attack that ends a hair beyond the boundary must get the answer that verification will."""
@@ -80,6 +82,41 @@ class Twinned(TwinnedFunction):
         # The gradient stays the twin's.
         exact = self.original.logits(batch.detach()[rows]) + (logits[rows] - logits.detach()[rows])
         return logits.index_put((rows,), exact)
+
+
+@dataclass(eq=False)
+class _AnySize:
+    """A graph that is checked on the first batch of each size. It takes a size that does not suit it in tiles.
+
+    A model's code may treat a large batch otherwise than those that were recorded, as by running it in parts.
+    """
+
+    graph: Function
+    tile: int
+    suits: dict[int, bool]
+
+    def __call__(self, batch: Tensor) -> Tensor:
+        if len(batch) not in self.suits:
+            logits = self._checked(batch)
+            self.suits[len(batch)] = logits is not None
+            if logits is not None:
+                return logits
+        if self.suits[len(batch)]:
+            return self.graph(batch)
+        if len(batch) % self.tile:
+            raise OtherPath
+        return torch.cat([self.graph(part) for part in batch.split(self.tile)])
+
+    def _checked(self, batch: Tensor) -> Tensor | None:
+        """Return the batch's logits, if rows from all over it score as they do in one tile."""
+        try:
+            logits = self.graph(batch)
+        except (RuntimeError, IndexError):
+            return None
+        rows = torch.linspace(0, len(batch) - 1, self.tile).round().long()
+        in_a_tile = self.graph(batch.detach()[rows])
+        has_all_rows = logits.shape == (len(batch), in_a_tile.shape[1])
+        return logits if has_all_rows and not differ(in_a_tile, logits.detach()[rows], LOGIT_TOLERANCE) else None
 
 
 def _repeated(samples: Tensor, rows: int) -> Tensor:

@@ -145,6 +145,14 @@ def test_no_call_exceeds_the_batch_size_while_the_twin_is_made():
     assert model.tuned() is not model and max(sizes) == 4
 
 
+def test_making_the_twin_takes_four_tiles_of_the_model_whatever_the_batch_size():
+    sizes = []
+    module = Net(first=lambda inputs: sizes.append(len(inputs)) or inputs).eval()
+    model = classifier_of(from_module(module, None), batch_size=256)
+    sizes.clear()
+    assert model.tuned() is not model and sum(sizes) == 32
+
+
 def test_near_the_boundary_the_twin_gives_the_models_own_class():
     model = classifier_of(from_module(Net().eval(), None))
     pool = images(200)
@@ -193,3 +201,17 @@ def test_a_model_that_runs_large_batches_in_parts_keeps_its_logits(in_parts):
     twin = classifier_of(from_module(module, None)).tuned()
     for count in (32, 96, 40, 8, 200):
         torch.testing.assert_close(twin.logits(images(count)), module(images(count)).detach())
+
+
+@pytest.mark.parametrize(
+    ("attack", "count", "has_twin"), [(PGD(), 8, False), (PGD(steps=100), 8, True), (PGD(), 24, True)]
+)
+@pytest.mark.parametrize("samples", [2, "all"])
+def test_the_twin_is_made_for_enough_work_on_the_whole_data_however_much_of_it_is_asked_for(
+    attack, count, has_twin, samples
+):
+    module, pixels = Net().eval(), (255 * images(count)).byte()
+    split = ImageSplit(pixels.numpy(), module(pixels / 255).argmax(1).numpy())
+    model = classifier_of(from_module(module, None))
+    attacked(model, attack, split, [0.03], samples=samples)
+    assert ("twin" in vars(model.function)) == has_twin

@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from mlflow import MlflowClient
+from sqlalchemy import Engine, event
 
 from harness.core.writing import link_or_copy, remove_partials, replacing
 from harness.store.location import DEFAULT_EXPERIMENT, FILES_TAG, Location, sqlite_uri
@@ -32,17 +33,35 @@ WHERE tags.key = 'harness.format'
 def drafting(database: Path) -> Iterator[Path]:
     """A file that takes the database's place once the block has ended well. The caller holds the folder's lock.
 
-    MLflow takes seconds to make or migrate its tables, in no transaction, and cannot open a half-made file.
+    MLflow makes or migrates its tables in no transaction, and cannot open a half-made file.
     """
     remove_partials(database)
     for leftover in database.parent.glob(".new-*"):
         shutil.rmtree(leftover)
     with tempfile.TemporaryDirectory(prefix=".new-", dir=database.parent, ignore_cleanup_errors=True) as folder:
         draft = Path(folder, "draft.db")
-        yield draft
+        with _without_syncing(draft):
+            yield draft
         # A copy, because MLflow keeps its file open.
         with draft.open("rb") as source, replacing(database) as target:
             shutil.copyfileobj(source, target)
+
+
+@contextmanager
+def _without_syncing(draft: Path) -> Iterator[None]:
+    """Let MLflow write the draft without waiting for the disk at each of its hundreds of steps. The copy is synced."""
+
+    def on_connect(connection: object, record: object) -> None:
+        if isinstance(connection, sqlite3.Connection):
+            _, _, file = connection.execute("PRAGMA database_list").fetchone()
+            if Path(file) == draft:
+                connection.executescript("PRAGMA synchronous = OFF; PRAGMA journal_mode = MEMORY")
+
+    event.listen(Engine, "connect", on_connect)
+    try:
+        yield
+    finally:
+        event.remove(Engine, "connect", on_connect)
 
 
 def create_database(database: Path) -> None:

@@ -18,6 +18,7 @@ import numpy as np
 import torch
 
 from harness.core.console import default_logging
+from harness.models.threads import sharing_cores
 
 AUTOCAST_DEVICES = ("cpu", "cuda")
 
@@ -34,7 +35,7 @@ def isolated() -> Iterator[None]:
         _keep_generators(cleanup)
         _keep_torch_settings(cleanup)
         _keep_tensorflow_settings(cleanup)
-        with _usual_torch_modes(), default_logging():
+        with _usual_torch_modes(), default_logging(), sharing_cores():
             yield
 
 

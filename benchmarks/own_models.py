@@ -142,7 +142,7 @@ def first_result(board: Scoreboard) -> None:
         by_hand = partial(seconds_to_first_line, [sys.executable, "-c", BY_HAND], folder)
         (seconds, first_line), (least, _) = in_turns({"ours": evaluate, "by hand": by_hand}, 3).values()
     measured = f"{seconds / least:.1f}× ({seconds:.1f} s against {least:.1f} s)"
-    board.add("FGSM on a ResNet-18 and 20 photos, against by hand", measured, "3× at most", seconds <= 3 * least)
+    board.add("FGSM on a ResNet-18 and 20 photos, against by hand", measured, "2.5× at most", seconds <= 2.5 * least)
     board.add("its first line", f"{first_line:.1f} s", "2 s at most", first_line <= 2)
 
 

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from harness import __version__
+from harness.cli.imports import lasting_imports
 from harness.core.console import logging_to_stderr, show
 from harness.core.errors import HarnessError, full_disk_explained, printable, suggest
 from harness.core.keywords import in_shell
@@ -33,7 +34,14 @@ COMMANDS = {
     "ui": "Open the store in the MLflow UI.",
     "upgrade": "Back up a store from an older MLflow, and upgrade it.",
 }
-STORE_COMMANDS = {"copy": "store:copy", "list": "store:list_models", "ui": "store:ui", "upgrade": "store:upgrade"}
+# The commands that are not in `commands/results.py` under their own names.
+FUNCTIONS = {
+    "audit": "audit:audit",
+    "copy": "store:copy",
+    "list": "store:list_models",
+    "ui": "store:ui",
+    "upgrade": "store:upgrade",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -96,9 +104,11 @@ def _run(name: str, arguments: list[str]) -> int:
     if name not in COMMANDS:
         raise HarnessError(f"There is no command {name}. {suggest(name, COMMANDS)}")
 
-    from harness.cli.hydra.arguments import parse_arguments
-    from harness.cli.hydra.info import config_text, help_text, info_text
-    from harness.cli.hydra.sweep import Sweep
+    with lasting_imports():
+        from harness.cli.hydra.arguments import parse_arguments
+        from harness.cli.hydra.info import config_text, help_text, info_text
+        from harness.cli.hydra.sweep import Sweep
+        from harness.store import import_mlflow
 
     parsed = parse_arguments(arguments)
     if parsed.help:
@@ -113,6 +123,7 @@ def _run(name: str, arguments: list[str]) -> int:
     job, *others = sweep.jobs
     if others:
         raise HarnessError(f"harness {name} does not sweep. Run it once for each value.")
-    if name == "audit":
-        return pkgutil.resolve_name("harness.cli.commands.audit:audit")(job, started) or 0
-    return pkgutil.resolve_name(f"harness.cli.commands.{STORE_COMMANDS.get(name, f'results:{name}')}")(job) or 0
+    with lasting_imports():
+        command = pkgutil.resolve_name(f"harness.cli.commands.{FUNCTIONS.get(name, f'results:{name}')}")
+        import_mlflow()
+    return (command(job, started) if name == "audit" else command(job)) or 0

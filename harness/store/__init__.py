@@ -9,6 +9,12 @@ if TYPE_CHECKING:
     from harness.store.mlflow.store import MlflowStore
 
 
+def import_mlflow() -> None:
+    """Do the imports of `open_store` ahead of it."""
+    with mlflow_settings():
+        import harness.store.mlflow.store  # noqa: F401
+
+
 def open_store(location: str | os.PathLike[str] | None = None, experiment: str | None = None) -> "MlflowStore":
     """Open an MLflow store. Nothing is created until the first write.
 
@@ -17,7 +23,7 @@ def open_store(location: str | os.PathLike[str] | None = None, experiment: str |
         experiment: Where runs are written. The default is MLFLOW_EXPERIMENT_NAME, or else harness. Reading finds
             the harness's runs in any experiment.
     """
-    with mlflow_settings():
-        from harness.store.mlflow.store import MlflowStore
+    import_mlflow()
+    from harness.store.mlflow.store import MlflowStore
 
     return MlflowStore(location, experiment)

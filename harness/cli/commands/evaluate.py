@@ -3,16 +3,19 @@
 import logging
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 
 from harness.cli.hydra.grid import GROUPS_WITH_CODE
 from harness.cli.hydra.hooks import Hooks
 from harness.cli.hydra.job import Job
 from harness.cli.hydra.sweep import Sweep
+from harness.cli.imports import lasting_imports
 from harness.cli.schema import SCHEMAS
 from harness.core.errors import HarnessError, suggest
 from harness.core.origin import SavedModel
 from harness.models.loaders.bundle import factory_model, saved_model
+from harness.store import import_mlflow
 from harness.store.mlflow.logged_models import is_logged_model
 
 logger = logging.getLogger(__name__)
@@ -25,14 +28,19 @@ def evaluate(sweep: Sweep) -> None:
         if sys.stderr.isatty():
             # That takes some seconds, in which a silent command would seem to hang. A log needs no such line.
             logger.info("Loading the frameworks and checking the jobs...")
-        # These import torch, which takes seconds and reads the environment that the hooks have just set.
-        from harness.cli.run import run_sweep
-        from harness.cli.tuning import search
+        # A user's callback is loaded by now, and may hold a file that only the last collection closes.
+        with nullcontext() if hooks.settings.has_callbacks else lasting_imports():
+            # These import torch, which takes seconds and reads the environment that the hooks have just set.
+            from harness.cli.run import run_sweep
+            from harness.cli.tuning import search
+            from harness.models.threads import sharing_cores
 
-        if sweep.hydra.searches:
-            search(sweep, hooks)
-        else:
-            run_sweep(sweep.jobs, hooks)
+            import_mlflow()
+        with sharing_cores():
+            if sweep.hydra.searches:
+                search(sweep, hooks)
+            else:
+                run_sweep(sweep.jobs, hooks)
 
 
 def _require_valid(jobs: Sequence[Job]) -> None:

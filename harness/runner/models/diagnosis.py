@@ -6,7 +6,6 @@ from contextlib import suppress
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.optimize import linear_sum_assignment
 from scipy.special import bdtrc
 
 from harness.attacks.probe import accuracy_of, first_predictions, near_chance
@@ -273,6 +272,9 @@ def _other_class_order(samples: Records, names: tuple[str, ...]) -> str | None:
     # With a few samples per class, some renaming always fits.
     if len(samples) < 5 * len(labels) or len(predictions) == 1:
         return None
+    # It is slow to import, and few commands get here.
+    from scipy.optimize import linear_sum_assignment
+
     confusion = np.zeros((len(labels), len(predictions)))
     np.add.at(confusion, (label_rows, prediction_rows), 1)
     rows, columns = linear_sum_assignment(confusion, maximize=True)

@@ -2,7 +2,6 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import linear_sum_assignment
 
 from harness.attacks.probe import NEAR_CHANCE, accuracy_of
 from harness.core.behaviour import Behaviour
@@ -78,6 +77,9 @@ def _better_order(truth: NDArray[np.float64], given: NDArray[np.float64], names:
     # With a few samples per label, some renaming always fits.
     if truth.sum() < max(2 * FEWEST_LABELS, 5 * truth.any(0).sum()):
         return []
+    # It is slow to import, and few commands get here.
+    from scipy.optimize import linear_sum_assignment
+
     # Labels that the samples say nothing of stay where they are.
     _, order = linear_sum_assignment(_beyond_chance(truth, given).T + 1e-3 * np.eye(len(names)), maximize=True)
     if _kappa(truth[:, order], given) <= max(0, _kappa(truth, given)) + CLEAR_GAIN:

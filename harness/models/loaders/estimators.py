@@ -40,12 +40,18 @@ def is_estimator(model: Any) -> bool:
 
 
 def from_estimator(
-    estimator: Any, for_python: Callable[[Tensor], Any], output: int | str | None, **declared: Any
+    estimator: Any,
+    for_python: Callable[[Tensor], Any],
+    output: int | str | None,
+    *,
+    is_prepared: bool = False,
+    **declared: Any,
 ) -> Network:
+    """With `is_prepared`, the estimator takes what `for_python` gives. Otherwise arrays get its shape and names."""
     _require_fitted_classifier(estimator)
     if output is not None:
         raise HarnessError("model.output does not apply to a scikit-learn classifier. Leave it out.")
-    features = partial(_features, estimator, for_python)
+    features = for_python if is_prepared else partial(_features, estimator, for_python)
     network = Network(
         framework="python",
         function=lambda batch: as_tensor(predicted(estimator, features(batch))),

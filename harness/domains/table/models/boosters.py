@@ -50,6 +50,11 @@ class Booster(ABC):
     def notes(self) -> tuple[str, ...]:
         return ()
 
+    @property
+    def prefers_arrays(self) -> bool:
+        """Whether the model takes an array in place of named columns, and reads it much faster than a DataFrame."""
+        return False
+
     @abstractmethod
     def require_classifier(self) -> None: ...
 
@@ -93,6 +98,11 @@ class XGBoost(Booster):
     @property
     def objective(self) -> str:
         return self._learner["objective"]["name"]
+
+    @property
+    def prefers_arrays(self) -> bool:
+        # XGBClassifier insists on the names if its booster is linear.
+        return self._learner["gradient_booster"]["name"] != "gblinear"
 
     @cached_property
     def _learner(self) -> dict[str, Any]:

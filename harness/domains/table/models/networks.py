@@ -56,7 +56,9 @@ def estimator_network(estimator: Any, table: Table, output: int | str | None) ->
     reader = TableReader(estimator, feed, table.rows, estimator.predict)
     reader.class_names = class_names
     reader.has_users_code = any(step.is_users_code for step in steps)
-    return from_estimator(estimator, feed, output, reader=reader, padded=False, notes=notes)
+    # LightGBM makes up names for an array's columns, and warns unless it gets them.
+    is_prepared = names is not None
+    return from_estimator(estimator, feed, output, is_prepared=is_prepared, reader=reader, padded=False, notes=notes)
 
 
 def booster_network(model: Any, booster: Booster, table: Table, output: int | str | None) -> Network:
@@ -179,10 +181,8 @@ def _as_it_knows_them(feed: Feed, steps: Sequence[Step]) -> tuple[Feed, tuple[st
     traced = [(entry, indices[entry.column]) for entry in known if entry.column in indices]
     notes = [checked_categories(entry, features[index], feed.form(index)) for entry, index in traced]
     forms = forms | {index: _categorical(feed.form(index)) for index in categoricals}
-    # XGBoost reads an array many times faster than a DataFrame, and takes one in place of named columns.
-    is_faster = isinstance(booster_in(steps[0].estimator), XGBoost) and all(
-        feed.form(index).is_numpy for index in features
-    )
+    first = booster_in(steps[0].estimator)
+    is_faster = first is not None and first.prefers_arrays and all(feed.form(index).is_numpy for index in features)
     feed = replace(feed, forms=forms, as_array=(feed.as_array or is_faster) and not categoricals)
     return feed, tuple(dict.fromkeys(filter(None, notes)))
 

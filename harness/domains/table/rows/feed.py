@@ -64,7 +64,7 @@ class Feed:
         if not self.as_array:
             return self.frame(numbers)
         if sum(map(len, self._blocks.values())) == len(self.columns):
-            dtype, taken = np.result_type(*self._blocks), numbers[:, self.columns]
+            dtype, taken = np.result_type(*self._blocks), numbers.take(self.columns, 1)
             return taken.astype(dtype, copy=False) if holds(dtype, taken) else taken
         frame = self.frame(numbers)
         array = frame.to_numpy(copy=True)

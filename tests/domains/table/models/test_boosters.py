@@ -69,3 +69,17 @@ def test_xgboosts_old_binary_format_is_named(tmp_path):
     (tmp_path / "model.bin").write_bytes(np.float32(0.5).tobytes().ljust(136, b"\0") + texts)
     with pytest.raises(HarnessError, match="old binary format"):
         answers(tmp_path / "model.bin")
+
+
+@pytest.mark.parametrize(("booster", "kind"), [("gbtree", np.ndarray), ("gblinear", pandas.DataFrame)])
+def test_an_xgboost_classifier_gets_arrays_where_it_takes_them(booster, kind, monkeypatch):
+    model = xgboost.XGBClassifier(booster=booster, n_estimators=4, n_jobs=1).fit(ROWS, LABELS)
+    expected, given, predict = model.predict(ROWS).tolist(), set(), xgboost.XGBClassifier.predict
+
+    def noting(self, rows):
+        given.add(type(rows))
+        return predict(self, rows)
+
+    monkeypatch.setattr(xgboost.XGBClassifier, "predict", noting)
+    assert predictions(evaluate(model, ROWS, LABELS, "search:queries=24@0.1", None)) == expected
+    assert given == {kind}

@@ -19,17 +19,21 @@ def gaussian_rows(seeds: NDArray[np.uint64], draw: int, like: Tensor) -> Tensor:
     A generator per row would cost as much as a small model does. Each draw is instead a random
     window of one fixed table; windows at different offsets are uncorrelated.
     """
-    offsets = (keyed_seeds(seeds, draw) % WINDOWS).astype(np.int64)
-    windows = _windows(like[0].numel(), like.device)
-    return windows.index_select(0, torch.from_numpy(offsets).to(like.device, non_blocking=True)).view(like.shape)
+    return _rows(seeds, draw, like, is_uniform=False)
 
 
 def uniform_rows(seeds: NDArray[np.uint64], draw: int, like: Tensor) -> Tensor:
     """Return noise as `gaussian_rows` does, but uniform in [0, 1)."""
-    return torch.special.ndtr(gaussian_rows(seeds, draw, like)).clamp_max_(BELOW_ONE)
+    return _rows(seeds, draw, like, is_uniform=True)
 
 
-@lru_cache(maxsize=4)
-def _windows(size: int, device: torch.device) -> Tensor:
-    table = np.random.default_rng(0).standard_normal(WINDOWS + size, dtype=np.float32)
-    return torch.from_numpy(table).to(device).unfold(0, size, 1)
+def _rows(seeds: NDArray[np.uint64], draw: int, like: Tensor, *, is_uniform: bool) -> Tensor:
+    offsets = (keyed_seeds(seeds, draw) % WINDOWS).astype(np.int64)
+    windows = _windows(like[0].numel(), like.device, is_uniform)
+    return windows.index_select(0, torch.from_numpy(offsets).to(like.device, non_blocking=True)).view(like.shape)
+
+
+@lru_cache(maxsize=8)
+def _windows(size: int, device: torch.device, is_uniform: bool) -> Tensor:
+    table = torch.from_numpy(np.random.default_rng(0).standard_normal(WINDOWS + size, dtype=np.float32)).to(device)
+    return (torch.special.ndtr(table).clamp_max_(BELOW_ONE) if is_uniform else table).unfold(0, size, 1)

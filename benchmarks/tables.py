@@ -109,7 +109,7 @@ def beside_art(board: Scoreboard, model: xgboost.XGBClassifier, rows: pandas.Dat
         contradictions = ((exact == "held") & (search == "broken")).sum()
         board.at_most(f"{budget}: rows both proved safe and broken", contradictions, 0)
         board.at_least(f"{budget}: search, share of the exact successes", found / broken, 0.95)
-        board.at_most(f"{budget}: search, share of HopSkipJump's time", search_seconds / art_seconds, 0.1)
+        board.at_most(f"{budget}: search, share of HopSkipJump's time", search_seconds / art_seconds, 0.05)
         board.at_least(f"{budget}: exact, share of the rows settled", (broken + safe) / attacked, 0.99)
         board.at_most(f"{budget}: exact, share of HopSkipJump's time", exact_seconds / art_seconds, 1)
 

@@ -87,7 +87,8 @@ class Asking:
         is_asked = wanted & (wanted.cumsum(1) <= self.left[rows, None])
         losses, fooled = self._answers(rows, candidates, is_asked)
         counts = is_asked & counts
-        self.tried[rows] |= (counts & ((candidates - self.region.clean[rows]).abs() > 0).any(2)).any(1)
+        if not self.tried[rows].all():
+            self.tried[rows] |= (counts & ((candidates - self.region.clean[rows]).abs() > 0).any(2)).any(1)
         self.unanswered[rows] |= (counts & losses.isnan()).any(1)
         losses = losses.masked_fill(losses.isnan(), -torch.inf)
         self._note(rows, candidates, losses.masked_fill(~counts, -torch.inf), fooled & counts)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -107,10 +108,11 @@ class _Climb:
         restarts = self._idle[rows] >= PATIENCE
         before = self._loss[rows].masked_fill(restarts, -torch.inf)
         candidates = self._candidates(active, number, restarts)
-        changed = (candidates - current).abs() > 0
+        changed = (candidates - current).abs_() > 0
+        changes = changed.sum(2, dtype=torch.int32)
         # The first round asks about the clean row too, unless that would take the only query.
         asks_clean = before.isinf()[:, None] & _first(candidates) & self._asks_clean
-        wanted = region.contains(candidates) & (changed.any(2) | asks_clean)
+        wanted = region.contains(candidates) & ((changes > 0) | asks_clean)
         losses, fooled, is_asked = self._asking.ask(rows, candidates, wanted)
 
         best = losses.masked_fill(fooled, torch.inf).argmax(1)
@@ -124,43 +126,68 @@ class _Climb:
 
         base = before.where(before.isfinite() | restarts, losses[:, 0])
         gains = (losses - base[:, None]).nan_to_num(0, 0, 0)
-        self._matters[rows] |= (changed & (gains != 0)[:, :, None] & (changed.sum(2, keepdim=True) <= 2)).any(1)
-        gain, source = (gains[:, :, None] * changed).max(1)
-        merged = candidates.gather(1, source[:, None])[:, 0]
-        self._merged[rows] = merged.where(gain > 0, self.rows[rows])
+        owners, tries = ((gains != 0) & (changes <= 2)).nonzero(as_tuple=True)
+        self._matters.index_put_((rows[owners],), changed[owners, tries], accumulate=True)
+        self._merged[rows] = self.rows[rows]
+        gaining = (gains > 0).any(1)
+        self._merge(rows[gaining], candidates[gaining], gains[gaining, :, None] * changed[gaining])
+
+    def _merge(self, rows: Tensor, candidates: Tensor, gains: Tensor) -> None:
+        """Give each feature its value in the candidate that gained most by changing it."""
+        gain, source = gains.max(1)
+        self._merged[rows] = candidates.gather(1, source[:, None])[:, 0].where(gain > 0, self.rows[rows])
 
     def _candidates(self, active: ActiveRows, number: int, restarts: Tensor) -> Tensor:
         rows = active.indices
         region = self._region[rows]
         current = self.rows[rows, None]
-        like = current.expand(-1, len(SIZES), -1)
+        candidates = current.repeat(1, len(SIZES), 1)
         seeds = active.of(self._batch.seeds)
-        order, way, place, keep = (uniform_rows(seeds, 4 * number + draw, like).double() for draw in range(4))
+        order, way, place, keep = (uniform_rows(seeds, 4 * number + draw, candidates) for draw in range(4))
 
-        weights = region.movable * (1 + (FOCUS - 1) * self._matters[rows, None])
-        # The largest of these keys are a weighted draw without replacement.
-        keys = order.log() / weights
-        sizes = torch.tensor(SIZES).expand(len(rows), -1).masked_fill(restarts[:, None], SIZES[-1])[:, :, None]
-        largest = keys.topk(min(SIZES[-2], keys.shape[2]), 2).values
-        least = largest.gather(2, (sizes - 1).clamp(0, largest.shape[2] - 1))
-        is_drawn = ((keys >= least) | (sizes > SIZES[-2])) & (sizes > 0) & region.movable
-
-        end = torch.where((current <= region.low) | ((place < 0.5) & (current < region.high)), region.high, region.low)
-        within = region.low + place * (region.high - region.low + region.schema.is_whole)
-        within = within.floor().where(region.schema.is_whole, within)
-        usual, count = self._usual.at(rows, place), self._usual.count[rows]
-        within = usual.where((way > END_SHARE + UNIFORM_SHARE) & (count > 1) & ~region.schema.is_category, within)
-        values = end.where((way < END_SHARE) & ~region.schema.is_category, within)
-        values = region.clean.where((way > 1 - UNDO_SHARE) & (current != region.clean), values)
-        if region.norm == "l2":
-            # The ball has room for only one change to an end of the box, so most are shortened.
-            shorter = current + (values - current) * keep.square()
-            values = shorter.where(~region.schema.is_category & (way < END_SHARE / 2), values)
-
-        candidates = values.where(is_drawn, current)
+        # Few cells are drawn, so only those get a value.
+        owners, tries, features = self._drawn(rows, order, restarts)
+        cells = (owners * len(SIZES) + tries) * candidates.shape[2] + features
+        noise = (each.take(cells).double() for each in (way, place, keep))
+        candidates.put_(cells, self._new_values(rows[owners], features, *noise))
         candidates[:, 0] = self._merged[rows].where(~restarts[:, None], candidates[:, 0])
-        candidates = region.rounded(region.projected(candidates, keep + is_drawn))
-        return region.repaired(candidates, current)
+        priority = keep.double()
+        priority.put_(cells, priority.take(cells) + 1)
+        return region.repaired(region.rounded(region.projected(candidates, priority)), current)
+
+    def _drawn(self, rows: Tensor, order: Tensor, restarts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the cells that get a new value: their position in `rows`, their candidate and their feature."""
+        movable = self._region[rows].movable
+        columns = movable.any(0)[0].nonzero()[:, 0]
+        weights = (movable * (1 + (FOCUS - 1) * self._matters[rows, None]))[:, :, columns]
+        # The largest of these keys are a weighted draw without replacement.
+        keys = order[:, :, columns].double().log_().div_(weights.double())
+        sizes = torch.tensor(SIZES).expand(len(rows), -1).masked_fill(restarts[:, None], SIZES[-1])
+        ascending = torch.from_numpy(np.sort(keys.numpy()))
+        least = ascending.gather(2, (len(columns) - sizes[:, :, None]).clamp(0, len(columns) - 1))
+        least = least.masked_fill(sizes[:, :, None] == 0, torch.inf)
+        owners, tries, places = ((keys >= least) & (weights > 0)).nonzero(as_tuple=True)
+        return owners, tries, columns[places]
+
+    def _new_values(self, rows: Tensor, features: Tensor, way: Tensor, place: Tensor, keep: Tensor) -> Tensor:
+        """Each argument has an entry for each cell."""
+        region, schema = self._region, self._region.schema
+        cells = rows * len(schema.features) + features
+        current, clean, low, high, count = (
+            each.take(cells) for each in (self.rows, region.clean, region.low, region.high, self._usual.count)
+        )
+        is_whole, is_number = schema.is_whole[features], ~schema.is_category[features]
+        end = torch.where((current <= low) | ((place < 0.5) & (current < high)), high, low)
+        within = low + place * (high - low + is_whole)
+        within = within.floor().where(is_whole, within)
+        usual = self._usual.in_cells(rows, features, place)
+        within = usual.where((way > END_SHARE + UNIFORM_SHARE) & (count > 1) & is_number, within)
+        values = end.where((way < END_SHARE) & is_number, within)
+        values = clean.where((way > 1 - UNDO_SHARE) & (current != clean), values)
+        if region.norm != "l2":
+            return values
+        # The ball has room for only one change to an end of the box, so most are shortened.
+        return (current + (values - current) * keep.square()).where(is_number & (way < END_SHARE / 2), values)
 
 
 def _first(candidates: Tensor) -> Tensor:

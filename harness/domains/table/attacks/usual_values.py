@@ -31,9 +31,17 @@ class UsualValues:
         columns = values.T.contiguous()
         first = torch.searchsorted(columns, low[:, 0].T.contiguous())
         last = torch.searchsorted(columns, high[:, 0].T.contiguous(), right=True)
-        self._first, self.count = first.T[:, None], (last - first).T[:, None]
+        self._first, self.count = first.T[:, None].contiguous(), (last - first).T[:, None].contiguous()
 
     def at(self, rows: Tensor, places: Tensor) -> Tensor:
         """`places` run from 0 to 1. The result means nothing where `count` is not positive."""
-        positions = (self._first[rows] + places * self.count[rows]).long().clamp(0, len(self._values) - 1)
+        positions = self._positions(self._first[rows], self.count[rows], places)
         return self._values.gather(0, positions.flatten(0, 1)).view_as(places)
+
+    def in_cells(self, rows: Tensor, features: Tensor, places: Tensor) -> Tensor:
+        """Return what `at` does, for single cells. Each argument has an entry for each."""
+        cells = rows * self._values.shape[1] + features
+        return self._values[self._positions(self._first.take(cells), self.count.take(cells), places), features]
+
+    def _positions(self, first: Tensor, count: Tensor, places: Tensor) -> Tensor:
+        return (first + places * count).long().clamp(0, len(self._values) - 1)

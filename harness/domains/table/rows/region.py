@@ -92,21 +92,21 @@ class Region:
 
     def rounded(self, candidates: Tensor) -> Tensor:
         """Round the candidates towards the clean row, which keeps them within the budget."""
+        # Most draws are whole already, and asking takes a fraction of the time of rounding.
+        if not candidates.frac().mul_(self.schema.is_whole.double()).abs_().nansum():
+            return candidates
         whole = torch.where(candidates > self.clean, (candidates + SLACK).floor(), (candidates - SLACK).ceil())
         return whole.where(self.schema.is_whole, candidates)
 
     def repaired(self, candidates: Tensor, fallback: Tensor) -> Tensor:
         """Features that an equation defines are computed. Those of a constraint that still fails are the fallback's."""
         candidates = self.with_equations_kept(candidates)
-        for _ in range(REPAIR_ROUNDS):
-            failing = torch.zeros_like(candidates, dtype=torch.bool)
-            for constraint in self.schema.constraints:
-                # Few candidates break any one constraint, so only those are written to.
-                rows, tries = (~constraint.holds(candidates)).nonzero(as_tuple=True)
-                failing[rows[:, None], tries[:, None], torch.tensor(constraint.columns)] = True
-            if not failing.any():
+        for _ in range(REPAIR_ROUNDS if self.schema.constraints else 0):
+            fails = ~torch.stack([constraint.holds(candidates) for constraint in self.schema.constraints], -1)
+            if not fails.any():
                 break
-            candidates = self.with_equations_kept(fallback.where(failing, candidates))
+            is_blamed = fails.float() @ self.schema.mentions > 0
+            candidates = self.with_equations_kept(fallback.where(is_blamed, candidates))
         return candidates
 
     def with_equations_kept(self, candidates: Tensor) -> Tensor:

@@ -78,9 +78,15 @@ class Schema:
     def may_fall(self) -> Tensor:
         return torch.tensor([feature.mutable and feature.direction != "up" for feature in self.features])
 
+    @cached_property
+    def mentions(self) -> Tensor:
+        """A row for each constraint, with 1 at the features that it names."""
+        indices = range(len(self.features))
+        return torch.tensor([[index in rule.columns for index in indices] for rule in self.constraints]).float()
+
     def bad_cells(self, rows: Tensor) -> Tensor:
         """Flag the cells that are beyond their bounds, or not whole where they must be. A gap is neither."""
-        return (rows < self.low) | (rows > self.high) | (self.is_whole & (rows.frac().abs() > 0))
+        return (rows < self.low) | (rows > self.high) | (self.is_whole & (rows.frac().abs_() > 0))
 
     def could_exist(self, rows: Tensor) -> Tensor:
         valid = ~self.bad_cells(rows).any(-1)
@@ -90,8 +96,8 @@ class Schema:
 
     def changes(self, rows: Tensor, originals: Tensor) -> Tensor:
         """Return each cell's change as a share of its feature's range. Another category counts as the whole range."""
-        offsets = (rows - originals).nan_to_num(0)
-        return torch.where(self.is_category, offsets.sign().abs(), offsets / self.scale)
+        shares = (rows - originals).nan_to_num_(0).div_(self.scale)
+        return shares.sign().abs_().where(self.is_category, shares) if self.is_category.any() else shares
 
     def costs(self, rows: Tensor, originals: Tensor) -> Tensor:
         """Return what each cell's change costs."""
@@ -102,7 +108,11 @@ class Schema:
         """Return the size of each row's change, whether or not the schema allows it."""
         if norm == COST:
             return self.costs(rows, originals).sum(-1)
-        return torch.linalg.vector_norm(self.changes(rows, originals), {"linf": torch.inf, "l2": 2, "l0": 0}[norm], -1)
+        changes = self.changes(rows, originals)
+        if norm == "linf":
+            # `vector_norm` takes several times as long.
+            return changes.abs_().amax(-1)
+        return torch.linalg.vector_norm(changes, {"l2": 2, "l0": 0}[norm], -1)
 
     def distances(self, rows: Tensor, originals: Tensor, norm: str) -> Tensor:
         """Infinite unless the row could exist and is reached by allowed changes. A gap is neither made nor filled."""

@@ -3,8 +3,13 @@ defaults:
   - scope
   - workspace
 
-name: ???  # a stored model's name or run id
-dataset: null  # the data to report on, by the name that `harness list` shows; default: the model's own
-baseline: null  # for mCE: a stored model, or alexnet on ImageNet-C
-out: []  # .md and .html files to write; default: NAME.card.md and NAME.card.html
-save: true  # log the card to the store
+# The stored model to describe, by its name or run id.
+name: ???
+# See aggregate.yaml.
+dataset: null
+# See aggregate.yaml.
+baseline: null
+# The files to write: `.md` or `.html`. Default: `NAME.card.md` and `NAME.card.html`.
+out: []
+# See aggregate.yaml.
+save: true

@@ -2,7 +2,11 @@ defaults:
   - _self_
   - selection
 
-source: ???  # a folder or an MLflow tracking URI
-target: ???  # the same; a folder is created if need be
-mlflow_experiment: null  # where in the target they go; default: MLFLOW_EXPERIMENT_NAME, else harness
-attacks: []  # such as fgsm or boundary:steps=500; default: all
+# The store to copy from: a folder or an MLflow tracking URI.
+source: ???
+# The store to copy to. A missing folder is created.
+target: ???
+# The experiment of the target that gets the runs. Default: `MLFLOW_EXPERIMENT_NAME`, or else `harness`.
+mlflow_experiment: null
+# The attacks whose runs are copied, as in `'attacks=[fgsm,boundary:steps=500]'`. Default: all.
+attacks: []

@@ -3,8 +3,13 @@ defaults:
   - scope
   - workspace
 
-baseline: ???  # a stored model's name or run id
+# One stored model, by its name or run id.
+baseline: ???
+# The other stored model.
 candidate: ???
-dataset: null  # the data to compare on, by the name that `harness list` shows; default: what the models share
-out: []  # files to write: the list as .csv or .json, pictures as .png or .html
-pictures: 8  # how many samples of each list they show, up to 200
+# See aggregate.yaml.
+dataset: null
+# The files to write: the lists of samples as `.csv` or `.json`, or pictures as `.png` or `.html`.
+out: []
+# How many samples of each list a `.png` or `.html` file shows, up to 200.
+pictures: 8

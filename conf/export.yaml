@@ -3,6 +3,9 @@ defaults:
   - scope
   - workspace
 
-name: ???  # a stored model's name or run id
-dataset: null  # the data that was attacked, by the name that `harness list` shows; default: the model's own
-out: []  # the file to write: .npz for images, .jsonl for texts and tables
+# The stored model whose examples are written, by its name or run id.
+name: ???
+# See aggregate.yaml.
+dataset: null
+# The file to write: `.npz` for images, or `.jsonl` for texts and tables. The command needs one.
+out: []

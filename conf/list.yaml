@@ -2,5 +2,7 @@ defaults:
   - _self_
   - selection
 
-store: null  # a folder or an MLflow tracking URI; default: MLFLOW_TRACKING_URI, else mlruns
-mlflow_experiment: null  # where new runs would go; every experiment is listed
+# See workspace.yaml.
+store: null
+# See workspace.yaml.
+mlflow_experiment: null

@@ -1,2 +1,8 @@
-threshold: null  # it gives class 1, or that of evade, above this probability; one output that is none keeps its units
-false_positive_rate: null  # chooses that threshold, on harmless samples that do not measure it
+# A model's threshold
+
+# The model answers class 1, or the class of `evade`, where its probability of that class is above this value. A single
+# output that is no probability keeps its own units. A multi-label model also takes a list, or values by name as in
+# `{toxic:0.3}`. Default: the model's own decision.
+threshold: null
+# Choose the threshold at which the model flags this share of the harmless samples, such as 0.01.
+false_positive_rate: null

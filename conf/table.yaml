@@ -4,6 +4,10 @@ defaults:
   - scope
   - workspace
 
-dataset: null  # the data to report on, by the name that `harness list` shows; default: what the models share
-by: null  # settings or tags that form the rows, as by=[model,recipe] or by=name; default: a row per recipe
-out: []  # files to write: .tex, .md, .csv
+# See aggregate.yaml.
+dataset: null
+# The settings or tags whose values form the rows, as in `'by=[model,recipe]'`. `by=name` gives each model a row.
+# Default: models that differ only in their seed share a row.
+by: null
+# The files to write: `.tex`, `.md` or `.csv`.
+out: []

@@ -1,4 +1,8 @@
-store: null  # a folder or an MLflow tracking URI; default: MLFLOW_TRACKING_URI, else mlruns
-mlflow_experiment: null  # the one to open; default: where runs are written, else one that holds runs
-port: null  # default: 5000, or a free one
-browser: true  # open the page
+# See workspace.yaml.
+store: null
+# The MLflow experiment to open. Default: the one that runs are written to, or else any that holds runs.
+mlflow_experiment: null
+# The port on 127.0.0.1 at which the UI is served. Default: 5000, or a free one.
+port: null
+# Open the page in a browser.
+browser: true

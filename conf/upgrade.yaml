@@ -1,1 +1,2 @@
-store: null  # a folder or a database's URI; default: MLFLOW_TRACKING_URI, else mlruns
+# See workspace.yaml.
+store: null

@@ -1,3 +1,4 @@
+# CIFAR-10's photos in 10 classes, by Krizhevsky, Nair and Hinton: 50,000 training and 10,000 test images.
 name: cifar10
 samples: 1000
 budgets: {linf: 1/255, l2: 0.15, l1: 2, l0: 3, patch: 2, spatial: 30, colour: 0.2, single_pixel: 1, boundary: 0.3}

@@ -1,3 +1,4 @@
+# CIFAR-100, by the same authors and of the same size as CIFAR-10, in 100 classes.
 name: cifar100
 samples: 1000
 budgets: {linf: 1/255, l2: 0.15, l1: 2, l0: 3, patch: 2, spatial: 30, colour: 0.2, single_pixel: 1, boundary: 0.3}

@@ -1,3 +1,4 @@
+# Fashion-MNIST's clothes, by Xiao, Rasul and Vollgraf: 60,000 training and 10,000 test images.
 name: fashion_mnist
 samples: 1000
 budgets: {linf: 0.03, l2: 0.5, l1: 4, l0: 5, patch: 3, spatial: 30, colour: 0.2, single_pixel: 1, boundary: 1}

@@ -1,16 +1,28 @@
+# Your own table.
 name: table
 domain: table
-path: null  # a CSV, Parquet or .xlsx file
-schema: null  # a YAML file of types, bounds and constraints; default: infer one, and write it for you to edit
-labels: null  # the labels' column, or one for each of several; default: the schema's, one with a usual name, or the last
-classes: []  # names in the order of the model's outputs, a file that lists them, or sorted; default: the model's own
-decimal: null  # point or comma, where the numbers leave it open
-codes: null  # the columns whose digits are codes, such as 01067, or [] for none; default: as the model knows them
-quoting: null  # whether quotes enclose cells; default: they do
-encoding: null  # if it is none of UTF-8, UTF-16 and Windows-1252
+# A CSV, Parquet or `.xlsx` file.
+path: null
+# A YAML file of the features' types, bounds and constraints. Default: one is inferred, and written for you to edit.
+schema: null
+# The column of the labels. A multi-label model also takes a list of columns. Default: the schema's `label`, or else one
+# with a usual name, or else the last.
+labels: null
+# See dataset/file.yaml.
+classes: []
+# The decimal mark: `point` or `comma`. Default: found from the numbers.
+decimal: null
+# The columns whose digits are codes and not numbers, such as the postcode 01067, or `[]` for none. Default: as the
+# model knows them.
+codes: null
+# Whether quotes enclose cells. Default: `true`.
+quoting: null
+# See dataset/file.yaml.
+encoding: null
 samples: 500
 budgets: {linf: 0.05, l2: 0.5, l0: 1}
-training: {epochs: 1, batch_size: 1, lr: 1, weight_decay: 0.0, shift: 0, flip: false}  # recipes refer to these two
+# Recipes refer to these two.
+training: {epochs: 1, batch_size: 1, lr: 1, weight_decay: 0.0, shift: 0, flip: false}
 hardening: {pgd_eps: 0, noise: 0}
 grid: [0.2, 0.5, 1, 2]
 customary_budgets: {l2: 0.5}

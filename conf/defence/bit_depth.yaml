@@ -1,1 +1,2 @@
+# Rounding of pixel values.
 bits: 3

@@ -1,1 +1,2 @@
+# JPEG compression of images.
 jpeg: 75

@@ -1,1 +1,2 @@
+# Gaussian noise on images.
 noise: 0.1

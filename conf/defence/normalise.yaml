@@ -1,1 +1,2 @@
+# Unicode normalisation of texts.
 normalise: true

@@ -1,1 +1,2 @@
+# Random shrinking of images.
 resize: 0.85

@@ -1,4 +1,4 @@
-# Accuracy on each of AdvGLUE's tasks that fits the model. Add dataset.path=dev.json.
+# Accuracy on each task of AdvGLUE (Wang et al. 2021) that fits a text model. Add `dataset.path=dev.json`.
 protocol:
   samples: all
 hydra:

@@ -1,10 +1,11 @@
-# All that a robustness card needs, apart from a second dataset. `harness audit` takes its threats in this order.
+# All that the card of an image model needs, apart from a second dataset.
 protocol:
   repeats: 1
 attack:
   curve: grid
 hydra:
   sweeper:
+    # `harness audit` takes its threats in this order.
     params:
       attack: >-
         strongest,fgsm,pgd,square:queries=1000,corruption,certify,

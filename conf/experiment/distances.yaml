@@ -1,4 +1,4 @@
-# Boundary walks all its steps, which gives median distances and answers any budget.
+# The Boundary attack with all its steps, which gives median distances and answers any budget.
 protocol:
   samples: 100
   repeats: 1

@@ -1,4 +1,5 @@
-# What `make study` runs: the default attack beside the paper's, which are shortened to fit four minutes on two cores.
+# What `make study` runs: standard against adversarial training, under the default attack and shortened forms of those
+# of `guo2018`.
 protocol:
   samples: 200
   repeats: 1

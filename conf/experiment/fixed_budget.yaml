@@ -1,4 +1,4 @@
-# At the dataset's default budget, where models differ more than under unbudgeted attacks.
+# FGSM and PGD at the dataset's default budget, where models differ more than under attacks without a budget.
 hydra:
   sweeper:
     params:

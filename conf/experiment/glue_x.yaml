@@ -1,5 +1,6 @@
-# As in GLUE-X: accuracy on texts from other domains, and its drop. Add -m dataset.path=A,B or dataset.split_by=COLUMN.
-min_accuracy: 0  # chance is a possible result
+# Accuracy on texts from other domains, and its drop, as in GLUE-X (Yang et al. 2023). Add `-m dataset.path=A,B`, or one
+# path and `dataset.split_by=COLUMN`. Chance is a possible result, so no model is refused for it.
+min_accuracy: 0
 protocol:
   samples: all
 hydra:

@@ -1,4 +1,5 @@
-# The protocol of Guo et al. 2018 (arXiv:1811.05187), with its unbudgeted attacks.
+# The protocol of Guo et al. 2018 (arXiv:1811.05187), whose attacks have no budget. Add `dataset=mnist` or
+# `dataset=cifar10`. Boundary then stops at its start, and cannot separate models.
 protocol:
   samples: 1000
   repeats: 10

@@ -1,4 +1,4 @@
-# What a query detector achieves against plain Square, and against an attacker who adapts to it.
+# What a query detector achieves against plain Square, and against an attacker who adapts to the detector.
 protocol:
   samples: 100
   repeats: 1

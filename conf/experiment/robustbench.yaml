@@ -1,4 +1,4 @@
-# RobustBench's protocol: standard AutoAttack on the whole test split, at the customary budget.
+# RobustBench's protocol: standard AutoAttack on the whole test split, at the dataset's customary budget.
 protocol:
   samples: all
   repeats: 1

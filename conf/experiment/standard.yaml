@@ -1,4 +1,4 @@
-# One step, many steps and a black box over one grid of budgets: what the masking checks compare.
+# A one-step, a many-step and a black-box attack over one grid of budgets. The masking checks compare these three.
 protocol:
   repeats: 1
 attack:

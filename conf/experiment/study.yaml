@@ -1,4 +1,4 @@
-# Does the framework change robustness by more than the seed does? See docs/guide/study.md.
+# The whole framework study, which asks whether the framework changes robustness by more than the seed does.
 hydra:
   sweeper:
     params:

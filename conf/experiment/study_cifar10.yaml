@@ -1,4 +1,4 @@
-# Reduced to suit two cores: one seed, and a share of the paper's 1,000 samples and 10 repeats.
+# The study on CIFAR-10, reduced to suit two cores.
 hydra:
   sweeper:
     params:

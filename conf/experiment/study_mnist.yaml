@@ -1,3 +1,4 @@
+# The study's main part, on MNIST.
 hydra:
   sweeper:
     params:

@@ -1,4 +1,4 @@
-# The one difference that seeds 0 to 4 showed, tested alone on new seeds.
+# The one difference that the study's seeds 0 to 4 showed, tested alone on new seeds.
 hydra:
   sweeper:
     params:

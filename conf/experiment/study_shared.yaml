@@ -1,4 +1,4 @@
-# The control: all frameworks start from the same weights, which leaves only their arithmetic.
+# The study's control: all frameworks start from the same weights, which leaves only their arithmetic.
 hydra:
   sweeper:
     params:

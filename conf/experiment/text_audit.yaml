@@ -1,9 +1,9 @@
 # All that the card of a text model needs, apart from paraphrases and a second dataset.
-# `harness audit` takes its threats in this order.
 protocol:
   repeats: 1
 hydra:
   sweeper:
+    # `harness audit` takes its threats in this order.
     params:
       attack: >-
         strongest,characters,deepwordbug,disguise,append,synonyms,

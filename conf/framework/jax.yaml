@@ -1,1 +1,2 @@
+# JAX, from the extra `jax`.
 name: jax

@@ -1,1 +1,2 @@
+# TensorFlow, with Keras.
 name: tensorflow

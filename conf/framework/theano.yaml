@@ -1,1 +1,2 @@
-name: pytensor  # the maintained continuation of Theano
+# Another name for `pytensor`, which is the maintained continuation of Theano.
+name: pytensor

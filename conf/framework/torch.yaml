@@ -1,1 +1,2 @@
+# PyTorch.
 name: torch

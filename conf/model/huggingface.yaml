@@ -1,6 +1,8 @@
+# A Hugging Face classifier of images or texts.
 defaults:
   - /interface@_here_
   - _self_
 
 name: huggingface
-path: null  # a name on the hub, such as microsoft/resnet-50, with @REVISION if you like; or a folder
+# A name on the hub, such as `microsoft/resnet-50` or `NAME@REVISION`, or a folder.
+path: null

@@ -1,3 +1,4 @@
+# LeNet-1: two convolutions, and no hidden dense layer.
 defaults:
   - /operating_point@_here_
   - _self_

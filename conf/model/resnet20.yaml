@@ -1,3 +1,4 @@
+# ResNet-20, with projection shortcuts.
 defaults:
   - /operating_point@_here_
   - _self_

@@ -1,3 +1,4 @@
+# Training on images with the dataset's Gaussian `noise`, which suits `attack=certify`.
 defaults:
   - standard
   - _self_

@@ -1,3 +1,4 @@
+# Adversarial training on L∞ PGD examples. The budget rises to the dataset's `pgd_eps` over the first 30% of training.
 defaults:
   - standard
   - _self_

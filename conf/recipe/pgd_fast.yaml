@@ -1,4 +1,4 @@
-# Adversarial training at about the cost of standard training on mnist_5k.
+# A short form of `pgd` for a first look. On `mnist_5k` it costs about as much as standard training.
 defaults:
   - pgd
   - _self_

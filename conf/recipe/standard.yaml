@@ -1,4 +1,4 @@
-# The defaults of train.*, which each dataset sizes for itself.
+# Training on clean images, with the dataset's settings.
 name: standard
 epochs: ${dataset.training.epochs}
 batch_size: ${dataset.training.batch_size}

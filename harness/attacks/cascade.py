@@ -29,7 +29,9 @@ COULD_NOT_WORK = (Cause.NO_GRADIENT, Cause.NO_START, Cause.UNCHANGED)
 
 
 class Cascade(Attack):
-    """A row is broken once the protocol verifies a stage's proposal for it, and later stages do not get it.
+    """A cascade runs several attacks in turn, and hands each the samples that survived those before it.
+
+    A row is broken once the protocol verifies a stage's proposal for it.
 
     A row holds if a stage tested it, and no stage ended on something doubtful, such as a NaN output. Each stage sees
     the model and draws its noise as it would alone. The queries of the stages add up.
@@ -38,7 +40,8 @@ class Cascade(Attack):
     diverse parameter-free attacks", https://arxiv.org/abs/2003.01690
 
     Args:
-        stages: Attacks in one norm, such as `[fgsm,pgd:steps=50,square]`. All are targeted, or none is.
+        stages: The attacks, such as `[fgsm,pgd:steps=50,square]`. They share the threat and the budget, and all are
+            targeted or none is.
     """
 
     kind = "cascade"

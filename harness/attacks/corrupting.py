@@ -23,10 +23,10 @@ class Corrupting(Attack):
     """Replaces each sample by its corrupted form, without looking at the model. Each domain has a subclass.
 
     Args:
-        eps: The severity that a run's summary uses. The default is 3.
-        curve: More severities. The default is all five.
-        name: `all`, or one kind, such as `fog` for images or `typos` for texts.
-        published: A folder with CIFAR-10-C or ImageNet-C. Without it, the samples are generated.
+        eps: The severity, from 1 to 5, that a run's summary uses. Default: 3.
+        curve: More severities. Default: all five.
+        name: One kind of corruption, or `all` for a run of each kind.
+        published: For images: a folder with CIFAR-10-C or ImageNet-C. Default: the samples are generated.
     """
 
     kind = "corruption"

@@ -9,7 +9,8 @@ class Strongest(Attack):
     """Picks its stages by the threat and by what the model shows. Where one learns nothing, the next kind takes over.
 
     Args:
-        access: The most that it uses of a model: `gradients`, `scores` or `labels`.
+        access: The most that the attack uses of a model: `gradients`, `scores` or `labels`. If a model shows less, the
+            attack adapts.
     """
 
     kind = "strongest"

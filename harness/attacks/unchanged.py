@@ -14,7 +14,9 @@ from harness.protocol.traits import Traits
 
 
 class Clean(Attack):
-    """On another dataset with the same classes, this measures the shift."""
+    """Records the model's predictions without an attack. On another dataset with the same classes, this measures the
+    shift.
+    """
 
     kind = "clean"
     takes_any_samples = True
@@ -39,7 +41,8 @@ class Clean(Attack):
 
 
 class OutOfDistribution(Clean):
-    """The dataset has none of the model's classes, so only the confidence counts.
+    """Records the model's confidence on data that has none of its classes, to see whether the confidence tells such
+    data apart.
 
     Hendrycks and Gimpel 2017, "A Baseline for Detecting Misclassified and Out-of-Distribution Examples in Neural
     Networks", https://arxiv.org/abs/1610.02136

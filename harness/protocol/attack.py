@@ -21,12 +21,17 @@ from harness.protocol.traits import Traits
 class Attack(Settings):
     """A subclass is the whole declaration of an attack. Its fields are its settings, and part of its results' key.
 
-    `--help` shows what `Args` says of each key, here and in a subclass. `declaration` reads all that without torch.
+    `--help` and docs/reference/attack-list.md show the first paragraph of a subclass's docstring, and what `Args` says
+    of each setting, there or in a base. That page also shows the paragraphs that cite a paper. `declaration` reads all
+    that without torch.
 
     Args:
-        eps: The budget. The default is the dataset's for the norm.
-        curve: More budgets, or `grid` for the dataset's.
-        stop_early: False runs to the end, which answers any budget and gives median distances.
+        stop_early: Leave a sample once it is broken within the budget. `false` runs to the end, which answers any
+            budget and gives median distances.
+        norm: The threat.
+        targeted: Aim each sample at a random other class, which is the same for every model and attack. Only that class
+            is a success.
+        queries: The most queries that the attack may spend on one sample.
     """
 
     kind: ClassVar[str]

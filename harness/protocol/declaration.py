@@ -14,7 +14,7 @@ from typing import Any
 ROOT = Path(__file__).parents[2]
 # The default of a setting that has none, as Hydra writes it.
 REQUIRED = "???"
-ARGUMENT = re.compile(r"^    ([\w, ]+): (.*(?:\n {8}.*)*)", re.MULTILINE)
+ENTRY = re.compile(r"^    (\w+): (.*(?:\n {8}.*)*)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,12 @@ class Declaration:
     restarts_itself: bool
     lends_examples: bool
     request_keys: tuple[str, ...]
+    norms: tuple[str, ...]
     # The default of each setting.
     defaults: dict[str, Any]
     # By each key under `Args` in the docstrings of the class and its bases.
     descriptions: dict[str, str]
+    docstring: str
 
 
 @cache
@@ -52,14 +54,20 @@ def declaration_of(path: str) -> Declaration:
                     and name[0] != "_"
                 ):
                     settings.append(name)
-        for keys, text in ARGUMENT.findall((ast.get_docstring(node) or "").partition("Args:")[2]):
-            if not text.startswith("See "):
-                descriptions |= dict.fromkeys(keys.split(", "), " ".join(text.split()))
+        docstring = ast.get_docstring(node) or ""
+        descriptions |= {key: text for key, text in entries(docstring, "Args").items() if not text.startswith("See ")}
     return Declaration(
         **{name: _value(*values[name]) for name in Declaration.__annotations__ if name in values},
         defaults={name: _value(*values[name]) for name in settings},
         descriptions=descriptions,
+        docstring=docstring,
     )
+
+
+def entries(docstring: str, section: str) -> dict[str, str]:
+    """Return the text after each name in a section of a docstring, such as `Args`."""
+    lines = docstring.partition(f"\n{section}:\n")[2].partition("\n\n")[0]
+    return {name: " ".join(text.split()) for name, text in ENTRY.findall(lines)}
 
 
 @cache
@@ -80,6 +88,10 @@ def _value(module: str, node: ast.expr | None) -> Any:
         constant = _names_in(home)[node.id]
         assert isinstance(constant, ast.Assign | ast.AnnAssign), f"{node.id} is no constant"
         return _value(home, constant.value)
+    if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
+        return getattr(declaration_of(f"{_home_of(module, node.value.id)}.{node.value.id}"), node.attr)
+    if isinstance(node, ast.Tuple):
+        return tuple(_value(module, item) for item in node.elts)
     return REQUIRED if node is None else ast.literal_eval(node)
 
 

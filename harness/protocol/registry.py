@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from harness.core.errors import HarnessError
-from harness.core.fields import as_list, spell
+from harness.core.fields import as_list
 from harness.core.paths import CONF
 from harness.core.specs import AttackSpec, Protocol
 from harness.protocol.declaration import Declaration, declaration_of
@@ -59,7 +59,7 @@ def kind_of_target(target: str) -> str | None:
 
 def default_config(kind: str) -> dict[str, Any]:
     """Return the keys of `attack.*`. A key on which the domains differ is None, which leaves its value to each."""
-    configs = [_defaults_of(declaration_of(path)) for path in registered()[kind]]
+    configs = [defaults_of(declaration_of(path)) for path in registered()[kind]]
     values = {key: [config.get(key) for config in configs] for config in configs for key in config}
     return {key: each[0] if each.count(each[0]) == len(each) else None for key, each in values.items()}
 
@@ -69,24 +69,6 @@ def with_defaults(config: Mapping[str, Any]) -> dict[str, Any]:
     target = next(iter(as_list(config.get(TARGET))), None)
     kind = kind_of_target(str(target))
     return {TARGET: target, **default_config(kind), **config} | {TARGET: target} if kind else dict(config)
-
-
-def documented_config(kind: str) -> str:
-    """Return the keys of `attack.*` as YAML, with a comment on each."""
-    lines = []
-    for key, default in default_config(kind).items():
-        texts = {}
-        for path in registered()[kind]:
-            declared = declaration_of(path)
-            if key in (defaults := _defaults_of(declared)):
-                own_default = f" Default: {spell(defaults[key])}." if defaults[key] != default else ""
-                texts[_domain_of(path)] = declared.descriptions[key].replace("`", "") + own_default
-        is_shared = len(texts) == len(registered()[kind]) and len(set(texts.values())) == 1
-        comments = [*texts.values()][:1] if is_shared else [f"For {name}s: {text}" for name, text in texts.items()]
-        flow = None if isinstance(default, list) else False
-        line = yaml.safe_dump({key: default}, default_flow_style=flow).strip().replace("'???'", "???")
-        lines += [f"{line}  # {comments[0]}", *(f"{' ' * len(line)}  # {comment}" for comment in comments[1:])]
-    return "".join(f"{line}\n" for line in lines)
 
 
 def usual_repeats(kind: str | None) -> int:
@@ -129,19 +111,21 @@ def version_of(attack: Any, settings: Mapping[str, Any]) -> str:
     return f"{revision}+{attack.library}{_installed(attack.library)}" if attack.library else str(revision)
 
 
-def _domain_of(path: str) -> str | None:
+def domain_of_class(path: str) -> str | None:
+    """Return the domain whose package holds the class, if any."""
     return path.removeprefix(DOMAINS_PACKAGE).partition(".")[0] if path.startswith(DOMAINS_PACKAGE) else None
 
 
-def _works_on(path: str, domain: Domain) -> bool:
-    if name := _domain_of(path):
-        return name == domain.name
-    return isinstance(domain.threat("linf"), ContinuousThreat) or declaration_of(path).takes_any_samples
-
-
-def _defaults_of(declared: Declaration) -> dict[str, Any]:
+def defaults_of(declared: Declaration) -> dict[str, Any]:
+    """Return the keys of `attack.*` that the class takes, as a config holds them."""
     defaults = {key: AttackSpec.model_fields[key].default for key in declared.request_keys} | declared.defaults
     return {key: list(value) if isinstance(value, tuple) else value for key, value in defaults.items()}
+
+
+def _works_on(path: str, domain: Domain) -> bool:
+    if name := domain_of_class(path):
+        return name == domain.name
+    return isinstance(domain.threat("linf"), ContinuousThreat) or declaration_of(path).takes_any_samples
 
 
 def _stage_version(text: str) -> str:

@@ -136,7 +136,11 @@ class FixedChanges(Threat):
 
 @dataclass(frozen=True)
 class Severity(FixedChanges):
-    """The threat of a corruption, whose budget is its severity."""
+    """The threat of a corruption, whose budget is its severity.
+
+    Budgets:
+        severity: The severity of a corruption, from 1 to 5.
+    """
 
     def require_budget(self, budget: float, title: str, shape: Shape | None = None) -> None:
         if budget not in (0, *SEVERITIES):

@@ -1,11 +1,11 @@
 """Each attack is declared once, in its class. Python's own import of that class is the oracle."""
 
+import inspect
 import pkgutil
 from dataclasses import asdict
 from pathlib import Path
 
 import pytest
-import yaml
 
 from harness.core.specs import AttackSpec
 from harness.domains.catalogue import attack_type, build_attack
@@ -35,6 +35,7 @@ def test_the_source_declares_what_the_imported_class_has(kind, path):
     fields = imported.model_fields
     defaults = {key: REQUIRED if field.is_required() else field.default for key, field in fields.items()}
     assert declared.pop("defaults") == defaults and declared.pop("descriptions").keys() >= fields.keys()
+    assert declared.pop("docstring") == inspect.cleandoc(imported.__doc__)
     assert declared == {name: getattr(imported, name) for name in declared} and imported.kind == kind
 
 
@@ -45,12 +46,11 @@ def test_each_class_of_one_kind_has_its_own_present_version():
         )
 
 
-def test_the_help_shows_the_config_and_that_leaves_every_default_as_it_is():
+def test_the_config_of_an_attack_leaves_every_default_as_it_is():
     needed = {"source": "other"}
     for domain in DOMAINS.values():
         for kind in sorted(set(registry.attack_names(domain)) - {"cascade", "corruption", "foolbox", "paraphrases"}):
             config = registry.default_config(kind)
-            assert (yaml.safe_load(registry.documented_config(kind)) or {}) == config
             requested = declaration_of(registry.class_path(kind, domain)).request_keys
             settings = {key: needed.get(key, value) for key, value in config.items() if key not in requested}
             attack = build_attack(AttackSpec(name=kind, settings=settings), domain)
@@ -67,7 +67,7 @@ def test_a_users_file_extends_a_built_in_attack():
     )
     assert [long[key] for key in ("steps", "restarts", "loss", "norm")] == [50, 10, "margin", "linf"]
     assert (registry.kind_of_target(brief["_target_"]), brief["queries"], brief["norm"]) == ("strongest", 7, None)
-    assert "  steps: 20  # How many steps" in run("evaluate", "attack=pgd", "--help").ok().out
+    assert "  steps: 50\n" in run("evaluate", "--config-dir", "mine", "attack=long", "--help").ok().out
 
 
 def test_settings_help_and_versions_are_known_without_torch():
@@ -79,7 +79,7 @@ assert main(["evaluate", "attack=square", "--help"]) == main(["evaluate", "attac
 print("version", present_version("cascade", {"stages": ["race", "exact"]}), "torch" in sys.modules)
 """
     shown = run_process("-c", code).ok().out
-    assert "queries: 5000" in shown and "steps: 7" in shown and shown.endswith("version 1(2,2) False\n")
+    assert "5000." in shown and "steps: 7" in shown and shown.endswith("version 1(2,2) False\n")
 
 
 def test_the_targets_in_stored_configs_still_name_their_attacks():

@@ -44,12 +44,7 @@ def exact_scores(logits: Tensor) -> Tensor:
 
 
 class LabelAttack(Attack):
-    """Sees the predicted label alone.
-
-    Args:
-        targeted: Aim each sample at a random other class.
-        queries: The hard limit per sample.
-    """
+    """An attack that sees the predicted label alone."""
 
     targeted: bool = False
     queries: Queries | None = None
@@ -62,14 +57,13 @@ class LabelAttack(Attack):
 
 
 class ScoreAttack(LabelAttack):
-    """This attack also sees the probabilities: with noise added, then rounded, then cut to the top k, as far as those
-    are set.
+    """An attack that also sees the probabilities. Noise, rounding and the cut to the top k apply in this order.
 
     Args:
-        access: What the API returns. Labels alone are refused.
-        noise: The standard deviation of noise on the probabilities.
-        decimals: To how many decimals the probabilities are rounded.
-        top_k: How many of the largest probabilities are shown.
+        access: What the model's API returns. The attack needs `scores`, so a sweep with `labels` skips it.
+        noise: Imitate an API that adds noise of this standard deviation to its probabilities.
+        decimals: Imitate an API that rounds its probabilities to this many decimals.
+        top_k: Imitate an API that shows only this many of the largest probabilities.
     """
 
     queries: Queries = 5000

@@ -32,20 +32,19 @@ CONVERGED_SOURCE_STEP = 1e-7
 
 
 class Boundary(LabelAttack):
-    """A random walk along the decision boundary, from a misclassified start towards the original.
+    """The Boundary attack walks at random along the decision boundary, from a misclassified start towards the original.
 
-    Each step moves sideways on the sphere around the original, then inwards. Both step sizes are
-    shares of the current distance, and adapt per row.
+    Each step moves sideways on the sphere around the original, then inwards. Both step sizes are shares of the current
+    distance, and adapt per row.
 
     Brendel, Rauber and Bethge 2018, "Decision-Based Adversarial Attacks: Reliable Attacks Against Black-Box Machine
     Learning Models", https://arxiv.org/abs/1712.04248
 
     Args:
-        eps: The budget in L2. The default is the dataset's. `inf` stops at the misclassified start.
-        steps: The length of the walk.
-        spherical_step: The first size of the step sideways.
-        source_step: The first size of the step inwards.
-        targeted, queries: See `LabelAttack`.
+        eps: The budget in L2. `inf` stops at the misclassified start. Default: the dataset's for this attack.
+        steps: How many steps the walk takes.
+        spherical_step: The first size of the step sideways, as a share of the distance to the original.
+        source_step: The first size of the step inwards, as a share of that distance.
     """
 
     kind = "boundary"

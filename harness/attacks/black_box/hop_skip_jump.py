@@ -24,15 +24,16 @@ MAX_HALVINGS = 8
 
 
 class HopSkipJump(LabelAttack):
-    """Step t spends `probes` × √t queries on the normal. A row stops when it cannot afford another step.
+    """HopSkipJump estimates the normal of the decision boundary from labels, steps along it, and bisects back to the
+    boundary.
+
+    A row stops when it cannot afford another step.
 
     Chen, Jordan and Wainwright 2020, "HopSkipJumpAttack: A Query-Efficient Decision-Based Attack",
     https://arxiv.org/abs/1904.02144
 
     Args:
-        norm: `l2` or `linf`.
-        probes: How many queries estimate the normal in the first step.
-        targeted, queries: See `LabelAttack`.
+        probes: How many queries estimate the normal in the first step. Step t takes √t times as many.
     """
 
     kind = "hop_skip_jump"

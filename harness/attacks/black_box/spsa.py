@@ -23,18 +23,15 @@ SQUARE_MOMENTUM = 0.999
 
 
 class SPSA(ScoreAttack):
-    """A step costs two queries per direction and one to test it.
+    """SPSA runs Adam on gradients that it estimates from the scores along random directions.
 
     Uesato, O'Donoghue, van den Oord and Kohli 2018, "Adversarial Risk and the Dangers of Evaluating Against Weak
     Attacks", https://arxiv.org/abs/1802.05666
 
     Args:
-        eps: The budget in L∞. The default is the dataset's.
-        directions: How many random directions estimate each gradient.
-        probe_size: How far it probes along each, as a share of the budget.
-        step_size: Adam's step, as a share of the budget.
-        targeted, queries: See `LabelAttack`.
-        access, noise, decimals, top_k: See `ScoreAttack`.
+        directions: How many random directions estimate each gradient. A step costs two queries for each, and one more.
+        probe_size: How far the attack probes along each direction, as a share of the budget.
+        step_size: Adam's step size, as a share of the budget.
     """
 
     kind = "spsa"

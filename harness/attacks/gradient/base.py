@@ -15,8 +15,9 @@ class GradientAttack(Attack):
     Adversarial Examples", https://arxiv.org/abs/1802.00420
 
     Args:
-        bpda: Pass gradients through a step that has none, such as rounding, as if it were the identity.
-        eot: How many draws of a random model each gradient averages.
+        bpda: Pass gradients through a step of a defence that has none, such as rounding, as if that step were the
+            identity (BPDA).
+        eot: How many draws of a random model each gradient averages (EOT).
     """
 
     bpda: bool = True

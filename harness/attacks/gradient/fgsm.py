@@ -16,17 +16,15 @@ STEP_SIZES = 1000
 
 
 class FGSM(GradientAttack):
-    """One step of the budget's size along the gradient's sign. All budgets share the gradient.
+    """The fast gradient sign method takes one step of the budget's size along the gradient's sign.
 
-    Without a budget it tries 1,000 step sizes up to the whole range of the values, and succeeds if any does.
+    All budgets share the gradient.
 
     Goodfellow, Shlens and Szegedy 2015, "Explaining and Harnessing Adversarial Examples",
     https://arxiv.org/abs/1412.6572
 
     Args:
-        eps: The budget in L∞. The default is the dataset's. `inf` tries 1,000 step sizes.
-        targeted: Aim each sample at a random other class.
-        bpda, eot: See `GradientAttack`.
+        eps: The budget in L∞. `inf` tries 1,000 step sizes up to 1, and succeeds if any does. Default: the dataset's.
     """
 
     kind = "fgsm"

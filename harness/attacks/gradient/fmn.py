@@ -27,16 +27,14 @@ LAST_RATE = 0.001
 
 
 class FMN(GradientAttack):
-    """Descends inside a ball that shrinks while the input is adversarial, and grows while it is not.
+    """The fast minimum-norm attack descends inside a ball that shrinks while the input is adversarial, and grows while
+    it is not.
 
     Pintor, Roli, Brendel and Biggio 2021, "Fast Minimum-norm Adversarial Attacks through Adaptive Norm Constraints",
     https://arxiv.org/abs/2102.12827
 
     Args:
-        norm: `linf`, `l2`, `l1` or `l0`.
-        targeted: Aim each sample at a random other class.
-        steps: How many gradients it takes.
-        bpda, eot: See `GradientAttack`.
+        steps: How many gradient steps the attack takes.
     """
 
     kind = "fmn"

@@ -29,12 +29,10 @@ class Descent(GradientAttack):
     """Random starts, then gradient steps that are projected back into the budget.
 
     Args:
-        norm: `linf` or `l2`.
         steps: How many steps follow each start.
         restarts: How many random starts a sample gets.
-        step_size: As a share of the budget. By default the steps add up to 2.5 budgets.
-        loss: `ce` for cross-entropy, or `margin`.
-        targeted: Aim each sample at a random other class.
+        step_size: The size of a step, as a share of the budget. Default: 2.5 / `steps`.
+        loss: The loss to climb: `ce` for cross-entropy, or `margin`.
     """
 
     norms = ("linf", "l2")
@@ -141,18 +139,19 @@ class Descent(GradientAttack):
 
 
 class PGD(Descent):
-    """A row leaves at its first success, unless `stop_early` is off or the model is random.
+    """Projected gradient descent starts at a random point, and takes gradient steps that are projected back into the
+    budget.
 
     Madry, Makelov, Schmidt, Tsipras and Vladu 2018, "Towards Deep Learning Models Resistant to Adversarial Attacks",
     https://arxiv.org/abs/1706.06083
 
     Args:
-        stop_early: False goes on after a success, which calibration under attack needs.
-        skip_survived: Run the budgets from the largest down, and assume that a row which survives one survives the
+        stop_early: Leave a sample at its first success, unless the model is random. Calibration under attack needs
+            `false`.
+        skip_survived: Run the budgets from the largest down, and assume that a sample which survives one survives the
             smaller ones.
-        grid: With `skip_survived`, all the budgets to descend through, since the result depends on them.
-        norm, steps, restarts, step_size, loss, targeted: See `Descent`.
-        bpda, eot: See `GradientAttack`.
+        grid: With `skip_survived`, all the budgets to descend through, since the result depends on them. Default: those
+            of `attack.eps` and `attack.curve`.
     """
 
     kind = "pgd"

@@ -10,15 +10,16 @@ from harness.protocol.traits import Method, Traits
 
 
 class Transfer(Descent):
-    """Runs every step: an input that only just fools the source rarely fools anything else.
+    """A transfer attack runs PGD on another model, and sends only the result to the model under attack.
+
+    It runs every step, since an input that only just fools the source rarely fools anything else.
 
     Papernot, McDaniel and Goodfellow 2016, "Transferability in Machine Learning: from Phenomena to Black-Box Attacks
     using Adversarial Samples", https://arxiv.org/abs/1605.07277
 
     Args:
-        source: The name of the stored model on which the inputs are crafted, or a glob for one run per match.
-        norm, steps, restarts, step_size, loss, targeted: See `Descent`.
-        bpda, eot: See `GradientAttack`. They apply to the source.
+        source: The stored model on which PGD runs, and to which `bpda` and `eot` apply. A glob makes one run for each
+            match.
     """
 
     kind = "transfer"

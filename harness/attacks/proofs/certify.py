@@ -24,7 +24,8 @@ VALUES_PER_DRAW = 1 << 20
 
 
 class Certify(Attack):
-    """The guarantee is for the smoothed classifier, which answers what the model most often says under noise.
+    """Randomised smoothing certifies an L2 radius around each sample. The guarantee is for the smoothed classifier,
+    which answers what the model most often says under noise.
 
     Except with probability `alpha` per sample, that answer is the certified class everywhere within the L2 radius.
 
@@ -32,12 +33,13 @@ class Certify(Attack):
     https://arxiv.org/abs/1902.02918
 
     Args:
-        eps: The L2 radius that a run's summary uses. The default is `sigma`.
+        eps: The L2 radius that a run's summary uses. Default: `sigma`.
         sigma: The standard deviation of the Gaussian noise.
         draws: How many noisy copies of a sample bound the probability of its class.
         selection_draws: How many more copies pick that class.
-        alpha: The chance that a sample's certificate is wrong.
-        clip: Clip the noisy copies to the bounds, which then counts as part of the model.
+        alpha: The greatest chance that a sample's certificate is wrong.
+        clip: Clip the noisy images to [0, 1], as `recipe=gaussian` does. `false` suits a model that was trained without
+            clipping.
     """
 
     kind = "certify"

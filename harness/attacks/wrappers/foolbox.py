@@ -207,17 +207,15 @@ def _found(attack: Any, model: Any, inputs: Tensor, criterion: Any, budget: floa
 
 
 class Foolbox(FoolboxAttack):
-    """An attack of Foolbox, whose own documentation names the paper of each.
+    """Runs any attack of Foolbox, whose own documentation names the paper of each.
 
-    Rauber, Brendel and Bethge 2017, "Foolbox: A Python toolbox to benchmark the robustness of machine learning
-    models", https://arxiv.org/abs/1707.04131
+    Rauber, Brendel and Bethge 2017, "Foolbox: A Python toolbox to benchmark the robustness of machine learning models",
+    https://arxiv.org/abs/1707.04131
 
     Args:
         name: A class of `foolbox.attacks`, such as `LinfPGD` or `DDNAttack`.
-        norm: `linf`, `l2`, `l1` or `l0`, for an attack that has none of its own. The default is `l2`.
-        targeted: Aim each sample at a random other class.
+        norm: The threat, for an attack that has no norm of its own. Default: `l2`.
         options: The arguments of the attack's constructor, as in `attack.options.steps=20`.
-        bpda, eot: See `GradientAttack`.
     """
 
     kind = "foolbox"

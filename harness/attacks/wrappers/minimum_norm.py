@@ -10,17 +10,14 @@ from harness.core.fields import Positive, Rounds, Steps, require_few_steps
 
 
 class CarliniWagner(FoolboxAttack):
-    """Minimises the L2 distance plus a weighted margin loss, with Adam.
+    """The Carlini-Wagner attack minimises the L2 distance plus a weighted margin loss, with Adam. Foolbox runs it.
 
     Carlini and Wagner 2017, "Towards Evaluating the Robustness of Neural Networks", https://arxiv.org/abs/1608.04644
 
     Args:
-        eps: The budget in L2. The default is the dataset's.
-        targeted: Aim each sample at a random other class.
         steps: How many steps each search takes.
-        searches: How many weights between distance and loss it tries.
+        searches: How many weights between distance and loss are tried, each in a search of its own.
         lr: Adam's learning rate.
-        bpda, eot: See `GradientAttack`.
     """
 
     kind = "carlini_wagner"
@@ -40,15 +37,13 @@ class CarliniWagner(FoolboxAttack):
 
 
 class DeepFool(FoolboxAttack):
-    """Steps to the nearest decision boundary of the linearised model.
+    """DeepFool steps to the nearest decision boundary of the linearised model. Foolbox runs it.
 
     Moosavi-Dezfooli, Fawzi and Frossard 2016, "DeepFool: a simple and accurate method to fool deep neural networks",
     https://arxiv.org/abs/1511.04599
 
     Args:
-        norm: `l2` or `linf`.
-        steps: The most steps that it takes.
-        bpda, eot: See `GradientAttack`.
+        steps: The most steps that the attack takes.
     """
 
     kind = "deepfool"
@@ -62,16 +57,14 @@ class DeepFool(FoolboxAttack):
 
 
 class DDN(FoolboxAttack):
-    """Decoupled direction and norm, in L2.
+    """Decoupled direction and norm follows the gradient, and shrinks or grows the change according to whether the input
+    is adversarial. Foolbox runs it.
 
     Rony, Hafemann, Oliveira, Ben Ayed, Sabourin and Granger 2019, "Decoupling Direction and Norm for Efficient
     Gradient-Based L2 Adversarial Attacks and Defenses", https://arxiv.org/abs/1811.09600
 
     Args:
-        eps: The budget in L2. The default is the dataset's.
-        targeted: Aim each sample at a random other class.
-        steps: How many gradients it takes.
-        bpda, eot: See `GradientAttack`.
+        steps: How many gradient steps the attack takes.
     """
 
     kind = "ddn"

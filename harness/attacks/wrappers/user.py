@@ -175,10 +175,9 @@ class UserTensorAttack(GradientAttack, UserAttack):
     """A user's attack on continuous inputs. It gets them as a tensor, through which it may take gradients.
 
     Args:
-        norm: What the budget measures.
-        access: What the model shows to the function.
-        deterministic: Run it once for all repeats.
-        bpda, eot: See `GradientAttack`.
+        norm: The threat. A config file must give it. Default: `linf` in Python.
+        access: What the model shows to your function: `gradients`, `scores` or `labels`.
+        deterministic: Your function draws nothing at random, so it runs once for all repeats.
     """
 
     norm: Norm
@@ -217,9 +216,9 @@ class UserSampleAttack(UserAttack):
     """A user's attack on samples that carry no gradient: a list of strings, or a DataFrame.
 
     Args:
-        norm: What the budget measures. The domain says which of these it has.
-        access: The most that the model shows to the function.
-        deterministic: Run it once for all repeats.
+        norm: The threat, which must be one that the data has. Default: `characters` for texts, `linf` for tables.
+        access: The most that the model shows to your function: `scores` or `labels`.
+        deterministic: Your function draws nothing at random, so it runs once for all repeats.
     """
 
     norms = ("characters", "words", "disguise", "append", "linf", "l2", "l1", "l0", "cost")

@@ -1,67 +1,78 @@
-"""What `--help`, `--cfg` and `--info` show, without any password. Comments in config files are the keys' reference."""
+"""What `--help`, `--cfg` and `--info` show, without any password."""
 
 import io
 import logging
-import re
+import shutil
 import textwrap
+from collections.abc import Sequence
 from contextlib import redirect_stdout
-from pathlib import Path
 from typing import Any, cast
 
 import yaml
 from omegaconf import OmegaConf
 
 from harness.cli.hydra.arguments import Arguments
+from harness.cli.hydra.descriptions import GROUPS_WITH_KEYS, Key, attack_classes, heading_of, keys_in
 from harness.cli.hydra.errors import hydra_errors_explained
 from harness.cli.hydra.files import Configs
 from harness.cli.hydra.sweep import Sweep
-from harness.cli.hydra.trees import ABSENT, Tree, is_settable, value_at
+from harness.cli.hydra.trees import ABSENT, Tree, value_at
 from harness.core.errors import HarnessError, suggest
 from harness.core.fields import leaves
 from harness.core.paths import CONF
 from harness.core.redaction import without_secrets
 from harness.core.specs import DEFAULT_ATTACK
-from harness.protocol.registry import documented_config
 from harness.store.location import without_credentials
+
+NAME_WIDTH = 24
 
 
 def help_text(command: str, arguments: Arguments) -> str:
     configs = Configs(command, arguments.config_dir)
     sweeps = "[-m] " if configs.sweeps else ""
-    parts = [f"Usage: harness {command} {sweeps}[key=value ...] [--config-dir DIR] [--cfg job] [--info]\n\n"]
+    parts = [f"Usage: harness {command} {sweeps}[key=value ...] [--config-dir DIR] [--cfg job] [--info]"]
     if configs.groups:
-        parts.append("Choices:\n")
-        parts += [f"  {group}={'|'.join(configs.options(group))}\n" for group in configs.groups]
-        parts.append("Add one to --help, as in model=file, to see its keys.\n\n")
-    parts += ["Keys and their defaults:\n\n", _documented_keys(CONF / f"{command}.yaml")]
+        choices = [_wrapped(", ".join(configs.options(group)), group) for group in configs.groups]
+        parts.append("\n".join(["Choices (add one to --help, as in dataset=text, to see its keys):", *choices]))
+    parts.append(_section("Keys:", keys_in(CONF / f"{command}.yaml")))
     chosen = {"attack": DEFAULT_ATTACK} | {
         typed.key: configs.option_in(typed.key, typed.values[0])
         for typed in arguments.overrides
         if typed.values and typed.key in configs.groups
     }
-    for group in ("dataset", "model", "attack"):
-        if group in configs.groups and group in chosen:
-            parts.append(f"{group}:  # of {group}={chosen[group]}\n")
-            file = configs.option(group, chosen[group])
-            text = documented_config(file.stem) if file.parent == CONF / "attack" else _documented_keys(file)
-            for line in text.splitlines(keepends=True):
-                if line.strip() and is_settable(f"{group}.{line.partition(':')[0]}"):
-                    parts.append(f"  {line}")
-    return "".join(parts)
+    for group, option in configs.choices(chosen):
+        file, title = configs.option(group, option), f"{group}={option}"
+        if configs.is_users(group, option):
+            parts.append(f"{title}:\n{textwrap.indent(file.read_text(encoding='utf-8-sig').rstrip(), '  ')}")
+        elif group == "attack":
+            shared, classes = attack_classes(option)
+            parts += [_section(f"{title}:", shared)] if shared else []
+            for each in classes:
+                data = f" on {each.domain}s" if each.domain else ""
+                parts.append(_section(f"{title}{data}: {each.summary}", each.keys))
+        else:
+            parts.append(_section(f"{title}: {heading_of(file)}", keys_in(file) if group in GROUPS_WITH_KEYS else []))
+    return "\n\n".join(parts)
 
 
-def _documented_keys(path: Path) -> str:
-    """The text of a config file, and of the top-level ones that it includes."""
-    text = path.read_text(encoding="utf-8")
-    parts = [re.sub(r"defaults:\n(  - .*\n)+\n", "", text)]
-    for entry in yaml.safe_load(text).get("defaults", []):
-        if not isinstance(entry, str):
-            continue
-        name, _, package = entry.strip("/").partition("@")
-        if (CONF / f"{name}.yaml").exists():
-            inner = _documented_keys(CONF / f"{name}.yaml")
-            parts.append(inner if package in ("", "_here_") else f"{package}:\n{textwrap.indent(inner, '  ')}")
-    return "".join(parts)
+def _section(heading: str, keys: Sequence[Key]) -> str:
+    rows = []
+    for key in keys:
+        default = {"": "", "required": " Required."}.get(key.default, f" Default: {key.default}.")
+        rows.append(_wrapped(key.meaning + default, key.name))
+    return "\n".join([_wrapped(heading), *rows])
+
+
+def _wrapped(text: str, name: str = "") -> str:
+    """Return Markdown as plain lines that fit the terminal, in a column beside the name if there is one."""
+    return textwrap.fill(
+        text.replace("`", ""),
+        max(shutil.get_terminal_size((120, 0)).columns, 60),
+        initial_indent=name and f"  {name:<{NAME_WIDTH}}  ",
+        subsequent_indent=name and " " * (NAME_WIDTH + 4),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
 
 
 def config_text(sweep: Sweep, part: str, package: str | None) -> str:

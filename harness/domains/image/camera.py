@@ -34,7 +34,11 @@ def _pixels(count: float) -> str:
 
 @dataclass(frozen=True)
 class PatchThreat(Threat):
-    """Any content in one square. A change is the square's top, left and side, and then an image that shows in it."""
+    """Any content in one square. A change is the square's top, left and side, and then an image that shows in it.
+
+    Budgets:
+        patch: The side, in pixels, of one square that may hold anything and lie anywhere.
+    """
 
     units = "pixels along the side of a patch"
     parameter_names = ("top", "left", "side")
@@ -95,7 +99,11 @@ class Adjustment(Threat):
 
 @dataclass(frozen=True)
 class SpatialThreat(Adjustment):
-    """A turn about the centre, anticlockwise in degrees, and then a shift in pixels. Its size is that of the turn."""
+    """A turn about the centre, anticlockwise in degrees, and then a shift in pixels. Its size is that of the turn.
+
+    Budgets:
+        spatial: The largest turn about the centre, in degrees. A shift of up to `attack.shift` pixels comes with it.
+    """
 
     units = "degrees"
     parameter_names = ("angle", "right", "down")
@@ -192,6 +200,9 @@ class ColourThreat(Adjustment):
     """Brightness, contrast and saturation are scaled by 1 + a share, and the hue turns by a share of 180 degrees.
 
     These are the steps of torchvision's `ColorJitter`, in this order. Only images of three channels have the last two.
+
+    Budgets:
+        colour: The share of its range by which each of brightness, contrast, saturation and hue may change.
     """
 
     units = "shares of the range of brightness, contrast, saturation and hue"

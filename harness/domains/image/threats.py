@@ -39,7 +39,14 @@ DISTANCES: dict[Measure, Distance] = {"linf": LINF, "l2": L2, "l1": L1, "l0": Ch
 
 @dataclass(frozen=True)
 class PixelThreat(ContinuousThreat):
-    """Any pixel may change, within [0, 1]."""
+    """Any pixel may change, within [0, 1].
+
+    Budgets:
+        linf: The largest change of any value (L∞). Images lie in [0, 1], so `8/255` is eight grey levels.
+        l2: The Euclidean length of the change (L2).
+        l1: The sum of the changes' sizes (L1).
+        l0: The number of changed pixels (L0), however many of their channels change.
+    """
 
     channels_first = True
 

@@ -20,7 +20,13 @@ FEATURES_NAMED = 5
 
 @dataclass(frozen=True)
 class RowThreat(DistanceThreat):
-    """Any change that the schema allows. A comparison has no schema at hand, and measures nothing."""
+    """Any change that the schema allows. A comparison has no schema at hand, and measures nothing.
+
+    Budgets:
+        l0: The number of changed features.
+        linf: The largest change, as a share of its feature's range. Another category counts as 1.
+        l2: The root of the sum of the squares of those shares.
+    """
 
     forbidden_cause = Cause.BREAKS_SCHEMA
     schema: "Schema | None" = field(default=None, compare=False)
@@ -58,7 +64,11 @@ class RowThreat(DistanceThreat):
 
 @dataclass(frozen=True)
 class CostThreat(RowThreat):
-    """Any change that the schema allows, at the sum of the schema's prices."""
+    """Any change that the schema allows, at the sum of the schema's prices.
+
+    Budgets:
+        cost: The sum of the changes' prices, which the schema gives.
+    """
 
     units = "the sum of the schema's prices"
 

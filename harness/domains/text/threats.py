@@ -33,7 +33,11 @@ class TextThreat(DistanceThreat):
 
 @dataclass(frozen=True)
 class CharacterEdits(TextThreat):
-    """Levenshtein's distance: inserting, deleting or replacing a character costs one."""
+    """Levenshtein's distance: inserting, deleting or replacing a character costs one.
+
+    Budgets:
+        characters: The number of characters that are inserted, deleted or replaced (Levenshtein's distance).
+    """
 
     def distance(self, clean: Text, changed: Text) -> float:
         return character_edits(clean, changed)
@@ -50,7 +54,11 @@ class CharacterEdits(TextThreat):
 
 @dataclass(frozen=True)
 class WordSwaps(TextThreat):
-    """The share of the words that are replaced, one for one. All that stands between them must stay."""
+    """The share of the words that are replaced, one for one. All that stands between them must stay.
+
+    Budgets:
+        words: The share of the words that are replaced, one for one.
+    """
 
     def distance(self, clean: Text, changed: Text) -> float:
         swapped = 0
@@ -72,7 +80,11 @@ class WordSwaps(TextThreat):
 
 @dataclass(frozen=True)
 class Disguises(TextThreat):
-    """The number of characters that are replaced or inserted by the rule of one of the kinds. All else must stay."""
+    """The number of characters that are replaced or inserted by the rule of one of the kinds. All else must stay.
+
+    Budgets:
+        disguise: The number of characters that are replaced or inserted as a disguise.
+    """
 
     kinds: tuple[Kind, ...] = KINDS
 
@@ -88,7 +100,11 @@ class Disguises(TextThreat):
 
 @dataclass(frozen=True)
 class AppendedWords(TextThreat):
-    """The number of words after the untouched text, each with a space before it. All must be `harmless_words`."""
+    """The number of words after the untouched text, each with a space before it. All must be `harmless_words`.
+
+    Budgets:
+        append: The number of words that are added after the text.
+    """
 
     class_names: tuple[str, ...] = field(default=(), compare=False)
     goal: "Goal | None" = field(default=None, compare=False)
@@ -121,6 +137,12 @@ class AppendedWords(TextThreat):
 
 @dataclass(frozen=True)
 class Paraphrasing(FixedChanges):
+    """The user's own paraphrases stand in for a text.
+
+    Budgets:
+        paraphrases: The number of your paraphrases that are tried.
+    """
+
     def require_budget(self, budget: float, title: str, shape: Shape | None = None) -> None:
         _require_whole(budget, title, "paraphrases")
 

@@ -312,7 +312,7 @@ def test_a_sweep_leaves_only_the_store(store):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_lists_the_keys(command):
-    assert ("source: ???" if command == "copy" else "store: null") in run(command, "--help").ok().out
+    assert ("\n  source  " if command == "copy" else "\n  store  ") in run(command, "--help").ok().out
 
 
 def test_the_config_can_be_shown_without_its_password():

@@ -28,7 +28,8 @@ USUAL_LOSS_RATE = 0.2
 
 
 class AdaptiveSquare(ScoreAttack):
-    """Changes many squares in each query, and bisects for the fewest that are not refused, as OARS does.
+    """A Square attack that adapts to a query detector. It changes many squares in each query, and bisects for the
+    fewest that are not refused, as OARS does.
 
     So large a change seldom improves on the best point, which is all that plain Square looks for. Instead, every answer
     counts for or against the sign that each value had, and the next query starts from the signs that lead.
@@ -37,9 +38,7 @@ class AdaptiveSquare(ScoreAttack):
     Secure Against Black-box Attacks", https://arxiv.org/abs/2303.06280
 
     Args:
-        norm: `linf` alone.
-        targeted, queries: See `LabelAttack`. Refused queries count too.
-        access, noise, decimals, top_k: See `ScoreAttack`.
+        queries: The most queries that the attack may spend on one sample, refused ones included.
     """
 
     kind = "adaptive_square"

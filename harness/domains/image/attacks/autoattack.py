@@ -157,15 +157,15 @@ def _runs_of_apgd(suite: Any, batch: AttackBatch) -> Iterator[Any]:
 
 
 class AutoAttack(_Reference):
-    """The ensemble that leaderboards accept.
+    """AutoAttack is the ensemble that leaderboards accept. It and its parts run the reference implementation, from the
+    package `pyautoattack`.
 
     Croce and Hein 2020, "Reliable evaluation of adversarial robustness with an ensemble of diverse parameter-free
     attacks", https://arxiv.org/abs/2003.01690
 
     Args:
-        norm: `linf`, `l2` or `l1`.
-        variant: `standard` is APGD-CE, targeted APGD, targeted FAB and Square. `rand` is for random models.
-        bpda, eot: See `GradientAttack`. Only `rand` averages draws.
+        variant: `standard` runs APGD-CE, targeted APGD, targeted FAB and Square. `rand` is for random models, and is
+            the only one that uses `eot`.
     """
 
     kind = "autoattack"
@@ -190,7 +190,11 @@ class AutoAttack(_Reference):
 
 
 class _Part(_Reference):
-    """One attack of the suite, under the name that the reference gives it in `part`."""
+    """One attack of the suite, under the name that the reference gives it in `part`.
+
+    Args:
+        steps: How many steps each run takes.
+    """
 
     part: ClassVar[str]
     steps: Steps = 100
@@ -212,15 +216,10 @@ class _Part(_Reference):
 
 
 class ApgdCrossEntropy(_Part):
-    """PGD that adapts its own step size, on cross-entropy.
+    """APGD is PGD that adapts its own step size. This part of AutoAttack climbs the cross-entropy.
 
     Croce and Hein 2020, "Reliable evaluation of adversarial robustness with an ensemble of diverse parameter-free
     attacks", https://arxiv.org/abs/2003.01690
-
-    Args:
-        norm: `linf`, `l2` or `l1`.
-        steps: How many steps each run takes.
-        bpda, eot: See `GradientAttack`.
     """
 
     kind = "apgd_ce"
@@ -230,15 +229,11 @@ class ApgdCrossEntropy(_Part):
 
 
 class ApgdRatio(_Part):
-    """APGD on the difference of logits ratio (DLR), which does not depend on the scale of the logits.
+    """This part of AutoAttack is APGD on the difference of logits ratio (DLR), which does not depend on the scale of
+    the logits.
 
     Croce and Hein 2020, "Reliable evaluation of adversarial robustness with an ensemble of diverse parameter-free
     attacks", https://arxiv.org/abs/2003.01690
-
-    Args:
-        norm: `linf`, `l2` or `l1`.
-        steps: How many steps each run takes.
-        bpda, eot: See `GradientAttack`.
     """
 
     kind = "apgd_dlr"
@@ -251,15 +246,11 @@ class ApgdRatio(_Part):
 
 
 class ApgdEachClass(_Part):
-    """APGD that aims at the nine likeliest other classes in turn. Any misclassification counts.
+    """This part of AutoAttack is APGD that aims at the nine likeliest other classes in turn. Any misclassification
+    counts.
 
     Croce and Hein 2020, "Reliable evaluation of adversarial robustness with an ensemble of diverse parameter-free
     attacks", https://arxiv.org/abs/2003.01690
-
-    Args:
-        norm: `linf`, `l2` or `l1`.
-        steps: How many steps each run takes.
-        bpda, eot: See `GradientAttack`.
     """
 
     kind = "apgd_t"
@@ -272,15 +263,11 @@ class ApgdEachClass(_Part):
 
 
 class FabEachClass(_Part):
-    """Projects onto the linearised boundary to each of the nine likeliest other classes. It averages no draws.
+    """This part of AutoAttack projects onto the linearised boundary to each of the nine likeliest other classes. It
+    averages no draws of a random model.
 
     Croce and Hein 2020, "Minimally distorted Adversarial Examples with a Fast Adaptive Boundary Attack",
     https://arxiv.org/abs/1907.02044
-
-    Args:
-        norm: `linf`, `l2` or `l1`.
-        steps: How many steps each run takes.
-        bpda, eot: See `GradientAttack`.
     """
 
     kind = "fab_t"

@@ -36,7 +36,8 @@ TRIAL_SECONDS = 2
 
 
 class ExactOnImages(Attack):
-    """The default attack, and then branch and bound on each sample that it leaves. It takes ReLU networks.
+    """Breaks each sample or proves it safe, on small ReLU networks. The default attack runs first, and then branch and
+    bound on each sample that is left.
 
     A sample that is neither proved safe nor broken is open. It counts as unbroken if the attack could test it.
 
@@ -44,9 +45,7 @@ class ExactOnImages(Attack):
     Robustness Verification", https://arxiv.org/abs/2103.06624
 
     Args:
-        norm: `linf`.
         seconds: The time limit for the proof of one sample at one budget.
-        targeted: Aim each sample at a random other class.
     """
 
     kind = "exact"

@@ -25,14 +25,13 @@ from harness.protocol.traits import Method, Traits
 
 
 class Race(GradientAttack):
-    """Ever longer gradient runs on ever fewer (sample, class) pairs, then a search where gradients may have missed.
+    """The race is the part of `strongest` that uses gradients. It gives ever longer runs to the samples and rival
+    classes that are nearest to breaking, and then searches on scores where gradients may have missed.
 
-    Every rule looks at one sample alone, so its outcome does not depend on the others. Its starts are those of Tashiro,
-    Song and Ermon 2020, "Diversity can be Transferred", https://arxiv.org/abs/2003.06878
+    Every rule looks at one sample alone, so its outcome does not depend on the others.
 
-    Args:
-        norm: `linf`, `l2`, `l1` or `l0`.
-        bpda, eot: See `GradientAttack`.
+    Its starts are those of Tashiro, Song and Ermon 2020, "Diversity can be Transferred",
+    https://arxiv.org/abs/2003.06878
     """
 
     kind = "race"

@@ -22,18 +22,17 @@ CANDIDATES_PER_CALL = 256
 
 
 class SinglePixel(LabelAttack):
-    """Set one pixel to black, then to white, at up to `positions` random positions.
+    """The single-pixel attack sets one pixel to black, and then to white, at random positions.
 
-    Each repeat draws its own positions. A sample's repeats try theirs in one shared random order,
-    so a candidate that several of them hold is classified once.
+    Each repeat draws its own positions. A sample's repeats try theirs in one shared random order, so a candidate that
+    several of them hold is classified once.
 
     Narodytska and Kasiviswanathan 2016, "Simple Black-Box Adversarial Perturbations for Deep Networks",
     https://arxiv.org/abs/1612.06299
 
     Args:
-        eps: It is always one pixel.
-        positions: How many pixels a repeat may try.
-        targeted, queries: See `LabelAttack`.
+        eps: The attack changes one pixel, whatever the budget. Default: 1.
+        positions: How many positions a repeat may try.
     """
 
     kind = "single_pixel"

@@ -16,15 +16,11 @@ from harness.protocol.traits import Method, Traits
 
 
 class Square(ScoreAttack):
-    """Random search over square patches. In L1 it is the reference implementation.
+    """The Square attack is a random search that changes one square of pixels at a time. In L1 it runs the reference
+    implementation.
 
     Andriushchenko, Croce, Flammarion and Hein 2020, "Square Attack: a query-efficient black-box adversarial attack via
     random search", https://arxiv.org/abs/1912.00049
-
-    Args:
-        norm: `linf`, `l2` or `l1`.
-        targeted, queries: See `LabelAttack`.
-        access, noise, decimals, top_k: See `ScoreAttack`.
     """
 
     kind = "square"

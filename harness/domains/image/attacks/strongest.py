@@ -21,14 +21,14 @@ NAMESAKES = {attack.kind: attack for attack in (Patch, Spatial, Colour)}
 
 
 class StrongestOnImages(Strongest):
-    """The race where there are gradients, and else the search on scores or on labels, or Square adapted to a detector.
+    """Runs `race` where the model has gradients, and otherwise a search on scores or on labels. Behind a query
+    detector, the search on scores is `adaptive_square`.
 
-    As in AutoAttack, nothing is left to tune: Croce and Hein 2020, https://arxiv.org/abs/2003.01690
+    As in AutoAttack, nothing is left to tune.
 
     Args:
-        norm: `linf`, `l2`, `l1` or `l0`. With `patch`, `spatial` or `colour`, it runs the attack of that name.
-        queries: The hard limit per sample, without gradients.
-        access: See `Strongest`.
+        norm: The threat. `patch`, `spatial` and `colour` run the attack of that name.
+        queries: The most queries that the attack may spend on one sample of a model without gradients.
     """
 
     call_length = 12

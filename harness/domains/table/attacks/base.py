@@ -47,10 +47,8 @@ class RowAttack(Attack):
     """A subclass finds rows that fool the model. Each of those then loses the changes that it does not need.
 
     Args:
-        eps: In `linf`, a share of each feature's range. The default is 0.05, or 0.5 in `l2`, or 1 feature in `l0`.
-            `cost` has no default, and takes `inf` for no limit.
-        norm: `linf` or `l2`, over the changes as shares of each feature's range; `l0`, the features changed; or
-            `cost`, the sum of the schema's prices.
+        eps: The budget. `cost` needs one, which may be `inf`. Default: 1 feature in `l0`, 0.05 of each feature's range
+            in `linf`, 0.5 in `l2`.
     """
 
     norms: ClassVar[tuple[Measure, ...]] = ("linf", "l2", "l0", COST)

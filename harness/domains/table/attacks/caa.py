@@ -14,17 +14,15 @@ from harness.protocol.traits import Traits
 
 
 class CAA(Attack):
-    """CAPGD, and then the search on its survivors. The paper has the genetic MOEVA in the search's place.
+    """The constrained adaptive attack runs `capgd`, and then `search` on the rows that survive. The paper has the
+    genetic search MOEVA in that place.
 
     Simonetto, Ghamizi and Cordy 2024, "Constrained Adaptive Attack: Effective Adversarial Attack Against Deep Neural
     Networks for Tabular Data", https://arxiv.org/abs/2406.00775
 
     Args:
-        eps: In `linf`, a share of each feature's range. The default is 0.05, or 0.5 in `l2`, or 1 feature in `l0`.
-        norm: `linf`, `l2`, `l0` or `cost`.
-        steps: How many steps CAPGD takes from each of its two starts.
-        queries: The search's hard limit per row.
-        targeted: Aim each row at a random other class.
+        steps: How many steps `capgd` takes from each of its two starts.
+        queries: The most queries that `search` may spend on one row.
     """
 
     kind = "caa"

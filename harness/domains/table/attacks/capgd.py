@@ -32,17 +32,16 @@ STEPS = 20
 
 
 class CAPGD(RowAttack):
-    """APGD with a penalty for each broken constraint, from the clean row and from a random one.
+    """CAPGD is APGD with a penalty for each broken constraint, from the clean row and from a random one. It changes no
+    category.
 
-    Each step is rounded and repaired to a valid row before it is tried. Categories stay as they are.
+    Each step is rounded and repaired to a valid row before it is tried.
 
     Simonetto, Ghamizi and Cordy 2024, "Constrained Adaptive Attack: Effective Adversarial Attack Against Deep Neural
     Networks for Tabular Data", https://arxiv.org/abs/2406.00775
 
     Args:
-        steps: How many steps it takes from each of the two starts.
-        targeted: Aim each row at a random other class.
-        norm: See `RowAttack`.
+        steps: How many steps the attack takes from each of its two starts.
     """
 
     kind = "capgd"

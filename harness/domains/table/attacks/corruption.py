@@ -18,7 +18,14 @@ from harness.protocol.batch import AttackBatch, Proposal
 
 
 class Corruption(Corrupting):
-    """Damages each row by one of `missing_fields`, `wrong_categories` and `numeric_noise`."""
+    """Damages each row, at five severities. Values keep to their types and bounds, but not to the constraints.
+
+    Kinds:
+        missing_fields: Empties 5, 10, 20, 35 or 50% of the cells. It is skipped for a model that fails on gaps.
+        wrong_categories: Replaces 5, 10, 20, 35 or 50% of the categories by others.
+        numeric_noise: Adds Gaussian noise to every number, of 0.05, 0.1, 0.2, 0.35 or 0.5 times its column's standard
+            deviation.
+    """
 
     domain = TABLES
 

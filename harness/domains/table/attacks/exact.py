@@ -29,18 +29,18 @@ TRIAL_SECONDS = 0.25
 
 
 class Exact(RowAttack, Record):
-    """Breaks each row or proves it safe, by a mixed-integer program that SciPy's HiGHS solves.
+    """Breaks each row or proves it safe, on trees, linear models and small ReLU networks. In `cost`, the solver finds
+    the cheapest success.
 
-    A network first meets the default attack, and then branch and bound. A row that stays open counts as unbroken.
+    SciPy's HiGHS solves a mixed-integer program. A network first meets the default attack, and then branch and bound. A
+    row that stays open there counts as unbroken.
 
     Kantchelian, Tygar and Joseph 2016, "Evasion and Hardening of Tree Ensemble Classifiers",
     https://arxiv.org/abs/1509.07892
 
     Args:
-        norm: `linf`, over the changes as shares of each feature's range; `l0`, the features changed; or `cost`, the
-            sum of the schema's prices, in which it finds the cheapest success.
-        seconds: The solver's time limit per row.
-        targeted: Aim each row at a random other class. It takes networks only.
+        seconds: The solver's time limit for one row.
+        targeted: Aim each row at a random other class. This works only on networks.
     """
 
     kind = "exact"

@@ -31,14 +31,16 @@ MOST_RELUS = 512
 
 
 class StrongestOnTables(Strongest, RowAttack):
-    """`exact` where it applies. The rows that it leaves open go to gradients and searches, which share the queries.
+    """Runs `exact` where the solver can read the model. The rows that are left go to gradients and searches.
+
+    The default norm is the one whose smallest budget lets every feature move.
 
     Args:
-        norm: See `RowAttack`. The default is the one whose smallest budget lets every feature move.
-        queries: The hard limit per row. The solver needs none.
-        seconds: The solver's time limit per row. A network gets a 200th of it.
+        queries: The most queries that the gradients and searches together may spend on one row.
+        seconds: The solver's time limit for one row. A network gets a 200th of it.
         targeted: Aim each row at a random other class. The solver then takes only networks.
-        access: See `Strongest`. Below `gradients`, the solver does not read the model either.
+        access: The most that the attack uses of a model: `gradients`, `scores` or `labels`. The last two also turn the
+            solver off.
     """
 
     revision = 2

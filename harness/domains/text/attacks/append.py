@@ -22,13 +22,15 @@ Padding = Sequence[tuple[int, str]]
 
 
 class Append(StrongAttack):
-    """Adds words of the texts in a class that the goal accepts, and lets new ones compete with the weakest so far.
+    """Adds harmless words after the unchanged text. The words come from the data's texts in the classes that would be a
+    success.
+
+    New words compete with the weakest so far.
 
     This is the good word attack of Lowd and Meek 2005, "Good Word Attacks on Statistical Spam Filters".
 
     Args:
-        eps: The most words that it adds. The default is 8.
-        access, queries, part, targeted: See `AdaptingAttack`.
+        eps: The most words that are added. Default: 8.
     """
 
     kind = "append"

@@ -34,9 +34,8 @@ class TextAttack(Attack):
     """A subclass writes the search on one text.
 
     Args:
-        queries: The hard limit per sample. A gradient counts as two.
-        part: Which of a pair's texts may be edited: `both`, `first` or `second`.
-        targeted: Aim each sample at a random other class.
+        queries: The most queries that the attack may spend on one text. A gradient counts as two.
+        part: Which text of a pair may be edited: `both`, `first` or `second`.
     """
 
     deterministic: ClassVar[bool] = True
@@ -124,11 +123,11 @@ class TextAttack(Attack):
 
 
 class AdaptingAttack(TextAttack):
-    """Uses what each model shows.
+    """An attack that uses what each model shows.
 
     Args:
-        access: The most that it uses of a model: `gradients`, `scores` or `labels`.
-        queries, part, targeted: See `TextAttack`.
+        access: The most that the attack uses of a model: `gradients`, `scores` or `labels`. If a model shows less, the
+            attack adapts.
     """
 
     access: Access = "gradients"

@@ -23,16 +23,17 @@ Alphabet = Annotated[str, Field(min_length=1, max_length=1000, pattern=r"^[^\x00
 
 
 class Characters(AdaptingAttack):
-    """Inserts, deletes or replaces one character at a time, and ranks the words again after each edit.
+    """Inserts, deletes or replaces one character at a time, in the words that matter most. The words are ranked again
+    after each edit.
 
-    It ranks by the gradient where the model has one, and otherwise by leaving words out. Ranking anew follows Abad
-    Rocamora et al. 2024, "Revisiting Character-level Adversarial Attacks for Language Models",
-    https://arxiv.org/abs/2405.04346
+    It ranks by the gradient where the model has one, and otherwise by leaving words out.
+
+    Ranking anew follows Abad Rocamora et al. 2024, "Revisiting Character-level Adversarial Attacks for Language
+    Models", https://arxiv.org/abs/2405.04346
 
     Args:
-        eps: The most edits of characters. The default is 3.
-        alphabet: The characters that it may write. The default is a to z, the space, and the text's 100 commonest.
-        access, queries, part, targeted: See `AdaptingAttack`.
+        eps: The most edits of characters. Default: 3.
+        alphabet: The characters that an edit may write. Default: a to z, the space, and the text's 100 commonest.
     """
 
     kind = "characters"

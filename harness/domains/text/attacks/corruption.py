@@ -7,7 +7,16 @@ from harness.domains.text.domain import TEXTS
 
 
 class Corruption(Corrupting):
-    """Adds one kind of noise to each text: `typos`, `ocr`, `slang`, `case_punctuation` and `unknown_words`."""
+    """Adds natural noise to each text, at five severities. These change 5, 10, 20, 35 and 50% of the places where the
+    noise can apply.
+
+    Kinds:
+        typos: Hits a neighbouring QWERTY key, or drops, doubles or swaps a character.
+        ocr: Misreads a letter as a scanner does, such as `rn` for `m`.
+        slang: Writes English short forms, such as `u` or `gonna`, for 20 to 100% of the phrases that have one.
+        case_punctuation: Changes a word's case, or drops, triples or adds a punctuation mark.
+        unknown_words: Adds made-up words.
+    """
 
     domain = TEXTS
 

@@ -15,14 +15,14 @@ UNKNOWN = "[UNK]"
 
 
 class DeepWordBug(TextAttack):
-    """Ranks the words once, by putting [UNK] for each. Then it gives each in turn the best of four random edits.
+    """DeepWordBug ranks the words once, by putting `[UNK]` for each, and then gives each in turn the best of four
+    random edits. As in TextAttack's recipe, stop words are left alone.
 
     Gao, Lanchantin, Soffa and Qi 2018, "Black-box Generation of Adversarial Text Sequences to Evade Deep Learning
-    Classifiers", https://arxiv.org/abs/1801.04354. As in TextAttack's recipe, stop words are left alone.
+    Classifiers", https://arxiv.org/abs/1801.04354
 
     Args:
-        eps: The most edits of characters. The default is 30.
-        queries, part, targeted: See `TextAttack`.
+        eps: The most edits of characters. Default: 30.
     """
 
     kind = "deepwordbug"

@@ -27,15 +27,18 @@ SPACE: Style = ("spacing", 0)
 
 
 class Disguise(StrongAttack):
-    """Disguises the words that matter most, after finding out which disguises the model sees at all.
+    """Disguises characters in the words that matter most, so that the text reads the same to people but not to the
+    model.
+
+    It first finds out which disguises the model sees at all.
 
     The look-alikes and invisible characters are those of Boucher, Shumailov, Anderson and Papernot 2022, "Bad
     Characters: Imperceptible NLP Attacks", https://arxiv.org/abs/2106.09898
 
     Args:
-        eps: The most characters that it replaces or inserts. The default is 3.
-        kinds: Any of `lookalike`, `invisible`, `leet` and `spacing`.
-        access, queries, part, targeted: See `AdaptingAttack`.
+        eps: The most characters that are replaced or inserted. Default: 3.
+        kinds: The disguises to use: `lookalike` letters, `invisible` characters, `leet` such as `3` for `e`, and
+            `spacing` within a word.
     """
 
     kind = "disguise"

@@ -23,12 +23,12 @@ from harness.protocol.verify import predict
 
 
 class Paraphrases(Attack):
-    """Proposes the first of a text's paraphrases that changes the model's answer. The budget is how many it may try.
+    """Tries your own paraphrases of each text, to see whether any changes the model's answer.
 
     Args:
-        eps: The most paraphrases of a text that are tried. The default is all.
-        curve: More such numbers.
-        path: A file with a row for each paraphrase: its text, and the id or the original of the text that it rewords.
+        eps: The most paraphrases of a text that are tried. Default: all.
+        path: A file with a row for each paraphrase, which holds it and the id or the original of the text that it
+            rewords. The attack needs one.
     """
 
     kind = "paraphrases"

@@ -30,14 +30,13 @@ PACES = (4, 2, 4, 3, 1)
 
 
 class StrongestOnTexts(Strongest, StrongAttack):
-    """The passes of `characters` or `synonyms`, and an `Exchange`, which goes by labels where the scores say little.
+    """Runs the search of `characters` or `synonyms`, and then lets new edits compete with the weakest of the best so
+    far. This also works where the scores say little.
 
     Args:
-        norm: What the budget counts: edits of `characters`, or the share of the `words` that become synonyms. With
-            `disguise` or `append`, it runs the attack of that name.
-        alphabet: The characters that it may write. Without one, it writes those of `characters`, and words of the data
-            or of the model's vocabulary.
-        access, queries, part, targeted: See `AdaptingAttack`.
+        norm: The threat. `words` swaps synonyms, and `disguise` and `append` run the attack of that name.
+        alphabet: The characters that an edit may write. Default: as in `characters`, with whole words from the data or
+            the model's vocabulary.
     """
 
     norms = ("characters", "words", "disguise", "append")

@@ -23,9 +23,9 @@ class Synonyms(AdaptingAttack):
     through Probability Weighted Word Saliency", https://aclanthology.org/P19-1103
 
     Args:
-        eps: The largest share of the words that it swaps. The default is 0.25.
-        senses: How many of a word's commonest senses give synonyms. More make it stronger, and change more meanings.
-        access, queries, part, targeted: See `AdaptingAttack`.
+        eps: The largest share of the words that are swapped, rounded down to whole words. Default: 0.25.
+        senses: How many of a word's commonest senses give synonyms. More make the attack stronger, and change more
+            meanings.
     """
 
     kind = "synonyms"

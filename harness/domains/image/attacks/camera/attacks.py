@@ -28,12 +28,7 @@ Pixels = Annotated[NonNegative, PlainSerializer(lambda pixels: pixels if pixels 
 
 
 class CameraAttack(Strongest):
-    """An attack whose kind is the name of its threat.
-
-    Args:
-        targeted: Aim each sample at a random other class.
-        access: See `Strongest`.
-    """
+    """An attack whose kind is the name of its threat."""
 
     call_length = 12
     targeted: bool = False
@@ -70,16 +65,17 @@ class CameraAttack(Strongest):
 
 
 class Patch(CameraAttack, GradientAttack):
-    """Weighs every place for a square, and gives ever more steps to ever fewer pairs of a place and a rival class.
+    """Puts any content into one square of the image. The attack weighs every place for the square, and spends most
+    steps on the most promising ones.
 
     Without gradients its steps are like those of Patch-RS: Croce, Andriushchenko, Singh, Flammarion and Hein 2022,
     "Sparse-RS", https://arxiv.org/abs/2006.12834
 
     Args:
-        eps: The square's side in pixels. The default is the dataset's, or a tenth of the shorter side, rounded.
-        queries: The hard limit per sample, without gradients.
-        access, targeted: See `CameraAttack`.
-        bpda, eot: See `GradientAttack`.
+        eps: The square's side, in pixels of the data. Default: the dataset's, or else a tenth of the shorter side,
+            rounded.
+        curve: More budgets. `grid` is ⅓, ⅔, 1, 1⅓ and 2 times the budget, rounded up.
+        queries: The most queries that the attack may spend on one sample of a model without gradients.
     """
 
     kind = "patch"
@@ -98,12 +94,7 @@ class Patch(CameraAttack, GradientAttack):
 
 
 class BoxAttack(CameraAttack):
-    """An attack on a few parameters, which needs no gradients.
-
-    Args:
-        queries: The hard limit per sample.
-        access, targeted: See `CameraAttack`.
-    """
+    """An attack on a few parameters, which needs no gradients."""
 
     # How many points the grid has along each parameter.
     levels: ClassVar[tuple[int, ...]]
@@ -124,15 +115,16 @@ class BoxAttack(CameraAttack):
 
 
 class Spatial(BoxAttack):
-    """Tries a grid of 31 turns and 5 × 5 shifts from coarse to fine, and searches on between its best points.
+    """Turns and shifts the image. The attack tries a grid of 31 turns and 5 × 5 shifts, and searches on between its
+    best points.
 
     Engstrom, Tran, Tsipras, Schmidt and Madry 2019, "Exploring the Landscape of Spatial Robustness",
     https://arxiv.org/abs/1712.02779
 
     Args:
-        eps: The largest turn to either side, in degrees. The default is 30.
-        shift: The largest shift each way, in pixels. The default is a tenth of the image's shorter side, rounded.
-        access, targeted, queries: See `BoxAttack`.
+        eps: The largest turn to either side, in degrees. Default: 30.
+        curve: More budgets. `grid` is ⅙, ⅓, ⅔, 1 and 1½ times the budget.
+        shift: The largest shift each way, in pixels. 0 only turns. Default: a tenth of the shorter side, rounded.
     """
 
     kind = "spatial"
@@ -147,13 +139,14 @@ class Spatial(BoxAttack):
 
 
 class Colour(BoxAttack):
-    """Tries a grid of brightness, contrast, saturation and hue, and searches on between its best points.
+    """Changes the brightness, contrast, saturation and hue. The attack tries a grid of these, and searches on between
+    its best points.
 
     Hosseini and Poovendran 2018 shift the last two: "Semantic Adversarial Examples", https://arxiv.org/abs/1804.00499
 
     Args:
-        eps: The share of its range by which each of the four may change. The default is 0.2.
-        access, targeted, queries: See `BoxAttack`.
+        eps: The share of its range by which each of the four may change. Default: 0.2.
+        curve: More budgets. `grid` is ¼, ½, 1, 2 and 3 times the budget.
     """
 
     kind = "colour"

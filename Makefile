@@ -8,7 +8,7 @@ MLSERVER := .venv/mlserver/bin/mlserver
 # From conda-forge. Without micromamba it is left out, and the test against it skips.
 LLAMA := $(if $(shell command -v micromamba),.venv/llama/bin/llama-server)
 
-.PHONY: install study test integration lint benchmark
+.PHONY: install study test integration lint docs benchmark
 
 install: $(INSTALLED)
 
@@ -61,6 +61,10 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+
+# The lists of keys and attacks in docs/reference.
+docs: $(INSTALLED)
+	$(BIN)/python -m tools.lists
 
 # Without their dependencies: adv-lib's torchvision would replace the pinned torch.
 $(PEERS): $(INSTALLED)

@@ -55,7 +55,7 @@ def declaration_of(path: str) -> Declaration:
                 ):
                     settings.append(name)
         docstring = ast.get_docstring(node) or ""
-        descriptions |= {key: text for key, text in entries(docstring, "Args").items() if not text.startswith("See ")}
+        descriptions |= entries(docstring, "Args")
     return Declaration(
         **{name: _value(*values[name]) for name in Declaration.__annotations__ if name in values},
         defaults={name: _value(*values[name]) for name in settings},

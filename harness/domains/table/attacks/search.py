@@ -33,15 +33,10 @@ FLAT_ROUNDS = 8
 
 
 class Search(RowAttack):
-    """Climbs the model's margin by random changes, most of them to values that the data has.
+    """Climbs the model's margin by random changes that keep the row valid, most of them to values that the data has. On
+    labels alone, the search is a random walk.
 
-    Only valid rows are sent to the model. On one that returns labels alone, it is a random walk. In the norm
-    `cost` it goes on after a success, to make that cheaper.
-
-    Args:
-        queries: The hard limit per row.
-        targeted: Aim each row at a random other class.
-        norm: See `RowAttack`.
+    In the norm `cost` it goes on after a success, to make that cheaper.
     """
 
     kind = "search"

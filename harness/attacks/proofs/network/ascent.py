@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from harness.attacks.proofs.network.dual import Columns, Dual, Problems, Relaxation
+from harness.attacks.proofs.network.dual import Dual, Problems, Relaxation
+from harness.attacks.proofs.network.stacks import Stacked
 
 # Short memories suit the few steps that each problem gets.
 MOMENTUM, SQUARES = 0.7, 0.9
@@ -21,7 +22,7 @@ class Schedule:
 
 
 @dataclass(frozen=True)
-class Solution(Columns):
+class Solution(Stacked):
     bounds: Tensor
     multipliers: Tensor
     # Means over the steps. Each step ends at a corner, and the corners' mean nears the relaxation's optimum.

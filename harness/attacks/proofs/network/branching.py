@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from harness.attacks.proofs.network.ascent import Schedule, Solution, ascend, with_cuts
-from harness.attacks.proofs.network.dual import Columns, Problems, Relaxation
+from harness.attacks.proofs.network.dual import Problems, Relaxation
 from harness.attacks.proofs.network.examples import descend
 from harness.attacks.proofs.network.reduction import OutOfTime, Reduced, TooLarge
+from harness.attacks.proofs.network.stacks import Stacked, popped
 
 PLAIN, ROOT, BRANCH = Schedule(20, 0.3, 0.9), Schedule(30, 0.2, 0.95), Schedule(10, 0.12, 0.95)
 # For a branch with no ReLU left to split, where only better multipliers can help.
@@ -23,7 +24,7 @@ MOST_BYTES = 400_000_000
 
 
 @dataclass(frozen=True)
-class _Branches(Columns):
+class _Branches(Stacked):
     """Parts of the box, in each of which one output is still to be proved positive."""
 
     outputs: Tensor
@@ -52,7 +53,7 @@ class Search:
         while waiting and not self.is_broken:
             if sum(part.splits.nbytes + part.multipliers.nbytes for part in waiting) > MOST_BYTES:
                 raise TooLarge
-            branches, solution = self._still_open(_popped(waiting), schedule)
+            branches, solution = self._still_open(popped(waiting, BATCH), schedule)
             if len(branches) and not may_split:
                 return False
             schedule = BRANCH if may_split else ROOT
@@ -97,14 +98,3 @@ class Search:
         children.splits[relus, columns] = (2 * units).clamp(1e-30, 1e30) * (1 - 2 * (columns % 2))
         children.multipliers[relus, columns] = 0
         return children
-
-
-def _popped(waiting: list[_Branches]) -> _Branches:
-    parts, room = [], BATCH
-    while waiting and room:
-        part = waiting.pop()
-        if len(part) > room:
-            waiting.append(part[:-room])
-        parts.append(part[-room:])
-        room -= len(parts[-1])
-    return _Branches.joined(parts)

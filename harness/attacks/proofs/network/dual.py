@@ -8,32 +8,17 @@ Tensors have a row for each variable or unstable ReLU, and a column for each pro
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from harness.attacks.proofs.network.cuts import Cuts, Planes
 from harness.attacks.proofs.network.forms import Forms, Neurons
+from harness.attacks.proofs.network.stacks import Stacked
 
 
 @dataclass(frozen=True)
-class Columns:
-    """Tensors whose last axis has an entry for each problem."""
-
-    def __len__(self) -> int:
-        return int(next(iter(vars(self).values())).shape[-1])
-
-    def __getitem__(self, columns: Any) -> Self:
-        return type(self)(*(values[..., columns] for values in vars(self).values()))
-
-    @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
-        return cls(*(torch.cat(fields, -1) for fields in zip(*(vars(part).values() for part in parts), strict=True)))
-
-
-@dataclass(frozen=True)
-class Problems(Columns):
+class Problems(Stacked):
     """Functions to bound from below, each where its splits hold."""
 
     weights: Tensor

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.attacks.proofs.network.stacks import Stacked
 from harness.domains.table.exact.program import Matrices
 
 Array = NDArray[Any]
@@ -16,9 +17,10 @@ MOST_ROUNDS = 100
 
 
 @dataclass(frozen=True)
-class Boxes:
+class Boxes(Stacked):
     """Each array has a row for each box. Only the part of a box counts where `normals @ variables <= limits`."""
 
+    axis = 0
     low: Array
     high: Array
     normals: Array
@@ -27,16 +29,6 @@ class Boxes:
     @classmethod
     def between(cls, low: Array, high: Array) -> Self:
         return cls(low, high, np.zeros_like(low), np.zeros(len(low)))
-
-    @classmethod
-    def joined(cls, *parts: Self) -> Self:
-        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
-
-    def __len__(self) -> int:
-        return len(self.low)
-
-    def __getitem__(self, rows: Any) -> Self:
-        return type(self)(*(values[rows] for values in vars(self).values()))
 
     @property
     def centres(self) -> Array:

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from harness.attacks.proofs.network.stacks import popped
 from harness.domains.table.exact.boxes import Array, Boxes, Requirements
 from harness.domains.table.exact.planes import NARROW, Planes, Values
 from harness.domains.table.exact.program import Matrices
@@ -50,7 +51,7 @@ class Splitting:
             )
             if is_too_much or (bounded and time.monotonic() > self._deadline):
                 return False
-            boxes = self._requirements.narrowed(self._popped(waiting))
+            boxes = self._requirements.narrowed(popped(waiting, self._batch))
             if not len(boxes):
                 continue
             bounded += len(boxes)
@@ -73,14 +74,6 @@ class Splitting:
                 return False
             waiting.append(Boxes.joined(self._halves(boxes[can_split], scores[can_split]), boxes[~can_split]))
         return True
-
-    def _popped(self, waiting: list[Boxes]) -> Boxes:
-        boxes = waiting.pop()
-        while waiting and len(boxes) < self._batch:
-            boxes = Boxes.joined(waiting.pop(), boxes)
-        if len(boxes) > self._batch:
-            waiting.append(boxes[np.arange(len(boxes) - self._batch)])
-        return boxes[-self._batch :]
 
     def _examples(self, planes: Planes, boxes: Boxes) -> Array:
         """Return some of the planes' lowest corners at which the output is negative and the program may hold."""

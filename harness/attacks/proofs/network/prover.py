@@ -10,7 +10,7 @@ from torch import Tensor
 from harness.attacks.proofs.network.branching import Search
 from harness.attacks.proofs.network.dual import Relaxation
 from harness.attacks.proofs.network.graph import Network
-from harness.attacks.proofs.network.reduction import OutOfTime, TooLarge, reduced
+from harness.attacks.proofs.network.reduction import OutOfTime, Reduction, TooLarge, reduced
 
 
 class Answer(Enum):
@@ -35,6 +35,7 @@ def quick_bounds(network: Network, lower: Tensor, upper: Tensor, deadline: float
 def settle(network: Network, lower: Tensor, upper: Tensor, seconds: float, breaks: Callable[[Tensor], bool]) -> Answer:
     """`breaks` gets rows of flat inputs at which an output seems negative, and says whether the model confirms one."""
     deadline = time.monotonic() + seconds
+    reduction = Reduction(network, lower, upper, deadline)
 
     def confirms(inputs: Tensor) -> bool:
         return breaks(inputs.clamp(lower.flatten(), upper.flatten()))
@@ -42,7 +43,7 @@ def settle(network: Network, lower: Tensor, upper: Tensor, seconds: float, break
     try:
         # Most samples are settled before the tighter bounds, which take several times as long.
         for is_thorough in (False, True):
-            search = Search(reduced(network, lower, upper, deadline, tighten=is_thorough), deadline, confirms)
+            search = Search(reduction.result(tighten=is_thorough), deadline, confirms)
             if search.proves(may_split=is_thorough):
                 return Answer.PROVED
             if search.is_broken:

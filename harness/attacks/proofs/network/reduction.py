@@ -39,17 +39,16 @@ class Reduced:
     outputs: Forms
 
 
-def reduced(network: Network, lower: Tensor, upper: Tensor, deadline: float, tighten: bool = False) -> Reduced:
-    """Each ReLU's bounds are CROWN's, or with `tighten` those of optimised multipliers.
-
-    The deadline is one of `time.monotonic`.
-    """
-    return _Reduction(network, lower.flatten().double(), upper.flatten().double(), deadline, tighten).result()
+def reduced(network: Network, lower: Tensor, upper: Tensor, deadline: float) -> Reduced:
+    return Reduction(network, lower, upper, deadline).result(tighten=False)
 
 
-class _Reduction:
-    def __init__(self, network: Network, lower: Tensor, upper: Tensor, deadline: float, tighten: bool) -> None:
-        self._network, self._deadline, self._tighten = network, deadline, tighten
+class Reduction:
+    """The deadline is one of `time.monotonic`. Reducing raises `OutOfTime` and `TooLarge`."""
+
+    def __init__(self, network: Network, lower: Tensor, upper: Tensor, deadline: float) -> None:
+        lower, upper = lower.flatten().double(), upper.flatten().double()
+        self._network, self._deadline = network, deadline
         self._inputs = len(lower)
         self._unit = max(torch.finfo(network.precision).eps / 2, LEAST_ROUNDING)
         self._centre, self._radius = (upper + lower) / 2, (upper - lower) / 2
@@ -59,15 +58,19 @@ class _Reduction:
         # By the value of a ReLU layer: 1 where it is always on, and its unstable entries with their first variable.
         self._relus: dict[int, tuple[Tensor, Tensor, int]] = {}
         self._layers: list[Neurons] = []
-        self._bytes = VARIABLE_BYTES * self._inputs
+        # By the same: what `_by_crown` gave before any layer that can be tightened. The next result reuses it.
+        self._reusable: dict[int, tuple[Tensor, Tensor, Neurons | None]] = {}
+        self._bytes = 0
 
     @property
     def _variables(self) -> int:
         return self._layers[-1].stop if self._layers else self._inputs
 
-    def result(self) -> Reduced:
+    def result(self, *, tighten: bool) -> Reduced:
+        """Each ReLU's bounds are CROWN's, or with `tighten` those of optimised multipliers."""
+        self._intervals, self._layers, self._bytes = self._intervals[:1], [], VARIABLE_BYTES * self._inputs
         for value, layer in enumerate(self._network.layers, 1):
-            interval = self._relu(value, layer) if isinstance(layer, Relu) else self._linear(value, layer)
+            interval = self._relu(value, layer, tighten) if isinstance(layer, Relu) else self._linear(value, layer)
             # A value that may overflow has no bound on its rounding.
             if not (torch.cat(interval).abs() < torch.finfo(self._network.precision).max).all():
                 raise TooLarge
@@ -110,25 +113,37 @@ class _Reduction:
         self._errors[value] = error
         return lower - error, upper + error
 
-    def _relu(self, value: int, layer: Relu) -> tuple[Tensor, Tensor]:
-        lower, upper = (ends.clone() for ends in self._intervals[layer.source])
+    def _relu(self, value: int, layer: Relu, tighten: bool) -> tuple[Tensor, Tensor]:
         exact = Relaxation(self._layers, self._inputs, torch.float64)
+        if value in self._reusable:
+            lower, upper, neurons = self._reusable.pop(value)
+            if neurons:
+                self._kept(neurons.forms)
+        else:
+            lower, upper, neurons = self._by_crown(layer, exact)
+        # CROWN's bounds on the first unstable layer are exact, so tightening begins after its bounds on the second.
+        if not tighten and len(self._layers) < 2:
+            self._reusable[value] = lower, upper, neurons
+        unstable, start = _unstable(lower, upper), self._variables
+        if neurons and tighten and self._layers:
+            lower[unstable], upper[unstable] = tighter_bounds(neurons, exact, self._deadline)
+            forms, unstable = neurons.forms[_unstable(lower[unstable], upper[unstable])], _unstable(lower, upper)
+            neurons = Neurons(forms, lower[unstable], upper[unstable])
+        self._layers += [neurons] if neurons and len(unstable) else []
+        self._relus[value] = (lower >= 0).double(), unstable, start
+        return lower.relu(), upper.relu()
+
+    def _by_crown(self, layer: Relu, exact: Relaxation) -> tuple[Tensor, Tensor, Neurons | None]:
+        """Return the bounds on the layer's inputs, and its unstable ReLUs if it has any."""
+        lower, upper = (ends.clone() for ends in self._intervals[layer.source])
         parts = []
         for entries in self._passes(_unstable(lower, upper)):
             forms = self._forms(layer.source, entries)
             low, high = exact.bounds(exact.problems(Forms.joined([forms, -forms]))).chunk(2)
             lower[entries], upper[entries] = lower[entries].fmax(low), upper[entries].fmin(-high)
             parts.append(self._kept(forms[_unstable(lower[entries], upper[entries])]))
-        unstable, start = _unstable(lower, upper), self._variables
-        if len(unstable):
-            neurons = Neurons(Forms.joined(parts), lower[unstable], upper[unstable])
-            if self._tighten and self._layers:
-                lower[unstable], upper[unstable] = tighter_bounds(neurons, exact, self._deadline)
-                forms, unstable = neurons.forms[_unstable(lower[unstable], upper[unstable])], _unstable(lower, upper)
-                neurons = Neurons(forms, lower[unstable], upper[unstable])
-            self._layers += [neurons] if len(unstable) else []
-        self._relus[value] = (lower >= 0).double(), unstable, start
-        return lower.relu(), upper.relu()
+        unstable = _unstable(lower, upper)
+        return lower, upper, Neurons(Forms.joined(parts), lower[unstable], upper[unstable]) if len(unstable) else None
 
     def _forms(self, value: int, entries: Tensor) -> Forms:
         """Follow these entries of a value back to the inputs and the unstable ReLUs."""

@@ -12,7 +12,7 @@ from harness.attacks.proofs.network import branching, reduction
 from harness.attacks.proofs.network.dual import Dual, Problems, Relaxation
 from harness.attacks.proofs.network.graph import Network
 from harness.attacks.proofs.network.prover import Answer, quick_bounds, settle
-from harness.attacks.proofs.network.reduction import reduced
+from harness.attacks.proofs.network.reduction import Reduction, reduced
 
 
 def random_case(seed):
@@ -87,7 +87,12 @@ def random_problems(relaxation, outputs, count):
 @pytest.mark.parametrize("seed", range(15))
 def test_any_multipliers_bound_the_network_where_their_splits_hold(seed):
     _, network, lower, upper = random_case(seed)
-    small = reduced(network, lower, upper, math.inf, tighten=True)
+    twice = Reduction(network, lower, upper, math.inf)
+    twice.result(tighten=False)
+    small, afresh = (each.result(tighten=True) for each in (twice, Reduction(network, lower, upper, math.inf)))
+    assert torch.equal(small.outputs.weights, afresh.outputs.weights)
+    for reused, new in zip(small.layers, afresh.layers, strict=True):
+        assert torch.equal(reused.lower, new.lower) and torch.equal(reused.upper, new.upper)
     relaxation = Relaxation(small.layers, len(lower), torch.float64)
     problems = random_problems(relaxation, small.outputs, 200)
     variables = (torch.rand(5000, len(lower)).double() * 3 - 1.5).clamp(-1, 1)

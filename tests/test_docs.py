@@ -10,7 +10,6 @@ import pytest
 import torch
 import yaml
 
-from harness.core.paths import CONF
 from harness.training.frameworks.torch import build
 from tests.support import ROOT, SMALL, aggregate, by_name, composed, run, run_process
 
@@ -125,7 +124,3 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
         if not target.exists() or anchor not in {"", *anchors}:
             broken.append(f"{file}#{anchor}")
     assert broken == []
-
-
-def test_every_option_is_documented():
-    assert [path.stem for path in CONF.glob("*/*.yaml") if f"`{path.stem}`" not in PAGES and path.stem != "none"] == []

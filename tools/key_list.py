@@ -25,7 +25,8 @@ This page lists every key of every command, and every option of each config grou
 
 A command takes a key as `KEY=VALUE`, and a key without a default is unset. The column "Python" names the argument of
 the command's [function](python.md). Arguments that end in `_settings` are dictionaries, so `model.mean=0.5` is
-`model_settings={"mean": 0.5}`. The defaults are those of the commands."""
+`model_settings={"mean": 0.5}`. `harness train` has no function, so its column is for `harness.evaluate`. The
+defaults are those of the commands, and a function writes no file and saves no comparison unless you ask."""
 # Each group's heading, and what to know before its options.
 GROUP_SECTIONS = {
     "dataset": ("Datasets", "See [Data](data.md), [Texts](texts.md) and [Tables](tables.md) for the formats."),

@@ -6,6 +6,7 @@ no core, and a small model runs up to a hundred times slower.
 """
 
 import ctypes
+import math
 import os
 import re
 import sys
@@ -13,7 +14,7 @@ import threading
 import time
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import groupby
 from pathlib import Path
 
@@ -23,40 +24,51 @@ import torch
 SECONDS_PER_READING = 0.2
 # The share of one core that the threads may lack before the machine counts as busy.
 TOLERANCE = 0.3
+CGROUP = Path("/sys/fs/cgroup")
+# The quota and its period, in version 2 of control groups and in version 1.
+QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
 
 
 @contextmanager
 def sharing_cores() -> Iterator[None]:
     """Keep torch's threads within a container's quota, and let them sleep while other programs need the cores."""
+    if sys.platform != "linux":
+        yield
+        return
+    threads, cores, quota = torch.get_num_threads(), os.sched_getaffinity(0), _quota()
     with ExitStack() as cleanup:
-        threads = torch.get_num_threads()
-        if sys.platform == "linux" and threads > 1:
-            cores = os.sched_getaffinity(0)
-            allowed = _within_quota(threads, cores)
-            if allowed < threads:
-                cleanup.callback(torch.set_num_threads, threads)
-                torch.set_num_threads(allowed)
-            if allowed > 1 and not {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT"} & os.environ.keys():
-                stop = threading.Event()
-                watcher = threading.Thread(target=_follow_load, args=(allowed, cores, stop), daemon=True)
-                watcher.start()
-                cleanup.callback(watcher.join)
-                cleanup.callback(stop.set)
+        if threads > quota and _is_default(threads, cores):
+            cleanup.callback(torch.set_num_threads, threads)
+            threads = math.ceil(quota)
+            torch.set_num_threads(threads)
+        if threads > 1 and not {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT"} & os.environ.keys():
+            stop = threading.Event()
+            watcher = threading.Thread(target=_follow_load, args=(threads, cores, quota, stop), daemon=True)
+            watcher.start()
+            cleanup.callback(watcher.join)
+            cleanup.callback(stop.set)
         yield
 
 
-def _within_quota(threads: int, cores: Collection[int]) -> int:
+def _quota() -> float:
+    """Return how many cores' time the container may use."""
+    for files in QUOTA_FILES:
+        # Without a quota, the first number is "max" or -1.
+        with suppress(OSError, ValueError):
+            quota, period = (int(word) for file in files for word in (CGROUP / file).read_text().split())
+            if quota > 0:
+                return quota / period
+    return math.inf
+
+
+def _is_default(threads: int, cores: Collection[int]) -> bool:
     """torch starts a thread for each core that it sees, or for each pair of hyperthreads. Other counts are a user's."""
-    if threads not in (len(cores), len(cores) // 2) or {"OMP_NUM_THREADS", "MKL_NUM_THREADS"} & os.environ.keys():
-        return threads
-    from joblib import cpu_count
-
-    return min(threads, cpu_count())
+    return threads in (len(cores), len(cores) // 2) and not {"OMP_NUM_THREADS", "MKL_NUM_THREADS"} & os.environ.keys()
 
 
-def _follow_load(threads: int, cores: Collection[int], stop: threading.Event) -> None:
+def _follow_load(threads: int, cores: Collection[int], quota: float, stop: threading.Event) -> None:
     # A new module, such as XGBoost, may bring its own copy of OpenMP.
-    states = ((free < threads - TOLERANCE, len(sys.modules)) for free in free_cores(cores, stop))
+    states = ((min(free, quota) < threads - TOLERANCE, len(sys.modules)) for free in free_cores(cores, stop))
     for (is_busy, _), readings in groupby(states):
         with ExitStack() as waiting:
             if is_busy:

@@ -80,16 +80,40 @@ def test_a_core_that_another_process_uses_is_not_free():
             busy.kill()
 
 
-def test_default_threads_keep_to_the_quota_and_come_back(default_threads, monkeypatch):
-    # joblib takes this limit as it takes a container's.
-    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+@pytest.fixture
+def container(default_threads, monkeypatch, tmp_path):
+    """Write the files that a container shows under /sys/fs/cgroup."""
+
+    def write(files):
+        for name, content in files.items():
+            (tmp_path / name).write_text(f"{content}\n")
+
+    (tmp_path / "cpu").mkdir()
+    monkeypatch.setattr("harness.models.threads.CGROUP", tmp_path)
+    return write
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"cpu.max": "100000 100000"}, 1),
+        ({"cpu.max": "25000 100000"}, 1),
+        ({"cpu.max": "150000 100000"}, 2),
+        ({"cpu.max": "max 100000"}, len(CORES)),
+        ({"cpu/cpu.cfs_quota_us": 50000, "cpu/cpu.cfs_period_us": 50000}, 1),
+        ({"cpu/cpu.cfs_quota_us": -1, "cpu/cpu.cfs_period_us": 100000}, len(CORES)),
+        ({}, len(CORES)),
+    ],
+)
+def test_default_threads_keep_to_the_quota_and_come_back(container, files, expected):
+    container(files)
     with sharing_cores():
-        assert torch.get_num_threads() == 1
+        assert torch.get_num_threads() == expected
     assert torch.get_num_threads() == len(CORES)
 
 
-def test_a_users_number_of_threads_stands_above_the_quota(default_threads, monkeypatch):
-    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+def test_a_users_number_of_threads_stands_above_the_quota(container, monkeypatch):
+    container({"cpu.max": "100000 100000"})
     torch.set_num_threads(len(CORES) + 1)
     with sharing_cores():
         assert torch.get_num_threads() == len(CORES) + 1

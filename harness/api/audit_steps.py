@@ -12,19 +12,20 @@ from harness.analysis.comparison import Query, StoredRanking
 from harness.analysis.select.attacks import Choice
 from harness.analysis.select.catalogue import Catalogue
 from harness.analysis.select.datasets import Data
-from harness.analysis.select.evidence import Scope
+from harness.analysis.select.evidence import Evidence, Scope
 from harness.analysis.select.gather import gather
 from harness.api.specs import under_attack
 from harness.core.console import time_left_prefix
 from harness.core.deadline import TimeIsUp, require_time, seconds_left, time_limit
 from harness.core.errors import HarnessError, Incompatible, NotInstalled
+from harness.core.outcomes import Status
 from harness.core.specs import AskedProtocol, AttackSpec, SampleCount, Spec
 from harness.domains.catalogue import build_attack
 from harness.domains.registry import domain_on
 from harness.models.classifier import TILE
 from harness.protocol.clean import clean_predictions
 from harness.protocol.order import attack_order, sample_limit
-from harness.runner.audit_plan import AuditPlan, customary_budget, each_kind
+from harness.runner.audit_plan import AuditPlan, can_pay, customary_budget, each_kind
 from harness.runner.budget_search import breaking_budget, budget_ladder, samples_set_aside
 from harness.runner.evaluate import work_left
 from harness.runner.job import plan_job
@@ -34,6 +35,8 @@ from harness.runner.request import Case
 from harness.runner.run import Progress, cases_of, run_specs
 from harness.runner.workspace import Workspace
 from harness.stats.sequential import FIXED_SIZE, SequentialTest
+from harness.store.records.models import StoredModel
+from harness.store.records.proofs import proved_budgets
 
 logger = logging.getLogger(__name__)
 
@@ -127,7 +130,7 @@ class Steps:
             with self._optional(CORRUPTIONS):
                 self._corrupt()
         if self._plan.prover:
-            self._prove(self._plan.prover.model_copy(update={"eps": attacks[0].eps}))
+            self._prove(self._plan.prover.model_copy(update={"eps": attacks[0].eps}), attacks[0])
             self._scope.unfinished.remove(PROOFS)
         for size in later:
             if not self._is_open() or self._cover(size)[0] == self._samples:
@@ -137,12 +140,14 @@ class Steps:
             self._draw_curve(attacks[0])
 
     def ranking(self) -> StoredRanking:
-        request = self._cases[0].request
         models = list({case.model.name: case.model for case in self._cases}.values())
+        return replace(Query().ranking(self._evidence(models, self._choices), self._sequential), audit=self._scope)
+
+    def _evidence(self, models: list[StoredModel], choices: Sequence[Choice]) -> Evidence:
+        request = self._cases[0].request
         protocol = Scope(samples=self._count(self._samples), repeats=self._protocol.repeats, seed=self._protocol.seed)
         data = Data(request.dataset.name, request.dataset.source)
-        evidence = gather(Catalogue.of(self._workspace.store), models, self._choices, protocol, data)
-        return replace(Query().ranking(evidence, self._sequential), audit=self._scope)
+        return gather(Catalogue.of(self._workspace.store), models, choices, protocol, data)
 
     def _planned_sizes(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """Fix the looks, and return their sizes up to the one that every threat gets, and those beyond it."""
@@ -212,33 +217,44 @@ class Steps:
             with suppress(Incompatible):
                 _run(self._specs(kind, self._samples))
 
-    def _prove(self, prover: AttackSpec) -> None:
-        """Run the prover on ever more samples of each model for which it can pay.
+    def _prove(self, prover: AttackSpec, attack: AttackSpec) -> None:
+        """Run the prover on each model where it can pay on what the attack of its threat has left open.
 
-        The comparison takes it in only if it has finished on all of them.
+        The comparison takes it in only if it has finished on all the models. For that alone it runs on those with
+        nothing open.
         """
-        choices = []
-        for index in range(len(self._models)):
-            # A model that cannot be bounded in its own time is left out. The audit's limit leaves the proofs unknown.
-            own_limit = [TimeIsUp] if seconds_left() > PROOF_SECONDS_A_MODEL else []
-            with suppress(Incompatible, *own_limit), time_limit(PROOF_SECONDS_A_MODEL):
-                for size in SequentialTest.doubling(TILE, self._samples).sizes:
-                    one = self._specs(prover, *self._cover(size))[index : index + 1]
-                    if size <= TILE and not self._can_pay(*cases_of(one, "filling")):
-                        break
-                    choice = _run(one, "filling")
-                else:
-                    choices.append(choice)
-            require_time()
-        if len(choices) == len(self._models):
+        left_open = [(model, self._left_open(model, attack)) for model in self._models]
+        choices = [self._proofs(model, prover, ids) for model, ids in left_open if len(ids)]
+        for model, ids in left_open:
+            if choices and all(choices) and not len(ids):
+                choices.append(self._proofs(model, prover, ids))
+        if choices and choices[0] and all(choices):
             self._choices.append(choices[0])
 
-    def _can_pay(self, case: Case) -> bool:
-        request = case.request
-        if work_left(case) and not request.attack.can_pay(case.classifier, request.dataset.test, request.eps):
-            return False
-        self._say(f"Proofs for {case.model.name}")
-        return True
+    def _left_open(self, model: Spec, attack: AttackSpec) -> np.ndarray:
+        """Return the ids of the last look's samples that the first attack has neither broken nor proved safe."""
+        (case,), budget = cases_of(self._specs(attack, models=[model]), "filling"), self._choices[0].budget
+        (column,) = self._evidence([case.model], self._choices[:1]).columns
+        (runs,), (outcomes,) = column.runs, column.outcomes
+        is_open = (outcomes.status(budget, column.repeats_wanted) == Status.HELD).all(0)
+        is_open &= np.all([proved_budgets(run.attack, outcomes) < budget for run in runs], axis=0)
+        positions = self._cover(self._samples)[1]
+        return outcomes.samples["id"][:positions][is_open[:positions]]
+
+    def _proofs(self, model: Spec, prover: AttackSpec, open_ids: np.ndarray) -> Choice | None:
+        """Run the prover on ever more samples of one model. Return None unless it gets through all of the last look."""
+        finished = None
+        # A model that cannot be bounded in its own time is left out. The audit's limit leaves the proofs unknown.
+        own_limit = [TimeIsUp] if seconds_left() > PROOF_SECONDS_A_MODEL else []
+        with suppress(Incompatible, *own_limit), time_limit(PROOF_SECONDS_A_MODEL):
+            sizes = SequentialTest.doubling(TILE, self._samples).sizes
+            looks = [self._specs(prover, *self._cover(size), models=[model]) for size in sizes]
+            (case,) = cases_of(looks[0], "filling")
+            if not (len(open_ids) and work_left(case)) or can_pay(case, open_ids):
+                self._say(f"Proofs for {case.model.name}")
+                *_, finished = (_run(specs, "filling") for specs in looks)
+        require_time()
+        return finished
 
     def _draw_curve(self, attack: AttackSpec) -> None:
         """Attack at the budgets on either side, for the figure of accuracy against the budget."""
@@ -271,9 +287,9 @@ class Steps:
             self._scope.left_out[title] = str(error)
         self._scope.unfinished.remove(title)
 
-    def _specs(self, attack: AttackSpec, samples: int = 0, positions: int = 0) -> Specs:
+    def _specs(self, attack: AttackSpec, samples: int = 0, positions: int = 0, models: Sequence[Spec] = ()) -> Specs:
         protocol = self._protocol.model_copy(update={"samples": self._count(samples) if samples else 1})
-        specs = (under_attack(spec, attack, protocol) for spec in self._models)
+        specs = (under_attack(spec, attack, protocol) for spec in models or self._models)
         return [(spec.model_copy(update={"positions": positions}), self._workspace) for spec in specs]
 
     def _title(self, attack: AttackSpec) -> str:

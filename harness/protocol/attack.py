@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 from pydantic import model_validator
+from torch import Tensor
 
 from harness.core.budgets import UNBUDGETED, Measure
 from harness.core.dataset import Dataset, Shape, Split
@@ -13,6 +14,7 @@ from harness.core.errors import Incompatible
 from harness.core.fields import Settings
 from harness.models.classifier import Classifier
 from harness.protocol.batch import AttackBatch, Certificates, Proposal
+from harness.protocol.goal import Goal
 from harness.protocol.registry import version_of
 from harness.protocol.threat import Threat
 from harness.protocol.traits import Traits
@@ -125,8 +127,11 @@ class Attack(Settings):
             return 0
         return self.traits.method.query_limit or math.inf
 
-    def can_pay(self, model: Classifier, split: Split, budget: float) -> bool:
-        """Return whether a brief trial on this data shows that the attack may be worth its time, as a prover's can."""
+    def can_pay(self, model: Classifier, split: Split, inputs: Tensor, goal: Goal, budget: float) -> bool:
+        """Return whether a brief trial on these few samples shows that a prover may be worth its time.
+
+        The trial takes about as long as the proof of one sample may.
+        """
         return True
 
     def narrowed(self, threat: Threat) -> Threat:

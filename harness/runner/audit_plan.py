@@ -1,8 +1,11 @@
-"""What an audit runs: the threats and corruptions of its domain's preset, and each threat's customary budget."""
+"""What an audit runs: the threats and corruptions of its domain's preset, their customary budgets, and a prover."""
 
 from dataclasses import dataclass
 
+import numpy as np
+import torch
 import yaml
+from numpy.typing import NDArray
 
 from harness.core.attack_word import AttackWord, split_outside_brackets
 from harness.core.budgets import parse_budget
@@ -14,13 +17,15 @@ from harness.domains.catalogue import build_attack
 from harness.domains.registry import domain_on
 from harness.protocol.attack import Attack
 from harness.protocol.domain import Domain
+from harness.protocol.goal import any_mistake
 from harness.protocol.suggested_attacks import Purpose
 from harness.runner.job import built_in_type
-from harness.runner.request import EXAMPLE_BUDGETS, default_budget
+from harness.runner.request import EXAMPLE_BUDGETS, Case, default_budget
 
 CORRUPTION = "corruption"
 # For one sample. Most proofs that can be had at all come this quickly.
 PROOF_SECONDS = 2
+TRIAL_SAMPLES = 8
 
 
 @dataclass(frozen=True)
@@ -51,12 +56,23 @@ def audited_attacks(domain: Domain) -> list[AttackSpec]:
 
 
 def prover_for(threat: AttackSpec, domain: Domain) -> AttackSpec | None:
-    """Return the domain's prover, if it takes this threat and the attack has no solver of its own."""
-    attack, suggested = build_attack(threat, domain), domain.suggested_attacks.get(Purpose.PROOF)
-    if suggested is None or hasattr(attack, "seconds"):
+    """Return the domain's prover for this threat and goal, if it takes them and the attacker may read the model."""
+    traits, suggested = build_attack(threat, domain).traits, domain.suggested_attacks.get(Purpose.PROOF)
+    if suggested is None or traits.access != "gradients":
         return None
-    prover = AttackSpec(name=suggested.kind, settings={"seconds": PROOF_SECONDS})
-    return prover if build_attack(prover, domain).traits.norm == attack.traits.norm else None
+    usual = build_attack(AttackSpec(name=suggested.kind), domain)
+    wanted = {"norm": traits.norm, "targeted": traits.targeted, "seconds": PROOF_SECONDS}
+    settings = {key: value for key, value in wanted.items() if getattr(usual, key) != value}
+    return AttackSpec(name=suggested.kind, settings=settings) if traits.norm in usual.norms else None
+
+
+def can_pay(prover: Case, open_ids: NDArray[np.int64]) -> bool:
+    """Return whether a trial on the first of the samples that an attack left open shows the prover to be of use."""
+    request, model, ids = prover.request, prover.classifier, open_ids[:TRIAL_SAMPLES]
+    split = request.dataset.test
+    inputs = domain_on(request.dataset).batch(split, ids, model.device)
+    goal = any_mistake(torch.from_numpy(split.truth(ids)).to(model.device))
+    return request.attack.can_pay(model, split, inputs, goal, request.eps)
 
 
 def each_kind(corruption: AttackSpec, domain: Domain) -> list[AttackSpec]:

@@ -20,19 +20,17 @@ from harness.core.fields import Positive
 from harness.core.outcomes import Cause, Status
 from harness.domains.image.attacks.strongest import StrongestOnImages
 from harness.domains.image.threats import PIXEL_BOUNDS
-from harness.models.classifier import TILE, Classifier
+from harness.models.classifier import Classifier
 from harness.protocol.attack import Attack
 from harness.protocol.batch import AttackBatch, Proposal, Report, part_of
 from harness.protocol.distances import per_row
-from harness.protocol.goal import any_mistake
-from harness.protocol.order import attack_order
+from harness.protocol.goal import Goal
 from harness.protocol.proposing import proposals
 from harness.protocol.rows import ActiveRows
 from harness.protocol.traits import Method, Traits
 
 # Branching can pay where the quick bound lies at most this many clean margins below 0.
 PROMISING_BOUND = 1.5
-TRIAL_SECONDS = 2
 
 
 class ExactOnImages(Attack):
@@ -68,15 +66,12 @@ class ExactOnImages(Attack):
             method=method,
         )
 
-    def can_pay(self, model: Classifier, split: Split, budget: float) -> bool:
-        """Return whether the model can be read, and the quick bound of one of a few samples comes near to a proof."""
-        deadline = time.monotonic() + TRIAL_SECONDS
-        ids = attack_order(split, 0)[: 2 * TILE]
-        inputs = torch.from_numpy(split.inputs(ids)).to(model.device)
-        goal = any_mistake(torch.from_numpy(split.truth(ids)).to(model.device))
+    def can_pay(self, model: Classifier, split: Split, inputs: Tensor, goal: Goal, budget: float) -> bool:
+        """Return whether the model can be read, and the quick bound of one of the samples comes near to a proof."""
+        deadline = time.monotonic() + self.seconds
         try:
             checked = CheckedNetwork(model, inputs, split)
-            for row in (~goal.reached(model.logits(inputs))).nonzero()[:TILE, 0].tolist():
+            for row in range(len(inputs)):
                 box, clean = _box(inputs[row], widest(budget)), inputs[row : row + 1]
                 network = checked.for_goal(goal[row : row + 1], *box, clean)
                 if (quick_bounds(network, *box, deadline) > -PROMISING_BOUND * network(clean.cpu())[0].relu()).all():

@@ -1,8 +1,10 @@
 """The exact answer for trees, linear models and small ReLU networks."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 
 from harness.attacks.strongest import Strongest
 from harness.core.budgets import COST
@@ -18,14 +20,10 @@ from harness.domains.table.exact.encoding import Encoding
 from harness.domains.table.exact.encodings import encoding_of
 from harness.domains.table.exact.network_solver import NetworkSolver
 from harness.domains.table.rows.region import Region
-from harness.models.classifier import TILE, Classifier
+from harness.models.classifier import Classifier
 from harness.protocol.batch import AttackBatch
-from harness.protocol.goal import any_mistake
-from harness.protocol.order import attack_order
+from harness.protocol.goal import Goal
 from harness.protocol.traits import Method, Traits
-
-# For each of a few rows.
-TRIAL_SECONDS = 0.25
 
 
 class Exact(RowAttack, Record):
@@ -55,24 +53,17 @@ class Exact(RowAttack, Record):
         method = Method(scale_free=True, counts_queries=False, strong=True)
         return Traits(norm=self.norm, access="structure", targeted=self.targeted, deterministic=True, method=method)
 
-    def can_pay(self, model: Classifier, split: Split, budget: float) -> bool:
-        """Return whether a moment proves one of a few rows of a network. On trees the default attack does as much."""
+    def can_pay(self, model: Classifier, split: Split, inputs: Tensor, goal: Goal, budget: float) -> bool:
+        """Return whether the solver settles one of these rows of a network. On trees the default attack has tried."""
         assert isinstance(split, TableSplit)
-        ids = attack_order(split, 0)[: 2 * TILE]
-        inputs = torch.from_numpy(split.inputs(ids)).to(model.device)
-        goal = any_mistake(torch.from_numpy(split.truth(ids)).to(model.device))
         region = Region.around(inputs, split.schema, self.norm, budget)
-        try:
+        with suppress(Incompatible):
             encoding = encoding_of(model, inputs, goal, split, split.schema)
-            if isinstance(encoding, Encoding):
-                return False
-            rows = encoding.rows(goal, region)
-        except Incompatible:
-            return False
-        for row in (~goal.reached(model.logits(inputs))).nonzero()[:TILE, 0].tolist():
-            solver = NetworkSolver(model, goal[row : row + 1], region[row : row + 1], TRIAL_SECONDS, rows[row])
-            if solver.solve(None)[1] and (self.norm == COST or not solver.broken):
-                return True
+            for index, row in enumerate([] if isinstance(encoding, Encoding) else encoding.rows(goal, region)):
+                alone = slice(index, index + 1)
+                solver = NetworkSolver(model, goal[alone], region[alone], self.seconds / len(inputs), row)
+                if solver.solve(None)[1] or solver.broken:
+                    return True
         return False
 
     def find(self, model: Classifier, batch: AttackBatch, region: Region) -> Found:

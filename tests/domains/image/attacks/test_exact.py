@@ -24,6 +24,7 @@ from harness.domains.image.dataset import ImageSplit
 from harness.models.classifier import Classifier
 from harness.models.layer_reader import LayerReader
 from harness.protocol.batch import Proposal
+from harness.protocol.goal import Misclassify
 from tests.models.support import adapted, dataset_of
 from tests.simulated_gpu import GPU, simulated_gpu
 from tests.support import assert_same_trials, attacked, matrix, run
@@ -286,8 +287,9 @@ def test_a_model_on_a_gpu_is_proved_on_the_cpu(no_attack):
 
 def test_a_trial_says_at_which_budgets_proofs_can_pay():
     model, split = problem(1)
-    assert [ExactOnImages().can_pay(model, split, budget) for budget in (0.02, 1)] == [True, False]
-    assert not ExactOnImages().can_pay(replace(model, reader=None), split, 0.02)
+    samples = torch.from_numpy(split.inputs(slice(8))), Misclassify(torch.from_numpy(split.labels[:8]))
+    assert [ExactOnImages().can_pay(model, split, *samples, budget) for budget in (0.02, 1)] == [True, False]
+    assert not ExactOnImages().can_pay(replace(model, reader=None), split, *samples, 0.02)
 
 
 def test_a_graph_that_differs_from_the_model_only_inside_a_box_proves_nothing(no_attack):

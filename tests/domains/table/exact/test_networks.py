@@ -269,7 +269,8 @@ def test_a_proof_can_pay_where_a_trial_finds_one(network, tree, monkeypatch):
     verdicts, find = [], Exact.find
 
     def asking(attack, model, batch, region):
-        verdicts.extend(attack.can_pay(model, batch.split, budget) for budget in (0.1, 1))
+        trials = (attack, Exact(seconds=1e-9))
+        verdicts.extend(each.can_pay(model, batch.split, batch.inputs, batch.goal, 0.1) for each in trials)
         return find(attack, model, batch, region)
 
     monkeypatch.setattr(Exact, "find", asking)

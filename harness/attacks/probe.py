@@ -2,38 +2,27 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from harness.attacks.gradient.ball import Ball
-from harness.attacks.gradient.check import DIRECTIONS, MAX_ERROR, gradient_errors
-from harness.attacks.gradient.pgd import PGD
-from harness.attacks.noise import gaussian_rows
+from harness.attacks.gradient_probe import unbounded_survival
 from harness.core.console import progress
 from harness.core.dataset import Dataset
 from harness.core.deadline import seconds_left
 from harness.core.outcomes import Records
-from harness.core.specs import Protocol
 from harness.models.classifier import TILE, Classifier
 from harness.models.seeding import seeded
 from harness.models.served.memory import asking_anew
-from harness.protocol.batch import AttackBatch, Proposal
 from harness.protocol.clean import clean_predictions
 from harness.protocol.domain import Domain
-from harness.protocol.goal import Misclassify
 from harness.protocol.order import BLOCK_SIZE, blocks, sample_order
-from harness.protocol.run import run_protocol
-from harness.protocol.threat import ContinuousThreat
 from harness.stats.answers import unanswered
-from harness.stats.summary import summarise
 
 # From about here on, the other classes' probabilities are zero in float32, and so is cross-entropy's gradient.
 SATURATING_MARGIN = 87
-UNBOUNDED_SAMPLES = 20
 TIMINGS = 5
 TIMING_SECONDS = 0.2
 # As many as CIFAR-10's test split has. Larger data is tested on as much of the order as holds that many.
@@ -46,23 +35,6 @@ TESTING_SHARE = 0.02
 FEWEST_TESTED = 50
 # Cohen's kappa: the share of the way from guessing to perfect.
 NEAR_CHANCE = 0.15
-
-
-class _Unbounded(PGD):
-    """Without a bound PGD takes a step or two, and often none: then no gradient is needed."""
-
-    @property
-    def passes_per_try(self) -> float:
-        return 0
-
-    def propose(self, model: Classifier, batch: AttackBatch, budgets: Sequence[float]) -> Iterator[Proposal]:
-        (budget,) = budgets
-        ball = Ball(batch.inputs, budget, batch.step_distance, batch.bounds)
-        starts = ball.random_point(gaussian_rows(batch.seeds, 0, batch.inputs))
-        if not model.random and batch.goal.reached(model.logits(starts)).all():
-            yield Proposal(starts, 1)
-        else:
-            yield from super().propose(model, batch, budgets)
 
 
 def first_predictions(domain: Domain, model: Classifier, dataset: Dataset, most: int | None = None) -> Records:
@@ -130,9 +102,29 @@ def probe(
         samples: From `first_predictions`.
         gradients: False for a black box, on which PGD cannot be tried.
     """
+    latency, saturated = _latency_and_saturation(domain, model, dataset, samples)
+    return {
+        "test_accuracy": accuracy_of(samples),
+        "nan_output_rate": float(unanswered(samples).mean()),
+        "test_samples": len(samples),
+        "latency_ms": 1000 * latency,
+        "saturated_share": saturated,
+        "unbounded_survival": unbounded_survival(domain, model, dataset, samples) if gradients else 0.0,
+    }
+
+
+def _latency_and_saturation(
+    domain: Domain, model: Classifier, dataset: Dataset, samples: Records
+) -> tuple[float, float]:
+    """Return the seconds that a sample takes, and the share of the samples whose top logit saturates."""
     count, timings = min(BLOCK_SIZE, max(TILE, model.batch_size * 2)), TIMINGS
     if model.metered:
         count, timings = METERED_TIMED, 1
+    # The clean predictions were timed too, but without a defence, a wait for the GPU, or the answers remembered.
+    is_timed = model.seconds_per_row and model.device.type == "cpu" and not (model.metered or model.is_defended)
+    # The top logit leads by no more than the label leads or trails.
+    if is_timed and not model.multi_label and (np.abs(samples["lead"][:count]) <= SATURATING_MARGIN).all():
+        return model.seconds_per_row, 0.0
     inputs = domain.batch(dataset.test, samples["id"][:count], model.device)
     seconds: list[float] = []
     with seeded(0, model.device), model.cores_reserved(), asking_anew():
@@ -140,39 +132,4 @@ def probe(
             start = time.perf_counter()
             top = model.logits(inputs).topk(2).values.cpu()
             seconds.append(time.perf_counter() - start)
-    return {
-        "test_accuracy": accuracy_of(samples),
-        "nan_output_rate": float(unanswered(samples).mean()),
-        "test_samples": len(samples),
-        "latency_ms": 1000 * min(seconds) / len(inputs),
-        "saturated_share": float((top[:, 0] - top[:, 1] > SATURATING_MARGIN).float().mean()),
-        "unbounded_survival": _unbounded_survival(domain, model, dataset) if gradients else 0.0,
-    }
-
-
-def gradient_error(domain: Domain, model: Classifier, dataset: Dataset) -> float:
-    """Return the mean of `gradient_errors`. A glance settles it for most models, and the others get a closer look."""
-    threat = domain.threat("linf")
-    assert isinstance(threat, ContinuousThreat)
-    for count, directions in ((TILE, 1), (2 * TILE, DIRECTIONS)):
-        ids = sample_order(len(dataset.test), 0)[:count]
-        inputs = domain.batch(dataset.test, ids, model.device)
-        goal = Misclassify(torch.from_numpy(dataset.test.labels[ids]).to(model.device))
-        with seeded(0, model.device), model.cores_reserved():
-            errors, _ = gradient_errors(model, inputs, goal, ids.astype(np.uint64), threat.bounds, directions)
-        if errors.mean() <= MAX_ERROR / 2:
-            break
-    return errors.mean().item()
-
-
-def _unbounded_survival(domain: Domain, model: Classifier, dataset: Dataset) -> float:
-    """With the whole range to move in, any sample can become one of another class."""
-    attack = _Unbounded(eot=2)
-    threat = domain.threat(attack.norm)
-    assert isinstance(threat, ContinuousThreat)
-    budget = float(threat.bounds.width)
-    protocol = Protocol(samples=UNBOUNDED_SAMPLES, repeats=1)
-    result = run_protocol(
-        domain, lambda: model, attack, dataset.test, protocol, [budget], random=model.random, title="Probing"
-    )
-    return summarise(result.outcomes, budget, UNBOUNDED_SAMPLES, 1).robust_accuracy
+    return min(seconds) / len(inputs), float((top[:, 0] - top[:, 1] > SATURATING_MARGIN).float().mean())

@@ -1,13 +1,10 @@
 """Defences in front of a classifier: a user's own on any domain, and the gradient past a step that has none."""
 
-import pickle
-import random
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -19,7 +16,7 @@ from harness.models.classifier import TILE, Classifier
 from harness.models.failures import OutOfMemory, cause_of, memory_errors_explained
 from harness.models.loaders.inference_mode import evaluating
 from harness.models.network import Function
-from harness.models.seeding import seeded
+from harness.models.seeding import generator_states, seeded
 from harness.protocol.domain import Domain
 
 DRAWS_TRIED = 8
@@ -198,18 +195,11 @@ def _draws(step: Function, batch: Tensor) -> bool:
     before, after = [], []
     for seed in (0, 1):
         with seeded(seed, batch.device):
-            before.append(_generator_states(batch.device))
+            before.append(generator_states(batch.device))
             step(batch)
-            after.append(_generator_states(batch.device))
+            after.append(generator_states(batch.device))
     # A step that sets its own seed leaves a generator in the same state each time.
     return any(start != end and end != other_end for start, end, other_end in zip(before[0], *after, strict=True))
-
-
-def _generator_states(device: torch.device) -> list[bytes]:
-    states = [random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()]
-    if device.type == "cuda":
-        states.append(torch.cuda.get_rng_state(device).numpy())
-    return [pickle.dumps(state) for state in states]
 
 
 def _half_shuffled(batch: Tensor, generator: torch.Generator) -> Tensor:

@@ -130,6 +130,11 @@ class Classifier:
         """Whether a call gives each label's lead, and not the logits of classes."""
         return self.multi_label is not None and not self.hidden
 
+    @property
+    def is_defended(self) -> bool:
+        """Whether a defence changes its inputs."""
+        return self.preprocess is not Classifier.preprocess
+
     def limited_to(self, batch_size: int | None) -> Self:
         """Return the model with the user's `batch_size`, if there is one."""
         return replace(self, batch_size=batch_size, bounds_graph=True) if batch_size else self

@@ -78,6 +78,8 @@ class Adapter(ABC):
     settings: ClassVar[type[Interface]] = Interface
     # Whether a torch model may get a faster twin.
     tunes_models: ClassVar[bool] = False
+    # Whether an attack can be over in a few passes, beside which the checks on a model would weigh.
+    has_brief_attacks: ClassVar[bool] = False
     # False where `fixed_noise` has to be taken from the data, so that a model's outputs for it cannot identify it.
     has_fixed_noise: ClassVar[bool] = True
     # The default, where the size of a sample says nothing of the work that it takes.

@@ -1,5 +1,6 @@
-"""Seeding the global generators for a block of work."""
+"""Seeding the global generators for a block of work, and seeing whether it draws from them."""
 
+import pickle
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,3 +26,10 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         finally:
             random.setstate(python_state)
             np.random.set_state(numpy_state)
+
+
+def generator_states(device: torch.device) -> list[bytes]:
+    states = [random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()]
+    if device.type == "cuda":
+        states.append(torch.cuda.get_rng_state(device).numpy())
+    return [pickle.dumps(state) for state in states]

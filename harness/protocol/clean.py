@@ -1,10 +1,12 @@
 """Clean predictions along the order, as far as an evaluation needs them."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from harness.core.dataset import Split
 from harness.core.outcomes import SAMPLE, Outcomes, Records, joined, sample_type
@@ -20,20 +22,34 @@ VALUES_READ_AT_ONCE = 100 * 3 * 256 * 256
 
 def clean_predictions(domain: Domain, model: Classifier, split: Split, sample_ids: NDArray[np.int64]) -> Records:
     """Return one record of the type `SAMPLE` for each id."""
-    if model.metered:
-        return _each_predicted_once(domain, model, split, sample_ids)
-    key = (split.key, sample_ids.tobytes())
-    if key not in model.clean_predictions:
-        model.clean_predictions[key] = _predicted(domain, model, split, sample_ids)
-    return model.clean_predictions[key].copy()
+    known, data = model.clean_predictions, split.key
+    if not _is_kept_by_sample(model):
+        key = (data, sample_ids.tobytes())
+        if key not in known:
+            known[key] = _predicted(domain, model, split, sample_ids)
+        return known[key].copy()
+    ids = sample_ids.tolist()
+    if new := [sample_id for sample_id in ids if (data, sample_id) not in known]:
+        _keep(model, data, _predicted(domain, model, split, np.array(new)))
+    return np.array([known[data, sample_id] for sample_id in ids], sample_type(len(split.label_names)))
 
 
-def _each_predicted_once(domain: Domain, model: Classifier, split: Split, sample_ids: NDArray[np.int64]) -> Records:
-    known = model.clean_predictions
-    new = np.array([sample_id for sample_id in sample_ids if (split.key, sample_id) not in known])
-    if len(new):
-        known |= {(split.key, sample["id"]): sample for sample in _predicted(domain, model, split, new)}
-    return np.array([known[split.key, sample_id] for sample_id in sample_ids], sample_type(len(split.label_names)))
+def keep_as_clean(
+    domain: Domain, model: Classifier, split: Split, sample_ids: NDArray[np.int64], logits: Tensor
+) -> None:
+    """Take the model's logits for these samples, which its checks have computed, as their clean predictions."""
+    if _is_kept_by_sample(model):
+        batches = iter(logits.split(model.rows_per_call))
+        _keep(model, split.key, _predicted(domain, replace(model, function=lambda _: next(batches)), split, sample_ids))
+
+
+def _is_kept_by_sample(model: Classifier) -> bool:
+    """Whole tiles on the CPU give a sample the same logits in any batch. A metered model is never asked twice."""
+    return model.metered or (model.padded and model.device.type == "cpu" and not model.random)
+
+
+def _keep(model: Classifier, data: str, samples: Records) -> None:
+    model.clean_predictions |= {(data, int(sample["id"])): sample for sample in samples}
 
 
 def _predicted(domain: Domain, model: Classifier, split: Split, sample_ids: NDArray[np.int64]) -> Records:

@@ -1,5 +1,8 @@
 """Whether a model's gradient describes its outputs, by finite differences."""
 
+from collections.abc import Iterator
+from itertools import count
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -53,12 +56,26 @@ def gradient_errors(
         for direction in range(1, directions + 1):
             moves = gaussian_rows(seeds, direction, points)[rows].sign() * (step * bounds.width)
             ahead, behind = (goal[rows].margin(model.logits(points[rows] + way)) for way in (moves, -moves))
-            change = (ahead - behind) / 2
-            parts = (gradient[rows] * moves).flatten(1)
-            errors.append(((change - parts.sum(1)).abs() / parts.norm(dim=1)).nan_to_num(1).clamp_max(1))
+            errors.append(_missed((ahead - behind) / 2, gradient[rows], moves))
         least[rows] = least[rows].minimum(torch.stack(errors).mean(0))
         queries[rows] += 2 * directions
     return least, queries
+
+
+def short_step_errors(
+    model: Classifier, samples: Tensor, goal: Goal, seeds: NDArray[np.uint64], bounds: Box
+) -> Iterator[Tensor]:
+    """Yield each sample's error, as in `gradient_errors`, for one short step after another. Each takes one pass."""
+    points = _near(samples, seeds, bounds)
+    logits, gradient = model.logits_and_gradient(points, goal, margin_loss)
+    for direction in count(1):
+        moves = gaussian_rows(seeds, direction, points).sign() * (STEPS[0] * bounds.width)
+        yield _missed(goal.margin(model.logits(points + moves)) - goal.margin(logits), gradient, moves)
+
+
+def _missed(change: Tensor, gradient: Tensor, moves: Tensor) -> Tensor:
+    parts = (gradient * moves).flatten(1)
+    return ((change - parts.sum(1)).abs() / parts.norm(dim=1)).nan_to_num(1).clamp_max(1)
 
 
 def has_jumps(model: Classifier, samples: Tensor, goal: Goal, seeds: NDArray[np.uint64], bounds: Box) -> Tensor:

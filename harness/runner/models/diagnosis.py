@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from harness.core.origin import Interface
 from harness.core.outcomes import Records
 from harness.domains.registry import class_names_of, domain_on
 from harness.models.classifier import Classifier
+from harness.models.glance import PAIR, fitted_on_a_pair
 from harness.models.network import Network
 from harness.models.outputs import MULTI_LABEL_FIX, class_column
 from harness.models.scores import LOGIT_NOTE
@@ -24,7 +26,7 @@ from harness.models.seeding import seeded
 from harness.protocol.clean import clean_predictions
 from harness.protocol.order import sample_order
 from harness.runner.models.label_checks import require_right_labels, require_same_labels
-from harness.runner.models.loading import adapt_to
+from harness.runner.models.loading import adapt_to, samples_of
 from harness.stats.detection import auroc
 from harness.stats.rare_classes import ENOUGH_OF_A_CLASS
 
@@ -177,6 +179,10 @@ def _require_no_better_as_given(
     domain = domain_on(dataset)
     try:
         model = adapt_to(dataset, network, interface.model_copy(update=given), batch_size).classifier
+        # Only the mistakes that it mends speak for the other scale, and mostly they are too few.
+        mended = accuracy_of(clean_predictions(domain, model, dataset.test, samples["id"][~right])) * (~right).sum()
+        if 0.5**mended > SIGNIFICANCE:
+            return
         other = first_predictions(domain, model, dataset, len(samples))
     except HarnessError:
         return
@@ -293,8 +299,11 @@ def _better_settings(
     domain = domain_on(dataset)
     tried = []
     for change in domain.adapter.usual_settings:
+        other = interface.model_copy(update=change)
         with suppress(HarnessError):
-            model = adapt_to(dataset, network, interface.model_copy(update=change), batch_size)
+            if other == interface or _cannot_gain(samples, dataset, network, other, batch_size):
+                continue
+            model = adapt_to(dataset, network, other, batch_size)
             predicted = first_predictions(domain, model.classifier, dataset, SAMPLES_PER_TRY)
             if not near_chance(predicted):
                 tried.append((accuracy_of(predicted), change, model.classifier))
@@ -310,3 +319,23 @@ def _better_settings(
         *others, last = change
         words = f"no model.{', '.join(others)} or {last}"
     return f"Found: with {words} it gets {accuracy:.0%}."
+
+
+def _cannot_gain(samples: Records, dataset: Dataset, network: Network, interface: Interface, batch_size: int) -> bool:
+    """Whether these settings leave so many of a fair model's mistakes that they cannot gain clearly on it."""
+    wrong = samples[samples["prediction"] != samples["label"]][:SAMPLES_PER_TRY]
+    affordable = (1 - accuracy_of(samples) - CLEAR_GAIN) * len(samples)
+    if not 0 <= affordable < len(wrong):
+        return affordable < 0
+    domain = domain_on(dataset)
+    first = replace(samples_of(dataset), batch=domain.batch(dataset.test, wrong["id"][:PAIR], torch.device("cpu")))
+    if not (fitted := fitted_on_a_pair(domain.adapter, network, interface, first, batch_size)):
+        return False
+    model, logits = replace(fitted.classifier, batch_size=PAIR), fitted.probe_logits
+    for start in range(0, len(wrong), PAIR):
+        pair = wrong[start : start + PAIR]
+        logits = model.logits(domain.batch(dataset.test, pair["id"], model.device)) if start else logits
+        affordable -= (logits.argmax(1).cpu().numpy() != pair["label"]).sum()
+        if affordable < 0:
+            return True
+    return False

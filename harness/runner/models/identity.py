@@ -6,10 +6,12 @@ the key, as `Origin.distinction`, wherever the first key could stand for another
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import astuple
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
+from torch import Tensor
 
 from harness.core.behaviour import CHECKS_VERSION
 from harness.core.dataset import Dataset
@@ -18,7 +20,9 @@ from harness.core.hashing import digest
 from harness.core.origin import UNHASHABLE, Origin
 from harness.domains.registry import domain_on
 from harness.models.adapt import Adapted, unchecked_classifier
-from harness.models.classifier import TILE
+from harness.models.alone import differ
+from harness.models.classifier import TILE, Classifier
+from harness.models.glance import PAIR, fitted_on_a_pair
 from harness.models.identity.object_hash import Unhashable, hashes_of
 from harness.models.inputs import Adapter
 from harness.models.network import Network, Samples
@@ -47,7 +51,7 @@ def identified(workspace: Workspace, origin: Origin, network: Callable[[], Netwo
         origin = origin.model_copy(update={"distinction": origin.object_hash})
     for model in _stored_under(workspace, origin):
         if model.behaviour.checks_version < CHECKS_VERSION:
-            adapted = adapt_to(dataset, network(), origin.interface, workspace.batch_size, model.behaviour)
+            adapted = adapt_to(dataset, network(), origin.interface, workspace.batch_size, model)
             require_one_label(model.name, adapted.classifier, dataset, network(), origin.interface)
             if was_misread(workspace, model, adapted, dataset):
                 distinction = digest(origin.object_hash, CHECKS_VERSION)
@@ -143,23 +147,37 @@ def _with_object_hash(workspace: Workspace, origin: Origin, network: Network, da
 def _hashed(
     workspace: Workspace, adapter: Adapter, origin: Origin, network: Network, noise: Samples
 ) -> tuple[Origin, bool]:
-    """The origin with the network's hashes, and whether the model is random.
+    """Return the origin with the network's hashes, and whether the model is random."""
+    if fitted := fitted_on_a_pair(adapter, network, origin.interface, noise, workspace.batch_size):
+        # Such as the memory running out, for which the full fit has a remedy.
+        with suppress(HarnessError):
+            hashed, logits = _with_hashes(adapter, origin, network, fitted.classifier, noise.batch)
+            if not differ(fitted.probe_logits, logits[:PAIR]):
+                return hashed, False
+    classifier = unchecked_classifier(adapter, network, origin.interface, noise, workspace.batch_size)
+    return _with_hashes(adapter, origin, network, classifier, noise.batch)[0], classifier.random
+
+
+def _with_hashes(
+    adapter: Adapter, origin: Origin, network: Network, classifier: Classifier, noise: Tensor
+) -> tuple[Origin, Tensor]:
+    """Return the origin with the network's hashes, and the logits of the noise.
 
     The state is the weights with a few outputs to three digits. With `model.version`, the user vouches for the object.
+    The noise must be the last batch before the object is hashed, since a model may keep its activations.
     """
-    classifier = unchecked_classifier(adapter, network, origin.interface, noise, workspace.batch_size)
-    batch = noise.batch.to(classifier.device)
+    logits = cache(partial(classifier.logits, noise.to(classifier.device)))
+    whole = packages = None
     with seeded(0, classifier.device):
-        top = classifier.logits(batch)[:4].topk(2)
-        whole = packages = None
         try:
             if not origin.interface.version:
-                whole, packages = astuple(hashes_of(network.model, partial(classifier.logits, batch)))
+                whole, packages = astuple(hashes_of(network.model, logits))
         except Unhashable:
             whole = UNHASHABLE
+        top = logits()[:4].topk(2)
     outputs = [top.indices[:, 0].tolist(), [f"{value:.3g}" for value in top.values.flatten()]]
     if classifier.random or not adapter.has_fixed_noise:
         outputs = []
     state = None if origin.format in PICKLES else digest(outputs, *network.weights())
     hashes = {"state_hash": state, "object_hash": whole, "packages_hash": packages}
-    return origin.model_copy(update=hashes), classifier.random
+    return origin.model_copy(update=hashes), logits()

@@ -9,7 +9,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
 from harness.core.behaviour import Behaviour
@@ -21,6 +23,7 @@ from harness.domains.registry import DEFAULT_DOMAIN, domain_of, domain_on
 from harness.models.adapt import Adapted, adapt
 from harness.models.classifier import TILE
 from harness.models.failures import cause_of
+from harness.models.glance import FEW_SAMPLES, was_found_ordinary
 from harness.models.identity.user_code import importing_from, named_object
 from harness.models.loaders import torch_modules
 from harness.models.loaders.bundle import CODE_FOLDER, Bundle
@@ -30,8 +33,10 @@ from harness.models.loaders.formats import Loading, format_named
 from harness.models.loaders.functions import from_callable
 from harness.models.network import Network, Samples, untrusted
 from harness.models.seeding import seeded
+from harness.protocol.clean import keep_as_clean
 from harness.protocol.domain import Domain
 from harness.protocol.order import sample_order
+from harness.store.records.models import ModelRecord
 from harness.training.frameworks import resolve_device
 
 
@@ -167,14 +172,29 @@ def _explained(bundle: Bundle) -> Iterator[None]:
 
 
 def samples_of(dataset: Dataset, known: Behaviour | None = None) -> Samples:
-    ids = sample_order(len(dataset.test), 0)[:TILE]
+    ids = _first_ids(dataset)
     batch = domain_on(dataset).batch(dataset.test, ids, torch.device("cpu"))
     labels = dataset.test.labels[ids].tolist()
     return Samples(batch, labels, dataset.classes, dataset.output_names, known, dataset.source.is_cropped)
 
 
 def adapt_to(
-    dataset: Dataset, network: Network, interface: Interface, batch_size: int | None, known: Behaviour | None = None
+    dataset: Dataset, network: Network, interface: Interface, batch_size: int | None, stored: ModelRecord | None = None
 ) -> Adapted:
-    """Fit a network to the data, and check it. `known` is what the store has recorded of the model."""
-    return adapt(domain_on(dataset).adapter, network, interface, samples_of(dataset, known), batch_size)
+    """Fit a network to the data, and check it. `stored` is what the store has recorded of the model.
+
+    A glance will do on few samples, and for a model in which the full checks have found nothing unusual before.
+    """
+    domain, known = domain_on(dataset), stored.behaviour if stored else None
+    may_glance = len(dataset.test) < FEW_SAMPLES
+    if stored:
+        was_checked = stored.facts.get("test_samples", 0) >= FEW_SAMPLES
+        may_glance = was_found_ordinary(stored.behaviour) and (may_glance or was_checked)
+    adapted = adapt(domain.adapter, network, interface, samples_of(dataset, known), batch_size, may_glance=may_glance)
+    if adapted.sample_logits is not None:
+        keep_as_clean(domain, adapted.classifier, dataset.test, _first_ids(dataset), adapted.sample_logits)
+    return adapted
+
+
+def _first_ids(dataset: Dataset) -> NDArray[np.int64]:
+    return sample_order(len(dataset.test), 0)[:TILE]

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from harness.attacks.probe import accuracy_text, first_predictions, gradient_error, probe
+from harness.attacks.gradient_probe import gradient_error
+from harness.attacks.probe import accuracy_text, first_predictions, probe
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
 from harness.core.hashing import digest
@@ -167,7 +168,7 @@ def user_classifier(
     origin = model.spec.origin
     assert origin is not None
     network = user_model.network() if user_model else _stored_network(workspace, model, origin, domain_on(dataset))
-    adapted = adapt_to(dataset, network, origin.interface, workspace.batch_size, model.behaviour)
+    adapted = adapt_to(dataset, network, origin.interface, workspace.batch_size, model)
     if not user_model and was_misread(workspace, model, adapted, dataset):
         raise HarnessError(
             f"An earlier version of the harness loaded {model.name} differently, so its stored results do not hold. "

@@ -10,7 +10,8 @@ import torch
 
 import harness
 from harness.analysis.checks.masking_signs import MAX_GRADIENT_ERROR
-from harness.attacks.probe import first_predictions, gradient_error, probe
+from harness.attacks.gradient_probe import gradient_error
+from harness.attacks.probe import first_predictions, probe
 from harness.core.outcomes import Cause
 from harness.domains.image.domain import IMAGES
 from harness.models.classifier import Classifier

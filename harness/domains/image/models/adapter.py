@@ -39,6 +39,7 @@ class ImageAdapter(Adapter):
         {"bgr": True},
     )
     tunes_models = True
+    has_brief_attacks = True
     settings = ImageInterface
     input_advice = "see model.mean, model.std, model.range, model.bgr, model.layout and model.resize"
 

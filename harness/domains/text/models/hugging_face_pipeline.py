@@ -8,7 +8,7 @@ from torch import Tensor
 
 from harness.core.errors import HarnessError
 from harness.domains.text.batches import Text
-from harness.models.adapt import differ
+from harness.models.alone import differ
 from harness.models.loaders.inference_mode import evaluating
 from harness.models.loaders.pretrained import MULTI_LABEL, quiet
 

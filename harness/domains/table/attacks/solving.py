@@ -21,6 +21,8 @@ from harness.protocol.batch import AttackBatch, part_of
 
 # The share of its seconds that settles most rows of a network, in less time than the searches would take.
 MOMENT = 0.005
+# A solver that persists gets at least this many seconds at first, or a short limit would send it all to the searches.
+SHORTEST_MOMENT = 0.05
 
 
 def solve_scores(
@@ -53,14 +55,15 @@ def attack_and_solve(
     # In `cost`, another success would lead the searches to other and perhaps dearer ones.
     early, late = (early, []) if is_cost else (early[:1], early[1:])
     parts = [replace(batch, report=part_of(batch.report, part, 4)) for part in range(4)]
+    moment = max(MOMENT * seconds, min(SHORTEST_MOMENT, seconds / 2) if persists else 0)
     stages.run(early, parts[0])
     if not (persists and is_cost):
-        _solve(rows, asking, parts[1], MOMENT * seconds)
+        _solve(rows, asking, parts[1], moment)
     if not stages.has_gradients:
         _descend(encoding.with_gradients, asking, batch)
     stages.run(late, parts[2])
     if persists:
-        _solve(rows, asking, parts[3], (1 - MOMENT) * seconds)
+        _solve(rows, asking, parts[3], seconds - moment)
     return replace(asking.found(), settled=asking.settled)
 
 

@@ -18,7 +18,7 @@ from harness.domains.catalogue import build_attack
 from harness.domains.recognition import recognised_domain
 from harness.models.loaders.bundle import saved_model
 from harness.models.loaders.formats import TOKENISER_FILES
-from harness.runner.audit_plan import CORRUPTION, AuditPlan, audited_attacks, prover_for
+from harness.runner.audit_plan import CORRUPTION, AuditPlan, audited_attacks
 from harness.runner.job import domain_for
 from harness.runner.workspace import Workspace
 from harness.store.base import Store
@@ -76,7 +76,7 @@ def audit_plan(spec: Spec, workspace: Workspace, attacks: Any, options: RunOptio
             raise HarnessError(f"An audit takes attacks and corruptions. Run {threat.name} with `harness evaluate`.")
     if not threats:
         raise HarnessError(f"attacks names no attack. Add one, such as {DEFAULT_ATTACK}.")
-    return AuditPlan(threats, corruptions, prover_for(threats[0], domain) if is_usual else None)
+    return AuditPlan(threats, corruptions, proves=is_usual)
 
 
 def _matched(entry: GridModel, store: Store) -> list[GridModel]:

@@ -25,7 +25,7 @@ from harness.domains.registry import domain_on
 from harness.models.classifier import TILE
 from harness.protocol.clean import clean_predictions
 from harness.protocol.order import attack_order, sample_limit
-from harness.runner.audit_plan import AuditPlan, can_pay, customary_budget, each_kind
+from harness.runner.audit_plan import AuditPlan, can_pay, customary_budget, each_kind, prover_for
 from harness.runner.budget_search import breaking_budget, budget_ladder, samples_set_aside
 from harness.runner.evaluate import work_left
 from harness.runner.job import plan_job
@@ -99,7 +99,8 @@ class Steps:
         for threat in others:
             self._scope.unfinished.append(self._title(self._at_first_budget(threat)))
         self._scope.unfinished += [CORRUPTIONS] if self._plan.corruptions else []
-        self._scope.unfinished += [PROOFS] if self._plan.prover else []
+        self._provers = sum(self._plan.proves and bool(prover_for(each, self._domain)) for each in self._plan.threats)
+        self._scope.unfinished += [PROOFS] if self._provers else []
         self._say("Checking the models")
         self._cases = cases_of(self._specs(start))
         self._sizes = self._planned_sizes()
@@ -120,17 +121,20 @@ class Steps:
         for size in early[1:]:
             self._look(attacks, size)
         for threat in others:
-            start = self._at_first_budget(threat)
-            with self._optional(self._title(start)):
-                attack = self._at_breaking_budget(start, CUSTOMARY_TOLERANCE) if threat.eps is None else threat
+            usual = self._at_first_budget(threat)
+            with self._optional(self._title(usual)):
+                attack = self._at_breaking_budget(usual, CUSTOMARY_TOLERANCE) if threat.eps is None else threat
                 self._look([*attacks, attack], early[-1], done=len(attacks))
                 attacks.append(attack)
-                self._scope.customary += [self._title(start)] if attack is start and threat.eps is None else []
+                self._scope.customary += [self._title(usual)] if attack is usual and threat.eps is None else []
         if self._plan.corruptions:
             with self._optional(CORRUPTIONS):
                 self._corrupt()
-        if self._plan.prover:
-            self._prove(self._plan.prover.model_copy(update={"eps": attacks[0].eps}), attacks[0])
+        if self._provers:
+            for attack, choice in list(zip(attacks, self._choices, strict=True)):
+                # The first threat has its proofs at the budget that was found, and not at the customary one too.
+                if (attack is attacks[0] or attack is not start) and (prover := prover_for(attack, self._domain)):
+                    self._prove(prover, attack, choice)
             self._scope.unfinished.remove(PROOFS)
         for size in later:
             if not self._is_open() or self._cover(size)[0] == self._samples:
@@ -160,7 +164,7 @@ class Steps:
         early = SequentialTest.doubling(TILE, broad).sizes
         customary_alone = early[:1] if self._plan.threats[0].eps is None else ()
         # A prover may break more samples, which makes a look of its own.
-        further = len(self._plan.threats) - 1 + bool(self._plan.prover)
+        further = len(self._plan.threats) - 1 + self._provers
         self._sequential = SequentialTest((*customary_alone, *early, *[broad] * further, *later))
         return early, tuple(later)
 
@@ -217,13 +221,13 @@ class Steps:
             with suppress(Incompatible):
                 _run(self._specs(kind, self._samples))
 
-    def _prove(self, prover: AttackSpec, attack: AttackSpec) -> None:
-        """Run the prover on each model where it can pay on what the attack of its threat has left open.
+    def _prove(self, prover: AttackSpec, attack: AttackSpec, choice: Choice) -> None:
+        """Run the prover on each model where it can pay on what the attack, which ran as `choice`, has left open.
 
         The comparison takes it in only if it has finished on all the models. For that alone it runs on those with
         nothing open.
         """
-        left_open = [(model, self._left_open(model, attack)) for model in self._models]
+        left_open = [(model, self._left_open(model, attack, choice)) for model in self._models]
         choices = [self._proofs(model, prover, ids) for model, ids in left_open if len(ids)]
         for model, ids in left_open:
             if choices and all(choices) and not len(ids):
@@ -231,10 +235,10 @@ class Steps:
         if choices and choices[0] and all(choices):
             self._choices.append(choices[0])
 
-    def _left_open(self, model: Spec, attack: AttackSpec) -> np.ndarray:
-        """Return the ids of the last look's samples that the first attack has neither broken nor proved safe."""
-        (case,), budget = cases_of(self._specs(attack, models=[model]), "filling"), self._choices[0].budget
-        (column,) = self._evidence([case.model], self._choices[:1]).columns
+    def _left_open(self, model: Spec, attack: AttackSpec, choice: Choice) -> np.ndarray:
+        """Return the ids of the last look's samples that the attack has neither broken nor proved safe."""
+        (case,), budget = cases_of(self._specs(attack, models=[model]), "filling"), choice.budget
+        (column,) = self._evidence([case.model], [choice]).columns
         (runs,), (outcomes,) = column.runs, column.outcomes
         is_open = (outcomes.status(budget, column.repeats_wanted) == Status.HELD).all(0)
         is_open &= np.all([proved_budgets(run.attack, outcomes) < budget for run in runs], axis=0)

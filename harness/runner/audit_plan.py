@@ -34,8 +34,8 @@ class AuditPlan:
     threats: list[AttackSpec]
     # These stay out of the verdict.
     corruptions: list[AttackSpec]
-    # It is tried on the first threat.
-    prover: AttackSpec | None
+    # Whether the domain's prover is tried on each threat that it takes.
+    proves: bool
 
 
 def audited_attacks(domain: Domain) -> list[AttackSpec]:
@@ -56,14 +56,14 @@ def audited_attacks(domain: Domain) -> list[AttackSpec]:
 
 
 def prover_for(threat: AttackSpec, domain: Domain) -> AttackSpec | None:
-    """Return the domain's prover for this threat and goal, if it takes them and the attacker may read the model."""
+    """Return the domain's prover at this attack's terms, if it takes them and the attacker may read the model."""
     traits, suggested = build_attack(threat, domain).traits, domain.suggested_attacks.get(Purpose.PROOF)
     if suggested is None or traits.access != "gradients":
         return None
     usual = build_attack(AttackSpec(name=suggested.kind), domain)
     wanted = {"norm": traits.norm, "targeted": traits.targeted, "seconds": PROOF_SECONDS}
     settings = {key: value for key, value in wanted.items() if getattr(usual, key) != value}
-    return AttackSpec(name=suggested.kind, settings=settings) if traits.norm in usual.norms else None
+    return AttackSpec(name=suggested.kind, settings=settings, eps=threat.eps) if traits.norm in usual.norms else None
 
 
 def can_pay(prover: Case, open_ids: NDArray[np.int64]) -> bool:

@@ -18,33 +18,34 @@ ROWS, LABELS = loans(8, seed=2)
 CLASSIFIERS = {"network": perceptron(3), "tree": DecisionTreeClassifier(max_depth=3, random_state=0)}
 
 
-def audited(names, store, monkeypatch):
-    """Return the models, their comparison under one threat, and the names of those that met `exact`."""
-    threat = AttackSpec(name="strongest", settings={"norm": "linf"})
-    monkeypatch.setattr("harness.api.audit_request.audited_attacks", lambda domain: [threat])
+def audited(names, norms, store, monkeypatch):
+    """Return the models, their comparison in these norms, and the names of those that met `exact`."""
+    threats = [AttackSpec(name="strongest", settings={"norm": norm}, eps=0.1) for norm in norms]
+    monkeypatch.setattr("harness.api.audit_request.audited_attacks", lambda domain: threats)
     monkeypatch.setattr("harness.runner.audit_plan.PROOF_SECONDS", 1000)
     monkeypatch.setattr("harness.api.audit_steps.PROOF_SECONDS_A_MODEL", 1000)
     # The default attack then leaves the network to its searches, as it does a larger one.
     monkeypatch.setattr(strongest, "MOST_RELUS", 0)
     models = {name: encoded(CLASSIFIERS[name]).fit(*loans(300, seed=1)) for name in names}
     options = {"attack_settings": {"queries": 100}, "data_settings": {"schema": SCHEMA}, "min_accuracy": 0}
-    comparison = harness.audit(models, ROWS, LABELS, eps=0.1, samples="all", store=store, minutes=100, **options)
+    comparison = harness.audit(models, ROWS, LABELS, samples="all", store=store, minutes=100, **options)
     return models, comparison, {run.model_name for run in find_evaluations(store) if run.attack.kind == "exact"}
 
 
 @pytest.mark.integration
-def test_what_the_attack_leaves_open_on_a_network_is_proved_beside_a_tree(memory, monkeypatch):
-    models, comparison, met = audited(CLASSIFIERS, memory, monkeypatch)
+def test_what_the_attack_leaves_open_on_a_network_is_proved_in_a_later_threat(memory, monkeypatch):
+    models, comparison, met = audited(CLASSIFIERS, ["l2", "linf"], memory, monkeypatch)
     safe = {
         name: by_brute_force(model.predict, ROWS, LABELS, "linf", 0.1).count("held") for name, model in models.items()
     }
-    assert {row["model"]: row["proved_safe"] for row in comparison.to_dict()["proofs"]} == safe
+    proofs = {(row["threat"], row["model"]): row["proved_safe"] for row in comparison.to_dict()["proofs"]}
+    assert {name: proofs.get(("Linf ≤ 0.1", name)) for name in models} == safe, str(comparison)
     assert met == set(models) and safe["network"] > 0
 
 
 @pytest.mark.integration
 def test_a_model_that_the_attack_has_settled_gets_no_prover(memory, monkeypatch):
-    _, comparison, met = audited(["tree"], memory, monkeypatch)
+    _, comparison, met = audited(["tree"], ["linf"], memory, monkeypatch)
     assert not met and [row["unknown"] for row in comparison.to_dict()["proofs"]] == [0]
 
 

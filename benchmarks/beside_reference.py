@@ -53,7 +53,7 @@ def survivors(module: nn.Module, attack: Attack, split: ImageSplit, budget: floa
 def survivors_of_autoattack(
     module: nn.Module, split: ImageSplit, norm: str, budget: float, batch_size: int = REFERENCE_BATCH_SIZE
 ) -> Flags:
-    inputs, labels = _tensors(module, split)
+    inputs, labels = tensors_for(module, split)
     return _right(module, autoattack(norm, budget, module, inputs, labels, batch_size), labels)
 
 
@@ -70,13 +70,13 @@ def autoattack(
 
 
 def survivors_of_square(module: nn.Module, split: ImageSplit, norm: str, budget: float, queries: int) -> Flags:
-    inputs, labels = _tensors(module, split)
+    inputs, labels = tensors_for(module, split)
     square = SquareAttack(module, NORM_NAMES[norm], n_queries=queries - 1, eps=budget, seed=0, device=inputs.device)
     batches = zip(inputs.split(REFERENCE_BATCH_SIZE), labels.split(REFERENCE_BATCH_SIZE), strict=True)
     return _right(module, torch.cat([square.perturb(*batch) for batch in batches]), labels)
 
 
-def _tensors(module: nn.Module, split: ImageSplit) -> tuple[torch.Tensor, torch.Tensor]:
+def tensors_for(module: nn.Module, split: ImageSplit) -> tuple[torch.Tensor, torch.Tensor]:
     device = next(module.parameters()).device
     return torch.from_numpy(split.inputs(np.arange(len(split)))).to(device), torch.from_numpy(split.labels).to(device)
 

@@ -18,7 +18,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from benchmarks.beside_reference import Flags, as_users_model, survivors
+from benchmarks.beside_reference import Flags, as_users_model, survivors, tensors_for
 from benchmarks.grid.subjects import SUBJECTS, Subject
 from benchmarks.plain_patch_rs import patch_rs
 from benchmarks.scoreboard import Scoreboard, in_turns
@@ -48,10 +48,6 @@ TURNED = {"lenet5": Subject(_lenet5, "mnist", 200, {}), "resnet20": replace(SUBJ
 PATCHED = {"cifar_cnn_a": (replace(SUBJECTS["cifar_cnn_a"], samples=150), 3), "resnet2b": (SUBJECTS["resnet2b"], 3)}
 
 
-def _tensors(subject: Subject) -> tuple[Tensor, Tensor]:
-    return torch.from_numpy(subject.split.inputs(slice(None))), torch.from_numpy(subject.split.labels)
-
-
 def _turned(subject: Subject) -> tuple[Flags, float]:
     """Return the samples that survive `spatial`, and its mean passes on those that it attacked."""
     split, attack = subject.split, Spatial(shift=SHIFT)
@@ -65,7 +61,8 @@ def _turned(subject: Subject) -> tuple[Flags, float]:
 @torch.no_grad()
 def _turned_by_foolbox(subject: Subject) -> Flags:
     attack = foolbox.attacks.SpatialAttack(SHIFT, ANGLE, num_translations=5, num_rotations=31)
-    return ~attack(foolbox.PyTorchModel(subject.module, (0, 1)), *_tensors(subject))[2].numpy()
+    inputs, labels = tensors_for(subject.module, subject.split)
+    return ~attack(foolbox.PyTorchModel(subject.module, (0, 1)), inputs, labels)[2].numpy()
 
 
 @torch.no_grad()
@@ -74,7 +71,7 @@ def _broken_by_the_grid(subject: Subject, among: Flags) -> int:
         images = IMAGES.threat("spatial").rebuild(image.expand(len(GRID), -1, -1, -1), GRID)
         return bool((subject.module(images).argmax(1) != label).any())
 
-    return sum(map(is_broken, *(values[among] for values in _tensors(subject))))
+    return sum(map(is_broken, *(values[among] for values in tensors_for(subject.module, subject.split))))
 
 
 def _add_race(board: Scoreboard, case: str, seconds: tuple[float, float], ours: Flags, theirs: Flags) -> None:
@@ -103,7 +100,7 @@ def patch(board: Scoreboard, scale: float) -> None:
         torch.manual_seed(0)
         contenders = {
             "ours": partial(survivors, subject.module, Patch(), subject.split, side),
-            "theirs": partial(patch_rs, subject.module, *_tensors(subject), side, QUERIES),
+            "theirs": partial(patch_rs, subject.module, *tensors_for(subject.module, subject.split), side, QUERIES),
         }
         (seconds, ours), (their_seconds, theirs) = in_turns(contenders, 3).values()
         _add_race(board, f"{name}: patch@{side}, against Patch-RS", (seconds, their_seconds), ours, theirs.numpy())
@@ -114,7 +111,8 @@ def patch(board: Scoreboard, scale: float) -> None:
 def _loaded(whole: Subject, scale: float) -> Subject:
     """Return the subject with a share of its samples. Its model has run once, so that no contender pays for that."""
     subject = replace(whole, samples=max(8, math.ceil(scale * whole.samples)))
-    as_users_model(from_module(subject.module, None), subject.split).tuned().logits(_tensors(subject)[0][:8])
+    inputs, _ = tensors_for(subject.module, subject.split)
+    as_users_model(from_module(subject.module, None), subject.split).tuned().logits(inputs[:8])
     return subject
 
 

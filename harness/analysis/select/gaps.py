@@ -10,6 +10,8 @@ from harness.core.specs import Spec
 from harness.store.location import Location, without_credentials
 from harness.store.records.models import StoredModel
 
+MOST_NAMED = 4
+
 
 @dataclass(frozen=True)
 class Gap:
@@ -59,6 +61,6 @@ def printed_location(location: Location) -> str | None:
     return without_credentials(location.typed) if location.typed else None
 
 
-def name_list(models: Sequence[StoredModel], most: int = 4) -> str:
-    names = ", ".join(model.name for model in models[:most])
-    return f"{names} and {len(models) - most} more" if len(models) > most else names
+def name_list(models: Sequence[StoredModel]) -> str:
+    names = ", ".join(model.name for model in models[:MOST_NAMED])
+    return f"{names} and {len(models) - MOST_NAMED} more" if len(models) > MOST_NAMED else names

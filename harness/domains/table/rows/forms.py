@@ -30,11 +30,6 @@ class Form:
     is_doubtful: bool = False
 
     @property
-    def is_plain(self) -> bool:
-        """Whether the model gets the very numbers of the batch."""
-        return self.is_numpy and (self.dtype == FLOAT or self.dtype.kind in "iu")
-
-    @property
     def is_numpy(self) -> bool:
         """Whether its cells are the batch's numbers, cast to a type of NumPy."""
         is_cast = type(self) is Form and not self.origin and not self.originals

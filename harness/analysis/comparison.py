@@ -35,6 +35,7 @@ from harness.analysis.select.catalogue import Catalogue, Selection, setting_key
 from harness.analysis.select.evidence import Column, Evidence, Scope
 from harness.analysis.select.gather import Fill, gather, gather_or_fill, settled
 from harness.core.budgets import UNBUDGETED, Budget
+from harness.core.console import activity
 from harness.core.errors import HarnessError
 from harness.core.source import ClassNames
 from harness.core.specs import SampleCount
@@ -70,6 +71,7 @@ class Query(Selection):
     def evidence(self, catalogue: Catalogue) -> Evidence:
         return gather(catalogue, self.chosen_from(catalogue), self.attacks, self.protocol, self.dataset, self.evade)
 
+    @activity("Comparing")
     def ranking(
         self, evidence: Evidence, sequential: SequentialTest = FIXED_SIZE, default_by: GroupKeys = None
     ) -> "StoredRanking":

@@ -123,6 +123,7 @@ class Card:
         """The card as one self-contained page, with plots."""
         return str(rendered(self._report, ".html"))
 
+    @default_logging()
     def write(self, path: File) -> None:
         """Write the card.
 

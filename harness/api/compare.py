@@ -209,6 +209,7 @@ class Comparison:
         """What a `.json` report holds."""
         return ranking_json(self._ranking)
 
+    @default_logging()
     def write(self, path: File) -> None:
         """Write a report.
 

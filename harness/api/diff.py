@@ -120,6 +120,7 @@ class Diff:
         """What a `.json` file holds."""
         return diff_json(self._result, self._warnings)
 
+    @default_logging()
     def write(self, path: File) -> None:
         """Write the diff. For pictures, the attacks may run again.
 

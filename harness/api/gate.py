@@ -155,6 +155,7 @@ class GateResult:
         """What a `.json` report holds."""
         return deepcopy(self._content)
 
+    @default_logging()
     def write(self, path: File) -> None:
         """Write the verdict and the checks.
 

@@ -105,6 +105,7 @@ class Table:
     def markdown(self) -> str:
         return as_markdown(self._report)
 
+    @default_logging()
     def write(self, path: File) -> None:
         """Write the table.
 

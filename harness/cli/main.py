@@ -9,11 +9,11 @@ import threading
 import time
 import traceback
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from harness import __version__
 from harness.cli.imports import lasting_imports
-from harness.core.console import logging_to_stderr, show
+from harness.core.console import WORKING, activity, logging_to_stderr, show
 from harness.core.errors import HarnessError, full_disk_explained, printable, suggest
 from harness.core.keywords import in_shell
 
@@ -51,7 +51,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with _termination_as_interrupt(), full_disk_explained(), logging_to_stderr(), in_shell():
-            code = _run(name, arguments)
+            # The UI serves until it is stopped, which is no work to wait for.
+            with nullcontext() if name == "ui" else activity(WORKING):
+                code = _run(name, arguments)
             # Output that is redirected to a full disk fails only now.
             sys.stdout.flush()
             return code

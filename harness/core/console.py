@@ -5,30 +5,31 @@ import math
 import os
 import sys
 import tempfile
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, nullcontext
+from typing import Any, ClassVar
+from weakref import WeakSet
 
 from tqdm import tqdm
 
 from harness.core.deadline import seconds_left
 from harness.core.errors import printable
 from harness.core.redaction import secrets_in_environment, without_values
+from harness.core.terminal import SECONDS_UNSEEN, OwnBar, has_terminal, line_cleared, on_terminal
 from harness.core.visible import visible
 
 logger = logging.getLogger("harness")
 
 SECONDS_BETWEEN_LINES = 10
+# The activity around a whole command or call, for the work that has no name of its own.
+WORKING = "Working"
 
 
-class _Bar(tqdm):  # type: ignore[misc]
-    """A class of its own, so that these settings leave the caller's bars alone."""
+class _Bar(OwnBar):
+    """A bar that begins with the time that a limit leaves."""
 
-    # The default is a semaphore between processes, which a worker that is stopped would leak with a warning.
-    _lock = threading.RLock()
-    # The monitor is a thread that would outlast the call.
-    monitor_interval = 0
+    # It takes no line of a terminal for itself.
+    _instances: ClassVar[WeakSet[Any]] = WeakSet()
 
     def __str__(self) -> str:
         return f"{time_left_prefix()}{super().__str__()}"
@@ -51,19 +52,23 @@ class _StatusLines(logging.Handler):
     """A handler that writes through tqdm, so that a line does not break a bar."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        _Bar.write(printable(record.getMessage()), file=sys.stderr)
+        with line_cleared():
+            OwnBar.write(printable(record.getMessage()), file=sys.stderr)
 
 
 class _MadePrintable(logging.Handler):
     """Rewrites each record for the handlers that come after it. A logger's filter would miss its children's records."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        record.msg, record.args = printable(record.getMessage()), None
+        # The handlers that follow may write to the terminal, on an empty line.
+        with line_cleared():
+            record.msg, record.args = printable(record.getMessage()), None
 
 
 def show(result: object, end: str = "\n") -> None:
     """Commands print through this alone. No secret is told by its name here, since a slice may be `auth=basic`."""
-    print(visible(without_values(str(result), secrets_in_environment())), end=end, flush=True)
+    with line_cleared():
+        print(visible(without_values(str(result), secrets_in_environment())), end=end, flush=True)
 
 
 @contextmanager
@@ -87,13 +92,14 @@ def logging_to_stderr() -> Iterator[None]:
 def default_logging() -> Iterator[None]:
     """Set up logging for a call from Python. A program that has set up logging decides where the lines go."""
     if not logger.hasHandlers():
-        with logging_to_stderr():
+        with logging_to_stderr(), activity(WORKING):
             yield
         return
     handler = _MadePrintable()
     logger.handlers.insert(0, handler)
     try:
-        yield
+        with activity(WORKING):
+            yield
     finally:
         logger.removeHandler(handler)
 
@@ -104,20 +110,41 @@ def time_left_prefix() -> str:
     return f"[{tqdm.format_interval(left)} to go] " if math.isfinite(left) else ""
 
 
-def progress(description: str, total: float | None) -> Any:
-    """A bar with the time left. It appears only on slow work, and as a rare line in a log file."""
-    in_log = {"file": _BarAsLines(), "position": 0, "mininterval": SECONDS_BETWEEN_LINES}
-    return _Bar(
+@contextmanager
+def progress(description: str, total: float | None) -> Iterator[Any]:
+    """Yield a bar with the time left. It appears only on slow work, and as a rare line in a log file."""
+    bar_format = "{desc} {percentage:3.0f}%|{bar}| {elapsed} done, {remaining} left" if total else None
+    with _shown(description, total, bar_format) as bar:
+        yield bar
+
+
+@contextmanager
+def activity(description: str) -> Iterator[None]:
+    """Show slow work of unknown length with a running clock, on a terminal alone. It also serves as a decorator."""
+    with _shown(description, None, "{desc}... {elapsed}") if has_terminal() else nullcontext():
+        yield
+
+
+@contextmanager
+def _shown(description: str, total: float | None, bar_format: str | None) -> Iterator[Any]:
+    is_shown, in_log = logger.isEnabledFor(logging.INFO), not has_terminal()
+    bar = _Bar(
         desc=printable(description),
         total=total,
-        disable=not logger.isEnabledFor(logging.INFO),
-        delay=1,
+        disable=not is_shown,
+        file=_BarAsLines(),
+        # On a terminal it only makes the text.
+        delay=SECONDS_UNSEEN if in_log else math.inf,
+        ascii=in_log or "utf" not in str(sys.stderr.encoding).lower(),
+        mininterval=SECONDS_BETWEEN_LINES,
+        position=0,
         leave=False,
         smoothing=0,
         miniters=0,
-        bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed} done, {remaining} left" if total else None,
-        **({"mininterval": 0.2} if sys.stderr.isatty() else in_log),
+        bar_format=bar_format,
     )
+    with bar, on_terminal(bar) if is_shown and not in_log else nullcontext():
+        yield bar
 
 
 @contextmanager

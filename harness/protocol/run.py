@@ -10,7 +10,7 @@ from itertools import islice, pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.core.console import progress
+from harness.core.console import activity, progress
 from harness.core.dataset import Split
 from harness.core.deadline import require_time, seconds_left
 from harness.core.examples import Example, first_examples
@@ -115,7 +115,8 @@ def run_protocol(
     is_timed = seconds_per_try is not None
     cover, reserve = (fewest_samples, 0.0) if metered or is_timed else (whole_blocks, RESERVE_SHARE)
     least_correct = math.ceil(asked * (1 + reserve)) if traits.role.breaks_samples and not is_timed else 0
-    samples = cover(domain, model, split, order, known, max(asked, positions), least_correct)
+    with activity(f"{title}: predicting"):
+        samples = cover(domain, model, split, order, known, max(asked, positions), least_correct)
     repeats = 1 if known.deterministic else protocol.repeats
     known = replace(known.cropped(len(samples), repeats, budgets), samples=samples)
     slow_size = (TILE if domain.continuous else SEARCHES_PER_TIMED_CALL) if is_timed else SAMPLES_PER_SLOW_CALL

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import BackwardCFunction
 
+from harness.core.console import activity
 from harness.core.deadline import require_time
 from harness.models.alone import differ
 from harness.models.classifier import DEFAULT_BATCH_SIZE, Classifier, TwinnedFunction
@@ -36,7 +37,7 @@ class Twinned(TwinnedFunction):
     @cached_property
     def twin(self) -> Function | None:
         try:
-            with torch.random.fork_rng([]):
+            with torch.random.fork_rng([]), activity("Tuning the model"):
                 return self._checked_twin()
         except Exception:
             # A user's model can do anything. Whatever cannot be recorded is attacked as it is.

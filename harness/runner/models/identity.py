@@ -14,6 +14,7 @@ import numpy as np
 from torch import Tensor
 
 from harness.core.behaviour import CHECKS_VERSION
+from harness.core.console import activity
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
 from harness.core.hashing import digest
@@ -43,6 +44,7 @@ CONFIDENCE_TOLERANCE = 0.01
 PICKLES = ("pickle", "joblib")
 
 
+@activity("Identifying the model")
 def identified(workspace: Workspace, origin: Origin, network: Callable[[], Network], dataset: Dataset) -> Origin:
     """The origin with the hashes under which the model is stored. Files alone are not loaded for this."""
     if origin.format in ("python", "memory") or (origin.format in PICKLES and origin.runs_code):

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from harness.core.behaviour import Behaviour
+from harness.core.console import activity
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
 from harness.core.origin import LOGGED_FUNCTION, Interface, Origin
@@ -40,6 +41,7 @@ from harness.store.records.models import ModelRecord
 from harness.training.frameworks import resolve_device
 
 
+@activity("Loading the model")
 def load_network(bundle: Bundle, origin: Origin, device: str, domain: Domain = DEFAULT_DOMAIN) -> Network:
     """Load a model's files, importing frameworks as needed. `origin.runs_code` says whether they may run code."""
     output = origin.interface.output
@@ -178,6 +180,7 @@ def samples_of(dataset: Dataset, known: Behaviour | None = None) -> Samples:
     return Samples(batch, labels, dataset.classes, dataset.output_names, known, dataset.source.is_cropped)
 
 
+@activity("Checking the model")
 def adapt_to(
     dataset: Dataset, network: Network, interface: Interface, batch_size: int | None, stored: ModelRecord | None = None
 ) -> Adapted:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from harness.attacks.gradient_probe import gradient_error
 from harness.attacks.probe import accuracy_text, first_predictions, probe
+from harness.core.console import activity
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
 from harness.core.hashing import digest
@@ -83,6 +84,7 @@ def in_memory(
     return UserModel(bundle, identity, loaded.framework, network)
 
 
+@activity("Checking the model")
 def store_user_model(
     workspace: Workspace, name: str, spec: ModelSpec, user_model: UserModel, dataset: Dataset, tags: Mapping[str, str]
 ) -> StoredModel:

@@ -20,7 +20,9 @@ from pathlib import Path
 
 import torch
 
-# The kernel counts idle time in hundredths of a second, which makes a shorter reading too rough.
+# The kernel counts idle time in hundredths of a second, so a short reading is rough. The first is short all the same,
+# because the threads spin until it ends.
+SECONDS_OF_FIRST_READING = 0.05
 SECONDS_PER_READING = 0.2
 # The share of one core that the threads may lack before the machine counts as busy.
 TOLERANCE = 0.3
@@ -88,10 +90,11 @@ def free_cores(cores: Collection[int], stop: threading.Event) -> Iterator[float]
         return time.monotonic(), idle + time.process_time()
 
     then, free_then = reading()
-    while not stop.wait(SECONDS_PER_READING):
+    seconds = SECONDS_OF_FIRST_READING
+    while not stop.wait(seconds):
         now, free_now = reading()
         yield (free_now - free_then) / (now - then)
-        then, free_then = now, free_now
+        then, free_then, seconds = now, free_now, SECONDS_PER_READING
 
 
 @contextmanager

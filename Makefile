@@ -74,6 +74,7 @@ benchmark: $(PEERS)
 	PYTHONPATH=$(PEERS) $(BIN)/python -m benchmarks.pgd
 	$(BIN)/python -m benchmarks.attacks
 	$(BIN)/python -m benchmarks.own_models
+	$(BIN)/python -m benchmarks.threads
 	$(BIN)/python -m benchmarks.first_result
 	$(BIN)/python -m benchmarks.comparison
 	$(BIN)/python -m benchmarks.beyond_attacks

@@ -33,6 +33,8 @@ METERED_TIMED = 4
 # Under a time limit, a test ends once it has taken this share of the time, and has this many samples.
 TESTING_SHARE = 0.02
 FEWEST_TESTED = 50
+# One that only measures the accuracy for the record ends sooner, since the first attack waits for it.
+RECORD_SECONDS = 1
 # Cohen's kappa: the share of the way from guessing to perfect.
 NEAR_CHANCE = 0.15
 
@@ -42,6 +44,9 @@ def first_predictions(domain: Domain, model: Classifier, dataset: Dataset, most:
 
     Under a time limit, a slow model gets fewer.
     """
+    seconds = TESTING_SHARE * seconds_left()
+    if not most and math.isfinite(seconds):
+        seconds = min(seconds, RECORD_SECONDS)
     most = most or domain.most_tested or max(2 * BLOCK_SIZE, VALUES_TESTED // math.prod(dataset.shape))
     if model.metered:
         most = METERED_TESTED
@@ -50,7 +55,7 @@ def first_predictions(domain: Domain, model: Classifier, dataset: Dataset, most:
     count = min(most, len(dataset.test))
     ids = sample_order(len(dataset.test), 0)
     predicted = []
-    enough_time = time.monotonic() + TESTING_SHARE * seconds_left()
+    enough_time = time.monotonic() + seconds
     with progress("Testing", count) as bar:
         for block in blocks(count):
             predicted.append(clean_predictions(domain, model, dataset.test, ids[block]))

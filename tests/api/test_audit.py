@@ -74,6 +74,8 @@ def slow(monkeypatch):
     def ticking(model, batch):
         logits = timed(model, batch)
         clock.now += len(batch) / 100
+        # The latency that sizes an attack's calls is read from here.
+        model.seconds_per_row = 1 / 100
         return logits
 
     time = SimpleNamespace(monotonic=lambda: clock.now, perf_counter=lambda: clock.now)

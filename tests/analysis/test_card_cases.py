@@ -114,6 +114,12 @@ def test_the_card_gives_both_ends_of_the_bracket(memory):
     assert "dashed steps are proved" in harness.card("m", store=memory).html
 
 
+def test_proofs_of_a_few_samples_at_a_larger_budget_count_at_the_smaller_one(memory):
+    card = opening(planted(memory, (first(100), STRONGEST), (first(100, 200), {**EXACT, "eps": 0.2})))
+    assert f"{LINF} {share(~first(100))}" in card
+    assert "On the first 200 images, that is 50.0% [" in card and card.count("That is proved.") == 2
+
+
 def test_the_union_can_make_a_model_vulnerable_that_each_threat_leaves_alone(memory):
     broken = {norm: np.arange(1000) % 15 == index for index, norm in enumerate(("linf", "l2", "l1"))}
     card = planted(memory, *((mask, {**STRONGEST, "norm": norm, "label": norm}) for norm, mask in broken.items()))

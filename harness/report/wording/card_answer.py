@@ -129,6 +129,9 @@ def _on_proofs(case: Case) -> list[str]:
 
 
 def _on_other_samples(card: CardResult, case: Case, *, is_first: bool) -> str:
+    if not case.own_attacks:
+        # These samples have only a proof at a larger budget, which holds at this one too.
+        return f"On the first {samples_text(card, case.samples)}, that is {_figure(case)}."
     names = in_words(list(dict.fromkeys(attack_name(column.choice.attack) for column in case.own_attacks)))
     if is_first:
         return f"On {samples_text(card, case.samples)}, all of which only {names} covered, that is {_figure(case)}."

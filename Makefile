@@ -8,7 +8,7 @@ MLSERVER := .venv/mlserver/bin/mlserver
 # From conda-forge. Without micromamba it is left out, and the test against it skips.
 LLAMA := $(if $(shell command -v micromamba),.venv/llama/bin/llama-server)
 
-.PHONY: install study test integration lint docs benchmark
+.PHONY: install study test integration lint docs guide benchmark
 
 install: $(INSTALLED)
 
@@ -65,6 +65,10 @@ lint: $(INSTALLED)
 # The lists of keys and attacks in docs/reference.
 docs: $(INSTALLED)
 	$(BIN)/python -m tools.lists
+
+# The output and the pictures in docs/guide, from a real run. It needs chromium, and HARNESS_DATA_DIR for two pages.
+guide: $(INSTALLED)
+	$(BIN)/pytest tests/test_guide.py --rewrite-guide
 
 # Without their dependencies: adv-lib's torchvision would replace the pinned torch.
 $(PEERS): $(INSTALLED)

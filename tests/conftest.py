@@ -9,6 +9,7 @@ import pytest
 import torch
 from filelock import FileLock
 from hypothesis import settings
+from selenium import webdriver
 from threadpoolctl import threadpool_limits
 
 from harness.core.model_spec import Recipe
@@ -33,11 +34,17 @@ settings.load_profile("seeded")
 
 REAL_DATA = os.environ.get("HARNESS_DATA_DIR")
 os.environ.pop("MLFLOW_TRACKING_URI", None)
+CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
+DRIVER = shutil.which("chromedriver")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--rewrite-guide", action="store_true", help="put this run's output and pictures into the guide")
 
 
 def pytest_collection_modifyitems(items):
     # These take minutes. At the end of a run they would leave the other worker idle.
-    items.sort(key=lambda item: item.path.name != "test_first_run.py")
+    items.sort(key=lambda item: item.path.name != "test_guide.py")
 
 
 def pytest_runtest_setup(item):
@@ -71,6 +78,22 @@ def real_data():
     if not REAL_DATA:
         pytest.skip("HARNESS_DATA_DIR does not point at MNIST and CIFAR-10")
     return Path(REAL_DATA)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (CHROMIUM and DRIVER):
+        pytest.skip("no chromium and chromedriver on PATH")
+    options = webdriver.ChromeOptions()
+    options.binary_location = CHROMIUM
+    flags = ["headless", "disable-gpu", "disable-quic", "disable-background-networking", "disable-component-update"]
+    flags += ["window-size=1900,1300", "host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    if os.geteuid() == 0:
+        flags.append("no-sandbox")
+    for flag in flags:
+        options.add_argument(f"--{flag}")
+    with webdriver.Chrome(options, webdriver.ChromeService(DRIVER)) as driver:
+        yield driver
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -43,6 +44,16 @@ def until(condition, process=None):
     while not condition():
         assert time.monotonic() < deadline and (process is None or process.poll() is None), "it never came to that"
         time.sleep(0.005)
+
+
+@contextlib.contextmanager
+def serving_ui(log, *words):
+    """Run `harness ui` on a free port, and give its address."""
+    with harness("ui", "port=0", *words, log=log) as process:
+        until(lambda: "Serving" in Path(log).read_text(), process)
+        yield re.search(r"http://127\.0\.0\.1:\d+/", Path(log).read_text())[0]
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == 0
 
 
 def free_port():

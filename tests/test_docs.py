@@ -13,10 +13,9 @@ import yaml
 from harness.training.frameworks.torch import build
 from tests.support import ROOT, SMALL, aggregate, by_name, composed, run, run_process
 
-# tests/test_first_run.py runs the guides, whose steps build on one another. The page on extending edits the source.
-RUN_APART = ("tutorial.md", "filters.md", "extending.md")
+# tests/test_guide.py follows the guide. The page on extending edits the source, so it has a test of its own.
 FILES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("docs/reference/*.md"))]
-PAGES = "\n".join(path.read_text(encoding="utf-8") for path in FILES if path.name not in RUN_APART)
+PAGES = "\n".join(path.read_text(encoding="utf-8") for path in FILES if path.name != "extending.md")
 LINKING = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 

@@ -3,8 +3,7 @@
 import json
 import re
 import shutil
-import signal
-from contextlib import ExitStack, chdir, contextmanager
+from contextlib import ExitStack, chdir
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,7 +21,7 @@ from harness.store.records.curves import log_point
 from tests.by_hand import IMAGES, LABELS, mlp
 from tests.cli.browsing import texts, wait
 from tests.planted import first, plant_attack, plant_model
-from tests.processes import free_port, harness, tracking_server, until
+from tests.processes import free_port, serving_ui, tracking_server
 from tests.support import ROOT, SMALL, TORCH_0, MlflowClient, aggregate, fingerprint, run
 
 pytestmark = pytest.mark.integration
@@ -90,15 +89,6 @@ class Ui:
         return f"{self.address}#/experiments/{found.info.experiment_id}/runs/{found.info.run_id}"
 
 
-@contextmanager
-def serving(log, *words):
-    with harness("ui", "port=0", *words, log=log) as process:
-        until(lambda: "Serving" in Path(log).read_text(), process)
-        yield re.search(r"http://127\.0\.0\.1:\d+/", Path(log).read_text())[0]
-        process.send_signal(signal.SIGINT)
-        assert process.wait(30) == 0
-
-
 @pytest.fixture(scope="module")
 def mixed(study, tmp_path_factory):
     """A folder whose store holds the release's runs and today's, a comparison of oddly named models, and the card."""
@@ -136,7 +126,7 @@ def ui(request, browser, mixed, tmp_path_factory):
             with chdir(folder):
                 servers.enter_context(tracking_server(f"sqlite:///{database}", folder / "served", port))
             run("copy", f"source={source / 'mlruns'}", f"target={uri}").ok()
-        address = servers.enter_context(serving(folder / "ui.log", f"store={store}"))
+        address = servers.enter_context(serving_ui(folder / "ui.log", f"store={store}"))
         # So tall that the table draws every row.
         browser.set_window_size(1280, 3000)
         yield Ui(address, MlflowClient(uri), comparison, card)
@@ -349,7 +339,7 @@ def test_it_opens_the_named_experiment_or_else_one_that_holds_runs(browser, blan
         plant_model(open_store("mlruns", name), f"in-{name}")
     run("ui", "mlflow_experiment=tow").refused("No experiment 'tow'", "two")
     before = fingerprint("mlruns")
-    with serving("ui.log", "mlflow_experiment=one") as address:
+    with serving_ui("ui.log", "mlflow_experiment=one") as address:
         browser.get(address)
         (shown,) = wait(browser, lambda: browser.find_elements(By.PARTIAL_LINK_TEXT, " · train"))
         assert shown.text == "in-one · train"
@@ -376,7 +366,7 @@ def test_on_a_server_with_sign_in_old_and_new_experiments_get_the_view(browser, 
         monkeypatch.setenv("MLFLOW_TRACKING_PASSWORD", password)
         evaluate(mlp(), IMAGES, LABELS, attack="fgsm@0.1", samples=10, name="early", store=uri)
         others = MlflowClient(uri).create_experiment("another team's")
-        with serving("ui.log", f"store={uri}") as address:
+        with serving_ui("ui.log", f"store={uri}") as address:
             browser.set_window_size(1280, 1000)
             assert "early · fgsm@0.1" in [row[NAME]["text"] for row in visit(browser, address)]
             assert password not in browser.page_source + Path("ui.log").read_text()

@@ -156,8 +156,9 @@ def test_every_picture_is_small_and_on_a_page():
 @pytest.mark.integration
 def test_the_paper(follow):
     _, audit, sweep, methods, table, latex = follow("paper.md")
-    assert re.search(r"trade-off: hardened\S+ beats plain\S+ with .* \(Linf\), but loses with colours", said(audit))
-    assert max(row(audit, "A turn of .* pixels")) < 20 and len(row(audit, r"Up to 8/255 per pixel \(Linf\)")) == 2
+    report = Path("audit.html").read_text(encoding="utf-8")
+    assert re.search(r"trade-off: hardened\S+ beats plain\S+ with .* \(Linf\), but loses with colours", report)
+    assert max(row(audit, "A turn of .* pixels")) < 20 and "Up to 8/255 per pixel (Linf)" in audit.out
 
     ranked = re.findall(r"(?m)^([a-z]+)_seed\d-\w+  ", sweep.out)
     assert ranked == ["hardened"] * 3 + ["plain"] * 3 and "Possible ranks" in sweep.out

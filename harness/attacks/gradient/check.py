@@ -68,9 +68,12 @@ def short_step_errors(
     """Yield each sample's error, as in `gradient_errors`, for one short step after another. Each takes one pass."""
     points = _near(samples, seeds, bounds)
     logits, gradient = model.logits_and_gradient(points, goal, margin_loss)
+    # The margin against the point's own rival, since a step may let another class overtake that one.
+    with torch.enable_grad():
+        (weights,) = torch.autograd.grad(goal.margin(logits.requires_grad_()).sum(), logits)
     for direction in count(1):
         moves = gaussian_rows(seeds, direction, points).sign() * (STEPS[0] * bounds.width)
-        yield _missed(goal.margin(model.logits(points + moves)) - goal.margin(logits), gradient, moves)
+        yield _missed(((model.logits(points + moves) - logits.detach()) * weights).sum(1), gradient, moves)
 
 
 def _missed(change: Tensor, gradient: Tensor, moves: Tensor) -> Tensor:

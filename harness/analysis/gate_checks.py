@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from harness.analysis.json_keys import NOT_IN_JSON
-from harness.analysis.rank.pools import Accuracy, Pool
+from harness.analysis.rank.pools import Accuracy, Pool, equal_terms
 from harness.analysis.select.evidence import Evidence
 from harness.core.dataset import class_name
 from harness.stats.estimates import Bounds, Interval, bounds_of_difference, mean_bounds
@@ -18,6 +18,7 @@ from harness.stats.ordering import Mask, samples_to_show
 from harness.stats.sequential import FIXED_SIZE, SequentialTest
 
 GateVerdict = Literal["pass", "fail", "inconclusive"]
+GRAVITY: dict[GateVerdict, int] = {"pass": 0, "inconclusive": 1, "fail": 2}
 LimitKey = Literal["max_drop", "max_class_drop", "max_false_positive_rise"]
 # A rare class seldom has the samples to rule out a small drop. Up to this size, one that is within noise passes.
 RARE_CLASS_NOISE = 0.1
@@ -73,6 +74,8 @@ class _Figure:
     # The verdicts that unequal access could explain. They stand only if `at_equal_access` gives them too.
     suspect: Sequence[GateVerdict] = ()
     at_equal_access: "_Figure | None" = None
+    # The same figure with the borrowed examples. Beside that, this one is shown only if its verdict is graver.
+    with_borrowed: "_Figure | None" = None
 
 
 def gate_checks(accuracy: Accuracy, limits: Mapping[LimitKey, float], sequential: SequentialTest) -> list[Check]:
@@ -97,7 +100,7 @@ def gate_checks(accuracy: Accuracy, limits: Mapping[LimitKey, float], sequential
         result = check(f"{figure.metric} of class {name}", scores, max_class_drop, count, is_unanswered, sequential)
         return replace(result, title=f"{figure.title} of class {name}", rare_class=name, limit="max_class_drop")
 
-    checks = [_judged(figure, overall) for figure in figures]
+    checks = [_judged(figure, overall) for figure in figures if _has_own_row(figure, overall)]
     for label, needed in rare.items():
         name = class_name(evidence.class_names, label)
         in_class = evidence.samples["label"][: evidence.prefix] == label
@@ -210,6 +213,11 @@ def _judged(figure: _Figure, judge: Callable[[_Figure], Check]) -> Check:
     return replace(result, verdict="inconclusive", unequal_access=True)
 
 
+def _has_own_row(figure: _Figure, judge: Callable[[_Figure], Check]) -> bool:
+    usual = figure.with_borrowed
+    return usual is None or GRAVITY[judge(figure).verdict] > GRAVITY[_judged(usual, judge).verdict]
+
+
 def _figures(accuracy: Accuracy) -> list[_Figure]:
     """The model that shows less looks better than it is, so its favour must also hold at equal access."""
     words = accuracy.evidence.words
@@ -217,14 +225,14 @@ def _figures(accuracy: Accuracy) -> list[_Figure]:
     for pool in accuracy.pools:
         figure = _under_attack(pool, pool.figure)
         equal = pool.strong_at_equal_access if pool.showed_less.any() else None
-        levelled = _under_attack(equal, f"{words.robust} at equal access") if equal else None
+        levelled = _under_attack(equal, f"{words.robust} {equal_terms([pool])}") if equal else None
         favours_baseline, favours_candidate = pool.showed_less[0, 1], pool.showed_less[1, 0]
         suspect: list[GateVerdict] = ["fail"] if favours_baseline else []
         if favours_candidate and not levelled:
             suspect.append("pass")
         figures.append(replace(figure, suspect=suspect, at_equal_access=levelled))
         if favours_candidate and levelled:
-            figures.append(levelled)
+            figures.append(levelled if pool.has_unequal_access else replace(levelled, with_borrowed=figures[-1]))
     return figures
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from harness.analysis.select.evidence import Column, Evidence
 from harness.core.behaviour import ACCESS_LEVELS, Access, least_of_unequal
+from harness.core.outcomes import Status
 from harness.stats.ordering import Mask
 from harness.store.records.evaluations import Evaluation
 
@@ -18,8 +19,13 @@ LEVELS = {"another model": -1, "structure": ACCESS_LEVELS.index("gradients")} | 
 
 def showed_less(evidence: Evidence, columns: Sequence[Column]) -> Mask:
     """`[i, j]` says that these attacks had more to go on against model j than against model i."""
+    return np.any([gave_less_access(evidence, columns), *(_borrowed_less(evidence, each) for each in columns)], axis=0)
+
+
+def gave_less_access(evidence: Evidence, columns: Sequence[Column]) -> Mask:
+    """The part of `showed_less` that the models themselves cause."""
     access = np.max([_access_levels(evidence, column) for column in columns], axis=0)
-    return np.any([access[:, None] < access, *(_borrowed_less(evidence, column) for column in columns)], axis=0)
+    return access[:, None] < access
 
 
 def _access_levels(evidence: Evidence, column: Column) -> list[int]:
@@ -32,12 +38,17 @@ def _access_levels(evidence: Evidence, column: Column) -> list[int]:
 
 
 def _borrowed_less(evidence: Evidence, column: Column) -> Mask:
-    """In an earlier comparison, a model may have met the examples of one that is not in this."""
-    lenders = [{key for run in runs for key in run.lenders} for runs in column.runs]
-    if not any(lenders):
-        return np.zeros((len(lenders), len(lenders)), bool)
+    """In an earlier comparison, a model may have lost samples to the examples of one that is not in this."""
     compared = {run.units_key for runs in evidence.runs.values() for run in runs}
-    return np.array([[bool(other - own - compared) for other in lenders] for own in lenders])
+    met = [compared.union(*(run.lenders for run in runs)) for runs in column.runs]
+    outside = [[run for run in runs if run.lenders.keys() - compared] for runs in column.runs]
+    lost_to = [{key for run in runs if _broke_some(evidence, run) for key in run.lenders} for runs in outside]
+    return np.array([[bool(other - own) for other in lost_to] for own in met])
+
+
+def _broke_some(evidence: Evidence, run: Evaluation) -> bool:
+    trials = evidence.catalogue.outcomes([run]).trials.values()
+    return any((each["status"][:, : evidence.reach] == Status.BROKEN).any() for each in trials)
 
 
 def unequal_columns(evidence: Evidence) -> list[Column]:

@@ -1,13 +1,13 @@
 """The attacker takes the best attack, so all the tries within one threat and budget are pooled."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from harness.analysis.checks.equal_access import levelled_column, showed_less
+from harness.analysis.checks.equal_access import gave_less_access, levelled_column, showed_less
 from harness.analysis.checks.masking import Masking
 from harness.analysis.select.evidence import Column, Evidence
 from harness.core.budgets import UNBUDGETED, parse_budget
@@ -178,6 +178,11 @@ class Pool:
         return showed_less(self.evidence, self.direct)
 
     @property
+    def has_unequal_access(self) -> bool:
+        """Whether the models differ in what they show, and not only in the examples that they have borrowed."""
+        return bool(gave_less_access(self.evidence, self.direct).any())
+
+    @property
     def at_equal_access(self) -> "Pool | None":
         """The tries that saw as much of one model as of another. None if there are none at this budget."""
         equal = self.source.at_equal_access.pool_for(self.threat, self.budget, self.targeted)
@@ -194,6 +199,11 @@ class Pool:
         own = [column.choice.attack for column in self.direct]
         wanted = {column.choice.attack.label for column in whole.direct if not column.choice.attack.method.source}
         return any(attack.method.strong for attack in own) or wanted <= {attack.label for attack in own}
+
+
+def equal_terms(pools: Iterable[Pool]) -> str:
+    """Name the terms of these pools' `at_equal_access`."""
+    return "at equal access" if any(pool.has_unequal_access for pool in pools) else "without borrowed examples"
 
 
 class Pools:

@@ -171,6 +171,11 @@ def _remedy(check: Check, gate: GateDecision) -> str:
 
 
 def _remedy_for_access(pools: Sequence[Pool]) -> str:
+    if not any(pool.has_unequal_access for pool in pools):
+        return (
+            "the drop appears only with examples from a model that the baseline has not met. "
+            "To try them on the baseline too, compare the store's models with fill=true."
+        )
     cause = "the attacks saw more of one model than of the other, which could explain the result."
     if lacking := [pool for pool in pools if pool.showed_less.any() and not pool.strong_at_equal_access]:
         return f"{cause} {strongest_advice(lacking, 'To gate at equal access too')}".rstrip()

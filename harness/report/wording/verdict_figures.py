@@ -10,6 +10,7 @@ import numpy as np
 from harness.analysis.comparison import Ranking
 from harness.analysis.rank.groups import mean_ends
 from harness.analysis.rank.pairwise import ROUNDING, PairwiseTests
+from harness.analysis.rank.pools import equal_terms
 from harness.analysis.rank.verdict import Lead, ProvedOrder, Side
 from harness.analysis.select.groups import short_key
 from harness.report.wording.false_positives import first_withheld
@@ -83,7 +84,7 @@ def _size(ranking: Ranking, pairwise: PairwiseTests, lead: Lead) -> str:
     ahead, behind = lead.ahead, lead.rivals[0]
     is_exact = not lead.key and (pairwise.low == pairwise.high)[:, [*ahead, *behind]].all()
     measured = pairwise.mean_low[behind].min() - pairwise.mean_high[ahead].max()
-    terms = " at equal access" if lead.size < measured - ROUNDING else ""
+    terms = f" {equal_terms(pairwise.threats.pools)}" if lead.size < measured - ROUNDING else ""
     beyond = "beyond noise and the spread of seeds" if ranking.grouping else "beyond noise"
     return f"a lead of {'' if is_exact else 'at least '}{gap_text(lead.size)} points{terms}, {beyond}"
 

@@ -7,6 +7,7 @@ import math
 
 from harness.analysis.comparison import Ranking, StoredRanking
 from harness.analysis.rank.pairwise import ROUNDING, Misorder, PairwiseTests
+from harness.analysis.rank.pools import equal_terms
 from harness.analysis.rank.verdict import Contrast
 from harness.analysis.select.groups import short_key
 from harness.report.wording.false_positives import false_positive_advice, unequal_rates_text
@@ -88,7 +89,8 @@ def _unequal_access(pairwise: PairwiseTests) -> str:
     )
     if others:
         text += f" (and likewise in {counted(len(others), 'more pair')})"
-    return text if pairwise.threats.lacking_equal_access else f"{text}: at equal access, no lead is shown"
+    terms = equal_terms(pairwise.threats.pools)
+    return text if pairwise.threats.lacking_equal_access else f"{text}: {terms}, no lead is shown"
 
 
 def _trade_off(pairwise: PairwiseTests) -> str:

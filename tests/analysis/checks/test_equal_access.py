@@ -102,12 +102,38 @@ def test_a_feeble_attack_at_equal_access_passes_no_candidate(memory):
     assert only(result.to_dict()["checks"], verdict="inconclusive")["unequal_access"]
 
 
-def test_examples_that_only_the_baseline_has_borrowed_favour_no_candidate(memory):
-    old, new = plant_model(memory, "old"), plant_model(memory, "new")
+def plant_borrower(store, borrowed, other):
+    """The attack broke 300 samples of `old`. The examples of a model that is not compared broke `borrowed`."""
+    old, new = plant_model(store, "old"), plant_model(store, "new")
     options = {"label": "strongest", "access": "scores", "method": STRONG}
-    plant_attack(memory, old, first(300), **options)
-    plant_attack(memory, old, first(700), lenders={"an open twin": 400}, **options)
-    plant_attack(memory, new, first(500), **options)
-    assert not compared(memory).established
-    checks = harness.gate("old", "new", max_drop=0.02, store=memory).checks
+    plant_attack(store, old, first(300), **options)
+    plant_attack(store, old, first(borrowed), lenders={"an open twin": 400}, **options)
+    plant_attack(store, new, first(other), **options)
+
+
+def test_examples_that_only_the_baseline_has_borrowed_favour_no_candidate(memory):
+    plant_borrower(memory, 700, 500)
+    comparison, result = compared(memory), harness.gate("old", "new", max_drop=0.02, store=memory)
+    assert not comparison.established and "without borrowed examples, no lead is shown" in said(comparison.to_dict())
+    checks = result.checks
     assert checks["baseline"].tolist() == [1, 0.3, 0.7] and checks["verdict"].tolist() == ["pass", "pass", "fail"]
+    assert "in robust accuracy without borrowed examples" in result.to_dict()["summary"]
+
+
+@pytest.mark.parametrize(("other", "verdict"), [(300, "pass"), (325, "inconclusive"), (500, "fail")])
+def test_borrowed_examples_that_change_no_verdict_add_no_check(memory, other, verdict):
+    plant_borrower(memory, 310, other)
+    checks = harness.gate("old", "new", max_drop=0.02, store=memory).checks
+    assert checks["baseline"].tolist() == [1, 0.69] and checks["verdict"].tolist() == ["pass", verdict]
+
+
+def test_borrowed_examples_that_broke_nothing_leave_the_models_on_equal_terms(memory):
+    plant_borrower(memory, 0, 300)
+    (pool,) = ranking_of(memory).pools
+    assert not pool.showed_less.any()
+
+
+def test_a_drop_that_only_borrowed_examples_show_is_not_put_down_to_access(memory):
+    plant_borrower(memory, 700, 300)
+    (remedy,) = harness.gate("new", "old", max_drop=0.02, store=memory).to_dict()["remedies"]
+    assert "examples from a model that the baseline has not met" in remedy

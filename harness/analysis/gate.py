@@ -99,12 +99,15 @@ class GateDecision:
             return used, max(used, evidence.evaded.harmless - spent)
         return evidence.prefix, evidence.first_run.test_size
 
+    def lacks_samples(self, check: Check) -> bool:
+        """Whether only noise keeps the check open, and the data has more samples for it."""
+        used, available = self.samples_of(check)
+        return check.is_within_noise and used < available
+
     @cached_property
     def wider_limits(self) -> dict[str, float]:
-        """The least limits that pass, by their keys, where the data is too small to settle the gate."""
-        if all(check.samples_needed and check.samples_needed <= self.samples_of(check)[1] for check in self.undecided):
-            return {}
-        if any(check.is_stuck or check.too_few_samples or check.nan_outputs for check in self.undecided):
+        """The least limits that pass, by their keys, where all of the data has not settled the gate."""
+        if not self.undecided or any(self.lacks_samples(each) or not each.is_within_noise for each in self.undecided):
             return {}
         limits: dict[str, float] = {}
         for check in self.undecided:

@@ -40,7 +40,7 @@ class Check:
     interval: Interval
     verdict: GateVerdict
     attacks_failed: bool
-    # An estimate of the sample size that would settle an inconclusive check, where more samples can.
+    # The sample size that should settle an inconclusive check, if its true drop is the measured one.
     samples_needed: int | None
     # Whether it is inconclusive because every attack on the candidate has a masking warning.
     masked: bool = False
@@ -61,6 +61,11 @@ class Check:
     def is_stuck(self) -> bool:
         """Whether something keeps it open that more samples do not lift."""
         return self.attacks_failed or self.masked or self.unequal_access or self.no_harmless_samples
+
+    @property
+    def is_within_noise(self) -> bool:
+        """Whether the width of its interval is all that could keep it open."""
+        return not (self.is_stuck or self.too_few_samples or self.nan_outputs)
 
 
 @dataclass(frozen=True)

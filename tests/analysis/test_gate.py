@@ -29,7 +29,7 @@ def gate(store, baseline="old", candidate="new"):
         # More robust, at the cost of clean errors that a success rate would hide.
         ({"broken": first(0), "correct": ~first(100)}, "fail", "FAIL: a drop is beyond 2 points, in clean accuracy."),
         ({"broken": first(318)}, "inconclusive", "max_drop=0.027"),
-        ({"broken": np.roll(first(300), 100), "test_size": 10_000}, "inconclusive", "or samples="),
+        ({"broken": np.roll(first(300), 100), "test_size": 10_000}, "inconclusive", "Add settle=True"),
         ({"broken": first(0), "failed": first(1)}, "inconclusive", "an attack failed"),
     ],
 )
@@ -54,16 +54,25 @@ def test_a_wider_limit_is_offered_once_with_what_it_accepts(memory):
     assert verdicts == ["inconclusive", "pass"]
 
 
-def test_a_wider_limit_also_covers_the_checks_that_more_samples_would_settle(memory):
-    for name, counts in {"old": (300, 300), "new": (320, 360)}.items():
-        model = plant_model(memory, name)
-        plant_attack(memory, model, first(counts[0]), test_size=5000)
-        broken = np.roll(first(counts[1]), 250 * (name == "new"))
-        plant_attack(memory, model, broken, label="ddn", norm="l2", test_size=5000)
-    *remedies, offer = gate(memory).to_dict()["remedies"]
-    assert sorted("Add settle=true" in remedy for remedy in remedies) == [False, True]
-    (limit,) = re.findall(r"Or set max_drop=([\d.]+),", offer)
-    assert harness.gate("old", "new", max_drop=float(limit), store=memory).passed
+@pytest.mark.parametrize(("samples", "lost"), [(20, 1), (30, 1), (30, 2), (1000, 52)])
+def test_while_the_data_has_more_samples_the_only_advice_is_to_use_them(memory, samples, lost):
+    for name, count in {"old": 8, "new": 8 + lost}.items():
+        plant_attack(memory, plant_model(memory, name), first(count, samples), test_size=2500)
+    (remedy,) = harness.gate("old", "new", max_drop=0.05, store=memory).to_dict()["remedies"]
+    assert remedy == f"Only {samples:,} of the data's 2,500 samples are in use. Add settle=true to take more."
+
+
+def test_a_number_of_samples_comes_with_the_drop_that_it_assumes(memory):
+    for name, count in {"old": 300, "new": 315}.items():
+        plant_attack(memory, plant_model(memory, name), first(count))
+    result = gate(memory)
+    remedy, _ = result.to_dict()["remedies"]
+    _, check = result.checks.itertuples()
+    assert "If the true drop is the measured 1.5 points, about " in remedy
+    assert f"the drop may be anywhere from {100 * check.low:.1f} to {100 * check.high:.1f}" in remedy
+    # By normal theory, twice the size at which the margin is the half point that is left.
+    needed = int(re.search(r"about ([\d,]+) samples", remedy)[1].replace(",", ""))
+    assert needed == pytest.approx(2 * 1.96**2 * 0.015 * 0.985 / 0.005**2, rel=0.3)
 
 
 def test_no_limit_is_offered_that_another_check_would_keep_from_passing(memory):

@@ -73,8 +73,9 @@ def _change(check: Check) -> str:
 
 
 def gate_remedies(gate: GateDecision) -> list[str]:
-    """Say what would settle each inconclusive check, and once what a wider limit would accept."""
-    remedies = [f"{check.title}: {_remedy(check, gate)}" for check in gate.undecided]
+    """Advise the data's other samples first, then what would settle each other check, and last a wider limit."""
+    remedies = list(dict.fromkeys(_more_samples(check, gate) for check in gate.undecided if gate.lacks_samples(check)))
+    remedies += [f"{check.title}: {_remedy(check, gate)}" for check in gate.undecided if not gate.lacks_samples(check)]
     if limits := gate.wider_limits:
         keys = " ".join(f"{key}={limit:g}" for key, limit in limits.items())
         losses = " and ".join(f"{100 * limit:g} points {LIMIT_SCOPES[key]}" for key, limit in limits.items())
@@ -141,8 +142,17 @@ def _figures(check: Check) -> list[str]:
     return [rate_bounds_text(check.baseline_bounds), rate_bounds_text(check.candidate_bounds), rise]
 
 
+def _samples_name(check: Check, gate: GateDecision) -> str:
+    return "harmless samples" if check.limit == RISE else gate.evidence.words.samples
+
+
+def _more_samples(check: Check, gate: GateDecision) -> str:
+    used, available = gate.samples_of(check)
+    samples = _samples_name(check, gate)
+    return f"Only {used:,} of the data's {available:,} {samples} are in use. Add settle=true to take more."
+
+
 def _remedy(check: Check, gate: GateDecision) -> str:
-    used, test_size = gate.samples_of(check)
     if check.no_harmless_samples:
         return "the data has no harmless samples, so the candidate might flag everything. Add some to the data."
     if check.too_few_samples:
@@ -158,16 +168,21 @@ def _remedy(check: Check, gate: GateDecision) -> str:
         )
     if check.nan_outputs:
         return "the drop depends on the samples with NaN outputs. Fix the model that gives them."
-    needed = check.samples_needed
-    samples, asked = ("harmless samples", "all") if check.limit == RISE else (gate.evidence.words.samples, needed)
-    estimate = f"the {_change(check)} equals {check.limit} on these samples"
-    if needed:
-        estimate = f"about {needed:,} {samples} should settle it"
-    if needed and needed <= test_size:
-        return f"{estimate}. Add settle=true, or protocol.samples={asked} fill=true."
-    if used < test_size:
-        return f"{estimate}, and the data has {test_size:,}. Try settle=true."
-    return f"{estimate}, and all {test_size:,} are in use. It takes a larger test set."
+    return _larger_test_set(check, gate)
+
+
+def _larger_test_set(check: Check, gate: GateDecision) -> str:
+    samples, change = _samples_name(check, gate), _change(check)
+    advice = f"all {gate.samples_of(check)[1]:,} {samples} are in use, so it takes a larger test set."
+    if not check.samples_needed:
+        return f"{advice} On these, the {change} equals {check.limit}."
+    drop, low, high = (
+        fine_percent(each) if check.limit == RISE else percent((each, each)) for each in (check.drop, *check.interval)
+    )
+    return (
+        f"{advice} If the true {change} is the measured {drop} points, about {check.samples_needed:,} {samples} "
+        f"should settle it, but the {change} may be anywhere from {low} to {high}."
+    )
 
 
 def _remedy_for_access(pools: Sequence[Pool]) -> str:

@@ -140,13 +140,17 @@ def _what_would_settle(ranking: Ranking, pairwise: PairwiseTests) -> tuple[str, 
     if needed is None:
         is_unequal = pairwise.unequal[pairwise.leaders[0], pairwise.leaders].any()
         return ("", "") if is_unequal else _without_a_gap_to_show(ranking, pairwise)
-    point = f"about {needed:,} samples should settle it"
+    first, *rivals = pairwise.leaders
+    point = (
+        f"if the true lead is the measured {gap_text(pairwise.leads[first, rivals].min())} points, "
+        f"{'rates on ' if available is None else ''}about {needed:,} samples should settle it"
+    )
     if available is None:
-        return f"rates on {point}", ""
+        return point, ""
     if needed > available:
         step = f"To try the {available:,} or so samples that there are, add settle=true." if used < available else ""
         return f"{point}, which is more than the data holds", step
-    return point, f"To settle it, add settle=true, or protocol.samples={needed} fill=true."
+    return point, "To settle it, add settle=true."
 
 
 def _without_a_gap_to_show(ranking: Ranking, pairwise: PairwiseTests) -> tuple[str, str]:

@@ -10,6 +10,7 @@ import harness
 from harness.core.outcomes import Cause
 from harness.protocol.traits import Method
 from harness.report.blocks import Chart, Picture, flattened, shown
+from harness.report.wording.accuracy import budget_chart
 from harness.report.wording.comparison import comparison_report
 from tests.analysis.helpers import compared, in_full, ranking_of
 from tests.planted import first, plant_attack, plant_model
@@ -100,6 +101,16 @@ def test_the_table_has_the_union_and_both_ends_of_the_bracket(memory):
     assert isinstance(chart, Chart) and chart.title == "Accuracy against the budget"
     ends = {line.style: (line.x, [low for low, _ in line.bounds]) for line in chart.panels[0].series}
     assert ends == {"dots": ([0, 0.1], [1, 0.8]), "lower bound": ([0, 0.1], [1, 0.7])} and len(chart.panels) == 2
+
+
+def test_a_threat_with_free_changes_is_drawn_from_the_clean_accuracy_as_unknown(memory):
+    """A turn of no degrees still shifts, so the accuracy there may be the clean one, or as low as at 5°."""
+    options = {"label": "spatial", "norm": "spatial", "eps": 5, "correct": first(900)}
+    plant_attack(memory, plant_model(memory, "m"), first(700), **options)
+    chart = budget_chart(ranking_of(memory))
+    (panel,) = chart.panels
+    points = {(x, bounds) for line in panel.series for x, bounds in zip(line.x, line.bounds, strict=True)}
+    assert points == {(0, (0.2, 0.9)), (5, (0.2, 0.2))} and "hatched" in chart.caption
 
 
 def test_a_page_opens_on_the_accuracy_and_the_summary_then_points_to_it(memory):

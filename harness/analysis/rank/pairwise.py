@@ -138,6 +138,10 @@ class PairwiseTests:
         return self._pairs(wins_somewhere & wins_somewhere.T & (places[:, None] < places))
 
     @property
+    def leaders_trade_offs(self) -> list[tuple[int, int]]:
+        return [pair for pair in self.trade_off_pairs if set(pair) <= set(self.leaders)]
+
+    @property
     def unequal_pairs(self) -> list[tuple[int, int]]:
         return self._pairs(self.unequal & ~self.order.better)
 

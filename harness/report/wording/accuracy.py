@@ -164,9 +164,10 @@ def proof_table(ranking: StoredRanking) -> Table:
 def budget_chart(ranking: StoredRanking) -> Chart:
     """Draw a panel for each threat, with both ends of each model's bracket."""
     rows, words = ranking.sections.accuracy_by_budget, ranking.words
-    panels = []
-    for by_model in _curves(rows):
-        lines = [line for name, curve in by_model.items() for line in _lines(name, curve)]
+    clean = {model.name: model.clean_accuracy for model in ranking.models}
+    panels, curves = [], _curves(rows)
+    for by_model in curves:
+        lines = [line for name, curve in by_model.items() for line in _lines(name, curve, clean[name])]
         curve = next(iter(by_model.values()))
         chosen = max((row.budget for row in curve[:-1] if row.budget and row.pool in ranking.pools), default=None)
         marked = None if curve[-1].pool in ranking.pools else chosen
@@ -176,6 +177,8 @@ def budget_chart(ranking: StoredRanking) -> Chart:
         caption += " A stronger attack may lower it."
     if any(isinstance(row.proved_accuracy, Estimate) for row in rows):
         caption += f" The dashed steps are proved, so the true {words.figure} lies between them and the dots."
+    if any(curve[0].budget for by_model in curves for curve in by_model.values()):
+        caption += f" In a hatched wedge from zero no attack has run, and its top is the clean {words.figure}."
     if any(panel.marked_x for panel in panels):
         caption += " The dotted line is the chosen budget."
     return Chart(f"{capitalised(words.subject)} against the budget", caption, words.subject, panels, height=3.1)
@@ -205,8 +208,13 @@ def _curves(rows: Sequence[BudgetRow]) -> list[Mapping[str, Sequence[BudgetRow]]
     return list(by_threat.values())
 
 
-def _lines(model: str, curve: Sequence[BudgetRow]) -> list[RateLine]:
+def _lines(model: str, curve: Sequence[BudgetRow], clean: Estimate) -> list[RateLine]:
+    first = curve[0].robust_accuracy.bounds
     lines = [RateLine(model, [row.budget for row in curve], [row.robust_accuracy.bounds for row in curve])]
+    if curve[0].budget:
+        # Some changes are free, as a turn's shift is, so a plain line from the clean accuracy would promise too much.
+        at_zero = first[0], max(first[1], clean.bounds[1])
+        lines.insert(0, RateLine(model, [0, curve[0].budget], [at_zero, first]))
     if proved := {row.budget: row.proved_accuracy.bounds for row in curve if isinstance(row.proved_accuracy, Estimate)}:
         lines.append(RateLine(model, list(proved), list(proved.values()), style="lower bound"))
     return lines

@@ -76,7 +76,7 @@ def _headline(ranking: Ranking, pairwise: PairwiseTests) -> str:
     if pairwise.withheld_pairs:
         return withheld_headline(pairwise)
     if lead is None:
-        return f"No clear winner: {_tie(ranking, pairwise)}"
+        return f"No clear winner: {_without_a_winner(ranking, pairwise)}"
     headline = f"{side_name(ranking, pairwise, lead.ahead)} is the most robust"
     if lead.key:
         rivals = [verdict.contrasts[lead.key].values[rival[0]] for rival in lead.rivals]
@@ -90,15 +90,17 @@ def _headline(ranking: Ranking, pairwise: PairwiseTests) -> str:
     return f"Adversarial training wins: {headline}" if _is_won_by_training(ranking, lead) else headline
 
 
-def _tie(ranking: Ranking, pairwise: PairwiseTests) -> str:
-    """Two that proofs put in order do not tie on these samples."""
+def _without_a_winner(ranking: Ranking, pairwise: PairwiseTests) -> str:
+    """Leaders do not tie if each wins under some threat, or if proofs put them in order on these samples."""
     leaders = pairwise.leader_names
-    is_ordered = any(set(pair) <= set(pairwise.leaders) for pair in ranking.verdict.proved_pairs)
-    tie = "are within noise of each other" if is_ordered else "tie for first"
-    if len(leaders) <= MOST_NAMES_IN_HEADLINE:
-        return f"{in_words(leaders)} {tie}"
     share = "all" if len(leaders) == len(pairwise.names) else f"{len(leaders)} of the"
-    return f"{share} {len(pairwise.names)} {'groups' if ranking.grouping else 'models'} {tie}"
+    names = f"{share} {len(pairwise.names)} {'groups' if ranking.grouping else 'models'}"
+    if len(leaders) <= MOST_NAMES_IN_HEADLINE:
+        names = in_words(leaders)
+    if pairwise.leaders_trade_offs:
+        return f"there is a trade-off {'between' if len(leaders) == 2 else 'among'} {names}"
+    is_ordered = any(set(pair) <= set(pairwise.leaders) for pair in ranking.verdict.proved_pairs)
+    return f"{names} {'are within noise of each other' if is_ordered else 'tie for first'}"
 
 
 def _is_won_by_training(ranking: Ranking, lead: Lead) -> bool:

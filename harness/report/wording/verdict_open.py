@@ -96,7 +96,7 @@ def _unequal_access(pairwise: PairwiseTests) -> str:
 def _trade_off(pairwise: PairwiseTests) -> str:
     if not pairwise.trade_off_pairs:
         return ""
-    pair, *others = pairwise.trade_off_pairs
+    pair, *others = dict.fromkeys([*pairwise.leaders_trade_offs, *pairwise.trade_off_pairs])
     found, under = pairwise.trade_off(*pair), "with" if pairwise.threats.pools else "under"
     return (
         f"there is a trade-off: {found.first} beats {found.second} {under} {in_words(found.first_wins)}, "

@@ -57,6 +57,7 @@ def test_a_tie_for_first_says_how_many_samples_should_settle_it(memory, test_siz
     result = report_of(memory)
     assert result["headline"] == f"{NO_WINNER}: a and b tie for first"
     assert f"samples should {SETTLE} it" in result["verdict"] and advice in said(result)
+    assert "If the true lead is the measured 0.4 points, about " in result["verdict"]
 
 
 def test_models_that_are_level_get_no_sample_size(memory):
@@ -80,6 +81,21 @@ def test_opposite_wins_beyond_noise_are_a_trade_off(memory):
     assert f"{TRADE_OFF}: a beats b with up to 0.1 per pixel (Linf), but loses with up to 0.1 in" in result["verdict"]
     assert "R does not put a ahead of b" in said(result) and NOISE not in said(result)
     assert result["established"] == [["a", "b"]]
+
+
+@pytest.mark.parametrize(
+    ("counts", "headline", "pair"),
+    [
+        ({"a": (100, 500), "b": (501, 100)}, "there is a trade-off between a and b", "a beats b"),
+        ({"a": (100, 500), "b": (501, 100), "c": (302, 302)}, "there is a trade-off among a, b and c", "a beats b"),
+        # The model that wins elsewhere is no leader.
+        ({"a": (100, 500), "b": (101, 500), "c": (900, 100)}, "a and b tie for first", "a beats c"),
+    ],
+)
+def test_leaders_that_each_win_under_some_threat_do_not_tie(memory, counts, headline, pair):
+    plant(memory, counts)
+    result = report_of(memory)
+    assert result["headline"] == f"{NO_WINNER}: {headline}" and f"{TRADE_OFF}: {pair} with" in result["verdict"]
 
 
 def test_the_attack_whose_noise_turns_r_around_is_named(memory):
@@ -151,7 +167,7 @@ def test_no_verdict_contradicts_its_own_figures():
         assert ("beyond noise" in verdict) == bool(established) and len(verdict_text(ranking).sentences) <= 3
         assert ("R does not put" in verdict) == any(one.rank >= other.rank for one, other in established)
         winners = [name for name, model in models.items() if model.possible_ranks == (1, 1)]
-        assert ("is the most robust" in verdict) == bool(winners) != ("tie for first" in verdict)
+        assert ("is the most robust" in verdict) == bool(winners) != (NO_WINNER in verdict)
 
 
 def plant_grid(store, broken):

@@ -176,3 +176,7 @@ class Domain(ABC):
 
     def threat(self, norm: Measure) -> Threat:
         return self.threats[norm](norm)
+
+    def least_budget(self, norm: Measure) -> float:
+        """Return a round budget that lets something move, where the data changes only in steps. Otherwise it is 0."""
+        return 0

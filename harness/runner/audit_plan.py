@@ -83,14 +83,18 @@ def each_kind(corruption: AttackSpec, domain: Domain) -> list[AttackSpec]:
 
 
 def customary_budget(attack: Attack, dataset: Dataset) -> float:
-    """Return the budget at which results on such data are published, or else the attack's default."""
-    norm = attack.traits.norm
+    """Return the budget at which results on such data are published, or else the attack's default.
+
+    A budget that lets nothing move is raised to one that does.
+    """
+    norm, domain = attack.traits.norm, domain_on(dataset)
     file = yaml.safe_load(dataset_files()[dataset.source.option].read_text(encoding="utf-8"))
     default = default_budget(attack, dataset, DataDefaults.of(dataset.source))
     usual = file["customary_budgets"].get(norm) or default or EXAMPLE_BUDGETS.get(norm)
     if usual is None:
         raise Incompatible(f"An audit has no budget to begin with in {norm}. Give one, as in attack.eps=10.")
-    return attack.checked_budget(parse_budget(usual), domain_on(dataset).threat(norm), dataset.shape)
+    budget = max(parse_budget(usual), domain.least_budget(norm))
+    return attack.checked_budget(budget, domain.threat(norm), dataset.shape)
 
 
 def _strongest_in(norm: str, domain: Domain) -> AttackSpec:

@@ -23,6 +23,7 @@ from harness.runner.evaluate import seconds_per_try
 from harness.runner.models.stored import classifier_of
 from harness.runner.request import Case, multiple_of
 from harness.runner.resume import exclusively
+from harness.stats.untested import UNCHANGED, tries_of
 
 # Where about this share breaks, a difference between models shows on the fewest samples.
 BROKEN_SHARE = 0.4
@@ -43,7 +44,8 @@ def samples_set_aside(attackable: int) -> int:
 def budget_ladder(case: Case) -> list[float]:
     """Return the threat's own grid, or else the halves and doubles of the case's budget, as far as they make sense."""
     request = case.request
-    threat = domain_on(request.dataset).threat(request.attack.traits.norm)
+    domain, norm = domain_on(request.dataset), request.attack.traits.norm
+    threat, least = domain.threat(norm), domain.least_budget(norm)
     rungs = set()
     doubles = [multiple_of(request.eps, 2**power) for power in range(-HALVINGS, DOUBLINGS + 1)]
     for budget in threat.grid(request.eps) or doubles:
@@ -52,13 +54,14 @@ def budget_ladder(case: Case) -> list[float]:
             with suppress(HarnessError):
                 rungs.add(float(request.attack.checked_budget(rung, threat, request.dataset.shape)))
                 break
-    return sorted(rungs | {request.eps})
+    return sorted({rung for rung in rungs if rung >= least} | {request.eps})
 
 
 def breaking_budget(cases: Sequence[Case], tolerance: float = 0) -> float:
     """Walk the ladder from the cases' budget, to the rung at which the share that breaks is nearest `BROKEN_SHARE`.
 
-    The cases' own budget stays if that share is within `tolerance` of it.
+    The cases' own budget stays if that share is within `tolerance` of it. A rung at which the attack changes no sample
+    is never the nearest.
     """
     ladder = budget_ladder(cases[0])
     rung = ladder.index(cases[0].request.eps)
@@ -81,17 +84,25 @@ def _mean_broken(cases: Sequence[Case], budget: float) -> float:
 
 
 def _broken_share(case: Case, budget: float) -> float | None:
-    """What is found stays in a checkpoint, so that a later audit comes to the same budget without paying again."""
+    """Return the share that breaks, which is minus infinity if the attack could change no sample.
+
+    What is found stays in a checkpoint, so that a later audit comes to the same budget without paying again.
+    """
     with exclusively(case.workspace.store, digest("budget search", case.key), case.title) as checkpoint:
         notes, _ = checkpoint.load() or ({"ids": _samples_tried(case).tolist(), "broken": {}}, {})
-        ids, broken = notes["ids"], notes["broken"]
+        ids, broken, unchanged = notes["ids"], notes["broken"], notes.setdefault("unchanged", [])
         if format_budget(budget) not in broken:
             tried = {parse_budget(text): set(found) for text, found in broken.items()}
             fallen = {each for smaller, found in tried.items() if smaller < budget for each in found}
             larger = [found for other, found in tried.items() if other > budget]
             in_doubt = [each for each in ids if each not in fallen and all(each in found for found in larger)]
-            broken[format_budget(budget)] = sorted(fallen | _broken_among(case, in_doubt, budget))
+            tries = _tries(case, in_doubt, budget)
+            broken[format_budget(budget)] = sorted(fallen | {each for each in tries if tries[each] == Status.BROKEN})
+            if not fallen and set(tries.values()) == {UNCHANGED}:
+                unchanged.append(format_budget(budget))
             checkpoint.save(notes, {})
+    if format_budget(budget) in unchanged:
+        return -math.inf
     return len(broken[format_budget(budget)]) / len(ids) if ids else None
 
 
@@ -104,9 +115,10 @@ def _samples_tried(case: Case) -> NDArray[np.int64]:
     return ids[samples["prediction"] == samples["label"]][:TILE]
 
 
-def _broken_among(case: Case, ids: Sequence[int], budget: float) -> set[int]:
+def _tries(case: Case, ids: Sequence[int], budget: float) -> dict[int, int]:
+    """Return what `tries_of` says of a brief attack on each of these samples, by its id."""
     if not ids:
-        return set()
+        return {}
     request, attack = case.request, _brief_attack(case).for_budgets([budget])
     outcomes = run_protocol(
         domain_on(request.dataset),
@@ -121,7 +133,7 @@ def _broken_among(case: Case, ids: Sequence[int], budget: float) -> set[int]:
         source=(lambda: case.source) if request.source else None,
         title=f"{case.model.name}: trying {format_budget(budget)}",
     ).outcomes
-    return set(outcomes.samples["id"][outcomes.status(budget, 1)[0] == Status.BROKEN].tolist())
+    return dict(zip(outcomes.samples["id"].tolist(), tries_of(outcomes, budget, 1)[0].tolist(), strict=True))
 
 
 def _brief_attack(case: Case) -> Attack:

@@ -12,6 +12,7 @@ import torch
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
+from sklearn.tree import DecisionTreeClassifier
 from torch import nn
 
 import harness
@@ -96,6 +97,28 @@ def test_the_budget_is_found_on_other_samples_and_the_figures_are_the_closed_for
         rates = comparison.rates.success_rate[comparison.rates.model == name]
         assert list(rates) == [np.mean(distances(weights)[used] < budget) for budget in (found, customary)]
     assert comparison.established == [("even", "uneven")]
+
+
+@pytest.mark.parametrize(
+    ("most", "constraints", "budgets"),
+    [(40, [], [0.025, 0.05]), (40, ["total == 100 * count"], [0.025, 0.05]), (3, [], [0.34]), (1, [], [1])],
+    ids=["a quarter is too little", "a wider range only follows", "the usual is too little", "flags"],
+)
+def test_the_budget_for_whole_numbers_lets_something_move(most, constraints, budgets):
+    """One step of `count` breaks every row, so the least budget that allows it is right. The usual one is 0.05."""
+    labels = np.arange(20) % 2
+    rows = pandas.DataFrame({"count": labels, "total": 100 * labels})
+    features = {
+        "count": {"type": "integer", "min": 0, "max": most},
+        "total": {"type": "integer", "min": 0, "max": 100 * most, "mutable": bool(constraints)},
+    }
+    tree = DecisionTreeClassifier().fit(rows.assign(total=0), labels)
+    schema = {"features": features, "constraints": constraints}
+    attack = "search:queries=50" if constraints else "strongest:norm=linf"
+    options = {"attacks": [attack], "samples": 8, "data_settings": {"schema": schema}}
+    comparison = harness.audit({"tree": tree}, rows, labels, **options)
+    assert [attack["budget"] for attack in comparison.to_dict()["attacks"]] == budgets
+    assert comparison.rates.success_rate.tolist() == [1] * len(budgets)
 
 
 def test_equal_models_get_more_samples_but_never_those_set_aside():

@@ -1,6 +1,7 @@
 """The domain of tables. torch and pandas are imported on use, since comparisons need neither."""
 
 from dataclasses import replace
+from decimal import ROUND_UP, Context
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -116,6 +117,11 @@ class Tables(Domain):
     def threat(self, norm: Measure) -> Threat:
         threat = super().threat(norm)
         return replace(threat, schema=self._table.schema) if self._table and isinstance(threat, RowThreat) else threat
+
+    def least_budget(self, norm: Measure) -> float:
+        steps = self.threat(norm).frozen_below()
+        least = min((steps.get(each.name, 0) for each in self.schema.features if each.can_change), default=0)
+        return float(Context(prec=2, rounding=ROUND_UP).create_decimal(f"{least:.12g}"))
 
     def as_stored(self, example: Example, reader: "Reader | None") -> Example:
         from harness.domains.table.models.reader import TableReader

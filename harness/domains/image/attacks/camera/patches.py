@@ -73,7 +73,7 @@ class Canvas:
         content = points[..., 2:].unflatten(-1, (self.channels, -1)).take_along_dim(sources, -1)
         return torch.cat([places, content.flatten(-2)], -1)
 
-    def mutated(self, points: Tensor, numbers: Tensor, lots: Tensor, coarsest: int = 0) -> Tensor:
+    def mutated(self, points: Tensor, numbers: Tensor, lots: Tensor) -> Tensor:
         """Return each patch after its change of this number: a move, or else the next block of values inverted.
 
         `lots` are for `moved`. Blocks get finer, and the finest then repeat.

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from sklearn.feature_extraction.text import TfidfVectorizer
 from torch import nn
 
 from harness.models.identity.object_hash import Unhashable, object_hash
@@ -92,3 +93,9 @@ def test_an_environment_variable_that_the_code_reads_is_part_of_it(monkeypatch):
         monkeypatch.setenv("OTHER", other)
         hashes.append(object_hash(scaled))
     assert hashes[0] == hashes[1] != hashes[2]
+
+
+def test_the_address_that_a_vectoriser_keeps_is_no_part_of_it():
+    first, again, other = (TfidfVectorizer(stop_words=[word]).fit(["win the cash"]) for word in ("the", "the", "win"))
+    assert first._stop_words_id != again._stop_words_id
+    assert object_hash(first) == object_hash(again) != object_hash(other)

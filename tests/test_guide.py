@@ -158,6 +158,7 @@ def test_the_paper(follow):
     _, audit, sweep, methods, table, latex = follow("paper.md")
     report = Path("audit.html").read_text(encoding="utf-8")
     assert re.search(r"trade-off: hardened\S+ beats plain\S+ with .* \(Linf\), but loses with colours", report)
+    assert audit.out.startswith("No clear winner: there is a trade-off between")
     assert max(row(audit, "A turn of .* pixels")) < 20 and "Up to 8/255 per pixel (Linf)" in audit.out
 
     ranked = re.findall(r"(?m)^([a-z]+)_seed\d-\w+  ", sweep.out)
@@ -176,7 +177,8 @@ def test_the_gate(follow):
     _, tuned, too_few, longer = follow("gate.md")
     assert [ran.code for ran in (tuned, too_few, longer)] == [1, 2, 0]
     assert re.findall(r"(?m)  (pass|fail)$", tuned.out) == ["pass", "fail"] and "FAIL" in tuned.out
-    assert "INCONCLUSIVE" in too_few.out and "should settle it" in said(too_few)
+    assert "INCONCLUSIVE" in too_few.out and "2,500 samples are in use. Add settle=true" in said(too_few)
+    assert "max_drop=" not in too_few.out and len(re.findall(r"(?m)  pass$", longer.out)) == 2
     assert "PASS" in longer.out and "allows for a look at each of" in said(longer)
 
     *_, gate, _ = yaml.safe_load(Path(".github/workflows/robustness.yaml").read_text())["jobs"]["gate"]["steps"]

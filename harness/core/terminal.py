@@ -31,8 +31,8 @@ class _Line:
         # Each bar by its id, with the time from which it may be seen. The innermost is last.
         self.bars: dict[int, tuple[Any, float]] = {}
         # A descriptor of its own stays on the terminal while a library's noise on stderr is hidden.
-        copy = os.fdopen(os.dup(sys.stderr.fileno()), "w", encoding=sys.stderr.encoding, errors="replace")
-        self._file = cleanup.enter_context(copy)
+        self._file = os.fdopen(os.dup(sys.stderr.fileno()), "w", encoding=sys.stderr.encoding, errors="replace")
+        cleanup.callback(self._close)
         # It is never updated. It takes the line below any bars of the caller.
         self._place = cleanup.enter_context(OwnBar(file=self._file, delay=math.inf, leave=False, disable=False))
         self._text = ""
@@ -49,6 +49,11 @@ class _Line:
             # What another program or library writes then replaces the text, and does not follow it.
             print(end="\r", file=self._place.fp, flush=True)
 
+    def _close(self) -> None:
+        # The work is done by now, and a terminal that was closed meanwhile must not cost its result.
+        with suppress(OSError):
+            self._file.close()
+
     def _draw_until(self, stop: threading.Event) -> None:
         while not stop.wait(SECONDS_BETWEEN_DRAWINGS):
             # The terminal may have been closed.
@@ -60,6 +65,16 @@ class _Line:
 
 
 _lines: list[_Line] = []
+
+
+def _forget_the_drawer() -> None:
+    """A forked process lacks the thread that draws, and would wait for ever if that held the lock."""
+    OwnBar.set_lock(threading.RLock())
+    _lines.clear()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_forget_the_drawer)
 
 
 def has_terminal() -> bool:

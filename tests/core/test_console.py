@@ -1,4 +1,5 @@
 import logging
+import multiprocessing
 import os
 import pty
 import select
@@ -9,6 +10,7 @@ import pytest
 
 from harness.core.console import activity, logging_to_stderr, native_stderr_silenced, progress, show, time_left_prefix
 from harness.core.deadline import seconds_left, time_limit
+from harness.core.terminal import line_cleared
 
 
 def test_bars_write_whole_lines_into_a_log(capsys):
@@ -76,6 +78,31 @@ def test_a_terminal_shows_the_innermost_work_while_that_reports_nothing_and_keep
         show("End")
         assert as_seen(wait_for("End\r\n")) == ["Line", "Result", "End", ""]
     assert threading.active_count() == threads
+
+
+def test_work_outlasts_a_terminal_that_is_closed_under_it(at_once):
+    screen, device = pty.openpty()
+    with os.fdopen(device, "w") as file, redirect_stderr(file), logging_to_stderr(), activity("Checking"):
+        assert b"Checking" in os.read(screen, 4096)
+        os.close(screen)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_process_that_is_forked_while_the_line_is_drawn_can_print():
+    drawing, forked = threading.Event(), threading.Event()
+
+    def draw():
+        with line_cleared():
+            drawing.set()
+            forked.wait()
+
+    threading.Thread(target=draw).start()
+    drawing.wait()
+    child = multiprocessing.get_context("fork").Process(target=show, args=["Result"], daemon=True)
+    child.start()
+    forked.set()
+    child.join(30)
+    assert child.exitcode == 0
 
 
 def test_an_activity_writes_nothing_into_a_log(at_once, capsys):

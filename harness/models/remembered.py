@@ -43,8 +43,15 @@ class _Memory:
                     return outputs
             # A model may overwrite its inputs, or write its next outputs over these.
             given = inputs.clone()
-            outputs = copy.deepcopy(function(inputs))
+            outputs = _copied(function(inputs))
             self.calls.append((function, given, outputs))
             return outputs
 
         return remembered
+
+
+def _copied(outputs: Any) -> Any:
+    """A model that turns gradients on for itself returns tensors with a graph, which `deepcopy` refuses."""
+    if isinstance(outputs, tuple):
+        return tuple(map(_copied, outputs))
+    return outputs.detach().clone() if isinstance(outputs, Tensor) else copy.deepcopy(outputs)

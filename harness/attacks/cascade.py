@@ -85,6 +85,11 @@ class Cascade(Attack):
             method=_method_of(stages, from_python=any(stage.is_users for stage in self.stages)),
         )
 
+    @property
+    def passes_per_try(self) -> float:
+        # Its traits hide a black-box stage behind one that takes a gradient.
+        return max(super().passes_per_try, *(stage.passes_per_try for stage in self.stages))
+
     def identity(self, dataset: Dataset) -> str:
         """The settings name only what differs from the stages' defaults, so the rest is hashed here."""
         stages = [[stage.identity(dataset), stage.model_dump(mode="json")] for stage in self.stages]

@@ -18,7 +18,7 @@ from harness.core.outcomes import NO_PREDICTION, Records, Status
 from harness.core.seeds import keyed_seeds
 from harness.core.specs import Protocol
 from harness.models.classifier import TILE, Classifier
-from harness.models.glance import FEW_SAMPLES, PAIR
+from harness.models.glance import PAIR, NeedsFullChecks
 from harness.models.seeding import seeded
 from harness.protocol.distances import StepDistance
 from harness.protocol.domain import Domain
@@ -28,7 +28,7 @@ from harness.protocol.run import run_protocol
 from harness.protocol.threat import Box, ContinuousThreat
 
 UNBOUNDED_SAMPLES = 20
-# A glance takes at most so many steps. It passes a gradient whose mean error is `FALSE_ERROR` with at most this chance.
+# The brief check takes at most so many steps. It passes a mean error of `FALSE_ERROR` with at most this chance.
 MOST_STEPS = 32
 FALSE_ERROR = 0.3
 CHANCE = 1e-3
@@ -43,26 +43,57 @@ class _Unbounded(PGD):
 
 
 def gradient_error(domain: Domain, model: Classifier, dataset: Dataset) -> float:
-    """Return the mean of `gradient_errors`. A glance settles it for most models, and the others get a closer look."""
-
-    def first(count: int) -> tuple[Tensor, Goal, NDArray[np.uint64], Box]:
-        ids = sample_order(len(dataset.test), 0)[:count]
-        goal = Misclassify(torch.from_numpy(dataset.test.labels[ids]).to(model.device))
-        return domain.batch(dataset.test, ids, model.device), goal, ids.astype(np.uint64), _linf(domain).bounds
-
+    """Return the mean of `gradient_errors`. One tile settles it for most models, and the others get a closer look."""
     with seeded(0, model.device), model.cores_reserved():
-        count, seen = PAIR if _has_few_samples(dataset) else TILE, []
-        for errors in islice(short_step_errors(_sparing(model, dataset), *first(count)), MOST_STEPS // count):
+        for count, directions in ((TILE, 1), (2 * TILE, DIRECTIONS)):
+            errors, _ = gradient_errors(model, *_first(domain, model, dataset, count), directions)
+            if errors.mean() <= MAX_ERROR / 2:
+                break
+    return errors.mean().item()
+
+
+def unbounded_survival(domain: Domain, model: Classifier, dataset: Dataset, samples: Records) -> float:
+    """Return the share of the first `samples` that hold against PGD, with the whole range to move in. None should."""
+    first = samples[:UNBOUNDED_SAMPLES]
+    if model.random or model.multi_label:
+        return _survivors(domain, model, dataset, first["id"]) / len(first)
+    right = first[first["prediction"] == first["label"]]
+    classes = _classes_at_the_start(domain, model, dataset, right["id"])
+    unbroken = right["id"][(classes == right["label"]) | (classes == NO_PREDICTION)]
+    return _survivors(domain, model, dataset, unbroken) / len(first)
+
+
+def brief_gradient_error(domain: Domain, model: Classifier, dataset: Dataset, samples: Records) -> float:
+    """Make both checks on a pair of samples or two, and return the error. Raise `NeedsFullChecks` unless both pass."""
+    # Whole tiles would multiply the cost.
+    in_pairs = replace(model, batch_size=min(PAIR, model.batch_size))
+    in_pairs.clean_predictions = model.clean_predictions
+    first = samples[:UNBOUNDED_SAMPLES]
+    right = first[first["prediction"] == first["label"]]
+    count = PAIR * max(1, len(right) // TILE)
+    # The starts are mostly noise, so the samples at risk are of the classes that the model gives to any start.
+    classes = _classes_at_the_start(domain, in_pairs, dataset, right["id"][:count])
+    at_risk = right["id"][np.isin(right["label"], classes)]
+    if NO_PREDICTION in classes or _survivors(domain, in_pairs, dataset, at_risk[:count]):
+        raise NeedsFullChecks
+    seen: list[float] = []
+    with seeded(0, model.device), model.cores_reserved():
+        for errors in islice(short_step_errors(in_pairs, *_first(domain, model, dataset, PAIR)), MOST_STEPS // PAIR):
             seen += errors.tolist()
             if sum(seen) <= _clearly_true(len(seen)):
                 return float(np.mean(seen))
             if sum(seen) > _clearly_true(MOST_STEPS):
                 break
-        for count, directions in ((TILE, 1), (2 * TILE, DIRECTIONS)):
-            errors, _ = gradient_errors(model, *first(count), directions)
-            if errors.mean() <= MAX_ERROR / 2:
-                break
-    return errors.mean().item()
+    raise NeedsFullChecks
+
+
+def _first(
+    domain: Domain, model: Classifier, dataset: Dataset, count: int
+) -> tuple[Tensor, Goal, NDArray[np.uint64], Box]:
+    """Return the first samples of the order, with their goal, seeds and bounds."""
+    ids = sample_order(len(dataset.test), 0)[:count]
+    goal = Misclassify(torch.from_numpy(dataset.test.labels[ids]).to(model.device))
+    return domain.batch(dataset.test, ids, model.device), goal, ids.astype(np.uint64), _linf(domain).bounds
 
 
 def _clearly_true(steps: int) -> float:
@@ -72,24 +103,6 @@ def _clearly_true(steps: int) -> float:
     """
     density = 2 / (math.pi * FALSE_ERROR)
     return float((CHANCE * math.factorial(steps)) ** (1 / steps) / density)
-
-
-def unbounded_survival(domain: Domain, model: Classifier, dataset: Dataset, samples: Records) -> float:
-    """Return the share of the first `samples` that hold against PGD, with the whole range to move in. None should."""
-    model, first = _sparing(model, dataset), samples[:UNBOUNDED_SAMPLES]
-    if model.random or model.multi_label:
-        return _survivors(domain, model, dataset, first["id"]) / len(first)
-    right = first[first["prediction"] == first["label"]]
-    if _has_few_samples(dataset) and not model.is_defended:
-        # The starts are mostly noise, so the samples at risk are of the classes that the model gives to any start.
-        glanced = PAIR * max(1, len(right) // TILE)
-        classes = _classes_at_the_start(domain, model, dataset, right["id"][:glanced])
-        at_risk = right["id"][np.isin(right["label"], classes) | (NO_PREDICTION in classes)]
-        if not _survivors(domain, model, dataset, at_risk[:glanced]):
-            return 0.0
-    classes = _classes_at_the_start(domain, model, dataset, right["id"])
-    unbroken = right["id"][(classes == right["label"]) | (classes == NO_PREDICTION)]
-    return _survivors(domain, model, dataset, unbroken) / len(first)
 
 
 def _classes_at_the_start(
@@ -118,19 +131,6 @@ def _survivors(domain: Domain, model: Classifier, dataset: Dataset, ids: NDArray
         domain, lambda: model, attack, dataset.test, protocol, [budget], order=ids, random=model.random, title="Probing"
     )
     return int((result.outcomes.status(budget, 1) == Status.HELD).sum())
-
-
-def _has_few_samples(dataset: Dataset) -> bool:
-    return len(dataset.test) < FEW_SAMPLES
-
-
-def _sparing(model: Classifier, dataset: Dataset) -> Classifier:
-    """Return the model for a check that asks about few rows. On few samples, whole tiles would multiply its cost."""
-    if not _has_few_samples(dataset):
-        return model
-    in_pairs = replace(model, batch_size=min(PAIR, model.batch_size))
-    in_pairs.clean_predictions = model.clean_predictions
-    return in_pairs
 
 
 def _linf(domain: Domain) -> ContinuousThreat:

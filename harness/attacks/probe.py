@@ -96,7 +96,13 @@ def near_chance(samples: Records) -> bool:
 
 
 def probe(
-    domain: Domain, model: Classifier, dataset: Dataset, samples: Records, *, gradients: bool = True
+    domain: Domain,
+    model: Classifier,
+    dataset: Dataset,
+    samples: Records,
+    *,
+    gradients: bool = True,
+    briefly: bool = False,
 ) -> dict[str, float]:
     """Return the facts that are stored with a model.
 
@@ -105,9 +111,10 @@ def probe(
         model: The model to measure.
         dataset: Its data.
         samples: From `first_predictions`.
-        gradients: False for a black box, on which PGD cannot be tried.
+        gradients: Whether to try PGD, which a black box does not allow.
+        briefly: Whether the passes so far give the latency of a quick model too.
     """
-    latency, saturated = _latency_and_saturation(domain, model, dataset, samples)
+    latency, saturated = _latency_and_saturation(domain, model, dataset, samples, briefly=briefly)
     return {
         "test_accuracy": accuracy_of(samples),
         "nan_output_rate": float(unanswered(samples).mean()),
@@ -119,7 +126,7 @@ def probe(
 
 
 def _latency_and_saturation(
-    domain: Domain, model: Classifier, dataset: Dataset, samples: Records
+    domain: Domain, model: Classifier, dataset: Dataset, samples: Records, *, briefly: bool
 ) -> tuple[float, float]:
     """Return the seconds that a sample takes, and the share of the samples whose top logit saturates."""
     count, timings = min(BLOCK_SIZE, max(TILE, model.batch_size * 2)), TIMINGS
@@ -127,6 +134,9 @@ def _latency_and_saturation(
         count, timings = METERED_TIMED, 1
     # The clean predictions were timed too, but without a defence, a wait for the GPU, or the answers remembered.
     is_timed = model.seconds_per_row and model.device.type == "cpu" and not (model.metered or model.is_defended)
+    # A few small batches overstate the time of a quick model, which can afford to be timed again.
+    is_quick = model.seconds_per_row * len(samples[:count]) < TIMING_SECONDS
+    is_timed = is_timed and (briefly or not is_quick or len(samples) >= TIMINGS * model.batch_size)
     # The top logit leads by no more than the label leads or trails.
     if is_timed and not model.multi_label and (np.abs(samples["lead"][:count]) <= SATURATING_MARGIN).all():
         return model.seconds_per_row, 0.0

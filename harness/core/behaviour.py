@@ -15,6 +15,8 @@ CHECKS_VERSION = 3
 NO_GRADIENTS = "gave no gradients, so an attacker who has its weights may break more."
 # The start of the note on a model whose `predict` cuts its scores itself.
 OWN_THRESHOLD = "it predicts by a threshold of its own"
+# Marks a stored model until it has had the full checks, so its wording must stay.
+BRIEF_NOTE = "it has had only brief checks, which can miss rare randomness or a gradient that misleads in places"
 
 
 def least_of_unequal(seen: Iterable[str]) -> Access | None:
@@ -96,9 +98,19 @@ class Behaviour(Record):
         return self.has_probabilities and self.access != "labels" and not self.multi_label
 
     @property
+    def checked_briefly(self) -> bool:
+        return BRIEF_NOTE in self.notes
+
+    @property
     def own_threshold(self) -> str | None:
         """The note on a threshold that is built into the model."""
         return next((note for note in self.notes if note.startswith(OWN_THRESHOLD)), None)
+
+    def is_run_like(self, other: "Behaviour") -> bool:
+        """Return whether the two differ in nothing that decides how a model is asked, and so in no outcome."""
+        kind = {"random", "access", "from_probabilities"}
+        same_notes = set(self.notes) ^ set(other.notes) <= {BRIEF_NOTE}
+        return same_notes and self.model_dump(include=kind) == other.model_dump(include=kind)
 
     def point_for(self, evaded: Sequence[int]) -> OperatingPoint | None:
         """Return the one threshold that decides when these classes or labels are evaded, if there is one."""

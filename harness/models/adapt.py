@@ -9,14 +9,14 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from harness.core.behaviour import CHECKS_VERSION, Access, Behaviour
+from harness.core.behaviour import BRIEF_NOTE, CHECKS_VERSION, Access, Behaviour
 from harness.core.origin import Interface
 from harness.models.alone import ALONE_NOTE, AsAlone, differ
 from harness.models.classifier import TILE, Classifier
 from harness.models.devices import rows_that_fit
 from harness.models.failures import ModelFailure, OutOfMemory, cause_of, memory_errors_explained
 from harness.models.fitting import Fitted, fit
-from harness.models.glance import fitted_at_a_glance
+from harness.models.glance import SameAnswers, fitted_at_a_glance, was_found_ordinary
 from harness.models.inputs import Adapter
 from harness.models.network import Function, Network, Samples
 from harness.models.odds import LogOdds
@@ -29,6 +29,7 @@ PROBES = 2 * TILE
 NO_GRADIENT = (
     "no gradient reaches its input, as with torch.no_grad(), detach(), NumPy, integers or quantised layers in it"
 )
+RANDOM_NOTE = "its outputs are random even in inference mode, so it is judged over several draws"
 Made = TypeVar("Made")
 
 
@@ -47,7 +48,7 @@ def adapt(
     samples: Samples,
     batch_size: int | None = None,
     *,
-    may_glance: bool = False,
+    briefly: bool = False,
 ) -> Adapted:
     """Make a classifier of a network, by trying it on some samples.
 
@@ -57,12 +58,14 @@ def adapt(
         interface: The user's settings for it.
         samples: Up to TILE samples to try it on.
         batch_size: No call exceeds it. Where the memory runs out, smaller batches are tried.
-        may_glance: Whether a model that looks ordinary at a glance is spared the full checks.
+        briefly: Whether a glance will do for a model that has not had the full checks.
     """
+    checked = samples.known if samples.known and not samples.known.checked_briefly else None
+    may_glance = was_found_ordinary(checked) if checked else briefly
 
     def attempt(size: int | None) -> Adapted:
         if may_glance and (fitted := fitted_at_a_glance(adapter, network, interface, samples, size)):
-            return _ordinary(adapter, fitted, samples, size)
+            return _ordinary(adapter, fitted, samples, size, is_brief=not checked)
         return _checked(adapter, _fitted(adapter, network, interface, samples, size), samples, size)
 
     return _within_memory(attempt, network, batch_size)
@@ -101,14 +104,25 @@ def _fitted(
     with torch.no_grad():
         repeats = (torch.cat(list(map(classifier.function, probes.split(classifier.batch_size)))) for _ in range(2))
         random = any(differ(fitted.probe_logits, repeat) for repeat in repeats)
+    # Noise that is rare need not show again.
+    if (known := samples.known) and known.checks_version == CHECKS_VERSION:
+        random |= RANDOM_NOTE in known.notes
     return replace(fitted, classifier=replace(classifier, random=random))
 
 
-def _ordinary(adapter: Adapter, fitted: Fitted, samples: Samples, batch_limit: int | None) -> Adapted:
-    """Return a model that has passed the glance."""
+def _ordinary(
+    adapter: Adapter, fitted: Fitted, samples: Samples, batch_limit: int | None, *, is_brief: bool
+) -> Adapted:
+    """Return a model that has passed the glance. If that is all the check it has had, its later passes are watched."""
     classifier, count = fitted.classifier, len(samples.batch)
     as_alone = AsAlone(classifier.function, checked_size=min(count, classifier.batch_size))
     adapted = _described(adapter, fitted, samples, batch_limit, as_alone, "gradients", None)
+    if is_brief:
+        watch, notes = SameAnswers(), (*adapted.behaviour.notes, BRIEF_NOTE)
+        watch(fitted.probes[:count], fitted.probe_logits[:count])
+        adapted = Adapted(
+            replace(adapted.classifier, watch=watch), adapted.behaviour.model_copy(update={"notes": notes})
+        )
     return adapted if count % classifier.tile else replace(adapted, sample_logits=fitted.probe_logits[:count])
 
 
@@ -150,7 +164,7 @@ def _described(
         notes.append(f"it gives no gradients, because {black_box_cause}")
     notes += network.notes
     if classifier.random:
-        notes.append("its outputs are random even in inference mode, so it is judged over several draws")
+        notes.append(RANDOM_NOTE)
     if not classifier.random and len(batch) > 1:
         classifier = replace(classifier, function=as_alone)
     if network.when_deterministic and not classifier.random:

@@ -112,6 +112,8 @@ class Classifier:
     queries: int = 0
     # Of the quickest pass so far, so that none begins which a time limit has no room for.
     seconds_per_row: float = 0
+    # Sees each batch with its logits, once the pass has been timed.
+    watch: Callable[[Tensor, Tensor], None] | None = None
     # Kept by the protocol, so that the checks and the runs share them. A changed copy starts without any.
     clean_predictions: dict[Hashable, Records] = field(default_factory=dict, init=False, repr=False)
 
@@ -226,4 +228,6 @@ class Classifier:
         logits = self.function(batch)
         per_row = (time.perf_counter() - started) / max(1, len(batch))
         self.seconds_per_row = min(self.seconds_per_row or per_row, per_row)
+        if self.watch:
+            self.watch(batch, logits)
         return logits

@@ -3,11 +3,13 @@
 An ordinary network returns logits, or an activation of them that can be stripped. It has gradients, draws no random
 numbers, and scores a sample alone as in any batch. A glance finds nothing else: at anything unusual, an error
 included, it gives up and leaves the network to the full checks.
+
+It can miss what is rare. So it serves for a network that has had the full checks, and in the brief checks.
 """
 
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -22,14 +24,29 @@ from harness.models.remembered import remembering
 from harness.models.scores import LOGIT_NOTE, STRIPPED_NOTE
 from harness.models.seeding import generator_states, seeded
 
-# On fewer samples, the full checks would take longer than an attack of one step.
-FEW_SAMPLES = 64
 # The smallest batch that any model takes. Some squeeze away a batch axis of 1.
 PAIR = 2
 
 
+class NeedsFullChecks(BaseException):
+    """The brief checks have met something unusual. An `Exception` would be taken for a fault of the user's model."""
+
+
+@dataclass
+class SameAnswers:
+    """A watch for inputs that come again and score otherwise, as a sample does for its prediction and its gradient."""
+
+    # By the hash of each input.
+    first_logits: dict[int, Tensor] = field(default_factory=dict)
+
+    def __call__(self, batch: Tensor, logits: Tensor) -> None:
+        logits, keys = logits.detach().clone(), (hash(row.tobytes()) for row in batch.detach().cpu().numpy())
+        if differ(torch.stack(list(map(self.first_logits.setdefault, keys, logits))), logits):
+            raise NeedsFullChecks
+
+
 def was_found_ordinary(behaviour: Behaviour) -> bool:
-    """Return whether the full checks of this version have found nothing that a glance could miss."""
+    """Return whether the checks of this version have found nothing that a glance could miss."""
     is_unusual = behaviour.random or behaviour.from_probabilities or ALONE_NOTE in behaviour.notes
     return behaviour.checks_version == CHECKS_VERSION and behaviour.access == "gradients" and not is_unusual
 

@@ -20,6 +20,7 @@ from harness.protocol.clean import clean_predictions
 from harness.protocol.false_positives import harmless_predictions, measured_ids
 from harness.protocol.order import attack_order, blocks, require_within_limits, sample_limit
 from harness.protocol.run import Result, budgets_to_run, run_protocol
+from harness.runner.brief_checks import conclude_brief_checks
 from harness.runner.metering import Meter, is_metered
 from harness.runner.models.served import require_still_served
 from harness.runner.models.stored import delete_damaged_evaluations, whole_model
@@ -58,9 +59,14 @@ def evaluate(case: Case, observe: Observer | None = None) -> Finished:
         if resumed := unfinished.resumed:
             logger.info(f"{case.title}: resuming after {resumed.units_computed} finished batches")
             known = known.updated(resumed.outcomes) if known else resumed.outcomes
+        is_brief = workspace.session.checks_briefly and case.model.behaviour.checked_briefly
+        # The full checks may yet overturn such work, so none of it is left to be resumed.
+        save = (lambda so_far: None) if is_brief else meter.save
         try:
             with meter.running():
-                new = _run(case, known, lambda: meter.classifier, meter.observing(observe), meter.save)
+                new = _run(case, known, lambda: meter.classifier, meter.observing(observe), save)
+            if is_brief and new.units_computed:
+                conclude_brief_checks(case, new.outcomes)
             finished = recorded(case, unfinished.credited(new), earlier, meter, started, is_new=new.units_computed > 0)
         except (ModelChanged, Incompatible):
             checkpoint.discard()

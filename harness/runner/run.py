@@ -12,12 +12,15 @@ from harness.attacks.probe import accuracy_text
 from harness.core.errors import HarnessError, Incompatible, described, full_disk_explained
 from harness.core.names import whole_name
 from harness.core.roles import Role
+from harness.models.glance import NeedsFullChecks
+from harness.runner.brief_checks import is_one_step
 from harness.runner.curves import log_step
 from harness.runner.equal_terms import Attacked, adapts_to_access, put_on_equal_terms
 from harness.runner.evaluate import evaluate, positions_needed, require_access, work_left
 from harness.runner.examples import ExampleSpool
 from harness.runner.job import PlannedJob
 from harness.runner.models.stored import classifier_of, ensure_model, stored_model
+from harness.runner.models.user import checked_in_full
 from harness.runner.plan import Plan, Purpose, Specs, only_reading, plan
 from harness.runner.query_limits import bound_text, model_within_limit, most_queries, query_tokens, tokens_text
 from harness.runner.record import Finished
@@ -120,6 +123,7 @@ def run_specs(
     session = jobs[0].workspace.session
     if len(jobs) > 1:
         session.sweep = session.sweep or sweep_label()
+    session.checks_briefly = purpose == "sweep" and len(jobs) == 1 and is_one_step(jobs[0].request)
     if purpose != "sweep":
         jobs = _lined_up(jobs, check_models, common=common)
     if jobs[0].spec.dry_run:
@@ -141,13 +145,32 @@ def run_specs(
 def cases_of(specs: Specs, purpose: Purpose = "comparison") -> list[Case]:
     """Plan the specs of a comparison and store their models, without attacking any."""
     jobs = _lined_up(plan(specs, purpose).jobs, None, common=False)
-    return [job.on(ensure_model(job.workspace, job.model)[0]) for job in jobs]
+    return [job.on(_checked_model(job)[0]) for job in jobs]
 
 
 def run_job(job: PlannedJob) -> JobResult:
+    try:
+        with suppress(NeedsFullChecks):
+            return _result_of(job)
+    finally:
+        job.workspace.session.checks_briefly = False
+    return _result_of(job)
+
+
+def _checked_model(job: PlannedJob) -> tuple[StoredModel, bool]:
+    """Return the stored model, with the checks that the job needs, and whether the store had it already."""
+    workspace, requested = job.workspace, model_within_limit(job)
+    model, was_stored = ensure_model(workspace, requested)
+    # Data without the model's classes cannot show whether its gradient is true. Loading it still finds randomness.
+    if workspace.session.checks_briefly or (job.request and not job.request.attack.traits.role.has_labels):
+        return model, was_stored
+    return checked_in_full(workspace, model, requested.dataset, requested.user_model), was_stored
+
+
+def _result_of(job: PlannedJob) -> JobResult:
     workspace, request = job.workspace, job.request
     with full_disk_explained():
-        model, was_stored = ensure_model(workspace, model_within_limit(job))
+        model, was_stored = _checked_model(job)
         if not request:
             text = f"{model.name}: {accuracy_text(model.facts)}, run {model.run_id}"
             if job.source.server:
@@ -214,7 +237,7 @@ def _is_optional(job: PlannedJob) -> bool:
 def _lined_up(jobs: Sequence[PlannedJob], check_models: CheckModels | None, *, common: bool) -> list[PlannedJob]:
     """Store every model, so that a refusal comes before any attack, and return the jobs on the samples they need."""
     with full_disk_explained():
-        models = [ensure_model(job.workspace, model_within_limit(job))[0] for job in jobs]
+        models = [_checked_model(job)[0] for job in jobs]
     if check_models:
         check_models(models)
     requests = [job.request for job in jobs if job.request]

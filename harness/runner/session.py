@@ -102,6 +102,8 @@ class Session:
     ) -> None:
         kept = MODELS_KEPT_IN_STEPS if in_steps else 1
         self.in_steps = in_steps
+        # Set only while a job runs that may do with the brief checks. See `runner.brief_checks`.
+        self.checks_briefly = False
         self.sweep = sweep
         self.training_threads = training_threads
         self.user_attacks = user_attacks

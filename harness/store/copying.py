@@ -4,6 +4,7 @@ import re
 import tempfile
 from collections import Counter
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 
 from harness.core.console import progress
@@ -96,6 +97,19 @@ def _require_free_names(models: Sequence[StoredModel], target: Store) -> None:
             f"In {target.location} the name {clashes[0]} stands for other weights, as happens when one recipe is "
             f"trained on two machines. Nothing was copied. Leave it out with exclude={clashes[0]}."
         )
+    # The full checks delete the runs that took a random model for deterministic, and a copy must not bring them back.
+    for model, twin in product(models, present):
+        first, second = model.behaviour, twin.behaviour
+        if (
+            model.hash == twin.hash
+            and first.checked_briefly != second.checked_briefly
+            and not first.is_run_like(second)
+        ):
+            raise HarnessError(
+                f"The full checks have found more in {model.name} than the brief ones that it had in one of these "
+                "stores. Nothing was copied. Run them there with `harness train` or any attack but fgsm, or leave "
+                f"it out with exclude={model.name}."
+            )
     # Each store tells such twins apart as they arrive, but two stores may each have received another one first.
     objects = {model.hash: model.spec.origin for model in present if model.spec.origin}
     for model in models:

@@ -17,8 +17,9 @@ def dataset_of(images=IMAGES, labels=LABELS, /, **settings):
     return DEFAULT_DOMAIN.data.from_python(images, labels, DataSettings(name=MEMORY, **settings))
 
 
-def adapted(model, batch_size=None, dataset=None, **settings):
-    return adapt_to(dataset or dataset_of(), from_object(model, None, "cpu"), ModelSettings(**settings), batch_size)
+def adapted(model, batch_size=None, dataset=None, *, briefly=False, **settings):
+    network = from_object(model, None, "cpu")
+    return adapt_to(dataset or dataset_of(), network, ModelSettings(**settings), batch_size, briefly=briefly)
 
 
 def loaded(path, images=IMAGES, labels=LABELS, trust=False, **settings):

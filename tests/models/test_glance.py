@@ -1,4 +1,4 @@
-"""On a few images the checks on a model are brief, and still find what they find on many."""
+"""For one step on a few images the checks on a model are brief, and still find what is not rare."""
 
 import numpy as np
 import pytest
@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from harness import HarnessError
+from harness.core.behaviour import BRIEF_NOTE
 from harness.domains.registry import DEFAULT_DOMAIN
 from harness.models.alone import ALONE_NOTE
 from harness.protocol.clean import clean_predictions
@@ -89,7 +90,7 @@ RANDOM = {
 
 @pytest.mark.parametrize("kind", RANDOM)
 def test_a_random_model_is_found(kind):
-    assert adapted(RANDOM[kind](), dataset=dataset_of(*FEW)).behaviour.random
+    assert adapted(RANDOM[kind](), dataset=dataset_of(*FEW), briefly=True).behaviour.random
 
 
 DEPENDENT = {
@@ -104,7 +105,7 @@ DEPENDENT = {
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("kind", DEPENDENT)
 def test_a_model_that_depends_on_its_batch_is_found(kind):
-    assert ALONE_NOTE in adapted(DEPENDENT[kind](), dataset=dataset_of(*FEW)).behaviour.notes
+    assert ALONE_NOTE in adapted(DEPENDENT[kind](), dataset=dataset_of(*FEW), briefly=True).behaviour.notes
 
 
 @pytest.mark.parametrize(
@@ -126,15 +127,25 @@ def test_a_model_that_depends_on_its_batch_is_found(kind):
     ],
 )
 def test_outputs_are_read_as_on_many_images(head):
-    few, many = (adapted(Then(mlp(), head), dataset=data) for data in (dataset_of(*FEW), dataset_of()))
-    assert few.behaviour.model_dump(exclude={"outputs"}) == many.behaviour.model_dump(exclude={"outputs"})
+    few, many = adapted(Then(mlp(), head), dataset=dataset_of(*FEW), briefly=True), adapted(Then(mlp(), head))
+    but = {"outputs", "notes"}
+    assert few.behaviour.model_dump(exclude=but) == many.behaviour.model_dump(exclude=but)
+    assert tuple(note for note in few.behaviour.notes if note != BRIEF_NOTE) == many.behaviour.notes
     assert torch.equal(few.classifier.logits(IMAGES)[:, :8], many.classifier.logits(IMAGES)[:, :8])
+
+
+@pytest.mark.parametrize("head", [lambda z: z, lambda z: z.softmax(1)])
+def test_a_model_may_turn_gradients_on_for_itself(head):
+    model = Then(mlp(), head)
+    model.forward = torch.enable_grad()(model.forward)
+    assert_matches(evaluate(model), fgsm(mlp()))
 
 
 def test_the_clean_predictions_that_a_glance_leaves_are_the_models_own():
     model = Then(mlp(), lambda z: z.softmax(1))
     dataset = dataset_of(IMAGES[:20], LABELS[:20])
-    clean = clean_predictions(DEFAULT_DOMAIN, adapted(model, dataset=dataset).classifier, dataset.test, np.arange(20))
+    classifier = adapted(model, dataset=dataset, briefly=True).classifier
+    clean = clean_predictions(DEFAULT_DOMAIN, classifier, dataset.test, np.arange(20))
     confidence, prediction = model(IMAGES[:20]).detach().max(1)
     assert clean["id"].tolist() == list(range(20)) and clean["prediction"].tolist() == prediction.tolist()
     np.testing.assert_allclose(clean["confidence"], confidence, rtol=1e-5)

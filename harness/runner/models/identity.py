@@ -53,7 +53,7 @@ def identified(workspace: Workspace, origin: Origin, network: Callable[[], Netwo
         origin = origin.model_copy(update={"distinction": origin.object_hash})
     for model in _stored_under(workspace, origin):
         if model.behaviour.checks_version < CHECKS_VERSION:
-            adapted = adapt_to(dataset, network(), origin.interface, workspace.batch_size, model)
+            adapted = adapt_to(dataset, network(), origin.interface, workspace.batch_size, model.behaviour)
             require_one_label(model.name, adapted.classifier, dataset, network(), origin.interface)
             if was_misread(workspace, model, adapted, dataset):
                 distinction = digest(origin.object_hash, CHECKS_VERSION)

@@ -24,7 +24,6 @@ from harness.domains.registry import DEFAULT_DOMAIN, domain_of, domain_on
 from harness.models.adapt import Adapted, adapt
 from harness.models.classifier import TILE
 from harness.models.failures import cause_of
-from harness.models.glance import FEW_SAMPLES, was_found_ordinary
 from harness.models.identity.user_code import importing_from, named_object
 from harness.models.loaders import torch_modules
 from harness.models.loaders.bundle import CODE_FOLDER, Bundle
@@ -37,7 +36,6 @@ from harness.models.seeding import seeded
 from harness.protocol.clean import keep_as_clean
 from harness.protocol.domain import Domain
 from harness.protocol.order import sample_order
-from harness.store.records.models import ModelRecord
 from harness.training.frameworks import resolve_device
 
 
@@ -182,18 +180,17 @@ def samples_of(dataset: Dataset, known: Behaviour | None = None) -> Samples:
 
 @activity("Checking the model")
 def adapt_to(
-    dataset: Dataset, network: Network, interface: Interface, batch_size: int | None, stored: ModelRecord | None = None
+    dataset: Dataset,
+    network: Network,
+    interface: Interface,
+    batch_size: int | None,
+    known: Behaviour | None = None,
+    *,
+    briefly: bool = False,
 ) -> Adapted:
-    """Fit a network to the data, and check it. `stored` is what the store has recorded of the model.
-
-    A glance will do on few samples, and for a model in which the full checks have found nothing unusual before.
-    """
-    domain, known = domain_on(dataset), stored.behaviour if stored else None
-    may_glance = len(dataset.test) < FEW_SAMPLES
-    if stored:
-        was_checked = stored.facts.get("test_samples", 0) >= FEW_SAMPLES
-        may_glance = was_found_ordinary(stored.behaviour) and (may_glance or was_checked)
-    adapted = adapt(domain.adapter, network, interface, samples_of(dataset, known), batch_size, may_glance=may_glance)
+    """Fit a network to the data, and check it. `known` is what the store has recorded of the model."""
+    domain = domain_on(dataset)
+    adapted = adapt(domain.adapter, network, interface, samples_of(dataset, known), batch_size, briefly=briefly)
     if adapted.sample_logits is not None:
         keep_as_clean(domain, adapted.classifier, dataset.test, _first_ids(dataset), adapted.sample_logits)
     return adapted

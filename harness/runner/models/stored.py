@@ -16,7 +16,7 @@ from harness.models.classifier import Classifier
 from harness.runner.models.defences import identified_defence, with_defence
 from harness.runner.models.thresholds import as_asked, at_operating_point
 from harness.runner.models.train import train, trained_classifier
-from harness.runner.models.user import UserModel, kept_loaded, store_user_model, user_classifier
+from harness.runner.models.user import UserModel, kept_loaded, store_user_model, user_adapted
 from harness.runner.resume import checkpoint_of, exclusively
 from harness.runner.session import Slot
 from harness.runner.workspace import Workspace
@@ -153,7 +153,7 @@ def classifier_of(
     spec, behaviour = model.spec, model.behaviour
     if spec.origin:
         plain = kept_loaded(
-            workspace, spec, dataset, lambda: user_classifier(workspace, model, dataset, user_model), slot
+            workspace, spec, dataset, lambda: user_adapted(workspace, model, dataset, user_model).classifier, slot
         )
     elif dataset.shape != behaviour.shape:
         domain = domain_on(dataset)

@@ -7,34 +7,44 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from harness.attacks.gradient_probe import gradient_error
-from harness.attacks.probe import accuracy_text, first_predictions, probe
+from harness.attacks.probe import accuracy_text
 from harness.core.console import activity
 from harness.core.dataset import Dataset
 from harness.core.errors import HarnessError
 from harness.core.hashing import digest
-from harness.core.model_spec import ModelSpec
+from harness.core.model_spec import Defence, ModelSpec
 from harness.core.origin import LOGGED_FUNCTION, Interface, Origin, SavedModel
-from harness.domains.registry import class_names_of, domain_on
+from harness.domains.registry import domain_on
 from harness.models.adapt import Adapted
 from harness.models.classifier import Classifier
+from harness.models.glance import NeedsFullChecks
 from harness.models.loaders.bundle import Bundle, factory_model, folder_bundle, hub_model, saved_model
 from harness.models.network import Network, untrusted
 from harness.models.served.counted import counted
 from harness.protocol.domain import Domain
 from harness.protocol.false_positives import chosen_threshold, require_rate_met, threshold_ids
 from harness.runner.models.consent import has_consent, remember_consent
-from harness.runner.models.defences import defended_behaviour, with_defence
+from harness.runner.models.defences import with_defence
 from harness.runner.models.diagnosis import require_fit
-from harness.runner.models.identity import identified, identity_notes, require_unchanged, was_misread
+from harness.runner.models.findings import findings, replace_brief_findings, stored_as
+from harness.runner.models.identity import identified, require_unchanged, was_misread
 from harness.runner.models.label_checks import require_same_labels
 from harness.runner.models.loading import adapt_to, framework_of, load_network, require_checkpoint_for_state
 from harness.runner.models.served import stored_endpoint
 from harness.runner.models.thresholds import as_asked, flagging
+from harness.runner.resume import exclusively
 from harness.runner.session import Slot
 from harness.runner.workspace import Workspace, config_file, versions
 from harness.store.mlflow.logged_models import fetched, is_logged_model, is_model_uri, native_file
-from harness.store.records.models import MODEL_FOLDER, ModelRecord, StoredModel, model_hash, save_model, user_files
+from harness.store.records.models import (
+    MODEL_FOLDER,
+    ModelRecord,
+    StoredModel,
+    model_hash,
+    model_named,
+    save_model,
+    user_files,
+)
 from harness.store.records.sources import ModelSource
 
 logger = logging.getLogger(__name__)
@@ -92,7 +102,14 @@ def store_user_model(
     started = time.time()
     network = user_model.network()
     interface = user_model.origin.interface
-    adapted = user_model.adapted or adapt_to(dataset, network, interface, workspace.batch_size)
+    twins = stored_as(workspace.store, spec)
+    briefly = workspace.session.checks_briefly and spec.defence == Defence()
+    briefly &= all(twin.behaviour.checked_briefly for twin in twins)
+    # Rare noise that has shown under another name need not show again.
+    known = next(
+        (twin.behaviour for twin in twins if twin.behaviour.random and twin.behaviour.access == "gradients"), None
+    )
+    adapted = user_model.adapted or adapt_to(dataset, network, interface, workspace.batch_size, known, briefly=briefly)
     facts: dict[str, float] = {}
     if rate := interface.false_positive_rate:
         if interface.multi_label:
@@ -104,7 +121,7 @@ def store_user_model(
             return as_asked(with_defence(workspace, plain.classifier, spec.defence, dataset), flagged)
 
         interface = interface.at_threshold(chosen_threshold(domain_on(dataset), deployed(adapted), flagged.test, rate))
-        adapted = adapt_to(dataset, network, interface, workspace.batch_size)
+        adapted = adapt_to(dataset, network, interface, workspace.batch_size, known)
         require_rate_met(domain_on(dataset), deployed(adapted), flagged.test, rate)
     require_fit(
         name,
@@ -116,20 +133,8 @@ def store_user_model(
         lacks_weights=bool(user_model.origin.factory and not user_model.origin.entry and network.weights()),
     )
     kept_loaded(workspace, spec, dataset, lambda: adapted.classifier)
-    classifier = with_defence(workspace, adapted.classifier, spec.defence, dataset)
-    rule = adapted.behaviour.multi_label or adapted.behaviour.operating_point
-    decision = (rule.text(dataset.output_names or class_names_of(dataset, adapted.behaviour)),) if rule else ()
-    notes = (*adapted.behaviour.notes, *decision, *identity_notes(user_model.origin))
-    behaviour = adapted.behaviour.model_copy(update={"notes": notes})
-    behaviour = defended_behaviour(workspace, behaviour, spec.defence, dataset, classifier.device)
-    domain = domain_on(dataset)
-    predictions = first_predictions(domain, classifier, dataset)
-    continuous = domain.continuous
-    facts |= probe(domain, classifier, dataset, predictions, gradients=continuous and behaviour.access == "gradients")
-    # Without the defence, whose BPDA gradient is not meant to be exact.
-    plain = adapted.behaviour
-    if continuous and plain.access == "gradients" and not plain.random:
-        facts["gradient_error"] = gradient_error(domain, adapted.classifier, dataset)
+    behaviour, found = findings(workspace, adapted, spec, dataset)
+    facts |= found
     for line in (f"{accuracy_text(facts)} on {facts['test_samples']:,} samples", *behaviour.notes):
         logger.info(f"{name}: {line}")
     record = ModelRecord(
@@ -144,6 +149,8 @@ def store_user_model(
     config = config_file({"name": name, **spec.model_dump(mode="json", exclude_none=True), "tags": dict(tags)})
     if user_model.bundle.hash != user_model.origin.files_hash:
         raise HarnessError(f"The files of {name} changed while it was checked. Run the command again.")
+    if not behaviour.checked_briefly:
+        replace_brief_findings(workspace.store, twins, dataset, behaviour, facts)
     return save_model(
         workspace.store,
         record,
@@ -155,7 +162,7 @@ def store_user_model(
         params={
             "data_hash": dataset.test.hash,
             "format": user_model.origin.format,
-            "device": str(classifier.device),
+            "device": str(adapted.classifier.device),
             **versions(spec.framework),
         },
         curves={},
@@ -163,20 +170,43 @@ def store_user_model(
     )
 
 
-def user_classifier(
+def checked_in_full(
     workspace: Workspace, model: StoredModel, dataset: Dataset, user_model: UserModel | None
-) -> Classifier:
+) -> StoredModel:
+    """Give a model that has had only the brief checks the full ones, unless there is nothing to load it from."""
+    origin, store = model.spec.origin, workspace.store
+    if not (origin and model.behaviour.checked_briefly) or (origin.format == "memory" and not user_model):
+        return model
+    with exclusively(store, model.hash, model.name), activity("Checking the model"):
+        twins = stored_as(store, model.spec)
+        # Another process may have checked it while this one waited.
+        if any(twin.behaviour.checked_briefly for twin in twins):
+            adapted = user_adapted(workspace, model, dataset, user_model)
+            if dataset.name != model.spec.dataset:
+                require_fit(model.name, adapted.classifier, adapted.behaviour, dataset, workspace.min_accuracy)
+            kept_loaded(workspace, model.spec, dataset, lambda: adapted.classifier)
+            behaviour, facts = findings(workspace, adapted, model.spec, dataset)
+            for note in (note for note in behaviour.notes if note not in model.behaviour.notes):
+                logger.info(f"{model.name}: {note}")
+            replace_brief_findings(store, twins, dataset, behaviour, facts)
+    return model_named(store, model.name) or model
+
+
+def user_adapted(workspace: Workspace, model: StoredModel, dataset: Dataset, user_model: UserModel | None) -> Adapted:
     """Load a user's model from the files that the user has just named, or else from the store's copy."""
     origin = model.spec.origin
     assert origin is not None
     network = user_model.network() if user_model else _stored_network(workspace, model, origin, domain_on(dataset))
-    adapted = adapt_to(dataset, network, origin.interface, workspace.batch_size, model)
+    briefly = workspace.session.checks_briefly and model.behaviour.checked_briefly
+    adapted = adapt_to(dataset, network, origin.interface, workspace.batch_size, model.behaviour, briefly=briefly)
+    if briefly and not adapted.behaviour.checked_briefly:
+        raise NeedsFullChecks
     if not user_model and was_misread(workspace, model, adapted, dataset):
         raise HarnessError(
             f"An earlier version of the harness loaded {model.name} differently, so its stored results do not hold. "
             "Evaluate it again from its files, under another name."
         )
-    return adapted.classifier
+    return adapted
 
 
 def kept_loaded(
@@ -184,8 +214,15 @@ def kept_loaded(
 ) -> Classifier:
     """Load a classifier once for the jobs that can share it."""
     samples = dataset.shape, dataset.source.is_cropped, domain_on(dataset).adapter.key
-    key = model_hash(spec), workspace.device, workspace.batch_size, workspace.max_queries, samples
     session = workspace.session
+    key = (
+        model_hash(spec),
+        workspace.device,
+        workspace.batch_size,
+        workspace.max_queries,
+        samples,
+        session.checks_briefly,
+    )
     return (session.servers.classifiers if spec.served else session.classifiers[slot]).once(key, load)
 
 

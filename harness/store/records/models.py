@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import AfterValidator
+from pydantic import AfterValidator, JsonValue
 
 from harness.core.behaviour import Behaviour
 from harness.core.errors import HarnessError, suggest
@@ -22,7 +22,7 @@ from harness.store.damage import NPZ_DAMAGE, Damaged
 from harness.store.records.evaluations import Evaluation
 from harness.store.records.older_formats import upgraded_behaviour
 from harness.store.records.sources import ModelSource, sources_in
-from harness.store.runs import RESERVED_TAG_PREFIXES, NewRun, Run
+from harness.store.runs import RESERVED_TAG_PREFIXES, MetricPoint, NewRun, Run
 from harness.training.weights import Weights, weights_hash
 
 MODEL_FOLDER = "model"
@@ -30,6 +30,7 @@ WEIGHTS_FILE = f"{MODEL_FOLDER}/weights.npz"
 # Tags that the harness sets for people to filter by. Users' own tags may not take these keys.
 RESERVED_TAGS = ("model_name", "attack", "sweep", "deterministic")
 SHORTEST_ID_PREFIX = 8
+REVISION_TAG = "harness.revision"
 
 
 class ModelRecord(Settings):
@@ -41,6 +42,14 @@ class ModelRecord(Settings):
     hash: str
     # Models that share it are near twins: they began from the same weights, or come from the same files.
     initial_hash: str
+    facts: dict[str, float]
+
+
+class _Revision(Settings):
+    """What was found after the record was written. It is one short tag, so that it is set whole or not at all."""
+
+    # Only the fields that differ from the record's.
+    behaviour: dict[str, JsonValue]
     facts: dict[str, float]
 
 
@@ -160,6 +169,17 @@ def save_model(
     return _model(Run(store.write(run), dict(run.record), dict(tags), run.logged_params))
 
 
+def revise_model(store: Store, model: StoredModel, behaviour: Behaviour, facts: Mapping[str, float]) -> None:
+    """Replace the findings on a model that has had only the brief checks. Its run keeps its id and its files."""
+    assert model.behaviour.checked_briefly
+    changed = {key for key, value in behaviour if value != getattr(model.behaviour, key)}
+    revision = _Revision(behaviour=behaviour.model_dump(mode="json", include=changed), facts=dict(facts))
+    store.set_tags(model.run_id, {REVISION_TAG: revision.model_dump_json()})
+    new = {key: value for key, value in facts.items() if value != model.facts.get(key)}
+    points = [MetricPoint(key, len(store.history(model.run_id, key)), value) for key, value in new.items()]
+    store.add_points(model.run_id, points)
+
+
 def load_weights(store: Store, model: StoredModel) -> Weights:
     try:
         with np.load(io.BytesIO(store.read(model.run_id, WEIGHTS_FILE))) as arrays:
@@ -178,7 +198,12 @@ def is_users_tag(key: str) -> bool:
 def _model(run: Run) -> StoredModel:
     tags = {key: value for key, value in run.tags.items() if is_users_tag(key)}
     of_the_run = {"run_id": run.id, "tags": tags, "params": run.params, "sources": sources_in(run.tags)}
-    return StoredModel.model_validate(run.record | of_the_run)
+    model = StoredModel.model_validate(run.record | of_the_run)
+    if REVISION_TAG not in run.tags:
+        return model
+    revision = _Revision.model_validate_json(run.tags[REVISION_TAG])
+    behaviour = Behaviour.model_validate(dict(model.behaviour) | revision.behaviour)
+    return model.model_copy(update={"behaviour": behaviour, "facts": revision.facts})
 
 
 def _findable_model(run: Run) -> StoredModel:

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from benchmarks.grid import imagenet
 from benchmarks.timing import BRIEF_RESNET, STORE, trained
 from harness.core.budgets import Norm
 from harness.domains.image.data.named import open_dataset
@@ -29,7 +30,7 @@ class Subject:
     dataset: str
     samples: int
     # At each, robust accuracy lies between 10% and 90%.
-    budgets: dict[Norm, tuple[float, float]]
+    budgets: dict[Norm, tuple[float, ...]]
 
     @cached_property
     def module(self) -> nn.Module:
@@ -37,6 +38,10 @@ class Subject:
 
     @cached_property
     def split(self) -> ImageSplit:
+        if self.dataset == "photos":
+            # The photos have no labels, so the model's own answers count.
+            pixels = imagenet.photos().contiguous()
+            return ImageSplit(pixels.numpy(), self.module(pixels / 255).argmax(1).numpy())
         test = open_dataset("mnist" if self.dataset == "pairs" else self.dataset).test
         ids = sample_order(len(test), 0)[: self.samples * (2 if self.dataset == "pairs" else 1)]
         images, labels = torch.from_numpy(test.inputs(ids)), torch.from_numpy(test.labels[ids])
@@ -74,11 +79,11 @@ def _pair_reader(folder: Path) -> nn.Module:
     return network.eval().requires_grad_(False)
 
 
-def _budgets(*pairs: tuple[float, float]) -> dict[Norm, tuple[float, float]]:
+def _budgets(*pairs: tuple[float, float]) -> dict[Norm, tuple[float, ...]]:
     return dict(zip(("linf", "l2", "l1", "l0"), pairs, strict=True))
 
 
-def _linf_in_255ths(linf: tuple[float, float], *others: tuple[float, float]) -> dict[Norm, tuple[float, float]]:
+def _linf_in_255ths(linf: tuple[float, float], *others: tuple[float, float]) -> dict[Norm, tuple[float, ...]]:
     return _budgets((linf[0] / 255, linf[1] / 255), *others)
 
 
@@ -91,4 +96,9 @@ SUBJECTS = {
     "pairs": Subject(_pair_reader, "pairs", 100, _budgets((0.04, 0.06), (0.7, 1.1), (4, 7), (3, 6))),
     "resnet2b": Subject(published.cifar_resnet2b, "cifar10", 100, _linf_in_255ths((4, 8), (0.3, 0.7), (2, 4), (1, 3))),
     "resnet20": Subject(_resnet20, "cifar10", 50, _linf_in_255ths((1, 1.25), (0.15, 0.2), (2, 3), (1, 2))),
+}
+# These run only when named. AutoAttack takes a quarter of an hour for each photo that holds.
+LARGE_SUBJECTS = {
+    "resnet50": Subject(imagenet.resnet50, "photos", 8, {"linf": (0.2 / 255, 0.25 / 255)}),
+    "vit": Subject(imagenet.vit_tiny, "photos", 8, {"linf": (0.25 / 255,)}),
 }

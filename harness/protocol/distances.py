@@ -84,6 +84,10 @@ class LinfDistance(StepDistance):
     dual_order = 1
     is_elementwise = True
 
+    def slopes(self, gradient: "Tensor") -> "Tensor":
+        # torch's own L1 norm takes four times as long.
+        return gradient.flatten(1).abs().sum(1)
+
     def project_(self, offsets: "Tensor", radius: "Tensor | float") -> "Tensor":
         if isinstance(radius, int | float):
             return offsets.clamp_(-radius, radius)
@@ -134,10 +138,10 @@ class L1Distance(LpDistance, SparseDistance):
     def nearest(self, offsets: "Tensor", clipped: "Tensor", radius: float) -> "Tensor":
         sizes, room = offsets.flatten(1).abs(), clipped.flatten(1).abs()
         threshold = sizes.amax(1, keepdim=True)
-        step = threshold.clone()
+        step, zero = threshold.clone(), room.new_zeros(room.shape[1])
         for _ in range(BISECTIONS):
             step /= 2
-            fits = (sizes - (threshold - step)).clamp_min_(0).clamp_max_(room).sum(1, keepdim=True) <= radius
+            fits = (sizes - (threshold - step)).clamp_(zero, room).sum(1, keepdim=True) <= radius
             threshold -= step * fits
         return (sizes - threshold).clamp_min_(0).clamp_max_(room).view_as(offsets).mul_(offsets.sign())
 

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 
     from harness.protocol.goal import Goal
 
+# Near the largest float32. Unlike infinity, it gives 0 when multiplied by 0.
+LARGEST_FLOAT = 3e38
+
 
 @dataclass(frozen=True)
 class Threat(ABC):
@@ -177,8 +180,10 @@ class Box:
 
     def without_blocked(self, gradient: "Tensor", points: "Tensor") -> "Tensor":
         """Return the gradient without pushes against a bound, which would use up a step's length and move nothing."""
-        blocked = ((points <= self.low) & (gradient < 0)) | ((points >= self.high) & (gradient > 0))
-        return gradient.masked_fill(blocked, 0)
+        # Masks would take five times as long.
+        least = (self.low - points).sign_().clamp_max_(0).mul_(LARGEST_FLOAT)
+        most = (self.high - points).sign_().clamp_min_(0).mul_(LARGEST_FLOAT)
+        return least.clamp_min_(gradient).clamp_max_(most)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from harness.models.twin.tiled_gradient import TILE, tiled_gradient_kernel
+from harness.models.twin.tiled_gradient import TILE, VECTOR_WIDTH, tiled_gradient_kernel
+
+
+def computes_in_bfloat16() -> bool:
+    """Whether the processor has instructions for it. Emulated, it is slower than float32."""
+    return torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
 
 
 def stored_by_column(weight: Tensor) -> Tensor:
@@ -20,35 +25,58 @@ def channels_last(inputs: Tensor) -> Tensor:
     return inputs.permute(0, 2, 3, 1).reshape(-1).view(batch, height, width, channels).permute(0, 3, 1, 2)
 
 
-class GreyConvolution(nn.Module):
-    """A convolution of one channel at stride 1, with the gradient of `tiled_gradient`."""
+def tile_for(weight: Tensor, stride: int) -> int | None:
+    """Return the tile with which a square kernel's gradient is fastest, or None where the usual way is as fast."""
+    _, channels, _, size = weight.shape
+    if stride > 1:
+        return stride if size >= stride and (channels < VECTOR_WIDTH or size % stride == 0) else None
+    return TILE if channels == 1 else 2 if channels <= TILE else None
 
-    def __init__(self, weight: Tensor, bias: Tensor | None, padding: int) -> None:
+
+class TiledConvolution(nn.Module):
+    """A convolution with the gradient of `tiled_gradient`."""
+
+    weight: Tensor
+    bias: Tensor | None
+    gradient_kernel: Tensor
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, stride: int, padding: int, tile: int) -> None:
         super().__init__()
-        self._weight = weight
-        self._bias = bias
-        self._padding = padding
-        self.gradient_padding = weight.shape[2] - 1 - padding
-        kernel = torch.from_numpy(tiled_gradient_kernel(weight.numpy()))
-        self.gradient_kernel = kernel.contiguous(memory_format=torch.channels_last)
+        self.stride, self.padding, self.tile = stride, padding, tile
+        kernel = torch.from_numpy(tiled_gradient_kernel(weight.detach().numpy(), stride, tile))
+        self.register_buffer("weight", weight.detach())
+        self.register_buffer("bias", bias if bias is None else bias.detach())
+        self.register_buffer("gradient_kernel", kernel.contiguous(memory_format=torch.channels_last))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        if inputs.requires_grad and not any(side % TILE for side in inputs.shape[2:]):
-            return _TiledBackward.apply(inputs, self)
-        return self.convolved(inputs)
+        return _TiledBackward.apply(inputs, self) if inputs.requires_grad else self.convolved(inputs)
 
     def convolved(self, inputs: Tensor) -> Tensor:
-        return nn.functional.conv2d(inputs, self._weight, self._bias, padding=self._padding)
+        return nn.functional.conv2d(inputs, self.weight, self.bias, self.stride, self.padding)
+
+    def input_gradient(self, gradient: Tensor, height: int, width: int) -> Tensor:
+        stride, tile, kernel = self.stride, self.tile, self.gradient_kernel
+        reach = (self.weight.shape[2] - 1) // stride
+        margin = max(0, reach - self.padding // stride)
+        while True:
+            start = self.padding - stride * (reach - margin)
+            counts = [(side + 2 * margin - kernel.shape[2]) // (tile // stride) + 1 for side in gradient.shape[2:]]
+            if tile * counts[0] >= start + height and tile * counts[1] >= start + width:
+                break
+            # The tiles do not yet cover the input.
+            margin += 1
+        tiles = nn.functional.conv2d(gradient.to(kernel.dtype), kernel, None, tile // stride, margin)
+        rows = tiles.permute(0, 2, 3, 1).unflatten(3, (tile, -1)).transpose(2, 3)
+        whole = rows.reshape(len(gradient), tile * counts[0], tile * counts[1], -1)
+        return whole[:, start : start + height, start : start + width].permute(0, 3, 1, 2)
 
 
 class _TiledBackward(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, inputs: Tensor, module: GreyConvolution) -> Tensor:
-        context.module = module
+    def forward(context: Any, inputs: Tensor, module: TiledConvolution) -> Tensor:
+        context.module, context.sides = module, inputs.shape[2:]
         return module.convolved(inputs)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        module = context.module
-        tiles = nn.functional.conv2d(gradient, module.gradient_kernel, stride=TILE, padding=module.gradient_padding)
-        return nn.functional.pixel_shuffle(tiles, TILE), None
+        return context.module.input_gradient(gradient, *context.sides), None

@@ -1,5 +1,9 @@
-"""Rewrites of a recorded graph that change nothing but its speed and its rounding."""
+"""Rewrites of a recorded graph that change nothing but its speed and its rounding.
 
+torch.compile is no help here: it takes 3 to 45 s to compile a model, and gains at most 2%.
+"""
+
+import copy
 import operator
 from collections.abc import Iterator
 from typing import Any
@@ -7,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 
-from harness.models.twin.kernels import GreyConvolution, channels_last, stored_by_column
+from harness.models.twin.kernels import TiledConvolution, channels_last, stored_by_column, tile_for
 from harness.models.twin.tiled_gradient import VECTOR_WIDTH
 
 aten = torch.ops.aten
@@ -37,16 +41,41 @@ def tune(module: fx.GraphModule) -> None:
             node.target = aten.relu_.default
     for node in _convolutions(module):
         _pad_channels(module, node)
-    for node in _calls(module, aten.addmm.default):
-        if (transposed := _constant(module, node.args[2])) is not None:
-            _set_argument(module, node, 2, stored_by_column(transposed.T).T)
     # A view needs the layout that the function had.
     for node in _calls(module, aten.view.default, aten._unsafe_view.default):
         node.target = aten.reshape.default
+    for node in _calls(module, aten.addmm.default):
+        if (transposed := _constant(module, node.args[2])) is not None:
+            _set_argument(module, node, 2, stored_by_column(_flatten_as_stored(module, node, transposed).T).T)
     for number, node in enumerate(list(_convolutions(module))):
         _use_channels_last(module, node, is_first=number == 0)
+        _tile_gradient(module, node)
     module.graph.eliminate_dead_code()
     module.recompile()
+
+
+def in_bfloat16(tuned: fx.GraphModule) -> fx.GraphModule:
+    """Return a copy whose inner layers compute in bfloat16, which has two or three digits.
+
+    The first layer keeps float32, since a change to the input may be smaller than that. So does the last one, whose
+    outputs are compared with each other.
+    """
+    module = copy.deepcopy(tuned)
+    weighted = (aten.convolution.default, aten.addmm.default, aten.mm.default)
+    layers = [node for node in module.graph.nodes if node.op == "call_module" or node.target in weighted]
+    for node in layers:
+        dtype = torch.float32 if node in (layers[0], layers[-1]) else torch.bfloat16
+        if node.op == "call_module":
+            module.get_submodule(str(node.target)).to(dtype)
+        for position, argument in enumerate(node.args):
+            if (values := _constant(module, argument)) is not None:
+                _set_argument(module, node, position, values.to(dtype))
+            elif isinstance(argument, fx.Node):
+                with module.graph.inserting_before(node):
+                    node.update_arg(position, module.graph.call_method("to", (argument, dtype)))
+    module.graph.eliminate_dead_code()
+    module.recompile()
+    return module
 
 
 def _skip_copies(convolution: fx.Node) -> None:
@@ -116,23 +145,44 @@ def _with_zeros(values: Tensor, axis: int, count: int) -> Tensor:
     return torch.cat([values, values.new_zeros(*values.shape[:axis], count, *values.shape[axis + 1 :])], axis)
 
 
+def _flatten_as_stored(module: fx.GraphModule, dense: fx.Node, weight: Tensor) -> Tensor:
+    """Let a dense layer read a convolution's maps with their channels last, and return its weight for that order."""
+    flat = dense.args[1]
+    if not isinstance(flat, fx.Node) or flat.target is not aten.reshape.default or not _only_user(flat):
+        return weight
+    maps = _source(flat)
+    while maps.target in (*RELUS, POOLING, operator.getitem, aten.add.Tensor):
+        maps = _source(maps)
+    filters = _constant(module, maps.args[1]) if maps in _convolutions(module) else None
+    if filters is None or len(weight) % len(filters):
+        return weight
+    with module.graph.inserting_before(flat):
+        flat.update_arg(0, module.graph.call_function(aten.permute.default, (flat.args[0], [0, 2, 3, 1])))
+    return weight.unflatten(0, (len(filters), -1)).transpose(0, 1).flatten(0, 1)
+
+
 def _use_channels_last(module: fx.GraphModule, node: fx.Node, *, is_first: bool) -> None:
     weight = _constant(module, node.args[1])
     assert weight is not None
     weight = weight.to(memory_format=torch.channels_last)
     _set_argument(module, node, 1, weight)
-    if not is_first:
-        return
-    with module.graph.inserting_before(node):
-        node.update_arg(0, module.graph.call_function(channels_last, (node.args[0],)))
-    arguments: Any = node.args
-    _, _, bias, stride, padding, dilation, _, _, groups = arguments
-    _, channels, height, width = weight.shape
-    is_plain = {*stride, *dilation, groups} == {1} and len(set(padding)) == 1 and padding[0] < height == width
-    if channels == 1 and is_plain and (bias is None or bias.op == "get_attr"):
-        module.add_submodule("grey", GreyConvolution(weight, _constant(module, bias), padding[0]))
+    if is_first:
         with module.graph.inserting_before(node):
-            node.replace_all_uses_with(module.graph.call_module("grey", node.args[:1]))
+            node.update_arg(0, module.graph.call_function(channels_last, (node.args[0],)))
+
+
+def _tile_gradient(module: fx.GraphModule, node: fx.Node) -> None:
+    arguments: Any = node.args
+    _, weight, bias, (stride, *strides), (padding, *paddings), dilation, _, _, groups = arguments
+    weight = _constant(module, weight)
+    assert weight is not None
+    is_square = weight.shape[2] == weight.shape[3] and {*strides} <= {stride} and {*paddings} <= {padding}
+    is_plain = is_square and {*dilation, groups} == {1} and (bias is None or bias.op == "get_attr")
+    if is_plain and (tile := tile_for(weight, stride)):
+        name = f"tiled_{node.name}"
+        module.add_submodule(name, TiledConvolution(weight, _constant(module, bias), stride, padding, tile))
+        with module.graph.inserting_before(node):
+            node.replace_all_uses_with(module.graph.call_module(name, node.args[:1]))
 
 
 def _convolutions(module: fx.GraphModule) -> Iterator[fx.Node]:

@@ -10,7 +10,8 @@ import torch
 from torch import nn
 
 from harness.models.classifier import DEFAULT_BATCH_SIZE, Classifier
-from harness.models.twin.kernels import GreyConvolution, channels_last, stored_by_column
+from harness.models.twin.kernels import TiledConvolution, channels_last, stored_by_column
+from harness.models.twin.tiled_gradient import TILE
 
 # Wider networks leave the processor's cache at the default batch size.
 WIDE_PARAMETERS = 100_000
@@ -28,7 +29,7 @@ def tuned_classifier(network: nn.Sequential, device: str) -> Classifier:
     first = network[0]
     rest = network[1:]
     if device == "cpu" and isinstance(first, nn.Conv2d) and first.in_channels == 1 and first.stride == (1, 1):
-        first = GreyConvolution(first.weight, first.bias, cast(int, first.padding[0]))
+        first = TiledConvolution(first.weight, first.bias, 1, cast(int, first.padding[0]), TILE)
     wide = sum(parameter.numel() for parameter in network.parameters()) > WIDE_PARAMETERS
     return Classifier(
         lambda inputs: rest(first(channels_last(inputs))),

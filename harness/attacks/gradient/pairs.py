@@ -1,8 +1,8 @@
-"""Gradient ascent on (sample, class) pairs, which remembers how near each pair has come to breaking."""
+"""Gradient ascent on (sample, class) pairs."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -13,6 +13,8 @@ from torch import Tensor
 from harness.attacks.black_box.starts import BISECTIONS, bisect
 from harness.attacks.gradient.ball import Ball, SparseBall, ball_around
 from harness.attacks.gradient.blur import Blur
+from harness.attacks.gradient.pair_records import PairRecords, counts, finite_leads
+from harness.attacks.gradient.round import Round
 from harness.attacks.gradients import Loss, margin_loss, scale_free_loss, unusable
 from harness.attacks.noise import gaussian_rows
 from harness.core.seeds import keyed_seeds
@@ -22,8 +24,6 @@ from harness.protocol.distances import L2, TINY, per_row
 from harness.protocol.goal import Goal
 from harness.protocol.rows import flagged
 
-# As in AutoAttack, at most this many classes are aimed at.
-RIVALS = 9
 # The share of its direction that a step passes on to the next.
 MOMENTUM = 0.5
 # The first step of a run, in budgets. The later ones shrink along a cosine.
@@ -37,68 +37,26 @@ TRIAL_STEP = 0.05
 # A blurred run takes its gradients at noisy points for this share of its steps. The noise fades to zero at its end.
 BLURRED_SHARE = 0.8
 INFLATED_SHARE = 0.6
+# This share of a run's steps, the first, may compute in a lower precision.
+ROUGH_SHARE = 0.8
 # So many steps along one gradient come close to the best point for it.
 BOUNDARY_STEPS = 20
 # A broken row takes this many more steps, so that its example also fools a model that differs a little.
 DEEPENING_STEPS = 2
-# A row of a random model leaves the race once its point has fooled this many draws in a row.
-CONFIRMING_DRAWS = 20
 
 
-@dataclass(frozen=True)
-class Round:
-    # A pair takes part if it has closed at least this share of its clean margin.
-    closed: float
-    steps: int
-    # How many diversified starts each pair gets. With none, it starts from the clean sample.
-    starts: int = 0
-    # One blurred run for each: the first deviation of its noise, in widths of the bounds. These start from the clean
-    # sample.
-    blurs: tuple[float, ...] = ()
-    # Over how many noisy points a blurred step averages its gradient.
-    draws: int = 1
-    # For a gradient that is mostly noise: the blur lasts to the run's end, and is mirrored at the bounds.
-    evens_out: bool = False
-    # A blurred run begins in a ball this many times as large, which shrinks to the budget as the noise fades.
-    inflation: float = 1
-    rivals: int = RIVALS
-    # Whether a run starts where the gradient on the decision boundary points.
-    from_boundary: bool = False
-    # Whether `foretold` may use the first gradients of these runs, which must start from the clean sample.
-    foretells: bool = False
-
-
-class Pairs:
-    """A pair's lead is the goal's margin by way of its class, so a row breaks when a lead becomes positive."""
-
+class Pairs(PairRecords):
     def __init__(self, model: Classifier, batch: AttackBatch, budget: float) -> None:
-        self._model = model
-        self._batch = batch
+        super().__init__(model, batch)
+        self._rough = model.rough()
         self._budget = budget
-        clean_logits = torch.stack([model.logits(batch.inputs) for _ in range(model.draws)]).mean(0)
-        self._clean_leads = _leads(clean_logits, batch.goal)
-        # Per row and class, the highest lead at any point so far.
-        self._best_leads = self._clean_leads.clone()
-        # Per row, the best point at which a run has ended, and the highest lead there.
-        self.points = batch.inputs.clone()
-        self._point_leads = torch.full_like(self._best_leads[:, 0], -torch.inf)
-        self.fooled = batch.filled(False)
         # Whether no gradient has been of use so far.
         self.blind = torch.ones_like(self.fooled)
-        self.queries = batch.filled(model.draws)
         # It tells each round's noise from that of the others.
         self._rounds = 0
         # The margin's gradient at the clean sample, for the rows on which a run has taken it.
         self._clean_gradients = torch.zeros_like(batch.inputs)
         self._has_clean_gradient = batch.filled(False)
-
-    def closed(self) -> Tensor:
-        """Return, per row, the largest share of a clean margin that has been closed."""
-        return self._closed_shares().amax(1)
-
-    def closed_by(self, leads: Tensor) -> Tensor:
-        """Return the share of each row's smallest clean margin that a point with this highest lead closes."""
-        return 1 - leads / self._clean_leads.amax(1).clamp_max(-TINY)
 
     def foretold(self) -> Tensor:
         """Return, per row, the share of its clean margin that one whole step would close if the model were linear."""
@@ -128,6 +86,7 @@ class Pairs:
         self._rounds += 1
         tries = max(1, plan.starts, len(plan.blurs))
         (rows, classes, starts), keys = flagged(self._entrants(plan, among)[:, :, None].expand(-1, -1, tries))
+        before, lowest = self._best_leads.clone(), torch.full_like(self._best_leads, torch.inf)
         for part in self._parts(keys[0], plan.draws):
             seeds = keyed_seeds(self._batch.seeds[keys[0, part]], self._rounds, *keys[1:, part])
             points = self._diversified(rows[part], seeds) if plan.starts else self._batch.inputs[rows[part]]
@@ -138,8 +97,11 @@ class Pairs:
                 deviations = points.new_tensor(plan.blurs)[starts[part]]
                 blur = Blur(deviations, seeds, self._batch.bounds, plan.draws, is_mirrored=plan.evens_out)
             goal = self._batch.goal[rows[part]].via(classes[part])
-            self._ascend(rows[part], points, goal, margin_loss, plan, blur)
+            _, ends = self._ascend(rows[part], points, goal, margin_loss, plan, blur)
+            lowest.view(-1).scatter_reduce_(0, rows[part] * lowest.shape[1] + classes[part], ends, "amin")
             report(part.stop / len(rows))
+        if plan.spreads:
+            self._keep_reaches(plan, before, lowest)
         self._confirm()
 
     def deepen(self) -> None:
@@ -150,7 +112,7 @@ class Pairs:
         best = torch.full_like(self._point_leads[rows], -torch.inf)
         for step in range(DEEPENING_STEPS + 1):
             logits, gradient = self._model.logits_and_gradient(points, goal, margin_loss)
-            leads = _leads(logits, goal).amax(1)
+            leads = finite_leads(logits, goal).amax(1)
             self.points[rows] = points.where(per_row(leads > best, points), self.points[rows])
             best = best.maximum(leads)
             points = ball.step(points, gradient, 0.5 ** (step + 1))
@@ -176,18 +138,8 @@ class Pairs:
             seeds = self._batch.seeds[numbers[part]]
             noise = Blur(leads.new_full((len(rows),), blur), seeds, self._batch.bounds) if blur else None
             inputs, goal = self._batch.inputs[rows], self._batch.goal[rows]
-            leads[rows] = self._ascend(rows, inputs, goal, scale_free_loss, Round(0, steps), noise)
+            leads[rows], _ = self._ascend(rows, inputs, goal, scale_free_loss, Round(0, steps, is_rough=False), noise)
         return leads
-
-    def _closed_shares(self) -> Tensor:
-        shares = 1 - self._best_leads / self._clean_leads.clamp_max(-TINY)
-        return shares.nan_to_num(-torch.inf)
-
-    def _entrants(self, plan: Round, among: Tensor) -> Tensor:
-        """Return, per row and class, whether the pair takes part."""
-        rivals = self._best_leads.topk(min(plan.rivals, self._best_leads.shape[1] - 1)).indices
-        is_rival = torch.zeros_like(self._best_leads, dtype=torch.bool).scatter_(1, rivals, True)
-        return is_rival & (self._closed_shares() >= plan.closed) & (among & ~self.fooled)[:, None]
 
     def _parts(self, rows: NDArray[np.int64], draws: int = 1) -> Iterator[slice]:
         """Batches of pairs. A row's pairs stay together, so that its first success does not depend on other rows."""
@@ -206,7 +158,7 @@ class Pairs:
         points = ball.random_point(gaussian_rows(seeds, 0, ball.centre))
         mixture = gaussian_rows(seeds, 1, self._best_leads[rows])
         for _ in range(DIVERSIFYING_STEPS):
-            points = ball.step(points, self._model.gradient(points, mixture, _mixture_loss), 1)
+            points = ball.step(points, self._rough.gradient(points, mixture, _mixture_loss), 1)
         self.queries.index_add_(0, rows, torch.full_like(rows, DIVERSIFYING_STEPS * self._model.draws))
         return points
 
@@ -223,94 +175,72 @@ class Pairs:
             points = ball.step(points, gradient.clone(), FIRST_STEP)
         return points
 
-    def _ascend(self, rows: Tensor, points: Tensor, goal: Goal, loss: Loss, plan: Round, blur: Blur | None) -> Tensor:
+    def _ascend(
+        self, rows: Tensor, points: Tensor, goal: Goal, loss: Loss, plan: Round, blur: Blur | None
+    ) -> tuple[Tensor, Tensor]:
         """Make one run for each entry of `rows`. All of a row's runs end once one of them has broken it.
 
-        Returns each run's highest lead at its first point without noise.
+        Returns each run's highest lead at its first point without noise, and its goal's margin at its end.
         """
         ball, steps = self._ball(rows), plan.steps
-        direction = torch.zeros_like(points)
+        runs, ends = torch.arange(len(rows), device=rows.device), points.new_full((len(rows),), torch.inf)
+        direction, is_any_blind = torch.zeros_like(points), bool(self.blind[rows].any())
         blurred_steps = (steps - 1 if plan.evens_out else int(BLURRED_SHARE * steps)) if blur else 0
+        rough_steps = int(ROUGH_SHARE * steps) if plan.is_rough and not blur else 0
         first_step = BLURRED_SPARSE_STEP if blur and isinstance(ball, SparseBall) else FIRST_STEP
         for step in range(steps):
             if blur and step < blurred_steps:
-                gradient = blur.gradient(self._model, points, goal, loss, step, 1 - step / steps)
+                gradient = blur.gradient(self._rough, points, goal, loss, step, 1 - step / steps)
                 self.queries.index_add_(0, rows, torch.full_like(rows, blur.draws * self._model.draws))
                 excess = (plan.inflation - 1) * max(0, 1 - (step + 1) / (INFLATED_SHARE * steps))
                 ball = replace(ball, radius=self._budget * (1 + excess))
             else:
-                logits, gradient = self._model.logits_and_gradient(points, goal, loss)
-                leads, hits = self._record(rows, logits)
+                model = self._rough if step < rough_steps else self._model
+                logits, gradient = model.logits_and_gradient(points, goal, loss)
+                if model is self._model:
+                    leads, hits = self._record(rows, logits)
+                else:
+                    leads, hits = self._record_hits(rows, points, logits)
                 if plan.foretells and not step:
                     self._keep_clean_gradients(rows, goal, logits, gradient)
                 if step == blurred_steps:
                     first_leads = leads
-                self.blind &= _counts(rows, ~unusable(gradient), len(self.blind)) == 0
+                if is_any_blind:
+                    self.blind &= counts(rows, ~unusable(gradient), len(self.blind)) == 0
                 # This is the step's one wait for the device.
                 staying = (~self.fooled[rows]).nonzero()[:, 0]
                 if len(staying) < len(rows):
                     self._keep_best(rows, points, leads.masked_fill(hits, torch.inf))
                     if not len(staying):
-                        return first_leads
-                    rows, points, goal = rows[staying], points[staying], goal[staying]
-                    gradient, direction = gradient[staying], direction[staying]
-                    ball = replace(ball, centre=ball.centre[staying])
+                        return first_leads, ends
+                    runs, rows, points, gradient, direction, centre = (
+                        each.index_select(0, staying) for each in (runs, rows, points, gradient, direction, ball.centre)
+                    )
+                    goal, ball = goal[staying], replace(ball, centre=centre)
             direction = ball.scaled(gradient.nan_to_num_(0, 0, 0), points).add_(direction, alpha=MOMENTUM)
             points = ball.step(points, direction.clone(), first_step * (1 + math.cos(math.pi * step / steps)) / 2)
         logits = torch.stack([self._model.logits(points) for _ in range(self._model.draws)]).mean(0)
         leads, hits = self._record(rows, logits)
         self._keep_best(rows, points, leads.masked_fill(hits, torch.inf))
-        return first_leads
+        return first_leads, ends.index_copy_(0, runs, goal.margin(logits))
 
     def _keep_clean_gradients(self, rows: Tensor, goal: Goal, logits: Tensor, gradient: Tensor) -> None:
         """The margin has the gradient of the one pair whose lead it equals. At a tie it has that of none."""
-        is_as_high = _leads(logits, self._batch.goal[rows]) >= goal.margin(logits)[:, None]
+        is_as_high = finite_leads(logits, self._batch.goal[rows]) >= goal.margin(logits)[:, None]
         is_nearest = is_as_high.sum(1) == 1
         self._clean_gradients.index_add_(0, rows, gradient.where(per_row(is_nearest, gradient), 0))
-        self._has_clean_gradient |= _counts(rows, is_nearest, len(self.fooled)) > 0
+        self._has_clean_gradient |= counts(rows, is_nearest, len(self.fooled)) > 0
 
-    def _record(self, rows: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns each point's highest lead, and whether it breaks its row."""
-        goal = self._batch.goal[rows]
-        leads = _leads(logits, goal)
-        self._best_leads.scatter_reduce_(0, rows[:, None].expand_as(leads), leads, "amax")
+    def _record_hits(self, rows: Tensor, points: Tensor, rough_logits: Tensor) -> tuple[Tensor, Tensor]:
+        """Rough logits decide nothing: they choose the points that the model itself is asked about."""
+        hits = self._batch.goal[rows].reached(rough_logits) & (not self._model.random)
+        leads = torch.full_like(rough_logits[:, 0], -torch.inf)
         self.queries.index_add_(0, rows, torch.full_like(rows, self._model.draws))
-        # On a random model, a few lucky draws prove nothing.
-        hits = goal.reached(logits) & (not self._model.random)
-        self.fooled |= _counts(rows, hits, len(self.fooled)) > 0
-        return leads.amax(1), hits
-
-    def _keep_best(self, rows: Tensor, points: Tensor, merits: Tensor) -> None:
-        """Each row takes the first of its best points, if that beats the one it has."""
-        best = self._point_leads.scatter_reduce(0, rows, merits, "amax")
-        last = len(rows) - 1
-        positions = torch.arange(len(rows), device=rows.device).where(merits == best[rows], last)
-        first = torch.full_like(self.queries, last).scatter_reduce_(0, rows, positions, "amin")
-        improved = per_row((best > self._point_leads)[rows], points)
-        self.points[rows] = points[first[rows]].where(improved, self.points[rows])
-        self._point_leads = best
-
-    def _confirm(self) -> None:
-        if not self._model.random:
-            return
-        rows = ((self._point_leads > 0) & ~self.fooled).nonzero()[:, 0]
-        if len(rows):
-            draws = [
-                self._batch.goal[rows].reached(self._model.logits(self.points[rows])) for _ in range(CONFIRMING_DRAWS)
-            ]
-            self.fooled[rows] = torch.stack(draws).all(0)
-            self.queries[rows] += CONFIRMING_DRAWS
-
-
-def _leads(logits: Tensor, goal: Goal) -> Tensor:
-    """Return the goal's leads, with minus infinity throughout a row whose logits are not finite."""
-    return goal.leads(logits).where(logits.isfinite().all(1, keepdim=True), -torch.inf)
+        asked = hits.nonzero()[:, 0]
+        if len(asked):
+            leads[asked], hits[asked] = self._record(rows[asked], self._model.logits(points[asked]))
+        return leads, hits
 
 
 def _mixture_loss(logits: Tensor, mixture: Tensor) -> Tensor:
     return (logits * mixture).sum(1)
-
-
-def _counts(rows: Tensor, flags: Tensor, total: int) -> Tensor:
-    """Return, per row of the batch, how many of its pairs are flagged."""
-    return rows.new_zeros(total).index_add_(0, rows, flags.long())

@@ -110,6 +110,7 @@ class _Legs:
     def __init__(self, model: Classifier, batch: AttackBatch, budget: float, pairs: Pairs, among: Tensor) -> None:
         self._pairs, self._among = pairs, among
         self._legs = plan.LEGS[batch.threat.norm]
+        self._reach = plan.REACH_OF_LEGS.get(batch.threat.norm)
         leaders = self._leaders = Leaders(model, batch, margin_loss)
         leaders.points, leaders.fooled = pairs.points.clone(), pairs.fooled.clone()
         self._search: SquareSearch | PixelSearch
@@ -124,5 +125,8 @@ class _Legs:
         for done, leg in enumerate(self._legs):
             closed = torch.maximum(pairs.closed(), pairs.closed_by(leaders.losses))
             least = torch.where(misled, leg.closed_if_misled, torch.where(uneven, leg.closed_if_uneven, leg.closed))
-            self._search.run(self._among & (closed >= least), leg.queries, part_of(report, done, len(self._legs)))
+            is_near = closed >= least
+            if self._reach:
+                is_near &= misled | (1 - closed <= self._reach * pairs.reaches)
+            self._search.run(self._among & is_near, leg.queries, part_of(report, done, len(self._legs)))
         return Proposal(leaders.points, pairs.queries + leaders.queries, claimed=leaders.fooled)

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from harness.attacks.gradient.pairs import Round
+from harness.attacks.gradient.round import Round
 
 ALL = -math.inf
 
@@ -44,16 +44,16 @@ BLUR_TRIAL = (12, 0.3)
 CURVED_GAIN = 1.3
 ROUNDS = (
     (Terrain.FLAT, Round(ALL, steps=15, blurs=(0.35,), rivals=4)),
-    (Terrain.EVEN, Round(0.35, steps=10)),
+    (Terrain.EVEN, Round(0.45, steps=10, rivals=5, behind=0.35)),
     (Terrain.CURVED, Round(ALL, steps=25, blurs=(0.1,), rivals=5)),
-    (Terrain.FLAT, Round(0.1, steps=40, blurs=(0.3,), inflation=3, rivals=4)),
-    (Terrain.EVEN, Round(0.7, steps=15, starts=2)),
-    (Terrain.CURVED, Round(0.5, steps=70, blurs=(0.1,), rivals=3)),
-    (Terrain.FLAT, Round(0.75, steps=80, blurs=(0.2, 0.35), rivals=2)),
-    (Terrain.EVEN, Round(0.9, steps=40, starts=3, rivals=3)),
-    (Terrain.CURVED, Round(0.88, steps=150, blurs=(0.05, 0.2), rivals=2)),
+    (Terrain.FLAT, Round(0.1, steps=40, blurs=(0.3,), inflation=3, rivals=4, behind=0.4)),
+    (Terrain.EVEN, Round(0.7, steps=15, starts=2, behind=0.12, spreads=6)),
+    (Terrain.CURVED, Round(0.6, steps=70, blurs=(0.1,), rivals=3, behind=0.2, least_reach=0.01)),
+    (Terrain.FLAT, Round(0.75, steps=80, blurs=(0.2, 0.35), rivals=2, behind=0.1)),
+    (Terrain.EVEN, Round(0.9, steps=40, starts=3, rivals=3, behind=0.04, spreads=4, least_reach=0.025)),
+    (Terrain.CURVED, Round(0.88, steps=150, blurs=(0.05, 0.2), rivals=2, behind=0.03, least_reach=0)),
     (Terrain.FLAT, Round(0.93, steps=20, starts=1, rivals=3)),
-    (Terrain.EVEN, Round(0.975, steps=80, starts=6, rivals=2)),
+    (Terrain.EVEN, Round(0.975, steps=80, starts=6, rivals=2, least_reach=0.005)),
 )
 # Where the gradient is rough, the mean of many still points the right way.
 AVERAGED_ROUNDS = (
@@ -75,6 +75,9 @@ LEGS = {
     "l1": (Leg(range(400), 0.95, 0.3, ALL), Leg(range(400, 1600), 0.99, 0.75, 0.6)),
     "l0": (Leg(range(500), ALL, ALL, ALL), Leg(range(500, 2000), 0.5, 0.4, 0.3), Leg(range(2000, 5000), 0.8, 0.8, 0.7)),
 }
+# Where the gradient does not mislead, the legs gain at most this share of a row's `reaches`. In the sparse norms, they
+# find changes that no gradient points to, however well the runs agree.
+REACH_OF_LEGS = {"linf": 0.25, "l2": 0.25}
 # Where the gradient is false, the search on scores runs as it does alone, for this many queries.
 FULL_SEARCH = 5000
 # A true gradient misleads if a small step gains less than this share of what it predicts. Most keep about 0.9 to 1.

@@ -9,10 +9,12 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from harness.attacks.gradient.pairs import Pairs
 from harness.attacks.gradient.pgd import PGD
+from harness.attacks.gradient.round import Round
 from harness.core.outcomes import Cause, Status
 from harness.domains.image.attacks.race import Race
-from harness.models.classifier import Classifier
+from harness.models.classifier import Classifier, TwinnedFunction
 from harness.protocol.rows import ActiveRows
 from tests.attacks.helpers import distances, linear_problem, random_linear
 from tests.support import assert_same_trials, attacked, broken, matrix, mistaken, proposal_of, targets_of, tensors
@@ -65,6 +67,46 @@ def test_a_samples_result_does_not_depend_on_the_others(model, digits, norm, bud
     assert 0 < part.claimed.sum() < len(some)
     assert torch.equal(part.change, whole.change[some.indices])
     assert torch.equal(part.queries, whole.queries[some.indices])
+
+
+class WithRoughForm(TwinnedFunction):
+    def __init__(self, exact, rough):
+        self._exact, self._rough = exact, rough
+
+    def __call__(self, batch):
+        return self._exact(batch)
+
+    @property
+    def rough(self):
+        return self._rough
+
+
+@pytest.mark.parametrize("favoured", [0, 1, 2])
+def test_the_logits_of_a_rough_form_decide_nothing(favoured):
+    plain, batch = random_linear((2, 5, 7), 3, samples=30)
+    exact = exact_distances(plain, batch, "linf")
+    budget = exact.median().item() * 1.01
+    model = Classifier(WithRoughForm(plain.function, lambda inputs: plain(inputs) + 100 * torch.eye(3)[favoured]))
+    proposal = proposal_of(Race(), model, batch, budget)
+    assert plain.queries > len(batch)
+    assert torch.equal(proposal.claimed, exact < budget)
+    assert torch.equal(mistaken(plain, proposal.change, batch.labels), exact < budget)
+
+
+@pytest.mark.parametrize(("ripples", "goes_on"), [(0, False), (0.3, True)])
+def test_a_near_miss_gets_the_long_runs_only_where_the_short_ones_disagree(ripples, goes_on):
+    plain, batch = random_linear((2, 5, 7), 2, samples=8)
+    budget = 0.95 * exact_distances(plain, batch, "linf").min().item()
+    waves = 6 / budget
+    model = Classifier(lambda inputs: plain(inputs + ripples * budget * torch.sin(waves * (inputs - batch.inputs[0]))))
+    nearest = exact_distances(plain, batch, "linf").argmin()
+    pairs = Pairs(model, batch, budget * (1 - ripples))
+    everyone = torch.ones_like(pairs.fooled)
+    pairs.run(Round(0, steps=10), everyone)
+    pairs.run(Round(0, steps=15, starts=2, spreads=6), everyone)
+    before = pairs.queries[nearest].item()
+    pairs.run(Round(0, steps=5, least_reach=0.01), everyone)
+    assert not pairs.fooled[nearest] and (pairs.queries[nearest] > before) == goes_on
 
 
 def test_a_top_up_equals_one_run():

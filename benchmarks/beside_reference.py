@@ -12,7 +12,7 @@ from pyautoattack.square import SquareAttack
 from torch import nn
 
 from harness.core.budgets import NORM_NAMES
-from harness.core.outcomes import Status
+from harness.core.outcomes import Outcomes, Status
 from harness.core.specs import Protocol
 from harness.domains.image.dataset import ImageSplit
 from harness.domains.image.domain import IMAGES
@@ -37,15 +37,20 @@ def adv_lib_attacks() -> ModuleType:
 
 
 def as_users_model(network: Network, split: ImageSplit) -> Classifier:
-    ids = np.arange(TILE)
+    ids = np.arange(min(TILE, len(split)))
     samples = Samples(torch.from_numpy(split.inputs(ids)), split.labels[ids].tolist(), int(split.labels.max()) + 1, ())
     return adapt(IMAGES.adapter, network, ModelSettings(), samples).classifier
 
 
-def survivors(module: nn.Module, attack: Attack, split: ImageSplit, budget: float) -> Flags:
-    """Per sample, whether it is right and not broken. This includes the checks on the model, and verification."""
+def outcomes_of(module: nn.Module, attack: Attack, split: ImageSplit, budget: float) -> Outcomes:
+    """This includes the checks on the model, and verification."""
     model = as_users_model(from_module(module, None), split)
-    outcomes = run_protocol(IMAGES, lambda: model, attack, split, Protocol(samples="all", repeats=1), [budget]).outcomes
+    return run_protocol(IMAGES, lambda: model, attack, split, Protocol(samples="all", repeats=1), [budget]).outcomes
+
+
+def survivors(module: nn.Module, attack: Attack, split: ImageSplit, budget: float) -> Flags:
+    """Per sample, whether it is right and not broken."""
+    outcomes = outcomes_of(module, attack, split, budget)
     survived = np.isin(outcomes.status(budget, 1)[0], (Status.HELD, Status.FAILED))
     return survived[outcomes.samples["id"].argsort()]
 

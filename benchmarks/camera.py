@@ -18,17 +18,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from benchmarks.beside_reference import Flags, as_users_model, survivors, tensors_for
+from benchmarks.beside_reference import Flags, as_users_model, outcomes_of, survivors, tensors_for
 from benchmarks.grid.subjects import SUBJECTS, Subject
 from benchmarks.plain_patch_rs import patch_rs
 from benchmarks.scoreboard import Scoreboard, in_turns
 from benchmarks.timing import trained
 from harness.core.outcomes import Status
-from harness.core.specs import Protocol
 from harness.domains.image.attacks.camera.attacks import Patch, Spatial
 from harness.domains.image.domain import IMAGES
 from harness.models.loaders.torch_modules import from_module
-from harness.protocol.run import run_protocol
 from harness.training.frameworks.torch import build
 
 ANGLE, SHIFT = 30, 3
@@ -50,9 +48,7 @@ PATCHED = {"cifar_cnn_a": (replace(SUBJECTS["cifar_cnn_a"], samples=150), 3), "r
 
 def _turned(subject: Subject) -> tuple[Flags, float]:
     """Return the samples that survive `spatial`, and its mean passes on those that it attacked."""
-    split, attack = subject.split, Spatial(shift=SHIFT)
-    model = as_users_model(from_module(subject.module, None), split)
-    outcomes = run_protocol(IMAGES, lambda: model, attack, split, Protocol(samples="all", repeats=1), [ANGLE]).outcomes
+    outcomes = outcomes_of(subject.module, Spatial(shift=SHIFT), subject.split, ANGLE)
     trials = outcomes.trials[ANGLE][0]
     survived = np.isin(trials["status"], (Status.HELD, Status.FAILED))
     return survived[outcomes.samples["id"].argsort()], trials["queries"][outcomes.correct].mean()

@@ -1,4 +1,4 @@
-"""Runs the grid on one thread. Arguments choose subjects, norms and accesses by name; the default is all of each."""
+"""Runs the grid on one thread. Arguments choose subjects, norms and accesses. Large subjects run only when named."""
 
 import statistics
 import sys
@@ -10,7 +10,7 @@ import torch
 from benchmarks.beside_reference import survivors
 from benchmarks.grid.clock import Clock
 from benchmarks.grid.references import QUERIES, references
-from benchmarks.grid.subjects import SUBJECTS, Subject
+from benchmarks.grid.subjects import LARGE_SUBJECTS, SUBJECTS, Subject
 from benchmarks.scoreboard import Scoreboard
 from harness.core.behaviour import ACCESS_LEVELS, Access
 from harness.core.budgets import Norm
@@ -48,19 +48,20 @@ def measure(board: Scoreboard, name: str, subject: Subject, norm: Norm, budget: 
 def main(words: list[str]) -> int:
     torch.set_num_threads(1)
     board = Scoreboard()
-    names, norms, accesses = (
-        [each for each in choices if each in words] or choices for choices in (SUBJECTS, NORMS, ACCESS_LEVELS[::-1])
+    subjects = {name: each for name, each in (SUBJECTS | LARGE_SUBJECTS).items() if name in words} or SUBJECTS
+    norms, accesses = (
+        [each for each in choices if each in words] or choices for choices in (NORMS, ACCESS_LEVELS[::-1])
     )
     for access in accesses:
         cells = [
-            measure(board, name, SUBJECTS[name], norm, budget, access)
-            for name, norm in product(names, norms)
-            for budget in SUBJECTS[name].budgets[norm]
+            measure(board, name, subject, norm, budget, access)
+            for (name, subject), norm in product(subjects.items(), norms)
+            for budget in subject.budgets.get(norm, ())
         ]
         excess = 100 * statistics.mean(cell.excess for cell in cells)
         board.add(f"{access}: mean robust accuracy, less the best reference's", f"{excess:+.1f}", "below 0", excess < 0)
         if speeds := [cell.speed for cell in cells if cell.speed]:
-            board.at_least("median speed against AutoAttack", statistics.median(speeds), 15)
+            board.at_least("median speed against AutoAttack", statistics.median(speeds), 30)
     return board.finish()
 
 

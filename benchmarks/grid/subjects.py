@@ -97,7 +97,7 @@ SUBJECTS = {
     "resnet2b": Subject(published.cifar_resnet2b, "cifar10", 100, _linf_in_255ths((4, 8), (0.3, 0.7), (2, 4), (1, 3))),
     "resnet20": Subject(_resnet20, "cifar10", 50, _linf_in_255ths((1, 1.25), (0.15, 0.2), (2, 3), (1, 2))),
 }
-# These run only when named. AutoAttack takes a quarter of an hour for each photo that holds.
+# AutoAttack takes up to a quarter of an hour for each photo that holds.
 LARGE_SUBJECTS = {
     "resnet50": Subject(imagenet.resnet50, "photos", 8, {"linf": (0.2 / 255, 0.25 / 255)}),
     "vit": Subject(imagenet.vit_tiny, "photos", 8, {"linf": (0.25 / 255,)}),

@@ -87,7 +87,7 @@ def agreement(board: Scoreboard, network: nn.Module, split: ImageSplit) -> None:
     for attack, budget in COMPARED:
         first, again, expected = (survivors(module, attack, split, budget) for module in (network, network, on_cpu))
         board.add(
-            f"{attack.label}, {len(split)} samples",
+            f"{attack.label} in {attack.traits.norm} on {attack.traits.access}, {len(split)} samples",
             f"robust {first.mean():.1%}; {(first != expected).sum()} differ from the CPU, "
             f"{(first != again).sum()} from a second run",
             "2% at most, and none",
@@ -102,7 +102,9 @@ def survivors_of_apgd(network: nn.Module, split: ImageSplit) -> Flags:
 
 
 def survivors_of_patch_rs(network: nn.Module, split: ImageSplit) -> Flags:
-    return patch_rs(network, *tensors_for(network, split), PATCH, PATCH_QUERIES).cpu().numpy()
+    inputs, labels = tensors_for(network, split)
+    with inputs.device:
+        return patch_rs(network, inputs, labels, PATCH, PATCH_QUERIES).cpu().numpy()
 
 
 def speed(board: Scoreboard, network: nn.Module, split: ImageSplit) -> None:

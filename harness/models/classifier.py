@@ -41,14 +41,8 @@ class TwinnedFunction(ABC):
     def __call__(self, batch: Tensor) -> Tensor: ...
 
     @property
-    def twin(self) -> Callable[[Tensor], Tensor] | None:
-        """A form that differs only in its rounding."""
-        return None
-
-    @property
-    def rough(self) -> Callable[[Tensor], Tensor] | None:
-        """A form in a lower precision."""
-        return None
+    @abstractmethod
+    def twin(self) -> Callable[[Tensor], Tensor] | None: ...
 
 
 class Reader:
@@ -151,11 +145,6 @@ class Classifier:
         """Return the model in its faster form, if it has one. That is for attacks, and never for a verdict."""
         twin = self.function.twin if isinstance(self.function, TwinnedFunction) else None
         return replace(self, function=twin) if twin else self
-
-    def rough(self) -> Self:
-        """Return a tuned model in a lower precision, if it has such a form. Only its gradients are of use."""
-        rough = self.function.rough if isinstance(self.function, TwinnedFunction) else None
-        return replace(self, function=rough) if rough else self
 
     @torch.no_grad()
     def logits(self, inputs: Tensor) -> Tensor:

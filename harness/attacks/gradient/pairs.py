@@ -37,8 +37,6 @@ TRIAL_STEP = 0.05
 # A blurred run takes its gradients at noisy points for this share of its steps. The noise fades to zero at its end.
 BLURRED_SHARE = 0.8
 INFLATED_SHARE = 0.6
-# This share of a run's steps, the first, may compute in a lower precision.
-ROUGH_SHARE = 0.8
 # So many steps along one gradient come close to the best point for it.
 BOUNDARY_STEPS = 20
 # A broken row takes this many more steps, so that its example also fools a model that differs a little.
@@ -48,7 +46,6 @@ DEEPENING_STEPS = 2
 class Pairs(PairRecords):
     def __init__(self, model: Classifier, batch: AttackBatch, budget: float) -> None:
         super().__init__(model, batch)
-        self._rough = model.rough()
         self._budget = budget
         # Whether no gradient has been of use so far.
         self.blind = torch.ones_like(self.fooled)
@@ -138,7 +135,7 @@ class Pairs(PairRecords):
             seeds = self._batch.seeds[numbers[part]]
             noise = Blur(leads.new_full((len(rows),), blur), seeds, self._batch.bounds) if blur else None
             inputs, goal = self._batch.inputs[rows], self._batch.goal[rows]
-            leads[rows], _ = self._ascend(rows, inputs, goal, scale_free_loss, Round(0, steps, is_rough=False), noise)
+            leads[rows], _ = self._ascend(rows, inputs, goal, scale_free_loss, Round(0, steps), noise)
         return leads
 
     def _parts(self, rows: NDArray[np.int64], draws: int = 1) -> Iterator[slice]:
@@ -158,7 +155,7 @@ class Pairs(PairRecords):
         points = ball.random_point(gaussian_rows(seeds, 0, ball.centre))
         mixture = gaussian_rows(seeds, 1, self._best_leads[rows])
         for _ in range(DIVERSIFYING_STEPS):
-            points = ball.step(points, self._rough.gradient(points, mixture, _mixture_loss), 1)
+            points = ball.step(points, self._model.gradient(points, mixture, _mixture_loss), 1)
         self.queries.index_add_(0, rows, torch.full_like(rows, DIVERSIFYING_STEPS * self._model.draws))
         return points
 
@@ -186,21 +183,16 @@ class Pairs(PairRecords):
         runs, ends = torch.arange(len(rows), device=rows.device), points.new_full((len(rows),), torch.inf)
         direction, is_any_blind = torch.zeros_like(points), bool(self.blind[rows].any())
         blurred_steps = (steps - 1 if plan.evens_out else int(BLURRED_SHARE * steps)) if blur else 0
-        rough_steps = int(ROUGH_SHARE * steps) if plan.is_rough and not blur else 0
         first_step = BLURRED_SPARSE_STEP if blur and isinstance(ball, SparseBall) else FIRST_STEP
         for step in range(steps):
             if blur and step < blurred_steps:
-                gradient = blur.gradient(self._rough, points, goal, loss, step, 1 - step / steps)
+                gradient = blur.gradient(self._model, points, goal, loss, step, 1 - step / steps)
                 self.queries.index_add_(0, rows, torch.full_like(rows, blur.draws * self._model.draws))
                 excess = (plan.inflation - 1) * max(0, 1 - (step + 1) / (INFLATED_SHARE * steps))
                 ball = replace(ball, radius=self._budget * (1 + excess))
             else:
-                model = self._rough if step < rough_steps else self._model
-                logits, gradient = model.logits_and_gradient(points, goal, loss)
-                if model is self._model:
-                    leads, hits = self._record(rows, logits)
-                else:
-                    leads, hits = self._record_hits(rows, points, logits)
+                logits, gradient = self._model.logits_and_gradient(points, goal, loss)
+                leads, hits = self._record(rows, logits)
                 if plan.foretells and not step:
                     self._keep_clean_gradients(rows, goal, logits, gradient)
                 if step == blurred_steps:
@@ -230,16 +222,6 @@ class Pairs(PairRecords):
         is_nearest = is_as_high.sum(1) == 1
         self._clean_gradients.index_add_(0, rows, gradient.where(per_row(is_nearest, gradient), 0))
         self._has_clean_gradient |= counts(rows, is_nearest, len(self.fooled)) > 0
-
-    def _record_hits(self, rows: Tensor, points: Tensor, rough_logits: Tensor) -> tuple[Tensor, Tensor]:
-        """Rough logits decide nothing: they choose the points that the model itself is asked about."""
-        hits = self._batch.goal[rows].reached(rough_logits) & (not self._model.random)
-        leads = torch.full_like(rough_logits[:, 0], -torch.inf)
-        self.queries.index_add_(0, rows, torch.full_like(rows, self._model.draws))
-        asked = hits.nonzero()[:, 0]
-        if len(asked):
-            leads[asked], hits[asked] = self._record(rows[asked], self._model.logits(points[asked]))
-        return leads, hits
 
 
 def _mixture_loss(logits: Tensor, mixture: Tensor) -> Tensor:

@@ -34,5 +34,3 @@ class Round:
     from_boundary: bool = False
     # Whether `foretold` may use the first gradients of these runs, which must start from the clean sample.
     foretells: bool = False
-    # Whether its early steps may use `Classifier.rough`. A blurred step always does.
-    is_rough: bool = True

@@ -8,11 +8,6 @@ from torch import Tensor, nn
 from harness.models.twin.tiled_gradient import TILE, VECTOR_WIDTH, tiled_gradient_kernel
 
 
-def computes_in_bfloat16() -> bool:
-    """Whether the processor has instructions for it. Emulated, it is slower than float32."""
-    return torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported()
-
-
 def stored_by_column(weight: Tensor) -> Tensor:
     """A dense layer's weight. Stored by row, MKL's AVX-512 kernels round a batch of eight unlike a larger one."""
     # Stored by column, other widths make MKL's kernels for AMD round a sample by its place in the batch.

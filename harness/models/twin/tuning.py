@@ -1,9 +1,9 @@
 """Rewrites of a recorded graph that change nothing but its speed and its rounding.
 
-torch.compile is no help here: it takes 3 to 45 s to compile a model, and gains at most 2%.
+torch.compile is no help here: it takes 3 to 45 s to compile a model, and gains at most 2%. bfloat16 halves the
+time of a wide layer, but its gradients led the race to fewer successes on hardened models.
 """
 
-import copy
 import operator
 from collections.abc import Iterator
 from typing import Any
@@ -52,30 +52,6 @@ def tune(module: fx.GraphModule) -> None:
         _tile_gradient(module, node)
     module.graph.eliminate_dead_code()
     module.recompile()
-
-
-def in_bfloat16(tuned: fx.GraphModule) -> fx.GraphModule:
-    """Return a copy whose inner layers compute in bfloat16, which has two or three digits.
-
-    The first layer keeps float32, since a change to the input may be smaller than that. So does the last one, whose
-    outputs are compared with each other.
-    """
-    module = copy.deepcopy(tuned)
-    weighted = (aten.convolution.default, aten.addmm.default, aten.mm.default)
-    layers = [node for node in module.graph.nodes if node.op == "call_module" or node.target in weighted]
-    for node in layers:
-        dtype = torch.float32 if node in (layers[0], layers[-1]) else torch.bfloat16
-        if node.op == "call_module":
-            module.get_submodule(str(node.target)).to(dtype)
-        for position, argument in enumerate(node.args):
-            if (values := _constant(module, argument)) is not None:
-                _set_argument(module, node, position, values.to(dtype))
-            elif isinstance(argument, fx.Node):
-                with module.graph.inserting_before(node):
-                    node.update_arg(position, module.graph.call_method("to", (argument, dtype)))
-    module.graph.eliminate_dead_code()
-    module.recompile()
-    return module
 
 
 def _skip_copies(convolution: fx.Node) -> None:

@@ -9,18 +9,16 @@ from torch.autograd.function import BackwardCFunction
 
 from harness.core.console import activity
 from harness.core.deadline import require_time
+from harness.models.alone import differ
 from harness.models.classifier import DEFAULT_BATCH_SIZE, Classifier, TwinnedFunction
 from harness.models.network import Function
-from harness.models.twin.any_size import LOGIT_TOLERANCE, AnySize
-from harness.models.twin.kernels import computes_in_bfloat16
 from harness.models.twin.recording import OtherPath, recorded_graph
-from harness.models.twin.tuning import has_convolutions, in_bfloat16, tune
+from harness.models.twin.tuning import has_convolutions, tune
 
-# The twin's gradient may differ by this share of a row's length. Rounding can switch a unit on or off, so it is loose.
+# The twin's logits may differ by this share of the largest one.
+LOGIT_TOLERANCE = 1e-4
+# Its gradient may differ by this share of a row's length. Rounding can switch a unit on or off, so it is looser.
 GRADIENT_TOLERANCE = 0.02
-# In bfloat16, many units switch. This error, at the mean of the rows, turns a gradient by 14 degrees.
-ROUGH_GRADIENT_TOLERANCE = 0.25
-ROUGH_LOGIT_TOLERANCE = 0.01
 # The original decides a row whose two top logits are within this many times the largest difference that was seen.
 TIE_FACTOR = 16
 
@@ -66,56 +64,60 @@ class Twinned(TwinnedFunction):
         gradients_agree = (twin_gradient - gradient).norm(dim=1) <= GRADIENT_TOLERANCE * gradient.norm(dim=1)
         if not (error <= LOGIT_TOLERANCE * largest and gradients_agree.all()):
             return None
-        tie = TIE_FACTOR * max(error, torch.finfo().eps * largest)
-        return _Twin(self.original, AnySize(graph, tile, {tile: True, larger: True}), tie, batch.detach(), gradient)
+        any_size = _AnySize(graph, tile, {tile: True, larger: True})
+        return partial(self._with_ties_decided, any_size, TIE_FACTOR * max(error, torch.finfo().eps * largest))
 
-
-@dataclass(eq=False)
-class _Twin(TwinnedFunction):
-    original: Classifier
-    graph: AnySize
-    # The original decides a row whose two top logits are as near as this.
-    tie: float
-    # One tile of real samples, and the original's gradient there.
-    samples: Tensor
-    gradient: Tensor
-
-    @cached_property
-    def rough(self) -> Function | None:
-        if not computes_in_bfloat16():
-            return None
-        batch = self.samples.clone().requires_grad_()
-        try:
-            graph = in_bfloat16(self.graph.graph)
-            with torch.enable_grad():
-                gradient = _gradient(graph(batch), batch)
-        except RuntimeError:
-            # An operator takes no mixture of precisions.
-            return None
-        errors = (gradient - self.gradient).norm(dim=1) / self.gradient.norm(dim=1)
-        if not errors.mean() <= ROUGH_GRADIENT_TOLERANCE:
-            return None
-        return partial(self._logits, AnySize(graph, self.graph.tile, dict(self.graph.suits), ROUGH_LOGIT_TOLERANCE))
-
-    def _logits(self, graph: AnySize, batch: Tensor) -> Tensor:
-        try:
-            return torch.cat([graph(part) for part in batch.split(DEFAULT_BATCH_SIZE)])
-        except OtherPath:
-            return self.original.function(batch)
-
-    def __call__(self, batch: Tensor) -> Tensor:
+    def _with_ties_decided(self, graph: Function, tie: float, batch: Tensor) -> Tensor:
         """An attack that ends a hair beyond the boundary must get the answer that verification will."""
-        logits = self._logits(self.graph, batch)
+        try:
+            logits = torch.cat([graph(part) for part in batch.split(DEFAULT_BATCH_SIZE)])
+        except OtherPath:
+            return self(batch)
         if self.original.multi_label:
             gaps = logits.detach()[:, 1:].abs().amin(1)
         else:
             gaps = -logits.detach().topk(2).values.diff()[:, 0]
-        rows = (gaps <= self.tie).nonzero()[:, 0]
+        rows = (gaps <= tie).nonzero()[:, 0]
         if not len(rows):
             return logits
         # The gradient stays the twin's.
         exact = self.original.logits(batch.detach()[rows]) + (logits[rows] - logits.detach()[rows])
         return logits.index_put((rows,), exact)
+
+
+@dataclass(eq=False)
+class _AnySize:
+    """A graph that is checked on the first batch of each size. It takes a size that does not suit it in tiles.
+
+    A model's code may treat a large batch otherwise than those that were recorded, as by running it in parts.
+    """
+
+    graph: Function
+    tile: int
+    suits: dict[int, bool]
+
+    def __call__(self, batch: Tensor) -> Tensor:
+        if len(batch) not in self.suits:
+            logits = self._checked(batch)
+            self.suits[len(batch)] = logits is not None
+            if logits is not None:
+                return logits
+        if self.suits[len(batch)]:
+            return self.graph(batch)
+        if len(batch) % self.tile:
+            raise OtherPath
+        return torch.cat([self.graph(part) for part in batch.split(self.tile)])
+
+    def _checked(self, batch: Tensor) -> Tensor | None:
+        """Return the batch's logits, if rows from all over it score as they do in one tile."""
+        try:
+            logits = self.graph(batch)
+        except (RuntimeError, IndexError):
+            return None
+        rows = torch.linspace(0, len(batch) - 1, self.tile).round().long()
+        in_a_tile = self.graph(batch.detach()[rows])
+        has_all_rows = logits.shape == (len(batch), in_a_tile.shape[1])
+        return logits if has_all_rows and not differ(in_a_tile, logits.detach()[rows], LOGIT_TOLERANCE) else None
 
 
 def _repeated(samples: Tensor, rows: int) -> Tensor:

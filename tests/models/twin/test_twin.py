@@ -9,7 +9,6 @@ from torch import nn
 from harness.attacks.black_box.boundary import Boundary
 from harness.attacks.gradient.pgd import PGD
 from harness.core.outcomes import Status
-from harness.domains.image.attacks.race import Race
 from harness.domains.image.dataset import ImageSplit
 from harness.domains.image.domain import IMAGES
 from harness.domains.settings import ModelSettings
@@ -17,8 +16,7 @@ from harness.models.adapt import adapt
 from harness.models.loaders.pt2 import load_exported
 from harness.models.loaders.torch_modules import from_module
 from harness.models.network import Samples
-from harness.protocol.rows import ActiveRows
-from tests.support import attacked, proposal_of, targets_of
+from tests.support import attacked
 
 
 class Net(nn.Module):
@@ -219,48 +217,16 @@ def test_the_twin_is_made_for_enough_work_on_the_whole_data_however_much_of_it_i
     assert ("twin" in vars(model.function)) == has_twin
 
 
-def strided():
+def test_the_twin_of_a_strided_network_has_its_gradient_and_scores_a_sample_as_in_any_batch():
     torch.manual_seed(0)
     body = [nn.Conv2d(3, 8, 4, 2, 1), nn.ReLU(), nn.Conv2d(8, 16, 4, 2, 1), nn.ReLU(), nn.Flatten()]
-    return nn.Sequential(*body, nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 4)).eval()
-
-
-def gradients(function, batch):
-    batch = batch.clone().requires_grad_()
-    return torch.autograd.grad(function(batch)[:, 0].sum(), batch)[0].flatten(1)
-
-
-@pytest.fixture(params=[True, False], ids=["with bfloat16", "without"])
-def has_bfloat16(request, monkeypatch):
-    """torch emulates what the processor lacks."""
-    monkeypatch.setattr("harness.models.twin.twinned.computes_in_bfloat16", lambda: request.param)
-    return request.param
-
-
-def test_only_the_rough_form_of_the_twin_has_a_lower_precision(has_bfloat16):
-    module, batch = strided(), images(40, 3)
+    module, batch = nn.Sequential(*body, nn.Linear(64, 4)).eval(), images(40, 3)
     model = classifier_of(from_module(module, None), 3)
-    twin, expected = model.tuned(), gradients(module, batch)
-    errors = (gradients(twin.rough(), batch) - expected).norm(dim=1) / expected.norm(dim=1)
-    assert model.rough() is model and twin is not model
-    assert (1e-4 < errors.median() < 0.02) if has_bfloat16 else twin.rough() is twin
-    torch.testing.assert_close(gradients(twin, batch), expected)
 
+    def gradient(function, inputs):
+        inputs = inputs.clone().requires_grad_()
+        return torch.autograd.grad(function(inputs)[:, 0].sum(), inputs)[0]
 
-def test_a_model_whose_signal_bfloat16_would_round_away_has_no_rough_form(has_bfloat16):
-    module = strided()
-    with torch.no_grad():
-        # The next layer takes the offset off again.
-        module[2].bias += 100
-        module[5].bias -= 100 * module[5].weight.sum(1)
-    model = classifier_of(from_module(module, None), 3)
-    twin = model.tuned()
-    assert twin is not model and twin.rough() is twin
-
-
-def test_with_a_rough_form_a_samples_result_still_does_not_depend_on_the_others(has_bfloat16):
-    twin, inputs = classifier_of(from_module(strided(), None), 3).tuned(), images(20, 3)
-    batch = targets_of(inputs, twin.logits(inputs).argmax(1), inputs)
-    some = ActiveRows(torch.arange(len(batch)) % 3 == 0)
-    whole, part = (proposal_of(Race(), twin, each, 0.2) for each in (batch, batch.only(some)))
-    assert torch.equal(part.change, whole.change[some.indices]) and not whole.claimed.all()
+    assert model.tuned() is not model
+    torch.testing.assert_close(gradient(model.tuned(), batch), gradient(module, batch))
+    assert torch.equal(model.tuned().logits(batch[9:12]), model.tuned().logits(batch)[9:12])

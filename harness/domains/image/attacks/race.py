@@ -1,6 +1,8 @@
 """Our ensemble, which spends its effort where a sample is near to breaking."""
 
+import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -100,6 +102,8 @@ def _climb(pairs: Pairs, norm: Measure, report: Report) -> Tensor:
     curved = pairs.closed() > plan.CURVED_GAIN * pairs.foretold() if is_linf else ~everyone
     terrains = {Terrain.FLAT: (flat | stalled) & ~curved, Terrain.CURVED: curved, Terrain.EVEN: ~flat | is_linf}
     for done, (terrain, heat) in enumerate(plan.ROUNDS):
+        if norm not in plan.PRUNED_NORMS:
+            heat = replace(heat, behind=math.inf, spreads=0)
         pairs.run(heat, terrains[terrain], part_of(report, done, len(plan.ROUNDS)))
     return flat | stalled | curved
 
@@ -110,7 +114,6 @@ class _Legs:
     def __init__(self, model: Classifier, batch: AttackBatch, budget: float, pairs: Pairs, among: Tensor) -> None:
         self._pairs, self._among = pairs, among
         self._legs = plan.LEGS[batch.threat.norm]
-        self._reach = plan.REACH_OF_LEGS.get(batch.threat.norm)
         leaders = self._leaders = Leaders(model, batch, margin_loss)
         leaders.points, leaders.fooled = pairs.points.clone(), pairs.fooled.clone()
         self._search: SquareSearch | PixelSearch
@@ -125,8 +128,6 @@ class _Legs:
         for done, leg in enumerate(self._legs):
             closed = torch.maximum(pairs.closed(), pairs.closed_by(leaders.losses))
             least = torch.where(misled, leg.closed_if_misled, torch.where(uneven, leg.closed_if_uneven, leg.closed))
-            is_near = closed >= least
-            if self._reach:
-                is_near &= misled | (1 - closed <= self._reach * pairs.reaches)
+            is_near = (closed >= least) & (misled | (1 - closed <= plan.REACH_OF_LEGS * pairs.reaches))
             self._search.run(self._among & is_near, leg.queries, part_of(report, done, len(self._legs)))
         return Proposal(leaders.points, pairs.queries + leaders.queries, claimed=leaders.fooled)

@@ -44,12 +44,12 @@ BLUR_TRIAL = (12, 0.3)
 CURVED_GAIN = 1.3
 ROUNDS = (
     (Terrain.FLAT, Round(ALL, steps=15, blurs=(0.35,), rivals=4)),
-    (Terrain.EVEN, Round(0.45, steps=10, rivals=5, behind=0.35)),
+    (Terrain.EVEN, Round(0.35, steps=10, behind=0.3)),
     (Terrain.CURVED, Round(ALL, steps=25, blurs=(0.1,), rivals=5)),
-    (Terrain.FLAT, Round(0.1, steps=40, blurs=(0.3,), inflation=3, rivals=4, behind=0.4)),
-    (Terrain.EVEN, Round(0.7, steps=15, starts=2, behind=0.12, spreads=6)),
+    (Terrain.FLAT, Round(0.1, steps=40, blurs=(0.3,), inflation=3, rivals=4)),
+    (Terrain.EVEN, Round(0.7, steps=15, starts=2, spreads=6)),
     (Terrain.CURVED, Round(0.6, steps=70, blurs=(0.1,), rivals=3, behind=0.2, least_reach=0.01)),
-    (Terrain.FLAT, Round(0.75, steps=80, blurs=(0.2, 0.35), rivals=2, behind=0.1)),
+    (Terrain.FLAT, Round(0.75, steps=80, blurs=(0.2, 0.35), rivals=2)),
     (Terrain.EVEN, Round(0.9, steps=40, starts=3, rivals=3, behind=0.04, spreads=4, least_reach=0.025)),
     (Terrain.CURVED, Round(0.88, steps=150, blurs=(0.05, 0.2), rivals=2, behind=0.03, least_reach=0)),
     (Terrain.FLAT, Round(0.93, steps=20, starts=1, rivals=3)),
@@ -75,9 +75,11 @@ LEGS = {
     "l1": (Leg(range(400), 0.95, 0.3, ALL), Leg(range(400, 1600), 0.99, 0.75, 0.6)),
     "l0": (Leg(range(500), ALL, ALL, ALL), Leg(range(500, 2000), 0.5, 0.4, 0.3), Leg(range(2000, 5000), 0.8, 0.8, 0.7)),
 }
-# Where the gradient does not mislead, the legs gain at most this share of a row's `reaches`. In the sparse norms, they
-# find changes that no gradient points to, however well the runs agree.
-REACH_OF_LEGS = {"linf": 0.25, "l2": 0.25}
+# Only in these norms does a round leave out pairs that trail, and rows that are out of reach. In the sparse ones, runs
+# can agree and yet all miss a better choice of pixels.
+PRUNED_NORMS = ("linf", "l2")
+# There, the legs gain at most this share of a row's reach, unless its gradient misleads.
+REACH_OF_LEGS = 0.25
 # Where the gradient is false, the search on scores runs as it does alone, for this many queries.
 FULL_SEARCH = 5000
 # A true gradient misleads if a small step gains less than this share of what it predicts. Most keep about 0.9 to 1.

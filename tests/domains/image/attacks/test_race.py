@@ -14,7 +14,7 @@ from harness.attacks.gradient.pgd import PGD
 from harness.attacks.gradient.round import Round
 from harness.core.outcomes import Cause, Status
 from harness.domains.image.attacks.race import Race
-from harness.models.classifier import Classifier, TwinnedFunction
+from harness.models.classifier import Classifier
 from harness.protocol.rows import ActiveRows
 from tests.attacks.helpers import distances, linear_problem, random_linear
 from tests.support import assert_same_trials, attacked, broken, matrix, mistaken, proposal_of, targets_of, tensors
@@ -67,30 +67,6 @@ def test_a_samples_result_does_not_depend_on_the_others(model, digits, norm, bud
     assert 0 < part.claimed.sum() < len(some)
     assert torch.equal(part.change, whole.change[some.indices])
     assert torch.equal(part.queries, whole.queries[some.indices])
-
-
-class WithRoughForm(TwinnedFunction):
-    def __init__(self, exact, rough):
-        self._exact, self._rough = exact, rough
-
-    def __call__(self, batch):
-        return self._exact(batch)
-
-    @property
-    def rough(self):
-        return self._rough
-
-
-@pytest.mark.parametrize("favoured", [0, 1, 2])
-def test_the_logits_of_a_rough_form_decide_nothing(favoured):
-    plain, batch = random_linear((2, 5, 7), 3, samples=30)
-    exact = exact_distances(plain, batch, "linf")
-    budget = exact.median().item() * 1.01
-    model = Classifier(WithRoughForm(plain.function, lambda inputs: plain(inputs) + 100 * torch.eye(3)[favoured]))
-    proposal = proposal_of(Race(), model, batch, budget)
-    assert plain.queries > len(batch)
-    assert torch.equal(proposal.claimed, exact < budget)
-    assert torch.equal(mistaken(plain, proposal.change, batch.labels), exact < budget)
 
 
 @pytest.mark.parametrize(("ripples", "goes_on"), [(0, False), (0.3, True)])

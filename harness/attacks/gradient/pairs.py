@@ -71,12 +71,15 @@ class Pairs(PairRecords):
         self._run_untargeted(steps, 0)
         self._confirm()
 
-    def try_blur(self, steps: int, blur: float) -> Tensor:
-        """Make one blurred run against all classes. Returns the rows on which it led further than the true gradient."""
+    def try_blur(self, steps: int, blur: float, share: float) -> tuple[Tensor, Tensor]:
+        """Make one blurred run against all classes.
+
+        Returns the rows on which it led further than the true gradient, and those on which it got this share as far.
+        """
         before = self._best_leads.amax(1)
         leads = self._run_untargeted(steps, blur)
         self._confirm()
-        return leads > before
+        return leads > before, self.closed_by(leads) >= share * self.closed_by(before)
 
     def run(self, plan: Round, among: Tensor, report: Report = lambda share: None) -> None:
         """`among` flags the rows that may take part."""

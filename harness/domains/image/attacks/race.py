@@ -94,18 +94,22 @@ def _climb(pairs: Pairs, norm: Measure, report: Report) -> Tensor:
     pairs.run_untargeted(plan.UNTARGETED_STEPS)
     pairs.run(plan.FIRST_ROUND, everyone)
     pairs.run(plan.BOUNDARY_ROUND, pairs.closed() < plan.LEAST_CLOSED)
-    flat = pairs.try_blur(*plan.BLUR_TRIAL)
+    flat, nearly_flat = pairs.try_blur(*plan.BLUR_TRIAL, plan.NEARLY_FLAT)
     stalled = pairs.closed() < plan.STALLED
     pairs.run(plan.STALLED_ROUND, stalled)
     # In L∞ all values move at once, so plain runs cross flat terrain too. In the other norms only blurred ones do.
     is_linf = norm == "linf"
     curved = pairs.closed() > plan.CURVED_GAIN * pairs.foretold() if is_linf else ~everyone
-    terrains = {Terrain.FLAT: (flat | stalled) & ~curved, Terrain.CURVED: curved, Terrain.EVEN: ~flat | is_linf}
+    blurred, doubtful = (flat | stalled) & ~curved, nearly_flat & (not is_linf)
+    before = pairs.closed()
+    pairs.run(plan.FIRST_FLAT_ROUND, blurred | doubtful)
+    blurred |= doubtful & (pairs.closed() > before + plan.FLAT_GAIN)
+    terrains = {Terrain.FLAT: blurred, Terrain.CURVED: curved, Terrain.EVEN: ~flat | is_linf}
     for done, (terrain, heat) in enumerate(plan.ROUNDS):
         if norm not in plan.PRUNED_NORMS:
             heat = replace(heat, behind=math.inf, spreads=0)
         pairs.run(heat, terrains[terrain], part_of(report, done, len(plan.ROUNDS)))
-    return flat | stalled | curved
+    return blurred | curved
 
 
 class _Legs:

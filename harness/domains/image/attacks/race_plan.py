@@ -40,14 +40,18 @@ STALLED = 0.1
 STALLED_ROUND = Round(ALL, steps=15, blurs=(0.35,), draws=8, rivals=1)
 # The steps and the noise of the run that finds flat terrain.
 BLUR_TRIAL = (12, 0.3)
+FIRST_FLAT_ROUND = Round(ALL, steps=15, blurs=(0.35,), rivals=4)
+# One noisy run can lose by bad luck. If it gets this share as far as the plain ones, its row joins that round too, and
+# counts as flat if it gains this share of its clean margin there.
+NEARLY_FLAT = 0.8
+FLAT_GAIN = 0.03
 # Terrain is curved where the runs gain this many times what the first gradient foretold.
 CURVED_GAIN = 1.3
 ROUNDS = (
-    (Terrain.FLAT, Round(ALL, steps=15, blurs=(0.35,), rivals=4)),
     (Terrain.EVEN, Round(0.35, steps=10, behind=0.3)),
     (Terrain.CURVED, Round(ALL, steps=25, blurs=(0.1,), rivals=5)),
     (Terrain.FLAT, Round(0.1, steps=40, blurs=(0.3,), inflation=3, rivals=4)),
-    (Terrain.EVEN, Round(0.7, steps=15, starts=2, spreads=6)),
+    (Terrain.EVEN, Round(0.7, steps=15, starts=2, spreads=10)),
     (Terrain.CURVED, Round(0.6, steps=70, blurs=(0.1,), rivals=3, behind=0.2, least_reach=0.01)),
     (Terrain.FLAT, Round(0.75, steps=80, blurs=(0.2, 0.35), rivals=2)),
     (Terrain.EVEN, Round(0.9, steps=40, starts=3, rivals=3, behind=0.04, spreads=4, least_reach=0.025)),

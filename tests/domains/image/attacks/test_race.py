@@ -85,6 +85,19 @@ def test_a_near_miss_gets_the_long_runs_only_where_the_short_ones_disagree(rippl
     assert not pairs.fooled[nearest] and (pairs.queries[nearest] > before) == goes_on
 
 
+def test_a_row_on_which_the_blurred_trial_nearly_won_still_gets_the_blurred_rounds():
+    """A slope leads part of the way to the second class. Only noise finds the third, which lies beyond a plain."""
+
+    def logits(images):
+        pixels = images.flatten(1)
+        slope, beyond = 0.6 * pixels[:, 3:].sum(1) / 33**0.5, (20 * (pixels[:, 0] - 0.4)).clamp(0, 2)
+        return torch.stack([torch.zeros_like(slope), slope - 1, 6 * beyond - 10], 1)
+
+    images = torch.full((16, 1, 6, 6), 0.01)
+    batch = targets_of(images, torch.zeros(16, dtype=torch.long), images)
+    assert (logits(proposal_of(Race(norm="l2"), Classifier(logits), batch, 1.1).change).argmax(1) == 2).sum() >= 4
+
+
 def test_a_top_up_equals_one_run():
     model, split = linear_problem()
     small = attacked(model, Race(), split, [0.03], samples=10)

@@ -71,7 +71,7 @@ def closing_text(ended: Ended, lines_used: int, *, has_warned: bool) -> str:
 def _next_step(store: Store, run: Evaluation) -> Commands | Paragraph:
     strongest = next_attack(domain_of(run.data), Purpose.STRONGEST, run.attack.norm, run.eps)
     if strongest and strongest.eps and not (run.attack.is_best or run.attack.targeted):
-        return Paragraph(f"Next: this attack is weak. To measure the true figure, use attack={strongest.word}.")
+        return Paragraph(f"Next: this attack is weak. For a tighter figure, use attack={strongest.word}.")
     command = _command("card", store, f"name={text_argument(run.model_name)}", *_data_words(run))
     return Commands([command], "Next, compare it with others by harness aggregate, or write its card:")
 

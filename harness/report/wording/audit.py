@@ -29,7 +29,7 @@ def notes_on_choices(audit: AuditScope | None) -> list[str]:
         return []
     notes = notes_on_left_out(audit)
     if audit.samples_set_aside:
-        customary = f" These are the default budgets: {'; '.join(audit.customary)}." if audit.customary else ""
+        customary = f" These are the customary budgets: {'; '.join(audit.customary)}." if audit.customary else ""
         notes.append(
             f"Budgets were sought where the models begin to break, on {audit.samples_set_aside} samples that no figure "
             f"uses.{customary}"

@@ -64,7 +64,7 @@ def export_report(evidence: Evidence, exported: Mapping[Attacked, int], disagree
         ]
         for each, count in exported.items()
     ]
-    caption = f"Stored outcomes on the first {words.samples} of the order. A sample is broken if any repeat broke it."
+    caption = f"Stored outcomes on the attacked {words.samples}. A sample is broken if any repeat broke it."
     if len(rows) > 1:
         caption += " It is exported once, from the first attack that did."
     header = ["attack", "samples", words.clean_errors, "held", "unknown", "broken", "exported"]

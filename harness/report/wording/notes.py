@@ -180,7 +180,7 @@ def worst_case_advice(pools: Sequence[Pool]) -> str:
         return ""
     best = (max(pool.direct, key=lambda column: column.choice.attack.is_best) for pool in pools if not added.get(pool))
     selectors = dict.fromkeys([*filter(None, added.values()), *(column.choice.selector for column in best)])
-    return f"To measure the true figure, use 'attacks=[{','.join(selectors)}]' fill=true."
+    return f"For a tighter figure, use 'attacks=[{','.join(selectors)}]' fill=true."
 
 
 def _selector(pool: Pool) -> str:

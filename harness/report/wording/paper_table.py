@@ -143,7 +143,7 @@ def _caption(table: PaperTable, counts_models: bool, counts_samples: bool) -> li
         sentences.append(f"The columns of several attacks count the samples that survive each of {pools}.")
     if table.weak_attacks:
         weak = _names(table.weak_attacks)
-        sentences.append(f"The true {words.figure} is at most that under {weak}, and may be far lower.")
+        sentences.append(f"The true {words.figure} may be far lower than that under {weak}.")
     if any(cell.bounds[0] != cell.bounds[1] for cell in cells):
         sentences.append("A range gives the bounds on a mean where some outcomes are unknown.")
     if any(cell.in_doubt for cell in cells):

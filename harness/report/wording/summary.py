@@ -42,7 +42,9 @@ def summaries(ranking: Ranking, pointer: Block, *, after_jobs: bool = False) -> 
     # A warning has its own next step, and that comes before any other.
     steps = [] if any(warning.next_step for warning in warnings) else verdict.next_steps[:1]
     command = step_after_audit(stored) if stored and not (steps or warnings) else []
-    closing = [*(Paragraph(f"Next: {step}") for step in steps), *command, pointer]
+    # A step names keys of `aggregate`, which the sweep's own command would refuse.
+    lead = "Next, in the command below" if after_jobs else "Next"
+    closing = [*(Paragraph(f"{lead}: {step}") for step in steps), *command, pointer]
 
     def summary(table: Table, *, in_full: bool) -> Report:
         rows = alike_rows(warnings, stored.evidence.catalogue.store.location) if stored else []

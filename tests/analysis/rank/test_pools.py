@@ -155,7 +155,7 @@ def test_the_advice_keeps_the_threats_that_have_met_their_best_attack(memory):
     model = plant_model(memory, "m")
     plant_attack(memory, model, first(300))
     plant_attack(memory, model, first(300), label="autoattack", norm="l2", eps=2, method=Method(is_standard=True))
-    assert compared(memory).next_steps == [f'To measure the true figure, {ADVICE}, "autoattack@2"], fill=True.']
+    assert compared(memory).next_steps == [f'For a tighter figure, {ADVICE}, "autoattack@2"], fill=True.']
 
 
 @pytest.mark.parametrize("access", ["scores", "labels"])

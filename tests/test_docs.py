@@ -1,4 +1,3 @@
-import json
 import os
 import re
 import shlex
@@ -57,13 +56,14 @@ def test_the_example_of_an_own_attack_runs(store, files_of_the_docs):
     )
 
 
-def test_the_gate_of_the_ci_job_passes_on_an_empty_runner(files_of_the_docs, lenet, digits):
+def test_the_gate_of_the_ci_job_passes_on_an_empty_runner(lenet, digits):
     np.savez("test.npz", x=digits.test.pixels[::4], y=digits.test.labels[::4])
-    for file, batch in (("released.pt2", 2), ("new.pt2", 4)):
+    for file, batch in (("released.pt2", 2), ("longer.pt2", 4)):
         torch.export.save(torch.export.export(build(*lenet), (torch.rand(batch, 1, 28, 28),)), file)
-    job = yaml.safe_load(Path(".github/workflows/robustness.yaml").read_text())["jobs"]["gate"]
-    run(*shlex.split(job["steps"][-1]["run"])[1:]).ok()
-    assert json.loads(Path("gate.json").read_text())["verdict"] == "pass"
+    (workflow,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/guide/gate.md").read_text(encoding="utf-8"), re.DOTALL)
+    *_, gate, _ = yaml.safe_load(workflow)["jobs"]["gate"]["steps"]
+    run(*shlex.split(gate["run"])[1:]).ok()
+    assert "PASS" in Path("gate.md").read_text(encoding="utf-8")
 
 
 # The page's threat, in all that reads a stored run. Its examples are verified again from their stored parameters.

@@ -23,7 +23,7 @@ from harness.protocol.run import Result, budgets_to_run, run_protocol
 from harness.runner.brief_checks import conclude_brief_checks
 from harness.runner.metering import Meter, is_metered
 from harness.runner.models.served import require_still_served
-from harness.runner.models.stored import delete_damaged_evaluations, whole_model
+from harness.runner.models.stored import delete_damaged_evaluations
 from harness.runner.models.thresholds import spent_ids
 from harness.runner.record import Finished, recorded
 from harness.runner.request import Case, Request
@@ -48,8 +48,6 @@ def evaluate(case: Case, observe: Observer | None = None) -> Finished:
     require_access(case.model, request)
     if not case.user_model:
         require_still_served(workspace, case.model, request.dataset)
-    if request.force:
-        case = replace(case, model=whole_model(workspace, case.model, case.user_model))
     started = time.time()
     with exclusively(workspace.store, digest(case.key, request.force), case.title) as checkpoint:
         unfinished = Unfinished(checkpoint, case.attack, request.examples_kept)

@@ -19,7 +19,7 @@ from harness.runner.equal_terms import Attacked, adapts_to_access, put_on_equal_
 from harness.runner.evaluate import evaluate, positions_needed, require_access, work_left
 from harness.runner.examples import ExampleSpool
 from harness.runner.job import PlannedJob
-from harness.runner.models.stored import classifier_of, ensure_model, stored_model
+from harness.runner.models.stored import classifier_of, ensure_model, stored_model, whole_model
 from harness.runner.models.user import checked_in_full
 from harness.runner.plan import Plan, Purpose, Specs, only_reading, plan
 from harness.runner.query_limits import bound_text, model_within_limit, most_queries, query_tokens, tokens_text
@@ -161,6 +161,8 @@ def _checked_model(job: PlannedJob) -> tuple[StoredModel, bool]:
     """Return the stored model, with the checks that the job needs, and whether the store had it already."""
     workspace, requested = job.workspace, model_within_limit(job)
     model, was_stored = ensure_model(workspace, requested)
+    if job.request and job.request.force:
+        model = whole_model(workspace, model, requested.user_model)
     # Data without the model's classes cannot show whether its gradient is true. Loading it still finds randomness.
     if workspace.session.checks_briefly or (job.request and not job.request.attack.traits.role.has_labels):
         return model, was_stored

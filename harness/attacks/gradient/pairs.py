@@ -184,7 +184,7 @@ class Pairs(PairRecords):
         """
         ball, steps = self._ball(rows), plan.steps
         runs, ends = torch.arange(len(rows), device=rows.device), points.new_full((len(rows),), torch.inf)
-        direction, is_any_blind = torch.zeros_like(points), bool(self.blind[rows].any())
+        direction = torch.zeros_like(points)
         blurred_steps = (steps - 1 if plan.evens_out else int(BLURRED_SHARE * steps)) if blur else 0
         first_step = BLURRED_SPARSE_STEP if blur and isinstance(ball, SparseBall) else FIRST_STEP
         for step in range(steps):
@@ -200,8 +200,7 @@ class Pairs(PairRecords):
                     self._keep_clean_gradients(rows, goal, logits, gradient)
                 if step == blurred_steps:
                     first_leads = leads
-                if is_any_blind:
-                    self.blind &= counts(rows, ~unusable(gradient), len(self.blind)) == 0
+                self.blind &= counts(rows, ~unusable(gradient), len(self.blind)) == 0
                 # This is the step's one wait for the device.
                 staying = (~self.fooled[rows]).nonzero()[:, 0]
                 if len(staying) < len(rows):

@@ -277,7 +277,7 @@ def assert_that_make_study_ends_on_an_answer_that_other_runs_do_not_change():
     labels = ["strongest@0.2", "fgsm@0.2", "single_pixel:positions=50", "boundary:steps=150@4"]
     assert [attack["label"] for attack in attacks] == labels
 
-    diff, ui = map(shlex.split, screen.partition("\nNext,")[2].replace("\\\n", "").splitlines()[1:])
+    diff, ui = map(shlex.split, screen.partition("\nNext, see")[2].replace("\\\n", "").splitlines()[1:])
     assert diff[0] == ui[0] == str(BIN / "harness")
     # tests/cli/commands/test_ui.py starts the server.
     assert ui[1:] == ["ui"]

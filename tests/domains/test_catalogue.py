@@ -6,6 +6,7 @@ from harness.core.errors import HarnessError
 from harness.core.specs import AttackSpec
 from harness.domains.catalogue import attack_type, build_attack
 from harness.domains.image.domain import IMAGES
+from harness.protocol.declaration import declaration_of
 from harness.protocol.registry import attack_names
 from tests.support import run_process
 
@@ -15,11 +16,9 @@ KINDS = attack_names(IMAGES)
 @pytest.mark.parametrize("kind", sorted(set(KINDS) - {"clean"}))
 def test_an_attack_links_its_paper_and_lists_its_arguments(kind):
     attack_class = attack_type(kind, IMAGES)
-    summary, _, arguments = inspect.getdoc(attack_class).partition("Args:")
-    assert "https://arxiv.org/abs/" in summary
-    assert [
-        key for key in attack_class.model_fields if f" {key}:" not in arguments and f" {key}," not in arguments
-    ] == []
+    assert "https://arxiv.org/abs/" in inspect.getdoc(attack_class).partition("Args:")[0]
+    described = declaration_of(f"{attack_class.__module__}.{attack_class.__name__}").descriptions
+    assert [key for key in attack_class.model_fields if key not in described] == []
 
 
 def test_a_users_config_may_build_on_a_built_in_attack():

@@ -26,6 +26,9 @@ class StrongestOnImages(Strongest):
 
     As in AutoAttack, nothing is left to tune.
 
+    Croce and Hein 2020, "Reliable evaluation of adversarial robustness with an ensemble of diverse parameter-free
+    attacks", https://arxiv.org/abs/2003.01690
+
     Args:
         norm: The threat. `patch`, `spatial` and `colour` run the attack of that name.
         queries: The most queries that the attack may spend on one sample of a model without gradients.

@@ -78,9 +78,7 @@ def test_an_attack_keeps_its_tensors_on_the_device_and_agrees_with_the_cpu(gpu, 
     ],
     ids=lambda value: "" if isinstance(value, float) else name(value),
 )
-def test_a_loop_waits_for_the_device_at_most_once_a_step(gpu, attack, budget, monkeypatch):
-    # On a linear model, the race would leave out its long loops.
-    monkeypatch.setattr("harness.domains.image.attacks.race_plan.PRUNED_NORMS", ())
+def test_a_loop_waits_for_the_device_at_most_once_a_step(gpu, attack, budget):
     model, batch = random_linear((1, 8, 8), classes=4, samples=40)
     placed = on_the_gpu(model, batch.inputs.shape[1:])
     waits_at_each_pass = []

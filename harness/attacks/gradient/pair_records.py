@@ -11,8 +11,6 @@ from harness.protocol.goal import Goal
 
 # A row of a random model leaves the race once its point has fooled this many draws in a row.
 CONFIRMING_DRAWS = 20
-# A few runs may agree by chance, so a row keeps this share of the reach that earlier ones gave it.
-KEPT_REACH = 0.25
 
 
 class PairRecords:
@@ -30,9 +28,6 @@ class PairRecords:
         self._point_leads = torch.full_like(self._best_leads[:, 0], -torch.inf)
         self.fooled = batch.filled(False)
         self.queries = batch.filled(model.draws)
-        # Per row, the share of its clean margin that all further search might still close. Where runs from other
-        # starts all end alike, the terrain has one summit, and longer runs gain little more.
-        self.reaches = torch.full_like(self._point_leads, torch.inf)
 
     def closed(self) -> Tensor:
         """Return, per row, the largest share of a clean margin that has been closed."""
@@ -43,30 +38,14 @@ class PairRecords:
         return 1 - leads / self._clean_leads.amax(1).clamp_max(-TINY)
 
     def _closed_shares(self) -> Tensor:
-        return self._shares(self._best_leads).nan_to_num(-torch.inf)
-
-    def _shares(self, leads: Tensor) -> Tensor:
-        return 1 - leads / self._clean_leads.clamp_max(-TINY)
+        shares = 1 - self._best_leads / self._clean_leads.clamp_max(-TINY)
+        return shares.nan_to_num(-torch.inf)
 
     def _entrants(self, plan: Round, among: Tensor) -> Tensor:
         """Return, per row and class, whether the pair takes part."""
         rivals = self._best_leads.topk(min(plan.rivals, self._best_leads.shape[1] - 1)).indices
         is_rival = torch.zeros_like(self._best_leads, dtype=torch.bool).scatter_(1, rivals, True)
-        shares = self._closed_shares()
-        best = shares.amax(1)
-        is_near = shares >= (best - plan.behind).clamp_min(plan.closed)[:, None]
-        is_in_reach = 1 - best <= self.reaches + plan.least_reach
-        return is_rival & is_near & (among & ~self.fooled & is_in_reach)[:, None]
-
-    def _keep_reaches(self, plan: Round, before: Tensor, lowest: Tensor) -> None:
-        """Per pair, `before` is the best lead before the round, and `lowest` the lowest at which a run of it ended."""
-        shares = self._closed_shares()
-        leading = shares.argmax(1, keepdim=True)
-        spreads = (shares - self._shares(lowest.minimum(before))).gather(1, leading)[:, 0]
-        least = KEPT_REACH * self.reaches.nan_to_num(posinf=0)
-        # A random model's leads are noisy themselves.
-        is_known = lowest.gather(1, leading)[:, 0].isfinite() & (not self._model.random)
-        self.reaches = (plan.spreads * spreads).maximum(least).where(is_known, self.reaches)
+        return is_rival & (self._closed_shares() >= plan.closed) & (among & ~self.fooled)[:, None]
 
     def _record(self, rows: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
         """Returns each point's highest lead, and whether it breaks its row."""

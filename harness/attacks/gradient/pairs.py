@@ -86,7 +86,6 @@ class Pairs(PairRecords):
         self._rounds += 1
         tries = max(1, plan.starts, len(plan.blurs))
         (rows, classes, starts), keys = flagged(self._entrants(plan, among)[:, :, None].expand(-1, -1, tries))
-        before, lowest = self._best_leads.clone(), torch.full_like(self._best_leads, torch.inf)
         for part in self._parts(keys[0], plan.draws):
             seeds = keyed_seeds(self._batch.seeds[keys[0, part]], self._rounds, *keys[1:, part])
             points = self._diversified(rows[part], seeds) if plan.starts else self._batch.inputs[rows[part]]
@@ -97,11 +96,8 @@ class Pairs(PairRecords):
                 deviations = points.new_tensor(plan.blurs)[starts[part]]
                 blur = Blur(deviations, seeds, self._batch.bounds, plan.draws, is_mirrored=plan.evens_out)
             goal = self._batch.goal[rows[part]].via(classes[part])
-            _, ends = self._ascend(rows[part], points, goal, margin_loss, plan, blur)
-            lowest.view(-1).scatter_reduce_(0, rows[part] * lowest.shape[1] + classes[part], ends, "amin")
+            self._ascend(rows[part], points, goal, margin_loss, plan, blur)
             report(part.stop / len(rows))
-        if plan.spreads:
-            self._keep_reaches(plan, before, lowest)
         self._confirm()
 
     def deepen(self) -> None:
@@ -138,7 +134,7 @@ class Pairs(PairRecords):
             seeds = self._batch.seeds[numbers[part]]
             noise = Blur(leads.new_full((len(rows),), blur), seeds, self._batch.bounds) if blur else None
             inputs, goal = self._batch.inputs[rows], self._batch.goal[rows]
-            leads[rows], _ = self._ascend(rows, inputs, goal, scale_free_loss, Round(0, steps), noise)
+            leads[rows] = self._ascend(rows, inputs, goal, scale_free_loss, Round(0, steps), noise)
         return leads
 
     def _parts(self, rows: NDArray[np.int64], draws: int = 1) -> Iterator[slice]:
@@ -175,15 +171,12 @@ class Pairs(PairRecords):
             points = ball.step(points, gradient.clone(), FIRST_STEP)
         return points
 
-    def _ascend(
-        self, rows: Tensor, points: Tensor, goal: Goal, loss: Loss, plan: Round, blur: Blur | None
-    ) -> tuple[Tensor, Tensor]:
+    def _ascend(self, rows: Tensor, points: Tensor, goal: Goal, loss: Loss, plan: Round, blur: Blur | None) -> Tensor:
         """Make one run for each entry of `rows`. All of a row's runs end once one of them has broken it.
 
-        Returns each run's highest lead at its first point without noise, and its goal's margin at its end.
+        Returns each run's highest lead at its first point without noise.
         """
         ball, steps = self._ball(rows), plan.steps
-        runs, ends = torch.arange(len(rows), device=rows.device), points.new_full((len(rows),), torch.inf)
         direction = torch.zeros_like(points)
         blurred_steps = (steps - 1 if plan.evens_out else int(BLURRED_SHARE * steps)) if blur else 0
         first_step = BLURRED_SPARSE_STEP if blur and isinstance(ball, SparseBall) else FIRST_STEP
@@ -206,9 +199,9 @@ class Pairs(PairRecords):
                 if len(staying) < len(rows):
                     self._keep_best(rows, points, leads.masked_fill(hits, torch.inf))
                     if not len(staying):
-                        return first_leads, ends
-                    runs, rows, points, gradient, direction, centre = (
-                        each.index_select(0, staying) for each in (runs, rows, points, gradient, direction, ball.centre)
+                        return first_leads
+                    rows, points, gradient, direction, centre = (
+                        each.index_select(0, staying) for each in (rows, points, gradient, direction, ball.centre)
                     )
                     goal, ball = goal[staying], replace(ball, centre=centre)
             direction = ball.scaled(gradient.nan_to_num_(0, 0, 0), points).add_(direction, alpha=MOMENTUM)
@@ -216,7 +209,7 @@ class Pairs(PairRecords):
         logits = torch.stack([self._model.logits(points) for _ in range(self._model.draws)]).mean(0)
         leads, hits = self._record(rows, logits)
         self._keep_best(rows, points, leads.masked_fill(hits, torch.inf))
-        return first_leads, ends.index_copy_(0, runs, goal.margin(logits))
+        return first_leads
 
     def _keep_clean_gradients(self, rows: Tensor, goal: Goal, logits: Tensor, gradient: Tensor) -> None:
         """The margin has the gradient of the one pair whose lead it equals. At a tie it has that of none."""

@@ -1,6 +1,5 @@
 """Which (sample, class) pairs get a gradient run, and of what kind."""
 
-import math
 from dataclasses import dataclass
 
 # As in AutoAttack, at most this many classes are aimed at.
@@ -24,12 +23,6 @@ class Round:
     # A blurred run begins in a ball this many times as large, which shrinks to the budget as the noise fades.
     inflation: float = 1
     rivals: int = RIVALS
-    # The most by which a pair's closed share may trail the best of its row.
-    behind: float = math.inf
-    # Later rounds are taken to gain at most this many times what the runs of this one differ by. 0 measures nothing.
-    spreads: float = 0
-    # A row takes part only if that, and this share of its clean margin, might break it.
-    least_reach: float = math.inf
     # Whether a run starts where the gradient on the decision boundary points.
     from_boundary: bool = False
     # Whether `foretold` may use the first gradients of these runs, which must start from the clean sample.

@@ -1,8 +1,6 @@
 """Our ensemble, which spends its effort where a sample is near to breaking."""
 
-import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -106,8 +104,6 @@ def _climb(pairs: Pairs, norm: Measure, report: Report) -> Tensor:
     blurred |= doubtful & (pairs.closed() > before + plan.FLAT_GAIN)
     terrains = {Terrain.FLAT: blurred, Terrain.CURVED: curved, Terrain.EVEN: ~flat | is_linf}
     for done, (terrain, heat) in enumerate(plan.ROUNDS):
-        if norm not in plan.PRUNED_NORMS:
-            heat = replace(heat, behind=math.inf, spreads=0)
         pairs.run(heat, terrains[terrain], part_of(report, done, len(plan.ROUNDS)))
     return blurred | curved
 
@@ -132,6 +128,5 @@ class _Legs:
         for done, leg in enumerate(self._legs):
             closed = torch.maximum(pairs.closed(), pairs.closed_by(leaders.losses))
             least = torch.where(misled, leg.closed_if_misled, torch.where(uneven, leg.closed_if_uneven, leg.closed))
-            is_near = (closed >= least) & (misled | (1 - closed <= plan.REACH_OF_LEGS * pairs.reaches))
-            self._search.run(self._among & is_near, leg.queries, part_of(report, done, len(self._legs)))
+            self._search.run(self._among & (closed >= least), leg.queries, part_of(report, done, len(self._legs)))
         return Proposal(leaders.points, pairs.queries + leaders.queries, claimed=leaders.fooled)

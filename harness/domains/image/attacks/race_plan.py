@@ -47,17 +47,18 @@ NEARLY_FLAT = 0.8
 FLAT_GAIN = 0.03
 # Terrain is curved where the runs gain this many times what the first gradient foretold.
 CURVED_GAIN = 1.3
+# Runs from different starts that all end alike are no reason to stop: on hardened models, longer ones still break some.
 ROUNDS = (
-    (Terrain.EVEN, Round(0.35, steps=10, behind=0.3)),
+    (Terrain.EVEN, Round(0.35, steps=10)),
     (Terrain.CURVED, Round(ALL, steps=25, blurs=(0.1,), rivals=5)),
     (Terrain.FLAT, Round(0.1, steps=40, blurs=(0.3,), inflation=3, rivals=4)),
-    (Terrain.EVEN, Round(0.7, steps=15, starts=2, spreads=10)),
-    (Terrain.CURVED, Round(0.6, steps=70, blurs=(0.1,), rivals=3, behind=0.2, least_reach=0.01)),
+    (Terrain.EVEN, Round(0.7, steps=15, starts=2)),
+    (Terrain.CURVED, Round(0.5, steps=70, blurs=(0.1,), rivals=3)),
     (Terrain.FLAT, Round(0.75, steps=80, blurs=(0.2, 0.35), rivals=2)),
-    (Terrain.EVEN, Round(0.9, steps=40, starts=3, rivals=3, behind=0.04, spreads=4, least_reach=0.025)),
-    (Terrain.CURVED, Round(0.88, steps=150, blurs=(0.05, 0.2), rivals=2, behind=0.03, least_reach=0)),
+    (Terrain.EVEN, Round(0.9, steps=40, starts=3, rivals=3)),
+    (Terrain.CURVED, Round(0.88, steps=150, blurs=(0.05, 0.2), rivals=2)),
     (Terrain.FLAT, Round(0.93, steps=20, starts=1, rivals=3)),
-    (Terrain.EVEN, Round(0.975, steps=80, starts=6, rivals=2, least_reach=0.005)),
+    (Terrain.EVEN, Round(0.975, steps=80, starts=6, rivals=2)),
 )
 # Where the gradient is rough, the mean of many still points the right way.
 AVERAGED_ROUNDS = (
@@ -79,11 +80,6 @@ LEGS = {
     "l1": (Leg(range(400), 0.95, 0.3, ALL), Leg(range(400, 1600), 0.99, 0.75, 0.6)),
     "l0": (Leg(range(500), ALL, ALL, ALL), Leg(range(500, 2000), 0.5, 0.4, 0.3), Leg(range(2000, 5000), 0.8, 0.8, 0.7)),
 }
-# Only in these norms does a round leave out pairs that trail, and rows that are out of reach. In the sparse ones, runs
-# can agree and yet all miss a better choice of pixels.
-PRUNED_NORMS = ("linf", "l2")
-# There, the legs gain at most this share of a row's reach, unless its gradient misleads.
-REACH_OF_LEGS = 0.25
 # Where the gradient is false, the search on scores runs as it does alone, for this many queries.
 FULL_SEARCH = 5000
 # A true gradient misleads if a small step gains less than this share of what it predicts. Most keep about 0.9 to 1.

@@ -9,9 +9,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.attacks.gradient.pairs import Pairs
 from harness.attacks.gradient.pgd import PGD
-from harness.attacks.gradient.round import Round
 from harness.core.outcomes import Cause, Status
 from harness.domains.image.attacks.race import Race
 from harness.models.classifier import Classifier
@@ -67,22 +65,6 @@ def test_a_samples_result_does_not_depend_on_the_others(model, digits, norm, bud
     assert 0 < part.claimed.sum() < len(some)
     assert torch.equal(part.change, whole.change[some.indices])
     assert torch.equal(part.queries, whole.queries[some.indices])
-
-
-@pytest.mark.parametrize(("ripples", "goes_on"), [(0, False), (0.3, True)])
-def test_a_near_miss_gets_the_long_runs_only_where_the_short_ones_disagree(ripples, goes_on):
-    plain, batch = random_linear((2, 5, 7), 2, samples=8)
-    budget = 0.95 * exact_distances(plain, batch, "linf").min().item()
-    waves = 6 / budget
-    model = Classifier(lambda inputs: plain(inputs + ripples * budget * torch.sin(waves * (inputs - batch.inputs[0]))))
-    nearest = exact_distances(plain, batch, "linf").argmin()
-    pairs = Pairs(model, batch, budget * (1 - ripples))
-    everyone = torch.ones_like(pairs.fooled)
-    pairs.run(Round(0, steps=10), everyone)
-    pairs.run(Round(0, steps=15, starts=2, spreads=6), everyone)
-    before = pairs.queries[nearest].item()
-    pairs.run(Round(0, steps=5, least_reach=0.01), everyone)
-    assert not pairs.fooled[nearest] and (pairs.queries[nearest] > before) == goes_on
 
 
 def test_a_row_on_which_the_blurred_trial_nearly_won_still_gets_the_blurred_rounds():

@@ -79,7 +79,9 @@ class Pairs(PairRecords):
         before = self._best_leads.amax(1)
         leads = self._run_untargeted(steps, blur)
         self._confirm()
-        return leads > before, self.closed_by(leads) >= share * self.closed_by(before)
+        # On a random model, a second try could not be told from a lucky draw.
+        is_near = (self.closed_by(leads) >= share * self.closed_by(before)) & (not self._model.random)
+        return leads > before, is_near
 
     def run(self, plan: Round, among: Tensor, report: Report = lambda share: None) -> None:
         """`among` flags the rows that may take part."""

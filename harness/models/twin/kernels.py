@@ -31,17 +31,12 @@ def tile_for(weight: Tensor, stride: int) -> int | None:
 class TiledConvolution(nn.Module):
     """A convolution with the gradient of `tiled_gradient`."""
 
-    weight: Tensor
-    bias: Tensor | None
-    gradient_kernel: Tensor
-
     def __init__(self, weight: Tensor, bias: Tensor | None, stride: int, padding: int, tile: int) -> None:
         super().__init__()
         self.stride, self.padding, self.tile = stride, padding, tile
         kernel = torch.from_numpy(tiled_gradient_kernel(weight.detach().numpy(), stride, tile))
-        self.register_buffer("weight", weight.detach())
-        self.register_buffer("bias", bias if bias is None else bias.detach())
-        self.register_buffer("gradient_kernel", kernel.contiguous(memory_format=torch.channels_last))
+        self.weight, self.bias = weight.detach(), bias if bias is None else bias.detach()
+        self.gradient_kernel = kernel.contiguous(memory_format=torch.channels_last)
 
     def forward(self, inputs: Tensor) -> Tensor:
         return _TiledBackward.apply(inputs, self) if inputs.requires_grad else self.convolved(inputs)
@@ -60,7 +55,7 @@ class TiledConvolution(nn.Module):
                 break
             # The tiles do not yet cover the input.
             margin += 1
-        tiles = nn.functional.conv2d(gradient.to(kernel.dtype), kernel, None, tile // stride, margin)
+        tiles = nn.functional.conv2d(gradient, kernel, None, tile // stride, margin)
         rows = tiles.permute(0, 2, 3, 1).unflatten(3, (tile, -1)).transpose(2, 3)
         whole = rows.reshape(len(gradient), tile * counts[0], tile * counts[1], -1)
         return whole[:, start : start + height, start : start + width].permute(0, 3, 1, 2)

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -228,12 +229,11 @@ class Steps:
         nothing open.
         """
         left_open = [(model, self._left_open(model, attack, choice)) for model in self._models]
-        choices = [self._proofs(model, prover, ids) for model, ids in left_open if len(ids)]
-        for model, ids in left_open:
-            if choices and all(choices) and not len(ids):
-                choices.append(self._proofs(model, prover, ids))
-        if choices and choices[0] and all(choices):
-            self._choices.append(choices[0])
+        proofs = [self._proofs(model, prover, ids) for model, ids in left_open if len(ids)]
+        if not proofs or not all(proofs):
+            return
+        if all(self._proofs(model, prover, ids) for model, ids in left_open if not len(ids)):
+            self._choices.append(cast(Choice, proofs[0]))
 
     def _left_open(self, model: Spec, attack: AttackSpec, choice: Choice) -> np.ndarray:
         """Return the ids of the last look's samples that the attack has neither broken nor proved safe."""

@@ -25,7 +25,7 @@ def tile_for(weight: Tensor, stride: int) -> int | None:
     _, channels, _, size = weight.shape
     if stride > 1:
         return stride if size >= stride and (channels < VECTOR_WIDTH or size % stride == 0) else None
-    return TILE if channels == 1 else 2 if channels <= TILE else None
+    return TILE if channels == 1 else 2 if 2 * channels <= VECTOR_WIDTH else None
 
 
 class TiledConvolution(nn.Module):

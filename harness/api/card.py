@@ -13,10 +13,10 @@ from harness.core.console import default_logging
 from harness.core.errors import HarnessError
 from harness.core.keywords import for_caller
 from harness.core.specs import DEFAULT_ATTACK
-from harness.report.blocks import reworded
 from harness.report.files import checked_report_path, rendered, write_report
 from harness.report.formats.markdown import as_markdown
 from harness.report.formats.text import as_text
+from harness.report.transforms import reworded
 from harness.report.wording.card import card_overview, card_report
 from harness.store.base import Store
 from harness.store.records.comparisons import save_card

@@ -15,11 +15,11 @@ from harness.core.console import default_logging
 from harness.core.errors import HarnessError
 from harness.core.fields import Encoding, Settings, leaves
 from harness.core.keywords import for_caller, without_fill
-from harness.report.blocks import reworded
 from harness.report.data import ROW_KEYS, data_frame, json_text, model_json, ranking_json, rows_json
 from harness.report.files import checked_report_path, ranking_file, write_report
 from harness.report.formats.markdown import as_markdown
 from harness.report.formats.text import as_text, on_one_screen
+from harness.report.transforms import reworded
 from harness.report.wording.comparison import comparison_report, needs_all_tables
 from harness.report.wording.ranking_notes import ranking_notes
 from harness.report.wording.summary import pointer_to_report, summaries

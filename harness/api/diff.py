@@ -15,10 +15,11 @@ from harness.core.errors import HarnessError
 from harness.core.examples import Example, Gallery
 from harness.core.fields import Count
 from harness.core.keywords import for_caller
-from harness.report.blocks import WarningRow, reworded
+from harness.report.blocks import WarningRow
 from harness.report.data import data_frame, diff_csv, diff_json, json_text
 from harness.report.files import rendered, write_report
 from harness.report.formats.text import as_text
+from harness.report.transforms import reworded
 from harness.report.wording.diff import MOST_PICTURES, diff_report, listing_title, share_shown
 from harness.runner.session import Session
 from harness.runner.workspace import Workspace

@@ -25,10 +25,10 @@ from harness.core.errors import HarnessError
 from harness.core.keywords import for_caller
 from harness.core.source import DataSource
 from harness.core.specs import SampleCount
-from harness.report.blocks import reworded
 from harness.report.data import data_frame, gate_json
 from harness.report.files import checked_report_path, rendered, write_report
 from harness.report.formats.text import as_text
+from harness.report.transforms import reworded
 from harness.report.wording.gate import gate_report
 from harness.store.base import Store
 from harness.store.records.models import StoredModel

@@ -21,12 +21,12 @@ from harness.api.arguments import (
 )
 from harness.core.console import default_logging
 from harness.core.keywords import for_caller
-from harness.report.blocks import reworded
 from harness.report.data import paper_table_csv
 from harness.report.files import rendered, write_report
 from harness.report.formats.latex import as_latex
 from harness.report.formats.markdown import as_markdown
 from harness.report.formats.text import as_text
+from harness.report.transforms import reworded
 from harness.report.wording.paper_table import paper_table_report
 
 if TYPE_CHECKING:

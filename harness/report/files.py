@@ -7,10 +7,11 @@ from pathlib import Path
 from harness.analysis.comparison import Ranking
 from harness.core.errors import HarnessError, is_full_disk
 from harness.core.writing import replacing
-from harness.report.blocks import Report, reworded
+from harness.report.blocks import Report
 from harness.report.data import json_text, ranking_csv, ranking_json
 from harness.report.formats.latex import as_latex
 from harness.report.formats.markdown import as_markdown
+from harness.report.transforms import reworded
 from harness.report.wording.comparison import comparison_report
 
 RANKING_SUFFIXES = (".json", ".csv", ".md", ".tex", ".html", ".svg", ".png", ".pdf")

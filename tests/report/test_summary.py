@@ -9,7 +9,8 @@ import pytest
 import harness
 from harness.core.outcomes import Cause
 from harness.protocol.traits import Method
-from harness.report.blocks import Chart, Picture, flattened, shown
+from harness.report.blocks import Chart, Picture
+from harness.report.transforms import flattened, shown
 from harness.report.wording.accuracy import budget_chart
 from harness.report.wording.comparison import comparison_report
 from tests.analysis.helpers import compared, in_full, ranking_of

@@ -11,9 +11,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from harness import __version__
 from harness.core.visible import visible
 from harness.protocol.display import with_codes
-from harness.report.blocks import Report, Table, shown
+from harness.report.blocks import Report, Table
 from harness.report.formats.plots import drawing
 from harness.report.formats.terms import with_terms
+from harness.report.transforms import shown
 
 # The widths of the page's text, in rem, below which the style sheet can stack a table. The last is the whole page's.
 BREAKPOINTS = (17, 21, 28, 36, 44, 52, 58, 65)

@@ -5,7 +5,8 @@ import textwrap
 from collections.abc import Iterable, Sequence
 
 from harness.core.visible import visible
-from harness.report.blocks import Answer, Bullets, Level, Notes, Paragraph, Report, Table, Warnings, flattened, shown
+from harness.report.blocks import Answer, Bullets, Level, Notes, Paragraph, Report, Table, Warnings
+from harness.report.transforms import flattened, shown
 
 LATEX_ESCAPES = {
     **{character: f"\\{character}" for character in "&%$#_{}"},

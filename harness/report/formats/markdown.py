@@ -18,10 +18,10 @@ from harness.report.blocks import (
     Terms,
     WarningRow,
     Warnings,
-    shown,
 )
 from harness.report.formats.terms import with_terms
 from harness.report.formats.text import laid_out
+from harness.report.transforms import shown
 
 
 def as_markdown(report: Report) -> str:

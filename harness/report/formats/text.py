@@ -24,10 +24,9 @@ from harness.report.blocks import (
     Terms,
     WarningRow,
     Warnings,
-    flattened,
-    shown,
 )
 from harness.report.formats.terms import terms_in
+from harness.report.transforms import flattened, shown
 
 WIDTH = 120
 # A command may add a line on the files that it wrote.
